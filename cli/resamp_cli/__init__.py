@@ -1,0 +1,1 @@
+"""The resamp command line."""

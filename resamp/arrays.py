@@ -1,0 +1,59 @@
+"""Arrays whose values are read, or computed, a region at a time."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from resamp.regions import Region, whole
+
+if TYPE_CHECKING:
+    from resamp.plans.base import Plan
+
+Array = NDArray[Any]
+
+
+class LazyArray(ABC):
+    """``np.asarray`` loads all of it. Instances pickle small, so a cluster can share them."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    # The least that a read decodes (a TIFF strip, a Zarr chunk); None when any region is cheap.
+    chunks: tuple[int, ...] | None = None
+    # True when going back means starting again, as in a gzip stream: read it in C order.
+    sequential: bool = False
+
+    @abstractmethod
+    def read(self, region: Region) -> Array:
+        """The values in the region, in native byte order. The caller must not change them."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.read(whole(self.shape)), dtype=dtype, copy=copy or None)
+
+
+def read_region(data: Array | LazyArray, region: Region) -> Array:
+    return data.read(region) if isinstance(data, LazyArray) else data[region]
+
+
+class Planned(LazyArray):
+    """What a plan makes of a source: each output region pulls the source region that it needs."""
+
+    def __init__(self, source: Array | LazyArray, plan: Plan, threads: int | None = None) -> None:
+        self.source, self.plan, self.threads = source, plan, threads
+        self.shape, self.dtype = plan.out_shape, plan.out_dtype
+
+    def read(self, region: Region) -> Array:
+        source = read_region(self.source, self.plan.source_region(region))
+        return self.plan.run(source, region, threads=self.threads)
