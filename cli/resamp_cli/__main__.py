@@ -1,0 +1,3 @@
+from resamp_cli.main import main
+
+main()
