@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -45,6 +45,11 @@ class AxisMap:
     first: Fraction = Fraction(0)
     step: Fraction = Fraction(1)
     untouched: bool = False
+    span: tuple[Fraction, Fraction] = (Fraction(0), Fraction(1))  # the axis's part of the roi
+
+
+# An axis's output length, and the scale that enters its coordinates.
+Scaled = tuple[int, Fraction]
 
 
 @dataclass(frozen=True)
@@ -55,12 +60,24 @@ class Convention:
     """
 
     name: str = "onnx"
-    # (input length, given scale) -> (output length, the scale that enters the coordinates)
-    scaled_length: Callable[[int, Fraction], tuple[int, Fraction]] | None = None
+    # From an input length and a given scale.
+    scaled_length: Callable[[int, Fraction], Scaled] | None = None
+    # From the input lengths, the sizes and a keep_aspect_ratio_policy other than stretch.
+    fitted_lengths: Callable[[Sequence[int], Sequence[int], str], list[Scaled]] | None = None
+    # The last word on the coordinate maps, such as leaving an axis alone.
+    adjust_maps: Callable[[Sequence[AxisMap], ResizeSpec], Sequence[AxisMap]] | None = None
     # The input index of every output of an axis; the caller clamps it to the axis.
     nearest_indices: Callable[[AxisMap, ResizeSpec], NDArray[np.int64]] | None = None
-    # Integer results are rounded and saturated after each axis, the last axis first.
+    # Under tf_crop_and_resize, which outputs of an axis take extrapolation_value.
+    outside: Callable[[AxisMap, ResizeSpec], NDArray[np.bool_]] | None = None
+    # Integer results are rounded and saturated after each axis, in the order of `pass_order`.
     rounds_between_passes: bool = False
+    # (height, width, new height, new width) -> whether the height is resized before the width.
+    height_first: Callable[[Any, Any, Any, Any], Any] | None = None
+    # Applied to the finished weights of linear and cubic. Sums are then taken in float64.
+    adjust_weights: Callable[[NDArray[np.float64]], NDArray[np.float64]] | None = None
+    # The conventions that replace this one for inputs of some types, by the type's name.
+    by_type: tuple[tuple[str, Convention], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,6 +101,13 @@ class ResizeSpec:
     @property
     def crops(self) -> bool:
         return self.coordinate_transformation_mode == "tf_crop_and_resize"
+
+    def for_type(self, dtype: np.dtype[Any]) -> ResizeSpec:
+        """This spec as it applies to an input of the type. No length depends on the type."""
+        for name, convention in self.convention.by_type:
+            if name == dtype.name:
+                return replace(self, convention=convention)
+        return self
 
 
 @dataclass(frozen=True)
@@ -276,7 +300,7 @@ def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
     return axes
 
 
-def lengths_and_scales(spec: ResizeSpec, lengths: Sequence[int]) -> list[tuple[int, Fraction]]:
+def lengths_and_scales(spec: ResizeSpec, lengths: Sequence[int]) -> list[Scaled]:
     """The one rule for output lengths: (length, coordinate scale) of each resized axis."""
     if spec.scales:
         rule = spec.convention.scaled_length or scaled_length
@@ -284,18 +308,24 @@ def lengths_and_scales(spec: ResizeSpec, lengths: Sequence[int]) -> list[tuple[i
     else:
         if not all(lengths):
             raise ResampError("an axis of length 0 cannot be given a size: there is nothing in it")
-        ratios = [Fraction(m, n) for m, n in zip(spec.sizes or (), lengths, strict=True)]
-        if spec.keep_aspect_ratio_policy != "stretch":
-            pick = min if spec.keep_aspect_ratio_policy == "not_larger" else max
-            ratios = [pick(ratios)] * len(ratios)
-        result = [(math.floor(n * s + HALF), s) for n, s in zip(lengths, ratios, strict=True)]
+        sizes, policy = spec.sizes or (), spec.keep_aspect_ratio_policy
+        if policy == "stretch":
+            result = [(m, Fraction(m, n)) for m, n in zip(sizes, lengths, strict=True)]
+        else:
+            result = (spec.convention.fitted_lengths or fitted_lengths)(lengths, sizes, policy)
     if any(length > LONGEST_AXIS for length, _ in result):
         raise ResampError("an output length overflows int64: use a smaller scale or size")
     return result
 
 
-def scaled_length(length: int, scale: Fraction) -> tuple[int, Fraction]:
+def scaled_length(length: int, scale: Fraction) -> Scaled:
     return math.floor(length * scale), scale
+
+
+def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+    pick = min if policy == "not_larger" else max
+    ratio = pick(Fraction(m, n) for m, n in zip(sizes, lengths, strict=True))
+    return [(math.floor(n * ratio + HALF), ratio) for n in lengths]
 
 
 def axis_maps(spec: ResizeSpec, shape: Sequence[int]) -> tuple[AxisMap, ...]:
@@ -308,8 +338,19 @@ def axis_maps(spec: ResizeSpec, shape: Sequence[int]) -> tuple[AxisMap, ...]:
         span = (roi[k], roi[k + len(axes)])
         if scale != 1 or span != (0, 1):
             line = _line(spec.coordinate_transformation_mode, shape[axis], out_length, scale, span)
-            maps[axis] = AxisMap(shape[axis], out_length, scale, *line)
-    return tuple(maps)
+            maps[axis] = AxisMap(shape[axis], out_length, scale, *line, span=span)
+    adjust = spec.convention.adjust_maps
+    return tuple(adjust(maps, spec) if adjust else maps)
+
+
+def pass_order(spec: ResizeSpec, maps: Sequence[AxisMap]) -> tuple[int, ...]:
+    """The axes that change, in the order of a convention that rounds between passes."""
+    order = [axis for axis in reversed(range(len(maps))) if not maps[axis].untouched]
+    if len(order) >= 2 and spec.convention.height_first:
+        x, y = maps[order[0]], maps[order[1]]
+        if spec.convention.height_first(y.length, x.length, y.out_length, x.out_length):
+            order[:2] = order[1], order[0]
+    return tuple(order)
 
 
 def output_shape(spec: ResizeSpec, shape: Sequence[int]) -> tuple[int, ...]:

@@ -1,0 +1,100 @@
+"""onnxruntime's CPU Resize: ONNX's formulas, evaluated in float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+from numpy import float32, float64
+from numpy.typing import NDArray
+
+from resamp.presets.rules import (
+    Axis,
+    LengthRule,
+    NearestRule,
+    Numbers,
+    Preset,
+    copy_when_shape_is_kept,
+    left_alone,
+)
+from resamp.spec import AxisMap, Convention, ResizeSpec, Scaled
+
+HALF = float32(0.5)
+# A position this close to a half counts as a tie.
+TIE_TOLERANCE = float32(1e-6)
+
+
+def scaled_length(length: Numbers, scale: float64) -> Numbers:
+    return np.floor(length.astype(float32) * float32(scale))
+
+
+def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+    pick = min if policy == "not_larger" else max
+    ratio = pick(float32(m) / float32(n) for m, n in zip(sizes, lengths, strict=True))
+    scale = Fraction(float(ratio))
+    return [(math.floor(float(ratio * float32(n)) + 0.5), scale) for n in lengths]
+
+
+def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
+    """An axis of scale 1 is copied, whatever its roi."""
+    maps = [left_alone(axis) if axis.scale == 1 else axis for axis in maps]
+    return copy_when_shape_is_kept(maps, spec)
+
+
+def positions(axis: Axis, spec: ResizeSpec) -> Numbers:
+    """Where each output falls, with the runtime's own order of operations."""
+    i, n, m, scale = (
+        number.astype(float32) for number in (axis.index, axis.length, axis.out_length, axis.scale)
+    )
+    gaps = np.maximum(m - 1, 1)
+    match spec.coordinate_transformation_mode:
+        case "half_pixel":
+            return (i + HALF) / scale - HALF
+        case "pytorch_half_pixel":
+            return np.where(m > 1, (i + HALF) / scale - HALF, float32(0))
+        case "asymmetric":
+            return i / scale
+        case "tf_half_pixel_for_nn":
+            return (i + HALF) / scale
+        case "align_corners":
+            return i * (n - 1) / gaps
+        case "half_pixel_symmetric":
+            offset = n / 2 * (1 - m / (scale * n))
+            centres = (i.astype(float64) + 0.5) / scale.astype(float64)
+            return (offset.astype(float64) + centres - 0.5).astype(float32)
+        case _:
+            start, end = (float32(float(edge)) for edge in axis.span)
+            spread = start * (n - 1) + i * (end - start) * (n - 1) / gaps
+            return np.where(m > 1, spread, HALF * (start + end) * (n - 1))
+
+
+def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+    position = positions(axis, spec)
+    if spec.nearest_mode == "ceil":
+        return np.ceil(position)
+    below = np.floor(position)
+    if spec.nearest_mode == "floor":
+        return below
+    past_half = position - below - HALF
+    if spec.nearest_mode == "round_prefer_ceil":
+        return below + (past_half >= -TIE_TOLERANCE).astype(float32)
+    return below + (past_half > TIE_TOLERANCE).astype(float32)
+
+
+def outside(axis: AxisMap, spec: ResizeSpec) -> NDArray[np.bool_]:
+    position = positions(Axis.of(axis), spec)
+    return (position < 0) | (position > float32(axis.length - 1))
+
+
+PRESET = Preset(
+    Convention(
+        "onnxruntime",
+        scaled_length=LengthRule(scaled_length),
+        fitted_lengths=fitted_lengths,
+        adjust_maps=skip_axes,
+        nearest_indices=NearestRule(nearest),
+        outside=outside,
+    )
+)

@@ -1,0 +1,93 @@
+"""Pillow's ``Image.resize``; a scale is ``ImageOps.scale``, a policy ``contain`` or ``cover``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+from numpy import float64
+
+from resamp.presets.rules import (
+    CENTRE_NEAREST,
+    FILTERED_CUBIC,
+    FILTERED_LINEAR,
+    Axis,
+    Call,
+    LengthRule,
+    NearestRule,
+    Numbers,
+    Preset,
+    rounded_length,
+    running_sum_indices,
+)
+from resamp.spec import Convention, ResizeSpec, Scaled
+
+WEIGHT_UNIT = 2.0**-22
+# Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.
+TIE_LIFT = 1 + 2.0**-44
+
+
+def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+    pick = min if policy == "not_larger" else max
+    size, length = pick(zip(sizes, lengths, strict=True), key=lambda pair: Fraction(*pair))
+    out_lengths = [round(n / length * size) for n in lengths]
+    return [(m, Fraction(m or 1, n)) for m, n in zip(out_lengths, lengths, strict=True)]
+
+
+def height_first(
+    height: Numbers, width: Numbers, new_height: Numbers, new_width: Numbers
+) -> Numbers:
+    """Since Pillow 13: when the picture loses more than twice as many rows as columns."""
+    return height - new_height > 2 * np.maximum(width - new_width, 0)
+
+
+def height_first_until_13(
+    height: Numbers, width: Numbers, new_height: Numbers, new_width: Numbers
+) -> Numbers:
+    return (height > 100 * width) & (new_height < height)
+
+
+def fixed_point_weights(weights: Numbers) -> Numbers:
+    """8-bit pictures are filtered with weights of 22 binary places, and halves round up."""
+    units = np.sign(weights) * np.floor(np.abs(weights) / WEIGHT_UNIT + 0.5)
+    return units * (WEIGHT_UNIT * TIE_LIFT)
+
+
+def weights_rounding_up(weights: Numbers) -> Numbers:
+    return weights * TIE_LIFT
+
+
+def nearest_16_bit(axis: Axis, spec: ResizeSpec) -> Numbers:
+    """16-bit pictures take the general affine path, which multiplies where the others add."""
+    step = axis.length.astype(float64) / axis.out_length.astype(float64)
+    return np.floor((axis.index.astype(float64) + 0.5) * step)
+
+
+def preset(name: str, order: Callable[..., Numbers]) -> Preset:
+    lengths = Convention(
+        name,
+        scaled_length=LengthRule(rounded_length, keeps_scale=False),
+        fitted_lengths=fitted_lengths,
+    )
+    passes = replace(lengths, rounds_between_passes=True, height_first=order)
+    wide = replace(passes, adjust_weights=weights_rounding_up)
+    narrow = replace(passes, adjust_weights=fixed_point_weights)
+    nearest = replace(
+        lengths,
+        nearest_indices=NearestRule(running_sum_indices),
+        by_type=(("uint16", replace(lengths, nearest_indices=NearestRule(nearest_16_bit))),),
+    )
+    return Preset(
+        replace(passes, by_type=(("uint8", narrow), ("uint16", wide), ("int32", wide))),
+        calls=(
+            Call("Image.resize(size, NEAREST)", CENTRE_NEAREST, nearest),
+            Call("Image.resize(size, BILINEAR)", FILTERED_LINEAR),
+            Call("Image.resize(size, BICUBIC)", FILTERED_CUBIC),
+        ),
+    )
+
+
+PRESET = preset("pillow", height_first)
+PRESET_12 = preset("pillow12", height_first_until_13)

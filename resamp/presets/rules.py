@@ -1,0 +1,138 @@
+"""The forms in which a preset is written down.
+
+A library's lengths and nearest indices are formulas in NumPy ufuncs and ``astype``, which never
+branch on a length. The same formula then runs on arrays here and on a graph's values in
+``resamp.graph.emit``, so an exported model cannot drift from its preset.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from resamp.spec import AxisMap, Convention, ResizeSpec, Scaled, fitted_lengths
+
+# A NumPy array or scalar, or a value in a graph under construction.
+Numbers = Any
+
+
+@dataclass(frozen=True)
+class Axis:
+    """What a formula knows of one axis. The first three are int64; the scale is float64."""
+
+    index: Numbers
+    length: Numbers
+    out_length: Numbers
+    scale: Numbers
+    span: tuple[Fraction, Fraction]
+
+    @staticmethod
+    def of(axis: AxisMap) -> Axis:
+        return Axis(
+            np.arange(axis.out_length, dtype=np.int64),
+            np.int64(axis.length),
+            np.int64(axis.out_length),
+            np.float64(axis.scale),
+            axis.span,
+        )
+
+
+@dataclass(frozen=True)
+class LengthRule:
+    """The output length for a given scale: ``formula(int64 length, float64 scale)``.
+
+    A library that takes only sizes does not keep the scale: out/in enters its coordinates.
+    """
+
+    formula: Callable[[Numbers, np.float64], Numbers]
+    keeps_scale: bool = True
+
+    def __call__(self, length: int, scale: Fraction) -> Scaled:
+        if max(length, 1) * scale >= 2**63:
+            return int(length * scale), scale  # the caller refuses it
+        out_length = int(self.formula(np.int64(length), np.float64(scale)))
+        if self.keeps_scale or not out_length:
+            return out_length, scale
+        return out_length, Fraction(out_length, length)
+
+
+@dataclass(frozen=True)
+class NearestRule:
+    """The input index of each output, before clamping: ``formula(axis, spec)``."""
+
+    formula: Callable[[Axis, ResizeSpec], Numbers]
+
+    def __call__(self, axis: AxisMap, spec: ResizeSpec) -> NDArray[np.int64]:
+        return np.asarray(self.formula(Axis.of(axis), spec)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One way to call a library, and the ONNX attributes that say the same.
+
+    ``convention`` replaces the library's for just this call: a nearest has its own arithmetic,
+    which decides its floating-point ties.
+    """
+
+    text: str
+    attributes: Mapping[str, Any]
+    convention: Convention | None = None
+
+    def value(self, attribute: str) -> Any:
+        return self.attributes.get(attribute, getattr(ResizeSpec, attribute))
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A library's resize.
+
+    The first call of each mode is that mode's default. A flag that selects a later call brings
+    that call's other attributes with it: torch's antialias changes the cubic coefficient too.
+    """
+
+    convention: Convention
+    calls: Sequence[Call] = ()
+
+
+ONNX = Preset(Convention())
+
+CORNER_NEAREST = {
+    "mode": "nearest",
+    "coordinate_transformation_mode": "asymmetric",
+    "nearest_mode": "floor",
+}
+CENTRE_NEAREST = {"mode": "nearest", "nearest_mode": "round_prefer_ceil"}
+FILTERED_LINEAR = {"mode": "linear", "antialias": True, "exclude_outside": True}
+FILTERED_CUBIC = {**FILTERED_LINEAR, "mode": "cubic", "cubic_coeff_a": -0.5}
+
+
+def rounded_length(length: Numbers, scale: np.float64) -> Numbers:
+    return np.rint(length.astype(np.float64) * scale)
+
+
+def fitted_as_sizes(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+    """For a library with no aspect policy: the caller works out the sizes, and passes those."""
+    fitted = fitted_lengths(lengths, sizes, policy)
+    return [(m, Fraction(m, n) or ratio) for n, (m, ratio) in zip(lengths, fitted, strict=True)]
+
+
+def left_alone(axis: AxisMap) -> AxisMap:
+    return AxisMap(axis.length, axis.length, untouched=True)
+
+
+def copy_when_shape_is_kept(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
+    """4 × 1.1 has 4 samples, and some libraries take that for nothing to do."""
+    if all(axis.out_length == axis.length for axis in maps):
+        return [left_alone(axis) for axis in maps]
+    return maps
+
+
+def running_sum_indices(axis: Axis, spec: ResizeSpec) -> Numbers:
+    """Pixel centres found by adding the step again and again, rounding errors and all."""
+    step = axis.length.astype(np.float64) / axis.out_length.astype(np.float64)
+    return np.floor(np.cumsum(np.where(axis.index > 0, step, step / 2)))

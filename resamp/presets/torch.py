@@ -1,0 +1,96 @@
+"""``torch.nn.functional.interpolate`` on large contiguous float32 CPU tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+from numpy import float32, float64
+
+from resamp.presets.rules import (
+    CENTRE_NEAREST,
+    CORNER_NEAREST,
+    FILTERED_CUBIC,
+    FILTERED_LINEAR,
+    Axis,
+    Call,
+    LengthRule,
+    NearestRule,
+    Numbers,
+    Preset,
+    fitted_as_sizes,
+    left_alone,
+)
+from resamp.spec import AxisMap, Convention, ResizeSpec
+
+ALIGN_CORNERS = {"coordinate_transformation_mode": "align_corners"}
+
+
+def scaled_length(length: Numbers, scale: float64) -> Numbers:
+    return np.floor(length.astype(float64) * scale)
+
+
+def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+    return np.floor(axis.index.astype(float32) * np.reciprocal(axis.scale).astype(float32))
+
+
+def nearest_exact(axis: Axis, spec: ResizeSpec) -> Numbers:
+    """The position is one fused multiply-add, so it is rounded to float32 only once."""
+    step = np.reciprocal(axis.scale).astype(float32).astype(float64)
+    position = ((axis.index.astype(float64) + 0.5) * step - 0.5).astype(float32)
+    return np.floor(position + float32(0.5))
+
+
+def adjust_map(axis: AxisMap, spec: ResizeSpec) -> AxisMap:
+    if axis.untouched or spec.crops or spec.mode == "nearest":
+        return axis
+    if axis.out_length == axis.length and (spec.antialias or spec.mode != "cubic"):
+        return left_alone(axis)
+    if spec.antialias and spec.coordinate_transformation_mode == "align_corners":
+        # The antialiased kernels take align_corners' step, and half_pixel's start.
+        step = axis.step if axis.out_length > 1 else Fraction(0)
+        return replace(axis, first=(step - 1) / 2, step=step, scale=1 / max(step, Fraction(1)))
+    return axis
+
+
+def adjust_maps(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
+    return [adjust_map(axis, spec) for axis in maps]
+
+
+TORCH = Convention(
+    "torch",
+    scaled_length=LengthRule(scaled_length),
+    fitted_lengths=fitted_as_sizes,
+    adjust_maps=adjust_maps,
+)
+
+PRESET = Preset(
+    TORCH,
+    calls=(
+        Call(
+            'interpolate(mode="nearest")',
+            CORNER_NEAREST,
+            replace(TORCH, nearest_indices=NearestRule(nearest)),
+        ),
+        Call(
+            'interpolate(mode="nearest-exact")',
+            CENTRE_NEAREST,
+            replace(TORCH, nearest_indices=NearestRule(nearest_exact)),
+        ),
+        *(
+            Call(f'interpolate(mode="bi{plain["mode"]}"{keywords})', attributes)
+            for plain, filtered in (
+                ({"mode": "linear"}, FILTERED_LINEAR),
+                ({"mode": "cubic"}, FILTERED_CUBIC),
+            )
+            for keywords, attributes in (
+                ("", plain),
+                (", antialias=True", filtered),
+                (", align_corners=True", {**plain, **ALIGN_CORNERS}),
+                (", align_corners=True, antialias=True", {**filtered, **ALIGN_CORNERS}),
+            )
+        ),
+    ),
+)
