@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.regions import Region, whole
+from resamp.regions import Region, extent, whole
 
 if TYPE_CHECKING:
     from resamp.plans.base import Plan
@@ -26,10 +26,18 @@ class LazyArray(ABC):
     chunks: tuple[int, ...] | None = None
     # True when going back means starting again, as in a gzip stream: read it in C order.
     sequential: bool = False
+    # Bytes that reading holds whatever the region, such as a picture that is decoded whole.
+    overhead: int = 0
 
     @abstractmethod
     def read(self, region: Region) -> Array:
         """The values in the region, in native byte order. The caller must not change them."""
+
+    def footprint(self, region: Region) -> int:
+        """The most bytes that reading the region holds at once: the result, and a chunk as it is
+        stored, decoded and reordered."""
+        decoding = 3 * math.prod(self.chunks) if self.chunks and not self.overhead else 0
+        return (math.prod(extent(region)) + decoding) * self.dtype.itemsize
 
     @property
     def ndim(self) -> int:
@@ -48,7 +56,11 @@ def read_region(data: Array | LazyArray, region: Region) -> Array:
 
 
 class Planned(LazyArray):
-    """What a plan makes of a source: each output region pulls the source region that it needs."""
+    """What a plan makes of a source: each output region pulls the source region that it needs.
+
+    The tiler looks through a chain of these. A plan may declare ``scratch``, the bytes of
+    temporaries that it needs for each output element.
+    """
 
     def __init__(self, source: Array | LazyArray, plan: Plan, threads: int | None = None) -> None:
         self.source, self.plan, self.threads = source, plan, threads

@@ -1,0 +1,142 @@
+"""The limits that work runs under, and the refusal of what cannot fit them."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from resamp.errors import ResampError
+from resamp.tiles import machine
+
+MIB = 2**20
+# Kept back from --max-memory for what no estimate covers: stacks, small buffers, late imports.
+MARGIN = 24 * MIB
+# Added to the least budget that we name, as no two runs have quite the same resident size.
+JITTER = 4 * MIB
+# Without a budget, work this small is not worth asking the system about.
+SMALL = 64 * MIB
+
+
+class Limits(NamedTuple):
+    max_memory: int | None = None
+    scheduler: str | None = None
+    progress: Callable[[int, int], None] | None = None
+    scratch: str | os.PathLike[str] | None = None
+
+
+# Resident memory belongs to the process, so its threads share one set of limits.
+_current = Limits()
+
+
+def current() -> Limits:
+    return _current
+
+
+def explicit() -> int | None:
+    """The budget that the user set, if any."""
+    return _current.max_memory
+
+
+@contextmanager
+def limits(
+    max_memory: int | str | None = None,
+    *,
+    scheduler: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+) -> Iterator[None]:
+    """Set how files are read and written inside a ``with`` block, for the whole process.
+
+    ``max_memory`` (bytes, or text such as ``"400M"``) bounds the peak resident memory.
+    ``scheduler`` is the address of a Dask cluster that computes Zarr outputs. ``progress`` is
+    called with the bytes done and the bytes in all. ``scratch`` is the folder for temporary files.
+    """
+    global _current
+    size = None if max_memory is None else parse_size(max_memory)
+    given = Limits(size, scheduler, progress, scratch)._asdict()
+    outer = _current
+    _current = outer._replace(**{key: value for key, value in given.items() if value is not None})
+    try:
+        yield
+    finally:
+        _current = outer
+
+
+def report(done: int, total: int) -> None:
+    if _current.progress:
+        _current.progress(done, total)
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes from "400M", "1.5G" or "2GiB", in powers of 1024, or "400MB", in powers of 1000."""
+    found = re.fullmatch(
+        r"(\d{1,18}\.?\d*|\.\d+) *(?:([kmgt])(ib?|b)?|b)?", str(size).strip().lower()
+    )
+    if found:
+        number, prefix, ending = found.groups()
+        power = "kmgt".index(prefix) + 1 if prefix else 0
+        if count := int(float(number) * (1000 if ending == "b" else 1024) ** power):
+            return count
+    raise ResampError(f"{size!r} is not an amount of memory: write it like 400M or 2G")
+
+
+def size_text(nbytes: int) -> str:
+    """A size as --max-memory takes it, rounded up."""
+    for letter, unit in (("T", 2**40), ("G", 2**30), ("M", MIB), ("K", 2**10)):
+        if nbytes >= 10 * unit or (nbytes >= unit and nbytes % unit == 0):
+            return f"{-(-nbytes // unit)}{letter}"
+    return f"{nbytes} bytes"
+
+
+def allowance(least: int, what: str = "this job") -> int:
+    """The further bytes that work may hold: ``least`` or more, or else a refusal.
+
+    Without a budget it is half of what is free, and more only for work that needs more.
+    """
+    budget = _current.max_memory
+    free = machine.available()
+    if least > free:
+        raise ResampError(
+            f"{what} needs {size_text(least)} of memory at once, but this machine has "
+            f"{size_text(free)} free: ask for a smaller result, or use formats that are streamed "
+            "(TIFF, NIfTI, NRRD, .npy, Zarr)"
+        )
+    if budget is None:
+        return max(least, free // 2)
+    machine.return_freed_memory()
+    held = machine.resident() + MARGIN
+    if held + least > budget:
+        enough = math.ceil((held + least + JITTER) / MIB) * MIB
+        raise ResampError(
+            f"a budget of {size_text(budget)} is too small for {what}: "
+            f"the least that would do is --max-memory {size_text(enough)}"
+        )
+    return min(budget - held, free)
+
+
+def require_memory(nbytes: int, what: str) -> None:
+    """Refuse, before it is allocated, what the budget or the machine cannot hold."""
+    if nbytes > SMALL or _current.max_memory is not None:
+        allowance(nbytes, what)
+
+
+def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the output") -> None:
+    """Refuse what the disk that will hold this path has no room for."""
+    if nbytes < MIB:
+        return
+    import shutil
+
+    target = Path(path).absolute()
+    folder = next(place for place in (target, *target.parents) if os.path.isdir(place))
+    disk = shutil.disk_usage(folder)
+    # Some network and FUSE file systems report no size at all.
+    if disk.total and nbytes > disk.free:
+        raise ResampError(
+            f"{what} needs {size_text(nbytes)} of disk, but {folder} has {size_text(disk.free)} "
+            "free: make room, write elsewhere, or ask for a smaller result"
+        )

@@ -1,0 +1,114 @@
+"""What this process holds, and what the machine or its container has left."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+PROC = Path("/proc")
+CGROUP = Path("/sys/fs/cgroup")
+
+# For a system that tells us nothing.
+ASSUMED_RESIDENT = 200 * 2**20
+ASSUMED_AVAILABLE = 8 * 2**30
+
+
+def _figures(path: Path) -> dict[str, int]:
+    """The "name value [kB]" lines of a kernel file, in bytes; empty when there is no such file."""
+    try:
+        lines = [line.split() for line in path.read_text(errors="replace").splitlines()]
+    except OSError:
+        return {}
+    return {
+        words[0].rstrip(":"): int(words[1]) * (1024 if words[-1] == "kB" else 1)
+        for words in lines
+        if len(words) > 1 and words[1].isdecimal()
+    }
+
+
+def _number(path: Path) -> int | None:
+    try:
+        return int(path.read_text())
+    except (OSError, ValueError):  # cgroup 2 writes "max" for no limit
+        return None
+
+
+def resident() -> int:
+    """This process's resident bytes, mapped pages included."""
+    if size := _figures(PROC / "self/status").get("VmRSS"):
+        return size
+    try:
+        import psutil
+
+        return int(psutil.Process().memory_info().rss)
+    except ImportError:
+        if sys.platform != "darwin":
+            return ASSUMED_RESIDENT
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def available() -> int:
+    """The bytes that this process could still take without swapping or being killed."""
+    return max(0, min(_machine_room(), *_container_rooms(), _address_room()))
+
+
+def _machine_room() -> int:
+    if room := _figures(PROC / "meminfo").get("MemAvailable"):
+        return room
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):
+        return ASSUMED_AVAILABLE
+
+
+def _container_rooms() -> Iterator[int]:
+    """The room under the limit of our control group and of each one above it."""
+    try:
+        groups = [line.split(":", 2) for line in (PROC / "self/cgroup").read_text().splitlines()]
+    except OSError:
+        return
+    for _, controllers, name in groups:
+        if not controllers:
+            root, limit_file, used = CGROUP, "memory.max", "anon"
+        elif "memory" in controllers.split(","):
+            root, limit_file, used = CGROUP / "memory", "memory.limit_in_bytes", "total_rss"
+        else:
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in (root / part for part in (group, *group.parents)):
+            if limit := _number(folder / limit_file):
+                # The page cache also counts as used, but gives way.
+                yield limit - _figures(folder / "memory.stat").get(used, 0)
+
+
+def _address_room() -> int:
+    """The room under ``ulimit -v``, which batch systems use."""
+    if sys.platform != "linux":
+        return sys.maxsize
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return limit - _figures(PROC / "self/status").get("VmSize", 0)
+
+
+def return_freed_memory() -> None:
+    """Have glibc give large freed buffers back at once, now and from now on.
+
+    Left alone it keeps those of up to 32 MB in a heap for each thread, where they stay resident.
+    """
+    if sys.platform != "linux":
+        return
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt") and hasattr(libc, "malloc_trim"):
+        trim_threshold, mmap_threshold = -1, -3
+        libc.mallopt(mmap_threshold, 4 * 2**20)
+        libc.mallopt(trim_threshold, 4 * 2**20)
+        libc.malloc_trim(0)

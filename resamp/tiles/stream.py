@@ -1,0 +1,169 @@
+"""A lazy array's values, block after block or all at once, within the budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from resamp.arrays import Array, LazyArray
+from resamp.regions import Region, slab_shape, split, whole
+from resamp.tiles import budget
+from resamp.tiles.chain import Chain, is_warp, size
+from resamp.tiles.rewind import Rewindable
+
+Summary = TypeVar("Summary")
+
+# More memory than this buys no speed, unless small tiles would read the source many times over.
+COMFORTABLE = 256 * budget.MIB
+# Blocks of an array that is in memory already; a strided one is copied this much at a time.
+VIEW_BYTES = 8 * budget.MIB
+
+
+def blocks(
+    data: Array | LazyArray, unit: Sequence[int] | None = None, *, copies: int = 1, reserve: int = 0
+) -> Iterator[tuple[Region, Array]]:
+    """The data in blocks of whole units, the units in C order. A unit is one element by default.
+
+    The consumer holds ``copies`` buffers of a block's size, the block included, and ``reserve``
+    further bytes. A budget that is too small is refused here, before the first block.
+    """
+    unit = unit or (1,) * data.ndim
+    if not math.prod(data.shape):
+        return iter(())
+    if not isinstance(data, LazyArray):
+        shape = block_shape(data.shape, unit, VIEW_BYTES // data.itemsize)
+        return ((region, _plain(data[region])) for region in split(whole(data.shape), shape))
+    if _is_small(data, copies):
+        return iter([(whole(data.shape), _plain(load(data)))])
+    # A loop's variable still holds one block while the next is made.
+    stream = Stream(data, unit, copies + 1, reserve)
+    return stream.blocks(split(whole(data.shape), stream.block))
+
+
+def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
+    """All of the data, if the budget and the machine have room for this many copies."""
+    if not isinstance(data, LazyArray):
+        return data
+    if not math.prod(data.shape):
+        return np.empty(data.shape, data.dtype)
+    if _is_small(data, copies) and not getattr(Chain(data).source, "sequential", False):
+        return data.read(whole(data.shape))
+    stream = Stream(data, data.shape, copies)
+    [(_, values)] = stream.blocks([whole(data.shape)])
+    return values
+
+
+def summaries(
+    data: Array | LazyArray, function: Callable[[Array], Summary], *, copies: int = 1
+) -> Iterator[Summary]:
+    """The function's result for each block, in any order; on the cluster, if there is one."""
+    address = budget.current().scheduler
+    if address and isinstance(data, LazyArray):
+        from resamp.tiles import cluster
+
+        return cluster.summaries(address, data, function, copies)
+    return (function(block) for _, block in blocks(data, copies=copies))
+
+
+def block_shape(shape: Sequence[int], unit: Sequence[int], elements: int) -> tuple[int, ...]:
+    """The largest run of whole units that has at most this many elements; one unit at least."""
+    unit = [min(u, n) for u, n in zip(unit, shape, strict=True)]
+    grid = [-(-n // u) for n, u in zip(shape, unit, strict=True)]
+    counts = slab_shape(grid, elements // math.prod(unit))
+    return tuple(min(k * u, n) for k, u, n in zip(counts, unit, shape, strict=True))
+
+
+class Stream:
+    """Shares the allowance between the blocks handed out and the tiles that fill them."""
+
+    def __init__(self, data: LazyArray, unit: Sequence[int], copies: int, reserve: int = 0) -> None:
+        self.unit, self.copies = unit, copies
+        self.chain = _rewindable(Chain(data))
+        allowance = budget.allowance(reserve + least_memory(data, unit, copies)) - reserve
+        allowance = self._hold_warp_source(allowance) - self.chain.overhead
+        self._share(min(allowance, COMFORTABLE))
+        trial = COMFORTABLE
+        while trial < allowance and self._rereading() > 1.2:
+            trial *= 2
+            self._share(min(allowance, trial))
+
+    def blocks(self, regions: Iterable[Region]) -> Iterator[tuple[Region, Array]]:
+        total, done = math.prod(self.chain.shape), 0
+
+        def advance(elements: int) -> None:
+            nonlocal done
+            done += elements
+            budget.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
+
+        for region in regions:
+            yield region, _plain(self.chain.fill(region, self.tile_allowance, advance))
+        if isinstance(self.chain.source, Rewindable):
+            self.chain.source.finish()
+
+    def _block_bytes(self, shape: Sequence[int]) -> int:
+        return math.prod(shape) * self.chain.dtype.itemsize * self.copies
+
+    def _share(self, allowance: int) -> None:
+        chain = self.chain
+        least_tile = chain.least_memory()
+        share = min(allowance // 2, allowance - least_tile)
+        self.block = block_shape(chain.shape, self.unit, max(share, 0) // self._block_bytes([1]))
+        self.tile_allowance = max(allowance - self._block_bytes(self.block), least_tile)
+
+    def _rereading(self) -> float:
+        """How many times over the source would be read, judged by a tile in the middle."""
+        chain = self.chain
+        starts = (n // 2 // b * b for n, b in zip(chain.shape, self.block, strict=True))
+        middle = tuple(slice(low, low + b) for low, b in zip(starts, self.block, strict=True))
+        tile, everything = next(chain.tiles(middle, self.tile_allowance)), whole(chain.shape)
+        share_of_work = chain.work(tile) / max(chain.work(chain.trace(everything)), 1)
+        return share_of_work * size(everything) / size(tile[-1])
+
+    def _hold_warp_source(self, allowance: int) -> int:
+        """Load a warp's source if it fits and much of it is needed; gives what memory is left.
+
+        Then no tile has to find its source region, which would compute its points twice.
+        """
+        chain = self.chain
+        first = next((k for k, step in enumerate(chain.steps) if is_warp(step)), None)
+        if first is None or not isinstance(source := chain.steps[first].source, LazyArray):
+            return allowance
+        before = _rewindable(Chain(source))
+        left = allowance - source.nbytes - chain.overhead
+        least = self._block_bytes(block_shape(chain.shape, self.unit, 0)) + chain.least_memory()
+        needed = size(chain.trace(whole(chain.shape), exact=False)[first]) * source.dtype.itemsize
+        if left < max(least, source.nbytes // 4) or source.nbytes > 4 * needed + COMFORTABLE:
+            return allowance
+        values = before.fill(whole(source.shape), left + (0 if before.steps else source.nbytes))
+        if isinstance(before.source, Rewindable):
+            before.source.finish()
+        chain.source, chain.steps = _plain(values), chain.steps[first:]
+        return left
+
+
+def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
+    """The fewest further bytes with which the data can be had in these units."""
+    chain = _rewindable(Chain(data))
+    tile = chain.least_memory()
+    if budget.explicit() is not None and tile < COMFORTABLE:
+        chain.load_kernels()
+    block = math.prod(block_shape(data.shape, unit, 0)) * data.dtype.itemsize
+    return chain.overhead + tile + block * copies
+
+
+def _is_small(data: LazyArray, copies: int) -> bool:
+    need = Chain(data).total_bytes + (copies - 1) * data.nbytes
+    return budget.explicit() is None and need <= budget.SMALL
+
+
+def _rewindable(chain: Chain) -> Chain:
+    if isinstance(chain.source, LazyArray) and chain.source.sequential:
+        chain.source = Rewindable(chain.source)
+    return chain
+
+
+def _plain(values: Array) -> Array:
+    return np.asarray(values, values.dtype.newbyteorder("="), order="C")
