@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from resamp import metadata as rules
 from resamp.arrays import Array, LazyArray
+
+METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "inch": 0.0254}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,51 @@ class Image:
     geometry: Geometry | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
+    def length(self, axis: str) -> int:
+        """The length of the axis with this letter; 1 if there is none."""
+        return self.data.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    @property
+    def alpha_index(self) -> int | None:
+        """Which sample, along S, the file declares to be alpha."""
+        if "alpha" not in self.metadata or self.length("S") < 2:
+            return None
+        return int(self.metadata.get("alpha_index", self.length("S") - 1))
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        """The slope and intercept that take stored values to real ones."""
+        slope, intercept = self.metadata.get("scaling", (1.0, 0.0))
+        return slope, intercept
+
+    @property
+    def white(self) -> float:
+        """The value of full white, and of full opacity."""
+        dtype = self.data.dtype
+        if dtype == np.uint16:
+            return 2 ** self.metadata.get("bits", 16) - 1
+        return np.iinfo(dtype).max if dtype.kind in "iu" else 1.0
+
+    def measured(self) -> Geometry | None:
+        """The geometry or, failing that, the one that the print resolution implies."""
+        if self.geometry or "resolution" not in self.metadata:
+            return self.geometry
+        x, y = (25.4 / dots for dots in self.metadata["resolution"])
+        return Geometry(np.diag([x, y, 1.0, 1.0]), "mm")
+
+    def with_data(self, data: Array | LazyArray) -> Image:
+        """Other values on the same grid and in the same units."""
+        return replace(self, data=data, metadata=rules.retyped(self, data))
+
+    def rescaled(self, data: Array | LazyArray, gain: float = 1.0, offset: float = 0.0) -> Image:
+        """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``."""
+        return replace(self, data=data, metadata=rules.rescaled(self, data, gain, offset))
+
     def resampled(self, data: Array | LazyArray, index_map: Array) -> Image:
         """This image on another grid. The 4×4 map takes a new index (x, y, z, 1) to an old one."""
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
-        return replace(self, data=data, geometry=geometry)
+        return Image(data, self.axes, geometry, rules.regridded(self, data, index_map))
+
+    def placed(self, data: Array | LazyArray, reference: Image) -> Image:
+        """This image, resampled onto the grid of ``reference``."""
+        return Image(data, self.axes, reference.geometry, rules.placed(self, data, reference))

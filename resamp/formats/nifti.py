@@ -1,0 +1,297 @@
+"""NIfTI-1 and NIfTI-2. nibabel codes the header; the voxels are streamed here.
+
+The data stay in the order and type of their storage: ZYX, and integers beside their slope.
+"""
+
+from __future__ import annotations
+
+import io
+import itertools
+import os
+import warnings
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+from nibabel.nifti1 import Nifti1Extension, Nifti1Header
+from nibabel.nifti2 import Nifti2Header
+
+from resamp import tiles
+from resamp.errors import ResampError
+from resamp.formats import streams
+from resamp.formats.base import (
+    Damaged,
+    Fitted,
+    ReadOptions,
+    WriteOptions,
+    cannot_hold,
+    decoded_text,
+)
+from resamp.formats.carry import SECONDS, in_unit, widened
+from resamp.formats.layout import arranged, squeezed
+from resamp.formats.table import GZIP_SIGNATURE
+from resamp.image import METRES, Geometry, Image
+
+_LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
+_TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
+_LABEL_INTENT, _VECTOR_INTENT = 1002, 1007
+_SCANNER = 1
+_INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
+_SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
+_OTHER_FIELDS = ("dim_info", "toffset", "aux_file")
+_WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
+_LONGEST_DESCRIPTION = 80
+
+
+def _encoding(path: str) -> str:
+    with open(path, "rb") as file:
+        return "gzip" if file.read(2) == GZIP_SIGNATURE else "raw"
+
+
+def open_image(path: str, options: ReadOptions) -> Image:
+    header, extensions = _read_header(path)
+    rank = int(header["dim"][0])
+    lengths = [int(length) for length in header["dim"][1 : rank + 1]]
+    if not 1 <= rank <= 7 or min(lengths) < 1:
+        raise Damaged(path, f"its dimensions are {header['dim'].tolist()}")
+    axes, shape = "XYZTCQQ"[:rank][::-1], tuple(lengths[::-1])
+    metadata = _read_metadata(header, extensions, axes)
+    try:
+        dtype = header.get_data_dtype()
+    except KeyError:
+        raise Damaged(path, f"its data type is {header['datatype']}") from None
+    if dtype.names:
+        axes, shape, dtype = axes + "S", (*shape, len(dtype.names)), np.dtype(np.uint8)
+        metadata.pop("scaling", None)
+        metadata |= {"color": "rgb"} | ({"alpha": "straight"} if shape[-1] == 4 else {})
+    if dtype.kind == "V":
+        raise ResampError(f"{path} has NIfTI data type {header['datatype']}, which is not read")
+    offset = int(header["vox_offset"])
+    if b"+" in header["magic"].item():
+        offset = max(offset, header.single_vox_offset)
+    else:
+        path = _image_of_pair(path)
+    data = streams.stored_array(path, shape, dtype, _encoding(path), skip=offset)
+    return Image(data, axes, _read_geometry(header, metadata["forms"], rank), metadata)
+
+
+def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
+    with streams.open_stream(path, _encoding(path)) as stream:
+        start = stream.read(8)
+        kind = Nifti2Header if start[4:] in (b"n+2\0", b"ni2\0") else Nifti1Header
+        block = start + stream.read(kind.sizeof_hdr - 8)
+        order = "little" if int.from_bytes(start[:4], "little") == kind.sizeof_hdr else "big"
+        header: Any = kind(block, endianness="<" if order == "little" else ">", check=False)
+        extensions = []
+        # In a pair, the extensions run to the end of the header's file.
+        end = int(header["vox_offset"]) if b"+" in header["magic"].item() else 2**31
+        at = kind.sizeof_hdr + 4 if stream.read(4)[:1].strip(b"\0") else end
+        while at + 16 <= end and (size := int.from_bytes(stream.read(4), order)):  # type: ignore[arg-type]
+            if not 8 <= size <= min(end - at, 1 << 27):
+                raise Damaged(path, f"an extension declares {size:,} bytes")
+            extensions.append((int.from_bytes(stream.read(4), order), stream.read(size - 8)))  # type: ignore[arg-type]
+            at += size
+    return header, extensions
+
+
+def _image_of_pair(path: str) -> str:
+    stem = os.path.splitext(path.removesuffix(".gz"))[0]
+    for suffix in (".img", ".img.gz", ".IMG"):
+        if os.path.exists(stem + suffix):
+            return stem + suffix
+    raise ResampError(f"{path} is only a header, and its data, {stem}.img, are missing")
+
+
+def _text(field: Any) -> str:
+    return decoded_text(field.item().partition(b"\0")[0])
+
+
+def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) -> dict[str, Any]:
+    def fields(names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: header[name].item() for name in names}
+
+    metadata: dict[str, Any] = {
+        "forms": _read_forms(header),
+        "nifti": {
+            "version": 2 if isinstance(header, Nifti2Header) else 1,
+            "intent_code": int(header["intent_code"]),
+            "intent_name": _text(header["intent_name"]),
+            "fields": fields(_OTHER_FIELDS),
+        },
+    }
+    slope, intercept = float(header["scl_slope"]), float(np.nan_to_num(header["scl_inter"]))
+    if slope != 0 and np.isfinite(slope) and (slope, intercept) != (1, 0):
+        metadata["scaling"] = slope, intercept
+    if description := _text(header["descrip"]):
+        metadata["description"] = description
+    if header["cal_max"] > header["cal_min"]:
+        metadata["display_ranges"] = [(float(header["cal_min"]), float(header["cal_max"]))]
+    if "T" in axes and 0 < header["pixdim"][4] < np.inf:
+        unit = _TIME_UNITS.get(int(header["xyzt_units"]) & 0x38)
+        if unit or header["pixdim"][4] != 1:
+            metadata["time_step"] = float(str(header["pixdim"][4]))
+        if unit:
+            metadata["time_unit"] = unit
+    if header["intent_code"]:
+        metadata["intent"] = fields(_INTENT_FIELDS)
+    if header["intent_code"] == _LABEL_INTENT:
+        metadata["labels"] = True
+    if header["slice_code"] or header["slice_duration"]:
+        metadata["slice_timing"] = fields(_SLICE_FIELDS)
+    if extensions:
+        metadata["extensions"] = extensions
+    return metadata
+
+
+def _spacing(header: Any) -> Any:
+    spacing = np.abs(header["pixdim"][1:4].astype(float))
+    return np.where((spacing > 0) & (spacing < np.inf), spacing, 1.0)
+
+
+def _read_forms(header: Any) -> dict[str, tuple[int, Any]]:
+    """The sform and qform that are set: each one's code and matrix, the one that rules first."""
+    forms = {}
+    if header["sform_code"] > 0:
+        forms["sform"] = int(header["sform_code"]), header.get_sform()
+    if header["qform_code"] > 0:
+        tidy = header.copy()  # nibabel refuses the small faults that other readers forgive.
+        tidy["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *_spacing(header)]
+        tidy.quaternion_threshold = 1e-3 if _quaternion_norm(header) > 1 else 0
+        forms["qform"] = int(header["qform_code"]), tidy.get_qform()
+    return {
+        name: (code, affine)
+        for name, (code, affine) in forms.items()
+        if np.isfinite(affine).all() and affine[:3, :3].any()
+    }
+
+
+def _quaternion_norm(header: Any) -> float:
+    """Near 1, float32 cannot tell the turn from a half turn, and niftilib takes it for one."""
+    return sum(float(header[f"quatern_{name}"]) ** 2 for name in "bcd") + 3.6e-7
+
+
+def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]], rank: int) -> Geometry:
+    unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & 0x07)
+    for _, affine in forms.values():
+        return Geometry(affine, unit, "RAS")
+    return Geometry(np.diag([*_spacing(header), 1.0]), unit)
+
+
+def fit(image: Image, options: WriteOptions) -> Fitted:
+    if options.compression is not None and not options.path.lower().endswith(".gz"):
+        raise ResampError("--compression does not apply to .nii; write .nii.gz")
+    image, notes = widened(image, _WIDER)
+    if image.data.dtype.kind not in "iufc":
+        raise cannot_hold("NIfTI", f"{image.data.dtype} values", "write .npy")
+    image = _fit_axes(image)
+    metadata, geometry = image.metadata, image.measured()
+    if geometry and geometry.unit in METRES and geometry.unit not in _LENGTH_UNITS.values():
+        geometry = in_unit(geometry, "um" if geometry.unit == "nm" else "mm")
+    elif geometry and geometry.unit and geometry.unit not in METRES:
+        notes.append(f"it has no unit {geometry.unit!r}")
+    kept = {"geometry", "origin", "direction", "resolution", "time_step"}
+    kept |= {"intent", "slice_timing", "extensions"} | ({"alpha"} if "S" in image.axes else set())
+    if len(metadata.get("description", "").encode(errors="replace")) <= _LONGEST_DESCRIPTION:
+        kept.add("description")
+    if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
+        kept.add("display_ranges")
+    return Fitted(replace(image, geometry=geometry), kept, notes)
+
+
+def _fit_axes(image: Image) -> Image:
+    """x, y, z, then time, then the components of a vector; RGB is a type of its own."""
+    image = squeezed(image, keep="XYZTC" if "nifti" in image.metadata else "XYZT")
+    axes = image.axes
+    is_rgb = (
+        image.data.dtype == np.uint8
+        and image.metadata.get("color", "rgb") == "rgb"
+        and (image.length("S") == 3 or (image.length("S") == 4 and image.alpha_index == 3))
+    )
+    if not is_rgb:
+        axes = axes.replace("S", "Q" if "C" in axes else "C")
+    # A plain list of volumes, as in diffusion MRI, is what tools expect in the fourth dimension.
+    if "T" not in axes and "Q" in axes:
+        axes = axes.replace("Q", "T", 1)
+    elif "T" not in axes and image.metadata.get("nrrd", {}).get("channel_kind") == "list":
+        axes = axes.replace("C", "T")
+    rank = max(("XYZTCQ".find(axis) + 1 for axis in axes), default=1)
+    order = "XYZTCQ"[: max(rank, 1)][::-1] + "S" * is_rgb
+    return arranged(replace(image, axes=axes), order)
+
+
+def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+    header = _header_bytes(image)
+    if options.path.lower().endswith(".gz"):
+        level = None if options.compression is None else int(options.compression)
+        runs = streams.byte_runs(image.data, streams.QUEUE_BYTES)
+        streams.write_gzip(file, itertools.chain([header], runs), level, options.threads)
+    else:
+        tiles.require_disk(options.path, image.data.nbytes)
+        file.write(header)
+        streams.write_raw(file, streams.byte_runs(image.data))
+
+
+def _header_bytes(image: Image) -> bytes:
+    metadata, shape = image.metadata, image.data.shape
+    dtype: Any = image.data.dtype
+    if "S" in image.axes:
+        dtype, shape = np.dtype([(name, "u1") for name in "RGBA"[: shape[-1]]]), shape[:-1]
+    own = metadata.get("nifti", {})
+    header: Any = Nifti2Header() if own.get("version") == 2 or max(shape) >= 2**15 else Nifti1Header()
+    header.set_data_dtype(dtype)
+    header.set_data_shape(shape[::-1])
+    header["scl_slope"], header["scl_inter"] = image.scaling
+    if image.length("C") > 1 and not own:
+        header["intent_code"] = _VECTOR_INTENT
+    elif metadata.get("labels"):
+        header["intent_code"] = _LABEL_INTENT
+    for fields in (own.get("fields"), metadata.get("intent"), metadata.get("slice_timing")):
+        for name, value in (fields or {}).items():
+            header[name] = value
+    description = metadata.get("description", "").encode(errors="replace")
+    header["descrip"] = description[:_LONGEST_DESCRIPTION].decode(errors="ignore").encode()
+    if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
+        header["cal_min"], header["cal_max"] = metadata["display_ranges"][0]
+    _set_geometry(header, image)
+    _set_time(header, image)
+    header.extensions += [Nifti1Extension(*pair) for pair in metadata.get("extensions", ())]
+    written = io.BytesIO()
+    header.write_to(written)
+    return written.getvalue().ljust(int(header["vox_offset"]), b"\0")
+
+
+def _set_geometry(header: Any, image: Image) -> None:
+    geometry = image.geometry or Geometry(np.eye(4))
+    codes = {name: code for code, name in _LENGTH_UNITS.items()}
+    header["xyzt_units"] = codes.get(geometry.unit or "", 0)
+    header["pixdim"][1:4] = geometry.spacing
+    forms = image.metadata.get("forms")
+    if forms == {} and geometry.space is None:
+        return  # The source claimed no place in the world, and neither does the result.
+    affine = geometry.affine
+    ruling = next(iter((forms or {}).values()), (_SCANNER, None))
+    if not forms or not np.allclose(ruling[1], affine, rtol=1e-9, atol=1e-9):
+        forms = {"sform": (ruling[0], affine)}
+        columns = affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)
+        if np.allclose(columns.T @ columns, np.eye(3), atol=1e-4):  # A qform has no shear.
+            forms["qform"] = forms["sform"]
+    for name, (code, matrix) in forms.items():
+        with warnings.catch_warnings(action="ignore"):
+            if name == "sform":
+                header.set_sform(matrix)
+            elif np.linalg.det(matrix):
+                header.set_qform(matrix)
+            else:
+                continue
+        header[f"{name}_code"] = code
+
+
+def _set_time(header: Any, image: Image) -> None:
+    if "T" not in image.axes:
+        return
+    step, unit = image.metadata.get("time_step", 1.0), image.metadata.get("time_unit")
+    codes = {name: code for code, name in _TIME_UNITS.items()}
+    if unit not in codes and unit in SECONDS:
+        step, unit = step * SECONDS[unit], "s"
+    header["pixdim"][4] = step
+    header["xyzt_units"] |= codes.get(unit, 0)

@@ -1,0 +1,57 @@
+"""NumPy's .npy: any shape and type, and no metadata."""
+
+from __future__ import annotations
+
+from typing import BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from resamp import tiles
+from resamp.errors import ResampError
+from resamp.formats import views
+from resamp.formats.base import Damaged, Fitted, ReadOptions, WriteOptions, cannot_hold
+from resamp.formats.carry import real_values, widened
+from resamp.formats.layout import guess_axes
+from resamp.formats.streams import byte_runs, stored_array, write_raw
+from resamp.image import Image
+
+
+def open_image(path: str, options: ReadOptions) -> Image:
+    with open(path, "rb") as file:
+        if npy_format.read_magic(file) == (1, 0):
+            shape, fortran_order, dtype = npy_format.read_array_header_1_0(file)
+        else:
+            shape, fortran_order, dtype = npy_format.read_array_header_2_0(file)
+        start = file.tell()
+    if dtype.hasobject or dtype.kind == "V":
+        raise ResampError(f"{path} holds Python objects or records; save a plain array instead")
+    if min(shape, default=0) < 0:
+        raise Damaged(path, f"its shape is {shape}")
+    data: views.Data = stored_array(path, shape[::-1] if fortran_order else shape, dtype, skip=start)
+    if 0 in shape or not shape:
+        data = np.load(path).astype(dtype.newbyteorder("="))
+    elif fortran_order:
+        data = views.transposed(data, range(len(shape))[::-1])
+    return Image(data, guess_axes(shape), metadata={"axes_guessed": True})
+
+
+def fit(image: Image, options: WriteOptions) -> Fitted:
+    if image.data.dtype.hasobject:
+        raise cannot_hold(".npy", "Python objects safely", "convert them to numbers or text")
+    image, scaled = real_values(image)
+    image, retyped = widened(image, {"bfloat16": np.float32})
+    return Fitted(image, (), scaled + retyped)
+
+
+def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+    data = image.data
+    if 0 in data.shape or not data.shape:
+        np.save(file, np.asarray(data))
+        return
+    tiles.require_disk(options.path, data.nbytes)
+    shape = tuple(map(int, data.shape))
+    descriptor = npy_format.dtype_to_descr(data.dtype)
+    header = {"descr": descriptor, "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(file, header)
+    write_raw(file, byte_runs(data))

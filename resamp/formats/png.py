@@ -1,0 +1,250 @@
+"""PNG and APNG. libpng codes the pixels, since Pillow would cut 16-bit colour to 8 bits."""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from resamp.arrays import Array
+from resamp.errors import ResampError
+from resamp.formats import exif, picture, views
+from resamp.formats.base import (
+    Damaged,
+    Fitted,
+    ReadOptions,
+    WriteOptions,
+    decoded_text,
+    require_bytes,
+)
+from resamp.formats.streams import DEFLATE_RATIO
+from resamp.image import Image
+
+Chunk = tuple[bytes, bytes | memoryview]
+
+_HOLDS = picture.Holds("PNG", 1_000_000, ("bool", "uint8", "uint16"), alpha=True, frames=True)
+_KEPT = {
+    *("alpha", "icc", "exif", "orientation", "xmp", "text", "gamma", "color_chunks"),
+    *("resolution", "durations", "description"),
+}
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+# For each colour type: the stored samples of a pixel, its mode, and its mode with a tRNS chunk.
+_COLOR_TYPES = {
+    0: (1, "L", "LA"),
+    2: (3, "RGB", "RGBA"),
+    3: (1, "RGB", "RGBA"),
+    4: (2, "LA", "LA"),
+    6: (4, "RGBA", "RGBA"),
+}
+_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_COLOR_CHUNKS = (b"cHRM", b"sRGB", b"cICP")
+_XMP_KEYWORD = "XML:com.adobe.xmp"
+_LONGEST_TEXT = 1 << 24
+_INCHES_PER_METRE = 1 / 0.0254
+
+
+def _chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:
+    """Each chunk's type, content and length. Without ``pixels``, theirs are skipped unread."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(len(_SIGNATURE))
+    kind = b""
+    while kind != b"IEND":
+        length, kind = struct.unpack(">I4s", file.read(8).ljust(8, b"\0"))
+        if file.tell() + length + 4 > size:
+            raise Damaged(path, "it ends before its last chunk")
+        if kind in (b"IDAT", b"fdAT") and not pixels:
+            file.seek(length + 4, os.SEEK_CUR)
+            yield kind, b"", length
+            continue
+        content = file.read(length)
+        if int.from_bytes(file.read(4)) != zlib.crc32(content, zlib.crc32(kind)):
+            raise Damaged(path, f"the checksum of its {ascii(kind)[2:-1]} chunk is wrong")
+        yield kind, content, length
+
+
+def open_image(path: str, options: ReadOptions) -> Image:
+    with open(path, "rb") as file:
+        chunks = list(_chunks(file, path, pixels=False))
+    first = {kind: content for kind, content, _ in reversed(chunks)}
+    if b"CgBI" in first:
+        raise ResampError(f"{path} is an iOS-only PNG (CgBI); export it again as a standard one")
+    width, height, depth, color_type = struct.unpack_from(">IIBB", first.get(b"IHDR", b""))
+    stored_samples, *modes = _COLOR_TYPES[color_type]
+    packed = sum(length for kind, _, length in chunks if kind == b"IDAT")
+    require_bytes(path, width * height * stored_samples * depth // 8, packed * DEFLATE_RATIO)
+    mode = modes[b"tRNS" in first]
+    metadata = _read_metadata(first, chunks)
+    decode: Any = _decode
+    if len(metadata.get("durations", ())) > 1:
+        decode = partial(_decode_animation, mode, depth)
+    elif depth == 1 and mode == "L":
+        mode, decode = "1", _decode_bits
+    dtype = np.uint16 if depth == 16 else np.uint8
+    return picture.opened(path, decode, (width, height), mode, metadata, options, dtype)
+
+
+def _inflate(packed: bytes) -> bytes:
+    return zlib.decompressobj().decompress(packed, _LONGEST_TEXT)
+
+
+def _read_metadata(
+    first: dict[bytes, bytes], chunks: list[tuple[bytes, bytes, int]]
+) -> dict[str, Any]:
+    metadata: dict[str, Any] = {}
+    text: dict[str, str] = {}
+    for kind, content, _ in chunks:
+        keyword, _, rest = content.partition(b"\0")
+        if kind == b"iTXt":
+            value = rest[2:].split(b"\0", 2)[-1]
+            text[keyword.decode("latin-1")] = decoded_text(_inflate(value) if rest[0] else value)
+        elif kind in (b"tEXt", b"zTXt"):
+            value = _inflate(rest[1:]) if kind == b"zTXt" else rest
+            text[keyword.decode("latin-1")] = decoded_text(value)
+        elif kind == b"iCCP":
+            metadata["icc"] = _inflate(rest[1:])
+        elif kind == b"fcTL" and b"acTL" in first:
+            count, per_second = struct.unpack_from(">HH", content, 20)
+            metadata.setdefault("durations", []).append(1000 * count / (per_second or 100))
+    if b"acTL" in first:
+        metadata["loop"] = int.from_bytes(first[b"acTL"][4:])
+    if b"gAMA" in first:
+        metadata["gamma"] = int.from_bytes(first[b"gAMA"]) / 1e5
+    if first.get(b"pHYs", b"")[8:] == b"\1":
+        per_metre = struct.unpack_from(">II", first[b"pHYs"])
+        metadata["resolution"] = picture.dots_per_inch([_whole_dots(n) for n in per_metre])
+    block = first.get(b"eXIf", b"")
+    if profile := text.pop("Raw profile type exif", ""):  # As ImageMagick and GIMP store it.
+        block = block or bytes.fromhex("".join(profile.split()[2:]))
+    return metadata | {
+        "exif": block.removeprefix(exif.PREFIX) or None,
+        "xmp": text.pop(_XMP_KEYWORD, "").encode() or None,
+        "description": text.pop("Description", None),
+        "text": text or None,
+        "color_chunks": {kind: first[kind] for kind in _COLOR_CHUNKS if kind in first} or None,
+    }
+
+
+def _whole_dots(per_metre: int) -> float:
+    """300 dpi is stored as 11811 a metre, which is 299.9994."""
+    dots = per_metre / _INCHES_PER_METRE
+    return round(dots) if round(round(dots) * _INCHES_PER_METRE) == per_metre else dots
+
+
+def _checked_content(path: str, kinds: tuple[bytes, ...]) -> io.BytesIO:
+    """The file with only these chunks, so that libpng has no profile to complain about."""
+    content = io.BytesIO()
+    with open(path, "rb") as file:
+        chunks = _chunks(file, path, pixels=True)
+        _write_chunks(content, ((kind, data) for kind, data, _ in chunks if kind in kinds))
+    content.seek(0)
+    return content
+
+
+def _decode(path: str) -> Array:
+    return imagecodecs.png_decode(_checked_content(path, _PIXEL_CHUNKS).getvalue())
+
+
+def _decode_bits(path: str) -> Array:
+    return _decode(path) > 0
+
+
+def _decode_animation(mode: str, depth: int, path: str) -> Array:
+    content = _checked_content(path, (*_PIXEL_CHUNKS, b"acTL", b"fcTL", b"fdAT"))
+    if depth == 16:
+        return imagecodecs.apng_decode(content.getvalue())
+    from PIL import PngImagePlugin
+
+    return picture.frames_to_array(PngImagePlugin.PngImageFile(content), mode)
+
+
+def fit(image: Image, options: WriteOptions) -> Fitted:
+    image, notes = picture.fit_picture(image, _HOLDS), []
+    if image.data.dtype == np.uint16 and image.white < 65535:
+        notes.append(f"it has no {image.metadata['bits']}-bit samples, so they are scaled to 16")
+        data = views.mapped(image.data, partial(_to_16_bits, image.white), np.uint16)
+        image = image.rescaled(data, 65535 / image.white)
+    return Fitted(image, _KEPT, notes)
+
+
+def _to_16_bits(white: float, values: Array) -> Array:
+    return np.rint(np.minimum(values, white) * (65535 / white))
+
+
+def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+    level = None if options.compression is None else int(options.compression)
+    _write_chunks(file, _all_chunks(image, level))
+
+
+def _write_chunks(file: BinaryIO, chunks: Iterator[Chunk]) -> None:
+    file.write(_SIGNATURE)
+    for kind, content in chunks:
+        file.write(len(content).to_bytes(4) + kind)
+        file.write(content)
+        file.write(zlib.crc32(content, zlib.crc32(kind)).to_bytes(4))
+
+
+def _encode(frame: Array, level: int | None) -> tuple[bytes, list[bytes]]:
+    """A frame's IHDR and IDAT contents."""
+    if frame.dtype == bool:
+        header = struct.pack(">IIBBBBB", *frame.shape[::-1], 1, 0, 0, 0, 0)
+        rows = np.pad(np.packbits(frame, axis=1), ((0, 0), (1, 0)))  # Filter 0 starts each row.
+        return header, [zlib.compress(rows.tobytes(), -1 if level is None else level)]
+    # imagecodecs would take a gray picture of 4 columns or fewer for a row of colours.
+    pixels = np.ascontiguousarray(frame.reshape(*frame.shape[:2], -1))
+    encoded = io.BytesIO(imagecodecs.png_encode(pixels, level))
+    chunks = list(_chunks(encoded, "the PNG encoder's output", pixels=True))
+    return chunks[0][1], [content for kind, content, _ in chunks if kind == b"IDAT"]
+
+
+def _all_chunks(image: Image, level: int | None) -> Iterator[Chunk]:
+    """Frames are stored whole: Pillow's writer would merge those that are equal."""
+    frames = picture.load_frames(image)
+    sequence = 0
+    for number, (frame, ms) in enumerate(zip(frames, picture.durations(image, 1), strict=True)):
+        header, parts = _encode(frame, level)
+        if number == 0:
+            yield b"IHDR", header
+            yield from _metadata_chunks(image)
+        if len(frames) > 1:
+            if number == 0:
+                yield b"acTL", struct.pack(">II", len(frames), image.metadata.get("loop", 0))
+            delay = (ms, 1000) if ms < 2**16 else (min(round(ms / 1000), 2**16 - 1), 1)
+            place = header[:8] + bytes(8)
+            yield b"fcTL", sequence.to_bytes(4) + place + struct.pack(">HHBB", *delay, 0, 0)
+            sequence += 1
+        for part in parts:
+            yield (b"fdAT", sequence.to_bytes(4) + part) if number else (b"IDAT", part)
+            sequence += bool(number)
+    yield b"IEND", b""
+
+
+def _metadata_chunks(image: Image) -> Iterator[Chunk]:
+    metadata = image.metadata
+    if "icc" in metadata:
+        yield b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata["icc"])
+    if "gamma" in metadata:
+        yield b"gAMA", round(metadata["gamma"] * 1e5).to_bytes(4)
+    yield from metadata.get("color_chunks", {}).items()
+    if "resolution" in metadata:
+        x, y = (min(round(dots * _INCHES_PER_METRE), 2**31 - 1) for dots in metadata["resolution"])
+        yield b"pHYs", struct.pack(">IIB", x, y, 1)
+    if block := exif.current(image):
+        yield b"eXIf", block
+    text = dict(metadata.get("text", {}))
+    if "description" in metadata:
+        text["Description"] = metadata["description"]
+    if "xmp" in metadata:
+        text[_XMP_KEYWORD] = decoded_text(exif.current_xmp(image))
+    for keyword, value in text.items():
+        name = keyword.replace("\0", " ").encode("latin-1", "replace")[:79] or b"Comment"
+        if value.isascii() and keyword != _XMP_KEYWORD:
+            yield b"tEXt", name + b"\0" + value.replace("\0", " ").encode()
+        else:
+            yield b"iTXt", name + bytes(5) + value.replace("\0", " ").encode(errors="replace")

@@ -1,0 +1,244 @@
+"""Arrays stored as one run of bytes, plain or compressed: the body of NIfTI, NRRD and .npy."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import threading
+import weakref
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+
+from resamp import tiles
+from resamp.arrays import Array, LazyArray
+from resamp.formats.base import Damaged, reading, require_bytes
+from resamp.regions import Region, extent, slab_shape, split, within
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PIECE = 1 << 20
+# The most that deflate can expand a byte.
+DEFLATE_RATIO = 1032
+# What a writer's queue of pieces may hold, compressed copies included.
+QUEUE_BYTES = 24 << 20
+_MOST_WORKERS = 8
+
+
+@contextmanager
+def open_stream(path: str, encoding: str, start: int = 0) -> Iterator[Any]:
+    """The decoded bytes of a file, from ``start`` on; ``encoding`` is raw, gzip or bzip2."""
+    with ExitStack() as stack:
+        stream: Any = stack.enter_context(open(path, "rb"))
+        stream.seek(start)
+        if encoding == "gzip":
+            from isal import igzip
+
+            stream = stack.enter_context(igzip.IGzipFile(fileobj=stream, mode="rb"))
+        elif encoding == "bzip2":
+            import bz2
+
+            stream = stack.enter_context(bz2.BZ2File(stream))
+        yield stream
+
+
+def _discard(stream: Any, count: float = math.inf) -> int:
+    """Read on for ``count`` bytes or to the end, where the checksum is checked."""
+    done = 0
+    while done < count and (piece := stream.read(int(min(PIECE, count - done)))):
+        done += len(piece)
+    return done
+
+
+def decoded_size(path: str, encoding: str, start: int) -> int:
+    with open_stream(path, encoding, start) as stream:
+        return _discard(stream)
+
+
+def stored_array(
+    path: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    encoding: str = "raw",
+    start: int = 0,
+    skip: int = 0,
+) -> LazyArray:
+    """The array ``skip`` bytes into the stream at ``start``, once it is seen to be all there."""
+    needed = skip + math.prod(shape) * dtype.itemsize
+    held = os.path.getsize(path) - start
+    if encoding == "raw":
+        require_bytes(path, needed - skip, held - skip)
+        return tiles.RawFile(os.path.abspath(path), start + skip, shape, dtype)
+    if encoding == "gzip":
+        require_bytes(path, needed, held * DEFLATE_RATIO)
+    # A gzip file ends with its length. If that agrees, the checksum can wait for the real read.
+    if encoding != "gzip" or _last_word(path) != needed % 2**32:
+        require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
+    return CompressedArray(os.path.abspath(path), shape, dtype, encoding, start, skip)
+
+
+def _last_word(path: str) -> int:
+    with open(path, "rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return int.from_bytes(file.read(), "little")
+
+
+class CompressedArray(LazyArray):
+    """An array in a gzip or bzip2 stream. Reading its last element checks the checksum."""
+
+    sequential = True
+    overhead = 4 * PIECE
+
+    def __init__(
+        self,
+        path: str,
+        shape: tuple[int, ...],
+        stored: np.dtype[Any],
+        encoding: str,
+        start: int,
+        skip: int,
+    ) -> None:
+        self.path, self.shape, self.stored = path, shape, stored
+        self.encoding, self.start, self.skip = encoding, start, skip
+        self.dtype = stored.newbyteorder("=")
+        self._lock = threading.Lock()
+        self._files = ExitStack()
+        self._stream: Any = None
+        self._position = 0
+        weakref.finalize(self, self._files.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = self.path, self.shape, self.stored, self.encoding, self.start, self.skip
+        return type(self), fields
+
+    def read(self, region: Region) -> Array:
+        out = np.empty(extent(region), self.dtype)
+        if out.size == 0:
+            return out
+        with self._lock, reading(self.path):
+            try:
+                self._read_into(out, region)
+            except BaseException:
+                self._close()
+                raise
+        return out if self.stored.isnative else out.byteswap(inplace=True)
+
+    def _read_into(self, out: Array, region: Region) -> None:
+        # What lies between the region's rows has to be decoded anyway: take short rows whole.
+        short_rows = self.shape[-1] * self.dtype.itemsize <= PIECE
+        rows = (*region[:-1], slice(0, self.shape[-1])) if short_rows else region
+        limit = slab_shape(self.shape, PIECE // self.dtype.itemsize)
+        ragged = max((a for a, n in enumerate(extent(rows)) if n != self.shape[a]), default=0)
+        for piece in split(rows, (1,) * ragged + limit[ragged:]):
+            if rows == region:
+                self._fill(out[within(piece, region)], piece)
+            else:
+                wide = np.empty(extent(piece), self.dtype)
+                self._fill(wide, piece)
+                out[within(piece[:-1], region[:-1])] = wide[..., region[-1]]
+        if all(part.stop == length for part, length in zip(region, self.shape, strict=True)):
+            _discard(self._stream)
+            self._close()
+
+    def _fill(self, run: Array, region: Region) -> None:
+        first = int(np.ravel_multi_index([part.start for part in region], self.shape))
+        offset = self.skip + first * self.dtype.itemsize
+        if self._stream is None or offset < self._position:
+            self._close()
+            stream = open_stream(self.path, self.encoding, self.start)
+            self._stream = self._files.enter_context(stream)
+        self._position += _discard(self._stream, offset - self._position)
+        self._position += self._stream.readinto(run.reshape(-1).view(np.uint8).data)
+        if self._position != offset + run.nbytes:
+            raise Damaged(self.path, "its data end early")
+
+    def _close(self) -> None:
+        self._files.close()
+        self._stream, self._position = None, 0
+
+
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None
+) -> Iterator[Result]:
+    """``map`` on threads, with only a few items under way. Codecs release the GIL."""
+    from resamp.runtime.threads import default_threads
+
+    workers = min(threads or default_threads(), _MOST_WORKERS)
+    if workers == 1:
+        yield from map(function, items)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def byte_runs(data: Array | LazyArray, reserve: int = 0) -> Iterator[memoryview]:
+    """The array's bytes in C order; each run is valid only until the next is asked for."""
+    for _, block in tiles.blocks(data, reserve=reserve):
+        yield block.reshape(-1).view(np.uint8).data
+        del block
+
+
+def write_raw(file: BinaryIO, runs: Iterable[bytes | memoryview]) -> None:
+    for run in runs:
+        for start in range(0, len(run), 64 * PIECE):  # In parts, so that Ctrl-C is seen.
+            file.write(run[start : start + 64 * PIECE])
+        del run
+
+
+def _even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+    """Copies of the bytes, cut in the same places however the runs were."""
+    rest = b""
+    for run in runs:
+        start = 0
+        while len(rest) + len(run) - start >= PIECE:
+            stop = start + PIECE - len(rest)
+            yield rest + run[start:stop]
+            rest, start = b"", stop
+        rest += run[start:]
+        del run
+    yield rest
+
+
+def _deflate(piece: bytes, level: int | None) -> bytes:
+    """Deflate blocks that end on a whole byte, so that pieces can simply be joined."""
+    from isal import isal_zlib
+
+    coder: Any = (
+        isal_zlib.compressobj(2, wbits=-15) if level is None else zlib.compressobj(level, wbits=-15)
+    )
+    return coder.compress(piece) + coder.flush(zlib.Z_SYNC_FLUSH)
+
+
+def write_gzip(
+    file: BinaryIO, runs: Iterable[bytes | memoryview], level: int | None, threads: int | None
+) -> None:
+    """One gzip member, which every reader takes, from pieces compressed side by side."""
+    from isal import isal_zlib
+
+    checksum = length = 0
+
+    def counted() -> Iterator[bytes]:
+        nonlocal checksum, length
+        for piece in _even_pieces(runs):
+            checksum, length = isal_zlib.crc32(piece, checksum), length + len(piece)
+            yield piece
+
+    file.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff")  # No name and no date: equal data, equal files.
+    for packed in ordered_map(lambda piece: _deflate(piece, level), counted(), threads):
+        file.write(packed)
+    final_block = b"\x03\0"
+    file.write(final_block + struct.pack("<II", checksum, length % 2**32))
