@@ -5,10 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
+from resamp.arrays import Array, LazyArray
 from resamp.errors import ResampError
+from resamp.tiles.chain import Chain
 
 # An output folder has this after its name until it is whole.
 UNFINISHED = ".partial"
+# In such a folder, this file records how far the work has come.
+JOURNAL = "resamp-journal.txt"
 
 
 def is_url(path: str) -> bool:
@@ -19,6 +23,21 @@ def local_path(path: str) -> str | None:
     """The real path behind a name or a file URL; None for any other URL."""
     path = path.removeprefix("file://")
     return None if is_url(path) else os.path.realpath(path)
+
+
+def refuse_unfinished(folder: str) -> None:
+    """An output that is still being built, or an array in it, is no input."""
+    real = os.path.realpath(folder)
+    for place in (real, os.path.dirname(real)):
+        if place.endswith(UNFINISHED) and os.path.exists(os.path.join(place, JOURNAL)):
+            raise ResampError(f"{place} is an unfinished output: finish its job with --resume")
+
+
+def read_from(data: Array | LazyArray) -> list[str]:
+    """The file, folder or store that lazy data will be read from, if it says."""
+    source = Chain(data).source
+    places = (getattr(source, name, None) for name in ("location", "path"))
+    return [os.fspath(place) for place in places if place]
 
 
 def refuse_overlap(out: str, inputs: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from resamp.errors import ResampError
 from resamp.tiles import machine
@@ -27,6 +27,8 @@ class Limits(NamedTuple):
     scheduler: str | None = None
     progress: Callable[[int, int], None] | None = None
     scratch: str | os.PathLike[str] | None = None
+    # Inside work whose memory was granted beforehand.
+    granted: bool = False
 
 
 # Resident memory belongs to the process, so its threads share one set of limits.
@@ -58,9 +60,28 @@ def limits(
     """
     global _current
     size = None if max_memory is None else parse_size(max_memory)
-    given = Limits(size, scheduler, progress, scratch)._asdict()
+    given: dict[str, Any] = {
+        "max_memory": size,
+        "scheduler": scheduler,
+        "progress": progress,
+        "scratch": scratch,
+    }
     outer = _current
     _current = outer._replace(**{key: value for key, value in given.items() if value is not None})
+    try:
+        yield
+    finally:
+        _current = outer
+
+
+@contextmanager
+def granted() -> Iterator[None]:
+    """Work that the budget has allowed as a whole: its parts need not ask again."""
+    global _current
+    if _current.max_memory is None or _current.granted:
+        yield
+        return
+    outer, _current = _current, _current._replace(granted=True)
     try:
         yield
     finally:
@@ -121,7 +142,7 @@ def allowance(least: int, what: str = "this job") -> int:
 
 def require_memory(nbytes: int, what: str) -> None:
     """Refuse, before it is allocated, what the budget or the machine cannot hold."""
-    if nbytes > SMALL or _current.max_memory is not None:
+    if not _current.granted and (nbytes > SMALL or _current.max_memory is not None):
         allowance(nbytes, what)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -79,8 +79,15 @@ def block_shape(shape: Sequence[int], unit: Sequence[int], elements: int) -> tup
 class Stream:
     """Shares the allowance between the blocks handed out and the tiles that fill them."""
 
-    def __init__(self, data: LazyArray, unit: Sequence[int], copies: int, reserve: int = 0) -> None:
-        self.unit, self.copies = unit, copies
+    def __init__(
+        self,
+        data: LazyArray,
+        unit: Sequence[int],
+        copies: int,
+        reserve: int = 0,
+        reports: bool = True,
+    ) -> None:
+        self.unit, self.copies, self.reports = unit, copies, reports
         self.chain = _rewindable(Chain(data))
         allowance = budget.allowance(reserve + least_memory(data, unit, copies)) - reserve
         allowance = self._hold_warp_source(allowance) - self.chain.overhead
@@ -96,12 +103,18 @@ class Stream:
         def advance(elements: int) -> None:
             nonlocal done
             done += elements
-            budget.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
+            if self.reports:
+                budget.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
 
         for region in regions:
-            yield region, _plain(self.chain.fill(region, self.tile_allowance, advance))
+            yield region, self._fill(self.chain, region, self.tile_allowance, advance)
         if isinstance(self.chain.source, Rewindable):
             self.chain.source.finish()
+
+    @staticmethod
+    def _fill(chain: Chain, region: Region, allowance: int, done: Any = None) -> Array:
+        with budget.granted():
+            return _plain(chain.fill(region, allowance, done))
 
     def _block_bytes(self, shape: Sequence[int]) -> int:
         return math.prod(shape) * self.chain.dtype.itemsize * self.copies
@@ -137,10 +150,12 @@ class Stream:
         needed = size(chain.trace(whole(chain.shape), exact=False)[first]) * source.dtype.itemsize
         if left < max(least, source.nbytes // 4) or source.nbytes > 4 * needed + COMFORTABLE:
             return allowance
-        values = before.fill(whole(source.shape), left + (0 if before.steps else source.nbytes))
+        values = self._fill(
+            before, whole(source.shape), left + (0 if before.steps else source.nbytes)
+        )
         if isinstance(before.source, Rewindable):
             before.source.finish()
-        chain.source, chain.steps = _plain(values), chain.steps[first:]
+        chain.source, chain.steps = values, chain.steps[first:]
         return left
 
 

@@ -1,0 +1,107 @@
+"""Which files of a folder are slices, and what their numbers mean."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from resamp.errors import ResampError, warn
+from resamp.formats.table import FORMATS, ZARR
+
+SUFFIXES = tuple(suffix for row in FORMATS if row is not ZARR for suffix in row.suffixes)
+NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
+# The word before a number, where a name has several that count.
+AXIS_WORDS = {"T": "t|time|tp|tm|frame", "C": "c|ch|channel|w", "Z": "z|slice|plane"}
+
+
+class Numbering(NamedTuple):
+    """The files in C order of a grid with these axes."""
+
+    names: list[str]
+    axes: str
+    shape: tuple[int, ...]
+
+
+def numbering(folder: str) -> Numbering:
+    words, numbers = _series(folder)
+    names = sorted(numbers, key=numbers.__getitem__)
+    for first, second in itertools.pairwise(names):
+        if numbers[first] == numbers[second]:
+            raise ResampError(f"{first} and {second} in {folder} have the same number: remove one")
+    columns = zip(*(numbers[name] for name in names), strict=True)
+    counting = {k: column for k, column in enumerate(columns) if len(set(column)) > 1}
+    # A number that is in every name just once settles the order; the others are dates or the like.
+    own = [column for column in counting.values() if len(set(column)) == len(names)]
+    if own or not counting:
+        if own:
+            _warn_of_gaps(folder, names, own[0])
+        return Numbering(names, "Z", (len(names),))
+    axes = "".join(_axis(words[k]) for k in counting)
+    shape = tuple(len(set(column)) for column in counting.values())
+    if "?" in axes or len(set(axes)) < len(axes):
+        raise ResampError(
+            f"several numbers count up in the names in {folder} ({names[0]} to {names[-1]}): "
+            "mark them with t, c and z, as in c1_z005.tif, or put each stack in its own folder"
+        )
+    if math.prod(shape) != len(names):
+        lengths = "×".join(map(str, shape))
+        raise ResampError(
+            f"{folder} has {len(names)} slices where its names call for {lengths} ({axes}): "
+            "add the missing ones"
+        )
+    return Numbering(names, axes, shape)
+
+
+def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
+    """The words that the slices' names share, and the numbers in each name."""
+    series: dict[tuple[str, ...], dict[str, tuple[float, ...]]] = defaultdict(dict)
+    unnumbered = []
+    for name in sorted(os.listdir(folder)):
+        if name.startswith(".") or not name.lower().endswith(SUFFIXES):
+            continue
+        parts = NUMBER.split(name.lower().replace(".tiff", ".tif").replace(".jpeg", ".jpg"))
+        if len(parts) == 1:
+            unnumbered.append(name)
+        else:
+            values = tuple(float(part) if "." in part else int(part) for part in parts[1::2])
+            series[tuple(parts[::2])][name] = values
+    if not series:
+        raise ResampError(
+            f"{folder} is a folder with no numbered pictures in it: "
+            "to treat files one by one, name them and use --out-dir"
+        )
+    stacks = [words for words, files in series.items() if len(files) > 1] or list(series)
+    if len(stacks) > 1:
+        first, second = (next(iter(series[words])) for words in stacks[:2])
+        raise ResampError(
+            f"{folder} holds more than one series of pictures ({first}, {second}): "
+            "put each stack in its own folder, or name the files and use --out-dir"
+        )
+    others = unnumbered + [name for key in series if key != stacks[0] for name in series[key]]
+    if others:
+        more = f" and {len(others) - 1} more" if others[1:] else ""
+        warn(f"left out of the stack in {folder}, as not named like its slices: {others[0]}{more}")
+    return stacks[0], series[stacks[0]]
+
+
+def _axis(word: str) -> str:
+    for letter, pattern in AXIS_WORDS.items():
+        if re.search(f"(?<![a-z])({pattern})[-_= ]?$", word):
+            return letter
+    return "?"
+
+
+def _warn_of_gaps(folder: str, names: list[str], numbers: tuple[float, ...]) -> None:
+    steps = [after - before for before, after in itertools.pairwise(numbers)]
+    least = min(steps)
+    for k, step in enumerate(steps):
+        if step > 1.5 * least > 0:
+            warn(
+                f"the numbers in {folder} jump from {names[k]} to {names[k + 1]}: "
+                "the slices are stacked without a gap"
+            )
+            return

@@ -1,0 +1,114 @@
+"""Reads the slices that a region needs, and no others."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from resamp import formats
+from resamp.arrays import Array, LazyArray, read_region
+from resamp.errors import ResampError
+from resamp.formats.base import ReadOptions
+from resamp.formats.folders import refuse_unfinished
+from resamp.formats.layout import squeezed
+from resamp.formats.slices.numbering import Numbering, numbering
+from resamp.formats.streams import ordered_map
+from resamp.image import Geometry, Image
+from resamp.regions import Region, extent, whole
+from resamp.runtime.threads import default_threads
+from resamp.tiles.chain import Chain
+
+MOST_THREADS = 4
+# These describe one file, and would be untrue of the stack.
+PER_FILE = ("planes", "name", "exif", "oriented", "nifti", "nrrd", "forms", "axes_guessed")
+
+
+def open_image(path: str, options: ReadOptions) -> Image:
+    refuse_unfinished(path)
+    folder = os.path.abspath(path)
+    files = numbering(path)
+    first = _open_slice(os.path.join(folder, files.names[0]), options)
+    if clash := set(files.axes) & set(first.axes):
+        raise ResampError(
+            f"{files.names[0]} in {path} is no slice: it has a {clash.pop()} axis of its own; "
+            "to treat files one by one, name them and use --out-dir"
+        )
+    stack = SliceStack(folder, files, first, options)
+    last = stack.open(len(files.names) - 1)
+    metadata = {key: value for key, value in first.metadata.items() if key not in PER_FILE}
+    return Image(stack, files.axes + first.axes, _geometry(first, last, files), metadata)
+
+
+def _open_slice(path: str, options: ReadOptions) -> Image:
+    return squeezed(formats.open_image(path, **options._asdict()))
+
+
+def _geometry(first: Image, last: Image, files: Numbering) -> Geometry | None:
+    """The first slice's, with the step along z that the slices' positions give, if they do."""
+    if not (first.geometry and last.geometry and files.axes == "Z" and files.names[1:]):
+        return first.geometry
+    affine = first.geometry.affine.copy()
+    step = (last.geometry.affine - affine)[:3, 3] / (len(files.names) - 1)
+    if abs(np.linalg.det(np.column_stack([affine[:3, :2], step]))) > 0:
+        affine[:3, 2] = step
+    return replace(first.geometry, affine=affine)
+
+
+def _kind(image: Image) -> str:
+    """What all of a stack's slices must share."""
+    scaling = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
+    return f"{'×'.join(map(str, image.data.shape))} {image.data.dtype}{scaling}"
+
+
+class SliceStack(LazyArray):
+    def __init__(self, folder: str, files: Numbering, first: Image, options: ReadOptions) -> None:
+        self.location, self.options, self.grid = folder, options, files.shape
+        self.paths = [os.path.join(folder, name) for name in files.names]
+        self.shape, self.dtype = (*files.shape, *first.data.shape), first.data.dtype
+        self.kind = _kind(first)
+        chain = Chain(first.data)
+        source, one = chain.source, (1,) * len(files.shape)
+        if getattr(source, "chunks", None) and source.shape == first.data.shape:
+            self.chunks = one + getattr(source, "chunks", ())
+        elif getattr(source, "chunks", None) or chain.overhead:
+            self.chunks = one + first.data.shape
+        # What reading a slice holds: this much, and so many times the part that is asked for.
+        element = whole((1,) * first.data.ndim)
+        self._fixed = chain.overhead + chain.memory(chain.trace(element))
+        self._copies = 1 + 2 * len(chain.steps)
+
+    def open(self, number: int) -> Image:
+        image = _open_slice(self.paths[number], self.options)
+        if _kind(image) != self.kind:
+            raise ResampError(
+                f"{self.paths[number]} is {_kind(image)}, but {os.path.basename(self.paths[0])} is "
+                f"{self.kind}: the slices of a stack must be alike"
+            )
+        return image
+
+    def footprint(self, region: Region) -> int:
+        lengths, itemsize = extent(region), self.dtype.itemsize
+        one_slice = self._fixed + self._copies * math.prod(lengths[len(self.grid) :]) * itemsize
+        return math.prod(lengths) * itemsize + self._threads(region) * one_slice
+
+    def read(self, region: Region) -> Array:
+        out = np.empty(extent(region), self.dtype)
+        outer, inner = region[: len(self.grid)], region[len(self.grid) :]
+
+        def read_slice(place: tuple[int, ...]) -> None:
+            index = [part.start + k for part, k in zip(outer, place, strict=True)]
+            number = int(np.ravel_multi_index(index, self.grid))
+            out[place] = read_region(self.open(number).data, inner)
+
+        places = itertools.product(*map(range, extent(outer))) if out.size else ()
+        for _ in ordered_map(read_slice, places, self._threads(region)):
+            pass
+        return out
+
+    def _threads(self, region: Region) -> int:
+        count = math.prod(extent(region)[: len(self.grid)])
+        return max(1, min(count, default_threads(), MOST_THREADS))

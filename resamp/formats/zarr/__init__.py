@@ -1,0 +1,75 @@
+"""OME-Zarr 0.4 and 0.5, and for reading also plain Zarr arrays, local or at a URL."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from resamp.errors import ResampError
+from resamp.formats import folders
+from resamp.formats.base import Fitted, WriteOptions, cannot_hold
+from resamp.formats.carry import real_values, widened
+from resamp.formats.layout import arranged, squeezed
+from resamp.formats.zarr import ome
+from resamp.formats.zarr.array import import_zarr
+from resamp.formats.zarr.layout import lay_out
+from resamp.formats.zarr.reader import open_image
+from resamp.formats.zarr.staging import check_target
+from resamp.formats.zarr.writer import Settings, write_store
+from resamp.image import Image
+from resamp.spec import MODES, choice
+
+__all__ = ["fit", "open_image", "save_folder"]
+
+VERSIONS = ("0.5", "0.4")
+
+
+def fit(image: Image, options: WriteOptions) -> Fitted:
+    import_zarr()
+    for flag in ("quality", "compression"):
+        if getattr(options, flag) is not None:
+            raise ResampError(f"--{flag} does not apply to Zarr, which is always lossless zstd")
+    folders.refuse_overlap(options.path, folders.read_from(image.data))
+    check_target(options.path, options.overwrite, bool(options.extra.get("resume")))
+    image, scaled = real_values(image)
+    image, retyped = widened(image, {"bfloat16": np.float32})
+    if image.data.dtype.kind not in "biufc":
+        raise cannot_hold("OME-Zarr", f"values of type {image.data.dtype}", "write .npy")
+    image, renamed = _in_ome_order(image)
+    _settings(image, options)
+    kept = ome.KEPT | {"geometry", "origin"}
+    notes = [*scaled, *retyped, *renamed]
+    if (unit := image.geometry and image.geometry.unit) and unit not in ome.LENGTH_UNITS:
+        notes.append(f"it has no unit {unit!r}")
+    return Fitted(image, kept, notes)
+
+
+def save_folder(path: str, image: Image, options: WriteOptions) -> None:
+    resume = bool(options.extra.get("resume"))
+    write_store(path, image, _settings(image, options), options.overwrite, resume, options.threads)
+
+
+def _settings(image: Image, options: WriteOptions) -> Settings:
+    return Settings(
+        lay_out(image, options.levels, options.extra.get("chunks")),
+        choice("zarr_version", str(options.extra.get("zarr_version", VERSIONS[0])), VERSIONS),
+        choice("mode", options.extra.get("mode", ome.default_mode(image)), MODES),
+    )
+
+
+def _in_ome_order(image: Image) -> tuple[Image, list[str]]:
+    """Time, one axis of channels, then z, y and x."""
+    if "X" not in image.axes or "Y" not in image.axes:
+        raise cannot_hold("OME-Zarr", f"the axes {image.axes}", "name Y and X with --layout")
+    image = squeezed(image, keep="TZYX" if "S" in image.axes else "TCZYX")
+    axes, notes = image.axes, []
+    for spare, meaning in (("T", "time"), ("C", "channels")):
+        if "Q" in axes and spare not in axes.replace("S", "C"):
+            axes = axes.replace("Q", spare, 1)
+            notes.append(f"an unnamed axis is stored as {meaning}")
+    if "Q" in axes or ("C" in axes and "S" in axes):
+        raise cannot_hold(
+            "OME-Zarr", f"the axes {image.axes}", "rename them with --layout, or write .ome.tif"
+        )
+    return arranged(replace(image, axes=axes), "TCSZYX", squeeze=True), notes

@@ -1,0 +1,133 @@
+"""One Zarr array, read by region."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from resamp.arrays import Array, LazyArray
+from resamp.errors import ResampError
+from resamp.formats.folders import is_url
+from resamp.regions import Region, extent, slab_shape, within
+from resamp.tiles.budget import MIB
+from resamp.tiles.cluster import Interrupted
+from resamp.tiles.extras import optional
+from resamp.tiles.fingerprint import file_stamp
+
+# Our arrays have this attribute, and a file for every chunk, even one that is all zeros.
+COMPLETE = {"resamp": {"every_chunk_stored": True}}
+
+# zarr holds all of a request's chunks at once, stored and decoded, so requests are kept small.
+REQUEST_BYTES = 8 * MIB
+REQUEST_CHUNKS = 1024
+
+
+def import_zarr() -> Any:
+    return optional("zarr", "zarr", "Zarr")
+
+
+def failure(location: str, error: Exception) -> ResampError:
+    """A fault of the network or the disk may pass; anything else is in the data."""
+    cause = " ".join(str(error).split())[:200] or type(error).__name__
+    passing = isinstance(error, OSError) and error.errno is not None
+    if passing or type(error).__module__.startswith(("aiohttp", "botocore", "fsspec")):
+        return Interrupted(f"cannot read {location} ({cause})")
+    return ResampError(f"{location} is damaged or not understood ({cause}): get a sound copy")
+
+
+class ZarrArray(LazyArray):
+    """The array at ``key`` in a store; the store is opened anew wherever this is unpickled."""
+
+    chunks: tuple[int, ...]
+
+    def __init__(self, location: str, key: str, opened: Any) -> None:
+        self.location, self.key = location, key
+        self.shape, self.chunks = tuple(opened.shape), tuple(opened.chunks)
+        self.dtype = opened.dtype.newbyteorder("=")
+        self.zarr_format = opened.metadata.zarr_format
+        self.complete = opened.attrs.get("resamp") == COMPLETE["resamp"]
+        self._array = None if self.complete else opened
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_array": None}
+
+    def footprint(self, region: Region) -> int:
+        chunk = math.prod(self.chunks) * self.dtype.itemsize
+        request = min(max(chunk, REQUEST_BYTES), self.nbytes + chunk)
+        return math.prod(extent(region)) * self.dtype.itemsize + 4 * request
+
+    def read(self, region: Region) -> Array:
+        prototype = import_zarr().core.buffer.default_buffer_prototype()
+        out = np.empty(extent(region), self.dtype)
+        try:
+            array = self._opened()
+            for request in self._requests(region) if out.size else ():
+                target = prototype.nd_buffer.from_numpy_array(out[within(request, region)])
+                array.get_basic_selection(request, out=target)
+        except (MemoryError, ResampError):
+            raise
+        except Exception as error:
+            raise failure(self.location, error) from error
+        return out
+
+    def stamp(self) -> bytes:
+        """Changes when the array does. A web server lists no files: there only metadata counts."""
+        digest = hashlib.sha256(repr((self.location, self.key, self.shape, self.dtype)).encode())
+        for entry in self._listing():
+            digest.update(repr(entry).encode())
+        return digest.digest()
+
+    def _opened(self) -> Any:
+        if self._array is None:
+            from resamp.formats.zarr import stores
+
+            store = stores.read_only(self.location)
+            self._array = import_zarr().open_array(
+                stores.EveryChunk(store) if self.complete else store,
+                path=self.key,
+                mode="r",
+                zarr_format=self.zarr_format,
+            )
+        return self._array
+
+    def _requests(self, region: Region) -> Iterator[Region]:
+        """The region, cut only between chunks."""
+        spans = list(zip(region, self.chunks, strict=True))
+        touched = [-(-part.stop // n) - part.start // n for part, n in spans]
+        most = min(REQUEST_BYTES // (math.prod(self.chunks) * self.dtype.itemsize), REQUEST_CHUNKS)
+        cuts = [
+            [
+                slice(max(low, part.start), min(low + count * n, part.stop))
+                for low in range(part.start // n * n, part.stop, count * n)
+            ]
+            for (part, n), count in zip(spans, slab_shape(touched, most), strict=True)
+        ]
+        return itertools.product(*cuts)
+
+    def _listing(self) -> Iterator[Any]:
+        root = f"{self.location}/{self.key}".rstrip("/")
+        if not is_url(root):
+            for folder, inner, names in os.walk(root):
+                inner.sort()
+                yield folder, [(name, file_stamp(f"{folder}/{name}")) for name in sorted(names)]
+            return
+        import fsspec
+
+        system, path = fsspec.core.url_to_fs(root)
+        try:
+            if root.startswith("http"):
+                name = "zarr.json" if self.zarr_format == 3 else ".zarray"
+                found = {name: system.info(f"{path}/{name}")}
+            else:
+                found = system.find(path, detail=True)
+        except Exception as error:
+            raise failure(self.location, error) from error
+        facts = ("size", "ETag", "etag", "mtime", "created", "LastModified", "Last-Modified")
+        for name in sorted(found):
+            yield name, [found[name].get(fact) for fact in facts]

@@ -1,0 +1,242 @@
+"""OME-Zarr's JSON, versions 0.4 and 0.5, from an Image and back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from resamp.arrays import LazyArray
+from resamp.errors import warn
+from resamp.image import METRES, Geometry, Image
+
+if TYPE_CHECKING:
+    from resamp.formats.zarr.layout import Level
+
+LENGTH_UNITS = {
+    "pm": "picometer",
+    "nm": "nanometer",
+    "um": "micrometer",
+    "mm": "millimeter",
+    "cm": "centimeter",
+    "m": "meter",
+    "km": "kilometer",
+    "inch": "inch",
+    "angstrom": "angstrom",
+}
+TIME_UNITS = {
+    "ns": "nanosecond",
+    "us": "microsecond",
+    "ms": "millisecond",
+    "s": "second",
+    "min": "minute",
+    "h": "hour",
+}
+SHORT_UNITS = {name: short for short, name in (LENGTH_UNITS | TIME_UNITS).items()}
+SHORT_UNITS |= {"micron": "um", "µm": "um", "μm": "um"}
+
+AXIS_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
+# What OME-Zarr has no word for stands under the key "resamp", which other readers pass over.
+OWN_KEYS = ("alpha", "alpha_index", "color", "bits", "description")
+CHANNEL_KEYS = ("channel_names", "channel_colors", "display_ranges")
+KEPT = {"name", "time_step", "time_unit", "labels", *OWN_KEYS, *CHANNEL_KEYS}
+WHITE = (255, 255, 255)
+RGB = ((255, 0, 0), (0, 255, 0), (0, 0, 255), WHITE)
+
+
+def axis_names(axes: str) -> list[str]:
+    return list(axes.replace("S", "C").lower())
+
+
+def default_mode(image: Image) -> str:
+    """How levels are made when the caller does not say."""
+    return "label" if image.metadata.get("labels") else "linear"
+
+
+def attributes(image: Image, levels: Sequence[Level], version: str, mode: str) -> dict[str, Any]:
+    """The attributes of the store's group."""
+    multiscale: dict[str, Any] = {
+        "name": str(image.metadata.get("name", "image")),
+        "axes": [_axis(name, image) for name in axis_names(image.axes)],
+        "datasets": [_dataset(index, level, image) for index, level in enumerate(levels)],
+    }
+    if len(levels) > 1:
+        multiscale["type"] = mode
+        multiscale["metadata"] = {"description": "Each level is the one before it, halved."}
+    ome: dict[str, Any] = {"multiscales": [multiscale]}
+    if channels := _channels(image):
+        ome["omero"] = {"channels": channels}
+    own = {key: image.metadata[key] for key in OWN_KEYS if key in image.metadata}
+    own |= {"samples": True} if "S" in image.axes else {}
+    own |= {"labels": True} if image.metadata.get("labels") else {}
+    own |= {} if image.geometry else {"calibrated": False}
+    if version == "0.4":
+        multiscale["version"] = version
+    else:
+        ome = {"ome": {"version": version, **ome}}
+    return ome | ({"resamp": own} if own else {})
+
+
+def _axis(name: str, image: Image) -> dict[str, str]:
+    unit = None
+    if name == "t":
+        unit = TIME_UNITS.get(image.metadata.get("time_unit", ""))
+    elif name != "c" and image.geometry:
+        unit = LENGTH_UNITS.get(image.geometry.unit or "")
+    return {"name": name, "type": AXIS_TYPES[name]} | ({"unit": unit} if unit else {})
+
+
+def _dataset(index: int, level: Level, image: Image) -> dict[str, Any]:
+    geometry = image.geometry or Geometry(np.eye(4))
+    steps = dict(zip("XYZ", geometry.spacing, strict=True))
+    steps["T"] = float(image.metadata.get("time_step") or 1)
+    origins = dict(zip("XYZ", geometry.origin, strict=True))
+    scale, translation = [], []
+    for letter, factor in zip(image.axes, level.factors, strict=True):
+        step = steps.get(letter, 1.0)
+        scale.append(step * factor)
+        # A coarse pixel's centre is in the middle of the fine ones that it covers.
+        translation.append(origins.get(letter, 0.0) + step * (factor - 1) / 2)
+    transforms = [
+        {"type": "scale", "scale": scale},
+        {"type": "translation", "translation": translation},
+    ]
+    return {"path": str(index), "coordinateTransformations": transforms}
+
+
+def _type_range(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+    return 0.0, 1.0
+
+
+def _channels(image: Image) -> list[dict[str, Any]]:
+    names, colors, ranges = (list(image.metadata.get(key) or ()) for key in CHANNEL_KEYS)
+    count = image.length("C") * image.length("S")
+    if "S" in image.axes and count in (3, 4) and image.metadata.get("color", "rgb") == "rgb":
+        colors = colors if len(colors) == count else list(RGB[:count])
+    if not (names or colors or ranges):
+        return []
+    low, high = _type_range(image.data.dtype)
+    channels = []
+    for k in range(count):
+        shown = ranges[k] if k < len(ranges) else None
+        start, end = map(float, shown) if shown and np.isfinite(shown).all() else (low, high)
+        color = colors[k] if k < len(colors) and colors[k] else WHITE
+        channel = {
+            "color": "".join(f"{int(part):02X}" for part in color[:3]),
+            "window": {"min": min(low, start), "max": max(high, end), "start": start, "end": end},
+            "active": True,
+        }
+        channels.append(channel | ({"label": str(names[k])} if names[k:] and names[k] else {}))
+    return channels
+
+
+def ome_part(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Version 0.5 has its keys under "ome"."""
+    return attrs["ome"] if isinstance(attrs.get("ome"), Mapping) else attrs
+
+
+def letters(names: Sequence[Any], types: Sequence[Any]) -> str:
+    """Our letter for each axis, by its name if that is a usual one, and else by its type."""
+    known = {"time": "T", "channel": "C", "channels": "C", "ch": "C"} | {
+        k: k.upper() for k in "tczyx"
+    }
+    found = [
+        known.get(str(name).lower()) or known.get(str(kind), "")
+        for name, kind in zip(names, types, strict=True)
+    ]
+    spare = [letter for letter in "ZYX" if letter not in found]
+    for k in reversed(range(len(found))):
+        if not found[k] or found[k] in found[:k]:
+            found[k] = spare.pop() if types[k] == "space" and spare else "Q"
+    return "".join(found)
+
+
+def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: int) -> Image:
+    """One level of one of a group's multiscales. Faulty JSON raises what Python raises."""
+    ome, own = ome_part(attrs), attrs.get("resamp", {})
+    multiscale = ome["multiscales"][series]
+    # Before 0.4 an axis was just a name, and before 0.3 there were always these five.
+    axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
+    if len(axes) != data.ndim:
+        raise ValueError(f"it names {len(axes)} axes for an array that has {data.ndim}")
+    names = letters([axis["name"] for axis in axes], [axis.get("type") for axis in axes])
+    units = {
+        letter: SHORT_UNITS.get(axis["unit"], str(axis["unit"]))
+        for letter, axis in zip(names, axes, strict=True)
+        if axis.get("unit")
+    }
+    scale, shift = _placement(data.ndim, multiscale["datasets"][level], multiscale)
+    metadata = {key: own[key] for key in OWN_KEYS if key in own}
+    if own.get("samples"):
+        names = names.replace("C", "S")
+    else:
+        count = data.shape[names.index("C")] if "C" in names else 1
+        metadata |= _channel_metadata(ome.get("omero") or {}, count, data.dtype)
+    if multiscale.get("name") not in (None, "", "image"):
+        metadata["name"] = str(multiscale["name"])
+    if "image-label" in ome or own.get("labels"):
+        metadata["labels"] = True
+    if "T" in names and ("T" in units or scale[names.index("T")] != 1):
+        metadata["time_step"] = float(scale[names.index("T")])
+        metadata |= {"time_unit": units["T"]} if "T" in units else {}
+    calibrated = own.get("calibrated", True) or level > 0
+    return Image(
+        data, names, _geometry(names, units, scale, shift) if calibrated else None, metadata
+    )
+
+
+def _placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The scale and shift of the dataset's transforms, followed by the whole multiscale's."""
+    scale, shift = np.ones(rank), np.zeros(rank)
+    for owner in owners:
+        for transform in owner.get("coordinateTransformations") or ():
+            kind = transform["type"]
+            if kind == "identity":
+                continue
+            if kind not in ("scale", "translation") or kind not in transform:
+                raise ValueError(f"its {kind} transform is not a list of scales or translations")
+            numbers = np.array(transform[kind], float)
+            if numbers.shape != (rank,) or not np.isfinite(numbers).all():
+                raise ValueError(f"its {kind} is not {rank} numbers")
+            if kind == "scale":
+                scale, shift = scale * numbers, shift * numbers
+            else:
+                shift = shift + numbers
+    return scale, shift
+
+
+def _geometry(names: str, units: Mapping[str, str], scale: Any, shift: Any) -> Geometry:
+    affine, unit = np.eye(4), units.get("X")
+    for row, letter in enumerate("XYZ"):
+        if letter in names:
+            factor, own_unit = 1.0, units.get(letter, unit)
+            if own_unit in METRES and unit in METRES:
+                factor = METRES[own_unit] / METRES[unit]
+            elif own_unit != unit:
+                warn(f"the unit of {letter.lower()}, {own_unit}, is taken to be that of x")
+            affine[row, row] = scale[names.index(letter)] * factor or 1.0
+            affine[row, 3] = shift[names.index(letter)] * factor
+    return Geometry(affine, unit)
+
+
+def _channel_metadata(omero: Mapping[str, Any], count: int, dtype: np.dtype[Any]) -> dict[str, Any]:
+    channels = omero.get("channels") or []
+    if len(channels) != count:
+        return {}
+    metadata: dict[str, Any] = {}
+    if any(channel.get("label") for channel in channels):
+        metadata["channel_names"] = [str(channel.get("label") or "") for channel in channels]
+    colors = [re.fullmatch("#?([0-9a-fA-F]{6})", str(c.get("color"))) for c in channels]
+    rgb = [tuple(bytes.fromhex(color[1])) if color else WHITE for color in colors]
+    if set(rgb) != {WHITE}:
+        metadata["channel_colors"] = rgb
+    low, high = _type_range(dtype)
+    windows = [channel.get("window") or {} for channel in channels]
+    ranges = [(float(w.get("start", low)), float(w.get("end", high))) for w in windows]
+    if set(ranges) != {(low, high)}:
+        metadata["display_ranges"] = ranges
+    return metadata

@@ -1,0 +1,125 @@
+"""Finds the image in a Zarr store."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from resamp.errors import ResampError, warn
+from resamp.formats.base import ReadOptions
+from resamp.formats.folders import is_url, local_path, refuse_unfinished
+from resamp.formats.layout import guess_axes
+from resamp.formats.zarr import ome
+from resamp.formats.zarr.array import ZarrArray, failure, import_zarr
+from resamp.image import Image
+
+# More children than this are not listed in a message.
+LISTED = 8
+
+
+def open_image(path: str, options: ReadOptions) -> Image:
+    zarr = import_zarr()
+    location = local_path(path) or path.rstrip("/")
+    if not is_url(location):
+        refuse_unfinished(location)
+    try:
+        node = _open(location)
+        if node is None:
+            raise ResampError(f"there is no Zarr array or group at {path}: check the name")
+        if not isinstance(node, zarr.Array):
+            return _group_image(location, node, options.series)
+        if options.series not in (None, 0, "0"):
+            raise ResampError(f"--series does not apply: {path} is a single array")
+        return _level_image(location, node) or _plain_image(location, node)
+    except (ResampError, MemoryError):
+        raise
+    except Exception as error:
+        raise failure(path, error) from error
+
+
+def _open(location: str) -> Any:
+    """Read-only: in any other mode, zarr makes a group out of a mistyped name."""
+    from resamp.formats.zarr import stores
+
+    zarr = import_zarr()
+    try:
+        return zarr.open(store=stores.read_only(location), mode="r")
+    except (FileNotFoundError, zarr.errors.NodeNotFoundError):
+        return None
+
+
+def _array(location: str, key: str, node: Any) -> ZarrArray:
+    if node.dtype.kind not in "biufc":
+        raise ResampError(f"{location} holds values of type {node.dtype}, not numbers")
+    return ZarrArray(location, key, node)
+
+
+def _plain_image(location: str, node: Any) -> Image:
+    data = _array(location, "", node)
+    names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
+    if names and len(names) == data.ndim:
+        axes = ome.letters(names, [None] * data.ndim)
+        if "X" in axes and "Y" in axes:
+            return Image(data, axes)
+    return Image(data, guess_axes(data.shape), metadata={"axes_guessed": True})
+
+
+def _level_image(location: str, node: Any) -> Image | None:
+    """An array that is a level of a pyramid takes its axes and geometry from the group above."""
+    above, name = location.replace(os.sep, "/").rsplit("/", 1)
+    try:
+        parent = _open(above)
+    except Exception:  # What lies above the array is not ours to judge.
+        return None
+    attrs = dict(parent.attrs) if parent is not None else {}
+    for series, multiscale in enumerate(ome.ome_part(attrs).get("multiscales", ())):
+        for level, dataset in enumerate(multiscale["datasets"]):
+            if dataset["path"] == name:
+                return ome.image_from(_array(location, "", node), attrs, series, level)
+    return None
+
+
+def _group_image(location: str, group: Any, series: int | str | None) -> Image:
+    attrs = dict(group.attrs)
+    multiscales = ome.ome_part(attrs).get("multiscales")
+    if not multiscales:
+        names = _children(group, ome.ome_part(attrs))
+        return open_image(f"{location}/{names[_chosen(location, names, series)]}", ReadOptions())
+    names = [str(entry.get("name") or number) for number, entry in enumerate(multiscales)]
+    number = _chosen(location, names, series)
+    key = str(multiscales[number]["datasets"][0]["path"])
+    if (node := group.get(key)) is None:
+        raise ValueError(f"its array {key} is missing")
+    image = ome.image_from(_array(location, key, node), attrs, number, 0)
+    if os.path.isdir(labels := f"{location}/labels"):
+        warn(f"the label images in {labels} are left out: give each as an input, with --mode label")
+    return image
+
+
+def _children(group: Any, attrs: Any) -> list[str]:
+    """What a group that is no image holds. A web server lists nothing, so metadata come first."""
+    if "plate" in attrs:
+        return [well["path"] for well in attrs["plate"]["wells"]]
+    if "well" in attrs:
+        return [field["path"] for field in attrs["well"]["images"]]
+    if "labels" in attrs:
+        return list(attrs["labels"])
+    names: list[str] = []
+    if "bioformats2raw.layout" in attrs:
+        while str(len(names)) in group:
+            names.append(str(len(names)))
+    return names or sorted(group.keys(), key=lambda name: (len(name), name))
+
+
+def _chosen(location: str, names: list[str], series: int | str | None) -> int:
+    if not names:
+        raise ResampError(f"{location} is a Zarr group with no array in it")
+    if series is None and len(names) == 1:
+        return 0
+    if str(series).isdecimal() and int(str(series)) < len(names):
+        return int(str(series))
+    if series in names:
+        return names.index(str(series))
+    listed = ", ".join(f"{number}: {name}" for number, name in enumerate(names[:LISTED]))
+    more = ", ..." if len(names) > LISTED else ""
+    raise ResampError(f"{location} holds {len(names)} images ({listed}{more}): pick with --series")

@@ -1,0 +1,204 @@
+"""An output store is built beside its target, with a journal of its shards, and then renamed.
+
+Zarr reads a missing chunk as zeros, so a store that is cut short must never bear OUT's name.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from resamp.errors import ResampError
+from resamp.formats.folders import JOURNAL, UNFINISHED
+from resamp.tiles.cluster import Interrupted
+
+MARKERS = ("zarr.json", ".zarray", ".zgroup")
+OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", ".DS_Store", "Thumbs.db", JOURNAL)
+CHUNK_NAME = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
+TORN_NAME = re.compile(r".*\.[0-9a-f]{32}\.partial")
+
+
+def check_target(out: str, overwrite: bool, resume: bool) -> None:
+    """Refuse an OUT that may not be replaced, and an unfinished run that would be lost."""
+    target = Path(out).resolve()
+    staging = _staging_path(target)
+    if not target.parent.is_dir():
+        raise ResampError(f"the folder {target.parent} does not exist: make it first")
+    if target.is_dir() and any(target.iterdir()):
+        if not any((target / name).is_file() for name in MARKERS):
+            raise ResampError(
+                f"{out} is a folder but not a Zarr store, so even --force leaves it alone: "
+                "write elsewhere, or remove it yourself"
+            )
+        if not overwrite:
+            nothing = " and has nothing to resume" if resume and not staging.exists() else ""
+            raise ResampError(f"{out} exists already{nothing}: add --force to replace it")
+        _refuse_other_files(target)
+    elif target.is_file() and not overwrite:
+        raise ResampError(f"{out} exists already: add --force to replace it")
+    if os.path.lexists(staging):
+        if staging.is_symlink() or not staging.is_dir():
+            raise ResampError(f"{staging} is in the way: remove it, or write elsewhere")
+        if not (staging / JOURNAL).exists() and any((staging / n).exists() for n in MARKERS):
+            raise ResampError(f"{staging} is in the way: rename it, or write elsewhere")
+        _refuse_other_files(staging)
+        if not (resume or overwrite) and _read_journal(staging / JOURNAL)[1]:
+            raise ResampError(
+                f"an unfinished run is in {staging}: "
+                "add --resume to finish it, or --force to start again"
+            )
+
+
+def _staging_path(target: Path) -> Path:
+    return target.with_name(target.name + UNFINISHED)
+
+
+def _refuse_other_files(store: Path) -> None:
+    """A folder of the user's own files becomes a "store" by one mistyped ``zarr.open``."""
+    in_array = {str(store.parent): False}
+    for folder, _, names in os.walk(store):
+        holds_chunks = in_array[os.path.dirname(folder)] or _is_array(folder, names)
+        in_array[folder] = holds_chunks
+        for name in names:
+            is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or store.suffix == UNFINISHED)
+            if not (is_chunk or name in MARKERS + OTHER_FILES or TORN_NAME.fullmatch(name)):
+                raise ResampError(
+                    f"{os.path.join(folder, name)} is no part of a Zarr store, so even --force "
+                    f"leaves {store.name} alone: write elsewhere, or move that file"
+                )
+
+
+def _is_array(folder: str, names: list[str]) -> bool:
+    return ".zarray" in names or (
+        "zarr.json" in names and b'"chunk_grid"' in Path(folder, "zarr.json").read_bytes()
+    )
+
+
+def _read_journal(path: Path) -> tuple[str, dict[tuple[int, int], int]]:
+    """The first line is the job's fingerprint; each other is a shard's level, number and bytes."""
+    try:
+        # What follows the last newline was cut short.
+        lines = path.read_text(errors="replace").split("\n")[:-1]
+    except FileNotFoundError:
+        return "", {}
+    entries = (re.fullmatch(r"([0-9]+) ([0-9]+) ([0-9]+)", line) for line in lines[1:])
+    finished = {(int(entry[1]), int(entry[2])): int(entry[3]) for entry in entries if entry}
+    return lines[0] if lines else "", finished
+
+
+class Staging:
+    """Made by ``staged``, which holds it for one process."""
+
+    def __init__(self, target: Path) -> None:
+        self.target, self.path = target, _staging_path(target)
+        self.path.mkdir(exist_ok=True)
+        self.journal = open(self.path / JOURNAL, "a", buffering=1)  # noqa: SIM115
+        self.finished: dict[tuple[int, int], int] = {}
+        self.resumed = False
+
+    def lock(self) -> None:
+        if sys.platform == "win32":
+            return
+        import fcntl
+
+        try:
+            fcntl.flock(self.journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ResampError(f"another process is writing {self.target}: wait for it") from None
+        except OSError:
+            pass  # some network file systems have no locks
+
+    def begin(self, fingerprint: str | None, resume: bool) -> None:
+        recorded, finished = _read_journal(self.path / JOURNAL)
+        if resume and finished:
+            if fingerprint != recorded:
+                raise ResampError(
+                    f"cannot resume {self.path}: the input or the settings have changed since; "
+                    "run the same job, or use --force without --resume to start again"
+                )
+            self.finished, self.resumed = finished, True
+            self.journal.write("-\n")  # spoils a line that was cut short
+            return
+        self.journal.truncate(0)
+        for entry in self.path.iterdir():
+            if entry.name != JOURNAL:
+                _remove(entry)
+        self.journal.write(f"{fingerprint}\n")
+
+    def stored_bytes(self, level: int, keys: Iterable[str]) -> int | None:
+        """The size of a shard's files; None when one is missing."""
+        try:
+            return sum(os.stat(f"{self.path}/{level}/{key}").st_size for key in keys)
+        except FileNotFoundError:
+            return None
+
+    def is_finished(self, level: int, number: int, keys: Iterable[str]) -> bool:
+        size = self.finished.get((level, number))
+        return size is not None and size == self.stored_bytes(level, keys)
+
+    def record(self, level: int, number: int, keys: Iterable[str]) -> None:
+        size = self.stored_bytes(level, keys)
+        if size is None:
+            raise Interrupted(
+                f"a shard that was written is not in {self.path}: "
+                "every machine must see that folder under the same path"
+            )
+        self.journal.write(f"{level} {number} {size}\n")
+        self.finished[level, number] = size
+
+    def publish(self) -> None:
+        for folder, _, names in os.walk(self.path):
+            for name in filter(TORN_NAME.fullmatch, names):
+                Path(folder, name).unlink(missing_ok=True)
+        if sys.platform == "win32":
+            self.journal.close()  # an open file stops a rename there
+        # No rename replaces a full folder, so the old one steps aside until the new one is there.
+        old = self.target.with_name(f"{self.target.name}.replaced-{os.urandom(4).hex()}")
+        try:
+            if self.target.exists():
+                self.target.rename(old)
+            self.path.rename(self.target)
+        finally:
+            if old.exists() and not self.target.exists():
+                old.rename(self.target)
+        (self.target / JOURNAL).unlink()
+        if old.exists():
+            _remove(old)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+@contextlib.contextmanager
+def staged(out: str, fingerprint: str | None, overwrite: bool, resume: bool) -> Iterator[Staging]:
+    """The folder to build in. It becomes OUT on success, and stays if it is worth resuming."""
+    check_target(out, overwrite, resume)
+    staging = Staging(Path(out).resolve())
+    with staging.journal:
+        staging.lock()
+        staging.begin(fingerprint, resume)
+        try:
+            yield staging
+        except BaseException as error:
+            # Mending a damaged input changes it, and then no run could be resumed.
+            bad_input = isinstance(error, ResampError) and not isinstance(error, Interrupted)
+            if not staging.finished or (bad_input and not staging.resumed):
+                shutil.rmtree(staging.path, ignore_errors=True)
+            elif isinstance(error, Interrupted | OSError):
+                cause = getattr(error, "strerror", None) or error
+                raise Interrupted(
+                    f"{cause}; --resume will finish {out} from the shards in {staging.path.name}"
+                ) from error
+            raise
+        # The job may have taken hours, in which something else took OUT's name.
+        check_target(out, overwrite, resume=True)
+        staging.publish()
