@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from resamp.graph import infer_shapes, load_model, run
     from resamp.image import Geometry, Image
     from resamp.ops import affine_grid, clip, grid_sample, resize
+    from resamp.tiles import limits
 
 __version__ = "0.1.0"
 
@@ -30,6 +31,7 @@ __all__ = [
     "clip",
     "grid_sample",
     "infer_shapes",
+    "limits",
     "load_model",
     "read",
     "resize",
@@ -41,6 +43,7 @@ _HOMES = {
     "ops": ("affine_grid", "clip", "grid_sample", "resize"),
     "image": ("Geometry", "Image"),
     "formats": ("read", "write"),
+    "tiles": ("limits",),
     "graph": ("infer_shapes", "load_model", "run"),
 }
 

@@ -1,0 +1,6 @@
+"""The Numba kernels. This package is imported only to compile; ``resamp.runtime`` runs the result.
+
+A kernel is a factory: given the target CPU and a few options, it returns a function marked with
+``@entry``. Kernels work on raw pointers and tables that a plan has checked, and know nothing of
+ONNX's attributes.
+"""

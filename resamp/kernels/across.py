@@ -1,0 +1,160 @@
+"""Three ways to resize a band of rows along the last axis. All give the same bits.
+
+Each factory gives ``across(columns, strip, source, row_offsets, out, scratch)``. It reads the
+band's rows at ``source + row_offsets[k]``, whose first element is the strip's first, and writes
+rows of reals ``columns.out_stride`` elements apart. It may write a vector past their end.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from resamp.kernels.blend import weighted_sum
+from resamp.kernels.compiler import Entry, entry
+from resamp.kernels.datatypes import Pointer, Zeros
+from resamp.kernels.memory import load, shifted, store, transpose
+from resamp.kernels.vector import multiply_add, permute, where
+from resamp.runtime.cpu import Target
+from resamp.runtime.records import Columns, Strip
+
+
+def permuted(target: Target) -> Entry:
+    """For enlarging and mild shrinking, four rows at a time.
+
+    The first taps of a group of outputs lie within one vector of the row. Load that window, and
+    move each output's tap into its lane; the next tap is the same move, one pixel on.
+
+        row       . . a b c d e f g h . .       window = load(row + windows[group])
+        picks     0 0 1 1 2 3 3 4               permute(window, picks) = a a b b c d d e
+    """
+    lanes = target.lanes("float32")
+    zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
+
+    @entry(Columns, Strip, "float32", "int64", "float32", "float32")
+    def across(
+        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+    ) -> None:
+        width, channels, advance = columns.taps.width, columns.channels, columns.advance
+        windows, all_picks, stride = columns.windows, columns.picks, columns.out_stride
+        row_step = (row_offsets[1] - row_offsets[0]) >> 2
+        weights = columns.taps.weights + strip.first * width * lanes
+        source += -strip.source_start
+        for group in range(strip.first, strip.last):
+            picks = load(all_picks + group * lanes, indices)
+            window = source + windows[group]
+            a = b = c = d = zero
+            tap = 0
+            while tap < width:
+                weight = load(weights, zero)
+                used = weight != 0  # a tap of weight zero must not spread NaN
+                a = multiply_add(where(used, permute(load(window, zero), picks), 0), weight, a)
+                row = window + row_step
+                b = multiply_add(where(used, permute(load(row, zero), picks), 0), weight, b)
+                row += row_step
+                c = multiply_add(where(used, permute(load(row, zero), picks), 0), weight, c)
+                row += row_step
+                d = multiply_add(where(used, permute(load(row, zero), picks), 0), weight, d)
+                window += channels
+                weights += lanes
+                tap += 1
+            store(out, a)
+            store(out + stride, b)
+            store(out + 2 * stride, c)
+            store(out + 3 * stride, d)
+            out += advance
+
+    return across
+
+
+def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
+    """For shrinking, a vector's worth of rows at a time.
+
+    Transposed, a column of the band is one vector and a pixel is its channels' vectors side by
+    side, so an output pixel is a plain weighted sum, whatever the taps.
+
+        band   r0: R G B R G B ...      scratch   [R r0..r7][G r0..r7][B r0..r7][R r0..r7] ...
+               r1: R G B R G B ...
+    """
+    lanes = target.lanes(real)
+    column, pixel = Zeros(real, lanes), Zeros(real, lanes * channels_at_once)
+    size = 4 if real == "float32" else 8
+
+    @entry(Columns, Strip, real, "int64", real, real, real=real)
+    def across(
+        columns: Any,
+        strip: Any,
+        source: Pointer,
+        row_offsets: Pointer,
+        out: Pointer,
+        scratch: Pointer,
+    ) -> None:
+        row_step = (row_offsets[1] - row_offsets[0]) // size
+        sums = scratch + (strip.source_length + lanes) * lanes
+        for start in range(0, strip.source_length, lanes):
+            transpose(scratch + start * lanes, lanes, source + start, row_step, column)
+
+        width, counts, channels = columns.taps.width, columns.taps.counts, columns.channels
+        offsets = columns.taps.offsets + strip.first * width
+        weights = columns.taps.weights + strip.first * width
+        origin = scratch + -strip.source_start * lanes
+        written = sums
+        for index in range(strip.first, strip.last):
+            channel = 0
+            while channel < channels:
+                inputs = origin + channel * lanes
+                store(written, weighted_sum(inputs, offsets, weights, counts[index], pixel))
+                written += lanes * channels_at_once
+                channel += channels_at_once
+            offsets += width
+            weights += width
+
+        stride = columns.out_stride
+        for start in range(0, strip.out_length, lanes):
+            transpose(out + start, stride, sums + start * lanes, lanes, column)
+
+    return across
+
+
+def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
+    """For many channels, and for taps far apart, four rows at a time. This is the general way.
+
+    A vector holds channels of one pixel. It reads only the taps themselves, so it can work on the
+    input array directly.
+    """
+    zero = Zeros(real, lanes)
+
+    @entry(Columns, Strip, source_type, "int64", real, real, real=real)
+    def across(
+        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+    ) -> None:
+        width, counts, channels = columns.taps.width, columns.taps.counts, columns.channels
+        stride = columns.out_stride
+        source += -strip.source_start
+        row_a, row_b = shifted(source, row_offsets[0]), shifted(source, row_offsets[1])
+        row_c, row_d = shifted(source, row_offsets[2]), shifted(source, row_offsets[3])
+        offsets = columns.taps.offsets + strip.first * width
+        weights = columns.taps.weights + strip.first * width
+        for index in range(strip.first, strip.last):
+            count = counts[index]
+            channel = 0
+            while channel < channels:
+                channel = min(channel, channels - lanes)
+                a = b = c = d = zero
+                tap = 0
+                while tap < count:
+                    at, weight = offsets[tap] + channel, weights[tap]
+                    a = multiply_add(load(row_a + at, zero), weight, a)
+                    b = multiply_add(load(row_b + at, zero), weight, b)
+                    c = multiply_add(load(row_c + at, zero), weight, c)
+                    d = multiply_add(load(row_d + at, zero), weight, d)
+                    tap += 1
+                store(out + channel, a)
+                store(out + (channel + stride), b)
+                store(out + (channel + 2 * stride), c)
+                store(out + (channel + 3 * stride), d)
+                channel += lanes
+            offsets += width
+            weights += width
+            out += channels
+
+    return across

@@ -1,0 +1,106 @@
+"""``blend`` for uint8 rows whose weights are exactly whole multiples of one unit.
+
+Integers are the faster way to sum bytes: x86 multiplies 16-bit lanes and adds neighbouring
+products in one instruction. Two rows are interleaved so that those neighbours are two taps:
+
+    row a      a0 a1 a2 ...        zipped    a0 b0 | a1 b1 | a2 b2 ...
+    row b      b0 b1 b2 ...        weights   wa wb | wa wb | wa wb ...
+
+The sums are exact; the one rounding is their conversion to float32 times the unit.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+
+from resamp.kernels import emit
+from resamp.kernels.compiler import Entry, entry
+from resamp.kernels.datatypes import I8, I16, I32, Pointer, PointerType, VectorType, Zeros
+from resamp.kernels.memory import holding, store
+from resamp.kernels.vector import Typed, convert, operation
+from resamp.runtime.cpu import Target
+from resamp.runtime.records import Taps
+
+PAIR = Zeros("int32", 1)
+HALF_OF_PAIR = Zeros("int16", 1)
+_INSTRUCTIONS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+
+
+def _zipped(builder: Any, first: Any, second: Any, upper: bool) -> Any:
+    picks = emit.zip_within_blocks(first.type.count, 16, 1, upper)
+    return emit.shuffle(builder, first, second, picks)
+
+
+def _pair_adder(native_lanes: int) -> Any:
+    @operation
+    def add_pair(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
+        """total + first × wa + second × wb, with the lanes out of order; see ``in_order``."""
+
+        def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
+            row = ir.VectorType(I8, total.lanes)
+            a, b = emit.read(builder, a, row), emit.read(builder, b, row)
+            weights = emit.broadcast(builder, builder.trunc(weights, I32), native_lanes)
+            weights = builder.bitcast(weights, ir.VectorType(I16, 2 * native_lanes))
+            result = ir.VectorType(I32, native_lanes)
+            products = []
+            for both in (_zipped(builder, a, b, False), _zipped(builder, a, b, True)):
+                for upper in (False, True):
+                    widened = _zipped(builder, both, ir.Constant(row, None), upper)
+                    for start in range(0, total.lanes, 4 * native_lanes):
+                        picks = range(start, start + 4 * native_lanes)
+                        part = emit.shuffle(builder, widened, widened, picks)
+                        part = builder.bitcast(part, weights.type)
+                        name = _INSTRUCTIONS[native_lanes]
+                        products.append(emit.call(builder, name, result, part, weights))
+            return builder.add(sums, emit.join(builder, products))
+
+        return total, emitter
+
+    return add_pair
+
+
+@operation
+def in_order(total: VectorType) -> Typed:
+    """Zipping works within blocks of 16 bytes, and sends each quarter of a block to a quarter of
+    the sums. This brings them home."""
+    quarter = total.lanes // 4
+    picks = [k % 16 // 4 * quarter + k // 16 * 4 + k % 4 for k in range(total.lanes)]
+    return total, lambda builder, sums: emit.shuffle(builder, sums, sums, picks)
+
+
+def rows(target: Target) -> Entry:
+    """A table row's weights are 32-bit words: the unit as a float32, then pairs of int16."""
+    lanes = 64
+    no_sums, reals = Zeros("int32", lanes), Zeros("float32", lanes)
+    add_pair = _pair_adder(16 if target.has("avx512bw") else 8)
+
+    @entry(Taps, int, "float32", "uint8", int)
+    def blend(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
+        offsets = taps.offsets + index * taps.width
+        words = taps.weights + index * taps.width
+        unit = words[0]
+        pairs = holding(words + 1, PAIR)
+        count = taps.counts[index]
+        start = 0
+        while length >= lanes and start < length:
+            start = min(start, length - lanes)
+            total = no_sums
+            tap = 0
+            while tap < count:
+                first = source + (start + offsets[tap])
+                second = source + (start + offsets[tap + 1])
+                total = add_pair(total, first, second, pairs[tap >> 1])
+                tap += 2
+            store(out + start, convert(in_order(total), reals) * unit)
+            start += lanes
+        weights = holding(pairs, HALF_OF_PAIR)
+        for position in range(start, length):  # a row shorter than one vector
+            exact = 0
+            for tap in range(count):
+                exact += source[position + offsets[tap]] * weights[tap]
+            out[position] = exact
+            out[position] *= unit
+
+    return blend

@@ -1,0 +1,252 @@
+"""Sampling an array at points (GridSample), a block of points at a time.
+
+``kernels.locate`` turns the block into windows and weights once. Then, for each channel, one of
+the functions here reads the windows: ``blend(job, scratch, source, out, first, last)`` makes the
+block's points from ``first`` to ``last``. Sums nest, y innermost, then z, with x last:
+
+    out = Σx wx · (Σz wz · (Σy wy · source[window + z, y, x]))
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from resamp.kernels.ballot import open_ballot, vote, winner
+from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.datatypes import Pointer, Vector, Zeros
+from resamp.kernels.locate import OUTSIDE, VOIDS, WEIGHTS
+from resamp.kernels.memory import gather, gather_pairs, holding, invoke, load, shifted, store
+from resamp.kernels.nearest import copy
+from resamp.kernels.vector import all_lanes, multiply_add, parts, tiled, unzipped, where
+from resamp.runtime.cpu import Target
+from resamp.runtime.records import BLOCK_POINTS, SampleJob
+
+
+def units(target: Target) -> Entry:
+    """A unit of work is a block of points, for a group of the channels of one item of the batch."""
+
+    @entry(SampleJob, "uint8", "uint8", "uint8", "uint8", int, int)
+    def run(
+        job: Any,
+        source: Pointer,
+        out: Pointer,
+        points: Pointer,
+        scratch: Pointer,
+        first: int,
+        last: int,
+    ) -> None:
+        for unit in range(first, last):
+            rest, block = divmod(unit, job.blocks)
+            item, group = divmod(rest, job.groups)
+            start = block * BLOCK_POINTS
+            count = min(BLOCK_POINTS, job.points - start)
+            own_points = points + (item * job.points + start) * job.point_size
+            invoke(job.locate, job, own_points, count, scratch)
+            item_source = source + item * job.batch_stride
+            item_out = out + (item * job.out_batch_stride + start * job.out_step)
+            lowest = group * job.group_channels
+            for channel in range(lowest, min(lowest + job.group_channels, job.channels)):
+                plane, out_plane = (
+                    item_source + job.planes[channel],
+                    item_out + job.out_planes[channel],
+                )
+                invoke(job.blend, job, scratch, plane, out_plane, 0, count)
+
+    return run
+
+
+@step
+def add_weighted(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
+    return multiply_add(values, tiled(load(weights, like), values), total)
+
+
+@step
+def add_unless_zero(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
+    """A tap of weight zero must not spread NaN."""
+    weight = tiled(load(weights, like), values)
+    return multiply_add(where(weight != 0, values, 0), weight, total)
+
+
+def _nested(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros) -> Any:
+    """The sum over the axes from y up to this one, of what ``read`` finds in the windows."""
+    inner = _nested(read, add, axis - 1, taps, zero, like) if axis else None
+
+    @step
+    def innermost(source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer) -> Vector:
+        return read(source, offsets, zero)
+
+    @step
+    def sum_along(source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer) -> Vector:
+        total = zero
+        for tap in range(axis * taps, axis * taps + taps):
+            values = inner(shifted(source, steps[tap]), offsets, weights, steps)  # type: ignore[misc]
+            total = add(total, values, weights + tap * BLOCK_POINTS, like)
+        return total
+
+    return sum_along if axis else innermost
+
+
+def _blend(target: Target, sum_windows: Any, types: tuple[str, ...], is_careful: bool) -> Entry:
+    """The loop over vectors of points around ``sum_windows``, and the storing of its results."""
+    source_type, out_type, real, offset = types
+    lanes = target.lanes("float32")
+    zero, single, no_offset = Zeros(real, lanes), Zeros(real, 1), Zeros(offset, 1)
+
+    @entry(SampleJob, "uint8", source_type, out_type, int, int, unrolled=True)
+    def blend(
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
+    ) -> None:
+        offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, zero)
+        weights, steps, out_step = holding(scratch + WEIGHTS, zero), job.steps, job.out_step
+        spare = holding(scratch + job.spare_at, zero)
+        fill = tiled(load(holding(job.fills, zero) + 1, single), zero)
+        whole_until = last - lanes if out_step == job.element_size else -1
+        for start in range(first, last, lanes):
+            total = sum_windows(source, offsets + start, weights + start, steps, spare)
+            if not is_careful and not all_lanes(total == total):
+                invoke(
+                    job.careful_blend, job, scratch, source, out, start, min(start + lanes, last)
+                )
+                continue
+            total = where(load(voids + start, zero) == 0, total, fill)
+            if start <= whole_until:
+                store(out + start, total)
+            else:
+                store(spare, total)
+                for point in range(start, min(start + lanes, last)):
+                    store(shifted(out, point * out_step), load(spare + (point - start), single))
+
+    return blend
+
+
+def anywhere(target: Target, rank: int, taps: int, *types: str) -> Entry:
+    """The general way, for any strides: a load for each tap of each point."""
+    zero = Zeros(types[2], target.lanes("float32"))
+    add = add_weighted if "int" in types[0] else add_unless_zero
+    column = _nested(gather, add, rank - 1, taps, zero, zero)
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer
+    ) -> Vector:
+        total = zero
+        for tap in range(taps):
+            values = column(shifted(source, steps[tap]), offsets, weights, steps)
+            total = add(total, values, weights + tap * BLOCK_POINTS, zero)
+        return total
+
+    return _blend(target, sum_windows, types, True)
+
+
+def pairs(target: Target, rank: int, *types: str) -> Entry:
+    """Linear, when x is contiguous: a point's two x taps come in one load."""
+    lanes = target.lanes("float32")
+    zero, both = Zeros(types[2], lanes), Zeros(types[2], 2 * lanes)
+    add = add_weighted if "int" in types[0] else add_unless_zero
+    columns = _nested(gather_pairs, add, rank - 1, 2, both, zero)
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer
+    ) -> Vector:
+        left, right = parts(columns(source, offsets, weights, steps), zero)
+        return add(add(zero, left, weights, zero), right, weights + BLOCK_POINTS, zero)
+
+    return _blend(target, sum_windows, types, True)
+
+
+@step
+def load_at_offset(source: Pointer, offsets: Pointer, like: Vector) -> Vector:
+    return load(shifted(source, offsets[0]), like)
+
+
+def quads(target: Target, rank: int, *types: str) -> Entry:
+    """Cubic, when x is contiguous: point by point, a vector holds the four x taps.
+
+    It does not look for zero weights. Where that could matter the sum is NaN, and those points
+    are made again by ``anywhere``.
+    """
+    lanes, real = target.lanes("float32"), types[2]
+    zero, quad, all_quads = Zeros(real, lanes), Zeros(real, 4), Zeros(real, 4 * lanes)
+    columns = _nested(load_at_offset, add_weighted, rank - 1, 4, quad, Zeros(real, 1))
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
+    ) -> Vector:
+        for point in range(lanes):
+            store(spare + 4 * point, columns(source, offsets + point, weights + point, steps))
+        by_tap = parts(unzipped(load(spare, all_quads), zero), zero)
+        total = zero
+        for tap in range(4):
+            total = add_weighted(total, by_tap[tap], weights + tap * BLOCK_POINTS, zero)
+        return total
+
+    return _blend(target, sum_windows, types, "int" in types[0])
+
+
+def nearest(target: Target, chunk_size: int, offset: str) -> Entry:
+    """Copy each point's element, of any size, in chunks of bytes."""
+    chunk, no_offset, flag = Zeros("uint8", chunk_size), Zeros(offset, 1), Zeros("float32", 1)
+
+    @entry(SampleJob, "uint8", "uint8", "uint8", int, int)
+    def blend(
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
+    ) -> None:
+        offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, flag)
+        size, out_step, zero = job.element_size, job.out_step, job.fills
+        for point in range(first, last):
+            element = zero if offsets[point] == OUTSIDE else source + offsets[point]
+            element = element if voids[point] == 0 else zero + size
+            if size == chunk_size:
+                store(out + point * out_step, load(element, chunk))
+            else:
+                copy(out + point * out_step, element, size, chunk, chunk_size)
+
+    return blend
+
+
+def label(target: Target, rank: int, bits: str, offset: str) -> Entry:
+    """The label with the most linear weight. The zero padding votes for 0."""
+    no_offset, real, word, element = (
+        Zeros(offset, 1),
+        Zeros("float64", 1),
+        Zeros("int64", 1),
+        Zeros(bits, 1),
+    )
+    corners = 1 << rank
+
+    @entry(SampleJob, "uint8", bits, bits, int, int, unrolled=True)
+    def blend(
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
+    ) -> None:
+        offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, real)
+        weights, distances = holding(scratch + WEIGHTS, real), holding(scratch + job.spare_at, word)
+        ballot, table, fill = job.ballot, distances + corners, holding(job.fills, element)[1]
+        open_ballot(ballot, table)
+        for corner in range(corners):
+            distances[corner] = 0
+            for axis in range(rank):
+                distances[corner] += job.steps[2 * axis + (corner >> axis & 1)]
+        for point in range(first, last):
+            window, own = shifted(source, offsets[point]), weights + point
+            best, differences, inside = window[0], 0, 1.0
+            for corner in range(corners):
+                differences |= shifted(window, distances[corner])[0] ^ best
+            for axis in range(rank):
+                inside *= own[2 * axis * BLOCK_POINTS] + own[(2 * axis + 1) * BLOCK_POINTS]
+            if voids[point] != 0:
+                best = fill
+            elif differences or inside < 0.75:
+                for corner in range(corners):
+                    weight = 1.0
+                    for axis in range(rank):
+                        weight *= own[(2 * axis + (corner >> axis & 1)) * BLOCK_POINTS]
+                    if weight > 0:
+                        vote(ballot, table, shifted(window, distances[corner])[0], weight)
+                if inside < 1:
+                    vote(ballot, table, 0, 1 - inside)
+                best = winner(ballot, table)
+            shifted(out, point * job.out_step)[0] = best
+
+    return blend

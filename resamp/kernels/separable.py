@@ -1,0 +1,83 @@
+"""Linear and cubic resizing: the loop that fuses the passes of all axes.
+
+The array is seen as planes of rows. A unit of work is a block of output rows in one plane, within
+one strip of columns. Rows flow through small buffers that stay in the cache:
+
+    source --planes--> deep ring --before--> band --across--> ring --after--> out
+
+``planes`` blends the axes ahead of the rows, and ``across`` resizes along each row. The rows' own
+taps are applied ``before`` that when it leaves fewer rows, else ``after``; the other of the two
+tables just passes rows on. A stage with nothing to do is left out (see ``records.Route``). The
+passes are called by address and all offsets are in bytes, so this one loop serves every type.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.datatypes import Pointer
+from resamp.kernels.memory import invoke
+from resamp.runtime.cpu import Target
+from resamp.runtime.records import Route, SeparableJob
+
+ROWS_ONLY, PLANES_ONLY, BOTH, NEITHER = map(int, Route)
+
+
+@step
+def resize_block(
+    job: Any, source: Pointer, out: Pointer, scratch: Pointer, plane: int, block: int, strip: Any
+) -> None:
+    route, length = job.route, strip.source_length
+    deep, ring, spare = scratch + job.deep_at, scratch + job.ring_at, scratch + job.spare_at
+    source += strip.source_start * job.source_size
+    first_plane = source + job.planes.offsets[plane * job.planes.width]
+    out += job.out_planes[plane] + strip.out_start * job.out_size
+
+    top = block * job.block_rows
+    bottom = min(top + job.block_rows, job.rows)
+    made = job.after.lowest[top]
+    needed = job.after.highest[bottom - 1] + 1
+    deep_made = job.before.lowest[made]
+    for row in range(top, bottom):
+        while made <= job.after.highest[row]:
+            count = min(job.band_rows - (made & (job.band_rows - 1)), needed - made)
+            slot = ring + (made & job.after.slot_mask) * job.after.stride
+            band = scratch if job.across else slot
+            if route == NEITHER:
+                invoke(
+                    job.across, job.columns, strip, first_plane, job.used_rows + made, slot, spare
+                )
+            else:
+                for k in range(count):
+                    target = band + job.band_offsets[k]
+                    if route == ROWS_ONLY:
+                        invoke(job.fetch, job.before.taps, made + k, target, first_plane, length)
+                    elif route == PLANES_ONLY:
+                        start = source + job.used_rows[made + k]
+                        invoke(job.fetch, job.planes, plane, target, start, length)
+                    else:
+                        while deep_made <= job.before.highest[made + k]:
+                            place = deep + (deep_made & job.before.slot_mask) * job.before.stride
+                            start = source + job.used_rows[deep_made]
+                            invoke(job.fetch, job.planes, plane, place, start, length)
+                            deep_made += 1
+                        invoke(job.mix, job.before.taps, made + k, target, deep, length)
+                if job.across:
+                    invoke(job.across, job.columns, strip, band, job.band_offsets, slot, spare)
+            made += count
+        invoke(job.finish, job.after.taps, row, out + row * job.out_stride, ring, strip.out_length)
+
+
+def units(target: Target) -> Entry:
+    @entry(SeparableJob, "uint8", "uint8", "uint8", "uint8", int, int)
+    def run(
+        job: Any, source: Pointer, out: Pointer, _: Pointer, scratch: Pointer, first: int, last: int
+    ) -> None:
+        for unit in range(first, last):
+            rest = unit // job.strip_count
+            strip = job.strips + (unit - rest * job.strip_count)
+            plane = rest // job.blocks
+            resize_block(job, source, out, scratch, plane, rest - plane * job.blocks, strip)
+
+    return run

@@ -1,0 +1,89 @@
+"""The plan of a Clip."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resamp import dtypes
+from resamp.arrays import Array
+from resamp.errors import ResampError
+from resamp.plans.strides import COPY_BYTES, is_packed, memory_order
+from resamp.regions import Region, slab_shape, split, whole
+from resamp.runtime import cpu
+from resamp.runtime.cache import kernel
+from resamp.runtime.launch import Launch
+from resamp.runtime.records import ClipJob, address
+from resamp.spec import real_number
+
+_UNIT_BYTES = 1 << 16
+# An output this large will not stay in the cache, so reading its old lines in would be a waste.
+_STREAM_FROM_BYTES = 16 << 20
+
+
+def bound(name: str, value: Any, dtype: dtypes.DType) -> Any:
+    """The bound "min" or "max" in this type. One that is absent or NaN is the type's own limit."""
+    number = math.nan
+    if value is not None:
+        given = np.asarray(value)
+        if given.size > 1:
+            raise ResampError(f"{name} must be one number, but has shape {given.shape}")
+        number = given.item() if given.size else number
+        number = number if isinstance(number, int) else real_number(name, number)
+    if number != number:
+        number = -math.inf if name == "min" else math.inf
+    if dtype.kind not in "iu":
+        return dtypes.convert(np.float64(real_number(name, number)), dtype)
+    inward = math.ceil if name == "min" else math.floor
+    return inward(max(np.iinfo(dtype).min, min(np.iinfo(dtype).max, number)))
+
+
+@functools.lru_cache(64)
+def _launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool) -> Launch:
+    job = ClipJob(length, _UNIT_BYTES // dtype.itemsize, streams)
+    units, cost = -(-length // job.unit_length), length * dtype.itemsize / 8
+    return Launch(kernel("clip.run", dtype.name, dtype.itemsize), job, units, cost)
+
+
+class ClipPlan:
+    """A ``Plan``."""
+
+    def __init__(self, shape: Sequence[int], dtype: DTypeLike, min: Any, max: Any) -> None:
+        self.in_shape = self.out_shape = tuple(shape)
+        self.out_dtype = dtype = dtypes.native(dtype)
+        if not dtypes.is_number(dtype):
+            raise ResampError(f"clip cannot compare {dtype}: convert it to a number type")
+        self.bounds = np.array([bound("min", min, dtype), bound("max", max, dtype)], dtype)
+
+    def source_region(self, region: Region) -> Region:
+        return region
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        # A fresh output's pages pass through the cache as the system zeroes them.
+        streams = out is not None and out.nbytes >= _STREAM_FROM_BYTES
+        result = np.empty_like(source, self.out_dtype, subok=False) if out is None else out
+        assert source.shape == result.shape
+        assert dtypes.native(source.dtype) == dtypes.native(result.dtype) == self.out_dtype
+        order = memory_order(result)
+        source, made = (
+            (source.transpose(order), result.transpose(order)) if order else (source, result)
+        )
+        if is_packed(source, 0) and is_packed(made, 0):
+            self._clip(source, made, threads, streams)
+            return result
+        for slab in split(whole(made.shape), slab_shape(made.shape, COPY_BYTES // made.itemsize)):
+            values = np.array(source[(*slab, ...)], self.out_dtype, order="C")
+            self._clip(values, values, threads, False)
+            made[slab] = values
+        return result
+
+    def _clip(self, source: Array, out: Array, threads: int | None, streams: bool) -> None:
+        launch = _launch(cpu.target(), self.out_dtype, source.size, streams)
+        launch(source, out, threads, extra=address(self.bounds))

@@ -1,0 +1,52 @@
+"""Where a warp's outputs sample their input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from resamp.arrays import Array, LazyArray, read_region
+from resamp.regions import Region, extent
+
+
+class Points(Protocol):
+    """A point for each output of a warp, made block by block. Instances pickle small."""
+
+    shape: tuple[int, ...]
+
+    def block(self, region: Region) -> Array:
+        """Shape (*region's extent, d), x first. Values must not depend on how the output is cut."""
+
+
+class GridPoints:
+    """Points that are listed in an array of shape (*spatial, d)."""
+
+    def __init__(self, grid: Array | LazyArray) -> None:
+        self.grid, self.shape = grid, tuple(grid.shape[:-1])
+
+    def block(self, region: Region) -> Array:
+        return read_region(self.grid, (*region, slice(0, self.grid.shape[-1])))
+
+
+class AffinePoints:
+    """AffineGrid's points for one matrix of shape (d, d + 1), in float64."""
+
+    def __init__(self, theta: Array, shape: Sequence[int], align_corners: bool) -> None:
+        self.theta, self.shape = np.asarray(theta, np.float64), tuple(shape)
+        self.align_corners = align_corners
+
+    def block(self, region: Region) -> Array:
+        rank = len(self.shape)
+        ticks = [
+            (2 * np.arange(part.start, part.stop) + 1 - n) / max(n - self.align_corners, 1)
+            for part, n in zip(region, self.shape, strict=True)
+        ]
+        *slower, x = np.meshgrid(*ticks, indexing="ij", sparse=True)
+        points = np.empty((*extent(region), rank))
+        with np.errstate(invalid="ignore", over="ignore"):
+            for k, row in enumerate(self.theta):
+                starts = sum((tick * row[rank - 1 - j] for j, tick in enumerate(slower)), row[rank])
+                np.add(starts, x * row[0], out=points[..., k])
+        return points

@@ -1,0 +1,176 @@
+"""Planning the sampling of an array at points, for ``kernels.sample``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp import dtypes
+from resamp.arrays import Array
+from resamp.plans.label import ballot_for, raw_bits
+from resamp.regions import Region
+from resamp.runtime.cache import kernel
+from resamp.runtime.launch import Launch
+from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob, words
+from resamp.spec import SampleSpec
+
+TAPS = {"nearest": 1, "linear": 2, "label": 2, "cubic": 4}
+_LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
+_LEAST_UNITS = 256
+
+
+def sample_axis(spec: SampleSpec, length: int, held: slice, stride: int) -> SampleAxis:
+    if spec.in_voxels:
+        shift, span, drop, half = 0, 1, 0, 1.0
+        gap = 0 if spec.align_corners else 0.5
+        mirrors = (-gap, length - 1 + gap)
+    else:
+        shift, half, mirrors = 1, 0.5, (-1, 1)
+        span, drop = (length - 1, 0) if spec.align_corners else (length, 1)
+    scale, centre = span * half, (shift * span - drop) * half
+    return SampleAxis(
+        length, held.start, held.stop, stride, shift, span, drop, half, scale, centre, *mirrors
+    )
+
+
+def kernel_out_dtype(
+    spec: SampleSpec, dtype: dtypes.DType, out_dtype: dtypes.DType
+) -> dtypes.DType:
+    """What the kernel writes. A type other than the input's is converted from the unrounded sums."""
+    if spec.mode in ("nearest", "label") or out_dtype == dtype:
+        return dtype
+    return np.dtype(dtypes.real_for(dtype, out_dtype))
+
+
+def void_value(spec: SampleSpec, dtype: dtypes.DType) -> Array:
+    """What a point with no location gives."""
+    if spec.padding_mode == "itk":
+        return dtypes.convert(np.float64(spec.fill), dtype)
+    return (
+        np.zeros((), dtype)
+        if dtype.kind in "biuOSUV" and not dtypes.is_number(dtype)
+        else dtypes.convert(np.float64("nan"), dtype)
+    )
+
+
+def _offsets(shape: Sequence[int], strides: Sequence[int], axes: Sequence[int]) -> Array:
+    offsets = np.zeros(1, np.int64)
+    for axis in axes:
+        offsets = (offsets[:, None] + np.arange(shape[axis]) * strides[axis]).ravel()
+    return offsets
+
+
+def point_step(out: Array, axes: Sequence[int]) -> int | None:
+    """The bytes from one output point to the next, if they are evenly spaced and native."""
+    long = [axis for axis in axes if out.shape[axis] > 1]
+    for outer, inner in zip(long, long[1:], strict=False):
+        if out.strides[outer] != out.strides[inner] * out.shape[inner]:
+            return None
+    if not out.dtype.isnative:
+        return None
+    return out.strides[long[-1]] if long else out.itemsize
+
+
+class Sampling(NamedTuple):
+    """An array's spatial axes, of which ``held`` is in memory. With ``batched``, axis 0 is a batch
+    whose items each have their own points; all other axes are sampled alike."""
+
+    spec: SampleSpec
+    axes: tuple[int, ...]
+    lengths: tuple[int, ...]
+    held: Region
+    batched: bool = False
+
+    def kernels(
+        self, source: Array, out: Array, given: str
+    ) -> tuple[list[tuple[object, ...]], str]:
+        """The steps' kernels (locate, blend, and maybe a careful blend), and the weights' type."""
+        rank, mode, taps = len(self.axes), self.spec.mode, TAPS[self.spec.mode]
+        reach = sum(abs(source.strides[axis]) * source.shape[axis] for axis in self.axes)
+        offset = "int32" if reach < 2**31 else "int64"
+        is_long = max(self.lengths) > _LONGEST_SINGLE_AXIS
+        if mode == "nearest":
+            chunk_size = min(1 << source.itemsize.bit_length() - 1, 16)
+            exact = "float64" if is_long else given
+            return [
+                ("locate.nearest", given, offset, rank, exact),
+                ("sample.nearest", chunk_size, offset),
+            ], given
+        real = "float64" if mode == "label" else dtypes.real_for(source.dtype, out.dtype)
+        coordinate = "float64" if is_long or real == "float64" else given
+        locate = ("locate.windows", given, coordinate, real, offset, rank, taps)
+        if mode == "label":
+            return [locate, ("sample.label", rank, raw_bits(source.dtype), offset)], real
+        types = (source.dtype.name, out.dtype.name, real, offset)
+        anywhere = ("sample.anywhere", rank, taps, *types)
+        x = self.axes[-1]
+        if source.strides[x] != source.itemsize or source.shape[x] < taps:
+            return [locate, anywhere], real
+        if mode == "linear":
+            return [
+                locate,
+                ("sample.pairs", rank, *types) if source.itemsize <= 4 else anywhere,
+            ], real
+        careful = [] if source.dtype.kind in "iu" else [anywhere]
+        return [locate, ("sample.quads", rank, *types), *careful], real
+
+    def launch(self, source: Array, out: Array, points_dtype: dtypes.DType) -> Launch:
+        """Its extra argument is the address of contiguous float32 or float64 points."""
+        spec, rank, taps = self.spec, len(self.axes), TAPS[self.spec.mode]
+        kernels, real = self.kernels(source, out, points_dtype.name)
+        addresses = [kernel(*name) for name in kernels]  # type: ignore[arg-type]
+        others = [a for a in range(self.batched, source.ndim) if a not in self.axes]
+        planes = _offsets(source.shape, source.strides, others)
+        axes = [
+            sample_axis(spec, length, part, source.strides[axis])
+            for axis, length, part in zip(self.axes, self.lengths, self.held, strict=True)
+        ][::-1]
+        fills = np.zeros(2, out.dtype)
+        fills[1] = void_value(spec, out.dtype)
+        points = math.prod(out.shape[axis] for axis in self.axes)
+        batch, blocks = len(source) if self.batched else 1, -(-points // BLOCK_POINTS)
+        # Each group locates the points again, so a group has at least 32 channels.
+        group_channels = max(32, -(-len(planes) * batch * blocks // _LEAST_UNITS))
+        job = SampleJob(
+            locate=addresses[0],
+            blend=addresses[1],
+            careful_blend=addresses[-1],
+            axes=np.array([words(axis) for axis in axes]),
+            rank=rank,
+            padding=Padding[spec.padding_mode.upper()],
+            mirror_gap=not spec.align_corners,
+            steps=np.array(
+                [min(tap, a.high - a.low - 1) * a.stride for a in axes for tap in range(taps)]
+            ),
+            fills=fills if spec.mode in ("nearest", "label") else fills.astype(real),
+            points=points,
+            point_size=rank * points_dtype.itemsize,
+            blocks=blocks,
+            channels=len(planes),
+            group_channels=group_channels,
+            groups=-(-len(planes) // group_channels),
+            planes=planes,
+            out_planes=_offsets(out.shape, out.strides, others),
+            out_step=point_step(out, self.axes) or 0,
+            batch_stride=source.strides[0],
+            out_batch_stride=out.strides[0],
+            element_size=out.itemsize,
+            spare_at=(2 + rank * taps + rank) * ROW_BYTES,
+            ballot=ballot_for(source.dtype, 2**rank + 1)
+            if spec.mode == "label"
+            else ballot_for(np.dtype("u1"), 1),
+        )
+        spare = max(ROW_BYTES, 8 * (2**rank + 3 * job.ballot.slots) if spec.mode == "label" else 0)
+        cost = batch * points * (rank + len(planes) * (1 + taps**rank / 2))
+        units = batch * job.groups * blocks
+        return Launch(
+            kernel("sample.units"),
+            job,
+            units,
+            cost,
+            job.spare_at + spare,
+            source.nbytes + out.nbytes,
+        )

@@ -1,0 +1,33 @@
+"""How an array lies in memory, and whether a kernel can use it as it is."""
+
+from __future__ import annotations
+
+from resamp.arrays import Array
+
+# The most that is copied at a time for an array that a kernel cannot use.
+COPY_BYTES = 4 << 20
+
+
+def memory_order(array: Array) -> tuple[int, ...] | None:
+    """The axes from the slowest in memory to the fastest, or None if that is their own order."""
+    if array.flags.c_contiguous:
+        return None
+    # Axes of length 1 and broadcast axes have no place in memory, so they keep theirs.
+    placed = [k for k in range(array.ndim) if array.shape[k] > 1 and array.strides[k]]
+    ranked = iter(sorted(placed, key=lambda k: -abs(array.strides[k])))
+    order = tuple(next(ranked) if k in placed else k for k in range(array.ndim))
+    return None if order == tuple(range(array.ndim)) else order
+
+
+def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def is_packed(array: Array, first_axis: int) -> bool:
+    """Whether it is in native byte order, and contiguous from this axis on."""
+    expected = array.itemsize
+    for axis in range(array.ndim - 1, first_axis - 1, -1):
+        if array.shape[axis] > 1 and array.strides[axis] != expected:
+            return False
+        expected *= array.shape[axis]
+    return array.dtype.isnative

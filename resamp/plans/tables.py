@@ -1,0 +1,156 @@
+"""Seeing a tile of any rank as planes of rows of pixels, and its taps as offsets into it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.arrays import Array
+from resamp.regions import Region, extent
+from resamp.runtime.records import Taps
+from resamp.spec import AxisMap, ResizeSpec
+from resamp.taps import AxisTaps, axis_taps
+
+MOST_CHANNELS = 128  # a larger pixel is better treated as a row of its own
+UNITS_PER_THREAD = 8
+
+
+class Roles(NamedTuple):
+    """The part that each axis plays. Axes from ``packed`` on must be contiguous in memory.
+
+    The axes after ``column`` are a pixel's channels. With no column axis, a row is one long pixel.
+    """
+
+    planes: tuple[int, ...]
+    row: int | None
+    column: int | None
+    packed: int
+
+
+def assign_roles(maps: Sequence[AxisMap], element_size: int = 1) -> Roles:
+    touched = [axis for axis, line in enumerate(maps) if not line.untouched]
+    last = touched[-1]
+    if math.prod(line.length for line in maps[last + 1 :]) * element_size > MOST_CHANNELS:
+        return Roles(tuple(range(last)), last, None, last + 1)
+    longest = max(range(last), key=lambda axis: (maps[axis].length > 8, axis), default=None)
+    row = touched[-2] if len(touched) > 1 else longest
+    return Roles(tuple(axis for axis in range(last) if axis != row), row, last, last)
+
+
+class Sparse(NamedTuple):
+    """Taps without those of weight zero. Unused places repeat the first index, at weight zero."""
+
+    counts: Array
+    indices: Array
+    weights: Array
+
+    def record(self, real: str, offsets: Array) -> Taps:
+        return Taps(self.indices.shape[1], self.counts, offsets, self.weights.astype(real))
+
+
+def without_zeros(indices: Array, weights: Array) -> Sparse:
+    used = weights != 0
+    if used.all():
+        return Sparse(np.full(len(weights), weights.shape[1]), indices, weights)
+    counts = used.sum(axis=1)
+    kept = np.arange(counts.max()) < counts[:, None]
+    packed_indices = np.zeros(kept.shape, np.int64)
+    packed_weights = np.zeros(kept.shape, weights.dtype)
+    packed_indices[kept], packed_weights[kept] = indices[used], weights[used]
+    return Sparse(counts, np.where(kept, packed_indices, packed_indices[:, :1]), packed_weights)
+
+
+def sparse(taps: AxisTaps) -> Sparse:
+    return without_zeros(taps.start[:, None] + np.arange(taps.weights.shape[1]), taps.weights)
+
+
+def passing_on(count: int) -> Sparse:
+    return Sparse(np.ones(count, np.int64), np.arange(count)[:, None], np.ones((count, 1)))
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A region of the output and its source region, as they lie in memory."""
+
+    maps: Sequence[AxisMap]
+    spec: ResizeSpec
+    roles: Roles
+    region: Region
+    source_region: Region
+    source_strides: tuple[int, ...]
+    out_strides: tuple[int, ...]
+    threads: int
+
+    def taps(self, axis: int | None) -> AxisTaps:
+        """An axis's taps, counted from the start of the source region."""
+        if axis is None:
+            return AxisTaps(np.zeros(1, np.int64), np.ones((1, 1)))
+        part = self.region[axis]
+        start, weights = axis_taps(self.maps[axis], self.spec, part.start, part.stop)
+        return AxisTaps(start - self.source_region[axis].start, weights)
+
+    @property
+    def channels(self) -> int:
+        first = self.roles.packed + (self.roles.column is not None)
+        return math.prod(extent(self.region[first:]))
+
+    @property
+    def source_columns(self) -> int:
+        return 1 if self.roles.column is None else extent(self.source_region)[self.roles.column]
+
+    @property
+    def row_stride(self) -> int:
+        return 0 if self.roles.row is None else self.source_strides[self.roles.row]
+
+    @property
+    def out_row_stride(self) -> int:
+        return 0 if self.roles.row is None else self.out_strides[self.roles.row]
+
+    def moved(self, source_size: int, out_size: int) -> int:
+        """Bytes of input plus output."""
+        return (
+            math.prod(extent(self.source_region)) * source_size
+            + math.prod(extent(self.region)) * out_size
+        )
+
+    def planes(self) -> tuple[Sparse, Array]:
+        """Each output plane's taps, whose indices are byte offsets, and its own offset."""
+        offsets, weights = np.zeros((1, 1), np.int64), np.ones((1, 1))
+        out_offsets = np.zeros(1, np.int64)
+        for axis in self.roles.planes:
+            if self.maps[axis].length == self.maps[axis].out_length == 1:
+                continue
+            taps = sparse(self.taps(axis))
+            count = len(out_offsets) * len(taps.counts)
+            steps = taps.indices * self.source_strides[axis]
+            offsets = (offsets[:, None, :, None] + steps[:, None]).reshape(count, -1)
+            weights = (weights[:, None, :, None] * taps.weights[:, None]).reshape(count, -1)
+            out_steps = np.arange(len(taps.counts)) * self.out_strides[axis]
+            out_offsets = (out_offsets[:, None] + out_steps).ravel()
+        return without_zeros(offsets, weights), out_offsets
+
+    def block_rows(self, rows: int, others: int, least: int, most: int) -> int:
+        """Rows in a unit of work: a multiple of ``least`` that leaves each thread several units,
+        given how many ``others`` (planes × strips) there are."""
+        wanted = 1 if self.threads == 1 else UNITS_PER_THREAD * self.threads
+        blocks = max(-(-rows // most), -(-wanted // others))
+        return -(-rows // (blocks * least)) * least
+
+
+def permutations(sources: Array, lanes: int, least_advance: int) -> tuple[int, Array, Array] | None:
+    """Cut outputs into equal groups whose sources lie within one vector, as large as they can be.
+
+    Returns the groups' size, each one's first source, and each of its lanes' output. Lanes past a
+    group's end repeat its last output.
+    """
+    for advance in range(lanes, least_advance - 1, -1):
+        starts = np.arange(0, len(sources), advance)
+        windows = np.minimum.reduceat(sources, starts)
+        if (np.maximum.reduceat(sources, starts) - windows).max() < lanes:
+            outputs = starts[:, None] + np.minimum(np.arange(lanes), advance - 1)
+            return advance, windows, np.minimum(outputs, len(sources) - 1)
+    return None

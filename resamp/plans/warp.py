@@ -1,0 +1,182 @@
+"""The plan of a warp: sampling an array at points that are made block by block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resamp import dtypes
+from resamp.arrays import Array
+from resamp.errors import ResampError
+from resamp.plans.points import AffinePoints, GridPoints, Points
+from resamp.plans.sampling import TAPS, Sampling, kernel_out_dtype, point_step, sample_axis
+from resamp.plans.strides import COPY_BYTES
+from resamp.regions import Region, extent, slab_shape, split, whole, within
+from resamp.runtime.records import address
+from resamp.runtime.threads import default_threads, for_each
+from resamp.spec import SampleSpec
+
+__all__ = ["AffinePoints", "GridPoints", "Points", "WarpPlan", "sample"]
+
+SLAB_POINTS = 1 << 16
+
+
+def as_coordinates(points: Array) -> Array:
+    """Contiguous and native: float64 if it is, else float32."""
+    is_double = points.dtype.kind == "f" and points.itemsize >= 8
+    return np.ascontiguousarray(points, np.float64 if is_double else np.float32)
+
+
+def _mirrored(values: Array, low: float, high: float) -> Array:
+    """Coordinates folded between the two mirrors of reflection."""
+    period = 2 * (high - low) or 1
+    return high - np.abs(np.mod(np.fmod(values, period) - low, period) - (high - low))
+
+
+class WarpPlan:
+    """A ``Plan``. ``axes`` are the spatial ones, ascending; all others are warped alike."""
+
+    def __init__(
+        self,
+        in_shape: Sequence[int],
+        dtype: DTypeLike,
+        axes: Sequence[int],
+        points: Points,
+        spec: SampleSpec,
+        out_dtype: DTypeLike | None = None,
+    ) -> None:
+        self.in_shape, self.dtype, self.axes = tuple(in_shape), dtypes.native(dtype), tuple(axes)
+        self.points, self.spec = points, spec
+        self.out_dtype = self.dtype if out_dtype is None else dtypes.native(out_dtype)
+        self.out_shape = self._with_spatial(self.in_shape, points.shape)
+        self._lengths = self._spatial(self.in_shape)
+        self._last_walk: tuple[Region, Region] | None = None
+        if spec.mode != "nearest":
+            dtypes.require_number(self.dtype, spec.mode)
+        if not all(self._lengths):
+            raise ResampError(
+                f"an input of shape {self.in_shape} has an empty axis: there is nothing to sample"
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WarpPlan, (
+            self.in_shape,
+            self.dtype,
+            self.axes,
+            self.points,
+            self.spec,
+            self.out_dtype,
+        )
+
+    def _spatial(self, by_axis: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(by_axis[axis] for axis in self.axes)
+
+    def _with_spatial(self, by_axis: Sequence[Any], spatial: Sequence[Any]) -> tuple[Any, ...]:
+        replaced = dict(zip(self.axes, spatial, strict=True))
+        return tuple(replaced.get(axis, own) for axis, own in enumerate(by_axis))
+
+    def _slabs(self, region: Region, points: int = SLAB_POINTS) -> Iterator[Region]:
+        return split(region, slab_shape(extent(region), points))
+
+    def source_region(self, region: Region) -> Region:
+        """Unless the region is all of the output, this costs a walk over its points."""
+        spatial, last = self._spatial(region), self._last_walk
+        if spatial == whole(self.points.shape):
+            return self._with_spatial(region, whole(self._lengths))
+        if last is None or last[0] != spatial:
+            last = self._last_walk = (spatial, self._walk(spatial))
+        return self._with_spatial(region, last[1])
+
+    def _walk(self, region: Region) -> Region:
+        lows, highs = [math.inf] * len(self.axes), [-math.inf] * len(self.axes)
+        for slab in self._slabs(region):
+            points = self.points.block(slab)
+            for k, length in enumerate(self._lengths):
+                low, high = self._span(points[..., -1 - k], length)
+                lows[k], highs[k] = min(lows[k], low), max(highs[k], high)
+        parts = []
+        for low, high, length in zip(lows, highs, self._lengths, strict=True):
+            # Half the window, and room for the rounding of float32 coordinates.
+            margin = TAPS[self.spec.mode] // 2 + 2 + length // 100_000
+            low, high = (int(min(max(end, 0), length - 1)) for end in (min(low, high), high))
+            parts.append(slice(max(low - margin, 0), min(high + margin + 1, length)))
+        return tuple(parts)
+
+    def _span(self, coordinates: Array, length: int) -> tuple[float, float]:
+        """The lowest and highest position of these coordinates along one axis, NaN aside."""
+        axis = sample_axis(self.spec, length, slice(0, length), 0)
+        values = np.array(coordinates, np.float64).ravel()
+        if self.spec.padding_mode == "reflection":
+            with np.errstate(invalid="ignore"):
+                values = _mirrored(values, axis.low_mirror, axis.high_mirror)
+        low, high = (
+            np.fmin.reduce(values, initial=math.inf),
+            np.fmax.reduce(values, initial=-math.inf),
+        )
+        if not axis.scale:
+            return 0, 0
+        return float(low) * axis.scale + axis.centre, float(high) * axis.scale + axis.centre
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        """``source`` holds the region's source region, or else all of the spatial axes."""
+        spatial = self._spatial(region)
+        is_whole = self._spatial(source.shape) == self._lengths
+        held = whole(self._lengths) if is_whole else self._spatial(self.source_region(region))
+        result = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
+        # The kernels trust these, and would read or write outside the arrays.
+        assert source.shape == self._with_spatial(extent(region), extent(held))
+        assert result.shape == extent(region) and dtypes.native(source.dtype) == self.dtype
+        if not result.size:
+            return result
+        if self.dtype.hasobject:
+            result[...] = self._take_objects(source, region)
+            return result
+        source = source.astype(self.dtype, copy=False)
+        sampling = Sampling(self.spec, self.axes, self._lengths, held)
+        made_dtype = kernel_out_dtype(self.spec, self.dtype, self.out_dtype)
+        channels = result.size // math.prod(extent(spatial))
+        slab_points = max(256, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize)))
+        slabs = -(-math.prod(extent(spatial)) // slab_points)
+        # Making the points is most of the work, so threads take whole slabs if there are enough.
+        workers = min(threads or default_threads(), slabs, 8)
+        kernel_threads = 1 if workers > 1 else threads
+
+        def sample_slab(slab: Region) -> None:
+            points = as_coordinates(self.points.block(slab))
+            assert points.shape == (*extent(slab), len(self.axes))
+            part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
+            writes = part.dtype == made_dtype and point_step(part, self.axes) is not None
+            made = part if writes else np.empty(part.shape, made_dtype)
+            sampling.launch(source, made, points.dtype)(
+                source, made, kernel_threads, address(points)
+            )
+            if not writes:
+                part[...] = dtypes.convert(made, self.out_dtype)
+
+        for_each(sample_slab, self._slabs(spatial, slab_points), workers)
+        return result
+
+    def _take_objects(self, source: Array, region: Region) -> Array:
+        """Only NumPy may copy Python objects, so the kernel samples their numbers, from 1."""
+        numbers = np.arange(1, source.size + 1).reshape(source.shape)
+        plan = WarpPlan(self.in_shape, numbers.dtype, self.axes, self.points, self.spec)
+        return np.append(np.zeros(1, source.dtype), source)[plan.run(numbers, region)]
+
+
+def sample(
+    x: Array,
+    axes: Sequence[int],
+    points: Array,
+    spec: SampleSpec,
+    out_dtype: DTypeLike | None = None,
+    threads: int | None = None,
+) -> Array:
+    """Sample a whole array at points of shape (*spatial, d), x first."""
+    plan = WarpPlan(x.shape, x.dtype, axes, GridPoints(points), spec, out_dtype)
+    return plan.run(x, whole(plan.out_shape), threads=threads)

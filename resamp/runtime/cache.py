@@ -1,0 +1,189 @@
+"""Kernels are compiled on first use and kept as object code, which loads without Numba.
+
+A file's name is a hash of all that shapes the code: the kernel, its options, the kernels' sources,
+the compilers' versions and the CPU. It begins with a checksum, and is renamed into place. So a
+stale, foreign or damaged file is never run, and first runs side by side need no lock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from resamp.errors import ResampError
+from resamp.runtime import cpu
+
+SUFFIX = ".kernel"
+_CHECKSUM_BYTES = 32
+
+# Called with the kernel's name before each compilation.
+on_compile: Callable[[str], None] | None = None
+# Compile in a process of its own, which keeps Numba's memory out of this one.
+compile_in_child = False
+
+_loaded: dict[tuple[Any, ...], int] = {}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of a compilation would inherit locks that nobody releases.
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+def kernel(name: str, *options: Any) -> int:
+    """The address of the kernel that the factory "module.function" makes with these options."""
+    key = (cpu.target(), name, options)
+    if key not in _loaded:
+        with _lock:
+            if key not in _loaded:
+                _loaded[key] = _load(*key)
+    return _loaded[key]
+
+
+def folders() -> list[str]:
+    """Where the cache may lie, best first."""
+    if chosen := os.environ.get("RESAMP_CACHE_DIR"):
+        return [chosen]
+    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+    found = [os.path.join(home or os.path.expanduser("~/.cache"), "resamp")]
+    if hasattr(os, "geteuid"):
+        found.append(os.path.join(os.environ.get("TMPDIR") or "/tmp", f"resamp-{os.geteuid()}"))
+    return [folder for folder in found if os.path.isabs(folder)]
+
+
+def stored_files() -> list[str]:
+    return [
+        os.path.join(folder, name)
+        for folder in folders()
+        if os.path.isdir(folder) and _is_private(os.stat(folder))
+        for name in os.listdir(folder)
+        if SUFFIX in name and name.startswith("resamp_")
+    ]
+
+
+def clear() -> int:
+    """Delete the stored kernels, and nothing else in their folder. Returns how many there were."""
+    paths = stored_files()
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(path)
+    return len(paths)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Object code is run, so only its user, or root in a container's build, may have written it."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def source_files() -> list[str]:
+    here = os.path.dirname(__file__)
+    kernels = os.path.join(os.path.dirname(here), "kernels")
+    paths = [os.path.join(kernels, n) for n in sorted(os.listdir(kernels)) if n.endswith(".py")]
+    paths += [os.path.join(here, "records.py"), os.path.join(here, "cpu.py")]
+    numba = importlib.util.find_spec("numba")  # its version, without the cost of importing it
+    if numba and numba.origin:
+        paths.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
+    return paths
+
+
+@functools.cache
+def _sources_hash() -> bytes:
+    import llvmlite
+
+    digest = hashlib.sha256(f"{llvmlite.__version__} {cpu.binding().get_process_triple()}".encode())
+    for path in source_files():
+        with open(path, "rb") as file:
+            digest.update(file.read())
+    return digest.digest()
+
+
+def _checksum(symbol: str, code: bytes) -> bytes:
+    return hashlib.sha256(symbol.encode() + code).digest()
+
+
+def _fetch(symbol: str) -> bytes | None:
+    for folder in folders():
+        with (
+            contextlib.suppress(OSError),
+            open(os.path.join(folder, symbol + SUFFIX), "rb") as file,
+        ):
+            if _is_private(os.stat(folder)) and _is_private(os.fstat(file.fileno())):
+                checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+                if checksum == _checksum(symbol, code):
+                    return code
+    return None
+
+
+def _keep(symbol: str, code: bytes) -> None:
+    """Store the code if any folder will take it; resamp works without."""
+    for folder in folders():
+        path = os.path.join(folder, symbol + SUFFIX)
+        draft = f"{path}.{os.urandom(6).hex()}"
+        try:
+            os.makedirs(folder, 0o700, exist_ok=True)
+            if not _is_private(os.stat(folder)):
+                continue
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(_checksum(symbol, code) + code)
+            os.replace(draft, path)
+            return
+        except OSError:
+            continue
+        finally:
+            with contextlib.suppress(OSError):
+                os.remove(draft)
+
+
+def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) -> bytes:
+    if on_compile:
+        on_compile(name)
+    if not compile_in_child:
+        from resamp.kernels.compiler import object_code
+
+        return object_code(name, options, target, symbol)
+    import subprocess
+
+    program = (
+        f"import sys; sys.path[:] = {sys.path!r}\n"
+        "from resamp.kernels.compiler import object_code\n"
+        "from resamp.runtime.cpu import Target\n"
+        f"sys.stdout.buffer.write(object_code({name!r}, {options!r}, {target!r}, {symbol!r}))"
+    )
+    child = subprocess.run([sys.executable, "-c", program], capture_output=True)
+    if child.returncode:
+        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it was killed"
+        raise ResampError(f"could not compile {name} ({cause}): run `resamp cache warm` first")
+    return child.stdout
+
+
+@functools.cache
+def _engine() -> Any:
+    llvm = cpu.binding()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), cpu.target().machine())
+    engine._dispose = lambda: None  # helper threads may be in its code while Python shuts down
+    return engine
+
+
+def _load(target: cpu.Target, name: str, options: tuple[Any, ...]) -> int:
+    digest = hashlib.sha256(_sources_hash() + repr((target, name, options)).encode())
+    symbol = f"resamp_{name.replace('.', '_')}_{digest.hexdigest()[:24]}"
+    code = _fetch(symbol)
+    if code is None:
+        code = _compile(name, options, target, symbol)
+        _keep(symbol, code)
+    engine = _engine()
+    engine.add_object_file(cpu.binding().ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(symbol)

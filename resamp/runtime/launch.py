@@ -1,0 +1,87 @@
+"""Calling a kernel over its units of work."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from typing import Any
+
+import numpy as np
+
+from resamp.arrays import Array
+from resamp.runtime import threads as threading_
+from resamp.runtime.records import Packed, address
+
+_Function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)
+
+# Costs are rough counts of CPU cycles.
+COST_PER_THREAD = 60_000  # less than this is not worth waking a thread for
+_COST_PER_CLAIM = 15_000
+_COST_BETWEEN_SIGNALS = 200_000_000  # Python sees Ctrl-C only between calls
+_SCRATCH_ALLOWANCE = 8 << 20
+_SCRATCH_KEPT = 4 << 20
+
+
+class _Scratch(threading.local):
+    size = 0
+    address = 0
+    array: Array
+
+
+_scratch = _Scratch()
+
+
+def _aligned(size: int) -> tuple[Array, int]:
+    array = np.zeros(size + 64, np.uint8)
+    return array, (address(array) + 63) & -64
+
+
+class Launch:
+    """A kernel with its tables, ready for any arrays of the layout that they were made for.
+
+    The kernel takes (job, source, out, extra, scratch, first unit, last unit). ``moved`` is the
+    size of input plus output: an eighth of it may go to the scratch memory of further threads.
+    """
+
+    def __init__(
+        self, kernel: int, job: Any, units: int, cost: float, scratch: int = 0, moved: int = 0
+    ) -> None:
+        self.units = units
+        self._kernel, self._function, self._job = kernel, _Function(kernel), Packed(job)
+        self._scratch = (scratch + 127) & -128
+        unit_cost = max(cost / max(units, 1), 1)
+        self._grain = max(1, int(_COST_PER_CLAIM / unit_cost))
+        self._round = max(1, int(_COST_BETWEEN_SIGNALS / unit_cost))
+        room = (_SCRATCH_ALLOWANCE + moved // 8) // max(self._scratch, 1)
+        worth = int(cost // COST_PER_THREAD)
+        self.most_threads = max(1, min(units, worth, room, threading_.MOST_THREADS))
+
+    def __call__(
+        self, source: Array, out: Array, threads: int | None, extra: int = 0, skip: int = 0
+    ) -> None:
+        """``skip`` bytes of the source come before the first that the tables count from."""
+        if self.most_threads == 1:
+            threads = 1
+        else:
+            threads = min(threads or threading_.default_threads(), self.most_threads)
+        needed = threads * self._scratch
+        if needed > _SCRATCH_KEPT:
+            _held, scratch = _aligned(needed)
+        else:
+            if needed > _scratch.size:
+                _scratch.array, _scratch.address = _aligned(needed)
+                _scratch.size = needed
+            scratch = _scratch.address
+        arguments = (self._job.address, address(source) + skip, address(out), extra, scratch)
+        crew, first = threading_.crew, 0
+        while first < self.units:
+            # While another thread's call has the crew, the CPUs are busy anyway.
+            if threads > 1 and not crew.taken.locked():
+                last = min(first + self._round * threads, self.units)
+                call = (self._kernel, *arguments, self._scratch, threads, self._grain)
+                with crew.taken:
+                    crew.lead(call, threads, first, last)
+            else:
+                last = min(first + self._round, self.units)
+                self._function(*arguments, first, last)
+            first = last

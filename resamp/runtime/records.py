@@ -1,0 +1,254 @@
+"""The tables that plans hand to kernels.
+
+A record is a run of 64-bit words, one for each field: a number, the address of an array, or the
+address of another record. Offsets and strides are in bytes unless a field says otherwise.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resamp.arrays import Array
+
+# A field's annotation tells the kernel what its array holds. Reals are float32 or float64.
+Bytes = Int32s = Int64s = Reals = Array
+_ELEMENTS = {"Bytes": "uint8", "Int32s": "int32", "Int64s": "int64", "Reals": "real"}
+NOTHING: Array = np.zeros(1, np.int64)
+BLOCK_POINTS = 512  # points located at a time
+ROW_BYTES = 8 * BLOCK_POINTS
+SEAT_WORDS = 16  # threads' counters lie two cache lines apart
+
+
+class Taps(NamedTuple):
+    """For each output, ``width`` places for offsets and weights, of which ``counts`` are in use."""
+
+    width: int
+    counts: Int64s
+    offsets: Int64s
+    weights: Reals
+
+
+class Stage(NamedTuple):
+    """Taps into a ring, in which row k has the slot ``k & slot_mask``."""
+
+    taps: Taps
+    lowest: Int64s = NOTHING  # the first row that this output or a later one needs
+    highest: Int64s = NOTHING  # the last row that this output or an earlier one needs
+    slot_mask: int = 0
+    stride: int = 0
+
+
+class Strip(NamedTuple):
+    """A run of columns: its rows of the table, and its place in the input and output, in elements."""
+
+    first: int
+    last: int
+    source_start: int
+    source_length: int
+    out_start: int
+    out_length: int
+
+
+class Columns(NamedTuple):
+    """The taps along the last axis, laid out for one of the ways in ``kernels.across``."""
+
+    taps: Taps
+    channels: int
+    out_stride: int = 0  # in elements, like the next two
+    advance: int = 0
+    windows: Int64s = NOTHING
+    picks: Int32s = NOTHING
+
+
+class Route(enum.IntEnum):
+    """What is blended ahead of the pass along the last axis."""
+
+    ROWS_ONLY = 0
+    PLANES_ONLY = 1
+    BOTH = 2
+    NEITHER = 3  # that pass reads the input itself
+
+
+class SeparableJob(NamedTuple):
+    route: int
+    fetch: int  # the passes' addresses: input to reals,
+    mix: int  # reals to reals,
+    across: int  # along the last axis, if it changes,
+    finish: int  # and reals to output
+    planes: Taps
+    used_rows: Int64s
+    before: Stage
+    columns: Columns
+    after: Stage
+    strips: Strip  # an array of them
+    strip_count: int
+    rows: int
+    block_rows: int
+    blocks: int
+    band_rows: int
+    band_offsets: Int64s
+    source_size: int
+    out_size: int
+    out_planes: Int64s
+    out_stride: int
+    deep_at: int  # where the buffers lie in a thread's scratch; the band is first
+    ring_at: int
+    spare_at: int
+
+
+class Picks(NamedTuple):
+    """What nearest copies along the last axis; ``kernels.nearest`` has each way's layout."""
+
+    pixel_size: int
+    count: int  # of output pixels
+    offsets: Int64s = NOTHING
+    factor: int = 0
+    vectors: int = 0
+    advance: int = 0
+    windows: Int64s = NOTHING
+    patterns: Bytes = NOTHING
+
+
+class NearestJob(NamedTuple):
+    planes: Int64s
+    out_planes: Int64s
+    row_offsets: Int64s
+    rows: int
+    out_stride: int
+    block_rows: int
+    blocks: int
+    picks: Picks
+
+
+class Ballot(NamedTuple):
+    """How labels are counted and compared."""
+
+    slots: int  # a power of two, well above the number of labels that one output can meet
+    sign_bit: int  # 0 for unsigned labels
+    is_float: int
+
+
+class LabelJob(NamedTuple):
+    planes: Taps
+    out_planes: Int64s
+    row_taps: Taps
+    rows: int
+    out_stride: int
+    column_taps: Taps
+    columns: int
+    channels: int
+    ballot: Ballot
+
+
+class SampleAxis(NamedTuple):
+    """A spatial axis of a sampled array, of which the indices ``low`` to ``high`` are in memory."""
+
+    length: int
+    low: int
+    high: int
+    stride: int
+    # A coordinate g is at the index ((g + shift) × span − drop) × half = g × scale + centre.
+    shift: float
+    span: float
+    drop: float
+    half: float
+    scale: float
+    centre: float
+    low_mirror: float  # the coordinates at which reflection turns
+    high_mirror: float
+
+
+class Padding(enum.IntEnum):
+    ZEROS = 0
+    BORDER = 1
+    REFLECTION = 2
+    ITK = 3
+
+
+class SampleJob(NamedTuple):
+    """Sampling a batch of arrays, each at its own points; ``kernels.sample`` has the steps."""
+
+    locate: int  # the steps' addresses
+    blend: int
+    careful_blend: int
+    axes: SampleAxis  # an array of them, x first
+    rank: int
+    padding: int
+    mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it
+    steps: Int64s  # from a window's start to each of its taps: [axis][tap]
+    fills: Bytes  # two elements: zero, and the value of a point that has no location
+    points: int
+    point_size: int
+    blocks: int
+    channels: int
+    group_channels: int
+    groups: int
+    planes: Int64s  # of each channel
+    out_planes: Int64s
+    out_step: int  # from point to point
+    batch_stride: int
+    out_batch_stride: int
+    element_size: int  # of the output
+    spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
+    ballot: Ballot
+
+
+class ClipJob(NamedTuple):
+    length: int  # in elements
+    unit_length: int
+    streams: int  # whether stores bypass the cache
+
+
+RECORDS: dict[str, type] = {
+    name: kind for name, kind in list(globals().items()) if hasattr(kind, "_fields")
+}
+
+
+@functools.cache
+def layout(record: type) -> dict[str, tuple[int, str]]:
+    """Each field's position, and "int", "float", its array's element, or its record's name."""
+    names = {field: hint.__forward_arg__ for field, hint in record.__annotations__.items()}
+    return {field: (k, _ELEMENTS.get(name, name)) for k, (field, name) in enumerate(names.items())}
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def _word(value: Any, kind: str) -> int:
+    return struct.unpack("q", struct.pack("d", value))[0] if kind == "float" else value
+
+
+def words(record: Any) -> list[int]:
+    """A record of numbers alone, as a row for an array of such records."""
+    return [
+        _word(value, kind)
+        for value, (_, kind) in zip(record, layout(type(record)).values(), strict=True)
+    ]
+
+
+class Packed:
+    """A record in memory. It keeps alive the arrays that it points to."""
+
+    def __init__(self, record: Any) -> None:
+        self._kept: list[Array] = []
+        self.address = self._pack(record)
+
+    def _pack(self, record: Any) -> int:
+        fields = []
+        for value, (_, kind) in zip(record, layout(type(record)).values(), strict=True):
+            if isinstance(value, np.ndarray):
+                wanted = "int64" if kind in RECORDS else kind if kind.startswith("int") else None
+                fields.append(self._keep(np.ascontiguousarray(value, wanted)))
+            else:
+                fields.append(self._pack(value) if kind in RECORDS else _word(value, kind))
+        return self._keep(np.array(fields, np.int64))
+
+    def _keep(self, array: Array) -> int:
+        self._kept.append(array)
+        return address(array)
