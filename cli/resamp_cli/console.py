@@ -27,6 +27,7 @@ class _State:
     def __init__(self) -> None:
         self.quiet = False
         self.bar_is_shown = False
+        self.has_compiled = False
         self.warned: set[str] = set()
         self.lock = threading.RLock()
         self.subject = threading.local()
@@ -58,6 +59,12 @@ def show(text: str) -> None:
 def say(text: str) -> None:
     if not _state.quiet:
         _write(text, sys.stderr)
+
+
+def announce_compiling(kernel: str) -> None:
+    if not _state.has_compiled:
+        _state.has_compiled = True
+        say("resamp: compiling a kernel for this CPU; it is kept for later runs")
 
 
 def complain(text: str) -> None:
@@ -167,7 +174,7 @@ def describe(image: Image) -> str:
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[float, float], None]]:
-    """Gives ``report(done, total)``. A bar appears on a terminal once the work has taken a second."""
+    """Gives ``report(done, total)``. On a terminal, a bar appears after a second."""
     if _state.quiet or sys.stderr is None or not sys.stderr.isatty():
         yield lambda done, total: None
         return

@@ -99,6 +99,9 @@ class Commands(click.Group):
 @click.version_option(resamp.__version__, message="resamp %(version)s")
 def cli() -> None:
     """Resample pictures and volumes exactly as ONNX defines it, fast, on the CPU."""
+    from resamp.runtime import cache
+
+    cache.on_compile = console.announce_compiling
 
 
 def main() -> NoReturn:

@@ -112,3 +112,11 @@ writing = together(
         help="The output's compression, such as none, deflate, lzw or zstd.",
     ),
 )
+mode = click.option(
+    "--mode",
+    type=choice(*MODES),
+    help="label takes the label with the most linear weight.  [default: linear]",
+)
+linear_light = click.option(
+    "--linear-light", is_flag=True, help="Take the values as sRGB, and filter them as light."
+)

@@ -1,0 +1,93 @@
+"""``resamp compare``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from resamp.errors import ResampError
+from resamp_cli import console, options
+
+DIFFERS = 1
+
+
+@click.command(
+    "compare",
+    epilog=options.examples(
+        "resamp compare ours.png theirs.png --atol 1 --diff where.png",
+        "resamp compare a.nii.gz b.nii.gz --rtol 1e-5 --json",
+    ),
+)
+@click.argument("first", type=options.PATH, metavar="A")
+@click.argument("second", type=options.PATH, metavar="B")
+@click.option("--atol", type=float, default=0.0, help="The absolute tolerance.  [default: 0]")
+@click.option("--rtol", type=float, default=0.0, help="The tolerance relative to B.  [default: 0]")
+@click.option(
+    "--diff",
+    type=options.PATH,
+    metavar="PICTURE",
+    help="Draw the largest error at each y and x; white is the largest of all.",
+)
+@options.reading
+@options.force
+@options.as_json
+@options.quiet
+def command(
+    first: str,
+    second: str,
+    atol: float,
+    rtol: float,
+    diff: str | None,
+    reading: dict[str, Any],
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Tell whether two files hold the same values, in real units.
+
+    Values differ where |A - B| > atol + rtol |B|; NaN equals NaN. The exit status is 0 when none
+    does, and 1 when some do or the shapes differ.
+    """
+    import numpy as np
+
+    from resamp import formats, tiles
+    from resamp.image import Image
+    from resamp.jobs import compare
+    from resamp_cli.report import image_facts
+
+    if not (atol >= 0 and rtol >= 0):
+        raise ResampError("--atol and --rtol must be 0 or more")
+    if diff is not None:
+        formats.check_output(diff, Image(np.zeros((1, 1), np.uint8), "YX"), overwrite=force)
+    a, b = (formats.open_image(path, **reading) for path in (first, second))
+    b = compare.aligned(a, b)
+    facts: dict[str, Any] = {"equal": False, "a": image_facts(a), "b": image_facts(b)}
+    if a.data.shape != b.data.shape:
+        shapes = " and ".join(f"{console.shape_text(x.data.shape)} {x.axes}" for x in (a, b))
+        line = f"differ: the shapes are {shapes}"
+    else:
+        with console.progress("comparing") as report, tiles.limits(progress=report):
+            found = compare.compare(a, b, atol, rtol, with_map=diff is not None)
+        if diff is not None:
+            formats.write(diff, found.picture(), overwrite=force)
+        if apart := compare.displacement(a, b):
+            console.warn(f"the headers put the two images up to {apart:.3g} voxels apart")
+        facts |= {name: value for name, value in vars(found).items() if name != "errors"}
+        facts["equal"] = not found.differing
+        line = _verdict(found)
+    if as_json:
+        console.show_json(facts)
+    else:
+        console.show(line)
+    if not facts["equal"]:
+        raise click.exceptions.Exit(DIFFERS)
+
+
+def _verdict(found: Any) -> str:
+    if not found.max_error:
+        return f"equal: all {found.values} values are identical"
+    errors = f"max error {found.max_error:.6g} at {list(found.max_at)}, mean {found.mean_error:.3g}"
+    if not found.differing:
+        return f"equal within the tolerance: {errors}"
+    share = found.differing / found.values
+    return f"differ: {found.differing} of {found.values} values ({share:.2%}); {errors}"

@@ -1,0 +1,180 @@
+"""Forms that pixels take while they are filtered, and the way back.
+
+Each coding works on an array with the samples of a pixel last. Those that compute get a float
+array of their own, which they change in place.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from resamp.arrays import Array
+
+
+class Coding:
+    name = ""
+
+    def encode(self, values: Array) -> Array:
+        return values
+
+    def decode(self, values: Array) -> Array:
+        return values
+
+
+class Bilevel(Coding):
+    name = "1-bit to 0/255"
+
+    def encode(self, values: Array) -> Array:
+        return values * np.uint8(255)
+
+
+@dataclass(frozen=True)
+class Floating(Coding):
+    dtype: np.dtype[Any]
+
+    def encode(self, values: Array) -> Array:
+        return values.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class RealUnits(Coding):
+    """Stored values are filtered as they are; the result is given in real units."""
+
+    slope: float
+    intercept: float
+    name = "scl_slope"
+
+    def decode(self, values: Array) -> Array:
+        return values.astype(np.float64) * self.slope + self.intercept
+
+
+@dataclass(frozen=True)
+class Offset(Coding):
+    """Moves the pixel that fills the outside to zero, the one fill that every kernel has."""
+
+    pixel: tuple[float, ...]
+
+    def encode(self, values: Array) -> Array:
+        values -= np.array(self.pixel, values.dtype)
+        return values
+
+    def decode(self, values: Array) -> Array:
+        values += np.array(self.pixel, values.dtype)
+        return values
+
+
+@dataclass(frozen=True)
+class Premultiplied(Coding):
+    """Colour is weighted by its alpha, so what is transparent adds none."""
+
+    alpha: int
+    white: float
+    name = "alpha premultiplication"
+
+    def encode(self, values: Array) -> Array:
+        return self._weighted(values, values[..., self.alpha] / self.white)
+
+    def decode(self, values: Array) -> Array:
+        cover = values[..., self.alpha] / self.white
+        # Far below a step of 16 bits there is only rounding error left to divide.
+        return self._weighted(values, np.where(cover > 1e-6, 1 / cover, 0))
+
+    def _weighted(self, values: Array, weight: Array) -> Array:
+        for sample in range(values.shape[-1]):
+            if sample != self.alpha:
+                values[..., sample] *= weight
+        return values
+
+
+class Straightened(Premultiplied):
+    """The other way round, for a file whose colour is stored premultiplied."""
+
+    name = ""
+    encode, decode = Premultiplied.decode, Premultiplied.encode
+
+
+@dataclass(frozen=True)
+class PillowPremultiplied(Coding):
+    """As Pillow does it: rounded to 8 bits on the way in, and truncated on the way out."""
+
+    alpha: int
+    name = "alpha premultiplication"
+
+    def encode(self, values: Array) -> Array:
+        alpha = values[..., self.alpha, None].astype(np.uint16)
+        return self._with_alpha((values * alpha + 127) // 255, values)
+
+    def decode(self, values: Array) -> Array:
+        alpha = values[..., self.alpha, None]
+        colour = values.astype(np.uint16) * 255 // np.where(alpha == 0, 255, alpha)
+        return self._with_alpha(np.minimum(colour, 255), values)
+
+    def _with_alpha(self, colour: Array, values: Array) -> Array:
+        colour[..., self.alpha] = values[..., self.alpha]
+        return colour.astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class LinearLight(Coding):
+    """From sRGB to values proportional to light, on the same range. Alpha is linear already."""
+
+    alpha: int | None
+    white: float
+    # The values are whole numbers below this, so a table can stand in for the curve.
+    levels: int | None
+    name = "linear light"
+
+    def encode(self, values: Array) -> Array:
+        if self.levels is None:
+            light = _to_light(values / self.white) * self.white
+        else:
+            light = _light_table(self.levels, self.white).take(values.astype(np.intp))
+        return self._with_alpha(light, values)
+
+    def decode(self, values: Array) -> Array:
+        light = values / self.white
+        curve = 1.055 * np.maximum(light, 0.0031308) ** (1 / 2.4) - 0.055
+        encoded = np.where(light <= 0.0031308, 12.92 * light, curve) * self.white
+        return self._with_alpha(encoded, values)
+
+    def _with_alpha(self, colour: Array, values: Array) -> Array:
+        if self.alpha is not None:
+            colour[..., self.alpha] = values[..., self.alpha]
+        return colour
+
+
+def _to_light(encoded: Array) -> Array:
+    curve = ((np.maximum(encoded, 0.04045) + 0.055) / 1.055) ** 2.4
+    return np.where(encoded <= 0.04045, encoded / 12.92, curve)
+
+
+@functools.cache
+def _light_table(levels: int, white: float) -> Array:
+    return (_to_light(np.arange(levels) / white) * white).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class PackedColour(Coding):
+    """A pixel's samples as one number, so that a colour votes as one label."""
+
+    dtype: np.dtype[Any]
+    samples: int
+
+    @property
+    def packed(self) -> np.dtype[Any]:
+        return np.dtype(np.uint32 if self.dtype.itemsize * self.samples <= 4 else np.uint64)
+
+    def encode(self, values: Array) -> Array:
+        label = np.zeros((*values.shape[:-1], 1), self.packed)
+        for sample in range(self.samples):
+            label <<= 8 * self.dtype.itemsize
+            label[..., 0] |= values[..., sample]
+        return label
+
+    def decode(self, values: Array) -> Array:
+        shifts = 8 * self.dtype.itemsize * np.arange(self.samples, dtype=self.packed)[::-1]
+        return (values >> shifts).astype(self.dtype)

@@ -1,0 +1,60 @@
+"""What a job is: its source, its lazy result, and the ONNX operation at its heart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from resamp.arrays import Array, LazyArray
+from resamp.errors import ResampError
+from resamp.image import Image
+from resamp.spec import ResizeSpec, SampleSpec
+
+
+@dataclass(frozen=True)
+class Resizing:
+    spec: ResizeSpec
+    like: str | None = None
+    # False when the spec's numbers were worked out from this image's shape or spacing.
+    adapts: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    spec: SampleSpec
+    axes: tuple[int, ...]
+    # Each with a batch axis only when it holds more than one item.
+    grid: Array | LazyArray | None = None
+    theta: Array | None = None
+    size_is_given: bool = False
+    # The transforms of a physical-space warp, as they were understood.
+    transforms: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """Bounds in real units, and the range that they are mapped onto, if any."""
+
+    min: float | None
+    max: float | None
+    rescale_to: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    source: Image
+    result: Image
+    operation: Resizing | Sampling | Clipping
+    # What is done beyond the operation, such as "linear light".
+    extra_steps: tuple[str, ...] = ()
+
+
+def spatial_axes(image: Image) -> tuple[int, ...]:
+    """Where X, Y and Z are among the image's axes, in array order."""
+    axes = tuple(axis for axis, letter in enumerate(image.axes) if letter in "XYZ")
+    if not axes:
+        raise ResampError(f"the axes {image.axes} have no X, Y or Z: name them with --layout")
+    return axes
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape)) or "scalar"

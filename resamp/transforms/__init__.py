@@ -1,0 +1,1 @@
+"""Where each output point comes from: grids, flows, matrices and registration transforms."""

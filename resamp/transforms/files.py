@@ -1,0 +1,171 @@
+"""Registration transforms, each recognised by its content, never by its name."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from resamp import formats
+from resamp.arrays import Array
+from resamp.errors import ResampError
+from resamp.image import Image
+from resamp.transforms import itk, text
+from resamp.transforms.vectors import Stored, Vectors
+
+EXPECTED = "an ITK or ANTs affine, a displacement field, or a FLIRT matrix was expected"
+
+NIFTI_VECTOR = 1007
+NIFTI_DISPLACEMENT = 1006
+NIFTI_FSL_INTENTS = range(2005, 2019)
+HDF5_MAGIC = b"\x89HDF"
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """Takes points of the reference towards the moving image, in LPS."""
+
+    name: str
+    matrix: Array
+    kind = "ITK affine"
+
+    @property
+    def rank(self) -> int:
+        return len(self.matrix) - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Flirt:
+    """The same in FSL's scaled voxels. The file holds the inverse of this matrix."""
+
+    name: str
+    matrix: Array
+    kind = "FLIRT matrix"
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Adds to each point the vector there, times ``signs`` to make it LPS."""
+
+    name: str
+    image: Image
+    vectors: Vectors
+    signs: tuple[float, ...]
+    kind = "displacement field"
+
+    @property
+    def rank(self) -> int:
+        return self.vectors.shape[-1]
+
+
+Transform = Affine | Flirt | Field
+
+
+def read_transform(argument: str | os.PathLike[str]) -> Transform:
+    """``FILE``, or ``[FILE,1]`` for its inverse, as antsApplyTransforms takes them."""
+    name = os.fspath(argument)
+    path, is_inverse = _split(name)
+    content = text.head(path)
+    decoded = text.decode(content)
+    if itk.is_binary(content):
+        matrix = itk.from_binary(content, path)
+    elif content.startswith(HDF5_MAGIC):
+        raise ResampError(
+            f"{path} is an HDF5 file, such as an ANTs composite, but {EXPECTED}: "
+            "split it with CompositeTransformUtil --disassemble"
+        )
+    elif decoded is not None and itk.is_text(decoded):
+        matrix = itk.from_text(decoded, path)
+    elif formats.detect(path) is not None:
+        field = _field(path)
+        if is_inverse:
+            raise ResampError(
+                f"{path} is a displacement field, and only a matrix can be inverted: "
+                "give the inverse field (ANTs calls it InverseWarp)"
+            )
+        return field
+    elif decoded is not None:
+        matrix = _flirt(decoded, path)
+        return Flirt(name, matrix if is_inverse else inverse(matrix, path))
+    else:
+        raise ResampError(f"{path} is not a transform that resamp knows: {EXPECTED}")
+    return Affine(name, inverse(matrix, path) if is_inverse else matrix)
+
+
+def inverse(matrix: Array, name: str) -> Array:
+    linear = matrix[:-1, :-1]
+    rank = np.linalg.matrix_rank(linear) if np.isfinite(matrix).all() else 0
+    if rank < len(linear):
+        raise ResampError(
+            f"{name} is singular: its matrix has rank {rank}, but an inverse needs {len(linear)}"
+        )
+    return text.finite(np.linalg.inv(matrix), f"the inverse of {name}")
+
+
+def _split(argument: str) -> tuple[str, bool]:
+    if not argument.startswith("[") or os.path.exists(argument):
+        return argument, False
+    match = re.fullmatch(r"\[([^\]].*?)(?:,\s*([01])\s*)?\]", argument, re.S)
+    if not match or ("," in match[1] and not match[2] and not os.path.exists(match[1].strip())):
+        raise ResampError(f"-t {argument}: write FILE, or '[FILE,1]' for an inverse, in quotes")
+    return match[1].strip(), match[2] == "1"
+
+
+def _flirt(decoded: str, path: str) -> Array:
+    # Other tools' matrices are in other frames, and nothing but their labels tells them apart.
+    if re.search(r"freesurfer|volume info|mrtrix|mni transform|3dallineate|\bras\b", decoded, re.I):
+        raise ResampError(
+            f"{path} is a matrix of another tool, in its own frame, but {EXPECTED}: convert it"
+        )
+    matrix = text.parse_matrix(decoded, path)
+    if matrix.shape != (4, 4) or not np.allclose(matrix[3], [0, 0, 0, 1], rtol=0, atol=1e-6):
+        raise ResampError(
+            f"{path} has {'×'.join(map(str, matrix.shape))} numbers, but a FLIRT matrix has 4×4 "
+            "and ends in 0 0 0 1; an AffineGrid matrix goes with --theta"
+        )
+    matrix[3] = 0, 0, 0, 1
+    return matrix
+
+
+def _field(path: str) -> Field:
+    image = formats.open_image(path)
+    shape = dict(zip(image.axes, image.data.shape, strict=True))
+    nifti, nrrd = image.metadata.get("nifti"), image.metadata.get("nrrd")
+    is_ras = False
+    if nifti:
+        intent = nifti["intent_code"]
+        if nifti["intent_name"].startswith("NREG"):
+            raise ResampError(
+                f"{path} holds NiftyReg control points or its kind of field, but {EXPECTED}"
+            )
+        if intent in NIFTI_FSL_INTENTS:
+            raise ResampError(f"{path} is an FSL warp or its coefficients, but {EXPECTED}")
+        is_field, is_ras = (
+            intent in (NIFTI_VECTOR, NIFTI_DISPLACEMENT),
+            intent == NIFTI_DISPLACEMENT,
+        )
+    else:
+        is_field = nrrd is not None and _is_lps(nrrd)
+    rank = shape.get("C", 0)
+    spatial = "ZYX"[3 - rank :] if rank in (2, 3) else "?"
+    others = [n for name, n in shape.items() if name not in spatial + "C"]
+    if not is_field or not set(spatial) <= shape.keys() or any(n != 1 for n in others):
+        raise ResampError(
+            f"{path} is an image of {'×'.join(map(str, image.data.shape))} {image.axes}, not an "
+            "ITK displacement field (a NIfTI vector image, or a vector NRRD in LPS); "
+            "displacements in voxels go with --flow"
+        )
+    if image.scaling[1]:
+        raise ResampError(f"{path} is a field with an intercept: save it as floats")
+    axes = tuple(map(image.axes.index, spatial))
+    vectors = Vectors(Stored(image.data), axes, image.axes.index("C"))
+    signs = np.array([-1, -1, 1] if is_ras and rank == 3 else [1, 1, 1]) * image.scaling[0]
+    return Field(path, image, vectors, tuple(signs[:rank].tolist()))
+
+
+def _is_lps(nrrd: dict) -> bool:
+    frame = nrrd["fields"].get("measurement frame")
+    is_turned = frame is not None and not np.array_equal(frame, np.eye(len(frame)))
+    return (nrrd["space"] or "LPS").lower() in ("lps", "left-posterior-superior") and not is_turned

@@ -1,0 +1,169 @@
+"""Small matrices as people save them: text, CSV, JSON, or what NumPy and torch print."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import unicodedata
+
+import numpy as np
+
+from resamp.arrays import Array
+from resamp.errors import ResampError
+
+LARGEST_FILE = 2**20
+
+_NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?)", re.I)
+_SEPARATOR_HINT = re.compile(r"\A\s*\"?sep=.\"?\s*\n", re.I)
+_COMMENT = re.compile(r"(?:#|//|^[ \t\"]*%).*", re.M)
+_NESTED = re.compile(r"\[\s*(?:\[\s*)+[-+.\d]")
+
+
+def head(path: str) -> bytes:
+    """The file's first bytes: all of a matrix file, and one more if it is too long for one."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise ResampError(f"cannot read {path}: {error.strerror or error}") from None
+    except ValueError:
+        raise ResampError(f"{path!r} is not a file name") from None
+    if not content.strip():
+        raise ResampError(f"{path} is empty" if os.path.isfile(path) else f"{path} gives no data")
+    return content
+
+
+def decode(content: bytes) -> str | None:
+    """The text with plain spaces, minus signs and line ends; None when it is not a short text."""
+    if len(content) > LARGEST_FILE:
+        return None
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif content[1:8:2] == bytes(4) and all(content[0:8:2]):
+        encoding = "utf-16-le"
+    else:
+        encoding = "utf-8"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", errors="replace")
+    text = unicodedata.normalize("NFKC", text).rstrip("\x1a\0")
+    text = re.sub("[\ufeff\u200b]", "", text).replace("\u2212", "-")
+    text = re.sub("\r+\n|\r", "\n", text)
+    return None if re.search("[\0-\x08]", text) else text
+
+
+def number(word: str) -> float | None:
+    return float(word.lower().replace("d", "e")) if _NUMBER.fullmatch(word) else None
+
+
+def parse_matrix(text: str, name: str) -> Array:
+    """The numbers in the text: rows and columns, with a batch axis first if it has one."""
+    body = text.strip()
+    if body.startswith("{") or _NESTED.search(_COMMENT.sub("", body)):
+        matrix = _from_json(body, name) if body.startswith("{") else _from_brackets(body, name)
+    else:
+        matrix = _from_table(text, name)
+    return finite(matrix, name)
+
+
+def finite(matrix: Array, name: str) -> Array:
+    if not np.isfinite(matrix).all():
+        raise ResampError(f"{name} holds NaN or infinity, but a matrix needs finite numbers")
+    return matrix
+
+
+def _from_json(text: str, name: str) -> Array:
+    import json
+
+    try:
+        lists = [value for value in json.loads(text).items() if isinstance(value[1], list)]
+    except (ValueError, RecursionError) as error:
+        raise ResampError(f"{name} is not valid JSON: {error}") from None
+    chosen = [item for item in lists if item[0].lower() in ("theta", "matrix")] or lists
+    if len(chosen) != 1:
+        raise ResampError(
+            f'{name} holds {len(chosen)} lists: keep the one matrix, or call it "theta"'
+        )
+    return _from_lists(chosen[0][1], name)
+
+
+def _from_brackets(text: str, name: str) -> Array:
+    """Nested lists, with or without commas, and with or without ``tensor(...)`` around them."""
+    import json
+
+    text = _COMMENT.sub("", text)
+    inner = text[text.index("[") : text.rfind("]") + 1]
+    words = re.findall(r"[\[\]]|[^\[\]\s,]+", inner)
+    items = [word if word in "[]" else json.dumps(_cell(word, name)) for word in words]
+    try:
+        nested = json.loads(",".join(items).replace("[,", "[").replace(",]", "]"))
+    except (ValueError, RecursionError):
+        raise ResampError(f"{name}: its brackets do not close round one matrix") from None
+    return _from_lists(nested, name)
+
+
+def _from_lists(nested: object, name: str) -> Array:
+    try:
+        return np.array(nested, np.float64)
+    except (ValueError, TypeError, OverflowError):
+        raise ResampError(f"{name}: a matrix needs rows of one length, with numbers only") from None
+
+
+def _from_table(text: str, name: str) -> Array:
+    """Lines of words may stand above and below the numbers, as titles and notes do."""
+    lines = _COMMENT.sub("", _SEPARATOR_HINT.sub("\n", text)).split("\n")
+    if re.fullmatch(r"\s*\[[^\[\]]*\];?\s*", text):  # MATLAB ends a row with a semicolon
+        lines = re.split("[;\n]", text)
+    cells = {place: _cells(line) for place, line in enumerate(lines, 1)}
+    cells = {place: row for place, row in cells.items() if row}
+    numeric = [place for place, row in cells.items() if _is_mostly_numbers(row)]
+    if not numeric:
+        raise ResampError(f"{name} has no row of numbers: write the matrix a row to a line")
+    rows = {
+        place: [_cell(word, f"{name}, line {place}") for word in row]
+        for place, row in cells.items()
+        if numeric[0] <= place <= numeric[-1]
+    }
+    width = len(rows[numeric[0]])
+    for place, row in rows.items():
+        if len(row) != width:
+            raise ResampError(
+                f"{name}: line {place} has {len(row)} numbers, but line {numeric[0]} has {width}"
+            )
+    matrix = np.array(list(rows.values()))
+    # What pandas writes: the columns numbered from 0 above, and the rows at the left.
+    if len(matrix) == width > 2 and width < 5 and matrix[0].tolist() == list(range(width)):
+        raise ResampError(f"{name}: line {numeric[0]} looks like column numbers: remove it")
+    return matrix
+
+
+def _cells(line: str) -> list[str]:
+    line = re.sub(r"[\[\]()]", " ", line).strip().rstrip(",;")
+    # Where something else divides the cells, a comma between digits is a decimal mark.
+    words = re.findall(r'"[^"]*"|[^\s;|]+', line)
+    if line.count('"') > 1 and "," in line:
+        words = re.findall(
+            r'"[^"]*"|[^\s;|,"]+' if '",' in line or ',"' in line else r"[^\s;|]+", line
+        )
+    words = [word.strip("\"' ") for word in words]
+    if len(words) > 1 and all(re.fullmatch(r"[^,.]+,[^,.]+|[^,]*", word) for word in words):
+        return [word.replace(",", ".") for word in words if word]
+    # An empty cell between two numbers is a missing number.
+    parts = [part.strip("\"' ") for part in re.split(r"\s*[,;|]\s*|\s+", line.strip(",;| \t"))]
+    return parts if any(parts) else []
+
+
+def _is_mostly_numbers(row: list[str]) -> bool:
+    count = sum(number(word) is not None for word in row)
+    return count >= 2 and 2 * count > len(row)
+
+
+def _cell(word: str, where: str) -> float:
+    value = number(word.strip("\"'"))
+    if value is None:
+        raise ResampError(f"{where}: {word[:40]!r} is not a number")
+    return value

@@ -1,0 +1,106 @@
+"""A vector at each point of a grid, read in any order from whatever layout its file has."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from resamp import tiles
+from resamp.arrays import Array, LazyArray, read_region
+from resamp.errors import ResampError
+from resamp.plans.warp import sample
+from resamp.regions import Region, whole
+from resamp.spec import SampleSpec
+from resamp.tiles import budget, machine
+from resamp.tiles.rawfile import Spool
+
+# ITK's displacement is interpolated linearly, and is zero beyond the field.
+_FIELD = SampleSpec("linear", "itk", in_voxels=True)
+
+
+class Stored:
+    """A file's array, kept where any region is cheap: in memory, in its file, or in a spool."""
+
+    def __init__(self, data: Array | LazyArray) -> None:
+        self.data = data
+        self._held: Array | LazyArray | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self.data,)
+
+    def get(self) -> Array | LazyArray:
+        with self._lock:
+            if self._held is None:
+                self._held = self._hold(self.data)
+            return self._held
+
+    @staticmethod
+    def room(data: LazyArray) -> int:
+        """The most bytes that are worth holding in memory."""
+        if limit := budget.explicit():
+            return limit // 16
+        needs_decoding = data.sequential or data.chunks or data.overhead
+        return machine.available() // 4 if needs_decoding else budget.SMALL
+
+    def _hold(self, data: Array | LazyArray) -> Array | LazyArray:
+        if not isinstance(data, LazyArray):
+            return data
+        if data.nbytes <= self.room(data):
+            return tiles.load(data)
+        if not data.sequential:
+            return data
+        spool = Spool(data.shape, data.dtype)
+        for _, block in tiles.blocks(data):
+            spool.append(block)
+        return spool
+
+
+class Vectors(LazyArray):
+    """A stored array seen as (*spatial, components), in float32 or float64.
+
+    Any further axis is the batch, of which one item is shown, or has length 1.
+    """
+
+    def __init__(
+        self, stored: Stored, spatial: tuple[int, ...], component: int, item: int = 0
+    ) -> None:
+        self.stored, self.spatial, self.item = stored, spatial, item
+        self.order = (*spatial, component)
+        data = stored.data
+        if data.dtype.kind not in "iuf":
+            raise ResampError(f"coordinates must be real numbers, but these are {data.dtype}")
+        self.shape = tuple(data.shape[axis] for axis in self.order)
+        self.dtype = np.result_type(data.dtype, np.float32)
+
+    def read(self, region: Region) -> Array:
+        return self._shown(self._stored_part(region)).astype(self.dtype, copy=False)
+
+    def interpolated(self, points: Array) -> Array:
+        """The vectors at these indices, (..., x y z), by ITK's rules."""
+        region = whole(self.shape)
+        if isinstance(self.stored.get(), LazyArray):
+            region = (*self._bounds(points), region[-1])
+            points = points - [part.start for part in reversed(region[:-1])]
+        values = sample(self._stored_part(region), self.spatial, points, _FIELD, np.float64, 1)
+        return self._shown(values)
+
+    def _stored_part(self, region: Region) -> Array:
+        parts = dict(zip(self.order, region, strict=True))
+        batch = slice(self.item, self.item + 1)
+        data = self.stored.get()
+        return read_region(data, tuple(parts.get(axis, batch) for axis in range(data.ndim)))
+
+    def _shown(self, values: Array) -> Array:
+        rank = len(self.order)
+        return np.moveaxis(values, self.order, range(-rank, 0))[(0,) * (values.ndim - rank)]
+
+    def _bounds(self, points: Array) -> list[slice]:
+        """The part of the grid that holds every neighbour of the points."""
+        bounds = []
+        for axis, length in enumerate(self.shape[:-1]):
+            along = np.clip(np.nan_to_num(points[..., -1 - axis]), 0, length - 1)
+            bounds.append(slice(int(along.min()), min(int(along.max()) + 2, length)))
+        return bounds

@@ -1,0 +1,107 @@
+"""resamp clip: bounds, percentiles, windows and rescaling."""
+
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from resamp import tiles
+from resamp.jobs import percentiles
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--min 0 --max 1", [0, 1, np.nan]),
+        ("--min 0 --max nan", [0, 3, np.nan]),
+        ("--max -1", [-2, -1, np.nan]),
+        ("--min 2 --max 1", [1, 1, np.nan]),
+        ("--window 1,2", [0, 2, np.nan]),
+        ("--percentile 20,100", [-1, 3, np.nan]),
+        ("--min -4 --max 4 --rescale", [0.25, 0.875, np.nan]),
+        ("--min -4 --max 2 --rescale --dtype uint8", [85, 255, 0]),
+        ("--min -2 --max 3 --rescale --dtype int16", [-32768, 32767, 0]),
+        ("--max 2.6 --dtype uint8", [0, 3, 0]),
+    ],
+)
+def test_bounds(shell, flags, expected):
+    result = shell.on_array("clip", np.array([-2, 3, np.nan], np.float32), flags)
+    np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("flags", ["", "--dtype uint64"])
+def test_large_integers_stay_exact(shell, flags):
+    big = 2**60
+    result = shell.on_array("clip", np.array([big, big + 3, big + 9]), f"--max {big + 5} {flags}")
+    assert result.tolist() == [big, big + 3, big + 5]
+
+
+@pytest.mark.parametrize("slope", [0.1, -0.1, 2])
+def test_bounds_are_in_real_units(shell, slope):
+    shell.nifti(
+        "in.nii", np.arange(-100, 100, dtype=np.int16).reshape(2, 10, 10), scaling=(slope, 2)
+    )
+    real = nibabel.load("in.nii").get_fdata()
+    shell("clip in.nii out.nii --min -2 --max 6")
+    assert nibabel.load("out.nii").get_data_dtype() == np.int16
+    np.testing.assert_allclose(nibabel.load("out.nii").get_fdata(), real.clip(-2, 6), atol=1e-6)
+    shell("clip in.nii float.nii --percentile 10,75 --dtype float32")
+    expected = real.clip(*np.percentile(real, [10, 75]))
+    np.testing.assert_allclose(nibabel.load("float.nii").get_fdata(), expected, atol=1e-5)
+
+
+def test_a_ct_becomes_an_8_bit_stack(shell):
+    shell.samples("ct.nii.gz")
+    shell("clip ct.nii.gz out.tif --window 40,400 --rescale --dtype uint8")
+    units = nibabel.load("ct.nii.gz").get_fdata().T
+    result = tifffile.imread("out.tif")
+    assert result.dtype == np.uint8
+    assert np.abs(result - (units.clip(-160, 240) + 160) / 400 * 255).max() <= 0.5 + 1e-9
+
+
+def test_alpha_is_neither_counted_nor_clipped(shell):
+    Image.fromarray(np.array([[[10, 255], [20, 0], [30, 40]]], np.uint8)).save("in.png")
+    shell("clip in.png out.png --percentile 0,50 --rescale")
+    assert np.asarray(Image.open("out.png")).tolist() == [[[0, 255], [255, 0], [255, 40]]]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "i4", "u8", "i8", "f2", "f4", "f8"])
+def test_percentiles_are_numpys(rng, monkeypatch, tmp_path, dtype):
+    monkeypatch.setattr(percentiles, "PIECE", 1000)
+    values = rng.normal(0, 30, 2500)
+    values = (np.abs(values) if dtype[0] == "u" else values).astype(dtype)
+    if dtype[0] == "f":
+        values[::7] = np.nan
+    values.tofile(tmp_path / "raw")
+    shares = [0, 0.1, 37.5, 50, 99.9, 100]
+    expected = np.nanpercentile(values.astype(float), shares)
+    for data in (values, tiles.RawFile(tmp_path / "raw", 0, values.shape, values.dtype)):
+        np.testing.assert_allclose(percentiles.percentiles(data, shares), expected, rtol=1e-12)
+
+
+def test_a_constant_image_is_rescaled_with_a_warning(shell):
+    np.save("in.npy", np.full(5, 3.0))
+    assert "constant" in shell("clip in.npy out.npy --percentile 1,99 --rescale").stderr
+    assert np.load("out.npy").tolist() == [0] * 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "word"),
+    [
+        ("", "--window"),
+        ("--min 0 --window 1,2", "conflict"),
+        ("--min zero", "not a number"),
+        ("--percentile 99,1", "rise"),
+        ("--percentile 1,101", "100"),
+        ("--percentile 5", "1,99"),
+        ("--percentile 1,99", "NaN"),
+        ("--window 40,0", "width"),
+        ("--window 40,inf", "finite"),
+        ("--min 0 --rescale", "--max"),
+        ("--min 1 --max 1 --rescale", "below"),
+    ],
+)
+def test_refusals(shell, flags, word):
+    np.save("in.npy", np.full(3, np.nan))
+    shell.refuses(f"clip in.npy out.npy {flags}", word)

@@ -1,0 +1,109 @@
+"""The command as a process: its start-up, its help, signals, and the progress bar."""
+
+import io
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from resamp import presets, spec
+from resamp_cli import console, gridsample, main, options, resize
+
+RESAMP = [sys.executable, "-m", "resamp_cli"]
+
+
+def imported(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *RESAMP[1:], *arguments],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("command", ["", *main.COMMANDS])
+def test_help_has_an_example_and_imports_nothing_heavy(shell, command):
+    assert f"  resamp {command}" in shell(f"{command} --help").stdout.partition("Examples:")[2]
+    modules = imported(*command.split(), "--help")
+    assert "click" in modules
+    assert not modules & {"numpy", "numba", "onnx", "PIL"}
+
+
+def test_a_jpeg_resize_imports_little(shell):
+    shell.samples("photo.jpg")
+    shell("resize photo.jpg warm.jpg --scale 0.5")
+    heavy = {"numba", "onnx", "tifffile", "nibabel", "imagecodecs", "zarr", "dask", "xml", "scipy"}
+    assert not imported("resize", "photo.jpg", "out.jpg", "--scale", "0.5") & heavy
+
+
+def test_the_choices_are_the_librarys():
+    assert options.MODES == spec.MODES
+    assert resize.COORDINATE_MODES == spec.COORDINATE_MODES
+    assert resize.NEAREST_MODES == spec.NEAREST_MODES
+    assert gridsample.PADDING_MODES == spec.PADDING_MODES
+    assert set(resize.LIBRARIES) == set(presets.LIBRARIES)
+
+
+def test_usage_errors_are_one_line(shell):
+    shell.refuses("shrink", "resize, gridsample")
+    shell.refuses("resize", "resamp resize --help")
+    shell.refuses("--sise", "--sise")
+
+
+def test_shell_completion():
+    words = {"_RESAMP_COMPLETE": "bash_complete", "COMP_WORDS": "resamp resize --mode l"}
+    done = subprocess.run(
+        RESAMP, env=os.environ | words | {"COMP_CWORD": "3"}, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["plain,linear", "plain,label"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(
+    ("files", "number", "status"),
+    [
+        ("a.npy out/a.nii.gz", signal.SIGINT, 130),
+        ("a.npy out/a.nii.gz", signal.SIGTERM, 143),
+        ("a.npy b.npy --out-dir out --format nii.gz --threads 2", signal.SIGINT, 130),
+    ],
+)
+def test_an_interrupted_job_leaves_nothing(shell, rng, tmp_path, files, number, status):
+    for name in ("a.npy", "b.npy"):
+        np.save(name, rng.random((40, 40, 40), np.float32))
+    shell("resize a.npy warm.npy --scale 2")
+    os.mkdir("out")
+    process = subprocess.Popen(
+        [*RESAMP, "resize", *files.split(), "--scale", "25"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not os.listdir("out") and process.poll() is None:
+        time.sleep(0.01)
+    process.send_signal(number)
+    assert b"Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == status
+    assert os.listdir("out") == []
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_bar_appears_on_a_terminal_and_is_erased(monkeypatch, is_terminal):
+    screen = io.StringIO()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    console.reset()
+    with console.progress("quick") as report:
+        report(1, 2)
+    monkeypatch.setattr(console, "BAR_DELAY", 0)
+    with console.progress("slow") as report:
+        report(1, 2)
+        deadline = time.monotonic() + (20 if is_terminal else 0.05)
+        while "50%" not in screen.getvalue() and time.monotonic() < deadline:
+            time.sleep(0.01)
+    drawn = screen.getvalue()
+    assert "quick" not in drawn
+    assert ("50%" in drawn and drawn.endswith(console.ERASE_LINE)) if is_terminal else not drawn

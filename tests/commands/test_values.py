@@ -1,0 +1,171 @@
+"""What values mean is kept through a filter: alpha, light, 1-bit pictures, labels and slopes."""
+
+import pickle
+import tracemalloc
+
+import nibabel
+import numpy as np
+import pytest
+from PIL import Image
+
+import oracle
+import resamp
+from resamp.jobs import pixelwise
+from resamp.jobs.resize import Resize
+from resamp.jobs.warp import Warp
+from resamp.regions import split, whole
+
+SHIFT = np.array([[1, 0, 0.37], [0, 1, 0.0]])
+
+
+def through_png(shell, pixels, flags, command="resize"):
+    Image.fromarray(pixels).save("in.png")
+    shell(f"{command} in.png out.png -f {flags}")
+    return np.asarray(Image.open("out.png"))
+
+
+def with_alpha(pixels, axes="YXS"):
+    return resamp.Image(pixels, axes, metadata={"alpha": "straight"})
+
+
+def test_hidden_colour_does_not_bleed(shell):
+    pixels = np.array([[[255, 0, 0, 255], [0, 255, 0, 0]]], np.uint8)
+    assert through_png(shell, pixels, "--size 1x1").tolist() == [[[255, 0, 0, 128]]]
+
+
+@pytest.mark.parametrize("flags", ["", "--mode cubic", "--linear-light"])
+def test_a_faint_constant_colour_survives(shell, rng, flags):
+    pixels = np.full((12, 12, 4), (201, 99, 37, 0), np.uint8)
+    pixels[..., 3] = rng.integers(1, 3, (12, 12))
+    assert (through_png(shell, pixels, f"--scale 0.7 {flags}")[..., :3] == (201, 99, 37)).all()
+
+
+def test_premultiplied_filtering_is_rounded_once(shell, rng):
+    pixels = rng.integers(0, 256, (20, 24, 4), np.uint8)
+    weighted = pixels.astype(float)
+    weighted[..., :3] *= weighted[..., 3:]
+    exact = oracle.resize(weighted, sizes=[9, 31], axes=[0, 1], mode="linear", antialias=1)
+    exact[..., :3] /= exact[..., 3:]
+    assert np.abs(through_png(shell, pixels, "--size 31x9") - exact).max() < 0.505
+
+
+def test_a_warp_premultiplies_too(shell):
+    np.save("theta.npy", SHIFT)
+    pixels = np.full((4, 8, 4), (10, 200, 90, 255), np.uint8)
+    result = through_png(shell, pixels, "--theta theta.npy", "gridsample")
+    assert result[0, 6].tolist() == [10, 200, 90, 133]
+    assert result[0, 7].tolist() == [0, 0, 0, 0]
+
+
+def test_an_undeclared_fourth_channel_is_plain_data(shell):
+    pixels = np.full((4, 4, 4), (200, 100, 50, 0), np.uint8)
+    assert (shell.on_array("resize", pixels, "--scale 0.5") == (200, 100, 50, 0)).all()
+
+
+def test_like_pillow_rounds_alpha_as_pillow_does(shell, rng):
+    pixels = rng.integers(0, 256, (20, 24, 4), np.uint8)
+    theirs = np.asarray(Image.fromarray(pixels).resize((48, 40), Image.Resampling.BILINEAR))
+    ours = through_png(shell, pixels, "--scale 2 --like pillow")
+    assert (ours == theirs).mean() > 0.99
+
+
+@pytest.mark.parametrize(("flags", "expected"), [("", 128), ("--linear-light", 188)])
+def test_linear_light(shell, flags, expected):
+    pixels = np.array([[0, 255]], np.uint8)
+    assert through_png(shell, pixels, f"--size 1x1 {flags}").item() == expected
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_linear_light_keeps_every_constant(dtype):
+    levels = np.arange(np.iinfo(dtype).max + 1, dtype=dtype)[:, None].repeat(2, axis=1)
+    job = Resize(size="x=1", linear_light=True)(resamp.Image(levels, "YX"))
+    np.testing.assert_array_equal(np.asarray(job.result.data), levels[:, :1])
+
+
+def test_the_fill_is_not_bent_by_light_or_alpha(shell):
+    pixels = np.full((4, 4, 4), 30, np.uint8)
+    result = through_png(shell, pixels, "--size 4x4 --roi -1,0,1,1 --fill 128 --linear-light")
+    assert (result[0] == 128).all()
+    assert (result[-1] == 30).all()
+
+
+def test_one_bit_pictures(shell):
+    pixels = np.array([[False, True, True, True]])
+    assert through_png(shell, pixels, "--size 2x1 --no-antialias").tolist() == [[128, 255]]
+    for mode in ("nearest", "label"):
+        result = through_png(shell, pixels, f"--size 8x1 --mode {mode}")
+        assert result.dtype == bool
+        assert result.tolist() == [[False] * 2 + [True] * 6]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_label_mode_invents_no_label(shell, dtype):
+    result = shell.on_array(
+        "resize", np.array([[0, 0, 0, 9, 9, 9]], dtype), "--size 3x1 --mode label"
+    )
+    assert result.tolist() == [[0, 0, 9]]
+
+
+def test_label_mode_invents_no_colour(shell, rng):
+    colours = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255], [9, 9, 9]], np.uint8)
+    for flags in ("--scale 0.4", "--shape 7,50,3"):
+        result = through_png(shell, colours[rng.integers(0, 4, (20, 20))], f"{flags} --mode label")
+        assert set(map(tuple, result.reshape(-1, 3))) == set(map(tuple, colours))
+
+
+def test_a_declared_label_map_gets_a_warning(shell):
+    shell.nifti("in.nii", np.ones((4, 4, 4), np.uint8), intent=1002)
+    assert "--mode label" in shell("resize in.nii a.nii --scale 2").stderr
+    assert "warning" not in shell("resize in.nii b.nii --scale 2 --mode label").stderr
+
+
+def test_a_slope_is_kept_unless_a_type_is_asked_for(shell):
+    shell.nifti("in.nii", np.array([[[0, 1, 10, 20]]], np.int16), scaling=(2, -100))
+    shell("resize in.nii kept.nii --size x=2 --no-antialias")
+    shell("resize in.nii real.nii --size x=2 --no-antialias --dtype float32")
+    kept, real = nibabel.load("kept.nii"), nibabel.load("real.nii")
+    assert (kept.get_data_dtype(), kept.dataobj.slope) == (np.int16, 2)
+    assert kept.get_fdata().ravel().tolist() == [-100, -70]
+    assert real.dataobj.get_unscaled().ravel().tolist() == [-99, -70]
+    assert real.get_fdata().ravel().tolist() == [-99, -70]
+
+
+def test_fill_and_zeros_are_in_real_units(shell):
+    shell.nifti("in.nii", np.full((2, 2, 8), 24, np.uint16), scaling=(1, -1024))
+    np.save("theta.npy", [[1, 0, 0, 0.5], [0, 1, 0, 0], [0, 0, 1, 0]])
+    shell("resize in.nii a.nii --scale 1 --roi 0,0,0,1,1,2 --fill -500")
+    shell("gridsample in.nii b.nii --theta theta.npy")
+    assert nibabel.load("a.nii").get_fdata()[[0, -1], 0, 0].tolist() == [-1000, -500]
+    assert nibabel.load("b.nii").get_fdata()[[0, -1], 0, 0].tolist() == [-1000, 0]
+
+
+@pytest.mark.parametrize("axes", ["YXS", "SYX"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        Resize(scale="0.63x1.7", mode="cubic", linear_light=True),
+        Resize(scale="0.63x1.7", mode="label"),
+        Warp(theta=SHIFT),
+    ],
+)
+def test_any_region_has_the_bits_of_the_whole(rng, monkeypatch, axes, make):
+    pixels = np.moveaxis(rng.integers(0, 256, (23, 31, 4), np.uint8), 2, axes.index("S"))
+    data = make(with_alpha(pixels, axes)).result.data
+    expected = np.asarray(data)
+    monkeypatch.setattr(pixelwise, "SLAB", 300)
+    monkeypatch.setattr(pixelwise, "PIECE", 40)
+    data = pickle.loads(pickle.dumps(data))
+    np.testing.assert_array_equal(np.asarray(data), expected)
+    for region in split(whole(data.shape), [3 if name == "S" else 11 for name in axes]):
+        np.testing.assert_array_equal(data.read(region), expected[region])
+
+
+def test_alpha_needs_no_whole_float_copy():
+    pixels = np.full((4000, 4000, 4), 77, np.uint8)
+    np.asarray(Resize(scale="0.25")(with_alpha(pixels[:64])).result.data)
+    tracemalloc.start()
+    result = np.asarray(Resize(scale="0.25")(with_alpha(pixels), threads=2).result.data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result == 77).all()
+    assert peak < result.nbytes + (pixels.nbytes + result.nbytes) / 4 + 16e6
