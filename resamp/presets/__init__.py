@@ -41,14 +41,13 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     library = preset(like)
     mode = "linear" if spec.mode == "label" else spec.mode
     calls = [call for call in library.calls if call.value("mode") == mode]
-    if not calls:
-        return replace(spec, convention=library.convention)
     selectors = [name for name in _SELECTORS if name in given]
     call = min(calls, key=lambda call: _departures(call, spec, selectors))
     filled = {name: value for name, value in call.attributes.items() if name not in given}
     spec = replace(spec, **filled)
-    # A call's own arithmetic holds for its own attributes; an override gets ONNX's exact indices.
-    is_the_call = not _departures(call, spec, [*_SELECTORS, "nearest_mode"])
+    # A nearest's arithmetic holds for its own attributes; an override gets ONNX's exact indices.
+    decisive = [*_SELECTORS, "nearest_mode"] if mode == "nearest" else ["antialias"]
+    is_the_call = not _departures(call, spec, decisive)
     return replace(spec, convention=(is_the_call and call.convention) or library.convention)
 
 

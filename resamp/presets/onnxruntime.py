@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from fractions import Fraction
+from dataclasses import replace
 
 import numpy as np
 from numpy import float32, float64
 from numpy.typing import NDArray
 
 from resamp.presets.rules import (
+    ONNX,
     Axis,
+    Call,
+    FitRule,
     LengthRule,
     NearestRule,
     Numbers,
     Preset,
+    Ratio,
     copy_when_shape_is_kept,
+    fixed_point_weights,
     left_alone,
 )
-from resamp.spec import AxisMap, Convention, ResizeSpec, Scaled
+from resamp.spec import AxisMap, Convention, ResizeSpec
 
 HALF = float32(0.5)
 # A position this close to a half counts as a tie.
@@ -30,11 +34,9 @@ def scaled_length(length: Numbers, scale: float64) -> Numbers:
     return np.floor(length.astype(float32) * float32(scale))
 
 
-def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
-    pick = min if policy == "not_larger" else max
-    ratio = pick(float32(m) / float32(n) for m, n in zip(sizes, lengths, strict=True))
-    scale = Fraction(float(ratio))
-    return [(math.floor(float(ratio * float32(n)) + 0.5), scale) for n in lengths]
+def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
+    scale = ratio[0].astype(float32) / ratio[1].astype(float32)
+    return np.floor((scale * length.astype(float32)).astype(float64) + 0.5)
 
 
 def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
@@ -88,13 +90,29 @@ def outside(axis: AxisMap, spec: ResizeSpec) -> NDArray[np.bool_]:
     return (position < 0) | (position > float32(axis.length - 1))
 
 
+RUNTIME = Convention(
+    "onnxruntime",
+    scaled_length=LengthRule(scaled_length),
+    fitted_lengths=FitRule(fitted_length),
+    adjust_maps=skip_axes,
+    nearest_indices=NearestRule(nearest),
+    outside=outside,
+)
+# Its antialiased filters treat 8 bits as Pillow's do, but always take the width first.
+BYTES = replace(RUNTIME, rounds_between_passes=True, adjust_weights=fixed_point_weights)
+ANTIALIASED = replace(RUNTIME, by_type=(("uint8", BYTES),))
+
 PRESET = Preset(
-    Convention(
-        "onnxruntime",
-        scaled_length=LengthRule(scaled_length),
-        fitted_lengths=fitted_lengths,
-        adjust_maps=skip_axes,
-        nearest_indices=NearestRule(nearest),
-        outside=outside,
-    )
+    RUNTIME,
+    calls=(
+        *ONNX.calls,
+        *(
+            Call(
+                f'Resize(mode="{mode}", antialias=1)',
+                {"mode": mode, "antialias": True},
+                ANTIALIASED,
+            )
+            for mode in ("linear", "cubic")
+        ),
+    ),
 )

@@ -9,6 +9,7 @@ import numpy as np
 from resamp.presets.rules import (
     CENTRE_NEAREST,
     CORNER_NEAREST,
+    FITTED_AS_SIZES,
     Axis,
     Call,
     LengthRule,
@@ -16,7 +17,6 @@ from resamp.presets.rules import (
     Numbers,
     Preset,
     copy_when_shape_is_kept,
-    fitted_as_sizes,
     rounded_length,
     running_sum_indices,
 )
@@ -30,7 +30,7 @@ def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
 OPENCV = Convention(
     "opencv",
     scaled_length=LengthRule(rounded_length),
-    fitted_lengths=fitted_as_sizes,
+    fitted_lengths=FITTED_AS_SIZES,
     adjust_maps=copy_when_shape_is_kept,
 )
 

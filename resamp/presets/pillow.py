@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 from numpy import float64
@@ -13,27 +12,25 @@ from resamp.presets.rules import (
     CENTRE_NEAREST,
     FILTERED_CUBIC,
     FILTERED_LINEAR,
+    TIE_LIFT,
     Axis,
     Call,
+    FitRule,
     LengthRule,
     NearestRule,
     Numbers,
     Preset,
+    Ratio,
+    fixed_point_weights,
     rounded_length,
     running_sum_indices,
 )
-from resamp.spec import Convention, ResizeSpec, Scaled
-
-WEIGHT_UNIT = 2.0**-22
-# Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.
-TIE_LIFT = 1 + 2.0**-44
+from resamp.spec import Convention, ResizeSpec
 
 
-def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
-    pick = min if policy == "not_larger" else max
-    size, length = pick(zip(sizes, lengths, strict=True), key=lambda pair: Fraction(*pair))
-    out_lengths = [round(n / length * size) for n in lengths]
-    return [(m, Fraction(m or 1, n)) for m, n in zip(out_lengths, lengths, strict=True)]
+def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
+    size, its_length = (number.astype(float64) for number in ratio)
+    return np.rint(length.astype(float64) / its_length * size)
 
 
 def height_first(
@@ -47,12 +44,6 @@ def height_first_until_13(
     height: Numbers, width: Numbers, new_height: Numbers, new_width: Numbers
 ) -> Numbers:
     return (height > 100 * width) & (new_height < height)
-
-
-def fixed_point_weights(weights: Numbers) -> Numbers:
-    """8-bit pictures are filtered with weights of 22 binary places, and halves round up."""
-    units = np.sign(weights) * np.floor(np.abs(weights) / WEIGHT_UNIT + 0.5)
-    return units * (WEIGHT_UNIT * TIE_LIFT)
 
 
 def weights_rounding_up(weights: Numbers) -> Numbers:
@@ -69,7 +60,7 @@ def preset(name: str, order: Callable[..., Numbers]) -> Preset:
     lengths = Convention(
         name,
         scaled_length=LengthRule(rounded_length, keeps_scale=False),
-        fitted_lengths=fitted_lengths,
+        fitted_lengths=FitRule(fitted_length, keeps_scale=False),
     )
     passes = replace(lengths, rounds_between_passes=True, height_first=order)
     wide = replace(passes, adjust_weights=weights_rounding_up)

@@ -19,6 +19,12 @@ from resamp.spec import AxisMap, Convention, ResizeSpec, Scaled, fitted_lengths
 
 # A NumPy array or scalar, or a value in a graph under construction.
 Numbers = Any
+# A numerator and a denominator, both int64.
+Ratio = tuple[Numbers, Numbers]
+
+WEIGHT_UNIT = 2.0**-22
+# Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.
+TIE_LIFT = 1 + 2.0**-44
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,24 @@ class LengthRule:
 
 
 @dataclass(frozen=True)
+class FitRule:
+    """An output length under an aspect policy: ``formula(length, (size, length) that binds)``."""
+
+    formula: Callable[[Numbers, Ratio], Numbers]
+    keeps_scale: bool = True
+
+    def __call__(self, lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+        exact = fitted_lengths(lengths, sizes, policy)
+        scale = exact[0][1]
+        size = next(m for m, n in zip(sizes, lengths, strict=True) if m == n * scale)
+        if max(lengths) * size >= 2**61:
+            return exact  # beyond the formula's int64
+        ratio = (np.int64(size), np.int64(int(size / scale)))
+        fitted = [(int(self.formula(np.int64(n), ratio)), n) for n in lengths]
+        return [(m, scale if self.keeps_scale or not m else Fraction(m, n)) for m, n in fitted]
+
+
+@dataclass(frozen=True)
 class NearestRule:
     """The input index of each output, before clamping: ``formula(axis, spec)``."""
 
@@ -96,10 +120,13 @@ class Preset:
     """
 
     convention: Convention
-    calls: Sequence[Call] = ()
+    calls: Sequence[Call]
 
 
-ONNX = Preset(Convention())
+ONNX = Preset(
+    Convention(),
+    [Call(f'Resize(mode="{mode}")', {"mode": mode}) for mode in ("nearest", "linear", "cubic")],
+)
 
 CORNER_NEAREST = {
     "mode": "nearest",
@@ -111,14 +138,23 @@ FILTERED_LINEAR = {"mode": "linear", "antialias": True, "exclude_outside": True}
 FILTERED_CUBIC = {**FILTERED_LINEAR, "mode": "cubic", "cubic_coeff_a": -0.5}
 
 
+def fixed_point_weights(weights: Numbers) -> Numbers:
+    """8-bit pictures are filtered with weights of 22 binary places, and halves round up."""
+    units = np.sign(weights) * np.floor(np.abs(weights) / WEIGHT_UNIT + 0.5)
+    return units * (WEIGHT_UNIT * TIE_LIFT)
+
+
 def rounded_length(length: Numbers, scale: np.float64) -> Numbers:
     return np.rint(length.astype(np.float64) * scale)
 
 
-def fitted_as_sizes(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
-    """For a library with no aspect policy: the caller works out the sizes, and passes those."""
-    fitted = fitted_lengths(lengths, sizes, policy)
-    return [(m, Fraction(m, n) or ratio) for n, (m, ratio) in zip(lengths, fitted, strict=True)]
+def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:
+    """ONNX's rule: length × ratio, with halves rounded up."""
+    return (2 * length * ratio[0] + ratio[1]) // (2 * ratio[1])
+
+
+# For a library with no aspect policy: its caller works out the sizes, and passes those.
+FITTED_AS_SIZES = FitRule(exactly_fitted, keeps_scale=False)
 
 
 def left_alone(axis: AxisMap) -> AxisMap:

@@ -14,13 +14,13 @@ from resamp.presets.rules import (
     CORNER_NEAREST,
     FILTERED_CUBIC,
     FILTERED_LINEAR,
+    FITTED_AS_SIZES,
     Axis,
     Call,
     LengthRule,
     NearestRule,
     Numbers,
     Preset,
-    fitted_as_sizes,
     left_alone,
 )
 from resamp.spec import AxisMap, Convention, ResizeSpec
@@ -62,7 +62,7 @@ def adjust_maps(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
 TORCH = Convention(
     "torch",
     scaled_length=LengthRule(scaled_length),
-    fitted_lengths=fitted_as_sizes,
+    fitted_lengths=FITTED_AS_SIZES,
     adjust_maps=adjust_maps,
 )
 
