@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from resamp import dtypes
 from resamp.arrays import Array
 from resamp.errors import ResampError
