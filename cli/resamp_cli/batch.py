@@ -13,8 +13,7 @@ import click
 
 from resamp import formats
 from resamp.errors import ResampError
-from resamp.jobs.workers import for_each
-from resamp.runtime.threads import default_threads
+from resamp.runtime.threads import default_threads, for_each
 from resamp_cli import console
 from resamp_cli.pipeline import MakeJob, Pipeline
 from resamp_cli.report import Report
@@ -44,11 +43,12 @@ def run_batch(
     failures: dict[str, str] = {}
     stopping = threading.Event()
 
-    def heed_stop(done: int, total: int) -> None:
+    def heed_stop(done: int = 0, total: int = 0) -> None:
         if stopping.is_set():
             raise _Stopped
 
     def process(source: str) -> None:
+        heed_stop()
         out = outputs[source]
         try:
             with console.about(source):
@@ -67,12 +67,36 @@ def run_batch(
         make = prepare()
         new_folders = _make_folder(folder)
         try:
-            for_each(process, sources, workers, stopping.set)
+            _wait_for(lambda: for_each(process, sources, workers), stopping)
         finally:
             for made in new_folders:
                 with contextlib.suppress(OSError):  # it stays unless it is empty
                     os.rmdir(made)
     _summarise(pipeline, outputs, results, failures, skipped)
+
+
+def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
+    """Keep the work off the main thread: Ctrl-C there could leave a lock held that others need."""
+    finished = threading.Event()
+    failures: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException as failure:
+            failures.append(failure)
+        finally:
+            finished.set()
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        while not finished.wait(0.5):  # on Windows an endless wait is deaf to Ctrl-C
+            pass
+    finally:
+        stopping.set()
+        finished.wait()
+    if failures:
+        raise failures[0]
 
 
 def output_paths(sources: Sequence[str], folder: str, suffix: str | None) -> dict[str, str]:

@@ -8,6 +8,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -112,10 +113,19 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     # Unwinding removes half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _repeat_interruption
     try:
         cli.main(prog_name="resamp")
     except SystemExit as stop:
         _leave(stop.code if isinstance(stop.code, int) else FAILED)
+
+
+def _repeat_interruption(lost: Any) -> None:
+    """A signal that lands in a destructor or an import's callback would be dropped."""
+    if lost.exc_type not in (KeyboardInterrupt, SystemExit):
+        return sys.__unraisablehook__(lost)
+    number = signal.SIGINT if lost.exc_type is KeyboardInterrupt else signal.SIGTERM
+    threading.Timer(0.01, signal.raise_signal, [number]).start()
 
 
 def _leave(status: int) -> NoReturn:

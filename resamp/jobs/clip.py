@@ -51,13 +51,13 @@ class Clip:
         if self.percentile is not None:
             self._shares = numbers.pair("--percentile", self.percentile.replace("%", ""), "1,99")
             if not 0 <= self._shares[0] <= self._shares[1] <= 100:
-                raise ResampError(f"--percentile {self.percentile} must rise, within 0 to 100")
+                raise ResampError(f"--percentile {self.percentile!r} must rise, within 0 to 100")
             return
         if self.window is not None:
             level, width = numbers.pair("--window", self.window, "40,400")
             if width <= 0:
                 raise ResampError(
-                    f"--window {self.window} is LEVEL,WIDTH: the width must be above 0"
+                    f"--window {self.window!r} is LEVEL,WIDTH: the width must be above 0"
                 )
             self._bounds = [level - width / 2, level + width / 2]
         low, high = self._bounds

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from resamp.arrays import Array
-from resamp.jobs.workers import for_each
 from resamp.plans.base import Plan
 from resamp.regions import Region, extent, slab_shape, split, whole, within
+from resamp.runtime.threads import default_threads, for_each
 
 PIECE = 1 << 16
 # Large enough that the rows shared by neighbouring slabs cost little.
@@ -47,7 +47,7 @@ class Pixelwise:
                 target[piece] = self.function(source[piece])
 
         pixels = source.shape[:-1]
-        for_each(run, split(whole(pixels), slab_shape(pixels, PIECE // source.shape[-1])), threads)
+        _each(run, split(whole(pixels), slab_shape(pixels, PIECE // source.shape[-1])), threads)
         return result
 
 
@@ -106,11 +106,16 @@ class WrappedPlan:
         else:
             pixels = math.ceil(SLAB / shrink / shape[axis])
             tile = _with(slab_shape(_with(shape, axis, 1), pixels), axis, shape[axis])
-        for_each(run, split(full, tile), threads)
+        _each(run, split(full, tile), threads)
         return result if full == region else _into(out, result[within(region, full)])
 
     def _inner_source(self, region: Region) -> Region:
         return self.inner.source_region(_all_samples(region, self.after.axis, self.inner.out_shape))
+
+
+def _each(run: Callable[[Region], None], regions: Iterable[Region], threads: int | None) -> None:
+    listed = list(regions)
+    for_each(run, listed, min(threads or default_threads(), len(listed)))
 
 
 def _with(items: tuple[Any, ...], position: int, item: Any) -> tuple[Any, ...]:

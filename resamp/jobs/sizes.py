@@ -57,7 +57,7 @@ def parse_target(
     if len(given) > 1:
         raise ResampError(f"{' and '.join(form[0] for form in given)} conflict: give one of them")
     _, text, parse = given[0]
-    return parse(text)
+    return parse(" ".join(text.split()))
 
 
 def parse_size(text: str) -> Target:

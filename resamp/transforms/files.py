@@ -132,7 +132,7 @@ def _flirt(decoded: str, path: str) -> Array:
 def _field(path: str) -> Field:
     image = formats.open_image(path)
     shape = dict(zip(image.axes, image.data.shape, strict=True))
-    nifti, nrrd = image.metadata.get("nifti"), image.metadata.get("nrrd")
+    nifti = image.metadata.get("nifti")
     is_ras = False
     if nifti:
         intent = nifti["intent_code"]
@@ -147,7 +147,7 @@ def _field(path: str) -> Field:
             intent == NIFTI_DISPLACEMENT,
         )
     else:
-        is_field = nrrd is not None and _is_lps(nrrd)
+        is_field = _is_lps_nrrd(image)
     rank = shape.get("C", 0)
     spatial = "ZYX"[3 - rank :] if rank in (2, 3) else "?"
     others = [n for name, n in shape.items() if name not in spatial + "C"]
@@ -165,7 +165,12 @@ def _field(path: str) -> Field:
     return Field(path, image, vectors, tuple(signs[:rank].tolist()))
 
 
-def _is_lps(nrrd: dict) -> bool:
-    frame = nrrd["fields"].get("measurement frame")
+def _is_lps_nrrd(image: Image) -> bool:
+    if (nrrd := image.metadata.get("nrrd")) is None:
+        return False
+    frame = image.metadata.get("measurement_frame")
     is_turned = frame is not None and not np.array_equal(frame, np.eye(len(frame)))
-    return (nrrd["space"] or "LPS").lower() in ("lps", "left-posterior-superior") and not is_turned
+    return (nrrd.get("space") or "LPS").lower() in (
+        "lps",
+        "left-posterior-superior",
+    ) and not is_turned

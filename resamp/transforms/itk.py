@@ -90,8 +90,11 @@ def _matlab_vector(content: bytes, at: int, name: str) -> tuple[str, Array, int]
 def _matrix(records: list[Record], name: str) -> Array:
     records = [record for record in records if not record.kind.startswith("CompositeTransform_")]
     if len(records) != 1:
+        found = (
+            f"a list of {len(records)} transforms" if records else "an empty or packed composite"
+        )
         raise ResampError(
-            f"{name} is a list of {len(records)} transforms, but one was expected: "
+            f"{name} is {found}, but one was expected: "
             "save each to a file of its own, and give each with -t"
         )
     [record] = records

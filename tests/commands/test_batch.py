@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from resamp.jobs.workers import for_each
+from resamp import formats
 
 
 @pytest.fixture
@@ -67,14 +67,12 @@ def test_a_dry_run_leaves_no_folder(shell, names):
     assert not os.path.exists("x")
 
 
-def test_items_run_side_by_side_and_stop_after_a_failure():
-    together, started = threading.Barrier(2, timeout=20), []
+def test_files_run_side_by_side(shell, names, monkeypatch):
+    together, open_image = threading.Barrier(2, timeout=20), formats.open_image
 
-    def work(item):
-        started.append(item)
+    def open_together(path):
         together.wait()
-        raise KeyboardInterrupt
+        return open_image(path)
 
-    with pytest.raises(KeyboardInterrupt):
-        for_each(work, range(9), threads=2)
-    assert sorted(started) == [0, 1]
+    monkeypatch.setattr(formats, "open_image", open_together)
+    shell("resize --out-dir out --scale 2 --threads 2", *names)

@@ -1,7 +1,8 @@
+import nibabel
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 
 def test_info_on_a_volume(shell):
@@ -21,10 +22,10 @@ def test_info_on_a_model(shell):
 
 
 def test_text_from_a_file_cannot_drive_the_terminal(shell):
-    text = PngImagePlugin.PngInfo()
-    text.add_text("Title", "\x1b[2Jgone")
-    Image.new("L", (2, 2)).save("in.png", pnginfo=text)
-    printed = shell("info in.png").stdout
+    volume = nibabel.Nifti1Image(np.zeros((2, 2, 2), np.uint8), np.eye(4))
+    volume.header["descrip"] = "\x1b[2Jgone"
+    volume.to_filename("\x1b[2J.nii")
+    printed = shell("info", "\x1b[2J.nii").stdout
     assert "gone" in printed
     assert "\x1b" not in printed
 

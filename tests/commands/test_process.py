@@ -78,14 +78,17 @@ def test_an_interrupted_job_leaves_nothing(shell, rng, tmp_path, files, number, 
     shell("resize a.npy warm.npy --scale 2")
     os.mkdir("out")
     process = subprocess.Popen(
-        [*RESAMP, "resize", *files.split(), "--scale", "25"],
+        [*RESAMP, "resize", *files.split(), "--scale", "15"],
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not os.listdir("out") and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(number)
-    assert b"Traceback" not in process.communicate(timeout=60)[1]
+    try:
+        assert b"Traceback" not in process.communicate(timeout=20)[1]
+    finally:
+        process.kill()
     assert process.returncode == status
     assert os.listdir("out") == []
 

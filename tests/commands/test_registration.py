@@ -99,7 +99,6 @@ def euler_zyx():
         lambda: sitk.ScaleTransform(3),
         lambda: sitk.Transform(3, sitk.sitkIdentity),
         lambda: sitk.Transform(3, sitk.sitkQuaternionRigid),
-        lambda: sitk.CompositeTransform([sitk.AffineTransform(3)]),
     ],
 )
 def test_itk_classes(tmp_path, rng, make, suffix):
@@ -108,6 +107,12 @@ def test_itk_classes(tmp_path, rng, make, suffix):
     for point in rng.normal(0, 50, (4, theirs.GetDimension())):
         ours = read_transform(path).matrix @ [*point, 1]
         np.testing.assert_allclose(ours[:-1], theirs.TransformPoint(point), atol=1e-9)
+
+
+def test_a_composite_of_one_transform_is_that_transform(tmp_path):
+    path = str(tmp_path / "composite.tfm")
+    sitk.WriteTransform(sitk.CompositeTransform([sitk.TranslationTransform(2, (3, 4))]), path)
+    assert read_transform(path).matrix.tolist() == [[1, 0, 3], [0, 1, 4], [0, 0, 1]]
 
 
 def test_the_shared_case(shell, shared):
