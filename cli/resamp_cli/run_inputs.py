@@ -1,0 +1,139 @@
+"""The ``-i [NAME=]FILE`` arguments of ``resamp run``: read each, fit it, and say how."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from resamp import formats
+from resamp.errors import ResampError
+from resamp.graph import fitting, tensor_files
+from resamp.graph.fitting import Fitted
+from resamp.graph.model import Model
+from resamp.graph.report import fits, shape_text
+from resamp.graph.tensors import type_name
+from resamp_cli import console
+
+
+def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
+    """NAME and FILE. Either may hold an equals sign, so the model's own names are tried first."""
+    for name in sorted(names, key=len, reverse=True):
+        if argument.startswith(f"{name}="):
+            return name, os.path.expanduser(argument[len(name) + 1 :])
+    name, equals, rest = argument.partition("=")
+    is_a_path = os.path.exists(argument) or ("/" in name and os.path.isdir(os.path.dirname(name)))
+    return (name, rest) if equals and not is_a_path else ("", argument)
+
+
+def read_inputs(
+    model: Model,
+    arguments: Sequence[str],
+    reading: dict[str, Any],
+    channels: str | None,
+    rescale: bool,
+) -> dict[str, Fitted]:
+    reader = _Reader(model, reading, channels, rescale)
+    fitted: dict[str, Fitted] = {}
+    for argument in arguments:
+        for name, fit in reader.read(*split_name(argument, model.graph.inputs)):
+            if name in fitted:
+                raise ResampError(f"input {name!r} is given twice: give it once")
+            fitted[name] = fit
+    if reading and not any(fit.image for fit in fitted.values()):
+        flag = next(iter(reading)).replace("_", "-")
+        raise ResampError(f"--{flag} does not apply: no input is a picture or volume that it fits")
+    if missing := [
+        f"-i {name}=FILE ({wanted.type_name} {shape_text(wanted.shape)})"
+        for name, wanted in model.inputs.items()
+        if name not in fitted and not wanted.type_name.startswith("optional")
+    ]:
+        raise ResampError(f"the model's input is missing: add {' and '.join(missing)}")
+    return fitted
+
+
+class _Reader:
+    def __init__(
+        self, model: Model, reading: dict[str, Any], channels: str | None, rescale: bool
+    ) -> None:
+        self.model, self.reading, self.channels, self.rescale = model, reading, channels, rescale
+
+    def read(self, name: str, text: str) -> Iterator[tuple[str, Fitted]]:
+        path = Path(text)
+        if not os.path.exists(text) and (numbers := tensor_files.parse_literal(text)) is not None:
+            name, wanted = self.model.declared(name)
+            yield name, Fitted(fitting.fit_numbers(name, numbers, wanted))
+            return
+        if not os.path.exists(text) and "://" not in text:
+            if name:
+                self.model.declared(name)
+            raise ResampError(
+                f"{text}: no such file, and not a list of numbers such as 1,1,2.5,2.5"
+            )
+        kind = None if "://" in text else tensor_files.kind_of(path)
+        if kind == ".npz":
+            for member, array in self._members(name, path).items():
+                yield member, self._array(member, text, array)
+            return
+        if kind == ".pb" and not name and tensor_files.stored_name(path) in self.model.graph.inputs:
+            name = tensor_files.stored_name(path)
+        name, wanted = self.model.declared(name)
+        if kind == ".pb":
+            value = tensor_files.read_pb(path, wanted, self.model.limits)
+            is_tensor = isinstance(value, np.ndarray)
+            yield name, self._array(name, text, value) if is_tensor else Fitted(value)
+        elif kind == ".npy":
+            yield name, self._npy(name, text)
+        else:
+            yield name, self._image(name, text, self.reading)
+
+    def _members(self, name: str, path: Path) -> dict[str, Any]:
+        arrays = tensor_files.read_npz(path, self.model.limits)
+        names = [self.model.declared(name)[0]] if name else self.model.graph.inputs
+        if found := {name: arrays[name] for name in names if name in arrays}:
+            return found
+        if len(arrays) == 1:
+            return {self.model.declared(name)[0]: next(iter(arrays.values()))}
+        raise ResampError(
+            f"{path} holds {', '.join(arrays) or 'nothing'}, but no {' or '.join(names)}: "
+            "save each array under its input's name"
+        )
+
+    def _npy(self, name: str, text: str) -> Fitted:
+        """An array that has the declared shape is a tensor; any other may be a picture."""
+        array = tensor_files.read_npy(Path(text), self.model.limits)
+        if len(self.reading.get("layout", "")) == array.ndim > 0:
+            return self._image(name, text, self.reading)
+        declared = self.model.declared(name)[1].shape
+        is_tensor = fits(array.shape, declared)
+        if not is_tensor and 2 <= array.ndim <= 5 and array.size and array.dtype.kind in "biuf":
+            try:
+                return self._image(name, text, {})
+            except fitting.NoFit:
+                if not fits((1,) * (len(declared or ()) - array.ndim) + array.shape, declared):
+                    raise
+        return self._array(name, text, array)
+
+    def _image(self, name: str, text: str, reading: dict[str, Any]) -> Fitted:
+        image = formats.open_image(text, **reading)
+        self.model.limits.check_tensor(image.data.shape, image.data.dtype)
+        wanted = self.model.declared(name)[1]
+        fit = fitting.fit_image(name, image, wanted, self.channels, self.rescale)
+        assumed = " (assumed)" if image.metadata.get("axes_guessed") else ""
+        found = f"{console.shape_text(image.data.shape)} {image.axes}{assumed} {image.data.dtype}"
+        _say_fit(name, text, found, fit)
+        return fit
+
+    def _array(self, name: str, text: str, array: Any) -> Fitted:
+        fit = fitting.fit_array(name, array, self.model.declared(name)[1])
+        if fit.steps:
+            _say_fit(name, text, f"{console.shape_text(array.shape)} {type_name(array.dtype)}", fit)
+        return fit
+
+
+def _say_fit(name: str, text: str, found: str, fit: Fitted) -> None:
+    made = f"{console.shape_text(fit.array.shape)} {type_name(fit.array.dtype)}"
+    console.say(f"{name}: {text} {found} → {made} ({', '.join(fit.steps) or 'as it is'})")

@@ -1,0 +1,187 @@
+"""A model that is checked and prepared once, and run many times."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from resamp.errors import ResampError, warn
+from resamp.graph import fitting
+from resamp.graph.execution import Program, Run, Timing
+from resamp.graph.inference import Findings
+from resamp.graph.lowering import Lowered
+from resamp.graph.report import (
+    ValueType,
+    analyse,
+    declared_inputs,
+    fits,
+    input_name,
+    shape_text,
+    value_type,
+)
+from resamp.graph.settings import Limits, settings_for
+from resamp.graph.source import Source
+from resamp.graph.structure import Graph, refuse_if_any
+from resamp.graph.tensors import read_only, type_name
+from resamp.graph.values import Known, of_value
+from resamp.image import Image
+
+
+class Model:
+    """``inputs`` and ``outputs`` give each one's ``dtype`` and ``shape`` by name.
+
+    ``run`` may be called from several threads at once.
+    """
+
+    def __init__(
+        self, source: Source, *, like: str | None, threads: int | None, limits: bool
+    ) -> None:
+        self._settings = settings_for(like, limits, threads)
+        lowered = Lowered(source, self._settings.limits)
+        self._graph = graph = lowered.graph
+        self._declared, self._fresh = declared_inputs(graph)
+        # A default can be overridden, so nothing is refused now for its values' sake.
+        findings = analyse(graph, self._declared, self._settings, self._fresh)
+        problems = lowered.problems + findings.problems + findings.refusals
+        self._program = Program(graph, self._settings, problems)
+        refuse_if_any(problems)
+        for remark in lowered.remarks:
+            warn(remark)
+        self.inputs = {name: value_type(self._declared[name]) for name in graph.required}
+        self.outputs = {name: value_type(findings.values[name]) for name in graph.outputs}
+
+    def run(self, inputs: Any) -> dict[str, Any]:
+        """The outputs by name. ``inputs`` maps names to values, or is the only input's value.
+
+        An array must have the declared type and shape. Numbers and lists are converted, and an
+        Image is fitted as ``resamp run`` fits a file.
+        """
+        return self._run(inputs, Run(self._settings))
+
+    # The methods below serve the command line and are not part of the public surface.
+
+    def profiled(self, inputs: Any) -> tuple[dict[str, Any], list[Timing]]:
+        run = Run(self._settings, timings={})
+        return self._run(inputs, run), list((run.timings or {}).values())
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def limits(self) -> Limits:
+        return self._settings.limits
+
+    def in_order(self, values: Sequence[Any]) -> dict[str, Any]:
+        """Name inputs given by position: those without a default, or else all of them."""
+        graph = self._graph
+        names = graph.required if len(values) <= len(graph.required) else graph.inputs
+        if len(values) > len(names):
+            raise ResampError(f"{len(values)} inputs are given, but the model has {len(names)}")
+        return dict(zip(names, values, strict=False))
+
+    def declared(self, name: str) -> tuple[str, ValueType]:
+        """An input's full name and type; the empty name stands for the only input."""
+        name = input_name(self._graph, name)
+        return name, value_type(self._declared[name])
+
+    def checked(self, inputs: Any) -> dict[str, Any]:
+        """The inputs as arrays, after refusing whatever their shapes and values rule out."""
+        feeds = self._feeds(inputs)
+        self.foreseen(feeds)
+        return feeds
+
+    def foreseen(self, inputs: Any) -> Findings:
+        """What can be told of a run on these inputs without making it."""
+        known = {
+            name: self._declared[name] if self._declared[name].container else of_value(value)
+            for name, value in self._feeds(inputs).items()
+        }
+        findings = analyse(self._graph, known, self._settings, self._fresh)
+        refuse_if_any(findings.problems + findings.refusals)
+        return findings
+
+    def _run(self, inputs: Any, run: Run) -> dict[str, Any]:
+        feeds = self._feeds(inputs)
+        with np.errstate(all="ignore"):
+            results = self._program.run(run, feeds)
+        outputs: dict[str, Any] = {}
+        for name, result in zip(self._graph.outputs, results, strict=True):
+            shared = isinstance(result, np.ndarray) and any(
+                isinstance(other, np.ndarray) and np.may_share_memory(result, other)
+                for other in outputs.values()
+            )
+            outputs[name] = result.copy() if shared else _owned(result)
+        return outputs
+
+    def _feeds(self, inputs: Any) -> dict[str, Any]:
+        feeds: dict[str, Any] = {}
+        problems = []
+        named = inputs if isinstance(inputs, Mapping) else {"": inputs}
+        for name, value in named.items():
+            try:
+                name = input_name(self._graph, name)
+                feeds[name] = None  # given, even if it turns out to be wrong
+                feeds[name] = _as_declared(name, value, self._declared[name])
+            except ResampError as error:
+                problems.append(str(error))
+        for name, wanted in self.inputs.items():
+            if name not in feeds and not _is_optional(self._declared[name]):
+                problems.append(
+                    f"input {name!r} is missing: give it as {wanted.type_name} "
+                    f"{shape_text(wanted.shape)}"
+                )
+            feeds.setdefault(name, None)
+        if problems:
+            raise ResampError("\n".join(problems))
+        return feeds
+
+
+def _is_optional(declared: Known) -> bool:
+    return declared.container is not None and declared.container.HasField("optional_type")
+
+
+def _as_declared(name: str, value: Any, declared: Known) -> Any:
+    if declared.container is not None:
+        if isinstance(value, list | tuple):
+            return [
+                item if isinstance(item, dict) else read_only(np.asarray(item)) for item in value
+            ]
+        if declared.container.HasField("sequence_type"):
+            raise ResampError(f"input {name!r} is a sequence: give a list of arrays")
+        return read_only(value) if isinstance(value, np.ndarray) else value
+    if isinstance(value, Image):
+        value = fitting.fit_image(name, value, value_type(declared)).array
+    elif not hasattr(value, "__array__"):
+        value = fitting.fit_numbers(name, value, value_type(declared))
+    if isinstance(value, np.ma.MaskedArray):
+        raise ResampError(f"input {name!r} is a masked array: fill it first, with .filled()")
+    array = np.asarray(value)
+    if array.dtype.kind == "U":
+        array = array.astype(object)
+    elif not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if declared.dtype is not None and array.dtype != declared.dtype:
+        raise ResampError(
+            f"input {name!r} is {type_name(array.dtype)}, but the model takes "
+            f"{type_name(declared.dtype)}: convert it with astype"
+        )
+    # An empty roi, scales, sizes or bound is how a caller leaves that input out.
+    left_out = array.shape == (0,) and len(declared.shape or ()) <= 1
+    if array.shape != declared.shape and not left_out and not fits(array.shape, declared.shape):
+        raise ResampError(
+            f"input {name!r} has shape {list(array.shape)}, but the model takes "
+            f"{shape_text(declared.shape)}"
+        )
+    return read_only(array)
+
+
+def _owned(value: Any) -> Any:
+    """Inputs and constants are read-only, so whatever is a view of one gets copied here."""
+    if isinstance(value, list):
+        return [_owned(item) for item in value]
+    if isinstance(value, np.ndarray) and not (value.flags.writeable and value.flags.c_contiguous):
+        return value.copy()
+    return value

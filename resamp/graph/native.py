@@ -1,0 +1,82 @@
+"""The five operators that run on resamp's kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from resamp import ops
+from resamp.arrays import Array
+from resamp.errors import warn
+from resamp.graph import portability, resampling
+from resamp.graph.settings import Settings
+from resamp.graph.structure import Node
+from resamp.plans.whole import resize_array
+from resamp.spec import ResizeSpec, output_shape
+
+Operator = Callable[..., Sequence[Any]]
+SPECS_KEPT = 64
+
+
+def native_operator(node: Node, settings: Settings) -> Operator:
+    makers = {"GridSample": _grid_sample, "AffineGrid": _affine_grid, "Clip": _clip}
+    return makers.get(node.op, _resize)(node, settings)
+
+
+def _resize(node: Node, settings: Settings) -> Operator:
+    # Exact fractions make a spec slow to build, and most models ask for the same one each run.
+    checked: dict[Any, ResizeSpec] = {}
+    warned = settings.convention.name != "onnx"
+
+    def check(inputs: Sequence[Any]) -> ResizeSpec:
+        nonlocal warned
+        x = inputs[0]
+        spec = resampling.node_spec(
+            node, *resampling.resize_inputs(node, inputs), settings.convention
+        )
+        settings.limits.check_tensor(output_shape(spec, x.shape), x.dtype)
+        if not warned and (difference := portability.length_difference(spec, x.shape)):
+            warned = True
+            warn(f"{node.label}: {difference}; --like onnxruntime follows that runtime")
+        return spec
+
+    def resize(x: Array, *rest: Array | None) -> Sequence[Array]:
+        key = (x.shape, x.dtype, *[v if v is None else (v.shape, v.tobytes()) for v in rest])
+        spec = checked.get(key)
+        if spec is None:
+            if len(checked) >= SPECS_KEPT:
+                checked.clear()
+            spec = checked[key] = check([x, *rest])
+        return [resize_array(x, spec, threads=settings.threads)]
+
+    return resize
+
+
+def _grid_sample(node: Node, settings: Settings) -> Operator:
+    def grid_sample(x: Array, grid: Array) -> Sequence[Array]:
+        settings.limits.check_tensor((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
+        return [ops.grid_sample(x, grid, threads=settings.threads, **node.attributes)]
+
+    return grid_sample
+
+
+def _affine_grid(node: Node, settings: Settings) -> Operator:
+    def affine_grid(theta: Array, size: Array) -> Sequence[Array]:
+        lengths = size.reshape(-1).tolist()
+        settings.limits.check_tensor((*lengths[:1], *lengths[2:], len(lengths) - 2), theta.dtype)
+        return [ops.affine_grid(theta, size, threads=settings.threads, **node.attributes)]
+
+    return affine_grid
+
+
+def _clip(node: Node, settings: Settings) -> Operator:
+    def bound(name: str, value: Array | None) -> Any:
+        if value is None or value.size == 0:
+            return node.attributes.get(name)
+        resampling.check_bound(name, value.shape)
+        return value.reshape(-1)[0]
+
+    def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Sequence[Array]:
+        return [ops.clip(x, bound("min", low), bound("max", high), threads=settings.threads)]
+
+    return clip

@@ -1,0 +1,167 @@
+"""Tensors that are not pictures: .npy, .npz and ONNX's .pb files, and lists typed as text."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from resamp.arrays import Array
+from resamp.errors import ResampError
+from resamp.graph.report import ValueType
+from resamp.graph.settings import Limits
+from resamp.graph.structure import one_line
+from resamp.graph.tensors import tensor_array
+
+SUFFIXES = (".npy", ".npz", ".pb")
+_WORDS = {"true": True, "false": False}
+_NUMBER = re.compile(r"[-+]?(nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\d+/0*[1-9]\d*)")
+
+
+def parse_literal(text: str) -> Any:
+    """The numbers in a text such as 1,1,2.5,2.5 or [1, 1/3] or true; None for any other text."""
+    plain = re.sub(r"[][()]", " ", text.replace("−", "-")).strip().removesuffix(",").lower()
+    words = re.split(r"\s*,\s*|\s+", plain.strip()) if plain else []
+    if not all(word in _WORDS or _NUMBER.fullmatch(word) for word in words):
+        return None
+    numbers = [_number(word) for word in words]
+    return numbers[0] if len(numbers) == 1 and not re.search(r"[,[]", text) else numbers
+
+
+def _number(word: str) -> bool | int | float:
+    if word in _WORDS:
+        return _WORDS[word]
+    if word.lstrip("+-").isdigit() and len(word) <= 20:
+        return int(word)
+    above, _, below = word.partition("/")
+    return float(above) / float(below or 1)
+
+
+def kind_of(path: Path) -> str | None:
+    """The suffix: .npy and .npz by content, .pb by name (it has no mark), or else None."""
+    if path.is_dir():
+        return None
+    with path.open("rb") as file:
+        start = file.read(6)
+    if start == b"\x93NUMPY":
+        return ".npy"
+    if start[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
+        return ".npz"
+    return ".pb" if path.suffix.lower() == ".pb" else None
+
+
+def read_npy(path: Path, limits: Limits) -> Array:
+    try:
+        # Mapping compares the header with the file's size before anything is allocated.
+        mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+    except Exception as error:  # NumPy's header parser raises many kinds
+        raise _unreadable(path, error) from None
+    limits.check_tensor(mapped.shape, mapped.dtype)
+    return _plain(path, np.array(mapped))
+
+
+def read_npz(path: Path, limits: Limits) -> dict[str, Array]:
+    arrays = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                limits.check_tensor([member.file_size], np.dtype(np.uint8))
+                with archive.open(member) as file:
+                    array = np.lib.format.read_array(file, allow_pickle=False)
+                arrays[member.filename.removesuffix(".npy")] = _plain(path, array)
+    except ResampError:
+        raise
+    except (
+        ValueError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise _unreadable(path, error) from None
+    return arrays
+
+
+def _plain(path: Path, array: Array) -> Array:
+    if array.dtype.kind not in "biufcUS":
+        raise ResampError(
+            f"{path} holds {array.dtype}, which is no tensor type: save plain numbers"
+        )
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _unreadable(path: Path, error: Exception) -> ResampError:
+    return ResampError(
+        f"{path} is cut short, damaged or pickled ({one_line(error)}): save it again"
+    )
+
+
+def stored_name(path: Path) -> str:
+    """The name inside a tensor's .pb file, if it has one."""
+    try:
+        name = onnx.TensorProto.FromString(path.read_bytes()).name
+    except DecodeError:
+        return ""
+    return name if isinstance(name, str) else ""
+
+
+def read_pb(path: Path, wanted: ValueType, limits: Limits) -> Any:
+    """Protobuf does not say what a file holds, so the model's declaration has to."""
+    content = path.read_bytes()
+    try:
+        if wanted.type_name.startswith("sequence"):
+            items = onnx.SequenceProto.FromString(content).tensor_values
+            return [tensor_array(item, path.parent, limits) for item in items]
+        if wanted.type_name.startswith("optional"):
+            optional = onnx.OptionalProto.FromString(content)
+            if optional.HasField("sequence_value"):
+                items = optional.sequence_value.tensor_values
+                return [tensor_array(item, path.parent, limits) for item in items]
+            if not optional.HasField("tensor_value"):
+                return None
+            return tensor_array(optional.tensor_value, path.parent, limits)
+        return tensor_array(onnx.TensorProto.FromString(content), path.parent, limits)
+    except (DecodeError, ResampError) as error:
+        raise ResampError(f"{path} is no ONNX tensor, or is cut short: {one_line(error)}") from None
+
+
+def check_writable(suffix: str, name: str, dtype: Any) -> None:
+    if suffix == ".pb":
+        return
+    if isinstance(dtype, str):
+        raise ResampError(f"output {name!r} is a {dtype}: write it to a .pb file")
+    if dtype is not None and dtype.kind != "O" and dtype.type.__module__ != "numpy":
+        raise ResampError(
+            f"output {name!r} is {dtype}, which only .pb can hold: use that, or --dtype float32"
+        )
+
+
+def write_tensors(file: BinaryIO, suffix: str, values: Mapping[str, Any]) -> None:
+    """One value, or for .npz any number."""
+    if suffix == ".pb":
+        [(name, value)] = values.items()
+        if isinstance(value, list):
+            file.write(numpy_helper.from_list(value, name).SerializeToString())
+        elif not isinstance(value, np.ndarray) or value.nbytes >= 2**31 - 2**16:
+            raise ResampError(f"output {name!r} is no tensor under 2 GiB, so .pb cannot hold it")
+        else:
+            file.write(numpy_helper.from_array(value, name).SerializeToString())
+        return
+    arrays = {n: v.astype(str) if v.dtype.kind == "O" else v for n, v in values.items()}
+    if suffix == ".npy":
+        np.save(file, *arrays.values())
+        return
+    # np.savez takes the names as keywords, so it fails on an output called "file".
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
