@@ -43,6 +43,9 @@ NAMES = {
     "time_step": "the time step",
     "nodata": "the no-data value",
     "geotiff": "the map projection",
+    "gdal": "GDAL metadata",
+    "camera_model": "the RPC camera model",
+    "calibration": "ImageJ's calibration curve",
     "control_points": "ground control points",
     "extensions": "NIfTI extensions",
     "intent": "the NIfTI intent",
@@ -51,6 +54,7 @@ NAMES = {
     "measurement_frame": "the measurement frame",
     "planes": "plane times and stage positions",
     "annotations": "OME instrument data and annotations",
+    "regions": "OME regions of interest",
 }
 
 # Lists with an entry for each step along an axis.
@@ -59,7 +63,7 @@ _ALONG = {
     "S": ("alpha", "alpha_index", "color", "icc"),
 }
 # What describes the grid, and so comes from the reference when an image is put on another's.
-_OF_THE_GRID = ("resolution", "geotiff", "control_points", "forms")
+_OF_THE_GRID = ("resolution", "geotiff", "control_points", "forms", "unknown_spacing")
 
 
 def retyped(image: Image, data: Array | LazyArray) -> Metadata:
@@ -85,7 +89,7 @@ def rescaled(image: Image, data: Array | LazyArray, gain: float, offset: float) 
             nodata = np.rint(np.clip(np.nan_to_num(nodata), limits.min, limits.max))
         metadata["nodata"] = float(nodata)
     if (gain, offset) != (1, 0):
-        for key in ("value_unit", "labels", "intent"):
+        for key in ("value_unit", "labels", "intent", "calibration", "gdal"):
             metadata.pop(key, None)
     return metadata
 

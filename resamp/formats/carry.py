@@ -40,6 +40,12 @@ def in_unit(geometry: Geometry, unit: str) -> Geometry:
     return replace(geometry, affine=np.diag([factor] * 3 + [1.0]) @ geometry.affine, unit=unit)
 
 
+def has_depth(image: Image) -> bool:
+    """Whether the geometry's z spacing is a measure, not the 1 that stands in for none."""
+    unknown = "Z" not in image.axes or "unknown_spacing" in image.metadata
+    return image.geometry is not None and (image.geometry.spacing[2] != 1 or not unknown)
+
+
 def _linear(slope: float, intercept: float, values: Array) -> Array:
     return values.astype(np.result_type(values.dtype, np.float64)) * slope + intercept
 

@@ -212,7 +212,7 @@ def _fit_axes(image: Image) -> Image:
     # A plain list of volumes, as in diffusion MRI, is what tools expect in the fourth dimension.
     if "T" not in axes and "Q" in axes:
         axes = axes.replace("Q", "T", 1)
-    elif "T" not in axes and image.metadata.get("nrrd", {}).get("channel_kind") == "list":
+    elif "T" not in axes and image.metadata.get("nrrd", {}).get("kinds", {}).get("C") == "list":
         axes = axes.replace("C", "T")
     rank = max(("XYZTCQ".find(axis) + 1 for axis in axes), default=1)
     order = "XYZTCQ"[: max(rank, 1)][::-1] + "S" * is_rgb
@@ -237,7 +237,9 @@ def _header_bytes(image: Image) -> bytes:
     if "S" in image.axes:
         dtype, shape = np.dtype([(name, "u1") for name in "RGBA"[: shape[-1]]]), shape[:-1]
     own = metadata.get("nifti", {})
-    header: Any = Nifti2Header() if own.get("version") == 2 or max(shape) >= 2**15 else Nifti1Header()
+    header: Any = (
+        Nifti2Header() if own.get("version") == 2 or max(shape) >= 2**15 else Nifti1Header()
+    )
     header.set_data_dtype(dtype)
     header.set_data_shape(shape[::-1])
     header["scl_slope"], header["scl_inter"] = image.scaling
@@ -269,7 +271,7 @@ def _set_geometry(header: Any, image: Image) -> None:
     if forms == {} and geometry.space is None:
         return  # The source claimed no place in the world, and neither does the result.
     affine = geometry.affine
-    ruling = next(iter((forms or {}).values()), (_SCANNER, None))
+    ruling = next(iter((forms or {}).values()), (_SCANNER, affine))
     if not forms or not np.allclose(ruling[1], affine, rtol=1e-9, atol=1e-9):
         forms = {"sform": (ruling[0], affine)}
         columns = affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)
@@ -294,4 +296,4 @@ def _set_time(header: Any, image: Image) -> None:
     if unit not in codes and unit in SECONDS:
         step, unit = step * SECONDS[unit], "s"
     header["pixdim"][4] = step
-    header["xyzt_units"] |= codes.get(unit, 0)
+    header["xyzt_units"] |= codes.get(unit or "", 0)

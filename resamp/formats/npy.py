@@ -28,7 +28,9 @@ def open_image(path: str, options: ReadOptions) -> Image:
         raise ResampError(f"{path} holds Python objects or records; save a plain array instead")
     if min(shape, default=0) < 0:
         raise Damaged(path, f"its shape is {shape}")
-    data: views.Data = stored_array(path, shape[::-1] if fortran_order else shape, dtype, skip=start)
+    data: views.Data = stored_array(
+        path, shape[::-1] if fortran_order else shape, dtype, skip=start
+    )
     if 0 in shape or not shape:
         data = np.load(path).astype(dtype.newbyteorder("="))
     elif fortran_order:

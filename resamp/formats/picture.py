@@ -30,6 +30,7 @@ MODES = {
     "RGBA": (4, {"color": "rgb", "alpha": "straight"}),
     "CMYK": (4, {"color": "cmyk"}),
 }
+INCHES_PER_METRE = 1 / 0.0254
 _DEFAULT_DURATION = 100.0
 _BAND_PIXELS = 1 << 15
 
@@ -44,16 +45,11 @@ class Decoded(LazyArray):
         self.shape, self.dtype = shape, np.dtype(dtype)
         self._pixels: Array | None = None
         self._lock = threading.Lock()
+        # The pixels, the codec's own copy of them, and the file.
+        self.overhead = self.nbytes * 7 // 3 + os.path.getsize(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.decode, self.shape, self.dtype)
-
-    @property
-    def overhead(self) -> int:
-        """The pixels, the codec's own copy of them, and the file."""
-        if self._pixels is not None:
-            return 0
-        return self.nbytes * 7 // 3 + os.path.getsize(self.path)
 
     def read(self, region: tuple[slice, ...]) -> Array:
         with self._lock:
@@ -63,7 +59,7 @@ class Decoded(LazyArray):
                     pixels = self.decode(self.path)
                 if pixels.size != math.prod(self.shape):
                     raise Damaged(self.path, "its pixels do not match its header")
-                self._pixels = pixels.reshape(self.shape)
+                self._pixels, self.overhead = pixels.reshape(self.shape), 0
         return self._pixels[region]
 
 
@@ -223,3 +219,9 @@ def dots_per_inch(values: Any) -> tuple[float, float] | None:
     """A file's resolution, if it is one."""
     x, y = map(float, values or (0, 0))
     return (x, y) if 0 < x < math.inf and 0 < y < math.inf else None
+
+
+def whole_dots(per_metre: int) -> float:
+    """300 dpi is stored as 11811 a metre, which is 299.9994."""
+    dots = per_metre / INCHES_PER_METRE
+    return round(dots) if round(round(dots) * INCHES_PER_METRE) == per_metre else dots

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import struct
 import zlib
@@ -47,7 +48,9 @@ _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _COLOR_CHUNKS = (b"cHRM", b"sRGB", b"cICP")
 _XMP_KEYWORD = "XML:com.adobe.xmp"
 _LONGEST_TEXT = 1 << 24
-_INCHES_PER_METRE = 1 / 0.0254
+
+# libpng logs this of every interlaced file, and then decodes it well.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace" not in record.getMessage())
 
 
 def _chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:
@@ -118,7 +121,7 @@ def _read_metadata(
         metadata["gamma"] = int.from_bytes(first[b"gAMA"]) / 1e5
     if first.get(b"pHYs", b"")[8:] == b"\1":
         per_metre = struct.unpack_from(">II", first[b"pHYs"])
-        metadata["resolution"] = picture.dots_per_inch([_whole_dots(n) for n in per_metre])
+        metadata["resolution"] = picture.dots_per_inch([picture.whole_dots(n) for n in per_metre])
     block = first.get(b"eXIf", b"")
     if profile := text.pop("Raw profile type exif", ""):  # As ImageMagick and GIMP store it.
         block = block or bytes.fromhex("".join(profile.split()[2:]))
@@ -129,12 +132,6 @@ def _read_metadata(
         "text": text or None,
         "color_chunks": {kind: first[kind] for kind in _COLOR_CHUNKS if kind in first} or None,
     }
-
-
-def _whole_dots(per_metre: int) -> float:
-    """300 dpi is stored as 11811 a metre, which is 299.9994."""
-    dots = per_metre / _INCHES_PER_METRE
-    return round(dots) if round(round(dots) * _INCHES_PER_METRE) == per_metre else dots
 
 
 def _checked_content(path: str, kinds: tuple[bytes, ...]) -> io.BytesIO:
@@ -233,7 +230,10 @@ def _metadata_chunks(image: Image) -> Iterator[Chunk]:
         yield b"gAMA", round(metadata["gamma"] * 1e5).to_bytes(4)
     yield from metadata.get("color_chunks", {}).items()
     if "resolution" in metadata:
-        x, y = (min(round(dots * _INCHES_PER_METRE), 2**31 - 1) for dots in metadata["resolution"])
+        x, y = (
+            min(round(dots * picture.INCHES_PER_METRE), 2**31 - 1)
+            for dots in metadata["resolution"]
+        )
         yield b"pHYs", struct.pack(">IIB", x, y, 1)
     if block := exif.current(image):
         yield b"eXIf", block

@@ -199,7 +199,7 @@ def write_raw(file: BinaryIO, runs: Iterable[bytes | memoryview]) -> None:
         del run
 
 
-def _even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+def even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
     """Copies of the bytes, cut in the same places however the runs were."""
     rest = b""
     for run in runs:
@@ -233,7 +233,7 @@ def write_gzip(
 
     def counted() -> Iterator[bytes]:
         nonlocal checksum, length
-        for piece in _even_pieces(runs):
+        for piece in even_pieces(runs):
             checksum, length = isal_zlib.crc32(piece, checksum), length + len(piece)
             yield piece
 

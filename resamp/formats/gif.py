@@ -1,0 +1,129 @@
+"""GIF, through Pillow. Frames are read as they are shown, and written whole."""
+
+from __future__ import annotations
+
+import struct
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+import PIL.Image
+from PIL import GifImagePlugin
+
+from resamp.arrays import Array
+from resamp.formats import picture
+from resamp.formats.base import (
+    Damaged,
+    Fitted,
+    ReadOptions,
+    WriteOptions,
+    decoded_text,
+    require_bytes,
+)
+from resamp.image import Image
+
+_HOLDS = picture.Holds("GIF", longest_side=65535, alpha=True, frames=True)
+_FRAME, _EXTENSION, _TRAILER = b",", b"!", b";"
+_CONTROL, _COMMENT, _APPLICATION = b"\xf9", b"\xfe", b"\xff"
+_LOOPING = b"NETSCAPE2.0"
+_LZW_RATIO = 4096
+_KEEP, _CLEAR = 1, 2
+_TRANSPARENT = 255
+
+
+def _sub_blocks(file: BinaryIO) -> bytes:
+    parts = []
+    while length := int.from_bytes(file.read(1)):
+        parts.append(file.read(length))
+    return b"".join(parts)
+
+
+def _skip_palette(file: BinaryIO, flags: int) -> None:
+    file.seek(3 << ((flags & 7) + 1) if flags & 0x80 else 0, 1)
+
+
+def open_image(path: str, options: ReadOptions) -> Image:
+    """Walks the blocks itself: Pillow takes a file cut between two frames for a shorter one."""
+    metadata: dict[str, Any] = {"durations": [], "loop": 1}
+    control, see_through, packed = bytes(4), False, 0
+    with open(path, "rb") as file:
+        width, height, flags = struct.unpack("<6xHHB2x", file.read(13))
+        _skip_palette(file, flags)
+        while (kind := file.read(1)) != _TRAILER:
+            if not kind:
+                raise Damaged(path, "it has no end mark")
+            if kind == _FRAME:
+                left, top, columns, rows, flags = struct.unpack("<HHHHB", file.read(9))
+                _skip_palette(file, flags)
+                file.seek(1, 1)
+                packed = len(_sub_blocks(file))
+                require_bytes(path, columns * rows, packed * _LZW_RATIO)
+                if not metadata["durations"]:
+                    # Pillow shows transparency only where the first frame declares it.
+                    see_through = bool(control[0] & 1)
+                    require_bytes(path, width * height, max(packed * _LZW_RATIO, 1 << 24))
+                width, height = max(width, left + columns), max(height, top + rows)
+                metadata["durations"].append(10 * int.from_bytes(control[1:3], "little"))
+                control = bytes(4)
+            elif kind == _EXTENSION:
+                label, content = file.read(1), _sub_blocks(file)
+                if label == _CONTROL:
+                    control = content.ljust(4, b"\0")
+                elif label == _COMMENT and content:
+                    metadata["description"] = decoded_text(content)
+                elif label == _APPLICATION and content.startswith(_LOOPING):
+                    repeats = int.from_bytes(content[12:14], "little")
+                    metadata["loop"] = repeats and repeats + 1  # GIF leaves out the first play.
+    mode = "RGBA" if see_through else "RGB"
+    return picture.opened(path, partial(_decode, mode), (width, height), mode, metadata, options)
+
+
+def _decode(mode: str, path: str) -> Array:
+    with open(path, "rb") as file:
+        return picture.frames_to_array(GifImagePlugin.GifImageFile(file), mode)
+
+
+def fit(image: Image, options: WriteOptions) -> Fitted:
+    image, notes = picture.fit_picture(image, _HOLDS), []
+    if image.length("S") in (2, 4) and image.metadata.get("format") != "GIF":
+        notes.append("it has no partial transparency, so alpha is cut at one half")
+    return Fitted(image, {"alpha", "durations", "description"}, notes)
+
+
+def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+    """Frame by frame: Pillow's own writer would merge those that are equal."""
+    frames = picture.load_frames(image)
+    file.write(struct.pack("<6sHHB2x", b"GIF89a", image.length("X"), image.length("Y"), 0x70))
+    plays = image.metadata.get("loop", 0)
+    if len(frames) > 1 and plays != 1:
+        repeats = min(max(plays - 1, 0), 65535).to_bytes(2, "little")
+        file.write(_EXTENSION + _APPLICATION + b"\x0b" + _LOOPING + b"\3\1" + repeats + b"\0")
+    if comment := image.metadata.get("description", "").encode(errors="replace"):
+        parts = (comment[start : start + 255] for start in range(0, len(comment), 255))
+        file.write(_EXTENSION + _COMMENT + b"".join(bytes([len(p)]) + p for p in parts) + b"\0")
+    has_alpha = image.length("S") in (2, 4)
+    settings: dict[str, Any] = {"include_color_table": True, "disposal": _KEEP}
+    if has_alpha:
+        settings |= {"transparency": _TRANSPARENT, "disposal": _CLEAR}
+    for frame, ticks in zip(frames, picture.durations(image, 10), strict=True):
+        duration = 10 * min(ticks, 65535) if len(frames) > 1 else 0
+        file.writelines(
+            GifImagePlugin.getdata(_indexed(frame, has_alpha), duration=duration, **settings)
+        )
+    file.write(_TRAILER)
+
+
+def _indexed(frame: Array, has_alpha: bool) -> Any:
+    """The frame with a palette of its own; its colours are exact if they fit."""
+    pixels = frame.reshape(*frame.shape[:2], -1)
+    rgb = np.broadcast_to(pixels[..., : pixels.shape[-1] - has_alpha], (*frame.shape[:2], 3))
+    shown = pixels[..., -1] >= 128 if has_alpha else np.ones(frame.shape[:2], bool)
+    indices = np.full(frame.shape[:2], _TRANSPARENT, np.uint8)
+    palette = [0] * 768
+    if shown.any():  # Hidden pixels get no say in the palette.
+        visible = PIL.Image.fromarray(rgb[shown][np.newaxis]).quantize(256 - has_alpha)
+        indices[shown] = np.asarray(visible)[0]
+        palette = ((visible.getpalette() or []) + palette)[:768]
+    result = PIL.Image.fromarray(indices)
+    result.putpalette(palette)
+    return result

@@ -1,0 +1,230 @@
+"""A NRRD file as an image."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from resamp.arrays import Array, LazyArray
+from resamp.errors import ResampError
+from resamp.formats import streams
+from resamp.formats.base import Damaged, ReadOptions, require_bytes
+from resamp.formats.carry import SECONDS, length_unit
+from resamp.formats.nrrd import spaces
+from resamp.formats.nrrd.header import Header, read_header, stored_type
+from resamp.formats.picture import Decoded
+from resamp.image import Geometry, Image
+
+_ENCODINGS = {
+    **{"raw": "raw", "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"},
+    **{"ascii": "ascii", "text": "ascii", "txt": "ascii", "hex": "hex"},
+}
+_PER_AXIS = (
+    *("sizes", "kinds", "labels", "units", "spacings", "thicknesses", "centerings"),
+    *("axis mins", "axis maxs", "space directions"),
+)
+_SPATIAL_KINDS = ("domain", "space", "none", "???")
+_COLOR_KINDS = ("rgb-color", "3-color", "rgba-color", "4-color")
+_MOST_FILES = 1 << 20
+
+
+def open_image(path: str, options: ReadOptions) -> Image:
+    with open(path, "rb") as file:
+        header = read_header(path, file)
+    fields = header.fields
+    rank = fields.get("dimension", len(fields["sizes"]))
+    for name in fields.keys() & _PER_AXIS:
+        if len(fields[name]) != rank:
+            raise Damaged(path, f"it has {rank} axes, but {len(fields[name])} {name}")
+    shape = tuple(map(int, fields["sizes"][::-1]))
+    if min(shape, default=0) < 1:
+        raise Damaged(path, f"its sizes are {shape[::-1]}")
+    per_axis = [{n: fields[n][a] for n in _PER_AXIS if n in fields} for a in range(rank)][::-1]
+    axes = _name_axes(per_axis)
+    by_letter = dict(zip(axes, per_axis, strict=True))
+    metadata = _metadata(header, by_letter)
+    return Image(_data(path, header, shape), axes, _geometry(path, fields, by_letter), metadata)
+
+
+def _direction(axis: dict[str, Any]) -> Array | None:
+    direction = axis.get("space directions")
+    return None if direction is None or np.isnan(direction).all() else np.asarray(direction, float)
+
+
+def _name_axes(per_axis: list[dict[str, Any]]) -> str:
+    letters = ""
+    for axis in reversed(per_axis):
+        kind, label = axis.get("kinds", "none").lower(), axis.get("labels", "").lower()
+        if "space directions" in axis:
+            spatial = _direction(axis) is not None
+        else:
+            # Without kinds, an axis that lacks the spacing that the others have is a list.
+            unspaced = np.isnan(axis.get("spacings", 1)) and "kinds" not in axis
+            spatial = kind in _SPATIAL_KINDS and not unspaced
+        if kind == "time" or (not spatial and label in ("time", "t", "frame")):
+            choices = "T"
+        elif spatial:
+            choices = "XYZT"
+        else:
+            choices = "S" if kind in _COLOR_KINDS else "CT" if kind == "list" else "C"
+        letters += next((letter for letter in choices if letter not in letters), "Q")
+    return letters[::-1]
+
+
+def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Geometry | None:
+    affine = np.eye(4)
+    spatial = [axes[letter] for letter in "XYZ" if letter in axes]
+    if "space directions" not in fields and "space origin" not in fields:
+        return _aligned_geometry(spatial)
+    for column, axis in enumerate(spatial):
+        if (direction := _direction(axis)) is not None:
+            affine[:3, column] = np.pad(direction[:3], (0, 3 - len(direction[:3])))
+        elif np.isfinite(axis.get("spacings", np.nan)):
+            affine[column, column] = axis["spacings"]
+    if len(spatial) == 2 and affine[2, :2].any():  # A slice that lies in a volume's space.
+        normal = np.cross(affine[:3, 0], affine[:3, 1])
+        affine[:3, 2] = normal / np.linalg.norm(normal)
+    origin = np.nan_to_num(np.asarray(fields.get("space origin", ()), float)[:3])
+    affine[: len(origin), 3] = origin
+    if not np.isfinite(affine).all():
+        raise Damaged(path, "its space directions are not finite")
+    unit = length_unit(next(iter(fields.get("space units", ())), None))
+    if space := spaces.patient_space(fields.get("space", "")):
+        return Geometry(spaces.flip(space) @ affine + 0.0, unit or "mm", "RAS")
+    return Geometry(affine, unit)
+
+
+def _aligned_geometry(spatial: list[dict[str, Any]]) -> Geometry | None:
+    """From the older fields: spacings, or the ends of each axis."""
+    affine, known = np.eye(4), False
+    for column, axis in enumerate(spatial):
+        low, high = axis.get("axis mins", np.nan), axis.get("axis maxs", np.nan)
+        is_cell = axis.get("centerings", "cell").lower() != "node"
+        step = axis.get("spacings", np.nan)
+        if not np.isfinite(step):
+            step = (high - low) / max(axis["sizes"] - (not is_cell), 1)
+        if np.isfinite(step) and step:
+            affine[column, column], known = step, True
+            affine[column, 3] = np.nan_to_num(low + step / 2 * is_cell)
+    return Geometry(affine, length_unit(spatial[0].get("units"))) if known else None
+
+
+def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
+    fields = header.fields
+    own = {
+        "space": fields.get("space"),
+        "encoding": _ENCODINGS.get(fields["encoding"]),
+        "kinds": {a: axis["kinds"] for a, axis in axes.items() if "kinds" in axis},
+        "labels": {a: axis["labels"] for a, axis in axes.items() if axis.get("labels")},
+        "thicknesses": {
+            a: axis["thicknesses"] for a, axis in axes.items() if "thicknesses" in axis
+        },
+        "spacings_only": "spacings" in fields
+        and not fields.keys() & {"space directions", "space origin"},
+    }
+    metadata: dict[str, Any] = {"nrrd": own}
+    names = {"content": "description", "sample units": "value_unit"}
+    metadata |= {key: fields[name] for name, key in names.items() if fields.get(name)}
+    if "measurement frame" in fields:
+        metadata["measurement_frame"] = fields["measurement frame"]
+    if header.pairs:
+        metadata["pairs"] = header.pairs
+    if any(re.fullmatch(r"Segment\d+_ID", key) for key in header.pairs):
+        metadata["labels"] = True
+    if "S" in axes and axes["S"]["sizes"] in (3, 4):
+        metadata["color"] = "rgb"
+        if axes["S"]["kinds"].lower() == "rgba-color":
+            metadata["alpha"] = "straight"
+    if "T" in axes:
+        direction = _direction(axes["T"])
+        step = axes["T"].get("spacings", np.nan) if direction is None else np.linalg.norm(direction)
+        if step > 0:
+            metadata["time_step"] = float(step)
+        if axes["T"].get("units") in SECONDS:
+            metadata["time_unit"] = axes["T"]["units"]
+    return metadata
+
+
+def _data_files(path: str, header: Header) -> list[str]:
+    """One name, a list, or a printf pattern with its first, last and step."""
+    value = header.fields["data file"]
+    names = header.listed_files or [value]
+    if match := re.fullmatch(r"(\S*%\d{0,2}d\S*)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?", value):
+        first, last, step = map(int, match.groups()[1:4])
+        names = [match[1] % n for n in range(first, last + int(np.sign(step)), step)[:_MOST_FILES]]
+    files = [os.path.join(os.path.dirname(os.path.abspath(path)), name) for name in names]
+    for name, file in zip(names, files, strict=True):
+        if not os.path.isfile(file):
+            raise ResampError(f"{path} is only a header, and its data file {name!r} is missing")
+    return files
+
+
+def _data(path: str, header: Header, shape: tuple[int, ...]) -> LazyArray:
+    fields = header.fields
+    encoding = _ENCODINGS.get(fields["encoding"])
+    if encoding is None:
+        known = "raw, gzip, bzip2, ascii and hex"
+        raise ResampError(f"{path} has the encoding {fields['encoding']!r}; resamp reads {known}")
+    dtype = stored_type(path, fields, binary=encoding != "ascii")
+    detached = "data file" in fields
+    files = _data_files(path, header) if detached else [path]
+    if not files or math.prod(shape) % len(files):
+        raise Damaged(path, f"its {len(files)} data files cannot hold equal parts")
+    part = shape if len(files) == 1 else (math.prod(shape) // len(files),)
+    start = 0 if detached else header.end
+    parts = [_part(file, start, fields, encoding, part, dtype) for file in files]
+    return (
+        parts[0]
+        if len(parts) == 1
+        else Decoded(path, partial(_joined, parts), shape, parts[0].dtype)
+    )
+
+
+def _joined(parts: list[LazyArray], path: str) -> Array:
+    return np.concatenate([np.asarray(part) for part in parts])
+
+
+def _part(
+    path: str,
+    start: int,
+    fields: dict[str, Any],
+    encoding: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+) -> LazyArray:
+    with open(path, "rb") as file:
+        file.seek(start)
+        for _ in range(fields.get("line skip", 0)):
+            if not file.readline():
+                break
+        start = file.tell()
+    skip, count = fields.get("byte skip", 0), math.prod(shape)
+    held = os.path.getsize(path) - start
+    if skip < -1:
+        raise Damaged(path, f"its byte skip is {skip}")
+    if encoding in ("ascii", "hex"):
+        require_bytes(path, count, held)
+        decode = partial(_read_text, start + max(skip, 0), encoding, dtype, count)
+        return Decoded(path, decode, shape, dtype.newbyteorder("="))
+    if skip == -1:  # The data are the last bytes.
+        size = held if encoding == "raw" else streams.decoded_size(path, encoding, start)
+        skip = max(0, size - count * dtype.itemsize)
+    return streams.stored_array(path, shape, dtype, encoding, start, skip)
+
+
+def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path: str) -> Array:
+    with open(path, "rb") as file:
+        file.seek(start)
+        text = file.read().decode("latin-1")
+    if encoding == "hex":
+        values = np.frombuffer(bytes.fromhex("".join(text.split())), dtype)
+        return values.astype(dtype.newbyteorder("="))
+    words = text.replace(",", " ").rstrip("\0\x1a").split()
+    if len(words) != count:
+        raise Damaged(path, f"its header declares {count:,} values; it holds {len(words):,}")
+    return np.array(words, dtype)

@@ -1,0 +1,194 @@
+"""Writes an image as NRRD: one file, or for .nhdr a header and a data file."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import BinaryIO
+
+import numpy as np
+
+from resamp import tiles
+from resamp.formats import streams
+from resamp.formats.atomic import atomic_file, check_target
+from resamp.formats.base import Fitted, WriteOptions, cannot_hold
+from resamp.formats.carry import in_unit, real_values, widened
+from resamp.formats.layout import arranged, squeezed
+from resamp.formats.nrrd import header, slicer, spaces
+from resamp.image import METRES, Image
+
+_KEPT = {
+    *("geometry", "origin", "direction", "resolution", "description", "pairs", "time_step"),
+    "measurement_frame",
+}
+_WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
+_DATA_SUFFIXES = {"raw": ".raw", "gzip": ".raw.gz", "bzip2": ".raw.bz2", "ascii": ".txt"}
+
+
+def _encoding(image: Image, options: WriteOptions) -> str:
+    """The user's choice, else a NRRD source's, else gzip."""
+    chosen = options.compression or image.metadata.get("nrrd", {}).get("encoding", "gzip")
+    return chosen if chosen in _DATA_SUFFIXES else "raw"
+
+
+def _data_path(image: Image, options: WriteOptions) -> str | None:
+    stem, suffix = os.path.splitext(options.path)
+    return stem + _DATA_SUFFIXES[_encoding(image, options)] if suffix.lower() == ".nhdr" else None
+
+
+def fit(image: Image, options: WriteOptions) -> Fitted:
+    image, scaled = real_values(image)
+    image, retyped = widened(image, _WIDER)
+    if image.data.dtype.name not in header.TYPES:
+        raise cannot_hold("NRRD", f"{image.data.dtype} values", "write .npy")
+    if data_path := _data_path(image, options):
+        check_target(data_path, options.overwrite)
+    geometry = image.measured()
+    if "nrrd" not in image.metadata:
+        image = squeezed(image, keep="XYZ")
+        if geometry and geometry.space and geometry.unit in METRES:
+            geometry = in_unit(geometry, "mm")  # ITK and Slicer take a patient's space to be in mm.
+    spatial = "".join(axis for axis in image.axes if axis in "XYZ")
+    if spatial != "ZYX"[3 - len(spatial) :] or not spatial:  # NRRD tells them only by their order.
+        wanted = "ZYX" if "Z" in spatial else "YX"
+        others = "".join(axis for axis in image.axes if axis not in "XYZS")
+        image = arranged(image, others + wanted + "S" * ("S" in image.axes))
+    kept = _KEPT | ({"alpha"} if _kind(image, "S") == "RGBA-color" else set())
+    return Fitted(replace(image, geometry=geometry), kept, scaled + retyped)
+
+
+def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+    encoding, data_path = _encoding(image, options), _data_path(image, options)
+    if encoding == "raw":
+        tiles.require_disk(options.path, image.data.nbytes)
+    fields = _fields(image) | {"encoding": encoding}
+    extents = slicer.Extents(image) if slicer.is_stale(image) else None
+
+    def write_data(target: BinaryIO) -> None:
+        runs = (
+            extents.byte_runs() if extents else streams.byte_runs(image.data, streams.QUEUE_BYTES)
+        )
+        _write_data(target, runs, image, encoding, options.threads)
+
+    def write_header() -> None:
+        pairs = extents.true_pairs() if extents else image.metadata.get("pairs", {})
+        file.write(header.header_bytes(fields, pairs))
+        file.flush()
+
+    if data_path:
+        name = os.path.basename(data_path)
+        fields["data file"] = "./" + name if name.startswith(("LIST", " ")) else name
+        with atomic_file(data_path) as data_file:
+            write_data(data_file)
+            write_header()
+    elif extents:  # The header depends on the voxels, so they wait in a file.
+        with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as waiting:
+            write_data(waiting)
+            write_header()
+            waiting.seek(0)
+            shutil.copyfileobj(waiting, file)
+    else:
+        write_header()
+        write_data(file)
+
+
+def _write_data(
+    file: BinaryIO, runs: Iterable[memoryview], image: Image, encoding: str, threads: int | None
+) -> None:
+    if encoding == "raw":
+        streams.write_raw(file, runs)
+    elif encoding == "gzip":
+        streams.write_gzip(file, runs, None, threads)
+    elif encoding == "bzip2":
+        import bz2
+
+        with bz2.BZ2File(file, "wb") as packer:
+            packer.writelines(streams.even_pieces(runs))
+    else:
+        for piece in streams.even_pieces(runs):
+            values = np.frombuffer(piece, image.data.dtype)
+            for start in range(0, len(values), 16):
+                file.write(" ".join(map(str, values[start : start + 16])).encode() + b"\n")
+
+
+def _kind(image: Image, axis: str) -> str:
+    if axis in "XYZ":
+        return "domain"
+    own = image.metadata.get("nrrd", {}).get("kinds", {}).get(axis, "domain")
+    if axis == "S" and image.metadata.get("color", "rgb") == "rgb":
+        if image.length("S") == 3:
+            return "RGB-color"
+        if image.length("S") == 4:
+            straight = image.alpha_index == 3 and image.metadata["alpha"] == "straight"
+            return "RGBA-color" if straight else "4-color"
+    if axis in "CQ" and own not in ("domain", "space"):
+        return own
+    # Also for time: ITK refuses a file with more axes of a domain kind than its space has.
+    return "vector" if axis == "S" or (axis == "C" and "intent" in image.metadata) else "list"
+
+
+def _fields(image: Image) -> dict[str, str]:
+    metadata, axes = image.metadata, image.axes[::-1]
+    own = metadata.get("nrrd", {})
+    fields = {
+        "type": header.TYPES[image.data.dtype.name],
+        "dimension": str(len(axes)),
+        "sizes": " ".join(map(str, image.data.shape[::-1])),
+        "kinds": " ".join(_kind(image, axis) for axis in axes),
+        "endian": sys.byteorder,
+    }
+    spacings = {"T": metadata["time_step"]} if "time_step" in metadata else {}
+    units = {"T": metadata["time_unit"]} if "time_unit" in metadata else {}
+    per_axis = {
+        "spacings": spacings,
+        "units": units,
+        "labels": {"T": "time"} | own.get("labels", {}),
+    }
+    if "regridded" not in metadata:
+        per_axis["thicknesses"] = own.get("thicknesses", {})
+    if geometry := image.geometry:
+        aligned = np.array_equal(geometry.affine[:3, :3], np.diag(geometry.spacing))
+        if own.get("spacings_only") and aligned and not geometry.space and not any(geometry.origin):
+            spacings.update(zip("XYZ", geometry.spacing, strict=True))
+            units.update(dict.fromkeys("XYZ", geometry.unit) if geometry.unit else {})
+        else:
+            fields |= _space_fields(image)
+    for name, values in per_axis.items():
+        if values.keys() & set(axes) and name in ("units", "labels"):
+            fields[name] = header.quoted(values.get(axis, "") for axis in axes)
+        elif values.keys() & set(axes):
+            fields[name] = header.numbers(values.get(axis, math.nan) for axis in axes)
+    names = {"content": "description", "sample units": "value_unit"}
+    return fields | {name: metadata[key] for name, key in names.items() if metadata.get(key)}
+
+
+def _space_fields(image: Image) -> dict[str, str]:
+    assert image.geometry
+    affine, unit, metadata = image.geometry.affine, image.geometry.unit, image.metadata
+    count = sum(axis in "XYZ" for axis in image.axes)
+    own_space = metadata.get("nrrd", {}).get("space") or ""
+    fields = {}
+    if image.geometry.space:
+        space = spaces.patient_space(own_space) or spaces.LPS
+        affine = spaces.flip(space) @ affine
+        fields["space"] = space
+    # ITK reads a picture only in a space of two dimensions, which it takes for L and P.
+    flat = count < 3 and not affine[count:3, [*range(count), 3]].any()
+    if flat and not (image.geometry.space and own_space):
+        fields, rank = {"space dimension": str(count)}, count
+    else:
+        unnamed = own_space in ("scanner-xyz", "3d-right-handed", "3d-left-handed")
+        fields, rank = fields or ({"space": own_space} if unnamed else {"space dimension": "3"}), 3
+    columns = [affine[:rank, "XYZ".index(a)] if a in "XYZ" else None for a in image.axes[::-1]]
+    fields["space directions"] = header.vectors(columns)
+    fields["space origin"] = header.vectors([affine[:rank, 3]])
+    if unit:
+        fields["space units"] = header.quoted([unit] * rank)
+    if np.shape(metadata.get("measurement_frame", ())) == (rank, rank):
+        fields["measurement frame"] = header.vectors(metadata["measurement_frame"])
+    return fields

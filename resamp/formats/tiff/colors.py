@@ -1,0 +1,153 @@
+"""Turns a TIFF's stored samples into values that can be filtered, and says what they mean."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from resamp.arrays import Array
+from resamp.errors import ResampError
+from resamp.formats import picture, views
+from resamp.image import Image
+
+ALPHAS = {EXTRASAMPLE.UNASSALPHA: "straight", EXTRASAMPLE.ASSOCALPHA: "premultiplied"}
+_COLORS = {
+    PHOTOMETRIC.RGB: "rgb",
+    PHOTOMETRIC.YCBCR: "rgb",
+    PHOTOMETRIC.SEPARATED: "cmyk",
+    PHOTOMETRIC.CIELAB: "lab",
+    PHOTOMETRIC.ICCLAB: "lab",
+}
+_JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEG_2000_YCBCR = 33003
+
+
+def needs_pillow(page: Any) -> bool:
+    """tifffile does not undo chroma subsampling outside JPEG; libtiff, in Pillow, does."""
+    return bool(_is_stored_ycbcr(page) and page.subsampling != (1, 1) and page.dtype == np.uint8)
+
+
+def decode_with_pillow(path: str) -> Array:
+    from PIL import TiffImagePlugin
+
+    with open(path, "rb") as file:
+        tiff: Any = TiffImagePlugin.TiffImageFile(file)
+        if not tiff.use_load_libtiff:  # Uncompressed: have libtiff read it all the same.
+            whole = tiff.tile[0]._replace(extents=(0, 0, *tiff.size), offset=0)
+            arguments = ("RGBX", "raw", False, tiff.tag_v2.offset)
+            tiff.tile = [whole._replace(codec_name="libtiff", args=arguments)]
+            tiff.use_load_libtiff = True
+        return picture.to_array(tiff, "RGB")
+
+
+def _is_stored_ycbcr(page: Any) -> bool:
+    by_codec = page.compression in (*_JPEGS, _JPEG_2000_YCBCR) and page.planarconfig == 1
+    return page.photometric == PHOTOMETRIC.YCBCR and not by_codec
+
+
+def interpreted(image: Image, page: Any, intensities: bool) -> Image:
+    """With ``intensities``, as in microscopy, a palette is only a way to show the values."""
+    metadata, data = dict(image.metadata), image.data
+    photometric, bits = page.photometric, int(np.max(page.bitspersample))
+    samples = page.samplesperpixel
+    metadata["color"] = _COLORS.get(photometric, "gray")
+    if "S" not in image.axes and samples > 1:  # The file's description calls them channels.
+        del metadata["color"]
+    else:
+        for number, kind in enumerate(page.extrasamples, samples - len(page.extrasamples)):
+            if kind in ALPHAS and "alpha" not in metadata:
+                metadata |= {"alpha": ALPHAS[kind], "alpha_index": number}
+    if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+        colors = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
+        if not intensities:
+            return _expanded(replace(image, metadata=metadata), colors.T.astype(np.uint8))
+        if colors.shape[1] == 256:
+            metadata.setdefault("luts", [colors.astype(np.uint8)] * image.length("C"))
+    if data.dtype == np.uint8 and bits < 8:
+        data = views.mapped(data, partial(_times, 255 / (2**bits - 1)), np.uint8)
+    elif data.dtype == np.uint16 and bits < 16:
+        metadata["bits"] = bits
+    image = replace(image, data=data, metadata=metadata)
+    if photometric == PHOTOMETRIC.MINISWHITE:
+        if intensities or data.dtype.kind not in "bu":
+            return replace(image, metadata={**metadata, "white_is_zero": True})
+        return _per_pixel(image, partial(_inverted, int(image.white)))
+    if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
+        return with_lab_signs_flipped(image)
+    if _is_stored_ycbcr(page) and not needs_pillow(page):
+        luma = _fractions(page.tags.valueof(529, (299, 1000, 587, 1000, 114, 1000)))
+        middle = (image.white + 1) / 2
+        default = np.array([0, image.white, middle, image.white, middle, image.white])
+        levels = _fractions(page.tags.valueof(532)) if 532 in page.tags else default
+        return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image.white))
+    return image
+
+
+def with_lab_signs_flipped(image: Image) -> Image:
+    """TIFF stores a and b signed beside an unsigned L; offset, all three can be filtered."""
+    return _per_pixel(image, _flip_lab_signs)
+
+
+def _per_pixel(image: Image, function: Any) -> Image:
+    """Apply a function that takes the samples on the last axis."""
+    data, rank = image.data, len(image.axes)
+    if "S" not in image.axes:
+        data = views.mapped(views.reshaped(data, (*data.shape, 1)), function, data.dtype, 1)
+        return replace(image, data=views.reshaped(data, image.data.shape))
+    order = sorted(range(rank), key=lambda axis: image.axes[axis] == "S")
+    data = views.mapped(views.transposed(data, order), function, data.dtype, image.length("S"))
+    return replace(image, data=views.transposed(data, np.argsort(order).tolist()))
+
+
+def _expanded(image: Image, colors: Array) -> Image:
+    if image.axes[-1] != "S" and "S" in image.axes:
+        raise ResampError("a TIFF with a palette and a separate alpha plane is not read")
+    data, axes, metadata = image.data, image.axes.removesuffix("S"), dict(image.metadata)
+    if "S" not in image.axes:
+        data = views.reshaped(data, (*data.shape, 1))
+    metadata["color"] = "rgb"
+    if "alpha_index" in metadata:
+        metadata["alpha_index"] += 2
+    data = views.mapped(data, partial(_look_up, colors), np.uint8, data.shape[-1] + 2)
+    return Image(data, axes + "S", image.geometry, metadata)
+
+
+def _look_up(colors: Array, pixels: Array) -> Array:
+    found = colors.take(pixels[..., 0], axis=0, mode="clip")
+    return np.concatenate([found, pixels[..., 1:]], axis=-1) if pixels.shape[-1] > 1 else found
+
+
+def _times(factor: float, values: Array) -> Array:
+    return np.rint(values * np.float32(factor))
+
+
+def _inverted(white: int, pixels: Array) -> Array:
+    result = pixels.copy()
+    result[..., 0] ^= pixels.dtype.type(white)
+    return result
+
+
+def _flip_lab_signs(pixels: Array) -> Array:
+    result = pixels.copy()
+    result[..., 1:3] ^= pixels.dtype.type(1 << (8 * pixels.itemsize - 1))
+    return result
+
+
+def _fractions(pairs: Any) -> Array:
+    return np.divide(pairs[::2], pairs[1::2])
+
+
+def _rgb_from_ycbcr(luma: Array, levels: Array, white: float, pixels: Array) -> Array:
+    """Section 21 of TIFF 6.0."""
+    spans = np.array([white, white // 2, white // 2]) / (levels[1::2] - levels[::2])
+    y, cb, cr = np.moveaxis(((pixels[..., :3] - levels[::2]) * spans).astype(np.float32), -1, 0)
+    red, blue = y + cr * (2 - 2 * luma[0]), y + cb * (2 - 2 * luma[2])
+    green = (y - luma[0] * red - luma[2] * blue) / luma[1]
+    result = pixels.copy()
+    for sample, values in enumerate((red, green, blue)):
+        result[..., sample] = np.rint(values.clip(0, white))
+    return result

@@ -1,0 +1,189 @@
+"""Chooses the kind of TIFF that keeps the most of an image, and fits the image to it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from tifffile import COMPRESSION
+
+from resamp.errors import ResampError
+from resamp.formats import views
+from resamp.formats.base import Fitted, WriteOptions, cannot_hold
+from resamp.formats.carry import SECONDS, real_values, widened
+from resamp.formats.layout import arranged, squeezed
+from resamp.formats.table import split_suffix
+from resamp.formats.tiff import imagej, ome, tags
+from resamp.image import Image
+
+PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
+
+_TILE = (256, 256)
+_ALWAYS_KEPT = {
+    *("alpha", "color", "icc", "xmp", "iptc", "orientation", "nodata", "white_is_zero"),
+    "resolution",
+}
+_GEOTIFF_KEPT = {"geotiff", "gdal", "control_points", "geometry", "origin", "direction"}
+_SAME_COMPRESSION = {
+    COMPRESSION.NONE: "none",
+    COMPRESSION.LZW: "lzw",
+    COMPRESSION.ZSTD: "zstd",
+    COMPRESSION.PACKBITS: "packbits",
+}
+
+
+def compression_of(image: Image, options: WriteOptions) -> str:
+    """The user's choice; else a TIFF source's, with deflate for those that lose or are rare."""
+    if options.compression or options.quality:
+        return options.compression or "jpeg"
+    if "bits" in image.metadata:  # tifffile packs odd depths only uncompressed.
+        return "none"
+    source = image.metadata.get("tiff", {}).get("compression", COMPRESSION.NONE)
+    return _SAME_COMPRESSION.get(source, "deflate")
+
+
+def has_pyramid(options: WriteOptions) -> bool:
+    return options.levels not in (None, 1)
+
+
+def tile_shape(image: Image, options: WriteOptions) -> tuple[int, int] | None:
+    """Tiles for a pyramid, by request, or as the source had; else strips. ImageJ reads no tiles."""
+    if (chunks := options.extra.get("chunks")) is not None:
+        from resamp.formats.zarr.layout import chunk_shape
+
+        lengths = dict(
+            zip(image.axes, chunk_shape(chunks, image.axes, image.data.shape), strict=True)
+        )
+        if any(lengths[axis] % 16 or lengths[axis] > 1 << 14 for axis in "YX"):
+            raise ResampError(f"--chunks {chunks}: TIFF tiles are multiples of 16, up to 16384")
+        return lengths["Y"], lengths["X"]
+    was_tiled = image.metadata.get("tiff", {}).get("tiled")
+    if has_pyramid(options) or (was_tiled and image.metadata["tiff_flavour"] != IMAGEJ):
+        return _TILE
+    return None
+
+
+def needs_bigtiff(image: Image, options: WriteOptions) -> bool:
+    """Decided before the pixels are seen, so by the most that they could take."""
+    growth = 1.0 if compression_of(image, options) == "none" else 1.5
+    growth *= 1.6 if has_pyramid(options) else 1.0
+    pages = math.prod(image.data.shape) // (image.length("X") * image.length("Y"))
+    return options.path.lower().endswith(".btf") or image.data.nbytes * growth + 1024 * pages > 4e9
+
+
+def fit(image: Image, options: WriteOptions) -> Fitted:
+    if image.data.dtype.kind not in "biufc" and image.data.dtype.name != "bfloat16":
+        raise cannot_hold("TIFF", f"{image.data.dtype} values", "write .npy")
+    wants_ome = split_suffix(options.path)[1].lower().startswith(".ome.") or has_pyramid(options)
+    image, notes = widened(
+        image, {"bfloat16": np.float32} | ({"float16": np.float32} if wants_ome else {})
+    )
+    image = _with_planes_last(image)
+    if wants_ome or "imagej" not in image.metadata or not imagej.holds(image):
+        image, scaled = real_values(image)
+        notes += scaled
+    if wants_ome:
+        image = _fitted_to_ome(image)
+    if image.geometry and image.geometry.space and not image.geometry.unit:
+        image = replace(image, geometry=replace(image.geometry, unit="mm"))
+    flavour = OME if wants_ome else _flavour(image)
+    if flavour == OME:
+        image = replace(image, geometry=image.measured())
+    _check_compression(image, options)
+    image = replace(image, metadata={**image.metadata, "tiff_flavour": flavour})
+    tile_shape(image, options)
+    return Fitted(image, kept_keys(image, options), notes)
+
+
+def _with_planes_last(image: Image) -> Image:
+    """Pages end in YX, YXS or, when planar, SYX."""
+    bare = image.geometry is None and "channel_names" not in image.metadata
+    if bare and image.axes.endswith("YXC") and "S" not in image.axes and image.length("C") > 1:
+        return image  # Nothing needs ImageJ or OME, so the array can stay as it is.
+    if image.length("S") == 1:
+        image = squeezed(image, keep="TZCQYX")
+    if image.axes.endswith(("YXS", "SYX")) or (image.axes.endswith("YX") and "S" not in image.axes):
+        return image
+    for axis in "YX":
+        if axis not in image.axes:
+            data = views.reshaped(image.data, (1, *image.data.shape))
+            image = replace(image, data=data, axes=axis + image.axes)
+    order = sorted(range(len(image.axes)), key=lambda i: "YXS".find(image.axes[i]))
+    axes = "".join(image.axes[i] for i in order)
+    return replace(image, data=views.transposed(image.data, order), axes=axes)
+
+
+def _fitted_to_ome(image: Image) -> Image:
+    if image.data.dtype.name not in ome.TYPES:
+        raise cannot_hold("OME-TIFF", f"{image.data.dtype} values", "use --dtype, or write .tif")
+    image = squeezed(image, keep="TZCYXS")
+    if "T" not in image.axes:
+        image = replace(image, axes=image.axes.replace("Q", "T", 1))
+    if "Q" in image.axes:
+        raise cannot_hold("OME-TIFF", f"the axes {image.axes}", "write .tif or .npy")
+    if image.axes.endswith("YXC"):
+        return arranged(image, image.axes[:-3] + "CYX")
+    return image
+
+
+def _flavour(image: Image) -> str:
+    metadata = image.metadata
+    ome_holds = (
+        image.data.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
+    )
+    is_stack = any(axis in image.axes for axis in "TZC")
+    if "geotiff" in metadata:
+        return PLAIN
+    if ome_holds and ("ome" in metadata or "channel_names" in metadata):
+        return OME
+    is_picture = any(key in metadata for key in ("resolution", "bits"))
+    if imagej.holds(image) and (
+        "imagej" in metadata or image.geometry or (is_stack and not is_picture)
+    ):
+        return IMAGEJ
+    return OME if ome_holds and (image.geometry or "time_step" in metadata) else PLAIN
+
+
+def _check_compression(image: Image, options: WriteOptions) -> None:
+    if compression_of(image, options) != "jpeg":
+        if options.quality:
+            raise ResampError(f"--quality does not apply to --compression {options.compression}")
+        return
+    plain_colors = image.metadata.get("color", "rgb") in ("gray", "rgb")
+    rgb = image.axes[-1] == "S" and image.length("S") == 3 and image.metadata.get("color") != "gray"
+    gray = "S" not in image.axes and image.axes[-1] == "X"
+    if image.data.dtype != np.uint8 or not plain_colors or not (rgb or gray):
+        what = "anything but 8-bit gray or interleaved RGB"
+        raise cannot_hold("JPEG in TIFF", what, "use --compression deflate")
+
+
+def packs_bits(image: Image, options: WriteOptions) -> bool:
+    """Whether a depth such as 12 bits is stored as such."""
+    plain = image.metadata["tiff_flavour"] == PLAIN and compression_of(image, options) == "none"
+    return plain and "bits" in image.metadata and image.data.dtype == np.uint16
+
+
+def kept_keys(image: Image, options: WriteOptions) -> set[str]:
+    metadata = image.metadata
+    kept = set(_ALWAYS_KEPT)
+    if not needs_bigtiff(image, options):
+        kept.add("exif")
+    if metadata["tiff_flavour"] == IMAGEJ:
+        return kept | imagej.KEPT
+    if metadata["tiff_flavour"] == OME:
+        kept |= ome.KEPT
+        if metadata.get("time_unit", "s") not in SECONDS:
+            kept.remove("time_step")
+        # A channel's colour says all that a plain ramp does.
+        ramps = imagej.luts(
+            replace(image, metadata={"channel_colors": metadata.get("channel_colors", ())})
+        )
+        if np.array_equal(ramps, metadata.get("luts", ())):
+            kept.add("luts")
+        return kept
+    if not tags.is_structure(metadata.get("description", "")):
+        kept.add("description")
+    if packs_bits(image, options):
+        kept.add("bits")
+    return kept | _GEOTIFF_KEPT if "geotiff" in metadata else kept

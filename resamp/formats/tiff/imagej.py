@@ -1,0 +1,156 @@
+"""ImageJ's hyperstacks: calibration in the description, and LUTs and the rest in a tag."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from resamp.formats.carry import has_depth, length_unit
+from resamp.formats.tiff import tags
+from resamp.image import METRES, Geometry, Image
+
+AXES = "TZCYXS"
+KEPT = {
+    *("geometry", "origin", "description", "display_ranges", "luts", "channel_colors"),
+    *("plane_labels", "overlays", "time_step", "calibration"),
+}
+_SETTINGS = ("mode", "loop", "fps")
+_CALIBRATION = ("cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")
+_STRAIGHT_LINE = 0
+_TIME_UNITS = {"sec": "s", "msec": "ms", "usec": "us", "µs": "us", "hr": "h"}
+
+
+def _unescaped(value: object) -> str:
+    return re.sub(r"\\u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), str(value))
+
+
+def _escaped(value: object) -> object:
+    """Text in ImageJ's own escapes, so that it cannot start another line of the description."""
+    if not isinstance(value, str):
+        return value
+    return re.sub("[^ -<>-~]", lambda match: f"\\u{min(ord(match[0]), 0xFFFD):04X}", value)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _number(fields: dict[str, Any], key: str, default: float) -> float:
+    value = fields.get(key)
+    return float(value) if isinstance(value, int | float) and np.isfinite(value) else default
+
+
+def described(image: Image, fields: dict[str, Any], page: Any) -> Image:
+    metadata = dict(image.metadata)
+    own = metadata["imagej"] = {key: fields[key] for key in _SETTINGS if key in fields}
+    if "Properties" in fields:
+        own["Properties"] = fields["Properties"]
+    if fields.get("cf") == _STRAIGHT_LINE and _number(fields, "c1", 0):
+        metadata["scaling"] = _number(fields, "c1", 1), _number(fields, "c0", 0)
+        metadata["value_unit"] = _unescaped(fields.get("vunit", ""))
+    elif "cf" in fields:
+        metadata["calibration"] = {key: fields[key] for key in _CALIBRATION if key in fields}
+    slope, intercept = metadata.get("scaling", (1, 0))
+    limits = fields.get("Ranges") or [fields[key] for key in ("min", "max") if key in fields]
+    if limits and len(limits) % 2 == 0:
+        real = np.reshape(limits, (-1, 2)) * slope + intercept
+        metadata["display_ranges"] = [tuple(pair) for pair in real.tolist()]
+    if "LUTs" in fields:
+        metadata["luts"] = _as_list(fields["LUTs"])
+        metadata["channel_colors"] = [tuple(lut[:, -1].tolist()) for lut in metadata["luts"]]
+    if "Labels" in fields:
+        metadata["plane_labels"] = _as_list(fields["Labels"])
+    if "Info" in fields:
+        metadata["description"] = fields["Info"]
+    if overlays := {key: fields[key] for key in ("ROI", "Overlays") if key in fields}:
+        metadata["overlays"] = overlays
+    if _number(fields, "finterval", 0) > 0:
+        unit = _unescaped(fields.get("tunit", "s"))
+        metadata |= {"time_step": fields["finterval"], "time_unit": _TIME_UNITS.get(unit, unit)}
+    if "spacing" not in fields:
+        metadata["unknown_spacing"] = "Z"
+    return Image(image.data, image.axes, _geometry(fields, page), metadata)
+
+
+def _geometry(fields: dict[str, Any], page: Any) -> Geometry | None:
+    dots = tags.resolution(page)
+    unit = length_unit(_unescaped(fields.get("unit", "")))
+    spacing = [1 / d for d in dots or (1, 1)] + [abs(_number(fields, "spacing", 1)) or 1]
+    if unit is None and dots and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
+        unit, spacing[:2] = "um", [1e4 / d for d in dots]  # As Bio-Formats writes it.
+    elif (
+        unit is None and dots and 296 in page.tags and page.resolutionunit == tifffile.RESUNIT.INCH
+    ):
+        unit = None if dots == (1, 1) else "inch"
+    if unit is None and spacing == [1, 1, 1]:
+        return None
+    affine = np.eye(4)
+    for axis, name in enumerate("xyz"):
+        own_unit = length_unit(_unescaped(fields.get(f"{name}unit", "")))
+        if unit in METRES and own_unit in METRES:
+            spacing[axis] *= METRES[own_unit or ""] / METRES[unit or ""]
+        affine[axis, axis] = spacing[axis]
+        affine[axis, 3] = 0.0 - _number(fields, f"{name}origin", 0) * spacing[axis]
+    return Geometry(affine, unit)
+
+
+def holds(image: Image) -> bool:
+    in_order = "".join(axis for axis in AXES if axis in image.axes) == image.axes
+    if "S" in image.axes:
+        is_rgb = image.length("S") == 3 and image.metadata.get("color", "rgb") == "rgb"
+        return in_order and is_rgb and image.data.dtype == np.uint8
+    return in_order and image.data.dtype.name in ("uint8", "uint16", "int16", "float32")
+
+
+def luts(image: Image) -> list[Any]:
+    ramps = [
+        np.rint(np.outer(color, np.arange(256) / 255)).astype(np.uint8)
+        for color in image.metadata.get("channel_colors", ())
+    ]
+    return [np.asarray(lut, np.uint8) for lut in image.metadata.get("luts", ramps)]
+
+
+def description_and_tags(image: Image) -> tuple[str, list[tags.Tag]]:
+    metadata = image.metadata
+    own = metadata.get("imagej", {})
+    fields = {key: own[key] for key in _SETTINGS if key in own} | metadata.get("calibration", {})
+    slope, intercept = image.scaling
+    if (slope, intercept) != (1, 0):
+        fields |= {"cf": _STRAIGHT_LINE, "c0": intercept, "c1": slope}
+        fields["vunit"] = metadata.get("value_unit") or "Gray Value"
+    limits = ((np.ravel(metadata.get("display_ranges", ())) - intercept) / slope).tolist()
+    if limits:
+        fields |= {"min": limits[0], "max": limits[1]}
+    if "time_step" in metadata:
+        fields["finterval"] = metadata["time_step"]
+        if metadata.get("time_unit", "s") != "s":
+            fields["tunit"] = metadata["time_unit"]
+    if geometry := image.geometry:
+        if geometry.unit:
+            fields["unit"] = geometry.unit
+        if has_depth(image):
+            fields["spacing"] = geometry.spacing[2]
+        for name, origin, step in zip("xyz", geometry.origin, geometry.spacing, strict=True):
+            if origin and step:
+                fields[f"{name}origin"] = -origin / step
+    binary = {
+        "Info": metadata.get("description"),
+        "Labels": metadata.get("plane_labels"),
+        "Ranges": limits if len(limits) > 2 else None,
+        "LUTs": luts(image),
+        "Properties": own.get("Properties"),
+        **metadata.get("overlays", {}),
+    }
+    if binary["LUTs"] and image.length("C") > 1:
+        fields.setdefault("mode", "color")
+    escaped: Any = {key: _escaped(value) for key, value in fields.items()}
+    text = tifffile.imagej_description(
+        image.data.shape, image.axes, rgb="S" in image.axes, **escaped
+    )
+    present = {key: value for key, value in binary.items() if value}
+    order: Any = "<" if sys.byteorder == "little" else ">"
+    return text, list(tifffile.imagej_metadata_tag(present, order))

@@ -1,0 +1,266 @@
+"""OME-XML. It is built as a tree, never as text, so that a name can only ever be a name."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+
+from resamp.formats.carry import SECONDS, has_depth, length_unit
+from resamp.image import METRES, Geometry, Image
+
+KEPT = {
+    *("geometry", "origin", "description", "channel_names", "channel_colors", "time_step"),
+    *("planes", "annotations", "bits"),
+}
+TYPES = {
+    **{name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")},
+    **{"float32": "float", "float64": "double", "bool": "bit"},
+    **{"complex64": "complex", "complex128": "double-complex"},
+}
+_SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
+_METRES = {**METRES, "pm": 1e-12, "Å": 1e-10, "km": 1e3}
+_SPELLINGS = {"um": "µm", "us": "µs", "inch": "in", None: "pixel"}
+# What stays true on any grid, in the schema's order: beside the image, and within it.
+_BEFORE_IMAGE = ("Experiment", "Experimenter", "ExperimenterGroup", "Instrument")
+_AFTER_IMAGE = ("StructuredAnnotations",)
+_BEFORE_DESCRIPTION = ("AcquisitionDate", "ExperimenterRef")
+_BEFORE_PIXELS = (
+    *("ExperimentRef", "ExperimenterGroupRef", "InstrumentRef", "ObjectiveSettings"),
+    *("ImagingEnvironment", "StageLabel"),
+)
+_TIMES = ("DeltaT", "ExposureTime")
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def _parse(xml: str) -> Element:
+    """The tree, with OME's namespace taken off its tags."""
+    root = ElementTree.fromstring(xml)
+    for element in root.iter():
+        if element.tag.startswith("{http://www.openmicroscopy.org/Schemas/OME/"):
+            element.tag = element.tag.rpartition("}")[2]
+    return root
+
+
+def metadata_file(xml: str | None) -> str | None:
+    """The file that describes the set, if this one holds only pixels."""
+    if not xml or "BinaryOnly" not in xml:
+        return None
+    return next((node.get("MetadataFile") for node in _parse(xml).iter("BinaryOnly")), None)
+
+
+def data_files(xml: str) -> list[str]:
+    return sorted({node.get("FileName", "") for node in _parse(xml).iter("UUID")} - {""})
+
+
+def _number(element: Element, name: str) -> float:
+    try:
+        return float(element.get(name, "nan"))
+    except ValueError:
+        return np.nan
+
+
+def _time_unit(element: Element, name: str) -> str:
+    return element.get(name + "Unit", "s").replace("µ", "u")
+
+
+def described(image: Image, xml: str, number: int, name: str | None) -> Image:
+    root = _parse(xml)
+    nodes = [node for node in root.findall("Image") if node.find("Pixels/TiffData") is not None]
+    named = [node for node in nodes if node.get("Name") == name]
+    node = named[0] if len(named) == 1 else (nodes or root.findall("Image"))[number]
+    pixels = node.findall("Pixels")[0]
+    metadata = {**image.metadata, "ome": {}}
+    if node.get("Name"):
+        metadata["name"] = node.get("Name")
+    if description := node.findtext("Description"):
+        metadata["description"] = description
+    if _number(pixels, "TimeIncrement") > 0:
+        metadata["time_step"] = _number(pixels, "TimeIncrement")
+        metadata["time_unit"] = _time_unit(pixels, "TimeIncrement")
+    channels = pixels.findall("Channel")
+    if len(channels) == image.length("C"):
+        if any(channel.get("Name") for channel in channels):
+            metadata["channel_names"] = [channel.get("Name", "") for channel in channels]
+        if any(channel.get("Color") for channel in channels):
+            colors = (int(channel.get("Color", -1)) % 2**32 for channel in channels)
+            metadata["channel_colors"] = [tuple(color.to_bytes(4)[:3]) for color in colors]
+    if node.find("ROIRef") is not None:
+        metadata["regions"] = True
+    if annotations := _read_annotations(root, node, channels, _SCHEMA in xml):
+        metadata["annotations"] = annotations
+    if not _number(pixels, "PhysicalSizeZ") > 0:
+        metadata["unknown_spacing"] = "Z"
+    geometry = _read_planes(image, pixels, _read_spacing(pixels), metadata)
+    return Image(image.data, image.axes, geometry, metadata)
+
+
+def _read_annotations(
+    root: Element, node: Element, channels: list[Element], current_schema: bool
+) -> dict[str, list[Element]] | None:
+    beside = [child for child in root if child.tag in _BEFORE_IMAGE + _AFTER_IMAGE and len(child)]
+    inside = [c for c in node if c.tag in (*_BEFORE_DESCRIPTION, *_BEFORE_PIXELS, "AnnotationRef")]
+    basic = {"ID", "Name", "Color", "SamplesPerPixel"}
+    if not (beside or inside or any(channel.attrib.keys() - basic for channel in channels)):
+        return None
+    if not current_schema:  # Older schemas spell these otherwise; the date and optics are alike.
+        beside, inside = [], node.findall("AcquisitionDate")
+        channels = [Element("Channel", channel.attrib) for channel in channels]
+    return {"beside": beside, "inside": inside, "channels": channels}
+
+
+def _read_spacing(pixels: Element) -> Geometry | None:
+    sizes = {
+        axis: (size, length_unit(pixels.get(f"PhysicalSize{name}Unit", "µm")))
+        for axis, name in enumerate("XYZ")
+        if 0 < (size := _number(pixels, f"PhysicalSize{name}")) < np.inf
+    }
+    if not sizes:
+        return None
+    unit = next(iter(sizes.values()))[1]
+    unit = "nm" if unit in _METRES and unit not in METRES else unit
+    affine = np.eye(4)
+    for axis, (size, own_unit) in sizes.items():
+        affine[axis, axis] = size * _factor(own_unit, unit)
+    return Geometry(affine, unit)
+
+
+def _factor(unit: str | None, wanted: str | None) -> float:
+    return _METRES[unit] / _METRES[wanted] if unit in _METRES and wanted in _METRES else 1.0
+
+
+def _read_planes(
+    image: Image, pixels: Element, geometry: Geometry | None, metadata: dict[str, Any]
+) -> Geometry | None:
+    """The first plane's position is the origin; "planes" keeps how the others depart from it."""
+    shape = tuple(image.length(axis) for axis in "TCZ")
+    unit = geometry.unit if geometry else "um"
+    tables: dict[str, Any] = {}
+    for plane in pixels.findall("Plane"):
+        index = tuple(int(plane.get(f"The{axis}", 0)) for axis in "TCZ")
+        if not all(0 <= i < length for i, length in zip(index, shape, strict=True)):
+            continue
+        for name in plane.attrib.keys() & {*_TIMES, "PositionX", "PositionY", "PositionZ"}:
+            if name in _TIMES:
+                factor = SECONDS.get(_time_unit(plane, name), 1.0)
+            else:
+                own_unit = length_unit(plane.get(name + "Unit", "reference frame"))
+                factor = _factor(own_unit, unit)
+                if own_unit not in _METRES:
+                    metadata["ome"]["position_unit"] = plane.get(name + "Unit")
+            if name not in tables:
+                tables[name] = np.full(shape, np.nan)
+            tables[name][index] = _number(plane, name) * factor
+    if geometry:
+        for axis, name in enumerate("XYZ"):
+            if np.isfinite(table := tables.get(f"Position{name}", np.nan)).any():
+                table -= _expected_positions(geometry, axis, shape)
+                geometry.affine[axis, 3] = table[np.isfinite(table)][0]
+                table -= geometry.affine[axis, 3]
+                if np.allclose(table, 0, atol=1e-6 * geometry.spacing[axis]):
+                    del tables[f"Position{name}"]
+                metadata["ome"]["positioned"] = metadata["ome"].get("positioned", "") + name
+    if tables:
+        metadata["planes"] = tables
+    return geometry
+
+
+def _expected_positions(geometry: Geometry, axis: int, shape: tuple[int, ...]) -> Any:
+    steps = np.arange(shape[2]) * geometry.spacing[2] * (axis == 2)
+    return np.broadcast_to(geometry.origin[axis] + steps, shape)
+
+
+def document(image: Image, planar: bool) -> bytes:
+    metadata = image.metadata
+    annotations = metadata.get("annotations", {})
+
+    def carried(place: str, tags: tuple[str, ...]) -> list[Element]:
+        return [element for element in annotations.get(place, ()) if element.tag in tags]
+
+    root = Element("OME", {"xmlns": _SCHEMA, "Creator": "resamp"})
+    root.set(f"{{{_INSTANCE}}}schemaLocation", f"{_SCHEMA} {_SCHEMA}/ome.xsd")
+    root.extend(carried("beside", _BEFORE_IMAGE))
+    node = SubElement(root, "Image", ID="Image:0", Name=metadata.get("name", "Image0"))
+    node.extend(carried("inside", _BEFORE_DESCRIPTION))
+    if "description" in metadata:
+        SubElement(node, "Description").text = metadata["description"]
+    node.extend(carried("inside", _BEFORE_PIXELS))
+    node.append(_pixels(image, planar))
+    node.extend(carried("inside", ("AnnotationRef",)))
+    root.extend(carried("beside", _AFTER_IMAGE))
+    text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
+    return b'<?xml version="1.0" encoding="UTF-8"?>' + text.encode("ascii", "xmlcharrefreplace")
+
+
+def _length_spelling(unit: str | None) -> str:
+    return _SPELLINGS.get(unit) or (unit if unit in _METRES else "reference frame")
+
+
+def _pixels(image: Image, planar: bool) -> Element:
+    metadata, samples = image.metadata, image.length("S")
+    order = [axis for axis in reversed(image.axes) if axis in "ZCT"]
+    order += [axis for axis in "ZCT" if axis not in order]
+    pixels = Element("Pixels", ID="Pixels:0", DimensionOrder="XY" + "".join(order))
+    pixels.set("Type", TYPES[image.data.dtype.name])
+    pixels.set("BigEndian", str(sys.byteorder == "big").lower())
+    for axis in "XYZCT":
+        pixels.set(f"Size{axis}", str(image.length(axis) * (samples if axis == "C" else 1)))
+    if samples > 1:
+        pixels.set("Interleaved", str(not planar).lower())
+    if "bits" in metadata:
+        pixels.set("SignificantBits", str(metadata["bits"]))
+    if geometry := image.geometry:
+        for axis, size in zip("XYZ"[: 2 + has_depth(image)], geometry.spacing, strict=False):
+            pixels.set(f"PhysicalSize{axis}", f"{size:.15g}")
+            pixels.set(f"PhysicalSize{axis}Unit", _length_spelling(geometry.unit))
+    if "time_step" in metadata and (unit := metadata.get("time_unit", "s")) in SECONDS:
+        pixels.set("TimeIncrement", f"{metadata['time_step']:.15g}")
+        pixels.set("TimeIncrementUnit", _SPELLINGS.get(unit, unit))
+    pixels.extend(_channels(image))
+    count = image.length("T") * image.length("C") * image.length("Z")
+    SubElement(pixels, "TiffData", IFD="0", PlaneCount=str(count))
+    pixels.extend(_planes(image, order[::-1]))
+    return pixels
+
+
+def _channels(image: Image) -> list[Element]:
+    metadata, count = image.metadata, image.length("C")
+    channels = [Element("Channel") for _ in range(count)]
+    originals = metadata.get("annotations", {}).get("channels", ())
+    for number, channel in enumerate(channels):
+        if len(originals) == count:
+            channel.attrib.update(originals[number].attrib)
+            channel.extend(originals[number])
+        channel.attrib.update(ID=f"Channel:0:{number}", SamplesPerPixel=str(image.length("S")))
+    for channel, name in zip(channels, metadata.get("channel_names", ()), strict=False):
+        channel.set("Name", name)
+    for channel, color in zip(channels, metadata.get("channel_colors", ()), strict=False):
+        channel.set("Color", str(int.from_bytes(bytes([*color, 255]), signed=True)))
+    return channels
+
+
+def _planes(image: Image, order: list[str]) -> list[Element]:
+    shape, own = tuple(image.length(axis) for axis in "TCZ"), image.metadata.get("ome", {})
+    tables = {k: v for k, v in image.metadata.get("planes", {}).items() if v.shape == shape}
+    if geometry := image.geometry:
+        for axis, name in enumerate("XYZ"):
+            if geometry.origin[axis] or name in own.get("positioned", ""):
+                offsets = tables.get(f"Position{name}", 0)
+                tables[f"Position{name}"] = offsets + _expected_positions(geometry, axis, shape)
+    unit = own.get("position_unit", _length_spelling(geometry.unit if geometry else "um"))
+    planes = []
+    for index in np.ndindex(*map(image.length, order)) if tables else ():
+        place = dict(zip(order, index, strict=True))
+        plane = Element("Plane", {f"The{axis}": str(place[axis]) for axis in "ZCT"})
+        for name, table in sorted(tables.items()):
+            if np.isfinite(value := table[place["T"], place["C"], place["Z"]]):
+                plane.set(name, f"{value:.12g}")
+                if name in _TIMES or unit:
+                    plane.set(name + "Unit", "s" if name in _TIMES else unit)
+        planes.append(plane)
+    return planes

@@ -1,0 +1,65 @@
+"""A TIFF series as an image."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from tifffile import RESUNIT
+
+from resamp.formats import picture
+from resamp.formats.base import ReadOptions
+from resamp.formats.layout import oriented
+from resamp.formats.tiff import colors, geotiff, imagej, ome, tags
+from resamp.formats.tiff.pixels import series_data
+from resamp.formats.tiff.series import opened_series
+from resamp.image import Image
+
+
+def open_image(path: str, options: ReadOptions) -> Image:
+    with opened_series(path, options.series) as (tiff, series):
+        page = series.keyframe
+        data = series_data(path, options.series, series)
+        axes, metadata = _axes(series.axes), tags.read(page)
+        if colors.needs_pillow(page) and len(series) == 1:
+            shape = (page.imagelength, page.imagewidth, 3)
+            data, axes = picture.Decoded(path, colors.decode_with_pillow, shape, np.uint8), "YXS"
+        if "Q" in series.axes:
+            metadata["axes_guessed"] = True
+        if len(tiff.series) > 1 and series in tiff.series:
+            metadata["series"] = tiff.series.index(series)
+        image = Image(data, axes, None, metadata)
+        if series.kind == "ome":
+            image = ome.described(image, tiff.ome_metadata, tiff.series.index(series), series.name)
+        elif tiff.is_imagej and series.kind != "pages":
+            image = imagej.described(image, tiff.imagej_metadata or {}, page)
+        elif geotiff.is_placed(page):
+            image = geotiff.described(image, page)
+        scientific = "ome" in image.metadata or "imagej" in image.metadata
+        if not scientific and (dots := _resolution(page)):
+            image = replace(image, metadata={**image.metadata, "resolution": dots})
+        image = colors.interpreted(image, page, intensities=scientific)
+        has_plane = "X" in image.axes and "Y" in image.axes and "geotiff" not in image.metadata
+        orientation = page.tags.valueof(274) if has_plane else None
+    return oriented(image, orientation and int(orientation), options.auto_orient)
+
+
+def _axes(tifffile_axes: str) -> str:
+    """Our letters for tifffile's. Unnamed pages are taken for slices."""
+    letters = [
+        a if a in "XYZTCS" and a not in tifffile_axes[:i] else "Q"
+        for i, a in enumerate(tifffile_axes)
+    ]
+    unnamed = [i for i, axis in enumerate(tifffile_axes) if axis in "IQ"]
+    if unnamed and "Z" not in letters and unnamed[-1] < tifffile_axes.find("Y"):
+        letters[unnamed[-1]] = "Z"
+    elif unnamed and unnamed[-1] > tifffile_axes.find("X") >= 0 and "S" not in letters:
+        letters[unnamed[-1]] = "S"
+    return "".join(letters)
+
+
+def _resolution(page: Any) -> tuple[float, float] | None:
+    per_inch = {RESUNIT.INCH: 1.0, RESUNIT.CENTIMETER: 2.54}.get(page.resolutionunit)
+    dots = tags.resolution(page)
+    return (dots[0] * per_inch, dots[1] * per_inch) if dots and per_inch else None

@@ -1,0 +1,155 @@
+"""Opens a TIFF file, finds the series that the user means, and sees that all of it is there."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tifffile
+
+from resamp.errors import ResampError, warn
+from resamp.formats.base import Damaged
+from resamp.formats.tiff import ome
+
+# The value of --series that ignores the file's description, and stacks its pages as they come.
+PAGES = "pages"
+
+# tifffile only logs these, and goes on with fewer planes or with zeros.
+_BROKEN = re.compile(
+    "invalid (page )?offset|corrupted tag list|circular reference|contains no pages"
+    "|incorrect Strip|missing data offset|missing required tags|incompletely written"
+    "|invalid value offset"
+)
+_OVERDECLARED = re.compile("metadata invalid|invalid shaped series|is missing|expected \\d+ frames")
+_SIDE_PICTURES = re.compile("thumbnail|overview|(label|macro)( image)?", re.IGNORECASE)
+_listening = threading.local()
+
+
+def _note_complaint(record: logging.LogRecord) -> bool:
+    complaints = getattr(_listening, "complaints", None)
+    if complaints is not None:
+        complaints.append(re.sub("<[^>]*> ?", "", record.getMessage()))
+    return complaints is None
+
+
+logging.getLogger("tifffile").addFilter(_note_complaint)
+
+
+@contextmanager
+def opened_series(path: str, choice: int | str | None) -> Iterator[tuple[Any, Any]]:
+    """The file that describes the image (in an OME set it may be another), and the series."""
+    complaints: list[str] = []
+    _listening.complaints = complaints
+    try:
+        with _open(path, choice) as tiff:
+            len(tiff.pages)  # Walks the chain of directories to its end.
+            _refuse_broken(path, complaints)
+            series = _page_stack(path, tiff) if choice == PAGES else _choose(path, tiff, choice)
+            _refuse_broken(path, complaints)
+            _refuse_incomplete(path, tiff, series, complaints)
+            yield tiff, series
+            _refuse_broken(path, complaints)
+    finally:
+        _listening.complaints = None
+
+
+def _open(path: str, choice: int | str | None) -> Any:
+    if choice == PAGES:
+        return tifffile.TiffFile(path, is_ome=False, is_imagej=False, is_shaped=False)
+    tiff = tifffile.TiffFile(path)
+    try:
+        name = ome.metadata_file(tiff.ome_metadata) if tiff.pages and tiff.is_ome else None
+    except BaseException:
+        tiff.close()
+        raise
+    if name is None:
+        return tiff
+    master = os.path.join(os.path.dirname(path), name)
+    if not os.path.isfile(master):
+        warn(f"{path} belongs to an OME set whose main file, {name}, is missing; it is read alone")
+        return tiff
+    tiff.close()
+    with open(master, "rb") as file:
+        if file.read(2) in (b"II", b"MM"):
+            return tifffile.TiffFile(master)
+        file.seek(0)
+        return tifffile.TiffFile(path, omexml=file.read().decode("utf-8-sig"))
+
+
+def _refuse_broken(path: str, complaints: list[str]) -> None:
+    for complaint in complaints:
+        if _BROKEN.search(complaint):
+            raise Damaged(path, complaint)
+
+
+def _refuse_incomplete(path: str, tiff: Any, series: Any, complaints: list[str]) -> None:
+    way_out = f"get a whole copy, or take the pages that it has with --series {PAGES}"
+    if series.kind == "ome" and any(page is None for page in series):
+        folder = os.path.dirname(path)
+        names = ome.data_files(tiff.ome_metadata)
+        absent = [name for name in names if not os.path.isfile(os.path.join(folder, name))]
+        if absent and len(names) > 1:
+            raise ResampError(f"{path} is one of an OME set that lacks {absent[0]}; {way_out}")
+    elif series.kind == "ome" or not (
+        any(map(_OVERDECLARED.search, complaints))
+        or _declared_planes(tiff, series) > len(tiff.pages)
+    ):
+        return
+    raise ResampError(f"{path} declares more planes than it holds; {way_out}")
+
+
+def _declared_planes(tiff: Any, series: Any) -> int:
+    """What tifffile's own description says, where tifffile has set it aside as not fitting."""
+    if not tiff.is_shaped or series.is_truncated:
+        return 0
+    shape, page = tiff.shaped_metadata[0]["shape"], tiff.pages.first.shape
+    return math.prod(shape[: -len(page)]) if tuple(shape[-len(page) :]) == page else 0
+
+
+def _page_stack(path: str, tiff: Any) -> Any:
+    pages = [page for page in tiff.pages if not page.is_reduced] or [tiff.pages.first]
+    first = pages[0]
+    if any((page.shape, page.dtype) != (first.shape, first.dtype) for page in pages):
+        raise ResampError(f"the pages of {path} differ in size or type; give --series a number")
+    shape, axes = (len(pages), *first.shape), "Z" + first.axes
+    return tifffile.TiffPageSeries(pages, shape, first.dtype, axes, kind=PAGES)
+
+
+def _is_side_picture(series: Any) -> bool:
+    page = series.keyframe
+    named = _SIDE_PICTURES.fullmatch(series.name or "") and len(series) == 1
+    return bool(page.is_reduced or page.is_mask or named)
+
+
+def _choose(path: str, tiff: Any, choice: int | str | None) -> Any:
+    everything = tiff.series
+    if not everything:
+        raise Damaged(path, "it holds no image")
+    if choice is None:
+        main = [series for series in everything if not _is_side_picture(series)] or everything[:1]
+        largest = max(everything, key=lambda series: series.size)
+        if len(main) == 1 and (main[0] is largest or not largest.name):
+            return main[0]
+        problem = f"{path} holds {len(everything)} series"
+    else:
+        named = [series for series in everything if series.name == choice]
+        if str(choice).isdecimal() and int(choice) < len(everything):
+            return everything[int(choice)]
+        if len(named) == 1:
+            return named[0]
+        problem = f"{path} has no one series {choice!r}"
+    listed = [
+        f"{number}: {f'{series.name!r} ' if series.name else ''}{'×'.join(map(str, series.shape))}"
+        for number, series in enumerate(everything[:8])
+    ]
+    if len(everything) > len(listed):
+        listed.append("…")
+    alike = len(everything) > 1 and all(s.shape == tiff.pages.first.shape for s in everything)
+    stack = f", or stack them with --series {PAGES}" if alike else ""
+    raise ResampError(f"{problem} ({', '.join(listed)}); choose one with --series N{stack}")

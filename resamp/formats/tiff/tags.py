@@ -1,0 +1,141 @@
+"""The tags of an ordinary TIFF picture: profile, description, XMP, IPTC and EXIF."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import tifffile
+
+from resamp.formats import exif, picture
+from resamp.formats.base import decoded_text
+from resamp.image import Image
+
+Tag = tuple[int, int, int, Any, bool]
+
+BYTE, ASCII, SHORT, LONG, UNDEFINED, DOUBLE = 1, 2, 3, 4, 7, 12
+_DESCRIPTION, _XMP, _IPTC, _ICC, _NODATA = 270, 700, 33723, 34675, 42113
+# Make, Model, DateTime, Artist and Copyright: TIFF keeps these of EXIF's tags among its own.
+_EXIF_TEXTS = (271, 272, 306, 315, 33432)
+# tifffile writes no EXIF directories. These free codes hold their places in the sorted tags.
+_PLACEHOLDERS = {exif.EXIF_IFD: 34664, exif.GPS_IFD: 34854}
+_INTEROPERABILITY_IFD = 40965
+
+
+def raw_value(page: Any, code: int) -> bytes | None:
+    if (tag := page.tags.get(code)) is None:
+        return None
+    with open(page.parent.filehandle.path, "rb") as file:
+        file.seek(tag.valueoffset)
+        return file.read(min(tag.valuebytecount, page.parent.filehandle.size))
+
+
+def resolution(page: Any) -> tuple[float, float] | None:
+    """Pixels per unit, whichever that is."""
+    ratios = [page.tags.valueof(code) for code in (282, 283)]
+    if not all(isinstance(ratio, tuple) and len(ratio) == 2 and ratio[1] for ratio in ratios):
+        return None
+    return picture.dots_per_inch([top / bottom for top, bottom in ratios])
+
+
+def is_structure(description: str) -> bool:
+    """Whether readers would take the text for an account of the file's layout."""
+    starts = ("ImageJ=", "SCIFIO=", "shape=", "Aperio ")
+    shaped = description.startswith("{") and '"shape":' in description
+    return shaped or description.startswith(starts) or description.rstrip().endswith("OME>")
+
+
+def read(page: Any) -> dict[str, Any]:
+    description = decoded_text((raw_value(page, _DESCRIPTION) or b"").rstrip(b"\0"))
+    metadata: dict[str, Any] = {
+        "icc": raw_value(page, _ICC),
+        "xmp": raw_value(page, _XMP),
+        "iptc": raw_value(page, _IPTC),
+        "exif": _read_exif(page),
+        "description": None if is_structure(description) else description.strip(),
+        "tiff": {"compression": int(page.compression), "tiled": page.is_tiled},
+    }
+    metadata = {key: value for key, value in metadata.items() if value}
+    with suppress(TypeError, ValueError):
+        metadata["nodata"] = float(page.tags.valueof(_NODATA))
+    return metadata
+
+
+def _read_exif(page: Any) -> bytes | None:
+    codes = [code for code in (*_EXIF_TEXTS, *_PLACEHOLDERS) if code in page.tags]
+    if not codes:
+        return None
+    import PIL.Image
+
+    found, kept = PIL.Image.Exif(), PIL.Image.Exif()
+    found.endian = page.parent.byteorder
+    found.bigtiff = page.parent.is_bigtiff
+    # Broken EXIF is no reason to refuse the picture, and Pillow's answers to it vary.
+    with open(page.parent.filehandle.path, "rb") as file, suppress(Exception):
+        found.load_from_fp(file, page.offset)
+        for code in codes:
+            kept[code] = _directory(found, code) if code in _PLACEHOLDERS else found[code]
+        kept[exif.ORIENTATION] = 1  # A place for the writers to fill.
+        return kept.tobytes().removeprefix(exif.PREFIX)
+    return None
+
+
+def _directory(block: Any, code: int) -> dict[int, Any]:
+    return {tag: v for tag, v in block.get_ifd(code).items() if tag != _INTEROPERABILITY_IFD}
+
+
+def _parsed_exif(image: Image) -> Any:
+    import PIL.Image
+
+    block = PIL.Image.Exif()
+    with suppress(Exception):
+        block.load(exif.current(image))
+    return block
+
+
+def text_tag(code: int, text: str) -> Tag:
+    return code, ASCII, 0, text.replace("\0", " ").encode(errors="replace"), True
+
+
+def extra_tags(image: Image, kept: Collection[str]) -> list[Tag]:
+    metadata = image.metadata
+    tags: list[Tag] = []
+    if packet := exif.current_xmp(image):
+        tags.append((_XMP, BYTE, len(packet), packet, True))
+    if "iptc" in metadata:
+        tags.append((_IPTC, UNDEFINED, len(metadata["iptc"]), metadata["iptc"], True))
+    if "orientation" in metadata:
+        tags.append((exif.ORIENTATION, SHORT, 1, metadata["orientation"], False))
+    if "nodata" in metadata:
+        tags.append(text_tag(_NODATA, f"{metadata['nodata']:.17g}"))
+    if "exif" in metadata and "exif" in kept:
+        block = _parsed_exif(image)
+        tags += [text_tag(code, str(block[code])) for code in _EXIF_TEXTS if block.get(code)]
+        tags += [
+            (spare, LONG, 1, 0, True) for code, spare in _PLACEHOLDERS.items() if code in block
+        ]
+    return tags
+
+
+def append_exif(file: BinaryIO, image: Image) -> None:
+    """Add the EXIF and GPS directories to a finished classic TIFF, in the placeholders' stead."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    block = _parsed_exif(image)
+    file.seek(0)
+    with tifffile.TiffFile(file) as tiff:
+        order, written = tiff.byteorder, tiff.pages.first.tags
+        entries = {
+            code: written[spare].offset for code, spare in _PLACEHOLDERS.items() if spare in written
+        }
+    for code, entry in entries.items():
+        directory = ImageFileDirectory_v2(prefix=b"II" if order == "<" else b"MM", group=code)
+        for tag, value in _directory(block, code).items():
+            directory[tag] = value
+        offset = (file.seek(0, 2) + 1) // 2 * 2
+        file.seek(offset)
+        file.write(directory.tobytes(offset))
+        file.seek(entry)
+        file.write(struct.pack(order + "HHII", code, LONG, 1, offset))

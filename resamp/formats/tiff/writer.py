@@ -1,0 +1,212 @@
+"""Writes a fitted image as TIFF, coding its strips or tiles as the blocks arrive."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, BinaryIO
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from resamp import tiles
+from resamp.arrays import Array
+from resamp.formats import streams, views
+from resamp.formats.base import WriteOptions
+from resamp.formats.tiff import colors, flavours, geotiff, imagej, ome, tags
+from resamp.image import METRES, Image
+from resamp.regions import split, whole
+
+_STRIP_BYTES = 1 << 18
+_JPEG_QUALITY = 95
+_PHOTOMETRICS = {"rgb": ("rgb", 3), "cmyk": ("separated", 4), "lab": ("cielab", 3)}
+
+
+def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+    kept = flavours.kept_keys(image, options)
+    coding = _Coding(image, options)
+    if coding.compression == "none":
+        tiles.require_disk(
+            options.path, image.data.nbytes * coding.bits // (8 * image.data.dtype.itemsize)
+        )
+    with ExitStack() as stack:
+        arrays = [image.data]
+        if flavours.has_pyramid(options):
+            from resamp.tiles.pyramid import stored_levels
+
+            mode = options.extra.get("mode", "linear")
+            arrays = stack.enter_context(
+                stored_levels(image, options.levels, mode, options.threads)
+            )
+        writer = tifffile.TiffWriter(
+            file, bigtiff=flavours.needs_bigtiff(image, options), ome=False
+        )
+        shared = _sample_arguments(image, coding.compression) | coding.arguments()
+        for level, data in enumerate(arrays):
+            own: dict[str, Any] = {"subfiletype": 1, "metadata": None}
+            if level == 0:
+                own = _description_arguments(image, kept) | {"subifds": len(arrays) - 1 or None}
+            if image.metadata.get("color") == "lab" and shared["photometric"] == "cielab":
+                data = colors.with_lab_signs_flipped(image.with_data(data)).data
+            own |= _resolution_arguments(image, data.shape)
+            writer.write(coding.segments(data), shape=data.shape, dtype=data.dtype, **shared, **own)
+        writer.close()
+    if "exif" in kept and "exif" in image.metadata:
+        tags.append_exif(file, image)
+
+
+def _sample_count(image: Image) -> int:
+    """tifffile's plain files also take a last axis of channels for samples."""
+    return image.data.shape[-1] if image.axes[-1] == "C" else image.length("S")
+
+
+def _sample_arguments(image: Image, compression: str) -> dict[str, Any]:
+    """Always explicit: left to guess, tifffile takes any axis of length 3 for RGB."""
+    metadata, samples = image.metadata, _sample_count(image)
+    color = metadata.get("color", "rgb" if samples in (3, 4) else "gray")
+    photometric, needed = _PHOTOMETRICS.get(color, ("minisblack", 1))
+    if samples < needed or (color == "lab" and image.data.dtype.kind != "u"):
+        photometric, needed = "minisblack", 1
+    if photometric == "minisblack" and "white_is_zero" in metadata:
+        photometric = "miniswhite"
+    arguments: dict[str, Any] = {"photometric": photometric, "iccprofile": metadata.get("icc")}
+    if samples > 1:
+        kinds = {name: kind for kind, name in colors.ALPHAS.items()}
+        arguments["planarconfig"] = "separate" if image.axes.endswith("SYX") else "contig"
+        arguments["extrasamples"] = [
+            kinds[metadata["alpha"]] if number == image.alpha_index else 0
+            for number in range(needed, samples)
+        ] or None
+    elif metadata["tiff_flavour"] == flavours.IMAGEJ and image.data.dtype == np.uint8:
+        # ImageJ reads the one LUT of an 8-bit image from the palette.
+        luts = imagej.luts(image)
+        if len(luts) == 1 and compression != "jpeg":
+            arguments |= {"photometric": "palette", "colormap": luts[0].astype(np.uint16) << 8}
+    return arguments
+
+
+def _description_arguments(image: Image, kept: set[str]) -> dict[str, Any]:
+    metadata, flavour = image.metadata, image.metadata["tiff_flavour"]
+    extra = tags.extra_tags(image, kept)
+    description: str | bytes | None = None
+    if flavour == flavours.OME:
+        description = ome.document(image, planar=image.axes.endswith("SYX"))
+    elif flavour == flavours.IMAGEJ:
+        description, binary = imagej.description_and_tags(image)
+        extra += binary
+    elif "description" in kept and "description" in metadata:
+        description = tags.text_tag(0, metadata["description"])[3]
+    if "geotiff" in kept:
+        extra += geotiff.tags(image)
+    needs_axes = flavour == flavours.PLAIN and image.axes not in ("YX", "YXS", "SYX")
+    return {
+        "description": description,
+        "metadata": {"axes": image.axes} if needs_axes else None,
+        "extratags": extra,
+        "software": "resamp",
+    }
+
+
+def _resolution_arguments(image: Image, shape: tuple[int, ...]) -> dict[str, Any]:
+    geometry, flavour = image.geometry, image.metadata["tiff_flavour"]
+    if geometry and flavour == flavours.IMAGEJ:
+        dots, unit = [1 / (step or 1) for step in geometry.spacing[:2]], "none"
+    elif "resolution" in image.metadata:
+        dots, unit = image.metadata["resolution"], "inch"
+    elif geometry and geometry.unit in METRES and "geotiff" not in image.metadata:
+        per_cm = METRES["cm"] / METRES[geometry.unit or ""]
+        dots, unit = [per_cm / (step or 1) for step in geometry.spacing[:2]], "centimeter"
+    else:
+        return {}
+    shrinks = [shape[image.axes.index(axis)] / image.length(axis) for axis in "XY"]
+    resolution = [min(n * shrink, 2**32 - 1) for n, shrink in zip(dots, shrinks, strict=True)]
+    return {"resolution": resolution, "resolutionunit": unit}
+
+
+class _Coding:
+    """How pages are cut into segments, and how each is compressed."""
+
+    def __init__(self, image: Image, options: WriteOptions) -> None:
+        dtype, flavour = image.data.dtype, image.metadata["tiff_flavour"]
+        self.compression = flavours.compression_of(image, options)
+        self.threads, self.quality = options.threads, options.quality or _JPEG_QUALITY
+        self.interleaved = image.axes[-1] != "X" and image.data.shape[-1] > 1
+        self.trailing = image.axes[-1] != "X"
+        self.packed = dtype.kind == "b" or flavours.packs_bits(image, options)
+        self.bits = (
+            1 if dtype.kind == "b" else image.metadata["bits"] if self.packed else 8 * dtype.itemsize
+        )
+        # ImageJ reads neither tiles nor the predictor for floats.
+        predictable = "iu" if flavour == flavours.IMAGEJ else "iuf"
+        self.predicted = (
+            self.compression in ("deflate", "lzw", "zstd")
+            and dtype.kind in predictable
+            and (dtype.itemsize <= 4 or dtype.kind == "f")
+        )
+        self.tile = flavours.tile_shape(image, options)
+        row = image.length("X") * (image.data.shape[-1] if self.trailing else 1) * dtype.itemsize
+        self.rows = max(1, _STRIP_BYTES // row)
+        if self.compression == "jpeg":
+            self.rows = -(-self.rows // 16) * 16
+        self.plain = self.compression == "none" and not self.packed and not self.tile
+
+    def arguments(self) -> dict[str, Any]:
+        compression = {"none": None, "deflate": "adobe_deflate"}
+        return {
+            "compression": compression.get(self.compression, self.compression),
+            "predictor": self.predicted,
+            "bitspersample": self.bits,
+            "tile": self.tile,
+            "rowsperstrip": None if self.tile else self.rows,
+        }
+
+    def segments(self, data: views.Data) -> Iterator[bytes]:
+        if self.plain:
+            return streams.even_pieces(streams.byte_runs(data, 4 * streams.PIECE))
+        data = data if self.trailing else views.reshaped(data, (*data.shape, 1))
+        size = self.tile or (self.rows, data.shape[-2])
+        unit = (*[1] * (data.ndim - 3), *size, data.shape[-1])
+        segment_bytes = math.prod(unit) * data.dtype.itemsize
+        blocks = tiles.blocks(data, unit, reserve=max(streams.QUEUE_BYTES // 2, 24 * segment_bytes))
+        # Copies, since a segment may wait in the queue when its block's turn is over.
+        pieces = (
+            block[region].reshape(block[region].shape[-3:]).copy()
+            for _, block in blocks
+            for region in split(whole(block.shape), unit)
+        )
+        busy = self.compression != "none" and data.nbytes > streams.PIECE
+        return streams.ordered_map(self._encode, pieces, self.threads if busy else 1)
+
+    def _encode(self, values: Array) -> bytes:
+        if self.tile and values.shape[:2] != self.tile:
+            margins = [(0, n - held) for n, held in zip(self.tile, values.shape, strict=False)]
+            values = np.pad(values, [*margins, (0, 0)], mode="edge")
+        rows = values.reshape(len(values), -1)
+        if self.bits == 1:
+            values = rows = np.packbits(rows, axis=1)
+        elif self.packed:
+            rows = np.minimum(rows, 2**self.bits - 1)
+            return bytes(imagecodecs.packints_encode(rows, self.bits, runlen=rows.shape[1]))
+        if self.predicted:
+            predict = (
+                imagecodecs.floatpred_encode
+                if values.dtype.kind == "f"
+                else imagecodecs.delta_encode
+            )
+            values = predict(values, axis=-2)
+        if self.compression == "packbits":  # Runs must not cross from row to row.
+            return bytes(imagecodecs.packbits_encode(rows.view(np.uint8), axis=-1))
+        return bytes(self._compressor()(values))
+
+    def _compressor(self) -> Callable[[Array], Any]:
+        if self.compression == "none":
+            return np.ndarray.tobytes
+        if self.compression != "jpeg":
+            return getattr(imagecodecs, f"{self.compression}_encode")
+        color: Any = {"colorspace": "RGB", "outcolorspace": "YCBCR", "subsampling": (2, 2)}
+        return partial(
+            imagecodecs.jpeg8_encode, level=self.quality, **(color if self.interleaved else {})
+        )
