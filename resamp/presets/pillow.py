@@ -27,6 +27,8 @@ from resamp.presets.rules import (
 )
 from resamp.spec import Convention, ResizeSpec
 
+OTHER_INTEGERS = ("int8", "uint16", "int16", "uint32", "int32")
+
 
 def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
     size, its_length = (number.astype(float64) for number in ratio)
@@ -71,7 +73,7 @@ def preset(name: str, order: Callable[..., Numbers]) -> Preset:
         by_type=(("uint16", replace(lengths, nearest_indices=NearestRule(nearest_16_bit))),),
     )
     return Preset(
-        replace(passes, by_type=(("uint8", narrow), ("uint16", wide), ("int32", wide))),
+        replace(passes, by_type=(("uint8", narrow), *((name, wide) for name in OTHER_INTEGERS))),
         calls=(
             Call("Image.resize(size, NEAREST)", CENTRE_NEAREST, nearest),
             Call("Image.resize(size, BILINEAR)", FILTERED_LINEAR),

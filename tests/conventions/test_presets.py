@@ -129,7 +129,9 @@ def test_a_scale_that_keeps_the_length(like, mode, scales):
     need(like)
     x = ramp(4)
     ours = resamp.resize(x, scales=scales, mode=mode, like=like)
-    assert libraries.largest_difference(ours, getattr(libraries, like)(x, mode, None, scales)) < 1e-4
+    assert (
+        libraries.largest_difference(ours, getattr(libraries, like)(x, mode, None, scales)) < 1e-4
+    )
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
@@ -165,7 +167,8 @@ def test_pillow_16_bits_and_alpha(mode, tmp_path):
 def test_the_order_of_pillows_passes_matters():
     x = np.random.default_rng(6).integers(0, 2, (200, 60), np.uint8) * 255
     new, old = (
-        resamp.resize(x, sizes=(150, 90), mode="cubic", like=like) for like in ("pillow", "pillow12")
+        resamp.resize(x, sizes=(150, 90), mode="cubic", like=like)
+        for like in ("pillow", "pillow12")
     )
     assert libraries.largest_difference(new, old) > 10
 

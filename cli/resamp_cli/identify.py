@@ -1,0 +1,109 @@
+"""``resamp identify``: which convention made a result?"""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from resamp_cli import console, options
+
+if TYPE_CHECKING:
+    from resamp.identify.report import Match, Report
+
+MATCHES_SHOWN = 5
+
+
+@click.command(
+    "identify",
+    epilog=options.examples(
+        "resamp identify photo.png what_training_saw.png",
+        "resamp identify photo.jpg normalised_tensor.npy --json",
+    ),
+)
+@click.argument("source", metavar="IN", type=options.PATH)
+@click.argument("result", metavar="OUT", type=options.PATH)
+@options.reading
+@click.option("--result-layout", metavar="AXES", help="Name OUT's axes, such as CYX or NCHW.")
+@options.threads
+@options.as_json
+@options.quiet
+def command(
+    source: str,
+    result: str,
+    reading: dict[str, Any],
+    result_layout: str | None,
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """Find out which resize made OUT from IN.
+
+    Tries each library's convention and ONNX's attributes, with swapped red and blue and with a
+    scale and offset for each channel. Prints the flags of `resamp resize` that reproduce OUT.
+    Exits with 1 when nothing fits.
+    """
+    from dataclasses import asdict
+
+    from resamp.identify import identify_files
+
+    report = identify_files(source, result, result_layout=result_layout, threads=threads, **reading)
+    if as_json:
+        console.show_json(asdict(report))
+    else:
+        _show(report)
+    if not report.matches:
+        raise click.exceptions.Exit(1)
+
+
+def _show(report: Report) -> None:
+    for rank, match in enumerate(report.matches[:MATCHES_SHOWN], 1):
+        console.show(f"{rank}. {_title(match)}")
+        for line in _details(match, is_best=rank == 1):
+            console.show(f"   {line}")
+    if hidden := report.matches[MATCHES_SHOWN:]:
+        console.show(f"{len(hidden)} more fit less well; --json lists them.")
+    if not report.matches:
+        console.show("No convention explains the result.")
+    for note in report.notes:
+        console.show(note)
+    if report.misses:
+        console.show("\nThese do not fit:" if report.matches else "\nThe nearest:")
+    for miss in report.misses:
+        console.show(f"-  {_title(miss)}\n   {shlex.join(miss.flags)}")
+    if not report.matches:
+        for line in _afterwards(report.misses[0]):
+            console.show(f"Allowing for this: {line}")
+
+
+def _title(match: Match) -> str:
+    libraries = ", ".join(match.like) or "ONNX attributes"
+    errors = f"max error {match.max_error:.3g}, rms {match.rms_error:.3g}"
+    return f"{match.mode}, like {libraries}: {errors}"
+
+
+def _details(match: Match, is_best: bool) -> list[str]:
+    lines = [f"resamp resize IN OUT {shlex.join(match.flags)}"]
+    calls = dict.fromkeys(f"{way.like}: {way.call}" for way in match.ways if way.call)
+    lines += list(calls)[:6]
+    if not is_best:
+        return lines
+    for flag, values in match.unsettled.items():
+        listed = "on or off" if isinstance(values[0], bool) else ", ".join(map(str, values))
+        lines.append(f"this input cannot tell apart {flag} {listed}")
+    return lines + _afterwards(match)
+
+
+def _afterwards(match: Match) -> list[str]:
+    lines = ["then red and blue are swapped (RGB/BGR)"] if match.swapped_channels else []
+    if match.scale and match.offset:
+        lines.append(f"then value × {_numbers(match.scale)} + {_numbers(match.offset)}")
+    if match.mean and match.std:
+        lines.append(
+            f"that is (value / {match.white:g} - {_numbers(match.mean)}) / {_numbers(match.std)}"
+        )
+    return lines
+
+
+def _numbers(values: list[float]) -> str:
+    return "[" + ", ".join(f"{round(value, 7) + 0.0:.4g}" for value in values) + "]"

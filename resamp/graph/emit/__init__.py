@@ -1,0 +1,86 @@
+"""``--emit-onnx``: a job as a small ONNX model that other runtimes run as we do."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from resamp.dtypes import is_number
+from resamp.errors import ResampError, warn
+from resamp.graph.emit.clip import trace_clipping
+from resamp.graph.emit.resize import ResizeExport
+from resamp.graph.emit.sample import trace_sampling
+from resamp.graph.emit.tensors import Traced, converted
+from resamp.graph.emit.values import Graph, Value
+from resamp.jobs.codings import Bilevel, RealUnits
+from resamp.jobs.job import Clipping, Job, Resizing, Sampling
+
+# The oldest that have every attribute written here.
+OPSETS = {Resizing: 19, Clipping: 19, Sampling: 20}
+NAMES = {Resizing: "resize", Clipping: "clip", Sampling: "gridsample"}
+
+
+def job_model(job: Job) -> onnx.ModelProto:
+    """A model from the job's source array to its result. It warns of each step that it lacks."""
+    dtype, operation = job.source.data.dtype, job.operation
+    if not is_number(dtype) and dtype.kind != "b":
+        raise ResampError(
+            f"--emit-onnx cannot write a model for {dtype}: convert it to a real type"
+        )
+    graph = Graph(dtype)
+    x: Any = graph.input
+    if Bilevel.name in job.extra_steps:
+        x = (x.astype(np.float32) * 255).astype(np.uint8)
+    y, input_shape, output_shape = _trace(x, job)
+    model = graph.model(
+        converted(y, job.result.data.dtype),
+        NAMES[type(operation)],
+        OPSETS[type(operation)],
+        input_shape,
+        output_shape,
+    )
+    model.doc_string = f"resamp {model.graph.name}; the axes are {job.source.axes}."
+    # Tells `resamp run` to feed a file's array as it is stored.
+    onnx.helper.set_model_props(model, {"resamp.stored_axes": job.source.axes})
+    if missing := _missing_steps(job):
+        note = f"these steps of the command are not in the ONNX model: {'; '.join(missing)}"
+        model.doc_string += f" Note that {note}."
+        warn(note)
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def _trace(x: Value, job: Job) -> Traced:
+    operation, source = job.operation, job.source
+    if isinstance(operation, Clipping):
+        return trace_clipping(x, job, operation)
+    slope, intercept = source.scaling
+    is_decoded = RealUnits.name in job.extra_steps
+    if isinstance(operation, Sampling):
+        if is_decoded:  # first, since GridSample's only fill is a zero, which is a real zero
+            return trace_sampling(x.astype(np.float64) * slope + intercept, job, operation)
+        if not intercept or operation.spec.padding_mode != "zeros":
+            return trace_sampling(x, job, operation)
+        zero = -intercept / slope
+        traced = trace_sampling(x.astype(np.float64) - zero, job, operation)
+        return traced._replace(output=traced.output + zero)
+    fill = (operation.spec.extrapolation_value - intercept) / slope
+    spec = replace(operation.spec, extrapolation_value=fill)
+    out_dtype = np.dtype(np.float32) if is_decoded else job.result.data.dtype
+    export = ResizeExport(x, source.data.shape, source.axes, spec, out_dtype, operation.adapts)
+    traced = export.trace()
+    if is_decoded:
+        return traced._replace(output=traced.output.astype(np.float64) * slope + intercept)
+    return traced
+
+
+def _missing_steps(job: Job) -> list[str]:
+    steps = [step for step in job.extra_steps if step not in (Bilevel.name, RealUnits.name)]
+    if job.source.metadata.get("oriented", 1) != 1 and "EXIF rotation" not in steps:
+        steps.append("EXIF rotation")
+    if not isinstance(job.operation, Clipping) and job.operation.spec.mode == "label":
+        steps.append("label mode (the model takes the nearest label)")
+    return steps

@@ -1,0 +1,118 @@
+"""The rules of ``resamp.spec`` for lengths and coordinates, on lengths known only at run time.
+
+Everything is in int64, so a runtime's floats cannot move a length or a nearest index.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from resamp.presets.rules import FitRule, LengthRule, Numbers, Ratio, exactly_fitted
+from resamp.spec import AxisMap, ResizeSpec, axis_maps, resized_axes
+
+# With numerators and denominators below this, positions on axes of millions fit in int64.
+SIMPLE = 2**20
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """One resized axis. Its numbers are int64, in NumPy or in the graph."""
+
+    axis: int
+    length: Numbers
+    out_length: Numbers
+    ratio: Ratio  # the scale in the coordinates
+    span: tuple[Fraction, Fraction]
+    is_sized: bool  # whether that scale is out_length / length
+
+    @property
+    def scale(self) -> Numbers:
+        return self.ratio[0].astype(np.float64) / self.ratio[1].astype(np.float64)
+
+    def positions(self, i: Numbers, coordinate_mode: str) -> Ratio:
+        """Where outputs i fall in the input, as numerators over one denominator."""
+        n, m, (p, q) = self.length, self.out_length, self.ratio
+        gaps = np.maximum(m - 1, 1)
+        match coordinate_mode:
+            case "half_pixel":
+                return (2 * i + 1) * q - p, 2 * p
+            case "pytorch_half_pixel":
+                return ((2 * i + 1) * q - p) * np.minimum(m - 1, 1), 2 * p
+            case "half_pixel_symmetric":
+                return (n - 1) * p + (2 * i + 1 - m) * q, 2 * p
+            case "asymmetric":
+                return i * q, p
+            case "tf_half_pixel_for_nn":  # an axis of scale 1 is not shifted
+                return (2 * i + np.minimum(np.abs(p - q), 1)) * q, 2 * p
+            case "align_corners":
+                return i * (n - 1), gaps
+            case _:
+                unit = math.lcm(*(edge.denominator for edge in self.span))
+                start, end = (int(edge * unit) for edge in self.span)
+                # The one output of an axis of length 1 lies half a gap in.
+                half_gaps = 2 * i + 1 - np.minimum(m - 1, 1)
+                return (n - 1) * (2 * start * gaps + half_gaps * (end - start)), 2 * unit * gaps
+
+
+def stretches(spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int]) -> list[Stretch]:
+    """The geometry of those of the spec's axes that are in ``axes``, in ascending order."""
+    listed = resized_axes(spec, len(lengths))
+    roi = spec.roi or (Fraction(0),) * len(listed) + (Fraction(1),) * len(listed)
+    fit = _fit_ratio(spec, [lengths[axis] for axis in listed])
+    found = []
+    for k, axis in enumerate(listed):
+        n = lengths[axis]
+        if spec.scales:
+            scale = spec.scales[k]
+            ratio = (np.int64(scale.numerator), np.int64(scale.denominator))
+            m, keeps_scale = n * ratio[0] // ratio[1], True
+            if isinstance(rule := spec.convention.scaled_length, LengthRule):
+                m, keeps_scale = rule.formula(n, np.float64(scale)), rule.keeps_scale
+        elif fit:
+            policy = spec.convention.fitted_lengths or FitRule(exactly_fitted)
+            assert isinstance(policy, FitRule)
+            m, ratio, keeps_scale = policy.formula(n, fit), fit, policy.keeps_scale
+        else:
+            m, keeps_scale = np.int64((spec.sizes or ())[k]), False
+        m = m.astype(np.int64)
+        span = (roi[k], roi[k + len(listed)])
+        found.append(Stretch(axis, n, m, ratio if keeps_scale else (m, n), span, not keeps_scale))
+    return sorted((s for s in found if s.axis in axes), key=lambda stretch: stretch.axis)
+
+
+def _fit_ratio(spec: ResizeSpec, lengths: Sequence[Numbers]) -> Ratio | None:
+    """The size that binds under an aspect policy, over its axis's length."""
+    if spec.keep_aspect_ratio_policy == "stretch":
+        return None
+    pairs: list[Ratio] = list(zip(map(np.int64, spec.sizes or ()), lengths, strict=True))
+    (p, q), *others = pairs
+    for m, n in others:
+        binds = m * q < p * n if spec.keep_aspect_ratio_policy == "not_larger" else m * q > p * n
+        p, q = np.where(binds, m, p), np.where(binds, n, q)
+    return p, q
+
+
+def follows_the_formulas(spec: ResizeSpec, shape: Sequence[int], axes: Sequence[int]) -> bool:
+    """Whether ``stretches`` describes this job. A preset's own adjustments are beyond it."""
+    numbers = (*(spec.scales or ()), *(spec.roi or ()))
+    if any(max(abs(number.numerator), number.denominator) > SIMPLE for number in numbers):
+        return False
+    maps = axis_maps(spec, shape)
+    return all(
+        _describes(stretch, maps[stretch.axis], spec)
+        for stretch in stretches(spec, [np.int64(n) for n in shape], axes)
+    )
+
+
+def _describes(stretch: Stretch, axis: AxisMap, spec: ResizeSpec) -> bool:
+    ends = np.array([0, axis.out_length - 1])
+    numerators, denominator = stretch.positions(ends, spec.coordinate_transformation_mode)
+    return Fraction(*map(int, stretch.ratio)) == axis.scale and all(
+        Fraction(int(numerator), int(denominator)) == axis.first + int(i) * axis.step
+        for i, numerator in zip(ends, numerators, strict=True)
+    )

@@ -1,0 +1,175 @@
+"""A graph under construction, whose values take part in NumPy expressions.
+
+``np.floor(index.astype(np.float32) * step)`` on a ``Value`` adds Cast, Mul and Floor nodes. On
+plain numbers it is just NumPy, so a length that is known costs no node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+from onnx import helper, numpy_helper
+
+from resamp import __version__
+from resamp.presets.rules import Numbers
+
+# The newest that the opsets written here need; onnxruntime refuses one newer than itself.
+IR_VERSION = 9
+
+_ARITHMETIC: dict[Any, str] = {
+    np.add: "Add",
+    np.subtract: "Sub",
+    np.multiply: "Mul",
+    np.true_divide: "Div",
+    np.floor_divide: "Div",  # only for integers that are not negative: Div truncates
+    np.power: "Pow",
+    np.reciprocal: "Reciprocal",
+    np.maximum: "Max",
+    np.minimum: "Min",
+    np.absolute: "Abs",
+    np.floor: "Floor",
+    np.ceil: "Ceil",
+    np.rint: "Round",
+    np.bitwise_and: "And",
+    np.bitwise_or: "Or",
+}
+_TESTS: dict[Any, str] = {
+    np.equal: "Equal",
+    np.greater: "Greater",
+    np.greater_equal: "GreaterOrEqual",
+    np.less: "Less",
+    np.less_equal: "LessOrEqual",
+    np.isnan: "IsNaN",
+}
+
+
+def tensor_type(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _common_type(operands: Sequence[Numbers]) -> np.dtype[Any]:
+    return np.result_type(*(x.dtype if isinstance(x, Value) else x for x in operands))
+
+
+class Value(NDArrayOperatorsMixin):
+    def __init__(self, graph: Graph, name: str, dtype: DTypeLike) -> None:
+        self.graph, self.name, self.dtype = graph, name, np.dtype(dtype)
+
+    def astype(self, dtype: DTypeLike) -> Value:
+        if self.dtype == dtype:
+            return self
+        return self.graph.node("Cast", self, dtype=dtype, to=tensor_type(dtype))
+
+    def then(self, operator: str, *inputs: Numbers, **attributes: Any) -> Value:
+        """A node that takes this value first, and keeps its type."""
+        return self.graph.node(operator, self, *inputs, dtype=self.dtype, **attributes)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a graph's value is not known yet: use np.where")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Numbers) -> Value:
+        dtype = _common_type(operands)
+        inputs = [self.graph.value(operand, dtype) for operand in operands]
+        if ufunc in _TESTS:
+            return self.graph.node(_TESTS[ufunc], *inputs, dtype=bool)
+        return self.graph.node(_ARITHMETIC[ufunc], *inputs, dtype=dtype)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, operands: Sequence[Numbers], options: Any
+    ) -> Value:
+        if function is np.cumsum:
+            return self.then("CumSum", np.int64(0))
+        if function is np.where:
+            dtype = _common_type(operands[1:])
+            branches = [self.graph.value(operand, dtype) for operand in operands[1:]]
+            return self.graph.node("Where", operands[0], *branches, dtype=dtype)
+        raise TypeError(f"{function.__name__} has no ONNX form here")
+
+
+class Graph:
+    """One input, called "input", and the nodes that lead to one output."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self.input = Value(self, "input", dtype)
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        # Each distinct constant and node is made once.
+        self._made: dict[object, Value] = {}
+
+    def value(self, number: Numbers, dtype: DTypeLike | None = None) -> Value:
+        if isinstance(number, Value):
+            return number if dtype is None else number.astype(dtype)
+        array = np.asarray(number, dtype)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._made:
+            self._made[key] = Value(self, f"constant_{len(self._constants)}", array.dtype)
+            self._constants.append(numpy_helper.from_array(array, self._made[key].name))
+        return self._made[key]
+
+    def node(self, operator: str, *inputs: Numbers, dtype: DTypeLike, **attributes: Any) -> Value:
+        """Add a node. An input that is None is absent."""
+        names = ["" if x is None else self.value(x).name for x in inputs]
+        while not names[-1]:
+            names.pop()
+        key = (operator, *names, repr(attributes))
+        if key not in self._made:
+            name = f"{operator.lower()}_{len(self._nodes)}"
+            self._nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+            self._made[key] = Value(self, name, dtype)
+        return self._made[key]
+
+    def length(self, axis: int) -> Value:
+        """The input's length along an axis, at run time."""
+        return self.node("Shape", self.input, dtype=np.int64).then("Gather", np.int64(axis))
+
+    def arange(self, stop: Numbers) -> Value:
+        return self.node("Range", np.int64(0), self.value(stop, np.int64), np.int64(1), dtype="i8")
+
+    def vector(self, numbers: Sequence[Numbers]) -> Value:
+        """Whole numbers, known or not, as one 1-D int64 tensor."""
+        if not any(isinstance(number, Value) for number in numbers):
+            return self.value(numbers, np.int64)
+        parts = [
+            number.astype(np.int64).then("Unsqueeze", self.vector([0]))
+            if isinstance(number, Value)
+            else self.vector([number])
+            for number in numbers
+        ]
+        return parts[0].then("Concat", *parts[1:], axis=0) if parts[1:] else parts[0]
+
+    def model(
+        self,
+        output: Value,
+        name: str,
+        opset: int,
+        input_shape: Sequence[int | str],
+        output_shape: Sequence[int | str],
+    ) -> onnx.ModelProto:
+        """The model that computes ``output``, without the nodes that it does not need."""
+        if output is self.input:
+            output = output.then("Identity")
+        needed, nodes = {output.name}, []
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                nodes.append(node)
+        nodes[0].output[0] = "output"
+        graph = helper.make_graph(
+            nodes[::-1],
+            name,
+            [helper.make_tensor_value_info("input", tensor_type(self.input.dtype), input_shape)],
+            [helper.make_tensor_value_info("output", tensor_type(output.dtype), output_shape)],
+            [constant for constant in self._constants if constant.name in needed],
+        )
+        return helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid("", opset)],
+            ir_version=IR_VERSION,
+            producer_name="resamp",
+            producer_version=__version__,
+        )
