@@ -53,7 +53,8 @@ def is_model(path: str) -> bool:
     except OSError:
         return False
     # Every form has the IR version first: as field 1 in binary, and by name in the text forms.
-    return bool(re.match(rb"\x08[\x01-\x20][\x12-\x42]|[^\0]*ir_?[vV]ersion", start))
+    is_binary = re.match(rb"\x08[\x01-\x20][\x12-\x42]", start)
+    return bool(is_binary or re.search(rb"ir_?[vV]ersion", start.replace(b"\0", b"")))
 
 
 def show_model(

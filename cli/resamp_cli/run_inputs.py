@@ -120,8 +120,7 @@ class _Reader:
     def _image(self, name: str, text: str, reading: dict[str, Any]) -> Fitted:
         image = formats.open_image(text, **reading)
         self.model.limits.check_tensor(image.data.shape, image.data.dtype)
-        wanted = self.model.declared(name)[1]
-        fit = fitting.fit_image(name, image, wanted, self.channels, self.rescale)
+        fit = self.model.fitted(name, image, self.channels, self.rescale)
         assumed = " (assumed)" if image.metadata.get("axes_guessed") else ""
         found = f"{console.shape_text(image.data.shape)} {image.axes}{assumed} {image.data.dtype}"
         _say_fit(name, text, found, fit)

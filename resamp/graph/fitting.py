@@ -37,6 +37,8 @@ class Fitted:
     # For an image: itself, and the array's axes, from N, C, Z, Y and X.
     image: Image | None = None
     layout: str = ""
+    # True when the array is the image's own, and ``layout`` its axes.
+    as_stored: bool = False
 
 
 def fit_image(
@@ -69,6 +71,14 @@ def fit_image(
     if converted.dtype != image.data.dtype:
         steps.append(f"as {converted.dtype}" + ("" if rescale else ", values not rescaled"))
     return Fitted(converted, tuple(steps), image, layout)
+
+
+def fit_as_stored(name: str, image: Image, wanted: ValueType, axes: str | None) -> Fitted | None:
+    """A model written by --emit-onnx records the axes of the stored array that it takes."""
+    if axes != image.axes or not fits(image.data.shape, wanted.shape):
+        return None
+    array = fit_type(name, np.asarray(image.data), wanted)
+    return Fitted(array, ("axes and values as stored",), image, image.axes, as_stored=True)
 
 
 def _roles(name: str, image: Image) -> dict[str, int]:

@@ -84,7 +84,9 @@ def _moved(node: Node, inputs: Sequence[Known | None]) -> list[Known] | None:
         entries = np.asarray(known.entries)
         numbered.append(np.arange(len(pool), len(pool) + entries.size).reshape(entries.shape))
         pool.extend(entries.flat)
-    results = _evaluate(node, [*numbered, *(None if known is None else known.data for known in inputs[count:])])
+    results = _evaluate(
+        node, [*numbered, *(None if known is None else known.data for known in inputs[count:])]
+    )
     table = np.array(pool, object)
     return [of_entries(np.array(table[result], object), np.dtype(dtype)) for result in results]
 

@@ -34,6 +34,7 @@ class Lowered:
         model, self._folder = read_model(source)
         self.problems: list[str] = []
         self.remarks: list[str] = []
+        self.properties = {entry.key: entry.value for entry in model.metadata_props}
         self._limits = limits
         self._functions = {
             (signatures.standard_domain(f.domain), f.name, f.overload): f for f in model.functions
@@ -225,10 +226,12 @@ def _check_text(message: Any) -> None:
             for item in values:
                 if not isinstance(item, onnx.TensorProto) or item.external_data:
                     _check_text(item)
+                elif isinstance(item.name, bytes):  # listing its fields would copy its data
+                    raise _Hopeless(f"the model is damaged: {item.name[:40]!r} is not UTF-8")
         elif field.type == field.TYPE_STRING and field.name != "doc_string":
             damaged = next((item for item in values if isinstance(item, bytes)), None)
             if damaged is not None:
-                raise _Hopeless(f"the model is damaged: the name {damaged[:40]!r} is not UTF-8")
+                raise _Hopeless(f"the model is damaged: {damaged[:40]!r} is not UTF-8")
 
 
 def _trimmed(names: Sequence[str]) -> tuple[str, ...]:

@@ -41,6 +41,7 @@ class Model:
         self._settings = settings_for(like, limits, threads)
         lowered = Lowered(source, self._settings.limits)
         self._graph = graph = lowered.graph
+        self._stored_axes = lowered.properties.get("resamp.stored_axes")
         self._declared, self._fresh = declared_inputs(graph)
         # A default can be overridden, so nothing is refused now for its values' sake.
         findings = analyse(graph, self._declared, self._settings, self._fresh)
@@ -87,6 +88,15 @@ class Model:
         name = input_name(self._graph, name)
         return name, value_type(self._declared[name])
 
+    def fitted(
+        self, name: str, image: Image, channels: str | None = None, rescale: bool = False
+    ) -> fitting.Fitted:
+        name, wanted = self.declared(name)
+        stored_axes = None if channels or rescale else self._stored_axes
+        return fitting.fit_as_stored(name, image, wanted, stored_axes) or fitting.fit_image(
+            name, image, wanted, channels, rescale
+        )
+
     def checked(self, inputs: Any) -> dict[str, Any]:
         """The inputs as arrays, after refusing whatever their shapes and values rule out."""
         feeds = self._feeds(inputs)
@@ -124,6 +134,8 @@ class Model:
             try:
                 name = input_name(self._graph, name)
                 feeds[name] = None  # given, even if it turns out to be wrong
+                if isinstance(value, Image):
+                    value = self.fitted(name, value).array
                 feeds[name] = _as_declared(name, value, self._declared[name])
             except ResampError as error:
                 problems.append(str(error))
@@ -152,9 +164,7 @@ def _as_declared(name: str, value: Any, declared: Known) -> Any:
         if declared.container.HasField("sequence_type"):
             raise ResampError(f"input {name!r} is a sequence: give a list of arrays")
         return read_only(value) if isinstance(value, np.ndarray) else value
-    if isinstance(value, Image):
-        value = fitting.fit_image(name, value, value_type(declared)).array
-    elif not hasattr(value, "__array__"):
+    if not hasattr(value, "__array__"):
         value = fitting.fit_numbers(name, value, value_type(declared))
     if isinstance(value, np.ma.MaskedArray):
         raise ResampError(f"input {name!r} is a masked array: fill it first, with .filled()")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,66 +73,73 @@ def _moved(
     if node.op == "Transpose":
         return tuple(trace[axis] for axis in node.attributes.get("perm", range(len(trace))[::-1]))
     if node.op in ("Squeeze", "Unsqueeze", "Reshape"):
-        if [n for n in before if n != 1] != [n for n in after if n != 1]:
-            return None
-        long = (origin for origin, n in zip(trace, before, strict=True) if n != 1)
-        return tuple(None if n == 1 else next(long) for n in after)
-    if node.op not in ("Slice", "Pad") or len(inputs) == 1:
+        return _without_units(trace, before, after)
+    others = zip(node.inputs[1:], inputs[1:], strict=True)
+    if node.op not in ("Slice", "Pad") or any(name and k.data is None for name, k in others):
         return None
-    if any(
-        name and known.data is None for name, known in zip(node.inputs[1:], inputs[1:], strict=True)
-    ):
+    numbers = [[] if k.data is None else k.data.reshape(-1).tolist() for k in inputs[1:]]
+    if not numbers:  # the forms with attributes, before opset 11
         return None
-    numbers = [[] if k.data is None else k.data.reshape(-1).tolist() for k in inputs[1:]] + [[]] * 3
+    starts, _, axes, steps = [*numbers, [], [], []][:4]
     moved = list(trace)
-    for k, axis in enumerate(
-        numbers[2] or range(len(trace) if node.op == "Pad" else len(numbers[0]))
-    ):
-        if node.op == "Pad":
-            first, step = -numbers[0][k], 1
-        else:
-            start = max(numbers[0][k], -before[axis])
-            first, _, step = slice(start, None, numbers[3][k] if numbers[3] else 1).indices(
-                before[axis]
-            )
+    for k, axis in enumerate(axes or range(len(trace) if node.op == "Pad" else len(starts))):
+        first, step, length = -starts[k], steps[k] if steps else 1, before[axis]
+        if node.op == "Slice":
+            first = slice(max(starts[k], -length), None, step).indices(length)[0]
         origin = moved[axis]
         moved[axis] = origin and origin.then(first, step)
     return tuple(moved)
 
 
+def _without_units(trace: Trace, before: Sequence[int], after: Sequence[int]) -> Trace | None:
+    """The trace through a reshape that only adds and removes axes of length 1."""
+    if [n for n in before if n != 1] != [n for n in after if n != 1]:
+        return None
+    pairs = list(zip(trace, before, strict=True))
+    # The position of a single plane would be lost with its axis.
+    if any(n == 1 and origin and origin.role in "ZYX" and origin.first for origin, n in pairs):
+        return None
+    long = (origin for origin, n in pairs if n != 1)
+    return tuple(None if n == 1 else next(long) for n in after)
+
+
 def as_image(
     name: str, array: Array, source: Fitted | None, trace: Trace | None, channels: str | None
 ) -> Image:
-    """The output as a picture or volume: no batch or channel axis of length 1, colours last."""
-    layout = _layout(name, array.shape, source, trace, channels)
-    lengths = dict(zip(layout, array.shape, strict=True))
+    """The output as a picture or volume, placed where the input's voxels went."""
     image = source.image if source else None
+    if source and source.as_stored and array.ndim == len(source.layout):
+        data, layout, axes = array, source.layout, source.layout
+    else:
+        source = None if source and source.as_stored else source
+        layout = _layout(name, array.shape, source, trace, channels)
+        data, axes = _arranged(array, layout, image.length("S") if image else 1)
+    result = Image(data, axes)
+    if image is None:
+        return result
+    # The nodes may have changed what the values mean, so little but the geometry is carried.
+    kept = ("alpha", "color") if result.length("S") == image.length("S") else ()
+    result = replace(result, metadata={k: v for k, v in image.metadata.items() if k in kept})
+    index_map = _index_map(layout, trace)
+    if image.geometry is None or index_map is None:
+        return result
+    return replace(
+        result, geometry=replace(image.geometry, affine=image.geometry.affine @ index_map)
+    )
+
+
+def _arranged(array: Array, layout: str, samples: int) -> tuple[Array, str]:
+    """As files have it: no batch or channel axis of length 1, and colours last."""
+    lengths = dict(zip(layout, array.shape, strict=True))
     spatial = [role for role in "ZYX" if role in layout]
     count = lengths.get("C", 1)
-    in_colour = count in (3, 4) and len(spatial) == 2
-    if image is not None and "S" in image.axes:
-        in_colour = in_colour or count == image.data.shape[image.axes.index("S")]
+    in_colour = count == samples or (count in (3, 4) and len(spatial) == 2)
     roles = ["N", *spatial, "C"] if in_colour else ["N", "C", *spatial]
     roles = [role for role in roles if role in spatial or lengths.get(role, 1) != 1]
     order = [layout.index(role) for role in roles]
     order += [axis for axis in range(array.ndim) if axis not in order]
     data = array.transpose(order).reshape([lengths[role] for role in roles])
-    axes = "".join(roles).replace("N", "T").replace("C", "S" if in_colour else "C")
-    if image is None:
-        return Image(data, axes)
-    # The nodes may have changed what the values mean, so little but the geometry is carried.
-    same_samples = (
-        in_colour and "S" in image.axes and count == image.data.shape[image.axes.index("S")]
-    )
-    kept = ("alpha", "color") if same_samples else ()
-    metadata: Mapping[str, Any] = {
-        key: image.metadata[key] for key in kept if key in image.metadata
-    }
-    index_map = _index_map(layout, trace)
-    if image.geometry is None or index_map is None:
-        return Image(data, axes, None, metadata)
-    geometry = replace(image.geometry, affine=image.geometry.affine @ index_map)
-    return Image(data, axes, geometry, metadata)
+    return data, "".join(roles).replace("N", "T").replace("C", "S" if in_colour else "C")
 
 
 def _layout(

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -69,8 +69,9 @@ def _resize(sighting: Sighting, x: Known) -> Notes:
     if node.op == "Resize" and node.version == 10:
         yield (
             "at opset 10 coordinates are asymmetric, and nearest rounds up when shrinking and "
-            "down otherwise; onnxruntime agrees, but onnx's version converter changes the result "
-            "and onnx.reference refuses the node",
+            "down otherwise. onnxruntime agrees, onnx.reference refuses the node, and onnx's "
+            "version converter always rounds down: [1, 2, 3, 4] × 0.6 gives [1, 3] before it and "
+            "[1, 2] after",
             'export at opset 11 or later with coordinate_transformation_mode="asymmetric" and an '
             "explicit nearest_mode",
         )
@@ -146,18 +147,19 @@ def _resize_types(mode: str, antialias: bool, x: Known) -> Notes:
 def _resize_axes(mode: str, antialias: bool, scales: Sequence[Fraction | int]) -> Notes:
     rank = len(scales)
     scaled = [axis for axis, scale in enumerate(scales) if scale != 1]
-    if mode == "nearest" or not scaled or rank == 2:
+    if mode == "nearest" or rank == 2:
         return
+    planar = not {0, 1} & set(scaled)
     channels_last = rank == 4 and set(scaled) <= {1, 2}
     if mode == "linear":
-        runs = rank == 3 or (rank in (4, 5) and scaled[0] >= 2) or channels_last
+        runs = rank == 3 or (rank in (4, 5) and planar) or channels_last
     else:
-        runs = (rank == 4 and scaled[0] >= 2) or (channels_last and (antialias or min(scales) >= 1))
+        runs = (rank == 4 and planar) or (channels_last and (antialias or min(scales) >= 1))
     if not runs:
         volume = mode == "cubic" and (len(scaled) > 2 or rank == 5)
         yield (
             f"onnxruntime refuses {'3-D cubic' if volume else mode} on a tensor of {rank} axes"
-            + (f" with axes {scaled} scaled" if len(scaled) < rank else ""),
+            + (f" with axes {scaled} scaled" if 0 < len(scaled) < rank else ""),
             "resize one or two axes at a time, as the last two of a 4-D tensor",
         )
 
@@ -239,7 +241,7 @@ def _grid_sample(sighting: Sighting, x: Known) -> Notes:
 def _clip(sighting: Sighting, x: Known) -> Notes:
     node = sighting.node
     given = [None if known is None else known.only for known in sighting.inputs[1:]]
-    bounds = node.attributes | dict(zip(("min", "max"), given, strict=False))
+    bounds: dict[str, Any] = node.attributes | dict(zip(("min", "max"), given, strict=False))
     for name in ("min", "max"):
         if isinstance(bounds.get(name), float) and math.isnan(bounds[name]):
             runtime = "refuses the model" if node.version < 11 else "agrees"

@@ -31,8 +31,10 @@ _EARLIER_DEFAULTS = {("RoiAlign", 10): {"coordinate_transformation_mode": "outpu
 def reference_operator(node: Node) -> Operator:
     if node.op == "Constant":
         return lambda: [node.attributes["value"]]
-    if node.op == "Identity":
-        return lambda value: [value]
+    if node.op in ("Identity", "Optional"):
+        # An optional is its value or None. The reference's Optional wraps it in a list, which its
+        # OptionalGetElement does not undo.
+        return lambda value=None: [value]
     if node.op == "Slice":
         return _slice(node)
     if node.op in ("Squeeze", "Unsqueeze") and node.version < 13:
