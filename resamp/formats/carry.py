@@ -42,8 +42,9 @@ def in_unit(geometry: Geometry, unit: str) -> Geometry:
 
 def has_depth(image: Image) -> bool:
     """Whether the geometry's z spacing is a measure, not the 1 that stands in for none."""
-    unknown = "Z" not in image.axes or "unknown_spacing" in image.metadata
-    return image.geometry is not None and (image.geometry.spacing[2] != 1 or not unknown)
+    if image.geometry is None or "unknown_spacing" in image.metadata:
+        return False
+    return "Z" in image.axes or image.geometry.spacing[2] != 1
 
 
 def _linear(slope: float, intercept: float, values: Array) -> Array:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import PIL.Image
 from PIL import JpegImagePlugin
 
 from resamp.arrays import Array
@@ -121,7 +122,10 @@ def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
         settings["comment"] = metadata.get("description")
     if "iptc" in kept and "iptc" in metadata:
         settings["extra"] = _iptc_segment(metadata["iptc"])
-    picture.to_pillow(picture.load_frames(image)[0], image).save(file, "JPEG", **settings)
+    # Image.save would first import the plugins of four other formats.
+    pixels = picture.to_pillow(picture.load_frames(image)[0], image)
+    pixels.encoderinfo, pixels.encoderconfig = settings, ()
+    PIL.Image.SAVE["JPEG"](pixels, file, "")
     # Pillow writes straight to the descriptor, and takes a short write for a whole one.
     file.seek(-2, os.SEEK_END)
     if file.read() != _END:

@@ -185,6 +185,9 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
         raise cannot_hold("NIfTI", f"{image.data.dtype} values", "write .npy")
     image = _fit_axes(image)
     metadata, geometry = image.metadata, image.measured()
+    if geometry and geometry.space is None and metadata.get("format") == "NRRD":
+        # ITK and Slicer take a NRRD that names no frame to be in LPS.
+        geometry = Geometry(np.diag([-1, -1, 1, 1]) @ geometry.affine, geometry.unit, "RAS")
     if geometry and geometry.unit in METRES and geometry.unit not in _LENGTH_UNITS.values():
         geometry = in_unit(geometry, "um" if geometry.unit == "nm" else "mm")
     elif geometry and geometry.unit and geometry.unit not in METRES:

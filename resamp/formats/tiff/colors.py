@@ -11,7 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from resamp.arrays import Array
 from resamp.errors import ResampError
-from resamp.formats import picture, views
+from resamp.formats import views
 from resamp.image import Image
 
 ALPHAS = {EXTRASAMPLE.UNASSALPHA: "straight", EXTRASAMPLE.ASSOCALPHA: "premultiplied"}
@@ -26,22 +26,17 @@ _JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION
 _JPEG_2000_YCBCR = 33003
 
 
-def needs_pillow(page: Any) -> bool:
-    """tifffile does not undo chroma subsampling outside JPEG; libtiff, in Pillow, does."""
+def is_subsampled(page: Any) -> bool:
+    """tifffile does not undo chroma subsampling outside JPEG; libtiff does."""
     return bool(_is_stored_ycbcr(page) and page.subsampling != (1, 1) and page.dtype == np.uint8)
 
 
-def decode_with_pillow(path: str) -> Array:
-    from PIL import TiffImagePlugin
+def decode_subsampled(numbers: list[int], path: str) -> Array:
+    import imagecodecs
 
     with open(path, "rb") as file:
-        tiff: Any = TiffImagePlugin.TiffImageFile(file)
-        if not tiff.use_load_libtiff:  # Uncompressed: have libtiff read it all the same.
-            whole = tiff.tile[0]._replace(extents=(0, 0, *tiff.size), offset=0)
-            arguments = ("RGBX", "raw", False, tiff.tag_v2.offset)
-            tiff.tile = [whole._replace(codec_name="libtiff", args=arguments)]
-            tiff.use_load_libtiff = True
-        return picture.to_array(tiff, "RGB")
+        content = file.read()
+    return np.stack([imagecodecs.tiff_decode(content, n, asrgb=True)[..., :3] for n in numbers])
 
 
 def _is_stored_ycbcr(page: Any) -> bool:
@@ -78,7 +73,7 @@ def interpreted(image: Image, page: Any, intensities: bool) -> Image:
         return _per_pixel(image, partial(_inverted, int(image.white)))
     if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
         return with_lab_signs_flipped(image)
-    if _is_stored_ycbcr(page) and not needs_pillow(page):
+    if _is_stored_ycbcr(page) and not is_subsampled(page):
         luma = _fractions(page.tags.valueof(529, (299, 1000, 587, 1000, 114, 1000)))
         middle = (image.white + 1) / 2
         default = np.array([0, image.white, middle, image.white, middle, image.white])

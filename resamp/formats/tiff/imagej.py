@@ -71,8 +71,6 @@ def described(image: Image, fields: dict[str, Any], page: Any) -> Image:
     if _number(fields, "finterval", 0) > 0:
         unit = _unescaped(fields.get("tunit", "s"))
         metadata |= {"time_step": fields["finterval"], "time_unit": _TIME_UNITS.get(unit, unit)}
-    if "spacing" not in fields:
-        metadata["unknown_spacing"] = "Z"
     return Image(image.data, image.axes, _geometry(fields, page), metadata)
 
 

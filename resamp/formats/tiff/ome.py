@@ -249,7 +249,8 @@ def _planes(image: Image, order: list[str]) -> list[Element]:
     tables = {k: v for k, v in image.metadata.get("planes", {}).items() if v.shape == shape}
     if geometry := image.geometry:
         for axis, name in enumerate("XYZ"):
-            if geometry.origin[axis] or name in own.get("positioned", ""):
+            measured = name != image.metadata.get("unknown_spacing")
+            if (measured and geometry.origin[axis]) or name in own.get("positioned", ""):
                 offsets = tables.get(f"Position{name}", 0)
                 tables[f"Position{name}"] = offsets + _expected_positions(geometry, axis, shape)
     unit = own.get("position_unit", _length_spelling(geometry.unit if geometry else "um"))

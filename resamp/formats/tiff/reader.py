@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 from tifffile import RESUNIT
 
 from resamp.formats import picture
@@ -22,9 +22,9 @@ def open_image(path: str, options: ReadOptions) -> Image:
         page = series.keyframe
         data = series_data(path, options.series, series)
         axes, metadata = _axes(series.axes), tags.read(page)
-        if colors.needs_pillow(page) and len(series) == 1:
-            shape = (page.imagelength, page.imagewidth, 3)
-            data, axes = picture.Decoded(path, colors.decode_with_pillow, shape, np.uint8), "YXS"
+        if colors.is_subsampled(page):
+            decode = partial(colors.decode_subsampled, [each.index for each in series])
+            data = picture.Decoded(path, decode, data.shape, data.dtype)
         if "Q" in series.axes:
             metadata["axes_guessed"] = True
         if len(tiff.series) > 1 and series in tiff.series:
@@ -52,7 +52,7 @@ def _axes(tifffile_axes: str) -> str:
         for i, a in enumerate(tifffile_axes)
     ]
     unnamed = [i for i, axis in enumerate(tifffile_axes) if axis in "IQ"]
-    if unnamed and "Z" not in letters and unnamed[-1] < tifffile_axes.find("Y"):
+    if unnamed and not set("ZTC") & set(letters) and unnamed[-1] < tifffile_axes.find("Y"):
         letters[unnamed[-1]] = "Z"
     elif unnamed and unnamed[-1] > tifffile_axes.find("X") >= 0 and "S" not in letters:
         letters[unnamed[-1]] = "S"

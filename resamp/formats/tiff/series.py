@@ -90,17 +90,19 @@ def _refuse_broken(path: str, complaints: list[str]) -> None:
 
 def _refuse_incomplete(path: str, tiff: Any, series: Any, complaints: list[str]) -> None:
     way_out = f"get a whole copy, or take the pages that it has with --series {PAGES}"
-    if series.kind == "ome" and any(page is None for page in series):
-        folder = os.path.dirname(path)
+    if series.kind == "ome":
+        if all(page is not None for page in series):
+            return
         names = ome.data_files(tiff.ome_metadata)
+        folder = os.path.dirname(path)
         absent = [name for name in names if not os.path.isfile(os.path.join(folder, name))]
         if absent and len(names) > 1:
             raise ResampError(f"{path} is one of an OME set that lacks {absent[0]}; {way_out}")
-    elif series.kind == "ome" or not (
-        any(map(_OVERDECLARED.search, complaints))
-        or _declared_planes(tiff, series) > len(tiff.pages)
-    ):
-        return
+    else:
+        short = not series.is_truncated and series.size > len(series) * series.keyframe.size
+        short |= any(map(_OVERDECLARED.search, complaints))
+        if not short and _declared_planes(tiff, series) <= len(tiff.pages):
+            return
     raise ResampError(f"{path} declares more planes than it holds; {way_out}")
 
 

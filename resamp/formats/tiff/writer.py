@@ -137,7 +137,11 @@ class _Coding:
         self.trailing = image.axes[-1] != "X"
         self.packed = dtype.kind == "b" or flavours.packs_bits(image, options)
         self.bits = (
-            1 if dtype.kind == "b" else image.metadata["bits"] if self.packed else 8 * dtype.itemsize
+            1
+            if dtype.kind == "b"
+            else image.metadata["bits"]
+            if self.packed
+            else 8 * dtype.itemsize
         )
         # ImageJ reads neither tiles nor the predictor for floats.
         predictable = "iu" if flavour == flavours.IMAGEJ else "iuf"
@@ -158,7 +162,7 @@ class _Coding:
         return {
             "compression": compression.get(self.compression, self.compression),
             "predictor": self.predicted,
-            "bitspersample": self.bits,
+            "bitspersample": self.bits if self.packed else None,
             "tile": self.tile,
             "rowsperstrip": None if self.tile else self.rows,
         }
