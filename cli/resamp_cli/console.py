@@ -41,8 +41,8 @@ def reset() -> None:
     _state = _State()
 
 
-def be_quiet() -> None:
-    _state.quiet = True
+def be_quiet(is_quiet: bool) -> None:
+    _state.quiet = is_quiet
 
 
 def printable(text: str) -> str:

@@ -61,7 +61,7 @@ quiet = click.option(
     "--quiet",
     is_flag=True,
     expose_value=False,
-    callback=lambda ctx, option, value: value and console.be_quiet(),
+    callback=lambda ctx, option, value: console.be_quiet(value),
     help="Print only results, warnings and errors.",
 )
 threads = click.option(

@@ -80,7 +80,7 @@ def _operator(job: Job) -> tuple[str, dict[str, Any]]:
     elif isinstance(operation, Sampling):
         name, attributes = "GridSample", _sample(operation)
     else:
-        name, attributes = "Clip", vars(operation)
+        name, attributes = "Clip", operation._asdict()
     return name, {key: value for key, value in attributes.items() if value is not None}
 
 

@@ -164,7 +164,7 @@ def _converted(
     change = Pixelwise(_Conversion(operation, image.scaling, dtype, alpha, alpha_gain), dtype)
     if alpha is not None:
         axis = image.axes.index("S")
-        change = replace(change, axis=axis, samples=image.data.shape[axis])
+        change = change._replace(axis=axis, samples=image.data.shape[axis])
     data = _changed(image.data, change, threads)
     if target is None or low is None or high is None:
         return image.with_data(data) if image.scaling == UNSCALED else image.rescaled(data)

@@ -7,7 +7,6 @@ array of their own, which they change in place.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,31 +31,31 @@ class Bilevel(Coding):
         return values * np.uint8(255)
 
 
-@dataclass(frozen=True)
 class Floating(Coding):
-    dtype: np.dtype[Any]
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
 
     def encode(self, values: Array) -> Array:
         return values.astype(self.dtype)
 
 
-@dataclass(frozen=True)
 class RealUnits(Coding):
     """Stored values are filtered as they are; the result is given in real units."""
 
-    slope: float
-    intercept: float
     name = "scl_slope"
+
+    def __init__(self, slope: float, intercept: float) -> None:
+        self.slope, self.intercept = slope, intercept
 
     def decode(self, values: Array) -> Array:
         return values.astype(np.float64) * self.slope + self.intercept
 
 
-@dataclass(frozen=True)
 class Offset(Coding):
     """Moves the pixel that fills the outside to zero, the one fill that every kernel has."""
 
-    pixel: tuple[float, ...]
+    def __init__(self, pixel: tuple[float, ...]) -> None:
+        self.pixel = pixel
 
     def encode(self, values: Array) -> Array:
         values -= np.array(self.pixel, values.dtype)
@@ -67,13 +66,13 @@ class Offset(Coding):
         return values
 
 
-@dataclass(frozen=True)
 class Premultiplied(Coding):
     """Colour is weighted by its alpha, so what is transparent adds none."""
 
-    alpha: int
-    white: float
     name = "alpha premultiplication"
+
+    def __init__(self, alpha: int, white: float) -> None:
+        self.alpha, self.white = alpha, white
 
     def encode(self, values: Array) -> Array:
         return self._weighted(values, values[..., self.alpha] / self.white)
@@ -97,12 +96,13 @@ class Straightened(Premultiplied):
     encode, decode = Premultiplied.decode, Premultiplied.encode
 
 
-@dataclass(frozen=True)
 class PillowPremultiplied(Coding):
     """As Pillow does it: rounded to 8 bits on the way in, and truncated on the way out."""
 
-    alpha: int
     name = "alpha premultiplication"
+
+    def __init__(self, alpha: int) -> None:
+        self.alpha = alpha
 
     def encode(self, values: Array) -> Array:
         alpha = values[..., self.alpha, None].astype(np.uint16)
@@ -118,15 +118,14 @@ class PillowPremultiplied(Coding):
         return colour.astype(np.uint8)
 
 
-@dataclass(frozen=True)
 class LinearLight(Coding):
     """From sRGB to values proportional to light, on the same range. Alpha is linear already."""
 
-    alpha: int | None
-    white: float
-    # The values are whole numbers below this, so a table can stand in for the curve.
-    levels: int | None
     name = "linear light"
+
+    def __init__(self, alpha: int | None, white: float, levels: int | None) -> None:
+        """With ``levels``, the values are whole numbers below it, and a table gives the curve."""
+        self.alpha, self.white, self.levels = alpha, white, levels
 
     def encode(self, values: Array) -> Array:
         if self.levels is None:
@@ -157,16 +156,12 @@ def _light_table(levels: int, white: float) -> Array:
     return (_to_light(np.arange(levels) / white) * white).astype(np.float32)
 
 
-@dataclass(frozen=True)
 class PackedColour(Coding):
     """A pixel's samples as one number, so that a colour votes as one label."""
 
-    dtype: np.dtype[Any]
-    samples: int
-
-    @property
-    def packed(self) -> np.dtype[Any]:
-        return np.dtype(np.uint32 if self.dtype.itemsize * self.samples <= 4 else np.uint64)
+    def __init__(self, dtype: np.dtype[Any], samples: int) -> None:
+        self.dtype, self.samples = dtype, samples
+        self.packed = np.dtype(np.uint32 if dtype.itemsize * samples <= 4 else np.uint64)
 
     def encode(self, values: Array) -> Array:
         label = np.zeros((*values.shape[:-1], 1), self.packed)

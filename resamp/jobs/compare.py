@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def compare(
     for region, block in tiles.blocks(a.data, copies=copies, reserve=reserve):
         other = read_region(b.data, region)
         for piece in split(region, slab_shape(block.shape, PIECE)):
-            part = (..., *within(piece, region))
+            part: Any = (..., *within(piece, region))
             with np.errstate(all="ignore"):
                 first, second = _real(block[part], a), _real(other[part], b)
                 error = _error(first, second)
@@ -120,5 +121,6 @@ def _record(result: Difference, error: Array, piece: Region, plane: list[int]) -
     if result.errors is not None:
         flat = np.moveaxis(error, plane, range(len(plane)))
         flat = flat.max(axis=tuple(range(len(plane), error.ndim)), initial=0)
-        target = result.errors[(..., *(piece[axis] for axis in plane))]
+        place: Any = (..., *(piece[axis] for axis in plane))
+        target = result.errors[place]
         np.maximum(target, flat, out=target, casting="unsafe")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from resamp.arrays import Array, LazyArray
 from resamp.errors import ResampError
@@ -10,16 +10,14 @@ from resamp.image import Image
 from resamp.spec import ResizeSpec, SampleSpec
 
 
-@dataclass(frozen=True)
-class Resizing:
+class Resizing(NamedTuple):
     spec: ResizeSpec
     like: str | None = None
     # False when the spec's numbers were worked out from this image's shape or spacing.
     adapts: bool = True
 
 
-@dataclass(frozen=True, eq=False)
-class Sampling:
+class Sampling(NamedTuple):
     spec: SampleSpec
     axes: tuple[int, ...]
     # Each with a batch axis only when it holds more than one item.
@@ -30,8 +28,7 @@ class Sampling:
     transforms: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Clipping:
+class Clipping(NamedTuple):
     """Bounds in real units, and the range that they are mapped onto, if any."""
 
     min: float | None
@@ -39,8 +36,7 @@ class Clipping:
     rescale_to: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
+class Job(NamedTuple):
     source: Image
     result: Image
     operation: Resizing | Sampling | Clipping

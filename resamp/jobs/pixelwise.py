@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +18,7 @@ PIECE = 1 << 16
 SLAB = 1 << 21
 
 
-@dataclass(frozen=True)
-class Pixelwise:
+class Pixelwise(NamedTuple):
     """A function of pixels.
 
     With an ``axis`` it gets whole pixels, their samples last, and gives ``samples`` for each.

@@ -168,11 +168,9 @@ class Resize:
                 raise ResampError(f"{flag} does not apply here: it needs {need}")
 
 
-def resize_job(image: Image, *, threads: int | None = None, **settings: Any) -> Job:
-    return Resize(**settings)(image, threads)
-
-
-def index_map(axes: str, maps: Sequence[AxisMap], steps: Mapping[int, float] = {}) -> Array:
+def index_map(
+    axes: str, maps: Sequence[AxisMap], steps: Mapping[int, float] | None = None
+) -> Array:
     """The 4×4 map from an output index (x, y, z, 1) to an input index.
 
     ``steps`` replace those of the maps, about the output's centre. They differ by a header's
@@ -181,7 +179,7 @@ def index_map(axes: str, maps: Sequence[AxisMap], steps: Mapping[int, float] = {
     matrix = np.eye(4)
     for axis, (name, line) in enumerate(zip(axes, maps, strict=True)):
         if name in "XYZ":
-            row, step = "XYZ".index(name), steps.get(axis, float(line.step))
+            row, step = "XYZ".index(name), (steps or {}).get(axis, float(line.step))
             drift = (float(line.step) - step) * (line.out_length - 1) / 2
             # A roi of no width has no step, but a header needs one.
             matrix[row, row], matrix[row, 3] = step or 1.0, float(line.first) + drift

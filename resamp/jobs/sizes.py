@@ -9,9 +9,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from resamp.errors import ResampError
 from resamp.image import METRES, Image
@@ -28,15 +27,14 @@ _BY = re.compile("[x×]", re.IGNORECASE)
 _MICRO = {"µm": "um", "μm": "um", "micron": "um"}
 
 
-@dataclass(frozen=True)
-class Resolved:
+class Resolved(NamedTuple):
     """Resize's sizes or scales, by axis."""
 
     keyword: str
     numbers: Mapping[int, int | Fraction]
     adapts: bool = True
     # The exact step of each axis in input voxels, where a voxel size was asked for.
-    steps: Mapping[int, float] = field(default_factory=dict)
+    steps: Mapping[int, float] | None = None
 
 
 Target = Callable[[Image], Resolved]

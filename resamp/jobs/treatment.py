@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +19,7 @@ FILTERS = ("linear", "cubic")
 UNSCALED = (1.0, 0.0)
 
 
-@dataclass(frozen=True)
-class Treatment:
+class Treatment(NamedTuple):
     """Codings in the order in which they are applied, and the types between the steps.
 
     stored -> encode -> kernel_in -> kernel -> kernel_out -> decode -> dtype

@@ -184,7 +184,7 @@ def _to_fsl(image: Image, rank: int) -> Array:
 
 def _unit(image: Image) -> str | None:
     geometry = image.geometry
-    return geometry and (geometry.unit or ("mm" if geometry.space else None))
+    return None if geometry is None else geometry.unit or ("mm" if geometry.space else None)
 
 
 def _planar(matrix: Array, rank: int) -> Array:

@@ -163,7 +163,7 @@ def _euler(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
 
 def _versor(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
     axis = parameters[:3] / max(float(np.linalg.norm(parameters[:3])), 1.0)
-    quaternion = np.append(axis, np.sqrt(max(1 - axis @ axis, 0.0)))
+    quaternion = np.append(axis, np.sqrt(max(1 - float(axis @ axis), 0.0)))
     return _rotation(quaternion), parameters[3:6] if len(parameters) > 3 else np.zeros(3)
 
 

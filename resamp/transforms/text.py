@@ -16,7 +16,8 @@ LARGEST_FILE = 2**20
 
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?)", re.I)
 _SEPARATOR_HINT = re.compile(r"\A\s*\"?sep=.\"?\s*\n", re.I)
-_COMMENT = re.compile(r"(?:#|//|^[ \t\"]*%).*", re.M)
+# A spreadsheet's #N/A or #DIV/0! is a bad cell, not a comment.
+_COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|//|^[ \t\"]*%).*", re.M)
 _NESTED = re.compile(r"\[\s*(?:\[\s*)+[-+.\d]")
 
 
@@ -115,46 +116,49 @@ def _from_lists(nested: object, name: str) -> Array:
 
 def _from_table(text: str, name: str) -> Array:
     """Lines of words may stand above and below the numbers, as titles and notes do."""
-    lines = _COMMENT.sub("", _SEPARATOR_HINT.sub("\n", text)).split("\n")
-    if re.fullmatch(r"\s*\[[^\[\]]*\];?\s*", text):  # MATLAB ends a row with a semicolon
-        lines = re.split("[;\n]", text)
-    cells = {place: _cells(line) for place, line in enumerate(lines, 1)}
-    cells = {place: row for place, row in cells.items() if row}
+    text = _COMMENT.sub("", _SEPARATOR_HINT.sub("\n", text))
+    is_matlab = re.fullmatch(r"\s*\[[^\[\]]*\];?\s*", text)  # a semicolon ends a row there
+    lines = re.split("[;\n]" if is_matlab else "\n", text)
+    cells = {place: row for place, line in enumerate(lines, 1) if (row := _cells(line))}
     numeric = [place for place, row in cells.items() if _is_mostly_numbers(row)]
     if not numeric:
         raise ResampError(f"{name} has no row of numbers: write the matrix a row to a line")
-    rows = {
-        place: [_cell(word, f"{name}, line {place}") for word in row]
-        for place, row in cells.items()
-        if numeric[0] <= place <= numeric[-1]
-    }
-    width = len(rows[numeric[0]])
+    width = len(cells[numeric[-1]])
+    # A line as wide as the matrix, with a number in it, is a damaged row rather than a title.
+    damaged = [
+        k for k, row in cells.items() if len(row) == width and any(map(_NUMBER.fullmatch, row))
+    ]
+    first, last = min(numeric + damaged), max(numeric + damaged)
+    rows = {place: row for place, row in cells.items() if first <= place <= last}
+    # pandas numbers the columns above, and the rows at the left.
+    if rows[first] == ["", *map(str, range(width - 1))]:
+        del rows[first]
+        if not rows or [row[0] for row in rows.values()] != list(map(str, range(len(rows)))):
+            raise ResampError(f"{name}: line {first} looks like column numbers: remove it")
+        rows = {place: row[1:] for place, row in rows.items()}
+    elif len(rows) == width > 2 and rows[first] == list(map(str, range(width))):
+        raise ResampError(f"{name}: line {first} looks like column numbers: remove it")
+    first = min(rows)
     for place, row in rows.items():
-        if len(row) != width:
+        if len(row) != len(rows[first]):
             raise ResampError(
-                f"{name}: line {place} has {len(row)} numbers, but line {numeric[0]} has {width}"
+                f"{name}: line {place} has {len(row)} cells, but line {first} has {len(rows[first])}"
             )
-    matrix = np.array(list(rows.values()))
-    # What pandas writes: the columns numbered from 0 above, and the rows at the left.
-    if len(matrix) == width > 2 and width < 5 and matrix[0].tolist() == list(range(width)):
-        raise ResampError(f"{name}: line {numeric[0]} looks like column numbers: remove it")
-    return matrix
+    return np.array([[_cell(word, f"{name}, line {k}") for word in row] for k, row in rows.items()])
 
 
 def _cells(line: str) -> list[str]:
-    line = re.sub(r"[\[\]()]", " ", line).strip().rstrip(",;")
+    line = line.replace("[", " ").replace("]", " ").strip().rstrip(",;| \t")
+    if re.fullmatch(r"\([^()]*\)", line):
+        line = line[1:-1]
+    line = re.sub(r'"\s*,\s*"', '";"', line).replace('"', "").replace("'", "").strip()
     # Where something else divides the cells, a comma between digits is a decimal mark.
-    words = re.findall(r'"[^"]*"|[^\s;|]+', line)
-    if line.count('"') > 1 and "," in line:
-        words = re.findall(
-            r'"[^"]*"|[^\s;|,"]+' if '",' in line or ',"' in line else r"[^\s;|]+", line
-        )
-    words = [word.strip("\"' ") for word in words]
+    words = re.split(r"\s*[;|]\s*|\s+", line)
     if len(words) > 1 and all(re.fullmatch(r"[^,.]+,[^,.]+|[^,]*", word) for word in words):
-        return [word.replace(",", ".") for word in words if word]
-    # An empty cell between two numbers is a missing number.
-    parts = [part.strip("\"' ") for part in re.split(r"\s*[,;|]\s*|\s+", line.strip(",;| \t"))]
-    return parts if any(parts) else []
+        words = [word.replace(",", ".") for word in words]
+    else:
+        words = re.split(r"\s*[,;|]\s*|\s+", line)
+    return words if any(words) else []
 
 
 def _is_mostly_numbers(row: list[str]) -> bool:

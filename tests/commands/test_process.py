@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from resamp import presets, spec
-from resamp_cli import console, gridsample, main, options, resize
+from resamp_cli import console, gridsample, options, overview, resize
 
 RESAMP = [sys.executable, "-m", "resamp_cli"]
 
@@ -26,11 +26,11 @@ def imported(*arguments):
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
-@pytest.mark.parametrize("command", ["", *main.COMMANDS])
+@pytest.mark.parametrize("command", ["", *overview.COMMANDS])
 def test_help_has_an_example_and_imports_nothing_heavy(shell, command):
     assert f"  resamp {command}" in shell(f"{command} --help").stdout.partition("Examples:")[2]
     modules = imported(*command.split(), "--help")
-    assert "click" in modules
+    assert "resamp_cli.overview" in modules
     assert not modules & {"numpy", "numba", "onnx", "PIL"}
 
 

@@ -1,0 +1,99 @@
+"""The ``resamp`` command: finds the subcommand, and turns what goes wrong into one line."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+import resamp
+from resamp_cli import console
+from resamp_cli.overview import COMMANDS, HELP, HELP_FLAGS
+
+FAILED = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"resamp_cli.{cmd_name}").command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"there is no command {args[0]!r}: use one of {', '.join(COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def get_help(self, ctx: click.Context) -> str:
+        return HELP
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Click would answer these two with an empty line and exit 1, which here means "differs".
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            console.complain("interrupted")
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            ctx.exit(BROKEN_PIPE)
+        except EOFError as error:
+            raise resamp.ResampError(f"a file ends too early: {error}") from error
+
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **extra: Any) -> NoReturn:
+        console.reset()
+        extra["standalone_mode"] = False
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("always", resamp.ResampWarning)
+            warnings.showwarning = lambda message, *_: console.warn(str(message))
+            try:
+                status = super().main(args, *rest, **extra)
+            except click.exceptions.NoArgsIsHelpError as error:
+                error.show()
+                status = FAILED
+            except (click.Abort, KeyboardInterrupt):
+                status = INTERRUPTED
+            except Exception as error:
+                if os.environ.get("RESAMP_TRACEBACK"):
+                    raise
+                console.complain(f"error: {console.explain(error)}")
+                status = FAILED
+        sys.exit(status if isinstance(status, int) else 0)
+
+
+@click.group(
+    "resamp",
+    cls=Commands,
+    context_settings={"help_option_names": HELP_FLAGS, "max_content_width": 100},
+)
+@click.version_option(resamp.__version__, message="resamp %(version)s")
+def cli() -> None:
+    from resamp.runtime import cache
+
+    cache.on_compile = console.announce_compiling
+
+
+def handle_signals() -> None:
+    """A request to end unwinds the stack, like Ctrl-C, which removes half-written files."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _repeat_interruption
+
+
+def _repeat_interruption(lost: Any) -> None:
+    """A signal that lands in a destructor or an import's callback would be dropped."""
+    if lost.exc_type not in (KeyboardInterrupt, SystemExit):
+        return sys.__unraisablehook__(lost)
+    number = signal.SIGINT if lost.exc_type is KeyboardInterrupt else signal.SIGTERM
+    threading.Timer(0.01, signal.raise_signal, [number]).start()
