@@ -24,6 +24,7 @@ from resamp.plans.base import Plan
 from resamp.plans.clip import ClipPlan
 from resamp.plans.resize import ResizePlan
 from resamp.plans.warp import GridPoints, WarpPlan
+from resamp.plans.whole import grid_sample_shape
 from resamp.regions import Region, extent, whole, within
 from resamp.spec import ResizeSpec, SampleSpec
 
@@ -53,12 +54,11 @@ def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
     x = _dask_array(x)
     lazy = isinstance(grid, da.Array)
     grid = _dask_array(grid) if lazy else np.asarray(grid)
-    _check_grid(x.shape, grid.shape)
+    shape = grid_sample_shape(x.shape, grid.shape)
     axes = tuple(range(1, x.ndim - 1))
     # Building a plan makes the checks of types, before anything is computed.
     points = GridPoints(np.zeros((1,) * len(axes) + (len(axes),), grid.dtype))
     dtype = WarpPlan(x.shape[1:], _native(x), axes, points, spec).out_dtype
-    shape = (*x.shape[:2], *grid.shape[1:-1])
     if not math.prod(shape):
         return da.empty(shape, dtype=dtype)
     if lazy:
@@ -86,17 +86,6 @@ def _native(x: Any) -> np.dtype[Any]:
     if isinstance(x._meta, np.ma.MaskedArray):
         raise ResampError("a masked array's mask would be ignored: fill it first")
     return x.dtype.newbyteorder("=")
-
-
-def _check_grid(shape: Sequence[int], grid: Sequence[int]) -> None:
-    rank = len(shape)
-    if rank < 3:
-        raise ResampError(f"the input has shape {tuple(shape)}: it needs N, C and spatial axes")
-    if len(grid) != rank or grid[0] != shape[0] or grid[-1] != rank - 2:
-        raise ResampError(
-            f"the grid has shape {tuple(grid)}, but an input of shape {tuple(shape)} needs one "
-            f"with {rank} axes, {shape[0]} on the first and {rank - 2} on the last"
-        )
 
 
 def _even(length: int, most: int) -> tuple[int, ...]:

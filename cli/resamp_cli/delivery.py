@@ -42,9 +42,10 @@ class Delivery(NamedTuple):
     ) -> Iterator[None]:
         """The budget, the cluster and the progress report, for all the work inside."""
         from resamp import tiles
+        from resamp.tiles.budget import nearest_folder
 
         # Temporary copies go beside the output: the system's folder for them is often in memory.
-        scratch = out and _nearest_folder(out)
+        scratch = out and nearest_folder(os.path.dirname(os.path.abspath(out)))
         with ExitStack() as stack:
             if self.max_memory is not None:
                 from resamp.runtime import cache
@@ -111,13 +112,6 @@ class Delivery(NamedTuple):
         names = ("levels", "chunks", "resume", "zarr_version")
         given = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         return given | ({"mode": mode} if self.levels is not None else {})
-
-
-def _nearest_folder(path: str) -> str:
-    path = os.path.dirname(os.path.abspath(path))
-    while not os.path.isdir(path) and path != os.path.dirname(path):
-        path = os.path.dirname(path)
-    return path
 
 
 def _check_disk(out: str, nbytes: int) -> None:

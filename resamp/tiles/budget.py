@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from resamp.errors import ResampError
@@ -18,6 +17,8 @@ MIB = 2**20
 MARGIN = 24 * MIB
 # Added to the least budget that we name, as no two runs have quite the same resident size.
 JITTER = 4 * MIB
+# What loading the kernels and writing the output may add, when a step before them is refused.
+LATER_STEPS = 128 * MIB
 # Without a budget, work this small is not worth asking the system about.
 SMALL = 64 * MIB
 
@@ -96,7 +97,7 @@ def report(done: int, total: int) -> None:
 def parse_size(size: int | str) -> int:
     """Bytes from "400M", "1.5G" or "2GiB", in powers of 1024, or "400MB", in powers of 1000."""
     found = re.fullmatch(
-        r"(\d{1,18}\.?\d*|\.\d+) *(?:([kmgt])(ib?|b)?|b)?", str(size).strip().lower()
+        r"(\d{1,18}(?:\.\d*)?|\.\d+) *(?:([kmgt])(ib?|b)?|b)?", str(size).strip().lower()
     )
     if found:
         number, prefix, ending = found.groups()
@@ -114,10 +115,11 @@ def size_text(nbytes: int) -> str:
     return f"{nbytes} bytes"
 
 
-def allowance(least: int, what: str = "this job") -> int:
+def allowance(least: int, what: str = "this job", later: int = 0) -> int:
     """The further bytes that work may hold: ``least`` or more, or else a refusal.
 
     Without a budget it is half of what is free, and more only for work that needs more.
+    ``later`` is what steps that cannot be planned yet will need; a refusal allows for it.
     """
     budget = _current.max_memory
     free = machine.available()
@@ -131,19 +133,27 @@ def allowance(least: int, what: str = "this job") -> int:
         return max(least, free // 2)
     machine.return_freed_memory()
     held = machine.resident() + MARGIN
-    if held + least > budget:
-        enough = math.ceil((held + least + JITTER) / MIB) * MIB
+    if held + least > budget and not _current.granted:
+        enough = math.ceil((held + least + later + JITTER) / MIB) * MIB
         raise ResampError(
             f"a budget of {size_text(budget)} is too small for {what}: "
-            f"the least that would do is --max-memory {size_text(enough)}"
+            f"{'about ' if later else ''}the least that would do is --max-memory {size_text(enough)}"
         )
-    return min(budget - held, free)
+    return max(least, min(budget - held, free))
 
 
 def require_memory(nbytes: int, what: str) -> None:
     """Refuse, before it is allocated, what the budget or the machine cannot hold."""
     if not _current.granted and (nbytes > SMALL or _current.max_memory is not None):
-        allowance(nbytes, what)
+        allowance(nbytes, what, LATER_STEPS)
+
+
+def nearest_folder(path: str | os.PathLike[str]) -> str:
+    """The path itself, or else the innermost folder on the way to it that exists."""
+    folder = os.path.abspath(path)
+    while not os.path.isdir(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return folder
 
 
 def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the output") -> None:
@@ -152,8 +162,7 @@ def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the out
         return
     import shutil
 
-    target = Path(path).absolute()
-    folder = next(place for place in (target, *target.parents) if os.path.isdir(place))
+    folder = nearest_folder(path)
     disk = shutil.disk_usage(folder)
     # Some network and FUSE file systems report no size at all.
     if disk.total and nbytes > disk.free:

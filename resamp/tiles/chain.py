@@ -11,13 +11,16 @@ import numpy as np
 
 from resamp.arrays import Array, LazyArray, Planned, read_region
 from resamp.regions import Region, extent, whole, within
-from resamp.tiles.rawfile import SEEK_BYTES, last_cut_axis
+from resamp.runtime.threads import default_threads
+from resamp.tiles.rawfile import SEEK_BYTES, RawFile, last_cut_axis
 
 # The regions of the source and of each step's output that one region of the result needs.
 Trace = list[Region]
 
 # Below this, the cost of a tile is Python's, not the pixels'.
 LEAST_TILE = 4 * 2**20
+# A warp holds a slab of points on each of a few threads, in float64 and in several frames.
+WARP_THREADS, WARP_SLAB, POINT_BYTES = 8, 2**16, 160
 
 
 def is_warp(step: Planned) -> bool:
@@ -77,6 +80,10 @@ class Chain:
             made = size(region) * step.dtype.itemsize
             declared = getattr(step.plan, "scratch", None)
             scratch = (held + made) // 4 if declared is None else int(declared * size(region))
+            if is_warp(step):
+                points = math.prod(extent(region)[axis] for axis in step.plan.axes)  # type: ignore[attr-defined]
+                threads = min(step.threads or default_threads(), WARP_THREADS)
+                scratch = POINT_BYTES * min(points, threads * WARP_SLAB)
             peak, held = max(peak, held + made + scratch), made
         return peak + kept
 
@@ -127,7 +134,11 @@ class Chain:
         return (max(added, 0) + 0.01) / max(saved, 1e-6)
 
     def compute(self, trace: Trace, out: Array | None = None) -> Array:
-        values = read_region(self.source, trace[0])
+        if isinstance(self.source, RawFile) and self.steps:
+            threads = max(step.threads or 0 for step in self.steps)
+            values = self.source.read(trace[0], threads or default_threads())
+        else:
+            values = read_region(self.source, trace[0])
         for step, region in zip(self.steps, trace[1:], strict=True):
             direct = step is self.steps[-1] and out is not None and out.flags.c_contiguous
             values = step.plan.run(values, region, out if direct else None, step.threads)

@@ -11,10 +11,11 @@ import math
 import pickle
 import queue
 import re
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,19 +70,31 @@ def connected(address: str) -> Iterator[Any]:
     if not found or not 0 < int(found[1]) < 2**16:
         raise ResampError(f"{address!r} is not a scheduler's address: write tcp://HOST:PORT")
     distributed = optional("distributed", "dask", "--scheduler")
+    outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def connect() -> None:
+        try:
+            options = {"timeout": CONNECT_SECONDS, "set_as_default": False, "name": "resamp"}
+            outcome.put(distributed.Client(address.rstrip("/"), **options))
+        except Exception as error:
+            outcome.put(error)
+
+    # Dask's own timeout ends when the port accepts: it would wait for ever for a greeting.
+    threading.Thread(target=connect, daemon=True).start()
     try:
-        client = distributed.Client(
-            address.rstrip("/"), timeout=CONNECT_SECONDS, set_as_default=False, name="resamp"
-        )
-    except Exception as error:
+        client = outcome.get(timeout=2 * CONNECT_SECONDS)
+    except queue.Empty:
+        client = TimeoutError("the port is open, but silent")
+    if isinstance(client, Exception):
         raise Interrupted(
-            f"no Dask scheduler answers at {address} ({_brief(error)}): "
+            f"no Dask scheduler answers at {address} ({_brief(client)}): "
             "check the address, or start one with `dask scheduler`"
-        ) from error
+        ) from client
     try:
         yield client
     finally:
-        client.close(timeout=CONNECT_SECONDS)
+        with suppress(TimeoutError, OSError):
+            client.close(timeout=CONNECT_SECONDS)
 
 
 def check_source(data: Array | LazyArray) -> None:

@@ -5,39 +5,35 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
-PROC = Path("/proc")
-CGROUP = Path("/sys/fs/cgroup")
+PROC = "/proc"
+CGROUP = "/sys/fs/cgroup"
 
 # For a system that tells us nothing.
 ASSUMED_RESIDENT = 200 * 2**20
 ASSUMED_AVAILABLE = 8 * 2**30
 
 
-def _figures(path: Path) -> dict[str, int]:
-    """The "name value [kB]" lines of a kernel file, in bytes; empty when there is no such file."""
+def _lines(path: str) -> list[str]:
     try:
-        lines = [line.split() for line in path.read_text(errors="replace").splitlines()]
+        with open(path, errors="replace") as file:
+            return file.read().splitlines()
     except OSError:
-        return {}
+        return []
+
+
+def _figures(path: str) -> dict[str, int]:
+    """The "name value [kB]" lines of a kernel file, in bytes; empty when there is no such file."""
     return {
         words[0].rstrip(":"): int(words[1]) * (1024 if words[-1] == "kB" else 1)
-        for words in lines
+        for words in map(str.split, _lines(path))
         if len(words) > 1 and words[1].isdecimal()
     }
 
 
-def _number(path: Path) -> int | None:
-    try:
-        return int(path.read_text())
-    except (OSError, ValueError):  # cgroup 2 writes "max" for no limit
-        return None
-
-
 def resident() -> int:
     """This process's resident bytes, mapped pages included."""
-    if size := _figures(PROC / "self/status").get("VmRSS"):
+    if size := _figures(f"{PROC}/self/status").get("VmRSS"):
         return size
     try:
         import psutil
@@ -57,7 +53,7 @@ def available() -> int:
 
 
 def _machine_room() -> int:
-    if room := _figures(PROC / "meminfo").get("MemAvailable"):
+    if room := _figures(f"{PROC}/meminfo").get("MemAvailable"):
         return room
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -67,22 +63,21 @@ def _machine_room() -> int:
 
 def _container_rooms() -> Iterator[int]:
     """The room under the limit of our control group and of each one above it."""
-    try:
-        groups = [line.split(":", 2) for line in (PROC / "self/cgroup").read_text().splitlines()]
-    except OSError:
-        return
-    for _, controllers, name in groups:
+    for line in _lines(f"{PROC}/self/cgroup"):
+        _, controllers, name = line.split(":", 2)
         if not controllers:
             root, limit_file, used = CGROUP, "memory.max", "anon"
         elif "memory" in controllers.split(","):
-            root, limit_file, used = CGROUP / "memory", "memory.limit_in_bytes", "total_rss"
+            root, limit_file, used = f"{CGROUP}/memory", "memory.limit_in_bytes", "total_rss"
         else:
             continue
-        group = Path(name.lstrip("/"))
-        for folder in (root / part for part in (group, *group.parents)):
-            if limit := _number(folder / limit_file):
+        parts = name.rstrip("/").split("/")
+        for depth in range(len(parts)):
+            folder = root + "/".join(parts[: depth + 1])
+            limit = "".join(_lines(f"{folder}/{limit_file}"))
+            if limit.isdecimal():  # else it is "max", or this level is hidden from us
                 # The page cache also counts as used, but gives way.
-                yield limit - _figures(folder / "memory.stat").get(used, 0)
+                yield int(limit) - _figures(f"{folder}/memory.stat").get(used, 0)
 
 
 def _address_room() -> int:
@@ -94,7 +89,7 @@ def _address_room() -> int:
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit == resource.RLIM_INFINITY:
         return sys.maxsize
-    return limit - _figures(PROC / "self/status").get("VmSize", 0)
+    return limit - _figures(f"{PROC}/self/status").get("VmSize", 0)
 
 
 def return_freed_memory() -> None:

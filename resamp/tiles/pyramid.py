@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # "auto" stops at the first level with no halved side longer than this.
 THUMBNAIL = 256
+# Set aside from the start for the TIFF writer, so that a budget is refused before the work.
+WRITING_BYTES = 32 * budget.MIB
 
 
 def level_count(levels: int | str | None, lengths: Sequence[int]) -> int:
@@ -87,6 +89,6 @@ def _kept(data: Array | LazyArray, stack: ExitStack) -> Array | LazyArray:
         return load(data)
     spool = Spool(data.shape, data.dtype)
     stack.callback(spool.close)
-    for _, block in blocks(data):
+    for _, block in blocks(data, reserve=WRITING_BYTES):
         spool.append(block)
     return spool

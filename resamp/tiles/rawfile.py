@@ -7,7 +7,6 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -16,12 +15,16 @@ from numpy.typing import DTypeLike
 from resamp.arrays import Array, LazyArray
 from resamp.errors import ResampError
 from resamp.regions import Region, extent, slab_shape, split, whole, within
+from resamp.runtime.threads import for_each
 from resamp.tiles import budget
 
 # A call to the system costs as much as copying this many bytes, so shorter gaps are read through.
 SEEK_BYTES = 16 * 2**10
 # Gaps are read through a buffer that stays in the CPU's cache.
 BUFFER_BYTES = 2**19
+# One thread cannot copy as fast as the page cache, or a fast disk, delivers.
+PIECE_BYTES = 8 * 2**20
+MOST_THREADS = 4
 
 
 def first_element(region: Region, shape: Sequence[int]) -> int:
@@ -43,16 +46,23 @@ class RawFile(LazyArray):
     def __init__(
         self, path: str | os.PathLike[str], offset: int, shape: Sequence[int], dtype: DTypeLike
     ) -> None:
-        self.path, self.offset = Path(path).absolute(), offset
+        self.path, self.offset = os.path.abspath(path), offset
         self.shape, self.stored = tuple(shape), np.dtype(dtype)
         self.dtype = self.stored.newbyteorder("=")
 
-    def read(self, region: Region) -> Array:
+    def read(self, region: Region, threads: int = 1) -> Array:
         out = np.empty(extent(region), self.stored)
-        if out.size:
+
+        def read_piece(piece: Region) -> None:
+            target = out[(*within(piece, region), ...)]
             with self._opened() as file:
-                self._gather(file, region, out)
-        return out if self.stored.isnative else out.byteswap(inplace=True).view(self.dtype)
+                self._gather(file, piece, target)
+            if not self.stored.isnative:
+                target.byteswap(inplace=True)
+
+        pieces = split(region, slab_shape(out.shape, PIECE_BYTES // max(out.itemsize, 1)))
+        for_each(read_piece, pieces, min(threads, MOST_THREADS, out.nbytes // PIECE_BYTES + 1))
+        return out.view(self.dtype)
 
     def _opened(self) -> AbstractContextManager[IO[bytes]]:
         return open(self.path, "rb", buffering=0)

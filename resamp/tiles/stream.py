@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from resamp.arrays import Array, LazyArray
+from resamp.errors import warn
 from resamp.regions import Region, slab_shape, split, whole
 from resamp.tiles import budget
 from resamp.tiles.chain import Chain, is_warp, size
@@ -18,6 +19,8 @@ Summary = TypeVar("Summary")
 
 # More memory than this buys no speed, unless small tiles would read the source many times over.
 COMFORTABLE = 256 * budget.MIB
+LEAST_BLOCK = budget.MIB
+WORTH_A_WARNING = 1024 * budget.MIB
 # Blocks of an array that is in memory already; a strided one is copied this much at a time.
 VIEW_BYTES = 8 * budget.MIB
 
@@ -61,10 +64,13 @@ def summaries(
 ) -> Iterator[Summary]:
     """The function's result for each block, in any order; on the cluster, if there is one."""
     address = budget.current().scheduler
-    if address and isinstance(data, LazyArray):
+    if address is not None and isinstance(data, LazyArray):
         from resamp.tiles import cluster
 
         return cluster.summaries(address, data, function, copies)
+    if budget.explicit() is not None and isinstance(data, LazyArray) and data.nbytes:
+        least = least_memory(data, (1,) * data.ndim, copies + 1)
+        budget.allowance(least, later=budget.LATER_STEPS)
     return (function(block) for _, block in blocks(data, copies=copies))
 
 
@@ -96,6 +102,11 @@ class Stream:
         while trial < allowance and self._rereading() > 1.2:
             trial *= 2
             self._share(min(allowance, trial))
+        if self.chain.source.nbytes > WORTH_A_WARNING and (times := self._rereading()) > 8:
+            warn(
+                f"with this little memory the input is read about {times:.0f} times over: "
+                "a larger --max-memory would be faster"
+            )
 
     def blocks(self, regions: Iterable[Region]) -> Iterator[tuple[Region, Array]]:
         total, done = math.prod(self.chain.shape), 0
@@ -122,9 +133,25 @@ class Stream:
     def _share(self, allowance: int) -> None:
         chain = self.chain
         least_tile = chain.least_memory()
-        share = min(allowance // 2, allowance - least_tile)
-        self.block = block_shape(chain.shape, self.unit, max(share, 0) // self._block_bytes([1]))
+        share = (allowance - least_tile) // 2
+        elements = max(share // self.copies, LEAST_BLOCK) // chain.dtype.itemsize
+        self.block = self._evened(block_shape(chain.shape, self.unit, elements))
         self.tile_allowance = max(allowance - self._block_bytes(self.block), least_tile)
+
+    def _evened(self, block: Sequence[int]) -> tuple[int, ...]:
+        """Blocks that end where the source's chunks do if they can, and else are of one length."""
+        chain = self.chain
+        chunks = (
+            getattr(chain.source, "chunks", None) if chain.source.shape == chain.shape else None
+        )
+        lengths = []
+        for k, (length, unit, full) in enumerate(zip(block, self.unit, chain.shape, strict=True)):
+            if length < full and chunks and length >= (step := math.lcm(unit, chunks[k])):
+                length -= length % step
+            elif length < full:
+                length = math.ceil(full / math.ceil(full / length) / unit) * unit
+            lengths.append(length)
+        return tuple(lengths)
 
     def _rereading(self) -> float:
         """How many times over the source would be read, judged by a tile in the middle."""
@@ -146,7 +173,7 @@ class Stream:
             return allowance
         before = _rewindable(Chain(source))
         left = allowance - source.nbytes - chain.overhead
-        least = self._block_bytes(block_shape(chain.shape, self.unit, 0)) + chain.least_memory()
+        least = _least_block_bytes(chain, self.unit) * self.copies + chain.least_memory()
         needed = size(chain.trace(whole(chain.shape), exact=False)[first]) * source.dtype.itemsize
         if left < max(least, source.nbytes // 4) or source.nbytes > 4 * needed + COMFORTABLE:
             return allowance
@@ -162,11 +189,17 @@ class Stream:
 def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
     """The fewest further bytes with which the data can be had in these units."""
     chain = _rewindable(Chain(data))
-    tile = chain.least_memory()
-    if budget.explicit() is not None and tile < COMFORTABLE:
-        chain.load_kernels()
-    block = math.prod(block_shape(data.shape, unit, 0)) * data.dtype.itemsize
-    return chain.overhead + tile + block * copies
+    # What a plan loads on first use (a kernel, a displacement field) is measured afterwards.
+    with budget.granted():
+        tile = chain.least_memory()
+        if budget.explicit() is not None and tile < COMFORTABLE:
+            chain.load_kernels()
+    return chain.overhead + tile + _least_block_bytes(chain, unit) * copies
+
+
+def _least_block_bytes(chain: Chain, unit: Sequence[int]) -> int:
+    itemsize = chain.dtype.itemsize
+    return math.prod(block_shape(chain.shape, unit, LEAST_BLOCK // itemsize)) * itemsize
 
 
 def _is_small(data: LazyArray, copies: int) -> bool:

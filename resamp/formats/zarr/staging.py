@@ -65,7 +65,7 @@ def _refuse_other_files(store: Path) -> None:
         holds_chunks = in_array[os.path.dirname(folder)] or _is_array(folder, names)
         in_array[folder] = holds_chunks
         for name in names:
-            is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or store.suffix == UNFINISHED)
+            is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or (store / JOURNAL).exists())
             if not (is_chunk or name in MARKERS + OTHER_FILES or TORN_NAME.fullmatch(name)):
                 raise ResampError(
                     f"{os.path.join(folder, name)} is no part of a Zarr store, so even --force "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from zarr.abc.store import Store
+from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from resamp.errors import ResampError
@@ -17,11 +17,24 @@ def read_only(location: str) -> Store:
     if not is_url(location):
         return LocalStore(location, read_only=True)
     try:
-        return FsspecStore.from_url(location, read_only=True)
+        return JustTheRange(FsspecStore.from_url(location, read_only=True))
     except ImportError as error:
         if error.name == "fsspec" or location.startswith("http"):
             raise ResampError(f"a URL needs fsspec and aiohttp: {install_hint('zarr')}") from error
         raise ResampError(f"cannot open {location}: {error}") from error
+
+
+class JustTheRange(WrapperStore[Store]):
+    """A simple web server answers a request for part of a shard with all of it."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        value = await self._store.get(key, prototype, byte_range)
+        match byte_range:
+            case RangeByteRequest(start, end) if value is not None and len(value) > end - start:
+                return prototype.buffer.from_bytes(value[start:end].to_bytes())
+            case SuffixByteRequest(length) if value is not None and len(value) > length:
+                return value[-length:]
+        return value
 
 
 class EveryChunk(WrapperStore[Store]):

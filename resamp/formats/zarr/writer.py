@@ -31,6 +31,8 @@ ENCODING_COPIES = 2
 # It also copies each of the chunks that it is encoding, to pad it and to make it contiguous.
 CHUNKS_AT_ONCE = 10
 
+ZSTD = {"id": "zstd", "level": 1}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -64,7 +66,13 @@ class ShardWriter:
 
     @functools.cached_property
     def _array(self) -> Any:
-        array = import_zarr().open_array(self.folder, mode="r+", zarr_format=self.zarr_format)
+        zarr = import_zarr()
+        array = zarr.open_array(self.folder, mode="r+", zarr_format=self.zarr_format)
+        if self.zarr_format == 2:
+            # Zarr 2 has no checksums, but a zstd frame can carry one, which every decoder checks.
+            # The stored metadata must not say so: several readers refuse the key.
+            checked = array.metadata.to_dict() | {"compressor": ZSTD | {"checksum": True}}
+            array = zarr.Array.from_dict(array.store_path, checked)
         return array.with_config({"write_empty_chunks": True})
 
 
@@ -76,7 +84,7 @@ def write_store(
     address = budget.current().scheduler
     with contextlib.ExitStack() as stack:
         client = None
-        if address:
+        if address is not None:
             cluster.check_source(image.data)
             client = stack.enter_context(cluster.connected(address))
         job = fingerprint(image.data, attributes, settings)
@@ -187,9 +195,8 @@ def _create_array(folder: Path, image: Image, settings: Settings, index: int) ->
             "dimension_names": ome.axis_names(image.axes),
         }
     else:
-        # Zarr 2 has no checksum of its own, but a zstd frame has.
         stored = {
-            "compressors": {"id": "zstd", "level": 1, "checksum": True},
+            "compressors": ZSTD,
             "chunk_key_encoding": {"name": "v2", "separator": "/"},
         }
     return zarr.create_array(

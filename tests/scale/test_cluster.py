@@ -1,0 +1,242 @@
+"""A real scheduler and two workers, each a process of its own, on loopback only."""
+
+import json
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import tifffile
+
+import resamp
+from resamp import Image, ResampError, formats, tiles
+from resamp.formats.zarr import layout
+from resamp.formats.zarr.writer import ShardWriter
+from resamp.tiles import cluster
+from scale.support import files_in, lazily_resized, noise, refused, resized, succeeds
+
+distributed = pytest.importorskip("distributed")
+psutil = pytest.importorskip("psutil")
+
+# Without a dashboard Dask still serves HTTP, by default on every interface.
+LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+ATTRIBUTES = {"scales": [0.9] * 3, "mode": "cubic", "antialias": True}
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.workers = folder, []
+        self.scheduler = self.start("scheduler", "--port=0", "--scheduler-file=scheduler.json")
+        self.client = None
+
+    def start(self, *arguments):
+        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
+        return subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL)
+
+    def staff(self, count):
+        self.workers = [worker for worker in self.workers if worker.poll() is None]
+        while len(self.workers) < count:
+            flags = ["--scheduler-file=scheduler.json", "--nthreads=1", "--no-nanny"]
+            self.workers.append(self.start("worker", *flags, "--local-directory=."))
+        if self.client is None:
+            file = str(self.folder / "scheduler.json")
+            self.client = distributed.Client(scheduler_file=file, timeout=60, set_as_default=False)
+            self.address = self.client.scheduler.address
+        self.client.wait_for_workers(count, timeout=60)
+
+    def stop(self):
+        if self.client:
+            self.client.close(timeout=2)
+        kill(self.scheduler, *self.workers)
+
+
+def kill(*processes):
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    machines = Cluster(tmp_path_factory.mktemp("cluster"))
+    yield machines
+    machines.stop()
+
+
+@pytest.fixture
+def two_workers(started):
+    started.staff(2)
+    return started
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    """The workers have another current folder, so relative names are put to the test."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(layout, "SHARD_CHUNKS", 2)
+    np.save("in.npy", noise((40, 50, 60)))
+
+
+def job():
+    return lazily_resized(formats.open_image("in.npy"), **ATTRIBUTES)
+
+
+def test_the_cluster_listens_on_loopback_only(two_workers):
+    processes = [two_workers.scheduler, *two_workers.workers]
+    sockets = [entry for p in processes for entry in psutil.Process(p.pid).net_connections()]
+    assert {entry.laddr.ip for entry in sockets} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "resize in.npy {} --scale=0.7 --levels=3",
+        "resize in.ome.tif {} --scale=0.7 --zarr-version=0.4",
+        "resize in.zarr {} --scale=0.7 --mode=label",
+        "resize slices {} --size=33x20 --max-memory=2G",
+        "clip in.npy {} --percentile=5,95 --rescale --dtype=uint8",
+        "gridsample in.npy {} --theta=theta.json",
+        "gridsample in.npy {} --flow=flow.npy",
+    ],
+)
+def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
+    command, two_workers, tmp_path, monkeypatch
+):
+    x = np.load("in.npy")
+    tifffile.imwrite("in.ome.tif", x, metadata={"axes": "ZYX"}, compression="zlib")
+    resamp.write("in.zarr", x)
+    resamp.write("slices/z##.png", x)
+    np.save("flow.npy", noise((*x.shape, 3), "float32") / 100)
+    (tmp_path / "theta.json").write_text(json.dumps((np.eye(3, 4) + 0.1).tolist()))
+    succeeds(*command.format("here.zarr").split(), "--chunks=16")
+
+    def forbidden(*_):
+        raise AssertionError("the client touched pixels")
+
+    source = tiles.chain.Chain(formats.open_image(command.split()[1]).data).source
+    monkeypatch.setattr(type(source), "read", forbidden)
+    monkeypatch.setattr(ShardWriter, "__call__", forbidden)
+    succeeds(
+        *command.format("there.zarr").split(), "--chunks=16", "--scheduler", two_workers.address
+    )
+    assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+
+
+def test_there_is_one_task_for_each_shard(two_workers, tmp_path):
+    with distributed.get_task_stream(two_workers.client) as stream:
+        with tiles.limits(scheduler=two_workers.address):
+            resamp.write("out.zarr", job(), chunks=16)
+    tasks = [task for task in stream.data if task["key"].startswith("block")]
+    assert len(tasks) == len(files_in(tmp_path / "out.zarr/0/c")) == 18
+    assert len({task["worker"] for task in tasks}) == 2
+    assert max(task["nbytes"] for task in tasks) < 100
+
+
+def test_a_dask_array_computes_on_the_cluster(two_workers):
+    import dask.array as da
+
+    x = np.load("in.npy")
+    lazy = resamp.resize(da.from_array(x, 20), **ATTRIBUTES)
+    assert np.array_equal(two_workers.client.compute(lazy).result(), resamp.resize(x, **ATTRIBUTES))
+
+
+def test_a_workers_refusal_is_the_commands(two_workers, tmp_path):
+    resamp.write("in.zarr", np.load("in.npy"), chunks=16)
+    flags = ["--scale=0.5", "--scheduler", two_workers.address]
+    assert "least that would do" in refused(
+        "resize", "in.zarr", "o.zarr", *flags, "--max-memory=50M"
+    )
+    (tmp_path / "in.zarr/0/c/1/1/1").unlink()
+    assert "missing" in refused("resize", "in.zarr", "o.zarr", *flags)
+    assert sorted(os.listdir()) == ["in.npy", "in.zarr"]
+
+
+def test_a_gzip_input_works_with_a_warning(two_workers, tmp_path):
+    resamp.write("in.nii.gz", np.load("in.npy"))
+    flags = ["--scale=0.7", "--chunks=16"]
+    succeeds("resize", "in.nii.gz", "here.zarr", *flags)
+    result = succeeds(
+        "resize", "in.nii.gz", "there.zarr", *flags, "--scheduler", two_workers.address
+    )
+    assert "convert it to Zarr first" in result.stderr
+    assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+
+
+def test_a_killed_worker_changes_nothing(two_workers, tmp_path):
+    resamp.write("here.zarr", job(), chunks=8)
+    written_at_the_kill = []
+
+    def kill_one(done, total):
+        if not written_at_the_kill:
+            kill(two_workers.workers[0])
+            written_at_the_kill.append(len(files_in(tmp_path / "there.zarr.partial/0/c")))
+
+    with tiles.limits(scheduler=two_workers.address, progress=kill_one):
+        resamp.write("there.zarr", job(), chunks=8)
+    assert written_at_the_kill[0] < len(files_in(tmp_path / "here.zarr/0/c")) / 2
+    assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+
+
+@pytest.mark.parametrize("lost", ["workers", "scheduler"])
+def test_a_job_that_loses_its_cluster_stops_and_is_resumed_here(
+    lost, started, tmp_path, monkeypatch
+):
+    started.staff(1)
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1.0)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    resamp.write("here.zarr", job(), chunks=8)
+    victims = started.workers if lost == "workers" else [started.scheduler]
+    with (
+        tiles.limits(scheduler=started.address, progress=lambda *_: kill(*victims)),
+        pytest.raises(ResampError, match=f"{lost}.*--resume"),
+    ):
+        resamp.write("there.zarr", job(), chunks=8)
+    assert not os.path.exists("there.zarr")
+    resamp.write("there.zarr", job(), chunks=8, resume=True)
+    assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+
+
+@pytest.mark.parametrize("listening", [False, True])
+def test_an_unreachable_scheduler_fails_within_seconds(listening, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        if not listening:
+            silent.close()
+        start = time.monotonic()
+        line = refused("resize", "in.npy", "out.zarr", "--scale=2", "--scheduler", address)
+    assert time.monotonic() - start < 20
+    assert f"no Dask scheduler answers at {address}" in line
+    assert os.listdir() == ["in.npy"]
+
+
+@pytest.mark.parametrize(
+    "address", ["", "127.0.0.1", "http://127.0.0.1:1", "tcp://127.0.0.1:99999"]
+)
+def test_what_is_no_address(address):
+    assert "tcp://HOST:PORT" in refused(
+        "resize", "in.npy", "o.zarr", "--scale=2", "--scheduler", address
+    )
+
+
+def test_pixels_in_memory_are_not_sent():
+    with tiles.limits(scheduler="unused"), pytest.raises(ResampError, match="in memory"):
+        resamp.write("out.zarr", np.load("in.npy"))
+
+
+def test_a_worker_without_the_shared_folder_writes_nothing_of_its_own(tmp_path):
+    with pytest.raises(ResampError, match="cannot see"):
+        ShardWriter(str(tmp_path / "elsewhere"), 3)((slice(0, 1),), np.zeros(1))
+    assert os.listdir() == ["in.npy"]
+
+
+def test_ten_terabytes_are_few_tasks_and_a_small_recipe():
+    data = resized(tiles.RawFile("in.raw", 0, (5000, 32768, 32768), "u2"), scales=[1.0] * 3)
+    [level] = layout.lay_out(Image(data, "ZYX"), None, None)
+    assert 10_000 < level.shard_count < 50_000
+    recipe = cluster.Recipe(data, level.shard, ShardWriter("out.zarr", 3), 4)
+    assert len(pickle.dumps(recipe)) < 4000
