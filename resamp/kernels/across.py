@@ -9,11 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from resamp.kernels.blend import weighted_sum
-from resamp.kernels.compiler import Entry, entry
+from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.datatypes import Pointer, Zeros
 from resamp.kernels.memory import load, shifted, store, transpose
-from resamp.kernels.vector import multiply_add, permute, where
+from resamp.kernels.vector import multiply_add, permute_for, where
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import Columns, Strip
 
@@ -29,6 +28,7 @@ def permuted(target: Target) -> Entry:
     """
     lanes = target.lanes("float32")
     zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
+    permute = permute_for(target)
 
     @entry(Columns, Strip, "float32", "int64", "float32", "float32")
     def across(
@@ -76,8 +76,30 @@ def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
                r1: R G B R G B ...
     """
     lanes = target.lanes(real)
-    column, pixel = Zeros(real, lanes), Zeros(real, lanes * channels_at_once)
+    column = Zeros(real, lanes)
     size = 4 if real == "float32" else 8
+
+    @step
+    def sum_pixel(
+        out: Pointer, inputs: Pointer, offsets: Pointer, weights: Pointer, count: int
+    ) -> None:
+        """Sums past ``channels_at_once`` are never stored, so the compiler drops them."""
+        a = b = c = d = column
+        tap = 0
+        while tap < count:
+            pixel, weight = shifted(inputs, offsets[tap]), weights[tap]
+            a = multiply_add(load(pixel, column), weight, a)
+            b = multiply_add(load(pixel + lanes, column), weight, b)
+            c = multiply_add(load(pixel + 2 * lanes, column), weight, c)
+            d = multiply_add(load(pixel + 3 * lanes, column), weight, d)
+            tap += 1
+        store(out, a)
+        if channels_at_once > 1:
+            store(out + lanes, b)
+        if channels_at_once > 2:
+            store(out + 2 * lanes, c)
+        if channels_at_once > 3:
+            store(out + 3 * lanes, d)
 
     @entry(Columns, Strip, real, "int64", real, real, real=real)
     def across(
@@ -102,7 +124,7 @@ def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
             channel = 0
             while channel < channels:
                 inputs = origin + channel * lanes
-                store(written, weighted_sum(inputs, offsets, weights, counts[index], pixel))
+                sum_pixel(written, inputs, offsets, weights, counts[index])
                 written += lanes * channels_at_once
                 channel += channels_at_once
             offsets += width

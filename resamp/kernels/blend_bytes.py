@@ -18,7 +18,7 @@ from llvmlite import ir
 from resamp.kernels import emit
 from resamp.kernels.compiler import Entry, entry
 from resamp.kernels.datatypes import I8, I16, I32, Pointer, PointerType, VectorType, Zeros
-from resamp.kernels.memory import holding, store
+from resamp.kernels.memory import holding, prefetch, store
 from resamp.kernels.vector import Typed, convert, operation
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import Taps
@@ -91,6 +91,8 @@ def rows(target: Target) -> Entry:
             while tap < count:
                 first = source + (start + offsets[tap])
                 second = source + (start + offsets[tap + 1])
+                prefetch(first + taps.source_ahead)
+                prefetch(second + taps.source_ahead)
                 total = add_pair(total, first, second, pairs[tap >> 1])
                 tap += 2
             store(out + start, convert(in_order(total), reals) * unit)

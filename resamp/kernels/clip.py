@@ -5,18 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
-from resamp.kernels.datatypes import Pointer, Vector, Zeros
+from resamp.kernels.datatypes import LINE, Pointer, Vector, Zeros, storage_size
 from resamp.kernels.memory import address_of, fence, load, store, stream
 from resamp.kernels.vector import convert, tiled, where
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import ClipJob
 
-LINE = 64
 
-
-def run(target: Target, element: str, size: int) -> Entry:
+def run(target: Target, element: str) -> Entry:
     """The extra argument holds the two bounds, in the array's own type."""
     compared = "float32" if element.endswith("float16") else element
+    size = storage_size(element)
     lanes = LINE // size
     line, single = Zeros(element, lanes), Zeros(element, 1)
     line_values, single_value = Zeros(compared, lanes), Zeros(compared, 1)

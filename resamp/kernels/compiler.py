@@ -122,7 +122,8 @@ def optimised_module(name: str, options: tuple[Any, ...], target: Target, symbol
     # The kernels say themselves what is a vector; LLVM's guesses would only cost compile time.
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
     tuning.loop_unrolling = outer.unrolled
-    passes = llvm.create_pass_builder(target.machine(), tuning)
+    # A named CPU would have LLVM unroll long loops too, which only bloats them.
+    passes = llvm.create_pass_builder(target._replace(name="generic").machine(), tuning)
     passes.getModulePassManager().run(module, passes)
     return module
 

@@ -29,12 +29,17 @@ Pointer = Any
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 MASK = "mask"
+LINE = 64  # bytes in a cache line
 
 
 def storage(element: str) -> ir.Type:
     """The LLVM type of an element, named as in NumPy. 16-bit floats are stored as their bits."""
     named = {"float32": F32, "float64": F64, MASK: ir.IntType(1)}
-    return named.get(element) or ir.IntType(int(element.lstrip("abfilnotu")))
+    return named.get(element) or ir.IntType(8 * storage_size(element))
+
+
+def storage_size(element: str) -> int:
+    return int(element.lstrip("abfilnotu")) // 8
 
 
 def is_real(element: str) -> bool:
@@ -114,7 +119,9 @@ class _RecordFields(AttributeTemplate):
 def _lower_field(context: Any, builder: Any, record: RecordType, words: Any, name: str) -> Any:
     position, kind = record.field(name)
     address = builder.gep(words, [I64(position)])
-    return builder.load(builder.bitcast(address, context.get_value_type(kind).as_pointer()))
+    value = builder.load(builder.bitcast(address, context.get_value_type(kind).as_pointer()))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))  # records never change
+    return value
 
 
 def _scalar(pointer: PointerType) -> types.Type:

@@ -111,7 +111,6 @@ def _splitter(coordinate: str, rank: int, lanes: int) -> Any:
         """Give each axis a row of its own. The last vector is filled up with zeros."""
         whole = count - count % lanes
         for start in range(0, whole, lanes):
-            prefetch(points + (start + BLOCK_POINTS) * rank)
             by_axis = parts(unzipped(load(points + start * rank, mixed), zero), zero)
             for axis in range(rank):
                 store(coordinates + (axis * BLOCK_POINTS + start), by_axis[axis])
@@ -167,6 +166,7 @@ def windows(
             stride = splat(axis.stride, no_offset)
             tame(job, axis, coordinates, count, zero, lanes)
             for start in range(0, count, lanes):
+                prefetch(points + ((rank + k) * BLOCK_POINTS + start))  # the next block's
                 g = load(coordinates + start, zero)
                 position = multiply_add(g, scale, centre)
                 below = floor(position)
@@ -218,6 +218,7 @@ def nearest(target: Target, coordinate: str, offset: str, rank: int, exact: str)
             if axis.scale == 0:
                 tame(job, axis, coordinates, count, zero, lanes)
             for start in range(0, count, lanes):
+                prefetch(points + ((rank + k) * BLOCK_POINTS + start))
                 g = load(coordinates + start, zero)
                 if padding == REFLECTION and axis.shift:  # in −1..1 its period is 4
                     size = absolute(g)

@@ -11,7 +11,7 @@ from typing import Any
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.memory import holding, load, store
-from resamp.kernels.vector import permute
+from resamp.kernels.vector import permute_for
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import NearestJob
 
@@ -84,6 +84,7 @@ def shuffled(target: Target, lane_size: int) -> Entry:
     ``offsets`` has the source of each lane after the last whole vector.
     """
     vector, lane, vector_size = _lanes(target, lane_size)
+    permute = permute_for(target)
 
     @step
     def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
@@ -109,6 +110,7 @@ def repeated(target: Target, lane_size: int) -> Entry:
         window    a b c d          patterns    0 0 1 1 | 2 2 3 3
     """
     vector, lane, vector_size = _lanes(target, lane_size)
+    permute = permute_for(target)
 
     @step
     def make_row(picks: Any, out: Pointer, source: Pointer) -> None:

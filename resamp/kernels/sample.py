@@ -15,15 +15,48 @@ from resamp.kernels.ballot import open_ballot, vote, winner
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.locate import OUTSIDE, VOIDS, WEIGHTS
-from resamp.kernels.memory import gather, gather_pairs, holding, invoke, load, shifted, store
+from resamp.kernels.memory import (
+    gather,
+    gather_pairs,
+    holding,
+    invoke,
+    load,
+    prefetch,
+    shifted,
+    store,
+)
 from resamp.kernels.nearest import copy
 from resamp.kernels.vector import all_lanes, multiply_add, parts, tiled, unzipped, where
 from resamp.runtime.cpu import Target
-from resamp.runtime.records import BLOCK_POINTS, SampleJob
+from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, SampleJob
+
+_LOOK_AHEAD = 64  # points
+BYTES_1, BYTES_2, BYTES_4, BYTES_8 = (Zeros("uint8", size) for size in (1, 2, 4, 8))
+
+
+@step
+def scatter_as(
+    out: Pointer, out_step: int, source: Pointer, size: int, count: int, like: Vector
+) -> None:
+    for point in range(count):
+        store(out + point * out_step, load(source + point * size, like))
+
+
+@step
+def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int) -> None:
+    if size == 1:
+        scatter_as(out, out_step, source, 1, count, BYTES_1)
+    elif size == 2:
+        scatter_as(out, out_step, source, 2, count, BYTES_2)
+    elif size == 4:
+        scatter_as(out, out_step, source, 4, count, BYTES_4)
+    else:
+        scatter_as(out, out_step, source, 8, count, BYTES_8)
 
 
 def units(target: Target) -> Entry:
     """A unit of work is a block of points, for a group of the channels of one item of the batch."""
+    lanes = target.lanes("float32")
 
     @entry(SampleJob, "uint8", "uint8", "uint8", "uint8", int, int)
     def run(
@@ -44,13 +77,22 @@ def units(target: Target) -> Entry:
             invoke(job.locate, job, own_points, count, scratch)
             item_source = source + item * job.batch_stride
             item_out = out + (item * job.out_batch_stride + start * job.out_step)
+            is_direct = not job.blends_vectors or (
+                job.out_step == job.element_size and count % lanes == 0
+            )
             lowest = group * job.group_channels
             for channel in range(lowest, min(lowest + job.group_channels, job.channels)):
                 plane, out_plane = (
                     item_source + job.planes[channel],
                     item_out + job.out_planes[channel],
                 )
-                invoke(job.blend, job, scratch, plane, out_plane, 0, count)
+                if is_direct:
+                    invoke(job.blend, job, scratch, plane, out_plane, 0, count)
+                else:
+                    invoke(job.blend, job, scratch, plane, scratch + job.spare_at, 0, count)
+                    scatter(
+                        out_plane, job.out_step, scratch + job.spare_at, job.element_size, count
+                    )
 
     return run
 
@@ -87,34 +129,31 @@ def _nested(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros)
 
 
 def _blend(target: Target, sum_windows: Any, types: tuple[str, ...], is_careful: bool) -> Entry:
-    """The loop over vectors of points around ``sum_windows``, and the storing of its results."""
+    """The loop over whole vectors of points around ``sum_windows``."""
     source_type, out_type, real, offset = types
     lanes = target.lanes("float32")
     zero, single, no_offset = Zeros(real, lanes), Zeros(real, 1), Zeros(offset, 1)
 
     @entry(SampleJob, "uint8", source_type, out_type, int, int, unrolled=True)
     def blend(
-        job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
         offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, zero)
-        weights, steps, out_step = holding(scratch + WEIGHTS, zero), job.steps, job.out_step
-        spare = holding(scratch + job.spare_at, zero)
+        weights, steps = holding(scratch + WEIGHTS, zero), job.steps
+        spare = holding(scratch + (job.spare_at + ROW_BYTES), zero)
         fill = tiled(load(holding(job.fills, zero) + 1, single), zero)
-        whole_until = last - lanes if out_step == job.element_size else -1
-        for start in range(first, last, lanes):
+        ahead, diagonal = offsets + _LOOK_AHEAD, job.diagonal
+        while start < last:
+            # Along a slanted path each step enters new rows, which no CPU foresees.
+            prefetch(shifted(source, ahead[start]))
+            prefetch(shifted(source, ahead[start] + diagonal))
+            prefetch(out + (start + BLOCK_POINTS))
             total = sum_windows(source, offsets + start, weights + start, steps, spare)
-            if not is_careful and not all_lanes(total == total):
-                invoke(
-                    job.careful_blend, job, scratch, source, out, start, min(start + lanes, last)
-                )
-                continue
-            total = where(load(voids + start, zero) == 0, total, fill)
-            if start <= whole_until:
-                store(out + start, total)
+            if is_careful or all_lanes(total == total):
+                store(out + start, where(load(voids + start, zero) == 0, total, fill))
             else:
-                store(spare, total)
-                for point in range(start, min(start + lanes, last)):
-                    store(shifted(out, point * out_step), load(spare + (point - start), single))
+                invoke(job.careful_blend, job, scratch, source, out, start, start + lanes)
+            start += lanes
 
     return blend
 

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, type_callable
 
 from resamp.kernels import emit
 from resamp.kernels.datatypes import I32, MASK, VectorType, is_real
+from resamp.runtime.cpu import Target
 
 Typed = tuple[Any, Callable[..., Any]]
 
@@ -210,22 +211,34 @@ def parts(vector: VectorType, like: VectorType) -> Typed:
     return types.UniTuple(VectorType(vector.element, lanes), vector.lanes // lanes), emitter
 
 
-@operation
-def permute(vector: VectorType, picks: VectorType) -> Typed:
-    """Lane k of the result is vector[picks[k]]; one instruction where the CPU has it."""
+_PERMUTES = {
+    (32, 8): ("avx2", "llvm.x86.avx2.permd"),
+    (32, 16): ("avx512f", "llvm.x86.avx512.permvar.si.512"),
+    (8, 16): ("avx2", "llvm.x86.ssse3.pshuf.b.128"),
+}
 
-    def fence(builder: Any, value: Any) -> Any:
-        # Without it LLVM folds the load into each extraction, and the code turns scalar.
-        words = value.type.count * (1 if vector.element == "uint8" else 4) // 4
-        reals = builder.bitcast(value, ir.VectorType(ir.FloatType(), words))
-        return builder.bitcast(emit.lanewise(builder, "arithmetic.fence", reals), value.type)
 
-    def emitter(builder: Any, values: Any, indices: Any) -> Any:
-        values, indices = fence(builder, values), fence(builder, indices)
-        result = ir.Constant(vector.llvm, None)
-        for lane in map(I32, range(vector.lanes)):
-            value = builder.extract_element(values, builder.extract_element(indices, lane))
-            result = builder.insert_element(result, value, lane)
-        return result
+def permute_for(target: Target) -> Any:
+    @operation
+    def permute(vector: VectorType, picks: VectorType) -> Typed:
+        """Lane k of the result is vector[picks[k]].
 
-    return vector, emitter
+        LLVM makes scalar code of the generic form inside loops, so x86 gets its own instruction.
+        """
+        feature, name = _PERMUTES.get((picks.llvm.element.width, picks.lanes), ("none", ""))
+
+        def emitter(builder: Any, values: Any, indices: Any) -> Any:
+            if target.has(feature):
+                values = builder.bitcast(values, picks.llvm)
+                return builder.bitcast(
+                    emit.call(builder, name, picks.llvm, values, indices), vector.llvm
+                )
+            result = ir.Constant(vector.llvm, None)
+            for lane in map(I32, range(vector.lanes)):
+                value = builder.extract_element(values, builder.extract_element(indices, lane))
+                result = builder.insert_element(result, value, lane)
+            return result
+
+        return vector, emitter
+
+    return permute

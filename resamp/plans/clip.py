@@ -47,7 +47,7 @@ def bound(name: str, value: Any, dtype: dtypes.DType) -> Any:
 def _launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool) -> Launch:
     job = ClipJob(length, _UNIT_BYTES // dtype.itemsize, streams)
     units, cost = -(-length // job.unit_length), length * dtype.itemsize / 8
-    return Launch(kernel("clip.run", dtype.name, dtype.itemsize), job, units, cost)
+    return Launch(kernel("clip.run", dtype.name), job, units, cost)
 
 
 class ClipPlan:

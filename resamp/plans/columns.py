@@ -26,6 +26,10 @@ class Across(NamedTuple):
     band_rows: int
 
 
+def channel_lane_choices(lanes: int) -> tuple[int, ...]:
+    return 1, 2, 3, 4, lanes, 2 * lanes
+
+
 class Row(NamedTuple):
     """What the cost of a row depends on."""
 
@@ -42,8 +46,7 @@ class Row(NamedTuple):
     @property
     def channel_lanes(self) -> int:
         """Channels in one vector of the pixelwise way."""
-        fitting = [n for n in (1, 2, 3, 4, self.lanes, 4 * self.lanes) if n <= self.channels]
-        return max(fitting)
+        return max(n for n in channel_lane_choices(self.lanes) if n <= self.channels)
 
     def likely_advance(self) -> int:
         step = self.length / self.out_length

@@ -64,8 +64,7 @@ class Nearest:
                 patterns=(patterns % lanes).astype(lane_type),
             )
 
-        can_permute = target.has("avx2") or target.has("neon")
-        if can_permute and 2 * size <= vector_size <= min(source_size, out_size):
+        if target.has("avx2") and 2 * size <= vector_size <= min(source_size, out_size):
             sources = (indices[:, None] * pixel_lanes + np.arange(pixel_lanes)).ravel()
             if groups := permutations(sources, lanes, pixel_lanes + 1):
                 advance, windows, outputs = groups

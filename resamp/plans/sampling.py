@@ -145,6 +145,7 @@ class Sampling(NamedTuple):
             steps=np.array(
                 [min(tap, a.high - a.low - 1) * a.stride for a in axes for tap in range(taps)]
             ),
+            diagonal=sum((taps - 1) * axis.stride for axis in axes[1:]),
             fills=fills if spec.mode in ("nearest", "label") else fills.astype(real),
             points=points,
             point_size=rank * points_dtype.itemsize,
@@ -158,12 +159,15 @@ class Sampling(NamedTuple):
             batch_stride=source.strides[0],
             out_batch_stride=out.strides[0],
             element_size=out.itemsize,
+            blends_vectors=spec.mode in ("linear", "cubic"),
             spare_at=(2 + rank * taps + rank) * ROW_BYTES,
             ballot=ballot_for(source.dtype, 2**rank + 1)
             if spec.mode == "label"
             else ballot_for(np.dtype("u1"), 1),
         )
-        spare = max(ROW_BYTES, 8 * (2**rank + 3 * job.ballot.slots) if spec.mode == "label" else 0)
+        spare = max(
+            2 * ROW_BYTES, 8 * (2**rank + 3 * job.ballot.slots) if spec.mode == "label" else 0
+        )
         cost = batch * points * (rank + len(planes) * (1 + taps**rank / 2))
         units = batch * job.groups * blocks
         return Launch(

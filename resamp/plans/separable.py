@@ -128,6 +128,14 @@ class Separable:
             passing_on(rows) if self.rows_first else renumbered, real, ring_stride, band_rows
         )
 
+        step = (
+            max(1, round(len(used) / rows)) if route == Route.ROWS_ONLY and self.rows_first else 1
+        )
+        ahead = step * tile.row_stride
+        if route != Route.BOTH:
+            before = before._replace(taps=before.taps._replace(source_ahead=ahead))
+        after = after._replace(taps=after.taps._replace(out_ahead=tile.out_row_stride))
+
         has_band = across.kernel and route != Route.NEITHER
         deep_at = band_rows * band_stride if has_band else 0
         ring_at = deep_at + (before.slot_mask + 1) * before.stride
@@ -145,7 +153,7 @@ class Separable:
             mix=kernel("blend.rows", real, real, real) if route == Route.BOTH else 0,
             across=kernel(*across.kernel) if across.kernel else 0,
             finish=kernel("blend.rows", real, self.out_dtype.name, real),
-            planes=planes.record(real, planes.indices),
+            planes=planes.record(real, planes.indices)._replace(source_ahead=ahead),
             used_rows=used_rows,
             before=before,
             columns=across.columns._replace(out_stride=ring_stride // real_size),

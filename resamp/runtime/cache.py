@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import importlib.util
 import os
 import stat
@@ -19,10 +18,10 @@ from collections.abc import Callable
 from typing import Any
 
 from resamp.errors import ResampError
-from resamp.runtime import cpu
+from resamp.runtime import cpu, loader
 
 SUFFIX = ".kernel"
-_CHECKSUM_BYTES = 32
+_CHECKSUM_BYTES = 8
 
 # Called with the kernel's name before each compilation.
 on_compile: Callable[[str], None] | None = None
@@ -92,25 +91,31 @@ def source_files() -> list[str]:
     kernels = os.path.join(os.path.dirname(here), "kernels")
     paths = [os.path.join(kernels, n) for n in sorted(os.listdir(kernels)) if n.endswith(".py")]
     paths += [os.path.join(here, "records.py"), os.path.join(here, "cpu.py")]
-    numba = importlib.util.find_spec("numba")  # its version, without the cost of importing it
-    if numba and numba.origin:
-        paths.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
-    return paths
+    for name in ("numba", "llvmlite"):  # their versions, without the cost of importing them
+        package = importlib.util.find_spec(name)
+        if package and package.origin:
+            paths.append(os.path.join(os.path.dirname(package.origin), "_version.py"))
+    return [path for path in paths if os.path.exists(path)]
+
+
+def _hash(content: bytes) -> bytes:
+    """The hash that Python checks its own compiled files with; hashlib is slow to import."""
+    return importlib.util.source_hash(content)
 
 
 @functools.cache
 def _sources_hash() -> bytes:
-    import llvmlite
-
-    digest = hashlib.sha256(f"{llvmlite.__version__} {cpu.binding().get_process_triple()}".encode())
+    contents = [
+        f"{sys.platform} {os.uname().machine if hasattr(os, 'uname') else sys.version}".encode()
+    ]
     for path in source_files():
         with open(path, "rb") as file:
-            digest.update(file.read())
-    return digest.digest()
+            contents.append(file.read())
+    return _hash(b"".join(contents))
 
 
 def _checksum(symbol: str, code: bytes) -> bytes:
-    return hashlib.sha256(symbol.encode() + code).digest()
+    return _hash(symbol.encode() + code)
 
 
 def _fetch(symbol: str) -> bytes | None:
@@ -126,24 +131,29 @@ def _fetch(symbol: str) -> bytes | None:
     return None
 
 
-def _keep(symbol: str, code: bytes) -> None:
-    """Store the code if any folder will take it; resamp works without."""
+def writable_folder() -> str | None:
     for folder in folders():
-        path = os.path.join(folder, symbol + SUFFIX)
-        draft = f"{path}.{os.urandom(6).hex()}"
-        try:
+        with contextlib.suppress(OSError):
             os.makedirs(folder, 0o700, exist_ok=True)
-            if not _is_private(os.stat(folder)):
-                continue
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(_checksum(symbol, code) + code)
-            os.replace(draft, path)
-            return
-        except OSError:
-            continue
-        finally:
-            with contextlib.suppress(OSError):
-                os.remove(draft)
+            if _is_private(os.stat(folder)) and os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
+def _keep(symbol: str, code: bytes) -> None:
+    """Store the code if that can be done; resamp works without."""
+    folder = writable_folder()
+    if folder is None:
+        return
+    path = os.path.join(folder, symbol + SUFFIX)
+    draft = f"{path}.{os.urandom(6).hex()}"
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(_checksum(symbol, code) + code)
+        os.replace(draft, path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.remove(draft)
 
 
 def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) -> bytes:
@@ -168,22 +178,11 @@ def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: st
     return child.stdout
 
 
-@functools.cache
-def _engine() -> Any:
-    llvm = cpu.binding()
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), cpu.target().machine())
-    engine._dispose = lambda: None  # helper threads may be in its code while Python shuts down
-    return engine
-
-
 def _load(target: cpu.Target, name: str, options: tuple[Any, ...]) -> int:
-    digest = hashlib.sha256(_sources_hash() + repr((target, name, options)).encode())
-    symbol = f"resamp_{name.replace('.', '_')}_{digest.hexdigest()[:24]}"
+    digest = _hash(_sources_hash() + repr((target, name, options)).encode())
+    symbol = f"resamp_{name.replace('.', '_')}_{digest.hex()}"
     code = _fetch(symbol)
     if code is None:
         code = _compile(name, options, target, symbol)
         _keep(symbol, code)
-    engine = _engine()
-    engine.add_object_file(cpu.binding().ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return engine.get_function_address(symbol)
+    return loader.load(code, symbol)

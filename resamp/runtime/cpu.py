@@ -1,14 +1,21 @@
-"""The CPU that kernels are built for."""
+"""The kind of CPU that kernels are built for.
+
+There are few kinds, so a cache warmed in a container's build serves the machines that run it.
+"""
 
 from __future__ import annotations
 
 import functools
 import os
+import sys
 from typing import Any, NamedTuple
+
+from numpy._core._multiarray_umath import __cpu_features__ as _features
 
 from resamp.errors import ResampError
 
-_AVX2 = "+avx,+avx2,+bmi,+bmi2,+fma,+sse4.2"
+# These come with the levels' names, but a virtual machine may hide them, and they gain us nothing.
+_UNUSED = "-bmi,-bmi2,-lzcnt,-movbe"
 
 
 class Target(NamedTuple):
@@ -17,7 +24,7 @@ class Target(NamedTuple):
     vector_bytes: int
 
     def has(self, feature: str) -> bool:
-        return f",+{feature}," in f",{self.features},"
+        return f"+{feature}" in self.features.split(",")
 
     def lanes(self, real: str) -> int:
         return self.vector_bytes // (4 if real == "float32" else 8)
@@ -25,10 +32,19 @@ class Target(NamedTuple):
     def machine(self) -> Any:
         llvm = binding()
         kind = llvm.Target.from_triple(llvm.get_process_triple())
-        reloc = "static" if kind.name.startswith("x86") else "default"
+        is_x86 = kind.name.startswith("x86")
+        if is_x86 and sys.platform == "linux":  # as ``runtime.loader`` wants it
+            reloc, model = "pic", "small"
+        else:
+            reloc, model = "static" if is_x86 else "default", "jitdefault"
         return kind.create_target_machine(
-            self.name, self.features, opt=2, reloc=reloc, codemodel="jitdefault", jit=True
+            self.name, self.features, opt=2, reloc=reloc, codemodel=model, jit=True
         )
+
+
+GENERIC = Target("generic", "", 16)
+AVX2 = Target("x86-64-v3", f"+avx2,+fma,{_UNUSED}", 32)
+AVX512 = Target("x86-64-v4", f"+avx2,+fma,+avx512f,+avx512bw,{_UNUSED}", 64)
 
 
 @functools.cache
@@ -41,30 +57,22 @@ def binding() -> Any:
     return llvm
 
 
-def _host() -> Target:
-    llvm = binding()
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot tell on some systems
-        features = ""
-    host = Target(llvm.get_host_cpu_name(), features, 16)
-    if host.has("avx512bw"):
-        return host._replace(vector_bytes=64)
-    return host._replace(vector_bytes=32) if host.has("avx2") else host
+def usable_targets() -> dict[str, Target]:
+    """What this CPU can run, the best last."""
+    targets = {"generic": GENERIC}
+    if _features.get("AVX2") and _features.get("FMA3"):
+        # "wide" has the vectors of AVX-512 in the instructions of AVX2, to test that width here.
+        targets |= {"wide": AVX2._replace(vector_bytes=64), "avx2": AVX2}
+        if _features.get("AVX512_SKX"):
+            targets["avx512"] = AVX512
+    return targets
 
 
 @functools.cache
 def target() -> Target:
-    """This CPU, or the lesser one that RESAMP_CPU names."""
-    wanted, host = os.environ.get("RESAMP_CPU") or "host", _host()
-    choices = {
-        "host": host,
-        "generic": Target("generic", "", 16),
-        # The host's instructions at the width of AVX-512, to test that width anywhere.
-        "wide": host._replace(vector_bytes=64),
-    }
-    if host.has("avx2") and host.has("fma"):
-        choices["avx2"] = Target("x86-64-v3", _AVX2, 32)
-    if wanted not in choices:
-        raise ResampError(f"RESAMP_CPU is {wanted!r}: on this CPU use {', '.join(choices)}")
-    return choices[wanted]
+    """The best for this CPU, or the one that RESAMP_CPU names."""
+    targets = usable_targets()
+    wanted = os.environ.get("RESAMP_CPU") or list(targets)[-1]
+    if wanted not in targets:
+        raise ResampError(f"RESAMP_CPU is {wanted!r}: on this CPU use {', '.join(targets)}")
+    return targets[wanted]

@@ -19,7 +19,7 @@ from resamp.arrays import Array
 Bytes = Int32s = Int64s = Reals = Array
 _ELEMENTS = {"Bytes": "uint8", "Int32s": "int32", "Int64s": "int64", "Reals": "real"}
 NOTHING: Array = np.zeros(1, np.int64)
-BLOCK_POINTS = 512  # points located at a time
+BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
 ROW_BYTES = 8 * BLOCK_POINTS
 SEAT_WORDS = 16  # threads' counters lie two cache lines apart
 
@@ -31,6 +31,9 @@ class Taps(NamedTuple):
     counts: Int64s
     offsets: Int64s
     weights: Reals
+    # How far on the next rows lie. Strips are too short for the CPU to foresee them by itself.
+    source_ahead: int = 0
+    out_ahead: int = 0
 
 
 class Stage(NamedTuple):
@@ -181,6 +184,7 @@ class SampleJob(NamedTuple):
     padding: int
     mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it
     steps: Int64s  # from a window's start to each of its taps: [axis][tap]
+    diagonal: int  # from a window's start to its last row
     fills: Bytes  # two elements: zero, and the value of a point that has no location
     points: int
     point_size: int
@@ -194,6 +198,7 @@ class SampleJob(NamedTuple):
     batch_stride: int
     out_batch_stride: int
     element_size: int  # of the output
+    blends_vectors: int  # whether ``blend`` writes whole, contiguous vectors
     spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
     ballot: Ballot
 

@@ -1,0 +1,74 @@
+"""The fixed set of kernels that a type uses, at any size, for warming the cache."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from resamp.dtypes import real_for
+from resamp.plans.columns import channel_lane_choices
+from resamp.plans.label import raw_bits
+from resamp.runtime import cpu
+
+TUNED_TYPES = ("uint8", "uint16", "int16", "float32")
+Variant = tuple[Any, ...]
+
+
+def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    target, name = cpu.target(), dtype.name
+    chunk_sizes = [1 << k for k in range(target.vector_bytes.bit_length())]
+    variants: list[Variant] = [
+        ("crew.member",),
+        ("separable.units",),
+        ("label.rows", raw_bits(dtype)),
+    ]
+    variants += [("blend.rows", *pair, real) for pair in ((name, real), (real, real), (real, name))]
+    variants += [("across.transposed", real, channels) for channels in (1, 2, 3, 4)]
+    for source, lanes in itertools.product((name, real), channel_lane_choices(target.lanes(real))):
+        variants.append(("across.pixelwise", source, real, lanes))
+    variants += [("nearest.pixels", size) for size in chunk_sizes]
+    variants.append(("nearest.repeated", 1))
+    if target.has("avx2"):
+        variants += [("across.permuted",), ("blend_bytes.rows",), ("nearest.repeated", 4)]
+        variants += [("nearest.shuffled", size) for size in (1, 4)]
+    return variants
+
+
+def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    types = (dtype.name, dtype.name, real, "int32")
+    variants: list[Variant] = [
+        ("crew.member",),
+        ("sample.units",),
+        ("sample.nearest", dtype.itemsize, "int32"),
+    ]
+    for rank in (2, 3):
+        variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4)]
+        variants += [("sample.pairs", rank, *types)] * (dtype.itemsize <= 4)
+        variants += [
+            ("sample.quads", rank, *types),
+            ("sample.label", rank, raw_bits(dtype), "int32"),
+        ]
+        for given in ("float32", "float64"):
+            coordinate = real if real == "float64" else given
+            variants += [
+                ("locate.windows", given, coordinate, real, "int32", rank, taps) for taps in (2, 4)
+            ]
+            variants.append(("locate.windows", given, "float64", "float64", "int32", rank, 2))
+            variants.append(("locate.nearest", given, "int32", rank, given))
+    return variants
+
+
+def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
+    variants = []
+    for dtype in map(np.dtype, types):
+        real = real_for(dtype)
+        variants += [
+            *resize_variants(dtype, real),
+            *sample_variants(dtype, real),
+            ("clip.run", dtype.name),
+        ]
+        if dtype.name == "uint8":  # Pillow's convention sums in float64
+            variants += resize_variants(dtype, "float64")
+    return list(dict.fromkeys(variants))

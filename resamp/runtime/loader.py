@@ -1,0 +1,114 @@
+"""Making object code callable.
+
+LLVM's own loader serves every system, but importing it takes as long as resizing a photo. On
+x86-64 Linux a kernel refers to nothing but its own constants, by relative addresses, so laying
+out its sections and filling in those distances is all the linking that it needs.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import struct
+from typing import Any, NamedTuple
+
+from resamp.runtime import cpu
+
+_ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+_X86_64 = 62
+_SYMBOLS, _RELOCATIONS = 2, 4  # kinds of section
+_WRITABLE, _LOADED = 1, 2  # their flags
+_RELATIVE_32 = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
+_GLOBAL_FUNCTION = 0x12
+
+
+class _Section(NamedTuple):
+    name: int
+    kind: int
+    flags: int
+    address: int
+    start: int
+    size: int
+    link: int
+    patches: int
+    alignment: int
+    entry_size: int
+
+
+def link(code: bytes) -> tuple[bytearray, int] | None:
+    """An image that runs at any page, and where its function starts; None if that takes LLVM."""
+    if not code.startswith(_ELF_64_LITTLE_ENDIAN) or struct.unpack_from("<H", code, 18) != (
+        _X86_64,
+    ):
+        return None
+    table, entry_size, count = struct.unpack_from("<Q10xHH", code, 40)
+    sections = [
+        _Section(*struct.unpack_from("<IIQQQQIIQQ", code, table + k * entry_size))
+        for k in range(count)
+    ]
+    contents = [code[section.start : section.start + section.size] for section in sections]
+
+    image, places = bytearray(), {}
+    for number, section in enumerate(sections):
+        if section.flags & _WRITABLE:
+            return None
+        if section.flags & _LOADED:
+            image += bytes(-len(image) % max(section.alignment, 1))
+            places[number] = len(image)
+            image += contents[number]
+
+    kinds = [section.kind for section in sections]
+    symbols = list(struct.iter_unpack("<4xBxHQ8x", contents[kinds.index(_SYMBOLS)]))
+    for section, content in zip(sections, contents, strict=True):
+        if section.kind == _RELOCATIONS and section.patches in places:
+            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content):
+                _, home, value = symbols[symbol]
+                if kind not in _RELATIVE_32 or home not in places:
+                    return None
+                here = places[section.patches] + offset
+                struct.pack_into("<i", image, here, places[home] + value + addend - here)
+    starts = [places[home] + value for kind, home, value in symbols if kind == _GLOBAL_FUNCTION]
+    return image, starts[0]
+
+
+def _map(image: bytearray) -> int | None:
+    """The address of an executable copy, if the system allows one."""
+    pages = mmap.mmap(-1, len(image), flags=mmap.MAP_PRIVATE)
+    pages.write(image)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+    protect = ctypes.CDLL(None).mprotect
+    if protect(
+        ctypes.c_void_p(address), ctypes.c_size_t(len(image)), mmap.PROT_READ | mmap.PROT_EXEC
+    ):
+        return None
+    _keep_for_ever(pages)
+    return address
+
+
+def _keep_for_ever(owner: Any) -> None:
+    """Helper threads may still be in the code while Python shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+
+
+@functools.cache
+def _engine() -> Any:
+    llvm = cpu.binding()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), cpu.GENERIC.machine())
+    _keep_for_ever(engine)
+    return engine
+
+
+def load_with_llvm(code: bytes, symbol: str) -> int:
+    engine = _engine()
+    engine.add_object_file(cpu.binding().ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(symbol)
+
+
+def load(code: bytes, symbol: str) -> int:
+    """The address of the object code's one function."""
+    linked = link(code) if hasattr(mmap, "PROT_EXEC") else None
+    if linked and (address := _map(linked[0])):
+        return address + linked[1]
+    return load_with_llvm(code, symbol)
