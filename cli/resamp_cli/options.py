@@ -87,9 +87,8 @@ reading = together(
     gathered(
         "reading",
         "--series",
-        type=click.IntRange(0),
         metavar="N",
-        help="Which series of a TIFF file to read, from 0.",
+        help="Which of a file's images to read, by name or by number from 0.",
     ),
     gathered(
         "reading",
@@ -102,7 +101,7 @@ writing = together(
         "writing",
         "--quality",
         type=click.IntRange(1, 100),
-        metavar="1..100",
+        metavar="N",
         help="The quality of a JPEG or WebP output.",
     ),
     gathered(

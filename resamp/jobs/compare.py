@@ -11,7 +11,7 @@ import numpy as np
 from resamp import tiles
 from resamp.arrays import Array, read_region
 from resamp.errors import ResampError
-from resamp.formats.views import transposed
+from resamp.formats.layout import arranged, squeezed
 from resamp.image import METRES, Image
 from resamp.jobs.treatment import UNSCALED
 from resamp.regions import Region, slab_shape, split, within
@@ -40,13 +40,13 @@ class Difference:
 
 
 def aligned(a: Image, b: Image) -> Image:
-    """B with its axes in A's order, where both files name the same axes."""
-    is_named = not (a.metadata.get("axes_guessed") or b.metadata.get("axes_guessed"))
-    is_reordered = a.axes != b.axes and sorted(a.axes) == sorted(set(b.axes)) == sorted(b.axes)
-    if not (is_named and is_reordered):
+    """B with its axes as A has them, where both files name the same ones."""
+    if a.axes == b.axes or a.metadata.get("axes_guessed") or b.metadata.get("axes_guessed"):
         return b
-    order = tuple(map(b.axes.index, a.axes))
-    return replace(b, data=transposed(Stored(b.data).get(), order), axes=a.axes)
+    long = [sorted(squeezed(image, keep="").axes) for image in (a, b)]
+    if long[0] != long[1] or "Q" in a.axes + b.axes:
+        return b
+    return arranged(replace(b, data=Stored(b.data).get()), a.axes)
 
 
 def compare(

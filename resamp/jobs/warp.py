@@ -112,9 +112,7 @@ class Warp:
     def _onto_reference(self, image: Image, reference: Image, threads: int | None) -> Job:
         letters = self._shared_axes(image, reference)
         axes = tuple(image.axes.index(letter) for letter in letters)
-        for role, given in (("input", image), ("reference", reference)):
-            if given.geometry is None and (image.geometry or reference.geometry):
-                warn(f"the {role} has no geometry, so its voxels are taken as 1 wide, from 0")
+        _warn_of_unlike_worlds(image, reference)
         points = chain_points(image, letters, reference, self._transforms)
         if not points.reaches([image.data.shape[axis] for axis in axes]):
             warn(
@@ -183,6 +181,17 @@ class Warp:
         for flag, value, applies, reason in rules:
             if value is not None and not applies:
                 raise ResampError(f"{flag} does not apply to {way}: {reason}")
+
+
+def _warn_of_unlike_worlds(image: Image, reference: Image) -> None:
+    for role, own, other in (
+        ("input", image.geometry, reference.geometry),
+        ("reference", reference.geometry, image.geometry),
+    ):
+        if other and own is None:
+            warn(f"the {role} has no geometry, so its voxels are taken as 1 wide, from 0")
+        elif other and own and other.space and not own.space:
+            warn(f"the {role} names no anatomical directions, so it is taken as LPS, as ITK does")
 
 
 def _fitted(image: Image, rank: int, batch: int, found: str) -> tuple[Image, tuple[int, ...]]:

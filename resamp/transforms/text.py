@@ -142,7 +142,8 @@ def _from_table(text: str, name: str) -> Array:
     for place, row in rows.items():
         if len(row) != len(rows[first]):
             raise ResampError(
-                f"{name}: line {place} has {len(row)} cells, but line {first} has {len(rows[first])}"
+                f"{name}: line {place} has {len(row)} cells, "
+                f"but line {first} has {len(rows[first])}"
             )
     return np.array([[_cell(word, f"{name}, line {k}") for word in row] for k, row in rows.items()])
 

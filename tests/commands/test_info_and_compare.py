@@ -77,6 +77,10 @@ def test_compare_goes_by_meaning(shell, rng):
     Image.fromarray(pixels).save("a.png")
     tifffile.imwrite("b.tif", pixels.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
     shell("compare a.png b.tif")
+    shell.samples("cells.ome.tif")
+    shell("resize cells.ome.tif cells.nii --scale 1")
+    shell("compare cells.ome.tif cells.nii")
+    shell("compare cells.nii cells.ome.tif")
     shell.nifti("stored.nii", pixels, scaling=(2, 1))
     shell.nifti("real.nii", pixels * 2 + 1, np.diag([1, 1, 1.5, 1]))
     assert "2 voxels apart" in shell("compare stored.nii real.nii").stderr

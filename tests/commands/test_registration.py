@@ -200,6 +200,21 @@ def test_every_time_point_is_warped_alike(shell, rng):
     np.testing.assert_array_equal(values("a.nii")[-1], values("b.nii"))
 
 
+@pytest.mark.parametrize("axes", ["ZCYX", "CZYX", "ZYXS", "XYZC"])
+def test_axes_may_lie_in_any_order(rng, axes):
+    x = rng.random((2, 5, 6, 7), np.float32)
+    geometry = resamp.Geometry(np.eye(4))
+    reference = resamp.Image(np.zeros((4, 3, 5)), "ZYX", resamp.Geometry(np.diag([1.0, 2, 1, 1])))
+    order = ["CZYX".index(name) for name in axes.replace("S", "C")]
+    job = Warp(reference=reference)(resamp.Image(x.transpose(order).copy(), axes, geometry))
+    np.testing.assert_array_equal(np.asarray(job.result.data), x[:, :4, ::2, :5].transpose(order))
+
+
+def test_a_world_without_directions_gets_a_warning(shell):
+    shell.samples("cells.ome.tif", "reference.nii.gz")
+    assert "LPS" in shell("gridsample cells.ome.tif out.nii -r reference.nii.gz").stderr
+
+
 def test_units_are_reconciled(shell, rng):
     x = rng.random((4, 5, 6), np.float32)
     for name, side, unit in (("in.ome.tif", 500, "nm"), ("ref.ome.tif", 1, "µm")):
