@@ -47,7 +47,7 @@ def reference(w: Workload) -> Array:
     if w.op == "Clip":
         return np.clip(y, w.inputs["min"], w.inputs["max"])
     if w.op == "Resize":
-        for ax, (n, m) in enumerate(zip(w.x.shape, w.out_shape)):
+        for ax, (n, m) in enumerate(zip(w.x.shape, w.out_shape, strict=True)):
             if n != m:
                 y = np.moveaxis(y, ax, 0)
                 mat = scipy.sparse.csr_array(axis_matrix(n, m, w.attrs))

@@ -122,7 +122,7 @@ def sample_job(rng: np.random.Generator, rank: int) -> Job:
     lengths = tuple(int(between(rng, low, high)) for _ in range(rank))
     channels = pick(rng, [16, 64]) if is_small else int(rng.integers(1, 6 if rank == 2 else 3))
     x, note = random_array(rng, (1, channels, *lengths), ["float32", "float32", "uint8", "int16"])
-    is_fortran = rank == 3 and rng.integers(3) == 0
+    is_fortran = rank == 3 and int(rng.integers(3)) == 0
     x, grid = np.asfortranarray(x) if is_fortran else x, smooth_grid(lengths)
     attributes = {
         "mode": pick(rng, ["nearest", "linear", "linear", "cubic"]),

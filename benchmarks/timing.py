@@ -1,4 +1,4 @@
-"""Timing several functions side by side. Import this first: it sets the libraries' thread counts."""
+"""Timing several functions side by side. Import this first: it sets the peers' thread counts."""
 
 from __future__ import annotations
 

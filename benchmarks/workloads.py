@@ -85,7 +85,7 @@ def rgb_resize(
 
 def sitk_resize(vol: Array, dst: tuple[int, ...]) -> Peer:
     img = sitk.GetImageFromArray(vol)
-    step = [n / m for n, m in zip(vol.shape, dst)][::-1]
+    step = [n / m for n, m in zip(vol.shape, dst, strict=True)][::-1]
     f = sitk.ResampleImageFilter()
     f.SetSize(dst[::-1])
     f.SetOutputSpacing(step)

@@ -37,7 +37,6 @@ from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleJob
 
 ZEROS, BORDER, REFLECTION, ITK = map(int, Padding)
 VOIDS, WEIGHTS = ROW_BYTES, 2 * ROW_BYTES
-OUTSIDE = -(2**31)  # nearest's offset for a point in the zero padding
 CUBIC_A = -0.75
 
 
@@ -187,7 +186,7 @@ def windows(
 
 
 def nearest(target: Target, coordinate: str, offset: str, rank: int, exact: str) -> Entry:
-    """No weights. Offsets are OUTSIDE in the zero padding, and voids are float32.
+    """No weights. Voids are float32: 1 for no location, and −1 in the zero padding.
 
     The position is worked out step by step in the points' own type, as other runtimes do, since
     that decides near-ties. ``exact`` is a type that holds every index.
@@ -232,11 +231,11 @@ def nearest(target: Target, coordinate: str, offset: str, rank: int, exact: str)
                 if padding == REFLECTION:
                     index = mirrored(job, axis, index)
                 held = clamp(index, low, high)
-                so_far = load(offsets + start, no_offset)
-                moved = so_far + truncate(held - low, no_offset) * axis.stride
                 if padding == ZEROS:
-                    moved = where((index == held) & (so_far != OUTSIDE), moved, OUTSIDE)
-                store(offsets + start, moved)
+                    void = load(voids + start, flag)
+                    store(voids + start, where((index == held) | (void != 0), void, -1))
+                moved = truncate(held - low, no_offset) * axis.stride
+                store(offsets + start, load(offsets + start, no_offset) + moved)
             coordinates += BLOCK_POINTS
 
     return locate

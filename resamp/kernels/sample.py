@@ -14,7 +14,7 @@ from typing import Any
 from resamp.kernels.ballot import open_ballot, vote, winner
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.locate import OUTSIDE, VOIDS, WEIGHTS
+from resamp.kernels.locate import VOIDS, WEIGHTS
 from resamp.kernels.memory import (
     gather,
     gather_pairs,
@@ -26,7 +26,7 @@ from resamp.kernels.memory import (
     store,
 )
 from resamp.kernels.nearest import copy
-from resamp.kernels.vector import all_lanes, multiply_add, parts, tiled, unzipped, where
+from resamp.kernels.vector import all_lanes, multiply_add, parts, splat, tiled, unzipped, where
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, SampleJob
 
@@ -224,23 +224,43 @@ def quads(target: Target, rank: int, *types: str) -> Entry:
     return _blend(target, sum_windows, types, "int" in types[0])
 
 
-def nearest(target: Target, chunk_size: int, offset: str) -> Entry:
-    """Copy each point's element, of any size, in chunks of bytes."""
-    chunk, no_offset, flag = Zeros("uint8", chunk_size), Zeros(offset, 1), Zeros("float32", 1)
+def nearest(target: Target, bits: str, offset: str) -> Entry:
+    """For elements of 1, 2, 4 or 8 bytes."""
+    lanes = target.lanes("float32")
+    zero, no_offset, flags = Zeros(bits, lanes), Zeros(offset, 1), Zeros("float32", lanes)
+
+    @entry(SampleJob, "uint8", bits, bits, int, int)
+    def blend(
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
+    ) -> None:
+        offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, flags)
+        fill = splat(holding(job.fills, zero)[1], zero)
+        while start < last:
+            prefetch(shifted(source, offsets[start + _LOOK_AHEAD]))
+            void, values = load(voids + start, flags), gather(source, offsets + start, zero)
+            if not all_lanes(void == 0):
+                values = where(void == 0, values, where(void > 0, fill, 0))
+            store(out + start, values)
+            start += lanes
+
+    return blend
+
+
+def copies(target: Target, offset: str) -> Entry:
+    """Nearest for elements of any other size, such as strings."""
+    no_offset, flag = Zeros(offset, 1), Zeros("float32", 1)
 
     @entry(SampleJob, "uint8", "uint8", "uint8", int, int)
     def blend(
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
     ) -> None:
         offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, flag)
-        size, out_step, zero = job.element_size, job.out_step, job.fills
+        size = job.element_size
         for point in range(first, last):
-            element = zero if offsets[point] == OUTSIDE else source + offsets[point]
-            element = element if voids[point] == 0 else zero + size
-            if size == chunk_size:
-                store(out + point * out_step, load(element, chunk))
-            else:
-                copy(out + point * out_step, element, size, chunk, chunk_size)
+            element = source + offsets[point]
+            if voids[point] != 0:
+                element = job.fills + (size if voids[point] > 0 else 0)
+            copy(out + point * job.out_step, element, size, BYTES_1, 1)
 
     return blend
 

@@ -12,7 +12,10 @@ from resamp.regions import Region, extent
 
 
 class Points(Protocol):
-    """A point for each output of a warp, made block by block. Instances pickle small."""
+    """A point for each output of a warp, made block by block. Instances pickle small.
+
+    One with a true ``is_affine`` promises that a region's points lie between those of its corners.
+    """
 
     shape: tuple[int, ...]
 
@@ -32,6 +35,8 @@ class GridPoints:
 
 class AffinePoints:
     """AffineGrid's points for one matrix of shape (d, d + 1), in float64."""
+
+    is_affine = True
 
     def __init__(self, theta: Array, shape: Sequence[int], align_corners: bool) -> None:
         self.theta, self.shape = np.asarray(theta, np.float64), tuple(shape)

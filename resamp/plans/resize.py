@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,17 +12,17 @@ from numpy.typing import DTypeLike
 
 from resamp import dtypes, taps
 from resamp.arrays import Array
+from resamp.plans import pieces
 from resamp.plans.label import Label
 from resamp.plans.nearest import Nearest
 from resamp.plans.separable import Separable
-from resamp.plans.strides import COPY_BYTES, is_packed
+from resamp.plans.strides import is_packed
 from resamp.plans.tables import Tile
 from resamp.regions import Region, extent, whole, within
 from resamp.runtime.launch import Launch
 from resamp.runtime.threads import default_threads
 from resamp.spec import AxisMap, ResizeSpec, axis_maps, pass_order, resized_axes
 
-_MOST_TABLE_ENTRIES = 1 << 16  # a piece with more is halved, so tables take a few megabytes
 _LAUNCHES_KEPT = 2
 
 
@@ -74,22 +73,20 @@ class ResizePlan:
     @functools.cached_property
     def _passes(self) -> list[ResizePlan]:
         """One plan for each axis, under a convention that rounds in between."""
-        rounds = self.spec.convention.rounds_between_passes and self.spec.mode in (
-            "linear",
-            "cubic",
-        )
-        if not (
-            rounds
-            and len(self._touched) > 1
-            and {self.dtype.kind, self.out_dtype.kind} <= {"i", "u"}
-        ):
+        convention = self.spec.convention
+        if not convention.rounds_between_passes or self.spec.mode not in ("linear", "cubic"):
             return []
-        shape, plans = self.in_shape, []
-        for axis in pass_order(self.spec, self.maps):
+        if len(self._touched) < 2 or self.dtype.kind not in "iu" or self.out_dtype.kind not in "iu":
+            return []
+        order = pass_order(self.spec, self.maps)
+        shape, dtype, plans = self.in_shape, self.dtype, []
+        for axis in order:
             maps = [AxisMap(n, n, untouched=True) for n in shape]
             maps[axis] = self.maps[axis]
-            plans.append(ResizePlan(shape, self.dtype, self.spec, maps=tuple(maps)))
-            shape = plans[-1].out_shape
+            keeps_fractions = convention.passes_keep_fractions and axis != order[-1]
+            made = np.dtype(np.float32) if keeps_fractions else self.dtype
+            plans.append(ResizePlan(shape, dtype, self.spec, made, tuple(maps)))
+            shape, dtype = plans[-1].out_shape, made
         return plans
 
     def source_region(self, region: Region) -> Region:
@@ -132,84 +129,55 @@ class ResizePlan:
         if not self._touched and self.dtype == self.out_dtype:
             out[...] = source
             return
-        reads = method is not None and is_packed(source, method.roles.packed)
-        writes = (
-            method is not None
-            and out.dtype == method.out_dtype
-            and is_packed(out, method.roles.packed)
-        )
-        copied = (0 if reads else source.nbytes) + (
-            0 if writes else out.size * max(4, out.itemsize)
-        )
+        reads, writes = self._can_use(source, out)
+        copied = (0 if reads else source.nbytes) + (0 if writes else 8 * out.size)
         axis = self._axis_to_halve(region, needed, copied)
         if axis is not None:
-            part = region[axis]
-            middle = (part.start + part.stop) // 2
-            for half in (slice(part.start, middle), slice(middle, part.stop)):
-                piece = (*region[:axis], half, *region[axis + 1 :])
-                self._run_piece(source, needed, out[within(piece, region)], piece, threads)
-        elif method is None:
-            out[...] = dtypes.convert(
-                self._axis_by_axis(source, needed, region, threads), out.dtype
-            )
+            for half in pieces.halves(region, axis):
+                self._run_piece(source, needed, out[within(half, region)], half, threads)
+            return
+        if method is None:
+            made = self._axis_by_axis(source, needed, region, threads)
         else:
-            if not reads:
-                source = np.ascontiguousarray(source, self.dtype)
+            source = source if reads else np.ascontiguousarray(source, self.dtype)
             made = out if writes else np.empty(out.shape, method.out_dtype)
             self._launch(source, needed, made, region, threads)(source, made, threads)
-            if not writes:
-                out[...] = dtypes.convert(made, self.out_dtype)
+        if made is not out:
+            out[...] = dtypes.convert(made, self.out_dtype)
+
+    def _can_use(self, source: Array, out: Array) -> tuple[bool, bool]:
+        """Whether the kernel can read this source, and write this output, as they are."""
+        if self.method is None:
+            return False, False
+        packed = self.method.roles.packed
+        return is_packed(source, packed), out.dtype == self.method.out_dtype and is_packed(
+            out, packed
+        )
 
     def _axis_to_halve(self, region: Region, needed: Region, copied: int) -> int | None:
-        """An axis along which this piece is too large, for its tables or for its copies."""
-        lengths = extent(region)
-        if self.method:
-            roles = self.method.roles
-            entries = [
-                n * taps.tap_count(axis, self.spec)
-                for n, axis in zip(lengths, self.maps, strict=True)
-            ]
-            if roles.column is not None:
-                entries[roles.column] *= (
-                    math.prod(lengths[roles.column + 1 :]) if self._has_lane_tables else 1
-                )
-            for group in (roles.planes, (roles.row,), (roles.column,)):
-                axes = [axis for axis in group if axis is not None]
-                if math.prod(entries[axis] for axis in axes) > _MOST_TABLE_ENTRIES:
-                    if divisible := [axis for axis in axes if lengths[axis] > 1]:
-                        return divisible[0]
-        if copied <= COPY_BYTES:
-            return None
-        spans = [max(pair) for pair in zip(lengths, extent(needed), strict=True)]
-        divisible = [axis for axis, length in enumerate(lengths) if length > 1]
-        # Prefer outer axes, but not where the overlap of the halves would be most of their work.
-        ample = [
-            axis
-            for axis in divisible
-            if spans[axis] > 8 * (taps.tap_count(self.maps[axis], self.spec) - 1)
-        ]
-        return ample[0] if ample else max(divisible, key=spans.__getitem__, default=None)
-
-    @property
-    def _has_lane_tables(self) -> bool:
-        """Whether the column table may have an entry for each channel: permuting needs that."""
-        column = self._touched[-1]
-        return math.prod(self.in_shape[column + 1 :]) <= 16 and abs(self.maps[column].step) < 4
+        counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
+        axis = self.method and pieces.with_too_many_taps(
+            region, self.maps, counts, self.method.roles
+        )
+        return (
+            pieces.with_too_much_to_copy(region, needed, counts, copied) if axis is None else axis
+        )
 
     def _axis_by_axis(
         self, source: Array, needed: Region, region: Region, threads: int | None
     ) -> Array:
         if not self._passes:  # Python objects, which only NumPy may copy
             for axis in self._touched:
-                picks = taps.nearest_indices(
-                    self.maps[axis], self.spec, region[axis].start, region[axis].stop
-                )
+                part = region[axis]
+                picks = taps.nearest_indices(self.maps[axis], self.spec, part.start, part.stop)
                 source = source.take(picks - needed[axis].start, axis)
             return source
         for plan in self._passes:
             (axis,) = plan._touched
             needed = (*needed[:axis], region[axis], *needed[axis + 1 :])
             source = plan.run(source, needed, threads=threads)
+            if plan.out_dtype != self.dtype:
+                source.clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max, out=source)
         return source
 
     def _launch(
@@ -231,23 +199,20 @@ class ResizePlan:
                 threads or default_threads(),
             )
             launch = self.method.launch(tile)
-            self._launches = dict(
-                [*list(self._launches.items())[1 - _LAUNCHES_KEPT :], (key, launch)]
-            )
+            recent = list(self._launches.items())[1 - _LAUNCHES_KEPT :]
+            self._launches = dict([*recent, (key, launch)])  # replaced whole, for other threads
         return launch
 
     def single_launch(
         self, source: Array, out: Array, threads: int | None
     ) -> tuple[Launch, int] | None:
         """If one call does all of it, that call and the byte at which its input starts."""
-        method, region = self.method, whole(self.out_shape)
-        if method is None or self.spec.crops or not out.size or out.dtype != method.out_dtype:
+        region = whole(self.out_shape)
+        if any(len(taps.inside(axis, self.spec)) < axis.out_length for axis in self.maps):
             return None
         needed = self.source_region(region)
-        part = source[needed]
-        if not (is_packed(part, method.roles.packed) and is_packed(out, method.roles.packed)):
-            return None
-        if self._axis_to_halve(region, needed, 0) is not None:
+        part = source[(*needed, ...)]
+        if not all(self._can_use(part, out)) or self._axis_to_halve(region, needed, 0) is not None:
             return None
         start = sum(
             span.start * stride for span, stride in zip(needed, source.strides, strict=True)
@@ -260,11 +225,3 @@ class ResizePlan:
         maps = tuple(self.maps[axis] for axis in order)
         shape = [axis.length for axis in maps]
         return ResizePlan(shape, self.dtype, replace(self.spec, axes=axes), self.out_dtype, maps)
-
-
-def resize_array(
-    x: Array, spec: ResizeSpec, out: Array | None = None, threads: int | None = None
-) -> Array:
-    from resamp.plans.whole import resize_array
-
-    return resize_array(x, spec, out, threads)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,7 +40,7 @@ def sample_axis(spec: SampleSpec, length: int, held: slice, stride: int) -> Samp
 def kernel_out_dtype(
     spec: SampleSpec, dtype: dtypes.DType, out_dtype: dtypes.DType
 ) -> dtypes.DType:
-    """What the kernel writes. A type other than the input's is converted from the unrounded sums."""
+    """What the kernel writes. Any type but the input's is converted from the unrounded sums."""
     if spec.mode in ("nearest", "label") or out_dtype == dtype:
         return dtype
     return np.dtype(dtypes.real_for(dtype, out_dtype))
@@ -66,7 +67,7 @@ def _offsets(shape: Sequence[int], strides: Sequence[int], axes: Sequence[int]) 
 def point_step(out: Array, axes: Sequence[int]) -> int | None:
     """The bytes from one output point to the next, if they are evenly spaced and native."""
     long = [axis for axis in axes if out.shape[axis] > 1]
-    for outer, inner in zip(long, long[1:], strict=False):
+    for outer, inner in itertools.pairwise(long):
         if out.strides[outer] != out.strides[inner] * out.shape[inner]:
             return None
     if not out.dtype.isnative:
@@ -92,13 +93,12 @@ class Sampling(NamedTuple):
         reach = sum(abs(source.strides[axis]) * source.shape[axis] for axis in self.axes)
         offset = "int32" if reach < 2**31 else "int64"
         is_long = max(self.lengths) > _LONGEST_SINGLE_AXIS
+        locate: tuple[object, ...]
         if mode == "nearest":
-            chunk_size = min(1 << source.itemsize.bit_length() - 1, 16)
-            exact = "float64" if is_long else given
-            return [
-                ("locate.nearest", given, offset, rank, exact),
-                ("sample.nearest", chunk_size, offset),
-            ], given
+            locate = ("locate.nearest", given, offset, rank, "float64" if is_long else given)
+            if source.itemsize in (1, 2, 4, 8):
+                return [locate, ("sample.nearest", raw_bits(source.dtype), offset)], given
+            return [locate, ("sample.copies", offset)], given
         real = "float64" if mode == "label" else dtypes.real_for(source.dtype, out.dtype)
         coordinate = "float64" if is_long or real == "float64" else given
         locate = ("locate.windows", given, coordinate, real, offset, rank, taps)
@@ -122,6 +122,8 @@ class Sampling(NamedTuple):
         spec, rank, taps = self.spec, len(self.axes), TAPS[self.spec.mode]
         kernels, real = self.kernels(source, out, points_dtype.name)
         addresses = [kernel(*name) for name in kernels]  # type: ignore[arg-type]
+        out_step = point_step(out, self.axes)
+        assert out_step is not None
         others = [a for a in range(self.batched, source.ndim) if a not in self.axes]
         planes = _offsets(source.shape, source.strides, others)
         axes = [
@@ -155,11 +157,11 @@ class Sampling(NamedTuple):
             groups=-(-len(planes) // group_channels),
             planes=planes,
             out_planes=_offsets(out.shape, out.strides, others),
-            out_step=point_step(out, self.axes) or 0,
+            out_step=out_step,
             batch_stride=source.strides[0],
             out_batch_stride=out.strides[0],
             element_size=out.itemsize,
-            blends_vectors=spec.mode in ("linear", "cubic"),
+            blends_vectors=kernels[1][0] not in ("sample.label", "sample.copies"),
             spare_at=(2 + rank * taps + rank) * ROW_BYTES,
             ballot=ballot_for(source.dtype, 2**rank + 1)
             if spec.mode == "label"

@@ -41,7 +41,7 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     variants: list[Variant] = [
         ("crew.member",),
         ("sample.units",),
-        ("sample.nearest", dtype.itemsize, "int32"),
+        ("sample.nearest", raw_bits(dtype), "int32"),
     ]
     for rank in (2, 3):
         variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4)]

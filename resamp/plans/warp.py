@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ from resamp.spec import SampleSpec
 __all__ = ["AffinePoints", "GridPoints", "Points", "WarpPlan", "sample"]
 
 SLAB_POINTS = 1 << 16
+_MOST_WORKERS = 8  # each holds a slab's points, and they share the GIL
 
 
 def as_coordinates(points: Array) -> Array:
@@ -92,12 +94,26 @@ class WarpPlan:
         return self._with_spatial(region, last[1])
 
     def _walk(self, region: Region) -> Region:
-        lows, highs = [math.inf] * len(self.axes), [-math.inf] * len(self.axes)
-        for slab in self._slabs(region):
+        spans = []
+
+        def visit(slab: Region) -> None:
             points = self.points.block(slab)
-            for k, length in enumerate(self._lengths):
-                low, high = self._span(points[..., -1 - k], length)
-                lows[k], highs[k] = min(lows[k], low), max(highs[k], high)
+            spans.append([self._span(points[..., -1 - k], n) for k, n in enumerate(self._lengths)])
+
+        if getattr(self.points, "is_affine", False) and self.spec.padding_mode != "reflection":
+            ends = [
+                (slice(part.start, part.start + 1), slice(part.stop - 1, part.stop))
+                for part in region
+            ]
+            for_each(visit, itertools.product(*ends), 1)
+        else:
+            slabs = math.prod(extent(region)) // SLAB_POINTS
+            for_each(visit, self._slabs(region), min(default_threads(), _MOST_WORKERS, slabs))
+        found = np.reshape(spans, (-1, len(self.axes), 2))
+        lows, highs = (
+            found[..., 0].min(0, initial=math.inf),
+            found[..., 1].max(0, initial=-math.inf),
+        )
         parts = []
         for low, high, length in zip(lows, highs, self._lengths, strict=True):
             # Half the window, and room for the rounding of float32 coordinates.
@@ -109,17 +125,15 @@ class WarpPlan:
     def _span(self, coordinates: Array, length: int) -> tuple[float, float]:
         """The lowest and highest position of these coordinates along one axis, NaN aside."""
         axis = sample_axis(self.spec, length, slice(0, length), 0)
-        values = np.array(coordinates, np.float64).ravel()
-        if self.spec.padding_mode == "reflection":
-            with np.errstate(invalid="ignore"):
-                values = _mirrored(values, axis.low_mirror, axis.high_mirror)
-        low, high = (
-            np.fmin.reduce(values, initial=math.inf),
-            np.fmax.reduce(values, initial=-math.inf),
-        )
         if not axis.scale:
             return 0, 0
-        return float(low) * axis.scale + axis.centre, float(high) * axis.scale + axis.centre
+        values = as_coordinates(coordinates).ravel()
+        if self.spec.padding_mode == "reflection":
+            with np.errstate(invalid="ignore"):
+                values = _mirrored(values.astype(np.float64), axis.low_mirror, axis.high_mirror)
+        low = float(np.fmin.reduce(values, initial=math.inf))
+        high = float(np.fmax.reduce(values, initial=-math.inf))
+        return low * axis.scale + axis.centre, high * axis.scale + axis.centre
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -144,7 +158,7 @@ class WarpPlan:
         slab_points = max(256, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize)))
         slabs = -(-math.prod(extent(spatial)) // slab_points)
         # Making the points is most of the work, so threads take whole slabs if there are enough.
-        workers = min(threads or default_threads(), slabs, 8)
+        workers = min(threads or default_threads(), slabs, _MOST_WORKERS)
         kernel_threads = 1 if workers > 1 else threads
 
         def sample_slab(slab: Region) -> None:
@@ -152,7 +166,7 @@ class WarpPlan:
             assert points.shape == (*extent(slab), len(self.axes))
             part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
             writes = part.dtype == made_dtype and point_step(part, self.axes) is not None
-            made = part if writes else np.empty(part.shape, made_dtype)
+            made = part if writes else self._evenly_spaced(part.shape, made_dtype)
             sampling.launch(source, made, points.dtype)(
                 source, made, kernel_threads, address(points)
             )
@@ -161,6 +175,12 @@ class WarpPlan:
 
         for_each(sample_slab, self._slabs(spatial, slab_points), workers)
         return result
+
+    def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
+        """A new array whose points follow each other, even with other axes between the spatial."""
+        others = [length for axis, length in enumerate(shape) if axis not in self.axes]
+        array = np.empty((*others, *self._spatial(shape)), dtype)
+        return np.moveaxis(array, range(-len(self.axes), 0), self.axes)
 
     def _take_objects(self, source: Array, region: Region) -> Array:
         """Only NumPy may copy Python objects, so the kernel samples their numbers, from 1."""

@@ -1,4 +1,4 @@
-"""Resizing and sampling whole arrays, with as little as possible between the caller and the kernel."""
+"""Resizing and sampling whole arrays, with as little as possible between caller and kernel."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ class Stage(NamedTuple):
 
 
 class Strip(NamedTuple):
-    """A run of columns: its rows of the table, and its place in the input and output, in elements."""
+    """A run of columns: its rows of the table, and its place in input and output, in elements."""
 
     first: int
     last: int

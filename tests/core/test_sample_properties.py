@@ -6,7 +6,7 @@ import pytest
 import oracle
 import resamp
 from accuracy import NUMBERS, TUNED, assert_accurate, noise, pick, relaid
-from resamp.plans.warp import GridPoints, WarpPlan
+from resamp.plans.warp import GridPoints, WarpPlan, sample
 from resamp.regions import split, whole
 from resamp.spec import PADDING_MODES, SampleSpec
 
@@ -91,6 +91,17 @@ def test_bits_do_not_depend_on_tiles_threads_or_strides(seed):
         for region in split(whole(plan.out_shape), [-(-n // 3) for n in plan.out_shape]):
             plan.run(x[0][plan.source_region(region)].copy(), region, out=tiled[region])
         assert tiled.tobytes() == expected[0].tobytes()
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 3), (0, 1, 3), (1, 2, 3)])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "label"])
+def test_other_axes_may_lie_anywhere(axes, mode):
+    rng = np.random.default_rng(3)
+    x, grid = noise(rng, (4, 5, 6, 7), "uint8"), np.float32(rng.uniform(-1, 1, (3, 4, 9, 3)))
+    (other,) = {0, 1, 2, 3} - set(axes)
+    expected = resamp.grid_sample(np.moveaxis(x, other, 0)[None], grid[None], mode)[0]
+    result = sample(x, axes, grid, SampleSpec(mode))
+    np.testing.assert_array_equal(np.moveaxis(result, other, 0), expected)
 
 
 def test_affine_grid_agrees_with_the_oracle():
