@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -54,6 +55,8 @@ class Resize:
         self._policy = POLICIES[choice("--fit", self.fit or "stretch", list(POLICIES))]
         self._refuse_what_does_not_apply()
         self._spec(sizes=[1])
+        # Files of one size share their tables, which take longer to make than to use.
+        self._plan = functools.lru_cache(8)(ResizePlan)
 
     def __call__(self, image: Image, threads: int | None = None) -> Job:
         target = self._target(image)
@@ -78,7 +81,7 @@ class Resize:
         kernel_spec = _for_shape(spec, image.data.shape, values.kernel_shape)
         if spec.crops:
             kernel_spec = replace(kernel_spec, extrapolation_value=values.fill)
-        plan = ResizePlan(values.kernel_shape, values.kernel_in, kernel_spec, values.kernel_out)
+        plan = self._plan(values.kernel_shape, values.kernel_in, kernel_spec, values.kernel_out)
         data = values.fused(image.data, plan, threads)
         result = values.labelled(image.resampled(data, index_map(image.axes, maps, target.steps)))
         return Job(image, result, Resizing(spec, self.like, target.adapts), values.names)

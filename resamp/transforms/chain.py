@@ -43,6 +43,10 @@ class ChainPoints:
     # Used when there is no field; else the last displacement ends at the indices.
     matrix: Array
 
+    @property
+    def is_affine(self) -> bool:
+        return not self.displacements
+
     def block(self, region: Region) -> Array:
         by_axis = np.ogrid[region][::-1]
         coordinates = [by_axis[self.components.index(k)] for k in range(len(region))]

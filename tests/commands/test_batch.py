@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import resamp
 from resamp import formats
+from resamp.jobs.resize import Resize
 
 
 @pytest.fixture
@@ -65,6 +67,12 @@ def test_skip_existing_resumes(shell, names):
 def test_a_dry_run_leaves_no_folder(shell, names):
     assert len(shell("resize --out-dir x/y --scale 2 --dry-run", *names).stdout.splitlines()) == 4
     assert not os.path.exists("x")
+
+
+def test_images_of_one_size_share_a_plan():
+    make = Resize(size="4x3")
+    plans = [make(resamp.Image(np.zeros((n, 9)), "YX")).result.data.plan for n in (7, 8, 7)]
+    assert plans[0] is plans[2] is not plans[1]
 
 
 def test_files_run_side_by_side(shell, names, monkeypatch):

@@ -37,7 +37,7 @@ def test_help_has_an_example_and_imports_nothing_heavy(shell, command):
 def test_a_jpeg_resize_imports_little(shell):
     shell.samples("photo.jpg")
     shell("resize photo.jpg warm.jpg --scale 0.5")
-    heavy = {"numba", "onnx", "tifffile", "nibabel", "imagecodecs", "zarr", "dask", "xml", "scipy"}
+    heavy = {"numba", "onnx", "tifffile", "nibabel", "PIL", "zarr", "dask", "xml", "scipy"}
     assert not imported("resize", "photo.jpg", "out.jpg", "--scale", "0.5") & heavy
 
 
