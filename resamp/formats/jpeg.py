@@ -1,14 +1,19 @@
-"""JPEG, through Pillow: imagecodecs accepts half a file."""
+"""JPEG. imagecodecs codes the pixels straight to and from an array; the segments are handled here.
+
+That takes a third of the time of importing Pillow and copying its pixels. But imagecodecs accepts
+half a file, so Pillow, which does not, decodes whatever looks unfinished.
+"""
 
 from __future__ import annotations
 
 import io
 import os
+import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import PIL.Image
-from PIL import JpegImagePlugin
+import imagecodecs
+import numpy as np
 
 from resamp.arrays import Array
 from resamp.errors import ResampError
@@ -16,123 +21,176 @@ from resamp.formats import exif, picture
 from resamp.formats.base import Damaged, Fitted, ReadOptions, WriteOptions, decoded_text
 from resamp.image import Image
 
+Segments = list[tuple[int, bytes]]
+
 DEFAULT_QUALITY = 95
 _HOLDS = picture.Holds("JPEG", longest_side=65500, cmyk=True)
-_END = b"\xff\xd9"
-_SCAN, _BASELINE_FRAMES, _HUFFMAN_FRAMES = 0xDA, {0xC0, 0xC1}, {0xC0, 0xC1, 0xC2}
-_LONGEST_SEGMENT = 65533 - 29  # Less the longest signature, XMP's.
-_PHOTOSHOP = b"Photoshop 3.0\0"
-_IPTC_RESOURCE = 0x0404
+_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_SCAN = 0xDA
+_BASELINE, _PROGRESSIVE, _LOSSLESS = (0xC0, 0xC1), 0xC2, 0xC3
+_FRAMES = (*_BASELINE, _PROGRESSIVE, _LOSSLESS, 0xC9, 0xCA)
+# Each kind of metadata: its marker, and how its segments begin.
+_JFIF = 0xE0, b"JFIF\0"
+_EXIF = 0xE1, exif.PREFIX
+_XMP = 0xE1, b"http://ns.adobe.com/xap/1.0/\0"
+_ICC = 0xE2, b"ICC_PROFILE\0"
+_PHOTOSHOP = 0xED, b"Photoshop 3.0\0"
+_COMMENT = 0xFE, b""
+_IPTC_RESOURCE = b"8BIM\4\4\0\0"
+_LONGEST_SEGMENT = 65533
+_SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
+_LUMA = (0.299, 0.587, 0.114)
 
 
 def _segments(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Each marker and its content, up to the header of the first scan."""
-    file.seek(2)
+    file.seek(len(_START))
     marker = previous = 0
     while marker != _SCAN and (byte := file.read(1)):
-        if previous == 0xFF and 0xC0 <= byte[0] < 0xFF:
+        if previous == 0xFF and 0xC0 <= byte[0] < 0xFF and not 0xD0 <= byte[0] <= 0xD9:
             marker = byte[0]
             yield marker, file.read(max(0, int.from_bytes(file.read(2)) - 2))
         previous = byte[0]
 
 
-class _JpegFile(JpegImagePlugin.JpegImageFile):
-    def _read_dpi_from_exif(self) -> None:
-        """Pillow would import its TIFF parser for this, and make up 72 dpi where there is none."""
+def _frame(path: str, segments: Segments) -> tuple[int, bytes]:
+    if not segments or segments[-1][0] != _SCAN:
+        raise Damaged(path, "it ends within its header")
+    for marker, content in segments:
+        if marker in _FRAMES:
+            return marker, content
+    raise ResampError(f"{path} is damaged, or is a kind of JPEG that is not read, such as JPEG-LS")
 
 
 def open_image(path: str, options: ReadOptions) -> Image:
     with open(path, "rb") as file:
-        segments = dict(_segments(file))
-        if _SCAN not in segments:
-            raise Damaged(path, "it ends within its header")
+        segments = list(_segments(file))
         room = os.path.getsize(path) - file.tell()
-        file.seek(0)
-        _check_precision(path, segments)
-        jpeg = _JpegFile(file)
+    kind, frame = _frame(path, segments)
+    bits, height, width, samples = struct.unpack_from(">BHHB", frame)
+    if samples not in _MODES:
+        raise Damaged(path, f"it declares {samples} components")
     # Under Huffman coding, a block of 8×8 pixels takes at least a bit.
-    if _HUFFMAN_FRAMES & segments.keys() and jpeg.width * jpeg.height > room * 8 * 64:
-        raise Damaged(path, f"its header declares {jpeg.width}×{jpeg.height} pixels, too many")
-    info = jpeg.info
-    block = info.get("exif", b"").removeprefix(exif.PREFIX) or None
-    comment = info.get("comment", b"").rstrip(b"\0")
+    if kind <= _LOSSLESS and width * height > room * 8 * 64:
+        raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
+    metadata = _read_metadata(segments) | {"lossy": True, "bits": bits if 8 < bits < 16 else None}
+    metadata["subsampling"] = _SUBSAMPLINGS.get(frame[7::3])
+    dtype = np.uint16 if bits > 8 else np.uint8
+    return picture.opened(path, _decode, (width, height), _MODES[samples], metadata, options, dtype)
+
+
+def _read_metadata(segments: Segments) -> dict[str, Any]:
+    def every(kind: tuple[int, bytes]) -> list[bytes]:
+        marker, start = kind
+        return [s[len(start) :] for found, s in segments if found == marker and s.startswith(start)]
+
+    def first(kind: tuple[int, bytes]) -> bytes:
+        return next(iter(every(kind)), b"")
+
+    unit, *density = struct.unpack_from(">BHH", first(_JFIF).ljust(7, b"\0"), 2)
+    dots = [n * {1: 1, 2: 2.54}.get(unit, 0) for n in density]
+    iptc = b"".join(every(_PHOTOSHOP)).partition(_IPTC_RESOURCE)[2]
+    resolution = picture.dots_per_inch(exif.resolution(first(_EXIF)))
+    # JFIF holds whole numbers, so EXIF is the finer record, unless an editor has left it stale.
+    if picture.dots_per_inch(dots) and not np.allclose(resolution or 0, dots, rtol=0, atol=1):
+        resolution = picture.dots_per_inch(dots)
     metadata = {
-        "icc": info.get("icc_profile"),
-        "exif": block,
-        "xmp": info.get("xmp"),
-        "iptc": info.get("photoshop", {}).get(_IPTC_RESOURCE) or None,
-        "resolution": picture.dots_per_inch(block and exif.resolution(block))
-        or picture.dots_per_inch(info.get("dpi")),
-        "description": decoded_text(comment) or None,
-        "subsampling": JpegImagePlugin.get_sampling(jpeg),
-        "lossy": True,
+        # A profile comes in parts, each led by its number and their count.
+        "icc": b"".join(part[2:] for part in sorted(every(_ICC))),
+        "exif": first(_EXIF),
+        "xmp": first(_XMP),
+        "iptc": iptc[4 : 4 + int.from_bytes(iptc[:4])],
+        "resolution": resolution,
+        "description": "\n".join(decoded_text(text.rstrip(b"\0")) for text in every(_COMMENT)),
     }
-    return picture.opened(path, _decode, jpeg.size, jpeg.mode, metadata, options)
-
-
-def _check_precision(path: str, segments: dict[int, bytes]) -> None:
-    for marker in _HUFFMAN_FRAMES & segments.keys():
-        if segments[marker][:1] == b"\x0c":
-            raise ResampError(f"{path} is a 12-bit JPEG, which is not read; convert it to TIFF")
+    return {key: value for key, value in metadata.items() if value}
 
 
 def _decode(path: str) -> Array:
     with open(path, "rb") as file:
-        segments = dict(_segments(file))
+        segments = list(_segments(file))
         scan = file.tell()
         file.seek(0)
         content = file.read()
-    # When libjpeg meets the end marker early, it fills the rest with gray and only warns. Without
-    # the marker it runs out of data instead, which Pillow reports. The zeros feed its look-ahead.
-    frames = [segments[marker] for marker in _BASELINE_FRAMES & segments.keys()]
-    single_scan = bool(frames) and frames[0][5] == segments[_SCAN][0]
-    if single_scan and (end := content.find(_END, scan)) > 0:
-        content = content[:end] + bytes(16)
-    jpeg = _JpegFile(io.BytesIO(content))
-    jpeg.decodermaxblock = len(content)
+    kind, frame = _frame(path, segments)
+    bits, samples, end = frame[0], frame[5], content.find(_END, scan)
+    single_scan = kind in _BASELINE and segments[-1][1][0] == samples
+    if bits != 8 and end < 0:
+        raise Damaged(path, "it has no end mark")
+    if end > 0 and (samples < 4 or bits != 8):
+        pixels = imagecodecs.jpeg8_decode(content)
+        if bits != 8 or not single_scan or not _ends_in_gray(pixels):
+            return pixels
+    # Without its end mark, an unfinished scan runs out of data, which Pillow reports. The zeros
+    # feed the decoder's look-ahead.
+    return _decode_with_pillow(content[:end] + bytes(16) if single_scan and end > 0 else content)
+
+
+def _ends_in_gray(pixels: Array) -> bool:
+    """Where a scan ends early, libjpeg makes the remaining blocks mid-gray, and only warns."""
+    height, width = pixels.shape[:2]
+    block = pixels[(height - 1) // 8 * 8 :, (width - 1) // 8 * 8 :]
+    luma = (block * _LUMA).sum(axis=-1) if block.ndim == 3 else block.astype(int)
+    return bool(np.abs(luma - 128).max() < 2)
+
+
+def _decode_with_pillow(content: bytes) -> Array:
+    from PIL import JpegImagePlugin
+
+    jpeg = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
     jpeg.load()
     return picture.to_array(jpeg, jpeg.mode)
 
 
+def _short_segments(image: Image) -> dict[str, tuple[int, bytes]]:
+    """The metadata that must each fit one segment, and do."""
+    iptc = image.metadata.get("iptc", b"")
+    resource = _IPTC_RESOURCE + len(iptc).to_bytes(4) + iptc + bytes(len(iptc) % 2)
+    contents = {
+        "exif": (_EXIF, exif.current(image)),
+        "xmp": (_XMP, exif.current_xmp(image)),
+        "iptc": (_PHOTOSHOP, iptc and resource),
+        "description": (_COMMENT, image.metadata.get("description", "").encode(errors="replace")),
+    }
+    return {
+        key: (marker, start + content)
+        for key, ((marker, start), content) in contents.items()
+        if content and len(start + content) <= _LONGEST_SEGMENT
+    }
+
+
 def fit(image: Image, options: WriteOptions) -> Fitted:
     image = picture.fit_picture(image, _HOLDS)
-    kept = {"color", "icc", "orientation", "resolution"}
-    for key in ("exif", "xmp", "iptc", "description"):
-        value = image.metadata.get(key, b"")
-        if len(value.encode() if isinstance(value, str) else value) <= _LONGEST_SEGMENT:
-            kept.add(key)
-    return Fitted(image, kept)
+    return Fitted(image, {"color", "icc", "orientation", "resolution", *_short_segments(image)})
 
 
 def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
-    metadata, kept = image.metadata, fit(image, options).kept
-    quality = options.quality or DEFAULT_QUALITY
-    settings: dict[str, Any] = {"quality": quality, "icc_profile": metadata.get("icc")}
-    if image.length("S") == 3:
-        # Colour is halved only where the source's was, or the quality is low anyway.
-        halved = metadata.get("subsampling", 0) > 0 or quality < 90
-        settings["subsampling"] = "4:2:0" if halved else "4:4:4"
-    if "resolution" in metadata:
-        settings["dpi"] = [min(max(dots, 1), 65535) for dots in metadata["resolution"]]
-    if "exif" in kept and (block := exif.current(image)):
-        settings["exif"] = exif.PREFIX + block
-    if "xmp" in kept:
-        settings["xmp"] = exif.current_xmp(image)
-    if "description" in kept:
-        settings["comment"] = metadata.get("description")
-    if "iptc" in kept and "iptc" in metadata:
-        settings["extra"] = _iptc_segment(metadata["iptc"])
-    # Image.save would first import the plugins of four other formats.
-    pixels = picture.to_pillow(picture.load_frames(image)[0], image)
-    pixels.encoderinfo, pixels.encoderconfig = settings, ()
-    PIL.Image.SAVE["JPEG"](pixels, file, "")
-    # Pillow writes straight to the descriptor, and takes a short write for a whole one.
-    file.seek(-2, os.SEEK_END)
-    if file.read() != _END:
-        raise OSError("no space left on device")
+    coded = _encode(picture.load_frames(image)[0], image, options.quality or DEFAULT_QUALITY)
+    segments = list(_short_segments(image).values())
+    icc, room = image.metadata.get("icc", b""), _LONGEST_SEGMENT - len(_ICC[1]) - 2
+    parts = [icc[start : start + room] for start in range(0, len(icc), room)]
+    for number, part in enumerate(parts, 1):
+        segments.append((_ICC[0], _ICC[1] + bytes([number, len(parts)]) + part))
+    if image.length("S") < 4 or "resolution" in image.metadata:
+        dots = [min(max(round(n), 1), 65535) for n in image.metadata.get("resolution", (1, 1))]
+        density = struct.pack(">BHH", "resolution" in image.metadata, *dots)
+        segments.insert(0, (_JFIF[0], _JFIF[1] + b"\1\1" + density + bytes(2)))
+    file.write(_START)
+    for marker, content in segments:
+        file.write(struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content)
+    own_jfif = 2 + int.from_bytes(coded[4:6]) if coded[3] == _JFIF[0] else 0
+    file.write(memoryview(coded)[len(_START) + own_jfif :])
 
 
-def _iptc_segment(iptc: bytes) -> bytes:
-    resource = b"8BIM" + _IPTC_RESOURCE.to_bytes(2) + bytes(2) + len(iptc).to_bytes(4) + iptc
-    content = _PHOTOSHOP + resource + bytes(len(iptc) % 2)
-    return b"\xff\xed" + (len(content) + 2).to_bytes(2) + content
+def _encode(pixels: Array, image: Image, quality: int) -> bytes | bytearray:
+    if image.length("S") == 4:  # Pillow knows Adobe's inverted CMYK.
+        content = io.BytesIO()
+        picture.to_pillow(pixels, image).save(content, "JPEG", quality=quality)
+        return content.getvalue()
+    pixels = np.ascontiguousarray(pixels.reshape(*pixels.shape[:2], -1))
+    if image.length("S") == 1:
+        return imagecodecs.jpeg8_encode(pixels, quality)
+    # Colour is thinned only as the source's was, unless the quality is low anyway.
+    subsampling = "420" if quality < 90 else image.metadata.get("subsampling", "444")
+    return imagecodecs.jpeg8_encode(pixels, quality, subsampling=subsampling)

@@ -32,7 +32,7 @@ MODES = {
 }
 INCHES_PER_METRE = 1 / 0.0254
 _DEFAULT_DURATION = 100.0
-_BAND_PIXELS = 1 << 15
+_BAND_PIXELS = 1 << 22
 
 
 class Decoded(LazyArray):
@@ -89,12 +89,14 @@ def opened(
 
 
 def to_array(picture: Any, mode: str, out: Array | None = None) -> Array:
-    """A Pillow image's pixels, copied in bands that stay in the cache."""
+    """A Pillow image's pixels. Large ones go in bands, since Pillow holds two more copies."""
     import PIL.Image
 
     if picture.mode != mode:
         picture = picture.convert(mode)
     width, height = picture.size
+    if out is None and width * height <= _BAND_PIXELS and mode != "1":
+        return np.asarray(picture)
     if out is None:
         out = np.empty((height, width, MODES[mode][0]), bool if mode == "1" else np.uint8)
     rows = min(height, max(1, _BAND_PIXELS // width))

@@ -29,6 +29,8 @@ DEFLATE_RATIO = 1032
 # What a writer's queue of pieces may hold, compressed copies included.
 QUEUE_BYTES = 24 << 20
 _MOST_WORKERS = 8
+_ISAL_LEVEL = 2
+_SAMPLE = 1 << 13
 
 
 @contextmanager
@@ -217,10 +219,30 @@ def _deflate(piece: bytes, level: int | None) -> bytes:
     """Deflate blocks that end on a whole byte, so that pieces can simply be joined."""
     from isal import isal_zlib
 
-    coder: Any = (
-        isal_zlib.compressobj(2, wbits=-15) if level is None else zlib.compressobj(level, wbits=-15)
-    )
+    coder: Any
+    if level is None and _suits_isal(piece):
+        coder = isal_zlib.compressobj(_ISAL_LEVEL, wbits=-15)
+    else:
+        coder = zlib.compressobj(-1 if level is None else level, wbits=-15)
     return coder.compress(piece) + coder.flush(zlib.Z_SYNC_FLUSH)
+
+
+def _suits_isal(piece: bytes) -> bool:
+    """Whether isal packs the piece's busiest part nearly as well as zlib, which is 8× slower.
+
+    It does with anything measured; labels and smooth synthetic data it leaves twice as large.
+    """
+    from isal import isal_zlib
+
+    parts = np.frombuffer(piece, np.uint64, len(piece) // _SAMPLE * _SAMPLE // 8)
+    if not parts.size:
+        return False
+    parts = parts.reshape(-1, _SAMPLE // 8)
+    changes = np.count_nonzero(parts[:, 1:] != parts[:, :-1], axis=1)
+    if not changes.any():
+        return True
+    sample = parts[changes.argmax()].tobytes()
+    return len(isal_zlib.compress(sample, _ISAL_LEVEL)) <= 1.12 * len(zlib.compress(sample))
 
 
 def write_gzip(

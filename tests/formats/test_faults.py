@@ -81,11 +81,16 @@ def test_a_cut_animation_never_comes_back_shorter(noise, suffix):
     assert_every_cut_is_refused(Path("in" + suffix))
 
 
-def test_half_a_jpeg_with_an_end_marker_is_refused(sample):
-    path = sample(".jpg")
-    content = path.read_bytes()
-    path.write_bytes(content[: len(content) // 2] + b"\xff\xd9")
-    assert_refused(path, "cut short")
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("side", [48, 49, 50, 57])
+@pytest.mark.parametrize("settings", [{}, {"restart_marker_blocks": 2}])
+def test_part_of_a_jpeg_with_an_end_marker_is_refused(noise, capfd, mode, side, settings):
+    PIL.Image.fromarray(noise((side, side, 3))).convert(mode).save("in.jpg", **settings)
+    content = Path("in.jpg").read_bytes()
+    for share in (0.5, 0.7, 0.85):
+        Path("in.jpg").write_bytes(content[: int(len(content) * share)] + b"\xff\xd9")
+        assert_refused("in.jpg", "cut short")
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize(
@@ -252,7 +257,7 @@ def test_an_interrupted_write_harms_nothing(tmp_path, suffix):
     Path("out" + suffix).write_text("precious")
     with pytest.raises(KeyboardInterrupt):
         resamp.write("out" + suffix, Image(Failing(KeyboardInterrupt()), "YX"))
-    with pytest.raises(ResampError, match="cannot write .* no space left"):
+    with pytest.raises(ResampError, match=r"cannot write .* no space left"):
         full = OSError(errno.ENOSPC, "No space left on device")
         resamp.write("out" + suffix, Image(Failing(full), "YX"))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]

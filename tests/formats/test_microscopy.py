@@ -167,7 +167,8 @@ def write_set(values, companion):
     )
     full = (
         '<Image ID="Image:0"><Pixels DimensionOrder="XYZCT" ID="Pixels:0" Type="uint8" SizeC="1" '
-        f'SizeT="1" SizeX="5" SizeY="4" SizeZ="3"><Channel ID="Channel:0"/>{planes}</Pixels></Image>'
+        f'SizeT="1" SizeX="5" SizeY="4" SizeZ="3"><Channel ID="Channel:0"/>'
+        f"{planes}</Pixels></Image>"
     )
     pointer = f'<BinaryOnly MetadataFile="{"set.companion.ome" if companion else "z0.ome.tif"}"/>'
     with open("set.companion.ome", "w") as file:

@@ -6,6 +6,7 @@ import sys
 import zlib
 
 import cv2
+import imagecodecs
 import numpy as np
 import PIL.Image
 import pytest
@@ -94,7 +95,9 @@ def test_lossless_formats_agree_with_pillow_both_ways(noise, suffix, mode, size)
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "CMYK", "YCbCr"])
-@pytest.mark.parametrize("settings", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"progressive": True}, {"restart_marker_rows": 1}, {"subsampling": 1}]
+)
 def test_jpeg_gives_pillows_pixels(smooth, mode, settings):
     PIL.Image.fromarray(smooth).convert(mode).save("in.jpg", **settings)
     with open("in.jpg", "ab") as file:
@@ -105,10 +108,39 @@ def test_jpeg_gives_pillows_pixels(smooth, mode, settings):
     assert np.abs(pixels("out.jpg").astype(int) - image.data).max() <= 4
 
 
-def test_jpegs_of_every_small_size_decode_to_their_last_row(noise):
+@pytest.mark.parametrize("ends_in_gray", [False, True])
+@pytest.mark.parametrize("samples", [(), (3,)])
+def test_jpegs_of_every_small_size(noise, ends_in_gray, samples):
+    """One that ends in gray looks unfinished, and goes to the stricter decoder."""
     for side in range(1, 40):
-        PIL.Image.fromarray(noise((side, 41 - side, 3))).save("in.jpg", quality=30 + side)
+        values = noise((side, 41 - side, *samples))
+        if ends_in_gray:
+            values[-16:, -16:] = 128
+        PIL.Image.fromarray(values).save("in.jpg", quality=30 + side)
         np.testing.assert_array_equal(resamp.read("in.jpg").data, pixels("in.jpg"))
+        resamp.write("out.jpg", values, quality=100)
+        assert np.abs(pixels("out.jpg").astype(int) - values).max() <= 4
+
+
+def test_rarer_jpegs(smooth):
+    PIL.Image.fromarray(smooth).save("rgb.jpg", keep_rgb=True)
+    np.testing.assert_array_equal(resamp.read("rgb.jpg").data, pixels("rgb.jpg"))
+    deep = smooth[..., 0].astype(np.uint16) << 4
+    imagecodecs.imwrite("deep.jpg", deep, codec="jpeg8", level=100, bitspersample=12)
+    image = resamp.read("deep.jpg")
+    assert image.white == 4095 and np.abs(image.data.astype(int) - deep).max() <= 2
+
+
+def test_jpeg_carries_a_long_profile_a_comment_and_iptc(noise, smooth):
+    metadata = {"icc": noise(150_000).tobytes(), "description": "Zürich", "iptc": b"\x1c\2x\0\2hi"}
+    resamp.write("out.jpg", Image(smooth, "YXS", metadata=metadata))
+    with PIL.Image.open("out.jpg") as picture:
+        assert picture.info["icc_profile"] == metadata["icc"]
+        assert picture.info["comment"].decode() == "Zürich"
+        assert picture.info["photoshop"] == {0x0404: metadata["iptc"]}
+    assert resamp.read("out.jpg").metadata.items() >= metadata.items()
+    with pytest.warns(ResampWarning, match="carry XMP"):
+        resamp.write("out.jpg", Image(smooth, "YXS", metadata={"xmp": bytes(70_000)}))
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
@@ -296,6 +328,6 @@ def test_jpeg_to_jpeg_imports_no_other_codec(smooth):
     PIL.Image.fromarray(smooth).save("in.jpg", exif=exif)
     script = "import resamp,sys; resamp.write('o.jpg', resamp.read('in.jpg')); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    heavy = {"tifffile", "nibabel", "imagecodecs", "nrrd", "isal", "xml", "concurrent.futures"}
-    assert "PIL.JpegImagePlugin" in imported
-    assert not (heavy | {"PIL.TiffImagePlugin", "PIL.PngImagePlugin"}) & set(imported)
+    heavy = {"tifffile", "nibabel", "PIL", "nrrd", "isal", "xml", "concurrent.futures"}
+    assert "imagecodecs._jpeg8" in imported
+    assert not (heavy | {"imagecodecs._png", "imagecodecs._imcd"}) & set(imported)

@@ -141,3 +141,15 @@ def test_both_ways_hold_only_blocks(monkeypatch, name, options, shape):
         tracemalloc.stop()
     assert region[0].stop == shape[0]
     assert peak < 40 << 20
+
+
+@pytest.mark.parametrize("kind", ["measured", "smooth", "labels"])
+def test_gzip_is_about_as_small_as_zlibs(kind):
+    z, y, x = np.ogrid[-0.1:0.1:12j, -1:1:256j, -1:1:256j]
+    waves = np.sin(4 * x) * np.cos(3 * y + 3 * z)
+    grain = np.random.default_rng(0).normal(0, 20, waves.shape)
+    values = {"measured": 300 * waves + grain, "smooth": 100 * waves, "labels": 5 * waves}[kind]
+    values = (values + 500).astype(np.int16) * (x**2 + y**2 < 0.9)
+    resamp.write("out.nii.gz", values)
+    assert Path("out.nii.gz").stat().st_size <= 1.1 * len(zlib.compress(values))
+    assert streams._suits_isal(values.tobytes()) == (kind == "measured")
