@@ -72,6 +72,8 @@ class Convention:
     outside: Callable[[AxisMap, ResizeSpec], NDArray[np.bool_]] | None = None
     # Integer results are rounded and saturated after each axis, in the order of `pass_order`.
     rounds_between_passes: bool = False
+    # With that: between the passes values are only saturated, and are rounded once, at the end.
+    passes_keep_fractions: bool = False
     # (height, width, new height, new width) -> whether the height is resized before the width.
     height_first: Callable[[Any, Any, Any, Any], Any] | None = None
     # Applied to the finished weights of linear and cubic. Sums are then taken in float64.

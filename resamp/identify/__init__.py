@@ -21,6 +21,8 @@ from resamp.image import Image
 MISSES_SHOWN = 3
 # A reading with more freedom must cut the error this much to be taken for the nearest miss.
 CLEARLY_BETTER = 0.5
+# Rounding noise alone must not put a mix of attributes above a library's own call.
+UNNAMED_HANDICAP = 1.02
 
 
 def identify_files(
@@ -73,9 +75,11 @@ def identify(
 
     def ranked(outcomes: list[Outcome]) -> list[Match]:
         matches = []
-        for outcome in sorted(outcomes, key=lambda each: (each.errors.rms, each.errors.largest)):
+        for outcome in sorted(outcomes, key=_rank):
             members = [(trial.candidate, trial.reading) for trial in outcome.trials]
-            members.sort(key=lambda member: (member[0].call is None, order[member[0]]))
+            members.sort(
+                key=lambda member: (not member[0].call, order[member[0]], bool(member[1].dtype))
+            )
             matches.append(make_match(members, outcome.errors, pair, reading_flags))
         return matches
 
@@ -85,6 +89,11 @@ def identify(
         ranked([outcome for outcome in rest if not outcome.errors.fits]),
         notes,
     )
+
+
+def _rank(outcome: Outcome) -> tuple[float, float]:
+    is_a_call = any(trial.candidate.call for trial in outcome.trials)
+    return outcome.errors.rms * (1 if is_a_call else UNNAMED_HANDICAP), outcome.errors.largest
 
 
 def _explain(search: Search, options: Sequence[Candidate]) -> tuple[list[Outcome], list[Trial]]:

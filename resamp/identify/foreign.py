@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from resamp.arrays import Array
-from resamp.identify.sample import Sample, applied
+from resamp.identify.sample import Sample
 
 # (input indices as a row, output indices as a column, input pixels per output) -> weights
 Filter = Callable[[Array, Array, float], Array]
@@ -52,7 +52,8 @@ def predictions(sample: Sample) -> Iterator[tuple[str, Array]]:
         for axis, (near, lines) in enumerate(zip(sample.near, sample.lines, strict=True)):
             weights = weigh(near, lines[:, None], pair.lengths[axis] / pair.out_lengths[axis])
             totals = weights.sum(axis=1, keepdims=True)
-            values = applied(weights / np.where(totals == 0, 1, totals), values, axis)
+            weights = weights / np.where(totals == 0, 1, totals)
+            values = np.moveaxis(np.tensordot(weights, values, (1, axis)), 0, axis)
         if pair.source.dtype.kind in "iu":
             values = values.clip(np.iinfo(pair.source.dtype).min, np.iinfo(pair.source.dtype).max)
         yield name, values

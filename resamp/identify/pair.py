@@ -66,7 +66,9 @@ def make_pair(source: Image, result: Image) -> Pair:
     for channels, note in options:
         found = _result_values(result, "".join(source.axes[axis] for axis in axes), len(channels))
         if found is not None:
-            return Pair(source, axes, values, found, channels, (note,) if note else ())
+            return Pair(
+                source, axes, values, np.ascontiguousarray(found), channels, (note,) if note else ()
+            )
     own, other = (f"{shape_text(each.data.shape)} {each.axes}" for each in (source, result))
     raise ResampError(
         f"no resize makes {other} from {own}: their channels or spatial axes differ; "

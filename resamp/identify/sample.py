@@ -5,8 +5,9 @@ A convention that misses there cannot fit the whole, so only the rest are worth 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +19,21 @@ from resamp.spec import AxisMap, ResizeSpec, pass_order
 
 # By spatial rank: an axis is cut into this many bands, and each gives its roughest line.
 BANDS = {1: 200, 2: 12, 3: 4}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The taps of one axis's sampled outputs, as [outputs, taps]."""
+
+    axis: int
+    places: Array  # among the inputs that the sample holds
+    weights: Array
+
+    def applied(self, values: Array) -> Array:
+        before, after = values.shape[: self.axis], values.shape[self.axis + 1 :]
+        stacked = values.reshape(math.prod(before), values.shape[self.axis], -1)
+        sums = np.einsum("ok,boka->boa", self.weights, stacked.take(self.places, axis=1))
+        return sums.reshape(*before, len(self.weights), *after)
 
 
 class Sample:
@@ -35,7 +51,8 @@ class Sample:
         for axis, near in enumerate(self.near):
             source = source.take(near, axis)
         self.source = np.nan_to_num(source.astype(real), copy=False, posinf=0, neginf=0)
-        self._matrices: dict[Hashable, Array] = {}
+        self._tables: dict[Hashable, Table] = {}
+        self._tables_of: dict[Candidate, list[Table]] = {}
         self._passes: dict[Hashable, Array] = {}
 
     def around(self, pixel: int) -> Sample:
@@ -50,43 +67,44 @@ class Sample:
         is_rounded = out_dtype.kind in "iu"
         in_passes = spec.convention.rounds_between_passes and is_rounded and stored.kind in "iu"
         order = pass_order(spec, candidate.maps) if in_passes else ()
-        values, done = self.source, ()
-        for axis in (*order, *(k for k in range(len(self.lines)) if k not in order)):
-            key = (axis, candidate.maps[axis], _filter_of(spec))
-            done = (*done, key, in_passes)  # type: ignore[assignment]
+        values, tables = self.source, self._tables_for(candidate)
+        done: tuple[Hashable, ...] = (in_passes, spec.convention.passes_keep_fractions)
+        for axis in (*order, *(k for k in range(len(tables)) if k not in order)):
+            done = (*done, tables[axis])
             if done not in self._passes:
-                if key not in self._matrices:
-                    self._matrices[key] = self._matrix(*key)
-                values = applied(self._matrices[key], values, axis)
-                self._passes[done] = _rounded(values, stored) if in_passes else values
+                values = tables[axis].applied(values)
+                if in_passes:
+                    values = _saturated(values, stored, spec.convention.passes_keep_fractions)
+                self._passes[done] = values
             values = self._passes[done]
         if dtype:  # --dtype gives real units
             values = values * self.pair.image.scaling[0] + self.pair.image.scaling[1]
-        return _rounded(values, out_dtype) if is_rounded else values
+        return _saturated(values, out_dtype) if is_rounded else values
 
-    def _matrix(self, axis: int, axis_map: AxisMap, spec: ResizeSpec) -> Array:
-        """[sampled outputs, nearby inputs]"""
+    def _tables_for(self, candidate: Candidate) -> list[Table]:
+        if candidate not in self._tables_of:
+            spec = _filter_of(candidate.spec)
+            self._tables_of[candidate] = [
+                self._table(axis, axis_map, spec) for axis, axis_map in enumerate(candidate.maps)
+            ]
+        return self._tables_of[candidate]
+
+    def _table(self, axis: int, axis_map: AxisMap, spec: ResizeSpec) -> Table:
+        if known := self._tables.get((axis, axis_map, spec)):
+            return known
         lines, near = self.lines[axis], self.near[axis]
         start, weights = taps.axis_taps(axis_map, spec, lines[0], lines[-1] + 1)
         start, weights = start[lines - lines[0]], weights[lines - lines[0]]
-        columns = np.searchsorted(near, start[:, None] + np.arange(weights.shape[1]))
-        matrix = np.zeros((len(lines), len(near) + 1), self.source.dtype)
-        np.add.at(matrix, (np.arange(len(lines))[:, None], columns), weights)
-        return matrix[:, :-1]
-
-
-def applied(matrix: Array, values: Array, axis: int) -> Array:
-    before, after = values.shape[:axis], values.shape[axis + 1 :]
-    stacked = values.reshape(int(np.prod(before)), values.shape[axis], -1)
-    return np.matmul(matrix, stacked).reshape(*before, len(matrix), *after)
+        places = np.searchsorted(near, start[:, None] + np.arange(weights.shape[1]))
+        table = Table(axis, places.clip(0, len(near) - 1), weights.astype(self.source.dtype))
+        return self._tables.setdefault((axis, axis_map, spec), table)
 
 
 def _filter_of(spec: ResizeSpec) -> ResizeSpec:
     """The spec without what its axis maps already say, so that equal tables are made once."""
     if spec.mode == "nearest" and spec.convention.nearest_indices:
         return spec
-    return replace(
-        ResizeSpec(),
+    return ResizeSpec(
         mode=spec.mode,
         nearest_mode=spec.nearest_mode,
         cubic_coeff_a=spec.cubic_coeff_a,
@@ -95,8 +113,9 @@ def _filter_of(spec: ResizeSpec) -> ResizeSpec:
     )
 
 
-def _rounded(values: Array, dtype: np.dtype) -> Array:
-    return np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+def _saturated(values: Array, dtype: np.dtype, keeps_fractions: bool = False) -> Array:
+    values = values if keeps_fractions else np.rint(values)
+    return values.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _telling_lines(result: Array) -> list[Array]:

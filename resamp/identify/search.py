@@ -27,6 +27,7 @@ SAMPLE_SLACK = 2.0
 # Real resizes are limited to about this many elements in all, but there are always a few.
 WORK = 2 * 10**8
 FEWEST_RUNS = 4
+LINE_EFFORT = 3  # judging a run with a scale and an offset takes this much longer
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,8 @@ class Search:
         """The outcomes that explain the whole result."""
         waiting = self._by_tables(trial for trial in trials if trial.may_fit)
         found: list[Outcome] = []
-        for _ in range(self.runs_allowed):
+        effort = LINE_EFFORT if trials[0].reading.is_normalised else 1
+        for _ in range(max(self.runs_allowed // effort, FEWEST_RUNS)):
             if not waiting:
                 break
             outcome = self._run(waiting.pop(0))
@@ -133,7 +135,7 @@ class Search:
         noise = 0.0 if new.output.dtype.kind in "iu" else self.judge.float_tolerance / 50
         for old in found:
             is_close = abs(old.errors.rms - new.errors.rms) <= noise
-            is_alike = is_close and old.trials[0].reading == new.trials[0].reading
+            is_alike = is_close and old.trials[0].reading.channels == new.trials[0].reading.channels
             if is_alike and _equal(old.output, new.output, noise):
                 old.trials += new.trials
                 return

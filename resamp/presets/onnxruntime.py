@@ -20,7 +20,6 @@ from resamp.presets.rules import (
     Preset,
     Ratio,
     copy_when_shape_is_kept,
-    fixed_point_weights,
     left_alone,
 )
 from resamp.spec import AxisMap, Convention, ResizeSpec
@@ -40,8 +39,13 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
 
 
 def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
-    """An axis of scale 1 is copied, whatever its roi."""
-    maps = [left_alone(axis) if axis.scale == 1 else axis for axis in maps]
+    """An axis of scale 1 is copied, whatever its roi; with antialias, any that keeps its length."""
+    maps = [
+        left_alone(axis)
+        if axis.scale == 1 or (spec.antialias and axis.out_length == axis.length)
+        else axis
+        for axis in maps
+    ]
     return copy_when_shape_is_kept(maps, spec)
 
 
@@ -98,21 +102,19 @@ RUNTIME = Convention(
     nearest_indices=NearestRule(nearest),
     outside=outside,
 )
-# Its antialiased filters treat 8 bits as Pillow's do, but always take the width first.
-BYTES = replace(RUNTIME, rounds_between_passes=True, adjust_weights=fixed_point_weights)
-ANTIALIASED = replace(RUNTIME, by_type=(("uint8", BYTES),))
+# In 8 bits its antialiased cubic saturates between the passes, the width first. It rounds there
+# too, but with float32 weights, and to round a near tie the other way would cost a second level.
+BYTES = replace(RUNTIME, rounds_between_passes=True, passes_keep_fractions=True)
 
 PRESET = Preset(
     RUNTIME,
     calls=(
         *ONNX.calls,
-        *(
-            Call(
-                f'Resize(mode="{mode}", antialias=1)',
-                {"mode": mode, "antialias": True},
-                ANTIALIASED,
-            )
-            for mode in ("linear", "cubic")
+        Call('Resize(mode="linear", antialias=1)', {"mode": "linear", "antialias": True}),
+        Call(
+            'Resize(mode="cubic", antialias=1)',
+            {"mode": "cubic", "antialias": True},
+            replace(RUNTIME, by_type=(("uint8", BYTES),)),
         ),
     ),
 )

@@ -12,7 +12,6 @@ from resamp.presets.rules import (
     CENTRE_NEAREST,
     FILTERED_CUBIC,
     FILTERED_LINEAR,
-    TIE_LIFT,
     Axis,
     Call,
     FitRule,
@@ -21,13 +20,14 @@ from resamp.presets.rules import (
     Numbers,
     Preset,
     Ratio,
-    fixed_point_weights,
     rounded_length,
     running_sum_indices,
 )
 from resamp.spec import Convention, ResizeSpec
 
-OTHER_INTEGERS = ("int8", "uint16", "int16", "uint32", "int32")
+WEIGHT_UNIT = 2.0**-22
+# Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.
+TIE_LIFT = 1 + 2.0**-44
 
 
 def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
@@ -48,6 +48,12 @@ def height_first_until_13(
     return (height > 100 * width) & (new_height < height)
 
 
+def fixed_point_weights(weights: Numbers) -> Numbers:
+    """8-bit pictures are filtered with weights of 22 binary places, and halves round up."""
+    units = np.sign(weights) * np.floor(np.abs(weights) / WEIGHT_UNIT + 0.5)
+    return units * (WEIGHT_UNIT * TIE_LIFT)
+
+
 def weights_rounding_up(weights: Numbers) -> Numbers:
     return weights * TIE_LIFT
 
@@ -63,8 +69,9 @@ def preset(name: str, order: Callable[..., Numbers]) -> Preset:
         name,
         scaled_length=LengthRule(rounded_length, keeps_scale=False),
         fitted_lengths=FitRule(fitted_length, keeps_scale=False),
+        height_first=order,
     )
-    passes = replace(lengths, rounds_between_passes=True, height_first=order)
+    passes = replace(lengths, rounds_between_passes=True)
     wide = replace(passes, adjust_weights=weights_rounding_up)
     narrow = replace(passes, adjust_weights=fixed_point_weights)
     nearest = replace(
@@ -73,7 +80,8 @@ def preset(name: str, order: Callable[..., Numbers]) -> Preset:
         by_type=(("uint16", replace(lengths, nearest_indices=NearestRule(nearest_16_bit))),),
     )
     return Preset(
-        replace(passes, by_type=(("uint8", narrow), *((name, wide) for name in OTHER_INTEGERS))),
+        # These are the integer types that Pillow has.
+        replace(lengths, by_type=(("uint8", narrow), ("uint16", wide), ("int32", wide))),
         calls=(
             Call("Image.resize(size, NEAREST)", CENTRE_NEAREST, nearest),
             Call("Image.resize(size, BILINEAR)", FILTERED_LINEAR),

@@ -22,10 +22,6 @@ Numbers = Any
 # A numerator and a denominator, both int64.
 Ratio = tuple[Numbers, Numbers]
 
-WEIGHT_UNIT = 2.0**-22
-# Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.
-TIE_LIFT = 1 + 2.0**-44
-
 
 @dataclass(frozen=True)
 class Axis:
@@ -136,12 +132,6 @@ CORNER_NEAREST = {
 CENTRE_NEAREST = {"mode": "nearest", "nearest_mode": "round_prefer_ceil"}
 FILTERED_LINEAR = {"mode": "linear", "antialias": True, "exclude_outside": True}
 FILTERED_CUBIC = {**FILTERED_LINEAR, "mode": "cubic", "cubic_coeff_a": -0.5}
-
-
-def fixed_point_weights(weights: Numbers) -> Numbers:
-    """8-bit pictures are filtered with weights of 22 binary places, and halves round up."""
-    units = np.sign(weights) * np.floor(np.abs(weights) / WEIGHT_UNIT + 0.5)
-    return units * (WEIGHT_UNIT * TIE_LIFT)
 
 
 def rounded_length(length: Numbers, scale: np.float64) -> Numbers:

@@ -182,7 +182,7 @@ def test_warps(mode, padding, align_corners):
         if (rank, mode) == (3, "cubic"):
             continue
         x = hard_edges(rng, random_shape(rng, layout), dtype)
-        grid = rng.uniform(-1.4, 1.4, (7, 9, 5)[:rank] + (rank,))
+        grid = rng.uniform(-1.4, 1.4, (*(7, 9, 5)[:rank], rank))
         theta = np.eye(rank, rank + 1) + rng.normal(0, 0.2, (rank, rank + 1))
         ties = np.eye(rank, rank + 1) * 2
         for points in [

@@ -122,16 +122,15 @@ def test_each_library_has_its_own_length(length, scale, expected):
         assert output_shape(resolve_spec(like, scales=[scale]), [length]) == (out_length,)
 
 
-@pytest.mark.parametrize("like", ["opencv", "torch", "onnxruntime"])
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    ("like", "mode", "given"), [call for call in measure.CALLS if "pillow" not in call[0]], ids=str
+)
 @pytest.mark.parametrize("scales", [(1, 1.1), (2, 1.1)])
-def test_a_scale_that_keeps_the_length(like, mode, scales):
+def test_a_scale_that_keeps_the_length(like, mode, given, scales):
     need(like)
-    x = ramp(4)
-    ours = resamp.resize(x, scales=scales, mode=mode, like=like)
-    assert (
-        libraries.largest_difference(ours, getattr(libraries, like)(x, mode, None, scales)) < 1e-4
-    )
+    ours = resamp.resize(ramp(4), scales=scales, mode=mode, like=like, **given)
+    theirs = getattr(libraries, like)(ramp(4), mode, scales=scales, **given)
+    assert libraries.largest_difference(ours, theirs) < 1e-4
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
@@ -162,6 +161,14 @@ def test_pillow_16_bits_and_alpha(mode, tmp_path):
         CliRunner().invoke(cli, ["resize", str(source), str(out), *flags])
         theirs = getattr(libraries, like)(rgba, mode, (47, 33))
         assert libraries.largest_difference(np.load(out), theirs) <= 1
+
+
+def test_onnxruntimes_8_bit_cubic_on_a_large_picture():
+    """Its float32 weights put a few of a million sums on the other side of a tie."""
+    x = np.random.default_rng(0).integers(0, 2, (1080, 1920), np.uint8) * 255
+    given = {"mode": "cubic", "sizes": (701, 1283), "antialias": True}
+    ours = resamp.resize(x, like="onnxruntime", **given)
+    assert libraries.largest_difference(ours, libraries.onnxruntime(x, **given)) <= 1
 
 
 def test_the_order_of_pillows_passes_matters():

@@ -57,9 +57,20 @@ def sizings(
     every_length = np.arange(1, LONGEST_CHECKED + 1)
     lengths = [np.int64(n) if is_fixed else np.append(every_length, n) for n in shape]
     found = [_scaled(stretch, spec) for stretch in stretches(spec, lengths, axes)]
-    if all(stretch.out_length == stretch.length for stretch in actual):
-        return None  # onnxruntime would copy the input
-    return None if None in found else [sizing for sizing in found if sizing]
+    sized = [sizing for sizing in found if sizing]
+    if len(sized) < len(found):
+        return None
+    # onnxruntime copies where it should not, when a scale such as 1.1 leaves a length as it is.
+    node = replace(spec, scales=tuple(Fraction(float(how.scale or 1)) for how in sized), axes=None)
+    padded = [shape[axis] + how.padding for axis, how in zip(axes, sized, strict=True)]
+    return (
+        sized if _outline(node, padded, RUNTIME) == _outline(node, padded, Convention()) else None
+    )
+
+
+def _outline(spec: ResizeSpec, shape: Sequence[int], convention: Convention) -> list[Any]:
+    maps = axis_maps(replace(spec, convention=convention), shape)
+    return [(axis.out_length, axis.untouched) for axis in maps]
 
 
 def _may_be_sized(stretch: Stretch, spec: ResizeSpec, is_fixed: bool) -> bool:
@@ -72,11 +83,8 @@ def _runtime_fits_alike(spec: ResizeSpec, shape: Sequence[int], axes: Sequence[i
     """Whether one node with the aspect policy gives the same lengths, which a tie can upset."""
     if len(axes) != len(spec.sizes or ()) or len(axes) > (3 if spec.mode == "linear" else 2):
         return False
-    maps = [axis_maps(replace(spec, convention=c), shape) for c in (Convention(), RUNTIME)]
-    outcomes = [
-        [(a.out_length, a.untouched) for a in each] for each in (*maps, axis_maps(spec, shape))
-    ]
-    return outcomes[0] == outcomes[1] == outcomes[2]
+    ours = _outline(spec, shape, spec.convention)
+    return all(_outline(spec, shape, other) == ours for other in (Convention(), RUNTIME))
 
 
 def _scaled(stretch: Stretch, spec: ResizeSpec) -> Sizing | None:

@@ -117,7 +117,8 @@ class ResizeExport:
             else:
                 x = gathers.filter_axis(x, axis, rank, where, spec)
             if self.in_passes:
-                x = saturated(x.then("Round"), self.x.dtype)
+                is_rounded = not spec.convention.passes_keep_fractions
+                x = saturated(x.then("Round") if is_rounded else x, self.x.dtype)
         if not spec.crops:
             return x
         if spec.mode == "nearest" and self.out_dtype != x.dtype:
