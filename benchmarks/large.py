@@ -92,7 +92,7 @@ def with_dask_image(job: str, source: str, out: str) -> None:
         order=1,
         mode="nearest",
     )
-    codec = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+    codec = zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="bitshuffle")
     stored = zarr.create_array(
         f"{out}/0", shape=y.shape, dtype=y.dtype, chunks=y.chunksize, compressors=codec
     )
@@ -222,7 +222,7 @@ def plan_ten_terabytes(folder: Path) -> None:
     from resamp import formats
     from resamp.formats.zarr.layout import lay_out
     from resamp.formats.zarr.writer import ShardWriter
-    from resamp.jobs.resize import resize_job
+    from resamp.jobs.resize import Resize
     from resamp.tiles import cluster
 
     source = folder / "huge.zarr"
@@ -240,7 +240,7 @@ def plan_ten_terabytes(folder: Path) -> None:
             cluster.connected(machines.scheduler_address) as client,
         ):
             start = time.perf_counter()
-            image = resize_job(formats.open_image(source), scale=str(scale)).result
+            image = Resize(scale=str(scale))(formats.open_image(source)).result
             [level] = lay_out(image, None, None)
             recipe = cluster.Recipe(image.data, level.shard, ShardWriter(str(folder), 3), 4)
             tasks = cluster.submit(client, recipe, range(level.shard_count))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.regions import Region, extent, whole
+from resamp.regions import Region, extent, whole, within
 
 if TYPE_CHECKING:
     from resamp.plans.base import Plan
@@ -33,6 +33,10 @@ class LazyArray(ABC):
     def read(self, region: Region) -> Array:
         """The values in the region, in native byte order. The caller must not change them."""
 
+    def read_on(self, region: Region, threads: int) -> Array:
+        """As ``read``, for a source that can use several threads and is told how many."""
+        return self.read(region)
+
     def footprint(self, region: Region) -> int:
         """The most bytes that reading the region holds at once: the result, and a chunk as it is
         stored, decoded and reordered."""
@@ -53,6 +57,15 @@ class LazyArray(ABC):
 
 def read_region(data: Array | LazyArray, region: Region) -> Array:
     return data.read(region) if isinstance(data, LazyArray) else data[region]
+
+
+def copy_overlap(values: Array, place: Region, out: Array, region: Region) -> None:
+    """Copy what the values at ``place`` have in common with ``out``, which holds ``region``."""
+    common = tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop))
+        for a, b in zip(place, region, strict=True)
+    )
+    out[within(common, region)] = values[within(common, place)]
 
 
 class Planned(LazyArray):

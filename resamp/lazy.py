@@ -18,14 +18,14 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
-from resamp.arrays import Array
+from resamp.arrays import Array, copy_overlap
 from resamp.errors import ResampError
 from resamp.plans.base import Plan
 from resamp.plans.clip import ClipPlan
 from resamp.plans.resize import ResizePlan
 from resamp.plans.warp import GridPoints, WarpPlan
 from resamp.plans.whole import grid_sample_shape
-from resamp.regions import Region, extent, whole, within
+from resamp.regions import Region, extent, whole
 from resamp.spec import ResizeSpec, SampleSpec
 
 da: Any = dask.array
@@ -137,11 +137,7 @@ class _Chunk:
     def __call__(self, plan: Plan, *pieces: Array) -> Array:
         source = np.empty(extent(self.needed), self.dtype)
         for place, piece in zip(self.places, pieces, strict=True):
-            common = tuple(
-                slice(max(a.start, b.start), min(a.stop, b.stop))
-                for a, b in zip(place, self.needed, strict=True)
-            )
-            source[within(common, self.needed)] = np.asarray(piece)[within(common, place)]
+            copy_overlap(np.asarray(piece), place, source, self.needed)
         return plan.run(source, self.region, threads=THREADS)
 
 

@@ -135,9 +135,10 @@ def allowance(least: int, what: str = "this job", later: int = 0) -> int:
     held = machine.resident() + MARGIN
     if held + least > budget and not _current.granted:
         enough = math.ceil((held + least + later + JITTER) / MIB) * MIB
+        about = "about " if later else ""
         raise ResampError(
             f"a budget of {size_text(budget)} is too small for {what}: "
-            f"{'about ' if later else ''}the least that would do is --max-memory {size_text(enough)}"
+            f"{about}the least that would do is --max-memory {size_text(enough)}"
         )
     return max(least, min(budget - held, free))
 

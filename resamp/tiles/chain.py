@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array, LazyArray, Planned, read_region
+from resamp.arrays import Array, LazyArray, Planned
 from resamp.regions import Region, extent, whole, within
 from resamp.runtime.threads import default_threads
-from resamp.tiles.rawfile import SEEK_BYTES, RawFile, last_cut_axis
+from resamp.tiles.rawfile import SEEK_BYTES, last_cut_axis
 
 # The regions of the source and of each step's output that one region of the result needs.
 Trace = list[Region]
@@ -118,7 +118,7 @@ class Chain:
             if self.memory(trace) <= allowance or size(region) <= 1:
                 yield trace
                 return
-        cuts = [_halves(region, k) for k, n in enumerate(extent(region)) if n > 1]
+        cuts = [cut for k, n in enumerate(extent(region)) if n > 1 for cut in self._cuts(region, k)]
         if guess_fits:  # the corners misled, so they cannot tell which cut is best
             best = min(cuts, key=lambda halves: max(extent(halves[1])))
         else:
@@ -126,19 +126,33 @@ class Chain:
         for half in best:
             yield from self.tiles(half, allowance)
 
+    def _cuts(self, region: Region, axis: int) -> Iterator[tuple[Region, Region]]:
+        """In the middle, and for a source in chunks also a little aside.
+
+        Halves that meet at the edge of a chunk both need the chunks on either side of it.
+        """
+        before, part, after = region[:axis], region[axis], region[axis + 1 :]
+        middle, aside = (part.start + part.stop) // 2, (part.stop - part.start) // 24
+        is_chunked = getattr(self.source, "chunks", None) and not any(map(is_warp, self.steps))
+        for cut in (middle, middle - aside, middle + aside) if aside and is_chunked else (middle,):
+            yield (
+                (*before, slice(part.start, cut), *after),
+                (*before, slice(cut, part.stop), *after),
+            )
+
     def _waste(self, parent: Trace, halves: tuple[Region, Region]) -> float:
         """The reading that a cut adds, for the memory that it saves."""
         traces = [self.trace(half, exact=False) for half in halves]
         added = sum(map(self.work, traces)) / max(self.work(parent), 1) - 1
-        saved = 1 - min(map(self.memory, traces)) / max(self.memory(parent), 1)
+        saved = 1 - sum(map(self.memory, traces)) / 2 / max(self.memory(parent), 1)
         return (max(added, 0) + 0.01) / max(saved, 1e-6)
 
     def compute(self, trace: Trace, out: Array | None = None) -> Array:
-        if isinstance(self.source, RawFile) and self.steps:
-            threads = max(step.threads or 0 for step in self.steps)
-            values = self.source.read(trace[0], threads or default_threads())
+        if isinstance(self.source, LazyArray):
+            threads = max((step.threads or 0 for step in self.steps), default=0)
+            values = self.source.read_on(trace[0], threads or default_threads())
         else:
-            values = read_region(self.source, trace[0])
+            values = self.source[trace[0]]
         for step, region in zip(self.steps, trace[1:], strict=True):
             direct = step is self.steps[-1] and out is not None and out.flags.c_contiguous
             values = step.plan.run(values, region, out if direct else None, step.threads)
@@ -179,12 +193,6 @@ def _is_plain(data: Array | LazyArray) -> bool:
 
 def _runs(region: Region, shape: tuple[int, ...]) -> int:
     return math.prod(extent(region)[: last_cut_axis(region, shape)])
-
-
-def _halves(region: Region, axis: int) -> tuple[Region, Region]:
-    before, part, after = region[:axis], region[axis], region[axis + 1 :]
-    middle = (part.start + part.stop) // 2
-    return (*before, slice(part.start, middle), *after), (*before, slice(middle, part.stop), *after)
 
 
 def _corner_bounds(plan: Any, region: Region) -> Region:

@@ -50,11 +50,14 @@ class RawFile(LazyArray):
         self.shape, self.stored = tuple(shape), np.dtype(dtype)
         self.dtype = self.stored.newbyteorder("=")
 
-    def read(self, region: Region, threads: int = 1) -> Array:
+    def read(self, region: Region) -> Array:
+        return self.read_on(region, 1)
+
+    def read_on(self, region: Region, threads: int) -> Array:
         out = np.empty(extent(region), self.stored)
 
         def read_piece(piece: Region) -> None:
-            target = out[(*within(piece, region), ...)]
+            target = out[within(piece, region)] if region else out
             with self._opened() as file:
                 self._gather(file, piece, target)
             if not self.stored.isnative:

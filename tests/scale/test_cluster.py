@@ -118,7 +118,8 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
         raise AssertionError("the client touched pixels")
 
     source = tiles.chain.Chain(formats.open_image(command.split()[1]).data).source
-    monkeypatch.setattr(type(source), "read", forbidden)
+    for method in ("read", "read_on"):
+        monkeypatch.setattr(type(source), method, forbidden)
     monkeypatch.setattr(ShardWriter, "__call__", forbidden)
     succeeds(
         *command.format("there.zarr").split(), "--chunks=16", "--scheduler", two_workers.address
@@ -127,9 +128,11 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
 
 
 def test_there_is_one_task_for_each_shard(two_workers, tmp_path):
-    with distributed.get_task_stream(two_workers.client) as stream:
-        with tiles.limits(scheduler=two_workers.address):
-            resamp.write("out.zarr", job(), chunks=16)
+    with (
+        distributed.get_task_stream(two_workers.client) as stream,
+        tiles.limits(scheduler=two_workers.address),
+    ):
+        resamp.write("out.zarr", job(), chunks=16)
     tasks = [task for task in stream.data if task["key"].startswith("block")]
     assert len(tasks) == len(files_in(tmp_path / "out.zarr/0/c")) == 18
     assert len({task["worker"] for task in tasks}) == 2

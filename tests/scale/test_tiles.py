@@ -211,7 +211,7 @@ def test_raw_files_read_any_region(stored, gap, tmp_path, monkeypatch):
     (tmp_path / "raw").write_bytes(b"header" + x.tobytes())
     data = tiles.RawFile(tmp_path / "raw", 6, x.shape, stored)
     for region in [whole(x.shape), *(random_region(rng, x.shape) for _ in range(40))]:
-        assert_same_bits(data.read(region, threads=2), x[region].astype(data.dtype))
+        assert_same_bits(data.read_on(region, 2), x[region].astype(data.dtype))
 
 
 def test_a_raw_file_that_shrinks_is_an_error(tmp_path):

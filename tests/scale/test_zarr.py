@@ -12,9 +12,11 @@ import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning, formats
 from resamp.formats.zarr import array as zarr_array
 from resamp.formats.zarr.layout import chunk_shape
+from resamp.regions import whole
 from scale.support import assert_same_bits, files_in, noise, random_region, refused, succeeds
 
 zarr = pytest.importorskip("zarr")
+numcodecs = pytest.importorskip("numcodecs")
 VERSIONS = ["0.5", "0.4"]
 
 METADATA = {
@@ -162,6 +164,16 @@ def test_types(dtype, version, tmp_path):
     assert_same_bits(resamp.read(tmp_path / "a.zarr").data, x)
 
 
+def test_compression(tmp_path):
+    x = noise((9, 11))
+    resamp.write(tmp_path / "a.zarr", x, compression="zstd")
+    stored = zarr.open_array(tmp_path / "a.zarr/0", mode="r")
+    assert '"zstd"' in (tmp_path / "a.zarr/0/zarr.json").read_text()
+    assert_same_bits(stored[...], x)
+    with pytest.raises(ResampError, match="use zstd"):
+        resamp.write(tmp_path / "b.zarr", x, compression="lz4", zarr_version="0.4")
+
+
 def test_what_cannot_be_carried_is_named(tmp_path):
     affine = np.diag([-1.0, 1, 1, 1])
     image = Image(noise((5, 6, 7)), "ZYX", Geometry(affine, "mm", "RAS"), {"scaling": (2.0, -5.0)})
@@ -172,26 +184,39 @@ def test_what_cannot_be_carried_is_named(tmp_path):
         resamp.write(tmp_path / "b.zarr", Image(noise((2, 5, 6, 3)), "CYXS"))
 
 
+BIG_ENDIAN = {"name": "bytes", "configuration": {"endian": "big"}}
+TRANSPOSED = {"name": "transpose", "configuration": {"order": [2, 0, 1]}}
+
+
 @pytest.mark.parametrize(
-    "layout",
+    ("is_direct", "layout"),
     [
-        {"zarr_format": 2, "dtype": ">u2", "order": "F"},
-        {"zarr_format": 3, "dtype": "u2", "shards": (8, 12, 10)},
-        {"zarr_format": 3, "dtype": "f4", "compressors": None},
+        (True, {"zarr_format": 2, "dtype": ">u2"}),
+        (True, {"zarr_format": 2, "dtype": "f4", "compressors": None, "fill_value": np.nan}),
+        (
+            True,
+            {"zarr_format": 2, "dtype": "u1", "compressors": {"id": "zlib"}, "fill_value": None},
+        ),
+        (False, {"zarr_format": 2, "dtype": ">u2", "order": "F"}),
+        (False, {"zarr_format": 2, "dtype": "i2", "filters": [numcodecs.Delta("i2")]}),
+        (True, {"dtype": "u2", "shards": (8, 12, 10), "fill_value": 7}),
+        (True, {"dtype": "u2", "shards": {"shape": (8, 12, 10), "index_location": "start"}}),
+        (True, {"dtype": "f4", "serializer": BIG_ENDIAN, "compressors": None}),
+        (True, {"dtype": "i8", "compressors": {"name": "gzip", "configuration": {"level": 1}}}),
+        (False, {"dtype": "u2", "filters": [TRANSPOSED], "shards": (8, 12, 10)}),
     ],
 )
-def test_plain_arrays_read_any_region(layout, tmp_path, monkeypatch):
+def test_plain_arrays_read_as_zarr_reads_them(is_direct, layout, tmp_path, monkeypatch):
     monkeypatch.setattr(zarr_array, "REQUEST_CHUNKS", 5)
-    x, rng = (
-        noise((9, 20, 17), np.dtype(layout["dtype"]).newbyteorder("=")),
-        np.random.default_rng(1),
-    )
-    zarr.create_array(tmp_path / "plain", shape=x.shape, chunks=(4, 6, 5), **layout)[...] = x
+    rng = np.random.default_rng(1)
+    stored = zarr.create_array(tmp_path / "plain", shape=(9, 20, 17), chunks=(4, 6, 5), **layout)
+    stored[:7, 6:] = noise((7, 14, 17), layout["dtype"])  # some chunks and shards stay absent
     image = formats.open_image(tmp_path / "plain")
+    expected = stored[...].astype(image.data.dtype)
     assert image.axes == "ZYX"
-    for _ in range(6):
-        region = random_region(rng, x.shape)
-        assert_same_bits(image.data.read(region), x[region])
+    assert (image.data._direct is not None) == is_direct
+    for region in [whole(expected.shape), *(random_region(rng, expected.shape) for _ in range(4))]:
+        assert_same_bits(image.data.read(region), expected[region])
 
 
 def test_dimension_names_name_the_axes(tmp_path):

@@ -12,6 +12,7 @@ import pytest
 import resamp
 from resamp import ResampError, formats, tiles
 from resamp.formats.zarr import layout, writer
+from resamp.formats.zarr.direct import DirectReader
 from resamp.formats.zarr.staging import staged
 from scale.support import assert_same_bits, files_in, lazily_resized, noise, refused, succeeds
 
@@ -209,7 +210,10 @@ def test_every_write_is_one_whole_shard(version, monkeypatch):
 
 @pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("damage", ["missing", "empty", "cut", "flipped"])
-def test_damage_to_our_stores_is_noticed(damage, version, tmp_path):
+@pytest.mark.parametrize("reader", ["direct", "zarr"])
+def test_damage_to_our_stores_is_noticed(reader, damage, version, tmp_path, monkeypatch):
+    if reader == "zarr":
+        monkeypatch.setattr(DirectReader, "of", lambda *_: None)
     resamp.write("in.zarr", np.load("in.npy"), chunks=16, zarr_version=version)
     victim = chunk_files(tmp_path / "in.zarr")[-2]
     content = bytearray(victim.read_bytes())
@@ -230,6 +234,10 @@ def test_chunks_of_zeros_are_stored_too(version):
 def test_other_stores_may_leave_chunks_out():
     zarr.create_array("sparse", shape=(8, 8), chunks=(4, 4), dtype="u1", fill_value=7)[0, 0] = 1
     assert resamp.read("sparse").data.sum() == 63 * 7 + 1
+    opened = formats.open_image("sparse")
+    os.rename("sparse", "unmounted")
+    with pytest.raises(ResampError, match="cannot read"):
+        tiles.load(opened.data)
 
 
 @pytest.mark.parametrize("folder", ["out.zarr", "out.zarr.partial"])

@@ -22,14 +22,14 @@ from resamp.spec import MODES, choice
 
 __all__ = ["fit", "open_image", "save_folder"]
 
-VERSIONS = ("0.5", "0.4")
+# The compressions of each version, the default first. In 0.4 only zstd brings a checksum.
+COMPRESSIONS = {"0.5": ("lz4", "zstd"), "0.4": ("zstd",)}
 
 
 def fit(image: Image, options: WriteOptions) -> Fitted:
     import_zarr()
-    for flag in ("quality", "compression"):
-        if getattr(options, flag) is not None:
-            raise ResampError(f"--{flag} does not apply to Zarr, which is always lossless zstd")
+    if options.quality is not None:
+        raise ResampError("--quality does not apply to Zarr, which is lossless: drop it")
     folders.refuse_overlap(options.path, folders.read_from(image.data))
     check_target(options.path, options.overwrite, bool(options.extra.get("resume")))
     image, scaled = real_values(image)
@@ -51,10 +51,18 @@ def save_folder(path: str, image: Image, options: WriteOptions) -> None:
 
 
 def _settings(image: Image, options: WriteOptions) -> Settings:
+    version = choice("zarr_version", str(options.extra.get("zarr_version", "0.5")), [*COMPRESSIONS])
+    offered = COMPRESSIONS[version]
+    if options.compression not in (None, *offered):
+        raise ResampError(
+            f"OME-Zarr {version} has no --compression {options.compression}: "
+            f"use {' or '.join(offered)}"
+        )
     return Settings(
         lay_out(image, options.levels, options.extra.get("chunks")),
-        choice("zarr_version", str(options.extra.get("zarr_version", VERSIONS[0])), VERSIONS),
+        version,
         choice("mode", options.extra.get("mode", ome.default_mode(image)), MODES),
+        options.compression or offered[0],
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import math
@@ -14,7 +15,9 @@ import numpy as np
 from resamp.arrays import Array, LazyArray
 from resamp.errors import ResampError
 from resamp.formats.folders import is_url
+from resamp.formats.zarr.direct import DirectReader
 from resamp.regions import Region, extent, slab_shape, within
+from resamp.runtime.threads import default_threads
 from resamp.tiles.budget import MIB
 from resamp.tiles.cluster import Interrupted
 from resamp.tiles.extras import optional
@@ -50,26 +53,39 @@ class ZarrArray(LazyArray):
         self.location, self.key = location, key
         self.shape, self.chunks = tuple(opened.shape), tuple(opened.chunks)
         self.dtype = opened.dtype.newbyteorder("=")
+        self._chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
         self.zarr_format = opened.metadata.zarr_format
         self.complete = opened.attrs.get("resamp") == COMPLETE["resamp"]
         self._array = None if self.complete else opened
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_array": None}
+        state = self.__dict__ | {"_array": None}
+        state.pop("_direct", None)
+        return state
 
     def footprint(self, region: Region) -> int:
-        chunk = math.prod(self.chunks) * self.dtype.itemsize
-        request = min(max(chunk, REQUEST_BYTES), self.nbytes + chunk)
-        return math.prod(extent(region)) * self.dtype.itemsize + 4 * request
+        if self._direct:
+            # A thread holds a chunk as it is stored, and decoded; the heap may keep a third.
+            held = 3 * self._chunk_bytes * self._threads(default_threads())
+        else:
+            held = 4 * max(self._chunk_bytes, min(REQUEST_BYTES, self.nbytes))
+        return math.prod(extent(region)) * self.dtype.itemsize + held
 
     def read(self, region: Region) -> Array:
-        prototype = import_zarr().core.buffer.default_buffer_prototype()
+        return self.read_on(region, default_threads())
+
+    def read_on(self, region: Region, threads: int) -> Array:
         out = np.empty(extent(region), self.dtype)
+        if not out.size:
+            return out
         try:
-            array = self._opened()
-            for request in self._requests(region) if out.size else ():
-                target = prototype.nd_buffer.from_numpy_array(out[within(request, region)])
-                array.get_basic_selection(request, out=target)
+            if self._direct:
+                self._direct.read(region, out, self._threads(threads))
+            else:
+                wrap = import_zarr().core.buffer.default_buffer_prototype().nd_buffer
+                for request in self._requests(region):
+                    target = wrap.from_numpy_array(out[within(request, region)])
+                    self._opened().get_basic_selection(request, out=target)
         except (MemoryError, ResampError):
             raise
         except Exception as error:
@@ -82,6 +98,15 @@ class ZarrArray(LazyArray):
         for entry in self._listing():
             digest.update(repr(entry).encode())
         return digest.digest()
+
+    @functools.cached_property
+    def _direct(self) -> DirectReader | None:
+        if is_url(self.location) or not self.shape:
+            return None
+        return DirectReader.of(f"{self.location}/{self.key}", self._opened(), self.complete)
+
+    def _threads(self, offered: int) -> int:
+        return min(offered, default_threads(), max(2 * REQUEST_BYTES // self._chunk_bytes, 2))
 
     def _opened(self) -> Any:
         if self._array is None:
@@ -100,7 +125,7 @@ class ZarrArray(LazyArray):
         """The region, cut only between chunks."""
         spans = list(zip(region, self.chunks, strict=True))
         touched = [-(-part.stop // n) - part.start // n for part, n in spans]
-        most = min(REQUEST_BYTES // (math.prod(self.chunks) * self.dtype.itemsize), REQUEST_CHUNKS)
+        most = min(REQUEST_BYTES // self._chunk_bytes, REQUEST_CHUNKS)
         cuts = [
             [
                 slice(max(low, part.start), min(low + count * n, part.stop))

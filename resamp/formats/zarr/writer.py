@@ -31,6 +31,7 @@ ENCODING_COPIES = 2
 # It also copies each of the chunks that it is encoding, to pad it and to make it contiguous.
 CHUNKS_AT_ONCE = 10
 
+BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
 ZSTD = {"id": "zstd", "level": 1}
 
 
@@ -39,6 +40,7 @@ class Settings:
     levels: Sequence[Level]
     version: str
     mode: str
+    compression: str
 
     @property
     def sharded(self) -> bool:
@@ -188,7 +190,11 @@ def _create_array(folder: Path, image: Image, settings: Settings, index: int) ->
     if (folder / "zarr.json").exists() or (folder / ".zattrs").exists():
         return zarr.open_array(str(folder), mode="r", zarr_format=settings.zarr_format)
     if settings.sharded:
-        blosc = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+        blosc = zarr.codecs.BloscCodec(
+            cname=settings.compression,
+            clevel=BLOSC_LEVELS[settings.compression],
+            shuffle="bitshuffle",
+        )
         stored: dict[str, Any] = {
             "shards": level.shard,
             "compressors": [blosc, zarr.codecs.Crc32cCodec()],

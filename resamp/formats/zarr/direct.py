@@ -1,0 +1,126 @@
+"""Chunks of a local array with common codecs, decoded on threads straight into the result.
+
+zarr copies each chunk several times, all on one thread, and reading is most of a job's time. Any
+other array is read by zarr.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from resamp.arrays import Array, copy_overlap
+from resamp.regions import Region
+from resamp.runtime.threads import for_each
+
+# These need no settings to decode, and numcodecs knows them by the same names.
+SELF_DESCRIBING = ("blosc", "zstd", "gzip", "crc32c")
+ABSENT = 2**64 - 1
+
+
+class Encoding:
+    """An array's bytes in C order, and the codecs that were then applied to them."""
+
+    def __init__(self, dtype: np.dtype[Any], shape: Sequence[int], codecs: Sequence[Any]) -> None:
+        self.dtype, self.shape, self.codecs = dtype, tuple(shape), codecs
+
+    def decode(self, content: Any) -> Array:
+        for codec in reversed(self.codecs):
+            content = codec.decode(content)
+        return np.frombuffer(content, self.dtype).reshape(self.shape)
+
+
+def _encoding(
+    codecs: Sequence[Mapping[str, Any]], dtype: np.dtype[Any], shape: Sequence[int]
+) -> Encoding | None:
+    import numcodecs
+
+    first, *names = (codec["name"] for codec in codecs)
+    if first != "bytes" or not set(names) <= set(SELF_DESCRIBING):
+        return None
+    is_big = codecs[0].get("configuration", {}).get("endian") == "big"
+    decoders = [numcodecs.get_codec({"id": name}) for name in names]
+    return Encoding(dtype.newbyteorder(">" if is_big else "<"), shape, decoders)
+
+
+class DirectReader:
+    def __init__(self, folder: str, array: Any, chunk: Encoding, complete: bool) -> None:
+        self.folder, self.chunk, self.complete = folder, chunk, complete
+        self.key, self.fill = array.metadata.encode_chunk_key, array.fill_value
+        # Where each chunk lies in its shard; None when a file is one chunk.
+        self.index: Encoding | None = None
+        self.index_is_last = True
+
+    @classmethod
+    def of(cls, folder: str, array: Any, complete: bool) -> DirectReader | None:
+        """None for an array whose layout is not one of the common ones."""
+        metadata = array.metadata
+        if metadata.zarr_format == 2:
+            codecs = [metadata.compressor] if metadata.compressor else []
+            is_common = all(codec.codec_id in (*SELF_DESCRIBING, "zlib") for codec in codecs)
+            if metadata.filters or metadata.order != "C" or not is_common:
+                return None
+            return cls(folder, array, Encoding(array.dtype, array.chunks, codecs), complete)
+        codecs = [codec.to_dict() for codec in metadata.codecs]
+        if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
+            chunk = _encoding(codecs, array.dtype, array.chunks)
+            return cls(folder, array, chunk, complete) if chunk else None
+        sharding = codecs[0]["configuration"]
+        counts = [length // n for length, n in zip(array.shards, array.chunks, strict=True)]
+        chunk = _encoding(sharding["codecs"], array.dtype, array.chunks)
+        index = _encoding(sharding["index_codecs"], np.dtype(np.uint64), (*counts, 2))
+        if not (chunk and index) or any(codec.codec_id != "crc32c" for codec in index.codecs):
+            return None
+        reader = cls(folder, array, chunk, complete)
+        reader.index, reader.index_is_last = index, sharding["index_location"] == "end"
+        return reader
+
+    def read(self, region: Region, out: Array, threads: int) -> None:
+        lengths = self.chunk.shape
+        blank = np.broadcast_to(np.array(0 if self.fill is None else self.fill, out.dtype), lengths)
+        indices = functools.lru_cache(maxsize=64)(self._read_index)
+
+        def place(numbers: tuple[int, ...]) -> None:
+            box = tuple(slice(k * n, k * n + n) for k, n in zip(numbers, lengths, strict=True))
+            content = self._stored(numbers, indices)
+            copy_overlap(blank if content is None else self.chunk.decode(content), box, out, region)
+
+        spans = [range(p.start // n, -(-p.stop // n)) for p, n in zip(region, lengths, strict=True)]
+        for_each(place, itertools.product(*spans), min(threads, math.prod(map(len, spans))))
+
+    def _stored(self, numbers: tuple[int, ...], indices: Any) -> bytes | None:
+        counts = self.index.shape[:-1] if self.index else (1,) * len(numbers)
+        shard, inner = zip(*map(divmod, numbers, counts), strict=True)
+        key = self.key(shard)
+        try:
+            with open(f"{self.folder}/{key}", "rb") as file:
+                if self.index is None:
+                    return file.read()
+                start, length = indices(key)[inner].tolist()
+                if start == length == ABSENT:
+                    return None
+                if start + length > os.fstat(file.fileno()).st_size:
+                    raise ValueError(f"the shard {key} is cut short")
+                file.seek(start)
+                return file.read(length)
+        except FileNotFoundError:
+            os.stat(self.folder)  # a store that has vanished is not a blank one
+            if self.complete:
+                raise ValueError(f"the chunk file {key} is missing") from None
+            return None
+
+    def _read_index(self, key: str) -> Array:
+        assert self.index
+        size = 8 * math.prod(self.index.shape) + 4 * len(self.index.codecs)
+        with open(f"{self.folder}/{key}", "rb") as file:
+            length = os.fstat(file.fileno()).st_size
+            if length < size:
+                raise ValueError(f"the shard {key} is cut short")
+            file.seek(length - size if self.index_is_last else 0)
+            return self.index.decode(file.read(size))
