@@ -161,7 +161,7 @@ def measure(job: Job) -> tuple[float, str, float] | None:
     peers = {name: peer for name, peer in job.peers.items() if is_same_job(peer, job)}
     if not peers:
         return None
-    ms = best_ms({"resamp": job.ours, **peers}, rounds=3, burst=0.02, rest=0.04)
+    ms = best_ms({"resamp": job.ours, **peers}, rounds=3, burst=0.02, rest=0.08)
     fastest = min(peers, key=ms.__getitem__)
     return ms["resamp"], fastest, ms[fastest]
 

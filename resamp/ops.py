@@ -164,16 +164,23 @@ def grid_sample(
     The grid's last axis is x, y, z, each from −1 to 1 across the input. ``mode`` is nearest,
     linear, cubic or label; ``padding_mode`` is zeros, border or reflection.
     """
-    threads = checked_threads(threads)
-    if _is_dask(x) or _is_dask(grid):
-        from resamp import lazy
+    if threads is not None:
+        threads = checked_threads(threads)
+    if type(x) is not np.ndarray or type(grid) is not np.ndarray:
+        if _is_dask(x) or _is_dask(grid):
+            from resamp import lazy
 
-        _refuse_out_for_dask(out)
-        return lazy.grid_sample(x, grid, sample_spec(mode, padding_mode, align_corners))
-    x, grid = _as_array("x", x), _as_array("grid", grid)
-    spec = sample_spec(mode, padding_mode, align_corners)
-    key = (x.shape, x.strides, x.dtype, grid.shape, grid.strides, grid.dtype, spec)
-    prepared = recent.calls.get(key) or recent.remember(key, ArraySample(x, grid, spec))
+            _refuse_out_for_dask(out)
+            return lazy.grid_sample(x, grid, sample_spec(mode, padding_mode, align_corners))
+        x, grid = _as_array("x", x), _as_array("grid", grid)
+    attributes = (mode, padding_mode, align_corners)
+    key = (x.shape, x.strides, x.dtype, grid.shape, grid.strides, grid.dtype, attributes)
+    try:
+        prepared = recent.calls[key]
+    except (KeyError, TypeError):
+        prepared = None
+    if prepared is None:
+        prepared = recent.remember(key, ArraySample(x, grid, sample_spec(*attributes)))
     if out is not None:
         _checked_out(out, prepared.out_shape, prepared.dtype, x, grid)
     return prepared(x, grid, out, threads)

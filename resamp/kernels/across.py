@@ -1,4 +1,4 @@
-"""Three ways to resize a band of rows along the last axis. All give the same bits.
+"""The ways to resize a band of rows along the last axis. All give the same bits.
 
 Each factory gives ``across(columns, strip, source, row_offsets, out, scratch)``. It reads the
 band's rows at ``source + row_offsets[k]``, whose first element is the strip's first, and writes
@@ -11,8 +11,8 @@ from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.datatypes import Pointer, Zeros
-from resamp.kernels.memory import load, shifted, store, transpose
-from resamp.kernels.vector import multiply_add, permute_for, where
+from resamp.kernels.memory import gather_pairs, load, shifted, store, transpose
+from resamp.kernels.vector import multiply_add, parts, permute_for, where
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import Columns, Strip
 
@@ -62,6 +62,43 @@ def permuted(target: Target) -> Entry:
             store(out + 2 * stride, c)
             store(out + 3 * stride, d)
             out += advance
+
+    return across
+
+
+def gathered(target: Target, source_type: str) -> Entry:
+    """For one channel with taps far apart, four rows at a time, from the band or the input itself.
+
+    A vector holds consecutive outputs. ``picks`` has each one's byte offset, from which its taps
+    are loaded two by two.
+    """
+    lanes = target.lanes("float32")
+    zero, both = Zeros("float32", lanes), Zeros("float32", 2 * lanes)
+
+    @entry(Columns, Strip, source_type, "int64", "float32", "float32")
+    def across(
+        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+    ) -> None:
+        width = columns.taps.width
+        for k in range(4):
+            row = shifted(source + -strip.source_start, row_offsets[k])
+            picks, last = columns.picks + strip.first * lanes, strip.out_length
+            weights = columns.taps.weights + strip.first * width * lanes
+            start = 0
+            while start < last:
+                total = zero
+                tap = 0
+                while tap < width:
+                    left, right = parts(gather_pairs(row + tap, picks + start, both), zero)
+                    weight = load(weights, zero)
+                    total = multiply_add(where(weight != 0, left, 0), weight, total)
+                    weight = load(weights + lanes, zero)
+                    total = multiply_add(where(weight != 0, right, 0), weight, total)
+                    weights += 2 * lanes
+                    tap += 2
+                store(out + start, total)
+                start += lanes
+            out += columns.out_stride
 
     return across
 
@@ -118,6 +155,8 @@ def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
         width, counts, channels = columns.taps.width, columns.taps.counts, columns.channels
         offsets = columns.taps.offsets + strip.first * width
         weights = columns.taps.weights + strip.first * width
+        if channels_at_once > 1:  # a constant saves a loop
+            channels = channels_at_once
         origin = scratch + -strip.source_start * lanes
         written = sums
         for index in range(strip.first, strip.last):
@@ -138,7 +177,7 @@ def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
 
 
 def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
-    """For many channels, and for taps far apart, four rows at a time. This is the general way.
+    """For many channels, and for pixels far apart, four rows at a time. This is the general way.
 
     A vector holds channels of one pixel. It reads only the taps themselves, so it can work on the
     input array directly.
@@ -149,8 +188,8 @@ def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
     def across(
         columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
     ) -> None:
-        width, counts, channels = columns.taps.width, columns.taps.counts, columns.channels
-        stride = columns.out_stride
+        width, counts, stride = columns.taps.width, columns.taps.counts, columns.out_stride
+        channels = lanes if lanes < 4 else columns.channels  # a constant saves a loop
         source += -strip.source_start
         row_a, row_b = shifted(source, row_offsets[0]), shifted(source, row_offsets[1])
         row_c, row_d = shifted(source, row_offsets[2]), shifted(source, row_offsets[3])

@@ -38,6 +38,7 @@ from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleJob
 ZEROS, BORDER, REFLECTION, ITK = map(int, Padding)
 VOIDS, WEIGHTS = ROW_BYTES, 2 * ROW_BYTES
 CUBIC_A = -0.75
+_VOID = 1024  # outweighs the −1 that nearest adds for each axis
 
 
 @step
@@ -87,7 +88,8 @@ def mark_voids(job: Any, axis: Any, position: Vector, voids: Pointer, weight: Ve
     is_located = position == position
     if job.padding == ITK:
         is_located = (position >= -0.5) & (position < axis.length - 0.5)
-    store(voids, where(is_located, load(voids, weight), 1))
+    # A sum, since LLVM would turn a choice into a masked store, which is slow on some CPUs.
+    store(voids, load(voids, weight) + where(is_located, weight, _VOID))
 
 
 @step
@@ -186,7 +188,7 @@ def windows(
 
 
 def nearest(target: Target, coordinate: str, offset: str, rank: int, exact: str) -> Entry:
-    """No weights. Voids are float32: 1 for no location, and −1 in the zero padding.
+    """No weights. Voids are float32: above 0 for no location, below 0 in the zero padding.
 
     The position is worked out step by step in the points' own type, as other runtimes do, since
     that decides near-ties. ``exact`` is a type that holds every index.
@@ -198,6 +200,8 @@ def nearest(target: Target, coordinate: str, offset: str, rank: int, exact: str)
 
     @step
     def mirrored(job: Any, axis: Any, index: Vector) -> Vector:
+        if all_lanes((index >= 0) & (index < axis.length)):
+            return index
         period = max(2 * (axis.length - 1 + job.mirror_gap), 1)
         index = index - floor(index / period) * period
         return at_most(index, splat(period - job.mirror_gap, index) - index)
@@ -232,8 +236,7 @@ def nearest(target: Target, coordinate: str, offset: str, rank: int, exact: str)
                     index = mirrored(job, axis, index)
                 held = clamp(index, low, high)
                 if padding == ZEROS:
-                    void = load(voids + start, flag)
-                    store(voids + start, where((index == held) | (void != 0), void, -1))
+                    store(voids + start, load(voids + start, flag) + where(index == held, flag, -1))
                 moved = truncate(held - low, no_offset) * axis.stride
                 store(offsets + start, load(offsets + start, no_offset) + moved)
             coordinates += BLOCK_POINTS

@@ -31,7 +31,7 @@ from resamp.runtime.cpu import Target
 from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, SampleJob
 
 _LOOK_AHEAD = 64  # points
-BYTES_1, BYTES_2, BYTES_4, BYTES_8 = (Zeros("uint8", size) for size in (1, 2, 4, 8))
+BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))
 
 
 @step
@@ -44,7 +44,9 @@ def scatter_as(
 
 @step
 def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int) -> None:
-    if size == 1:
+    if out_step == size and size * count >= 16:
+        copy(out, source, size * count, BYTES_16, 16)
+    elif size == 1:
         scatter_as(out, out_step, source, 1, count, BYTES_1)
     elif size == 2:
         scatter_as(out, out_step, source, 2, count, BYTES_2)

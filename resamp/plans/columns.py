@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from resamp.arrays import Array
-from resamp.plans.tables import permutations, sparse
+from resamp.plans.tables import Sparse, permutations, sparse
 from resamp.runtime import cpu
 from resamp.runtime.records import NOTHING, Columns, Taps
 from resamp.taps import AxisTaps
 
 # Elements of a row in one strip: long enough to prefetch well, short enough to stay in the cache.
 STRIP_ELEMENTS = 2048
+DIRECT_WAYS = ("pixelwise", "gathered")  # these can read the input itself
+FETCH_COST = 1.5  # rough cycles to bring one vector into a band
 _LONGEST_TRANSPOSED_WINDOW = 1 << 14
 
 
@@ -24,6 +26,11 @@ class Across(NamedTuple):
     columns: Columns
     strips: Array  # a row for each records.Strip
     band_rows: int
+    cost: float  # rough cycles for one row
+
+    @property
+    def way(self) -> str | None:
+        return str(self.kernel[0]).removeprefix("across.") if self.kernel else None
 
 
 def channel_lane_choices(lanes: int) -> tuple[int, ...]:
@@ -68,6 +75,8 @@ class Row(NamedTuple):
         can_permute = self.real == "float32" and cpu.target().has("avx2")
         if can_permute and advance >= 2 and self.channels <= self.lanes:
             costs["permuted"] = outputs / advance * (1.7 * self.taps + 1)
+        if self.real == "float32" and self.channels == 1 and self.taps < self.length < 2**29:
+            costs["gathered"] = outputs * ((self.taps + 1) // 2 * (1.0 + converts * 0.4) + 0.2)
         return costs
 
 
@@ -91,71 +100,95 @@ def unchanged(length: int) -> Across:
     edges = _strip_edges(length, 1)
     start, count = edges[:-1], np.diff(edges)
     strips = np.stack([start, edges[1:], start, count, start, count], axis=1)
-    return Across(None, Columns(Taps(0, NOTHING, NOTHING, NOTHING), length), strips, 1)
+    return Across(None, Columns(Taps(0, NOTHING, NOTHING, NOTHING), length), strips, 1, 0)
 
 
-def _trimmed(taps: AxisTaps) -> AxisTaps:
-    """The same taps in the narrowest window that holds every output's."""
-    used = taps.weights != 0
-    full = used.shape[1]
-    first, past = used.argmax(axis=1), full - used[:, ::-1].argmax(axis=1)
-    width = int((past - first).max())
+def _in_window(taps: AxisTaps, width: int, length: int) -> AxisTaps:
+    """The same taps in windows of another width, which holds them all."""
+    full = taps.weights.shape[1]
     if width == full:
         return taps
-    first = np.minimum(first, full - width)
-    weights = np.take_along_axis(taps.weights, first[:, None] + np.arange(width), axis=1)
-    return AxisTaps(taps.start + first, weights)
+    start = np.minimum(taps.start + (taps.weights != 0).argmax(axis=1), length - width)
+    places = (start - taps.start)[:, None] + np.arange(width)
+    weights = np.take_along_axis(taps.weights, places.clip(0, full - 1), axis=1)
+    return AxisTaps(start, np.where((places >= 0) & (places < full), weights, 0))
 
 
 def choose(taps: AxisTaps, row: Row, direct_type: str | None, all_finite: bool) -> Across:
     """The cheapest way for these taps.
 
-    ``direct_type`` is the input's type if nothing needs blending first, so that the pixelwise way
-    can read the input itself and save its conversion to a band.
+    ``direct_type`` is the input's type if nothing needs blending first, so that a way that reads
+    the input itself saves its conversion to a band.
     """
-    taps = _trimmed(taps)
-    row = row._replace(taps=taps.weights.shape[1])
-    channels, lanes = row.channels, row.lanes
+    used = taps.weights != 0
+    spans = used.shape[1] - used[:, ::-1].argmax(axis=1) - used.argmax(axis=1)
+    row = row._replace(taps=int(spans.max()))
+    taps, channels = _in_window(taps, row.taps, row.length), row.channels
 
-    def cheapest(advance: int) -> str:
+    def cheapest(advance: int) -> tuple[str, float]:
         costs = row.costs(advance, direct_type not in (None, row.real))
-        if direct_type:
-            costs["pixelwise"] -= row.length * channels / lanes
-        return min(costs, key=lambda way: costs[way])
+        saved = row.length * channels / row.lanes * FETCH_COST if direct_type else 0
+        way = min(costs, key=lambda way: costs[way] - saved * (way in DIRECT_WAYS))
+        return way, costs[way]
 
-    way = cheapest(min(lanes, row.likely_advance() + 1))
+    way, cost = cheapest(min(row.lanes, row.likely_advance() + 1))
     if way == "permuted":
         sources = (taps.start[:, None] * channels + np.arange(channels)).ravel()
-        groups = permutations(sources, lanes, 2)
-        way = cheapest(groups[0] if groups else 0)
+        groups = permutations(sources, row.lanes, 2)
+        way, cost = cheapest(groups[0] if groups else 0)
         if groups and way == "permuted":
-            return _permuted(taps, row, sources, *groups)
+            return _permuted(taps, row, sources, groups, cost)
+    if way == "gathered":
+        return _gathered(taps, row, direct_type or row.real, cost)
+    return listed(sparse(taps), row, way, direct_type, all_finite, cost)
 
-    table = sparse(taps)
+
+def listed(
+    table: Sparse, row: Row, way: str, direct_type: str | None, all_finite: bool, cost: float
+) -> Across:
+    """The transposed or the pixelwise way. They take any list of taps."""
     if all_finite:  # zeros do no harm then, and equal counts keep branches predictable
         table = table._replace(counts=np.full(len(table.counts), table.indices.shape[1]))
-    starts = taps.start * channels
-    strips = _strips(starts, starts + row.taps * channels, channels, row.out_length * channels)
+    channels = row.channels
     offsets = table.indices * channels
+    strips = _strips(
+        offsets[:, 0], offsets.max(axis=1) + channels, channels, row.out_length * channels
+    )
     if way == "transposed":
         columns = Columns(table.record(row.real, offsets * cpu.target().vector_bytes), channels)
         at_once = channels if channels <= 4 else 1
-        return Across(("across.transposed", row.real, at_once), columns, strips, lanes)
+        return Across(("across.transposed", row.real, at_once), columns, strips, row.lanes, cost)
     kernel = ("across.pixelwise", direct_type or row.real, row.real, row.channel_lanes)
-    return Across(kernel, Columns(table.record(row.real, offsets), channels), strips, 4)
+    return Across(kernel, Columns(table.record(row.real, offsets), channels), strips, 4, cost)
+
+
+def _by_lane(taps: AxisTaps, pixels: Array) -> Taps:
+    """Weights as [group][tap][lane], given each lane's output pixel."""
+    weights = taps.weights.astype(np.float32)[pixels].transpose(0, 2, 1)
+    return Taps(weights.shape[1], NOTHING, NOTHING, weights)
 
 
 def _permuted(
-    taps: AxisTaps, row: Row, sources: Array, advance: int, windows: Array, outputs: Array
+    taps: AxisTaps, row: Row, sources: Array, groups: tuple[int, Array, Array], cost: float
 ) -> Across:
-    weights = taps.weights.astype(np.float32)[outputs // row.channels].transpose(0, 2, 1)
-    sources_by_lane = sources[outputs]
-    past = sources_by_lane.max(axis=1) + (row.taps - 1) * row.channels + 1
-    columns = Columns(
-        Taps(row.taps, NOTHING, NOTHING, weights),
-        row.channels,
-        advance=advance,
-        windows=windows,
-        picks=sources_by_lane - windows[:, None],
+    advance, windows, outputs = groups
+    picks = sources[outputs] - windows[:, None]
+    past = windows + picks.max(axis=1) + (row.taps - 1) * row.channels + 1
+    table = _by_lane(taps, outputs // row.channels)
+    columns = Columns(table, row.channels, advance=advance, windows=windows, picks=picks)
+    strips = _strips(windows, past, advance, len(sources))
+    return Across(("across.permuted",), columns, strips, 4, cost)
+
+
+def _gathered(taps: AxisTaps, row: Row, source_type: str, cost: float) -> Across:
+    width = row.taps + row.taps % 2
+    taps = _in_window(taps, width, row.length)
+    outputs = np.arange(-(-row.out_length // row.lanes) * row.lanes).reshape(-1, row.lanes)
+    outputs = np.minimum(outputs, row.out_length - 1)
+    starts, size = (
+        taps.start[outputs],
+        2 if source_type == "bfloat16" else np.dtype(source_type).itemsize,
     )
-    return Across(("across.permuted",), columns, _strips(windows, past, advance, len(sources)), 4)
+    columns = Columns(_by_lane(taps, outputs), 1, picks=starts * size)
+    strips = _strips(starts.min(axis=1), starts.max(axis=1) + width, row.lanes, row.out_length)
+    return Across(("across.gathered", source_type), columns, strips, 4, cost)

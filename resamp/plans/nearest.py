@@ -9,12 +9,14 @@ import numpy as np
 from resamp import taps
 from resamp.arrays import Array
 from resamp.dtypes import DType
-from resamp.plans.tables import Tile, assign_roles, permutations
+from resamp.plans.tables import Tile, assign_roles, folded_roles, permutations
 from resamp.runtime import cpu
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 from resamp.runtime.records import NearestJob, Picks
 from resamp.spec import AxisMap, ResizeSpec
+
+_SHORT_ROW = 32
 
 
 def _is_repeat(indices: Array, factor: int) -> bool:
@@ -34,11 +36,14 @@ class Nearest:
                 period = axis.step.denominator
                 start = taps.nearest_indices(axis, spec, 0, min(2 * period, axis.out_length))
                 self.factor = period if _is_repeat(start, period) else 0
+        folded = folded_roles(maps, self.roles)
+        if folded and maps[self.roles.packed].length < (8 if self.factor else _SHORT_ROW):
+            self.roles, self.factor = folded, 0
         self.path = "repeat" if self.factor else "nearest"
 
     def way(self, tile: Tile) -> tuple[tuple[str, int], Picks]:
         """The kernel that makes a row of this tile, and its table."""
-        indices = tile.taps(self.roles.column).start
+        indices = tile.column_taps().indices[:, 0]
         size = tile.channels * self.out_dtype.itemsize
         picks = Picks(size, len(indices))
         target = cpu.target()

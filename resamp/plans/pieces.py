@@ -24,7 +24,8 @@ def with_too_many_taps(
         channels = math.prod(lengths[roles.column + 1 :])
         if channels <= _WIDEST_PERMUTED_PIXEL:  # a permute's table lists every channel
             entries[roles.column] *= channels
-    for table in (roles.planes, (roles.row,), (roles.column,)):
+    columns = () if roles.column is None else range(roles.packed, roles.column + 1)
+    for table in (roles.planes, (roles.row,), columns):
         axes = [axis for axis in table if axis is not None]
         divisible = [axis for axis in axes if lengths[axis] > 1]
         if divisible and math.prod(entries[axis] for axis in axes) > _MOST_TABLE_ENTRIES:

@@ -11,7 +11,7 @@ from resamp import taps as tapping
 from resamp.arrays import Array
 from resamp.dtypes import DType, real_for
 from resamp.plans import columns
-from resamp.plans.tables import Sparse, Tile, assign_roles, passing_on, sparse
+from resamp.plans.tables import Roles, Sparse, Tile, assign_roles, folded_roles, passing_on, sparse
 from resamp.runtime import cpu
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
@@ -21,6 +21,7 @@ from resamp.spec import AxisMap, ResizeSpec
 # Past these, float32's rounding errors could add up to more than the accuracy promised.
 _MOST_SINGLE_TAPS = 600
 _LARGEST_SINGLE_CUBIC_A = 4
+_ROW_COST = 35  # rough cycles to start blending a row
 
 
 class Separable:
@@ -42,33 +43,54 @@ class Separable:
         # Any other type is converted from the unrounded sums.
         self.out_dtype = dtype if out_dtype == dtype else np.dtype(self.real)
         self.blends_planes = any(not maps[axis].untouched for axis in roles.planes)
-        self.rows_first = self._is_cheaper_rows_first(maps, counts)
+        self.rows_first, cost = self._order_of_passes(maps, counts)
+        if (folded := folded_roles(maps, roles)) and self._folded_cost(maps, folded, counts) < cost:
+            self.roles, self.rows_first = folded, False
         self.sums_whole_numbers = self._has_whole_row_weights(maps, spec, counts)
         self.path = "separable"
 
-    def _is_cheaper_rows_first(self, maps: Sequence[AxisMap], counts: list[int]) -> bool:
+    def _line(
+        self, maps: Sequence[AxisMap], counts: list[int], first: int, last: int
+    ) -> columns.Row:
+        """The row that the axes from first to last make."""
+        axes = maps[first : last + 1]
+        return columns.Row(
+            length=math.prod(axis.length for axis in axes),
+            out_length=math.prod(axis.out_length for axis in axes),
+            channels=math.prod(axis.length for axis in maps[last + 1 :]),
+            taps=math.prod(counts[first : last + 1]),
+            real=self.real,
+        )
+
+    def _order_of_passes(self, maps: Sequence[AxisMap], counts: list[int]) -> tuple[bool, float]:
+        """Whether it is cheaper to blend the rows first, and the rough cycles for a plane."""
         row, column = self.roles.row, self.roles.column
         if row is None or maps[row].untouched:
-            return False
+            return False, 0
         if column is None:
-            return not self.blends_planes and maps[row].out_length <= maps[row].length
-        channels = math.prod(axis.length for axis in maps[column + 1 :])
-        line = columns.Row(
-            maps[column].length, maps[column].out_length, channels, counts[column], self.real
-        )
-        converts = self.dtype.name != self.real
-        fetch = line.length * channels / line.lanes * (1.0 if converts else 0.7)
-        finish = line.out_length * channels / line.lanes * 0.7
+            return not self.blends_planes and maps[row].out_length <= maps[row].length, 0
+        line, converts = self._line(maps, counts, column, column), self.dtype.name != self.real
+        fetch = _vectors(line.length * line.channels, line.lanes) * (1.0 if converts else 0.7)
+        finish = _vectors(line.out_length * line.channels, line.lanes) * 0.7
         across = min(line.costs(line.likely_advance()).values())
-        alone = fetch * 1.5 + across
+        alone = fetch * columns.FETCH_COST + _ROW_COST + across
         if not self.blends_planes:
-            alone = min(alone, line.costs(0, converts)["pixelwise"])
+            direct = line.costs(0, converts)
+            alone = min(alone, *(direct.get(way, alone) for way in columns.DIRECT_WAYS))
         rows, taps = maps[row].out_length, counts[row]
         used = min(maps[row].length, rows * taps)
-        rows_first = rows * ((taps + 0.5) * fetch + across + 1.5 * finish)
+        rows_first = rows * ((taps + 0.5) * fetch + across + 1.5 * finish + 2 * _ROW_COST)
         if self.blends_planes:
-            rows_first += used * fetch * 1.5
-        return rows_first <= used * alone + rows * (taps + 0.5) * finish
+            rows_first += used * fetch * columns.FETCH_COST
+        rows_last = used * alone + rows * ((taps + 0.5) * finish + _ROW_COST)
+        return rows_first <= rows_last, min(rows_first, rows_last)
+
+    def _folded_cost(self, maps: Sequence[AxisMap], roles: Roles, counts: list[int]) -> float:
+        line = self._line(maps, counts, roles.packed, roles.packed + 1)
+        if line.taps > _MOST_SINGLE_TAPS:
+            return math.inf
+        copying = (line.length + line.out_length) * line.channels / line.lanes * columns.FETCH_COST
+        return line.costs(0)["transposed"] + copying if "transposed" in line.costs(0) else math.inf
 
     def _has_whole_row_weights(
         self, maps: Sequence[AxisMap], spec: ResizeSpec, counts: list[int]
@@ -87,18 +109,20 @@ class Separable:
     def across(self, tile: Tile) -> columns.Across:
         if self.roles.column is None:
             return columns.unchanged(tile.channels)
-        taps = tile.taps(self.roles.column)
-        row = columns.Row(tile.source_columns, len(taps.start), tile.channels, 0, self.real)
-        is_direct = not self.rows_first and not self.blends_planes
-        return columns.choose(
-            taps, row, self.dtype.name if is_direct else None, self.dtype.kind in "iu"
-        )
+        row = columns.Row(tile.source_columns, tile.out_columns, tile.channels, 0, self.real)
+        all_finite = self.dtype.kind in "iu"
+        if self.roles.folded:
+            taps = tile.column_taps()
+            cost = row._replace(taps=taps.indices.shape[1]).costs(0)["transposed"]
+            return columns.listed(taps, row, "transposed", None, all_finite, cost)
+        direct_type = None if self.rows_first or self.blends_planes else self.dtype.name
+        return columns.choose(tile.taps(self.roles.column), row, direct_type, all_finite)
 
     def route(self, across: columns.Across) -> Route:
         if self.blends_planes:
             return Route.BOTH if self.rows_first else Route.PLANES_ONLY
-        is_pixelwise = across.kernel and across.kernel[0] == "across.pixelwise"
-        return Route.NEITHER if is_pixelwise and not self.rows_first else Route.ROWS_ONLY
+        is_direct = across.way in columns.DIRECT_WAYS and not self.rows_first
+        return Route.NEITHER if is_direct else Route.ROWS_ONLY
 
     def launch(self, tile: Tile) -> Launch:
         real, real_size = self.real, np.dtype(self.real).itemsize
@@ -140,7 +164,7 @@ class Separable:
         deep_at = band_rows * band_stride if has_band else 0
         ring_at = deep_at + (before.slot_mask + 1) * before.stride
         spare_at = ring_at + (after.slot_mask + 1 + band_rows * (not self.rows_first)) * ring_stride
-        transposes = across.kernel and across.kernel[0] == "across.transposed"
+        transposes = across.way == "transposed"
         spare = (source_length + out_length + 2 * lanes) * lanes * real_size if transposes else 0
 
         others = len(out_planes) * len(across.strips)
@@ -174,14 +198,23 @@ class Separable:
             spare_at=spare_at,
         )
         read = (
-            len(used) * planes.indices.shape[1] * (0 if route == Route.NEITHER else source_length)
+            0
+            if route == Route.NEITHER
+            else max(len(used) * planes.indices.shape[1], before.taps.offsets.size)
         )
-        made = (rows + len(used)) * out_length * (2 + across.columns.taps.width) / 2
-        cost = others * (2 * (read + made) / lanes + 40 * (rows + len(used)))
+        blended = read * source_length + after.taps.offsets.size * out_length
+        middle_rows = rows if self.rows_first else len(used)
+        cost = others * (1.5 * blended / lanes + _ROW_COST * (rows + len(used)))
+        cost += len(out_planes) * middle_rows * across.cost
         moved = tile.moved(job.source_size, job.out_size)
         return Launch(
             kernel("separable.units"), job, others * job.blocks, cost, spare_at + spare, moved
         )
+
+
+def _vectors(length: int, lanes: int) -> float:
+    """The steps that blending a row takes. One shorter than a vector goes element by element."""
+    return length / lanes if length >= lanes else length
 
 
 def _padded(length: int, size: int) -> int:

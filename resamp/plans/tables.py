@@ -17,18 +17,21 @@ from resamp.taps import AxisTaps, axis_taps
 
 MOST_CHANNELS = 128  # a larger pixel is better treated as a row of its own
 UNITS_PER_THREAD = 8
+_LARGEST_FOLDED_PLANE = 8192
 
 
 class Roles(NamedTuple):
     """The part that each axis plays. Axes from ``packed`` on must be contiguous in memory.
 
     The axes after ``column`` are a pixel's channels. With no column axis, a row is one long pixel.
+    The column axis may be ``folded`` together with the one before it: a plane is then a row.
     """
 
     planes: tuple[int, ...]
     row: int | None
     column: int | None
     packed: int
+    folded: bool = False
 
 
 def assign_roles(maps: Sequence[AxisMap], element_size: int = 1) -> Roles:
@@ -36,9 +39,28 @@ def assign_roles(maps: Sequence[AxisMap], element_size: int = 1) -> Roles:
     last = touched[-1]
     if math.prod(line.length for line in maps[last + 1 :]) * element_size > MOST_CHANNELS:
         return Roles(tuple(range(last)), last, None, last + 1)
-    longest = max(range(last), key=lambda axis: (maps[axis].length > 8, axis), default=None)
-    row = touched[-2] if len(touched) > 1 else longest
+    row = touched[-2] if len(touched) > 1 else _best_row(maps, last)
     return Roles(tuple(axis for axis in range(last) if axis != row), row, last, last)
+
+
+def _best_row(maps: Sequence[AxisMap], before: int) -> int | None:
+    """Of axes that do not change: the last one that is not short."""
+    return max(range(before), key=lambda axis: (maps[axis].length >= 8, axis), default=None)
+
+
+def folded_roles(maps: Sequence[AxisMap], roles: Roles) -> Roles | None:
+    """Roles for many small planes, such as feature maps, whose own rows are too short for vectors."""
+    if roles.column is None or roles.row != roles.column - 1:
+        return None
+    plane = maps[roles.row :]
+    size = max(math.prod(a.length for a in plane), math.prod(a.out_length for a in plane))
+    row = _best_row(maps, roles.row)
+    if row is None or maps[row].length < 8 or size > _LARGEST_FOLDED_PLANE:
+        return None
+    if not all(axis.untouched for axis in maps[: roles.row]):
+        return None
+    planes = tuple(axis for axis in range(roles.row) if axis != row)
+    return Roles(planes, row, roles.column, roles.row, folded=True)
 
 
 class Sparse(NamedTuple):
@@ -68,6 +90,17 @@ def sparse(taps: AxisTaps) -> Sparse:
     return without_zeros(taps.start[:, None] + np.arange(taps.weights.shape[1]), taps.weights)
 
 
+def _product(
+    offsets: Array, weights: Array, inner_offsets: Array, inner_weights: Array
+) -> tuple[Array, Array]:
+    """The taps of two axes together, with the outputs in C order."""
+    count = len(offsets) * len(inner_offsets)
+    return (
+        (offsets[:, None, :, None] + inner_offsets[:, None]).reshape(count, -1),
+        (weights[:, None, :, None] * inner_weights[:, None]).reshape(count, -1),
+    )
+
+
 def passing_on(count: int) -> Sparse:
     return Sparse(np.ones(count, np.int64), np.arange(count)[:, None], np.ones((count, 1)))
 
@@ -93,14 +126,34 @@ class Tile:
         start, weights = axis_taps(self.maps[axis], self.spec, part.start, part.stop)
         return AxisTaps(start - self.source_region[axis].start, weights)
 
+    def column_taps(self) -> Sparse:
+        """The taps along a row, in pixels."""
+        taps = sparse(self.taps(self.roles.column))
+        if not self.roles.folded:
+            return taps
+        outer, width = (
+            sparse(self.taps(self.roles.packed)),
+            extent(self.source_region)[self.roles.packed + 1],
+        )
+        return without_zeros(
+            *_product(outer.indices * width, outer.weights, taps.indices, taps.weights)
+        )
+
+    @property
+    def _first_channel_axis(self) -> int:
+        return self.roles.packed if self.roles.column is None else self.roles.column + 1
+
     @property
     def channels(self) -> int:
-        first = self.roles.packed + (self.roles.column is not None)
-        return math.prod(extent(self.region[first:]))
+        return math.prod(extent(self.region[self._first_channel_axis :]))
 
     @property
     def source_columns(self) -> int:
-        return 1 if self.roles.column is None else extent(self.source_region)[self.roles.column]
+        return math.prod(extent(self.source_region[self.roles.packed : self._first_channel_axis]))
+
+    @property
+    def out_columns(self) -> int:
+        return math.prod(extent(self.region[self.roles.packed : self._first_channel_axis]))
 
     @property
     def row_stride(self) -> int:
@@ -125,10 +178,8 @@ class Tile:
             if self.maps[axis].length == self.maps[axis].out_length == 1:
                 continue
             taps = sparse(self.taps(axis))
-            count = len(out_offsets) * len(taps.counts)
             steps = taps.indices * self.source_strides[axis]
-            offsets = (offsets[:, None, :, None] + steps[:, None]).reshape(count, -1)
-            weights = (weights[:, None, :, None] * taps.weights[:, None]).reshape(count, -1)
+            offsets, weights = _product(offsets, weights, steps, taps.weights)
             out_steps = np.arange(len(taps.counts)) * self.out_strides[axis]
             out_offsets = (out_offsets[:, None] + out_steps).ravel()
         return without_zeros(offsets, weights), out_offsets

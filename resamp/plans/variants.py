@@ -28,6 +28,8 @@ def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     variants += [("across.transposed", real, channels) for channels in (1, 2, 3, 4)]
     for source, lanes in itertools.product((name, real), channel_lane_choices(target.lanes(real))):
         variants.append(("across.pixelwise", source, real, lanes))
+    if real == "float32":
+        variants += [("across.gathered", source) for source in (name, real)]
     variants += [("nearest.pixels", size) for size in chunk_sizes]
     variants.append(("nearest.repeated", 1))
     if target.has("avx2"):

@@ -126,7 +126,7 @@ class WarpPlan:
         """The lowest and highest position of these coordinates along one axis, NaN aside."""
         axis = sample_axis(self.spec, length, slice(0, length), 0)
         if not axis.scale:
-            return 0, 0
+            return 0.0, 0.0
         values = as_coordinates(coordinates).ravel()
         if self.spec.padding_mode == "reflection":
             with np.errstate(invalid="ignore"):

@@ -6,9 +6,11 @@ address of another record. Offsets and strides are in bytes unless a field says 
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import functools
 import struct
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -221,8 +223,24 @@ def layout(record: type) -> dict[str, tuple[int, str]]:
     return {field: (k, _ELEMENTS.get(name, name)) for k, (field, name) in enumerate(names.items())}
 
 
-def address(array: Array) -> int:
+_read_word = ctypes.c_size_t.from_address
+_DATA_AT = object.__basicsize__
+
+
+def _quick_address(array: Array) -> int:
+    """NumPy's C interface fixes the data pointer as an array object's first field."""
+    return _read_word(id(array) + _DATA_AT).value
+
+
+def _slow_address(array: Array) -> int:
     return array.ctypes.data
+
+
+# The documented way takes a third of the time of a small resize.
+_is_quick_right = sys.implementation.name == "cpython" and _quick_address(NOTHING) == _slow_address(
+    NOTHING
+)
+address = _quick_address if _is_quick_right else _slow_address
 
 
 def _word(value: Any, kind: str) -> int:

@@ -55,6 +55,7 @@ def picture_or_volume(rng):
             ((2, height, width), [1, 2]),
             ((int(rng.integers(1, 9)), height, width % 150 + 1), [0, 1, 2]),
             ((5, 2, height, width % 90 + 1), [0, 2, 3]),
+            ((2, 19, height % 15 + 1, width % 20 + 1), [2, 3]),
             ((4, height, 131 + width % 50), [0, 1]),
         ],
     )
