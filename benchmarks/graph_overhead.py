@@ -1,5 +1,6 @@
 """What a loaded one-node graph costs beyond the direct call: python benchmarks/graph_overhead.py"""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ import resamp
 
 TARGET_MICROSECONDS = 200
 ROUNDS = 1000
+SHAPES = list(itertools.product(range(4, 40), repeat=2))
 
 
 def one_node(inputs: str, constants: str, node: str) -> Any:
@@ -34,6 +36,14 @@ def jobs(side: int) -> Iterator[tuple[str, Callable[[], Any], Callable[[], Any]]
     yield "Resize, constant scales", direct, partial(model.run, {"x": x})
     model = one_node(f"{picture}, float[4] scales", "", resize)
     yield "Resize, scales an input", direct, partial(model.run, {"x": x, "scales": scales})
+    if side == 16:
+        # No plan or spec is ever reused here, as with a stream of pictures of all sizes.
+        mine, theirs = itertools.tee(np.ones((1, 1, h, w), np.float32) for h, w in SHAPES)
+        yield (
+            "Resize, a new shape each call",
+            lambda: resamp.resize(next(mine), scales=scales, mode="linear"),
+            lambda run=model.run: run({"x": next(theirs), "scales": scales}),
+        )
     model = one_node(f"{picture}, float[n, h, w, 2] grid", "", "GridSample (x, grid)")
     yield (
         "GridSample",
@@ -55,15 +65,15 @@ def microseconds(call: Callable[[], Any]) -> float:
 
 def main() -> None:
     print(f"Median of {ROUNDS} interleaved calls in µs; the target is {TARGET_MICROSECONDS} extra.")
-    print(f"{'node':26}{'input':12}{'direct':>8}{'graph':>8}{'extra':>8}")
+    print(f"{'node':31}{'input':12}{'direct':>8}{'graph':>8}{'extra':>8}")
     for side in (16, 224):
         for name, direct, graph in jobs(side):
             np.testing.assert_array_equal(graph()["y"], direct())
             times = [(microseconds(direct), microseconds(graph)) for _ in range(ROUNDS)]
             alone, loaded = map(statistics.median, zip(*times, strict=True))
             missed = "  missed" if loaded - alone > TARGET_MICROSECONDS else ""
-            shape = f"3×{side}×{side}"
-            print(f"{name:26}{shape:12}{alone:8.1f}{loaded:8.1f}{loaded - alone:8.1f}{missed}")
+            shape = "under 40×40" if "new shape" in name else f"3×{side}×{side}"
+            print(f"{name:31}{shape:12}{alone:8.1f}{loaded:8.1f}{loaded - alone:8.1f}{missed}")
 
 
 if __name__ == "__main__":

@@ -60,9 +60,14 @@ TOLERANCE = click.FloatRange(0)
     metavar="DIR",
     help="Run ONNX's test_data_set_* folders and compare; exit 1 if an output differs.",
 )
-@click.option("--rtol", type=TOLERANCE, help="For --test-data.  [default: 1e-3; integers 0]")
 @click.option(
-    "--atol", type=TOLERANCE, help="For --test-data.  [default: 1e-5 of the peak; integers 0]"
+    "--rtol", type=TOLERANCE, metavar="R", help="For --test-data.  [default: 1e-3; integers 0]"
+)
+@click.option(
+    "--atol",
+    type=TOLERANCE,
+    metavar="A",
+    help="For --test-data.  [default: 1e-5 of the peak; integers 0]",
 )
 @click.option("--profile", is_flag=True, help="Print each node's time, and what ran it.")
 @model_info.like

@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 
 from resamp import formats
-from resamp.dtypes import convert
 from resamp.errors import ResampError, warn
 from resamp.formats.atomic import atomic_file
 from resamp.graph import placement, tensor_files
-from resamp.graph.fitting import Fitted
+from resamp.graph.fitting import Fitted, for_writing
 from resamp.graph.inference import Findings
 from resamp.graph.model import Model
 from resamp.graph.report import ValueType, value_type
-from resamp.graph.tensors import type_name
+from resamp.graph.tensors import is_numpys_own, type_name
 from resamp.image import Image
 from resamp_cli import console
 from resamp_cli.run_inputs import split_name
@@ -133,11 +132,7 @@ class Outputs:
             return value
         if not isinstance(value, np.ndarray) or value.dtype.kind in "Oc":
             raise ResampError(f"--dtype does not apply to an output that is {_text(value)}")
-        if value.dtype.type.__module__ != "numpy":
-            value = value.astype(np.float32)
-        if self.rescale and self.dtype.kind in "iu" and value.dtype.kind in "fb":
-            value = value * np.float64(np.iinfo(self.dtype).max)
-        return convert(value, self.dtype)
+        return for_writing(value, self.dtype, self.rescale)
 
 
 def _tensor_suffix(path: str) -> str:
@@ -175,7 +170,7 @@ def summary(name: str, value: Any) -> dict[str, Any]:
     if value.dtype.kind in "Oc":
         return facts
     if value.dtype.kind not in "biu":
-        value = value if value.dtype.type.__module__ == "numpy" else value.astype(np.float32)
+        value = value if is_numpys_own(value.dtype) else value.astype(np.float32)
         missing = np.isnan(value)
         facts["nan"] = int(missing.sum())
         value = value[~missing] if facts["nan"] else value

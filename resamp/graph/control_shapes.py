@@ -95,6 +95,11 @@ class ControlShapes:
                 return wider
             carried = wider
 
+    def _at_the_end(self, initial: list[Known], results: list[Known], runs: bool) -> list[Known]:
+        """The carried values are the last trip's, or the initial ones if there may be no trip."""
+        pairs = zip(initial, results, strict=False)
+        return [b.type_only() if runs else merged(a, b, self.fresh) for a, b in pairs]
+
     def _loop(self) -> list[Known]:
         most, going, *rest = self.inputs + [None] * (2 - len(self.inputs))
         initial = [known or Known() for known in rest]
@@ -109,6 +114,7 @@ class ControlShapes:
         )
         goes_on, *results = self._walk("body", [_ANY_TRIP, _TRUE, *carried], certain=runs)
         length: Length = self.fresh()
+        carried = self._at_the_end(initial, results, runs)
         if starts is False or (trips is not None and trips <= 0):
             length, carried = 0, initial
         elif starts and goes_on.only is True and most is None:
@@ -142,7 +148,8 @@ class ControlShapes:
         carried = self._settled(
             inputs[:count], lambda state: self._walk("body", state + rows, trial=True)
         )
-        results = self._walk("body", carried + rows)[count:]
+        results = self._walk("body", carried + rows)
+        carried, results = self._at_the_end(inputs[:count], results, False), results[count:]
         axes = attributes.get("scan_output_axes") or itertools.repeat(0)
         length = self.fresh() if length is None else length
         return carried + [_stacked(k, length, axis) for k, axis in zip(results, axes, strict=False)]

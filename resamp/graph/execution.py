@@ -119,6 +119,8 @@ class Program:
             raise NodeError(
                 f"{node.label}: it failed on inputs of shapes {shapes}: {one_line(error)}"
             ) from error
+        if len(results) < len(node.outputs):
+            raise NodeError(f"{node.label}: onnx's reference gives only {len(results)} outputs")
         for name, result in zip(node.outputs, results, strict=False):
             if name:
                 values[name] = result

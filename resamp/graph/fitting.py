@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from resamp.arrays import Array
+from resamp.dtypes import convert
 from resamp.errors import ResampError
 from resamp.graph.report import ValueType, fits, shape_text
-from resamp.graph.tensors import type_name
+from resamp.graph.tensors import is_numpys_own, type_name
 from resamp.image import Image
 
 # What a symbol's name says about its axis. N is the batch, and C the channels.
@@ -158,7 +159,8 @@ def _way_to_fit(layouts: list[str], lengths: dict[str, int], declared: tuple[Any
             continue
         wanted = dict(zip(layout, declared, strict=True))
         wrong = {role for role, n in wanted.items() if isinstance(n, int) and n != lengths[role]}
-        if wrong <= set("ZYX"):
+        # A declared length this short is meant for channels.
+        if wrong <= set("ZYX") and all(wanted[role] > 4 for role in wrong):
             size = "x".join(
                 str(wanted[r] if r in wrong else lengths[r]) for r in "XYZ" if r in wanted
             )
@@ -180,6 +182,15 @@ def _rescaled(name: str, array: Array, image: Image, wanted: ValueType) -> tuple
         return np.rint(array * (top / image.white)), f"0..{image.white:g} mapped to 0..{top}"
     working = np.promote_types(target, np.float32) if target.kind == "f" else np.dtype(np.float32)
     return array.astype(working) / working.type(image.white), f"divided by {image.white:g}"
+
+
+def for_writing(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:
+    """An output in another type. ``rescale`` maps 0..1 onto an integer type's 0..maximum."""
+    if not is_numpys_own(array.dtype):
+        array = array.astype(np.float32)
+    if rescale and dtype.kind in "iu" and array.dtype.kind in "fb":
+        array = array * np.float64(np.iinfo(dtype).max)
+    return convert(array, dtype)
 
 
 def fit_type(name: str, array: Array, wanted: ValueType) -> Array:

@@ -12,7 +12,7 @@ from resamp.graph import portability, resampling
 from resamp.graph.settings import Settings
 from resamp.graph.structure import Node
 from resamp.plans.whole import resize_array
-from resamp.spec import ResizeSpec, output_shape
+from resamp.spec import ResizeSpec, lengths_and_scales, resized_axes
 
 Operator = Callable[..., Sequence[Any]]
 SPECS_KEPT = 64
@@ -25,28 +25,33 @@ def native_operator(node: Node, settings: Settings) -> Operator:
 
 def _resize(node: Node, settings: Settings) -> Operator:
     # Exact fractions make a spec slow to build, and most models ask for the same one each run.
-    checked: dict[Any, ResizeSpec] = {}
+    # Each is kept with the input shape that it was last checked on.
+    kept: dict[Any, tuple[ResizeSpec, Any]] = {}
     warned = settings.convention.name != "onnx"
 
-    def check(inputs: Sequence[Any]) -> ResizeSpec:
+    def check(spec: ResizeSpec, x: Array) -> None:
         nonlocal warned
-        x = inputs[0]
-        spec = resampling.node_spec(
-            node, *resampling.resize_inputs(node, inputs), settings.convention
-        )
-        settings.limits.check_tensor(output_shape(spec, x.shape), x.dtype)
+        axes = resized_axes(spec, x.ndim)
+        geometry = lengths_and_scales(spec, [x.shape[axis] for axis in axes])
+        shape = list(x.shape)
+        for axis, (length, _) in zip(axes, geometry, strict=True):
+            shape[axis] = length
+        settings.limits.check_tensor(shape, x.dtype)
         if not warned and (difference := portability.length_difference(spec, x.shape)):
             warned = True
             warn(f"{node.label}: {difference}; --like onnxruntime follows that runtime")
-        return spec
 
     def resize(x: Array, *rest: Array | None) -> Sequence[Array]:
-        key = (x.shape, x.dtype, *[v if v is None else (v.shape, v.tobytes()) for v in rest])
-        spec = checked.get(key)
+        key = tuple(v if v is None else (v.shape, v.dtype, v.tobytes()) for v in rest)
+        spec, checked_shape = kept.get(key, (None, None))
         if spec is None:
-            if len(checked) >= SPECS_KEPT:
-                checked.clear()
-            spec = checked[key] = check([x, *rest])
+            if len(kept) >= SPECS_KEPT:
+                kept.clear()
+            numbers = resampling.resize_inputs(node, [x, *rest])
+            spec = resampling.node_spec(node, *numbers, settings.convention)
+        if x.shape != checked_shape:
+            check(spec, x)
+            kept[key] = spec, x.shape
         return [resize_array(x, spec, threads=settings.threads)]
 
     return resize

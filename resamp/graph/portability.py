@@ -47,12 +47,20 @@ def _both_ways(spec: ResizeSpec) -> tuple[ResizeSpec, ResizeSpec]:
     )
 
 
+def _may_round_up(length: int, scale: Fraction) -> bool:
+    """A quick test for whether float32 could carry the product across a whole number."""
+    product = length * float(scale)
+    return max(length, product) > 2**24 or 0 < -product % 1 < product * 1e-6
+
+
 def length_difference(spec: ResizeSpec, shape: Sequence[int]) -> str | None:
     """The axes whose output length in onnxruntime is not the exact one, with the numbers."""
     if spec.sizes and spec.keep_aspect_ratio_policy == "stretch":
         return None
     axes = specs.resized_axes(spec, len(shape))
     lengths = [shape[axis] for axis in axes]
+    if spec.scales and not any(map(_may_round_up, lengths, spec.scales)):
+        return None
     exact, theirs = (specs.lengths_and_scales(way, lengths) for way in _both_ways(spec))
     differences = [
         f"axis {axis} of length {n} × {np.float32(float(scale))!s} gives {ours} by the exact "

@@ -84,19 +84,14 @@ def _evaluator(node: Node, attributes: dict[str, Any]) -> Operator:
         opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()],
     )
     try:
-        evaluator = ReferenceEvaluator(function)
+        # The evaluator picks the implementation; going through its run() would double the cost.
+        [implementation] = ReferenceEvaluator(function).rt_nodes_
     except Exception as error:  # it raises a different type for each kind of gap
         raise ResampError(
             f"onnx {onnx.__version__} has no reference implementation of it for opset "
             f"{node.opsets[node.schema.domain]} and these attributes"
         ) from error
-    inputs, outputs = list(proto.input), list(proto.output)
-
-    def evaluate(*values: Any) -> Sequence[Any]:
-        results = iter(evaluator.run(None, dict(zip(inputs, values, strict=True)), attributes={}))
-        return [next(results) if name else None for name in outputs]
-
-    return evaluate
+    return implementation.run
 
 
 def _slice(node: Node) -> Operator:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from resamp.errors import ResampError
+from resamp.runtime.threads import checked_threads
 from resamp.spec import Convention, choice
 
 RUNTIMES = ("onnx", "onnxruntime")
@@ -64,4 +65,5 @@ def convention_of(like: str | None) -> Convention:
 
 
 def settings_for(like: str | None, limits: bool, threads: int | None = None) -> Settings:
+    threads = None if threads is None else checked_threads(threads)
     return Settings(convention_of(like), Limits() if limits else NO_LIMITS, threads)

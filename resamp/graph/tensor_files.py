@@ -19,7 +19,7 @@ from resamp.errors import ResampError
 from resamp.graph.report import ValueType
 from resamp.graph.settings import Limits
 from resamp.graph.structure import one_line
-from resamp.graph.tensors import tensor_array
+from resamp.graph.tensors import is_numpys_own, tensor_array
 
 SUFFIXES = (".npy", ".npz", ".pb")
 _WORDS = {"true": True, "false": False}
@@ -139,7 +139,7 @@ def check_writable(suffix: str, name: str, dtype: Any) -> None:
         return
     if isinstance(dtype, str):
         raise ResampError(f"output {name!r} is a {dtype}: write it to a .pb file")
-    if dtype is not None and dtype.kind != "O" and dtype.type.__module__ != "numpy":
+    if dtype is not None and not is_numpys_own(dtype):
         raise ResampError(
             f"output {name!r} is {dtype}, which only .pb can hold: use that, or --dtype float32"
         )

@@ -28,6 +28,11 @@ def type_name(dtype: np.dtype[Any] | None) -> str:
     return "unknown" if dtype is None else "string" if dtype.kind == "O" else dtype.name
 
 
+def is_numpys_own(dtype: np.dtype[Any]) -> bool:
+    """False for bfloat16 and ONNX's narrower types, which come from ml_dtypes."""
+    return dtype.type.__module__ == "numpy"
+
+
 def read_only(array: Array) -> Array:
     """A view through which no operator can change a constant or the caller's input."""
     view = array.view()

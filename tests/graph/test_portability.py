@@ -142,8 +142,8 @@ def test_integers_are_truncated():
         """g (uint8[1, 2] x) => (uint8[1, 6] y)
             <int64[2] n = {1, 6}, float low = {0}, float high = {255}> {
             a = Cast <to = 1> (x)
-            b = Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (a,
-                "", "", n)
+            b = Resize <mode = "linear", coordinate_transformation_mode = "align_corners">
+                (a, "", "", n)
             c = Round (b)  d = Clip (c, low, high)  y = Cast <to = 2> (d) }"""
     )
     assert_portable(through_float, x, atol=0)
@@ -172,6 +172,12 @@ def test_a_nan_bound(opset):
     assert_portable(one_node("Clip", x, np.float32(0)), x)
 
 
+def test_an_omitted_bound_turns_infinity_finite_in_onnxruntime():
+    x = f32(np.inf)
+    ours, theirs = both(one_node("Clip", x, np.float32(0)), x)
+    assert ours == np.inf and theirs == np.finfo(np.float32).max
+
+
 def test_opset_10():
     x = f32(1, 2, 3, 4)
     model = one_node("Resize", x, f32(0.6), opset=10)
@@ -194,6 +200,14 @@ def test_cubic_with_border_padding():
     assert "gives 8.441, and 8 there" in note(model)
     assert [y.item() for y in both(model, x)] == pytest.approx([8.441, 8.441], abs=1e-3)
     assert ReferenceEvaluator(model).run(None, {"x": x})[0].item() == pytest.approx(8)
+    clipped = np.random.default_rng(0).uniform(-2, 2, (1, 5, 5, 2)).astype(np.float32).clip(-1, 1)
+    for corners in (0, 1):
+        x = ramp(1, 1, 3, 4) ** 2
+        model = one_node("GridSample", x, clipped, **border | {"align_corners": corners})
+        for y in both(model, x):
+            np.testing.assert_allclose(
+                y, ReferenceEvaluator(model).run(None, {"x": x})[0], atol=1e-3
+            )
 
 
 def test_3d_cubic():

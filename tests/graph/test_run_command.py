@@ -78,6 +78,20 @@ def test_the_warp_example_on_a_volume():
     np.testing.assert_allclose(after.affine, before.affine, atol=1e-4)
 
 
+def test_the_warp_example_pins_an_opset_that_onnxruntime_runs():
+    model, volume = onnx.load(EXAMPLES / "warp3d.onnx"), ramp(1, 1, 4, 5, 6)
+    expected = in_onnxruntime(model, volume=volume)
+    np.testing.assert_allclose(resamp.run(model, volume)["warped"], expected, atol=1e-3)
+
+
+def test_bfloat16_is_written_only_where_it_can_be_held():
+    arguments = [identity("bfloat16[2]"), "-i", "1.5,-2"]
+    assert "-2 .. 1.5" in ran(*arguments).stdout
+    assert "only .pb" in refusal("run", *arguments, "-o", "y.npy")
+    ran(*arguments, "-o", "y.npy", "--dtype", "float32")
+    assert np.load("y.npy").tolist() == [1.5, -2]
+
+
 @pytest.mark.parametrize("name", ["preprocess", "warp3d"])
 def test_the_examples_are_what_their_script_makes(name):
     spec = importlib.util.spec_from_file_location("make_graphs", EXAMPLES / "make_graphs.py")

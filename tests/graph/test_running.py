@@ -20,8 +20,8 @@ SEVENTEEN = oracle.resize(SEVEN, sizes=[17], mode="linear")
 STRETCH = 'Resize <mode = "linear"> (x, "", "", n)'
 FUNCTION = """
     <domain: "f", opset_import: ["": 20]>
-    Stretch <how: string = "linear"> (x, n) => (y) { y = Resize
-        <mode: string = @how> (x, "", "", n) }
+    Stretch <how: string = "linear"> (x, n) => (y)
+        { y = Resize <mode: string = @how> (x, "", "", n) }
 """
 
 
@@ -53,8 +53,8 @@ def test_each_call_has_its_own_attributes_or_else_the_functions_defaults():
         f"""g (float[7] x) => (float[?] a, float[?] b, float[?] c) <int64[1] n = {{17}}>
         {{ a = f.Stretch (x, n) b = f.Stretch <how = "nearest"> (x, n) c = f.Outer (x, n) }}
         <domain: "f", opset_import: ["": 20, "f": 1]>
-        Outer <kind: string = "cubic"> (x, n) => (y) {{ y = f.Stretch
-            <how: string = @kind> (x, n) }}
+        Outer <kind: string = "cubic"> (x, n) => (y)
+            {{ y = f.Stretch <how: string = @kind> (x, n) }}
         {FUNCTION}"""
     )
     outputs = resamp.run(model, SEVEN)
@@ -80,8 +80,8 @@ PYRAMID = """
         <float[1] half = {0.5}, int64 two = {2}>
     { y, lengths = Loop (trips, "", x) <body = b (int64 i, bool c, float[?] v)
         => (bool d, float[?] r, int64[1] s)
-        { r = Resize <mode = "linear"> (v, "", half) s = Shape (r) k = Size (r) d = Greater (k,
-            two) }> }
+        { r = Resize <mode = "linear"> (v, "", half)
+          s = Shape (r)  k = Size (r)  d = Greater (k, two) }> }
 """
 
 

@@ -131,7 +131,7 @@ def test_symbols_pass_through_float_arithmetic():
         """g (float[n, c, h, 5] x) => (float[?, ?, ?, ?] y) <float[4] factors = {1, 1, 2, 1.5}> {
             shape = Shape (x)  real = Cast <to = 1> (shape)  scaled = Mul (real, factors)
             floored = Floor (scaled)  sizes = Cast <to = 7> (floored)
-                y = Resize (x, "", "", sizes) }"""
+            y = Resize (x, "", "", sizes) }"""
     )
     assert shape_of(model) == ("n", "c", "2*h", 7)
 
