@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -13,9 +14,12 @@ import click
 
 from resamp import formats
 from resamp.errors import ResampError
+from resamp.image import Image
+from resamp.jobs.job import Job
 from resamp.runtime.threads import default_threads, for_each
+from resamp.tiles import machine
 from resamp_cli import console
-from resamp_cli.pipeline import MakeJob, Pipeline
+from resamp_cli.pipeline import MakeJob, Pipeline, thread_limit
 from resamp_cli.report import Report
 
 
@@ -38,7 +42,11 @@ def run_batch(
     threads = pipeline.threads or default_threads()
     # A budget or a cluster serves one file at a time.
     is_serial = pipeline.delivery.max_memory or pipeline.delivery.scheduler
-    workers = 1 if is_serial else max(1, min(threads, len(sources)))
+    # One more file than CPUs fills the waits for the disk.
+    most = threads + 1 if pipeline.threads is None and threads > 1 else threads
+    workers = 1 if is_serial else max(1, min(most, len(sources)))
+    threads = max(1, threads // workers)
+    room, one_large_file = machine.available() // (2 * workers), threading.Lock()
     results: dict[str, Any] = {}
     failures: dict[str, str] = {}
     stopping = threading.Event()
@@ -47,12 +55,21 @@ def run_batch(
         if stopping.is_set():
             raise _Stopped
 
+    def admitted(turn: contextlib.ExitStack, image: Image, threads: int | None) -> Job:
+        """Pictures are held whole, so those too large to be held side by side take turns."""
+        job = make(image, threads)
+        if 3 * (image.data.nbytes + job.result.data.nbytes) > room:
+            turn.enter_context(one_large_file)
+            heed_stop()
+        return job
+
     def process(source: str) -> None:
         heed_stop()
         out = outputs[source]
         try:
-            with console.about(source):
-                facts = pipeline.carry_out(make, source, out, also_read, threads // workers)
+            with console.about(source), contextlib.ExitStack() as turn:
+                admit = functools.partial(admitted, turn)
+                facts = pipeline.carry_out(admit, source, out, also_read, threads)
         except Exception as error:
             failures[source] = console.named(source, console.explain(error))
         else:
@@ -63,6 +80,7 @@ def run_batch(
     with (
         console.progress(f"{label} {len(sources)} files") as report,
         pipeline.delivery.limits(os.path.join(folder, "."), heed_stop),
+        thread_limit(threads),
     ):
         make = prepare()
         new_folders = _make_folder(folder)

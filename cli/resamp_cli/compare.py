@@ -30,6 +30,7 @@ DIFFERS = 1
     help="Draw the largest error at each y and x; white is the largest of all.",
 )
 @options.reading
+@click.option("--max-memory", metavar="SIZE", help="Bound the peak memory, such as 400M or 2G.")
 @options.force
 @options.as_json
 @options.quiet
@@ -40,6 +41,7 @@ def command(
     rtol: float,
     diff: str | None,
     reading: dict[str, Any],
+    max_memory: str | None,
     force: bool,
     as_json: bool,
 ) -> None:
@@ -59,14 +61,14 @@ def command(
         raise ResampError("--atol and --rtol must be 0 or more")
     if diff is not None:
         formats.check_output(diff, Image(np.zeros((1, 1), np.uint8), "YX"), overwrite=force)
-    a, b = (formats.open_image(path, **reading) for path in (first, second))
+    a, b = _open(first, second, reading), _open(second, first, reading)
     b = compare.aligned(a, b)
     facts: dict[str, Any] = {"equal": False, "a": image_facts(a), "b": image_facts(b)}
     if a.data.shape != b.data.shape:
         shapes = " and ".join(f"{console.shape_text(x.data.shape)} {x.axes}" for x in (a, b))
         line = f"differ: the shapes are {shapes}"
     else:
-        with console.progress("comparing") as report, tiles.limits(progress=report):
+        with console.progress("comparing") as report, tiles.limits(max_memory, progress=report):
             found = compare.compare(a, b, atol, rtol, with_map=diff is not None)
         if diff is not None:
             formats.write(diff, found.picture(), overwrite=force)
@@ -81,6 +83,14 @@ def command(
         console.show(line)
     if not facts["equal"]:
         raise click.exceptions.Exit(DIFFERS)
+
+
+def _open(path: str, other: str, reading: dict[str, Any]) -> Any:
+    """--series is for the file that has series, when only one does."""
+    from resamp import formats
+
+    has_series = [getattr(formats.detect(each), "has_series", False) for each in (path, other)]
+    return formats.open_image(path, **reading | ({"series": None} if has_series == [0, 1] else {}))
 
 
 def _verdict(found: Any) -> str:

@@ -168,7 +168,8 @@ def describe(image: Image) -> str:
     if image.geometry is None:
         return text
     sides = zip("XYZ", image.geometry.spacing, strict=True)
-    spacing = " ".join(f"{axis.lower()}={side:.5g}" for axis, side in sides if axis in image.axes)
+    known = set(image.axes) - set(image.metadata.get("unknown_spacing", ""))
+    spacing = " ".join(f"{axis.lower()}={side:.5g}" for axis, side in sides if axis in known)
     return f"{text}, spacing {spacing} {image.geometry.unit or ''}".rstrip()
 
 

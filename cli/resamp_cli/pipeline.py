@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -44,7 +45,11 @@ class Pipeline(NamedTuple):
 
             return run_batch(self, label, prepare, also_read)
         source, out = self._in_and_out()
-        with console.progress(label) as report, self.delivery.limits(out, report):
+        with (
+            console.progress(label) as report,
+            self.delivery.limits(out, report),
+            thread_limit(self.threads),
+        ):
             facts = self.carry_out(prepare(), source, out, also_read, self.threads)
         if self.as_json:
             console.show_json(facts.as_dict())
@@ -102,6 +107,20 @@ class Pipeline(NamedTuple):
             count = "only one file is" if len(self.paths) == 1 else f"{len(self.paths)} files are"
             raise ResampError(f"{count} named: give IN and OUT, or any inputs and --out-dir DIR")
         return self.paths[0], self.paths[1]
+
+
+@contextmanager
+def thread_limit(threads: int | None) -> Iterator[None]:
+    """Decoders take no argument for their threads, only the process's default."""
+    outer = os.environ.get("RESAMP_THREADS")
+    if threads:
+        os.environ["RESAMP_THREADS"] = str(threads)
+    try:
+        yield
+    finally:
+        os.environ.pop("RESAMP_THREADS", None)
+        if outer is not None:
+            os.environ["RESAMP_THREADS"] = outer
 
 
 _OPTIONS = options.together(

@@ -64,8 +64,9 @@ class _Histogram:
         is_first = self.shift + self.digit == 8 * flat.itemsize
         for start in range(0, flat.size, PIECE):
             keys = _keys(flat[start : start + PIECE]) >> self.shift
+            leading = None if is_first else keys >> self.digit
             for row, prefix in zip(counts, self.prefixes, strict=True):
-                digits = keys if is_first else keys[keys >> self.digit == prefix] & (len(row) - 1)
+                digits = keys if is_first else keys[leading == prefix] & (len(row) - 1)
                 row += np.bincount(digits.astype(np.intp), minlength=len(row))
         return counts
 
@@ -79,8 +80,13 @@ def _keys(values: Array) -> Array:
     unsigned = np.dtype(f"u{values.itemsize}")
     top = unsigned.type(1 << (8 * values.itemsize - 1))
     if values.dtype.kind == "f":
-        raw = values[~np.isnan(values)].view(unsigned)
-        return np.where(raw >= top, ~raw, raw | top)
+        is_nan = np.isnan(values)
+        raw = (values[~is_nan] if is_nan.any() else values).view(f"i{values.itemsize}")
+        # The sign bit is flipped; for a negative number, all the others too.
+        keys = (raw >> (8 * values.itemsize - 1)).view(unsigned)
+        keys |= top
+        keys ^= raw.view(unsigned)
+        return keys
     return values.view(unsigned) ^ top if values.dtype.kind == "i" else values.view(unsigned)
 
 

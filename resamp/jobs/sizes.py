@@ -116,6 +116,9 @@ def parse_spacing(text: str) -> Target:
         asked = per_axis(image)
         if any(image.axes[axis] not in "XYZ" for axis in asked):
             raise ResampError(f"--spacing {text}: only x, y and z have a spacing")
+        lacks_z = image.geometry is None or "unknown_spacing" in image.metadata
+        if lacks_z and any(image.axes[axis] == "Z" for axis in asked):
+            raise ResampError("the file gives no spacing in z: name only x and y, or use --scale")
         old = {axis: geometry.spacing["XYZ".index(image.axes[axis])] for axis in asked}
         if not all(0 < side < math.inf for side in old.values()):
             raise ResampError(f"the file's spacing {list(old.values())} is unusable: use --scale")

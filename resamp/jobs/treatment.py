@@ -50,7 +50,7 @@ class Treatment(NamedTuple):
         """The same, for a plan of which any slab may need all of the source."""
         if not self.codings:
             return Planned(data, plan, threads)
-        if (data.shape, data.dtype) != (self.kernel_shape, self.kernel_in) or self.axis is not None:
+        if not all(isinstance(coding, codings.RealUnits) for coding in self.codings):
             data = Planned(data, PixelwisePlan(data.shape, self._before), threads)
         data = Planned(data, plan, threads)
         return Planned(data, PixelwisePlan(data.shape, self._after), threads)
@@ -156,6 +156,10 @@ def treatment(
         steps += [codings.Floating(working), *computed]
         axis = None if alpha is None else axis
         return Treatment(tuple(steps), shape, working, working, out_dtype, 0.0, axis, samples)
+    if fill and mode not in FILTERS and out_dtype != stored and stored.kind in "iu":
+        # These modes copy values in the input's type, which may not hold the fill.
+        steps.append(codings.Floating(working))
+        stored = working
     # Real units are worked out from the unrounded sum.
     unrounded = working if mode in FILTERS or fill is not None else stored
     kernel_out = unrounded if decodes else out_dtype

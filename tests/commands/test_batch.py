@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 import resamp
 from resamp import formats
 from resamp.jobs.resize import Resize
+from resamp.tiles import machine
 
 
 @pytest.fixture
@@ -73,6 +75,22 @@ def test_images_of_one_size_share_a_plan():
     make = Resize(size="4x3")
     plans = [make(resamp.Image(np.zeros((n, 9)), "YX")).result.data.plan for n in (7, 8, 7)]
     assert plans[0] is plans[2] is not plans[1]
+
+
+def test_files_too_large_to_share_the_memory_take_turns(shell, names, monkeypatch):
+    writing, counts, write = [], [], formats.write
+
+    def counted(path, *arguments, **keywords):
+        writing.append(path)
+        time.sleep(0.02)
+        counts.append(len(writing))
+        write(path, *arguments, **keywords)
+        writing.remove(path)
+
+    monkeypatch.setattr(formats, "write", counted)
+    monkeypatch.setattr(machine, "available", lambda: 100_000)
+    shell("resize --out-dir out --scale 2 --threads 4", *names)
+    assert counts == [1] * 4
 
 
 def test_files_run_side_by_side(shell, names, monkeypatch):

@@ -158,6 +158,13 @@ def test_spacing_in_units(shell, spacing, expected):
     assert pixels["SizeC"] == 2
 
 
+def test_a_spacing_that_the_file_lacks_is_not_made_up(shell):
+    sizes = {"axes": "ZYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
+    tifffile.imwrite("in.ome.tif", np.zeros((5, 8, 8), np.uint8), metadata=sizes)
+    shell.refuses("resize in.ome.tif out.ome.tif --spacing iso", "no spacing in z")
+    assert shell.json("resize in.ome.tif out.ome.tif --spacing 1x1")["output"]["shape"] == [5, 4, 4]
+
+
 def test_success_is_one_line_and_quiet_is_none(shell):
     shell.samples("photo.png")
     shell("resize photo.png warm.jpg --size 96x")

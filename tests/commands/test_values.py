@@ -130,6 +130,20 @@ def test_a_slope_is_kept_unless_a_type_is_asked_for(shell):
     assert real.get_fdata().ravel().tolist() == [-99, -70]
 
 
+def test_a_warp_of_floats_in_linear_light(shell):
+    np.save("theta.npy", np.eye(3))
+    flags = "--theta theta.npy --size 1x1 --linear-light"
+    assert shell.on_array("gridsample", np.float32([[0, 1]]), flags) == pytest.approx(0.7354, 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "label", "linear"])
+@pytest.mark.parametrize("fill", [-1000, np.nan])
+def test_the_fill_need_only_fit_the_outputs_type(shell, mode, fill):
+    np.save("ref.npy", np.zeros((1, 2)))
+    flags = f"-r ref.npy --mode {mode} --fill {fill} --dtype float32"
+    np.testing.assert_array_equal(shell.on_array("gridsample", np.uint8([[7]]), flags), [[7, fill]])
+
+
 def test_fill_and_zeros_are_in_real_units(shell):
     shell.nifti("in.nii", np.full((2, 2, 8), 24, np.uint16), scaling=(1, -1024))
     np.save("theta.npy", [[1, 0, 0, 0.5], [0, 1, 0, 0], [0, 0, 1, 0]])
