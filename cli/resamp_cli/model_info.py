@@ -28,7 +28,7 @@ like = click.option(
 no_limits = click.option(
     "--no-limits",
     is_flag=True,
-    help="Lift the limits on a model: 16 GiB a tensor, 24 levels of nesting, 100,000 nodes and "
+    help="Lift the limits on a model: 8 GiB a tensor, 24 levels of nesting, 100,000 nodes and "
     "100,000 loop trips.",
 )
 model_options = options.together(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +37,12 @@ def read_inputs(
     channels: str | None,
     rescale: bool,
 ) -> dict[str, Fitted]:
-    reader = _Reader(model, reading, channels, rescale)
+    named = [split_name(argument, model.graph.inputs) for argument in arguments]
+    left = set(model.inputs) - {name for name, _ in named}
+    reader = _Reader(model, reading, channels, rescale, left.pop() if len(left) == 1 else "")
     fitted: dict[str, Fitted] = {}
-    for argument in arguments:
-        for name, fit in reader.read(*split_name(argument, model.graph.inputs)):
+    for argument in named:
+        for name, fit in reader.read(*argument):
             if name in fitted:
                 raise ResampError(f"input {name!r} is given twice: give it once")
             fitted[name] = fit
@@ -55,16 +58,19 @@ def read_inputs(
     return fitted
 
 
+@dataclass
 class _Reader:
-    def __init__(
-        self, model: Model, reading: dict[str, Any], channels: str | None, rescale: bool
-    ) -> None:
-        self.model, self.reading, self.channels, self.rescale = model, reading, channels, rescale
+    model: Model
+    reading: dict[str, Any]
+    channels: str | None
+    rescale: bool
+    # The input for an argument without a name: the only one that no other argument names.
+    unnamed: str
 
     def read(self, name: str, text: str) -> Iterator[tuple[str, Fitted]]:
         path = Path(text)
         if not os.path.exists(text) and (numbers := tensor_files.parse_literal(text)) is not None:
-            name, wanted = self.model.declared(name)
+            name, wanted = self.model.declared(name or self.unnamed)
             yield name, Fitted(fitting.fit_numbers(name, numbers, wanted))
             return
         if not os.path.exists(text) and "://" not in text:
@@ -80,7 +86,7 @@ class _Reader:
             return
         if kind == ".pb" and not name and tensor_files.stored_name(path) in self.model.graph.inputs:
             name = tensor_files.stored_name(path)
-        name, wanted = self.model.declared(name)
+        name, wanted = self.model.declared(name or self.unnamed)
         if kind == ".pb":
             value = tensor_files.read_pb(path, wanted, self.model.limits)
             is_tensor = isinstance(value, np.ndarray)
@@ -96,7 +102,7 @@ class _Reader:
         if found := {name: arrays[name] for name in names if name in arrays}:
             return found
         if len(arrays) == 1:
-            return {self.model.declared(name)[0]: next(iter(arrays.values()))}
+            return {self.model.declared(name or self.unnamed)[0]: next(iter(arrays.values()))}
         raise ResampError(
             f"{path} holds {', '.join(arrays) or 'nothing'}, but no {' or '.join(names)}: "
             "save each array under its input's name"

@@ -124,7 +124,9 @@ def input_name(graph: Graph, name: str) -> str:
         return name
     if not name and len(graph.required) == 1:
         return graph.required[0]
-    names = ", ".join(map(repr, graph.required or graph.inputs)) or "none"
+    if not graph.inputs:
+        raise ResampError("the model takes no input: give none")
+    names = ", ".join(map(repr, graph.required or graph.inputs))
     if name:
         raise ResampError(f"the model has no input {name!r}; its inputs are {names}")
     raise ResampError(f"name the input that each value is for; the model's inputs are {names}")

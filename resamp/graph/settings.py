@@ -22,7 +22,7 @@ ALWAYS_FITS = 2**27
 
 @dataclass(frozen=True)
 class Limits:
-    tensor_bytes: float = 16 * GIB
+    tensor_bytes: float = 8 * GIB
     nesting: float = 24
     nodes: float = 100_000
     loop_trips: float = 100_000

@@ -39,7 +39,7 @@ def parse_literal(text: str) -> Any:
 def _number(word: str) -> bool | int | float:
     if word in _WORDS:
         return _WORDS[word]
-    if word.lstrip("+-").isdigit() and len(word) <= 20:
+    if word.lstrip("+-").isdigit() and len(word) <= 20 and -(2**63) <= int(word) < 2**64:
         return int(word)
     above, _, below = word.partition("/")
     return float(above) / float(below or 1)

@@ -274,11 +274,11 @@ def test_faulty_external_data(external, entries, message):
 def test_a_huge_tensor_is_refused_before_it_is_allocated(op, x, numbers):
     skipped = [None, None] if op == "Resize" else []
     constant = one_node(op, x, *skipped, numbers)
-    with pytest.raises(resamp.ResampError, match=r"limit of 16 GiB: --no-limits"):
+    with pytest.raises(resamp.ResampError, match=r"limit of 8 GiB: --no-limits"):
         resamp.load_model(constant)
-    assert "limit of 16 GiB" in resamp.infer_shapes(constant).notes[0]
+    assert "limit of 8 GiB" in resamp.infer_shapes(constant).notes[0]
     late = one_node(op, x, *skipped, "sizes")
-    with pytest.raises(resamp.ResampError, match="limit of 16 GiB"):
+    with pytest.raises(resamp.ResampError, match="limit of 8 GiB"):
         resamp.load_model(late).run({"x": x, "sizes": numbers})
     with pytest.raises(resamp.ResampError, match="machine"):
         resamp.load_model(late, limits=False).run({"x": x, "sizes": numbers})
@@ -286,7 +286,7 @@ def test_a_huge_tensor_is_refused_before_it_is_allocated(op, x, numbers):
 
 def test_a_huge_broadcast_is_refused():
     model = parsed("g (float[n, 1] a, float[m] b) => (float[n, m] y) { y = Add (a, b) }")
-    with pytest.raises(resamp.ResampError, match="limit of 16 GiB"):
+    with pytest.raises(resamp.ResampError, match="limit of 8 GiB"):
         resamp.load_model(model).run({"a": ramp(10**5, 1), "b": ramp(10**5)})
 
 

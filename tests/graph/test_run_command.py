@@ -228,7 +228,7 @@ def test_npz_pb_and_literals_in_and_out():
         ["in.npz"],
         ["a=b.pb", "scales=2"],
         ["x=one.npz", "scales=in.npz"],
-        ["x=0,1", "scales=[4/2]"],
+        ["0,1", "scales=[4/2]"],
     ):
         flags = [flag for text in inputs for flag in ("-i", text)]
         ran(model, *flags, "-o", "all.npz", "-o", "y=y.pb", "-o", "size=size.npy", "--force")
