@@ -59,16 +59,12 @@ def _checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs:
 
 def _frozen(value: Any) -> Any:
     """A key for a list of numbers. Types count: a float32 scale is not the float that equals it."""
-    if value is None:
-        return None
     if type(value) in (list, tuple):
         return *value, *map(type, value)
     array = np.asarray(value)
-    return (
-        (array.dtype, array.shape, array.tobytes())
-        if array.dtype != object
-        else _frozen(array.tolist())
-    )
+    if array.dtype == object:
+        return array.shape, _frozen(array.ravel().tolist())
+    return array.dtype, array.shape, array.tobytes()
 
 
 def resize(
@@ -115,7 +111,12 @@ def resize(
     if type(x) is np.ndarray or not _is_dask(x):
         x = _as_array("x", x)
         try:
-            lists = (_frozen(roi), _frozen(scales), _frozen(sizes), _frozen(axes))
+            lists = (
+                roi is None or _frozen(roi),
+                scales is None or _frozen(scales),
+                sizes is None or _frozen(sizes),
+                axes is None or _frozen(axes),
+            )
             key = (x.shape, x.strides, x.dtype, lists, attributes)
             prepared = recent.calls.get(key)
         except (TypeError, ValueError):  # an odd argument: the checks below will name it

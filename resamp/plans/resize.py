@@ -90,10 +90,14 @@ class ResizePlan:
         return plans
 
     def source_region(self, region: Region) -> Region:
-        return tuple(
+        spans = [
             taps.source_span(axis, self.spec, part.start, part.stop)
             for axis, part in zip(self.maps, region, strict=True)
-        )
+        ]
+        if self.method and self.method.roles.folded:  # whole rows keep a plane contiguous
+            column = self.method.roles.packed + 1
+            spans[column] = slice(0, self.in_shape[column])
+        return tuple(spans)
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None

@@ -49,7 +49,7 @@ def _best_row(maps: Sequence[AxisMap], before: int) -> int | None:
 
 
 def folded_roles(maps: Sequence[AxisMap], roles: Roles) -> Roles | None:
-    """Roles for many small planes, such as feature maps, whose own rows are too short for vectors."""
+    """Roles for many small planes, such as feature maps, whose rows are too short for vectors."""
     if roles.column is None or roles.row != roles.column - 1:
         return None
     plane = maps[roles.row :]

@@ -15,7 +15,7 @@ from resamp.runtime.records import Packed, address
 _Function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)
 
 # Costs are rough counts of CPU cycles.
-COST_PER_THREAD = 60_000  # less than this is not worth waking a thread for
+COST_PER_THREAD = 25_000  # less than this is not worth waking a thread for
 _COST_PER_CLAIM = 15_000
 _COST_BETWEEN_SIGNALS = 200_000_000  # Python sees Ctrl-C only between calls
 _SCRATCH_ALLOWANCE = 8 << 20
@@ -34,6 +34,13 @@ _scratch = _Scratch()
 def _aligned(size: int) -> tuple[Array, int]:
     array = np.zeros(size + 64, np.uint8)
     return array, (address(array) + 63) & -64
+
+
+def _grown(size: int) -> int:
+    """Replace this thread's scratch memory by a larger one."""
+    _scratch.array, _scratch.address = _aligned(size)
+    _scratch.size = size
+    return _scratch.address
 
 
 class Launch:
@@ -55,23 +62,30 @@ class Launch:
         room = (_SCRATCH_ALLOWANCE + moved // 8) // max(self._scratch, 1)
         worth = int(cost // COST_PER_THREAD)
         self.most_threads = max(1, min(units, worth, room, threading_.MOST_THREADS))
+        self._is_small = worth < 2 and self._scratch <= _SCRATCH_KEPT
 
     def __call__(
         self, source: Array, out: Array, threads: int | None, extra: int = 0, skip: int = 0
     ) -> None:
         """``skip`` bytes of the source come before the first that the tables count from."""
-        if self.most_threads == 1:
-            threads = 1
-        else:
-            threads = min(threads or threading_.default_threads(), self.most_threads)
+        if self._is_small:
+            scratch = _scratch.address if self._scratch <= _scratch.size else _grown(self._scratch)
+            self._function(
+                self._job.address,
+                address(source) + skip,
+                address(out),
+                extra,
+                scratch,
+                0,
+                self.units,
+            )
+            return
+        threads = min(threads or threading_.default_threads(), self.most_threads)
         needed = threads * self._scratch
         if needed > _SCRATCH_KEPT:
             _held, scratch = _aligned(needed)
         else:
-            if needed > _scratch.size:
-                _scratch.array, _scratch.address = _aligned(needed)
-                _scratch.size = needed
-            scratch = _scratch.address
+            scratch = _scratch.address if needed <= _scratch.size else _grown(needed)
         arguments = (self._job.address, address(source) + skip, address(out), extra, scratch)
         crew, first = threading_.crew, 0
         while first < self.units:
