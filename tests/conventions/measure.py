@@ -1,6 +1,5 @@
-"""How far each preset is from its library. Run this file to print the table in the docs."""
+"""How far each preset is from its library. Run this file, with any libraries' names, for figures."""
 
-import importlib.util
 import sys
 from pathlib import Path
 
@@ -51,33 +50,36 @@ def random_job(rng, like):
             return shape, target
 
 
-def differences(like, mode, given, dtype, count, seed=0):
-    """(difference, job) for seeded jobs: in levels, or for floats as a part of the range."""
-    rng = np.random.default_rng(seed)
+def difference(like, mode, given, x, dtype, target):
+    """In levels, or for floats as a part of the range."""
+    x = x if dtype == "uint8" else x.astype(np.float32) / 255
+    theirs = getattr(libraries, like)(x, mode, **target, **given)
+    ours = resamp.resize(x, axes=[0, 1], mode=mode, like=like, **target, **given)
+    return libraries.largest_difference(ours, theirs)
+
+
+def differences(like, mode, given, dtype, count):
+    """(difference, job) for seeded jobs."""
+    rng = np.random.default_rng(0)
     for _ in range(count):
         shape, target = random_job(rng, like)
         x = libraries.picture(rng, shape)
-        x = x if dtype == "uint8" else x.astype(np.float32) / 255
         if rng.random() < 0.25:
             x = x[..., 0].copy()
-        theirs = getattr(libraries, like)(x, mode, **target, **given)
-        ours = resamp.resize(x, axes=[0, 1], mode=mode, like=like, **target, **given)
-        yield libraries.largest_difference(ours, theirs), (x.shape, target)
+        yield difference(like, mode, given, x, dtype, target), (x.shape, target)
 
 
-def main(count=500):
-    for like, mode, given in CALLS:
-        if like == "torch" and not importlib.util.find_spec("torch"):
-            continue
-        cells = []
-        for dtype in ("uint8", "float32"):
-            try:
-                found = differences(like, mode, given, dtype, count)
-                cells.append(max(found, key=lambda each: each[0]))
-            except Exception as error:
-                cells.append((-1, repr(error)[:150]))
-        print(like, mode, given, cells, flush=True)
+def largest(like, mode, given, dtype):
+    """Over 200 random jobs, and two on 1080p of black and white noise."""
+    found = [each for each, _ in differences(like, mode, given, dtype, 200)]
+    noise = np.random.default_rng(0).integers(0, 2, (1080, 1920, 3), np.uint8) * 255
+    for sizes in ((224, 224), (701, 1283)):
+        found.append(difference(like, mode, given, noise, dtype, {"sizes": sizes}))
+    return max(found)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    for like, mode, given in CALLS:
+        if like in (sys.argv[1:] or [like]):
+            levels, share = (largest(like, mode, given, dtype) for dtype in ("uint8", "float32"))
+            print(f"{like:<12}{mode:<8}{levels:<3g}{share:<9.1e}{given or ''}", flush=True)

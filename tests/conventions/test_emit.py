@@ -142,6 +142,9 @@ def test_the_plain_cases_are_plain_graphs():
     assert operators(model) == steps.split()
     assert declared(model.graph.output[0]) == [224, 224, 3]
     assert "Resize" in operators(job_model(Resize(scale="2", mode="nearest")(image)))
+    for like in ("onnx", "opencv", "torch"):
+        photo = resamp.Image(libraries.photo(), "YXS")
+        assert operators(job_model(Resize(scale="0.7", like=like)(photo))).count("Resize") == 1
     assert declared(job_model(Resize(size="320x")(image)).graph.input[0]) == [480, 640, 3]
 
 
@@ -193,6 +196,15 @@ def test_warps(mode, padding, align_corners):
             {"theta": theta, "size": "x".join(["11", "1", "8"][:rank])},
         ]:
             check_job(Warp(**points, **given), x, layout, mode == "nearest")
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_a_float32_grid_on_a_wide_16_bit_picture(mode, align_corners):
+    rng = np.random.default_rng(10)
+    grid = rng.uniform(-1.1, 1.1, (60, 60, 2)).astype(np.float32)
+    warp = Warp(grid=grid, mode=mode, align_corners=align_corners)
+    check_job(warp, hard_edges(rng, (300, 1500), "uint16"), "YX")
 
 
 def test_a_batch_of_matrices_and_a_symbolic_size():

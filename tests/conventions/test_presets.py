@@ -163,6 +163,22 @@ def test_pillow_16_bits_and_alpha(mode, tmp_path):
         assert libraries.largest_difference(np.load(out), theirs) <= 1
 
 
+def test_torchs_documented_departures():
+    torch = pytest.importorskip("torch")
+    for height, is_large in ((122, False), (123, True)):
+        x = ramp(3)[:height]
+        ours = resamp.resize(x, scales=(1, 2.1), like="torch")
+        assert np.array_equal(ours, libraries.torch(x, "nearest", scales=(1, 2.1))) == is_large
+
+    x = np.random.default_rng(7).integers(0, 2, (1, 3, 300, 400), np.uint8) * 255
+    given = {"sizes": (224, 224), "axes": (2, 3), "mode": "cubic", "antialias": True}
+    theirs = torch.nn.functional.interpolate(
+        torch.from_numpy(x), (224, 224), mode="bicubic", antialias=True
+    ).numpy()
+    assert libraries.largest_difference(resamp.resize(x, like="torch", **given), theirs) > 10
+    assert libraries.largest_difference(resamp.resize(x, like="pillow12", **given), theirs) <= 2
+
+
 def test_onnxruntimes_8_bit_cubic_on_a_large_picture():
     """Its float32 weights put a few of a million sums on the other side of a tie."""
     x = np.random.default_rng(0).integers(0, 2, (1080, 1920), np.uint8) * 255

@@ -63,9 +63,9 @@ def sizings(
     # onnxruntime copies where it should not, when a scale such as 1.1 leaves a length as it is.
     node = replace(spec, scales=tuple(Fraction(float(how.scale or 1)) for how in sized), axes=None)
     padded = [shape[axis] + how.padding for axis, how in zip(axes, sized, strict=True)]
-    return (
-        sized if _outline(node, padded, RUNTIME) == _outline(node, padded, Convention()) else None
-    )
+    theirs, ours = (_outline(node, padded, each) for each in (RUNTIME, Convention()))
+    copies_alike = [is_copied for _, is_copied in theirs] == [is_copied for _, is_copied in ours]
+    return sized if copies_alike else None
 
 
 def _outline(spec: ResizeSpec, shape: Sequence[int], convention: Convention) -> list[Any]:

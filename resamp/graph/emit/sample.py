@@ -52,10 +52,12 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
         grid = make_grid(graph, points, spatial, spec.align_corners, real)
     else:
         grid = graph.value(points, real)
+        if is_fine and mode != "nearest" and real == "float32":
+            grid = _located_as_ours(grid, [lengths[axis] for axis in axes], spec.align_corners)
         if not np.isfinite(points).all():
             warn("the grid holds NaN or Inf, and other runtimes give other values at those points")
     layout = ChannelsFirst(lengths, axes, len(points))
-    y = layout.enter(x.astype(real)).then(
+    y = layout.enter(x.astype(grid.dtype)).then(
         "GridSample",
         grid,
         mode=mode,
@@ -63,6 +65,16 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
         align_corners=int(spec.align_corners),
     )
     return Traced(layout.leave(y, spatial), names, out_names)
+
+
+def _located_as_ours(grid: Value, lengths: Sequence[Numbers], align_corners: bool) -> Value:
+    """A float64 grid at the very positions of our kernels, which round to float32 once. Runtimes
+    round thrice, and on a 16-bit edge the difference is a dozen levels."""
+    n = grid.graph.vector(lengths[::-1]).astype(np.float64)
+    centre, scale = (n - 1) / 2, np.maximum(n - int(align_corners), 1) / 2
+    position = (grid.astype(np.float64) * scale + centre).astype(np.float32)
+    exact: Value = (position.astype(np.float64) - centre) / scale
+    return exact
 
 
 def _affine_grid(
