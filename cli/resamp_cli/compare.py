@@ -90,7 +90,9 @@ def _open(path: str, other: str, reading: dict[str, Any]) -> Any:
     from resamp import formats
 
     has_series = [getattr(formats.detect(each), "has_series", False) for each in (path, other)]
-    return formats.open_image(path, **reading | ({"series": None} if has_series == [0, 1] else {}))
+    if has_series == [False, True]:
+        reading = {name: value for name, value in reading.items() if name != "series"}
+    return formats.open_image(path, **reading)
 
 
 def _verdict(found: Any) -> str:

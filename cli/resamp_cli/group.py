@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import signal
@@ -22,6 +23,23 @@ INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 
+@functools.cache
+def _load(name: str) -> click.Command:
+    command = importlib.import_module(f"resamp_cli.{name}").command
+    work = command.callback
+
+    # Not before the command runs: its --help must not import the kernels' cache, and so NumPy.
+    def announcing(**arguments: Any) -> Any:
+        from resamp.runtime import cache
+
+        cache.on_compile = console.announce_compiling
+        return work(**arguments)
+
+    if work is not None:
+        command.callback = announcing
+    return command
+
+
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -29,7 +47,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return importlib.import_module(f"resamp_cli.{cmd_name}").command
+        return _load(cmd_name)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
@@ -80,9 +98,7 @@ class Commands(click.Group):
 )
 @click.version_option(resamp.__version__, message="resamp %(version)s")
 def cli() -> None:
-    from resamp.runtime import cache
-
-    cache.on_compile = console.announce_compiling
+    """The subcommands do the work."""
 
 
 def handle_signals() -> None:

@@ -68,7 +68,7 @@ class Pipeline(NamedTuple):
         force = self.force or self.dry_run
         self.delivery.check(out, [source, *also_read], force)
         job = make(formats.open_image(source, **self.reading), threads)
-        model = self._model(job, force)
+        model = self._model(job, [source, out, *also_read], force)
         writing = {**self.writing, "threads": threads}
         stored = formats.check_output(out, job.result, **writing)
         if self.dry_run:
@@ -88,14 +88,14 @@ class Pipeline(NamedTuple):
                 self.delivery.deliver(job.result, out, mode, force, **writing)
         return Report(job, source, out, stored, {})
 
-    def _model(self, job: Job, force: bool) -> bytes | None:
+    def _model(self, job: Job, others: Sequence[str], force: bool) -> bytes | None:
         if self.emit_onnx is None:
             return None
         from resamp.formats.atomic import check_target
         from resamp.graph.emit import job_model
 
-        if os.path.realpath(self.emit_onnx) in map(os.path.realpath, self.paths):
-            raise ResampError(f"--emit-onnx {self.emit_onnx} is IN or OUT: give it its own name")
+        if os.path.realpath(self.emit_onnx) in map(os.path.realpath, others):
+            raise ResampError(f"--emit-onnx {self.emit_onnx} is an input or OUT: rename it")
         check_target(self.emit_onnx, force)
         return job_model(job).SerializeToString()
 

@@ -41,6 +41,14 @@ def test_a_jpeg_resize_imports_little(shell):
     assert not imported("resize", "photo.jpg", "out.jpg", "--scale", "0.5") & heavy
 
 
+def test_a_first_run_says_that_it_compiles(shell, tmp_path):
+    np.save("in.npy", np.zeros(4, np.uint8))
+    command = [*RESAMP, "clip", "in.npy", "out.npy", "--max", "1", "-f"]
+    env = os.environ | {"RESAMP_CACHE_DIR": str(tmp_path / "cache")}
+    runs = [subprocess.run(command, env=env, capture_output=True, check=True) for _ in range(2)]
+    assert [run.stderr.count(b"compiling") for run in runs] == [1, 0]
+
+
 def test_the_choices_are_the_librarys():
     assert options.MODES == spec.MODES
     assert resize.COORDINATE_MODES == spec.COORDINATE_MODES

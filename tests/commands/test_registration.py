@@ -78,6 +78,16 @@ def test_random_oblique_chains_match_itk(shell, seed):
         assert result.IsSameImageGeometryAs(reference, 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("rank", [2, 3])
+def test_label_mode_is_itks_generic_label(shell, rng, rank):
+    moving = oblique(rng, rng.integers(1, 6, (12,) * rank, np.int16) * 100, "in.nii")
+    reference = oblique(rng, np.zeros((13,) * rank, np.uint8), "ref.nii")
+    affine = perturbed(rng, sitk.AffineTransform(rank), "affine.mat")
+    shell("gridsample in.nii out.nii -r ref.nii -t affine.mat --mode label")
+    expected = sitk.Resample(moving, reference, affine, sitk.sitkLabelLinear)
+    np.testing.assert_array_equal(values("out.nii"), sitk.GetArrayFromImage(expected))
+
+
 def euler_zyx():
     transform = sitk.Euler3DTransform()
     transform.SetComputeZYX(True)

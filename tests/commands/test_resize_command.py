@@ -222,6 +222,7 @@ def test_dry_run_prints_the_attributes_and_writes_nothing(shell, tmp_path):
         ("--scale 2 --mode lanczos", "lanczos"),
         ("--scale 2 --quality 80", "--quality"),
         ("--scale 2 --dtype float32", "PNG"),
+        ("--scale 2 --emit-onnx photo.png -f", "--emit-onnx"),
         ("--scale 2 --threads 0", "--threads"),
         ("--scale 2 --format jpg", "--out-dir"),
         ("--scale 2 --sise 3", "--size"),
