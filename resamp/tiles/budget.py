@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -157,17 +158,24 @@ def nearest_folder(path: str | os.PathLike[str]) -> str:
     return folder
 
 
-def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the output") -> None:
-    """Refuse what the disk that will hold this path has no room for."""
-    if nbytes < MIB:
-        return
+def scratch_folder() -> str:
+    import tempfile
+
+    return os.fspath(_current.scratch or tempfile.gettempdir())
+
+
+def free_disk(folder: str) -> int:
     import shutil
 
-    folder = nearest_folder(path)
     disk = shutil.disk_usage(folder)
     # Some network and FUSE file systems report no size at all.
-    if disk.total and nbytes > disk.free:
+    return disk.free if disk.total else sys.maxsize
+
+
+def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the output") -> None:
+    """Refuse what the disk that will hold this path has no room for."""
+    if nbytes >= MIB and nbytes > (free := free_disk(folder := nearest_folder(path))):
         raise ResampError(
-            f"{what} needs {size_text(nbytes)} of disk, but {folder} has {size_text(disk.free)} "
+            f"{what} needs {size_text(nbytes)} of disk, but {folder} has {size_text(free)} "
             "free: make room, write elsewhere, or ask for a smaller result"
         )

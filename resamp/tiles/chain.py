@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -13,19 +14,14 @@ from resamp.arrays import Array, LazyArray, Planned
 from resamp.regions import Region, extent, whole, within
 from resamp.runtime.threads import default_threads
 from resamp.tiles.rawfile import SEEK_BYTES, last_cut_axis
+from resamp.tiles.warps import WarpStep, is_warp
 
 # The regions of the source and of each step's output that one region of the result needs.
 Trace = list[Region]
 
 # Below this, the cost of a tile is Python's, not the pixels'.
 LEAST_TILE = 4 * 2**20
-# A warp holds a slab of points on each of a few threads, in float64 and in several frames.
-WARP_THREADS, WARP_SLAB, POINT_BYTES = 8, 2**16, 160
-
-
-def is_warp(step: Planned) -> bool:
-    """A warp finds its source region only by computing every point, which is half its work."""
-    return hasattr(step.plan, "points")
+WRAPPED_SLAB, WRAPPED_BYTES = 32 * 2**20, 8
 
 
 def size(region: Region) -> int:
@@ -33,17 +29,22 @@ def size(region: Region) -> int:
 
 
 class Chain:
-    def __init__(self, data: Array | LazyArray) -> None:
+    def __init__(self, data: Array | LazyArray, threads: int | None = None) -> None:
         self.shape, self.dtype = data.shape, data.dtype
         self.steps: list[Planned] = []
         while isinstance(data, Planned):
-            self.steps.insert(0, data)
+            step = Planned(data.source, data.plan, threads or data.threads)
+            self.steps.insert(0, WarpStep(step) if is_warp(step) else step)
             data = data.source
         self.source = data
 
     @property
     def overhead(self) -> int:
         return self.source.overhead if isinstance(self.source, LazyArray) else 0
+
+    @functools.cached_property
+    def threads(self) -> int:
+        return max((step.threads or 0 for step in self.steps), default=0) or default_threads()
 
     @property
     def total_bytes(self) -> int:
@@ -54,16 +55,19 @@ class Chain:
         """Unless ``exact``, a warp's source region is guessed from the corners of its output."""
         regions = [region]
         for step in reversed(self.steps):
-            plan: Any = step.plan
-            if is_warp(step) and step is self.steps[0] and _is_plain(self.source):
-                spans = enumerate(zip(region, whole(plan.in_shape), strict=True))
-                region = tuple(full if k in plan.axes else part for k, (part, full) in spans)
-            elif is_warp(step) and not exact:
-                region = _corner_bounds(plan, region)
+            if not isinstance(step, WarpStep):
+                region = step.plan.source_region(region)
+            elif self._is_held(step):
+                spans = enumerate(zip(region, whole(step.plan.in_shape), strict=True))
+                region = tuple(full if k in step.plan.axes else part for k, (part, full) in spans)
             else:
-                region = plan.source_region(region)
+                region = step.source_region(region) if exact else step.guessed_region(region)
             regions.insert(0, region)
         return regions
+
+    def _is_held(self, step: WarpStep) -> bool:
+        """A warp of an array in memory takes all of it, and need not search."""
+        return step is self.steps[0] and _is_plain(self.source)
 
     def memory(self, trace: Trace) -> int:
         """The most bytes held at once while a region is computed, its result included."""
@@ -76,16 +80,22 @@ class Chain:
             held = peak = 0 if _is_plain(source) and _runs(trace[0], source.shape) == 1 else held
         # A sequential source keeps this tile's input while the next one's is read.
         kept = held if getattr(source, "sequential", False) else 0
-        for step, region in zip(self.steps, trace[1:], strict=True):
+        for step, (needed, region) in zip(self.steps, itertools.pairwise(trace), strict=True):
             made = size(region) * step.dtype.itemsize
-            declared = getattr(step.plan, "scratch", None)
-            scratch = (held + made) // 4 if declared is None else int(declared * size(region))
-            if is_warp(step):
-                points = math.prod(extent(region)[axis] for axis in step.plan.axes)  # type: ignore[attr-defined]
-                threads = min(step.threads or default_threads(), WARP_THREADS)
-                scratch = POINT_BYTES * min(points, threads * WARP_SLAB)
-            peak, held = max(peak, held + made + scratch), made
+            peak = max(peak, held + made + self._scratch(step, needed, region))
+            held = made
         return peak + kept
+
+    def _scratch(self, step: Planned, needed: Region, region: Region) -> int:
+        plan: Any = step.plan
+        if isinstance(step, WarpStep):
+            return step.scratch(region, self.threads, searches=not self._is_held(step))
+        if hasattr(plan, "inner"):
+            # Each thread holds a slab that is converted for the inner plan, and its result.
+            return min(self.threads * WRAPPED_SLAB, WRAPPED_BYTES * (size(needed) + size(region)))
+        if hasattr(plan, "scratch"):
+            return int(plan.scratch * size(region))
+        return (size(needed) * step.source.dtype.itemsize + size(region) * step.dtype.itemsize) // 8
 
     def work(self, trace: Trace) -> int:
         """What reading a region's source costs, in bytes copied."""
@@ -149,8 +159,7 @@ class Chain:
 
     def compute(self, trace: Trace, out: Array | None = None) -> Array:
         if isinstance(self.source, LazyArray):
-            threads = max((step.threads or 0 for step in self.steps), default=0)
-            values = self.source.read_on(trace[0], threads or default_threads())
+            values = self.source.read_on(trace[0], self.threads)
         else:
             values = self.source[trace[0]]
         for step, region in zip(self.steps, trace[1:], strict=True):
@@ -193,15 +202,3 @@ def _is_plain(data: Array | LazyArray) -> bool:
 
 def _runs(region: Region, shape: tuple[int, ...]) -> int:
     return math.prod(extent(region)[: last_cut_axis(region, shape)])
-
-
-def _corner_bounds(plan: Any, region: Region) -> Region:
-    ends = [
-        [slice(i, i + 1) for i in {part.start, part.stop - 1}] if k in plan.axes else [part]
-        for k, part in enumerate(region)
-    ]
-    boxes = [plan.source_region(corner) for corner in itertools.product(*ends)]
-    return tuple(
-        slice(min(part.start for part in parts), max(part.stop for part in parts))
-        for parts in zip(*boxes, strict=True)
-    )

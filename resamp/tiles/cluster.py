@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 import resamp
-from resamp.arrays import Array, LazyArray, Planned
+from resamp.arrays import Array, LazyArray
 from resamp.errors import ResampError, warn
 from resamp.regions import Region, slab_shape
 from resamp.tiles import budget, machine
@@ -224,9 +224,7 @@ class _Unpacked:
 
 def _run(number: int, recipe: _Unpacked) -> Any:
     job = recipe.for_one_task()
-    chain = Chain(job.data)
-    # Dask runs a task on each core already.
-    chain.steps = [Planned(step.source, step.plan, threads=1) for step in chain.steps]
+    chain = Chain(job.data, threads=1)  # Dask runs a task on each core already.
     region = block_region(job.data.shape, job.block, number)
     beside_tiles = size(region) * job.data.dtype.itemsize * job.copies + chain.overhead
     allowance = _task_allowance(beside_tiles + chain.least_memory(), job.max_memory)

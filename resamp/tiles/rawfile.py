@@ -115,7 +115,7 @@ class Spool(RawFile):
         import tempfile
         import weakref
 
-        super().__init__(budget.current().scratch or tempfile.gettempdir(), 0, shape, dtype)
+        super().__init__(budget.scratch_folder(), 0, shape, dtype)
         budget.require_disk(self.path, self.nbytes, "a temporary copy")
         self._file = tempfile.TemporaryFile(dir=self.path)  # noqa: SIM115
         self._lock = threading.Lock()
@@ -124,6 +124,12 @@ class Spool(RawFile):
     def append(self, block: Array) -> None:
         """Add the next run in C order. All are added before any is read."""
         self._file.write(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
+
+    def put(self, region: Region, values: Array) -> None:
+        axis = last_cut_axis(region, self.shape)
+        for run in split(region, (1,) * axis + extent(region)[axis:]):
+            self._file.seek(first_element(run, self.shape) * self.dtype.itemsize)
+            self.append(values[within(run, region)])
 
     @contextmanager
     def _opened(self) -> Iterator[IO[bytes]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -12,14 +13,18 @@ from resamp.arrays import Array, LazyArray
 from resamp.errors import warn
 from resamp.regions import Region, slab_shape, split, whole
 from resamp.tiles import budget
-from resamp.tiles.chain import Chain, is_warp, size
+from resamp.tiles.chain import Chain, size
+from resamp.tiles.rawfile import Spool
 from resamp.tiles.rewind import Rewindable
+from resamp.tiles.warps import is_warp
 
 Summary = TypeVar("Summary")
 
 # More memory than this buys no speed, unless small tiles would read the source many times over.
 COMFORTABLE = 256 * budget.MIB
 LEAST_BLOCK = budget.MIB
+# Decoding the source this many times over costs more than keeping a raw copy of it.
+WORTH_A_COPY = 2.5
 WORTH_A_WARNING = 1024 * budget.MIB
 # Blocks of an array that is in memory already; a strided one is copied this much at a time.
 VIEW_BYTES = 8 * budget.MIB
@@ -97,12 +102,10 @@ class Stream:
         self.chain = _rewindable(Chain(data))
         allowance = budget.allowance(reserve + least_memory(data, unit, copies)) - reserve
         allowance = self._hold_warp_source(allowance) - self.chain.overhead
-        self._share(min(allowance, COMFORTABLE))
-        trial = COMFORTABLE
-        while trial < allowance and self._rereading() > 1.2:
-            trial *= 2
-            self._share(min(allowance, trial))
-        if self.chain.source.nbytes > WORTH_A_WARNING and (times := self._rereading()) > 8:
+        times = self._plan(allowance)
+        if times > WORTH_A_COPY and self._copy_source(allowance):
+            times = self._plan(allowance)
+        if times > 8 and self.chain.source.nbytes > WORTH_A_WARNING:
             warn(
                 f"with this little memory the input is read about {times:.0f} times over: "
                 "a larger --max-memory would be faster"
@@ -130,13 +133,26 @@ class Stream:
     def _block_bytes(self, shape: Sequence[int]) -> int:
         return math.prod(shape) * self.chain.dtype.itemsize * self.copies
 
-    def _share(self, allowance: int) -> None:
+    def _plan(self, allowance: int) -> float:
+        """Choose the blocks and tiles; gives how many times over they read the source."""
+        trial = min(allowance, COMFORTABLE)
+        while True:
+            if (times := self._share(trial, 2)) < 1.2:
+                return times
+            if trial == allowance:
+                _, parts = min((times, 2), *((self._share(trial, n), n) for n in (3, 5)))
+                return self._share(trial, parts)
+            trial = min(allowance, 2 * trial)
+
+    def _share(self, allowance: int, parts: int) -> float:
+        """Give the blocks one of so many parts of what is spare, and the tiles the rest."""
         chain = self.chain
         least_tile = chain.least_memory()
-        share = (allowance - least_tile) // 2
+        share = (allowance - least_tile) // parts
         elements = max(share // self.copies, LEAST_BLOCK) // chain.dtype.itemsize
         self.block = self._evened(block_shape(chain.shape, self.unit, elements))
         self.tile_allowance = max(allowance - self._block_bytes(self.block), least_tile)
+        return self._rereading() if isinstance(chain.source, LazyArray) else 1.0
 
     def _evened(self, block: Sequence[int]) -> tuple[int, ...]:
         """Blocks that end where the source's chunks do if they can, and else are of one length."""
@@ -154,13 +170,37 @@ class Stream:
         return tuple(lengths)
 
     def _rereading(self) -> float:
-        """How many times over the source would be read, judged by a tile in the middle."""
+        """How many times over the source would be read, judged by the block in the middle."""
         chain = self.chain
         starts = (n // 2 // b * b for n, b in zip(chain.shape, self.block, strict=True))
         middle = tuple(slice(low, low + b) for low, b in zip(starts, self.block, strict=True))
-        tile, everything = next(chain.tiles(middle, self.tile_allowance)), whole(chain.shape)
-        share_of_work = chain.work(tile) / max(chain.work(chain.trace(everything)), 1)
-        return share_of_work * size(everything) / size(tile[-1])
+        # A warp's tiles are found by computing their points, so one has to do.
+        count = 1 if any(map(is_warp, chain.steps)) else 16
+        tiles = list(itertools.islice(chain.tiles(middle, self.tile_allowance), count))
+        everything = whole(chain.shape)
+        share_of_work = sum(map(chain.work, tiles)) / max(chain.work(chain.trace(everything)), 1)
+        return share_of_work * size(everything) / sum(size(tile[-1]) for tile in tiles)
+
+    def _copy_source(self, allowance: int) -> bool:
+        """Decode a source in chunks just once, into a temporary file, if the disk has room."""
+        chain, source = self.chain, self.chain.source
+        if not isinstance(source, LazyArray) or not source.chunks:
+            return False
+        is_needed = 2 * size(chain.trace(whole(chain.shape), exact=False)[0]) > size(
+            whole(source.shape)
+        )
+        room = budget.free_disk(budget.scratch_folder()) // 2
+        if not is_needed or source.nbytes + math.prod(chain.shape) * chain.dtype.itemsize > room:
+            return False
+        spool = Spool(source.shape, source.dtype)
+        elements = min(allowance, COMFORTABLE) // 4 // source.dtype.itemsize
+        with budget.granted():
+            for region in split(
+                whole(source.shape), block_shape(source.shape, source.chunks, elements)
+            ):
+                spool.put(region, source.read_on(region, chain.threads))
+        chain.source = spool
+        return True
 
     def _hold_warp_source(self, allowance: int) -> int:
         """Load a warp's source if it fits and much of it is needed; gives what memory is left.

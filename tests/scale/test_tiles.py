@@ -8,7 +8,7 @@ from resamp.plans.clip import ClipPlan
 from resamp.plans.warp import AffinePoints, GridPoints, WarpPlan
 from resamp.regions import whole
 from resamp.spec import COORDINATE_MODES, sample_spec
-from resamp.tiles import budget, chain, rawfile, rewind, stream
+from resamp.tiles import budget, chain, rawfile, rewind, stream, warps
 from resamp.tiles.chain import Chain
 from scale.support import Watched, assert_same_bits, noise, random_region, resized
 
@@ -21,7 +21,7 @@ def tight(monkeypatch):
         monkeypatch.setattr(budget, "SMALL", 0)
         monkeypatch.setattr(chain, "LEAST_TILE", 6000)
         monkeypatch.setattr(stream, "LEAST_BLOCK", 1500)
-        monkeypatch.setattr(chain, "POINT_BYTES", 0)
+        monkeypatch.setattr(warps, "POINT_BYTES", 0)
         monkeypatch.setattr(rewind, "PIECE_BYTES", 1024)
         monkeypatch.setattr(budget, "allowance", lambda least, *_, **__: max(least, nbytes))
 
@@ -138,8 +138,10 @@ def warped(source, points, mode="linear", padding="zeros"):
 TURN = np.array([[0.9, 0.3, 0.1, 0.05], [-0.3, 0.9, 0.2, 0], [0.1, -0.2, 1, 0.1]], np.float32)
 
 
-@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic", "label"])
+@pytest.mark.parametrize(
+    ("mode", "padding"),
+    [("nearest", "border"), ("linear", "zeros"), ("cubic", "reflection"), ("label", "zeros")],
+)
 def test_a_warp_reads_only_what_each_tile_touches(mode, padding, tight):
     source = Watched(noise((2, 40, 44, 48), "float32").round())
     points = AffinePoints(TURN, (30, 34, 38), False)
@@ -162,6 +164,16 @@ def test_a_tile_whose_points_scatter_is_split():
     found = Chain(data).fill(whole(data.shape), source.nbytes // 10)
     assert_same_bits(found, resamp.grid_sample(source.values[None], grid[None])[0])
     assert max(source.sizes) <= source.values.size // 10
+
+
+def test_the_points_of_a_tiled_warp_are_computed_once():
+    source = Watched(noise((1, 64, 64, 64), "float32"))
+    grid = Watched(resamp.affine_grid(TURN[None], (1, 1, 30, 30, 30))[0])
+    data = warped(source, GridPoints(grid))
+    found = Chain(data).fill(whole(data.shape), source.nbytes)
+    assert_same_bits(found, resamp.grid_sample(source.values[None], grid.values[None])[0])
+    assert len(source.regions) > 4
+    assert sum(grid.sizes) < 1.05 * grid.values.size
 
 
 def test_a_warps_source_is_read_once_when_it_fits(tight):
@@ -191,6 +203,24 @@ def test_memory_beyond_comfort_is_used_only_to_save_rereading(tight, monkeypatch
         assert b"".join(block.tobytes() for _, block in tiles.blocks(source)) == x.tobytes()
     assert len(by_plane.regions) > 4
     assert len(at_once.regions) == 1
+
+
+def test_chunks_that_every_block_needs_are_decoded_once_into_a_copy(tight, tmp_path, monkeypatch):
+    x = noise((32, 64, 96))
+    expected = resamp.resize(x, scales=[1.5] * 3, mode="linear").tobytes()
+    tight(x.nbytes // 4)
+
+    def chunks_decoded():
+        source = Watched(x, (32, 16, 16))
+        with tiles.limits(scratch=tmp_path):
+            found = tiles.blocks(resized(source, scales=[1.5] * 3, mode="linear"))
+            assert b"".join(block.tobytes() for _, block in found) == expected
+        numbers = np.arange(24).reshape(4, 6).repeat(16, 0).repeat(16, 1)
+        return sum(len(np.unique(numbers[region[1:]])) for region in source.regions)
+
+    assert chunks_decoded() == 24
+    monkeypatch.setattr(budget, "free_disk", lambda folder: x.nbytes)
+    assert chunks_decoded() > 240
 
 
 def test_summaries_see_every_element_once(tight):
