@@ -54,6 +54,7 @@ NAMES = {
     "measurement_frame": "the measurement frame",
     "planes": "plane times and stage positions",
     "annotations": "OME instrument data and annotations",
+    "vendor": "the private fields of the program that made the file",
     "regions": "OME regions of interest",
 }
 

@@ -1,13 +1,14 @@
 """JPEG. imagecodecs codes the pixels straight to and from an array; the segments are handled here.
 
 That takes a third of the time of importing Pillow and copying its pixels. But imagecodecs accepts
-half a file, so Pillow, which does not, decodes whatever looks unfinished.
+half a file, so Pillow, which does not, checks whatever looks unfinished.
 """
 
 from __future__ import annotations
 
 import io
 import os
+import re
 import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -40,6 +41,7 @@ _COMMENT = 0xFE, b""
 _IPTC_RESOURCE = b"8BIM\4\4\0\0"
 _LONGEST_SEGMENT = 65533
 _SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
+_MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -63,11 +65,19 @@ def _frame(path: str, segments: Segments) -> tuple[int, bytes]:
     raise ResampError(f"{path} is damaged, or is a kind of JPEG that is not read, such as JPEG-LS")
 
 
+def _is_single_scan(path: str, segments: Segments) -> bool:
+    kind, frame = _frame(path, segments)
+    return kind in _BASELINE and segments[-1][1][0] == frame[5]
+
+
 def open_image(path: str, options: ReadOptions) -> Image:
     with open(path, "rb") as file:
         segments = list(_segments(file))
-        room = os.path.getsize(path) - file.tell()
-    kind, frame = _frame(path, segments)
+        kind, frame = _frame(path, segments)
+        scan = file.tell()
+        room = file.seek(0, os.SEEK_END) - scan
+        if not any(_has_end(file, start) for start in (scan + max(room - 64, 0), scan)):
+            raise Damaged(path, "it has no end mark")
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
     if samples not in _MODES:
         raise Damaged(path, f"it declares {samples} components")
@@ -77,7 +87,16 @@ def open_image(path: str, options: ReadOptions) -> Image:
     metadata = _read_metadata(segments) | {"lossy": True, "bits": bits if 8 < bits < 16 else None}
     metadata["subsampling"] = _SUBSAMPLINGS.get(frame[7::3])
     dtype = np.uint16 if bits > 8 else np.uint8
-    return picture.opened(path, _decode, (width, height), _MODES[samples], metadata, options, dtype)
+    # Over several scans, libjpeg holds every coefficient, in two bytes.
+    copies = (1 if _is_single_scan(path, segments) else 3) + 2 * (samples == 4)
+    size, mode = (width, height), _MODES[samples]
+    return picture.opened(path, _decode, size, mode, metadata, options, dtype, copies)
+
+
+def _has_end(file: BinaryIO, start: int) -> bool:
+    """Phones put clips and depth maps after the end mark."""
+    file.seek(start)
+    return _END in file.read()
 
 
 def _read_metadata(segments: Segments) -> dict[str, Any]:
@@ -114,17 +133,23 @@ def _decode(path: str) -> Array:
         file.seek(0)
         content = file.read()
     kind, frame = _frame(path, segments)
-    bits, samples, end = frame[0], frame[5], content.find(_END, scan)
-    single_scan = kind in _BASELINE and segments[-1][1][0] == samples
-    if bits != 8 and end < 0:
-        raise Damaged(path, "it has no end mark")
-    if end > 0 and (samples < 4 or bits != 8):
-        pixels = imagecodecs.jpeg8_decode(content)
-        if bits != 8 or not single_scan or not _ends_in_gray(pixels):
-            return pixels
-    # Without its end mark, an unfinished scan runs out of data, which Pillow reports. The zeros
-    # feed the decoder's look-ahead.
-    return _decode_with_pillow(content[:end] + bytes(16) if single_scan and end > 0 else content)
+    bits, height, width, samples = struct.unpack_from(">BHHB", frame)
+    if kind == _PROGRESSIVE and segments[-1][1][1] == frame[6]:
+        # The first scan alone has a bit or more for every block of the first component.
+        following = _MARKER.search(content, scan)
+        if following and width * height > (following.start() - scan) * 8 * 64:
+            raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
+    can_check = bits == 8 and _is_single_scan(path, segments)
+    # So many pixels from so few bytes are a blank page or a false header: look before allocating.
+    if can_check and (samples == 4 or width * height > max(16 * len(content), 1 << 24)):
+        _require_whole_scan(content, scan)
+        can_check = False
+    if samples == 4:  # Pillow knows Adobe's inverted CMYK.
+        return picture.to_array(_pillow_image(content), "CMYK")
+    pixels = imagecodecs.jpeg8_decode(content)
+    if can_check and _ends_in_gray(pixels):
+        _require_whole_scan(content, scan)
+    return pixels
 
 
 def _ends_in_gray(pixels: Array) -> bool:
@@ -135,12 +160,18 @@ def _ends_in_gray(pixels: Array) -> bool:
     return bool(np.abs(luma - 128).max() < 2)
 
 
-def _decode_with_pillow(content: bytes) -> Array:
+def _require_whole_scan(content: bytes, scan: int) -> None:
+    """Without its end mark, an unfinished scan runs out of data, and Pillow raises."""
+    look_ahead = bytes(16)
+    jpeg = _pillow_image(content[: content.find(_END, scan)] + look_ahead)
+    jpeg.draft(None, (1, 1))  # An eighth of the size is enough to tell.
+    jpeg.load()
+
+
+def _pillow_image(content: bytes) -> Any:
     from PIL import JpegImagePlugin
 
-    jpeg = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
-    jpeg.load()
-    return picture.to_array(jpeg, jpeg.mode)
+    return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
 
 
 def _short_segments(image: Image) -> dict[str, tuple[int, bytes]]:
@@ -184,7 +215,7 @@ def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
 
 
 def _encode(pixels: Array, image: Image, quality: int) -> bytes | bytearray:
-    if image.length("S") == 4:  # Pillow knows Adobe's inverted CMYK.
+    if image.length("S") == 4:
         content = io.BytesIO()
         picture.to_pillow(pixels, image).save(content, "JPEG", quality=quality)
         return content.getvalue()

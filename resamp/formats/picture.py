@@ -30,26 +30,36 @@ MODES = {
     "RGBA": (4, {"color": "rgb", "alpha": "straight"}),
     "CMYK": (4, {"color": "cmyk"}),
 }
+# Pillow holds a pixel in four bytes, and an expanded palette picture twice.
+PILLOW_COPIES = 3.0
 INCHES_PER_METRE = 1 / 0.0254
 _DEFAULT_DURATION = 100.0
 _BAND_PIXELS = 1 << 22
 
 
 class Decoded(LazyArray):
-    """Pixels that one call decodes in full, when they are first needed."""
+    """Pixels that one call decodes in full, when they are first needed.
+
+    ``copies`` is how many times their size the call holds, the result included.
+    """
 
     def __init__(
-        self, path: str, decode: Callable[[str], Array], shape: tuple[int, ...], dtype: DTypeLike
+        self,
+        path: str,
+        decode: Callable[[str], Array],
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        copies: float = PILLOW_COPIES,
     ) -> None:
         self.path, self.decode = os.path.abspath(path), decode
         self.shape, self.dtype = shape, np.dtype(dtype)
         self._pixels: Array | None = None
         self._lock = threading.Lock()
-        # The pixels, the codec's own copy of them, and the file.
-        self.overhead = self.nbytes * 7 // 3 + os.path.getsize(path)
+        self.copies = copies
+        self.overhead = int(self.nbytes * copies) + 2 * os.path.getsize(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, self.decode, self.shape, self.dtype)
+        return type(self), (self.path, self.decode, self.shape, self.dtype, self.copies)
 
     def read(self, region: tuple[slice, ...]) -> Array:
         with self._lock:
@@ -71,6 +81,7 @@ def opened(
     metadata: Mapping[str, Any],
     options: ReadOptions,
     dtype: DTypeLike = np.uint8,
+    copies: float = PILLOW_COPIES,
 ) -> Image:
     """A picture of this (width, height); an animation if the metadata time several frames."""
     samples, meaning = MODES[mode]
@@ -83,7 +94,7 @@ def opened(
         metadata.pop("loop", None)
     axes = "".join(axis for axis, length in lengths.items() if length > 1 or axis in "YX")
     shape = tuple(lengths[axis] for axis in axes)
-    data = Decoded(path, decode, shape, bool if mode == "1" else dtype)
+    data = Decoded(path, decode, shape, bool if mode == "1" else dtype, copies)
     orientation = exif.orientation(metadata["exif"]) if "exif" in metadata else None
     return oriented(Image(data, axes, None, metadata), orientation, options.auto_orient)
 

@@ -91,7 +91,8 @@ def open_image(path: str, options: ReadOptions) -> Image:
     elif depth == 1 and mode == "L":
         mode, decode = "1", _decode_bits
     dtype = np.uint16 if depth == 16 else np.uint8
-    return picture.opened(path, decode, (width, height), mode, metadata, options, dtype)
+    copies = 1 if decode is _decode else picture.PILLOW_COPIES
+    return picture.opened(path, decode, (width, height), mode, metadata, options, dtype, copies)
 
 
 def _inflate(packed: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import errno
 import gzip
 import os
+import re
 import signal
 import struct
 import subprocess
@@ -52,10 +53,8 @@ def assert_every_cut_is_refused(path, spare=0):
 
 @pytest.mark.parametrize("suffix", PICTURES + VOLUMES)
 def test_a_file_cut_anywhere_is_refused(sample, suffix):
-    # What a JPEG or TIFF loses in its very last bytes is no pixel and no tag.
-    assert_every_cut_is_refused(
-        sample(suffix), {".jpg": 3, ".tif": 64, ".ome.tif": 64}.get(suffix, 0)
-    )
+    # A TIFF may end in padding.
+    assert_every_cut_is_refused(sample(suffix), 64 if "tif" in suffix else 0)
 
 
 @pytest.mark.parametrize(
@@ -121,6 +120,19 @@ def test_the_checksum_counts_even_when_only_a_part_is_needed(command, noise, fla
     assert not Path("out.nii").exists()
 
 
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_photo_that_declares_many_times_its_size(noise, progressive):
+    PIL.Image.fromarray(noise((400, 400, 3))).save("in.jpg", quality=98, progressive=progressive)
+    overdeclare(Path("in.jpg"), 8000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ResampError, match="damaged"):
+            np.asarray(open_image("in.jpg").data)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
 def overdeclare(path, side):
     """Make the header claim a plane of side × side."""
     content = bytearray(path.read_bytes())
@@ -128,7 +140,8 @@ def overdeclare(path, side):
         content[16:24] = struct.pack(">II", side, side)
         content[29:33] = zlib.crc32(content[12:29]).to_bytes(4)
     elif path.suffix == ".jpg":
-        struct.pack_into(">HH", content, content.index(b"\xff\xc0") + 5, side, side)
+        frame = re.search(b"\xff[\xc0\xc2]", content).start()
+        struct.pack_into(">HH", content, frame + 5, side, side)
     elif path.suffix == ".gif":
         struct.pack_into("<HH", content, 6, side, side)
         struct.pack_into("<HH", content, content.index(b",\0\0\0\0") + 5, side, side)

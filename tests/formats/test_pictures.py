@@ -123,6 +123,11 @@ def test_jpegs_of_every_small_size(noise, ends_in_gray, samples):
 
 
 def test_rarer_jpegs(smooth):
+    for progressive in (False, True):
+        PIL.Image.new("L", (4200, 4100), 128).save(
+            "blank.jpg", optimize=True, progressive=progressive
+        )
+        assert (resamp.read("blank.jpg").data == 128).all()
     PIL.Image.fromarray(smooth).save("rgb.jpg", keep_rgb=True)
     np.testing.assert_array_equal(resamp.read("rgb.jpg").data, pixels("rgb.jpg"))
     deep = smooth[..., 0].astype(np.uint16) << 4

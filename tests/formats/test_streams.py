@@ -15,7 +15,7 @@ import resamp
 from resamp import Image, ResampError
 from resamp.arrays import LazyArray
 from resamp.formats import layout, open_image, streams
-from resamp.regions import extent
+from resamp.regions import extent, slab_shape, split, whole
 
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".npy"]
 
@@ -127,15 +127,16 @@ class Ramp(LazyArray):
     ],
 )
 def test_both_ways_hold_only_blocks(monkeypatch, name, options, shape):
-    """The files are 100 MB, and the tiler is told to ask for small blocks."""
+    """The files are 100 MB, and are written and read in small blocks."""
     monkeypatch.setattr("resamp.tiles.budget.SMALL", 0)
     monkeypatch.setattr("resamp.tiles.stream.COMFORTABLE", 16 << 20)
     resamp.write(name, np.zeros((8, 8), np.uint16), **options)  # Imports are not counted.
     tracemalloc.start()
     try:
         resamp.write(name, Image(Ramp(shape), "ZYX"[-len(shape) :]), threads=2, **options)
-        for region, block in resamp.tiles.blocks(open_image(name).data):
-            assert block.flat[-1] == sum(part.stop - 1 for part in region)
+        data = open_image(name).data
+        for region in split(whole(shape), slab_shape(shape, 4 << 20)):
+            assert data.read(region).flat[-1] == sum(part.stop - 1 for part in region)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -262,3 +262,17 @@ def test_a_description_cannot_pose_as_a_layout(noise):
     np.testing.assert_array_equal(resamp.read("out.tif").data, image.data)
     resamp.write("out.tif", Image(image.data, "YX", metadata={"description": "Zürich"}))
     assert resamp.read("out.tif").metadata["description"] == "Zürich"
+
+
+def test_a_slide_opens_at_full_size_with_its_spacing(smooth):
+    slide = np.tile(smooth, (4, 4, 1))
+    start, options = "Aperio Image Library v12\n", {"metadata": None, "photometric": "rgb"}
+    with tifffile.TiffWriter("in.svs") as writer:
+        writer.write(slide, tile=(64, 64), description=start + "256x192|MPP = 0.25", **options)
+        writer.write(smooth, description=start + "256x192 -> 64x48", **options)
+        writer.write(smooth[:9], description=start + "label 64x9", subfiletype=1, **options)
+    image = resamp.read("in.svs")
+    np.testing.assert_array_equal(image.data, slide)
+    assert (image.geometry.spacing[:2], image.geometry.unit) == ((0.25, 0.25), "um")
+    with pytest.warns(ResampWarning, match="private fields"):
+        resamp.write("out.ome.tif", image)

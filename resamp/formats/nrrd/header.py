@@ -52,7 +52,8 @@ class Header(NamedTuple):
 
 def read_header(path: str, file: BinaryIO) -> Header:
     header = Header({}, {}, [], 0)
-    file.readline(_LONGEST_LINE)
+    if b"\r" in file.readline(_LONGEST_LINE).rstrip():
+        raise ResampError(f"{path} ends its lines in CR alone; save it with LF or CRLF")
     number = 1
     while line := decoded_text(file.readline(_LONGEST_LINE)).strip("\r\n"):
         number += 1
@@ -73,7 +74,7 @@ def _read_line(place: str, line: str, header: Header) -> None:
     name = _FIELDS.get("".join(spelling.lower().split()))
     if ":=" in line and (name is None or value.startswith("=")):
         key, _, value = line.partition(":=")
-        header.pairs[_unescaped(key)] = _unescaped(value)
+        header.pairs[_unescaped(key)] = _unescaped(value.rstrip())
         return
     if not colon or name is None:
         raise ResampError(f"{place}: {line[:40]!r} is no NRRD field; correct or remove that line")

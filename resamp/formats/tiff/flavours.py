@@ -167,6 +167,8 @@ def packs_bits(image: Image, options: WriteOptions) -> bool:
 def kept_keys(image: Image, options: WriteOptions) -> set[str]:
     metadata = image.metadata
     kept = set(_ALWAYS_KEPT)
+    if metadata.get("color") == "lab" and image.data.dtype.kind != "u":
+        kept.remove("color")
     if not needs_bigtiff(image, options):
         kept.add("exif")
     if metadata["tiff_flavour"] == IMAGEJ:

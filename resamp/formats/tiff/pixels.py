@@ -20,6 +20,7 @@ from resamp.formats.picture import Decoded
 from resamp.formats.streams import DEFLATE_RATIO, PIECE, ordered_map
 from resamp.formats.tiff.series import opened_series
 from resamp.regions import Region, extent, within
+from resamp.runtime.threads import default_threads
 
 # The most that each compression can expand a byte, where it has such a limit.
 _RATIOS = {
@@ -31,6 +32,7 @@ _RATIOS = {
     COMPRESSION.ZSTD: 1 << 15,
     COMPRESSION.JPEG: 8 * 64 * 8,
 }
+_SMALLEST_THREADED_PAGE = 1 << 16
 _LARGEST_THREADED_SEGMENT = 2 * PIECE
 
 Choice = int | str | None
@@ -133,10 +135,14 @@ class PageArray(LazyArray):
         if not _is_plain(self.keyframe):
             self.chunks = (*[1] * len(lead), 1, *_segment_size(self.keyframe), samples)
             segment = math.prod(self.chunks) * self.dtype.itemsize
-            self.threaded = segment <= _LARGEST_THREADED_SEGMENT
+            page = planes * height * width * samples * self.dtype.itemsize
+            self.threaded = page >= _SMALLEST_THREADED_PAGE and segment <= _LARGEST_THREADED_SEGMENT
             self.overhead = 16 * segment if self.threaded else 0
 
     def read(self, region: Region) -> Array:
+        return self.read_on(region, default_threads())
+
+    def read_on(self, region: Region, threads: int) -> Array:
         out = np.empty(extent(region), self.dtype)
         if out.size == 0:
             return out
@@ -146,7 +152,7 @@ class PageArray(LazyArray):
                     self._read_plain(page, place, region, out)
                 return out
             decode = partial(self._decode_into, out, region)
-            threads = None if self.threaded and out.nbytes > PIECE else 1
+            threads = threads if self.threaded and out.nbytes > PIECE else 1
             for _ in ordered_map(decode, self._batches(region), threads):
                 pass
         return out

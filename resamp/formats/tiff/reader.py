@@ -11,7 +11,7 @@ from tifffile import RESUNIT
 from resamp.formats import picture
 from resamp.formats.base import ReadOptions
 from resamp.formats.layout import oriented
-from resamp.formats.tiff import colors, geotiff, imagej, ome, tags
+from resamp.formats.tiff import colors, geotiff, imagej, ome, tags, vendors
 from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import opened_series
 from resamp.image import Image
@@ -36,8 +36,10 @@ def open_image(path: str, options: ReadOptions) -> Image:
             image = imagej.described(image, tiff.imagej_metadata or {}, page)
         elif geotiff.is_placed(page):
             image = geotiff.described(image, page)
-        scientific = "ome" in image.metadata or "imagej" in image.metadata
-        if not scientific and (dots := _resolution(page)):
+        else:
+            image = vendors.described(image, tiff, series)
+        scientific = series.kind == "lsm" or bool({"ome", "imagej"} & image.metadata.keys())
+        if not scientific and not image.geometry and (dots := _resolution(page)):
             image = replace(image, metadata={**image.metadata, "resolution": dots})
         image = colors.interpreted(image, page, intensities=scientific)
         has_plane = "X" in image.axes and "Y" in image.axes and "geotiff" not in image.metadata

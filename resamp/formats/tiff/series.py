@@ -61,8 +61,11 @@ def opened_series(path: str, choice: int | str | None) -> Iterator[tuple[Any, An
 
 def _open(path: str, choice: int | str | None) -> Any:
     if choice == PAGES:
-        return tifffile.TiffFile(path, is_ome=False, is_imagej=False, is_shaped=False)
-    tiff = tifffile.TiffFile(path)
+        return tifffile.TiffFile(
+            path, is_ome=False, is_imagej=False, is_shaped=False, is_mmstack=False
+        )
+    # Micro-Manager's own index has no channel names or sizes; its OME-XML has.
+    tiff = tifffile.TiffFile(path, is_mmstack=False)
     try:
         name = ome.metadata_file(tiff.ome_metadata) if tiff.pages and tiff.is_ome else None
     except BaseException:
@@ -77,7 +80,7 @@ def _open(path: str, choice: int | str | None) -> Any:
     tiff.close()
     with open(master, "rb") as file:
         if file.read(2) in (b"II", b"MM"):
-            return tifffile.TiffFile(master)
+            return tifffile.TiffFile(master, is_mmstack=False)
         file.seek(0)
         return tifffile.TiffFile(path, omexml=file.read().decode("utf-8-sig"))
 

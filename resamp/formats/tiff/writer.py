@@ -181,7 +181,8 @@ class _Coding:
             for _, block in blocks
             for region in split(whole(block.shape), unit)
         )
-        busy = self.compression != "none" and data.nbytes > streams.PIECE
+        plane_bytes = math.prod(data.shape[-3:]) * data.dtype.itemsize
+        busy = self.compression != "none" and data.nbytes > streams.PIECE and plane_bytes > 1 << 15
         return streams.ordered_map(self._encode, pieces, self.threads if busy else 1)
 
     def _encode(self, values: Array) -> bytes:
