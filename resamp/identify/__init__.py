@@ -64,6 +64,8 @@ def identify(
         options += tuned
         if found:
             trials = search.sift(options, [found[0].trials[0].reading])
+    rest = search.measured(_nearest_misses(trials, found))
+    found += [outcome for outcome in rest if outcome.errors.fits]
     notes = list(pair.notes)
     if search.unchecked and found:
         notes.append(
@@ -83,12 +85,8 @@ def identify(
             matches.append(make_match(members, outcome.errors, pair, reading_flags))
         return matches
 
-    rest = search.measured(_nearest_misses(trials, found))
-    return Report(
-        ranked(found + [outcome for outcome in rest if outcome.errors.fits]),
-        ranked([outcome for outcome in rest if not outcome.errors.fits]),
-        notes,
-    )
+    misses = [outcome for outcome in rest if not outcome.errors.fits]
+    return Report(ranked(found), ranked(misses), notes)
 
 
 def _rank(outcome: Outcome) -> tuple[float, float]:

@@ -79,7 +79,7 @@ def candidates(pair: Pair) -> list[Candidate]:
 def candidate(
     pair: Pair, sizing: Sizing, style: Mapping[str, Any], call: str | None = None
 ) -> Candidate | None:
-    spec = resolve_spec(**sizing.inputs, **style).for_type(pair.image.data.dtype)
+    spec = resolve_spec(**sizing.inputs, **style).for_type(pair.source.dtype)
     maps = axis_maps(spec, pair.lengths)
     if tuple(axis.out_length for axis in maps) != pair.out_lengths:
         return None

@@ -67,6 +67,7 @@ class Judge:
 
     def __init__(self, pair: Pair) -> None:
         self.stored, self.wanted = pair.source.dtype, pair.result.dtype
+        self.ceiling = pair.ceiling
         low, high = _finite_range(pair.source)
         share = max(FLOAT_AGREEMENT, max(pair.lengths) * FLOAT32_DRIFT)
         self.float_tolerance = share * (high - low) + 1e-6 * max(abs(low), abs(high))
@@ -87,6 +88,8 @@ class Judge:
             prediction = prediction[:, reading.channels]
         with np.errstate(all="ignore"):
             if not reading.is_normalised:
+                if self.ceiling:
+                    prediction = np.minimum(prediction, self.ceiling, dtype=self.real)
                 gaps = np.subtract(prediction, result, dtype=self.real)
                 step = self.result_step if self.wanted.kind == "f" else 0
                 return Errors(*_summary(gaps, result, max(level, step)))

@@ -23,6 +23,8 @@ class Pair:
     # The input's channel behind each of the result's.
     channels: tuple[int, ...]
     notes: tuple[str, ...] = ()
+    # A result stored in 12 bits was saturated here, below its type's limit.
+    ceiling: float | None = None
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -63,11 +65,18 @@ def make_pair(source: Image, result: Image) -> Pair:
         options.append((tuple(range(count - 1)), "The result has no alpha."))
     if count == 1:
         options.append(((0, 0, 0), "The result repeats the gray input in three channels."))
+    ceiling = result.white if "bits" in result.metadata else None
     for channels, note in options:
         found = _result_values(result, "".join(source.axes[axis] for axis in axes), len(channels))
         if found is not None:
             return Pair(
-                source, axes, values, np.ascontiguousarray(found), channels, (note,) if note else ()
+                source,
+                axes,
+                values,
+                np.ascontiguousarray(found),
+                channels,
+                (note,) if note else (),
+                ceiling,
             )
     own, other = (f"{shape_text(each.data.shape)} {each.axes}" for each in (source, result))
     raise ResampError(

@@ -1,4 +1,4 @@
-"""How far each preset is from its library. Run this file, with any libraries' names, for figures."""
+"""How far each preset is from its library. Run as a script, it prints the docs' figures."""
 
 import sys
 from pathlib import Path

@@ -6,8 +6,12 @@ from click.testing import CliRunner
 from PIL import Image
 
 import oracle
+import resamp
 from conventions import libraries, measure
+from resamp import tiles
+from resamp.identify import identify as identify_images
 from resamp.identify.candidates import COORDINATES
+from resamp.jobs.resize import Resize
 from resamp.spec import NEAREST_MODES
 from resamp_cli.main import cli
 
@@ -195,6 +199,15 @@ def test_volumes_in_their_own_formats(identify, tmp_path):
         assert CliRunner().invoke(cli, ["resize", str(source), str(out), *flags]).exit_code == 0
         best = identify(source, out)["matches"][0]
         assert (best["like"], best["max_error"]) == (["torch"], 0)
+
+
+@pytest.mark.parametrize(("dtype", "metadata"), [(bool, {}), (np.uint16, {"bits": 12})])
+def test_1_and_12_bits(dtype, metadata):
+    edges = np.random.default_rng(4).integers(0, 2, (60, 70)) * 4095
+    source = resamp.Image(edges.astype(dtype), "YX", metadata=metadata)
+    made = tiles.load(Resize(size="90x50", mode="cubic")(source).result.data)
+    result = source.with_data(np.minimum(made, 4095, dtype=np.uint16).astype(made.dtype))
+    assert identify_images(source, result).matches[0].max_error == 0
 
 
 def test_nothing_fits(identify, photo):
