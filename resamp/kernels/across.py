@@ -10,14 +10,16 @@ from __future__ import annotations
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
-from resamp.kernels.datatypes import Pointer, Zeros
+from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.memory import gather_pairs, load, shifted, store, transpose
-from resamp.kernels.vector import multiply_add, parts, permute_for, where
+from resamp.kernels.vector import multiply_add, parts, permute_for, permute_halves, where
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import Columns, Strip
 
+HALF = Zeros("float32", 4)
 
-def permuted(target: Target) -> Entry:
+
+def permuted(target: Target, in_halves: bool) -> Entry:
     """For enlarging and mild shrinking, four rows at a time.
 
     The first taps of a group of outputs lie within one vector of the row. Load that window, and
@@ -25,10 +27,24 @@ def permuted(target: Target) -> Entry:
 
         row       . . a b c d e f g h . .       window = load(row + windows[group])
         picks     0 0 1 1 2 3 3 4               permute(window, picks) = a a b b c d d e
+
+    Moves within 128 bits are the fastest, so with ``in_halves`` each half of a 256-bit vector has a
+    window of its own.
     """
     lanes = target.lanes("float32")
     zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
     permute = permute_for(target)
+    windows_each = 2 if in_halves else 1
+
+    @step
+    def taps_of(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
+        return permute(load(row + first, zero), picks)
+
+    @step
+    def taps_of_halves(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
+        return permute_halves(load(row + first, HALF), load(row + second, HALF), picks)
+
+    read = taps_of_halves if in_halves else taps_of
 
     @entry(Columns, Strip, "float32", "int64", "float32", "float32")
     def across(
@@ -41,20 +57,21 @@ def permuted(target: Target) -> Entry:
         source += -strip.source_start
         for group in range(strip.first, strip.last):
             picks = load(all_picks + group * lanes, indices)
-            window = source + windows[group]
+            first, second = windows[group * windows_each], windows[(group + 1) * windows_each - 1]
+            top = source
             a = b = c = d = zero
             tap = 0
             while tap < width:
                 weight = load(weights, zero)
                 used = weight != 0  # a tap of weight zero must not spread NaN
-                a = multiply_add(where(used, permute(load(window, zero), picks), 0), weight, a)
-                row = window + row_step
-                b = multiply_add(where(used, permute(load(row, zero), picks), 0), weight, b)
+                a = multiply_add(where(used, read(top, first, second, picks), 0), weight, a)
+                row = top + row_step
+                b = multiply_add(where(used, read(row, first, second, picks), 0), weight, b)
                 row += row_step
-                c = multiply_add(where(used, permute(load(row, zero), picks), 0), weight, c)
+                c = multiply_add(where(used, read(row, first, second, picks), 0), weight, c)
                 row += row_step
-                d = multiply_add(where(used, permute(load(row, zero), picks), 0), weight, d)
-                window += channels
+                d = multiply_add(where(used, read(row, first, second, picks), 0), weight, d)
+                top += channels
                 weights += lanes
                 tap += 1
             store(out, a)

@@ -23,21 +23,25 @@ from resamp.runtime.records import Taps
 
 def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     lanes = target.lanes(real)
-    wide_lanes = 4 * lanes  # four sums at once hide the latency of one
+    wide_lanes = 8 * lanes  # so many sums at once hide the latency of one, and the loop's own work
     wide, narrow, single = Zeros(real, wide_lanes), Zeros(real, lanes), Zeros(real, 1)
-    source_lines, out_lines = (
-        -(-wide_lanes * storage_size(element) // LINE) for element in (source_type, out_type)
-    )
+    source_size, out_size = storage_size(source_type), storage_size(out_type)
 
     @step
     def in_vectors(
-        taps: Any, index: int, out: Pointer, source: Pointer, length: int, zero: Vector, count: int
+        taps: Any,
+        index: int,
+        out: Pointer,
+        source: Pointer,
+        start: int,
+        length: int,
+        zero: Vector,
+        count: int,
     ) -> None:
-        """For a row that is at least one vector of ``count`` lanes long."""
+        """The elements from ``start``, of a row that is at least one vector of ``count`` lanes."""
         offsets = taps.offsets + index * taps.width
         weights = taps.weights + index * taps.width
         used = taps.counts[index]
-        start = 0
         while start < length:
             start = min(start, length - count)
             total = zero
@@ -46,22 +50,24 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
                 values = shifted(source + start, offsets[tap])
                 total = multiply_add(load(values, zero), weights[tap], total)
                 tap += 1
-            for line in range(source_lines):
+            for line in range(-(-count * source_size // LINE)):
                 prefetch(
                     shifted(source + start, offsets[used - 1] + taps.source_ahead + line * LINE)
                 )
-            for line in range(out_lines):
+            for line in range(-(-count * out_size // LINE)):
                 prefetch(shifted(out + start, taps.out_ahead + line * LINE))
             store(out + start, total)
             start += count
 
     @entry(Taps, int, out_type, source_type, int, real=real, unrolled=True)
     def blend(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
-        if length >= wide_lanes:
-            in_vectors(taps, index, out, source, length, wide, wide_lanes)
-        elif length >= lanes:
-            in_vectors(taps, index, out, source, length, narrow, lanes)
-        else:
-            in_vectors(taps, index, out, source, length, single, 1)
+        if length < lanes:
+            in_vectors(taps, index, out, source, 0, length, single, 1)
+            return
+        # A long remainder is quicker as one more wide vector.
+        is_mostly_wide = length >= wide_lanes and length % wide_lanes > 3 * lanes
+        wide_length = length if is_mostly_wide else length - length % wide_lanes
+        in_vectors(taps, index, out, source, 0, wide_length, wide, wide_lanes)
+        in_vectors(taps, index, out, source, wide_length, length, narrow, lanes)
 
     return blend

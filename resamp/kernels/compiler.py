@@ -91,6 +91,7 @@ def entry(
     return lambda function: Entry(function, tuple(map(kind, arguments)), unrolled)
 
 
+@global_compiler_lock
 def optimised_module(name: str, options: tuple[Any, ...], target: Target, symbol: str) -> Any:
     """The kernel "module.factory" as an LLVM module that exports one C function."""
     module_name, factory = name.split(".")

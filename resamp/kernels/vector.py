@@ -242,3 +242,15 @@ def permute_for(target: Target) -> Any:
         return vector, emitter
 
     return permute
+
+
+@operation
+def permute_halves(low: VectorType, high: VectorType, picks: VectorType) -> Typed:
+    """Two vectors of four floats, each permuted by its half of the picks. Needs AVX."""
+    result = VectorType("float32", 8)
+
+    def emitter(builder: Any, first: Any, second: Any, indices: Any) -> Any:
+        both = emit.join(builder, [first, second])
+        return emit.call(builder, "llvm.x86.avx.vpermilvar.ps.256", result.llvm, both, indices)
+
+    return result, emitter

@@ -74,7 +74,8 @@ class Row(NamedTuple):
             costs["transposed"] = (2 * inputs + outputs * (self.taps * per_tap + 4)) / self.lanes
         can_permute = self.real == "float32" and cpu.target().has("avx2")
         if can_permute and advance >= 2 and self.channels <= self.lanes:
-            costs["permuted"] = outputs / advance * (1.7 * self.taps + 1)
+            in_halves = self.lanes == 8 and self.channels <= 4 and self.length <= self.out_length
+            costs["permuted"] = outputs / advance * ((1.5 if in_halves else 2.5) * self.taps + 1.5)
         if self.real == "float32" and self.channels == 1 and self.taps < self.length < 2**29:
             costs["gathered"] = outputs * ((self.taps + 1) // 2 * (1.0 + converts * 0.4) + 0.2)
         return costs
@@ -172,12 +173,17 @@ def _permuted(
     taps: AxisTaps, row: Row, sources: Array, groups: tuple[int, Array, Array], cost: float
 ) -> Across:
     advance, windows, outputs = groups
-    picks = sources[outputs] - windows[:, None]
-    past = windows + picks.max(axis=1) + (row.taps - 1) * row.channels + 1
+    by_lane = sources[outputs]
+    past = by_lane.max(axis=1) + (row.taps - 1) * row.channels + 1
+    strips = _strips(windows, past, advance, len(sources))
+    halves = by_lane.reshape(-1, 4)
+    in_halves = row.lanes == 8 and bool(np.ptp(halves, axis=1).max() < 4)
+    if in_halves:
+        by_lane, windows = halves, halves.min(axis=1)
+    picks = by_lane - windows[:, None]
     table = _by_lane(taps, outputs // row.channels)
     columns = Columns(table, row.channels, advance=advance, windows=windows, picks=picks)
-    strips = _strips(windows, past, advance, len(sources))
-    return Across(("across.permuted",), columns, strips, 4, cost)
+    return Across(("across.permuted", in_halves), columns, strips, 4, cost)
 
 
 def _gathered(taps: AxisTaps, row: Row, source_type: str, cost: float) -> Across:

@@ -33,7 +33,11 @@ def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     variants += [("nearest.pixels", size) for size in chunk_sizes]
     variants.append(("nearest.repeated", 1))
     if target.has("avx2"):
-        variants += [("across.permuted",), ("blend_bytes.rows",), ("nearest.repeated", 4)]
+        variants += [
+            *[("across.permuted", halves) for halves in {False, target.vector_bytes == 32}],
+            ("blend_bytes.rows",),
+            ("nearest.repeated", 4),
+        ]
         variants += [("nearest.shuffled", size) for size in (1, 4)]
     return variants
 

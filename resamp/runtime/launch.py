@@ -15,7 +15,7 @@ from resamp.runtime.records import Packed, address
 _Function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)
 
 # Costs are rough counts of CPU cycles.
-COST_PER_THREAD = 25_000  # less than this is not worth waking a thread for
+COST_PER_THREAD = 40_000  # less than this is not worth waking a thread for
 _COST_PER_CLAIM = 15_000
 _COST_BETWEEN_SIGNALS = 200_000_000  # Python sees Ctrl-C only between calls
 _SCRATCH_ALLOWANCE = 8 << 20

@@ -6,44 +6,10 @@ import pytest
 import oracle
 import resamp
 from accuracy import NUMBERS, TUNED, assert_accurate, noise, pick, relaid
+from random_jobs import check_sample, random_sample
 from resamp.plans.warp import GridPoints, WarpPlan, sample
 from resamp.regions import split, whole
 from resamp.spec import PADDING_MODES, SampleSpec
-
-FAR = [np.nan, np.inf, -np.inf, 1e30, -1e30, 1e10, 17.5, -21.25, 1.0, -1.0, 0.0]
-
-
-def random_job(rng, ranks, types):
-    rank = pick(rng, ranks)
-    longest = [200, 40, 12, 5][rank - 1]
-    batch, channels = rng.integers(1, 3), pick(rng, [1, 1, 2, 3])
-    x = noise(rng, (batch, channels, *rng.integers(1, longest, rank)), pick(rng, types))
-    spread = pick(rng, [0.6, 1.0, 1.3, 6.0])
-    grid = rng.uniform(-spread, spread, (batch, *rng.integers(1, longest, rank), rank))
-    if rng.integers(2):
-        odd = rng.random(grid.shape) < 0.05
-        grid[odd] = rng.choice(FAR, odd.sum())
-    attributes = {
-        "mode": pick(rng, ["nearest", "linear", "cubic"]),
-        "padding_mode": pick(rng, PADDING_MODES),
-        "align_corners": bool(rng.integers(2)),
-    }
-    return x, grid.astype(pick(rng, ["float32", "float32", "float64"])), attributes
-
-
-def check_against_oracle(x, grid, result, attributes):
-    if attributes["mode"] == "nearest":
-        expected = oracle.grid_sample(x, grid, **attributes)
-        assert (result.shape, result.tobytes()) == (expected.shape, expected.tobytes())
-        return
-    exact = oracle.grid_sample(x.astype(np.float64), grid, **attributes)
-    slack = 0.0
-    if x.dtype.itemsize < 4 or x.dtype == np.float32:  # coordinates may be float32
-        for component in range(grid.shape[-1]):
-            moves = [grid + sign * 4e-7 * np.eye(grid.shape[-1])[component] for sign in (1, -1)]
-            moved = [oracle.grid_sample(x.astype(np.float64), g, **attributes) for g in moves]
-            slack = slack + np.nan_to_num(np.abs(np.array(moved) - exact).max(axis=0))
-    assert_accurate(result, exact, x, slack)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -53,9 +19,9 @@ def check_against_oracle(x, grid, result, attributes):
 def test_grid_sample_agrees_with_the_oracle(seed, ranks, types, jobs):
     rng = np.random.default_rng(seed)
     for _ in range(jobs):
-        x, grid, attributes = random_job(rng, ranks, types)
+        x, grid, attributes = random_sample(rng, ranks, types)
         result = resamp.grid_sample(relaid(rng, x), relaid(rng, grid), **attributes)
-        check_against_oracle(x, grid, result, attributes)
+        check_sample(x, grid, result, attributes)
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
@@ -74,7 +40,7 @@ def test_nan_spreads_only_through_taps_with_weight(mode, padding_mode, rank):
 def test_bits_do_not_depend_on_tiles_threads_or_strides(seed):
     rng = np.random.default_rng(50 + seed)
     for _ in range(40):
-        x, grid, attributes = random_job(rng, [2, 3], [np.dtype("float32"), np.dtype("uint8")])
+        x, grid, attributes = random_sample(rng, [2, 3], [np.dtype("float32"), np.dtype("uint8")])
         if rng.integers(2):  # a smooth grid, so that tiles have small source regions
             theta = np.eye(x.ndim - 2, x.ndim - 1) + rng.normal(
                 0, 0.2, (len(x), x.ndim - 2, x.ndim - 1)

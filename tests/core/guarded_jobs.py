@@ -1,0 +1,70 @@
+"""Run by test_cpus.py in a process of its own, which a stray load or store would kill.
+
+Every array that a kernel touches (input, output, grid, tables and scratch) is set against an
+unreadable page: ending at one in even jobs, and starting at one in odd jobs.
+"""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+
+import oracle
+import resamp
+from accuracy import TUNED, noise
+from random_jobs import check_resize, check_sample, picture_or_volume, random_resize, random_sample
+from resamp.plans import recent
+from resamp.runtime import launch, records
+
+at_end = True
+
+
+def guarded(array):
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for offset in (0, mmap.PAGESIZE + size):
+        address = ctypes.c_void_p(pages.ctypes.data + offset)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    start = mmap.PAGESIZE + (size - array.nbytes if at_end else 0)
+    result = pages[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    result[...] = array
+    return result
+
+
+def guarded_scratch(size):
+    array = guarded(np.full(size, 0xFF, np.uint8))  # NaN, should it reach a result
+    return array, array.ctypes.data
+
+
+def main(types):
+    global at_end
+    keep = records.Packed._keep
+    records.Packed._keep = lambda self, array: keep(self, guarded(array))
+    launch._aligned, launch._SCRATCH_KEPT = guarded_scratch, -1
+    rng = np.random.default_rng(11)
+    for number in range(240):
+        at_end = number % 2 == 0
+        recent.calls.clear()
+        x, attributes = random_resize(rng, picture_or_volume, types)
+        out = guarded(np.zeros_like(resamp.resize(x, **attributes)))
+        check_resize(x, resamp.resize(guarded(x), out=out, **attributes), attributes)
+        if number % 5 == 0 and attributes["antialias"]:
+            resamp.resize(guarded(x), out=out, **attributes | {"mode": "label"})
+        if number % 3 == 0:
+            x, grid, attributes = random_sample(rng, [2, 3], types)
+            out = guarded(np.zeros((*x.shape[:2], *grid.shape[1:-1]), x.dtype))
+            resamp.grid_sample(guarded(x), guarded(grid), out=out, **attributes | {"mode": "label"})
+            resamp.grid_sample(guarded(x), guarded(grid), out=out, **attributes)
+            check_sample(x, grid, out, attributes)
+            x = noise(rng, rng.integers(1, 200), x.dtype)
+            clipped = resamp.clip(guarded(x), 3, 90, out=guarded(np.zeros_like(x)))
+            assert clipped.tobytes() == oracle.clip(x, 3, 90).tobytes()
+    print("all inside")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "stray":
+        array = guarded(np.zeros(5, np.float32))
+        resamp.clip(np.lib.stride_tricks.as_strided(array, (6,)), 0, 1)
+    main(TUNED if sys.argv[1] == "tuned" else [np.dtype("uint8"), np.dtype("float32")])

@@ -1,0 +1,150 @@
+"""The cache of compiled kernels, through real processes."""
+
+import ctypes
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import resamp
+from resamp.plans import variants
+from resamp.runtime import cache, cpu, loader, records
+from resamp_cli.main import cli
+
+PROGRAM = """
+import sys, numpy, resamp
+from resamp.runtime import cache
+cache.on_compile = lambda name: print("compiling", end=" ")
+cache.compile_in_child = "child" in sys.argv
+print(resamp.clip(numpy.arange(4, dtype="u1"), 1, 2).tolist(), "numba" in sys.modules)
+"""
+COMPILED, LOADED = "compiling [1, 1, 2, 2] True\n", "[1, 1, 2, 2] False\n"
+is_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+
+
+def start(folder, *arguments, cwd=None, **environment):
+    environment = os.environ | {"RESAMP_CACHE_DIR": str(folder)} | environment
+    command = [sys.executable, "-c", PROGRAM, *arguments]
+    return subprocess.Popen(command, env=environment, cwd=cwd, stdout=subprocess.PIPE, text=True)
+
+
+def run(*arguments, **keywords):
+    return start(*arguments, **keywords).communicate()[0]
+
+
+@pytest.fixture(scope="module")
+def first_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home") / "cache"
+    return folder, [process.communicate()[0] for process in [start(folder) for _ in range(3)]]
+
+
+@pytest.fixture
+def warm(first_runs, tmp_path):
+    return shutil.copytree(first_runs[0], tmp_path / "cache")
+
+
+def test_first_runs_side_by_side_leave_one_good_kernel(first_runs):
+    folder, outputs = first_runs
+    assert COMPILED in outputs
+    assert set(outputs) <= {COMPILED, LOADED}
+    assert len(list(folder.iterdir())) == 1
+    assert run(folder) == LOADED
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:150] + bytes([b[150] ^ 1]) + b[151:]]
+)
+def test_a_damaged_file_is_replaced(warm, damage):
+    (path,) = warm.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert (run(warm), run(warm)) == (COMPILED, LOADED)
+
+
+def test_an_edited_kernel_is_compiled_again(warm, tmp_path):
+    copy = shutil.copytree(Path(resamp.__file__).parent, tmp_path / "resamp")
+    assert run(warm, cwd=tmp_path) == LOADED
+    with open(copy / "kernels" / "vector.py", "a") as callee:
+        callee.write("# edited\n")
+    assert run(warm, cwd=tmp_path) == COMPILED
+
+
+def test_an_upgrade_of_the_compilers_changes_the_key():
+    folders = {Path(path).parent.name for path in cache.source_files()}
+    assert folders == {"kernels", "runtime", "numba", "llvmlite"}
+
+
+@pytest.mark.skipif(cpu.target() == cpu.GENERIC, reason="needs two kinds of CPU")
+def test_a_home_shared_by_different_cpus(warm):
+    assert run(warm, RESAMP_CPU="generic") == COMPILED
+    assert (run(warm, RESAMP_CPU="generic"), run(warm)) == (LOADED, LOADED)
+
+
+def test_no_writable_folder(tmp_path):
+    (tmp_path / "file").touch()
+    assert run(tmp_path / "file" / "cache") == COMPILED
+
+
+@is_posix
+def test_the_cache_is_private(first_runs):
+    folder = first_runs[0]
+    assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0, 0]
+
+
+@is_posix
+def test_code_that_others_could_have_written_is_not_run(warm):
+    warm.chmod(0o777)
+    assert run(warm) == COMPILED
+
+
+def test_compiling_in_a_child_keeps_numba_out(tmp_path):
+    assert run(tmp_path / "cache", "child") == "compiling " + LOADED
+
+
+def test_clear_deletes_kernels_alone(warm, monkeypatch):
+    (warm / "notes.txt").touch()
+    monkeypatch.setenv("RESAMP_CACHE_DIR", str(warm))
+    assert CliRunner().invoke(cli, ["cache", "clear"]).stderr.strip().endswith("deleted 1 kernels")
+    assert [path.name for path in warm.iterdir()] == ["notes.txt"]
+
+
+def test_warm_stores_what_a_later_run_needs(tmp_path, monkeypatch):
+    monkeypatch.setenv("RESAMP_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache, "_loaded", {})
+    monkeypatch.setattr(variants, "resize_variants", lambda *_: [])
+    monkeypatch.setattr(variants, "sample_variants", lambda *_: [])
+    assert CliRunner().invoke(cli, ["cache", "warm", "--dtype", "uint8"]).exit_code == 0
+    assert run(tmp_path / "cache") == LOADED
+
+
+def test_warm_says_when_it_cannot_keep_anything(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("RESAMP_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    result = CliRunner().invoke(cli, ["cache", "warm"])
+    assert result.exit_code == 2
+    assert "set RESAMP_CACHE_DIR" in result.stderr
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="our linker's system"
+)
+def test_our_linker_agrees_with_llvms():
+    from resamp.kernels.compiler import object_code
+
+    code = object_code("blend.rows", ("float32", "float16", "float32"), cpu.target(), "twice")
+    assert loader.link(code) is not None  # this kernel has constants to point at
+    x, taps = (
+        np.linspace(-9, 9, 100, dtype=np.float32),
+        records.Taps(1, np.ones(1), np.zeros(1), np.float32([2])),
+    )
+    packed = records.Packed(taps)
+    for load in (loader.load, loader.load_with_llvm):
+        out = np.zeros(100, np.float16)
+        blend = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(load(code, "twice"))
+        blend(packed.address, 0, out.ctypes.data, x.ctypes.data, 100)
+        np.testing.assert_array_equal(out, np.float16(2 * x))

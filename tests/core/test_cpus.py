@@ -1,0 +1,58 @@
+"""The kernels as built for each kind of CPU: right, and never outside their arrays."""
+
+import os
+import platform
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from resamp.runtime import cpu
+
+HERE = Path(__file__).parent
+needs_mprotect = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
+
+
+def run_guarded(target, argument):
+    environment = os.environ | {"RESAMP_CPU": target, "PYTHONPATH": str(HERE.parent)}
+    command = [sys.executable, HERE / "guarded_jobs.py", argument]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+@needs_mprotect
+@pytest.mark.parametrize("name", cpu.usable_targets())
+def test_kernels_are_right_between_guard_pages(name):
+    is_best = name == list(cpu.usable_targets())[-1]
+    result = run_guarded(name, "tuned" if is_best else "two types")
+    assert (result.returncode, result.stdout) == (0, "all inside\n"), result.stderr
+
+
+@needs_mprotect
+def test_the_guard_pages_catch_a_stray_load():
+    assert -run_guarded("generic", "stray").returncode in (signal.SIGSEGV, signal.SIGBUS)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs LLVM's x86 target")
+@pytest.mark.parametrize(
+    ("variant", "instruction"),
+    [
+        (("blend_bytes.rows",), "vpmaddwd"),
+        (("across.permuted", False), "vperm"),
+        (("nearest.repeated", 4), "vperm"),
+        (("blend.rows", "uint8", "float32", "float32"), "vfmadd"),
+    ],
+)
+def test_avx512_builds_use_its_full_width(variant, instruction):
+    from resamp.kernels.compiler import optimised_module
+
+    module = optimised_module(variant[0], variant[1:], cpu.AVX512, "kernel")
+    lines = cpu.AVX512.machine().emit_assembly(module).splitlines()
+    assert any(instruction in line and "zmm" in line for line in lines)
+
+
+def test_an_unknown_cpu_is_refused(monkeypatch):
+    monkeypatch.setenv("RESAMP_CPU", "z80")
+    with pytest.raises(ValueError, match="RESAMP_CPU is 'z80'"):
+        cpu.target.__wrapped__()
