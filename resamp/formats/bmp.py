@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import struct
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -14,8 +15,8 @@ from resamp.formats import picture
 from resamp.formats.base import Fitted, ReadOptions, WriteOptions, cannot_hold, require_bytes
 from resamp.image import Image
 
-# Readers disagree about a fourth byte, so none is written.
-_HOLDS = picture.Holds("BMP", longest_side=2**31 - 1, types=("bool", "uint8"))
+_HOLDS = picture.Holds("BMP", longest_side=2**31 - 1, types=("bool", "uint8"), alpha=True)
+_BIT_FIELDS = 3
 _RUN_LENGTH_RATIO = 1 << 12  # Far above a run's 128, for the jumps over blank rows.
 
 
@@ -41,13 +42,31 @@ def _decode(mode: str, path: str) -> Array:
 
 def fit(image: Image, options: WriteOptions) -> Fitted:
     image = picture.fit_picture(image, _HOLDS)
-    if (image.length("X") * image.length("S") + 3) * image.length("Y") > 2**32 - 2048:
+    if (
+        image.length("X") * (4 if image.length("S") == 2 else image.length("S")) + 3
+    ) * image.length("Y") > 2**32 - 2048:
         raise cannot_hold("BMP", "more than 4 GB", "write .tif")
-    return Fitted(image, {"resolution"})
+    return Fitted(image, {"alpha", "resolution"})
 
 
 def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
-    content = io.BytesIO()  # Given a real file, Pillow would not notice a short write.
+    pixels = picture.load_frames(image)[0]
     dots = [min(n, 10**7) for n in image.metadata.get("resolution", (0, 0))]
-    picture.to_pillow(picture.load_frames(image)[0], image).save(content, "BMP", dpi=dots)
+    if image.length("S") in (2, 4):
+        _save_with_alpha(file, pixels, dots)
+        return
+    content = io.BytesIO()  # Given a real file, Pillow would not notice a short write.
+    picture.to_pillow(pixels, image).save(content, "BMP", dpi=dots)
     file.write(content.getbuffer())
+
+
+def _save_with_alpha(file: BinaryIO, pixels: Array, dots: list[float]) -> None:
+    """With a version 4 header, whose masks declare the alpha. Pillow's leaves it as padding."""
+    height, width, samples = pixels.shape
+    size, per_metre = 4 * width * height, [round(n * picture.INCHES_PER_METRE) for n in dots]
+    header = struct.pack("<IiiHHIIii8x", 108, width, height, 1, 32, _BIT_FIELDS, size, *per_metre)
+    header += struct.pack("<4I4s48x", 0xFF0000, 0xFF00, 0xFF, 0xFF000000, b"BGRs")
+    start = 14 + len(header)
+    file.write(struct.pack("<2sI4xI", b"BM", start + size, start) + header)
+    order = [2, 1, 0, 3] if samples == 4 else [0, 0, 0, 1]
+    file.writelines(row[:, order].tobytes() for row in pixels[::-1])

@@ -33,8 +33,10 @@ _TRANSPARENT = 255
 
 def _sub_blocks(file: BinaryIO) -> bytes:
     parts = []
-    while length := int.from_bytes(file.read(1)):
-        parts.append(file.read(length))
+    while (length := file.read(1)) != b"\0":
+        if not length:
+            raise EOFError("it ends within a block")
+        parts.append(file.read(length[0]))
     return b"".join(parts)
 
 
@@ -45,13 +47,17 @@ def _skip_palette(file: BinaryIO, flags: int) -> None:
 def open_image(path: str, options: ReadOptions) -> Image:
     """Walks the blocks itself: Pillow takes a file cut between two frames for a shorter one."""
     metadata: dict[str, Any] = {"durations": [], "loop": 1}
-    control, see_through, packed = bytes(4), False, 0
+    control, see_through, previous = bytes(4), False, b""
     with open(path, "rb") as file:
         width, height, flags = struct.unpack("<6xHHB2x", file.read(13))
         _skip_palette(file, flags)
         while (kind := file.read(1)) != _TRAILER:
             if not kind:
+                # Some programs leave the mark off a still, which is whole all the same.
+                if metadata["durations"] == [0] and metadata["loop"] == 1 and previous == _FRAME:
+                    break
                 raise Damaged(path, "it has no end mark")
+            previous = kind
             if kind == _FRAME:
                 left, top, columns, rows, flags = struct.unpack("<HHHHB", file.read(9))
                 _skip_palette(file, flags)

@@ -53,8 +53,8 @@ def assert_every_cut_is_refused(path, spare=0):
 
 @pytest.mark.parametrize("suffix", PICTURES + VOLUMES)
 def test_a_file_cut_anywhere_is_refused(sample, suffix):
-    # A TIFF may end in padding.
-    assert_every_cut_is_refused(sample(suffix), 64 if "tif" in suffix else 0)
+    # A TIFF may end in padding, and a still GIF is whole without its last byte.
+    assert_every_cut_is_refused(sample(suffix), 64 if "tif" in suffix else suffix == ".gif")
 
 
 @pytest.mark.parametrize(

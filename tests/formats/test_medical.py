@@ -175,6 +175,17 @@ def test_time_passes_through_nrrd(noise, oblique):
     np.testing.assert_array_equal(result.dataobj, image.data.T)
 
 
+def test_itks_4d_nrrd_stays_4d(halve, noise):
+    image = sitk.GetImageFromArray(noise((3, 4, 6, 8)), isVector=False)
+    image.SetSpacing([1, 2, 3, 4])
+    image.SetOrigin([5, 6, 7, 8])
+    sitk.WriteImage(image, "in.nrrd")
+    halve("in.nrrd", "out.nrrd")
+    result = sitk.ReadImage("out.nrrd")
+    assert (result.GetSize(), result.GetSpacing()) == ((4, 3, 2, 3), (2, 4, 6, 4))
+    assert result.GetOrigin() == (5.5, 7, 8.5, 8)
+
+
 def test_a_picture_in_nrrd_opens_in_itk(noise):
     geometry = Geometry(np.diag([0.5, 2, 1, 1]), "mm")
     resamp.write("out.nrrd", Image(noise((4, 5, 3)), "YXS", geometry))

@@ -259,6 +259,23 @@ def test_gif_timing_does_not_drift(noise):
     assert sum(resamp.read("out.gif").metadata["durations"]) == 1000
 
 
+def test_bmp_declares_its_alpha(noise):
+    values = noise((5, 7, 4))
+    resamp.write("out.bmp", values)
+    np.testing.assert_array_equal(pixels("out.bmp"), values)
+    np.testing.assert_array_equal(
+        cv2.imread("out.bmp", cv2.IMREAD_UNCHANGED)[..., 3], values[..., 3]
+    )
+    assert resamp.read("out.bmp").alpha_index == 3
+
+
+def test_a_still_gif_needs_no_end_mark(tmp_path, noise):
+    values = noise((5, 7))
+    resamp.write("in.gif", values)
+    (tmp_path / "in.gif").write_bytes((tmp_path / "in.gif").read_bytes()[:-1])
+    np.testing.assert_array_equal(resamp.read("in.gif").data[..., 0], values)
+
+
 def test_premultiplied_alpha_is_made_straight_for_png():
     data = np.array([[[50, 25, 0, 51], [0, 0, 0, 0]]], np.uint8)
     resamp.write("out.png", Image(data, "YXS", metadata={"alpha": "premultiplied"}))
@@ -291,7 +308,7 @@ def test_quality_and_compression_take_effect(tmp_path, noise, smooth):
         ("a.png", Image(np.zeros((4, 4, 4), "u1"), "YXS", None, {"color": "rgb"}), "4 channels"),
         ("a.jpg", Image(np.zeros((4, 4, 3), "u1"), "YXS", None, {"color": "lab"}), "Lab"),
         ("a.webp", Image(np.zeros((1, 16384), "u1"), "YX"), "16383 pixels"),
-        ("a.bmp", np.zeros((4, 4, 4), "u1"), "alpha"),
+        ("a.jpg", np.zeros((4, 4, 4), "u1"), "alpha"),
         ("a.ome.tif", np.zeros((4, 4), "i8"), "int64"),
         ("a.nrrd", np.zeros((4, 4), "c8"), "complex64"),
         ("a.nii", np.array([["a"]]), "<U1"),

@@ -134,6 +134,13 @@ def test_white_is_zero_keeps_its_look(noise, dtype):
     np.testing.assert_array_equal(resamp.read("in.tif").data, ~values)
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK", "YCbCr"])
+def test_libtiffs_jpeg_strips(smooth, mode):
+    PIL.Image.fromarray(smooth).convert(mode).save("in.tif", compression="jpeg", quality=98)
+    expected = np.asarray(PIL.Image.fromarray(smooth).convert("RGB" if mode == "YCbCr" else mode))
+    assert np.abs(resamp.read("in.tif").data.astype(int) - expected).max() <= 5
+
+
 def test_fax_compression(noise):
     values = noise((20, 37), bool)
     for compression in ("group3", "group4"):

@@ -143,6 +143,8 @@ def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
     if "T" in axes:
         direction = _direction(axes["T"])
         step = axes["T"].get("spacings", np.nan) if direction is None else np.linalg.norm(direction)
+        if direction is not None and len(origin := fields.get("space origin", ())) == 4:
+            own["time_origin"] = float(origin[3])
         if step > 0:
             metadata["time_step"] = float(step)
         if axes["T"].get("units") in SECONDS:

@@ -158,6 +158,9 @@ def _fields(image: Image) -> dict[str, str]:
             units.update(dict.fromkeys("XYZ", geometry.unit) if geometry.unit else {})
         else:
             fields |= _space_fields(image)
+            if "time_origin" in own and "T" in axes and fields.get("space dimension") == "3":
+                fields |= _space_and_time_fields(image)
+                spacings.clear()
     for name, values in per_axis.items():
         if values.keys() & set(axes) and name in ("units", "labels"):
             fields[name] = header.quoted(values.get(axis, "") for axis in axes)
@@ -165,6 +168,23 @@ def _fields(image: Image) -> dict[str, str]:
             fields[name] = header.numbers(values.get(axis, math.nan) for axis in axes)
     names = {"content": "description", "sample units": "value_unit"}
     return fields | {name: metadata[key] for name, key in names.items() if metadata.get(key)}
+
+
+def _space_and_time_fields(image: Image) -> dict[str, str]:
+    """A 4-D image as ITK writes it, with time as the fourth dimension of its space."""
+    assert image.geometry
+    directions = np.diag([1, 1, 1, image.metadata.get("time_step", 1.0)])
+    directions[:3, :3] = image.geometry.affine[:3, :3]
+    axes = image.axes[::-1]
+    columns = [directions[:, "XYZT".index(a)] if a in "XYZT" else None for a in axes]
+    origin = *image.geometry.origin, image.metadata["nrrd"]["time_origin"]
+    units = {"space units": header.quoted([image.geometry.unit or ""] * 3 + [""])}
+    return (units if image.geometry.unit else {}) | {
+        "space dimension": "4",
+        "kinds": " ".join("domain" if axis == "T" else _kind(image, axis) for axis in axes),
+        "space directions": header.vectors(columns),
+        "space origin": header.vectors([origin]),
+    }
 
 
 def _space_fields(image: Image) -> dict[str, str]:

@@ -121,6 +121,7 @@ class PageArray(LazyArray):
         self.keyframe = series.keyframe
         self.dtype = self.keyframe.dtype.newbyteorder("=")
         self.pages = [_page(page) for page in series]
+        self.paths = sorted({page.path for page in self.pages})
         for page in self.pages:
             _check_page(page)
             page.keyframe.decode  # noqa: B018  (made and cached while the file is open)
