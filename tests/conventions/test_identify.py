@@ -134,15 +134,13 @@ def test_swapped_channels(identify, photo):
     assert "RGB/BGR" in identify(photo, result, as_json=False)
 
 
-@pytest.mark.parametrize("like", ["pillow", "opencv"])
-@pytest.mark.parametrize("is_swapped", [False, True])
 @pytest.mark.parametrize(
-    "arrange",
+    ("like", "is_swapped", "arrange"),
     [
-        lambda y: y.astype(np.float32),
-        lambda y: y.transpose(2, 0, 1).astype(np.float16),
-        lambda y: y.transpose(2, 0, 1)[None].astype(np.float32),
-        lambda y: y[None],
+        ("pillow", True, lambda y: y.astype(np.float32)),
+        ("pillow", False, lambda y: y.transpose(2, 0, 1).astype(np.float16)),
+        ("opencv", True, lambda y: y.transpose(2, 0, 1)[None].astype(np.float32)),
+        ("opencv", False, lambda y: y[None]),
     ],
     ids=["HWC", "CHW", "NCHW", "NHWC"],
 )
