@@ -248,6 +248,9 @@ def plan_ten_terabytes(folder: Path) -> None:
                 time.sleep(0.01)
             client.nthreads()  # answered once the scheduler has taken in the whole graph
             seconds = time.perf_counter() - start
+            client.cancel(tasks)
+            while len(machines.scheduler.tasks) > 1:
+                time.sleep(0.01)
         print(f"| {scale} | {len(tasks):,} | {len(pickle.dumps(recipe)):,} | {seconds:.1f} |")
 
 

@@ -18,7 +18,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
-from resamp.arrays import Array, copy_overlap
+from resamp.arrays import Array, LazyArray, copy_overlap
 from resamp.errors import ResampError
 from resamp.plans.base import Plan
 from resamp.plans.clip import ClipPlan
@@ -73,6 +73,25 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     plan = ClipPlan((0,), _native(x), min, max)
     meta = np.empty((0,) * x.ndim, plan.out_dtype)
     return x.map_blocks(_clip_chunk, (min, max), meta=meta, token="clip")
+
+
+class Computed(LazyArray):
+    """A Dask array as a writer's source: it is computed a block at a time, never all at once."""
+
+    def __init__(self, x: Any) -> None:
+        self.array = _dask_array(x)
+        self.shape, self.dtype, self.chunks = x.shape, _native(x), x.chunksize
+
+    def __reduce__(self) -> Any:
+        # Nor can it be resumed: its graph does not tell whether the files behind it changed.
+        raise ResampError("a Dask array is computed by its own client: give limits no scheduler")
+
+    def footprint(self, region: Region) -> int:
+        """Dask holds the region's chunks as well as their concatenation."""
+        return 2 * super().footprint(region)
+
+    def read(self, region: Region) -> Array:
+        return np.asarray(self.array[region].compute(), self.dtype)
 
 
 def _dask_array(x: Any) -> Any:

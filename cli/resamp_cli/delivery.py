@@ -15,8 +15,8 @@ from resamp.errors import ResampError
 if TYPE_CHECKING:
     from resamp.image import Image
 
-# Pictures and volumes hardly ever shrink further than this when compressed.
-BEST_COMPRESSION = 100
+# Measured data hardly ever compress further than the first; labels and masks than the second.
+USUAL_COMPRESSION, BEST_COMPRESSION = 10, 200
 
 # The output formats that each flag applies to.
 APPLIES_TO = {
@@ -47,11 +47,6 @@ class Delivery(NamedTuple):
         # Temporary copies go beside the output: the system's folder for them is often in memory.
         scratch = out and nearest_folder(os.path.dirname(os.path.abspath(out)))
         with ExitStack() as stack:
-            if self.max_memory is not None:
-                from resamp.runtime import cache
-
-                stack.callback(setattr, cache, "compile_in_child", cache.compile_in_child)
-                cache.compile_in_child = True
             if self.scheduler is not None:
                 import logging
 
@@ -95,7 +90,7 @@ class Delivery(NamedTuple):
         from resamp import formats
 
         if not self.resume:
-            _check_disk(out, image.data.nbytes)
+            _check_disk(out, image.data.nbytes, hopeful=force or mode == "label")
         formats.write(out, image, overwrite=force, **self._write_options(mode), **writing)
 
     def describe(self, image: Image, out: str) -> dict[str, Any]:
@@ -114,12 +109,20 @@ class Delivery(NamedTuple):
         return given | ({"mode": mode} if self.levels is not None else {})
 
 
-def _check_disk(out: str, nbytes: int) -> None:
+def _check_disk(out: str, nbytes: int, hopeful: bool) -> None:
     """The loose check, for any format; one that does not compress makes an exact one itself."""
     from resamp.tiles import budget
 
     what = f"an output of {budget.size_text(nbytes)}, even if compressed {BEST_COMPRESSION} to 1,"
     budget.require_disk(out, nbytes // BEST_COMPRESSION, what)
+    if hopeful or nbytes < budget.SMALL:
+        return
+    free = budget.free_disk(folder := budget.nearest_folder(out))
+    if nbytes // USUAL_COMPRESSION > free:
+        raise ResampError(
+            f"an output of {budget.size_text(nbytes)} is too large for the disk, as {folder} has "
+            f"{budget.size_text(free)} free: write elsewhere, or add --force if it compresses well"
+        )
 
 
 def _memory(ctx: click.Context, option: click.Parameter, text: str | None) -> int | None:

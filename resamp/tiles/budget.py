@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from resamp.errors import ResampError
+from resamp.runtime import cache
 from resamp.tiles import machine
 
 MIB = 2**20
@@ -70,10 +71,13 @@ def limits(
     }
     outer = _current
     _current = outer._replace(**{key: value for key, value in given.items() if value is not None})
+    in_child = cache.compile_in_child
+    # The compiler is larger than many a budget.
+    cache.compile_in_child = in_child or size is not None
     try:
         yield
     finally:
-        _current = outer
+        _current, cache.compile_in_child = outer, in_child
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import pytest
 import resamp
 from resamp import ResampError, tiles
 from resamp.tiles import budget, machine
-from scale.support import Watched, noise, refused, resized
+from scale.support import Watched, noise, refused, resized, succeeds
 
 MIB = 2**20
 
@@ -109,6 +109,15 @@ def test_an_output_too_large_for_the_machine(out, tmp_path):
     line = refused("resize", tmp_path / "in.npy", tmp_path / out, "--size", "900000000x900000000")
     assert re.search("disk|memory|cannot hold", line)
     assert [path.name for path in tmp_path.iterdir()] == ["in.npy"]
+
+
+def test_an_output_that_must_compress_very_well_needs_force(tmp_path, monkeypatch):
+    np.save(tmp_path / "in.npy", np.zeros((8, 8), np.uint8))
+    usage = shutil.disk_usage(tmp_path)._replace(free=3 * MIB)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    job = ["resize", tmp_path / "in.npy", tmp_path / "o.nii.gz", "--size=8200x8200"]
+    assert "too large for the disk" in refused(*job)
+    succeeds(*job, "--force")
 
 
 @pytest.mark.parametrize("out", ["o.npy", "o.nii"])

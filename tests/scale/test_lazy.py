@@ -80,6 +80,19 @@ def test_so_does_a_warp_by_a_grid_in_memory():
     assert 1 <= len(seen) <= 4
 
 
+@pytest.mark.parametrize("name", ["out.npy", "out.zarr"])
+def test_a_dask_array_is_written_in_blocks(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("resamp.tiles.budget.SMALL", 0)
+    monkeypatch.setattr("resamp.tiles.stream.COMFORTABLE", 2**20)
+    monkeypatch.setattr("resamp.formats.zarr.layout.SHARD_CHUNKS", 2)
+    x, done = noise((64, 128, 256), "float32"), []
+    lazy = resamp.resize(da.from_array(x, (16, 128, 256)), scales=[1, 1, 0.9], mode="linear")
+    with resamp.limits(progress=lambda nbytes, total: done.append(nbytes)):
+        resamp.write(tmp_path / name, lazy)
+    assert len(done) > 1
+    assert_same_bits(resamp.read(tmp_path / name).data, lazy.compute())
+
+
 def test_different_jobs_do_not_share_tasks():
     x = noise((8, 8), "float32")
     jobs = [{"mode": "cubic", "cubic_coeff_a": a, "sizes": [5, 5]} for a in (-0.5, -0.75)]

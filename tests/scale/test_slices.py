@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import PIL.Image
@@ -48,6 +49,12 @@ def test_colour_slices():
     image = resamp.read("stack/")
     assert image.axes == "ZYXS"
     assert_same_bits(image.data, planes)
+
+
+def test_a_folder_that_is_one_multi_file_ome_set(shared):
+    for path in (shared / "files/ome").glob("multifile-Z*"):
+        shutil.copy(path, "stack")
+    assert_same_bits(resamp.read("stack").data, resamp.read("stack/multifile-Z1.ome.tiff").data)
 
 
 def test_channels_in_the_names_become_an_axis():

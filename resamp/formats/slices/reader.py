@@ -31,7 +31,13 @@ def open_image(path: str, options: ReadOptions) -> Image:
     refuse_unfinished(path)
     folder = os.path.abspath(path)
     files = numbering(path)
-    first = _open_slice(os.path.join(folder, files.names[0]), options)
+    paths = [os.path.join(folder, name) for name in files.names]
+    opened = formats.open_image(paths[0], **options._asdict())
+    # Any file of a multi-file OME set opens all of them, with the set's own axes.
+    in_the_set = getattr(Chain(opened.data).source, "paths", ())
+    if paths[1:] and set(map(os.path.realpath, paths)) <= set(map(os.path.realpath, in_the_set)):
+        return opened
+    first = squeezed(opened)
     if clash := set(files.axes) & set(first.axes):
         raise ResampError(
             f"{files.names[0]} in {path} is no slice: it has a {clash.pop()} axis of its own; "

@@ -28,6 +28,7 @@ LARGEST_CHUNK = 1024 * MIB
 # A shard is a task and a file. It grows with the volume, to keep their number near MANY_SHARDS.
 SHARD_BYTES = 16 * MIB
 SHARD_CHUNKS = 64
+SHARD_SIDE = 1024
 MANY_SHARDS = 20_000
 LARGEST_SHARD = 256 * MIB
 
@@ -68,7 +69,9 @@ def lay_out(
     result = []
     for _ in range(level_count(levels, [shape[axis] for axis in spatial])):
         chunk = tuple(map(min, wanted, shape))
-        result.append(Level(shape, chunk, _shard_shape(shape, chunk, itemsize), factors))
+        result.append(
+            Level(shape, chunk, _shard_shape(image.axes, shape, chunk, itemsize), factors)
+        )
         steps = [min(n, 2) if k in spatial else 1 for k, n in enumerate(shape)]
         shape = tuple(n // step for n, step in zip(shape, steps, strict=True))
         factors = tuple(factor * step for factor, step in zip(factors, steps, strict=True))
@@ -121,14 +124,23 @@ def _given_lengths(text: str, axes: str) -> dict[str, int]:
     )
 
 
-def _shard_shape(shape: Sequence[int], chunk: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    """A shard grows along x first, so that it needs few of a stack's planes."""
+def _shard_shape(
+    axes: str, shape: Sequence[int], chunk: Sequence[int], itemsize: int
+) -> tuple[int, ...]:
+    """A shard grows along x first, then y, so that it needs few of a stack's planes.
+
+    In a volume it stops at SHARD_SIDE and goes on along z: a thin strip is mostly margin.
+    """
     chunk_bytes = math.prod(chunk) * itemsize
     if chunk_bytes > LARGEST_CHUNK:
         raise ResampError("--chunks makes chunks of over 1 GB, which cannot be stored: use less")
     grid = grid_shape(shape, chunk)
     count = max(min(SHARD_BYTES // chunk_bytes, SHARD_CHUNKS), -(-math.prod(grid) // MANY_SHARDS))
-    counts = slab_shape(grid, min(count, LARGEST_SHARD // chunk_bytes))
+    count, room = min(count, LARGEST_SHARD // chunk_bytes), list(grid)
+    if "Z" in axes:
+        square = math.ceil(math.sqrt(count / grid[-3]))
+        room[-2:] = (min(grid[k], max(SHARD_SIDE // chunk[k], square, 1)) for k in (-2, -1))
+    counts = slab_shape(room, count)
     # As many shards along each axis, but of even lengths.
     even = (-(-n // -(-n // k)) for n, k in zip(grid, counts, strict=True))
     return tuple(k * length for k, length in zip(even, chunk, strict=True))
