@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from resamp import tiles
-from resamp.arrays import LazyArray
+from resamp.arrays import Array, LazyArray
 from resamp.errors import ResampError, warn
 from resamp.formats.atomic import atomic_file, check_target
 from resamp.formats.base import Fitted, ReadOptions, WriteOptions, reading
@@ -144,13 +144,23 @@ def _options(
     )
 
 
+def _as_data(values: Any) -> Array | LazyArray:
+    if isinstance(values, LazyArray):
+        return values
+    if hasattr(values, "__dask_graph__"):  # It may not fit in memory, so it goes block by block.
+        from resamp.lazy import Computed
+
+        return Computed(values)
+    data = np.asarray(values)
+    return data.astype(data.dtype.newbyteorder("="), copy=False)
+
+
 def _as_image(image: Image | ArrayLike) -> Image:
-    if not isinstance(image, Image):
-        data = np.asarray(image)
+    if isinstance(image, Image):
+        image = replace(image, data=_as_data(image.data))
+    else:
+        data = _as_data(image)
         image = Image(data, guess_axes(data.shape), metadata={"axes_guessed": True})
-    if not isinstance(image.data, LazyArray):
-        data = np.asarray(image.data)
-        image = replace(image, data=data.astype(data.dtype.newbyteorder("="), copy=False))
     check_axes(image.axes, image.data.shape, f"axes={image.axes!r}")
     return image
 
