@@ -68,7 +68,7 @@ def _frozen(value: Any) -> Any:
 
 
 def resize(
-    x: ArrayLike,
+    x: Any,
     *,
     roi: Any = None,
     scales: Any = None,
@@ -151,8 +151,8 @@ def resize(
 
 
 def grid_sample(
-    x: ArrayLike,
-    grid: ArrayLike,
+    x: Any,
+    grid: Any,
     mode: str = "linear",
     padding_mode: str = "zeros",
     align_corners: bool = False,
@@ -232,7 +232,7 @@ def affine_grid(
 
 
 def clip(
-    x: ArrayLike,
+    x: Any,
     min: Any = None,
     max: Any = None,
     *,

@@ -33,7 +33,7 @@ class _Unoptimised(JITCodeLibrary):
 
 
 def _lower(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
-    flags = compiler.Flags()
+    flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.no_rewrites = flags.forceinline = True
     flags.nrt = flags.boundscheck = False

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
 
 from resamp.kernels.datatypes import F32, I16, I32, is_real, storage
 
-Builder = ir.IRBuilder
-Value = Any
+Builder: TypeAlias = ir.IRBuilder
+Value: TypeAlias = Any
 
 
 def like(value: Value, element: ir.Type) -> ir.VectorType:

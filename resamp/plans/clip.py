@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from resamp import dtypes
 from resamp.arrays import Array
 from resamp.errors import ResampError
-from resamp.plans.strides import COPY_BYTES, is_packed, memory_order
+from resamp.plans.strides import COPY_BYTES, is_packed, memory_order, view
 from resamp.regions import Region, slab_shape, split, whole
 from resamp.runtime import cpu
 from resamp.runtime.cache import kernel
@@ -79,7 +79,7 @@ class ClipPlan:
             self._clip(source, made, threads, streams)
             return result
         for slab in split(whole(made.shape), slab_shape(made.shape, COPY_BYTES // made.itemsize)):
-            values = np.array(source[(*slab, ...)], self.out_dtype, order="C")
+            values = np.array(view(source, slab), self.out_dtype, order="C")
             self._clip(values, values, threads, False)
             made[slab] = values
         return result

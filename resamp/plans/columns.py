@@ -9,6 +9,7 @@ import numpy as np
 from resamp.arrays import Array
 from resamp.plans.tables import Sparse, permutations, sparse
 from resamp.runtime import cpu
+from resamp.runtime.cache import Variant
 from resamp.runtime.records import NOTHING, Columns, Taps
 from resamp.taps import AxisTaps
 
@@ -22,7 +23,7 @@ _LONGEST_TRANSPOSED_WINDOW = 1 << 14
 class Across(NamedTuple):
     """A way to resize along the last axis, with its tables."""
 
-    kernel: tuple[object, ...] | None
+    kernel: Variant | None
     columns: Columns
     strips: Array  # a row for each records.Strip
     band_rows: int

@@ -16,7 +16,7 @@ from resamp.plans import pieces
 from resamp.plans.label import Label
 from resamp.plans.nearest import Nearest
 from resamp.plans.separable import Separable
-from resamp.plans.strides import is_packed
+from resamp.plans.strides import is_packed, view
 from resamp.plans.tables import Tile
 from resamp.regions import Region, extent, whole, within
 from resamp.runtime.launch import Launch
@@ -110,7 +110,7 @@ class ResizePlan:
         assert out.shape == extent(region) and dtypes.native(out.dtype) == self.out_dtype
         inner = self._fill_outside(region, out) if self.spec.crops else region
         if all(extent(inner)):
-            self._run_piece(source, held, out[(*within(inner, region), ...)], inner, threads)
+            self._run_piece(source, held, view(out, within(inner, region)), inner, threads)
         return out
 
     def _fill_outside(self, region: Region, out: Array) -> Region:
@@ -129,7 +129,7 @@ class ResizePlan:
         self, source: Array, held: Region, out: Array, region: Region, threads: int | None
     ) -> None:
         needed = self.source_region(region)
-        source, method = source[(*within(needed, held), ...)], self.method
+        source, method = view(source, within(needed, held)), self.method
         if not self._touched and self.dtype == self.out_dtype:
             out[...] = source
             return
@@ -160,12 +160,11 @@ class ResizePlan:
 
     def _axis_to_halve(self, region: Region, needed: Region, copied: int) -> int | None:
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
-        axis = self.method and pieces.with_too_many_taps(
-            region, self.maps, counts, self.method.roles
-        )
-        return (
-            pieces.with_too_much_to_copy(region, needed, counts, copied) if axis is None else axis
-        )
+        if self.method:
+            axis = pieces.with_too_many_taps(region, self.maps, counts, self.method.roles)
+            if axis is not None:
+                return axis
+        return pieces.with_too_much_to_copy(region, needed, counts, copied)
 
     def _axis_by_axis(
         self, source: Array, needed: Region, region: Region, threads: int | None
@@ -215,7 +214,7 @@ class ResizePlan:
         if any(len(taps.inside(axis, self.spec)) < axis.out_length for axis in self.maps):
             return None
         needed = self.source_region(region)
-        part = source[(*needed, ...)]
+        part = view(source, needed)
         if not all(self._can_use(part, out)) or self._axis_to_halve(region, needed, 0) is not None:
             return None
         start = sum(

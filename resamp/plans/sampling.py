@@ -13,7 +13,7 @@ from resamp import dtypes
 from resamp.arrays import Array
 from resamp.plans.label import ballot_for, raw_bits
 from resamp.regions import Region
-from resamp.runtime.cache import kernel
+from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
 from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob, words
 from resamp.spec import SampleSpec
@@ -85,15 +85,13 @@ class Sampling(NamedTuple):
     held: Region
     batched: bool = False
 
-    def kernels(
-        self, source: Array, out: Array, given: str
-    ) -> tuple[list[tuple[object, ...]], str]:
+    def kernels(self, source: Array, out: Array, given: str) -> tuple[list[Variant], str]:
         """The steps' kernels (locate, blend, and maybe a careful blend), and the weights' type."""
         rank, mode, taps = len(self.axes), self.spec.mode, TAPS[self.spec.mode]
         reach = sum(abs(source.strides[axis]) * source.shape[axis] for axis in self.axes)
         offset = "int32" if reach < 2**31 else "int64"
         is_long = max(self.lengths) > _LONGEST_SINGLE_AXIS
-        locate: tuple[object, ...]
+        locate: Variant
         if mode == "nearest":
             locate = ("locate.nearest", given, offset, rank, "float64" if is_long else given)
             if source.itemsize in (1, 2, 4, 8):
@@ -121,7 +119,7 @@ class Sampling(NamedTuple):
         """Its extra argument is the address of contiguous float32 or float64 points."""
         spec, rank, taps = self.spec, len(self.axes), TAPS[self.spec.mode]
         kernels, real = self.kernels(source, out, points_dtype.name)
-        addresses = [kernel(*name) for name in kernels]  # type: ignore[arg-type]
+        addresses = [kernel(*name) for name in kernels]
         out_step = point_step(out, self.axes)
         assert out_step is not None
         others = [a for a in range(self.batched, source.ndim) if a not in self.axes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from resamp.arrays import Array
+from resamp.regions import Region
 
 # The most that is copied at a time for an array that a kernel cannot use.
 COPY_BYTES = 4 << 20
@@ -17,6 +18,11 @@ def memory_order(array: Array) -> tuple[int, ...] | None:
     ranked = iter(sorted(placed, key=lambda k: -abs(array.strides[k])))
     order = tuple(next(ranked) if k in placed else k for k in range(array.ndim))
     return None if order == tuple(range(array.ndim)) else order
+
+
+def view(array: Array, region: Region) -> Array:
+    """Unlike indexing, this gives an array even when there are no axes."""
+    return array[region] if region else array
 
 
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:

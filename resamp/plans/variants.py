@@ -11,9 +11,9 @@ from resamp.dtypes import real_for
 from resamp.plans.columns import channel_lane_choices
 from resamp.plans.label import raw_bits
 from resamp.runtime import cpu
+from resamp.runtime.cache import Variant
 
 TUNED_TYPES = ("uint8", "uint16", "int16", "float32")
-Variant = tuple[Any, ...]
 
 
 def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:

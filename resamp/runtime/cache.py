@@ -28,6 +28,9 @@ on_compile: Callable[[str], None] | None = None
 # Compile in a process of its own, which keeps Numba's memory out of this one.
 compile_in_child = False
 
+# A kernel's "module.factory", then its options.
+Variant = tuple[Any, ...]
+
 _loaded: dict[tuple[Any, ...], int] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):

@@ -11,15 +11,27 @@ import enum
 import functools
 import struct
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from resamp.arrays import Array
 
 # A field's annotation tells the kernel what its array holds. Reals are float32 or float64.
-Bytes = Int32s = Int64s = Reals = Array
-_ELEMENTS = {"Bytes": "uint8", "Int32s": "int32", "Int64s": "int64", "Reals": "real"}
+Bytes: TypeAlias = Array
+Int32s: TypeAlias = Array
+Int64s: TypeAlias = Array
+Reals: TypeAlias = Array
+Strips: TypeAlias = Array  # a row of words for each record
+SampleAxes: TypeAlias = Array
+_ELEMENTS = {
+    "Bytes": "uint8",
+    "Int32s": "int32",
+    "Int64s": "int64",
+    "Reals": "real",
+    "Strips": "Strip",
+    "SampleAxes": "SampleAxis",
+}
 NOTHING: Array = np.zeros(1, np.int64)
 BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
 ROW_BYTES = 8 * BLOCK_POINTS
@@ -90,7 +102,7 @@ class SeparableJob(NamedTuple):
     before: Stage
     columns: Columns
     after: Stage
-    strips: Strip  # an array of them
+    strips: Strips
     strip_count: int
     rows: int
     block_rows: int
@@ -181,7 +193,7 @@ class SampleJob(NamedTuple):
     locate: int  # the steps' addresses
     blend: int
     careful_blend: int
-    axes: SampleAxis  # an array of them, x first
+    axes: SampleAxes  # x first
     rank: int
     padding: int
     mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it

@@ -52,7 +52,7 @@ def default_threads() -> int:
 def checked_threads(threads: Any) -> int | None:
     if threads is not None and (not isinstance(threads, (int, np.integer)) or threads < 1):
         raise ResampError(f"threads is {threads!r}: use a whole number from 1, or None for all")
-    return threads and int(threads)
+    return None if threads is None else int(threads)
 
 
 def for_each(function: Callable[[Any], None], items: Iterable[Any], threads: int) -> None:

@@ -7,7 +7,7 @@ import oracle
 import resamp
 from accuracy import TUNED, assert_accurate, noise
 from random_jobs import picture_or_volume, random_resize
-from resamp.plans import clip, columns, label, nearest, recent, sampling, separable
+from resamp.plans import clip, columns, label, nearest, pipeline, recent, sampling
 from resamp.plans.resize import ResizePlan
 from resamp.plans.variants import variants_for
 from resamp.runtime import cache, cpu
@@ -35,7 +35,7 @@ def kernels(monkeypatch):
         asked.append(variant)
         return cache.kernel(*variant)
 
-    for module in (separable, nearest, label, sampling):
+    for module in (pipeline, nearest, label, sampling):
         monkeypatch.setattr(module, "kernel", spy)
     asked.forget()
     yield asked
