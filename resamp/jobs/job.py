@@ -15,6 +15,8 @@ class Resizing(NamedTuple):
     like: str | None = None
     # False when the spec's numbers were worked out from this image's shape or spacing.
     adapts: bool = True
+    # The axis whose size follows from the aspect ratio, as the height does in 640x.
+    aspect_axis: int | None = None
 
 
 class Sampling(NamedTuple):

@@ -84,7 +84,8 @@ class Resize:
         plan = self._plan(values.kernel_shape, values.kernel_in, kernel_spec, values.kernel_out)
         data = values.fused(image.data, plan, threads)
         result = values.labelled(image.resampled(data, index_map(image.axes, maps, target.steps)))
-        return Job(image, result, Resizing(spec, self.like, target.adapts), values.names)
+        operation = Resizing(spec, self.like, target.adapts, target.aspect_axis)
+        return Job(image, result, operation, values.names)
 
     def _spec(self, **inputs: Any) -> ResizeSpec:
         mode = self.mode or "linear"

@@ -35,6 +35,7 @@ class Resolved(NamedTuple):
     adapts: bool = True
     # The exact step of each axis in input voxels, where a voxel size was asked for.
     steps: Mapping[int, float] | None = None
+    aspect_axis: int | None = None
 
 
 Target = Callable[[Image], Resolved]
@@ -79,7 +80,8 @@ def parse_size(text: str) -> Target:
             ratio = Fraction(lengths[other], max(image.data.shape[other], 1))
             lengths[axis] = math.floor(image.data.shape[axis] * ratio + Fraction(1, 2))
             refuse_empty_axis(image, axis, lengths[axis])
-        return Resolved("sizes", lengths, adapts=None not in sides.values())
+        empty = next((axis for axis, side in by_axis.items() if side is None), None)
+        return Resolved("sizes", lengths, adapts=empty is None, aspect_axis=empty)
 
     return resolve
 

@@ -121,6 +121,9 @@ def test_one_model_serves_other_input_sizes(like, mode, target):
     [
         {"size": "20x20", "roi": "0.1,0.2,1,1.1"},
         {"size": "20x20", "roi": "0.1,0.2,1,1.1", "mode": "nearest"},
+        {"size": "20x"},
+        {"size": "x20", "like": "pillow", "mode": "cubic"},
+        {"size": "x20", "like": "opencv", "mode": "nearest"},
         {"size": "20x20", "fit": "inside", "mode": "nearest"},
         {"size": "20x20", "fit": "outside", "like": "pillow", "mode": "cubic"},
         {"size": "20x20", "coordinate_transformation_mode": "tf_half_pixel_for_nn"},
@@ -145,7 +148,8 @@ def test_the_plain_cases_are_plain_graphs():
     for like in ("onnx", "opencv", "torch"):
         photo = resamp.Image(libraries.photo(), "YXS")
         assert operators(job_model(Resize(scale="0.7", like=like)(photo))).count("Resize") == 1
-    assert declared(job_model(Resize(size="320x")(image)).graph.input[0]) == [480, 640, 3]
+    scan = resamp.read(EXAMPLES / "brain.nii.gz")
+    assert declared(job_model(Resize(spacing="3")(scan)).graph.input[0]) == list(scan.data.shape)
 
 
 def test_16_bit_edges_stay_within_a_level_on_a_long_axis():

@@ -11,7 +11,7 @@ import onnx
 from resamp.dtypes import is_number
 from resamp.errors import ResampError, warn
 from resamp.graph.emit.clip import trace_clipping
-from resamp.graph.emit.resize import ResizeExport
+from resamp.graph.emit.resize import ResizeExport, with_open_side
 from resamp.graph.emit.sample import trace_sampling
 from resamp.graph.emit.tensors import Traced, converted
 from resamp.graph.emit.values import Graph, Value
@@ -70,7 +70,10 @@ def _trace(x: Value, job: Job) -> Traced:
     fill = (operation.spec.extrapolation_value - intercept) / slope
     spec = replace(operation.spec, extrapolation_value=fill)
     out_dtype = np.dtype(np.float32) if is_decoded else job.result.data.dtype
-    export = ResizeExport(x, source.data.shape, source.axes, spec, out_dtype, operation.adapts)
+    adapts = operation.adapts
+    if operation.aspect_axis is not None and len(spec.sizes or ()) == 2:
+        spec, adapts = with_open_side(spec.for_type(x.dtype), operation.aspect_axis), True
+    export = ResizeExport(x, source.data.shape, source.axes, spec, out_dtype, adapts)
     traced = export.trace()
     if is_decoded:
         return traced._replace(output=traced.output.astype(np.float64) * slope + intercept)

@@ -13,6 +13,7 @@ from resamp.graph.emit import gathers, native
 from resamp.graph.emit.geometry import Stretch, follows_the_formulas, stretches
 from resamp.graph.emit.tensors import Traced, saturated, symbolic_lengths
 from resamp.graph.emit.values import Value
+from resamp.presets.rules import FITTED_AS_SIZES
 from resamp.spec import AxisMap, ResizeSpec, axis_maps, pass_order, resized_axes
 
 # The steepest slope of each filter, between samples that differ by 1.
@@ -21,6 +22,19 @@ STEEPEST = {"linear": 1.0, "cubic": 1.6}
 ALLOWED_ERROR = 0.9
 # Rounding between passes moves a result by up to this, and the graph leaves it out.
 PASS_ROUNDING = 0.65
+OPEN_SIDE = 2**31
+
+
+def with_open_side(spec: ResizeSpec, axis: int) -> ResizeSpec:
+    """``640x`` for any input: it is a fit inside a box whose other side never binds."""
+    axes = spec.axes or (0, 1)
+    box = [OPEN_SIDE if k == axis else side for k, side in zip(axes, spec.sizes or (), strict=True)]
+    return replace(
+        spec,
+        sizes=tuple(box),
+        keep_aspect_ratio_policy="not_larger",
+        convention=replace(spec.convention, fitted_lengths=FITTED_AS_SIZES),
+    )
 
 
 class ResizeExport:
