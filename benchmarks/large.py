@@ -215,13 +215,13 @@ def compare(folder: Path, gigabytes: float, budget: str, rounds: int) -> None:
 
 
 def plan_ten_terabytes(folder: Path) -> None:
-    """From opening the input until a real scheduler, on loopback, holds every task."""
+    """From opening the input until a real scheduler, on loopback, has taken every task."""
     import distributed
     import zarr
 
     from resamp import formats
     from resamp.formats.zarr.layout import lay_out
-    from resamp.formats.zarr.writer import ShardWriter
+    from resamp.formats.zarr.shards import ShardWriter
     from resamp.jobs.resize import Resize
     from resamp.tiles import cluster
 
@@ -242,16 +242,26 @@ def plan_ten_terabytes(folder: Path) -> None:
             start = time.perf_counter()
             image = Resize(scale=str(scale))(formats.open_image(source)).result
             [level] = lay_out(image, None, None)
-            recipe = cluster.Recipe(image.data, level.shard, ShardWriter(str(folder), 3), 4)
-            tasks = cluster.submit(client, recipe, range(level.shard_count))
-            while len(machines.scheduler.tasks) <= len(tasks):
-                time.sleep(0.01)
-            client.nthreads()  # answered once the scheduler has taken in the whole graph
+            recipe = cluster.Recipe(
+                image.data, level.shard, ShardWriter(str(folder), level.chunks, level.shard), 3
+            )
+            sent, numbers = cluster.send(client, recipe), range(level.shard_count)
             seconds = time.perf_counter() - start
-            client.cancel(tasks)
-            while len(machines.scheduler.tasks) > 1:
-                time.sleep(0.01)
-        print(f"| {scale} | {len(tasks):,} | {len(pickle.dumps(recipe)):,} | {seconds:.1f} |")
+            for first in numbers[:: cluster.BATCH]:
+                start = time.perf_counter()
+                tasks = cluster.submit(client, sent, numbers[first : first + cluster.BATCH])
+                wait_for_tasks(machines.scheduler, len(tasks) + 1)
+                seconds += time.perf_counter() - start
+                client.cancel(tasks)  # in place of running them
+                wait_for_tasks(machines.scheduler, 1)
+        print(f"| {scale} | {len(numbers):,} | {len(pickle.dumps(recipe)):,} | {seconds:.1f} |")
+
+
+def wait_for_tasks(scheduler: Any, count: int) -> None:
+    deadline = time.monotonic() + 20
+    while len(scheduler.tasks) != count:
+        assert time.monotonic() < deadline, f"{len(scheduler.tasks)} tasks, not {count}"
+        time.sleep(0.005)
 
 
 def main() -> None:

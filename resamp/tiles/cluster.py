@@ -7,6 +7,7 @@ and hands the block to the consumer there, so no pixels travel between machines.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import pickle
 import queue
@@ -34,6 +35,8 @@ CONNECT_SECONDS = 4
 PATIENCE_SECONDS = 60.0
 # Dask spills at this share of a worker's memory limit, and soon after pauses and kills.
 WORKER_SHARE = 0.6
+# Tasks are submitted this many at a time: a scheduler takes minutes to drop tens of thousands.
+BATCH = 2048
 SUMMARY_BYTES = 64 * budget.MIB
 
 
@@ -111,24 +114,29 @@ def check_source(data: Array | LazyArray) -> None:
         )
 
 
-def submit(client: Any, recipe: Recipe, numbers: Sequence[int]) -> list[Any]:
-    """One task for each block, and one that holds the recipe."""
-    name = uuid.uuid4().hex
-    # A task, unlike scattered data, is made again when the worker that held it dies.
+def send(client: Any, recipe: Recipe) -> Any:
+    """A task that holds the recipe. Unlike scattered data, it is made again if its worker dies."""
     packed = pickle.dumps(recipe)
-    shared = client.submit(_unpack, resamp.__version__, packed, key=f"recipe-{name}")
-    keys = [f"block-{name}-{number}" for number in numbers]
-    return client.map(_run, numbers, key=keys, recipe=shared)
+    return client.submit(_unpack, resamp.__version__, packed, key=f"recipe-{uuid.uuid4().hex}")
+
+
+def submit(client: Any, sent: Any, numbers: Sequence[int]) -> list[Any]:
+    """One task for each block."""
+    keys = [f"{sent.key.replace('recipe', 'block')}-{number}" for number in numbers]
+    return client.map(_run, numbers, key=keys, recipe=sent)
 
 
 def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tuple[int, Any]]:
     """Each block's number and its consumer's result, as they finish."""
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    sent, waiting = send(client, recipe), iter(numbers)
     # Once nothing refers to a future, the cluster forgets its task and never runs it again.
-    pending = dict(zip(submit(client, recipe, numbers), numbers, strict=True))
-    for future in pending:
-        future.add_done_callback(finished.put)
-    while pending:
+    pending: dict[Any, int] = {}
+    for _ in numbers:
+        if len(pending) < BATCH and (batch := list(itertools.islice(waiting, BATCH))):
+            for future, number in zip(submit(client, sent, batch), batch, strict=True):
+                pending[future] = number
+                future.add_done_callback(finished.put)
         future = _next_finished(client, finished)
         yield pending.pop(future), _result(future)
 

@@ -15,7 +15,7 @@ import tifffile
 import resamp
 from resamp import Image, ResampError, formats, tiles
 from resamp.formats.zarr import layout
-from resamp.formats.zarr.writer import ShardWriter
+from resamp.formats.zarr.shards import ShardWriter
 from resamp.tiles import cluster
 from scale.support import files_in, lazily_resized, noise, refused, resized, succeeds
 
@@ -127,7 +127,8 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
     assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
 
 
-def test_there_is_one_task_for_each_shard(two_workers, tmp_path):
+def test_there_is_one_task_for_each_shard(two_workers, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "BATCH", 5)
     with (
         distributed.get_task_stream(two_workers.client) as stream,
         tiles.limits(scheduler=two_workers.address),
@@ -233,7 +234,7 @@ def test_pixels_in_memory_are_not_sent():
 
 def test_a_worker_without_the_shared_folder_writes_nothing_of_its_own(tmp_path):
     with pytest.raises(ResampError, match="cannot see"):
-        ShardWriter(str(tmp_path / "elsewhere"), 3)((slice(0, 1),), np.zeros(1))
+        ShardWriter(str(tmp_path / "elsewhere"), (1,), (1,))((slice(0, 1),), np.zeros(1))
     assert os.listdir() == ["in.npy"]
 
 
@@ -241,5 +242,7 @@ def test_ten_terabytes_are_few_tasks_and_a_small_recipe():
     data = resized(tiles.RawFile("in.raw", 0, (5000, 32768, 32768), "u2"), scales=[1.0] * 3)
     [level] = layout.lay_out(Image(data, "ZYX"), None, None)
     assert 10_000 < level.shard_count < 50_000
-    recipe = cluster.Recipe(data, level.shard, ShardWriter("out.zarr", 3), 4)
+    recipe = cluster.Recipe(
+        data, level.shard, ShardWriter("out.zarr", level.chunks, level.shard), 4
+    )
     assert len(pickle.dumps(recipe)) < 4000

@@ -50,6 +50,7 @@ def test_round_trip(version, tmp_path):
     assert np.array_equal(back.geometry.affine, image.geometry.affine)
     assert back.metadata == METADATA | {"format": "Zarr"}
     stored = zarr.open_array(path / "0", mode="r")
+    assert_same_bits(stored[...], image.data)
     assert stored.chunks == (1, 1, 4, 8, 8)
     assert stored.metadata.zarr_format == (3 if version == "0.5" else 2)
     assert [entry.name for entry in tmp_path.iterdir()] == [path.name]
@@ -60,7 +61,7 @@ def test_independent_readers_accept_a_pyramid(version, tmp_path):
     models = pytest.importorskip(f"ome_zarr_models.v{version.replace('.', '')}")
     ngff = pytest.importorskip("ngff_zarr")
     image, path = stack(), tmp_path / "a.ome.zarr"
-    resamp.write(path, image, zarr_version=version, levels=3)
+    resamp.write(path, image, zarr_version=version, levels=3, chunks="8x8x4")
     models.Image.from_zarr(zarr.open_group(path, mode="r"))
     pyramid = ngff.from_ngff_zarr(str(path))
     assert_same_bits(pyramid.images[0].data, image.data)
@@ -160,8 +161,9 @@ def test_imagej_order_becomes_ome_order(tmp_path):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_types(dtype, version, tmp_path):
     x = noise((9, 11), "int16").astype(dtype)
-    resamp.write(tmp_path / "a.zarr", x, zarr_version=version, levels=2)
+    resamp.write(tmp_path / "a.zarr", x, zarr_version=version, levels=2, chunks=4)
     assert_same_bits(resamp.read(tmp_path / "a.zarr").data, x)
+    assert_same_bits(zarr.open_array(tmp_path / "a.zarr/0", mode="r")[...], x)
 
 
 def test_compression(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import resamp
 from resamp import ResampError, formats, tiles
-from resamp.formats.zarr import layout, writer
+from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader
 from resamp.formats.zarr.staging import staged
 from scale.support import assert_same_bits, files_in, lazily_resized, noise, refused, succeeds
@@ -33,7 +33,7 @@ class Writes:
 
     def __init__(self, monkeypatch):
         self.count, self.limit, self.error = 0, None, KeyboardInterrupt()
-        original = writer.ShardWriter.__call__
+        original = shards.ShardWriter.__call__
 
         def write(*arguments):
             if self.count == self.limit:
@@ -42,7 +42,7 @@ class Writes:
             original(*arguments)
             self.count += 1
 
-        monkeypatch.setattr(writer.ShardWriter, "__call__", write)
+        monkeypatch.setattr(shards.ShardWriter, "__call__", write)
 
     def interrupt(self, after, *flags):
         from click.testing import CliRunner
@@ -192,9 +192,9 @@ def test_two_jobs_cannot_build_one_store():
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_every_write_is_one_whole_shard(version, monkeypatch):
-    regions, original = [], writer.ShardWriter.__call__
+    regions, original = [], shards.ShardWriter.__call__
     monkeypatch.setattr(
-        writer.ShardWriter, "__call__", lambda *a: (regions.append(a[1]), original(*a))
+        shards.ShardWriter, "__call__", lambda *a: (regions.append(a[1]), original(*a))
     )
     succeeds(
         "resize", "in.npy", "out.zarr", "--scale=0.9", "--chunks=16", "--zarr-version", version

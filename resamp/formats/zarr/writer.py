@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,22 +15,16 @@ from resamp.arrays import Array, LazyArray
 from resamp.formats.zarr import ome
 from resamp.formats.zarr.array import COMPLETE, ZarrArray, import_zarr
 from resamp.formats.zarr.layout import Level, spatial_axes
+from resamp.formats.zarr.shards import ShardWriter
 from resamp.formats.zarr.staging import Staging, staged
 from resamp.image import Image
 from resamp.regions import Region, split, whole, within
+from resamp.runtime.threads import default_threads
 from resamp.tiles import budget, cluster
 from resamp.tiles.chain import size
 from resamp.tiles.fingerprint import fingerprint
 from resamp.tiles.pyramid import halved
 from resamp.tiles.stream import Stream, least_memory
-
-# Beside a shard, zarr holds its encoded chunks, and their concatenation.
-ENCODING_COPIES = 2
-# It also copies each of the chunks that it is encoding, to pad it and to make it contiguous.
-CHUNKS_AT_ONCE = 10
-
-BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
-ZSTD = {"id": "zstd", "level": 1}
 
 
 @dataclass(frozen=True)
@@ -51,33 +43,6 @@ class Settings:
         return 3 if self.sharded else 2
 
 
-@dataclass(frozen=True)
-class ShardWriter:
-    """Stores whole shards. Two writers that shared one would lose each other's pixels."""
-
-    folder: str
-    zarr_format: int
-
-    def __call__(self, region: Region, values: Array) -> None:
-        if not os.path.isdir(self.folder):
-            raise cluster.Interrupted(
-                f"a worker cannot see {self.folder}: "
-                "write to a file system that every machine has under the same path"
-            )
-        self._array[region] = values
-
-    @functools.cached_property
-    def _array(self) -> Any:
-        zarr = import_zarr()
-        array = zarr.open_array(self.folder, mode="r+", zarr_format=self.zarr_format)
-        if self.zarr_format == 2:
-            # Zarr 2 has no checksums, but a zstd frame can carry one, which every decoder checks.
-            # The stored metadata must not say so: several readers refuse the key.
-            checked = array.metadata.to_dict() | {"compressor": ZSTD | {"checksum": True}}
-            array = zarr.Array.from_dict(array.store_path, checked)
-        return array.with_config({"write_empty_chunks": True})
-
-
 def write_store(
     out: str, image: Image, settings: Settings, overwrite: bool, resume: bool, threads: int | None
 ) -> None:
@@ -91,13 +56,19 @@ def write_store(
             client = stack.enter_context(cluster.connected(address))
         job = fingerprint(image.data, attributes, settings)
         staging = stack.enter_context(staged(out, job, overwrite, resume))
-        results = [image.data]
-        for index in range(len(settings.levels)):
-            array = _create_array(staging.path / str(index), image, settings, index)
-            if index + 1 < len(settings.levels):
-                stored = ZarrArray(str(staging.path), str(index), array)
-                results.append(halved(stored, spatial_axes(image.axes), settings.mode, threads))
-        tasks = [LevelTask(staging, settings, k, data) for k, data in enumerate(results)]
+        tasks, data = [], image.data
+        for index, level in enumerate(settings.levels):
+            write = ShardWriter(
+                str(staging.path / str(index)),
+                level.chunks,
+                level.shard,
+                settings.sharded,
+                settings.compression,
+                1 if client else threads or default_threads(),
+            )
+            stored = ZarrArray(str(staging.path), str(index), _create_array(write, image, level))
+            tasks.append(LevelTask(staging, index, level, data, write))
+            data = halved(stored, spatial_axes(image.axes), settings.mode, threads)
         if client is None and budget.explicit() is not None:
             # Refuse once, now, with a budget that will do for every level.
             budget.allowance(max(task.least_memory() for task in tasks))
@@ -111,13 +82,13 @@ def write_store(
         root.update_attributes(attributes)
 
 
+@dataclass(frozen=True)
 class LevelTask:
-    def __init__(
-        self, staging: Staging, settings: Settings, index: int, data: Array | LazyArray
-    ) -> None:
-        self.staging, self.settings, self.index, self.data = staging, settings, index, data
-        self.level = settings.levels[index]
-        self.write = ShardWriter(str(staging.path / str(index)), settings.zarr_format)
+    staging: Staging
+    index: int
+    level: Level
+    data: Array | LazyArray
+    write: ShardWriter
 
     def least_memory(self) -> int:
         if not isinstance(self.data, LazyArray):
@@ -132,7 +103,6 @@ class LevelTask:
                 yield number
             else:
                 pending.append(number)
-                self._discard(number)
         if not pending:
             return
         for number in self._here(pending) if client is None else self._there(client, pending):
@@ -140,17 +110,10 @@ class LevelTask:
             yield number
 
     def _keys(self, number: int) -> Iterator[str]:
-        return self.level.keys(number, self.settings.sharded)
-
-    def _discard(self, number: int) -> None:
-        """zarr merges a shard at the array's edge with the file that it finds, torn or not."""
-        for key in self._keys(number) if self.staging.resumed else ():
-            Path(self.write.folder, key).unlink(missing_ok=True)
+        return self.level.keys(number, self.write.sharded)
 
     def _reserve(self) -> int:
-        shard, chunk = math.prod(self.level.shard), math.prod(self.level.chunks)
-        elements = ENCODING_COPIES * shard + min(CHUNKS_AT_ONCE * chunk, 2 * shard)
-        return elements * self.data.dtype.itemsize
+        return self.write.memory(self.data.dtype.itemsize)
 
     def _there(self, client: Any, pending: list[int]) -> Iterator[int]:
         assert isinstance(self.data, LazyArray)
@@ -185,33 +148,18 @@ class LevelTask:
         return int(np.ravel_multi_index(index, grid))
 
 
-def _create_array(folder: Path, image: Image, settings: Settings, index: int) -> Any:
-    zarr, level = import_zarr(), settings.levels[index]
-    if (folder / "zarr.json").exists() or (folder / ".zattrs").exists():
-        return zarr.open_array(str(folder), mode="r", zarr_format=settings.zarr_format)
-    if settings.sharded:
-        blosc = zarr.codecs.BloscCodec(
-            cname=settings.compression,
-            clevel=BLOSC_LEVELS[settings.compression],
-            shuffle="bitshuffle",
-        )
-        stored: dict[str, Any] = {
-            "shards": level.shard,
-            "compressors": [blosc, zarr.codecs.Crc32cCodec()],
-            "dimension_names": ome.axis_names(image.axes),
-        }
-    else:
-        stored = {
-            "compressors": ZSTD,
-            "chunk_key_encoding": {"name": "v2", "separator": "/"},
-        }
+def _create_array(write: ShardWriter, image: Image, level: Level) -> Any:
+    """The level's array; a resumed job finds it there."""
+    zarr, storage = import_zarr(), write.storage()
+    if any(Path(write.folder, name).exists() for name in ("zarr.json", ".zattrs")):
+        return zarr.open_array(write.folder, mode="r", zarr_format=storage["zarr_format"])
     return zarr.create_array(
-        str(folder),
+        write.folder,
         shape=level.shape,
         dtype=image.data.dtype.newbyteorder("<"),
         chunks=level.chunks,
-        zarr_format=settings.zarr_format,
+        dimension_names=ome.axis_names(image.axes) if write.sharded else None,
         attributes=COMPLETE,
         overwrite=True,
-        **stored,
+        **storage,
     )

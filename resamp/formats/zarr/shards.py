@@ -1,0 +1,120 @@
+"""Stores whole shards. Two writers that shared one would lose each other's pixels.
+
+zarr writes the metadata, but the chunks are encoded here, on threads, with its codecs: it would
+spend three times as long in copying them. A shard's file is
+
+    chunk, chunk, ..., (offset, length) for each place in the shard as uint64, CRC32C of those
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from resamp.arrays import Array, copy_overlap
+from resamp.formats.zarr.array import import_zarr
+from resamp.formats.zarr.direct import ABSENT
+from resamp.regions import Region, split
+from resamp.runtime.threads import for_each
+from resamp.tiles.cluster import Interrupted
+
+BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
+ZSTD = {"id": "zstd", "level": 1}
+MOST_THREADS = 8
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    """Without ``sharded`` (Zarr 2), a shard is only a group of chunks, each in its own file."""
+
+    folder: str
+    chunks: tuple[int, ...]
+    shard: tuple[int, ...]
+    sharded: bool = True
+    compression: str = "lz4"
+    threads: int = 1
+
+    def storage(self) -> dict[str, Any]:
+        """The arguments with which ``zarr.create_array`` declares what is written here."""
+        if not self.sharded:
+            keys = {"name": "v2", "separator": "/"}
+            return {"zarr_format": 2, "compressors": ZSTD, "chunk_key_encoding": keys}
+        codecs, level = import_zarr().codecs, BLOSC_LEVELS[self.compression]
+        blosc = codecs.BloscCodec(cname=self.compression, clevel=level, shuffle="bitshuffle")
+        return {
+            "zarr_format": 3,
+            "shards": self.shard,
+            "compressors": [blosc, codecs.Crc32cCodec()],
+        }
+
+    def memory(self, itemsize: int) -> int:
+        """The encoded shard, and on each thread a chunk that is padded, compressed and summed."""
+        shard, chunk = math.prod(self.shard), math.prod(self.chunks)
+        return (shard + 3 * min(min(self.threads, MOST_THREADS) * chunk, shard)) * itemsize
+
+    def __call__(self, region: Region, values: Array) -> None:
+        if not os.path.isdir(self.folder):
+            raise Interrupted(
+                f"a worker cannot see {self.folder}: "
+                "write to a file system that every machine has under the same path"
+            )
+        encoded = self._encoded(region, values)
+        if not self.sharded:
+            for place, content in encoded.items():
+                self._store(place, [content])
+            return
+        counts = [length // n for length, n in zip(self.shard, self.chunks, strict=True)]
+        index, offset = np.full((*counts, 2), ABSENT, "<u8"), 0
+        for place, content in encoded.items():
+            index[tuple(np.mod(place, counts))] = offset, len(content)
+            offset += len(content)
+        place = tuple(part.start // n for part, n in zip(region, self.shard, strict=True))
+        self._store(("c", *place), [*encoded.values(), self._codecs()[-1].encode(index)])
+
+    def _codecs(self) -> list[Any]:
+        import_zarr()  # which also has Blosc keep to the caller's thread
+        import numcodecs
+
+        if not self.sharded:
+            # Zarr 2 has no checksums, but a zstd frame can carry one, which every decoder checks.
+            # The stored metadata must not say so: several readers refuse the key.
+            return [numcodecs.get_codec(ZSTD | {"checksum": True})]
+        level, shuffle = BLOSC_LEVELS[self.compression], numcodecs.Blosc.BITSHUFFLE
+        return [
+            numcodecs.Blosc(self.compression, level, shuffle),
+            numcodecs.get_codec({"id": "crc32c"}),
+        ]
+
+    def _encoded(self, region: Region, values: Array) -> dict[tuple[int, ...], Any]:
+        """Each chunk's bytes by its place in the array, in C order."""
+        codecs = self._codecs()
+        parts = {
+            tuple(cut.start // n for cut, n in zip(part, self.chunks, strict=True)): part
+            for part in split(region, self.chunks)
+        }
+        encoded = dict.fromkeys(parts)
+
+        def encode(place: tuple[int, ...]) -> None:
+            box = tuple(slice(k * n, k * n + n) for k, n in zip(place, self.chunks, strict=True))
+            allocate = np.empty if box == parts[place] else np.zeros
+            content = allocate(self.chunks, values.dtype.newbyteorder("<"))
+            copy_overlap(values, region, content, box)
+            for codec in codecs:
+                content = codec.encode(content)
+            encoded[place] = content
+
+        for_each(encode, parts, min(self.threads, MOST_THREADS, len(parts)))
+        return encoded
+
+    def _store(self, key: Iterable[Any], pieces: Iterable[Any]) -> None:
+        """Whole or not at all: a task may be killed, or run twice at once."""
+        path = os.path.join(self.folder, *map(str, key))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(torn := f"{path}.{os.urandom(16).hex()}.partial", "xb") as file:
+            file.writelines(pieces)
+        os.replace(torn, path)
