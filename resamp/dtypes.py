@@ -46,7 +46,7 @@ def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
             return values.astype(dtype, copy=False)
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         if values.dtype.kind in "iu":
-            own = np.iinfo(values.dtype)
+            own = np.iinfo(values.dtype.name)
             return np.asarray(values.clip(max(low, own.min), min(high, own.max))).astype(dtype)
         rounded = np.array(values, real_for(values.dtype, dtype))
         np.rint(rounded, out=rounded)

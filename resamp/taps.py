@@ -35,6 +35,10 @@ FILTERS: dict[str, tuple[Callable[[Array, ResizeSpec], Array], int]] = {
 }
 
 
+_ONE = Fraction(1)
+_LARGEST_REMEMBERED_TABLE = 1 << 13
+
+
 class AxisTaps(NamedTuple):
     """Output i is the sum over k of weights[i, k] × input[start[i] + k]. Edges are folded in."""
 
@@ -43,12 +47,41 @@ class AxisTaps(NamedTuple):
 
 
 def _squeeze(axis: AxisMap, spec: ResizeSpec) -> Fraction:
-    return axis.scale if spec.antialias and axis.scale < 1 else Fraction(1)
+    shrinks = axis.scale.numerator < axis.scale.denominator
+    return axis.scale if spec.antialias and shrinks else _ONE
+
+
+def _clamped(values: Array, low: int, high: int) -> Array:
+    return np.minimum(np.maximum(values, low), high)  # np.clip is slow to start
 
 
 def reach(axis: AxisMap, spec: ResizeSpec) -> int:
     """How many inputs the filter covers on each side of a position."""
-    return 1 if spec.mode == "nearest" else math.ceil(FILTERS[spec.mode][1] / _squeeze(axis, spec))
+    if spec.mode == "nearest":
+        return 1
+    squeeze = _squeeze(axis, spec)
+    return -(-FILTERS[spec.mode][1] * squeeze.denominator // squeeze.numerator)
+
+
+def _line(axis: AxisMap) -> tuple[int, int, int]:
+    """The first position and the step as numerators, and their denominator."""
+    first, step = axis.first, axis.step
+    denominator = math.lcm(first.denominator, step.denominator)
+    return (
+        first.numerator * (denominator // first.denominator),
+        step.numerator * (denominator // step.denominator),
+        denominator,
+    )
+
+
+def _round_up_from(spec: ResizeSpec, denominator: int) -> int:
+    """The least remainder at which nearest takes the next input."""
+    return {
+        "floor": denominator,
+        "ceil": 1,
+        "round_prefer_floor": denominator // 2 + 1,
+        "round_prefer_ceil": (denominator + 1) // 2,
+    }[spec.nearest_mode]
 
 
 def tap_count(axis: AxisMap, spec: ResizeSpec) -> int:
@@ -77,13 +110,16 @@ def source_span(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> slice:
         return slice(low, high)
     if high <= low:
         return slice(0, 0)
-    if spec.mode == "nearest":
-        ends = [int(nearest_indices(axis, spec, i, i + 1)[0]) for i in (low, high - 1)]
-        return slice(min(ends), max(ends) + 1)
-    count = tap_count(axis, spec)
-    starts = [
-        math.floor(axis.first + i * axis.step) - reach(axis, spec) + 1 for i in (low, high - 1)
-    ]
+    count, (first, step, denominator) = tap_count(axis, spec), _line(axis)
+    if spec.mode != "nearest":
+        starts = [
+            (first + i * step) // denominator - reach(axis, spec) + 1 for i in (low, high - 1)
+        ]
+    elif spec.convention.nearest_indices:
+        starts = _foreign_indices(axis, spec)[[low, high - 1]].tolist()
+    else:
+        nudge = denominator - _round_up_from(spec, denominator)
+        starts = [(first + i * step + nudge) // denominator for i in (low, high - 1)]
     first, last = sorted(min(max(start, 0), axis.length - count) for start in starts)
     return slice(first, last + count)
 
@@ -93,11 +129,10 @@ def _positions(axis: AxisMap, low: int, high: int, headroom: int) -> tuple[Array
 
     Remainders are Python integers if, times ``headroom``, float64 could not hold them exactly.
     """
-    denominator = math.lcm(axis.first.denominator, axis.step.denominator)
-    first, step = int(axis.first * denominator), int(axis.step * denominator)
+    first, step, denominator = _line(axis)
     largest = max(abs(first) + abs(step) * max(high, 1), denominator * headroom)
     numerators = first + step * np.arange(low, high, dtype=np.int64 if largest < 2**53 else object)
-    whole = (numerators // denominator).clip(-(2**62), 2**62).astype(np.int64)
+    whole = _clamped(numerators // denominator, -(2**62), 2**62).astype(np.int64, copy=False)
     return whole, numerators % denominator, denominator
 
 
@@ -116,17 +151,20 @@ def nearest_indices(
     if spec.convention.nearest_indices:
         return _foreign_indices(axis, spec)[low:high]
     whole, remainder, denominator = _positions(axis, low, high, 2)
-    least_to_round_up = {
-        "floor": denominator,
-        "ceil": 1,
-        "round_prefer_floor": denominator // 2 + 1,
-        "round_prefer_ceil": (denominator + 1) // 2,
-    }[spec.nearest_mode]
-    return (whole + (remainder >= least_to_round_up)).clip(0, axis.length - 1)
+    return _clamped(whole + (remainder >= _round_up_from(spec, denominator)), 0, axis.length - 1)
 
 
 def _filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisTaps:
-    """Taps whose weights are the filter's own values, not yet scaled to sum to 1."""
+    """Taps whose weights are the filter's own values, not yet scaled to sum to 1.
+
+    A plan asks more than once, and so do pictures that share a side, so small ones are remembered.
+    """
+    is_small = (high - low) * reach(axis, spec) * 2 <= _LARGEST_REMEMBERED_TABLE
+    return (_evaluate if is_small else _evaluate.__wrapped__)(axis, spec, low, high)
+
+
+@functools.lru_cache(64)
+def _evaluate(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisTaps:
     squeeze, side, count = _squeeze(axis, spec), reach(axis, spec), tap_count(axis, spec)
     headroom = max((side + 1) * squeeze.numerator, squeeze.denominator)
     whole, remainder, denominator = _positions(axis, low, high, headroom)
@@ -135,10 +173,10 @@ def _filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> Axis
     distances = gaps * squeeze.numerator / (denominator * squeeze.denominator)
     values = FILTERS[spec.mode][0](distances.astype(np.float64, copy=False), spec)
 
-    start = (whole + 1 - side).clip(0, axis.length - count)
+    start = _clamped(whole + (1 - side), 0, axis.length - count)
     at_edge = np.flatnonzero((whole < side - 1) | (whole + side >= axis.length))
     wanted = whole[at_edge, None] + offsets
-    clamped, edge_values = wanted.clip(0, axis.length - 1), values[at_edge]
+    clamped, edge_values = _clamped(wanted, 0, axis.length - 1), values[at_edge]
     if spec.exclude_outside:
         kept = np.where(wanted == clamped, edge_values, 0.0)
         edge_values = np.where(kept.sum(axis=1, keepdims=True) == 0, edge_values, kept)
@@ -146,6 +184,7 @@ def _filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> Axis
     folded = np.bincount(places.ravel(), edge_values.ravel(), len(at_edge) * count)
     values = values[:, :count]
     values[at_edge] = folded.reshape(-1, count)
+    start.flags.writeable = values.flags.writeable = False
     return AxisTaps(start, values)
 
 

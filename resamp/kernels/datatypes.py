@@ -111,7 +111,7 @@ def _lower_zeros(context: Any, builder: Any, kind: VectorType, value: Zeros) -> 
 class _RecordFields(AttributeTemplate):
     key = RecordType
 
-    def generic_resolve(self, record: RecordType, name: str) -> types.Type:
+    def generic_resolve(self, record: RecordType, name: str) -> types.Type:  # type: ignore[override]
         return record.field(name)[1]
 
 

@@ -36,7 +36,7 @@ def _rows(target: Target, make_row: Any) -> Entry:
     def run(
         job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
     ) -> None:
-        row_size = job.picks.count * job.picks.pixel_size
+        row_size = job.picks.pixels * job.picks.pixel_size
         offsets, stride = job.row_offsets, job.out_stride
         for unit in range(first, last):
             plane = unit // job.blocks
@@ -61,10 +61,10 @@ def pixels(target: Target, chunk_size: int) -> Entry:
     def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
         size, offsets = picks.pixel_size, picks.offsets
         if size == chunk_size:
-            for pixel in range(picks.count):
+            for pixel in range(picks.pixels):
                 store(out + pixel * chunk_size, load(source + offsets[pixel], chunk))
         else:
-            for pixel in range(picks.count):
+            for pixel in range(picks.pixels):
                 copy(out + pixel * size, source + offsets[pixel], size, chunk, chunk_size)
 
     return _rows(target, make_row)
@@ -90,7 +90,7 @@ def shuffled(target: Target, lane_size: int) -> Entry:
     def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
         windows, patterns, advance = picks.windows, picks.patterns, picks.advance
         offsets = picks.offsets
-        left = picks.count * picks.pixel_size - picks.vectors * advance
+        left = picks.pixels * picks.pixel_size - picks.vectors * advance
         for k in range(picks.vectors):
             window = load(holding(source + windows[k], vector), vector)
             pattern = load(holding(patterns + k * vector_size, vector), vector)
@@ -120,7 +120,7 @@ def repeated(target: Target, lane_size: int) -> Entry:
             picks.advance,
             picks.patterns,
         )
-        left = picks.count * size - picks.vectors * advance * factor
+        left = picks.pixels * size - picks.vectors * advance * factor
         for _ in range(picks.vectors):
             window = load(holding(source, vector), vector)
             for run in range(factor):

@@ -90,7 +90,7 @@ class Nearest:
         way, picks = self.way(tile)
         planes, out_planes = tile.planes()
         row_offsets = tile.taps(self.roles.row).start * tile.row_stride
-        rows, row_size = len(row_offsets), picks.count * picks.pixel_size
+        rows, row_size = len(row_offsets), picks.pixels * picks.pixel_size
         block_rows = tile.block_rows(rows, len(out_planes), 1, max(1, (1 << 20) // row_size))
         job = NearestJob(
             planes=planes.indices,
@@ -102,6 +102,6 @@ class Nearest:
             blocks=-(-rows // block_rows),
             picks=picks,
         )
-        row_cost = 15 + row_size / 12 + (2 * picks.count if way[0] == "nearest.pixels" else 0)
+        row_cost = 15 + row_size / 12 + (2 * picks.pixels if way[0] == "nearest.pixels" else 0)
         units = len(out_planes) * job.blocks
         return Launch(kernel(*way), job, units, len(out_planes) * rows * row_cost)

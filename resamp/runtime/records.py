@@ -122,7 +122,7 @@ class Picks(NamedTuple):
     """What nearest copies along the last axis; ``kernels.nearest`` has each way's layout."""
 
     pixel_size: int
-    count: int  # of output pixels
+    pixels: int  # in a row of the output
     offsets: Int64s = NOTHING
     factor: int = 0
     vectors: int = 0
@@ -229,10 +229,15 @@ RECORDS: dict[str, type] = {
 
 
 @functools.cache
-def layout(record: type) -> dict[str, tuple[int, str]]:
+def layout(record: Any) -> dict[str, tuple[int, str]]:
     """Each field's position, and "int", "float", its array's element, or its record's name."""
     names = {field: hint.__forward_arg__ for field, hint in record.__annotations__.items()}
     return {field: (k, _ELEMENTS.get(name, name)) for k, (field, name) in enumerate(names.items())}
+
+
+@functools.cache
+def _other_than_ints(record: Any) -> list[tuple[int, str]]:
+    return [(position, kind) for position, kind in layout(record).values() if kind != "int"]
 
 
 _read_word = ctypes.c_size_t.from_address
@@ -263,7 +268,7 @@ def words(record: Any) -> list[int]:
     """A record of numbers alone, as a row for an array of such records."""
     return [
         _word(value, kind)
-        for value, (_, kind) in zip(record, layout(type(record)).values(), strict=True)
+        for value, (_, kind) in zip(record, layout(record.__class__).values(), strict=True)
     ]
 
 
@@ -275,13 +280,14 @@ class Packed:
         self.address = self._pack(record)
 
     def _pack(self, record: Any) -> int:
-        fields = []
-        for value, (_, kind) in zip(record, layout(type(record)).values(), strict=True):
+        fields = list(record)
+        for position, kind in _other_than_ints(record.__class__):
+            value = fields[position]
             if isinstance(value, np.ndarray):
                 wanted = "int64" if kind in RECORDS else kind if kind.startswith("int") else None
-                fields.append(self._keep(np.ascontiguousarray(value, wanted)))
+                fields[position] = self._keep(np.ascontiguousarray(value, wanted))
             else:
-                fields.append(self._pack(value) if kind in RECORDS else _word(value, kind))
+                fields[position] = self._pack(value) if kind in RECORDS else _word(value, kind)
         return self._keep(np.array(fields, np.int64))
 
     def _keep(self, array: Array) -> int:

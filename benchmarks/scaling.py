@@ -1,0 +1,105 @@
+"""The cost of small calls and of new shapes, and how time and memory grow with size.
+
+python benchmarks/scaling.py
+"""
+
+from __future__ import annotations
+
+from timing import THREADS, Thunk, best_ms, print_row  # isort: skip
+
+import itertools
+import tracemalloc
+from collections.abc import Callable
+
+import numpy as np
+
+import resamp
+
+RNG = np.random.default_rng(0)
+
+
+def volume(depth: int) -> np.ndarray:
+    return np.resize(RNG.integers(0, 4000, 100_003, np.int16), (depth, 400, 400))
+
+
+def resizing(depth: int) -> Thunk:
+    x = volume(depth)
+    return lambda: resamp.resize(x, scales=[0.86] * 3, mode="linear", antialias=1, threads=THREADS)
+
+
+def sampling(depth: int) -> Thunk:
+    x = volume(depth // 4)[None, None]
+    grid = resamp.affine_grid(
+        np.float32([[[1, 0.1, 0, 0], [-0.1, 1, 0, 0], [0, 0, 1, 0]]]), x.shape
+    )
+    return lambda: resamp.grid_sample(x, grid, threads=THREADS)
+
+
+def peak_bytes(call: Thunk) -> int:
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def growth(name: str, make: Callable[[int], Thunk]) -> None:
+    calls = {"small": make(400), "large": make(4000)}
+    calls["small"]()
+    ms = best_ms(calls, rounds=4, burst=0.3)
+    memory = peak_bytes(calls["large"]) / peak_bytes(calls["small"])
+    result = f"{ms['large'] / ms['small']:.1f}× the time, {memory:.1f}× the memory"
+    print_row([f"Ten times the voxels, {name}", result, "at most 12×"])
+
+
+def label_maps() -> None:
+    """Blocks of 8³ voxels, with few labels or with many."""
+    calls = {}
+    for count in (4, 800):
+        x = resamp.resize(RNG.integers(0, count, (20, 20, 20), np.int16), scales=[8] * 3)
+        calls[str(count)] = lambda x=x: resamp.resize(
+            x, scales=[1.5] * 3, mode="label", threads=THREADS
+        )
+    ms = best_ms(calls, rounds=3)
+    print_row(
+        [
+            "Label mode, 160³ × 1.5",
+            f"{ms['4']:.0f} ms with 4 labels, {ms['800']:.0f} ms with 800",
+            "",
+        ]
+    )
+
+
+def main() -> None:
+    tile = RNG.random((1, 1, 16, 16), np.float32)
+    grid = resamp.affine_grid(np.eye(2, 3, dtype=np.float32)[None], tile.shape)
+    photos = itertools.cycle([np.zeros((300 + k, 500 - k, 3), np.uint8) for k in range(200)])
+    photo = next(photos)
+
+    def to_224(x: np.ndarray) -> np.ndarray:
+        return resamp.resize(
+            x, sizes=[224, 224], axes=[0, 1], mode="linear", antialias=1, threads=1
+        )
+
+    calls = {
+        "resize": lambda: resamp.resize(tile, scales=[1, 1, 2, 2], mode="linear"),
+        "grid_sample": lambda: resamp.grid_sample(tile, grid),
+        "clip": lambda: resamp.clip(tile, 0.2, 0.8),
+        "new": lambda: to_224(next(photos)),
+        "known": lambda: to_224(photo),
+    }
+    for call in calls.values():
+        call()
+    ms = best_ms(calls)
+    print_row(["Check", "Result", "Target"], is_header=True)
+    for name in ("resize", "grid_sample", "clip"):
+        print_row([f"A repeated `{name}` of 16×16", f"{ms[name] * 1e3:.1f} µs", "under 30 µs"])
+    result = f"{ms['new']:.2f} ms, against {ms['known']:.2f} ms for a repeated one"
+    print_row(["A small photo of a new shape to 224²", result, ""])
+    growth("resize", resizing)
+    growth("grid_sample", sampling)
+    label_maps()
+
+
+if __name__ == "__main__":
+    main()
