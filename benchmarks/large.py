@@ -186,8 +186,9 @@ def compare(folder: Path, gigabytes: float, budget: str, rounds: int) -> None:
         assert difference <= tolerance, f"{label} differs from the tiled result by {difference}"
         row(label, result, ours, difference)
 
-    # Kernels are compiled, and a process's files cached, before anything is timed.
-    for flags in (["resize", *shrink], ["resize", *shrink, "--no-antialias"]):
+    # Kernels are compiled, and Python's files cached, before anything is timed.
+    small_warp = ["gridsample", *warp[:2], "--size", "256x256x16"]
+    for flags in (["resize", *shrink], ["resize", *shrink, "--no-antialias"], small_warp):
         best_run(1, folder / "warm.ome.zarr", "command", flags[0], tenth, *flags[1:])
 
     print(f"{depth}×{side}×{side} uint16 ({big.stat().st_size / 1e9:.1f} GB) × {SCALE}\n")

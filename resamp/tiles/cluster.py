@@ -39,6 +39,8 @@ WORKER_SHARE = 0.6
 BATCH = 2048
 SUMMARY_BYTES = 64 * budget.MIB
 
+_NOT_YET = object()
+
 
 class Interrupted(ResampError):
     """The job was sound but could not go on; what it finished is worth keeping."""
@@ -132,13 +134,18 @@ def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tup
     sent, waiting = send(client, recipe), iter(numbers)
     # Once nothing refers to a future, the cluster forgets its task and never runs it again.
     pending: dict[Any, int] = {}
-    for _ in numbers:
+    while True:
         if len(pending) < BATCH and (batch := list(itertools.islice(waiting, BATCH))):
             for future, number in zip(submit(client, sent, batch), batch, strict=True):
                 pending[future] = number
                 future.add_done_callback(finished.put)
+        if not pending:
+            return
         future = _next_finished(client, finished)
-        yield pending.pop(future), _result(future)
+        if (result := _result(future)) is _NOT_YET:
+            future.add_done_callback(finished.put)
+        else:
+            yield pending.pop(future), result
 
 
 def summaries(
@@ -181,10 +188,13 @@ def _next_finished(client: Any, finished: queue.SimpleQueue[Any]) -> Any:
 
 def _result(future: Any) -> Any:
     try:
-        return future.result(timeout=PATIENCE_SECONDS)
+        return future.result(timeout=CONNECT_SECONDS)
     except ResampError:
         raise
     except Exception as error:
+        # A worker that dies takes its results with it, and their tasks are run again.
+        if isinstance(error, TimeoutError) and future.status != "error":
+            return _NOT_YET
         if future.cancelled():
             raise Interrupted("the scheduler went away, or cancelled the job") from error
         if type(error).__name__ == "KilledWorker":

@@ -22,12 +22,12 @@ atexit.register(lambda: print(open("/proc/self/status").read()))
 from resamp_cli.main import main
 main()
 """
-SHAPE = (200, 640, 640)
+SHAPE = (500, 400, 400)
 
 
 @pytest.fixture(scope="module")
 def volume():
-    return np.resize(noise((7, *SHAPE[1:])) // 64, SHAPE)
+    return np.resize((noise((7, SHAPE[1], SHAPE[2] // 16)) * 9).repeat(16, 2), SHAPE)
 
 
 @pytest.fixture(autouse=True)
