@@ -22,6 +22,8 @@ from resamp.regions import Region, slab_shape, split, whole
 from resamp.runtime.threads import checked_threads, default_threads, for_each
 from resamp.spec import flag, listed, sample_spec, whole_number
 
+_PLAIN_BOUNDS = {type(None), int, float}
+
 
 def _is_dask(value: Any) -> bool:
     return hasattr(value, "__dask_graph__") and hasattr(value, "chunks")
@@ -247,7 +249,12 @@ def clip(
         _refuse_out_for_dask(out)
         return lazy.clip(x, min, max)
     x = _as_array("x", x)
-    plan = ClipPlan(x.shape, x.dtype, min, max)
+    # By their text, since −0.0 equals 0.0 and is another bound.
+    is_plain = {type(min), type(max)} <= _PLAIN_BOUNDS
+    key = (x.dtype, x.shape, repr(min), repr(max)) if is_plain else None
+    plan = recent.calls.get(key) or ClipPlan(x.shape, x.dtype, min, max)
+    if key and key not in recent.calls:
+        recent.remember(key, plan)
     if out is not None:
         _checked_out(out, x.shape, plan.out_dtype, *([] if out is x else [x]))
     return plan.run(x, whole(x.shape), out, threads)

@@ -1,7 +1,7 @@
 """Label resizing: each output takes the label with the most linear weight.
 
-Most outputs lie inside one region, so all their taps are first compared with the first one, and
-only where they differ is there a vote. A unit of work is one output row of one plane.
+A unit of work is one output row of one plane. Most outputs lie inside one region, so the input
+lines of that row are first compared in vectors, and there is a vote only where taps differ.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ from typing import Any
 
 from resamp.kernels.ballot import open_ballot, vote, winner
 from resamp.kernels.compiler import Entry, entry, step
-from resamp.kernels.datatypes import Pointer, Zeros
-from resamp.kernels.memory import holding, shifted
+from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
+from resamp.kernels.memory import holding, load, shifted, store
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import LabelJob
 
@@ -30,37 +30,70 @@ def list_lines(job: Any, plane: int, row: int, offsets: Pointer, weights: Pointe
     return count
 
 
+@step
+def compare_lines(
+    mixed: Pointer,
+    source: Pointer,
+    lines: Pointer,
+    count: int,
+    length: int,
+    like: Vector,
+    lanes: int,
+) -> None:
+    """Mark the columns in which the lines differ. They are at least one vector long."""
+    start = 0
+    while start < length:
+        start = min(start, length - lanes)
+        first, differences = load(shifted(source + start, lines[0]), like), like
+        for line in range(1, count):
+            differences = differences | (load(shifted(source + start, lines[line]), like) ^ first)
+        store(mixed + start, differences)
+        start += lanes
+
+
 def rows(target: Target, bits: str) -> Entry:
+    lanes = target.vector_bytes // storage_size(bits)
+    vector, single = Zeros(bits, lanes), Zeros(bits, 1)
+
     @entry(LabelJob, bits, bits, "uint8", "int64", int, int, real="float64")
     def run(
         job: Any, source: Pointer, out: Pointer, _: Pointer, table: Pointer, first: int, last: int
     ) -> None:
         ballot, channels, width = job.ballot, job.channels, job.column_taps.width
+        most_lines = job.planes.width * job.row_taps.width
         lines = table + 3 * ballot.slots
-        line_weights = holding(lines + job.planes.width * job.row_taps.width, WEIGHT)
+        line_weights, mixed = (
+            holding(lines + most_lines, WEIGHT),
+            holding(lines + 2 * most_lines, single),
+        )
         open_ballot(ballot, table)
         for unit in range(first, last):
             plane = unit // job.rows
             row = unit - plane * job.rows
             line_count = list_lines(job, plane, row, lines, line_weights)
+            if line_count > 1 and job.source_length >= lanes:
+                compare_lines(mixed, source, lines, line_count, job.source_length, vector, lanes)
+            elif line_count > 1:
+                compare_lines(mixed, source, lines, line_count, job.source_length, single, 1)
+            top_line = shifted(source, lines[0])
             written = shifted(out, job.out_planes[plane] + row * job.out_stride)
             offsets, weights = job.column_taps.offsets, job.column_taps.weights
-            counts = job.column_taps.counts
             for column in range(job.columns):
-                count = counts[column]
+                count = job.column_taps.counts[column]
                 for channel in range(channels):
-                    label = shifted(source, lines[0])[offsets[0] + channel]
-                    differences = 0
-                    for line in range(line_count):
-                        labels = shifted(source + channel, lines[line])
-                        for tap in range(count):
-                            differences |= labels[offsets[tap]] ^ label
+                    label, differences = top_line[offsets[0] + channel], 0
+                    for tap in range(count):
+                        at = offsets[tap] + channel
+                        differences |= (top_line[at] ^ label) | (mixed[at] if line_count > 1 else 0)
                     if differences:
-                        for line in range(line_count):
-                            labels = shifted(source + channel, lines[line])
-                            for tap in range(count):
+                        for tap in range(count):
+                            at = offsets[tap] + channel
+                            if line_count == 1 or not mixed[at]:
+                                vote(ballot, table, top_line[at], weights[tap])
+                                continue
+                            for line in range(line_count):
                                 weight = line_weights[line] * weights[tap]
-                                vote(ballot, table, labels[offsets[tap]], weight)
+                                vote(ballot, table, shifted(source, lines[line])[at], weight)
                         label = winner(ballot, table)
                     written[channel] = label
                 written += channels

@@ -1,6 +1,6 @@
 """Arithmetic on vectors, in generic LLVM IR that any CPU can run.
 
-Vectors take ``+ - * / & |`` and comparisons, with a vector or a number on the right. Nothing is
+Vectors take ``+ - * / & | ^`` and comparisons, with a vector or a number on the right. Nothing is
 reordered or fused unless written as ``multiply_add``, so a lane's result does not depend on the
 vector's width: that is what keeps a row's tail bit for bit like its body.
 """
@@ -92,7 +92,7 @@ def _comparison(sign: str) -> Callable[..., Any]:
     return emitter
 
 
-for _name in ("add", "sub", "mul", "and_", "or_"):
+for _name in ("add", "sub", "mul", "and_", "or_", "xor"):
     _define(getattr(operator, _name), _arithmetic(_name))
 _define(operator.truediv, _arithmetic("div"))
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():

@@ -44,6 +44,7 @@ class Label:
             column_taps=columns.record("float64", columns.indices * tile.channels),
             columns=len(columns.counts),
             channels=tile.channels,
+            source_length=tile.source_columns * tile.channels,
             ballot=ballot_for(self.out_dtype, taps),
         )
         units, size = len(out_planes) * job.rows, self.out_dtype.itemsize
@@ -52,6 +53,6 @@ class Label:
             job,
             units,
             cost=units * job.columns * job.channels * (10 + 5 * taps),
-            scratch=8 * (3 * job.ballot.slots + 2 * lines),
+            scratch=8 * (3 * job.ballot.slots + 2 * lines) + job.source_length * size * (lines > 1),
             moved=tile.moved(size, size),
         )

@@ -159,6 +159,7 @@ class LabelJob(NamedTuple):
     column_taps: Taps
     columns: int
     channels: int
+    source_length: int  # of a row, in elements
     ballot: Ballot
 
 
