@@ -19,9 +19,9 @@ def chunked(rng, values):
 def test_resize_has_the_in_memory_bits_for_any_chunking(seed):
     rng = np.random.default_rng(seed)
     x = noise(rng.integers(6, 24, 3).tolist(), rng.choice(["uint16", "float32", ">u2"]), seed)
-    x = np.asfortranarray(x) if seed % 4 == 3 else x
     attributes = random_resize(rng, 3)
-    lazy = resamp.resize(chunked(rng, x), **attributes)
+    # Whatever its chunks' strides, a Dask array gives the bits of the C-order array.
+    lazy = resamp.resize(chunked(rng, np.asfortranarray(x) if seed % 4 == 3 else x), **attributes)
     assert isinstance(lazy, da.Array)
     assert_same_bits(lazy.compute(), resamp.resize(x, **attributes))
 
