@@ -43,6 +43,8 @@ class Image:
 
     ``axes`` has a letter for each axis of ``data``: X, Y and Z in space, T for time or frames, C
     for channels, S for the samples of one pixel (RGB), and Q for anything else.
+
+    Members with a leading underscore serve the whole package, but are not promised to its users.
     """
 
     data: Array | LazyArray
@@ -55,7 +57,7 @@ class Image:
         return self.data.shape[self.axes.index(axis)] if axis in self.axes else 1
 
     @property
-    def alpha_index(self) -> int | None:
+    def _alpha_index(self) -> int | None:
         """Which sample, along S, the file declares to be alpha."""
         if "alpha" not in self.metadata or self.length("S") < 2:
             return None
@@ -68,25 +70,25 @@ class Image:
         return slope, intercept
 
     @property
-    def white(self) -> float:
+    def _white(self) -> float:
         """The value of full white, and of full opacity."""
         dtype = self.data.dtype
         if dtype == np.uint16:
             return 2 ** self.metadata.get("bits", 16) - 1
         return np.iinfo(dtype).max if dtype.kind in "iu" else 1.0
 
-    def measured(self) -> Geometry | None:
+    def _measured(self) -> Geometry | None:
         """The geometry or, failing that, the one that the print resolution implies."""
         if self.geometry or "resolution" not in self.metadata:
             return self.geometry
         x, y = (25.4 / dots for dots in self.metadata["resolution"])
         return Geometry(np.diag([x, y, 1.0, 1.0]), "mm")
 
-    def with_data(self, data: Array | LazyArray) -> Image:
+    def _with_data(self, data: Array | LazyArray) -> Image:
         """Other values on the same grid and in the same units."""
         return replace(self, data=data, metadata=rules.retyped(self, data))
 
-    def rescaled(self, data: Array | LazyArray, gain: float = 1.0, offset: float = 0.0) -> Image:
+    def _rescaled(self, data: Array | LazyArray, gain: float = 1.0, offset: float = 0.0) -> Image:
         """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``."""
         return replace(self, data=data, metadata=rules.rescaled(self, data, gain, offset))
 
@@ -95,6 +97,9 @@ class Image:
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
         return Image(data, self.axes, geometry, rules.regridded(self, data, index_map))
 
-    def placed(self, data: Array | LazyArray, reference: Image) -> Image:
+    def _placed(self, data: Array | LazyArray, reference: Image) -> Image:
         """This image, resampled onto the grid of ``reference``."""
         return Image(data, self.axes, reference.geometry, rules.placed(self, data, reference))
+
+    alpha_index, white, measured = _alpha_index, _white, _measured
+    with_data, rescaled, placed = _with_data, _rescaled, _placed

@@ -58,7 +58,7 @@ def real_values(image: Image) -> tuple[Image, list[str]]:
     dtype = np.result_type(image.data.dtype, np.float32)
     data = views.mapped(image.data, partial(_linear, *image.scaling), dtype)
     note = f"it has no scl_slope, so the real values are stored, as {dtype}"
-    return image.rescaled(data), [note]
+    return image._rescaled(data), [note]
 
 
 def widened(image: Image, types: dict[str, Any]) -> tuple[Image, list[str]]:
@@ -67,7 +67,7 @@ def widened(image: Image, types: dict[str, Any]) -> tuple[Image, list[str]]:
     if name not in types:
         return image, []
     data = views.mapped(image.data, np.asarray, types[name])
-    return image.with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]
+    return image._with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]
 
 
 def loss_warning(format_name: str, fitted: Fitted) -> str | None:

@@ -184,7 +184,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     if image.data.dtype.kind not in "iufc":
         raise cannot_hold("NIfTI", f"{image.data.dtype} values", "write .npy")
     image = _fit_axes(image)
-    metadata, geometry = image.metadata, image.measured()
+    metadata, geometry = image.metadata, image._measured()
     if geometry and geometry.space is None and metadata.get("format") == "NRRD":
         # ITK and Slicer take a NRRD that names no frame to be in LPS.
         geometry = Geometry(np.diag([-1, -1, 1, 1]) @ geometry.affine, geometry.unit, "RAS")
@@ -208,7 +208,7 @@ def _fit_axes(image: Image) -> Image:
     is_rgb = (
         image.data.dtype == np.uint8
         and image.metadata.get("color", "rgb") == "rgb"
-        and (image.length("S") == 3 or (image.length("S") == 4 and image.alpha_index == 3))
+        and (image.length("S") == 3 or (image.length("S") == 4 and image._alpha_index == 3))
     )
     if not is_rgb:
         axes = axes.replace("S", "Q" if "C" in axes else "C")

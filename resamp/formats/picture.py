@@ -175,7 +175,7 @@ def fit_picture(image: Image, holds: Holds) -> Image:
     if color == "lab" or (color == "cmyk" and not (holds.cmyk and samples == 4)):
         way_out = "write .tif or .jpg" if color == "cmyk" and samples == 4 else "write .tif"
         raise cannot_hold(name, f"{'Lab' if color == 'lab' else 'CMYK'} colours", way_out)
-    has_alpha = image.alpha_index == samples - 1
+    has_alpha = image._alpha_index == samples - 1
     bare = samples == 4 and color is None  # A bare array of four samples is written as RGBA.
     if samples > 4 or (samples in (2, 4) and color != "cmyk" and not (has_alpha or bare)):
         raise cannot_hold(name, f"{samples} channels of data", "write .tif or .npy")
@@ -183,7 +183,7 @@ def fit_picture(image: Image, holds: Holds) -> Image:
         raise cannot_hold(name, "alpha", "write .png, .webp or .tif")
     image = _fit_type(image, holds)
     if has_alpha and image.metadata["alpha"] == "premultiplied":
-        data = views.mapped(image.data, partial(_straight, image.white), image.data.dtype, samples)
+        data = views.mapped(image.data, partial(_straight, image._white), image.data.dtype, samples)
         image = replace(image, data=data, metadata={**image.metadata, "alpha": "straight"})
     return image
 
@@ -208,7 +208,7 @@ def _fit_axes(image: Image, holds: Holds) -> Image:
 def _fit_type(image: Image, holds: Holds) -> Image:
     dtype = image.data.dtype
     if dtype.kind == "b" and ("bool" not in holds.types or image.axes != "YX"):
-        return image.with_data(views.mapped(image.data, _black_and_white, np.uint8))
+        return image._with_data(views.mapped(image.data, _black_and_white, np.uint8))
     if dtype.name not in holds.types:
         what = "16 bits" if dtype == np.uint16 else f"{dtype} values"
         formats = ".png or .tif" if dtype == np.uint16 else ".tif or .npy"

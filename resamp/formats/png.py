@@ -165,10 +165,10 @@ def _decode_animation(mode: str, depth: int, path: str) -> Array:
 
 def fit(image: Image, options: WriteOptions) -> Fitted:
     image, notes = picture.fit_picture(image, _HOLDS), []
-    if image.data.dtype == np.uint16 and image.white < 65535:
+    if image.data.dtype == np.uint16 and image._white < 65535:
         notes.append(f"it has no {image.metadata['bits']}-bit samples, so they are scaled to 16")
-        data = views.mapped(image.data, partial(_to_16_bits, image.white), np.uint16)
-        image = image.rescaled(data, 65535 / image.white)
+        data = views.mapped(image.data, partial(_to_16_bits, image._white), np.uint16)
+        image = image._rescaled(data, 65535 / image._white)
     return Fitted(image, _KEPT, notes)
 
 

@@ -56,16 +56,16 @@ def make_pair(source: Image, result: Image) -> Pair:
     source = _without_false_depth(source)
     if result.scaling not in (source.scaling, (1, 0)):
         slope, intercept = result.scaling
-        result = result.rescaled(np.asarray(result.data, np.float32) * slope + intercept)
+        result = result._rescaled(np.asarray(result.data, np.float32) * slope + intercept)
     axes = spatial_axes(source)
     values = _arranged(np.asarray(source.data), axes)
     count = values.shape[-1]
     options = [(tuple(range(count)), "")]
-    if source.alpha_index == count - 1:
+    if source._alpha_index == count - 1:
         options.append((tuple(range(count - 1)), "The result has no alpha."))
     if count == 1:
         options.append(((0, 0, 0), "The result repeats the gray input in three channels."))
-    ceiling = result.white if "bits" in result.metadata else None
+    ceiling = result._white if "bits" in result.metadata else None
     for channels, note in options:
         found = _result_values(result, "".join(source.axes[axis] for axis in axes), len(channels))
         if found is not None:

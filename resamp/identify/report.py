@@ -74,7 +74,7 @@ def make_match(
     if all(way.like == "onnxruntime" for way in ways):  # its float32 ties, under other attributes
         libraries.add("onnxruntime")
     specs = [candidate.spec for candidate, _ in members]
-    white = float(pair.image.white)
+    white = float(pair.image._white)
     lines = list(zip(errors.scale or (), errors.offset or (), strict=True))
     return Match(
         like=[name for name in LIBRARIES if name in libraries],

@@ -98,14 +98,14 @@ class Search:
     def _on_sample(self, sample: Sample, candidate: Candidate, reading: Reading) -> Errors:
         result, image = sample.result, self.pair.image
         if self._premultiplies(candidate):  # the sample does not, which is the same where opaque
-            alpha = sample.predict(candidate, "float32")[..., image.alpha_index, None]
-            is_colour = np.array(reading.channels) != image.alpha_index
-            result = np.where(is_colour & (abs(alpha / image.white - 1) > 1e-5), np.nan, result)
+            alpha = sample.predict(candidate, "float32")[..., image._alpha_index, None]
+            is_colour = np.array(reading.channels) != image._alpha_index
+            result = np.where(is_colour & (abs(alpha / image._white - 1) > 1e-5), np.nan, result)
         return self.judge.errors(sample.predict(candidate, reading.dtype), result, reading)
 
     def _premultiplies(self, candidate: Candidate) -> bool:
         like = candidate.settings.get("like") or "pillow"
-        has_alpha = self.pair.image.alpha_index is not None
+        has_alpha = self.pair.image._alpha_index is not None
         return has_alpha and candidate.spec.mode != "nearest" and like.startswith("pillow")
 
     def _by_tables(self, trials: Iterable[Trial]) -> list[list[Trial]]:

@@ -204,7 +204,7 @@ def test_1_and_12_bits(dtype, metadata):
     edges = np.random.default_rng(4).integers(0, 2, (60, 70)) * 4095
     source = resamp.Image(edges.astype(dtype), "YX", metadata=metadata)
     made = tiles.load(Resize(size="90x50", mode="cubic")(source).result.data)
-    result = source.with_data(np.minimum(made, 4095, dtype=np.uint16).astype(made.dtype))
+    result = source._with_data(np.minimum(made, 4095, dtype=np.uint16).astype(made.dtype))
     assert identify_images(source, result).matches[0].max_error == 0
 
 

@@ -51,7 +51,7 @@ def test_slice_labels_stay_while_the_slices_do(command, hyperstack):
 
 def test_display_ranges_follow_rescaled_values(hyperstack):
     image = resamp.read("in.tif")
-    resamp.write("out.tif", image.rescaled(image.data.astype("f4") / 10 + 1, 0.1, 1))
+    resamp.write("out.tif", image._rescaled(image.data.astype("f4") / 10 + 1, 0.1, 1))
     with tifffile.TiffFile("out.tif") as tiff:
         assert tiff.imagej_metadata["Ranges"] == pytest.approx((1, 91, 2, 401))
 

@@ -38,7 +38,7 @@ def test_16_bit_png_keeps_its_depth(noise, samples, color_type):
     write_png("in.png", [row.astype(">u2").tobytes() for row in values], 3, 16, color_type)
     image = resamp.read("in.png")
     np.testing.assert_array_equal(image.data, values.squeeze())
-    assert image.alpha_index == {2: 1, 4: 3}.get(samples)
+    assert image._alpha_index == {2: 1, 4: 3}.get(samples)
     resamp.write("out.png", image)
     order = {1: [0], 2: [0, 0, 0, 1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[samples]
     read_back = cv2.imread("out.png", cv2.IMREAD_UNCHANGED)
@@ -133,7 +133,7 @@ def test_rarer_jpegs(smooth):
     deep = smooth[..., 0].astype(np.uint16) << 4
     imagecodecs.imwrite("deep.jpg", deep, codec="jpeg8", level=100, bitspersample=12)
     image = resamp.read("deep.jpg")
-    assert image.white == 4095 and np.abs(image.data.astype(int) - deep).max() <= 2
+    assert image._white == 4095 and np.abs(image.data.astype(int) - deep).max() <= 2
 
 
 def test_jpeg_carries_a_long_profile_a_comment_and_iptc(noise, smooth):
@@ -266,7 +266,7 @@ def test_bmp_declares_its_alpha(noise):
     np.testing.assert_array_equal(
         cv2.imread("out.bmp", cv2.IMREAD_UNCHANGED)[..., 3], values[..., 3]
     )
-    assert resamp.read("out.bmp").alpha_index == 3
+    assert resamp.read("out.bmp")._alpha_index == 3
 
 
 def test_a_still_gif_needs_no_end_mark(tmp_path, noise):

@@ -146,7 +146,7 @@ def test_a_colour_picture_goes_through_and_comes_back(tmp_path):
     resamp.write(tmp_path / "a.zarr", Image(x, "YXS", None, {"color": "rgb", "alpha": "straight"}))
     assert [axis["name"] for axis in multiscale(tmp_path / "a.zarr")["axes"]] == list("cyx")
     back = resamp.read(tmp_path / "a.zarr")
-    assert (back.axes, back.geometry, back.alpha_index) == ("SYX", None, 3)
+    assert (back.axes, back.geometry, back._alpha_index) == ("SYX", None, 3)
     resamp.write(tmp_path / "a.png", back)
     assert_same_bits(resamp.read(tmp_path / "a.png").data, x)
 

@@ -48,7 +48,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
         raise cannot_hold("NRRD", f"{image.data.dtype} values", "write .npy")
     if data_path := _data_path(image, options):
         check_target(data_path, options.overwrite)
-    geometry = image.measured()
+    geometry = image._measured()
     if "nrrd" not in image.metadata:
         image = squeezed(image, keep="XYZ")
         if geometry and geometry.space and geometry.unit in METRES:
@@ -124,7 +124,7 @@ def _kind(image: Image, axis: str) -> str:
         if image.length("S") == 3:
             return "RGB-color"
         if image.length("S") == 4:
-            straight = image.alpha_index == 3 and image.metadata["alpha"] == "straight"
+            straight = image._alpha_index == 3 and image.metadata["alpha"] == "straight"
             return "RGBA-color" if straight else "4-color"
     if axis in "CQ" and own not in ("domain", "space"):
         return own

@@ -70,15 +70,15 @@ def interpreted(image: Image, page: Any, intensities: bool) -> Image:
     if photometric == PHOTOMETRIC.MINISWHITE:
         if intensities or data.dtype.kind not in "bu":
             return replace(image, metadata={**metadata, "white_is_zero": True})
-        return _per_pixel(image, partial(_inverted, int(image.white)))
+        return _per_pixel(image, partial(_inverted, int(image._white)))
     if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
         return with_lab_signs_flipped(image)
     if _is_stored_ycbcr(page) and not is_subsampled(page):
         luma = _fractions(page.tags.valueof(529, (299, 1000, 587, 1000, 114, 1000)))
-        middle = (image.white + 1) / 2
-        default = np.array([0, image.white, middle, image.white, middle, image.white])
+        middle = (image._white + 1) / 2
+        default = np.array([0, image._white, middle, image._white, middle, image._white])
         levels = _fractions(page.tags.valueof(532)) if 532 in page.tags else default
-        return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image.white))
+        return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image._white))
     return image
 
 

@@ -89,7 +89,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
         image = replace(image, geometry=replace(image.geometry, unit="mm"))
     flavour = OME if wants_ome else _flavour(image)
     if flavour == OME:
-        image = replace(image, geometry=image.measured())
+        image = replace(image, geometry=image._measured())
     _check_compression(image, options)
     image = replace(image, metadata={**image.metadata, "tiff_flavour": flavour})
     tile_shape(image, options)
