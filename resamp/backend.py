@@ -1,6 +1,6 @@
 """resamp as an ``onnx.backend`` module, for onnx's test runner and tools built on that interface.
 
-``prepare`` passes ``like``, ``threads`` and ``limits`` on to ``resamp.load_model``.
+``prepare`` passes ``like``, ``threads`` and ``unlimited`` on to ``resamp.load_model``.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Backe
     if not supports_device(device):
         raise ResampError(f"resamp runs on the CPU only, not on {device}")
     # The test runner hands its tolerances to every backend.
-    options = {name: kwargs[name] for name in ("like", "threads", "limits") if name in kwargs}
+    options = {name: kwargs[name] for name in ("like", "threads", "unlimited") if name in kwargs}
     return _Prepared(load_model(model, **options))
 
 

@@ -70,7 +70,7 @@ def show_model(
     given = dict(map(_named_shape, input_shapes))
     if len(given) < len(input_shapes):
         raise ResampError("--input-shape is given twice for one input: write NAME=1,3,224,224")
-    shapes = infer_shapes(path, given, like=like, limits=not no_limits)
+    shapes = infer_shapes(path, given, like=like, unlimited=no_limits)
     inner = {n: v for n, v in shapes.items() if n not in shapes.inputs and n not in shapes.outputs}
     sections = {"inputs": shapes.inputs, "outputs": shapes.outputs, "values": inner}
     if as_json:

@@ -107,7 +107,7 @@ def command(
 
     from resamp.graph import load_model
 
-    model = load_model(model_path, like=like, threads=threads, limits=not no_limits)
+    model = load_model(model_path, like=like, threads=threads, unlimited=no_limits)
     if test_data is None:
         _run_on_files(model, as_json=as_json, threads=threads, **for_files)
     else:

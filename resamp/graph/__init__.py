@@ -17,16 +17,16 @@ __all__ = ["infer_shapes", "load_model", "run"]
 
 
 def load_model(
-    model: Source, *, like: str | None = None, threads: int | None = None, limits: bool = True
+    model: Source, *, like: str | None = None, threads: int | None = None, unlimited: bool = False
 ) -> Model:
     """Check and prepare a model, given as a path or a ModelProto, for many calls of ``run``.
 
     ``like="onnxruntime"`` takes that runtime's output lengths and nearest indices.
-    ``limits=False`` lifts the limits on tensor size, nesting, node count and loop trips.
+    ``unlimited=True`` lifts the limits on tensor size, nesting, node count and loop trips.
     """
     from resamp.graph.model import Model
 
-    return Model(model, like=like, threads=threads, limits=limits)
+    return Model(model, like=like, threads=threads, unlimited=unlimited)
 
 
 def run(
@@ -35,13 +35,13 @@ def run(
     *,
     like: str | None = None,
     threads: int | None = None,
-    limits: bool = True,
+    unlimited: bool = False,
 ) -> dict[str, Any]:
     """Run a model once, and give its outputs by name.
 
     ``inputs`` maps names to arrays or Images; a model with one input also takes the value alone.
     """
-    loaded = load_model(model, like=like, threads=threads, limits=limits)
+    loaded = load_model(model, like=like, threads=threads, unlimited=unlimited)
     return loaded.run(loaded.checked(inputs))
 
 
@@ -50,7 +50,7 @@ def infer_shapes(
     input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     *,
     like: str | None = None,
-    limits: bool = True,
+    unlimited: bool = False,
 ) -> Shapes:
     """The ``dtype`` and ``shape`` of every value by name, without running the model.
 
@@ -58,4 +58,4 @@ def infer_shapes(
     """
     from resamp.graph.report import infer
 
-    return infer(model, input_shapes or {}, like=like, limits=limits)
+    return infer(model, input_shapes or {}, like=like, unlimited=unlimited)

@@ -179,9 +179,9 @@ def _rescaled(name: str, array: Array, image: Image, wanted: ValueType) -> tuple
         )
     if target.kind in "iu":
         top = np.iinfo(target).max
-        return np.rint(array * (top / image.white)), f"0..{image.white:g} mapped to 0..{top}"
+        return np.rint(array * (top / image._white)), f"0..{image._white:g} mapped to 0..{top}"
     working = np.promote_types(target, np.float32) if target.kind == "f" else np.dtype(np.float32)
-    return array.astype(working) / working.type(image.white), f"divided by {image.white:g}"
+    return array.astype(working) / working.type(image._white), f"divided by {image._white:g}"
 
 
 def for_writing(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:

@@ -36,9 +36,9 @@ class Model:
     """
 
     def __init__(
-        self, source: Source, *, like: str | None, threads: int | None, limits: bool
+        self, source: Source, *, like: str | None, threads: int | None, unlimited: bool
     ) -> None:
-        self._settings = settings_for(like, limits, threads)
+        self._settings = settings_for(like, unlimited, threads)
         lowered = Lowered(source, self._settings.limits)
         self._graph = graph = lowered.graph
         self._stored_axes = lowered.properties.get("resamp.stored_axes")

@@ -87,10 +87,10 @@ def analyse(
 
 
 def infer(
-    source: Source, input_shapes: Mapping[str, Sequence[Any]], *, like: str | None, limits: bool
+    source: Source, input_shapes: Mapping[str, Sequence[Any]], *, like: str | None, unlimited: bool
 ) -> Shapes:
     """A shape given under the empty name belongs to the model's only input."""
-    settings = settings_for(like, limits)
+    settings = settings_for(like, unlimited)
     lowered = Lowered(source, settings.limits)
     graph = lowered.graph
     if not isinstance(input_shapes, Mapping):

@@ -14,7 +14,7 @@ from resamp.runtime.threads import checked_threads
 from resamp.spec import Convention, choice
 
 RUNTIMES = ("onnx", "onnxruntime")
-LIFT = "--no-limits (limits=False in Python) lifts it"
+LIFT = "--no-limits (unlimited=True in Python) lifts it"
 GIB = 2**30
 # Smaller tensors are not worth a look at how much memory the machine has.
 ALWAYS_FITS = 2**27
@@ -64,6 +64,6 @@ def convention_of(like: str | None) -> Convention:
     return preset("onnxruntime").convention
 
 
-def settings_for(like: str | None, limits: bool, threads: int | None = None) -> Settings:
+def settings_for(like: str | None, unlimited: bool, threads: int | None = None) -> Settings:
     threads = None if threads is None else checked_threads(threads)
-    return Settings(convention_of(like), Limits() if limits else NO_LIMITS, threads)
+    return Settings(convention_of(like), NO_LIMITS if unlimited else Limits(), threads)

@@ -281,7 +281,7 @@ def test_a_huge_tensor_is_refused_before_it_is_allocated(op, x, numbers):
     with pytest.raises(resamp.ResampError, match="limit of 8 GiB"):
         resamp.load_model(late).run({"x": x, "sizes": numbers})
     with pytest.raises(resamp.ResampError, match="machine"):
-        resamp.load_model(late, limits=False).run({"x": x, "sizes": numbers})
+        resamp.load_model(late, unlimited=True).run({"x": x, "sizes": numbers})
 
 
 def test_a_huge_broadcast_is_refused():
@@ -307,7 +307,7 @@ def test_the_limit_on_nesting(here):
     assert "limit of 24 deep: --no-limits" in refusal("run", "deep.onnx", "-i", "1")
     assert resamp_command("run", "deep.onnx", "-i", "1", "--no-limits").exit_code == 0
     with pytest.raises(resamp.ResampError, match="too deep"):
-        resamp.run(nested_calls(2000, 1), f32(1), limits=False)
+        resamp.run(nested_calls(2000, 1), f32(1), unlimited=True)
     (here / "deep.onnxtxt").write_text("<ir_version: 9> g (" + "seq(" * 10**5)
     assert "nests brackets" in refusal("run", "deep.onnxtxt")
 
@@ -338,7 +338,7 @@ def test_loop_trips_are_counted_and_the_limit_can_be_lifted(monkeypatch):
     model = loop(60, "d = Greater (v, zero)")
     with pytest.raises(resamp.ResampError, match="limit of 50 trips"):
         resamp.run(model, f32(1))
-    assert resamp.run(model, f32(1), limits=False)["y"].tolist() == [1]
+    assert resamp.run(model, f32(1), unlimited=True)["y"].tolist() == [1]
     # torch writes a while loop as one of 2**63 - 1 trips with a condition.
     loaded = resamp.load_model(loop(2**63 - 1, "d = Less (v, zero)"))
     for _ in range(30):
