@@ -14,7 +14,6 @@ import click
 
 from resamp import formats
 from resamp.errors import ResampError
-from resamp.image import Image
 from resamp.jobs.job import Job
 from resamp.runtime.threads import default_threads, for_each
 from resamp.tiles import machine
@@ -55,13 +54,11 @@ def run_batch(
         if stopping.is_set():
             raise _Stopped
 
-    def admitted(turn: contextlib.ExitStack, image: Image, threads: int | None) -> Job:
+    def admitted(turn: contextlib.ExitStack, job: Job) -> None:
         """Pictures are held whole, so those too large to be held side by side take turns."""
-        job = make(image, threads)
-        if 3 * (image.data.nbytes + job.result.data.nbytes) > room:
+        if 3 * (job.source.data.nbytes + job.result.data.nbytes) > room:
             turn.enter_context(one_large_file)
             heed_stop()
-        return job
 
     def process(source: str) -> None:
         heed_stop()
@@ -69,7 +66,7 @@ def run_batch(
         try:
             with console.about(source), contextlib.ExitStack() as turn:
                 admit = functools.partial(admitted, turn)
-                facts = pipeline.carry_out(admit, source, out, also_read, threads)
+                facts = pipeline.carry_out(make, source, out, also_read, threads, admit)
         except Exception as error:
             failures[source] = console.named(source, console.explain(error))
         else:

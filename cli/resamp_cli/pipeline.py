@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import click
 
-from resamp.errors import ResampError
+from resamp.errors import ResampError, warn
 from resamp_cli import console, delivery, options
 
 if TYPE_CHECKING:
@@ -18,8 +19,11 @@ if TYPE_CHECKING:
     from resamp.jobs.job import Job
     from resamp_cli.report import Report
 
-# (image, threads) -> job
-MakeJob = Callable[["Image", int | None], "Job"]
+
+class MakeJob(Protocol):
+    dtype: Any
+
+    def __call__(self, image: Image, threads: int | None, /) -> Job: ...
 
 
 class Pipeline(NamedTuple):
@@ -59,18 +63,33 @@ class Pipeline(NamedTuple):
             console.say(facts.line())
 
     def carry_out(
-        self, make: MakeJob, source: str, out: str, also_read: Sequence[str], threads: int | None
+        self,
+        make: MakeJob,
+        source: str,
+        out: str,
+        also_read: Sequence[str],
+        threads: int | None,
+        admit: Callable[[Job], None] = lambda job: None,
     ) -> Report:
+        """``admit`` may hold the job back until there is room for it."""
         from resamp import formats
         from resamp_cli.report import Report
 
         # A dry run harms nothing, so it may describe a job whose output is there already.
         force = self.force or self.dry_run
         self.delivery.check(out, [source, *also_read], force)
-        job = make(formats.open_image(source, **self.reading), threads)
-        model = self._model(job, [source, out, *also_read], force)
+        image = formats.open_image(source, **self.reading)
+        job = make(image, threads)
+        admit(job)
         writing = {**self.writing, "threads": threads}
         stored = formats.check_output(out, job.result, **writing)
+        if stored.scaling != job.result.scaling:
+            # OUT gets real values as floats, which must not be rounded to the stored type first.
+            make = copy.copy(make)
+            make.dtype = dtype = stored.data.dtype
+            job = make(image, threads)
+            warn(f"the output has no scl_slope, so the real values are stored, as {dtype}")
+        model = self._model(job, [source, out, *also_read], force)
         if self.dry_run:
             return Report(job, source, out, stored, self.delivery.describe(job.result, out))
         mode = getattr(getattr(job.operation, "spec", None), "mode", "linear")

@@ -20,6 +20,7 @@ from resamp.jobs.percentiles import percentiles
 from resamp.jobs.pixelwise import Pixelwise, PixelwisePlan
 from resamp.jobs.treatment import UNSCALED
 from resamp.plans.clip import ClipPlan
+from resamp.regions import whole
 from resamp.tiles import budget
 
 Bound = float | None
@@ -75,29 +76,29 @@ class Clip:
             raise ResampError(f"{image.data.dtype} values have no order, so they cannot be clipped")
         if image.data.dtype.kind == "b":
             bytewise = Pixelwise(Bilevel().encode, np.dtype(np.uint8))
-            image = image.with_data(_changed(image.data, bytewise, threads))
+            image = image._with_data(_changed(image.data, bytewise, threads))
             steps.append(Bilevel.name)
         low, high = self._bounds
         if self.percentile is not None:
             image = _held(image)
             low, high = self._percentiles(image, threads)
             steps.append("finding the percentiles (the bounds are this input's)")
-        if image.alpha_index is not None:
+        if image._alpha_index is not None:
             steps.append("keeping alpha as it is")
 
         dtype = np.dtype(self.dtype or image.data.dtype)
         target = _full_range(dtype) if self.rescale else None
         operation = Clipping(low, high, target)
-        if target is None and self.dtype is None and image.alpha_index is None:
+        if target is None and self.dtype is None and image._alpha_index is None:
             plan = ClipPlan(image.data.shape, dtype, *stored_bounds(image, low, high))
-            result = image.with_data(Planned(image.data, plan, threads))
+            result = image._with_data(Planned(image.data, plan, threads))
         else:
             result = _converted(image, operation, dtype, threads)
         return Job(source, result, operation, tuple(steps))
 
     def _percentiles(self, image: Image, threads: int | None) -> tuple[float, float]:
         data = image.data
-        if (alpha := image.alpha_index) is not None:
+        if (alpha := image._alpha_index) is not None:
             axis = image.axes.index("S")
             colour = Pixelwise(_WithoutAlpha(alpha), data.dtype, axis, data.shape[axis] - 1)
             data = _changed(data, colour, threads)
@@ -134,8 +135,9 @@ class _Conversion:
         is_whole = stored.dtype.kind in "iu" and self.dtype.kind in "iu"
         if is_whole and target is None and self.scaling == UNSCALED:
             # In the integers' own type, which is exact beyond 2^53.
-            plan = ClipPlan(stored.shape, stored.dtype, low, high)
-            values = plan.run(stored, tuple(slice(0, n) for n in stored.shape), threads=1)
+            values = self._clipped(stored)
+            # A bound beyond that type's range may still lie within the output's.
+            values = self._clipped(np.asarray(convert(values, self.dtype)))
         else:
             values = stored.astype(np.float64)
             if self.scaling != UNSCALED:
@@ -154,22 +156,26 @@ class _Conversion:
             result[..., self.alpha] = convert(stored[..., self.alpha] * self.alpha_gain, self.dtype)
         return result
 
+    def _clipped(self, values: Array) -> Array:
+        plan = ClipPlan(values.shape, values.dtype, self.operation.min, self.operation.max)
+        return plan.run(values, whole(values.shape), threads=1)
+
 
 def _converted(
     image: Image, operation: Clipping, dtype: np.dtype[Any], threads: int | None
 ) -> Image:
     low, high, target = operation.min, operation.max, operation.rescale_to
-    alpha = image.alpha_index
-    alpha_gain = 1.0 if target is None else target[1] / image.white
+    alpha = image._alpha_index
+    alpha_gain = 1.0 if target is None else target[1] / image._white
     change = Pixelwise(_Conversion(operation, image.scaling, dtype, alpha, alpha_gain), dtype)
     if alpha is not None:
         axis = image.axes.index("S")
         change = change._replace(axis=axis, samples=image.data.shape[axis])
     data = _changed(image.data, change, threads)
     if target is None or low is None or high is None:
-        return image.with_data(data) if image.scaling == UNSCALED else image.rescaled(data)
+        return image._with_data(data) if image.scaling == UNSCALED else image._rescaled(data)
     gain = (target[1] - target[0]) / (high - low or 1)
-    return image.rescaled(data, gain, target[0] - low * gain)
+    return image._rescaled(data, gain, target[0] - low * gain)
 
 
 def _changed(data: Array | LazyArray, change: Pixelwise, threads: int | None) -> Planned:

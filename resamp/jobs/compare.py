@@ -40,13 +40,22 @@ class Difference:
 
 
 def aligned(a: Image, b: Image) -> Image:
-    """B with its axes as A has them, where both files name the same ones."""
-    if a.axes == b.axes or a.metadata.get("axes_guessed") or b.metadata.get("axes_guessed"):
+    """B with its axes as A has them, where both files have the same ones.
+
+    One file's guessed axes count only when the shapes differ as they stand.
+    """
+    guesses = sum(bool(image.metadata.get("axes_guessed")) for image in (a, b))
+    if a.axes == b.axes or guesses == 2 or (guesses and a.data.shape == b.data.shape):
         return b
-    long = [sorted(squeezed(image, keep="").axes) for image in (a, b)]
-    if long[0] != long[1] or "Q" in a.axes + b.axes:
+    wanted, found = (set(squeezed(image, keep="").axes) for image in (a, b))
+    named = b
+    if wanted ^ found == {"C", "S"}:
+        # One format's channels are another's samples.
+        named = replace(b, axes=b.axes.translate(str.maketrans("CS", "SC")))
+    axes = wanted | set(squeezed(named, keep="").axes)
+    if "Q" in axes or any(a.length(axis) != named.length(axis) for axis in axes):
         return b
-    return arranged(replace(b, data=Stored(b.data).get()), a.axes)
+    return arranged(replace(named, data=Stored(b.data).get()), a.axes)
 
 
 def compare(

@@ -49,9 +49,17 @@ class Job(NamedTuple):
 def spatial_axes(image: Image) -> tuple[int, ...]:
     """Where X, Y and Z are among the image's axes, in array order."""
     axes = tuple(axis for axis, letter in enumerate(image.axes) if letter in "XYZ")
+    if not image.axes:
+        raise ResampError("the input is a single number: give an array with at least one axis")
     if not axes:
         raise ResampError(f"the axes {image.axes} have no X, Y or Z: name them with --layout")
     return axes
+
+
+def without_single_slice(image: Image, axes: tuple[int, ...]) -> tuple[int, ...]:
+    """A single slice is a picture, whatever the format calls it."""
+    kept = tuple(k for k in axes if (image.axes[k], image.data.shape[k]) != ("Z", 1))
+    return kept or axes
 
 
 def shape_text(shape: tuple[int, ...]) -> str:

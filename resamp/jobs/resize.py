@@ -14,7 +14,7 @@ from resamp.arrays import Array
 from resamp.errors import ResampError
 from resamp.image import Image
 from resamp.jobs import numbers
-from resamp.jobs.job import Job, Resizing, spatial_axes
+from resamp.jobs.job import Job, Resizing, spatial_axes, without_single_slice
 from resamp.jobs.sizes import Resolved, parse_target, refuse_empty_axis
 from resamp.jobs.treatment import treatment
 from resamp.plans.resize import ResizePlan
@@ -60,7 +60,7 @@ class Resize:
 
     def __call__(self, image: Image, threads: int | None = None) -> Job:
         target = self._target(image)
-        if self.fit and not target.adapts:
+        if self._policy != "stretch" and not target.adapts:
             raise ResampError(f"--fit needs a box, but --size {self.size} has an empty side")
         spec = self._spec(**self._inputs(image, target))
         maps = axis_maps(spec, image.data.shape)
@@ -134,6 +134,8 @@ class Resize:
         if not self._roi:
             return {}
         axes = spatial_axes(image)
+        if len(self._roi) == 2 * len(planar := without_single_slice(image, axes)):
+            axes = planar
         if len(self._roi) != 2 * len(axes):
             names = ",".join(image.axes[axis].lower() + end for end in "01" for axis in axes)
             raise ResampError(
@@ -147,6 +149,7 @@ class Resize:
         if self.roi == "":
             raise ResampError("--roi is empty: give starts, then ends, such as 0.1,0.2,0.9,0.8")
         sets_step = coordinates not in (CROP, "align_corners")
+        fits = bool(self.size or self.shape) or self._policy == "stretch"
         rules = [
             ("--cubic-a", self.cubic_coeff_a, mode == "cubic", "--mode cubic"),
             ("--nearest-mode", self.nearest_mode, mode == "nearest", "--mode nearest"),
@@ -159,7 +162,7 @@ class Resize:
             ),
             ("--fill", self.extrapolation_value, coordinates == CROP, "--roi"),
             ("--roi", self.roi, coordinates == CROP, f"--coord {CROP}, which it implies"),
-            ("--fit", self.fit, bool(self.size or self.shape), "--size or --shape"),
+            ("--fit", self.fit, fits, "--size or --shape"),
             (
                 "--spacing",
                 self.spacing,

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 from resamp.errors import ResampError
 from resamp.image import METRES, Image
 from resamp.jobs import numbers
-from resamp.jobs.job import shape_text, spatial_axes
+from resamp.jobs.job import shape_text, spatial_axes, without_single_slice
 
 T = TypeVar("T")
 
@@ -111,7 +111,7 @@ def parse_spacing(text: str) -> Target:
     last_unit = None if is_isotropic else _distance(re.split("[=x×]", text.lower())[-1])[1]
 
     def resolve(image: Image) -> Resolved:
-        geometry = image.measured()
+        geometry = image._measured()
         if geometry is None:
             raise ResampError("--spacing needs a voxel size, and the file has none: use --scale")
         unit = geometry.unit or ("mm" if geometry.space else None)
@@ -183,12 +183,7 @@ def _spatial(flag: str, text: str, read: Callable[[str], T]) -> Callable[[Image]
         sides = {name: side for name, side in _sides(flag, text, read).items() if side is not None}
         return lambda image: _by_axis(flag, sides, image)
     only = read(text)
-    # A single slice is a picture, whatever the format calls it.
-    return lambda image: {
-        axis: only
-        for axis in spatial_axes(image)
-        if (image.axes[axis], image.data.shape[axis]) != ("Z", 1) or "X" not in image.axes
-    }
+    return lambda image: dict.fromkeys(without_single_slice(image, spatial_axes(image)), only)
 
 
 def _sides(

@@ -58,7 +58,7 @@ class Treatment(NamedTuple):
     def labelled(self, result: Image) -> Image:
         """The result, with metadata that say what its values now mean."""
         if any(isinstance(coding, codings.RealUnits) for coding in self.codings):
-            return result.rescaled(result.data)
+            return result._rescaled(result.data)
         return result
 
     def encode(self, values: Array) -> Array:
@@ -104,7 +104,7 @@ def treatment(
     if stored.kind == "b" and mode in FILTERS:
         steps.append(codings.Bilevel())
         stored = np.dtype(np.uint8)
-    white = 255.0 if steps else image.white
+    white = 255.0 if steps else image._white
     out_dtype = stored if dtype is None else np.dtype(dtype)
     slope, intercept = image.scaling
     stored_fill = ((fill or 0.0) - intercept) / slope
@@ -114,7 +114,7 @@ def treatment(
 
     axis = image.axes.index("S") if "S" in image.axes and keeps_pixels else None
     samples = 0 if axis is None else shape[axis]
-    alpha = None if axis is None else image.alpha_index
+    alpha = None if axis is None else image._alpha_index
     is_straight = alpha is not None and image.metadata["alpha"] == "straight" and mode in FILTERS
 
     if axis is not None and mode == "label" and _has_colour_labels(image, samples):

@@ -13,7 +13,7 @@ from resamp import formats
 from resamp.arrays import Array, LazyArray
 from resamp.errors import ResampError, warn
 from resamp.image import Image
-from resamp.jobs.job import Job, Sampling, shape_text, spatial_axes
+from resamp.jobs.job import Job, Sampling, shape_text, spatial_axes, without_single_slice
 from resamp.jobs.resize import index_map
 from resamp.jobs.sizes import parse_size
 from resamp.jobs.treatment import Treatment, treatment
@@ -24,6 +24,9 @@ from resamp.spec import SampleSpec, axis_maps, resize_spec, sample_spec
 from resamp.transforms import grids
 from resamp.transforms.chain import chain_points
 from resamp.transforms.files import Flirt, read_transform
+
+# ITK takes these formats' print resolution for a pixel size, so its transforms count in it.
+MEASURED_BY_RESOLUTION = ("JPEG", "TIFF")
 
 
 @dataclass
@@ -49,7 +52,11 @@ class Warp:
             self.mode or "linear", self.padding_mode or "zeros", bool(self.align_corners)
         )
         self._size = None if self.size is None else parse_size(self.size)
-        self._transforms = [read_transform(transform) for transform in self.transforms]
+        self._transforms = [
+            read_transform(transform)
+            for transform in self.transforms
+            if transform != "identity" or os.path.exists(transform)  # ANTs' word for none
+        ]
         if self.reference is not None:
             self._spec = replace(self._spec, padding_mode="itk", in_voxels=True)
             if not isinstance(self.reference, Image):
@@ -112,8 +119,9 @@ class Warp:
     def _onto_reference(self, image: Image, reference: Image, threads: int | None) -> Job:
         letters = self._shared_axes(image, reference)
         axes = tuple(image.axes.index(letter) for letter in letters)
-        _warn_of_unlike_worlds(image, reference)
-        points = chain_points(image, letters, reference, self._transforms)
+        moving, fixed = _as_itk_measures(image), _as_itk_measures(reference)
+        _warn_of_unlike_worlds(moving, fixed)
+        points = chain_points(moving, letters, fixed, self._transforms)
         if not points.reaches([image.data.shape[axis] for axis in axes]):
             warn(
                 "the result is all fill: no voxel of the reference falls inside the input. "
@@ -122,7 +130,7 @@ class Warp:
         data, values = self._sampled(image, axes, [points], threads)
         names = tuple(f"{each.name}: {each.kind}" for each in self._transforms)
         operation = Sampling(replace(self._spec, fill=self.fill or 0.0), axes, transforms=names)
-        return Job(image, values.labelled(image.placed(data, reference)), operation, values.names)
+        return Job(image, values.labelled(image._placed(data, reference)), operation, values.names)
 
     def _shared_axes(self, image: Image, reference: Image) -> str:
         """The letters of the space that both lie in. A single slice can count as a picture."""
@@ -183,6 +191,11 @@ class Warp:
                 raise ResampError(f"{flag} does not apply to {way}: {reason}")
 
 
+def _as_itk_measures(image: Image) -> Image:
+    is_measured = image.metadata.get("format") in MEASURED_BY_RESOLUTION
+    return replace(image, geometry=image._measured()) if is_measured else image
+
+
 def _warn_of_unlike_worlds(image: Image, reference: Image) -> None:
     for role, own, other in (
         ("input", image.geometry, reference.geometry),
@@ -196,11 +209,13 @@ def _warn_of_unlike_worlds(image: Image, reference: Image) -> None:
 
 def _fitted(image: Image, rank: int, batch: int, found: str) -> tuple[Image, tuple[int, ...]]:
     """The image and its spatial axes, once they are known to suit coordinates of this rank."""
-    if image.metadata.get("axes_guessed") and image.data.ndim == rank + 2 and rank <= 3:
-        image = replace(image, axes="QC" + "ZYX"[-rank:])  # as ONNX would take the array
+    is_tensor = image.metadata.get("axes_guessed") and image.data.ndim == rank + 2 and rank <= 3
+    space = "ZYX"[-rank:]
+    if is_tensor and image.axes != f"Q{space}S":
+        image = replace(image, axes=f"QC{space}")  # as ONNX would take the array
     axes = spatial_axes(image)
     if len(axes) > rank:
-        axes = tuple(k for k in axes if (image.axes[k], image.data.shape[k]) != ("Z", 1))
+        axes = without_single_slice(image, axes)
     described = f"{shape_text(image.data.shape)} {image.axes}"
     if len(axes) != rank:
         raise ResampError(

@@ -105,3 +105,24 @@ def test_a_constant_image_is_rescaled_with_a_warning(shell):
 def test_refusals(shell, flags, word):
     np.save("in.npy", np.full(3, np.nan))
     shell.refuses(f"clip in.npy out.npy {flags}", word)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--min 300", [300, 300]),
+        ("--max -5", [-5, -5]),
+        ("--min 400 --max 300", [300, 300]),
+        ("--min -5 --max 300", [1, 200]),
+    ],
+)
+def test_a_bound_that_only_the_output_type_holds(shell, flags, expected):
+    assert shell.on_array("clip", np.uint8([1, 200]), f"{flags} --dtype int16").tolist() == expected
+
+
+@pytest.mark.parametrize("flags", ["", "--dtype uint8", "--dtype float32", "--min 0 --rescale"])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_a_single_number(shell, dtype, flags):
+    result = shell.on_array("clip", np.array(3, dtype), f"--max 1 {flags}")
+    assert result.shape == ()
+    assert result == (255 if "rescale" in flags and dtype == np.uint8 else 1)

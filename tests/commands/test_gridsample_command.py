@@ -21,7 +21,7 @@ def test_grid(shell, rng, mode, padding, corners):
     np.testing.assert_allclose(result, expected[0].transpose(1, 2, 0), atol=2e-5)
 
 
-@pytest.mark.parametrize("shape", [(1, 8, 5, 4), (3, 2, 5, 6), (2, 1, 4, 5, 6)])
+@pytest.mark.parametrize("shape", [(1, 8, 4, 5), (1, 1, 4, 4), (3, 2, 5, 6), (2, 1, 4, 5, 6)])
 def test_a_bare_tensor_is_taken_as_onnx_takes_it(shell, rng, shape):
     x, rank = rng.random(shape, np.float32), len(shape) - 2
     theta = rng.normal(0, 0.6, (shape[0], rank, rank + 1))
@@ -143,3 +143,13 @@ def test_coordinates_of_the_wrong_shape(shell, flag, shape, words):
 def test_flags_that_do_not_apply(shell, flags, word):
     np.save("in.npy", np.zeros((4, 4)))
     shell.refuses(f"gridsample in.npy out.npy {flags}", word)
+
+
+@pytest.mark.parametrize("shape", [(2, 6, 7, 3), (1, 5, 6, 7, 2)])
+def test_a_batch_with_channels_last(shell, rng, shape):
+    x = rng.random(shape, np.float32)
+    grid = rng.uniform(-1, 1, (*shape[:-1], len(shape) - 2)).astype(np.float32)
+    np.save("grid.npy", grid)
+    expected = np.moveaxis(oracle.grid_sample(np.moveaxis(x, -1, 1), grid), 1, -1)
+    result = shell.on_array("gridsample", x, "--grid grid.npy")
+    np.testing.assert_allclose(result, expected, atol=1e-5)

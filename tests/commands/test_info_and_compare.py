@@ -84,3 +84,18 @@ def test_compare_goes_by_meaning(shell, rng):
     shell.nifti("stored.nii", pixels, scaling=(2, 1))
     shell.nifti("real.nii", pixels * 2 + 1, np.diag([1, 1, 1.5, 1]))
     assert "2 voxels apart" in shell("compare stored.nii real.nii").stderr
+
+
+@pytest.mark.parametrize("pair", ["picture.png tensor.npy", "tensor.npy picture.png"])
+@pytest.mark.parametrize("batch", [(), (1,)])
+def test_a_picture_equals_its_tensor(shell, rng, pair, batch):
+    pixels = rng.integers(0, 255, (6, 8, 3), np.uint8)
+    Image.fromarray(pixels).save("picture.png")
+    tensor = np.moveaxis(pixels, -1, 0).reshape(*batch, 3, 6, 8).copy()
+    np.save("tensor.npy", tensor)
+    shell(f"compare {pair}")
+    tensor[..., 1, 2, 3] += 1
+    np.save("tensor.npy", tensor)
+    assert shell.json(f"compare {pair}", status=1)["differing"] == 1
+    np.save("tensor.npy", tensor.swapaxes(-1, -2))
+    assert "shapes" in shell(f"compare {pair}", status=1).stdout

@@ -1,12 +1,14 @@
 """resamp gridsample -r: physical space, against SimpleITK."""
 
 import pickle
+from itertools import permutations
 
 import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
 import tifffile
+from PIL import Image
 
 import resamp
 from resamp.jobs.warp import Warp
@@ -304,3 +306,28 @@ def test_refusals(shell, rng, tmp_path):
     ]:
         shell.refuses(f"gridsample in.nii out.nii -r in.nii -t {transform}", *words)
     shell.refuses("gridsample in.nii out.nii -r flat.nii", "3×3×3 ZYX", "3×3 YX")
+
+
+@pytest.mark.parametrize("suffix", ["tif", "jpg", "png"])
+def test_a_print_resolution_counts_where_it_does_in_itk(shell, rng, suffix):
+    for name, dpi in (("in", 100), ("ref", 150)):
+        picture = Image.fromarray(rng.integers(0, 255, (16, 24), np.uint8))
+        picture.save(f"{name}.{suffix}", dpi=(dpi, dpi))
+    shift = sitk.TranslationTransform(2, (0.3, 0.7))
+    sitk.WriteTransform(shift, "shift.tfm")
+    shell(f"gridsample in.{suffix} out.npy -r ref.{suffix} -t shift.tfm --dtype float32")
+    moving, fixed = (sitk.ReadImage(f"{name}.{suffix}", sitk.sitkFloat32) for name in ("in", "ref"))
+    # JPEG decoders may differ by a level.
+    expected = sitk.GetArrayFromImage(sitk.Resample(moving, fixed, shift))
+    np.testing.assert_allclose(np.load("out.npy"), expected, atol=1 if suffix == "jpg" else 1e-3)
+
+
+@pytest.mark.parametrize("suffix", ["nii", "nrrd"])
+@pytest.mark.parametrize("scale", ["1", "0.5"])
+def test_a_tiff_aligns_with_its_own_conversion(shell, suffix, scale):
+    shell.samples("cells.ome.tif")
+    shell(f"resize cells.ome.tif stack.ome.tif --scale {scale}")
+    shell(f"resize stack.ome.tif copy.{suffix} --scale 1")
+    for moving, fixed in permutations(["stack.ome.tif", f"copy.{suffix}"]):
+        shell(f"gridsample {moving} out.ome.tif -f -r {fixed} -t identity")
+        shell("compare out.ome.tif stack.ome.tif")

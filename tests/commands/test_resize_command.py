@@ -206,7 +206,6 @@ def test_dry_run_prints_the_attributes_and_writes_nothing(shell, tmp_path):
         ("--scale nan", "not a number"),
         ("--scale 1/0", "zero"),
         ("--scale 1e30", "overflows"),
-        ("--size 900000x900000", "needs"),
         ("--spacing 1", "has none"),
         ("--spacing 1parsec", "nm, um"),
         ("--scale 2 --fit inside", "--fit"),
@@ -249,3 +248,26 @@ def test_a_file_can_replace_itself(shell):
     shell.samples("photo.png")
     shell("resize photo.png photo.png --scale 1/8 --force")
     assert Image.open("photo.png").size == (96, 64)
+
+
+@pytest.mark.parametrize("flags", ["--scale 2", "--size 8x"])
+def test_stretch_suits_any_target(shell, flags):
+    assert shell.on_array("resize", np.zeros((3, 4)), f"{flags} --fit stretch").shape == (6, 8)
+
+
+def test_a_roi_may_leave_out_a_single_slice(shell, rng):
+    x, flags = rng.random((1, 6, 8)), "--layout ZYX --size 3x2 --roi"
+    planar = shell.on_array("resize", x, f"{flags} 0.1,0.2,0.9,0.8")
+    full = shell.on_array("resize", x, f"{flags} 0,0.1,0.2,1,0.9,0.8")
+    np.testing.assert_array_equal(planar, full)
+
+
+def test_a_single_number_has_nothing_to_resize(shell):
+    np.save("in.npy", np.float32(3))
+    shell.refuses("resize in.npy out.npy --scale 2", "single number")
+
+
+@pytest.mark.parametrize("out", ["out.npy", "out.tif"])
+def test_an_output_too_large_for_any_machine(shell, out):
+    np.save("in.npy", np.zeros((4, 4)))
+    shell.refuses(f"resize in.npy {out} --size 900000000x900000000", "smaller")

@@ -183,3 +183,22 @@ def test_alpha_needs_no_whole_float_copy():
     tracemalloc.stop()
     assert (result == 77).all()
     assert peak < result.nbytes + (pixels.nbytes + result.nbytes) / 4 + 16e6
+
+
+@pytest.mark.parametrize("suffix", ["npy", "tif", "nrrd"])
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("resize --scale 2x1", [10, 10.5, 11.5, 12]),
+        ("clip --min 10.25", [10.25, 12]),
+        ("gridsample --flow flow.npy --padding border", [10.5, 12]),
+    ],
+)
+def test_real_values_are_not_rounded_to_the_stored_type_first(shell, command, expected, suffix):
+    shell.nifti("in.nii", np.int16([[0, 1]]), scaling=(2, 10))
+    np.save("flow.npy", np.float32([[[0.25, 0], [0, 0]]]))
+    assert "scl_slope" in shell(f"{command} in.nii out.{suffix}").stderr
+    shell(f"{command} in.nii --out-dir many --format {suffix}")
+    for name in (f"out.{suffix}", f"many/in.{suffix}"):
+        result = resamp.read(name).data
+        assert (result.dtype, result.ravel().tolist()) == (np.float32, expected)
