@@ -56,6 +56,8 @@ def fit_image(
     array = np.asarray(image.data).transpose(order).reshape([lengths[role] for role in layout])
 
     steps = []
+    if wanted.shape is None and channels is None:
+        steps.append("no shape is declared: for a batch, add --channels first or --channels last")
     if "N" in layout and "N" not in roles:
         steps.append("batch axis added")
     if "C" in layout:

@@ -365,3 +365,15 @@ def test_every_graph_exported_by_torch(shared):
     folder = shared / "graphs" / "bilinear_scale0p7_legacy_op17"
     exact = resamp_command("run", folder / "model.onnx", "--test-data", folder)
     assert exact.exit_code == 1 and "--like onnxruntime" in exact.stderr
+
+
+def test_an_undeclared_shape_names_the_flag_that_settles_it():
+    untyped = [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.UINT8, None) for n in "xy"]
+    node = onnx.helper.make_node("Identity", ["x"], ["y"])
+    graph = onnx.helper.make_graph([node], "open", untyped[:1], untyped[1:])
+    onnx.save(onnx.helper.make_model(graph), "open.onnx")
+    resamp.write("small.png", np.zeros((5, 6, 3), np.uint8))
+    result = resamp_command("run", "open.onnx", "-i", "small.png")
+    assert "--channels first" in result.stderr and "[5, 6, 3]" in result.stdout
+    result = resamp_command("run", "open.onnx", "-i", "small.png", "--channels", "first")
+    assert "--channels" not in result.stderr and "[1, 3, 5, 6]" in result.stdout
