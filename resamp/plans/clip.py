@@ -66,6 +66,7 @@ class ClipPlan:
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
+        source = np.asarray(source)  # indexing an array of no axes gives a scalar
         # A fresh output's pages pass through the cache as the system zeroes them.
         streams = out is not None and out.nbytes >= _STREAM_FROM_BYTES
         result = np.empty_like(source, self.out_dtype, subok=False) if out is None else out

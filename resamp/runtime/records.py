@@ -247,6 +247,7 @@ _DATA_AT = object.__basicsize__
 
 def _quick_address(array: Array) -> int:
     """NumPy's C interface fixes the data pointer as an array object's first field."""
+    assert isinstance(array, np.ndarray)  # a NumPy scalar has its value there
     return _read_word(id(array) + _DATA_AT).value
 
 

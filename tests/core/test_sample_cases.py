@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import resamp
+from resamp.plans.clip import ClipPlan
 from resamp.plans.warp import sample
 from resamp.spec import SampleSpec
 
@@ -100,6 +101,10 @@ def test_affine_grid_names_a_theta_that_does_not_fit():
 )
 def test_clip(x, low, high, expected):
     assert resamp.clip(x, low, high).tobytes() == np.array(expected, x.dtype).tobytes()
+
+
+def test_a_clip_plan_takes_a_numpy_scalar():
+    assert ClipPlan((), np.float32, None, 1).run(np.float32(3), ()) == 1
 
 
 def test_clip_in_place():
