@@ -71,7 +71,7 @@ def _show(report: Report) -> None:
         console.show("\nThese do not fit:" if report.matches else "\nThe nearest:")
     for miss in report.misses:
         console.show(f"-  {_title(miss)}\n   {shlex.join(miss.flags)}")
-    if not report.matches:
+    if report.misses and not report.matches:
         for line in _afterwards(report.misses[0]):
             console.show(f"Allowing for this: {line}")
 

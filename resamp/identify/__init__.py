@@ -13,7 +13,8 @@ from resamp import formats
 from resamp.identify import foreign
 from resamp.identify.candidates import Candidate, candidates, with_coefficient
 from resamp.identify.errors import Reading, readings
-from resamp.identify.pair import make_pair
+from resamp.identify.jpeg import SavedJpeg, saved_jpeg
+from resamp.identify.pair import Unrelated, make_pair
 from resamp.identify.report import Match, Report, make_match
 from resamp.identify.search import Outcome, Search, Trial
 from resamp.image import Image
@@ -43,23 +44,34 @@ def identify_files(
     ]
     if reading.get("auto_orient") is False:
         flags.append("--no-auto-orient")
-    report = identify(image, made, threads=threads, reading_flags=flags)
+    jpeg = None if result_layout else saved_jpeg(result, made)
+    report = identify(image, made, threads=threads, reading_flags=flags, jpeg=jpeg)
     if report.matches or "auto_orient" in reading or image.metadata.get("oriented", 1) == 1:
         return report
     unturned = formats.read(source, auto_orient=False, **reading)
-    second = identify(unturned, made, threads=threads, reading_flags=[*flags, "--no-auto-orient"])
+    flags.append("--no-auto-orient")
+    second = identify(unturned, made, threads=threads, reading_flags=flags, jpeg=jpeg)
     note = "Whatever made the result ignored the input's EXIF orientation."
     return replace(second, notes=[*second.notes, note]) if second.matches else report
 
 
 def identify(
-    source: Image, result: Image, *, threads: int | None = None, reading_flags: Sequence[str] = ()
+    source: Image,
+    result: Image,
+    *,
+    threads: int | None = None,
+    reading_flags: Sequence[str] = (),
+    jpeg: SavedJpeg | None = None,
 ) -> Report:
     """Rank the conventions that explain ``result``. Both images are in memory."""
-    pair = make_pair(source, result)
-    search, options = Search(pair, threads), candidates(pair)
+    try:
+        pair = make_pair(source, result)
+    except Unrelated as reason:
+        return Report([], [], [str(reason)])
+    jpeg = jpeg if pair.source.dtype == np.uint8 else None
+    search, options = Search(pair, threads, jpeg), candidates(pair)
     found, trials = _explain(search, options)
-    if not found and (tuned := _other_coefficients(search, trials)):
+    if not found and not jpeg and (tuned := _other_coefficients(search, trials)):
         found, _ = _explain(search, tuned)
         options += tuned
         if found:
@@ -67,12 +79,14 @@ def identify(
     rest = search.measured(_nearest_misses(trials, found))
     found += [outcome for outcome in rest if outcome.errors.fits]
     notes = list(pair.notes)
+    if jpeg:
+        notes.append("The result is a JPEG: errors are in its luma, beyond what saving explains.")
     if search.unchecked and found:
         notes.append(
             f"{search.unchecked} more conventions come close on a sample, and were not run."
         )
     if not found:
-        notes.append(_why_nothing_fits(search, trials[0].reading))
+        notes.append(_why_nothing_fits(search, trials[0].reading, result))
     order = {candidate: place for place, candidate in enumerate(options)}
 
     def ranked(outcomes: list[Outcome]) -> list[Match]:
@@ -98,6 +112,8 @@ def _explain(search: Search, options: Sequence[Candidate]) -> tuple[list[Outcome
     """What fits, and the trials of its stage; failing that, of the stage that came nearest."""
     nearest: list[Trial] = []
     for stage in readings(search.pair):
+        if search.jpeg and stage[0].is_normalised:
+            break
         trials = search.sift(options, stage)
         if found := search.fitting(trials):
             return found, trials
@@ -141,7 +157,7 @@ def _nearest_misses(trials: Sequence[Trial], found: Sequence[Outcome]) -> list[T
     return chosen
 
 
-def _why_nothing_fits(search: Search, reading: Reading) -> str:
+def _why_nothing_fits(search: Search, reading: Reading, result: Image) -> str:
     sample = search.sample
     errors = {
         name: search.judge.errors(prediction, sample.result, reading)
@@ -150,7 +166,11 @@ def _why_nothing_fits(search: Search, reading: Reading) -> str:
     name = min(errors, key=lambda name: np.nan_to_num(errors[name].rms, nan=np.inf))
     if errors[name].rms <= 0.6 * max(errors[name].tolerance, search.pair.source.dtype.kind in "iu"):
         return f"The result looks like {name}, which has no ONNX equal."
+    if search.jpeg:
+        return "It may have been cropped, resized twice, or made with area averaging or Lanczos."
+    if result.metadata.get("lossy"):
+        return "Its lossy compression hides the convention: save the result as PNG or .npy."
     return (
-        "It may have been cropped, saved as JPEG, resized twice, or made from another decoding "
-        "of the input."
+        "It may have been cropped, resized twice, once saved as JPEG, or made from another "
+        "decoding of the input."
     )

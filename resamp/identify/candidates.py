@@ -68,7 +68,7 @@ def flags(settings: Mapping[str, Any]) -> list[str]:
 
 def candidates(pair: Pair) -> list[Candidate]:
     """Those that give the result's lengths, the likelier first."""
-    styles = [*_library_styles(), *_onnx_styles(pair)]
+    styles = [*_library_styles(len(pair.axes)), *_onnx_styles(pair)]
     found = (
         candidate(pair, sizing, style, call) for sizing in sizings(pair) for style, call in styles
     )
@@ -105,7 +105,7 @@ def _repeats_another(each: Candidate, pair: Pair) -> bool:
     return bool(old and new and old(*lengths) == new(*lengths))
 
 
-def _library_styles() -> Iterator[tuple[dict[str, Any], str]]:
+def _library_styles(rank: int) -> Iterator[tuple[dict[str, Any], str]]:
     for like in LIBRARIES:
         calls = preset(like).calls
         for call in sorted(calls, key=lambda call: MODES.index(call.value("mode"))):
@@ -114,7 +114,8 @@ def _library_styles() -> Iterator[tuple[dict[str, Any], str]]:
             for name in ("coordinate_transformation_mode", "antialias"):
                 if call.value(name) != first.value(name):
                     style[name] = call.value(name)
-            yield style, call.text
+            if text := call.text if rank < 3 else preset(like).volume_call(call):
+                yield style, text
 
 
 def _onnx_styles(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:

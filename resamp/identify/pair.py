@@ -14,6 +14,10 @@ from resamp.image import Image
 from resamp.jobs.job import shape_text, spatial_axes
 
 
+class Unrelated(ResampError):
+    """No resize gives the result's axes and channels."""
+
+
 @dataclass(frozen=True, eq=False)
 class Pair:
     image: Image  # the input as the resize command sees it
@@ -79,9 +83,9 @@ def make_pair(source: Image, result: Image) -> Pair:
                 ceiling,
             )
     own, other = (f"{shape_text(each.data.shape)} {each.axes}" for each in (source, result))
-    raise ResampError(
-        f"no resize makes {other} from {own}: their channels or spatial axes differ; "
-        "if the axes are wrong, name them with --layout and --result-layout"
+    raise Unrelated(
+        f"No resize makes {other} from {own}: their channels or spatial axes differ. "
+        "If the axes are wrong, name them with --layout and --result-layout."
     )
 
 

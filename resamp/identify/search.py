@@ -17,6 +17,7 @@ from resamp.arrays import Array
 from resamp.errors import ResampWarning
 from resamp.identify.candidates import Candidate
 from resamp.identify.errors import Errors, Judge, Reading
+from resamp.identify.jpeg import SavedJpeg
 from resamp.identify.pair import Pair
 from resamp.identify.sample import Sample
 from resamp.jobs.resize import Resize
@@ -27,6 +28,9 @@ SAMPLE_SLACK = 2.0
 # Real resizes are limited to about this many elements in all, but there are always a few.
 WORK = 2 * 10**8
 FEWEST_RUNS = 4
+# A JPEG's noise drowns the sample: those within this factor of its best rms are run, up to a count.
+JPEG_SLACK = 1.15
+JPEG_RUNS = 24
 LINE_EFFORT = 3  # judging a run with a scale and an offset takes this much longer
 
 
@@ -51,8 +55,8 @@ class Outcome:
 
 
 class Search:
-    def __init__(self, pair: Pair, threads: int | None) -> None:
-        self.pair, self.threads = pair, threads
+    def __init__(self, pair: Pair, threads: int | None, jpeg: SavedJpeg | None = None) -> None:
+        self.pair, self.threads, self.jpeg = pair, threads, jpeg
         self.judge, self.sample = Judge(pair), Sample(pair)
         self.runs_allowed = max(WORK // (pair.source.size // 4 + pair.result.size), FEWEST_RUNS)
         self.unchecked = 0
@@ -68,6 +72,8 @@ class Search:
 
     def fitting(self, trials: Sequence[Trial]) -> list[Outcome]:
         """The outcomes that explain the whole result."""
+        if self.jpeg:
+            return self._fitting_jpeg(trials)
         waiting = self._by_tables(trial for trial in trials if trial.may_fit)
         found: list[Outcome] = []
         effort = LINE_EFFORT if trials[0].reading.is_normalised else 1
@@ -82,6 +88,18 @@ class Search:
                 spot = self.sample.around(outcome.errors.worst_pixel)
                 waiting = [group for group in waiting if self._retried(spot, group[0]).may_fit]
         self.unchecked = sum(map(len, waiting))
+        return found
+
+    def _fitting_jpeg(self, trials: Sequence[Trial]) -> list[Outcome]:
+        limit = JPEG_SLACK * trials[0].errors.rms
+        groups = self._by_tables(trial for trial in trials if trial.errors.rms <= limit)
+        groups.sort(key=lambda group: not any(trial.candidate.call for trial in group))
+        runs = min(self.runs_allowed, JPEG_RUNS)
+        found: list[Outcome] = []
+        for outcome in map(self._run, groups[:runs]):
+            if outcome.errors.fits:
+                self._merge(found, outcome)
+        self.unchecked = sum(map(len, groups[runs:]))
         return found
 
     def measured(self, trials: Iterable[Trial]) -> list[Outcome]:
@@ -128,6 +146,8 @@ class Search:
             warnings.simplefilter("ignore", ResampWarning)  # advice on a resize nobody asked for
             job = Resize(**candidate.settings, dtype=reading.dtype)(self.pair.image, self.threads)
             output = self.pair.arranged(tiles.load(job.result.data))
+        if self.jpeg:
+            return Outcome(output, self.jpeg.errors(output, reading), group)
         return Outcome(output, self.judge.errors(output, self.pair.result, reading), group)
 
     def _merge(self, found: list[Outcome], new: Outcome) -> None:

@@ -117,4 +117,5 @@ PRESET = Preset(
             replace(RUNTIME, by_type=(("uint8", BYTES),)),
         ),
     ),
+    volume_call=ONNX.volume_call,
 )

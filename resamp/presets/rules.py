@@ -117,11 +117,18 @@ class Preset:
 
     convention: Convention
     calls: Sequence[Call]
+    # How a call is written for a volume; None if the library cannot make it in three dimensions.
+    volume_call: Callable[[Call], str | None] = lambda call: None
+
+
+def same_for_volumes(call: Call) -> str:
+    return call.text
 
 
 ONNX = Preset(
     Convention(),
     [Call(f'Resize(mode="{mode}")', {"mode": mode}) for mode in ("nearest", "linear", "cubic")],
+    same_for_volumes,
 )
 
 CORNER_NEAREST = {

@@ -59,6 +59,12 @@ def adjust_maps(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     return [adjust_map(axis, spec) for axis in maps]
 
 
+def volume_call(call: Call) -> str | None:
+    if call.value("mode") == "cubic" or call.value("antialias"):
+        return None
+    return call.text.replace("bilinear", "trilinear")
+
+
 TORCH = Convention(
     "torch",
     scaled_length=LengthRule(scaled_length),
@@ -93,4 +99,5 @@ PRESET = Preset(
             )
         ),
     ),
+    volume_call=volume_call,
 )

@@ -216,6 +216,43 @@ def test_nothing_fits(identify, photo):
     assert "No convention explains" in identify(photo, noise, exit_code=1, as_json=False)
 
 
+def test_other_channels_fit_nothing(identify, photo):
+    for result in (np.zeros((5, 20, 30), np.float32), photo[::2, ::2, 0].copy()):
+        assert "--result-layout" in identify(photo, result, exit_code=1, as_json=False)
+
+
+@pytest.mark.parametrize("quality", [75, 95])
+@pytest.mark.parametrize("like", ["pillow", "opencv"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_result_saved_as_jpeg(identify, photo, tmp_path, quality, like, mode):
+    result = getattr(libraries, like)(photo, mode, (90, 110))
+    Image.fromarray(result).save(path := tmp_path / "out.jpg", quality=quality)
+    report = identify(photo, path)
+    best = report["matches"][0]
+    assert like in best["like"] and best["mode"] == mode and not best["swapped_channels"]
+    other = {"pillow": "opencv", "opencv": "pillow"}[like]
+    assert other not in best["like"] or mode == "nearest"
+    assert "JPEG" in report["notes"][0]
+
+
+def test_jpeg_results_that_are_gray_swapped_or_cropped(identify, photo, tmp_path):
+    def saved(pixels):
+        Image.fromarray(libraries.pillow(pixels, "linear", (90, 110))).save(tmp_path / "out.jpg")
+        return tmp_path / "out.jpg"
+
+    gray = photo[..., 1].copy()
+    assert "pillow" in identify(gray, saved(gray))["matches"][0]["like"]
+    assert identify(photo, saved(photo[..., ::-1].copy()))["matches"][0]["swapped_channels"]
+    assert identify(photo, saved(photo[2:-2, 2:-2]), exit_code=1)["misses"]
+
+
+def test_a_volume_names_only_libraries_that_resize_volumes(identify):
+    x = np.random.default_rng(4).random((12, 15, 18), np.float32)
+    best = identify(x, oracle.resize(x, sizes=[7, 8, 11], mode="linear"))["matches"][0]
+    assert best["like"] == ["torch", "onnxruntime", "onnx"]
+    assert best["ways"][0]["call"] == 'interpolate(mode="trilinear")'
+
+
 def test_filters_without_an_onnx_equal_are_named(identify, photo):
     import cv2
 
@@ -237,7 +274,6 @@ def test_tiny_pictures(identify, photo, shape):
 
 
 def test_what_cannot_be_compared_is_refused(identify, photo, tmp_path):
-    assert "--result-layout" in identify(photo, np.zeros((5, 20, 30), np.float32), exit_code=2)
     assert "no finite" in identify(photo, np.full((9, 9, 3), np.nan), exit_code=2)
     assert "complex" in identify(photo, np.zeros((9, 9, 3), np.complex64), exit_code=2)
     assert "absent.png" in identify(photo, tmp_path / "absent.png", exit_code=2)
