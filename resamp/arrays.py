@@ -56,7 +56,9 @@ class LazyArray(ABC):
 
 
 def read_region(data: Array | LazyArray, region: Region) -> Array:
-    return data.read(region) if isinstance(data, LazyArray) else data[region]
+    if isinstance(data, LazyArray):
+        return data.read(region)
+    return data[region] if region else data[...]  # An empty index would give a scalar.
 
 
 def copy_overlap(values: Array, place: Region, out: Array, region: Region) -> None:

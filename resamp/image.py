@@ -100,6 +100,3 @@ class Image:
     def _placed(self, data: Array | LazyArray, reference: Image) -> Image:
         """This image, resampled onto the grid of ``reference``."""
         return Image(data, self.axes, reference.geometry, rules.placed(self, data, reference))
-
-    alpha_index, white, measured = _alpha_index, _white, _measured
-    with_data, rescaled, placed = _with_data, _rescaled, _placed

@@ -27,6 +27,7 @@ NAMES = {
     "orientation": "the orientation tag",
     "xmp": "XMP",
     "iptc": "IPTC",
+    "further_pictures": "the JPEG's further pictures (a second view, depth or gain map)",
     "text": "text fields",
     "gamma": "gamma",
     "color_chunks": "the colour primaries",

@@ -178,7 +178,9 @@ def _fit(image: Image, options: WriteOptions) -> tuple[Format, Fitted]:
 def _check_options(row: Format, options: WriteOptions) -> None:
     if options.quality is not None:
         if not row.has_quality:
-            raise ResampError(f"--quality does not apply to {row.name}, only to JPEG and WebP")
+            raise ResampError(
+                f"--quality does not apply to {row.name}, only to JPEG, WebP and TIFF"
+            )
         if options.quality not in range(1, 101):
             raise ResampError(f"--quality must be from 1 to 100, not {options.quality}")
     if options.compression is not None and options.compression not in row.compressions:

@@ -22,6 +22,7 @@ _UNIT_SPELLINGS = {
     "m": ("meter", "metre", "meters"),
     "inch": ("in", "inches"),
 }
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 
 
@@ -38,6 +39,21 @@ def in_unit(geometry: Geometry, unit: str) -> Geometry:
     """The same geometry in another unit; both must be in ``METRES``."""
     factor = METRES[geometry.unit or ""] / METRES[unit]
     return replace(geometry, affine=np.diag([factor] * 3 + [1.0]) @ geometry.affine, unit=unit)
+
+
+def in_ras(geometry: Geometry) -> Geometry:
+    """A world that names no frame counts as LPS, as in ITK and Slicer."""
+    if geometry.space:
+        return geometry
+    return Geometry(_RAS_TO_LPS @ geometry.affine, geometry.unit, "RAS")
+
+
+def frameless(image: Image) -> Image:
+    """For a format that names no frame: a patient's world as LPS, which is how it is read back."""
+    geometry = image.geometry
+    if geometry is None or geometry.space is None:
+        return image
+    return replace(image, geometry=Geometry(_RAS_TO_LPS @ geometry.affine, geometry.unit))
 
 
 def has_depth(image: Image) -> bool:
@@ -75,6 +91,10 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
     lost = [name for key, name in NAMES.items() if key in image.metadata and key not in kept]
     if image.metadata.get("color") in ("cmyk", "lab") and "color" not in kept:
         lost.insert(0, f"the colour space ({image.metadata['color']})")
+    if image.scaling != (1, 0) and "scaling" not in kept:
+        lost.insert(
+            0, "the slope and intercept (real = {:g} × stored {:+g})".format(*image.scaling)
+        )
     lost = _lost_geometry(image.geometry, fitted) + lost
     parts = [f"this {format_name} output does not carry {_listed(lost)}"] if lost else []
     if fitted.notes:

@@ -36,9 +36,11 @@ _JFIF = 0xE0, b"JFIF\0"
 _EXIF = 0xE1, exif.PREFIX
 _XMP = 0xE1, b"http://ns.adobe.com/xap/1.0/\0"
 _ICC = 0xE2, b"ICC_PROFILE\0"
+_MULTI_PICTURE = 0xE2, b"MPF\0"
 _PHOTOSHOP = 0xED, b"Photoshop 3.0\0"
 _COMMENT = 0xFE, b""
 _IPTC_RESOURCE = b"8BIM\4\4\0\0"
+_PICTURE_LIST_TAG, _PREVIEW = 0xB002, 1
 _LONGEST_SEGMENT = 65533
 _SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
 _MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")
@@ -121,9 +123,22 @@ def _read_metadata(segments: Segments) -> dict[str, Any]:
         "xmp": first(_XMP),
         "iptc": iptc[4 : 4 + int.from_bytes(iptc[:4])],
         "resolution": resolution,
+        "further_pictures": _has_further_pictures(first(_MULTI_PICTURE)),
         "description": "\n".join(decoded_text(text.rstrip(b"\0")) for text in every(_COMMENT)),
     }
     return {key: value for key, value in metadata.items() if value}
+
+
+def _has_further_pictures(index: bytes) -> bool:
+    """Whether a multi-picture index lists more than the main picture and its previews."""
+    order = "<" if index.startswith(b"II") else ">"
+    entry = index.find(struct.pack(order + "HH", _PICTURE_LIST_TAG, 7))
+    if entry < 0 or entry + 12 > len(index):
+        return False
+    size, start = struct.unpack_from(order + "II", index, entry + 4)
+    places = range(start + 16, min(start + size, len(index) - 3), 16)
+    kinds = (struct.unpack_from(order + "I", index, place)[0] >> 16 & 0xFF for place in places)
+    return any(kind != _PREVIEW for kind in kinds)
 
 
 def _decode(path: str) -> Array:

@@ -26,8 +26,11 @@ _ORIENTATIONS = {
 def guess_axes(shape: tuple[int, ...]) -> str:
     """The likeliest axes of a bare array: a short last or first axis holds channels."""
     rank = len(shape)
-    if rank in (3, 4) and shape[-1] <= _MOST_CHANNELS:
-        return "YXS" if rank == 3 else "ZYXS"
+    if rank == 3 and shape[-1] <= _MOST_CHANNELS:
+        return "YXS"
+    # A batch is left alone, so taking a colour volume for one mixes nothing.
+    if rank in (4, 5) and shape[-1] <= _MOST_CHANNELS < shape[1]:
+        return "QYXS" if rank == 4 else "QZYXS"
     if rank == 3:
         return "CYX" if shape[0] <= _MOST_CHANNELS else "ZYX"
     return {0: "", 1: "X", 2: "YX", 4: "QCYX"}.get(rank, "CZYX".rjust(rank, "Q"))

@@ -27,9 +27,9 @@ from resamp.formats.base import (
     cannot_hold,
     decoded_text,
 )
-from resamp.formats.carry import SECONDS, in_unit, widened
+from resamp.formats.carry import SECONDS, in_ras, in_unit, widened
 from resamp.formats.layout import arranged, squeezed
-from resamp.formats.table import GZIP_SIGNATURE
+from resamp.formats.table import GZIP_SIGNATURE, header_of_pair
 from resamp.image import METRES, Geometry, Image
 
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
@@ -49,6 +49,7 @@ def _encoding(path: str) -> str:
 
 
 def open_image(path: str, options: ReadOptions) -> Image:
+    path = header_of_pair(path) or path
     header, extensions = _read_header(path)
     rank = int(header["dim"][0])
     lengths = [int(length) for length in header["dim"][1 : rank + 1]]
@@ -95,8 +96,8 @@ def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
 
 
 def _image_of_pair(path: str) -> str:
-    stem = os.path.splitext(path.removesuffix(".gz"))[0]
-    for suffix in (".img", ".img.gz", ".IMG"):
+    stem = os.path.splitext(path[:-3] if path.lower().endswith(".gz") else path)[0]
+    for suffix in (".img", ".img.gz", ".IMG", ".IMG.GZ"):
         if os.path.exists(stem + suffix):
             return stem + suffix
     raise ResampError(f"{path} is only a header, and its data, {stem}.img, are missing")
@@ -185,14 +186,13 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
         raise cannot_hold("NIfTI", f"{image.data.dtype} values", "write .npy")
     image = _fit_axes(image)
     metadata, geometry = image.metadata, image._measured()
-    if geometry and geometry.space is None and metadata.get("format") == "NRRD":
-        # ITK and Slicer take a NRRD that names no frame to be in LPS.
-        geometry = Geometry(np.diag([-1, -1, 1, 1]) @ geometry.affine, geometry.unit, "RAS")
+    if geometry and metadata.get("forms") != {}:
+        geometry = in_ras(geometry)
     if geometry and geometry.unit in METRES and geometry.unit not in _LENGTH_UNITS.values():
         geometry = in_unit(geometry, "um" if geometry.unit == "nm" else "mm")
     elif geometry and geometry.unit and geometry.unit not in METRES:
         notes.append(f"it has no unit {geometry.unit!r}")
-    kept = {"geometry", "origin", "direction", "resolution", "time_step"}
+    kept = {"geometry", "origin", "direction", "resolution", "time_step", "scaling"}
     kept |= {"intent", "slice_timing", "extensions"} | ({"alpha"} if "S" in image.axes else set())
     if len(metadata.get("description", "").encode(errors="replace")) <= _LONGEST_DESCRIPTION:
         kept.add("description")
@@ -266,12 +266,12 @@ def _header_bytes(image: Image) -> bytes:
 
 
 def _set_geometry(header: Any, image: Image) -> None:
-    geometry = image.geometry or Geometry(np.eye(4))
+    geometry = image.geometry or in_ras(Geometry(np.eye(4)))
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
     header["xyzt_units"] = codes.get(geometry.unit or "", 0)
     header["pixdim"][1:4] = geometry.spacing
     forms = image.metadata.get("forms")
-    if forms == {} and geometry.space is None:
+    if forms == {} and not (image.geometry and image.geometry.space):
         return  # The source claimed no place in the world, and neither does the result.
     affine = geometry.affine
     ruling = next(iter((forms or {}).values()), (_SCANNER, affine))

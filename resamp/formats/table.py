@@ -99,6 +99,17 @@ def format_for(path: str | os.PathLike[str]) -> Format:
     return row
 
 
+def header_of_pair(path: str) -> str | None:
+    """The NIfTI header beside an .img file, whose own content is only voxels."""
+    for suffix in (".img", ".img.gz"):
+        if path.lower().endswith(suffix):
+            names = (path[: -len(suffix)] + end for end in (".hdr", ".hdr.gz", ".HDR", ".HDR.GZ"))
+            return next(
+                (name for name in names if os.path.isfile(name) and detect(name) is NIFTI), None
+            )
+    return None
+
+
 def detect(path: str | os.PathLike[str]) -> Format | None:
     """The format of an input, by its content; None if it is none of these."""
     path = os.fspath(path)
@@ -112,6 +123,8 @@ def detect(path: str | os.PathLike[str]) -> Format | None:
             return ZARR if marked or path.rstrip("/").lower().endswith(".zarr") else SLICES
         if not stat.S_ISREG(mode):
             raise ResampError(f"{path} is not a regular file; save its content to a file first")
+        if header_of_pair(path):
+            return NIFTI
         with open(path, "rb") as file:
             head = file.read(512)
         if not head:

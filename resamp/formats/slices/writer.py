@@ -15,6 +15,7 @@ from resamp.arrays import Array, LazyArray
 from resamp.errors import ResampError
 from resamp.formats import folders, views
 from resamp.formats.base import Fitted, WriteOptions
+from resamp.formats.carry import frameless, real_values
 from resamp.formats.streams import QUEUE_BYTES, ordered_map
 from resamp.image import Image
 from resamp.runtime.threads import default_threads
@@ -68,6 +69,10 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
         raise ResampError(f"slices cannot be {row.name}: use a pattern such as stack/z###.tif")
     formats._check_options(row, one)
     fitted = row.module.fit(_slice(stack, blank, 0), one)
+    if fitted.image.scaling != stack.scaling:
+        stack, _ = real_values(stack)
+    if "direction" not in fitted.kept:
+        stack = frameless(stack)
     return Fitted(stack, fitted.kept, fitted.notes)
 
 

@@ -11,7 +11,7 @@ from tifffile import COMPRESSION
 from resamp.errors import ResampError
 from resamp.formats import views
 from resamp.formats.base import Fitted, WriteOptions, cannot_hold
-from resamp.formats.carry import SECONDS, real_values, widened
+from resamp.formats.carry import SECONDS, frameless, real_values, widened
 from resamp.formats.layout import arranged, squeezed
 from resamp.formats.table import split_suffix
 from resamp.formats.tiff import imagej, ome, tags
@@ -87,6 +87,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
         image = _fitted_to_ome(image)
     if image.geometry and image.geometry.space and not image.geometry.unit:
         image = replace(image, geometry=replace(image.geometry, unit="mm"))
+    image = frameless(image)
     flavour = OME if wants_ome else _flavour(image)
     if flavour == OME:
         image = replace(image, geometry=image._measured())
@@ -172,7 +173,7 @@ def kept_keys(image: Image, options: WriteOptions) -> set[str]:
     if not needs_bigtiff(image, options):
         kept.add("exif")
     if metadata["tiff_flavour"] == IMAGEJ:
-        return kept | imagej.KEPT
+        return kept | imagej.KEPT | {"scaling"}
     if metadata["tiff_flavour"] == OME:
         kept |= ome.KEPT
         if metadata.get("time_unit", "s") not in SECONDS:

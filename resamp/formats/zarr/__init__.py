@@ -9,7 +9,7 @@ import numpy as np
 from resamp.errors import ResampError
 from resamp.formats import folders
 from resamp.formats.base import Fitted, WriteOptions, cannot_hold
-from resamp.formats.carry import real_values, widened
+from resamp.formats.carry import frameless, real_values, widened
 from resamp.formats.layout import arranged, squeezed
 from resamp.formats.zarr import ome
 from resamp.formats.zarr.array import import_zarr
@@ -36,7 +36,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     image, retyped = widened(image, {"bfloat16": np.float32})
     if image.data.dtype.kind not in "biufc":
         raise cannot_hold("OME-Zarr", f"values of type {image.data.dtype}", "write .npy")
-    image, renamed = _in_ome_order(image)
+    image, renamed = _in_ome_order(frameless(image))
     _settings(image, options)
     kept = ome.KEPT | {"geometry", "origin"}
     notes = [*scaled, *retyped, *renamed]
