@@ -42,7 +42,7 @@ class Delivery(NamedTuple):
     ) -> Iterator[None]:
         """The budget, the cluster and the progress report, for all the work inside."""
         from resamp import tiles
-        from resamp.tiles.budget import nearest_folder
+        from resamp.tiles.budget import nearest_folder, on_cluster
 
         # Temporary copies go beside the output: the system's folder for them is often in memory.
         scratch = out and nearest_folder(os.path.dirname(os.path.abspath(out)))
@@ -53,9 +53,8 @@ class Delivery(NamedTuple):
                 # Dask logs tracebacks for the faults that we report in a line.
                 stack.callback(logging.disable, logging.root.manager.disable)
                 logging.disable(logging.CRITICAL)
-            with tiles.limits(
-                self.max_memory, scheduler=self.scheduler, progress=report, scratch=scratch
-            ):
+                stack.enter_context(on_cluster(self.scheduler))
+            with tiles.limits(self.max_memory, progress=report, scratch=scratch):
                 yield
 
     def check(self, out: str, inputs: Iterable[str | None] = (), force: bool = False) -> None:

@@ -51,21 +51,19 @@ def explicit() -> int | None:
 def limits(
     max_memory: int | str | None = None,
     *,
-    scheduler: str | None = None,
     progress: Callable[[int, int], None] | None = None,
     scratch: str | os.PathLike[str] | None = None,
 ) -> Iterator[None]:
     """Set how files are read and written inside a ``with`` block, for the whole process.
 
     ``max_memory`` (bytes, or text such as ``"400M"``) bounds the peak resident memory.
-    ``scheduler`` is the address of a Dask cluster that computes Zarr outputs. ``progress`` is
-    called with the bytes done and the bytes in all. ``scratch`` is the folder for temporary files.
+    ``progress`` is called with the bytes done and the bytes in all. ``scratch`` is the folder for
+    temporary files.
     """
     global _current
     size = None if max_memory is None else parse_size(max_memory)
     given: dict[str, Any] = {
         "max_memory": size,
-        "scheduler": scheduler,
         "progress": progress,
         "scratch": scratch,
     }
@@ -78,6 +76,17 @@ def limits(
         yield
     finally:
         _current, cache.compile_in_child = outer, in_child
+
+
+@contextmanager
+def on_cluster(scheduler: str) -> Iterator[None]:
+    """Have the Dask cluster at this address compute Zarr outputs inside a ``with`` block."""
+    global _current
+    outer, _current = _current, _current._replace(scheduler=scheduler)
+    try:
+        yield
+    finally:
+        _current = outer
 
 
 @contextmanager

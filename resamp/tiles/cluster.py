@@ -134,6 +134,7 @@ def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tup
     sent, waiting = send(client, recipe), iter(numbers)
     # Once nothing refers to a future, the cluster forgets its task and never runs it again.
     pending: dict[Any, int] = {}
+    watch = _Watch(client)
     while True:
         if len(pending) < BATCH and (batch := list(itertools.islice(waiting, BATCH))):
             for future, number in zip(submit(client, sent, batch), batch, strict=True):
@@ -141,10 +142,16 @@ def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tup
                 future.add_done_callback(finished.put)
         if not pending:
             return
-        future = _next_finished(client, finished)
+        try:
+            future = finished.get(timeout=1)
+        except queue.Empty:
+            watch.check()
+            continue
         if (result := _result(future)) is _NOT_YET:
+            watch.check()
             future.add_done_callback(finished.put)
         else:
+            watch.staffed_at = time.monotonic()
             yield pending.pop(future), result
 
 
@@ -166,20 +173,21 @@ def summaries(
             yield summary
 
 
-def _next_finished(client: Any, finished: queue.SimpleQueue[Any]) -> Any:
-    staffed_at = time.monotonic()
-    while True:
-        try:
-            return finished.get(timeout=1)
-        except queue.Empty:
-            pass
+class _Watch:
+    """Ends the wait for a cluster that has lost its scheduler, or all its workers for too long."""
+
+    def __init__(self, client: Any) -> None:
+        self.client, self.staffed_at = client, time.monotonic()
+
+    def check(self) -> None:
+        client = self.client
         try:
             workers = client.sync(client.scheduler.ncores, callback_timeout=PATIENCE_SECONDS)
         except Exception as error:
             raise Interrupted(f"the scheduler went away ({_brief(error)})") from error
         if workers:
-            staffed_at = time.monotonic()
-        elif time.monotonic() - staffed_at > PATIENCE_SECONDS:
+            self.staffed_at = time.monotonic()
+        elif time.monotonic() - self.staffed_at > PATIENCE_SECONDS:
             raise Interrupted(
                 f"the cluster has had no workers for {PATIENCE_SECONDS:g} s: "
                 f"start some with `dask worker {client.scheduler.address}`"
@@ -187,8 +195,14 @@ def _next_finished(client: Any, finished: queue.SimpleQueue[Any]) -> Any:
 
 
 def _result(future: Any) -> Any:
+    async def gathered() -> Any:
+        return await future.client.gather(future, asynchronous=True)
+
     try:
-        return future.result(timeout=CONNECT_SECONDS)
+        if future.status == "error" or future.cancelled():
+            return future.result(timeout=CONNECT_SECONDS)
+        # result()'s timeout does not cover the fetch, which waits for ever if no worker is left.
+        return future.client.sync(gathered, callback_timeout=CONNECT_SECONDS)
     except ResampError:
         raise
     except Exception as error:

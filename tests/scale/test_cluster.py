@@ -17,6 +17,7 @@ from resamp import Image, ResampError, formats, tiles
 from resamp.formats.zarr import layout
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.tiles import cluster
+from resamp.tiles.budget import on_cluster
 from scale.support import files_in, lazily_resized, noise, refused, resized, succeeds
 
 distributed = pytest.importorskip("distributed")
@@ -131,7 +132,7 @@ def test_there_is_one_task_for_each_shard(two_workers, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "BATCH", 5)
     with (
         distributed.get_task_stream(two_workers.client) as stream,
-        tiles.limits(scheduler=two_workers.address),
+        on_cluster(two_workers.address),
     ):
         resamp.write("out.zarr", job(), chunks=16)
     tasks = [task for task in stream.data if task["key"].startswith("block")]
@@ -179,10 +180,20 @@ def test_a_killed_worker_changes_nothing(two_workers, tmp_path):
             kill(two_workers.workers[0])
             written_at_the_kill.append(len(files_in(tmp_path / "there.zarr.partial/0/c")))
 
-    with tiles.limits(scheduler=two_workers.address, progress=kill_one):
+    with on_cluster(two_workers.address), tiles.limits(progress=kill_one):
         resamp.write("there.zarr", job(), chunks=8)
     assert written_at_the_kill[0] < len(files_in(tmp_path / "here.zarr/0/c")) / 2
     assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+
+
+def test_a_result_that_died_with_the_last_worker_is_not_awaited_for_ever(started, monkeypatch):
+    started.staff(1)
+    with cluster.connected(started.address) as client:
+        monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+        future = client.submit(abs, -1)
+        assert future.exception(timeout=30) is None
+        kill(*started.workers)
+        assert cluster._result(future) is cluster._NOT_YET
 
 
 @pytest.mark.parametrize("lost", ["workers", "scheduler"])
@@ -195,7 +206,8 @@ def test_a_job_that_loses_its_cluster_stops_and_is_resumed_here(
     resamp.write("here.zarr", job(), chunks=8)
     victims = started.workers if lost == "workers" else [started.scheduler]
     with (
-        tiles.limits(scheduler=started.address, progress=lambda *_: kill(*victims)),
+        on_cluster(started.address),
+        tiles.limits(progress=lambda *_: kill(*victims)),
         pytest.raises(ResampError, match=f"{lost}.*--resume"),
     ):
         resamp.write("there.zarr", job(), chunks=8)
@@ -228,7 +240,7 @@ def test_what_is_no_address(address):
 
 
 def test_pixels_in_memory_are_not_sent():
-    with tiles.limits(scheduler="unused"), pytest.raises(ResampError, match="in memory"):
+    with on_cluster("unused"), pytest.raises(ResampError, match="in memory"):
         resamp.write("out.zarr", np.load("in.npy"))
 
 
