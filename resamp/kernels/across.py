@@ -19,7 +19,7 @@ from resamp.runtime.records import Columns, Strip
 HALF = Zeros("float32", 4)
 
 
-def permuted(target: Target, in_halves: bool) -> Entry:
+def permuted(target: Target, in_halves: bool, fixed_taps: int, all_finite: bool) -> Entry:
     """For enlarging and mild shrinking, four rows at a time.
 
     The first taps of a group of outputs lie within one vector of the row. Load that window, and
@@ -29,7 +29,7 @@ def permuted(target: Target, in_halves: bool) -> Entry:
         picks     0 0 1 1 2 3 3 4               permute(window, picks) = a a b b c d d e
 
     Moves within 128 bits are the fastest, so with ``in_halves`` each half of a 256-bit vector has a
-    window of its own.
+    window of its own. ``fixed_taps``, unless it is 0, unrolls the loop over the taps.
     """
     lanes = target.lanes("float32")
     zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
@@ -46,11 +46,20 @@ def permuted(target: Target, in_halves: bool) -> Entry:
 
     read = taps_of_halves if in_halves else taps_of
 
-    @entry(Columns, Strip, "float32", "int64", "float32", "float32")
+    @step
+    def add(total: Vector, values: Vector, weight: Vector) -> Vector:
+        """A tap of weight zero must not spread NaN."""
+        return multiply_add(values if all_finite else where(weight != 0, values, 0), weight, total)
+
+    @entry(Columns, Strip, "float32", "int64", "float32", "float32", unrolled=bool(fixed_taps))
     def across(
         columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
     ) -> None:
-        width, channels, advance = columns.taps.width, columns.channels, columns.advance
+        width, channels, advance = (
+            fixed_taps or columns.taps.width,
+            columns.channels,
+            columns.advance,
+        )
         windows, all_picks, stride = columns.windows, columns.picks, columns.out_stride
         row_step = (row_offsets[1] - row_offsets[0]) >> 2
         weights = columns.taps.weights + strip.first * width * lanes
@@ -63,14 +72,13 @@ def permuted(target: Target, in_halves: bool) -> Entry:
             tap = 0
             while tap < width:
                 weight = load(weights, zero)
-                used = weight != 0  # a tap of weight zero must not spread NaN
-                a = multiply_add(where(used, read(top, first, second, picks), 0), weight, a)
+                a = add(a, read(top, first, second, picks), weight)
                 row = top + row_step
-                b = multiply_add(where(used, read(row, first, second, picks), 0), weight, b)
+                b = add(b, read(row, first, second, picks), weight)
                 row += row_step
-                c = multiply_add(where(used, read(row, first, second, picks), 0), weight, c)
+                c = add(c, read(row, first, second, picks), weight)
                 row += row_step
-                d = multiply_add(where(used, read(row, first, second, picks), 0), weight, d)
+                d = add(d, read(row, first, second, picks), weight)
                 top += channels
                 weights += lanes
                 tap += 1

@@ -139,7 +139,7 @@ def choose(taps: AxisTaps, row: Row, direct_type: str | None, all_finite: bool) 
         groups = permutations(sources, row.lanes, 2)
         way, cost = cheapest(groups[0] if groups else 0)
         if groups and way == "permuted":
-            return _permuted(taps, row, sources, groups, cost)
+            return _permuted(taps, row, sources, groups, all_finite, cost)
     if way == "gathered":
         return _gathered(taps, row, direct_type or row.real, cost)
     return listed(sparse(taps), row, way, direct_type, all_finite, cost)
@@ -171,7 +171,12 @@ def _by_lane(taps: AxisTaps, pixels: Array) -> Taps:
 
 
 def _permuted(
-    taps: AxisTaps, row: Row, sources: Array, groups: tuple[int, Array, Array], cost: float
+    taps: AxisTaps,
+    row: Row,
+    sources: Array,
+    groups: tuple[int, Array, Array],
+    all_finite: bool,
+    cost: float,
 ) -> Across:
     advance, windows, outputs = groups
     by_lane = sources[outputs]
@@ -184,7 +189,14 @@ def _permuted(
     picks = by_lane - windows[:, None]
     table = _by_lane(taps, outputs // row.channels)
     columns = Columns(table, row.channels, advance=advance, windows=windows, picks=picks)
-    return Across(("across.permuted", in_halves), columns, strips, 4, cost)
+    # Enlarging is the common case, and gets kernels of its own.
+    is_enlarging = in_halves or (row.lanes != 8 and row.length <= row.out_length)
+    options = (
+        (in_halves, row.taps, all_finite)
+        if is_enlarging and row.taps in (2, 4)
+        else (in_halves, 0, False)
+    )
+    return Across(("across.permuted", *options), columns, strips, 4, cost)
 
 
 def _gathered(taps: AxisTaps, row: Row, source_type: str, cost: float) -> Across:

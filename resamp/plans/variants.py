@@ -34,10 +34,12 @@ def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     variants.append(("nearest.repeated", 1))
     if target.has("avx2"):
         variants += [
-            *[("across.permuted", halves) for halves in {False, target.vector_bytes == 32}],
             ("blend_bytes.rows",),
             ("nearest.repeated", 4),
         ]
+        halves, is_finite = target.vector_bytes == 32, dtype.kind in "iu"
+        variants += [("across.permuted", in_halves, 0, False) for in_halves in (False, halves)]
+        variants += [("across.permuted", halves, taps, is_finite) for taps in (2, 4)]
         variants += [("nearest.shuffled", size) for size in (1, 4)]
     return variants
 

@@ -9,7 +9,7 @@ import numpy as np
 from resamp import dtypes
 from resamp.arrays import Array
 from resamp.errors import ResampError
-from resamp.plans import recent
+from resamp.plans import recent, recycling
 from resamp.plans.points import GridPoints
 from resamp.plans.resize import ResizePlan
 from resamp.plans.sampling import Sampling, point_step
@@ -33,6 +33,7 @@ class ArrayResize:
         self.out_shape, self.dtype = plan.out_shape, plan.dtype
         # Rounding between passes makes their order part of the result.
         self._order = None if plan.goes_axis_by_axis else memory_order(example)
+        self._allocate = recycling.allocator(self.out_shape, self.dtype)
         self._back = self._order and inverse(self._order)
         self._plan = plan.transposed(self._order) if self._order else plan
         self._launches: dict[Any, tuple[Launch, int] | None] = {}
@@ -40,7 +41,7 @@ class ArrayResize:
     def __call__(self, x: Array, out: Array | None = None, threads: int | None = None) -> Array:
         plan, order = self._plan, self._order
         if out is None:
-            made = dtypes.allocate(plan.out_shape, self.dtype)
+            made = self._allocate(plan.out_shape, self.dtype)
             key: Any = threads
         else:
             made = out.transpose(order) if order else out
@@ -67,6 +68,7 @@ class ArraySample:
             raise ResampError(f"grid is {grid.dtype}: give float coordinates")
         if spec.mode != "nearest":
             dtypes.require_number(self.dtype, spec.mode)
+        self._allocate = recycling.allocator(self.out_shape, self.dtype)
         axes = tuple(range(2, x.ndim))
         self._sampling = Sampling(spec, axes, x.shape[2:], whole(x.shape[2:]), batched=True)
         self._is_direct = (
@@ -81,7 +83,7 @@ class ArraySample:
     def __call__(self, x: Array, grid: Array, out: Array | None, threads: int | None) -> Array:
         axes = self._sampling.axes
         is_direct = self._is_direct and (out is None or point_step(out, axes) is not None)
-        out = dtypes.allocate(self.out_shape, self.dtype) if out is None else out
+        out = self._allocate(self.out_shape, self.dtype) if out is None else out
         if not is_direct:
             for item in range(len(x)):
                 points = GridPoints(grid[item])

@@ -39,7 +39,7 @@ def test_the_guard_pages_catch_a_stray_load():
     ("variant", "instruction"),
     [
         (("blend_bytes.rows",), "vpmaddwd"),
-        (("across.permuted", False), "vperm"),
+        (("across.permuted", False, 2, True), "vperm"),
         (("nearest.repeated", 4), "vperm"),
         (("blend.rows", "uint8", "float32", "float32"), "vfmadd"),
     ],
