@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from timing import THREADS, Thunk, best_ms, print_row  # isort: skip
 
+import functools
 import itertools
 import tracemalloc
 from collections.abc import Callable
@@ -22,17 +23,18 @@ def volume(depth: int) -> np.ndarray:
     return np.resize(RNG.integers(0, 4000, 100_003, np.int16), (depth, 400, 400))
 
 
-def resizing(depth: int) -> Thunk:
+def resizing(depth: int) -> Callable[..., np.ndarray]:
     x = volume(depth)
-    return lambda: resamp.resize(x, scales=[0.86] * 3, mode="linear", antialias=1, threads=THREADS)
+    attributes = {"scales": [0.86] * 3, "mode": "linear", "antialias": 1, "threads": THREADS}
+    return lambda out=None: resamp.resize(x, out=out, **attributes)
 
 
-def sampling(depth: int) -> Thunk:
+def sampling(depth: int) -> Callable[..., np.ndarray]:
     x = volume(depth // 4)[None, None]
     grid = resamp.affine_grid(
         np.float32([[[1, 0.1, 0, 0], [-0.1, 1, 0, 0], [0, 0, 1, 0]]]), x.shape
     )
-    return lambda: resamp.grid_sample(x, grid, threads=THREADS)
+    return lambda out=None: resamp.grid_sample(x, grid, out=out, threads=THREADS)
 
 
 def peak_bytes(call: Thunk) -> int:
@@ -43,12 +45,17 @@ def peak_bytes(call: Thunk) -> int:
     return peak
 
 
-def growth(name: str, make: Callable[[int], Thunk]) -> None:
+def growth(name: str, make: Callable[[int], Callable[..., np.ndarray]]) -> None:
+    """With ``out=`` too, because a small result's memory is reused and a large one's is not."""
     calls = {"small": make(400), "large": make(4000)}
-    calls["small"]()
+    for size, call in list(calls.items()):
+        calls[f"{size} out"] = functools.partial(call, call())
+    memory = peak_bytes(calls["small"]), peak_bytes(calls["large"])
     ms = best_ms(calls, rounds=4, burst=0.3)
-    memory = peak_bytes(calls["large"]) / peak_bytes(calls["small"])
-    result = f"{ms['large'] / ms['small']:.1f}× the time, {memory:.1f}× the memory"
+    result = (
+        f"{ms['large'] / ms['small']:.1f}× the time ({ms['large out'] / ms['small out']:.1f}× with "
+        f"`out=`), {memory[1] / memory[0]:.1f}× the memory"
+    )
     print_row([f"Ten times the voxels, {name}", result, "at most 12×"])
 
 

@@ -61,7 +61,7 @@ def _checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs:
 
 def _frozen(value: Any) -> Any:
     """A key for a list of numbers. Types count: a float32 scale is not the float that equals it."""
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return *value, *map(type, value)
     array = np.asarray(value)
     if array.dtype == object:
@@ -107,11 +107,12 @@ def resize(
         keep_aspect_ratio_policy,
         like,
     )
-    if threads is not None:
+    if threads is not None and (type(threads) is not int or threads < 1):
         threads = checked_threads(threads)
-    key = prepared = None
-    if type(x) is np.ndarray or not _is_dask(x):
+    if type(x) is not np.ndarray and not _is_dask(x):
         x = _as_array("x", x)
+    key = prepared = None
+    if type(x) is np.ndarray:
         try:
             lists = (
                 roi is None or _frozen(roi),

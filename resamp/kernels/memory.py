@@ -69,9 +69,9 @@ def fence(pointer: PointerType) -> Typed:
     return types.none, lambda builder, _: builder.fence("seq_cst")
 
 
-def _at_offsets(builder: Any, base: Any, offsets: Any, lanes: int, kind: ir.Type) -> list[Any]:
+def _at_offsets(builder: Any, base: Any, offsets: Any, lanes: range, kind: ir.Type) -> list[Any]:
     """Scalar loads, which measure faster than the CPUs' own gather instructions."""
-    distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in range(lanes)]
+    distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in lanes]
     return [emit.read(builder, _move(builder, base, distance), kind) for distance in distances]
 
 
@@ -87,7 +87,7 @@ def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Type
     """The element at each of the next ``lanes`` byte offsets."""
 
     def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
-        scalars = _at_offsets(builder, base, table, like.lanes, storage(pointer.element))
+        scalars = _at_offsets(builder, base, table, range(like.lanes), storage(pointer.element))
         return emit.convert(builder, _assembled(builder, scalars), pointer.element, like.element)
 
     return like, emitter
@@ -105,11 +105,22 @@ def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -
     picks = [2 * order.index(lane) + side for side in (0, 1) for lane in range(lanes)]
 
     def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
-        pairs = _at_offsets(builder, base, table, lanes, pair)
+        pairs = _at_offsets(builder, base, table, range(lanes), pair)
         both = _assembled(builder, [pairs[k] for k in order])
         both = builder.bitcast(both, ir.VectorType(element, like.lanes))
         both = emit.convert(builder, both, pointer.element, like.element)
         return emit.shuffle(builder, both, both, picks)
+
+    return like, emitter
+
+
+@operation
+def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
+    """The four elements from every fourth offset."""
+
+    def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
+        quads = _at_offsets(builder, base, table, range(0, like.lanes, 4), _stored(pointer, 4))
+        return emit.convert(builder, emit.join(builder, quads), pointer.element, like.element)
 
     return like, emitter
 
@@ -162,6 +173,17 @@ def transpose(out: Any, out_stride: Any, source: Any, stride: Any, like: VectorT
                 emit.write(builder, builder.gep(target, [offset]), vector)
 
     return types.none, emitter
+
+
+@operation
+def transposed_quads(pointer: PointerType, like: VectorType) -> Typed:
+    """Four consecutive vectors, with each square of 4 × 4 lanes among them mirrored."""
+
+    def emitter(builder: Any, start: Any, _: Any) -> Any:
+        rows = [builder.gep(start, [I64(k * like.lanes)]) for k in range(4)]
+        return transpose_blocks(builder, [emit.read(builder, row, like.llvm) for row in rows])
+
+    return types.UniTuple(like, 4), emitter
 
 
 def transpose_blocks(builder: Any, vectors: list[Any]) -> list[Any]:

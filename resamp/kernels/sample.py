@@ -18,15 +18,25 @@ from resamp.kernels.locate import VOIDS, WEIGHTS
 from resamp.kernels.memory import (
     gather,
     gather_pairs,
+    gather_quads,
     holding,
     invoke,
     load,
     prefetch,
     shifted,
     store,
+    transposed_quads,
 )
 from resamp.kernels.nearest import copy
-from resamp.kernels.vector import all_lanes, multiply_add, parts, splat, tiled, unzipped, where
+from resamp.kernels.vector import (
+    all_lanes,
+    first_of_each_quad,
+    multiply_add,
+    parts,
+    splat,
+    tiled,
+    where,
+)
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, SampleJob
 
@@ -197,27 +207,34 @@ def pairs(target: Target, rank: int, *types: str) -> Entry:
 
 
 @step
-def load_at_offset(source: Pointer, offsets: Pointer, like: Vector) -> Vector:
-    return load(shifted(source, offsets[0]), like)
+def add_quads(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
+    return multiply_add(values, first_of_each_quad(load(weights, like)), total)
 
 
 def quads(target: Target, rank: int, *types: str) -> Entry:
-    """Cubic, when x is contiguous: point by point, a vector holds the four x taps.
+    """Cubic, when x is contiguous: a point's four x taps come in one load.
+
+    Four vectors are summed, each holding every fourth point, and then transposed:
+
+        sums[0]   p0: x0 x1 x2 x3 | p4: x0 x1 x2 x3        by_tap[0]   x0: p0 p1 p2 p3 | p4 ... p7
+        sums[1]   p1: x0 x1 x2 x3 | p5: x0 x1 x2 x3        by_tap[1]   x1: p0 p1 p2 p3 | p4 ... p7
 
     It does not look for zero weights. Where that could matter the sum is NaN, and those points
     are made again by ``anywhere``.
     """
-    lanes, real = target.lanes("float32"), types[2]
-    zero, quad, all_quads = Zeros(real, lanes), Zeros(real, 4), Zeros(real, 4 * lanes)
-    columns = _nested(load_at_offset, add_weighted, rank - 1, 4, quad, Zeros(real, 1))
+    lanes = target.lanes("float32")
+    zero = Zeros(types[2], lanes)
+    columns = _nested(gather_quads, add_quads, rank - 1, 4, zero, zero)
 
     @step
     def sum_windows(
         source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
     ) -> Vector:
-        for point in range(lanes):
-            store(spare + 4 * point, columns(source, offsets + point, weights + point, steps))
-        by_tap = parts(unzipped(load(spare, all_quads), zero), zero)
+        for tap in range(4 * (rank - 1), 4 * rank if rank > 2 else 0):  # each plane's last row
+            prefetch(shifted(source, offsets[_LOOK_AHEAD // 2] + steps[tap] + steps[7]))
+        for point in range(4):
+            store(spare + point * lanes, columns(source, offsets + point, weights + point, steps))
+        by_tap = transposed_quads(spare, zero)
         total = zero
         for tap in range(4):
             total = add_weighted(total, by_tap[tap], weights + tap * BLOCK_POINTS, zero)

@@ -192,6 +192,13 @@ def tiled(vector: VectorType, like: VectorType) -> Typed:
 
 
 @operation
+def first_of_each_quad(vector: VectorType) -> Typed:
+    """a b c d e f g h as a a a a e e e e."""
+    picks = [lane - lane % 4 for lane in range(vector.lanes)]
+    return vector, lambda builder, value: emit.shuffle(builder, value, value, picks)
+
+
+@operation
 def unzipped(vector: VectorType, like: VectorType) -> Typed:
     """x y z x y z ... as x x ... y y ... z z ..., each part as long as ``like``."""
     count = vector.lanes // like.lanes

@@ -17,6 +17,7 @@ from resamp.runtime.launch import Launch
 from resamp.runtime.records import Route, SeparableJob, Stage, Taps
 
 ROW_COST = 35  # rough cycles to start blending a row
+_PREFETCH_BYTES = 3072
 _ROWS_PER_BLOCK = 128  # of the input, where each block redoes its overlap with the one before
 
 
@@ -46,16 +47,21 @@ class Rows(NamedTuple):
     ahead: int  # from the input rows of one fetch to those of the next
 
 
+def _rows_ahead(stride: int) -> int:
+    """How far to prefetch: the next row, or as many short ones as hide the memory's latency."""
+    return stride * -(-_PREFETCH_BYTES // max(abs(stride), 1))
+
+
 def _rows(tile: Tile, choices: Choices, across: Across, band_stride: int, ring_stride: int) -> Rows:
     real, route = choices.real, choices.route(across)
     taps = sparse(tile.taps(tile.roles.row))
     used, renumbered = _used_rows(taps)
-    count, ahead = len(taps.counts), tile.row_stride
+    count, ahead = len(taps.counts), _rows_ahead(tile.row_stride)
     if route == Route.BOTH:
         before = _stage(renumbered, real, band_stride, 1)
     else:
         if choices.rows_first:
-            ahead *= max(1, round(len(used) / count))
+            ahead = _rows_ahead(tile.row_stride * max(1, round(len(used) / count)))
         else:
             taps = passing_on(len(used))._replace(indices=used[:, None])
         if choices.sums_whole_numbers:
@@ -66,7 +72,7 @@ def _rows(tile: Tile, choices: Choices, across: Across, band_stride: int, ring_s
     after = _stage(
         passing_on(count) if choices.rows_first else renumbered, real, ring_stride, across.band_rows
     )
-    after = after._replace(taps=after.taps._replace(out_ahead=tile.out_row_stride))
+    after = after._replace(taps=after.taps._replace(out_ahead=_rows_ahead(tile.out_row_stride)))
     return Rows(used, before, after, ahead)
 
 
