@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import os
 import pickle
 import re
 import shutil
@@ -163,6 +164,7 @@ def compare(folder: Path, gigabytes: float, budget: str, rounds: int) -> None:
     depth = 10 * max(1, -(-int(gigabytes * 2**30) // (20 * side * side)))
     big = make_volume(folder / "big.ome.tif", (depth, side, side))
     tenth = make_volume(folder / "tenth.ome.tif", (depth // 10, side, side))
+    os.sync()  # or the first jobs would be timed beside the writing of their input
     np.savetxt(folder / "theta.txt", THETA)
     size = "x".join(map(str, small_shape((side, side, depth))))
     shrink = ["--scale", SCALE, "--max-memory", budget]
