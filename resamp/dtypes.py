@@ -44,7 +44,8 @@ def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
             return values.astype(dtype, copy=False)
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        limits = np.iinfo(dtype.name)
+        low, high = limits.min, limits.max
         if values.dtype.kind in "iu":
             own = np.iinfo(values.dtype.name)
             return np.asarray(values.clip(max(low, own.min), min(high, own.max))).astype(dtype)
