@@ -48,15 +48,18 @@ class ArrayResize:
             key = (threads, made.strides, made.dtype)
         if order:
             x = x.transpose(order)
-        single = self._launches.get(key, key)
-        if single is key:
+        try:
+            single = self._launches[key]
+        except KeyError:
             single = plan.single_launch(x, made, threads)
             self._launches = {key: single}
         if single:
             single[0](x, made, threads, skip=single[1])
         else:
             plan.run(x, whole(plan.out_shape), made, threads)
-        return out if out is not None else made.transpose(self._back) if order else made
+        if out is not None:
+            return out
+        return made.transpose(self._back) if order else made
 
 
 class ArraySample:
