@@ -64,12 +64,14 @@ def folders() -> list[str]:
 
 
 def stored_files() -> list[str]:
+    import re
+
     return [
         os.path.join(folder, name)
         for folder in folders()
         if os.path.isdir(folder) and _is_private(os.stat(folder))
         for name in os.listdir(folder)
-        if SUFFIX in name and name.startswith("resamp_")
+        if re.fullmatch(rf"resamp_\w+_[0-9a-f]{{16}}\{SUFFIX}(\.[0-9a-f]{{12}})?", name)
     ]
 
 

@@ -42,9 +42,9 @@ def check_target(out: str, overwrite: bool, resume: bool) -> None:
     elif target.is_file() and not overwrite:
         raise ResampError(f"{out} exists already: add --force to replace it")
     if os.path.lexists(staging):
-        if staging.is_symlink() or not staging.is_dir():
-            raise ResampError(f"{staging} is in the way: remove it, or write elsewhere")
-        if not (staging / JOURNAL).exists() and any((staging / n).exists() for n in MARKERS):
+        # The journal is the first thing that we put there, so without it the content is not ours.
+        is_folder = staging.is_dir() and not staging.is_symlink()
+        if not is_folder or (any(staging.iterdir()) and not (staging / JOURNAL).exists()):
             raise ResampError(f"{staging} is in the way: rename it, or write elsewhere")
         _refuse_other_files(staging)
         if not (resume or overwrite) and _read_journal(staging / JOURNAL)[1]:

@@ -78,7 +78,8 @@ def write_store(
                 done += size(task.level.region(number)) * image.data.dtype.itemsize
                 budget.report(done, total)
         # Last of all: without it no reader takes the folder for an image.
-        root = zarr.open_group(str(staging.path), mode="a", zarr_format=settings.zarr_format)
+        store = zarr.storage.LocalStore(staging.path)
+        root = zarr.open_group(store, mode="a", zarr_format=settings.zarr_format)
         root.update_attributes(attributes)
 
 
@@ -151,15 +152,17 @@ class LevelTask:
 def _create_array(write: ShardWriter, image: Image, level: Level) -> Any:
     """The level's array; a resumed job finds it there."""
     zarr, storage = import_zarr(), write.storage()
+    # Never the path as text: zarr would read "run::1" as a chain of URLs.
+    store = zarr.storage.LocalStore(write.folder)
     if any(Path(write.folder, name).exists() for name in ("zarr.json", ".zattrs")):
-        return zarr.open_array(write.folder, mode="r", zarr_format=storage["zarr_format"])
+        return zarr.open_array(store, mode="r", zarr_format=storage["zarr_format"])
+    Path(write.folder, ".zarray").unlink(missing_ok=True)  # from a run killed before .zattrs
     return zarr.create_array(
-        write.folder,
+        store,
         shape=level.shape,
         dtype=image.data.dtype.newbyteorder("<"),
         chunks=level.chunks,
         dimension_names=ome.axis_names(image.axes) if write.sharded else None,
         attributes=COMPLETE,
-        overwrite=True,
         **storage,
     )
