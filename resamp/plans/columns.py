@@ -15,6 +15,7 @@ from resamp.taps import AxisTaps
 
 # Elements of a row in one strip: long enough to prefetch well, short enough to stay in the cache.
 STRIP_ELEMENTS = 2048
+_NARROWEST_STRIP = 512  # when there are too few rows to go round the threads
 DIRECT_WAYS = ("pixelwise", "gathered")  # these can read the input itself
 FETCH_COST = 1.5  # rough cycles to bring one vector into a band
 _LONGEST_TRANSPOSED_WINDOW = 1 << 14
@@ -46,6 +47,7 @@ class Row(NamedTuple):
     channels: int
     taps: int
     real: str
+    wanted_strips: int = 1
 
     @property
     def lanes(self) -> int:
@@ -82,19 +84,23 @@ class Row(NamedTuple):
         return costs
 
 
-def _strip_edges(count: int, elements_each: float) -> Array:
+def _strip_edges(count: int, elements_each: float, wanted: int = 1) -> Array:
     """Cut so many items into strips of nearly equal length."""
-    strips = min(count, -(-int(count * elements_each) // STRIP_ELEMENTS) or 1)
+    total = int(count * elements_each)
+    strips = min(count, max(-(-total // STRIP_ELEMENTS), min(wanted, total // _NARROWEST_STRIP), 1))
     return np.arange(strips + 1) * count // strips
 
 
-def _strips(low: Array, high: Array, out_each: int, out_total: int) -> Array:
+def _strips(low: Array, high: Array, out_each: int, row: Row) -> Array:
     """Strips of items, each of which reads from ``low`` to ``high`` and makes so many elements."""
     read_each = (high.max() - low.min() - (high - low).max()) / len(low)
-    edges = _strip_edges(len(low), max(out_each, read_each))
+    edges = _strip_edges(len(low), max(out_each, read_each), row.wanted_strips)
     first, last = edges[:-1], edges[1:]
     start, stop = np.minimum.reduceat(low, first), np.maximum.reduceat(high, first)
-    out_start, out_stop = first * out_each, np.minimum(last * out_each, out_total)
+    out_start, out_stop = (
+        first * out_each,
+        np.minimum(last * out_each, row.out_length * row.channels),
+    )
     return np.stack([first, last, start, stop - start, out_start, out_stop - out_start], axis=1)
 
 
@@ -153,9 +159,7 @@ def listed(
         table = table._replace(counts=np.full(len(table.counts), table.indices.shape[1]))
     channels = row.channels
     offsets = table.indices * channels
-    strips = _strips(
-        offsets[:, 0], offsets.max(axis=1) + channels, channels, row.out_length * channels
-    )
+    strips = _strips(offsets[:, 0], offsets.max(axis=1) + channels, channels, row)
     if way == "transposed":
         columns = Columns(table.record(row.real, offsets * cpu.target().vector_bytes), channels)
         at_once = channels if channels <= 4 else 1
@@ -181,7 +185,7 @@ def _permuted(
     advance, windows, outputs = groups
     by_lane = sources[outputs]
     past = by_lane.max(axis=1) + (row.taps - 1) * row.channels + 1
-    strips = _strips(windows, past, advance, len(sources))
+    strips = _strips(windows, past, advance, row)
     halves = by_lane.reshape(-1, 4)
     in_halves = row.lanes == 8 and bool(np.ptp(halves, axis=1).max() < 4)
     if in_halves:
@@ -209,5 +213,5 @@ def _gathered(taps: AxisTaps, row: Row, source_type: str, cost: float) -> Across
         2 if source_type == "bfloat16" else np.dtype(source_type).itemsize,
     )
     columns = Columns(_by_lane(taps, outputs), 1, picks=starts * size)
-    strips = _strips(starts.min(axis=1), starts.max(axis=1) + width, row.lanes, row.out_length)
+    strips = _strips(starts.min(axis=1), starts.max(axis=1) + width, row.lanes, row)
     return Across(("across.gathered", source_type), columns, strips, 4, cost)

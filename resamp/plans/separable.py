@@ -11,6 +11,7 @@ from resamp import taps as tapping
 from resamp.dtypes import DType, real_for
 from resamp.plans import columns, pipeline
 from resamp.plans.tables import Roles, Tile, assign_roles, folded_roles
+from resamp.regions import extent
 from resamp.runtime import cpu
 from resamp.runtime.launch import Launch
 from resamp.spec import AxisMap, ResizeSpec
@@ -117,6 +118,8 @@ class Separable:
         if self.roles.column is None:
             return columns.unchanged(tile.channels)
         row = columns.Row(tile.source_columns, tile.out_columns, tile.channels, 0, self.real)
+        rows = math.prod(extent(tile.region[: self.roles.packed]))
+        row = row._replace(wanted_strips=-(-tile.threads // -(-rows // row.lanes)))
         all_finite = self.dtype.kind in "iu"
         if self.roles.folded:
             taps = tile.column_taps()

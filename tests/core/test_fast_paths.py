@@ -7,39 +7,12 @@ import oracle
 import resamp
 from accuracy import TUNED, assert_accurate, noise
 from random_jobs import picture_or_volume, random_resize
-from resamp.plans import clip, columns, label, nearest, pipeline, recent, sampling
+from resamp.plans import clip, columns
 from resamp.plans.resize import ResizePlan
 from resamp.plans.variants import variants_for
-from resamp.runtime import cache, cpu
 from resamp.spec import resize_spec
 
-needs_avx2 = pytest.mark.skipif(not cpu.target().has("avx2"), reason="this path needs AVX2")
 FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-
-
-class Kernels(list):
-    def names(self):
-        return {variant[0] for variant in self}
-
-    def forget(self):
-        self.clear()
-        recent.calls.clear()
-
-
-@pytest.fixture
-def kernels(monkeypatch):
-    """The kernels that plans ask for."""
-    asked = Kernels()
-
-    def spy(*variant):
-        asked.append(variant)
-        return cache.kernel(*variant)
-
-    for module in (pipeline, nearest, label, sampling):
-        monkeypatch.setattr(module, "kernel", spy)
-    asked.forget()
-    yield asked
-    asked.forget()
 
 
 def data(shape, dtype):
@@ -65,39 +38,41 @@ def test_a_whole_scale_whose_table_is_shifted_is_no_repeat():
 @pytest.mark.parametrize("dtype", TUNED, ids=str)
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 @pytest.mark.parametrize(
-    ("scale", "way"),
-    [
-        (2, "repeated"),
-        (3, "repeated"),
-        pytest.param(1.7, "shuffled", marks=needs_avx2),
-        (0.03, "pixels"),
-    ],
+    ("scale", "way"), [(2, "repeated"), (3, "repeated"), (1.7, "shuffled"), (0.03, "pixels")]
 )
-def test_ways_of_nearest(kernels, dtype, channels, scale, way):
+def test_ways_of_nearest(kernels, width, dtype, channels, scale, way):
     x, attributes = data((5, 131, channels), dtype), {"scales": [2, scale], "axes": [0, 1]}
-    np.testing.assert_array_equal(resamp.resize(x, **attributes), oracle.resize(x, **attributes))
+    kernels.launch(x, **attributes)
+    way = "pixels" if (width, way) == ("generic", "shuffled") else way
     assert kernels.names() == {f"nearest.{way}"}
+    if kernels.can_run():
+        expected = oracle.resize(x, **attributes)
+        np.testing.assert_array_equal(resamp.resize(x, **attributes), expected)
 
 
 @pytest.mark.parametrize("dtype", TUNED, ids=str)
 @pytest.mark.parametrize(
-    ("shape", "scales", "antialias", "way"),
+    ("shape", "scales", "antialias", "ways"),  # for 128, 256 and 512 bits
     [
-        pytest.param((2, 40, 333), [1, 1.5, 1.5], 0, "permuted", marks=needs_avx2),
-        pytest.param((40, 333, 3), [2, 2.3, 1], 0, "permuted", marks=needs_avx2),
-        pytest.param((6, 20, 333), [1.5, 1.5, 1.5], 0, "permuted", marks=needs_avx2),
-        ((90, 333, 3), [0.2, 0.2, 1], 1, "transposed"),
-        ((90, 333, 4), [0.2, 0.2, 1], 1, "transposed"),
-        ((20, 90, 333), [0.2, 0.2, 0.2], 1, "transposed"),
-        ((2, 90, 999), [1, 0.05, 0.05], 0, "gathered"),
+        ((2, 40, 333), [1, 1.5, 1.5], 0, "gathered permuted permuted"),
+        ((40, 333, 3), [2, 2.3, 1], 0, "transposed permuted transposed"),
+        ((6, 20, 333), [1.5, 1.5, 1.5], 0, "gathered permuted permuted"),
+        ((90, 333, 3), [0.2, 0.2, 1], 1, "transposed transposed transposed"),
+        ((90, 333, 4), [0.2, 0.2, 1], 1, "pixelwise transposed transposed"),
+        ((20, 90, 333), [0.2, 0.2, 0.2], 1, "gathered transposed transposed"),
+        ((2, 90, 999), [1, 0.05, 0.05], 0, "gathered gathered gathered"),
     ],
 )
 def test_ways_across_have_the_general_ways_bits(
-    kernels, monkeypatch, dtype, shape, scales, antialias, way
+    kernels, width, monkeypatch, dtype, shape, scales, antialias, ways
 ):
     x, attributes = data(shape, dtype), {"scales": scales, "mode": "cubic", "antialias": antialias}
-    fast = resamp.resize(x, **attributes)
+    kernels.launch(x, **attributes)
+    way = ways.split()[["generic", "avx2", "avx512"].index(width)]
     assert f"across.{way}" in kernels.names()
+    if not kernels.can_run():
+        return
+    fast = resamp.resize(x, **attributes)
 
     def pixelwise(taps, row, direct_type, all_finite):
         return columns.listed(columns.sparse(taps), row, "pixelwise", direct_type, False, 0)
@@ -108,30 +83,31 @@ def test_ways_across_have_the_general_ways_bits(
     assert "across.pixelwise" in kernels.names()
 
 
-@needs_avx2
 @pytest.mark.parametrize(
     ("mode", "rows", "is_whole"),
     [("linear", 37, True), ("cubic", 100, True), ("cubic", 101, False)],
 )
-@pytest.mark.parametrize("width", [9, 150])
+@pytest.mark.parametrize("length", [9, 150])
 def test_bytes_are_summed_as_integers_when_their_weights_allow(
-    kernels, mode, rows, is_whole, width
+    kernels, width, mode, rows, is_whole, length
 ):
-    x, attributes = (
-        data((300, width, 3), "uint8"),
-        {"sizes": [rows, width - 2, 3], "mode": mode, "antialias": 1},
-    )
-    result = resamp.resize(x, **attributes)
-    assert ("blend_bytes.rows" in kernels.names()) == is_whole
-    assert_accurate(result, oracle.resize(np.float64(x), **attributes), x)
+    x = data((300, length, 3), "uint8")
+    attributes = {"sizes": [rows, length - 2, 3], "mode": mode, "antialias": 1}
+    kernels.launch(x, **attributes)
+    assert ("blend_bytes.rows" in kernels.names()) == (is_whole and width != "generic")
+    if kernels.can_run():
+        result = resamp.resize(x, **attributes)
+        assert_accurate(result, oracle.resize(np.float64(x), **attributes), x)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize(("planes", "is_folded"), [(33, True), (2, False)])
-def test_many_small_planes_are_folded_into_rows(mode, planes, is_folded):
+def test_many_small_planes_are_folded_into_rows(kernels, width, mode, planes, is_folded):
     x, attributes = data((planes, 7, 6), "float32"), {"sizes": [5, 7], "axes": [1, 2], "mode": mode}
     assert ResizePlan(x.shape, x.dtype, resize_spec(**attributes)).method.roles.folded == is_folded
-    assert_accurate(resamp.resize(x, **attributes), oracle.resize(np.float64(x), **attributes), x)
+    if kernels.can_run():
+        result = resamp.resize(x, **attributes)
+        assert_accurate(result, oracle.resize(np.float64(x), **attributes), x)
 
 
 def test_fortran_order_is_resized_where_it_lies(monkeypatch):

@@ -14,9 +14,7 @@ import pytest
 
 import resamp
 from accuracy import noise
-from resamp.plans.resize import ResizePlan
 from resamp.runtime import threads
-from resamp.spec import resize_spec
 
 X = noise(np.random.default_rng(0), (500, 700, 3), "uint8")
 
@@ -79,10 +77,9 @@ def test_ctrl_c_stops_a_long_call_midway():
         ((3, 192, 192), (200, 288, 288), "linear"),
     ],
 )
-def test_work_splits_for_64_threads(shape, sizes, mode):
-    spec = resize_spec(sizes=sizes, mode=mode, antialias=mode != "nearest")
-    x, out = np.zeros(shape, np.uint8), np.empty(sizes, np.uint8)
-    launch, _ = ResizePlan(shape, x.dtype, spec).single_launch(x, out, 64)
+def test_work_splits_for_64_threads(kernels, width, shape, sizes, mode):
+    x = np.zeros(shape, np.uint8)
+    launch = kernels.launch(x, 64, sizes=sizes, mode=mode, antialias=mode != "nearest")
     assert launch.units >= 64
 
 
