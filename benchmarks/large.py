@@ -50,9 +50,10 @@ def in_memory(job: str, source: str, out: str) -> None:
     import numpy as np
 
     import resamp
-    from resamp.arrays import Planned
-    from resamp.plans.warp import AffinePoints, WarpPlan
-    from resamp.spec import sample_spec
+    from resamp.core.arrays import Planned
+    from resamp.core.spec import sample_spec
+    from resamp.plans.points import AffinePoints
+    from resamp.plans.warp import WarpPlan
 
     image = resamp.read(source)
     x = image.data
@@ -158,7 +159,7 @@ def largest_difference(first: Run, second: Run) -> int:
 def compare(folder: Path, gigabytes: float, budget: str, rounds: int) -> None:
     import numpy as np
 
-    from resamp.tiles.budget import parse_size
+    from resamp.streaming.budget import parse_size
 
     side = 2048 if gigabytes >= 4 else 1024
     depth = 10 * max(1, -(-int(gigabytes * 2**30) // (20 * side * side)))
@@ -225,8 +226,8 @@ def plan_ten_terabytes(folder: Path) -> None:
     from resamp import formats
     from resamp.formats.zarr.layout import lay_out
     from resamp.formats.zarr.shards import ShardWriter
-    from resamp.jobs.resize import Resize
-    from resamp.tiles import cluster
+    from resamp.operations.resize import Resize
+    from resamp.streaming import cluster
 
     source = folder / "huge.zarr"
     zarr.create_array(source, shape=TEN_TERABYTES, chunks=(32, 128, 128), dtype="uint16")

@@ -9,15 +9,16 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from resamp.errors import ResampError, ResampWarning
+from resamp.core.errors import ResampError, ResampWarning
 
 if TYPE_CHECKING:
     from resamp import backend
+    from resamp.api.arrays import affine_grid, clip, grid_sample, resize
+    from resamp.core.raster import Geometry
+    from resamp.core.raster import Raster as Image
     from resamp.formats import read, write
     from resamp.graph import infer_shapes, load_model, run
-    from resamp.image import Geometry, Image
-    from resamp.ops import affine_grid, clip, grid_sample, resize
-    from resamp.tiles import limits
+    from resamp.streaming.budget import limits
 
 __version__ = "0.1.0"
 
@@ -40,10 +41,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ops": ("affine_grid", "clip", "grid_sample", "resize"),
-    "image": ("Geometry", "Image"),
+    "api.arrays": ("affine_grid", "clip", "grid_sample", "resize"),
+    "core.raster": ("Geometry", "Image"),
     "formats": ("read", "write"),
-    "tiles": ("limits",),
+    "streaming.budget": ("limits",),
     "graph": ("infer_shapes", "load_model", "run"),
 }
 

@@ -13,7 +13,7 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph import load_model
 from resamp.graph.model import Model
 

@@ -13,10 +13,10 @@ from typing import Any
 import click
 
 from resamp import formats
-from resamp.errors import ResampError
-from resamp.jobs.job import Job
+from resamp.core.errors import ResampError
+from resamp.operations.job import Job
 from resamp.runtime.threads import default_threads, for_each
-from resamp.tiles import machine
+from resamp.streaming import machine
 from resamp_cli import console
 from resamp_cli.pipeline import MakeJob, Pipeline, thread_limit
 from resamp_cli.report import Report

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp_cli import console, options
 
 TYPES = "uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64".split()  # noqa: SIM905

@@ -31,8 +31,8 @@ def command(pipeline: Pipeline, low: str | None, high: str | None, **settings: A
 
     Bounds are in the file's real units, after any slope and intercept.
     """
-    from resamp.jobs import numbers
-    from resamp.jobs.clip import Clip
+    from resamp.operations import numbers
+    from resamp.operations.clip import Clip
 
     for name, text in (("min", low), ("max", high)):
         settings[name] = None if text is None else numbers.value(f"--{name}", text)

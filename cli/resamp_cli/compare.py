@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from resamp.errors import ResampError
+import resamp
+from resamp.core.errors import ResampError
 from resamp_cli import console, options
 
 DIFFERS = 1
@@ -52,15 +53,15 @@ def command(
     """
     import numpy as np
 
-    from resamp import formats, tiles
-    from resamp.image import Image
-    from resamp.jobs import compare
+    from resamp import formats
+    from resamp.core.raster import Raster
+    from resamp.operations import compare
     from resamp_cli.report import image_facts
 
     if not (atol >= 0 and rtol >= 0):
         raise ResampError("--atol and --rtol must be 0 or more")
     if diff is not None:
-        formats.check_output(diff, Image(np.zeros((1, 1), np.uint8), "YX"), overwrite=force)
+        formats.check_output(diff, Raster(np.zeros((1, 1), np.uint8), "YX"), overwrite=force)
     a, b = _open(first, second, reading), _open(second, first, reading)
     b = compare.aligned(a, b)
     facts: dict[str, Any] = {"equal": False, "a": image_facts(a), "b": image_facts(b)}
@@ -68,7 +69,7 @@ def command(
         shapes = " and ".join(f"{console.shape_text(x.data.shape)} {x.axes}" for x in (a, b))
         line = f"differ: the shapes are {shapes}"
     else:
-        with console.progress("comparing") as report, tiles.limits(max_memory, progress=report):
+        with console.progress("comparing") as report, resamp.limits(max_memory, progress=report):
             found = compare.compare(a, b, atol, rtol, with_map=diff is not None)
         if diff is not None:
             formats.write(diff, found.picture(), overwrite=force)

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 
 if TYPE_CHECKING:
-    from resamp.image import Image
+    from resamp.core.raster import Raster
 
 BAR_DELAY = 1.0
 BAR_INTERVAL = 0.1
@@ -163,7 +163,7 @@ def shape_text(shape: Iterable[Any]) -> str:
     return "×".join(map(str, shape)) or "scalar"
 
 
-def describe(image: Image) -> str:
+def describe(image: Raster) -> str:
     text = f"{shape_text(image.data.shape)} {image.axes} {image.data.dtype}"
     if image.geometry is None:
         return text

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from resamp.errors import ResampError
+import resamp
+from resamp.core.errors import ResampError
 
 if TYPE_CHECKING:
-    from resamp.image import Image
+    from resamp.core.raster import Raster
 
 # Measured data hardly ever compress further than the first; labels and masks than the second.
 USUAL_COMPRESSION, BEST_COMPRESSION = 10, 200
@@ -41,8 +42,8 @@ class Delivery(NamedTuple):
         self, out: str | None = None, report: Callable[[int, int], None] | None = None
     ) -> Iterator[None]:
         """The budget, the cluster and the progress report, for all the work inside."""
-        from resamp import tiles
-        from resamp.tiles.budget import nearest_folder, on_cluster
+        from resamp.streaming.budget import on_cluster
+        from resamp.streaming.disk import nearest_folder
 
         # Temporary copies go beside the output: the system's folder for them is often in memory.
         scratch = out and nearest_folder(os.path.dirname(os.path.abspath(out)))
@@ -54,13 +55,13 @@ class Delivery(NamedTuple):
                 stack.callback(logging.disable, logging.root.manager.disable)
                 logging.disable(logging.CRITICAL)
                 stack.enter_context(on_cluster(self.scheduler))
-            with tiles.limits(self.max_memory, progress=report, scratch=scratch):
+            with resamp.limits(self.max_memory, progress=report, scratch=scratch):
                 yield
 
     def check(self, out: str, inputs: Iterable[str | None] = (), force: bool = False) -> None:
         """Refuse what is wrong with OUT, before any input is opened."""
         from resamp import formats
-        from resamp.formats import folders
+        from resamp.formats.common import folders
 
         folders.refuse_overlap(out, [source for source in inputs if source])
         name = formats.format_for(out).name
@@ -76,14 +77,14 @@ class Delivery(NamedTuple):
 
             check_target(out, overwrite=force, resume=bool(self.resume))
         elif name == "slices":
-            from resamp.formats.slices import check_target as check_folder
+            from resamp.formats.slices.writer import check_target as check_folder
 
             check_folder(out)
         elif os.path.lexists(out) and not force:
             raise ResampError(f"{out} exists already: add --force to replace it")
 
     def deliver(
-        self, image: Image, out: str, mode: str = "linear", force: bool = False, **writing: Any
+        self, image: Raster, out: str, mode: str = "linear", force: bool = False, **writing: Any
     ) -> None:
         """Compute the image and write it. ``mode`` is how a pyramid's levels are made."""
         from resamp import formats
@@ -92,7 +93,7 @@ class Delivery(NamedTuple):
             _check_disk(out, image.data.nbytes, hopeful=force or mode == "label")
         formats.write(out, image, overwrite=force, **self._write_options(mode), **writing)
 
-    def describe(self, image: Image, out: str) -> dict[str, Any]:
+    def describe(self, image: Raster, out: str) -> dict[str, Any]:
         """What --dry-run adds for a Zarr output: its levels, and how they are cut."""
         from resamp import formats
 
@@ -110,13 +111,13 @@ class Delivery(NamedTuple):
 
 def _check_disk(out: str, nbytes: int, hopeful: bool) -> None:
     """The loose check, for any format; one that does not compress makes an exact one itself."""
-    from resamp.tiles import budget
+    from resamp.streaming import budget, disk
 
     what = f"an output of {budget.size_text(nbytes)}, even if compressed {BEST_COMPRESSION} to 1,"
-    budget.require_disk(out, nbytes // BEST_COMPRESSION, what)
+    disk.require_disk(out, nbytes // BEST_COMPRESSION, what)
     if hopeful or nbytes < budget.SMALL:
         return
-    free = budget.free_disk(folder := budget.nearest_folder(out))
+    free = disk.free_disk(folder := disk.nearest_folder(out))
     if nbytes // USUAL_COMPRESSION > free:
         raise ResampError(
             f"an output of {budget.size_text(nbytes)} is too large for the disk, as {folder} has "
@@ -127,7 +128,7 @@ def _check_disk(out: str, nbytes: int, hopeful: bool) -> None:
 def _memory(ctx: click.Context, option: click.Parameter, text: str | None) -> int | None:
     if text is None or ctx.resilient_parsing:
         return None
-    from resamp.tiles.budget import parse_size
+    from resamp.streaming.budget import parse_size
 
     try:
         return parse_size(text)

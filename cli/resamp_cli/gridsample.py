@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp_cli import options
 from resamp_cli.pipeline import Pipeline, pipeline_options
 
@@ -62,7 +62,7 @@ def command(pipeline: Pipeline, **settings: Any) -> None:
     --grid, --flow and --theta follow ONNX GridSample. -r works in physical space by ITK's rules,
     as antsApplyTransforms does; without -t, the headers alone align the two images.
     """
-    from resamp.jobs.warp import Warp
+    from resamp.operations.warp import Warp
 
     if pipeline.emit_onnx and (settings["flow"] or settings["reference"]):
         raise ResampError("--emit-onnx does not apply to --flow or -r, only to --grid and --theta")

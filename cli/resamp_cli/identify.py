@@ -10,7 +10,7 @@ import click
 from resamp_cli import console, options
 
 if TYPE_CHECKING:
-    from resamp.identify.report import Match, Report
+    from resamp.identification.report import Match, Report
 
 MATCHES_SHOWN = 5
 
@@ -45,7 +45,7 @@ def command(
     """
     from dataclasses import asdict
 
-    from resamp.identify import identify_files
+    from resamp.identification import identify_files
 
     report = identify_files(source, result, result_layout=result_layout, threads=threads, **reading)
     if as_json:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp_cli import console, options
 from resamp_cli.model_info import is_model, model_options, show_model
 
@@ -31,7 +31,8 @@ def command(path: str, reading: dict[str, Any], as_json: bool, **for_model: Any)
 
     The shape is in array order, as the axes say. Spacing and origin are x first.
     """
-    from resamp import formats, metadata
+    from resamp import formats
+    from resamp.core import metadata
     from resamp_cli.report import image_facts
 
     if formats.detect(path) is None and is_model(path):

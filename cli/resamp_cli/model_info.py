@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp_cli import console, options
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ Decorator = Callable[[Any], Any]
 # The library reports what is wrong with a path; click only completes it.
 PATH = click.Path(readable=False)
 
-# Repeated from resamp.spec, which imports NumPy; a test keeps the two alike.
+# Repeated from resamp.core.spec, which imports NumPy; a test keeps the two alike.
 MODES = ("nearest", "linear", "cubic", "label")
 DTYPES = (
     *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),

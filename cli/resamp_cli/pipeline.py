@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import click
 
-from resamp.errors import ResampError, warn
+from resamp.core.errors import ResampError, warn
 from resamp_cli import console, delivery, options
 
 if TYPE_CHECKING:
-    from resamp.image import Image
-    from resamp.jobs.job import Job
+    from resamp.core.raster import Raster
+    from resamp.operations.job import Job
     from resamp_cli.report import Report
 
 
 class MakeJob(Protocol):
     dtype: Any
 
-    def __call__(self, image: Image, threads: int | None, /) -> Job: ...
+    def __call__(self, image: Raster, threads: int | None, /) -> Job: ...
 
 
 class Pipeline(NamedTuple):
@@ -98,7 +98,7 @@ class Pipeline(NamedTuple):
         if model is None:
             self.delivery.deliver(job.result, out, mode, force, **writing)
         else:
-            from resamp.formats.atomic import atomic_file
+            from resamp.formats.common.atomic import atomic_file
 
             # The model appears only if the image does.
             with atomic_file(str(self.emit_onnx)) as file:
@@ -110,7 +110,7 @@ class Pipeline(NamedTuple):
     def _model(self, job: Job, others: Sequence[str], force: bool) -> bytes | None:
         if self.emit_onnx is None:
             return None
-        from resamp.formats.atomic import check_target
+        from resamp.formats.common.atomic import check_target
         from resamp.graph.emit import job_model
 
         if os.path.realpath(self.emit_onnx) in map(os.path.realpath, others):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from resamp.image import Image
-from resamp.jobs.job import Clipping, Job, Resizing, Sampling
-from resamp.spec import named_axes
+from resamp.core.coordinates import named_axes
+from resamp.core.raster import Raster
+from resamp.operations.job import Clipping, Job, Resizing, Sampling
 from resamp_cli import console
 
 
@@ -15,7 +15,7 @@ class Report(NamedTuple):
     source: str
     out: str
     # The result as OUT's format holds it.
-    stored: Image
+    stored: Raster
     storage: dict[str, Any]
 
     def line(self) -> str:
@@ -58,7 +58,7 @@ class Report(NamedTuple):
         )
 
 
-def image_facts(image: Image) -> dict[str, Any]:
+def image_facts(image: Raster) -> dict[str, Any]:
     """Spacing, origin and affine are x first; the shape is in array order."""
     facts = {"shape": image.data.shape, "dtype": str(image.data.dtype), "axes": image.axes}
     if (geometry := image.geometry) is None:

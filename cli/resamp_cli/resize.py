@@ -102,6 +102,6 @@ def command(pipeline: Pipeline, **settings: Any) -> None:
     Give one of --size, --shape, --scale and --spacing. Only the spatial axes change unless you
     name others. The type and the metadata are kept, and spacing and origin follow the pixels.
     """
-    from resamp.jobs.resize import Resize
+    from resamp.operations.resize import Resize
 
     pipeline.run("resizing", lambda: Resize(**settings))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp_cli import console, model_info, options
 
 if TYPE_CHECKING:

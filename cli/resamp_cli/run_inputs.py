@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from resamp import formats
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph import fitting, tensor_files
 from resamp.graph.fitting import Fitted
 from resamp.graph.model import Model

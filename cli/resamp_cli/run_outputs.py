@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from resamp import formats
-from resamp.errors import ResampError, warn
-from resamp.formats.atomic import atomic_file
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.formats.common.atomic import atomic_file
 from resamp.graph import placement, tensor_files
 from resamp.graph.fitting import Fitted, for_writing
 from resamp.graph.inference import Findings
 from resamp.graph.model import Model
 from resamp.graph.report import ValueType, value_type
 from resamp.graph.tensors import is_numpys_own, type_name
-from resamp.image import Image
 from resamp_cli import console
 from resamp_cli.run_inputs import split_name
 
@@ -116,10 +116,10 @@ class Outputs:
                 )
                 console.say(f"{name}: {_text(results[name])} → {path} {stored}")
 
-    def _image(self, name: str, array: Any) -> Image:
+    def _image(self, name: str, array: Any) -> Raster:
         return placement.as_image(name, array, *self.sources[name], self.channels)
 
-    def _warn_of_lost_geometry(self, name: str, image: Image) -> None:
+    def _warn_of_lost_geometry(self, name: str, image: Raster) -> None:
         source = self.sources[name][0]
         if source and source.image and source.image.geometry and image.geometry is None:
             warn(

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from resamp import tiles
-from resamp.arrays import Array, LazyArray
-from resamp.errors import ResampError, warn
-from resamp.formats.atomic import atomic_file, check_target
-from resamp.formats.base import Fitted, ReadOptions, WriteOptions, reading
-from resamp.formats.carry import loss_warning
-from resamp.formats.layout import check_axes, guess_axes, with_layout
-from resamp.formats.table import (
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.formats.common.atomic import atomic_file, check_target
+from resamp.formats.common.base import Fitted, ReadOptions, WriteOptions, reading
+from resamp.formats.common.layout import check_axes, guess_axes, with_layout
+from resamp.formats.common.losses import loss_warning
+from resamp.formats.common.table import (
     COMPRESSIONS,
     FORMATS,
     SLICES,
@@ -26,7 +26,7 @@ from resamp.formats.table import (
     format_for,
     split_suffix,
 )
-from resamp.image import Image
+from resamp.streaming.stream import load
 
 __all__ = [
     "COMPRESSIONS",
@@ -49,7 +49,7 @@ def read(
     series: int | str | None = None,
     layout: str | None = None,
     auto_orient: bool = True,
-) -> Image:
+) -> Raster:
     """Load a picture or volume, with its axes, geometry and metadata.
 
     The format is recognised by content. ``series`` picks one of several images in a file, by
@@ -57,7 +57,7 @@ def read(
     With ``auto_orient``, an EXIF orientation is applied.
     """
     image = open_image(path, series=series, layout=layout, auto_orient=auto_orient)
-    data = tiles.load(image.data)
+    data = load(image.data)
     return replace(image, data=np.require(data, requirements=["C", "W"]))
 
 
@@ -67,7 +67,7 @@ def open_image(
     series: int | str | None = None,
     layout: str | None = None,
     auto_orient: bool = True,
-) -> Image:
+) -> Raster:
     """As ``read``, but the pixels stay in the file until they are asked for."""
     path = os.fspath(path)
     row = detect(path)
@@ -85,7 +85,7 @@ def open_image(
 
 def write(
     path: Path,
-    image: Image | ArrayLike,
+    image: Raster | ArrayLike,
     *,
     quality: int | None = None,
     compression: str | int | None = None,
@@ -113,7 +113,7 @@ def write(
 
 def check_output(
     path: Path,
-    image: Image,
+    image: Raster,
     *,
     quality: int | None = None,
     compression: str | int | None = None,
@@ -121,7 +121,7 @@ def check_output(
     threads: int | None = None,
     levels: int | str | None = None,
     **extra: Any,
-) -> Image:
+) -> Raster:
     """Refuse now what ``write`` would refuse. Returns the image as it would be stored."""
     options = _options(path, quality, compression, overwrite, threads, levels, extra)
     return _fit(_as_image(image), options)[1].image
@@ -148,24 +148,24 @@ def _as_data(values: Any) -> Array | LazyArray:
     if isinstance(values, LazyArray):
         return values
     if hasattr(values, "__dask_graph__"):  # It may not fit in memory, so it goes block by block.
-        from resamp.lazy import Computed
+        from resamp.streaming.dask_arrays import Computed
 
         return Computed(values)
     data = np.asarray(values)
     return data.astype(data.dtype.newbyteorder("="), copy=False)
 
 
-def _as_image(image: Image | ArrayLike) -> Image:
-    if isinstance(image, Image):
+def _as_image(image: Raster | ArrayLike) -> Raster:
+    if isinstance(image, Raster):
         image = replace(image, data=_as_data(image.data))
     else:
         data = _as_data(image)
-        image = Image(data, guess_axes(data.shape), metadata={"axes_guessed": True})
+        image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
     check_axes(image.axes, image.data.shape, f"axes={image.axes!r}")
     return image
 
 
-def _fit(image: Image, options: WriteOptions) -> tuple[Format, Fitted]:
+def _fit(image: Raster, options: WriteOptions) -> tuple[Format, Fitted]:
     row = format_for(options.path)
     if row not in (ZARR, SLICES):
         check_target(options.path, options.overwrite)

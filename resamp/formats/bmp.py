@@ -10,17 +10,17 @@ from typing import Any, BinaryIO
 
 from PIL import BmpImagePlugin
 
-from resamp.arrays import Array
-from resamp.formats import picture
-from resamp.formats.base import Fitted, ReadOptions, WriteOptions, cannot_hold, require_bytes
-from resamp.image import Image
+from resamp.core.arrays import Array
+from resamp.core.raster import Raster
+from resamp.formats.common import picture
+from resamp.formats.common.base import Fitted, ReadOptions, WriteOptions, cannot_hold, require_bytes
 
 _HOLDS = picture.Holds("BMP", longest_side=2**31 - 1, types=("bool", "uint8"), alpha=True)
 _BIT_FIELDS = 3
 _RUN_LENGTH_RATIO = 1 << 12  # Far above a run's 128, for the jumps over blank rows.
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
         bmp: Any = BmpImagePlugin.BmpImageFile(file)
     tile = bmp.tile[0]
@@ -40,7 +40,7 @@ def _decode(mode: str, path: str) -> Array:
         return picture.to_array(BmpImagePlugin.BmpImageFile(file), mode)
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     image = picture.fit_picture(image, _HOLDS)
     if (
         image.length("X") * (4 if image.length("S") == 2 else image.length("S")) + 3
@@ -49,7 +49,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     return Fitted(image, {"alpha", "resolution"})
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     pixels = picture.load_frames(image)[0]
     dots = [min(n, 10**7) for n in image.metadata.get("resolution", (0, 0))]
     if image.length("S") in (2, 4):

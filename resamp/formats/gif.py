@@ -10,9 +10,10 @@ import numpy as np
 import PIL.Image
 from PIL import GifImagePlugin
 
-from resamp.arrays import Array
-from resamp.formats import picture
-from resamp.formats.base import (
+from resamp.core.arrays import Array
+from resamp.core.raster import Raster
+from resamp.formats.common import picture
+from resamp.formats.common.base import (
     Damaged,
     Fitted,
     ReadOptions,
@@ -20,7 +21,6 @@ from resamp.formats.base import (
     decoded_text,
     require_bytes,
 )
-from resamp.image import Image
 
 _HOLDS = picture.Holds("GIF", longest_side=65535, alpha=True, frames=True)
 _FRAME, _EXTENSION, _TRAILER = b",", b"!", b";"
@@ -44,7 +44,7 @@ def _skip_palette(file: BinaryIO, flags: int) -> None:
     file.seek(3 << ((flags & 7) + 1) if flags & 0x80 else 0, 1)
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     """Walks the blocks itself: Pillow takes a file cut between two frames for a shorter one."""
     metadata: dict[str, Any] = {"durations": [], "loop": 1}
     control, see_through, previous = bytes(4), False, b""
@@ -89,14 +89,14 @@ def _decode(mode: str, path: str) -> Array:
         return picture.frames_to_array(GifImagePlugin.GifImageFile(file), mode)
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, notes = picture.fit_picture(image, _HOLDS), []
     if image.length("S") in (2, 4) and image.metadata.get("format") != "GIF":
         notes.append("it has no partial transparency, so alpha is cut at one half")
     return Fitted(image, {"alpha", "durations", "description"}, notes)
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     """Frame by frame: Pillow's own writer would merge those that are equal."""
     frames = picture.load_frames(image)
     file.write(struct.pack("<6sHHB2x", b"GIF89a", image.length("X"), image.length("Y"), 0x70))

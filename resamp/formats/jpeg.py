@@ -16,11 +16,11 @@ from typing import Any, BinaryIO
 import imagecodecs
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
-from resamp.formats import exif, picture
-from resamp.formats.base import Damaged, Fitted, ReadOptions, WriteOptions, decoded_text
-from resamp.image import Image
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common import exif, picture
+from resamp.formats.common.base import Damaged, Fitted, ReadOptions, WriteOptions, decoded_text
 
 Segments = list[tuple[int, bytes]]
 
@@ -72,7 +72,7 @@ def _is_single_scan(path: str, segments: Segments) -> bool:
     return kind in _BASELINE and segments[-1][1][0] == frame[5]
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
         segments = list(_segments(file))
         kind, frame = _frame(path, segments)
@@ -189,7 +189,7 @@ def _pillow_image(content: bytes) -> Any:
     return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
 
 
-def _short_segments(image: Image) -> dict[str, tuple[int, bytes]]:
+def _short_segments(image: Raster) -> dict[str, tuple[int, bytes]]:
     """The metadata that must each fit one segment, and do."""
     iptc = image.metadata.get("iptc", b"")
     resource = _IPTC_RESOURCE + len(iptc).to_bytes(4) + iptc + bytes(len(iptc) % 2)
@@ -206,12 +206,12 @@ def _short_segments(image: Image) -> dict[str, tuple[int, bytes]]:
     }
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     image = picture.fit_picture(image, _HOLDS)
     return Fitted(image, {"color", "icc", "orientation", "resolution", *_short_segments(image)})
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     coded = _encode(picture.load_frames(image)[0], image, options.quality or DEFAULT_QUALITY)
     segments = list(_short_segments(image).values())
     icc, room = image.metadata.get("icc", b""), _LONGEST_SEGMENT - len(_ICC[1]) - 2
@@ -229,7 +229,7 @@ def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
     file.write(memoryview(coded)[len(_START) + own_jfif :])
 
 
-def _encode(pixels: Array, image: Image, quality: int) -> bytes | bytearray:
+def _encode(pixels: Array, image: Raster, quality: int) -> bytes | bytearray:
     if image.length("S") == 4:
         content = io.BytesIO()
         picture.to_pillow(pixels, image).save(content, "JPEG", quality=quality)

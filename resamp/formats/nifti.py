@@ -16,10 +16,10 @@ import numpy as np
 from nibabel.nifti1 import Nifti1Extension, Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 
-from resamp import tiles
-from resamp.errors import ResampError
-from resamp.formats import streams
-from resamp.formats.base import (
+from resamp.core.errors import ResampError
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import METRES, SECONDS
+from resamp.formats.common.base import (
     Damaged,
     Fitted,
     ReadOptions,
@@ -27,10 +27,12 @@ from resamp.formats.base import (
     cannot_hold,
     decoded_text,
 )
-from resamp.formats.carry import SECONDS, in_ras, in_unit, widened
-from resamp.formats.layout import arranged, squeezed
-from resamp.formats.table import GZIP_SIGNATURE, header_of_pair
-from resamp.image import METRES, Geometry, Image
+from resamp.formats.common.byte_reading import open_stream, stored_array
+from resamp.formats.common.byte_writing import QUEUE_BYTES, byte_runs, write_gzip, write_raw
+from resamp.formats.common.conversions import in_ras, in_unit, widened
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.common.table import GZIP_SIGNATURE, header_of_pair
+from resamp.streaming import disk
 
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
 _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
@@ -48,7 +50,7 @@ def _encoding(path: str) -> str:
         return "gzip" if file.read(2) == GZIP_SIGNATURE else "raw"
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     path = header_of_pair(path) or path
     header, extensions = _read_header(path)
     rank = int(header["dim"][0])
@@ -72,12 +74,12 @@ def open_image(path: str, options: ReadOptions) -> Image:
         offset = max(offset, header.single_vox_offset)
     else:
         path = _image_of_pair(path)
-    data = streams.stored_array(path, shape, dtype, _encoding(path), skip=offset)
-    return Image(data, axes, _read_geometry(header, metadata["forms"], rank), metadata)
+    data = stored_array(path, shape, dtype, _encoding(path), skip=offset)
+    return Raster(data, axes, _read_geometry(header, metadata["forms"], rank), metadata)
 
 
 def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
-    with streams.open_stream(path, _encoding(path)) as stream:
+    with open_stream(path, _encoding(path)) as stream:
         start = stream.read(8)
         kind = Nifti2Header if start[4:] in (b"n+2\0", b"ni2\0") else Nifti1Header
         block = start + stream.read(kind.sizeof_hdr - 8)
@@ -178,7 +180,7 @@ def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]], rank: int) ->
     return Geometry(np.diag([*_spacing(header), 1.0]), unit)
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     if options.compression is not None and not options.path.lower().endswith(".gz"):
         raise ResampError("--compression does not apply to .nii; write .nii.gz")
     image, notes = widened(image, _WIDER)
@@ -201,7 +203,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     return Fitted(replace(image, geometry=geometry), kept, notes)
 
 
-def _fit_axes(image: Image) -> Image:
+def _fit_axes(image: Raster) -> Raster:
     """x, y, z, then time, then the components of a vector; RGB is a type of its own."""
     image = squeezed(image, keep="XYZTC" if "nifti" in image.metadata else "XYZT")
     axes = image.axes
@@ -222,19 +224,19 @@ def _fit_axes(image: Image) -> Image:
     return arranged(replace(image, axes=axes), order)
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     header = _header_bytes(image)
     if options.path.lower().endswith(".gz"):
         level = None if options.compression is None else int(options.compression)
-        runs = streams.byte_runs(image.data, streams.QUEUE_BYTES)
-        streams.write_gzip(file, itertools.chain([header], runs), level, options.threads)
+        runs = byte_runs(image.data, QUEUE_BYTES)
+        write_gzip(file, itertools.chain([header], runs), level, options.threads)
     else:
-        tiles.require_disk(options.path, image.data.nbytes)
+        disk.require_disk(options.path, image.data.nbytes)
         file.write(header)
-        streams.write_raw(file, streams.byte_runs(image.data))
+        write_raw(file, byte_runs(image.data))
 
 
-def _header_bytes(image: Image) -> bytes:
+def _header_bytes(image: Raster) -> bytes:
     metadata, shape = image.metadata, image.data.shape
     dtype: Any = image.data.dtype
     if "S" in image.axes:
@@ -265,7 +267,7 @@ def _header_bytes(image: Image) -> bytes:
     return written.getvalue().ljust(int(header["vox_offset"]), b"\0")
 
 
-def _set_geometry(header: Any, image: Image) -> None:
+def _set_geometry(header: Any, image: Raster) -> None:
     geometry = image.geometry or in_ras(Geometry(np.eye(4)))
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
     header["xyzt_units"] = codes.get(geometry.unit or "", 0)
@@ -291,7 +293,7 @@ def _set_geometry(header: Any, image: Image) -> None:
         header[f"{name}_code"] = code
 
 
-def _set_time(header: Any, image: Image) -> None:
+def _set_time(header: Any, image: Raster) -> None:
     if "T" not in image.axes:
         return
     step, unit = image.metadata.get("time_step", 1.0), image.metadata.get("time_unit")

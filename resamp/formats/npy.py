@@ -7,17 +7,18 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from resamp import tiles
-from resamp.errors import ResampError
-from resamp.formats import views
-from resamp.formats.base import Damaged, Fitted, ReadOptions, WriteOptions, cannot_hold
-from resamp.formats.carry import real_values, widened
-from resamp.formats.layout import guess_axes
-from resamp.formats.streams import byte_runs, stored_array, write_raw
-from resamp.image import Image
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common import views
+from resamp.formats.common.base import Damaged, Fitted, ReadOptions, WriteOptions, cannot_hold
+from resamp.formats.common.byte_reading import stored_array
+from resamp.formats.common.byte_writing import byte_runs, write_raw
+from resamp.formats.common.conversions import real_values, widened
+from resamp.formats.common.layout import guess_axes
+from resamp.streaming import disk
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
         if npy_format.read_magic(file) == (1, 0):
             shape, fortran_order, dtype = npy_format.read_array_header_1_0(file)
@@ -35,10 +36,10 @@ def open_image(path: str, options: ReadOptions) -> Image:
         data = np.load(path).astype(dtype.newbyteorder("="))
     elif fortran_order:
         data = views.transposed(data, range(len(shape))[::-1])
-    return Image(data, guess_axes(shape), metadata={"axes_guessed": True})
+    return Raster(data, guess_axes(shape), metadata={"axes_guessed": True})
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     if image.data.dtype.hasobject:
         raise cannot_hold(".npy", "Python objects safely", "convert them to numbers or text")
     image, scaled = real_values(image)
@@ -46,12 +47,12 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     return Fitted(image, (), scaled + retyped)
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     data = image.data
     if 0 in data.shape or not data.shape:
         np.save(file, np.asarray(data))
         return
-    tiles.require_disk(options.path, data.nbytes)
+    disk.require_disk(options.path, data.nbytes)
     shape = tuple(map(int, data.shape))
     descriptor = npy_format.dtype_to_descr(data.dtype)
     header = {"descr": descriptor, "fortran_order": False, "shape": shape}

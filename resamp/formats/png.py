@@ -14,10 +14,11 @@ from typing import Any, BinaryIO
 import imagecodecs
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
-from resamp.formats import exif, picture, views
-from resamp.formats.base import (
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common import exif, picture, views
+from resamp.formats.common.base import (
     Damaged,
     Fitted,
     ReadOptions,
@@ -25,8 +26,7 @@ from resamp.formats.base import (
     decoded_text,
     require_bytes,
 )
-from resamp.formats.streams import DEFLATE_RATIO
-from resamp.image import Image
+from resamp.formats.common.byte_reading import DEFLATE_RATIO
 
 Chunk = tuple[bytes, bytes | memoryview]
 
@@ -73,7 +73,7 @@ def _chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes, by
         yield kind, content, length
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
         chunks = list(_chunks(file, path, pixels=False))
     first = {kind: content for kind, content, _ in reversed(chunks)}
@@ -163,12 +163,12 @@ def _decode_animation(mode: str, depth: int, path: str) -> Array:
     return picture.frames_to_array(PngImagePlugin.PngImageFile(content), mode)
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, notes = picture.fit_picture(image, _HOLDS), []
-    if image.data.dtype == np.uint16 and image._white < 65535:
+    if image.data.dtype == np.uint16 and image._full_scale < 65535:
         notes.append(f"it has no {image.metadata['bits']}-bit samples, so they are scaled to 16")
-        data = views.mapped(image.data, partial(_to_16_bits, image._white), np.uint16)
-        image = image._rescaled(data, 65535 / image._white)
+        data = views.mapped(image.data, partial(_to_16_bits, image._full_scale), np.uint16)
+        image = image._rescaled(data, 65535 / image._full_scale)
     return Fitted(image, _KEPT, notes)
 
 
@@ -176,7 +176,7 @@ def _to_16_bits(white: float, values: Array) -> Array:
     return np.rint(np.minimum(values, white) * (65535 / white))
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     level = int(options.compression or _DEFAULT_LEVEL)
     _write_chunks(file, _all_chunks(image, level))
 
@@ -202,7 +202,7 @@ def _encode(frame: Array, level: int) -> tuple[bytes, list[bytes]]:
     return chunks[0][1], [content for kind, content, _ in chunks if kind == b"IDAT"]
 
 
-def _all_chunks(image: Image, level: int) -> Iterator[Chunk]:
+def _all_chunks(image: Raster, level: int) -> Iterator[Chunk]:
     """Frames are stored whole: Pillow's writer would merge those that are equal."""
     frames = picture.load_frames(image)
     sequence = 0
@@ -224,7 +224,7 @@ def _all_chunks(image: Image, level: int) -> Iterator[Chunk]:
     yield b"IEND", b""
 
 
-def _metadata_chunks(image: Image) -> Iterator[Chunk]:
+def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
     metadata = image.metadata
     if "icc" in metadata:
         yield b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata["icc"])

@@ -15,11 +15,11 @@ import numpy as np
 import PIL.Image
 from PIL import WebPImagePlugin
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
-from resamp.formats import exif, picture
-from resamp.formats.base import Damaged, Fitted, ReadOptions, WriteOptions, require_bytes
-from resamp.image import Image
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common import exif, picture
+from resamp.formats.common.base import Damaged, Fitted, ReadOptions, WriteOptions, require_bytes
 
 DEFAULT_QUALITY = 90
 _HOLDS = picture.Holds("WebP", longest_side=16383, alpha=True, frames=True)
@@ -43,7 +43,7 @@ def _chunk(kind: bytes, content: bytes) -> bytes:
     return kind + len(content).to_bytes(4, "little") + content + bytes(len(content) % 2)
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
         content = file.read(8)
         require_bytes(path, _number(content, 4, 4), os.path.getsize(path) - 8)
@@ -92,7 +92,7 @@ def _decode(mode: str, path: str) -> Array:
     return imagecodecs.webp_decode(content, hasalpha=mode == "RGBA")
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     if options.quality and options.compression == "lossless":
         raise ResampError("--quality does not apply to --compression lossless")
     image = picture.fit_picture(image, _HOLDS)
@@ -104,7 +104,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     return Fitted(image, kept)
 
 
-def _encode(frame: Array, image: Image, options: WriteOptions) -> bytes:
+def _encode(frame: Array, image: Raster, options: WriteOptions) -> bytes:
     """Lossless, unless the user asks otherwise or the source was lossy."""
     lossy = options.quality or image.metadata.get("lossy")
     if options.compression:
@@ -119,7 +119,7 @@ def _encode(frame: Array, image: Image, options: WriteOptions) -> bytes:
     )
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     coded = [_encode(frame, image, options) for frame in picture.load_frames(image)]
     size = b"".join((image.length(axis) - 1).to_bytes(3, "little") for axis in "XY")
     icc = image.metadata.get("icc", b"") if image.length("S") > 2 else b""

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
 from resamp.graph.inference import predicted_outputs
 from resamp.graph.settings import Settings
 from resamp.graph.structure import Node

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from onnx import helper
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph.structure import Node
 from resamp.graph.values import Known, Length, merged, of_type, of_value, to_type
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph.model import Model
 from resamp.graph.tensor_files import read_pb, stored_name
 from resamp.graph.tensors import type_name

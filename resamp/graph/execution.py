@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph.control import Control
 from resamp.graph.inference import predicted_outputs
 from resamp.graph.native import native_operator

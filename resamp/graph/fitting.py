@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.dtypes import convert
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.dtypes import convert
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
 from resamp.graph.report import ValueType, fits, shape_text
 from resamp.graph.tensors import is_numpys_own, type_name
-from resamp.image import Image
 
 # What a symbol's name says about its axis. N is the batch, and C the channels.
 _ROLES = {
@@ -36,14 +36,14 @@ class Fitted:
     # What was done, in words.
     steps: tuple[str, ...] = ()
     # For an image: itself, and the array's axes, from N, C, Z, Y and X.
-    image: Image | None = None
+    image: Raster | None = None
     layout: str = ""
     # True when the array is the image's own, and ``layout`` its axes.
     as_stored: bool = False
 
 
 def fit_image(
-    name: str, image: Image, wanted: ValueType, channels: str | None = None, rescale: bool = False
+    name: str, image: Raster, wanted: ValueType, channels: str | None = None, rescale: bool = False
 ) -> Fitted:
     """``channels`` is "first" or "last". ``rescale`` maps black..white onto the declared type."""
     if isinstance(wanted.dtype, str):
@@ -76,7 +76,7 @@ def fit_image(
     return Fitted(converted, tuple(steps), image, layout)
 
 
-def fit_as_stored(name: str, image: Image, wanted: ValueType, axes: str | None) -> Fitted | None:
+def fit_as_stored(name: str, image: Raster, wanted: ValueType, axes: str | None) -> Fitted | None:
     """A model written by --emit-onnx records the axes of the stored array that it takes."""
     if axes != image.axes or not fits(image.data.shape, wanted.shape):
         return None
@@ -84,7 +84,7 @@ def fit_as_stored(name: str, image: Image, wanted: ValueType, axes: str | None) 
     return Fitted(array, ("axes and values as stored",), image, image.axes, as_stored=True)
 
 
-def _roles(name: str, image: Image) -> dict[str, int]:
+def _roles(name: str, image: Raster) -> dict[str, int]:
     """Which of the image's axes plays each role. Others have length 1."""
     roles: dict[str, int] = {}
     for axis, (letter, length) in enumerate(zip(image.axes, image.data.shape, strict=True)):
@@ -115,7 +115,7 @@ def _layouts(roles: dict[str, int], lengths: dict[str, int], channels: str | Non
 
 def _chosen_layout(
     name: str,
-    image: Image,
+    image: Raster,
     roles: dict[str, int],
     lengths: dict[str, int],
     wanted: ValueType,
@@ -172,7 +172,7 @@ def _way_to_fit(layouts: list[str], lengths: dict[str, int], declared: tuple[Any
     return "if its axes are named wrongly, name them with --layout"
 
 
-def _rescaled(name: str, array: Array, image: Image, wanted: ValueType) -> tuple[Array, str]:
+def _rescaled(name: str, array: Array, image: Raster, wanted: ValueType) -> tuple[Array, str]:
     target: np.dtype[Any] = np.dtype(wanted.dtype or np.float32)
     if array.dtype.kind not in "ub" or image.scaling != (1, 0):
         raise ResampError(
@@ -181,9 +181,13 @@ def _rescaled(name: str, array: Array, image: Image, wanted: ValueType) -> tuple
         )
     if target.kind in "iu":
         top = np.iinfo(target).max
-        return np.rint(array * (top / image._white)), f"0..{image._white:g} mapped to 0..{top}"
+        return np.rint(
+            array * (top / image._full_scale)
+        ), f"0..{image._full_scale:g} mapped to 0..{top}"
     working = np.promote_types(target, np.float32) if target.kind == "f" else np.dtype(np.float32)
-    return array.astype(working) / working.type(image._white), f"divided by {image._white:g}"
+    return array.astype(working) / working.type(
+        image._full_scale
+    ), f"divided by {image._full_scale:g}"
 
 
 def for_writing(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array
+from resamp.core.arrays import Array
 from resamp.graph.reference import reference_operator
 from resamp.graph.structure import Node
 from resamp.graph.values import Known, of_entries, of_value, scaled_symbol

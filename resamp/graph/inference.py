@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
+from resamp.core.spec import ResizeSpec
 from resamp.graph import shape_rules
 from resamp.graph.control_shapes import ControlShapes
 from resamp.graph.folding import folded
@@ -18,7 +19,6 @@ from resamp.graph.signatures import check_types
 from resamp.graph.standard_shapes import standard_outputs
 from resamp.graph.structure import CONTROL, RESAMPLING, Graph, Node, one_line
 from resamp.graph.values import Fresh, Known, of_type, of_value
-from resamp.spec import ResizeSpec
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph import resampling, signatures
 from resamp.graph.settings import LIFT, Limits
 from resamp.graph.source import Source, read_model

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from resamp.errors import ResampError, warn
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
 from resamp.graph import fitting
 from resamp.graph.execution import Program, Run, Timing
 from resamp.graph.inference import Findings
@@ -26,7 +27,6 @@ from resamp.graph.source import Source
 from resamp.graph.structure import Graph, refuse_if_any
 from resamp.graph.tensors import read_only, type_name
 from resamp.graph.values import Known, of_value
-from resamp.image import Image
 
 
 class Model:
@@ -57,7 +57,7 @@ class Model:
         """The outputs by name. ``inputs`` maps names to values, or is the only input's value.
 
         An array must have the declared type and shape. Numbers and lists are converted, and an
-        Image is fitted as ``resamp run`` fits a file.
+        Raster is fitted as ``resamp run`` fits a file.
         """
         return self._run(inputs, Run(self._settings))
 
@@ -89,7 +89,7 @@ class Model:
         return name, value_type(self._declared[name])
 
     def fitted(
-        self, name: str, image: Image, channels: str | None = None, rescale: bool = False
+        self, name: str, image: Raster, channels: str | None = None, rescale: bool = False
     ) -> fitting.Fitted:
         name, wanted = self.declared(name)
         stored_axes = None if channels or rescale else self._stored_axes
@@ -134,7 +134,7 @@ class Model:
             try:
                 name = input_name(self._graph, name)
                 feeds[name] = None  # given, even if it turns out to be wrong
-                if isinstance(value, Image):
+                if isinstance(value, Raster):
                     value = self.fitted(name, value).array
                 feeds[name] = _as_declared(name, value, self._declared[name])
             except ResampError as error:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from resamp import ops
-from resamp.arrays import Array
-from resamp.errors import warn
+from resamp.api import arrays
+from resamp.core.arrays import Array
+from resamp.core.coordinates import lengths_and_scales, resized_axes
+from resamp.core.errors import warn
+from resamp.core.spec import ResizeSpec
 from resamp.graph import portability, resampling
 from resamp.graph.settings import Settings
 from resamp.graph.structure import Node
-from resamp.plans.whole import resize_array
-from resamp.spec import ResizeSpec, lengths_and_scales, resized_axes
+from resamp.plans.array_calls import resize_array
 
 Operator = Callable[..., Sequence[Any]]
 SPECS_KEPT = 64
@@ -60,7 +61,7 @@ def _resize(node: Node, settings: Settings) -> Operator:
 def _grid_sample(node: Node, settings: Settings) -> Operator:
     def grid_sample(x: Array, grid: Array) -> Sequence[Array]:
         settings.limits.check_tensor((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
-        return [ops.grid_sample(x, grid, threads=settings.threads, **node.attributes)]
+        return [arrays.grid_sample(x, grid, threads=settings.threads, **node.attributes)]
 
     return grid_sample
 
@@ -69,7 +70,7 @@ def _affine_grid(node: Node, settings: Settings) -> Operator:
     def affine_grid(theta: Array, size: Array) -> Sequence[Array]:
         lengths = size.reshape(-1).tolist()
         settings.limits.check_tensor((*lengths[:1], *lengths[2:], len(lengths) - 2), theta.dtype)
-        return [ops.affine_grid(theta, size, threads=settings.threads, **node.attributes)]
+        return [arrays.affine_grid(theta, size, threads=settings.threads, **node.attributes)]
 
     return affine_grid
 
@@ -82,6 +83,6 @@ def _clip(node: Node, settings: Settings) -> Operator:
         return value.reshape(-1)[0]
 
     def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Sequence[Array]:
-        return [ops.clip(x, bound("min", low), bound("max", high), threads=settings.threads)]
+        return [arrays.clip(x, bound("min", low), bound("max", high), threads=settings.threads)]
 
     return clip

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.coordinates import axis_maps
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
 from resamp.graph.fitting import Fitted
 from resamp.graph.inference import Findings
 from resamp.graph.structure import Graph, Node
 from resamp.graph.values import Known
-from resamp.image import Image
-from resamp.spec import axis_maps
 
 _IN_PLACE = frozenset(
     """Abs Add And Cast CastLike Ceil Clip Div Equal Erf Exp Floor Greater GreaterOrEqual Identity
@@ -105,7 +105,7 @@ def _without_units(trace: Trace, before: Sequence[int], after: Sequence[int]) ->
 
 def as_image(
     name: str, array: Array, source: Fitted | None, trace: Trace | None, channels: str | None
-) -> Image:
+) -> Raster:
     """The output as a picture or volume, placed where the input's voxels went."""
     image = source.image if source else None
     if source and source.as_stored and array.ndim == len(source.layout):
@@ -114,7 +114,7 @@ def as_image(
         source = None if source and source.as_stored else source
         layout = _layout(name, array.shape, source, trace, channels)
         data, axes = _arranged(array, layout, image.length("S") if image else 1)
-    result = Image(data, axes)
+    result = Raster(data, axes)
     if image is None:
         return result
     # The nodes may have changed what the values mean, so little but the geometry is carried.

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from resamp import spec as specs
+from resamp.core import spec as specs
+from resamp.core.coordinates import axis_maps, lengths_and_scales, resized_axes
+from resamp.core.spec import Convention, ResizeSpec
 from resamp.graph.settings import convention_of
 from resamp.graph.tensors import type_name
 from resamp.graph.values import Known
-from resamp.spec import Convention, ResizeSpec
 
 if TYPE_CHECKING:
     from resamp.graph.inference import Sighting
@@ -57,11 +58,11 @@ def length_difference(spec: ResizeSpec, shape: Sequence[int]) -> str | None:
     """The axes whose output length in onnxruntime is not the exact one, with the numbers."""
     if spec.sizes and spec.keep_aspect_ratio_policy == "stretch":
         return None
-    axes = specs.resized_axes(spec, len(shape))
+    axes = resized_axes(spec, len(shape))
     lengths = [shape[axis] for axis in axes]
     if spec.scales and not any(map(_may_round_up, lengths, spec.scales)):
         return None
-    exact, theirs = (specs.lengths_and_scales(way, lengths) for way in _both_ways(spec))
+    exact, theirs = (lengths_and_scales(way, lengths) for way in _both_ways(spec))
     differences = [
         f"axis {axis} of length {n} × {np.float32(float(scale))!s} gives {ours} by the exact "
         f"rule and {other} in onnxruntime"
@@ -107,7 +108,7 @@ def _resize(sighting: Sighting, x: Known) -> Notes:
             yield from _resize_axes("cubic", False, [2] * len(after))
         return
     trials = list(_trial_shapes(x.shape, after))
-    scales = [axis.scale for axis in specs.axis_maps(_both_ways(spec)[0], trials[0])]
+    scales = [axis.scale for axis in axis_maps(_both_ways(spec)[0], trials[0])]
     yield from _resize_axes(spec.mode, spec.antialias, scales)
     for finder in (_lengths, _skipped_axes, _nearest_ties):
         found = (finder(sighting, spec, shape) for shape in trials)
@@ -186,7 +187,7 @@ def _lengths(sighting: Sighting, spec: ResizeSpec, shape: list[int]) -> tuple[st
 
 
 def _skipped_axes(sighting: Sighting, spec: ResizeSpec, shape: list[int]) -> tuple[str, str] | None:
-    exact, theirs = (specs.axis_maps(way, shape) for way in _both_ways(spec))
+    exact, theirs = (axis_maps(way, shape) for way in _both_ways(spec))
     for axis, (ours, other) in enumerate(zip(exact, theirs, strict=True)):
         moves = ours.first != 0 or (ours.step != 1 and ours.length > 1)
         if other.untouched and moves and ours.out_length == ours.length > 1:
@@ -201,7 +202,7 @@ def _skipped_axes(sighting: Sighting, spec: ResizeSpec, shape: list[int]) -> tup
 
 
 def _indices(sighting: Sighting, spec: ResizeSpec, axis: specs.AxisMap) -> list[int]:
-    from resamp.taps import nearest_indices
+    from resamp.core.taps import nearest_indices
 
     if sighting.node.version <= 10:
         spec = replace(spec, nearest_mode="ceil" if axis.scale < 1 else "floor")
@@ -212,7 +213,7 @@ def _nearest_ties(sighting: Sighting, spec: ResizeSpec, shape: list[int]) -> tup
     if spec.mode != "nearest":
         return None
     exact, theirs = _both_ways(spec)
-    maps = zip(specs.axis_maps(exact, shape), specs.axis_maps(theirs, shape), strict=True)
+    maps = zip(axis_maps(exact, shape), axis_maps(theirs, shape), strict=True)
     for axis, (ours, other) in enumerate(maps):
         if other.untouched or not 0 < ours.out_length == other.out_length <= LONGEST_COMPARED:
             continue

@@ -11,8 +11,8 @@ import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
 from resamp.graph.structure import Node
 
 Operator = Callable[..., Sequence[Any]]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph import portability
 from resamp.graph.inference import Findings, Inference, symbols
 from resamp.graph.lowering import Lowered

@@ -1,4 +1,4 @@
-"""Resize, Upsample, GridSample, AffineGrid and Clip at each opset, in the terms of resamp.spec.
+"""Resize, Upsample, GridSample, AffineGrid and Clip at each opset, as our specs.
 
 Execution and shape inference both read their nodes through this module.
 """
@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp import spec as specs
-from resamp.errors import ResampError
+from resamp.core import spec as specs
+from resamp.core.arguments import flag
+from resamp.core.errors import ResampError
+from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.graph.structure import Node
-from resamp.spec import AxisMap, Convention, ResizeSpec
 
 T = TypeVar("T")
 
@@ -76,9 +77,7 @@ def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
         default = {"min": -FLOAT32_MAX, "max": FLOAT32_MAX} if node.version == 6 else {}
         return default | attributes, remarks
     if node.op in ("GridSample", "AffineGrid"):
-        attributes["align_corners"] = specs.flag(
-            "align_corners", attributes.get("align_corners", 0)
-        )
+        attributes["align_corners"] = flag("align_corners", attributes.get("align_corners", 0))
         if node.op == "GridSample":
             mode = attributes.get("mode", "linear")
             attributes["mode"] = _SAMPLING_MODES.get(mode, mode)
@@ -121,7 +120,7 @@ class _CeilWhereShrinking:
     convention: Convention
 
     def __call__(self, axis: AxisMap, spec: ResizeSpec) -> NDArray[np.int64]:
-        from resamp.taps import nearest_indices
+        from resamp.core.taps import nearest_indices
 
         rounding = "ceil" if axis.scale < 1 else "floor"
         return nearest_indices(

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from resamp.errors import ResampError
+from resamp.core.arguments import choice
+from resamp.core.errors import ResampError
+from resamp.core.spec import Convention
 from resamp.runtime.threads import checked_threads
-from resamp.spec import Convention, choice
 
 RUNTIMES = ("onnx", "onnxruntime")
 LIFT = "--no-limits (unlimited=True in Python) lifts it"
@@ -37,7 +38,7 @@ class Limits:
                 f"{what} takes {size // GIB:,} GiB, over the limit of "
                 f"{self.tensor_bytes / GIB:g} GiB: {LIFT}"
             )
-        from resamp.tiles import require_memory
+        from resamp.streaming.budget import require_memory
 
         require_memory(size, what)
 

@@ -1,4 +1,4 @@
-"""Output shapes of the five resampling operators. Lengths come from resamp.spec, as in a run."""
+"""Output shapes of the five resampling operators. Lengths follow the rules of a run."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from resamp import spec as specs
-from resamp.errors import ResampError
+from resamp.core.coordinates import lengths_and_scales, named_axes, resized_axes
+from resamp.core.errors import ResampError
+from resamp.core.spec import Convention, ResizeSpec
 from resamp.graph import resampling
 from resamp.graph.structure import Node
 from resamp.graph.values import Fresh, Known, Length, of_value, scaled_symbol
-from resamp.spec import Convention, ResizeSpec
 
 Shape = tuple[Length, ...]
 
@@ -51,7 +51,7 @@ def resized(
     def unknown(refusal: str | None = None) -> Resized:
         if shape is None:
             return Resized(None, refusal=refusal)
-        axes = specs.named_axes(attributes["axes"], len(shape))
+        axes = named_axes(attributes["axes"], len(shape))
         return Resized(
             tuple(fresh() if k in axes else n for k, n in enumerate(shape)), None, refusal
         )
@@ -67,7 +67,7 @@ def resized(
         [n if isinstance(n, int) and n > 0 else 1 for n in targets or ()],
         convention,
     )
-    axes = specs.resized_axes(spec, len(shape)) if shape is not None else ()
+    axes = resized_axes(spec, len(shape)) if shape is not None else ()
     if bad := [n for n in targets or () if isinstance(n, int) and n <= 0]:
         return unknown(f"sizes must be above 0, but one is {min(bad)}")
     if shape is None:
@@ -107,7 +107,7 @@ def _stand_ins(entries: list[Any] | None, known: Known | None, default: Any) -> 
 def _lengths(spec: ResizeSpec, before: list[Length], numbers: list[Any]) -> list[Length | None]:
     if spec.keep_aspect_ratio_policy != "stretch" and not all(map(_is_number, (*before, *numbers))):
         return [None] * len(before)
-    exact = specs.lengths_and_scales(spec, [n if isinstance(n, int) else 1 for n in before])
+    exact = lengths_and_scales(spec, [n if isinstance(n, int) else 1 for n in before])
     lengths: list[Length | None] = []
     for length, number, (result, scale) in zip(before, numbers, exact, strict=True):
         if not _is_number(number):

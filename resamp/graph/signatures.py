@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import defs, helper
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph.structure import RESAMPLING, Node
 from resamp.graph.tensors import dtype_of, type_name
 

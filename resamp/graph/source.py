@@ -13,7 +13,7 @@ import onnx.parser
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph.structure import one_line
 
 Source = str | os.PathLike[str] | onnx.ModelProto

@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.graph.reference import standalone
 from resamp.graph.structure import Node, one_line
 from resamp.graph.values import Fresh, Known, Length, of_type, of_value, to_type

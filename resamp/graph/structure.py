@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
 
 RESAMPLING = ("Resize", "Upsample", "GridSample", "AffineGrid", "Clip")
 CONTROL = ("If", "Loop", "Scan", "SequenceMap", "call")

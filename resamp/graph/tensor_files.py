@@ -14,8 +14,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
 from resamp.graph.report import ValueType
 from resamp.graph.settings import Limits
 from resamp.graph.structure import one_line

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
 from resamp.graph.settings import Limits
 from resamp.graph.structure import one_line
 

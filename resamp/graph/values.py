@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from resamp.arrays import Array
+from resamp.core.arrays import Array
 from resamp.graph.tensors import dtype_of
 
 # A length is a number or a symbol. Equal symbols are equal lengths.

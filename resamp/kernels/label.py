@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from resamp.kernels.ballot import open_ballot, vote, winner
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.memory import holding, load, shifted, store
+from resamp.kernels.votes import clear_votes, vote, winner
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import LabelJob
 
@@ -59,14 +59,14 @@ def rows(target: Target, bits: str) -> Entry:
     def run(
         job: Any, source: Pointer, out: Pointer, _: Pointer, table: Pointer, first: int, last: int
     ) -> None:
-        ballot, channels, width = job.ballot, job.channels, job.column_taps.width
+        votes, channels, width = job.votes, job.channels, job.column_taps.width
         most_lines = job.planes.width * job.row_taps.width
-        lines = table + 3 * ballot.slots
+        lines = table + 3 * votes.slots
         line_weights, mixed = (
             holding(lines + most_lines, WEIGHT),
             holding(lines + 2 * most_lines, single),
         )
-        open_ballot(ballot, table)
+        clear_votes(votes, table)
         for unit in range(first, last):
             plane = unit // job.rows
             row = unit - plane * job.rows
@@ -89,12 +89,12 @@ def rows(target: Target, bits: str) -> Entry:
                         for tap in range(count):
                             at = offsets[tap] + channel
                             if line_count == 1 or not mixed[at]:
-                                vote(ballot, table, top_line[at], weights[tap])
+                                vote(votes, table, top_line[at], weights[tap])
                                 continue
                             for line in range(line_count):
                                 weight = line_weights[line] * weights[tap]
-                                vote(ballot, table, shifted(source, lines[line])[at], weight)
-                        label = winner(ballot, table)
+                                vote(votes, table, shifted(source, lines[line])[at], weight)
+                        label = winner(votes, table)
                     written[channel] = label
                 written += channels
                 offsets += width

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from resamp.kernels.ballot import open_ballot, vote, winner
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.locate import VOIDS, WEIGHTS
@@ -37,6 +36,7 @@ from resamp.kernels.vector import (
     tiled,
     where,
 )
+from resamp.kernels.votes import clear_votes, vote, winner
 from resamp.runtime.cpu import Target
 from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, SampleJob
 
@@ -300,8 +300,8 @@ def label(target: Target, rank: int, bits: str, offset: str) -> Entry:
     ) -> None:
         offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, real)
         weights, distances = holding(scratch + WEIGHTS, real), holding(scratch + job.spare_at, word)
-        ballot, table, fill = job.ballot, distances + corners, holding(job.fills, element)[1]
-        open_ballot(ballot, table)
+        votes, table, fill = job.votes, distances + corners, holding(job.fills, element)[1]
+        clear_votes(votes, table)
         for corner in range(corners):
             distances[corner] = 0
             for axis in range(rank):
@@ -321,10 +321,10 @@ def label(target: Target, rank: int, bits: str, offset: str) -> Entry:
                     for axis in range(rank):
                         weight *= own[(2 * axis + (corner >> axis & 1)) * BLOCK_POINTS]
                     if weight > 0:
-                        vote(ballot, table, shifted(window, distances[corner])[0], weight)
+                        vote(votes, table, shifted(window, distances[corner])[0], weight)
                 if inside < 1:
-                    vote(ballot, table, 0, 1 - inside)
-                best = winner(ballot, table)
+                    vote(votes, table, 0, 1 - inside)
+                best = winner(votes, table)
             shifted(out, point * job.out_step)[0] = best
 
     return blend

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.regions import Region
+from resamp.core.arrays import Array
+from resamp.core.regions import Region
 
 
 class Plan(Protocol):

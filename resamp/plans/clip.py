@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resamp import dtypes
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core import dtypes
+from resamp.core.arguments import real_number
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.plans.strides import COPY_BYTES, is_packed, memory_order, view
-from resamp.regions import Region, slab_shape, split, whole
 from resamp.runtime import cpu
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 from resamp.runtime.records import ClipJob, address
-from resamp.spec import real_number
 
 _UNIT_BYTES = 1 << 16
 # An output this large will not stay in the cache, so reading its old lines in would be a waste.

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from resamp.arrays import Array
+from resamp.core.arrays import Array
+from resamp.core.taps import AxisTaps
 from resamp.plans.tables import Sparse, permutations, sparse
 from resamp.runtime import cpu
 from resamp.runtime.cache import Variant
 from resamp.runtime.records import NOTHING, Columns, Taps
-from resamp.taps import AxisTaps
 
 # Elements of a row in one strip: long enough to prefetch well, short enough to stay in the cache.
 STRIP_ELEMENTS = 2048

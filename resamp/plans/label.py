@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from resamp.dtypes import DType
+from resamp.core.dtypes import DType
+from resamp.core.spec import AxisMap
 from resamp.plans.tables import Tile, assign_roles, sparse
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
-from resamp.runtime.records import Ballot, LabelJob
-from resamp.spec import AxisMap
+from resamp.runtime.records import LabelJob, Votes
 
 
 def raw_bits(dtype: DType) -> str:
@@ -17,11 +17,11 @@ def raw_bits(dtype: DType) -> str:
     return f"uint{8 * dtype.itemsize}"
 
 
-def ballot_for(dtype: DType, taps: int) -> Ballot:
+def votes_for(dtype: DType, taps: int) -> Votes:
     bits = 8 * dtype.itemsize
     slots = 2 << min(bits, taps.bit_length())
     sign_bit = 0 if dtype.kind in "ub" else (1 << bits - 1 if bits < 64 else -(1 << 63))
-    return Ballot(slots, sign_bit, dtype.kind not in "iub")
+    return Votes(slots, sign_bit, dtype.kind not in "iub")
 
 
 class Label:
@@ -45,7 +45,7 @@ class Label:
             columns=len(columns.counts),
             channels=tile.channels,
             source_length=tile.source_columns * tile.channels,
-            ballot=ballot_for(self.out_dtype, taps),
+            votes=votes_for(self.out_dtype, taps),
         )
         units, size = len(out_planes) * job.rows, self.out_dtype.itemsize
         return Launch(
@@ -53,6 +53,6 @@ class Label:
             job,
             units,
             cost=units * job.columns * job.channels * (10 + 5 * taps),
-            scratch=8 * (3 * job.ballot.slots + 2 * lines) + job.source_length * size * (lines > 1),
+            scratch=8 * (3 * job.votes.slots + 2 * lines) + job.source_length * size * (lines > 1),
             moved=tile.moved(size, size),
         )

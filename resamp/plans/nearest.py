@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from resamp import taps
-from resamp.arrays import Array
-from resamp.dtypes import DType
+from resamp.core import taps
+from resamp.core.arrays import Array
+from resamp.core.dtypes import DType
+from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.plans.tables import Tile, assign_roles, folded_roles, permutations
 from resamp.runtime import cpu
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 from resamp.runtime.records import NearestJob, Picks
-from resamp.spec import AxisMap, ResizeSpec
 
 _SHORT_ROW = 32
 

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from resamp.arrays import Array, LazyArray, read_region
-from resamp.regions import Region, extent
+from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.regions import Region, extent
 
 
 class Points(Protocol):

@@ -15,8 +15,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from resamp import dtypes
-from resamp.arrays import Array
+from resamp.core import dtypes
+from resamp.core.arrays import Array
 from resamp.runtime.records import address
 
 # Below these sizes the C library reuses memory itself; above them, holding on would be rude.

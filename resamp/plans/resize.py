@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resamp import dtypes, taps
-from resamp.arrays import Array
-from resamp.plans import pieces
+from resamp.core import dtypes, taps
+from resamp.core.arrays import Array
+from resamp.core.coordinates import axis_maps, pass_order, resized_axes
+from resamp.core.regions import Region, extent, whole, within
+from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.plans import splitting
 from resamp.plans.label import Label
 from resamp.plans.nearest import Nearest
 from resamp.plans.separable import Separable
 from resamp.plans.strides import is_packed, view
 from resamp.plans.tables import Tile
-from resamp.regions import Region, extent, whole, within
 from resamp.runtime.launch import Launch
 from resamp.runtime.threads import default_threads
-from resamp.spec import AxisMap, ResizeSpec, axis_maps, pass_order, resized_axes
 
 _LAUNCHES_KEPT = 2
 
@@ -137,7 +138,7 @@ class ResizePlan:
         copied = (0 if reads else source.nbytes) + (0 if writes else 8 * out.size)
         axis = self._axis_to_halve(region, needed, copied)
         if axis is not None:
-            for half in pieces.halves(region, axis):
+            for half in splitting.halves(region, axis):
                 self._run_piece(source, needed, out[within(half, region)], half, threads)
             return
         if method is None:
@@ -161,10 +162,10 @@ class ResizePlan:
     def _axis_to_halve(self, region: Region, needed: Region, copied: int) -> int | None:
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         if self.method:
-            axis = pieces.with_too_many_taps(region, self.maps, counts, self.method.roles)
+            axis = splitting.with_too_many_taps(region, self.maps, counts, self.method.roles)
             if axis is not None:
                 return axis
-        return pieces.with_too_much_to_copy(region, needed, counts, copied)
+        return splitting.with_too_much_to_copy(region, needed, counts, copied)
 
     def _axis_by_axis(
         self, source: Array, needed: Region, region: Region, threads: int | None

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from resamp import dtypes
-from resamp.arrays import Array
-from resamp.plans.label import ballot_for, raw_bits
-from resamp.regions import Region
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.core.regions import Region
+from resamp.core.spec import SampleSpec
+from resamp.plans.label import raw_bits, votes_for
 from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
 from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob, words
-from resamp.spec import SampleSpec
 
 TAPS = {"nearest": 1, "linear": 2, "label": 2, "cubic": 4}
 _LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
@@ -161,12 +161,12 @@ class Sampling(NamedTuple):
             element_size=out.itemsize,
             blends_vectors=kernels[1][0] not in ("sample.label", "sample.copies"),
             spare_at=(2 + rank * taps + rank) * ROW_BYTES,
-            ballot=ballot_for(source.dtype, 2**rank + 1)
+            votes=votes_for(source.dtype, 2**rank + 1)
             if spec.mode == "label"
-            else ballot_for(np.dtype("u1"), 1),
+            else votes_for(np.dtype("u1"), 1),
         )
         spare = max(
-            2 * ROW_BYTES, 8 * (2**rank + 3 * job.ballot.slots) if spec.mode == "label" else 0
+            2 * ROW_BYTES, 8 * (2**rank + 3 * job.votes.slots) if spec.mode == "label" else 0
         )
         cost = batch * points * (rank + len(planes) * (1 + taps**rank / 2))
         units = batch * job.groups * blocks

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from resamp import taps as tapping
-from resamp.dtypes import DType, real_for
-from resamp.plans import columns, pipeline
+from resamp.core import taps as tapping
+from resamp.core.dtypes import DType, real_for
+from resamp.core.regions import extent
+from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.plans import columns, separable_launch
 from resamp.plans.tables import Roles, Tile, assign_roles, folded_roles
-from resamp.regions import extent
 from resamp.runtime import cpu
 from resamp.runtime.launch import Launch
-from resamp.spec import AxisMap, ResizeSpec
 
 # Past these, float32's rounding errors could add up to more than the accuracy promised.
 _MOST_SINGLE_TAPS = 600
@@ -47,8 +47,8 @@ class Separable:
         self.path = "separable"
 
     @property
-    def choices(self) -> pipeline.Choices:
-        return pipeline.Choices(
+    def choices(self) -> separable_launch.Choices:
+        return separable_launch.Choices(
             self.dtype,
             self.out_dtype,
             self.real,
@@ -81,16 +81,18 @@ class Separable:
         fetch = _vectors(line.length * line.channels, line.lanes) * (1.0 if converts else 0.7)
         finish = _vectors(line.out_length * line.channels, line.lanes) * 0.7
         across = min(line.costs(line.likely_advance()).values())
-        alone = fetch * columns.FETCH_COST + pipeline.ROW_COST + across
+        alone = fetch * columns.FETCH_COST + separable_launch.ROW_COST + across
         if not self.blends_planes:
             direct = line.costs(0, converts)
             alone = min(alone, *(direct.get(way, alone) for way in columns.DIRECT_WAYS))
         rows, taps = maps[row].out_length, counts[row]
         used = min(maps[row].length, rows * taps)
-        rows_first = rows * ((taps + 0.5) * fetch + across + 1.5 * finish + 2 * pipeline.ROW_COST)
+        rows_first = rows * (
+            (taps + 0.5) * fetch + across + 1.5 * finish + 2 * separable_launch.ROW_COST
+        )
         if self.blends_planes:
             rows_first += used * fetch * columns.FETCH_COST
-        rows_last = used * alone + rows * ((taps + 0.5) * finish + pipeline.ROW_COST)
+        rows_last = used * alone + rows * ((taps + 0.5) * finish + separable_launch.ROW_COST)
         return rows_first <= rows_last, min(rows_first, rows_last)
 
     def _folded_cost(self, maps: Sequence[AxisMap], roles: Roles, counts: list[int]) -> float:
@@ -129,7 +131,7 @@ class Separable:
         return columns.choose(tile.taps(self.roles.column), row, direct_type, all_finite)
 
     def launch(self, tile: Tile) -> Launch:
-        return pipeline.launch(tile, self.across(tile), self.choices)
+        return separable_launch.launch(tile, self.across(tile), self.choices)
 
 
 def _vectors(length: int, lanes: int) -> float:

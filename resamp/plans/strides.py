@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from resamp.arrays import Array
-from resamp.regions import Region
+from resamp.core.arrays import Array
+from resamp.core.regions import Region
 
 # The most that is copied at a time for an array that a kernel cannot use.
 COPY_BYTES = 4 << 20

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.regions import Region, extent
+from resamp.core.arrays import Array
+from resamp.core.regions import Region, extent
+from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.core.taps import AxisTaps, axis_taps
 from resamp.runtime.records import Taps
-from resamp.spec import AxisMap, ResizeSpec
-from resamp.taps import AxisTaps, axis_taps
 
 MOST_CHANNELS = 128  # a larger pixel is better treated as a row of its own
 UNITS_PER_THREAD = 8

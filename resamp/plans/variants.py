@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.dtypes import real_for
+from resamp.core.dtypes import real_for
 from resamp.plans.columns import channel_lane_choices
 from resamp.plans.label import raw_bits
 from resamp.runtime import cpu
@@ -20,7 +20,7 @@ def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     target, name = cpu.target(), dtype.name
     chunk_sizes = [1 << k for k in range(target.vector_bytes.bit_length())]
     variants: list[Variant] = [
-        ("crew.member",),
+        ("pool.member",),
         ("separable.units",),
         ("label.rows", raw_bits(dtype)),
     ]
@@ -47,7 +47,7 @@ def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
 def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     types = (dtype.name, dtype.name, real, "int32")
     variants: list[Variant] = [
-        ("crew.member",),
+        ("pool.member",),
         ("sample.units",),
         ("sample.nearest", raw_bits(dtype), "int32"),
     ]

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resamp import dtypes
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.regions import Region, extent, slab_shape, split, whole, within
+from resamp.core.spec import SampleSpec
 from resamp.plans.points import AffinePoints, GridPoints, Points
 from resamp.plans.sampling import TAPS, Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
-from resamp.regions import Region, extent, slab_shape, split, whole, within
 from resamp.runtime.records import address
 from resamp.runtime.threads import default_threads, for_each
-from resamp.spec import SampleSpec
 
 __all__ = ["AffinePoints", "GridPoints", "Points", "WarpPlan", "sample"]
 

@@ -6,7 +6,8 @@ import importlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from resamp.spec import ResizeSpec, choice, resize_spec
+from resamp.core.arguments import choice
+from resamp.core.spec import ResizeSpec, resize_spec
 
 if TYPE_CHECKING:
     from resamp.presets.rules import Call, Preset

@@ -9,6 +9,7 @@ import numpy as np
 from numpy import float32, float64
 from numpy.typing import NDArray
 
+from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.presets.rules import (
     ONNX,
     Axis,
@@ -22,7 +23,6 @@ from resamp.presets.rules import (
     copy_when_shape_is_kept,
     left_alone,
 )
-from resamp.spec import AxisMap, Convention, ResizeSpec
 
 HALF = float32(0.5)
 # A position this close to a half counts as a tie.

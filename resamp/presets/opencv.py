@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from resamp.core.spec import Convention, ResizeSpec
 from resamp.presets.rules import (
     CENTRE_NEAREST,
     CORNER_NEAREST,
@@ -20,7 +21,6 @@ from resamp.presets.rules import (
     rounded_length,
     running_sum_indices,
 )
-from resamp.spec import Convention, ResizeSpec
 
 
 def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:

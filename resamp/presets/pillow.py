@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy import float64
 
+from resamp.core.spec import Convention, ResizeSpec
 from resamp.presets.rules import (
     CENTRE_NEAREST,
     FILTERED_CUBIC,
@@ -23,7 +24,6 @@ from resamp.presets.rules import (
     rounded_length,
     running_sum_indices,
 )
-from resamp.spec import Convention, ResizeSpec
 
 WEIGHT_UNIT = 2.0**-22
 # Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.spec import AxisMap, Convention, ResizeSpec, Scaled, fitted_lengths
+from resamp.core.coordinates import fitted_lengths
+from resamp.core.spec import AxisMap, Convention, ResizeSpec, Scaled
 
 # A NumPy array or scalar, or a value in a graph under construction.
 Numbers = Any

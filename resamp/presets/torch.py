@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 from numpy import float32, float64
 
+from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.presets.rules import (
     CENTRE_NEAREST,
     CORNER_NEAREST,
@@ -23,7 +24,6 @@ from resamp.presets.rules import (
     Preset,
     left_alone,
 )
-from resamp.spec import AxisMap, Convention, ResizeSpec
 
 ALIGN_CORNERS = {"coordinate_transformation_mode": "align_corners"}
 

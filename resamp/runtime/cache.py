@@ -17,7 +17,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 from resamp.runtime import cpu, loader
 
 SUFFIX = ".kernel"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__ as _features
 
-from resamp.errors import ResampError
+from resamp.core.errors import ResampError
 
 # These come with the levels' names, but a virtual machine may hide them, and they gain us nothing.
 _UNUSED = "-bmi,-bmi2,-lzcnt,-movbe"

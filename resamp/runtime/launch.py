@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.runtime import threads as threading_
+from resamp.core.arrays import Array
+from resamp.runtime import pool as pools
 from resamp.runtime.records import Packed, address
+from resamp.runtime.threads import default_threads
 
 _Function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)
 
@@ -61,7 +62,7 @@ class Launch:
         self._round = max(1, int(_COST_BETWEEN_SIGNALS / unit_cost))
         room = (_SCRATCH_ALLOWANCE + moved // 8) // max(self._scratch, 1)
         worth = int(cost // COST_PER_THREAD)
-        self.most_threads = max(1, min(units, worth, room, threading_.MOST_THREADS))
+        self.most_threads = max(1, min(units, worth, room, pools.MOST_THREADS))
         self._is_small = worth < 2 and self._scratch <= _SCRATCH_KEPT
 
     def __call__(
@@ -80,21 +81,21 @@ class Launch:
                 self.units,
             )
             return
-        threads = min(threads or threading_.default_threads(), self.most_threads)
+        threads = min(threads or default_threads(), self.most_threads)
         needed = threads * self._scratch
         if needed > _SCRATCH_KEPT:
             _held, scratch = _aligned(needed)
         else:
             scratch = _scratch.address if needed <= _scratch.size else _grown(needed)
         arguments = (self._job.address, address(source) + skip, address(out), extra, scratch)
-        crew, first = threading_.crew, 0
+        pool, first = pools.pool, 0
         while first < self.units:
-            # While another thread's call has the crew, the CPUs are busy anyway.
-            if threads > 1 and not crew.taken.locked():
+            # While another thread's call has the pool, the CPUs are busy anyway.
+            if threads > 1 and not pool.taken.locked():
                 last = min(first + self._round * threads, self.units)
                 call = (self._kernel, *arguments, self._scratch, threads, self._grain)
-                with crew.taken:
-                    crew.lead(call, threads, first, last)
+                with pool.taken:
+                    pool.lead(call, threads, first, last)
             else:
                 last = min(first + self._round, self.units)
                 self._function(*arguments, first, last)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from resamp.arrays import Array
+from resamp.core.arrays import Array
 
 # A field's annotation tells the kernel what its array holds. Reals are float32 or float64.
 Bytes: TypeAlias = Array
@@ -142,7 +142,7 @@ class NearestJob(NamedTuple):
     picks: Picks
 
 
-class Ballot(NamedTuple):
+class Votes(NamedTuple):
     """How labels are counted and compared."""
 
     slots: int  # a power of two, well above the number of labels that one output can meet
@@ -160,7 +160,7 @@ class LabelJob(NamedTuple):
     columns: int
     channels: int
     source_length: int  # of a row, in elements
-    ballot: Ballot
+    votes: Votes
 
 
 class SampleAxis(NamedTuple):
@@ -215,7 +215,7 @@ class SampleJob(NamedTuple):
     element_size: int  # of the output
     blends_vectors: int  # whether ``blend`` writes whole, contiguous vectors
     spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
-    ballot: Ballot
+    votes: Votes
 
 
 class ClipJob(NamedTuple):

@@ -1,27 +1,24 @@
-"""How many threads to use, and the helper threads themselves."""
+"""How many threads to use, and running Python functions on them."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import math
 import os
-import sys
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
-from resamp.errors import ResampError
-from resamp.runtime import cache
-from resamp.runtime.records import SEAT_WORDS
+from resamp.core.errors import ResampError
 
-MOST_THREADS = 256
-# A helper looks for the next call this often (about 0.1 ms) before it sleeps. Waking it takes
-# half as long, and returning to Python at once would fight the caller for the GIL.
-_PATIENCE = 300
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_WORKERS = 8
 
 
 @functools.cache
@@ -81,48 +78,21 @@ def for_each(function: Callable[[Any], None], items: Iterable[Any], threads: int
         raise failures[0]
 
 
-class Crew:
-    """Threads that join one kernel call at a time; ``kernels.crew`` has their protocol."""
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None
+) -> Iterator[Result]:
+    """``map`` on threads, with only a few items under way. Codecs release the GIL."""
+    workers = min(threads or default_threads(), _MOST_WORKERS)
+    if workers == 1:
+        yield from map(function, items)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
 
-    def __init__(self) -> None:
-        self.taken = threading.Lock()
-        self._board = (ctypes.c_int64 * (SEAT_WORDS * (MOST_THREADS + 1)))()
-        self._bells: list[threading.Lock] = []
-
-    @functools.cached_property
-    def _member(self) -> Any:
-        function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(cache.kernel("crew.member"))
-        return functools.partial(function, ctypes.addressof(self._board))
-
-    @functools.cached_property
-    def _pause(self) -> int:
-        if sys.platform == "win32":
-            return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value or 0
-        return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
-
-    def lead(self, call: tuple[int, ...], threads: int, first: int, last: int) -> None:
-        """Run the call over these units. The caller holds ``taken``."""
-        member = self._member
-        with contextlib.suppress(RuntimeError):  # out of threads: the others do the work
-            while len(self._bells) < threads - 1:
-                self._hire()
-        for bell in self._bells[: threads - 1]:
-            if bell.locked():
-                bell.release()
-        self._board[: len(call)] = call  # type: ignore[call-overload]
-        member(0, self._pause, first, last)
-
-    def _hire(self) -> None:
-        bell, seat = threading.Lock(), len(self._bells) + 1
-
-        def serve() -> None:
-            while bell.acquire():
-                self._member(seat, self._pause, 0, _PATIENCE)
-
-        threading.Thread(target=serve, name=f"resamp-{seat}", daemon=True).start()
-        self._bells.append(bell)
-
-
-crew = Crew()
-if hasattr(os, "register_at_fork"):  # a forked child has none of the parent's threads
-    os.register_at_fork(after_in_child=lambda: globals().update(crew=Crew()))
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

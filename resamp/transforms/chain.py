@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
-from resamp.image import METRES, Image
-from resamp.regions import Region, extent, slab_shape, split, whole
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, extent, slab_shape, split, whole
+from resamp.core.units import METRES
 from resamp.transforms.files import Affine, Field, Flirt, Transform, inverse
 from resamp.transforms.vectors import Vectors
 
@@ -93,7 +94,7 @@ def _mapped(matrix: Array, inputs: Sequence[Array], shape: tuple[int, ...]) -> A
 
 
 def chain_points(
-    moving: Image, letters: str, reference: Image, transforms: Sequence[Transform]
+    moving: Raster, letters: str, reference: Raster, transforms: Sequence[Transform]
 ) -> ChainPoints:
     """``letters`` are the moving image's spatial axes in array order; the output keeps that order.
 
@@ -136,7 +137,7 @@ def chain_points(
 
 
 def _in_world(
-    transforms: Sequence[Transform], moving: Image, reference: Image, rank: int, unit: str | None
+    transforms: Sequence[Transform], moving: Raster, reference: Raster, rank: int, unit: str | None
 ) -> list[Affine | Field]:
     """The chain with its FLIRT matrices as one affine, after checking every rank."""
     result: list[Affine | Field] = []
@@ -166,7 +167,7 @@ def _in_world(
     return result
 
 
-def _to_world(image: Image, rank: int, unit: str | None) -> Array:
+def _to_world(image: Raster, rank: int, unit: str | None) -> Array:
     """From an index, x first, to LPS. A world that is no patient's is taken as it is, as in ITK."""
     if image.geometry is None:
         return np.eye(rank + 1)
@@ -176,7 +177,7 @@ def _to_world(image: Image, rank: int, unit: str | None) -> Array:
     return _planar(np.diag([factor, factor, factor, 1]) @ affine, rank)
 
 
-def _to_fsl(image: Image, rank: int) -> Array:
+def _to_fsl(image: Raster, rank: int) -> Array:
     """FSL's frame: the index times the voxel size, x reversed when the header is right-handed."""
     geometry = image.geometry
     matrix = np.diag([*(geometry.spacing if geometry else (1, 1, 1)), 1.0])
@@ -186,7 +187,7 @@ def _to_fsl(image: Image, rank: int) -> Array:
     return _planar(matrix, rank)
 
 
-def _unit(image: Image) -> str | None:
+def _unit(image: Raster) -> str | None:
     geometry = image.geometry
     return None if geometry is None else geometry.unit or ("mm" if geometry.space else None)
 

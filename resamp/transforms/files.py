@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from resamp import formats
-from resamp.arrays import Array
-from resamp.errors import ResampError
-from resamp.image import Image
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
 from resamp.transforms import itk, text
 from resamp.transforms.vectors import Stored, Vectors
 
@@ -50,7 +50,7 @@ class Field:
     """Adds to each point the vector there, times ``signs`` to make it LPS."""
 
     name: str
-    image: Image
+    image: Raster
     vectors: Vectors
     signs: tuple[float, ...]
     kind = "displacement field"
@@ -165,7 +165,7 @@ def _field(path: str) -> Field:
     return Field(path, image, vectors, tuple(signs[:rank].tolist()))
 
 
-def _is_lps_nrrd(image: Image) -> bool:
+def _is_lps_nrrd(image: Raster) -> bool:
     if (nrrd := image.metadata.get("nrrd")) is None:
         return False
     frame = image.metadata.get("measurement_frame")

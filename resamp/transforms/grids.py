@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from resamp import formats
-from resamp.arrays import Array, LazyArray
-from resamp.errors import ResampError
-from resamp.regions import Region
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.core.regions import Region
 from resamp.transforms import itk, text
 from resamp.transforms.vectors import Stored, Vectors
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
 from resamp.transforms.text import finite, number
 
 _CLASS = re.compile(r"(\w+?)_(?:double|float)_(\d)_(\d)", re.ASCII)

@@ -9,8 +9,8 @@ import unicodedata
 
 import numpy as np
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
 
 LARGEST_FILE = 2**20
 

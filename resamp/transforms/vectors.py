@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from resamp import tiles
-from resamp.arrays import Array, LazyArray, read_region
-from resamp.errors import ResampError
+from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.errors import ResampError
+from resamp.core.regions import Region, whole
+from resamp.core.spec import SampleSpec
 from resamp.plans.warp import sample
-from resamp.regions import Region, whole
-from resamp.spec import SampleSpec
-from resamp.tiles import budget, machine
-from resamp.tiles.rawfile import Spool
+from resamp.streaming import budget, machine
+from resamp.streaming.rawfile import Spool
+from resamp.streaming.stream import blocks, load
 
 # ITK's displacement is interpolated linearly, and is zero beyond the field.
 _FIELD = SampleSpec("linear", "itk", in_voxels=True)
@@ -49,11 +49,11 @@ class Stored:
         if not isinstance(data, LazyArray):
             return data
         if data.nbytes <= self.room(data):
-            return tiles.load(data)
+            return load(data)
         if not data.sequential:
             return data
         spool = Spool(data.shape, data.dtype)
-        for _, block in tiles.blocks(data):
+        for _, block in blocks(data):
             spool.append(block)
         return spool
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 import resamp
 from resamp import formats
-from resamp.jobs.resize import Resize
-from resamp.tiles import machine
+from resamp.operations.resize import Resize
+from resamp.streaming import machine
 
 
 @pytest.fixture

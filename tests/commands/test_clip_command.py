@@ -6,8 +6,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from resamp import tiles
-from resamp.jobs import percentiles
+from resamp.operations import percentiles
+from resamp.streaming.rawfile import RawFile
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_percentiles_are_numpys(rng, monkeypatch, tmp_path, dtype):
     values.tofile(tmp_path / "raw")
     shares = [0, 0.1, 37.5, 50, 99.9, 100]
     expected = np.nanpercentile(values.astype(float), shares)
-    for data in (values, tiles.RawFile(tmp_path / "raw", 0, values.shape, values.dtype)):
+    for data in (values, RawFile(tmp_path / "raw", 0, values.shape, values.dtype)):
         np.testing.assert_allclose(percentiles.percentiles(data, shares), expected, rtol=1e-12)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from resamp import Geometry, Image, ResampError
-from resamp.jobs.clip import Clip
-from resamp.jobs.resize import Resize
-from resamp.jobs.warp import Warp
+from resamp.operations.clip import Clip
+from resamp.operations.resize import Resize
+from resamp.operations.warp import Warp
 
 WORDS = [
     *"0123456789xx,,==..//%-+ eyztc×",

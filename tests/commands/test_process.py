@@ -10,7 +10,8 @@ import time
 import numpy as np
 import pytest
 
-from resamp import presets, spec
+from resamp import presets
+from resamp.core import spec
 from resamp_cli import console, gridsample, options, overview, resize
 
 RESAMP = [sys.executable, "-m", "resamp_cli"]

@@ -11,8 +11,8 @@ import tifffile
 from PIL import Image
 
 import resamp
-from resamp.jobs.warp import Warp
-from resamp.regions import split, whole
+from resamp.core.regions import split, whole
+from resamp.operations.warp import Warp
 from resamp.transforms import vectors
 from resamp.transforms.files import read_transform
 

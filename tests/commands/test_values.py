@@ -10,10 +10,10 @@ from PIL import Image
 
 import oracle
 import resamp
-from resamp.jobs import pixelwise
-from resamp.jobs.resize import Resize
-from resamp.jobs.warp import Warp
-from resamp.regions import split, whole
+from resamp.core.regions import split, whole
+from resamp.operations.resize import Resize
+from resamp.operations.warp import Warp
+from resamp.plans import pixelwise
 
 SHIFT = np.array([[1, 0, 0.37], [0, 1, 0.0]])
 

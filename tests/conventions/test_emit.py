@@ -8,13 +8,13 @@ from PIL import Image as Picture
 
 import resamp
 from conventions import libraries
-from resamp import tiles
+from resamp.core.spec import COORDINATE_MODES, NEAREST_MODES
 from resamp.graph.emit import job_model
-from resamp.jobs.clip import Clip
-from resamp.jobs.resize import Resize
-from resamp.jobs.warp import Warp
+from resamp.operations.clip import Clip
+from resamp.operations.resize import Resize
+from resamp.operations.warp import Warp
 from resamp.presets import LIBRARIES
-from resamp.spec import COORDINATE_MODES, NEAREST_MODES
+from resamp.streaming.stream import load
 from resamp_cli.main import cli
 
 EXAMPLES = libraries.EXAMPLES
@@ -54,7 +54,7 @@ def check(model, x, expected, is_exact=False, context=None):
 def check_job(make_job, x, layout, is_exact=False, **metadata):
     job = make_job(resamp.Image(x, layout, metadata=metadata))
     model = job_model(job)
-    check(model, x, tiles.load(job.result.data), is_exact, (make_job, x.shape, x.dtype, layout))
+    check(model, x, load(job.result.data), is_exact, (make_job, x.shape, x.dtype, layout))
     return model
 
 
@@ -112,7 +112,7 @@ def test_one_model_serves_other_input_sizes(like, mode, target):
     assert mode == "nearest" or "Resize" in operators(model)
     for shape in [(10, 90), (150, 20), (32, 24), (33, 47), (64, 14)]:
         x = hard_edges(rng, (*shape, 3), "uint8")
-        expected = tiles.load(resize(resamp.Image(x, "YXS")).result.data)
+        expected = load(resize(resamp.Image(x, "YXS")).result.data)
         check(model, x, expected, mode == "nearest", shape)
 
 
@@ -135,7 +135,7 @@ def test_crops_and_fits_serve_other_input_sizes(settings):
     model = job_model(resize(resamp.Image(np.zeros((50, 60), np.uint8), "YX")))
     for shape in [(20, 20), (20, 31), (80, 30), (7, 8)]:
         x = hard_edges(rng, shape, "uint8")
-        check(model, x, tiles.load(resize(resamp.Image(x, "YX")).result.data), context=shape)
+        check(model, x, load(resize(resamp.Image(x, "YX")).result.data), context=shape)
 
 
 def test_the_plain_cases_are_plain_graphs():
@@ -218,7 +218,7 @@ def test_a_batch_of_matrices_and_a_symbolic_size():
     model = check_job(warp, x, "QCYX")
     assert declared(model.graph.output[0]) == [2, 3, "height", "width"]
     other = rng.random((2, 3, 20, 9), np.float32)
-    check(model, other, tiles.load(warp(resamp.Image(other, "QCYX")).result.data))
+    check(model, other, load(warp(resamp.Image(other, "QCYX")).result.data))
 
 
 def test_3d_cubic_is_written_with_a_warning():
@@ -227,7 +227,7 @@ def test_3d_cubic_is_written_with_a_warning():
     with pytest.warns(resamp.ResampWarning, match="onnxruntime cannot run 3-D cubic"):
         model = job_model(job)
     y = resamp.run(model, {"input": x})["output"]
-    assert libraries.largest_difference(y, tiles.load(job.result.data)) < 1e-5
+    assert libraries.largest_difference(y, load(job.result.data)) < 1e-5
     with pytest.raises(Exception, match=r"(?i)cubic"):
         libraries.session(model).run(None, {"input": x})
 

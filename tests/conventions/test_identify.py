@@ -8,11 +8,11 @@ from PIL import Image
 import oracle
 import resamp
 from conventions import libraries, measure
-from resamp import tiles
-from resamp.identify import identify as identify_images
-from resamp.identify.candidates import COORDINATES
-from resamp.jobs.resize import Resize
-from resamp.spec import NEAREST_MODES
+from resamp.core.spec import NEAREST_MODES
+from resamp.identification import identify as identify_images
+from resamp.identification.candidates import COORDINATES
+from resamp.operations.resize import Resize
+from resamp.streaming.stream import load
 from resamp_cli.main import cli
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -203,7 +203,7 @@ def test_volumes_in_their_own_formats(identify, tmp_path):
 def test_1_and_12_bits(dtype, metadata):
     edges = np.random.default_rng(4).integers(0, 2, (60, 70)) * 4095
     source = resamp.Image(edges.astype(dtype), "YX", metadata=metadata)
-    made = tiles.load(Resize(size="90x50", mode="cubic")(source).result.data)
+    made = load(Resize(size="90x50", mode="cubic")(source).result.data)
     result = source._with_data(np.minimum(made, 4095, dtype=np.uint16).astype(made.dtype))
     assert identify_images(source, result).matches[0].max_error == 0
 

@@ -8,8 +8,9 @@ from PIL import Image, ImageOps
 
 import resamp
 from conventions import libraries, measure
+from resamp.core.coordinates import output_shape
+from resamp.core.spec import COORDINATE_MODES, NEAREST_MODES
 from resamp.presets import LIBRARIES, resolve_spec
-from resamp.spec import COORDINATE_MODES, NEAREST_MODES, output_shape
 from resamp_cli.main import cli
 
 FLAGS = {"antialias": lambda _: ["--antialias"]}

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from resamp.plans import label, nearest, pipeline, recent, sampling
+from resamp.core.spec import resize_spec
+from resamp.plans import call_cache, label, nearest, sampling, separable_launch
 from resamp.plans.resize import ResizePlan
 from resamp.runtime import cache, cpu
-from resamp.spec import resize_spec
 
 TARGETS = {"generic": cpu.GENERIC, "avx2": cpu.AVX2, "avx512": cpu.AVX512}
 
@@ -24,7 +24,7 @@ class Kernels(list):
 
     def forget(self):
         self.clear()
-        recent.calls.clear()
+        call_cache.calls.clear()
 
     def launch(self, x, threads=1, **attributes):
         """Plan a resize without running it."""
@@ -35,7 +35,7 @@ class Kernels(list):
 @pytest.fixture
 def kernels(monkeypatch):
     asked = Kernels()
-    for module in (pipeline, nearest, label, sampling):
+    for module in (separable_launch, nearest, label, sampling):
         monkeypatch.setattr(module, "kernel", asked)
     asked.forget()
     yield asked

@@ -14,7 +14,7 @@ import oracle
 import resamp
 from accuracy import TUNED, noise
 from random_jobs import check_resize, check_sample, picture_or_volume, random_resize, random_sample
-from resamp.plans import recent
+from resamp.plans import call_cache
 from resamp.runtime import launch, records
 
 at_end = True
@@ -45,7 +45,7 @@ def main(types):
     rng = np.random.default_rng(11)
     for number in range(240):
         at_end = number % 2 == 0
-        recent.calls.clear()
+        call_cache.calls.clear()
         x, attributes = random_resize(rng, picture_or_volume, types)
         out = guarded(np.zeros_like(resamp.resize(x, **attributes)))
         check_resize(x, resamp.resize(guarded(x), out=out, **attributes), attributes)

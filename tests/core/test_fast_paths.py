@@ -7,10 +7,10 @@ import oracle
 import resamp
 from accuracy import TUNED, assert_accurate, noise
 from random_jobs import picture_or_volume, random_resize
+from resamp.core.spec import resize_spec
 from resamp.plans import clip, columns
 from resamp.plans.resize import ResizePlan
 from resamp.plans.variants import variants_for
-from resamp.spec import resize_spec
 
 FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 

@@ -7,7 +7,8 @@ import pytest
 
 import resamp
 from accuracy import NUMBERS
-from resamp.spec import output_shape, resize_spec
+from resamp.core.coordinates import output_shape
+from resamp.core.spec import resize_spec
 
 V = np.float32([10, 20, 40, 80])
 NAN = np.nan

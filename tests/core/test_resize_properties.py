@@ -6,9 +6,9 @@ import pytest
 import resamp
 from accuracy import NUMBERS, TUNED, relaid
 from random_jobs import any_rank, check_resize, picture_or_volume, random_resize
+from resamp.core.regions import split, whole
+from resamp.core.spec import resize_spec
 from resamp.plans.resize import ResizePlan
-from resamp.regions import split, whole
-from resamp.spec import resize_spec
 
 
 @pytest.mark.parametrize("seed", range(6))

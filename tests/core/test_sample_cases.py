@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import resamp
+from resamp.core.spec import SampleSpec
 from resamp.plans.clip import ClipPlan
 from resamp.plans.warp import sample
-from resamp.spec import SampleSpec
 
 V = np.float32([10, 20, 40, 80])
 NAN, INF = np.nan, np.inf

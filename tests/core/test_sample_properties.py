@@ -7,9 +7,10 @@ import oracle
 import resamp
 from accuracy import NUMBERS, TUNED, assert_accurate, noise, pick, relaid
 from random_jobs import check_sample, random_sample
-from resamp.plans.warp import GridPoints, WarpPlan, sample
-from resamp.regions import split, whole
-from resamp.spec import PADDING_MODES, SampleSpec
+from resamp.core.regions import split, whole
+from resamp.core.spec import PADDING_MODES, SampleSpec
+from resamp.plans.points import GridPoints
+from resamp.plans.warp import WarpPlan, sample
 
 
 @pytest.mark.parametrize("seed", range(3))

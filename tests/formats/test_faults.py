@@ -19,7 +19,7 @@ import tifffile
 
 import resamp
 from resamp import Image, ResampError
-from resamp.arrays import LazyArray
+from resamp.core.arrays import LazyArray
 from resamp.formats import open_image
 
 PICTURES = [".png", ".jpg", ".webp", ".gif", ".bmp"]
@@ -303,7 +303,7 @@ def test_a_kill_leaves_the_old_file():
     Path("out.npy").write_text("precious")
     script = """
 import os, signal
-from resamp.formats.atomic import atomic_file
+from resamp.formats.common.atomic import atomic_file
 with atomic_file("out.npy") as file:
     file.write(b"half"); file.flush(); os.kill(os.getpid(), signal.SIGKILL)
 """

@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 
 import resamp
-from resamp.formats import table
+from resamp.formats.common import table
 
 PAGE = Path(__file__).parents[2] / "docs" / "adding-a-format.md"
 

@@ -133,7 +133,7 @@ def test_rarer_jpegs(smooth):
     deep = smooth[..., 0].astype(np.uint16) << 4
     imagecodecs.imwrite("deep.jpg", deep, codec="jpeg8", level=100, bitspersample=12)
     image = resamp.read("deep.jpg")
-    assert image._white == 4095 and np.abs(image.data.astype(int) - deep).max() <= 2
+    assert image._full_scale == 4095 and np.abs(image.data.astype(int) - deep).max() <= 2
 
 
 def test_jpeg_carries_a_long_profile_a_comment_and_iptc(noise, smooth):

@@ -13,9 +13,11 @@ import pytest
 
 import resamp
 from resamp import Image, ResampError
-from resamp.arrays import LazyArray
-from resamp.formats import layout, open_image, streams
-from resamp.regions import extent, slab_shape, split, whole
+from resamp.core.arrays import LazyArray
+from resamp.core.regions import extent, slab_shape, split, whole
+from resamp.formats import open_image
+from resamp.formats.common import byte_reading, layout
+from resamp.formats.common.byte_writing import _suits_isal
 
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".npy"]
 
@@ -76,10 +78,10 @@ def test_volumes_pass_between_all_formats(noise, source, target):
 
 @pytest.mark.parametrize("piece", [16, 100, 1 << 20])
 def test_any_region_of_a_compressed_stream(monkeypatch, noise, piece):
-    monkeypatch.setattr(streams, "PIECE", piece)
+    monkeypatch.setattr(byte_reading, "PIECE", piece)
     values = noise((3, 5, 6, 11), np.int16)
     Path("in.gz").write_bytes(gzip.compress(b"abc" + values.astype(">i2").tobytes()))
-    data = streams.stored_array("in.gz", values.shape, np.dtype(">i2"), "gzip", skip=3)
+    data = byte_reading.stored_array("in.gz", values.shape, np.dtype(">i2"), "gzip", skip=3)
     generator = np.random.default_rng(2)
     for _ in range(60):
         region = tuple(
@@ -128,8 +130,8 @@ class Ramp(LazyArray):
 )
 def test_both_ways_hold_only_blocks(monkeypatch, name, options, shape):
     """The files are 100 MB, and are written and read in small blocks."""
-    monkeypatch.setattr("resamp.tiles.budget.SMALL", 0)
-    monkeypatch.setattr("resamp.tiles.stream.COMFORTABLE", 16 << 20)
+    monkeypatch.setattr("resamp.streaming.budget.SMALL", 0)
+    monkeypatch.setattr("resamp.streaming.stream.COMFORTABLE", 16 << 20)
     resamp.write(name, np.zeros((8, 8), np.uint16), **options)  # Imports are not counted.
     tracemalloc.start()
     try:
@@ -153,4 +155,4 @@ def test_gzip_is_about_as_small_as_zlibs(kind):
     values = (values + 500).astype(np.int16) * (x**2 + y**2 < 0.9)
     resamp.write("out.nii.gz", values)
     assert Path("out.nii.gz").stat().st_size <= 1.1 * len(zlib.compress(values))
-    assert streams._suits_isal(values.tobytes()) == (kind == "measured")
+    assert _suits_isal(values.tobytes()) == (kind == "measured")

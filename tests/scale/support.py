@@ -3,10 +3,10 @@
 import numpy as np
 from click.testing import CliRunner
 
-from resamp.arrays import LazyArray, Planned
-from resamp.image import Image
+from resamp import Image
+from resamp.core.arrays import LazyArray, Planned
+from resamp.core.spec import resize_spec
 from resamp.plans.resize import ResizePlan
-from resamp.spec import resize_spec
 from resamp_cli.main import cli
 
 

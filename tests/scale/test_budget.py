@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp import ResampError, tiles
-from resamp.tiles import budget, machine
+from resamp import ResampError
+from resamp.streaming import budget, machine
+from resamp.streaming.budget import limits
+from resamp.streaming.stream import blocks, load
 from scale.support import Watched, noise, refused, resized, succeeds
 
 MIB = 2**20
@@ -40,18 +42,18 @@ def test_what_is_no_size(text):
 def test_the_least_budget_that_is_named_would_do(monkeypatch):
     monkeypatch.setattr(machine, "resident", lambda: 100 * MIB)
     data = resized(Watched(noise((20, 30, 40))), scales=[2, 2, 2])
-    with tiles.limits("100M"), pytest.raises(ResampError, match="too small") as refusal:
-        tiles.blocks(data, reserve=50 * MIB)
+    with limits("100M"), pytest.raises(ResampError, match="too small") as refusal:
+        blocks(data, reserve=50 * MIB)
     least = int(re.search(r"--max-memory (\d+)M$", str(refusal.value))[1])
-    with tiles.limits(f"{least}M"):
-        assert list(tiles.blocks(data, reserve=50 * MIB))
-    with tiles.limits(f"{least - 6}M"), pytest.raises(ResampError):
-        tiles.blocks(data, reserve=50 * MIB)
+    with limits(f"{least}M"):
+        assert list(blocks(data, reserve=50 * MIB))
+    with limits(f"{least - 6}M"), pytest.raises(ResampError):
+        blocks(data, reserve=50 * MIB)
 
 
 def test_limits_nest_and_end():
-    with tiles.limits("1G"):
-        with tiles.limits(scratch="elsewhere"):
+    with limits("1G"):
+        with limits(scratch="elsewhere"):
             assert budget.explicit() == 2**30
         assert budget.current().scratch is None
     assert budget.explicit() is None
@@ -100,7 +102,7 @@ def test_the_default_is_half_of_what_the_machine_or_container_has(
 
 def test_loading_more_than_the_machine_has_is_refused():
     with pytest.raises(ResampError, match="of memory at once"):
-        tiles.load(resized(noise((4, 4)), sizes=[10**7, 10**7]))
+        load(resized(noise((4, 4)), sizes=[10**7, 10**7]))
 
 
 @pytest.mark.parametrize("out", ["o.png", "o.npy", "o.tif", "o.nrrd", "o.nii.gz", "o.ome.zarr"])

@@ -13,11 +13,12 @@ import pytest
 import tifffile
 
 import resamp
-from resamp import Image, ResampError, formats, tiles
+from resamp import Image, ResampError, formats, streaming
 from resamp.formats.zarr import layout
 from resamp.formats.zarr.shards import ShardWriter
-from resamp.tiles import cluster
-from resamp.tiles.budget import on_cluster
+from resamp.streaming import cluster
+from resamp.streaming.budget import limits, on_cluster
+from resamp.streaming.rawfile import RawFile
 from scale.support import files_in, lazily_resized, noise, refused, resized, succeeds
 
 distributed = pytest.importorskip("distributed")
@@ -118,7 +119,7 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
     def forbidden(*_):
         raise AssertionError("the client touched pixels")
 
-    source = tiles.chain.Chain(formats.open_image(command.split()[1]).data).source
+    source = streaming.chain.Chain(formats.open_image(command.split()[1]).data).source
     for method in ("read", "read_on"):
         monkeypatch.setattr(type(source), method, forbidden)
     monkeypatch.setattr(ShardWriter, "__call__", forbidden)
@@ -180,7 +181,7 @@ def test_a_killed_worker_changes_nothing(two_workers, tmp_path):
             kill(two_workers.workers[0])
             written_at_the_kill.append(len(files_in(tmp_path / "there.zarr.partial/0/c")))
 
-    with on_cluster(two_workers.address), tiles.limits(progress=kill_one):
+    with on_cluster(two_workers.address), limits(progress=kill_one):
         resamp.write("there.zarr", job(), chunks=8)
     assert written_at_the_kill[0] < len(files_in(tmp_path / "here.zarr/0/c")) / 2
     assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
@@ -207,7 +208,7 @@ def test_a_job_that_loses_its_cluster_stops_and_is_resumed_here(
     victims = started.workers if lost == "workers" else [started.scheduler]
     with (
         on_cluster(started.address),
-        tiles.limits(progress=lambda *_: kill(*victims)),
+        limits(progress=lambda *_: kill(*victims)),
         pytest.raises(ResampError, match=f"{lost}.*--resume"),
     ):
         resamp.write("there.zarr", job(), chunks=8)
@@ -251,7 +252,7 @@ def test_a_worker_without_the_shared_folder_writes_nothing_of_its_own(tmp_path):
 
 
 def test_ten_terabytes_are_few_tasks_and_a_small_recipe():
-    data = resized(tiles.RawFile("in.raw", 0, (5000, 32768, 32768), "u2"), scales=[1.0] * 3)
+    data = resized(RawFile("in.raw", 0, (5000, 32768, 32768), "u2"), scales=[1.0] * 3)
     [level] = layout.lay_out(Image(data, "ZYX"), None, None)
     assert 10_000 < level.shard_count < 50_000
     recipe = cluster.Recipe(

@@ -7,7 +7,8 @@ import pytest
 import tifffile
 
 import resamp
-from resamp import Geometry, Image, ResampError, ResampWarning, formats, tiles
+from resamp import Geometry, Image, ResampError, ResampWarning, formats
+from resamp.streaming.budget import limits
 from scale.support import Watched, assert_same_bits, files_in, noise, refused, succeeds
 
 
@@ -155,6 +156,6 @@ def test_an_interrupted_folder_leaves_nothing():
     def interrupt(done, total):
         raise KeyboardInterrupt
 
-    with tiles.limits("99G", progress=interrupt), pytest.raises(KeyboardInterrupt):
+    with limits("99G", progress=interrupt), pytest.raises(KeyboardInterrupt):
         resamp.write("out/", Image(Watched(noise((5, 6, 7))), "ZYX"))
     assert os.listdir() == ["stack"]

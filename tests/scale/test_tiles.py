@@ -2,14 +2,18 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp import ResampError, tiles
-from resamp.arrays import Planned
+from resamp import ResampError
+from resamp.core.arrays import Planned
+from resamp.core.regions import whole
+from resamp.core.spec import COORDINATE_MODES, sample_spec
 from resamp.plans.clip import ClipPlan
-from resamp.plans.warp import AffinePoints, GridPoints, WarpPlan
-from resamp.regions import whole
-from resamp.spec import COORDINATE_MODES, sample_spec
-from resamp.tiles import budget, chain, rawfile, rewind, stream, warps
-from resamp.tiles.chain import Chain
+from resamp.plans.points import AffinePoints, GridPoints
+from resamp.plans.warp import WarpPlan
+from resamp.streaming import budget, chain, disk, rawfile, sequential, stream, warps
+from resamp.streaming.budget import limits
+from resamp.streaming.chain import Chain
+from resamp.streaming.rawfile import RawFile
+from resamp.streaming.stream import blocks, load, summaries
 from scale.support import Watched, assert_same_bits, noise, random_region, resized
 
 
@@ -22,7 +26,7 @@ def tight(monkeypatch):
         monkeypatch.setattr(chain, "LEAST_TILE", 6000)
         monkeypatch.setattr(stream, "LEAST_BLOCK", 1500)
         monkeypatch.setattr(warps, "POINT_BYTES", 0)
-        monkeypatch.setattr(rewind, "PIECE_BYTES", 1024)
+        monkeypatch.setattr(sequential, "PIECE_BYTES", 1024)
         monkeypatch.setattr(budget, "allowance", lambda least, *_, **__: max(least, nbytes))
 
     return allow
@@ -52,7 +56,7 @@ def test_a_tiled_resize_has_the_bits_of_the_whole(seed, tight):
     data = resized(source, **attributes)
     tight(x.nbytes // 3)
     found = np.zeros(data.shape, data.dtype)
-    for region, block in tiles.blocks(data, (2, 5, 7) if seed % 2 else None):
+    for region, block in blocks(data, (2, 5, 7) if seed % 2 else None):
         found[region] = block
     assert_same_bits(found, resamp.resize(x, **attributes))
     assert len(source.regions) > 1 or source.sizes[0] < x.size // 3
@@ -61,14 +65,14 @@ def test_a_tiled_resize_has_the_bits_of_the_whole(seed, tight):
 def test_blocks_without_a_unit_join_into_the_raw_array(tight):
     x = noise((5, 30, 40))
     tight(2000)
-    parts = [block.tobytes() for _, block in tiles.blocks(Watched(x))]
+    parts = [block.tobytes() for _, block in blocks(Watched(x))]
     assert len(parts) > 5
     assert b"".join(parts) == x.tobytes()
 
 
 def test_blocks_are_whole_units(tight):
     tight(6000)
-    regions = [region for region, _ in tiles.blocks(Watched(noise((3, 50, 40))), (1, 8, 40))]
+    regions = [region for region, _ in blocks(Watched(noise((3, 50, 40))), (1, 8, 40))]
     assert len(regions) > 3
     for z, y, x in regions:
         assert (z.stop - z.start, y.start % 8, x) == (1, 0, slice(0, 40))
@@ -77,22 +81,22 @@ def test_blocks_are_whole_units(tight):
 
 def test_an_array_in_memory_comes_out_native_and_contiguous():
     x = noise((6, 7, 8)).astype(">u2").T
-    [(_, block)] = tiles.blocks(x)
+    [(_, block)] = blocks(x)
     assert block.flags.c_contiguous
     assert_same_bits(block, x.astype("=u2", order="C"))
 
 
 def test_a_small_job_is_one_read():
     source = Watched(noise((20, 30, 40)))
-    assert len(list(tiles.blocks(resized(source, scales=[2, 2, 2])))) == 1
+    assert len(list(blocks(resized(source, scales=[2, 2, 2])))) == 1
     assert source.regions == [whole(source.shape)]
 
 
 def test_progress_counts_up_to_the_whole(tight):
     data, seen = resized(Watched(noise((20, 30, 40))), scales=[1, 0.5, 0.5]), []
     tight(10_000)
-    with tiles.limits(progress=lambda done, total: seen.append((done, total))):
-        tiles.load(data)
+    with limits(progress=lambda done, total: seen.append((done, total))):
+        load(data)
     assert len(seen) > 3
     assert seen == sorted(seen)
     assert seen[-1] == (data.nbytes, data.nbytes)
@@ -112,7 +116,7 @@ def test_a_stream_is_decoded_once_and_to_its_end(tight):
     crop = {"roi": [0, 0, 0, 0.8, 1, 1], "coordinate_transformation_mode": "tf_crop_and_resize"}
     attributes = {"sizes": [40, 8, 8], "mode": "cubic", "antialias": True, **crop}
     tight(source.nbytes)
-    found = tiles.load(resized(source, **attributes))
+    found = load(resized(source, **attributes))
     assert_same_bits(found, resamp.resize(source.values, **attributes))
     planes = [z for region in source.regions for z in range(120)[region[0]]]
     assert planes == sorted(set(planes))
@@ -123,8 +127,8 @@ def test_a_stream_that_is_needed_backwards_is_copied_once(tight, tmp_path):
     source = Watched(noise((120, 16, 16)), sequential=True)
     flip = {"roi": [1, 0, 0, 0, 1, 1], "coordinate_transformation_mode": "tf_crop_and_resize"}
     tight(source.nbytes // 4)
-    with tiles.limits(scratch=tmp_path):
-        found = tiles.load(resized(source, sizes=source.shape, **flip))
+    with limits(scratch=tmp_path):
+        found = load(resized(source, sizes=source.shape, **flip))
     assert_same_bits(found, source.values[::-1])
     assert source.values.size < sum(source.sizes) < 1.5 * source.values.size
     assert not list(tmp_path.iterdir())
@@ -148,7 +152,7 @@ def test_a_warp_reads_only_what_each_tile_touches(mode, padding, tight):
     expected = np.asarray(warped(source.values, points, mode, padding))
     tight(source.nbytes // 4)
     found = np.zeros_like(expected)
-    for region, block in tiles.blocks(warped(source, points, mode, padding)):
+    for region, block in blocks(warped(source, points, mode, padding)):
         found[region] = block
     assert_same_bits(found, expected)
     assert max(source.sizes) <= source.values.size // 4
@@ -180,7 +184,7 @@ def test_a_warps_source_is_read_once_when_it_fits(tight):
     source = Watched(noise((1, 20, 20, 20), "float32"))
     points = AffinePoints(TURN, (60, 60, 60), False)
     tight(4 * source.nbytes)
-    parts = [block.tobytes() for _, block in tiles.blocks(warped(source, points))]
+    parts = [block.tobytes() for _, block in blocks(warped(source, points))]
     assert len(parts) > 4
     assert b"".join(parts) == np.asarray(warped(source.values, points)).tobytes()
     assert source.regions == [whole(source.shape)]
@@ -190,7 +194,7 @@ def test_steps_chain(tight):
     x = noise((30, 31, 32), "float32")
     clipped = Planned(Watched(x), ClipPlan(x.shape, x.dtype, 20, 200))
     tight(x.nbytes // 5)
-    found = tiles.load(resized(clipped, scales=[0.4] * 3, mode="cubic"))
+    found = load(resized(clipped, scales=[0.4] * 3, mode="cubic"))
     assert_same_bits(found, resamp.resize(x.clip(20, 200), scales=[0.4] * 3, mode="cubic"))
 
 
@@ -200,7 +204,7 @@ def test_memory_beyond_comfort_is_used_only_to_save_rereading(tight, monkeypatch
     monkeypatch.setattr(stream, "COMFORTABLE", x.nbytes // 2)
     by_plane, at_once = Watched(x, (1, 64, 64)), Watched(x, (64, 16, 16))
     for source in (by_plane, at_once):
-        assert b"".join(block.tobytes() for _, block in tiles.blocks(source)) == x.tobytes()
+        assert b"".join(block.tobytes() for _, block in blocks(source)) == x.tobytes()
     assert len(by_plane.regions) > 4
     assert len(at_once.regions) == 1
 
@@ -212,21 +216,21 @@ def test_chunks_that_every_block_needs_are_decoded_once_into_a_copy(tight, tmp_p
 
     def chunks_decoded():
         source = Watched(x, (32, 16, 16))
-        with tiles.limits(scratch=tmp_path):
-            found = tiles.blocks(resized(source, scales=[1.5] * 3, mode="linear"))
+        with limits(scratch=tmp_path):
+            found = blocks(resized(source, scales=[1.5] * 3, mode="linear"))
             assert b"".join(block.tobytes() for _, block in found) == expected
         numbers = np.arange(24).reshape(4, 6).repeat(16, 0).repeat(16, 1)
         return sum(len(np.unique(numbers[region[1:]])) for region in source.regions)
 
     assert chunks_decoded() == 24
-    monkeypatch.setattr(budget, "free_disk", lambda folder: x.nbytes)
+    monkeypatch.setattr(disk, "free_disk", lambda folder: x.nbytes)
     assert chunks_decoded() > 240
 
 
 def test_summaries_see_every_element_once(tight):
     x = noise((20, 30, 40))
     tight(10_000)
-    sums = list(tiles.summaries(Watched(x), np.sum))
+    sums = list(summaries(Watched(x), np.sum))
     assert len(sums) > 4
     assert sum(sums) == x.sum()
 
@@ -239,7 +243,7 @@ def test_raw_files_read_any_region(stored, gap, tmp_path, monkeypatch):
     monkeypatch.setattr(rawfile, "PIECE_BYTES", 2000)
     x, rng = noise((4, 9, 21, 3), stored), np.random.default_rng(2)
     (tmp_path / "raw").write_bytes(b"header" + x.tobytes())
-    data = tiles.RawFile(tmp_path / "raw", 6, x.shape, stored)
+    data = RawFile(tmp_path / "raw", 6, x.shape, stored)
     for region in [whole(x.shape), *(random_region(rng, x.shape) for _ in range(40))]:
         assert_same_bits(data.read_on(region, 2), x[region].astype(data.dtype))
 
@@ -247,4 +251,4 @@ def test_raw_files_read_any_region(stored, gap, tmp_path, monkeypatch):
 def test_a_raw_file_that_shrinks_is_an_error(tmp_path):
     (tmp_path / "raw").write_bytes(bytes(99))
     with pytest.raises(ResampError, match="cut short"):
-        np.asarray(tiles.RawFile(tmp_path / "raw", 0, (10, 10), "u1"))
+        np.asarray(RawFile(tmp_path / "raw", 0, (10, 10), "u1"))

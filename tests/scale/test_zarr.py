@@ -10,9 +10,9 @@ import tifffile
 
 import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning, formats
+from resamp.core.regions import whole
 from resamp.formats.zarr import array as zarr_array
 from resamp.formats.zarr.layout import chunk_shape
-from resamp.regions import whole
 from scale.support import assert_same_bits, files_in, noise, random_region, refused, succeeds
 
 zarr = pytest.importorskip("zarr")

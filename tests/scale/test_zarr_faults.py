@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp import ResampError, formats, tiles
+from resamp import ResampError, formats
 from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader
 from resamp.formats.zarr.staging import staged
+from resamp.streaming.budget import limits
+from resamp.streaming.stream import load
 from scale.support import assert_same_bits, files_in, lazily_resized, noise, refused, succeeds
 
 zarr = pytest.importorskip("zarr")
@@ -237,7 +239,7 @@ def test_other_stores_may_leave_chunks_out():
     opened = formats.open_image("sparse")
     os.rename("sparse", "unmounted")
     with pytest.raises(ResampError, match="cannot read"):
-        tiles.load(opened.data)
+        load(opened.data)
 
 
 @pytest.mark.parametrize("folder", ["out.zarr", "out.zarr.partial"])
@@ -295,6 +297,6 @@ def test_a_mistyped_name_creates_nothing():
 
 
 def test_a_budget_too_small_leaves_nothing():
-    with tiles.limits("1M"), pytest.raises(ResampError, match="least that would do"):
+    with limits("1M"), pytest.raises(ResampError, match="least that would do"):
         resamp.write("out.zarr", formats.open_image("in.npy"))
     assert os.listdir() == ["in.npy"]

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 import nrrd
 import numpy as np
 
-from resamp.errors import ResampError
-from resamp.formats.base import Damaged, decoded_text
+from resamp.core.errors import ResampError
+from resamp.formats.common.base import Damaged, decoded_text
 
 _TYPE_NAMES = {
     "int8": ("signed char", "char"),

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array, LazyArray
-from resamp.errors import ResampError
-from resamp.formats import streams
-from resamp.formats.base import Damaged, ReadOptions, require_bytes
-from resamp.formats.carry import SECONDS, length_unit
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import SECONDS, length_unit
+from resamp.formats.common.base import Damaged, ReadOptions, require_bytes
+from resamp.formats.common.byte_reading import decoded_size, stored_array
+from resamp.formats.common.picture import Decoded
 from resamp.formats.nrrd import spaces
 from resamp.formats.nrrd.header import Header, read_header, stored_type
-from resamp.formats.picture import Decoded
-from resamp.image import Geometry, Image
 
 _ENCODINGS = {
     **{"raw": "raw", "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"},
@@ -33,7 +33,7 @@ _COLOR_KINDS = ("rgb-color", "3-color", "rgba-color", "4-color")
 _MOST_FILES = 1 << 20
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
         header = read_header(path, file)
     fields = header.fields
@@ -48,7 +48,7 @@ def open_image(path: str, options: ReadOptions) -> Image:
     axes = _name_axes(per_axis)
     by_letter = dict(zip(axes, per_axis, strict=True))
     metadata = _metadata(header, by_letter)
-    return Image(_data(path, header, shape), axes, _geometry(path, fields, by_letter), metadata)
+    return Raster(_data(path, header, shape), axes, _geometry(path, fields, by_letter), metadata)
 
 
 def _direction(axis: dict[str, Any]) -> Array | None:
@@ -214,9 +214,9 @@ def _part(
         decode = partial(_read_text, start + max(skip, 0), encoding, dtype, count)
         return Decoded(path, decode, shape, dtype.newbyteorder("="))
     if skip == -1:  # The data are the last bytes.
-        size = held if encoding == "raw" else streams.decoded_size(path, encoding, start)
+        size = held if encoding == "raw" else decoded_size(path, encoding, start)
         skip = max(0, size - count * dtype.itemsize)
-    return streams.stored_array(path, shape, dtype, encoding, start, skip)
+    return stored_array(path, shape, dtype, encoding, start, skip)
 
 
 def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path: str) -> Array:

@@ -7,17 +7,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from resamp import tiles
-from resamp.arrays import Array
-from resamp.formats.streams import PIECE, QUEUE_BYTES
-from resamp.image import Image
-from resamp.regions import Region, slab_shape, split, whole
+from resamp.core.arrays import Array
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, slab_shape, split, whole
+from resamp.formats.common.byte_reading import PIECE
+from resamp.formats.common.byte_writing import QUEUE_BYTES
+from resamp.streaming.stream import blocks
 
 _EMPTY = "0 -1 0 -1 0 -1"
 _REFERENCE = re.compile(r"(Reference image geometry\|)[^|&]*")
 
 
-def is_stale(image: Image) -> bool:
+def is_stale(image: Raster) -> bool:
     pairs = image.metadata.get("pairs", ())
     return "regridded" in image.metadata and any(key.startswith("Segment") for key in pairs)
 
@@ -25,7 +26,7 @@ def is_stale(image: Image) -> bool:
 class Extents:
     """Finds each segment's bounding box as the voxels pass on their way to the file."""
 
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Raster) -> None:
         self.image, self.pairs = image, image.metadata["pairs"]
         self.layers = image.length("C")
         self.labels = np.unique([0, *(self._label(name) for name in self._segments())])
@@ -42,7 +43,7 @@ class Extents:
         return int(value) if value.lstrip("-").isdecimal() else 0
 
     def byte_runs(self) -> Iterator[memoryview]:
-        for region, block in tiles.blocks(self.image.data, reserve=QUEUE_BYTES + 16 * PIECE):
+        for region, block in blocks(self.image.data, reserve=QUEUE_BYTES + 16 * PIECE):
             for piece in split(whole(block.shape), slab_shape(block.shape, PIECE // 4)):
                 self._measure(block[piece], region, piece)
             yield block.reshape(-1).view(np.uint8).data

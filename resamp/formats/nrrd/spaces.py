@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from resamp.arrays import Array
+from resamp.core.arrays import Array
 
 LPS = "left-posterior-superior"
 _SIGNS = {

@@ -13,14 +13,21 @@ from typing import BinaryIO
 
 import numpy as np
 
-from resamp import tiles
-from resamp.formats import streams
-from resamp.formats.atomic import atomic_file, check_target
-from resamp.formats.base import Fitted, WriteOptions, cannot_hold
-from resamp.formats.carry import in_unit, real_values, widened
-from resamp.formats.layout import arranged, squeezed
+from resamp.core.raster import Raster
+from resamp.core.units import METRES
+from resamp.formats.common.atomic import atomic_file, check_target
+from resamp.formats.common.base import Fitted, WriteOptions, cannot_hold
+from resamp.formats.common.byte_writing import (
+    QUEUE_BYTES,
+    byte_runs,
+    even_pieces,
+    write_gzip,
+    write_raw,
+)
+from resamp.formats.common.conversions import in_unit, real_values, widened
+from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.nrrd import header, slicer, spaces
-from resamp.image import METRES, Image
+from resamp.streaming import disk
 
 _KEPT = {
     *("geometry", "origin", "direction", "resolution", "description", "pairs", "time_step"),
@@ -30,18 +37,18 @@ _WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
 _DATA_SUFFIXES = {"raw": ".raw", "gzip": ".raw.gz", "bzip2": ".raw.bz2", "ascii": ".txt"}
 
 
-def _encoding(image: Image, options: WriteOptions) -> str:
+def _encoding(image: Raster, options: WriteOptions) -> str:
     """The user's choice, else a NRRD source's, else gzip."""
     chosen = options.compression or image.metadata.get("nrrd", {}).get("encoding", "gzip")
     return chosen if chosen in _DATA_SUFFIXES else "raw"
 
 
-def _data_path(image: Image, options: WriteOptions) -> str | None:
+def _data_path(image: Raster, options: WriteOptions) -> str | None:
     stem, suffix = os.path.splitext(options.path)
     return stem + _DATA_SUFFIXES[_encoding(image, options)] if suffix.lower() == ".nhdr" else None
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, scaled = real_values(image)
     image, retyped = widened(image, _WIDER)
     if image.data.dtype.name not in header.TYPES:
@@ -62,17 +69,15 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     return Fitted(replace(image, geometry=geometry), kept, scaled + retyped)
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     encoding, data_path = _encoding(image, options), _data_path(image, options)
     if encoding == "raw":
-        tiles.require_disk(options.path, image.data.nbytes)
+        disk.require_disk(options.path, image.data.nbytes)
     fields = _fields(image) | {"encoding": encoding}
     extents = slicer.Extents(image) if slicer.is_stale(image) else None
 
     def write_data(target: BinaryIO) -> None:
-        runs = (
-            extents.byte_runs() if extents else streams.byte_runs(image.data, streams.QUEUE_BYTES)
-        )
+        runs = extents.byte_runs() if extents else byte_runs(image.data, QUEUE_BYTES)
         _write_data(target, runs, image, encoding, options.threads)
 
     def write_header() -> None:
@@ -98,25 +103,25 @@ def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
 
 
 def _write_data(
-    file: BinaryIO, runs: Iterable[memoryview], image: Image, encoding: str, threads: int | None
+    file: BinaryIO, runs: Iterable[memoryview], image: Raster, encoding: str, threads: int | None
 ) -> None:
     if encoding == "raw":
-        streams.write_raw(file, runs)
+        write_raw(file, runs)
     elif encoding == "gzip":
-        streams.write_gzip(file, runs, None, threads)
+        write_gzip(file, runs, None, threads)
     elif encoding == "bzip2":
         import bz2
 
         with bz2.BZ2File(file, "wb") as packer:
-            packer.writelines(streams.even_pieces(runs))
+            packer.writelines(even_pieces(runs))
     else:
-        for piece in streams.even_pieces(runs):
+        for piece in even_pieces(runs):
             values = np.frombuffer(piece, image.data.dtype)
             for start in range(0, len(values), 16):
                 file.write(" ".join(map(str, values[start : start + 16])).encode() + b"\n")
 
 
-def _kind(image: Image, axis: str) -> str:
+def _kind(image: Raster, axis: str) -> str:
     if axis in "XYZ":
         return "domain"
     own = image.metadata.get("nrrd", {}).get("kinds", {}).get(axis, "domain")
@@ -132,7 +137,7 @@ def _kind(image: Image, axis: str) -> str:
     return "vector" if axis == "S" or (axis == "C" and "intent" in image.metadata) else "list"
 
 
-def _fields(image: Image) -> dict[str, str]:
+def _fields(image: Raster) -> dict[str, str]:
     metadata, axes = image.metadata, image.axes[::-1]
     own = metadata.get("nrrd", {})
     fields = {
@@ -170,7 +175,7 @@ def _fields(image: Image) -> dict[str, str]:
     return fields | {name: metadata[key] for name, key in names.items() if metadata.get(key)}
 
 
-def _space_and_time_fields(image: Image) -> dict[str, str]:
+def _space_and_time_fields(image: Raster) -> dict[str, str]:
     """A 4-D image as ITK writes it, with time as the fourth dimension of its space."""
     assert image.geometry
     directions = np.diag([1, 1, 1, image.metadata.get("time_step", 1.0)])
@@ -187,7 +192,7 @@ def _space_and_time_fields(image: Image) -> dict[str, str]:
     }
 
 
-def _space_fields(image: Image) -> dict[str, str]:
+def _space_fields(image: Raster) -> dict[str, str]:
     assert image.geometry
     affine, unit, metadata = image.geometry.affine, image.geometry.unit, image.metadata
     count = sum(axis in "XYZ" for axis in image.axes)

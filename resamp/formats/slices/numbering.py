@@ -9,8 +9,8 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from resamp.errors import ResampError, warn
-from resamp.formats.table import FORMATS, ZARR
+from resamp.core.errors import ResampError, warn
+from resamp.formats.common.table import FORMATS, ZARR
 
 SUFFIXES = tuple(suffix for row in FORMATS if row is not ZARR for suffix in row.suffixes)
 NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")

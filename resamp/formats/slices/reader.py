@@ -10,24 +10,23 @@ from dataclasses import replace
 import numpy as np
 
 from resamp import formats
-from resamp.arrays import Array, LazyArray, read_region
-from resamp.errors import ResampError
-from resamp.formats.base import ReadOptions
-from resamp.formats.folders import refuse_unfinished
-from resamp.formats.layout import squeezed
+from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.errors import ResampError
+from resamp.core.raster import Geometry, Raster
+from resamp.core.regions import Region, extent, whole
+from resamp.formats.common.base import ReadOptions
+from resamp.formats.common.folders import refuse_unfinished
+from resamp.formats.common.layout import squeezed
 from resamp.formats.slices.numbering import Numbering, numbering
-from resamp.formats.streams import ordered_map
-from resamp.image import Geometry, Image
-from resamp.regions import Region, extent, whole
-from resamp.runtime.threads import default_threads
-from resamp.tiles.chain import Chain
+from resamp.runtime.threads import default_threads, ordered_map
+from resamp.streaming.chain import Chain
 
 MOST_THREADS = 4
 # These describe one file, and would be untrue of the stack.
 PER_FILE = ("planes", "name", "exif", "oriented", "nifti", "nrrd", "forms", "axes_guessed")
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     refuse_unfinished(path)
     folder = os.path.abspath(path)
     files = numbering(path)
@@ -46,14 +45,14 @@ def open_image(path: str, options: ReadOptions) -> Image:
     stack = SliceStack(folder, files, first, options)
     last = stack.open(len(files.names) - 1)
     metadata = {key: value for key, value in first.metadata.items() if key not in PER_FILE}
-    return Image(stack, files.axes + first.axes, _geometry(first, last, files), metadata)
+    return Raster(stack, files.axes + first.axes, _geometry(first, last, files), metadata)
 
 
-def _open_slice(path: str, options: ReadOptions) -> Image:
+def _open_slice(path: str, options: ReadOptions) -> Raster:
     return squeezed(formats.open_image(path, **options._asdict()))
 
 
-def _geometry(first: Image, last: Image, files: Numbering) -> Geometry | None:
+def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
     """The first slice's, with the step along z that the slices' positions give, if they do."""
     if not (first.geometry and last.geometry and files.axes == "Z" and files.names[1:]):
         return first.geometry
@@ -64,14 +63,14 @@ def _geometry(first: Image, last: Image, files: Numbering) -> Geometry | None:
     return replace(first.geometry, affine=affine)
 
 
-def _kind(image: Image) -> str:
+def _kind(image: Raster) -> str:
     """What all of a stack's slices must share."""
     scaling = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
     return f"{'×'.join(map(str, image.data.shape))} {image.data.dtype}{scaling}"
 
 
 class SliceStack(LazyArray):
-    def __init__(self, folder: str, files: Numbering, first: Image, options: ReadOptions) -> None:
+    def __init__(self, folder: str, files: Numbering, first: Raster, options: ReadOptions) -> None:
         self.location, self.options, self.grid = folder, options, files.shape
         self.paths = [os.path.join(folder, name) for name in files.names]
         self.shape, self.dtype = (*files.shape, *first.data.shape), first.data.dtype
@@ -87,7 +86,7 @@ class SliceStack(LazyArray):
         self._fixed = chain.overhead + chain.memory(chain.trace(element))
         self._copies = 1 + 2 * len(chain.steps)
 
-    def open(self, number: int) -> Image:
+    def open(self, number: int) -> Raster:
         image = _open_slice(self.paths[number], self.options)
         if _kind(image) != self.kind:
             raise ResampError(

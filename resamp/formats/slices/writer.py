@@ -10,16 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from resamp import formats, tiles
-from resamp.arrays import Array, LazyArray
-from resamp.errors import ResampError
-from resamp.formats import folders, views
-from resamp.formats.base import Fitted, WriteOptions
-from resamp.formats.carry import frameless, real_values
-from resamp.formats.streams import QUEUE_BYTES, ordered_map
-from resamp.image import Image
-from resamp.runtime.threads import default_threads
-from resamp.tiles import budget
+from resamp import formats
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common import folders, views
+from resamp.formats.common.base import Fitted, WriteOptions
+from resamp.formats.common.byte_writing import QUEUE_BYTES
+from resamp.formats.common.conversions import frameless, real_values
+from resamp.runtime.threads import default_threads, ordered_map
+from resamp.streaming import budget
+from resamp.streaming.stream import blocks
 
 PLACEHOLDER = re.compile("##+")
 DEFAULT_PATTERN = "slice_####.tif"
@@ -50,7 +51,7 @@ def check_target(out: str) -> None:
         )
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     folders.refuse_overlap(options.path, folders.read_from(image.data))
     check_target(options.path)
     if options.levels not in (None, 1):
@@ -76,14 +77,14 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     return Fitted(stack, fitted.kept, fitted.notes)
 
 
-def save_folder(path: str, image: Image, options: WriteOptions) -> None:
+def save_folder(path: str, image: Raster, options: WriteOptions) -> None:
     folder, _ = _folder_and_pattern(path)
     data = image.data
     count, slice_bytes = data.shape[0], data.nbytes // data.shape[0]
     threads = 1 if budget.explicit() and slice_bytes > budget.SMALL // 4 else MOST_THREADS
     threads = min(threads, options.threads or default_threads())
     reserve = threads * ENCODING_COPIES * slice_bytes + QUEUE_BYTES
-    blocks = tiles.blocks(data, (1, *data.shape[1:]), reserve=reserve)
+    stream = blocks(data, (1, *data.shape[1:]), reserve=reserve)
     parent, name = os.path.split(folder)
     staged = os.path.join(parent, f".{name[:48]}.{os.urandom(4).hex()}.part")
 
@@ -97,7 +98,7 @@ def save_folder(path: str, image: Image, options: WriteOptions) -> None:
     try:
         os.mkdir(staged)
         with budget.granted():
-            for region, block in blocks:
+            for region, block in stream:
                 for _ in ordered_map(write, _numbered(block, region[0].start), threads):
                     pass
         if os.path.isdir(folder):
@@ -126,7 +127,7 @@ def _slice_options(options: WriteOptions, path: str) -> WriteOptions:
     return replace(options, path=path, threads=1)
 
 
-def _slice(stack: Image, values: Array | LazyArray, number: int) -> Image:
+def _slice(stack: Raster, values: Array | LazyArray, number: int) -> Raster:
     """One slice, still with its axis, so that a format can record where it lies."""
     shift = np.eye(4)
     shift[2, 3] = number if stack.axes[0] == "Z" else 0

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from resamp.arrays import Array
-from resamp.errors import ResampError
-from resamp.formats import views
-from resamp.image import Image
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common import views
 
 ALPHAS = {EXTRASAMPLE.UNASSALPHA: "straight", EXTRASAMPLE.ASSOCALPHA: "premultiplied"}
 _COLORS = {
@@ -44,7 +44,7 @@ def _is_stored_ycbcr(page: Any) -> bool:
     return page.photometric == PHOTOMETRIC.YCBCR and not by_codec
 
 
-def interpreted(image: Image, page: Any, intensities: bool) -> Image:
+def interpreted(image: Raster, page: Any, intensities: bool) -> Raster:
     """With ``intensities``, as in microscopy, a palette is only a way to show the values."""
     metadata, data = dict(image.metadata), image.data
     photometric, bits = page.photometric, int(np.max(page.bitspersample))
@@ -70,24 +70,26 @@ def interpreted(image: Image, page: Any, intensities: bool) -> Image:
     if photometric == PHOTOMETRIC.MINISWHITE:
         if intensities or data.dtype.kind not in "bu":
             return replace(image, metadata={**metadata, "white_is_zero": True})
-        return _per_pixel(image, partial(_inverted, int(image._white)))
+        return _per_pixel(image, partial(_inverted, int(image._full_scale)))
     if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
         return with_lab_signs_flipped(image)
     if _is_stored_ycbcr(page) and not is_subsampled(page):
         luma = _fractions(page.tags.valueof(529, (299, 1000, 587, 1000, 114, 1000)))
-        middle = (image._white + 1) / 2
-        default = np.array([0, image._white, middle, image._white, middle, image._white])
+        middle = (image._full_scale + 1) / 2
+        default = np.array(
+            [0, image._full_scale, middle, image._full_scale, middle, image._full_scale]
+        )
         levels = _fractions(page.tags.valueof(532)) if 532 in page.tags else default
-        return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image._white))
+        return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image._full_scale))
     return image
 
 
-def with_lab_signs_flipped(image: Image) -> Image:
+def with_lab_signs_flipped(image: Raster) -> Raster:
     """TIFF stores a and b signed beside an unsigned L; offset, all three can be filtered."""
     return _per_pixel(image, _flip_lab_signs)
 
 
-def _per_pixel(image: Image, function: Any) -> Image:
+def _per_pixel(image: Raster, function: Any) -> Raster:
     """Apply a function that takes the samples on the last axis."""
     data, rank = image.data, len(image.axes)
     if "S" not in image.axes:
@@ -98,7 +100,7 @@ def _per_pixel(image: Image, function: Any) -> Image:
     return replace(image, data=views.transposed(data, np.argsort(order).tolist()))
 
 
-def _expanded(image: Image, colors: Array) -> Image:
+def _expanded(image: Raster, colors: Array) -> Raster:
     if image.axes[-1] != "S" and "S" in image.axes:
         raise ResampError("a TIFF with a palette and a separate alpha plane is not read")
     data, axes, metadata = image.data, image.axes.removesuffix("S"), dict(image.metadata)
@@ -108,7 +110,7 @@ def _expanded(image: Image, colors: Array) -> Image:
     if "alpha_index" in metadata:
         metadata["alpha_index"] += 2
     data = views.mapped(data, partial(_look_up, colors), np.uint8, data.shape[-1] + 2)
-    return Image(data, axes + "S", image.geometry, metadata)
+    return Raster(data, axes + "S", image.geometry, metadata)
 
 
 def _look_up(colors: Array, pixels: Array) -> Array:

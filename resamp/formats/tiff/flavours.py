@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 from tifffile import COMPRESSION
 
-from resamp.errors import ResampError
-from resamp.formats import views
-from resamp.formats.base import Fitted, WriteOptions, cannot_hold
-from resamp.formats.carry import SECONDS, frameless, real_values, widened
-from resamp.formats.layout import arranged, squeezed
-from resamp.formats.table import split_suffix
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.core.units import SECONDS
+from resamp.formats.common import views
+from resamp.formats.common.base import Fitted, WriteOptions, cannot_hold
+from resamp.formats.common.conversions import frameless, real_values, widened
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.common.table import split_suffix
 from resamp.formats.tiff import imagej, ome, tags
-from resamp.image import Image
 
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
 
@@ -33,7 +34,7 @@ _SAME_COMPRESSION = {
 }
 
 
-def compression_of(image: Image, options: WriteOptions) -> str:
+def compression_of(image: Raster, options: WriteOptions) -> str:
     """The user's choice; else a TIFF source's, with deflate for those that lose or are rare."""
     if options.compression or options.quality:
         return options.compression or "jpeg"
@@ -47,7 +48,7 @@ def has_pyramid(options: WriteOptions) -> bool:
     return options.levels not in (None, 1)
 
 
-def tile_shape(image: Image, options: WriteOptions) -> tuple[int, int] | None:
+def tile_shape(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
     """Tiles for a pyramid, by request, or as the source had; else strips. ImageJ reads no tiles."""
     if (chunks := options.extra.get("chunks")) is not None:
         from resamp.formats.zarr.layout import chunk_shape
@@ -64,7 +65,7 @@ def tile_shape(image: Image, options: WriteOptions) -> tuple[int, int] | None:
     return None
 
 
-def needs_bigtiff(image: Image, options: WriteOptions) -> bool:
+def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
     """Decided before the pixels are seen, so by the most that they could take."""
     growth = 1.0 if compression_of(image, options) == "none" else 1.5
     growth *= 1.6 if has_pyramid(options) else 1.0
@@ -72,7 +73,7 @@ def needs_bigtiff(image: Image, options: WriteOptions) -> bool:
     return options.path.lower().endswith(".btf") or image.data.nbytes * growth + 1024 * pages > 4e9
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     if image.data.dtype.kind not in "biufc" and image.data.dtype.name != "bfloat16":
         raise cannot_hold("TIFF", f"{image.data.dtype} values", "write .npy")
     wants_ome = split_suffix(options.path)[1].lower().startswith(".ome.") or has_pyramid(options)
@@ -97,7 +98,7 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     return Fitted(image, kept_keys(image, options), notes)
 
 
-def _with_planes_last(image: Image) -> Image:
+def _with_planes_last(image: Raster) -> Raster:
     """Pages end in YX, YXS or, when planar, SYX."""
     bare = image.geometry is None and "channel_names" not in image.metadata
     if bare and image.axes.endswith("YXC") and "S" not in image.axes and image.length("C") > 1:
@@ -115,7 +116,7 @@ def _with_planes_last(image: Image) -> Image:
     return replace(image, data=views.transposed(image.data, order), axes=axes)
 
 
-def _fitted_to_ome(image: Image) -> Image:
+def _fitted_to_ome(image: Raster) -> Raster:
     if image.data.dtype.name not in ome.TYPES:
         raise cannot_hold("OME-TIFF", f"{image.data.dtype} values", "use --dtype, or write .tif")
     image = squeezed(image, keep="TZCYXS")
@@ -128,7 +129,7 @@ def _fitted_to_ome(image: Image) -> Image:
     return image
 
 
-def _flavour(image: Image) -> str:
+def _flavour(image: Raster) -> str:
     metadata = image.metadata
     ome_holds = (
         image.data.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
@@ -146,7 +147,7 @@ def _flavour(image: Image) -> str:
     return OME if ome_holds and (image.geometry or "time_step" in metadata) else PLAIN
 
 
-def _check_compression(image: Image, options: WriteOptions) -> None:
+def _check_compression(image: Raster, options: WriteOptions) -> None:
     if compression_of(image, options) != "jpeg":
         if options.quality:
             raise ResampError(f"--quality does not apply to --compression {options.compression}")
@@ -159,13 +160,13 @@ def _check_compression(image: Image, options: WriteOptions) -> None:
         raise cannot_hold("JPEG in TIFF", what, "use --compression deflate")
 
 
-def packs_bits(image: Image, options: WriteOptions) -> bool:
+def packs_bits(image: Raster, options: WriteOptions) -> bool:
     """Whether a depth such as 12 bits is stored as such."""
     plain = image.metadata["tiff_flavour"] == PLAIN and compression_of(image, options) == "none"
     return plain and "bits" in image.metadata and image.data.dtype == np.uint16
 
 
-def kept_keys(image: Image, options: WriteOptions) -> set[str]:
+def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
     metadata = image.metadata
     kept = set(_ALWAYS_KEPT)
     if metadata.get("color") == "lab" and image.data.dtype.kind != "u":

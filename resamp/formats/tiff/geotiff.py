@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from resamp.formats.base import decoded_text
+from resamp.core.raster import Geometry, Raster
+from resamp.formats.common.base import decoded_text
 from resamp.formats.tiff.tags import DOUBLE, SHORT, Tag, raw_value, text_tag
-from resamp.image import Geometry, Image
 
 _SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
 _KEYS, _DOUBLES, _TEXTS, _GDAL_METADATA, _CAMERA_MODEL = 34735, 34736, 34737, 42112, 50844
@@ -33,7 +33,7 @@ def _first_centre(keys: tuple[int, ...]) -> Any:
     return shift
 
 
-def described(image: Image, page: Any) -> Image:
+def described(image: Raster, page: Any) -> Raster:
     def numbers(code: int) -> tuple[Any, ...]:
         return tuple(np.ravel(page.tags.valueof(code, ())).tolist())
 
@@ -59,12 +59,12 @@ def described(image: Image, page: Any) -> Image:
         if len(points):
             points[:, :2] -= _first_centre(keys)[:2, 3]
             metadata["control_points"] = points
-        return Image(image.data, image.axes, None, metadata)
+        return Raster(image.data, image.axes, None, metadata)
     unit = "m" if _key(keys, _LINEAR_UNITS) == _METRE else None
-    return Image(image.data, image.axes, Geometry(affine @ _first_centre(keys), unit), metadata)
+    return Raster(image.data, image.axes, Geometry(affine @ _first_centre(keys), unit), metadata)
 
 
-def tags(image: Image) -> list[Tag]:
+def tags(image: Raster) -> list[Tag]:
     own = image.metadata["geotiff"]
     shift = _first_centre(own["keys"])
     doubles = {_DOUBLES: own["doubles"]}

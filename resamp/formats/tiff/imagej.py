@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from resamp.formats.carry import has_depth, length_unit
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import METRES, length_unit
+from resamp.formats.common.conversions import has_depth
 from resamp.formats.tiff import tags
-from resamp.image import METRES, Geometry, Image
 
 AXES = "TZCYXS"
 KEPT = {
@@ -44,7 +45,7 @@ def _number(fields: dict[str, Any], key: str, default: float) -> float:
     return float(value) if isinstance(value, int | float) and np.isfinite(value) else default
 
 
-def described(image: Image, fields: dict[str, Any], page: Any) -> Image:
+def described(image: Raster, fields: dict[str, Any], page: Any) -> Raster:
     metadata = dict(image.metadata)
     own = metadata["imagej"] = {key: fields[key] for key in _SETTINGS if key in fields}
     if "Properties" in fields:
@@ -71,7 +72,7 @@ def described(image: Image, fields: dict[str, Any], page: Any) -> Image:
     if _number(fields, "finterval", 0) > 0:
         unit = _unescaped(fields.get("tunit", "s"))
         metadata |= {"time_step": fields["finterval"], "time_unit": _TIME_UNITS.get(unit, unit)}
-    return Image(image.data, image.axes, _geometry(fields, page), metadata)
+    return Raster(image.data, image.axes, _geometry(fields, page), metadata)
 
 
 def _geometry(fields: dict[str, Any], page: Any) -> Geometry | None:
@@ -96,7 +97,7 @@ def _geometry(fields: dict[str, Any], page: Any) -> Geometry | None:
     return Geometry(affine, unit)
 
 
-def holds(image: Image) -> bool:
+def holds(image: Raster) -> bool:
     in_order = "".join(axis for axis in AXES if axis in image.axes) == image.axes
     if "S" in image.axes:
         is_rgb = image.length("S") == 3 and image.metadata.get("color", "rgb") == "rgb"
@@ -104,7 +105,7 @@ def holds(image: Image) -> bool:
     return in_order and image.data.dtype.name in ("uint8", "uint16", "int16", "float32")
 
 
-def luts(image: Image) -> list[Any]:
+def luts(image: Raster) -> list[Any]:
     ramps = [
         np.rint(np.outer(color, np.arange(256) / 255)).astype(np.uint8)
         for color in image.metadata.get("channel_colors", ())
@@ -112,7 +113,7 @@ def luts(image: Image) -> list[Any]:
     return [np.asarray(lut, np.uint8) for lut in image.metadata.get("luts", ramps)]
 
 
-def description_and_tags(image: Image) -> tuple[str, list[tags.Tag]]:
+def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
     metadata = image.metadata
     own = metadata.get("imagej", {})
     fields = {key: own[key] for key in _SETTINGS if key in own} | metadata.get("calibration", {})

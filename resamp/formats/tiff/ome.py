@@ -10,8 +10,9 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from resamp.formats.carry import SECONDS, has_depth, length_unit
-from resamp.image import METRES, Geometry, Image
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import METRES, SECONDS, length_unit
+from resamp.formats.common.conversions import has_depth
 
 KEPT = {
     *("geometry", "origin", "description", "channel_names", "channel_colors", "time_step"),
@@ -69,7 +70,7 @@ def _time_unit(element: Element, name: str) -> str:
     return element.get(name + "Unit", "s").replace("µ", "u")
 
 
-def described(image: Image, xml: str, number: int, name: str | None) -> Image:
+def described(image: Raster, xml: str, number: int, name: str | None) -> Raster:
     root = _parse(xml)
     nodes = [node for node in root.findall("Image") if node.find("Pixels/TiffData") is not None]
     named = [node for node in nodes if node.get("Name") == name]
@@ -97,7 +98,7 @@ def described(image: Image, xml: str, number: int, name: str | None) -> Image:
     if not _number(pixels, "PhysicalSizeZ") > 0:
         metadata["unknown_spacing"] = "Z"
     geometry = _read_planes(image, pixels, _read_spacing(pixels), metadata)
-    return Image(image.data, image.axes, geometry, metadata)
+    return Raster(image.data, image.axes, geometry, metadata)
 
 
 def _read_annotations(
@@ -135,7 +136,7 @@ def _factor(unit: str | None, wanted: str | None) -> float:
 
 
 def _read_planes(
-    image: Image, pixels: Element, geometry: Geometry | None, metadata: dict[str, Any]
+    image: Raster, pixels: Element, geometry: Geometry | None, metadata: dict[str, Any]
 ) -> Geometry | None:
     """The first plane's position is the origin; "planes" keeps how the others depart from it."""
     shape = tuple(image.length(axis) for axis in "TCZ")
@@ -175,7 +176,7 @@ def _expected_positions(geometry: Geometry, axis: int, shape: tuple[int, ...]) -
     return np.broadcast_to(geometry.origin[axis] + steps, shape)
 
 
-def document(image: Image, planar: bool) -> bytes:
+def document(image: Raster, planar: bool) -> bytes:
     metadata = image.metadata
     annotations = metadata.get("annotations", {})
 
@@ -201,7 +202,7 @@ def _length_spelling(unit: str | None) -> str:
     return _SPELLINGS.get(unit) or (unit if unit in _METRES else "reference frame")
 
 
-def _pixels(image: Image, planar: bool) -> Element:
+def _pixels(image: Raster, planar: bool) -> Element:
     metadata, samples = image.metadata, image.length("S")
     order = [axis for axis in reversed(image.axes) if axis in "ZCT"]
     order += [axis for axis in "ZCT" if axis not in order]
@@ -228,7 +229,7 @@ def _pixels(image: Image, planar: bool) -> Element:
     return pixels
 
 
-def _channels(image: Image) -> list[Element]:
+def _channels(image: Raster) -> list[Element]:
     metadata, count = image.metadata, image.length("C")
     channels = [Element("Channel") for _ in range(count)]
     originals = metadata.get("annotations", {}).get("channels", ())
@@ -244,7 +245,7 @@ def _channels(image: Image) -> list[Element]:
     return channels
 
 
-def _planes(image: Image, order: list[str]) -> list[Element]:
+def _planes(image: Raster, order: list[str]) -> list[Element]:
     shape, own = tuple(image.length(axis) for axis in "TCZ"), image.metadata.get("ome", {})
     tables = {k: v for k, v in image.metadata.get("planes", {}).items() if v.shape == shape}
     if geometry := image.geometry:

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from tifffile import COMPRESSION
 
-from resamp import tiles
-from resamp.arrays import Array, LazyArray
-from resamp.formats import views
-from resamp.formats.base import Damaged, reading, require_bytes
-from resamp.formats.picture import Decoded
-from resamp.formats.streams import DEFLATE_RATIO, PIECE, ordered_map
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.regions import Region, extent, within
+from resamp.formats.common import views
+from resamp.formats.common.base import Damaged, reading, require_bytes
+from resamp.formats.common.byte_reading import DEFLATE_RATIO, PIECE
+from resamp.formats.common.picture import Decoded
 from resamp.formats.tiff.series import opened_series
-from resamp.regions import Region, extent, within
-from resamp.runtime.threads import default_threads
+from resamp.runtime.threads import default_threads, ordered_map
+from resamp.streaming.rawfile import RawFile
 
 # The most that each compression can expand a byte, where it has such a limit.
 _RATIOS = {
@@ -62,7 +62,7 @@ def series_data(path: str, choice: Choice, series: Any) -> LazyArray | Array:
         stored = keyframe.dtype.newbyteorder(keyframe.parent.byteorder)
         home = keyframe.parent.filehandle
         require_bytes(path, series.nbytes, home.size - series.dataoffset)
-        return tiles.RawFile(home.path, series.dataoffset, shape, stored)
+        return RawFile(home.path, series.dataoffset, shape, stored)
     pages = PageArray(path, choice, series)
     # The series' shape is the pages' with the first axis split, and axes of length 1 anywhere.
     plane = [length for length in keyframe.shaped if length > 1]
@@ -167,7 +167,7 @@ class PageArray(LazyArray):
         consecutive = page.offsets[-1] - page.offsets[0] == sum(page.lengths[:-1])
         if consecutive and _is_plain(page.keyframe):
             stored = self.dtype.newbyteorder(page.keyframe.parent.byteorder)
-            values = tiles.RawFile(page.path, page.offsets[0], self.shape[-4:], stored)
+            values = RawFile(page.path, page.offsets[0], self.shape[-4:], stored)
             out[within(place, region[:-4])] = values.read(region[-4:])
         else:
             self._decode_into(out, region, list(self._segments(page, place, region)))

@@ -8,16 +8,16 @@ from typing import Any
 
 from tifffile import RESUNIT
 
-from resamp.formats import picture
-from resamp.formats.base import ReadOptions
-from resamp.formats.layout import oriented
+from resamp.core.raster import Raster
+from resamp.formats.common import picture
+from resamp.formats.common.base import ReadOptions
+from resamp.formats.common.layout import oriented
 from resamp.formats.tiff import colors, geotiff, imagej, ome, tags, vendors
 from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import opened_series
-from resamp.image import Image
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     with opened_series(path, options.series) as (tiff, series):
         page = series.keyframe
         data = series_data(path, options.series, series)
@@ -29,7 +29,7 @@ def open_image(path: str, options: ReadOptions) -> Image:
             metadata["axes_guessed"] = True
         if len(tiff.series) > 1 and series in tiff.series:
             metadata["series"] = tiff.series.index(series)
-        image = Image(data, axes, None, metadata)
+        image = Raster(data, axes, None, metadata)
         if series.kind == "ome":
             image = ome.described(image, tiff.ome_metadata, tiff.series.index(series), series.name)
         elif tiff.is_imagej and series.kind != "pages":

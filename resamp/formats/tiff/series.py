@@ -13,8 +13,8 @@ from typing import Any
 
 import tifffile
 
-from resamp.errors import ResampError, warn
-from resamp.formats.base import Damaged
+from resamp.core.errors import ResampError, warn
+from resamp.formats.common.base import Damaged
 from resamp.formats.tiff import ome
 
 # The value of --series that ignores the file's description, and stacks its pages as they come.

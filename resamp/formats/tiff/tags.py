@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 import tifffile
 
-from resamp.formats import exif, picture
-from resamp.formats.base import decoded_text
-from resamp.image import Image
+from resamp.core.raster import Raster
+from resamp.formats.common import exif, picture
+from resamp.formats.common.base import decoded_text
 
 Tag = tuple[int, int, int, Any, bool]
 
@@ -86,7 +86,7 @@ def _directory(block: Any, code: int) -> dict[int, Any]:
     return {tag: v for tag, v in block.get_ifd(code).items() if tag != _INTEROPERABILITY_IFD}
 
 
-def _parsed_exif(image: Image) -> Any:
+def _parsed_exif(image: Raster) -> Any:
     import PIL.Image
 
     block = PIL.Image.Exif()
@@ -99,7 +99,7 @@ def text_tag(code: int, text: str) -> Tag:
     return code, ASCII, 0, text.replace("\0", " ").encode(errors="replace"), True
 
 
-def extra_tags(image: Image, kept: Collection[str]) -> list[Tag]:
+def extra_tags(image: Raster, kept: Collection[str]) -> list[Tag]:
     metadata = image.metadata
     tags: list[Tag] = []
     if packet := exif.current_xmp(image):
@@ -119,7 +119,7 @@ def extra_tags(image: Image, kept: Collection[str]) -> list[Tag]:
     return tags
 
 
-def append_exif(file: BinaryIO, image: Image) -> None:
+def append_exif(file: BinaryIO, image: Raster) -> None:
     """Add the EXIF and GPS directories to a finished classic TIFF, in the placeholders' stead."""
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from resamp.image import Geometry, Image
+from resamp.core.raster import Geometry, Raster
 
 _WITHOUT_FIELDS = ("generic", "uniform", "pages")
 
 
-def described(image: Image, tiff: Any, series: Any) -> Image:
+def described(image: Raster, tiff: Any, series: Any) -> Raster:
     if series.kind in _WITHOUT_FIELDS:
         return image
     if series.kind == "shaped":
@@ -26,4 +26,4 @@ def described(image: Image, tiff: Any, series: Any) -> Image:
         match = re.search(r"\|\s*MPP\s*=\s*(\d+\.?\d*)", series.keyframe.description)
         spacing = match and [float(match[1]) or 1] * 2 + [1]
     geometry = Geometry(np.diag([*spacing, 1.0]), "um") if spacing else None
-    return Image(image.data, image.axes, geometry, {**image.metadata, "vendor": series.kind})
+    return Raster(image.data, image.axes, geometry, {**image.metadata, "vendor": series.kind})

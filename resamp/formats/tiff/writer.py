@@ -12,30 +12,34 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from resamp import tiles
-from resamp.arrays import Array
-from resamp.formats import streams, views
-from resamp.formats.base import WriteOptions
+from resamp.core.arrays import Array
+from resamp.core.raster import Raster
+from resamp.core.regions import split, whole
+from resamp.core.units import METRES
+from resamp.formats.common import byte_reading, views
+from resamp.formats.common.base import WriteOptions
+from resamp.formats.common.byte_writing import QUEUE_BYTES, byte_runs, even_pieces
 from resamp.formats.tiff import colors, flavours, geotiff, imagej, ome, tags
-from resamp.image import METRES, Image
-from resamp.regions import split, whole
+from resamp.runtime.threads import ordered_map
+from resamp.streaming import disk
+from resamp.streaming.stream import blocks
 
 _STRIP_BYTES = 1 << 18
 _JPEG_QUALITY = 95
 _PHOTOMETRICS = {"rgb": ("rgb", 3), "cmyk": ("separated", 4), "lab": ("cielab", 3)}
 
 
-def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     kept = flavours.kept_keys(image, options)
     coding = _Coding(image, options)
     if coding.compression == "none":
-        tiles.require_disk(
+        disk.require_disk(
             options.path, image.data.nbytes * coding.bits // (8 * image.data.dtype.itemsize)
         )
     with ExitStack() as stack:
         arrays = [image.data]
         if flavours.has_pyramid(options):
-            from resamp.tiles.pyramid import stored_levels
+            from resamp.streaming.pyramid import stored_levels
 
             mode = options.extra.get("mode", "linear")
             arrays = stack.enter_context(
@@ -58,12 +62,12 @@ def save(file: BinaryIO, image: Image, options: WriteOptions) -> None:
         tags.append_exif(file, image)
 
 
-def _sample_count(image: Image) -> int:
+def _sample_count(image: Raster) -> int:
     """tifffile's plain files also take a last axis of channels for samples."""
     return image.data.shape[-1] if image.axes[-1] == "C" else image.length("S")
 
 
-def _sample_arguments(image: Image, compression: str) -> dict[str, Any]:
+def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
     """Always explicit: left to guess, tifffile takes any axis of length 3 for RGB."""
     metadata, samples = image.metadata, _sample_count(image)
     color = metadata.get("color", "rgb" if samples in (3, 4) else "gray")
@@ -88,7 +92,7 @@ def _sample_arguments(image: Image, compression: str) -> dict[str, Any]:
     return arguments
 
 
-def _description_arguments(image: Image, kept: set[str]) -> dict[str, Any]:
+def _description_arguments(image: Raster, kept: set[str]) -> dict[str, Any]:
     metadata, flavour = image.metadata, image.metadata["tiff_flavour"]
     extra = tags.extra_tags(image, kept)
     description: str | bytes | None = None
@@ -110,7 +114,7 @@ def _description_arguments(image: Image, kept: set[str]) -> dict[str, Any]:
     }
 
 
-def _resolution_arguments(image: Image, shape: tuple[int, ...]) -> dict[str, Any]:
+def _resolution_arguments(image: Raster, shape: tuple[int, ...]) -> dict[str, Any]:
     geometry, flavour = image.geometry, image.metadata["tiff_flavour"]
     if geometry and flavour == flavours.IMAGEJ:
         dots, unit = [1 / (step or 1) for step in geometry.spacing[:2]], "none"
@@ -129,7 +133,7 @@ def _resolution_arguments(image: Image, shape: tuple[int, ...]) -> dict[str, Any
 class _Coding:
     """How pages are cut into segments, and how each is compressed."""
 
-    def __init__(self, image: Image, options: WriteOptions) -> None:
+    def __init__(self, image: Raster, options: WriteOptions) -> None:
         dtype, flavour = image.data.dtype, image.metadata["tiff_flavour"]
         self.compression = flavours.compression_of(image, options)
         self.threads, self.quality = options.threads, options.quality or _JPEG_QUALITY
@@ -169,21 +173,25 @@ class _Coding:
 
     def segments(self, data: views.Data) -> Iterator[bytes]:
         if self.plain:
-            return streams.even_pieces(streams.byte_runs(data, 4 * streams.PIECE))
+            return even_pieces(byte_runs(data, 4 * byte_reading.PIECE))
         data = data if self.trailing else views.reshaped(data, (*data.shape, 1))
         size = self.tile or (self.rows, data.shape[-2])
         unit = (*[1] * (data.ndim - 3), *size, data.shape[-1])
         segment_bytes = math.prod(unit) * data.dtype.itemsize
-        blocks = tiles.blocks(data, unit, reserve=max(streams.QUEUE_BYTES // 2, 24 * segment_bytes))
+        stream = blocks(data, unit, reserve=max(QUEUE_BYTES // 2, 24 * segment_bytes))
         # Copies, since a segment may wait in the queue when its block's turn is over.
         pieces = (
             block[region].reshape(block[region].shape[-3:]).copy()
-            for _, block in blocks
+            for _, block in stream
             for region in split(whole(block.shape), unit)
         )
         plane_bytes = math.prod(data.shape[-3:]) * data.dtype.itemsize
-        busy = self.compression != "none" and data.nbytes > streams.PIECE and plane_bytes > 1 << 15
-        return streams.ordered_map(self._encode, pieces, self.threads if busy else 1)
+        busy = (
+            self.compression != "none"
+            and data.nbytes > byte_reading.PIECE
+            and plane_bytes > 1 << 15
+        )
+        return ordered_map(self._encode, pieces, self.threads if busy else 1)
 
     def _encode(self, values: Array) -> bytes:
         if self.tile and values.shape[:2] != self.tile:

@@ -6,19 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from resamp.errors import ResampError
-from resamp.formats import folders
-from resamp.formats.base import Fitted, WriteOptions, cannot_hold
-from resamp.formats.carry import frameless, real_values, widened
-from resamp.formats.layout import arranged, squeezed
+from resamp.core.arguments import choice
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.core.spec import MODES
+from resamp.formats.common import folders
+from resamp.formats.common.base import Fitted, WriteOptions, cannot_hold
+from resamp.formats.common.conversions import frameless, real_values, widened
+from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.zarr import ome
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.layout import lay_out
 from resamp.formats.zarr.reader import open_image
 from resamp.formats.zarr.staging import check_target
 from resamp.formats.zarr.writer import Settings, write_store
-from resamp.image import Image
-from resamp.spec import MODES, choice
 
 __all__ = ["fit", "open_image", "save_folder"]
 
@@ -26,7 +27,7 @@ __all__ = ["fit", "open_image", "save_folder"]
 COMPRESSIONS = {"0.5": ("lz4", "zstd"), "0.4": ("zstd",)}
 
 
-def fit(image: Image, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> Fitted:
     import_zarr()
     if options.quality is not None:
         raise ResampError("--quality does not apply to Zarr, which is lossless: drop it")
@@ -45,12 +46,12 @@ def fit(image: Image, options: WriteOptions) -> Fitted:
     return Fitted(image, kept, notes)
 
 
-def save_folder(path: str, image: Image, options: WriteOptions) -> None:
+def save_folder(path: str, image: Raster, options: WriteOptions) -> None:
     resume = bool(options.extra.get("resume"))
     write_store(path, image, _settings(image, options), options.overwrite, resume, options.threads)
 
 
-def _settings(image: Image, options: WriteOptions) -> Settings:
+def _settings(image: Raster, options: WriteOptions) -> Settings:
     version = choice("zarr_version", str(options.extra.get("zarr_version", "0.5")), [*COMPRESSIONS])
     offered = COMPRESSIONS[version]
     if options.compression not in (None, *offered):
@@ -66,7 +67,7 @@ def _settings(image: Image, options: WriteOptions) -> Settings:
     )
 
 
-def _in_ome_order(image: Image) -> tuple[Image, list[str]]:
+def _in_ome_order(image: Raster) -> tuple[Raster, list[str]]:
     """Time, one axis of channels, then z, y and x."""
     if "X" not in image.axes or "Y" not in image.axes:
         raise cannot_hold("OME-Zarr", f"the axes {image.axes}", "name Y and X with --layout")

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array, LazyArray
-from resamp.errors import ResampError
-from resamp.formats.folders import is_url
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.core.extras import optional
+from resamp.core.regions import Region, extent, slab_shape, within
+from resamp.formats.common.folders import is_url
 from resamp.formats.zarr.direct import DirectReader
-from resamp.regions import Region, extent, slab_shape, within
 from resamp.runtime.threads import default_threads
-from resamp.tiles.budget import MIB
-from resamp.tiles.cluster import Interrupted
-from resamp.tiles.extras import optional
-from resamp.tiles.fingerprint import file_stamp
+from resamp.streaming.budget import MIB
+from resamp.streaming.cluster import Interrupted
+from resamp.streaming.fingerprint import file_stamp
 
 # Our arrays have this attribute, and a file for every chunk, even one that is all zeros.
 COMPLETE = {"resamp": {"every_chunk_stored": True}}

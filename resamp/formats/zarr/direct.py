@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array, copy_overlap
-from resamp.regions import Region
+from resamp.core.arrays import Array, copy_overlap
+from resamp.core.regions import Region
 from resamp.runtime.threads import for_each
 
 # These need no settings to decode, and numcodecs knows them by the same names.

@@ -13,12 +13,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from resamp.errors import ResampError
-from resamp.image import Image
-from resamp.regions import Region, slab_shape
-from resamp.tiles.budget import MIB
-from resamp.tiles.cluster import block_region, grid_shape
-from resamp.tiles.pyramid import level_count
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, slab_shape
+from resamp.streaming.budget import MIB
+from resamp.streaming.cluster import block_region, grid_shape
+from resamp.streaming.pyramid import level_count
 
 VOLUME_CHUNK = {"Z": 32, "Y": 128, "X": 128}
 PICTURE_CHUNK = {"Y": 512, "X": 512}
@@ -61,7 +61,7 @@ def spatial_axes(axes: str) -> list[int]:
 
 
 def lay_out(
-    image: Image, levels: int | str | None, chunks: str | int | Sequence[int] | None
+    image: Raster, levels: int | str | None, chunks: str | int | Sequence[int] | None
 ) -> list[Level]:
     shape, itemsize, spatial = image.data.shape, image.data.dtype.itemsize, spatial_axes(image.axes)
     wanted = chunk_shape(chunks, image.axes, shape)
@@ -79,7 +79,7 @@ def lay_out(
 
 
 def describe(
-    image: Image, levels: int | str | None, chunks: str | int | Sequence[int] | None
+    image: Raster, levels: int | str | None, chunks: str | int | Sequence[int] | None
 ) -> dict[str, Any]:
     laid_out = lay_out(image, levels, chunks)
     return {

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from resamp.arrays import LazyArray
-from resamp.errors import warn
-from resamp.image import METRES, Geometry, Image
+from resamp.core.arrays import LazyArray
+from resamp.core.errors import warn
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import METRES
 
 if TYPE_CHECKING:
     from resamp.formats.zarr.layout import Level
@@ -50,12 +51,12 @@ def axis_names(axes: str) -> list[str]:
     return list(axes.replace("S", "C").lower())
 
 
-def default_mode(image: Image) -> str:
+def default_mode(image: Raster) -> str:
     """How levels are made when the caller does not say."""
     return "label" if image.metadata.get("labels") else "linear"
 
 
-def attributes(image: Image, levels: Sequence[Level], version: str, mode: str) -> dict[str, Any]:
+def attributes(image: Raster, levels: Sequence[Level], version: str, mode: str) -> dict[str, Any]:
     """The attributes of the store's group."""
     multiscale: dict[str, Any] = {
         "name": str(image.metadata.get("name", "image")),
@@ -79,7 +80,7 @@ def attributes(image: Image, levels: Sequence[Level], version: str, mode: str) -
     return ome | ({"resamp": own} if own else {})
 
 
-def _axis(name: str, image: Image) -> dict[str, str]:
+def _axis(name: str, image: Raster) -> dict[str, str]:
     unit = None
     if name == "t":
         unit = TIME_UNITS.get(image.metadata.get("time_unit", ""))
@@ -88,7 +89,7 @@ def _axis(name: str, image: Image) -> dict[str, str]:
     return {"name": name, "type": AXIS_TYPES[name]} | ({"unit": unit} if unit else {})
 
 
-def _dataset(index: int, level: Level, image: Image) -> dict[str, Any]:
+def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
     geometry = image.geometry or Geometry(np.eye(4))
     steps = dict(zip("XYZ", geometry.spacing, strict=True))
     steps["T"] = float(image.metadata.get("time_step") or 1)
@@ -112,7 +113,7 @@ def _type_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     return 0.0, 1.0
 
 
-def _channels(image: Image) -> list[dict[str, Any]]:
+def _channels(image: Raster) -> list[dict[str, Any]]:
     names, colors, ranges = (list(image.metadata.get(key) or ()) for key in CHANNEL_KEYS)
     count = image.length("C") * image.length("S")
     if "S" in image.axes and count in (3, 4) and image.metadata.get("color", "rgb") == "rgb":
@@ -155,7 +156,7 @@ def letters(names: Sequence[Any], types: Sequence[Any]) -> str:
     return "".join(found)
 
 
-def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: int) -> Image:
+def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: int) -> Raster:
     """One level of one of a group's multiscales. Faulty JSON raises what Python raises."""
     ome, own = ome_part(attrs), attrs.get("resamp", {})
     multiscale = ome["multiscales"][series]
@@ -184,7 +185,7 @@ def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: in
         metadata["time_step"] = float(scale[names.index("T")])
         metadata |= {"time_unit": units["T"]} if "T" in units else {}
     calibrated = own.get("calibrated", True) or level > 0
-    return Image(
+    return Raster(
         data, names, _geometry(names, units, scale, shift) if calibrated else None, metadata
     )
 

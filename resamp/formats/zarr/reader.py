@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from resamp.errors import ResampError, warn
-from resamp.formats.base import ReadOptions
-from resamp.formats.folders import is_url, local_path, refuse_unfinished
-from resamp.formats.layout import guess_axes
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.formats.common.base import ReadOptions
+from resamp.formats.common.folders import is_url, local_path, refuse_unfinished
+from resamp.formats.common.layout import guess_axes
 from resamp.formats.zarr import ome
 from resamp.formats.zarr.array import ZarrArray, failure, import_zarr
-from resamp.image import Image
 
 # More children than this are not listed in a message.
 LISTED = 8
 
 
-def open_image(path: str, options: ReadOptions) -> Image:
+def open_image(path: str, options: ReadOptions) -> Raster:
     zarr = import_zarr()
     location = local_path(path) or path.rstrip("/")
     if not is_url(location):
@@ -54,17 +54,17 @@ def _array(location: str, key: str, node: Any) -> ZarrArray:
     return ZarrArray(location, key, node)
 
 
-def _plain_image(location: str, node: Any) -> Image:
+def _plain_image(location: str, node: Any) -> Raster:
     data = _array(location, "", node)
     names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
     if names and len(names) == data.ndim:
         axes = ome.letters(names, [None] * data.ndim)
         if "X" in axes and "Y" in axes:
-            return Image(data, axes)
-    return Image(data, guess_axes(data.shape), metadata={"axes_guessed": True})
+            return Raster(data, axes)
+    return Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
 
 
-def _level_image(location: str, node: Any) -> Image | None:
+def _level_image(location: str, node: Any) -> Raster | None:
     """An array that is a level of a pyramid takes its axes and geometry from the group above."""
     above, name = location.replace(os.sep, "/").rsplit("/", 1)
     try:
@@ -79,7 +79,7 @@ def _level_image(location: str, node: Any) -> Image | None:
     return None
 
 
-def _group_image(location: str, group: Any, series: int | str | None) -> Image:
+def _group_image(location: str, group: Any, series: int | str | None) -> Raster:
     attrs = dict(group.attrs)
     multiscales = ome.ome_part(attrs).get("multiscales")
     if not multiscales:

@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array, copy_overlap
+from resamp.core.arrays import Array, copy_overlap
+from resamp.core.regions import Region, split
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.direct import ABSENT
-from resamp.regions import Region, split
 from resamp.runtime.threads import for_each
-from resamp.tiles.cluster import Interrupted
+from resamp.streaming.cluster import Interrupted
 
 BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
 ZSTD = {"id": "zstd", "level": 1}

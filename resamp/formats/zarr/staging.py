@@ -13,9 +13,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from resamp.errors import ResampError
-from resamp.formats.folders import JOURNAL, UNFINISHED
-from resamp.tiles.cluster import Interrupted
+from resamp.core.errors import ResampError
+from resamp.formats.common.folders import JOURNAL, UNFINISHED
+from resamp.streaming.cluster import Interrupted
 
 MARKERS = ("zarr.json", ".zarray", ".zgroup")
 OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", ".DS_Store", "Thumbs.db", JOURNAL)

@@ -7,10 +7,10 @@ from typing import Any
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from resamp.errors import ResampError
-from resamp.formats.folders import is_url
+from resamp.core.errors import ResampError
+from resamp.core.extras import install_hint
+from resamp.formats.common.folders import is_url
 from resamp.formats.zarr.staging import MARKERS
-from resamp.tiles.extras import install_hint
 
 
 def read_only(location: str) -> Store:

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from resamp.arrays import Array, LazyArray
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, split, whole, within
 from resamp.formats.zarr import ome
 from resamp.formats.zarr.array import COMPLETE, ZarrArray, import_zarr
 from resamp.formats.zarr.layout import Level, spatial_axes
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.formats.zarr.staging import Staging, staged
-from resamp.image import Image
-from resamp.regions import Region, split, whole, within
 from resamp.runtime.threads import default_threads
-from resamp.tiles import budget, cluster
-from resamp.tiles.chain import size
-from resamp.tiles.fingerprint import fingerprint
-from resamp.tiles.pyramid import halved
-from resamp.tiles.stream import Stream, least_memory
+from resamp.streaming import budget, cluster
+from resamp.streaming.chain import size
+from resamp.streaming.fingerprint import fingerprint
+from resamp.streaming.pyramid import halved
+from resamp.streaming.stream import Stream, least_memory
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Settings:
 
 
 def write_store(
-    out: str, image: Image, settings: Settings, overwrite: bool, resume: bool, threads: int | None
+    out: str, image: Raster, settings: Settings, overwrite: bool, resume: bool, threads: int | None
 ) -> None:
     zarr = import_zarr()
     attributes = ome.attributes(image, settings.levels, settings.version, settings.mode)
@@ -149,7 +149,7 @@ class LevelTask:
         return int(np.ravel_multi_index(index, grid))
 
 
-def _create_array(write: ShardWriter, image: Image, level: Level) -> Any:
+def _create_array(write: ShardWriter, image: Raster, level: Level) -> Any:
     """The level's array; a resumed job finds it there."""
     zarr, storage = import_zarr(), write.storage()
     # Never the path as text: zarr would read "run::1" as a chain of URLs.

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import onnx
 
-from resamp.dtypes import is_number
-from resamp.errors import ResampError, warn
+from resamp.core.dtypes import is_number
+from resamp.core.errors import ResampError, warn
 from resamp.graph.emit.clip import trace_clipping
 from resamp.graph.emit.resize import ResizeExport, with_open_side
 from resamp.graph.emit.sample import trace_sampling
 from resamp.graph.emit.tensors import Traced, converted
 from resamp.graph.emit.values import Graph, Value
-from resamp.jobs.codings import Bilevel, RealUnits
-from resamp.jobs.job import Clipping, Job, Resizing, Sampling
+from resamp.operations.encodings import Bilevel, RealUnits
+from resamp.operations.job import Clipping, Job, Resizing, Sampling
 
 # The oldest that have every attribute written here.
 OPSETS = {Resizing: 19, Clipping: 19, Sampling: 20}

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from resamp.dtypes import convert
+from resamp.core.dtypes import convert
 from resamp.graph.emit.tensors import Traced, symbolic_lengths
 from resamp.graph.emit.values import Value
-from resamp.jobs.clip import stored_bounds
-from resamp.jobs.job import Clipping, Job
+from resamp.operations.clip import stored_bounds
+from resamp.operations.job import Clipping, Job
 
 # onnxruntime has no Clip for these.
 CLIPPED_AS = {"int16": "int32", "uint16": "int32"}

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from resamp import taps
+from resamp.core import taps
+from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.graph.emit.geometry import Stretch
 from resamp.graph.emit.tensors import along
 from resamp.graph.emit.values import Graph, Value
 from resamp.presets.rules import Axis, NearestRule, Numbers
-from resamp.spec import AxisMap, ResizeSpec
 
 # The types of onnxruntime's Where that the others can pass through unharmed.
 _WHERE_TYPES = {"bool": "u1", "int16": "i4", "uint16": "i4", "uint64": "i8", "float16": "f4"}

@@ -1,4 +1,4 @@
-"""The rules of ``resamp.spec`` for lengths and coordinates, on lengths known only at run time.
+"""The rules of ``resamp.core.spec`` for lengths and coordinates, on lengths known only at run time.
 
 Everything is in int64, so a runtime's floats cannot move a length or a nearest index.
 """
@@ -12,8 +12,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from resamp.core.coordinates import axis_maps, resized_axes
+from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.presets.rules import FitRule, LengthRule, Numbers, Ratio, exactly_fitted
-from resamp.spec import AxisMap, ResizeSpec, axis_maps, resized_axes
 
 # With numerators and denominators below this, positions on axes of millions fit in int64.
 SIMPLE = 2**20

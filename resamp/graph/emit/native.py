@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from resamp import taps
+from resamp.core import taps
+from resamp.core.coordinates import axis_maps, resized_axes
+from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.graph.emit.geometry import Stretch, stretches
 from resamp.graph.emit.tensors import ChannelsFirst, saturated
 from resamp.graph.emit.values import Value
 from resamp.presets import onnxruntime
 from resamp.presets.rules import Axis, Numbers
-from resamp.spec import AxisMap, Convention, ResizeSpec, axis_maps, resized_axes
 
 RUNTIME = onnxruntime.PRESET.convention
 # A float32 scale is used only if it gives the right length for every input up to this long.

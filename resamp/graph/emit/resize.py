@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from resamp.dtypes import convert, real_for
+from resamp.core.coordinates import axis_maps, pass_order, resized_axes
+from resamp.core.dtypes import convert, real_for
+from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.graph.emit import gathers, native
 from resamp.graph.emit.geometry import Stretch, follows_the_formulas, stretches
 from resamp.graph.emit.tensors import Traced, saturated, symbolic_lengths
 from resamp.graph.emit.values import Value
 from resamp.presets.rules import FITTED_AS_SIZES
-from resamp.spec import AxisMap, ResizeSpec, axis_maps, pass_order, resized_axes
 
 # The steepest slope of each filter, between samples that differ by 1.
 STEEPEST = {"linear": 1.0, "cubic": 1.6}

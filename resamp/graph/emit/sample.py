@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from resamp import tiles
-from resamp.dtypes import real_for
-from resamp.errors import ResampError, warn
+from resamp.core.dtypes import real_for
+from resamp.core.errors import ResampError, warn
 from resamp.graph.emit.tensors import ChannelsFirst, Traced, along, symbolic_lengths
 from resamp.graph.emit.values import Graph, Value
-from resamp.jobs.job import Job, Sampling
+from resamp.operations.job import Job, Sampling
 from resamp.presets.rules import Numbers
+from resamp.streaming.stream import load
 
 LARGEST_GRID = 2**31 - 2**20  # bytes; a model is one protobuf message
 
@@ -29,7 +29,7 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
         )
     mode = "nearest" if spec.mode == "label" else spec.mode
     _warn_of_runtime(mode, len(axes))
-    points = tiles.load(points)
+    points = load(points)
     is_batched = points.ndim > (2 if operation.grid is None else len(axes) + 1)
     points = points if is_batched else points[None]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.dtypes import real_for
+from resamp.core.dtypes import real_for
 from resamp.graph.emit.values import Graph, Value
 from resamp.presets.rules import Numbers
 

@@ -1,0 +1,86 @@
+"""Arrays whose values are read, or computed, a region at a time."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from resamp.core.regions import Region, extent, whole, within
+
+if TYPE_CHECKING:
+    from resamp.plans.base import Plan
+
+Array = NDArray[Any]
+
+
+class LazyArray(ABC):
+    """``np.asarray`` loads all of it. Instances pickle small, so a cluster can share them."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    # The least that a read decodes (a TIFF strip, a Zarr chunk); None when any region is cheap.
+    chunks: tuple[int, ...] | None = None
+    # True when going back means starting again, as in a gzip stream: read it in C order.
+    sequential: bool = False
+    # Bytes that reading holds whatever the region, such as a picture that is decoded whole.
+    overhead: int = 0
+
+    @abstractmethod
+    def read(self, region: Region) -> Array:
+        """The values in the region, in native byte order. The caller must not change them."""
+
+    def read_on(self, region: Region, threads: int) -> Array:
+        """As ``read``, for a source that can use several threads and is told how many."""
+        return self.read(region)
+
+    def footprint(self, region: Region) -> int:
+        """The most bytes that reading the region holds at once: the result, and a chunk as it is
+        stored, decoded and reordered."""
+        decoding = 3 * math.prod(self.chunks) if self.chunks and not self.overhead else 0
+        return (math.prod(extent(region)) + decoding) * self.dtype.itemsize
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.read(whole(self.shape)), dtype=dtype, copy=copy or None)
+
+
+def read_region(data: Array | LazyArray, region: Region) -> Array:
+    if isinstance(data, LazyArray):
+        return data.read(region)
+    return data[region] if region else data[...]  # An empty index would give a scalar.
+
+
+def copy_overlap(values: Array, place: Region, out: Array, region: Region) -> None:
+    """Copy what the values at ``place`` have in common with ``out``, which holds ``region``."""
+    common = tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop))
+        for a, b in zip(place, region, strict=True)
+    )
+    out[within(common, region)] = values[within(common, place)]
+
+
+class Planned(LazyArray):
+    """What a plan makes of a source: each output region pulls the source region that it needs.
+
+    The tiler looks through a chain of these. A plan may declare ``scratch``, the bytes of
+    temporaries that it needs for each output element.
+    """
+
+    def __init__(self, source: Array | LazyArray, plan: Plan, threads: int | None = None) -> None:
+        self.source, self.plan, self.threads = source, plan, threads
+        self.shape, self.dtype = plan.out_shape, plan.out_dtype
+
+    def read(self, region: Region) -> Array:
+        source = read_region(self.source, self.plan.source_region(region))
+        return self.plan.run(source, region, threads=self.threads)

@@ -1,0 +1,128 @@
+"""The exact rules for a resize's output lengths, and for where its outputs fall.
+
+Execution and shape inference share them. All geometry is in fractions, so no rounding error can
+move a length or a nearest index.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from resamp.core.errors import ResampError
+from resamp.core.spec import AxisMap, ResizeSpec, Scaled
+
+HALF = Fraction(1, 2)
+LONGEST_AXIS = 2**63 - 1
+
+
+def named_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    """The listed axes counted from 0, in the order given; all of them when none is listed."""
+    if not axes:
+        return tuple(range(rank))
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise ResampError(f"axis {axis} is out of range for an input with {rank} axes")
+    resolved = tuple(axis % rank for axis in axes)
+    if len(set(resolved)) != len(resolved):
+        raise ResampError(f"axes {list(axes)} name an axis twice: list each once")
+    return resolved
+
+
+def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
+    """The axes that the spec's numbers belong to, after checking that the counts match."""
+    axes = named_axes(spec.axes, rank)
+    name, numbers = ("scales", spec.scales) if spec.scales else ("sizes", spec.sizes or ())
+    if len(numbers) != len(axes):
+        raise ResampError(
+            f"{name} has {len(numbers)} numbers for {len(axes)} axes: "
+            "give one for each axis, or name the axes meant with axes"
+        )
+    if spec.roi and len(spec.roi) != 2 * len(axes):
+        raise ResampError(
+            f"roi has {len(spec.roi)} numbers for {len(axes)} axes: give all starts, then all ends"
+        )
+    return axes
+
+
+def lengths_and_scales(spec: ResizeSpec, lengths: Sequence[int]) -> list[Scaled]:
+    """The one rule for output lengths: (length, coordinate scale) of each resized axis."""
+    if spec.scales:
+        rule = spec.convention.scaled_length or scaled_length
+        result = [rule(n, scale) for n, scale in zip(lengths, spec.scales, strict=True)]
+    else:
+        if not all(lengths):
+            raise ResampError("an axis of length 0 cannot be given a size: there is nothing in it")
+        sizes, policy = spec.sizes or (), spec.keep_aspect_ratio_policy
+        if policy == "stretch":
+            result = [(m, Fraction(m, n)) for m, n in zip(sizes, lengths, strict=True)]
+        else:
+            result = (spec.convention.fitted_lengths or fitted_lengths)(lengths, sizes, policy)
+    if any(length > LONGEST_AXIS for length, _ in result):
+        raise ResampError("an output length overflows int64: use a smaller scale or size")
+    return result
+
+
+def scaled_length(length: int, scale: Fraction) -> Scaled:
+    return math.floor(length * scale), scale
+
+
+def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+    pick = min if policy == "not_larger" else max
+    ratio = pick(Fraction(m, n) for m, n in zip(sizes, lengths, strict=True))
+    return [(math.floor(n * ratio + HALF), ratio) for n in lengths]
+
+
+def axis_maps(spec: ResizeSpec, shape: Sequence[int]) -> tuple[AxisMap, ...]:
+    """The coordinate map of every axis of an input of this shape."""
+    axes = resized_axes(spec, len(shape))
+    roi = spec.roi or (Fraction(0),) * len(axes) + (Fraction(1),) * len(axes)
+    maps = [AxisMap(n, n, untouched=True) for n in shape]
+    geometry = lengths_and_scales(spec, [shape[axis] for axis in axes])
+    for k, (axis, (out_length, scale)) in enumerate(zip(axes, geometry, strict=True)):
+        span = (roi[k], roi[k + len(axes)])
+        if scale != 1 or span != (0, 1):
+            line = _line(spec.coordinate_transformation_mode, shape[axis], out_length, scale, span)
+            maps[axis] = AxisMap(shape[axis], out_length, scale, *line, span=span)
+    adjust = spec.convention.adjust_maps
+    return tuple(adjust(maps, spec) if adjust else maps)
+
+
+def pass_order(spec: ResizeSpec, maps: Sequence[AxisMap]) -> tuple[int, ...]:
+    """The axes that change, in the order of a convention that rounds between passes."""
+    order = [axis for axis in reversed(range(len(maps))) if not maps[axis].untouched]
+    if len(order) >= 2 and spec.convention.height_first:
+        x, y = maps[order[0]], maps[order[1]]
+        if spec.convention.height_first(y.length, x.length, y.out_length, x.out_length):
+            order[:2] = order[1], order[0]
+    return tuple(order)
+
+
+def output_shape(spec: ResizeSpec, shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(axis.out_length for axis in axis_maps(spec, shape))
+
+
+def _line(
+    coordinate_mode: str, n: int, m: int, scale: Fraction, span: tuple[Fraction, Fraction]
+) -> tuple[Fraction, Fraction]:
+    """Every coordinate mode is a line: the first of m positions among n inputs, and the step."""
+    step = 1 / scale
+    start, end = span
+    match coordinate_mode:
+        case "align_corners" | "pytorch_half_pixel" if m <= 1:
+            return Fraction(0), step
+        case "half_pixel" | "pytorch_half_pixel":
+            return (step - 1) / 2, step
+        case "half_pixel_symmetric":
+            return (n - 1 - (m - 1) * step) / 2, step
+        case "asymmetric":
+            return Fraction(0), step
+        case "tf_half_pixel_for_nn":
+            return step / 2, step
+        case "align_corners":
+            return Fraction(0), Fraction(n - 1, m - 1)
+        case _ if m <= 1:
+            return (start + end) * (n - 1) / 2, step
+        case _:
+            return start * (n - 1), (end - start) * (n - 1) / (m - 1)

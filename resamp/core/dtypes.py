@@ -1,0 +1,68 @@
+"""Element types: which can be interpolated, in what precision, and how results are rounded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+
+DType = np.dtype[Any]
+
+_SINGLE = ("uint8", "int8", "uint16", "int16", "float16", "bfloat16", "float32")
+_DOUBLE = ("uint32", "int32", "uint64", "int64", "float64")
+
+
+def native(dtype: DTypeLike) -> DType:
+    dtype = np.dtype(dtype)
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def is_number(dtype: DType) -> bool:
+    """Whether the kernels can compute with this type."""
+    return dtype.name in _SINGLE + _DOUBLE
+
+
+def require_number(dtype: DType, mode: str) -> None:
+    if not is_number(dtype) and not (mode == "label" and dtype.kind == "b"):
+        raise ResampError(
+            f"mode {mode} cannot interpolate {dtype}: use mode nearest, or convert to a number type"
+        )
+
+
+def real_for(*dtypes: DType) -> str:
+    """The type in which sums are made."""
+    return "float32" if all(dtype.name in _SINGLE for dtype in dtypes) else "float64"
+
+
+def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
+    """To integers: halves go to even, overflow saturates and NaN is 0. Else a plain cast."""
+    values, dtype = np.asarray(values), np.dtype(dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
+            return values.astype(dtype, copy=False)
+        limits = np.iinfo(dtype.name)
+        low, high = limits.min, limits.max
+        if values.dtype.kind in "iu":
+            own = np.iinfo(values.dtype.name)
+            return np.asarray(values.clip(max(low, own.min), min(high, own.max))).astype(dtype)
+        rounded = np.array(values, real_for(values.dtype, dtype))
+        np.rint(rounded, out=rounded)
+        rounded[np.isnan(rounded)] = 0
+        result = rounded.clip(low, high, out=rounded).astype(dtype)
+        if dtype.itemsize == 8:  # float64 cannot hold the top of the range
+            result[rounded >= high] = high
+        return result
+
+
+def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise ResampError(
+            f"an output of shape {shape} and type {dtype} does not fit in memory: "
+            "ask for a smaller one"
+        ) from None

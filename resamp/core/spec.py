@@ -1,0 +1,201 @@
+"""The attributes of Resize and GridSample, checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from resamp.core.arguments import choice, flag, listed, meant, real_number, whole_number
+from resamp.core.errors import ResampError
+
+MODES = ("nearest", "linear", "cubic", "label")
+COORDINATE_MODES = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
+NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+POLICIES = ("stretch", "not_larger", "not_smaller")
+PADDING_MODES = ("zeros", "border", "reflection")
+
+
+@dataclass(frozen=True)
+class AxisMap:
+    """Where the outputs of one axis fall: output i sits at input position first + i × step."""
+
+    length: int
+    out_length: int
+    scale: Fraction = Fraction(1)
+    first: Fraction = Fraction(0)
+    step: Fraction = Fraction(1)
+    untouched: bool = False
+    span: tuple[Fraction, Fraction] = (Fraction(0), Fraction(1))  # the axis's part of the roi
+
+
+# An axis's output length, and the scale that enters its coordinates.
+Scaled = tuple[int, Fraction]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Where another library departs from ONNX in ways that no attribute expresses.
+
+    The functions must be importable by name: plans are hashed, and pickled for a cluster.
+    """
+
+    name: str = "onnx"
+    # From an input length and a given scale.
+    scaled_length: Callable[[int, Fraction], Scaled] | None = None
+    # From the input lengths, the sizes and a keep_aspect_ratio_policy other than stretch.
+    fitted_lengths: Callable[[Sequence[int], Sequence[int], str], list[Scaled]] | None = None
+    # The last word on the coordinate maps, such as leaving an axis alone.
+    adjust_maps: Callable[[Sequence[AxisMap], ResizeSpec], Sequence[AxisMap]] | None = None
+    # The input index of every output of an axis; the caller clamps it to the axis.
+    nearest_indices: Callable[[AxisMap, ResizeSpec], NDArray[np.int64]] | None = None
+    # Under tf_crop_and_resize, which outputs of an axis take extrapolation_value.
+    outside: Callable[[AxisMap, ResizeSpec], NDArray[np.bool_]] | None = None
+    # Integer results are rounded and saturated after each axis, in the order of `pass_order`.
+    rounds_between_passes: bool = False
+    # With that: between the passes values are only saturated, and are rounded once, at the end.
+    passes_keep_fractions: bool = False
+    # (height, width, new height, new width) -> whether the height is resized before the width.
+    height_first: Callable[[Any, Any, Any, Any], Any] | None = None
+    # Applied to the finished weights of linear and cubic. Sums are then taken in float64.
+    adjust_weights: Callable[[NDArray[np.float64]], NDArray[np.float64]] | None = None
+    # The conventions that replace this one for inputs of some types, by the type's name.
+    by_type: tuple[tuple[str, Convention], ...] = ()
+
+
+@dataclass(frozen=True)
+class ResizeSpec:
+    """Resize's attributes and small inputs, checked, and not yet tied to a shape."""
+
+    scales: tuple[Fraction, ...] | None = None
+    sizes: tuple[int, ...] | None = None
+    roi: tuple[Fraction, ...] | None = None
+    axes: tuple[int, ...] | None = None
+    mode: str = "nearest"
+    coordinate_transformation_mode: str = "half_pixel"
+    nearest_mode: str = "round_prefer_floor"
+    cubic_coeff_a: float = -0.75
+    exclude_outside: bool = False
+    extrapolation_value: float = 0.0
+    antialias: bool = False
+    keep_aspect_ratio_policy: str = "stretch"
+    convention: Convention = Convention()
+
+    @property
+    def crops(self) -> bool:
+        return self.coordinate_transformation_mode == "tf_crop_and_resize"
+
+    def for_type(self, dtype: np.dtype[Any]) -> ResizeSpec:
+        """This spec as it applies to an input of the type. No length depends on the type."""
+        for name, convention in self.convention.by_type:
+            if name == dtype.name:
+                return replace(self, convention=convention)
+        return self
+
+
+@dataclass(frozen=True)
+class SampleSpec:
+    """How points are sampled: GridSample's attributes, and what physical-space warps add.
+
+    With ``in_voxels`` a point is an array index, not a fraction in −1..1. The padding mode
+    ``"itk"`` needs that: it is border inside [−0.5, n − 0.5), ``fill`` outside, and its nearest
+    rounds halves up.
+    """
+
+    mode: str = "linear"
+    padding_mode: str = "zeros"
+    align_corners: bool = False
+    in_voxels: bool = False
+    fill: float = 0.0
+
+
+def resize_attributes(
+    *,
+    mode: Any = "nearest",
+    coordinate_transformation_mode: Any = "half_pixel",
+    nearest_mode: Any = "round_prefer_floor",
+    cubic_coeff_a: Any = -0.75,
+    exclude_outside: Any = 0,
+    extrapolation_value: Any = 0.0,
+    antialias: Any = 0,
+    axes: Any = None,
+    keep_aspect_ratio_policy: Any = "stretch",
+) -> dict[str, Any]:
+    """Check what can be checked without roi, scales and sizes; gives ResizeSpec's fields."""
+    fields = {
+        "mode": choice("mode", mode, MODES),
+        "coordinate_transformation_mode": choice(
+            "coordinate_transformation_mode", coordinate_transformation_mode, COORDINATE_MODES
+        ),
+        "nearest_mode": choice("nearest_mode", nearest_mode, NEAREST_MODES),
+        "cubic_coeff_a": real_number("cubic_coeff_a", cubic_coeff_a),
+        "exclude_outside": flag("exclude_outside", exclude_outside),
+        "extrapolation_value": real_number("extrapolation_value", extrapolation_value),
+        "antialias": flag("antialias", antialias),
+        "axes": listed("axes", axes, whole_number),
+        "keep_aspect_ratio_policy": choice(
+            "keep_aspect_ratio_policy", keep_aspect_ratio_policy, POLICIES
+        ),
+    }
+    if not math.isfinite(float(cubic_coeff_a)):
+        raise ResampError(f"cubic_coeff_a must be finite, not {cubic_coeff_a}")
+    if fields["antialias"] and fields["mode"] == "nearest":
+        raise ResampError("antialias does not apply to nearest: use mode linear or cubic")
+    return fields
+
+
+def resize_spec(
+    *,
+    roi: Any = None,
+    scales: Any = None,
+    sizes: Any = None,
+    convention: Convention = ResizeSpec.convention,
+    **attributes: Any,
+) -> ResizeSpec:
+    """Check Resize's inputs and attributes, given by their ONNX names."""
+    fields = resize_attributes(**attributes)
+    if fields["coordinate_transformation_mode"] == "tf_crop_and_resize":
+        fields["roi"] = listed("roi", roi, meant)
+    spec = ResizeSpec(
+        scales=listed("scales", scales, meant),
+        sizes=listed("sizes", sizes, whole_number),
+        convention=convention,
+        **fields,
+    )
+    if spec.scales and spec.sizes:
+        raise ResampError("both scales and sizes are given: give only one of them")
+    if not spec.scales and not spec.sizes:
+        raise ResampError("neither scales nor sizes is given: give one of them")
+    if spec.scales and min(spec.scales) <= 0:
+        raise ResampError(f"scales must be above 0, but one is {float(min(spec.scales)):g}")
+    if spec.sizes and min(spec.sizes) <= 0:
+        raise ResampError(f"sizes must be above 0, but one is {min(spec.sizes)}")
+    if spec.scales and spec.keep_aspect_ratio_policy != "stretch":
+        raise ResampError(
+            f"keep_aspect_ratio_policy {spec.keep_aspect_ratio_policy} needs sizes, not scales"
+        )
+    return spec
+
+
+def sample_spec(
+    mode: Any = "linear", padding_mode: Any = "zeros", align_corners: Any = False
+) -> SampleSpec:
+    """Check GridSample's attributes."""
+    return SampleSpec(
+        mode=choice("mode", mode, MODES),
+        padding_mode=choice("padding_mode", padding_mode, PADDING_MODES),
+        align_corners=flag("align_corners", align_corners),
+    )

@@ -1,0 +1,199 @@
+"""Reading arrays stored as one run of bytes, plain or compressed, as in NIfTI and NRRD."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import threading
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.regions import Region, extent, slab_shape, split, within
+from resamp.formats.common.base import Damaged, reading, require_bytes
+from resamp.streaming.rawfile import RawFile
+
+PIECE = 1 << 20
+# The most that deflate can expand a byte.
+DEFLATE_RATIO = 1032
+# A gzip file up to this size is decoded to find its length, if its last word does not give it.
+LONGEST_COUNTED = 64 << 20
+_LONGEST_MEMBER = 512 << 20
+_MEMBER_START, _MEMBER_PROOF = b"\x1f\x8b\x08", 1 << 17
+
+
+@contextmanager
+def open_stream(path: str, encoding: str, start: int = 0) -> Iterator[Any]:
+    """The decoded bytes of a file, from ``start`` on; ``encoding`` is raw, gzip or bzip2."""
+    with ExitStack() as stack:
+        stream: Any = stack.enter_context(open(path, "rb"))
+        stream.seek(start)
+        if encoding == "gzip":
+            from isal import igzip
+
+            stream = stack.enter_context(igzip.IGzipFile(fileobj=stream, mode="rb"))
+        elif encoding == "bzip2":
+            import bz2
+
+            stream = stack.enter_context(bz2.BZ2File(stream))
+        yield stream
+
+
+def _discard(stream: Any, count: float = math.inf) -> int:
+    """Read on for ``count`` bytes or to the end, where the checksum is checked."""
+    done = 0
+    while done < count and (piece := stream.read(int(min(PIECE, count - done)))):
+        done += len(piece)
+    return done
+
+
+def decoded_size(path: str, encoding: str, start: int) -> int:
+    with open_stream(path, encoding, start) as stream:
+        return _discard(stream)
+
+
+def stored_array(
+    path: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    encoding: str = "raw",
+    start: int = 0,
+    skip: int = 0,
+) -> LazyArray:
+    """The array ``skip`` bytes into the stream at ``start``, once it is seen to be all there."""
+    needed = skip + math.prod(shape) * dtype.itemsize
+    held = os.path.getsize(path) - start
+    if encoding == "raw":
+        require_bytes(path, needed - skip, held - skip)
+        return RawFile(os.path.abspath(path), start + skip, shape, dtype)
+    if encoding == "gzip":
+        require_bytes(path, needed, held * DEFLATE_RATIO)
+    # A gzip file ends with its length. If that agrees, the checksum can wait for the real read.
+    if encoding != "gzip" or _last_word(path) != needed % 2**32:
+        if encoding == "gzip" and held > LONGEST_COUNTED:
+            _refuse_if_plainly_cut(path, start, needed, math.prod(shape[-2:]) * dtype.itemsize)
+        require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
+    return CompressedArray(os.path.abspath(path), shape, dtype, encoding, start, skip)
+
+
+def _last_word(path: str) -> int:
+    with open(path, "rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return int.from_bytes(file.read(), "little")
+
+
+def _refuse_if_plainly_cut(path: str, start: int, needed: int, plane: int) -> None:
+    """Decoding a large file up to its cut takes long, so judge it by its last word.
+
+    That word may differ from the expected length for three harmless reasons: spare data, zeros
+    after the end, and several members.
+    """
+    spare = (_last_word(path) - needed) % 2**32
+    if spare <= PIECE or spare % plane == 0:
+        return
+    with open(path, "rb") as file:
+        file.seek(max(start, os.path.getsize(path) - PIECE))
+        tail = file.read()
+        length = struct.pack("<I", needed % 2**32)
+        if tail.endswith(b"\0") and tail.rstrip(b"\0").endswith(length.rstrip(b"\0")):
+            return
+        file.seek(start + 1)
+        if _meets_gzip_member(file):
+            return
+    raise Damaged(path, f"its gzip stream does not end after the {needed:,} bytes it declares")
+
+
+def _meets_gzip_member(file: BinaryIO) -> bool:
+    """Whether a member starts in the next ``_LONGEST_MEMBER`` bytes."""
+    for _ in range(_LONGEST_MEMBER // PIECE):
+        here = file.tell()
+        piece = file.read(PIECE + _MEMBER_PROOF)
+        at = -1
+        while 0 <= (at := piece.find(_MEMBER_START, at + 1)) < PIECE:
+            with suppress(zlib.error):  # Three bytes also match by chance, but then do not decode.
+                zlib.decompressobj(31).decompress(piece[at : at + _MEMBER_PROOF], PIECE)
+                return True
+        if len(piece) <= PIECE:
+            break
+        file.seek(here + PIECE)
+    return False
+
+
+class CompressedArray(LazyArray):
+    """An array in a gzip or bzip2 stream. Reading its last element checks the checksum."""
+
+    sequential = True
+    overhead = 4 * PIECE
+
+    def __init__(
+        self,
+        path: str,
+        shape: tuple[int, ...],
+        stored: np.dtype[Any],
+        encoding: str,
+        start: int,
+        skip: int,
+    ) -> None:
+        self.path, self.shape, self.stored = path, shape, stored
+        self.encoding, self.start, self.skip = encoding, start, skip
+        self.dtype = stored.newbyteorder("=")
+        self._lock = threading.Lock()
+        self._files = ExitStack()
+        self._stream: Any = None
+        self._position = 0
+        weakref.finalize(self, self._files.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = self.path, self.shape, self.stored, self.encoding, self.start, self.skip
+        return type(self), fields
+
+    def read(self, region: Region) -> Array:
+        out = np.empty(extent(region), self.dtype)
+        if out.size == 0:
+            return out
+        with self._lock, reading(self.path):
+            try:
+                self._read_into(out, region)
+            except BaseException:
+                self._close()
+                raise
+        return out if self.stored.isnative else out.byteswap(inplace=True)
+
+    def _read_into(self, out: Array, region: Region) -> None:
+        # What lies between the region's rows has to be decoded anyway: take short rows whole.
+        short_rows = self.shape[-1] * self.dtype.itemsize <= PIECE
+        rows = (*region[:-1], slice(0, self.shape[-1])) if short_rows else region
+        limit = slab_shape(self.shape, PIECE // self.dtype.itemsize)
+        ragged = max((a for a, n in enumerate(extent(rows)) if n != self.shape[a]), default=0)
+        for piece in split(rows, (1,) * ragged + limit[ragged:]):
+            if rows == region:
+                self._fill(out[within(piece, region)], piece)
+            else:
+                wide = np.empty(extent(piece), self.dtype)
+                self._fill(wide, piece)
+                out[within(piece[:-1], region[:-1])] = wide[..., region[-1]]
+        if all(part.stop == length for part, length in zip(region, self.shape, strict=True)):
+            _discard(self._stream)
+            self._close()
+
+    def _fill(self, run: Array, region: Region) -> None:
+        first = int(np.ravel_multi_index([part.start for part in region], self.shape))
+        offset = self.skip + first * self.dtype.itemsize
+        if self._stream is None or offset < self._position:
+            self._close()
+            stream = open_stream(self.path, self.encoding, self.start)
+            self._stream = self._files.enter_context(stream)
+        self._position += _discard(self._stream, offset - self._position)
+        self._position += self._stream.readinto(run.reshape(-1).view(np.uint8).data)
+        if self._position != offset + run.nbytes:
+            raise Damaged(self.path, "its data end early")
+
+    def _close(self) -> None:
+        self._files.close()
+        self._stream, self._position = None, 0

@@ -1,0 +1,67 @@
+"""Carrying meaning into a format that lacks a field for it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import METRES
+from resamp.formats.common import views
+
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+def in_unit(geometry: Geometry, unit: str) -> Geometry:
+    """The same geometry in another unit; both must be in ``METRES``."""
+    factor = METRES[geometry.unit or ""] / METRES[unit]
+    return replace(geometry, affine=np.diag([factor] * 3 + [1.0]) @ geometry.affine, unit=unit)
+
+
+def in_ras(geometry: Geometry) -> Geometry:
+    """A world that names no frame counts as LPS, as in ITK and Slicer."""
+    if geometry.space:
+        return geometry
+    return Geometry(_RAS_TO_LPS @ geometry.affine, geometry.unit, "RAS")
+
+
+def frameless(image: Raster) -> Raster:
+    """For a format that names no frame: a patient's world as LPS, which is how it is read back."""
+    geometry = image.geometry
+    if geometry is None or geometry.space is None:
+        return image
+    return replace(image, geometry=Geometry(_RAS_TO_LPS @ geometry.affine, geometry.unit))
+
+
+def has_depth(image: Raster) -> bool:
+    """Whether the geometry's z spacing is a measure, not the 1 that stands in for none."""
+    if image.geometry is None or "unknown_spacing" in image.metadata:
+        return False
+    return "Z" in image.axes or image.geometry.spacing[2] != 1
+
+
+def _linear(slope: float, intercept: float, values: Array) -> Array:
+    return values.astype(np.result_type(values.dtype, np.float64)) * slope + intercept
+
+
+def real_values(image: Raster) -> tuple[Raster, list[str]]:
+    """For a format with no slope and intercept: the real values, and a note that says so."""
+    if image.scaling == (1, 0):
+        return image, []
+    dtype = np.result_type(image.data.dtype, np.float32)
+    data = views.mapped(image.data, partial(_linear, *image.scaling), dtype)
+    note = f"it has no scl_slope, so the real values are stored, as {dtype}"
+    return image._rescaled(data), [note]
+
+
+def widened(image: Raster, types: dict[str, Any]) -> tuple[Raster, list[str]]:
+    """The values in a wider type, if theirs is among those that a format lacks."""
+    name = image.data.dtype.name
+    if name not in types:
+        return image, []
+    data = views.mapped(image.data, np.asarray, types[name])
+    return image._with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]

@@ -1,0 +1,63 @@
+"""What inputs and outputs that are folders have in common."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.streaming.chain import Chain
+
+# An output folder has this after its name until it is whole.
+UNFINISHED = ".partial"
+# In such a folder, this file records how far the work has come.
+JOURNAL = "resamp-journal.txt"
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def local_path(path: str) -> str | None:
+    """The real path behind a name or a file URL; None for any other URL."""
+    path = path.removeprefix("file://")
+    return None if is_url(path) else os.path.realpath(path)
+
+
+def refuse_unfinished(folder: str) -> None:
+    """An output that is still being built, or an array in it, is no input."""
+    real = os.path.realpath(folder)
+    for place in (real, os.path.dirname(real)):
+        if place.endswith(UNFINISHED) and os.path.exists(os.path.join(place, JOURNAL)):
+            raise ResampError(f"{place} is an unfinished output: finish its job with --resume")
+
+
+def read_from(data: Array | LazyArray) -> list[str]:
+    """The file, folder or store that lazy data will be read from, if it says."""
+    source = Chain(data).source
+    places = (getattr(source, name, None) for name in ("location", "path"))
+    return [os.fspath(place) for place in places if place]
+
+
+def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
+    """Neither may lie in the other. A single file may replace itself: it is written beside."""
+    if is_url(out):
+        raise ResampError(f"{out} is a URL: outputs go to a local or mounted file system")
+    target = os.path.realpath(out)
+    for name in inputs:
+        source = local_path(name)
+        if source is None or (os.path.isfile(source) and _holds(source, target)):
+            continue
+        if _holds(source, target) or _holds(target, source) or _holds(target + UNFINISHED, source):
+            raise ResampError(f"the input {name} and the output {out} overlap: write elsewhere")
+
+
+def _holds(outer: str, inner: str) -> bool:
+    """By identity, not by name: letter case and mounts give one folder several names."""
+    if not os.path.exists(outer):
+        return False
+    while not (os.path.exists(inner) and os.path.samefile(outer, inner)):
+        if inner == (inner := os.path.dirname(inner)):
+            return False
+    return True

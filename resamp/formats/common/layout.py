@@ -1,0 +1,112 @@
+"""Names for axes, and putting them in the order that a format needs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common import views
+
+_SYNONYMS = str.maketrans("NBHWD", "QQYXZ")
+_MOST_CHANNELS = 4
+
+# For each EXIF orientation: whether x and y swap, and the axes that are then reversed.
+_ORIENTATIONS = {
+    2: (False, "X"),
+    3: (False, "YX"),
+    4: (False, "Y"),
+    5: (True, ""),
+    6: (True, "X"),
+    7: (True, "YX"),
+    8: (True, "Y"),
+}
+
+
+def guess_axes(shape: tuple[int, ...]) -> str:
+    """The likeliest axes of a bare array: a short last or first axis holds channels."""
+    rank = len(shape)
+    if rank == 3 and shape[-1] <= _MOST_CHANNELS:
+        return "YXS"
+    # A batch is left alone, so taking a colour volume for one mixes nothing.
+    if rank in (4, 5) and shape[-1] <= _MOST_CHANNELS < shape[1]:
+        return "QYXS" if rank == 4 else "QZYXS"
+    if rank == 3:
+        return "CYX" if shape[0] <= _MOST_CHANNELS else "ZYX"
+    return {0: "", 1: "X", 2: "YX", 4: "QCYX"}.get(rank, "CZYX".rjust(rank, "Q"))
+
+
+def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:
+    if len(axes) != len(shape):
+        lengths = "×".join(map(str, shape))
+        raise ResampError(f"{source} names {len(axes)} axes, but there are {len(shape)}: {lengths}")
+    for letter in axes:
+        if letter not in "XYZTCSQ":
+            raise ResampError(f"{source} has the letter {letter!r}; use X, Y, Z, T, C, S and Q")
+        if letter != "Q" and axes.count(letter) > 1:
+            raise ResampError(f"{source} names {letter} twice; only Q may repeat")
+
+
+def with_layout(image: Raster, layout: str) -> Raster:
+    """The image with its axes named by the user."""
+    axes = layout.strip().upper().translate(_SYNONYMS)
+    check_axes(axes, image.data.shape, f"--layout {layout}")
+    metadata = {key: value for key, value in image.metadata.items() if key != "axes_guessed"}
+    renamed = dict(zip(axes, image.axes, strict=True))
+    if any(renamed.get(axis, axis) != axis for axis in "TCZ"):
+        metadata.pop("planes", None)
+    result = replace(image, axes=axes, metadata=metadata)
+    # A spacing belongs to an axis of the array, whatever it is called.
+    old = [renamed.get(axis, axis) for axis in "XYZ"]
+    if image.geometry and sorted(old) == list("XYZ") and old != list("XYZ"):
+        columns = [*map("XYZ".index, old), 3]
+        geometry = replace(image.geometry, affine=image.geometry.affine[:, columns])
+        metadata.pop("forms", None)
+        result = replace(result, geometry=geometry)
+    return result
+
+
+def squeezed(image: Raster, keep: str = "YX") -> Raster:
+    """Without the axes of length 1, but for those in ``keep``."""
+    pairs = [
+        (axis, length)
+        for axis, length in zip(image.axes, image.data.shape, strict=True)
+        if length != 1 or axis in keep
+    ]
+    data = views.reshaped(image.data, [length for _, length in pairs])
+    return replace(image, data=data, axes="".join(axis for axis, _ in pairs))
+
+
+def arranged(image: Raster, order: str, squeeze: bool = False) -> Raster:
+    """The axes in this order; those that the image lacks get length 1, unless ``squeeze``."""
+    image = squeezed(image, keep=order.replace("Q", ""))
+    if any(image.axes.count(axis) > order.count(axis) for axis in image.axes):
+        raise ResampError(
+            f"the output has room for the axes {order}, not {image.axes}; "
+            "rename them with --layout, or write .npy or .tif"
+        )
+    present = "".join(axis for axis in order if axis in image.axes)
+    data = views.transposed(image.data, [image.axes.index(axis) for axis in present])
+    if squeeze:
+        return replace(image, data=data, axes=present)
+    data = views.reshaped(data, [image.length(axis) for axis in order])
+    return replace(image, data=data, axes=order)
+
+
+def oriented(image: Raster, orientation: int | None, apply: bool) -> Raster:
+    """Turn the pixels as an EXIF or TIFF orientation says, or else keep it as metadata."""
+    if orientation not in _ORIENTATIONS:
+        return image
+    metadata = dict(image.metadata)
+    if not apply:
+        return replace(image, metadata={**metadata, "orientation": orientation})
+    swap, flips = _ORIENTATIONS[orientation]
+    source_axes = image.axes.translate(str.maketrans("XY", "YX")) if swap else image.axes
+    order = [image.axes.index(a) if a in "XY" else i for i, a in enumerate(source_axes)]
+    data = views.transposed(image.data, order, [image.axes.index(axis) for axis in flips])
+    geometry = image.geometry
+    if swap and "resolution" in metadata:
+        metadata["resolution"] = metadata["resolution"][::-1]
+    if swap and geometry:
+        geometry = replace(geometry, affine=geometry.affine[[1, 0, 2, 3]][:, [1, 0, 2, 3]])
+    return Raster(data, image.axes, geometry, {**metadata, "oriented": orientation})

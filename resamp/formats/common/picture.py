@@ -1,0 +1,243 @@
+"""What PNG, JPEG, WebP, GIF and BMP share: they are decoded whole, and hold gray or RGB pixels."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.raster import Raster
+from resamp.core.units import SECONDS
+from resamp.formats.common import exif, views
+from resamp.formats.common.base import Damaged, ReadOptions, cannot_hold, reading
+from resamp.formats.common.layout import arranged, oriented, squeezed
+from resamp.streaming.budget import require_memory
+from resamp.streaming.stream import load
+
+# Pillow's modes that we read as they are: the samples of a pixel, and what they mean.
+MODES = {
+    "1": (1, {"color": "gray"}),
+    "L": (1, {"color": "gray"}),
+    "LA": (2, {"color": "gray", "alpha": "straight"}),
+    "RGB": (3, {"color": "rgb"}),
+    "RGBA": (4, {"color": "rgb", "alpha": "straight"}),
+    "CMYK": (4, {"color": "cmyk"}),
+}
+# Pillow holds a pixel in four bytes, and an expanded palette picture twice.
+PILLOW_COPIES = 3.0
+INCHES_PER_METRE = 1 / 0.0254
+_DEFAULT_DURATION = 100.0
+_BAND_PIXELS = 1 << 22
+
+
+class Decoded(LazyArray):
+    """Pixels that one call decodes in full, when they are first needed.
+
+    ``copies`` is how many times their size the call holds, the result included.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        decode: Callable[[str], Array],
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        copies: float = PILLOW_COPIES,
+    ) -> None:
+        self.path, self.decode = os.path.abspath(path), decode
+        self.shape, self.dtype = shape, np.dtype(dtype)
+        self._pixels: Array | None = None
+        self._lock = threading.Lock()
+        self.copies = copies
+        self.overhead = int(self.nbytes * copies) + 2 * os.path.getsize(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.decode, self.shape, self.dtype, self.copies)
+
+    def read(self, region: tuple[slice, ...]) -> Array:
+        with self._lock:
+            if self._pixels is None:
+                with reading(self.path):
+                    require_memory(self.overhead, f"decoding {self.path}")
+                    pixels = self.decode(self.path)
+                if pixels.size != math.prod(self.shape):
+                    raise Damaged(self.path, "its pixels do not match its header")
+                self._pixels, self.overhead = pixels.reshape(self.shape), 0
+        return self._pixels[region]
+
+
+def opened(
+    path: str,
+    decode: Callable[[str], Array],
+    size: tuple[int, int],
+    mode: str,
+    metadata: Mapping[str, Any],
+    options: ReadOptions,
+    dtype: DTypeLike = np.uint8,
+    copies: float = PILLOW_COPIES,
+) -> Raster:
+    """A picture of this (width, height); an animation if the metadata time several frames."""
+    samples, meaning = MODES[mode]
+    metadata = {**meaning, **{key: value for key, value in metadata.items() if value is not None}}
+    lengths = {"T": len(metadata.get("durations", "1")), "Y": size[1], "X": size[0], "S": samples}
+    if min(lengths.values()) < 1:
+        raise Damaged(path, "it declares no pixels")
+    if lengths["T"] == 1:
+        metadata.pop("durations", None)
+        metadata.pop("loop", None)
+    axes = "".join(axis for axis, length in lengths.items() if length > 1 or axis in "YX")
+    shape = tuple(lengths[axis] for axis in axes)
+    data = Decoded(path, decode, shape, bool if mode == "1" else dtype, copies)
+    orientation = exif.orientation(metadata["exif"]) if "exif" in metadata else None
+    return oriented(Raster(data, axes, None, metadata), orientation, options.auto_orient)
+
+
+def to_array(picture: Any, mode: str, out: Array | None = None) -> Array:
+    """A Pillow image's pixels. Large ones go in bands, since Pillow holds two more copies."""
+    import PIL.Image
+
+    if picture.mode != mode:
+        picture = picture.convert(mode)
+    width, height = picture.size
+    if out is None and width * height <= _BAND_PIXELS and mode != "1":
+        return np.asarray(picture)
+    if out is None:
+        out = np.empty((height, width, MODES[mode][0]), bool if mode == "1" else np.uint8)
+    rows = min(height, max(1, _BAND_PIXELS // width))
+    band = PIL.Image.new(mode, (width, rows))
+    for top in range(0, height, rows):
+        band.paste(picture, (0, -top))
+        values = band.tobytes("raw", "L" if mode == "1" else mode)
+        target = out[top : top + rows]
+        target[...] = np.frombuffer(values, np.uint8, target.size).reshape(target.shape)
+    return out
+
+
+def frames_to_array(picture: Any, mode: str) -> Array:
+    """Every frame of a Pillow image, each as it is shown."""
+    first = int(bool(picture.info.get("default_image")))  # An APNG's still for old viewers.
+    numbers = range(first, getattr(picture, "n_frames", 1))
+    out = np.empty((len(numbers), picture.height, picture.width, MODES[mode][0]), np.uint8)
+    for number, frame in zip(numbers, out, strict=True):
+        picture.seek(number)
+        to_array(picture, mode, frame)
+    return out
+
+
+def to_pillow(pixels: Array, image: Raster) -> Any:
+    import PIL.Image
+
+    if image.metadata.get("color") == "cmyk":
+        return PIL.Image.frombytes("CMYK", pixels.shape[1::-1], np.ascontiguousarray(pixels).data)
+    return PIL.Image.fromarray(pixels)
+
+
+def load_frames(image: Raster) -> Array:
+    """The pixels of a fitted picture, with a first axis for frames even if there is one."""
+    pixels = load(image.data, copies=3)
+    return pixels if "T" in image.axes else pixels[np.newaxis]
+
+
+def durations(image: Raster, tick: float) -> list[int]:
+    """Each frame's time in ticks of this many ms, rounded so that errors do not add up."""
+    frames, metadata = image.length("T"), image.metadata
+    times = metadata.get("durations", ())
+    if len(times) != frames:
+        unit = SECONDS.get(metadata.get("time_unit", "s"), 1.0)
+        times = [metadata.get("time_step", 0) * unit * 1000 or _DEFAULT_DURATION] * frames
+    return np.diff(np.rint(np.cumsum([0, *times]) / tick)).astype(int).tolist()
+
+
+class Holds(NamedTuple):
+    """What a picture format can hold."""
+
+    name: str
+    longest_side: int
+    types: tuple[str, ...] = ("uint8",)
+    alpha: bool = False
+    frames: bool = False
+    cmyk: bool = False
+
+
+def fit_picture(image: Raster, holds: Holds) -> Raster:
+    """The image as YX, YXS, TYX or TYXS with straight alpha, or the reason that it cannot be."""
+    image = _fit_axes(image, holds)
+    name, color, samples = holds.name, image.metadata.get("color"), image.length("S")
+    if max(image.length("X"), image.length("Y")) > holds.longest_side:
+        raise cannot_hold(name, f"more than {holds.longest_side} pixels a side", "write .tif")
+    if color == "lab" or (color == "cmyk" and not (holds.cmyk and samples == 4)):
+        way_out = "write .tif or .jpg" if color == "cmyk" and samples == 4 else "write .tif"
+        raise cannot_hold(name, f"{'Lab' if color == 'lab' else 'CMYK'} colours", way_out)
+    has_alpha = image._alpha_index == samples - 1
+    bare = samples == 4 and color is None  # A bare array of four samples is written as RGBA.
+    if samples > 4 or (samples in (2, 4) and color != "cmyk" and not (has_alpha or bare)):
+        raise cannot_hold(name, f"{samples} channels of data", "write .tif or .npy")
+    if (has_alpha or bare) and not holds.alpha:
+        raise cannot_hold(name, "alpha", "write .png, .webp or .tif")
+    image = _fit_type(image, holds)
+    if has_alpha and image.metadata["alpha"] == "premultiplied":
+        data = views.mapped(
+            image.data, partial(_straight, image._full_scale), image.data.dtype, samples
+        )
+        image = replace(image, data=data, metadata={**image.metadata, "alpha": "straight"})
+    return image
+
+
+def _fit_axes(image: Raster, holds: Holds) -> Raster:
+    image = squeezed(image)
+    as_colors = (3, 4) if image.metadata.get("axes_guessed") else (3,)
+    if "S" not in image.axes and image.length("C") in as_colors:
+        image = replace(image, axes=image.axes.replace("C", "S"))
+    for axis, length in zip(image.axes, image.data.shape, strict=True):
+        if axis == "T" and not holds.frames:
+            raise cannot_hold(holds.name, f"{length} frames", "write .gif, .webp, .png or .tif")
+        if axis in "ZCQ":
+            what = {"Z": "slices", "C": "channels", "Q": "images"}[axis]
+            way_out = "write .tif, .nii.gz or .npy"
+            if image.metadata.get("axes_guessed"):
+                way_out += f", or correct the axes ({image.axes}) with --layout"
+            raise cannot_hold(holds.name, f"{length} {what}", way_out)
+    return arranged(image, "".join(a for a in "TYXS" if a in image.axes or a in "YX"))
+
+
+def _fit_type(image: Raster, holds: Holds) -> Raster:
+    dtype = image.data.dtype
+    if dtype.kind == "b" and ("bool" not in holds.types or image.axes != "YX"):
+        return image._with_data(views.mapped(image.data, _black_and_white, np.uint8))
+    if dtype.name not in holds.types:
+        what = "16 bits" if dtype == np.uint16 else f"{dtype} values"
+        formats = ".png or .tif" if dtype == np.uint16 else ".tif or .npy"
+        way_out = "--dtype uint8 (resamp clip --rescale first maps the values onto its range)"
+        raise cannot_hold(holds.name, what, f"write {formats}, or use {way_out}")
+    return image
+
+
+def _black_and_white(values: Array) -> Array:
+    return values * np.uint8(255)
+
+
+def _straight(white: float, pixels: Array) -> Array:
+    alpha = pixels[..., -1:]
+    result = np.rint(np.minimum(pixels * (white / np.maximum(alpha, 1)), white))
+    result[..., -1:] = alpha
+    return result
+
+
+def dots_per_inch(values: Any) -> tuple[float, float] | None:
+    """A file's resolution, if it is one."""
+    x, y = map(float, values or (0, 0))
+    return (x, y) if 0 < x < math.inf and 0 < y < math.inf else None
+
+
+def whole_dots(per_metre: int) -> float:
+    """300 dpi is stored as 11811 a metre, which is 299.9994."""
+    dots = per_metre / INCHES_PER_METRE
+    return round(dots) if round(round(dots) * INCHES_PER_METRE) == per_metre else dots

@@ -1,0 +1,182 @@
+"""The conventions to try: every call of every preset, then the wider space of ONNX attributes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+from resamp.core.coordinates import axis_maps
+from resamp.core.spec import COORDINATE_MODES, NEAREST_MODES, AxisMap, ResizeSpec
+from resamp.identification.pair import Pair
+from resamp.operations.resize import POLICIES
+from resamp.presets import LIBRARIES, preset, resolve_spec
+
+MODES = ("linear", "cubic", "nearest")
+COORDINATES = tuple(mode for mode in COORDINATE_MODES if mode != "tf_crop_and_resize")
+CUBIC_COEFFICIENTS = (-0.75, -0.5)
+# Scales that people type, simplest first, and how many of them are tried.
+DENOMINATORS = (1, 2, 4, 10, 3, 8, 20, 100, 6, 7, 16, 9, 12, 32, 1000)
+SCALES_TRIED = 4
+
+FLAGS = {
+    "size": "--size",
+    "scale": "--scale",
+    "fit": "--fit",
+    "like": "--like",
+    "mode": "--mode",
+    "coordinate_transformation_mode": "--coord",
+    "nearest_mode": "--nearest-mode",
+    "cubic_coeff_a": "--cubic-a",
+    "antialias": "--antialias",
+    "exclude_outside": "--exclude-outside",
+    "dtype": "--dtype",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """``settings`` are those of ``jobs.resize.Resize``; ``maps`` are for the spatial axes."""
+
+    settings: Mapping[str, Any]
+    spec: ResizeSpec
+    maps: tuple[AxisMap, ...]
+    # The library's call, when these are its own attributes and not overrides.
+    call: str | None = None
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """One way to ask for the result's lengths: as settings, and as Resize's inputs."""
+
+    settings: Mapping[str, str]
+    inputs: Mapping[str, Any]
+
+
+def flags(settings: Mapping[str, Any]) -> list[str]:
+    words = []
+    for name, flag in FLAGS.items():
+        value = settings.get(name)
+        if isinstance(value, bool):
+            words.append(flag if value else flag.replace("--", "--no-"))
+        elif value is not None:
+            words += [flag, str(value)]
+    return words
+
+
+def candidates(pair: Pair) -> list[Candidate]:
+    """Those that give the result's lengths, the likelier first."""
+    styles = [*_library_styles(len(pair.axes)), *_onnx_styles(pair)]
+    found = (
+        candidate(pair, sizing, style, call) for sizing in sizings(pair) for style, call in styles
+    )
+    kept = [each for each in found if each is not None]
+    return [each for each in kept if not _repeats_another(each, pair)]
+
+
+def candidate(
+    pair: Pair, sizing: Sizing, style: Mapping[str, Any], call: str | None = None
+) -> Candidate | None:
+    spec = resolve_spec(**sizing.inputs, **style).for_type(pair.source.dtype)
+    maps = axis_maps(spec, pair.lengths)
+    if tuple(axis.out_length for axis in maps) != pair.out_lengths:
+        return None
+    return Candidate({**sizing.settings, **style}, spec, maps, call)
+
+
+def with_coefficient(cubic: Candidate, a: float) -> Candidate:
+    settings = {**cubic.settings, "cubic_coeff_a": a}
+    return Candidate(settings, replace(cubic.spec, cubic_coeff_a=a), cubic.maps)
+
+
+def _repeats_another(each: Candidate, pair: Pair) -> bool:
+    """A scale that comes to out/in is the size again; pillow12 matters only where it differs."""
+    is_sized = all(axis.scale * axis.length == axis.out_length for axis in each.maps)
+    if is_sized and each.settings.keys() & {"scale", "fit"}:
+        return True
+    if each.settings.get("like") != "pillow12":
+        return False
+    if each.spec.mode == "nearest" or len(each.maps) < 2 or pair.source.dtype.kind == "f":
+        return True
+    lengths = (*pair.lengths[-2:], *pair.out_lengths[-2:])
+    old, new = (preset(name).convention.height_first for name in ("pillow12", "pillow"))
+    return bool(old and new and old(*lengths) == new(*lengths))
+
+
+def _library_styles(rank: int) -> Iterator[tuple[dict[str, Any], str]]:
+    for like in LIBRARIES:
+        calls = preset(like).calls
+        for call in sorted(calls, key=lambda call: MODES.index(call.value("mode"))):
+            first = next(other for other in calls if other.value("mode") == call.value("mode"))
+            style = {"like": like, "mode": call.value("mode")}
+            for name in ("coordinate_transformation_mode", "antialias"):
+                if call.value(name) != first.value(name):
+                    style[name] = call.value(name)
+            if text := call.text if rank < 3 else preset(like).volume_call(call):
+                yield style, text
+
+
+def _onnx_styles(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
+    """Without --like, alpha is premultiplied; with ``onnx`` it is plain data."""
+    likes = ["onnx", None] if pair.image._alpha_index is not None else [None]
+    shrinks = any(m <= n for n, m in zip(pair.lengths, pair.out_lengths, strict=True))
+    for coordinates in COORDINATES:
+        place = (
+            {} if coordinates == "half_pixel" else {"coordinate_transformation_mode": coordinates}
+        )
+        for like, antialias in itertools.product(likes, (False, True) if shrinks else (False,)):
+            for edges in ({}, {"exclude_outside": True}):
+                common = {"like": like, "antialias": antialias, **place, **edges}
+                if antialias or not edges:  # plain linear gives the same either way
+                    yield {"mode": "linear", **common}, None
+                for a in CUBIC_COEFFICIENTS:
+                    yield {"mode": "cubic", "cubic_coeff_a": a, **common}, None
+        for like, rounding in itertools.product((None, "onnxruntime"), NEAREST_MODES):
+            yield {"like": like, "mode": "nearest", "nearest_mode": rounding, **place}, None
+
+
+def sizings(pair: Pair) -> list[Sizing]:
+    """The size itself; an aspect policy; and the round scales that come to it."""
+    letters = [pair.image.axes[axis] for axis in pair.axes]
+    size = {"size": _sides(letters, list(map(str, pair.out_lengths)))}
+    found = [Sizing(size, {"sizes": pair.out_lengths})]
+    for fit in ("inside", "outside"):
+        inputs = {"sizes": pair.out_lengths, "keep_aspect_ratio_policy": POLICIES[fit]}
+        found.append(Sizing({**size, "fit": fit}, inputs))
+    per_axis = [_round_scales(*each) for each in zip(pair.lengths, pair.out_lengths, strict=True)]
+    shared = [scale for scale in per_axis[0] if all(scale in scales for scales in per_axis)]
+    choices = [(scale,) * len(per_axis) for scale in shared[:SCALES_TRIED]]
+    simplest = tuple(scales[0] for scales in per_axis if scales and scales[0].denominator <= 100)
+    if len(simplest) == len(per_axis) and simplest not in choices:
+        choices.append(simplest)
+    for scales in choices:
+        texts = list(map(_number, scales))
+        text = texts[0] if len(set(texts)) == 1 else _sides(letters, texts)
+        found.append(Sizing({"scale": text}, {"scales": scales}))
+    return found
+
+
+def _round_scales(length: int, out_length: int) -> list[Fraction]:
+    """Simple scales that give this length, whether the product is rounded or cut."""
+    low, high = Fraction(2 * out_length - 1, 2 * length), Fraction(out_length + 1, length)
+    scales: dict[Fraction, None] = {}
+    for unit in DENOMINATORS:
+        first, last = math.ceil(low * unit), math.floor(high * unit)
+        if last - first <= 10:
+            scales.update(dict.fromkeys(Fraction(k, unit) for k in range(first, last + 1)))
+    return list(scales)
+
+
+def _number(scale: Fraction) -> str:
+    decimal = f"{float(scale):.10g}"
+    return decimal if Fraction(decimal) == scale else str(scale)
+
+
+def _sides(letters: list[str], sides: list[str]) -> str:
+    by_letter = dict(zip(letters, sides, strict=True))
+    if sorted(letters) in (["X", "Y"], ["X", "Y", "Z"]):
+        return "x".join(by_letter[letter] for letter in sorted(letters))
+    return ",".join(f"{letter.lower()}={side}" for letter, side in by_letter.items())

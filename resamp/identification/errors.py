@@ -1,0 +1,144 @@
+"""How far a prediction is from the result, allowing for what was done to the values afterwards."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.identification.pair import Pair
+
+# What two correct implementations differ by: a level of an integer, or this part of the range.
+FLOAT_AGREEMENT = 5e-4
+# On a long axis, float32 coordinates stray further: by this part of its length.
+FLOAT32_DRIFT = 2.0**-22
+# A fitted line is itself a little off.
+FIT_SLACK = 1.25
+# A line through fewer points than this proves nothing.
+FEWEST_FOR_A_LINE = 16
+# The line is fitted to about this many pixels, and then judged on all.
+FITTED_PIXELS = 2**16
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One guess at what followed the resize."""
+
+    channels: tuple[int, ...]  # the input's channel behind each of the result's
+    is_normalised: bool  # a scale and an offset for each channel
+    # The resize's own output type: what --dtype would be given, or None for the input's.
+    dtype: str | None
+
+
+@dataclass(frozen=True)
+class Errors:
+    """In the input's units. The result is ``scale`` × prediction + ``offset``, by channel."""
+
+    largest: float
+    rms: float
+    tolerance: float
+    worst_pixel: int = 0  # in C order
+    scale: tuple[float, ...] | None = None
+    offset: tuple[float, ...] | None = None
+
+    @property
+    def fits(self) -> bool:
+        return self.largest <= self.tolerance
+
+
+def readings(pair: Pair) -> list[list[Reading]]:
+    """In stages, the plainest first; a stage is tried only if nothing before it fits."""
+    stored, wanted = pair.source.dtype, pair.result.dtype
+    orders = [order for order in (pair.channels, pair.swapped()) if order]
+    # An integer picture may have been made float before the resize, or after it.
+    unrounded = ["float32"] if stored.kind in "iu" else []
+    plain: list[str | None] = [None]
+    if wanted != stored and (wanted.kind in "iu" or unrounded):
+        plain.append(wanted.name if wanted.kind in "iu" else "float32")
+    stages = [[Reading(order, False, dtype) for dtype in plain] for order in orders]
+    if pair.result[..., 0].size >= FEWEST_FOR_A_LINE:
+        stages += [[Reading(order, True, each) for each in (None, *unrounded)] for order in orders]
+    return stages
+
+
+class Judge:
+    """Compares predictions with a pair's result, or with a sample of it."""
+
+    def __init__(self, pair: Pair) -> None:
+        self.stored, self.wanted = pair.source.dtype, pair.result.dtype
+        self.ceiling = pair.ceiling
+        low, high = _finite_range(pair.source)
+        share = max(FLOAT_AGREEMENT, max(pair.lengths) * FLOAT32_DRIFT)
+        self.float_tolerance = share * (high - low) + 1e-6 * max(abs(low), abs(high))
+        if self.wanted.kind in "iu":
+            self.result_step = 1.0
+        else:
+            largest = max(map(abs, _finite_range(pair.result)))
+            self.result_step = largest * float(np.spacing(self.wanted.type(1)))
+        self.real = np.float32 if max(self.stored.itemsize, self.wanted.itemsize) <= 4 else float
+
+    def errors(self, prediction: Array, result: Array, reading: Reading) -> Errors:
+        """Both are [..., channels]. Where the result is not finite, any prediction will do."""
+        is_rounded = np.dtype(reading.dtype or self.stored).kind in "iu"
+        level = max(self.float_tolerance, float(is_rounded))
+        result = result.reshape(-1, result.shape[-1])
+        prediction = prediction.reshape(len(result), -1)
+        if reading.channels != tuple(range(prediction.shape[1])):
+            prediction = prediction[:, reading.channels]
+        with np.errstate(all="ignore"):
+            if not reading.is_normalised:
+                if self.ceiling:
+                    prediction = np.minimum(prediction, self.ceiling, dtype=self.real)
+                gaps = np.subtract(prediction, result, dtype=self.real)
+                step = self.result_step if self.wanted.kind == "f" else 0
+                return Errors(*_summary(gaps, result, max(level, step)))
+            slope, intercept = self._line(prediction, result)
+            if self.wanted.kind in "iu":  # the result saturates, so the prediction may too
+                ends = np.outer(_limits(self.wanted), slope) + intercept
+                limits = np.where(slope == 0, [[-np.inf], [np.inf]], np.sort(ends, axis=0))
+                prediction = prediction.clip(*limits.astype(self.real))
+            gaps = result * slope.astype(self.real) + intercept.astype(self.real) - prediction
+            tolerance = FIT_SLACK * max(level, self.result_step * float(np.abs(slope).max()))
+            scale = 1 / np.where(slope == 0, 1, slope)
+            offset = np.where(slope == 0, result[0] - intercept, -intercept * scale)
+            return Errors(
+                *_summary(gaps, result, tolerance), tuple(scale.tolist()), tuple(offset.tolist())
+            )
+
+    def _line(self, prediction: Array, result: Array) -> tuple[Array, Array]:
+        """Least squares from the result back to the input's units, for each channel."""
+        stride = len(result) // FITTED_PIXELS | 1
+        x, y = (values[::stride].astype(np.float64) for values in (result, prediction))
+        counts = np.isfinite(x) & np.isfinite(y)
+        if self.wanted.kind in "iu":
+            unsaturated = counts & ~np.isin(x, _limits(self.wanted))
+            counts = np.where(unsaturated.mean(axis=0) > 0.25, unsaturated, counts)
+        mean_x, mean_y = (values.mean(axis=0, where=counts) for values in (x, y))
+        x, y = np.where(counts, x - mean_x, 0), np.where(counts, y - mean_y, 0)
+        is_flat = np.abs(x).max(axis=0) <= 1e-6 * np.abs(mean_x)
+        slope = np.where(is_flat, 0, (x * y).sum(axis=0) / (x * x).sum(axis=0))
+        return slope, mean_y - slope * mean_x
+
+
+def _summary(gaps: Array, result: Array, tolerance: float) -> tuple[float, float, float, int]:
+    gaps = np.abs(gaps, out=gaps).reshape(-1)
+    worst = int(gaps.argmax())
+    if not np.isfinite(gaps[worst]):
+        gaps[~np.isfinite(gaps)] = np.inf
+        gaps[~np.isfinite(result).reshape(-1)] = 0
+        worst = int(gaps.argmax())
+    rms = float(np.sqrt(np.dot(gaps, gaps) / gaps.size))
+    return float(gaps[worst]), rms, tolerance, worst // result.shape[1]
+
+
+def _limits(dtype: np.dtype) -> tuple[float, float]:
+    return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+
+
+def _finite_range(values: Array) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    if np.isfinite(high - low):
+        return low, high
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)

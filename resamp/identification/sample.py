@@ -1,0 +1,145 @@
+"""Hundreds of conventions, tried cheaply on a lattice of the result's most telling pixels.
+
+A convention that misses there cannot fit the whole, so only the rest are worth a real resize.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from resamp.core import taps
+from resamp.core.arrays import Array
+from resamp.core.coordinates import pass_order
+from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.identification.candidates import Candidate
+from resamp.identification.pair import Pair
+
+# By spatial rank: an axis is cut into this many bands, and each gives its roughest line.
+BANDS = {1: 200, 2: 12, 3: 4}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The taps of one axis's sampled outputs, as [outputs, taps]."""
+
+    axis: int
+    places: Array  # among the inputs that the sample holds
+    weights: Array
+
+    def applied(self, values: Array) -> Array:
+        before, after = values.shape[: self.axis], values.shape[self.axis + 1 :]
+        stacked = values.reshape(math.prod(before), values.shape[self.axis], -1)
+        sums = np.einsum("ok,boka->boa", self.weights, stacked.take(self.places, axis=1))
+        return sums.reshape(*before, len(self.weights), *after)
+
+
+class Sample:
+    def __init__(self, pair: Pair, lines: Sequence[Array] | None = None) -> None:
+        """``lines`` are the sampled output indices of each axis."""
+        self.pair = pair
+        self.lines = lines or _telling_lines(pair.result)
+        self.result = pair.result[np.ix_(*self.lines)]
+        self.near = [
+            _inputs_near(*each)
+            for each in zip(self.lines, pair.lengths, pair.out_lengths, strict=True)
+        ]
+        real = np.float32 if pair.source.dtype.itemsize <= 2 else np.float64
+        source = pair.source
+        for axis, near in enumerate(self.near):
+            source = source.take(near, axis)
+        self.source = np.nan_to_num(source.astype(real), copy=False, posinf=0, neginf=0)
+        self._tables: dict[Hashable, Table] = {}
+        self._tables_of: dict[Candidate, list[Table]] = {}
+        self._passes: dict[Hashable, Array] = {}
+
+    def around(self, pixel: int) -> Sample:
+        """The sample of just this pixel of the result."""
+        place = np.unravel_index(pixel, self.pair.out_lengths)
+        return Sample(self.pair, [np.array([index]) for index in place])
+
+    def predict(self, candidate: Candidate, dtype: str | None) -> Array:
+        """The candidate's output on the lattice, as if made with this --dtype."""
+        spec, stored = candidate.spec, self.pair.source.dtype
+        out_dtype = np.dtype(dtype or stored)
+        is_rounded = out_dtype.kind in "iu"
+        in_passes = spec.convention.rounds_between_passes and is_rounded and stored.kind in "iu"
+        order = pass_order(spec, candidate.maps) if in_passes else ()
+        values, tables = self.source, self._tables_for(candidate)
+        done: tuple[Hashable, ...] = (in_passes, spec.convention.passes_keep_fractions)
+        for axis in (*order, *(k for k in range(len(tables)) if k not in order)):
+            done = (*done, tables[axis])
+            if done not in self._passes:
+                values = tables[axis].applied(values)
+                if in_passes:
+                    values = _saturated(values, stored, spec.convention.passes_keep_fractions)
+                self._passes[done] = values
+            values = self._passes[done]
+        if dtype:  # --dtype gives real units
+            values = values * self.pair.image.scaling[0] + self.pair.image.scaling[1]
+        return _saturated(values, out_dtype) if is_rounded else values
+
+    def _tables_for(self, candidate: Candidate) -> list[Table]:
+        if candidate not in self._tables_of:
+            spec = _filter_of(candidate.spec)
+            self._tables_of[candidate] = [
+                self._table(axis, axis_map, spec) for axis, axis_map in enumerate(candidate.maps)
+            ]
+        return self._tables_of[candidate]
+
+    def _table(self, axis: int, axis_map: AxisMap, spec: ResizeSpec) -> Table:
+        if known := self._tables.get((axis, axis_map, spec)):
+            return known
+        lines, near = self.lines[axis], self.near[axis]
+        start, weights = taps.axis_taps(axis_map, spec, lines[0], lines[-1] + 1)
+        start, weights = start[lines - lines[0]], weights[lines - lines[0]]
+        places = np.searchsorted(near, start[:, None] + np.arange(weights.shape[1]))
+        table = Table(axis, places.clip(0, len(near) - 1), weights.astype(self.source.dtype))
+        return self._tables.setdefault((axis, axis_map, spec), table)
+
+
+def _filter_of(spec: ResizeSpec) -> ResizeSpec:
+    """The spec without what its axis maps already say, so that equal tables are made once."""
+    if spec.mode == "nearest" and spec.convention.nearest_indices:
+        return spec
+    return ResizeSpec(
+        mode=spec.mode,
+        nearest_mode=spec.nearest_mode,
+        cubic_coeff_a=spec.cubic_coeff_a,
+        exclude_outside=spec.exclude_outside,
+        antialias=spec.antialias,
+    )
+
+
+def _saturated(values: Array, dtype: np.dtype, keeps_fractions: bool = False) -> Array:
+    values = values if keeps_fractions else np.rint(values)
+    return values.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _telling_lines(result: Array) -> list[Array]:
+    """Both edges of each axis, where conventions differ most, and the roughest lines."""
+    rank, lines = result.ndim - 1, []
+    for axis, length in enumerate(result.shape[:-1]):
+        thinned = tuple(
+            slice(None, None, 1 if k == axis else n // 64 + 1) for k, n in enumerate(result.shape)
+        )
+        rows = np.moveaxis(result[thinned], axis, 0).reshape(length, -1).astype(np.float64)
+        rows = np.nan_to_num(rows, posinf=0, neginf=0)
+        roughness = np.abs(np.diff(rows, axis=0, prepend=rows[:1])).sum(axis=1)
+        bands = np.array_split(np.arange(length), min(BANDS[rank], length))
+        roughest = [band[roughness[band].argmax()] for band in bands]
+        lines.append(np.unique(np.clip([0, 1, length - 2, length - 1, *roughest], 0, length - 1)))
+    return lines
+
+
+def _inputs_near(lines: Array, length: int, out_length: int) -> Array:
+    """Every input that any convention reads for these outputs: a filter's reach and its shift."""
+    step = length / out_length
+    reach = int(6 * max(step, 1)) + 2
+    is_near = np.zeros(length, bool)
+    for centre in ((lines + 0.5) * step).astype(int):
+        is_near[max(centre - reach, 0) : centre + reach + 1] = True
+    return np.flatnonzero(is_near)

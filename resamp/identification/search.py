@@ -1,0 +1,169 @@
+"""Sift the candidates on a sample, then run the survivors as ``resamp resize`` would.
+
+Every reported error comes from such a run, so the reported flags reproduce it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from resamp.core import taps
+from resamp.core.arrays import Array
+from resamp.core.coordinates import pass_order
+from resamp.core.errors import ResampWarning
+from resamp.identification.candidates import Candidate
+from resamp.identification.errors import Errors, Judge, Reading
+from resamp.identification.jpeg import SavedJpeg
+from resamp.identification.pair import Pair
+from resamp.identification.sample import Sample
+from resamp.operations.resize import Resize
+from resamp.streaming.stream import load
+
+# The sample's arithmetic may round a tie the other way, so it rejects only beyond this.
+SAMPLE_SLACK = 2.0
+# Real resizes are limited to about this many elements in all, but there are always a few.
+WORK = 2 * 10**8
+FEWEST_RUNS = 4
+# A JPEG's noise drowns the sample: those within this factor of its best rms are run, up to a count.
+JPEG_SLACK = 1.15
+JPEG_RUNS = 24
+LINE_EFFORT = 3  # judging a run with a scale and an offset takes this much longer
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    candidate: Candidate
+    reading: Reading
+    errors: Errors  # on the sample
+
+    @property
+    def may_fit(self) -> bool:
+        return self.errors.largest <= SAMPLE_SLACK * self.errors.tolerance
+
+
+@dataclass(eq=False)
+class Outcome:
+    """One output, and all the trials that give it."""
+
+    output: Array
+    errors: Errors
+    trials: list[Trial] = field(default_factory=list)
+
+
+class Search:
+    def __init__(self, pair: Pair, threads: int | None, jpeg: SavedJpeg | None = None) -> None:
+        self.pair, self.threads, self.jpeg = pair, threads, jpeg
+        self.judge, self.sample = Judge(pair), Sample(pair)
+        self.runs_allowed = max(WORK // (pair.source.size // 4 + pair.result.size), FEWEST_RUNS)
+        self.unchecked = 0
+
+    def sift(self, candidates: Iterable[Candidate], readings: Sequence[Reading]) -> list[Trial]:
+        """Every trial, the best on the sample first."""
+        trials = [
+            Trial(candidate, reading, self._on_sample(self.sample, candidate, reading))
+            for candidate in candidates
+            for reading in readings
+        ]
+        return sorted(trials, key=lambda trial: float(f"{trial.errors.rms:.3g}"))
+
+    def fitting(self, trials: Sequence[Trial]) -> list[Outcome]:
+        """The outcomes that explain the whole result."""
+        if self.jpeg:
+            return self._fitting_jpeg(trials)
+        waiting = self._by_tables(trial for trial in trials if trial.may_fit)
+        found: list[Outcome] = []
+        effort = LINE_EFFORT if trials[0].reading.is_normalised else 1
+        for _ in range(max(self.runs_allowed // effort, FEWEST_RUNS)):
+            if not waiting:
+                break
+            outcome = self._run(waiting.pop(0))
+            if outcome.errors.fits:
+                self._merge(found, outcome)
+            elif not outcome.trials[0].reading.is_normalised:
+                # Where one convention went wrong, its near relations are likely to as well.
+                spot = self.sample.around(outcome.errors.worst_pixel)
+                waiting = [group for group in waiting if self._retried(spot, group[0]).may_fit]
+        self.unchecked = sum(map(len, waiting))
+        return found
+
+    def _fitting_jpeg(self, trials: Sequence[Trial]) -> list[Outcome]:
+        limit = JPEG_SLACK * trials[0].errors.rms
+        groups = self._by_tables(trial for trial in trials if trial.errors.rms <= limit)
+        groups.sort(key=lambda group: not any(trial.candidate.call for trial in group))
+        runs = min(self.runs_allowed, JPEG_RUNS)
+        found: list[Outcome] = []
+        for outcome in map(self._run, groups[:runs]):
+            if outcome.errors.fits:
+                self._merge(found, outcome)
+        self.unchecked = sum(map(len, groups[runs:]))
+        return found
+
+    def measured(self, trials: Iterable[Trial]) -> list[Outcome]:
+        """The outcomes of these trials, whether they fit or not."""
+        found: list[Outcome] = []
+        for group in self._by_tables(trials)[: self.runs_allowed]:
+            self._merge(found, self._run(group))
+        return found
+
+    def _retried(self, sample: Sample, trial: Trial) -> Trial:
+        errors = self._on_sample(sample, trial.candidate, trial.reading)
+        return Trial(trial.candidate, trial.reading, errors)
+
+    def _on_sample(self, sample: Sample, candidate: Candidate, reading: Reading) -> Errors:
+        result, image = sample.result, self.pair.image
+        if self._premultiplies(candidate):  # the sample does not, which is the same where opaque
+            alpha = sample.predict(candidate, "float32")[..., image._alpha_index, None]
+            is_colour = np.array(reading.channels) != image._alpha_index
+            result = np.where(
+                is_colour & (abs(alpha / image._full_scale - 1) > 1e-5), np.nan, result
+            )
+        return self.judge.errors(sample.predict(candidate, reading.dtype), result, reading)
+
+    def _premultiplies(self, candidate: Candidate) -> bool:
+        like = candidate.settings.get("like") or "pillow"
+        has_alpha = self.pair.image._alpha_index is not None
+        return has_alpha and candidate.spec.mode != "nearest" and like.startswith("pillow")
+
+    def _by_tables(self, trials: Iterable[Trial]) -> list[list[Trial]]:
+        """Trials with the same taps and the same rounding need only one run."""
+        groups: dict[Hashable, list[Trial]] = {}
+        for trial in trials:
+            spec, maps = trial.candidate.spec, trial.candidate.maps
+            digest = hashlib.blake2b()
+            for axis in maps:
+                for table in taps.axis_taps(axis, spec):
+                    digest.update(np.ascontiguousarray(table).data)
+            passes = spec.convention.rounds_between_passes and pass_order(spec, maps)
+            alpha = self._premultiplies(trial.candidate) and trial.candidate.settings.get("like")
+            groups.setdefault((digest.digest(), passes, alpha, trial.reading), []).append(trial)
+        return list(groups.values())
+
+    def _run(self, group: list[Trial]) -> Outcome:
+        candidate, reading = group[0].candidate, group[0].reading
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ResampWarning)  # advice on a resize nobody asked for
+            job = Resize(**candidate.settings, dtype=reading.dtype)(self.pair.image, self.threads)
+            output = self.pair.arranged(load(job.result.data))
+        if self.jpeg:
+            return Outcome(output, self.jpeg.errors(output, reading), group)
+        return Outcome(output, self.judge.errors(output, self.pair.result, reading), group)
+
+    def _merge(self, found: list[Outcome], new: Outcome) -> None:
+        """Join an outcome with the same output, but for float rounding; else stand alone."""
+        noise = 0.0 if new.output.dtype.kind in "iu" else self.judge.float_tolerance / 50
+        for old in found:
+            is_close = abs(old.errors.rms - new.errors.rms) <= noise
+            is_alike = is_close and old.trials[0].reading.channels == new.trials[0].reading.channels
+            if is_alike and _equal(old.output, new.output, noise):
+                old.trials += new.trials
+                return
+        found.append(new)
+
+
+def _equal(a: Array, b: Array, noise: float) -> bool:
+    return np.array_equal(a, b) or (noise > 0 and np.allclose(a, b, 0, noise, equal_nan=True))

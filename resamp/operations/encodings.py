@@ -1,0 +1,175 @@
+"""Forms that pixels take while they are filtered, and the way back.
+
+Each encoding works on an array with the samples of a pixel last. Those that compute get a float
+array of their own, which they change in place.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+
+
+class Encoding:
+    name = ""
+
+    def encode(self, values: Array) -> Array:
+        return values
+
+    def decode(self, values: Array) -> Array:
+        return values
+
+
+class Bilevel(Encoding):
+    name = "1-bit to 0/255"
+
+    def encode(self, values: Array) -> Array:
+        return values * np.uint8(255)
+
+
+class Floating(Encoding):
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+
+    def encode(self, values: Array) -> Array:
+        return values.astype(self.dtype)
+
+
+class RealUnits(Encoding):
+    """Stored values are filtered as they are; the result is given in real units."""
+
+    name = "scl_slope"
+
+    def __init__(self, slope: float, intercept: float) -> None:
+        self.slope, self.intercept = slope, intercept
+
+    def decode(self, values: Array) -> Array:
+        return values.astype(np.float64) * self.slope + self.intercept
+
+
+class Offset(Encoding):
+    """Moves the pixel that fills the outside to zero, the one fill that every kernel has."""
+
+    def __init__(self, pixel: tuple[float, ...]) -> None:
+        self.pixel = pixel
+
+    def encode(self, values: Array) -> Array:
+        values -= np.array(self.pixel, values.dtype)
+        return values
+
+    def decode(self, values: Array) -> Array:
+        values += np.array(self.pixel, values.dtype)
+        return values
+
+
+class Premultiplied(Encoding):
+    """Colour is weighted by its alpha, so what is transparent adds none."""
+
+    name = "alpha premultiplication"
+
+    def __init__(self, alpha: int, white: float) -> None:
+        self.alpha, self.white = alpha, white
+
+    def encode(self, values: Array) -> Array:
+        return self._weighted(values, values[..., self.alpha] / self.white)
+
+    def decode(self, values: Array) -> Array:
+        cover = values[..., self.alpha] / self.white
+        # Far below a step of 16 bits there is only rounding error left to divide.
+        return self._weighted(values, np.where(cover > 1e-6, 1 / cover, 0))
+
+    def _weighted(self, values: Array, weight: Array) -> Array:
+        for sample in range(values.shape[-1]):
+            if sample != self.alpha:
+                values[..., sample] *= weight
+        return values
+
+
+class Straightened(Premultiplied):
+    """The other way round, for a file whose colour is stored premultiplied."""
+
+    name = ""
+    encode, decode = Premultiplied.decode, Premultiplied.encode
+
+
+class PillowPremultiplied(Encoding):
+    """As Pillow does it: rounded to 8 bits on the way in, and truncated on the way out."""
+
+    name = "alpha premultiplication"
+
+    def __init__(self, alpha: int) -> None:
+        self.alpha = alpha
+
+    def encode(self, values: Array) -> Array:
+        alpha = values[..., self.alpha, None].astype(np.uint16)
+        return self._with_alpha((values * alpha + 127) // 255, values)
+
+    def decode(self, values: Array) -> Array:
+        alpha = values[..., self.alpha, None]
+        colour = values.astype(np.uint16) * 255 // np.where(alpha == 0, 255, alpha)
+        return self._with_alpha(np.minimum(colour, 255), values)
+
+    def _with_alpha(self, colour: Array, values: Array) -> Array:
+        colour[..., self.alpha] = values[..., self.alpha]
+        return colour.astype(np.uint8)
+
+
+class LinearLight(Encoding):
+    """From sRGB to values proportional to light, on the same range. Alpha is linear already."""
+
+    name = "linear light"
+
+    def __init__(self, alpha: int | None, white: float, levels: int | None) -> None:
+        """With ``levels``, the values are whole numbers below it, and a table gives the curve."""
+        self.alpha, self.white, self.levels = alpha, white, levels
+
+    def encode(self, values: Array) -> Array:
+        if self.levels is None:
+            light = _to_light(values / self.white) * self.white
+        else:
+            light = _light_table(self.levels, self.white).take(values.astype(np.intp))
+        return self._with_alpha(light, values)
+
+    def decode(self, values: Array) -> Array:
+        light = values / self.white
+        curve = 1.055 * np.maximum(light, 0.0031308) ** (1 / 2.4) - 0.055
+        encoded = np.where(light <= 0.0031308, 12.92 * light, curve) * self.white
+        return self._with_alpha(encoded, values)
+
+    def _with_alpha(self, colour: Array, values: Array) -> Array:
+        if self.alpha is not None:
+            colour[..., self.alpha] = values[..., self.alpha]
+        return colour
+
+
+def _to_light(encoded: Array) -> Array:
+    curve = ((np.maximum(encoded, 0.04045) + 0.055) / 1.055) ** 2.4
+    return np.where(encoded <= 0.04045, encoded / 12.92, curve)
+
+
+@functools.cache
+def _light_table(levels: int, white: float) -> Array:
+    return (_to_light(np.arange(levels) / white) * white).astype(np.float32)
+
+
+class PackedColour(Encoding):
+    """A pixel's samples as one number, so that a colour votes as one label."""
+
+    def __init__(self, dtype: np.dtype[Any], samples: int) -> None:
+        self.dtype, self.samples = dtype, samples
+        self.packed = np.dtype(np.uint32 if dtype.itemsize * samples <= 4 else np.uint64)
+
+    def encode(self, values: Array) -> Array:
+        label = np.zeros((*values.shape[:-1], 1), self.packed)
+        for sample in range(self.samples):
+            label <<= 8 * self.dtype.itemsize
+            label[..., 0] |= values[..., sample]
+        return label
+
+    def decode(self, values: Array) -> Array:
+        shifts = 8 * self.dtype.itemsize * np.arange(self.samples, dtype=self.packed)[::-1]
+        return (values >> shifts).astype(self.dtype)

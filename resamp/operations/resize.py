@@ -1,0 +1,204 @@
+"""Resize an image: its spatial axes change, and its geometry follows the pixels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arguments import choice
+from resamp.core.arrays import Array
+from resamp.core.coordinates import axis_maps
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.operations import numbers
+from resamp.operations.job import Job, Resizing, spatial_axes, without_single_slice
+from resamp.operations.pixel_encoding import pixel_encoding
+from resamp.operations.sizes import Resolved, parse_target, refuse_empty_axis
+from resamp.plans.resize import ResizePlan
+from resamp.presets import resolve_spec
+
+POLICIES = {"stretch": "stretch", "inside": "not_larger", "outside": "not_smaller"}
+CROP = "tf_crop_and_resize"
+
+
+@dataclass
+class Resize:
+    """The settings of ``resamp resize``, checked. Call it with an image to get the job.
+
+    Sizes are texts, as the flags take them. Attributes have their ONNX names; None is "not given".
+    """
+
+    size: str | None = None
+    shape: str | None = None
+    scale: str | None = None
+    spacing: str | None = None
+    fit: str | None = None
+    roi: str | None = None
+    mode: str | None = None
+    antialias: bool | None = None
+    coordinate_transformation_mode: str | None = None
+    nearest_mode: str | None = None
+    cubic_coeff_a: float | None = None
+    exclude_outside: bool | None = None
+    extrapolation_value: float | None = None
+    like: str | None = None
+    dtype: Any = None
+    linear_light: bool = False
+
+    def __post_init__(self) -> None:
+        self._target = parse_target(self.size, self.shape, self.scale, self.spacing)
+        self._roi = self.roi and [numbers.fraction("--roi", part) for part in self.roi.split(",")]
+        self._policy = POLICIES[choice("--fit", self.fit or "stretch", list(POLICIES))]
+        self._refuse_what_does_not_apply()
+        self._spec(sizes=[1])
+        # Files of one size share their tables, which take longer to make than to use.
+        self._plan = functools.lru_cache(8)(ResizePlan)
+
+    def __call__(self, image: Raster, threads: int | None = None) -> Job:
+        target = self._target(image)
+        if self._policy != "stretch" and not target.adapts:
+            raise ResampError(f"--fit needs a box, but --size {self.size} has an empty side")
+        spec = self._spec(**self._inputs(image, target))
+        maps = axis_maps(spec, image.data.shape)
+        for axis, axis_map in enumerate(maps):
+            refuse_empty_axis(image, axis, axis_map.out_length)
+
+        moved = {name for name, line in zip(image.axes, maps, strict=True) if not line.untouched}
+        values = pixel_encoding(
+            image,
+            spec.mode,
+            dtype=self.dtype,
+            linear_light=self.linear_light,
+            # A copy mixes no pixels, so colour hidden under alpha can stay.
+            like=self.like if moved else "onnx",
+            fill=spec.extrapolation_value if spec.crops else None,
+            keeps_pixels="S" not in moved,
+        )
+        kernel_spec = _for_shape(spec, image.data.shape, values.kernel_shape)
+        if spec.crops:
+            kernel_spec = replace(kernel_spec, extrapolation_value=values.fill)
+        plan = self._plan(values.kernel_shape, values.kernel_in, kernel_spec, values.kernel_out)
+        data = values.fused(image.data, plan, threads)
+        result = values.labelled(image.resampled(data, index_map(image.axes, maps, target.steps)))
+        operation = Resizing(spec, self.like, target.adapts, target.aspect_axis)
+        return Job(image, result, operation, values.names)
+
+    def _spec(self, **inputs: Any) -> ResizeSpec:
+        mode = self.mode or "linear"
+        antialias = self.antialias
+        if antialias is None and self.like is None:
+            antialias = mode != "nearest"
+        return resolve_spec(
+            self.like,
+            mode=mode,
+            antialias=antialias,
+            coordinate_transformation_mode=self._coordinates,
+            nearest_mode=self.nearest_mode,
+            cubic_coeff_a=self.cubic_coeff_a,
+            exclude_outside=self.exclude_outside,
+            extrapolation_value=self.extrapolation_value,
+            keep_aspect_ratio_policy=self._policy,
+            **inputs,
+        )
+
+    @property
+    def _coordinates(self) -> str | None:
+        implied = CROP if self.roi else "half_pixel_symmetric" if self.spacing else None
+        return self.coordinate_transformation_mode or implied
+
+    def _inputs(self, image: Raster, target: Resolved) -> dict[str, Any]:
+        """Resize's axes, roi, and sizes or scales."""
+        by_axis = dict(target.numbers)
+        spans = self._spans(image)
+        for axis in spans.keys() - by_axis.keys():
+            if self._policy != "stretch":
+                raise ResampError(
+                    f"--roi crops {image.axes[axis].lower()}, which --fit would then scale too: "
+                    "give it a side in --size, or the range 0 to 1"
+                )
+            by_axis[axis] = image.data.shape[axis] if target.keyword == "sizes" else 1
+        axes = sorted(by_axis)
+        ends = [spans.get(axis, (0, 1))[end] for end in (0, 1) for axis in axes]
+        return {
+            target.keyword: [by_axis[axis] for axis in axes],
+            "axes": None if len(axes) == len(image.axes) else axes,
+            "roi": ends if self.roi else None,
+        }
+
+    def _spans(self, image: Raster) -> dict[int, tuple[Fraction, Fraction]]:
+        """The part of each axis that --roi crops."""
+        if not self._roi:
+            return {}
+        axes = spatial_axes(image)
+        if len(self._roi) == 2 * len(planar := without_single_slice(image, axes)):
+            axes = planar
+        if len(self._roi) != 2 * len(axes):
+            names = ",".join(image.axes[axis].lower() + end for end in "01" for axis in axes)
+            raise ResampError(
+                f"--roi has {len(self._roi)} numbers, but this input needs {2 * len(axes)}: {names}"
+            )
+        spans = zip(self._roi, self._roi[len(axes) :], strict=False)
+        return {axis: span for axis, span in zip(axes, spans, strict=True) if span != (0, 1)}
+
+    def _refuse_what_does_not_apply(self) -> None:
+        mode, coordinates = self.mode or "linear", self._coordinates
+        if self.roi == "":
+            raise ResampError("--roi is empty: give starts, then ends, such as 0.1,0.2,0.9,0.8")
+        sets_step = coordinates not in (CROP, "align_corners")
+        fits = bool(self.size or self.shape) or self._policy == "stretch"
+        rules = [
+            ("--cubic-a", self.cubic_coeff_a, mode == "cubic", "--mode cubic"),
+            ("--nearest-mode", self.nearest_mode, mode == "nearest", "--mode nearest"),
+            ("--antialias", self.antialias or None, mode != "nearest", "a mode other than nearest"),
+            (
+                "--exclude-outside",
+                self.exclude_outside or None,
+                mode != "nearest",
+                "a mode other than nearest",
+            ),
+            ("--fill", self.extrapolation_value, coordinates == CROP, "--roi"),
+            ("--roi", self.roi, coordinates == CROP, f"--coord {CROP}, which it implies"),
+            ("--fit", self.fit, fits, "--size or --shape"),
+            (
+                "--spacing",
+                self.spacing,
+                sets_step and self.like in (None, "onnx", "onnxruntime"),
+                "its own step, which --roi, --coord align_corners and that --like would change",
+            ),
+        ]
+        for flag, given, applies, need in rules:
+            if given is not None and not applies:
+                raise ResampError(f"{flag} does not apply here: it needs {need}")
+
+
+def index_map(
+    axes: str, maps: Sequence[AxisMap], steps: Mapping[int, float] | None = None
+) -> Array:
+    """The 4×4 map from an output index (x, y, z, 1) to an input index.
+
+    ``steps`` replace those of the maps, about the output's centre. They differ by a header's
+    rounding at most, and make an asked-for spacing come out exactly.
+    """
+    matrix = np.eye(4)
+    for axis, (name, line) in enumerate(zip(axes, maps, strict=True)):
+        if name in "XYZ":
+            row, step = "XYZ".index(name), (steps or {}).get(axis, float(line.step))
+            drift = (float(line.step) - step) * (line.out_length - 1) / 2
+            # A roi of no width has no step, but a header needs one.
+            matrix[row, row], matrix[row, 3] = step or 1.0, float(line.first) + drift
+    return matrix
+
+
+def _for_shape(spec: ResizeSpec, shape: tuple[int, ...], coded: tuple[int, ...]) -> ResizeSpec:
+    """The spec for the coded array, in which a pixel's samples may have become one."""
+    if coded == shape or not spec.sizes:
+        return spec
+    axes = spec.axes or range(len(shape))
+    sizes = [m if shape[a] == coded[a] else coded[a] for a, m in zip(axes, spec.sizes, strict=True)]
+    return replace(spec, sizes=tuple(sizes))

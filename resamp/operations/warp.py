@@ -1,0 +1,255 @@
+"""Warp an image by a grid, a flow, a matrix, or transforms onto a reference."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from resamp import formats
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.coordinates import axis_maps
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, extent, whole
+from resamp.core.spec import SampleSpec, resize_spec, sample_spec
+from resamp.operations.job import Job, Sampling, shape_text, spatial_axes, without_single_slice
+from resamp.operations.pixel_encoding import PixelEncoding, pixel_encoding
+from resamp.operations.resize import index_map
+from resamp.operations.sizes import parse_size
+from resamp.plans.base import Plan
+from resamp.plans.points import AffinePoints, GridPoints
+from resamp.plans.warp import WarpPlan
+from resamp.transforms import grids
+from resamp.transforms.chain import chain_points
+from resamp.transforms.files import Flirt, read_transform
+
+# ITK takes these formats' print resolution for a pixel size, so its transforms count in it.
+MEASURED_BY_RESOLUTION = ("JPEG", "TIFF")
+
+
+@dataclass
+class Warp:
+    """The settings of ``resamp gridsample``, their files read. Call it with an image."""
+
+    grid: grids.Source | None = None
+    flow: grids.Source | None = None
+    theta: grids.Source | None = None
+    size: str | None = None
+    reference: str | os.PathLike[str] | Raster | None = None
+    transforms: Sequence[str | os.PathLike[str]] = ()
+    mode: str | None = None
+    padding_mode: str | None = None
+    align_corners: bool | None = None
+    fill: float | None = None
+    dtype: Any = None
+    linear_light: bool = False
+
+    def __post_init__(self) -> None:
+        self._refuse_what_does_not_apply()
+        self._spec = sample_spec(
+            self.mode or "linear", self.padding_mode or "zeros", bool(self.align_corners)
+        )
+        self._size = None if self.size is None else parse_size(self.size)
+        self._transforms = [
+            read_transform(transform)
+            for transform in self.transforms
+            if transform != "identity" or os.path.exists(transform)  # ANTs' word for none
+        ]
+        if self.reference is not None:
+            self._spec = replace(self._spec, padding_mode="itk", in_voxels=True)
+            if not isinstance(self.reference, Raster):
+                self.reference = formats.open_image(self.reference)
+        elif self.theta is not None:
+            self._theta = grids.read_theta(self.theta)
+        elif self.grid is not None:
+            self._vectors = grids.read_vectors("--grid", self.grid)
+        elif self.flow is not None:
+            self._spec = replace(self._spec, in_voxels=True)
+            self._vectors = grids.read_vectors("--flow", self.flow)
+
+    def __call__(self, image: Raster, threads: int | None = None) -> Job:
+        if isinstance(self.reference, Raster):
+            return self._onto_reference(image, self.reference, threads)
+        if self.theta is not None:
+            return self._by_theta(image, threads)
+        return self._by_vectors(image, threads)
+
+    def _by_theta(self, image: Raster, threads: int | None) -> Job:
+        theta = self._theta
+        found = f"--theta is {shape_text(theta.shape[1:])}"
+        image, axes = _fitted(image, theta.shape[1], len(theta), found)
+        lengths = self._size(image).numbers if self._size else {}
+        if not lengths.keys() <= set(axes):
+            raise ResampError(f"--size {self.size}: a warp changes only x, y and z")
+        shape = tuple(int(lengths.get(axis, image.data.shape[axis])) for axis in axes)
+        points = [AffinePoints(matrix, shape, self._spec.align_corners) for matrix in theta]
+        matrices = theta[0] if len(theta) == 1 else theta
+        operation = Sampling(self._spec, axes, theta=matrices, size_is_given=bool(self._size))
+        return self._in_place(image, operation, points, threads)
+
+    def _by_vectors(self, image: Raster, threads: int | None) -> Job:
+        vectors, shape = self._vectors, self._vectors[0].shape
+        found = f"{'--flow' if self.grid is None else '--grid'} has shape {shape}"
+        image, axes = _fitted(image, shape[-1], len(vectors), found)
+        if self.grid is not None:
+            grid = vectors[0] if len(vectors) == 1 else vectors[0].stored.data
+            operation = Sampling(self._spec, axes, grid=grid)
+            return self._in_place(image, operation, list(map(GridPoints, vectors)), threads)
+        expected = (*(image.data.shape[axis] for axis in axes), len(axes))
+        if shape != expected:
+            raise ResampError(f"{found}, but {expected} was expected: a vector for each pixel")
+        points = list(map(grids.FlowPoints, vectors))
+        return self._in_place(image, Sampling(self._spec, axes), points, threads)
+
+    def _in_place(
+        self, image: Raster, operation: Sampling, points: Sequence[Any], threads: int | None
+    ) -> Job:
+        """The picture moves within its field of view, which the output covers anew."""
+        data, values = self._sampled(image, operation.axes, points, threads)
+        cover = resize_spec(
+            sizes=points[0].shape,
+            axes=operation.axes,
+            coordinate_transformation_mode="align_corners" if self.align_corners else "half_pixel",
+        )
+        result = image.resampled(data, index_map(image.axes, axis_maps(cover, image.data.shape)))
+        return Job(image, values.labelled(result), operation, values.names)
+
+    def _onto_reference(self, image: Raster, reference: Raster, threads: int | None) -> Job:
+        letters = self._shared_axes(image, reference)
+        axes = tuple(image.axes.index(letter) for letter in letters)
+        moving, fixed = _as_itk_measures(image), _as_itk_measures(reference)
+        _warn_of_unlike_worlds(moving, fixed)
+        points = chain_points(moving, letters, fixed, self._transforms)
+        if not points.reaches([image.data.shape[axis] for axis in axes]):
+            warn(
+                "the result is all fill: no voxel of the reference falls inside the input. "
+                "Check the headers, and the order and direction of the transforms"
+            )
+        data, values = self._sampled(image, axes, [points], threads)
+        names = tuple(f"{each.name}: {each.kind}" for each in self._transforms)
+        operation = Sampling(replace(self._spec, fill=self.fill or 0.0), axes, transforms=names)
+        return Job(image, values.labelled(image._placed(data, reference)), operation, values.names)
+
+    def _shared_axes(self, image: Raster, reference: Raster) -> str:
+        """The letters of the space that both lie in. A single slice can count as a picture."""
+        pair = (image, reference)
+        depths = [each.length("Z") if "Z" in each.axes else 0 for each in pair]
+        is_plane = not all(depths) or any(
+            not isinstance(each, Flirt) and each.rank == 2 for each in self._transforms
+        )
+        letters = "YX" if is_plane and max(depths) <= 1 else "ZYX"
+        if not all(set(letters) <= set(each.axes) for each in pair):
+            own, other = (f"{shape_text(each.data.shape)} {each.axes}" for each in pair)
+            raise ResampError(
+                f"the input is {own} and the reference is {other}, but two pictures or two "
+                "volumes were expected; if the input's axes are wrong, name them with --layout"
+            )
+        return "".join(letter for letter in image.axes if letter in letters)
+
+    def _sampled(
+        self, image: Raster, axes: tuple[int, ...], points: Sequence[Any], threads: int | None
+    ) -> tuple[LazyArray, PixelEncoding]:
+        padding = self._spec.padding_mode
+        values = pixel_encoding(
+            image,
+            self._spec.mode,
+            dtype=self.dtype,
+            linear_light=self.linear_light,
+            fill=(self.fill or 0.0) if padding in ("zeros", "itk") else None,
+            fills_with_zero=padding == "zeros",
+        )
+        spec: SampleSpec = replace(self._spec, fill=values.fill)
+        shape = values.kernel_shape if len(points) == 1 else (1, *values.kernel_shape[1:])
+        plans = [
+            WarpPlan(shape, values.kernel_in, axes, item, spec, values.kernel_out)
+            for item in points
+        ]
+        plan = plans[0] if len(plans) == 1 else BatchPlan(plans)
+        return values.chained(image.data, plan, threads), values
+
+    def _refuse_what_does_not_apply(self) -> None:
+        ways = {"--grid": self.grid, "--flow": self.flow, "--theta": self.theta}
+        given = [flag for flag, way in {**ways, "-r": self.reference}.items() if way is not None]
+        if self.transforms and self.reference is None:
+            raise ResampError("-t needs -r REF: the image on whose grid the result is to lie")
+        if not given:
+            raise ResampError("say how to warp: give --grid, --flow, --theta or -r")
+        if len(given) > 1:
+            raise ResampError(f"{' and '.join(given)} conflict: give one of them")
+        [way] = given
+        has_corners = way in ("--grid", "--theta") or self.padding_mode == "reflection"
+        rules = [
+            ("--size", self.size, way == "--theta", "only --theta leaves the output's size open"),
+            ("--fill", self.fill, way == "-r", "outside the input, --padding decides"),
+            ("--padding", self.padding_mode, way != "-r", "outside the input, --fill decides"),
+            ("--align-corners", self.align_corners or None, has_corners, "points are in voxels"),
+        ]
+        for flag, value, applies, reason in rules:
+            if value is not None and not applies:
+                raise ResampError(f"{flag} does not apply to {way}: {reason}")
+
+
+def _as_itk_measures(image: Raster) -> Raster:
+    is_measured = image.metadata.get("format") in MEASURED_BY_RESOLUTION
+    return replace(image, geometry=image._measured()) if is_measured else image
+
+
+def _warn_of_unlike_worlds(image: Raster, reference: Raster) -> None:
+    for role, own, other in (
+        ("input", image.geometry, reference.geometry),
+        ("reference", reference.geometry, image.geometry),
+    ):
+        if other and own is None:
+            warn(f"the {role} has no geometry, so its voxels are taken as 1 wide, from 0")
+        elif other and own and other.space and not own.space:
+            warn(f"the {role} names no anatomical directions, so it is taken as LPS, as ITK does")
+
+
+def _fitted(image: Raster, rank: int, batch: int, found: str) -> tuple[Raster, tuple[int, ...]]:
+    """The image and its spatial axes, once they are known to suit coordinates of this rank."""
+    is_tensor = image.metadata.get("axes_guessed") and image.data.ndim == rank + 2 and rank <= 3
+    space = "ZYX"[-rank:]
+    if is_tensor and image.axes != f"Q{space}S":
+        image = replace(image, axes=f"QC{space}")  # as ONNX would take the array
+    axes = spatial_axes(image)
+    if len(axes) > rank:
+        axes = without_single_slice(image, axes)
+    described = f"{shape_text(image.data.shape)} {image.axes}"
+    if len(axes) != rank:
+        raise ResampError(
+            f"{found}, which is {rank}-D, but the input ({described}) needs "
+            f"{len(spatial_axes(image))}-D; if its axes are wrong, name them with --layout"
+        )
+    if batch > 1 and (image.axes[0] in "XYZS" or image.data.shape[0] != batch):
+        raise ResampError(
+            f"{found} with a batch of {batch}, but the input ({described}) has no such first "
+            "axis: give a batch of 1, or one for each item"
+        )
+    return image, axes
+
+
+class BatchPlan:
+    """A plan of its own for each item along the first axis."""
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self.plans = plans
+        self.in_shape = (len(plans), *plans[0].in_shape[1:])
+        self.out_shape = (len(plans), *plans[0].out_shape[1:])
+        self.out_dtype = plans[0].out_dtype
+
+    def source_region(self, region: Region) -> Region:
+        return (region[0], *whole(self.in_shape[1:]))
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        out = np.empty(extent(region), self.out_dtype) if out is None else out
+        part = (slice(0, 1), *region[1:])
+        for k, plan in enumerate(self.plans[region[0]]):
+            needed = plan.source_region(part)
+            plan.run(source[k : k + 1][needed], part, out[k : k + 1], threads)
+        return out

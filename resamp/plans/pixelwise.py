@@ -1,0 +1,131 @@
+"""Plans that change each pixel's values on its own, in pieces that fit the cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.regions import Region, extent, slab_shape, split, whole, within
+from resamp.plans.base import Plan
+from resamp.runtime.threads import default_threads, for_each
+
+PIECE = 1 << 16
+# Large enough that the rows shared by neighbouring slabs cost little.
+SLAB = 1 << 21
+
+
+class Pixelwise(NamedTuple):
+    """A function of pixels.
+
+    With an ``axis`` it gets whole pixels, their samples last, and gives ``samples`` for each.
+    Without one it is elementwise. It must pickle, and must not change its argument.
+    """
+
+    function: Callable[[Array], Array]
+    dtype: np.dtype[Any]
+    axis: int | None = None
+    samples: int = 0
+
+    def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape if self.axis is None else _with(shape, self.axis, self.samples)
+
+    def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
+        result = np.empty(self.shape(values.shape), self.dtype) if out is None else out
+        if self.axis is None:
+            source, target = values[..., None], result[..., None]
+        else:
+            source, target = np.moveaxis(values, self.axis, -1), np.moveaxis(result, self.axis, -1)
+
+        def run(piece: Region) -> None:
+            with np.errstate(all="ignore"):
+                target[piece] = self.function(source[piece])
+
+        pixels = source.shape[:-1]
+        _each(run, split(whole(pixels), slab_shape(pixels, PIECE // source.shape[-1])), threads)
+        return result
+
+
+class PixelwisePlan:
+    scratch = 0.0
+
+    def __init__(self, shape: tuple[int, ...], change: Pixelwise) -> None:
+        self.in_shape, self.change = shape, change
+        self.out_shape, self.out_dtype = change.shape(shape), change.dtype
+
+    def source_region(self, region: Region) -> Region:
+        return _all_samples(region, self.change.axis, self.in_shape)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        full = _all_samples(region, self.change.axis, self.out_shape)
+        if full == region:
+            return self.change(source, out, threads)
+        return _into(out, self.change(source, threads=threads)[within(region, full)])
+
+
+class WrappedPlan:
+    """A plan between two pixelwise changes, a slab at a time, so that no step is ever whole.
+
+    The inner plan's source regions must be cheap to find, and it must leave the samples' axis be.
+    """
+
+    def __init__(self, shape: tuple[int, ...], before: Pixelwise, inner: Plan, after: Pixelwise):
+        self.before, self.inner, self.after = before, inner, after
+        self.in_shape = shape
+        self.out_shape, self.out_dtype = after.shape(inner.out_shape), after.dtype
+
+    def source_region(self, region: Region) -> Region:
+        return _all_samples(self._inner_source(region), self.before.axis, self.in_shape)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        axis = self.after.axis
+        full = _all_samples(region, axis, self.out_shape)
+        result = (
+            out if out is not None and full == region else np.empty(extent(full), self.out_dtype)
+        )
+        held = self.source_region(region)
+
+        def run(slab: Region) -> None:
+            encoded = self.before(source[within(self.source_region(slab), held)])
+            inner_slab = _all_samples(slab, axis, self.inner.out_shape)
+            self.after(self.inner.run(encoded, inner_slab, threads=1), result[within(slab, full)])
+
+        shrink = max(1.0, source.size / max(result.size, 1))
+        shape = extent(full)
+        if axis is None:
+            tile = slab_shape(shape, math.ceil(SLAB / shrink))
+        else:
+            pixels = math.ceil(SLAB / shrink / shape[axis])
+            tile = _with(slab_shape(_with(shape, axis, 1), pixels), axis, shape[axis])
+        _each(run, split(full, tile), threads)
+        return result if full == region else _into(out, result[within(region, full)])
+
+    def _inner_source(self, region: Region) -> Region:
+        return self.inner.source_region(_all_samples(region, self.after.axis, self.inner.out_shape))
+
+
+def _each(run: Callable[[Region], None], regions: Iterable[Region], threads: int | None) -> None:
+    listed = list(regions)
+    for_each(run, listed, min(threads or default_threads(), len(listed)))
+
+
+def _with(items: tuple[Any, ...], position: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:position], item, *items[position + 1 :])
+
+
+def _all_samples(region: Region, axis: int | None, shape: tuple[int, ...]) -> Region:
+    return region if axis is None else _with(region, axis, slice(0, shape[axis]))
+
+
+def _into(out: Array | None, values: Array) -> Array:
+    if out is None:
+        return np.ascontiguousarray(values)
+    out[...] = values
+    return out

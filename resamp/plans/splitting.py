@@ -1,0 +1,55 @@
+"""Cutting a resize into pieces, so that its tables and copies stay small at any size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from resamp.core.regions import Region, extent
+from resamp.core.spec import AxisMap
+from resamp.plans.strides import COPY_BYTES
+from resamp.plans.tables import Roles
+
+_MOST_TABLE_ENTRIES = 1 << 17
+_WIDEST_PERMUTED_PIXEL = 16
+
+
+def with_too_many_taps(
+    region: Region, maps: Sequence[AxisMap], tap_counts: Sequence[int], roles: Roles
+) -> int | None:
+    """An axis to halve because a table along it would be too large."""
+    lengths = extent(region)
+    entries = [length * count for length, count in zip(lengths, tap_counts, strict=True)]
+    if roles.column is not None and abs(maps[roles.column].step) < 8:
+        channels = math.prod(lengths[roles.column + 1 :])
+        if channels <= _WIDEST_PERMUTED_PIXEL:  # a permute's table lists every channel
+            entries[roles.column] *= channels
+    columns = () if roles.column is None else range(roles.packed, roles.column + 1)
+    for table in (roles.planes, (roles.row,), columns):
+        axes = [axis for axis in table if axis is not None]
+        divisible = [axis for axis in axes if lengths[axis] > 1]
+        if divisible and math.prod(entries[axis] for axis in axes) > _MOST_TABLE_ENTRIES:
+            return divisible[0]
+    return None
+
+
+def with_too_much_to_copy(
+    region: Region, source_region: Region, tap_counts: Sequence[int], copied: int
+) -> int | None:
+    """An axis to halve because so many bytes would have to be copied for the kernel."""
+    if copied <= COPY_BYTES:
+        return None
+    spans = [max(pair) for pair in zip(extent(region), extent(source_region), strict=True)]
+    divisible = [axis for axis, length in enumerate(extent(region)) if length > 1]
+    # Prefer outer axes, but not where the halves' overlap would be most of their work.
+    ample = [axis for axis in divisible if spans[axis] > 8 * (tap_counts[axis] - 1)]
+    return ample[0] if ample else max(divisible, key=spans.__getitem__, default=None)
+
+
+def halves(region: Region, axis: int) -> list[Region]:
+    low, high = region[axis].start, region[axis].stop
+    middle = (low + high) // 2
+    return [
+        (*region[:axis], slice(*ends), *region[axis + 1 :])
+        for ends in ((low, middle), (middle, high))
+    ]

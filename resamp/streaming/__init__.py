@@ -1,0 +1,1 @@
+"""Lazy arrays computed tile by tile, within a memory budget."""

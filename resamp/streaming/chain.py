@@ -1,0 +1,204 @@
+"""A lazy result as a source and its steps: what a region of it costs, and how to cut it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray, Planned
+from resamp.core.regions import Region, extent, whole, within
+from resamp.runtime.threads import default_threads
+from resamp.streaming.rawfile import SEEK_BYTES, last_cut_axis
+from resamp.streaming.warps import WarpStep, is_warp
+
+# The regions of the source and of each step's output that one region of the result needs.
+Trace = list[Region]
+
+# Below this, the cost of a tile is Python's, not the pixels'.
+LEAST_TILE = 4 * 2**20
+WRAPPED_SLAB, WRAPPED_BYTES = 32 * 2**20, 8
+
+
+def size(region: Region) -> int:
+    return math.prod(extent(region))
+
+
+class Chain:
+    def __init__(self, data: Array | LazyArray, threads: int | None = None) -> None:
+        self.shape, self.dtype = data.shape, data.dtype
+        self.steps: list[Planned] = []
+        while isinstance(data, Planned):
+            step = Planned(data.source, data.plan, threads or data.threads)
+            self.steps.insert(0, WarpStep(step) if is_warp(step) else step)
+            data = data.source
+        self.source = data
+
+    @property
+    def overhead(self) -> int:
+        return self.source.overhead if isinstance(self.source, LazyArray) else 0
+
+    @functools.cached_property
+    def threads(self) -> int:
+        return max((step.threads or 0 for step in self.steps), default=0) or default_threads()
+
+    @property
+    def total_bytes(self) -> int:
+        """A bound on what computing the whole result at once holds."""
+        return self.overhead + self.memory([whole(a.shape) for a in (self.source, *self.steps)])
+
+    def trace(self, region: Region, exact: bool = True) -> Trace:
+        """Unless ``exact``, a warp's source region is guessed from the corners of its output."""
+        regions = [region]
+        for step in reversed(self.steps):
+            if not isinstance(step, WarpStep):
+                region = step.plan.source_region(region)
+            elif self._is_held(step):
+                spans = enumerate(zip(region, whole(step.plan.in_shape), strict=True))
+                region = tuple(full if k in step.plan.axes else part for k, (part, full) in spans)
+            else:
+                region = step.source_region(region) if exact else step.guessed_region(region)
+            regions.insert(0, region)
+        return regions
+
+    def _is_held(self, step: WarpStep) -> bool:
+        """A warp of an array in memory takes all of it, and need not search."""
+        return step is self.steps[0] and _is_plain(self.source)
+
+    def memory(self, trace: Trace) -> int:
+        """The most bytes held at once while a region is computed, its result included."""
+        source = self.source
+        held = size(trace[0]) * source.dtype.itemsize
+        if isinstance(source, LazyArray):
+            peak = source.footprint(trace[0])
+        else:
+            # Kernels take a run of memory as it is, and a copy of anything else.
+            held = peak = 0 if _is_plain(source) and _runs(trace[0], source.shape) == 1 else held
+        # A sequential source keeps this tile's input while the next one's is read.
+        kept = held if getattr(source, "sequential", False) else 0
+        for step, (needed, region) in zip(self.steps, itertools.pairwise(trace), strict=True):
+            made = size(region) * step.dtype.itemsize
+            peak = max(peak, held + made + self._scratch(step, needed, region))
+            held = made
+        return peak + kept
+
+    def _scratch(self, step: Planned, needed: Region, region: Region) -> int:
+        plan: Any = step.plan
+        if isinstance(step, WarpStep):
+            return step.scratch(region, self.threads, searches=not self._is_held(step))
+        if hasattr(plan, "inner"):
+            # Each thread holds a slab that is converted for the inner plan, and its result.
+            return min(self.threads * WRAPPED_SLAB, WRAPPED_BYTES * (size(needed) + size(region)))
+        if hasattr(plan, "scratch"):
+            return int(plan.scratch * size(region))
+        return (size(needed) * step.source.dtype.itemsize + size(region) * step.dtype.itemsize) // 8
+
+    def work(self, trace: Trace) -> int:
+        """What reading a region's source costs, in bytes copied."""
+        region, shape = trace[0], self.source.shape
+        itemsize = self.source.dtype.itemsize
+        if chunks := getattr(self.source, "chunks", None):
+            spans = zip(region, chunks, strict=True)
+            touched = math.prod(-(-part.stop // n) - part.start // n for part, n in spans)
+            return touched * (math.prod(chunks) * itemsize + SEEK_BYTES)
+        runs = _runs(region, shape)
+        axis = last_cut_axis(region, shape)
+        gap = (shape[axis] - extent(region)[axis]) * math.prod(shape[axis + 1 :]) * itemsize
+        if not getattr(self.source, "sequential", False):
+            gap = min(gap, SEEK_BYTES)
+        return size(region) * itemsize + (runs - 1) * gap
+
+    def least_memory(self) -> int:
+        """The smallest allowance under which any region can be computed."""
+        places = ([0, (n - 1) // 2, n - 1] for n in self.shape)
+        elements = (tuple(slice(i, i + 1) for i in index) for index in zip(*places, strict=True))
+        return LEAST_TILE + max((self.memory(self.trace(e)) for e in elements), default=0)
+
+    def tiles(self, region: Region, allowance: int) -> Iterator[Trace]:
+        """The region, halved until each part can be computed within the allowance."""
+        trace = self.trace(region, exact=False)
+        guess_fits = self.memory(trace) <= allowance
+        if guess_fits or size(region) <= 1:
+            if any(map(is_warp, self.steps)):
+                trace = self.trace(region)
+            if self.memory(trace) <= allowance or size(region) <= 1:
+                yield trace
+                return
+        cuts = [cut for k, n in enumerate(extent(region)) if n > 1 for cut in self._cuts(region, k)]
+        if guess_fits:  # the corners misled, so they cannot tell which cut is best
+            best = min(cuts, key=lambda halves: max(extent(halves[1])))
+        else:
+            best = min(cuts, key=lambda halves: self._waste(trace, halves))
+        for half in best:
+            yield from self.tiles(half, allowance)
+
+    def _cuts(self, region: Region, axis: int) -> Iterator[tuple[Region, Region]]:
+        """In the middle, and for a source in chunks also a little aside.
+
+        Halves that meet at the edge of a chunk both need the chunks on either side of it.
+        """
+        before, part, after = region[:axis], region[axis], region[axis + 1 :]
+        middle, aside = (part.start + part.stop) // 2, (part.stop - part.start) // 24
+        is_chunked = getattr(self.source, "chunks", None) and not any(map(is_warp, self.steps))
+        for cut in (middle, middle - aside, middle + aside) if aside and is_chunked else (middle,):
+            yield (
+                (*before, slice(part.start, cut), *after),
+                (*before, slice(cut, part.stop), *after),
+            )
+
+    def _waste(self, parent: Trace, halves: tuple[Region, Region]) -> float:
+        """The reading that a cut adds, for the memory that it saves."""
+        traces = [self.trace(half, exact=False) for half in halves]
+        added = sum(map(self.work, traces)) / max(self.work(parent), 1) - 1
+        saved = 1 - sum(map(self.memory, traces)) / 2 / max(self.memory(parent), 1)
+        return (max(added, 0) + 0.01) / max(saved, 1e-6)
+
+    def compute(self, trace: Trace, out: Array | None = None) -> Array:
+        if isinstance(self.source, LazyArray):
+            values = self.source.read_on(trace[0], self.threads)
+        else:
+            values = self.source[trace[0]]
+        for step, region in zip(self.steps, trace[1:], strict=True):
+            direct = step is self.steps[-1] and out is not None and out.flags.c_contiguous
+            values = step.plan.run(values, region, out if direct else None, step.threads)
+        if out is None:
+            return values
+        if values is not out:
+            out[...] = values
+        return out
+
+    def fill(self, region: Region, allowance: int, done: Any = None) -> Array:
+        """The region's values, holding at most the allowance beside them.
+
+        ``done`` is called with the number of elements in each finished tile.
+        """
+        out = None
+        for trace in self.tiles(region, allowance):
+            if trace[-1] == region:
+                out = self.compute(trace)
+            else:
+                out = np.empty(extent(region), self.dtype) if out is None else out
+                self.compute(trace, out[within(trace[-1], region)])
+            if done:
+                done(size(trace[-1]))
+        assert out is not None
+        return out
+
+    def load_kernels(self) -> None:
+        """Run each step on zeros, so that its code is resident before memory is measured."""
+        for step in self.steps:
+            element = tuple(slice(n // 2, n // 2 + 1) for n in step.shape)
+            zeros = np.zeros(extent(step.plan.source_region(element)), step.source.dtype)
+            step.plan.run(zeros, element, None, step.threads)
+
+
+def _is_plain(data: Array | LazyArray) -> bool:
+    return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative
+
+
+def _runs(region: Region, shape: tuple[int, ...]) -> int:
+    return math.prod(extent(region)[: last_cut_axis(region, shape)])

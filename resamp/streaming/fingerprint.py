@@ -1,0 +1,64 @@
+"""A digest of a job that changes when its settings or any of its input files do."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+from typing import Any
+
+import numpy as np
+
+import resamp
+from resamp.core.arrays import LazyArray, Planned
+from resamp.streaming.stream import blocks
+
+
+def file_stamp(path: str | os.PathLike[str]) -> tuple[int, ...]:
+    # The change time also moves when a file is overwritten and its modification time put back.
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class _Digest:
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+
+    def write(self, data: Any) -> None:
+        self.hash.update(data)
+
+
+class _Describer(pickle.Pickler):
+    """Pickles by value, with the state of each file that is named, and without thread counts."""
+
+    def __init__(self, digest: _Digest) -> None:
+        super().__init__(digest, protocol=5)
+        self.fast = True  # no memo: whether two equal objects are one must not matter
+        self.digest = digest
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, str | os.PathLike) and os.path.isabs(value) and os.path.isfile(value):
+            return repr(file_stamp(value)).encode() + os.fsencode(value)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            for _, block in blocks(np.atleast_1d(value)):
+                self.digest.write(block.reshape(-1).view(np.uint8))
+            return repr((value.shape, value.dtype)).encode()
+        if isinstance(value, set | frozenset):
+            return repr(sorted(map(repr, value))).encode()
+        if isinstance(value, Planned):
+            return value.source, value.plan
+        if isinstance(value, LazyArray) and hasattr(value, "paths"):
+            self.digest.write(repr([file_stamp(path) for path in value.paths]).encode())
+        # A source that is more than a file (a store, a URL) describes its own state.
+        stamp = None if isinstance(value, type) else getattr(value, "stamp", None)
+        return stamp() if callable(stamp) else None
+
+
+def fingerprint(*parts: Any) -> str | None:
+    """None for a job that cannot be described, such as one with a local function in it."""
+    digest = _Digest()
+    try:
+        _Describer(digest).dump((resamp.__version__, parts))
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError, RecursionError):
+        return None
+    return digest.hash.hexdigest()
