@@ -19,7 +19,7 @@ import numpy as np
 
 import resamp
 from peers import Array, Peer
-from resamp.core.spec import COORDINATE_MODES, PADDING_MODES
+from resamp.core.choices import COORDINATE_MODES, PADDING_MODES
 from sweep_peers import resize_peers, sample_peers
 from workloads import smooth_grid
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import oracle
 from accuracy import assert_accurate, noise, pick
-from resamp.core.spec import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
+from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
 
 RATIOS = [0.05, 0.1, 0.25, 1 / 3, 0.4, 0.5, 0.6, 0.7, 0.86, 1, 1, 1.2, 1.5, 2, 2, 2.1, 2.5, 3, 4.3]
 

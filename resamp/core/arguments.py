@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from fractions import Fraction
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from resamp.core.errors import ResampError, warn
 
 
-def choice(name: str, value: Any, allowed: Sequence[str]) -> str:
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
     """An attribute's value among those allowed. Letter case is forgiven, with a note."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")

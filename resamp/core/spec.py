@@ -12,21 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from resamp.core.arguments import choice, flag, listed, meant, real_number, whole_number
+from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
 from resamp.core.errors import ResampError
-
-MODES = ("nearest", "linear", "cubic", "label")
-COORDINATE_MODES = (
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-    "tf_half_pixel_for_nn",
-    "tf_crop_and_resize",
-)
-NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
-POLICIES = ("stretch", "not_larger", "not_smaller")
-PADDING_MODES = ("zeros", "border", "reflection")
+from resamp.core.filters import FILTERS, MODES, SAMPLING_MODES, Filter
 
 
 @dataclass(frozen=True)
@@ -95,6 +83,10 @@ class ResizeSpec:
     convention: Convention = Convention()
 
     @property
+    def filter(self) -> Filter:
+        return FILTERS[self.mode]
+
+    @property
     def crops(self) -> bool:
         return self.coordinate_transformation_mode == "tf_crop_and_resize"
 
@@ -120,6 +112,10 @@ class SampleSpec:
     align_corners: bool = False
     in_voxels: bool = False
     fill: float = 0.0
+
+    @property
+    def filter(self) -> Filter:
+        return FILTERS[self.mode]
 
 
 def resize_attributes(
@@ -195,7 +191,7 @@ def sample_spec(
 ) -> SampleSpec:
     """Check GridSample's attributes."""
     return SampleSpec(
-        mode=choice("mode", mode, MODES),
+        mode=choice("mode", mode, SAMPLING_MODES),
         padding_mode=choice("padding_mode", padding_mode, PADDING_MODES),
         align_corners=flag("align_corners", align_corners),
     )

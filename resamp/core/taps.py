@@ -1,14 +1,13 @@
 """From an axis's coordinate map to the inputs and weights of each output.
 
 Positions are whole numbers over one denominator, so an output's taps do not depend on which other
-outputs are worked out with it. To add a filter, add its function and its radius to FILTERS.
+outputs are worked out with it.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -16,24 +15,6 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.spec import AxisMap, ResizeSpec
-
-
-def _tent(distance: Array, spec: ResizeSpec) -> Array:
-    return np.maximum(1 - distance, 0.0)
-
-
-def _keys_cubic(distance: Array, spec: ResizeSpec) -> Array:
-    """Factored, so that the distances 1 and 2 give exactly zero."""
-    a, d = spec.cubic_coeff_a, np.minimum(distance, 2.0)
-    return (d - 1) * np.where(d <= 1, ((a + 2) * d - 1) * d - 1, a * (d - 2) ** 2)
-
-
-FILTERS: dict[str, tuple[Callable[[Array, ResizeSpec], Array], int]] = {
-    "linear": (_tent, 1),
-    "label": (_tent, 1),
-    "cubic": (_keys_cubic, 2),
-}
-
 
 _ONE = Fraction(1)
 _LARGEST_REMEMBERED_TABLE = 1 << 13
@@ -60,7 +41,7 @@ def reach(axis: AxisMap, spec: ResizeSpec) -> int:
     if spec.mode == "nearest":
         return 1
     squeeze = _squeeze(axis, spec)
-    return -(-FILTERS[spec.mode][1] * squeeze.denominator // squeeze.numerator)
+    return -(-spec.filter.support * squeeze.denominator // squeeze.numerator)
 
 
 def _line(axis: AxisMap) -> tuple[int, int, int]:
@@ -171,7 +152,8 @@ def _evaluate(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisTaps:
     offsets = np.arange(1 - side, side + 1)
     gaps = np.abs(offsets.astype(remainder.dtype) * denominator - remainder[:, None])
     distances = gaps * squeeze.numerator / (denominator * squeeze.denominator)
-    values = FILTERS[spec.mode][0](distances.astype(np.float64, copy=False), spec)
+    assert spec.filter.weights
+    values = spec.filter.weights(distances.astype(np.float64, copy=False), spec.cubic_coeff_a)
 
     start = _clamped(whole + (1 - side), 0, axis.length - count)
     at_edge = np.flatnonzero((whole < side - 1) | (whole + side >= axis.length))
@@ -200,11 +182,12 @@ def axis_taps(axis: AxisMap, spec: ResizeSpec, low: int = 0, high: int | None = 
 
 def whole_multiplier(axis: AxisMap, spec: ResizeSpec) -> int | None:
     """A number that makes all the filter's values on this axis whole, if there is a small one."""
+    if spec.filter.whole_multiplier is None:
+        return None
     squeeze = _squeeze(axis, spec)
     distances = (axis.first * squeeze, axis.step * squeeze, squeeze)
-    multiplier = math.lcm(*(distance.denominator for distance in distances))
-    if spec.mode == "cubic":
-        multiplier = multiplier**3 * Fraction(spec.cubic_coeff_a).denominator
+    unit = math.lcm(*(distance.denominator for distance in distances))
+    multiplier = spec.filter.whole_multiplier(unit, spec.cubic_coeff_a)
     return multiplier if multiplier < 2**24 else None
 
 

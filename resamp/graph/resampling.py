@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from resamp.core import spec as specs
 from resamp.core.arguments import flag
+from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
 from resamp.core.errors import ResampError
+from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.graph.structure import Node
 
@@ -27,7 +29,7 @@ _SAMPLING_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
     if node.op == "GridSample":
         modes = ("bilinear", "bicubic") if node.version < 20 else ("linear", "cubic")
-        return {"mode": (*modes, "nearest"), "padding_mode": specs.PADDING_MODES}
+        return {"mode": (*modes, "nearest"), "padding_mode": PADDING_MODES}
     if is_early(node):
         return {"mode": ("nearest", "linear")}
     at_opset = {
@@ -35,12 +37,12 @@ def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
         "half_pixel_symmetric": node.version >= 19,
     }
     return {
-        "mode": ("nearest", "linear", "cubic"),
+        "mode": ONNX_MODES,
         "coordinate_transformation_mode": [
-            mode for mode in specs.COORDINATE_MODES if at_opset.get(mode, True)
+            mode for mode in COORDINATE_MODES if at_opset.get(mode, True)
         ],
-        "nearest_mode": specs.NEAREST_MODES,
-        "keep_aspect_ratio_policy": specs.POLICIES,
+        "nearest_mode": NEAREST_MODES,
+        "keep_aspect_ratio_policy": POLICIES,
     }
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arguments import choice
+from resamp.core.choices import RUNTIMES
 from resamp.core.errors import ResampError
 from resamp.core.spec import Convention
 from resamp.runtime.threads import checked_threads
 
-RUNTIMES = ("onnx", "onnxruntime")
 LIFT = "--no-limits (unlimited=True in Python) lifts it"
 GIB = 2**30
 # Smaller tensors are not worth a look at how much memory the machine has.

@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+from resamp.core.choices import COORDINATE_MODES, FITS, LIBRARIES, NEAREST_MODES
 from resamp.core.coordinates import axis_maps
-from resamp.core.spec import COORDINATE_MODES, NEAREST_MODES, AxisMap, ResizeSpec
+from resamp.core.filters import FILTERS, ONNX_MODES
+from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.identification.pair import Pair
-from resamp.operations.resize import POLICIES
-from resamp.presets import LIBRARIES, preset, resolve_spec
+from resamp.presets import preset, resolve_spec
 
-MODES = ("linear", "cubic", "nearest")
+LIKELIEST_FIRST = sorted(ONNX_MODES, key=lambda mode: not FILTERS[mode].mixes)
 COORDINATES = tuple(mode for mode in COORDINATE_MODES if mode != "tf_crop_and_resize")
 CUBIC_COEFFICIENTS = (-0.75, -0.5)
 # Scales that people type, simplest first, and how many of them are tried.
@@ -109,7 +110,7 @@ def _repeats_another(each: Candidate, pair: Pair) -> bool:
 def _library_styles(rank: int) -> Iterator[tuple[dict[str, Any], str]]:
     for like in LIBRARIES:
         calls = preset(like).calls
-        for call in sorted(calls, key=lambda call: MODES.index(call.value("mode"))):
+        for call in sorted(calls, key=lambda call: LIKELIEST_FIRST.index(call.value("mode"))):
             first = next(other for other in calls if other.value("mode") == call.value("mode"))
             style = {"like": like, "mode": call.value("mode")}
             for name in ("coordinate_transformation_mode", "antialias"):
@@ -144,7 +145,7 @@ def sizings(pair: Pair) -> list[Sizing]:
     size = {"size": _sides(letters, list(map(str, pair.out_lengths)))}
     found = [Sizing(size, {"sizes": pair.out_lengths})]
     for fit in ("inside", "outside"):
-        inputs = {"sizes": pair.out_lengths, "keep_aspect_ratio_policy": POLICIES[fit]}
+        inputs = {"sizes": pair.out_lengths, "keep_aspect_ratio_policy": FITS[fit]}
         found.append(Sizing({**size, "fit": fit}, inputs))
     per_axis = [_round_scales(*each) for each in zip(pair.lengths, pair.out_lengths, strict=True)]
     shared = [scale for scale in per_axis[0] if all(scale in scales for scales in per_axis)]

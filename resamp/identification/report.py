@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from resamp.core.choices import LIBRARIES
+from resamp.core.filters import FILTERS, MODES
 from resamp.identification.candidates import FLAGS, Candidate, flags
 from resamp.identification.errors import Errors, Reading
 from resamp.identification.pair import Pair
-from resamp.presets import LIBRARIES
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,14 @@ def make_match(
 
 
 def _unsettled(specs: Sequence[Any]) -> dict[str, list[Any]]:
+    mixing = [name for name in MODES if FILTERS[name].mixes]
     modes_of = {
-        "mode": ("nearest", "linear", "cubic"),
-        "coordinate_transformation_mode": ("nearest", "linear", "cubic"),
+        "mode": MODES,
+        "coordinate_transformation_mode": MODES,
         "nearest_mode": ("nearest",),
         "cubic_coeff_a": ("cubic",),
-        "antialias": ("linear", "cubic"),
-        "exclude_outside": ("linear", "cubic"),
+        "antialias": mixing,
+        "exclude_outside": mixing,
     }
     found = {
         FLAGS[name]: list(dict.fromkeys(getattr(s, name) for s in specs if s.mode in modes))

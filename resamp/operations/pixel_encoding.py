@@ -9,13 +9,13 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray, Planned
 from resamp.core.dtypes import convert
 from resamp.core.errors import ResampError, warn
+from resamp.core.filters import FILTERS
 from resamp.core.raster import Raster
 from resamp.operations import encodings
 from resamp.operations.encodings import Encoding
 from resamp.plans.base import Plan
 from resamp.plans.pixelwise import Pixelwise, PixelwisePlan, WrappedPlan
 
-FILTERS = ("linear", "cubic")
 UNSCALED = (1.0, 0.0)
 
 
@@ -101,7 +101,7 @@ def pixel_encoding(
     _warn_of_mixed_values(image, mode)
     shape, stored = image.data.shape, image.data.dtype
     steps: list[Encoding] = []
-    if stored.kind == "b" and mode in FILTERS:
+    if stored.kind == "b" and FILTERS[mode].mixes:
         steps.append(encodings.Bilevel())
         stored = np.dtype(np.uint8)
     white = 255.0 if steps else image._full_scale
@@ -115,7 +115,9 @@ def pixel_encoding(
     axis = image.axes.index("S") if "S" in image.axes and keeps_pixels else None
     samples = 0 if axis is None else shape[axis]
     alpha = None if axis is None else image._alpha_index
-    is_straight = alpha is not None and image.metadata["alpha"] == "straight" and mode in FILTERS
+    is_straight = (
+        alpha is not None and image.metadata["alpha"] == "straight" and FILTERS[mode].mixes
+    )
 
     if axis is not None and mode == "label" and _has_colour_labels(image, samples):
         packing = encodings.PackedColour(stored, samples)
@@ -156,12 +158,12 @@ def pixel_encoding(
         steps += [encodings.Floating(working), *computed]
         axis = None if alpha is None else axis
         return PixelEncoding(tuple(steps), shape, working, working, out_dtype, 0.0, axis, samples)
-    if fill and mode not in FILTERS and out_dtype != stored and stored.kind in "iu":
+    if fill and not FILTERS[mode].mixes and out_dtype != stored and stored.kind in "iu":
         # These modes copy values in the input's type, which may not hold the fill.
         steps.append(encodings.Floating(working))
         stored = working
     # Real units are worked out from the unrounded sum.
-    unrounded = working if mode in FILTERS or fill is not None else stored
+    unrounded = working if FILTERS[mode].mixes or fill is not None else stored
     kernel_out = unrounded if decodes else out_dtype
     return PixelEncoding(tuple(steps), shape, stored, kernel_out, out_dtype, stored_fill)
 
@@ -175,7 +177,7 @@ def _has_colour_labels(image: Raster, samples: int) -> bool:
 def _check_linear_light(image: Raster, mode: str, keeps_pixels: bool) -> None:
     colour = image.metadata.get("color", "gray")
     reasons = {
-        f"--mode {mode}, which mixes no values": mode not in FILTERS,
+        f"--mode {mode}, which mixes no values": not FILTERS[mode].mixes,
         "a resize of the colour axis": not keeps_pixels,
         f"{colour} colour": colour not in ("gray", "rgb"),
         f"{image.data.dtype} values": image.data.dtype.kind not in "buf",
@@ -189,7 +191,7 @@ def _check_linear_light(image: Raster, mode: str, keeps_pixels: bool) -> None:
 
 
 def _warn_of_mixed_values(image: Raster, mode: str) -> None:
-    if mode not in FILTERS:
+    if not FILTERS[mode].mixes:
         return
     if image.metadata.get("labels"):
         warn(f"the input is a label map, and {mode} invents labels between them: use --mode label")

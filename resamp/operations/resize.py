@@ -12,6 +12,7 @@ import numpy as np
 
 from resamp.core.arguments import choice
 from resamp.core.arrays import Array
+from resamp.core.choices import FITS
 from resamp.core.coordinates import axis_maps
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
@@ -23,7 +24,6 @@ from resamp.operations.sizes import Resolved, parse_target, refuse_empty_axis
 from resamp.plans.resize import ResizePlan
 from resamp.presets import resolve_spec
 
-POLICIES = {"stretch": "stretch", "inside": "not_larger", "outside": "not_smaller"}
 CROP = "tf_crop_and_resize"
 
 
@@ -54,7 +54,7 @@ class Resize:
     def __post_init__(self) -> None:
         self._target = parse_target(self.size, self.shape, self.scale, self.spacing)
         self._roi = self.roi and [numbers.fraction("--roi", part) for part in self.roi.split(",")]
-        self._policy = POLICIES[choice("--fit", self.fit or "stretch", list(POLICIES))]
+        self._policy = FITS[choice("--fit", self.fit or "stretch", list(FITS))]
         self._refuse_what_does_not_apply()
         self._spec(sizes=[1])
         # Files of one size share their tables, which take longer to make than to use.

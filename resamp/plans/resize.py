@@ -75,7 +75,7 @@ class ResizePlan:
     def _passes(self) -> list[ResizePlan]:
         """One plan for each axis, under a convention that rounds in between."""
         convention = self.spec.convention
-        if not convention.rounds_between_passes or self.spec.mode not in ("linear", "cubic"):
+        if not convention.rounds_between_passes or not self.spec.filter.mixes:
             return []
         if len(self._touched) < 2 or self.dtype.kind not in "iu" or self.out_dtype.kind not in "iu":
             return []

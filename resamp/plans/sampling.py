@@ -18,7 +18,6 @@ from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
 from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob, words
 
-TAPS = {"nearest": 1, "linear": 2, "label": 2, "cubic": 4}
 _LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
 _LEAST_UNITS = 256
 
@@ -41,7 +40,7 @@ def kernel_out_dtype(
     spec: SampleSpec, dtype: dtypes.DType, out_dtype: dtypes.DType
 ) -> dtypes.DType:
     """What the kernel writes. Any type but the input's is converted from the unrounded sums."""
-    if spec.mode in ("nearest", "label") or out_dtype == dtype:
+    if not spec.filter.mixes or out_dtype == dtype:
         return dtype
     return np.dtype(dtypes.real_for(dtype, out_dtype))
 
@@ -87,7 +86,7 @@ class Sampling(NamedTuple):
 
     def kernels(self, source: Array, out: Array, given: str) -> tuple[list[Variant], str]:
         """The steps' kernels (locate, blend, and maybe a careful blend), and the weights' type."""
-        rank, mode, taps = len(self.axes), self.spec.mode, TAPS[self.spec.mode]
+        rank, mode, taps = len(self.axes), self.spec.mode, self.spec.filter.window
         reach = sum(abs(source.strides[axis]) * source.shape[axis] for axis in self.axes)
         offset = "int32" if reach < 2**31 else "int64"
         is_long = max(self.lengths) > _LONGEST_SINGLE_AXIS
@@ -117,7 +116,7 @@ class Sampling(NamedTuple):
 
     def launch(self, source: Array, out: Array, points_dtype: dtypes.DType) -> Launch:
         """Its extra argument is the address of contiguous float32 or float64 points."""
-        spec, rank, taps = self.spec, len(self.axes), TAPS[self.spec.mode]
+        spec, rank, taps = self.spec, len(self.axes), self.spec.filter.window
         kernels, real = self.kernels(source, out, points_dtype.name)
         addresses = [kernel(*name) for name in kernels]
         out_step = point_step(out, self.axes)
@@ -146,7 +145,7 @@ class Sampling(NamedTuple):
                 [min(tap, a.high - a.low - 1) * a.stride for a in axes for tap in range(taps)]
             ),
             diagonal=sum((taps - 1) * axis.stride for axis in axes[1:]),
-            fills=fills if spec.mode in ("nearest", "label") else fills.astype(real),
+            fills=fills.astype(real) if spec.filter.mixes else fills,
             points=points,
             point_size=rank * points_dtype.itemsize,
             blocks=blocks,

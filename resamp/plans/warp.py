@@ -16,7 +16,7 @@ from resamp.core.errors import ResampError
 from resamp.core.regions import Region, extent, slab_shape, split, whole, within
 from resamp.core.spec import SampleSpec
 from resamp.plans.points import AffinePoints, GridPoints, Points
-from resamp.plans.sampling import TAPS, Sampling, kernel_out_dtype, point_step, sample_axis
+from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
 from resamp.runtime.records import address
 from resamp.runtime.threads import default_threads, for_each
@@ -117,7 +117,7 @@ class WarpPlan:
         parts = []
         for low, high, length in zip(lows, highs, self._lengths, strict=True):
             # Half the window, and room for the rounding of float32 coordinates.
-            margin = TAPS[self.spec.mode] // 2 + 2 + length // 100_000
+            margin = self.spec.filter.window // 2 + 2 + length // 100_000
             low, high = (int(min(max(end, 0), length - 1)) for end in (min(low, high), high))
             parts.append(slice(max(low - margin, 0), min(high + margin + 1, length)))
         return tuple(parts)

@@ -7,28 +7,20 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.arguments import choice
+from resamp.core.choices import LIBRARIES
+from resamp.core.errors import ResampError
 from resamp.core.spec import ResizeSpec, resize_spec
 
 if TYPE_CHECKING:
     from resamp.presets.rules import Call, Preset
-
-# Name -> (module, attribute). A preset is imported when asked for, to keep start-up short.
-_HOMES = {
-    "pillow": ("pillow", "PRESET"),
-    "pillow12": ("pillow", "PRESET_12"),
-    "opencv": ("opencv", "PRESET"),
-    "torch": ("torch", "PRESET"),
-    "onnxruntime": ("onnxruntime", "PRESET"),
-    "onnx": ("rules", "ONNX"),
-}
-LIBRARIES = tuple(_HOMES)
 
 # The attributes that choose among a library's calls for one mode.
 _SELECTORS = ("antialias", "coordinate_transformation_mode")
 
 
 def preset(like: str) -> Preset:
-    module, name = _HOMES[choice("like", like, LIBRARIES)]
+    """Imported when it is asked for, to keep start-up short."""
+    module, name = LIBRARIES[choice("like", like, LIBRARIES)]
     found: Preset = getattr(importlib.import_module(f"resamp.presets.{module}"), name)
     return found
 
@@ -42,6 +34,8 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     library = preset(like)
     mode = "linear" if spec.mode == "label" else spec.mode
     calls = [call for call in library.calls if call.value("mode") == mode]
+    if not calls:
+        raise ResampError(f"`like={like!r}` has no `mode={mode!r}`: drop one of them")
     selectors = [name for name in _SELECTORS if name in given]
     call = min(calls, key=lambda call: _departures(call, spec, selectors))
     filled = {name: value for name, value in call.attributes.items() if name not in given}

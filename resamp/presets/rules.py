@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from resamp.core.coordinates import fitted_lengths
+from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec, Scaled
 
 # A NumPy array or scalar, or a value in a graph under construction.
@@ -128,7 +129,7 @@ def same_for_volumes(call: Call) -> str:
 
 ONNX = Preset(
     Convention(),
-    [Call(f'Resize(mode="{mode}")', {"mode": mode}) for mode in ("nearest", "linear", "cubic")],
+    [Call(f'Resize(mode="{mode}")', {"mode": mode}) for mode in ONNX_MODES],
     same_for_volumes,
 )
 

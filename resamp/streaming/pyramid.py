@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from resamp.core.arguments import choice
 from resamp.core.arrays import Array, LazyArray, Planned
 from resamp.core.errors import ResampError
-from resamp.core.spec import MODES, resize_spec
+from resamp.core.filters import MODES
+from resamp.core.spec import resize_spec
 from resamp.plans.resize import ResizePlan
 from resamp.streaming import budget
 from resamp.streaming.rawfile import Spool

@@ -8,12 +8,11 @@ from PIL import Image as Picture
 
 import resamp
 from conventions import libraries
-from resamp.core.spec import COORDINATE_MODES, NEAREST_MODES
+from resamp.core.choices import COORDINATE_MODES, LIBRARIES, NEAREST_MODES
 from resamp.graph.emit import job_model
 from resamp.operations.clip import Clip
 from resamp.operations.resize import Resize
 from resamp.operations.warp import Warp
-from resamp.presets import LIBRARIES
 from resamp.streaming.stream import load
 from resamp_cli.main import cli
 

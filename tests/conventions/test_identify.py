@@ -8,7 +8,7 @@ from PIL import Image
 import oracle
 import resamp
 from conventions import libraries, measure
-from resamp.core.spec import NEAREST_MODES
+from resamp.core.choices import NEAREST_MODES
 from resamp.identification import identify as identify_images
 from resamp.identification.candidates import COORDINATES
 from resamp.operations.resize import Resize

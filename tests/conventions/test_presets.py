@@ -8,9 +8,9 @@ from PIL import Image, ImageOps
 
 import resamp
 from conventions import libraries, measure
+from resamp.core.choices import COORDINATE_MODES, LIBRARIES, NEAREST_MODES
 from resamp.core.coordinates import output_shape
-from resamp.core.spec import COORDINATE_MODES, NEAREST_MODES
-from resamp.presets import LIBRARIES, resolve_spec
+from resamp.presets import resolve_spec
 from resamp_cli.main import cli
 
 FLAGS = {"antialias": lambda _: ["--antialias"]}

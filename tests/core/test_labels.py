@@ -6,7 +6,7 @@ import pytest
 import oracle
 import resamp
 from accuracy import pick
-from resamp.core.spec import PADDING_MODES
+from resamp.core.choices import PADDING_MODES
 
 LABELS = {
     "uint8": [0, 3, 200],

@@ -7,8 +7,9 @@ import oracle
 import resamp
 from accuracy import NUMBERS, TUNED, assert_accurate, noise, pick, relaid
 from random_jobs import check_sample, random_sample
+from resamp.core.choices import PADDING_MODES
 from resamp.core.regions import split, whole
-from resamp.core.spec import PADDING_MODES, SampleSpec
+from resamp.core.spec import SampleSpec
 from resamp.plans.points import GridPoints
 from resamp.plans.warp import WarpPlan, sample
 

@@ -4,8 +4,9 @@ import pytest
 import resamp
 from resamp import ResampError
 from resamp.core.arrays import Planned
+from resamp.core.choices import COORDINATE_MODES
 from resamp.core.regions import whole
-from resamp.core.spec import COORDINATE_MODES, sample_spec
+from resamp.core.spec import sample_spec
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import AffinePoints, GridPoints
 from resamp.plans.warp import WarpPlan

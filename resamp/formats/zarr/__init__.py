@@ -8,8 +8,8 @@ import numpy as np
 
 from resamp.core.arguments import choice
 from resamp.core.errors import ResampError
+from resamp.core.filters import MODES
 from resamp.core.raster import Raster
-from resamp.core.spec import MODES
 from resamp.formats.common import folders
 from resamp.formats.common.base import Fitted, WriteOptions, cannot_hold
 from resamp.formats.common.conversions import frameless, real_values, widened

@@ -30,6 +30,8 @@ def job_model(job: Job) -> onnx.ModelProto:
         raise ResampError(
             f"--emit-onnx cannot write a model for {dtype}: convert it to a real type"
         )
+    if not isinstance(operation, Clipping) and operation.spec.filter.onnx is None:
+        raise ResampError(f"ONNX has no `mode={operation.spec.mode!r}`: use linear or cubic")
     graph = Graph(dtype)
     x: Any = graph.input
     if Bilevel.name in job.extra_steps:

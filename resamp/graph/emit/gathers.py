@@ -66,10 +66,11 @@ def _taps(graph: Graph, stretch: Stretch, spec: ResizeSpec) -> tuple[Numbers, Nu
     numerators, denominator = stretch.positions(i, spec.coordinate_transformation_mode)
     position = numerators.astype(np.float64) / denominator.astype(np.float64)
     squeeze = np.minimum(stretch.scale, 1) if spec.antialias else np.float64(1)
-    kernel, radius = taps.FILTERS[spec.mode]
-    reach = np.ceil(radius / squeeze).astype(np.int64)
+    assert spec.filter.weights
+    reach = np.ceil(spec.filter.support / squeeze).astype(np.int64)
     wanted = np.floor(position).astype(np.int64) + (graph.arange(2 * reach) + (1 - reach))
-    weights: Any = kernel(np.abs(wanted.astype(np.float64) - position) * squeeze, spec)
+    distances = np.abs(wanted.astype(np.float64) - position) * squeeze
+    weights = spec.filter.weights(distances, spec.cubic_coeff_a)
     indices = _clamped(wanted, stretch)
     if spec.exclude_outside:
         weights = np.where(indices == wanted, weights, 0)

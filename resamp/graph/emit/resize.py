@@ -113,7 +113,7 @@ class ResizeExport:
 
     def _by_resize(self, lengths: Sequence[Any], moves: Sequence[Stretch]) -> Value:
         x = self.x if self.spec.mode == "nearest" else self.x.astype(np.float32)
-        if self.in_passes and self.spec.mode == "cubic":  # linear never overshoots
+        if self.in_passes and self.spec.filter.overshoots:
             return native.resize_in_passes(x, lengths, moves, self.spec)
         return native.resize(x, lengths, moves, self.sizing or (), self.spec)
 

@@ -27,7 +27,7 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
         raise ResampError(
             "--emit-onnx: the grid exceeds the 2 GB of an ONNX file: use a smaller one"
         )
-    mode = "nearest" if spec.mode == "label" else spec.mode
+    mode = str(spec.filter.onnx)
     _warn_of_runtime(mode, len(axes))
     points = load(points)
     is_batched = points.ndim > (2 if operation.grid is None else len(axes) + 1)
