@@ -50,7 +50,7 @@ def in_memory(job: str, source: str, out: str) -> None:
     import numpy as np
 
     import resamp
-    from resamp.core.arrays import Planned
+    from resamp.core.plan import Planned
     from resamp.core.spec import sample_spec
     from resamp.plans.points import AffinePoints
     from resamp.plans.warp import WarpPlan

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from resamp.core.regions import Region, extent, whole, within
-
-if TYPE_CHECKING:
-    from resamp.plans.base import Plan
 
 Array = NDArray[Any]
 
@@ -28,6 +26,11 @@ class LazyArray(ABC):
     sequential: bool = False
     # Bytes that reading holds whatever the region, such as a picture that is decoded whole.
     overhead: int = 0
+    # The file, folder or URL that is read, and all the files of a set.
+    path: str = ""
+    paths: Sequence[str] = ()
+    # False when another process could not read it, given this object.
+    is_portable: bool = True
 
     @abstractmethod
     def read(self, region: Region) -> Array:
@@ -42,6 +45,10 @@ class LazyArray(ABC):
         stored, decoded and reordered."""
         decoding = 3 * math.prod(self.chunks) if self.chunks and not self.overhead else 0
         return (math.prod(extent(region)) + decoding) * self.dtype.itemsize
+
+    def stamp(self) -> bytes | None:
+        """What tells whether the data changed, where the state of its files does not."""
+        return None
 
     @property
     def ndim(self) -> int:
@@ -68,19 +75,3 @@ def copy_overlap(values: Array, place: Region, out: Array, region: Region) -> No
         for a, b in zip(place, region, strict=True)
     )
     out[within(common, region)] = values[within(common, place)]
-
-
-class Planned(LazyArray):
-    """What a plan makes of a source: each output region pulls the source region that it needs.
-
-    The tiler looks through a chain of these. A plan may declare ``scratch``, the bytes of
-    temporaries that it needs for each output element.
-    """
-
-    def __init__(self, source: Array | LazyArray, plan: Plan, threads: int | None = None) -> None:
-        self.source, self.plan, self.threads = source, plan, threads
-        self.shape, self.dtype = plan.out_shape, plan.out_dtype
-
-    def read(self, region: Region) -> Array:
-        source = read_region(self.source, self.plan.source_region(region))
-        return self.plan.run(source, region, threads=self.threads)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 # One slice for each axis, each with an explicit start and stop and no step.
 Region = tuple[slice, ...]
+# The same, fit to be a key.
+Bounds = tuple[tuple[int, int], ...]
 
 
 def whole(shape: Sequence[int]) -> Region:
@@ -15,6 +18,14 @@ def whole(shape: Sequence[int]) -> Region:
 
 def extent(region: Region) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in region)
+
+
+def size(region: Region) -> int:
+    return math.prod(extent(region))
+
+
+def bounds(region: Region) -> Bounds:
+    return tuple((part.start, part.stop) for part in region)
 
 
 def within(region: Region, outer: Region) -> Region:

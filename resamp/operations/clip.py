@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arrays import Array, LazyArray, Planned
+from resamp.core.arrays import Array
 from resamp.core.dtypes import convert
 from resamp.core.errors import ResampError, warn
+from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.core.regions import whole
 from resamp.operations import numbers
@@ -19,7 +20,7 @@ from resamp.operations.job import Clipping, Job
 from resamp.operations.percentiles import percentiles
 from resamp.operations.pixel_encoding import UNSCALED
 from resamp.plans.clip import ClipPlan
-from resamp.plans.pixelwise import Pixelwise, PixelwisePlan
+from resamp.plans.pixelwise import Pixelwise
 from resamp.streaming import budget
 from resamp.streaming.stream import load
 
@@ -76,7 +77,7 @@ class Clip:
             raise ResampError(f"{image.data.dtype} values have no order, so they cannot be clipped")
         if image.data.dtype.kind == "b":
             bytewise = Pixelwise(Bilevel().encode, np.dtype(np.uint8))
-            image = image._with_data(_changed(image.data, bytewise, threads))
+            image = image._with_data(bytewise.of(image.data, threads))
             steps.append(Bilevel.name)
         low, high = self._bounds
         if self.percentile is not None:
@@ -101,7 +102,7 @@ class Clip:
         if (alpha := image._alpha_index) is not None:
             axis = image.axes.index("S")
             colour = Pixelwise(_WithoutAlpha(alpha), data.dtype, axis, data.shape[axis] - 1)
-            data = _changed(data, colour, threads)
+            data = colour.of(data, threads)
         slope, intercept = image.scaling
         found = percentiles(data, [share if slope > 0 else 100 - share for share in self._shares])
         low, high = found if image.scaling == UNSCALED else (slope * v + intercept for v in found)
@@ -171,15 +172,11 @@ def _converted(
     if alpha is not None:
         axis = image.axes.index("S")
         change = change._replace(axis=axis, samples=image.data.shape[axis])
-    data = _changed(image.data, change, threads)
+    data = change.of(image.data, threads)
     if target is None or low is None or high is None:
         return image._with_data(data) if image.scaling == UNSCALED else image._rescaled(data)
     gain = (target[1] - target[0]) / (high - low or 1)
     return image._rescaled(data, gain, target[0] - low * gain)
-
-
-def _changed(data: Array | LazyArray, change: Pixelwise, threads: int | None) -> Planned:
-    return Planned(data, PixelwisePlan(data.shape, change), threads)
 
 
 def _held(image: Raster) -> Raster:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arrays import Array, LazyArray, Planned
+from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import convert
 from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS
+from resamp.core.plan import Plan, Planned
 from resamp.core.raster import Raster
 from resamp.operations import encodings
 from resamp.operations.encodings import Encoding
-from resamp.plans.base import Plan
-from resamp.plans.pixelwise import Pixelwise, PixelwisePlan, WrappedPlan
+from resamp.plans.pixelwise import Pixelwise, WrappedPlan
 
 UNSCALED = (1.0, 0.0)
 
@@ -51,9 +51,9 @@ class PixelEncoding(NamedTuple):
         if not self.encodings:
             return Planned(data, plan, threads)
         if not all(isinstance(encoding, encodings.RealUnits) for encoding in self.encodings):
-            data = Planned(data, PixelwisePlan(data.shape, self._before), threads)
+            data = self._before.of(data, threads)
         data = Planned(data, plan, threads)
-        return Planned(data, PixelwisePlan(data.shape, self._after), threads)
+        return self._after.of(data, threads)
 
     def labelled(self, result: Raster) -> Raster:
         """The result, with metadata that say what its values now mean."""

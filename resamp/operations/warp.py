@@ -7,22 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from resamp import formats
-from resamp.core.arrays import Array, LazyArray
+from resamp.core.arrays import LazyArray
 from resamp.core.coordinates import axis_maps
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
-from resamp.core.regions import Region, extent, whole
 from resamp.core.spec import SampleSpec, resize_spec, sample_spec
 from resamp.operations.job import Job, Sampling, shape_text, spatial_axes, without_single_slice
 from resamp.operations.pixel_encoding import PixelEncoding, pixel_encoding
 from resamp.operations.resize import index_map
 from resamp.operations.sizes import parse_size
-from resamp.plans.base import Plan
-from resamp.plans.points import AffinePoints, GridPoints
-from resamp.plans.warp import WarpPlan
+from resamp.plans.points import AffinePoints, GridPoints, Points
+from resamp.plans.warp import BatchPlan, WarpPlan
 from resamp.transforms import grids
 from resamp.transforms.chain import chain_points
 from resamp.transforms.files import Flirt, read_transform
@@ -106,7 +102,7 @@ class Warp:
         return self._in_place(image, Sampling(self._spec, axes), points, threads)
 
     def _in_place(
-        self, image: Raster, operation: Sampling, points: Sequence[Any], threads: int | None
+        self, image: Raster, operation: Sampling, points: Sequence[Points], threads: int | None
     ) -> Job:
         """The picture moves within its field of view, which the output covers anew."""
         data, values = self._sampled(image, operation.axes, points, threads)
@@ -151,7 +147,7 @@ class Warp:
         return "".join(letter for letter in image.axes if letter in letters)
 
     def _sampled(
-        self, image: Raster, axes: tuple[int, ...], points: Sequence[Any], threads: int | None
+        self, image: Raster, axes: tuple[int, ...], points: Sequence[Points], threads: int | None
     ) -> tuple[LazyArray, PixelEncoding]:
         padding = self._spec.padding_mode
         values = pixel_encoding(
@@ -230,26 +226,3 @@ def _fitted(image: Raster, rank: int, batch: int, found: str) -> tuple[Raster, t
             "axis: give a batch of 1, or one for each item"
         )
     return image, axes
-
-
-class BatchPlan:
-    """A plan of its own for each item along the first axis."""
-
-    def __init__(self, plans: Sequence[Plan]) -> None:
-        self.plans = plans
-        self.in_shape = (len(plans), *plans[0].in_shape[1:])
-        self.out_shape = (len(plans), *plans[0].out_shape[1:])
-        self.out_dtype = plans[0].out_dtype
-
-    def source_region(self, region: Region) -> Region:
-        return (region[0], *whole(self.in_shape[1:]))
-
-    def run(
-        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
-    ) -> Array:
-        out = np.empty(extent(region), self.out_dtype) if out is None else out
-        part = (slice(0, 1), *region[1:])
-        for k, plan in enumerate(self.plans[region[0]]):
-            needed = plan.source_region(part)
-            plan.run(source[k : k + 1][needed], part, out[k : k + 1], threads)
-        return out

@@ -11,7 +11,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.regions import whole
 from resamp.core.spec import ResizeSpec, SampleSpec
-from resamp.plans import call_cache, recycling
+from resamp.plans import call_cache
 from resamp.plans.points import GridPoints
 from resamp.plans.resize import ResizePlan
 from resamp.plans.sampling import Sampling, point_step
@@ -33,7 +33,6 @@ class ArrayResize:
         self.out_shape, self.dtype = plan.out_shape, plan.dtype
         # Rounding between passes makes their order part of the result.
         self._order = None if plan.goes_axis_by_axis else memory_order(example)
-        self._allocate = recycling.allocator(self.out_shape, self.dtype)
         self._back = self._order and inverse(self._order)
         self._plan = plan.transposed(self._order) if self._order else plan
         self._launches: dict[Any, tuple[Launch, int] | None] = {}
@@ -41,7 +40,7 @@ class ArrayResize:
     def __call__(self, x: Array, out: Array | None = None, threads: int | None = None) -> Array:
         plan, order = self._plan, self._order
         if out is None:
-            made = self._allocate(plan.out_shape, self.dtype)
+            made = dtypes.allocate(plan.out_shape, self.dtype)
             key: Any = threads
         else:
             made = out.transpose(order) if order else out
@@ -71,7 +70,6 @@ class ArraySample:
             raise ResampError(f"grid is {grid.dtype}: give float coordinates")
         if spec.mode != "nearest":
             dtypes.require_number(self.dtype, spec.mode)
-        self._allocate = recycling.allocator(self.out_shape, self.dtype)
         axes = tuple(range(2, x.ndim))
         self._sampling = Sampling(spec, axes, x.shape[2:], whole(x.shape[2:]), batched=True)
         self._is_direct = (
@@ -86,7 +84,7 @@ class ArraySample:
     def __call__(self, x: Array, grid: Array, out: Array | None, threads: int | None) -> Array:
         axes = self._sampling.axes
         is_direct = self._is_direct and (out is None or point_step(out, axes) is not None)
-        out = self._allocate(self.out_shape, self.dtype) if out is None else out
+        out = dtypes.allocate(self.out_shape, self.dtype) if out is None else out
         if not is_direct:
             for item in range(len(x)):
                 points = GridPoints(grid[item])

@@ -14,6 +14,7 @@ from resamp.core import dtypes
 from resamp.core.arguments import real_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.plan import Plan
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.plans.strides import COPY_BYTES, is_packed, memory_order, view
 from resamp.runtime import cpu
@@ -50,9 +51,7 @@ def _launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool)
     return Launch(kernel("clip.run", dtype.name), job, units, cost)
 
 
-class ClipPlan:
-    """A ``Plan``."""
-
+class ClipPlan(Plan):
     def __init__(self, shape: Sequence[int], dtype: DTypeLike, min: Any, max: Any) -> None:
         self.in_shape = self.out_shape = tuple(shape)
         self.out_dtype = dtype = dtypes.native(dtype)

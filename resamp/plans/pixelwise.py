@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arrays import Array
-from resamp.core.regions import Region, extent, slab_shape, split, whole, within
-from resamp.plans.base import Plan
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.plan import Plan, Planned
+from resamp.core.regions import Region, extent, size, slab_shape, split, whole, within
 from resamp.runtime.threads import default_threads, for_each
 
 PIECE = 1 << 16
 # Large enough that the rows shared by neighbouring slabs cost little.
 SLAB = 1 << 21
+SLAB_BYTES, BYTES_PER_ELEMENT = 32 * 2**20, 8
 
 
 class Pixelwise(NamedTuple):
@@ -48,10 +49,11 @@ class Pixelwise(NamedTuple):
         _each(run, split(whole(pixels), slab_shape(pixels, PIECE // source.shape[-1])), threads)
         return result
 
+    def of(self, data: Array | LazyArray, threads: int | None = None) -> Planned:
+        return Planned(data, PixelwisePlan(data.shape, self), threads)
 
-class PixelwisePlan:
-    scratch = 0.0
 
+class PixelwisePlan(Plan):
     def __init__(self, shape: tuple[int, ...], change: Pixelwise) -> None:
         self.in_shape, self.change = shape, change
         self.out_shape, self.out_dtype = change.shape(shape), change.dtype
@@ -68,7 +70,7 @@ class PixelwisePlan:
         return _into(out, self.change(source, threads=threads)[within(region, full)])
 
 
-class WrappedPlan:
+class WrappedPlan(Plan):
     """A plan between two pixelwise changes, a slab at a time, so that no step is ever whole.
 
     The inner plan's source regions must be cheap to find, and it must leave the samples' axis be.
@@ -106,6 +108,10 @@ class WrappedPlan:
             tile = _with(slab_shape(_with(shape, axis, 1), pixels), axis, shape[axis])
         _each(run, split(full, tile), threads)
         return result if full == region else _into(out, result[within(region, full)])
+
+    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
+        """Each thread holds a slab that is converted for the inner plan, and its result."""
+        return min(threads * SLAB_BYTES, BYTES_PER_ELEMENT * (size(needed) + size(region)))
 
     def _inner_source(self, region: Region) -> Region:
         return self.inner.source_region(_all_samples(region, self.after.axis, self.inner.out_shape))

@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray, read_region
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Bounds, Region, bounds, extent
 
 
-class Points(Protocol):
-    """A point for each output of a warp, made block by block. Instances pickle small.
-
-    One with a true ``is_affine`` promises that a region's points lie between those of its corners.
-    """
+class Points(ABC):
+    """A point for each output of a warp, made block by block. Instances pickle small."""
 
     shape: tuple[int, ...]
+    # A promise that a region's points lie between those of its corners.
+    is_affine = False
 
+    @abstractmethod
     def block(self, region: Region) -> Array:
         """Shape (*region's extent, d), x first. Values must not depend on how the output is cut."""
 
 
-class GridPoints:
+class RememberedPoints(Points):
+    """Points that are kept from the search for a tile's source until the tile is sampled."""
+
+    def __init__(self, points: Points) -> None:
+        self.points, self.shape = points, points.shape
+        self.kept: dict[Bounds, Array] = {}
+
+    def block(self, region: Region) -> Array:
+        values = self.kept.pop(bounds(region), None)
+        return self.points.block(region) if values is None else values
+
+    def keep(self, region: Region) -> Array:
+        return self.kept.setdefault(bounds(region), self.points.block(region))
+
+
+class GridPoints(Points):
     """Points that are listed in an array of shape (*spatial, d)."""
 
     def __init__(self, grid: Array | LazyArray) -> None:
@@ -33,7 +48,7 @@ class GridPoints:
         return read_region(self.grid, (*region, slice(0, self.grid.shape[-1])))
 
 
-class AffinePoints:
+class AffinePoints(Points):
     """AffineGrid's points for one matrix of shape (d, d + 1), in float64."""
 
     is_affine = True

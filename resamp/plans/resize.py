@@ -13,7 +13,8 @@ from numpy.typing import DTypeLike
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array
 from resamp.core.coordinates import axis_maps, pass_order, resized_axes
-from resamp.core.regions import Region, extent, whole, within
+from resamp.core.plan import Plan
+from resamp.core.regions import Region, bounds, extent, size, whole, within
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.plans import splitting
 from resamp.plans.label import Label
@@ -27,8 +28,8 @@ from resamp.runtime.threads import default_threads
 _LAUNCHES_KEPT = 2
 
 
-class ResizePlan:
-    """A ``Plan``. Its bits depend on the order of the axes, never on the strides or the region."""
+class ResizePlan(Plan):
+    """Its bits depend on the order of the axes, never on the strides or the region."""
 
     def __init__(
         self,
@@ -99,6 +100,9 @@ class ResizePlan:
             column = self.method.roles.packed + 1
             spans[column] = slice(0, self.in_shape[column])
         return tuple(spans)
+
+    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
+        return (size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize) // 8
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -187,8 +191,7 @@ class ResizePlan:
     def _launch(
         self, source: Array, needed: Region, out: Array, region: Region, threads: int | None
     ) -> Launch:
-        corners = tuple((part.start, part.stop) for part in region)
-        key = (corners, source.strides, out.strides, threads)
+        key = (bounds(region), source.strides, out.strides, threads)
         launch = self._launches.get(key)
         if launch is None:
             assert self.method

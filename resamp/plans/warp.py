@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,18 +15,28 @@ from numpy.typing import DTypeLike
 from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.regions import Region, extent, slab_shape, split, whole, within
+from resamp.core.plan import Plan
+from resamp.core.regions import (
+    Bounds,
+    Region,
+    bounds,
+    extent,
+    size,
+    slab_shape,
+    split,
+    whole,
+    within,
+)
 from resamp.core.spec import SampleSpec
-from resamp.plans.points import AffinePoints, GridPoints, Points
+from resamp.plans.points import GridPoints, Points, RememberedPoints
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
 from resamp.runtime.records import address
 from resamp.runtime.threads import default_threads, for_each
 
-__all__ = ["AffinePoints", "GridPoints", "Points", "WarpPlan", "sample"]
-
 SLAB_POINTS = 1 << 16
 _MOST_WORKERS = 8  # each holds a slab's points, and they share the GIL
+POINT_BYTES = 160  # in float64, and in several frames
 
 
 def as_coordinates(points: Array) -> Array:
@@ -39,8 +51,10 @@ def _mirrored(values: Array, low: float, high: float) -> Array:
     return high - np.abs(np.mod(np.fmod(values, period) - low, period) - (high - low))
 
 
-class WarpPlan:
-    """A ``Plan``. ``axes`` are the spatial ones, ascending; all others are warped alike."""
+class WarpPlan(Plan):
+    """``axes`` are the spatial ones, ascending; all others are warped alike."""
+
+    searches = True
 
     def __init__(
         self,
@@ -57,6 +71,8 @@ class WarpPlan:
         self.out_shape = self._with_spatial(self.in_shape, points.shape)
         self._lengths = self._spatial(self.in_shape)
         self._last_walk: tuple[Region, Region] | None = None
+        self._takes_everything = False
+        self._probe: Callable[[Bounds], Region] | None = None
         if spec.mode != "nearest":
             dtypes.require_number(self.dtype, spec.mode)
         if not all(self._lengths):
@@ -65,14 +81,21 @@ class WarpPlan:
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return WarpPlan, (
-            self.in_shape,
-            self.dtype,
-            self.axes,
-            self.points,
-            self.spec,
-            self.out_dtype,
-        )
+        fields = self.in_shape, self.dtype, self.axes, self.points, self.spec, self.out_dtype
+        return WarpPlan, fields
+
+    def for_tiles(self, source_is_held: bool) -> WarpPlan:
+        plan = copy.copy(self)
+        plan._takes_everything = source_is_held  # then there is no need to search
+        plan._probe = functools.lru_cache(maxsize=4096)(self._walk_bounds)
+        if not (source_is_held or self.points.is_affine):
+            plan.points = RememberedPoints(self.points)
+        return plan
+
+    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
+        points = size(self._spatial(region))
+        kept = 8 * len(self.axes) * points if isinstance(self.points, RememberedPoints) else 0
+        return kept + POINT_BYTES * min(points, min(threads, _MOST_WORKERS) * SLAB_POINTS)
 
     def _spatial(self, by_axis: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(by_axis[axis] for axis in self.axes)
@@ -87,20 +110,37 @@ class WarpPlan:
     def source_region(self, region: Region) -> Region:
         """Unless the region is all of the output, this costs a walk over its points."""
         spatial, last = self._spatial(region), self._last_walk
-        if spatial == whole(self.points.shape):
+        if self._takes_everything or spatial == whole(self.points.shape):
             return self._with_spatial(region, whole(self._lengths))
         if last is None or last[0] != spatial:
             last = self._last_walk = (spatial, self._walk(spatial))
         return self._with_spatial(region, last[1])
 
+    def estimated_region(self, region: Region) -> Region:
+        """What the region's corners need, which is nearly right for a smooth map."""
+        if self._takes_everything:
+            return self.source_region(region)
+        ends = [
+            [(i, i + 1) for i in {low, high - 1}] for low, high in self._spatial(bounds(region))
+        ]
+        sides = zip(*map(self._probe or self._walk_bounds, itertools.product(*ends)), strict=True)
+        box = [slice(min(p.start for p in side), max(p.stop for p in side)) for side in sides]
+        return self._with_spatial(region, box)
+
+    def _walk_bounds(self, spatial: Bounds) -> Region:
+        return self._walk(tuple(itertools.starmap(slice, spatial)))
+
     def _walk(self, region: Region) -> Region:
-        spans = []
+        spans, make = [], self.points.block
+        if isinstance(self.points, RememberedPoints):
+            self.points.kept.clear()
+            make = self.points.keep
 
         def visit(slab: Region) -> None:
-            points = self.points.block(slab)
+            points = make(slab)
             spans.append([self._span(points[..., -1 - k], n) for k, n in enumerate(self._lengths)])
 
-        if getattr(self.points, "is_affine", False) and self.spec.padding_mode != "reflection":
+        if self.points.is_affine and self.spec.padding_mode != "reflection":
             ends = [
                 (slice(part.start, part.start + 1), slice(part.stop - 1, part.stop))
                 for part in region
@@ -187,6 +227,32 @@ class WarpPlan:
         numbers = np.arange(1, source.size + 1).reshape(source.shape)
         plan = WarpPlan(self.in_shape, numbers.dtype, self.axes, self.points, self.spec)
         return np.append(np.zeros(1, source.dtype), source)[plan.run(numbers, region)]
+
+
+class BatchPlan(Plan):
+    """A plan of its own for each item along the first axis."""
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self.plans = plans
+        self.in_shape = (len(plans), *plans[0].in_shape[1:])
+        self.out_shape = (len(plans), *plans[0].out_shape[1:])
+        self.out_dtype = plans[0].out_dtype
+
+    def source_region(self, region: Region) -> Region:
+        return (region[0], *whole(self.in_shape[1:]))
+
+    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
+        return self.plans[0].scratch_bytes(needed, region, threads)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        out = np.empty(extent(region), self.out_dtype) if out is None else out
+        part = (slice(0, 1), *region[1:])
+        for k, plan in enumerate(self.plans[region[0]]):
+            needed = plan.source_region(part)
+            plan.run(source[k : k + 1][needed], part, out[k : k + 1], threads)
+        return out
 
 
 def sample(

@@ -10,22 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arrays import Array, LazyArray, Planned
-from resamp.core.regions import Region, extent, whole, within
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.plan import Planned
+from resamp.core.regions import Region, extent, size, whole, within
 from resamp.runtime.threads import default_threads
 from resamp.streaming.rawfile import SEEK_BYTES, last_cut_axis
-from resamp.streaming.warps import WarpStep, is_warp
 
 # The regions of the source and of each step's output that one region of the result needs.
 Trace = list[Region]
 
 # Below this, the cost of a tile is Python's, not the pixels'.
 LEAST_TILE = 4 * 2**20
-WRAPPED_SLAB, WRAPPED_BYTES = 32 * 2**20, 8
-
-
-def size(region: Region) -> int:
-    return math.prod(extent(region))
 
 
 class Chain:
@@ -33,10 +28,23 @@ class Chain:
         self.shape, self.dtype = data.shape, data.dtype
         self.steps: list[Planned] = []
         while isinstance(data, Planned):
-            step = Planned(data.source, data.plan, threads or data.threads)
-            self.steps.insert(0, WarpStep(step) if is_warp(step) else step)
+            self.steps.insert(0, Planned(data.source, data.plan, threads or data.threads))
             data = data.source
-        self.source = data
+        self.start_from(data)
+
+    def start_from(self, source: Array | LazyArray, step: int = 0) -> None:
+        """Take this for the input of that step, and forget the steps before it."""
+        self.source, self.steps = source, self.steps[step:]
+        self.plans = [
+            each.plan.for_tiles(not k and _is_plain(source)) for k, each in enumerate(self.steps)
+        ]
+        self.searches = any(plan.searches for plan in self.plans)
+        lazy = source if isinstance(source, LazyArray) else LazyArray
+        self.chunks, self.path, self.paths = lazy.chunks, lazy.path, lazy.paths
+
+    @property
+    def sequential(self) -> bool:
+        return isinstance(self.source, LazyArray) and self.source.sequential
 
     @property
     def overhead(self) -> int:
@@ -52,22 +60,10 @@ class Chain:
         return self.overhead + self.memory([whole(a.shape) for a in (self.source, *self.steps)])
 
     def trace(self, region: Region, exact: bool = True) -> Trace:
-        """Unless ``exact``, a warp's source region is guessed from the corners of its output."""
         regions = [region]
-        for step in reversed(self.steps):
-            if not isinstance(step, WarpStep):
-                region = step.plan.source_region(region)
-            elif self._is_held(step):
-                spans = enumerate(zip(region, whole(step.plan.in_shape), strict=True))
-                region = tuple(full if k in step.plan.axes else part for k, (part, full) in spans)
-            else:
-                region = step.source_region(region) if exact else step.guessed_region(region)
-            regions.insert(0, region)
+        for plan in reversed(self.plans):
+            regions.insert(0, (plan.source_region if exact else plan.estimated_region)(regions[0]))
         return regions
-
-    def _is_held(self, step: WarpStep) -> bool:
-        """A warp of an array in memory takes all of it, and need not search."""
-        return step is self.steps[0] and _is_plain(self.source)
 
     def memory(self, trace: Trace) -> int:
         """The most bytes held at once while a region is computed, its result included."""
@@ -79,36 +75,25 @@ class Chain:
             # Kernels take a run of memory as it is, and a copy of anything else.
             held = peak = 0 if _is_plain(source) and _runs(trace[0], source.shape) == 1 else held
         # A sequential source keeps this tile's input while the next one's is read.
-        kept = held if getattr(source, "sequential", False) else 0
-        for step, (needed, region) in zip(self.steps, itertools.pairwise(trace), strict=True):
-            made = size(region) * step.dtype.itemsize
-            peak = max(peak, held + made + self._scratch(step, needed, region))
+        kept = held if self.sequential else 0
+        for plan, (needed, region) in zip(self.plans, itertools.pairwise(trace), strict=True):
+            made = size(region) * plan.out_dtype.itemsize
+            peak = max(peak, held + made + plan.scratch_bytes(needed, region, self.threads))
             held = made
         return peak + kept
-
-    def _scratch(self, step: Planned, needed: Region, region: Region) -> int:
-        plan: Any = step.plan
-        if isinstance(step, WarpStep):
-            return step.scratch(region, self.threads, searches=not self._is_held(step))
-        if hasattr(plan, "inner"):
-            # Each thread holds a slab that is converted for the inner plan, and its result.
-            return min(self.threads * WRAPPED_SLAB, WRAPPED_BYTES * (size(needed) + size(region)))
-        if hasattr(plan, "scratch"):
-            return int(plan.scratch * size(region))
-        return (size(needed) * step.source.dtype.itemsize + size(region) * step.dtype.itemsize) // 8
 
     def work(self, trace: Trace) -> int:
         """What reading a region's source costs, in bytes copied."""
         region, shape = trace[0], self.source.shape
         itemsize = self.source.dtype.itemsize
-        if chunks := getattr(self.source, "chunks", None):
+        if chunks := self.chunks:
             spans = zip(region, chunks, strict=True)
             touched = math.prod(-(-part.stop // n) - part.start // n for part, n in spans)
             return touched * (math.prod(chunks) * itemsize + SEEK_BYTES)
         runs = _runs(region, shape)
         axis = last_cut_axis(region, shape)
         gap = (shape[axis] - extent(region)[axis]) * math.prod(shape[axis + 1 :]) * itemsize
-        if not getattr(self.source, "sequential", False):
+        if not self.sequential:
             gap = min(gap, SEEK_BYTES)
         return size(region) * itemsize + (runs - 1) * gap
 
@@ -123,7 +108,7 @@ class Chain:
         trace = self.trace(region, exact=False)
         guess_fits = self.memory(trace) <= allowance
         if guess_fits or size(region) <= 1:
-            if any(map(is_warp, self.steps)):
+            if self.searches:
                 trace = self.trace(region)
             if self.memory(trace) <= allowance or size(region) <= 1:
                 yield trace
@@ -143,7 +128,7 @@ class Chain:
         """
         before, part, after = region[:axis], region[axis], region[axis + 1 :]
         middle, aside = (part.start + part.stop) // 2, (part.stop - part.start) // 24
-        is_chunked = getattr(self.source, "chunks", None) and not any(map(is_warp, self.steps))
+        is_chunked = self.chunks and not self.searches
         for cut in (middle, middle - aside, middle + aside) if aside and is_chunked else (middle,):
             yield (
                 (*before, slice(part.start, cut), *after),
@@ -162,9 +147,9 @@ class Chain:
             values = self.source.read_on(trace[0], self.threads)
         else:
             values = self.source[trace[0]]
-        for step, region in zip(self.steps, trace[1:], strict=True):
+        for step, plan, region in zip(self.steps, self.plans, trace[1:], strict=True):
             direct = step is self.steps[-1] and out is not None and out.flags.c_contiguous
-            values = step.plan.run(values, region, out if direct else None, step.threads)
+            values = plan.run(values, region, out if direct else None, step.threads)
         if out is None:
             return values
         if values is not out:

@@ -26,9 +26,9 @@ import resamp
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError, warn
 from resamp.core.extras import optional
-from resamp.core.regions import Region, slab_shape
+from resamp.core.regions import Region, size, slab_shape
 from resamp.streaming import budget, machine
-from resamp.streaming.chain import Chain, size
+from resamp.streaming.chain import Chain
 
 CONNECT_SECONDS = 4
 # How long a job waits for a cluster without workers, which may be starting or restarting them.
@@ -109,6 +109,8 @@ def check_source(data: Array | LazyArray) -> None:
             "a cluster's workers read the input themselves, but this one is in memory: "
             "give them a file that they can all reach"
         )
+    if not source.is_portable:
+        raise ResampError("a Dask array is computed by its own client: give no `scheduler`")
     if source.sequential:
         warn(
             "each task must decompress this input from its start: "
@@ -161,8 +163,8 @@ def summaries(
     from resamp.streaming.stream import block_shape
 
     check_source(data)
-    source = Chain(data).source
-    unit = getattr(source, "chunks", None) if source.shape == data.shape else None
+    chain = Chain(data)
+    unit = chain.chunks if chain.source.shape == data.shape else None
     elements = SUMMARY_BYTES // data.dtype.itemsize // copies
     block = block_shape(data.shape, unit, elements) if unit else slab_shape(data.shape, elements)
     count = math.prod(grid_shape(data.shape, block))
@@ -250,8 +252,7 @@ class _Unpacked:
 
     def for_one_task(self) -> Recipe:
         # Tasks on one worker must not move each other's place in a stream.
-        sequential = getattr(Chain(self.shared.data).source, "sequential", False)
-        return pickle.loads(self.packed) if sequential else self.shared
+        return pickle.loads(self.packed) if Chain(self.shared.data).sequential else self.shared
 
 
 def _run(number: int, recipe: _Unpacked) -> Any:

@@ -20,10 +20,10 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from resamp.core.arrays import Array, LazyArray, copy_overlap
 from resamp.core.errors import ResampError
+from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent, whole
 from resamp.core.spec import ResizeSpec, SampleSpec
 from resamp.plans.array_calls import grid_sample_shape
-from resamp.plans.base import Plan
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import GridPoints
 from resamp.plans.resize import ResizePlan

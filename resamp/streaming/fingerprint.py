@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 import resamp
-from resamp.core.arrays import LazyArray, Planned
+from resamp.core.arrays import LazyArray
+from resamp.core.plan import Planned
 from resamp.streaming.stream import blocks
 
 
@@ -47,11 +48,10 @@ class _Describer(pickle.Pickler):
             return repr(sorted(map(repr, value))).encode()
         if isinstance(value, Planned):
             return value.source, value.plan
-        if isinstance(value, LazyArray) and hasattr(value, "paths"):
-            self.digest.write(repr([file_stamp(path) for path in value.paths]).encode())
-        # A source that is more than a file (a store, a URL) describes its own state.
-        stamp = None if isinstance(value, type) else getattr(value, "stamp", None)
-        return stamp() if callable(stamp) else None
+        if not isinstance(value, LazyArray):
+            return None
+        self.digest.write(repr([file_stamp(path) for path in value.paths]).encode())
+        return value.stamp()
 
 
 def fingerprint(*parts: Any) -> str | None:

@@ -8,9 +8,10 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.arguments import choice
-from resamp.core.arrays import Array, LazyArray, Planned
+from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.filters import MODES
+from resamp.core.plan import Planned
 from resamp.core.spec import resize_spec
 from resamp.plans.resize import ResizePlan
 from resamp.streaming import budget

@@ -11,12 +11,11 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import warn
-from resamp.core.regions import Region, slab_shape, split, whole
+from resamp.core.regions import Region, size, slab_shape, split, whole
 from resamp.streaming import budget, disk
-from resamp.streaming.chain import Chain, size
+from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import Spool
 from resamp.streaming.sequential import Rewindable
-from resamp.streaming.warps import is_warp
 
 Summary = TypeVar("Summary")
 
@@ -57,7 +56,7 @@ def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
         return data
     if not math.prod(data.shape):
         return np.empty(data.shape, data.dtype)
-    if _is_small(data, copies) and not getattr(Chain(data).source, "sequential", False):
+    if _is_small(data, copies) and not Chain(data).sequential:
         return data.read(whole(data.shape))
     stream = Stream(data, data.shape, copies)
     [(_, values)] = stream.blocks([whole(data.shape)])
@@ -157,9 +156,7 @@ class Stream:
     def _evened(self, block: Sequence[int]) -> tuple[int, ...]:
         """Blocks that end where the source's chunks do if they can, and else are of one length."""
         chain = self.chain
-        chunks = (
-            getattr(chain.source, "chunks", None) if chain.source.shape == chain.shape else None
-        )
+        chunks = chain.chunks if chain.source.shape == chain.shape else None
         lengths = []
         for k, (length, unit, full) in enumerate(zip(block, self.unit, chain.shape, strict=True)):
             if length < full and chunks and length >= (step := math.lcm(unit, chunks[k])):
@@ -175,7 +172,7 @@ class Stream:
         starts = (n // 2 // b * b for n, b in zip(chain.shape, self.block, strict=True))
         middle = tuple(slice(low, low + b) for low, b in zip(starts, self.block, strict=True))
         # A warp's tiles are found by computing their points, so one has to do.
-        count = 1 if any(map(is_warp, chain.steps)) else 16
+        count = 1 if chain.searches else 16
         tiles = list(itertools.islice(chain.tiles(middle, self.tile_allowance), count))
         everything = whole(chain.shape)
         share_of_work = sum(map(chain.work, tiles)) / max(chain.work(chain.trace(everything)), 1)
@@ -199,7 +196,7 @@ class Stream:
                 whole(source.shape), block_shape(source.shape, source.chunks, elements)
             ):
                 spool.put(region, source.read_on(region, chain.threads))
-        chain.source = spool
+        chain.start_from(spool)
         return True
 
     def _hold_warp_source(self, allowance: int) -> int:
@@ -208,7 +205,7 @@ class Stream:
         Then no tile has to find its source region, which would compute its points twice.
         """
         chain = self.chain
-        first = next((k for k, step in enumerate(chain.steps) if is_warp(step)), None)
+        first = next((k for k, plan in enumerate(chain.plans) if plan.searches), None)
         if first is None or not isinstance(source := chain.steps[first].source, LazyArray):
             return allowance
         before = _rewindable(Chain(source))
@@ -222,7 +219,7 @@ class Stream:
         )
         if isinstance(before.source, Rewindable):
             before.source.finish()
-        chain.source, chain.steps = values, chain.steps[first:]
+        chain.start_from(values, first)
         return left
 
 
@@ -249,7 +246,7 @@ def _is_small(data: LazyArray, copies: int) -> bool:
 
 def _rewindable(chain: Chain) -> Chain:
     if isinstance(chain.source, LazyArray) and chain.source.sequential:
-        chain.source = Rewindable(chain.source)
+        chain.start_from(Rewindable(chain.source))
     return chain
 
 

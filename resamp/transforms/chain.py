@@ -18,6 +18,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent, slab_shape, split, whole
 from resamp.core.units import METRES
+from resamp.plans.points import Points
 from resamp.transforms.files import Affine, Field, Flirt, Transform, inverse
 from resamp.transforms.vectors import Vectors
 
@@ -33,8 +34,8 @@ class Displacement:
     onward: Array
 
 
-@dataclass(frozen=True, eq=False)
-class ChainPoints:
+@dataclass(eq=False)
+class ChainPoints(Points):
     """The moving image's indices for each voxel of the reference, made block by block."""
 
     shape: tuple[int, ...]
@@ -44,9 +45,8 @@ class ChainPoints:
     # Used when there is no field; else the last displacement ends at the indices.
     matrix: Array
 
-    @property
-    def is_affine(self) -> bool:
-        return not self.displacements
+    def __post_init__(self) -> None:
+        self.is_affine = not self.displacements
 
     def block(self, region: Region) -> Array:
         by_axis = np.ogrid[region][::-1]

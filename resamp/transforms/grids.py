@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from resamp import formats
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
+from resamp.plans.points import Points
 from resamp.transforms import itk, text
 from resamp.transforms.vectors import Stored, Vectors
 
@@ -93,15 +93,11 @@ def _theta_file(path: str) -> Array:
     return text.parse_matrix(decoded, path)
 
 
-@dataclass(frozen=True)
-class FlowPoints:
+class FlowPoints(Points):
     """Output p samples p + flow[p], in voxels."""
 
-    flow: Vectors
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.flow.shape[:-1]
+    def __init__(self, flow: Vectors) -> None:
+        self.flow, self.shape = flow, flow.shape[:-1]
 
     def block(self, region: Region) -> Array:
         rank = len(region)

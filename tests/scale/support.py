@@ -4,7 +4,8 @@ import numpy as np
 from click.testing import CliRunner
 
 from resamp import Image
-from resamp.core.arrays import LazyArray, Planned
+from resamp.core.arrays import LazyArray
+from resamp.core.plan import Planned
 from resamp.core.spec import resize_spec
 from resamp.plans.resize import ResizePlan
 from resamp_cli.main import cli

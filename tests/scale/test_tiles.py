@@ -3,14 +3,15 @@ import pytest
 
 import resamp
 from resamp import ResampError
-from resamp.core.arrays import Planned
 from resamp.core.choices import COORDINATE_MODES
+from resamp.core.plan import Planned
 from resamp.core.regions import whole
 from resamp.core.spec import sample_spec
+from resamp.plans import warp
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import AffinePoints, GridPoints
 from resamp.plans.warp import WarpPlan
-from resamp.streaming import budget, chain, disk, rawfile, sequential, stream, warps
+from resamp.streaming import budget, chain, disk, rawfile, sequential, stream
 from resamp.streaming.budget import limits
 from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import RawFile
@@ -26,7 +27,7 @@ def tight(monkeypatch):
         monkeypatch.setattr(budget, "SMALL", 0)
         monkeypatch.setattr(chain, "LEAST_TILE", 6000)
         monkeypatch.setattr(stream, "LEAST_BLOCK", 1500)
-        monkeypatch.setattr(warps, "POINT_BYTES", 0)
+        monkeypatch.setattr(warp, "POINT_BYTES", 0)
         monkeypatch.setattr(sequential, "PIECE_BYTES", 1024)
         monkeypatch.setattr(budget, "allowance", lambda least, *_, **__: max(least, nbytes))
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-import struct
 import threading
 import weakref
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, BinaryIO
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +20,6 @@ from resamp.streaming.rawfile import RawFile
 PIECE = 1 << 20
 # The most that deflate can expand a byte.
 DEFLATE_RATIO = 1032
-# A gzip file up to this size is decoded to find its length, if its last word does not give it.
-LONGEST_COUNTED = 64 << 20
-_LONGEST_MEMBER = 512 << 20
-_MEMBER_START, _MEMBER_PROOF = b"\x1f\x8b\x08", 1 << 17
 
 
 @contextmanager
@@ -76,8 +70,6 @@ def stored_array(
         require_bytes(path, needed, held * DEFLATE_RATIO)
     # A gzip file ends with its length. If that agrees, the checksum can wait for the real read.
     if encoding != "gzip" or _last_word(path) != needed % 2**32:
-        if encoding == "gzip" and held > LONGEST_COUNTED:
-            _refuse_if_plainly_cut(path, start, needed, math.prod(shape[-2:]) * dtype.itemsize)
         require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
     return CompressedArray(os.path.abspath(path), shape, dtype, encoding, start, skip)
 
@@ -86,43 +78,6 @@ def _last_word(path: str) -> int:
     with open(path, "rb") as file:
         file.seek(-4, os.SEEK_END)
         return int.from_bytes(file.read(), "little")
-
-
-def _refuse_if_plainly_cut(path: str, start: int, needed: int, plane: int) -> None:
-    """Decoding a large file up to its cut takes long, so judge it by its last word.
-
-    That word may differ from the expected length for three harmless reasons: spare data, zeros
-    after the end, and several members.
-    """
-    spare = (_last_word(path) - needed) % 2**32
-    if spare <= PIECE or spare % plane == 0:
-        return
-    with open(path, "rb") as file:
-        file.seek(max(start, os.path.getsize(path) - PIECE))
-        tail = file.read()
-        length = struct.pack("<I", needed % 2**32)
-        if tail.endswith(b"\0") and tail.rstrip(b"\0").endswith(length.rstrip(b"\0")):
-            return
-        file.seek(start + 1)
-        if _meets_gzip_member(file):
-            return
-    raise Damaged(path, f"its gzip stream does not end after the {needed:,} bytes it declares")
-
-
-def _meets_gzip_member(file: BinaryIO) -> bool:
-    """Whether a member starts in the next ``_LONGEST_MEMBER`` bytes."""
-    for _ in range(_LONGEST_MEMBER // PIECE):
-        here = file.tell()
-        piece = file.read(PIECE + _MEMBER_PROOF)
-        at = -1
-        while 0 <= (at := piece.find(_MEMBER_START, at + 1)) < PIECE:
-            with suppress(zlib.error):  # Three bytes also match by chance, but then do not decode.
-                zlib.decompressobj(31).decompress(piece[at : at + _MEMBER_PROOF], PIECE)
-                return True
-        if len(piece) <= PIECE:
-            break
-        file.seek(here + PIECE)
-    return False
 
 
 class CompressedArray(LazyArray):

@@ -35,9 +35,7 @@ def refuse_unfinished(folder: str) -> None:
 
 def read_from(data: Array | LazyArray) -> list[str]:
     """The file, folder or store that lazy data will be read from, if it says."""
-    source = Chain(data).source
-    places = (getattr(source, name, None) for name in ("location", "path"))
-    return [os.fspath(place) for place in places if place]
+    return list(filter(None, [Chain(data).path]))
 
 
 def refuse_overlap(out: str, inputs: Iterable[str]) -> None:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resamp.core.arrays import Array, LazyArray, Planned
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.plan import Plan, Planned
 from resamp.core.regions import Region, extent
+from resamp.plans.pixelwise import Pixelwise
 
 Data = Array | LazyArray
 
 
-class _ViewPlan:
-    in_shape: tuple[int, ...]
-    out_shape: tuple[int, ...]
-    out_dtype: np.dtype[Any]
-
+class _ViewPlan(Plan):
+    @abstractmethod
     def view(self, source: Array, region: Region) -> Array:
-        raise NotImplementedError
+        """The region, without a copy."""
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -64,26 +63,6 @@ class ReshapePlan(_ViewPlan):
         return source.reshape(extent(region))
 
 
-class MapPlan(_ViewPlan):
-    """Applies a function to each element or, with ``samples``, to each whole last axis."""
-
-    scratch = 16.0
-
-    def __init__(
-        self, data: Data, function: Callable[[Array], Array], dtype: DTypeLike, samples: int | None
-    ) -> None:
-        self.function, self.samples = function, samples
-        self.in_shape, self.out_dtype = data.shape, np.dtype(dtype)
-        self.out_shape = data.shape if samples is None else (*data.shape[:-1], samples)
-
-    def source_region(self, region: Region) -> Region:
-        return region if self.samples is None else (*region[:-1], slice(0, self.in_shape[-1]))
-
-    def view(self, source: Array, region: Region) -> Array:
-        values = self.function(source).astype(self.out_dtype, copy=False)
-        return values if self.samples is None else values[..., region[-1]]
-
-
 def transposed(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> Data:
     if list(order) == sorted(order) and not flips:
         return data
@@ -105,4 +84,5 @@ def mapped(
     data: Data, function: Callable[[Array], Array], dtype: DTypeLike, samples: int | None = None
 ) -> Data:
     """Always lazy. With ``samples``, the function turns the last axis into one of that length."""
-    return Planned(data, MapPlan(data, function, dtype, samples))
+    axis = None if samples is None else data.ndim - 1
+    return Pixelwise(function, np.dtype(dtype), axis, samples or 0).of(data)

@@ -33,7 +33,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     paths = [os.path.join(folder, name) for name in files.names]
     opened = formats.open_image(paths[0], **options._asdict())
     # Any file of a multi-file OME set opens all of them, with the set's own axes.
-    in_the_set = getattr(Chain(opened.data).source, "paths", ())
+    in_the_set = Chain(opened.data).paths
     if paths[1:] and set(map(os.path.realpath, paths)) <= set(map(os.path.realpath, in_the_set)):
         return opened
     first = squeezed(opened)
@@ -71,15 +71,15 @@ def _kind(image: Raster) -> str:
 
 class SliceStack(LazyArray):
     def __init__(self, folder: str, files: Numbering, first: Raster, options: ReadOptions) -> None:
-        self.location, self.options, self.grid = folder, options, files.shape
+        self.path, self.options, self.grid = folder, options, files.shape
         self.paths = [os.path.join(folder, name) for name in files.names]
         self.shape, self.dtype = (*files.shape, *first.data.shape), first.data.dtype
         self.kind = _kind(first)
         chain = Chain(first.data)
-        source, one = chain.source, (1,) * len(files.shape)
-        if getattr(source, "chunks", None) and source.shape == first.data.shape:
-            self.chunks = one + getattr(source, "chunks", ())
-        elif getattr(source, "chunks", None) or chain.overhead:
+        one = (1,) * len(files.shape)
+        if chain.chunks and chain.source.shape == first.data.shape:
+            self.chunks = one + chain.chunks
+        elif chain.chunks or chain.overhead:
             self.chunks = one + first.data.shape
         # What reading a slice holds: this much, and so many times the part that is asked for.
         element = whole((1,) * first.data.ndim)

@@ -50,7 +50,7 @@ class ZarrArray(LazyArray):
     chunks: tuple[int, ...]
 
     def __init__(self, location: str, key: str, opened: Any) -> None:
-        self.location, self.key = location, key
+        self.path, self.key = location, key
         self.shape, self.chunks = tuple(opened.shape), tuple(opened.chunks)
         self.dtype = opened.dtype.newbyteorder("=")
         self._chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
@@ -89,21 +89,21 @@ class ZarrArray(LazyArray):
         except (MemoryError, ResampError):
             raise
         except Exception as error:
-            raise failure(self.location, error) from error
+            raise failure(self.path, error) from error
         return out
 
     def stamp(self) -> bytes:
         """Changes when the array does. A web server lists no files: there only metadata counts."""
-        digest = hashlib.sha256(repr((self.location, self.key, self.shape, self.dtype)).encode())
+        digest = hashlib.sha256(repr((self.path, self.key, self.shape, self.dtype)).encode())
         for entry in self._listing():
             digest.update(repr(entry).encode())
         return digest.digest()
 
     @functools.cached_property
     def _direct(self) -> DirectReader | None:
-        if is_url(self.location) or not self.shape:
+        if is_url(self.path) or not self.shape:
             return None
-        return DirectReader.of(f"{self.location}/{self.key}", self._opened(), self.complete)
+        return DirectReader.of(f"{self.path}/{self.key}", self._opened(), self.complete)
 
     def _threads(self, offered: int) -> int:
         return min(offered, default_threads(), max(2 * REQUEST_BYTES // self._chunk_bytes, 2))
@@ -112,7 +112,7 @@ class ZarrArray(LazyArray):
         if self._array is None:
             from resamp.formats.zarr import stores
 
-            store = stores.read_only(self.location)
+            store = stores.read_only(self.path)
             self._array = import_zarr().open_array(
                 stores.EveryChunk(store) if self.complete else store,
                 path=self.key,
@@ -136,7 +136,7 @@ class ZarrArray(LazyArray):
         return itertools.product(*cuts)
 
     def _listing(self) -> Iterator[Any]:
-        root = f"{self.location}/{self.key}".rstrip("/")
+        root = f"{self.path}/{self.key}".rstrip("/")
         if not is_url(root):
             for folder, inner, names in os.walk(root):
                 inner.sort()
@@ -152,7 +152,7 @@ class ZarrArray(LazyArray):
             else:
                 found = system.find(path, detail=True)
         except Exception as error:
-            raise failure(self.location, error) from error
+            raise failure(self.path, error) from error
         facts = ("size", "ETag", "etag", "mtime", "created", "LastModified", "Last-Modified")
         for name in sorted(found):
             yield name, [found[name].get(fact) for fact in facts]

@@ -13,7 +13,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.raster import Raster
-from resamp.core.regions import Region, split, whole, within
+from resamp.core.regions import Region, size, split, whole, within
 from resamp.formats.zarr import ome
 from resamp.formats.zarr.array import COMPLETE, ZarrArray, import_zarr
 from resamp.formats.zarr.layout import Level, spatial_axes
@@ -21,7 +21,6 @@ from resamp.formats.zarr.shards import ShardWriter
 from resamp.formats.zarr.staging import Staging, staged
 from resamp.runtime.threads import default_threads
 from resamp.streaming import budget, cluster
-from resamp.streaming.chain import size
 from resamp.streaming.fingerprint import fingerprint
 from resamp.streaming.pyramid import halved
 from resamp.streaming.stream import Stream, least_memory
