@@ -22,6 +22,8 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from resamp.core.settings import parse_memory
+
 SCALE = 0.4
 THETA = [[0.98, 0.17, 0.02, 0.0], [-0.17, 0.98, 0.05, 0.0], [-0.02, -0.05, 1.0, 0.0]]
 TEN_TERABYTES = (5000, 32768, 32768)
@@ -159,8 +161,6 @@ def largest_difference(first: Run, second: Run) -> int:
 def compare(folder: Path, gigabytes: float, budget: str, rounds: int) -> None:
     import numpy as np
 
-    from resamp.streaming.budget import parse_size
-
     side = 2048 if gigabytes >= 4 else 1024
     depth = 10 * max(1, -(-int(gigabytes * 2**30) // (20 * side * side)))
     big = make_volume(folder / "big.ome.tif", (depth, side, side))
@@ -181,7 +181,7 @@ def compare(folder: Path, gigabytes: float, budget: str, rounds: int) -> None:
         print(f"| {' | '.join(cells)} | {difference} |", flush=True)
 
     def tiled_row(label: str, result: Run, ours: Run) -> None:
-        assert result.peak <= parse_size(budget), f"{label} took {result.peak} bytes"
+        assert result.peak <= parse_memory(budget), f"{label} took {result.peak} bytes"
         row(label, result, ours)
 
     def checked_row(label: str, result: Run, ours: Run, tolerance: int) -> None:

@@ -1,7 +1,7 @@
 """Exact, fast ONNX Resize, GridSample and Clip on the CPU.
 
-The names in ``__all__`` are the public surface; every other module is private. They are imported
-on first use, so that the command line starts without NumPy.
+``open`` and the names in ``__all__`` are the public surface; every other module is private. They
+are imported on first use, so that the command line starts without NumPy.
 """
 
 from __future__ import annotations
@@ -10,48 +10,45 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.errors import ResampError, ResampWarning
+from resamp.core.version import VERSION
 
 if TYPE_CHECKING:
-    from resamp import backend
-    from resamp.api.arrays import affine_grid, clip, grid_sample, resize
+    from resamp import backend, cache
+    from resamp.api.batches import batch
+    from resamp.api.comparing import compare, identify
+    from resamp.api.describing import info
+    from resamp.api.image import Image, read, write
+    from resamp.api.image import open as open
+    from resamp.api.models import infer_shapes, load_model, run, run_files
+    from resamp.core.choices import CHOICES
     from resamp.core.raster import Geometry
-    from resamp.core.raster import Raster as Image
-    from resamp.formats import read, write
-    from resamp.graph import infer_shapes, load_model, run
-    from resamp.streaming.budget import limits
+    from resamp.core.settings import limits
+    from resamp.operations.arrays import affine_grid, clip, grid_sample, resize
 
-__version__ = "0.1.0"
-
+__version__ = VERSION
+# Without ``open``, which would hide the builtin.
 __all__ = [
-    "Geometry",
-    "Image",
-    "ResampError",
-    "ResampWarning",
-    "affine_grid",
-    "backend",
-    "clip",
-    "grid_sample",
-    "infer_shapes",
-    "limits",
-    "load_model",
-    "read",
-    "resize",
-    "run",
-    "write",
-]
+    "CHOICES", "Geometry", "Image", "ResampError", "ResampWarning", "affine_grid", "backend",
+    "batch", "cache", "clip", "compare", "grid_sample", "identify", "infer_shapes", "info",
+    "limits", "load_model", "read", "resize", "run", "run_files", "write",
+]  # fmt: skip
 
 _HOMES = {
-    "api.arrays": ("affine_grid", "clip", "grid_sample", "resize"),
-    "core.raster": ("Geometry", "Image"),
-    "formats": ("read", "write"),
-    "streaming.budget": ("limits",),
-    "graph": ("infer_shapes", "load_model", "run"),
+    "operations.arrays": ("affine_grid", "clip", "grid_sample", "resize"),
+    "api.batches": ("batch",),
+    "api.comparing": ("compare", "identify"),
+    "api.describing": ("info",),
+    "api.image": ("Image", "open", "read", "write"),
+    "api.models": ("infer_shapes", "load_model", "run", "run_files"),
+    "core.choices": ("CHOICES",),
+    "core.raster": ("Geometry",),
+    "core.settings": ("limits",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "backend":
-        return importlib.import_module("resamp.backend")
+    if name in ("backend", "cache"):
+        return importlib.import_module(f"resamp.{name}")
     for home, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(importlib.import_module(f"resamp.{home}"), name)
@@ -60,4 +57,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "open", "__version__"]

@@ -3,8 +3,6 @@
 ``prepare`` passes ``like``, ``threads`` and ``unlimited`` on to ``resamp.load_model``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +11,8 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
+from resamp.api.models import load_model
 from resamp.core.errors import ResampError
-from resamp.graph import load_model
 from resamp.graph.model import Model
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

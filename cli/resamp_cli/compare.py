@@ -1,13 +1,10 @@
 """``resamp compare``."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
 
 import resamp
-from resamp.core.errors import ResampError
 from resamp_cli import console, options
 
 DIFFERS = 1
@@ -24,79 +21,35 @@ DIFFERS = 1
 @click.argument("second", type=options.PATH, metavar="B")
 @click.option("--atol", type=float, default=0.0, help="The absolute tolerance.  [default: 0]")
 @click.option("--rtol", type=float, default=0.0, help="The tolerance relative to B.  [default: 0]")
-@click.option(
-    "--diff",
-    type=options.PATH,
-    metavar="PICTURE",
-    help="Draw the largest error at each y and x; white is the largest of all.",
+@options.path(
+    "--diff", "PICTURE", "Draw the largest error at each y and x; white is the largest of all."
 )
 @options.reading
-@click.option("--max-memory", metavar="SIZE", help="Bound the peak memory, such as 400M or 2G.")
+@options.value("--max-memory", "SIZE", "Bound the peak memory, such as 400M or 2G.")
 @options.force
 @options.as_json
 @options.quiet
-def command(
-    first: str,
-    second: str,
-    atol: float,
-    rtol: float,
-    diff: str | None,
-    reading: dict[str, Any],
-    max_memory: str | None,
-    force: bool,
-    as_json: bool,
-) -> None:
+def command(first: str, second: str, as_json: bool, **flags: Any) -> None:
     """Tell whether two files hold the same values, in real units.
 
     Values differ where |A - B| > atol + rtol |B|; NaN equals NaN. The exit status is 0 when none
     does, and 1 when some do or the shapes differ.
     """
-    import numpy as np
-
-    from resamp import formats
-    from resamp.core.raster import Raster
-    from resamp.operations import compare
-    from resamp_cli.report import image_facts
-
-    if not (atol >= 0 and rtol >= 0):
-        raise ResampError("--atol and --rtol must be 0 or more")
-    if diff is not None:
-        formats.check_output(diff, Raster(np.zeros((1, 1), np.uint8), "YX"), overwrite=force)
-    a, b = _open(first, second, reading), _open(second, first, reading)
-    b = compare.aligned(a, b)
-    facts: dict[str, Any] = {"equal": False, "a": image_facts(a), "b": image_facts(b)}
-    if a.data.shape != b.data.shape:
-        shapes = " and ".join(f"{console.shape_text(x.data.shape)} {x.axes}" for x in (a, b))
-        line = f"differ: the shapes are {shapes}"
-    else:
-        with console.progress("comparing") as report, resamp.limits(max_memory, progress=report):
-            found = compare.compare(a, b, atol, rtol, with_map=diff is not None)
-        if diff is not None:
-            formats.write(diff, found.picture(), overwrite=force)
-        if apart := compare.displacement(a, b):
-            console.warn(f"the headers put the two images up to {apart:.3g} voxels apart")
-        facts |= {name: value for name, value in vars(found).items() if name != "errors"}
-        facts["equal"] = not found.differing
-        line = _verdict(found)
+    with console.progress("comparing"):
+        found = resamp.compare(first, second, **options.given(flags))
     if as_json:
-        console.show_json(facts)
+        keys = vars(found) if found.equal or found.values else ("equal", "a", "b")
+        console.show_json({key: getattr(found, key) for key in keys})
     else:
-        console.show(line)
-    if not facts["equal"]:
+        console.show(_verdict(found))
+    if not found.equal:
         raise click.exceptions.Exit(DIFFERS)
 
 
-def _open(path: str, other: str, reading: dict[str, Any]) -> Any:
-    """--series is for the file that has series, when only one does."""
-    from resamp import formats
-
-    has_series = [getattr(formats.detect(each), "has_series", False) for each in (path, other)]
-    if has_series == [False, True]:
-        reading = {name: value for name, value in reading.items() if name != "series"}
-    return formats.open_image(path, **reading)
-
-
 def _verdict(found: Any) -> str:
+    if not (found.equal or found.values):
+        shapes = (f"{console.shape_text(x['shape'])} {x['axes']}" for x in (found.a, found.b))
+        return f"differ: the shapes are {' and '.join(shapes)}"
     if not found.max_error:
         return f"equal: all {found.values} values are identical"
     errors = f"max error {found.max_error:.6g} at {list(found.max_at)}, mean {found.mean_error:.3g}"

@@ -1,44 +1,33 @@
 """All that the commands print. Results go to stdout, everything else to stderr."""
 
-from __future__ import annotations
-
 import math
+import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace
+from typing import Any
 
 import click
 
-from resamp.core.errors import ResampError
+import resamp
 
-if TYPE_CHECKING:
-    from resamp.core.raster import Raster
-
+# The keywords whose flags have other names.
+FLAGS = {"overwrite": "--force", "unlimited": "--no-limits", "reference": "-r", "transforms": "-t"}
+FLAGS |= {"inputs": "--input", "outputs": "--output", "inputs=": "-i", "outputs=": "-o"}
 BAR_DELAY = 1.0
 BAR_INTERVAL = 0.1
 BAR_WIDTH = 30
 ERASE_LINE = "\r\x1b[K"
 
 
-class _State:
-    def __init__(self) -> None:
-        self.quiet = False
-        self.bar_is_shown = False
-        self.has_compiled = False
-        self.warned: set[str] = set()
-        self.lock = threading.RLock()
-        self.subject = threading.local()
-
-
-_state = _State()
+_state = SimpleNamespace(quiet=False, bar_is_shown=False, said=set(), lock=threading.RLock())
 
 
 def reset() -> None:
-    global _state
-    _state = _State()
+    _state.quiet, _state.said = False, set()
 
 
 def be_quiet(is_quiet: bool) -> None:
@@ -61,10 +50,10 @@ def say(text: str) -> None:
         _write(text, sys.stderr)
 
 
-def announce_compiling(kernel: str) -> None:
-    if not _state.has_compiled:
-        _state.has_compiled = True
-        say("resamp: compiling a kernel for this CPU; it is kept for later runs")
+def note(text: str) -> None:
+    if text not in _state.said:
+        _state.said.add(text)
+        say(as_flags(text))
 
 
 def complain(text: str) -> None:
@@ -72,31 +61,30 @@ def complain(text: str) -> None:
 
 
 def warn(message: str) -> None:
-    subject = getattr(_state.subject, "name", "")
-    line = named(subject, message)
-    if line not in _state.warned:
-        _state.warned.add(line)
-        complain(f"warning: {line}")
+    if message not in _state.said:
+        _state.said.add(message)
+        complain(f"warning: {as_flags(message)}")
 
 
-def named(subject: str, message: str) -> str:
-    return message if subject in message else f"{subject}: {message}"
+def as_flags(text: str) -> str:
+    """Spell the library's `mode='label'` and `overwrite=True` as --mode label and --force."""
 
+    def flag(found: re.Match[str]) -> str:
+        name, value = found[1], found[2] or ""
+        words = name.replace("_", "-")
+        if value == "False":
+            return f"--no-{words}"
+        value = "" if value == "True" else re.sub(r"^(['\"])(.*)\1$", r"\2", value)
+        spelled = FLAGS.get(name + "=" * bool(value)) or FLAGS.get(name, f"--{words}")
+        return f"{spelled} {value}".rstrip()
 
-@contextmanager
-def about(name: str) -> Iterator[None]:
-    """Among many files, this thread's warnings say which one they concern."""
-    _state.subject.name = name
-    try:
-        yield
-    finally:
-        _state.subject.name = ""
+    return re.sub(r"(?<![\w/])`([a-z_]+)(?:=([^`]*))?`(?!\.?\w|/)", flag, text)
 
 
 def explain(error: Exception) -> str:
     """The cause of a failure, as the user should read it."""
-    if isinstance(error, ResampError):
-        return str(error)
+    if isinstance(error, resamp.ResampError):
+        return as_flags(str(error))
     if isinstance(error, click.ClickException):
         message = " ".join(error.format_message().split())
         context = getattr(error, "ctx", None)
@@ -133,6 +121,8 @@ def show_json(value: Any) -> None:
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if hasattr(value, "__dataclass_fields__"):
+        value = vars(value)
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -145,10 +135,7 @@ def _plain(value: Any) -> Any:
 
 
 def show_fields(fields: Mapping[str, Any]) -> None:
-    """Names and values in two columns."""
-    width = max(map(len, fields), default=0)
-    for name, value in fields.items():
-        show(f"{name:<{width}}  {value_text(value)}")
+    show_table([[name, value_text(value)] for name, value in fields.items()])
 
 
 def value_text(value: Any) -> str:
@@ -156,28 +143,26 @@ def value_text(value: Any) -> str:
         return f"[{', '.join(map(value_text, value))}]"
     if isinstance(value, float):
         return f"{value + 0.0:.7g}"
-    return str(value).replace("\n", "\\n")
+    return str(value)
 
 
 def shape_text(shape: Iterable[Any]) -> str:
     return "×".join(map(str, shape)) or "scalar"
 
 
-def describe(image: Raster) -> str:
-    text = f"{shape_text(image.data.shape)} {image.axes} {image.data.dtype}"
-    if image.geometry is None:
-        return text
-    sides = zip("XYZ", image.geometry.spacing, strict=True)
-    known = set(image.axes) - set(image.metadata.get("unknown_spacing", ""))
-    spacing = " ".join(f"{axis.lower()}={side:.5g}" for axis, side in sides if axis in known)
-    return f"{text}, spacing {spacing} {image.geometry.unit or ''}".rstrip()
+def show_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    # One very long name should not push every other row across the screen.
+    widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        show(indent + "  ".join(cells).rstrip().replace("\n", "\\n"))
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[float, float], None]]:
-    """Gives ``report(done, total)``. On a terminal, a bar appears after a second."""
+def progress(label: str) -> Iterator[None]:
+    """On a terminal, a bar for the library's work appears after a second."""
     if _state.quiet or sys.stderr is None or not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield
         return
     started = time.monotonic()
     finished = threading.Event()
@@ -200,7 +185,8 @@ def progress(label: str) -> Iterator[Callable[[float, float], None]]:
     painter = threading.Thread(target=draw, daemon=True)
     painter.start()
     try:
-        yield report
+        with resamp.limits(progress=report):
+            yield
     finally:
         finished.set()
         painter.join()

@@ -1,8 +1,5 @@
 """The ``resamp`` command: finds the subcommand, and turns what goes wrong into one line."""
 
-from __future__ import annotations
-
-import functools
 import importlib
 import os
 import signal
@@ -23,23 +20,6 @@ INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 
-@functools.cache
-def _load(name: str) -> click.Command:
-    command = importlib.import_module(f"resamp_cli.{name}").command
-    work = command.callback
-
-    # Not before the command runs: its --help must not import the kernels' cache, and so NumPy.
-    def announcing(**arguments: Any) -> Any:
-        from resamp.runtime import cache
-
-        cache.on_compile = console.announce_compiling
-        return work(**arguments)
-
-    if work is not None:
-        command.callback = announcing
-    return command
-
-
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -47,7 +27,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return _load(cmd_name)
+        return importlib.import_module(f"resamp_cli.{cmd_name}").command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
@@ -72,7 +52,7 @@ class Commands(click.Group):
     def main(self, args: Sequence[str] | None = None, *rest: Any, **extra: Any) -> NoReturn:
         console.reset()
         extra["standalone_mode"] = False
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), resamp.limits(notes=console.note):
             warnings.simplefilter("ignore")
             warnings.simplefilter("always", resamp.ResampWarning)
             warnings.showwarning = lambda message, *_: console.warn(str(message))

@@ -1,16 +1,12 @@
 """``resamp identify``: which convention made a result?"""
 
-from __future__ import annotations
-
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import resamp
 from resamp_cli import console, options
-
-if TYPE_CHECKING:
-    from resamp.identification.report import Match, Report
 
 MATCHES_SHOWN = 5
 
@@ -25,38 +21,28 @@ MATCHES_SHOWN = 5
 @click.argument("source", metavar="IN", type=options.PATH)
 @click.argument("result", metavar="OUT", type=options.PATH)
 @options.reading
-@click.option("--result-layout", metavar="AXES", help="Name OUT's axes, such as CYX or NCHW.")
+@options.value("--result-layout", "AXES", "Name OUT's axes, such as CYX or NCHW.")
 @options.threads
 @options.as_json
 @options.quiet
-def command(
-    source: str,
-    result: str,
-    reading: dict[str, Any],
-    result_layout: str | None,
-    threads: int | None,
-    as_json: bool,
-) -> None:
+def command(as_json: bool, **flags: Any) -> None:
     """Find out which resize made OUT from IN.
 
     Tries each library's convention and ONNX's attributes, with swapped red and blue and with a
     scale and offset for each channel. Prints the flags of `resamp resize` that reproduce OUT.
     Exits with 1 when nothing fits.
     """
-    from dataclasses import asdict
-
-    from resamp.identification import identify_files
-
-    report = identify_files(source, result, result_layout=result_layout, threads=threads, **reading)
+    report = resamp.identify(**flags)
+    report.notes = list(map(console.as_flags, report.notes))
     if as_json:
-        console.show_json(asdict(report))
+        console.show_json(vars(report))
     else:
         _show(report)
     if not report.matches:
         raise click.exceptions.Exit(1)
 
 
-def _show(report: Report) -> None:
+def _show(report: Any) -> None:
     for rank, match in enumerate(report.matches[:MATCHES_SHOWN], 1):
         console.show(f"{rank}. {_title(match)}")
         for line in _details(match, is_best=rank == 1):
@@ -76,13 +62,13 @@ def _show(report: Report) -> None:
             console.show(f"Allowing for this: {line}")
 
 
-def _title(match: Match) -> str:
+def _title(match: Any) -> str:
     libraries = ", ".join(match.like) or "ONNX attributes"
     errors = f"max error {match.max_error:.3g}, rms {match.rms_error:.3g}"
     return f"{match.mode}, like {libraries}: {errors}"
 
 
-def _details(match: Match, is_best: bool) -> list[str]:
+def _details(match: Any, is_best: bool) -> list[str]:
     lines = [f"resamp resize IN OUT {shlex.join(match.flags)}"]
     calls = dict.fromkeys(f"{way.like}: {way.call}" for way in match.ways if way.call)
     lines += list(calls)[:6]
@@ -94,7 +80,7 @@ def _details(match: Match, is_best: bool) -> list[str]:
     return lines + _afterwards(match)
 
 
-def _afterwards(match: Match) -> list[str]:
+def _afterwards(match: Any) -> list[str]:
     lines = ["then red and blue are swapped (RGB/BGR)"] if match.swapped_channels else []
     if match.scale and match.offset:
         lines.append(f"then value × {_numbers(match.scale)} + {_numbers(match.offset)}")

@@ -1,14 +1,11 @@
 """``resamp info``."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
 
-from resamp.core.errors import ResampError
+import resamp
 from resamp_cli import console, options
-from resamp_cli.model_info import is_model, model_options, show_model
 
 LONGEST_TEXT = 160
 
@@ -23,32 +20,43 @@ LONGEST_TEXT = 160
 )
 @click.argument("path", type=options.PATH, metavar="FILE")
 @options.reading
-@model_options
+@options.value(
+    "--input-shape",
+    "[NAME=]1,3,H,W",
+    "A model input's shape, to settle its symbols. Repeat it for each input.",
+    multiple=True,
+)
+@options.for_models
 @options.as_json
 @options.quiet
-def command(path: str, reading: dict[str, Any], as_json: bool, **for_model: Any) -> None:
+def command(path: str, as_json: bool, **flags: Any) -> None:
     """Describe a picture, a volume or an ONNX model.
 
     The shape is in array order, as the axes say. Spacing and origin are x first.
     """
-    from resamp import formats
-    from resamp.core import metadata
-    from resamp_cli.report import image_facts
-
-    if formats.detect(path) is None and is_model(path):
-        if reading:
-            raise ResampError("--layout, --series and --no-auto-orient do not apply to a model")
-        return show_model(path, as_json=as_json, **for_model)
-    image = formats.open_image(path, **reading)
-    if any(for_model.values()):
-        raise ResampError(f"--input-shape, --like and --no-limits need a model; {path} is an image")
-    facts = {"path": path, "format": image.metadata.get("format"), **image_facts(image)}
-    details = {key: value for key, value in metadata.describe(image).items() if key not in facts}
+    facts = resamp.info(path, **flags)
     if as_json:
-        return console.show_json(facts | {"metadata": details})
-    facts["shape"] = console.shape_text(image.data.shape)
-    lines = {name: value for name, value in (facts | details).items() if value is not None}
-    console.show_fields({name: _shortened(value) for name, value in lines.items()})
+        return console.show_json(facts)
+    if "opsets" in facts:
+        return _show_model(path, facts)
+    facts.update(facts.pop("metadata"), shape=console.shape_text(facts["shape"]))
+    console.show_fields({name: _shortened(value) for name, value in options.given(facts).items()})
+
+
+def _show_model(path: str, facts: dict[str, Any]) -> None:
+    console.show(f"{path}: " + ", ".join(f"{d} opset {v}" for d, v in facts["opsets"].items()))
+    for title in ("inputs", "outputs", "values"):
+        if facts[title]:
+            console.show(title)
+            console.show_table([[v["name"], v["dtype"], _shape(v)] for v in facts[title]], "  ")
+    if facts["notes"]:
+        console.show("notes")
+        console.show_table([[console.as_flags(note)] for note in facts["notes"]], "  ")
+
+
+def _shape(value: dict[str, Any]) -> str:
+    is_tensor = value["dtype"].partition(" ")[0] not in ("sequence", "optional", "map")
+    return console.value_text(["..."] if value["shape"] is None else value["shape"]) * is_tensor
 
 
 def _shortened(value: Any) -> str:

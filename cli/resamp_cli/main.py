@@ -1,7 +1,5 @@
 """The console script: the group of commands, and what is safe only in a process of our own."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import os

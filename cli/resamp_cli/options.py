@@ -1,25 +1,17 @@
 """Options that mean the same on every command."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from resamp import CHOICES
 from resamp_cli import console
 
 Decorator = Callable[[Any], Any]
 
 # The library reports what is wrong with a path; click only completes it.
 PATH = click.Path(readable=False)
-
-# Repeated from resamp.core.spec, which imports NumPy; a test keeps the two alike.
-MODES = ("nearest", "linear", "cubic", "label")
-DTYPES = (
-    *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
-    *("float16", "float32", "float64"),
-)
 
 
 def examples(*lines: str) -> str:
@@ -36,86 +28,72 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def choice(*values: str) -> click.Choice[str]:
-    return click.Choice(values, case_sensitive=False)
+def value(flag: str, metavar: str, help: str, *names: str, **more: Any) -> Decorator:
+    return click.option(*flag.split(), *names, metavar=metavar, help=help, **more)
 
 
-def gathered(into: str, *declarations: str, **attributes: Any) -> Decorator:
-    """An option that reaches the command, when it is given, as an item of the dict ``into``."""
-
-    def gather(ctx: click.Context, option: click.Parameter, value: Any) -> None:
-        given = ctx.params.setdefault(into, {})
-        if value is not None:
-            given[option.name] = value
-
-    return click.option(
-        *declarations, default=None, expose_value=False, callback=gather, **attributes
-    )
+def path(flag: str, metavar: str, help: str, *names: str, **more: Any) -> Decorator:
+    return value(flag, metavar, help, *names, type=PATH, **more)
 
 
-force = click.option("-f", "--force", is_flag=True, help="Replace an existing output.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-dry_run = click.option("--dry-run", is_flag=True, help="Print what would be done; write nothing.")
-quiet = click.option(
-    "-q",
-    "--quiet",
-    is_flag=True,
+def one_of(flag: str, keyword: str, help: str, **more: Any) -> Decorator:
+    return click.option(flag, type=click.Choice(CHOICES[keyword], False), help=help, **more)
+
+
+def switch(flag: str, help: str, *names: str, **more: Any) -> Decorator:
+    """One that has a --no- form is None when neither is given."""
+    unset = None if "/" in flag else False
+    return click.option(*flag.split(), *names, is_flag=True, default=unset, help=help, **more)
+
+
+def given(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Flags that were left out are left out, so that the library's defaults hold."""
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+force = switch("-f --force", "Replace an existing output.", "overwrite")
+as_json = switch("--json", "Print the result as JSON.", "as_json")
+dry_run = switch("--dry-run", "Print what would be done; write nothing.")
+quiet = switch(
+    "-q --quiet",
+    "Print only results, warnings and errors.",
     expose_value=False,
     callback=lambda ctx, option, value: console.be_quiet(value),
-    help="Print only results, warnings and errors.",
 )
-threads = click.option(
-    "--threads",
-    type=click.IntRange(1, 4096),
-    metavar="N",
-    help="Threads to use.  [default: the CPUs available]",
+threads = value(
+    "--threads", "N", "Threads to use.  [default: the CPUs available]", type=click.IntRange(1, 4096)
 )
-dtype = click.option(
+dtype = one_of(
     "--dtype",
-    type=choice(*DTYPES),
-    metavar="TYPE",
-    help="The output's type, such as uint8, int16 or float32. Values are rounded and saturated, "
+    "dtype",
+    "The output's type, such as uint8, int16 or float32. Values are rounded and saturated, "
     "never rescaled.  [default: the input's]",
+    metavar="TYPE",
 )
 reading = together(
-    gathered(
-        "reading",
-        "--layout",
-        metavar="AXES",
-        help="Name the input's axes in array order, such as ZYX, YXS or TCYX.",
-    ),
-    gathered(
-        "reading",
-        "--series",
-        metavar="N",
-        help="Which of a file's images to read, by name or by number from 0.",
-    ),
-    gathered(
-        "reading",
+    value("--layout", "AXES", "Name the input's axes in array order, such as ZYX, YXS or TCYX."),
+    value("--series", "N", "Which of a file's images to read, by name or by number from 0."),
+    switch(
         "--auto-orient/--no-auto-orient",
-        help="Turn a picture as its EXIF orientation says.  [default: on]",
+        "Turn a picture as its EXIF orientation says.  [default: on]",
     ),
 )
 writing = together(
-    gathered(
-        "writing",
-        "--quality",
-        type=click.IntRange(1, 100),
-        metavar="N",
-        help="The quality of a JPEG or WebP output.",
+    value("--quality", "N", "The quality of a JPEG or WebP output.", type=click.IntRange(1, 100)),
+    value("--compression", "NAME", "The output's compression, such as none, deflate, lzw or zstd."),
+)
+MODE_HELP = "label takes the label with the most linear weight.  [default: linear]"
+for_models = together(
+    one_of(
+        "--like",
+        "model_like",
+        "Take a model's output lengths and nearest indices as that runtime does.",
     ),
-    gathered(
-        "writing",
-        "--compression",
-        metavar="NAME",
-        help="The output's compression, such as none, deflate, lzw or zstd.",
+    switch(
+        "--no-limits",
+        "Lift the limits on a model: 8 GiB a tensor, 24 levels of nesting, 100,000 nodes and "
+        "100,000 loop trips.",
+        "unlimited",
     ),
 )
-mode = click.option(
-    "--mode",
-    type=choice(*MODES),
-    help="label takes the label with the most linear weight.  [default: linear]",
-)
-linear_light = click.option(
-    "--linear-light", is_flag=True, help="Take the values as sRGB, and filter them as light."
-)
+linear_light = switch("--linear-light", "Take the values as sRGB, and filter them as light.")

@@ -1,15 +1,14 @@
 """Checks of single arguments. Each names the parameter that it refuses."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from resamp.core.errors import ResampError, warn
+from resamp.core.text import in_words
 
 
 def choice(name: str, value: Any, allowed: Collection[str]) -> str:
@@ -76,3 +75,28 @@ def listed(name: str, values: Any, read: Callable[[str, Any], Any]) -> tuple[Any
     if any(np.ndim(value) for value in values):
         raise ResampError(f"{name} must be 1-D, one number for each axis, but is nested")
     return tuple(read(name, value) for value in values) or None
+
+
+def flag_text(name: str, value: Any, between: str = "x") -> str:
+    """A keyword's value as its flag would have it: 2, (640, None) and {"z": 1} are 2, 640x, z=1."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        return ",".join(f"{axis}={flag_text(name, side)}" for axis, side in value.items())
+    if isinstance(value, Sequence) or np.ndim(value):
+        return between.join("" if side is None else flag_text(name, side) for side in value)
+    number = meant(name, value := value[()] if isinstance(value, np.ndarray) else value)
+    # A decimal is the number that the flag would be given, unless it only stands for one like 1/3.
+    if isinstance(value, float) and (number.denominator > 10**6 or number == Fraction(str(value))):
+        return str(value).removesuffix(".0")
+    return str(number)
+
+
+def one_of(ways: Mapping[str, Any], question: str) -> str:
+    """The name of the only one that is given."""
+    given = [name for name, value in ways.items() if value is not None]
+    if len(given) > 1:
+        raise ResampError(f"{' and '.join(f'`{n}`' for n in given)} conflict: give one of them")
+    if not given:
+        raise ResampError(f"say {question}: give {in_words([f'`{n}`' for n in ways], 'or')}")
+    return given[0]

@@ -1,7 +1,5 @@
 """Arrays whose values are read, or computed, a region at a time."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.core.regions import Region, extent, whole, within
+from resamp.core.regions import Region, extent, overlap, whole, within
 
 Array = NDArray[Any]
 
@@ -35,10 +33,6 @@ class LazyArray(ABC):
     @abstractmethod
     def read(self, region: Region) -> Array:
         """The values in the region, in native byte order. The caller must not change them."""
-
-    def read_on(self, region: Region, threads: int) -> Array:
-        """As ``read``, for a source that can use several threads and is told how many."""
-        return self.read(region)
 
     def footprint(self, region: Region) -> int:
         """The most bytes that reading the region holds at once: the result, and a chunk as it is
@@ -70,8 +64,5 @@ def read_region(data: Array | LazyArray, region: Region) -> Array:
 
 def copy_overlap(values: Array, place: Region, out: Array, region: Region) -> None:
     """Copy what the values at ``place`` have in common with ``out``, which holds ``region``."""
-    common = tuple(
-        slice(max(a.start, b.start), min(a.stop, b.stop))
-        for a, b in zip(place, region, strict=True)
-    )
+    common = overlap(place, region)
     out[within(common, region)] = values[within(common, place)]

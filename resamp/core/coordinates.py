@@ -4,8 +4,6 @@ Execution and shape inference share them. All geometry is in fractions, so no ro
 move a length or a nearest index.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Element types: which can be interpolated, in what precision, and how results are rounded."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -66,3 +64,12 @@ def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
             f"an output of shape {shape} and type {dtype} does not fit in memory: "
             "ask for a smaller one"
         ) from None
+
+
+def full_range(dtype: DType) -> tuple[float, float]:
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0.0, 1.0)
+
+
+def scaled(scaling: tuple[float, float], stored: Array) -> Array:
+    """Real values, in at least float64."""
+    return stored.astype(np.result_type(stored.dtype, np.float64)) * scaling[0] + scaling[1]

@@ -1,15 +1,52 @@
-"""How resamp refuses and warns."""
+"""How resamp refuses and warns.
+
+A message names a parameter in backticks, as `size` or `mode='label'`. The command line spells
+these as its flags.
+"""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_editors: ContextVar[tuple[Callable[[str], str], ...]] = ContextVar("editors", default=())
 
 
 class ResampError(ValueError):
     """A refusal. Its message is one line that names the cause and the way out."""
+
+    @property
+    def parameter(self) -> str | None:
+        """The first parameter that the message names, if it names one."""
+        names = (quoted.partition("=")[0] for quoted in str(self).split("`")[1::2])
+        return next(filter(str.isidentifier, names), None)
+
+
+class Interrupted(ResampError):
+    """The job was sound but could not go on; what it finished is worth keeping."""
 
 
 class ResampWarning(UserWarning):
     """The work goes on, but the user should know something about its result."""
 
 
+def brief(cause: object, most: int = 200) -> str:
+    """Another library's words, as part of a line."""
+    return " ".join(str(cause).split()).rstrip(".")[:most] or type(cause).__name__
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, ResampWarning, stacklevel=3)
+    for edit in _editors.get():
+        message = message and edit(message)
+    if message:
+        warnings.warn(message, ResampWarning, stacklevel=3)
+
+
+@contextmanager
+def edited_warnings(edit: Callable[[str], str]) -> Iterator[None]:
+    """Pass this thread's warnings through a function. One that it empties is not given."""
+    token = _editors.set((edit, *_editors.get()))
+    try:
+        yield
+    finally:
+        _editors.reset(token)

@@ -1,7 +1,5 @@
 """Packages that are installed only on request."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 

@@ -3,8 +3,6 @@
 NumPy is imported on use, since ``--help`` lists these names.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,179 +1,88 @@
-"""Keeps metadata true when an image's grid or values change.
+"""The metadata fields, each with the rule that keeps it true when the grid or the values change.
 
-What follows from the final shape or geometry alone (EXIF sizes, GeoTIFF tags, Slicer's extents) is
-not handled here: the writers work it out afresh.
+What follows from the final shape or geometry alone (EXIF sizes, GeoTIFF tags, Slicer's extents) has
+no rule here: the writers work it out afresh.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from resamp.core.arrays import Array, LazyArray
+from resamp.core.arrays import Array
+from resamp.core.dtypes import convert
 
-if TYPE_CHECKING:
-    from resamp.core.raster import Raster
-
-Metadata = dict[str, Any]
-
-# What users are told when a format cannot carry a key. Other keys are only hints for writers.
-NAMES = {
-    "alpha": "the mark on the alpha channel",
-    "bits": "the bit depth",
-    "icc": "the ICC profile",
-    "exif": "EXIF",
-    "orientation": "the orientation tag",
-    "xmp": "XMP",
-    "iptc": "IPTC",
-    "further_pictures": "the JPEG's further pictures (a second view, depth or gain map)",
-    "text": "text fields",
-    "gamma": "gamma",
-    "color_chunks": "the colour primaries",
-    "resolution": "the resolution",
-    "durations": "frame timing",
-    "description": "the description",
-    "channel_names": "channel names",
-    "channel_colors": "channel colours",
-    "display_ranges": "display ranges",
-    "luts": "LUTs",
-    "white_is_zero": "the inverting LUT",
-    "plane_labels": "slice labels",
-    "overlays": "ImageJ overlays",
-    "time_step": "the time step",
-    "nodata": "the no-data value",
-    "geotiff": "the map projection",
-    "gdal": "GDAL metadata",
-    "camera_model": "the RPC camera model",
-    "calibration": "ImageJ's calibration curve",
-    "control_points": "ground control points",
-    "extensions": "NIfTI extensions",
-    "intent": "the NIfTI intent",
-    "slice_timing": "slice timing",
-    "pairs": "NRRD key/value fields",
-    "measurement_frame": "the measurement frame",
-    "planes": "plane times and stage positions",
-    "annotations": "OME instrument data and annotations",
-    "vendor": "the private fields of the program that made the file",
-    "regions": "OME regions of interest",
-}
-
-# Lists with an entry for each step along an axis.
-_ALONG = {
-    "C": ("channel_names", "channel_colors", "display_ranges", "luts"),
-    "S": ("alpha", "alpha_index", "color", "icc"),
-}
-# What describes the grid, and so comes from the reference when an image is put on another's.
-_OF_THE_GRID = ("resolution", "geotiff", "control_points", "forms", "unknown_spacing")
+T = TypeVar("T")
+Lengths = Mapping[str, int]
 
 
-def retyped(image: Raster, data: Array | LazyArray) -> Metadata:
-    metadata = dict(image.metadata)
-    if data.dtype != image.data.dtype:
-        metadata.pop("bits", None)
-    return metadata
+class Regrid(NamedTuple):
+    """The lengths before and after, by axis letter, and the 4×4 map from a new index to an old one.
+
+    There is no map when the new grid is another image's.
+    """
+
+    before: Lengths
+    after: Lengths
+    index_map: Array | None
+
+    def moves(self, axes: str) -> bool:
+        rows = [k for k, axis in enumerate("XYZ") if axis in axes]
+        if rows and (self.index_map is None or (self.index_map != np.eye(4))[rows].any()):
+            return True
+        return any(self.before.get(axis) != self.after.get(axis) for axis in axes)
 
 
-def rescaled(image: Raster, data: Array | LazyArray, gain: float, offset: float) -> Metadata:
-    metadata = dict(image.metadata)
-    slope, intercept = image.scaling
-    for key in ("scaling", "bits"):
-        metadata.pop(key, None)
-    if "display_ranges" in metadata:  # These are in real units.
-        metadata["display_ranges"] = [
-            (low * gain + offset, high * gain + offset) for low, high in metadata["display_ranges"]
-        ]
-    if "nodata" in metadata:
-        nodata = (metadata["nodata"] * slope + intercept) * gain + offset
-        if data.dtype.kind in "iu":
-            limits = np.iinfo(data.dtype)
-            nodata = np.rint(np.clip(np.nan_to_num(nodata), limits.min, limits.max))
-        metadata["nodata"] = float(nodata)
-    if (gain, offset) != (1, 0):
-        for key in ("value_unit", "labels", "intent", "calibration", "gdal"):
-            metadata.pop(key, None)
-    return metadata
+class Revalue(NamedTuple):
+    """New values = gain × real values + offset, where real values = slope × stored + intercept."""
+
+    scaling: tuple[float, float]
+    gain: float
+    offset: float
+    dtype: np.dtype[Any]
 
 
-def regridded(image: Raster, data: Array | LazyArray, index_map: Array) -> Metadata:
-    metadata = retyped(image, data)
-    _follow_lengths(metadata, image, data)
-    if np.array_equal(index_map, np.eye(4)) and data.shape == image.data.shape:
-        return metadata
-    metadata["regridded"] = True
-    steps = np.linalg.norm(index_map[:3, :3], axis=0)
-    if "resolution" in metadata:
-        # Zero steps arise where an axis shrinks to one sample under align_corners.
-        pairs = zip(metadata["resolution"], steps.tolist(), strict=False)
-        metadata["resolution"] = tuple(dots / (step or 1.0) for dots, step in pairs)
-    if "forms" in metadata:
-        metadata["forms"] = {
-            name: (code, affine @ index_map) for name, (code, affine) in metadata["forms"].items()
-        }
-    if "control_points" in metadata:
-        points = np.array(metadata["control_points"])
-        inverse = np.linalg.pinv(index_map)
-        points[:, :2] = points[:, :2] @ inverse[:2, :2].T + inverse[:2, 3]
-        metadata["control_points"] = points
-    if "overlays" in metadata:
-        _drop(metadata, "overlays")
-    if not np.array_equal(index_map[2], np.eye(4)[2]) or _changed(image, data, "Z"):
-        _drop(metadata, "plane_labels", "slice_timing")
-    if "planes" in metadata:
-        metadata["planes"] = _moved_planes(image, data, index_map)
-    return metadata
+def _resolution(dots: tuple[float, ...], grid: Regrid) -> tuple[float, ...]:
+    steps = np.linalg.norm(np.asarray(grid.index_map)[:3, :3], axis=0).tolist()
+    # Zero steps arise where an axis shrinks to one sample under align_corners.
+    return tuple(n / (step or 1.0) for n, step in zip(dots, steps, strict=False))
 
 
-def placed(image: Raster, data: Array | LazyArray, reference: Raster) -> Metadata:
-    metadata = retyped(image, data)
-    _follow_lengths(metadata, image, data)
-    _drop(metadata, "overlays", "plane_labels", "slice_timing", "planes")
-    for key in _OF_THE_GRID:
-        metadata.pop(key, None)
-        if key in reference.metadata:
-            metadata[key] = reference.metadata[key]
-    metadata["regridded"] = True
-    return metadata
+def _forms(forms: dict[str, tuple[int, Array]], grid: Regrid) -> dict[str, tuple[int, Array]]:
+    return {name: (code, affine @ grid.index_map) for name, (code, affine) in forms.items()}
 
 
-def _changed(image: Raster, data: Array | LazyArray, axis: str) -> bool:
-    return axis in image.axes and data.shape[image.axes.index(axis)] != image.length(axis)
+def _control_points(points: Array, grid: Regrid) -> Array:
+    points, inverse = np.array(points), np.linalg.pinv(np.asarray(grid.index_map))
+    points[:, :2] = points[:, :2] @ inverse[:2, :2].T + inverse[:2, 3]
+    return points
 
 
-def _drop(metadata: Metadata, *keys: str) -> None:
-    """Remove what is no longer true, leaving its name for the writer's warning."""
-    names = [NAMES[key] for key in keys if metadata.pop(key, None) is not None and key in NAMES]
-    if names:
-        metadata["dropped"] = [*metadata.get("dropped", ()), *names]
+def _time_step(step: float, grid: Regrid) -> float:
+    return step * (grid.before.get("T", 1) / grid.after.get("T", 1))
 
 
-def _follow_lengths(metadata: Metadata, image: Raster, data: Array | LazyArray) -> None:
-    for axis, keys in _ALONG.items():
-        if _changed(image, data, axis):
-            _drop(metadata, *keys)
-    if _changed(image, data, "C") or _changed(image, data, "T"):
-        _drop(metadata, "plane_labels")
-    if _changed(image, data, "T"):
-        old, new = image.length("T"), data.shape[image.axes.index("T")]
-        if "time_step" in metadata:
-            metadata["time_step"] *= old / new
-        if len(metadata.get("durations", ())) == old:
-            starts = np.cumsum([0, *metadata["durations"]])
-            moments = np.interp(np.linspace(0, old, new + 1), np.arange(old + 1), starts)
-            metadata["durations"] = np.diff(moments).tolist()
+def _durations(durations: list[float], grid: Regrid) -> list[float]:
+    if not grid.moves("T") or len(durations) != (old := grid.before["T"]):
+        return durations
+    moments = np.linspace(0, old, grid.after["T"] + 1)
+    return np.diff(np.interp(moments, np.arange(old + 1), np.cumsum([0, *durations]))).tolist()
 
 
-def _moved_planes(image: Raster, data: Array | LazyArray, index_map: Array) -> Metadata:
+def _planes(planes: dict[str, Array], grid: Regrid) -> dict[str, Array] | None:
     """Each new plane's time and stage offset, interpolated between the old planes' (T, C, Z)."""
-    lengths = dict(zip(image.axes, data.shape, strict=True))
-    positions = [
-        (np.arange(lengths.get(axis, 1)) + 0.5) * image.length(axis) / lengths.get(axis, 1) - 0.5
-        for axis in "TC"
-    ]
-    positions.append(np.arange(lengths.get("Z", 1)) * index_map[2, 2] + index_map[2, 3])
+    if grid.index_map is None:
+        return None
+    lengths = [(grid.before.get(axis, 1), grid.after.get(axis, 1)) for axis in "TC"]
+    positions = [(np.arange(new) + 0.5) * old / new - 0.5 for old, new in lengths]
+    step, first = grid.index_map[2, 2:]
+    positions.append(np.arange(grid.after.get("Z", 1)) * step + first)
     moved = {}
-    for name, values in image.metadata["planes"].items():
+    for name, values in planes.items():
         for axis, position in enumerate(positions):
             position = np.clip(position, 0, values.shape[axis] - 1)
             weight = np.expand_dims(position % 1, [a for a in range(3) if a != axis])
@@ -184,30 +93,180 @@ def _moved_planes(image: Raster, data: Array | LazyArray, index_map: Array) -> M
     return moved
 
 
-def printable(text: str) -> str:
-    """The text with its control characters escaped, so that a terminal only shows it."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+def _display_ranges(ranges: list[tuple[float, ...]], to: Revalue) -> list[tuple[float, ...]]:
+    return [tuple(end * to.gain + to.offset for end in ends) for ends in ranges]
 
 
-_SHOWN = (
-    *("format", "name", "description", "color", "alpha", "bits", "scaling", "resolution", "gamma"),
-    *("orientation", "oriented", "loop", "channel_names", "display_ranges", "time_step"),
-    *("time_unit", "nodata", "labels", "series"),
-)
+def _nodata(stored: float, to: Revalue) -> float:
+    value = (stored * to.scaling[0] + to.scaling[1]) * to.gain + to.offset
+    if to.dtype.kind in "iu":
+        return float(convert(value, to.dtype))
+    return float(value)
 
 
-def describe(image: Raster) -> Metadata:
-    """The short values of the metadata, fit for JSON, and under "also" the names of the rest."""
-    metadata: Mapping[str, Any] = image.metadata
-    summary = {key: _plain(metadata[key]) for key in _SHOWN if key in metadata}
-    if "durations" in metadata:
-        summary["duration_ms"] = float(sum(metadata["durations"]))
-    rest = [name for key, name in NAMES.items() if key in metadata and key not in _SHOWN]
-    return {**summary, "also": rest} if rest else summary
+def _of_real_values(value: T, to: Revalue) -> T | None:
+    return value if (to.gain, to.offset) == (1, 0) else None
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return str(value) if isinstance(value, float) and not np.isfinite(value) else value
+def _of_stored_values(value: T, to: Revalue) -> T | None:
+    return None
+
+
+FIELDS: dict[str, Field[Any]] = {}
+
+
+@dataclass
+class Field(Generic[T]):
+    """A key of the metadata, its type, and its rule. With no rule it is kept as it is."""
+
+    # What a warning calls it. One with no title is only a hint for the writers.
+    title: str = ""
+    # Whether ``info`` prints its value, and not just its title.
+    shown: bool = False
+    # It is dropped, with a warning, when one of these axes changes.
+    along: str = ""
+    # It has an entry for each step along these axes; with ``partial``, for the first few.
+    per: str = ""
+    partial: bool = False
+    # Its value on a new grid, or None to drop it with a warning.
+    regrid: Callable[[T, Regrid], T | None] | None = None
+    # It describes the grid, so an image that is put on another's takes the other's.
+    of_grid: bool = False
+    # Its value when the pixels' values are converted, or None to drop it.
+    revalue: Callable[[T, Revalue], T | None] | None = None
+    # It describes one file, and would be untrue of a stack of them.
+    of_file: bool = False
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.key, FIELDS[name] = name, self
+
+    def __get__(self, metadata: Metadata, owner: type) -> T | None:
+        return None if metadata is None else metadata.get(self.key)
+
+
+class Metadata(dict[str, Any]):
+    """A dictionary. Its fields are also attributes, which are None where it lacks the key.
+
+    Any other key is kept as it is: there a format puts, under its name, what only it knows.
+    """
+
+    format = Field[str](shown=True)
+    name = Field[str](shown=True, of_file=True)
+    series = Field[int](shown=True)
+    axes_guessed = Field[bool](of_file=True)
+    regridded = Field[bool]()
+    # The titles of the fields that were dropped, for the writer's warning.
+    dropped = Field[list[str]]()
+
+    # What the values mean.
+    color = Field[str](shown=True, along="S")
+    alpha = Field[str]("the mark on the alpha channel", shown=True, along="S")
+    alpha_index = Field[int](along="S")
+    bits = Field[int]("the bit depth", shown=True, revalue=_of_stored_values)
+    scaling = Field[tuple[float, float]](shown=True, revalue=_of_stored_values)
+    value_unit = Field[str](revalue=_of_real_values)
+    labels = Field[bool](shown=True, revalue=_of_real_values)
+    lossy = Field[bool]()
+
+    # Pictures.
+    icc = Field[bytes]("the ICC profile", along="S")
+    exif = Field[bytes]("EXIF", of_file=True)
+    orientation = Field[int]("the orientation tag", shown=True)
+    oriented = Field[int](shown=True, of_file=True)
+    xmp = Field[bytes]("XMP")
+    iptc = Field[bytes]("IPTC")
+    further_pictures = Field[bool]("the JPEG's further pictures (a second view, depth or gain map)")
+    subsampling = Field[str]()
+    text = Field[dict[str, str]]("text fields")
+    gamma = Field[float]("gamma", shown=True)
+    color_chunks = Field[dict[bytes, bytes]]("the colour primaries")
+    resolution = Field("the resolution", shown=True, regrid=_resolution, of_grid=True)
+    durations = Field("frame timing", per="T", regrid=_durations)
+    loop = Field[int](shown=True)
+    description = Field[str]("the description", shown=True)
+
+    # Microscopy.
+    channel_names = Field[list[str]]("channel names", shown=True, along="C", per="C")
+    channel_colors = Field[list[tuple[int, ...]]]("channel colours", along="C", per="C")
+    display_ranges = Field(
+        "display ranges", shown=True, along="C", per="C", partial=True, revalue=_display_ranges
+    )
+    luts = Field[list[Array]]("LUTs", along="C", per="C")
+    white_is_zero = Field[bool]("the inverting LUT")
+    plane_labels = Field[list[str]]("slice labels", along="TCZ", per="TCZ", partial=True)
+    overlays = Field[dict[str, Any]]("ImageJ overlays", along="XYZTCSQ")
+    time_step = Field("the time step", shown=True, regrid=_time_step)
+    time_unit = Field[str](shown=True)
+    unknown_spacing = Field[str](of_grid=True)
+    calibration = Field[dict[str, Any]]("ImageJ's calibration curve", revalue=_of_real_values)
+    planes = Field("plane times and stage positions", regrid=_planes, of_file=True)
+    annotations = Field[dict[str, Any]]("OME instrument data and annotations")
+    vendor = Field[str]("the private fields of the program that made the file")
+    regions = Field[bool]("OME regions of interest")
+
+    # Maps.
+    nodata = Field("the no-data value", shown=True, revalue=_nodata)
+    geotiff = Field[dict[str, Any]]("the map projection", of_grid=True)
+    gdal = Field[str]("GDAL metadata", revalue=_of_real_values)
+    camera_model = Field[bool]("the RPC camera model")
+    control_points = Field("ground control points", regrid=_control_points, of_grid=True)
+
+    # Medical volumes.
+    nifti = Field[dict[str, Any]](of_file=True)
+    nrrd = Field[dict[str, Any]](of_file=True)
+    forms = Field(regrid=_forms, of_grid=True, of_file=True)
+    extensions = Field[list[tuple[int, bytes]]]("NIfTI extensions")
+    intent = Field[dict[str, Any]]("the NIfTI intent", revalue=_of_real_values)
+    slice_timing = Field[dict[str, Any]]("slice timing", along="Z")
+    pairs = Field[dict[str, str]]("NRRD key/value fields")
+    measurement_frame = Field[Array]("the measurement frame")
+
+
+def known(metadata: Mapping[str, Any]) -> list[tuple[Field[Any], Any]]:
+    return [(rule, metadata[key]) for key, rule in FIELDS.items() if key in metadata]
+
+
+def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = None) -> Metadata:
+    if not grid.moves("XYZTCSQ"):
+        return metadata
+    result = Metadata(metadata, regridded=True)
+    for rule, value in known(metadata):
+        if rule.of_grid and reference is not None:
+            del result[rule.key]
+        elif grid.moves(rule.along):
+            _drop(result, rule)
+        elif rule.regrid:
+            result[rule.key] = rule.regrid(value, grid)
+            if result[rule.key] is None:
+                _drop(result, rule)
+    result.update((rule.key, value) for rule, value in known(reference or {}) if rule.of_grid)
+    return result
+
+
+def revalued(metadata: Metadata, change: Revalue) -> Metadata:
+    result = Metadata(metadata)
+    for rule, value in known(metadata):
+        if rule.revalue:
+            result[rule.key] = rule.revalue(value, change)
+            if result[rule.key] is None:
+                del result[rule.key]
+    return result
+
+
+def counted(metadata: Metadata, lengths: Lengths) -> Metadata:
+    """Without the lists that do not match their axes, as after a caller has picked a channel."""
+    result = Metadata(metadata)
+    for rule, value in known(metadata):
+        if rule.per and value is not None and len(value):
+            count = math.prod(lengths.get(axis, 1) for axis in rule.per)
+            # Some formats count a pixel's samples as channels.
+            counts = count, count * lengths.get("S", 1) if rule.per == "C" else count
+            if len(value) not in counts and not (rule.partial and len(value) < count):
+                _drop(result, rule)
+    return result
+
+
+def _drop(metadata: Metadata, rule: Field[Any]) -> None:
+    del metadata[rule.key]
+    if rule.title:
+        metadata["dropped"] = [*(metadata.dropped or ()), rule.title]

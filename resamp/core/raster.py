@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from resamp.core import metadata as rules
 from resamp.core.arrays import Array, LazyArray
+from resamp.core.metadata import Metadata, Regrid, Revalue, counted, regridded, revalued
+
+UNSCALED = (1.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,24 +37,93 @@ class Geometry:
         return tuple(self.affine[:3, 3].tolist())
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Raster:
-    """A picture or volume.
-
-    ``axes`` has a letter for each axis of ``data``: X, Y and Z in space, T for time or frames, C
-    for channels, S for the samples of one pixel (RGB), and Q for anything else.
+    """What the layers below ``resamp.Image`` know of an image.
 
     Members with a leading underscore serve the whole package, but are not promised to its users.
     """
 
     data: Array | LazyArray
     axes: str
-    geometry: Geometry | None = None
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+    geometry: Geometry | None
+    metadata: Metadata
+
+    def __init__(
+        self,
+        data: Any,
+        axes: str,
+        geometry: Geometry | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        vars(self).update(
+            data=data, axes=axes, geometry=geometry, metadata=Metadata(metadata or {})
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis, in array order."""
+        return tuple(self._sketch.data.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the stored values."""
+        return self._sketch.data.dtype
 
     def length(self, axis: str) -> int:
         """The length of the axis with this letter; 1 if there is none."""
-        return self.data.shape[self.axes.index(axis)] if axis in self.axes else 1
+        return self.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        """The slope and intercept that take stored values to real ones."""
+        slope, intercept = self.metadata.scaling or UNSCALED
+        return slope, intercept
+
+    def resampled(self, data: Array | LazyArray, index_map: Array) -> Self:
+        """This image on another grid. The 4×4 map takes a new index (x, y, z, 1) to an old one."""
+        geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
+        return self._regridded(data, geometry, np.asarray(index_map), None)
+
+    def _placed(self, data: Array | LazyArray, reference: Raster) -> Self:
+        """This image, resampled onto the grid of ``reference``."""
+        return self._regridded(data, reference.geometry, None, reference.metadata)
+
+    def _regridded(
+        self, data: Any, geometry: Geometry | None, index_map: Any, reference: Metadata | None
+    ) -> Self:
+        result = self._with_data(data)
+        grid = Regrid(self._lengths, result._lengths, index_map)
+        metadata = regridded(counted(result.metadata, grid.before), grid, reference)
+        return replace(result, geometry=geometry, metadata=metadata)
+
+    def _with_data(self, data: Array | LazyArray) -> Self:
+        """Other values on the same grid and in the same units."""
+        result = replace(self, data=data)
+        if data.dtype != self.dtype:
+            result.metadata.pop("bits", None)
+        return result
+
+    def _rescaled(self, data: Array | LazyArray, gain: float = 1.0, offset: float = 0.0) -> Self:
+        """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``."""
+        change = Revalue(self.scaling, gain, offset, data.dtype)
+        return replace(self, data=data, metadata=revalued(self.metadata, change))
+
+    def _noting(self, **fields: Any) -> Self:
+        return replace(self, metadata=Metadata(self.metadata, **fields))
+
+    @property
+    def _sketch(self) -> Raster:
+        """An image like this one whose data cost nothing to ask about."""
+        return self
+
+    @property
+    def _lengths(self) -> dict[str, int]:
+        return dict(zip(self.axes, self.shape, strict=False))
+
+    @property
+    def _spatial_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, letter in enumerate(self.axes) if letter in "XYZ")
 
     @property
     def _alpha_index(self) -> int | None:
@@ -62,42 +133,15 @@ class Raster:
         return int(self.metadata.get("alpha_index", self.length("S") - 1))
 
     @property
-    def scaling(self) -> tuple[float, float]:
-        """The slope and intercept that take stored values to real ones."""
-        slope, intercept = self.metadata.get("scaling", (1.0, 0.0))
-        return slope, intercept
-
-    @property
     def _full_scale(self) -> float:
         """The value of full white, and of full opacity."""
-        dtype = self.data.dtype
-        if dtype == np.uint16:
-            return 2 ** self.metadata.get("bits", 16) - 1
-        return np.iinfo(dtype).max if dtype.kind in "iu" else 1.0
+        if self.dtype == np.uint16:
+            return 2 ** (self.metadata.bits or 16) - 1
+        return np.iinfo(self.dtype).max if self.dtype.kind in "iu" else 1.0
 
     def _measured(self) -> Geometry | None:
         """The geometry or, failing that, the one that the print resolution implies."""
-        if self.geometry or "resolution" not in self.metadata:
+        if self.geometry or not self.metadata.resolution:
             return self.geometry
-        x, y = (25.4 / dots for dots in self.metadata["resolution"])
+        x, y = (25.4 / dots for dots in self.metadata.resolution)
         return Geometry(np.diag([x, y, 1.0, 1.0]), "mm")
-
-    def _with_data(self, data: Array | LazyArray) -> Raster:
-        """Other values on the same grid and in the same units."""
-        return replace(self, data=data, metadata=rules.retyped(self, data))
-
-    def _rescaled(self, data: Array | LazyArray, gain: float = 1.0, offset: float = 0.0) -> Raster:
-        """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``."""
-        return replace(self, data=data, metadata=rules.rescaled(self, data, gain, offset))
-
-    def resampled(self, data: Array | LazyArray, index_map: Array) -> Raster:
-        """This image on another grid. The 4×4 map takes a new index (x, y, z, 1) to an old one."""
-        geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
-        return Raster(data, self.axes, geometry, rules.regridded(self, data, index_map))
-
-    def _placed(self, data: Array | LazyArray, reference: Raster) -> Raster:
-        """This image, resampled onto the grid of ``reference``."""
-        return Raster(data, self.axes, reference.geometry, rules.placed(self, data, reference))
-
-
-Image = Raster

@@ -1,10 +1,10 @@
 """Boxes within arrays."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 # One slice for each axis, each with an explicit start and stop and no step.
 Region = tuple[slice, ...]
@@ -36,6 +36,11 @@ def within(region: Region, outer: Region) -> Region:
     )
 
 
+def overlap(first: Region, second: Region) -> Region:
+    pairs = zip(first, second, strict=True)
+    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+
+
 def split(region: Region, tile: Sequence[int]) -> Iterator[Region]:
     """The region in tiles of at most this shape, in C order."""
     cuts = [
@@ -52,3 +57,15 @@ def slab_shape(shape: Sequence[int], elements: int) -> tuple[int, ...]:
         tile.append(max(1, min(length, elements)))
         elements //= max(length, 1)
     return tuple(reversed(tile))
+
+
+def grid_shape(shape: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:
+    return tuple(-(-n // b) for n, b in zip(shape, block, strict=True))
+
+
+def block_region(shape: Sequence[int], block: Sequence[int], number: int) -> Region:
+    """The block with this number, counting in C order."""
+    index = map(int, np.unravel_index(number, grid_shape(shape, block)))
+    return tuple(
+        slice(i * b, min(i * b + b, n)) for i, b, n in zip(index, block, shape, strict=True)
+    )

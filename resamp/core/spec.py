@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,36 +119,25 @@ class SampleSpec:
         return FILTERS[self.mode]
 
 
-def resize_attributes(
-    *,
-    mode: Any = "nearest",
-    coordinate_transformation_mode: Any = "half_pixel",
-    nearest_mode: Any = "round_prefer_floor",
-    cubic_coeff_a: Any = -0.75,
-    exclude_outside: Any = 0,
-    extrapolation_value: Any = 0.0,
-    antialias: Any = 0,
-    axes: Any = None,
-    keep_aspect_ratio_policy: Any = "stretch",
-) -> dict[str, Any]:
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "mode": partial(choice, allowed=MODES),
+    "coordinate_transformation_mode": partial(choice, allowed=COORDINATE_MODES),
+    "nearest_mode": partial(choice, allowed=NEAREST_MODES),
+    "cubic_coeff_a": real_number,
+    "exclude_outside": flag,
+    "extrapolation_value": real_number,
+    "antialias": flag,
+    "axes": partial(listed, read=whole_number),
+    "keep_aspect_ratio_policy": partial(choice, allowed=POLICIES),
+}
+
+
+def resize_attributes(**given: Any) -> dict[str, Any]:
     """Check what can be checked without roi, scales and sizes; gives ResizeSpec's fields."""
-    fields = {
-        "mode": choice("mode", mode, MODES),
-        "coordinate_transformation_mode": choice(
-            "coordinate_transformation_mode", coordinate_transformation_mode, COORDINATE_MODES
-        ),
-        "nearest_mode": choice("nearest_mode", nearest_mode, NEAREST_MODES),
-        "cubic_coeff_a": real_number("cubic_coeff_a", cubic_coeff_a),
-        "exclude_outside": flag("exclude_outside", exclude_outside),
-        "extrapolation_value": real_number("extrapolation_value", extrapolation_value),
-        "antialias": flag("antialias", antialias),
-        "axes": listed("axes", axes, whole_number),
-        "keep_aspect_ratio_policy": choice(
-            "keep_aspect_ratio_policy", keep_aspect_ratio_policy, POLICIES
-        ),
-    }
-    if not math.isfinite(float(cubic_coeff_a)):
-        raise ResampError(f"cubic_coeff_a must be finite, not {cubic_coeff_a}")
+    fields = {name: getattr(ResizeSpec, name) for name in _CHECKS}
+    fields |= {name: _CHECKS[name](name, value) for name, value in given.items()}
+    if not math.isfinite(fields["cubic_coeff_a"]):
+        raise ResampError(f"cubic_coeff_a must be finite, not {fields['cubic_coeff_a']}")
     if fields["antialias"] and fields["mode"] == "nearest":
         raise ResampError("antialias does not apply to nearest: use mode linear or cubic")
     return fields

@@ -4,8 +4,6 @@ Positions are whole numbers over one denominator, so an output's taps do not dep
 outputs are worked out with it.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from fractions import Fraction

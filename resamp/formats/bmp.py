@@ -1,28 +1,31 @@
 """BMP, through Pillow."""
 
-from __future__ import annotations
-
 import io
 import os
 import struct
 from functools import partial
 from typing import Any, BinaryIO
 
-from PIL import BmpImagePlugin
-
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.formats.common import picture
-from resamp.formats.common.base import Fitted, ReadOptions, WriteOptions, cannot_hold, require_bytes
+from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.common.refusals import cannot_hold, require_bytes
 
 _HOLDS = picture.Holds("BMP", longest_side=2**31 - 1, types=("bool", "uint8"), alpha=True)
 _BIT_FIELDS = 3
 _RUN_LENGTH_RATIO = 1 << 12  # Far above a run's 128, for the jumps over blank rows.
 
 
+def _pillow_image(file: BinaryIO) -> Any:
+    from PIL.BmpImagePlugin import BmpImageFile
+
+    return BmpImageFile(file)
+
+
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
-        bmp: Any = BmpImagePlugin.BmpImageFile(file)
+        bmp = _pillow_image(file)
     tile = bmp.tile[0]
     held = os.path.getsize(path) - tile.offset
     if tile.codec_name == "raw":
@@ -37,7 +40,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 def _decode(mode: str, path: str) -> Array:
     with open(path, "rb") as file:
-        return picture.to_array(BmpImagePlugin.BmpImageFile(file), mode)
+        return picture.to_array(_pillow_image(file), mode)
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
@@ -70,3 +73,8 @@ def _save_with_alpha(file: BinaryIO, pixels: Array, dots: list[float]) -> None:
     file.write(struct.pack("<2sI4xI", b"BM", start + size, start) + header)
     order = [2, 1, 0, 3] if samples == 4 else [0, 0, 0, 1]
     file.writelines(row[:, order].tobytes() for row in pixels[::-1])
+
+
+FORMAT = Format(
+    "BMP", (".bmp",), lambda path, head: head[:2] == b"BM", open_image, Writer(fit, save)
+)

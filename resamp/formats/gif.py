@@ -1,26 +1,17 @@
 """GIF, through Pillow. Frames are read as they are shown, and written whole."""
 
-from __future__ import annotations
-
 import struct
 from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
-import PIL.Image
-from PIL import GifImagePlugin
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
+from resamp.core.text import decoded_text
 from resamp.formats.common import picture
-from resamp.formats.common.base import (
-    Damaged,
-    Fitted,
-    ReadOptions,
-    WriteOptions,
-    decoded_text,
-    require_bytes,
-)
+from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.common.refusals import Damaged, require_bytes
 
 _HOLDS = picture.Holds("GIF", longest_side=65535, alpha=True, frames=True)
 _FRAME, _EXTENSION, _TRAILER = b",", b"!", b";"
@@ -85,19 +76,23 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _decode(mode: str, path: str) -> Array:
+    from PIL import GifImagePlugin
+
     with open(path, "rb") as file:
         return picture.frames_to_array(GifImagePlugin.GifImageFile(file), mode)
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, notes = picture.fit_picture(image, _HOLDS), []
-    if image.length("S") in (2, 4) and image.metadata.get("format") != "GIF":
+    if image.length("S") in (2, 4) and image.metadata.format != "GIF":
         notes.append("it has no partial transparency, so alpha is cut at one half")
     return Fitted(image, {"alpha", "durations", "description"}, notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     """Frame by frame: Pillow's own writer would merge those that are equal."""
+    from PIL import GifImagePlugin
+
     frames = picture.load_frames(image)
     file.write(struct.pack("<6sHHB2x", b"GIF89a", image.length("X"), image.length("Y"), 0x70))
     plays = image.metadata.get("loop", 0)
@@ -121,6 +116,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 def _indexed(frame: Array, has_alpha: bool) -> Any:
     """The frame with a palette of its own; its colours are exact if they fit."""
+    import PIL.Image
+
     pixels = frame.reshape(*frame.shape[:2], -1)
     rgb = np.broadcast_to(pixels[..., : pixels.shape[-1] - has_alpha], (*frame.shape[:2], 3))
     shown = pixels[..., -1] >= 128 if has_alpha else np.ones(frame.shape[:2], bool)
@@ -133,3 +130,12 @@ def _indexed(frame: Array, has_alpha: bool) -> Any:
     result = PIL.Image.fromarray(indices)
     result.putpalette(palette)
     return result
+
+
+FORMAT = Format(
+    "GIF",
+    (".gif",),
+    lambda path, head: head[:6] in (b"GIF87a", b"GIF89a"),
+    open_image,
+    Writer(fit, save),
+)

@@ -4,8 +4,6 @@ That takes a third of the time of importing Pillow and copying its pixels. But i
 half a file, so Pillow, which does not, checks whatever looks unfinished.
 """
 
-from __future__ import annotations
-
 import io
 import os
 import re
@@ -19,8 +17,10 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
+from resamp.core.text import decoded_text
 from resamp.formats.common import exif, picture
-from resamp.formats.common.base import Damaged, Fitted, ReadOptions, WriteOptions, decoded_text
+from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.common.refusals import Damaged
 
 Segments = list[tuple[int, bytes]]
 
@@ -240,3 +240,12 @@ def _encode(pixels: Array, image: Raster, quality: int) -> bytes | bytearray:
     # Colour is thinned only as the source's was, unless the quality is low anyway.
     subsampling = "420" if quality < 90 else image.metadata.get("subsampling", "444")
     return imagecodecs.jpeg8_encode(pixels, quality, subsampling=subsampling)
+
+
+FORMAT = Format(
+    "JPEG",
+    (".jpg", ".jpeg", ".jpe", ".jfif"),
+    lambda path, head: head.startswith(_START),
+    open_image,
+    Writer(fit, save, ("quality",)),
+)

@@ -3,8 +3,6 @@
 The data stay in the order and type of their storage: ZYX, and integers beside their slope.
 """
 
-from __future__ import annotations
-
 import io
 import itertools
 import os
@@ -13,25 +11,18 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
-from nibabel.nifti1 import Nifti1Extension, Nifti1Header
-from nibabel.nifti2 import Nifti2Header
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
+from resamp.core.text import decoded_text
 from resamp.core.units import METRES, SECONDS
-from resamp.formats.common.base import (
-    Damaged,
-    Fitted,
-    ReadOptions,
-    WriteOptions,
-    cannot_hold,
-    decoded_text,
-)
+from resamp.formats.common import contract
 from resamp.formats.common.byte_reading import open_stream, stored_array
 from resamp.formats.common.byte_writing import QUEUE_BYTES, byte_runs, write_gzip, write_raw
-from resamp.formats.common.conversions import in_ras, in_unit, widened
+from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.common.conversions import WIDER, in_ras, in_unit, widened
 from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.common.table import GZIP_SIGNATURE, header_of_pair
+from resamp.formats.common.refusals import Damaged, cannot_hold
 from resamp.streaming import disk
 
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
@@ -41,17 +32,34 @@ _SCANNER = 1
 _INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
 _SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
 _OTHER_FIELDS = ("dim_info", "toffset", "aux_file")
-_WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
 _LONGEST_DESCRIPTION = 80
+_GZIP, _PAIRED = b"\x1f\x8b", (".img", ".img.gz")
 
 
 def _encoding(path: str) -> str:
     with open(path, "rb") as file:
-        return "gzip" if file.read(2) == GZIP_SIGNATURE else "raw"
+        return "gzip" if file.read(2) == _GZIP else "raw"
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    return bool(head) and (_header_of_pair(path) is not None or _is_header(path))
+
+
+def _is_header(path: str) -> bool:
+    with open_stream(path, _encoding(path)) as stream:
+        head = stream.read(512)
+    return head[344:348] in (b"n+1\0", b"ni1\0") or head[4:8] in (b"n+2\0", b"ni2\0")
+
+
+def _header_of_pair(path: str) -> str | None:
+    """The header beside an .img file, whose own content is only voxels."""
+    stems = [path[: -len(suffix)] for suffix in _PAIRED if path.lower().endswith(suffix)]
+    names = (stem + end for stem in stems for end in (".hdr", ".hdr.gz", ".HDR", ".HDR.GZ"))
+    return next((name for name in names if os.path.isfile(name) and _is_header(name)), None)
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    path = header_of_pair(path) or path
+    path = _header_of_pair(path) or path
     header, extensions = _read_header(path)
     rank = int(header["dim"][0])
     lengths = [int(length) for length in header["dim"][1 : rank + 1]]
@@ -79,6 +87,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
+    from nibabel import Nifti1Header, Nifti2Header
+
     with open_stream(path, _encoding(path)) as stream:
         start = stream.read(8)
         kind = Nifti2Header if start[4:] in (b"n+2\0", b"ni2\0") else Nifti1Header
@@ -116,7 +126,7 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
     metadata: dict[str, Any] = {
         "forms": _read_forms(header),
         "nifti": {
-            "version": 2 if isinstance(header, Nifti2Header) else 1,
+            "version": 2 if header.sizeof_hdr == 540 else 1,
             "intent_code": int(header["intent_code"]),
             "intent_name": _text(header["intent_name"]),
             "fields": fields(_OTHER_FIELDS),
@@ -182,10 +192,10 @@ def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]], rank: int) ->
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     if options.compression is not None and not options.path.lower().endswith(".gz"):
-        raise ResampError("--compression does not apply to .nii; write .nii.gz")
-    image, notes = widened(image, _WIDER)
-    if image.data.dtype.kind not in "iufc":
-        raise cannot_hold("NIfTI", f"{image.data.dtype} values", "write .npy")
+        raise ResampError("`compression` does not apply to .nii; write .nii.gz")
+    image, notes = widened(image, WIDER)
+    if image.dtype.kind not in "iufc":
+        raise cannot_hold("NIfTI", f"{image.dtype} values", "write .npy")
     image = _fit_axes(image)
     metadata, geometry = image.metadata, image._measured()
     if geometry and metadata.get("forms") != {}:
@@ -208,7 +218,7 @@ def _fit_axes(image: Raster) -> Raster:
     image = squeezed(image, keep="XYZTC" if "nifti" in image.metadata else "XYZT")
     axes = image.axes
     is_rgb = (
-        image.data.dtype == np.uint8
+        image.dtype == np.uint8
         and image.metadata.get("color", "rgb") == "rgb"
         and (image.length("S") == 3 or (image.length("S") == 4 and image._alpha_index == 3))
     )
@@ -237,8 +247,11 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def _header_bytes(image: Raster) -> bytes:
-    metadata, shape = image.metadata, image.data.shape
-    dtype: Any = image.data.dtype
+    from nibabel.nifti1 import Nifti1Extension, Nifti1Header
+    from nibabel.nifti2 import Nifti2Header
+
+    metadata, shape = image.metadata, image.shape
+    dtype: Any = image.dtype
     if "S" in image.axes:
         dtype, shape = np.dtype([(name, "u1") for name in "RGBA"[: shape[-1]]]), shape[:-1]
     own = metadata.get("nifti", {})
@@ -272,7 +285,7 @@ def _set_geometry(header: Any, image: Raster) -> None:
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
     header["xyzt_units"] = codes.get(geometry.unit or "", 0)
     header["pixdim"][1:4] = geometry.spacing
-    forms = image.metadata.get("forms")
+    forms = image.metadata.forms
     if forms == {} and not (image.geometry and image.geometry.space):
         return  # The source claimed no place in the world, and neither does the result.
     affine = geometry.affine
@@ -296,9 +309,19 @@ def _set_geometry(header: Any, image: Raster) -> None:
 def _set_time(header: Any, image: Raster) -> None:
     if "T" not in image.axes:
         return
-    step, unit = image.metadata.get("time_step", 1.0), image.metadata.get("time_unit")
+    step, unit = image.metadata.get("time_step", 1.0), image.metadata.time_unit
     codes = {name: code for code, name in _TIME_UNITS.items()}
     if unit not in codes and unit in SECONDS:
         step, unit = step * SECONDS[unit], "s"
     header["pixdim"][4] = step
     header["xyzt_units"] |= codes.get(unit or "", 0)
+
+
+FORMAT = contract.Format(
+    "NIfTI",
+    (".nii.gz", ".nii"),
+    _recognises,
+    open_image,
+    contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),
+    input_suffixes=(".hdr", *_PAIRED),
+)

@@ -1,7 +1,5 @@
 """NumPy's .npy: any shape and type, and no metadata."""
 
-from __future__ import annotations
-
 from typing import BinaryIO
 
 import numpy as np
@@ -10,11 +8,12 @@ from numpy.lib import format as npy_format
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common import views
-from resamp.formats.common.base import Damaged, Fitted, ReadOptions, WriteOptions, cannot_hold
 from resamp.formats.common.byte_reading import stored_array
 from resamp.formats.common.byte_writing import byte_runs, write_raw
+from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.conversions import real_values, widened
 from resamp.formats.common.layout import guess_axes
+from resamp.formats.common.refusals import Damaged, cannot_hold
 from resamp.streaming import disk
 
 
@@ -40,7 +39,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    if image.data.dtype.hasobject:
+    if image.dtype.hasobject:
         raise cannot_hold(".npy", "Python objects safely", "convert them to numbers or text")
     image, scaled = real_values(image)
     image, retyped = widened(image, {"bfloat16": np.float32})
@@ -58,3 +57,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     header = {"descr": descriptor, "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(file, header)
     write_raw(file, byte_runs(data))
+
+
+FORMAT = Format(
+    "npy", (".npy",), lambda path, head: head[:6] == b"\x93NUMPY", open_image, Writer(fit, save)
+)

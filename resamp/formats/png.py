@@ -1,7 +1,5 @@
 """PNG and APNG. libpng codes the pixels, since Pillow would cut 16-bit colour to 8 bits."""
 
-from __future__ import annotations
-
 import io
 import logging
 import os
@@ -17,16 +15,11 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common import exif, picture, views
-from resamp.formats.common.base import (
-    Damaged,
-    Fitted,
-    ReadOptions,
-    WriteOptions,
-    decoded_text,
-    require_bytes,
-)
+from resamp.core.text import decoded_text
+from resamp.formats.common import contract, exif, picture, views
 from resamp.formats.common.byte_reading import DEFLATE_RATIO
+from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.common.refusals import Damaged, require_bytes
 
 Chunk = tuple[bytes, bytes | memoryview]
 
@@ -165,7 +158,7 @@ def _decode_animation(mode: str, depth: int, path: str) -> Array:
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, notes = picture.fit_picture(image, _HOLDS), []
-    if image.data.dtype == np.uint16 and image._full_scale < 65535:
+    if image.dtype == np.uint16 and image._full_scale < 65535:
         notes.append(f"it has no {image.metadata['bits']}-bit samples, so they are scaled to 16")
         data = views.mapped(image.data, partial(_to_16_bits, image._full_scale), np.uint16)
         image = image._rescaled(data, 65535 / image._full_scale)
@@ -250,3 +243,12 @@ def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
             yield b"tEXt", name + b"\0" + value.replace("\0", " ").encode()
         else:
             yield b"iTXt", name + bytes(5) + value.replace("\0", " ").encode(errors="replace")
+
+
+FORMAT = contract.Format(
+    "PNG",
+    (".png", ".apng"),
+    lambda path, head: head.startswith(_SIGNATURE[:4]),
+    open_image,
+    contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),
+)

@@ -3,23 +3,21 @@
 libwebp's animation encoder would merge equal frames, and changes the colour of hidden pixels.
 """
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
-import PIL.Image
-from PIL import WebPImagePlugin
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common import exif, picture
-from resamp.formats.common.base import Damaged, Fitted, ReadOptions, WriteOptions, require_bytes
+from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.common.refusals import Damaged, require_bytes
 
 DEFAULT_QUALITY = 90
 _HOLDS = picture.Holds("WebP", longest_side=16383, alpha=True, frames=True)
@@ -86,15 +84,15 @@ def _canvas(path: str, found: dict[bytes, bytes]) -> tuple[tuple[int, int], bool
 def _decode(mode: str, path: str) -> Array:
     with open(path, "rb") as file:
         if b"ANMF" in dict(_chunks(content := file.read())):
-            return picture.frames_to_array(WebPImagePlugin.WebPImageFile(io.BytesIO(content)), mode)
-    import imagecodecs
+            from PIL.WebPImagePlugin import WebPImageFile
 
+            return picture.frames_to_array(WebPImageFile(io.BytesIO(content)), mode)
     return imagecodecs.webp_decode(content, hasalpha=mode == "RGBA")
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     if options.quality and options.compression == "lossless":
-        raise ResampError("--quality does not apply to --compression lossless")
+        raise ResampError("`quality` does not apply to `compression='lossless'`")
     image = picture.fit_picture(image, _HOLDS)
     kept = {"alpha", "exif", "orientation", "xmp", "durations"}
     if image.length("S") > 2:  # WebP is always RGB, which a gray profile does not describe.
@@ -106,14 +104,14 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 def _encode(frame: Array, image: Raster, options: WriteOptions) -> bytes:
     """Lossless, unless the user asks otherwise or the source was lossy."""
-    lossy = options.quality or image.metadata.get("lossy")
+    lossy = options.quality or image.metadata.lossy
     if options.compression:
         lossy = options.compression == "lossy"
     settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": 50}
     if lossy:
         settings = {"quality": options.quality or DEFAULT_QUALITY}
     content = io.BytesIO()
-    PIL.Image.fromarray(np.ascontiguousarray(frame)).save(content, "WEBP", **settings)
+    picture.to_pillow(np.ascontiguousarray(frame), image).save(content, "WEBP", **settings)
     return b"".join(
         _chunk(*pair) for pair in _chunks(content.getvalue()) if pair[0] in _PIXEL_CHUNKS
     )
@@ -144,3 +142,12 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     parts = [_chunk(*pair) for pair in before if pair[1]] + coded
     parts += [_chunk(*pair) for pair in after if pair[1]]
     file.write(_chunk(b"RIFF", b"WEBP" + b"".join(parts)))
+
+
+FORMAT = Format(
+    "WebP",
+    (".webp",),
+    lambda path, head: head.startswith(b"WEBP", 8),
+    open_image,
+    Writer(fit, save, ("compression", "quality"), ("lossless", "lossy")),
+)

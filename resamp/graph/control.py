@@ -1,7 +1,5 @@
 """The operators that run other graphs: If, Loop, Scan, SequenceMap and calls of functions."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,10 +1,8 @@
 """Output types of If, Loop, Scan, SequenceMap and function calls, from those of their graphs."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from onnx import helper
@@ -12,9 +10,6 @@ from onnx import helper
 from resamp.core.errors import ResampError
 from resamp.graph.structure import Node
 from resamp.graph.values import Known, Length, merged, of_type, of_value, to_type
-
-if TYPE_CHECKING:
-    from resamp.graph.inference import Inference
 
 # A short loop is followed trip by trip, so lengths that it changes stay exact.
 UNROLLED_TRIPS = 32
@@ -26,7 +21,8 @@ _ANY_TRIP = Known(np.dtype(np.int64), ())
 
 
 class ControlShapes:
-    def __init__(self, inference: Inference, node: Node, reads: Sequence[Known | None]) -> None:
+    def __init__(self, inference: Any, node: Node, reads: Sequence[Known | None]) -> None:
+        """``inference`` is the ``Inference`` that has come to this node, and walks its graphs."""
         self.inference, self.node, self.fresh = inference, node, inference.fresh
         self.inputs = list(reads[: len(node.inputs)])
         self.captured = dict(zip(node.captures, reads[len(node.inputs) :], strict=True))

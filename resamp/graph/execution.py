@@ -1,7 +1,5 @@
 """The loop that runs a graph's nodes in order and lets go of each value after its last use."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Fit a picture, a volume or a list of numbers to the type and shape that a model declares."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,7 +47,7 @@ def fit_image(
     if isinstance(wanted.dtype, str):
         raise ResampError(f"input {name!r} is a {wanted.dtype}: give it as a .pb file")
     roles = _roles(name, image)
-    lengths = {"N": 1, "C": 1} | {role: image.data.shape[axis] for role, axis in roles.items()}
+    lengths = {"N": 1, "C": 1} | {role: image.shape[axis] for role, axis in roles.items()}
     layout = _chosen_layout(name, image, roles, lengths, wanted, channels)
     order = [roles[role] for role in layout if role in roles]
     order += [axis for axis in range(len(image.axes)) if axis not in order]
@@ -57,7 +55,9 @@ def fit_image(
 
     steps = []
     if wanted.shape is None and channels is None:
-        steps.append("no shape is declared: for a batch, add --channels first or --channels last")
+        steps.append(
+            "no shape is declared: for a batch, add `channels='first'` or `channels='last'`"
+        )
     if "N" in layout and "N" not in roles:
         steps.append("batch axis added")
     if "C" in layout:
@@ -71,14 +71,14 @@ def fit_image(
         array = array * np.float64(slope) + intercept
         steps.append(f"the file's slope {slope:g} and intercept {intercept:g} applied")
     converted = fit_type(name, array, wanted)
-    if converted.dtype != image.data.dtype:
+    if converted.dtype != image.dtype:
         steps.append(f"as {converted.dtype}" + ("" if rescale else ", values not rescaled"))
     return Fitted(converted, tuple(steps), image, layout)
 
 
 def fit_as_stored(name: str, image: Raster, wanted: ValueType, axes: str | None) -> Fitted | None:
     """A model written by --emit-onnx records the axes of the stored array that it takes."""
-    if axes != image.axes or not fits(image.data.shape, wanted.shape):
+    if axes != image.axes or not fits(image.shape, wanted.shape):
         return None
     array = fit_type(name, np.asarray(image.data), wanted)
     return Fitted(array, ("axes and values as stored",), image, image.axes, as_stored=True)
@@ -87,14 +87,14 @@ def fit_as_stored(name: str, image: Raster, wanted: ValueType, axes: str | None)
 def _roles(name: str, image: Raster) -> dict[str, int]:
     """Which of the image's axes plays each role. Others have length 1."""
     roles: dict[str, int] = {}
-    for axis, (letter, length) in enumerate(zip(image.axes, image.data.shape, strict=True)):
+    for axis, (letter, length) in enumerate(zip(image.axes, image.shape, strict=True)):
         role = letter if letter in "ZYX" else "C" if letter in "CS" else "N"
         if length == 1 and role in "NC":
             continue
         if role in roles:
             raise NoFit(
                 f"input {name!r}: axes {image.axes} hold two that could be the "
-                f"{'channels' if role == 'C' else 'batch'}: name them anew with --layout"
+                f"{'channels' if role == 'C' else 'batch'}: name them anew with `layout`"
             )
         roles[role] = axis
     return roles
@@ -122,7 +122,7 @@ def _chosen_layout(
     channels: str | None,
 ) -> str:
     layouts = list(_layouts(roles, lengths, channels))
-    found = f"{list(image.data.shape)} {image.axes}"
+    found = f"{list(image.shape)} {image.axes}"
     if wanted.shape is None:
         if channels:
             return next(layout for layout in layouts if layout[0] == "N")
@@ -145,7 +145,7 @@ def _chosen_layout(
         return next(iter(arrays.values()))
     if arrays:
         shapes = " and as ".join(str([lengths[r] for r in layout]) for layout in arrays.values())
-        way = "--layout" if channels else "--channels first or --channels last"
+        way = "`layout`" if channels else "`channels='first'` or `channels='last'`"
         raise ResampError(
             f"input {name!r} is {shape_text(declared)}, which {found} fits as {shapes}: add {way}"
         )
@@ -169,14 +169,14 @@ def _way_to_fit(layouts: list[str], lengths: dict[str, int], declared: tuple[Any
             return f"resize it first, with resamp resize --size {size}"
         if wrong == {"C"}:
             return f"it has {lengths['C']} channel(s), where the model takes {wanted['C']}"
-    return "if its axes are named wrongly, name them with --layout"
+    return "if its axes are named wrongly, name them with `layout`"
 
 
 def _rescaled(name: str, array: Array, image: Raster, wanted: ValueType) -> tuple[Array, str]:
     target: np.dtype[Any] = np.dtype(wanted.dtype or np.float32)
     if array.dtype.kind not in "ub" or image.scaling != (1, 0):
         raise ResampError(
-            f"--rescale needs an unsigned picture, whose white is known, but input {name!r} is "
+            f"`rescale` needs an unsigned picture, whose white is known, but input {name!r} is "
             f"{array.dtype}: use resamp clip --rescale first"
         )
     if target.kind in "iu":
@@ -220,7 +220,7 @@ def fit_type(name: str, array: Array, wanted: ValueType) -> Array:
     if lost.any():
         raise ResampError(
             f"{refusal}which cannot hold the {array.dtype} value {array[lost][0]!s}: convert the "
-            f"data first, for a picture with --rescale or resamp clip --dtype {target}"
+            f"data first, for a picture with `rescale` or resamp clip --dtype {target}"
         )
     return converted
 

@@ -3,8 +3,6 @@
 A symbol is taken to be a length from 1 to 2**24, which float32 holds exactly.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction

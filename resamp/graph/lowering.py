@@ -1,11 +1,11 @@
 """From a ModelProto to a Graph: resolve, check and sort the nodes, and gather every problem."""
 
-from __future__ import annotations
-
+import graphlib
 import heapq
-from collections import ChainMap, defaultdict
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from onnx import AttributeProto, helper
 from resamp.core.errors import ResampError
 from resamp.graph import resampling, signatures
 from resamp.graph.settings import LIFT, Limits
-from resamp.graph.source import Source, read_model
 from resamp.graph.structure import CONTROL, RESAMPLING, Graph, Node
 from resamp.graph.tensors import dtype_of, read_only, sparse_array, tensor_array
 
@@ -30,8 +29,8 @@ class _Hopeless(ResampError):
 class Lowered:
     """A model's main graph, what keeps it from running, and what was forgiven in it."""
 
-    def __init__(self, source: Source, limits: Limits) -> None:
-        model, self._folder = read_model(source)
+    def __init__(self, model: onnx.ModelProto, folder: Path | None, limits: Limits) -> None:
+        self._folder = folder
         self.problems: list[str] = []
         self.remarks: list[str] = []
         self.properties = {entry.key: entry.value for entry in model.metadata_props}
@@ -198,24 +197,22 @@ class Lowered:
                     self.problems.append(f"{node.label}: {name!r} already has a value: rename one")
                 else:
                     maker[name] = index
-        waiting = [{maker[name] for name in node.reads if name in maker} for node in nodes]
-        readers = defaultdict(list)
-        for index, makers in enumerate(waiting):
-            for earlier in makers:
-                readers[earlier].append(index)
-        ready = [index for index, makers in enumerate(waiting) if not makers]
+        feeders = ({maker[name] for name in node.reads if name in maker} for node in nodes)
+        sorter = graphlib.TopologicalSorter(dict(enumerate(feeders)))
+        try:
+            sorter.prepare()
+        except graphlib.CycleError as error:  # the nodes outside the cycle can still be sorted
+            cycle = [nodes[index] for index in error.args[1]]
+            path = " -> ".join(repr(node.name) for node in cycle)
+            self.problems.append(f"{cycle[0].label}: it feeds itself, in the cycle {path}")
+        ready: list[int] = []
         order = []
-        while ready:
-            order.append(index := heapq.heappop(ready))
-            for reader in readers[index]:
-                waiting[reader].remove(index)
-                if not waiting[reader]:
-                    heapq.heappush(ready, reader)
-        if len(order) < len(nodes):
-            cycle = _a_cycle(waiting)
-            path = " -> ".join(repr(nodes[index].name) for index in [*cycle, cycle[0]])
-            self.problems.append(f"{nodes[cycle[0]].label}: it feeds itself, in the cycle {path}")
-        return [nodes[index] for index in order]
+        while sorter.is_active():
+            for index in sorter.get_ready():
+                heapq.heappush(ready, index)
+            order.append(nodes[ready[0]])
+            sorter.done(heapq.heappop(ready))
+        return order
 
 
 def _check_text(message: Any) -> None:
@@ -240,16 +237,6 @@ def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     while kept and not kept[-1]:
         kept.pop()
     return tuple(kept)
-
-
-def _a_cycle(waiting: list[set[int]]) -> list[int]:
-    trail: dict[int, None] = {}
-    index = next(index for index, makers in enumerate(waiting) if makers)
-    while index not in trail:
-        trail[index] = None
-        index = min(waiting[index])
-    visited = list(trail)
-    return visited[visited.index(index) :][::-1]
 
 
 def _fill_in(graph: onnx.GraphProto, values: dict[str, AttributeProto]) -> None:

@@ -1,30 +1,22 @@
 """A model that is checked and prepared once, and run many times."""
 
-from __future__ import annotations
-
+import copy
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
-from resamp.graph import fitting
+from resamp.formats.common.sources import as_raster
+from resamp.graph import fitting, report
 from resamp.graph.execution import Program, Run, Timing
 from resamp.graph.inference import Findings
 from resamp.graph.lowering import Lowered
-from resamp.graph.report import (
-    ValueType,
-    analyse,
-    declared_inputs,
-    fits,
-    input_name,
-    shape_text,
-    value_type,
-)
-from resamp.graph.settings import Limits, settings_for
-from resamp.graph.source import Source
-from resamp.graph.structure import Graph, refuse_if_any
+from resamp.graph.report import ValueType, fits, shape_text, value_type
+from resamp.graph.settings import settings_for
+from resamp.graph.structure import refuse_if_any
 from resamp.graph.tensors import read_only, type_name
 from resamp.graph.values import Known, of_value
 
@@ -36,15 +28,23 @@ class Model:
     """
 
     def __init__(
-        self, source: Source, *, like: str | None, threads: int | None, unlimited: bool
+        self,
+        proto: Any,
+        folder: Path | None,
+        like: str | None,
+        threads: int | None,
+        unlimited: bool,
     ) -> None:
+        # A copy, since the caller may go on to change a ModelProto.
+        self._arguments = copy.deepcopy(proto), folder, like, threads, unlimited
         self._settings = settings_for(like, unlimited, threads)
-        lowered = Lowered(source, self._settings.limits)
-        self._graph = graph = lowered.graph
+        self.limits = self._settings.limits
+        lowered = Lowered(proto, folder, self.limits)
+        self.graph = graph = lowered.graph
         self._stored_axes = lowered.properties.get("resamp.stored_axes")
-        self._declared, self._fresh = declared_inputs(graph)
+        self._declared, self._fresh = report.declared_inputs(graph)
         # A default can be overridden, so nothing is refused now for its values' sake.
-        findings = analyse(graph, self._declared, self._settings, self._fresh)
+        findings = report.analyse(graph, self._declared, self._settings, self._fresh)
         problems = lowered.problems + findings.problems + findings.refusals
         self._program = Program(graph, self._settings, problems)
         refuse_if_any(problems)
@@ -52,6 +52,9 @@ class Model:
             warn(remark)
         self.inputs = {name: value_type(self._declared[name]) for name in graph.required}
         self.outputs = {name: value_type(findings.values[name]) for name in graph.outputs}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, self._arguments
 
     def run(self, inputs: Any) -> dict[str, Any]:
         """The outputs by name. ``inputs`` maps names to values, or is the only input's value.
@@ -61,23 +64,15 @@ class Model:
         """
         return self._run(inputs, Run(self._settings))
 
-    # The methods below serve the command line and are not part of the public surface.
+    # The methods below serve the package and are not part of the public surface.
 
     def profiled(self, inputs: Any) -> tuple[dict[str, Any], list[Timing]]:
         run = Run(self._settings, timings={})
         return self._run(inputs, run), list((run.timings or {}).values())
 
-    @property
-    def graph(self) -> Graph:
-        return self._graph
-
-    @property
-    def limits(self) -> Limits:
-        return self._settings.limits
-
     def in_order(self, values: Sequence[Any]) -> dict[str, Any]:
         """Name inputs given by position: those without a default, or else all of them."""
-        graph = self._graph
+        graph = self.graph
         names = graph.required if len(values) <= len(graph.required) else graph.inputs
         if len(values) > len(names):
             raise ResampError(f"{len(values)} inputs are given, but the model has {len(names)}")
@@ -85,7 +80,7 @@ class Model:
 
     def declared(self, name: str) -> tuple[str, ValueType]:
         """An input's full name and type; the empty name stands for the only input."""
-        name = input_name(self._graph, name)
+        name = report.input_name(self.graph, name)
         return name, value_type(self._declared[name])
 
     def fitted(
@@ -109,7 +104,7 @@ class Model:
             name: self._declared[name] if self._declared[name].container else of_value(value)
             for name, value in self._feeds(inputs).items()
         }
-        findings = analyse(self._graph, known, self._settings, self._fresh)
+        findings = report.analyse(self.graph, known, self._settings, self._fresh)
         refuse_if_any(findings.problems + findings.refusals)
         return findings
 
@@ -118,7 +113,7 @@ class Model:
         with np.errstate(all="ignore"):
             results = self._program.run(run, feeds)
         outputs: dict[str, Any] = {}
-        for name, result in zip(self._graph.outputs, results, strict=True):
+        for name, result in zip(self.graph.outputs, results, strict=True):
             shared = isinstance(result, np.ndarray) and any(
                 isinstance(other, np.ndarray) and np.may_share_memory(result, other)
                 for other in outputs.values()
@@ -132,10 +127,10 @@ class Model:
         named = inputs if isinstance(inputs, Mapping) else {"": inputs}
         for name, value in named.items():
             try:
-                name = input_name(self._graph, name)
+                name = report.input_name(self.graph, name)
                 feeds[name] = None  # given, even if it turns out to be wrong
                 if isinstance(value, Raster):
-                    value = self.fitted(name, value).array
+                    value = self.fitted(name, as_raster(value)).array
                 feeds[name] = _as_declared(name, value, self._declared[name])
             except ResampError as error:
                 problems.append(str(error))

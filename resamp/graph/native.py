@@ -1,11 +1,8 @@
 """The five operators that run on resamp's kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from resamp.api import arrays
 from resamp.core.arrays import Array
 from resamp.core.coordinates import lengths_and_scales, resized_axes
 from resamp.core.errors import warn
@@ -13,6 +10,7 @@ from resamp.core.spec import ResizeSpec
 from resamp.graph import portability, resampling
 from resamp.graph.settings import Settings
 from resamp.graph.structure import Node
+from resamp.operations import arrays
 from resamp.plans.array_calls import resize_array
 
 Operator = Callable[..., Sequence[Any]]
@@ -40,7 +38,7 @@ def _resize(node: Node, settings: Settings) -> Operator:
         settings.limits.check_tensor(shape, x.dtype)
         if not warned and (difference := portability.length_difference(spec, x.shape)):
             warned = True
-            warn(f"{node.label}: {difference}; --like onnxruntime follows that runtime")
+            warn(f"{node.label}: {difference}; `like='onnxruntime'` follows that runtime")
 
     def resize(x: Array, *rest: Array | None) -> Sequence[Array]:
         key = tuple(v if v is None else (v.shape, v.dtype, v.tobytes()) for v in rest)

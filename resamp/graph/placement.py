@@ -119,7 +119,7 @@ def as_image(
         return result
     # The nodes may have changed what the values mean, so little but the geometry is carried.
     kept = ("alpha", "color") if result.length("S") == image.length("S") else ()
-    result = replace(result, metadata={k: v for k, v in image.metadata.items() if k in kept})
+    result = result._noting(**{k: v for k, v in image.metadata.items() if k in kept})
     index_map = _index_map(layout, trace)
     if image.geometry is None or index_map is None:
         return result
@@ -174,7 +174,7 @@ def _layout(
     elif channels is None and last <= 4:
         raise ResampError(
             f"output {name!r} of shape {list(shape)} may have its channels first or last: "
-            "add --channels first or --channels last"
+            "add `channels='first'` or `channels='last'`"
         )
     spatial = "ZYX" if rank == 5 else "YX"
     return f"{batch}{spatial}C" if channels == "last" else f"{batch}C{spatial}"

@@ -3,25 +3,21 @@
 What is said of onnxruntime holds for its CPU provider, and the tests check it there.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from resamp.core import spec as specs
 from resamp.core.coordinates import axis_maps, lengths_and_scales, resized_axes
 from resamp.core.spec import Convention, ResizeSpec
+from resamp.graph.inference import Sighting
 from resamp.graph.settings import convention_of
 from resamp.graph.tensors import type_name
 from resamp.graph.values import Known
-
-if TYPE_CHECKING:
-    from resamp.graph.inference import Sighting
 
 # Tried in place of a symbol, to find one at which the runtimes part.
 TRIAL_LENGTHS = (1080, 1920, 720, 1280, 480, 640, 224, 256, 512, 1000, *range(2, 101))

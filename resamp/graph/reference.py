@@ -1,7 +1,5 @@
 """Every other operator: onnx's reference implementation, a node at a time, with corrections."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """``infer_shapes``: every value's type and shape, and the notes about a model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +11,7 @@ from resamp.graph import portability
 from resamp.graph.inference import Findings, Inference, symbols
 from resamp.graph.lowering import Lowered
 from resamp.graph.settings import Settings, settings_for
-from resamp.graph.source import Source
+from resamp.graph.source import Source, read_model
 from resamp.graph.structure import Graph, refuse_if_any
 from resamp.graph.tensors import dtype_of, type_name
 from resamp.graph.values import Fresh, Known, Length, of_type
@@ -91,7 +89,7 @@ def infer(
 ) -> Shapes:
     """A shape given under the empty name belongs to the model's only input."""
     settings = settings_for(like, unlimited)
-    lowered = Lowered(source, settings.limits)
+    lowered = Lowered(*read_model(source), settings.limits)
     graph = lowered.graph
     if not isinstance(input_shapes, Mapping):
         raise ResampError("input_shapes must map each input's name to its shape")

@@ -3,8 +3,6 @@
 Execution and shape inference both read their nodes through this module.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar

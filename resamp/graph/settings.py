@@ -1,7 +1,5 @@
 """What the caller chooses for a whole model: the convention, the threads and the limits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ from resamp.core.errors import ResampError
 from resamp.core.spec import Convention
 from resamp.runtime.threads import checked_threads
 
-LIFT = "--no-limits (unlimited=True in Python) lifts it"
+LIFT = "`unlimited=True` lifts it"
 GIB = 2**30
 # Smaller tensors are not worth a look at how much memory the machine has.
 ALWAYS_FITS = 2**27
@@ -60,7 +58,7 @@ class Settings:
 def convention_of(like: str | None) -> Convention:
     if like is None or choice("like", like, RUNTIMES) == "onnx":
         return Convention()
-    from resamp.presets import preset
+    from resamp.presets.resolve import preset
 
     return preset("onnxruntime").convention
 

@@ -1,7 +1,5 @@
 """Output shapes of the five resampling operators. Lengths follow the rules of a run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -4,8 +4,6 @@ onnx's checker will not do: it stops at the first fault, passes opsets that do n
 rejects models that every runtime runs.
 """
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,8 +1,5 @@
 """Read a model in any of its forms: binary, ONNX text, protobuf text or JSON, told by content."""
 
-from __future__ import annotations
-
-import codecs
 import itertools
 import os
 import re
@@ -14,6 +11,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from resamp.core.errors import ResampError
+from resamp.core.text import file_text
 from resamp.graph.structure import one_line
 
 Source = str | os.PathLike[str] | onnx.ModelProto
@@ -21,11 +19,6 @@ Source = str | os.PathLike[str] | onnx.ModelProto
 LARGEST_FILE = 2**31  # protobuf's own bound
 # onnx's text parser recurses in C++, where too much depth is a crash and not an exception.
 DEEPEST_TEXT = 200
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*')
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
@@ -47,9 +40,9 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
         raise ResampError(f"cannot read {path}: {error.strerror}") from None
     if not content.strip():
         raise ResampError(f"{path} is empty: export or copy the model again")
-    text = _as_text(content)
-    model = _parse_binary(content, path) if text is None else _parse_text(text, path)
-    return _complete(model, str(path)), path.parent
+    is_binary = _BINARY.search(file_text(content[:4096]))
+    model = _parse_binary(content, path) if is_binary else _parse_text(file_text(content), path)
+    return _complete(model, str(path)), path.parent.absolute()
 
 
 def _complete(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
@@ -61,17 +54,6 @@ def _complete(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     else:
         return model
     raise ResampError(f"{name} has no {missing}: it is cut short, or is not an ONNX model")
-
-
-def _as_text(content: bytes) -> str | None:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    if encoding is None and _BINARY.search(content[:4096].decode("latin-1")):
-        return None
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return text.rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _parse_binary(content: bytes, path: Path) -> onnx.ModelProto:

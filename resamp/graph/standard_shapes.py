@@ -1,7 +1,5 @@
 """Output types of the other operators: onnx's rule for the node, sharpened by what we folded."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """TensorProto to array, with external and sparse data."""
 
-from __future__ import annotations
-
 import math
 import os
 from pathlib import Path

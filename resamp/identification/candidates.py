@@ -1,7 +1,5 @@
 """The conventions to try: every call of every preset, then the wider space of ONNX attributes."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -14,7 +12,7 @@ from resamp.core.coordinates import axis_maps
 from resamp.core.filters import FILTERS, ONNX_MODES
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.identification.pair import Pair
-from resamp.presets import preset, resolve_spec
+from resamp.presets.resolve import preset, resolve_spec
 
 LIKELIEST_FIRST = sorted(ONNX_MODES, key=lambda mode: not FILTERS[mode].mixes)
 COORDINATES = tuple(mode for mode in COORDINATE_MODES if mode != "tf_crop_and_resize")
@@ -23,24 +21,20 @@ CUBIC_COEFFICIENTS = (-0.75, -0.5)
 DENOMINATORS = (1, 2, 4, 10, 3, 8, 20, 100, 6, 7, 16, 9, 12, 32, 1000)
 SCALES_TRIED = 4
 
-FLAGS = {
-    "size": "--size",
-    "scale": "--scale",
-    "fit": "--fit",
-    "like": "--like",
-    "mode": "--mode",
-    "coordinate_transformation_mode": "--coord",
-    "nearest_mode": "--nearest-mode",
-    "cubic_coeff_a": "--cubic-a",
-    "antialias": "--antialias",
-    "exclude_outside": "--exclude-outside",
-    "dtype": "--dtype",
+# Each setting's keyword in ``Image.resize``, in the order in which flags are printed.
+KEYWORDS = {
+    **{name: name for name in ("size", "scale", "fit", "like", "mode")},
+    "coordinate_transformation_mode": "coord",
+    "nearest_mode": "nearest_mode",
+    "cubic_coeff_a": "cubic_a",
+    **{name: name for name in ("antialias", "exclude_outside", "dtype")},
+    **{name: name for name in ("layout", "series", "auto_orient")},
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """``settings`` are those of ``jobs.resize.Resize``; ``maps`` are for the spatial axes."""
+    """``settings`` have ONNX's names; ``maps`` are for the spatial axes."""
 
     settings: Mapping[str, Any]
     spec: ResizeSpec
@@ -57,10 +51,14 @@ class Sizing:
     inputs: Mapping[str, Any]
 
 
+def flag_of(setting: str) -> str:
+    return "--" + KEYWORDS[setting].replace("_", "-")
+
+
 def flags(settings: Mapping[str, Any]) -> list[str]:
     words = []
-    for name, flag in FLAGS.items():
-        value = settings.get(name)
+    for name in KEYWORDS:
+        flag, value = flag_of(name), settings.get(name)
         if isinstance(value, bool):
             words.append(flag if value else flag.replace("--", "--no-"))
         elif value is not None:

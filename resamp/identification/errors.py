@@ -1,12 +1,11 @@
 """How far a prediction is from the result, allowing for what was done to the values afterwards."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
 from resamp.core.arrays import Array
+from resamp.core.dtypes import full_range
 from resamp.identification.pair import Pair
 
 # What two correct implementations differ by: a level of an integer, or this part of the range.
@@ -95,7 +94,7 @@ class Judge:
                 return Errors(*_summary(gaps, result, max(level, step)))
             slope, intercept = self._line(prediction, result)
             if self.wanted.kind in "iu":  # the result saturates, so the prediction may too
-                ends = np.outer(_limits(self.wanted), slope) + intercept
+                ends = np.outer(full_range(self.wanted), slope) + intercept
                 limits = np.where(slope == 0, [[-np.inf], [np.inf]], np.sort(ends, axis=0))
                 prediction = prediction.clip(*limits.astype(self.real))
             gaps = result * slope.astype(self.real) + intercept.astype(self.real) - prediction
@@ -112,7 +111,7 @@ class Judge:
         x, y = (values[::stride].astype(np.float64) for values in (result, prediction))
         counts = np.isfinite(x) & np.isfinite(y)
         if self.wanted.kind in "iu":
-            unsaturated = counts & ~np.isin(x, _limits(self.wanted))
+            unsaturated = counts & ~np.isin(x, full_range(self.wanted))
             counts = np.where(unsaturated.mean(axis=0) > 0.25, unsaturated, counts)
         mean_x, mean_y = (values.mean(axis=0, where=counts) for values in (x, y))
         x, y = np.where(counts, x - mean_x, 0), np.where(counts, y - mean_y, 0)
@@ -130,10 +129,6 @@ def _summary(gaps: Array, result: Array, tolerance: float) -> tuple[float, float
         worst = int(gaps.argmax())
     rms = float(np.sqrt(np.dot(gaps, gaps) / gaps.size))
     return float(gaps[worst]), rms, tolerance, worst // result.shape[1]
-
-
-def _limits(dtype: np.dtype) -> tuple[float, float]:
-    return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
 
 
 def _finite_range(values: Array) -> tuple[float, float]:

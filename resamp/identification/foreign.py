@@ -1,7 +1,5 @@
 """Filters that have no ONNX equal. They are only recognised, to say why nothing fits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import numpy as np

@@ -4,9 +4,6 @@ The file gives each cosine coefficient of the luma to within half a quantisation
 prediction differs by beyond that, the saving cannot account for.
 """
 
-from __future__ import annotations
-
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,14 +38,14 @@ class SavedJpeg:
         return Errors(float(excess.max()), float(np.sqrt(np.mean(excess**2))), TOLERANCE)
 
 
-def saved_jpeg(path: str | os.PathLike[str], image: Raster) -> SavedJpeg | None:
+def saved_jpeg(path: str, image: Raster) -> SavedJpeg | None:
     """None unless the file is an upright 8-bit JPEG with a luma and enough blocks to judge."""
-    is_plain = image.data.dtype == np.uint8 and image.metadata.get("oriented", 1) == 1
-    if image.metadata["format"] != "JPEG" or not is_plain or image.length("S") == 4:
+    is_plain = image.dtype == np.uint8 and image.metadata.get("oriented", 1) == 1
+    if not path or image.metadata.format != "JPEG" or not is_plain or image.length("S") == 4:
         return None
     from PIL.JpegImagePlugin import JpegImageFile
 
-    with JpegImageFile(os.fspath(path)) as file:
+    with JpegImageFile(path) as file:
         name, _, _, table = file.layer[0]
         is_rgb = file.mode == "RGB" and (file.info.get("adobe_transform") == 0 or name == ord("R"))
         if is_rgb or table not in file.quantization:

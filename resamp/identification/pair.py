@@ -1,17 +1,16 @@
 """An input and a result, brought into one arrangement: [*spatial, channels]."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from resamp.core.arrays import Array
+from resamp.core.description import shape_text
 from resamp.core.dtypes import is_number
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.operations.job import shape_text, spatial_axes
+from resamp.operations.job import spatial_axes
 
 
 class Unrelated(ResampError):
@@ -51,11 +50,11 @@ class Pair:
 
 def make_pair(source: Raster, result: Raster) -> Pair:
     for role, image in (("input", source), ("result", result)):
-        if not is_number(image.data.dtype) and image.data.dtype.kind != "b":
-            raise ResampError(f"the {role} holds {image.data.dtype}: identify needs real numbers")
-        if not math.prod(image.data.shape):
-            raise ResampError(f"the {role} is empty ({shape_text(image.data.shape)})")
-        if image.data.dtype.kind == "f" and not np.isfinite(np.asarray(image.data)).any():
+        if not is_number(image.dtype) and image.dtype.kind != "b":
+            raise ResampError(f"the {role} holds {image.dtype}: identify needs real numbers")
+        if not math.prod(image.shape):
+            raise ResampError(f"the {role} is empty ({shape_text(image.shape)})")
+        if image.dtype.kind == "f" and not np.isfinite(np.asarray(image.data)).any():
             raise ResampError(f"the {role} has no finite value, so there is nothing to compare")
     source = _without_false_depth(source)
     if result.scaling not in (source.scaling, (1, 0)):
@@ -82,10 +81,10 @@ def make_pair(source: Raster, result: Raster) -> Pair:
                 (note,) if note else (),
                 ceiling,
             )
-    own, other = (f"{shape_text(each.data.shape)} {each.axes}" for each in (source, result))
+    own, other = (f"{shape_text(each.shape)} {each.axes}" for each in (source, result))
     raise Unrelated(
         f"No resize makes {other} from {own}: their channels or spatial axes differ. "
-        "If the axes are wrong, name them with --layout and --result-layout."
+        "If the axes are wrong, name them with `layout` and `result_layout`."
     )
 
 
@@ -109,7 +108,7 @@ def _result_values(result: Raster, letters: str, channels: int) -> Array | None:
     choices = []
     if all(result.axes.count(letter) == 1 for letter in letters):
         choices.append(tuple(result.axes.index(letter) for letter in letters))
-    if result.metadata.get("axes_guessed"):
+    if result.metadata.axes_guessed:
         runs = [tuple(range(first, first + rank)) for first in range(data.ndim - rank + 1)]
         choices += runs[::-1]
     for axes in choices:

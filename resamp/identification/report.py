@@ -1,14 +1,12 @@
 """What identify found."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from resamp.core.choices import LIBRARIES
 from resamp.core.filters import FILTERS, MODES
-from resamp.identification.candidates import FLAGS, Candidate, flags
+from resamp.identification.candidates import Candidate, flag_of, flags
 from resamp.identification.errors import Errors, Reading
 from resamp.identification.pair import Pair
 
@@ -47,13 +45,12 @@ class Match:
     unsettled: dict[str, list[Any]]
 
 
-@dataclass(frozen=True)
-class Report:
-    """``matches`` explain the result, best first. ``misses`` are the nearest that do not."""
+class Report(list[Match]):
+    """The matches that explain the result, best first. ``misses`` are the nearest that do not."""
 
-    matches: list[Match]
-    misses: list[Match]
-    notes: list[str] = field(default_factory=list)
+    def __init__(self, matches: list[Match], misses: list[Match], notes: list[str]) -> None:
+        super().__init__(matches)
+        self.matches, self.misses, self.notes = matches, misses, notes
 
 
 def make_match(
@@ -106,7 +103,7 @@ def _unsettled(specs: Sequence[Any]) -> dict[str, list[Any]]:
         "exclude_outside": mixing,
     }
     found = {
-        FLAGS[name]: list(dict.fromkeys(getattr(s, name) for s in specs if s.mode in modes))
+        flag_of(name): list(dict.fromkeys(getattr(s, name) for s in specs if s.mode in modes))
         for name, modes in modes_of.items()
     }
     return {flag: values for flag, values in found.items() if len(values) > 1}

@@ -3,8 +3,6 @@
 Every reported error comes from such a run, so the reported flags reproduce it.
 """
 
-from __future__ import annotations
-
 import hashlib
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
@@ -16,7 +14,7 @@ from resamp.core import taps
 from resamp.core.arrays import Array
 from resamp.core.coordinates import pass_order
 from resamp.core.errors import ResampWarning
-from resamp.identification.candidates import Candidate
+from resamp.identification.candidates import KEYWORDS, Candidate
 from resamp.identification.errors import Errors, Judge, Reading
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Pair
@@ -147,7 +145,8 @@ class Search:
         candidate, reading = group[0].candidate, group[0].reading
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ResampWarning)  # advice on a resize nobody asked for
-            job = Resize(**candidate.settings, dtype=reading.dtype)(self.pair.image, self.threads)
+            keywords = {KEYWORDS[name]: value for name, value in candidate.settings.items()}
+            job = Resize(**keywords, dtype=reading.dtype)(self.pair.image, self.threads)
             output = self.pair.arranged(load(job.result.data))
         if self.jpeg:
             return Outcome(output, self.jpeg.errors(output, reading), group)

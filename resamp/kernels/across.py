@@ -5,16 +5,14 @@ band's rows at ``source + row_offsets[k]``, whose first element is the strip's f
 rows of reals ``columns.out_stride`` elements apart. It may write a vector past their end.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.memory import gather_pairs, load, shifted, store, transpose
+from resamp.kernels.records import Columns, Strip
 from resamp.kernels.vector import multiply_add, parts, permute_for, permute_halves, where
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import Columns, Strip
 
 HALF = Zeros("float32", 4)
 

@@ -9,16 +9,14 @@ Each factory gives ``blend(taps, index, out, source, length)``, which writes ``l
 row ``index`` of the table.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import LINE, Pointer, Vector, Zeros, storage_size
 from resamp.kernels.memory import load, prefetch, shifted, store
+from resamp.kernels.records import Taps
 from resamp.kernels.vector import multiply_add
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import Taps
 
 
 def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:

@@ -9,19 +9,17 @@ products in one instruction. Two rows are interleaved so that those neighbours a
 The sums are exact; the one rounding is their conversion to float32 times the unit.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from llvmlite import ir
 
 from resamp.kernels import emit
 from resamp.kernels.compiler import Entry, entry
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import I8, I16, I32, Pointer, PointerType, VectorType, Zeros
 from resamp.kernels.memory import holding, prefetch, store
+from resamp.kernels.records import Taps
 from resamp.kernels.vector import Typed, convert, operation
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import Taps
 
 PAIR = Zeros("int32", 1)
 HALF_OF_PAIR = Zeros("int16", 1)

@@ -1,15 +1,13 @@
 """Clip on a contiguous run. Comparisons with NaN are false, so NaN and −0.0 pass through."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import LINE, Pointer, Vector, Zeros, storage_size
 from resamp.kernels.memory import address_of, fence, load, store, stream
+from resamp.kernels.records import ClipJob
 from resamp.kernels.vector import convert, tiled, where
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import ClipJob
 
 
 def run(target: Target, element: str) -> Entry:

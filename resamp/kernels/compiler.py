@@ -1,7 +1,5 @@
 """From a kernel's Python source to object code that runs without Numba."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +13,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import PointerType, RecordType
-from resamp.runtime.cpu import Target
 
 
 class _Unoptimised(JITCodeLibrary):

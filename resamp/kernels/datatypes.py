@@ -1,7 +1,5 @@
 """The three types that kernels add to Numba: vectors, raw pointers and records."""
 
-from __future__ import annotations
-
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +18,7 @@ from numba.extending import (
     typeof_impl,
 )
 
-from resamp.runtime import records
+from resamp.kernels import records
 
 # What annotations in kernels name. Numba infers the real types.
 Vector = Any

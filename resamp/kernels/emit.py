@@ -1,7 +1,5 @@
 """LLVM IR for the vector operations: shuffles and conversions between element types."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 

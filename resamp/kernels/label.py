@@ -4,16 +4,14 @@ A unit of work is one output row of one plane. Most outputs lie inside one regio
 lines of that row are first compared in vectors, and there is a vote only where taps differ.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.memory import holding, load, shifted, store
+from resamp.kernels.records import LabelJob
 from resamp.kernels.votes import clear_votes, vote, winner
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import LabelJob
 
 WEIGHT = Zeros("float64", 1)
 

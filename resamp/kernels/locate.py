@@ -10,13 +10,13 @@
 Positions are clamped as reals before they become integers, so NaN and Inf cannot index anything.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.memory import holding, load, prefetch, store
+from resamp.kernels.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleJob
 from resamp.kernels.vector import (
     absolute,
     all_lanes,
@@ -32,8 +32,6 @@ from resamp.kernels.vector import (
     unzipped,
     where,
 )
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleJob
 
 ZEROS, BORDER, REFLECTION, ITK = map(int, Padding)
 VOIDS, WEIGHTS = ROW_BYTES, 2 * ROW_BYTES

@@ -1,7 +1,5 @@
 """Moving vectors to and from memory. A load or store converts to the type at the other end."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llvmlite import ir

@@ -4,16 +4,14 @@ A unit of work is a block of output rows in one plane. A row that has the same s
 above it is copied from there. Each factory has its own way to make a row.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.memory import holding, load, store
+from resamp.kernels.records import NearestJob
 from resamp.kernels.vector import permute_for
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import NearestJob
 
 BYTE, WORD = Zeros("uint8", 1), Zeros("uint8", 4)
 

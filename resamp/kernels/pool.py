@@ -10,18 +10,16 @@ others'. A helper is offered the call, and the offer is withdrawn if it has not 
 the caller never waits for a thread that has nothing to add.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from numba import types
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import I64, Pointer
 from resamp.kernels.memory import invoke
+from resamp.kernels.records import SEAT_WORDS
 from resamp.kernels.vector import Typed, operation
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import SEAT_WORDS
 
 ENTRY, JOB, SOURCE, OUT, EXTRA, SCRATCH, SCRATCH_SIZE, THREADS, GRAIN = range(9)
 STATE, NEXT, END = range(3)

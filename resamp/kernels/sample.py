@@ -7,11 +7,10 @@ block's points from ``first`` to ``last``. Sums nest, y innermost, then z, with 
     out = Σx wx · (Σz wz · (Σy wy · source[window + z, y, x]))
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.locate import VOIDS, WEIGHTS
 from resamp.kernels.memory import (
@@ -27,6 +26,7 @@ from resamp.kernels.memory import (
     transposed_quads,
 )
 from resamp.kernels.nearest import copy
+from resamp.kernels.records import BLOCK_POINTS, ROW_BYTES, SampleJob
 from resamp.kernels.vector import (
     all_lanes,
     first_of_each_quad,
@@ -37,8 +37,6 @@ from resamp.kernels.vector import (
     where,
 )
 from resamp.kernels.votes import clear_votes, vote, winner
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, SampleJob
 
 _LOOK_AHEAD = 64  # points
 BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))

@@ -11,15 +11,13 @@ tables just passes rows on. A stage with nothing to do is left out (see ``record
 passes are called by address and all offsets are in bytes, so this one loop serves every type.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer
 from resamp.kernels.memory import invoke
-from resamp.runtime.cpu import Target
-from resamp.runtime.records import Route, SeparableJob
+from resamp.kernels.records import Route, SeparableJob
 
 ROWS_ONLY, PLANES_ONLY, BOTH, NEITHER = map(int, Route)
 

@@ -5,8 +5,6 @@ reordered or fused unless written as ``multiply_add``, so a lane's result does n
 vector's width: that is what keeps a row's tail bit for bit like its body.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +14,8 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from resamp.kernels import emit
+from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import I32, MASK, VectorType, is_real
-from resamp.runtime.cpu import Target
 
 Typed = tuple[Any, Callable[..., Any]]
 

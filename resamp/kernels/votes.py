@@ -5,8 +5,6 @@ Labels are raw bits. Their weights gather in a small hash table in scratch memor
     used, then the slots in use | each slot's label | each slot's weight, 0 while it is free
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from resamp.kernels.compiler import step

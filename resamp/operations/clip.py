@@ -1,27 +1,25 @@
 """Clip an image's values, in its real units, and map them onto a type's range if asked."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from resamp.core import settings
+from resamp.core.arguments import one_of
 from resamp.core.arrays import Array
-from resamp.core.dtypes import convert
+from resamp.core.dtypes import convert, full_range, scaled
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import Planned
-from resamp.core.raster import Raster
+from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import whole
 from resamp.operations import numbers
 from resamp.operations.encodings import Bilevel
-from resamp.operations.job import Clipping, Job
+from resamp.operations.job import Clipping, Job, Operation
 from resamp.operations.percentiles import percentiles
-from resamp.operations.pixel_encoding import UNSCALED
 from resamp.plans.clip import ClipPlan
 from resamp.plans.pixelwise import Pixelwise
-from resamp.streaming import budget
 from resamp.streaming.stream import load
 
 Bound = float | None
@@ -31,67 +29,66 @@ WORTH_HOLDING = 2**28
 
 
 @dataclass
-class Clip:
-    """The settings of ``resamp clip``, checked. Call it with an image to get the job."""
-
+class Clip(Operation):
     min: Bound = None
     max: Bound = None
-    percentile: str | None = None
-    window: str | None = None
+    percentile: Any = None
+    window: Any = None
     rescale: bool = False
     dtype: Any = None
 
     def __post_init__(self) -> None:
-        has_bounds = self.min is not None or self.max is not None
-        ways = {"--min or --max": has_bounds or None, "--percentile": self.percentile}
-        given = [flag for flag, way in {**ways, "--window": self.window}.items() if way is not None]
-        if not given:
-            raise ResampError("say where to clip: give --min or --max, --percentile, or --window")
-        if len(given) > 1:
-            raise ResampError(f"{' and '.join(given)} conflict: give one of them")
+        self._tidy(numbers=("min", "max"))
+        bounds = {
+            "min": self.min if self.max is None else None,
+            "max": self.max,
+        }  # they go together
+        one_of(bounds | {"percentile": self.percentile, "window": self.window}, "where to clip")
         self._bounds = [None if bound != bound else bound for bound in (self.min, self.max)]
-        if self.percentile is not None:
-            self._shares = numbers.pair("--percentile", self.percentile.replace("%", ""), "1,99")
+        if (shares := self.percentile) is not None:
+            self.reads_values = True
+            shares = shares.replace("%", "") if isinstance(shares, str) else shares
+            self._shares = numbers.pair("percentile", shares, "1,99")
             if not 0 <= self._shares[0] <= self._shares[1] <= 100:
-                raise ResampError(f"--percentile {self.percentile!r} must rise, within 0 to 100")
+                raise ResampError(f"`percentile={self.percentile!r}` must rise, within 0 to 100")
             return
         if self.window is not None:
-            level, width = numbers.pair("--window", self.window, "40,400")
+            level, width = numbers.pair("window", self.window, "40,400")
             if width <= 0:
                 raise ResampError(
-                    f"--window {self.window!r} is LEVEL,WIDTH: the width must be above 0"
+                    f"`window={self.window!r}` is LEVEL,WIDTH: the width must be above 0"
                 )
             self._bounds = [level - width / 2, level + width / 2]
         low, high = self._bounds
         if self.rescale and (low is None or high is None or not 0 < high - low < math.inf):
             raise ResampError(
-                "--rescale needs a finite --min below a finite --max; "
-                "--percentile 0,100 takes the data's own range"
+                "`rescale` needs a finite `min` below a finite `max`; "
+                "`percentile='0,100'` takes the data's own range"
             )
         if low is not None and high is not None and low > high:
-            warn(f"--min {low:g} is above --max {high:g}, so every value becomes {high:g}")
+            warn(f"`min={low:g}` is above `max={high:g}`, so every value becomes {high:g}")
 
-    def __call__(self, source: Raster, threads: int | None = None) -> Job:
+    def __call__(self, source: Raster, threads: int | None = None, sketch: bool = False) -> Job:
         image, steps = source, []
-        if image.data.dtype.kind not in "biuf":
-            raise ResampError(f"{image.data.dtype} values have no order, so they cannot be clipped")
-        if image.data.dtype.kind == "b":
+        if image.dtype.kind not in "biuf":
+            raise ResampError(f"{image.dtype} values have no order, so they cannot be clipped")
+        if image.dtype.kind == "b":
             bytewise = Pixelwise(Bilevel().encode, np.dtype(np.uint8))
             image = image._with_data(bytewise.of(image.data, threads))
             steps.append(Bilevel.name)
         low, high = self._bounds
         if self.percentile is not None:
-            image = _held(image)
-            low, high = self._percentiles(image, threads)
+            image = image if sketch else _held(image)
+            low, high = (0, 1) if sketch else self._percentiles(image, threads)
             steps.append("finding the percentiles (the bounds are this input's)")
         if image._alpha_index is not None:
             steps.append("keeping alpha as it is")
 
-        dtype = np.dtype(self.dtype or image.data.dtype)
-        target = _full_range(dtype) if self.rescale else None
+        dtype = np.dtype(self.dtype or image.dtype)
+        target = full_range(dtype) if self.rescale else None
         operation = Clipping(low, high, target)
         if target is None and self.dtype is None and image._alpha_index is None:
-            plan = ClipPlan(image.data.shape, dtype, *stored_bounds(image, low, high))
+            plan = ClipPlan(image.shape, dtype, *stored_bounds(image, low, high))
             result = image._with_data(Planned(image.data, plan, threads))
         else:
             result = _converted(image, operation, dtype, threads)
@@ -140,13 +137,10 @@ class _Conversion:
             # A bound beyond that type's range may still lie within the output's.
             values = self._clipped(np.asarray(convert(values, self.dtype)))
         else:
-            values = stored.astype(np.float64)
-            if self.scaling != UNSCALED:
-                values *= self.scaling[0]
-                values += self.scaling[1]
-            np.clip(
-                values, -np.inf if low is None else low, np.inf if high is None else high, values
+            values = (
+                stored.astype(float) if self.scaling == UNSCALED else scaled(self.scaling, stored)
             )
+            values.clip(-np.inf if low is None else low, np.inf if high is None else high, values)
         if target is not None and low is not None and high is not None:
             values -= low
             values /= high - low or 1
@@ -171,7 +165,7 @@ def _converted(
     change = Pixelwise(_Conversion(operation, image.scaling, dtype, alpha, alpha_gain), dtype)
     if alpha is not None:
         axis = image.axes.index("S")
-        change = change._replace(axis=axis, samples=image.data.shape[axis])
+        change = change._replace(axis=axis, samples=image.shape[axis])
     data = change.of(image.data, threads)
     if target is None or low is None or high is None:
         return image._with_data(data) if image.scaling == UNSCALED else image._rescaled(data)
@@ -180,14 +174,10 @@ def _converted(
 
 
 def _held(image: Raster) -> Raster:
-    limits = budget.current()
+    limits = settings.current()
     if limits.max_memory or limits.scheduler or image.data.nbytes > WORTH_HOLDING:
         return image
     return replace(image, data=load(image.data))
-
-
-def _full_range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    return (0.0, 1.0) if dtype.kind == "f" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def stored_bounds(image: Raster, low: Bound, high: Bound) -> list[Bound]:
@@ -199,7 +189,7 @@ def stored_bounds(image: Raster, low: Bound, high: Bound) -> list[Bound]:
         value = (real - intercept) / slope
         # A float32 slope of 0.1 must not make the stored 10 fall short of the bound 1.
         is_whole = math.isfinite(value) and math.isclose(value, round(value), rel_tol=2e-7)
-        return round(value) if is_whole and image.data.dtype.kind in "iu" else value
+        return round(value) if is_whole and image.dtype.kind in "iu" else value
 
     if low is not None and high is not None and low > high:
         low = high

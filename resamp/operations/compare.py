@@ -1,21 +1,19 @@
 """How two images differ, in real units, block by block."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array, read_region
+from resamp.core.description import facts
+from resamp.core.dtypes import scaled
 from resamp.core.errors import ResampError
-from resamp.core.raster import Raster
+from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import Region, slab_shape, split, within
 from resamp.core.units import METRES
 from resamp.formats.common.layout import arranged, squeezed
-from resamp.operations.pixel_encoding import UNSCALED
-from resamp.streaming.budget import require_memory
 from resamp.streaming.stream import blocks
 from resamp.transforms.vectors import Stored
 
@@ -25,20 +23,26 @@ SAME_PLACE = 0.01
 
 
 @dataclass
-class Difference:
-    values: int
+class Comparison:
+    """The keys of ``resamp compare --json``. Where the shapes differ, there are no ``values``."""
+
+    equal: bool
+    a: dict[str, Any]
+    b: dict[str, Any]
+    values: int = 0
     differing: int = 0
     max_error: float = 0.0
     max_at: tuple[int, ...] | None = None
     mean_error: float = 0.0
-    # The largest error at each (y, x), when it is asked for.
-    errors: Array | None = field(default=None, repr=False)
 
-    def picture(self) -> Raster:
-        """Black where the two agree, and white where they differ most."""
-        assert self.errors is not None
-        peak = self.errors[np.isfinite(self.errors)].max(initial=0) or 1
-        return Raster(np.ceil(np.minimum(self.errors / peak, 1) * 255).astype(np.uint8), "YX")
+    def __bool__(self) -> bool:
+        return self.equal
+
+
+def picture_of(errors: Array) -> Raster:
+    """Black where the two agree, and white where they differ most."""
+    peak = errors[np.isfinite(errors)].max(initial=0) or 1
+    return Raster(np.ceil(np.minimum(errors / peak, 1) * 255).astype(np.uint8), "YX")
 
 
 def aligned(a: Raster, b: Raster) -> Raster:
@@ -46,8 +50,8 @@ def aligned(a: Raster, b: Raster) -> Raster:
 
     One file's guessed axes count only when the shapes differ as they stand.
     """
-    guesses = sum(bool(image.metadata.get("axes_guessed")) for image in (a, b))
-    if a.axes == b.axes or guesses == 2 or (guesses and a.data.shape == b.data.shape):
+    guesses = sum(bool(image.metadata.axes_guessed) for image in (a, b))
+    if a.axes == b.axes or guesses == 2 or (guesses and a.shape == b.shape):
         return b
     wanted, found = (set(squeezed(image, keep="").axes) for image in (a, b))
     named = b
@@ -60,20 +64,18 @@ def aligned(a: Raster, b: Raster) -> Raster:
     return arranged(replace(named, data=Stored(b.data).get()), a.axes)
 
 
-def compare(
-    a: Raster, b: Raster, atol: float = 0.0, rtol: float = 0.0, with_map: bool = False
-) -> Difference:
+def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | None) -> Comparison:
     """Values differ where |a − b| > atol + rtol × |b|. NaN equals NaN, and is infinitely far
-    from any number. The shapes must be equal."""
+    from any number. ``errors`` gets the largest error at each y and x."""
+    result = Comparison(a.shape == b.shape, facts(a), facts(b))
+    if not result.equal:
+        return replace(result, max_error=math.inf, mean_error=math.inf)
     for image in (a, b):
-        if image.data.dtype.kind not in "biufc":
-            raise ResampError(f"{image.data.dtype} values are not numbers, and cannot be compared")
-    result = Difference(math.prod(a.data.shape))
+        if image.dtype.kind not in "biufc":
+            raise ResampError(f"{image.dtype} values are not numbers, and cannot be compared")
+    result.values = math.prod(a.shape)
     plane = [a.axes.index(name) for name in "YX" if name in a.axes]
-    if with_map:
-        require_memory(16 * a.length("Y") * a.length("X"), "the picture of differences")
-        result.errors = np.zeros((a.length("Y"), a.length("X")), np.float32)
-    copies = 2 + 2 * b.data.dtype.itemsize // a.data.dtype.itemsize
+    copies = 2 + 2 * b.dtype.itemsize // a.dtype.itemsize
     reserve = getattr(b.data, "overhead", 0)
     for region, block in blocks(a.data, copies=copies, reserve=reserve):
         other = read_region(b.data, region)
@@ -86,8 +88,8 @@ def compare(
                     rtol and rtol * np.abs(second.astype(np.result_type(second, 1.0)))
                 )
                 result.differing += int(np.count_nonzero((error > allowed) | np.isinf(error)))
-                _record(result, error, piece, plane)
-    return result
+                _record(result, error, piece, plane, errors)
+    return replace(result, equal=not result.differing)
 
 
 def displacement(a: Raster, b: Raster) -> float | None:
@@ -107,8 +109,7 @@ def displacement(a: Raster, b: Raster) -> float | None:
 
 
 def _real(values: Array, image: Raster) -> Array:
-    slope, intercept = image.scaling
-    return values if image.scaling == UNSCALED else values.astype(np.float64) * slope + intercept
+    return values if image.scaling == UNSCALED else scaled(image.scaling, values)
 
 
 def _error(a: Array, b: Array) -> Array:
@@ -123,15 +124,15 @@ def _error(a: Array, b: Array) -> Array:
     return np.where(is_same, 0, np.where(np.isnan(error), np.inf, error))
 
 
-def _record(result: Difference, error: Array, piece: Region, plane: list[int]) -> None:
+def _record(result: Comparison, error: Array, piece: Region, plane: list[int], errors: Any) -> None:
     worst = np.unravel_index(error.argmax(), error.shape)
     if error[worst] > result.max_error:
         result.max_error = float(error[worst])
         result.max_at = tuple(int(i) + part.start for i, part in zip(worst, piece, strict=True))
     result.mean_error += float(error.sum()) / result.values
-    if result.errors is not None:
+    if errors is not None:
         flat = np.moveaxis(error, plane, range(len(plane)))
         flat = flat.max(axis=tuple(range(len(plane), error.ndim)), initial=0)
         place: Any = (..., *(piece[axis] for axis in plane))
-        target = result.errors[place]
+        target = errors[place]
         np.maximum(target, flat, out=target, casting="unsafe")

@@ -4,14 +4,14 @@ Each encoding works on an array with the samples of a pixel last. Those that com
 array of their own, which they change in place.
 """
 
-from __future__ import annotations
-
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array
+from resamp.core.dtypes import scaled
 
 
 class Encoding:
@@ -31,31 +31,30 @@ class Bilevel(Encoding):
         return values * np.uint8(255)
 
 
+@dataclass
 class Floating(Encoding):
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype = dtype
+    dtype: np.dtype[Any]
 
     def encode(self, values: Array) -> Array:
         return values.astype(self.dtype)
 
 
+@dataclass
 class RealUnits(Encoding):
     """Stored values are filtered as they are; the result is given in real units."""
 
     name = "scl_slope"
-
-    def __init__(self, slope: float, intercept: float) -> None:
-        self.slope, self.intercept = slope, intercept
+    scaling: tuple[float, float]
 
     def decode(self, values: Array) -> Array:
-        return values.astype(np.float64) * self.slope + self.intercept
+        return scaled(self.scaling, values)
 
 
+@dataclass
 class Offset(Encoding):
     """Moves the pixel that fills the outside to zero, the one fill that every kernel has."""
 
-    def __init__(self, pixel: tuple[float, ...]) -> None:
-        self.pixel = pixel
+    pixel: tuple[float, ...]
 
     def encode(self, values: Array) -> Array:
         values -= np.array(self.pixel, values.dtype)

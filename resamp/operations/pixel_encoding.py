@@ -1,7 +1,5 @@
 """What an image's values need around a filter so that they keep their meaning."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +9,10 @@ from resamp.core.dtypes import convert
 from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS
 from resamp.core.plan import Plan, Planned
-from resamp.core.raster import Raster
+from resamp.core.raster import UNSCALED, Raster
 from resamp.operations import encodings
 from resamp.operations.encodings import Encoding
 from resamp.plans.pixelwise import Pixelwise, WrappedPlan
-
-UNSCALED = (1.0, 0.0)
 
 
 class PixelEncoding(NamedTuple):
@@ -99,7 +95,7 @@ def pixel_encoding(
     of a pixel are themselves resampled, and so are plain data.
     """
     _warn_of_mixed_values(image, mode)
-    shape, stored = image.data.shape, image.data.dtype
+    shape, stored = image.shape, image.dtype
     steps: list[Encoding] = []
     if stored.kind == "b" and FILTERS[mode].mixes:
         steps.append(encodings.Bilevel())
@@ -109,7 +105,7 @@ def pixel_encoding(
     slope, intercept = image.scaling
     stored_fill = ((fill or 0.0) - intercept) / slope
     if dtype is not None and image.scaling != UNSCALED:
-        steps.append(encodings.RealUnits(slope, intercept))
+        steps.append(encodings.RealUnits(image.scaling))
     decodes = any(isinstance(step, encodings.RealUnits) for step in steps)
 
     axis = image.axes.index("S") if "S" in image.axes and keeps_pixels else None
@@ -151,7 +147,7 @@ def pixel_encoding(
         for step in computed:
             pixel = step.encode(pixel)
         if not np.isfinite(pixel).all():
-            raise ResampError(f"--fill {fill} cannot be mixed with alpha or light: give a number")
+            raise ResampError(f"`fill={fill!r}` cannot be mixed with alpha or light: give a number")
         computed.append(encodings.Offset(tuple(pixel[0, : 1 if alpha is None else None].tolist())))
         stored_fill = 0.0
     if computed:
@@ -169,35 +165,37 @@ def pixel_encoding(
 
 
 def _has_colour_labels(image: Raster, samples: int) -> bool:
-    dtype = image.data.dtype
+    dtype = image.dtype
     fits = dtype.kind == "u" and 1 < samples <= 8 // dtype.itemsize
-    return fits and not image.metadata.get("axes_guessed")
+    return fits and not image.metadata.axes_guessed
 
 
 def _check_linear_light(image: Raster, mode: str, keeps_pixels: bool) -> None:
     colour = image.metadata.get("color", "gray")
     reasons = {
-        f"--mode {mode}, which mixes no values": not FILTERS[mode].mixes,
+        f"`mode={mode!r}`, which mixes no values": not FILTERS[mode].mixes,
         "a resize of the colour axis": not keeps_pixels,
         f"{colour} colour": colour not in ("gray", "rgb"),
-        f"{image.data.dtype} values": image.data.dtype.kind not in "buf",
+        f"{image.dtype} values": image.dtype.kind not in "buf",
         "values with a slope or an intercept": image.scaling != UNSCALED,
     }
     for reason, holds in reasons.items():
         if holds:
             raise ResampError(
-                f"--linear-light filters sRGB and does not apply to {reason}: drop it"
+                f"`linear_light` filters sRGB and does not apply to {reason}: drop it"
             )
 
 
 def _warn_of_mixed_values(image: Raster, mode: str) -> None:
     if not FILTERS[mode].mixes:
         return
-    if image.metadata.get("labels"):
-        warn(f"the input is a label map, and {mode} invents labels between them: use --mode label")
-    nodata = image.metadata.get("nodata")
+    if image.metadata.labels:
+        warn(
+            f"the input is a label map, and {mode} invents labels between them: use `mode='label'`"
+        )
+    nodata = image.metadata.nodata
     if nodata is not None and nodata == nodata:
         warn(
             f"{mode} mixes any no-data value ({nodata:g}) with its neighbours; "
-            "--mode nearest keeps it apart"
+            "`mode='nearest'` keeps it apart"
         )

@@ -1,7 +1,5 @@
 """Resize an image: its spatial axes change, and its geometry follows the pixels."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arguments import choice
+from resamp.core.arguments import choice, flag_text, one_of
 from resamp.core.arrays import Array
 from resamp.core.choices import FITS
 from resamp.core.coordinates import axis_maps
@@ -18,54 +16,53 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.operations import numbers
-from resamp.operations.job import Job, Resizing, spatial_axes, without_single_slice
+from resamp.operations.job import Job, Operation, Resizing, spatial_axes, without_single_slice
 from resamp.operations.pixel_encoding import pixel_encoding
 from resamp.operations.sizes import Resolved, parse_target, refuse_empty_axis
 from resamp.plans.resize import ResizePlan
-from resamp.presets import resolve_spec
+from resamp.presets.resolve import resolve_spec
 
 CROP = "tf_crop_and_resize"
+# Files of one size share their tables, which take longer to make than to use.
+_plan = functools.lru_cache(8)(ResizePlan)
 
 
 @dataclass
-class Resize:
-    """The settings of ``resamp resize``, checked. Call it with an image to get the job.
-
-    Sizes are texts, as the flags take them. Attributes have their ONNX names; None is "not given".
-    """
-
-    size: str | None = None
-    shape: str | None = None
-    scale: str | None = None
-    spacing: str | None = None
+class Resize(Operation):
+    size: Any = None
+    shape: Any = None
+    scale: Any = None
+    spacing: Any = None
     fit: str | None = None
-    roi: str | None = None
+    roi: Any = None
     mode: str | None = None
     antialias: bool | None = None
-    coordinate_transformation_mode: str | None = None
+    coord: str | None = None
     nearest_mode: str | None = None
-    cubic_coeff_a: float | None = None
+    cubic_a: float | None = None
     exclude_outside: bool | None = None
-    extrapolation_value: float | None = None
+    fill: float | None = None
     like: str | None = None
     dtype: Any = None
     linear_light: bool = False
 
     def __post_init__(self) -> None:
-        self._target = parse_target(self.size, self.shape, self.scale, self.spacing)
-        self._roi = self.roi and [numbers.fraction("--roi", part) for part in self.roi.split(",")]
-        self._policy = FITS[choice("--fit", self.fit or "stretch", list(FITS))]
+        self._tidy(("fit", "mode", "coord", "nearest_mode", "like"), ("cubic_a", "fill"))
+        ways = {name: getattr(self, name) for name in ("size", "shape", "scale", "spacing")}
+        self._target = (way := one_of(ways, "how large")), ways[way]
+        parse_target(*self._target)
+        self.roi = None if self.roi is None else flag_text("`roi`", self.roi, ",")
+        self._roi = self.roi and [numbers.fraction("roi", part) for part in self.roi.split(",")]
+        self._policy = FITS[choice("`fit`", self.fit or "stretch", FITS)]
         self._refuse_what_does_not_apply()
         self._spec(sizes=[1])
-        # Files of one size share their tables, which take longer to make than to use.
-        self._plan = functools.lru_cache(8)(ResizePlan)
 
-    def __call__(self, image: Raster, threads: int | None = None) -> Job:
-        target = self._target(image)
+    def __call__(self, image: Raster, threads: int | None = None, sketch: bool = False) -> Job:
+        target = parse_target(*self._target)(image)
         if self._policy != "stretch" and not target.adapts:
-            raise ResampError(f"--fit needs a box, but --size {self.size} has an empty side")
+            raise ResampError(f"`fit` needs a box, but `size={self.size!r}` has an empty side")
         spec = self._spec(**self._inputs(image, target))
-        maps = axis_maps(spec, image.data.shape)
+        maps = axis_maps(spec, image.shape)
         for axis, axis_map in enumerate(maps):
             refuse_empty_axis(image, axis, axis_map.out_length)
 
@@ -80,10 +77,10 @@ class Resize:
             fill=spec.extrapolation_value if spec.crops else None,
             keeps_pixels="S" not in moved,
         )
-        kernel_spec = _for_shape(spec, image.data.shape, values.kernel_shape)
+        kernel_spec = _for_shape(spec, image.shape, values.kernel_shape)
         if spec.crops:
             kernel_spec = replace(kernel_spec, extrapolation_value=values.fill)
-        plan = self._plan(values.kernel_shape, values.kernel_in, kernel_spec, values.kernel_out)
+        plan = _plan(values.kernel_shape, values.kernel_in, kernel_spec, values.kernel_out)
         data = values.fused(image.data, plan, threads)
         result = values.labelled(image.resampled(data, index_map(image.axes, maps, target.steps)))
         operation = Resizing(spec, self.like, target.adapts, target.aspect_axis)
@@ -100,17 +97,19 @@ class Resize:
             antialias=antialias,
             coordinate_transformation_mode=self._coordinates,
             nearest_mode=self.nearest_mode,
-            cubic_coeff_a=self.cubic_coeff_a,
+            cubic_coeff_a=self.cubic_a,
             exclude_outside=self.exclude_outside,
-            extrapolation_value=self.extrapolation_value,
+            extrapolation_value=self.fill,
             keep_aspect_ratio_policy=self._policy,
             **inputs,
         )
 
     @property
     def _coordinates(self) -> str | None:
-        implied = CROP if self.roi else "half_pixel_symmetric" if self.spacing else None
-        return self.coordinate_transformation_mode or implied
+        implied = (
+            CROP if self.roi else "half_pixel_symmetric" if self._target[0] == "spacing" else None
+        )
+        return self.coord or implied
 
     def _inputs(self, image: Raster, target: Resolved) -> dict[str, Any]:
         """Resize's axes, roi, and sizes or scales."""
@@ -119,10 +118,10 @@ class Resize:
         for axis in spans.keys() - by_axis.keys():
             if self._policy != "stretch":
                 raise ResampError(
-                    f"--roi crops {image.axes[axis].lower()}, which --fit would then scale too: "
-                    "give it a side in --size, or the range 0 to 1"
+                    f"`roi` crops {image.axes[axis].lower()}, which `fit` would then scale too: "
+                    "give it a side in `size`, or the range 0 to 1"
                 )
-            by_axis[axis] = image.data.shape[axis] if target.keyword == "sizes" else 1
+            by_axis[axis] = image.shape[axis] if target.keyword == "sizes" else 1
         axes = sorted(by_axis)
         ends = [spans.get(axis, (0, 1))[end] for end in (0, 1) for axis in axes]
         return {
@@ -141,7 +140,7 @@ class Resize:
         if len(self._roi) != 2 * len(axes):
             names = ",".join(image.axes[axis].lower() + end for end in "01" for axis in axes)
             raise ResampError(
-                f"--roi has {len(self._roi)} numbers, but this input needs {2 * len(axes)}: {names}"
+                f"`roi` has {len(self._roi)} numbers, but this input needs {2 * len(axes)}: {names}"
             )
         spans = zip(self._roi, self._roi[len(axes) :], strict=False)
         return {axis: span for axis, span in zip(axes, spans, strict=True) if span != (0, 1)}
@@ -149,32 +148,24 @@ class Resize:
     def _refuse_what_does_not_apply(self) -> None:
         mode, coordinates = self.mode or "linear", self._coordinates
         if self.roi == "":
-            raise ResampError("--roi is empty: give starts, then ends, such as 0.1,0.2,0.9,0.8")
+            raise ResampError("`roi` is empty: give starts, then ends, such as 0.1,0.2,0.9,0.8")
         sets_step = coordinates not in (CROP, "align_corners")
-        fits = bool(self.size or self.shape) or self._policy == "stretch"
+        fits = self._target[0] in ("size", "shape") or self._policy == "stretch"
+        blends, keeps_step = mode != "nearest", self.like in (None, "onnx", "onnxruntime")
+        own_step = "its own step, which `roi`, `coord='align_corners'` and that `like` would change"
         rules = [
-            ("--cubic-a", self.cubic_coeff_a, mode == "cubic", "--mode cubic"),
-            ("--nearest-mode", self.nearest_mode, mode == "nearest", "--mode nearest"),
-            ("--antialias", self.antialias or None, mode != "nearest", "a mode other than nearest"),
-            (
-                "--exclude-outside",
-                self.exclude_outside or None,
-                mode != "nearest",
-                "a mode other than nearest",
-            ),
-            ("--fill", self.extrapolation_value, coordinates == CROP, "--roi"),
-            ("--roi", self.roi, coordinates == CROP, f"--coord {CROP}, which it implies"),
-            ("--fit", self.fit, fits, "--size or --shape"),
-            (
-                "--spacing",
-                self.spacing,
-                sets_step and self.like in (None, "onnx", "onnxruntime"),
-                "its own step, which --roi, --coord align_corners and that --like would change",
-            ),
+            ("cubic_a", self.cubic_a, mode == "cubic", "`mode='cubic'`"),
+            ("nearest_mode", self.nearest_mode, not blends, "`mode='nearest'`"),
+            ("antialias", self.antialias or None, blends, "a mode other than nearest"),
+            ("exclude_outside", self.exclude_outside or None, blends, "a mode other than nearest"),
+            ("fill", self.fill, coordinates == CROP, "`roi`"),
+            ("roi", self.roi, coordinates == CROP, f"`coord={CROP!r}`, which it implies"),
+            ("fit", self.fit, fits, "`size` or `shape`"),
+            ("spacing", self.spacing, sets_step and keeps_step, own_step),
         ]
-        for flag, given, applies, need in rules:
+        for name, given, applies, need in rules:
             if given is not None and not applies:
-                raise ResampError(f"{flag} does not apply here: it needs {need}")
+                raise ResampError(f"`{name}` does not apply here: it needs {need}")
 
 
 def index_map(

@@ -1,22 +1,24 @@
 """The ways to say how large an output should be, and the ONNX inputs that each comes to.
 
-A target is parsed once, so a bad flag is refused before any file is opened, and is then resolved
+A target is parsed on its own, so a bad one is refused once for many files, and is then resolved
 against each image.
 """
-
-from __future__ import annotations
 
 import math
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from resamp.core.arguments import flag_text
+from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
 from resamp.operations import numbers
-from resamp.operations.job import shape_text, spatial_axes, without_single_slice
+from resamp.operations.job import spatial_axes, without_single_slice
 
 T = TypeVar("T")
 
@@ -42,44 +44,34 @@ class Resolved(NamedTuple):
 Target = Callable[[Raster], Resolved]
 
 
-def parse_target(
-    size: str | None, shape: str | None, scale: str | None, spacing: str | None
-) -> Target:
-    forms: list[tuple[str, str | None, Callable[[str], Target]]] = [
-        ("--size", size, parse_size),
-        ("--shape", shape, parse_shape),
-        ("--scale", scale, parse_scale),
-        ("--spacing", spacing, parse_spacing),
-    ]
-    given = [(flag, text, parse) for flag, text, parse in forms if text is not None]
-    if not given:
-        raise ResampError("say how large: give --size, --shape, --scale or --spacing")
-    if len(given) > 1:
-        raise ResampError(f"{' and '.join(form[0] for form in given)} conflict: give one of them")
-    _, text, parse = given[0]
-    return parse(" ".join(text.split()))
+def parse_target(name: str, value: Any) -> Target:
+    # Space has three sides, so more scales than that can only be one for each axis.
+    is_listed = name == "shape" or (name == "scale" and np.size(value) > 3)
+    text = " ".join(flag_text(f"`{name}`", value, "," if is_listed else "x").split())
+    parsers = {"size": _size, "shape": _shape, "scale": _scale, "spacing": _spacing}
+    return parsers[name](text)
 
 
-def parse_size(text: str) -> Target:
+def _size(text: str) -> Target:
     if "," in text and "=" not in text:
         raise ResampError(
-            f"--size {text}: write WIDTHxHEIGHT, such as 640x480, or use --shape for array order"
+            f"`size={text!r}`: write WIDTHxHEIGHT, such as 640x480, or use `shape` for array order"
         )
-    sides = _sides("--size", text, lambda side: numbers.length("--size", side), may_be_empty="XY")
+    sides = _sides("size", text, lambda side: numbers.length("size", side), may_be_empty="XY")
     is_bare = "=" not in text and not _BY.search(text)
 
     def resolve(image: Raster) -> Resolved:
         if is_bare and "Y" in image.axes:
             raise ResampError(
-                f"--size {text} names no side: write {text}x{text}, or {text}x or x{text} "
+                f"`size={text!r}` names no side: write {text}x{text}, or {text}x or x{text} "
                 "to keep the aspect ratio"
             )
-        by_axis = _by_axis("--size", sides, image)
+        by_axis = _by_axis("size", sides, image)
         lengths = {axis: side for axis, side in by_axis.items() if side is not None}
         for axis in by_axis.keys() - lengths.keys():
             other = image.axes.index("X" if image.axes[axis] == "Y" else "Y")
-            ratio = Fraction(lengths[other], max(image.data.shape[other], 1))
-            lengths[axis] = math.floor(image.data.shape[axis] * ratio + Fraction(1, 2))
+            ratio = Fraction(lengths[other], max(image.shape[other], 1))
+            lengths[axis] = math.floor(image.shape[axis] * ratio + Fraction(1, 2))
             refuse_empty_axis(image, axis, lengths[axis])
         empty = next((axis for axis, side in by_axis.items() if side is None), None)
         return Resolved("sizes", lengths, adapts=empty is None, aspect_axis=empty)
@@ -87,51 +79,51 @@ def parse_size(text: str) -> Target:
     return resolve
 
 
-def parse_shape(text: str) -> Target:
-    lengths = [numbers.length("--shape", part) for part in _items("--shape", text)]
-    return lambda image: Resolved("sizes", _every_axis("--shape", lengths, image))
+def _shape(text: str) -> Target:
+    lengths = [numbers.length("shape", part) for part in _items("shape", text)]
+    return lambda image: Resolved("sizes", _every_axis("shape", lengths, image))
 
 
-def parse_scale(text: str) -> Target:
+def _scale(text: str) -> Target:
     def read(side: str) -> Fraction:
-        return numbers.positive("--scale", side)
+        return numbers.positive("scale", side)
 
     if "," in text and "=" not in text:
-        scales = [read(part) for part in _items("--scale", text)]
-        return lambda image: Resolved("scales", _every_axis("--scale", scales, image))
-    per_axis = _spatial("--scale", text, read)
+        scales = [read(part) for part in _items("scale", text)]
+        return lambda image: Resolved("scales", _every_axis("scale", scales, image))
+    per_axis = _spatial("scale", text, read)
     return lambda image: Resolved("scales", per_axis(image))
 
 
-def parse_spacing(text: str) -> Target:
+def _spacing(text: str) -> Target:
     if "," in text and "=" not in text:
-        raise ResampError(f"--spacing {text}: write x first, such as 0.5x0.5x2, or z=2,y=0.5")
+        raise ResampError(f"`spacing={text!r}`: write x first, such as 0.5x0.5x2, or z=2,y=0.5")
     is_isotropic = text.strip().lower() == "iso"
-    per_axis = _spatial("--spacing", "1" if is_isotropic else text, _distance)
+    per_axis = _spatial("spacing", "1" if is_isotropic else text, _distance)
     # A unit at the end serves every number that has none.
     last_unit = None if is_isotropic else _distance(re.split("[=x×]", text.lower())[-1])[1]
 
     def resolve(image: Raster) -> Resolved:
         geometry = image._measured()
         if geometry is None:
-            raise ResampError("--spacing needs a voxel size, and the file has none: use --scale")
+            raise ResampError("`spacing` needs a voxel size, and the file has none: use `scale`")
         unit = geometry.unit or ("mm" if geometry.space else None)
         asked = per_axis(image)
         if any(image.axes[axis] not in "XYZ" for axis in asked):
-            raise ResampError(f"--spacing {text}: only x, y and z have a spacing")
+            raise ResampError(f"`spacing={text!r}`: only x, y and z have a spacing")
         lacks_z = image.geometry is None or "unknown_spacing" in image.metadata
         if lacks_z and any(image.axes[axis] == "Z" for axis in asked):
-            raise ResampError("the file gives no spacing in z: name only x and y, or use --scale")
+            raise ResampError("the file gives no spacing in z: name only x and y, or use `scale`")
         old = {axis: geometry.spacing["XYZ".index(image.axes[axis])] for axis in asked}
         if not all(0 < side < math.inf for side in old.values()):
-            raise ResampError(f"the file's spacing {list(old.values())} is unusable: use --scale")
+            raise ResampError(f"the file's spacing {list(old.values())} is unusable: use `scale`")
         steps = {}
         for axis, (number, own_unit) in asked.items():
             new = (
                 min(old.values()) if is_isotropic else _in_unit(number, own_unit or last_unit, unit)
             )
             steps[axis] = new / old[axis]
-        scales = {axis: _scale_for(image.data.shape[axis], step) for axis, step in steps.items()}
+        scales = {axis: _scale_for(image.shape[axis], step) for axis, step in steps.items()}
         return Resolved("scales", scales, adapts=False, steps=steps)
 
     return resolve
@@ -140,7 +132,7 @@ def parse_spacing(text: str) -> Target:
 def refuse_empty_axis(image: Raster, axis: int, out_length: int) -> None:
     if out_length == 0:
         raise ResampError(
-            f"axis {image.axes[axis]} of length {image.data.shape[axis]} would get length 0: "
+            f"axis {image.axes[axis]} of length {image.shape[axis]} would get length 0: "
             "ask for a larger output, or name only the axes to change, such as y=…,x=…"
         )
 
@@ -148,7 +140,7 @@ def refuse_empty_axis(image: Raster, axis: int, out_length: int) -> None:
 def _scale_for(length: int, step: float) -> Fraction:
     out_length = length / step
     if not math.isfinite(out_length):
-        raise ResampError("--spacing is too small: the output's length overflows")
+        raise ResampError("`spacing` is too small: the output's length overflows")
     if round(out_length) and abs(out_length - round(out_length)) <= WHOLE_LENGTH_TOLERANCE:
         return Fraction(round(out_length), length)
     exact = 1 / Fraction(step)
@@ -162,9 +154,9 @@ def _distance(text: str) -> tuple[Fraction, str | None]:
     unit = _MICRO.get(unit.strip(), unit.strip())
     if not number or (unit and unit not in METRES):
         raise ResampError(
-            f"--spacing: {text!r} is not iso, nor a number, bare or in {', '.join(METRES)}"
+            f"`spacing`: {text!r} is not iso, nor a number, bare or in {', '.join(METRES)}"
         )
-    return numbers.positive("--spacing", number), unit or None
+    return numbers.positive("spacing", number), unit or None
 
 
 def _in_unit(number: Fraction, unit: str | None, file_unit: str | None) -> float:
@@ -172,64 +164,70 @@ def _in_unit(number: Fraction, unit: str | None, file_unit: str | None) -> float
         return float(number)
     if file_unit not in METRES:
         raise ResampError(
-            f"--spacing is in {unit}, but the file's unit is {file_unit or 'not given'}: "
+            f"`spacing` is in {unit}, but the file's unit is {file_unit or 'not given'}: "
             "give the number alone, in the file's own unit"
         )
     return float(number * Fraction(str(METRES[unit])) / Fraction(str(METRES[file_unit])))
 
 
-def _spatial(flag: str, text: str, read: Callable[[str], T]) -> Callable[[Raster], dict[int, T]]:
+def _spatial(keyword: str, text: str, read: Callable[[str], T]) -> Callable[[Raster], dict[int, T]]:
     """One value for all of space, or a value for each side."""
     if "=" in text or _BY.search(text):
-        sides = {name: side for name, side in _sides(flag, text, read).items() if side is not None}
-        return lambda image: _by_axis(flag, sides, image)
+        sides = {
+            name: side for name, side in _sides(keyword, text, read).items() if side is not None
+        }
+        return lambda image: _by_axis(keyword, sides, image)
     only = read(text)
     return lambda image: dict.fromkeys(without_single_slice(image, spatial_axes(image)), only)
 
 
 def _sides(
-    flag: str, text: str, read: Callable[[str], T], may_be_empty: str = ""
+    keyword: str, text: str, read: Callable[[str], T], may_be_empty: str = ""
 ) -> dict[str, T | None]:
     """``WxHxD`` or ``z=…,y=…``, by axis letter."""
     sides: dict[str, T | None] = {}
     if "=" in text:
-        for item in _items(flag, text):
+        for item in _items(keyword, text):
             name, equals, side = (part.strip() for part in item.partition("="))
             if not equals or len(name) != 1 or name.upper() in sides:
-                raise ResampError(f"{flag} {text}: name each axis once, by its letter: z=…,y=…")
+                raise ResampError(
+                    f"`{keyword}={text!r}`: name each axis once, by its letter: z=…,y=…"
+                )
             sides[name.upper()] = read(side)
         return sides
     parts = [part.strip() for part in _BY.split(text)]
     if len(parts) > 3:
-        raise ResampError(f"{flag} {text} has {len(parts)} sides: give x, y and at most z")
+        raise ResampError(f"`{keyword}={text!r}` has {len(parts)} sides: give x, y and at most z")
     for name, side in zip("XYZ", parts, strict=False):
         if not side and (name not in may_be_empty or not any(parts[:2])):
-            raise ResampError(f"{flag} {text!r} lacks a number for {name.lower()}: add it")
+            raise ResampError(f"`{keyword}={text!r}` lacks a number for {name.lower()}: add it")
         sides[name] = read(side) if side else None
     return sides
 
 
-def _items(flag: str, text: str) -> list[str]:
+def _items(keyword: str, text: str) -> list[str]:
     items = text.strip().strip("()[]").split(",")
     if len(items) == 1 and "=" not in text and _BY.search(text):
-        raise ResampError(f"{flag} {text}: write commas in array order, or use --size, x first")
+        raise ResampError(
+            f"`{keyword}={text!r}`: write commas in array order, or use `size`, x first"
+        )
     return items
 
 
-def _by_axis(flag: str, sides: Mapping[str, T], image: Raster) -> dict[int, T]:
+def _by_axis(keyword: str, sides: Mapping[str, T], image: Raster) -> dict[int, T]:
     for name in sides:
         if image.axes.count(name) != 1:
             raise ResampError(
-                f"{flag} names {name.lower()}, but the input's axes are {image.axes} "
-                f"({shape_text(image.data.shape)}); if that is wrong, name them with --layout"
+                f"`{keyword}` names {name.lower()}, but the input's axes are {image.axes} "
+                f"({shape_text(image.shape)}); if that is wrong, name them with `layout`"
             )
     return {image.axes.index(name): side for name, side in sides.items()}
 
 
-def _every_axis(flag: str, values: list[T], image: Raster) -> dict[int, T]:
+def _every_axis(keyword: str, values: list[T], image: Raster) -> dict[int, T]:
     if len(values) != len(image.axes):
         raise ResampError(
-            f"{flag} has {len(values)} numbers, but the input has {len(image.axes)} axes "
-            f"({shape_text(image.data.shape)} {image.axes}): give one for each, in that order"
+            f"`{keyword}` has {len(values)} numbers, but the input has {len(image.axes)} axes "
+            f"({shape_text(image.shape)} {image.axes}): give one for each, in that order"
         )
     return dict(enumerate(values))

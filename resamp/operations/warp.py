@@ -1,101 +1,107 @@
 """Warp an image by a grid, a flow, a matrix, or transforms onto a reference."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from resamp import formats
+from resamp.core.arguments import one_of
 from resamp.core.arrays import LazyArray
 from resamp.core.coordinates import axis_maps
+from resamp.core.description import shape_text
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.spec import SampleSpec, resize_spec, sample_spec
-from resamp.operations.job import Job, Sampling, shape_text, spatial_axes, without_single_slice
+from resamp.formats.common.sources import as_raster, is_path
+from resamp.operations.job import Job, Operation, Sampling, spatial_axes, without_single_slice
 from resamp.operations.pixel_encoding import PixelEncoding, pixel_encoding
 from resamp.operations.resize import index_map
-from resamp.operations.sizes import parse_size
+from resamp.operations.sizes import parse_target
 from resamp.plans.points import AffinePoints, GridPoints, Points
 from resamp.plans.warp import BatchPlan, WarpPlan
+from resamp.streaming.chain import Chain
 from resamp.transforms import grids
 from resamp.transforms.chain import chain_points
-from resamp.transforms.files import Flirt, read_transform
+from resamp.transforms.files import Field, Flirt, read_transform
 
 # ITK takes these formats' print resolution for a pixel size, so its transforms count in it.
 MEASURED_BY_RESOLUTION = ("JPEG", "TIFF")
 
 
 @dataclass
-class Warp:
-    """The settings of ``resamp gridsample``, their files read. Call it with an image."""
-
-    grid: grids.Source | None = None
-    flow: grids.Source | None = None
-    theta: grids.Source | None = None
-    size: str | None = None
-    reference: str | os.PathLike[str] | Raster | None = None
-    transforms: Sequence[str | os.PathLike[str]] = ()
+class Warp(Operation):
+    grid: Any = None
+    flow: Any = None
+    theta: Any = None
+    size: Any = None
+    reference: Any = None
+    transforms: Any = ()
     mode: str | None = None
-    padding_mode: str | None = None
+    padding: str | None = None
     align_corners: bool | None = None
     fill: float | None = None
     dtype: Any = None
     linear_light: bool = False
 
     def __post_init__(self) -> None:
-        self._refuse_what_does_not_apply()
+        self._tidy(("mode", "padding"), ("fill",))
+        if not isinstance(self.transforms, list | tuple):
+            self.transforms = [] if self.transforms is None else [self.transforms]
+        self._way = way = self._chosen_way()
         self._spec = sample_spec(
-            self.mode or "linear", self.padding_mode or "zeros", bool(self.align_corners)
+            self.mode or "linear", self.padding or "zeros", bool(self.align_corners)
         )
-        self._size = None if self.size is None else parse_size(self.size)
+        if self.size is not None:
+            parse_target("size", self.size)
+        given = (getattr(self, way), *self.transforms)
+        self.files = [os.fspath(each) for each in given if is_path(each)]
+        self.files += [Chain(each.data).path for each in given if isinstance(each, Raster)]
         self._transforms = [
-            read_transform(transform)
-            for transform in self.transforms
-            if transform != "identity" or os.path.exists(transform)  # ANTs' word for none
+            read_transform(each)
+            for each in self.transforms
+            if not isinstance(each, str) or each != "identity" or os.path.exists(each)  # ANTs' none
         ]
-        if self.reference is not None:
+        self.reads_values = any(isinstance(each, Field) for each in self._transforms)
+        if way == "reference":
             self._spec = replace(self._spec, padding_mode="itk", in_voxels=True)
-            if not isinstance(self.reference, Raster):
-                self.reference = formats.open_image(self.reference)
-        elif self.theta is not None:
+            self._reference = as_raster(self.reference)
+        elif way == "theta":
             self._theta = grids.read_theta(self.theta)
-        elif self.grid is not None:
-            self._vectors = grids.read_vectors("--grid", self.grid)
-        elif self.flow is not None:
-            self._spec = replace(self._spec, in_voxels=True)
-            self._vectors = grids.read_vectors("--flow", self.flow)
+        else:
+            self._spec = replace(self._spec, in_voxels=way == "flow")
+            self._vectors = grids.read_vectors(way, getattr(self, way))
+        # They have been read, and a file object among them would not pickle.
+        self.grid = self.flow = self.theta = self.reference = self.transforms = None
 
-    def __call__(self, image: Raster, threads: int | None = None) -> Job:
-        if isinstance(self.reference, Raster):
-            return self._onto_reference(image, self.reference, threads)
-        if self.theta is not None:
+    def __call__(self, image: Raster, threads: int | None = None, sketch: bool = False) -> Job:
+        if self._way == "reference":
+            return self._onto_reference(image, self._reference, threads, sketch)
+        if self._way == "theta":
             return self._by_theta(image, threads)
         return self._by_vectors(image, threads)
 
     def _by_theta(self, image: Raster, threads: int | None) -> Job:
         theta = self._theta
-        found = f"--theta is {shape_text(theta.shape[1:])}"
+        found = f"`theta` is {shape_text(theta.shape[1:])}"
         image, axes = _fitted(image, theta.shape[1], len(theta), found)
-        lengths = self._size(image).numbers if self._size else {}
+        lengths = {} if self.size is None else parse_target("size", self.size)(image).numbers
         if not lengths.keys() <= set(axes):
-            raise ResampError(f"--size {self.size}: a warp changes only x, y and z")
-        shape = tuple(int(lengths.get(axis, image.data.shape[axis])) for axis in axes)
+            raise ResampError(f"`size={self.size!r}`: a warp changes only x, y and z")
+        shape = tuple(int(lengths.get(axis, image.shape[axis])) for axis in axes)
         points = [AffinePoints(matrix, shape, self._spec.align_corners) for matrix in theta]
         matrices = theta[0] if len(theta) == 1 else theta
-        operation = Sampling(self._spec, axes, theta=matrices, size_is_given=bool(self._size))
+        operation = Sampling(self._spec, axes, theta=matrices, size_is_given=bool(lengths))
         return self._in_place(image, operation, points, threads)
 
     def _by_vectors(self, image: Raster, threads: int | None) -> Job:
         vectors, shape = self._vectors, self._vectors[0].shape
-        found = f"{'--flow' if self.grid is None else '--grid'} has shape {shape}"
+        found = f"`{self._way}` has shape {shape}"
         image, axes = _fitted(image, shape[-1], len(vectors), found)
-        if self.grid is not None:
+        if self._way == "grid":
             grid = vectors[0] if len(vectors) == 1 else vectors[0].stored.data
             operation = Sampling(self._spec, axes, grid=grid)
             return self._in_place(image, operation, list(map(GridPoints, vectors)), threads)
-        expected = (*(image.data.shape[axis] for axis in axes), len(axes))
+        expected = (*(image.shape[axis] for axis in axes), len(axes))
         if shape != expected:
             raise ResampError(f"{found}, but {expected} was expected: a vector for each pixel")
         points = list(map(grids.FlowPoints, vectors))
@@ -111,16 +117,19 @@ class Warp:
             axes=operation.axes,
             coordinate_transformation_mode="align_corners" if self.align_corners else "half_pixel",
         )
-        result = image.resampled(data, index_map(image.axes, axis_maps(cover, image.data.shape)))
+        result = image.resampled(data, index_map(image.axes, axis_maps(cover, image.shape)))
         return Job(image, values.labelled(result), operation, values.names)
 
-    def _onto_reference(self, image: Raster, reference: Raster, threads: int | None) -> Job:
+    def _onto_reference(
+        self, image: Raster, reference: Raster, threads: int | None, sketch: bool
+    ) -> Job:
         letters = self._shared_axes(image, reference)
         axes = tuple(image.axes.index(letter) for letter in letters)
         moving, fixed = _as_itk_measures(image), _as_itk_measures(reference)
         _warn_of_unlike_worlds(moving, fixed)
         points = chain_points(moving, letters, fixed, self._transforms)
-        if not points.reaches([image.data.shape[axis] for axis in axes]):
+        can_look = not (sketch and self.reads_values)
+        if can_look and not points.reaches([image.shape[axis] for axis in axes]):
             warn(
                 "the result is all fill: no voxel of the reference falls inside the input. "
                 "Check the headers, and the order and direction of the transforms"
@@ -139,10 +148,10 @@ class Warp:
         )
         letters = "YX" if is_plane and max(depths) <= 1 else "ZYX"
         if not all(set(letters) <= set(each.axes) for each in pair):
-            own, other = (f"{shape_text(each.data.shape)} {each.axes}" for each in pair)
+            own, other = (f"{shape_text(each.shape)} {each.axes}" for each in pair)
             raise ResampError(
                 f"the input is {own} and the reference is {other}, but two pictures or two "
-                "volumes were expected; if the input's axes are wrong, name them with --layout"
+                "volumes were expected; if the input's axes are wrong, name them with `layout`"
             )
         return "".join(letter for letter in image.axes if letter in letters)
 
@@ -167,30 +176,28 @@ class Warp:
         plan = plans[0] if len(plans) == 1 else BatchPlan(plans)
         return values.chained(image.data, plan, threads), values
 
-    def _refuse_what_does_not_apply(self) -> None:
-        ways = {"--grid": self.grid, "--flow": self.flow, "--theta": self.theta}
-        given = [flag for flag, way in {**ways, "-r": self.reference}.items() if way is not None]
+    def _chosen_way(self) -> str:
         if self.transforms and self.reference is None:
-            raise ResampError("-t needs -r REF: the image on whose grid the result is to lie")
-        if not given:
-            raise ResampError("say how to warp: give --grid, --flow, --theta or -r")
-        if len(given) > 1:
-            raise ResampError(f"{' and '.join(given)} conflict: give one of them")
-        [way] = given
-        has_corners = way in ("--grid", "--theta") or self.padding_mode == "reflection"
+            raise ResampError(
+                "`transforms` needs `reference`: the image whose grid the result gets"
+            )
+        ways = {name: getattr(self, name) for name in ("grid", "flow", "theta", "reference")}
+        way = one_of(ways, "how to warp")
+        has_corners = way in ("grid", "theta") or self.padding == "reflection"
         rules = [
-            ("--size", self.size, way == "--theta", "only --theta leaves the output's size open"),
-            ("--fill", self.fill, way == "-r", "outside the input, --padding decides"),
-            ("--padding", self.padding_mode, way != "-r", "outside the input, --fill decides"),
-            ("--align-corners", self.align_corners or None, has_corners, "points are in voxels"),
+            ("size", self.size, way == "theta", "only `theta` leaves the output's size open"),
+            ("fill", self.fill, way == "reference", "outside the input, `padding` decides"),
+            ("padding", self.padding, way != "reference", "outside the input, `fill` decides"),
+            ("align_corners", self.align_corners or None, has_corners, "points are in voxels"),
         ]
-        for flag, value, applies, reason in rules:
+        for name, value, applies, reason in rules:
             if value is not None and not applies:
-                raise ResampError(f"{flag} does not apply to {way}: {reason}")
+                raise ResampError(f"`{name}` does not apply to `{way}`: {reason}")
+        return way
 
 
 def _as_itk_measures(image: Raster) -> Raster:
-    is_measured = image.metadata.get("format") in MEASURED_BY_RESOLUTION
+    is_measured = image.metadata.format in MEASURED_BY_RESOLUTION
     return replace(image, geometry=image._measured()) if is_measured else image
 
 
@@ -207,20 +214,20 @@ def _warn_of_unlike_worlds(image: Raster, reference: Raster) -> None:
 
 def _fitted(image: Raster, rank: int, batch: int, found: str) -> tuple[Raster, tuple[int, ...]]:
     """The image and its spatial axes, once they are known to suit coordinates of this rank."""
-    is_tensor = image.metadata.get("axes_guessed") and image.data.ndim == rank + 2 and rank <= 3
+    is_tensor = image.metadata.axes_guessed and image.data.ndim == rank + 2 and rank <= 3
     space = "ZYX"[-rank:]
     if is_tensor and image.axes != f"Q{space}S":
         image = replace(image, axes=f"QC{space}")  # as ONNX would take the array
     axes = spatial_axes(image)
     if len(axes) > rank:
         axes = without_single_slice(image, axes)
-    described = f"{shape_text(image.data.shape)} {image.axes}"
+    described = f"{shape_text(image.shape)} {image.axes}"
     if len(axes) != rank:
         raise ResampError(
             f"{found}, which is {rank}-D, but the input ({described}) needs "
-            f"{len(spatial_axes(image))}-D; if its axes are wrong, name them with --layout"
+            f"{len(spatial_axes(image))}-D; if its axes are wrong, name them with `layout`"
         )
-    if batch > 1 and (image.axes[0] in "XYZS" or image.data.shape[0] != batch):
+    if batch > 1 and (image.axes[0] in "XYZS" or image.shape[0] != batch):
         raise ResampError(
             f"{found} with a batch of {batch}, but the input ({described}) has no such first "
             "axis: give a batch of 1, or one for each item"

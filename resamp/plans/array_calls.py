@@ -1,7 +1,5 @@
 """Resizing and sampling whole arrays, with as little as possible between caller and kernel."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.regions import whole
 from resamp.core.spec import ResizeSpec, SampleSpec
+from resamp.kernels.records import address
 from resamp.plans import call_cache
 from resamp.plans.points import GridPoints
 from resamp.plans.resize import ResizePlan
@@ -18,7 +17,6 @@ from resamp.plans.sampling import Sampling, point_step
 from resamp.plans.strides import inverse, memory_order
 from resamp.plans.warp import WarpPlan
 from resamp.runtime.launch import Launch
-from resamp.runtime.records import address
 
 
 class ArrayResize:

@@ -1,7 +1,5 @@
 """Prepared calls are remembered, because building tables costs more than a small job itself."""
 
-from __future__ import annotations
-
 from typing import Any, TypeVar
 
 Prepared = TypeVar("Prepared")

@@ -1,7 +1,5 @@
 """The plan of a Clip."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
@@ -12,15 +10,15 @@ from numpy.typing import DTypeLike
 
 from resamp.core import dtypes
 from resamp.core.arguments import real_number
-from resamp.core.arrays import Array
+from resamp.core.arrays import Array, read_region
 from resamp.core.errors import ResampError
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, slab_shape, split, whole
-from resamp.plans.strides import COPY_BYTES, is_packed, memory_order, view
-from resamp.runtime import cpu
+from resamp.kernels import cpu
+from resamp.kernels.records import ClipJob, address
+from resamp.plans.strides import COPY_BYTES, is_packed, memory_order
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
-from resamp.runtime.records import ClipJob, address
 
 _UNIT_BYTES = 1 << 16
 # An output this large will not stay in the cache, so reading its old lines in would be a waste.
@@ -79,7 +77,7 @@ class ClipPlan(Plan):
             self._clip(source, made, threads, streams)
             return result
         for slab in split(whole(made.shape), slab_shape(made.shape, COPY_BYTES // made.itemsize)):
-            values = np.array(view(source, slab), self.out_dtype, order="C")
+            values = np.array(read_region(source, slab), self.out_dtype, order="C")
             self._clip(values, values, threads, False)
             made[slab] = values
         return result

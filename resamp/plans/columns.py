@@ -1,17 +1,15 @@
 """The pass along the last axis: which of ``kernels.across`` is cheapest, and its tables."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.taps import AxisTaps
+from resamp.kernels import cpu
+from resamp.kernels.records import NOTHING, Columns, Taps
 from resamp.plans.tables import Sparse, permutations, sparse
-from resamp.runtime import cpu
 from resamp.runtime.cache import Variant
-from resamp.runtime.records import NOTHING, Columns, Taps
 
 # Elements of a row in one strip: long enough to prefetch well, short enough to stay in the cache.
 STRIP_ELEMENTS = 2048

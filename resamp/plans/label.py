@@ -1,15 +1,13 @@
 """Planning label resizing for ``kernels.label``."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from resamp.core.dtypes import DType
 from resamp.core.spec import AxisMap
+from resamp.kernels.records import LabelJob, Votes
 from resamp.plans.tables import Tile, assign_roles, sparse
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
-from resamp.runtime.records import LabelJob, Votes
 
 
 def raw_bits(dtype: DType) -> str:
@@ -25,8 +23,6 @@ def votes_for(dtype: DType, taps: int) -> Votes:
 
 
 class Label:
-    path = "label"
-
     def __init__(self, maps: Sequence[AxisMap], dtype: DType) -> None:
         self.roles, self.out_dtype = assign_roles(maps), dtype
 

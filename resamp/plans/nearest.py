@@ -1,7 +1,5 @@
 """Planning nearest resizing for ``kernels.nearest``."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,11 +8,11 @@ from resamp.core import taps
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
 from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.kernels import cpu
+from resamp.kernels.records import NearestJob, Picks
 from resamp.plans.tables import Tile, assign_roles, folded_roles, permutations
-from resamp.runtime import cpu
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
-from resamp.runtime.records import NearestJob, Picks
 
 _SHORT_ROW = 32
 
@@ -39,7 +37,6 @@ class Nearest:
         folded = folded_roles(maps, self.roles)
         if folded and maps[self.roles.packed].length < (8 if self.factor else _SHORT_ROW):
             self.roles, self.factor = folded, 0
-        self.path = "repeat" if self.factor else "nearest"
 
     def way(self, tile: Tile) -> tuple[tuple[str, int], Picks]:
         """The kernel that makes a row of this tile, and its table."""

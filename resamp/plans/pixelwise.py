@@ -1,7 +1,5 @@
 """Plans that change each pixel's values on its own, in pieces that fit the cache."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

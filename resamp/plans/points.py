@@ -1,7 +1,5 @@
 """Where a warp's outputs sample their input."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 

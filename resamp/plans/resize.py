@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resamp.core import dtypes, taps
-from resamp.core.arrays import Array
+from resamp.core.arrays import Array, read_region
 from resamp.core.coordinates import axis_maps, pass_order, resized_axes
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, bounds, extent, size, whole, within
@@ -20,7 +20,7 @@ from resamp.plans import splitting
 from resamp.plans.label import Label
 from resamp.plans.nearest import Nearest
 from resamp.plans.separable import Separable
-from resamp.plans.strides import is_packed, view
+from resamp.plans.strides import is_packed
 from resamp.plans.tables import Tile
 from resamp.runtime.launch import Launch
 from resamp.runtime.threads import default_threads
@@ -63,10 +63,6 @@ class ResizePlan(Plan):
         if self.spec.mode == "label":
             return Label(self.maps, self.dtype)
         return Separable(self.maps, self.spec, self.dtype, self.out_dtype)
-
-    @property
-    def path(self) -> str:
-        return self.method.path if self.method else "axis by axis" if self._touched else "copy"
 
     @property
     def goes_axis_by_axis(self) -> bool:
@@ -115,7 +111,7 @@ class ResizePlan(Plan):
         assert out.shape == extent(region) and dtypes.native(out.dtype) == self.out_dtype
         inner = self._fill_outside(region, out) if self.spec.crops else region
         if all(extent(inner)):
-            self._run_piece(source, held, view(out, within(inner, region)), inner, threads)
+            self._run_piece(source, held, read_region(out, within(inner, region)), inner, threads)
         return out
 
     def _fill_outside(self, region: Region, out: Array) -> Region:
@@ -134,7 +130,7 @@ class ResizePlan(Plan):
         self, source: Array, held: Region, out: Array, region: Region, threads: int | None
     ) -> None:
         needed = self.source_region(region)
-        source, method = view(source, within(needed, held)), self.method
+        source, method = read_region(source, within(needed, held)), self.method
         if not self._touched and self.dtype == self.out_dtype:
             out[...] = source
             return
@@ -218,7 +214,7 @@ class ResizePlan(Plan):
         if any(len(taps.inside(axis, self.spec)) < axis.out_length for axis in self.maps):
             return None
         needed = self.source_region(region)
-        part = view(source, needed)
+        part = read_region(source, needed)
         if not all(self._can_use(part, out)) or self._axis_to_halve(region, needed, 0) is not None:
             return None
         start = sum(

@@ -1,7 +1,5 @@
 """Planning the sampling of an array at points, for ``kernels.sample``."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
@@ -13,10 +11,10 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.regions import Region
 from resamp.core.spec import SampleSpec
+from resamp.kernels.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob, words
 from resamp.plans.label import raw_bits, votes_for
 from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
-from resamp.runtime.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob, words
 
 _LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
 _LEAST_UNITS = 256

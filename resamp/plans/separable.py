@@ -1,7 +1,5 @@
 """Linear and cubic resizing: the precision, and the order of the passes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
@@ -11,9 +9,9 @@ from resamp.core import taps as tapping
 from resamp.core.dtypes import DType, real_for
 from resamp.core.regions import extent
 from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.kernels import cpu
 from resamp.plans import columns, separable_launch
 from resamp.plans.tables import Roles, Tile, assign_roles, folded_roles
-from resamp.runtime import cpu
 from resamp.runtime.launch import Launch
 
 # Past these, float32's rounding errors could add up to more than the accuracy promised.
@@ -43,18 +41,9 @@ class Separable:
         self.rows_first, cost = self._order_of_passes(maps, counts)
         if (folded := folded_roles(maps, roles)) and self._folded_cost(maps, folded, counts) < cost:
             self.roles, self.rows_first = folded, False
-        self.sums_whole_numbers = self._has_whole_row_weights(maps, spec, counts)
-        self.path = "separable"
-
-    @property
-    def choices(self) -> separable_launch.Choices:
-        return separable_launch.Choices(
-            self.dtype,
-            self.out_dtype,
-            self.real,
-            self.blends_planes,
-            self.rows_first,
-            self.sums_whole_numbers,
+        is_whole = self._has_whole_row_weights(maps, spec, counts)
+        self.choices = separable_launch.Choices(
+            dtype, self.out_dtype, self.real, self.blends_planes, self.rows_first, is_whole
         )
 
     def _line(

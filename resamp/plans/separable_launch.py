@@ -1,7 +1,5 @@
 """The tables and buffers with which ``kernels.separable`` resizes one tile."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +7,12 @@ import numpy as np
 from resamp.core import taps as tapping
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
+from resamp.kernels import cpu
+from resamp.kernels.records import Route, SeparableJob, Stage, Taps
 from resamp.plans.columns import DIRECT_WAYS, Across
 from resamp.plans.tables import Sparse, Tile, passing_on, sparse
-from resamp.runtime import cpu
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
-from resamp.runtime.records import Route, SeparableJob, Stage, Taps
 
 ROW_COST = 35  # rough cycles to start blending a row
 _PREFETCH_BYTES = 3072

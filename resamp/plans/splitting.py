@@ -1,7 +1,5 @@
 """Cutting a resize into pieces, so that its tables and copies stay small at any size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

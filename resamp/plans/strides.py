@@ -1,9 +1,6 @@
 """How an array lies in memory, and whether a kernel can use it as it is."""
 
-from __future__ import annotations
-
 from resamp.core.arrays import Array
-from resamp.core.regions import Region
 
 # The most that is copied at a time for an array that a kernel cannot use.
 COPY_BYTES = 4 << 20
@@ -18,11 +15,6 @@ def memory_order(array: Array) -> tuple[int, ...] | None:
     ranked = iter(sorted(placed, key=lambda k: -abs(array.strides[k])))
     order = tuple(next(ranked) if k in placed else k for k in range(array.ndim))
     return None if order == tuple(range(array.ndim)) else order
-
-
-def view(array: Array, region: Region) -> Array:
-    """Unlike indexing, this gives an array even when there are no axes."""
-    return array[region] if region else array
 
 
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:

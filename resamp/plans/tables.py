@@ -1,7 +1,5 @@
 """Seeing a tile of any rank as planes of rows of pixels, and its taps as offsets into it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from resamp.core.arrays import Array
 from resamp.core.regions import Region, extent
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.core.taps import AxisTaps, axis_taps
-from resamp.runtime.records import Taps
+from resamp.kernels.records import Taps
 
 MOST_CHANNELS = 128  # a larger pixel is better treated as a row of its own
 UNITS_PER_THREAD = 8

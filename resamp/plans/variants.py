@@ -1,16 +1,14 @@
 """The fixed set of kernels that a type uses, at any size, for warming the cache."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 
 import numpy as np
 
 from resamp.core.dtypes import real_for
+from resamp.kernels import cpu
 from resamp.plans.columns import channel_lane_choices
 from resamp.plans.label import raw_bits
-from resamp.runtime import cpu
 from resamp.runtime.cache import Variant
 
 TUNED_TYPES = ("uint8", "uint16", "int16", "float32")

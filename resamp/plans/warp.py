@@ -28,10 +28,10 @@ from resamp.core.regions import (
     within,
 )
 from resamp.core.spec import SampleSpec
+from resamp.kernels.records import address
 from resamp.plans.points import GridPoints, Points, RememberedPoints
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
-from resamp.runtime.records import address
 from resamp.runtime.threads import default_threads, for_each
 
 SLAB_POINTS = 1 << 16

@@ -1,7 +1,5 @@
 """onnxruntime's CPU Resize: ONNX's formulas, evaluated in float32."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,19 +8,8 @@ from numpy import float32, float64
 from numpy.typing import NDArray
 
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
-from resamp.presets.rules import (
-    ONNX,
-    Axis,
-    Call,
-    FitRule,
-    LengthRule,
-    NearestRule,
-    Numbers,
-    Preset,
-    Ratio,
-    copy_when_shape_is_kept,
-    left_alone,
-)
+from resamp.presets import rules
+from resamp.presets.rules import Axis, Call, Numbers, Preset, Ratio
 
 HALF = float32(0.5)
 # A position this close to a half counts as a tie.
@@ -41,12 +28,12 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
 def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     """An axis of scale 1 is copied, whatever its roi; with antialias, any that keeps its length."""
     maps = [
-        left_alone(axis)
+        rules.left_alone(axis)
         if axis.scale == 1 or (spec.antialias and axis.out_length == axis.length)
         else axis
         for axis in maps
     ]
-    return copy_when_shape_is_kept(maps, spec)
+    return rules.copy_when_shape_is_kept(maps, spec)
 
 
 def positions(axis: Axis, spec: ResizeSpec) -> Numbers:
@@ -96,10 +83,10 @@ def outside(axis: AxisMap, spec: ResizeSpec) -> NDArray[np.bool_]:
 
 RUNTIME = Convention(
     "onnxruntime",
-    scaled_length=LengthRule(scaled_length),
-    fitted_lengths=FitRule(fitted_length),
+    scaled_length=rules.LengthRule(scaled_length),
+    fitted_lengths=rules.FitRule(fitted_length),
     adjust_maps=skip_axes,
-    nearest_indices=NearestRule(nearest),
+    nearest_indices=rules.NearestRule(nearest),
     outside=outside,
 )
 # In 8 bits its antialiased cubic saturates between the passes, the width first. It rounds there
@@ -109,7 +96,7 @@ BYTES = replace(RUNTIME, rounds_between_passes=True, passes_keep_fractions=True)
 PRESET = Preset(
     RUNTIME,
     calls=(
-        *ONNX.calls,
+        *rules.ONNX.calls,
         Call('Resize(mode="linear", antialias=1)', {"mode": "linear", "antialias": True}),
         Call(
             'Resize(mode="cubic", antialias=1)',
@@ -117,5 +104,5 @@ PRESET = Preset(
             replace(RUNTIME, by_type=(("uint8", BYTES),)),
         ),
     ),
-    volume_call=ONNX.volume_call,
+    volume_call=rules.ONNX.volume_call,
 )

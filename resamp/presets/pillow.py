@@ -1,7 +1,5 @@
 """Pillow's ``Image.resize``; a scale is ``ImageOps.scale``, a policy ``contain`` or ``cover``."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,21 +7,8 @@ import numpy as np
 from numpy import float64
 
 from resamp.core.spec import Convention, ResizeSpec
-from resamp.presets.rules import (
-    CENTRE_NEAREST,
-    FILTERED_CUBIC,
-    FILTERED_LINEAR,
-    Axis,
-    Call,
-    FitRule,
-    LengthRule,
-    NearestRule,
-    Numbers,
-    Preset,
-    Ratio,
-    rounded_length,
-    running_sum_indices,
-)
+from resamp.presets import rules
+from resamp.presets.rules import Axis, Call, Numbers, Preset, Ratio
 
 WEIGHT_UNIT = 2.0**-22
 # Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.
@@ -67,8 +52,8 @@ def nearest_16_bit(axis: Axis, spec: ResizeSpec) -> Numbers:
 def preset(name: str, order: Callable[..., Numbers]) -> Preset:
     lengths = Convention(
         name,
-        scaled_length=LengthRule(rounded_length, keeps_scale=False),
-        fitted_lengths=FitRule(fitted_length, keeps_scale=False),
+        scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
+        fitted_lengths=rules.FitRule(fitted_length, keeps_scale=False),
         height_first=order,
     )
     passes = replace(lengths, rounds_between_passes=True)
@@ -76,16 +61,16 @@ def preset(name: str, order: Callable[..., Numbers]) -> Preset:
     narrow = replace(passes, adjust_weights=fixed_point_weights)
     nearest = replace(
         lengths,
-        nearest_indices=NearestRule(running_sum_indices),
-        by_type=(("uint16", replace(lengths, nearest_indices=NearestRule(nearest_16_bit))),),
+        nearest_indices=rules.NearestRule(rules.running_sum_indices),
+        by_type=(("uint16", replace(lengths, nearest_indices=rules.NearestRule(nearest_16_bit))),),
     )
     return Preset(
         # These are the integer types that Pillow has.
         replace(lengths, by_type=(("uint8", narrow), ("uint16", wide), ("int32", wide))),
         calls=(
-            Call("Image.resize(size, NEAREST)", CENTRE_NEAREST, nearest),
-            Call("Image.resize(size, BILINEAR)", FILTERED_LINEAR),
-            Call("Image.resize(size, BICUBIC)", FILTERED_CUBIC),
+            Call("Image.resize(size, NEAREST)", rules.CENTRE_NEAREST, nearest),
+            Call("Image.resize(size, BILINEAR)", rules.FILTERED_LINEAR),
+            Call("Image.resize(size, BICUBIC)", rules.FILTERED_CUBIC),
         ),
     )
 

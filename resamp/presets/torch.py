@@ -1,7 +1,5 @@
 """``torch.nn.functional.interpolate`` on large contiguous float32 CPU tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -10,20 +8,8 @@ import numpy as np
 from numpy import float32, float64
 
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
-from resamp.presets.rules import (
-    CENTRE_NEAREST,
-    CORNER_NEAREST,
-    FILTERED_CUBIC,
-    FILTERED_LINEAR,
-    FITTED_AS_SIZES,
-    Axis,
-    Call,
-    LengthRule,
-    NearestRule,
-    Numbers,
-    Preset,
-    left_alone,
-)
+from resamp.presets import rules
+from resamp.presets.rules import Axis, Call, Numbers, Preset
 
 ALIGN_CORNERS = {"coordinate_transformation_mode": "align_corners"}
 
@@ -47,7 +33,7 @@ def adjust_map(axis: AxisMap, spec: ResizeSpec) -> AxisMap:
     if axis.untouched or spec.crops or spec.mode == "nearest":
         return axis
     if axis.out_length == axis.length and (spec.antialias or spec.mode != "cubic"):
-        return left_alone(axis)
+        return rules.left_alone(axis)
     if spec.antialias and spec.coordinate_transformation_mode == "align_corners":
         # The antialiased kernels take align_corners' step, and half_pixel's start.
         step = axis.step if axis.out_length > 1 else Fraction(0)
@@ -67,8 +53,8 @@ def volume_call(call: Call) -> str | None:
 
 TORCH = Convention(
     "torch",
-    scaled_length=LengthRule(scaled_length),
-    fitted_lengths=FITTED_AS_SIZES,
+    scaled_length=rules.LengthRule(scaled_length),
+    fitted_lengths=rules.FITTED_AS_SIZES,
     adjust_maps=adjust_maps,
 )
 
@@ -77,19 +63,19 @@ PRESET = Preset(
     calls=(
         Call(
             'interpolate(mode="nearest")',
-            CORNER_NEAREST,
-            replace(TORCH, nearest_indices=NearestRule(nearest)),
+            rules.CORNER_NEAREST,
+            replace(TORCH, nearest_indices=rules.NearestRule(nearest)),
         ),
         Call(
             'interpolate(mode="nearest-exact")',
-            CENTRE_NEAREST,
-            replace(TORCH, nearest_indices=NearestRule(nearest_exact)),
+            rules.CENTRE_NEAREST,
+            replace(TORCH, nearest_indices=rules.NearestRule(nearest_exact)),
         ),
         *(
             Call(f'interpolate(mode="bi{plain["mode"]}"{keywords})', attributes)
             for plain, filtered in (
-                ({"mode": "linear"}, FILTERED_LINEAR),
-                ({"mode": "cubic"}, FILTERED_CUBIC),
+                ({"mode": "linear"}, rules.FILTERED_LINEAR),
+                ({"mode": "cubic"}, rules.FILTERED_CUBIC),
             )
             for keywords, attributes in (
                 ("", plain),

@@ -5,8 +5,6 @@ the compilers' versions and the CPU. It begins with a checksum, and is renamed i
 stale, foreign or damaged file is never run, and first runs side by side need no lock.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.util
@@ -14,19 +12,15 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from resamp.core.errors import ResampError
-from resamp.runtime import cpu, loader
+from resamp.core.settings import current, note
+from resamp.kernels import cpu
+from resamp.runtime import loader
 
 SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 8
-
-# Called with the kernel's name before each compilation.
-on_compile: Callable[[str], None] | None = None
-# Compile in a process of its own, which keeps Numba's memory out of this one.
-compile_in_child = False
 
 # A kernel's "module.factory", then its options.
 Variant = tuple[Any, ...]
@@ -75,15 +69,6 @@ def stored_files() -> list[str]:
     ]
 
 
-def clear() -> int:
-    """Delete the stored kernels, and nothing else in their folder. Returns how many there were."""
-    paths = stored_files()
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(path)
-    return len(paths)
-
-
 def _is_private(status: os.stat_result) -> bool:
     """Object code is run, so only its user, or root in a container's build, may have written it."""
     if not hasattr(os, "geteuid"):
@@ -92,10 +77,8 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def source_files() -> list[str]:
-    here = os.path.dirname(__file__)
-    kernels = os.path.join(os.path.dirname(here), "kernels")
+    kernels = os.path.dirname(cpu.__file__)
     paths = [os.path.join(kernels, n) for n in sorted(os.listdir(kernels)) if n.endswith(".py")]
-    paths += [os.path.join(here, "records.py"), os.path.join(here, "cpu.py")]
     for name in ("numba", "llvmlite"):  # their versions, without the cost of importing them
         package = importlib.util.find_spec(name)
         if package and package.origin:
@@ -162,9 +145,9 @@ def _keep(symbol: str, code: bytes) -> None:
 
 
 def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) -> bytes:
-    if on_compile:
-        on_compile(name)
-    if not compile_in_child:
+    note("resamp: compiling a kernel for this CPU; it is kept for later runs")
+    # The compiler is larger than many a budget, so under one it runs in a process of its own.
+    if current().max_memory is None:
         from resamp.kernels.compiler import object_code
 
         return object_code(name, options, target, symbol)
@@ -173,7 +156,7 @@ def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: st
     program = (
         f"import sys; sys.path[:] = {sys.path!r}\n"
         "from resamp.kernels.compiler import object_code\n"
-        "from resamp.runtime.cpu import Target\n"
+        "from resamp.kernels.cpu import Target\n"
         f"sys.stdout.buffer.write(object_code({name!r}, {options!r}, {target!r}, {symbol!r}))"
     )
     child = subprocess.run([sys.executable, "-c", program], capture_output=True)

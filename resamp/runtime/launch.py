@@ -1,7 +1,5 @@
 """Calling a kernel over its units of work."""
 
-from __future__ import annotations
-
 import ctypes
 import threading
 from typing import Any
@@ -9,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
+from resamp.kernels.records import Packed, address
 from resamp.runtime import pool as pools
-from resamp.runtime.records import Packed, address
 from resamp.runtime.threads import default_threads
 
 _Function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)

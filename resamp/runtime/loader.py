@@ -5,15 +5,13 @@ x86-64 Linux a kernel refers to nothing but its own constants, by relative addre
 out its sections and filling in those distances is all the linking that it needs.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import mmap
 import struct
 from typing import Any, NamedTuple
 
-from resamp.runtime import cpu
+from resamp.kernels import cpu
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _X86_64 = 62

@@ -1,7 +1,5 @@
 """The helper threads that kernels run on."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools
@@ -10,8 +8,8 @@ import sys
 import threading
 from typing import Any
 
+from resamp.kernels.records import SEAT_WORDS
 from resamp.runtime import cache
-from resamp.runtime.records import SEAT_WORDS
 
 MOST_THREADS = 256
 # A helper looks for the next call this often (about 0.1 ms) before it sleeps. Waking it takes

@@ -1,7 +1,5 @@
 """How many threads to use, and running Python functions on them."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math
@@ -9,11 +7,13 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import numpy as np
 
 from resamp.core.errors import ResampError
+from resamp.core.settings import current
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,6 +38,8 @@ def _cpu_quota() -> float:
 
 
 def default_threads() -> int:
+    if threads := current().threads:
+        return threads
     for name in ("RESAMP_THREADS", "OMP_NUM_THREADS"):
         first = os.environ.get(name, "").partition(",")[0].strip()
         if first.isdecimal() and int(first) > 0:
@@ -48,8 +50,15 @@ def default_threads() -> int:
 
 def checked_threads(threads: Any) -> int | None:
     if threads is not None and (not isinstance(threads, (int, np.integer)) or threads < 1):
-        raise ResampError(f"threads is {threads!r}: use a whole number from 1, or None for all")
+        raise ResampError(f"`threads` is {threads!r}: use a whole number from 1, or None for all")
     return None if threads is None else int(threads)
+
+
+def start_thread(work: Callable[[], None]) -> threading.Thread:
+    """It runs under the caller's settings."""
+    thread = threading.Thread(target=copy_context().run, args=(work,), daemon=True)
+    thread.start()
+    return thread
 
 
 def for_each(function: Callable[[Any], None], items: Iterable[Any], threads: int) -> None:
@@ -68,9 +77,7 @@ def for_each(function: Callable[[Any], None], items: Iterable[Any], threads: int
         except BaseException as failure:
             failures.append(failure)
 
-    helpers = [threading.Thread(target=work, daemon=True) for _ in range(threads - 1)]
-    for helper in helpers:
-        helper.start()
+    helpers = [start_thread(work) for _ in range(threads - 1)]
     work()
     for helper in helpers:
         helper.join()
@@ -91,7 +98,7 @@ def ordered_map(
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(copy_context().run, function, item))
             if len(pending) > workers + 1:
                 yield pending.popleft().result()
         while pending:

@@ -1,7 +1,5 @@
 """A lazy result as a source and its steps: what a region of it costs, and how to cut it."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -10,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arrays import Array, LazyArray
+from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.plan import Planned
 from resamp.core.regions import Region, extent, size, whole, within
+from resamp.core.settings import using
 from resamp.runtime.threads import default_threads
 from resamp.streaming.rawfile import SEEK_BYTES, last_cut_axis
 
@@ -143,10 +142,8 @@ class Chain:
         return (max(added, 0) + 0.01) / max(saved, 1e-6)
 
     def compute(self, trace: Trace, out: Array | None = None) -> Array:
-        if isinstance(self.source, LazyArray):
-            values = self.source.read_on(trace[0], self.threads)
-        else:
-            values = self.source[trace[0]]
+        with using(threads=self.threads):
+            values = read_region(self.source, trace[0])
         for step, plan, region in zip(self.steps, self.plans, trace[1:], strict=True):
             direct = step is self.steps[-1] and out is not None and out.flags.c_contiguous
             values = plan.run(values, region, out if direct else None, step.threads)

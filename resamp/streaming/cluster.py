@@ -20,15 +20,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-import resamp
+from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import Interrupted, ResampError, brief, warn
 from resamp.core.extras import optional
-from resamp.core.regions import Region, size, slab_shape
+from resamp.core.regions import Region, block_region, grid_shape, size, slab_shape
+from resamp.core.version import VERSION
 from resamp.streaming import budget, machine
 from resamp.streaming.chain import Chain
+from resamp.streaming.stream import block_shape
 
 CONNECT_SECONDS = 4
 # How long a job waits for a cluster without workers, which may be starting or restarting them.
@@ -40,22 +40,6 @@ BATCH = 2048
 SUMMARY_BYTES = 64 * budget.MIB
 
 _NOT_YET = object()
-
-
-class Interrupted(ResampError):
-    """The job was sound but could not go on; what it finished is worth keeping."""
-
-
-def grid_shape(shape: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:
-    return tuple(-(-n // b) for n, b in zip(shape, block, strict=True))
-
-
-def block_region(shape: Sequence[int], block: Sequence[int], number: int) -> Region:
-    """The block with this number, counting in C order."""
-    index = map(int, np.unravel_index(number, grid_shape(shape, block)))
-    return tuple(
-        slice(i * b, min(i * b + b, n)) for i, b, n in zip(index, block, shape, strict=True)
-    )
 
 
 @dataclass(frozen=True)
@@ -74,7 +58,7 @@ def connected(address: str) -> Iterator[Any]:
     found = re.fullmatch(r"(?:(?:tcp|tls)://)?[^\s/]+:(\d{1,5})/?", address)
     if not found or not 0 < int(found[1]) < 2**16:
         raise ResampError(f"{address!r} is not a scheduler's address: write tcp://HOST:PORT")
-    distributed = optional("distributed", "dask", "--scheduler")
+    distributed = optional("distributed", "dask", "`scheduler`")
     outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def connect() -> None:
@@ -92,7 +76,7 @@ def connected(address: str) -> Iterator[Any]:
         client = TimeoutError("the port is open, but silent")
     if isinstance(client, Exception):
         raise Interrupted(
-            f"no Dask scheduler answers at {address} ({_brief(client)}): "
+            f"no Dask scheduler answers at {address} ({brief(client)}): "
             "check the address, or start one with `dask scheduler`"
         ) from client
     try:
@@ -121,7 +105,7 @@ def check_source(data: Array | LazyArray) -> None:
 def send(client: Any, recipe: Recipe) -> Any:
     """A task that holds the recipe. Unlike scattered data, it is made again if its worker dies."""
     packed = pickle.dumps(recipe)
-    return client.submit(_unpack, resamp.__version__, packed, key=f"recipe-{uuid.uuid4().hex}")
+    return client.submit(_unpack, VERSION, packed, key=f"recipe-{uuid.uuid4().hex}")
 
 
 def submit(client: Any, sent: Any, numbers: Sequence[int]) -> list[Any]:
@@ -157,21 +141,18 @@ def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tup
             yield pending.pop(future), result
 
 
-def summaries(
-    address: str, data: LazyArray, function: Callable[[Array], Any], copies: int
-) -> Iterator[Any]:
-    from resamp.streaming.stream import block_shape
-
+def summaries(address: str, data: LazyArray, function: Callable[[Array], Any]) -> Iterator[Any]:
+    """The function's result for each block, in any order."""
     check_source(data)
     chain = Chain(data)
     unit = chain.chunks if chain.source.shape == data.shape else None
-    elements = SUMMARY_BYTES // data.dtype.itemsize // copies
+    elements = SUMMARY_BYTES // data.dtype.itemsize
     block = block_shape(data.shape, unit, elements) if unit else slab_shape(data.shape, elements)
     count = math.prod(grid_shape(data.shape, block))
-    recipe = Recipe(data, block, functools.partial(_summarise, function), copies, budget.explicit())
+    recipe = Recipe(data, block, functools.partial(_summarise, function), 1, budget.explicit())
     with connected(address) as client:
         for done, (_, summary) in enumerate(results(client, recipe, range(count)), 1):
-            budget.report(done * data.nbytes // count, data.nbytes)
+            settings.report(done * data.nbytes // count, data.nbytes)
             yield summary
 
 
@@ -186,7 +167,7 @@ class _Watch:
         try:
             workers = client.sync(client.scheduler.ncores, callback_timeout=PATIENCE_SECONDS)
         except Exception as error:
-            raise Interrupted(f"the scheduler went away ({_brief(error)})") from error
+            raise Interrupted(f"the scheduler went away ({brief(error)})") from error
         if workers:
             self.staffed_at = time.monotonic()
         elif time.monotonic() - self.staffed_at > PATIENCE_SECONDS:
@@ -218,22 +199,16 @@ def _result(future: Any) -> Any:
                 "workers died again and again on one task: give them more memory, or fewer threads"
             ) from error
         raise Interrupted(
-            f"a worker failed ({_brief(error)}): each needs resamp, and the same paths as here"
+            f"a worker failed ({brief(error)}): each needs resamp, and the same paths as here"
         ) from error
-
-
-def _brief(error: BaseException) -> str:
-    return " ".join(str(error).split())[:200] or type(error).__name__
 
 
 # What follows runs on the workers.
 
 
 def _unpack(version: str, packed: bytes) -> _Unpacked:
-    if version != resamp.__version__:
-        raise Interrupted(
-            f"a worker has resamp {resamp.__version__}, but this is {version}: install the same"
-        )
+    if version != VERSION:
+        raise Interrupted(f"a worker has resamp {VERSION}, but this is {version}: install the same")
     return _Unpacked(packed)
 
 
@@ -285,8 +260,8 @@ def _task_allowance(least: int, max_memory: int | None) -> int:
     if max_memory is not None and enough > max_memory:
         raise Interrupted(
             f"a budget of {budget.size_text(max_memory)} is too small for a worker with {threads} "
-            f"threads: the least that would do is --max-memory "
-            f"{budget.size_text(enough + 2 * budget.JITTER)}"
+            f"threads: the least that would do is "
+            f"`max_memory={budget.size_text(enough + 2 * budget.JITTER)!r}`"
         )
     room = min(int(limit * WORKER_SHARE), max_memory or limit) - _idle_size()
     return max(least, room // threads)

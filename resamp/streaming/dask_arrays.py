@@ -4,12 +4,11 @@ Each output chunk is a region of the plan for the whole array. Its task takes th
 that the region's source touches, so there is no overlap to choose and no seam.
 """
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import dask.array
@@ -22,17 +21,22 @@ from resamp.core.arrays import Array, LazyArray, copy_overlap
 from resamp.core.errors import ResampError
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent, whole
+from resamp.core.settings import using
 from resamp.core.spec import ResizeSpec, SampleSpec
 from resamp.plans.array_calls import grid_sample_shape
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import GridPoints
 from resamp.plans.resize import ResizePlan
 from resamp.plans.warp import WarpPlan
+from resamp.streaming.chain import Chain
+from resamp.streaming.indexing import indexed
+from resamp.streaming.stream import block_shape
 
 da: Any = dask.array
 
 # Dask runs a task on each core already.
 THREADS = 1
+CHUNK_BYTES = 32 * 2**20
 
 
 def resize(x: Any, spec: ResizeSpec) -> Any:
@@ -76,23 +80,20 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     return x.map_blocks(_clip_chunk, (min, max), meta=meta, token="clip")
 
 
-class Computed(LazyArray):
-    """A Dask array as a writer's source: it is computed a block at a time, never all at once."""
+def from_lazy(data: Array | LazyArray) -> Any:
+    """In chunks of whole source chunks, where the shape is still the source's."""
+    if not isinstance(data, LazyArray) or not data.nbytes or not data.shape:
+        return da.from_array(np.asarray(data))
+    chain = Chain(data)
+    unit = (chain.source.shape == data.shape and chain.chunks) or (1,) * data.ndim
+    chunks = block_shape(data.shape, unit, CHUNK_BYTES // data.dtype.itemsize)
+    meta = np.empty((0,) * data.ndim, data.dtype)
+    return da.from_array(data, chunks, name=False, fancy=False, getitem=_picked, meta=meta)
 
-    def __init__(self, x: Any) -> None:
-        self.array = _dask_array(x)
-        self.shape, self.dtype, self.chunks = x.shape, _native(x), x.chunksize
 
-    def __reduce__(self) -> Any:
-        # Nor can it be resumed: its graph does not tell whether the files behind it changed.
-        raise ResampError("a Dask array is computed by its own client: give limits no scheduler")
-
-    def footprint(self, region: Region) -> int:
-        """Dask holds the region's chunks as well as their concatenation."""
-        return 2 * super().footprint(region)
-
-    def read(self, region: Region) -> Array:
-        return np.asarray(self.array[region].compute(), self.dtype)
+def _picked(data: LazyArray, index: Any, *_: Any) -> Array:
+    with using(threads=THREADS):
+        return indexed(data, index)
 
 
 def _dask_array(x: Any) -> Any:
@@ -139,26 +140,20 @@ def _planned(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) ->
         places = [_chunk_region(in_edges, other) for other in touched]
         pieces = [TaskRef((x.name, *other)) for other in touched]
         key = (name, *index)
-        job = _Chunk(region, needed, places, _native(x))
+        job = partial(_run_chunk, (region, needed, places, _native(x)))
         graph[key] = Task(key, job, TaskRef(shared), *pieces)
     layers = HighLevelGraph.from_collections(name, graph, dependencies=[x])
     meta = np.empty((0,) * len(chunks), plan.out_dtype)
     return da.Array(layers, name, tuple(map(tuple, chunks)), meta=meta)
 
 
-class _Chunk:
-    """Computes one output region from the input chunks at these places."""
-
-    def __init__(
-        self, region: Region, needed: Region, places: list[Region], dtype: np.dtype[Any]
-    ) -> None:
-        self.region, self.needed, self.places, self.dtype = region, needed, places, dtype
-
-    def __call__(self, plan: Plan, *pieces: Array) -> Array:
-        source = np.empty(extent(self.needed), self.dtype)
-        for place, piece in zip(self.places, pieces, strict=True):
-            copy_overlap(np.asarray(piece), place, source, self.needed)
-        return plan.run(source, self.region, threads=THREADS)
+def _run_chunk(job: tuple[Region, Region, list[Region], Any], plan: Plan, *pieces: Array) -> Array:
+    """One output region, from the input chunks at these places."""
+    region, needed, places, dtype = job
+    source = np.empty(extent(needed), dtype)
+    for place, piece in zip(places, pieces, strict=True):
+        copy_overlap(np.asarray(piece), place, source, needed)
+    return plan.run(source, region, threads=THREADS)
 
 
 def _sampled_lazily(x: Any, grid: Any, spec: SampleSpec, dtype: np.dtype[Any]) -> Any:

@@ -1,12 +1,14 @@
 """Where temporary copies go, and the refusal of what a disk has no room for."""
 
-from __future__ import annotations
-
 import os
 import sys
 
 from resamp.core.errors import ResampError
-from resamp.streaming.budget import MIB, current, size_text
+from resamp.core.settings import current
+from resamp.streaming.budget import MIB, SMALL, size_text
+
+# Measured data hardly ever compress further than the first; labels and masks than the second.
+USUAL_COMPRESSION, BEST_COMPRESSION = 10, 200
 
 
 def nearest_folder(path: str | os.PathLike[str]) -> str:
@@ -37,4 +39,18 @@ def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the out
         raise ResampError(
             f"{what} needs {size_text(nbytes)} of disk, but {folder} has {size_text(free)} "
             "free: make room, write elsewhere, or ask for a smaller result"
+        )
+
+
+def require_compressed(path: str, nbytes: int, is_hopeful: bool) -> None:
+    """The loose check, for any format; one that does not compress makes an exact one itself."""
+    what = f"an output of {size_text(nbytes)}, even if compressed {BEST_COMPRESSION} to 1,"
+    require_disk(path, nbytes // BEST_COMPRESSION, what)
+    if is_hopeful or nbytes < SMALL:
+        return
+    if nbytes // USUAL_COMPRESSION > (free := free_disk(folder := nearest_folder(path))):
+        raise ResampError(
+            f"an output of {size_text(nbytes)} is too large for the disk, as {folder} has "
+            f"{size_text(free)} free: write elsewhere, or add `overwrite=True` if it "
+            "compresses well"
         )

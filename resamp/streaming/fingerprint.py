@@ -1,17 +1,16 @@
 """A digest of a job that changes when its settings or any of its input files do."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import pickle
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-import resamp
 from resamp.core.arrays import LazyArray
 from resamp.core.plan import Planned
+from resamp.core.version import VERSION
 from resamp.streaming.stream import blocks
 
 
@@ -21,28 +20,20 @@ def file_stamp(path: str | os.PathLike[str]) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class _Digest:
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-
-    def write(self, data: Any) -> None:
-        self.hash.update(data)
-
-
 class _Describer(pickle.Pickler):
     """Pickles by value, with the state of each file that is named, and without thread counts."""
 
-    def __init__(self, digest: _Digest) -> None:
-        super().__init__(digest, protocol=5)
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+        super().__init__(SimpleNamespace(write=self.digest.update), protocol=5)
         self.fast = True  # no memo: whether two equal objects are one must not matter
-        self.digest = digest
 
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, str | os.PathLike) and os.path.isabs(value) and os.path.isfile(value):
             return repr(file_stamp(value)).encode() + os.fsencode(value)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             for _, block in blocks(np.atleast_1d(value)):
-                self.digest.write(block.reshape(-1).view(np.uint8))
+                self.digest.update(block.reshape(-1).view(np.uint8).data)
             return repr((value.shape, value.dtype)).encode()
         if isinstance(value, set | frozenset):
             return repr(sorted(map(repr, value))).encode()
@@ -50,15 +41,15 @@ class _Describer(pickle.Pickler):
             return value.source, value.plan
         if not isinstance(value, LazyArray):
             return None
-        self.digest.write(repr([file_stamp(path) for path in value.paths]).encode())
+        self.digest.update(repr([file_stamp(path) for path in value.paths]).encode())
         return value.stamp()
 
 
 def fingerprint(*parts: Any) -> str | None:
     """None for a job that cannot be described, such as one with a local function in it."""
-    digest = _Digest()
+    describer = _Describer()
     try:
-        _Describer(digest).dump((resamp.__version__, parts))
+        describer.dump((VERSION, parts))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError, RecursionError):
         return None
-    return digest.hash.hexdigest()
+    return describer.digest.hexdigest()

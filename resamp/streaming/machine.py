@@ -1,7 +1,5 @@
 """What this process holds, and what the machine or its container has left."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

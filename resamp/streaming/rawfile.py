@@ -1,7 +1,5 @@
 """Uncompressed arrays in files, read by region. Nothing is mapped: mapped pages stay resident."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading
@@ -15,7 +13,7 @@ from numpy.typing import DTypeLike
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region, extent, slab_shape, split, whole, within
-from resamp.runtime.threads import for_each
+from resamp.runtime.threads import default_threads, for_each
 from resamp.streaming import disk
 
 # A call to the system costs as much as copying this many bytes, so shorter gaps are read through.
@@ -51,9 +49,6 @@ class RawFile(LazyArray):
         self.dtype = self.stored.newbyteorder("=")
 
     def read(self, region: Region) -> Array:
-        return self.read_on(region, 1)
-
-    def read_on(self, region: Region, threads: int) -> Array:
         out = np.empty(extent(region), self.stored)
 
         def read_piece(piece: Region) -> None:
@@ -64,7 +59,8 @@ class RawFile(LazyArray):
                 target.byteswap(inplace=True)
 
         pieces = split(region, slab_shape(out.shape, PIECE_BYTES // max(out.itemsize, 1)))
-        for_each(read_piece, pieces, min(threads, MOST_THREADS, out.nbytes // PIECE_BYTES + 1))
+        worth = min(MOST_THREADS, out.nbytes // PIECE_BYTES + 1)
+        for_each(read_piece, pieces, min(default_threads(), worth) if worth > 1 else 1)
         return out.view(self.dtype)
 
     def _opened(self) -> AbstractContextManager[IO[bytes]]:

@@ -1,13 +1,11 @@
 """Tiles from a source that is only fast going forward, such as a gzip stream."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, extent, slab_shape, split, whole, within
+from resamp.core.regions import Region, extent, overlap, slab_shape, split, whole, within
 from resamp.streaming.rawfile import Spool, first_element
 
 PIECE_BYTES = 4 * 2**20
@@ -69,9 +67,7 @@ class Rewindable(LazyArray):
             old.start <= new.start < old.stop for old, new in zip(kept, region, strict=True)
         ):
             return region
-        shared = tuple(
-            slice(new.start, min(new.stop, old.stop)) for old, new in zip(kept, region, strict=True)
-        )
+        shared = overlap(kept, region)
         out[within(shared, region)] = values[within(shared, kept)]
         axis = beyond[0] if beyond else 0
         return (*region[:axis], slice(shared[axis].stop, region[axis].stop), *region[axis + 1 :])

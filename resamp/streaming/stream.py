@@ -1,14 +1,13 @@
 """A lazy array's values, block after block or all at once, within the budget."""
 
-from __future__ import annotations
-
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import warn
 from resamp.core.regions import Region, size, slab_shape, split, whole
@@ -16,8 +15,6 @@ from resamp.streaming import budget, disk
 from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import Spool
 from resamp.streaming.sequential import Rewindable
-
-Summary = TypeVar("Summary")
 
 # More memory than this buys no speed, unless small tiles would read the source many times over.
 COMFORTABLE = 256 * budget.MIB
@@ -63,21 +60,6 @@ def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
     return values
 
 
-def summaries(
-    data: Array | LazyArray, function: Callable[[Array], Summary], *, copies: int = 1
-) -> Iterator[Summary]:
-    """The function's result for each block, in any order; on the cluster, if there is one."""
-    address = budget.current().scheduler
-    if address is not None and isinstance(data, LazyArray):
-        from resamp.streaming import cluster
-
-        return cluster.summaries(address, data, function, copies)
-    if budget.explicit() is not None and isinstance(data, LazyArray) and data.nbytes:
-        least = least_memory(data, (1,) * data.ndim, copies + 1)
-        budget.allowance(least, later=budget.LATER_STEPS)
-    return (function(block) for _, block in blocks(data, copies=copies))
-
-
 def block_shape(shape: Sequence[int], unit: Sequence[int], elements: int) -> tuple[int, ...]:
     """The largest run of whole units that has at most this many elements; one unit at least."""
     unit = [min(u, n) for u, n in zip(unit, shape, strict=True)]
@@ -107,7 +89,7 @@ class Stream:
         if times > 8 and self.chain.source.nbytes > WORTH_A_WARNING:
             warn(
                 f"with this little memory the input is read about {times:.0f} times over: "
-                "a larger --max-memory would be faster"
+                "a larger `max_memory` would be faster"
             )
 
     def blocks(self, regions: Iterable[Region]) -> Iterator[tuple[Region, Array]]:
@@ -117,7 +99,7 @@ class Stream:
             nonlocal done
             done += elements
             if self.reports:
-                budget.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
+                settings.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
 
         for region in regions:
             yield region, self._fill(self.chain, region, self.tile_allowance, advance)
@@ -126,7 +108,7 @@ class Stream:
 
     @staticmethod
     def _fill(chain: Chain, region: Region, allowance: int, done: Any = None) -> Array:
-        with budget.granted():
+        with settings.using(granted=True):
             return _plain(chain.fill(region, allowance, done))
 
     def _block_bytes(self, shape: Sequence[int]) -> int:
@@ -191,11 +173,10 @@ class Stream:
             return False
         spool = Spool(source.shape, source.dtype)
         elements = min(allowance, COMFORTABLE) // 4 // source.dtype.itemsize
-        with budget.granted():
-            for region in split(
-                whole(source.shape), block_shape(source.shape, source.chunks, elements)
-            ):
-                spool.put(region, source.read_on(region, chain.threads))
+        block = block_shape(source.shape, source.chunks, elements)
+        with settings.using(granted=True, threads=chain.threads):
+            for region in split(whole(source.shape), block):
+                spool.put(region, source.read(region))
         chain.start_from(spool)
         return True
 
@@ -227,7 +208,7 @@ def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
     """The fewest further bytes with which the data can be had in these units."""
     chain = _rewindable(Chain(data))
     # What a plan loads on first use (a kernel, a displacement field) is measured afterwards.
-    with budget.granted():
+    with settings.using(granted=True):
         tile = chain.least_memory()
         if budget.explicit() is not None and tile < COMFORTABLE:
             chain.load_kernels()

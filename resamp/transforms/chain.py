@@ -4,8 +4,6 @@ The world is ITK's, LPS. Matrices that follow one another are multiplied beforeh
 a matrix, and one more step for each displacement field.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
@@ -18,11 +16,10 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent, slab_shape, split, whole
 from resamp.core.units import METRES
+from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.plans.points import Points
 from resamp.transforms.files import Affine, Field, Flirt, Transform, inverse
 from resamp.transforms.vectors import Vectors
-
-RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)

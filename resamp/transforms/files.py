@@ -1,17 +1,16 @@
 """Registration transforms, each recognised by its content, never by its name."""
 
-from __future__ import annotations
-
 import os
 import re
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp import formats
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
+from resamp.formats.common.registry import detect, open_image
+from resamp.formats.common.sources import as_raster, is_path, name_of
 from resamp.transforms import itk, text
 from resamp.transforms.vectors import Stored, Vectors
 
@@ -23,37 +22,34 @@ NIFTI_FSL_INTENTS = range(2005, 2019)
 HDF5_MAGIC = b"\x89HDF"
 
 
-@dataclass(frozen=True, eq=False)
-class Affine:
+class Affine(NamedTuple):
     """Takes points of the reference towards the moving image, in LPS."""
 
     name: str
     matrix: Array
-    kind = "ITK affine"
+    kind: str = "ITK affine"
 
     @property
     def rank(self) -> int:
         return len(self.matrix) - 1
 
 
-@dataclass(frozen=True, eq=False)
-class Flirt:
+class Flirt(NamedTuple):
     """The same in FSL's scaled voxels. The file holds the inverse of this matrix."""
 
     name: str
     matrix: Array
-    kind = "FLIRT matrix"
+    kind: str = "FLIRT matrix"
 
 
-@dataclass(frozen=True, eq=False)
-class Field:
+class Field(NamedTuple):
     """Adds to each point the vector there, times ``signs`` to make it LPS."""
 
     name: str
     image: Raster
     vectors: Vectors
     signs: tuple[float, ...]
-    kind = "displacement field"
+    kind: str = "displacement field"
 
     @property
     def rank(self) -> int:
@@ -63,9 +59,17 @@ class Field:
 Transform = Affine | Flirt | Field
 
 
-def read_transform(argument: str | os.PathLike[str]) -> Transform:
-    """``FILE``, or ``[FILE,1]`` for its inverse, as antsApplyTransforms takes them."""
-    name = os.fspath(argument)
+def read_transform(argument: Any) -> Transform:
+    """``FILE``, or ``[FILE,1]`` for its inverse, as antsApplyTransforms takes them.
+
+    An image is a field. An array is what its numbers are in a file: a FLIRT matrix.
+    """
+    name = name_of(argument)
+    if not is_path(argument):
+        image = as_raster(argument)
+        if image.geometry is None and image.data.ndim == 2:
+            return Flirt(name, inverse(_checked_flirt(np.array(image.data, float), name), name))
+        return _field(name, image)
     path, is_inverse = _split(name)
     content = text.head(path)
     decoded = text.decode(content)
@@ -78,8 +82,8 @@ def read_transform(argument: str | os.PathLike[str]) -> Transform:
         )
     elif decoded is not None and itk.is_text(decoded):
         matrix = itk.from_text(decoded, path)
-    elif formats.detect(path) is not None:
-        field = _field(path)
+    elif detect(path) is not None:
+        field = _field(path, open_image(path))
         if is_inverse:
             raise ResampError(
                 f"{path} is a displacement field, and only a matrix can be inverted: "
@@ -109,7 +113,9 @@ def _split(argument: str) -> tuple[str, bool]:
         return argument, False
     match = re.fullmatch(r"\[([^\]].*?)(?:,\s*([01])\s*)?\]", argument, re.S)
     if not match or ("," in match[1] and not match[2] and not os.path.exists(match[1].strip())):
-        raise ResampError(f"-t {argument}: write FILE, or '[FILE,1]' for an inverse, in quotes")
+        raise ResampError(
+            f"`transforms={argument!r}`: write FILE, or '[FILE,1]' for an inverse, in quotes"
+        )
     return match[1].strip(), match[2] == "1"
 
 
@@ -119,20 +125,22 @@ def _flirt(decoded: str, path: str) -> Array:
         raise ResampError(
             f"{path} is a matrix of another tool, in its own frame, but {EXPECTED}: convert it"
         )
-    matrix = text.parse_matrix(decoded, path)
+    return _checked_flirt(text.parse_matrix(decoded, path), path)
+
+
+def _checked_flirt(matrix: Array, path: str) -> Array:
     if matrix.shape != (4, 4) or not np.allclose(matrix[3], [0, 0, 0, 1], rtol=0, atol=1e-6):
         raise ResampError(
             f"{path} has {'×'.join(map(str, matrix.shape))} numbers, but a FLIRT matrix has 4×4 "
-            "and ends in 0 0 0 1; an AffineGrid matrix goes with --theta"
+            "and ends in 0 0 0 1; an AffineGrid matrix goes with `theta`"
         )
     matrix[3] = 0, 0, 0, 1
     return matrix
 
 
-def _field(path: str) -> Field:
-    image = formats.open_image(path)
-    shape = dict(zip(image.axes, image.data.shape, strict=True))
-    nifti = image.metadata.get("nifti")
+def _field(path: str, image: Raster) -> Field:
+    shape = dict(zip(image.axes, image.shape, strict=True))
+    nifti = image.metadata.nifti
     is_ras = False
     if nifti:
         intent = nifti["intent_code"]
@@ -147,15 +155,16 @@ def _field(path: str) -> Field:
             intent == NIFTI_DISPLACEMENT,
         )
     else:
-        is_field = _is_lps_nrrd(image)
+        # One that a caller has put together is taken as ITK's, in LPS.
+        is_field = _is_lps_nrrd(image) or bool(image.geometry and not image.metadata.format)
     rank = shape.get("C", 0)
     spatial = "ZYX"[3 - rank :] if rank in (2, 3) else "?"
     others = [n for name, n in shape.items() if name not in spatial + "C"]
     if not is_field or not set(spatial) <= shape.keys() or any(n != 1 for n in others):
         raise ResampError(
-            f"{path} is an image of {'×'.join(map(str, image.data.shape))} {image.axes}, not an "
+            f"{path} is an image of {'×'.join(map(str, image.shape))} {image.axes}, not an "
             "ITK displacement field (a NIfTI vector image, or a vector NRRD in LPS); "
-            "displacements in voxels go with --flow"
+            "displacements in voxels go with `flow`"
         )
     if image.scaling[1]:
         raise ResampError(f"{path} is a field with an intercept: save it as floats")
@@ -166,9 +175,9 @@ def _field(path: str) -> Field:
 
 
 def _is_lps_nrrd(image: Raster) -> bool:
-    if (nrrd := image.metadata.get("nrrd")) is None:
+    if (nrrd := image.metadata.nrrd) is None:
         return False
-    frame = image.metadata.get("measurement_frame")
+    frame = image.metadata.measurement_frame
     is_turned = frame is not None and not np.array_equal(frame, np.eye(len(frame)))
     return (nrrd.get("space") or "LPS").lower() in (
         "lps",

@@ -1,42 +1,35 @@
 """Files of coordinates in an array's own terms: ONNX grids, flows, and AffineGrid matrices."""
 
-from __future__ import annotations
-
-import os
+from typing import Any
 
 import numpy as np
 
-from resamp import formats
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
+from resamp.core.raster import UNSCALED
 from resamp.core.regions import Region
+from resamp.formats.common.registry import open_image
+from resamp.formats.common.sources import as_raster, is_path, name_of
 from resamp.plans.points import Points
 from resamp.transforms import itk, text
 from resamp.transforms.vectors import Stored, Vectors
 
-Source = str | os.PathLike[str] | Array
-
 _NPY_MAGIC = b"\x93NUMPY"
 
 
-def read_vectors(flag: str, source: Source) -> list[Vectors]:
+def read_vectors(keyword: str, source: Any) -> list[Vectors]:
     """A grid or a flow, (*spatial, d) or (N, *spatial, d): one array for each batch item."""
-    data: Array | LazyArray
-    if isinstance(source, np.ndarray):
-        data, name = source, "the array"
-    else:
-        image, name = formats.open_image(source), os.fspath(source)
-        if image.scaling != (1.0, 0.0):
-            raise ResampError(f"{flag} {name} has a slope or an intercept: save it as floats")
-        data = image.data
-        # NIfTI's last axis is the slowest, so in array order the components come first.
-        if "nifti" in image.metadata and image.axes[0] in "CT":
-            return [_nifti_vectors(flag, name, data, image.axes)]
-
+    image, name = as_raster(source), f"`{keyword}` {name_of(source)}"
+    if image.scaling != UNSCALED:
+        raise ResampError(f"{name} has a slope or an intercept: save it as floats")
+    data = image.data
+    # NIfTI's last axis is the slowest, so in array order the components come first.
+    if image.metadata.nifti and image.axes[0] in "CT":
+        return [_nifti_vectors(name, data, image.axes)]
     rank = data.shape[-1] if data.ndim else 0
     if rank < 1 or data.ndim - rank not in (1, 2) or 0 in data.shape:
         raise ResampError(
-            f"{flag} {name} has shape {data.shape}, but (H, W, 2) or (D, H, W, 3) was expected, "
+            f"{name} has shape {data.shape}, but (H, W, 2) or (D, H, W, 3) was expected, "
             "with or without a batch axis: the last axis holds x, y and z"
         )
     stored, first = Stored(data), data.ndim - rank - 1
@@ -45,22 +38,22 @@ def read_vectors(flag: str, source: Source) -> list[Vectors]:
     return [Vectors(stored, spatial, data.ndim - 1, item) for item in items]
 
 
-def _nifti_vectors(flag: str, name: str, data: Array | LazyArray, axes: str) -> Vectors:
+def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
     rank = data.shape[0]
     if rank not in (2, 3) or any(n != 1 for n in data.shape[1:-rank]) or len(axes) <= rank:
         raise ResampError(
-            f"{flag} {name} has the NIfTI shape {data.shape[::-1]}, but (X, Y, Z, 3) or "
+            f"{name} has the NIfTI shape {data.shape[::-1]}, but (X, Y, Z, 3) or "
             "(X, Y, 1, 2) was expected"
         )
     return Vectors(Stored(data), tuple(range(data.ndim - rank, data.ndim)), 0)
 
 
-def read_theta(source: Source) -> Array:
+def read_theta(source: Any) -> Array:
     """AffineGrid's matrices, (N, d, d + 1). A square matrix may keep its last row of 0 … 0 1."""
-    name = "the array" if isinstance(source, np.ndarray) else os.fspath(source)
-    found = source if isinstance(source, np.ndarray) else _theta_file(name)
+    name = name_of(source)
+    found = _theta_file(name) if is_path(source) else np.asarray(as_raster(source).data)
     if found.dtype.kind not in "iuf":
-        raise ResampError(f"--theta {name} holds {found.dtype}, but real numbers were expected")
+        raise ResampError(f"`theta` {name} holds {found.dtype}, but real numbers were expected")
     theta = text.finite(found.astype(np.float64), name)
     if theta.shape in ((6,), (12,), (1, 6), (1, 12)):
         theta = theta.reshape(-1, 3 if theta.size == 6 else 4)
@@ -69,13 +62,13 @@ def read_theta(source: Source) -> Array:
     if theta.shape[1:] in ((3, 3), (4, 4)):
         if (theta[:, -1] != np.eye(theta.shape[-1])[-1]).any():
             raise ResampError(
-                f"--theta {name} is square but does not end in the row 0 … 0 1, so it is no "
-                "affine: give a perspective map as a --grid"
+                f"`theta` {name} is square but does not end in the row 0 … 0 1, so it is no "
+                "affine: give a perspective map as a `grid`"
             )
         theta = theta[:, :-1]
     if theta.shape[1:] not in ((2, 3), (3, 4)) or not len(theta):
         raise ResampError(
-            f"--theta {name} has shape {found.shape}, but 2 rows of 3 numbers were expected for a "
+            f"`theta` {name} has shape {found.shape}, but 2 rows of 3 numbers were expected for a "
             "picture, or 3 rows of 4 for a volume"
         )
     return theta
@@ -84,12 +77,14 @@ def read_theta(source: Source) -> Array:
 def _theta_file(path: str) -> Array:
     content = text.head(path)
     if content.startswith(_NPY_MAGIC):
-        return np.asarray(formats.open_image(path).data)
+        return np.asarray(open_image(path).data)
     decoded = text.decode(content)
     if itk.is_binary(content) or (decoded and itk.is_text(decoded)):
-        raise ResampError(f"{path} is an ITK transform, in millimetres: give it with -r REF -t")
+        raise ResampError(
+            f"{path} is an ITK transform, in millimetres: give it with `reference` and `transforms`"
+        )
     if decoded is None:
-        raise ResampError(f"--theta {path} is no matrix as text, CSV, JSON or .npy")
+        raise ResampError(f"`theta={path!r}` is no matrix as text, CSV, JSON or .npy")
     return text.parse_matrix(decoded, path)
 
 

@@ -3,8 +3,6 @@
 Each takes a point p of the reference to M (p − centre) + centre + translation, in LPS.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Callable
@@ -95,7 +93,7 @@ def _matrix(records: list[Record], name: str) -> Array:
         )
         raise ResampError(
             f"{name} is {found}, but one was expected: "
-            "save each to a file of its own, and give each with -t"
+            "save each to a file of its own, and give each with `transforms`"
         )
     [record] = records
     rank, count, build = _builder(record.kind, name)

@@ -1,8 +1,5 @@
 """Small matrices as people save them: text, CSV, JSON, or what NumPy and torch print."""
 
-from __future__ import annotations
-
-import codecs
 import os
 import re
 import unicodedata
@@ -11,6 +8,8 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.text import file_text
+from resamp.formats.common.refusals import reading
 
 LARGEST_FILE = 2**20
 
@@ -23,13 +22,8 @@ _NESTED = re.compile(r"\[\s*(?:\[\s*)+[-+.\d]")
 
 def head(path: str) -> bytes:
     """The file's first bytes: all of a matrix file, and one more if it is too long for one."""
-    try:
-        with open(path, "rb") as file:
-            content = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise ResampError(f"cannot read {path}: {error.strerror or error}") from None
-    except ValueError:
-        raise ResampError(f"{path!r} is not a file name") from None
+    with reading(path), open(path, "rb") as file:
+        content = file.read(LARGEST_FILE + 1)
     if not content.strip():
         raise ResampError(f"{path} is empty" if os.path.isfile(path) else f"{path} gives no data")
     return content
@@ -37,24 +31,9 @@ def head(path: str) -> bytes:
 
 def decode(content: bytes) -> str | None:
     """The text with plain spaces, minus signs and line ends; None when it is not a short text."""
-    if len(content) > LARGEST_FILE:
-        return None
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif content[1:8:2] == bytes(4) and all(content[0:8:2]):
-        encoding = "utf-16-le"
-    else:
-        encoding = "utf-8"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    text = unicodedata.normalize("NFKC", text).rstrip("\x1a\0")
+    text = unicodedata.normalize("NFKC", file_text(content))
     text = re.sub("[\ufeff\u200b]", "", text).replace("\u2212", "-")
-    text = re.sub("\r+\n|\r", "\n", text)
-    return None if re.search("[\0-\x08]", text) else text
+    return None if len(content) > LARGEST_FILE or re.search("[\0-\x08]", text) else text
 
 
 def number(word: str) -> float | None:

@@ -1,7 +1,5 @@
 """A vector at each point of a grid, read in any order from whatever layout its file has."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

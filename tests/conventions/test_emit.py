@@ -9,7 +9,6 @@ from PIL import Image as Picture
 import resamp
 from conventions import libraries
 from resamp.core.choices import COORDINATE_MODES, LIBRARIES, NEAREST_MODES
-from resamp.graph.emit import job_model
 from resamp.operations.clip import Clip
 from resamp.operations.resize import Resize
 from resamp.operations.warp import Warp

@@ -8,8 +8,8 @@ from PIL import Image
 import oracle
 import resamp
 from conventions import libraries, measure
+from resamp.api.comparing import identify as identify_images
 from resamp.core.choices import NEAREST_MODES
-from resamp.identification import identify as identify_images
 from resamp.identification.candidates import COORDINATES
 from resamp.operations.resize import Resize
 from resamp.streaming.stream import load

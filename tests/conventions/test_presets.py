@@ -10,7 +10,7 @@ import resamp
 from conventions import libraries, measure
 from resamp.core.choices import COORDINATE_MODES, LIBRARIES, NEAREST_MODES
 from resamp.core.coordinates import output_shape
-from resamp.presets import resolve_spec
+from resamp.presets.resolve import resolve_spec
 from resamp_cli.main import cli
 
 FLAGS = {"antialias": lambda _: ["--antialias"]}

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from resamp.core.spec import resize_spec
+from resamp.kernels import cpu
 from resamp.plans import call_cache, label, nearest, sampling, separable_launch
 from resamp.plans.resize import ResizePlan
-from resamp.runtime import cache, cpu
+from resamp.runtime import cache
 
 TARGETS = {"generic": cpu.GENERIC, "avx2": cpu.AVX2, "avx512": cpu.AVX512}
 

@@ -14,8 +14,9 @@ import oracle
 import resamp
 from accuracy import TUNED, noise
 from random_jobs import check_resize, check_sample, picture_or_volume, random_resize, random_sample
+from resamp.kernels import records
 from resamp.plans import call_cache
-from resamp.runtime import launch, records
+from resamp.runtime import launch
 
 at_end = True
 

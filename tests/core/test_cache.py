@@ -13,8 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 import resamp
+from resamp.kernels import cpu, records
 from resamp.plans import variants
-from resamp.runtime import cache, cpu, loader, records
+from resamp.runtime import cache, loader
 from resamp_cli.main import cli
 
 PROGRAM = """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from resamp.runtime import cpu
+from resamp.kernels import cpu
 
 HERE = Path(__file__).parent
 needs_mprotect = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")

@@ -7,7 +7,7 @@ import pytest
 
 import resamp
 from resamp import Geometry, Image, ResampError
-from resamp.formats import check_output, open_image
+from resamp.formats.common.registry import open_image
 
 TYPES = ["?", "u1", "u1", "u1", "i1", "u2", "i2", "i4", "i8", "f2", "f4", "f8", "c8"]
 METADATA = [

@@ -20,7 +20,7 @@ import tifffile
 import resamp
 from resamp import Image, ResampError
 from resamp.core.arrays import LazyArray
-from resamp.formats import open_image
+from resamp.formats.common.registry import open_image
 
 PICTURES = [".png", ".jpg", ".webp", ".gif", ".bmp"]
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".npy"]

@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 
 import resamp
-from resamp.formats.common import table
+from resamp.formats.common import registry
 
 PAGE = Path(__file__).parents[2] / "docs" / "adding-a-format.md"
 
@@ -17,10 +17,10 @@ PAGE = Path(__file__).parents[2] / "docs" / "adding-a-format.md"
 def test_one_row_and_one_module_add_a_format(monkeypatch, noise):
     module = types.ModuleType("pgm")
     exec(re.search(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1], vars(module))
-    row = table.Format("PGM", "pgm", (".pgm",), ((0, b"P5"),))
+    row = registry.Format("PGM", "pgm", (".pgm",), ((0, b"P5"),))
     monkeypatch.setitem(sys.modules, "resamp.formats.pgm", module)
-    monkeypatch.setattr(table, "FORMATS", (*table.FORMATS, row))
-    monkeypatch.setitem(table._BY_SUFFIX, ".pgm", row)
+    monkeypatch.setattr(registry, "FORMATS", (*registry.FORMATS, row))
+    monkeypatch.setitem(registry._BY_SUFFIX, ".pgm", row)
     values = noise((5, 7))
     resamp.write("out.pgm", values)
     with PIL.Image.open("out.pgm") as picture:

@@ -9,7 +9,7 @@ import tifffile
 from PIL import ImageOps, ImageSequence
 
 import resamp
-from resamp.formats.common.table import split_suffix
+from resamp.formats.common.registry import split_suffix
 
 MEANINGS = ("icc", "color", "alpha", "bits", "scaling", "durations", "loop", "channel_names")
 # Pillow cuts the first to 8 bits, and does not open the second.

@@ -15,9 +15,9 @@ import resamp
 from resamp import Image, ResampError
 from resamp.core.arrays import LazyArray
 from resamp.core.regions import extent, slab_shape, split, whole
-from resamp.formats import open_image
 from resamp.formats.common import byte_reading, layout
 from resamp.formats.common.byte_writing import _suits_isal
+from resamp.formats.common.registry import open_image
 
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".npy"]
 

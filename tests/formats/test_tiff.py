@@ -11,7 +11,7 @@ import tifffile
 
 import resamp
 from resamp import Image, ResampError, ResampWarning
-from resamp.formats import open_image
+from resamp.formats.common.registry import open_image
 
 STORAGES = [
     {},

@@ -24,7 +24,7 @@ from graph.building import (
     refusal,
     resamp_command,
 )
-from resamp.graph.tensor_files import parse_literal
+from resamp.graph.files.tensor_files import parse_literal
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -6,8 +6,9 @@ import pytest
 
 import resamp
 from resamp import ResampError
+from resamp.core import settings
+from resamp.core.settings import limits
 from resamp.streaming import budget, machine
-from resamp.streaming.budget import limits
 from resamp.streaming.stream import blocks, load
 from scale.support import Watched, noise, refused, resized, succeeds
 
@@ -55,7 +56,7 @@ def test_limits_nest_and_end():
     with limits("1G"):
         with limits(scratch="elsewhere"):
             assert budget.explicit() == 2**30
-        assert budget.current().scratch is None
+        assert settings.current().scratch is None
     assert budget.explicit() is None
 
 

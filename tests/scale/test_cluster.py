@@ -14,10 +14,10 @@ import tifffile
 
 import resamp
 from resamp import Image, ResampError, formats, streaming
+from resamp.core.settings import limits
 from resamp.formats.zarr import layout
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.streaming import cluster
-from resamp.streaming.budget import limits, on_cluster
 from resamp.streaming.rawfile import RawFile
 from scale.support import files_in, lazily_resized, noise, refused, resized, succeeds
 

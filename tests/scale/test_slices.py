@@ -8,7 +8,7 @@ import tifffile
 
 import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning, formats
-from resamp.streaming.budget import limits
+from resamp.core.settings import limits
 from scale.support import Watched, assert_same_bits, files_in, noise, refused, succeeds
 
 

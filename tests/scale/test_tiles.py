@@ -6,13 +6,13 @@ from resamp import ResampError
 from resamp.core.choices import COORDINATE_MODES
 from resamp.core.plan import Planned
 from resamp.core.regions import whole
+from resamp.core.settings import limits
 from resamp.core.spec import sample_spec
 from resamp.plans import warp
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import AffinePoints, GridPoints
 from resamp.plans.warp import WarpPlan
 from resamp.streaming import budget, chain, disk, rawfile, sequential, stream
-from resamp.streaming.budget import limits
 from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import RawFile
 from resamp.streaming.stream import blocks, load, summaries

@@ -11,8 +11,8 @@ import tifffile
 import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning, formats
 from resamp.core.regions import whole
+from resamp.formats.common.chunks import chunk_shape
 from resamp.formats.zarr import array as zarr_array
-from resamp.formats.zarr.layout import chunk_shape
 from scale.support import assert_same_bits, files_in, noise, random_region, refused, succeeds
 
 zarr = pytest.importorskip("zarr")

@@ -11,10 +11,10 @@ import pytest
 
 import resamp
 from resamp import ResampError, formats
+from resamp.core.settings import limits
 from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader
 from resamp.formats.zarr.staging import staged
-from resamp.streaming.budget import limits
 from resamp.streaming.stream import load
 from scale.support import assert_same_bits, files_in, lazily_resized, noise, refused, succeeds
 

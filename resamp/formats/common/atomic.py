@@ -1,7 +1,5 @@
 """Files that appear whole or not at all."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterator
@@ -19,18 +17,21 @@ def check_target(path: str, overwrite: bool) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise ResampError(f"cannot write {path}: it is not a regular file; choose another name")
     if os.path.lexists(path) and not overwrite:
-        raise ResampError(f"{path} exists; add --force to replace it")
+        raise ResampError(f"{path} exists; add `overwrite=True` to replace it")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise ResampError(f"cannot write {path}: no permission to write in {folder}")
+
+
+def staging_path(target: str) -> str:
+    folder, name = os.path.split(target)
+    return os.path.join(folder, f".{name[:48]}.{os.urandom(4).hex()}.part")
 
 
 @contextmanager
 def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A hidden file beside ``path`` that takes its place if the block ends well."""
-    check_target(os.fspath(path), overwrite=True)
     target = os.path.realpath(path)  # A link is written through, not replaced.
-    folder, name = os.path.split(target)
-    staged = os.path.join(folder, f".{name[:48]}.{os.urandom(4).hex()}.part")
+    staged = staging_path(target)
     try:
         with open(staged, "x+b") as file:
             with suppress(OSError):  # Usually there is no old file; some disks have no modes.

@@ -1,20 +1,19 @@
 """Reading arrays stored as one run of bytes, plain or compressed, as in NIfTI and NRRD."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, extent, slab_shape, split, within
-from resamp.formats.common.base import Damaged, reading, require_bytes
+from resamp.formats.common.refusals import Damaged, reading, require_bytes
 from resamp.streaming.rawfile import RawFile
 
 PIECE = 1 << 20
@@ -80,24 +79,21 @@ def _last_word(path: str) -> int:
         return int.from_bytes(file.read(), "little")
 
 
+@dataclass(eq=False)
 class CompressedArray(LazyArray):
     """An array in a gzip or bzip2 stream. Reading its last element checks the checksum."""
 
+    path: str = field()
+    shape: tuple[int, ...]
+    stored: np.dtype[Any]
+    encoding: str
+    start: int
+    skip: int
     sequential = True
     overhead = 4 * PIECE
 
-    def __init__(
-        self,
-        path: str,
-        shape: tuple[int, ...],
-        stored: np.dtype[Any],
-        encoding: str,
-        start: int,
-        skip: int,
-    ) -> None:
-        self.path, self.shape, self.stored = path, shape, stored
-        self.encoding, self.start, self.skip = encoding, start, skip
-        self.dtype = stored.newbyteorder("=")
+    def __post_init__(self) -> None:
+        self.dtype = self.stored.newbyteorder("=")
         self._lock = threading.Lock()
         self._files = ExitStack()
         self._stream: Any = None

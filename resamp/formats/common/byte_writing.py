@@ -1,7 +1,5 @@
 """Writing an array as one run of bytes, plain or as gzip, within the memory budget."""
 
-from __future__ import annotations
-
 import struct
 import zlib
 from collections.abc import Iterable, Iterator

@@ -1,19 +1,19 @@
 """Carrying meaning into a format that lacks a field for it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from resamp.core.arrays import Array
+from resamp.core.dtypes import scaled
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
 from resamp.formats.common import views
 
-_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+# For formats that have only C's types.
+WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def in_unit(geometry: Geometry, unit: str) -> Geometry:
@@ -26,7 +26,7 @@ def in_ras(geometry: Geometry) -> Geometry:
     """A world that names no frame counts as LPS, as in ITK and Slicer."""
     if geometry.space:
         return geometry
-    return Geometry(_RAS_TO_LPS @ geometry.affine, geometry.unit, "RAS")
+    return Geometry(RAS_TO_LPS @ geometry.affine, geometry.unit, "RAS")
 
 
 def frameless(image: Raster) -> Raster:
@@ -34,7 +34,7 @@ def frameless(image: Raster) -> Raster:
     geometry = image.geometry
     if geometry is None or geometry.space is None:
         return image
-    return replace(image, geometry=Geometry(_RAS_TO_LPS @ geometry.affine, geometry.unit))
+    return replace(image, geometry=Geometry(RAS_TO_LPS @ geometry.affine, geometry.unit))
 
 
 def has_depth(image: Raster) -> bool:
@@ -44,23 +44,19 @@ def has_depth(image: Raster) -> bool:
     return "Z" in image.axes or image.geometry.spacing[2] != 1
 
 
-def _linear(slope: float, intercept: float, values: Array) -> Array:
-    return values.astype(np.result_type(values.dtype, np.float64)) * slope + intercept
-
-
 def real_values(image: Raster) -> tuple[Raster, list[str]]:
     """For a format with no slope and intercept: the real values, and a note that says so."""
     if image.scaling == (1, 0):
         return image, []
-    dtype = np.result_type(image.data.dtype, np.float32)
-    data = views.mapped(image.data, partial(_linear, *image.scaling), dtype)
+    dtype = np.result_type(image.dtype, np.float32)
+    data = views.mapped(image.data, partial(scaled, image.scaling), dtype)
     note = f"it has no scl_slope, so the real values are stored, as {dtype}"
     return image._rescaled(data), [note]
 
 
 def widened(image: Raster, types: dict[str, Any]) -> tuple[Raster, list[str]]:
     """The values in a wider type, if theirs is among those that a format lacks."""
-    name = image.data.dtype.name
+    name = image.dtype.name
     if name not in types:
         return image, []
     data = views.mapped(image.data, np.asarray, types[name])

@@ -4,8 +4,6 @@ Maker notes hold absolute offsets, so EXIF that is parsed and written anew loses
 byte stays where it is. It also spares a JPEG run the import of a TIFF parser.
 """
 
-from __future__ import annotations
-
 import struct
 from contextlib import suppress
 

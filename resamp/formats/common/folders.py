@@ -1,18 +1,15 @@
 """What inputs and outputs that are folders have in common."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 
-from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
-from resamp.streaming.chain import Chain
 
 # An output folder has this after its name until it is whole.
 UNFINISHED = ".partial"
 # In such a folder, this file records how far the work has come.
 JOURNAL = "resamp-journal.txt"
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def is_url(path: str) -> bool:
@@ -30,12 +27,7 @@ def refuse_unfinished(folder: str) -> None:
     real = os.path.realpath(folder)
     for place in (real, os.path.dirname(real)):
         if place.endswith(UNFINISHED) and os.path.exists(os.path.join(place, JOURNAL)):
-            raise ResampError(f"{place} is an unfinished output: finish its job with --resume")
-
-
-def read_from(data: Array | LazyArray) -> list[str]:
-    """The file, folder or store that lazy data will be read from, if it says."""
-    return list(filter(None, [Chain(data).path]))
+            raise ResampError(f"{place} is an unfinished output: finish its job with `resume`")
 
 
 def refuse_overlap(out: str, inputs: Iterable[str]) -> None:

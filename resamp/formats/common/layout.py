@@ -1,10 +1,9 @@
 """Names for axes, and putting them in the order that a format needs."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from resamp.core.errors import ResampError
+from resamp.core.metadata import Metadata
 from resamp.core.raster import Raster
 from resamp.formats.common import views
 
@@ -50,8 +49,9 @@ def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:
 def with_layout(image: Raster, layout: str) -> Raster:
     """The image with its axes named by the user."""
     axes = layout.strip().upper().translate(_SYNONYMS)
-    check_axes(axes, image.data.shape, f"--layout {layout}")
-    metadata = {key: value for key, value in image.metadata.items() if key != "axes_guessed"}
+    check_axes(axes, image.shape, f"`layout={layout!r}`")
+    metadata = Metadata(image.metadata)
+    metadata.pop("axes_guessed", None)
     renamed = dict(zip(axes, image.axes, strict=True))
     if any(renamed.get(axis, axis) != axis for axis in "TCZ"):
         metadata.pop("planes", None)
@@ -61,7 +61,7 @@ def with_layout(image: Raster, layout: str) -> Raster:
     if image.geometry and sorted(old) == list("XYZ") and old != list("XYZ"):
         columns = [*map("XYZ".index, old), 3]
         geometry = replace(image.geometry, affine=image.geometry.affine[:, columns])
-        metadata.pop("forms", None)
+        result.metadata.pop("forms", None)
         result = replace(result, geometry=geometry)
     return result
 
@@ -70,7 +70,7 @@ def squeezed(image: Raster, keep: str = "YX") -> Raster:
     """Without the axes of length 1, but for those in ``keep``."""
     pairs = [
         (axis, length)
-        for axis, length in zip(image.axes, image.data.shape, strict=True)
+        for axis, length in zip(image.axes, image.shape, strict=True)
         if length != 1 or axis in keep
     ]
     data = views.reshaped(image.data, [length for _, length in pairs])
@@ -83,7 +83,7 @@ def arranged(image: Raster, order: str, squeeze: bool = False) -> Raster:
     if any(image.axes.count(axis) > order.count(axis) for axis in image.axes):
         raise ResampError(
             f"the output has room for the axes {order}, not {image.axes}; "
-            "rename them with --layout, or write .npy or .tif"
+            "rename them with `layout`, or write .npy or .tif"
         )
     present = "".join(axis for axis in order if axis in image.axes)
     data = views.transposed(image.data, [image.axes.index(axis) for axis in present])
@@ -99,7 +99,7 @@ def oriented(image: Raster, orientation: int | None, apply: bool) -> Raster:
         return image
     metadata = dict(image.metadata)
     if not apply:
-        return replace(image, metadata={**metadata, "orientation": orientation})
+        return image._noting(orientation=orientation)
     swap, flips = _ORIENTATIONS[orientation]
     source_axes = image.axes.translate(str.maketrans("XY", "YX")) if swap else image.axes
     order = [image.axes.index(a) if a in "XY" else i for i, a in enumerate(source_axes)]

@@ -1,29 +1,28 @@
 """The one warning that names what an output does not carry."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from resamp.core.metadata import NAMES
+from resamp.core.metadata import known
 from resamp.core.raster import Geometry
-from resamp.formats.common.base import Fitted
+from resamp.core.text import in_words
+from resamp.formats.common.contract import Fitted
 
 
 def loss_warning(format_name: str, fitted: Fitted) -> str | None:
     image, kept = fitted.image, fitted.kept
-    lost = [name for key, name in NAMES.items() if key in image.metadata and key not in kept]
-    if image.metadata.get("color") in ("cmyk", "lab") and "color" not in kept:
+    lost = [rule.title for rule, _ in known(image.metadata) if rule.title and rule.key not in kept]
+    if image.metadata.color in ("cmyk", "lab") and "color" not in kept:
         lost.insert(0, f"the colour space ({image.metadata['color']})")
     if image.scaling != (1, 0) and "scaling" not in kept:
         lost.insert(
             0, "the slope and intercept (real = {:g} × stored {:+g})".format(*image.scaling)
         )
     lost = _lost_geometry(image.geometry, fitted) + lost
-    parts = [f"this {format_name} output does not carry {_listed(lost)}"] if lost else []
+    parts = [f"this {format_name} output does not carry {in_words(lost)}"] if lost else []
     if fitted.notes:
         parts.append(("" if lost else f"{format_name} output: ") + "; ".join(fitted.notes))
-    if stale := image.metadata.get("dropped"):
-        parts.append(f"dropped, as untrue of the new grid: {_listed(stale)}")
+    if stale := image.metadata.dropped:
+        parts.append(f"dropped, as untrue of the new grid: {in_words(stale)}")
     return "; ".join(parts) or None
 
 
@@ -38,7 +37,3 @@ def _lost_geometry(geometry: Geometry | None, fitted: Fitted) -> list[str]:
         "direction": ("the orientation in space", turned or geometry.space is not None),
     }
     return [name for key, (name, held) in present.items() if held and key not in fitted.kept]
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,12 +1,10 @@
 """What PNG, JPEG, WebP, GIF and BMP share: they are decoded whole, and hold gray or RGB pixels."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,8 +15,9 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.raster import Raster
 from resamp.core.units import SECONDS
 from resamp.formats.common import exif, views
-from resamp.formats.common.base import Damaged, ReadOptions, cannot_hold, reading
+from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.layout import arranged, oriented, squeezed
+from resamp.formats.common.refusals import Damaged, cannot_hold, reading
 from resamp.streaming.budget import require_memory
 from resamp.streaming.stream import load
 
@@ -38,26 +37,22 @@ _DEFAULT_DURATION = 100.0
 _BAND_PIXELS = 1 << 22
 
 
+@dataclass(eq=False)
 class Decoded(LazyArray):
-    """Pixels that one call decodes in full, when they are first needed.
+    """Pixels that one call decodes in full, when they are first needed."""
 
-    ``copies`` is how many times their size the call holds, the result included.
-    """
+    path: str = field()
+    decode: Callable[[str], Array]
+    shape: tuple[int, ...]
+    dtype: Any
+    # How many times their size the call holds, the result included.
+    copies: float = PILLOW_COPIES
 
-    def __init__(
-        self,
-        path: str,
-        decode: Callable[[str], Array],
-        shape: tuple[int, ...],
-        dtype: DTypeLike,
-        copies: float = PILLOW_COPIES,
-    ) -> None:
-        self.path, self.decode = os.path.abspath(path), decode
-        self.shape, self.dtype = shape, np.dtype(dtype)
+    def __post_init__(self) -> None:
+        self.path, self.dtype = os.path.abspath(self.path), np.dtype(self.dtype)
         self._pixels: Array | None = None
         self._lock = threading.Lock()
-        self.copies = copies
-        self.overhead = int(self.nbytes * copies) + 2 * os.path.getsize(path)
+        self.overhead = int(self.nbytes * self.copies) + 2 * os.path.getsize(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.decode, self.shape, self.dtype, self.copies)
@@ -71,6 +66,7 @@ class Decoded(LazyArray):
                 if pixels.size != math.prod(self.shape):
                     raise Damaged(self.path, "its pixels do not match its header")
                 self._pixels, self.overhead = pixels.reshape(self.shape), 0
+                self._pixels.flags.writeable = False  # every read is a view of these
         return self._pixels[region]
 
 
@@ -135,7 +131,7 @@ def frames_to_array(picture: Any, mode: str) -> Array:
 def to_pillow(pixels: Array, image: Raster) -> Any:
     import PIL.Image
 
-    if image.metadata.get("color") == "cmyk":
+    if image.metadata.color == "cmyk":
         return PIL.Image.frombytes("CMYK", pixels.shape[1::-1], np.ascontiguousarray(pixels).data)
     return PIL.Image.fromarray(pixels)
 
@@ -170,7 +166,7 @@ class Holds(NamedTuple):
 def fit_picture(image: Raster, holds: Holds) -> Raster:
     """The image as YX, YXS, TYX or TYXS with straight alpha, or the reason that it cannot be."""
     image = _fit_axes(image, holds)
-    name, color, samples = holds.name, image.metadata.get("color"), image.length("S")
+    name, color, samples = holds.name, image.metadata.color, image.length("S")
     if max(image.length("X"), image.length("Y")) > holds.longest_side:
         raise cannot_hold(name, f"more than {holds.longest_side} pixels a side", "write .tif")
     if color == "lab" or (color == "cmyk" and not (holds.cmyk and samples == 4)):
@@ -184,44 +180,40 @@ def fit_picture(image: Raster, holds: Holds) -> Raster:
         raise cannot_hold(name, "alpha", "write .png, .webp or .tif")
     image = _fit_type(image, holds)
     if has_alpha and image.metadata["alpha"] == "premultiplied":
-        data = views.mapped(
-            image.data, partial(_straight, image._full_scale), image.data.dtype, samples
-        )
-        image = replace(image, data=data, metadata={**image.metadata, "alpha": "straight"})
+        data = views.mapped(image.data, partial(_straight, image._full_scale), image.dtype, samples)
+        image = replace(image, data=data)._noting(alpha="straight")
     return image
 
 
 def _fit_axes(image: Raster, holds: Holds) -> Raster:
     image = squeezed(image)
-    as_colors = (3, 4) if image.metadata.get("axes_guessed") else (3,)
+    as_colors = (3, 4) if image.metadata.axes_guessed else (3,)
     if "S" not in image.axes and image.length("C") in as_colors:
         image = replace(image, axes=image.axes.replace("C", "S"))
-    for axis, length in zip(image.axes, image.data.shape, strict=True):
+    for axis, length in zip(image.axes, image.shape, strict=True):
         if axis == "T" and not holds.frames:
             raise cannot_hold(holds.name, f"{length} frames", "write .gif, .webp, .png or .tif")
         if axis in "ZCQ":
             what = {"Z": "slices", "C": "channels", "Q": "images"}[axis]
             way_out = "write .tif, .nii.gz or .npy"
-            if image.metadata.get("axes_guessed"):
-                way_out += f", or correct the axes ({image.axes}) with --layout"
+            if image.metadata.axes_guessed:
+                way_out += f", or correct the axes ({image.axes}) with `layout`"
             raise cannot_hold(holds.name, f"{length} {what}", way_out)
     return arranged(image, "".join(a for a in "TYXS" if a in image.axes or a in "YX"))
 
 
 def _fit_type(image: Raster, holds: Holds) -> Raster:
-    dtype = image.data.dtype
+    dtype = image.dtype
     if dtype.kind == "b" and ("bool" not in holds.types or image.axes != "YX"):
-        return image._with_data(views.mapped(image.data, _black_and_white, np.uint8))
+        return image._with_data(
+            views.mapped(image.data, partial(np.multiply, np.uint8(255)), np.uint8)
+        )
     if dtype.name not in holds.types:
         what = "16 bits" if dtype == np.uint16 else f"{dtype} values"
         formats = ".png or .tif" if dtype == np.uint16 else ".tif or .npy"
-        way_out = "--dtype uint8 (resamp clip --rescale first maps the values onto its range)"
+        way_out = "`dtype='uint8'` (resamp clip --rescale first maps the values onto its range)"
         raise cannot_hold(holds.name, what, f"write {formats}, or use {way_out}")
     return image
-
-
-def _black_and_white(values: Array) -> Array:
-    return values * np.uint8(255)
 
 
 def _straight(white: float, pixels: Array) -> Array:

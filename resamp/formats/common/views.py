@@ -1,7 +1,5 @@
 """Other views of an array: immediate for one in memory, and a plan for a lazy one."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 

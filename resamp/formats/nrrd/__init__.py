@@ -3,7 +3,17 @@
 Arrays are in the C order of their storage, so per-axis lists run the other way than in the file.
 """
 
-from resamp.formats.nrrd.reader import open_image
-from resamp.formats.nrrd.writer import fit, save
+from resamp.formats.common.contract import Format, Writer, on_use
 
-__all__ = ["fit", "open_image", "save"]
+FORMAT = Format(
+    "NRRD",
+    (".nrrd", ".seg.nrrd", ".nhdr"),
+    lambda path, head: head.startswith((b"NRRD", b"\xef\xbb\xbfNRRD")),
+    on_use(__name__, "reader.open_image"),
+    Writer(
+        on_use(__name__, "writer.fit"),
+        on_use(__name__, "writer.save"),
+        ("compression",),
+        ("none", "gzip", "bzip2", "ascii"),
+    ),
+)

@@ -1,7 +1,5 @@
 """The text of a NRRD header: fields ("name: value") and key/value pairs ("key:=value")."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
@@ -9,8 +7,10 @@ from typing import Any, BinaryIO, NamedTuple
 import nrrd
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.formats.common.base import Damaged, decoded_text
+from resamp.core.text import decoded_text
+from resamp.formats.common.refusals import Damaged
 
 _TYPE_NAMES = {
     "int8": ("signed char", "char"),
@@ -39,6 +39,12 @@ _FIELDS = {
 _KEYWORDS = ("type", "encoding", "endian", "space")
 _VECTORS = ("space origin", "space directions", "measurement frame")
 _LONGEST_LINE = 1 << 24
+LPS = "left-posterior-superior"
+_SIGNS = {
+    "right-anterior-superior": (1, 1, 1),
+    "left-anterior-superior": (-1, 1, 1),
+    LPS: (-1, -1, 1),
+}
 
 
 class Header(NamedTuple):
@@ -104,6 +110,21 @@ def stored_type(path: str, fields: dict[str, Any], binary: bool) -> np.dtype[Any
     if fields.get("endian") not in ("little", "big"):
         raise ResampError(f"{path} names no byte order; add 'endian: little' or 'endian: big'")
     return dtype.newbyteorder("<" if fields["endian"] == "little" else ">")
+
+
+def patient_space(spelling: str) -> str | None:
+    """The full name of an anatomical frame, such as "LPS"; None for any other space."""
+    name = spelling.lower().replace(" ", "-").replace("_", "-").removesuffix("-time")
+    for full in _SIGNS:
+        initials = "".join(word[0] for word in full.split("-"))
+        if name in (full, full.replace("-", ""), initials, initials + "t"):
+            return full
+    return None
+
+
+def flip(space: str) -> Array:
+    """Takes that frame to RAS, and back."""
+    return np.diag([*_SIGNS[space], 1.0])
 
 
 def _unescaped(text: str) -> str:

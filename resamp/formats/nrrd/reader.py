@@ -1,7 +1,5 @@
 """A NRRD file as an image."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -14,11 +12,11 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS, length_unit
-from resamp.formats.common.base import Damaged, ReadOptions, require_bytes
 from resamp.formats.common.byte_reading import decoded_size, stored_array
+from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.picture import Decoded
-from resamp.formats.nrrd import spaces
-from resamp.formats.nrrd.header import Header, read_header, stored_type
+from resamp.formats.common.refusals import Damaged, require_bytes
+from resamp.formats.nrrd.header import Header, flip, patient_space, read_header, stored_type
 
 _ENCODINGS = {
     **{"raw": "raw", "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"},
@@ -94,8 +92,8 @@ def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Geomet
     if not np.isfinite(affine).all():
         raise Damaged(path, "its space directions are not finite")
     unit = length_unit(next(iter(fields.get("space units", ())), None))
-    if space := spaces.patient_space(fields.get("space", "")):
-        return Geometry(spaces.flip(space) @ affine + 0.0, unit or "mm", "RAS")
+    if space := patient_space(fields.get("space", "")):
+        return Geometry(flip(space) @ affine + 0.0, unit or "mm", "RAS")
     return Geometry(affine, unit)
 
 

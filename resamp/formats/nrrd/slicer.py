@@ -1,7 +1,5 @@
 """The fields of a 3D Slicer segmentation that depend on the grid."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Writes an image as NRRD: one file, or for .nhdr a header and a data file."""
 
-from __future__ import annotations
-
 import math
 import os
 import shutil
@@ -15,25 +13,19 @@ import numpy as np
 
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
+from resamp.formats.common import byte_writing
 from resamp.formats.common.atomic import atomic_file, check_target
-from resamp.formats.common.base import Fitted, WriteOptions, cannot_hold
-from resamp.formats.common.byte_writing import (
-    QUEUE_BYTES,
-    byte_runs,
-    even_pieces,
-    write_gzip,
-    write_raw,
-)
-from resamp.formats.common.conversions import in_unit, real_values, widened
+from resamp.formats.common.contract import Fitted, WriteOptions
+from resamp.formats.common.conversions import WIDER, in_unit, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.nrrd import header, slicer, spaces
+from resamp.formats.common.refusals import cannot_hold
+from resamp.formats.nrrd import header, slicer
 from resamp.streaming import disk
 
 _KEPT = {
     *("geometry", "origin", "direction", "resolution", "description", "pairs", "time_step"),
     "measurement_frame",
 }
-_WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
 _DATA_SUFFIXES = {"raw": ".raw", "gzip": ".raw.gz", "bzip2": ".raw.bz2", "ascii": ".txt"}
 
 
@@ -50,9 +42,9 @@ def _data_path(image: Raster, options: WriteOptions) -> str | None:
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, scaled = real_values(image)
-    image, retyped = widened(image, _WIDER)
-    if image.data.dtype.name not in header.TYPES:
-        raise cannot_hold("NRRD", f"{image.data.dtype} values", "write .npy")
+    image, retyped = widened(image, WIDER)
+    if image.dtype.name not in header.TYPES:
+        raise cannot_hold("NRRD", f"{image.dtype} values", "write .npy")
     if data_path := _data_path(image, options):
         check_target(data_path, options.overwrite)
     geometry = image._measured()
@@ -77,7 +69,11 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     extents = slicer.Extents(image) if slicer.is_stale(image) else None
 
     def write_data(target: BinaryIO) -> None:
-        runs = extents.byte_runs() if extents else byte_runs(image.data, QUEUE_BYTES)
+        runs = (
+            extents.byte_runs()
+            if extents
+            else byte_writing.byte_runs(image.data, byte_writing.QUEUE_BYTES)
+        )
         _write_data(target, runs, image, encoding, options.threads)
 
     def write_header() -> None:
@@ -106,17 +102,17 @@ def _write_data(
     file: BinaryIO, runs: Iterable[memoryview], image: Raster, encoding: str, threads: int | None
 ) -> None:
     if encoding == "raw":
-        write_raw(file, runs)
+        byte_writing.write_raw(file, runs)
     elif encoding == "gzip":
-        write_gzip(file, runs, None, threads)
+        byte_writing.write_gzip(file, runs, None, threads)
     elif encoding == "bzip2":
         import bz2
 
         with bz2.BZ2File(file, "wb") as packer:
-            packer.writelines(even_pieces(runs))
+            packer.writelines(byte_writing.even_pieces(runs))
     else:
-        for piece in even_pieces(runs):
-            values = np.frombuffer(piece, image.data.dtype)
+        for piece in byte_writing.even_pieces(runs):
+            values = np.frombuffer(piece, image.dtype)
             for start in range(0, len(values), 16):
                 file.write(" ".join(map(str, values[start : start + 16])).encode() + b"\n")
 
@@ -141,9 +137,9 @@ def _fields(image: Raster) -> dict[str, str]:
     metadata, axes = image.metadata, image.axes[::-1]
     own = metadata.get("nrrd", {})
     fields = {
-        "type": header.TYPES[image.data.dtype.name],
+        "type": header.TYPES[image.dtype.name],
         "dimension": str(len(axes)),
-        "sizes": " ".join(map(str, image.data.shape[::-1])),
+        "sizes": " ".join(map(str, image.shape[::-1])),
         "kinds": " ".join(_kind(image, axis) for axis in axes),
         "endian": sys.byteorder,
     }
@@ -199,8 +195,8 @@ def _space_fields(image: Raster) -> dict[str, str]:
     own_space = metadata.get("nrrd", {}).get("space") or ""
     fields = {}
     if image.geometry.space:
-        space = spaces.patient_space(own_space) or spaces.LPS
-        affine = spaces.flip(space) @ affine
+        space = header.patient_space(own_space) or header.LPS
+        affine = header.flip(space) @ affine
         fields["space"] = space
     # ITK reads a picture only in a space of two dimensions, which it takes for L and P.
     flat = count < 3 and not affine[count:3, [*range(count), 3]].any()

@@ -1,6 +1,16 @@
 """A folder of numbered pictures as one volume."""
 
-from resamp.formats.slices.reader import open_image
-from resamp.formats.slices.writer import check_target, fit, names_slices, save_folder
+from resamp.formats.common.contract import Format, Writer, on_use
 
-__all__ = ["check_target", "fit", "names_slices", "open_image", "save_folder"]
+FORMAT = Format(
+    "slices",
+    (),
+    lambda path, head: False,  # it gets the folders that no other format recognises
+    on_use(__name__, "reader.open_image"),
+    Writer(
+        on_use(__name__, "writer.fit"),
+        options=("compression", "quality"),
+        check_folder=on_use(__name__, "writer.check_folder"),
+        save_folder=on_use(__name__, "writer.save_folder"),
+    ),
+)

@@ -1,7 +1,5 @@
 """Which files of a folder are slices, and what their numbers mean."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import os
@@ -10,9 +8,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from resamp.core.errors import ResampError, warn
-from resamp.formats.common.table import FORMATS, ZARR
+from resamp.formats.common.registry import every_format
 
-SUFFIXES = tuple(suffix for row in FORMATS if row is not ZARR for suffix in row.suffixes)
+SUFFIXES = tuple(
+    suffix
+    for each in every_format()
+    if not each.writer or each.writer.save
+    for suffix in each.suffixes
+)
 NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 # The word before a number, where a name has several that count.
 AXIS_WORDS = {"T": "t|time|tp|tm|frame", "C": "c|ch|channel|w", "Z": "z|slice|plane"}
@@ -72,14 +75,14 @@ def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]
     if not series:
         raise ResampError(
             f"{folder} is a folder with no numbered pictures in it: "
-            "to treat files one by one, name them and use --out-dir"
+            "to treat files one by one, name them and use `out_dir`"
         )
     stacks = [words for words, files in series.items() if len(files) > 1] or list(series)
     if len(stacks) > 1:
         first, second = (next(iter(series[words])) for words in stacks[:2])
         raise ResampError(
             f"{folder} holds more than one series of pictures ({first}, {second}): "
-            "put each stack in its own folder, or name the files and use --out-dir"
+            "put each stack in its own folder, or name the files and use `out_dir`"
         )
     others = unnumbered + [name for key in series if key != stacks[0] for name in series[key]]
     if others:

@@ -1,7 +1,5 @@
 """Reads the slices that a region needs, and no others."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import os
@@ -9,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from resamp import formats
 from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.errors import ResampError
+from resamp.core.metadata import FIELDS
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, extent, whole
-from resamp.formats.common.base import ReadOptions
+from resamp.formats.common import registry
+from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.folders import refuse_unfinished
 from resamp.formats.common.layout import squeezed
 from resamp.formats.slices.numbering import Numbering, numbering
@@ -22,8 +21,6 @@ from resamp.runtime.threads import default_threads, ordered_map
 from resamp.streaming.chain import Chain
 
 MOST_THREADS = 4
-# These describe one file, and would be untrue of the stack.
-PER_FILE = ("planes", "name", "exif", "oriented", "nifti", "nrrd", "forms", "axes_guessed")
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -31,7 +28,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     folder = os.path.abspath(path)
     files = numbering(path)
     paths = [os.path.join(folder, name) for name in files.names]
-    opened = formats.open_image(paths[0], **options._asdict())
+    opened = registry.open_image(paths[0], **options._asdict())
     # Any file of a multi-file OME set opens all of them, with the set's own axes.
     in_the_set = Chain(opened.data).paths
     if paths[1:] and set(map(os.path.realpath, paths)) <= set(map(os.path.realpath, in_the_set)):
@@ -40,16 +37,17 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if clash := set(files.axes) & set(first.axes):
         raise ResampError(
             f"{files.names[0]} in {path} is no slice: it has a {clash.pop()} axis of its own; "
-            "to treat files one by one, name them and use --out-dir"
+            "to treat files one by one, name them and use `out_dir`"
         )
     stack = SliceStack(folder, files, first, options)
     last = stack.open(len(files.names) - 1)
-    metadata = {key: value for key, value in first.metadata.items() if key not in PER_FILE}
+    own = {rule.key for rule in FIELDS.values() if rule.of_file}
+    metadata = {key: value for key, value in first.metadata.items() if key not in own}
     return Raster(stack, files.axes + first.axes, _geometry(first, last, files), metadata)
 
 
 def _open_slice(path: str, options: ReadOptions) -> Raster:
-    return squeezed(formats.open_image(path, **options._asdict()))
+    return squeezed(registry.open_image(path, **options._asdict()))
 
 
 def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
@@ -66,21 +64,21 @@ def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
 def _kind(image: Raster) -> str:
     """What all of a stack's slices must share."""
     scaling = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
-    return f"{'×'.join(map(str, image.data.shape))} {image.data.dtype}{scaling}"
+    return f"{'×'.join(map(str, image.shape))} {image.dtype}{scaling}"
 
 
 class SliceStack(LazyArray):
     def __init__(self, folder: str, files: Numbering, first: Raster, options: ReadOptions) -> None:
         self.path, self.options, self.grid = folder, options, files.shape
         self.paths = [os.path.join(folder, name) for name in files.names]
-        self.shape, self.dtype = (*files.shape, *first.data.shape), first.data.dtype
+        self.shape, self.dtype = (*files.shape, *first.shape), first.dtype
         self.kind = _kind(first)
         chain = Chain(first.data)
         one = (1,) * len(files.shape)
-        if chain.chunks and chain.source.shape == first.data.shape:
+        if chain.chunks and chain.source.shape == first.shape:
             self.chunks = one + chain.chunks
         elif chain.chunks or chain.overhead:
-            self.chunks = one + first.data.shape
+            self.chunks = one + first.shape
         # What reading a slice holds: this much, and so many times the part that is asked for.
         element = whole((1,) * first.data.ndim)
         self._fixed = chain.overhead + chain.memory(chain.trace(element))

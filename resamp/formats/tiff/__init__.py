@@ -4,8 +4,18 @@ tifffile parses and lays out the directories. Strips and tiles are read and code
 time, so that neither a stack nor one huge plane has to fit in memory.
 """
 
-from resamp.formats.tiff.flavours import fit
-from resamp.formats.tiff.reader import open_image
-from resamp.formats.tiff.writer import save
+from resamp.formats.common.contract import Format, Writer, on_use
 
-__all__ = ["fit", "open_image", "save"]
+FORMAT = Format(
+    "TIFF",
+    (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf"),
+    lambda path, head: head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    on_use(__name__, "reader.open_image"),
+    Writer(
+        on_use(__name__, "flavours.fit"),
+        on_use(__name__, "writer.save"),
+        ("compression", "quality", "levels", "chunks"),
+        ("none", "deflate", "lzw", "zstd", "packbits", "jpeg"),
+    ),
+    has_series=True,
+)

@@ -1,7 +1,5 @@
 """Turns a TIFF's stored samples into values that can be filtered, and says what they mean."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +9,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.metadata import Metadata
 from resamp.core.raster import Raster
 from resamp.formats.common import views
 
@@ -46,7 +45,7 @@ def _is_stored_ycbcr(page: Any) -> bool:
 
 def interpreted(image: Raster, page: Any, intensities: bool) -> Raster:
     """With ``intensities``, as in microscopy, a palette is only a way to show the values."""
-    metadata, data = dict(image.metadata), image.data
+    metadata, data = Metadata(image.metadata), image.data
     photometric, bits = page.photometric, int(np.max(page.bitspersample))
     samples = page.samplesperpixel
     metadata["color"] = _COLORS.get(photometric, "gray")
@@ -69,7 +68,7 @@ def interpreted(image: Raster, page: Any, intensities: bool) -> Raster:
     image = replace(image, data=data, metadata=metadata)
     if photometric == PHOTOMETRIC.MINISWHITE:
         if intensities or data.dtype.kind not in "bu":
-            return replace(image, metadata={**metadata, "white_is_zero": True})
+            return image._noting(white_is_zero=True)
         return _per_pixel(image, partial(_inverted, int(image._full_scale)))
     if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
         return with_lab_signs_flipped(image)
@@ -94,7 +93,7 @@ def _per_pixel(image: Raster, function: Any) -> Raster:
     data, rank = image.data, len(image.axes)
     if "S" not in image.axes:
         data = views.mapped(views.reshaped(data, (*data.shape, 1)), function, data.dtype, 1)
-        return replace(image, data=views.reshaped(data, image.data.shape))
+        return replace(image, data=views.reshaped(data, image.shape))
     order = sorted(range(rank), key=lambda axis: image.axes[axis] == "S")
     data = views.mapped(views.transposed(data, order), function, data.dtype, image.length("S"))
     return replace(image, data=views.transposed(data, np.argsort(order).tolist()))

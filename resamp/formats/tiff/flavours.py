@@ -1,7 +1,5 @@
 """Chooses the kind of TIFF that keeps the most of an image, and fits the image to it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -12,10 +10,11 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import SECONDS
 from resamp.formats.common import views
-from resamp.formats.common.base import Fitted, WriteOptions, cannot_hold
+from resamp.formats.common.chunks import chunk_shape
+from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import frameless, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.common.table import split_suffix
+from resamp.formats.common.refusals import cannot_hold
 from resamp.formats.tiff import imagej, ome, tags
 
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
@@ -50,17 +49,13 @@ def has_pyramid(options: WriteOptions) -> bool:
 
 def tile_shape(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
     """Tiles for a pyramid, by request, or as the source had; else strips. ImageJ reads no tiles."""
-    if (chunks := options.extra.get("chunks")) is not None:
-        from resamp.formats.zarr.layout import chunk_shape
-
-        lengths = dict(
-            zip(image.axes, chunk_shape(chunks, image.axes, image.data.shape), strict=True)
-        )
+    if (chunks := options.chunks) is not None:
+        lengths = dict(zip(image.axes, chunk_shape(chunks, image.axes, image.shape), strict=True))
         if any(lengths[axis] % 16 or lengths[axis] > 1 << 14 for axis in "YX"):
-            raise ResampError(f"--chunks {chunks}: TIFF tiles are multiples of 16, up to 16384")
+            raise ResampError(f"`chunks={chunks!r}`: TIFF tiles are multiples of 16, up to 16384")
         return lengths["Y"], lengths["X"]
     was_tiled = image.metadata.get("tiff", {}).get("tiled")
-    if has_pyramid(options) or (was_tiled and image.metadata["tiff_flavour"] != IMAGEJ):
+    if has_pyramid(options) or (was_tiled and image.metadata["tiff"]["flavour"] != IMAGEJ):
         return _TILE
     return None
 
@@ -69,14 +64,16 @@ def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
     """Decided before the pixels are seen, so by the most that they could take."""
     growth = 1.0 if compression_of(image, options) == "none" else 1.5
     growth *= 1.6 if has_pyramid(options) else 1.0
-    pages = math.prod(image.data.shape) // (image.length("X") * image.length("Y"))
+    pages = math.prod(image.shape) // (image.length("X") * image.length("Y"))
     return options.path.lower().endswith(".btf") or image.data.nbytes * growth + 1024 * pages > 4e9
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    if image.data.dtype.kind not in "biufc" and image.data.dtype.name != "bfloat16":
-        raise cannot_hold("TIFF", f"{image.data.dtype} values", "write .npy")
-    wants_ome = split_suffix(options.path)[1].lower().startswith(".ome.") or has_pyramid(options)
+    if image.dtype.kind not in "biufc" and image.dtype.name != "bfloat16":
+        raise cannot_hold("TIFF", f"{image.dtype} values", "write .npy")
+    wants_ome = options.path.lower().endswith((".ome.tif", ".ome.tiff", ".ome.btf")) or has_pyramid(
+        options
+    )
     image, notes = widened(
         image, {"bfloat16": np.float32} | ({"float16": np.float32} if wants_ome else {})
     )
@@ -93,7 +90,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if flavour == OME:
         image = replace(image, geometry=image._measured())
     _check_compression(image, options)
-    image = replace(image, metadata={**image.metadata, "tiff_flavour": flavour})
+    image = image._noting(tiff={**image.metadata.get("tiff", {}), "flavour": flavour})
     tile_shape(image, options)
     return Fitted(image, kept_keys(image, options), notes)
 
@@ -109,7 +106,7 @@ def _with_planes_last(image: Raster) -> Raster:
         return image
     for axis in "YX":
         if axis not in image.axes:
-            data = views.reshaped(image.data, (1, *image.data.shape))
+            data = views.reshaped(image.data, (1, *image.shape))
             image = replace(image, data=data, axes=axis + image.axes)
     order = sorted(range(len(image.axes)), key=lambda i: "YXS".find(image.axes[i]))
     axes = "".join(image.axes[i] for i in order)
@@ -117,8 +114,8 @@ def _with_planes_last(image: Raster) -> Raster:
 
 
 def _fitted_to_ome(image: Raster) -> Raster:
-    if image.data.dtype.name not in ome.TYPES:
-        raise cannot_hold("OME-TIFF", f"{image.data.dtype} values", "use --dtype, or write .tif")
+    if image.dtype.name not in ome.TYPES:
+        raise cannot_hold("OME-TIFF", f"{image.dtype} values", "use `dtype`, or write .tif")
     image = squeezed(image, keep="TZCYXS")
     if "T" not in image.axes:
         image = replace(image, axes=image.axes.replace("Q", "T", 1))
@@ -131,9 +128,7 @@ def _fitted_to_ome(image: Raster) -> Raster:
 
 def _flavour(image: Raster) -> str:
     metadata = image.metadata
-    ome_holds = (
-        image.data.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
-    )
+    ome_holds = image.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
     is_stack = any(axis in image.axes for axis in "TZC")
     if "geotiff" in metadata:
         return PLAIN
@@ -150,39 +145,37 @@ def _flavour(image: Raster) -> str:
 def _check_compression(image: Raster, options: WriteOptions) -> None:
     if compression_of(image, options) != "jpeg":
         if options.quality:
-            raise ResampError(f"--quality does not apply to --compression {options.compression}")
+            raise ResampError(f"`quality` does not apply to `compression={options.compression!r}`")
         return
     plain_colors = image.metadata.get("color", "rgb") in ("gray", "rgb")
-    rgb = image.axes[-1] == "S" and image.length("S") == 3 and image.metadata.get("color") != "gray"
+    rgb = image.axes[-1] == "S" and image.length("S") == 3 and image.metadata.color != "gray"
     gray = "S" not in image.axes and image.axes[-1] == "X"
-    if image.data.dtype != np.uint8 or not plain_colors or not (rgb or gray):
+    if image.dtype != np.uint8 or not plain_colors or not (rgb or gray):
         what = "anything but 8-bit gray or interleaved RGB"
-        raise cannot_hold("JPEG in TIFF", what, "use --compression deflate")
+        raise cannot_hold("JPEG in TIFF", what, "use `compression='deflate'`")
 
 
 def packs_bits(image: Raster, options: WriteOptions) -> bool:
     """Whether a depth such as 12 bits is stored as such."""
-    plain = image.metadata["tiff_flavour"] == PLAIN and compression_of(image, options) == "none"
-    return plain and "bits" in image.metadata and image.data.dtype == np.uint16
+    plain = image.metadata["tiff"]["flavour"] == PLAIN and compression_of(image, options) == "none"
+    return plain and "bits" in image.metadata and image.dtype == np.uint16
 
 
 def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
     metadata = image.metadata
     kept = set(_ALWAYS_KEPT)
-    if metadata.get("color") == "lab" and image.data.dtype.kind != "u":
+    if metadata.get("color") == "lab" and image.dtype.kind != "u":
         kept.remove("color")
     if not needs_bigtiff(image, options):
         kept.add("exif")
-    if metadata["tiff_flavour"] == IMAGEJ:
+    if metadata["tiff"]["flavour"] == IMAGEJ:
         return kept | imagej.KEPT | {"scaling"}
-    if metadata["tiff_flavour"] == OME:
+    if metadata["tiff"]["flavour"] == OME:
         kept |= ome.KEPT
         if metadata.get("time_unit", "s") not in SECONDS:
             kept.remove("time_step")
         # A channel's colour says all that a plain ramp does.
-        ramps = imagej.luts(
-            replace(image, metadata={"channel_colors": metadata.get("channel_colors", ())})
-        )
+        ramps = imagej.ramps(metadata.channel_colors)
         if np.array_equal(ramps, metadata.get("luts", ())):
             kept.add("luts")
         return kept

@@ -1,14 +1,12 @@
 """GeoTIFF. The placement becomes the image's geometry, so that it follows the pixels."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
 import numpy as np
 
 from resamp.core.raster import Geometry, Raster
-from resamp.formats.common.base import decoded_text
+from resamp.core.text import decoded_text
 from resamp.formats.tiff.tags import DOUBLE, SHORT, Tag, raw_value, text_tag
 
 _SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
@@ -83,5 +81,5 @@ def tags(image: Raster) -> list[Tag]:
     result: list[Tag] = [(code, DOUBLE, len(v), v, True) for code, v in doubles.items() if v]
     if own["keys"]:
         result.append((_KEYS, SHORT, len(own["keys"]), own["keys"], True))
-    texts = {_TEXTS: own["texts"], _GDAL_METADATA: image.metadata.get("gdal")}
+    texts = {_TEXTS: own["texts"], _GDAL_METADATA: image.metadata.gdal}
     return result + [text_tag(code, text) for code, text in texts.items() if text]

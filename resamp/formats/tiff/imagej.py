@@ -1,9 +1,8 @@
 """ImageJ's hyperstacks: calibration in the description, and LUTs and the rest in a tag."""
 
-from __future__ import annotations
-
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -101,16 +100,17 @@ def holds(image: Raster) -> bool:
     in_order = "".join(axis for axis in AXES if axis in image.axes) == image.axes
     if "S" in image.axes:
         is_rgb = image.length("S") == 3 and image.metadata.get("color", "rgb") == "rgb"
-        return in_order and is_rgb and image.data.dtype == np.uint8
-    return in_order and image.data.dtype.name in ("uint8", "uint16", "int16", "float32")
+        return in_order and is_rgb and image.dtype == np.uint8
+    return in_order and image.dtype.name in ("uint8", "uint16", "int16", "float32")
+
+
+def ramps(colors: Iterable[Any] | None) -> list[Any]:
+    return [np.rint(np.outer(c, np.arange(256) / 255)).astype(np.uint8) for c in colors or ()]
 
 
 def luts(image: Raster) -> list[Any]:
-    ramps = [
-        np.rint(np.outer(color, np.arange(256) / 255)).astype(np.uint8)
-        for color in image.metadata.get("channel_colors", ())
-    ]
-    return [np.asarray(lut, np.uint8) for lut in image.metadata.get("luts", ramps)]
+    found = image.metadata.get("luts", ramps(image.metadata.channel_colors))
+    return [np.asarray(lut, np.uint8) for lut in found]
 
 
 def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
@@ -147,9 +147,7 @@ def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
     if binary["LUTs"] and image.length("C") > 1:
         fields.setdefault("mode", "color")
     escaped: Any = {key: _escaped(value) for key, value in fields.items()}
-    text = tifffile.imagej_description(
-        image.data.shape, image.axes, rgb="S" in image.axes, **escaped
-    )
+    text = tifffile.imagej_description(image.shape, image.axes, rgb="S" in image.axes, **escaped)
     present = {key: value for key, value in binary.items() if value}
     order: Any = "<" if sys.byteorder == "little" else ">"
     return text, list(tifffile.imagej_metadata_tag(present, order))

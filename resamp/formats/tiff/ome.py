@@ -1,7 +1,5 @@
 """OME-XML. It is built as a tree, never as text, so that a name can only ever be a name."""
 
-from __future__ import annotations
-
 import re
 import sys
 from typing import Any
@@ -207,7 +205,7 @@ def _pixels(image: Raster, planar: bool) -> Element:
     order = [axis for axis in reversed(image.axes) if axis in "ZCT"]
     order += [axis for axis in "ZCT" if axis not in order]
     pixels = Element("Pixels", ID="Pixels:0", DimensionOrder="XY" + "".join(order))
-    pixels.set("Type", TYPES[image.data.dtype.name])
+    pixels.set("Type", TYPES[image.dtype.name])
     pixels.set("BigEndian", str(sys.byteorder == "big").lower())
     for axis in "XYZCT":
         pixels.set(f"Size{axis}", str(image.length(axis) * (samples if axis == "C" else 1)))
@@ -250,7 +248,7 @@ def _planes(image: Raster, order: list[str]) -> list[Element]:
     tables = {k: v for k, v in image.metadata.get("planes", {}).items() if v.shape == shape}
     if geometry := image.geometry:
         for axis, name in enumerate("XYZ"):
-            measured = name != image.metadata.get("unknown_spacing")
+            measured = name != image.metadata.unknown_spacing
             if (measured and geometry.origin[axis]) or name in own.get("positioned", ""):
                 offsets = tables.get(f"Position{name}", 0)
                 tables[f"Position{name}"] = offsets + _expected_positions(geometry, axis, shape)

@@ -13,13 +13,13 @@ import numpy as np
 from tifffile import COMPRESSION
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, extent, within
+from resamp.core.regions import Region, extent, overlap, within
 from resamp.formats.common import views
-from resamp.formats.common.base import Damaged, reading, require_bytes
 from resamp.formats.common.byte_reading import DEFLATE_RATIO, PIECE
 from resamp.formats.common.picture import Decoded
+from resamp.formats.common.refusals import Damaged, reading, require_bytes
 from resamp.formats.tiff.series import opened_series
-from resamp.runtime.threads import default_threads, ordered_map
+from resamp.runtime.threads import ordered_map
 from resamp.streaming.rawfile import RawFile
 
 # The most that each compression can expand a byte, where it has such a limit.
@@ -141,9 +141,6 @@ class PageArray(LazyArray):
             self.overhead = 16 * segment if self.threaded else 0
 
     def read(self, region: Region) -> Array:
-        return self.read_on(region, default_threads())
-
-    def read_on(self, region: Region, threads: int) -> Array:
         out = np.empty(extent(region), self.dtype)
         if out.size == 0:
             return out
@@ -153,7 +150,7 @@ class PageArray(LazyArray):
                     self._read_plain(page, place, region, out)
                 return out
             decode = partial(self._decode_into, out, region)
-            threads = threads if self.threaded and out.nbytes > PIECE else 1
+            threads = None if self.threaded and out.nbytes > PIECE else 1
             for _ in ordered_map(decode, self._batches(region), threads):
                 pass
         return out
@@ -200,10 +197,7 @@ class PageArray(LazyArray):
     def _decode_into(self, out: Array, region: Region, segments: list[_Segment]) -> None:
         with open(segments[0].page.path, "rb", buffering=0) as file:
             for segment in segments:
-                shared = tuple(
-                    slice(max(a.start, b.start), min(a.stop, b.stop))
-                    for a, b in zip(segment.region, region, strict=True)
-                )
+                shared = overlap(segment.region, region)
                 values = _decode(file, segment)
                 if values.ndim:
                     values = values[within(shared, segment.region)[-4:]]

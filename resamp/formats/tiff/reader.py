@@ -1,8 +1,5 @@
 """A TIFF series as an image."""
 
-from __future__ import annotations
-
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +7,7 @@ from tifffile import RESUNIT
 
 from resamp.core.raster import Raster
 from resamp.formats.common import picture
-from resamp.formats.common.base import ReadOptions
+from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.layout import oriented
 from resamp.formats.tiff import colors, geotiff, imagej, ome, tags, vendors
 from resamp.formats.tiff.pixels import series_data
@@ -40,7 +37,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             image = vendors.described(image, tiff, series)
         scientific = series.kind == "lsm" or bool({"ome", "imagej"} & image.metadata.keys())
         if not scientific and not image.geometry and (dots := _resolution(page)):
-            image = replace(image, metadata={**image.metadata, "resolution": dots})
+            image = image._noting(resolution=dots)
         image = colors.interpreted(image, page, intensities=scientific)
         has_plane = "X" in image.axes and "Y" in image.axes and "geotiff" not in image.metadata
         orientation = page.tags.valueof(274) if has_plane else None

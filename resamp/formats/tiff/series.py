@@ -1,7 +1,5 @@
 """Opens a TIFF file, finds the series that the user means, and sees that all of it is there."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os
@@ -14,7 +12,7 @@ from typing import Any
 import tifffile
 
 from resamp.core.errors import ResampError, warn
-from resamp.formats.common.base import Damaged
+from resamp.formats.common.refusals import Damaged
 from resamp.formats.tiff import ome
 
 # The value of --series that ignores the file's description, and stacks its pages as they come.
@@ -92,7 +90,7 @@ def _refuse_broken(path: str, complaints: list[str]) -> None:
 
 
 def _refuse_incomplete(path: str, tiff: Any, series: Any, complaints: list[str]) -> None:
-    way_out = f"get a whole copy, or take the pages that it has with --series {PAGES}"
+    way_out = f"get a whole copy, or take the pages that it has with `series={PAGES!r}`"
     if series.kind == "ome":
         if all(page is not None for page in series):
             return
@@ -121,7 +119,7 @@ def _page_stack(path: str, tiff: Any) -> Any:
     pages = [page for page in tiff.pages if not page.is_reduced] or [tiff.pages.first]
     first = pages[0]
     if any((page.shape, page.dtype) != (first.shape, first.dtype) for page in pages):
-        raise ResampError(f"the pages of {path} differ in size or type; give --series a number")
+        raise ResampError(f"the pages of {path} differ in size or type; give `series` a number")
     shape, axes = (len(pages), *first.shape), "Z" + first.axes
     return tifffile.TiffPageSeries(pages, shape, first.dtype, axes, kind=PAGES)
 
@@ -156,5 +154,5 @@ def _choose(path: str, tiff: Any, choice: int | str | None) -> Any:
     if len(everything) > len(listed):
         listed.append("…")
     alike = len(everything) > 1 and all(s.shape == tiff.pages.first.shape for s in everything)
-    stack = f", or stack them with --series {PAGES}" if alike else ""
-    raise ResampError(f"{problem} ({', '.join(listed)}); choose one with --series N{stack}")
+    stack = f", or stack them with `series={PAGES!r}`" if alike else ""
+    raise ResampError(f"{problem} ({', '.join(listed)}); choose one with `series=N`{stack}")

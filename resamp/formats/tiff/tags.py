@@ -1,7 +1,5 @@
 """The tags of an ordinary TIFF picture: profile, description, XMP, IPTC and EXIF."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Collection
 from contextlib import suppress
@@ -10,8 +8,8 @@ from typing import Any, BinaryIO
 import tifffile
 
 from resamp.core.raster import Raster
+from resamp.core.text import decoded_text
 from resamp.formats.common import exif, picture
-from resamp.formats.common.base import decoded_text
 
 Tag = tuple[int, int, int, Any, bool]
 

@@ -1,7 +1,5 @@
 """TIFF variants with fields of their own. The pixel size is taken; the rest is only noted."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

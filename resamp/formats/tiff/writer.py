@@ -1,7 +1,5 @@
 """Writes a fitted image as TIFF, coding its strips or tiles as the blocks arrive."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -17,8 +15,8 @@ from resamp.core.raster import Raster
 from resamp.core.regions import split, whole
 from resamp.core.units import METRES
 from resamp.formats.common import byte_reading, views
-from resamp.formats.common.base import WriteOptions
 from resamp.formats.common.byte_writing import QUEUE_BYTES, byte_runs, even_pieces
+from resamp.formats.common.contract import WriteOptions
 from resamp.formats.tiff import colors, flavours, geotiff, imagej, ome, tags
 from resamp.runtime.threads import ordered_map
 from resamp.streaming import disk
@@ -34,17 +32,14 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     coding = _Coding(image, options)
     if coding.compression == "none":
         disk.require_disk(
-            options.path, image.data.nbytes * coding.bits // (8 * image.data.dtype.itemsize)
+            options.path, image.data.nbytes * coding.bits // (8 * image.dtype.itemsize)
         )
     with ExitStack() as stack:
         arrays = [image.data]
         if flavours.has_pyramid(options):
             from resamp.streaming.pyramid import stored_levels
 
-            mode = options.extra.get("mode", "linear")
-            arrays = stack.enter_context(
-                stored_levels(image, options.levels, mode, options.threads)
-            )
+            arrays = stack.enter_context(stored_levels(image, options.levels, options.mode))
         writer = tifffile.TiffWriter(
             file, bigtiff=flavours.needs_bigtiff(image, options), ome=False
         )
@@ -53,7 +48,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
             own: dict[str, Any] = {"subfiletype": 1, "metadata": None}
             if level == 0:
                 own = _description_arguments(image, kept) | {"subifds": len(arrays) - 1 or None}
-            if image.metadata.get("color") == "lab" and shared["photometric"] == "cielab":
+            if image.metadata.color == "lab" and shared["photometric"] == "cielab":
                 data = colors.with_lab_signs_flipped(image._with_data(data)).data
             own |= _resolution_arguments(image, data.shape)
             writer.write(coding.segments(data), shape=data.shape, dtype=data.dtype, **shared, **own)
@@ -64,7 +59,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 def _sample_count(image: Raster) -> int:
     """tifffile's plain files also take a last axis of channels for samples."""
-    return image.data.shape[-1] if image.axes[-1] == "C" else image.length("S")
+    return image.shape[-1] if image.axes[-1] == "C" else image.length("S")
 
 
 def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
@@ -72,7 +67,7 @@ def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
     metadata, samples = image.metadata, _sample_count(image)
     color = metadata.get("color", "rgb" if samples in (3, 4) else "gray")
     photometric, needed = _PHOTOMETRICS.get(color, ("minisblack", 1))
-    if samples < needed or (color == "lab" and image.data.dtype.kind != "u"):
+    if samples < needed or (color == "lab" and image.dtype.kind != "u"):
         photometric, needed = "minisblack", 1
     if photometric == "minisblack" and "white_is_zero" in metadata:
         photometric = "miniswhite"
@@ -84,7 +79,7 @@ def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
             kinds[metadata["alpha"]] if number == image._alpha_index else 0
             for number in range(needed, samples)
         ] or None
-    elif metadata["tiff_flavour"] == flavours.IMAGEJ and image.data.dtype == np.uint8:
+    elif metadata["tiff"]["flavour"] == flavours.IMAGEJ and image.dtype == np.uint8:
         # ImageJ reads the one LUT of an 8-bit image from the palette.
         luts = imagej.luts(image)
         if len(luts) == 1 and compression != "jpeg":
@@ -93,7 +88,7 @@ def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
 
 
 def _description_arguments(image: Raster, kept: set[str]) -> dict[str, Any]:
-    metadata, flavour = image.metadata, image.metadata["tiff_flavour"]
+    metadata, flavour = image.metadata, image.metadata["tiff"]["flavour"]
     extra = tags.extra_tags(image, kept)
     description: str | bytes | None = None
     if flavour == flavours.OME:
@@ -115,7 +110,7 @@ def _description_arguments(image: Raster, kept: set[str]) -> dict[str, Any]:
 
 
 def _resolution_arguments(image: Raster, shape: tuple[int, ...]) -> dict[str, Any]:
-    geometry, flavour = image.geometry, image.metadata["tiff_flavour"]
+    geometry, flavour = image.geometry, image.metadata["tiff"]["flavour"]
     if geometry and flavour == flavours.IMAGEJ:
         dots, unit = [1 / (step or 1) for step in geometry.spacing[:2]], "none"
     elif "resolution" in image.metadata:
@@ -134,19 +129,13 @@ class _Coding:
     """How pages are cut into segments, and how each is compressed."""
 
     def __init__(self, image: Raster, options: WriteOptions) -> None:
-        dtype, flavour = image.data.dtype, image.metadata["tiff_flavour"]
+        dtype, flavour = image.dtype, image.metadata["tiff"]["flavour"]
         self.compression = flavours.compression_of(image, options)
         self.threads, self.quality = options.threads, options.quality or _JPEG_QUALITY
-        self.interleaved = image.axes[-1] != "X" and image.data.shape[-1] > 1
+        self.interleaved = image.axes[-1] != "X" and image.shape[-1] > 1
         self.trailing = image.axes[-1] != "X"
         self.packed = dtype.kind == "b" or flavours.packs_bits(image, options)
-        self.bits = (
-            1
-            if dtype.kind == "b"
-            else image.metadata["bits"]
-            if self.packed
-            else 8 * dtype.itemsize
-        )
+        self.bits = (image.metadata.bits or 1) if self.packed else 8 * dtype.itemsize
         # ImageJ reads neither tiles nor the predictor for floats.
         predictable = "iu" if flavour == flavours.IMAGEJ else "iuf"
         self.predicted = (
@@ -155,7 +144,7 @@ class _Coding:
             and (dtype.itemsize <= 4 or dtype.kind == "f")
         )
         self.tile = flavours.tile_shape(image, options)
-        row = image.length("X") * (image.data.shape[-1] if self.trailing else 1) * dtype.itemsize
+        row = image.length("X") * (image.shape[-1] if self.trailing else 1) * dtype.itemsize
         self.rows = max(1, _STRIP_BYTES // row)
         if self.compression == "jpeg":
             self.rows = -(-self.rows // 16) * 16
@@ -204,12 +193,8 @@ class _Coding:
             rows = np.minimum(rows, 2**self.bits - 1)
             return bytes(imagecodecs.packints_encode(rows, self.bits, runlen=rows.shape[1]))
         if self.predicted:
-            predict = (
-                imagecodecs.floatpred_encode
-                if values.dtype.kind == "f"
-                else imagecodecs.delta_encode
-            )
-            values = predict(values, axis=-2)
+            predictor = "floatpred_encode" if values.dtype.kind == "f" else "delta_encode"
+            values = getattr(imagecodecs, predictor)(values, axis=-2)
         if self.compression == "packbits":  # Runs must not cross from row to row.
             return bytes(imagecodecs.packbits_encode(rows.view(np.uint8), axis=-1))
         return bytes(self._compressor()(values))

@@ -1,7 +1,5 @@
 """One Zarr array, read by region."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import itertools
@@ -13,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import ResampError
+from resamp.core.errors import Interrupted, ResampError, brief
 from resamp.core.extras import optional
 from resamp.core.regions import Region, extent, slab_shape, within
 from resamp.formats.common.folders import is_url
 from resamp.formats.zarr.direct import DirectReader
 from resamp.runtime.threads import default_threads
 from resamp.streaming.budget import MIB
-from resamp.streaming.cluster import Interrupted
 from resamp.streaming.fingerprint import file_stamp
 
 # Our arrays have this attribute, and a file for every chunk, even one that is all zeros.
@@ -37,11 +34,12 @@ def import_zarr() -> Any:
 
 def failure(location: str, error: Exception) -> ResampError:
     """A fault of the network or the disk may pass; anything else is in the data."""
-    cause = " ".join(str(error).split())[:200] or type(error).__name__
     passing = isinstance(error, OSError) and error.errno is not None
     if passing or type(error).__module__.startswith(("aiohttp", "botocore", "fsspec")):
-        return Interrupted(f"cannot read {location} ({cause})")
-    return ResampError(f"{location} is damaged or not understood ({cause}): get a sound copy")
+        return Interrupted(f"cannot read {location} ({brief(error)})")
+    return ResampError(
+        f"{location} is damaged or not understood ({brief(error)}): get a sound copy"
+    )
 
 
 class ZarrArray(LazyArray):
@@ -66,21 +64,18 @@ class ZarrArray(LazyArray):
     def footprint(self, region: Region) -> int:
         if self._direct:
             # A thread holds a chunk as it is stored, and decoded; the heap may keep a third.
-            held = 3 * self._chunk_bytes * self._threads(default_threads())
+            held = 3 * self._chunk_bytes * self._threads()
         else:
             held = 4 * max(self._chunk_bytes, min(REQUEST_BYTES, self.nbytes))
         return math.prod(extent(region)) * self.dtype.itemsize + held
 
     def read(self, region: Region) -> Array:
-        return self.read_on(region, default_threads())
-
-    def read_on(self, region: Region, threads: int) -> Array:
         out = np.empty(extent(region), self.dtype)
         if not out.size:
             return out
         try:
             if self._direct:
-                self._direct.read(region, out, self._threads(threads))
+                self._direct.read(region, out, self._threads())
             else:
                 wrap = import_zarr().core.buffer.default_buffer_prototype().nd_buffer
                 for request in self._requests(region):
@@ -105,8 +100,8 @@ class ZarrArray(LazyArray):
             return None
         return DirectReader.of(f"{self.path}/{self.key}", self._opened(), self.complete)
 
-    def _threads(self, offered: int) -> int:
-        return min(offered, default_threads(), max(2 * REQUEST_BYTES // self._chunk_bytes, 2))
+    def _threads(self) -> int:
+        return min(default_threads(), max(2 * REQUEST_BYTES // self._chunk_bytes, 2))
 
     def _opened(self) -> Any:
         if self._array is None:

@@ -1,20 +1,17 @@
 """OME-Zarr's JSON, versions 0.4 and 0.5, from an Image and back."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import LazyArray
+from resamp.core.dtypes import full_range
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
-
-if TYPE_CHECKING:
-    from resamp.formats.zarr.layout import Level
+from resamp.formats.zarr.layout import Level
 
 LENGTH_UNITS = {
     "pm": "picometer",
@@ -51,11 +48,6 @@ def axis_names(axes: str) -> list[str]:
     return list(axes.replace("S", "C").lower())
 
 
-def default_mode(image: Raster) -> str:
-    """How levels are made when the caller does not say."""
-    return "label" if image.metadata.get("labels") else "linear"
-
-
 def attributes(image: Raster, levels: Sequence[Level], version: str, mode: str) -> dict[str, Any]:
     """The attributes of the store's group."""
     multiscale: dict[str, Any] = {
@@ -71,7 +63,7 @@ def attributes(image: Raster, levels: Sequence[Level], version: str, mode: str) 
         ome["omero"] = {"channels": channels}
     own = {key: image.metadata[key] for key in OWN_KEYS if key in image.metadata}
     own |= {"samples": True} if "S" in image.axes else {}
-    own |= {"labels": True} if image.metadata.get("labels") else {}
+    own |= {"labels": True} if image.metadata.labels else {}
     own |= {} if image.geometry else {"calibrated": False}
     if version == "0.4":
         multiscale["version"] = version
@@ -92,7 +84,7 @@ def _axis(name: str, image: Raster) -> dict[str, str]:
 def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
     geometry = image.geometry or Geometry(np.eye(4))
     steps = dict(zip("XYZ", geometry.spacing, strict=True))
-    steps["T"] = float(image.metadata.get("time_step") or 1)
+    steps["T"] = float(image.metadata.time_step or 1)
     origins = dict(zip("XYZ", geometry.origin, strict=True))
     scale, translation = [], []
     for letter, factor in zip(image.axes, level.factors, strict=True):
@@ -107,12 +99,6 @@ def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
     return {"path": str(index), "coordinateTransformations": transforms}
 
 
-def _type_range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    if dtype.kind in "iu":
-        return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
-    return 0.0, 1.0
-
-
 def _channels(image: Raster) -> list[dict[str, Any]]:
     names, colors, ranges = (list(image.metadata.get(key) or ()) for key in CHANNEL_KEYS)
     count = image.length("C") * image.length("S")
@@ -120,7 +106,7 @@ def _channels(image: Raster) -> list[dict[str, Any]]:
         colors = colors if len(colors) == count else list(RGB[:count])
     if not (names or colors or ranges):
         return []
-    low, high = _type_range(image.data.dtype)
+    low, high = map(float, full_range(image.dtype))
     channels = []
     for k in range(count):
         shown = ranges[k] if k < len(ranges) else None
@@ -235,7 +221,7 @@ def _channel_metadata(omero: Mapping[str, Any], count: int, dtype: np.dtype[Any]
     rgb = [tuple(bytes.fromhex(color[1])) if color else WHITE for color in colors]
     if set(rgb) != {WHITE}:
         metadata["channel_colors"] = rgb
-    low, high = _type_range(dtype)
+    low, high = map(float, full_range(dtype))
     windows = [channel.get("window") or {} for channel in channels]
     ranges = [(float(w.get("start", low)), float(w.get("end", high))) for w in windows]
     if set(ranges) != {(low, high)}:

@@ -1,13 +1,11 @@
 """Finds the image in a Zarr store."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
-from resamp.formats.common.base import ReadOptions
+from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.folders import is_url, local_path, refuse_unfinished
 from resamp.formats.common.layout import guess_axes
 from resamp.formats.zarr import ome
@@ -29,7 +27,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         if not isinstance(node, zarr.Array):
             return _group_image(location, node, options.series)
         if options.series not in (None, 0, "0"):
-            raise ResampError(f"--series does not apply: {path} is a single array")
+            raise ResampError(f"`series` does not apply: {path} is a single array")
         return _level_image(location, node) or _plain_image(location, node)
     except (ResampError, MemoryError):
         raise
@@ -92,7 +90,9 @@ def _group_image(location: str, group: Any, series: int | str | None) -> Raster:
         raise ValueError(f"its array {key} is missing")
     image = ome.image_from(_array(location, key, node), attrs, number, 0)
     if os.path.isdir(labels := f"{location}/labels"):
-        warn(f"the label images in {labels} are left out: give each as an input, with --mode label")
+        warn(
+            f"the label images in {labels} are left out: give each as an input, with `mode='label'`"
+        )
     return image
 
 
@@ -122,4 +122,4 @@ def _chosen(location: str, names: list[str], series: int | str | None) -> int:
         return names.index(str(series))
     listed = ", ".join(f"{number}: {name}" for number, name in enumerate(names[:LISTED]))
     more = ", ..." if len(names) > LISTED else ""
-    raise ResampError(f"{location} holds {len(names)} images ({listed}{more}): pick with --series")
+    raise ResampError(f"{location} holds {len(names)} images ({listed}{more}): pick with `series`")

@@ -6,8 +6,6 @@ spend three times as long in copying them. A shard's file is
     chunk, chunk, ..., (offset, length) for each place in the shard as uint64, CRC32C of those
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterable
@@ -17,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, copy_overlap
+from resamp.core.errors import Interrupted
 from resamp.core.regions import Region, split
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.direct import ABSENT
 from resamp.runtime.threads import for_each
-from resamp.streaming.cluster import Interrupted
 
 BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
 ZSTD = {"id": "zstd", "level": 1}

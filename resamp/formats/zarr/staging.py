@@ -3,8 +3,6 @@
 Zarr reads a missing chunk as zeros, so a store that is cut short must never bear OUT's name.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -13,34 +11,34 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from resamp.core.errors import ResampError
-from resamp.formats.common.folders import JOURNAL, UNFINISHED
-from resamp.streaming.cluster import Interrupted
+from resamp.core.errors import Interrupted, ResampError
+from resamp.formats.common.contract import WriteOptions
+from resamp.formats.common.folders import JOURNAL, UNFINISHED, ZARR_MARKERS
 
-MARKERS = ("zarr.json", ".zarray", ".zgroup")
 OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", ".DS_Store", "Thumbs.db", JOURNAL)
 CHUNK_NAME = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 TORN_NAME = re.compile(r".*\.[0-9a-f]{32}\.partial")
 
 
-def check_target(out: str, overwrite: bool, resume: bool) -> None:
+def check_folder(options: WriteOptions) -> None:
     """Refuse an OUT that may not be replaced, and an unfinished run that would be lost."""
+    out, overwrite, resume = options.path, options.overwrite, options.resume
     target = Path(out).resolve()
     staging = _staging_path(target)
     if not target.parent.is_dir():
         raise ResampError(f"the folder {target.parent} does not exist: make it first")
     if target.is_dir() and any(target.iterdir()):
-        if not any((target / name).is_file() for name in MARKERS):
+        if not any((target / name).is_file() for name in ZARR_MARKERS):
             raise ResampError(
-                f"{out} is a folder but not a Zarr store, so even --force leaves it alone: "
-                "write elsewhere, or remove it yourself"
+                f"{out} is a folder but not a Zarr store, so even `overwrite=True` leaves it "
+                "alone: write elsewhere, or remove it yourself"
             )
         if not overwrite:
             nothing = " and has nothing to resume" if resume and not staging.exists() else ""
-            raise ResampError(f"{out} exists already{nothing}: add --force to replace it")
+            raise ResampError(f"{out} exists already{nothing}: add `overwrite=True` to replace it")
         _refuse_other_files(target)
     elif target.is_file() and not overwrite:
-        raise ResampError(f"{out} exists already: add --force to replace it")
+        raise ResampError(f"{out} exists already: add `overwrite=True` to replace it")
     if os.path.lexists(staging):
         # The journal is the first thing that we put there, so without it the content is not ours.
         is_folder = staging.is_dir() and not staging.is_symlink()
@@ -50,7 +48,7 @@ def check_target(out: str, overwrite: bool, resume: bool) -> None:
         if not (resume or overwrite) and _read_journal(staging / JOURNAL)[1]:
             raise ResampError(
                 f"an unfinished run is in {staging}: "
-                "add --resume to finish it, or --force to start again"
+                "add `resume` to finish it, or `overwrite=True` to start again"
             )
 
 
@@ -66,10 +64,10 @@ def _refuse_other_files(store: Path) -> None:
         in_array[folder] = holds_chunks
         for name in names:
             is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or (store / JOURNAL).exists())
-            if not (is_chunk or name in MARKERS + OTHER_FILES or TORN_NAME.fullmatch(name)):
+            if not (is_chunk or name in ZARR_MARKERS + OTHER_FILES or TORN_NAME.fullmatch(name)):
                 raise ResampError(
-                    f"{os.path.join(folder, name)} is no part of a Zarr store, so even --force "
-                    f"leaves {store.name} alone: write elsewhere, or move that file"
+                    f"{os.path.join(folder, name)} is no part of a Zarr store, so even "
+                    f"`overwrite=True` leaves {store.name} alone: write elsewhere, or move it"
                 )
 
 
@@ -118,8 +116,9 @@ class Staging:
         if resume and finished:
             if fingerprint != recorded:
                 raise ResampError(
-                    f"cannot resume {self.path}: the input or the settings have changed since; "
-                    "run the same job, or use --force without --resume to start again"
+                    f"cannot resume {self.path}: the input or the settings have changed since, "
+                    "or resamp's version has; run the same job, or use `overwrite=True` "
+                    "without `resume` to start again"
                 )
             self.finished, self.resumed = finished, True
             self.journal.write("-\n")  # spoils a line that was cut short
@@ -179,13 +178,12 @@ def _remove(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def staged(out: str, fingerprint: str | None, overwrite: bool, resume: bool) -> Iterator[Staging]:
+def staged(options: WriteOptions, fingerprint: str | None) -> Iterator[Staging]:
     """The folder to build in. It becomes OUT on success, and stays if it is worth resuming."""
-    check_target(out, overwrite, resume)
-    staging = Staging(Path(out).resolve())
+    staging = Staging(Path(options.path).resolve())
     with staging.journal:
         staging.lock()
-        staging.begin(fingerprint, resume)
+        staging.begin(fingerprint, bool(options.resume))
         try:
             yield staging
         except BaseException as error:
@@ -196,9 +194,10 @@ def staged(out: str, fingerprint: str | None, overwrite: bool, resume: bool) -> 
             elif isinstance(error, Interrupted | OSError):
                 cause = getattr(error, "strerror", None) or error
                 raise Interrupted(
-                    f"{cause}; --resume will finish {out} from the shards in {staging.path.name}"
+                    f"{cause}; `resume` will finish {options.path} from the shards in "
+                    f"{staging.path.name}"
                 ) from error
             raise
         # The job may have taken hours, in which something else took OUT's name.
-        check_target(out, overwrite, resume=True)
+        check_folder(options._replace(resume=True))
         staging.publish()

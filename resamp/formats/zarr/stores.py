@@ -1,7 +1,5 @@
 """The zarr library's stores. This is imported only once zarr is known to be there."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
@@ -9,8 +7,7 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from resamp.core.errors import ResampError
 from resamp.core.extras import install_hint
-from resamp.formats.common.folders import is_url
-from resamp.formats.zarr.staging import MARKERS
+from resamp.formats.common.folders import ZARR_MARKERS, is_url
 
 
 def read_only(location: str) -> Store:
@@ -42,6 +39,6 @@ class EveryChunk(WrapperStore[Store]):
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         value = await self._store.get(key, prototype, byte_range)
-        if not key.endswith((*MARKERS, ".zattrs")) and not (value is not None and len(value)):
+        if not key.endswith((*ZARR_MARKERS, ".zattrs")) and not (value is not None and len(value)):
             raise ValueError(f"the chunk file {key} is missing or cut short")
         return value

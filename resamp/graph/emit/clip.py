@@ -1,7 +1,5 @@
 """A clip as Clip, with the arithmetic of real units and --rescale around it."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -23,7 +21,7 @@ def trace_clipping(x: Value, job: Job, operation: Clipping) -> Traced:
     # The result is in real units exactly when it no longer carries the source's slope.
     is_converted = target is not None or job.result.scaling != source.scaling
     y: Any
-    if is_converted or (x.dtype.kind in "iu" and job.result.data.dtype.kind == "f"):
+    if is_converted or (x.dtype.kind in "iu" and job.result.dtype.kind == "f"):
         y = x.astype(np.float64)
         if source.scaling != (1, 0):
             y = y * source.scaling[0] + source.scaling[1]
@@ -32,7 +30,7 @@ def trace_clipping(x: Value, job: Job, operation: Clipping) -> Traced:
             y = (y - low) / (high - low or 1) * (target[1] - target[0]) + target[0]
     else:
         y = _clipped(x, *stored_bounds(source, low, high))
-    _, names = symbolic_lengths(x.graph, source.data.shape, source.axes)
+    _, names = symbolic_lengths(x.graph, source.shape, source.axes)
     return Traced(y, names, names)
 
 

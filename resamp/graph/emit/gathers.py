@@ -4,8 +4,6 @@ With lengths known only at run time, the graph works out its own indices and wei
 lengths they are constants, taken from the very tables that the kernels use.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 Everything is in int64, so a runtime's floats cannot move a length or a nearest index.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

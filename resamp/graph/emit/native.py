@@ -3,8 +3,6 @@
 Each question is put to the ``onnxruntime`` preset, so onnxruntime itself is not needed.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

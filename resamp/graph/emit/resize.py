@@ -1,7 +1,5 @@
 """Chooses the form of an exported resize: Resize nodes where they are safe, else Gather nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A warp as GridSample. A grid becomes a constant; a matrix stays a matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,10 +20,12 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
     spec, axes, graph = operation.spec, operation.axes, x.graph
     points = operation.theta if operation.grid is None else operation.grid
     if points is None:
-        raise ResampError("--emit-onnx needs --grid or --theta: GridSample knows no other points")
+        raise ResampError(
+            "`emit_onnx` does not apply to `flow` or `reference`, only to `grid` and `theta`"
+        )
     if points.nbytes > LARGEST_GRID:
         raise ResampError(
-            "--emit-onnx: the grid exceeds the 2 GB of an ONNX file: use a smaller one"
+            "`emit_onnx`: the grid exceeds the 2 GB of an ONNX file: use a smaller one"
         )
     mode = str(spec.filter.onnx)
     _warn_of_runtime(mode, len(axes))
@@ -33,7 +33,7 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
     is_batched = points.ndim > (2 if operation.grid is None else len(axes) + 1)
     points = points if is_batched else points[None]
 
-    shape, out_shape = job.source.data.shape, job.result.data.shape
+    shape, out_shape = job.source.shape, job.result.shape
     lengths, names = symbolic_lengths(graph, shape, job.source.axes, [0] if is_batched else [])
     out_lengths, out_names = list(lengths), list(names)
     if operation.grid is not None or operation.size_is_given:
@@ -43,7 +43,7 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
 
     # onnxruntime wants one type for values and points. Float32 points could pick another nearest,
     # or be levels off in 16 bits; else they serve, and more runtimes have them.
-    types = (job.source.data.dtype, job.result.data.dtype)
+    types = (job.source.dtype, job.result.dtype)
     is_fine = mode == "nearest" or (types[1].kind in "iu" and types[1].itemsize > 1)
     real = real_for(*types, points.dtype) if is_fine else real_for(*types)
     if operation.grid is None:

@@ -1,7 +1,5 @@
 """Steps that every exported operation shares: types, and the order of axes."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Container, Sequence

@@ -15,7 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from resamp import __version__
+from resamp.core.version import VERSION
 from resamp.presets.rules import Numbers
 
 # The newest that the opsets written here need; onnxruntime refuses one newer than itself.
@@ -171,5 +171,5 @@ class Graph:
             opset_imports=[helper.make_opsetid("", opset)],
             ir_version=IR_VERSION,
             producer_name="resamp",
-            producer_version=__version__,
+            producer_version=VERSION,
         )

@@ -1,6 +1,4 @@
-"""The ``-o [NAME=]FILE`` arguments of ``resamp run``: checked before the work, written after it."""
-
-from __future__ import annotations
+"""Outputs given as [NAME=]FILE: checked before the work, written after it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from resamp import formats
+from resamp.core import description
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
-from resamp.formats.common.atomic import atomic_file
-from resamp.graph import placement, tensor_files
+from resamp.core.settings import note
+from resamp.formats.common.atomic import atomic_file, check_target
+from resamp.formats.common.contract import WriteOptions
+from resamp.formats.common.destination import Destination
+from resamp.graph import placement
+from resamp.graph.files import tensor_files
+from resamp.graph.files.inputs import split_name
 from resamp.graph.fitting import Fitted, for_writing
 from resamp.graph.inference import Findings
 from resamp.graph.model import Model
 from resamp.graph.report import ValueType, value_type
 from resamp.graph.tensors import is_numpys_own, type_name
-from resamp_cli import console
-from resamp_cli.run_inputs import split_name
 
 
 class Outputs:
@@ -32,13 +33,11 @@ class Outputs:
         dtype: str | None,
         rescale: bool,
         channels: str | None,
-        writing: dict[str, Any],
-        threads: int | None,
-        force: bool,
+        writing: WriteOptions,
     ) -> None:
         self.model, self.rescale, self.channels = model, rescale, channels
         self.dtype = None if dtype is None else np.dtype(dtype)
-        self.writing, self.threads = {**writing, "overwrite": force}, threads
+        self.pictures: dict[str, Destination] = {}
         self.sources: dict[str, tuple[Fitted | None, placement.Trace | None]] = {}
         self.targets: dict[str, list[str]] = {}
         for argument in arguments:
@@ -46,15 +45,17 @@ class Outputs:
             if os.path.realpath(path) in map(os.path.realpath, self.targets):
                 raise ResampError(f"{path} is given for two outputs: give each a file of its own")
             self.targets[path] = self._names(name, path)
-            _check_place(path, force)
+            if _tensor_suffix(path):
+                check_target(path, writing.overwrite)
+            else:
+                self.pictures[path] = Destination(writing._replace(path=path))
         if dtype and not arguments:
-            raise ResampError("--dtype applies only to outputs that are written: add -o FILE")
-        if writing and not self.has_pictures:
-            raise ResampError(f"--{next(iter(writing))} does not apply: no output is a picture")
-
-    @property
-    def has_pictures(self) -> bool:
-        return not all(map(_tensor_suffix, self.targets))
+            raise ResampError(
+                "`dtype` applies only to outputs that are written: add `outputs=FILE`"
+            )
+        for option in ("quality", "compression"):
+            if getattr(writing, option) is not None and not self.pictures:
+                raise ResampError(f"`{option}` does not apply: no output is a picture")
 
     def _names(self, name: str, path: str) -> list[str]:
         names = list(self.model.outputs)
@@ -65,7 +66,9 @@ class Outputs:
         listed = ", ".join(map(repr, names))
         if name:
             raise ResampError(f"the model has no output {name!r}; its outputs are {listed}")
-        raise ResampError(f"the model's outputs are {listed}: write -o NAME=FILE, or -o FILE.npz")
+        raise ResampError(
+            f"the model's outputs are {listed}: write `outputs=NAME=FILE`, or `outputs=FILE.npz`"
+        )
 
     def check(self, fitted: Mapping[str, Fitted], findings: Findings) -> None:
         """Refuse a format that cannot hold its output, as far as that can be told beforehand."""
@@ -73,7 +76,7 @@ class Outputs:
         traces = {
             name: placement.traces(self.model.graph, findings, name, fit.layout)
             for name, fit in images.items()
-            if self.has_pictures
+            if self.pictures
         }
         for path, names in self.targets.items():
             for name in names:
@@ -89,7 +92,7 @@ class Outputs:
                 )
                 if not _tensor_suffix(path) and known.lengths is not None and dtype is not None:
                     blank = np.broadcast_to(np.zeros((), self.dtype or dtype), known.lengths)
-                    formats.check_output(path, self._image(name, blank), **self.writing)
+                    self.pictures[path].fit(self._image(name, blank))
 
     def write(self, results: Mapping[str, Any]) -> None:
         values = {name: self._converted(results[name]) for name in self.sources}
@@ -98,8 +101,7 @@ class Outputs:
             for path, [name, *_] in self.targets.items()
             if not _tensor_suffix(path)
         }
-        for path, image in pictures.items():
-            formats.check_output(path, image, **self.writing)
+        fitted = {path: self.pictures[path].fit(image) for path, image in pictures.items()}
         # Tensor files are renamed into place together, once every file has been written.
         with ExitStack() as stack:
             for path, names in self.targets.items():
@@ -108,13 +110,13 @@ class Outputs:
                     tensor_files.write_tensors(file, suffix, {n: values[n] for n in names})
             for path, image in pictures.items():
                 self._warn_of_lost_geometry(self.targets[path][0], image)
-                formats.write(path, image, threads=self.threads, **self.writing)
+                self.pictures[path].write(fitted[path])
         for path, names in self.targets.items():
             for name in names:
                 stored = (
-                    console.describe(pictures[path]) if path in pictures else _text(values[name])
+                    description.summary(pictures[path]) if path in pictures else _text(values[name])
                 )
-                console.say(f"{name}: {_text(results[name])} → {path} {stored}")
+                note(f"{name}: {_text(results[name])} → {path} {stored}")
 
     def _image(self, name: str, array: Any) -> Raster:
         return placement.as_image(name, array, *self.sources[name], self.channels)
@@ -131,7 +133,7 @@ class Outputs:
         if self.dtype is None:
             return value
         if not isinstance(value, np.ndarray) or value.dtype.kind in "Oc":
-            raise ResampError(f"--dtype does not apply to an output that is {_text(value)}")
+            raise ResampError(f"`dtype` does not apply to an output that is {_text(value)}")
         return for_writing(value, self.dtype, self.rescale)
 
 
@@ -141,32 +143,29 @@ def _tensor_suffix(path: str) -> str:
     return suffix if suffix in tensor_files.SUFFIXES else ""
 
 
-def _check_place(path: str, force: bool) -> None:
-    if not _tensor_suffix(path):
-        formats.format_for(path)
-    elif os.path.isdir(path):
-        raise ResampError(f"{path} is a folder: name a file")
-    elif os.path.lexists(path) and not force:
-        raise ResampError(f"{path} exists: add --force to replace it")
-    elif not Path(path).parent.is_dir():
-        raise ResampError(f"the folder {Path(path).parent} does not exist: create it first")
-
-
 def _text(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        return f"{console.shape_text(value.shape)} {type_name(value.dtype)}"
+        return f"{description.shape_text(value.shape)} {type_name(value.dtype)}"
     return summary("", value)["dtype"]
 
 
 def summary(name: str, value: Any) -> dict[str, Any]:
     """The name, shape, type and range of an output, or of a ValueType foreseen for it."""
     if isinstance(value, ValueType):
-        return {"name": name, "shape": value.shape, "dtype": value.type_name}
+        return {
+            "name": name,
+            "shape": None if value.shape is None else list(value.shape),
+            "dtype": value.type_name,
+        }
     if not isinstance(value, np.ndarray):
         kinds: dict[type, str] = {list: "sequence", dict: "map"}
         kind = f"{kinds[type(value)]} of {len(value)}" if type(value) in kinds else "no value"
         return {"name": name, "shape": None, "dtype": kind}
-    facts: dict[str, Any] = {"name": name, "shape": value.shape, "dtype": type_name(value.dtype)}
+    facts: dict[str, Any] = {
+        "name": name,
+        "shape": list(value.shape),
+        "dtype": type_name(value.dtype),
+    }
     if value.dtype.kind in "Oc":
         return facts
     if value.dtype.kind not in "biu":

@@ -1,7 +1,5 @@
 """Tensors that are not pictures: .npy, .npz and ONNX's .pb files, and lists typed as text."""
 
-from __future__ import annotations
-
 import re
 import zipfile
 import zlib
@@ -141,7 +139,7 @@ def check_writable(suffix: str, name: str, dtype: Any) -> None:
         raise ResampError(f"output {name!r} is a {dtype}: write it to a .pb file")
     if dtype is not None and not is_numpys_own(dtype):
         raise ResampError(
-            f"output {name!r} is {dtype}, which only .pb can hold: use that, or --dtype float32"
+            f"output {name!r} is {dtype}, which only .pb can hold: use that, or `dtype='float32'`"
         )
 
 

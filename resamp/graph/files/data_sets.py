@@ -1,36 +1,28 @@
 """Run ONNX's test_data_set_* folders and compare with the outputs stored there."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from resamp.core.errors import ResampError
+from resamp.graph.files.tensor_files import read_pb, stored_name
 from resamp.graph.model import Model
-from resamp.graph.tensor_files import read_pb, stored_name
 from resamp.graph.tensors import type_name
 
 RTOL = 1e-3  # that of onnx's own test runner
 ATOL_OF_PEAK = 1e-5  # float32 sums err in proportion to their terms, however small the result
 
 
-@dataclass(frozen=True)
-class Verdict:
-    data_set: str
-    output: str
-    passed: bool
-    detail: str
-    max_error: float | None = None
+def verdicts(model: Model, folder: Path, rtol: float | None, atol: float | None) -> dict[str, Any]:
+    keys = ("data_set", "output", "passed", "detail", "max_error")
+    results = [dict(zip(keys, row, strict=True)) for row in _rows(model, folder, rtol, atol)]
+    return {"passed": all(result["passed"] for result in results), "results": results}
 
 
-def compare_data_sets(
-    model: Model, folder: Path, rtol: float | None = None, atol: float | None = None
-) -> Iterator[Verdict]:
+def _rows(model: Model, folder: Path, rtol: float | None, atol: float | None) -> Iterator[Any]:
     for data_set in _data_sets(folder):
         inputs, outputs = _numbered(data_set, "input_*.pb"), _numbered(data_set, "output_*.pb")
         if not 0 < len(outputs) <= len(model.graph.outputs):
@@ -46,7 +38,7 @@ def compare_data_sets(
         )
         for name, path in files.items():
             expected = read_pb(path, model.outputs[name], model.limits)
-            yield Verdict(data_set.name, name, *_compared(results[name], expected, rtol, atol))
+            yield data_set.name, name, *_compared(results[name], expected, rtol, atol)
 
 
 def _data_sets(folder: Path) -> list[Path]:

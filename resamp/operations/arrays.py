@@ -1,7 +1,5 @@
 """The operators on arrays: the library's public functions."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any
@@ -13,6 +11,7 @@ from resamp.core import dtypes
 from resamp.core.arguments import flag, listed, whole_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.core.spec import sample_spec
 from resamp.plans import call_cache
@@ -20,9 +19,13 @@ from resamp.plans.array_calls import ArrayResize, ArraySample
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import AffinePoints
 from resamp.plans.warp import SLAB_POINTS
-from resamp.presets import resolve_spec
+from resamp.presets.resolve import resolve_spec
 from resamp.runtime.threads import checked_threads, default_threads, for_each
 
+_ATTRIBUTES = (
+    *("mode", "coordinate_transformation_mode", "nearest_mode", "keep_aspect_ratio_policy", "like"),
+    *("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias"),
+)
 _PLAIN_BOUNDS = {type(None), int, float}
 
 
@@ -30,9 +33,14 @@ def _is_dask(value: Any) -> bool:
     return hasattr(value, "__dask_graph__") and hasattr(value, "chunks")
 
 
-def _as_array(name: str, value: Any) -> Array:
+def _as_array(name: str, value: Any, method: str) -> Array:
     if type(value) is np.ndarray:
         return value
+    if isinstance(value, Raster):
+        raise ResampError(
+            f"{name} is an Image: use its method, image.{method}(...), which keeps its geometry "
+            "and metadata, or pass image.to_numpy()"
+        )
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise ResampError(
             f"{name} is a masked array, whose mask would be lost: use {name}.filled()"
@@ -43,9 +51,12 @@ def _as_array(name: str, value: Any) -> Array:
         raise ResampError(f"{name} cannot be read as an array: {error}") from None
 
 
-def _refuse_out_for_dask(out: Any) -> None:
+def _on_dask(out: Any) -> Any:
     if out is not None:
         raise ResampError("out= does not apply to a Dask array: store the lazy result instead")
+    from resamp.streaming import dask_arrays
+
+    return dask_arrays
 
 
 def _checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: Array) -> Array:
@@ -97,21 +108,12 @@ def resize(
 
     An H×W×3 picture is ``resize(x, sizes=[h, w], axes=[0, 1], mode="linear")``.
     """
-    attributes = (
-        mode,
-        coordinate_transformation_mode,
-        nearest_mode,
-        cubic_coeff_a,
-        exclude_outside,
-        extrapolation_value,
-        antialias,
-        keep_aspect_ratio_policy,
-        like,
-    )
+    rules = mode, coordinate_transformation_mode, nearest_mode, keep_aspect_ratio_policy, like
+    attributes = *rules, cubic_coeff_a, exclude_outside, extrapolation_value, antialias
     if threads is not None and (type(threads) is not int or threads < 1):
         threads = checked_threads(threads)
     if type(x) is not np.ndarray and not _is_dask(x):
-        x = _as_array("x", x)
+        x = _as_array("x", x, "resize")
     key = prepared = None
     if type(x) is np.ndarray:
         try:
@@ -126,26 +128,10 @@ def resize(
         except (TypeError, ValueError):  # an odd argument: the checks below will name it
             key = None
     if prepared is None:
-        spec = resolve_spec(
-            like,
-            roi=roi,
-            scales=scales,
-            sizes=sizes,
-            axes=axes,
-            mode=mode,
-            coordinate_transformation_mode=coordinate_transformation_mode,
-            nearest_mode=nearest_mode,
-            cubic_coeff_a=cubic_coeff_a,
-            exclude_outside=exclude_outside,
-            extrapolation_value=extrapolation_value,
-            antialias=antialias,
-            keep_aspect_ratio_policy=keep_aspect_ratio_policy,
-        )
+        given: dict[str, Any] = dict(zip(_ATTRIBUTES, attributes, strict=True))
+        spec = resolve_spec(roi=roi, scales=scales, sizes=sizes, axes=axes, **given)
         if not isinstance(x, np.ndarray):
-            from resamp.streaming import dask_arrays
-
-            _refuse_out_for_dask(out)
-            return dask_arrays.resize(x, spec)
+            return _on_dask(out).resize(x, spec)
         prepared = ArrayResize(x, spec)
         if key:
             call_cache.remember(key, prepared)
@@ -172,12 +158,11 @@ def grid_sample(
     if threads is not None:
         threads = checked_threads(threads)
     if type(x) is not np.ndarray or type(grid) is not np.ndarray:
-        if _is_dask(x) or _is_dask(grid):
-            from resamp.streaming import dask_arrays
-
-            _refuse_out_for_dask(out)
-            return dask_arrays.grid_sample(x, grid, sample_spec(mode, padding_mode, align_corners))
-        x, grid = _as_array("x", x), _as_array("grid", grid)
+        if (_is_dask(x) or _is_dask(grid)) and not isinstance(x, Raster):
+            return _on_dask(out).grid_sample(
+                x, grid, sample_spec(mode, padding_mode, align_corners)
+            )
+        x, grid = _as_array("x", x, "warp"), _as_array("grid", grid, "warp")
     attributes = (mode, padding_mode, align_corners)
     key = (x.shape, x.strides, x.dtype, grid.shape, grid.strides, grid.dtype, attributes)
     try:
@@ -205,7 +190,7 @@ def affine_grid(
     or float64 if theta is written in whole numbers and is not an array.
     """
     threads, align_corners = checked_threads(threads), flag("align_corners", align_corners)
-    matrices, lengths = _as_array("theta", theta), listed("size", size, whole_number) or ()
+    matrices, lengths = _as_array("theta", theta, "warp"), listed("size", size, whole_number) or ()
     if matrices.dtype.kind == "i" and not hasattr(theta, "dtype"):
         matrices = matrices.astype(np.float64)
     rank, dtype = len(lengths) - 2, dtypes.native(matrices.dtype)
@@ -246,11 +231,8 @@ def clip(
     """ONNX Clip. A bound that is None or NaN is no bound; NaN in x stays. ``out`` may be x."""
     threads = checked_threads(threads)
     if _is_dask(x):
-        from resamp.streaming import dask_arrays
-
-        _refuse_out_for_dask(out)
-        return dask_arrays.clip(x, min, max)
-    x = _as_array("x", x)
+        return _on_dask(out).clip(x, min, max)
+    x = _as_array("x", x, "clip")
     # By their text, since −0.0 equals 0.0 and is another bound.
     is_plain = {type(min), type(max)} <= _PLAIN_BOUNDS
     key = (x.dtype, x.shape, repr(min), repr(max)) if is_plain else None

@@ -3,8 +3,6 @@
 There are few kinds, so a cache warmed in a container's build serves the machines that run it.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

@@ -1,6 +1,4 @@
-"""The ``-i [NAME=]FILE`` arguments of ``resamp run``: read each, fit it, and say how."""
-
-from __future__ import annotations
+"""Inputs given as [NAME=]FILE: read each, fit it, and say how."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -10,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from resamp import formats
+from resamp.core import description
 from resamp.core.errors import ResampError
-from resamp.graph import fitting, tensor_files
+from resamp.core.settings import note
+from resamp.formats.common.registry import open_image
+from resamp.graph import fitting
+from resamp.graph.files import tensor_files
 from resamp.graph.fitting import Fitted
 from resamp.graph.model import Model
 from resamp.graph.report import fits, shape_text
 from resamp.graph.tensors import type_name
-from resamp_cli import console
 
 
 def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
@@ -47,10 +47,11 @@ def read_inputs(
                 raise ResampError(f"input {name!r} is given twice: give it once")
             fitted[name] = fit
     if reading and not any(fit.image for fit in fitted.values()):
-        flag = next(iter(reading)).replace("_", "-")
-        raise ResampError(f"--{flag} does not apply: no input is a picture or volume that it fits")
+        raise ResampError(
+            f"`{min(reading)}` does not apply: no input is a picture or volume that it fits"
+        )
     if missing := [
-        f"-i {name}=FILE ({wanted.type_name} {shape_text(wanted.shape)})"
+        f"`inputs={name}=FILE` ({wanted.type_name} {shape_text(wanted.shape)})"
         for name, wanted in model.inputs.items()
         if name not in fitted and not wanted.type_name.startswith("optional")
     ]:
@@ -124,21 +125,25 @@ class _Reader:
         return self._array(name, text, array)
 
     def _image(self, name: str, text: str, reading: dict[str, Any]) -> Fitted:
-        image = formats.open_image(text, **reading)
+        image = open_image(text, **reading)
         self.model.limits.check_tensor(image.data.shape, image.data.dtype)
         fit = self.model.fitted(name, image, self.channels, self.rescale)
         assumed = " (assumed)" if image.metadata.get("axes_guessed") else ""
-        found = f"{console.shape_text(image.data.shape)} {image.axes}{assumed} {image.data.dtype}"
+        found = (
+            f"{description.shape_text(image.data.shape)} {image.axes}{assumed} {image.data.dtype}"
+        )
         _say_fit(name, text, found, fit)
         return fit
 
     def _array(self, name: str, text: str, array: Any) -> Fitted:
         fit = fitting.fit_array(name, array, self.model.declared(name)[1])
         if fit.steps:
-            _say_fit(name, text, f"{console.shape_text(array.shape)} {type_name(array.dtype)}", fit)
+            _say_fit(
+                name, text, f"{description.shape_text(array.shape)} {type_name(array.dtype)}", fit
+            )
         return fit
 
 
 def _say_fit(name: str, text: str, found: str, fit: Fitted) -> None:
-    made = f"{console.shape_text(fit.array.shape)} {type_name(fit.array.dtype)}"
-    console.say(f"{name}: {text} {found} → {made} ({', '.join(fit.steps) or 'as it is'})")
+    made = f"{description.shape_text(fit.array.shape)} {type_name(fit.array.dtype)}"
+    note(f"{name}: {text} {found} → {made} ({', '.join(fit.steps) or 'as it is'})")

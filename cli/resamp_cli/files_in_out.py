@@ -1,0 +1,110 @@
+"""What resize, gridsample and clip share: their files, and the flags about input and output."""
+
+import inspect
+from typing import Any
+
+import click
+
+import resamp
+from resamp_cli import console, options
+
+shared_options = options.together(
+    click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="IN OUT"),
+    options.dtype,
+    options.reading,
+    options.writing,
+    options.path(
+        "--out-dir",
+        "DIR",
+        "Take every file named as an input, and write each result here under the same name.",
+    ),
+    options.value("--format", "SUFFIX", "With --out-dir: the outputs' suffix."),
+    options.switch("--skip-existing", "With --out-dir: leave finished outputs alone."),
+    options.path("--emit-onnx", "FILE", "Also write the operation as an ONNX model."),
+    options.value(
+        "--max-memory",
+        "SIZE",
+        "Bound the process's peak memory, such as 400M or 2G; larger jobs run in tiles.  "
+        "[default: half of what is free]",
+    ),
+    options.value(
+        "--levels",
+        "N|auto",
+        "Write a pyramid of N levels, the full size included, to .ome.zarr or .ome.tif.",
+    ),
+    options.value(
+        "--chunks",
+        "SIZE",
+        "A Zarr output's chunks: 64, 256x256x32 (x first), z=32,y=256 or 1,32,256,256 "
+        "(every axis).",
+    ),
+    click.option(
+        "--zarr-version",
+        type=click.Choice(("0.5", "0.4")),
+        help="The OME-Zarr version to write.  [default: 0.5]",
+    ),
+    options.switch("--resume", "Finish an interrupted Zarr output of the same job."),
+    options.value(
+        "--scheduler", "ADDRESS", "Compute a Zarr output on the Dask cluster at tcp://HOST:PORT."
+    ),
+    options.threads,
+    options.force,
+    options.dry_run,
+    options.as_json,
+    options.quiet,
+)
+
+
+def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
+    """Open each input, call this method of its image, and write the result."""
+    flags = options.given(flags)
+    paths, as_json = flags.pop("paths"), flags.pop("as_json")
+    own = inspect.signature(getattr(resamp.Image, method)).parameters.keys() - {"threads"}
+    keywords = {name: flags.pop(name) for name in own & flags.keys()}
+    if "scheduler" in flags:
+        import logging
+
+        # Dask logs tracebacks for the faults that we report in a line.
+        logging.disable(logging.CRITICAL)
+        click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
+    if "out_dir" in flags:
+        flags[method] = keywords
+        with console.progress(f"{label} {len(paths)} files"):
+            batch = resamp.batch(paths, **flags)
+        return _show_batch(batch, flags["out_dir"], flags["dry_run"], as_json)
+    for name in ("format", "skip_existing"):
+        if flags.pop(name, None):
+            raise click.UsageError(
+                console.as_flags(f"`{name}` does not apply to one OUT: it needs `out_dir`")
+            )
+    if len(paths) != 2:
+        count = "only one file is" if len(paths) == 1 else f"{len(paths)} files are"
+        raise click.UsageError(f"{count} named: give IN and OUT, or any inputs and --out-dir DIR")
+    reading = {n: flags.pop(n) for n in ("series", "layout", "auto_orient") if n in flags}
+    with console.progress(label):
+        image = getattr(resamp.open(paths[0], **reading), method)(**keywords)
+        written = image.write(paths[1], **flags)
+    if as_json:
+        console.show_json(written)
+    elif flags["dry_run"]:
+        console.show_fields(written.plan)
+    else:
+        console.say(console.as_flags(str(written)))
+
+
+def _show_batch(batch: Any, folder: str, dry_run: bool, as_json: bool) -> None:
+    causes = {path: console.explain(error) for path, error in batch.failed.items()}
+    failed = [{"path": p, "error": c if p in c else f"{p}: {c}"} for p, c in causes.items()]
+    if as_json:
+        console.show_json(batch._asdict() | {"failed": failed})
+    elif dry_run:
+        for written in batch.results:
+            console.show(console.as_flags(str(written)))
+    for failure in failed:
+        console.complain(f"error: {failure['error']}")
+    verb = "would be written" if dry_run else "written"
+    counts = {"skipped": len(batch.skipped), "failed": len(failed)}
+    rest = "".join(f", {count} {what}" for what, count in counts.items() if count)
+    console.say(f"{len(batch.results)} of {sum(map(len, batch))} files {verb} to {folder}{rest}")
+    if failed:
+        raise click.exceptions.Exit(2)

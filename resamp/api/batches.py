@@ -1,0 +1,169 @@
+"""Many files in one process, a file to a thread."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from resamp.api import image as images
+from resamp.api.writing import Written
+from resamp.core import settings
+from resamp.core.arguments import one_of
+from resamp.core.errors import ResampError, edited_warnings
+from resamp.formats.common.registry import format_for, split_suffix
+from resamp.formats.common.sources import is_path, name_of
+from resamp.operations.clip import Clip
+from resamp.operations.resize import Resize
+from resamp.operations.warp import Warp
+from resamp.runtime.threads import checked_threads, default_threads, for_each, start_thread
+from resamp.streaming import machine
+
+
+class _Stopped(BaseException):
+    """Unwinds a thread's file, and so removes what it has written, after Ctrl-C."""
+
+
+class Batch(NamedTuple):
+    """Each file is in one of these, in the order given."""
+
+    results: list[Written]
+    skipped: list[str]
+    failed: dict[str, Exception]
+
+
+def batch(
+    sources: Iterable[str | os.PathLike[str]],
+    out_dir: str | os.PathLike[str],
+    *,
+    resize: Mapping[str, Any] | None = None,
+    warp: Mapping[str, Any] | None = None,
+    clip: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    skip_existing: bool = False,
+    overwrite: bool = False,
+    threads: int | None = None,
+    max_memory: int | str | None = None,
+    **keywords: Any,
+) -> Batch:
+    """As a command with ``--out-dir``: many files, side by side. A bad one does not stop the rest.
+
+    One of ``resize``, ``warp`` and ``clip`` has the keywords of that method of ``Image``. The
+    further keywords are those of ``open`` and ``Image.write``.
+    """
+    ways: dict[str, Any] = {"resize": resize, "warp": warp, "clip": clip}
+    way = one_of(ways, "what to do")
+    if keywords.get("emit_onnx") is not None:
+        raise ResampError("`emit_onnx` writes one model, for one input: it excludes `out_dir`")
+    if skip_existing and overwrite:
+        raise ResampError("`skip_existing` and `overwrite=True` conflict: give one of them")
+    reading = {n: keywords.pop(n) for n in ("series", "layout", "auto_orient") if n in keywords}
+    names: Any = [sources] if is_path(sources) else sources
+    outputs = _output_paths(list(map(name_of, names)), os.fspath(out_dir), format)
+    skipped = {s: out for s, out in outputs.items() if skip_existing and os.path.exists(out)}
+    pending = [source for source in outputs if source not in skipped]
+    cpus = checked_threads(threads) or default_threads()
+    # One more file than CPUs fills the waits for the disk. A budget or a cluster serves just one.
+    most = cpus + 1 if threads is None and cpus > 1 else cpus
+    is_serial = max_memory or settings.current().max_memory or keywords.get("scheduler")
+    workers = 1 if is_serial else max(1, min(most, len(pending)))
+    room, one_large_file = machine.available() // (2 * workers), threading.Lock()
+    outcomes: dict[str, Any] = {}
+    stopping, report = threading.Event(), settings.current().progress
+
+    def heed_stop(done: int = 0, total: int = 0) -> None:
+        if stopping.is_set():
+            raise _Stopped
+
+    def carry_out(source: str) -> Written:
+        image = images.open(source, **reading)
+        result = image._then(operation, None)
+        # Pictures are held whole, so those too large to be held side by side take turns.
+        is_large = 3 * sum(each.size * each.dtype.itemsize for each in (image, result)) > room
+        with one_large_file if is_large else contextlib.nullcontext():
+            heed_stop()
+            return result.write(outputs[source], overwrite=overwrite, **keywords)
+
+    def process(source: str) -> None:
+        heed_stop()
+        try:
+            with edited_warnings(lambda text: text if source in text else f"{source}: {text}"):
+                outcomes[source] = carry_out(source)
+        except Exception as error:
+            # Its frames would hold the pixels.
+            error.__traceback__ = error.__cause__ = error.__context__ = None
+            outcomes[source] = error
+        if report:
+            report(len(outcomes), len(pending))
+
+    with settings.using(max_memory=max_memory, threads=max(1, cpus // workers), progress=heed_stop):
+        operation = {"resize": Resize, "warp": Warp, "clip": Clip}[way](**ways[way])
+        new_folders = _make_folder(os.fspath(out_dir) or ".")
+        try:
+            _wait_for(lambda: for_each(process, pending, workers), stopping)
+        finally:
+            for made in new_folders:
+                with contextlib.suppress(OSError):  # it stays unless it is empty
+                    os.rmdir(made)
+    failed = {s: outcomes[s] for s in pending if isinstance(outcomes[s], Exception)}
+    return Batch([outcomes[s] for s in pending if s not in failed], list(skipped), failed)
+
+
+def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
+    """Keep the work off the main thread: Ctrl-C there could leave a lock held that others need."""
+    finished = threading.Event()
+    failures: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException as failure:
+            failures.append(failure)
+        finally:
+            finished.set()
+
+    start_thread(run)
+    try:
+        while not finished.wait(0.5):  # on Windows an endless wait is deaf to Ctrl-C
+            pass
+    finally:
+        stopping.set()
+        finished.wait()
+    if failures:
+        raise failures[0]
+
+
+def _output_paths(sources: Sequence[str], folder: str, suffix: str | None) -> dict[str, str]:
+    """Where each input goes, once it is known that no two meet and none lands on another."""
+    if suffix is not None:
+        suffix = "." + suffix.lstrip(".")
+        if os.sep in suffix or "/" in suffix:
+            raise ResampError(f"`format` takes a suffix, such as png or nii.gz, not {suffix[1:]!r}")
+        format_for("output" + suffix)
+    outputs: dict[str, str] = {}
+    taken: dict[str, str] = {}
+    for source in dict.fromkeys(sources):
+        stem, own = split_suffix(source.rstrip("/" + os.sep))
+        if suffix is None and os.path.isdir(source) and not own.lower().endswith(".zarr"):
+            own += os.sep  # a folder of slices
+        out = outputs[source] = os.path.join(folder, stem + (suffix or own))
+        other = taken.setdefault(out if sys.platform == "linux" else out.casefold(), source)
+        if other != source:
+            raise ResampError(
+                f"{other} and {source} would both be written to {out}: "
+                "run them apart, with different `out_dir`"
+            )
+    return outputs
+
+
+def _make_folder(folder: str) -> list[str]:
+    """Gives the folders that were made, the deepest first."""
+    missing, path = [], os.path.abspath(folder)
+    while not os.path.lexists(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    if not os.path.isdir(path):
+        raise ResampError(f"`out_dir={folder!r}`: {path} is a file, not a folder")
+    os.makedirs(folder, exist_ok=True)
+    return missing

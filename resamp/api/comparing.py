@@ -1,0 +1,115 @@
+"""``compare`` and ``identify``: two images, and how the one relates to the other."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from resamp.api.image import Data, FilePath, Image
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.core.settings import using
+from resamp.formats.common.contract import WriteOptions
+from resamp.formats.common.destination import Destination
+from resamp.formats.common.registry import detect
+from resamp.formats.common.sources import as_raster, is_path, is_source, name_of
+from resamp.operations import compare as comparing
+from resamp.operations.compare import Comparison
+from resamp.runtime.threads import checked_threads
+from resamp.streaming.budget import require_memory
+from resamp.streaming.chain import Chain
+from resamp.streaming.stream import load
+
+if TYPE_CHECKING:
+    from resamp.identification.report import Report
+
+
+def compare(
+    a: Data,
+    b: Data,
+    atol: float = 0,
+    rtol: float = 0,
+    *,
+    diff: FilePath | None = None,
+    overwrite: bool = True,
+    series: int | str | None = None,
+    layout: str | None = None,
+    auto_orient: bool = True,
+    max_memory: int | str | None = None,
+) -> Comparison:
+    """Tell, block by block, whether two files, images or arrays hold the same real values.
+
+    Values differ where |a − b| > atol + rtol × |b|; NaN equals NaN. ``diff`` is a file that gets a
+    picture of the largest error at each y and x.
+    """
+    if not (atol >= 0 and rtol >= 0):
+        raise ResampError("`atol` and `rtol` must be 0 or more")
+    picture = None if diff is None else Destination(WriteOptions(os.fspath(diff), overwrite))
+    # Where only one has series, the choice is for that one.
+    has = [bool(is_path(x) and (f := detect(name_of(x))) and f.has_series) for x in (a, b)]
+    first, second = (
+        _raster(
+            x,
+            series=series if own or not any(has) else None,
+            layout=layout,
+            auto_orient=auto_orient,
+        )
+        for x, own in zip((a, b), has, strict=True)
+    )
+    with using(max_memory=max_memory):
+        second, errors = comparing.aligned(first, second), None
+        if picture and first.shape == second.shape:
+            require_memory(16 * first.length("Y") * first.length("X"), "the picture of differences")
+            errors = np.zeros((first.length("Y"), first.length("X")), np.float32)
+        found = comparing.difference(first, second, atol, rtol, errors)
+    if picture and errors is not None:
+        picture.write(picture.fit(comparing.picture_of(errors)))
+    if found.values and (apart := comparing.displacement(first, second)):
+        warn(f"the headers put the two images up to {apart:.3g} voxels apart")
+    return found
+
+
+def identify(
+    source: Data,
+    result: Data,
+    *,
+    series: int | str | None = None,
+    layout: str | None = None,
+    auto_orient: bool | None = None,
+    result_layout: str | None = None,
+    threads: int | None = None,
+) -> Report:
+    """The conventions by which a resize of ``source`` gives ``result``, best first.
+
+    The list is empty if none does. It also has ``misses`` and ``notes``, and each match has the
+    keys of ``resamp identify --json`` as attributes. Unless ``auto_orient`` says, a file's EXIF
+    orientation is tried both ways.
+    """
+    from resamp.identification.candidates import flags
+    from resamp.identification.jpeg import saved_jpeg
+    from resamp.identification.ranking import ranked_matches
+
+    lazy = _raster(result, layout=result_layout)
+    made, is_saved = replace(lazy, data=load(lazy.data)), not getattr(result, "_step", None)
+    jpeg = saved_jpeg(Chain(lazy.data).path, made) if is_saved and not result_layout else None
+
+    def attempt(turns: bool) -> tuple[Raster, Report]:
+        reading: dict[str, Any] = {"series": series, "layout": layout}
+        image = _raster(source, auto_orient=turns, **reading)
+        image = replace(image, data=load(image.data))
+        words = flags(reading | {"auto_orient": None if turns else False})
+        return image, ranked_matches(image, made, checked_threads(threads), words, jpeg)
+
+    image, report = attempt(auto_orient is not False)
+    if report or auto_orient is not None or not (is_source(source) and image.metadata.oriented):
+        return report
+    _, second = attempt(False)
+    second.notes.append("Whatever made the result ignored the input's EXIF orientation.")
+    return second or report
+
+
+def _raster(value: Data, **reading: Any) -> Raster:
+    return as_raster(value._raster() if isinstance(value, Image) else value, **reading)

@@ -1,0 +1,95 @@
+"""``info``: what a file is."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from resamp.api.models import infer_shapes
+from resamp.core import description
+from resamp.core.errors import ResampError
+from resamp.formats.common.registry import detect
+from resamp.formats.common.sources import Source, is_path, name_of, open_source
+
+MODEL_SUFFIXES = (
+    *(".onnx", ".pb", ".onnxtxt", ".onnxtext", ".onnxjson", ".json"),
+    *(".textproto", ".txtpb", ".pbtxt", ".prototxt"),
+)
+
+
+def info(
+    source: Source,
+    *,
+    series: int | str | None = None,
+    layout: str | None = None,
+    auto_orient: bool | None = None,
+    input_shape: str | Sequence[str] = (),
+    like: str | None = None,
+    unlimited: bool = False,
+) -> dict[str, Any]:
+    """What ``resamp info --json`` prints for a picture, a volume or a model. It reads no pixels."""
+    path = name_of(source)
+    if is_path(source) and detect(path) is None and _is_model(path):
+        if (series, layout, auto_orient) != (None, None, None):
+            raise ResampError("`layout`, `series` and `auto_orient=False` do not apply to a model")
+        texts = [input_shape] if isinstance(input_shape, str) else input_shape
+        return _model_facts(path, texts, like, unlimited)
+    image = open_source(source, series=series, layout=layout, auto_orient=auto_orient is not False)
+    if input_shape or like or unlimited:
+        raise ResampError(
+            f"`input_shape`, `like` and `unlimited=True` need a model; {path} is an image"
+        )
+    details = description.details(image.metadata)
+    facts = {"path": path, "format": details.pop("format"), **description.facts(image)}
+    return facts | {"metadata": details}
+
+
+def _is_model(path: str) -> bool:
+    if path.lower().endswith(MODEL_SUFFIXES):
+        return True
+    try:
+        with open(path, "rb") as file:
+            start = file.read(4096)
+    except OSError:
+        return False
+    # Every form has the IR version first: as field 1 in binary, and by name in the text forms.
+    is_binary = re.match(rb"\x08[\x01-\x20][\x12-\x42]", start)
+    return bool(is_binary or re.search(rb"ir_?[vV]ersion", start.replace(b"\0", b"")))
+
+
+def _model_facts(
+    path: str, texts: Sequence[str], like: str | None, unlimited: bool
+) -> dict[str, Any]:
+    given = dict(map(_named_shape, texts))
+    if len(given) < len(texts):
+        raise ResampError("`input_shape` is given twice for one input: write NAME=1,3,224,224")
+    shapes = infer_shapes(path, given, like=like, unlimited=unlimited)
+    inner = {n: v for n, v in shapes.items() if n not in shapes.inputs and n not in shapes.outputs}
+    sections = {"inputs": shapes.inputs, "outputs": shapes.outputs, "values": inner}
+    listed = {
+        title: [
+            {"name": name, "dtype": v.type_name, "shape": None if v.shape is None else [*v.shape]}
+            for name, v in values.items()
+        ]
+        for title, values in sections.items()
+    }
+    return {"opsets": shapes.opsets, **listed, "notes": shapes.notes}
+
+
+def _named_shape(text: str) -> tuple[str, list[int | str | None]]:
+    name, _, written = text.rpartition("=")
+    written = written.strip().strip("[]()").strip().removesuffix(",")
+    separator = "[x×]" if re.fullmatch(r"\d+(\s*[x×]\s*\d+)+", written) else r",|(?<=\w)\s+(?=\w)"
+    lengths: list[int | str | None] = []
+    for word in map(str.strip, re.split(separator, written) if written else ()):
+        if word in ("?", "-1", "None"):
+            lengths.append(None)
+        elif word.isascii() and word.isdigit() and len(word) < 19:
+            lengths.append(int(word))
+        elif word.isidentifier():
+            lengths.append(word)
+        else:
+            raise ResampError(
+                f"`input_shape={text!r}`: {word!r} is no length; write NAME=1,3,224,224, with a "
+                "word for a length that stays unknown"
+            )
+    return name, lengths

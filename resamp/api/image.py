@@ -1,0 +1,306 @@
+"""``Image``: a command is a method, and a flag is a keyword."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from resamp.api import writing
+from resamp.core import description
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError, warn
+from resamp.core.extras import optional
+from resamp.core.raster import Raster
+from resamp.formats.common.atomic import atomic_file
+from resamp.formats.common.destination import unusable
+from resamp.formats.common.registry import format_for
+from resamp.formats.common.sources import Source, as_raster, is_path, name_of, open_source
+from resamp.operations.clip import Clip
+from resamp.operations.job import Operation
+from resamp.operations.resize import Resize
+from resamp.operations.step import Step
+from resamp.operations.warp import Warp
+from resamp.runtime.threads import checked_threads
+from resamp.streaming.chain import Chain
+from resamp.streaming.indexing import indexed
+from resamp.streaming.stream import load
+
+FilePath = str | os.PathLike[str]
+# A flag's text, or its plain values in the flag's order.
+Numbers = str | float | Sequence[float | str | None] | Mapping[str, float | str] | Array
+# Where a flag names a file, an image or an array serves too.
+Data = Source | Raster | ArrayLike
+
+
+class Image(Raster):
+    """A picture or volume: ``Image(data, axes, geometry=None, metadata=None)``.
+
+    ``data`` is a NumPy, Zarr or Dask array of stored values. ``axes`` has a letter for each of its
+    axes: X, Y and Z in space, T for time or frames, C for channels, S for the samples of one pixel
+    (RGB), and Q for anything else. The methods give new images, and compute nothing until one is
+    written, indexed or made an array.
+    """
+
+    _name: str | None = None
+    # The files that are read lazily, as they were when they were opened.
+    _inputs: Mapping[str, tuple[int, int] | None] = {}
+    _step: Step | None = None
+
+    def resize(
+        self,
+        size: Numbers | None = None,
+        *,
+        shape: Numbers | None = None,
+        scale: Numbers | None = None,
+        spacing: Numbers | None = None,
+        fit: str | None = None,
+        mode: str | None = None,
+        antialias: bool | None = None,
+        like: str | None = None,
+        coord: str | None = None,
+        nearest_mode: str | None = None,
+        cubic_a: float | str | None = None,
+        exclude_outside: bool | None = None,
+        roi: Numbers | None = None,
+        fill: float | str | None = None,
+        linear_light: bool = False,
+        dtype: DTypeLike | None = None,
+        threads: int | None = None,
+    ) -> Image:
+        """As ``resamp resize``: linear and antialiased, unless you say otherwise.
+
+        Give one of ``size``, ``scale`` and ``spacing``, which are x first (``(640, None)``,
+        ``"640x"``) or by name (``{"z": 1}``), or ``shape``, which has every axis in array order.
+        """
+        return self._then(Resize(**_keywords(locals(), "threads")), threads)
+
+    def warp(
+        self,
+        *,
+        grid: Data | None = None,
+        flow: Data | None = None,
+        theta: Data | None = None,
+        size: Numbers | None = None,
+        reference: Data | None = None,
+        transforms: Data | Sequence[Data] = (),
+        mode: str | None = None,
+        padding: str | None = None,
+        align_corners: bool | None = None,
+        fill: float | str | None = None,
+        linear_light: bool = False,
+        dtype: DTypeLike | None = None,
+        threads: int | None = None,
+    ) -> Image:
+        """As ``resamp gridsample``. Give one of ``grid``, ``flow``, ``theta`` and ``reference``.
+
+        ``transforms`` are in antsApplyTransforms' order. Among them an image is a displacement
+        field, and a 4×4 array is a FLIRT matrix, as the same numbers in a file are.
+        """
+        return self._then(Warp(**_keywords(locals(), "threads")), threads)
+
+    def clip(
+        self,
+        min: float | str | None = None,
+        max: float | str | None = None,
+        *,
+        percentile: Numbers | None = None,
+        window: Numbers | None = None,
+        rescale: bool = False,
+        dtype: DTypeLike | None = None,
+        threads: int | None = None,
+    ) -> Image:
+        """As ``resamp clip``. Give ``min`` or ``max``, ``percentile`` or ``window``, in real units.
+
+        Percentiles are found when the values or the metadata are first needed.
+        """
+        return self._then(Clip(**_keywords(locals(), "threads")), threads)
+
+    def write(
+        self,
+        path: FilePath,
+        *,
+        overwrite: bool = True,
+        quality: int | str | None = None,
+        compression: str | int | None = None,
+        levels: int | str | None = None,
+        chunks: Numbers | None = None,
+        zarr_version: str | None = None,
+        resume: bool = False,
+        max_memory: int | str | None = None,
+        scheduler: str | None = None,
+        emit_onnx: FilePath | None = None,
+        dry_run: bool = False,
+        threads: int | None = None,
+    ) -> writing.Written:
+        """Compute the image in tiles, and save it in the format that the path's suffix names.
+
+        The file appears whole or not at all. What the format cannot hold is refused before the
+        work, and one ``ResampWarning`` names any metadata that it cannot carry. The result has
+        the keys of the commands' ``--json``.
+        """
+        return self._write(**_keywords(locals()))
+
+    def to_numpy(self) -> Array:
+        """The stored values. Real ones are ``scaling``'s slope × these + its intercept."""
+        data = self._raster().data
+        return (
+            np.require(load(data), requirements=["C", "W"]) if isinstance(data, LazyArray) else data
+        )
+
+    def to_dask(self) -> Any:
+        """The stored values as a lazy Dask array."""
+        optional("dask.array", "dask", "to_dask")
+        from resamp.streaming.dask_arrays import from_lazy
+
+        return self.data if hasattr(self.data, "dask") else from_lazy(self._raster().data)
+
+    def to_onnx(self, path: FilePath) -> None:
+        """Write the steps that lead to this image as one ONNX model, as ``--emit-onnx`` does."""
+        self._raster()
+        writing.check_model_path(os.fspath(path), self._inputs, overwrite=True)
+        with atomic_file(path) as file:
+            file.write(writing.model_bytes(self._step))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an image with no axes has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        is_held = isinstance(self.data, np.ndarray)
+        return np.array(self.to_numpy(), dtype, copy=copy if is_held else None)
+
+    def __getitem__(self, index: Any) -> Any:
+        """As NumPy's. Only the box that numbers and slices pick is read and computed."""
+        return indexed(self._raster().data, index)
+
+    def __repr__(self) -> str:
+        return f"<resamp.Image {description.summary(self._sketch)}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """A step's image has no data and metadata of its own, since they may have to wait."""
+            if name in ("data", "metadata") and self._step:
+                return getattr(self._step.job.result, name)
+            raise AttributeError(f"'Image' object has no attribute {name!r}")
+
+    @property
+    def _sketch(self) -> Raster:
+        return self._step.sketch.result if self._step else self
+
+    def _raster(self) -> Raster:
+        self._refuse_changed_inputs()
+        return as_raster(self)
+
+    def _refuse_changed_inputs(self) -> None:
+        for path, then in self._inputs.items():
+            if then != _stamp(path):
+                raise ResampError(f"{path} has changed or gone since it was opened: open it again")
+
+    def _then(self, operation: Operation, threads: int | None) -> Image:
+        step = Step(operation, self._step or as_raster(self), checked_threads(threads))
+        image, result = Image.__new__(Image), step.sketch.result
+        inputs = _stamps([Chain(step.sketch.source.data).path, *operation.files])
+        vars(image).update(axes=result.axes, geometry=result.geometry, _name=self._name)
+        vars(image).update(_step=step, _inputs=inputs | dict(self._inputs))
+        return image
+
+    def _write(self, **keywords: Any) -> writing.Written:
+        self._refuse_changed_inputs()
+        return writing.write(self._step or as_raster(self), self._name, self._inputs, **keywords)
+
+
+def _keywords(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name not in ("self", *without)}
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    status = os.stat(path) if os.path.isfile(path) else None
+    return status and (status.st_size, status.st_mtime_ns)
+
+
+def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:
+    return {os.path.abspath(path): _stamp(path) for path in paths if os.path.exists(path)}
+
+
+def open(
+    source: Source,
+    series: int | str | None = None,
+    layout: str | None = None,
+    auto_orient: bool = True,
+) -> Image:
+    """Read the header of a file, a folder, a URL, bytes or a binary file object.
+
+    The format is recognised by content. ``series`` picks one of several images in a file, by
+    number or name. ``layout`` names the axes ("ZYX") where the file does not, or does so wrongly.
+    With ``auto_orient``, an EXIF orientation is applied.
+    """
+    image = Image(
+        **vars(open_source(source, series=series, layout=layout, auto_orient=auto_orient))
+    )
+    if is_path(source):
+        vars(image).update(_name=name_of(source), _inputs=_stamps([name_of(source)]))
+    return image
+
+
+def read(
+    path: Source,
+    *,
+    series: int | str | None = None,
+    layout: str | None = None,
+    auto_orient: bool = True,
+) -> Image:
+    """As ``open``, with the pixels loaded."""
+    image = open(path, series, layout, auto_orient)
+    data = load(image.data)
+    with suppress(ValueError):  # Nothing else will read the decoded pixels, so they need no copy.
+        data.flags.writeable = True
+    return replace(image, data=np.require(data, requirements=["C", "W"]))
+
+
+def write(
+    path: FilePath,
+    image: Image | ArrayLike,
+    *,
+    quality: int | None = None,
+    compression: str | int | None = None,
+    overwrite: bool = True,
+    threads: int | None = None,
+    levels: int | str | None = None,
+    chunks: Numbers | None = None,
+    zarr_version: str | None = None,
+    resume: bool = False,
+    mode: str | None = None,
+    max_memory: int | str | None = None,
+    scheduler: str | None = None,
+) -> None:
+    """As ``Image.write``, for a bare array too. ``mode`` is how a pyramid's levels are made."""
+    keywords = _keywords(locals())
+    found, writer = format_for(os.fspath(path))
+    # Released programs pass these to any format, so they are not refused.
+    for name in ("chunks", "zarr_version", "resume"):
+        if name not in writer.options and np.any(keywords.pop(name)):
+            warn(unusable(found.name, name))
+    if levels == 1 and "levels" not in writer.options:
+        del keywords["levels"]
+    given = keywords.pop("image")
+    (given if isinstance(given, Image) else Image(**vars(as_raster(given))))._write(**keywords)

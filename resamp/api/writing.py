@@ -1,0 +1,148 @@
+"""Carrying out an image's steps into a file, and the account of it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any
+
+from resamp.core import description, settings
+from resamp.core.arguments import choice
+from resamp.core.errors import ResampError, warn
+from resamp.core.filters import MODES
+from resamp.core.raster import Raster
+from resamp.formats.common.atomic import atomic_file, check_target
+from resamp.formats.common.contract import WriteOptions
+from resamp.formats.common.destination import Destination
+from resamp.operations.job import Clipping, Job, Resizing, Sampling
+from resamp.operations.step import Step
+from resamp.runtime.threads import checked_threads
+from resamp.streaming import disk
+from resamp.streaming.chain import Chain
+
+OPERATORS = {Resizing: "Resize", Sampling: "GridSample", Clipping: "Clip"}
+
+
+class Written(dict[str, Any]):
+    """What a command's ``--json`` prints. As text it is the command's line of success."""
+
+    line: str
+    # The rows that ``--dry-run`` prints.
+    plan: dict[str, Any]
+
+    def __str__(self) -> str:
+        return self.line
+
+
+def write(
+    last: Step | Raster,
+    name: str | None,
+    inputs: Iterable[str],
+    *,
+    path: str | os.PathLike[str],
+    overwrite: bool = True,
+    threads: int | None = None,
+    mode: str | None = None,
+    max_memory: int | str | None = None,
+    emit_onnx: str | os.PathLike[str] | None = None,
+    dry_run: bool = False,
+    **options: Any,
+) -> Written:
+    """``last`` is the last step, or an image that has none. ``inputs`` are read meanwhile."""
+    step, path = last if isinstance(last, Step) else None, os.fspath(path)
+    image = last.sketch.result if isinstance(last, Step) else last
+    # A dry run harms nothing, so it may describe a job whose output is there already.
+    overwrite, threads = overwrite or dry_run, checked_threads(threads)
+    mode = choice("mode", mode or _pyramid_mode(image, step), MODES)
+    inputs = [*inputs, *filter(None, [Chain(image.data).path])]
+    destination = Destination(WriteOptions(path, overwrite, threads, mode, **options), inputs)
+    if emit_onnx is not None:
+        check_model_path(os.fspath(emit_onnx), [path, *inputs], overwrite)
+    # Temporary copies go beside the output: the system's folder for them is often in memory.
+    scratch = settings.current().scratch or disk.nearest_folder(os.path.dirname(path))
+    limits = {"max_memory": max_memory, "scheduler": destination.options.scheduler}
+    with settings.using(threads=threads, scratch=scratch, **limits), ExitStack() as stack:
+        fitted = destination.fit(image)
+        if step and fitted.image.scaling != image.scaling:
+            # The file gets real values as floats, which must not be rounded to the stored type.
+            step = step.giving(dtype := fitted.image.dtype)
+            warn(f"the output has no scl_slope, so the real values are stored, as {dtype}")
+        if step and step.job.result is not image:
+            fitted = destination.fit(step.job.result)
+        model = b"" if emit_onnx is None else model_bytes(step)
+        if emit_onnx is not None and not dry_run:  # The model appears only if the image does.
+            file = stack.enter_context(atomic_file(emit_onnx))
+            file.write(model)
+            file.flush()
+        if not dry_run:
+            destination.write(fitted)
+    storage = dict(fitted.storage) if dry_run else {}
+    return _account(
+        name,
+        path,
+        [each.job for each in step.history] if step else [],
+        image,
+        fitted.image,
+        storage,
+    )
+
+
+def _pyramid_mode(image: Raster, step: Step | None) -> str:
+    """That of the last step that has one, but never one that would invent labels."""
+    operations = [each.sketch.operation for each in step.history] if step else []
+    modes = ["linear", *(each.spec.mode for each in operations if not isinstance(each, Clipping))]
+    return "label" if image.metadata.labels and modes[-1] != "nearest" else modes[-1]
+
+
+def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
+    if os.path.realpath(path) in map(os.path.realpath, others):
+        raise ResampError(f"`emit_onnx={path!r}` is an input or the output: rename it")
+    check_target(path, overwrite)
+
+
+def model_bytes(step: Step | None) -> bytes:
+    if step is None:
+        raise ResampError("the image has no steps to put in a model: resize, warp or clip it first")
+    from resamp.graph.emit.model import model_of
+
+    return model_of([each.job for each in step.history]).SerializeToString()
+
+
+def _account(
+    name: str | None,
+    path: str,
+    jobs: list[Job],
+    image: Raster,
+    stored: Raster,
+    storage: dict[str, Any],
+) -> Written:
+    source, extra = jobs[0].source if jobs else image, [s for job in jobs for s in job.extra_steps]
+    operator, attributes, remark = None, {}, ""
+    if source.metadata.axes_guessed and len(source.shape) > 2:
+        remark = " (the axes are a guess; `layout` names them)"
+    if jobs:
+        last = jobs[-1].operation
+        operator, given = OPERATORS[type(last)], last.attributes(len(source.shape))
+        attributes = {key: value for key, value in given.items() if value is not None}
+        if isinstance(last, Clipping):
+            ends = (
+                f"{n:.7g}" if isinstance(n, float) else "open" if n is None else n for n in last[:2]
+            )
+            remark = ", clipped to [{}, {}]".format(*ends)
+    written = Written(
+        input={"path": name, **description.facts(source)},
+        output={"path": path, **description.facts(stored), **storage},
+        operator=operator,
+        attributes=attributes,
+        extra_steps=extra,
+    )
+    written.line = f"{path}: {description.outline(source)} → {description.summary(stored)}{remark}"
+    written.plan = {
+        "input": f"{name}: {description.summary(source)}",
+        "output": f"{path}: {description.summary(stored)}",
+        "output shape": stored.shape,
+        **storage,
+        "operator": operator,
+        **{f"  {key}": value for key, value in attributes.items()},
+        **({"also": ", ".join(extra)} if extra else {}),
+    }
+    return written

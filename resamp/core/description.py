@@ -1,0 +1,57 @@
+"""An image in words, and as what ``--json`` prints."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from resamp.core.metadata import Metadata, known
+from resamp.core.raster import Raster
+
+
+def shape_text(shape: Iterable[Any]) -> str:
+    return "×".join(map(str, shape)) or "scalar"
+
+
+def outline(image: Raster) -> str:
+    return f"{shape_text(image.shape)} {image.axes} {image.dtype}"
+
+
+def summary(image: Raster) -> str:
+    if image.geometry is None:
+        return outline(image)
+    sides = zip("XYZ", image.geometry.spacing, strict=True)
+    measured = set(image.axes) - set(image.metadata.unknown_spacing or "")
+    spacing = " ".join(f"{axis.lower()}={side:.5g}" for axis, side in sides if axis in measured)
+    return f"{outline(image)}, spacing {spacing} {image.geometry.unit or ''}".rstrip()
+
+
+def facts(image: Raster) -> dict[str, Any]:
+    """Spacing, origin and affine are x first; the shape is in array order."""
+    basics = {"shape": list(image.shape), "dtype": str(image.dtype), "axes": image.axes}
+    if (geometry := image.geometry) is None:
+        return basics
+    rank = 3 if "Z" in image.axes else 2
+    return basics | {
+        "spacing": list(geometry.spacing[:rank]),
+        "unit": geometry.unit,
+        "origin": list(geometry.origin[: 3 if geometry.space else rank]),
+        "space": geometry.space,
+        "affine": (geometry.affine + 0.0).tolist(),
+    }
+
+
+def details(metadata: Metadata) -> dict[str, Any]:
+    """The short values of the metadata, and under "also" the titles of the rest."""
+    shown = {rule.key: _plain(value) for rule, value in known(metadata) if rule.shown}
+    if metadata.durations:
+        shown["duration_ms"] = float(sum(metadata.durations))
+    rest = [rule.title for rule, _ in known(metadata) if rule.title and not rule.shown]
+    return shown | {"also": rest} if rest else shown
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return str(value) if isinstance(value, float) and not np.isfinite(value) else value

@@ -1,0 +1,81 @@
+"""The settings that work runs under. Each thread and each asyncio task has its own."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from resamp.core.errors import ResampError
+
+Progress = Callable[[int, int], None]
+
+
+class Settings(NamedTuple):
+    max_memory: int | None = None
+    scheduler: str | None = None
+    # The connection to that scheduler, while an output is written.
+    client: Any = None
+    threads: int | None = None
+    progress: Progress | None = None
+    notes: Callable[[str], None] | None = None
+    scratch: str | os.PathLike[str] | None = None
+    # Inside work whose memory was granted as a whole, so that its parts need not ask again.
+    granted: bool = False
+
+
+_current = ContextVar("settings", default=Settings())  # noqa: B039  (it is a tuple)
+current = _current.get
+
+
+@contextmanager
+def using(**given: Any) -> Iterator[None]:
+    """Change the settings inside a ``with`` block. One that is None stays as it is."""
+    changed = {name: value for name, value in given.items() if value is not None}
+    if "max_memory" in changed:
+        changed["max_memory"] = parse_memory(changed["max_memory"])
+    token = _current.set(current()._replace(**changed))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def limits(
+    max_memory: int | str | None = None,
+    *,
+    progress: Progress | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    notes: Callable[[str], None] | None = None,
+) -> AbstractContextManager[None]:
+    """Set how this thread reads and writes files inside a ``with`` block.
+
+    ``max_memory`` (bytes, or text such as ``"400M"``) bounds the process's peak resident memory.
+    ``progress`` is called with the work done and the work in all, and ``notes`` with the remarks
+    that the commands print as they go. ``scratch`` is the folder for temporary files.
+    """
+    return using(max_memory=max_memory, progress=progress, scratch=scratch, notes=notes)
+
+
+def report(done: int, total: int) -> None:
+    if progress := current().progress:
+        progress(done, total)
+
+
+def note(text: str) -> None:
+    if notes := current().notes:
+        notes(text)
+
+
+def parse_memory(size: int | str) -> int:
+    """Bytes from "400M", "1.5G" or "2GiB", in powers of 1024, or "400MB", in powers of 1000."""
+    found = re.fullmatch(
+        r"(\d{1,18}(?:\.\d*)?|\.\d+) *(?:([kmgt])(ib?|b)?|b)?", str(size).strip().lower()
+    )
+    if found:
+        number, prefix, ending = found.groups()
+        power = "kmgt".index(prefix) + 1 if prefix else 0
+        if count := int(float(number) * (1000 if ending == "b" else 1024) ** power):
+            return count
+    raise ResampError(f"`max_memory={size!r}` is not an amount of memory: write it like 400M or 2G")

@@ -1,0 +1,113 @@
+"""Finds the format of an input by its content, and of an output by its name."""
+
+import functools
+import importlib
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common.contract import Format, ReadOptions, Writer
+from resamp.formats.common.folders import is_url
+from resamp.formats.common.layout import with_layout
+from resamp.formats.common.refusals import reading
+
+_FOLDER = os.path.dirname(os.path.dirname(__file__))
+# For a folder that no other format recognises, or that is asked for by no suffix.
+_ANY_FOLDER = "slices"
+
+
+@functools.cache
+def _modules() -> list[str]:
+    names = (name.removesuffix(".py") for name in sorted(os.listdir(_FOLDER)))
+    return [name for name in names if name.isidentifier() and name[0] != "_" and name != "common"]
+
+
+def _declared(module: str) -> Format:
+    return importlib.import_module(f"resamp.formats.{module}").FORMAT
+
+
+def every_format(name: str = "") -> Iterator[Format]:
+    """Imported one by one. Those that sound like the name's suffixes come first, to save time."""
+    words = name.split(".")[1:]
+
+    def likeness(module: str) -> int:
+        return max((sum(map(str.__eq__, module, word)) for word in words), default=0)
+
+    return map(_declared, sorted(_modules(), key=likeness, reverse=True))
+
+
+def _name(path: str) -> str:
+    return os.path.basename(path.rstrip("/" + os.sep))
+
+
+def _by_suffix(path: str) -> Format | None:
+    name = _name(path).lower()
+    return next((each for each in every_format(name) if name.endswith(each.suffixes)), None)
+
+
+def split_suffix(path: str) -> tuple[str, str]:
+    """The stem and suffix of a file's name; ".nii.gz" and its like are one suffix."""
+    name, found = _name(path), _by_suffix(path)
+    if found is None:
+        return os.path.splitext(name)
+    length = max(len(suffix) for suffix in found.suffixes if name.lower().endswith(suffix))
+    return name[:-length], name[-length:]
+
+
+def format_for(path: str) -> tuple[Format, Writer]:
+    """The format that an output's name asks for."""
+    found = _by_suffix(path)
+    is_folder = found and found.writer and found.writer.save_folder
+    wants_folder = path.endswith(("/", os.sep)) or "##" in _name(path)
+    if not is_folder and (wants_folder or (found is None and os.path.isdir(path))):
+        found = _declared(_ANY_FOLDER)
+    if found and found.writer:
+        return found, found.writer
+    suffix = split_suffix(path)[1]
+    cause = f"the suffix {suffix} names no format" if suffix else "it has no suffix"
+    cause = f"{found.name} is only read" if found else cause
+    raise ResampError(f"cannot write {path}: {cause}; use one of {' '.join(suffixes_with(''))}")
+
+
+def suffixes_with(option: str) -> list[str]:
+    """The usual suffix of each format that is written, or that takes this option."""
+    return [
+        each.suffixes[0]
+        for each in every_format()
+        if each.writer and each.suffixes and option in ("", *each.writer.options)
+    ]
+
+
+def detect(path: str) -> Format | None:
+    """None for an input in no known format."""
+    name, head = _name(path).lower(), b""
+    with reading(path):
+        mode = stat.S_IFDIR if is_url(path) else os.stat(path).st_mode
+        if stat.S_ISREG(mode):
+            with open(path, "rb") as file:
+                if not (head := file.read(512)):
+                    raise ResampError(f"{path} is empty (0 bytes); get a fresh copy")
+        elif not stat.S_ISDIR(mode):
+            raise ResampError(f"{path} is not a regular file; save its content to a file first")
+        named = (f for f in every_format(name) if name.endswith(f.suffixes + f.input_suffixes))
+        for each in itertools.chain(named, every_format()):
+            if each.recognises(path, head):
+                return each
+    return None if head else _declared(_ANY_FOLDER)
+
+
+def open_image(
+    path: str, series: int | str | None = None, layout: str | None = None, auto_orient: bool = True
+) -> Raster:
+    """The pixels stay in the file until they are asked for."""
+    if (found := detect(path)) is None:
+        names = ", ".join(each.name for each in every_format() if each.suffixes)
+        raise ResampError(f"{path} is cut short or in an unknown format; resamp reads {names}")
+    if series not in (None, 0, "0") and not found.has_series and found.name != _ANY_FOLDER:
+        raise ResampError(f"`series` does not apply: {path} is {found.name}, which holds one image")
+    with reading(path):
+        image = found.open(path, ReadOptions(series, auto_orient))._noting(format=found.name)
+    return image if layout is None else with_layout(image, layout)

@@ -1,0 +1,134 @@
+"""Whatever a caller gives as an image: a path, a URL, bytes, a file, an array or an image."""
+
+import io
+import math
+import os
+import weakref
+from contextlib import suppress
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.dtypes import native
+from resamp.core.errors import ResampError, warn
+from resamp.core.plan import Planned
+from resamp.core.raster import Raster
+from resamp.core.regions import Region
+from resamp.formats.common import views
+from resamp.formats.common.layout import check_axes, guess_axes, with_layout
+from resamp.formats.common.registry import open_image
+from resamp.streaming.disk import scratch_folder
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def name_of(value: Any) -> str:
+    return os.fsdecode(value) if is_path(value) else "the given data"
+
+
+def is_source(value: Any) -> bool:
+    is_file = hasattr(value, "read") and not hasattr(value, "shape")
+    return is_file or is_path(value) or isinstance(value, bytes | bytearray | memoryview)
+
+
+def open_source(source: Any, **reading: Any) -> Raster:
+    if is_path(source):
+        return open_image(os.fsdecode(source), **reading)
+    if not is_source(source) or isinstance(source, io.TextIOBase):
+        raise ResampError(
+            f"cannot open a {type(source).__name__}: give a path, bytes or a binary file, "
+            "or wrap an array in resamp.Image"
+        )
+    copy = _Copy(source if hasattr(source, "read") else io.BytesIO(source))
+    try:
+        image = open_image(copy.path, **reading)
+    except ResampError as error:
+        raise ResampError(str(error).replace(copy.path, name_of(source))) from error
+    if isinstance(image.data, LazyArray):
+        return replace(image, data=_FromCopy(image.data, copy, reading))
+    return image
+
+
+def as_raster(value: Any, **reading: Any) -> Raster:
+    """With data that the tiler can read, and axes that suit it. Only a file has a series."""
+    if is_source(value):
+        return open_source(value, **reading)
+    if isinstance(value, Raster):
+        image = Raster(_as_data(value.data), value.axes, value.geometry, value.metadata)
+    else:
+        data = _as_data(value)
+        image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
+    check_axes(image.axes, image.shape, f"axes={image.axes!r}")
+    return with_layout(image, reading["layout"]) if reading.get("layout") else image
+
+
+def _as_data(values: Any) -> Array | LazyArray:
+    if isinstance(values, LazyArray):
+        return values
+    if hasattr(values, "chunks"):  # It may not fit in memory, so it goes block by block.
+        return _Chunked(values)
+    if hasattr(values, "filled") and np.any(values.mask):
+        warn("the array's mask is ignored: say what is to be there, with .filled()")
+    data = np.asarray(values)
+    return data.astype(native(data.dtype), copy=False)
+
+
+class _Chunked(LazyArray):
+    """Another library's array, such as Zarr's or Dask's."""
+
+    def __init__(self, array: Any) -> None:
+        if any(map(math.isnan, array.shape)):
+            raise ResampError("the Dask array's shape is unknown: call its compute_chunk_sizes()")
+        self.array, self.shape, self.dtype = array, tuple(array.shape), native(array.dtype)
+        self.is_portable = not hasattr(array, "__dask_graph__")
+        self.chunks = array.chunks if self.is_portable else getattr(array, "chunksize", None)
+
+    def stamp(self) -> bytes:
+        """Nothing tells whether the files behind it have changed, so no job on it resumes."""
+        return os.urandom(16)
+
+    def footprint(self, region: Region) -> int:
+        """The region's chunks are held as well as their concatenation."""
+        return 2 * super().footprint(region)
+
+    def read(self, region: Region) -> Array:
+        return np.asarray(self.array[region], self.dtype)
+
+
+class _Copy:
+    """A stream's content in a private folder, since readers reopen their file for each region."""
+
+    def __init__(self, stream: Any) -> None:
+        import shutil
+        import tempfile
+
+        folder, owner = tempfile.mkdtemp(prefix="resamp-", dir=scratch_folder()), os.getpid()
+        # A forked child must not remove what its parent still reads.
+        weakref.finalize(self, lambda: shutil.rmtree(folder, True) if os.getpid() == owner else 0)
+        self.path = os.path.join(os.path.abspath(folder), "data")
+        with suppress(AttributeError, OSError):  # a pipe is read from where it is
+            stream.seek(0)
+        with open(self.path, "wb") as file:
+            shutil.copyfileobj(stream, file)
+
+
+class _FromCopy(Planned):
+    """Keeps the copy for as long as its data are needed. It pickles as the bytes."""
+
+    def __init__(self, data: LazyArray, copy: _Copy, reading: dict[str, Any]) -> None:
+        super().__init__(data, views.ReshapePlan(data, data.shape))
+        self.copy, self.reading = copy, reading
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with open(self.copy.path, "rb") as file:
+            return _reopened, (file.read(), self.reading)
+
+
+def _reopened(content: bytes, reading: dict[str, Any]) -> Array | LazyArray:
+    return open_source(content, **reading).data

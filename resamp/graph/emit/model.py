@@ -1,0 +1,122 @@
+"""The model for an image's steps."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.compose
+
+from resamp.core.dtypes import is_number
+from resamp.core.errors import ResampError, warn
+from resamp.graph.emit.clip import trace_clipping
+from resamp.graph.emit.resize import ResizeExport, with_open_side
+from resamp.graph.emit.sample import trace_sampling
+from resamp.graph.emit.tensors import Traced, converted
+from resamp.graph.emit.values import Graph, Value
+from resamp.operations.encodings import Bilevel, RealUnits
+from resamp.operations.job import Clipping, Job, Resizing, Sampling
+
+# The oldest that have every attribute written here.
+OPSETS = {Resizing: 19, Clipping: 19, Sampling: 20}
+NAMES = {Resizing: "resize", Clipping: "clip", Sampling: "gridsample"}
+
+
+def model_of(jobs: Sequence[Job]) -> onnx.ModelProto:
+    """From the first job's source array to the last one's result. It warns of what it lacks."""
+    opset = max(OPSETS[type(job.operation)] for job in jobs)
+    model, *others = (_one_job(job, opset) for job in jobs)
+    for number, other in enumerate(others, 1):
+        model = _joined(model, other, f"step{number}_", jobs[0].source.shape)
+    model.graph.name = ", ".join(NAMES[type(job.operation)] for job in jobs)
+    axes = jobs[0].source.axes
+    model.doc_string = f"resamp {model.graph.name}; the axes are {axes}."
+    # Tells `resamp run` to feed a file's array as it is stored.
+    onnx.helper.set_model_props(model, {"resamp.stored_axes": axes})
+    if missing := dict.fromkeys(step for job in jobs for step in _missing_steps(job)):
+        note = f"these steps of the command are not in the ONNX model: {'; '.join(missing)}"
+        model.doc_string += f" Note that {note}."
+        warn(note)
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def _one_job(job: Job, opset: int) -> onnx.ModelProto:
+    dtype, operation = job.source.dtype, job.operation
+    if not is_number(dtype) and dtype.kind != "b":
+        raise ResampError(
+            f"`emit_onnx` cannot write a model for {dtype}: convert it to a real type"
+        )
+    if not isinstance(operation, Clipping) and operation.spec.filter.onnx is None:
+        raise ResampError(f"ONNX has no `mode={operation.spec.mode!r}`: use linear or cubic")
+    graph = Graph(dtype)
+    x: Any = graph.input
+    if Bilevel.name in job.extra_steps:
+        x = (x.astype(np.float32) * 255).astype(np.uint8)
+    y, *shapes = _trace(x, job)
+    return graph.model(converted(y, job.result.dtype), NAMES[type(operation)], opset, *shapes)
+
+
+def _joined(
+    model: onnx.ModelProto, then: onnx.ModelProto, prefix: str, shape: Sequence[int]
+) -> onnx.ModelProto:
+    """The first model, made to go on with the second. ``shape`` is that of its present input."""
+    first, middle = (
+        v[0].type.tensor_type.shape.dim for v in (model.graph.input, model.graph.output)
+    )
+    taken, made = (v[0].type.tensor_type.shape.dim for v in (then.graph.input, then.graph.output))
+    # Where the second was worked out for these very lengths, the first must take no others.
+    if any(
+        own.dim_param and not wanted.dim_param for own, wanted in zip(middle, taken, strict=True)
+    ):
+        for axis, length in zip(first, shape, strict=True):
+            axis.dim_value = length
+    for own, wanted, axis in zip(middle, taken, made, strict=True):
+        if axis == wanted and axis.dim_param:
+            axis.CopyFrom(own)
+        elif axis.dim_param:
+            axis.dim_param = prefix + axis.dim_param
+    model.graph.node[-1].output[0] = f"{prefix}input"
+    then = onnx.compose.add_prefix(then, prefix)
+    then.graph.node[-1].output[0] = then.graph.output[0].name = "output"
+    model.graph.node.extend(then.graph.node)
+    model.graph.initializer.extend(then.graph.initializer)
+    model.graph.output[0].CopyFrom(then.graph.output[0])
+    return model
+
+
+def _trace(x: Value, job: Job) -> Traced:
+    operation, source = job.operation, job.source
+    if isinstance(operation, Clipping):
+        return trace_clipping(x, job, operation)
+    slope, intercept = source.scaling
+    is_decoded = RealUnits.name in job.extra_steps
+    if isinstance(operation, Sampling):
+        if is_decoded:  # first, since GridSample's only fill is a zero, which is a real zero
+            return trace_sampling(x.astype(np.float64) * slope + intercept, job, operation)
+        if not intercept or operation.spec.padding_mode != "zeros":
+            return trace_sampling(x, job, operation)
+        zero = -intercept / slope
+        traced = trace_sampling(x.astype(np.float64) - zero, job, operation)
+        return traced._replace(output=traced.output + zero)
+    fill = (operation.spec.extrapolation_value - intercept) / slope
+    spec = replace(operation.spec, extrapolation_value=fill)
+    out_dtype = np.dtype(np.float32) if is_decoded else job.result.dtype
+    adapts = operation.adapts
+    if operation.aspect_axis is not None and len(spec.sizes or ()) == 2:
+        spec, adapts = with_open_side(spec.for_type(x.dtype), operation.aspect_axis), True
+    export = ResizeExport(x, source.shape, source.axes, spec, out_dtype, adapts)
+    traced = export.trace()
+    if is_decoded:
+        return traced._replace(output=traced.output.astype(np.float64) * slope + intercept)
+    return traced
+
+
+def _missing_steps(job: Job) -> list[str]:
+    steps = [step for step in job.extra_steps if step not in (Bilevel.name, RealUnits.name)]
+    if job.source.metadata.get("oriented", 1) != 1 and "EXIF rotation" not in steps:
+        steps.append("EXIF rotation")
+    if not isinstance(job.operation, Clipping) and job.operation.spec.mode == "label":
+        steps.append("label mode (the model takes the nearest label)")
+    return steps

@@ -1,0 +1,60 @@
+"""Runs a model from files to files."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from resamp.core.arguments import choice
+from resamp.core.errors import ResampError
+from resamp.formats.common.contract import WriteOptions
+from resamp.graph.files.inputs import read_inputs
+from resamp.graph.files.outputs import Outputs, summary
+from resamp.graph.model import Model
+from resamp.graph.report import value_type
+
+
+def run_on_files(
+    model: Model,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    *,
+    channels: str | None = None,
+    rescale: bool = False,
+    dtype: str | None = None,
+    series: int | str | None = None,
+    layout: str | None = None,
+    auto_orient: bool | None = None,
+    quality: int | None = None,
+    compression: str | None = None,
+    overwrite: bool = False,
+    profile: bool = False,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    if profile and dry_run:
+        raise ResampError("`profile` does not apply to `dry_run`, which runs nothing")
+    channels = channels and choice("`channels`", channels, ("first", "last"))
+    reading = {"layout": layout, "series": series, "auto_orient": auto_orient}
+    writing = WriteOptions("", overwrite, quality=quality, compression=compression)
+    files = Outputs(model, list(map(os.fspath, outputs)), dtype, rescale, channels, writing)
+    given = {name: value for name, value in reading.items() if value is not None}
+    fitted = read_inputs(model, list(map(os.fspath, inputs)), given, channels, rescale)
+    if not any(fit.image for fit in fitted.values()):
+        if channels and not files.pictures:
+            raise ResampError("`channels` does not apply: no input or output is a picture")
+        if rescale and not dtype:
+            raise ResampError("`rescale` does not apply: no input is a picture, and no `dtype`")
+    feeds = {name: fit.array for name, fit in fitted.items()}
+    findings = model.foreseen(feeds)
+    files.check(fitted, findings)
+    if dry_run:
+        return {"outputs": [summary(n, value_type(findings.values[n])) for n in model.outputs]}
+    results, timings = model.profiled(feeds) if profile else (model.run(feeds), [])
+    files.write(results)
+    report = {"outputs": [summary(*item) for item in results.items()]}
+    keys = ("node", "op", "engine", "calls", "ms")
+    rows = (
+        (t.node.name, t.node.proto.op_type, t.engine, t.calls, t.seconds * 1e3) for t in timings
+    )
+    return report | (
+        {"profile": [dict(zip(keys, r, strict=True)) for r in rows]} if profile else {}
+    )

@@ -1,0 +1,50 @@
+"""From a library's name and the attributes given, to a spec."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from resamp.core.arguments import choice
+from resamp.core.choices import LIBRARIES
+from resamp.core.errors import ResampError
+from resamp.core.spec import ResizeSpec, resize_spec
+
+if TYPE_CHECKING:
+    from resamp.presets.rules import Call, Preset
+
+# The attributes that choose among a library's calls for one mode.
+_SELECTORS = ("antialias", "coordinate_transformation_mode")
+
+
+def preset(like: str) -> Preset:
+    """Imported when it is asked for, to keep start-up short."""
+    module, name = LIBRARIES[choice("like", like, LIBRARIES)]
+    found: Preset = getattr(importlib.import_module(f"resamp.presets.{module}"), name)
+    return found
+
+
+def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
+    """The spec for Resize's ONNX-named arguments; one that is None takes the preset's value."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    spec = resize_spec(**given)
+    if like is None:
+        return spec
+    library = preset(like)
+    mode = "linear" if spec.mode == "label" else spec.mode
+    calls = [call for call in library.calls if call.value("mode") == mode]
+    if not calls:
+        raise ResampError(f"`like={like!r}` has no `mode={mode!r}`: drop one of them")
+    selectors = [name for name in _SELECTORS if name in given]
+    call = min(calls, key=lambda call: _departures(call, spec, selectors))
+    filled = {name: value for name, value in call.attributes.items() if name not in given}
+    spec = replace(spec, **filled)
+    # A nearest's arithmetic holds for its own attributes; an override gets ONNX's exact indices.
+    decisive = [*_SELECTORS, "nearest_mode"] if mode == "nearest" else ["antialias"]
+    is_the_call = not _departures(call, spec, decisive)
+    return replace(spec, convention=(is_the_call and call.convention) or library.convention)
+
+
+def _departures(call: Call, spec: ResizeSpec, names: list[str]) -> int:
+    return sum(call.value(name) != getattr(spec, name) for name in names)
