@@ -13,7 +13,7 @@ from resamp.core.raster import Raster
 from resamp.formats.common.atomic import atomic_file, check_target
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.destination import Destination
-from resamp.operations.job import Clipping, Job, Resizing, Sampling
+from resamp.operations.job import Clipping, Resizing, Sampling
 from resamp.operations.step import Step
 from resamp.runtime.threads import checked_threads
 from resamp.streaming import disk
@@ -76,14 +76,7 @@ def write(
         if not dry_run:
             destination.write(fitted)
     storage = dict(fitted.storage) if dry_run else {}
-    return _account(
-        name,
-        path,
-        [each.job for each in step.history] if step else [],
-        image,
-        fitted.image,
-        storage,
-    )
+    return _account(name, path, step, image, fitted.image, storage)
 
 
 def _pyramid_mode(image: Raster, step: Step | None) -> str:
@@ -108,13 +101,9 @@ def model_bytes(step: Step | None) -> bytes:
 
 
 def _account(
-    name: str | None,
-    path: str,
-    jobs: list[Job],
-    image: Raster,
-    stored: Raster,
-    storage: dict[str, Any],
+    name: str | None, path: str, step: Step | None, image: Raster, stored: Raster, storage: Any
 ) -> Written:
+    jobs = [each.job for each in step.history] if step else []
     source, extra = jobs[0].source if jobs else image, [s for job in jobs for s in job.extra_steps]
     operator, attributes, remark = None, {}, ""
     if source.metadata.axes_guessed and len(source.shape) > 2:
@@ -124,9 +113,7 @@ def _account(
         operator, given = OPERATORS[type(last)], last.attributes(len(source.shape))
         attributes = {key: value for key, value in given.items() if value is not None}
         if isinstance(last, Clipping):
-            ends = (
-                f"{n:.7g}" if isinstance(n, float) else "open" if n is None else n for n in last[:2]
-            )
+            ends = ("open" if n is None else n if type(n) is int else f"{n:.7g}" for n in last[:2])
             remark = ", clipped to [{}, {}]".format(*ends)
     written = Written(
         input={"path": name, **description.facts(source)},

@@ -4,6 +4,7 @@ A message names a parameter in backticks, as `size` or `mode='label'`. The comma
 these as its flags.
 """
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,8 +39,11 @@ def brief(cause: object, most: int = 200) -> str:
 def warn(message: str) -> None:
     for edit in _editors.get():
         message = message and edit(message)
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("resamp."):
+        level, frame = level + 1, frame.f_back
     if message:
-        warnings.warn(message, ResampWarning, stacklevel=3)
+        warnings.warn(message, ResampWarning, stacklevel=level)
 
 
 @contextmanager

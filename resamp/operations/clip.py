@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,9 @@ class Clip(Operation):
         data = image.data
         if (alpha := image._alpha_index) is not None:
             axis = image.axes.index("S")
-            colour = Pixelwise(_WithoutAlpha(alpha), data.dtype, axis, data.shape[axis] - 1)
+            colour = Pixelwise(
+                partial(np.delete, obj=alpha, axis=-1), data.dtype, axis, data.shape[axis] - 1
+            )
             data = colour.of(data, threads)
         slope, intercept = image.scaling
         found = percentiles(data, [share if slope > 0 else 100 - share for share in self._shares])
@@ -108,14 +111,6 @@ class Clip(Operation):
         if self.rescale and low == high:
             warn(f"both percentiles are {low:g}, so the rescaled result is constant")
         return low, high
-
-
-@dataclass(frozen=True)
-class _WithoutAlpha:
-    alpha: int
-
-    def __call__(self, values: Array) -> Array:
-        return np.delete(values, self.alpha, axis=-1)
 
 
 @dataclass(frozen=True)

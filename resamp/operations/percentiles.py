@@ -4,6 +4,7 @@ Values are mapped to unsigned keys that sort as they do. Each pass counts the ne
 keys that share the wanted value's leading bits, and so settles those bits.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
+from resamp.core.regions import Region
 from resamp.core.settings import current
 from resamp.streaming import budget
 from resamp.streaming.stream import blocks, least_memory
@@ -58,7 +60,7 @@ class _Histogram:
     digit: int
     prefixes: tuple[int, ...]
 
-    def __call__(self, block: Array) -> Array:
+    def __call__(self, region: Region, block: Array) -> Array:
         counts = np.zeros((len(self.prefixes), 1 << self.digit), np.int64)
         flat = block.reshape(-1)
         is_first = self.shift + self.digit == 8 * flat.itemsize
@@ -79,9 +81,9 @@ def _count(data: Array | LazyArray, histogram: _Histogram) -> dict[int, Array]:
     else:
         if isinstance(data, LazyArray) and data.nbytes and budget.explicit() is not None:
             budget.allowance(least_memory(data, (1,) * data.ndim, 2), later=budget.LATER_STEPS)
-        parts = (histogram(block) for _, block in blocks(data))
+        parts = itertools.starmap(histogram, blocks(data))
     return dict(
-        zip(histogram.prefixes, sum(parts, histogram(np.empty(0, data.dtype))), strict=True)
+        zip(histogram.prefixes, sum(parts, histogram((), np.empty(0, data.dtype))), strict=True)
     )
 
 

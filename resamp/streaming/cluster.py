@@ -141,7 +141,9 @@ def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tup
             yield pending.pop(future), result
 
 
-def summaries(address: str, data: LazyArray, function: Callable[[Array], Any]) -> Iterator[Any]:
+def summaries(
+    address: str, data: LazyArray, function: Callable[[Region, Array], Any]
+) -> Iterator[Any]:
     """The function's result for each block, in any order."""
     check_source(data)
     chain = Chain(data)
@@ -149,7 +151,7 @@ def summaries(address: str, data: LazyArray, function: Callable[[Array], Any]) -
     elements = SUMMARY_BYTES // data.dtype.itemsize
     block = block_shape(data.shape, unit, elements) if unit else slab_shape(data.shape, elements)
     count = math.prod(grid_shape(data.shape, block))
-    recipe = Recipe(data, block, functools.partial(_summarise, function), 1, budget.explicit())
+    recipe = Recipe(data, block, function, 1, budget.explicit())
     with connected(address) as client:
         for done, (_, summary) in enumerate(results(client, recipe, range(count)), 1):
             settings.report(done * data.nbytes // count, data.nbytes)
@@ -265,7 +267,3 @@ def _task_allowance(least: int, max_memory: int | None) -> int:
         )
     room = min(int(limit * WORKER_SHARE), max_memory or limit) - _idle_size()
     return max(least, room // threads)
-
-
-def _summarise(function: Callable[[Array], Any], region: Region, values: Array) -> Any:
-    return function(values)

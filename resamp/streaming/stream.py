@@ -102,17 +102,9 @@ class Stream:
                 settings.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
 
         for region in regions:
-            yield region, self._fill(self.chain, region, self.tile_allowance, advance)
+            yield region, _filled(self.chain, region, self.tile_allowance, advance)
         if isinstance(self.chain.source, Rewindable):
             self.chain.source.finish()
-
-    @staticmethod
-    def _fill(chain: Chain, region: Region, allowance: int, done: Any = None) -> Array:
-        with settings.using(granted=True):
-            return _plain(chain.fill(region, allowance, done))
-
-    def _block_bytes(self, shape: Sequence[int]) -> int:
-        return math.prod(shape) * self.chain.dtype.itemsize * self.copies
 
     def _plan(self, allowance: int) -> float:
         """Choose the blocks and tiles; gives how many times over they read the source."""
@@ -132,7 +124,8 @@ class Stream:
         share = (allowance - least_tile) // parts
         elements = max(share // self.copies, LEAST_BLOCK) // chain.dtype.itemsize
         self.block = self._evened(block_shape(chain.shape, self.unit, elements))
-        self.tile_allowance = max(allowance - self._block_bytes(self.block), least_tile)
+        held = math.prod(self.block) * chain.dtype.itemsize * self.copies
+        self.tile_allowance = max(allowance - held, least_tile)
         return self._rereading() if isinstance(chain.source, LazyArray) else 1.0
 
     def _evened(self, block: Sequence[int]) -> tuple[int, ...]:
@@ -195,13 +188,16 @@ class Stream:
         needed = size(chain.trace(whole(chain.shape), exact=False)[first]) * source.dtype.itemsize
         if left < max(least, source.nbytes // 4) or source.nbytes > 4 * needed + COMFORTABLE:
             return allowance
-        values = self._fill(
-            before, whole(source.shape), left + (0 if before.steps else source.nbytes)
-        )
+        values = _filled(before, whole(source.shape), left + (0 if before.steps else source.nbytes))
         if isinstance(before.source, Rewindable):
             before.source.finish()
         chain.start_from(values, first)
         return left
+
+
+def _filled(chain: Chain, region: Region, allowance: int, done: Any = None) -> Array:
+    with settings.using(granted=True):
+        return _plain(chain.fill(region, allowance, done))
 
 
 def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:

@@ -17,7 +17,7 @@ from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.folders import refuse_unfinished
 from resamp.formats.common.layout import squeezed
 from resamp.formats.slices.numbering import Numbering, numbering
-from resamp.runtime.threads import default_threads, ordered_map
+from resamp.runtime.threads import default_threads, for_each
 from resamp.streaming.chain import Chain
 
 MOST_THREADS = 4
@@ -44,10 +44,6 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     own = {rule.key for rule in FIELDS.values() if rule.of_file}
     metadata = {key: value for key, value in first.metadata.items() if key not in own}
     return Raster(stack, files.axes + first.axes, _geometry(first, last, files), metadata)
-
-
-def _open_slice(path: str, options: ReadOptions) -> Raster:
-    return squeezed(registry.open_image(path, **options._asdict()))
 
 
 def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
@@ -85,7 +81,7 @@ class SliceStack(LazyArray):
         self._copies = 1 + 2 * len(chain.steps)
 
     def open(self, number: int) -> Raster:
-        image = _open_slice(self.paths[number], self.options)
+        image = squeezed(registry.open_image(self.paths[number], **self.options._asdict()))
         if _kind(image) != self.kind:
             raise ResampError(
                 f"{self.paths[number]} is {_kind(image)}, but {os.path.basename(self.paths[0])} is "
@@ -108,8 +104,7 @@ class SliceStack(LazyArray):
             out[place] = read_region(self.open(number).data, inner)
 
         places = itertools.product(*map(range, extent(outer))) if out.size else ()
-        for _ in ordered_map(read_slice, places, self._threads(region)):
-            pass
+        for_each(read_slice, places, self._threads(region))
         return out
 
     def _threads(self, region: Region) -> int:

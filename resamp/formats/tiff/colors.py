@@ -73,12 +73,13 @@ def interpreted(image: Raster, page: Any, intensities: bool) -> Raster:
     if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
         return with_lab_signs_flipped(image)
     if _is_stored_ycbcr(page) and not is_subsampled(page):
-        luma = _fractions(page.tags.valueof(529, (299, 1000, 587, 1000, 114, 1000)))
+        ratios = page.tags.valueof(529, (299, 1000, 587, 1000, 114, 1000)), page.tags.valueof(532)
+        luma, levels = (pairs and np.divide(pairs[::2], pairs[1::2]) for pairs in ratios)
         middle = (image._full_scale + 1) / 2
         default = np.array(
             [0, image._full_scale, middle, image._full_scale, middle, image._full_scale]
         )
-        levels = _fractions(page.tags.valueof(532)) if 532 in page.tags else default
+        levels = default if levels is None else levels
         return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image._full_scale))
     return image
 
@@ -131,10 +132,6 @@ def _flip_lab_signs(pixels: Array) -> Array:
     result = pixels.copy()
     result[..., 1:3] ^= pixels.dtype.type(1 << (8 * pixels.itemsize - 1))
     return result
-
-
-def _fractions(pairs: Any) -> Array:
-    return np.divide(pairs[::2], pairs[1::2])
 
 
 def _rgb_from_ycbcr(luma: Array, levels: Array, white: float, pixels: Array) -> Array:

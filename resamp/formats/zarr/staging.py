@@ -24,7 +24,7 @@ def check_folder(options: WriteOptions) -> None:
     """Refuse an OUT that may not be replaced, and an unfinished run that would be lost."""
     out, overwrite, resume = options.path, options.overwrite, options.resume
     target = Path(out).resolve()
-    staging = _staging_path(target)
+    staging = Path(f"{target}{UNFINISHED}")
     if not target.parent.is_dir():
         raise ResampError(f"the folder {target.parent} does not exist: make it first")
     if target.is_dir() and any(target.iterdir()):
@@ -50,10 +50,6 @@ def check_folder(options: WriteOptions) -> None:
                 f"an unfinished run is in {staging}: "
                 "add `resume` to finish it, or `overwrite=True` to start again"
             )
-
-
-def _staging_path(target: Path) -> Path:
-    return target.with_name(target.name + UNFINISHED)
 
 
 def _refuse_other_files(store: Path) -> None:
@@ -93,7 +89,7 @@ class Staging:
     """Made by ``staged``, which holds it for one process."""
 
     def __init__(self, target: Path) -> None:
-        self.target, self.path = target, _staging_path(target)
+        self.target, self.path = target, Path(f"{target}{UNFINISHED}")
         self.path.mkdir(exist_ok=True)
         self.journal = open(self.path / JOURNAL, "a", buffering=1)  # noqa: SIM115
         self.finished: dict[tuple[int, int], int] = {}
