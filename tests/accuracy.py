@@ -1,5 +1,7 @@
 """Seeded inputs, and the accuracy table of docs/semantics.md as assertions."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 
@@ -65,3 +67,12 @@ def assert_accurate(result, exact, x, slack=0.0):
     with np.errstate(invalid="ignore"):
         excess = (np.abs(result - exact) - bound)[finite]
     assert (excess <= 0).all(), f"{excess.max()} beyond the bound"
+
+
+def tiles(shape, tile):
+    """The slices of each tile of an array."""
+    cuts = [
+        [slice(low, min(low + step, n)) for low in range(0, n, step)]
+        for n, step in zip(shape, tile, strict=True)
+    ]
+    return itertools.product(*cuts)

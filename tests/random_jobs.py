@@ -3,9 +3,10 @@
 import numpy as np
 
 import oracle
+import resamp
 from accuracy import assert_accurate, noise, pick
-from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
 
+POLICIES = ["stretch", "not_larger", "not_smaller"]
 RATIOS = [0.05, 0.1, 0.25, 1 / 3, 0.4, 0.5, 0.6, 0.7, 0.86, 1, 1, 1.2, 1.5, 2, 2, 2.1, 2.5, 3, 4.3]
 
 
@@ -14,8 +15,8 @@ def random_attributes(rng, shape, axes):
     attributes = {
         "axes": [int(axis - len(shape) * rng.integers(2)) for axis in axes],
         "mode": mode,
-        "coordinate_transformation_mode": pick(rng, COORDINATE_MODES),
-        "nearest_mode": pick(rng, NEAREST_MODES),
+        "coordinate_transformation_mode": pick(rng, resamp.CHOICES["coord"]),
+        "nearest_mode": pick(rng, resamp.CHOICES["nearest_mode"]),
         "cubic_coeff_a": pick(rng, [-0.75, -0.5, -1.0, -0.6]),
         "exclude_outside": int(rng.integers(2)),
         "antialias": int(mode != "nearest" and rng.integers(2)),
@@ -88,7 +89,7 @@ def random_sample(rng, ranks, types):
         grid[odd] = rng.choice(FAR, odd.sum())
     attributes = {
         "mode": pick(rng, ["nearest", "linear", "cubic"]),
-        "padding_mode": pick(rng, PADDING_MODES),
+        "padding_mode": pick(rng, resamp.CHOICES["padding"]),
         "align_corners": bool(rng.integers(2)),
     }
     return x, grid.astype(pick(rng, ["float32", "float32", "float64"])), attributes

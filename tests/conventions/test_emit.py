@@ -1,4 +1,6 @@
+import tempfile
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,11 +10,6 @@ from PIL import Image as Picture
 
 import resamp
 from conventions import libraries
-from resamp.core.choices import COORDINATE_MODES, LIBRARIES, NEAREST_MODES
-from resamp.operations.clip import Clip
-from resamp.operations.resize import Resize
-from resamp.operations.warp import Warp
-from resamp.streaming.stream import load
 from resamp_cli.main import cli
 
 EXAMPLES = libraries.EXAMPLES
@@ -49,10 +46,16 @@ def check(model, x, expected, is_exact=False, context=None):
         assert libraries.largest_difference(y, expected) <= bound, (runtime, context)
 
 
-def check_job(make_job, x, layout, is_exact=False, **metadata):
-    job = make_job(resamp.Image(x, layout, metadata=metadata))
-    model = job_model(job)
-    check(model, x, load(job.result.data), is_exact, (make_job, x.shape, x.dtype, layout))
+def model_of(image):
+    with tempfile.TemporaryDirectory() as folder:
+        image.to_onnx(path := Path(folder, "model.onnx"))
+        return onnx.load(path)
+
+
+def check_image(result, x, is_exact=False, context=None):
+    """The model of an image's steps, given their input, makes that image."""
+    model = model_of(result)
+    check(model, x, result.to_numpy(), is_exact, (context, x.shape, x.dtype, result.axes))
     return model
 
 
@@ -61,7 +64,10 @@ def random_settings(rng, layout):
         return values[rng.integers(len(values))]
 
     rank = sum(letter in "XYZ" for letter in layout)
-    settings = {"mode": pick("nearest", "linear", "cubic"), "like": pick(None, None, *LIBRARIES)}
+    settings = {
+        "mode": pick("nearest", "linear", "cubic"),
+        "like": pick(None, None, *resamp.CHOICES["like"]),
+    }
     if rng.random() < 0.5:
         settings["size"] = "x".join(map(str, rng.integers(1, 40, pick(rank, min(rank, 2)))))
         settings["fit"] = pick(None, None, "inside", "outside")
@@ -69,11 +75,11 @@ def random_settings(rng, layout):
         settings["scale"] = pick("0.5", "0.7", "0.29", "1/3", "2", "1.1", "2.5", "3", "1.03")
     if rng.random() < 0.12 and not settings.get("fit"):
         ends = [*rng.integers(-1, 4, rank) / 10, *rng.integers(7, 12, rank) / 10]
-        settings.update(roi=",".join(map(str, ends)), extrapolation_value=pick(0.0, 1.0))
+        settings.update(roi=",".join(map(str, ends)), fill=pick(0.0, 1.0))
     elif rng.random() < 0.4:
-        settings["coordinate_transformation_mode"] = pick(*COORDINATE_MODES[:-1])
+        settings["coord"] = pick(*resamp.CHOICES["coord"][:-1])
     if rng.random() < 0.4 and settings["mode"] == "nearest":
-        settings["nearest_mode"] = pick(*NEAREST_MODES)
+        settings["nearest_mode"] = pick(*resamp.CHOICES["nearest_mode"])
     elif rng.random() < 0.4 and settings["mode"] != "nearest":
         settings.update(antialias=pick(True, False), exclude_outside=pick(None, True, False))
     return {**settings, "dtype": pick(None, None, None, None, "float32", "uint8")}
@@ -93,24 +99,24 @@ def test_random_resizes_agree_in_both_runtimes(seed):
             settings["dtype"] = None
         x = hard_edges(rng, random_shape(rng, layout), dtype)
         try:
-            Resize(**settings)(resamp.Image(x, str(layout)))
+            result = resamp.Image(x, str(layout)).resize(**settings)
         except resamp.ResampError:  # a box so narrow that an axis gets length 0
             continue
-        check_job(Resize(**settings), x, str(layout), settings["mode"] == "nearest")
+        check_image(result, x, settings["mode"] == "nearest", settings)
 
 
-@pytest.mark.parametrize("like", [None, *LIBRARIES])
+@pytest.mark.parametrize("like", [None, *resamp.CHOICES["like"]])
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("target", [{"size": "24x32"}, {"scale": "0.7"}], ids=str)
 def test_one_model_serves_other_input_sizes(like, mode, target):
     rng = np.random.default_rng(1)
-    resize = Resize(like=like, mode=mode, **target)
-    model = job_model(resize(resamp.Image(np.zeros((50, 60, 3), np.uint8), "YXS")))
+    settings = {"like": like, "mode": mode, **target}
+    model = model_of(resamp.Image(np.zeros((50, 60, 3), np.uint8), "YXS").resize(**settings))
     assert declared(model.graph.input[0]) == ["height", "width", 3]
     assert mode == "nearest" or "Resize" in operators(model)
     for shape in [(10, 90), (150, 20), (32, 24), (33, 47), (64, 14)]:
         x = hard_edges(rng, (*shape, 3), "uint8")
-        expected = load(resize(resamp.Image(x, "YXS")).result.data)
+        expected = resamp.Image(x, "YXS").resize(**settings).to_numpy()
         check(model, x, expected, mode == "nearest", shape)
 
 
@@ -124,56 +130,59 @@ def test_one_model_serves_other_input_sizes(like, mode, target):
         {"size": "x20", "like": "opencv", "mode": "nearest"},
         {"size": "20x20", "fit": "inside", "mode": "nearest"},
         {"size": "20x20", "fit": "outside", "like": "pillow", "mode": "cubic"},
-        {"size": "20x20", "coordinate_transformation_mode": "tf_half_pixel_for_nn"},
+        {"size": "20x20", "coord": "tf_half_pixel_for_nn"},
     ],
     ids=str,
 )
 def test_crops_and_fits_serve_other_input_sizes(settings):
-    rng, resize = np.random.default_rng(2), Resize(**settings)
-    model = job_model(resize(resamp.Image(np.zeros((50, 60), np.uint8), "YX")))
+    rng = np.random.default_rng(2)
+    model = model_of(resamp.Image(np.zeros((50, 60), np.uint8), "YX").resize(**settings))
     for shape in [(20, 20), (20, 31), (80, 30), (7, 8)]:
         x = hard_edges(rng, shape, "uint8")
-        check(model, x, load(resize(resamp.Image(x, "YX")).result.data), context=shape)
+        check(model, x, resamp.Image(x, "YX").resize(**settings).to_numpy(), context=shape)
 
 
 def test_the_plain_cases_are_plain_graphs():
     image = resamp.Image(np.zeros((480, 640, 3), np.uint8), "YXS")
-    model = job_model(Resize(size="224x224", like="pillow")(image))
+    model = model_of(image.resize(size="224x224", like="pillow"))
     steps = "Cast Transpose Unsqueeze Resize Squeeze Transpose Round Clip Cast"
     assert operators(model) == steps.split()
     assert declared(model.graph.output[0]) == [224, 224, 3]
-    assert "Resize" in operators(job_model(Resize(scale="2", mode="nearest")(image)))
+    assert "Resize" in operators(model_of(image.resize(scale="2", mode="nearest")))
     for like in ("onnx", "opencv", "torch"):
         photo = resamp.Image(libraries.photo(), "YXS")
-        assert operators(job_model(Resize(scale="0.7", like=like)(photo))).count("Resize") == 1
+        assert operators(model_of(photo.resize(scale="0.7", like=like))).count("Resize") == 1
     scan = resamp.read(EXAMPLES / "brain.nii.gz")
-    assert declared(job_model(Resize(spacing="3")(scan)).graph.input[0]) == list(scan.data.shape)
+    assert declared(model_of(scan.resize(spacing="3")).graph.input[0]) == list(scan.data.shape)
 
 
 def test_16_bit_edges_stay_within_a_level_on_a_long_axis():
     x = hard_edges(np.random.default_rng(3), (4, 3000), "uint16")
-    assert "Resize" not in operators(check_job(Resize(size="2777x4"), x, "YX"))
-    assert "Resize" in operators(check_job(Resize(scale="0.5"), x, "YX"))
+    assert "Resize" not in operators(check_image(resamp.Image(x, "YX").resize(size="2777x4"), x))
+    assert "Resize" in operators(check_image(resamp.Image(x, "YX").resize(scale="0.5"), x))
 
 
 @pytest.mark.parametrize("dtype", [None, "float32", "int16"])
 def test_stored_values_with_a_slope(dtype):
     x = np.random.default_rng(4).integers(0, 2000, (9, 10, 11), np.int16)
     theta = np.eye(3, 4) * 1.3
-    for make_job in [
-        Resize(scale="1.5", dtype=dtype),
-        Resize(size="8x8x8", roi="-0.2,0,0,1,1,1", extrapolation_value=-1000, dtype=dtype),
-        Warp(theta=theta, dtype=dtype),
-        Clip(window="40,400", dtype=dtype),
-        Clip(window="40,400", rescale=True, dtype=dtype),
-    ]:
-        check_job(make_job, x, "ZYX", scaling=(0.5, -500.0))
+    image = resamp.Image(x, "ZYX", metadata={"scaling": (0.5, -500.0)})
+    for number, result in enumerate(
+        [
+            image.resize(scale="1.5", dtype=dtype),
+            image.resize(size="8x8x8", roi="-0.2,0,0,1,1,1", fill=-1000, dtype=dtype),
+            image.warp(theta=theta, dtype=dtype),
+            image.clip(window="40,400", dtype=dtype),
+            image.clip(window="40,400", rescale=True, dtype=dtype),
+        ]
+    ):
+        check_image(result, x, context=number)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_one_bit_pictures(mode):
     x = np.random.default_rng(5).random((20, 30)) > 0.5
-    check_job(Resize(size="17x13", mode=mode), x, "YX", mode == "nearest")
+    check_image(resamp.Image(x, "YX").resize(size="17x13", mode=mode), x, mode == "nearest")
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
@@ -181,7 +190,7 @@ def test_one_bit_pictures(mode):
 @pytest.mark.parametrize("align_corners", [False, True])
 def test_warps(mode, padding, align_corners):
     rng = np.random.default_rng(6)
-    given = {"mode": mode, "padding_mode": padding, "align_corners": align_corners}
+    given = {"mode": mode, "padding": padding, "align_corners": align_corners}
     for layout, dtype in [("YXS", "uint8"), ("YX", "float32"), ("ZYX", "int16"), ("TCYX", "f8")]:
         rank = sum(letter in "XYZ" for letter in layout)
         if (rank, mode) == (3, "cubic"):
@@ -197,7 +206,8 @@ def test_warps(mode, padding, align_corners):
             {"theta": ties},
             {"theta": theta, "size": "x".join(["11", "1", "8"][:rank])},
         ]:
-            check_job(Warp(**points, **given), x, layout, mode == "nearest")
+            result = resamp.Image(x, layout).warp(**points, **given)
+            check_image(result, x, mode == "nearest", points)
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
@@ -205,27 +215,27 @@ def test_warps(mode, padding, align_corners):
 def test_a_float32_grid_on_a_wide_16_bit_picture(mode, align_corners):
     rng = np.random.default_rng(10)
     grid = rng.uniform(-1.1, 1.1, (60, 60, 2)).astype(np.float32)
-    warp = Warp(grid=grid, mode=mode, align_corners=align_corners)
-    check_job(warp, hard_edges(rng, (300, 1500), "uint16"), "YX")
+    x = hard_edges(rng, (300, 1500), "uint16")
+    check_image(resamp.Image(x, "YX").warp(grid=grid, mode=mode, align_corners=align_corners), x)
 
 
 def test_a_batch_of_matrices_and_a_symbolic_size():
     rng = np.random.default_rng(7)
     x = rng.random((2, 3, 12, 14), np.float32)
-    warp = Warp(theta=np.eye(2, 3) + rng.normal(0, 0.2, (2, 2, 3)))
-    model = check_job(warp, x, "QCYX")
+    theta = np.eye(2, 3) + rng.normal(0, 0.2, (2, 2, 3))
+    model = check_image(resamp.Image(x, "QCYX").warp(theta=theta), x)
     assert declared(model.graph.output[0]) == [2, 3, "height", "width"]
     other = rng.random((2, 3, 20, 9), np.float32)
-    check(model, other, load(warp(resamp.Image(other, "QCYX")).result.data))
+    check(model, other, resamp.Image(other, "QCYX").warp(theta=theta).to_numpy())
 
 
 def test_3d_cubic_is_written_with_a_warning():
     x = np.random.default_rng(8).random((6, 7, 8), np.float32)
-    job = Warp(theta=np.eye(3, 4) * 0.9, mode="cubic")(resamp.Image(x, "ZYX"))
+    result = resamp.Image(x, "ZYX").warp(theta=np.eye(3, 4) * 0.9, mode="cubic")
     with pytest.warns(resamp.ResampWarning, match="onnxruntime cannot run 3-D cubic"):
-        model = job_model(job)
+        model = model_of(result)
     y = resamp.run(model, {"input": x})["output"]
-    assert libraries.largest_difference(y, load(job.result.data)) < 1e-5
+    assert libraries.largest_difference(y, result.to_numpy()) < 1e-5
     with pytest.raises(Exception, match=r"(?i)cubic"):
         libraries.session(model).run(None, {"input": x})
 
@@ -245,12 +255,14 @@ def test_3d_cubic_is_written_with_a_warning():
 )
 def test_clips_are_exact(dtype, settings):
     x = np.random.default_rng(9).uniform(0, 200, (12, 14)).astype(dtype)
-    assert "Clip" in operators(check_job(Clip(**settings), x, "YX", is_exact=True))
+    assert "Clip" in operators(
+        check_image(resamp.Image(x, "YX").clip(**settings), x, is_exact=True)
+    )
 
 
 def test_an_open_side_of_a_clip_keeps_inf_and_nan():
     x = np.float32([-np.inf, 1, np.nan, np.inf])
-    model = job_model(Clip(min=0)(resamp.Image(x, "X")))
+    model = model_of(resamp.Image(x, "X").clip(min=0))
     y = libraries.session(model).run(None, {"input": x})[0]
     assert np.array_equal(y, [0, 1, np.nan, np.inf], equal_nan=True)
 
@@ -291,4 +303,4 @@ def test_steps_that_are_not_in_the_graph_are_named(tmp_path):
         assert "EXIF rotation" in text and "label mode" in text
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        job_model(Resize(size="5x5")(resamp.Image(np.zeros((9, 9), np.uint8), "YX")))
+        model_of(resamp.Image(np.zeros((9, 9), np.uint8), "YX").resize("5x5"))

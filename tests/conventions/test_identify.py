@@ -8,13 +8,9 @@ from PIL import Image
 import oracle
 import resamp
 from conventions import libraries, measure
-from resamp.api.comparing import identify as identify_images
-from resamp.core.choices import NEAREST_MODES
-from resamp.identification.candidates import COORDINATES
-from resamp.operations.resize import Resize
-from resamp.streaming.stream import load
 from resamp_cli.main import cli
 
+COORDINATES = [name for name in resamp.CHOICES["coord"] if name != "tf_crop_and_resize"]
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
@@ -80,7 +76,7 @@ def test_onnx_attributes_are_found(identify, seed):
     mode = ["nearest", "linear", "cubic"][seed % 3]
     attributes = {"mode": mode, "coordinate_transformation_mode": rng.choice(COORDINATES)}
     if mode == "nearest":
-        attributes["nearest_mode"] = rng.choice(NEAREST_MODES)
+        attributes["nearest_mode"] = rng.choice(resamp.CHOICES["nearest_mode"])
     else:
         attributes.update(antialias=rng.integers(2), exclude_outside=rng.integers(2))
         attributes["cubic_coeff_a"] = rng.choice([-0.5, -0.75, -0.6, -1.0])
@@ -203,9 +199,10 @@ def test_volumes_in_their_own_formats(identify, tmp_path):
 def test_1_and_12_bits(dtype, metadata):
     edges = np.random.default_rng(4).integers(0, 2, (60, 70)) * 4095
     source = resamp.Image(edges.astype(dtype), "YX", metadata=metadata)
-    made = load(Resize(size="90x50", mode="cubic")(source).result.data)
-    result = source._with_data(np.minimum(made, 4095, dtype=np.uint16).astype(made.dtype))
-    assert identify_images(source, result).matches[0].max_error == 0
+    made = source.resize("90x50", mode="cubic").to_numpy()
+    made = np.minimum(made, 4095, dtype=np.uint16).astype(made.dtype)
+    result = resamp.Image(made, "YX", metadata=metadata)
+    assert resamp.identify(source, result)[0].max_error == 0
 
 
 def test_nothing_fits(identify, photo):

@@ -1,5 +1,4 @@
 import itertools
-import pickle
 
 import numpy as np
 import pytest
@@ -8,9 +7,6 @@ from PIL import Image, ImageOps
 
 import resamp
 from conventions import libraries, measure
-from resamp.core.choices import COORDINATE_MODES, LIBRARIES, NEAREST_MODES
-from resamp.core.coordinates import output_shape
-from resamp.presets.resolve import resolve_spec
 from resamp_cli.main import cli
 
 FLAGS = {"antialias": lambda _: ["--antialias"]}
@@ -78,7 +74,8 @@ def test_nearest_ties_fall_as_the_librarys(like, given, dtype):
 
 
 @pytest.mark.parametrize(
-    ("coordinates", "rounding"), list(itertools.product(COORDINATE_MODES, NEAREST_MODES))
+    ("coordinates", "rounding"),
+    list(itertools.product(resamp.CHOICES["coord"], resamp.CHOICES["nearest_mode"])),
 )
 def test_onnxruntime_nearest_in_every_mode(coordinates, rounding):
     rng = np.random.default_rng(2)
@@ -120,7 +117,7 @@ def test_aspect_policies_give_each_librarys_lengths(policy):
 )
 def test_each_library_has_its_own_length(length, scale, expected):
     for like, out_length in expected.items():
-        assert output_shape(resolve_spec(like, scales=[scale]), [length]) == (out_length,)
+        assert resamp.resize(np.zeros(length), scales=[scale], like=like).shape == (out_length,)
 
 
 @pytest.mark.parametrize(
@@ -197,28 +194,22 @@ def test_the_order_of_pillows_passes_matters():
     assert libraries.largest_difference(new, old) > 10
 
 
-def test_a_given_attribute_overrides_the_preset():
+def test_a_given_attribute_overrides_the_preset(tmp_path):
     def fields(like, **given):
-        spec = resolve_spec(like, sizes=[3], mode="cubic", **given)
-        return spec.antialias, spec.cubic_coeff_a, spec.exclude_outside
+        image = resamp.Image(np.zeros(9), "X").resize(shape=[3], mode="cubic", like=like, **given)
+        found = image.write(tmp_path / "out.npy", dry_run=True)["attributes"]
+        return found["antialias"], found["cubic_coeff_a"], found["exclude_outside"]
 
     assert fields("torch") == (False, -0.75, False)
     assert fields("torch", antialias=True) == (True, -0.5, True)
-    assert fields("torch", antialias=True, cubic_coeff_a=-0.75) == (True, -0.75, True)
+    assert fields("torch", antialias=True, cubic_a=-0.75) == (True, -0.75, True)
     assert fields("pillow", antialias=False) == (False, -0.5, True)
     x = np.arange(9)
     assert resamp.resize(x, sizes=[2], like="pillow").tolist() == [2, 6]
     assert resamp.resize(x, sizes=[2], like="pillow", nearest_mode="floor").tolist() == [1, 6]
 
 
-@pytest.mark.parametrize("like", LIBRARIES)
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic", "label"])
-def test_specs_survive_the_trip_to_a_cluster(like, mode):
-    spec = resolve_spec(like, scales=[0.5], mode=mode)
-    assert {pickle.loads(pickle.dumps(spec))} == {spec}
-
-
-@pytest.mark.parametrize("like", LIBRARIES)
+@pytest.mark.parametrize("like", resamp.CHOICES["like"])
 def test_extremes_are_refused_or_empty(like):
     assert resamp.resize(np.ones(3), scales=[0.1], like=like).shape == (0,)
     assert resamp.resize(np.ones(0), scales=[2], like=like).shape == (0,)

@@ -20,10 +20,9 @@ from resamp_cli.main import cli
 
 PROGRAM = """
 import sys, numpy, resamp
-from resamp.runtime import cache
-cache.on_compile = lambda name: print("compiling", end=" ")
-cache.compile_in_child = "child" in sys.argv
-print(resamp.clip(numpy.arange(4, dtype="u1"), 1, 2).tolist(), "numba" in sys.modules)
+budget = "99G" if "budget" in sys.argv else None
+with resamp.limits(budget, notes=lambda text: print(text.split()[1], end=" ")):
+    print(resamp.clip(numpy.arange(4, dtype="u1"), 1, 2).tolist(), "numba" in sys.modules)
 """
 COMPILED, LOADED = "compiling [1, 1, 2, 2] True\n", "[1, 1, 2, 2] False\n"
 is_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
@@ -77,7 +76,7 @@ def test_an_edited_kernel_is_compiled_again(warm, tmp_path):
 
 def test_an_upgrade_of_the_compilers_changes_the_key():
     folders = {Path(path).parent.name for path in cache.source_files()}
-    assert folders == {"kernels", "runtime", "numba", "llvmlite"}
+    assert folders == {"kernels", "numba", "llvmlite"}
 
 
 @pytest.mark.skipif(cpu.target() == cpu.GENERIC, reason="needs two kinds of CPU")
@@ -103,8 +102,8 @@ def test_code_that_others_could_have_written_is_not_run(warm):
     assert run(warm) == COMPILED
 
 
-def test_compiling_in_a_child_keeps_numba_out(tmp_path):
-    assert run(tmp_path / "cache", "child") == "compiling " + LOADED
+def test_under_a_budget_a_child_compiles_and_keeps_numba_out(tmp_path):
+    assert run(tmp_path / "cache", "budget") == "compiling " + LOADED
 
 
 def test_clear_deletes_kernels_alone(warm, monkeypatch):

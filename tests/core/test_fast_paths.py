@@ -30,9 +30,13 @@ def test_repeat_fires_for_3_times_2_and_not_for_3_times_2_1(kernels, attributes)
         assert ("nearest.repeated" in kernels.names()) == is_repeat
 
 
-def test_a_whole_scale_whose_table_is_shifted_is_no_repeat():
-    assert ResizePlan([3], "f4", resize_spec(scales=[2])).path == "repeat"
-    assert ResizePlan([3], "f4", resize_spec(scales=[2], nearest_mode="floor")).path == "nearest"
+def test_a_whole_scale_whose_table_is_shifted_is_no_repeat(kernels):
+    for attributes, is_repeat in (({}, True), ({"nearest_mode": "floor"}, False)):
+        kernels.forget()
+        kernels.launch(np.float32([1, 2, 3]), scales=[2], **attributes)
+        [name] = kernels.names()
+        assert name.startswith("nearest.")
+        assert (name == "nearest.repeated") == is_repeat
 
 
 @pytest.mark.parametrize("dtype", TUNED, ids=str)

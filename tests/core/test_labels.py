@@ -6,7 +6,6 @@ import pytest
 import oracle
 import resamp
 from accuracy import pick
-from resamp.core.choices import PADDING_MODES
 
 LABELS = {
     "uint8": [0, 3, 200],
@@ -37,7 +36,7 @@ def test_resize(dtype):
 
 
 @pytest.mark.parametrize("dtype", LABELS)
-@pytest.mark.parametrize("padding", PADDING_MODES)
+@pytest.mark.parametrize("padding", resamp.CHOICES["padding"])
 def test_grid_sample(dtype, padding):
     rng, labels = np.random.default_rng(1), np.array(LABELS[dtype], dtype)
     for rank in (2, 3):

@@ -7,8 +7,6 @@ import pytest
 
 import resamp
 from accuracy import NUMBERS
-from resamp.core.coordinates import output_shape
-from resamp.core.spec import resize_spec
 
 V = np.float32([10, 20, 40, 80])
 NAN = np.nan
@@ -103,27 +101,26 @@ def test_the_given_scale_enters_at_every_rank(rank):
         np.testing.assert_allclose(y.take(1, axis), 0.4, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("shape", "attributes", "expected"),
-    [
-        ((10,), {"scales": np.float32([0.7])}, (6,)),
-        ((10,), {"scales": [np.float32(0.7)]}, (6,)),
-        ((1920,), {"scales": [0.7]}, (1344,)),
-        ((9, 9), {"scales": [1 / 3, Fraction(1, 3)]}, (3, 3)),
-        ((16777219,), {"scales": np.float32([1])}, (16777219,)),
-        ((0, 3), {"scales": [2, 0.1]}, (0, 0)),
-        ((10,), {"scales": [2], "roi": [0, 0.5]} | CROP, (20,)),
-        ((6, 27), {"sizes": [7, 99], "keep_aspect_ratio_policy": "not_larger"}, (7, 32)),
-        ((6, 27), {"sizes": [13, 1], "keep_aspect_ratio_policy": "not_smaller"}, (13, 59)),
-        (
-            (2, 6, 27),
-            {"sizes": [99, 7], "axes": [-1, -2], "keep_aspect_ratio_policy": "not_larger"},
-            (2, 7, 32),
-        ),
-    ],
-)
+LENGTHS = [
+    ((10,), {"scales": np.float32([0.7])}, (6,)),
+    ((10,), {"scales": [np.float32(0.7)]}, (6,)),
+    ((1920,), {"scales": [0.7]}, (1344,)),
+    ((9, 9), {"scales": [1 / 3, Fraction(1, 3)]}, (3, 3)),
+    ((16777219,), {"scales": np.float32([1])}, (16777219,)),
+    ((0, 3), {"scales": [2, 0.1]}, (0, 0)),
+    ((10,), {"scales": [2], "roi": [0, 0.5]} | CROP, (20,)),
+    ((6, 27), {"sizes": [7, 99], "keep_aspect_ratio_policy": "not_larger"}, (7, 32)),
+    ((6, 27), {"sizes": [13, 1], "keep_aspect_ratio_policy": "not_smaller"}, (13, 59)),
+    (
+        (2, 6, 27),
+        {"sizes": [99, 7], "axes": [-1, -2], "keep_aspect_ratio_policy": "not_larger"},
+        (2, 7, 32),
+    ),
+]
+
+
+@pytest.mark.parametrize(("shape", "attributes", "expected"), LENGTHS)
 def test_lengths(shape, attributes, expected):
-    assert output_shape(resize_spec(**attributes), shape) == expected
     assert resamp.resize(np.zeros(shape, np.uint8), **attributes).shape == expected
 
 

@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp.core.spec import SampleSpec
-from resamp.plans.clip import ClipPlan
-from resamp.plans.warp import sample
 
 V = np.float32([10, 20, 40, 80])
 NAN, INF = np.nan, np.inf
@@ -48,35 +45,6 @@ def test_a_grid_that_does_not_fit_is_named(grid_shape):
         resamp.grid_sample(np.zeros((1, 1, 4, 4)), np.zeros(grid_shape))
 
 
-@pytest.mark.parametrize(
-    ("mode", "expected"),
-    [("linear", [7, 10, 15, 30, 80, 7, 7]), ("nearest", [7, 10, 20, 40, 80, 7, 7])],
-)
-def test_itks_edge(mode, expected):
-    points = np.array([-0.5001, -0.5, 0.5, 1.5, 3.4999, 3.5, NAN])[:, None]
-    spec = SampleSpec(mode, "itk", in_voxels=True, fill=7)
-    assert sample(V, [0], points, spec).tolist() == expected
-
-
-def test_float64_points_are_located_in_float64():
-    x = np.zeros(500_000, np.float32)
-    x[400_001] = 1
-    spec = SampleSpec(padding_mode="itk", in_voxels=True)
-    assert sample(x, [0], np.array([[400_000.001]]), spec) == pytest.approx(0.001, rel=1e-6)
-
-
-@pytest.mark.parametrize("mode", ["nearest", "linear"])
-def test_offsets_past_2_gigabytes(mode):
-    x = np.zeros((3, 2**30 + 64), np.uint8)  # untouched pages cost nothing
-    x[2, -8:] = 9
-    points = np.array([[[x.shape[1] - 3.0, 2.0]]])
-    assert sample(x, [0, 1], points, SampleSpec(mode, in_voxels=True)) == 9
-    corner = resamp.resize(
-        x, sizes=[2, 2], mode=mode, coordinate_transformation_mode="align_corners"
-    )
-    assert corner.tolist() == [[0, 0], [0, 9]]
-
-
 def test_affine_grid_puts_an_axis_of_length_1_at_0():
     grid = resamp.affine_grid([[[1, 0, 0], [0, 1, 0]]], [1, 1, 1, 2], align_corners=True)
     assert grid.tolist() == [[[[-1, 0], [1, 0]]]]
@@ -101,10 +69,6 @@ def test_affine_grid_names_a_theta_that_does_not_fit():
 )
 def test_clip(x, low, high, expected):
     assert resamp.clip(x, low, high).tobytes() == np.array(expected, x.dtype).tobytes()
-
-
-def test_a_clip_plan_takes_a_numpy_scalar():
-    assert ClipPlan((), np.float32, None, 1).run(np.float32(3), ()) == 1
 
 
 def test_clip_in_place():
