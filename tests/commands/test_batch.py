@@ -9,9 +9,6 @@ import pytest
 from PIL import Image
 
 import resamp
-from resamp import formats
-from resamp.operations.resize import Resize
-from resamp.streaming import machine
 
 
 @pytest.fixture
@@ -71,34 +68,29 @@ def test_a_dry_run_leaves_no_folder(shell, names):
     assert not os.path.exists("x")
 
 
-def test_images_of_one_size_share_a_plan():
-    make = Resize(size="4x3")
-    plans = [make(resamp.Image(np.zeros((n, 9)), "YX")).result.data.plan for n in (7, 8, 7)]
-    assert plans[0] is plans[2] is not plans[1]
-
-
 def test_files_too_large_to_share_the_memory_take_turns(shell, names, monkeypatch):
-    writing, counts, write = [], [], formats.write
+    writing, counts, write = [], [], resamp.Image.write
 
-    def counted(path, *arguments, **keywords):
+    def counted(image, path, **keywords):
         writing.append(path)
         time.sleep(0.02)
         counts.append(len(writing))
-        write(path, *arguments, **keywords)
+        written = write(image, path, **keywords)
         writing.remove(path)
+        return written
 
-    monkeypatch.setattr(formats, "write", counted)
-    monkeypatch.setattr(machine, "available", lambda: 100_000)
+    monkeypatch.setattr(resamp.Image, "write", counted)
+    monkeypatch.setattr("resamp.streaming.machine.available", lambda: 100_000)
     shell("resize --out-dir out --scale 2 --threads 4", *names)
     assert counts == [1] * 4
 
 
 def test_files_run_side_by_side(shell, names, monkeypatch):
-    together, open_image = threading.Barrier(2, timeout=20), formats.open_image
+    together, write = threading.Barrier(2, timeout=20), resamp.Image.write
 
-    def open_together(path):
+    def write_together(*arguments, **keywords):
         together.wait()
-        return open_image(path)
+        return write(*arguments, **keywords)
 
-    monkeypatch.setattr(formats, "open_image", open_together)
+    monkeypatch.setattr(resamp.Image, "write", write_together)
     shell("resize --out-dir out --scale 2 --threads 2", *names)

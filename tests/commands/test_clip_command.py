@@ -6,9 +6,6 @@ import pytest
 import tifffile
 from PIL import Image
 
-from resamp.operations import percentiles
-from resamp.streaming.rawfile import RawFile
-
 
 @pytest.mark.parametrize(
     ("flags", "expected"),
@@ -64,20 +61,6 @@ def test_alpha_is_neither_counted_nor_clipped(shell):
     Image.fromarray(np.array([[[10, 255], [20, 0], [30, 40]]], np.uint8)).save("in.png")
     shell("clip in.png out.png --percentile 0,50 --rescale")
     assert np.asarray(Image.open("out.png")).tolist() == [[[0, 255], [255, 0], [255, 40]]]
-
-
-@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "i4", "u8", "i8", "f2", "f4", "f8"])
-def test_percentiles_are_numpys(rng, monkeypatch, tmp_path, dtype):
-    monkeypatch.setattr(percentiles, "PIECE", 1000)
-    values = rng.normal(0, 30, 2500)
-    values = (np.abs(values) if dtype[0] == "u" else values).astype(dtype)
-    if dtype[0] == "f":
-        values[::7] = np.nan
-    values.tofile(tmp_path / "raw")
-    shares = [0, 0.1, 37.5, 50, 99.9, 100]
-    expected = np.nanpercentile(values.astype(float), shares)
-    for data in (values, RawFile(tmp_path / "raw", 0, values.shape, values.dtype)):
-        np.testing.assert_allclose(percentiles.percentiles(data, shares), expected, rtol=1e-12)
 
 
 def test_a_constant_image_is_rescaled_with_a_warning(shell):

@@ -8,9 +8,6 @@ import numpy as np
 import pytest
 
 from resamp import Geometry, Image, ResampError
-from resamp.operations.clip import Clip
-from resamp.operations.resize import Resize
-from resamp.operations.warp import Warp
 
 WORDS = [
     *"0123456789xx,,==..//%-+ eyztc×",
@@ -59,15 +56,15 @@ def understood_or_refused(outcomes):
 @pytest.mark.parametrize(
     ("make", "name", "seed", "others"),
     [
-        (Resize, "size", "6x4x2", {}),
-        (Resize, "size", "z=4,y=2", {}),
-        (Resize, "shape", "2,3,4,5", {}),
-        (Resize, "scale", "1/2x150%", {}),
-        (Resize, "scale", "1,1,2,2", {}),
-        (Resize, "spacing", "0.5x1x2um", {}),
-        (Resize, "roi", "0,0,.1,1,1,.9", {"scale": "1"}),
-        (Clip, "percentile", "1,99", {}),
-        (Clip, "window", "40,400", {"rescale": True}),
+        (Image.resize, "size", "6x4x2", {}),
+        (Image.resize, "size", "z=4,y=2", {}),
+        (Image.resize, "shape", "2,3,4,5", {}),
+        (Image.resize, "scale", "1/2x150%", {}),
+        (Image.resize, "scale", "1,1,2,2", {}),
+        (Image.resize, "spacing", "0.5x1x2um", {}),
+        (Image.resize, "roi", "0,0,.1,1,1,.9", {"scale": "1"}),
+        (Image.clip, "percentile", "1,99", {}),
+        (Image.clip, "window", "40,400", {"rescale": True}),
     ],
 )
 def test_flags(rng, make, name, seed, others):
@@ -78,7 +75,7 @@ def test_flags(rng, make, name, seed, others):
             at = rng.integers(len(letters) + 1)
             letters[at : at + rng.integers(3)] = [WORDS[rng.integers(len(WORDS))]]
         with understood_or_refused(outcomes):
-            assert min(make(**{name: "".join(letters)}, **others)(VOLUME).result.data.shape) > 0
+            assert min(make(VOLUME, **{name: "".join(letters)}, **others).data.shape) > 0
     assert outcomes == {"refused", "understood"}
 
 
@@ -98,5 +95,5 @@ def test_transform_files(rng, tmp_path, seed):
             {"reference": VOLUME, "transforms": [f"[{path},1]"]},
         ):
             with understood_or_refused(outcomes):
-                assert Warp(**settings)(VOLUME).result.data.shape == VOLUME.data.shape
+                assert VOLUME.warp(**settings).data.shape == VOLUME.data.shape
     assert outcomes == {"refused", "understood"}

@@ -137,7 +137,7 @@ def test_coordinates_of_the_wrong_shape(shell, flag, shape, words):
         ("--theta t --fill 1", "--fill"),
         ("--flow f --align-corners", "--align-corners"),
         ("-r ref --padding border", "--padding"),
-        ("-r ref --emit-onnx m.onnx", "--emit-onnx"),
+        ("-r in.npy --emit-onnx m.onnx", "--emit-onnx"),
     ],
 )
 def test_flags_that_do_not_apply(shell, flags, word):

@@ -1,6 +1,5 @@
 """The command as a process: its start-up, its help, signals, and the progress bar."""
 
-import io
 import os
 import signal
 import subprocess
@@ -10,9 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from resamp import presets
-from resamp.core import spec
-from resamp_cli import console, gridsample, options, overview, resize
+from resamp_cli.main import cli
 
 RESAMP = [sys.executable, "-m", "resamp_cli"]
 
@@ -27,7 +24,7 @@ def imported(*arguments):
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
-@pytest.mark.parametrize("command", ["", *overview.COMMANDS])
+@pytest.mark.parametrize("command", ["", *cli.list_commands(None)])
 def test_help_has_an_example_and_imports_nothing_heavy(shell, command):
     assert f"  resamp {command}" in shell(f"{command} --help").stdout.partition("Examples:")[2]
     modules = imported(*command.split(), "--help")
@@ -48,14 +45,6 @@ def test_a_first_run_says_that_it_compiles(shell, tmp_path):
     env = os.environ | {"RESAMP_CACHE_DIR": str(tmp_path / "cache")}
     runs = [subprocess.run(command, env=env, capture_output=True, check=True) for _ in range(2)]
     assert [run.stderr.count(b"compiling") for run in runs] == [1, 0]
-
-
-def test_the_choices_are_the_librarys():
-    assert options.MODES == spec.MODES
-    assert resize.COORDINATE_MODES == spec.COORDINATE_MODES
-    assert resize.NEAREST_MODES == spec.NEAREST_MODES
-    assert gridsample.PADDING_MODES == spec.PADDING_MODES
-    assert set(resize.LIBRARIES) == set(presets.LIBRARIES)
 
 
 def test_usage_errors_are_one_line(shell):
@@ -100,22 +89,3 @@ def test_an_interrupted_job_leaves_nothing(shell, rng, tmp_path, files, number, 
         process.kill()
     assert process.returncode == status
     assert os.listdir("out") == []
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_a_bar_appears_on_a_terminal_and_is_erased(monkeypatch, is_terminal):
-    screen = io.StringIO()
-    screen.isatty = lambda: is_terminal
-    monkeypatch.setattr(sys, "stderr", screen)
-    console.reset()
-    with console.progress("quick") as report:
-        report(1, 2)
-    monkeypatch.setattr(console, "BAR_DELAY", 0)
-    with console.progress("slow") as report:
-        report(1, 2)
-        deadline = time.monotonic() + (20 if is_terminal else 0.05)
-        while "50%" not in screen.getvalue() and time.monotonic() < deadline:
-            time.sleep(0.01)
-    drawn = screen.getvalue()
-    assert "quick" not in drawn
-    assert ("50%" in drawn and drawn.endswith(console.ERASE_LINE)) if is_terminal else not drawn

@@ -26,7 +26,7 @@ def test_every_file_is_resized_into_its_own_format(shell, shared, folder):
         if path.suffix in LOSSY:
             error = np.abs(result.data.astype(float) - expected)
             # Lossy WebP does not store colour that cannot be seen.
-            seen = error if source._alpha_index is None else error[expected[..., -1] > 0]
+            seen = error[expected[..., -1] > 0] if "alpha" in source.metadata else error
             assert seen.mean() < 8, path.name
         else:
             np.testing.assert_array_equal(result.data, expected, err_msg=path.name)

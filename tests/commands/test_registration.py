@@ -1,6 +1,5 @@
 """resamp gridsample -r: physical space, against SimpleITK."""
 
-import pickle
 from itertools import permutations
 
 import nibabel
@@ -11,39 +10,7 @@ import tifffile
 from PIL import Image
 
 import resamp
-from resamp.core.regions import split, whole
-from resamp.operations.warp import Warp
-from resamp.transforms import vectors
-from resamp.transforms.files import read_transform
-
-
-def oblique(rng, values, name, is_vector=False):
-    """Saves the values on a random grid about the origin, and gives what ITK reads back."""
-    image = sitk.GetImageFromArray(values, isVector=is_vector)
-    rank, size = image.GetDimension(), np.array(image.GetSize())
-    direction = np.linalg.qr(rng.normal(size=(rank, rank)))[0]
-    spacing = rng.uniform(18, 26, rank) / size
-    image.SetDirection(direction.ravel())
-    image.SetSpacing(spacing)
-    image.SetOrigin(rng.normal(size=rank) - direction @ (spacing * (size - 1) / 2))
-    sitk.WriteImage(image, name)
-    return sitk.ReadImage(name)
-
-
-def perturbed(rng, transform, name):
-    parameters = np.array(transform.GetParameters())
-    transform.SetParameters(parameters + rng.normal(0, 0.15, len(parameters)))
-    if fixed := list(transform.GetFixedParameters()):
-        fixed[: transform.GetDimension()] = rng.normal(0, 3, transform.GetDimension())
-        transform.SetFixedParameters(fixed)
-    sitk.WriteTransform(transform, name)
-    return transform
-
-
-def random_field(rng, rank, name):
-    shape = (*rng.integers(4, 8, rank), rank)
-    field = oblique(rng, rng.normal(0, 1.5, shape).astype(np.float32), name, is_vector=True)
-    return sitk.DisplacementFieldTransform(sitk.Cast(field, sitk.sitkVectorFloat64))
+from commands.itk_files import oblique, perturbed, random_field
 
 
 def values(name):
@@ -88,43 +55,6 @@ def test_label_mode_is_itks_generic_label(shell, rng, rank):
     shell("gridsample in.nii out.nii -r ref.nii -t affine.mat --mode label")
     expected = sitk.Resample(moving, reference, affine, sitk.sitkLabelLinear)
     np.testing.assert_array_equal(values("out.nii"), sitk.GetArrayFromImage(expected))
-
-
-def euler_zyx():
-    transform = sitk.Euler3DTransform()
-    transform.SetComputeZYX(True)
-    return transform
-
-
-@pytest.mark.parametrize("suffix", ["tfm", "mat"])
-@pytest.mark.parametrize(
-    "make",
-    [
-        sitk.Euler2DTransform,
-        sitk.Euler3DTransform,
-        euler_zyx,
-        sitk.VersorTransform,
-        sitk.VersorRigid3DTransform,
-        sitk.Similarity2DTransform,
-        sitk.Similarity3DTransform,
-        lambda: sitk.TranslationTransform(2),
-        lambda: sitk.ScaleTransform(3),
-        lambda: sitk.Transform(3, sitk.sitkIdentity),
-        lambda: sitk.Transform(3, sitk.sitkQuaternionRigid),
-    ],
-)
-def test_itk_classes(tmp_path, rng, make, suffix):
-    path = str(tmp_path / f"transform.{suffix}")
-    theirs = perturbed(rng, make(), path)
-    for point in rng.normal(0, 50, (4, theirs.GetDimension())):
-        ours = read_transform(path).matrix @ [*point, 1]
-        np.testing.assert_allclose(ours[:-1], theirs.TransformPoint(point), atol=1e-9)
-
-
-def test_a_composite_of_one_transform_is_that_transform(tmp_path):
-    path = str(tmp_path / "composite.tfm")
-    sitk.WriteTransform(sitk.CompositeTransform([sitk.TranslationTransform(2, (3, 4))]), path)
-    assert read_transform(path).matrix.tolist() == [[1, 0, 3], [0, 1, 4], [0, 0, 1]]
 
 
 def test_the_shared_case(shell, shared):
@@ -218,8 +148,8 @@ def test_axes_may_lie_in_any_order(rng, axes):
     geometry = resamp.Geometry(np.eye(4))
     reference = resamp.Image(np.zeros((4, 3, 5)), "ZYX", resamp.Geometry(np.diag([1.0, 2, 1, 1])))
     order = ["CZYX".index(name) for name in axes.replace("S", "C")]
-    job = Warp(reference=reference)(resamp.Image(x.transpose(order).copy(), axes, geometry))
-    np.testing.assert_array_equal(np.asarray(job.result.data), x[:, :4, ::2, :5].transpose(order))
+    result = resamp.Image(x.transpose(order).copy(), axes, geometry).warp(reference=reference)
+    np.testing.assert_array_equal(result.to_numpy(), x[:, :4, ::2, :5].transpose(order))
 
 
 def test_a_world_without_directions_gets_a_warning(shell):
@@ -246,34 +176,6 @@ def test_a_result_of_only_fill_gets_a_warning(shell):
         affine[:3, 3] = shift
         shell.nifti("ref.nii", np.ones((20, 20, 20), np.uint8), affine)
         assert ("all fill" in shell("gridsample in.nii out.nii -f -r ref.nii").stderr) == warns
-
-
-def test_a_field_on_the_references_grid_is_read_not_interpolated(shell, rng):
-    oblique(rng, rng.random((9, 10, 11), np.float32), "in.nii")
-    oblique(rng, rng.normal(size=(6, 7, 8, 3)).astype(np.float32), "field.nii", is_vector=True)
-    perturbed(rng, sitk.AffineTransform(3), "a.tfm")
-    direct, general = (
-        Warp(reference="field.nii", transforms=chain)(resamp.read("in.nii")).result.data
-        for chain in (["field.nii"], ["field.nii", "a.tfm", "[a.tfm,1]"])
-    )
-    [step] = general.plan.points.displacements
-    assert direct.plan.points.displacements[0].to_field is None
-    object.__setattr__(step, "to_field", np.eye(4)[:3])
-    np.testing.assert_allclose(np.asarray(direct), np.asarray(general), atol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["field.nii", "field.nii.gz", "field.nrrd"])
-def test_a_field_too_large_to_hold_gives_the_same_bits(shell, rng, monkeypatch, name):
-    oblique(rng, rng.random((9, 10, 11), np.float32), "in.nii")
-    oblique(rng, np.zeros((12, 9, 10), np.uint8), "ref.nii")
-    random_field(rng, 3, name)
-    data = Warp(reference="ref.nii", transforms=[name])(resamp.read("in.nii")).result.data
-    expected = np.asarray(data)
-    monkeypatch.setattr(vectors.Stored, "room", staticmethod(lambda data: 0))
-    data = pickle.loads(pickle.dumps(data))
-    for region in split(whole(data.shape), (5, 4, 3)):
-        np.testing.assert_array_equal(data.read(region), expected[region])
-    assert not isinstance(data.plan.points.displacements[0].vectors.stored.get(), np.ndarray)
 
 
 def test_refusals(shell, rng, tmp_path):

@@ -10,10 +10,7 @@ from PIL import Image
 
 import oracle
 import resamp
-from resamp.core.regions import split, whole
-from resamp.operations.resize import Resize
-from resamp.operations.warp import Warp
-from resamp.plans import pixelwise
+from accuracy import tiles
 
 SHIFT = np.array([[1, 0, 0.37], [0, 1, 0.0]])
 
@@ -78,8 +75,8 @@ def test_linear_light(shell, flags, expected):
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_linear_light_keeps_every_constant(dtype):
     levels = np.arange(np.iinfo(dtype).max + 1, dtype=dtype)[:, None].repeat(2, axis=1)
-    job = Resize(size="x=1", linear_light=True)(resamp.Image(levels, "YX"))
-    np.testing.assert_array_equal(np.asarray(job.result.data), levels[:, :1])
+    result = resamp.Image(levels, "YX").resize("x=1", linear_light=True)
+    np.testing.assert_array_equal(result.to_numpy(), levels[:, :1])
 
 
 def test_the_fill_is_not_bent_by_light_or_alpha(shell):
@@ -157,28 +154,28 @@ def test_fill_and_zeros_are_in_real_units(shell):
 @pytest.mark.parametrize(
     "make",
     [
-        Resize(scale="0.63x1.7", mode="cubic", linear_light=True),
-        Resize(scale="0.63x1.7", mode="label"),
-        Warp(theta=SHIFT),
+        lambda image: image.resize(scale="0.63x1.7", mode="cubic", linear_light=True),
+        lambda image: image.resize(scale="0.63x1.7", mode="label"),
+        lambda image: image.warp(theta=SHIFT),
     ],
 )
 def test_any_region_has_the_bits_of_the_whole(rng, monkeypatch, axes, make):
     pixels = np.moveaxis(rng.integers(0, 256, (23, 31, 4), np.uint8), 2, axes.index("S"))
-    data = make(with_alpha(pixels, axes)).result.data
-    expected = np.asarray(data)
-    monkeypatch.setattr(pixelwise, "SLAB", 300)
-    monkeypatch.setattr(pixelwise, "PIECE", 40)
-    data = pickle.loads(pickle.dumps(data))
-    np.testing.assert_array_equal(np.asarray(data), expected)
-    for region in split(whole(data.shape), [3 if name == "S" else 11 for name in axes]):
-        np.testing.assert_array_equal(data.read(region), expected[region])
+    image = make(with_alpha(pixels, axes))
+    expected = image.to_numpy()
+    monkeypatch.setattr("resamp.plans.pixelwise.SLAB", 300)
+    monkeypatch.setattr("resamp.plans.pixelwise.PIECE", 40)
+    image = pickle.loads(pickle.dumps(image))
+    np.testing.assert_array_equal(image.to_numpy(), expected)
+    for region in tiles(image.shape, [3 if name == "S" else 11 for name in axes]):
+        np.testing.assert_array_equal(image[region], expected[region])
 
 
 def test_alpha_needs_no_whole_float_copy():
     pixels = np.full((4000, 4000, 4), 77, np.uint8)
-    np.asarray(Resize(scale="0.25")(with_alpha(pixels[:64])).result.data)
+    with_alpha(pixels[:64]).resize(scale=0.25).to_numpy()
     tracemalloc.start()
-    result = np.asarray(Resize(scale="0.25")(with_alpha(pixels), threads=2).result.data)
+    result = with_alpha(pixels).resize(scale=0.25, threads=2).to_numpy()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result == 77).all()

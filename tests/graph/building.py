@@ -75,3 +75,12 @@ def refusal(*arguments):
     assert result.exit_code == 2, result.output
     assert "Traceback" not in result.output and "unexpected" not in result.output
     return result.stderr
+
+
+def loop(trips, condition="d = Identity (c)"):
+    return parsed(
+        f"""g (float[1] x) => (float[1] y) <int64 n = {{{trips or 0}}}, float[1] zero = {{0}}> {{
+            y = Loop ({"n" if trips else '""'}, "", x) <body = b (int64 i, bool c, float[1] v)
+                => (bool d, float[1] r)
+            {{ {condition} r = Abs (v) }}> }}"""
+    )

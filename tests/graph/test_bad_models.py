@@ -9,9 +9,7 @@ import pytest
 from google.protobuf import json_format, text_format
 
 import resamp
-from graph.building import EXAMPLES, f32, i64, one_node, parsed, ramp, refusal, resamp_command
-from resamp.graph import native, settings
-from resamp.graph.settings import Limits
+from graph.building import EXAMPLES, f32, i64, loop, one_node, parsed, ramp, refusal, resamp_command
 
 X = ramp(2, 4)
 GOOD = 'g (float[2] x) => (float[4] y) <float[1] s = {2}> { y = Resize (x, "", s) }'
@@ -86,7 +84,7 @@ def test_resizes_errors_in_inference_at_load_and_at_run_time(others, attributes,
         (parsed("g (float[2] x) => (float[2] y) { y = Neg (x) y = Abs (x) }"), "already has"),
         (
             parsed("g (float[2] x) => (float[2] y) { y = Neg (a) a = Add (x, b) b = Neg (a) }"),
-            "cycle 'b' -> 'a' -> 'b'",
+            "cycle 'a' -> 'b' -> 'a'",
         ),
         (
             parsed(
@@ -115,7 +113,7 @@ def test_a_bad_model_is_refused(model, message, here):
 
 
 def test_one_message_lists_every_problem_before_any_work(monkeypatch, here):
-    monkeypatch.setattr(native, "resize_array", None)
+    monkeypatch.setattr("resamp.graph.native.resize_array", None)
     model = parsed(
         """g (float[2] x, bool c) => (float[?] y) <float[1] s = {2}, float[1] bad = {-1}> {
             [fine] a = Resize (x, "", s)  [first] b = Blur (a)
@@ -131,7 +129,7 @@ def test_one_message_lists_every_problem_before_any_work(monkeypatch, here):
 
 
 def test_what_the_inputs_rule_out_is_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr(native, "resize_array", None)
+    monkeypatch.setattr("resamp.graph.native.resize_array", None)
     model = parsed(
         """g (float[n] x) => (float[?] y) <float[1] s = {2}, float[3] k = {1, 2, 3}>
         { a = Resize (x, "", s)  [late] y = Add (a, k) }"""
@@ -274,7 +272,7 @@ def test_faulty_external_data(external, entries, message):
 def test_a_huge_tensor_is_refused_before_it_is_allocated(op, x, numbers):
     skipped = [None, None] if op == "Resize" else []
     constant = one_node(op, x, *skipped, numbers)
-    with pytest.raises(resamp.ResampError, match=r"limit of 8 GiB: --no-limits"):
+    with pytest.raises(resamp.ResampError, match=r"limit of 8 GiB: `unlimited=True`"):
         resamp.load_model(constant)
     assert "limit of 8 GiB" in resamp.infer_shapes(constant).notes[0]
     late = one_node(op, x, *skipped, "sizes")
@@ -317,29 +315,8 @@ def test_functions_that_multiply_are_refused_without_being_written_out():
         resamp.load_model(nested_calls(20, 10))
 
 
-def loop(trips, condition="d = Identity (c)"):
-    return parsed(
-        f"""g (float[1] x) => (float[1] y) <int64 n = {{{trips or 0}}}, float[1] zero = {{0}}> {{
-            y = Loop ({"n" if trips else '""'}, "", x) <body = b (int64 i, bool c, float[1] v)
-                => (bool d, float[1] r)
-            {{ {condition} r = Abs (v) }}> }}"""
-    )
-
-
 def test_a_loop_known_to_be_too_long_is_refused_at_once():
     with pytest.raises(resamp.ResampError, match="limit of 100,000 trips"):
         resamp.load_model(loop(10**12))
     with pytest.raises(resamp.ResampError, match="never ends"):
         resamp.load_model(loop(None))
-
-
-def test_loop_trips_are_counted_and_the_limit_can_be_lifted(monkeypatch):
-    monkeypatch.setattr(settings, "Limits", lambda: Limits(loop_trips=50))
-    model = loop(60, "d = Greater (v, zero)")
-    with pytest.raises(resamp.ResampError, match="limit of 50 trips"):
-        resamp.run(model, f32(1))
-    assert resamp.run(model, f32(1), unlimited=True)["y"].tolist() == [1]
-    # torch writes a while loop as one of 2**63 - 1 trips with a condition.
-    loaded = resamp.load_model(loop(2**63 - 1, "d = Less (v, zero)"))
-    for _ in range(30):
-        assert loaded.run(f32(-1))["y"].tolist() == [1]

@@ -59,7 +59,7 @@ def test_a_run_warns_once_when_a_length_depends_on_the_runtime():
         for length in (10, 20):
             loaded.run({"x": ramp(length), "scales": [0.7]})
     [warning] = caught
-    assert re.search("gives 6 .* 7 in onnxruntime; --like onnxruntime", str(warning.message))
+    assert re.search("gives 6 .* 7 in onnxruntime; `like='onnxruntime'`", str(warning.message))
 
 
 def test_a_policys_length():

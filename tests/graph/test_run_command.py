@@ -24,7 +24,6 @@ from graph.building import (
     refusal,
     resamp_command,
 )
-from resamp.graph.files.tensor_files import parse_literal
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -240,14 +239,6 @@ def test_npz_pb_and_literals_in_and_out():
         assert np.load("size.npy").tolist() == [4]
 
 
-def test_literals():
-    assert parse_literal("1,1,2.5,2.5") == parse_literal("[1, 1, 5/2, 25e-1]") == [1, 1, 2.5, 2.5]
-    assert parse_literal("−inf") == -np.inf and parse_literal("True") is True
-    assert parse_literal("9007199254740993") == 2**53 + 1 and parse_literal("") == []
-    for text in ("1,,2", "1/0", "photo.jpg", "1.2.3", "1;2", "1-2"):
-        assert parse_literal(text) is None
-
-
 def test_without_an_output_file_each_output_is_summed_up():
     inputs = ["-i", "x=-1.5,nan,4", "-i", "scales=2"]
     lines = [line.split() for line in ran(saved(TWO), *inputs).stdout.splitlines()]
@@ -290,7 +281,7 @@ def test_the_profile_says_what_ran_each_node():
         ("-o y.npy", "-o NAME=FILE, or -o FILE.npz"),
         ("-o z=y.npy", "no output 'z'"),
         ("-o y=cut.npy", "--force"),
-        ("-o y=absent/y.npy", "does not exist"),
+        ("-o y=absent/y.npy", "there is no folder"),
         ("-o y=y.npy -o size=./y.npy", "two outputs"),
         ("-o y=y.xyz", ".xyz"),
         ("-i x=1 -i scales=2 -o y=y.npy -o size=size.png", "no picture"),

@@ -226,7 +226,7 @@ def test_threads_share_a_loaded_model():
 
 def test_onnx_is_imported_only_when_a_model_is_used():
     code = (
-        "import sys, resamp, resamp_cli.run, resamp_cli.model_info;"
+        "import sys, resamp, resamp_cli.run, resamp_cli.info;"
         "resamp.run, resamp.infer_shapes; print({'onnx', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

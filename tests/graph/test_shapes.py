@@ -10,7 +10,6 @@ from onnx import helper, numpy_helper
 
 import resamp
 from graph.building import EXAMPLES, f32, i64, one_node, parsed, ramp, refusal, resamp_command
-from resamp.graph import native
 
 X = ramp(1, 1, 1, 1)
 NCHW = ["n", 3, "h", "w"]
@@ -113,7 +112,7 @@ COMPUTED = """
 
 def test_constants_are_folded_where_onnx_stops(monkeypatch):
     model = parsed(COMPUTED)
-    monkeypatch.setattr(native, "resize_array", None)
+    monkeypatch.setattr("resamp.graph.native.resize_array", None)
     # The graph multiplies in float32, where 20 × 0.7 is 14.
     assert shape_of(model, {"x": [2, 3, 5, 20]}) == (2, 3, 7, 7)
     assert shape_of(model, {"x": ["n", 3, 10**5, 10**5]}) == ("n", 3, 150000, 35000)
