@@ -7,7 +7,8 @@ import pytest
 
 import resamp
 from resamp import Geometry, Image, ResampError
-from resamp.formats.common.registry import open_image
+from resamp.formats.common.contract import WriteOptions
+from resamp.formats.common.destination import Destination
 
 TYPES = ["?", "u1", "u1", "u1", "i1", "u2", "i2", "i4", "i8", "f2", "f4", "f8", "c8"]
 METADATA = [
@@ -34,13 +35,13 @@ def test_values_come_back_as_promised(noise, oblique, suffix):
         image = random_image(generator, noise, oblique)
         case = image.axes, image.data.shape, image.data.dtype, image.metadata, image.geometry
         try:
-            promised = check_output(name, image)
+            promised = Destination(WriteOptions(name)).fit(image).image
         except ResampError as error:
             assert "\n" not in str(error)
             continue
         with warnings.catch_warnings(action="ignore"):
             resamp.write(name, image)
-        result, written = open_image(name), written + 1
+        result, written = resamp.open(name), written + 1
         np.testing.assert_array_equal(np.ravel(result.data), np.ravel(promised.data), str(case))
         if suffix != ".npy":
             assert [result.length(a) for a in "XY"] == [image.length(a) for a in "XY"], case

@@ -19,8 +19,6 @@ import tifffile
 
 import resamp
 from resamp import Image, ResampError
-from resamp.core.arrays import LazyArray
-from resamp.formats.common.registry import open_image
 
 PICTURES = [".png", ".jpg", ".webp", ".gif", ".bmp"]
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".npy"]
@@ -127,7 +125,7 @@ def test_a_photo_that_declares_many_times_its_size(noise, progressive):
     tracemalloc.start()
     try:
         with pytest.raises(ResampError, match="damaged"):
-            np.asarray(open_image("in.jpg").data)
+            np.asarray(resamp.open("in.jpg").data)
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
@@ -236,7 +234,7 @@ def test_changed_header_bytes_give_an_image_or_one_line(sample, suffix, recwarn,
             changed[at] = generator.choice([0, 1, 48, 127, 255])
         path.write_bytes(changed)
         try:
-            image = open_image(path)
+            image = resamp.open(path)
             assert np.asarray(image.data).ndim == len(image.axes)
         except ResampError as error:
             assert "\n" not in str(error)
@@ -255,13 +253,15 @@ def test_content_decides_on_reading_and_any_case_on_writing(sample, suffix):
     )
 
 
-class Failing(LazyArray):
-    shape, dtype = (20, 30), np.dtype(np.uint8)
+class Failing:
+    """Like a Zarr array, but for what reading it raises."""
+
+    shape, chunks, dtype = (20, 30), (20, 30), np.dtype(np.uint8)
 
     def __init__(self, error):
         self.error = error
 
-    def read(self, region):
+    def __getitem__(self, region):
         raise self.error
 
 
@@ -302,10 +302,12 @@ for suffix in sys.argv[1:]:
 def test_a_kill_leaves_the_old_file():
     Path("out.npy").write_text("precious")
     script = """
-import os, signal
-from resamp.formats.common.atomic import atomic_file
-with atomic_file("out.npy") as file:
-    file.write(b"half"); file.flush(); os.kill(os.getpid(), signal.SIGKILL)
+import os, signal, numpy, resamp
+def kill_midway(done, total):
+    if done < total and any(file.stat().st_size > 2**20 for file in os.scandir()):
+        os.kill(os.getpid(), signal.SIGKILL)
+with resamp.limits(progress=kill_midway):
+    resamp.Image(numpy.zeros((64, 64), "u1"), "YX").resize("20000x20000").write("out.npy")
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert Path("out.npy").read_text() == "precious"
@@ -334,11 +336,11 @@ def test_a_link_is_written_through(noise):
     [
         ("out.xyz", {}, "suffix .xyz names no format"),
         ("absent/out.png", {}, "there is no folder"),
-        ("out.png", {"quality": 80}, "--quality does not apply to PNG"),
+        ("out.png", {"quality": 80}, "`quality` does not apply to PNG"),
         ("out.jpg", {"quality": 0}, "from 1 to 100"),
-        ("out.jpg", {"compression": "lzw"}, "use --quality"),
+        ("out.jpg", {"compression": "lzw"}, "use `quality`"),
         ("out.tif", {"compression": "rar"}, "use none, deflate"),
-        ("out.tif", {"compression": "lzw", "quality": 80}, "--quality does not apply"),
+        ("out.tif", {"compression": "lzw", "quality": 80}, "`quality` does not apply"),
         ("out.tif", {"chunks": "100"}, "multiples of 16"),
         ("out.nii", {"compression": 6}, r"write \.nii\.gz"),
         ("out.png", {"levels": 2}, "pyramid"),

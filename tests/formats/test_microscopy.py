@@ -50,10 +50,9 @@ def test_slice_labels_stay_while_the_slices_do(command, hyperstack):
 
 
 def test_display_ranges_follow_rescaled_values(hyperstack):
-    image = resamp.read("in.tif")
-    resamp.write("out.tif", image._rescaled(image.data.astype("f4") / 10 + 1, 0.1, 1))
+    resamp.open("in.tif").clip(-1000, 9000, rescale=True, dtype="float32").write("out.tif")
     with tifffile.TiffFile("out.tif") as tiff:
-        assert tiff.imagej_metadata["Ranges"] == pytest.approx((1, 91, 2, 401))
+        assert tiff.imagej_metadata["Ranges"] == pytest.approx((0.1, 0.19, 0.101, 0.5))
 
 
 def test_imagej_to_ome_turns_luts_into_colours(hyperstack):

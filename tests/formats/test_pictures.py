@@ -18,6 +18,12 @@ from resamp import Image, ResampError, ResampWarning
 ICC = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 
+def alpha_index(image):
+    if "alpha" in image.metadata:
+        return image.metadata.get("alpha_index", image.length("S") - 1)
+    return None
+
+
 def pixels(path, mode=None):
     with PIL.Image.open(path) as picture:
         return np.asarray(picture.convert(mode) if mode else picture)
@@ -38,7 +44,7 @@ def test_16_bit_png_keeps_its_depth(noise, samples, color_type):
     write_png("in.png", [row.astype(">u2").tobytes() for row in values], 3, 16, color_type)
     image = resamp.read("in.png")
     np.testing.assert_array_equal(image.data, values.squeeze())
-    assert image._alpha_index == {2: 1, 4: 3}.get(samples)
+    assert alpha_index(image) == {2: 1, 4: 3}.get(samples)
     resamp.write("out.png", image)
     order = {1: [0], 2: [0, 0, 0, 1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[samples]
     read_back = cv2.imread("out.png", cv2.IMREAD_UNCHANGED)
@@ -133,7 +139,8 @@ def test_rarer_jpegs(smooth):
     deep = smooth[..., 0].astype(np.uint16) << 4
     imagecodecs.imwrite("deep.jpg", deep, codec="jpeg8", level=100, bitspersample=12)
     image = resamp.read("deep.jpg")
-    assert image._full_scale == 4095 and np.abs(image.data.astype(int) - deep).max() <= 2
+    assert (image.dtype, image.metadata["bits"]) == (np.uint16, 12)
+    assert np.abs(image.data.astype(int) - deep).max() <= 2
 
 
 def test_jpeg_carries_a_long_profile_a_comment_and_iptc(noise, smooth):
@@ -266,7 +273,7 @@ def test_bmp_declares_its_alpha(noise):
     np.testing.assert_array_equal(
         cv2.imread("out.bmp", cv2.IMREAD_UNCHANGED)[..., 3], values[..., 3]
     )
-    assert resamp.read("out.bmp")._alpha_index == 3
+    assert alpha_index(resamp.read("out.bmp")) == 3
 
 
 def test_a_still_gif_needs_no_end_mark(tmp_path, noise):
@@ -300,7 +307,7 @@ def test_quality_and_compression_take_effect(tmp_path, noise, smooth):
         ("a.jpg", Image(np.zeros((4, 4), "u2"), "YX"), r"16 bits; write \.png"),
         ("a.jpg", Image(np.zeros((4, 4, 4), "u1"), "YXS", None, {"alpha": "straight"}), "alpha"),
         ("a.jpg", Image(np.zeros((2, 4, 4), "u1"), "TYX"), r"2 frames; write \.gif"),
-        ("a.png", Image(np.zeros((4, 4), "f4"), "YX"), "float32.*--dtype"),
+        ("a.png", Image(np.zeros((4, 4), "f4"), "YX"), "float32.*`dtype="),
         ("a.png", Image(np.zeros((4, 4), "i2"), "YX"), "int16.*--rescale"),
         ("a.png", Image(np.zeros((5, 4, 4), "u1"), "ZYX"), r"5 slices; write \.tif"),
         ("a.png", Image(np.zeros((2, 4, 4), "u1"), "CYX"), "2 channels"),

@@ -1,5 +1,7 @@
 """Every public sample, resized by the command and read back by another library."""
 
+import re
+
 import nibabel
 import numpy as np
 import PIL.Image
@@ -9,18 +11,21 @@ import tifffile
 from PIL import ImageOps, ImageSequence
 
 import resamp
-from resamp.formats.common.registry import split_suffix
 
 MEANINGS = ("icc", "color", "alpha", "bits", "scaling", "durations", "loop", "channel_names")
 # Pillow cuts the first to 8 bits, and does not open the second.
 NOT_FOR_PILLOW = ("basn2c16.png", "shapes_lzw_12bps.tif")
 
 
+def suffix(path):
+    return re.search(r"(\.ome|\.nii)?\.\w+$", path.name)[0]
+
+
 def samples(shared, *folders):
     paths = [path for folder in folders for path in sorted((shared / "files" / folder).iterdir())]
     paths = [path for path in paths if path.suffix != ".raw"]
     assert paths
-    return [(path, "out" + split_suffix(path)[1]) for path in paths]
+    return [(path, "out" + suffix(path)) for path in paths]
 
 
 def shown(path):

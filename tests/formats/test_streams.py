@@ -15,9 +15,8 @@ import resamp
 from resamp import Image, ResampError
 from resamp.core.arrays import LazyArray
 from resamp.core.regions import extent, slab_shape, split, whole
-from resamp.formats.common import byte_reading, layout
+from resamp.formats.common import byte_reading
 from resamp.formats.common.byte_writing import _suits_isal
-from resamp.formats.common.registry import open_image
 
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".npy"]
 
@@ -47,7 +46,8 @@ def test_npy_agrees_with_numpy(dtype, shape, order):
     ],
 )
 def test_the_axes_of_a_bare_array(shape, axes):
-    assert layout.guess_axes(shape) == axes
+    np.save("in.npy", np.zeros(shape))
+    assert resamp.open("in.npy").axes == axes
 
 
 def test_a_layout_renames_the_axes():
@@ -72,7 +72,7 @@ def test_volumes_pass_between_all_formats(noise, source, target):
     values = noise((5, 6, 7), np.int16)
     resamp.write("in" + source, values)
     with warnings.catch_warnings(action="ignore"):
-        resamp.write("out" + target, open_image("in" + source))
+        resamp.write("out" + target, resamp.open("in" + source))
     np.testing.assert_array_equal(resamp.read("out" + target).data, values)
 
 
@@ -136,7 +136,7 @@ def test_both_ways_hold_only_blocks(monkeypatch, name, options, shape):
     tracemalloc.start()
     try:
         resamp.write(name, Image(Ramp(shape), "ZYX"[-len(shape) :]), threads=2, **options)
-        data = open_image(name).data
+        data = resamp.open(name).data
         for region in split(whole(shape), slab_shape(shape, 4 << 20)):
             assert data.read(region).flat[-1] == sum(part.stop - 1 for part in region)
         peak = tracemalloc.get_traced_memory()[1]

@@ -11,7 +11,6 @@ import tifffile
 
 import resamp
 from resamp import Image, ResampError, ResampWarning
-from resamp.formats.common.registry import open_image
 
 STORAGES = [
     {},
@@ -43,15 +42,15 @@ def test_any_region_of_any_storage(noise, storage, axes, shape, dtype):
     if "S" in axes:
         samples = {"photometric": "rgb", "planarconfig": 1 if axes[-1] == "S" else 2}
     tifffile.imwrite("in.tif", values, metadata={"axes": axes}, **samples, **storage)
-    image = open_image("in.tif")
+    image = resamp.open("in.tif")
     assert image.axes == axes
-    data = pickle.loads(pickle.dumps(image.data))
-    assert len(pickle.dumps(data)) < 2000
-    np.testing.assert_array_equal(data, values)
+    image = pickle.loads(pickle.dumps(image))
+    assert len(pickle.dumps(image)) < 2000
+    np.testing.assert_array_equal(image.to_numpy(), values)
     generator = np.random.default_rng(1)
     for _ in range(8):
         region = tuple(slice(*sorted(generator.choice(n + 1, 2, replace=False))) for n in shape)
-        part = data.read(region)
+        part = image[region]
         assert part.dtype.isnative
         np.testing.assert_array_equal(part, values[region])
 
@@ -60,10 +59,10 @@ def test_pages_stored_apart_are_a_stack(noise):
     values = noise((4, 9, 11))
     first, *rest = map(PIL.Image.fromarray, values)
     first.save("in.tif", save_all=True, append_images=rest)
-    image = open_image("in.tif")
+    image = resamp.open("in.tif")
     assert image.axes == "ZYX"
     region = np.s_[1:3, 2:5, 4:11]
-    np.testing.assert_array_equal(image.data.read(region), values[region])
+    np.testing.assert_array_equal(image[region], values[region])
 
 
 @pytest.mark.parametrize("compression", ["none", "deflate", "lzw", "zstd", "packbits"])
@@ -200,7 +199,7 @@ def test_several_series_need_a_choice(noise):
     with tifffile.TiffWriter("in.ome.tif") as writer:
         for name, values in zip(("left", "right"), arrays, strict=True):
             writer.write(values, photometric="minisblack", metadata={"Name": name})
-    with pytest.raises(ResampError, match=r"0: 'left' 8×8, 1: 'right' 3×12×10.*--series"):
+    with pytest.raises(ResampError, match=r"0: 'left' 8×8, 1: 'right' 3×12×10.*`series=N`"):
         resamp.read("in.ome.tif")
     for choice in (1, "1", "right"):
         image = resamp.read("in.ome.tif", series=choice)
@@ -214,7 +213,7 @@ def test_appended_planes_can_be_stacked(noise):
     values = noise((3, 6, 7))
     for plane in values:
         tifffile.imwrite("in.tif", plane, append=True)
-    with pytest.raises(ResampError, match="--series pages"):
+    with pytest.raises(ResampError, match="`series='pages'`"):
         resamp.read("in.tif")
     np.testing.assert_array_equal(resamp.read("in.tif", series="pages").data, values)
 

@@ -3,41 +3,28 @@
 import numpy as np
 from click.testing import CliRunner
 
-from resamp import Image
-from resamp.core.arrays import LazyArray
-from resamp.core.plan import Planned
-from resamp.core.spec import resize_spec
-from resamp.plans.resize import ResizePlan
+import resamp
 from resamp_cli.main import cli
 
+TURN = np.array([[0.9, 0.3, 0.1, 0.05], [-0.3, 0.9, 0.2, 0], [0.1, -0.2, 1, 0.1]], np.float32)
 
-class Watched(LazyArray):
-    """A lazy array that records the regions asked of it."""
 
-    def __init__(self, values, chunks=None, sequential=False):
-        self.values, self.shape, self.dtype = values, values.shape, values.dtype
-        self.chunks, self.sequential, self.regions = chunks, sequential, []
-
-    def read(self, region):
-        self.regions.append(region)
-        return self.values[region].copy()
-
-    @property
-    def sizes(self):
-        return [self.values[region].size for region in self.regions]
+def random_resize(rng, rank):
+    mode = str(rng.choice(["nearest", "linear", "cubic", "label"]))
+    attributes = {
+        "mode": mode,
+        "scales": [float(rng.choice([0.3, 0.4, 0.86, 1, 1.5, 2])) for _ in range(rank)],
+        "antialias": mode != "nearest" and bool(rng.integers(2)),
+        "coordinate_transformation_mode": str(rng.choice(resamp.CHOICES["coord"])),
+    }
+    if attributes["coordinate_transformation_mode"] == "tf_crop_and_resize":
+        attributes["roi"] = rng.uniform(-0.2, 1.2, 2 * rank).round(2).tolist()
+    return attributes
 
 
 def noise(shape, dtype="uint16", seed=0):
     values = np.random.default_rng(seed).random(shape, np.float32) * 250
     return values.astype(dtype)
-
-
-def resized(data, **attributes):
-    return Planned(data, ResizePlan(data.shape, data.dtype, resize_spec(**attributes)))
-
-
-def lazily_resized(image, **attributes):
-    return Image(resized(image.data, **attributes), image.axes)
 
 
 def random_region(rng, shape):

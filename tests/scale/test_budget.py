@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp import ResampError
+from resamp import ResampError, limits
 from resamp.core import settings
-from resamp.core.settings import limits
 from resamp.streaming import budget, machine
 from resamp.streaming.stream import blocks, load
-from scale.support import Watched, noise, refused, resized, succeeds
+from scale.lazy_arrays import Watched, resized
+from scale.support import noise, refused, succeeds
 
 MIB = 2**20
 
@@ -29,7 +29,7 @@ MIB = 2**20
     ],
 )
 def test_sizes(text, size):
-    assert budget.parse_size(text) == size
+    assert settings.parse_memory(text) == size
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_sizes(text, size):
 )
 def test_what_is_no_size(text):
     with pytest.raises(ResampError, match="like 400M"):
-        budget.parse_size(text)
+        settings.parse_memory(text)
 
 
 def test_the_least_budget_that_is_named_would_do(monkeypatch):
@@ -45,7 +45,7 @@ def test_the_least_budget_that_is_named_would_do(monkeypatch):
     data = resized(Watched(noise((20, 30, 40))), scales=[2, 2, 2])
     with limits("100M"), pytest.raises(ResampError, match="too small") as refusal:
         blocks(data, reserve=50 * MIB)
-    least = int(re.search(r"--max-memory (\d+)M$", str(refusal.value))[1])
+    least = int(re.search(r"`max_memory='(\d+)M'`$", str(refusal.value))[1])
     with limits(f"{least}M"):
         assert list(blocks(data, reserve=50 * MIB))
     with limits(f"{least - 6}M"), pytest.raises(ResampError):

@@ -13,13 +13,14 @@ import pytest
 import tifffile
 
 import resamp
-from resamp import Image, ResampError, formats, streaming
-from resamp.core.settings import limits
+from resamp import Image, ResampError, limits
 from resamp.formats.zarr import layout
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.streaming import cluster
+from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import RawFile
-from scale.support import files_in, lazily_resized, noise, refused, resized, succeeds
+from scale.lazy_arrays import resized
+from scale.support import files_in, noise, refused, succeeds
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -84,7 +85,7 @@ def workplace(tmp_path, monkeypatch):
 
 
 def job():
-    return lazily_resized(formats.open_image("in.npy"), **ATTRIBUTES)
+    return resamp.open("in.npy").resize(scale=0.9, mode="cubic")
 
 
 def test_the_cluster_listens_on_loopback_only(two_workers):
@@ -119,9 +120,8 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
     def forbidden(*_):
         raise AssertionError("the client touched pixels")
 
-    source = streaming.chain.Chain(formats.open_image(command.split()[1]).data).source
-    for method in ("read", "read_on"):
-        monkeypatch.setattr(type(source), method, forbidden)
+    source = Chain(resamp.open(command.split()[1]).data).source
+    monkeypatch.setattr(type(source), "read", forbidden)
     monkeypatch.setattr(ShardWriter, "__call__", forbidden)
     succeeds(
         *command.format("there.zarr").split(), "--chunks=16", "--scheduler", two_workers.address
@@ -131,11 +131,8 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
 
 def test_there_is_one_task_for_each_shard(two_workers, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "BATCH", 5)
-    with (
-        distributed.get_task_stream(two_workers.client) as stream,
-        on_cluster(two_workers.address),
-    ):
-        resamp.write("out.zarr", job(), chunks=16)
+    with distributed.get_task_stream(two_workers.client) as stream:
+        job().write("out.zarr", chunks=16, scheduler=two_workers.address)
     tasks = [task for task in stream.data if task["key"].startswith("block")]
     assert len(tasks) == len(files_in(tmp_path / "out.zarr/0/c")) == 18
     assert len({task["worker"] for task in tasks}) == 2
@@ -173,7 +170,7 @@ def test_a_gzip_input_works_with_a_warning(two_workers, tmp_path):
 
 
 def test_a_killed_worker_changes_nothing(two_workers, tmp_path):
-    resamp.write("here.zarr", job(), chunks=8)
+    job().write("here.zarr", chunks=8)
     written_at_the_kill = []
 
     def kill_one(done, total):
@@ -181,8 +178,8 @@ def test_a_killed_worker_changes_nothing(two_workers, tmp_path):
             kill(two_workers.workers[0])
             written_at_the_kill.append(len(files_in(tmp_path / "there.zarr.partial/0/c")))
 
-    with on_cluster(two_workers.address), limits(progress=kill_one):
-        resamp.write("there.zarr", job(), chunks=8)
+    with limits(progress=kill_one):
+        job().write("there.zarr", chunks=8, scheduler=two_workers.address)
     assert written_at_the_kill[0] < len(files_in(tmp_path / "here.zarr/0/c")) / 2
     assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
 
@@ -204,16 +201,15 @@ def test_a_job_that_loses_its_cluster_stops_and_is_resumed_here(
     started.staff(1)
     monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1.0)
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
-    resamp.write("here.zarr", job(), chunks=8)
+    job().write("here.zarr", chunks=8)
     victims = started.workers if lost == "workers" else [started.scheduler]
     with (
-        on_cluster(started.address),
         limits(progress=lambda *_: kill(*victims)),
-        pytest.raises(ResampError, match=f"{lost}.*--resume"),
+        pytest.raises(ResampError, match=f"{lost}.*`resume`"),
     ):
-        resamp.write("there.zarr", job(), chunks=8)
+        job().write("there.zarr", chunks=8, scheduler=started.address)
     assert not os.path.exists("there.zarr")
-    resamp.write("there.zarr", job(), chunks=8, resume=True)
+    job().write("there.zarr", chunks=8, resume=True)
     assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
 
 
@@ -241,8 +237,8 @@ def test_what_is_no_address(address):
 
 
 def test_pixels_in_memory_are_not_sent():
-    with on_cluster("unused"), pytest.raises(ResampError, match="in memory"):
-        resamp.write("out.zarr", np.load("in.npy"))
+    with pytest.raises(ResampError, match="in memory"):
+        resamp.write("out.zarr", np.load("in.npy"), scheduler="unused")
 
 
 def test_a_worker_without_the_shared_folder_writes_nothing_of_its_own(tmp_path):

@@ -3,8 +3,7 @@ import pytest
 
 import resamp
 from resamp import ResampError
-from scale.support import assert_same_bits, noise
-from scale.test_tiles import TURN, random_resize
+from scale.support import TURN, assert_same_bits, noise, random_resize
 
 da = pytest.importorskip("dask.array")
 

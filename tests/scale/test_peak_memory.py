@@ -10,7 +10,6 @@ import pytest
 import tifffile
 
 import resamp
-from resamp import formats
 from scale.support import assert_same_bits, noise, succeeds
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -77,4 +76,4 @@ def test_the_least_budget_holds_and_gives_the_in_memory_bits(job, volume, monkey
     # Any job counts as small, and so runs in one piece.
     monkeypatch.setattr("resamp.streaming.budget.SMALL", 2**40)
     succeeds(command, source, "whole.npy", *(flag for flag in flags if "levels" not in flag))
-    assert_same_bits(formats.read(out).data, np.load("whole.npy"))
+    assert_same_bits(resamp.read(out).data, np.load("whole.npy"))

@@ -7,9 +7,8 @@ import pytest
 import tifffile
 
 import resamp
-from resamp import Geometry, Image, ResampError, ResampWarning, formats
-from resamp.core.settings import limits
-from scale.support import Watched, assert_same_bits, files_in, noise, refused, succeeds
+from resamp import Geometry, Image, ResampError, ResampWarning, limits
+from scale.support import assert_same_bits, files_in, noise, refused, succeeds
 
 
 @pytest.fixture(autouse=True)
@@ -105,10 +104,10 @@ def test_a_slice_unlike_the_others_is_named(odd):
 
 def test_only_the_slices_that_are_needed_are_read():
     planes = save([f"{k}.png" for k in range(5)])
-    data = formats.open_image("stack").data
+    image = resamp.open("stack")
     open("stack/3.png", "w").close()
     region = (slice(1, 3), slice(2, 5), slice(0, 4))
-    assert_same_bits(data.read(region), planes[region])
+    assert_same_bits(image[region], planes[region])
 
 
 @pytest.mark.parametrize(
@@ -135,10 +134,15 @@ def test_tiff_slices_keep_channels_and_spacing():
 
 
 def test_a_format_that_cannot_hold_the_slices_is_refused_before_the_work():
-    source = Watched(noise((5, 6, 7), "float32"))
+    class Unread:
+        shape, chunks, dtype = (5, 6, 7), (1, 6, 7), np.dtype("float32")
+
+        def __getitem__(self, region):
+            pytest.fail("pixels were read")
+
     with pytest.raises(ResampError, match="PNG cannot hold"):
-        resamp.write("out/z##.png", Image(source, "ZYX"))
-    assert (source.regions, os.listdir()) == ([], ["stack"])
+        resamp.write("out/z##.png", Image(Unread(), "ZYX"))
+    assert os.listdir() == ["stack"]
 
 
 def test_force_replaces_no_folder(tmp_path):
@@ -157,5 +161,5 @@ def test_an_interrupted_folder_leaves_nothing():
         raise KeyboardInterrupt
 
     with limits("99G", progress=interrupt), pytest.raises(KeyboardInterrupt):
-        resamp.write("out/", Image(Watched(noise((5, 6, 7))), "ZYX"))
+        Image(noise((5, 6, 7)), "ZYX").resize(scale=2).write("out/")
     assert os.listdir() == ["stack"]

@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp import ResampError
-from resamp.core.choices import COORDINATE_MODES
+from resamp import ResampError, limits
+from resamp.core import settings
 from resamp.core.plan import Planned
 from resamp.core.regions import whole
-from resamp.core.settings import limits
 from resamp.core.spec import sample_spec
 from resamp.plans import warp
 from resamp.plans.clip import ClipPlan
@@ -15,8 +14,9 @@ from resamp.plans.warp import WarpPlan
 from resamp.streaming import budget, chain, disk, rawfile, sequential, stream
 from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import RawFile
-from resamp.streaming.stream import blocks, load, summaries
-from scale.support import Watched, assert_same_bits, noise, random_region, resized
+from resamp.streaming.stream import blocks, load
+from scale.lazy_arrays import Watched, resized
+from scale.support import TURN, assert_same_bits, noise, random_region, random_resize
 
 
 @pytest.fixture
@@ -32,19 +32,6 @@ def tight(monkeypatch):
         monkeypatch.setattr(budget, "allowance", lambda least, *_, **__: max(least, nbytes))
 
     return allow
-
-
-def random_resize(rng, rank):
-    mode = str(rng.choice(["nearest", "linear", "cubic", "label"]))
-    attributes = {
-        "mode": mode,
-        "scales": [float(rng.choice([0.3, 0.4, 0.86, 1, 1.5, 2])) for _ in range(rank)],
-        "antialias": mode != "nearest" and bool(rng.integers(2)),
-        "coordinate_transformation_mode": str(rng.choice(COORDINATE_MODES)),
-    }
-    if attributes["coordinate_transformation_mode"] == "tf_crop_and_resize":
-        attributes["roi"] = rng.uniform(-0.2, 1.2, 2 * rank).round(2).tolist()
-    return attributes
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -141,9 +128,6 @@ def warped(source, points, mode="linear", padding="zeros"):
     return Planned(source, WarpPlan(source.shape, source.dtype, (1, 2, 3), points, spec))
 
 
-TURN = np.array([[0.9, 0.3, 0.1, 0.05], [-0.3, 0.9, 0.2, 0], [0.1, -0.2, 1, 0.1]], np.float32)
-
-
 @pytest.mark.parametrize(
     ("mode", "padding"),
     [("nearest", "border"), ("linear", "zeros"), ("cubic", "reflection"), ("label", "zeros")],
@@ -229,10 +213,10 @@ def test_chunks_that_every_block_needs_are_decoded_once_into_a_copy(tight, tmp_p
     assert chunks_decoded() > 240
 
 
-def test_summaries_see_every_element_once(tight):
+def test_blocks_hold_every_element_once(tight):
     x = noise((20, 30, 40))
     tight(10_000)
-    sums = list(summaries(Watched(x), np.sum))
+    sums = [block.sum() for _, block in blocks(Watched(x))]
     assert len(sums) > 4
     assert sum(sums) == x.sum()
 
@@ -247,7 +231,8 @@ def test_raw_files_read_any_region(stored, gap, tmp_path, monkeypatch):
     (tmp_path / "raw").write_bytes(b"header" + x.tobytes())
     data = RawFile(tmp_path / "raw", 6, x.shape, stored)
     for region in [whole(x.shape), *(random_region(rng, x.shape) for _ in range(40))]:
-        assert_same_bits(data.read_on(region, 2), x[region].astype(data.dtype))
+        with settings.using(threads=2):
+            assert_same_bits(data.read(region), x[region].astype(data.dtype))
 
 
 def test_a_raw_file_that_shrinks_is_an_error(tmp_path):

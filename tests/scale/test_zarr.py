@@ -9,14 +9,10 @@ import pytest
 import tifffile
 
 import resamp
-from resamp import Geometry, Image, ResampError, ResampWarning, formats
-from resamp.core.regions import whole
-from resamp.formats.common.chunks import chunk_shape
-from resamp.formats.zarr import array as zarr_array
-from scale.support import assert_same_bits, files_in, noise, random_region, refused, succeeds
+from resamp import Geometry, Image, ResampError, ResampWarning
+from scale.support import assert_same_bits, files_in, noise, refused, succeeds
 
 zarr = pytest.importorskip("zarr")
-numcodecs = pytest.importorskip("numcodecs")
 VERSIONS = ["0.5", "0.4"]
 
 METADATA = {
@@ -146,7 +142,8 @@ def test_a_colour_picture_goes_through_and_comes_back(tmp_path):
     resamp.write(tmp_path / "a.zarr", Image(x, "YXS", None, {"color": "rgb", "alpha": "straight"}))
     assert [axis["name"] for axis in multiscale(tmp_path / "a.zarr")["axes"]] == list("cyx")
     back = resamp.read(tmp_path / "a.zarr")
-    assert (back.axes, back.geometry, back._alpha_index) == ("SYX", None, 3)
+    assert (back.axes, back.geometry, back.metadata["alpha"]) == ("SYX", None, "straight")
+    assert back.metadata.get("alpha_index", 3) == 3
     resamp.write(tmp_path / "a.png", back)
     assert_same_bits(resamp.read(tmp_path / "a.png").data, x)
 
@@ -182,43 +179,8 @@ def test_what_cannot_be_carried_is_named(tmp_path):
     with pytest.warns(ResampWarning, match="orientation in space.*real values"):
         resamp.write(tmp_path / "a.zarr", image)
     assert_same_bits(resamp.read(tmp_path / "a.zarr").data, image.data * np.float32(2) - 5)
-    with pytest.raises(ResampError, match="--layout"):
+    with pytest.raises(ResampError, match="`layout`"):
         resamp.write(tmp_path / "b.zarr", Image(noise((2, 5, 6, 3)), "CYXS"))
-
-
-BIG_ENDIAN = {"name": "bytes", "configuration": {"endian": "big"}}
-TRANSPOSED = {"name": "transpose", "configuration": {"order": [2, 0, 1]}}
-
-
-@pytest.mark.parametrize(
-    ("is_direct", "layout"),
-    [
-        (True, {"zarr_format": 2, "dtype": ">u2"}),
-        (True, {"zarr_format": 2, "dtype": "f4", "compressors": None, "fill_value": np.nan}),
-        (
-            True,
-            {"zarr_format": 2, "dtype": "u1", "compressors": {"id": "zlib"}, "fill_value": None},
-        ),
-        (False, {"zarr_format": 2, "dtype": ">u2", "order": "F"}),
-        (False, {"zarr_format": 2, "dtype": "i2", "filters": [numcodecs.Delta("i2")]}),
-        (True, {"dtype": "u2", "shards": (8, 12, 10), "fill_value": 7}),
-        (True, {"dtype": "u2", "shards": {"shape": (8, 12, 10), "index_location": "start"}}),
-        (True, {"dtype": "f4", "serializer": BIG_ENDIAN, "compressors": None}),
-        (True, {"dtype": "i8", "compressors": {"name": "gzip", "configuration": {"level": 1}}}),
-        (False, {"dtype": "u2", "filters": [TRANSPOSED], "shards": (8, 12, 10)}),
-    ],
-)
-def test_plain_arrays_read_as_zarr_reads_them(is_direct, layout, tmp_path, monkeypatch):
-    monkeypatch.setattr(zarr_array, "REQUEST_CHUNKS", 5)
-    rng = np.random.default_rng(1)
-    stored = zarr.create_array(tmp_path / "plain", shape=(9, 20, 17), chunks=(4, 6, 5), **layout)
-    stored[:7, 6:] = noise((7, 14, 17), layout["dtype"])  # some chunks and shards stay absent
-    image = formats.open_image(tmp_path / "plain")
-    expected = stored[...].astype(image.data.dtype)
-    assert image.axes == "ZYX"
-    assert (image.data._direct is not None) == is_direct
-    for region in [whole(expected.shape), *(random_region(rng, expected.shape) for _ in range(4))]:
-        assert_same_bits(image.data.read(region), expected[region])
 
 
 def test_dimension_names_name_the_axes(tmp_path):
@@ -320,6 +282,11 @@ def test_other_urls(tmp_path):
     assert "URL" in refused("resize", tmp_path / "a.zarr", "memory://b.zarr", "--scale=2")
 
 
+def planned_chunks(folder, chunks):
+    image = Image(np.broadcast_to(np.uint8(0), (2, 500, 500, 500)), "CZYX")
+    return tuple(image.write(folder / "a.zarr", chunks=chunks, dry_run=True)["output"]["chunks"])
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -332,14 +299,14 @@ def test_other_urls(tmp_path):
         ((2, 3, 4, 5), (2, 3, 4, 5)),
     ],
 )
-def test_chunk_forms(text, expected):
-    assert chunk_shape(text, "CZYX", (2, 500, 500, 500)) == expected
+def test_chunk_forms(text, expected, tmp_path):
+    assert planned_chunks(tmp_path, text) == expected
 
 
 @pytest.mark.parametrize("text", ["", "0", "-4", "4x", "1x2x3x4", "4,4", "t=1", "z=1,z=2", "1.5"])
-def test_faulty_chunk_forms(text):
-    with pytest.raises(ResampError, match="--chunks"):
-        chunk_shape(text, "CZYX", (2, 500, 500, 500))
+def test_faulty_chunk_forms(text, tmp_path):
+    with pytest.raises(ResampError, match="`chunks"):
+        planned_chunks(tmp_path, text)
 
 
 @pytest.mark.parametrize(

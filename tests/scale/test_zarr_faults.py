@@ -10,15 +10,17 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp import ResampError, formats
-from resamp.core.settings import limits
+from resamp import ResampError, limits
+from resamp.core.regions import whole
+from resamp.formats.common.contract import WriteOptions
+from resamp.formats.zarr import array as zarr_array
 from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader
 from resamp.formats.zarr.staging import staged
-from resamp.streaming.stream import load
-from scale.support import assert_same_bits, files_in, lazily_resized, noise, refused, succeeds
+from scale.support import assert_same_bits, files_in, noise, random_region, refused, succeeds
 
 zarr = pytest.importorskip("zarr")
+numcodecs = pytest.importorskip("numcodecs")
 VERSIONS = ["0.5", "0.4"]
 FLAGS = ["--scale=0.9", "--chunks=16", "--levels=2"]
 
@@ -140,8 +142,7 @@ def test_resume_notices_one_changed_file_of_a_folder(name, writes, tmp_path):
     writes.count, writes.limit = 0, 3
 
     def job(**options):
-        image = lazily_resized(formats.open_image(name), scales=[0.9] * 3)
-        resamp.write("out.zarr", image, chunks=16, **options)
+        resamp.open(name).resize(scale=0.9, mode="nearest").write("out.zarr", chunks=16, **options)
 
     with pytest.raises(KeyboardInterrupt):
         job()
@@ -188,7 +189,7 @@ def test_a_full_disk_harms_nothing_and_can_be_resumed(writes, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
 def test_two_jobs_cannot_build_one_store():
-    with staged("out.zarr", "job", overwrite=False, resume=False):
+    with staged(WriteOptions("out.zarr", overwrite=False), "job"):
         assert "another process" in refused("resize", "in.npy", "out.zarr", *FLAGS, "--force")
 
 
@@ -236,10 +237,10 @@ def test_chunks_of_zeros_are_stored_too(version):
 def test_other_stores_may_leave_chunks_out():
     zarr.create_array("sparse", shape=(8, 8), chunks=(4, 4), dtype="u1", fill_value=7)[0, 0] = 1
     assert resamp.read("sparse").data.sum() == 63 * 7 + 1
-    opened = formats.open_image("sparse")
+    opened = resamp.open("sparse")
     os.rename("sparse", "unmounted")
     with pytest.raises(ResampError, match="cannot read"):
-        load(opened.data)
+        opened.to_numpy()
 
 
 @pytest.mark.parametrize("folder", ["out.zarr", "out.zarr.partial"])
@@ -286,7 +287,7 @@ def test_in_and_out_may_not_overlap(source, out, tmp_path):
 def test_the_library_refuses_overlap_too():
     resamp.write("a.zarr", np.load("in.npy"))
     with pytest.raises(ResampError, match="overlap"):
-        resamp.write("a.zarr", formats.open_image("a.zarr/0"))
+        resamp.write("a.zarr", resamp.open("a.zarr/0"))
 
 
 def test_a_mistyped_name_creates_nothing():
@@ -298,5 +299,40 @@ def test_a_mistyped_name_creates_nothing():
 
 def test_a_budget_too_small_leaves_nothing():
     with limits("1M"), pytest.raises(ResampError, match="least that would do"):
-        resamp.write("out.zarr", formats.open_image("in.npy"))
+        resamp.write("out.zarr", resamp.open("in.npy"))
     assert os.listdir() == ["in.npy"]
+
+
+BIG_ENDIAN = {"name": "bytes", "configuration": {"endian": "big"}}
+TRANSPOSED = {"name": "transpose", "configuration": {"order": [2, 0, 1]}}
+
+
+@pytest.mark.parametrize(
+    ("is_direct", "storage"),
+    [
+        (True, {"zarr_format": 2, "dtype": ">u2"}),
+        (True, {"zarr_format": 2, "dtype": "f4", "compressors": None, "fill_value": np.nan}),
+        (
+            True,
+            {"zarr_format": 2, "dtype": "u1", "compressors": {"id": "zlib"}, "fill_value": None},
+        ),
+        (False, {"zarr_format": 2, "dtype": ">u2", "order": "F"}),
+        (False, {"zarr_format": 2, "dtype": "i2", "filters": [numcodecs.Delta("i2")]}),
+        (True, {"dtype": "u2", "shards": (8, 12, 10), "fill_value": 7}),
+        (True, {"dtype": "u2", "shards": {"shape": (8, 12, 10), "index_location": "start"}}),
+        (True, {"dtype": "f4", "serializer": BIG_ENDIAN, "compressors": None}),
+        (True, {"dtype": "i8", "compressors": {"name": "gzip", "configuration": {"level": 1}}}),
+        (False, {"dtype": "u2", "filters": [TRANSPOSED], "shards": (8, 12, 10)}),
+    ],
+)
+def test_plain_arrays_read_as_zarr_reads_them(is_direct, storage, tmp_path, monkeypatch):
+    monkeypatch.setattr(zarr_array, "REQUEST_CHUNKS", 5)
+    rng = np.random.default_rng(1)
+    stored = zarr.create_array(tmp_path / "plain", shape=(9, 20, 17), chunks=(4, 6, 5), **storage)
+    stored[:7, 6:] = noise((7, 14, 17), storage["dtype"])  # some chunks and shards stay absent
+    image = resamp.open(tmp_path / "plain")
+    expected = stored[...].astype(image.data.dtype)
+    assert image.axes == "ZYX"
+    assert (image.data._direct is not None) == is_direct
+    for region in [whole(expected.shape), *(random_region(rng, expected.shape) for _ in range(4))]:
+        assert_same_bits(image.data.read(region), expected[region])
