@@ -52,16 +52,12 @@ def in_memory(job: str, source: str, out: str) -> None:
     import numpy as np
 
     import resamp
-    from resamp.core.plan import Planned
-    from resamp.core.spec import sample_spec
-    from resamp.plans.points import AffinePoints
-    from resamp.plans.warp import WarpPlan
 
     image = resamp.read(source)
     x = image.data
     if job == "warp":
-        points = AffinePoints(np.array(THETA), small_shape(x.shape), False)
-        y = np.asarray(Planned(x, WarpPlan(x.shape, x.dtype, (0, 1, 2), points, sample_spec())))
+        # Not to_numpy(), which would cut so large a job into tiles.
+        y = np.asarray(image.warp(theta=np.array(THETA), size=small_shape(x.shape)[::-1]).data)
     else:
         y = resamp.resize(x, scales=[SCALE] * 3, mode="linear", antialias=True)
     resamp.write(out, replace(image, data=y))
@@ -223,10 +219,9 @@ def plan_ten_terabytes(folder: Path) -> None:
     import distributed
     import zarr
 
-    from resamp import formats
+    import resamp
     from resamp.formats.zarr.layout import lay_out
     from resamp.formats.zarr.shards import ShardWriter
-    from resamp.operations.resize import Resize
     from resamp.streaming import cluster
 
     source = folder / "huge.zarr"
@@ -244,7 +239,7 @@ def plan_ten_terabytes(folder: Path) -> None:
             cluster.connected(machines.scheduler_address) as client,
         ):
             start = time.perf_counter()
-            image = Resize(scale=str(scale))(formats.open_image(source)).result
+            image = resamp.open(source).resize(scale=scale)
             [level] = lay_out(image, None, None)
             recipe = cluster.Recipe(
                 image.data, level.shard, ShardWriter(str(folder), level.chunks, level.shard), 3

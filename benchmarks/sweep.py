@@ -19,7 +19,6 @@ import numpy as np
 
 import resamp
 from peers import Array, Peer
-from resamp.core.choices import COORDINATE_MODES, PADDING_MODES
 from sweep_peers import resize_peers, sample_peers
 from workloads import smooth_grid
 
@@ -94,7 +93,7 @@ def resize_job(rng: np.random.Generator, rank: int) -> Job:
     x, note = random_array(rng, shape, types + ["uint8"] * 2 * (layout == "picture"))
     x = np.asfortranarray(x) if layout == "Fortran volume" else x
     mode = pick(rng, ["nearest", "linear", "linear", "cubic"])
-    coordinates = pick(rng, [*COORDINATE_MODES, *["half_pixel"] * 9])
+    coordinates = pick(rng, [*resamp.CHOICES["coord"], *["half_pixel"] * 9])
     attributes: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coordinates}
     if mode == "nearest" and rng.integers(2):
         attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -126,7 +125,7 @@ def sample_job(rng: np.random.Generator, rank: int) -> Job:
     x, grid = np.asfortranarray(x) if is_fortran else x, smooth_grid(lengths)
     attributes = {
         "mode": pick(rng, ["nearest", "linear", "linear", "cubic"]),
-        "padding_mode": pick(rng, PADDING_MODES),
+        "padding_mode": pick(rng, resamp.CHOICES["padding"]),
         "align_corners": int(rng.integers(2)),
     }
     title = f"GridSample {'×'.join(map(str, x.shape[1:]))} {'Fortran ' * is_fortran}{note}, "
