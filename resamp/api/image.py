@@ -22,11 +22,9 @@ from resamp.formats.common.atomic import atomic_file
 from resamp.formats.common.destination import unusable
 from resamp.formats.common.registry import format_for
 from resamp.formats.common.sources import Source, as_raster, is_path, name_of, open_source
-from resamp.operations.clip import Clip
 from resamp.operations.job import Operation
 from resamp.operations.resize import Resize
 from resamp.operations.step import Step
-from resamp.operations.warp import Warp
 from resamp.runtime.threads import checked_threads
 from resamp.streaming.chain import Chain
 from resamp.streaming.indexing import indexed
@@ -103,7 +101,10 @@ class Image(Raster):
         ``transforms`` are in antsApplyTransforms' order. Among them an image is a displacement
         field, and a 4×4 array is a FLIRT matrix, as the same numbers in a file are.
         """
-        return self._then(Warp(**_keywords(locals(), "threads")), threads)
+        keywords = _keywords(locals(), "threads")
+        from resamp.operations.warp import Warp
+
+        return self._then(Warp(**keywords), threads)
 
     def clip(
         self,
@@ -120,7 +121,10 @@ class Image(Raster):
 
         Percentiles are found when the values or the metadata are first needed.
         """
-        return self._then(Clip(**_keywords(locals(), "threads")), threads)
+        keywords = _keywords(locals(), "threads")
+        from resamp.operations.clip import Clip
+
+        return self._then(Clip(**keywords), threads)
 
     def write(
         self,

@@ -11,7 +11,6 @@ from resamp.core import dtypes
 from resamp.core.arguments import flag, listed, whole_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.raster import Raster
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.core.spec import sample_spec
 from resamp.plans import call_cache
@@ -36,7 +35,7 @@ def _is_dask(value: Any) -> bool:
 def _as_array(name: str, value: Any, method: str) -> Array:
     if type(value) is np.ndarray:
         return value
-    if isinstance(value, Raster):
+    if hasattr(value, "_sketch"):  # an Image, whose module is slow to import
         raise ResampError(
             f"{name} is an Image: use its method, image.{method}(...), which keeps its geometry "
             "and metadata, or pass image.to_numpy()"
@@ -158,7 +157,7 @@ def grid_sample(
     if threads is not None:
         threads = checked_threads(threads)
     if type(x) is not np.ndarray or type(grid) is not np.ndarray:
-        if (_is_dask(x) or _is_dask(grid)) and not isinstance(x, Raster):
+        if (_is_dask(x) or _is_dask(grid)) and not hasattr(x, "_sketch"):
             return _on_dask(out).grid_sample(
                 x, grid, sample_spec(mode, padding_mode, align_corners)
             )

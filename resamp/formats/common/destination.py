@@ -48,7 +48,8 @@ def unusable(name: str, option: str) -> str:
 def check_options(name: str, writer: Writer, options: WriteOptions) -> None:
     for option in OPTIONS:
         if getattr(options, option) is not None and option not in writer.options:
-            raise ResampError(unusable(name, option))
+            has_quality = option == "compression" and "quality" in writer.options
+            raise ResampError(unusable(name, option) + ", or use `quality`" * has_quality)
     if writer.compressions and options.compression not in (None, *writer.compressions):
         choices = ", ".join(writer.compressions)
         raise ResampError(f"{name} has no `compression={options.compression!r}`; use {choices}")
