@@ -167,6 +167,7 @@ class Metadata(dict[str, Any]):
     value_unit = Field[str](revalue=_of_real_values)
     labels = Field[bool](shown=True, revalue=_of_real_values)
     lossy = Field[bool]()
+    palette = Field[Array]("the palette", along="S", revalue=_of_real_values)
 
     # Pictures.
     icc = Field[bytes]("the ICC profile", along="S")

@@ -16,7 +16,7 @@ from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.memory import holding, load, prefetch, store
-from resamp.kernels.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleJob
+from resamp.kernels.sample_records import BLOCK_POINTS, ROW_BYTES, Padding, SampleJob
 from resamp.kernels.vector import (
     absolute,
     all_lanes,

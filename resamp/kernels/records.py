@@ -33,8 +33,6 @@ _ELEMENTS = {
     "SampleAxes": "SampleAxis",
 }
 NOTHING: Array = np.zeros(1, np.int64)
-BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
-ROW_BYTES = 8 * BLOCK_POINTS
 SEAT_WORDS = 16  # threads' counters lie two cache lines apart
 
 
@@ -163,70 +161,21 @@ class LabelJob(NamedTuple):
     votes: Votes
 
 
-class SampleAxis(NamedTuple):
-    """A spatial axis of a sampled array, of which the indices ``low`` to ``high`` are in memory."""
-
-    length: int
-    low: int
-    high: int
-    stride: int
-    # A coordinate g is at the index ((g + shift) × span − drop) × half = g × scale + centre.
-    shift: float
-    span: float
-    drop: float
-    half: float
-    scale: float
-    centre: float
-    low_mirror: float  # the coordinates at which reflection turns
-    high_mirror: float
-
-
-class Padding(enum.IntEnum):
-    ZEROS = 0
-    BORDER = 1
-    REFLECTION = 2
-    ITK = 3
-
-
-class SampleJob(NamedTuple):
-    """Sampling a batch of arrays, each at its own points; ``kernels.sample`` has the steps."""
-
-    locate: int  # the steps' addresses
-    blend: int
-    careful_blend: int
-    axes: SampleAxes  # x first
-    rank: int
-    padding: int
-    mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it
-    steps: Int64s  # from a window's start to each of its taps: [axis][tap]
-    diagonal: int  # from a window's start to its last row
-    fills: Bytes  # two elements: zero, and the value of a point that has no location
-    points: int
-    point_size: int
-    blocks: int
-    channels: int
-    group_channels: int
-    groups: int
-    planes: Int64s  # of each channel
-    out_planes: Int64s
-    out_step: int  # from point to point
-    batch_stride: int
-    out_batch_stride: int
-    element_size: int  # of the output
-    blends_vectors: int  # whether ``blend`` writes whole, contiguous vectors
-    spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
-    votes: Votes
-
-
 class ClipJob(NamedTuple):
     length: int  # in elements
     unit_length: int
     streams: int  # whether stores bypass the cache
 
 
-RECORDS: dict[str, type] = {
-    name: kind for name, kind in list(globals().items()) if hasattr(kind, "_fields")
-}
+RECORDS: dict[str, type] = {}
+
+
+def register(names: dict[str, Any]) -> None:
+    """Let a module's records be the fields of others."""
+    RECORDS.update({name: kind for name, kind in names.items() if hasattr(kind, "_fields")})
+
+
+register(globals())
 
 
 @functools.cache

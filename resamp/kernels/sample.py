@@ -26,7 +26,7 @@ from resamp.kernels.memory import (
     transposed_quads,
 )
 from resamp.kernels.nearest import copy
-from resamp.kernels.records import BLOCK_POINTS, ROW_BYTES, SampleJob
+from resamp.kernels.sample_records import BLOCK_POINTS, ROW_BYTES, SampleJob
 from resamp.kernels.vector import (
     all_lanes,
     first_of_each_quad,

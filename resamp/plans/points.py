@@ -15,6 +15,8 @@ class Points(ABC):
     shape: tuple[int, ...]
     # A promise that a region's points lie between those of its corners.
     is_affine = False
+    # If there is one, the matrix that takes an output's index, last axis first, and 1 to its point.
+    index_matrix: Array | None = None
 
     @abstractmethod
     def block(self, region: Region) -> Array:

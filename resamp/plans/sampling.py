@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.regions import Region
 from resamp.core.spec import SampleSpec
-from resamp.kernels.records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob, words
+from resamp.kernels.records import words
+from resamp.kernels.sample_records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob
 from resamp.plans.label import raw_bits, votes_for
 from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
@@ -175,3 +176,27 @@ class Sampling(NamedTuple):
             job.spare_at + spare,
             source.nbytes + out.nbytes,
         )
+
+
+def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    types = (dtype.name, dtype.name, real, "int32")
+    variants: list[Variant] = [
+        ("pool.member",),
+        ("sample.units",),
+        ("sample.nearest", raw_bits(dtype), "int32"),
+    ]
+    for rank in (2, 3):
+        variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4)]
+        variants += [("sample.pairs", rank, *types)] * (dtype.itemsize <= 4)
+        variants += [
+            ("sample.quads", rank, *types),
+            ("sample.label", rank, raw_bits(dtype), "int32"),
+        ]
+        for given in ("float32", "float64"):
+            coordinate = real if real == "float64" else given
+            variants += [
+                ("locate.windows", given, coordinate, real, "int32", rank, taps) for taps in (2, 4)
+            ]
+            variants.append(("locate.windows", given, "float64", "float64", "int32", rank, 2))
+            variants.append(("locate.nearest", given, "int32", rank, given))
+    return variants

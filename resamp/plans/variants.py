@@ -9,6 +9,7 @@ from resamp.core.dtypes import real_for
 from resamp.kernels import cpu
 from resamp.plans.columns import channel_lane_choices
 from resamp.plans.label import raw_bits
+from resamp.plans.sampling import sample_variants
 from resamp.runtime.cache import Variant
 
 TUNED_TYPES = ("uint8", "uint16", "int16", "float32")
@@ -39,30 +40,6 @@ def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
         variants += [("across.permuted", in_halves, 0, False) for in_halves in (False, halves)]
         variants += [("across.permuted", halves, taps, is_finite) for taps in (2, 4)]
         variants += [("nearest.shuffled", size) for size in (1, 4)]
-    return variants
-
-
-def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
-    types = (dtype.name, dtype.name, real, "int32")
-    variants: list[Variant] = [
-        ("pool.member",),
-        ("sample.units",),
-        ("sample.nearest", raw_bits(dtype), "int32"),
-    ]
-    for rank in (2, 3):
-        variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4)]
-        variants += [("sample.pairs", rank, *types)] * (dtype.itemsize <= 4)
-        variants += [
-            ("sample.quads", rank, *types),
-            ("sample.label", rank, raw_bits(dtype), "int32"),
-        ]
-        for given in ("float32", "float64"):
-            coordinate = real if real == "float64" else given
-            variants += [
-                ("locate.windows", given, coordinate, real, "int32", rank, taps) for taps in (2, 4)
-            ]
-            variants.append(("locate.windows", given, "float64", "float64", "int32", rank, 2))
-            variants.append(("locate.nearest", given, "int32", rank, given))
     return variants
 
 

@@ -44,6 +44,8 @@ class ChainPoints(Points):
 
     def __post_init__(self) -> None:
         self.is_affine = not self.displacements
+        if self.is_affine:
+            self.index_matrix = self.matrix[:, [*self.components, -1]]
 
     def block(self, region: Region) -> Array:
         by_axis = np.ogrid[region][::-1]
