@@ -6,7 +6,6 @@ import os
 from resamp.core import settings
 from resamp.core.arguments import choice
 from resamp.core.choices import TYPES
-from resamp.core.errors import ResampError
 from resamp.plans.variants import TUNED_TYPES, variants_for
 from resamp.runtime import cache
 
@@ -15,11 +14,7 @@ __all__ = ["clear", "warm"]
 
 def warm(*dtypes: str) -> tuple[int, str]:
     """Compile the kernels for these types, or the usual ones. Gives their number and folder."""
-    if (folder := cache.writable_folder()) is None:
-        raise ResampError(
-            f"cannot keep kernels in {' or '.join(cache.folders())}: "
-            "set RESAMP_CACHE_DIR to a folder that you, and nobody else, can write to"
-        )
+    folder = cache.writable_folder()
     variants = variants_for(tuple(choice("`dtype`", name, TYPES) for name in dtypes) or TUNED_TYPES)
     for done, variant in enumerate(variants, 1):
         cache.kernel(*variant)

@@ -14,7 +14,7 @@ import sys
 import threading
 from typing import Any
 
-from resamp.core.errors import ResampError
+from resamp.core.errors import ResampError, warn
 from resamp.core.settings import current, note
 from resamp.kernels import cpu
 from resamp.runtime import loader
@@ -48,6 +48,18 @@ def kernel(name: str, *options: Any) -> int:
 
 def folders() -> list[str]:
     """Where the cache may lie, best first."""
+    return list(map(_own_part, _homes()))
+
+
+def _own_part(folder: str) -> str:
+    """A folder that others can write to, as under umask 002, gets a private one inside it."""
+    with contextlib.suppress(OSError):
+        if not _is_private(os.stat(folder)):
+            return os.path.join(folder, f"user-{os.geteuid()}")
+    return folder
+
+
+def _homes() -> list[str]:
     if chosen := os.environ.get("RESAMP_CACHE_DIR"):
         return [chosen]
     home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
@@ -119,33 +131,68 @@ def _fetch(symbol: str) -> bytes | None:
     return None
 
 
-def writable_folder() -> str | None:
+def writable_folder() -> str:
+    """The best folder that takes a file now, or a refusal with the cause for each."""
+    causes = []
     for folder in folders():
-        with contextlib.suppress(OSError):
+        try:
             os.makedirs(folder, 0o700, exist_ok=True)
-            if _is_private(os.stat(folder)) and os.access(folder, os.W_OK):
+            if _is_private(os.stat(folder)):
+                _store(os.path.join(folder, f"resamp_trial_{0:016}{SUFFIX}"), b"\0", keep=False)
                 return folder
-    return None
+            causes.append(f"{folder} (others can write to it)")
+        except OSError as error:
+            causes.append(f"{folder} ({_cause(error)})")
+    raise _not_kept(" or ".join(causes) or "any folder")
 
 
-def _keep(symbol: str, code: bytes) -> None:
-    """Store the code if that can be done; resamp works without."""
-    folder = writable_folder()
-    if folder is None:
-        return
-    path = os.path.join(folder, symbol + SUFFIX)
+def _cause(error: OSError) -> str:
+    return "it is a file" if isinstance(error, FileExistsError) else str(error.strerror).lower()
+
+
+def _not_kept(where: str) -> ResampError:
+    return ResampError(
+        f"cannot keep kernels in {where}, so each run compiles them again: "
+        "set RESAMP_CACHE_DIR to a folder of your own"
+    )
+
+
+def _store(path: str, content: bytes, keep: bool = True) -> None:
     draft = f"{path}.{os.urandom(6).hex()}"
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(_checksum(symbol, code) + code)
-        os.replace(draft, path)
-    except OSError:
+            file.write(content)
+        if keep:
+            os.replace(draft, path)
+    finally:
         with contextlib.suppress(OSError):
             os.remove(draft)
 
 
+@functools.cache
+def _warn_once(message: str) -> None:
+    warn(message)
+
+
+def _made(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) -> bytes:
+    """Compile the code, and store it if that can be done; resamp works without."""
+    loader.require_executable_memory()
+    try:
+        folder = writable_folder()
+    except ResampError as refusal:
+        folder = None
+        _warn_once(str(refusal))
+    note("resamp: compiling a kernel for this CPU" + "; it is kept for later runs" * bool(folder))
+    code = _compile(name, options, target, symbol)
+    try:
+        if folder:
+            _store(os.path.join(folder, symbol + SUFFIX), _checksum(symbol, code) + code)
+    except OSError as error:
+        _warn_once(str(_not_kept(f"{folder} ({_cause(error)})")))
+    return code
+
+
 def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) -> bytes:
-    note("resamp: compiling a kernel for this CPU; it is kept for later runs")
     # The compiler is larger than many a budget, so under one it runs in a process of its own.
     if current().max_memory is None:
         from resamp.kernels.compiler import object_code
@@ -169,8 +216,4 @@ def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: st
 def _load(target: cpu.Target, name: str, options: tuple[Any, ...]) -> int:
     digest = _hash(_sources_hash() + repr((target, name, options)).encode())
     symbol = f"resamp_{name.replace('.', '_')}_{digest.hex()}"
-    code = _fetch(symbol)
-    if code is None:
-        code = _compile(name, options, target, symbol)
-        _keep(symbol, code)
-    return loader.load(code, symbol)
+    return loader.load(_fetch(symbol) or _made(name, options, target, symbol), symbol)

@@ -11,6 +11,7 @@ import mmap
 import struct
 from typing import Any, NamedTuple
 
+from resamp.core.errors import ResampError
 from resamp.kernels import cpu
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
@@ -70,17 +71,18 @@ def link(code: bytes) -> tuple[bytearray, int] | None:
     return image, starts[0]
 
 
+def _executable(pages: mmap.mmap) -> int | None:
+    """Make the pages executable and give their address, if the system allows it."""
+    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+    place = ctypes.c_void_p(address), ctypes.c_size_t(len(pages))
+    return None if ctypes.CDLL(None).mprotect(*place, mmap.PROT_READ | mmap.PROT_EXEC) else address
+
+
 def _map(image: bytearray) -> int | None:
-    """The address of an executable copy, if the system allows one."""
     pages = mmap.mmap(-1, len(image), flags=mmap.MAP_PRIVATE)
     pages.write(image)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
-    protect = ctypes.CDLL(None).mprotect
-    if protect(
-        ctypes.c_void_p(address), ctypes.c_size_t(len(image)), mmap.PROT_READ | mmap.PROT_EXEC
-    ):
-        return None
-    _keep_for_ever(pages)
+    if address := _executable(pages):
+        _keep_for_ever(pages)
     return address
 
 
@@ -97,7 +99,17 @@ def _engine() -> Any:
     return engine
 
 
+def require_executable_memory() -> None:
+    """LLVM does not say when it is refused: the call of its code would crash."""
+    if hasattr(mmap, "PROT_EXEC") and not _executable(mmap.mmap(-1, 1, flags=mmap.MAP_PRIVATE)):
+        raise ResampError(
+            "this system forbids executable memory, which resamp's compiled kernels need: "
+            "allow it (systemd's MemoryDenyWriteExecute=no, SELinux's execmem), or run elsewhere"
+        )
+
+
 def load_with_llvm(code: bytes, symbol: str) -> int:
+    require_executable_memory()
     engine = _engine()
     engine.add_object_file(cpu.binding().ObjectFileRef.from_data(code))
     engine.finalize_object()

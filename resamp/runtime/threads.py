@@ -14,6 +14,7 @@ import numpy as np
 
 from resamp.core.errors import ResampError
 from resamp.core.settings import current
+from resamp.runtime import cgroups
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,18 +24,16 @@ _MOST_WORKERS = 8
 
 @functools.cache
 def _cpu_quota() -> float:
-    """The CPUs that a container may use, from cgroup version 2 or 1."""
-    v1 = "/sys/fs/cgroup/cpu/cpu.cfs_"
-    for paths in (["/sys/fs/cgroup/cpu.max"], [v1 + "quota_us", v1 + "period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            words = []
-            for path in paths:
-                with open(path) as file:
-                    words += file.read().split()
-            quota, period = map(int, words)
+    """The CPUs that the tightest of our control groups allows."""
+    least = math.inf
+    for folder in cgroups.folders("cpu"):
+        names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        words = " ".join(line for name in names for line in cgroups.lines(f"{folder}/{name}"))
+        with contextlib.suppress(ValueError):  # no limit is "max" or -1
+            quota, period = map(int, words.split())
             if quota > 0:
-                return math.ceil(quota / period)
-    return math.inf
+                least = min(least, math.ceil(quota / period))
+    return least
 
 
 def default_threads() -> int:

@@ -4,34 +4,25 @@ import os
 import sys
 from collections.abc import Iterator
 
-PROC = "/proc"
-CGROUP = "/sys/fs/cgroup"
+from resamp.runtime import cgroups
 
 # For a system that tells us nothing.
 ASSUMED_RESIDENT = 200 * 2**20
 ASSUMED_AVAILABLE = 8 * 2**30
 
 
-def _lines(path: str) -> list[str]:
-    try:
-        with open(path, errors="replace") as file:
-            return file.read().splitlines()
-    except OSError:
-        return []
-
-
 def _figures(path: str) -> dict[str, int]:
     """The "name value [kB]" lines of a kernel file, in bytes; empty when there is no such file."""
     return {
         words[0].rstrip(":"): int(words[1]) * (1024 if words[-1] == "kB" else 1)
-        for words in map(str.split, _lines(path))
+        for words in map(str.split, cgroups.lines(path))
         if len(words) > 1 and words[1].isdecimal()
     }
 
 
 def resident() -> int:
     """This process's resident bytes, mapped pages included."""
-    if size := _figures(f"{PROC}/self/status").get("VmRSS"):
+    if size := _figures(f"{cgroups.PROC}/self/status").get("VmRSS"):
         return size
     try:
         import psutil
@@ -51,7 +42,7 @@ def available() -> int:
 
 
 def _machine_room() -> int:
-    if room := _figures(f"{PROC}/meminfo").get("MemAvailable"):
+    if room := _figures(f"{cgroups.PROC}/meminfo").get("MemAvailable"):
         return room
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -61,19 +52,10 @@ def _machine_room() -> int:
 
 def _container_rooms() -> Iterator[int]:
     """The room under the limit of our control group and of each one above it."""
-    for line in _lines(f"{PROC}/self/cgroup"):
-        _, controllers, name = line.split(":", 2)
-        if not controllers:
-            root, limit_file, used = CGROUP, "memory.max", "anon"
-        elif "memory" in controllers.split(","):
-            root, limit_file, used = f"{CGROUP}/memory", "memory.limit_in_bytes", "total_rss"
-        else:
-            continue
-        parts = name.rstrip("/").split("/")
-        for depth in range(len(parts)):
-            folder = root + "/".join(parts[: depth + 1])
-            limit = "".join(_lines(f"{folder}/{limit_file}"))
-            if limit.isdecimal():  # else it is "max", or this level is hidden from us
+    for folder in cgroups.folders("memory"):
+        for limit_file, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+            limit = "".join(cgroups.lines(f"{folder}/{limit_file}"))
+            if limit.isdecimal():  # else it is "max", or not there
                 # The page cache also counts as used, but gives way.
                 yield int(limit) - _figures(f"{folder}/memory.stat").get(used, 0)
 
@@ -87,7 +69,7 @@ def _address_room() -> int:
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit == resource.RLIM_INFINITY:
         return sys.maxsize
-    return limit - _figures(f"{PROC}/self/status").get("VmSize", 0)
+    return limit - _figures(f"{cgroups.PROC}/self/status").get("VmSize", 0)
 
 
 def return_freed_memory() -> None:

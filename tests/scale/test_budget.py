@@ -7,6 +7,7 @@ import pytest
 import resamp
 from resamp import ResampError, limits
 from resamp.core import settings
+from resamp.runtime import cgroups
 from resamp.streaming import budget, machine
 from resamp.streaming.stream import blocks, load
 from scale.lazy_arrays import Watched, resized
@@ -64,8 +65,8 @@ def system(root, monkeypatch, files):
     for name, text in {"proc/meminfo": "MemAvailable: 8388608 kB\n", **files}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    monkeypatch.setattr(machine, "PROC", f"{root}/proc")
-    monkeypatch.setattr(machine, "CGROUP", f"{root}/cgroup")
+    monkeypatch.setattr(cgroups, "PROC", f"{root}/proc")
+    monkeypatch.setattr(cgroups, "ROOT", f"{root}/cgroup")
 
 
 @pytest.mark.parametrize(
