@@ -22,7 +22,7 @@ from typing import Any
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import Interrupted, ResampError, brief, warn
+from resamp.core.errors import Interrupted, ResampError, brief, edited_warnings, warn
 from resamp.core.extras import optional
 from resamp.core.regions import Region, block_region, grid_shape, size, slab_shape
 from resamp.core.version import VERSION
@@ -105,19 +105,22 @@ def check_source(data: Array | LazyArray) -> None:
 def send(client: Any, recipe: Recipe) -> Any:
     """A task that holds the recipe. Unlike scattered data, it is made again if its worker dies."""
     packed = pickle.dumps(recipe)
-    return client.submit(_unpack, VERSION, packed, key=f"recipe-{uuid.uuid4().hex}")
+    with _through_scheduler():
+        return client.submit(_unpack, VERSION, packed, key=f"recipe-{uuid.uuid4().hex}")
 
 
 def submit(client: Any, sent: Any, numbers: Sequence[int]) -> list[Any]:
     """One task for each block."""
     keys = [f"{sent.key.replace('recipe', 'block')}-{number}" for number in numbers]
-    return client.map(_run, numbers, key=keys, recipe=sent)
+    with _through_scheduler():
+        return client.map(_run, numbers, key=keys, recipe=sent)
 
 
 def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tuple[int, Any]]:
     """Each block's number and its consumer's result, as they finish."""
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
     sent, waiting = send(client, recipe), iter(numbers)
+    told: set[str] = set()
     # Once nothing refers to a future, the cluster forgets its task and never runs it again.
     pending: dict[Any, int] = {}
     watch = _Watch(client)
@@ -138,7 +141,24 @@ def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tup
             future.add_done_callback(finished.put)
         else:
             watch.staffed_at = time.monotonic()
-            yield pending.pop(future), result
+            value, *warnings = result
+            for message in sorted(set(warnings) - told):
+                told.add(message)
+                warn(message)
+            yield pending.pop(future), value
+
+
+@contextmanager
+def _through_scheduler() -> Iterator[None]:
+    """Dask tells of a lost connection by exceptions of many types."""
+    try:
+        yield
+    except Exception as error:
+        raise _scheduler_lost(error) from error
+
+
+def _scheduler_lost(error: BaseException) -> Interrupted:
+    return Interrupted(f"the scheduler went away, or cancelled the job ({brief(error, 80)})")
 
 
 def summaries(
@@ -166,10 +186,8 @@ class _Watch:
 
     def check(self) -> None:
         client = self.client
-        try:
+        with _through_scheduler():
             workers = client.sync(client.scheduler.ncores, callback_timeout=PATIENCE_SECONDS)
-        except Exception as error:
-            raise Interrupted(f"the scheduler went away ({brief(error)})") from error
         if workers:
             self.staffed_at = time.monotonic()
         elif time.monotonic() - self.staffed_at > PATIENCE_SECONDS:
@@ -194,15 +212,15 @@ def _result(future: Any) -> Any:
         # A worker that dies takes its results with it, and their tasks are run again.
         if isinstance(error, TimeoutError) and future.status != "error":
             return _NOT_YET
-        if future.cancelled():
-            raise Interrupted("the scheduler went away, or cancelled the job") from error
+        if future.status != "error":  # No task raised this: it is the fetch that failed.
+            raise _scheduler_lost(error) from error
         if type(error).__name__ == "KilledWorker":
             raise Interrupted(
                 "workers died again and again on one task: give them more memory, or fewer threads"
             ) from error
-        raise Interrupted(
-            f"a worker failed ({brief(error)}): each needs resamp, and the same paths as here"
-        ) from error
+        lacks = isinstance(error, ImportError | FileNotFoundError)
+        hint = ": each needs resamp, and the same paths as here" * lacks
+        raise Interrupted(f"a worker failed ({brief(error)}){hint}") from error
 
 
 # What follows runs on the workers.
@@ -232,8 +250,20 @@ class _Unpacked:
         return pickle.loads(self.packed) if Chain(self.shared.data).sequential else self.shared
 
 
-def _run(number: int, recipe: _Unpacked) -> Any:
-    job = recipe.for_one_task()
+def _run(number: int, recipe: _Unpacked) -> tuple[Any, ...]:
+    """The consumer's result, then any warnings, which nobody would see on a worker."""
+    warnings: set[str] = set()
+
+    def keep(message: str) -> str:
+        warnings.add(message)
+        return ""
+
+    with edited_warnings(keep):
+        value = _consumed(number, recipe.for_one_task())
+    return value, *warnings
+
+
+def _consumed(number: int, job: Recipe) -> Any:
     chain = Chain(job.data, threads=1)  # Dask runs a task on each core already.
     region = block_region(job.data.shape, job.block, number)
     beside_tiles = size(region) * job.data.dtype.itemsize * job.copies + chain.overhead

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -153,9 +154,16 @@ def test_a_workers_refusal_is_the_commands(two_workers, tmp_path):
     assert "least that would do" in refused(
         "resize", "in.zarr", "o.zarr", *flags, "--max-memory=50M"
     )
-    (tmp_path / "in.zarr/0/c/1/1/1").unlink()
-    assert "missing" in refused("resize", "in.zarr", "o.zarr", *flags)
+    (tmp_path / "in.zarr/0/c/1/1/1").write_bytes(b"")
+    assert "cut short" in refused("resize", "in.zarr", "o.zarr", *flags)
     assert sorted(os.listdir()) == ["in.npy", "in.zarr"]
+
+
+def test_a_workers_warning_is_the_commands(two_workers, tmp_path):
+    resamp.write("in.zarr", np.load("in.npy"), chunks=16)
+    (tmp_path / "in.zarr/0/c/1/1/1").unlink()
+    flags = ["--scale=0.5", "--scheduler", two_workers.address]
+    assert "lacks chunks" in succeeds("resize", "in.zarr", "o.zarr", *flags).stderr
 
 
 def test_a_gzip_input_works_with_a_warning(two_workers, tmp_path):
@@ -211,6 +219,23 @@ def test_a_job_that_loses_its_cluster_stops_and_is_resumed_here(
     assert not os.path.exists("there.zarr")
     job().write("there.zarr", chunks=8, resume=True)
     assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+
+
+def test_a_scheduler_lost_during_a_fetch_or_a_submission_is_no_failed_worker(tmp_path):
+    machines = Cluster(tmp_path)
+    try:
+        machines.staff(1)
+        with cluster.connected(machines.address) as client:
+            future = client.submit(abs, -1)
+            assert future.exception(timeout=30) is None
+            kill(machines.scheduler)
+            with pytest.raises(ResampError, match="scheduler went away"):
+                while cluster._result(future) is cluster._NOT_YET:
+                    pass
+        with pytest.raises(ResampError, match="scheduler went away"):
+            cluster.submit(client, SimpleNamespace(key="recipe"), [0])
+    finally:
+        machines.stop()
 
 
 @pytest.mark.parametrize("listening", [False, True])

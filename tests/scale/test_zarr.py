@@ -268,6 +268,7 @@ def test_a_store_on_a_web_server(version, served, tmp_path):
 def test_a_server_error_is_not_read_as_zeros(served, tmp_path, monkeypatch):
     zarr.create_array(tmp_path / "a", data=noise((8, 8)), chunks=(4, 4))
     monkeypatch.setattr(QuietFiles, "failing", "c/1/1")
+    monkeypatch.setattr("resamp.formats.zarr.stores.PAUSES", (0,))
     with pytest.raises(ResampError, match=r"cannot read.*503"):
         resamp.read(f"{served}/a")
 

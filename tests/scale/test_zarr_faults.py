@@ -212,7 +212,7 @@ def test_every_write_is_one_whole_shard(version, monkeypatch):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("damage", ["missing", "empty", "cut", "flipped"])
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped"])
 @pytest.mark.parametrize("reader", ["direct", "zarr"])
 def test_damage_to_our_stores_is_noticed(reader, damage, version, tmp_path, monkeypatch):
     if reader == "zarr":
@@ -222,8 +222,6 @@ def test_damage_to_our_stores_is_noticed(reader, damage, version, tmp_path, monk
     content = bytearray(victim.read_bytes())
     content[len(content) // 2] ^= 4
     victim.write_bytes({"empty": b"", "cut": content[:100]}.get(damage, content))
-    if damage == "missing":
-        victim.unlink()
     assert "damaged" in refused("resize", "in.zarr", "out.zarr", *FLAGS)
     assert sorted(os.listdir()) == ["in.npy", "in.zarr"]
 

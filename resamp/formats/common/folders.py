@@ -1,6 +1,7 @@
 """What inputs and outputs that are folders have in common."""
 
 import os
+import re
 from collections.abc import Iterable
 
 from resamp.core.errors import ResampError
@@ -13,12 +14,23 @@ ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def is_url(path: str) -> bool:
-    return "://" in path
+    """It starts with a scheme (RFC 3986), or with fsspec's chain of them. C: is a drive."""
+    return bool(re.match(r"(?ai)(\w+::)*[a-z][\w+.-]+://|file:/", path))
+
+
+def without_file_scheme(path: str) -> str:
+    """The path that a file URL stands for (RFC 8089). Any other name stays as it is."""
+    if not (scheme := re.match(r"(?i)file:(//localhost(?=/)|//|(?=/))", path)):
+        return path
+    from urllib.parse import unquote_to_bytes
+
+    path = os.fsdecode(unquote_to_bytes(os.fsencode(path[scheme.end() :])))
+    return re.sub(r"^/(?=[A-Za-z]:)", "", path) if os.name == "nt" else path
 
 
 def local_path(path: str) -> str | None:
     """The real path behind a name or a file URL; None for any other URL."""
-    path = path.removeprefix("file://")
+    path = without_file_scheme(path)
     return None if is_url(path) else os.path.realpath(path)
 
 
@@ -41,6 +53,15 @@ def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
             continue
         if _holds(source, target) or _holds(target, source) or _holds(target + UNFINISHED, source):
             raise ResampError(f"the input {name} and the output {out} overlap: write elsewhere")
+
+
+def refuse_replacing(out: str, inputs: Iterable[str]) -> None:
+    """For inputs of which the output is no new version, such as a model or a reference."""
+    if os.path.isfile(out):
+        for name in inputs:
+            source = local_path(name)
+            if source and os.path.isfile(source) and os.path.samefile(source, out):
+                raise ResampError(f"the output {out} would replace the input {name}: rename it")
 
 
 def _holds(outer: str, inner: str) -> bool:

@@ -17,6 +17,7 @@ from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.formats.common import views
+from resamp.formats.common.folders import without_file_scheme
 from resamp.formats.common.layout import check_axes, guess_axes, with_layout
 from resamp.formats.common.registry import open_image
 from resamp.streaming.disk import scratch_folder
@@ -29,7 +30,7 @@ def is_path(value: Any) -> bool:
 
 
 def name_of(value: Any) -> str:
-    return os.fsdecode(value) if is_path(value) else "the given data"
+    return without_file_scheme(os.fsdecode(value)) if is_path(value) else "the given data"
 
 
 def is_source(value: Any) -> bool:
@@ -39,7 +40,7 @@ def is_source(value: Any) -> bool:
 
 def open_source(source: Any, **reading: Any) -> Raster:
     if is_path(source):
-        return open_image(os.fsdecode(source), **reading)
+        return open_image(name_of(source), **reading)
     if not is_source(source) or isinstance(source, io.TextIOBase):
         raise ResampError(
             f"cannot open a {type(source).__name__}: give a path, bytes or a binary file, "
@@ -66,6 +67,21 @@ def as_raster(value: Any, **reading: Any) -> Raster:
         image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
     check_axes(image.axes, image.shape, f"axes={image.axes!r}")
     return with_layout(image, reading["layout"]) if reading.get("layout") else image
+
+
+def kept_for_later(value: Any) -> Raster:
+    """As ``as_raster``, for a lazy result, which must not change when its caller reuses an array.
+
+    One that is read-only or mapped from a file is not copied: it may not fit in memory twice.
+    """
+    image = as_raster(value)
+    data = image.data
+    owner: Any = data
+    while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
+        owner = owner.base
+    if isinstance(data, np.ndarray) and data.flags.writeable and not isinstance(owner, np.memmap):
+        return replace(image, data=data.copy("K"))
+    return image
 
 
 def _as_data(values: Any) -> Array | LazyArray:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import Interrupted, ResampError, brief
+from resamp.core.errors import Interrupted, ResampError, brief, warn
 from resamp.core.extras import optional
 from resamp.core.regions import Region, extent, slab_shape, within
-from resamp.formats.common.folders import is_url
+from resamp.formats.common.folders import UNFINISHED, is_url
 from resamp.formats.zarr.direct import DirectReader
 from resamp.runtime.threads import default_threads
 from resamp.streaming.budget import MIB
 from resamp.streaming.fingerprint import file_stamp
 
-# Our arrays have this attribute, and a file for every chunk, even one that is all zeros.
+# We store every chunk, even one of zeros. The attribute outlives other programs' edits.
 COMPLETE = {"resamp": {"every_chunk_stored": True}}
 
 # zarr holds all of a request's chunks at once, stored and decoded, so requests are kept small.
@@ -32,13 +32,16 @@ def import_zarr() -> Any:
     return optional("zarr", "zarr", "Zarr")
 
 
-def failure(location: str, error: Exception) -> ResampError:
-    """A fault of the network or the disk may pass; anything else is in the data."""
-    passing = isinstance(error, OSError) and error.errno is not None
-    if passing or type(error).__module__.startswith(("aiohttp", "botocore", "fsspec")):
+def failure(location: str, error: Exception, is_damage: bool = True) -> ResampError:
+    """A fault of the disk may pass. What zarr has no code for is no fault of the store's."""
+    if isinstance(error, OSError) and error.errno is not None:
         return Interrupted(f"cannot read {location} ({brief(error)})")
+    lacks_code = isinstance(error, ImportError | NotImplementedError)
+    if is_damage and not lacks_code and type(error).__name__ != "UnknownCodecError":
+        return ResampError(f"{location} is damaged ({brief(error)}): get a sound copy")
     return ResampError(
-        f"{location} is damaged or not understood ({brief(error)}): get a sound copy"
+        f"{location} has something that the zarr package cannot read here ({brief(error)}): "
+        "install a newer zarr or the codec's package, or save the image in a plainer form"
     )
 
 
@@ -46,6 +49,7 @@ class ZarrArray(LazyArray):
     """The array at ``key`` in a store; the store is opened anew wherever this is unpickled."""
 
     chunks: tuple[int, ...]
+    _has_warned = False
 
     def __init__(self, location: str, key: str, opened: Any) -> None:
         self.path, self.key = location, key
@@ -85,7 +89,28 @@ class ZarrArray(LazyArray):
             raise
         except Exception as error:
             raise failure(self.path, error) from error
+        self._tell_of_absent_chunks()
         return out
+
+    def _tell_of_absent_chunks(self) -> None:
+        """They are the fill value, as Zarr defines, but two kinds may be a loss."""
+        reader = self._direct or self._opened().store
+        if reader.absent and self.complete and self.path.endswith(UNFINISHED):
+            raise Interrupted(f"the chunk file {reader.absent} has gone from {self.path}")
+        if self._has_warned or not reader.absent:
+            return
+        if getattr(reader, "forbidden", None):
+            self._has_warned = True
+            warn(
+                f"{self.path} answers 403 for some chunks, as it does for absent files, so they "
+                "are read as the fill value: if they should be there, check your access"
+            )
+        elif self.complete:
+            self._has_warned = True
+            warn(
+                f"{self.path} lacks chunks that resamp wrote, so they are read as the fill value: "
+                "unless it was edited since, get a whole copy"
+            )
 
     def stamp(self) -> bytes:
         """Changes when the array does. A web server lists no files: there only metadata counts."""
@@ -98,7 +123,7 @@ class ZarrArray(LazyArray):
     def _direct(self) -> DirectReader | None:
         if is_url(self.path) or not self.shape:
             return None
-        return DirectReader.of(f"{self.path}/{self.key}", self._opened(), self.complete)
+        return DirectReader.of(f"{self.path}/{self.key}", self._opened())
 
     def _threads(self) -> int:
         return min(default_threads(), max(2 * REQUEST_BYTES // self._chunk_bytes, 2))
@@ -107,12 +132,8 @@ class ZarrArray(LazyArray):
         if self._array is None:
             from resamp.formats.zarr import stores
 
-            store = stores.read_only(self.path)
             self._array = import_zarr().open_array(
-                stores.EveryChunk(store) if self.complete else store,
-                path=self.key,
-                mode="r",
-                zarr_format=self.zarr_format,
+                stores.read_only(self.path), path=self.key, mode="r", zarr_format=self.zarr_format
             )
         return self._array
 
@@ -137,17 +158,8 @@ class ZarrArray(LazyArray):
                 inner.sort()
                 yield folder, [(name, file_stamp(f"{folder}/{name}")) for name in sorted(names)]
             return
-        import fsspec
-
-        system, path = fsspec.core.url_to_fs(root)
-        try:
-            if root.startswith("http"):
-                name = "zarr.json" if self.zarr_format == 3 else ".zarray"
-                found = {name: system.info(f"{path}/{name}")}
-            else:
-                found = system.find(path, detail=True)
-        except Exception as error:
-            raise failure(self.path, error) from error
+        name = "zarr.json" if self.zarr_format == 3 else ".zarray"
+        found = import_zarr().core.sync.sync(self._opened().store.files(self.key, name))
         facts = ("size", "ETag", "etag", "mtime", "created", "LastModified", "Last-Modified")
         for name in sorted(found):
             yield name, [found[name].get(fact) for fact in facts]

@@ -50,15 +50,17 @@ def _encoding(
 
 
 class DirectReader:
-    def __init__(self, folder: str, array: Any, chunk: Encoding, complete: bool) -> None:
-        self.folder, self.chunk, self.complete = folder, chunk, complete
+    def __init__(self, folder: str, array: Any, chunk: Encoding) -> None:
+        self.folder, self.chunk = folder, chunk
+        # The first file that was not there.
+        self.absent: str | None = None
         self.key, self.fill = array.metadata.encode_chunk_key, array.fill_value
         # Where each chunk lies in its shard; None when a file is one chunk.
         self.index: Encoding | None = None
         self.index_is_last = True
 
     @classmethod
-    def of(cls, folder: str, array: Any, complete: bool) -> DirectReader | None:
+    def of(cls, folder: str, array: Any) -> DirectReader | None:
         """None for an array whose layout is not one of the common ones."""
         metadata = array.metadata
         if metadata.zarr_format == 2:
@@ -66,18 +68,18 @@ class DirectReader:
             is_common = all(codec.codec_id in (*SELF_DESCRIBING, "zlib") for codec in codecs)
             if metadata.filters or metadata.order != "C" or not is_common:
                 return None
-            return cls(folder, array, Encoding(array.dtype, array.chunks, codecs), complete)
+            return cls(folder, array, Encoding(array.dtype, array.chunks, codecs))
         codecs = [codec.to_dict() for codec in metadata.codecs]
         if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
             chunk = _encoding(codecs, array.dtype, array.chunks)
-            return cls(folder, array, chunk, complete) if chunk else None
+            return cls(folder, array, chunk) if chunk else None
         sharding = codecs[0]["configuration"]
         counts = [length // n for length, n in zip(array.shards, array.chunks, strict=True)]
         chunk = _encoding(sharding["codecs"], array.dtype, array.chunks)
         index = _encoding(sharding["index_codecs"], np.dtype(np.uint64), (*counts, 2))
         if not (chunk and index) or any(codec.codec_id != "crc32c" for codec in index.codecs):
             return None
-        reader = cls(folder, array, chunk, complete)
+        reader = cls(folder, array, chunk)
         reader.index, reader.index_is_last = index, sharding["index_location"] == "end"
         return reader
 
@@ -111,8 +113,9 @@ class DirectReader:
                 return file.read(length)
         except FileNotFoundError:
             os.stat(self.folder)  # a store that has vanished is not a blank one
-            if self.complete:
-                raise ValueError(f"the chunk file {key} is missing") from None
+            if os.path.islink(f"{self.folder}/{key}"):  # as in git-annex, before it is fetched
+                raise
+            self.absent = self.absent or key
             return None
 
     def _read_index(self, key: str) -> Array:

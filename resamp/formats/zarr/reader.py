@@ -1,9 +1,11 @@
 """Finds the image in a Zarr store."""
 
+import json
 import os
+import traceback
 from typing import Any
 
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError, brief, warn
 from resamp.core.raster import Raster
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.folders import is_url, local_path, refuse_unfinished
@@ -21,9 +23,12 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if not is_url(location):
         refuse_unfinished(location)
     try:
-        node = _open(location)
-        if node is None:
-            raise ResampError(f"there is no Zarr array or group at {path}: check the name")
+        store = _stores().read_only(location)
+        if (node := _open(store)) is None:
+            hint = "check the name" + ", and download any other format first" * is_url(location)
+            if getattr(store, "has_refused", False):
+                hint = "the server answers 403, so check the name and your access"
+            raise ResampError(f"there is no Zarr array or group at {path}: {hint}")
         if not isinstance(node, zarr.Array):
             return _group_image(location, node, options.series)
         if options.series not in (None, 0, "0"):
@@ -32,16 +37,34 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     except (ResampError, MemoryError):
         raise
     except Exception as error:
-        raise failure(path, error) from error
+        if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+            if is_url(location):  # such as a page to log in, sent for every name
+                raise ResampError(f"what {path} sends is not Zarr's JSON: check it") from error
+            raise failure(path, error) from error
+        if isinstance(error, OSError) or _is_from_zarr(error):
+            raise failure(path, error, is_damage=False) from error
+        raise ResampError(
+            f"the OME metadata of {path} are not understood ({brief(error)}): "
+            "convert it to OME-Zarr 0.4 or 0.5"
+        ) from error
 
 
-def _open(location: str) -> Any:
-    """Read-only: in any other mode, zarr makes a group out of a mistyped name."""
+def _is_from_zarr(error: Exception) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals["__name__"].startswith("zarr.") for frame, _ in frames)
+
+
+def _stores() -> Any:
     from resamp.formats.zarr import stores
 
+    return stores
+
+
+def _open(store: Any) -> Any:
+    """Read-only: in any other mode, zarr makes a group out of a mistyped name."""
     zarr = import_zarr()
     try:
-        return zarr.open(store=stores.read_only(location), mode="r")
+        return zarr.open(store=store, mode="r")
     except (FileNotFoundError, zarr.errors.NodeNotFoundError):
         return None
 
@@ -64,10 +87,12 @@ def _plain_image(location: str, node: Any) -> Raster:
 
 def _level_image(location: str, node: Any) -> Raster | None:
     """An array that is a level of a pyramid takes its axes and geometry from the group above."""
-    above, name = location.replace(os.sep, "/").rsplit("/", 1)
+    above, name = _stores().around(location.replace(os.sep, "/"))
     try:
-        parent = _open(above)
-    except Exception:  # What lies above the array is not ours to judge.
+        parent = _open(_stores().read_only(above))
+    except Exception as error:  # What lies above the array is not ours to judge.
+        if getattr(error.__cause__, "status", None) in _stores().PASSING_STATUSES:
+            warn(f"{error}, so any axes and spacing that it has for {name} are missing")
         return None
     attrs = dict(parent.attrs) if parent is not None else {}
     for series, multiscale in enumerate(ome.ome_part(attrs).get("multiscales", ())):
@@ -82,12 +107,13 @@ def _group_image(location: str, group: Any, series: int | str | None) -> Raster:
     multiscales = ome.ome_part(attrs).get("multiscales")
     if not multiscales:
         names = _children(group, ome.ome_part(attrs))
-        return open_image(f"{location}/{names[_chosen(location, names, series)]}", ReadOptions())
+        name = names[_chosen(location, names, series)]
+        return open_image(_stores().inside(location, name), ReadOptions())
     names = [str(entry.get("name") or number) for number, entry in enumerate(multiscales)]
     number = _chosen(location, names, series)
     key = str(multiscales[number]["datasets"][0]["path"])
     if (node := group.get(key)) is None:
-        raise ValueError(f"its array {key} is missing")
+        raise failure(location, ValueError(f"its array {key} is missing"))
     image = ome.image_from(_array(location, key, node), attrs, number, 0)
     if os.path.isdir(labels := f"{location}/labels"):
         warn(

@@ -1,44 +1,184 @@
-"""The zarr library's stores. This is imported only once zarr is known to be there."""
+"""The zarr library's stores, for reading. This is imported only once zarr is known to be there."""
 
+import asyncio
+import random
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
+from urllib.parse import quote, unquote
 
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from resamp.core.errors import ResampError
+from resamp.core.errors import Interrupted, ResampError, brief
 from resamp.core.extras import install_hint
 from resamp.formats.common.folders import ZARR_MARKERS, is_url
 
-
-def read_only(location: str) -> Store:
-    if not is_url(location):
-        return LocalStore(location, read_only=True)
-    try:
-        return JustTheRange(FsspecStore.from_url(location, read_only=True))
-    except ImportError as error:
-        if error.name == "fsspec" or location.startswith("http"):
-            raise ResampError(f"a URL needs fsspec and aiohttp: {install_hint('zarr')}") from error
-        raise ResampError(f"cannot open {location}: {error}") from error
+METADATA = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
+# What may go away by itself (RFC 9110 and 6585), and the seconds before each further try.
+PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+PAUSES = (0.25, 0.5, 1, 2, 4)
+LONGEST_PAUSE = 30
+SILENT_SECONDS = 60
 
 
-class JustTheRange(WrapperStore[Store]):
-    """A simple web server answers a request for part of a shard with all of it."""
+def _web_parts(location: str) -> tuple[str, str] | None:
+    """A web address up to the end of its path, and its query, which goes after every key."""
+    found = re.match(r"(?i)(https?)(://[^?#]*)(\?[^#]*)?", location)
+    return found and (found[1].lower() + found[2].rstrip("/"), found[3] or "")
+
+
+def inside(location: str, name: str) -> str:
+    web = _web_parts(location)
+    return f"{web[0]}/{quote(name)}{web[1]}" if web else f"{location}/{name}"
+
+
+def around(location: str) -> tuple[str, str]:
+    """What holds this location, and the name that it has there."""
+    path, query = (web := _web_parts(location)) or (location, "")
+    above, _, name = path.rpartition("/")
+    return above + query, unquote(name) if web else name
+
+
+class Reading(WrapperStore[Store]):
+    """Remembers what was not there. zarr reads on a thread of its own, which could not warn."""
+
+    absent: str | None = None
+    forbidden: str | None = None
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        value = await self._store.get(key, prototype, byte_range)
-        match byte_range:
-            case RangeByteRequest(start, end) if value is not None and len(value) > end - start:
+        value = await self._value(key, prototype, byte_range)
+        if not key.endswith(METADATA):
+            if value is None:
+                self.absent = self.absent or key
+            elif not len(value):  # zarr would take an empty shard for an absent one
+                raise ValueError(f"the chunk file {key} is cut short")
+        return value
+
+    async def _value(self, key: str, prototype: Any, byte_range: Any) -> Any:
+        return await self._store.get(key, prototype, byte_range)
+
+
+class Remote(Reading):
+    _store: FsspecStore
+    location = ""
+    # Whether anything was forbidden, and a key that was served.
+    has_refused = False
+    _served: str | None = None
+    # Without the right to list a bucket, S3 and its like answer 403 for a key that is absent.
+    _hides_absence = False
+
+    async def _value(self, key: str, prototype: Any, byte_range: Any) -> Any:
+        try:
+            value = await self._fetched(key, prototype, byte_range)
+        except _Forbidden:
+            self.has_refused = True
+            if key.endswith(METADATA):  # zarr asks for those of every version at once
+                return None
+            if not await self._may_be_absent(key, prototype):
+                raise
+            self.forbidden = self.forbidden or key
+            return None
+        if value is None:
+            return None
+        if key.endswith(METADATA):
+            self._served = key
+        match byte_range:  # A simple web server answers a request for a part with the whole.
+            case RangeByteRequest(start, end) if len(value) > end - start:
                 return prototype.buffer.from_bytes(value[start:end].to_bytes())
-            case SuffixByteRequest(length) if value is not None and len(value) > length:
+            case SuffixByteRequest(length) if len(value) > length:
                 return value[-length:]
         return value
 
+    async def _may_be_absent(self, key: str, prototype: Any) -> bool:
+        """Whether what cannot exist is forbidden alike, while our access has not run out."""
+        if not self._hides_absence:
+            try:
+                await self._fetched(f"{key}.absent", prototype)
+                return False
+            except _Forbidden:
+                self._hides_absence = True
+        return bool(self._served and await self._fetched(self._served, prototype) is not None)
 
-class EveryChunk(WrapperStore[Store]):
-    """For an array that is known to have all its chunks: a missing one is damage, not zeros."""
+    async def _fetched(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        web = _web_parts(self.location)
+        # zarr would take a slash off the query's end.
+        key = quote(key) + re.sub("/$", "%2F", web[1]) if web else key
+        return await self._retried(lambda: self._store.get(key, prototype, byte_range))
 
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        value = await self._store.get(key, prototype, byte_range)
-        if not key.endswith((*ZARR_MARKERS, ".zattrs")) and not (value is not None and len(value)):
-            raise ValueError(f"the chunk file {key} is missing or cut short")
-        return value
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        async def listed() -> list[str]:
+            return [name async for name in self._store.list_dir(prefix)]
+
+        for name in await self._retried(listed):
+            yield unquote(name) if _web_parts(self.location) else name
+
+    async def files(self, key: str, metadata: str) -> dict[str, Any]:
+        """What is known of each file of an array. A web server tells only of the one asked for."""
+        system, folder = self._store.fs, f"{self._store.path}/{key}".rstrip("/")
+        if not _web_parts(self.location):
+            return await self._retried(lambda: system._find(folder, detail=True))
+        url = inside(self.location, f"{key}/{metadata}".lstrip("/"))
+        return {metadata: await self._retried(lambda: system._info(url))}
+
+    async def _retried(self, request: Callable[[], Awaitable[Any]]) -> Any:
+        pauses = iter(PAUSES)
+        while True:
+            try:
+                return await request()
+            except Exception as raised:
+                # fsspec calls a file that it cannot describe absent, whatever the cause.
+                error = (isinstance(raised, FileNotFoundError) and raised.__cause__) or raised
+                status = getattr(error, "status", None)
+                cause = f"the server answers {status}" if status else brief(error)
+                message = f"cannot read {self.location} ({cause})"
+                if status == 403 or isinstance(error, PermissionError):
+                    raise _Forbidden(f"{message}: check your access") from error
+                if not self._may_pass(error) or (pause := next(pauses, None)) is None:
+                    raise Interrupted(message) from error
+                asked = (getattr(error, "headers", None) or {}).get("Retry-After", "")
+                least = min(int(asked), LONGEST_PAUSE) if asked.isdecimal() else 0
+            await asyncio.sleep(max(least, pause * random.uniform(0.75, 1.25)))
+
+    def _may_pass(self, error: BaseException) -> bool:
+        if status := getattr(error, "status", None):
+            return status in PASSING_STATUSES
+        kinds = {kind.__name__ for kind in type(error).__mro__}
+        if "ClientConnectorError" in kinds:  # An address that never answered is likely mistyped.
+            return self._served is not None
+        return bool(kinds & _BROKEN_CONNECTIONS)
+
+
+# By name, since aiohttp is there only for some URLs.
+_BROKEN_CONNECTIONS = {
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "ConnectionError",
+    "TimeoutError",
+}
+
+
+class _Forbidden(Interrupted):
+    pass
+
+
+def read_only(location: str) -> Reading:
+    if not is_url(location):
+        return Reading(LocalStore(location, read_only=True))
+    web = _web_parts(location)
+    try:
+        if web:  # Not as a URL, which fsspec would cut at any "::".
+            import aiohttp
+            import fsspec
+
+            waits = aiohttp.ClientTimeout(sock_connect=SILENT_SECONDS, sock_read=SILENT_SECONDS)
+            system = fsspec.filesystem("http", asynchronous=True, client_kwargs={"timeout": waits})
+            store = Remote(FsspecStore(system, read_only=True, path=web[0]))
+        else:
+            store = Remote(FsspecStore.from_url(location, read_only=True))
+    except (ImportError, ValueError) as error:
+        if isinstance(error, ImportError) and (web or error.name == "fsspec"):
+            raise ResampError(f"a URL needs fsspec and aiohttp: {install_hint('zarr')}") from error
+        raise ResampError(f"cannot open {location}: {brief(error)}") from error
+    store.location = location
+    return store
