@@ -108,8 +108,17 @@ def _write(text: str, stream: Any) -> None:
         text = text.encode(encoding, "backslashreplace").decode(encoding)
     with _state.lock:
         _erase_bar()
-        stream.write(text + "\n")
+        _send(text + "\n", stream)
+
+
+def _send(text: str, stream: Any) -> None:
+    """A terminal that has hung up takes no more remarks, which is no fault of the job's."""
+    try:
+        stream.write(text)
         stream.flush()
+    except OSError:
+        if stream is not sys.stderr:
+            raise
 
 
 def show_json(value: Any) -> None:
@@ -178,8 +187,7 @@ def progress(label: str) -> Iterator[None]:
         while not finished.wait(pause):
             pause = BAR_INTERVAL
             with _state.lock:
-                sys.stderr.write(ERASE_LINE + _bar(label, share, time.monotonic() - started))
-                sys.stderr.flush()
+                _send(ERASE_LINE + _bar(label, share, time.monotonic() - started), sys.stderr)
                 _state.bar_is_shown = True
 
     painter = threading.Thread(target=draw, daemon=True)
@@ -206,6 +214,5 @@ def _clock(seconds: float) -> str:
 
 def _erase_bar() -> None:
     if _state.bar_is_shown:
-        sys.stderr.write(ERASE_LINE)
-        sys.stderr.flush()
+        _send(ERASE_LINE, sys.stderr)
         _state.bar_is_shown = False

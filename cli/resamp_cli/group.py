@@ -18,6 +18,8 @@ from resamp_cli.overview import COMMANDS, HELP, HELP_FLAGS
 FAILED = 2
 INTERRUPTED = 130
 BROKEN_PIPE = 141
+# From kill, a closed terminal, and the limits and warnings of batch systems.
+ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGXCPU", "SIGUSR1", "SIGUSR2", "SIGBREAK")
 
 
 class Commands(click.Group):
@@ -83,13 +85,22 @@ def cli() -> None:
 
 def handle_signals() -> None:
     """A request to end unwinds the stack, like Ctrl-C, which removes half-written files."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ENDING_SIGNALS:
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(number, _end)
     sys.unraisablehook = _repeat_interruption
+
+
+def _end(number: int, _: Any) -> None:
+    """A hang-up often comes twice, and the second must not cut the cleaning short."""
+    if not isinstance(sys.exception(), SystemExit):
+        sys.exit(128 + number)
 
 
 def _repeat_interruption(lost: Any) -> None:
     """A signal that lands in a destructor or an import's callback would be dropped."""
     if lost.exc_type not in (KeyboardInterrupt, SystemExit):
         return sys.__unraisablehook__(lost)
-    number = signal.SIGINT if lost.exc_type is KeyboardInterrupt else signal.SIGTERM
+    number = signal.SIGINT if lost.exc_type is KeyboardInterrupt else lost.exc_value.code - 128
     threading.Timer(0.01, signal.raise_signal, [number]).start()

@@ -43,5 +43,5 @@ def _leave(status: int) -> None:
             if stream is not None:
                 stream.flush()
         except OSError:
-            status = status or 2
+            status = status or (2 if stream is sys.stdout else 0)
     os._exit(status)

@@ -12,6 +12,7 @@ from resamp.api.writing import Written
 from resamp.core import settings
 from resamp.core.arguments import one_of
 from resamp.core.errors import ResampError, edited_warnings
+from resamp.formats.common.folders import local_path
 from resamp.formats.common.registry import format_for, split_suffix
 from resamp.formats.common.sources import is_path, name_of
 from resamp.operations.clip import Clip
@@ -154,6 +155,15 @@ def _output_paths(sources: Sequence[str], folder: str, suffix: str | None) -> di
                 f"{other} and {source} would both be written to {out}: "
                 "run them apart, with different `out_dir`"
             )
+    inputs = {local_path(source): source for source in outputs}
+    for source, out in outputs.items():
+        place = os.path.join(real := os.path.realpath(out), "")
+        while place != (place := os.path.dirname(place)):
+            other = inputs.get(place, source)
+            if other != source and (place == real or os.path.isdir(place)):
+                raise ResampError(
+                    f"the output {out} would land on the input {other}: choose another `out_dir`"
+                )
     return outputs
 
 

@@ -14,6 +14,7 @@ from resamp.core.raster import Raster
 from resamp.core.settings import using
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.destination import Destination
+from resamp.formats.common.folders import refuse_replacing
 from resamp.formats.common.registry import detect
 from resamp.formats.common.sources import as_raster, is_path, is_source, name_of
 from resamp.operations import compare as comparing
@@ -47,7 +48,6 @@ def compare(
     """
     if not (atol >= 0 and rtol >= 0):
         raise ResampError("`atol` and `rtol` must be 0 or more")
-    picture = None if diff is None else Destination(WriteOptions(os.fspath(diff), overwrite))
     # Where only one has series, the choice is for that one.
     has = [bool(is_path(x) and (f := detect(name_of(x))) and f.has_series) for x in (a, b)]
     first, second = (
@@ -59,6 +59,11 @@ def compare(
         )
         for x, own in zip((a, b), has, strict=True)
     )
+    picture = None
+    if diff is not None:
+        inputs = [*_files(a, first), *_files(b, second)]
+        refuse_replacing(os.fspath(diff), inputs)
+        picture = Destination(WriteOptions(os.fspath(diff), overwrite), inputs)
     with using(max_memory=max_memory):
         second, errors = comparing.aligned(first, second), None
         if picture and first.shape == second.shape:
@@ -113,3 +118,9 @@ def identify(
 
 def _raster(value: Data, **reading: Any) -> Raster:
     return as_raster(value._raster() if isinstance(value, Image) else value, **reading)
+
+
+def _files(given: Data, image: Raster) -> list[str]:
+    named = [name_of(given)] if is_path(given) else getattr(given, "_inputs", ())
+    chain = Chain(image.data)
+    return list(filter(None, [*named, chain.path, *chain.paths]))

@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from resamp.core.errors import ResampError
 from resamp.core.settings import using
+from resamp.formats.common.atomic import check_name
+from resamp.formats.common.folders import refuse_overlap, refuse_replacing
+from resamp.formats.common.sources import is_path, name_of
 
 if TYPE_CHECKING:
     from resamp.graph.model import Model
@@ -83,6 +86,7 @@ def run_files(
     The further keywords are the command's other flags. As there, ``overwrite`` is off.
     """
     from resamp.graph.files.data_sets import verdicts
+    from resamp.graph.files.inputs import split_name
     from resamp.graph.files.running import run_on_files
 
     for_files = {"inputs": inputs or None, "outputs": outputs or None, **keywords}
@@ -94,5 +98,11 @@ def run_files(
     loaded = load_model(model, like=like, threads=threads, unlimited=unlimited)
     if test_data is not None:
         return verdicts(loaded, Path(test_data), rtol, atol)
+    read = [split_name(os.fspath(each), loaded.graph.inputs)[1] for each in inputs]
+    for each in outputs:
+        path = split_name(os.fspath(each), loaded.outputs)[1]
+        check_name(path, path)
+        refuse_overlap(path, filter(os.path.exists, read))
+        refuse_replacing(path, [name_of(model)] if is_path(model) else [])
     with using(threads=threads):
         return run_on_files(loaded, inputs, outputs, **keywords)

@@ -5,6 +5,7 @@ that the region's source touches, so there is no overlap to choose and no seam.
 """
 
 import bisect
+import copy
 import itertools
 import math
 from collections.abc import Sequence
@@ -58,7 +59,7 @@ def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
     """
     x = _dask_array(x)
     lazy = isinstance(grid, da.Array)
-    grid = _dask_array(grid) if lazy else np.asarray(grid)
+    grid = _dask_array(grid) if lazy else np.array(grid)  # Its caller may reuse the array.
     shape = grid_sample_shape(x.shape, grid.shape)
     axes = tuple(range(1, x.ndim - 1))
     # Building a plan makes the checks of types, before anything is computed.
@@ -77,7 +78,7 @@ def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     plan = ClipPlan((0,), _native(x), min, max)
     meta = np.empty((0,) * x.ndim, plan.out_dtype)
-    return x.map_blocks(_clip_chunk, (min, max), meta=meta, token="clip")
+    return x.map_blocks(_clip_chunk, copy.deepcopy((min, max)), meta=meta, token="clip")
 
 
 def from_lazy(data: Array | LazyArray) -> Any:

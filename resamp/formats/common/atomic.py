@@ -9,8 +9,22 @@ from typing import BinaryIO
 from resamp.core.errors import ResampError
 
 
+def check_name(path: str, out: str) -> None:
+    """Refuse a path, needed for this output, that the file system does not take."""
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.stat(path)
+    except (OSError, ValueError) as error:
+        raise ResampError(f"cannot write {out}: {_cause(error)}; choose another name") from error
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).lower()
+
+
 def check_target(path: str, overwrite: bool) -> None:
     """Refuse a path that could not be written, before any work is spent on it."""
+    check_name(path, path)
     folder = os.path.dirname(os.path.realpath(path))
     if not os.path.isdir(folder):
         raise ResampError(f"cannot write {path}: there is no folder {folder}; make it first")
@@ -28,7 +42,7 @@ def staging_path(target: str) -> str:
 
 
 @contextmanager
-def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterator[BinaryIO]:
     """A hidden file beside ``path`` that takes its place if the block ends well."""
     target = os.path.realpath(path)  # A link is written through, not replaced.
     staged = staging_path(target)
@@ -37,10 +51,31 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with suppress(OSError):  # Usually there is no old file; some disks have no modes.
                 os.chmod(staged, stat.S_IMODE(os.stat(target).st_mode))
             yield file
-        os.replace(staged, target)
+        (os.replace if overwrite else _place_new)(staged, target)
     except OSError as error:
-        cause = (error.strerror or str(error)).lower()
-        raise ResampError(f"cannot write {os.fspath(path)}: {cause}") from error
+        if isinstance(error, FileExistsError) and not overwrite:
+            raise appeared(os.fspath(path)) from error
+        raise ResampError(f"cannot write {os.fspath(path)}: {_cause(error)}") from error
     finally:
         with suppress(OSError):
             os.unlink(staged)
+
+
+def _place_new(staged: str, target: str) -> None:
+    """Unlike a rename, making a link fails where the name is taken."""
+    try:
+        os.link(staged, target)
+    except OSError:  # FAT and many shares have no links. Claiming the name fails alike.
+        open(target, "xb").close()
+        try:
+            os.replace(staged, target)
+        except OSError:
+            os.unlink(target)
+            raise
+
+
+def appeared(path: str) -> ResampError:
+    return ResampError(
+        f"{path} appeared during the work, and is left as it is: "
+        "choose another name, or add `overwrite=True` to replace it"
+    )

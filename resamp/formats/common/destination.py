@@ -11,13 +11,14 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.metadata import counted
 from resamp.core.raster import Raster
 from resamp.core.text import in_words
-from resamp.formats.common.atomic import atomic_file, check_target
+from resamp.formats.common.atomic import atomic_file, check_name, check_target
 from resamp.formats.common.contract import Fitted, WriteOptions, Writer
-from resamp.formats.common.folders import refuse_overlap
+from resamp.formats.common.folders import refuse_overlap, refuse_replacing
 from resamp.formats.common.losses import loss_warning
 from resamp.formats.common.refusals import cannot_hold
 from resamp.formats.common.registry import format_for, suffixes_with
 from resamp.streaming import disk
+from resamp.streaming.chain import Chain
 
 OPTIONS = WriteOptions._fields[WriteOptions._fields.index("quality") :]
 
@@ -58,6 +59,7 @@ def check_options(name: str, writer: Writer, options: WriteOptions) -> None:
 class Destination:
     def __init__(self, options: WriteOptions, inputs: Iterable[str] = ()) -> None:
         """``inputs`` are the files and folders that are read meanwhile."""
+        check_name(options.path, options.path)
         refuse_overlap(options.path, inputs)
         self.format, self.writer = format_for(options.path)
         self.options = tidied(options)
@@ -70,6 +72,8 @@ class Destination:
     def fit(self, image: Raster) -> Fitted:
         if 0 in image.shape and self.format.name != "npy":
             raise cannot_hold(self.format.name, "an array with no elements", "write .npy")
+        if len(files := Chain(image.data).paths) > 1:  # The rest of a set is no use without one.
+            refuse_replacing(self.options.path, files)
         image = replace(image, metadata=counted(image.metadata, image._lengths))
         return self.writer.fit(image, self.options)
 
@@ -86,7 +90,7 @@ class Destination:
                 client = stack.enter_context(cluster.connected(options.scheduler))
                 stack.enter_context(settings.using(client=client))
             if self.writer.save:
-                file = stack.enter_context(atomic_file(options.path))
+                file = stack.enter_context(atomic_file(options.path, options.overwrite))
                 self.writer.save(file, fitted.image, options)
             elif self.writer.save_folder:
                 self.writer.save_folder(fitted, options)

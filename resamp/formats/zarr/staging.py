@@ -4,6 +4,7 @@ Zarr reads a missing chunk as zeros, so a store that is cut short must never bea
 """
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -11,13 +12,16 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from resamp.core.errors import Interrupted, ResampError
+from resamp.core.errors import Interrupted, ResampError, warn
+from resamp.core.text import in_words
+from resamp.formats.common.atomic import appeared, check_name
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.folders import JOURNAL, UNFINISHED, ZARR_MARKERS
 
 OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", ".DS_Store", "Thumbs.db", JOURNAL)
 CHUNK_NAME = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 TORN_NAME = re.compile(r".*\.[0-9a-f]{32}\.partial")
+LISTED = 8
 
 
 def check_folder(options: WriteOptions) -> None:
@@ -25,6 +29,7 @@ def check_folder(options: WriteOptions) -> None:
     out, overwrite, resume = options.path, options.overwrite, options.resume
     target = Path(out).resolve()
     staging = Path(f"{target}{UNFINISHED}")
+    check_name(str(staging), f"{out} by way of {staging.name}")
     if not target.parent.is_dir():
         raise ResampError(f"the folder {target.parent} does not exist: make it first")
     if target.is_dir() and any(target.iterdir()):
@@ -73,6 +78,30 @@ def _is_array(folder: str, names: list[str]) -> bool:
     )
 
 
+def _beside_the_image(store: Path) -> list[str]:
+    """What a store holds other than one image's levels: labels, tables, further images."""
+    if not store.is_dir() or _is_array(str(store), os.listdir(store)):
+        return []
+    levels = set()
+    for name in ("zarr.json", ".zattrs"):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            attrs = json.loads((store / name).read_bytes())
+            attrs = attrs.get("attributes", attrs)
+            datasets = attrs.get("ome", attrs)["multiscales"][0]["datasets"]
+            levels |= {str(dataset["path"]).split("/")[0] for dataset in datasets}
+    others = [path for path in store.iterdir() if path.is_dir() and path.name not in levels]
+    if (labels := store / "labels") in others:
+        others.remove(labels)
+        others += filter(Path.is_dir, labels.iterdir())
+    return sorted(path.relative_to(store).as_posix() for path in others)
+
+
+def _tell_of_deleting(out: str, names: list[str]) -> None:
+    if names:
+        listed = names if len(names) <= LISTED else [*names[:LISTED], f"{len(names) - LISTED} more"]
+        warn(f"replacing {out} also deletes {in_words(listed, 'and')} in it")
+
+
 def _read_journal(path: Path) -> tuple[str, dict[tuple[int, int], int]]:
     """The first line is the job's fingerprint; each other is a shard's level, number and bytes."""
     try:
@@ -107,8 +136,10 @@ class Staging:
         except OSError:
             pass  # some network file systems have no locks
 
-    def begin(self, fingerprint: str | None, resume: bool) -> None:
+    def begin(self, fingerprint: str | None, resume: bool, overwrite: bool) -> None:
         recorded, finished = _read_journal(self.path / JOURNAL)
+        if finished and not (resume or overwrite):
+            raise appeared(str(self.path))
         if resume and finished:
             if fingerprint != recorded:
                 raise ResampError(
@@ -146,18 +177,24 @@ class Staging:
         self.journal.write(f"{level} {number} {size}\n")
         self.finished[level, number] = size
 
-    def publish(self) -> None:
+    def publish(self, overwrite: bool) -> None:
         for folder, _, names in os.walk(self.path):
             for name in filter(TORN_NAME.fullmatch, names):
                 Path(folder, name).unlink(missing_ok=True)
         if sys.platform == "win32":
             self.journal.close()  # an open file stops a rename there
         # No rename replaces a full folder, so the old one steps aside until the new one is there.
-        old = self.target.with_name(f"{self.target.name}.replaced-{os.urandom(4).hex()}")
+        old = self.target.with_name(f"{self.target.name[:48]}.replaced-{os.urandom(4).hex()}")
         try:
-            if self.target.exists():
+            if self.target.exists() and overwrite:
                 self.target.rename(old)
+            elif self.target.exists():
+                self.target.rmdir()  # only an empty folder gives way
             self.path.rename(self.target)
+        except OSError as error:
+            if overwrite or not self.target.exists():
+                raise
+            raise appeared(str(self.target)) from error
         finally:
             if old.exists() and not self.target.exists():
                 old.rename(self.target)
@@ -179,7 +216,9 @@ def staged(options: WriteOptions, fingerprint: str | None) -> Iterator[Staging]:
     staging = Staging(Path(options.path).resolve())
     with staging.journal:
         staging.lock()
-        staging.begin(fingerprint, bool(options.resume))
+        others = _beside_the_image(staging.target) if options.overwrite else []
+        _tell_of_deleting(options.path, others)  # now, while Ctrl-C can still save them
+        staging.begin(fingerprint, bool(options.resume), options.overwrite)
         try:
             yield staging
         except BaseException as error:
@@ -195,5 +234,8 @@ def staged(options: WriteOptions, fingerprint: str | None) -> Iterator[Staging]:
                 ) from error
             raise
         # The job may have taken hours, in which something else took OUT's name.
-        check_folder(options._replace(resume=True))
-        staging.publish()
+        if options.overwrite:
+            check_folder(options)
+            late = [name for name in _beside_the_image(staging.target) if name not in others]
+            _tell_of_deleting(options.path, late)
+        staging.publish(options.overwrite)
