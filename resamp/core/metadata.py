@@ -1,12 +1,14 @@
 """The metadata fields, each with the rule that keeps it true when the grid or the values change.
 
-What follows from the final shape or geometry alone (EXIF sizes, GeoTIFF tags, Slicer's extents) has
-no rule here: the writers work it out afresh.
+A field is taken to be untrue of a new grid, and is dropped with a warning, unless it has a rule or
+is ``Lasting``. What follows from the final shape or geometry alone (EXIF sizes, GeoTIFF tags,
+Slicer's extents) is lasting here: the writers work it out afresh.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -18,6 +20,21 @@ from resamp.core.dtypes import convert
 
 T = TypeVar("T")
 Lengths = Mapping[str, int]
+_ALL_AXES = "XYZTCSQ"
+
+# NIfTI's extensions by code, with the axes that each depends on: comments, provenance and label
+# tables on none; diffusion tables, frame times and spectra on the list of volumes. Any other,
+# such as a DICOM or an AFNI header, restates the grid or is unknown.
+_EXTENSION_AXES = dict.fromkeys((6, 8, 12, 30), "") | dict.fromkeys(
+    (18, 20, 22, 24, 26, 34, 44), "TCQ"
+)
+# NRRD's pairs are free text. These are what ITK copies from DICOM and NIfTI, and Slicer's lists.
+_PAIRS_OF_SPACE = (
+    r"0028\|00(10|11|30|34)|0020\|(0032|0037|1041)|0018\|(0050|0088)|ITK_original_.*"
+    r"|(pix)?dim\[[123]\]|dim_info|slice_.*|srow_[xyz]|qoffset_[xyz]|quatern_[bcd]|[qs]to_xyz|qfac"
+)
+_PAIRS_OF_LISTS = r"DWMRI_.*|MultiVolume\..*|axis \d+ index .*|(pix)?dim\[[4-7]\]"
+_MEASURE = r"(?i)area|volume|size|count|centroid|b(ounding.?)?box|perimeter|length|pixel|voxel"
 
 
 class Regrid(NamedTuple):
@@ -29,12 +46,48 @@ class Regrid(NamedTuple):
     before: Lengths
     after: Lengths
     index_map: Array | None
+    # The fields as they were, for a rule that needs a second one.
+    source: Mapping[str, Any] = {}
 
     def moves(self, axes: str) -> bool:
         rows = [k for k, axis in enumerate("XYZ") if axis in axes]
         if rows and (self.index_map is None or (self.index_map != np.eye(4))[rows].any()):
             return True
         return any(self.before.get(axis) != self.after.get(axis) for axis in axes)
+
+    def successors(self, axes: str) -> str:
+        """The new axes that run along these old ones."""
+        if self.index_map is None:
+            return "XYZ"
+        runs = self.index_map[[*map("XYZ".index, axes)], :3].any(axis=0)
+        return "".join(axis for axis, does in zip("XYZ", runs, strict=True) if does)
+
+    @property
+    def turns(self) -> bool:
+        """Whether an axis may have changed its direction."""
+        if self.index_map is None:
+            return True
+        linear = self.index_map[:3, :3]
+        return bool((linear != np.diag(np.abs(linear.diagonal()))).any())
+
+
+class Rest(NamedTuple):
+    """What a rule keeps of a field, and a name for what it drops."""
+
+    value: Any
+    dropped: str
+
+
+class SourceGrid(NamedTuple):
+    """A picture's stored width and height, and the 4×4 map from today's index to the stored one."""
+
+    size: tuple[int, int]
+    index_map: Array | None
+
+    def then(self, index_map: Array | None) -> SourceGrid:
+        if self.index_map is None or index_map is None:
+            return SourceGrid(self.size, None)
+        return SourceGrid(self.size, self.index_map @ index_map)
 
 
 class Revalue(NamedTuple):
@@ -46,10 +99,85 @@ class Revalue(NamedTuple):
     dtype: np.dtype[Any]
 
 
-def _resolution(dots: tuple[float, ...], grid: Regrid) -> tuple[float, ...]:
-    steps = np.linalg.norm(np.asarray(grid.index_map)[:3, :3], axis=0).tolist()
+def densities(dots: tuple[float, ...], index_map: Array | None) -> tuple[float, ...]:
+    """Pixels per length along the new x and y."""
+    steps = np.linalg.norm(np.asarray(index_map)[:2, :2] / np.reshape(dots, (2, 1)), axis=0)
     # Zero steps arise where an axis shrinks to one sample under align_corners.
-    return tuple(n / (step or 1.0) for n, step in zip(dots, steps, strict=False))
+    new = (1 / step if step else n for n, step in zip(dots, steps.tolist(), strict=True))
+    return tuple(float(f"{n:.15g}") for n in new)
+
+
+def _resolution(dots: tuple[float, ...], grid: Regrid) -> tuple[float, ...]:
+    return densities(dots, grid.index_map)
+
+
+def _pixdim(sides: tuple[float, ...], grid: Regrid) -> tuple[float, ...]:
+    return tuple(np.linalg.norm(np.diag(sides) @ np.asarray(grid.index_map)[:3, :3], axis=0))
+
+
+def _unknown_spacing(axes: str, grid: Regrid) -> str:
+    return grid.successors(axes) or axes
+
+
+def _encoding_axes(axes: tuple[str, ...], grid: Regrid) -> tuple[str, ...] | None:
+    new = tuple(axis and grid.successors(axis) for axis in axes)
+    return None if any(len(axis) > 1 for axis in new) else new
+
+
+def _slice_timing(timing: dict[str, Any], grid: Regrid) -> dict[str, Any] | None:
+    """It holds while each new slice is the old one of that number, along whichever axis."""
+    old = grid.source.get("encoding_axes", [""])[-1] or "Z"
+    new = grid.successors(old)
+    if grid.index_map is None or len(new) != 1 or grid.before.get(old) != grid.after.get(new):
+        return None
+    is_same = np.array_equal(grid.index_map["XYZ".index(old)], np.eye(4)["XYZ".index(new)])
+    return timing if is_same and not grid.moves("T") else None
+
+
+def _unturned(value: T, grid: Regrid) -> T | None:
+    return None if grid.turns or grid.moves("TCQ") else value
+
+
+def _thicknesses(by_axis: dict[str, float], grid: Regrid) -> Rest:
+    kept = {axis: value for axis, value in by_axis.items() if not grid.moves(axis)}
+    return Rest(kept, "the slice thickness" * (kept != by_axis))
+
+
+def _extensions(extensions: list[tuple[int, bytes]], grid: Regrid) -> Rest:
+    stale = {code for code, _ in extensions if grid.moves(_EXTENSION_AXES.get(code, _ALL_AXES))}
+    kept = [each for each in extensions if each[0] not in stale]
+    return Rest(kept, _some("NIfTI extensions with code", list(map(str, sorted(stale)))))
+
+
+def _pairs(pairs: dict[str, str], grid: Regrid) -> Rest:
+    patterns = [_PAIRS_OF_SPACE] * grid.moves("XYZ") + [_PAIRS_OF_LISTS] * grid.moves("TCQ")
+    stale = [key for key in pairs if any(re.fullmatch(each, key) for each in patterns)]
+    kept = {key: value for key, value in pairs.items() if key not in stale}
+    return Rest(kept, _some("the NRRD fields", stale))
+
+
+def _label_table(table: dict[str, Any], grid: Regrid) -> Rest:
+    """Colours and classes stay. Measurements, such as an area in pixels, go."""
+    rows = table.get("properties", ())
+    numbers = {key for row in rows for key, value in row.items() if not isinstance(value, str)}
+    stale = sorted(key for key in numbers if re.search(_MEASURE, key))
+    kept = [{key: value for key, value in row.items() if key not in stale} for row in rows]
+    return Rest(table | ({"properties": kept} if rows else {}), _some("the labels'", stale))
+
+
+def _some(title: str, names: list[str]) -> str:
+    listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
+    return listed and f"{title} {listed}"
+
+
+def _viewer_settings(settings: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+    """The plane that is shown first stays as far along its axis."""
+    defaults = dict(settings.get("rdefs", {}))
+    for axis in "ZT":
+        if isinstance(plane := defaults.get(f"default{axis}"), int):
+            old, new = grid.before.get(axis, 1), grid.after.get(axis, 1)
+            defaults[f"default{axis}"] = min(int((plane + 0.5) * new / old), new - 1)
+    return {**({} if grid.moves("C") else settings), "rdefs": defaults}
 
 
 def _forms(forms: dict[str, tuple[int, Array]], grid: Regrid) -> dict[str, tuple[int, Array]]:
@@ -66,6 +194,11 @@ def _time_step(step: float, grid: Regrid) -> float:
     return step * (grid.before.get("T", 1) / grid.after.get("T", 1))
 
 
+def _time_origin(first: float, grid: Regrid) -> float:
+    step = grid.source.get("time_step", 1.0)
+    return float(first + (_time_step(step, grid) - step) / 2)
+
+
 def _durations(durations: list[float], grid: Regrid) -> list[float]:
     if not grid.moves("T") or len(durations) != (old := grid.before["T"]):
         return durations
@@ -75,7 +208,7 @@ def _durations(durations: list[float], grid: Regrid) -> list[float]:
 
 def _planes(planes: dict[str, Array], grid: Regrid) -> dict[str, Array] | None:
     """Each new plane's time and stage offset, interpolated between the old planes' (T, C, Z)."""
-    if grid.index_map is None:
+    if grid.index_map is None or grid.index_map[2, :2].any():
         return None
     lengths = [(grid.before.get(axis, 1), grid.after.get(axis, 1)) for axis in "TC"]
     positions = [(np.arange(new) + 0.5) * old / new - 0.5 for old, new in lengths]
@@ -117,19 +250,20 @@ FIELDS: dict[str, Field[Any]] = {}
 
 @dataclass
 class Field(Generic[T]):
-    """A key of the metadata, its type, and its rule. With no rule it is kept as it is."""
+    """A key of the metadata, its type, and its rule. With no rule it holds on one grid."""
 
     # What a warning calls it. One with no title is only a hint for the writers.
     title: str = ""
     # Whether ``info`` prints its value, and not just its title.
     shown: bool = False
-    # It is dropped, with a warning, when one of these axes changes.
-    along: str = ""
+    # It is dropped, with a warning, when one of these axes changes. By default that is any
+    # axis, unless it has ``regrid``.
+    along: str | None = None
     # It has an entry for each step along these axes; with ``partial``, for the first few.
     per: str = ""
     partial: bool = False
     # Its value on a new grid, or None to drop it with a warning.
-    regrid: Callable[[T, Regrid], T | None] | None = None
+    regrid: Callable[[T, Regrid], T | Rest | None] | None = None
     # It describes the grid, so an image that is put on another's takes the other's.
     of_grid: bool = False
     # Its value when the pixels' values are converted, or None to drop it.
@@ -144,47 +278,65 @@ class Field(Generic[T]):
         return None if metadata is None else metadata.get(self.key)
 
 
+@dataclass
+class Lasting(Field[T]):
+    """A field that is true of any grid."""
+
+    along: str | None = ""
+
+
 class Metadata(dict[str, Any]):
     """A dictionary. Its fields are also attributes, which are None where it lacks the key.
 
-    Any other key is kept as it is: there a format puts, under its name, what only it knows.
+    Any other key is kept as it is: there a format puts, under its name, how its file was stored.
     """
 
-    format = Field[str](shown=True)
-    name = Field[str](shown=True, of_file=True)
-    series = Field[int](shown=True)
-    axes_guessed = Field[bool](of_file=True)
-    regridded = Field[bool]()
-    # The titles of the fields that were dropped, for the writer's warning.
-    dropped = Field[list[str]]()
+    format = Lasting[str](shown=True)
+    name = Lasting[str](shown=True, of_file=True)
+    series = Lasting[int](shown=True)
+    axes_guessed = Lasting[bool](of_file=True)
+    regridded = Lasting[bool]()
+    # For the writer's warning: the titles of the fields that were dropped, and of what the file
+    # holds but no reader takes.
+    dropped = Lasting[list[str]]()
+    unread = Lasting[list[str]]()
 
     # What the values mean.
     color = Field[str](shown=True, along="S")
     alpha = Field[str]("the mark on the alpha channel", shown=True, along="S")
     alpha_index = Field[int](along="S")
-    bits = Field[int]("the bit depth", shown=True, revalue=_of_stored_values)
-    scaling = Field[tuple[float, float]](shown=True, revalue=_of_stored_values)
-    value_unit = Field[str](revalue=_of_real_values)
-    labels = Field[bool](shown=True, revalue=_of_real_values)
-    lossy = Field[bool]()
+    bits = Lasting[int]("the bit depth", shown=True, revalue=_of_stored_values)
+    scaling = Lasting[tuple[float, float]](shown=True, revalue=_of_stored_values)
+    value_unit = Lasting[str](revalue=_of_real_values)
+    labels = Lasting[bool](shown=True, revalue=_of_real_values)
+    label_table = Field(
+        "label colours and properties", regrid=_label_table, revalue=_of_real_values
+    )
+    lossy = Lasting[bool]()
     palette = Field[Array]("the palette", along="S", revalue=_of_real_values)
 
     # Pictures.
     icc = Field[bytes]("the ICC profile", along="S")
-    exif = Field[bytes]("EXIF", of_file=True)
-    orientation = Field[int]("the orientation tag", shown=True)
-    oriented = Field[int](shown=True, of_file=True)
-    xmp = Field[bytes]("XMP")
-    iptc = Field[bytes]("IPTC")
-    further_pictures = Field[bool]("the JPEG's further pictures (a second view, depth or gain map)")
-    subsampling = Field[str]()
-    text = Field[dict[str, str]]("text fields")
-    gamma = Field[float]("gamma", shown=True)
-    color_chunks = Field[dict[bytes, bytes]]("the colour primaries")
+    exif = Lasting[bytes]("EXIF", of_file=True)
+    orientation = Lasting[int]("the orientation tag", shown=True)
+    oriented = Lasting[int](shown=True, of_file=True)
+    xmp = Lasting[bytes]("XMP")
+    # The grid that EXIF and XMP speak of, once it is no longer the image's.
+    source_grid = Lasting[SourceGrid]()
+    iptc = Lasting[bytes]("IPTC")
+    further_pictures = Lasting[bool](
+        "the JPEG's further pictures (a second view, depth or gain map)"
+    )
+    subsampling = Lasting[str]()
+    text = Lasting[dict[str, str]]("text fields")
+    gamma = Lasting[float]("gamma", shown=True)
+    color_chunks = Lasting[dict[bytes, bytes]]("the colour primaries")
     resolution = Field("the resolution", shown=True, regrid=_resolution, of_grid=True)
+    # A resolution with no unit, where the pixels are not square.
+    aspect = Field("the pixels' aspect ratio", regrid=_resolution, of_grid=True)
     durations = Field("frame timing", per="T", regrid=_durations)
-    loop = Field[int](shown=True)
-    description = Field[str]("the description", shown=True)
+    loop = Lasting[int](shown=True)
+    description = Lasting[str]("the description", shown=True)
 
     # Microscopy.
     channel_names = Field[list[str]]("channel names", shown=True, along="C", per="C")
@@ -192,35 +344,46 @@ class Metadata(dict[str, Any]):
     display_ranges = Field(
         "display ranges", shown=True, along="C", per="C", partial=True, revalue=_display_ranges
     )
+    display_limits = Field(along="C", per="C", revalue=_display_ranges)
+    viewer_settings = Field(regrid=_viewer_settings)
     luts = Field[list[Array]]("LUTs", along="C", per="C")
-    white_is_zero = Field[bool]("the inverting LUT")
+    white_is_zero = Lasting[bool]("the inverting LUT")
     plane_labels = Field[list[str]]("slice labels", along="TCZ", per="TCZ", partial=True)
-    overlays = Field[dict[str, Any]]("ImageJ overlays", along="XYZTCSQ")
+    overlays = Field[dict[str, Any]]("ImageJ overlays")
     time_step = Field("the time step", shown=True, regrid=_time_step)
-    time_unit = Field[str](shown=True)
-    unknown_spacing = Field[str](of_grid=True)
-    calibration = Field[dict[str, Any]]("ImageJ's calibration curve", revalue=_of_real_values)
+    time_origin = Field("the time of the first frame", regrid=_time_origin)
+    time_unit = Lasting[str](shown=True)
+    # The axes whose spacing only stands in for one that the file does not give.
+    unknown_spacing = Field(regrid=_unknown_spacing, of_grid=True)
+    calibration = Lasting[dict[str, Any]]("ImageJ's calibration curve", revalue=_of_real_values)
     planes = Field("plane times and stage positions", regrid=_planes, of_file=True)
-    annotations = Field[dict[str, Any]]("OME instrument data and annotations")
-    vendor = Field[str]("the private fields of the program that made the file")
-    regions = Field[bool]("OME regions of interest")
+    annotations = Lasting[dict[str, Any]]("OME instrument data and annotations")
+    store_attributes = Field[dict[str, Any]]("the store's own attributes")
+    vendor = Lasting[str]("the private fields of the program that made the file")
+    regions = Lasting[bool]("OME regions of interest")
 
     # Maps.
-    nodata = Field("the no-data value", shown=True, revalue=_nodata)
-    geotiff = Field[dict[str, Any]]("the map projection", of_grid=True)
-    gdal = Field[str]("GDAL metadata", revalue=_of_real_values)
-    camera_model = Field[bool]("the RPC camera model")
+    nodata = Lasting("the no-data value", shown=True, revalue=_nodata)
+    geotiff = Lasting[dict[str, Any]]("the map projection", of_grid=True)
+    gdal = Lasting[str]("GDAL metadata", revalue=_of_real_values)
+    camera_model = Lasting[bool]("the RPC camera model")
     control_points = Field("ground control points", regrid=_control_points, of_grid=True)
 
     # Medical volumes.
-    nifti = Field[dict[str, Any]](of_file=True)
-    nrrd = Field[dict[str, Any]](of_file=True)
+    nifti = Lasting[dict[str, Any]](of_file=True)
+    nrrd = Lasting[dict[str, Any]](of_file=True)
     forms = Field(regrid=_forms, of_grid=True, of_file=True)
-    extensions = Field[list[tuple[int, bytes]]]("NIfTI extensions")
-    intent = Field[dict[str, Any]]("the NIfTI intent", revalue=_of_real_values)
-    slice_timing = Field[dict[str, Any]]("slice timing", along="Z")
-    pairs = Field[dict[str, str]]("NRRD key/value fields")
-    measurement_frame = Field[Array]("the measurement frame")
+    # NIfTI's own voxel size, where it is not the sform's. ITK and FSL go by it.
+    pixdim = Field(regrid=_pixdim, of_grid=True, of_file=True)
+    extensions = Field("NIfTI extensions", regrid=_extensions)
+    intent = Lasting[dict[str, Any]]("the NIfTI intent", revalue=_of_real_values)
+    encoding_axes = Field("the frequency, phase and slice axes", regrid=_encoding_axes)
+    slice_timing = Field("slice timing", regrid=_slice_timing)
+    # Its directions are along the array's axes.
+    gradient_file = Field[bool]("the .bvec file beside the input", regrid=_unturned)
+    pairs = Field("NRRD key/value fields", regrid=_pairs)
+    thicknesses = Field("the slice thickness", regrid=_thicknesses)
+    measurement_frame = Lasting[Array]("the measurement frame")
 
 
 def known(metadata: Mapping[str, Any]) -> list[tuple[Field[Any], Any]]:
@@ -228,19 +391,29 @@ def known(metadata: Mapping[str, Any]) -> list[tuple[Field[Any], Any]]:
 
 
 def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = None) -> Metadata:
-    if not grid.moves("XYZTCSQ"):
+    if not grid.moves(_ALL_AXES):
         return metadata
-    result = Metadata(metadata, regridded=True)
+    result, grid = Metadata(metadata, regridded=True), grid._replace(source=metadata)
     for rule, value in known(metadata):
+        default = "" if rule.regrid else _ALL_AXES
         if rule.of_grid and reference is not None:
             del result[rule.key]
-        elif grid.moves(rule.along):
+        elif grid.moves(default if rule.along is None else rule.along):
             _drop(result, rule)
         elif rule.regrid:
-            result[rule.key] = rule.regrid(value, grid)
-            if result[rule.key] is None:
+            result[rule.key] = new = rule.regrid(value, grid)
+            if new is None:
                 _drop(result, rule)
+            elif isinstance(new, Rest):
+                result[rule.key] = new.value
+                _name(result, new.dropped)
+                if not new.value:
+                    del result[rule.key]
     result.update((rule.key, value) for rule, value in known(reference or {}) if rule.of_grid)
+    if "exif" in metadata or "xmp" in metadata:
+        size = grid.before.get("X", 1), grid.before.get("Y", 1)
+        source = metadata.source_grid or SourceGrid(size, np.eye(4))
+        result["source_grid"] = source.then(grid.index_map)
     return result
 
 
@@ -269,5 +442,9 @@ def counted(metadata: Metadata, lengths: Lengths) -> Metadata:
 
 def _drop(metadata: Metadata, rule: Field[Any]) -> None:
     del metadata[rule.key]
-    if rule.title:
-        metadata["dropped"] = [*(metadata.dropped or ()), rule.title]
+    _name(metadata, rule.title)
+
+
+def _name(metadata: Metadata, dropped: str) -> None:
+    if dropped:
+        metadata["dropped"] = [*(metadata.dropped or ()), dropped]

@@ -12,6 +12,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.metadata import Metadata, Regrid, Revalue, counted, regridded, revalued
 
 UNSCALED = (1.0, 0.0)
+_DIRECTED_INTENTS = {1004: "tensors", 1005: "tensors", 1006: "vectors", 1007: "vectors"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +139,42 @@ class Raster:
         if self.dtype == np.uint16:
             return 2 ** (self.metadata.bits or 16) - 1
         return np.iinfo(self.dtype).max if self.dtype.kind in "iu" else 1.0
+
+    @property
+    def _forms(self) -> dict[str, tuple[int, Array]]:
+        """NIfTI's sform and qform, unless the geometry has been replaced since."""
+        forms = self.metadata.forms or {}
+        for _, ruling in forms.values():
+            is_true = self.geometry and np.allclose(ruling, self.geometry.affine, 1e-9, 1e-9)
+            return forms if is_true else {}
+        return {}
+
+    @property
+    def _directions(self) -> str:
+        """What, in the values or the metadata, points somewhere in space; empty if nothing does."""
+        metadata = self.metadata
+        if any(
+            key.startswith(("DWMRI_gradient", "DWMRI_B-matrix")) for key in metadata.pairs or ()
+        ):
+            return "the diffusion gradients"
+        kind = metadata.get("nrrd", {}).get("kinds", {}).get("C", "").lower()
+        found = _DIRECTED_INTENTS.get(metadata.get("intent", {}).get("intent_code"), "")
+        if "matrix" in kind or kind.endswith(("vector", "gradient", "normal")):
+            found = "tensors" if "matrix" in kind else "vectors"
+        # ITK also calls any list of channels a vector.
+        is_spatial = self.length("C") == (3 if "Z" in self.axes and self.length("Z") > 1 else 2)
+        return f"the {found}" if found == "tensors" or (found and is_spatial) else ""
+
+    @property
+    def _calibrated(self) -> str:
+        """Those of X, Y and Z whose spacing is a measure, not the 1 that stands in for none."""
+        if (geometry := self._measured()) is None:
+            return ""
+        unknown = self.metadata.unknown_spacing or ""
+        is_printed = "resolution" in self.metadata and geometry.unit == "mm"
+        if geometry.spacing[2] == 1 and ("Z" not in self.axes or is_printed):
+            unknown += "Z"
+        return "".join(axis for axis in "XYZ" if axis not in unknown)
 
     def _measured(self) -> Geometry | None:
         """The geometry or, failing that, the one that the print resolution implies."""

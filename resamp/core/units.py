@@ -1,21 +1,73 @@
 """Units of length and time."""
 
-METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "inch": 0.0254}
-SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
-_UNIT_SPELLINGS = {
-    "um": ("µm", "μm", "micron", "microns", "micrometer", "micrometre", "micrometers"),
-    "nm": ("nanometer", "nanometre", "nanometers"),
-    "mm": ("millimeter", "millimetre", "millimeters"),
-    "cm": ("centimeter", "centimetre"),
-    "m": ("meter", "metre", "meters"),
-    "inch": ("in", "inches"),
+from collections.abc import Sequence
+from fractions import Fraction
+
+# The lengths that a geometry can be in. A file in any other is read in the nearest of these.
+METRES = {
+    **{"angstrom": 1e-10, "pm": 1e-12, "nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2},
+    **{"m": 1.0, "km": 1e3, "inch": 0.0254},
+}
+SECONDS = {
+    **{"fs": 1e-15, "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "ms": 1e-3},
+    **{"s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0},
+}
+# The rest of what OME-XML and OME-Zarr can state, by symbol. Letter case matters here.
+_RARE_METRES = {
+    **{"ym": 1e-24, "zm": 1e-21, "am": 1e-18, "fm": 1e-15, "dm": 0.1, "dam": 10.0, "hm": 100.0},
+    **{"Mm": 1e6, "Gm": 1e9, "Tm": 1e12, "Pm": 1e15, "Em": 1e18, "Zm": 1e21, "Ym": 1e24},
+    **{"thou": 0.0254 / 1000, "pt": 0.0254 / 72, "li": 0.0254 / 12},
+    **{"ft": 0.3048, "yd": 0.9144, "mi": 1609.344},
+    **{"ua": 149597870700.0, "ly": 9460730472580800.0, "pc": 3.085677581491367e16},
+}
+_LENGTHS = METRES | _RARE_METRES
+_PREFIXES = {
+    **{"yocto": "y", "zepto": "z", "atto": "a", "femto": "f", "pico": "p", "nano": "n"},
+    **{"micro": "u", "milli": "m", "centi": "c", "deci": "d", "": "", "deca": "da", "hecto": "h"},
+    **{"kilo": "k", "mega": "M", "giga": "G", "tera": "T", "peta": "P", "exa": "E"},
+    **{"zetta": "Z", "yotta": "Y"},
+}
+_SPELLINGS = {
+    **{name + end: f"{p}m" for name, p in _PREFIXES.items() for end in ("meter", "metre")},
+    **{"µm": "um", "μm": "um", "micron": "um", "in": "inch", "inches": "inch"},
+    **{"a": "angstrom", "å": "angstrom", "ångström": "angstrom"},
+    **{"foot": "ft", "feet": "ft", "yard": "yd", "mile": "mi", "parsec": "pc"},
+    **{unit: unit for unit in METRES},
 }
 
 
 def length_unit(spelling: object) -> str | None:
     """The one name of a unit that files spell in many ways; None for no unit."""
     text = str(spelling or "").strip()
-    for unit, spellings in _UNIT_SPELLINGS.items():
-        if text.lower() in spellings:
-            return unit
-    return None if text.lower() in ("", "pixel", "pixels", "unknown") else text
+    if text in _LENGTHS:
+        return text
+    word = text.lower()
+    if word in ("", "pixel", "pixels", "unknown"):
+        return None
+    return _SPELLINGS.get(word) or _SPELLINGS.get(word.removesuffix("s"), text)
+
+
+def is_length(unit: str | None) -> bool:
+    return unit in _LENGTHS
+
+
+def unit_factor(unit: str | None, wanted: str | None) -> float:
+    """Takes a number from one unit to the other; 1 unless both are lengths."""
+    if unit not in _LENGTHS or wanted not in _LENGTHS:
+        return 1.0
+    return float(Fraction(str(_LENGTHS[unit])) / Fraction(str(_LENGTHS[wanted])))
+
+
+def in_one_unit(spellings: Sequence[object]) -> tuple[str | None, list[float], str]:
+    """From the units of x, y and z: one for all, each axis's factor, and the axes that have none.
+
+    The last are those whose numbers cannot be put in that unit, as slices beside microns.
+    """
+    units = list(map(length_unit, spellings))
+    unit = next(filter(is_length, units), None) or next(filter(None, units), None)
+    if unit in _RARE_METRES:
+        ratios = {name: max(unit_factor(unit, name), unit_factor(name, unit)) for name in METRES}
+        unit = min(("pm", "mm", "m", "km"), key=ratios.__getitem__)
+    others = zip("XYZ", units, strict=False)
+    unknown = "".join(axis for axis, own in others if own != unit and not is_length(own))
+    return unit, [unit_factor(own, unit) for own in units], unknown

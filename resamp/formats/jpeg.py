@@ -9,6 +9,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -31,15 +32,22 @@ _START, _END = b"\xff\xd8", b"\xff\xd9"
 _SCAN = 0xDA
 _BASELINE, _PROGRESSIVE, _LOSSLESS = (0xC0, 0xC1), 0xC2, 0xC3
 _FRAMES = (*_BASELINE, _PROGRESSIVE, _LOSSLESS, 0xC9, 0xCA)
+_OTHER_KINDS = {
+    0xF7: "JPEG-LS",
+    0xCB: "an arithmetic-coded lossless JPEG",
+    0xDE: "a hierarchical JPEG",
+}
 # Each kind of metadata: its marker, and how its segments begin.
 _JFIF = 0xE0, b"JFIF\0"
 _EXIF = 0xE1, exif.PREFIX
 _XMP = 0xE1, b"http://ns.adobe.com/xap/1.0/\0"
+_MORE_XMP = 0xE1, b"http://ns.adobe.com/xmp/extension/\0"
 _ICC = 0xE2, b"ICC_PROFILE\0"
 _MULTI_PICTURE = 0xE2, b"MPF\0"
 _PHOTOSHOP = 0xED, b"Photoshop 3.0\0"
 _COMMENT = 0xFE, b""
 _IPTC_RESOURCE = b"8BIM\4\4\0\0"
+_PATH_RESOURCE = re.compile(b"8BIM(\x07[\xd0-\xff]|[\x08-\x0a].|\x0b[\0-\xb7])", re.S)
 _PICTURE_LIST_TAG, _PREVIEW = 0xB002, 1
 _LONGEST_SEGMENT = 65533
 _SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
@@ -64,7 +72,27 @@ def _frame(path: str, segments: Segments) -> tuple[int, bytes]:
     for marker, content in segments:
         if marker in _FRAMES:
             return marker, content
-    raise ResampError(f"{path} is damaged, or is a kind of JPEG that is not read, such as JPEG-LS")
+        if marker in _OTHER_KINDS:
+            raise _not_read(path, _OTHER_KINDS[marker])
+    raise Damaged(path, "it has no frame header")
+
+
+def _not_read(path: str, kind: str) -> ResampError:
+    return ResampError(f"{path} is {kind}, which resamp does not read; convert it to PNG or TIFF")
+
+
+def _check_frame(path: str, frame: bytes) -> None:
+    """The standard allows more than libjpeg decodes."""
+    bits, height, width, samples = struct.unpack_from(">BHHB", frame)
+    if not samples or len(frame) != 6 + 3 * samples:
+        raise Damaged(path, f"it declares {samples} components")
+    factors = np.divmod(list(frame[7::3]), 16)
+    if samples not in _MODES or (samples == 4 and bits != 8):
+        raise _not_read(path, f"a JPEG of {samples} components of {bits} bits")
+    if width and not height:
+        raise _not_read(path, "a JPEG that gives its height after its pixels")
+    if any(each.all() and (each.max() % each).any() for each in factors):
+        raise _not_read(path, "a JPEG whose colours are subsampled by a fraction")
 
 
 def _is_single_scan(path: str, segments: Segments) -> bool:
@@ -76,16 +104,17 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
         segments = list(_segments(file))
         kind, frame = _frame(path, segments)
+        _check_frame(path, frame)
         scan = file.tell()
         room = file.seek(0, os.SEEK_END) - scan
         if not any(_has_end(file, start) for start in (scan + max(room - 64, 0), scan)):
             raise Damaged(path, "it has no end mark")
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
-    if samples not in _MODES:
-        raise Damaged(path, f"it declares {samples} components")
     # Under Huffman coding, a block of 8×8 pixels takes at least a bit.
     if kind <= _LOSSLESS and width * height > room * 8 * 64:
         raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
+    if max(width, height) > _HOLDS.longest_side:
+        raise _not_read(path, f"a JPEG of more than {_HOLDS.longest_side} pixels a side")
     metadata = _read_metadata(segments) | {"lossy": True, "bits": bits if 8 < bits < 16 else None}
     metadata["subsampling"] = _SUBSAMPLINGS.get(frame[7::3])
     dtype = np.uint16 if bits > 8 else np.uint8
@@ -111,7 +140,12 @@ def _read_metadata(segments: Segments) -> dict[str, Any]:
 
     unit, *density = struct.unpack_from(">BHH", first(_JFIF).ljust(7, b"\0"), 2)
     dots = [n * {1: 1, 2: 2.54}.get(unit, 0) for n in density]
-    iptc = b"".join(every(_PHOTOSHOP)).partition(_IPTC_RESOURCE)[2]
+    photoshop = b"".join(every(_PHOTOSHOP))
+    iptc = photoshop.partition(_IPTC_RESOURCE)[2]
+    unread = {
+        "extended XMP": every(_MORE_XMP),
+        "Photoshop's paths": _PATH_RESOURCE.search(photoshop),
+    }
     resolution = picture.dots_per_inch(exif.resolution(first(_EXIF)))
     # JFIF holds whole numbers, so EXIF is the finer record, unless an editor has left it stale.
     if picture.dots_per_inch(dots) and not np.allclose(resolution or 0, dots, rtol=0, atol=1):
@@ -123,6 +157,8 @@ def _read_metadata(segments: Segments) -> dict[str, Any]:
         "xmp": first(_XMP),
         "iptc": iptc[4 : 4 + int.from_bytes(iptc[:4])],
         "resolution": resolution,
+        "aspect": not resolution and density[0] != density[1] and picture.dots_per_inch(density),
+        "unread": [title for title, found in unread.items() if found],
         "further_pictures": _has_further_pictures(first(_MULTI_PICTURE)),
         "description": "\n".join(decoded_text(text.rstrip(b"\0")) for text in every(_COMMENT)),
     }
@@ -208,7 +244,8 @@ def _short_segments(image: Raster) -> dict[str, tuple[int, bytes]]:
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     image = picture.fit_picture(image, _HOLDS)
-    return Fitted(image, {"color", "icc", "orientation", "resolution", *_short_segments(image)})
+    kept = {"color", "icc", "orientation", "resolution", "aspect", *_short_segments(image)}
+    return Fitted(image, kept)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -218,8 +255,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     parts = [icc[start : start + room] for start in range(0, len(icc), room)]
     for number, part in enumerate(parts, 1):
         segments.append((_ICC[0], _ICC[1] + bytes([number, len(parts)]) + part))
-    if image.length("S") < 4 or "resolution" in image.metadata:
-        dots = [min(max(round(n), 1), 65535) for n in image.metadata.get("resolution", (1, 1))]
+    if image.length("S") < 4 or image.metadata.keys() & {"resolution", "aspect"}:
+        dots = image.metadata.resolution or _whole_ratio(*image.metadata.get("aspect", (1, 1)))
+        dots = tuple(min(max(round(n), 1), 65535) for n in dots)
         density = struct.pack(">BHH", "resolution" in image.metadata, *dots)
         segments.insert(0, (_JFIF[0], _JFIF[1] + b"\1\1" + density + bytes(2)))
     file.write(_START)
@@ -227,6 +265,11 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         file.write(struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content)
     own_jfif = 2 + int.from_bytes(coded[4:6]) if coded[3] == _JFIF[0] else 0
     file.write(memoryview(coded)[len(_START) + own_jfif :])
+
+
+def _whole_ratio(x: float, y: float) -> tuple[int, int]:
+    ratio = Fraction(min(x, y) / max(x, y)).limit_denominator(65535).as_integer_ratio()
+    return ratio if x < y else ratio[::-1]
 
 
 def _encode(pixels: Array, image: Raster, quality: int) -> bytes | bytearray:

@@ -28,10 +28,10 @@ from resamp.streaming import disk
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
 _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
 _LABEL_INTENT, _VECTOR_INTENT = 1002, 1007
-_SCANNER = 1
+_SCANNER, _ONE_BIT = 1, 1
 _INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
 _SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
-_OTHER_FIELDS = ("dim_info", "toffset", "aux_file")
+_ENCODED = ("", "X", "Y", "Z")
 _LONGEST_DESCRIPTION = 80
 _GZIP, _PAIRED = b"\x1f\x8b", (".img", ".img.gz")
 
@@ -63,6 +63,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     header, extensions = _read_header(path)
     rank = int(header["dim"][0])
     lengths = [int(length) for length in header["dim"][1 : rank + 1]]
+    lengths[3:] = [length or 1 for length in lengths[3:]]  # Some writers leave unused ones at 0.
+    if lengths == [-1, 1, 1] or header["datatype"] == _ONE_BIT:
+        kind = "packed bits" if lengths[0] > 0 else "FreeSurfer's values on a surface"
+        raise ResampError(f"{path} holds {kind}, which resamp does not read")
     if not 1 <= rank <= 7 or min(lengths) < 1:
         raise Damaged(path, f"its dimensions are {header['dim'].tolist()}")
     axes, shape = "XYZTCQQ"[:rank][::-1], tuple(lengths[::-1])
@@ -77,13 +81,18 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         metadata |= {"color": "rgb"} | ({"alpha": "straight"} if shape[-1] == 4 else {})
     if dtype.kind == "V":
         raise ResampError(f"{path} has NIfTI data type {header['datatype']}, which is not read")
+    if "T" in axes and os.path.isfile(_stem(path) + ".bvec"):
+        metadata["gradient_file"] = True
     offset = int(header["vox_offset"])
     if b"+" in header["magic"].item():
         offset = max(offset, header.single_vox_offset)
     else:
         path = _image_of_pair(path)
     data = stored_array(path, shape, dtype, _encoding(path), skip=offset)
-    return Raster(data, axes, _read_geometry(header, metadata["forms"], rank), metadata)
+    geometry = _read_geometry(header, metadata["forms"])
+    if not np.allclose(_spacing(header)[:rank], geometry.spacing[:rank], rtol=1e-5, atol=0):
+        metadata["pixdim"] = tuple(_spacing(header).tolist())
+    return Raster(data, axes, geometry, metadata)
 
 
 def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
@@ -107,8 +116,12 @@ def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
     return header, extensions
 
 
+def _stem(path: str) -> str:
+    return os.path.splitext(path[:-3] if path.lower().endswith(".gz") else path)[0]
+
+
 def _image_of_pair(path: str) -> str:
-    stem = os.path.splitext(path[:-3] if path.lower().endswith(".gz") else path)[0]
+    stem = _stem(path)
     for suffix in (".img", ".img.gz", ".IMG", ".IMG.GZ"):
         if os.path.exists(stem + suffix):
             return stem + suffix
@@ -129,7 +142,7 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
             "version": 2 if header.sizeof_hdr == 540 else 1,
             "intent_code": int(header["intent_code"]),
             "intent_name": _text(header["intent_name"]),
-            "fields": fields(_OTHER_FIELDS),
+            "fields": fields(("aux_file",)),
         },
     }
     slope, intercept = float(header["scl_slope"]), float(np.nan_to_num(header["scl_inter"]))
@@ -145,6 +158,10 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
             metadata["time_step"] = float(str(header["pixdim"][4]))
         if unit:
             metadata["time_unit"] = unit
+    if "T" in axes and header["toffset"] and np.isfinite(header["toffset"]):
+        metadata["time_origin"] = float(str(header["toffset"]))
+    if info := int(header["dim_info"]) & 0x3F:
+        metadata["encoding_axes"] = tuple(_ENCODED[info >> shift & 3] for shift in (0, 2, 4))
     if header["intent_code"]:
         metadata["intent"] = fields(_INTENT_FIELDS)
     if header["intent_code"] == _LABEL_INTENT:
@@ -183,7 +200,7 @@ def _quaternion_norm(header: Any) -> float:
     return sum(float(header[f"quatern_{name}"]) ** 2 for name in "bcd") + 3.6e-7
 
 
-def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]], rank: int) -> Geometry:
+def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]]) -> Geometry:
     unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & 0x07)
     for _, affine in forms.values():
         return Geometry(affine, unit, "RAS")
@@ -201,11 +218,22 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if geometry and metadata.get("forms") != {}:
         geometry = in_ras(geometry)
     if geometry and geometry.unit in METRES and geometry.unit not in _LENGTH_UNITS.values():
-        geometry = in_unit(geometry, "um" if geometry.unit == "nm" else "mm")
+        geometry = in_unit(geometry, "um" if METRES[geometry.unit] < 1e-6 else "mm")
     elif geometry and geometry.unit and geometry.unit not in METRES:
         notes.append(f"it has no unit {geometry.unit!r}")
-    kept = {"geometry", "origin", "direction", "resolution", "time_step", "scaling"}
-    kept |= {"intent", "slice_timing", "extensions"} | ({"alpha"} if "S" in image.axes else set())
+    unknown = [a.lower() for a in "XYZ" if image.length(a) > 1 and a not in image._calibrated]
+    if geometry and geometry.unit and unknown:
+        notes.append(
+            f"it states a spacing in {' and '.join(unknown)}, which the input does not give"
+        )
+    if (unit := metadata.time_unit) and unit not in (*SECONDS, *_TIME_UNITS.values()):
+        notes.append(f"it has no unit {unit!r}")
+    space = metadata.get("nrrd", {}).get("space") or "left-posterior"
+    if image._directions and not space.replace("_", "-").startswith(("left-p", "left p", "lps")):
+        notes.append(f"it cannot say that {image._directions} are in the space {space}")
+    kept = {"geometry", "origin", "direction", "resolution", "time_step", "time_origin", "scaling"}
+    kept |= {"intent", "slice_timing", "encoding_axes", "extensions", "gradient_file"}
+    kept |= {"alpha"} if "S" in image.axes else set()
     if len(metadata.get("description", "").encode(errors="replace")) <= _LONGEST_DESCRIPTION:
         kept.add("description")
     if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
@@ -268,6 +296,8 @@ def _header_bytes(image: Raster) -> bytes:
     for fields in (own.get("fields"), metadata.get("intent"), metadata.get("slice_timing")):
         for name, value in (fields or {}).items():
             header[name] = value
+    for place, axis in enumerate(metadata.encoding_axes or ()):
+        header["dim_info"] |= _ENCODED.index(axis) << 2 * place
     description = metadata.get("description", "").encode(errors="replace")
     header["descrip"] = description[:_LONGEST_DESCRIPTION].decode(errors="ignore").encode()
     if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
@@ -284,14 +314,13 @@ def _set_geometry(header: Any, image: Raster) -> None:
     geometry = image.geometry or in_ras(Geometry(np.eye(4)))
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
     header["xyzt_units"] = codes.get(geometry.unit or "", 0)
-    header["pixdim"][1:4] = geometry.spacing
+    header["pixdim"][1:4] = (image._forms and image.metadata.pixdim) or geometry.spacing
     forms = image.metadata.forms
     if forms == {} and not (image.geometry and image.geometry.space):
         return  # The source claimed no place in the world, and neither does the result.
-    affine = geometry.affine
-    ruling = next(iter((forms or {}).values()), (_SCANNER, affine))
-    if not forms or not np.allclose(ruling[1], affine, rtol=1e-9, atol=1e-9):
-        forms = {"sform": (ruling[0], affine)}
+    if not forms or not image._forms:
+        affine = geometry.affine
+        forms = {"sform": (next(iter((forms or {}).values()), [_SCANNER])[0], affine)}
         columns = affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)
         if np.allclose(columns.T @ columns, np.eye(3), atol=1e-4):  # A qform has no shear.
             forms["qform"] = forms["sform"]
@@ -311,9 +340,11 @@ def _set_time(header: Any, image: Raster) -> None:
         return
     step, unit = image.metadata.get("time_step", 1.0), image.metadata.time_unit
     codes = {name: code for code, name in _TIME_UNITS.items()}
+    factor = 1.0
     if unit not in codes and unit in SECONDS:
-        step, unit = step * SECONDS[unit], "s"
-    header["pixdim"][4] = step
+        factor, unit = SECONDS[unit], "s"
+    header["pixdim"][4] = step * factor
+    header["toffset"] = image.metadata.get("time_origin", 0) * factor
     header["xyzt_units"] |= codes.get(unit or "", 0)
 
 

@@ -1,7 +1,7 @@
 """A chain of transforms, from the voxels of a reference to the voxels of a moving image.
 
-The world is ITK's, LPS. Matrices that follow one another are multiplied beforehand, so a chain is
-a matrix, and one more step for each displacement field.
+Matrices that follow one another are multiplied beforehand, so a chain is a matrix,
+and one more step for each displacement field.
 """
 
 import functools
@@ -12,14 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.errors import ResampError
+from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent, slab_shape, split, whole
-from resamp.core.units import METRES
-from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.plans.points import Points
 from resamp.transforms.files import Affine, Field, Flirt, Transform, inverse
 from resamp.transforms.vectors import Vectors
+from resamp.transforms.worlds import World, check_projections, planar, to_fsl
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,21 +101,25 @@ def chain_points(
     rank = len(letters)
     components = tuple("XYZ".index(letter) for letter in reversed(letters))
     shape = tuple(map(reference.length, letters))
-    unit = "mm" if reference.geometry and reference.geometry.space else _unit(reference)
-    to_moving = inverse(_to_world(moving, rank, unit), "the input's affine")
+    check_projections(moving, reference)
+    world = World(reference, moving, rank, not all(isinstance(t, Flirt) for t in transforms))
+    steps_in_world = _in_world(transforms, moving, reference, world)
+    if any(map(_turns, steps_in_world)):
+        warn_of_directions(moving)
+    to_moving = inverse(world.of(moving), "the input's affine")
     to_indices = to_moving[[*components, rank]]
 
     # From the coordinates in hand to the world, and for each field from its vectors to the world.
-    matrix = _to_world(reference, rank, unit)
+    matrix = world.of(reference)
     pending: list[tuple[Vectors, Array | None, Array]] = []
-    for transform in _in_world(transforms, moving, reference, rank, unit):
+    for transform in steps_in_world:
         if isinstance(transform, Affine):
             if pending:
                 pending[-1] = (*pending[-1][:2], transform.matrix @ pending[-1][2])
             else:
                 matrix = transform.matrix @ matrix
             continue
-        field_affine = _to_world(transform.image, rank, unit)
+        field_affine = world.of(transform.image)
         to_field = _tidied(inverse(field_affine, f"the affine of {transform.name}") @ matrix)
         is_aligned = (
             not pending
@@ -135,11 +138,25 @@ def chain_points(
     return ChainPoints(shape, components, steps, _tidied(to_indices @ matrix)[:rank])
 
 
+def warn_of_directions(image: Raster) -> None:
+    """For a warp that turns the image."""
+    if directions := image._directions:
+        warn(f"the image is turned, but {directions} keep their directions: reorient them too")
+
+
+def _turns(transform: Affine | Field) -> bool:
+    if not isinstance(transform, Affine):
+        return True
+    linear = transform.matrix[:-1, :-1]
+    return not np.allclose(linear, abs(linear[0, 0]) * np.eye(len(linear)), rtol=0, atol=1e-6)
+
+
 def _in_world(
-    transforms: Sequence[Transform], moving: Raster, reference: Raster, rank: int, unit: str | None
+    transforms: Sequence[Transform], moving: Raster, reference: Raster, world: World
 ) -> list[Affine | Field]:
     """The chain with its FLIRT matrices as one affine, after checking every rank."""
     result: list[Affine | Field] = []
+    rank = world.rank
     flirts = [k for k, transform in enumerate(transforms) if isinstance(transform, Flirt)]
     if flirts and flirts != list(range(flirts[0], flirts[-1] + 1)):
         raise ResampError(
@@ -159,40 +176,11 @@ def _in_world(
             product = functools.reduce(np.matmul, reversed(matrices))
             if rank == 2 and not np.allclose(product[2, [0, 1, 3]], 0, atol=1e-6):
                 raise ResampError(f"{transform.name} leaves the plane, but the images are 2-D")
-            from_fsl = _to_world(moving, rank, unit) @ inverse(_to_fsl(moving, rank), "the input")
-            from_world = inverse(_to_world(reference, rank, unit), "the reference's affine")
-            matrix = from_fsl @ _planar(product, rank) @ _to_fsl(reference, rank) @ from_world
+            from_fsl = world.of(moving) @ inverse(to_fsl(moving, rank), "the input")
+            from_world = inverse(world.of(reference), "the reference's affine")
+            matrix = from_fsl @ planar(product, rank) @ to_fsl(reference, rank) @ from_world
             result.append(Affine(transform.name, matrix))
     return result
-
-
-def _to_world(image: Raster, rank: int, unit: str | None) -> Array:
-    """From an index, x first, to LPS. A world that is no patient's is taken as it is, as in ITK."""
-    if image.geometry is None:
-        return np.eye(rank + 1)
-    affine = RAS_TO_LPS @ image.geometry.affine if image.geometry.space else image.geometry.affine
-    own = _unit(image)
-    factor = METRES[own] / METRES[unit] if own in METRES and unit in METRES else 1.0
-    return _planar(np.diag([factor, factor, factor, 1]) @ affine, rank)
-
-
-def _to_fsl(image: Raster, rank: int) -> Array:
-    """FSL's frame: the index times the voxel size, x reversed when the header is right-handed."""
-    geometry = image.geometry
-    matrix = np.diag([*(geometry.spacing if geometry else (1, 1, 1)), 1.0])
-    if geometry and geometry.space and np.linalg.det(geometry.affine[:3, :3]) > 0:
-        last = image.length("X") - 1
-        matrix[0, 0], matrix[0, 3] = -matrix[0, 0], last * matrix[0, 0]
-    return _planar(matrix, rank)
-
-
-def _unit(image: Raster) -> str | None:
-    geometry = image.geometry
-    return None if geometry is None else geometry.unit or ("mm" if geometry.space else None)
-
-
-def _planar(matrix: Array, rank: int) -> Array:
-    return matrix if rank == 3 else matrix[np.ix_((0, 1, 3), (0, 1, 3))]
 
 
 def _tidied(matrix: Array) -> Array:

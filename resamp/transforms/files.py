@@ -11,15 +11,15 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common.registry import detect, open_image
 from resamp.formats.common.sources import as_raster, is_path, name_of
-from resamp.transforms import itk, text
+from resamp.transforms import foreign, itk, text
 from resamp.transforms.vectors import Stored, Vectors
 
 EXPECTED = "an ITK or ANTs affine, a displacement field, or a FLIRT matrix was expected"
 
 NIFTI_VECTOR = 1007
 NIFTI_DISPLACEMENT = 1006
-NIFTI_FSL_INTENTS = range(2005, 2019)
-HDF5_MAGIC = b"\x89HDF"
+HDF5_MAGIC, MATLAB_MAGIC = b"\x89HDF", b"MATLAB "
+_CONVERT = "convert it to an ITK transform"
 
 
 class Affine(NamedTuple):
@@ -80,6 +80,8 @@ def read_transform(argument: Any) -> Transform:
             f"{path} is an HDF5 file, such as an ANTs composite, but {EXPECTED}: "
             "split it with CompositeTransformUtil --disassemble"
         )
+    elif content.startswith(MATLAB_MAGIC):
+        raise ResampError(f"{path} is a MATLAB file, such as SPM's, but {EXPECTED}: {_CONVERT}")
     elif decoded is not None and itk.is_text(decoded):
         matrix = itk.from_text(decoded, path)
     elif detect(path) is not None:
@@ -91,7 +93,8 @@ def read_transform(argument: Any) -> Transform:
             )
         return field
     elif decoded is not None:
-        matrix = _flirt(decoded, path)
+        foreign.refuse_matrix(decoded, path, _CONVERT)
+        matrix = _checked_flirt(text.parse_matrix(decoded, path), path)
         return Flirt(name, matrix if is_inverse else inverse(matrix, path))
     else:
         raise ResampError(f"{path} is not a transform that resamp knows: {EXPECTED}")
@@ -119,15 +122,6 @@ def _split(argument: str) -> tuple[str, bool]:
     return match[1].strip(), match[2] == "1"
 
 
-def _flirt(decoded: str, path: str) -> Array:
-    # Other tools' matrices are in other frames, and nothing but their labels tells them apart.
-    if re.search(r"freesurfer|volume info|mrtrix|mni transform|3dallineate|\bras\b", decoded, re.I):
-        raise ResampError(
-            f"{path} is a matrix of another tool, in its own frame, but {EXPECTED}: convert it"
-        )
-    return _checked_flirt(text.parse_matrix(decoded, path), path)
-
-
 def _checked_flirt(matrix: Array, path: str) -> Array:
     if matrix.shape != (4, 4) or not np.allclose(matrix[3], [0, 0, 0, 1], rtol=0, atol=1e-6):
         raise ResampError(
@@ -144,12 +138,7 @@ def _field(path: str, image: Raster) -> Field:
     is_ras = False
     if nifti:
         intent = nifti["intent_code"]
-        if nifti["intent_name"].startswith("NREG"):
-            raise ResampError(
-                f"{path} holds NiftyReg control points or its kind of field, but {EXPECTED}"
-            )
-        if intent in NIFTI_FSL_INTENTS:
-            raise ResampError(f"{path} is an FSL warp or its coefficients, but {EXPECTED}")
+        foreign.refuse_field(image, path, _CONVERT)
         is_field, is_ras = (
             intent in (NIFTI_VECTOR, NIFTI_DISPLACEMENT),
             intent == NIFTI_DISPLACEMENT,

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import ResampError
-from resamp.core.raster import UNSCALED
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import Region
+from resamp.formats.common.conversions import frameless
 from resamp.formats.common.registry import open_image
 from resamp.formats.common.sources import as_raster, is_path, name_of
 from resamp.plans.points import Points
-from resamp.transforms import itk, text
+from resamp.transforms import foreign, itk, text
 from resamp.transforms.vectors import Stored, Vectors
 
 _NPY_MAGIC = b"\x93NUMPY"
@@ -22,6 +23,12 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
     image, name = as_raster(source), f"`{keyword}` {name_of(source)}"
     if image.scaling != UNSCALED:
         raise ResampError(f"{name} has a slope or an intercept: save it as floats")
+    foreign.refuse_field(image, name, "convert it to an ITK field, and give that with `transforms`")
+    if _is_field_in_space(image):
+        warn(
+            f"{name} is marked as a field in physical space, but is taken in the array's own "
+            "terms: if ITK or ANTs made it, give it with `reference` and `transforms`"
+        )
     data = image.data
     # NIfTI's last axis is the slowest, so in array order the components come first.
     if image.metadata.nifti and image.axes[0] in "CT":
@@ -36,6 +43,13 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
     spatial = tuple(range(first, data.ndim - 1))
     items = range(data.shape[0] if first else 1)
     return [Vectors(stored, spatial, data.ndim - 1, item) for item in items]
+
+
+def _is_field_in_space(image: Raster) -> bool:
+    """Marked as ITK marks its fields, on a grid where lengths in LPS are not steps in voxels."""
+    if not (image._directions and (geometry := frameless(image).geometry)):
+        return False
+    return not np.allclose(geometry.affine[:3, :3], np.eye(3))
 
 
 def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
@@ -85,6 +99,7 @@ def _theta_file(path: str) -> Array:
         )
     if decoded is None:
         raise ResampError(f"`theta={path!r}` is no matrix as text, CSV, JSON or .npy")
+    foreign.refuse_matrix(decoded, path, "convert it to ITK's, and give that with `transforms`")
     return text.parse_matrix(decoded, path)
 
 

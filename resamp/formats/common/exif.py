@@ -1,12 +1,17 @@
-"""Reads and corrects EXIF in place.
+"""Reads and corrects EXIF and XMP in place.
 
 Maker notes hold absolute offsets, so EXIF that is parsed and written anew loses them. Here every
 byte stays where it is. It also spares a JPEG run the import of a TIFF parser.
 """
 
+import re
 import struct
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+import numpy as np
+
+from resamp.core.metadata import SourceGrid, densities
 from resamp.core.raster import Raster
 
 PREFIX = b"Exif\0\0"
@@ -15,7 +20,21 @@ _WIDTHS, _HEIGHTS = (256, 40962), (257, 40963)
 _RESOLUTIONS, _RESOLUTION_UNIT = (282, 283), 296
 _FOCAL_PLANE_RESOLUTIONS = (41486, 41487)
 _THUMBNAIL_OFFSET, _THUMBNAIL_LENGTH = 513, 514
+_SUBJECTS = (37396, 41492)
 _SHORT, _LONG, _RATIONAL = 3, 4, 5
+_RATIOS, _FLOATS = (_RATIONAL, 10), {11: "f", 12: "d"}
+
+# XMP's properties that count pixels along x, and along y. They follow a plain resize.
+_XMP_PIXELS = (
+    rb"GPano:(?:CroppedAreaImageWidth|FullPanoWidth|CroppedAreaLeft)Pixels"
+    rb"|drone-dji:Calibrated(?:OpticalCenterX|FocalLength)",
+    rb"GPano:(?:CroppedAreaImageHeight|FullPanoHeight|CroppedAreaTop)Pixels"
+    rb"|drone-dji:CalibratedOpticalCenterY",
+)
+# Those in fractions of the picture, which a plain resize leaves true.
+_XMP_FRACTIONS = rb"mwg-rs:Regions|MP:RegionInfo|Iptc4xmpExt:ImageRegion"
+_XMP_OF_ONE_GRID = rb"exif:Subject(?:Area|Location)|drone-dji:DewarpData"
+_XMP_NUMBER = rb"""((?:%s)(?:\s*=\s*["']|>))([-+]?[0-9]+(?:\.[0-9]*)?)(?:/([1-9][0-9]*))?"""
 
 
 class _Directory:
@@ -24,7 +43,7 @@ class _Directory:
     def __init__(self, block: bytearray, offset: int | None = None) -> None:
         self.block = block
         self.order = "<" if block.startswith(b"II") else ">"
-        start = self.unpack("I", 4) if offset is None else offset
+        self.start = start = self.unpack("I", 4) if offset is None else offset
         self.link = start + 2 + 12 * self.unpack("H", start)
         self.entries = {self.unpack("H", at): at for at in range(start + 2, self.link, 12)}
 
@@ -36,7 +55,9 @@ class _Directory:
         if (at := self.entries.get(tag)) is None:
             return 0
         kind = self.unpack("H", at + 2)
-        if kind == _RATIONAL:
+        if kind in _FLOATS:
+            return self.unpack(_FLOATS[kind], self._place(at, kind == 12))
+        if kind in _RATIOS:
             offset = self.unpack("I", at + 8)
             return self.unpack("I", offset) / (self.unpack("I", offset + 4) or 1)
         return self.unpack("H" if kind == _SHORT else "I", at + 8)
@@ -46,14 +67,37 @@ class _Directory:
         if (at := self.entries.get(tag)) is None or self.get(tag) == value:
             return
         kind = self.unpack("H", at + 2)
-        if kind == _RATIONAL:
+        if kind in _FLOATS:
+            place = self._place(at, kind == 12)
+            struct.pack_into(self.order + _FLOATS[kind], self.block, place, value)
+        elif kind in _RATIOS:
             denominator = 1 if value % 1 == 0 else max(1, min(10**6, int(2**31 / value)))
             fraction = round(value * denominator), denominator
             struct.pack_into(self.order + "II", self.block, self.unpack("I", at + 8), *fraction)
         elif kind == _SHORT and value < 2**16:
-            struct.pack_into(self.order + "HH", self.block, at + 8, int(value), 0)
+            struct.pack_into(self.order + "HH", self.block, at + 8, round(value), 0)
         else:
-            struct.pack_into(self.order + "HII", self.block, at + 2, _LONG, 1, int(value))
+            struct.pack_into(self.order + "HII", self.block, at + 2, _LONG, 1, round(value))
+
+    def shorts(self, tag: int) -> np.ndarray:
+        """The tag's list of up to four numbers, to be changed in place."""
+        at = self.entries[tag]
+        count = min(self.unpack("I", at + 4), 4) * (self.unpack("H", at + 2) == _SHORT)
+        place = self._place(at, count > 2)
+        return np.frombuffer(memoryview(self.block)[place:], self.order + "u2", count)
+
+    def remove(self, tag: int) -> None:
+        """The later entries and the link move up."""
+        if (at := self.entries.pop(tag, None)) is None:
+            return
+        self.unpack("I", self.link)  # raises if the directory is cut
+        self.block[at : self.link + 4] = self.block[at + 12 : self.link + 4] + bytes(12)
+        self.entries = {key: place - 12 * (place > at) for key, place in self.entries.items()}
+        self.link -= 12
+        struct.pack_into(self.order + "H", self.block, self.start, (self.link - self.start) // 12)
+
+    def _place(self, at: int, is_long: bool) -> int:
+        return self.unpack("I", at + 8) if is_long else at + 8
 
 
 def orientation(block: bytes) -> int | None:
@@ -74,40 +118,101 @@ def resolution(block: bytes) -> tuple[float, float] | None:
 def current(image: Raster) -> bytes:
     """The image's EXIF, true of its present size and orientation; empty if it has none."""
     metadata = image.metadata
-    if "exif" not in metadata:
-        if "orientation" not in metadata:
-            return b""
-        entry = struct.pack("<HHIHH", ORIENTATION, _SHORT, 1, metadata["orientation"], 0)
-        return b"II*\0\x08\0\0\0\x01\0" + entry + bytes(4)
+    if "exif" in metadata:
+        return _mended(image)[0]
+    if "orientation" not in metadata:
+        return b""
+    entry = struct.pack("<HHIHH", ORIENTATION, _SHORT, 1, metadata["orientation"], 0)
+    return b"II*\0\x08\0\0\0\x01\0" + entry + bytes(4)
+
+
+def current_xmp(image: Raster) -> bytes:
+    """The image's XMP, whose copies of the orientation and size would else undo ours."""
+    return _mended_xmp(image)[0] if image.metadata.xmp else b""
+
+
+def untrue(image: Raster, kept: Collection[str]) -> list[str]:
+    """What is left out of the EXIF and XMP that are written, since it cannot follow the grid."""
+    menders = {"exif": _mended, "xmp": _mended_xmp}
+    written = (key for key in menders if key in kept and key in image.metadata)
+    return [name for key in written for name in dict.fromkeys(menders[key](image)[1])]
+
+
+def _source(image: Raster) -> SourceGrid:
+    size = image.length("X"), image.length("Y")
+    return image.metadata.source_grid or SourceGrid(size, np.eye(4))
+
+
+def _mended(image: Raster) -> tuple[bytes, list[str]]:
+    metadata, source = image.metadata, _source(image)
     block = bytearray(metadata["exif"].removeprefix(PREFIX))
-    with suppress(struct.error):  # A camera's broken EXIF is no reason to refuse its photo.
+    lost: list[str] = []
+    # A camera's broken EXIF is no reason to refuse its photo.
+    with suppress(struct.error, ValueError, OverflowError):
         main = _Directory(block)
         main.set(ORIENTATION, metadata.get("orientation", 1))
         if "resolution" in metadata:
             main.set(_RESOLUTION_UNIT, 2)
             for tag, dots in zip(_RESOLUTIONS, metadata["resolution"], strict=True):
                 main.set(tag, dots)
-        _set_size(main, image)
+        else:
+            _move_densities(main, _RESOLUTIONS, source, (1, 1))
+        lost += _move(main, image, source)
         if offset := int(main.get(EXIF_IFD)):
-            _set_size(_Directory(block, offset), image)
+            lost += _move(_Directory(block, offset), image, source)
         if "regridded" in metadata or "oriented" in metadata:
             _remove_thumbnail(main)
-    return bytes(block)
+    return bytes(block), lost
 
 
-def _set_size(directory: _Directory, image: Raster) -> None:
-    old = [directory.get(_WIDTHS[1]), directory.get(_HEIGHTS[1])]
-    dots = [directory.get(tag) for tag in _FOCAL_PLANE_RESOLUTIONS]
-    if image.metadata.get("oriented", 1) >= 5:
-        old.reverse()
-        dots.reverse()
-    for axis, tags in enumerate((_WIDTHS, _HEIGHTS)):
-        length = image.length("XY"[axis])
+def _move(directory: _Directory, image: Raster, source: SourceGrid) -> list[str]:
+    """Put a directory's sizes and places on the new grid, and name those that cannot be."""
+    # An editor may have resized the picture and left EXIF on the camera's grid.
+    stated = directory.get(_WIDTHS[1]), directory.get(_HEIGHTS[1])
+    edits = [n / (own or n) for n, own in zip(source.size, stated, strict=True)]
+    size = image.length("X"), image.length("Y")
+    for tags, length in zip((_WIDTHS, _HEIGHTS), size, strict=True):
         for tag in tags:
             directory.set(tag, length)
-        # Photogrammetry works out the sensor's size from these and the picture's size.
-        if old[axis] and dots[axis]:
-            directory.set(_FOCAL_PLANE_RESOLUTIONS[axis], dots[axis] * length / old[axis])
+    lost = []
+    # Photogrammetry works out the sensor's size from these and the picture's size.
+    if not _move_densities(directory, _FOCAL_PLANE_RESOLUTIONS, source, edits):
+        lost.append("EXIF's focal-plane resolution")
+    for tag in directory.entries.keys() & _SUBJECTS:
+        if not _move_subject(directory.shorts(tag), source, edits, size):
+            directory.remove(tag)
+            lost.append("EXIF's subject area")
+    return lost
+
+
+def _move_densities(
+    directory: _Directory, tags: tuple[int, int], source: SourceGrid, edits: Sequence[float]
+) -> bool:
+    x, y = (directory.get(tag) * edit for tag, edit in zip(tags, edits, strict=True))
+    if not 0 < x + y < np.inf:
+        return True
+    if source.index_map is None:
+        for tag in tags:
+            directory.remove(tag)
+        return False
+    for tag, dots in zip(tags, densities((x or y, y or x), source.index_map), strict=True):
+        directory.set(tag, dots)
+    return True
+
+
+def _move_subject(
+    numbers: np.ndarray, source: SourceGrid, edits: Sequence[float], size: tuple[int, int]
+) -> bool:
+    """A centre, and perhaps a diameter, or a width and a height."""
+    if source.index_map is None or len(numbers) < 2:
+        return False
+    inverse = np.linalg.pinv(source.index_map)
+    centre = inverse[:2, :2] @ ((numbers[:2] + 0.5) * edits - 0.5) + inverse[:2, 3]
+    if not ((centre >= -0.5) & (centre < np.subtract(size, 0.5))).all():
+        return False
+    sides = np.abs(inverse[:2, :2]) @ (np.resize(numbers[2:], 2) * edits)
+    numbers[:] = np.rint([*centre, *sides]).clip(0, 65535)[: len(numbers)]
+    return True
 
 
 def _remove_thumbnail(main: _Directory) -> None:
@@ -122,18 +227,62 @@ def _remove_thumbnail(main: _Directory) -> None:
         block[start : start + length] = bytes(length if start + length < len(block) else 0)
 
 
-def current_xmp(image: Raster) -> bytes:
-    """The image's XMP, whose copies of the orientation and size would else undo ours."""
-    packet = image.metadata.get("xmp", b"")
-    if not packet:
-        return b""
-    import re
-
-    values = {
+def _mended_xmp(image: Raster) -> tuple[bytes, list[str]]:
+    packet, source = image.metadata["xmp"], _source(image)
+    size = image.length("X"), image.length("Y")
+    values: dict[bytes, float] = {
         b"tiff:Orientation": image.metadata.get("orientation", 1),
-        b"(?:tiff:ImageWidth|exif:PixelXDimension)": image.length("X"),
-        b"(?:tiff:ImageLength|exif:PixelYDimension)": image.length("Y"),
+        b"tiff:ImageWidth|exif:PixelXDimension": size[0],
+        b"tiff:ImageLength|exif:PixelYDimension": size[1],
     }
-    for name, value in values.items():
-        packet = re.sub(b"(%s(?:=[\"']|>))[0-9]+" % name, rb"\g<1>%d" % value, packet)
-    return packet
+    for names, value in values.items():
+        packet = re.sub(_XMP_NUMBER % names, rb"\g<1>%d" % value, packet)
+    steps = np.divide(source.size, size)
+    plain = np.column_stack([np.diag(steps), (steps - 1) / 2])
+    moved = np.full((2, 3), np.nan) if source.index_map is None else source.index_map[:2, [0, 1, 3]]
+    if np.array_equal(moved, np.eye(2, 3)) and source.size == size:
+        return packet, []
+    stale = [_XMP_OF_ONE_GRID]
+    # Coordinate conventions and rounded lengths differ by less than a pixel at either end.
+    ends = np.array([[0, size[0]], [0, size[1]], [1, 1]])
+    if (np.abs((moved - plain) @ ends) <= np.maximum(steps, 1)[:, None]).all():
+        for names, step in zip(_XMP_PIXELS, steps, strict=True):
+            packet = _xmp_scaled(packet, names, 1 / step)
+    else:
+        stale += [*_XMP_PIXELS, _XMP_FRACTIONS]
+    for name in (b"tiff:%sResolution", b"exif:FocalPlane%sResolution"):
+        x, y = (_xmp_number(packet, name % axis) for axis in (b"X", b"Y"))
+        if source.index_map is None:
+            stale.append(name % b"[XY]")
+        elif x > 0 and y > 0:
+            new = densities((x, y), source.index_map)
+            packet = _xmp_scaled(packet, name % b"X", new[0] / x)
+            packet = _xmp_scaled(packet, name % b"Y", new[1] / y)
+    packet = _xmp_without(packet, b"xmp:Thumbnails")[0]
+    packet, lost = _xmp_without(packet, b"|".join(stale))
+    return packet, [f"XMP's {name.decode()}" for name in lost]
+
+
+def _xmp_number(packet: bytes, name: bytes) -> float:
+    match = re.search(_XMP_NUMBER % name, packet)
+    return float(match[2]) / float(match[3] or 1) if match else 0
+
+
+def _xmp_scaled(packet: bytes, names: bytes, factor: float) -> bytes:
+    """Each number keeps its kind: a ratio, a decimal or a whole number."""
+
+    def scaled(match: re.Match[bytes]) -> bytes:
+        value = float(match[2]) / float(match[3] or 1) * factor
+        if match[3]:
+            return match[1] + b"%.0f/1000" % (value * 1000)
+        return match[1] + (b"%f" if b"." in match[2] else b"%.0f") % value
+
+    return re.sub(_XMP_NUMBER % names, scaled, packet)
+
+
+def _xmp_without(packet: bytes, names: bytes) -> tuple[bytes, list[bytes]]:
+    """The packet without these properties, and those that it had: attributes or elements."""
+    attribute = rb"""\s(%s)\s*=\s*(?:"[^"]*"|'[^']*')""" % names
+    element = rb"<(%s)(?=[\s/>])(?:[^>]*/>|.*?</\2\s*>)" % names
+    pattern = re.compile(attribute + b"|" + element, re.S)
+    return pattern.sub(b"", packet), [b"".join(found) for found in pattern.findall(packet)]

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from resamp.core.errors import ResampError
-from resamp.core.metadata import Metadata
+from resamp.core.metadata import Metadata, Regrid, SourceGrid, regridded
 from resamp.core.raster import Raster
 from resamp.formats.common import views
 
@@ -59,10 +61,11 @@ def with_layout(image: Raster, layout: str) -> Raster:
     # A spacing belongs to an axis of the array, whatever it is called.
     old = [renamed.get(axis, axis) for axis in "XYZ"]
     if image.geometry and sorted(old) == list("XYZ") and old != list("XYZ"):
-        columns = [*map("XYZ".index, old), 3]
-        geometry = replace(image.geometry, affine=image.geometry.affine[:, columns])
-        result.metadata.pop("forms", None)
-        result = replace(result, geometry=geometry)
+        turn = np.eye(4)[:, [*map("XYZ".index, old), 3]]
+        geometry = replace(image.geometry, affine=image.geometry.affine @ turn)
+        before = result._lengths | {axis: image.length(axis) for axis in "XYZ" if axis in axes}
+        metadata = regridded(metadata, Regrid(before, result._lengths, turn))
+        result = replace(result, geometry=geometry, metadata=metadata)
     return result
 
 
@@ -105,8 +108,13 @@ def oriented(image: Raster, orientation: int | None, apply: bool) -> Raster:
     order = [image.axes.index(a) if a in "XY" else i for i, a in enumerate(source_axes)]
     data = views.transposed(image.data, order, [image.axes.index(axis) for axis in flips])
     geometry = image.geometry
-    if swap and "resolution" in metadata:
-        metadata["resolution"] = metadata["resolution"][::-1]
+    for key in metadata.keys() & {"resolution", "aspect"} if swap else ():
+        metadata[key] = metadata[key][::-1]
+    to_stored = np.eye(4)
+    for k in map("XY".index, flips):
+        to_stored[k, [k, 3]] = -1, data.shape[image.axes.index("XY"[k])] - 1
+    size = image.length("X"), image.length("Y")
+    metadata["source_grid"] = SourceGrid(size, to_stored[[1, 0, 2, 3]] if swap else to_stored)
     if swap and geometry:
         geometry = replace(geometry, affine=geometry.affine[[1, 0, 2, 3]][:, [1, 0, 2, 3]])
     return Raster(data, image.axes, geometry, {**metadata, "oriented": orientation})

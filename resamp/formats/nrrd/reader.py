@@ -1,5 +1,6 @@
 """A NRRD file as an image."""
 
+import itertools
 import math
 import os
 import re
@@ -11,7 +12,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import SECONDS, length_unit
+from resamp.core.units import in_one_unit
 from resamp.formats.common.byte_reading import decoded_size, stored_array
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.picture import Decoded
@@ -30,6 +31,9 @@ _SPATIAL_KINDS = ("domain", "space", "none", "???")
 _COLOR_KINDS = ("rgb-color", "3-color", "rgba-color", "4-color")
 _MOST_FILES = 1 << 20
 
+# A geometry, and the axes whose spacing it only stands in for.
+Placement = tuple[Geometry | None, str]
+
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
@@ -46,7 +50,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     axes = _name_axes(per_axis)
     by_letter = dict(zip(axes, per_axis, strict=True))
     metadata = _metadata(header, by_letter)
-    return Raster(_data(path, header, shape), axes, _geometry(path, fields, by_letter), metadata)
+    geometry, unknown = _geometry(path, fields, by_letter)
+    if geometry and unknown:
+        metadata["unknown_spacing"] = unknown
+    return Raster(_data(path, header, shape), axes, geometry, metadata)
 
 
 def _direction(axis: dict[str, Any]) -> Array | None:
@@ -74,7 +81,7 @@ def _name_axes(per_axis: list[dict[str, Any]]) -> str:
     return letters[::-1]
 
 
-def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Geometry | None:
+def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Placement:
     affine = np.eye(4)
     spatial = [axes[letter] for letter in "XYZ" if letter in axes]
     if "space directions" not in fields and "space origin" not in fields:
@@ -91,14 +98,18 @@ def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Geomet
     affine[: len(origin), 3] = origin
     if not np.isfinite(affine).all():
         raise Damaged(path, "its space directions are not finite")
-    unit = length_unit(next(iter(fields.get("space units", ())), None))
+    unit, factors, bare = in_one_unit(fields.get("space units", ())[:3])
+    affine[: len(factors)] *= np.reshape(factors, (-1, 1))
+    runs_along = affine[[*map("XYZ".index, bare)], :3].any(axis=0)
+    unknown = "".join(itertools.compress("XYZ", runs_along))
     if space := patient_space(fields.get("space", "")):
-        return Geometry(flip(space) @ affine + 0.0, unit or "mm", "RAS")
-    return Geometry(affine, unit)
+        return Geometry(flip(space) @ affine + 0.0, unit or "mm", "RAS"), unknown
+    return Geometry(affine, unit), unknown
 
 
-def _aligned_geometry(spatial: list[dict[str, Any]]) -> Geometry | None:
+def _aligned_geometry(spatial: list[dict[str, Any]]) -> Placement:
     """From the older fields: spacings, or the ends of each axis."""
+    unit, factors, unknown = in_one_unit([axis.get("units") for axis in spatial])
     affine, known = np.eye(4), False
     for column, axis in enumerate(spatial):
         low, high = axis.get("axis mins", np.nan), axis.get("axis maxs", np.nan)
@@ -109,7 +120,10 @@ def _aligned_geometry(spatial: list[dict[str, Any]]) -> Geometry | None:
         if np.isfinite(step) and step:
             affine[column, column], known = step, True
             affine[column, 3] = np.nan_to_num(low + step / 2 * is_cell)
-    return Geometry(affine, length_unit(spatial[0].get("units"))) if known else None
+            affine[column] *= factors[column]
+        elif "XYZ"[column] not in unknown:
+            unknown += "XYZ"[column]
+    return Geometry(affine, unit) if known else None, unknown
 
 
 def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
@@ -119,9 +133,7 @@ def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
         "encoding": _ENCODINGS.get(fields["encoding"]),
         "kinds": {a: axis["kinds"] for a, axis in axes.items() if "kinds" in axis},
         "labels": {a: axis["labels"] for a, axis in axes.items() if axis.get("labels")},
-        "thicknesses": {
-            a: axis["thicknesses"] for a, axis in axes.items() if "thicknesses" in axis
-        },
+        "has_units": "space units" in fields,
         "spacings_only": "spacings" in fields
         and not fields.keys() & {"space directions", "space origin"},
     }
@@ -130,6 +142,9 @@ def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
     metadata |= {key: fields[name] for name, key in names.items() if fields.get(name)}
     if "measurement frame" in fields:
         metadata["measurement_frame"] = fields["measurement frame"]
+    thicknesses = {a: axis.get("thicknesses", math.nan) for a, axis in axes.items()}
+    if known := {axis: float(value) for axis, value in thicknesses.items() if value > 0}:
+        metadata["thicknesses"] = known
     if header.pairs:
         metadata["pairs"] = header.pairs
     if any(re.fullmatch(r"Segment\d+_ID", key) for key in header.pairs):
@@ -141,12 +156,18 @@ def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
     if "T" in axes:
         direction = _direction(axes["T"])
         step = axes["T"].get("spacings", np.nan) if direction is None else np.linalg.norm(direction)
+        unit, first = axes["T"].get("units"), axes["T"].get("axis mins", np.nan)
         if direction is not None and len(origin := fields.get("space origin", ())) == 4:
-            own["time_origin"] = float(origin[3])
+            own["time_in_space"], first = True, origin[3]
+            unit = "".join(fields.get("space units", ())[3:4])
+        elif axes["T"].get("centerings", "cell").lower() != "node":
+            first += np.nan_to_num(step) / 2
         if step > 0:
             metadata["time_step"] = float(step)
-        if axes["T"].get("units") in SECONDS:
-            metadata["time_unit"] = axes["T"]["units"]
+        if first and np.isfinite(first):
+            metadata["time_origin"] = float(first)
+        if unit:
+            metadata["time_unit"] = unit
     return metadata
 
 

@@ -2,15 +2,18 @@
 
 import math
 import os
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 
+from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
 from resamp.formats.common import byte_writing
@@ -20,12 +23,14 @@ from resamp.formats.common.conversions import WIDER, in_unit, real_values, widen
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.common.refusals import cannot_hold
 from resamp.formats.nrrd import header, slicer
+from resamp.plans.pixelwise import Pixelwise
 from resamp.streaming import disk
 
 _KEPT = {
     *("geometry", "origin", "direction", "resolution", "description", "pairs", "time_step"),
-    "measurement_frame",
+    *("time_origin", "thicknesses", "measurement_frame"),
 }
+_RAS_VECTORS, _LPS_VECTORS = 1006, 1007  # NIfTI's intents
 _DATA_SUFFIXES = {"raw": ".raw", "gzip": ".raw.gz", "bzip2": ".raw.bz2", "ascii": ".txt"}
 
 
@@ -46,7 +51,13 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if image.dtype.name not in header.TYPES:
         raise cannot_hold("NRRD", f"{image.dtype} values", "write .npy")
     if data_path := _data_path(image, options):
+        if re.search("[\0-\x1f\ud800-\udfff]", name := os.path.basename(data_path)):
+            raise ResampError(
+                f"a NRRD header cannot name the data file {name!a}: "
+                "choose a name in UTF-8 with no control character, or write .nrrd"
+            )
         check_target(data_path, options.overwrite)
+    image, reframed = _with_lps_vectors(image)
     geometry = image._measured()
     if "nrrd" not in image.metadata:
         image = squeezed(image, keep="XYZ")
@@ -58,7 +69,22 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         others = "".join(axis for axis in image.axes if axis not in "XYZS")
         image = arranged(image, others + wanted + "S" * ("S" in image.axes))
     kept = _KEPT | ({"alpha"} if _kind(image, "S") == "RGBA-color" else set())
-    return Fitted(replace(image, geometry=geometry), kept, scaled + retyped)
+    intent = image.metadata.intent or {}
+    if intent.get("intent_code") == _LPS_VECTORS and not intent["intent_name"]:
+        kept |= {"intent"}  # as the kind of its axis
+    return Fitted(replace(image, geometry=geometry), kept, scaled + retyped + reframed)
+
+
+def _with_lps_vectors(image: Raster) -> tuple[Raster, list[str]]:
+    """NIfTI's displacements are RAS. A measurement frame could say so, but ITK ignores one."""
+    intent = image.metadata.intent or {}
+    if intent.get("intent_code") != _RAS_VECTORS or image.length("C") != 3:
+        return image, []
+    dtype = np.result_type(image.dtype, np.float32)
+    negated = partial(np.multiply, np.array([-1, -1, 1], dtype))
+    image = image._with_data(Pixelwise(negated, dtype, image.axes.index("C"), 3).of(image.data))
+    image = image._noting(intent=intent | {"intent_code": _LPS_VECTORS})
+    return image, ["its vectors are in LPS, so x and y change sign"]
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -83,7 +109,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
     if data_path:
         name = os.path.basename(data_path)
-        fields["data file"] = "./" + name if name.startswith(("LIST", " ")) else name
+        fields["data file"] = "./" + name if re.match(r"LIST|\s", name) else name
         with atomic_file(data_path) as data_file:
             write_data(data_file)
             write_header()
@@ -150,21 +176,24 @@ def _fields(image: Raster) -> dict[str, str]:
         "units": units,
         "labels": {"T": "time"} | own.get("labels", {}),
     }
-    if "regridded" not in metadata:
-        per_axis["thicknesses"] = own.get("thicknesses", {})
+    per_axis["thicknesses"] = metadata.get("thicknesses", {})
+    if "time_origin" in metadata:
+        per_axis |= {"axis mins": {"T": metadata["time_origin"]}, "centerings": {"T": "node"}}
     if geometry := image.geometry:
         aligned = np.array_equal(geometry.affine[:3, :3], np.diag(geometry.spacing))
         if own.get("spacings_only") and aligned and not geometry.space and not any(geometry.origin):
             spacings.update(zip("XYZ", geometry.spacing, strict=True))
-            units.update(dict.fromkeys("XYZ", geometry.unit) if geometry.unit else {})
+            units.update(dict.fromkeys(image._calibrated, geometry.unit) if geometry.unit else {})
         else:
             fields |= _space_fields(image)
-            if "time_origin" in own and "T" in axes and fields.get("space dimension") == "3":
+            if "time_in_space" in own and "T" in axes and fields.get("space dimension") == "3":
                 fields |= _space_and_time_fields(image)
-                spacings.clear()
+                per_axis = {name: per_axis[name] for name in ("labels", "thicknesses")}
     for name, values in per_axis.items():
         if values.keys() & set(axes) and name in ("units", "labels"):
             fields[name] = header.quoted(values.get(axis, "") for axis in axes)
+        elif values.keys() & set(axes) and name == "centerings":
+            fields[name] = " ".join(values.get(axis, "???") for axis in axes)
         elif values.keys() & set(axes):
             fields[name] = header.numbers(values.get(axis, math.nan) for axis in axes)
     names = {"content": "description", "sample units": "value_unit"}
@@ -178,14 +207,22 @@ def _space_and_time_fields(image: Raster) -> dict[str, str]:
     directions[:3, :3] = image.geometry.affine[:3, :3]
     axes = image.axes[::-1]
     columns = [directions[:, "XYZT".index(a)] if a in "XYZT" else None for a in axes]
-    origin = *image.geometry.origin, image.metadata["nrrd"]["time_origin"]
-    units = {"space units": header.quoted([image.geometry.unit or ""] * 3 + [""])}
-    return (units if image.geometry.unit else {}) | {
+    origin = *image.geometry.origin, image.metadata.get("time_origin", 0)
+    units = [*_space_units(image), image.metadata.time_unit or ""]
+    return ({"space units": header.quoted(units)} if any(units) else {}) | {
         "space dimension": "4",
         "kinds": " ".join("domain" if axis == "T" else _kind(image, axis) for axis in axes),
         "space directions": header.vectors(columns),
         "space origin": header.vectors([origin]),
     }
+
+
+def _space_units(image: Raster) -> list[str]:
+    """Empty for a dimension in which an axis without a measured spacing runs."""
+    assert image.geometry
+    unknown = [k for k, a in enumerate("XYZ") if a in image.axes and a not in image._calibrated]
+    rows = image.geometry.affine[:3, unknown]
+    return ["" if row.any() else image.geometry.unit or "" for row in rows]
 
 
 def _space_fields(image: Raster) -> dict[str, str]:
@@ -208,8 +245,13 @@ def _space_fields(image: Raster) -> dict[str, str]:
     columns = [affine[:rank, "XYZ".index(a)] if a in "XYZ" else None for a in image.axes[::-1]]
     fields["space directions"] = header.vectors(columns)
     fields["space origin"] = header.vectors([affine[:rank, 3]])
-    if unit:
-        fields["space units"] = header.quoted([unit] * rank)
+    # A patient's space without units is only taken to be in mm.
+    is_assumed = metadata.get("nrrd", {}).get("has_units") is False and "space" in fields
+    if unit and not (is_assumed and unit == "mm"):
+        fields["space units"] = header.quoted(_space_units(image)[:rank])
     if np.shape(metadata.get("measurement_frame", ())) == (rank, rank):
-        fields["measurement frame"] = header.vectors(metadata["measurement_frame"])
+        frame, was = metadata["measurement_frame"], header.patient_space(own_space)
+        if was and not image.geometry.space:  # A space that names no frame counts as LPS.
+            frame = frame @ (header.flip(was) @ header.flip(header.LPS))[:rank, :rank]
+        fields["measurement frame"] = header.vectors(frame)
     return fields

@@ -9,8 +9,7 @@ import numpy as np
 import tifffile
 
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import METRES, length_unit
-from resamp.formats.common.conversions import has_depth
+from resamp.core.units import in_one_unit, length_unit
 from resamp.formats.tiff import tags
 
 AXES = "TZCYXS"
@@ -18,9 +17,14 @@ KEPT = {
     *("geometry", "origin", "description", "display_ranges", "luts", "channel_colors"),
     *("plane_labels", "overlays", "time_step", "calibration"),
 }
-_SETTINGS = ("mode", "loop", "fps")
+_SETTINGS = ("mode", "loop", "fps", "inverty")
 _CALIBRATION = ("cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")
 _STRAIGHT_LINE = 0
+# ImageJ counts x and y from the first pixel's corner, and z from the first slice.
+_FIRST_CENTRE = (0.5, 0.5, 0)
+# A file of ours without this line counts x and y from the first pixel's centre.
+_CORNER_MARK = {"resamp_origin": "corner"}
+_SPELLINGS = {"angstrom": "Å"}
 _TIME_UNITS = {"sec": "s", "msec": "ms", "usec": "us", "µs": "us", "hr": "h"}
 
 
@@ -71,10 +75,16 @@ def described(image: Raster, fields: dict[str, Any], page: Any) -> Raster:
     if _number(fields, "finterval", 0) > 0:
         unit = _unescaped(fields.get("tunit", "s"))
         metadata |= {"time_step": fields["finterval"], "time_unit": _TIME_UNITS.get(unit, unit)}
-    return Raster(image.data, image.axes, _geometry(fields, page), metadata)
+    geometry, unknown = _geometry(fields, page)
+    if "Z" not in image.axes and "spacing" not in fields and "Z" not in unknown:
+        unknown += "Z"  # In a stack, ImageJ leaves out a spacing of 1.
+    if geometry and unknown:
+        metadata["unknown_spacing"] = unknown
+    return Raster(image.data, image.axes, geometry, metadata)
 
 
-def _geometry(fields: dict[str, Any], page: Any) -> Geometry | None:
+def _geometry(fields: dict[str, Any], page: Any) -> tuple[Geometry | None, str]:
+    """The geometry, and the axes that have no unit though others do."""
     dots = tags.resolution(page)
     unit = length_unit(_unescaped(fields.get("unit", "")))
     spacing = [1 / d for d in dots or (1, 1)] + [abs(_number(fields, "spacing", 1)) or 1]
@@ -84,16 +94,15 @@ def _geometry(fields: dict[str, Any], page: Any) -> Geometry | None:
         unit is None and dots and 296 in page.tags and page.resolutionunit == tifffile.RESUNIT.INCH
     ):
         unit = None if dots == (1, 1) else "inch"
-    if unit is None and spacing == [1, 1, 1]:
-        return None
-    affine = np.eye(4)
-    for axis, name in enumerate("xyz"):
-        own_unit = length_unit(_unescaped(fields.get(f"{name}unit", "")))
-        if unit in METRES and own_unit in METRES:
-            spacing[axis] *= METRES[own_unit or ""] / METRES[unit or ""]
-        affine[axis, axis] = spacing[axis]
-        affine[axis, 3] = 0.0 - _number(fields, f"{name}origin", 0) * spacing[axis]
-    return Geometry(affine, unit)
+    zeros = [_number(fields, f"{name}origin", 0) for name in "xyz"]
+    units = [_unescaped(fields.get(f"{name}unit", unit or "")) for name in "xyz"]
+    unit, factors, unknown = in_one_unit(units)
+    if unit is None and spacing == [1, 1, 1] and not any(zeros):
+        return None, ""
+    from_centre = page.software == "resamp" and not _CORNER_MARK.items() <= fields.items()
+    affine = np.diag([*np.multiply(spacing, factors), 1.0])
+    affine[:3, 3] = np.subtract(0 if from_centre else _FIRST_CENTRE, zeros) * affine.diagonal()[:3]
+    return Geometry(affine, unit), unknown
 
 
 def holds(image: Raster) -> bool:
@@ -129,13 +138,18 @@ def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
         if metadata.get("time_unit", "s") != "s":
             fields["tunit"] = metadata["time_unit"]
     if geometry := image.geometry:
-        if geometry.unit:
-            fields["unit"] = geometry.unit
-        if has_depth(image):
+        unit, known = _SPELLINGS.get(geometry.unit or "", geometry.unit), image._calibrated
+        fields |= _CORNER_MARK
+        if unit:
+            fields["unit"] = first = unit if "X" in known else "pixel"
+            units = {a: unit if a in known else "pixel" for a in "YZ" if a in image.axes}
+            fields |= {f"{a.lower()}unit": own for a, own in units.items() if own != first}
+        if "Z" in known:
             fields["spacing"] = geometry.spacing[2]
-        for name, origin, step in zip("xyz", geometry.origin, geometry.spacing, strict=True):
-            if origin and step:
-                fields[f"{name}origin"] = -origin / step
+        places = zip("xyz", _FIRST_CENTRE, geometry.origin, geometry.spacing, strict=True)
+        for name, centre, origin, step in places:
+            if step and (zero := round(centre - origin / step, 9)):
+                fields[f"{name}origin"] = zero
     binary = {
         "Info": metadata.get("description"),
         "Labels": metadata.get("plane_labels"),

@@ -1,5 +1,6 @@
 """OME-XML. It is built as a tree, never as text, so that a name can only ever be a name."""
 
+import copy
 import re
 import sys
 from typing import Any
@@ -9,8 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import METRES, SECONDS, length_unit
-from resamp.formats.common.conversions import has_depth
+from resamp.core.units import SECONDS, in_one_unit, is_length, length_unit, unit_factor
 
 KEPT = {
     *("geometry", "origin", "description", "channel_names", "channel_colors", "time_step"),
@@ -23,16 +23,23 @@ TYPES = {
 }
 _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
-_METRES = {**METRES, "pm": 1e-12, "Å": 1e-10, "km": 1e3}
-_SPELLINGS = {"um": "µm", "us": "µs", "inch": "in", None: "pixel"}
+_SPELLINGS = {"um": "µm", "us": "µs", "inch": "in", "angstrom": "Å", None: "pixel"}
 # What stays true on any grid, in the schema's order: beside the image, and within it.
-_BEFORE_IMAGE = ("Experiment", "Experimenter", "ExperimenterGroup", "Instrument")
+_BEFORE_IMAGE = (
+    *("Rights", "Project", "Dataset", "Folder", "Experiment", "Plate", "Screen"),
+    *("Experimenter", "ExperimenterGroup", "Instrument"),
+)
 _AFTER_IMAGE = ("StructuredAnnotations",)
 _BEFORE_DESCRIPTION = ("AcquisitionDate", "ExperimenterRef")
 _BEFORE_PIXELS = (
     *("ExperimentRef", "ExperimenterGroupRef", "InstrumentRef", "ObjectiveSettings"),
     *("ImagingEnvironment", "StageLabel"),
 )
+# Annotations that say how the planes are stored, and whether to tell that they are left out.
+_OF_STORAGE = {
+    "openmicroscopy.org/PyramidResolution": "",
+    "openmicroscopy.org/omero/dimension/modulo": "OME's further (modulo) axes",
+}
 _TIMES = ("DeltaT", "ExposureTime")
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -91,46 +98,46 @@ def described(image: Raster, xml: str, number: int, name: str | None) -> Raster:
             metadata["channel_colors"] = [tuple(color.to_bytes(4)[:3]) for color in colors]
     if node.find("ROIRef") is not None:
         metadata["regions"] = True
-    if annotations := _read_annotations(root, node, channels, _SCHEMA in xml):
+    if annotations := _read_annotations(root, node, channels, _SCHEMA in xml, metadata):
         metadata["annotations"] = annotations
-    if not _number(pixels, "PhysicalSizeZ") > 0:
-        metadata["unknown_spacing"] = "Z"
-    geometry = _read_planes(image, pixels, _read_spacing(pixels), metadata)
+    geometry = _read_planes(image, pixels, _read_spacing(pixels, metadata), metadata)
     return Raster(image.data, image.axes, geometry, metadata)
 
 
 def _read_annotations(
-    root: Element, node: Element, channels: list[Element], current_schema: bool
-) -> dict[str, list[Element]] | None:
-    beside = [child for child in root if child.tag in _BEFORE_IMAGE + _AFTER_IMAGE and len(child)]
+    root: Element, node: Element, channels: list[Element], is_current: bool, metadata: Any
+) -> dict[str, Any] | None:
+    unread = []
+    for group in root.findall("StructuredAnnotations"):
+        for each in [each for each in group if each.get("Namespace") in _OF_STORAGE]:
+            group.remove(each)
+            unread.append(_OF_STORAGE[each.get("Namespace", "")])
+    beside = [c for c in root if c.tag in _BEFORE_IMAGE + _AFTER_IMAGE and (len(c) or c.attrib)]
     inside = [c for c in node if c.tag in (*_BEFORE_DESCRIPTION, *_BEFORE_PIXELS, "AnnotationRef")]
-    basic = {"ID", "Name", "Color", "SamplesPerPixel"}
-    if not (beside or inside or any(channel.attrib.keys() - basic for channel in channels)):
-        return None
-    if not current_schema:  # Older schemas spell these otherwise; the date and optics are alike.
+    if not is_current:  # Older schemas spell these otherwise; the date and optics are alike.
+        unread += ["the instrument data and annotations of an older OME schema"] * bool(beside)
         beside, inside = [], node.findall("AcquisitionDate")
         channels = [Element("Channel", channel.attrib) for channel in channels]
-    return {"beside": beside, "inside": inside, "channels": channels}
-
-
-def _read_spacing(pixels: Element) -> Geometry | None:
-    sizes = {
-        axis: (size, length_unit(pixels.get(f"PhysicalSize{name}Unit", "µm")))
-        for axis, name in enumerate("XYZ")
-        if 0 < (size := _number(pixels, f"PhysicalSize{name}")) < np.inf
-    }
-    if not sizes:
+    if any(unread):
+        metadata["unread"] = [*metadata.get("unread", ()), *dict.fromkeys(filter(None, unread))]
+    basic = {"ID", "Name", "Color", "SamplesPerPixel"}
+    has_optics = any(channel.attrib.keys() - basic for channel in channels)
+    if not (beside or has_optics or any(c.tag != "AnnotationRef" for c in inside)):
         return None
-    unit = next(iter(sizes.values()))[1]
-    unit = "nm" if unit in _METRES and unit not in METRES else unit
-    affine = np.eye(4)
-    for axis, (size, own_unit) in sizes.items():
-        affine[axis, axis] = size * _factor(own_unit, unit)
-    return Geometry(affine, unit)
+    return {"beside": beside, "inside": inside, "channels": channels, "id": node.get("ID")}
 
 
-def _factor(unit: str | None, wanted: str | None) -> float:
-    return _METRES[unit] / _METRES[wanted] if unit in _METRES and wanted in _METRES else 1.0
+def _read_spacing(pixels: Element, metadata: dict[str, Any]) -> Geometry | None:
+    sizes = {axis: _number(pixels, f"PhysicalSize{axis}") for axis in "XYZ"}
+    given = [axis for axis, size in sizes.items() if 0 < size < np.inf]
+    units = [axis in given and pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "XYZ"]
+    unit, factors, bare = in_one_unit(units)
+    if given and (unknown := "".join(a for a in "XYZ" if a in bare or a not in given)):
+        metadata["unknown_spacing"] = unknown
+    sides = [
+        sizes[a] * factor if a in given else 1 for a, factor in zip("XYZ", factors, strict=True)
+    ]
+    return Geometry(np.diag([*sides, 1.0]), unit) if given else None
 
 
 def _read_planes(
@@ -149,8 +156,8 @@ def _read_planes(
                 factor = SECONDS.get(_time_unit(plane, name), 1.0)
             else:
                 own_unit = length_unit(plane.get(name + "Unit", "reference frame"))
-                factor = _factor(own_unit, unit)
-                if own_unit not in _METRES:
+                factor = unit_factor(own_unit, unit)
+                if not is_length(own_unit):
                     metadata["ome"]["position_unit"] = plane.get(name + "Unit")
             if name not in tables:
                 tables[name] = np.full(shape, np.nan)
@@ -184,7 +191,9 @@ def document(image: Raster, planar: bool) -> bytes:
     root = Element("OME", {"xmlns": _SCHEMA, "Creator": "resamp"})
     root.set(f"{{{_INSTANCE}}}schemaLocation", f"{_SCHEMA} {_SCHEMA}/ome.xsd")
     root.extend(carried("beside", _BEFORE_IMAGE))
-    node = SubElement(root, "Image", ID="Image:0", Name=metadata.get("name", "Image0"))
+    node = SubElement(
+        root, "Image", ID=annotations.get("id") or "Image:0", Name=metadata.get("name", "Image0")
+    )
     node.extend(carried("inside", _BEFORE_DESCRIPTION))
     if "description" in metadata:
         SubElement(node, "Description").text = metadata["description"]
@@ -192,12 +201,32 @@ def document(image: Raster, planar: bool) -> bytes:
     node.append(_pixels(image, planar))
     node.extend(carried("inside", ("AnnotationRef",)))
     root.extend(carried("beside", _AFTER_IMAGE))
+    root = _without_dangling(root)
     text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return b'<?xml version="1.0" encoding="UTF-8"?>' + text.encode("ascii", "xmlcharrefreplace")
 
 
+def _without_dangling(root: Element) -> Element:
+    """Without the references to what is left behind, such as other images and regions."""
+    root = copy.deepcopy(root)
+
+    def refers(element: Element) -> bool:
+        return element.tag.endswith(("Ref", "Settings")) or element.tag == "Leader"
+
+    held = {element.get("ID") for element in root.iter() if not refers(element)} | {None}
+    # What an annotation holds is its writer's own.
+    for parent in [each for top in root if top.tag not in _AFTER_IMAGE for each in top.iter()]:
+        # A manipulation cannot be without its regions.
+        parent[:] = [
+            child
+            for child in parent
+            if child.get("ID") in held and child.tag != "MicrobeamManipulation"
+        ]
+    return root
+
+
 def _length_spelling(unit: str | None) -> str:
-    return _SPELLINGS.get(unit) or (unit if unit in _METRES else "reference frame")
+    return _SPELLINGS.get(unit) or (str(unit) if is_length(unit) else "reference frame")
 
 
 def _pixels(image: Raster, planar: bool) -> Element:
@@ -214,7 +243,8 @@ def _pixels(image: Raster, planar: bool) -> Element:
     if "bits" in metadata:
         pixels.set("SignificantBits", str(metadata["bits"]))
     if geometry := image.geometry:
-        for axis, size in zip("XYZ"[: 2 + has_depth(image)], geometry.spacing, strict=False):
+        for axis in image._calibrated:
+            size = geometry.spacing["XYZ".index(axis)]
             pixels.set(f"PhysicalSize{axis}", f"{size:.15g}")
             pixels.set(f"PhysicalSize{axis}Unit", _length_spelling(geometry.unit))
     if "time_step" in metadata and (unit := metadata.get("time_unit", "s")) in SECONDS:
@@ -248,7 +278,7 @@ def _planes(image: Raster, order: list[str]) -> list[Element]:
     tables = {k: v for k, v in image.metadata.get("planes", {}).items() if v.shape == shape}
     if geometry := image.geometry:
         for axis, name in enumerate("XYZ"):
-            measured = name != image.metadata.unknown_spacing
+            measured = name not in (image.metadata.unknown_spacing or "")
             if (measured and geometry.origin[axis]) or name in own.get("positioned", ""):
                 offsets = tables.get(f"Position{name}", 0)
                 tables[f"Position{name}"] = offsets + _expected_positions(geometry, axis, shape)

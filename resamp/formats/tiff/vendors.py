@@ -1,5 +1,6 @@
 """TIFF variants with fields of their own. The pixel size is taken; the rest is only noted."""
 
+import itertools
 import re
 from typing import Any
 
@@ -17,11 +18,16 @@ def described(image: Raster, tiff: Any, series: Any) -> Raster:
         layout = {"shape", "axes", "truncated", "name"}
         if not any(fields.keys() - layout for fields in tiff.shaped_metadata):
             return image
-    spacing = None
+    sides = [0.0] * 3
     if series.kind == "lsm":
-        spacing = [tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 or 1 for axis in "XYZ"]
+        sides = [tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 for axis in "XYZ"]
     elif series.kind == "svs" and series is tiff.series[0]:
         match = re.search(r"\|\s*MPP\s*=\s*(\d+\.?\d*)", series.keyframe.description)
-        spacing = match and [float(match[1]) or 1] * 2 + [1]
-    geometry = Geometry(np.diag([*spacing, 1.0]), "um") if spacing else None
-    return Raster(image.data, image.axes, geometry, {**image.metadata, "vendor": series.kind})
+        sides[:2] = [float(match[1]) if match else 0] * 2
+    metadata = {**image.metadata, "vendor": series.kind}
+    if not any(sides):
+        return Raster(image.data, image.axes, None, metadata)
+    if not all(sides):
+        metadata["unknown_spacing"] = "".join(itertools.compress("XYZ", np.equal(sides, 0)))
+    geometry = Geometry(np.diag([side or 1.0 for side in (*sides, 1.0)]), "um")
+    return Raster(image.data, image.axes, geometry, metadata)

@@ -8,9 +8,8 @@ import numpy as np
 
 from resamp.core.arrays import LazyArray
 from resamp.core.dtypes import full_range
-from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import METRES
+from resamp.core.units import in_one_unit
 from resamp.formats.zarr.layout import Level
 
 LENGTH_UNITS = {
@@ -25,21 +24,37 @@ LENGTH_UNITS = {
     "angstrom": "angstrom",
 }
 TIME_UNITS = {
+    "fs": "femtosecond",
+    "ps": "picosecond",
     "ns": "nanosecond",
     "us": "microsecond",
     "ms": "millisecond",
     "s": "second",
     "min": "minute",
     "h": "hour",
+    "d": "day",
 }
-SHORT_UNITS = {name: short for short, name in (LENGTH_UNITS | TIME_UNITS).items()}
-SHORT_UNITS |= {"micron": "um", "µm": "um", "μm": "um"}
+SHORT_UNITS = {name: short for short, name in TIME_UNITS.items()}
 
 AXIS_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 # What OME-Zarr has no word for stands under the key "resamp", which other readers pass over.
 OWN_KEYS = ("alpha", "alpha_index", "color", "bits", "description")
 CHANNEL_KEYS = ("channel_names", "channel_colors", "display_ranges")
-KEPT = {"name", "time_step", "time_unit", "labels", *OWN_KEYS, *CHANNEL_KEYS}
+KEPT = {
+    *("name", "time_step", "time_origin", "time_unit", "labels", "label_table", "store_attributes"),
+    *OWN_KEYS,
+    *CHANNEL_KEYS,
+}
+# The attributes that are read here, or that only say how a store was made.
+_KNOWN_ATTRIBUTES = (
+    "ome",
+    "multiscales",
+    "omero",
+    "image-label",
+    "resamp",
+    "bioformats2raw.layout",
+)
+_CHANNEL_SETTINGS = ("active", "inverted", "family", "coefficient")
 WHITE = (255, 255, 255)
 RGB = ((255, 0, 0), (0, 255, 0), (0, 0, 255), WHITE)
 
@@ -61,6 +76,10 @@ def attributes(image: Raster, levels: Sequence[Level], version: str, mode: str) 
     ome: dict[str, Any] = {"multiscales": [multiscale]}
     if channels := _channels(image):
         ome["omero"] = {"channels": channels}
+        if defaults := image.metadata.get("viewer_settings", {}).get("rdefs"):
+            ome["omero"]["rdefs"] = defaults
+    if image.metadata.label_table or (image.metadata.labels and image.dtype.kind in "iu"):
+        ome["image-label"] = {"version": version, **image.metadata.get("label_table", {})}
     own = {key: image.metadata[key] for key in OWN_KEYS if key in image.metadata}
     own |= {"samples": True} if "S" in image.axes else {}
     own |= {"labels": True} if image.metadata.labels else {}
@@ -69,14 +88,14 @@ def attributes(image: Raster, levels: Sequence[Level], version: str, mode: str) 
         multiscale["version"] = version
     else:
         ome = {"ome": {"version": version, **ome}}
-    return ome | ({"resamp": own} if own else {})
+    return image.metadata.get("store_attributes", {}) | ome | ({"resamp": own} if own else {})
 
 
 def _axis(name: str, image: Raster) -> dict[str, str]:
     unit = None
     if name == "t":
         unit = TIME_UNITS.get(image.metadata.get("time_unit", ""))
-    elif name != "c" and image.geometry:
+    elif image.geometry and name.upper() in image._calibrated:
         unit = LENGTH_UNITS.get(image.geometry.unit or "")
     return {"name": name, "type": AXIS_TYPES[name]} | ({"unit": unit} if unit else {})
 
@@ -86,6 +105,7 @@ def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
     steps = dict(zip("XYZ", geometry.spacing, strict=True))
     steps["T"] = float(image.metadata.time_step or 1)
     origins = dict(zip("XYZ", geometry.origin, strict=True))
+    origins["T"] = image.metadata.time_origin or 0.0
     scale, translation = [], []
     for letter, factor in zip(image.axes, level.factors, strict=True):
         step = steps.get(letter, 1.0)
@@ -104,18 +124,21 @@ def _channels(image: Raster) -> list[dict[str, Any]]:
     count = image.length("C") * image.length("S")
     if "S" in image.axes and count in (3, 4) and image.metadata.get("color", "rgb") == "rgb":
         colors = colors if len(colors) == count else list(RGB[:count])
-    if not (names or colors or ranges):
+    viewer, limits = image.metadata.viewer_settings or {}, image.metadata.display_limits or []
+    if not (names or colors or ranges or viewer or limits):
         return []
-    low, high = map(float, full_range(image.dtype))
-    channels = []
+    settings, channels = viewer.get("channels", []), []
     for k in range(count):
+        low, high = map(float, full_range(image.dtype))
         shown = ranges[k] if k < len(ranges) else None
         start, end = map(float, shown) if shown and np.isfinite(shown).all() else (low, high)
         color = colors[k] if k < len(colors) and colors[k] else WHITE
+        low, high = sorted(limits[k]) if limits[k:] else (low, high)
         channel = {
             "color": "".join(f"{int(part):02X}" for part in color[:3]),
             "window": {"min": min(low, start), "max": max(high, end), "start": start, "end": end},
             "active": True,
+            **(settings[k] if len(settings) == count else {}),
         }
         channels.append(channel | ({"label": str(names[k])} if names[k:] and names[k] else {}))
     return channels
@@ -167,13 +190,19 @@ def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: in
         metadata["name"] = str(multiscale["name"])
     if "image-label" in ome or own.get("labels"):
         metadata["labels"] = True
+    table = ome.get("image-label") or {}
+    if table := {key: table[key] for key in ("colors", "properties") if table.get(key)}:
+        metadata["label_table"] = table
+    if other := {k: v for k, v in attrs.items() if k not in _KNOWN_ATTRIBUTES and k[:1] != "_"}:
+        metadata["store_attributes"] = other
+    if "T" in names and shift[names.index("T")]:
+        metadata["time_origin"] = float(shift[names.index("T")])
     if "T" in names and ("T" in units or scale[names.index("T")] != 1):
         metadata["time_step"] = float(scale[names.index("T")])
         metadata |= {"time_unit": units["T"]} if "T" in units else {}
     calibrated = own.get("calibrated", True) or level > 0
-    return Raster(
-        data, names, _geometry(names, units, scale, shift) if calibrated else None, metadata
-    )
+    geometry = _geometry(names, units, scale, shift, metadata) if calibrated else None
+    return Raster(data, names, geometry, metadata)
 
 
 def _placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -196,17 +225,18 @@ def _placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Any, Any]:
     return scale, shift
 
 
-def _geometry(names: str, units: Mapping[str, str], scale: Any, shift: Any) -> Geometry:
-    affine, unit = np.eye(4), units.get("X")
+def _geometry(
+    names: str, units: Mapping[str, str], scale: Any, shift: Any, metadata: dict[str, Any]
+) -> Geometry:
+    affine, (unit, factors, bare) = np.eye(4), in_one_unit(list(map(units.get, "XYZ")))
     for row, letter in enumerate("XYZ"):
         if letter in names:
-            factor, own_unit = 1.0, units.get(letter, unit)
-            if own_unit in METRES and unit in METRES:
-                factor = METRES[own_unit] / METRES[unit]
-            elif own_unit != unit:
-                warn(f"the unit of {letter.lower()}, {own_unit}, is taken to be that of x")
-            affine[row, row] = scale[names.index(letter)] * factor or 1.0
-            affine[row, 3] = shift[names.index(letter)] * factor
+            affine[row, row] = scale[names.index(letter)] * factors[row] or 1.0
+            affine[row, 3] = shift[names.index(letter)] * factors[row]
+    if bare:
+        metadata["unknown_spacing"] = bare
+    if odd := [f"the unit of {a.lower()} ({units[a]})" for a in bare if a in units]:
+        metadata["unread"] = odd
     return Geometry(affine, unit)
 
 
@@ -226,4 +256,13 @@ def _channel_metadata(omero: Mapping[str, Any], count: int, dtype: np.dtype[Any]
     ranges = [(float(w.get("start", low)), float(w.get("end", high))) for w in windows]
     if set(ranges) != {(low, high)}:
         metadata["display_ranges"] = ranges
+    limits = [(float(w.get("min", low)), float(w.get("max", high))) for w in windows]
+    if limits != [(min(low, start), max(high, end)) for start, end in ranges]:
+        metadata["display_limits"] = limits
+    settings = [{key: c[key] for key in _CHANNEL_SETTINGS if key in c} for c in channels]
+    if omero.get("rdefs") or any(each != {"active": True} and each for each in settings):
+        metadata["viewer_settings"] = {
+            "channels": settings,
+            "rdefs": dict(omero.get("rdefs") or {}),
+        }
     return metadata

@@ -44,6 +44,8 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     notes = [*scaled, *retyped, *renamed]
     if (unit := image.geometry and image.geometry.unit) and unit not in ome.LENGTH_UNITS:
         notes.append(f"it has no unit {unit!r}")
+    if "T" in image.axes and (unit := image.metadata.time_unit) and unit not in ome.TIME_UNITS:
+        notes.append(f"it has no unit {unit!r}")
     levels = lay_out(image, options.levels, options.chunks)
     storage = {
         "levels": [list(level.shape) for level in levels],

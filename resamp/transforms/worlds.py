@@ -1,0 +1,129 @@
+"""Where each tool puts an image's voxels. A transform means something only in its tool's world."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.core.units import unit_factor
+from resamp.formats.common.conversions import RAS_TO_LPS
+
+_SCANNER = 1
+_PROJECTED, _GEOGRAPHIC, _USER_DEFINED, _DOUBLES = 3072, 2048, 32767, 34736
+# The keys that place a point on the earth; not the citations, nor those of heights.
+_CRS_KEYS = {*range(2048, 4096)} - {2049, 3073}
+
+
+class World:
+    """LPS, in one unit. A geometry that is no patient's is taken as it is, as in ITK."""
+
+    def __init__(self, reference: Raster, moving: Raster, rank: int, is_itks: bool) -> None:
+        self.rank, self.is_itks = rank, is_itks
+        self.unit = "mm" if reference.geometry and reference.geometry.space else _unit(reference)
+        known = [each for each in (reference, moving) if _is_nifti(each) or _is_nrrd(each)]
+        if is_itks and known:
+            self.unit = _unit(known[0]) and ("mm" if _is_nifti(known[0]) else _unit(known[0]))
+        elif is_itks and _has_unread_calibration(reference):
+            warn(
+                "ITK does not read a TIFF's calibration, but its transform is taken to be in "
+                f"{self.unit or 'that unit'}: that holds if the images were registered as NRRD"
+            )
+
+    def of(self, image: Raster) -> Array:
+        """From an index, x first, to this world."""
+        if image.geometry is None:
+            return np.eye(self.rank + 1)
+        affine, factor = image.geometry.affine, unit_factor(_unit(image), self.unit)
+        if self.is_itks and _is_nifti(image):
+            affine, factor = _itk_form(image, affine), unit_factor(_unit(image), "mm")
+        elif self.is_itks and _is_nrrd(image):
+            factor = 1.0  # ITK ignores its units.
+        affine = RAS_TO_LPS @ affine if image.geometry.space else affine
+        return planar(np.diag([factor, factor, factor, 1]) @ affine, self.rank)
+
+
+def to_fsl(image: Raster, rank: int) -> Array:
+    """FSL's frame: the index times pixdim, x reversed when the header is right-handed."""
+    geometry = image.geometry
+    matrix = np.diag([*_pixdim(image), 1.0])
+    if geometry and geometry.space and np.linalg.det(geometry.affine[:3, :3]) > 0:
+        last = image.length("X") - 1
+        matrix[0, 0], matrix[0, 3] = -matrix[0, 0], last * matrix[0, 0]
+    return planar(matrix, rank)
+
+
+def planar(matrix: Array, rank: int) -> Array:
+    return matrix if rank == 3 else matrix[np.ix_((0, 1, 3), (0, 1, 3))]
+
+
+def check_projections(moving: Raster, reference: Raster) -> None:
+    own, other = _projection(moving), _projection(reference)
+    if not own or not other:
+        return
+    codes = [each.get(_PROJECTED, each.get(_GEOGRAPHIC, _USER_DEFINED)) for each in (own, other)]
+    if _USER_DEFINED not in codes and codes[0] != codes[1]:
+        raise ResampError(
+            f"the input is in EPSG:{codes[0]} and the reference in EPSG:{codes[1]}, and resamp "
+            "does not change map projections: reproject one first, as gdalwarp does"
+        )
+    if _USER_DEFINED in codes and own != other:
+        warn(
+            "the input and the reference define their map projections differently, "
+            "but are taken to share one"
+        )
+
+
+def _projection(image: Raster) -> dict[int, Any]:
+    own = image.metadata.geotiff or {"keys": ()}
+    keys = own["keys"]
+    entries = (keys[at : at + 4] for at in range(4, len(keys) - 3, 4))
+    return {
+        key: own["doubles"][value : value + count] if place == _DOUBLES else value
+        for key, place, count, value in entries
+        if key in _CRS_KEYS
+    }
+
+
+def _itk_form(image: Raster, affine: Array) -> Array:
+    """ITK takes the qform unless the sform is the scanner's and has no shear; and pixdim always."""
+    forms = image._forms
+    if len(forms) == 2:
+        (code, sform), qform = forms["sform"], forms["qform"][1]
+        columns = _directions(sform)
+        is_rigid = np.allclose(columns @ columns.T, np.eye(3), rtol=0, atol=1e-4)
+        if not (is_rigid and code == _SCANNER) and not np.allclose(sform, qform, 0, 1e-4):
+            return qform
+    if forms and image.metadata.pixdim:
+        affine = affine.copy()
+        affine[:3, :3] = _directions(affine) * _pixdim(image)
+    return affine
+
+
+def _directions(affine: Array) -> Array:
+    return affine[:3, :3] / np.maximum(np.linalg.norm(affine[:3, :3], axis=0), 1e-300)
+
+
+def _pixdim(image: Raster) -> Sequence[float]:
+    spacing = image.geometry.spacing if image.geometry else (1, 1, 1)
+    return (image._forms and image.metadata.pixdim) or spacing
+
+
+def _is_nifti(image: Raster) -> bool:
+    return "forms" in image.metadata
+
+
+def _is_nrrd(image: Raster) -> bool:
+    return "nrrd" in image.metadata and not _is_nifti(image)
+
+
+def _has_unread_calibration(image: Raster) -> bool:
+    is_tiff = image.metadata.format == "TIFF" and "resolution" not in image.metadata
+    return bool(is_tiff and image.geometry and not np.allclose(image.geometry.affine, np.eye(4)))
+
+
+def _unit(image: Raster) -> str | None:
+    geometry = image.geometry
+    return None if geometry is None else geometry.unit or ("mm" if geometry.space else None)
