@@ -37,6 +37,12 @@ _PAIRS_OF_LISTS = r"DWMRI_.*|MultiVolume\..*|axis \d+ index .*|(pix)?dim\[[4-7]\
 _MEASURE = r"(?i)area|volume|size|count|centroid|b(ounding.?)?box|perimeter|length|pixel|voxel"
 
 
+def axes_along(matrix: Array, rows: str) -> str:
+    """The letters of the matrix's columns that have a part in the rows with these letters."""
+    parts = matrix[[*map("XYZ".index, rows)]]
+    return "".join(axis for k, axis in enumerate("XYZ") if parts[:, k].any())
+
+
 class Regrid(NamedTuple):
     """The lengths before and after, by axis letter, and the 4×4 map from a new index to an old one.
 
@@ -57,10 +63,7 @@ class Regrid(NamedTuple):
 
     def successors(self, axes: str) -> str:
         """The new axes that run along these old ones."""
-        if self.index_map is None:
-            return "XYZ"
-        runs = self.index_map[[*map("XYZ".index, axes)], :3].any(axis=0)
-        return "".join(axis for axis, does in zip("XYZ", runs, strict=True) if does)
+        return "XYZ" if self.index_map is None else axes_along(self.index_map, axes)
 
     @property
     def turns(self) -> bool:
@@ -309,7 +312,7 @@ class Metadata(dict[str, Any]):
     scaling = Lasting[tuple[float, float]](shown=True, revalue=_of_stored_values)
     value_unit = Lasting[str](revalue=_of_real_values)
     labels = Lasting[bool](shown=True, revalue=_of_real_values)
-    label_table = Field(
+    label_table = Field[dict[str, Any]](
         "label colours and properties", regrid=_label_table, revalue=_of_real_values
     )
     lossy = Lasting[bool]()

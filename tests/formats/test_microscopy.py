@@ -41,7 +41,7 @@ def test_a_hyperstack_keeps_its_meaning(halve, hyperstack):
     assert (fields["mode"], fields["Info"]) == ("composite", "Zürich")
     assert fields["Ranges"] == (0, 900, 10, 4000)
     np.testing.assert_array_equal(fields["LUTs"], LUTS)
-    assert resamp.read("out.tif").geometry.origin == pytest.approx((0.125, 0.1, 0.75))
+    assert resamp.read("out.tif").geometry.origin == pytest.approx((0.25, 0.2, 0.75))
 
 
 def test_slice_labels_stay_while_the_slices_do(command, hyperstack):

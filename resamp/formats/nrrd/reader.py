@@ -1,6 +1,5 @@
 """A NRRD file as an image."""
 
-import itertools
 import math
 import os
 import re
@@ -11,6 +10,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
+from resamp.core.metadata import axes_along
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit
 from resamp.formats.common.byte_reading import decoded_size, stored_array
@@ -100,8 +100,7 @@ def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Placem
         raise Damaged(path, "its space directions are not finite")
     unit, factors, bare = in_one_unit(fields.get("space units", ())[:3])
     affine[: len(factors)] *= np.reshape(factors, (-1, 1))
-    runs_along = affine[[*map("XYZ".index, bare)], :3].any(axis=0)
-    unknown = "".join(itertools.compress("XYZ", runs_along))
+    unknown = axes_along(affine, bare)
     if space := patient_space(fields.get("space", "")):
         return Geometry(flip(space) @ affine + 0.0, unit or "mm", "RAS"), unknown
     return Geometry(affine, unit), unknown
