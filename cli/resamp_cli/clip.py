@@ -18,7 +18,7 @@ from resamp_cli.files_in_out import carry_out, shared_options
 )
 @options.value("--min", "A", "The lower bound.  [default: none]")
 @options.value("--max", "B", "The upper bound.  [default: none]")
-@options.value("--percentile", "A,B", "Bounds from the data, NaN ignored: 1,99.")
+@options.value("--percentile", "A,B", "Bounds from the data, without NaN and no-data: 1,99.")
 @options.value("--window", "LEVEL,WIDTH", "A CT window: 40,400 is -160 to 240.")
 @options.switch("--rescale", "Map the bounds onto the type's range, or 0..1 for floats.")
 @shared_options

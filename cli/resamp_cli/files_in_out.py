@@ -10,6 +10,12 @@ from resamp_cli import console, options
 
 shared_options = options.together(
     click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="IN OUT"),
+    options.value(
+        "--nodata",
+        "VALUE",
+        "The stored value that marks missing samples, such as 0 or nan; they get no weight. "
+        "none takes them as any value.  [default: the file's]",
+    ),
     options.dtype,
     options.reading,
     options.writing,

@@ -82,7 +82,10 @@ writing = together(
     value("--quality", "N", "The quality of a JPEG or WebP output.", type=click.IntRange(1, 100)),
     value("--compression", "NAME", "The output's compression, such as none, deflate, lzw or zstd."),
 )
-MODE_HELP = "label takes the label with the most linear weight.  [default: linear]"
+MODE_HELP = (
+    "label takes the label with the most linear weight.  "
+    "[default: linear; label for a declared label map]"
+)
 for_models = together(
     one_of(
         "--like",

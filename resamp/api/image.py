@@ -18,10 +18,12 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError, warn
 from resamp.core.extras import optional
 from resamp.core.raster import Raster
+from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file
 from resamp.formats.common.destination import unusable
 from resamp.formats.common.registry import format_for
 from resamp.formats.common.sources import Source, as_raster, is_path, name_of, open_source
+from resamp.operations.codes import warn_of_label_name
 from resamp.operations.job import Operation
 from resamp.operations.resize import Resize
 from resamp.operations.step import Step
@@ -50,6 +52,8 @@ class Image(Raster):
     # The files that are read lazily, as they were when they were opened.
     _inputs: Mapping[str, tuple[int, int] | None] = {}
     _step: Step | None = None
+    # For a palette picture that was loaded: its colours, which still know their codes.
+    _colours: Array | LazyArray | None = None
 
     def resize(
         self,
@@ -69,6 +73,7 @@ class Image(Raster):
         roi: Numbers | None = None,
         fill: float | str | None = None,
         linear_light: bool = False,
+        nodata: float | str | None = None,
         dtype: DTypeLike | None = None,
         threads: int | None = None,
     ) -> Image:
@@ -76,6 +81,8 @@ class Image(Raster):
 
         Give one of ``size``, ``scale`` and ``spacing``, which are x first (``(640, None)``,
         ``"640x"``) or by name (``{"z": 1}``), or ``shape``, which has every axis in array order.
+        A declared label map takes label mode. ``nodata`` is the stored value that gets no weight:
+        by default the file's own, and with ``"none"`` there is none.
         """
         return self._then(Resize(**_keywords(locals(), "threads")), threads)
 
@@ -93,6 +100,7 @@ class Image(Raster):
         align_corners: bool | None = None,
         fill: float | str | None = None,
         linear_light: bool = False,
+        nodata: float | str | None = None,
         dtype: DTypeLike | None = None,
         threads: int | None = None,
     ) -> Image:
@@ -114,6 +122,7 @@ class Image(Raster):
         percentile: Numbers | None = None,
         window: Numbers | None = None,
         rescale: bool = False,
+        nodata: float | str | None = None,
         dtype: DTypeLike | None = None,
         threads: int | None = None,
     ) -> Image:
@@ -220,8 +229,15 @@ class Image(Raster):
             if then != _stamp(path):
                 raise ResampError(f"{path} has changed or gone since it was opened: open it again")
 
+    def _last(self) -> Step | Raster:
+        if self._colours is not None and np.array_equal(self._colours, self.data):  # not edited
+            return replace(as_raster(self), data=self._colours)
+        return self._step or as_raster(self)
+
     def _then(self, operation: Operation, threads: int | None) -> Image:
-        step = Step(operation, self._step or as_raster(self), checked_threads(threads))
+        step = Step(operation, self._last(), checked_threads(threads))
+        if self._name:
+            warn_of_label_name(self._name, step.sketch)
         image, result = Image.__new__(Image), step.sketch.result
         inputs = _stamps([Chain(step.sketch.source.data).path, *operation.files])
         vars(image).update(axes=result.axes, geometry=result.geometry, _name=self._name)
@@ -230,7 +246,7 @@ class Image(Raster):
 
     def _write(self, **keywords: Any) -> writing.Written:
         self._refuse_changed_inputs()
-        return writing.write(self._step or as_raster(self), self._name, self._inputs, **keywords)
+        return writing.write(self._last(), self._name, self._inputs, **keywords)
 
 
 def _keywords(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
@@ -275,10 +291,13 @@ def read(
 ) -> Image:
     """As ``open``, with the pixels loaded."""
     image = open(path, series, layout, auto_orient)
-    data = load(image.data)
+    colours = (palettes.loaded(image, load) or image).data
+    data = load(colours)
     with suppress(ValueError):  # Nothing else will read the decoded pixels, so they need no copy.
         data.flags.writeable = True
-    return replace(image, data=np.require(data, requirements=["C", "W"]))
+    result = replace(image, data=np.require(data, requirements=["C", "W"]))
+    vars(result).update(_name=image._name, _colours=None if colours is image.data else colours)
+    return result
 
 
 def write(

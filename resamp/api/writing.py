@@ -8,8 +8,9 @@ from typing import Any
 from resamp.core import description, settings
 from resamp.core.arguments import choice
 from resamp.core.errors import ResampError, warn
-from resamp.core.filters import MODES
+from resamp.core.filters import FILTERS, MODES
 from resamp.core.raster import Raster
+from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file, check_target
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.destination import Destination
@@ -68,6 +69,8 @@ def write(
             warn(f"the output has no scl_slope, so the real values are stored, as {dtype}")
         if step and step.job.result is not image:
             fitted = destination.fit(step.job.result)
+        if step and _knows_nodata(step):
+            fitted = fitted._replace(kept={*fitted.kept, "nodata"})
         model = b"" if emit_onnx is None else model_bytes(step)
         if emit_onnx is not None and not dry_run:  # The model appears only if the image does.
             file = stack.enter_context(atomic_file(emit_onnx))
@@ -79,11 +82,20 @@ def write(
     return _account(name, path, step, image, fitted.image, storage)
 
 
+def _knows_nodata(step: Step) -> bool:
+    """Whether the caller named the result's no-data value, and so need not hear of its loss."""
+    value = step.job.result.metadata.nodata
+    given = [each.operation.nodata for each in step.history]
+    return value is not None and any(n == value or (n != n and value != value) for n in given)
+
+
 def _pyramid_mode(image: Raster, step: Step | None) -> str:
-    """That of the last step that has one, but never one that would invent labels."""
+    """That of the last step that has one, but never one that would mix labels or holes."""
     operations = [each.sketch.operation for each in step.history] if step else []
     modes = ["linear", *(each.spec.mode for each in operations if not isinstance(each, Clipping))]
-    return "label" if image.metadata.labels and modes[-1] != "nearest" else modes[-1]
+    if (image.metadata.labels or palettes.has_codes(image)) and modes[-1] != "nearest":
+        return "label"
+    return "nearest" if "nodata" in image.metadata and FILTERS[modes[-1]].mixes else modes[-1]
 
 
 def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:

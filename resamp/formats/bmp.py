@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.formats.common import picture
+from resamp.formats.common import palettes, picture
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.refusals import cannot_hold, require_bytes
 
@@ -32,9 +32,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         require_bytes(path, tile.args[1] * bmp.height - 3, held)  # Less the last row's padding.
     else:
         require_bytes(path, bmp.width * bmp.height, held * _RUN_LENGTH_RATIO)
-    mode = "RGB" if bmp.mode == "P" else bmp.mode
+    mode = bmp.mode
     dots = [picture.whole_dots(round(n * 39.3701)) for n in bmp.info.get("dpi", ())]
-    metadata = {"resolution": picture.dots_per_inch(dots)}
+    palette = picture.palette_of(bmp) if mode == "P" else None
+    metadata = {"resolution": picture.dots_per_inch(dots), "palette": palette}
     return picture.opened(path, partial(_decode, mode), bmp.size, mode, metadata, options)
 
 
@@ -44,12 +45,14 @@ def _decode(mode: str, path: str) -> Array:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    image = picture.fit_picture(image, _HOLDS)
+    is_clear = palettes.is_clear(image)
+    image = picture.fit_picture(image, _HOLDS._replace(palette=not is_clear))
     if (
         image.length("X") * (4 if image.length("S") == 2 else image.length("S")) + 3
     ) * image.length("Y") > 2**32 - 2048:
         raise cannot_hold("BMP", "more than 4 GB", "write .tif")
-    return Fitted(image, {"alpha", "resolution"})
+    notes = ["its palette has no alpha"] if is_clear and palettes.kept(image) else []
+    return Fitted(image, {"alpha", "resolution", *palettes.kept(image)}, notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -59,7 +62,10 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         _save_with_alpha(file, pixels, dots)
         return
     content = io.BytesIO()  # Given a real file, Pillow would not notice a short write.
-    picture.to_pillow(pixels, image).save(content, "BMP", dpi=dots)
+    bmp = picture.to_pillow(pixels, image)
+    if (palette := palettes.held(image)) is not None:
+        bmp.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
+    bmp.save(content, "BMP", dpi=dots)
     file.write(content.getbuffer())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
-from resamp.formats.common import picture
+from resamp.formats.common import palettes, picture
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.refusals import Damaged, require_bytes
 
@@ -38,7 +38,7 @@ def _skip_palette(file: BinaryIO, flags: int) -> None:
 def open_image(path: str, options: ReadOptions) -> Raster:
     """Walks the blocks itself: Pillow takes a file cut between two frames for a shorter one."""
     metadata: dict[str, Any] = {"durations": [], "loop": 1}
-    control, see_through, previous = bytes(4), False, b""
+    control, clear, previous = bytes(4), None, b""
     with open(path, "rb") as file:
         width, height, flags = struct.unpack("<6xHHB2x", file.read(13))
         _skip_palette(file, flags)
@@ -57,7 +57,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
                 require_bytes(path, columns * rows, packed * _LZW_RATIO)
                 if not metadata["durations"]:
                     # Pillow shows transparency only where the first frame declares it.
-                    see_through = bool(control[0] & 1)
+                    clear = control[3] if control[0] & 1 else None
                     require_bytes(path, width * height, max(packed * _LZW_RATIO, 1 << 24))
                 width, height = max(width, left + columns), max(height, top + rows)
                 metadata["durations"].append(10 * int.from_bytes(control[1:3], "little"))
@@ -71,22 +71,46 @@ def open_image(path: str, options: ReadOptions) -> Raster:
                 elif label == _APPLICATION and content.startswith(_LOOPING):
                     repeats = int.from_bytes(content[12:14], "little")
                     metadata["loop"] = repeats and repeats + 1  # GIF leaves out the first play.
-    mode = "RGBA" if see_through else "RGB"
+    mode = "RGB" if clear is None else "RGBA"
+    if len(metadata["durations"]) == 1:  # In an animation each frame has its own codes.
+        mode, metadata["palette"] = "P", _palette(path, clear)
     return picture.opened(path, partial(_decode, mode), (width, height), mode, metadata, options)
 
 
-def _decode(mode: str, path: str) -> Array:
-    from PIL import GifImagePlugin
+def _pillow_image(file: BinaryIO) -> Any:
+    from PIL.GifImagePlugin import GifImageFile
 
+    return GifImageFile(file)
+
+
+def _palette(path: str, clear: int | None) -> Array:
     with open(path, "rb") as file:
-        return picture.frames_to_array(GifImagePlugin.GifImageFile(file), mode)
+        palette = picture.palette_of(_pillow_image(file))
+    if clear is None:
+        return palette
+    palette = palettes.padded(palette, clear + 1)
+    return np.column_stack([palette, (np.arange(len(palette)) != clear) * np.uint8(255)])
+
+
+def _decode(mode: str, path: str) -> Array:
+    with open(path, "rb") as file:
+        gif = _pillow_image(file)
+        return np.asarray(gif) if mode == "P" else picture.frames_to_array(gif, mode)
+
+
+def _hidden_codes(image: Raster) -> list[int]:
+    palette = palettes.as_codes(image).metadata.get("palette", np.empty((0, 3)))
+    return np.flatnonzero(palette[:, 3:] < 128).tolist()
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    image, notes = picture.fit_picture(image, _HOLDS), []
-    if image.length("S") in (2, 4) and image.metadata.format != "GIF":
+    hidden, is_clear = _hidden_codes(image), palettes.is_clear(image)
+    image, notes = picture.fit_picture(image, _HOLDS._replace(palette=len(hidden) < 2)), []
+    if (is_clear or image.length("S") in (2, 4)) and image.metadata.format != "GIF":
         notes.append("it has no partial transparency, so alpha is cut at one half")
-    return Fitted(image, {"alpha", "durations", "description"}, notes)
+    if hidden[1:] and palettes.kept(image):
+        notes.append(f"only one code can be transparent, which is {hidden[0]}")
+    return Fitted(image, {"alpha", "durations", "description", *palettes.kept(image)}, notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -106,11 +130,16 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     settings: dict[str, Any] = {"include_color_table": True, "disposal": _KEEP}
     if has_alpha:
         settings |= {"transparency": _TRANSPARENT, "disposal": _CLEAR}
+    if (palette := palettes.held(image)) is not None and (hidden := _hidden_codes(image)):
+        settings |= {"transparency": hidden[0], "disposal": _CLEAR}
     for frame, ticks in zip(frames, picture.durations(image, 10), strict=True):
         duration = 10 * min(ticks, 65535) if len(frames) > 1 else 0
-        file.writelines(
-            GifImagePlugin.getdata(_indexed(frame, has_alpha), duration=duration, **settings)
-        )
+        if palette is None:
+            coded = _indexed(frame, has_alpha)
+        else:
+            coded = picture.to_pillow(np.ascontiguousarray(frame), image)
+            coded.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
+        file.writelines(GifImagePlugin.getdata(coded, duration=duration, **settings))
     file.write(_TRAILER)
 
 

@@ -16,14 +16,16 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
-from resamp.formats.common import contract, exif, picture, views
+from resamp.formats.common import apng, contract, exif, palettes, picture, views
 from resamp.formats.common.byte_reading import DEFLATE_RATIO
 from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.common.refusals import Damaged, require_bytes
 
 Chunk = tuple[bytes, bytes | memoryview]
 
-_HOLDS = picture.Holds("PNG", 1_000_000, ("bool", "uint8", "uint16"), alpha=True, frames=True)
+_HOLDS = picture.Holds(
+    "PNG", 1_000_000, ("bool", "uint8", "uint16"), alpha=True, frames=True, palette=True
+)
 _KEPT = {
     *("alpha", "icc", "exif", "orientation", "xmp", "text", "gamma", "color_chunks"),
     *("resolution", "durations", "description"),
@@ -37,7 +39,7 @@ _COLOR_TYPES = {
     4: (2, "LA", "LA"),
     6: (4, "RGBA", "RGBA"),
 }
-_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_INDEXED = 3
 _COLOR_CHUNKS = (b"cHRM", b"sRGB", b"cICP")
 _XMP_KEYWORD = "XML:com.adobe.xmp"
 _DEFAULT_LEVEL = 4  # On a photo, 2.4× as fast as the usual 6, and 4% larger.
@@ -76,16 +78,40 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     stored_samples, *modes = _COLOR_TYPES[color_type]
     packed = sum(length for kind, _, length in chunks if kind == b"IDAT")
     require_bytes(path, width * height * stored_samples * depth // 8, packed * DEFLATE_RATIO)
-    mode = modes[b"tRNS" in first]
-    metadata = _read_metadata(first, chunks)
-    decode: Any = _decode
-    if len(metadata.get("durations", ())) > 1:
-        decode = partial(_decode_animation, mode, depth)
-    elif depth == 1 and mode == "L":
-        mode, decode = "1", _decode_bits
+    if max(width, height) > _HOLDS.longest_side:
+        raise ResampError(f"{path} has a side of over a million pixels, libpng's limit; use TIFF")
+    mode, metadata = modes[b"tRNS" in first], _read_metadata(first, chunks)
+    frames = _frames(path, first, chunks, width, height)
+    metadata["durations"] = [frame.milliseconds for frame in frames] or None
+    if color_type == _INDEXED and (not frames or apng.copies_only(frames, b"tRNS" in first)):
+        mode, metadata["palette"] = "P", _palette(first[b"PLTE"], first.get(b"tRNS"))
+    elif depth == 1 and mode == "L" and not frames:
+        mode = "1"
     dtype = np.uint16 if depth == 16 else np.uint8
-    copies = 1 if decode is _decode else picture.PILLOW_COPIES
+    copies = picture.PILLOW_COPIES if frames or depth < 8 else 1
+    decode = partial(_decode, mode, frames)
     return picture.opened(path, decode, (width, height), mode, metadata, options, dtype, copies)
+
+
+def _palette(colours: bytes, alphas: bytes | None) -> Array:
+    palette = np.frombuffer(colours, np.uint8).reshape(-1, 3)[:256]
+    if alphas is None:
+        return palette
+    return np.column_stack([palette, np.frombuffer(alphas.ljust(256, b"\xff"), "u1", len(palette))])
+
+
+def _frames(
+    path: str, first: dict[bytes, bytes], chunks: list[Any], width: int, height: int
+) -> list[apng.Frame]:
+    """Those of an animation; a still has none."""
+    frames = [apng.Frame.of(content) for kind, content, _ in chunks if kind == b"fcTL"]
+    if b"acTL" not in first or len(frames) < 2:
+        return []
+    if (declared := int.from_bytes(first[b"acTL"][:4])) > len(frames):
+        raise Damaged(path, f"it declares {declared:,} frames, and holds {len(frames)}")
+    if any(f.left + f.width > width or f.top + f.height > height for f in frames):
+        raise Damaged(path, "a frame lies outside the picture")
+    return frames
 
 
 def _inflate(packed: bytes) -> bytes:
@@ -107,9 +133,6 @@ def _read_metadata(
             text[keyword.decode("latin-1")] = decoded_text(value)
         elif kind == b"iCCP":
             metadata["icc"] = _inflate(rest[1:])
-        elif kind == b"fcTL" and b"acTL" in first:
-            count, per_second = struct.unpack_from(">HH", content, 20)
-            metadata.setdefault("durations", []).append(1000 * count / (per_second or 100))
     if b"acTL" in first:
         metadata["loop"] = int.from_bytes(first[b"acTL"][4:])
     if b"gAMA" in first:
@@ -129,31 +152,36 @@ def _read_metadata(
     }
 
 
-def _checked_content(path: str, kinds: tuple[bytes, ...]) -> io.BytesIO:
-    """The file with only these chunks, so that libpng has no profile to complain about."""
-    content = io.BytesIO()
+def _decode(mode: str, frames: list[apng.Frame], path: str) -> Array:
+    """libpng gets each frame as a still, without the chunks that it might complain about."""
+    shared: dict[bytes, bytes] = {}
+    parts: list[list[bytes]] = [[]]  # An animation may start with a still for old viewers.
     with open(path, "rb") as file:
-        chunks = _chunks(file, path, pixels=True)
-        _write_chunks(content, ((kind, data) for kind, data, _ in chunks if kind in kinds))
-    content.seek(0)
-    return content
+        for kind, content, _ in _chunks(file, path, pixels=True):
+            if kind == b"fcTL" and frames:
+                parts.append([])
+            elif kind == b"IDAT" or (kind == b"fdAT" and frames):
+                parts[-1].append(content[4:] if kind == b"fdAT" else content)
+            elif kind in (b"IHDR", b"PLTE", b"tRNS"):
+                shared.setdefault(kind, content)
+    width, height, depth, color_type = struct.unpack_from(">IIBB", header := shared[b"IHDR"])
+    if mode == "P":  # Codes are stored as grays are.
+        shared, color_type = {}, 0
 
+    def still(width: int, height: int, data: list[bytes]) -> Array:
+        own = struct.pack(">IIBB", width, height, depth, color_type) + header[10:]
+        chunks = [*(shared | {b"IHDR": own}).items(), *((b"IDAT", d) for d in data), (b"IEND", b"")]
+        _write_chunks(content := io.BytesIO(), iter(chunks))
+        del chunks, data[:]
+        pixels = imagecodecs.png_decode(content.getvalue()).reshape(height, width, -1)
+        return pixels // (255 // (2**depth - 1)) if mode == "P" and depth < 8 else pixels
 
-def _decode(path: str) -> Array:
-    return imagecodecs.png_decode(_checked_content(path, _PIXEL_CHUNKS).getvalue())
-
-
-def _decode_bits(path: str) -> Array:
-    return _decode(path) > 0
-
-
-def _decode_animation(mode: str, depth: int, path: str) -> Array:
-    content = _checked_content(path, (*_PIXEL_CHUNKS, b"acTL", b"fcTL", b"fdAT"))
-    if depth == 16:
-        return imagecodecs.apng_decode(content.getvalue())
-    from PIL import PngImagePlugin
-
-    return picture.frames_to_array(PngImagePlugin.PngImageFile(content), mode)
+    if not frames:
+        pixels = still(width, height, parts[0])
+        return pixels > 0 if mode == "1" else pixels
+    shape = len(frames), height, width, picture.MODES[mode][0]
+    stills = (still(*frame[:2], data) for frame, data in zip(frames, parts[1:], strict=True))
+    return apng.compose(frames, stills, np.empty(shape, np.uint16 if depth == 16 else np.uint8))
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
@@ -162,7 +190,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         notes.append(f"it has no {image.metadata['bits']}-bit samples, so they are scaled to 16")
         data = views.mapped(image.data, partial(_to_16_bits, image._full_scale), np.uint16)
         image = image._rescaled(data, 65535 / image._full_scale)
-    return Fitted(image, _KEPT, notes)
+    return Fitted(image, _KEPT | palettes.kept(image), notes)
 
 
 def _to_16_bits(white: float, values: Array) -> Array:
@@ -202,8 +230,14 @@ def _all_chunks(image: Raster, level: int) -> Iterator[Chunk]:
     for number, (frame, ms) in enumerate(zip(frames, picture.durations(image, 1), strict=True)):
         header, parts = _encode(frame, level)
         if number == 0:
-            yield b"IHDR", header
+            palette = palettes.held(image)
+            yield b"IHDR", header if palette is None else header[:9] + b"\3" + header[10:]
             yield from _metadata_chunks(image)
+            if palette is not None:
+                palette = palettes.padded(palette, int(frames.max()) + 1)
+                yield b"PLTE", palette[:, :3].tobytes()
+                if palette.shape[1] == 4:
+                    yield b"tRNS", palette[:, 3].tobytes().rstrip(b"\xff") or b"\xff"
         if len(frames) > 1:
             if number == 0:
                 yield b"acTL", struct.pack(">II", len(frames), image.metadata.get("loop", 0))

@@ -15,10 +15,12 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.plan import Planned
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import whole
-from resamp.operations import numbers
+from resamp.operations import nodata, numbers
 from resamp.operations.encodings import Bilevel
 from resamp.operations.job import Clipping, Job, Operation
+from resamp.operations.nodata import Holes
 from resamp.operations.percentiles import percentiles
+from resamp.operations.saturation import Saturation, may_saturate
 from resamp.plans.clip import ClipPlan
 from resamp.plans.pixelwise import Pixelwise
 from resamp.streaming.stream import load
@@ -37,6 +39,7 @@ class Clip(Operation):
     window: Any = None
     rescale: bool = False
     dtype: Any = None
+    nodata: Any = None
 
     def __post_init__(self) -> None:
         self._tidy(numbers=("min", "max"))
@@ -78,39 +81,51 @@ class Clip(Operation):
             image = image._with_data(bytewise.of(image.data, threads))
             steps.append(Bilevel.name)
         low, high = self._bounds
+        missing = nodata.missing_value(image, self.nodata)
+        if image.metadata.get("tiff", {}).get("unlike_scales"):
+            warn("the bands differ in scale or offset, so the bounds apply to their stored values")
         if self.percentile is not None:
             image = image if sketch else _held(image)
-            low, high = (0, 1) if sketch else self._percentiles(image, threads)
+            low, high = (0, 1) if sketch else self._percentiles(image, missing, threads)
             steps.append("finding the percentiles (the bounds are this input's)")
         if image._alpha_index is not None:
             steps.append("keeping alpha as it is")
+        if missing is not None:
+            steps.append("keeping no-data apart")
 
         dtype = np.dtype(self.dtype or image.dtype)
         target = full_range(dtype) if self.rescale else None
         operation = Clipping(low, high, target)
-        if target is None and self.dtype is None and image._alpha_index is None:
+        is_plain = target is None and self.dtype is None
+        if is_plain and image._alpha_index is None and missing is None:
             plan = ClipPlan(image.shape, dtype, *stored_bounds(image, low, high))
             result = image._with_data(Planned(image.data, plan, threads))
         else:
-            result = _converted(image, operation, dtype, threads)
+            result = _converted(image, operation, dtype, missing, is_plain, threads)
         return Job(source, result, operation, tuple(steps))
 
-    def _percentiles(self, image: Raster, threads: int | None) -> tuple[float, float]:
+    def _percentiles(
+        self, image: Raster, missing: float | None, threads: int | None
+    ) -> tuple[float, float]:
         data = image.data
         if (alpha := image._alpha_index) is not None:
-            axis = image.axes.index("S")
-            colour = Pixelwise(
-                partial(np.delete, obj=alpha, axis=-1), data.dtype, axis, data.shape[axis] - 1
-            )
-            data = colour.of(data, threads)
+            axis, is_mask = image.axes.index("S"), image.metadata.get("tiff", {}).get("masked")
+            pick = partial(_unmasked if is_mask else np.delete, obj=alpha, axis=-1)
+            dtype = np.result_type(data.dtype, np.float32) if is_mask else data.dtype
+            data = Pixelwise(pick, dtype, axis, data.shape[axis] - 1).of(data, threads)
         slope, intercept = image.scaling
-        found = percentiles(data, [share if slope > 0 else 100 - share for share in self._shares])
+        shares = [share if slope > 0 else 100 - share for share in self._shares]
+        found = percentiles(data, shares, missing)
         low, high = found if image.scaling == UNSCALED else (slope * v + intercept for v in found)
         if self.rescale and not math.isfinite(high - low):
             raise ResampError(f"the percentiles are {low:g} and {high:g}: choose finite ones")
         if self.rescale and low == high:
             warn(f"both percentiles are {low:g}, so the rescaled result is constant")
         return low, high
+
+
+def _unmasked(pixels: Array, obj: int, axis: int) -> Array:
+    return np.where(pixels[..., obj, None], np.delete(pixels, obj, axis), np.nan)
 
 
 @dataclass(frozen=True)
@@ -122,17 +137,19 @@ class _Conversion:
     dtype: np.dtype[Any]
     alpha: int | None
     alpha_gain: float
+    holes: Holes | None
+    saturation: Saturation | None
 
     def __call__(self, stored: Array) -> Array:
         low, high, target = self.operation.min, self.operation.max, self.operation.rescale_to
         is_whole = stored.dtype.kind in "iu" and self.dtype.kind in "iu"
         if is_whole and target is None and self.scaling == UNSCALED:
             # In the integers' own type, which is exact beyond 2^53.
-            values = self._clipped(stored)
+            unrounded = values = self._clipped(stored)
             # A bound beyond that type's range may still lie within the output's.
             values = self._clipped(np.asarray(convert(values, self.dtype)))
         else:
-            values = (
+            unrounded = values = (
                 stored.astype(float) if self.scaling == UNSCALED else scaled(self.scaling, stored)
             )
             values.clip(-np.inf if low is None else low, np.inf if high is None else high, values)
@@ -144,7 +161,10 @@ class _Conversion:
         result = convert(values, self.dtype)
         if self.alpha is not None:
             result[..., self.alpha] = convert(stored[..., self.alpha] * self.alpha_gain, self.dtype)
-        return result
+        missing = self.holes.found(stored) if self.holes else np.False_
+        if self.saturation:
+            self.saturation.count(np.where(missing, 0, unrounded) if self.holes else unrounded)
+        return self.holes.marked(result, unrounded, np.asarray(missing)) if self.holes else result
 
     def _clipped(self, values: Array) -> Array:
         plan = ClipPlan(values.shape, values.dtype, self.operation.min, self.operation.max)
@@ -152,20 +172,37 @@ class _Conversion:
 
 
 def _converted(
-    image: Raster, operation: Clipping, dtype: np.dtype[Any], threads: int | None
+    image: Raster,
+    operation: Clipping,
+    dtype: np.dtype[Any],
+    missing: float | None,
+    is_plain: bool,
+    threads: int | None,
 ) -> Raster:
+    """A plain clip keeps the stored type, and with it any slope."""
+    scaling, alpha, holes = image.scaling, image._alpha_index, None
+    if is_plain:
+        scaling, operation = UNSCALED, Clipping(*stored_bounds(image, *operation[:2]))
     low, high, target = operation.min, operation.max, operation.rescale_to
-    alpha = image._alpha_index
     alpha_gain = 1.0 if target is None else target[1] / image._full_scale
-    change = Pixelwise(_Conversion(operation, image.scaling, dtype, alpha, alpha_gain), dtype)
+    if missing is not None:
+        value = missing if scaling == UNSCALED else missing * scaling[0] + scaling[1]
+        holes = Holes(missing, nodata.carried(value, dtype), alpha)
+    real = image.dtype if scaling == UNSCALED else np.dtype(float)
+    watches = target is None and may_saturate(real, dtype)
+    saturation = Saturation(dtype, math.prod(image.shape)) if watches else None
+    conversion = _Conversion(operation, scaling, dtype, alpha, alpha_gain, holes, saturation)
+    change = Pixelwise(conversion, dtype)
     if alpha is not None:
         axis = image.axes.index("S")
         change = change._replace(axis=axis, samples=image.shape[axis])
     data = change.of(image.data, threads)
     if target is None or low is None or high is None:
-        return image._with_data(data) if image.scaling == UNSCALED else image._rescaled(data)
-    gain = (target[1] - target[0]) / (high - low or 1)
-    return image._rescaled(data, gain, target[0] - low * gain)
+        result = image._with_data(data) if scaling == UNSCALED else image._rescaled(data)
+    else:
+        gain = (target[1] - target[0]) / (high - low or 1)
+        result = image._rescaled(data, gain, target[0] - low * gain)
+    return result._noting(nodata=holes.after) if holes else result
 
 
 def _held(image: Raster) -> Raster:

@@ -12,6 +12,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.dtypes import scaled
+from resamp.operations.nodata import Holes
 
 
 class Encoding:
@@ -63,6 +64,31 @@ class Offset(Encoding):
     def decode(self, values: Array) -> Array:
         values += np.array(self.pixel, values.dtype)
         return values
+
+
+class ZeroAs(Encoding):
+    """Unsigned keys in the values' order, but for the fill's, which is 0. No bit is lost."""
+
+    def __init__(self, fill: Array) -> None:
+        self.dtype, self.keys = fill.dtype, np.dtype(f"u{fill.itemsize}")
+        self.sign = self.keys.type((fill.dtype.kind == "i") << (8 * fill.itemsize - 1))
+        self.fill = fill.view(self.keys) ^ self.sign
+
+    def encode(self, values: Array) -> Array:
+        keys = values.view(self.keys) ^ self.sign
+        return np.where(keys == self.fill, 0, keys + (keys < self.fill))
+
+    def decode(self, values: Array) -> Array:
+        keys = np.where(values == 0, self.fill, values - (values <= self.fill))
+        return (keys ^ self.sign).view(self.dtype)
+
+
+@dataclass
+class HolesAsNan(Floating):
+    holes: Holes
+
+    def encode(self, values: Array) -> Array:
+        return np.where(self.holes.found(values), self.dtype.type(np.nan), values)
 
 
 class Premultiplied(Encoding):
@@ -118,23 +144,30 @@ class PillowPremultiplied(Encoding):
 
 
 class LinearLight(Encoding):
-    """From sRGB to values proportional to light, on the same range. Alpha is linear already."""
+    """To values proportional to light, on the same range. Alpha is linear already.
+
+    The values are sRGB, or else light to the power ``gamma``.
+    """
 
     name = "linear light"
 
-    def __init__(self, alpha: int | None, white: float, levels: int | None) -> None:
+    def __init__(
+        self, alpha: int | None, white: float, levels: int | None, gamma: float | None
+    ) -> None:
         """With ``levels``, the values are whole numbers below it, and a table gives the curve."""
-        self.alpha, self.white, self.levels = alpha, white, levels
+        self.alpha, self.white, self.levels, self.gamma = alpha, white, levels, gamma
 
     def encode(self, values: Array) -> Array:
         if self.levels is None:
-            light = _to_light(values / self.white) * self.white
+            light = _to_light(values / self.white, self.gamma) * self.white
         else:
-            light = _light_table(self.levels, self.white).take(values.astype(np.intp))
+            light = _light_table(self.levels, self.white, self.gamma).take(values.astype(np.intp))
         return self._with_alpha(light, values)
 
     def decode(self, values: Array) -> Array:
         light = values / self.white
+        if self.gamma:
+            return self._with_alpha(_power(light, self.gamma) * self.white, values)
         curve = 1.055 * np.maximum(light, 0.0031308) ** (1 / 2.4) - 0.055
         encoded = np.where(light <= 0.0031308, 12.92 * light, curve) * self.white
         return self._with_alpha(encoded, values)
@@ -145,14 +178,20 @@ class LinearLight(Encoding):
         return colour
 
 
-def _to_light(encoded: Array) -> Array:
+def _power(values: Array, exponent: float) -> Array:
+    return np.copysign(np.abs(values) ** exponent, values)
+
+
+def _to_light(encoded: Array, gamma: float | None) -> Array:
+    if gamma:
+        return _power(encoded, 1 / gamma)
     curve = ((np.maximum(encoded, 0.04045) + 0.055) / 1.055) ** 2.4
     return np.where(encoded <= 0.04045, encoded / 12.92, curve)
 
 
 @functools.cache
-def _light_table(levels: int, white: float) -> Array:
-    return (_to_light(np.arange(levels) / white) * white).astype(np.float32)
+def _light_table(levels: int, white: float, gamma: float | None) -> Array:
+    return (_to_light(np.arange(levels) / white, gamma) * white).astype(np.float32)
 
 
 class PackedColour(Encoding):

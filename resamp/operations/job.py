@@ -14,6 +14,7 @@ from resamp.core.coordinates import named_axes
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.spec import ResizeSpec, SampleSpec
+from resamp.operations import nodata
 from resamp.operations.numbers import pixel_value
 
 
@@ -90,6 +91,7 @@ class Operation(ABC):
     """The keywords of an image's method, checked. Call it with an image to get the job."""
 
     dtype: Any
+    nodata: Any
     # True when making the job means a pass over values, which should wait for the memory budget.
     reads_values = False
     # What it reads beside the image.
@@ -106,6 +108,7 @@ class Operation(ABC):
                 setattr(self, name, value.strip().lower())
             elif value is not None and name in numbers:
                 setattr(self, name, pixel_value(name, value))
+        self.nodata = nodata.parsed(self.nodata)
         if self.dtype is not None:
             with suppress(TypeError):
                 self.dtype = np.dtype(self.dtype).name

@@ -23,21 +23,23 @@ from resamp.streaming.stream import blocks, least_memory
 PIECE = 1 << 18
 
 
-def percentiles(data: Array | LazyArray, shares: Sequence[float]) -> list[float]:
+def percentiles(
+    data: Array | LazyArray, shares: Sequence[float], missing: float | None = None
+) -> list[float]:
     """As ``numpy.nanpercentile`` gives them: NaN is ignored, and neighbours are interpolated."""
     bits = 8 * data.dtype.itemsize
     digit = min(bits, 16)
-    counts = _count(data, _Histogram(bits - digit, digit, (0,)))
+    counts = _count(data, _Histogram(bits - digit, digit, (0,), missing))
     total = int(counts[0].sum())
     if not total:
-        raise ResampError("the input has no values but NaN, so it has no percentiles")
+        raise ResampError("the input has no values but NaN or no-data, so it has no percentiles")
     places = [Fraction(str(share)) * (total - 1) / 100 for share in shares]
     # For each rank wanted: the leading bits of its key, and its rank among the keys with those.
     found = {rank: (0, rank) for place in places for rank in (math.floor(place), math.ceil(place))}
     for shift in range(bits - digit, -1, -digit):
         if shift < bits - digit:
             prefixes = tuple({prefix for prefix, _ in found.values()})
-            counts = _count(data, _Histogram(shift, digit, prefixes))
+            counts = _count(data, _Histogram(shift, digit, prefixes, missing))
         for rank, (prefix, rest) in found.items():
             below = np.cumsum(counts[prefix])
             value = int(np.searchsorted(below, rest, side="right"))
@@ -59,13 +61,17 @@ class _Histogram:
     shift: int
     digit: int
     prefixes: tuple[int, ...]
+    missing: float | None
 
     def __call__(self, region: Region, block: Array) -> Array:
         counts = np.zeros((len(self.prefixes), 1 << self.digit), np.int64)
         flat = block.reshape(-1)
         is_first = self.shift + self.digit == 8 * flat.itemsize
         for start in range(0, flat.size, PIECE):
-            keys = _keys(flat[start : start + PIECE]) >> self.shift
+            piece = flat[start : start + PIECE]
+            if self.missing is not None:
+                piece = piece[piece != piece.dtype.type(self.missing)]
+            keys = _keys(piece) >> self.shift
             leading = None if is_first else keys >> self.digit
             for row, prefix in zip(counts, self.prefixes, strict=True):
                 digits = keys if is_first else keys[leading == prefix] & (len(row) - 1)

@@ -1,18 +1,25 @@
 """What an image's values need around a filter so that they keep their meaning."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.dtypes import convert
+from resamp.core.dtypes import DType, convert, full_range
 from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS
 from resamp.core.plan import Plan, Planned
 from resamp.core.raster import UNSCALED, Raster
-from resamp.operations import encodings
+from resamp.operations import encodings, nodata
 from resamp.operations.encodings import Encoding
+from resamp.operations.nodata import Holes
+from resamp.operations.saturation import Saturation, may_saturate
+from resamp.plans.holes import HolesPlan
 from resamp.plans.pixelwise import Pixelwise, WrappedPlan
+
+# What PNG's gAMA says of sRGB, and the numbers of two curves in its cICP chunk.
+SRGB_GAMMA, CICP_LINEAR, CICP_SRGB = 0.45455, 8, 13
 
 
 class PixelEncoding(NamedTuple):
@@ -31,31 +38,39 @@ class PixelEncoding(NamedTuple):
     # The samples' axis and length, when the encodings need whole pixels.
     axis: int | None = None
     samples: int = 0
+    holes: Holes | None = None
+    # Where holes get no weight: whether the kernel pads with zero, and the value outside.
+    weighing: tuple[bool, float] | None = None
+    watches_range: bool = False
+    saturation: Saturation | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(encoding.name for encoding in self.encodings if encoding.name)
+        names = [encoding.name for encoding in self.encodings if encoding.name]
+        is_copied = self.holes is None or not (self.encodings or self.fill)
+        return (*names, *([] if is_copied else ["keeping no-data apart"]))
 
     def fused(self, data: Array | LazyArray, plan: Plan, threads: int | None) -> Planned:
         """The plan's result, encoded and decoded slab by slab."""
-        if self.encodings:
-            plan = WrappedPlan(data.shape, self._before, plan, self._after)
-        return Planned(data, plan, threads)
+        if not self.encodings:
+            return self.chained(data, plan, threads)
+        wrapped = WrappedPlan(data.shape, self._before, self._weighed(plan), self._after(plan))
+        return Planned(data, wrapped, threads)
 
     def chained(self, data: Array | LazyArray, plan: Plan, threads: int | None) -> Planned:
         """The same, for a plan of which any slab may need all of the source."""
-        if not self.encodings:
-            return Planned(data, plan, threads)
         if not all(isinstance(encoding, encodings.RealUnits) for encoding in self.encodings):
             data = self._before.of(data, threads)
-        data = Planned(data, plan, threads)
-        return self._after.of(data, threads)
+        result = Planned(data, self._weighed(plan), threads)
+        if not self.encodings and result.dtype == self.dtype:
+            return result
+        return self._after(plan).of(result, threads)
 
     def labelled(self, result: Raster) -> Raster:
         """The result, with metadata that say what its values now mean."""
         if any(isinstance(encoding, encodings.RealUnits) for encoding in self.encodings):
-            return result._rescaled(result.data)
-        return result
+            result = result._rescaled(result.data)
+        return result._noting(nodata=self.holes.after) if self.holes else result
 
     def encode(self, values: Array) -> Array:
         for encoding in self.encodings:
@@ -63,18 +78,34 @@ class PixelEncoding(NamedTuple):
         return values
 
     def decode(self, values: Array) -> Array:
+        missing = np.isnan(values) if self.weighing else None
         for encoding in reversed(self.encodings):
+            if self.holes and missing is None and isinstance(encoding, encodings.RealUnits):
+                missing = self.holes.found(values)
             values = encoding.decode(values)
-        return convert(values, self.dtype)
+        if self.holes and missing is None:
+            if values.dtype == self.dtype:  # mere copies
+                return values
+            missing = self.holes.found(values)
+        if self.saturation:
+            self.saturation.count(values if missing is None else np.where(missing, 0, values))
+        result = convert(values, self.dtype)
+        if self.holes and missing is not None:
+            return self.holes.marked(result, values, missing)
+        return result
+
+    def _weighed(self, plan: Plan) -> Plan:
+        return HolesPlan(plan, *self.weighing) if self.weighing else plan
 
     @property
     def _before(self) -> Pixelwise:
         samples = 0 if self.axis is None else self.kernel_shape[self.axis]
         return Pixelwise(self.encode, self.kernel_in, self.axis, samples)
 
-    @property
-    def _after(self) -> Pixelwise:
-        return Pixelwise(self.decode, self.dtype, self.axis, self.samples)
+    def _after(self, plan: Plan) -> Pixelwise:
+        saturation = Saturation(self.dtype, math.prod(plan.out_shape))
+        decode = self._replace(saturation=saturation if self.watches_range else None).decode
+        return Pixelwise(decode, self.dtype, self.axis, self.samples)
 
 
 def pixel_encoding(
@@ -84,84 +115,120 @@ def pixel_encoding(
     dtype: Any = None,
     linear_light: bool = False,
     like: str | None = None,
+    missing: float | None = None,
+    has_outside: bool = False,
     fill: float | None = None,
     fills_with_zero: bool = False,
     keeps_pixels: bool = True,
 ) -> PixelEncoding:
     """Choose the encodings for filtering this image in this mode.
 
-    ``fill`` is the outside's value in real units, or None when nothing lies outside;
-    ``fills_with_zero`` says that the kernel takes no other. Without ``keeps_pixels`` the samples
-    of a pixel are themselves resampled, and so are plain data.
+    ``missing`` is the stored no-data value. Where the job ``has_outside``, that gets ``fill``, in
+    real units; by default it is missing, or else 0. ``fills_with_zero`` says that the kernel takes
+    no other. Without ``keeps_pixels`` the samples of a pixel are themselves resampled, and so are
+    plain data.
     """
-    _warn_of_mixed_values(image, mode)
-    shape, stored = image.shape, image.dtype
+    mixes, shape, stored = FILTERS[mode].mixes, image.shape, image.dtype
+    if mixes and (image.metadata.labels or "palette" in image.metadata):
+        warn(
+            f"the input is a label map, and {mode} invents labels between them: use `mode='label'`"
+        )
     steps: list[Encoding] = []
-    if stored.kind == "b" and FILTERS[mode].mixes:
+    if stored.kind == "b" and mixes:
         steps.append(encodings.Bilevel())
         stored = np.dtype(np.uint8)
     white = 255.0 if steps else image._full_scale
     out_dtype = stored if dtype is None else np.dtype(dtype)
     slope, intercept = image.scaling
-    stored_fill = ((fill or 0.0) - intercept) / slope
-    if dtype is not None and image.scaling != UNSCALED:
+    decodes = dtype is not None and image.scaling != UNSCALED
+    if decodes:
         steps.append(encodings.RealUnits(image.scaling))
-    decodes = any(isinstance(step, encodings.RealUnits) for step in steps)
+    working = np.result_type(stored, np.float32) if stored.kind in "iuf" else stored
+    watches = may_saturate(np.dtype(float) if decodes else stored, out_dtype)
 
     axis = image.axes.index("S") if "S" in image.axes and keeps_pixels else None
     samples = 0 if axis is None else shape[axis]
     alpha = None if axis is None else image._alpha_index
-    is_straight = (
-        alpha is not None and image.metadata["alpha"] == "straight" and FILTERS[mode].mixes
-    )
+    is_straight = alpha is not None and image.metadata["alpha"] == "straight" and mixes
+
+    holes, stored_fill = None, ((fill or 0.0) - intercept) / slope
+    if missing is not None:
+        value = missing * slope + intercept if decodes else missing
+        holes = Holes(missing, nodata.carried(value, out_dtype), alpha)
+    is_missing_outside = missing is not None and fill in (None, missing * slope + intercept)
+    if missing is not None and is_missing_outside:
+        stored_fill = missing if has_outside else 0.0
+    elif has_outside:
+        _warn_of_unfit_fill(fill or 0.0, out_dtype, UNSCALED if decodes else image.scaling)
+
+    def encoded(kernel_in: DType, kernel_out: DType, fill: float, **more: Any) -> PixelEncoding:
+        pixels = {"axis": None if alpha is None else axis, "samples": samples}
+        plain = PixelEncoding(tuple(steps), shape, kernel_in, kernel_out, out_dtype, fill)
+        return plain._replace(holes=holes, watches_range=watches, **(pixels | more))
 
     if axis is not None and mode == "label" and _has_colour_labels(image, samples):
-        packing = encodings.PackedColour(stored, samples)
-        label = packing.encode(convert(np.full(samples, stored_fill), stored))[0]
+        steps.append(packing := encodings.PackedColour(stored, samples))
+        label = packing.encode(convert(np.full(samples, stored_fill), stored))
+        if fills_with_zero and label[0]:
+            steps.append(encodings.ZeroAs(label))
         packed_shape = (*shape[:axis], 1, *shape[axis + 1 :])
-        types = (packing.packed, packing.packed, out_dtype)
-        return PixelEncoding((*steps, packing), packed_shape, *types, int(label), axis, samples)
+        types = packing.packed, packing.packed
+        return encoded(*types, int(label[0]), kernel_shape=packed_shape, axis=axis)
 
     if alpha is not None and is_straight and like in ("pillow", "pillow12") and not linear_light:
-        if stored == out_dtype == np.uint8 and not stored_fill:
+        if stored == out_dtype == np.uint8 and not stored_fill and not holes:
             steps.append(encodings.PillowPremultiplied(alpha))
-            return PixelEncoding(tuple(steps), shape, stored, stored, stored, 0.0, axis, samples)
+            return encoded(stored, stored, 0.0)
     elif like is not None and not linear_light:
         is_straight = False  # the other libraries know nothing of alpha
 
     computed: list[Encoding] = []
     if linear_light:
         _check_linear_light(image, mode, keeps_pixels)
-        levels = 256**stored.itemsize if stored.kind == "u" and stored.itemsize <= 2 else None
+        is_tabled = stored.kind == "u" and stored.itemsize <= 2 and not holes
+        levels = 256**stored.itemsize if is_tabled else None
         if alpha is not None and not is_straight:
             computed.append(encodings.Straightened(alpha, white))
             levels, is_straight = None, True
-        computed.append(encodings.LinearLight(alpha, white, levels))
+        computed.append(encodings.LinearLight(alpha, white, levels, _gamma(image)))
     if alpha is not None and is_straight:
         computed.append(encodings.Premultiplied(alpha, white))
 
-    working = np.result_type(stored, np.float32) if stored.kind in "iuf" else stored
-    if fill is not None and stored_fill and (computed or fills_with_zero):
+    def fill_pixel() -> Array:
         pixel = convert(np.full((1, max(samples, 1)), stored_fill), stored if computed else working)
         pixel = pixel.astype(working)
         for step in computed:
             pixel = step.encode(pixel)
-        if not np.isfinite(pixel).all():
+        return pixel[0, : 1 if alpha is None else None]
+
+    if holes and mixes:
+        steps += [encodings.HolesAsNan(working, holes), *computed]
+        outside = math.nan if is_missing_outside else float(fill_pixel()[0])
+        if alpha is not None and outside and not is_missing_outside:
+            raise ResampError("`fill` does not apply to both alpha and no-data: drop it")
+        return encoded(working, working, math.nan, weighing=(fills_with_zero, outside))
+    if holes and is_missing_outside:
+        if stored_fill and (fills_with_zero or stored.itemsize == 8):  # a fill is a float64
+            steps.append(zero := encodings.ZeroAs(np.array([missing], stored)))
+            return encoded(zero.keys, zero.keys, 0.0)
+        return encoded(stored, stored, stored_fill)
+    if has_outside and stored_fill and (computed or fills_with_zero):
+        if not np.isfinite(pixel := fill_pixel()).all():
             raise ResampError(f"`fill={fill!r}` cannot be mixed with alpha or light: give a number")
-        computed.append(encodings.Offset(tuple(pixel[0, : 1 if alpha is None else None].tolist())))
-        stored_fill = 0.0
+        computed.append(encodings.Offset(tuple(pixel.tolist())))
     if computed:
         steps += [encodings.Floating(working), *computed]
-        axis = None if alpha is None else axis
-        return PixelEncoding(tuple(steps), shape, working, working, out_dtype, 0.0, axis, samples)
-    if fill and not FILTERS[mode].mixes and out_dtype != stored and stored.kind in "iu":
+        return encoded(working, working, 0.0)
+    if fill and not mixes and out_dtype != stored and stored.kind in "iu":
         # These modes copy values in the input's type, which may not hold the fill.
         steps.append(encodings.Floating(working))
         stored = working
-    # Real units are worked out from the unrounded sum.
-    unrounded = working if FILTERS[mode].mixes or fill is not None else stored
-    kernel_out = unrounded if decodes else out_dtype
-    return PixelEncoding(tuple(steps), shape, stored, kernel_out, out_dtype, stored_fill)
+    # Real units and the range are judged by the unrounded sum.
+    if decodes or watches or holes:
+        is_summed = mixes or (has_outside and decodes)
+        summed = np.result_type(working, out_dtype) if watches and not decodes else working
+        return encoded(stored, summed if is_summed else stored, stored_fill)
+    return encoded(stored, out_dtype, stored_fill)
 
 
 def _has_colour_labels(image: Raster, samples: int) -> bool:
@@ -186,16 +253,32 @@ def _check_linear_light(image: Raster, mode: str, keeps_pixels: bool) -> None:
             )
 
 
-def _warn_of_mixed_values(image: Raster, mode: str) -> None:
-    if not FILTERS[mode].mixes:
+def _gamma(image: Raster) -> float | None:
+    """The power of light that the values are, where a PNG says that they are not sRGB.
+
+    In PNG's order: cICP, then a profile or the sRGB chunk, then gAMA.
+    """
+    metadata, chunks = image.metadata, image.metadata.color_chunks or {}
+    if curve := chunks.get(b"cICP", b"")[1:2]:
+        if curve[0] not in (CICP_LINEAR, CICP_SRGB):
+            raise ResampError(
+                f"`linear_light` does not know this input's transfer curve (cICP {curve[0]}): "
+                "drop it"
+            )
+        return 1.0 if curve[0] == CICP_LINEAR else None
+    if "icc" in metadata or b"sRGB" in chunks or not metadata.gamma:
+        return None
+    return None if abs(metadata.gamma - SRGB_GAMMA) < 0.01 else metadata.gamma
+
+
+def _warn_of_unfit_fill(fill: float, dtype: DType, scaling: tuple[float, float]) -> None:
+    if dtype.kind not in "iu":
         return
-    if image.metadata.labels:
+    (slope, intercept), (low, high) = scaling, full_range(dtype)
+    stored = (fill - intercept) / slope
+    if not low - 0.5 <= stored <= high + 0.5 or (scaling == UNSCALED and stored % 1):
+        beside = "" if scaling == UNSCALED else " with this slope and intercept"
         warn(
-            f"the input is a label map, and {mode} invents labels between them: use `mode='label'`"
-        )
-    nodata = image.metadata.nodata
-    if nodata is not None and nodata == nodata:
-        warn(
-            f"{mode} mixes any no-data value ({nodata:g}) with its neighbours; "
-            "`mode='nearest'` keeps it apart"
+            f"{dtype}{beside} cannot hold the fill, {fill:g}, so whatever lies outside the input "
+            f"becomes {convert(stored, dtype).item() * slope + intercept:g}: use `dtype='float32'`"
         )

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arguments import choice, flag_text, one_of
-from resamp.core.arrays import Array
+from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.choices import FITS
 from resamp.core.coordinates import axis_maps
-from resamp.core.errors import ResampError
+from resamp.core.dtypes import native
+from resamp.core.errors import ResampError, warn
+from resamp.core.plan import Planned
 from resamp.core.raster import Raster
+from resamp.core.regions import whole
 from resamp.core.spec import AxisMap, ResizeSpec
-from resamp.operations import numbers
+from resamp.operations import codes, nodata, numbers
 from resamp.operations.job import Job, Operation, Resizing, spatial_axes, without_single_slice
-from resamp.operations.pixel_encoding import pixel_encoding
+from resamp.operations.pixel_encoding import PixelEncoding, pixel_encoding
 from resamp.operations.sizes import Resolved, parse_target, refuse_empty_axis
 from resamp.plans.resize import ResizePlan
 from resamp.presets.resolve import resolve_spec
@@ -45,6 +48,7 @@ class Resize(Operation):
     like: str | None = None
     dtype: Any = None
     linear_light: bool = False
+    nodata: Any = None
 
     def __post_init__(self) -> None:
         self._tidy(("fit", "mode", "coord", "nearest_mode", "like"), ("cubic_a", "fill"))
@@ -55,39 +59,48 @@ class Resize(Operation):
         self._roi = self.roi and [numbers.fraction("roi", part) for part in self.roi.split(",")]
         self._policy = FITS[choice("`fit`", self.fit or "stretch", FITS)]
         self._refuse_what_does_not_apply()
-        self._spec(sizes=[1])
+        self._spec(self.mode or "linear", sizes=[1])
 
     def __call__(self, image: Raster, threads: int | None = None, sketch: bool = False) -> Job:
         target = parse_target(*self._target)(image)
         if self._policy != "stretch" and not target.adapts:
             raise ResampError(f"`fit` needs a box, but `size={self.size!r}` has an empty side")
-        spec = self._spec(**self._inputs(image, target))
+        is_plain = self.like is None and not self.linear_light
+        mode = self.mode or (codes.default_mode(image) if is_plain else "linear")
+        spec = self._spec(mode, **self._inputs(image, target))
         maps = axis_maps(spec, image.shape)
         for axis, axis_map in enumerate(maps):
             refuse_empty_axis(image, axis, axis_map.out_length)
+        if self.roi and spec.antialias and self.antialias is None and self.like is None:
+            spec = replace(spec, antialias=_region_shrinks(maps))
 
         moved = {name for name, line in zip(image.axes, maps, strict=True) if not line.untouched}
+        if "Z" in moved and image.metadata.get("slices") == "pictures":
+            warn(
+                "the folder's colour pictures are taken as slices, and resampled along z: say so "
+                "with `layout='ZYX'`, or name the files and use `out_dir` to keep them apart"
+            )
+        source = codes.filtered(image, mode, self.dtype, self.nodata, "S" not in moved)
         values = pixel_encoding(
-            image,
-            spec.mode,
+            source.image,
+            mode,
             dtype=self.dtype,
             linear_light=self.linear_light,
             # A copy mixes no pixels, so colour hidden under alpha can stay.
             like=self.like if moved else "onnx",
-            fill=spec.extrapolation_value if spec.crops else None,
+            missing=source.missing,
+            has_outside=spec.crops,
+            fill=source.clear if self.fill is None else self.fill,
             keeps_pixels="S" not in moved,
         )
-        kernel_spec = _for_shape(spec, image.shape, values.kernel_shape)
-        if spec.crops:
-            kernel_spec = replace(kernel_spec, extrapolation_value=values.fill)
-        plan = _plan(values.kernel_shape, values.kernel_in, kernel_spec, values.kernel_out)
-        data = values.fused(image.data, plan, threads)
-        result = values.labelled(image.resampled(data, index_map(image.axes, maps, target.steps)))
+        coded_spec = _for_shape(spec, image.shape, values.kernel_shape)
+        data = _resized(source.image.data, coded_spec, values, threads)
+        made = source.image.resampled(data, index_map(image.axes, maps, target.steps))
+        result, steps = source.result(values.labelled(made), mode)
         operation = Resizing(spec, self.like, target.adapts, target.aspect_axis)
-        return Job(image, result, operation, values.names)
+        return Job(image, result, operation, values.names + steps)
 
-    def _spec(self, **inputs: Any) -> ResizeSpec:
-        mode = self.mode or "linear"
+    def _spec(self, mode: str, **inputs: Any) -> ResizeSpec:
         antialias = self.antialias
         if antialias is None and self.like is None:
             antialias = mode != "nearest"
@@ -166,6 +179,48 @@ class Resize(Operation):
         for name, given, applies, need in rules:
             if given is not None and not applies:
                 raise ResampError(f"`{name}` does not apply here: it needs {need}")
+
+
+def resize_with_nodata(
+    x: Array,
+    spec: ResizeSpec,
+    missing: Any,
+    fill: float | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """An array's resize, in which ``missing`` gets no weight.
+
+    What a crop leaves outside is missing too, unless there is a ``fill``.
+    """
+    image = Raster(x.astype(native(x.dtype), copy=False), "Q" * x.ndim)
+    value = nodata.missing_value(image, nodata.parsed(missing))
+    values = pixel_encoding(image, spec.mode, missing=value, has_outside=spec.crops, fill=fill)
+    plan = _resized(image.data, spec, values, threads).plan
+    region = whole(plan.out_shape)
+    return plan.run(read_region(image.data, plan.source_region(region)), region, out, threads)
+
+
+def _resized(
+    data: Array | LazyArray, spec: ResizeSpec, values: PixelEncoding, threads: int | None
+) -> Planned:
+    if spec.crops:
+        spec = replace(spec, extrapolation_value=values.fill)
+    plan = _plan(values.kernel_shape, values.kernel_in, spec, values.kernel_out)
+    return values.fused(data, plan, threads)
+
+
+def _region_shrinks(maps: Sequence[AxisMap]) -> bool:
+    """Whether a roi needs antialiasing. ONNX sizes that by the whole input, which is too wide."""
+    # Typed fractions miss a region's ends by a little, so a pixel more is not yet a shrink.
+    if all((abs(line.step) - 1) * max(line.out_length - 1, 1) <= 1 for line in maps):
+        return False
+    if any(1 / line.scale > 1.1 * max(abs(line.step), 1) for line in maps):
+        warn(
+            "ONNX sizes the antialiasing of `roi` by the whole input, which blurs the region "
+            "more than it needs: use `antialias=False`, or cut the region out first"
+        )
+    return True
 
 
 def index_map(

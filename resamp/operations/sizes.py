@@ -14,7 +14,7 @@ import numpy as np
 
 from resamp.core.arguments import flag_text
 from resamp.core.description import shape_text
-from resamp.core.errors import ResampError
+from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
 from resamp.operations import numbers
@@ -23,7 +23,7 @@ from resamp.operations.job import spatial_axes, without_single_slice
 T = TypeVar("T")
 
 # Headers hold float32, so a length that should be whole comes out a little beside it.
-WHOLE_LENGTH_TOLERANCE = 1e-4
+WHOLE_LENGTH_TOLERANCE = {"abs_tol": 1e-4, "rel_tol": 1e-6}
 FLOAT32_EPSILON = 2.0**-23
 
 _BY = re.compile("[x×]", re.IGNORECASE)
@@ -123,6 +123,14 @@ def _spacing(text: str) -> Target:
                 min(old.values()) if is_isotropic else _in_unit(number, own_unit or last_unit, unit)
             )
             steps[axis] = new / old[axis]
+        is_for_all = "=" not in text and not _BY.search(text)
+        if is_for_all and not lacks_z and len(asked) < len(spatial_axes(image)):
+            axis, thickness = next(iter(steps)), geometry.spacing[2]
+            if not math.isclose(steps[axis] * old[axis], thickness, rel_tol=1e-4):
+                warn(
+                    f"`spacing` leaves the single slice alone, {thickness:g} thick: "
+                    "name x and y to ask for just that, or z as well to change it"
+                )
         scales = {axis: _scale_for(image.shape[axis], step) for axis, step in steps.items()}
         return Resolved("scales", scales, adapts=False, steps=steps)
 
@@ -141,7 +149,7 @@ def _scale_for(length: int, step: float) -> Fraction:
     out_length = length / step
     if not math.isfinite(out_length):
         raise ResampError("`spacing` is too small: the output's length overflows")
-    if round(out_length) and abs(out_length - round(out_length)) <= WHOLE_LENGTH_TOLERANCE:
+    if round(out_length) and math.isclose(out_length, round(out_length), **WHOLE_LENGTH_TOLERANCE):
         return Fraction(round(out_length), length)
     exact = 1 / Fraction(step)
     simple = exact.limit_denominator(10**6)

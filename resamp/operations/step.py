@@ -41,7 +41,10 @@ class Step:
             step = Step(operation, self.before, self.threads)
         step._warnings = self._warnings
         if self._job:  # its caller may have edited the metadata
-            step._job = step.job._replace(result=self._job.result._rescaled(step.job.result.data))
+            result = self._job.result._rescaled(step.job.result.data)
+            if (missing := step.job.result.metadata.nodata) is not None:
+                result = result._noting(nodata=missing)
+            step._job = step.job._replace(result=result)
         return step
 
     def _apply(self, source: Raster, sketch: bool) -> Job:

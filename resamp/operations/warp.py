@@ -1,7 +1,7 @@
 """Warp an image by a grid, a flow, a matrix, or transforms onto a reference."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +13,9 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.spec import SampleSpec, resize_spec, sample_spec
 from resamp.formats.common.sources import as_raster, is_path
+from resamp.operations import codes
 from resamp.operations.job import Job, Operation, Sampling, spatial_axes, without_single_slice
-from resamp.operations.pixel_encoding import PixelEncoding, pixel_encoding
+from resamp.operations.pixel_encoding import pixel_encoding
 from resamp.operations.resize import index_map
 from resamp.operations.sizes import parse_target
 from resamp.plans.points import AffinePoints, GridPoints, Points
@@ -42,6 +43,7 @@ class Warp(Operation):
     fill: float | None = None
     dtype: Any = None
     linear_light: bool = False
+    nodata: Any = None
 
     def __post_init__(self) -> None:
         self._tidy(("mode", "padding"), ("fill",))
@@ -111,14 +113,15 @@ class Warp(Operation):
         self, image: Raster, operation: Sampling, points: Sequence[Points], threads: int | None
     ) -> Job:
         """The picture moves within its field of view, which the output covers anew."""
-        data, values = self._sampled(image, operation.axes, points, threads)
         cover = resize_spec(
             sizes=points[0].shape,
             axes=operation.axes,
             coordinate_transformation_mode="align_corners" if self.align_corners else "half_pixel",
         )
-        result = image.resampled(data, index_map(image.axes, axis_maps(cover, image.shape)))
-        return Job(image, values.labelled(result), operation, values.names)
+        moves = index_map(image.axes, axis_maps(cover, image.shape))
+        return self._job(
+            image, operation, points, threads, lambda source, data: source.resampled(data, moves)
+        )
 
     def _onto_reference(
         self, image: Raster, reference: Raster, threads: int | None, sketch: bool
@@ -134,10 +137,15 @@ class Warp(Operation):
                 "the result is all fill: no voxel of the reference falls inside the input. "
                 "Check the headers, and the order and direction of the transforms"
             )
-        data, values = self._sampled(image, axes, [points], threads)
         names = tuple(f"{each.name}: {each.kind}" for each in self._transforms)
         operation = Sampling(replace(self._spec, fill=self.fill or 0.0), axes, transforms=names)
-        return Job(image, values.labelled(image._placed(data, reference)), operation, values.names)
+        return self._job(
+            image,
+            operation,
+            [points],
+            threads,
+            lambda source, data: source._placed(data, reference),
+        )
 
     def _shared_axes(self, image: Raster, reference: Raster) -> str:
         """The letters of the space that both lie in. A single slice can count as a picture."""
@@ -155,26 +163,38 @@ class Warp(Operation):
             )
         return "".join(letter for letter in image.axes if letter in letters)
 
-    def _sampled(
-        self, image: Raster, axes: tuple[int, ...], points: Sequence[Points], threads: int | None
-    ) -> tuple[LazyArray, PixelEncoding]:
-        padding = self._spec.padding_mode
+    def _job(
+        self,
+        image: Raster,
+        operation: Sampling,
+        points: Sequence[Points],
+        threads: int | None,
+        placed: Callable[[Raster, LazyArray], Raster],
+    ) -> Job:
+        mode = self.mode or ("linear" if self.linear_light else codes.default_mode(image))
+        operation = operation._replace(spec=replace(operation.spec, mode=mode))
+        padding, axes = self._spec.padding_mode, operation.axes
+        source = codes.filtered(image, mode, self.dtype, self.nodata, keeps_pixels=True)
         values = pixel_encoding(
-            image,
-            self._spec.mode,
+            source.image,
+            mode,
             dtype=self.dtype,
             linear_light=self.linear_light,
-            fill=(self.fill or 0.0) if padding in ("zeros", "itk") else None,
+            missing=source.missing,
+            has_outside=padding in ("zeros", "itk"),
+            fill=source.clear if self.fill is None else self.fill,
             fills_with_zero=padding == "zeros",
         )
-        spec: SampleSpec = replace(self._spec, fill=values.fill)
+        spec: SampleSpec = replace(operation.spec, fill=values.fill)
         shape = values.kernel_shape if len(points) == 1 else (1, *values.kernel_shape[1:])
         plans = [
             WarpPlan(shape, values.kernel_in, axes, item, spec, values.kernel_out)
             for item in points
         ]
         plan = plans[0] if len(plans) == 1 else BatchPlan(plans)
-        return values.chained(image.data, plan, threads), values
+        made = placed(source.image, values.chained(source.image.data, plan, threads))
+        result, steps = source.result(values.labelled(made), mode)
+        return Job(image, result, operation, values.names + steps)
 
     def _chosen_way(self) -> str:
         if self.transforms and self.reference is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.dtypes import scaled
+from resamp.core.dtypes import convert, scaled
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
 from resamp.formats.common import views
@@ -51,7 +51,10 @@ def real_values(image: Raster) -> tuple[Raster, list[str]]:
     dtype = np.result_type(image.dtype, np.float32)
     data = views.mapped(image.data, partial(scaled, image.scaling), dtype)
     note = f"it has no scl_slope, so the real values are stored, as {dtype}"
-    return image._rescaled(data), [note]
+    result = image._rescaled(data)
+    if (missing := result.metadata.nodata) is not None:  # rounded as the holes are
+        result = result._noting(nodata=convert(missing, dtype).item())
+    return result, [note]
 
 
 def widened(image: Raster, types: dict[str, Any]) -> tuple[Raster, list[str]]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from numpy.typing import DTypeLike
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.raster import Raster
 from resamp.core.units import SECONDS
-from resamp.formats.common import exif, views
+from resamp.formats.common import exif, palettes, views
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.layout import arranged, oriented, squeezed
 from resamp.formats.common.refusals import Damaged, cannot_hold, reading
@@ -25,6 +26,7 @@ from resamp.streaming.stream import load
 MODES = {
     "1": (1, {"color": "gray"}),
     "L": (1, {"color": "gray"}),
+    "P": (1, {}),
     "LA": (2, {"color": "gray", "alpha": "straight"}),
     "RGB": (3, {"color": "rgb"}),
     "RGBA": (4, {"color": "rgb", "alpha": "straight"}),
@@ -35,6 +37,7 @@ PILLOW_COPIES = 3.0
 INCHES_PER_METRE = 1 / 0.0254
 _DEFAULT_DURATION = 100.0
 _BAND_PIXELS = 1 << 22
+_XMP_ORIENTATION = rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])"""
 
 
 @dataclass(eq=False)
@@ -93,7 +96,14 @@ def opened(
     shape = tuple(lengths[axis] for axis in axes)
     data = Decoded(path, decode, shape, bool if mode == "1" else dtype, copies)
     orientation = exif.orientation(metadata["exif"]) if "exif" in metadata else None
+    orientation = orientation or xmp_orientation(metadata)
     return oriented(Raster(data, axes, None, metadata), orientation, options.auto_orient)
+
+
+def xmp_orientation(metadata: Mapping[str, Any]) -> int | None:
+    """It counts where there is no tag, as it does in Pillow."""
+    found = re.search(_XMP_ORIENTATION, metadata.get("xmp", b""))
+    return int(found[1]) if found else None
 
 
 def to_array(picture: Any, mode: str, out: Array | None = None) -> Array:
@@ -119,13 +129,21 @@ def to_array(picture: Any, mode: str, out: Array | None = None) -> Array:
 
 def frames_to_array(picture: Any, mode: str) -> Array:
     """Every frame of a Pillow image, each as it is shown."""
-    first = int(bool(picture.info.get("default_image")))  # An APNG's still for old viewers.
-    numbers = range(first, getattr(picture, "n_frames", 1))
+    numbers = range(getattr(picture, "n_frames", 1))
     out = np.empty((len(numbers), picture.height, picture.width, MODES[mode][0]), np.uint8)
     for number, frame in zip(numbers, out, strict=True):
         picture.seek(number)
         to_array(picture, mode, frame)
     return out
+
+
+def palette_of(picture: Any) -> Array:
+    """That of a Pillow image that is not yet loaded. Pillow drops one that is a ramp of grays."""
+    if picture.palette is None:
+        return np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3)
+    layout, content = picture.palette.getdata()
+    entries = np.frombuffer(content, np.uint8, len(content) // len(layout) * len(layout))
+    return entries.reshape(-1, len(layout))[:256, [layout.index(letter) for letter in "RGB"]]
 
 
 def to_pillow(pixels: Array, image: Raster) -> Any:
@@ -161,10 +179,14 @@ class Holds(NamedTuple):
     alpha: bool = False
     frames: bool = False
     cmyk: bool = False
+    palette: bool = False
 
 
 def fit_picture(image: Raster, holds: Holds) -> Raster:
     """The image as YX, YXS, TYX or TYXS with straight alpha, or the reason that it cannot be."""
+    # A no-data code would be lost, where the colours have it as alpha.
+    if holds.palette and "nodata" not in palettes.as_codes(image).metadata:
+        image = palettes.for_format(image)
     image = _fit_axes(image, holds)
     name, color, samples = holds.name, image.metadata.color, image.length("S")
     if max(image.length("X"), image.length("Y")) > holds.longest_side:

@@ -1,10 +1,37 @@
 """How a damaged input, and an image that a format cannot hold, are refused."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from resamp.core.errors import ResampError, brief
+
+# Sound files that users bring: a pattern for the first bytes, and else the usual suffixes.
+_FOREIGN = {
+    "DICOM": (rb".{128}DICM", ".dcm"),
+    "JPEG 2000": (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", ""),
+    "JPEG XL": (rb"\0\0\0\x0cJXL |\xff\x0a", ""),
+    "AVIF": (rb"....ftypavi[fs]", ""),
+    "HEIF": (rb"....ftyp(hei|hev|m[is]f1)", ""),
+    "a video": (rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", ""),
+    "HDF5": (rb"\x89HDF", ""),
+    "NetCDF": (rb"CDF[\x01\x02\x05]", ""),
+    "MATLAB data": (rb"MATLAB ", ""),
+    "MetaImage": (rb"ObjectType *=", ".mha .mhd"),
+    "MRC": (rb".{208}MAP ", ".mrc"),
+    "FITS": (rb"SIMPLE  =", ""),
+    "OpenEXR": (rb"v/1\x01", ""),
+    "Photoshop's format": (rb"8BPS", ""),
+    "Zeiss CZI": (rb"ZISRAWFILE", ""),
+    "Nikon ND2": (rb"\xda\xce\xbe\x0a", ""),
+    "Netpbm": (rb"P[1-7fF]\s", ""),
+    "PDF": (rb"%PDF", ""),
+    "a zip archive": (rb"PK\x03\x04", ""),
+    "ONNX data": (rb"(?!)", ".pb .onnx"),
+}
+# How tifffile, Pillow and the codecs say that they lack a feature.
+_UNSUPPORTED = re.compile("not supported|unsupported|not implemented|exceeds.* limit", re.I)
 
 
 class Damaged(ResampError):
@@ -28,7 +55,20 @@ def reading(path: str) -> Iterator[None]:
     except Exception as error:  # Codecs answer bad bytes with exceptions of every type.
         if isinstance(error, OSError) and error.filename and error.strerror:
             raise ResampError(f"cannot read {error.filename}: {error.strerror.lower()}") from error
+        if isinstance(error, NotImplementedError | ImportError) or _UNSUPPORTED.search(str(error)):
+            raise ResampError(
+                f"{path} declares a feature that resamp does not read ({brief(error)}); "
+                "export it again in a plainer form"
+            ) from error
         raise Damaged(path, error) from error
+
+
+def foreign_format(path: str) -> str | None:
+    with reading(path), open(path, "rb") as file:
+        head = file.read(512)
+    names = [name for name, (start, _) in _FOREIGN.items() if re.match(start, head, re.DOTALL)]
+    names += [n for n, (_, ends) in _FOREIGN.items() if path.lower().endswith(tuple(ends.split()))]
+    return names[0] if names else None
 
 
 def require_bytes(path: str, declared: int, held: int) -> None:

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
+from resamp.formats.common import world_files
 from resamp.formats.common.contract import Format, ReadOptions, Writer
 from resamp.formats.common.folders import is_url
 from resamp.formats.common.layout import with_layout
-from resamp.formats.common.refusals import reading
+from resamp.formats.common.palettes import as_colours
+from resamp.formats.common.refusals import Damaged, foreign_format, reading
 
 _FOLDER = os.path.dirname(os.path.dirname(__file__))
 # For a folder that no other format recognises, or that is asked for by no suffix.
@@ -99,15 +101,38 @@ def detect(path: str) -> Format | None:
     return None if head else _declared(_ANY_FOLDER)
 
 
+def _not_read(path: str) -> ResampError:
+    name = foreign_format(path)
+    what = f"{name}, which is not read as an image" if name else "in an unknown format"
+    names = ", ".join(each.name for each in every_format() if each.suffixes)
+    return ResampError(f"{path} is {what}; resamp reads {names}")
+
+
 def open_image(
     path: str, series: int | str | None = None, layout: str | None = None, auto_orient: bool = True
 ) -> Raster:
     """The pixels stay in the file until they are asked for."""
     if (found := detect(path)) is None:
-        names = ", ".join(each.name for each in every_format() if each.suffixes)
-        raise ResampError(f"{path} is cut short or in an unknown format; resamp reads {names}")
+        raise _not_read(path)
     if series not in (None, 0, "0") and not found.has_series and found.name != _ANY_FOLDER:
         raise ResampError(f"`series` does not apply: {path} is {found.name}, which holds one image")
-    with reading(path):
-        image = found.open(path, ReadOptions(series, auto_orient))._noting(format=found.name)
-    return image if layout is None else with_layout(image, layout)
+    try:
+        with reading(path):
+            image = found.open(path, ReadOptions(series, auto_orient))._noting(format=found.name)
+            image = as_colours(world_files.placed(image, path))
+    except Damaged:
+        if found.name == "TIFF" and foreign_format(path) == "DICOM":  # It may start like a TIFF.
+            raise _not_read(path) from None
+        raise
+    if layout is None:
+        if image.metadata.get("slices") == "photos":
+            raise ResampError(
+                f"{path} holds photos, which need not be slices: name the files and use "
+                "`out_dir` to keep them apart, or stack them with `layout='ZYX'`"
+            )
+        return image
+    if found.name == _ANY_FOLDER:
+        image.metadata.pop("slices", None)
+        if image.axes[-1] == "S" and len(layout.strip()) == len(image.axes) - 1:
+            layout = layout.strip() + "S"
+    return with_layout(image, layout)

@@ -27,6 +27,8 @@ class Numbering(NamedTuple):
     names: list[str]
     axes: str
     shape: tuple[int, ...]
+    # Whether the names say what they count, as z005 does.
+    is_marked: bool = True
 
 
 def numbering(folder: str) -> Numbering:
@@ -42,7 +44,8 @@ def numbering(folder: str) -> Numbering:
     if own or not counting:
         if own:
             _warn_of_gaps(folder, names, own[0])
-        return Numbering(names, "Z", (len(names),))
+        is_marked = not own or any(_axis(words[k]) == "Z" for k in counting)
+        return Numbering(names, "Z", (len(names),), is_marked)
     axes = "".join(_axis(words[k]) for k in counting)
     shape = tuple(len(set(column)) for column in counting.values())
     if "?" in axes or len(set(axes)) < len(axes):

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from resamp.core.errors import ResampError
 from resamp.core.metadata import FIELDS
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, extent, whole
-from resamp.formats.common import registry
+from resamp.formats.common import palettes, registry
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.folders import refuse_unfinished
 from resamp.formats.common.layout import squeezed
@@ -39,10 +40,15 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             f"{files.names[0]} in {path} is no slice: it has a {clash.pop()} axis of its own; "
             "to treat files one by one, name them and use `out_dir`"
         )
+    last = SliceStack(folder, files, first, options).open(len(files.names) - 1)
+    if _kind(coded := palettes.as_codes(first)) == _kind(palettes.as_codes(last)):
+        first = coded
     stack = SliceStack(folder, files, first, options)
-    last = stack.open(len(files.names) - 1)
     own = {rule.key for rule in FIELDS.values() if rule.of_file}
     metadata = {key: value for key, value in first.metadata.items() if key not in own}
+    is_photo = first.metadata.format == "JPEG" or first.metadata.lossy
+    if not files.is_marked and (is_photo or first.metadata.color == "rgb"):
+        metadata["slices"] = "photos" if is_photo else "pictures"
     return Raster(stack, files.axes + first.axes, _geometry(first, last, files), metadata)
 
 
@@ -60,6 +66,11 @@ def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
 def _kind(image: Raster) -> str:
     """What all of a stack's slices must share."""
     scaling = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
+    palette = image.metadata.palette
+    if palette is not None:
+        scaling += f" with the palette {zlib.crc32(palettes.padded(palette, 256).tobytes()):08x}"
+    if image.metadata.nodata is not None:
+        scaling += f" with no-data {image.metadata.nodata:g}"
     return f"{'×'.join(map(str, image.shape))} {image.dtype}{scaling}"
 
 
@@ -68,7 +79,7 @@ class SliceStack(LazyArray):
         self.path, self.options, self.grid = folder, options, files.shape
         self.paths = [os.path.join(folder, name) for name in files.names]
         self.shape, self.dtype = (*files.shape, *first.shape), first.dtype
-        self.kind = _kind(first)
+        self.kind, self.of_codes = _kind(first), palettes.has_codes(first)
         chain = Chain(first.data)
         one = (1,) * len(files.shape)
         if chain.chunks and chain.source.shape == first.shape:
@@ -82,6 +93,7 @@ class SliceStack(LazyArray):
 
     def open(self, number: int) -> Raster:
         image = squeezed(registry.open_image(self.paths[number], **self.options._asdict()))
+        image = palettes.as_codes(image) if self.of_codes else image
         if _kind(image) != self.kind:
             raise ResampError(
                 f"{self.paths[number]} is {_kind(image)}, but {os.path.basename(self.paths[0])} is "

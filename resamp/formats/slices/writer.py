@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common import views
+from resamp.formats.common import palettes, views
 from resamp.formats.common.atomic import staging_path
 from resamp.formats.common.byte_writing import QUEUE_BYTES
 from resamp.formats.common.contract import Fitted, WriteOptions
@@ -50,6 +51,10 @@ def check_folder(options: WriteOptions) -> None:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    if (coded := palettes.as_codes(image)) is not image:
+        with suppress(ResampError):
+            if "palette" in (fitted := fit(coded, options)).kept and not fitted.notes:
+                return fitted
     letter = next((letter for letter in "ZTQC" if letter in image.axes), None)
     if letter is None:
         raise ResampError(f"the axes {image.axes} have no slices: give OUT a file's name instead")

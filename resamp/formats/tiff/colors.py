@@ -58,7 +58,7 @@ def interpreted(image: Raster, page: Any, intensities: bool) -> Raster:
     if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         colors = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
         if not intensities:
-            return _expanded(replace(image, metadata=metadata), colors.T.astype(np.uint8))
+            return _with_palette(replace(image, metadata=metadata), colors.T.astype(np.uint8))
         if colors.shape[1] == 256:
             metadata.setdefault("luts", [colors.astype(np.uint8)] * image.length("C"))
     if data.dtype == np.uint8 and bits < 8:
@@ -100,22 +100,29 @@ def _per_pixel(image: Raster, function: Any) -> Raster:
     return replace(image, data=views.transposed(data, np.argsort(order).tolist()))
 
 
-def _expanded(image: Raster, colors: Array) -> Raster:
-    if image.axes[-1] != "S" and "S" in image.axes:
-        raise ResampError("a TIFF with a palette and a separate alpha plane is not read")
-    data, axes, metadata = image.data, image.axes.removesuffix("S"), dict(image.metadata)
+def _with_palette(image: Raster, colors: Array) -> Raster:
+    """Codes with further samples beside them are read as colours."""
     if "S" not in image.axes:
-        data = views.reshaped(data, (*data.shape, 1))
+        del image.metadata["color"]
+        is_byte = image.dtype.itemsize == 1
+        if image.dtype not in ("u1", "u2"):
+            image = image._with_data(
+                views.mapped(image.data, np.asarray, "u1" if is_byte else "u2")
+            )
+        return image._noting(palette=colors)
+    if image.axes[-1] != "S":
+        raise ResampError("a TIFF with a palette and a separate alpha plane is not read")
+    data, metadata = image.data, dict(image.metadata)
     metadata["color"] = "rgb"
     if "alpha_index" in metadata:
         metadata["alpha_index"] += 2
     data = views.mapped(data, partial(_look_up, colors), np.uint8, data.shape[-1] + 2)
-    return Raster(data, axes + "S", image.geometry, metadata)
+    return Raster(data, image.axes, image.geometry, metadata)
 
 
 def _look_up(colors: Array, pixels: Array) -> Array:
     found = colors.take(pixels[..., 0], axis=0, mode="clip")
-    return np.concatenate([found, pixels[..., 1:]], axis=-1) if pixels.shape[-1] > 1 else found
+    return np.concatenate([found, pixels[..., 1:]], axis=-1)
 
 
 def _times(factor: float, values: Array) -> Array:

@@ -1,6 +1,7 @@
 """Chooses the kind of TIFF that keeps the most of an image, and fits the image to it."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from tifffile import COMPRESSION
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import SECONDS
-from resamp.formats.common import views
+from resamp.formats.common import palettes, views
 from resamp.formats.common.chunks import chunk_shape
 from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import frameless, real_values, widened
@@ -24,7 +25,8 @@ _ALWAYS_KEPT = {
     *("alpha", "color", "icc", "xmp", "iptc", "orientation", "nodata", "white_is_zero"),
     "resolution",
 }
-_GEOTIFF_KEPT = {"geotiff", "gdal", "control_points", "geometry", "origin", "direction"}
+PALETTE_TYPES = ("uint8", "uint16")
+_GEOTIFF_KEPT = {"geotiff", "control_points", "geometry", "origin", "direction"}
 _SAME_COMPRESSION = {
     COMPRESSION.NONE: "none",
     COMPRESSION.LZW: "lzw",
@@ -69,6 +71,10 @@ def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    if (coded := palettes.as_codes(image)) is not image and not palettes.is_clear(image):
+        with suppress(ResampError):
+            if "palette" in (fitted := fit(coded, options)).kept:
+                return fitted
     if image.dtype.kind not in "biufc" and image.dtype.name != "bfloat16":
         raise cannot_hold("TIFF", f"{image.dtype} values", "write .npy")
     wants_ome = options.path.lower().endswith((".ome.tif", ".ome.tiff", ".ome.btf")) or has_pyramid(
@@ -78,7 +84,8 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         image, {"bfloat16": np.float32} | ({"float16": np.float32} if wants_ome else {})
     )
     image = _with_planes_last(image)
-    if wants_ome or "imagej" not in image.metadata or not imagej.holds(image):
+    has_slope = _is_gdals(image) or ("imagej" in image.metadata and imagej.holds(image))
+    if wants_ome or not has_slope:
         image, scaled = real_values(image)
         notes += scaled
     if wants_ome:
@@ -92,7 +99,16 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     _check_compression(image, options)
     image = image._noting(tiff={**image.metadata.get("tiff", {}), "flavour": flavour})
     tile_shape(image, options)
-    return Fitted(image, kept_keys(image, options), notes)
+    if "palette" in (kept := kept_keys(image, options)) and palettes.is_clear(image):
+        notes.append("its palette has no alpha")
+    return Fitted(image, kept, notes)
+
+
+def _is_gdals(image: Raster) -> bool:
+    """Whether it is to be a plain TIFF with GDAL's tags, which hold a slope."""
+    metadata = image.metadata
+    has_bands = "gdal" in metadata or metadata.get("tiff", {}).get("scaled")
+    return "geotiff" in metadata or bool(has_bands and not image.geometry)
 
 
 def _with_planes_last(image: Raster) -> Raster:
@@ -130,7 +146,7 @@ def _flavour(image: Raster) -> str:
     metadata = image.metadata
     ome_holds = image.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
     is_stack = any(axis in image.axes for axis in "TZC")
-    if "geotiff" in metadata:
+    if _is_gdals(image) or (palettes.has_codes(image) and not image.geometry):
         return PLAIN
     if ome_holds and ("ome" in metadata or "channel_names" in metadata):
         return OME
@@ -181,6 +197,10 @@ def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
         return kept
     if not tags.is_structure(metadata.get("description", "")):
         kept.add("description")
+    kept |= {"gdal", "scaling"}
+    is_exact = compression_of(image, options) != "jpeg" and image.axes[-1] == "X"
+    if is_exact and palettes.held(image, PALETTE_TYPES) is not None:
+        kept.add("palette")
     if packs_bits(image, options):
         kept.add("bits")
     return kept | _GEOTIFF_KEPT if "geotiff" in metadata else kept

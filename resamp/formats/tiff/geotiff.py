@@ -1,11 +1,12 @@
 """GeoTIFF. The placement becomes the image's geometry, so that it follows the pixels."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from resamp.core.raster import Geometry, Raster
+from resamp.core.raster import UNSCALED, Geometry, Raster
 from resamp.core.text import decoded_text
 from resamp.formats.tiff.tags import DOUBLE, SHORT, Tag, raw_value, text_tag
 
@@ -14,10 +15,12 @@ _KEYS, _DOUBLES, _TEXTS, _GDAL_METADATA, _CAMERA_MODEL = 34735, 34736, 34737, 42
 _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
 _LINEAR_UNITS, _METRE = 3076, 9001
 _STATISTICS = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
+_SCALING = re.compile(r'\s*<Item ([^>]*\brole="(scale|offset)"[^>]*)>([^<]*)</Item>')
+_EMPTY = re.compile(r"\s*(<GDALMetadata>\s*</GDALMetadata>)?\s*")
 
 
 def is_placed(page: Any) -> bool:
-    return any(code in page.tags for code in (_TIE_POINTS, _TRANSFORMATION, _CAMERA_MODEL))
+    return any(code in page.tags for code in (_TIE_POINTS, _TRANSFORMATION, _CAMERA_MODEL, _KEYS))
 
 
 def _key(keys: tuple[int, ...], name: int) -> int | None:
@@ -43,8 +46,6 @@ def described(image: Raster, page: Any) -> Raster:
     own: dict[str, Any] = {"keys": keys, "doubles": numbers(_DOUBLES), "texts": text(_TEXTS)}
     own |= {"z_scale": scale[2] if len(scale) > 2 else 0.0}
     metadata = {**image.metadata, "geotiff": own}
-    if gdal := _STATISTICS.sub("", text(_GDAL_METADATA)):
-        metadata["gdal"] = gdal
     if _CAMERA_MODEL in page.tags:
         metadata["camera_model"] = True
     affine = np.eye(4)
@@ -60,6 +61,35 @@ def described(image: Raster, page: Any) -> Raster:
         return Raster(image.data, image.axes, None, metadata)
     unit = "m" if _key(keys, _LINEAR_UNITS) == _METRE else None
     return Raster(image.data, image.axes, Geometry(affine @ _first_centre(keys), unit), metadata)
+
+
+def with_bands(image: Raster, page: Any) -> Raster:
+    """GDAL's metadata. A scale and an offset that all bands share are the image's slope."""
+    text = _STATISTICS.sub("", decoded_text((raw_value(page, _GDAL_METADATA) or b"").rstrip(b"\0")))
+    bands = [{"scale": 1.0, "offset": 0.0} for _ in range(page.samplesperpixel)]
+    for attributes, role, number in _SCALING.findall(text):
+        with suppress(TypeError, ValueError, IndexError):
+            bands[int(re.findall(r'sample="(\d+)"', attributes)[0])][role] = float(number)
+    scaling, own = (bands[0]["scale"], bands[0]["offset"]), image.metadata["tiff"]
+    if any(band != bands[0] for band in bands):
+        image = image._noting(tiff=own | {"unlike_scales": True})
+    elif scaling != UNSCALED and scaling[0] and np.isfinite(scaling).all():
+        image = image._noting(scaling=scaling, tiff=own | {"scaled": True})
+        text = _SCALING.sub("", text)
+    return image if _EMPTY.fullmatch(text) else image._noting(gdal=text)
+
+
+def band_tags(image: Raster, samples: int) -> list[Tag]:
+    text = image.metadata.gdal or ""
+    if image.scaling != UNSCALED:
+        items = "".join(
+            f'<Item name="{role.upper()}" sample="{band}" role="{role}">{float(number)!r}</Item>'
+            for band in range(samples)
+            for role, number in zip(("scale", "offset"), image.scaling, strict=True)
+        )
+        text = _SCALING.sub("", text).rpartition("</GDALMetadata>")[0] or "<GDALMetadata>"
+        text += f"{items}</GDALMetadata>"
+    return [text_tag(_GDAL_METADATA, text)] if text else []
 
 
 def tags(image: Raster) -> list[Tag]:
@@ -81,5 +111,4 @@ def tags(image: Raster) -> list[Tag]:
     result: list[Tag] = [(code, DOUBLE, len(v), v, True) for code, v in doubles.items() if v]
     if own["keys"]:
         result.append((_KEYS, SHORT, len(own["keys"]), own["keys"], True))
-    texts = {_TEXTS: own["texts"], _GDAL_METADATA: image.metadata.gdal}
-    return result + [text_tag(code, text) for code, text in texts.items() if text]
+    return result + ([text_tag(_TEXTS, own["texts"])] if own["texts"] else [])

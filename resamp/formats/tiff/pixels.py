@@ -101,6 +101,8 @@ def _check_page(page: _Page) -> None:
         raise Damaged(page.path, "a strip was never written")
     if ratio := _RATIOS.get(keyframe.compression):
         samples = keyframe.imagewidth * keyframe.imagelength
+        if keyframe.is_tiled:  # Tiles are stored whole, however little of them is in use.
+            samples = max(samples, keyframe.tilewidth * keyframe.tilelength)
         samples *= 1 if keyframe.is_subsampled else keyframe.samplesperpixel
         bits = int(np.min(keyframe.bitspersample))
         require_bytes(page.path, samples * bits // 8, sum(page.lengths) * ratio)

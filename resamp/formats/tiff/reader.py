@@ -9,7 +9,7 @@ from resamp.core.raster import Raster
 from resamp.formats.common import picture
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.layout import oriented
-from resamp.formats.tiff import colors, geotiff, imagej, ome, tags, vendors
+from resamp.formats.tiff import colors, geotiff, imagej, ome, pages, tags, vendors
 from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import opened_series
 
@@ -35,12 +35,17 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             image = geotiff.described(image, page)
         else:
             image = vendors.described(image, tiff, series)
+        image = geotiff.with_bands(image, page)
         scientific = series.kind == "lsm" or bool({"ome", "imagej"} & image.metadata.keys())
         if not scientific and not image.geometry and (dots := _resolution(page)):
             image = image._noting(resolution=dots)
+        if not scientific and pages.are_unlike(tiff, series):
+            return pages.one_by_one(image, path, series, options)
         image = colors.interpreted(image, page, intensities=scientific)
+        image = pages.with_mask(image, path, tiff, series)
         has_plane = "X" in image.axes and "Y" in image.axes and "geotiff" not in image.metadata
-        orientation = page.tags.valueof(274) if has_plane else None
+        orientation = page.tags.valueof(pages.ORIENTATION) or picture.xmp_orientation(metadata)
+        orientation = orientation if has_plane else None
     return oriented(image, orientation and int(orientation), options.auto_orient)
 
 

@@ -26,6 +26,9 @@ _BROKEN = re.compile(
 )
 _OVERDECLARED = re.compile("metadata invalid|invalid shaped series|is missing|expected \\d+ frames")
 _SIDE_PICTURES = re.compile("thumbnail|overview|(label|macro)( image)?", re.IGNORECASE)
+_WAY_OUT = f"get a whole copy, or take the pages that it has with `series={PAGES!r}`"
+# A plane's directory takes over 100 bytes, and OME-XML counts the plane twice.
+_FEW_PLANES, _LEAST_PLANE_BYTES = 1 << 20, 16
 _listening = threading.local()
 
 
@@ -48,6 +51,7 @@ def opened_series(path: str, choice: int | str | None) -> Iterator[tuple[Any, An
         with _open(path, choice) as tiff:
             len(tiff.pages)  # Walks the chain of directories to its end.
             _refuse_broken(path, complaints)
+            _refuse_absurd_counts(path, tiff)
             series = _page_stack(path, tiff) if choice == PAGES else _choose(path, tiff, choice)
             _refuse_broken(path, complaints)
             _refuse_incomplete(path, tiff, series, complaints)
@@ -89,8 +93,34 @@ def _refuse_broken(path: str, complaints: list[str]) -> None:
             raise Damaged(path, complaint)
 
 
+def _refuse_absurd_counts(path: str, tiff: Any) -> None:
+    """tifffile makes a list as long as OME-XML says, before it looks for the planes."""
+    xml = tiff.ome_metadata if tiff.is_ome else None
+    if not xml:
+        return
+    counts = [
+        int(n) for n in re.findall(r"""(?:PlaneCount|NumPlanes)\s*=\s*["']\s*\+?(\d+)""", xml)
+    ]
+    for pixels in re.findall(r"<(?:\w+:)?Pixels\s[^>]*", xml):
+        counts.append(
+            math.prod(
+                map(
+                    int,
+                    re.findall(
+                        r"""Size[ZCT]\s*=\s*["']\s*\+?(\d+)""", re.sub(r"Physical\w+", "", pixels)
+                    ),
+                )
+            )
+        )
+    if sum(counts) <= _FEW_PLANES:
+        return
+    files = {path, *(os.path.join(os.path.dirname(path), name) for name in ome.data_files(xml))}
+    held = sum(os.path.getsize(file) for file in files if os.path.isfile(file))
+    if sum(counts) > held // _LEAST_PLANE_BYTES:
+        raise ResampError(f"{path} declares more planes than it holds; {_WAY_OUT}")
+
+
 def _refuse_incomplete(path: str, tiff: Any, series: Any, complaints: list[str]) -> None:
-    way_out = f"get a whole copy, or take the pages that it has with `series={PAGES!r}`"
     if series.kind == "ome":
         if all(page is not None for page in series):
             return
@@ -98,13 +128,13 @@ def _refuse_incomplete(path: str, tiff: Any, series: Any, complaints: list[str])
         folder = os.path.dirname(path)
         absent = [name for name in names if not os.path.isfile(os.path.join(folder, name))]
         if absent and len(names) > 1:
-            raise ResampError(f"{path} is one of an OME set that lacks {absent[0]}; {way_out}")
+            raise ResampError(f"{path} is one of an OME set that lacks {absent[0]}; {_WAY_OUT}")
     else:
         short = not series.is_truncated and series.size > len(series) * series.keyframe.size
         short |= any(map(_OVERDECLARED.search, complaints))
         if not short and _declared_planes(tiff, series) <= len(tiff.pages):
             return
-    raise ResampError(f"{path} declares more planes than it holds; {way_out}")
+    raise ResampError(f"{path} declares more planes than it holds; {_WAY_OUT}")
 
 
 def _declared_planes(tiff: Any, series: Any) -> int:

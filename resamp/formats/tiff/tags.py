@@ -57,7 +57,10 @@ def read(page: Any) -> dict[str, Any]:
     }
     metadata = {key: value for key, value in metadata.items() if value}
     with suppress(TypeError, ValueError):
-        metadata["nodata"] = float(page.tags.valueof(_NODATA))
+        text = page.tags.valueof(_NODATA)
+        metadata["nodata"] = float(text)
+        if page.dtype.kind in "iu" and abs(float(text)) >= 2**53:
+            metadata["nodata"] = int(text)
     return metadata
 
 
@@ -107,7 +110,8 @@ def extra_tags(image: Raster, kept: Collection[str]) -> list[Tag]:
     if "orientation" in metadata:
         tags.append((exif.ORIENTATION, SHORT, 1, metadata["orientation"], False))
     if "nodata" in metadata:
-        tags.append(text_tag(_NODATA, f"{metadata['nodata']:.17g}"))
+        missing = metadata["nodata"]
+        tags.append(text_tag(_NODATA, format(missing, "" if type(missing) is int else ".17g")))
     if "exif" in metadata and "exif" in kept:
         block = _parsed_exif(image)
         tags += [text_tag(code, str(block[code])) for code in _EXIF_TEXTS if block.get(code)]

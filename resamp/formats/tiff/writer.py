@@ -14,7 +14,7 @@ from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.core.regions import split, whole
 from resamp.core.units import METRES
-from resamp.formats.common import byte_reading, views
+from resamp.formats.common import byte_reading, palettes, views
 from resamp.formats.common.byte_writing import QUEUE_BYTES, byte_runs, even_pieces
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.tiff import colors, flavours, geotiff, imagej, ome, tags
@@ -44,6 +44,10 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
             file, bigtiff=flavours.needs_bigtiff(image, options), ome=False
         )
         shared = _sample_arguments(image, coding.compression) | coding.arguments()
+        if "palette" in kept:
+            count = 256**image.dtype.itemsize
+            colormap = palettes.padded(image.metadata["palette"], count)[:count, :3].T
+            shared |= {"photometric": "palette", "colormap": colormap.astype(np.uint16) * 257}
         for level, data in enumerate(arrays):
             own: dict[str, Any] = {"subfiletype": 1, "metadata": None}
             if level == 0:
@@ -100,6 +104,8 @@ def _description_arguments(image: Raster, kept: set[str]) -> dict[str, Any]:
         description = tags.text_tag(0, metadata["description"])[3]
     if "geotiff" in kept:
         extra += geotiff.tags(image)
+    if "gdal" in kept:
+        extra += geotiff.band_tags(image, _sample_count(image))
     needs_axes = flavour == flavours.PLAIN and image.axes not in ("YX", "YXS", "SYX")
     return {
         "description": description,

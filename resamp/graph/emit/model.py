@@ -15,6 +15,7 @@ from resamp.graph.emit.resize import ResizeExport, with_open_side
 from resamp.graph.emit.sample import trace_sampling
 from resamp.graph.emit.tensors import Traced, converted
 from resamp.graph.emit.values import Graph, Value
+from resamp.operations.codes import KEPT_CODES
 from resamp.operations.encodings import Bilevel, RealUnits
 from resamp.operations.job import Clipping, Job, Resizing, Sampling
 
@@ -25,6 +26,8 @@ NAMES = {Resizing: "resize", Clipping: "clip", Sampling: "gridsample"}
 
 def model_of(jobs: Sequence[Job]) -> onnx.ModelProto:
     """From the first job's source array to the last one's result. It warns of what it lacks."""
+    if any(KEPT_CODES in job.extra_steps for job in jobs[:-1]):
+        raise ResampError("a model cannot take a palette's codes midway: use `mode='nearest'`")
     opset = max(OPSETS[type(job.operation)] for job in jobs)
     model, *others = (_one_job(job, opset) for job in jobs)
     for number, other in enumerate(others, 1):

@@ -1,0 +1,153 @@
+"""What each page says of itself, and the pages that are masks.
+
+tifffile takes one page's tags for those of its whole series.
+"""
+
+import struct
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.core.regions import Region
+from resamp.formats.common import palettes
+from resamp.formats.common.contract import ReadOptions
+from resamp.formats.common.layout import oriented
+from resamp.formats.common.picture import Decoded
+from resamp.formats.tiff import colors
+from resamp.formats.tiff.pixels import series_data
+from resamp.formats.tiff.series import opened_series
+from resamp.streaming.chain import Chain
+
+_PHOTOMETRIC, ORIENTATION, _COLOR_MAP = 262, 274, 320
+# In the other kinds, one description speaks for all the pages.
+_OF_OWN_PAGES = ("generic", "uniform", "shaped", "pages")
+
+
+def _look(tiff: Any, offset: int, orientation: int) -> tuple[Any, ...]:
+    """How a page is to be shown, from its directory's bytes: a parse takes far longer."""
+    file, form = tiff.filehandle, tiff.tiff
+    file.seek(offset)
+    (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+    found: dict[int, Any] = {ORIENTATION: orientation}
+    entries = file.read(min(count, 4096) * form.tagsize)
+    for code, kind, length, value in struct.iter_unpack(form.tagheaderformat, entries):
+        if code in (_PHOTOMETRIC, ORIENTATION):
+            found[code] = struct.unpack_from(tiff.byteorder + "HI"[kind == 4], value)[0]
+        elif code == _COLOR_MAP:
+            file.seek(struct.unpack(form.offsetformat, value)[0])
+            found[code] = hash(file.read(min(2 * length, 6 << 16)))
+    return found.get(_PHOTOMETRIC), found[ORIENTATION], found.get(_COLOR_MAP)
+
+
+def are_unlike(tiff: Any, series: Any) -> bool:
+    if series.kind not in _OF_OWN_PAGES or len(series) < 2:
+        return False
+    usual = _usual_orientation(series)
+    return len({_look(tiff, page.offset, usual) for page in series if page.offset}) > 1
+
+
+def _usual_orientation(series: Any) -> int:
+    """That of a page with no tag. tifffile may write a series' tags on its first page alone."""
+    return int(series.keyframe.tags.valueof(ORIENTATION, 1)) if series.kind == "shaped" else 1
+
+
+def _shown(page: Any, series: Any, values: Array, auto_orient: bool) -> Raster:
+    image = colors.interpreted(Raster(values, page.axes), page, intensities=False)
+    orientation = int(page.tags.valueof(ORIENTATION, _usual_orientation(series)))
+    return palettes.as_colours(oriented(image, orientation, auto_orient))
+
+
+def one_by_one(image: Raster, path: str, series: Any, options: ReadOptions) -> Raster:
+    """The series with each page turned and coloured by its own tags."""
+    shown = []
+    for page in (each.aspage() for each in series):
+        blank = np.broadcast_to(np.zeros((), page.dtype), page.shape)
+        shown.append(_shown(page, series, blank, options.auto_orient))
+    first, count = shown[0], len(image.axes) - len(series.keyframe.axes)
+    if len({(each.shape, each.dtype) for each in shown}) > 1:
+        raise ResampError(
+            f"the pages of {path} differ in size or colour once their own tags are applied: "
+            "split the file, or leave them unturned with `auto_orient=False`"
+        )
+    if len({"white_is_zero" in each.metadata for each in shown}) > 1:
+        warn(f"the pages of {path} differ in polarity, which {first.dtype} values cannot keep")
+    if len({each.metadata.orientation for each in shown}) > 1:
+        warn(f"the pages of {path} differ in orientation, and their tags are not kept")
+        first.metadata.pop("orientation", None)
+    shape = (*image.shape[:count], *first.shape)
+    data = Decoded(path, partial(_decode, options), shape, first.dtype, copies=2)
+    return Raster(
+        data, image.axes[:count] + first.axes, image.geometry, image.metadata | first.metadata
+    )
+
+
+def _decode(options: ReadOptions, path: str) -> Array:
+    with opened_series(path, options.series) as (_, series):
+        pages = (each.aspage() for each in series)
+        return np.stack(
+            [np.asarray(_shown(p, series, p.asarray(), options.auto_orient).data) for p in pages]
+        )
+
+
+class _Masked(LazyArray):
+    """With an ``axis``, the mask is a further sample along it. Else holes get ``missing``."""
+
+    def __init__(self, image: Raster, mask: Any, missing: float | None) -> None:
+        self.values, self.mask, self.missing, self.dtype = image.data, mask, missing, image.dtype
+        self.plane = [image.axes.index(axis) for axis in "YX"]
+        self.axis = (image.axes + "S").index("S") if missing is None else None
+        self.opaque, shape = image._full_scale, list(image.shape)
+        if self.axis is not None:
+            shape[self.axis : self.axis + 1] = [image.length("S") + 1]
+        chain = Chain(image.data)
+        self.shape, self.path, self.overhead = tuple(shape), chain.path, chain.overhead
+        self._decoding = sum(3 * int(np.prod(Chain(d).chunks or 0)) for d in (image.data, mask))
+
+    def footprint(self, region: Region) -> int:
+        return 6 * super().footprint(region) + self._decoding * self.dtype.itemsize
+
+    def read(self, region: Region) -> Array:
+        rank, axis = self.values.ndim, self.axis
+        own = [slice(0, n) if k == axis else region[k] for k, n in enumerate(self.values.shape)]
+        values = read_region(self.values, tuple(own))
+        valid = read_region(self.mask, tuple(region[k] for k in self.plane)) != 0
+        valid = np.expand_dims(valid, [k for k in range(self.ndim) if k not in self.plane])
+        if axis is None:
+            return np.where(valid, values, self.dtype.type(self.missing))
+        values = values[..., None] if axis == rank else values
+        pixels = np.concatenate([values, valid * self.dtype.type(self.opaque)], axis)
+        return pixels[(*[slice(None)] * axis, region[axis])]
+
+
+def with_mask(image: Raster, path: str, tiff: Any, series: Any) -> Raster:
+    """A transparency mask becomes no-data, or else alpha where the type has no value to spare."""
+    masks = [
+        number
+        for number, each in enumerate(tiff.series)
+        if each.keyframe.is_mask and not each.keyframe.is_reduced and each is not series
+    ]
+    if not masks or series.keyframe.is_mask:
+        return image
+    mask, dtype = tiff.series[masks[0]], image.dtype
+    missing = image.metadata.nodata
+    if missing is None and dtype.kind in "if":
+        missing = np.nan if dtype.kind == "f" else np.iinfo(dtype).min
+    with np.errstate(all="ignore"):
+        is_usable = (
+            missing is None or dtype.kind == "f" or np.array(missing).astype(dtype) == missing
+        )
+    is_usable &= missing is not None or not ({"alpha", "palette"} & image.metadata.keys())
+    fits = len(masks) == len(series) == 1 and mask.shape == (image.length("Y"), image.length("X"))
+    if not (fits and is_usable and dtype.kind in "iuf"):
+        warn(f"the transparency mask in {path} is left out; `series={masks[0]}` reads it")
+        return image
+    data = _Masked(image, series_data(path, masks[0], mask), missing)
+    if missing is not None:
+        return replace(image, data=data)._noting(nodata=missing)
+    image = replace(image, data=data, axes=image.axes + "S" * ("S" not in image.axes))
+    return image._noting(alpha="straight", tiff=image.metadata["tiff"] | {"masked": True})
