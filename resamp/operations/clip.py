@@ -164,7 +164,14 @@ class _Conversion:
         missing = self.holes.found(stored) if self.holes else np.False_
         if self.saturation:
             self.saturation.count(np.where(missing, 0, unrounded) if self.holes else unrounded)
-        return self.holes.marked(result, unrounded, np.asarray(missing)) if self.holes else result
+        if not self.holes:
+            return result
+        top = high if target is None else target[1]
+        if top is not None and self.holes.after >= (
+            top if self.dtype.kind == "f" else np.floor(top)
+        ):
+            unrounded = np.array(-np.inf)  # What steps aside stays within the bounds.
+        return self.holes.marked(result, unrounded, np.asarray(missing))
 
     def _clipped(self, values: Array) -> Array:
         plan = ClipPlan(values.shape, values.dtype, self.operation.min, self.operation.max)
@@ -182,7 +189,8 @@ def _converted(
     """A plain clip keeps the stored type, and with it any slope."""
     scaling, alpha, holes = image.scaling, image._alpha_index, None
     if is_plain:
-        scaling, operation = UNSCALED, Clipping(*stored_bounds(image, *operation[:2]))
+        low, high = stored_bounds(image, *operation[:2])
+        scaling, operation = UNSCALED, Clipping(low, high)
     low, high, target = operation.min, operation.max, operation.rescale_to
     alpha_gain = 1.0 if target is None else target[1] / image._full_scale
     if missing is not None:

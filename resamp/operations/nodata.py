@@ -25,7 +25,7 @@ def holds(dtype: DType, value: float) -> bool:
     if dtype.kind in "iu":
         low, high = full_range(dtype)
         return low <= value <= high and value == int(value)
-    return dtype.kind == "f" and (not math.isfinite(value) or np.isfinite(convert(value, dtype)))
+    return dtype.kind == "f" and (not math.isfinite(value) or math.isfinite(convert(value, dtype)))
 
 
 def missing_value(image: Raster, given: Any) -> float | None:

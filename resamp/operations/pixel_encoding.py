@@ -1,6 +1,7 @@
 """What an image's values need around a filter so that they keep their meaning."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,14 @@ from resamp.operations import encodings, nodata
 from resamp.operations.encodings import Encoding
 from resamp.operations.nodata import Holes
 from resamp.operations.saturation import Saturation, may_saturate
-from resamp.plans.holes import HolesPlan
+from resamp.plans.holes import HolesPlan, LabelHolesPlan
 from resamp.plans.pixelwise import Pixelwise, WrappedPlan
 
 # What PNG's gAMA says of sRGB, and the numbers of two curves in its cICP chunk.
 SRGB_GAMMA, CICP_LINEAR, CICP_SRGB = 0.45455, 8, 13
+
+# The kernel's plan for a mode, the types that it takes and gives, and a fill.
+Planner = Callable[[str, DType, DType, float], Plan]
 
 
 class PixelEncoding(NamedTuple):
@@ -28,6 +32,7 @@ class PixelEncoding(NamedTuple):
     stored -> encode -> kernel_in -> kernel -> kernel_out -> decode -> dtype
     """
 
+    mode: str
     encodings: tuple[Encoding, ...]
     kernel_shape: tuple[int, ...]
     kernel_in: np.dtype[Any]
@@ -41,30 +46,35 @@ class PixelEncoding(NamedTuple):
     holes: Holes | None = None
     # Where holes get no weight: whether the kernel pads with zero, and the value outside.
     weighing: tuple[bool, float] | None = None
+    votes_without_holes: bool = False
     watches_range: bool = False
     saturation: Saturation | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
         names = [encoding.name for encoding in self.encodings if encoding.name]
-        is_copied = self.holes is None or not (self.encodings or self.fill)
+        is_copied = self.holes is None or not (
+            self.encodings or self.fill or self.kernel_out != self.dtype
+        )
         return (*names, *([] if is_copied else ["keeping no-data apart"]))
 
-    def fused(self, data: Array | LazyArray, plan: Plan, threads: int | None) -> Planned:
+    def fused(self, data: Array | LazyArray, planner: Planner, threads: int | None) -> Planned:
         """The plan's result, encoded and decoded slab by slab."""
         if not self.encodings:
-            return self.chained(data, plan, threads)
-        wrapped = WrappedPlan(data.shape, self._before, self._weighed(plan), self._after(plan))
-        return Planned(data, wrapped, threads)
+            return self.chained(data, planner, threads)
+        plan = self._plan(planner)
+        return Planned(
+            data, WrappedPlan(data.shape, self._before, plan, self._after(plan)), threads
+        )
 
-    def chained(self, data: Array | LazyArray, plan: Plan, threads: int | None) -> Planned:
+    def chained(self, data: Array | LazyArray, planner: Planner, threads: int | None) -> Planned:
         """The same, for a plan of which any slab may need all of the source."""
         if not all(isinstance(encoding, encodings.RealUnits) for encoding in self.encodings):
             data = self._before.of(data, threads)
-        result = Planned(data, self._weighed(plan), threads)
+        result = Planned(data, self._plan(planner), threads)
         if not self.encodings and result.dtype == self.dtype:
             return result
-        return self._after(plan).of(result, threads)
+        return self._after(result.plan).of(result, threads)
 
     def labelled(self, result: Raster) -> Raster:
         """The result, with metadata that say what its values now mean."""
@@ -94,7 +104,10 @@ class PixelEncoding(NamedTuple):
             return self.holes.marked(result, values, missing)
         return result
 
-    def _weighed(self, plan: Plan) -> Plan:
+    def _plan(self, planner: Planner) -> Plan:
+        plan = planner(self.mode, self.kernel_in, self.kernel_out, self.fill)
+        if self.votes_without_holes:
+            return LabelHolesPlan(plan, planner("linear", np.dtype("u1"), np.dtype("f4"), 0.0))
         return HolesPlan(plan, *self.weighing) if self.weighing else plan
 
     @property
@@ -162,24 +175,31 @@ def pixel_encoding(
         _warn_of_unfit_fill(fill or 0.0, out_dtype, UNSCALED if decodes else image.scaling)
 
     def encoded(kernel_in: DType, kernel_out: DType, fill: float, **more: Any) -> PixelEncoding:
-        pixels = {"axis": None if alpha is None else axis, "samples": samples}
-        plain = PixelEncoding(tuple(steps), shape, kernel_in, kernel_out, out_dtype, fill)
+        pixels: dict[str, Any] = {"axis": None if alpha is None else axis, "samples": samples}
+        plain = PixelEncoding(mode, tuple(steps), shape, kernel_in, kernel_out, out_dtype, fill)
         return plain._replace(holes=holes, watches_range=watches, **(pixels | more))
+
+    def keyed(hole: Array, outside: Array, **more: Any) -> PixelEncoding:
+        steps.append(zero := encodings.ZeroAs(hole))
+        key = int(zero.encode(outside)[0]) if has_outside else 0
+        return encoded(zero.keys, zero.keys, key, votes_without_holes=mode == "label", **more)
 
     if axis is not None and mode == "label" and _has_colour_labels(image, samples):
         steps.append(packing := encodings.PackedColour(stored, samples))
         label = packing.encode(convert(np.full(samples, stored_fill), stored))
-        if fills_with_zero and label[0]:
-            steps.append(encodings.ZeroAs(label))
-        packed_shape = (*shape[:axis], 1, *shape[axis + 1 :])
-        types = packing.packed, packing.packed
-        return encoded(*types, int(label[0]), kernel_shape=packed_shape, axis=axis)
+        packed = {"kernel_shape": (*shape[:axis], 1, *shape[axis + 1 :]), "axis": axis}
+        if missing is not None:
+            hole = packing.encode(
+                np.array([missing * (k != alpha) for k in range(samples)], stored)
+            )
+            return keyed(hole, hole if is_missing_outside else label, **packed)
+        return encoded(packing.packed, packing.packed, int(label[0]), **packed)
 
     if alpha is not None and is_straight and like in ("pillow", "pillow12") and not linear_light:
         if stored == out_dtype == np.uint8 and not stored_fill and not holes:
             steps.append(encodings.PillowPremultiplied(alpha))
             return encoded(stored, stored, 0.0)
-    elif like is not None and not linear_light:
+    elif like is not None and not linear_light and not image.metadata.get("tiff", {}).get("masked"):
         is_straight = False  # the other libraries know nothing of alpha
 
     computed: list[Encoding] = []
@@ -207,10 +227,11 @@ def pixel_encoding(
         if alpha is not None and outside and not is_missing_outside:
             raise ResampError("`fill` does not apply to both alpha and no-data: drop it")
         return encoded(working, working, math.nan, weighing=(fills_with_zero, outside))
-    if holes and is_missing_outside:
-        if stored_fill and (fills_with_zero or stored.itemsize == 8):  # a fill is a float64
-            steps.append(zero := encodings.ZeroAs(np.array([missing], stored)))
-            return encoded(zero.keys, zero.keys, 0.0)
+    # A kernel's fill is a float64, which holds any key but those of eight bytes.
+    has_key = stored.itemsize < 8 and nodata.holds(stored, stored_fill)
+    if holes and (is_missing_outside or (mode == "label" and has_key)):
+        if mode == "label" or (stored_fill and (fills_with_zero or not has_key)):
+            return keyed(np.array([missing], stored), np.array([stored_fill], stored))
         return encoded(stored, stored, stored_fill)
     if has_outside and stored_fill and (computed or fills_with_zero):
         if not np.isfinite(pixel := fill_pixel()).all():

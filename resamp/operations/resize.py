@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arguments import choice, flag_text, one_of
-from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.arrays import Array, LazyArray
 from resamp.core.choices import FITS
 from resamp.core.coordinates import axis_maps
-from resamp.core.dtypes import native
+from resamp.core.dtypes import DType, native
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
@@ -24,6 +24,7 @@ from resamp.operations.pixel_encoding import PixelEncoding, pixel_encoding
 from resamp.operations.sizes import Resolved, parse_target, refuse_empty_axis
 from resamp.plans.resize import ResizePlan
 from resamp.presets.resolve import resolve_spec
+from resamp.streaming.chain import Chain
 
 CROP = "tf_crop_and_resize"
 # Files of one size share their tables, which take longer to make than to use.
@@ -196,18 +197,18 @@ def resize_with_nodata(
     image = Raster(x.astype(native(x.dtype), copy=False), "Q" * x.ndim)
     value = nodata.missing_value(image, nodata.parsed(missing))
     values = pixel_encoding(image, spec.mode, missing=value, has_outside=spec.crops, fill=fill)
-    plan = _resized(image.data, spec, values, threads).plan
-    region = whole(plan.out_shape)
-    return plan.run(read_region(image.data, plan.source_region(region)), region, out, threads)
+    steps = Chain(_resized(image.data, spec, values, threads))
+    return steps.compute(steps.trace(whole(steps.shape)), out)
 
 
 def _resized(
     data: Array | LazyArray, spec: ResizeSpec, values: PixelEncoding, threads: int | None
 ) -> Planned:
-    if spec.crops:
-        spec = replace(spec, extrapolation_value=values.fill)
-    plan = _plan(values.kernel_shape, values.kernel_in, spec, values.kernel_out)
-    return values.fused(data, plan, threads)
+    def planner(mode: str, kernel_in: DType, kernel_out: DType, fill: float) -> ResizePlan:
+        own = replace(spec, mode=mode, extrapolation_value=fill if spec.crops else 0.0)
+        return _plan(values.kernel_shape, kernel_in, own, kernel_out)
+
+    return values.fused(data, planner, threads)
 
 
 def _region_shrinks(maps: Sequence[AxisMap]) -> bool:
@@ -215,7 +216,7 @@ def _region_shrinks(maps: Sequence[AxisMap]) -> bool:
     # Typed fractions miss a region's ends by a little, so a pixel more is not yet a shrink.
     if all((abs(line.step) - 1) * max(line.out_length - 1, 1) <= 1 for line in maps):
         return False
-    if any(1 / line.scale > 1.1 * max(abs(line.step), 1) for line in maps):
+    if any(1 / line.scale > 1.1 * max(abs(float(line.step)), 1) for line in maps):
         warn(
             "ONNX sizes the antialiasing of `roi` by the whole input, which blurs the region "
             "more than it needs: use `antialias=False`, or cut the region out first"

@@ -9,9 +9,11 @@ from resamp.core.arguments import one_of
 from resamp.core.arrays import LazyArray
 from resamp.core.coordinates import axis_maps
 from resamp.core.description import shape_text
+from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError, warn
+from resamp.core.plan import Plan
 from resamp.core.raster import Raster
-from resamp.core.spec import SampleSpec, resize_spec, sample_spec
+from resamp.core.spec import resize_spec, sample_spec
 from resamp.formats.common.sources import as_raster, is_path
 from resamp.operations import codes
 from resamp.operations.job import Job, Operation, Sampling, spatial_axes, without_single_slice
@@ -185,14 +187,14 @@ class Warp(Operation):
             fill=source.clear if self.fill is None else self.fill,
             fills_with_zero=padding == "zeros",
         )
-        spec: SampleSpec = replace(operation.spec, fill=values.fill)
         shape = values.kernel_shape if len(points) == 1 else (1, *values.kernel_shape[1:])
-        plans = [
-            WarpPlan(shape, values.kernel_in, axes, item, spec, values.kernel_out)
-            for item in points
-        ]
-        plan = plans[0] if len(plans) == 1 else BatchPlan(plans)
-        made = placed(source.image, values.chained(source.image.data, plan, threads))
+
+        def planner(mode: str, kernel_in: DType, kernel_out: DType, fill: float) -> Plan:
+            spec = replace(operation.spec, mode=mode, fill=fill)
+            plans = [WarpPlan(shape, kernel_in, axes, item, spec, kernel_out) for item in points]
+            return plans[0] if len(plans) == 1 else BatchPlan(plans)
+
+        made = placed(source.image, values.chained(source.image.data, planner, threads))
         result, steps = source.result(values.labelled(made), mode)
         return Job(image, result, operation, values.names + steps)
 

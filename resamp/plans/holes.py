@@ -1,4 +1,4 @@
-"""A filter that gives missing samples no weight."""
+"""Filters that give missing samples no weight."""
 
 import math
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, size
+from resamp.core.regions import Region, size, within
 
-# Exactly half of the weight is enough, wherever the rounding of its sum falls.
-LEAST_WEIGHT = 0.5 - 2e-6
+# Sums of weights that are this near are equal. Exactly half of the weight is enough.
+ROUNDING = 2e-6
+LEAST_WEIGHT = 0.5 - ROUNDING
 
 
 class HolesPlan(Plan):
@@ -54,4 +55,49 @@ class HolesPlan(Plan):
             result /= weight
         result[weight < LEAST_WEIGHT] = np.nan
         result[np.isnan(weight)] = self.fill
+        return result
+
+
+class LabelHolesPlan(Plan):
+    """Label mode in which the label 0 is missing, and wins only with over half of the weight.
+
+    ``linear`` is the same map for bytes, with nothing outside.
+    """
+
+    def __init__(self, labels: Plan, linear: Plan) -> None:
+        self.labels, self.linear = labels, linear
+        self.in_shape, self.out_shape = labels.in_shape, labels.out_shape
+        self.out_dtype, self.searches = labels.out_dtype, labels.searches
+
+    def source_region(self, region: Region) -> Region:
+        return self.linear.source_region(region)
+
+    def estimated_region(self, region: Region) -> Region:
+        return self.linear.estimated_region(region)
+
+    def for_tiles(self, source_is_held: bool) -> "LabelHolesPlan":
+        return LabelHolesPlan(*(p.for_tiles(source_is_held) for p in (self.labels, self.linear)))
+
+    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
+        own = size(needed) * (2 * self.out_dtype.itemsize + 1) + size(region) * 32
+        return own + 2 * self.linear.scratch_bytes(needed, region, threads)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        def weight(chosen: Array) -> Array:
+            return self.linear.run(chosen.view(np.uint8), region, None, threads)
+
+        needed = within(self.labels.source_region(region), self.source_region(region))
+        result = self.labels.run(source[needed], region, out, threads)
+        if result.all():
+            return result
+        undecided = np.nonzero((result == 0) & (weight(source != 0) >= LEAST_WEIGHT))
+        if undecided[0].size:
+            most, winners = np.zeros(undecided[0].size, np.float32), result[undecided]
+            for label in np.unique(source[source != 0]):  # rising, so the smallest wins a tie
+                own = weight(source == label)[undecided]
+                wins = own > most + ROUNDING
+                most[wins], winners[wins] = own[wins], label
+            result[undecided] = winners
         return result

@@ -198,7 +198,7 @@ def test_metadata_follow_percentiles_that_are_found_late():
 def test_a_step_warns_once():
     labels = Image(volume().data, "ZYX", metadata={"labels": True})
     with warnings.catch_warnings(record=True, action="always") as caught:
-        labels.clip(percentile=(0, 100)).resize(scale=0.5).to_numpy()
+        labels.clip(percentile=(0, 100)).resize(scale=0.5, mode="linear").to_numpy()
     assert ["invents labels" in str(each.message) for each in caught] == [True]
 
 

@@ -112,7 +112,7 @@ def test_label_mode_invents_no_colour(shell, rng):
 
 def test_a_declared_label_map_gets_a_warning(shell):
     shell.nifti("in.nii", np.ones((4, 4, 4), np.uint8), intent=1002)
-    assert "--mode label" in shell("resize in.nii a.nii --scale 2").stderr
+    assert "--mode label" in shell("resize in.nii a.nii --scale 2 --mode linear").stderr
     assert "warning" not in shell("resize in.nii b.nii --scale 2 --mode label").stderr
 
 

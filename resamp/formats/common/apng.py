@@ -18,7 +18,7 @@ class Frame(NamedTuple):
     height: int
     left: int
     top: int
-    count: int
+    ticks: int
     per_second: int
     disposal: int
     blends: int
@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 
     @property
     def milliseconds(self) -> float:
-        return 1000 * self.count / (self.per_second or 100)
+        return 1000 * self.ticks / (self.per_second or 100)
 
 
 def copies_only(frames: list[Frame], has_alpha: bool) -> bool:

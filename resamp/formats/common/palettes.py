@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arrays import Array, LazyArray
+from resamp.core.arrays import Array
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.formats.common import views
@@ -86,7 +86,7 @@ def as_codes(image: Raster) -> Raster:
     colours = _colours(image.data)
     if colours is None or image.axes[-1] != "S":
         return image
-    data: Array | LazyArray = colours.codes if colours is image.data else _Codes(image.data)
+    data = image.data.codes if isinstance(image.data, Colours) else _Codes(image.data)
     return _in_form(image, data, image.axes[:-1], colours.own)
 
 

@@ -19,6 +19,7 @@ from resamp.formats.common.refusals import Damaged, foreign_format, reading
 _FOLDER = os.path.dirname(os.path.dirname(__file__))
 # For a folder that no other format recognises, or that is asked for by no suffix.
 _ANY_FOLDER = "slices"
+_HEAD_BYTES = 512
 
 
 @functools.cache
@@ -90,7 +91,7 @@ def detect(path: str) -> Format | None:
         mode = stat.S_IFDIR if is_url(path) else os.stat(path).st_mode
         if stat.S_ISREG(mode):
             with open(path, "rb") as file:
-                if not (head := file.read(512)):
+                if not (head := file.read(_HEAD_BYTES)):
                     raise ResampError(f"{path} is empty (0 bytes); get a fresh copy")
         elif not stat.S_ISDIR(mode):
             raise ResampError(f"{path} is not a regular file; save its content to a file first")
@@ -103,7 +104,9 @@ def detect(path: str) -> Format | None:
 
 def _not_read(path: str) -> ResampError:
     name = foreign_format(path)
-    what = f"{name}, which is not read as an image" if name else "in an unknown format"
+    # Only so short a file can have lost the bytes by which it is recognised.
+    what = "cut short or " * (os.path.getsize(path) < _HEAD_BYTES) + "in an unknown format"
+    what = f"{name}, which is not read as an image" if name else what
     names = ", ".join(each.name for each in every_format() if each.suffixes)
     return ResampError(f"{path} is {what}; resamp reads {names}")
 

@@ -16,7 +16,6 @@ _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
 _LINEAR_UNITS, _METRE = 3076, 9001
 _STATISTICS = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
 _SCALING = re.compile(r'\s*<Item ([^>]*\brole="(scale|offset)"[^>]*)>([^<]*)</Item>')
-_EMPTY = re.compile(r"\s*(<GDALMetadata>\s*</GDALMetadata>)?\s*")
 
 
 def is_placed(page: Any) -> bool:
@@ -75,8 +74,8 @@ def with_bands(image: Raster, page: Any) -> Raster:
         image = image._noting(tiff=own | {"unlike_scales": True})
     elif scaling != UNSCALED and scaling[0] and np.isfinite(scaling).all():
         image = image._noting(scaling=scaling, tiff=own | {"scaled": True})
-        text = _SCALING.sub("", text)
-    return image if _EMPTY.fullmatch(text) else image._noting(gdal=text)
+        text = _SCALING.sub("", text) if _SCALING.sub("", text).count("<Item") else ""
+    return image._noting(gdal=text) if text else image
 
 
 def band_tags(image: Raster, samples: int) -> list[Tag]:

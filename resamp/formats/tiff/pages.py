@@ -3,6 +3,7 @@
 tifffile takes one page's tags for those of its whole series.
 """
 
+import os
 import struct
 from dataclasses import replace
 from functools import partial
@@ -131,6 +132,8 @@ def with_mask(image: Raster, path: str, tiff: Any, series: Any) -> Raster:
         for number, each in enumerate(tiff.series)
         if each.keyframe.is_mask and not each.keyframe.is_reduced and each is not series
     ]
+    if os.path.isfile(beside := path + ".msk"):
+        warn(f"the mask in {beside} is left out; give the holes a value, and name it with `nodata`")
     if not masks or series.keyframe.is_mask:
         return image
     mask, dtype = tiff.series[masks[0]], image.dtype
