@@ -55,6 +55,7 @@ def in_memory(job: str, source: str, out: str) -> None:
 
     image = resamp.read(source)
     x = image.data
+    x.flags.writeable = False  # so that a lazy step needs no copy of its own
     if job == "warp":
         # Not to_numpy(), which would cut so large a job into tiles.
         y = np.asarray(image.warp(theta=np.array(THETA), size=small_shape(x.shape)[::-1]).data)

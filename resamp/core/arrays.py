@@ -29,6 +29,8 @@ class LazyArray(ABC):
     paths: Sequence[str] = ()
     # False when another process could not read it, given this object.
     is_portable: bool = True
+    # True when ``read`` also takes ``out``, a C-order array to fill, so that tiles share memory.
+    takes_out: bool = False
 
     @abstractmethod
     def read(self, region: Region) -> Array:

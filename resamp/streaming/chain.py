@@ -13,6 +13,7 @@ from resamp.core.plan import Planned
 from resamp.core.regions import Region, extent, size, whole, within
 from resamp.core.settings import using
 from resamp.runtime.threads import default_threads
+from resamp.streaming.buffers import Buffers
 from resamp.streaming.rawfile import SEEK_BYTES, last_cut_axis
 
 # The regions of the source and of each step's output that one region of the result needs.
@@ -38,6 +39,11 @@ class Chain:
             each.plan.for_tiles(not k and _is_plain(source)) for k, each in enumerate(self.steps)
         ]
         self.searches = any(plan.searches for plan in self.plans)
+        # For the source's tile and each step's, where it is known to be no view of another array.
+        self._buffers: dict[int, Buffers] = {}
+        if isinstance(source, LazyArray) and source.takes_out:
+            self._buffers[0] = Buffers()
+        self._views: set[int] = set()
         lazy = source if isinstance(source, LazyArray) else LazyArray
         self.chunks, self.path, self.paths = lazy.chunks, lazy.path, lazy.paths
 
@@ -65,7 +71,7 @@ class Chain:
         return regions
 
     def memory(self, trace: Trace) -> int:
-        """The most bytes held at once while a region is computed, its result included."""
+        """The most bytes held at once while a region is computed, as far as the trace goes."""
         source = self.source
         held = size(trace[0]) * source.dtype.itemsize
         if isinstance(source, LazyArray):
@@ -75,7 +81,7 @@ class Chain:
             held = peak = 0 if _is_plain(source) and _runs(trace[0], source.shape) == 1 else held
         # A sequential source keeps this tile's input while the next one's is read.
         kept = held if self.sequential else 0
-        for plan, (needed, region) in zip(self.plans, itertools.pairwise(trace), strict=True):
+        for plan, (needed, region) in zip(self.plans, itertools.pairwise(trace), strict=False):
             made = size(region) * plan.out_dtype.itemsize
             peak = max(peak, held + made + plan.scratch_bytes(needed, region, self.threads))
             held = made
@@ -141,30 +147,67 @@ class Chain:
         saved = 1 - sum(map(self.memory, traces)) / 2 / max(self.memory(parent), 1)
         return (max(added, 0) + 0.01) / max(saved, 1e-6)
 
-    def compute(self, trace: Trace, out: Array | None = None) -> Array:
+    def compute(self, trace: Trace, out: Array | None = None, reuses: bool = False) -> Array:
+        def lent(stage: int) -> Array | None:
+            if stage == len(self.steps) and out is not None and out.flags.c_contiguous:
+                return out
+            if reuses and stage in self._buffers:
+                dtype = self.plans[stage - 1].out_dtype if stage else self.source.dtype
+                return self._buffers[stage].lend(extent(trace[stage]), dtype)
+            return None
+
+        source: Any = self.source
         with using(threads=self.threads):
-            values = read_region(self.source, trace[0])
-        for step, plan, region in zip(self.steps, self.plans, trace[1:], strict=True):
-            direct = step is self.steps[-1] and out is not None and out.flags.c_contiguous
-            values = plan.run(values, region, out if direct else None, step.threads)
+            fills = 0 in self._buffers
+            values = source.read(trace[0], lent(0)) if fills else read_region(source, trace[0])
+        for stage, (step, plan) in enumerate(zip(self.steps, self.plans, strict=True), 1):
+            target = lent(stage)
+            made = plan.run(values, trace[stage], target, step.threads)
+            if target is None and np.may_share_memory(made, values):
+                self._views.add(stage)
+            elif target is None and made.size and stage not in self._views:
+                self._buffers.setdefault(stage, Buffers())
+            values = made
         if out is None:
             return values
-        if values is not out:
+        if not np.may_share_memory(values, out):
             out[...] = values
         return out
 
-    def fill(self, region: Region, allowance: int, done: Any = None) -> Array:
+    def _can_reuse(self, trace: Trace, allowance: int) -> bool:
+        """Whether the tiles of all steps fit at once. Else each is freed as soon as it is used."""
+        itemsizes = [self.source.dtype.itemsize, *(plan.out_dtype.itemsize for plan in self.plans)]
+        sizes = [size(region) * n for region, n in zip(trace, itemsizes, strict=True)]
+        reading = self.memory(trace[:1])
+        steps = zip(self.plans, itertools.pairwise(trace), strict=True)
+        scratch = max((plan.scratch_bytes(*pair, self.threads) for plan, pair in steps), default=0)
+        made = sum(n for stage, n in enumerate(sizes) if stage and stage not in self._views)
+        spare = sum(each.bytes_with(sizes[k]) - sizes[k] for k, each in self._buffers.items())
+        if reading + scratch + made + spare > allowance:
+            self.release()
+        return reading + scratch + made <= allowance
+
+    def release(self) -> None:
+        for buffers in self._buffers.values():
+            buffers.release()
+
+    def fill(
+        self, region: Region, allowance: int, done: Any = None, results: Buffers | None = None
+    ) -> Array:
         """The region's values, holding at most the allowance beside them.
 
-        ``done`` is called with the number of elements in each finished tile.
+        ``done`` is called with the number of elements in each finished tile. With ``results``,
+        more regions will follow, and the values may lie in memory that is lent.
         """
-        out = None
+        out, allocate = None, results.lend if results else np.empty
         for trace in self.tiles(region, allowance):
-            if trace[-1] == region:
-                out = self.compute(trace)
+            is_all = trace[-1] == region
+            reuses = bool(results or not is_all) and self._can_reuse(trace, allowance)
+            if is_all and not (results and len(self.steps) in self._buffers):
+                out = self.compute(trace, None, reuses)
             else:
-                out = np.empty(extent(region), self.dtype) if out is None else out
-                self.compute(trace, out[within(trace[-1], region)])
+                out = allocate(extent(region), self.dtype) if out is None else out
+                self.compute(trace, out[within(trace[-1], region)], reuses)
             if done:
                 done(size(trace[-1]))
         assert out is not None

@@ -41,6 +41,8 @@ def last_cut_axis(region: Region, shape: Sequence[int]) -> int:
 class RawFile(LazyArray):
     """An array stored in C order from ``offset`` on, in either byte order."""
 
+    takes_out = True
+
     def __init__(
         self, path: str | os.PathLike[str], offset: int, shape: Sequence[int], dtype: DTypeLike
     ) -> None:
@@ -48,8 +50,8 @@ class RawFile(LazyArray):
         self.shape, self.stored = tuple(shape), np.dtype(dtype)
         self.dtype = self.stored.newbyteorder("=")
 
-    def read(self, region: Region) -> Array:
-        out = np.empty(extent(region), self.stored)
+    def read(self, region: Region, out: Array | None = None) -> Array:
+        out = np.empty(extent(region), self.stored) if out is None else out.view(self.stored)
 
         def read_piece(piece: Region) -> None:
             target = out[within(piece, region)] if region else out

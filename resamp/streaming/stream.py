@@ -12,6 +12,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import warn
 from resamp.core.regions import Region, size, slab_shape, split, whole
 from resamp.streaming import budget, disk
+from resamp.streaming.buffers import Buffers
 from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import Spool
 from resamp.streaming.sequential import Rewindable
@@ -101,8 +102,10 @@ class Stream:
             if self.reports:
                 settings.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
 
+        results = None if self.block == self.chain.shape else Buffers()
         for region in regions:
-            yield region, _filled(self.chain, region, self.tile_allowance, advance)
+            yield region, _filled(self.chain, region, self.tile_allowance, advance, results)
+        self.chain.release()
         if isinstance(self.chain.source, Rewindable):
             self.chain.source.finish()
 
@@ -195,9 +198,11 @@ class Stream:
         return left
 
 
-def _filled(chain: Chain, region: Region, allowance: int, done: Any = None) -> Array:
+def _filled(
+    chain: Chain, region: Region, allowance: int, done: Any = None, results: Buffers | None = None
+) -> Array:
     with settings.using(granted=True):
-        return _plain(chain.fill(region, allowance, done))
+        return _plain(chain.fill(region, allowance, done, results))
 
 
 def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:

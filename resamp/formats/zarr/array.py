@@ -49,6 +49,7 @@ class ZarrArray(LazyArray):
     """The array at ``key`` in a store; the store is opened anew wherever this is unpickled."""
 
     chunks: tuple[int, ...]
+    takes_out = True
     _has_warned = False
 
     def __init__(self, location: str, key: str, opened: Any) -> None:
@@ -73,8 +74,8 @@ class ZarrArray(LazyArray):
             held = 4 * max(self._chunk_bytes, min(REQUEST_BYTES, self.nbytes))
         return math.prod(extent(region)) * self.dtype.itemsize + held
 
-    def read(self, region: Region) -> Array:
-        out = np.empty(extent(region), self.dtype)
+    def read(self, region: Region, out: Array | None = None) -> Array:
+        out = np.empty(extent(region), self.dtype) if out is None else out
         if not out.size:
             return out
         try:
