@@ -151,7 +151,8 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
     if description := _text(header["descrip"]):
         metadata["description"] = description
     if header["cal_max"] > header["cal_min"]:
-        metadata["display_ranges"] = [(float(header["cal_min"]), float(header["cal_max"]))]
+        channels = max(int(header["dim"][5]), 1) if "C" in axes else 1
+        metadata["display_ranges"] = [tuple(fields(("cal_min", "cal_max")).values())] * channels
     if "T" in axes and 0 < header["pixdim"][4] < np.inf:
         unit = _TIME_UNITS.get(int(header["xyzt_units"]) & 0x38)
         if unit or header["pixdim"][4] != 1:

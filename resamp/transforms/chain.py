@@ -101,7 +101,7 @@ def chain_points(
     rank = len(letters)
     components = tuple("XYZ".index(letter) for letter in reversed(letters))
     shape = tuple(map(reference.length, letters))
-    check_projections(moving, reference)
+    check_projections(moving, reference, bool(transforms))
     world = World(reference, moving, rank, not all(isinstance(t, Flirt) for t in transforms))
     steps_in_world = _in_world(transforms, moving, reference, world)
     if any(map(_turns, steps_in_world)):

@@ -59,20 +59,18 @@ def planar(matrix: Array, rank: int) -> Array:
     return matrix if rank == 3 else matrix[np.ix_((0, 1, 3), (0, 1, 3))]
 
 
-def check_projections(moving: Raster, reference: Raster) -> None:
+def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -> None:
     own, other = _projection(moving), _projection(reference)
     if not own or not other:
         return
     codes = [each.get(_PROJECTED, each.get(_GEOGRAPHIC, _USER_DEFINED)) for each in (own, other)]
-    if _USER_DEFINED not in codes and codes[0] != codes[1]:
+    differ = own != other if _USER_DEFINED in codes else codes[0] != codes[1]
+    if differ and (has_transforms or _USER_DEFINED in codes):
+        warn("the input and the reference state different map projections; neither is converted")
+    elif differ:
         raise ResampError(
             f"the input is in EPSG:{codes[0]} and the reference in EPSG:{codes[1]}, and resamp "
             "does not change map projections: reproject one first, as gdalwarp does"
-        )
-    if _USER_DEFINED in codes and own != other:
-        warn(
-            "the input and the reference define their map projections differently, "
-            "but are taken to share one"
         )
 
 

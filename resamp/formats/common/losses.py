@@ -1,5 +1,8 @@
 """The one warning that names what an output does not carry."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from resamp.core.metadata import known
@@ -9,8 +12,16 @@ from resamp.formats.common import exif
 from resamp.formats.common.contract import Fitted
 
 
+def ramps(colors: Iterable[Any] | None) -> list[Any]:
+    """The LUTs that say no more than these channel colours do."""
+    return [np.rint(np.outer(c, np.arange(256) / 255)).astype(np.uint8) for c in colors or ()]
+
+
 def loss_warning(format_name: str, fitted: Fitted) -> str | None:
-    image, kept = fitted.image, fitted.kept
+    image, kept = fitted.image, set(fitted.kept)
+    luts, colors = image.metadata.luts, image.metadata.channel_colors
+    if luts and "channel_colors" in kept and np.array_equal(ramps(colors), luts):
+        kept.add("luts")
     lost = [rule.title for rule, _ in known(image.metadata) if rule.title and rule.key not in kept]
     if image.metadata.color in ("cmyk", "lab") and "color" not in kept:
         lost.insert(0, f"the colour space ({image.metadata['color']})")
@@ -23,7 +34,7 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
     if fitted.notes:
         parts.append(("" if lost else f"{format_name} output: ") + "; ".join(fitted.notes))
     if stale := (image.metadata.dropped or []) + exif.untrue(image, kept):
-        parts.append(f"dropped, as untrue of the new grid: {in_words(stale)}")
+        parts.append(f"dropped, as untrue of the new grid: {in_words(list(dict.fromkeys(stale)))}")
     return "; ".join(parts) or None
 
 

@@ -14,6 +14,7 @@ from typing import BinaryIO
 import numpy as np
 
 from resamp.core.errors import ResampError
+from resamp.core.metadata import axes_along
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
 from resamp.formats.common import byte_writing
@@ -110,7 +111,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     if data_path:
         name = os.path.basename(data_path)
         fields["data file"] = "./" + name if re.match(r"LIST|\s", name) else name
-        with atomic_file(data_path) as data_file:
+        with atomic_file(data_path, options.overwrite) as data_file:
             write_data(data_file)
             write_header()
     elif extents:  # The header depends on the voxels, so they wait in a file.
@@ -218,11 +219,11 @@ def _space_and_time_fields(image: Raster) -> dict[str, str]:
 
 
 def _space_units(image: Raster) -> list[str]:
-    """Empty for a dimension in which an axis without a measured spacing runs."""
+    """Empty for a dimension in which only axes without a measured spacing run."""
     assert image.geometry
-    unknown = [k for k, a in enumerate("XYZ") if a in image.axes and a not in image._calibrated]
-    rows = image.geometry.affine[:3, unknown]
-    return ["" if row.any() else image.geometry.unit or "" for row in rows]
+    runs = (set(axes_along(image.geometry.affine, row)) & set(image.axes) for row in "XYZ")
+    is_bare = (axes and axes.isdisjoint(image._calibrated) for axes in runs)
+    return ["" if bare else image.geometry.unit or "" for bare in is_bare]
 
 
 def _space_fields(image: Raster) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import tifffile
 
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit, length_unit
+from resamp.formats.common.losses import ramps as ramps
 from resamp.formats.tiff import tags
 
 AXES = "TZCYXS"
@@ -111,10 +111,6 @@ def holds(image: Raster) -> bool:
         is_rgb = image.length("S") == 3 and image.metadata.get("color", "rgb") == "rgb"
         return in_order and is_rgb and image.dtype == np.uint8
     return in_order and image.dtype.name in ("uint8", "uint16", "int16", "float32")
-
-
-def ramps(colors: Iterable[Any] | None) -> list[Any]:
-    return [np.rint(np.outer(c, np.arange(256) / 255)).astype(np.uint8) for c in colors or ()]
 
 
 def luts(image: Raster) -> list[Any]:
