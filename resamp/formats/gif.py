@@ -40,7 +40,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     metadata: dict[str, Any] = {"durations": [], "loop": 1}
     control, clear, previous = bytes(4), None, b""
     with open(path, "rb") as file:
-        width, height, flags = struct.unpack("<6xHHB2x", file.read(13))
+        width, height, flags, ratio = struct.unpack("<6xHHBxB", file.read(13))
+        metadata["aspect"] = picture.aspect(ratio and (64, ratio + 15))
         _skip_palette(file, flags)
         while (kind := file.read(1)) != _TRAILER:
             if not kind:

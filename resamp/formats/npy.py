@@ -1,5 +1,7 @@
 """NumPy's .npy: any shape and type, and no metadata."""
 
+import io
+import re
 from typing import BinaryIO
 
 import numpy as np
@@ -16,14 +18,18 @@ from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.refusals import Damaged, cannot_hold
 from resamp.streaming import disk
 
+_LONGEST_HEADER = 1 << 20
+
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
-        if npy_format.read_magic(file) == (1, 0):
-            shape, fortran_order, dtype = npy_format.read_array_header_1_0(file)
-        else:
-            shape, fortran_order, dtype = npy_format.read_array_header_2_0(file)
+        is_first = npy_format.read_magic(file) == (1, 0)
+        length = file.read(2 if is_first else 4)
+        text = file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
         start = file.tell()
+    read = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
+    # Python 2 wrote lengths as 5L, which NumPy reads only with a warning.
+    shape, fortran_order, dtype = read(io.BytesIO(length + re.sub(rb"(?<=\d)L", b" ", text)))
     if dtype.hasobject or dtype.kind == "V":
         raise ResampError(f"{path} holds Python objects or records; save a plain array instead")
     if min(shape, default=0) < 0:

@@ -28,7 +28,7 @@ _HOLDS = picture.Holds(
 )
 _KEPT = {
     *("alpha", "icc", "exif", "orientation", "xmp", "text", "gamma", "color_chunks"),
-    *("resolution", "durations", "description"),
+    *("resolution", "aspect", "durations", "description"),
 }
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # For each colour type: the stored samples of a pixel, its mode, and its mode with a tRNS chunk.
@@ -140,6 +140,8 @@ def _read_metadata(
     if first.get(b"pHYs", b"")[8:] == b"\1":
         per_metre = struct.unpack_from(">II", first[b"pHYs"])
         metadata["resolution"] = picture.dots_per_inch([picture.whole_dots(n) for n in per_metre])
+    elif len(first.get(b"pHYs", b"")) == 9:
+        metadata["aspect"] = picture.aspect(struct.unpack_from(">II", first[b"pHYs"]))
     block = first.get(b"eXIf", b"")
     if profile := text.pop("Raw profile type exif", ""):  # As ImageMagick and GIMP store it.
         block = block or bytes.fromhex("".join(profile.split()[2:]))
@@ -264,6 +266,9 @@ def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
             for dots in metadata["resolution"]
         )
         yield b"pHYs", struct.pack(">IIB", x, y, 1)
+    elif "aspect" in metadata:
+        x, y = (max(round(n / max(metadata["aspect"]) * 10**6), 1) for n in metadata["aspect"])
+        yield b"pHYs", struct.pack(">IIB", x, y, 0)
     if block := exif.current(image):
         yield b"eXIf", block
     text = dict(metadata.get("text", {}))

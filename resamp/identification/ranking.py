@@ -32,6 +32,8 @@ def ranked_matches(
         pair = make_pair(source, result)
     except Unrelated as reason:
         return Report([], [], [str(reason)])
+    if source.metadata.nodata is not None:  # No convention knows of holes.
+        reading_flags = [*reading_flags, "--nodata", "none"]
     jpeg = jpeg if pair.source.dtype == np.uint8 else None
     search, options = Search(pair, threads, jpeg), candidates(pair)
     found, trials = _explain(search, options)

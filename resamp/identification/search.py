@@ -146,7 +146,9 @@ class Search:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ResampWarning)  # advice on a resize nobody asked for
             keywords = {KEYWORDS[name]: value for name, value in candidate.settings.items()}
-            job = Resize(**keywords, dtype=reading.dtype)(self.pair.image, self.threads)
+            job = Resize(**keywords, dtype=reading.dtype, nodata="none")(
+                self.pair.image, self.threads
+            )
             output = self.pair.arranged(load(job.result.data))
         if self.jpeg:
             return Outcome(output, self.jpeg.errors(output, reading), group)

@@ -133,13 +133,14 @@ def pixel_encoding(
     fill: float | None = None,
     fills_with_zero: bool = False,
     keeps_pixels: bool = True,
+    rounds_in_passes: bool = False,
 ) -> PixelEncoding:
     """Choose the encodings for filtering this image in this mode.
 
     ``missing`` is the stored no-data value. Where the job ``has_outside``, that gets ``fill``, in
     real units; by default it is missing, or else 0. ``fills_with_zero`` says that the kernel takes
     no other. Without ``keeps_pixels`` the samples of a pixel are themselves resampled, and so are
-    plain data.
+    plain data. A plan that ``rounds_in_passes`` does so in the stored type.
     """
     mixes, shape, stored = FILTERS[mode].mixes, image.shape, image.dtype
     if mixes and (image.metadata.labels or "palette" in image.metadata):
@@ -246,7 +247,8 @@ def pixel_encoding(
         stored = working
     # Real units and the range are judged by the unrounded sum.
     if decodes or watches or holes:
-        is_summed = mixes or (has_outside and decodes)
+        is_rounded = rounds_in_passes and stored.kind in "iu" and out_dtype.kind in "iu"
+        is_summed = (mixes or has_outside) if decodes else (mixes and not is_rounded)
         summed = np.result_type(working, out_dtype) if watches and not decodes else working
         return encoded(stored, summed if is_summed else stored, stored_fill)
     return encoded(stored, out_dtype, stored_fill)

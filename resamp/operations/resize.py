@@ -93,6 +93,8 @@ class Resize(Operation):
             has_outside=spec.crops,
             fill=source.clear if self.fill is None else self.fill,
             keeps_pixels="S" not in moved,
+            rounds_in_passes=spec.for_type(image.dtype).convention.rounds_between_passes
+            and len(moved) > 1,
         )
         coded_spec = _for_shape(spec, image.shape, values.kernel_shape)
         data = _resized(source.image.data, coded_spec, values, threads)

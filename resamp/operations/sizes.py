@@ -16,7 +16,7 @@ from resamp.core.arguments import flag_text
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
-from resamp.core.units import METRES
+from resamp.core.units import METRES, length_unit
 from resamp.operations import numbers
 from resamp.operations.job import spatial_axes, without_single_slice
 
@@ -27,7 +27,6 @@ WHOLE_LENGTH_TOLERANCE = {"abs_tol": 1e-4, "rel_tol": 1e-6}
 FLOAT32_EPSILON = 2.0**-23
 
 _BY = re.compile("[x×]", re.IGNORECASE)
-_MICRO = {"µm": "um", "μm": "um", "micron": "um"}
 
 
 class Resolved(NamedTuple):
@@ -111,9 +110,12 @@ def _spacing(text: str) -> Target:
         asked = per_axis(image)
         if any(image.axes[axis] not in "XYZ" for axis in asked):
             raise ResampError(f"`spacing={text!r}`: only x, y and z have a spacing")
-        lacks_z = image.geometry is None or "unknown_spacing" in image.metadata
-        if lacks_z and any(image.axes[axis] == "Z" for axis in asked):
-            raise ResampError("the file gives no spacing in z: name only x and y, or use `scale`")
+        unknown = image.metadata.unknown_spacing or ("" if image.geometry else "Z")
+        if lacking := [image.axes[axis].lower() for axis in asked if image.axes[axis] in unknown]:
+            others = " and ".join(name.lower() for name in "XYZ" if name not in unknown)
+            raise ResampError(
+                f"the file gives no spacing in {lacking[0]}: name only {others}, or use `scale`"
+            )
         old = {axis: geometry.spacing["XYZ".index(image.axes[axis])] for axis in asked}
         if not all(0 < side < math.inf for side in old.values()):
             raise ResampError(f"the file's spacing {list(old.values())} is unusable: use `scale`")
@@ -124,7 +126,7 @@ def _spacing(text: str) -> Target:
             )
             steps[axis] = new / old[axis]
         is_for_all = "=" not in text and not _BY.search(text)
-        if is_for_all and not lacks_z and len(asked) < len(spatial_axes(image)):
+        if is_for_all and "Z" not in unknown and len(asked) < len(spatial_axes(image)):
             axis, thickness = next(iter(steps)), geometry.spacing[2]
             if not math.isclose(steps[axis] * old[axis], thickness, rel_tol=1e-4):
                 warn(
@@ -159,7 +161,7 @@ def _scale_for(length: int, step: float) -> Fraction:
 
 def _distance(text: str) -> tuple[Fraction, str | None]:
     number, unit = re.split(r"(?=[^\d.]*\Z)", text.strip().lower(), maxsplit=1)
-    unit = _MICRO.get(unit.strip(), unit.strip())
+    unit = length_unit(unit) or unit.strip()
     if not number or (unit and unit not in METRES):
         raise ResampError(
             f"`spacing`: {text!r} is not iso, nor a number, bare or in {', '.join(METRES)}"

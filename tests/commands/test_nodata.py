@@ -247,3 +247,17 @@ def test_a_fill_that_the_type_cannot_hold_is_told(metadata, fill, becomes):
         image.warp(reference=LARGER, fill=fill)
     wide = image.warp(reference=LARGER, fill=fill, dtype="float32")
     np.testing.assert_equal(wide[-1, -1], fill or 0)
+
+
+def test_a_narrower_type_does_not_change_pillows_passes(rng):
+    image = Image(rng.integers(0, 256, (37, 41)).astype("u1"), "YX")
+    job = {"size": (20, 17), "like": "pillow", "mode": "cubic"}
+    with pytest.warns(ResampWarning, match="saturate"):
+        narrow = image.resize(**job, dtype="int8").to_numpy()
+    assert np.array_equal(narrow, image.resize(**job).to_numpy().clip(max=127))
+
+
+def test_identifys_flags_mix_holes_as_the_libraries_do(rng):
+    values = rng.integers(0, 9, (24, 24)).astype("u1") * 30
+    result = placed(values).resize(scale=0.5)
+    assert resamp.identify(placed(values, nodata=0), result)[0].flags[-2:] == ["--nodata", "none"]

@@ -181,8 +181,35 @@ def test_a_world_file_places_a_picture(suffix, beside):
     with pytest.warns(ResampWarning, match="the origin"):
         half.write("out.png")
     Path("in.prj").touch()
-    with pytest.warns(ResampWarning, match="in.prj is not read"):
-        resamp.open(f"in.{suffix}")
+    with pytest.warns(ResampWarning, match="in.prj"):
+        resamp.open(f"in.{suffix}").write("out.tif")
     Path(f"in.{beside}").write_text("10 0 0")
     with pytest.warns(ResampWarning, match="six numbers"):
         assert resamp.open(f"in.{suffix}").geometry is None
+
+
+def test_a_mask_that_cannot_be_applied_is_named():
+    rgba = {"photometric": "rgb", "extrasamples": [2]}
+    pages((np.ones((4, 4, 4), "u1"), rgba), (UPRIGHT > 9, {"subfiletype": 4, "photometric": 4}))
+    Path("in.tif.msk").touch()
+    with pytest.warns(ResampWarning, match=r"in.tif.msk and the transparency mask \(`series=1`"):
+        resamp.open("in.tif").write("out.tif")
+
+
+def test_a_npy_from_python_2_is_read_in_silence():
+    text = b"{'descr': '|u1', 'fortran_order': False, 'shape': (1L, 2L), }\n"
+    content = b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text + b"\5\6"
+    assert resamp.read(content).data.tolist() == [[5, 6]]
+
+
+@pytest.mark.parametrize("target", ["png", "tif"])
+def test_the_pixels_aspect_ratio_follows_them(target):
+    pages((UPRIGHT, {"resolution": (2, 1), "resolutionunit": "none"}))
+    resamp.open("in.tif").resize(scale=(2, 1)).write(f"out.{target}")
+    x, y = resamp.open(f"out.{target}").metadata["aspect"]
+    assert x / y == 4
+    resamp.write("in.gif", UPRIGHT)
+    content = bytearray(Path("in.gif").read_bytes())
+    content[12] = 113  # twice as wide as tall
+    x, y = resamp.open(content).metadata["aspect"]
+    assert x / y == 0.5

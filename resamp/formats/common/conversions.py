@@ -64,3 +64,8 @@ def widened(image: Raster, types: dict[str, Any]) -> tuple[Raster, list[str]]:
         return image, []
     data = views.mapped(image.data, np.asarray, types[name])
     return image._with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]
+
+
+def noting_unread(image: Raster, title: str) -> Raster:
+    """With one more thing that its file holds, and that a writer's warning is to name."""
+    return image._noting(unread=[*image.metadata.get("unread", ()), title])

@@ -251,6 +251,12 @@ def dots_per_inch(values: Any) -> tuple[float, float] | None:
     return (x, y) if 0 < x < math.inf and 0 < y < math.inf else None
 
 
+def aspect(densities: Any) -> tuple[float, float] | None:
+    """A resolution with no unit says something only if the pixels are not square."""
+    found = dots_per_inch(densities)
+    return found if found and found[0] != found[1] else None
+
+
 def whole_dots(per_metre: int) -> float:
     """300 dpi is stored as 11811 a metre, which is 299.9994."""
     dots = per_metre / INCHES_PER_METRE

@@ -7,6 +7,7 @@ import numpy as np
 
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
+from resamp.formats.common.conversions import noting_unread
 
 _FORMATS = ("TIFF", "PNG", "JPEG", "BMP", "GIF", "WebP")
 _NO_PROJECTION = {"keys": (), "doubles": (), "texts": "", "z_scale": 0.0}
@@ -39,7 +40,7 @@ def placed(image: Raster, path: str) -> Raster:
         warn(f"{name} is left out: it places the unturned picture; use `auto_orient=False`")
         return image
     if projection := _beside(stem, ".prj", suffix + ".aux.xml"):
-        warn(f"{projection} is not read, so a result has the placement but not the projection")
+        image = noting_unread(image, f"what {os.path.basename(projection)} says of the map")
     return replace(image, geometry=Geometry(affine))._noting(
         geotiff=image.metadata.geotiff or dict(_NO_PROJECTION)
     )

@@ -150,7 +150,7 @@ def _flavour(image: Raster) -> str:
         return PLAIN
     if ome_holds and ("ome" in metadata or "channel_names" in metadata):
         return OME
-    is_picture = any(key in metadata for key in ("resolution", "bits"))
+    is_picture = any(key in metadata for key in ("resolution", "aspect", "bits"))
     if imagej.holds(image) and (
         "imagej" in metadata or image.geometry or (is_stack and not is_picture)
     ):
@@ -197,7 +197,7 @@ def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
         return kept
     if not tags.is_structure(metadata.get("description", "")):
         kept.add("description")
-    kept |= {"gdal", "scaling"}
+    kept |= {"gdal", "scaling"} | (set() if image.geometry else {"aspect"})
     is_exact = compression_of(image, options) != "jpeg" and image.axes[-1] == "X"
     if is_exact and palettes.held(image, PALETTE_TYPES) is not None:
         kept.add("palette")

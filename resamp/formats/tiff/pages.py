@@ -17,6 +17,7 @@ from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.formats.common import palettes
 from resamp.formats.common.contract import ReadOptions
+from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import oriented
 from resamp.formats.common.picture import Decoded
 from resamp.formats.tiff import colors
@@ -30,18 +31,23 @@ _OF_OWN_PAGES = ("generic", "uniform", "shaped", "pages")
 
 
 def _look(tiff: Any, offset: int, orientation: int) -> tuple[Any, ...]:
-    """How a page is to be shown, from its directory's bytes: a parse takes far longer."""
+    """How a page is to be shown, from its directory's bytes: a parse takes far longer.
+
+    The file is left at the offset of the next directory.
+    """
     file, form = tiff.filehandle, tiff.tiff
     file.seek(offset)
     (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
     found: dict[int, Any] = {ORIENTATION: orientation}
-    entries = file.read(min(count, 4096) * form.tagsize)
+    entries = file.read(count * form.tagsize)
+    end = file.tell()
     for code, kind, length, value in struct.iter_unpack(form.tagheaderformat, entries):
         if code in (_PHOTOMETRIC, ORIENTATION):
             found[code] = struct.unpack_from(tiff.byteorder + "HI"[kind == 4], value)[0]
         elif code == _COLOR_MAP:
             file.seek(struct.unpack(form.offsetformat, value)[0])
             found[code] = hash(file.read(min(2 * length, 6 << 16)))
+            file.seek(end)
     return found.get(_PHOTOMETRIC), found[ORIENTATION], found.get(_COLOR_MAP)
 
 
@@ -49,7 +55,15 @@ def are_unlike(tiff: Any, series: Any) -> bool:
     if series.kind not in _OF_OWN_PAGES or len(series) < 2:
         return False
     usual = _usual_orientation(series)
-    return len({_look(tiff, page.offset, usual) for page in series if page.offset}) > 1
+    if len(series) < len(tiff.pages):
+        return len({_look(tiff, page.offset, usual) for page in series if page.offset}) > 1
+    looks, offset, file, form = set(), tiff.pages.first.offset, tiff.filehandle, tiff.tiff
+    for _ in range(len(tiff.pages)):
+        looks.add(_look(tiff, offset, usual))
+        (offset,) = struct.unpack(
+            form.offsetformat, file.read(form.offsetsize).ljust(form.offsetsize)
+        )
+    return len(looks) > 1
 
 
 def _usual_orientation(series: Any) -> int:
@@ -133,7 +147,7 @@ def with_mask(image: Raster, path: str, tiff: Any, series: Any) -> Raster:
         if each.keyframe.is_mask and not each.keyframe.is_reduced and each is not series
     ]
     if os.path.isfile(beside := path + ".msk"):
-        warn(f"the mask in {beside} is left out; give the holes a value, and name it with `nodata`")
+        image = noting_unread(image, f"the mask in {os.path.basename(beside)}")
     if not masks or series.keyframe.is_mask:
         return image
     mask, dtype = tiff.series[masks[0]], image.dtype
@@ -147,8 +161,7 @@ def with_mask(image: Raster, path: str, tiff: Any, series: Any) -> Raster:
     is_usable &= missing is not None or not ({"alpha", "palette"} & image.metadata.keys())
     fits = len(masks) == len(series) == 1 and mask.shape == (image.length("Y"), image.length("X"))
     if not (fits and is_usable and dtype.kind in "iuf"):
-        warn(f"the transparency mask in {path} is left out; `series={masks[0]}` reads it")
-        return image
+        return noting_unread(image, f"the transparency mask (`series={masks[0]}` reads it)")
     data = _Masked(image, series_data(path, masks[0], mask), missing)
     if missing is not None:
         return replace(image, data=data)._noting(nodata=missing)

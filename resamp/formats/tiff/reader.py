@@ -37,8 +37,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             image = vendors.described(image, tiff, series)
         image = geotiff.with_bands(image, page)
         scientific = series.kind == "lsm" or bool({"ome", "imagej"} & image.metadata.keys())
-        if not scientific and not image.geometry and (dots := _resolution(page)):
-            image = image._noting(resolution=dots)
+        if not scientific and not image.geometry:
+            if dots := _resolution(page):
+                image = image._noting(resolution=dots)
+            elif ratio := picture.aspect(tags.resolution(page)):
+                image = image._noting(aspect=ratio)
         if not scientific and pages.are_unlike(tiff, series):
             return pages.one_by_one(image, path, series, options)
         image = colors.interpreted(image, page, intensities=scientific)

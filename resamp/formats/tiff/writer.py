@@ -124,6 +124,8 @@ def _resolution_arguments(image: Raster, shape: tuple[int, ...]) -> dict[str, An
     elif geometry and geometry.unit in METRES and "geotiff" not in image.metadata:
         per_cm = METRES["cm"] / METRES[geometry.unit or ""]
         dots, unit = [per_cm / (step or 1) for step in geometry.spacing[:2]], "centimeter"
+    elif "aspect" in image.metadata and flavour == flavours.PLAIN:
+        dots, unit = image.metadata["aspect"], "none"
     else:
         return {}
     shrinks = [shape[image.axes.index(axis)] / image.length(axis) for axis in "XY"]
