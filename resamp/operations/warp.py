@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from resamp.core.arguments import one_of
 from resamp.core.arrays import LazyArray
 from resamp.core.coordinates import axis_maps
@@ -24,7 +26,7 @@ from resamp.plans.points import AffinePoints, GridPoints, Points
 from resamp.plans.warp import BatchPlan, WarpPlan
 from resamp.streaming.chain import Chain
 from resamp.transforms import grids
-from resamp.transforms.chain import chain_points
+from resamp.transforms.chain import chain_points, warn_of_directions
 from resamp.transforms.files import Field, Flirt, read_transform
 
 # ITK takes these formats' print resolution for a pixel size, so its transforms count in it.
@@ -115,6 +117,9 @@ class Warp(Operation):
         self, image: Raster, operation: Sampling, points: Sequence[Points], threads: int | None
     ) -> Job:
         """The picture moves within its field of view, which the output covers anew."""
+        linear = None if operation.theta is None else operation.theta[..., :-1]
+        if linear is None or not np.allclose(linear, abs(linear) * np.eye(len(operation.axes))):
+            warn_of_directions(image)
         cover = resize_spec(
             sizes=points[0].shape,
             axes=operation.axes,

@@ -190,3 +190,11 @@ def test_noise_in_a_header_changes_no_length(step, length):
     geometry = resamp.Geometry(np.diag([1, 1, step, 1]))
     image = resamp.Image(np.ones((600, 2, 2), "u1"), "ZYX", geometry)
     assert image.resize(spacing={"z": 0.5}).shape[0] == length
+
+
+def test_a_warp_that_turns_says_that_gradients_do_not():
+    image = resamp.Image(CODES, "YX", None, {"pairs": {"DWMRI_gradient_0000": "1 0 0"}})
+    image.warp(theta=[[2, 0, 0.5], [0, 2, 0]])
+    for way in ({"theta": [[0, 1, 0], [-1, 0, 0]]}, {"flow": np.ones((*CODES.shape, 2))}):
+        with pytest.warns(resamp.ResampWarning, match="gradients keep their directions"):
+            image.warp(**way)

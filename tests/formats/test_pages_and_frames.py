@@ -213,3 +213,10 @@ def test_the_pixels_aspect_ratio_follows_them(target):
     content[12] = 113  # twice as wide as tall
     x, y = resamp.open(content).metadata["aspect"]
     assert x / y == 0.5
+
+
+def test_a_warning_made_an_error_is_not_taken_for_damage():
+    resamp.write("in.png", UPRIGHT)
+    Path("in.pgw").touch()
+    with pytest.raises(ResampWarning, match="six numbers"):
+        resamp.open("in.png")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from resamp.core.errors import ResampError, brief
+from resamp.core.errors import ResampError, ResampWarning, brief
 
 # Sound files that users bring: a pattern for the first bytes, and else the usual suffixes.
 _FOREIGN = {
@@ -50,7 +50,7 @@ def reading(path: str) -> Iterator[None]:
     """Turn whatever a parser or codec raises over a file into one line."""
     try:
         yield
-    except (ResampError, MemoryError):
+    except (ResampError, ResampWarning, MemoryError):
         raise
     except Exception as error:  # Codecs answer bad bytes with exceptions of every type.
         if isinstance(error, OSError) and error.filename and error.strerror:
