@@ -2,23 +2,26 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
+from resamp.core.settings import using
 from resamp.formats.common.sources import as_raster
 from resamp.graph import fitting, report
 from resamp.graph.execution import Program, Run, Timing
-from resamp.graph.inference import Findings
+from resamp.graph.inference import Findings, symbols
 from resamp.graph.lowering import Lowered
 from resamp.graph.report import ValueType, fits, shape_text, value_type
 from resamp.graph.settings import settings_for
 from resamp.graph.structure import refuse_if_any
 from resamp.graph.tensors import read_only, type_name
-from resamp.graph.values import Known, of_value
+from resamp.graph.values import Known, of_type, of_value
 
 
 class Model:
@@ -110,7 +113,7 @@ class Model:
 
     def _run(self, inputs: Any, run: Run) -> dict[str, Any]:
         feeds = self._feeds(inputs)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), using(threads=self._settings.threads):
             results = self._program.run(run, feeds)
         outputs: dict[str, Any] = {}
         for name, result in zip(self.graph.outputs, results, strict=True):
@@ -150,15 +153,24 @@ def _is_optional(declared: Known) -> bool:
     return declared.container is not None and declared.container.HasField("optional_type")
 
 
+def _as_container(name: str, value: Any, declared: onnx.TypeProto) -> Any:
+    """What a sequence or an optional holds is converted and checked as a tensor input is."""
+    kind = declared.WhichOneof("value")
+    if kind not in ("sequence_type", "optional_type"):
+        return value
+    element = of_type(getattr(declared, kind).elem_type, symbols())
+    if kind == "optional_type":
+        return None if value is None else _as_declared(name, value, element)
+    if not isinstance(value, list | tuple):
+        raise ResampError(f"input {name!r} is a sequence: give a list of arrays")
+    # Exporters declare one item's shape for items that differ, and runtimes do not hold them to it.
+    element = replace(element, shape=None)
+    return [_as_declared(f"{name}[{index}]", item, element) for index, item in enumerate(value)]
+
+
 def _as_declared(name: str, value: Any, declared: Known) -> Any:
     if declared.container is not None:
-        if isinstance(value, list | tuple):
-            return [
-                item if isinstance(item, dict) else read_only(np.asarray(item)) for item in value
-            ]
-        if declared.container.HasField("sequence_type"):
-            raise ResampError(f"input {name!r} is a sequence: give a list of arrays")
-        return read_only(value) if isinstance(value, np.ndarray) else value
+        return _as_container(name, value, declared.container)
     if not hasattr(value, "__array__"):
         value = fitting.fit_numbers(name, value, value_type(declared))
     if isinstance(value, np.ma.MaskedArray):

@@ -1,17 +1,19 @@
-"""Every other operator: onnx's reference implementation, a node at a time, with corrections."""
+"""Every other operator: onnx's reference implementation, unless it is wrong or slow."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.graph import convolution, layers, pooling, quantized
 from resamp.graph.structure import Node
+from resamp.graph.tensors import working_type
 
 Operator = Callable[..., Sequence[Any]]
 
@@ -22,11 +24,46 @@ _LATER_FORM = {
     ("Scatter", 9): ("ScatterElements", 11),
     ("Scatter", 11): ("ScatterElements", 11),
 }
-# The reference gives an omitted attribute the newest opset's default.
-_EARLIER_DEFAULTS = {("RoiAlign", 10): {"coordinate_transformation_mode": "output_half_pixel"}}
+# Attributes that the reference is told, unless the node has them: it uses the newest defaults.
+_EARLIER_DEFAULTS: dict[tuple[str, int], dict[str, Any]] = {
+    ("RoiAlign", 10): {"coordinate_transformation_mode": "output_half_pixel"},
+    ("Selu", 1): {"alpha": 1.6732, "gamma": 1.0507},
+}
+# The reference gets these wrong in some form, lacks one, or is slow on them.
+_OWN: dict[str, Operator] = {
+    "AveragePool": pooling.average_pool,
+    "BatchNormalization": layers.batch_normalization,
+    "Conv": convolution.conv,
+    "ConvInteger": quantized.conv_integer,
+    "ConvTranspose": convolution.conv_transpose,
+    "Erf": layers.erf,
+    "GlobalAveragePool": pooling.global_average_pool,
+    "GlobalLpPool": pooling.lp_pool,
+    "GroupNormalization": layers.group_normalization,
+    "InstanceNormalization": layers.group_normalization,
+    "LpPool": pooling.lp_pool,
+    "MatMulInteger": quantized.matmul_integer,
+    "MaxPool": pooling.max_pool,
+    "MeanVarianceNormalization": layers.mean_variance_normalization,
+    "PRelu": layers.parametric_relu,
+    "QLinearConv": quantized.conv,
+    "Relu": layers.relu,
+}
+# The reference gets these right once their inputs are put another way.
+_REPHRASED: dict[str, Operator] = {
+    "CumSum": lambda node, x, axis: [x, axis.reshape(())],
+    "OneHot": lambda node, x, depth, values: [x.astype(int), np.array(int(depth.item())), values],
+    "QLinearMatMul": quantized.by_rows,
+    "QuantizeLinear": quantized.within_int32,
+}
+_SUMMING = ("CumSum", "LogSoftmax", "Softmax")
 
 
 def reference_operator(node: Node) -> Operator:
+    if node.op == "BatchNormalization":
+        layers.check_inference(node)
+    if node.op in _OWN:
+        return functools.partial(_OWN[node.op], node)
     if node.op == "Constant":
         return lambda: [node.attributes["value"]]
     if node.op in ("Identity", "Optional"):
@@ -41,13 +78,25 @@ def reference_operator(node: Node) -> Operator:
         if node.op == "Squeeze":
             return lambda x: [np.squeeze(x, axes or None)]
         return lambda x: [np.expand_dims(x, axes)]
-    if node.op in ("Softmax", "LogSoftmax", "Hardmax") and node.version < 13:
-        return _over_trailing_axes(node)
-    if node.op == "AveragePool" and _has_plain_windows(node):
-        return _average_pool(node)
+    if node.op == "Flatten":
+        return lambda x: [_as_rows(x, node.attributes.get("axis", 1))]
+    if node.op in ("SequenceAt", "SequenceErase", "SequenceInsert"):
+        return functools.partial(_at_position, node)
     if node.attributes.get("broadcast") and "axis" in node.attributes:
         return _broadcast_from_axis(node)
-    return _evaluator(node, _EARLIER_DEFAULTS.get((node.op, node.version), {}))
+    if node.op in ("Softmax", "LogSoftmax", "Hardmax") and node.version < 13:
+        operator = _over_trailing_axes(node)
+    else:
+        defaults = _EARLIER_DEFAULTS.get((node.op, node.version), {})
+        told = {name: value for name, value in defaults.items() if name not in node.attributes}
+        if node.op == "QuantizeLinear" and "precision" in node.attributes:
+            told["precision"] = 0  # it is that of the division, which is done by then
+        operator = _evaluator(node, told)
+    if node.op in _SUMMING or node.op.startswith("Reduce"):
+        operator = _rounded_once(operator)
+    if rephrase := _REPHRASED.get(node.op):
+        return lambda *inputs: operator(*rephrase(node, *inputs))
+    return operator
 
 
 def standalone(node: Node, **attributes: Any) -> onnx.NodeProto:
@@ -118,10 +167,36 @@ def _over_trailing_axes(node: Node) -> Operator:
     axis = node.attributes.get("axis", 1)
 
     def run(x: Array) -> Sequence[Array]:
-        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-        return [along_rows(rows)[0].reshape(x.shape)]
+        return [along_rows(_as_rows(x, axis))[0].reshape(x.shape)]
 
     return run
+
+
+def _as_rows(x: Array, axis: int) -> Array:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _rounded_once(operator: Operator) -> Operator:
+    """The reference sums 16-bit floats as such, and a sum stops growing at 2,048 times a term."""
+
+    def run(x: Array, *rest: Any) -> Sequence[Array]:
+        [y] = operator(x.astype(working_type(x.dtype), copy=False), *rest)
+        return [y.astype(x.dtype, copy=False)]
+
+    return run
+
+
+def _at_position(node: Node, items: list[Array], *rest: Array) -> Sequence[Any]:
+    """The reference takes a position modulo the length, so it inserts first what belongs last."""
+    inserted = list(rest[: node.op == "SequenceInsert"])
+    last = len(items) - 1 + len(inserted)
+    position = rest[-1].item() if len(rest) > len(inserted) else last
+    if not -len(items) <= position <= last:
+        raise ResampError(f"position {position} is outside a sequence of {len(items)} tensors")
+    position += len(items) * (position < 0)
+    if node.op == "SequenceAt":
+        return [items[position]]
+    return [items[:position] + inserted + items[position + (not inserted) :]]
 
 
 def _broadcast_from_axis(node: Node) -> Operator:
@@ -131,27 +206,5 @@ def _broadcast_from_axis(node: Node) -> Operator:
     def run(a: Array, b: Array) -> Sequence[Array]:
         trailing = a.ndim - node.attributes["axis"] % a.ndim - b.ndim
         return from_the_end(a, b.reshape(b.shape + (1,) * trailing))
-
-    return run
-
-
-def _has_plain_windows(node: Node) -> bool:
-    given = node.attributes
-    padded = any(given.get("pads", ())) or given.get("auto_pad", b"VALID").startswith(b"SAME")
-    return not (padded or given.get("ceil_mode") or set(given.get("dilations", ())) - {1})
-
-
-def _average_pool(node: Node) -> Operator:
-    """torch exports "area" resizing as this, and the reference loops in Python over each window."""
-    window = node.attributes["kernel_shape"]
-    strides = node.attributes.get("strides") or [1] * len(window)
-
-    def run(x: Array) -> Sequence[Array]:
-        total = x
-        for axis, (length, stride) in enumerate(zip(window, strides, strict=True), start=2):
-            windows = sliding_window_view(total, length, axis)
-            starts = (slice(None),) * axis + (slice(None, None, stride),)
-            total = windows[starts].sum(-1, dtype=np.float64)
-        return [(total / math.prod(window)).astype(x.dtype)]
 
     return run

@@ -11,20 +11,48 @@ from onnx import helper, numpy_helper, shape_inference
 
 from resamp.core.errors import ResampError
 from resamp.graph.reference import standalone
+from resamp.graph.signatures import check_types
 from resamp.graph.structure import Node, one_line
 from resamp.graph.values import Fresh, Known, Length, of_type, of_value, to_type
+from resamp.graph.windows import POOLS, WEIGHTS, window_axes
+
+_LONG = 2**24  # stands in for a symbol
 
 
 def standard_outputs(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -> list[Known]:
     if node.op == "Constant":
         return [of_value(node.attributes["value"])]
+    if node.op == "GroupNormalization":  # onnx has no rule for it, and refuses its first form
+        check_types(node, [(known or Known()).dtype for known in inputs])
+        return [(inputs[0] or Known()).type_only()]
     outputs = _by_onnx(node, _as_onnx_expects(node, inputs), fresh)
+    if node.op in POOLS or node.op in WEIGHTS:
+        return _windowed(node, inputs, outputs, fresh)
     given = [known for known in inputs if known is not None]
     shape = _from_symbols(node, given) if outputs and outputs[0].lengths is None else None
     if shape is not None:
         lengths = tuple(fresh() if length is None else length for length in shape)
         return [Known(outputs[0].dtype, lengths)]
     return outputs
+
+
+def _windowed(
+    node: Node, inputs: Sequence[Known | None], outputs: list[Known], fresh: Fresh
+) -> list[Known]:
+    """onnx's lengths depart from its text, so those that it can tell give way to the run's."""
+    x, kernel = inputs[0] or Known(), node.attributes.get("kernel_shape")
+    if node.op in WEIGHTS and (weights := (inputs[WEIGHTS[node.op]] or Known()).lengths):
+        kernel = weights[2:]
+    if x.shape is None or outputs[0].shape is None or not kernel:
+        return outputs
+    lengths = [_LONG if isinstance(n, str) else n for n in x.shape[2:]]
+    theirs = dict(enumerate(outputs[0].shape[2:]))  # it stops at an output_shape that shrinks
+    spatial = (
+        (theirs.get(index) or fresh()) if isinstance(x.shape[2 + index], str) else axis.length
+        for index, axis in enumerate(window_axes(node, lengths, kernel))
+    )
+    shape = (*outputs[0].shape[:2], *spatial)
+    return [Known(known.dtype, shape) for known in outputs]
 
 
 def _as_onnx_expects(node: Node, inputs: Sequence[Known | None]) -> Sequence[Known | None]:
@@ -42,7 +70,9 @@ def _as_onnx_expects(node: Node, inputs: Sequence[Known | None]) -> Sequence[Kno
 
 
 def _by_onnx(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -> list[Known]:
-    proto = standalone(node)
+    # Before opset 11, onnx's rule for Squeeze passes over axes that are out of order.
+    axes = node.attributes.get("axes") if node.op == "Squeeze" else None
+    proto = standalone(node, **({"axes": sorted(axes)} if axes else {}))
     types, data = {}, {}
     for index, known in enumerate(inputs):
         if known is None:  # also a function's input that its caller left out

@@ -31,6 +31,16 @@ def is_numpys_own(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__module__ == "numpy"
 
 
+def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The 16-bit floats are computed in float32, and rounded once."""
+    return np.dtype(np.float32) if dtype.type.__name__ in ("float16", "bfloat16") else dtype
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """One value, or one for each index of an axis, ready to broadcast."""
+    return values.reshape((-1,) + (1,) * (rank - axis - 1))
+
+
 def read_only(array: Array) -> Array:
     """A view through which no operator can change a constant or the caller's input."""
     view = array.view()

@@ -18,8 +18,15 @@ OURS = {"resize": 39, "gridsample": 18, "affine_grid": 4, "clip": 12, "upsample"
 OTHERS = (
     "add|averagepool|cast|concat|constant|constantofshape|div|expand|gather|identity|if|loop1[13]|"
     "max|mul|pad|negative_pad|range|reduce_sum|reshape|scan9|sequence_map|shape|slice|softmax|"
-    "squeeze|sub|transpose|unsqueeze|where"
+    "squeeze|sub|transpose|unsqueeze|where|"
+    # Those that resamp computes itself, or corrects.
+    "basic_conv|batchnorm|conv|convinteger|convtranspose|cumsum|erf|flatten|globalaveragepool|"
+    "group_normalization|instancenorm|logsoftmax|lppool|matmulinteger|maxpool|mvn|onehot|prelu|"
+    "qlinearconv|qlinearmatmul|quantizelinear|reduce|relu|sequence_insert"
 )
+# This case counts as padding what ceil_mode lets a window overhang. The text's pads do not include
+# it, nor do onnxruntime's or torch's; test_windows.py has the values that they give.
+COUNTS_OVERHANG = "3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +59,7 @@ def test_their_16_expanded_forms(cases):
 
 
 def test_the_cases_of_operators_that_surround_them(cases):
-    assert len(passing(cases, f"test_({OTHERS})_(?!.*expanded)")) > 250
+    assert len(passing(cases, f"test_({OTHERS})_(?!.*expanded|{COUNTS_OVERHANG})")) > 450
 
 
 def test_the_backend_takes_inputs_by_position_or_name():
