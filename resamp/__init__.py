@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from resamp.core.choices import CHOICES
     from resamp.core.raster import Geometry
     from resamp.core.settings import limits
+    from resamp.operations.array_warp import warp
     from resamp.operations.arrays import affine_grid, clip, grid_sample, resize
 
 __version__ = VERSION
@@ -30,11 +31,12 @@ __version__ = VERSION
 __all__ = [
     "CHOICES", "Geometry", "Image", "ResampError", "ResampWarning", "affine_grid", "backend",
     "batch", "cache", "clip", "compare", "grid_sample", "identify", "infer_shapes", "info",
-    "limits", "load_model", "read", "resize", "run", "run_files", "write",
+    "limits", "load_model", "read", "resize", "run", "run_files", "warp", "write",
 ]  # fmt: skip
 
 _HOMES = {
     "operations.arrays": ("affine_grid", "clip", "grid_sample", "resize"),
+    "operations.array_warp": ("warp",),
     "api.batches": ("batch",),
     "api.comparing": ("compare", "identify"),
     "api.describing": ("info",),

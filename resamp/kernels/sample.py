@@ -11,8 +11,8 @@ from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
-from resamp.kernels.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.locate import VOIDS, WEIGHTS
+from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
+from resamp.kernels.locate import INSIDES, WEIGHTS
 from resamp.kernels.memory import (
     gather,
     gather_pairs,
@@ -26,9 +26,11 @@ from resamp.kernels.memory import (
     transposed_quads,
 )
 from resamp.kernels.nearest import copy
-from resamp.kernels.sample_records import BLOCK_POINTS, ROW_BYTES, SampleJob
+from resamp.kernels.pixel_runs import gather_runs, narrowed, store_pixels
+from resamp.kernels.sample_records import BLOCK_POINTS, SPARE_BYTES, SampleJob
 from resamp.kernels.vector import (
     all_lanes,
+    at_least,
     first_of_each_quad,
     multiply_add,
     parts,
@@ -36,7 +38,7 @@ from resamp.kernels.vector import (
     tiled,
     where,
 )
-from resamp.kernels.votes import clear_votes, vote, winner
+from resamp.kernels.votes import TIE
 
 _LOOK_AHEAD = 64  # points
 BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))
@@ -60,8 +62,11 @@ def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int)
         scatter_as(out, out_step, source, 2, count, BYTES_2)
     elif size == 4:
         scatter_as(out, out_step, source, 4, count, BYTES_4)
-    else:
+    elif size == 8:
         scatter_as(out, out_step, source, 8, count, BYTES_8)
+    else:
+        for point in range(count):
+            copy(out + point * out_step, source + point * size, size, BYTES_1, 1)
 
 
 def units(target: Target) -> Entry:
@@ -78,31 +83,38 @@ def units(target: Target) -> Entry:
         first: int,
         last: int,
     ) -> None:
+        spare, size = scratch + job.spare_at, job.element_size
         for unit in range(first, last):
-            rest, block = divmod(unit, job.blocks)
+            rest, x = divmod(unit, job.blocks_across)
+            rest, y = divmod(rest, job.blocks_down)
+            rest, z = divmod(rest, job.depth)
             item, group = divmod(rest, job.groups)
-            start = block * BLOCK_POINTS
-            count = min(BLOCK_POINTS, job.points - start)
-            own_points = points + (item * job.points + start) * job.point_size
-            invoke(job.locate, job, own_points, count, scratch)
-            item_source = source + item * job.batch_stride
-            item_out = out + (item * job.out_batch_stride + start * job.out_step)
-            is_direct = not job.blends_vectors or (
-                job.out_step == job.element_size and count % lanes == 0
+            x, y = x * job.block_width, y * job.block_height
+            columns, rows = (
+                min(job.block_width, job.width - x),
+                min(job.block_height, job.height - y),
             )
+            invoke(
+                job.locate, job, points + item * job.points_size, scratch, x, y, z, columns, rows
+            )
+            pitch, direct = (columns + lanes - 1) & -lanes, columns
+            if job.blends_vectors:
+                direct = columns & -lanes if job.out_step == size else 0
+            corner = x * job.out_step + y * job.out_row_step + z * job.out_layer_step
             lowest = group * job.group_channels
             for channel in range(lowest, min(lowest + job.group_channels, job.channels)):
-                plane, out_plane = (
-                    item_source + job.planes[channel],
-                    item_out + job.out_planes[channel],
-                )
-                if is_direct:
-                    invoke(job.blend, job, scratch, plane, out_plane, 0, count)
-                else:
-                    invoke(job.blend, job, scratch, plane, scratch + job.spare_at, 0, count)
-                    scatter(
-                        out_plane, job.out_step, scratch + job.spare_at, job.element_size, count
-                    )
+                plane = source + (item * job.batch_stride + job.planes[channel])
+                made = out + (item * job.out_batch_stride + job.out_planes[channel] + corner)
+                for start in range(0, rows * pitch, pitch):
+                    row = made + -start * job.out_step
+                    if direct:
+                        invoke(job.blend, job, scratch, plane, row, start, start + direct)
+                    if direct < columns:
+                        rest = start + direct
+                        invoke(job.blend, job, scratch, plane, spare, rest, start + columns)
+                        tail = made + direct * job.out_step
+                        scatter(tail, job.out_step, spare + rest * size, size, columns - direct)
+                    made += job.out_row_step
 
     return run
 
@@ -138,29 +150,46 @@ def _nested(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros)
     return sum_along if axis else innermost
 
 
-def _blend(target: Target, sum_windows: Any, types: tuple[str, ...], is_careful: bool) -> Entry:
+@step
+def with_padding(total: Vector, inside: Vector, fills: Pointer) -> Vector:
+    """Add the padding's share. Where it has none it is not read, since it may be NaN."""
+    fill = splat(fills[0], total)
+    blended = where(inside == 0, fill, multiply_add(splat(1, total) - inside, fill, total))
+    return where(inside == 1, total, where(inside == inside, blended, fills[1]))
+
+
+def _blend(
+    target: Target, sum_windows: Any, types: tuple[str, ...], is_careful: bool, channels: int = 1
+) -> Entry:
     """The loop over whole vectors of points around ``sum_windows``."""
     source_type, out_type, real, offset = types
     lanes = target.lanes("float32")
-    zero, single, no_offset = Zeros(real, lanes), Zeros(real, 1), Zeros(offset, 1)
+    zero, totals, no_offset = Zeros(real, lanes), Zeros(real, lanes * channels), Zeros(offset, 1)
 
     @entry(SampleJob, "uint8", source_type, out_type, int, int, unrolled=True)
     def blend(
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
-        offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, zero)
+        offsets, insides = holding(scratch, no_offset), holding(scratch + INSIDES, zero)
         weights, steps = holding(scratch + WEIGHTS, zero), job.steps
-        spare = holding(scratch + (job.spare_at + ROW_BYTES), zero)
-        fill = tiled(load(holding(job.fills, zero) + 1, single), zero)
-        ahead, diagonal = offsets + _LOOK_AHEAD, job.diagonal
+        spare, fills = (
+            holding(scratch + (job.spare_at + SPARE_BYTES), zero),
+            holding(job.fills, zero),
+        )
+        ahead, diagonal, out_ahead = offsets + _LOOK_AHEAD, job.diagonal, job.out_ahead
         while start < last:
+            made, inside = out + start * channels, load(insides + start, zero)
             # Along a slanted path each step enters new rows, which no CPU foresees.
             prefetch(shifted(source, ahead[start]))
             prefetch(shifted(source, ahead[start] + diagonal))
-            prefetch(out + (start + BLOCK_POINTS))
-            total = sum_windows(source, offsets + start, weights + start, steps, spare)
+            prefetch(shifted(made, out_ahead))
+            total, is_plain = totals, all_lanes(inside == 1)
+            if is_plain or not all_lanes(inside == 0):
+                total = sum_windows(source, offsets + start, weights + start, steps, spare)
             if is_careful or all_lanes(total == total):
-                store(out + start, where(load(voids + start, zero) == 0, total, fill))
+                if not is_plain:
+                    total = with_padding(total, tiled(inside, totals), fills)
+                store_pixels(made, total, zero)
             else:
                 invoke(job.careful_blend, job, scratch, source, out, start, start + lanes)
             start += lanes
@@ -202,6 +231,30 @@ def pairs(target: Target, rank: int, *types: str) -> Entry:
         return add(add(zero, left, weights, zero), right, weights + BLOCK_POINTS, zero)
 
     return _blend(target, sum_windows, types, True)
+
+
+def pixels(target: Target, channels: int, taps: int, *types: str) -> Entry:
+    """A picture whose channels lie side by side: each row of a window is one run of memory."""
+    lanes = target.lanes("float32")
+    zero, pixel = Zeros(types[2], lanes), Zeros(types[2], channels * lanes)
+    run = Zeros(types[2], taps * channels * lanes)
+    add = add_weighted if "int" in types[0] else add_unless_zero
+    forwards, backwards = gather_runs(lanes, False), gather_runs(lanes, True)
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer
+    ) -> Vector:
+        total = add(run, forwards(source, offsets, run), weights + taps * BLOCK_POINTS, zero)
+        for tap in range(taps + 1, 2 * taps):
+            values = backwards(shifted(source, steps[tap]), offsets, run)
+            total = add(total, values, weights + tap * BLOCK_POINTS, zero)
+        by_tap, result = parts(total, pixel), pixel
+        for tap in range(taps):
+            result = add(result, by_tap[tap], weights + tap * BLOCK_POINTS, zero)
+        return result
+
+    return _blend(target, sum_windows, types, True, channels)
 
 
 @step
@@ -250,79 +303,116 @@ def nearest(target: Target, bits: str, offset: str) -> Entry:
     def blend(
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
-        offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, flags)
-        fill = splat(holding(job.fills, zero)[1], zero)
+        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flags)
+        fills = holding(job.fills, zero)
         while start < last:
             prefetch(shifted(source, offsets[start + _LOOK_AHEAD]))
             void, values = load(voids + start, flags), gather(source, offsets + start, zero)
             if not all_lanes(void == 0):
-                values = where(void == 0, values, where(void > 0, fill, 0))
+                values = where(void == 0, values, where(void > 0, splat(fills[1], zero), fills[0]))
             store(out + start, values)
             start += lanes
 
     return blend
 
 
-def copies(target: Target, offset: str) -> Entry:
-    """Nearest for elements of any other size, such as strings."""
-    no_offset, flag = Zeros(offset, 1), Zeros("float32", 1)
+def copies(target: Target, offset: str, chunk_size: int) -> Entry:
+    """Nearest for elements of any other size, such as RGB pixels and strings."""
+    no_offset, flag, chunk = Zeros(offset, 1), Zeros("float32", 1), Zeros("uint8", chunk_size)
 
     @entry(SampleJob, "uint8", "uint8", "uint8", int, int)
     def blend(
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
     ) -> None:
-        offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, flag)
-        size = job.element_size
+        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flag)
+        size, fills, out_step = job.element_size, job.fills, job.out_step
         for point in range(first, last):
-            element = source + offsets[point]
+            element, made = source + offsets[point], out + point * out_step
             if voids[point] != 0:
-                element = job.fills + (size if voids[point] > 0 else 0)
-            copy(out + point * job.out_step, element, size, BYTES_1, 1)
+                element = fills + (size if voids[point] > 0 else 0)
+            if chunk_size < 16:  # then two chunks cover it
+                store(made, load(element, chunk))
+                store(made + (size - chunk_size), load(element + (size - chunk_size), chunk))
+            else:
+                copy(made, element, size, chunk, chunk_size)
 
     return blend
 
 
-def label(target: Target, rank: int, bits: str, offset: str) -> Entry:
-    """The label with the most linear weight. The zero padding votes for 0."""
-    no_offset, real, word, element = (
-        Zeros(offset, 1),
-        Zeros("float64", 1),
-        Zeros("int64", 1),
-        Zeros(bits, 1),
-    )
-    corners = 1 << rank
+def labels(target: Target, rank: int, bits: str, offset: str, in_pairs: bool) -> Entry:
+    """The label with the most linear weight, the smallest on a tie. The padding has a vote too.
+
+    Most windows hold one label. Elsewhere each round counts one more label for every point, until
+    the weight that is left can change nothing.
+    """
+    lanes, corners = target.lanes("float32"), 1 << rank
+    word = "uint64" if storage_size(bits) == 8 else "uint32"
+    zero, both, real = Zeros(word, lanes), Zeros(word, 2 * lanes), Zeros("float64", lanes)
+    no_offset, element = Zeros(offset, 1), Zeros(bits, 1)
+
+    @step
+    def elected(votes: Any, found: Pointer, shares: Pointer) -> Vector:
+        sign = splat(votes.sign_bit, zero)
+        # −0.0 is the label 0.0, and a negative float's bits count down.
+        minus_zero = sign if votes.is_float else zero
+        flip = sign | (sign - 1) if votes.is_float else sign
+        for at in range(0, (corners + 1) * lanes, lanes):
+            label = load(found + at, zero)
+            store(found + at, where(label == minus_zero, zero, label))
+        best, best_order, most, left = zero, zero, real - 1, real + 1
+        candidate = load(found, zero)
+        for _ in range(corners + 1):
+            total, following = real, candidate
+            for at in range(0, (corners + 1) * lanes, lanes):
+                label, share = load(found + at, zero), load(shares + at, real)
+                total = total + where(label == candidate, share, 0)
+                share = where(label == candidate, real, share)
+                store(shares + at, share)
+                following = where(share > 0, label, following)
+            order = candidate ^ where((candidate & sign) != 0, flip, sign)
+            wins = (total > most + TIE) | ((total >= most - TIE) & (order < best_order))
+            best, best_order = where(wins, candidate, best), where(wins, order, best_order)
+            most, left, candidate = where(wins, total, most), left - total, following
+            if all_lanes(most > left + 1e-9):
+                break
+        return best
 
     @entry(SampleJob, "uint8", bits, bits, int, int, unrolled=True)
     def blend(
-        job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
-        offsets, voids = holding(scratch, no_offset), holding(scratch + VOIDS, real)
-        weights, distances = holding(scratch + WEIGHTS, real), holding(scratch + job.spare_at, word)
-        votes, table, fill = job.votes, distances + corners, holding(job.fills, element)[1]
-        clear_votes(votes, table)
-        for corner in range(corners):
-            distances[corner] = 0
-            for axis in range(rank):
-                distances[corner] += job.steps[2 * axis + (corner >> axis & 1)]
-        for point in range(first, last):
-            window, own = shifted(source, offsets[point]), weights + point
-            best, differences, inside = window[0], 0, 1.0
-            for corner in range(corners):
-                differences |= shifted(window, distances[corner])[0] ^ best
-            for axis in range(rank):
-                inside *= own[2 * axis * BLOCK_POINTS] + own[(2 * axis + 1) * BLOCK_POINTS]
-            if voids[point] != 0:
-                best = fill
-            elif differences or inside < 0.75:
-                for corner in range(corners):
-                    weight = 1.0
+        offsets, insides = holding(scratch, no_offset), holding(scratch + INSIDES, real)
+        weights, steps = holding(scratch + WEIGHTS, real), job.steps
+        shares = holding(scratch + (job.spare_at + SPARE_BYTES), real)
+        found, fills = holding(shares + (corners + 1) * lanes, zero), holding(job.fills, element)
+        while start < last:
+            prefetch(shifted(source, offsets[start + _LOOK_AHEAD] + job.diagonal))
+            inside, best = load(insides + start, real), splat(fills[0], zero)
+            if not all_lanes(inside == 0):
+                store(found + corners * lanes, best)
+                for corner in range(0, corners, 2 if in_pairs else 1):
+                    window = source
                     for axis in range(rank):
-                        weight *= own[(2 * axis + (corner >> axis & 1)) * BLOCK_POINTS]
-                    if weight > 0:
-                        vote(votes, table, shifted(window, distances[corner])[0], weight)
-                if inside < 1:
-                    vote(votes, table, 0, 1 - inside)
-                best = winner(votes, table)
-            shifted(out, point * job.out_step)[0] = best
+                        window = shifted(window, steps[2 * axis + 1] * (corner >> axis & 1))
+                    if in_pairs:
+                        store(found + corner * lanes, gather_pairs(window, offsets + start, both))
+                    else:
+                        store(found + corner * lanes, gather(window, offsets + start, zero))
+                best, differences = load(found, zero), zero
+                for corner in range(1, corners):
+                    differences = differences | (load(found + corner * lanes, zero) ^ best)
+                is_plain = (differences == 0) & (inside >= 0.75)
+                if not all_lanes(is_plain):
+                    for corner in range(corners):
+                        share = real + 1
+                        for axis in range(rank):
+                            row = (2 * axis + (corner >> axis & 1)) * BLOCK_POINTS
+                            share = share * load(weights + (row + start), real)
+                        store(shares + corner * lanes, where(inside > 0, share, 0))
+                    store(shares + corners * lanes, at_least(real + 1 - at_least(inside, 0), 0))
+                    best = where(is_plain, best, elected(job.votes, found, shares))
+                    best = where(inside == inside, best, fills[1])
+            store(out + start, narrowed(best, element))
+            start += lanes
 
     return blend

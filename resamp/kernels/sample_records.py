@@ -9,6 +9,8 @@ from resamp.kernels.records import Bytes, Int64s, SampleAxes, Votes, register
 
 BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
 ROW_BYTES = 8 * BLOCK_POINTS
+TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
+SPARE_BYTES = 2 * ROW_BYTES  # a block's results, on their way to a strided output
 
 
 class SampleAxis(NamedTuple):
@@ -48,22 +50,34 @@ class SampleJob(NamedTuple):
     mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it
     steps: Int64s  # from a window's start to each of its taps: [axis][tap]
     diagonal: int  # from a window's start to its last row
-    fills: Bytes  # two elements: zero, and the value of a point that has no location
-    points: int
-    point_size: int
-    blocks: int
+    fills: Bytes  # two elements: the padding, and the value of a point that has no location
+    points_size: int  # of an item's points, or of its matrix
+    ticks: Bytes  # float64: what a matrix multiplies for each column, then row, then layer
+    row_ticks: int  # where those of the rows begin
+    width: int  # of the output; listed points are one long row
+    height: int
+    depth: int
+    block_width: int
+    block_height: int
+    blocks_across: int
+    blocks_down: int
     channels: int
     group_channels: int
     groups: int
     planes: Int64s  # of each channel
     out_planes: Int64s
     out_step: int  # from point to point
+    out_row_step: int
+    out_layer_step: int
+    out_ahead: int  # from a block's results to the next one's
     batch_stride: int
     out_batch_stride: int
-    element_size: int  # of the output
+    element_size: int  # of the output: a whole pixel, if ``blend`` makes all of its channels
     blends_vectors: int  # whether ``blend`` writes whole, contiguous vectors
     spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
     votes: Votes
+    widest: float  # the most that antialiasing widens a filter
+    most_taps: int  # along an axis, then
 
 
 register(globals())

@@ -1,5 +1,7 @@
 """Where a warp's outputs sample their input."""
 
+import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -8,6 +10,8 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.regions import Bounds, Region, bounds, extent
 
+LARGEST_TERM = 1e100  # of a matrix that kernels make points from, so that no sum overflows
+
 
 class Points(ABC):
     """A point for each output of a warp, made block by block. Instances pickle small."""
@@ -15,12 +19,32 @@ class Points(ABC):
     shape: tuple[int, ...]
     # A promise that a region's points lie between those of its corners.
     is_affine = False
-    # If there is one, the matrix that takes an output's index, last axis first, and 1 to its point.
+    # If there is one, the matrix that takes an output's ticks, last axis first, and 1 to its point.
+    # A square one has a row to divide by.
     index_matrix: Array | None = None
+    # With it, each tick's place from the end in a point's sum, whose order decides ties.
+    components: tuple[int, ...]
+    precision = "float64"  # that points from the matrix are rounded to
 
     @abstractmethod
     def block(self, region: Region) -> Array:
         """Shape (*region's extent, d), x first. Values must not depend on how the output is cut."""
+
+    def ticks(self, region: Region) -> list[Array]:
+        return [np.arange(part.start, part.stop, dtype=np.float64) for part in region]
+
+    def kernel_matrix(self) -> Array | None:
+        """The square matrix, if kernels can make the very same points from it."""
+        matrix, rank = self.index_matrix, len(self.shape)
+        if matrix is None or rank not in (2, 3) or self.components != tuple(range(rank)):
+            return None
+        if not np.abs(matrix).max() < LARGEST_TERM:
+            return None
+        return np.vstack([matrix, np.eye(rank + 1)[len(matrix) :]])
+
+    def widening(self, lengths: Sequence[int]) -> float:
+        """The most that antialiasing widens the filter, in an input of these lengths."""
+        return 1.0
 
 
 class RememberedPoints(Points):
@@ -48,25 +72,67 @@ class GridPoints(Points):
         return read_region(self.grid, (*region, slice(0, self.grid.shape[-1])))
 
 
-class AffinePoints(Points):
-    """AffineGrid's points for one matrix of shape (d, d + 1), in float64."""
-
-    is_affine = True
-
-    def __init__(self, theta: Array, shape: Sequence[int], align_corners: bool) -> None:
-        self.theta, self.shape = np.asarray(theta, np.float64), tuple(shape)
-        self.align_corners = align_corners
+class _MappedPoints(Points):
+    def __init__(self, matrix: Array, shape: Sequence[int], precision: str) -> None:
+        self.index_matrix = self.matrix = matrix
+        self.shape, self.precision = tuple(shape), precision
+        self.components = tuple(range(len(shape)))
 
     def block(self, region: Region) -> Array:
         rank = len(self.shape)
-        ticks = [
+        *slower, x = np.meshgrid(*self.ticks(region), indexing="ij", sparse=True)
+        points = np.empty((*extent(region), len(self.matrix)))
+        with np.errstate(all="ignore"):
+            for k, row in enumerate(self.matrix):
+                starts = sum((tick * row[rank - 1 - j] for j, tick in enumerate(slower)), row[rank])
+                np.add(starts, x * row[0], out=points[..., k])
+            if len(self.matrix) > rank:
+                points = points[..., :rank] / points[..., rank:]
+            return points.astype(self.precision, copy=False)
+
+
+class AffinePoints(_MappedPoints):
+    """AffineGrid's points for one matrix of shape (d, d + 1)."""
+
+    is_affine = True
+
+    def __init__(
+        self, theta: Array, shape: Sequence[int], align_corners: bool, precision: str = "float64"
+    ) -> None:
+        super().__init__(np.asarray(theta, np.float64), shape, precision)
+        self.align_corners = align_corners
+
+    def ticks(self, region: Region) -> list[Array]:
+        return [
             (2 * np.arange(part.start, part.stop) + 1 - n) / max(n - self.align_corners, 1)
             for part, n in zip(region, self.shape, strict=True)
         ]
-        *slower, x = np.meshgrid(*ticks, indexing="ij", sparse=True)
-        points = np.empty((*extent(region), rank))
-        with np.errstate(invalid="ignore", over="ignore"):
-            for k, row in enumerate(self.theta):
-                starts = sum((tick * row[rank - 1 - j] for j, tick in enumerate(slower)), row[rank])
-                np.add(starts, x * row[0], out=points[..., k])
-        return points
+
+
+class MatrixPoints(_MappedPoints):
+    """The indices in the input that a square matrix of moderate numbers takes the outputs' to."""
+
+    def __init__(
+        self, matrix: Array, shape: Sequence[int], precision: str, antialias: bool = False
+    ) -> None:
+        super().__init__(matrix, shape, precision)
+        self.antialias = antialias
+        *slopes, corner = matrix[-1].tolist()
+        self._is_perspective = any(slopes)
+        ends = ((0, slope * (n - 1)) for slope, n in zip(slopes, shape[::-1], strict=True))
+        divisors = [corner + sum(terms) for terms in itertools.product(*ends)]
+        self.is_affine = min(divisors) > 0 or max(divisors) < 0  # no horizon is in sight
+
+    def kernel_matrix(self) -> Array:
+        return self.matrix
+
+    def widening(self, lengths: Sequence[int]) -> float:
+        if not self.antialias:
+            return 1.0
+        # Towards a horizon there is no limit, so one is set, beyond what fits the input in.
+        most = max(32 if len(lengths) == 2 else 8, 2 * max(lengths) / max(min(self.shape), 1))
+        if self._is_perspective:
+            return most
+        *rows, last = self.matrix.tolist()
+        widest = max(math.hypot(*row[:-1]) for row in rows) / abs(last[-1])
+        return min(widest, most) if widest > 1 + 1e-6 else 1.0  # a float32 rotation is no shrinking

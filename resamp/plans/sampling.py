@@ -11,14 +11,25 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.regions import Region
 from resamp.core.spec import SampleSpec
-from resamp.kernels.records import words
-from resamp.kernels.sample_records import BLOCK_POINTS, ROW_BYTES, Padding, SampleAxis, SampleJob
+from resamp.kernels import cpu
+from resamp.kernels.records import NOTHING, words
+from resamp.kernels.sample_records import (
+    BLOCK_POINTS,
+    ROW_BYTES,
+    SPARE_BYTES,
+    TAP_BYTES,
+    Padding,
+    SampleAxis,
+    SampleJob,
+)
 from resamp.plans.label import raw_bits, votes_for
 from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
 
 _LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
 _LEAST_UNITS = 256
+_BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they are in the cache
+_IN_PIXELS = ("uint8", "uint16", "float32")
 
 
 def sample_axis(spec: SampleSpec, length: int, held: slice, stride: int) -> SampleAxis:
@@ -44,15 +55,14 @@ def kernel_out_dtype(
     return np.dtype(dtypes.real_for(dtype, out_dtype))
 
 
-def void_value(spec: SampleSpec, dtype: dtypes.DType) -> Array:
-    """What a point with no location gives."""
-    if spec.padding_mode == "itk":
-        return dtypes.convert(np.float64(spec.fill), dtype)
-    return (
-        np.zeros((), dtype)
-        if dtype.kind in "biuOSUV" and not dtypes.is_number(dtype)
-        else dtypes.convert(np.float64("nan"), dtype)
-    )
+def _fills(spec: SampleSpec, dtype: dtypes.DType, has_fill: bool) -> Array:
+    """The padding's value, and what a point with no location gives."""
+    fills = np.zeros(2, dtype)
+    if spec.fill:
+        fills[:] = dtypes.convert(spec.fill, dtype)
+    if not has_fill and (dtype.kind not in "biuOSUV" or dtype.name == "bfloat16"):
+        fills[1] = dtypes.convert(np.float64("nan"), dtype)
+    return fills
 
 
 def _offsets(shape: Sequence[int], strides: Sequence[int], axes: Sequence[int]) -> Array:
@@ -75,63 +85,125 @@ def point_step(out: Array, axes: Sequence[int]) -> int | None:
 
 class Sampling(NamedTuple):
     """An array's spatial axes, of which ``held`` is in memory. With ``batched``, axis 0 is a batch
-    whose items each have their own points; all other axes are sampled alike."""
+    whose items each have their own points; all other axes are sampled alike.
+
+    With ``ticks``, which are ``Points.ticks``, the points are made from a matrix. Its filter may be
+    widened, up to ``widest`` times.
+    """
 
     spec: SampleSpec
     axes: tuple[int, ...]
     lengths: tuple[int, ...]
     held: Region
     batched: bool = False
+    ticks: Sequence[Array] = ()
+    widest: float = 1.0
 
-    def kernels(self, source: Array, out: Array, given: str) -> tuple[list[Variant], str]:
+    def _channel_axis(self, source: Array, out: Array) -> int | None:
+        """The axis whose elements lie side by side in both arrays, if kernels can take them so."""
+        spec, (y, x) = self.spec, (self.axes * 2)[-2:]
+        for axis in range(self.batched, source.ndim):
+            channels = source.shape[axis]
+            if axis in self.axes or channels < 2:
+                continue
+            if (source.strides[axis], out.strides[axis]) != (source.itemsize, out.itemsize):
+                continue
+            if spec.mode == "nearest" or (
+                spec.filter.mixes
+                and (len(self.axes), self.widest) == (2, 1)
+                and channels in (3, 4)
+                and source.dtype == out.dtype
+                and source.dtype.name in _IN_PIXELS
+                and source.strides[x] == channels * source.itemsize
+                and source.strides[y] >= 8  # a row is read with a little of its neighbour
+                and min(source.shape[x], source.shape[y]) >= spec.filter.window
+            ):
+                return axis
+        return None
+
+    def kernels(
+        self, source: Array, out: Array, given: str, channels: int
+    ) -> tuple[list[Variant], str]:
         """The steps' kernels (locate, blend, and maybe a careful blend), and the weights' type."""
         rank, mode, taps = len(self.axes), self.spec.mode, self.spec.filter.window
         reach = sum(abs(source.strides[axis]) * source.shape[axis] for axis in self.axes)
         offset = "int32" if reach < 2**31 else "int64"
         is_long = max(self.lengths) > _LONGEST_SINGLE_AXIS
+        way = "mapped" if self.ticks else "listed"
         locate: Variant
         if mode == "nearest":
-            locate = ("locate.nearest", given, offset, rank, "float64" if is_long else given)
-            if source.itemsize in (1, 2, 4, 8):
-                return [locate, ("sample.nearest", raw_bits(source.dtype), offset)], given
-            return [locate, ("sample.copies", offset)], given
+            locate = ("locate.nearest", way, given, offset, rank, "float64" if is_long else given)
+            size = source.itemsize * channels
+            if size in (1, 2, 4, 8):
+                return [locate, ("sample.nearest", f"uint{8 * size}", offset)], given
+            return [locate, ("sample.copies", offset, min(1 << size.bit_length() - 1, 16))], given
         real = "float64" if mode == "label" else dtypes.real_for(source.dtype, out.dtype)
         coordinate = "float64" if is_long or real == "float64" else given
-        locate = ("locate.windows", given, coordinate, real, offset, rank, taps)
-        if mode == "label":
-            return [locate, ("sample.label", rank, raw_bits(source.dtype), offset)], real
         types = (source.dtype.name, out.dtype.name, real, offset)
-        anywhere = ("sample.anywhere", rank, taps, *types)
+        if self.widest > 1:
+            locate = ("widened.locate", "float64" if is_long else real, real, offset, rank, taps)
+            if mode == "label":
+                return [locate, ("widened.labels", rank, raw_bits(source.dtype), offset)], real
+            return [locate, ("widened.blend", rank, *types)], real
+        locate = ("locate.windows", way, given, coordinate, real, offset, rank, taps)
         x = self.axes[-1]
-        if source.strides[x] != source.itemsize or source.shape[x] < taps:
-            return [locate, anywhere], real
-        if mode == "linear":
-            return [
-                locate,
-                ("sample.pairs", rank, *types) if source.itemsize <= 4 else anywhere,
-            ], real
+        in_runs = source.strides[x] == source.itemsize and source.shape[x] >= taps
+        in_pairs = in_runs and source.itemsize <= 4
+        if mode == "label":
+            return [locate, ("sample.labels", rank, raw_bits(source.dtype), offset, in_pairs)], real
+        if channels > 1:
+            return [locate, ("sample.pixels", channels, taps, *types)], real
+        anywhere = ("sample.anywhere", rank, taps, *types)
+        if mode == "linear" or not in_runs:
+            return [locate, ("sample.pairs", rank, *types) if in_pairs else anywhere], real
         careful = [] if source.dtype.kind in "iu" else [anywhere]
         return [locate, ("sample.quads", rank, *types), *careful], real
 
+    def _block(self, width: int) -> tuple[int, int]:
+        """The columns and rows of outputs that are located at a time."""
+        lanes = cpu.target().lanes("float32")
+        if self.widest > 1:
+            return lanes, 1
+        if not self.ticks:
+            return BLOCK_POINTS, 1
+        across = -(-width // _BLOCK_WIDTH)
+        columns = -(-width // (across * lanes)) * lanes
+        return columns, BLOCK_POINTS // columns
+
     def launch(self, source: Array, out: Array, points_dtype: dtypes.DType) -> Launch:
-        """Its extra argument is the address of contiguous float32 or float64 points."""
+        """Its extra argument is the address of contiguous float32 or float64 points. With ticks it
+        is that of square float64 matrices, whose points are rounded to that type."""
         spec, rank, taps = self.spec, len(self.axes), self.spec.filter.window
-        kernels, real = self.kernels(source, out, points_dtype.name)
+        inner = self._channel_axis(source, out)
+        channels = 1 if inner is None else source.shape[inner]
+        kernels, real = self.kernels(source, out, points_dtype.name, channels)
         addresses = [kernel(*name) for name in kernels]
-        out_step = point_step(out, self.axes)
-        assert out_step is not None
-        others = [a for a in range(self.batched, source.ndim) if a not in self.axes]
+        others = [a for a in range(self.batched, source.ndim) if a not in (*self.axes, inner)]
         planes = _offsets(source.shape, source.strides, others)
         axes = [
             sample_axis(spec, length, part, source.strides[axis])
             for axis, length, part in zip(self.axes, self.lengths, self.held, strict=True)
         ][::-1]
-        fills = np.zeros(2, out.dtype)
-        fills[1] = void_value(spec, out.dtype)
         points = math.prod(out.shape[axis] for axis in self.axes)
-        batch, blocks = len(source) if self.batched else 1, -(-points // BLOCK_POINTS)
+        if self.ticks:
+            width, height, depth = (*(out.shape[axis] for axis in self.axes[::-1]), 1)[:3]
+            out_steps = (*(out.strides[axis] for axis in self.axes[::-1]), 0)
+            x, *slower = self.ticks[::-1]
+            ticks = np.concatenate([x, x[-1:].repeat(16), *slower])  # x fills its last vector
+        else:
+            out_step = point_step(out, self.axes)
+            assert out_step is not None
+            width, height, depth, out_steps, ticks = points, 1, 1, (out_step, 0, 0), NOTHING
+        block_width, block_height = self._block(width)
+        across, down = -(-width // block_width), -(-height // block_height)
+        batch, blocks = len(source) if self.batched else 1, across * down * depth
         # Each group locates the points again, so a group has at least 32 channels.
         group_channels = max(32, -(-len(planes) * batch * blocks // _LEAST_UNITS))
+        fills = _fills(
+            spec, out.dtype, spec.padding_mode == "itk" or (spec.in_voxels and bool(self.ticks))
+        )
+        most_taps = math.ceil(taps * self.widest)
+        window = most_taps**rank + 1
         job = SampleJob(
             locate=addresses[0],
             blend=addresses[1],
@@ -144,59 +216,77 @@ class Sampling(NamedTuple):
                 [min(tap, a.high - a.low - 1) * a.stride for a in axes for tap in range(taps)]
             ),
             diagonal=sum((taps - 1) * axis.stride for axis in axes[1:]),
-            fills=fills.astype(real) if spec.filter.mixes else fills,
-            points=points,
-            point_size=rank * points_dtype.itemsize,
-            blocks=blocks,
+            fills=fills.astype(real) if spec.filter.mixes else fills.repeat(channels),
+            points_size=8 * (rank + 1) ** 2
+            if self.ticks
+            else points * rank * points_dtype.itemsize,
+            ticks=ticks,
+            row_ticks=width + 16,
+            width=width,
+            height=height,
+            depth=depth,
+            block_width=block_width,
+            block_height=block_height,
+            blocks_across=across,
+            blocks_down=down,
             channels=len(planes),
             group_channels=group_channels,
             groups=-(-len(planes) // group_channels),
             planes=planes,
             out_planes=_offsets(out.shape, out.strides, others),
-            out_step=out_step,
+            out_step=out_steps[0],
+            out_row_step=out_steps[1],
+            out_layer_step=out_steps[2],
+            out_ahead=block_height * out_steps[1] or block_width * out_steps[0],
             batch_stride=source.strides[0],
             out_batch_stride=out.strides[0],
-            element_size=out.itemsize,
-            blends_vectors=kernels[1][0] not in ("sample.label", "sample.copies"),
-            spare_at=(2 + rank * taps + rank) * ROW_BYTES,
-            votes=votes_for(source.dtype, 2**rank + 1)
-            if spec.mode == "label"
-            else votes_for(np.dtype("u1"), 1),
+            element_size=out.itemsize * channels,
+            blends_vectors=kernels[1][0] not in ("widened.labels", "sample.copies"),
+            spare_at=(2 + rank * taps + max(rank, 2)) * ROW_BYTES,
+            votes=votes_for(source.dtype if spec.mode == "label" else np.dtype("u1"), window),
+            widest=self.widest,
+            most_taps=most_taps,
         )
-        spare = max(
-            2 * ROW_BYTES, 8 * (2**rank + 3 * job.votes.slots) if spec.mode == "label" else 0
-        )
-        cost = batch * points * (rank + len(planes) * (1 + taps**rank / 2))
-        units = batch * job.groups * blocks
+        if self.widest > 1:
+            tables = (1 + rank * most_taps) * TAP_BYTES + 24 * job.votes.slots
+        else:
+            tables = (window if spec.mode == "label" else 2) * TAP_BYTES
         return Launch(
             kernel("sample.units"),
             job,
-            units,
-            cost,
-            job.spare_at + spare,
+            batch * job.groups * blocks,
+            batch * points * (rank + len(planes) * channels * (1 + window / 2)),
+            job.spare_at + SPARE_BYTES + tables,
             source.nbytes + out.nbytes,
         )
 
 
 def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
-    types = (dtype.name, dtype.name, real, "int32")
-    variants: list[Variant] = [
-        ("pool.member",),
-        ("sample.units",),
-        ("sample.nearest", raw_bits(dtype), "int32"),
-    ]
+    types, bits = (dtype.name, dtype.name, real, "int32"), raw_bits(dtype)
+    variants: list[Variant] = [("pool.member",), ("sample.units",)]
+    variants += [("sample.nearest", f"uint{8 << k}", "int32") for k in range(4)]
+    variants += [("sample.copies", "int32", size) for size in (2, 4, 8, 16)]
+    if dtype.name in _IN_PIXELS:
+        variants += [
+            ("sample.pixels", *sizes, *types) for sizes in itertools.product((3, 4), (2, 4))
+        ]
     for rank in (2, 3):
         variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4)]
         variants += [("sample.pairs", rank, *types)] * (dtype.itemsize <= 4)
         variants += [
             ("sample.quads", rank, *types),
-            ("sample.label", rank, raw_bits(dtype), "int32"),
+            ("sample.labels", rank, bits, "int32", False),
+            ("sample.labels", rank, bits, "int32", dtype.itemsize <= 4),
+            ("widened.blend", rank, *types),
+            ("widened.labels", rank, bits, "int32"),
         ]
-        for given in ("float32", "float64"):
-            coordinate = real if real == "float64" else given
-            variants += [
-                ("locate.windows", given, coordinate, real, "int32", rank, taps) for taps in (2, 4)
-            ]
-            variants.append(("locate.windows", given, "float64", "float64", "int32", rank, 2))
-            variants.append(("locate.nearest", given, "int32", rank, given))
+        for sums, taps in ((real, 2), (real, 4), ("float64", 2)):
+            variants.append(("widened.locate", sums, sums, "int32", rank, taps))
+        for way, given in itertools.product(("listed", "mapped"), ("float32", "float64")):
+            for sums, taps in ((real, 2), (real, 4), ("float64", 2)):
+                coordinate = sums if sums == "float64" else given
+                variants.append(
+                    ("locate.windows", way, given, coordinate, sums, "int32", rank, taps)
+                )
+            variants.append(("locate.nearest", way, given, "int32", rank, given))
     return variants

@@ -71,6 +71,7 @@ class WarpPlan(Plan):
         self.out_shape = self._with_spatial(self.in_shape, points.shape)
         self._lengths = self._spatial(self.in_shape)
         self._last_walk: tuple[Region, Region] | None = None
+        self._matrix, self._widest = points.kernel_matrix(), points.widening(self._lengths)
         self._takes_everything = False
         self._probe: Callable[[Bounds], Region] | None = None
         if spec.mode != "nearest":
@@ -88,7 +89,7 @@ class WarpPlan(Plan):
         plan = copy.copy(self)
         plan._takes_everything = source_is_held  # then there is no need to search
         plan._probe = functools.lru_cache(maxsize=4096)(self._walk_bounds)
-        if not (source_is_held or self.points.is_affine):
+        if not (source_is_held or self.points.is_affine or self._matrix is not None):
             plan.points = RememberedPoints(self.points)
         return plan
 
@@ -157,7 +158,7 @@ class WarpPlan(Plan):
         parts = []
         for low, high, length in zip(lows, highs, self._lengths, strict=True):
             # Half the window, and room for the rounding of float32 coordinates.
-            margin = self.spec.filter.window // 2 + 2 + length // 100_000
+            margin = math.ceil(self.spec.filter.window // 2 * self._widest) + 2 + length // 100_000
             low, high = (int(min(max(end, 0), length - 1)) for end in (min(low, high), high))
             parts.append(slice(max(low - margin, 0), min(high + margin + 1, length)))
         return tuple(parts)
@@ -192,8 +193,10 @@ class WarpPlan(Plan):
             result[...] = self._take_objects(source, region)
             return result
         source = source.astype(self.dtype, copy=False)
-        sampling = Sampling(self.spec, self.axes, self._lengths, held)
         made_dtype = kernel_out_dtype(self.spec, self.dtype, self.out_dtype)
+        if self._matrix is not None and result.dtype == made_dtype:
+            self._sample(source, held, spatial, result, threads)
+            return result
         channels = result.size // math.prod(extent(spatial))
         slab_points = max(256, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize)))
         slabs = -(-math.prod(extent(spatial)) // slab_points)
@@ -202,19 +205,28 @@ class WarpPlan(Plan):
         kernel_threads = 1 if workers > 1 else threads
 
         def sample_slab(slab: Region) -> None:
-            points = as_coordinates(self.points.block(slab))
-            assert points.shape == (*extent(slab), len(self.axes))
             part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
             writes = part.dtype == made_dtype and point_step(part, self.axes) is not None
             made = part if writes else self._evenly_spaced(part.shape, made_dtype)
-            sampling.launch(source, made, points.dtype)(
-                source, made, kernel_threads, address(points)
-            )
+            self._sample(source, held, slab, made, kernel_threads)
             if not writes:
                 part[...] = dtypes.convert(made, self.out_dtype)
 
         for_each(sample_slab, self._slabs(spatial, slab_points), workers)
         return result
+
+    def _sample(
+        self, source: Array, held: Region, spatial: Region, out: Array, threads: int | None
+    ) -> None:
+        sampling = Sampling(self.spec, self.axes, self._lengths, held, widest=self._widest)
+        if self._matrix is None:
+            points = as_coordinates(self.points.block(spatial))
+            assert points.shape == (*extent(spatial), len(self.axes))
+            launch = sampling.launch(source, out, points.dtype)
+        else:
+            points, sampling = self._matrix, sampling._replace(ticks=self.points.ticks(spatial))
+            launch = sampling.launch(source, out, np.dtype(self.points.precision))
+        launch(source, out, threads, address(points))
 
     def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
         """A new array whose points follow each other, even with other axes between the spatial."""

@@ -1,0 +1,142 @@
+"""Warping an array through a matrix."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from resamp.core import dtypes
+from resamp.core.arguments import flag, listed, real_number, whole_number
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.regions import whole
+from resamp.core.spec import sample_spec
+from resamp.operations.arrays import _as_array, _checked_out, _is_dask, _on_dask
+from resamp.plans.points import LARGEST_TERM, MatrixPoints
+from resamp.plans.warp import WarpPlan
+from resamp.runtime.threads import checked_threads
+
+_RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}
+
+
+def warp(
+    x: Any,
+    matrix: ArrayLike,
+    sizes: Any = None,
+    *,
+    axes: Any = None,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    fill: float = 0,
+    antialias: bool = False,
+    forward: bool = False,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """Warp x through a matrix: 2×3 or 3×3 for a picture, 3×4 or 4×4 for a volume.
+
+    The matrix takes an output pixel to an input pixel, x first, with centres on whole numbers;
+    with ``forward`` it goes the other way. ``axes`` are the spatial ones, by default the last, and
+    ``sizes`` are their lengths in the output. The padding "zeros" holds ``fill``.
+
+    An H×W×3 picture is ``warp(x, matrix, axes=[0, 1])``.
+    """
+    threads, is_lazy = checked_threads(threads), type(x) is not np.ndarray and _is_dask(x)
+    helpers = _on_dask(out) if is_lazy else None
+    x = helpers._dask_array(x) if helpers else _as_array("x", x, "warp")
+    dtype = helpers._native(x) if helpers else dtypes.native(x.dtype)
+    square = _square(matrix, flag("forward", forward))
+    axes = _spatial_axes(axes, x.shape, len(square) - 1)
+    shape = _whole_numbers("sizes", sizes) or tuple(x.shape[axis] for axis in axes)
+    if sizes is not None and (len(shape) != len(axes) or min(shape) < 1):
+        raise ResampError(
+            f"`sizes` is {list(shape)}: give {len(axes)} lengths from 1, in array order"
+        )
+    spec = sample_spec(mode, padding_mode)
+    spec = replace(spec, in_voxels=True, fill=_fill(fill, dtype, spec.padding_mode))
+    if flag("antialias", antialias) and spec.mode == "nearest":
+        raise ResampError("`antialias` does not apply to nearest: use mode linear, cubic or label")
+    # Reflection brings far points back, with their rounding.
+    is_single = spec.filter.mixes and spec.padding_mode != "reflection"
+    precision = dtypes.real_for(dtype) if is_single else "float64"
+    points = MatrixPoints(square, shape, precision, bool(antialias))
+    plan = WarpPlan(x.shape, dtype, axes, points, spec)
+    if helpers:
+        chunks = list(x.chunks)
+        for axis, length in zip(axes, shape, strict=True):
+            chunks[axis] = helpers._even(length, x.chunksize[axis])
+        return helpers._planned("warp", x, plan, chunks)
+    if out is not None:
+        _checked_out(out, plan.out_shape, dtype, x)
+    return plan.run(x, whole(plan.out_shape), out, threads)
+
+
+def _square(matrix: ArrayLike, forward: bool) -> Array:
+    """The square matrix that takes an output pixel to an input pixel."""
+    given = _as_array("`matrix`", matrix, "warp")
+    rank = _RANKS.get(given.shape)  # type: ignore[arg-type]
+    if rank is None or not (given.dtype.kind in "iuf" or dtypes.is_number(given.dtype)):
+        raise ResampError(
+            f"`matrix` is {given.dtype} {given.shape}: give numbers, 2×3 or 3×3 for a picture, "
+            "3×4 or 4×4 for a volume"
+        )
+    square = np.zeros((rank + 1, rank + 1))
+    square[rank, rank] = 1
+    square[: len(given)] = given
+    if not _is_moderate(square):
+        raise ResampError("`matrix` holds NaN, Inf or a number near it: give finite numbers")
+    *slopes, corner = square[rank].tolist()
+    if not corner and not any(slopes):
+        raise ResampError("the last row of `matrix` is all zeros: end it with 1, or leave it out")
+    if forward:
+        try:
+            square = np.linalg.inv(square)
+        except np.linalg.LinAlgError:
+            square[0, 0] = math.nan
+        if not _is_moderate(square):
+            raise ResampError(
+                "`matrix` has no inverse, which `forward` needs: give the matrix that takes an "
+                "output pixel to an input pixel"
+            )
+        if not any(slopes):  # rounding must not make it a perspective
+            square[rank, :rank], square[rank, rank] = 0, 1 / corner
+    return square
+
+
+def _is_moderate(matrix: Array) -> bool:
+    return sum(map(abs, matrix.ravel().tolist())) < LARGEST_TERM
+
+
+def _whole_numbers(name: str, values: Any) -> tuple[int, ...] | None:
+    if type(values) in (list, tuple) and all(type(value) is int for value in values):
+        return tuple(values)
+    return listed(f"`{name}`", values, whole_number)
+
+
+def _spatial_axes(axes: Any, shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    count = len(shape)
+    if count < rank:
+        raise ResampError(f"x has shape {shape}, but `matrix` is for {rank} axes")
+    given = _whole_numbers("axes", axes) or range(-rank, 0)
+    found = sorted({axis % count for axis in given if -count <= axis < count})
+    if len(found) != rank or found != [axis % count for axis in given]:
+        raise ResampError(
+            f"`axes` is {list(given)}: for this `matrix` give {rank} of the {count} axes of x, "
+            "in array order"
+        )
+    return tuple(found)
+
+
+def _fill(fill: Any, dtype: dtypes.DType, padding_mode: str) -> float:
+    # A whole number stays one, since a 64-bit label may have no float.
+    is_whole = isinstance(fill, int | np.integer) and -(2**63) <= fill < 2**64
+    number = int(fill) if is_whole else real_number("`fill`", fill)
+    if number and padding_mode != "zeros":
+        raise ResampError(f"`fill` does not apply to `padding_mode={padding_mode!r}`: leave it out")
+    if number and dtype.kind not in "bc" and not dtypes.is_number(dtype):
+        raise ResampError(f"`fill` does not apply to {dtype}: leave it out")
+    if not math.isfinite(number) and dtype.kind in "biu":
+        raise ResampError(f"{dtype} cannot hold `fill={number}`: convert x to a float type")
+    return number
