@@ -1,5 +1,9 @@
-"""Between pixels, whose channels lie side by side, and vectors that hold a channel at a time."""
+"""Sampling pixels, whose channels lie side by side in memory, in vectors of one channel each.
 
+Sums always have four such vectors end to end, since LLVM takes three apart into scalars.
+"""
+
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -8,6 +12,7 @@ from numba import types
 from resamp.kernels import emit
 from resamp.kernels.datatypes import I32, I64, PointerType, VectorType, storage, storage_size
 from resamp.kernels.memory import _assembled, _at_offsets, _move
+from resamp.kernels.sample_records import BLOCK_POINTS
 from resamp.kernels.vector import Typed, operation
 
 
@@ -32,61 +37,79 @@ def _field(builder: Any, words: Any, at: int, element: str) -> Any:
     return builder.sitofp(shift(top, emit.constant(words, 32 - bits)), reals)
 
 
-def _joined(builder: Any, vectors: list[Any]) -> Any:
-    spare = (1 << (len(vectors) - 1).bit_length()) - len(vectors)
-    whole = emit.join(builder, vectors + vectors[:spare])
-    return emit.shuffle(builder, whole, whole, range(len(vectors) * vectors[0].type.count))
+def pixel_sums(lanes: int, channels: int, taps: int) -> Any:
+    """The sums of ``kernels.sample``, in its order."""
+    reals = ir.VectorType(ir.FloatType(), lanes)
+    zero = ir.Constant(reals, None)
 
-
-def gather_runs(lanes: int, backwards: bool) -> Any:
     @operation
-    def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
-        """The element at each offset, then the next of each, and so on until ``like`` is full.
+    def sum_windows(source: PointerType, *_: Any) -> Typed:
+        size = storage_size(source.element)
+        length = size * channels * taps
 
-        A run of under eight bytes is read with what follows it, or ``backwards`` what precedes it.
-        """
-        size = storage_size(pointer.element)
-        length = size * like.lanes // lanes
-
-        def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
-            loaded, fields = {}, []
+        def read_row(builder: Any, row: Any, offsets: Any, is_top: bool) -> Iterator[Any]:
+            """A run of under eight bytes is read with its neighbours towards the other row."""
+            loaded = {}
             for at in range(0, length, size):
-                start = 0 if length < 8 and not backwards else min(at - at % 8, length - 8)
+                start = 0 if length < 8 and is_top else min(at - at % 8, length - 8)
                 if start not in loaded:
-                    loaded[start] = _halves(builder, _move(builder, base, I64(start)), table, lanes)
+                    loaded[start] = _halves(
+                        builder, _move(builder, row, I64(start)), offsets, lanes
+                    )
                 half, within = divmod(at - start, 4)
-                fields.append(_field(builder, loaded[start][half], within, pointer.element))
-            return _joined(builder, fields)
+                yield _field(builder, loaded[start][half], within, source.element)
 
-        return like, emitter
+        def emitter(builder: Any, base: Any, offsets: Any, weights: Any, steps: Any, _: Any) -> Any:
+            def added(totals: list[Any], values: Iterable[Any], tap: int) -> list[Any]:
+                weight = emit.read(builder, builder.gep(weights, [I64(tap * BLOCK_POINTS)]), reals)
+                if source.element == "float32":  # a tap of weight zero must not spread NaN
+                    counts = builder.fcmp_unordered("!=", weight, zero)
+                    values = (builder.select(counts, value, zero) for value in values)
+                pairs = zip(values, totals, strict=True)
+                return [emit.lanewise(builder, "fmuladd", v, weight, total) for v, total in pairs]
 
-    return gather
+            columns, totals = [zero] * (channels * taps), [zero] * channels
+            for tap in range(taps, 2 * taps):
+                row = _move(builder, base, builder.load(builder.gep(steps, [I64(tap)])))
+                columns = added(columns, read_row(builder, row, offsets, tap == taps), tap)
+            for tap in range(taps):
+                totals = added(totals, columns[tap * channels : (tap + 1) * channels], tap)
+            return emit.join(builder, totals + [zero] * (4 - channels))
+
+        return VectorType("float32", 4 * lanes), emitter
+
+    return sum_windows
 
 
-@operation
-def store_pixels(pointer: PointerType, vector: VectorType, like: VectorType) -> Typed:
-    """Store the vector's parts, each a channel as long as ``like``, pixel by pixel."""
-    lanes, channels = like.lanes, vector.lanes // like.lanes
+def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:
+    words = ir.VectorType(I32, lanes)
 
-    def emitter(builder: Any, address: Any, value: Any, _: Any) -> None:
-        if channels > 1 and pointer.element == "uint8":
-            # Bytes move slowly between registers, so a pixel is put together in a word.
-            words = ir.Constant(ir.VectorType(I32, lanes), None)
-            for k in range(channels):
-                part = emit.shuffle(builder, value, value, range(k * lanes, (k + 1) * lanes))
-                name = f"llvm.lrint.{emit.suffix(words.type)}.{emit.suffix(part.type)}"
-                part = emit.call(builder, name, words.type, part)
-                for limit, bound in (("smax", 0), ("smin", 255)):
-                    part = emit.lanewise(builder, limit, part, emit.constant(part, bound))
-                words = builder.or_(words, builder.shl(part, emit.constant(part, 8 * k)))
-            value = builder.bitcast(words, ir.VectorType(storage("uint8"), 4 * lanes))
-            picks = [4 * lane + k for lane in range(lanes) for k in range(channels)]
-        else:
-            value = emit.convert(builder, value, vector.element, pointer.element)
-            picks = [k * lanes + lane for lane in range(lanes) for k in range(channels)]
-        emit.write(builder, address, emit.shuffle(builder, value, value, picks))
+    def as_bytes(builder: Any, sums: Any) -> Any:
+        """Bytes move slowly between registers, so each pixel is put together in a word."""
+        pixels = ir.Constant(words, None)
+        for k in range(channels):
+            part = emit.shuffle(builder, sums, sums, range(k * lanes, (k + 1) * lanes))
+            name = f"llvm.lrint.{emit.suffix(words)}.{emit.suffix(part.type)}"
+            part = emit.call(builder, name, words, part)
+            for limit, bound in (("smax", 0), ("smin", 255)) if overshoots else ():
+                part = emit.lanewise(builder, limit, part, emit.constant(part, bound))
+            pixels = builder.or_(pixels, builder.shl(part, emit.constant(part, 8 * k)))
+        return builder.bitcast(pixels, ir.VectorType(storage("uint8"), 4 * lanes))
 
-    return types.none, emitter
+    @operation
+    def store_pixels(pointer: PointerType, _: VectorType) -> Typed:
+        def emitter(builder: Any, address: Any, sums: Any) -> None:
+            if pointer.element == "uint8":
+                value, by_pixel, by_channel = as_bytes(builder, sums), 4, 1
+            else:
+                value = emit.convert(builder, sums, "float32", pointer.element)
+                by_pixel, by_channel = 1, lanes
+            picks = [n * by_pixel + k * by_channel for n in range(lanes) for k in range(channels)]
+            emit.write(builder, address, emit.shuffle(builder, value, value, picks))
+
+        return types.none, emitter
+
+    return store_pixels
 
 
 @operation

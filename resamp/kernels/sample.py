@@ -26,7 +26,7 @@ from resamp.kernels.memory import (
     transposed_quads,
 )
 from resamp.kernels.nearest import copy
-from resamp.kernels.pixel_runs import gather_runs, narrowed, store_pixels
+from resamp.kernels.pixel_runs import narrowed, pixel_store, pixel_sums
 from resamp.kernels.sample_records import BLOCK_POINTS, SPARE_BYTES, SampleJob
 from resamp.kernels.vector import (
     all_lanes,
@@ -159,12 +159,19 @@ def with_padding(total: Vector, inside: Vector, fills: Pointer) -> Vector:
 
 
 def _blend(
-    target: Target, sum_windows: Any, types: tuple[str, ...], is_careful: bool, channels: int = 1
+    target: Target,
+    sum_windows: Any,
+    types: tuple[str, ...],
+    is_careful: bool,
+    channels: int = 1,
+    overshoots: bool = True,
 ) -> Entry:
     """The loop over whole vectors of points around ``sum_windows``."""
     source_type, out_type, real, offset = types
     lanes = target.lanes("float32")
-    zero, totals, no_offset = Zeros(real, lanes), Zeros(real, lanes * channels), Zeros(offset, 1)
+    zero, no_offset = Zeros(real, lanes), Zeros(offset, 1)
+    totals = Zeros(real, lanes * 4) if channels > 1 else zero
+    write = pixel_store(lanes, channels, overshoots) if channels > 1 else store
 
     @entry(SampleJob, "uint8", source_type, out_type, int, int, unrolled=True)
     def blend(
@@ -183,15 +190,17 @@ def _blend(
             prefetch(shifted(source, ahead[start]))
             prefetch(shifted(source, ahead[start] + diagonal))
             prefetch(shifted(made, out_ahead))
-            total, is_plain = totals, all_lanes(inside == 1)
-            if is_plain or not all_lanes(inside == 0):
-                total = sum_windows(source, offsets + start, weights + start, steps, spare)
-            if is_careful or all_lanes(total == total):
-                if not is_plain:
-                    total = with_padding(total, tiled(inside, totals), fills)
-                store_pixels(made, total, zero)
+            is_plain = all_lanes(inside == 1)
+            if not is_plain and all_lanes(inside == 0):
+                write(made, splat(fills[0], totals))
             else:
-                invoke(job.careful_blend, job, scratch, source, out, start, start + lanes)
+                total = sum_windows(source, offsets + start, weights + start, steps, spare)
+                if not (is_careful or all_lanes(total == total)):
+                    invoke(job.careful_blend, job, scratch, source, out, start, start + lanes)
+                elif is_plain:
+                    write(made, total)
+                else:
+                    write(made, with_padding(total, tiled(inside, totals), fills))
             start += lanes
 
     return blend
@@ -235,26 +244,8 @@ def pairs(target: Target, rank: int, *types: str) -> Entry:
 
 def pixels(target: Target, channels: int, taps: int, *types: str) -> Entry:
     """A picture whose channels lie side by side: each row of a window is one run of memory."""
-    lanes = target.lanes("float32")
-    zero, pixel = Zeros(types[2], lanes), Zeros(types[2], channels * lanes)
-    run = Zeros(types[2], taps * channels * lanes)
-    add = add_weighted if "int" in types[0] else add_unless_zero
-    forwards, backwards = gather_runs(lanes, False), gather_runs(lanes, True)
-
-    @step
-    def sum_windows(
-        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer
-    ) -> Vector:
-        total = add(run, forwards(source, offsets, run), weights + taps * BLOCK_POINTS, zero)
-        for tap in range(taps + 1, 2 * taps):
-            values = backwards(shifted(source, steps[tap]), offsets, run)
-            total = add(total, values, weights + tap * BLOCK_POINTS, zero)
-        by_tap, result = parts(total, pixel), pixel
-        for tap in range(taps):
-            result = add(result, by_tap[tap], weights + tap * BLOCK_POINTS, zero)
-        return result
-
-    return _blend(target, sum_windows, types, True, channels)
+    sum_windows = pixel_sums(target.lanes("float32"), channels, taps)
+    return _blend(target, sum_windows, types, True, channels, overshoots=taps > 2)
 
 
 @step

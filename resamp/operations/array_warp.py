@@ -1,7 +1,9 @@
 """Warping an array through a matrix."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,11 @@ from resamp.core import dtypes
 from resamp.core.arguments import flag, listed, real_number, whole_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.regions import whole
 from resamp.core.spec import sample_spec
-from resamp.operations.arrays import _as_array, _checked_out, _is_dask, _on_dask
+from resamp.operations.arrays import _as_array, _checked_out, _frozen, _is_dask, _on_dask
+from resamp.plans import call_cache
 from resamp.plans.points import LARGEST_TERM, MatrixPoints
-from resamp.plans.warp import WarpPlan
+from resamp.plans.warp import ArrayWarp, WarpPlan
 from resamp.runtime.threads import checked_threads
 
 _RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}
@@ -43,13 +45,41 @@ def warp(
 
     An H×W×3 picture is ``warp(x, matrix, axes=[0, 1])``.
     """
-    threads, is_lazy = checked_threads(threads), type(x) is not np.ndarray and _is_dask(x)
-    helpers = _on_dask(out) if is_lazy else None
-    x = helpers._dask_array(x) if helpers else _as_array("x", x, "warp")
-    dtype = helpers._native(x) if helpers else dtypes.native(x.dtype)
-    square = _square(matrix, flag("forward", forward))
-    axes = _spatial_axes(axes, x.shape, len(square) - 1)
-    shape = _whole_numbers("sizes", sizes) or tuple(x.shape[axis] for axis in axes)
+    threads, square = checked_threads(threads), _square(matrix, flag("forward", forward))
+    given = mode, padding_mode, fill, antialias
+    if type(x) is not np.ndarray:
+        if _is_dask(x):
+            return _lazily(_on_dask(out), x, partial(_plan, square, sizes, axes, *given))
+        x = _as_array("x", x, "warp")
+    # All but the matrix is remembered. Antialiasing's tables depend on that too.
+    try:
+        lists = sizes is None or _frozen(sizes), axes is None or _frozen(axes)
+        key = (x.shape, x.strides, x.dtype, len(square), lists, *given[:2], repr(given[2:]))
+        prepared = call_cache.calls.get(key)
+    except (TypeError, ValueError):  # an odd argument, which the checks will name
+        key = prepared = None
+    if prepared is None:
+        prepared = ArrayWarp(_plan(square, sizes, axes, *given, x.shape, x.dtype))
+        if key and not antialias:
+            call_cache.remember(key, prepared)
+    if out is not None:
+        _checked_out(out, prepared.plan.out_shape, prepared.plan.dtype, x)
+    return prepared(x, square, out, threads)
+
+
+def _plan(
+    square: Array,
+    sizes: Any,
+    axes: Any,
+    mode: str,
+    padding_mode: str,
+    fill: Any,
+    antialias: Any,
+    in_shape: tuple[int, ...],
+    dtype: dtypes.DType,
+) -> WarpPlan:
+    axes = _spatial_axes(axes, in_shape, len(square) - 1)
+    shape = _whole_numbers("sizes", sizes) or tuple(in_shape[axis] for axis in axes)
     if sizes is not None and (len(shape) != len(axes) or min(shape) < 1):
         raise ResampError(
             f"`sizes` is {list(shape)}: give {len(axes)} lengths from 1, in array order"
@@ -62,15 +92,15 @@ def warp(
     is_single = spec.filter.mixes and spec.padding_mode != "reflection"
     precision = dtypes.real_for(dtype) if is_single else "float64"
     points = MatrixPoints(square, shape, precision, bool(antialias))
-    plan = WarpPlan(x.shape, dtype, axes, points, spec)
-    if helpers:
-        chunks = list(x.chunks)
-        for axis, length in zip(axes, shape, strict=True):
-            chunks[axis] = helpers._even(length, x.chunksize[axis])
-        return helpers._planned("warp", x, plan, chunks)
-    if out is not None:
-        _checked_out(out, plan.out_shape, dtype, x)
-    return plan.run(x, whole(plan.out_shape), out, threads)
+    return WarpPlan(in_shape, dtype, axes, points, spec)
+
+
+def _lazily(helpers: Any, x: Any, plan_for: Callable[..., WarpPlan]) -> Any:
+    x = helpers._dask_array(x)
+    plan, chunks = plan_for(x.shape, helpers._native(x)), list(x.chunks)
+    for axis in plan.axes:
+        chunks[axis] = helpers._even(plan.out_shape[axis], x.chunksize[axis])
+    return helpers._planned("warp", x, plan, chunks)
 
 
 def _square(matrix: ArrayLike, forward: bool) -> Array:
@@ -92,7 +122,7 @@ def _square(matrix: ArrayLike, forward: bool) -> Array:
         raise ResampError("the last row of `matrix` is all zeros: end it with 1, or leave it out")
     if forward:
         try:
-            square = np.linalg.inv(square)
+            square = np.ascontiguousarray(np.linalg.inv(square))
         except np.linalg.LinAlgError:
             square[0, 0] = math.nan
         if not _is_moderate(square):

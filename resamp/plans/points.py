@@ -25,6 +25,7 @@ class Points(ABC):
     # With it, each tick's place from the end in a point's sum, whose order decides ties.
     components: tuple[int, ...]
     precision = "float64"  # that points from the matrix are rounded to
+    antialias = False
 
     @abstractmethod
     def block(self, region: Region) -> Array:

@@ -29,9 +29,10 @@ from resamp.core.regions import (
 )
 from resamp.core.spec import SampleSpec
 from resamp.kernels.records import address
-from resamp.plans.points import GridPoints, Points, RememberedPoints
+from resamp.plans.points import GridPoints, MatrixPoints, Points, RememberedPoints
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
+from resamp.runtime.launch import Launch
 from resamp.runtime.threads import default_threads, for_each
 
 SLAB_POINTS = 1 << 16
@@ -218,15 +219,20 @@ class WarpPlan(Plan):
     def _sample(
         self, source: Array, held: Region, spatial: Region, out: Array, threads: int | None
     ) -> None:
-        sampling = Sampling(self.spec, self.axes, self._lengths, held, widest=self._widest)
-        if self._matrix is None:
+        points = self._matrix
+        if points is None:
             points = as_coordinates(self.points.block(spatial))
             assert points.shape == (*extent(spatial), len(self.axes))
+            sampling = Sampling(self.spec, self.axes, self._lengths, held)
             launch = sampling.launch(source, out, points.dtype)
         else:
-            points, sampling = self._matrix, sampling._replace(ticks=self.points.ticks(spatial))
-            launch = sampling.launch(source, out, np.dtype(self.points.precision))
+            launch = self.matrix_launch(source, held, spatial, out)
         launch(source, out, threads, address(points))
+
+    def matrix_launch(self, source: Array, held: Region, spatial: Region, out: Array) -> Launch:
+        ticks = self.points.ticks(spatial)
+        sampling = Sampling(self.spec, self.axes, self._lengths, held, False, ticks, self._widest)
+        return sampling.launch(source, out, np.dtype(self.points.precision))
 
     def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
         """A new array whose points follow each other, even with other axes between the spatial."""
@@ -239,6 +245,29 @@ class WarpPlan(Plan):
         numbers = np.arange(1, source.size + 1).reshape(source.shape)
         plan = WarpPlan(self.in_shape, numbers.dtype, self.axes, self.points, self.spec)
         return np.append(np.zeros(1, source.dtype), source)[plan.run(numbers, region)]
+
+
+class ArrayWarp:
+    """A plan with ``MatrixPoints``, prepared for whole arrays of one layout and for any matrix."""
+
+    def __init__(self, plan: WarpPlan) -> None:
+        self.plan = plan
+        self._launch: tuple[tuple[int, ...], Launch] | None = None
+
+    def __call__(self, x: Array, matrix: Array, out: Array | None, threads: int | None) -> Array:
+        plan, known = self.plan, self._launch
+        out = dtypes.allocate(plan.out_shape, plan.dtype) if out is None else out
+        if not (x.dtype.isnative and out.dtype.isnative and out.size) or x.dtype.hasobject:
+            points = MatrixPoints(
+                matrix, plan.points.shape, plan.points.precision, plan.points.antialias
+            )
+            own = WarpPlan(x.shape, x.dtype, plan.axes, points, plan.spec)
+            return own.run(x, whole(out.shape), out, threads)
+        if known is None or known[0] != out.strides:
+            held, spatial = whole([x.shape[axis] for axis in plan.axes]), whole(plan.points.shape)
+            known = self._launch = out.strides, plan.matrix_launch(x, held, spatial, out)
+        known[1](x, out, threads, address(matrix))
+        return out
 
 
 class BatchPlan(Plan):
