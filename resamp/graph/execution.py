@@ -80,7 +80,7 @@ class Program:
                 continue
             done = {name for name in (*node.reads, *node.outputs) if last_user.get(name) is node}
             try:
-                compute = _computation(node, settings, problems)
+                compute = _computation(node, graph, settings, problems)
                 self._steps.append(_Step(node, node.reads, compute, tuple(done)))
             except ResampError as error:
                 problems.append(f"{node.label}: {error}")
@@ -125,11 +125,11 @@ class Program:
 
 
 def _computation(
-    node: Node, settings: Settings, problems: list[str]
+    node: Node, graph: Graph, settings: Settings, problems: list[str]
 ) -> Callable[[Run, list[Any]], Sequence[Any]]:
     if node.op not in CONTROL:
         if node.op in RESAMPLING:
-            operator = native_operator(node, settings)
+            operator = native_operator(node, graph, settings)
         else:
             operator = _size_checked(reference_operator(node), node, settings)
         return lambda run, inputs: operator(*inputs)

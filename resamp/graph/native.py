@@ -1,25 +1,41 @@
 """The five operators that run on resamp's kernels."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from resamp.core import dtypes
+from resamp.core.arguments import flag
 from resamp.core.arrays import Array
 from resamp.core.coordinates import lengths_and_scales, resized_axes
 from resamp.core.errors import warn
-from resamp.core.spec import ResizeSpec
+from resamp.core.spec import ResizeSpec, sample_spec
 from resamp.graph import portability, resampling
 from resamp.graph.settings import Settings
-from resamp.graph.structure import Node
+from resamp.graph.structure import Graph, Node
 from resamp.operations import arrays
 from resamp.plans.array_calls import resize_array
+from resamp.plans.points import LARGEST_TERM
+from resamp.plans.warp import sample_by_thetas
 
 Operator = Callable[..., Sequence[Any]]
 SPECS_KEPT = 64
 
 
-def native_operator(node: Node, settings: Settings) -> Operator:
-    makers = {"GridSample": _grid_sample, "AffineGrid": _affine_grid, "Clip": _clip}
-    return makers.get(node.op, _resize)(node, settings)
+class _UnmadeGrid(NamedTuple):
+    """An AffineGrid's result, whose points GridSample's kernel makes as it goes."""
+
+    theta: Array
+    shape: tuple[int, ...]
+    align_corners: bool
+    made: Callable[[], Array]
+
+
+def native_operator(node: Node, graph: Graph, settings: Settings) -> Operator:
+    if node.op == "AffineGrid":
+        return _affine_grid(node, graph, settings)
+    return {"GridSample": _grid_sample, "Clip": _clip}.get(node.op, _resize)(node, settings)
 
 
 def _resize(node: Node, settings: Settings) -> Operator:
@@ -57,18 +73,48 @@ def _resize(node: Node, settings: Settings) -> Operator:
 
 
 def _grid_sample(node: Node, settings: Settings) -> Operator:
-    def grid_sample(x: Array, grid: Array) -> Sequence[Array]:
+    def grid_sample(x: Array, grid: Array | _UnmadeGrid) -> Sequence[Array]:
         settings.limits.check_tensor((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
+        if isinstance(grid, _UnmadeGrid):
+            fits = (x.ndim, x.shape[:1]) == (len(grid.shape), grid.shape[:1])
+            if fits and x.size and x.dtype.isnative and dtypes.is_number(x.dtype):
+                points = grid.theta, grid.shape[1:-1], grid.align_corners
+                spec = sample_spec(**node.attributes)
+                return [sample_by_thetas(x, *points, spec, settings.threads)]
+            grid = grid.made()
         return [arrays.grid_sample(x, grid, threads=settings.threads, **node.attributes)]
 
     return grid_sample
 
 
-def _affine_grid(node: Node, settings: Settings) -> Operator:
-    def affine_grid(theta: Array, size: Array) -> Sequence[Array]:
+def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
+    name = node.outputs[0]
+    is_only_sampled = name not in graph.outputs and all(
+        other.op == "GridSample" and other.inputs[0] != name
+        for other in graph.nodes
+        if name in other.reads
+    )
+
+    def affine_grid(theta: Array, size: Array) -> Sequence[Any]:
         lengths = size.reshape(-1).tolist()
-        settings.limits.check_tensor((*lengths[:1], *lengths[2:], len(lengths) - 2), theta.dtype)
-        return [arrays.affine_grid(theta, size, threads=settings.threads, **node.attributes)]
+        rank = len(lengths) - 2
+        shape = (*lengths[:1], *lengths[2:], rank)
+
+        def made() -> Array:
+            settings.limits.check_tensor(shape, theta.dtype)
+            return arrays.affine_grid(theta, size, threads=settings.threads, **node.attributes)
+
+        if (
+            is_only_sampled
+            and (size.shape, size.dtype.kind) in (((4,), "i"), ((5,), "i"))
+            and min(lengths) > 0
+            and theta.shape == (lengths[0], rank, rank + 1)
+            and theta.dtype in (np.float32, np.float64)
+            and float(np.abs(theta).max()) < LARGEST_TERM
+        ):
+            align_corners = flag("align_corners", node.attributes.get("align_corners", 0))
+            return [_UnmadeGrid(theta, shape, align_corners, made)]
+        return [made()]
 
     return affine_grid
 

@@ -97,10 +97,8 @@ class AffinePoints(_MappedPoints):
 
     is_affine = True
 
-    def __init__(
-        self, theta: Array, shape: Sequence[int], align_corners: bool, precision: str = "float64"
-    ) -> None:
-        super().__init__(np.asarray(theta, np.float64), shape, precision)
+    def __init__(self, theta: Array, shape: Sequence[int], align_corners: bool) -> None:
+        super().__init__(np.asarray(theta, np.float64), shape, "float64")
         self.align_corners = align_corners
 
     def ticks(self, region: Region) -> list[Array]:

@@ -29,7 +29,8 @@ from resamp.core.regions import (
 )
 from resamp.core.spec import SampleSpec
 from resamp.kernels.records import address
-from resamp.plans.points import GridPoints, MatrixPoints, Points, RememberedPoints
+from resamp.plans import call_cache
+from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points, RememberedPoints
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
 from resamp.runtime.launch import Launch
@@ -294,6 +295,29 @@ class BatchPlan(Plan):
             needed = plan.source_region(part)
             plan.run(source[k : k + 1][needed], part, out[k : k + 1], threads)
         return out
+
+
+def sample_by_thetas(
+    x: Array,
+    thetas: Array,
+    shape: tuple[int, ...],
+    align_corners: bool,
+    spec: SampleSpec,
+    threads: int | None,
+) -> Array:
+    """GridSample of a native x at AffineGrid's points, with the bits that their grid would give."""
+    out = dtypes.allocate((*x.shape[:2], *shape), x.dtype)
+    key = (x.shape, x.strides, x.dtype, thetas.dtype, shape, align_corners, spec)
+    launch = call_cache.calls.get(key)
+    if launch is None:
+        ticks = AffinePoints(thetas[0], shape, align_corners).ticks(whole(shape))
+        axes, lengths = tuple(range(2, x.ndim)), x.shape[2:]
+        sampling = Sampling(spec, axes, lengths, whole(lengths), True, ticks)
+        launch = call_cache.remember(key, sampling.launch(x, out, thetas.dtype))
+    squares = np.zeros((len(x), len(shape) + 1, len(shape) + 1))
+    squares[:, :-1], squares[:, -1, -1] = thetas, 1
+    launch(x, out, threads, address(squares))
+    return out
 
 
 def sample(
