@@ -214,7 +214,8 @@ def windows(
 ) -> Entry:
     """For linear (2 taps) and cubic (4)."""
     lanes = target.lanes("float32")
-    zero, weight, no_offset = Zeros(coordinate, lanes), Zeros(real, lanes), Zeros(offset, lanes)
+    zero: Vector = Zeros(coordinate, lanes)
+    weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
     prepare, along = _WAYS[way](given, coordinate, rank, lanes)
     weights_at = linear_weights if taps == 2 else cubic_weights
     before = taps // 2 - 1
@@ -255,7 +256,7 @@ def windows(
         count = prepare(job, points, place, room)
         for start in range(0, count, lanes):
             store(offsets + start, no_offset)
-            store(insides + start, weight + 1)
+            store(insides + start, splat(1, weight))
         for k in range(job.rank):
             axis, coordinates = job.axes + k, along(job, points, place, room, k)
             scale, centre = splat(axis.scale, zero), splat(axis.centre, zero)

@@ -338,8 +338,9 @@ def labels(target: Target, rank: int, bits: str, offset: str, in_pairs: bool) ->
     """
     lanes, corners = target.lanes("float32"), 1 << rank
     word = "uint64" if storage_size(bits) == 8 else "uint32"
-    zero, both, real = Zeros(word, lanes), Zeros(word, 2 * lanes), Zeros("float64", lanes)
-    no_offset, element = Zeros(offset, 1), Zeros(bits, 1)
+    zero: Vector = Zeros(word, lanes)
+    real: Vector = Zeros("float64", lanes)
+    both, no_offset, element = Zeros(word, 2 * lanes), Zeros(offset, 1), Zeros(bits, 1)
 
     @step
     def elected(votes: Any, found: Pointer, shares: Pointer) -> Vector:

@@ -36,6 +36,7 @@ class Padding(enum.IntEnum):
     BORDER = 1
     REFLECTION = 2
     ITK = 3
+    FILL = 0  # as zeros, but it holds the spec's fill
 
 
 class SampleJob(NamedTuple):

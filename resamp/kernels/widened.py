@@ -75,8 +75,10 @@ def tap_of(job: Any, scratch: Pointer, axis: int, tap: int) -> Pointer:
 
 def locate(target: Target, coordinate: str, real: str, offset: str, rank: int, taps: int) -> Entry:
     lanes = target.lanes("float32")
-    zero, weight, no_offset = Zeros(coordinate, lanes), Zeros(real, lanes), Zeros(offset, lanes)
-    double, weigh = Zeros("float64", lanes), tent if taps == 2 else keys_cubic
+    zero: Vector = Zeros(coordinate, lanes)
+    double: Vector = Zeros("float64", lanes)
+    weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
+    weigh = tent if taps == 2 else keys_cubic
     prepare, along = mapped("float64", "float64", rank, lanes)
 
     @step

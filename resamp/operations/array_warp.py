@@ -54,7 +54,7 @@ def warp(
     # All but the matrix is remembered. Antialiasing's tables depend on that too.
     try:
         lists = sizes is None or _frozen(sizes), axes is None or _frozen(axes)
-        key = (x.shape, x.strides, x.dtype, len(square), lists, *given[:2], repr(given[2:]))
+        key: Any = (x.shape, x.strides, x.dtype, len(square), lists, *given[:2], repr(given[2:]))
         prepared = call_cache.calls.get(key)
     except (TypeError, ValueError):  # an odd argument, which the checks will name
         key = prepared = None
@@ -85,7 +85,9 @@ def _plan(
             f"`sizes` is {list(shape)}: give {len(axes)} lengths from 1, in array order"
         )
     spec = sample_spec(mode, padding_mode)
-    spec = replace(spec, in_voxels=True, fill=_fill(fill, dtype, spec.padding_mode))
+    fill = _fill(fill, dtype, spec.padding_mode)
+    padding_mode = "fill" if spec.padding_mode == "zeros" else spec.padding_mode
+    spec = replace(spec, padding_mode=padding_mode, in_voxels=True, fill=fill)
     if flag("antialias", antialias) and spec.mode == "nearest":
         raise ResampError("`antialias` does not apply to nearest: use mode linear, cubic or label")
     # Reflection brings far points back, with their rounding.
@@ -106,7 +108,7 @@ def _lazily(helpers: Any, x: Any, plan_for: Callable[..., WarpPlan]) -> Any:
 def _square(matrix: ArrayLike, forward: bool) -> Array:
     """The square matrix that takes an output pixel to an input pixel."""
     given = _as_array("`matrix`", matrix, "warp")
-    rank = _RANKS.get(given.shape)  # type: ignore[arg-type]
+    rank = _RANKS.get(given.shape)
     if rank is None or not (given.dtype.kind in "iuf" or dtypes.is_number(given.dtype)):
         raise ResampError(
             f"`matrix` is {given.dtype} {given.shape}: give numbers, 2×3 or 3×3 for a picture, "

@@ -55,13 +55,14 @@ def kernel_out_dtype(
     return np.dtype(dtypes.real_for(dtype, out_dtype))
 
 
-def _fills(spec: SampleSpec, dtype: dtypes.DType, has_fill: bool) -> Array:
+def _fills(spec: SampleSpec, dtype: dtypes.DType) -> Array:
     """The padding's value, and what a point with no location gives."""
     fills = np.zeros(2, dtype)
-    if spec.fill:
+    if spec.padding_mode not in ("itk", "fill"):
+        if dtype.kind not in "biuOSUV" or dtype.name == "bfloat16":
+            fills[1] = dtypes.convert(np.float64("nan"), dtype)
+    elif spec.fill or dtype.kind == "f":
         fills[:] = dtypes.convert(spec.fill, dtype)
-    if not has_fill and (dtype.kind not in "biuOSUV" or dtype.name == "bfloat16"):
-        fills[1] = dtypes.convert(np.float64("nan"), dtype)
     return fills
 
 
@@ -199,9 +200,7 @@ class Sampling(NamedTuple):
         batch, blocks = len(source) if self.batched else 1, across * down * depth
         # Each group locates the points again, so a group has at least 32 channels.
         group_channels = max(32, -(-len(planes) * batch * blocks // _LEAST_UNITS))
-        fills = _fills(
-            spec, out.dtype, spec.padding_mode == "itk" or (spec.in_voxels and bool(self.ticks))
-        )
+        fills = _fills(spec, out.dtype)
         most_taps = math.ceil(taps * self.widest)
         window = most_taps**rank + 1
         job = SampleJob(
