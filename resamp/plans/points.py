@@ -35,13 +35,15 @@ class Points(ABC):
         return [np.arange(part.start, part.stop, dtype=np.float64) for part in region]
 
     def kernel_matrix(self) -> Array | None:
-        """The square matrix, if kernels can make the very same points from it."""
+        """The square matrix in C order, if kernels can make the very same points from it."""
         matrix, rank = self.index_matrix, len(self.shape)
         if matrix is None or rank not in (2, 3) or self.components != tuple(range(rank)):
             return None
         if not np.abs(matrix).max() < LARGEST_TERM:
             return None
-        return np.vstack([matrix, np.eye(rank + 1)[len(matrix) :]])
+        square = np.eye(rank + 1)
+        square[: len(matrix)] = matrix
+        return square
 
     def widening(self, lengths: Sequence[int]) -> float:
         """The most that antialiasing widens the filter, in an input of these lengths."""

@@ -206,7 +206,8 @@ def test_theta_and_a_reference_have_the_bits_of_listed_points(kernels, monkeypat
     """Thirds and tenths put many points within rounding of a tie."""
     rng = np.random.default_rng(5)
     volume = resamp.Image(data((6, 9, 30)), "ZYX", resamp.Geometry(np.diag([0.1, 0.3, 0.7, 1])))
-    finer = resamp.Image(data((13, 29, 61)), "ZYX", resamp.Geometry(np.diag([0.05, 0.1, 0.35, 1])))
+    oblique = np.array([[0.05, 0.1, 0, -0.3], [0, 0.1, 0.1, -0.6], [0.1, 0, 0.35, 0], [0, 0, 0, 1]])
+    finer = resamp.Image(data((13, 29, 61)), "ZYX", resamp.Geometry(oblique))
     calls = [{"reference": finer, "fill": 3}]
     for padding in resamp.CHOICES["padding"]:
         calls.append({"theta": rng.integers(-4, 5, (3, 4)) / 3, "padding": padding})
