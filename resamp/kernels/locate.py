@@ -7,19 +7,26 @@ scratch memory, in which each row of the block takes whole vectors:
     offsets     of each point's window, which always lies inside the array
     insides     the share of its weight that is not on the padding; NaN if it has no location
     weights     a row for each tap of each axis, x first; other paddings are folded into them
-    (after these, the points' coordinates)
+    (after these, room for a few vectors)
 
 Positions are clamped as reals before they become integers, so NaN and Inf cannot index anything.
 """
 
+import platform
+import struct
+from functools import partial
 from typing import Any
 
+from numba import types
+
+from resamp.kernels import emit
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
-from resamp.kernels.datatypes import Pointer, Vector, Zeros
+from resamp.kernels.datatypes import Pointer, Vector, VectorType, Zeros
 from resamp.kernels.memory import holding, load, prefetch, store
-from resamp.kernels.sample_records import BLOCK_POINTS, ROW_BYTES, Padding, SampleJob
+from resamp.kernels.sample_records import BLOCK_POINTS, FIXED_REACH, ROW_BYTES, Padding, SampleJob
 from resamp.kernels.vector import (
+    Typed,
     absolute,
     all_lanes,
     at_least,
@@ -27,6 +34,7 @@ from resamp.kernels.vector import (
     convert,
     floor,
     multiply_add,
+    operation,
     parts,
     round_to_even,
     splat,
@@ -41,6 +49,27 @@ CUBIC_A = -0.75
 DOUBLE = Zeros("float64", 1)
 _NAN = float("nan")
 _VOID = 1024  # outweighs the −1 that nearest adds for each axis
+# In a float64 near this, the upper word counts whole numbers and the lower one holds the fraction.
+# The last term rounds that to its first 24 bits.
+_FIXED = 3.0 * FIXED_REACH + 2.0**-25
+_FIXED_ZERO = struct.unpack("<II", struct.pack("<d", _FIXED))[1]
+
+
+@operation
+def fixed_point(position: VectorType) -> Typed:
+    """The upper words, and the fractions as float32."""
+    whole, fraction = VectorType("uint32", position.lanes), VectorType("float32", position.lanes)
+
+    def emitter(builder: Any, value: Any) -> Any:
+        value = builder.fadd(value, emit.constant(value, _FIXED))
+        words = builder.bitcast(value, VectorType("uint32", 2 * position.lanes).llvm)
+        low, high = (
+            emit.shuffle(builder, words, words, range(k, 2 * position.lanes, 2)) for k in (0, 1)
+        )
+        count = builder.sitofp(builder.lshr(low, emit.constant(low, 8)), fraction.llvm)
+        return high, builder.fmul(count, emit.constant(count, 2.0**-24))
+
+    return types.Tuple([whole, fraction]), emitter
 
 
 @step
@@ -69,7 +98,7 @@ def reflected(axis: Any, g: Vector) -> Vector:
     """Coordinates folded between the mirrors; for −1 and 1 with no rounding. Inf becomes NaN."""
     low, high = axis.low_mirror, axis.high_mirror
     period = 2 * (high - low) or 1.0
-    g = g - round_to_even(g * (1 / period)) * period
+    g = where((g >= low) & (g <= high), g, g - round_to_even(g * (1 / period)) * period)
     return where(g > high, splat(2 * high, g) - g, where(g < low, splat(2 * low, g) - g, g))
 
 
@@ -82,15 +111,29 @@ def mirrored(job: Any, axis: Any, index: Vector) -> Vector:
 
 
 @step
-def tame(job: Any, axis: Any, coordinates: Pointer, count: int, zero: Vector, lanes: int) -> None:
-    """Reflect the coordinates. On an axis of no extent, keep Inf × 0 from becoming NaN."""
-    if job.padding == REFLECTION:
-        for start in range(0, count, lanes):
-            store(coordinates + start, reflected(axis, load(coordinates + start, zero)))
-    elif axis.scale == 0:
-        for start in range(0, count, lanes):
-            g = load(coordinates + start, zero)
-            store(coordinates + start, where(g == g, zero, g))
+def tamed(axis: Any, g: Vector) -> Vector:
+    """On an axis of no extent, keep Inf × 0 from becoming NaN."""
+    return where(g == g, splat(0, g), g) if axis.scale == 0 else g
+
+
+def _roundings(target: Target, real: str) -> tuple[Any, Any]:
+    """Half to even; and down, which need be exact only for indices. The oldest x86 has neither as
+    an instruction, and LLVM would call a library for each lane."""
+    if target.has("avx2") or platform.machine() not in ("x86_64", "AMD64"):
+        return round_to_even, floor
+    whole = 2.0 ** (23 if real == "float32" else 52)  # from here on there are no fractions
+
+    @step
+    def to_even(g: Vector) -> Vector:
+        large = where(g < 0, splat(-whole, g), whole)
+        return where(absolute(g) < whole, (g + large) - large, g)
+
+    @step
+    def down(g: Vector) -> Vector:
+        near = (g + 1.5 * whole) - 1.5 * whole
+        return near - where(near > g, splat(1, g), 0)
+
+    return to_even, down
 
 
 @step
@@ -113,93 +156,102 @@ def padded(job: Any, axis: Any, index: Vector) -> Vector:
 
 
 def _listed(given: str, coordinate: str, rank: int, lanes: int) -> tuple[Any, Any]:
-    """Two steps: one prepares a block and counts its points; one gives an axis's coordinates."""
+    """Two steps: one begins a row of a block; one gives a vector of its points for each axis."""
     zero, mixed = Zeros(coordinate, lanes), Zeros(coordinate, lanes * rank)
+    element = Zeros(given, 1)
 
     @step
-    def split_axes(job: Any, points: Pointer, place: Any, coordinates: Pointer) -> int:
-        """Give each axis a row of its own. The last vector is filled up with zeros."""
-        points, count = points + place[0] * rank, place[3]
-        whole = count - count % lanes
-        for start in range(0, whole, lanes):
-            for axis in range(rank):
-                prefetch(points + ((BLOCK_POINTS + start) * rank + axis * lanes))  # the next block
-            by_axis = parts(unzipped(load(points + start * rank, mixed), zero), zero)
-            for axis in range(rank):
-                store(coordinates + (axis * BLOCK_POINTS + start), by_axis[axis])
-        if whole < count:
-            for axis in range(rank):
-                row = coordinates + axis * BLOCK_POINTS
-                store(row + whole, zero)
-                for point in range(whole, count):
-                    row[point] = points[point * rank + axis]
-        return count
+    def begin(job: Any, points: Pointer, x: int, y: int, z: int, count: int, room: Pointer) -> Any:
+        points, whole, tail = points + x * rank, count & -lanes, holding(room, element)
+        if whole < count:  # the last vector is filled up with zeros
+            store(tail, mixed)
+            for k in range((count - whole) * rank):
+                tail[k] = points[whole * rank + k]
+        return points, whole, tail
 
     @step
-    def along(job: Any, points: Pointer, place: Any, coordinates: Pointer, k: int) -> Pointer:
-        return coordinates + k * BLOCK_POINTS
+    def at(row: Any, start: int) -> tuple[Vector, ...]:
+        points, whole, tail = row
+        own = points + start * rank if start < whole else tail
+        for axis in range(rank):
+            prefetch(own + (BLOCK_POINTS * rank + axis * lanes))  # the next block's
+        return parts(unzipped(load(own, mixed), zero), zero)
 
-    return split_axes, along
+    return begin, at
 
 
-def mapped(given: str, coordinate: str, rank: int, lanes: int) -> tuple[Any, Any]:
+def mapped(
+    given: str, coordinate: str, rank: int, lanes: int, is_quick: bool = False
+) -> tuple[Any, Any]:
     """The same for a square matrix. The sums are ``plans.points``', in their order, since that
-    decides ties, and they are rounded to the type that a list of them would be given in."""
-    double, rounded = Zeros("float64", lanes), Zeros(given, lanes)
-    is_quick = given == "float32"  # then one division serves every axis
-    side = rank + 1
+    decides ties, and they are rounded to the type that a list of them would be given in.
+    If it ``is_quick``, one division serves every axis."""
+    double, rounded, zero = (Zeros(real, lanes) for real in ("float64", given, coordinate))
 
     @step
-    def is_perspective(matrix: Pointer) -> bool:
-        last = matrix + rank * side
-        return (last[0] != 0) | (last[1] != 0) | (last[rank - 1] != 0) | (last[rank] != 1)
-
-    @step
-    def row_start(job: Any, terms: Pointer, y: int, z: int) -> float:
+    def line(job: Any, terms: Pointer, y: int, z: int) -> tuple[Vector, Vector]:
         ticks, total = holding(job.ticks, DOUBLE) + job.row_ticks, terms[rank]
         if rank == 3:
             total += ticks[job.height + z] * terms[2]
-        return total + ticks[y] * terms[1]
+        return splat(terms[0], double), splat(total + ticks[y] * terms[1], double)
 
     @step
-    def divisors(job: Any, matrix: Pointer, place: Any, coordinates: Pointer) -> int:
-        x, y, z, columns, rows = place
-        pitch = (columns + lanes - 1) & -lanes
-        if is_perspective(matrix):
-            terms, ticks = matrix + rank * side, holding(job.ticks, DOUBLE) + x
-            made, slope = holding(coordinates, double) + BLOCK_POINTS, splat(terms[0], double)
-            for row in range(rows):
-                first = row_start(job, terms, y + row, z)
-                for start in range(0, pitch, lanes):
-                    w = load(ticks + start, double) * slope + first
-                    store(made + (row * pitch + start), splat(1, w) / w if is_quick else w)
-        return pitch * rows
+    def begin(job: Any, matrix: Pointer, x: int, y: int, z: int, count: int, room: Pointer) -> Any:
+        side = rank + 1
+        last = matrix + rank * side
+        divides = (last[0] != 0) | (last[1] != 0) | (last[rank - 1] != 0) | (last[rank] != 1)
+        lines = (
+            line(job, matrix, y, z),
+            line(job, matrix + side, y, z),
+            line(job, matrix + 2 * side, y, z),
+        )
+        return holding(job.ticks, DOUBLE) + x, lines, line(job, last, y, z), divides
 
     @step
-    def along(job: Any, matrix: Pointer, place: Any, coordinates: Pointer, k: int) -> Pointer:
-        x, y, z, columns, rows = place
-        pitch, divides = (columns + lanes - 1) & -lanes, is_perspective(matrix)
-        terms, ticks = matrix + k * side, holding(job.ticks, DOUBLE) + x
-        ws, slope = holding(coordinates, double) + BLOCK_POINTS, splat(terms[0], double)
-        for row in range(rows):
-            first, start = row_start(job, terms, y + row, z), 0
-            while start < pitch:
-                g, at = load(ticks + start, double) * slope + first, row * pitch + start
-                if divides:
-                    g = g * load(ws + at, double) if is_quick else g / load(ws + at, double)
-                store(coordinates + at, convert(g, rounded))
-                start += lanes
-        return coordinates
+    def as_given(g: Vector) -> Vector:
+        return convert(convert(g, rounded), zero)
 
-    return divisors, along
+    @step
+    def at(row: Any, start: int) -> tuple[Vector, ...]:
+        """After the three axes, the divisor."""
+        ticks, (a, b, c), last, divides = row
+        x, w = load(ticks + start, double), splat(1, double)
+        gx, gy, gz = x * a[0] + a[1], x * b[0] + b[1], x * c[0] + c[1]
+        if divides:
+            w = x * last[0] + last[1]
+            if is_quick:
+                share = splat(1, w) / w
+                gx, gy, gz = gx * share, gy * share, gz * share
+            else:
+                gx, gy, gz = gx / w, gy / w, gz / w
+        return as_given(gx), as_given(gy), as_given(gz), as_given(w)
 
-
-def _locating(way: str, given: str) -> Any:
-    points = given if way == "listed" else "float64"
-    return entry(SampleJob, points, "uint8", int, int, int, int, int, unrolled=True)
+    return begin, at
 
 
-_WAYS = {"listed": _listed, "mapped": mapped}
+_WAYS = {"listed": _listed, "mapped": mapped, "fixed": partial(mapped, is_quick=True)}
+
+
+def _over_block(
+    way: str, given: str, coordinate: str, rank: int, lanes: int, room_at: int, vector: Any
+) -> Entry:
+    """The loop over a block's vectors of points."""
+    begin, at = _WAYS[way](given, coordinate, rank, lanes)
+    elements = given if way == "listed" else "float64"
+
+    @entry(SampleJob, elements, "uint8", int, int, int, int, int, unrolled=True)
+    def locate(
+        job: Any, points: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
+    ) -> None:
+        place = 0
+        for down in range(rows):
+            row = begin(job, points, x, y + down, z, columns, scratch + (room_at + ROW_BYTES))
+            start = 0
+            while start < columns:
+                vector(job, at(row, start), scratch, place)
+                start, place = start + lanes, place + lanes
+
+    return locate
 
 
 def windows(
@@ -212,28 +264,55 @@ def windows(
     rank: int,
     taps: int,
 ) -> Entry:
-    """For linear (2 taps) and cubic (4)."""
+    """For linear (2 taps) and cubic (4). The way "fixed" is "mapped" for points that are indices
+    and may be rounded: it cuts them to fixed point, in fewer steps that wait for each other."""
     lanes = target.lanes("float32")
     zero: Vector = Zeros(coordinate, lanes)
     weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
-    prepare, along = _WAYS[way](given, coordinate, rank, lanes)
+    down = _roundings(target, coordinate)[1]
     weights_at = linear_weights if taps == 2 else cubic_weights
     before = taps // 2 - 1
-    coordinates_at = WEIGHTS + rank * taps * ROW_BYTES
+    room_at, has_no_nan = WEIGHTS + rank * taps * ROW_BYTES, way != "listed"
+    small: Vector = Zeros(real if way == "fixed" else coordinate, lanes)
+    signed = Zeros("int32", lanes)
 
     @step
-    def fold_at_edge(
-        job: Any, axis: Any, position: Vector, weights: Pointer, insides: Pointer
-    ) -> Vector:
+    def cut_real(position: Vector) -> tuple[Vector, ...]:
+        below = down(position)
+        return below, position - below
+
+    @step
+    def cut_fixed(position: Vector) -> tuple[Vector, ...]:
+        upper, fraction = fixed_point(position)
+        return convert(convert(upper - _FIXED_ZERO, signed), small), fraction
+
+    @step
+    def window_real(axis: Any, g: Vector) -> tuple[Vector, ...]:
+        """The window's offset, the fraction, and whether the window lies inside."""
+        below, t = cut_real(multiply_add(g, axis.scale, axis.centre))
+        low = splat(axis.low + before, below)
+        fits = (below >= low) & (below <= axis.high - taps + before)
+        return truncate(below - low, no_offset) * axis.stride, t, fits
+
+    @step
+    def window_fixed(axis: Any, g: Vector) -> tuple[Vector, ...]:
+        upper, t = fixed_point(g)
+        first = upper - (_FIXED_ZERO + axis.low + before)
+        fits = first < max(axis.high - axis.low - taps + 1, 0)
+        return convert(first, no_offset) * axis.stride, t, fits
+
+    cut, window = (cut_fixed, window_fixed) if way == "fixed" else (cut_real, window_real)
+
+    @step
+    def fold_at_edge(job: Any, axis: Any, position: Vector, weights: Pointer) -> tuple[Vector, ...]:
         """Move the window inside, and give each tap's weight to the sample that it stands for."""
         located = is_located(job, axis, position)
-        position = clamp(position, -3, axis.length + 2)
-        below = floor(position)
-        own, wanted = weights_at(position - below), below - before
+        below, t = cut(clamp(position, -3, axis.length + 2))
+        own, wanted = weights_at(t), below - before
         first = at_least(at_most(wanted, axis.high - taps), axis.low)
-        inside = zero
+        inside = small
         for place in range(taps):
-            total = zero
+            total = small
             for tap in range(taps):
                 total = total + where(padded(job, axis, wanted + tap) == first + place, own[tap], 0)
             store(weights + place * BLOCK_POINTS, total)
@@ -241,45 +320,44 @@ def windows(
         if job.padding == ZEROS:
             inside = where((wanted < 0) | (wanted > axis.length - taps), inside, 1)
         else:
-            inside = splat(1, zero)
-        inside = where(located, inside, 0.0 if job.padding == ITK else _NAN)
-        store(insides, load(insides, weight) * convert(inside, weight))
-        return first
+            inside = splat(1, small)
+        return first, convert(where(located, inside, 0.0 if job.padding == ITK else _NAN), weight)
 
-    @_locating(way, given)
-    def locate(
-        job: Any, points: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
-    ) -> None:
-        offsets, insides = holding(scratch, no_offset), holding(scratch + INSIDES, weight)
-        weights, place = holding(scratch + WEIGHTS, weight), (x, y, z, columns, rows)
-        room = holding(scratch + coordinates_at, zero)
-        count = prepare(job, points, place, room)
-        for start in range(0, count, lanes):
-            store(offsets + start, no_offset)
-            store(insides + start, splat(1, weight))
+    @step
+    def near_edge(job: Any, room: Pointer, weights: Pointer) -> tuple[Vector, ...]:
+        offsets, inside = no_offset, splat(1, weight)
         for k in range(job.rank):
-            axis, coordinates = job.axes + k, along(job, points, place, room, k)
-            scale, centre = splat(axis.scale, zero), splat(axis.centre, zero)
-            low, high = splat(axis.low, zero), splat(axis.high - taps, zero)
-            stride = splat(axis.stride, no_offset)
-            tame(job, axis, coordinates, count, zero, lanes)
-            start = 0
-            while start < count:
-                position = multiply_add(load(coordinates + start, zero), scale, centre)
-                below = floor(position)
-                first = below - before
-                if all_lanes((first >= low) & (first <= high)):
-                    own = weights_at(position - below)
-                    for tap in range(taps):
-                        store(weights + (tap * BLOCK_POINTS + start), own[tap])
-                else:
-                    first = fold_at_edge(job, axis, position, weights + start, insides + start)
-                moved = truncate(first - low, no_offset) * stride
-                store(offsets + start, load(offsets + start, no_offset) + moved)
-                start += lanes
-            weights += taps * BLOCK_POINTS
+            axis, g = job.axes + k, load(room + k * lanes, zero)
+            moved, _, fits = window(axis, g)
+            if not all_lanes(fits):
+                g = reflected(axis, g) if job.padding == REFLECTION else tamed(axis, g)
+                position = multiply_add(g, axis.scale, axis.centre)
+                first, own = fold_at_edge(job, axis, position, weights + k * taps * BLOCK_POINTS)
+                moved, inside = truncate(first - axis.low, no_offset) * axis.stride, inside * own
+                if has_no_nan and all_lanes(inside == 0):
+                    break
+            offsets = offsets + moved
+        return offsets, inside
 
-    return locate
+    @step
+    def vector(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> None:
+        weights = holding(scratch + WEIGHTS, weight) + place
+        offsets, inside, all_fit = no_offset, splat(1, weight), zero == 0
+        for k in range(rank):
+            moved, t, fits = window(job.axes + k, point[k])
+            own = weights_at(t)
+            for tap in range(taps):
+                store(weights + (k * taps + tap) * BLOCK_POINTS, own[tap])
+            offsets, all_fit = offsets + moved, all_fit & fits
+        if not all_lanes(all_fit):
+            room = holding(scratch + room_at, zero)
+            for k in range(rank):
+                store(room + k * lanes, point[k])
+            offsets, inside = near_edge(job, room, weights)
+        store(holding(scratch, no_offset) + place, offsets)
+        store(holding(scratch + INSIDES, weight) + place, inside)
+
+    return _over_block(way, given, coordinate, rank, lanes, room_at, vector)
 
 
 def nearest(target: Target, way: str, coordinate: str, offset: str, rank: int, exact: str) -> Entry:
@@ -291,52 +369,54 @@ def nearest(target: Target, way: str, coordinate: str, offset: str, rank: int, e
     lanes = target.lanes("float32")
     zero, flag, no_offset = Zeros(coordinate, lanes), Zeros("float32", lanes), Zeros(offset, lanes)
     whole = Zeros(exact, lanes)
-    prepare, along = _WAYS[way](coordinate, coordinate, rank, lanes)
+    to_even = _roundings(target, coordinate)[0]
 
     @step
-    def at_edge(job: Any, axis: Any, position: Vector, index: Vector, voids: Pointer) -> Vector:
-        if job.padding == REFLECTION:
-            position = index = mirrored(job, axis, index)  # Inf becomes NaN
-        # A sum, since LLVM would turn a choice into a masked store, which is slow on some CPUs.
-        void = load(voids, flag) + where(is_located(job, axis, position), flag, _VOID)
-        held = clamp(index, axis.low, axis.high - 1)
-        store(voids, void + where(index == held, flag, -1) if job.padding == ZEROS else void)
-        return held
+    def placed(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
+        """The position, and the index."""
+        if axis.shift:
+            g = ((g + axis.shift) * axis.span - axis.drop) * axis.half
+        if job.padding == ITK:
+            near = to_even(g + 0.5)
+            return g, convert(where(near > g + 0.5, near - 1, near), whole)
+        return g, convert(to_even(g), whole)
 
-    @_locating(way, coordinate)
-    def locate(
-        job: Any, points: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
-    ) -> None:
-        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flag)
-        room, place = holding(scratch + WEIGHTS, zero), (x, y, z, columns, rows)
-        count, padding = prepare(job, points, place, room), job.padding
-        for start in range(0, count, lanes):
-            store(offsets + start, no_offset)
-            store(voids + start, flag)
+    @step
+    def near_edge(job: Any, room: Pointer) -> tuple[Vector, ...]:
+        offsets, void = no_offset, flag
         for k in range(job.rank):
-            axis, coordinates = job.axes + k, along(job, points, place, room, k)
-            low, high = splat(axis.low, whole), splat(axis.high - 1, whole)
-            shift, span = splat(axis.shift, zero), splat(axis.span, zero)
-            drop, half = splat(axis.drop, zero), splat(axis.half, zero)
-            stride, is_scaled = splat(axis.stride, no_offset), axis.shift != 0
-            if axis.scale == 0:
-                tame(job, axis, coordinates, count, zero, lanes)
-            start = 0
-            while start < count:
-                position = load(coordinates + start, zero)
-                if is_scaled:
-                    if padding == REFLECTION:  # in −1..1 its period is 4
-                        size = absolute(position)
-                        size = where(size > 16, size - floor(size * 0.25) * 4, size)
-                        position = where(position < 0, zero - size, size)
-                    position = ((position + shift) * span - drop) * half
-                index = convert(
-                    floor(position + 0.5) if padding == ITK else round_to_even(position), whole
-                )
-                if not all_lanes((index >= low) & (index <= high)):
-                    index = at_edge(job, axis, position, index, voids + start)
-                moved = truncate(index - low, no_offset) * stride
-                store(offsets + start, load(offsets + start, no_offset) + moved)
-                start += lanes
+            axis, g = job.axes + k, load(room + k * lanes, zero)
+            if job.padding == REFLECTION and axis.shift:  # in −1..1 its period is 4
+                size = absolute(g)
+                size = where(size > 16, size - floor(size * 0.25) * 4, size)
+                g = where(g < 0, zero - size, size)
+            position, index = placed(job, axis, tamed(axis, g))
+            located = is_located(job, axis, position)
+            if job.padding == REFLECTION:
+                index = mirrored(job, axis, index)
+                located = index == index  # Inf has become NaN
+            held = clamp(index, axis.low, axis.high - 1)
+            void = void + where(located, flag, _VOID)
+            if job.padding == ZEROS:
+                void = void + where(index == held, flag, -1)
+            offsets = offsets + truncate(held - axis.low, no_offset) * axis.stride
+        return offsets, void
 
-    return locate
+    @step
+    def vector(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> None:
+        offsets, void, all_fit = no_offset, flag, zero == 0
+        for k in range(rank):
+            axis = job.axes + k
+            low, high = splat(axis.low, whole), splat(axis.high - 1, whole)
+            stride, index = splat(axis.stride, no_offset), placed(job, axis, point[k])[1]
+            all_fit = all_fit & (index >= low) & (index <= high)
+            offsets = offsets + truncate(index - low, no_offset) * stride
+        if not all_lanes(all_fit):
+            room = holding(scratch + WEIGHTS, zero)
+            for k in range(rank):
+                store(room + k * lanes, point[k])
+            offsets, void = near_edge(job, room)
+        store(holding(scratch, no_offset) + place, offsets)
+        store(holding(scratch + INSIDES, flag) + place, void)
+
+    return _over_block(way, coordinate, coordinate, rank, lanes, WEIGHTS, vector)

@@ -9,6 +9,7 @@ from resamp.kernels.records import Bytes, Int64s, SampleAxes, Votes, register
 
 BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
 ROW_BYTES = 8 * BLOCK_POINTS
+FIXED_REACH = 1 << 19  # of positions in fixed point, either way from 0
 TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
 SPARE_BYTES = 2 * ROW_BYTES  # a block's results, on their way to a strided output
 

@@ -16,7 +16,6 @@ from resamp.kernels.locate import (
     CUBIC_A,
     INSIDES,
     REFLECTION,
-    WEIGHTS,
     ZEROS,
     clamp,
     mapped,
@@ -25,7 +24,7 @@ from resamp.kernels.locate import (
 )
 from resamp.kernels.memory import gather, holding, load, shifted, store
 from resamp.kernels.sample import add_unless_zero, add_weighted, with_padding
-from resamp.kernels.sample_records import BLOCK_POINTS, SPARE_BYTES, TAP_BYTES, SampleJob
+from resamp.kernels.sample_records import SPARE_BYTES, TAP_BYTES, SampleJob
 from resamp.kernels.vector import (
     Typed,
     absolute,
@@ -79,28 +78,25 @@ def locate(target: Target, coordinate: str, real: str, offset: str, rank: int, t
     double: Vector = Zeros("float64", lanes)
     weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
     weigh = tent if taps == 2 else keys_cubic
-    prepare, along = mapped("float64", "float64", rank, lanes)
+    begin, at = mapped("float64", "float64", rank, lanes)
 
     @step
-    def widening(job: Any, matrix: Pointer, k: int, position: Vector, ws: Pointer) -> Vector:
+    def widening(job: Any, matrix: Pointer, k: int, position: Vector, w: Vector) -> Vector:
         """The length of the gradient of this axis's position."""
         own, last, squares = matrix + k * (rank + 1), matrix + rank * (rank + 1), double
         for j in range(rank):
             slope = splat(own[j], double) - position * last[j]
             squares = squares + slope * slope
-        return clamp(square_root(squares) / absolute(load(ws, double)), 1, job.widest)
+        return clamp(square_root(squares) / absolute(w), 1, job.widest)
 
     @entry(SampleJob, "float64", "uint8", int, int, int, int, int)
     def run(
         job: Any, matrix: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
     ) -> None:
-        room, place = holding(scratch + WEIGHTS, double), (x, y, z, columns, rows)
-        store(room + BLOCK_POINTS, double + 1)
-        prepare(job, matrix, place, room)
-        inside = zero + 1
+        point, inside = at(begin(job, matrix, x, y, z, columns, scratch), 0), zero + 1
         for k in range(rank):
-            axis, exact = job.axes + k, load(along(job, matrix, place, room, k), double)
-            width = widening(job, matrix, k, exact, room + BLOCK_POINTS)
+            axis, exact = job.axes + k, point[k]
+            width = widening(job, matrix, k, exact, point[3])
             if job.padding == REFLECTION:
                 exact = reflected(axis, exact)
             inside, reach = where(exact == exact, inside, _NAN), width * (taps // 2)

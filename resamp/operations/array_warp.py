@@ -90,9 +90,7 @@ def _plan(
     spec = replace(spec, padding_mode=padding_mode, in_voxels=True, fill=fill)
     if flag("antialias", antialias) and spec.mode == "nearest":
         raise ResampError("`antialias` does not apply to nearest: use mode linear, cubic or label")
-    # Reflection brings far points back, with their rounding.
-    is_single = spec.filter.mixes and spec.padding_mode != "reflection"
-    precision = dtypes.real_for(dtype) if is_single else "float64"
+    precision = "float32" if spec.filter.mixes else "float64"  # ties need the exact point
     points = MatrixPoints(square, shape, precision, bool(antialias))
     return WarpPlan(in_shape, dtype, axes, points, spec)
 

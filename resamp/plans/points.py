@@ -24,7 +24,7 @@ class Points(ABC):
     index_matrix: Array | None = None
     # With it, each tick's place from the end in a point's sum, whose order decides ties.
     components: tuple[int, ...]
-    precision = "float64"  # that points from the matrix are rounded to
+    precision = "float64"  # that points from the matrix may be rounded to
     antialias = False
 
     @abstractmethod
@@ -91,7 +91,7 @@ class _MappedPoints(Points):
                 np.add(starts, x * row[0], out=points[..., k])
             if len(self.matrix) > rank:
                 points = points[..., :rank] / points[..., rank:]
-            return points.astype(self.precision, copy=False)
+        return points
 
 
 class AffinePoints(_MappedPoints):

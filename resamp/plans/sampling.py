@@ -15,6 +15,7 @@ from resamp.kernels import cpu
 from resamp.kernels.records import NOTHING, words
 from resamp.kernels.sample_records import (
     BLOCK_POINTS,
+    FIXED_REACH,
     ROW_BYTES,
     SPARE_BYTES,
     TAP_BYTES,
@@ -146,6 +147,10 @@ class Sampling(NamedTuple):
             if mode == "label":
                 return [locate, ("widened.labels", rank, raw_bits(source.dtype), offset)], real
             return [locate, ("widened.blend", rank, *types)], real
+        if self.ticks and self.spec.in_voxels and given == "float32":  # they need not be exact
+            given = coordinate = "float64"
+            if real == "float32" and max(self.lengths) < FIXED_REACH - 4:
+                way = "fixed"
         locate = ("locate.windows", way, given, coordinate, real, offset, rank, taps)
         x = self.axes[-1]
         in_runs = source.strides[x] == source.itemsize and source.shape[x] >= taps
@@ -241,7 +246,7 @@ class Sampling(NamedTuple):
             out_batch_stride=out.strides[0],
             element_size=out.itemsize * channels,
             blends_vectors=kernels[1][0] not in ("widened.labels", "sample.copies"),
-            spare_at=(2 + rank * taps + max(rank, 2)) * ROW_BYTES,
+            spare_at=(4 + rank * taps) * ROW_BYTES,
             votes=votes_for(source.dtype if spec.mode == "label" else np.dtype("u1"), window),
             widest=self.widest,
             most_taps=most_taps,
@@ -281,6 +286,10 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
         ]
         for sums, taps in ((real, 2), (real, 4), ("float64", 2)):
             variants.append(("widened.locate", sums, sums, "int32", rank, taps))
+        for taps in (2, 4) if real == "float32" else ():
+            variants.append(
+                ("locate.windows", "fixed", "float64", "float64", real, "int32", rank, taps)
+            )
         for way, given in itertools.product(("listed", "mapped"), ("float32", "float64")):
             for sums, taps in ((real, 2), (real, 4), ("float64", 2)):
                 coordinate = sums if sums == "float64" else given

@@ -42,7 +42,7 @@ def test_random_warps_are_accurate_in_any_layout_and_need_only_warmed_kernels(ke
         out.flags.writeable = True
         assert resamp.warp(x, matrix, out=out, **given) is out
         np.testing.assert_array_equal(out, result)
-    assert ways(kernels) == {"mapped"}
+    assert ways(kernels) == {"mapped", "fixed"}
     assert set(kernels) <= set(variants_for())
 
 
@@ -52,6 +52,15 @@ def test_other_types(dtype, mode):
     x = data((9, 21), dtype)
     given = {"sizes": [8, 19], "axes": [0, 1], "mode": mode, "padding_mode": "zeros", "fill": 7}
     check_warp(x, TURN, resamp.warp(x, TURN, **given), antialias=False, **given)
+
+
+@pytest.mark.parametrize(("length", "way"), [(524_000, "fixed"), (525_000, "mapped")])
+def test_the_far_end_of_a_long_axis_is_as_exact_as_the_near_one(kernels, length, way):
+    x = data((2, length))
+    result = resamp.warp(x, [[0.7, 0, length - 30.1], [0, 1, 0.5]], [1, 50])
+    assert ways(kernels) == {way}
+    exact = np.interp(np.arange(50) * 0.7 - 0.1, np.arange(-1, 31), [*x[:, -31:].mean(0), 0])
+    assert_accurate(result, exact[None], x)
 
 
 @pytest.mark.parametrize("shape", [(30, 41), (9, 14, 23)])
