@@ -1,84 +1,133 @@
-"""Sampling pixels, whose channels lie side by side in memory, in vectors of one channel each.
+"""Reading windows eight bytes at a time, into a vector for each tap of each channel.
 
-Sums always have four such vectors end to end, since LLVM takes three apart into scalars.
+The sums of three channels come with a fourth, since LLVM would take them apart into scalars.
 """
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 
 from resamp.kernels import emit
-from resamp.kernels.datatypes import I32, I64, PointerType, VectorType, storage, storage_size
-from resamp.kernels.memory import _assembled, _at_offsets, _move
+from resamp.kernels.datatypes import (
+    F32,
+    F64,
+    I32,
+    I64,
+    PointerType,
+    VectorType,
+    storage,
+    storage_size,
+)
+from resamp.kernels.memory import _assembled, _move
 from resamp.kernels.sample_records import BLOCK_POINTS
 from resamp.kernels.vector import Typed, operation
 
 
-def _halves(builder: Any, base: Any, table: Any, lanes: int) -> list[Any]:
-    """Of the eight bytes at each offset, the first four and the last four."""
-    loaded = _at_offsets(builder, base, table, range(lanes), ir.DoubleType())
-    # They are dealt two by two into two registers, so that no shuffle crosses a 128-bit block.
-    order = [k for half in (0, 2) for start in range(half, lanes, 4) for k in (start, start + 1)]
-    both = _assembled(builder, [loaded[k] for k in order])
-    both = builder.bitcast(both, ir.VectorType(I32, 2 * lanes))
-    picks = [[2 * order.index(lane) + side for lane in range(lanes)] for side in (0, 1)]
-    return [emit.shuffle(builder, both, both, pick) for pick in picks]
+def _halves(builder: Any, rows: list[Any], table: Any, lanes: int) -> list[list[Any]]:
+    """For each row, of the eight bytes at each offset, the first four and the last four."""
+    pairs: list[list[Any]] = [[] for _ in rows]
+    for start in range(0, lanes, 2):  # an offset serves every row at once, or it would be spilled
+        offsets = [builder.load(builder.gep(table, [I64(start + k)])) for k in (0, 1)]
+        for row, own in zip(rows, pairs, strict=True):
+            loaded = [emit.read(builder, _move(builder, row, offset), F64) for offset in offsets]
+            own.append(builder.bitcast(_assembled(builder, loaded), ir.VectorType(I32, 4)))
+    # Pairs are dealt into two registers, so that no shuffle crosses a 128-bit block.
+    picks = [
+        [lane - lane % 4 + lane % 2 * 2 + lane // 2 % 2 * lanes + side for lane in range(lanes)]
+        for side in (0, 1)
+    ]
+    dealt = [(emit.join(builder, own[::2]), emit.join(builder, own[1::2])) for own in pairs]
+    return [[emit.shuffle(builder, *both, pick) for pick in picks] for both in dealt]
 
 
-def _field(builder: Any, words: Any, at: int, element: str) -> Any:
-    """The element at this byte of each word, as a float32."""
-    bits, reals = 8 * storage_size(element), emit.like(words, ir.FloatType())
-    if element == "float32":
-        return builder.bitcast(words, reals)
-    top = builder.shl(words, emit.constant(words, 32 - bits - 8 * at))
-    shift = builder.ashr if element.startswith("int") else builder.lshr
-    return builder.sitofp(shift(top, emit.constant(words, 32 - bits)), reals)
+def _windows(
+    builder: Any, window: Any, element: str, rank: int, taps: int, run: int, lanes: int
+) -> Iterator[list[Any]]:
+    """Each row of the windows, y fastest: a vector of words for each of its ``run`` elements.
+
+    A run of under eight bytes is read with its neighbours towards the window's other row.
+    """
+    base, offsets, steps = window
+    size, rows = storage_size(element), [base]
+    for axis in range(1, rank):
+        moves = [builder.load(builder.gep(steps, [I64(axis * taps + k)])) for k in range(1, taps)]
+        rows = rows + [_move(builder, row, move) for move in moves for row in rows]
+    length, shift = size * run, builder.ashr if element.startswith("int") else builder.lshr
+
+    def start(row: int, at: int) -> int:
+        return 0 if length < 8 and row % taps == 0 else min(at - at % 8, length - 8)
+
+    together = len(rows) if length <= 8 else 1  # longer runs would fill the registers
+    for first in range(0, len(rows), together):
+        group = range(first, first + together)
+        loads = [(row, start(row, at)) for row in group for at in range(0, length, 8)]
+        starts = [_move(builder, rows[row], I64(at)) for row, at in loads]
+        halves = dict(zip(loads, _halves(builder, starts, offsets, lanes), strict=True))
+        for row in group:
+            fields = []
+            for at in range(0, length, size):
+                half, within = divmod(at - start(row, at), 4)
+                words = halves[row, start(row, at)][half]
+                top = builder.shl(words, emit.constant(words, 32 - 8 * (size + within)))
+                fields.append(shift(top, emit.constant(words, 32 - 8 * size)))
+            yield fields
 
 
-def pixel_sums(lanes: int, channels: int, taps: int) -> Any:
+def window_sums(lanes: int, rank: int, taps: int, channels: int) -> Any:
     """The sums of ``kernels.sample``, in its order."""
-    reals = ir.VectorType(ir.FloatType(), lanes)
+    reals = ir.VectorType(F32, lanes)
     zero = ir.Constant(reals, None)
 
     @operation
     def sum_windows(source: PointerType, *_: Any) -> Typed:
-        size = storage_size(source.element)
-        length = size * channels * taps
-
-        def read_row(builder: Any, row: Any, offsets: Any, is_top: bool) -> Iterator[Any]:
-            """A run of under eight bytes is read with its neighbours towards the other row."""
-            loaded = {}
-            for at in range(0, length, size):
-                start = 0 if length < 8 and is_top else min(at - at % 8, length - 8)
-                if start not in loaded:
-                    loaded[start] = _halves(
-                        builder, _move(builder, row, I64(start)), offsets, lanes
-                    )
-                half, within = divmod(at - start, 4)
-                yield _field(builder, loaded[start][half], within, source.element)
+        is_real = source.element == "float32"
 
         def emitter(builder: Any, base: Any, offsets: Any, weights: Any, steps: Any, _: Any) -> Any:
-            def added(totals: list[Any], values: Iterable[Any], tap: int) -> list[Any]:
+            def added(totals: list[Any], values: list[Any], tap: int) -> list[Any]:
                 weight = emit.read(builder, builder.gep(weights, [I64(tap * BLOCK_POINTS)]), reals)
-                if source.element == "float32":  # a tap of weight zero must not spread NaN
+                if is_real:  # a tap of weight zero must not spread NaN
                     counts = builder.fcmp_unordered("!=", weight, zero)
-                    values = (builder.select(counts, value, zero) for value in values)
+                    values = [builder.select(counts, value, zero) for value in values]
                 pairs = zip(values, totals, strict=True)
                 return [emit.lanewise(builder, "fmuladd", v, weight, total) for v, total in pairs]
 
-            columns, totals = [zero] * (channels * taps), [zero] * channels
-            for tap in range(taps, 2 * taps):
-                row = _move(builder, base, builder.load(builder.gep(steps, [I64(tap)])))
-                columns = added(columns, read_row(builder, row, offsets, tap == taps), tap)
+            def summed(axis: int) -> list[Any]:
+                if not axis:
+                    as_real = builder.bitcast if is_real else builder.sitofp
+                    return [as_real(words, reals) for words in next(rows)]
+                totals = [zero] * run
+                for tap in range(taps):
+                    totals = added(totals, summed(axis - 1), axis * taps + tap)
+                return totals
+
+            run, totals = taps * channels, [zero] * channels
+            rows = _windows(builder, (base, offsets, steps), source.element, rank, taps, run, lanes)
+            columns = summed(rank - 1)
             for tap in range(taps):
                 totals = added(totals, columns[tap * channels : (tap + 1) * channels], tap)
-            return emit.join(builder, totals + [zero] * (4 - channels))
+            return emit.join(builder, totals + [zero] * (channels == 3))
 
-        return VectorType("float32", 4 * lanes), emitter
+        return VectorType("float32", (channels + (channels == 3)) * lanes), emitter
 
     return sum_windows
+
+
+def corner_reader(lanes: int, rank: int) -> Any:
+    @operation
+    def read_corners(found: PointerType, source: PointerType, *_: Any) -> Typed:
+        """Store a vector of words for each corner of the windows, x fastest."""
+
+        def emitter(builder: Any, out: Any, *window: Any) -> None:
+            rows = _windows(builder, window, source.element, rank, 2, 2, lanes)
+            for corner, words in enumerate(itertools.chain(*rows)):
+                emit.write(builder, builder.gep(out, [I64(corner * lanes)]), words)
+
+        return types.none, emitter
+
+    return read_corners
 
 
 def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:

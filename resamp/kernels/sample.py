@@ -26,7 +26,7 @@ from resamp.kernels.memory import (
     transposed_quads,
 )
 from resamp.kernels.nearest import copy
-from resamp.kernels.pixel_runs import narrowed, pixel_store, pixel_sums
+from resamp.kernels.pixel_runs import corner_reader, narrowed, pixel_store, window_sums
 from resamp.kernels.sample_records import BLOCK_POINTS, SPARE_BYTES, SampleJob
 from resamp.kernels.vector import (
     all_lanes,
@@ -225,9 +225,11 @@ def anywhere(target: Target, rank: int, taps: int, *types: str) -> Entry:
     return _blend(target, sum_windows, types, True)
 
 
-def pairs(target: Target, rank: int, *types: str) -> Entry:
+def pairs(target: Target, rank: int, in_words: bool, *types: str) -> Entry:
     """Linear, when x is contiguous: a point's two x taps come in one load."""
     lanes = target.lanes("float32")
+    if in_words:
+        return _blend(target, window_sums(lanes, rank, 2, 1), types, True)
     zero, both = Zeros(types[2], lanes), Zeros(types[2], 2 * lanes)
     add = add_weighted if "int" in types[0] else add_unless_zero
     columns = _nested(gather_pairs, add, rank - 1, 2, both, zero)
@@ -244,7 +246,7 @@ def pairs(target: Target, rank: int, *types: str) -> Entry:
 
 def pixels(target: Target, channels: int, taps: int, *types: str) -> Entry:
     """A picture whose channels lie side by side: each row of a window is one run of memory."""
-    sum_windows = pixel_sums(target.lanes("float32"), channels, taps)
+    sum_windows = window_sums(target.lanes("float32"), 2, taps, channels)
     return _blend(target, sum_windows, types, True, channels, overshoots=taps > 2)
 
 
@@ -330,7 +332,7 @@ def copies(target: Target, offset: str, chunk_size: int) -> Entry:
     return blend
 
 
-def labels(target: Target, rank: int, bits: str, offset: str, in_pairs: bool) -> Entry:
+def labels(target: Target, rank: int, bits: str, offset: str, in_words: bool) -> Entry:
     """The label with the most linear weight, the smallest on a tie. The padding has a vote too.
 
     Most windows hold one label. Elsewhere each round counts one more label for every point, until
@@ -340,7 +342,17 @@ def labels(target: Target, rank: int, bits: str, offset: str, in_pairs: bool) ->
     word = "uint64" if storage_size(bits) == 8 else "uint32"
     zero: Vector = Zeros(word, lanes)
     real: Vector = Zeros("float64", lanes)
-    both, no_offset, element = Zeros(word, 2 * lanes), Zeros(offset, 1), Zeros(bits, 1)
+    no_offset, element = Zeros(offset, 1), Zeros(bits, 1)
+
+    @step
+    def gather_corners(found: Pointer, source: Pointer, offsets: Pointer, steps: Pointer) -> None:
+        for corner in range(corners):
+            window = source
+            for axis in range(rank):
+                window = shifted(window, steps[2 * axis + 1] * (corner >> axis & 1))
+            store(found + corner * lanes, gather(window, offsets, zero))
+
+    read_corners = corner_reader(lanes, rank) if in_words else gather_corners
 
     @step
     def elected(votes: Any, found: Pointer, shares: Pointer) -> Vector:
@@ -382,14 +394,7 @@ def labels(target: Target, rank: int, bits: str, offset: str, in_pairs: bool) ->
             inside, best = load(insides + start, real), splat(fills[0], zero)
             if not all_lanes(inside == 0):
                 store(found + corners * lanes, best)
-                for corner in range(0, corners, 2 if in_pairs else 1):
-                    window = source
-                    for axis in range(rank):
-                        window = shifted(window, steps[2 * axis + 1] * (corner >> axis & 1))
-                    if in_pairs:
-                        store(found + corner * lanes, gather_pairs(window, offsets + start, both))
-                    else:
-                        store(found + corner * lanes, gather(window, offsets + start, zero))
+                read_corners(found, source, offsets + start, steps)
                 best, differences = load(found, zero), zero
                 for corner in range(1, corners):
                     differences = differences | (load(found + corner * lanes, zero) ^ best)

@@ -101,9 +101,17 @@ class Sampling(NamedTuple):
     ticks: Sequence[Array] = ()
     widest: float = 1.0
 
+    def _has_room(self, source: Array) -> bool:
+        """Whether a window's rows can be read eight bytes at a time without leaving the array."""
+        if len(self.axes) not in (2, 3):
+            return False
+        y, x = self.axes[-2:]
+        fits = min(source.shape[x], source.shape[y]) >= self.spec.filter.window
+        return fits and source.strides[y] >= 8
+
     def _channel_axis(self, source: Array, out: Array) -> int | None:
         """The axis whose elements lie side by side in both arrays, if kernels can take them so."""
-        spec, (y, x) = self.spec, (self.axes * 2)[-2:]
+        spec, x = self.spec, self.axes[-1]
         for axis in range(self.batched, source.ndim):
             channels = source.shape[axis]
             if axis in self.axes or channels < 2:
@@ -117,8 +125,7 @@ class Sampling(NamedTuple):
                 and source.dtype == out.dtype
                 and source.dtype.name in _IN_PIXELS
                 and source.strides[x] == channels * source.itemsize
-                and source.strides[y] >= 8  # a row is read with a little of its neighbour
-                and min(source.shape[x], source.shape[y]) >= spec.filter.window
+                and self._has_room(source)
             ):
                 return axis
         return None
@@ -155,13 +162,18 @@ class Sampling(NamedTuple):
         x = self.axes[-1]
         in_runs = source.strides[x] == source.itemsize and source.shape[x] >= taps
         in_pairs = in_runs and source.itemsize <= 4
+        in_words = in_pairs and self._has_room(source)
         if mode == "label":
-            return [locate, ("sample.labels", rank, raw_bits(source.dtype), offset, in_pairs)], real
+            return [locate, ("sample.labels", rank, raw_bits(source.dtype), offset, in_words)], real
         if channels > 1:
             return [locate, ("sample.pixels", channels, taps, *types)], real
         anywhere = ("sample.anywhere", rank, taps, *types)
         if mode == "linear" or not in_runs:
-            return [locate, ("sample.pairs", rank, *types) if in_pairs else anywhere], real
+            in_words = in_words and real == "float32" and not types[0].endswith("float16")
+            return [
+                locate,
+                ("sample.pairs", rank, in_words, *types) if in_pairs else anywhere,
+            ], real
         careful = [] if source.dtype.kind in "iu" else [anywhere]
         return [locate, ("sample.quads", rank, *types), *careful], real
 
@@ -276,7 +288,9 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
         ]
     for rank in (2, 3):
         variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4)]
-        variants += [("sample.pairs", rank, *types)] * (dtype.itemsize <= 4)
+        if dtype.itemsize <= 4:
+            in_words = real == "float32" and not dtype.name.endswith("float16")
+            variants += [("sample.pairs", rank, way, *types) for way in (False, in_words)]
         variants += [
             ("sample.quads", rank, *types),
             ("sample.labels", rank, bits, "int32", False),
