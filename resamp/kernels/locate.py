@@ -50,24 +50,24 @@ DOUBLE = Zeros("float64", 1)
 _NAN = float("nan")
 _VOID = 1024  # outweighs the −1 that nearest adds for each axis
 # In a float64 near this, the upper word counts whole numbers and the lower one holds the fraction.
-# The last term rounds that to its first 24 bits.
-_FIXED = 3.0 * FIXED_REACH + 2.0**-25
+# The last term rounds that to its first 23 bits.
+_FIXED = 3.0 * FIXED_REACH + 2.0**-24
 _FIXED_ZERO = struct.unpack("<II", struct.pack("<d", _FIXED))[1]
 
 
 @operation
 def fixed_point(position: VectorType) -> Typed:
-    """The upper words, and the fractions as float32."""
+    """Of positions to which _FIXED has been added: the upper words, and the fractions."""
     whole, fraction = VectorType("uint32", position.lanes), VectorType("float32", position.lanes)
 
     def emitter(builder: Any, value: Any) -> Any:
-        value = builder.fadd(value, emit.constant(value, _FIXED))
         words = builder.bitcast(value, VectorType("uint32", 2 * position.lanes).llvm)
         low, high = (
             emit.shuffle(builder, words, words, range(k, 2 * position.lanes, 2)) for k in (0, 1)
         )
-        count = builder.sitofp(builder.lshr(low, emit.constant(low, 8)), fraction.llvm)
-        return high, builder.fmul(count, emit.constant(count, 2.0**-24))
+        bits = builder.or_(builder.lshr(low, emit.constant(low, 9)), emit.constant(low, 0x3F800000))
+        above_one = builder.bitcast(bits, fraction.llvm)
+        return high, builder.fsub(above_one, emit.constant(above_one, 1.0))
 
     return types.Tuple([whole, fraction]), emitter
 
@@ -181,11 +181,11 @@ def _listed(given: str, coordinate: str, rank: int, lanes: int) -> tuple[Any, An
 
 
 def mapped(
-    given: str, coordinate: str, rank: int, lanes: int, is_quick: bool = False
+    given: str, coordinate: str, rank: int, lanes: int, is_fixed: bool = False
 ) -> tuple[Any, Any]:
     """The same for a square matrix. The sums are ``plans.points``', in their order, since that
     decides ties, and they are rounded to the type that a list of them would be given in.
-    If it ``is_quick``, one division serves every axis."""
+    For fixed point they are summed the quickest way, with _FIXED."""
     double, rounded, zero = (Zeros(real, lanes) for real in ("float64", given, coordinate))
 
     @step
@@ -219,17 +219,30 @@ def mapped(
         gx, gy, gz = x * a[0] + a[1], x * b[0] + b[1], x * c[0] + c[1]
         if divides:
             w = x * last[0] + last[1]
-            if is_quick:
-                share = splat(1, w) / w
-                gx, gy, gz = gx * share, gy * share, gz * share
-            else:
-                gx, gy, gz = gx / w, gy / w, gz / w
+            gx, gy, gz = gx / w, gy / w, gz / w
         return as_given(gx), as_given(gy), as_given(gz), as_given(w)
 
-    return begin, at
+    @step
+    def fixed_at(row: Any, start: int) -> tuple[Vector, ...]:
+        ticks, (a, b, c), last, divides = row
+        x = load(ticks + start, double)
+        if not divides:
+            return (
+                multiply_add(x, a[0], a[1] + _FIXED),
+                multiply_add(x, b[0], b[1] + _FIXED),
+                multiply_add(x, c[0], c[1] + _FIXED),
+            )
+        share = splat(1, x) / multiply_add(x, last[0], last[1])
+        return (
+            multiply_add(multiply_add(x, a[0], a[1]), share, _FIXED),
+            multiply_add(multiply_add(x, b[0], b[1]), share, _FIXED),
+            multiply_add(multiply_add(x, c[0], c[1]), share, _FIXED),
+        )
+
+    return begin, fixed_at if is_fixed else at
 
 
-_WAYS = {"listed": _listed, "mapped": mapped, "fixed": partial(mapped, is_quick=True)}
+_WAYS = {"listed": _listed, "mapped": mapped, "fixed": partial(mapped, is_fixed=True)}
 
 
 def _over_block(
@@ -273,7 +286,8 @@ def windows(
     weights_at = linear_weights if taps == 2 else cubic_weights
     before = taps // 2 - 1
     room_at, has_no_nan = WEIGHTS + rank * taps * ROW_BYTES, way != "listed"
-    small: Vector = Zeros(real if way == "fixed" else coordinate, lanes)
+    is_fixed = way == "fixed"
+    small: Vector = Zeros(real if is_fixed else coordinate, lanes)
     signed = Zeros("int32", lanes)
 
     @step
@@ -283,7 +297,7 @@ def windows(
 
     @step
     def cut_fixed(position: Vector) -> tuple[Vector, ...]:
-        upper, fraction = fixed_point(position)
+        upper, fraction = fixed_point(position + _FIXED)
         return convert(convert(upper - _FIXED_ZERO, signed), small), fraction
 
     @step
@@ -301,7 +315,7 @@ def windows(
         fits = first < max(axis.high - axis.low - taps + 1, 0)
         return convert(first, no_offset) * axis.stride, t, fits
 
-    cut, window = (cut_fixed, window_fixed) if way == "fixed" else (cut_real, window_real)
+    cut, window = (cut_fixed, window_fixed) if is_fixed else (cut_real, window_real)
 
     @step
     def fold_at_edge(job: Any, axis: Any, position: Vector, weights: Pointer) -> tuple[Vector, ...]:
@@ -330,6 +344,7 @@ def windows(
             axis, g = job.axes + k, load(room + k * lanes, zero)
             moved, _, fits = window(axis, g)
             if not all_lanes(fits):
+                g = g - _FIXED if is_fixed else g
                 g = reflected(axis, g) if job.padding == REFLECTION else tamed(axis, g)
                 position = multiply_add(g, axis.scale, axis.centre)
                 first, own = fold_at_edge(job, axis, position, weights + k * taps * BLOCK_POINTS)

@@ -33,13 +33,16 @@ def _halves(builder: Any, rows: list[Any], table: Any, lanes: int) -> list[list[
         offsets = [builder.load(builder.gep(table, [I64(start + k)])) for k in (0, 1)]
         for row, own in zip(rows, pairs, strict=True):
             loaded = [emit.read(builder, _move(builder, row, offset), F64) for offset in offsets]
-            own.append(builder.bitcast(_assembled(builder, loaded), ir.VectorType(I32, 4)))
+            own.append(_assembled(builder, loaded))
     # Pairs are dealt into two registers, so that no shuffle crosses a 128-bit block.
     picks = [
         [lane - lane % 4 + lane % 2 * 2 + lane // 2 % 2 * lanes + side for lane in range(lanes)]
         for side in (0, 1)
     ]
-    dealt = [(emit.join(builder, own[::2]), emit.join(builder, own[1::2])) for own in pairs]
+    words = ir.VectorType(I32, lanes)
+    dealt = [
+        [builder.bitcast(emit.join(builder, own[k::2]), words) for k in (0, 1)] for own in pairs
+    ]
     return [[emit.shuffle(builder, *both, pick) for pick in picks] for both in dealt]
 
 
