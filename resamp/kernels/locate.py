@@ -242,7 +242,11 @@ def mapped(
     return begin, fixed_at if is_fixed else at
 
 
-_WAYS = {"listed": _listed, "mapped": mapped, "fixed": partial(mapped, is_fixed=True)}
+_WAYS: dict[str, Any] = {
+    "listed": _listed,
+    "mapped": mapped,
+    "fixed": partial(mapped, is_fixed=True),
+}
 
 
 def _over_block(

@@ -43,7 +43,7 @@ def _halves(builder: Any, rows: list[Any], table: Any, lanes: int) -> list[list[
     dealt = [
         [builder.bitcast(emit.join(builder, own[k::2]), words) for k in (0, 1)] for own in pairs
     ]
-    return [[emit.shuffle(builder, *both, pick) for pick in picks] for both in dealt]
+    return [[emit.shuffle(builder, a, b, pick) for pick in picks] for a, b in dealt]
 
 
 def _windows(

@@ -220,6 +220,7 @@ class Sampling(NamedTuple):
         fills = _fills(spec, out.dtype)
         most_taps = math.ceil(taps * self.widest)
         window = most_taps**rank + 1
+        most_labels = min(window, math.prod(self.lengths) + 1)
         job = SampleJob(
             locate=addresses[0],
             blend=addresses[1],
@@ -259,7 +260,7 @@ class Sampling(NamedTuple):
             element_size=out.itemsize * channels,
             blends_vectors=kernels[1][0] not in ("widened.labels", "sample.copies"),
             spare_at=(4 + rank * taps) * ROW_BYTES,
-            votes=votes_for(source.dtype if spec.mode == "label" else np.dtype("u1"), window),
+            votes=votes_for(source.dtype if spec.mode == "label" else np.dtype("u1"), most_labels),
             widest=self.widest,
             most_taps=most_taps,
         )
