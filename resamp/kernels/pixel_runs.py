@@ -157,7 +157,10 @@ def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:
                 value = emit.convert(builder, sums, "float32", pointer.element)
                 by_pixel, by_channel = 1, lanes
             picks = [n * by_pixel + k * by_channel for n in range(lanes) for k in range(channels)]
-            emit.write(builder, address, emit.shuffle(builder, value, value, picks))
+            piece = len(picks) if pointer.element == "uint8" else lanes
+            for start in range(0, len(picks), piece):
+                part = emit.shuffle(builder, value, value, picks[start : start + piece])
+                emit.write(builder, builder.gep(address, [I64(start)]), part)
 
         return types.none, emitter
 

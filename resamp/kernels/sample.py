@@ -311,23 +311,35 @@ def nearest(target: Target, bits: str, offset: str) -> Entry:
 
 def copies(target: Target, offset: str, chunk_size: int) -> Entry:
     """Nearest for elements of any other size, such as RGB pixels and strings."""
-    no_offset, flag, chunk = Zeros(offset, 1), Zeros("float32", 1), Zeros("uint8", chunk_size)
+    lanes = target.lanes("float32")
+    no_offset, flags, chunk = Zeros(offset, 1), Zeros("float32", lanes), Zeros("uint8", chunk_size)
 
-    @entry(SampleJob, "uint8", "uint8", "uint8", int, int)
+    @step
+    def copy_element(out: Pointer, element: Pointer, size: int) -> None:
+        if chunk_size < 16:  # then two chunks cover it
+            store(out, load(element, chunk))
+            store(out + (size - chunk_size), load(element + (size - chunk_size), chunk))
+        else:
+            copy(out, element, size, chunk, chunk_size)
+
+    @entry(SampleJob, "uint8", "uint8", "uint8", int, int, unrolled=True)
     def blend(
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
     ) -> None:
-        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flag)
+        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flags)
         size, fills, out_step = job.element_size, job.fills, job.out_step
-        for point in range(first, last):
-            element, made = source + offsets[point], out + point * out_step
-            if voids[point] != 0:
-                element = fills + (size if voids[point] > 0 else 0)
-            if chunk_size < 16:  # then two chunks cover it
-                store(made, load(element, chunk))
-                store(made + (size - chunk_size), load(element + (size - chunk_size), chunk))
-            else:
-                copy(made, element, size, chunk, chunk_size)
+        for start in range(first, last, lanes):
+            if start + lanes <= last and all_lanes(load(voids + start, flags) == 0):
+                made = out + start * out_step
+                for lane in range(lanes):
+                    copy_element(made, source + offsets[start + lane], size)
+                    made += out_step
+                continue
+            for point in range(start, min(start + lanes, last)):
+                element = source + offsets[point]
+                if voids[point] != 0:
+                    element = fills + (size if voids[point] > 0 else 0)
+                copy_element(out + point * out_step, element, size)
 
     return blend
 

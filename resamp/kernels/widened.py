@@ -4,6 +4,8 @@ A block is one vector of points. ``locate`` leaves its insides as ``kernels.loca
 table after the spare memory:
 
     the count of taps along each axis | for each axis and tap: a vector of offsets, one of weights
+
+After that lie the offsets of the row in hand, or the votes.
 """
 
 from typing import Any
@@ -132,25 +134,34 @@ def blend(target: Target, rank: int, *types: str) -> Entry:
     zero, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
     add = add_weighted if "int" in source_type else add_unless_zero
 
-    def summing(axis: int) -> Any:
-        inner = summing(axis - 1) if axis >= 0 else None
+    @step
+    def sum_row(job: Any, scratch: Pointer, source: Pointer, offsets: Vector) -> Vector:
+        total, count = zero, counts_in(job, scratch)[0]
+        for tap in range(count):  # a pass of its own, since scalars come quicker from memory
+            moved = offsets + load(holding(tap_of(job, scratch, 0, tap), no_offset), no_offset)
+            store(holding(tap_of(job, scratch, rank, tap), no_offset), moved)
+        for tap in range(count):
+            values = gather(source, holding(tap_of(job, scratch, rank, tap), no_offset), zero)
+            total = add(
+                total, values, holding(tap_of(job, scratch, 0, tap) + _WEIGHTS_AT, zero), zero
+            )
+        return total
 
-        @step
-        def read(job: Any, scratch: Pointer, source: Pointer, offsets: Vector) -> Vector:
-            store(holding(scratch, no_offset), offsets)
-            return gather(source, holding(scratch, no_offset), zero)
+    def summing(axis: int) -> Any:
+        inner = summing(axis - 1) if axis > 1 else sum_row
 
         @step
         def sum_along(job: Any, scratch: Pointer, source: Pointer, offsets: Vector) -> Vector:
             total = zero
             for tap in range(counts_in(job, scratch)[axis]):
                 own = tap_of(job, scratch, axis, tap)
-                moved = offsets + load(holding(own, no_offset), no_offset)
-                values = inner(job, scratch, source, moved)  # type: ignore[misc]
+                values = inner(
+                    job, scratch, source, offsets + load(holding(own, no_offset), no_offset)
+                )
                 total = add(total, values, holding(own + _WEIGHTS_AT, zero), zero)
             return total
 
-        return sum_along if axis >= 0 else read
+        return sum_along
 
     sum_window = summing(rank - 1)
 

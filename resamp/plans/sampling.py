@@ -265,7 +265,7 @@ class Sampling(NamedTuple):
             most_taps=most_taps,
         )
         if self.widest > 1:
-            tables = (1 + rank * most_taps) * TAP_BYTES + 24 * job.votes.slots
+            tables = (1 + (rank + 1) * most_taps) * TAP_BYTES + 24 * job.votes.slots
         else:
             tables = (window if spec.mode == "label" else 2) * TAP_BYTES
         return Launch(
