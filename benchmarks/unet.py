@@ -5,6 +5,9 @@ BLAS has one thread, as in the command. Set OPENBLAS_NUM_THREADS=2 to time it as
 
 from timing import THREADS, best_ms, print_row  # isort: skip
 
+import subprocess
+import sys
+import tempfile
 from functools import partial
 from typing import Any
 
@@ -17,6 +20,9 @@ import resamp
 
 TARGET = 4
 SHAPE = (1, 3, 123, 167)
+PEER_SCRIPT = """import numpy, onnxruntime
+[y] = onnxruntime.InferenceSession("unet.onnx").run(None, {"x": numpy.load("x.npy")})
+numpy.save("y.npy", y)"""
 
 
 def unet(width: int, transposed: bool) -> onnx.ModelProto:
@@ -70,12 +76,30 @@ def unet(width: int, transposed: bool) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
 
 
+def whole_commands(model: onnx.ModelProto, x: Any) -> dict[str, float]:
+    """From starting Python to the written file."""
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, f"{folder}/unet.onnx")
+        np.save(f"{folder}/x.npy", x)
+        command = ["resamp", "run", "unet.onnx", "-i", "x.npy", "-o", "y.npy", "-f", "-q"]
+        script = [sys.executable, "-c", PEER_SCRIPT]
+        run = partial(subprocess.run, cwd=folder, check=True)
+        return best_ms({"resamp": partial(run, command), "onnxruntime": partial(run, script)})
+
+
+def print_times(job: list[object], times: dict[str, float]) -> None:
+    mine, peer = times.values()
+    ratio = f"{mine / peer:.1f}{' (missed)' * (mine > TARGET * peer)}"
+    print_row([*job, f"{mine:.1f}", f"{peer:.1f}", ratio])
+
+
 def main() -> None:
     x = np.random.default_rng(1).random(SHAPE, np.float32)
-    print(f"Best times in ms of a loaded model on {SHAPE}; the target is {TARGET} times or less.\n")
+    print(f"Best times in ms on {SHAPE}; the target is {TARGET} times or less.\n")
     print_row(["Channels", "Up by", "Threads", "resamp", "onnxruntime", "Times"], is_header=True)
     for width, transposed in ((8, True), (16, True), (16, False), (32, True)):
         model = unet(width, transposed)
+        job = f"{width}, {2 * width}, {4 * width}", "ConvTranspose" if transposed else "Resize"
         for threads in (1, THREADS):
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = threads
@@ -83,10 +107,8 @@ def main() -> None:
             ours = partial(resamp.load_model(model, threads=threads).run, x)
             theirs = partial(session.run, None, {"x": x})
             np.testing.assert_allclose(*ours().values(), *theirs(), atol=1e-5)
-            mine, peer = best_ms({"resamp": ours, "onnxruntime": theirs}).values()
-            times = f"{mine / peer:.1f}{' (missed)' * (mine > TARGET * peer)}"
-            job = f"{width}, {2 * width}, {4 * width}", "ConvTranspose" if transposed else "Resize"
-            print_row([*job, threads, f"{mine:.1f}", f"{peer:.1f}", times])
+            print_times([*job, threads], best_ms({"resamp": ours, "onnxruntime": theirs}))
+        print_times([*job, "all; whole command"], whole_commands(model, x))
 
 
 if __name__ == "__main__":

@@ -77,6 +77,13 @@ def relu(node: Node, x: Array) -> Sequence[Array]:
     return [np.asarray(np.maximum(x, np.zeros((), x.dtype)))]
 
 
+def sigmoid(node: Node, x: Array) -> Sequence[Array]:
+    y = np.empty(x.shape, working_type(x.dtype))
+    np.exp(np.negative(x, out=y), out=y)  # an overflow ends as 0, which is right
+    y += 1
+    return [np.divide(1, y, out=y).astype(x.dtype, copy=False)]
+
+
 def parametric_relu(node: Node, x: Array, slope: Array) -> Sequence[Array]:
     if node.version < 7 and x.ndim > 1 and slope.shape == x.shape[1:2]:
         slope = along(slope, 1, x.ndim)  # broadcasting came later: these are the channels'

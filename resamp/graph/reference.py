@@ -48,6 +48,7 @@ _OWN: dict[str, Operator] = {
     "PRelu": layers.parametric_relu,
     "QLinearConv": quantized.conv,
     "Relu": layers.relu,
+    "Sigmoid": layers.sigmoid,
 }
 # The reference gets these right once their inputs are put another way.
 _REPHRASED: dict[str, Operator] = {

@@ -62,6 +62,11 @@ def test_a_faint_signal_on_a_high_level_is_normalised():
     assert output("MeanVarianceNormalization", x).ravel().tolist() == [-1, 1, -1, 1]
 
 
+def test_sigmoid_keeps_its_tails():
+    y = output("Sigmoid", f32(-np.inf, -200, -50, 0, 200, np.inf, np.nan))
+    np.testing.assert_allclose(y, [0, 0, math.exp(-50), 0.5, 1, 1, np.nan], rtol=1e-6)
+
+
 def test_erf_keeps_the_digits_of_float64():
     assert output("Erf", np.array([0.3])).tolist() == [math.erf(0.3)]
 
