@@ -289,7 +289,7 @@ def windows(
     down = _roundings(target, coordinate)[1]
     weights_at = linear_weights if taps == 2 else cubic_weights
     before = taps // 2 - 1
-    room_at, has_no_nan = WEIGHTS + rank * taps * ROW_BYTES, way != "listed"
+    room_at, may_be_nan = WEIGHTS + rank * taps * ROW_BYTES, way == "listed"
     is_fixed = way == "fixed"
     small: Vector = Zeros(real if is_fixed else coordinate, lanes)
     signed = Zeros("int32", lanes)
@@ -318,6 +318,25 @@ def windows(
         first = upper - (_FIXED_ZERO + axis.low + before)
         fits = first < max(axis.high - axis.low - taps + 1, 0)
         return convert(first, no_offset) * axis.stride, t, fits
+
+    @step
+    def far_real(axis: Any, g: Vector) -> Vector:
+        position = multiply_add(g, axis.scale, axis.centre)
+        return (position < -1 - before) | (position > axis.length + before)
+
+    @step
+    def far_fixed(axis: Any, g: Vector) -> Vector:
+        return fixed_point(g)[0] - (_FIXED_ZERO - 1 - before) >= axis.length + taps - 1
+
+    far = far_fixed if is_fixed else far_real
+
+    @step
+    def misses(job: Any, point: tuple[Vector, ...]) -> bool:
+        """Whether every window lies wholly on a padding that needs no sample."""
+        is_far = zero != 0
+        for k in range(rank):
+            is_far = is_far | far(job.axes + k, point[k])
+        return all_lanes(is_far) & ((job.padding == ZEROS) | (job.padding == ITK))
 
     cut, window = (cut_fixed, window_fixed) if is_fixed else (cut_real, window_real)
 
@@ -353,8 +372,6 @@ def windows(
                 position = multiply_add(g, axis.scale, axis.centre)
                 first, own = fold_at_edge(job, axis, position, weights + k * taps * BLOCK_POINTS)
                 moved, inside = truncate(first - axis.low, no_offset) * axis.stride, inside * own
-                if has_no_nan and all_lanes(inside == 0):
-                    break
             offsets = offsets + moved
         return offsets, inside
 
@@ -369,10 +386,12 @@ def windows(
                 store(weights + (k * taps + tap) * BLOCK_POINTS, own[tap])
             offsets, all_fit = offsets + moved, all_fit & fits
         if not all_lanes(all_fit):
-            room = holding(scratch + room_at, zero)
-            for k in range(rank):
-                store(room + k * lanes, point[k])
-            offsets, inside = near_edge(job, room, weights)
+            offsets, inside = no_offset, weight
+            if may_be_nan or not misses(job, point):
+                room = holding(scratch + room_at, zero)
+                for k in range(rank):
+                    store(room + k * lanes, point[k])
+                offsets, inside = near_edge(job, room, weights)
         store(holding(scratch, no_offset) + place, offsets)
         store(holding(scratch + INSIDES, weight) + place, inside)
 
