@@ -366,17 +366,33 @@ def labels(target: Target, rank: int, bits: str, offset: str, in_words: bool) ->
 
     read_corners = corner_reader(lanes, rank) if in_words else gather_corners
 
+    def nearest_along(axis: int) -> Any:
+        inner = nearest_along(axis - 1) if axis >= 0 else None
+
+        @step
+        def only(found: Pointer, weights: Pointer) -> Vector:
+            return load(found, zero)
+
+        @step
+        def nearer(found: Pointer, weights: Pointer) -> Vector:
+            is_upper = load(weights + (2 * axis + 1) * BLOCK_POINTS, real) > 0.5
+            upper = inner(found + (lanes << axis), weights)  # type: ignore[misc]
+            return where(is_upper, upper, inner(found, weights))  # type: ignore[misc]
+
+        return nearer if axis >= 0 else only
+
+    nearest_of = nearest_along(rank - 1)  # it mostly has a majority, so it is counted first
+
     @step
-    def elected(votes: Any, found: Pointer, shares: Pointer) -> Vector:
+    def elected(votes: Any, candidate: Vector, found: Pointer, shares: Pointer) -> Vector:
         sign = splat(votes.sign_bit, zero)
-        # −0.0 is the label 0.0, and a negative float's bits count down.
-        minus_zero = sign if votes.is_float else zero
-        flip = sign | (sign - 1) if votes.is_float else sign
-        for at in range(0, (corners + 1) * lanes, lanes):
-            label = load(found + at, zero)
-            store(found + at, where(label == minus_zero, zero, label))
+        flip = sign
+        if votes.is_float:  # −0.0 is the label 0.0, and a negative float's bits count down
+            flip, candidate = sign | (sign - 1), where(candidate == sign, zero, candidate)
+            for at in range(0, (corners + 1) * lanes, lanes):
+                label = load(found + at, zero)
+                store(found + at, where(label == sign, zero, label))
         best, best_order, most, left = zero, zero, real - 1, real + 1
-        candidate = load(found, zero)
         for _ in range(corners + 1):
             total, following = real, candidate
             for at in range(0, (corners + 1) * lanes, lanes):
@@ -419,7 +435,8 @@ def labels(target: Target, rank: int, bits: str, offset: str, in_words: bool) ->
                             share = share * load(weights + (row + start), real)
                         store(shares + corner * lanes, where(inside > 0, share, 0))
                     store(shares + corners * lanes, at_least(real + 1 - at_least(inside, 0), 0))
-                    best = where(is_plain, best, elected(job.votes, found, shares))
+                    favourite = nearest_of(found, weights + start)
+                    best = where(is_plain, best, elected(job.votes, favourite, found, shares))
                     best = where(inside == inside, best, fills[1])
             store(out + start, narrowed(best, element))
             start += lanes
