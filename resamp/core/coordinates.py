@@ -1,15 +1,17 @@
 """The exact rules for a resize's output lengths, and for where its outputs fall.
 
-Execution and shape inference share them. All geometry is in fractions, so no rounding error can
+Execution and shape inference share them. All geometry is in whole numbers, so no rounding error can
 move a length or a nearest index.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 from resamp.core.errors import ResampError
-from resamp.core.spec import AxisMap, ResizeSpec, Scaled
+from resamp.core.spec import WHOLE_SPAN, AxisMap, ResizeSpec, Scaled, line_of
 
 HALF = Fraction(1, 2)
 LONGEST_AXIS = 2**63 - 1
@@ -28,9 +30,12 @@ def named_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return resolved
 
 
+_remembered_axes = functools.lru_cache(64)(named_axes)
+
+
 def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
     """The axes that the spec's numbers belong to, after checking that the counts match."""
-    axes = named_axes(spec.axes, rank)
+    axes = _remembered_axes(spec.axes, rank)
     name, numbers = ("scales", spec.scales) if spec.scales else ("sizes", spec.sizes or ())
     if len(numbers) != len(axes):
         raise ResampError(
@@ -74,17 +79,31 @@ def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) ->
 
 def axis_maps(spec: ResizeSpec, shape: Sequence[int]) -> tuple[AxisMap, ...]:
     """The coordinate map of every axis of an input of this shape."""
-    axes = resized_axes(spec, len(shape))
-    roi = spec.roi or (Fraction(0),) * len(axes) + (Fraction(1),) * len(axes)
-    maps = [AxisMap(n, n, untouched=True) for n in shape]
-    geometry = lengths_and_scales(spec, [shape[axis] for axis in axes])
-    for k, (axis, (out_length, scale)) in enumerate(zip(axes, geometry, strict=True)):
-        span = (roi[k], roi[k + len(axes)])
-        if scale != 1 or span != (0, 1):
-            line = _line(spec.coordinate_transformation_mode, shape[axis], out_length, scale, span)
-            maps[axis] = AxisMap(shape[axis], out_length, scale, *line, span=span)
+    axes, mode = resized_axes(spec, len(shape)), spec.coordinate_transformation_mode
+    sizes, ratios = spec.sizes, None
+    is_plain = spec.keep_aspect_ratio_policy == "stretch" and 0 not in shape
+    if not (sizes and is_plain and max(sizes) <= LONGEST_AXIS):
+        sizes, ratios = zip(*lengths_and_scales(spec, [shape[k] for k in axes]), strict=True)
+    maps: list[Any] = [None] * len(shape)
+    for k, axis in enumerate(axes):
+        n, m = shape[axis], sizes[k]
+        p, q = ratios[k].as_integer_ratio() if ratios else (m // (g := math.gcd(m, n)), n // g)
+        span = (spec.roi[k], spec.roi[k + len(axes)]) if spec.roi else WHOLE_SPAN
+        if p != q or span != WHOLE_SPAN:
+            first, step, denominator = _line(mode, n, m, p, q, span)
+            g = math.gcd(first, step, denominator)
+            maps[axis] = AxisMap(
+                n, m, (p, q), (first // g, step // g, denominator // g), False, span
+            )
+    if len(axes) < len(shape) or None in maps:
+        maps = [found or untouched(n) for found, n in zip(maps, shape, strict=True)]
     adjust = spec.convention.adjust_maps
     return tuple(adjust(maps, spec) if adjust else maps)
+
+
+@functools.lru_cache(256)
+def untouched(length: int) -> AxisMap:
+    return AxisMap(length, length, untouched=True)
 
 
 def pass_order(spec: ResizeSpec, maps: Sequence[AxisMap]) -> tuple[int, ...]:
@@ -102,25 +121,29 @@ def output_shape(spec: ResizeSpec, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def _line(
-    coordinate_mode: str, n: int, m: int, scale: Fraction, span: tuple[Fraction, Fraction]
-) -> tuple[Fraction, Fraction]:
-    """Every coordinate mode is a line: the first of m positions among n inputs, and the step."""
-    step = 1 / scale
-    start, end = span
+    coordinate_mode: str, n: int, m: int, p: int, q: int, span: tuple[Fraction, Fraction]
+) -> tuple[int, int, int]:
+    """Every coordinate mode is a line: the first of m positions among n inputs at the scale p/q,
+    the step, and their denominator."""
     match coordinate_mode:
         case "align_corners" | "pytorch_half_pixel" if m <= 1:
-            return Fraction(0), step
+            return 0, q, p
         case "half_pixel" | "pytorch_half_pixel":
-            return (step - 1) / 2, step
-        case "half_pixel_symmetric":
-            return (n - 1 - (m - 1) * step) / 2, step
+            return q - p, 2 * q, 2 * p
         case "asymmetric":
-            return Fraction(0), step
+            return 0, q, p
+        case "half_pixel_symmetric":
+            return (n - 1) * p - (m - 1) * q, 2 * q, 2 * p
         case "tf_half_pixel_for_nn":
-            return step / 2, step
+            return q, 2 * q, 2 * p
         case "align_corners":
-            return Fraction(0), Fraction(n - 1, m - 1)
+            return 0, n - 1, m - 1
         case _ if m <= 1:
-            return (start + end) * (n - 1) / 2, step
+            return line_of((span[0] + span[1]) * (n - 1) / 2, Fraction(q, p))
         case _:
-            return start * (n - 1), (end - start) * (n - 1) / (m - 1)
+            return line_of(span[0] * (n - 1), (span[1] - span[0]) * (n - 1) / (m - 1))
+
+
+def stretched_line(coordinate_mode: str, n: int, m: int) -> tuple[int, int, int]:
+    """The line for a given size above 1, with no crop. Each number is linear in n and m."""
+    return _line(coordinate_mode, n, m, m, n, WHOLE_SPAN)

@@ -17,13 +17,12 @@ class Filter(NamedTuple):
     mixes: bool = True
     # Whether a result can leave the range of its inputs.
     overshoots: bool = False
-    # (n, cubic_coeff_a) -> a number that makes the weight whole at every multiple of 1/n. With
-    # one, bytes may be summed as integers.
-    whole_multiplier: Callable[[int, float], int] | None = None
     # The mode that stands for it in an ONNX model, and in other libraries.
     onnx: str | None = None
     # GridSample's taps along an axis, or 0 where ``kernels.locate`` lacks these weights.
     window: int = 0
+    # Whether ``kernels.tables`` has these weights. Others are tabulated in NumPy, more slowly.
+    is_compiled: bool = False
 
 
 def _tent(distance: Any, a: float) -> Any:
@@ -44,17 +43,23 @@ FILTERS = {
     each.name: each
     for each in (
         Filter("nearest", None, mixes=False, onnx="nearest", window=1),
-        Filter("linear", _tent, whole_multiplier=lambda n, a: n, onnx="linear", window=2),
+        Filter(
+            "linear",
+            _tent,
+            onnx="linear",
+            window=2,
+            is_compiled=True,
+        ),
         Filter(
             "cubic",
             _keys_cubic,
             support=2,
             overshoots=True,
-            whole_multiplier=lambda n, a: n**3 * a.as_integer_ratio()[1],
             onnx="cubic",
             window=4,
+            is_compiled=True,
         ),
-        Filter("label", _tent, mixes=False, onnx="nearest", window=2),
+        Filter("label", _tent, mixes=False, onnx="nearest", window=2, is_compiled=True),
     )
 }
 MODES = tuple(FILTERS)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,18 +17,50 @@ from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, 
 from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, SAMPLING_MODES, Filter
 
+WHOLE_SPAN = (Fraction(0), Fraction(1))
 
-@dataclass(frozen=True)
-class AxisMap:
-    """Where the outputs of one axis fall: output i sits at input position first + i × step."""
+
+class AxisMap(NamedTuple):
+    """Where the outputs of one axis fall: output i sits at input position first + i × step.
+
+    It holds whole numbers in lowest terms, since making fractions takes longer than a small job.
+    """
 
     length: int
     out_length: int
-    scale: Fraction = Fraction(1)
-    first: Fraction = Fraction(0)
-    step: Fraction = Fraction(1)
+    ratio: tuple[int, int] = (1, 1)  # the scale
+    line: tuple[int, int, int] = (0, 1, 1)  # first, step, and their denominator
     untouched: bool = False
-    span: tuple[Fraction, Fraction] = (Fraction(0), Fraction(1))  # the axis's part of the roi
+    span: tuple[Fraction, Fraction] = WHOLE_SPAN  # the axis's part of the roi
+
+    @property
+    def scale(self) -> Fraction:
+        return Fraction(*self.ratio)
+
+    @property
+    def first(self) -> Fraction:
+        return Fraction(self.line[0], self.line[2])
+
+    @property
+    def step(self) -> Fraction:
+        return Fraction(self.line[1], self.line[2])
+
+
+def line_of(first: Fraction, step: Fraction) -> tuple[int, int, int]:
+    denominator = math.lcm(first.denominator, step.denominator)
+    return int(first * denominator), int(step * denominator), denominator
+
+
+class WeightRounding(NamedTuple):
+    """Weights become multiples of a unit (unless 0), halves away from zero; then are lifted."""
+
+    unit: float
+    lift: float
+
+    def __call__(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        if self.unit:
+            weights = np.sign(weights) * np.floor(np.abs(weights) / self.unit + 0.5) * self.unit
+        return weights * self.lift
 
 
 # An axis's output length, and the scale that enters its coordinates.
@@ -49,8 +81,12 @@ class Convention:
     fitted_lengths: Callable[[Sequence[int], Sequence[int], str], list[Scaled]] | None = None
     # The last word on the coordinate maps, such as leaving an axis alone.
     adjust_maps: Callable[[Sequence[AxisMap], ResizeSpec], Sequence[AxisMap]] | None = None
+    # The coordinate modes in which that changes nothing when sizes are given.
+    plain_modes: tuple[str, ...] = ()
     # The input index of every output of an axis; the caller clamps it to the axis.
     nearest_indices: Callable[[AxisMap, ResizeSpec], NDArray[np.int64]] | None = None
+    # 32 or 64 where those are floor(i × (1 / scale)) in floats of so many bits.
+    nearest_product_bits: int = 0
     # Under tf_crop_and_resize, which outputs of an axis take extrapolation_value.
     outside: Callable[[AxisMap, ResizeSpec], NDArray[np.bool_]] | None = None
     # Integer results are rounded and saturated after each axis, in the order of `pass_order`.
@@ -60,7 +96,7 @@ class Convention:
     # (height, width, new height, new width) -> whether the height is resized before the width.
     height_first: Callable[[Any, Any, Any, Any], Any] | None = None
     # Applied to the finished weights of linear and cubic. Sums are then taken in float64.
-    adjust_weights: Callable[[NDArray[np.float64]], NDArray[np.float64]] | None = None
+    adjust_weights: WeightRounding | None = None
     # The conventions that replace this one for inputs of some types, by the type's name.
     by_type: tuple[tuple[str, Convention], ...] = ()
 
@@ -90,6 +126,12 @@ class ResizeSpec:
     @property
     def crops(self) -> bool:
         return self.coordinate_transformation_mode == "tf_crop_and_resize"
+
+    def with_sizes(self, sizes: tuple[int, ...] | None) -> ResizeSpec:
+        """As ``replace`` would give, in a fifth of its time."""
+        made = object.__new__(ResizeSpec)
+        vars(made).update(vars(self), sizes=sizes)
+        return made
 
     def for_type(self, dtype: np.dtype[Any]) -> ResizeSpec:
         """This spec as it applies to an input of the type. No length depends on the type."""

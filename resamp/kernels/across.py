@@ -17,7 +17,7 @@ from resamp.kernels.vector import multiply_add, parts, permute_for, permute_halv
 HALF = Zeros("float32", 4)
 
 
-def permuted(target: Target, in_halves: bool, fixed_taps: int, all_finite: bool) -> Entry:
+def permuted(target: Target, window: int, fixed_taps: int, all_finite: bool) -> Entry:
     """For enlarging and mild shrinking, four rows at a time.
 
     The first taps of a group of outputs lie within one vector of the row. Load that window, and
@@ -26,23 +26,23 @@ def permuted(target: Target, in_halves: bool, fixed_taps: int, all_finite: bool)
         row       . . a b c d e f g h . .       window = load(row + windows[group])
         picks     0 0 1 1 2 3 3 4               permute(window, picks) = a a b b c d d e
 
-    Moves within 128 bits are the fastest, so with ``in_halves`` each half of a 256-bit vector has a
-    window of its own. ``fixed_taps``, unless it is 0, unrolls the loop over the taps.
+    A window is so many elements: one vector, or two for more shrinking, or half of one, since moves
+    within 128 bits are the fastest. ``fixed_taps``, unless it is 0, unrolls the loop over the taps.
     """
     lanes = target.lanes("float32")
     zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
     permute = permute_for(target)
-    windows_each = 2 if in_halves else 1
+    windows_each, inputs = 2 if window < lanes else 1, Zeros("float32", window)
 
     @step
     def taps_of(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
-        return permute(load(row + first, zero), picks)
+        return permute(load(row + first, inputs), picks)
 
     @step
     def taps_of_halves(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
         return permute_halves(load(row + first, HALF), load(row + second, HALF), picks)
 
-    read = taps_of_halves if in_halves else taps_of
+    read = taps_of_halves if window < lanes else taps_of
 
     @step
     def add(total: Vector, values: Vector, weight: Vector) -> Vector:
@@ -92,8 +92,8 @@ def permuted(target: Target, in_halves: bool, fixed_taps: int, all_finite: bool)
 def gathered(target: Target, source_type: str) -> Entry:
     """For one channel with taps far apart, four rows at a time, from the band or the input itself.
 
-    A vector holds consecutive outputs. ``picks`` has each one's byte offset, from which its taps
-    are loaded two by two.
+    A vector holds consecutive outputs. ``picks`` has each one's byte offset in the window, from
+    which its taps are loaded two by two.
     """
     lanes = target.lanes("float32")
     zero, both = Zeros("float32", lanes), Zeros("float32", 2 * lanes)
@@ -107,12 +107,12 @@ def gathered(target: Target, source_type: str) -> Entry:
             row = shifted(source + -strip.source_start, row_offsets[k])
             picks, last = columns.picks + strip.first * lanes, strip.out_length
             weights = columns.taps.weights + strip.first * width * lanes
-            start = 0
+            start, windows = 0, columns.windows + strip.first
             while start < last:
-                total = zero
+                total, window = zero, row + windows[start // lanes]
                 tap = 0
                 while tap < width:
-                    left, right = parts(gather_pairs(row + tap, picks + start, both), zero)
+                    left, right = parts(gather_pairs(window + tap, picks + start, both), zero)
                     weight = load(weights, zero)
                     total = multiply_add(where(weight != 0, left, 0), weight, total)
                     weight = load(weights + lanes, zero)

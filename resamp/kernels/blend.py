@@ -5,8 +5,8 @@
     out                   [ wide  ][ wide  ]
                                       [ wide  ]   the last vector steps back to end with the row
 
-Each factory gives ``blend(taps, index, out, source, length)``, which writes ``length`` elements of
-row ``index`` of the table.
+Each factory gives ``blend(taps, first, last, out, out_stride, source, length)``, which writes
+``length`` elements of each of the table's rows from ``first`` to ``last``.
 """
 
 from typing import Any
@@ -57,15 +57,47 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
             store(out + start, total)
             start += count
 
-    @entry(Taps, int, out_type, source_type, int, real=real, unrolled=True)
-    def blend(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
-        if length < lanes:
-            in_vectors(taps, index, out, source, 0, length, single, 1)
-            return
+    @entry(Taps, int, int, out_type, int, source_type, int, real=real, unrolled=True)
+    def blend(
+        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+    ) -> None:
         # A long remainder is quicker as one more wide vector.
         is_mostly_wide = length >= wide_lanes and length % wide_lanes > 3 * lanes
         wide_length = length if is_mostly_wide else length - length % wide_lanes
-        in_vectors(taps, index, out, source, 0, wide_length, wide, wide_lanes)
-        in_vectors(taps, index, out, source, wide_length, length, narrow, lanes)
+        while first < last:
+            if length < lanes:
+                in_vectors(taps, first, out, source, 0, length, single, 1)
+            else:
+                in_vectors(taps, first, out, source, 0, wide_length, wide, wide_lanes)
+                in_vectors(taps, first, out, source, wide_length, length, narrow, lanes)
+            first, out = first + 1, shifted(out, stride)
+
+    return blend
+
+
+def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes: int) -> Entry:
+    """For rows of a few vectors of so many lanes, and two taps at most: a loop would cost more."""
+    zero = Zeros(real, lanes)
+
+    @entry(Taps, int, int, out_type, int, source_type, int, real=real)
+    def blend(
+        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+    ) -> None:
+        offsets, weights = taps.offsets + first * taps.width, taps.weights + first * taps.width
+        while first < last:
+            second = taps.counts[first] - 1
+            above, below = shifted(source, offsets[0]), shifted(source, offsets[second])
+            upper, lower = weights[0], weights[second]
+            start = -lanes
+            while start < length - lanes:
+                start = min(start + lanes, length - lanes)
+                total = multiply_add(load(above + start, zero), upper, zero)
+                if second:
+                    total = multiply_add(load(below + start, zero), lower, total)
+                prefetch(shifted(above + start, taps.source_ahead))
+                prefetch(shifted(out + start, taps.out_ahead))
+                store(out + start, total)
+            first, out = first + 1, shifted(out, stride)
+            offsets, weights = offsets + taps.width, weights + taps.width
 
     return blend

@@ -14,10 +14,10 @@ from typing import Any
 from llvmlite import ir
 
 from resamp.kernels import emit
-from resamp.kernels.compiler import Entry, entry
+from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import I8, I16, I32, Pointer, PointerType, VectorType, Zeros
-from resamp.kernels.memory import holding, prefetch, store
+from resamp.kernels.memory import holding, prefetch, shifted, store
 from resamp.kernels.records import Taps
 from resamp.kernels.vector import Typed, convert, operation
 
@@ -74,8 +74,8 @@ def rows(target: Target) -> Entry:
     no_sums, reals = Zeros("int32", lanes), Zeros("float32", lanes)
     add_pair = _pair_adder(16 if target.has("avx512bw") else 8)
 
-    @entry(Taps, int, "float32", "uint8", int)
-    def blend(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
+    @step
+    def blend_row(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
         offsets = taps.offsets + index * taps.width
         words = taps.weights + index * taps.width
         unit = words[0]
@@ -102,5 +102,13 @@ def rows(target: Target) -> Entry:
                 exact += source[position + offsets[tap]] * weights[tap]
             out[position] = exact
             out[position] *= unit
+
+    @entry(Taps, int, int, "float32", int, "uint8", int)
+    def blend(
+        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+    ) -> None:
+        while first < last:
+            blend_row(taps, first, out, source, length)
+            first, out = first + 1, shifted(out, stride)
 
     return blend

@@ -1,13 +1,18 @@
 """From a kernel's Python source to object code that runs without Numba."""
 
+import contextlib
+import functools
+import gc
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
 from numba import types
-from numba.core import compiler
+from numba.core import compiler, typed_passes, untyped_passes
+from numba.core.compiler_machinery import PassManager
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -30,27 +35,96 @@ class _Unoptimised(JITCodeLibrary):
         self._finalized = True
 
 
-def _lower(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
+class _Lean(compiler.CompilerBase):
+    """Only the passes that kernels need: they have no closures, arrays or exceptions."""
+
+    def define_pipelines(self) -> list[Any]:
+        passes = PassManager("kernel")
+        for each in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            untyped_passes.ReconstructSSA,
+            typed_passes.NopythonTypeInference,
+            typed_passes.PreLowerStripPhis,
+            typed_passes.IRLegalization,
+            typed_passes.AnnotateTypes,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            passes.add_pass(each)
+        passes.finalize()
+        return [passes]
+
+
+@contextlib.contextmanager
+def _quickly() -> Iterator[None]:
+    """Spare Numba the work that it would repeat: typing one operator on the same types again,
+    and collecting garbage."""
+    typing = cpu_target.typing_context
+    resolve, collects = typing.resolve_function_type, gc.isenabled()
+    remembered = functools.cache(lambda function, kinds: resolve(function, kinds, {}))
+    typing.resolve_function_type = lambda function, kinds, named: (
+        resolve(function, kinds, named) if named else remembered(function, tuple(kinds))
+    )
+    gc.disable()
+    try:
+        yield
+    finally:
+        del typing.resolve_function_type
+        if collects:
+            gc.enable()
+
+
+def _extreme(sign: str) -> Any:
+    """``min`` or ``max`` of numbers. Numba's own are compiled anew for each kind of call."""
+
+    def typer(typing_context: Any, *kinds: Any) -> Any:
+        kind = typing_context.unify_types(*kinds)
+
+        def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            compare = builder.fcmp_ordered if isinstance(kind, types.Float) else builder.icmp_signed
+            best, *others = (
+                context.cast(builder, builder.extract_value(*packed, k), given, kind)
+                for k, given in enumerate(kinds)
+            )
+            for other in others:
+                best = builder.select(compare(sign, other, best), other, best)
+            return best
+
+        return kind(types.StarArgTuple.from_types(kinds)), lower
+
+    return intrinsic(typer)
+
+
+_BUILTINS = {"min": _extreme("<"), "max": _extreme(">")}
+
+
+def _lower(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool = True) -> Any:
+    names = function.__globals__ | _BUILTINS
+    function = FunctionType(function.__code__, names, closure=function.__closure__)
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.no_rewrites = flags.forceinline = True
+    flags.no_rewrites, flags.forceinline = True, inlined
     flags.nrt = flags.boundscheck = False
     flags.error_model = "numpy"
     target = cpu_target.target_context
     library = _Unoptimised(target.codegen(), function.__name__)
     typing = cpu_target.typing_context
-    result = compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)
+    result = compiler.compile_extra(
+        typing, target, function, kinds, None, flags, {}, library, _Lean
+    )
     library._ensure_finalized()
     return result
 
 
-def step(function: Callable[..., Any]) -> Any:
+def step(function: Callable[..., Any], inlined: bool = True) -> Any:
     """Mark a function that kernels call. It is inlined, and specialised for its arguments."""
     lowered: dict[tuple[Any, ...], Any] = {}
 
     def typer(typing_context: Any, *kinds: Any) -> Any:
         if kinds not in lowered:
-            lowered[kinds] = _lower(function, kinds)
+            lowered[kinds] = _lower(function, kinds, inlined)
         result = lowered[kinds]
 
         def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
@@ -63,6 +137,11 @@ def step(function: Callable[..., Any]) -> Any:
 
     typer.__name__ = function.__name__
     return intrinsic(typer)
+
+
+def shared_step(function: Callable[..., Any]) -> Any:
+    """A long step that is called from several places, and compiled once."""
+    return step(function, inlined=False)
 
 
 @dataclass(frozen=True)
@@ -95,7 +174,8 @@ def optimised_module(name: str, options: tuple[Any, ...], target: Target, symbol
     module_name, factory = name.split(".")
     kernel = getattr(importlib.import_module(f"resamp.kernels.{module_name}"), factory)
     outer: Entry = kernel(target, *options)
-    result = _lower(outer.function, outer.kinds)
+    with _quickly():
+        result = _lower(outer.function, outer.kinds)
     module = llvm.parse_assembly(result.library.get_llvm_str())
     inner = result.fndesc.llvm_func_name
     arguments = ", ".join(

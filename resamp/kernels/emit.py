@@ -92,7 +92,8 @@ def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
         return _round_to_integer(builder, value, source, target)
     extend = builder.sext if source.startswith("int") else builder.zext
     if not is_real(target):
-        return extend(value, kind)
+        narrows = kind.element.width < value.type.element.width
+        return (builder.trunc if narrows else extend)(value, kind)
     if value.type.element.width < 32:
         return builder.sitofp(extend(value, like(value, I32)), kind)
     return (builder.sitofp if source.startswith("int") else builder.uitofp)(value, kind)

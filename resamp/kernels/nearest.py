@@ -98,39 +98,3 @@ def shuffled(target: Target, lane_size: int) -> Entry:
             store(out + k * lane_size, load(source + offsets[k], lane))
 
     return _rows(target, make_row)
-
-
-def repeated(target: Target, lane_size: int) -> Entry:
-    """Each pixel ``factor`` times. There is no table of sources, and a window is loaded once.
-
-    The ``advance`` bytes of whole pixels in a window become ``factor`` runs of as many bytes:
-
-        window    a b c d          patterns    0 0 1 1 | 2 2 3 3
-    """
-    vector, lane, vector_size = _lanes(target, lane_size)
-    permute = permute_for(target)
-
-    @step
-    def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
-        factor, size, advance, patterns = (
-            picks.factor,
-            picks.pixel_size,
-            picks.advance,
-            picks.patterns,
-        )
-        left = picks.pixels * size - picks.vectors * advance * factor
-        for _ in range(picks.vectors):
-            window = load(holding(source, vector), vector)
-            for run in range(factor):
-                pattern = load(holding(patterns + run * vector_size, vector), vector)
-                store(holding(out, vector), permute(window, pattern))
-                out += advance
-            source += advance
-        while left > 0:
-            for _ in range(factor):
-                copy(out, source, size, lane, lane_size)
-                out += size
-            source += size
-            left -= size * factor
-
-    return _rows(target, make_row)

@@ -44,18 +44,18 @@ class Taps(NamedTuple):
     offsets: Int64s
     weights: Reals
     # How far on the next rows lie. Strips are too short for the CPU to foresee them by itself.
-    source_ahead: int = 0
-    out_ahead: int = 0
+    source_ahead: int
+    out_ahead: int
 
 
 class Stage(NamedTuple):
     """Taps into a ring, in which row k has the slot ``k & slot_mask``."""
 
     taps: Taps
-    lowest: Int64s = NOTHING  # the first row that this output or a later one needs
-    highest: Int64s = NOTHING  # the last row that this output or an earlier one needs
-    slot_mask: int = 0
-    stride: int = 0
+    lowest: Int64s  # the first row that this output or a later one needs
+    highest: Int64s  # the last row that this output or an earlier one needs
+    slot_mask: int
+    stride: int
 
 
 class Strip(NamedTuple):
@@ -74,10 +74,10 @@ class Columns(NamedTuple):
 
     taps: Taps
     channels: int
-    out_stride: int = 0  # in elements, like the next two
-    advance: int = 0
-    windows: Int64s = NOTHING
-    picks: Int32s = NOTHING
+    out_stride: int  # in elements, like the next two
+    advance: int
+    windows: Int64s
+    picks: Int32s
 
 
 class Route(enum.IntEnum):
@@ -121,12 +121,11 @@ class Picks(NamedTuple):
 
     pixel_size: int
     pixels: int  # in a row of the output
-    offsets: Int64s = NOTHING
-    factor: int = 0
-    vectors: int = 0
-    advance: int = 0
-    windows: Int64s = NOTHING
-    patterns: Bytes = NOTHING
+    offsets: Int64s
+    vectors: int
+    advance: int
+    windows: Int64s
+    patterns: Bytes
 
 
 class NearestJob(NamedTuple):
@@ -158,6 +157,7 @@ class LabelJob(NamedTuple):
     columns: int
     channels: int
     source_length: int  # of a row, in elements
+    groups: Columns  # the columns again, for ``label.majority``
     votes: Votes
 
 

@@ -32,39 +32,43 @@ def resize_block(
     first_plane = source + job.planes.offsets[plane * job.planes.width]
     out += job.out_planes[plane] + strip.out_start * job.out_size
 
-    top = block * job.block_rows
-    bottom = min(top + job.block_rows, job.rows)
-    made = job.after.lowest[top]
+    row = block * job.block_rows
+    bottom = min(row + job.block_rows, job.rows)
+    made = job.after.lowest[row]
     needed = job.after.highest[bottom - 1] + 1
-    deep_made = job.before.lowest[made]
-    for row in range(top, bottom):
-        while made <= job.after.highest[row]:
-            count = min(job.band_rows - (made & (job.band_rows - 1)), needed - made)
-            slot = ring + (made & job.after.slot_mask) * job.after.stride
-            band = scratch if job.across else slot
-            if route == NEITHER:
-                invoke(
-                    job.across, job.columns, strip, first_plane, job.used_rows + made, slot, spare
-                )
-            else:
-                for k in range(count):
-                    target = band + job.band_offsets[k]
-                    if route == ROWS_ONLY:
-                        invoke(job.fetch, job.before.taps, made + k, target, first_plane, length)
-                    elif route == PLANES_ONLY:
-                        start = source + job.used_rows[made + k]
-                        invoke(job.fetch, job.planes, plane, target, start, length)
-                    else:
-                        while deep_made <= job.before.highest[made + k]:
-                            place = deep + (deep_made & job.before.slot_mask) * job.before.stride
-                            start = source + job.used_rows[deep_made]
-                            invoke(job.fetch, job.planes, plane, place, start, length)
-                            deep_made += 1
-                        invoke(job.mix, job.before.taps, made + k, target, deep, length)
-                if job.across:
-                    invoke(job.across, job.columns, strip, band, job.band_offsets, slot, spare)
-            made += count
-        invoke(job.finish, job.after.taps, row, out + row * job.out_stride, ring, strip.out_length)
+    deep_made = job.before.lowest[made] if route == BOTH else 0
+    while row < bottom:
+        count = min(job.band_rows - (made & (job.band_rows - 1)), needed - made)
+        slot = ring + (made & job.after.slot_mask) * job.after.stride
+        band, stride = scratch if job.across else slot, job.before.stride
+        if route == NEITHER:
+            invoke(job.across, job.columns, strip, first_plane, job.used_rows + made, slot, spare)
+        elif route == ROWS_ONLY:
+            invoke(
+                job.fetch, job.before.taps, made, made + count, band, stride, first_plane, length
+            )
+        else:
+            for k in range(made, made + count):
+                target = band + (k - made) * stride
+                if route == PLANES_ONLY:
+                    start = source + job.used_rows[k]
+                    invoke(job.fetch, job.planes, plane, plane + 1, target, 0, start, length)
+                    continue
+                while deep_made <= job.before.highest[k]:
+                    place = deep + (deep_made & job.before.slot_mask) * stride
+                    start = source + job.used_rows[deep_made]
+                    invoke(job.fetch, job.planes, plane, plane + 1, place, 0, start, length)
+                    deep_made += 1
+                invoke(job.mix, job.before.taps, k, k + 1, target, 0, deep, length)
+        if job.across and route != NEITHER:
+            invoke(job.across, job.columns, strip, band, job.band_offsets, slot, spare)
+        made, top = made + count, row
+        while row < bottom and job.after.highest[row] < made:
+            row += 1
+        written = out + top * job.out_stride
+        invoke(
+            job.finish, job.after.taps, top, row, written, job.out_stride, ring, strip.out_length
+        )
 
 
 def units(target: Target) -> Entry:

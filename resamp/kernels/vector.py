@@ -182,6 +182,14 @@ def all_lanes(mask: VectorType) -> Typed:
 
 
 @operation
+def lane_bits(mask: VectorType) -> Typed:
+    """A number with bit k set if lane k is."""
+    return types.int64, lambda builder, value: builder.zext(
+        builder.bitcast(value, ir.IntType(mask.lanes)), ir.IntType(64)
+    )
+
+
+@operation
 def tiled(vector: VectorType, like: VectorType) -> Typed:
     """The vector over and over, until it is as long as the other."""
     picks = [lane % vector.lanes for lane in range(like.lanes)]
@@ -221,30 +229,42 @@ _PERMUTES = {
     (32, 16): ("avx512f", "llvm.x86.avx512.permvar.si.512"),
     (8, 16): ("avx2", "llvm.x86.ssse3.pshuf.b.128"),
 }
+_PERMUTE_TWO = "llvm.x86.avx512.vpermi2var.d.512"
 
 
 def permute_for(target: Target) -> Any:
     @operation
     def permute(vector: VectorType, picks: VectorType) -> Typed:
-        """Lane k of the result is vector[picks[k]].
+        """Lane k of the result is vector[picks[k]]. The vector may be twice as long as the picks.
 
         LLVM makes scalar code of the generic form inside loops, so x86 gets its own instruction.
         """
         feature, name = _PERMUTES.get((picks.llvm.element.width, picks.lanes), ("none", ""))
+        lanes, result = picks.lanes, VectorType(vector.element, picks.lanes)
 
         def emitter(builder: Any, values: Any, indices: Any) -> Any:
-            if target.has(feature):
-                values = builder.bitcast(values, picks.llvm)
-                return builder.bitcast(
-                    emit.call(builder, name, picks.llvm, values, indices), vector.llvm
-                )
-            result = ir.Constant(vector.llvm, None)
-            for lane in map(I32, range(vector.lanes)):
-                value = builder.extract_element(values, builder.extract_element(indices, lane))
-                result = builder.insert_element(result, value, lane)
-            return result
+            if not target.has(feature):
+                made = ir.Constant(result.llvm, None)
+                for lane in map(I32, range(lanes)):
+                    value = builder.extract_element(values, builder.extract_element(indices, lane))
+                    made = builder.insert_element(made, value, lane)
+                return made
+            values = builder.bitcast(values, ir.VectorType(picks.llvm.element, vector.lanes))
+            low, *high = (
+                emit.shuffle(builder, values, values, range(start, start + lanes))
+                for start in range(0, vector.lanes, lanes)
+            )
+            if high and feature == "avx512f":
+                made = emit.call(builder, _PERMUTE_TWO, picks.llvm, low, indices, *high)
+            else:
+                made = emit.call(builder, name, picks.llvm, low, indices)
+                for second in high:
+                    is_far = builder.icmp_signed(">=", indices, emit.constant(indices, lanes))
+                    far = emit.call(builder, name, picks.llvm, second, indices)
+                    made = builder.select(is_far, far, made)
+            return builder.bitcast(made, result.llvm)
 
-        return vector, emitter
+        return result, emitter
 
     return permute
 

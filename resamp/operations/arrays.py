@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from resamp.core import dtypes
 from resamp.core.arguments import flag, listed, whole_number
 from resamp.core.arrays import Array
+from resamp.core.coordinates import resized_axes
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.core.spec import sample_spec
@@ -17,6 +18,7 @@ from resamp.plans import call_cache
 from resamp.plans.array_calls import ArrayResize, ArraySample
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import AffinePoints
+from resamp.plans.resize import planner_for
 from resamp.plans.warp import SLAB_POINTS
 from resamp.presets.resolve import resolve_spec
 from resamp.runtime.threads import checked_threads, default_threads, for_each
@@ -25,6 +27,7 @@ _ATTRIBUTES = (
     *("mode", "coordinate_transformation_mode", "nearest_mode", "keep_aspect_ratio_policy", "like"),
     *("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias"),
 )
+_LISTS, _INT = (list, tuple), {int}
 _PLAIN_BOUNDS = {type(None), int, float}
 
 
@@ -113,29 +116,50 @@ def resize(
         threads = checked_threads(threads)
     if type(x) is not np.ndarray and not _is_dask(x):
         x = _as_array("x", x, "resize")
-    key = prepared = None
+    key = known = None
     if type(x) is np.ndarray:
         try:
-            lists = (
+            # Sizes change from call to call, so plain ones do not count among the attributes.
+            is_plain = type(sizes) in _LISTS and {*map(type, sizes)} == _INT and min(sizes) > 0
+            key = (
+                x.dtype,
+                x.ndim,
+                attributes,
                 roi is None or _frozen(roi),
                 scales is None or _frozen(scales),
-                sizes is None or _frozen(sizes),
+                sizes is None or ((len(sizes),) if is_plain else _frozen(sizes)),
                 axes is None or _frozen(axes),
             )
-            key = (x.shape, x.strides, x.dtype, lists, attributes)
-            prepared = call_cache.calls.get(key)
+            known = call_cache.calls.get(key)
         except (TypeError, ValueError):  # an odd argument: the checks below will name it
             key = None
-    if prepared is None:
+    if known is None:
         given: dict[str, Any] = dict(zip(_ATTRIBUTES, attributes, strict=True))
         spec = resolve_spec(roi=roi, scales=scales, sizes=sizes, axes=axes, **given)
         if not isinstance(x, np.ndarray):
             return _on_dask(out).resize(x, spec)
-        prepared = ArrayResize(x, spec)
+        dtype = dtypes.native(x.dtype)
+        known = spec.for_type(dtype), planner_for(spec, dtype, dtype), resized_axes(spec, x.ndim)
         if key:
-            call_cache.remember(key, prepared)
+            call_cache.remember(key, known)
+    spec, planner, axes = known
+    sizes = sizes if key and is_plain else spec.sizes
+    if sizes and planner.stretching and x.dtype is planner.dtype:
+        shape = [*x.shape]
+        for axis, length in zip(axes, sizes):  # noqa: B905 (checked above; strict is slow)
+            shape[axis] = length
+        if out is None:
+            made = dtypes.allocate(tuple(shape), x.dtype)
+        else:
+            made = _checked_out(out, tuple(shape), x.dtype, x)
+        if made.dtype is x.dtype and planner.stretch(x, made, threads or default_threads()):
+            return made
+    call = (id(known), x.shape, x.strides, sizes and tuple(sizes))
+    _, prepared = call_cache.calls.get(call) or call_cache.remember(
+        call, (known, ArrayResize(x, spec.with_sizes(call[3]), planner))
+    )
     if out is not None:
-        _checked_out(out, prepared.out_shape, prepared.dtype, x)
+        _checked_out(out, prepared.out_shape, planner.dtype, x)
     return prepared(x, out, threads)
 
 

@@ -1,22 +1,27 @@
 """Resizing and sampling whole arrays, with as little as possible between caller and kernel."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
+from resamp.core.coordinates import axis_maps
 from resamp.core.errors import ResampError
 from resamp.core.regions import whole
 from resamp.core.spec import ResizeSpec, SampleSpec
 from resamp.kernels.records import address
+from resamp.kernels.requests import MOST_TABLE_ENTRIES
 from resamp.plans import call_cache
+from resamp.plans.planner import Description, Planner
 from resamp.plans.points import GridPoints
-from resamp.plans.resize import ResizePlan
+from resamp.plans.resize import ResizePlan, method_for, planner_for, rounds_between_passes
 from resamp.plans.sampling import Sampling, point_step
-from resamp.plans.strides import inverse, memory_order
+from resamp.plans.strides import inverse, is_packed, memory_order
 from resamp.plans.warp import WarpPlan
 from resamp.runtime.launch import Launch
+from resamp.runtime.threads import default_threads
 
 
 class ArrayResize:
@@ -26,37 +31,60 @@ class ArrayResize:
     fast as any, and gives an output in that order too.
     """
 
-    def __init__(self, example: Array, spec: ResizeSpec) -> None:
-        plan = ResizePlan(example.shape, example.dtype, spec)
-        self.out_shape, self.dtype = plan.out_shape, plan.dtype
+    def __init__(self, example: Array, spec: ResizeSpec, planner: Planner) -> None:
+        """The spec is the planner's, but for its scales or sizes."""
+        maps, order = axis_maps(spec, example.shape), memory_order(example)
+        self.out_shape = self._shape = tuple([axis.out_length for axis in maps])
         # Rounding between passes makes their order part of the result.
-        self._order = None if plan.goes_axis_by_axis else memory_order(example)
-        self._back = self._order and inverse(self._order)
-        self._plan = plan.transposed(self._order) if self._order else plan
-        self._launches: dict[Any, tuple[Launch, int] | None] = {}
+        self._order = None if rounds_between_passes(maps, planner, planner.dtype) else order
+        if self._order:
+            maps = tuple([maps[k] for k in self._order])
+            self._shape = tuple([axis.out_length for axis in maps])
+        self._maps, self._spec, self._planner = maps, spec, planner
+        self._single: tuple[Any, tuple[Planner, Description] | None] = (None, None)
+
+    def _single_call(
+        self, x: Array, out: Array, threads: int
+    ) -> tuple[Planner, Description] | None:
+        """The one call that does all of it, if its tables are surely small."""
+        spec, maps = self._spec, self._maps
+        method = method_for(maps, self._planner, self._planner.dtype)
+        if not method or spec.crops:
+            return None
+        planner, roles = method
+        longest = max(x.shape + out.shape) * math.prod(
+            [2 * out.shape[k] for k in roles.planes[:-1]]
+        )
+        if (
+            4 * longest > MOST_TABLE_ENTRIES
+            or not is_packed(x, roles.packed)
+            or not is_packed(out, roles.packed)
+        ):
+            return None
+        return planner, planner.describe(maps, spec, roles, None, (x.strides, out.strides), threads)
 
     def __call__(self, x: Array, out: Array | None = None, threads: int | None = None) -> Array:
-        plan, order = self._plan, self._order
+        order, dtype, threads = self._order, self._planner.dtype, threads or default_threads()
         if out is None:
-            made = dtypes.allocate(plan.out_shape, self.dtype)
+            made = dtypes.allocate(self._shape, dtype)
             key: Any = threads
         else:
             made = out.transpose(order) if order else out
             key = (threads, made.strides, made.dtype)
         if order:
             x = x.transpose(order)
-        try:
-            single = self._launches[key]
-        except KeyError:
-            single = plan.single_launch(x, made, threads)
-            self._launches = {key: single}
+        known, single = self._single
+        if known != key:
+            single = self._single_call(x, made, threads)
+            self._single = key, single
         if single:
-            single[0](x, made, threads, skip=single[1])
+            single[0].run(single[1], x, made, threads)
         else:
-            plan.run(x, whole(plan.out_shape), made, threads)
+            plan = ResizePlan(x.shape, dtype, self._spec, dtype, self._maps)
+            plan.run(x, whole(self._shape), made, threads)
         if out is not None:
             return out
-        return made.transpose(self._back) if order else made
+        return made.transpose(inverse(order)) if order else made
 
 
 class ArraySample:
@@ -117,6 +145,9 @@ def resize_array(
     x: Array, spec: ResizeSpec, out: Array | None = None, threads: int | None = None
 ) -> Array:
     key = (x.shape, x.strides, x.dtype, spec)
-    return (call_cache.calls.get(key) or call_cache.remember(key, ArrayResize(x, spec)))(
-        x, out, threads
-    )
+    prepared = call_cache.calls.get(key)
+    if prepared is None:
+        dtype = dtypes.native(x.dtype)
+        planner = planner_for(spec, dtype, dtype)
+        prepared = call_cache.remember(key, ArrayResize(x, spec.for_type(dtype), planner))
+    return prepared(x, out, threads)

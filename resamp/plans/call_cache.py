@@ -1,15 +1,15 @@
-"""Prepared calls are remembered, because building tables costs more than a small job itself."""
+"""Prepared calls are remembered, because checking arguments costs more than a small job itself."""
 
 from typing import Any, TypeVar
 
 Prepared = TypeVar("Prepared")
 
-_MOST = 32
+_MOST = 256
 calls: dict[Any, Any] = {}
 
 
 def remember(key: Any, prepared: Prepared) -> Prepared:
-    for stale in list(calls)[: 1 - _MOST]:  # each step is atomic, so threads need no lock
-        calls.pop(stale, None)
+    if len(calls) >= _MOST:
+        calls.clear()  # atomic, so threads need no lock
     calls[key] = prepared
     return prepared

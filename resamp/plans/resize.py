@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,20 +13,47 @@ from numpy.typing import DTypeLike
 
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array, read_region
-from resamp.core.coordinates import axis_maps, pass_order, resized_axes
+from resamp.core.coordinates import axis_maps, pass_order, untouched
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, bounds, extent, size, whole, within
+from resamp.core.regions import Region, extent, size, whole, within
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.plans import splitting
-from resamp.plans.label import Label
-from resamp.plans.nearest import Nearest
-from resamp.plans.separable import Separable
+from resamp.plans.planner import Planner
+from resamp.plans.roles import Roles
 from resamp.plans.strides import is_packed
-from resamp.plans.tables import Tile
-from resamp.runtime.launch import Launch
 from resamp.runtime.threads import default_threads
 
-_LAUNCHES_KEPT = 2
+_BYTES_PER_TAP = 48  # in a planner's tables, and in the four rows of a band
+
+_remembered_planner = functools.lru_cache(64)(Planner)
+
+
+def planner_for(spec: ResizeSpec, dtype: dtypes.DType, out_dtype: dtypes.DType) -> Planner:
+    return _remembered_planner(replace(spec, scales=None, sizes=None, roi=None), dtype, out_dtype)
+
+
+def rounds_between_passes(
+    maps: Sequence[AxisMap], planner: Planner, out_dtype: dtypes.DType
+) -> bool:
+    """Whether the work goes axis by axis, under a convention that rounds in between."""
+    spec = planner.spec
+    if not spec.convention.rounds_between_passes or not spec.filter.mixes:
+        return False
+    are_whole = planner.dtype.kind in "iu" and out_dtype.kind in "iu"
+    return are_whole and sum(not axis.untouched for axis in maps) > 1
+
+
+def method_for(
+    maps: Sequence[AxisMap], planner: Planner, out_dtype: dtypes.DType
+) -> tuple[Planner, Roles] | None:
+    """None if the work is a copy, or is not one kernel's."""
+    shape, out_shape, _, _, is_kept, _ = zip(*maps, strict=True) if maps else [()] * 6
+    if all(is_kept) or 0 in out_shape or not planner.has_kernel:
+        return None
+    if rounds_between_passes(maps, planner, out_dtype):
+        return None
+    roles, _ = planner.roles(shape, tuple(map(operator.not_, is_kept)))
+    return planner.precise_enough(maps, roles), roles
 
 
 class ResizePlan(Plan):
@@ -41,45 +69,29 @@ class ResizePlan(Plan):
     ) -> None:
         self.in_shape, self.dtype = tuple(in_shape), dtypes.native(dtype)
         self.out_dtype = self.dtype if out_dtype is None else dtypes.native(out_dtype)
+        self._planner = planner_for(spec, self.dtype, self.out_dtype)
         self.spec = spec.for_type(self.dtype)
         self.maps = maps or axis_maps(self.spec, self.in_shape)
         self.out_shape = tuple(axis.out_length for axis in self.maps)
-        if spec.mode != "nearest":
-            dtypes.require_number(self.dtype, spec.mode)
         self._touched = [k for k, axis in enumerate(self.maps) if not axis.untouched]
-        self._launches: dict[Any, Launch] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ResizePlan, (self.in_shape, self.dtype, self.spec, self.out_dtype, self.maps)
 
     @functools.cached_property
-    def method(self) -> Separable | Nearest | Label | None:
-        """The kernel's planner, or None if the work is a copy, or goes axis by axis."""
-        is_empty = not all(self.out_shape) or not self.dtype.itemsize
-        if is_empty or not self._touched or self.dtype.hasobject or self._passes:
-            return None
-        if self.spec.mode == "nearest":
-            return Nearest(self.maps, self.spec, self.dtype)
-        if self.spec.mode == "label":
-            return Label(self.maps, self.dtype)
-        return Separable(self.maps, self.spec, self.dtype, self.out_dtype)
-
-    @property
-    def goes_axis_by_axis(self) -> bool:
-        return bool(self._passes)
+    def method(self) -> tuple[Planner, Roles] | None:
+        return method_for(self.maps, self._planner, self.out_dtype)
 
     @functools.cached_property
     def _passes(self) -> list[ResizePlan]:
         """One plan for each axis, under a convention that rounds in between."""
         convention = self.spec.convention
-        if not convention.rounds_between_passes or not self.spec.filter.mixes:
-            return []
-        if len(self._touched) < 2 or self.dtype.kind not in "iu" or self.out_dtype.kind not in "iu":
+        if not rounds_between_passes(self.maps, self._planner, self.out_dtype):
             return []
         order = pass_order(self.spec, self.maps)
         shape, dtype, plans = self.in_shape, self.dtype, []
         for axis in order:
-            maps = [AxisMap(n, n, untouched=True) for n in shape]
+            maps = [untouched(n) for n in shape]
             maps[axis] = self.maps[axis]
             keeps_fractions = convention.passes_keep_fractions and axis != order[-1]
             made = np.dtype(np.float32) if keeps_fractions else self.dtype
@@ -92,13 +104,17 @@ class ResizePlan(Plan):
             taps.source_span(axis, self.spec, part.start, part.stop)
             for axis, part in zip(self.maps, region, strict=True)
         ]
-        if self.method and self.method.roles.folded:  # whole rows keep a plane contiguous
-            column = self.method.roles.packed + 1
+        if self.method and len(self.method[1].columns) == 2:  # whole rows keep a plane contiguous
+            column = self.method[1].columns[1]
             spans[column] = slice(0, self.in_shape[column])
         return tuple(spans)
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        return (size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize) // 8
+        moved = size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize
+        # Tables are cut to size, but no cut shortens one output's filter.
+        return moved // 8 + _BYTES_PER_TAP * sum(
+            taps.tap_count(axis, self.spec) for axis in self.maps
+        )
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -145,8 +161,11 @@ class ResizePlan(Plan):
             made = self._axis_by_axis(source, needed, region, threads)
         else:
             source = source if reads else np.ascontiguousarray(source, self.dtype)
-            made = out if writes else np.empty(out.shape, method.out_dtype)
-            self._launch(source, needed, made, region, threads)(source, made, threads)
+            (planner, roles), threads = method, threads or default_threads()
+            made = out if writes else np.empty(out.shape, planner.out_dtype)
+            strides = source.strides, made.strides
+            work = planner.describe(self.maps, self.spec, roles, (region, needed), strides, threads)
+            planner.run(work, source, made, threads)
         if made is not out:
             out[...] = dtypes.convert(made, self.out_dtype)
 
@@ -154,15 +173,15 @@ class ResizePlan(Plan):
         """Whether the kernel can read this source, and write this output, as they are."""
         if self.method is None:
             return False, False
-        packed = self.method.roles.packed
-        return is_packed(source, packed), out.dtype == self.method.out_dtype and is_packed(
+        packed = self.method[1].packed
+        return is_packed(source, packed), out.dtype == self.method[0].out_dtype and is_packed(
             out, packed
         )
 
     def _axis_to_halve(self, region: Region, needed: Region, copied: int) -> int | None:
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         if self.method:
-            axis = splitting.with_too_many_taps(region, self.maps, counts, self.method.roles)
+            axis = splitting.with_too_many_taps(region, self.maps, counts, self.method[1])
             if axis is not None:
                 return axis
         return splitting.with_too_much_to_copy(region, needed, counts, copied)
@@ -183,48 +202,3 @@ class ResizePlan(Plan):
             if plan.out_dtype != self.dtype:
                 source.clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max, out=source)
         return source
-
-    def _launch(
-        self, source: Array, needed: Region, out: Array, region: Region, threads: int | None
-    ) -> Launch:
-        key = (bounds(region), source.strides, out.strides, threads)
-        launch = self._launches.get(key)
-        if launch is None:
-            assert self.method
-            tile = Tile(
-                self.maps,
-                self.spec,
-                self.method.roles,
-                region,
-                needed,
-                source.strides,
-                out.strides,
-                threads or default_threads(),
-            )
-            launch = self.method.launch(tile)
-            recent = list(self._launches.items())[1 - _LAUNCHES_KEPT :]
-            self._launches = dict([*recent, (key, launch)])  # replaced whole, for other threads
-        return launch
-
-    def single_launch(
-        self, source: Array, out: Array, threads: int | None
-    ) -> tuple[Launch, int] | None:
-        """If one call does all of it, that call and the byte at which its input starts."""
-        region = whole(self.out_shape)
-        if any(len(taps.inside(axis, self.spec)) < axis.out_length for axis in self.maps):
-            return None
-        needed = self.source_region(region)
-        part = read_region(source, needed)
-        if not all(self._can_use(part, out)) or self._axis_to_halve(region, needed, 0) is not None:
-            return None
-        start = sum(
-            span.start * stride for span, stride in zip(needed, source.strides, strict=True)
-        )
-        return self._launch(part, needed, out, region, threads), start
-
-    def transposed(self, order: tuple[int, ...]) -> ResizePlan:
-        """The plan for the input's ``transpose(order)``."""
-        axes = tuple(order.index(axis) for axis in resized_axes(self.spec, len(order)))
-        maps = tuple(self.maps[axis] for axis in order)
-        shape = [axis.length for axis in maps]
-        return ResizePlan(shape, self.dtype, replace(self.spec, axes=axes), self.out_dtype, maps)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from resamp.core.regions import Region, extent
 from resamp.core.spec import AxisMap
+from resamp.kernels.requests import MOST_TABLE_ENTRIES
+from resamp.plans.roles import Roles
 from resamp.plans.strides import COPY_BYTES
-from resamp.plans.tables import Roles
 
-_MOST_TABLE_ENTRIES = 1 << 17
 _WIDEST_PERMUTED_PIXEL = 16
 
 
@@ -18,15 +18,14 @@ def with_too_many_taps(
     """An axis to halve because a table along it would be too large."""
     lengths = extent(region)
     entries = [length * count for length, count in zip(lengths, tap_counts, strict=True)]
-    if roles.column is not None and abs(maps[roles.column].step) < 8:
-        channels = math.prod(lengths[roles.column + 1 :])
+    if roles.columns and abs(maps[column := roles.columns[-1]].step) < 8:
+        channels = math.prod(lengths[column + 1 :])
         if channels <= _WIDEST_PERMUTED_PIXEL:  # a permute's table lists every channel
-            entries[roles.column] *= channels
-    columns = () if roles.column is None else range(roles.packed, roles.column + 1)
-    for table in (roles.planes, (roles.row,), columns):
+            entries[column] *= channels
+    for table in (roles.planes, (roles.row,), roles.columns):
         axes = [axis for axis in table if axis is not None]
         divisible = [axis for axis in axes if lengths[axis] > 1]
-        if divisible and math.prod(entries[axis] for axis in axes) > _MOST_TABLE_ENTRIES:
+        if divisible and math.prod(entries[axis] for axis in axes) > MOST_TABLE_ENTRIES:
             return divisible[0]
     return None
 

@@ -8,7 +8,10 @@ COPY_BYTES = 4 << 20
 
 def memory_order(array: Array) -> tuple[int, ...] | None:
     """The axes from the slowest in memory to the fastest, or None if that is their own order."""
-    if array.flags.c_contiguous:
+    strides = array.strides
+    if array.flags.c_contiguous or (
+        strides[-1] > 0 and [*strides] == sorted(strides, reverse=True)
+    ):
         return None
     # Axes of length 1 and broadcast axes have no place in memory, so they keep theirs.
     placed = [k for k in range(array.ndim) if array.shape[k] > 1 and array.strides[k]]
@@ -23,9 +26,10 @@ def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
 
 def is_packed(array: Array, first_axis: int) -> bool:
     """Whether it is in native byte order, and contiguous from this axis on."""
-    expected = array.itemsize
-    for axis in range(array.ndim - 1, first_axis - 1, -1):
-        if array.shape[axis] > 1 and array.strides[axis] != expected:
-            return False
-        expected *= array.shape[axis]
+    if not array.flags.c_contiguous:
+        expected, shape, strides = array.itemsize, array.shape, array.strides
+        for axis in range(len(shape) - 1, first_axis - 1, -1):
+            if shape[axis] > 1 and strides[axis] != expected:
+                return False
+            expected *= shape[axis]
     return array.dtype.isnative

@@ -7,43 +7,57 @@ import numpy as np
 
 from resamp.core.dtypes import real_for
 from resamp.kernels import cpu
-from resamp.plans.columns import channel_lane_choices
 from resamp.plans.label import raw_bits
-from resamp.plans.sampling import sample_variants
 from resamp.runtime.cache import Variant
 
 TUNED_TYPES = ("uint8", "uint16", "int16", "float32")
 
 
-def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[Any]:
+    """The kernels of a way, in the slots of ``kernels.requests``; None is never chosen."""
     target, name = cpu.target(), dtype.name
-    chunk_sizes = [1 << k for k in range(target.vector_bytes.bit_length())]
-    variants: list[Variant] = [
-        ("pool.member",),
-        ("separable.units",),
-        ("label.rows", raw_bits(dtype)),
-    ]
-    variants += [("blend.rows", *pair, real) for pair in ((name, real), (real, real), (real, name))]
-    variants += [("across.transposed", real, channels) for channels in (1, 2, 3, 4)]
-    for source, lanes in itertools.product((name, real), channel_lane_choices(target.lanes(real))):
-        variants.append(("across.pixelwise", source, real, lanes))
-    if real == "float32":
-        variants += [("across.gathered", source) for source in (name, real)]
-    variants += [("nearest.pixels", size) for size in chunk_sizes]
-    variants.append(("nearest.repeated", 1))
-    if target.has("avx2"):
-        variants += [
-            ("blend_bytes.rows",),
-            ("nearest.repeated", 4),
+    permutes, lanes, is_single = target.has("avx2"), target.lanes(real), real == "float32"
+
+    def only(is_used: bool, *variant: Any) -> Variant | None:
+        return variant if is_used else None
+
+    if way == "nearest":
+        return [
+            *(only(1 << k <= target.vector_bytes, "nearest.pixels", 1 << k) for k in range(7)),
+            *(only(permutes, "nearest.shuffled", size) for size in (1, 4)),
         ]
-        halves, is_finite = target.vector_bytes == 32, dtype.kind in "iu"
-        variants += [("across.permuted", in_halves, 0, False) for in_halves in (False, halves)]
-        variants += [("across.permuted", halves, taps, is_finite) for taps in (2, 4)]
-        variants += [("nearest.shuffled", size) for size in (1, 4)]
+    if way == "label":
+        bits = raw_bits(dtype)
+        return [("label.rows", bits), only(dtype.itemsize <= 4, "label.majority", bits)]
+    slots = [("separable.units",), only(permutes and is_single, "blend_bytes.rows")]
+    for pair in ((name, real), (real, real), (real, out)):
+        slots += [("blend.rows", *pair, real)]
+        slots += [("blend.short_rows", *pair, real, count) for count in (min(4, lanes), lanes)]
+    slots += [only(is_single, "across.gathered", source) for source in (real, name)]
+    slots += [("across.transposed", real, channels) for channels in (1, 2, 3, 4)]
+    for source, count in itertools.product((real, name), (1, 2, 3, 4, lanes, 2 * lanes)):
+        slots.append(("across.pixelwise", source, real, count))
+    for window, taps in itertools.product((4, lanes, 2 * lanes), (0, 2, 4)):
+        is_used = permutes and is_single and (window > 4 or lanes == 8)
+        slots.append(
+            only(is_used, "across.permuted", window, taps, taps > 0 and dtype.kind in "iu")
+        )
+    return slots
+
+
+def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    variants: list[Variant] = [("pool.member",), ("plan_stretch.plan",)]
+    for way in ("separable", "nearest", "label"):
+        variants += [
+            (f"plan_{way}.plan",),
+            *filter(None, resize_slots(way, dtype, dtype.name, real)),
+        ]
     return variants
 
 
 def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
+    from resamp.plans.sampling import sample_variants  # a resize need not import it
+
     variants = []
     for dtype in map(np.dtype, types):
         real = real_for(dtype)

@@ -29,7 +29,7 @@ def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     """An axis of scale 1 is copied, whatever its roi; with antialias, any that keeps its length."""
     maps = [
         rules.left_alone(axis)
-        if axis.scale == 1 or (spec.antialias and axis.out_length == axis.length)
+        if axis.ratio == (1, 1) or (spec.antialias and axis.out_length == axis.length)
         else axis
         for axis in maps
     ]
@@ -86,6 +86,7 @@ RUNTIME = Convention(
     scaled_length=rules.LengthRule(scaled_length),
     fitted_lengths=rules.FitRule(fitted_length),
     adjust_maps=skip_axes,
+    plain_modes=rules.PLAIN_MODES,
     nearest_indices=rules.NearestRule(nearest),
     outside=outside,
 )

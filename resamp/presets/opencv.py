@@ -18,6 +18,7 @@ OPENCV = Convention(
     scaled_length=rules.LengthRule(rules.rounded_length),
     fitted_lengths=rules.FITTED_AS_SIZES,
     adjust_maps=rules.copy_when_shape_is_kept,
+    plain_modes=rules.PLAIN_MODES,
 )
 
 PRESET = Preset(
@@ -26,7 +27,7 @@ PRESET = Preset(
         Call(
             "cv2.resize(INTER_NEAREST)",
             rules.CORNER_NEAREST,
-            replace(OPENCV, nearest_indices=rules.NearestRule(nearest)),
+            replace(OPENCV, nearest_indices=rules.NearestRule(nearest), nearest_product_bits=64),
         ),
         Call(
             "cv2.resize(INTER_NEAREST_EXACT)",

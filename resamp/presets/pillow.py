@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy import float64
 
-from resamp.core.spec import Convention, ResizeSpec
+from resamp.core.spec import Convention, ResizeSpec, WeightRounding
 from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset, Ratio
 
-WEIGHT_UNIT = 2.0**-22
+WEIGHT_UNIT = 2.0**-22  # 8-bit pictures are filtered with weights of 22 binary places
 # Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.
 TIE_LIFT = 1 + 2.0**-44
 
@@ -33,16 +33,6 @@ def height_first_until_13(
     return (height > 100 * width) & (new_height < height)
 
 
-def fixed_point_weights(weights: Numbers) -> Numbers:
-    """8-bit pictures are filtered with weights of 22 binary places, and halves round up."""
-    units = np.sign(weights) * np.floor(np.abs(weights) / WEIGHT_UNIT + 0.5)
-    return units * (WEIGHT_UNIT * TIE_LIFT)
-
-
-def weights_rounding_up(weights: Numbers) -> Numbers:
-    return weights * TIE_LIFT
-
-
 def nearest_16_bit(axis: Axis, spec: ResizeSpec) -> Numbers:
     """16-bit pictures take the general affine path, which multiplies where the others add."""
     step = axis.length.astype(float64) / axis.out_length.astype(float64)
@@ -57,8 +47,8 @@ def preset(name: str, order: Callable[..., Numbers]) -> Preset:
         height_first=order,
     )
     passes = replace(lengths, rounds_between_passes=True)
-    wide = replace(passes, adjust_weights=weights_rounding_up)
-    narrow = replace(passes, adjust_weights=fixed_point_weights)
+    wide = replace(passes, adjust_weights=WeightRounding(0, TIE_LIFT))
+    narrow = replace(passes, adjust_weights=WeightRounding(WEIGHT_UNIT, TIE_LIFT))
     nearest = replace(
         lengths,
         nearest_indices=rules.NearestRule(rules.running_sum_indices),

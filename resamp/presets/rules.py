@@ -156,6 +156,9 @@ def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:
 FITTED_AS_SIZES = FitRule(exactly_fitted, keeps_scale=False)
 
 
+PLAIN_MODES = ("half_pixel", "pytorch_half_pixel", "asymmetric")
+
+
 def left_alone(axis: AxisMap) -> AxisMap:
     return AxisMap(axis.length, axis.length, untouched=True)
 

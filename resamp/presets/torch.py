@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 from numpy import float32, float64
 
-from resamp.core.spec import AxisMap, Convention, ResizeSpec
+from resamp.core.spec import AxisMap, Convention, ResizeSpec, line_of
 from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset
 
@@ -37,7 +37,8 @@ def adjust_map(axis: AxisMap, spec: ResizeSpec) -> AxisMap:
     if spec.antialias and spec.coordinate_transformation_mode == "align_corners":
         # The antialiased kernels take align_corners' step, and half_pixel's start.
         step = axis.step if axis.out_length > 1 else Fraction(0)
-        return replace(axis, first=(step - 1) / 2, step=step, scale=1 / max(step, Fraction(1)))
+        ratio = (1 / max(step, Fraction(1))).as_integer_ratio()
+        return axis._replace(ratio=ratio, line=line_of((step - 1) / 2, step))
     return axis
 
 
@@ -56,6 +57,7 @@ TORCH = Convention(
     scaled_length=rules.LengthRule(scaled_length),
     fitted_lengths=rules.FITTED_AS_SIZES,
     adjust_maps=adjust_maps,
+    plain_modes=rules.PLAIN_MODES,
 )
 
 PRESET = Preset(
@@ -64,7 +66,7 @@ PRESET = Preset(
         Call(
             'interpolate(mode="nearest")',
             rules.CORNER_NEAREST,
-            replace(TORCH, nearest_indices=rules.NearestRule(nearest)),
+            replace(TORCH, nearest_indices=rules.NearestRule(nearest), nearest_product_bits=32),
         ),
         Call(
             'interpolate(mode="nearest-exact")',

@@ -1,6 +1,7 @@
 """Calling a kernel over its units of work."""
 
 import ctypes
+import functools
 import threading
 from typing import Any
 
@@ -11,14 +12,14 @@ from resamp.kernels.records import Packed, address
 from resamp.runtime import pool as pools
 from resamp.runtime.threads import default_threads
 
-_Function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)
+_function_at = functools.cache(ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7))
 
 # Costs are rough counts of CPU cycles.
 COST_PER_THREAD = 40_000  # less than this is not worth waking a thread for
 _COST_PER_CLAIM = 15_000
-_COST_BETWEEN_SIGNALS = 200_000_000  # Python sees Ctrl-C only between calls
+COST_BETWEEN_SIGNALS = 200_000_000  # Python sees Ctrl-C only between calls
 _SCRATCH_ALLOWANCE = 8 << 20
-_SCRATCH_KEPT = 4 << 20
+SCRATCH_KEPT = 4 << 20
 
 
 class _Scratch(threading.local):
@@ -30,14 +31,14 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def _aligned(size: int) -> tuple[Array, int]:
+def aligned(size: int) -> tuple[Array, int]:
     array = np.zeros(size + 64, np.uint8)
     return array, (address(array) + 63) & -64
 
 
 def _grown(size: int) -> int:
     """Replace this thread's scratch memory by a larger one."""
-    _scratch.array, _scratch.address = _aligned(size)
+    _scratch.array, _scratch.address = aligned(size)
     _scratch.size = size
     return _scratch.address
 
@@ -45,7 +46,8 @@ def _grown(size: int) -> int:
 class Launch:
     """A kernel with its tables, ready for any arrays of the layout that they were made for.
 
-    The kernel takes (job, source, out, extra, scratch, first unit, last unit). ``moved`` is the
+    The kernel takes (job, source, out, extra, scratch, first unit, last unit). The job is a
+    record, or its address. ``moved`` is the
     size of input plus output: an eighth of it may go to the scratch memory of further threads.
     """
 
@@ -53,39 +55,38 @@ class Launch:
         self, kernel: int, job: Any, units: int, cost: float, scratch: int = 0, moved: int = 0
     ) -> None:
         self.units = units
-        self._kernel, self._function, self._job = kernel, _Function(kernel), Packed(job)
+        self._kernel, self._function = kernel, _function_at(kernel)
+        self._packed = None if isinstance(job, int) else Packed(job)
+        self._job = self._packed.address if self._packed else job
         self._scratch = (scratch + 127) & -128
         unit_cost = max(cost / max(units, 1), 1)
         self._grain = max(1, int(_COST_PER_CLAIM / unit_cost))
-        self._round = max(1, int(_COST_BETWEEN_SIGNALS / unit_cost))
+        self._round = max(1, int(COST_BETWEEN_SIGNALS / unit_cost))
         room = (_SCRATCH_ALLOWANCE + moved // 8) // max(self._scratch, 1)
         worth = int(cost // COST_PER_THREAD)
         self.most_threads = max(1, min(units, worth, room, pools.MOST_THREADS))
-        self._is_small = worth < 2 and self._scratch <= _SCRATCH_KEPT
+        self._is_small = worth < 2 and self._scratch <= SCRATCH_KEPT
 
-    def __call__(
-        self, source: Array, out: Array, threads: int | None, extra: int = 0, skip: int = 0
-    ) -> None:
-        """``skip`` bytes of the source come before the first that the tables count from."""
+    def __call__(self, source: Array, out: Array, threads: int | None, extra: int = 0) -> None:
         if self._is_small:
-            scratch = _scratch.address if self._scratch <= _scratch.size else _grown(self._scratch)
+            place = _scratch.address if self._scratch <= _scratch.size else _grown(self._scratch)
             self._function(
-                self._job.address,
-                address(source) + skip,
+                self._job,
+                address(source),
                 address(out),
                 extra,
-                scratch,
+                place,
                 0,
                 self.units,
             )
             return
         threads = min(threads or default_threads(), self.most_threads)
         needed = threads * self._scratch
-        if needed > _SCRATCH_KEPT:
-            _held, scratch = _aligned(needed)
+        if needed > SCRATCH_KEPT:
+            _held, place = aligned(needed)
         else:
-            scratch = _scratch.address if needed <= _scratch.size else _grown(needed)
-        arguments = (self._job.address, address(source) + skip, address(out), extra, scratch)
+            place = _scratch.address if needed <= _scratch.size else _grown(needed)
+        arguments = (self._job, address(source), address(out), extra, place)
         pool, first = pools.pool, 0
         while first < self.units:
             # While another thread's call has the pool, the CPUs are busy anyway.

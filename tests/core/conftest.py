@@ -1,43 +1,58 @@
-import numpy as np
+import ctypes
+
 import pytest
 
-from resamp.core.spec import resize_spec
+import resamp
 from resamp.kernels import cpu
-from resamp.plans import call_cache, label, nearest, sampling, separable_launch
-from resamp.plans.resize import ResizePlan
-from resamp.runtime import cache
+from resamp.plans import call_cache, resize, sampling
+from resamp.runtime import cache, launch, planning
 
 TARGETS = {"generic": cpu.GENERIC, "avx2": cpu.AVX2, "avx512": cpu.AVX512}
+IDLE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(lambda *_: None)
+real_kernel, real_target = cache.kernel, cpu.target
 
 
 class Kernels(list):
-    """The kernels that plans ask for. One that this CPU cannot run is noted, but not built."""
+    """The kernels that plans ask for. One that this CPU cannot run is noted, but does nothing."""
 
     def __call__(self, *variant):
         self.append(variant)
-        return cache.kernel(*variant) if self.can_run() else 1
+        if self.can_run():
+            return real_kernel(*variant)
+        if not variant[0].startswith(("plan_", "pool.")):
+            return ctypes.cast(IDLE, ctypes.c_void_p).value
+        with pytest.MonkeyPatch.context() as patch:  # planners are told the width
+            patch.setattr(cpu, "target", real_target)
+            return real_kernel(*variant)
 
     def can_run(self):
         return cpu.target() in cpu.usable_targets().values()
 
     def names(self):
-        return {variant[0] for variant in self}
+        return {variant[0] for variant in self if not variant[0].startswith(("plan_", "pool."))}
 
     def forget(self):
         self.clear()
         call_cache.calls.clear()
+        resize._remembered_planner.cache_clear()
 
     def launch(self, x, threads=1, **attributes):
         """Plan a resize without running it."""
-        plan = ResizePlan(x.shape, x.dtype, resize_spec(**attributes))
-        return plan.single_launch(x, np.empty(plan.out_shape, x.dtype), threads)[0]
+        made = []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(launch, "COST_BETWEEN_SIGNALS", -1)
+            patch.setattr(launch, "COST_PER_THREAD", -1)
+            patch.setattr(launch.Launch, "__call__", lambda self, *_: made.append(self))
+            resamp.resize(x, threads=threads, **attributes)
+        planning._free.clear()
+        return made[0]
 
 
 @pytest.fixture
 def kernels(monkeypatch):
     asked = Kernels()
-    for module in (separable_launch, nearest, label, sampling):
-        monkeypatch.setattr(module, "kernel", asked)
+    monkeypatch.setattr(cache, "kernel", asked)
+    monkeypatch.setattr(sampling, "kernel", asked)
     asked.forget()
     yield asked
     asked.forget()

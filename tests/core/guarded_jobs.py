@@ -16,7 +16,7 @@ from accuracy import TUNED, noise
 from random_jobs import check_resize, check_sample, picture_or_volume, random_resize, random_sample
 from resamp.kernels import records
 from resamp.plans import call_cache
-from resamp.runtime import launch
+from resamp.runtime import launch, planning
 
 at_end = True
 
@@ -42,7 +42,11 @@ def main(types):
     global at_end
     keep = records.Packed._keep
     records.Packed._keep = lambda self, array: keep(self, guarded(array))
-    launch._aligned, launch._SCRATCH_KEPT = guarded_scratch, -1
+    launch.aligned, launch.SCRATCH_KEPT = guarded_scratch, -1
+    # Each call gets an arena of just the size that its planner asks for, and no scratch in it.
+    arena = planning._Arena
+    planning._SMALLEST, planning._LARGEST_KEPT = 1 << 13, -1
+    planning._Arena = lambda size, _: arena(max(size * 4 // 5 + 128 & -64, 1 << 13), 64)
     rng = np.random.default_rng(11)
     for number in range(240):
         at_end = number % 2 == 0

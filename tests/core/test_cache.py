@@ -117,7 +117,7 @@ def test_warm_stores_what_a_later_run_needs(tmp_path, monkeypatch):
     monkeypatch.setenv("RESAMP_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "_loaded", {})
     monkeypatch.setattr(variants, "resize_variants", lambda *_: [])
-    monkeypatch.setattr(variants, "sample_variants", lambda *_: [])
+    monkeypatch.setattr("resamp.plans.sampling.sample_variants", lambda *_: [])
     assert CliRunner().invoke(cli, ["cache", "warm", "--dtype", "uint8"]).exit_code == 0
     assert run(tmp_path / "cache") == LOADED
 
@@ -140,11 +140,11 @@ def test_our_linker_agrees_with_llvms():
     assert loader.link(code) is not None  # this kernel has constants to point at
     x, taps = (
         np.linspace(-9, 9, 100, dtype=np.float32),
-        records.Taps(1, np.ones(1), np.zeros(1), np.float32([2])),
+        records.Taps(1, np.ones(1), np.zeros(1), np.float32([2]), 0, 0),
     )
     packed = records.Packed(taps)
     for load in (loader.load, loader.load_with_llvm):
         out = np.zeros(100, np.float16)
-        blend = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(load(code, "twice"))
-        blend(packed.address, 0, out.ctypes.data, x.ctypes.data, 100)
+        blend = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(load(code, "twice"))
+        blend(packed.address, 0, 1, out.ctypes.data, 0, x.ctypes.data, 100)
         np.testing.assert_array_equal(out, np.float16(2 * x))

@@ -16,7 +16,8 @@ needs_mprotect = pytest.mark.skipif(os.name != "posix", reason="guard pages need
 
 
 def run_guarded(target, argument):
-    environment = os.environ | {"RESAMP_CPU": target, "PYTHONPATH": str(HERE.parent)}
+    path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"RESAMP_CPU": target, "PYTHONPATH": path}
     command = [sys.executable, HERE / "guarded_jobs.py", argument]
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -39,8 +40,8 @@ def test_the_guard_pages_catch_a_stray_load():
     ("variant", "instruction"),
     [
         (("blend_bytes.rows",), "vpmaddwd"),
-        (("across.permuted", False, 2, True), "vperm"),
-        (("nearest.repeated", 4), "vperm"),
+        (("across.permuted", 32, 2, True), "vperm"),
+        (("nearest.shuffled", 4), "vperm"),
         (("blend.rows", "uint8", "float32", "float32"), "vfmadd"),
     ],
 )

@@ -1,5 +1,7 @@
 """Each fast path is taken for the property that it serves, and agrees with the general path."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -7,42 +9,36 @@ import oracle
 import resamp
 from accuracy import TUNED, assert_accurate, noise
 from random_jobs import picture_or_volume, random_resize
+from resamp.core import taps
+from resamp.core.regions import split, whole
 from resamp.core.spec import resize_spec
-from resamp.plans import clip, columns
+from resamp.kernels import cpu
+from resamp.plans import clip, planner
 from resamp.plans.resize import ResizePlan
 from resamp.plans.variants import variants_for
+from resamp.presets.resolve import resolve_spec
 
 FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+STRETCHING_MODES = [name for name in resamp.CHOICES["coord"] if "crop" not in name]
 
 
 def data(shape, dtype):
     return noise(np.random.default_rng(0), shape, dtype)
 
 
-@pytest.mark.parametrize("attributes", [FLOOR, {}])
-def test_repeat_fires_for_3_times_2_and_not_for_3_times_2_1(kernels, attributes):
+@pytest.mark.parametrize("attributes", [FLOOR, {}, {"nearest_mode": "floor"}])
+@pytest.mark.parametrize("scale", [2, 2.1])
+def test_3_times_2_and_3_times_2_1_have_one_length_and_their_own_picks(attributes, scale):
     x = np.float32([1, 2, 3])
-    for scale, is_repeat in ((2, True), (2.1, False)):
-        kernels.forget()
-        result = resamp.resize(x, scales=[scale], **attributes)
-        np.testing.assert_array_equal(result, oracle.resize(x, scales=[scale], **attributes))
-        assert len(result) == 6
-        assert ("nearest.repeated" in kernels.names()) == is_repeat
-
-
-def test_a_whole_scale_whose_table_is_shifted_is_no_repeat(kernels):
-    for attributes, is_repeat in (({}, True), ({"nearest_mode": "floor"}, False)):
-        kernels.forget()
-        kernels.launch(np.float32([1, 2, 3]), scales=[2], **attributes)
-        [name] = kernels.names()
-        assert name.startswith("nearest.")
-        assert (name == "nearest.repeated") == is_repeat
+    result = resamp.resize(x, scales=[scale], **attributes)
+    np.testing.assert_array_equal(result, oracle.resize(x, scales=[scale], **attributes))
+    assert len(result) == 6
 
 
 @pytest.mark.parametrize("dtype", TUNED, ids=str)
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 @pytest.mark.parametrize(
-    ("scale", "way"), [(2, "repeated"), (3, "repeated"), (1.7, "shuffled"), (0.03, "pixels")]
+    ("scale", "way"), [(2, "shuffled"), (3, "shuffled"), (1.7, "shuffled"), (0.03, "pixels")]
 )
 def test_ways_of_nearest(kernels, width, dtype, channels, scale, way):
     x, attributes = data((5, 131, channels), dtype), {"scales": [2, scale], "axes": [0, 1]}
@@ -67,8 +63,8 @@ def test_ways_of_nearest(kernels, width, dtype, channels, scale, way):
         ((2, 90, 999), [1, 0.05, 0.05], 0, "gathered gathered gathered"),
     ],
 )
-def test_ways_across_have_the_general_ways_bits(
-    kernels, width, monkeypatch, dtype, shape, scales, antialias, ways
+def test_ways_across_are_accurate_and_keep_their_bits_in_tiles(
+    kernels, width, dtype, shape, scales, antialias, ways
 ):
     x, attributes = data(shape, dtype), {"scales": scales, "mode": "cubic", "antialias": antialias}
     kernels.launch(x, **attributes)
@@ -78,13 +74,11 @@ def test_ways_across_have_the_general_ways_bits(
         return
     fast = resamp.resize(x, **attributes)
 
-    def pixelwise(taps, row, direct_type, all_finite):
-        return columns.listed(columns.sparse(taps), row, "pixelwise", direct_type, False, 0)
-
     kernels.forget()
-    monkeypatch.setattr(columns, "choose", pixelwise)
-    assert resamp.resize(x, **attributes).tobytes() == fast.tobytes()
-    assert "across.pixelwise" in kernels.names()
+    tiles = ResizePlan(x.shape, x.dtype, resize_spec(**attributes))
+    for region in split(whole(fast.shape), [max(1, n // 2) for n in fast.shape]):
+        assert tiles.run(x, region).tobytes() == fast[region].tobytes()
+    assert_accurate(fast, oracle.resize(np.float64(x), **attributes), x)
 
 
 @pytest.mark.parametrize(
@@ -104,14 +98,92 @@ def test_bytes_are_summed_as_integers_when_their_weights_allow(
         assert_accurate(result, oracle.resize(np.float64(x), **attributes), x)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "linear"])
-@pytest.mark.parametrize(("planes", "is_folded"), [(33, True), (2, False)])
-def test_many_small_planes_are_folded_into_rows(kernels, width, mode, planes, is_folded):
-    x, attributes = data((planes, 7, 6), "float32"), {"sizes": [5, 7], "axes": [1, 2], "mode": mode}
-    assert ResizePlan(x.shape, x.dtype, resize_spec(**attributes)).method.roles.folded == is_folded
+@pytest.mark.parametrize(("planes", "way"), [(33, "shuffled"), (2, "pixels")])
+def test_many_small_planes_are_folded_into_rows(kernels, width, planes, way):
+    x, attributes = data((planes, 7, 3), "float32"), {"sizes": [9, 5], "axes": [1, 2]}
+    result = resamp.resize(x, **attributes)
+    assert kernels.names() == {"nearest.pixels" if width == "generic" else f"nearest.{way}"}
     if kernels.can_run():
-        result = resamp.resize(x, **attributes)
-        assert_accurate(result, oracle.resize(np.float64(x), **attributes), x)
+        np.testing.assert_array_equal(result, oracle.resize(x, **attributes))
+
+
+@pytest.mark.parametrize(("length", "is_short"), [(5, True), (17, True), (300, False)])
+def test_short_rows_have_the_bits_of_long_ones(kernels, width, length, is_short):
+    x, attributes = data((9, 300), "float32"), {"sizes": [20], "axes": [0], "mode": "linear"}
+    x[4, 2] = np.nan
+    result = resamp.resize(x[:, :length].copy(), **attributes)
+    assert_accurate(result, oracle.resize(np.float64(x[:, :length]), **attributes), x[:4])
+    kernels.forget()
+    resamp.resize(x[:, :length], sizes=[20, length + 1], mode="linear")
+    assert ("blend.short_rows" in kernels.names()) == is_short
+
+
+@pytest.mark.parametrize("like", [None, "opencv", "torch"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic", "label"])
+def test_sizes_are_planned_without_python_and_agree_with_the_general_plan(monkeypatch, like, mode):
+    rng = np.random.default_rng(5)
+    photo = noise(rng, (90, 90, 3), rng.choice(["uint8", "float32"]))
+    for _ in range(40):
+        x = photo[: rng.integers(1, 90), : rng.integers(1, 90)]
+        given = {
+            "sizes": rng.integers(2, 99, 2).tolist(),
+            "axes": [0, 1],
+            "mode": mode,
+            "like": like,
+        }
+        if like is None:
+            given["coordinate_transformation_mode"] = str(rng.choice(STRETCHING_MODES))
+            given["nearest_mode"] = str(rng.choice(resamp.CHOICES["nearest_mode"]))
+        given["antialias"] = int(rng.integers(2)) if mode != "nearest" else None
+        plan = ResizePlan(x.shape, x.dtype, resolve_spec(**given))
+        expected = plan.run(x, whole(plan.out_shape))
+        with monkeypatch.context() as patch:
+            patch.setattr(planner.Planner, "describe", None)
+            assert resamp.resize(x, **given).tobytes() == expected.tobytes(), (x.shape, given)
+
+
+@pytest.mark.parametrize("like", [None, "opencv", "torch", "pillow"])
+def test_compiled_taps_are_those_of_numpy(monkeypatch, like):
+    rng = np.random.default_rng(6)
+    for _ in range(60):
+        x, mode = (
+            noise(rng, rng.integers(5, 200), "uint8"),
+            str(rng.choice(["nearest", "linear", "cubic"])),
+        )
+        x = x if like == "pillow" else np.float64(x)
+        given = {"scales": [rng.uniform(0.3, 3)], "mode": mode, "like": like}
+        given["antialias"] = None if mode == "nearest" else int(rng.integers(2))
+        with monkeypatch.context() as patch:  # even a ratio of 16 digits is worked out natively
+            patch.setattr(taps, "filter_values", None)
+            compiled = resamp.resize(x, **given)
+        plan = ResizePlan(x.shape, x.dtype, resolve_spec(**given))
+        with monkeypatch.context() as patch:
+            patch.setattr(planner, "_numbers", lambda *_: None)
+            np.testing.assert_allclose(compiled, plan.run(x, whole(plan.out_shape)), 0, 1e-11)
+
+
+def test_a_ratio_too_fine_for_64_bits_is_tabulated_in_numpy():
+    x, scale = np.float64(data(50, "uint8")), Fraction(2**70 + 1, 2**69)
+    for mode in ("nearest", "cubic"):
+        result = resamp.resize(x, scales=[scale], mode=mode)
+        np.testing.assert_allclose(result, oracle.resize(x, scales=[2], mode=mode), 0, 1e-11)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+@pytest.mark.parametrize("sizes", [(30, 45, 60), (27, 31, 53), (10, 15, 20)])
+@pytest.mark.parametrize("block", [1, 5])
+def test_labels_with_a_clear_majority_need_no_vote(kernels, dtype, sizes, block):
+    coarse = np.random.default_rng(2).integers(0, 4, (20, 30, 40)) * 40
+    x = np.kron(coarse, np.ones((block,) * 3, int))[:20, :30, :40]
+    result = resamp.resize(x.astype(dtype), sizes=sizes, mode="label")
+    assert ("label.majority" in kernels.names()) == (
+        cpu.target().vector_bytes > 16 or sizes[2] > 30
+    )
+    kernels.forget()
+    np.testing.assert_array_equal(
+        result, resamp.resize(x.astype("int64"), sizes=sizes, mode="label")
+    )
+    assert kernels.names() == {"label.rows"}
 
 
 def test_fortran_order_is_resized_where_it_lies(monkeypatch):

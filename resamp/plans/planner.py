@@ -1,0 +1,208 @@
+"""Describing a resize to its planner in ``kernels``."""
+
+import functools
+import math
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from resamp.core import dtypes, taps
+from resamp.core.arrays import Array
+from resamp.core.coordinates import stretched_line
+from resamp.core.regions import Region, size
+from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.kernels import cpu
+from resamp.kernels.records import Packed, address
+from resamp.kernels.requests import MOST_SINGLE_TAPS, Setup, Stretch
+from resamp.plans.roles import Roles, assign_roles
+from resamp.plans.variants import resize_slots
+from resamp.runtime import cache
+from resamp.runtime.planning import KernelTable, most_cost, plan_and_run
+
+_LARGEST_SINGLE_CUBIC_A = 4  # past it, float32's errors could exceed the accuracy promised
+_AXIS = struct.Struct("8qd9q").pack  # a ``requests.Axis``
+_NO_AXIS = _AXIS(1, 1, 0, 0, 0, 0, 1, 0, 0.0, 1, 0, 1, 0, 1, 0, 0, 0, 0)
+_words = functools.cache(lambda count: struct.Struct(f"{count}q").pack)
+
+# A packed ``requests.Tile``, its axes, and the arrays that they point to.
+Description = tuple[bytes, bytes, list[Array]]
+
+
+class Planner:
+    """The part of a resize that no shape decides: its kernels, and how it weighs its taps."""
+
+    def __init__(
+        self, spec: ResizeSpec, dtype: dtypes.DType, out_dtype: dtypes.DType, double: bool = False
+    ) -> None:
+        self.spec, self.dtype = spec.for_type(dtype), dtype
+        spec, self._wanted = self.spec, out_dtype
+        if spec.mode != "nearest":
+            dtypes.require_number(dtype, spec.mode)
+        is_wild = spec.mode == "cubic" and abs(spec.cubic_coeff_a) > _LARGEST_SINGLE_CUBIC_A
+        double = double or is_wild or spec.mode == "label" or bool(spec.convention.adjust_weights)
+        self._real = np.dtype("float64" if double else dtypes.real_for(dtype, out_dtype))
+        # Any other type is converted from the unrounded sums.
+        self.out_dtype = self._real if out_dtype != dtype and spec.filter.mixes else dtype
+        self.has_kernel = bool(dtype.itemsize) and not dtype.hasobject
+        self._way = "separable" if spec.filter.mixes else spec.mode
+
+    @functools.cached_property
+    def _general(self) -> tuple[int, Packed, KernelTable]:
+        slots = resize_slots(self._way, self.dtype, self.out_dtype.name, self._real.name)
+        table = KernelTable(slots)
+        return cache.kernel(f"plan_{self._way}.plan"), Packed(self._setup(table)), table
+
+    def _setup(self, table: KernelTable) -> Setup:
+        spec, dtype, target = self.spec, self.dtype, cpu.target()
+        unit, lift = spec.convention.adjust_weights or (0, 1)
+        sums_bytes = (
+            (dtype, self._real) == ("u1", "f4") and target.has("avx2") and spec.filter.is_compiled
+        )
+        return Setup(
+            kernels=table.addresses,
+            vector_bytes=target.vector_bytes,
+            can_permute=target.has("avx2"),
+            source_size=dtype.itemsize,
+            out_size=self.out_dtype.itemsize,
+            real_size=self._real.itemsize,
+            is_signed=dtype.kind not in "ub",
+            is_float=dtype.kind not in "iub",
+            is_real=dtype == self._real,
+            support=0 if spec.mode == "nearest" else spec.filter.support,
+            is_cubic=spec.mode == "cubic",
+            cubic_coeff_a=spec.cubic_coeff_a,
+            byte_factor=sums_bytes and min(spec.cubic_coeff_a.as_integer_ratio()[1], 1 << 15),
+            exclude_outside=spec.exclude_outside,
+            weight_unit=unit,
+            weight_lift=lift,
+        )
+
+    @functools.cached_property
+    def stretching(self) -> tuple[int, Packed, KernelTable] | None:
+        """None if an axis's map takes more than its two lengths."""
+        spec, convention = self.spec, self.spec.convention
+        if not self.has_kernel or spec.crops or spec.keep_aspect_ratio_policy != "stretch":
+            return None
+        if spec.mode == "nearest":
+            is_known = convention.nearest_product_bits or not convention.nearest_indices
+        else:
+            is_known = spec.filter.is_compiled and not convention.rounds_between_passes
+        mode = spec.coordinate_transformation_mode
+        if not is_known or (convention.adjust_maps and mode not in convention.plain_modes):
+            return None
+        base, longer, wider = (
+            np.array(stretched_line(mode, *lengths)) for lengths in ((2, 2), (3, 2), (2, 3))
+        )
+        line = np.stack([longer - base, wider - base, 5 * base - 2 * longer - 2 * wider], axis=1)
+        planner, _, table = self._general
+        record = Stretch(
+            planner=planner,
+            setup=self._setup(table),
+            line=line,
+            antialias=spec.antialias,
+            round_up=np.array(taps.ROUND_UP[spec.nearest_mode]),
+            product_bits=convention.nearest_product_bits,
+        )
+        return cache.kernel("plan_stretch.plan"), Packed(record), table
+
+    @functools.cached_property
+    def _doubled(self) -> "Planner":
+        return Planner(self.spec, self.dtype, self._wanted, double=True)
+
+    def roles(self, shape: Sequence[int], touched: tuple[bool, ...]) -> tuple[Roles, int]:
+        return assign_roles(shape, touched, self.dtype.itemsize if self._way == "nearest" else 0)
+
+    def precise_enough(self, maps: Sequence[AxisMap], roles: Roles) -> "Planner":
+        """This planner, or one that sums in float64 if the filter is long."""
+        if self._way != "separable":
+            return self
+        widths = [min(taps.width(axis, self.spec), axis.length) for axis in maps]
+        most = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
+        return self._doubled if most > MOST_SINGLE_TAPS else self
+
+    def stretch(self, x: Array, out: Array, threads: int) -> bool:
+        """Resize all of x to the shape of ``out``, if they lie in memory as a kernel wants."""
+        shape, sizes = x.shape, out.shape
+        if shape == sizes or not self.stretching:
+            return False
+        roles, channels = self.roles(shape, tuple(map(int.__ne__, shape, sizes)))
+        call = _words(6 + 4 * len(shape))(
+            len(roles.planes), len(roles.columns), channels, threads, most_cost(threads), channels,
+            *shape, *sizes, *x.strides, *out.strides,
+        )  # fmt: skip
+        return plan_and_run(self.stretching, call, roles.words, x, out, threads)
+
+    def describe(
+        self,
+        maps: Sequence[AxisMap],
+        spec: ResizeSpec,
+        roles: Roles,
+        regions: tuple[Region, Region] | None,
+        strides: tuple[tuple[int, ...], tuple[int, ...]],
+        threads: int,
+    ) -> Description:
+        """The work on a region of the output, from one of the input; None is all of them."""
+        axes, kept = b"", []
+        for k in roles.order:
+            if k < 0:
+                axes += _NO_AXIS
+                continue
+            axis = maps[k]
+            low, outputs, origin, held = 0, axis.out_length, 0, axis.length
+            if regions:
+                low, origin = regions[0][k].start, regions[1][k].start
+                outputs, held = regions[0][k].stop - low, regions[1][k].stop - origin
+            starts = values = 0
+            if numbers := _numbers(axis, spec):
+                first, step, pitch, radius, real_step = numbers
+                width = -(-2 * radius // pitch) or 1
+            else:
+                first, step, pitch, real_step = 0, -(axis.line[1] < 0), 1, 0.0
+                radius, width = 0, taps.tap_count(axis, spec)
+                if spec.mode == "nearest":
+                    kept.append(taps.nearest_indices(axis, spec, low, low + outputs))
+                else:
+                    table = taps.filter_values(axis, spec, low, low + outputs)
+                    kept += np.ascontiguousarray(table.weights), table.start
+                    radius, values = spec.filter.support, address(kept[-2])
+                starts = address(kept[-1])
+            whole, rest = divmod(first + low * step, pitch)
+            whole_step, rest_step = divmod(step, pitch)
+            axes += _AXIS(
+                axis.length, axis.out_length, whole, rest, whole_step * (outputs > 1), rest_step,
+                pitch, radius, real_step, width, low, outputs, origin, held,
+                strides[0][k], strides[1][k], starts, values,
+            )  # fmt: skip
+        after = roles.packed + len(roles.columns)
+        channels = math.prod([axis.length for axis in maps[after:]])
+        tile = len(roles.planes), len(roles.columns), channels, threads, most_cost(threads)
+        return _words(6)(*tile, size(regions[0][after:]) if regions else channels), axes, kept
+
+    def run(self, description: Description, source: Array, out: Array, threads: int) -> None:
+        tile, axes, tables = description  # whose addresses say nothing of their contents
+        plan_and_run(self._general, tile, axes, source, out, threads, not tables)
+
+
+def _numbers(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int, int, int, float] | None:
+    """Where the filter starts, its step, their denominator, its radius, and the real step.
+
+    None where a planner cannot work out the taps.
+    """
+    first, step, pitch = axis.line
+    radius = 0
+    if axis.untouched:
+        pass
+    elif spec.mode != "nearest":
+        p, q = taps.squeeze(axis, spec)
+        common = math.gcd(p * first, p * step, p * pitch, q * pitch)
+        radius = q * pitch // common * spec.filter.support
+        first, step, pitch = p * first // common - radius, p * step // common, p * pitch // common
+        if not spec.filter.is_compiled:
+            return None
+    elif spec.convention.nearest_indices:
+        real_step, bits = 1 / (axis.ratio[0] / axis.ratio[1]), spec.convention.nearest_product_bits
+        return (0, 0, 1, 0, real_step if bits == 64 else -real_step) if bits else None
+    else:
+        first += pitch - taps.round_up_from(spec, pitch)
+    return (first, step, pitch, radius, 0.0) if radius + pitch < 2**61 else None

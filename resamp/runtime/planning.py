@@ -1,0 +1,96 @@
+"""Calling a planner, which makes a job's tables in an arena and, if the job is small, runs it."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.kernels import requests
+from resamp.kernels.records import Packed, address
+from resamp.kernels.requests import DONE, KERNEL, OUTCOME, USED
+from resamp.runtime import cache, launch
+
+_planner_at = functools.cache(
+    ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
+)
+_SMALLEST = 1 << 18  # with room for the axes of any rank
+_LARGEST_KEPT = 32 << 20  # of which a job touches a small part
+
+
+class KernelTable:
+    """The kernels that a planner chooses among. Each is loaded when it is first chosen."""
+
+    def __init__(self, slots: Sequence[Any]) -> None:
+        self._slots, self.addresses = slots, np.zeros(len(slots), np.int64)
+
+    def load(self, slot: int) -> None:
+        self.addresses[slot] = cache.kernel(*self._slots[slot])
+
+
+class _Arena:
+    """Memory for one call at a time: its tables, and scratch for a job that the planner runs."""
+
+    def __init__(self, size: int, scratch: int) -> None:
+        self._tables, self.address = launch.aligned(size)
+        self._scratch, place = launch.aligned(scratch)
+        self.words = (ctypes.c_int64 * (requests.SCRATCH + 1)).from_address(self.address)
+        self.words[:3] = size, place, scratch  # type: ignore[call-overload]
+        self.is_kept = size <= _LARGEST_KEPT
+        self.planned: Any = None
+        self.launch: launch.Launch | None = None
+
+
+_free: list[_Arena] = []  # taking one and putting it back are atomic, so threads need no lock
+
+
+def most_cost(threads: int) -> int:
+    """Up to which a planner runs the job itself."""
+    return launch.COST_BETWEEN_SIGNALS if threads == 1 else 2 * launch.COST_PER_THREAD
+
+
+def plan_and_run(
+    planner: tuple[int, Packed, KernelTable],
+    tile: bytes,
+    axes: bytes,
+    source: Array,
+    out: Array,
+    threads: int,
+    is_remembered: bool = True,
+) -> bool:
+    """False if the planner declines. A call that ``is_remembered`` need not be planned again."""
+    try:
+        arena = _free.pop()
+    except IndexError:
+        arena = _Arena(_SMALLEST, launch.SCRATCH_KEPT // 4)
+    key, outcome = (planner[1], tile, axes), requests.READY
+    while arena.planned != key or not is_remembered:
+        words, arena.launch = arena.words, None
+        words[USED] = requests.HEAD_BYTES
+        _planner_at(planner[0])(
+            planner[1].address, tile, axes, arena.address, address(source), address(out)
+        )
+        outcome = words[OUTCOME]
+        if outcome <= requests.READY:
+            arena.planned = key if is_remembered else None
+            break
+        arena.planned = None
+        if outcome == requests.LACKS_KERNEL:
+            planner[2].load(words[KERNEL])
+        elif outcome == requests.NOT_PLAIN:
+            _free.append(arena)
+            return False
+        else:
+            arena = _Arena(words[USED] * 5 // 4, words[requests.SCRATCH_SIZE])
+    if outcome != DONE:
+        if arena.launch is None:
+            kernel, job, units, cost, scratch = arena.words[KERNEL:]
+            arena.launch = launch.Launch(
+                kernel, job, units, cost, scratch, source.nbytes + out.nbytes
+            )
+        arena.launch(source, out, threads)
+    if arena.is_kept:
+        _free.append(arena)
+    return True
