@@ -22,7 +22,14 @@ from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file
 from resamp.formats.common.destination import unusable
 from resamp.formats.common.registry import format_for
-from resamp.formats.common.sources import Source, as_raster, is_path, name_of, open_source
+from resamp.formats.common.sources import (
+    Source,
+    as_raster,
+    is_path,
+    kept_for_later,
+    name_of,
+    open_source,
+)
 from resamp.operations.codes import warn_of_label_name
 from resamp.operations.job import Operation
 from resamp.operations.resize import Resize
@@ -235,7 +242,8 @@ class Image(Raster):
         return self._step or as_raster(self)
 
     def _then(self, operation: Operation, threads: int | None) -> Image:
-        step = Step(operation, self._last(), checked_threads(threads))
+        before = self._step or kept_for_later(self._last())
+        step = Step(operation, before, checked_threads(threads))
         if self._name:
             warn_of_label_name(self._name, step.sketch)
         image, result = Image.__new__(Image), step.sketch.result

@@ -14,6 +14,7 @@ from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file, check_target
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.destination import Destination
+from resamp.formats.common.folders import local_path, refuse_replacing
 from resamp.operations.job import Clipping, Resizing, Sampling
 from resamp.operations.step import Step
 from resamp.runtime.threads import checked_threads
@@ -56,6 +57,9 @@ def write(
     mode = choice("mode", mode or _pyramid_mode(image, step), MODES)
     inputs = [*inputs, *filter(None, [Chain(image.data).path])]
     destination = Destination(WriteOptions(path, overwrite, threads, mode, **options), inputs)
+    for each in step.history if step else ():  # Only the image itself may be replaced in place.
+        own = local_path(name) if name else None
+        refuse_replacing(path, (f for f in each.operation.files if f and local_path(f) != own))
     if emit_onnx is not None:
         check_model_path(os.fspath(emit_onnx), [path, *inputs], overwrite)
     # Temporary copies go beside the output: the system's folder for them is often in memory.
@@ -73,7 +77,7 @@ def write(
             fitted = fitted._replace(kept={*fitted.kept, "nodata"})
         model = b"" if emit_onnx is None else model_bytes(step)
         if emit_onnx is not None and not dry_run:  # The model appears only if the image does.
-            file = stack.enter_context(atomic_file(emit_onnx))
+            file = stack.enter_context(atomic_file(emit_onnx, overwrite))
             file.write(model)
             file.flush()
         if not dry_run:

@@ -10,7 +10,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common.registry import detect, open_image
-from resamp.formats.common.sources import as_raster, is_path, name_of
+from resamp.formats.common.sources import is_path, kept_for_later, name_of
 from resamp.transforms import foreign, itk, text
 from resamp.transforms.vectors import Stored, Vectors
 
@@ -66,7 +66,7 @@ def read_transform(argument: Any) -> Transform:
     """
     name = name_of(argument)
     if not is_path(argument):
-        image = as_raster(argument)
+        image = kept_for_later(argument)
         if image.geometry is None and image.data.ndim == 2:
             return Flirt(name, inverse(_checked_flirt(np.array(image.data, float), name), name))
         return _field(name, image)

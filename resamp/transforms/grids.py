@@ -10,7 +10,7 @@ from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import Region
 from resamp.formats.common.conversions import frameless
 from resamp.formats.common.registry import open_image
-from resamp.formats.common.sources import as_raster, is_path, name_of
+from resamp.formats.common.sources import as_raster, is_path, kept_for_later, name_of
 from resamp.plans.points import Points
 from resamp.transforms import foreign, itk, text
 from resamp.transforms.vectors import Stored, Vectors
@@ -20,7 +20,7 @@ _NPY_MAGIC = b"\x93NUMPY"
 
 def read_vectors(keyword: str, source: Any) -> list[Vectors]:
     """A grid or a flow, (*spatial, d) or (N, *spatial, d): one array for each batch item."""
-    image, name = as_raster(source), f"`{keyword}` {name_of(source)}"
+    image, name = kept_for_later(source), f"`{keyword}` {name_of(source)}"
     if image.scaling != UNSCALED:
         raise ResampError(f"{name} has a slope or an intercept: save it as floats")
     foreign.refuse_field(image, name, "convert it to an ITK field, and give that with `transforms`")

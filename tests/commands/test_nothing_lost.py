@@ -178,3 +178,37 @@ def test_a_dask_result_keeps_the_arrays_of_its_call():
         reused += 0.75
     for lazy, values in zip(found, expected, strict=True):
         assert_same_bits(lazy.compute(), values)
+
+
+@pytest.mark.parametrize(
+    ("out", "theirs", "keywords"),
+    [
+        ("out.nhdr", "out.raw", {"compression": "none"}),
+        ("out.npy", "m.onnx", {"emit_onnx": "m.onnx"}),
+    ],
+)
+def test_a_side_file_that_appears_meanwhile_stays(out, theirs, keywords):
+    image = resamp.open("in.npy").resize(scale=2)
+    appears = meanwhile(lambda: Path(theirs).write_text("theirs"))
+    with appears, pytest.raises(ResampError, match="appeared"):
+        image.write(out, overwrite=False, **keywords)
+    assert Path(theirs).read_text() == "theirs"
+
+
+def test_only_the_image_itself_is_replaced_in_place(tmp_path):
+    for name in ("a.nii", "atlas.nii"):
+        resamp.write(name, X)
+    before = files_in(tmp_path)
+    assert "the input" in refused("gridsample", "a.nii", "atlas.nii", "-r", "atlas.nii", "-f")
+    assert files_in(tmp_path) == before
+    succeeds("gridsample", "a.nii", "a.nii", "-r", "a.nii", "-f")
+
+
+def test_a_lazy_image_keeps_the_arrays_of_its_call():
+    x, flow = noise((8, 9), "f"), noise((8, 9, 2), "f") / 250
+    images = [resamp.Image(x, "YX").resize(scale=2), resamp.Image(x, "YX").warp(flow=flow)]
+    expected = [image.to_numpy() for image in images]
+    x += 1
+    flow += 1
+    for image, values in zip(images, expected, strict=True):
+        assert_same_bits(image.to_numpy(), values)

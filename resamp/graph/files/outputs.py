@@ -36,6 +36,7 @@ class Outputs:
         writing: WriteOptions,
     ) -> None:
         self.model, self.rescale, self.channels = model, rescale, channels
+        self.overwrite = writing.overwrite
         self.dtype = None if dtype is None else np.dtype(dtype)
         self.pictures: dict[str, Destination] = {}
         self.sources: dict[str, tuple[Fitted | None, placement.Trace | None]] = {}
@@ -106,7 +107,7 @@ class Outputs:
         with ExitStack() as stack:
             for path, names in self.targets.items():
                 if suffix := _tensor_suffix(path):
-                    file = stack.enter_context(atomic_file(path))
+                    file = stack.enter_context(atomic_file(path, self.overwrite))
                     tensor_files.write_tensors(file, suffix, {n: values[n] for n in names})
             for path, image in pictures.items():
                 self._warn_of_lost_geometry(self.targets[path][0], image)
