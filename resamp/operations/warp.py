@@ -126,9 +126,12 @@ class Warp(Operation):
             coordinate_transformation_mode="align_corners" if self.align_corners else "half_pixel",
         )
         moves = index_map(image.axes, axis_maps(cover, image.shape))
-        return self._job(
-            image, operation, points, threads, lambda source, data: source.resampled(data, moves)
-        )
+
+        def placed(source: Raster, data: Any) -> Raster:
+            covering = source.resampled(data, moves)
+            return covering._placed(data, covering)  # No index map says where its content went.
+
+        return self._job(image, operation, points, threads, placed)
 
     def _onto_reference(
         self, image: Raster, reference: Raster, threads: int | None, sketch: bool

@@ -277,3 +277,8 @@ def test_a_sound_nifti_is_not_called_damaged():
         resamp.open(save(datatype=1, bitpix=1))
     with pytest.raises(ResampError, match="holds FreeSurfer's values"):
         resamp.open(save(dim=[3, -1, 1, 1, 1, 1, 1, 1], glmin=8))
+
+
+def test_a_warp_in_place_names_what_it_cannot_move():
+    with names("EXIF's subject area$"):
+        photo({37396: (101, 21)}).warp(theta=np.array([[0.0, 1, 0], [-1, 0, 0]])).write("out.jpg")

@@ -37,13 +37,6 @@ def frameless(image: Raster) -> Raster:
     return replace(image, geometry=Geometry(RAS_TO_LPS @ geometry.affine, geometry.unit))
 
 
-def has_depth(image: Raster) -> bool:
-    """Whether the geometry's z spacing is a measure, not the 1 that stands in for none."""
-    if image.geometry is None or "unknown_spacing" in image.metadata:
-        return False
-    return "Z" in image.axes or image.geometry.spacing[2] != 1
-
-
 def real_values(image: Raster) -> tuple[Raster, list[str]]:
     """For a format with no slope and intercept: the real values, and a note that says so."""
     if image.scaling == (1, 0):

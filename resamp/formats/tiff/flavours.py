@@ -190,10 +190,6 @@ def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
         kept |= ome.KEPT
         if metadata.get("time_unit", "s") not in SECONDS:
             kept.remove("time_step")
-        # A channel's colour says all that a plain ramp does.
-        ramps = imagej.ramps(metadata.channel_colors)
-        if np.array_equal(ramps, metadata.get("luts", ())):
-            kept.add("luts")
         return kept
     if not tags.is_structure(metadata.get("description", "")):
         kept.add("description")
