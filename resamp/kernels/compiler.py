@@ -12,9 +12,9 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba import types
 from numba.core import compiler, typed_passes, untyped_passes
-from numba.core.compiler_machinery import PassManager
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 

@@ -6,7 +6,7 @@ from resamp.kernels.compiler import Entry, entry
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer
 from resamp.kernels.memory import address_of
-from resamp.kernels.records import Columns, LabelJob, Taps, Votes
+from resamp.kernels.records import Columns, LabelJob, Votes
 from resamp.kernels.requests import MAJORITY, MOST_SINGLE_TAPS, VOTED, Axis, Setup, Tile
 from resamp.kernels.tables import (
     by_lanes,
@@ -17,6 +17,7 @@ from resamp.kernels.tables import (
     quotient,
     taps_of,
     weighted,
+    weights_of,
 )
 
 
@@ -36,13 +37,13 @@ def plan(target: Target) -> Entry:
         in_vectors = (advance > 2) & (channels <= lanes) & (size <= 4) & (taps <= MOST_SINGLE_TAPS)
         in_vectors &= min(length, line.outputs * channels) >= lanes
         columns = weighted(arena, line, 1, setup, size, 1, in_vectors + 0, 0, 0)
-        groups, each, buffers, slots = 0, 10 + 5 * taps, length * size, 4
+        groups, each, buffers, slots = address_of(arena), 10 + 5 * taps, length * size, 4
         if in_vectors:
             advance, windows, picks, weights = by_lanes(
                 arena, columns, channels, lanes, lanes, lanes, advance
             )
-            groups = placed(arena, Taps(columns.width, 0, 0, address_of(weights), 0, 0))
-            groups = placed(arena, Columns(groups, channels, 0, advance, windows, picks))
+            by_lane = weights_of(arena, columns, weights)
+            groups = placed(arena, Columns(by_lane, channels, 0, advance, windows, picks))
             each, buffers = 6, 20 * (length + lanes) + 4 * (columns.outputs * channels + lanes)
         while slots <= 2 * min(taps, 1 << min(8 * size, 60)):
             slots *= 2

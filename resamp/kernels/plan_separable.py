@@ -14,7 +14,7 @@ from resamp.kernels.compiler import Entry, entry, shared_step, step
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Zeros
 from resamp.kernels.memory import address_of, holding
-from resamp.kernels.records import Columns, SeparableJob, Stage, Taps
+from resamp.kernels.records import Columns, SeparableJob, Stage
 from resamp.kernels.requests import (
     BYTES,
     FETCH,
@@ -45,6 +45,7 @@ from resamp.kernels.tables import (
     take,
     taps_of,
     weighted,
+    weights_of,
 )
 
 HALF_WORD = Zeros("int16", 1)
@@ -165,7 +166,7 @@ def pass_across(arena: Pointer, setup: Any, tile: Any, line: Any, choice: Any) -
             arena, table, channels, lanes, min(window, lanes), window, advance
         )
         windows, picks = address_of(starts), address_of(places)
-        taps = placed(arena, Taps(table.width, 0, 0, weights, 0, 0))
+        taps = weights_of(arena, table, weights)
         k = quotient(table.outputs + each - 1, each) * lanes * is_gathered
         while k:
             k -= 1

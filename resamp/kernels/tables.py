@@ -254,6 +254,12 @@ def taps_of(arena: Pointer, table: Table, real_size: int, ahead: int, out_ahead:
 
 
 @step
+def weights_of(arena: Pointer, table: Table, weights: Pointer) -> Any:
+    """Taps whose weights are laid out by lane, and whose offsets are not read."""
+    return placed(arena, Taps(table.width, table.counts, table.offsets, weights, 0, 0))
+
+
+@step
 def by_lanes(
     arena: Pointer, table: Table, channels: int, lanes: int, part: int, window: int, advance: int
 ) -> tuple[int, Pointer, Pointer, Pointer]:

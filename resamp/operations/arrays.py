@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from resamp.core import dtypes
 from resamp.core.arguments import flag, listed, whole_number
 from resamp.core.arrays import Array
-from resamp.core.coordinates import resized_axes
+from resamp.core.coordinates import output_shape, resized_axes
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.core.spec import sample_spec
@@ -99,6 +99,7 @@ def resize(
     axes: Any = None,
     keep_aspect_ratio_policy: str | None = None,
     like: str | None = None,
+    nodata: Any = None,
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array:
@@ -106,7 +107,8 @@ def resize(
 
     The arguments have ONNX's names and values; ``mode`` may also be "label". One that is left out
     takes the value of the library that ``like`` names, else ONNX's default: nearest, half_pixel,
-    round_prefer_floor, a cubic coefficient of −0.75, no antialias.
+    round_prefer_floor, a cubic coefficient of −0.75, no antialias. Samples equal to ``nodata``,
+    which may be NaN, get no weight.
 
     An H×W×3 picture is ``resize(x, sizes=[h, w], axes=[0, 1], mode="linear")``.
     """
@@ -137,6 +139,8 @@ def resize(
         given: dict[str, Any] = dict(zip(_ATTRIBUTES, attributes, strict=True))
         spec = resolve_spec(roi=roi, scales=scales, sizes=sizes, axes=axes, **given)
         if not isinstance(x, np.ndarray):
+            if nodata is not None:
+                raise ResampError("`nodata` takes no Dask array: use resamp.open(x).resize(...)")
             return _on_dask(out).resize(x, spec)
         dtype = dtypes.native(x.dtype)
         known = spec.for_type(dtype), planner_for(spec, dtype, dtype), resized_axes(spec, x.ndim)
@@ -144,6 +148,13 @@ def resize(
             call_cache.remember(key, known)
     spec, planner, axes = known
     sizes = sizes if key and is_plain else spec.sizes
+    if nodata is not None:
+        from resamp.operations.resize import resize_with_nodata
+
+        spec = spec.with_sizes(sizes and tuple(sizes))
+        if out is not None:
+            _checked_out(out, output_shape(spec, x.shape), planner.dtype, x)
+        return resize_with_nodata(x, spec, nodata, extrapolation_value, out, threads)
     if sizes and planner.stretching and x.dtype is planner.dtype:
         shape = [*x.shape]
         for axis, length in zip(axes, sizes):  # noqa: B905 (checked above; strict is slow)
