@@ -46,7 +46,7 @@ def peak_bytes(call: Thunk) -> int:
 
 
 def growth(name: str, make: Callable[[int], Callable[..., np.ndarray]]) -> None:
-    """With ``out=`` too, because a small result's memory is reused and a large one's is not."""
+    """With ``out=`` too, because the system must zero a fresh result's pages."""
     calls = {"small": make(400), "large": make(4000)}
     for size, call in list(calls.items()):
         calls[f"{size} out"] = functools.partial(call, call())
@@ -80,20 +80,17 @@ def label_maps() -> None:
 def main() -> None:
     tile = RNG.random((1, 1, 16, 16), np.float32)
     grid = resamp.affine_grid(np.eye(2, 3, dtype=np.float32)[None], tile.shape)
-    photos = itertools.cycle([np.zeros((300 + k, 500 - k, 3), np.uint8) for k in range(200)])
-    photo = next(photos)
-
-    def to_224(x: np.ndarray) -> np.ndarray:
-        return resamp.resize(
-            x, sizes=[224, 224], axes=[0, 1], mode="linear", antialias=1, threads=1
-        )
-
+    photos = itertools.cycle([np.zeros((380 + k // 20, 380 + k % 20, 3), "u1") for k in range(400)])
+    photo, filtered = next(photos), {"mode": "linear", "antialias": 1, "axes": [0, 1], "threads": 1}
+    ways = {
+        "given sizes": lambda x: resamp.resize(x, sizes=[224, 224], **filtered),
+        "given scales": lambda x: resamp.resize(x, scales=[0.6, 0.6], **filtered),
+        '`like="pillow"`': lambda x: resamp.resize(x, sizes=[224, 224], like="pillow", **filtered),
+    }
     calls = {
         "resize": lambda: resamp.resize(tile, scales=[1, 1, 2, 2], mode="linear"),
         "grid_sample": lambda: resamp.grid_sample(tile, grid),
         "clip": lambda: resamp.clip(tile, 0.2, 0.8),
-        "new": lambda: to_224(next(photos)),
-        "known": lambda: to_224(photo),
     }
     for call in calls.values():
         call()
@@ -101,8 +98,12 @@ def main() -> None:
     print_row(["Check", "Result", "Target"], is_header=True)
     for name in ("resize", "grid_sample", "clip"):
         print_row([f"A repeated `{name}` of 16×16", f"{ms[name] * 1e3:.1f} µs", "under 30 µs"])
-    result = f"{ms['new']:.2f} ms, against {ms['known']:.2f} ms for a repeated one"
-    print_row(["A small photo of a new shape to 224²", result, ""])
+    for name, way in ways.items():
+        ms = best_ms(
+            {"new": lambda way=way: way(next(photos)), "known": lambda way=way: way(photo)}
+        )
+        result = f"{ms['new'] * 1e3:.0f} µs, against {ms['known'] * 1e3:.0f} µs repeated"
+        print_row([f"A small photo of a new shape, {name}", result, "1.25 times, plus 25 µs"])
     growth("resize", resizing)
     growth("grid_sample", sampling)
     label_maps()

@@ -1,5 +1,6 @@
 """Seeded random jobs, to find cliffs: each is checked against the oracle, then timed beside every
-peer that gives the same result from the same array.
+peer that gives the same result from the same array. To resamp each call has a new shape, since
+it is made to forget the last; the peers repeat theirs.
 
 python benchmarks/sweep.py [--jobs 120] [--seed 0] [--all]
 """
@@ -19,6 +20,8 @@ import numpy as np
 
 import resamp
 from peers import Array, Peer
+from resamp.plans import call_cache
+from resamp.runtime import planning
 from sweep_peers import resize_peers, sample_peers
 from workloads import smooth_grid
 
@@ -150,6 +153,12 @@ def is_same_job(peer: Peer, job: Job) -> bool:
     return bool((np.abs(result - job.exact) > 1.01).mean() < 0.02)
 
 
+def as_a_new_shape(call: Thunk) -> Any:
+    call_cache.calls.clear()
+    planning.forget_tables()
+    return call()
+
+
 def measure(job: Job) -> tuple[float, str, float] | None:
     """Our time, the fastest peer on the same job, and its time."""
     # Where a point lies on a sample to within rounding, its neighbour's NaN may or may not count.
@@ -160,7 +169,9 @@ def measure(job: Job) -> tuple[float, str, float] | None:
     peers = {name: peer for name, peer in job.peers.items() if is_same_job(peer, job)}
     if not peers:
         return None
-    ms = best_ms({"resamp": job.ours, **peers}, rounds=3, burst=0.02, rest=0.08)
+    ms = best_ms(
+        {"resamp": lambda: as_a_new_shape(job.ours), **peers}, rounds=3, burst=0.02, rest=0.08
+    )
     fastest = min(peers, key=ms.__getitem__)
     return ms["resamp"], fastest, ms[fastest]
 

@@ -132,7 +132,7 @@ def resize(
                 sizes is None or ((len(sizes),) if is_plain else _frozen(sizes)),
                 axes is None or _frozen(axes),
             )
-            known = call_cache.calls.get(key)
+            known = call_cache.kinds.get(key)
         except (TypeError, ValueError):  # an odd argument: the checks below will name it
             key = None
     if known is None:
@@ -145,7 +145,7 @@ def resize(
         dtype = dtypes.native(x.dtype)
         known = spec.for_type(dtype), planner_for(spec, dtype, dtype), resized_axes(spec, x.ndim)
         if key:
-            call_cache.remember(key, known)
+            call_cache.remember(key, known, call_cache.kinds)
     spec, planner, axes = known
     sizes = sizes if key and is_plain else spec.sizes
     if nodata is not None:

@@ -46,6 +46,12 @@ class _Arena:
 _free: list[_Arena] = []  # taking one and putting it back are atomic, so threads need no lock
 
 
+def forget_tables() -> None:
+    """Have the next call plan again, even if it repeats the last."""
+    for arena in _free:
+        arena.planned = None
+
+
 def most_cost(threads: int) -> int:
     """Up to which a planner runs the job itself."""
     return launch.COST_BETWEEN_SIGNALS if threads == 1 else 2 * launch.COST_PER_THREAD

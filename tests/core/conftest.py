@@ -34,6 +34,7 @@ class Kernels(list):
     def forget(self):
         self.clear()
         call_cache.calls.clear()
+        call_cache.kinds.clear()
         resize._remembered_planner.cache_clear()
 
     def launch(self, x, threads=1, **attributes):
@@ -44,7 +45,7 @@ class Kernels(list):
             patch.setattr(launch, "COST_PER_THREAD", -1)
             patch.setattr(launch.Launch, "__call__", lambda self, *_: made.append(self))
             resamp.resize(x, threads=threads, **attributes)
-        planning._free.clear()
+        planning.forget_tables()
         return made[0]
 
 

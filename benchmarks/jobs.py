@@ -1,0 +1,186 @@
+"""Users' jobs, in which each call has a shape or a matrix of its own.
+
+python benchmarks/jobs.py [J1 J4 ...]
+"""
+
+from __future__ import annotations
+
+from timing import THREADS, print_row  # isort: skip
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import SimpleITK as sitk
+import torch
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+from torch.nn.functional import affine_grid, grid_sample, interpolate
+
+import resamp
+
+ROUNDS = 7
+SQUARE = (224, 224)
+rng = np.random.default_rng(12)
+
+# One input's calls by contender: ours first, then the peer that its result is checked against.
+Calls = dict[str, Callable[[], Any]]
+
+
+class Job(NamedTuple):
+    title: str
+    inputs: Callable[[], Iterator[Calls]]
+    per_round: int
+    threads: int
+    target: float
+    mean_difference: float | None
+
+
+def crops(channels: tuple[int, ...], ours: dict[str, Any], name: str, peer: Any) -> Any:
+    def inputs() -> Iterator[Calls]:
+        picture = rng.integers(256, size=(500, 500, *channels), dtype=np.uint8)
+        while True:
+            height, width = rng.integers(150, 500, 2)
+            x = picture[:height, :width]
+            yield {
+                "resamp": lambda x=x: resamp.resize(
+                    x, sizes=SQUARE, axes=(0, 1), threads=1, **ours
+                ),
+                name: lambda x=x: peer(x),
+            }
+
+    return inputs
+
+
+def torch_antialiased(x: Any) -> Any:
+    batch = torch.from_numpy(x).movedim(2, 0).unsqueeze(0)
+    return interpolate(batch, SQUARE, mode="bilinear", antialias=True)[0].movedim(0, 2)
+
+
+def turned_pictures() -> Iterator[Calls]:
+    x = cv2.blur(rng.integers(256, size=(512, 512, 3), dtype=np.uint8), (7, 7))
+    while True:
+        m = cv2.getRotationMatrix2D((256, 256), rng.uniform(-30, 30), rng.uniform(0.8, 1.25))
+        yield {
+            "resamp": lambda m=m: resamp.warp(x, m, axes=(0, 1), forward=True, threads=1),
+            "OpenCV": lambda m=m: cv2.warpAffine(x, m, (512, 512)),
+        }
+
+
+def turned_volumes() -> Iterator[Calls]:
+    x, middle = rng.random((128,) * 3, np.float32), np.full(3, 63.5)
+    batch, image = torch.from_numpy(x).reshape(1, 1, *x.shape), sitk.GetImageFromArray(x)
+    while True:
+        turn = Rotation.from_euler("xyz", rng.uniform(-0.3, 0.3, 3)).as_matrix()
+        m = np.column_stack([turn, middle - turn @ middle])
+        theta = torch.tensor(np.pad(turn, ((0, 0), (0, 1)))[None], dtype=torch.float32)
+        transform = sitk.AffineTransform(turn.flatten(), m[:, 3])
+        yield {
+            "resamp": lambda m=m: resamp.warp(x, m, threads=THREADS),
+            "torch": lambda theta=theta: grid_sample(
+                batch, affine_grid(theta, list(batch.shape), False), align_corners=False
+            )[0, 0],
+            "SimpleITK": lambda transform=transform: sitk.Resample(image, transform),
+        }
+
+
+def atlases() -> Iterator[Calls]:
+    """Each voxel has the label of the nearest of 100 points."""
+    voxels = np.moveaxis(np.indices((160,) * 3), 0, -1)
+    x = KDTree(rng.uniform(0, 160, (100, 3))).query(voxels, workers=THREADS)[1].astype(np.uint8)
+    while True:
+        given = {"sizes": rng.integers(224, 256, 3).tolist(), "threads": THREADS}
+        yield {
+            "resamp": lambda given=given: resamp.resize(x, mode="label", **given),
+            "our linear": lambda given=given: resamp.resize(x, mode="linear", **given),
+        }
+
+
+def feature_maps() -> Iterator[Calls]:
+    while True:
+        height, width = rng.integers(7, 61, 2).tolist()
+        x, sizes = rng.random((2, 128, height, width), np.float32), (2 * height, 2 * width)
+        planar = torch.from_numpy(x)
+        interleaved = planar.contiguous(memory_format=torch.channels_last)
+        yield {
+            "resamp": lambda x=x, sizes=sizes: resamp.resize(
+                x, sizes=sizes, axes=(2, 3), mode="linear", threads=THREADS
+            ),
+            "torch": lambda x=planar, sizes=sizes: interpolate(x, sizes, mode="bilinear"),
+            "torch, channels last": lambda x=interleaved, sizes=sizes: interpolate(
+                x, sizes, mode="bilinear"
+            ),
+        }
+
+
+FILTERED = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
+JOBS = {
+    "J1": Job(
+        "RGB crops of 150–500 px to 224², linear, antialiased",
+        crops((3,), FILTERED, "torch", torch_antialiased), 200, 1, 1.5, 0.5,
+    ),
+    "J2": Job(
+        "the same, not antialiased",
+        crops((3,), {"mode": "linear"}, "OpenCV", lambda x: cv2.resize(x, SQUARE)), 200, 1, 1, 0.5,
+    ),
+    "J3": Job(
+        "the same crops of a mask, nearest",
+        crops(
+            (), {"mode": "nearest", "like": "opencv"},
+            "OpenCV", lambda x: cv2.resize(x, SQUARE, interpolation=cv2.INTER_NEAREST),
+        ), 200, 1, 1, 0,
+    ),
+    "J4": Job("512² RGB through an affine matrix", turned_pictures, 30, 1, 1, 0.5),
+    "J5": Job("128³ float32 through an affine matrix", turned_volumes, 3, THREADS, 10, 1e-3),
+    "J6": Job("a 160³ label map × 1.5, label mode", atlases, 3, THREADS, 0.33, None),
+    "J7": Job("feature maps of 7 to 60 px × 2, linear", feature_maps, 20, THREADS, 1.3, 1e-4),
+}  # fmt: skip
+
+
+def microseconds(calls: list[Callable[[], Any]]) -> float:
+    time.sleep(0.05)  # another library's threads may still be spinning
+    start = time.perf_counter()
+    for call in calls:
+        call()
+    return (time.perf_counter() - start) / len(calls) * 1e6
+
+
+def race(job: Job) -> tuple[float, str, float, float]:
+    """Of the median round: our time, the fastest peer, its time, and ours when calls repeat."""
+    cv2.setNumThreads(job.threads)
+    torch.set_num_threads(job.threads)
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(job.threads)
+    inputs, rounds = job.inputs(), []
+    for _ in range(job.per_round):
+        ours, theirs, *_ = (call() for call in next(inputs).values())
+        difference = np.abs(np.asarray(theirs, float) - ours).mean()
+        if job.mean_difference is not None and difference > job.mean_difference:
+            raise SystemExit(f"{job.title}: we differ from the peer by {difference:.2g}")
+    for _ in range(ROUNDS):
+        batch = [next(inputs) for _ in range(job.per_round)]
+        times = {name: microseconds([calls[name] for calls in batch]) for name in batch[0]}
+        mine, fastest = times.pop("resamp"), min(times, key=times.__getitem__)
+        thrice = microseconds([calls["resamp"] for calls in batch for _ in range(3)])
+        rounds.append((mine, fastest, times[fastest], (3 * thrice - mine) / 2))
+    return sorted(rounds, key=lambda found: found[2] / found[0])[ROUNDS // 2]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="J1", default=list(JOBS))
+    heads = ["", "Job", "Threads", "resamp, µs", "If repeated", "Fastest peer", "Ratio", "Target"]
+    print_row(heads, is_header=True)
+    for key in parser.parse_args().jobs:
+        job = JOBS[key]
+        mine, peer, theirs, repeated = race(job)
+        ratio = theirs / mine
+        times = f"{mine:,.0f}", f"{repeated:,.0f}", f"{peer} {theirs:,.0f}"
+        verdict = f"**{ratio:.2f}×**", f"{job.target}×" + " missed" * (ratio < job.target)
+        print_row([key, job.title, job.threads, *times, *verdict])
+
+
+if __name__ == "__main__":
+    main()
