@@ -20,7 +20,7 @@ def __getattr__(name: str) -> object:
 def main() -> None:
     if len(sys.argv) == 2 and sys.argv[1] in HELP_FLAGS:
         return print(HELP)
-    # Nothing here multiplies large matrices, and BLAS starts its threads when NumPy is imported.
+    # Convolutions use our own threads, and BLAS starts its threads when NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(100_000)

@@ -98,7 +98,7 @@ def _summary_row(facts: dict[str, Any]) -> list[str]:
 
 
 def _show_profile(records: list[dict[str, Any]]) -> None:
-    engines = {"resamp": "resamp kernels", "reference": "onnx reference", "control": "its graph"}
+    engines = {"resamp": "resamp kernels", "reference": "NumPy", "control": "its graph"}
     rows = [["node", "operator", "run by", "calls", f"{'ms':>10}"]]
     for record in records:
         numbers = f"{record['calls']:5}", f"{record['ms']:10.3f}"

@@ -12,9 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from resamp.core.errors import ResampError
 from resamp.core.settings import using
-from resamp.formats.common.atomic import check_name
-from resamp.formats.common.folders import refuse_overlap, refuse_replacing
-from resamp.formats.common.sources import is_path, name_of
 
 if TYPE_CHECKING:
     from resamp.graph.model import Model
@@ -85,6 +82,9 @@ def run_files(
 
     The further keywords are the command's other flags. As there, ``overwrite`` is off.
     """
+    from resamp.formats.common.atomic import check_name
+    from resamp.formats.common.folders import refuse_overlap, refuse_replacing
+    from resamp.formats.common.sources import is_path, name_of
     from resamp.graph.files.data_sets import verdicts
     from resamp.graph.files.inputs import split_name
     from resamp.graph.files.running import run_on_files

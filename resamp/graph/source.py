@@ -47,6 +47,8 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
 
 def _complete(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     """Protobuf has no end mark: a file cut between two fields parses without complaint."""
+    if not model.HasField("graph") and not model.producer_name and not model.opset_import:
+        raise ResampError(f"{name} is not an ONNX model: give a tensor to `run` as an input")
     if not model.graph.output:
         missing = "outputs" if model.HasField("graph") else "graph"
     elif not model.opset_import:

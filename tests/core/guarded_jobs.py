@@ -41,7 +41,8 @@ def guarded_scratch(size):
 def main(types):
     global at_end
     keep = records.Packed._keep
-    records.Packed._keep = lambda self, array: keep(self, guarded(array))
+    # A planner's table of kernels starts empty and is filled later, so a copy would not do.
+    records.Packed._keep = lambda self, array: keep(self, guarded(array) if array.any() else array)
     launch.aligned, launch.SCRATCH_KEPT = guarded_scratch, -1
     # Each call gets an arena of just the size that its planner asks for, and no scratch in it.
     arena = planning._Arena

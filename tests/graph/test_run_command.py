@@ -256,7 +256,7 @@ def test_a_dry_run_prints_shapes_and_writes_nothing(here):
 def test_the_profile_says_what_ran_each_node():
     arguments = [saved(TWO), "-i", "x=1,2", "-i", "scales=2", "--profile"]
     resize, shape = ran(*arguments).stdout.splitlines()[-2:]
-    assert "Resize" in resize and "resamp kernels" in resize and "onnx reference" in shape
+    assert "Resize" in resize and "resamp kernels" in resize and "NumPy" in shape
     records = json.loads(ran(*arguments, "--json").stdout)["profile"]
     assert [(r["op"], r["engine"], r["calls"]) for r in records] == [
         ("Resize", "resamp", 1),
