@@ -88,6 +88,8 @@ def test_a_command_is_a_method_and_a_flag_is_a_keyword(page, tmp_path, monkeypat
             continue
         if words[0] == "cache":
             continue
+        # A budget counts the whole process, which here holds what other tests left.
+        words = ["8G" if word == "400M" else word for word in words]
         monkeypatch.chdir(shell)
         typed = [
             each for word in words for each in (sorted(glob.glob(word)) if "*" in word else [word])

@@ -173,6 +173,7 @@ def test_any_region_has_the_bits_of_the_whole(rng, monkeypatch, axes, make):
 
 def test_alpha_needs_no_whole_float_copy():
     pixels = np.full((4000, 4000, 4), 77, np.uint8)
+    pixels.flags.writeable = False  # or the step would copy them
     with_alpha(pixels[:64]).resize(scale=0.25).to_numpy()
     tracemalloc.start()
     result = with_alpha(pixels).resize(scale=0.25, threads=2).to_numpy()

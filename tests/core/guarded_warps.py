@@ -16,7 +16,7 @@ WILD = [0, 1, -1, 0.01, 1e9, -1e30, 1e-300]
 def main():
     keep = records.Packed._keep
     records.Packed._keep = lambda self, array: keep(self, guarded(array))
-    launch._aligned, launch._SCRATCH_KEPT = guarded_scratch, -1
+    launch.aligned, launch.SCRATCH_KEPT = guarded_scratch, -1
     rng = np.random.default_rng(12)
     for number in range(200):
         guarded_jobs.at_end = number % 2 == 0
