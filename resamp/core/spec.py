@@ -147,7 +147,7 @@ class SampleSpec:
 
     With ``in_voxels`` a point is an array index, not a fraction in −1..1. The padding mode
     ``"itk"`` needs that: it is border inside [−0.5, n − 0.5), ``fill`` outside, and its nearest
-    rounds halves up.
+    rounds halves up. The mode ``"fill"`` is zeros, but holding ``fill``; ``"zeros"`` ignores it.
     """
 
     mode: str = "linear"
