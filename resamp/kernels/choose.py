@@ -10,7 +10,7 @@ from resamp.kernels.compiler import step
 from resamp.kernels.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED
 from resamp.kernels.tables import quotient
 
-ROW_COST = 20  # to start blending a row
+ROW_COST = 12  # to start blending a row
 _FETCH_COST = 1.5  # to bring one vector into a band
 _MOST_SHORT_VECTORS = 16
 _LONGEST_TRANSPOSED_WINDOW = 1 << 14
@@ -40,7 +40,7 @@ def way_across(setup: Any, line: Any, channels: int, lanes: int) -> Any:
     cost, way = vectors * (taps * (1 + 0.2 * (kind == 6) + 0.5 * (kind == 3)) + 1.5), PIXELWISE
     converting = vectors * taps * 0.7
     if is_single & (channels == 1) & (taps < line.length) & (line.length < 1 << 29):
-        cost, way = outputs * ((taps + 1 >> 1) + 0.2), GATHERED
+        cost, way = (outputs + lanes) * ((taps + 1 >> 1) + 0.2), GATHERED
         converting = outputs * (taps + 1 >> 1) * 0.4
     direct_cost, direct, window, advance = cost + (1 - setup.is_real) * converting, way, 0, 0
 

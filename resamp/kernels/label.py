@@ -9,7 +9,7 @@ from typing import Any
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
-from resamp.kernels.memory import holding, load, shifted, store
+from resamp.kernels.memory import address_of, holding, load, shifted, store
 from resamp.kernels.nearest import copy
 from resamp.kernels.records import LabelJob
 from resamp.kernels.vector import (
@@ -130,10 +130,11 @@ def rows(target: Target, bits: str) -> Entry:
     return _rows(bits, make_row)
 
 
-def majority(target: Target, bits: str) -> Entry:
+def majority(target: Target, bits: str, fixed_taps: int) -> Entry:
     """Where at most two regions meet, the lowest or the highest label has more than half of the
     weight. That is found in vectors, laid out as for ``across.permuted``, first down the lines and
-    then across; only the other outputs need a vote. Rows are at least one vector long."""
+    then across; only the other outputs need a vote. Rows are at least one vector long.
+    ``fixed_taps``, unless it is 0, spares the loops over the taps."""
     lanes = target.lanes("float32")
     labels, shares, indices = (Zeros(name, lanes) for name in ("uint32", "float32", "int32"))
     stored, permute = Zeros(bits, lanes), permute_for(target)
@@ -149,8 +150,9 @@ def majority(target: Target, bits: str) -> Entry:
             for line in range(1, count):
                 found = load(shifted(source + start, offsets[line]), labels)
                 low, high = at_most(low, found), at_least(high, found)
-            low_share = high_share = shares
-            for line in range(count):
+            is_mixed = not all_lanes(low == high)
+            low_share = high_share = splat(1 - is_mixed, shares)
+            for line in range(count * is_mixed):
                 found = load(shifted(source + start, offsets[line]), labels)
                 weight = splat(weights[line], shares)
                 low_share = low_share + where(found == low, weight, 0)
@@ -166,7 +168,7 @@ def majority(target: Target, bits: str) -> Entry:
         label: Vector, found: Pointer, each: int, groups: Any, picks: Vector, weights: Pointer
     ) -> Vector:
         total = shares
-        for tap in range(groups.taps.width):
+        for tap in range(fixed_taps or groups.taps.width):
             place = found + tap * groups.channels
             is_it = permute(load(place, labels), picks) == label
             share = permute(load(holding(place + 2 * each, shares), shares), picks)
@@ -178,7 +180,11 @@ def majority(target: Target, bits: str) -> Entry:
         job: Any, table: Pointer, source: Pointer, out: Pointer, lines: Any, spare: Pointer
     ) -> None:
         groups, channels, total = job.groups, job.channels, job.columns * job.channels
-        lows, each, width = holding(spare, labels), job.source_length + lanes, groups.taps.width
+        lows, each, width = (
+            holding(shifted(spare, -address_of(spare) & 63), labels),
+            job.source_length + 2 * lanes & -lanes,
+            fixed_taps or groups.taps.width,
+        )
         made, weights = holding(lows + 5 * each, stored), holding(groups.taps.weights, shares)
         summarise(source, lines, job.source_length, lows, each)
         at = group = 0

@@ -44,7 +44,10 @@ def plan(target: Target) -> Entry:
             )
             by_lane = weights_of(arena, columns, weights)
             groups = placed(arena, Columns(by_lane, channels, 0, advance, windows, picks))
-            each, buffers = 6, 20 * (length + lanes) + 4 * (columns.outputs * channels + lanes)
+            each, buffers = (
+                6,
+                64 + 20 * (length + 2 * lanes) + 4 * (columns.outputs * channels + lanes),
+            )
         while slots <= 2 * min(taps, 1 << min(8 * size, 60)):
             slots *= 2
         votes = Votes(slots, setup.is_signed << 8 * size - 1, setup.is_float)
@@ -62,7 +65,7 @@ def plan(target: Target) -> Entry:
             votes=placed(arena, votes),
         )
         units, buffers = planes.outputs * rows.outputs, buffers + 8 * (3 * slots + 2 * lines)
-        kernel = kernel_in(arena, setup, MAJORITY if in_vectors else VOTED)
+        kernel = kernel_in(arena, setup, MAJORITY + (columns.width == 2) if in_vectors else VOTED)
         cost = units * columns.outputs * channels * each
         launch(arena, tile, (kernel, placed(arena, job), units, cost, buffers), source, out)
 

@@ -53,6 +53,7 @@ _PREFETCH_BYTES = 3072
 _ROWS_PER_BLOCK = 128  # of the input, where each block redoes its overlap with the one before
 # Elements of a row in one strip: long enough to prefetch well, short enough to stay in the cache.
 _STRIP_ELEMENTS = 2048
+_SHORT_ROW, _TALL_BAND = 128, 16
 _NARROWEST_STRIP = 512  # when there are too few rows to go round the threads
 
 
@@ -207,14 +208,17 @@ def plan(target: Target) -> Entry:
         slot, column_taps, each, windows, picks, columns, unit = pass_across(
             arena, setup, tile, line, (way, window, advance, reads_input + 0)
         )
-        across, band_rows = 0, 1
+        across, across_rows = 0, 1
         if tile.columns:
-            across, band_rows = kernel_in(arena, setup, slot), lanes if way == TRANSPOSED else 4
+            across, across_rows = kernel_in(arena, setup, slot), lanes if way == TRANSPOSED else 4
         bands = quotient(planes.outputs * row.outputs + lanes - 1, lanes)
         wanted = quotient(tile.threads + bands - 1, bands)
         strips, strip_count, most_read, most_made = cut_strips(
             arena, tile, columns, each if tile.columns else 1, line.held * channels, wanted, unit
         )
+        # Short rows come in tall bands: reading a row just after it was written stalls the CPU.
+        is_short = tile.columns * (max(most_read, most_made) <= _SHORT_ROW)
+        band_rows = max(across_rows, _TALL_BAND * is_short)
         band_stride = padded((most_read + 2 * lanes) * real_size)
         ring_stride = padded((most_made + lanes) * real_size)
 
@@ -291,6 +295,7 @@ def plan(target: Target) -> Entry:
             block_rows=block_rows,
             blocks=blocks,
             band_rows=band_rows,
+            across_rows=across_rows,
             band_offsets=band_offsets,
             source_size=setup.source_size,
             out_size=setup.out_size,

@@ -106,6 +106,7 @@ class SeparableJob(NamedTuple):
     block_rows: int
     blocks: int
     band_rows: int
+    across_rows: int  # that one call of the pass across takes
     band_offsets: Int64s
     source_size: int
     out_size: int

@@ -42,7 +42,7 @@ def resize_block(
         slot = ring + (made & job.after.slot_mask) * job.after.stride
         band, stride = scratch if job.across else slot, job.before.stride
         if route == NEITHER:
-            invoke(job.across, job.columns, strip, first_plane, job.used_rows + made, slot, spare)
+            band, stride = first_plane, 0
         elif route == ROWS_ONLY:
             invoke(
                 job.fetch, job.before.taps, made, made + count, band, stride, first_plane, length
@@ -60,8 +60,12 @@ def resize_block(
                     invoke(job.fetch, job.planes, plane, plane + 1, place, 0, start, length)
                     deep_made += 1
                 invoke(job.mix, job.before.taps, k, k + 1, target, 0, deep, length)
-        if job.across and route != NEITHER:
-            invoke(job.across, job.columns, strip, band, job.band_offsets, slot, spare)
+        k = 0
+        while job.across and k < count:
+            offsets = job.used_rows + (made + k) if route == NEITHER else job.band_offsets
+            place = slot + k * job.after.stride
+            invoke(job.across, job.columns, strip, band + k * stride, offsets, place, spare)
+            k += job.across_rows
         made, top = made + count, row
         while row < bottom and job.after.highest[row] < made:
             row += 1

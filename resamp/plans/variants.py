@@ -28,7 +28,10 @@ def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[An
         ]
     if way == "label":
         bits = raw_bits(dtype)
-        return [("label.rows", bits), only(dtype.itemsize <= 4, "label.majority", bits)]
+        return [
+            ("label.rows", bits),
+            *(only(dtype.itemsize <= 4, "label.majority", bits, taps) for taps in (0, 2)),
+        ]
     slots = [("separable.units",), only(permutes and is_single, "blend_bytes.rows")]
     for pair in ((name, real), (real, real), (real, out)):
         slots += [("blend.rows", *pair, real)]
