@@ -109,7 +109,9 @@ class WrappedPlan(Plan):
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
         """Each thread holds a slab that is converted for the inner plan, and its result."""
-        return min(threads * SLAB_BYTES, BYTES_PER_ELEMENT * (size(needed) + size(region)))
+        slabs = min(threads * SLAB_BYTES, BYTES_PER_ELEMENT * (size(needed) + size(region)))
+        element = (slice(0, 1),) * len(self.inner.in_shape)  # which costs a filter's whole table
+        return slabs + threads * self.inner.scratch_bytes(element, element, 1)
 
     def _inner_source(self, region: Region) -> Region:
         return self.inner.source_region(_all_samples(region, self.after.axis, self.inner.out_shape))

@@ -23,7 +23,8 @@ from resamp.plans.roles import Roles
 from resamp.plans.strides import is_packed
 from resamp.runtime.threads import default_threads
 
-_BYTES_PER_TAP = 48  # in a planner's tables, and in the four rows of a band
+_BYTES_PER_TAP = 96  # in a planner's tables, and in a ring of rows
+_BAND_BYTES = 32  # for each element of a row
 
 _remembered_planner = functools.lru_cache(64)(Planner)
 
@@ -112,9 +113,14 @@ class ResizePlan(Plan):
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
         moved = size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize
         # Tables are cut to size, but no cut shortens one output's filter.
-        return moved // 8 + _BYTES_PER_TAP * sum(
-            taps.tap_count(axis, self.spec) for axis in self.maps
+        counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
+        roles = self.method[1] if self.method else None
+        band = (
+            size(needed[roles.packed + 1 :]) * counts[roles.packed]
+            if roles and roles.columns
+            else 0
         )
+        return moved // 8 + _BYTES_PER_TAP * sum(counts) + _BAND_BYTES * band
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None

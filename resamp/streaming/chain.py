@@ -21,6 +21,7 @@ Trace = list[Region]
 
 # Below this, the cost of a tile is Python's, not the pixels'.
 LEAST_TILE = 4 * 2**20
+_MOST_FOR_LOADING = 24 << 20
 
 
 class Chain:
@@ -217,8 +218,11 @@ class Chain:
         """Run each step on zeros, so that its code is resident before memory is measured."""
         for step in self.steps:
             element = tuple(slice(n // 2, n // 2 + 1) for n in step.shape)
-            zeros = np.zeros(extent(step.plan.source_region(element)), step.source.dtype)
-            step.plan.run(zeros, element, None, step.threads)
+            needed = step.plan.source_region(element)
+            # A very long filter could break the budget before it is checked.
+            if step.plan.scratch_bytes(needed, element, 1) < _MOST_FOR_LOADING:
+                zeros = np.zeros(extent(needed), step.source.dtype)
+                step.plan.run(zeros, element, None, step.threads)
 
 
 def _is_plain(data: Array | LazyArray) -> bool:

@@ -77,3 +77,16 @@ def test_the_least_budget_holds_and_gives_the_in_memory_bits(job, volume, monkey
     monkeypatch.setattr("resamp.streaming.budget.SMALL", 2**40)
     succeeds(command, source, "whole.npy", *(flag for flag in flags if "levels" not in flag))
     assert_same_bits(resamp.read(out).data, np.load("whole.npy"))
+
+
+@pytest.mark.parametrize("shape", [(1, 2_000_000), (2_000_000, 1), (700_000, 2, 2)])
+def test_a_filter_of_millions_of_taps_is_refused_in_time_and_then_fits(shape):
+    np.save("in.npy", np.ones(shape, np.uint8))
+    sizes = ",".join("1" * len(shape))
+    job = ["resize", "in.npy", "out.npy", "--shape", sizes, "--mode", "cubic"]
+    refusal, peak = run(*job, "--max-memory=100M")
+    assert refusal.returncode == 2 and peak <= 100 * 2**20
+    least = int(re.search(r"least that would do is --max-memory (\d+)M", refusal.stderr)[1])
+    result, peak = run(*job, f"--max-memory={least}M")
+    assert result.returncode == 0 and peak <= least * 2**20, result.stderr
+    assert np.load("out.npy").item() == 1
