@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core import dtypes
+from resamp.core import dtypes, taps
 from resamp.core.arrays import Array
 from resamp.core.coordinates import axis_maps
 from resamp.core.errors import ResampError
@@ -49,7 +49,9 @@ class ArrayResize:
         """The one call that does all of it, if its tables are surely small."""
         spec, maps = self._spec, self._maps
         method = method_for(maps, self._planner, self._planner.dtype)
-        if not method or spec.crops:
+        if not method:
+            return None
+        if spec.crops and any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
             return None
         planner, roles = method
         longest = max(x.shape + out.shape) * math.prod(

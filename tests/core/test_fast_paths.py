@@ -186,6 +186,16 @@ def test_labels_with_a_clear_majority_need_no_vote(kernels, dtype, sizes, block)
     assert kernels.names() == {"label.rows"}
 
 
+@pytest.mark.parametrize("mode", ["nearest", "cubic"])
+def test_a_crop_within_the_input_is_one_call(monkeypatch, mode):
+    x, given = data((70, 300, 3), "float32"), {"sizes": [21, 95], "axes": [0, 1], "mode": mode}
+    given |= {"coordinate_transformation_mode": "tf_crop_and_resize", "roi": [0.8, 0.1, 0.3, 0.6]}
+    plan = ResizePlan(x.shape, x.dtype, resize_spec(**given))
+    expected = plan.run(x, whole(plan.out_shape))
+    monkeypatch.setattr(ResizePlan, "run", None)
+    assert resamp.resize(x, **given).tobytes() == expected.tobytes()
+
+
 def test_fortran_order_is_resized_where_it_lies(monkeypatch):
     x, attributes = (
         np.asfortranarray(data((20, 30, 40), "int16")),
