@@ -212,3 +212,13 @@ def test_a_lazy_image_keeps_the_arrays_of_its_call():
     flow += 1
     for image, values in zip(images, expected, strict=True):
         assert_same_bits(image.to_numpy(), values)
+
+
+def test_a_detached_output_does_not_take_another_headers_data_file(tmp_path):
+    x, out, renamed = np.ones((4, 6), np.uint8), tmp_path / "out.nhdr", tmp_path / "in.nhdr"
+    resamp.write(out, x)
+    resamp.write(out, 2 * x)  # its own data file may be replaced
+    out.rename(renamed)
+    with pytest.raises(resamp.ResampError, match="holds the data of"):
+        resamp.open(renamed).resize(scale=0.5).write(out)
+    np.testing.assert_array_equal(resamp.read(renamed).data, 2 * x)

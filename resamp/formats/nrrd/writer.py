@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -46,6 +47,17 @@ def _data_path(image: Raster, options: WriteOptions) -> str | None:
     return stem + _DATA_SUFFIXES[_encoding(image, options)] if suffix.lower() == ".nhdr" else None
 
 
+def _refuse_anothers_data(data: Path, own: Path) -> None:
+    """A renamed header still names its old data file, which this output's name would take."""
+    if not data.is_file():
+        return
+    line = re.compile(rb"(?mi)^data ?file: *(\./)?" + re.escape(os.fsencode(data.name)) + rb"\s*$")
+    for other in data.parent.glob("*.[nN][hH][dD][rR]"):
+        is_own = own.exists() and other.exists() and other.samefile(own)
+        if other.is_file() and not is_own and line.search(other.read_bytes()):
+            raise ResampError(f"{data} holds the data of {other}: choose another output name")
+
+
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, scaled = real_values(image)
     image, retyped = widened(image, WIDER)
@@ -58,6 +70,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
                 "choose a name in UTF-8 with no control character, or write .nrrd"
             )
         check_target(data_path, options.overwrite)
+        _refuse_anothers_data(Path(data_path), Path(options.path))
     image, reframed = _with_lps_vectors(image)
     geometry = image._measured()
     if "nrrd" not in image.metadata:
