@@ -7,6 +7,7 @@ import numpy as np
 from numpy import float32, float64
 from numpy.typing import NDArray
 
+from resamp.core.coordinates import untouched
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset, Ratio
@@ -28,7 +29,7 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
 def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     """An axis of scale 1 is copied, whatever its roi; with antialias, any that keeps its length."""
     maps = [
-        rules.left_alone(axis)
+        untouched(axis.length)
         if axis.ratio == (1, 1) or (spec.antialias and axis.out_length == axis.length)
         else axis
         for axis in maps

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.core.coordinates import fitted_lengths
+from resamp.core.coordinates import fitted_lengths, untouched
 from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec, Scaled
 
@@ -159,14 +159,10 @@ FITTED_AS_SIZES = FitRule(exactly_fitted, keeps_scale=False)
 PLAIN_MODES = ("half_pixel", "pytorch_half_pixel", "asymmetric")
 
 
-def left_alone(axis: AxisMap) -> AxisMap:
-    return AxisMap(axis.length, axis.length, untouched=True)
-
-
 def copy_when_shape_is_kept(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     """4 × 1.1 has 4 samples, and some libraries take that for nothing to do."""
     if all(axis.out_length == axis.length for axis in maps):
-        return [left_alone(axis) for axis in maps]
+        return [untouched(axis.length) for axis in maps]
     return maps
 
 

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 from numpy import float32, float64
 
+from resamp.core.coordinates import untouched
 from resamp.core.spec import AxisMap, Convention, ResizeSpec, line_of
 from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset
@@ -33,7 +34,7 @@ def adjust_map(axis: AxisMap, spec: ResizeSpec) -> AxisMap:
     if axis.untouched or spec.crops or spec.mode == "nearest":
         return axis
     if axis.out_length == axis.length and (spec.antialias or spec.mode != "cubic"):
-        return rules.left_alone(axis)
+        return untouched(axis.length)
     if spec.antialias and spec.coordinate_transformation_mode == "align_corners":
         # The antialiased kernels take align_corners' step, and half_pixel's start.
         step = axis.step if axis.out_length > 1 else Fraction(0)
