@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from resamp.api.batches import batch
     from resamp.api.comparing import compare, identify
     from resamp.api.describing import info
-    from resamp.api.image import Image, read, write
-    from resamp.api.image import open as open
+    from resamp.api.image import Image
     from resamp.api.models import infer_shapes, load_model, run, run_files
+    from resamp.api.opening import open as open
+    from resamp.api.opening import read, write
     from resamp.core.choices import CHOICES
     from resamp.core.raster import Geometry
     from resamp.core.settings import limits
@@ -40,7 +41,8 @@ _HOMES = {
     "api.batches": ("batch",),
     "api.comparing": ("compare", "identify"),
     "api.describing": ("info",),
-    "api.image": ("Image", "open", "read", "write"),
+    "api.image": ("Image",),
+    "api.opening": ("open", "read", "write"),
     "api.models": ("infer_shapes", "load_model", "run", "run_files"),
     "core.choices": ("CHOICES",),
     "core.raster": ("Geometry",),

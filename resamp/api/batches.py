@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from resamp.api import image as images
+from resamp.api import opening
 from resamp.api.writing import Written
 from resamp.core import settings
 from resamp.core.arguments import one_of
@@ -78,7 +78,7 @@ def batch(
             raise _Stopped
 
     def carry_out(source: str) -> Written:
-        image = images.open(source, **reading)
+        image = opening.open(source, **reading)
         result = image._then(operation, None)
         # Pictures are held whole, so those too large to be held side by side take turns.
         is_large = 3 * sum(each.size * each.dtype.itemsize for each in (image, result)) > room

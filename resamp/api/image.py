@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,20 +14,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from resamp.api import writing
 from resamp.core import description
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.extras import optional
 from resamp.core.raster import Raster
-from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file
-from resamp.formats.common.destination import unusable
-from resamp.formats.common.registry import format_for
 from resamp.formats.common.sources import (
     Source,
     as_raster,
-    is_path,
     kept_for_later,
-    name_of,
-    open_source,
 )
 from resamp.operations.codes import warn_of_label_name
 from resamp.operations.job import Operation
@@ -91,7 +84,7 @@ class Image(Raster):
         A declared label map takes label mode. ``nodata`` is the stored value that gets no weight:
         by default the file's own, and with ``"none"`` there is none.
         """
-        return self._then(Resize(**_keywords(locals(), "threads")), threads)
+        return self._then(Resize(**keywords_of(locals(), "threads")), threads)
 
     def warp(
         self,
@@ -116,7 +109,7 @@ class Image(Raster):
         ``transforms`` are in antsApplyTransforms' order. Among them an image is a displacement
         field, and a 4×4 array is a FLIRT matrix, as the same numbers in a file are.
         """
-        keywords = _keywords(locals(), "threads")
+        keywords = keywords_of(locals(), "threads")
         from resamp.operations.warp import Warp
 
         return self._then(Warp(**keywords), threads)
@@ -137,7 +130,7 @@ class Image(Raster):
 
         Percentiles are found when the values or the metadata are first needed.
         """
-        keywords = _keywords(locals(), "threads")
+        keywords = keywords_of(locals(), "threads")
         from resamp.operations.clip import Clip
 
         return self._then(Clip(**keywords), threads)
@@ -165,7 +158,7 @@ class Image(Raster):
         work, and one ``ResampWarning`` names any metadata that it cannot carry. The result has
         the keys of the commands' ``--json``.
         """
-        return self._write(**_keywords(locals()))
+        return self._write(**keywords_of(locals()))
 
     def to_numpy(self) -> Array:
         """The stored values. Real ones are ``scaling``'s slope × these + its intercept."""
@@ -247,7 +240,7 @@ class Image(Raster):
         if self._name:
             warn_of_label_name(self._name, step.sketch)
         image, result = Image.__new__(Image), step.sketch.result
-        inputs = _stamps([Chain(step.sketch.source.data).path, *operation.files])
+        inputs = stamps([Chain(step.sketch.source.data).path, *operation.files])
         vars(image).update(axes=result.axes, geometry=result.geometry, _name=self._name)
         vars(image).update(_step=step, _inputs=inputs | dict(self._inputs))
         return image
@@ -257,7 +250,7 @@ class Image(Raster):
         return writing.write(self._last(), self._name, self._inputs, **keywords)
 
 
-def _keywords(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
+def keywords_of(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in ("self", *without)}
 
 
@@ -266,72 +259,5 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status and (status.st_size, status.st_mtime_ns)
 
 
-def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:
+def stamps(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:
     return {os.path.abspath(path): _stamp(path) for path in paths if os.path.exists(path)}
-
-
-def open(
-    source: Source,
-    series: int | str | None = None,
-    layout: str | None = None,
-    auto_orient: bool = True,
-) -> Image:
-    """Read the header of a file, a folder, a URL, bytes or a binary file object.
-
-    The format is recognised by content. ``series`` picks one of several images in a file, by
-    number or name. ``layout`` names the axes ("ZYX") where the file does not, or does so wrongly.
-    With ``auto_orient``, an EXIF orientation is applied.
-    """
-    image = Image(
-        **vars(open_source(source, series=series, layout=layout, auto_orient=auto_orient))
-    )
-    if is_path(source):
-        vars(image).update(_name=name_of(source), _inputs=_stamps([name_of(source)]))
-    return image
-
-
-def read(
-    path: Source,
-    *,
-    series: int | str | None = None,
-    layout: str | None = None,
-    auto_orient: bool = True,
-) -> Image:
-    """As ``open``, with the pixels loaded."""
-    image = open(path, series, layout, auto_orient)
-    colours = (palettes.loaded(image, load) or image).data
-    data = load(colours)
-    with suppress(ValueError):  # Nothing else will read the decoded pixels, so they need no copy.
-        data.flags.writeable = True
-    result = replace(image, data=np.require(data, requirements=["C", "W"]))
-    vars(result).update(_name=image._name, _colours=None if colours is image.data else colours)
-    return result
-
-
-def write(
-    path: FilePath,
-    image: Image | ArrayLike,
-    *,
-    quality: int | None = None,
-    compression: str | int | None = None,
-    overwrite: bool = True,
-    threads: int | None = None,
-    levels: int | str | None = None,
-    chunks: Numbers | None = None,
-    zarr_version: str | None = None,
-    resume: bool = False,
-    mode: str | None = None,
-    max_memory: int | str | None = None,
-    scheduler: str | None = None,
-) -> None:
-    """As ``Image.write``, for a bare array too. ``mode`` is how a pyramid's levels are made."""
-    keywords = _keywords(locals())
-    found, writer = format_for(os.fspath(path))
-    # Released programs pass these to any format, so they are not refused.
-    for name in ("chunks", "zarr_version", "resume"):
-        if name not in writer.options and np.any(keywords.pop(name)):
-            warn(unusable(found.name, name))
-    if levels == 1 and "levels" not in writer.options:
-        del keywords["levels"]
-    given = keywords.pop("image")
-    (given if isinstance(given, Image) else Image(**vars(as_raster(given))))._write(**keywords)
