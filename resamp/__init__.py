@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from resamp.core.choices import CHOICES
     from resamp.core.raster import Geometry
     from resamp.core.settings import limits
-    from resamp.operations.array_warp import warp
-    from resamp.operations.arrays import affine_grid, clip, grid_sample, resize
+    from resamp.operations.array_warp import affine_grid, grid_sample, warp
+    from resamp.operations.arrays import clip, resize
 
 __version__ = VERSION
 # Without ``open``, which would hide the builtin.
@@ -36,8 +36,8 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "operations.arrays": ("affine_grid", "clip", "grid_sample", "resize"),
-    "operations.array_warp": ("warp",),
+    "operations.arrays": ("clip", "resize"),
+    "operations.array_warp": ("affine_grid", "grid_sample", "warp"),
     "api.batches": ("batch",),
     "api.comparing": ("compare", "identify"),
     "api.describing": ("info",),

@@ -14,7 +14,7 @@ from resamp.core.spec import ResizeSpec, sample_spec
 from resamp.graph import portability, resampling
 from resamp.graph.settings import Settings
 from resamp.graph.structure import Graph, Node
-from resamp.operations import arrays
+from resamp.operations import array_warp, arrays
 from resamp.plans.array_calls import resize_array
 from resamp.plans.points import LARGEST_TERM
 from resamp.plans.warp import sample_by_thetas
@@ -82,7 +82,7 @@ def _grid_sample(node: Node, settings: Settings) -> Operator:
                 spec = sample_spec(**node.attributes)
                 return [sample_by_thetas(x, *points, spec, settings.threads)]
             grid = grid.made()
-        return [arrays.grid_sample(x, grid, threads=settings.threads, **node.attributes)]
+        return [array_warp.grid_sample(x, grid, threads=settings.threads, **node.attributes)]
 
     return grid_sample
 
@@ -102,7 +102,7 @@ def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
 
         def made() -> Array:
             settings.limits.check_tensor(shape, theta.dtype)
-            return arrays.affine_grid(theta, size, threads=settings.threads, **node.attributes)
+            return array_warp.affine_grid(theta, size, threads=settings.threads, **node.attributes)
 
         if (
             is_only_sampled

@@ -1,5 +1,6 @@
-"""Warping an array through a matrix."""
+"""Warping an array, through a matrix or at the points of a grid."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,12 +14,14 @@ from resamp.core import dtypes
 from resamp.core.arguments import flag, listed, real_number, whole_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.core.spec import sample_spec
-from resamp.operations.arrays import _as_array, _checked_out, _frozen, _is_dask, _on_dask
+from resamp.operations.array_arguments import as_array, checked_out, frozen, is_dask, on_dask
 from resamp.plans import call_cache
-from resamp.plans.points import LARGEST_TERM, MatrixPoints
-from resamp.plans.warp import ArrayWarp, WarpPlan
-from resamp.runtime.threads import checked_threads
+from resamp.plans.array_sample import ArraySample
+from resamp.plans.points import LARGEST_TERM, AffinePoints, MatrixPoints
+from resamp.plans.warp import SLAB_POINTS, ArrayWarp, WarpPlan
+from resamp.runtime.threads import checked_threads, default_threads, for_each
 
 _RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}
 
@@ -48,12 +51,12 @@ def warp(
     threads, square = checked_threads(threads), _square(matrix, flag("forward", forward))
     given = mode, padding_mode, fill, antialias
     if type(x) is not np.ndarray:
-        if _is_dask(x):
-            return _lazily(_on_dask(out), x, partial(_plan, square, sizes, axes, *given))
-        x = _as_array("x", x, "warp")
+        if is_dask(x):
+            return _lazily(on_dask(out), x, partial(_plan, square, sizes, axes, *given))
+        x = as_array("x", x, "warp")
     # All but the matrix is remembered. Antialiasing's tables depend on that too.
     try:
-        lists = sizes is None or _frozen(sizes), axes is None or _frozen(axes)
+        lists = sizes is None or frozen(sizes), axes is None or frozen(axes)
         key: Any = (x.shape, x.strides, x.dtype, len(square), lists, *given[:2], repr(given[2:]))
         prepared = call_cache.calls.get(key)
     except (TypeError, ValueError):  # an odd argument, which the checks will name
@@ -63,7 +66,7 @@ def warp(
         if key and not antialias:
             call_cache.remember(key, prepared)
     if out is not None:
-        _checked_out(out, prepared.plan.out_shape, prepared.plan.dtype, x)
+        checked_out(out, prepared.plan.out_shape, prepared.plan.dtype, x)
     return prepared(x, square, out, threads)
 
 
@@ -105,7 +108,7 @@ def _lazily(helpers: Any, x: Any, plan_for: Callable[..., WarpPlan]) -> Any:
 
 def _square(matrix: ArrayLike, forward: bool) -> Array:
     """The square matrix that takes an output pixel to an input pixel."""
-    given = _as_array("`matrix`", matrix, "warp")
+    given = as_array("`matrix`", matrix, "warp")
     rank = _RANKS.get(given.shape)
     if rank is None or not (given.dtype.kind in "iuf" or dtypes.is_number(given.dtype)):
         raise ResampError(
@@ -170,3 +173,81 @@ def _fill(fill: Any, dtype: dtypes.DType, padding_mode: str) -> float:
     if not math.isfinite(number) and dtype.kind in "biu":
         raise ResampError(f"{dtype} cannot hold `fill={number}`: convert x to a float type")
     return number
+
+
+def grid_sample(
+    x: Any,
+    grid: Any,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+    *,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """ONNX GridSample: x of shape [N, C, *spatial] at the points of a grid [N, *any, d].
+
+    The grid's last axis is x, y, z, each from −1 to 1 across the input. ``mode`` is nearest,
+    linear, cubic or label; ``padding_mode`` is zeros, border or reflection.
+    """
+    if threads is not None:
+        threads = checked_threads(threads)
+    if type(x) is not np.ndarray or type(grid) is not np.ndarray:
+        if (is_dask(x) or is_dask(grid)) and not hasattr(x, "_sketch"):
+            return on_dask(out).grid_sample(x, grid, sample_spec(mode, padding_mode, align_corners))
+        x, grid = as_array("x", x, "warp"), as_array("grid", grid, "warp")
+    attributes = (mode, padding_mode, align_corners)
+    key = (x.shape, x.strides, x.dtype, grid.shape, grid.strides, grid.dtype, attributes)
+    try:
+        prepared = call_cache.calls[key]
+    except (KeyError, TypeError):
+        prepared = None
+    if prepared is None:
+        prepared = call_cache.remember(key, ArraySample(x, grid, sample_spec(*attributes)))
+    if out is not None:
+        checked_out(out, prepared.out_shape, prepared.dtype, x, grid)
+    return prepared(x, grid, out, threads)
+
+
+def affine_grid(
+    theta: ArrayLike,
+    size: Any,
+    align_corners: bool = False,
+    *,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """ONNX AffineGrid: the grid for ``grid_sample`` that matrices [N, d, d + 1] make.
+
+    ``size`` is the shape wanted from ``grid_sample``: [N, C, *spatial]. The grid has theta's type,
+    or float64 if theta is written in whole numbers and is not an array.
+    """
+    threads, align_corners = checked_threads(threads), flag("align_corners", align_corners)
+    matrices, lengths = as_array("theta", theta, "warp"), listed("size", size, whole_number) or ()
+    if matrices.dtype.kind == "i" and not hasattr(theta, "dtype"):
+        matrices = matrices.astype(np.float64)
+    rank, dtype = len(lengths) - 2, dtypes.native(matrices.dtype)
+    if rank < 1 or min(lengths) < 0:
+        raise ResampError(f"size is {list(lengths)}: expected [N, C, H, W] or [N, C, D, H, W]")
+    if matrices.shape != (lengths[0], rank, rank + 1):
+        raise ResampError(
+            f"theta has shape {matrices.shape}: for size {list(lengths)} expected "
+            f"{(lengths[0], rank, rank + 1)}"
+        )
+    if not dtypes.is_number(dtype):
+        raise ResampError(f"theta is {dtype}: give numbers")
+    spatial = lengths[2:]
+    shape = (lengths[0], *spatial, rank)
+    grid = (
+        dtypes.allocate(shape, dtype) if out is None else checked_out(out, shape, dtype, matrices)
+    )
+
+    def fill(task: tuple[int, Region]) -> None:
+        item, slab = task
+        points = AffinePoints(matrices[item], spatial, align_corners).block(slab)
+        grid[item][slab] = dtypes.convert(points, dtype)
+
+    slabs = split(whole(spatial), slab_shape(spatial, SLAB_POINTS))
+    workers = min(threads or default_threads(), math.prod(shape[:-1]) // SLAB_POINTS)
+    for_each(fill, itertools.product(range(len(grid)), slabs), workers)
+    return grid

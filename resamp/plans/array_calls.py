@@ -1,26 +1,18 @@
-"""Resizing and sampling whole arrays, with as little as possible between caller and kernel."""
+"""Resizing whole arrays, with as little as possible between caller and kernel."""
 
 import math
 from typing import Any
 
-import numpy as np
-
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array
 from resamp.core.coordinates import axis_maps
-from resamp.core.errors import ResampError
 from resamp.core.regions import whole
-from resamp.core.spec import ResizeSpec, SampleSpec
-from resamp.kernels.records import address
+from resamp.core.spec import ResizeSpec
 from resamp.kernels.requests import MOST_TABLE_ENTRIES
 from resamp.plans import call_cache
 from resamp.plans.planner import Description, Planner
-from resamp.plans.points import GridPoints
 from resamp.plans.resize import ResizePlan, method_for, planner_for, rounds_between_passes
-from resamp.plans.sampling import Sampling, point_step
 from resamp.plans.strides import inverse, is_packed, memory_order
-from resamp.plans.warp import WarpPlan
-from resamp.runtime.launch import Launch
 from resamp.runtime.threads import default_threads
 
 
@@ -87,60 +79,6 @@ class ArrayResize:
         if out is not None:
             return out
         return made.transpose(inverse(order)) if order else made
-
-
-class ArraySample:
-    """GridSample prepared for an input and a grid of one shape, type and strides."""
-
-    def __init__(self, x: Array, grid: Array, spec: SampleSpec) -> None:
-        self.out_shape, self.dtype = grid_sample_shape(x.shape, grid.shape), dtypes.native(x.dtype)
-        if not dtypes.is_number(grid.dtype):
-            raise ResampError(f"grid is {grid.dtype}: give float coordinates")
-        if spec.mode != "nearest":
-            dtypes.require_number(self.dtype, spec.mode)
-        axes = tuple(range(2, x.ndim))
-        self._sampling = Sampling(spec, axes, x.shape[2:], whole(x.shape[2:]), batched=True)
-        self._is_direct = (
-            grid.dtype in (np.float32, np.float64)
-            and grid.flags.c_contiguous
-            and x.dtype.isnative
-            and not x.dtype.hasobject
-            and all(self.out_shape)
-        )
-        self._launch: tuple[tuple[int, ...], Launch] | None = None
-
-    def __call__(self, x: Array, grid: Array, out: Array | None, threads: int | None) -> Array:
-        axes = self._sampling.axes
-        is_direct = self._is_direct and (out is None or point_step(out, axes) is not None)
-        out = dtypes.allocate(self.out_shape, self.dtype) if out is None else out
-        if not is_direct:
-            for item in range(len(x)):
-                points = GridPoints(grid[item])
-                plan = WarpPlan(
-                    x.shape[1:], x.dtype, range(1, x.ndim - 1), points, self._sampling.spec
-                )
-                plan.run(x[item], whole(plan.out_shape), out[item], threads)
-            return out
-        known = self._launch
-        if known is None or known[0] != out.strides:
-            known = self._launch = (out.strides, self._sampling.launch(x, out, grid.dtype))
-        known[1](x, out, threads, address(grid))
-        return out
-
-
-def grid_sample_shape(shape: tuple[int, ...], grid_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """GridSample's output shape, after checking that the grid fits the input."""
-    rank = len(shape) - 2
-    if rank < 1:
-        raise ResampError(f"x has shape {shape}: expected [N, C] and at least one spatial axis")
-    if len(grid_shape) != len(shape) or (grid_shape[0], grid_shape[-1]) != (shape[0], rank):
-        expected = ", ".join([str(shape[0]), *["any"] * rank, str(rank)])
-        raise ResampError(
-            f"grid has shape {grid_shape}: for x of shape {shape} expected ({expected})"
-        )
-    if not all(shape[2:]):
-        raise ResampError(f"x of shape {shape} has an empty axis: there is nothing to sample")
-    return shape[:2] + grid_shape[1:-1]
 
 
 def resize_array(

@@ -24,7 +24,7 @@ from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent, whole
 from resamp.core.settings import using
 from resamp.core.spec import ResizeSpec, SampleSpec
-from resamp.plans.array_calls import grid_sample_shape
+from resamp.plans.array_sample import grid_sample_shape
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import GridPoints
 from resamp.plans.resize import ResizePlan
