@@ -95,6 +95,12 @@ class Image(Raster):
         size: Numbers | None = None,
         reference: Data | None = None,
         transforms: Data | Sequence[Data] = (),
+        matrix: Data | None = None,
+        rotate: Numbers | None = None,
+        deskew: Numbers | None = None,
+        expand: bool = False,
+        antialias: bool = False,
+        set_spacing: Numbers | None = None,
         mode: str | None = None,
         padding: str | None = None,
         align_corners: bool | None = None,
@@ -104,8 +110,9 @@ class Image(Raster):
         dtype: DTypeLike | None = None,
         threads: int | None = None,
     ) -> Image:
-        """As ``resamp gridsample``. Give one of ``grid``, ``flow``, ``theta`` and ``reference``.
+        """As ``resamp gridsample``.
 
+        Give ``grid``, ``flow``, ``theta``, ``reference``, ``matrix``, ``rotate`` or ``deskew``.
         ``transforms`` are in antsApplyTransforms' order. Among them an image is a displacement
         field, and a 4×4 array is a FLIRT matrix, as the same numbers in a file are.
         """

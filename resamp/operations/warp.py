@@ -41,6 +41,12 @@ class Warp(Operation):
     size: Any = None
     reference: Any = None
     transforms: Any = ()
+    matrix: Any = None
+    rotate: Any = None
+    deskew: Any = None
+    expand: bool = False
+    antialias: bool = False
+    set_spacing: Any = None
     mode: str | None = None
     padding: str | None = None
     align_corners: bool | None = None
@@ -51,6 +57,9 @@ class Warp(Operation):
 
     def __post_init__(self) -> None:
         self._tidy(("mode", "padding"), ("fill",))
+        for name in ("matrix", "rotate", "deskew", "expand", "antialias", "set_spacing"):
+            if getattr(self, name) is not None and getattr(self, name) is not False:
+                raise ResampError(f"`{name}` is not available for a warp: drop it")
         if not isinstance(self.transforms, list | tuple):
             self.transforms = [] if self.transforms is None else [self.transforms]
         self._way = way = self._chosen_way()
