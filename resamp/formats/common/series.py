@@ -1,0 +1,55 @@
+"""Choosing one of the images that a file or a folder holds."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from resamp.core.description import shape_text
+from resamp.core.errors import ResampError
+
+_MOST_LISTED = 8
+
+
+class Series(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    axes: str
+    dtype: str
+    # What else tells it from the others, or why it cannot be read.
+    note: str = ""
+    # Other names that choose it. They are never printed.
+    aliases: tuple[str, ...] = ()
+
+
+class SeveralSeries(ResampError):
+    """No series was chosen. ``series`` is the list that ``info`` gives in place of an image."""
+
+    series: list[dict[str, Any]]
+
+
+def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int:
+    """The place in the list of the series with this number or name, or of the only one."""
+    if str(choice).isdecimal() and int(str(choice)) < len(series):
+        return int(str(choice))
+    found = [k for k, each in enumerate(series) if choice in (None, each.name, *each.aliases)]
+    if len(found) == 1:
+        return found[0]
+    listed = [
+        f"{k}: {f'{each.name!r} ' * bool(each.name)}{shape_text(each.shape)} {each.note}".rstrip()
+        for k, each in enumerate(series[:_MOST_LISTED])
+    ]
+    rest = f"({'; '.join(listed + ['…'] * (len(series) > _MOST_LISTED))}); choose one with"
+    if choice is not None:
+        raise ResampError(f"{path} has no one series {choice!r} {rest} `series=N`")
+    error = SeveralSeries(f"{path} holds {len(series)} series {rest} `series=N`")
+    error.series = [
+        {
+            "series": k,
+            "name": name,
+            "shape": list(shape),
+            "axes": axes,
+            "dtype": dtype,
+            "note": note,
+        }
+        for k, (name, shape, axes, dtype, note, _) in enumerate(series)
+    ]
+    raise error
