@@ -38,6 +38,12 @@ shared_options = options.together(
         "N|auto",
         "Write a pyramid of N levels, the full size included, to .ome.zarr or .ome.tif.",
     ),
+    click.option(
+        "--pyramid",
+        type=click.Choice(("all", "xy", "iso"), False),
+        help="The axes that --levels halves: all; not z; or z once the voxels are near cubic.  "
+        "[default: all]",
+    ),
     options.value(
         "--chunks",
         "SIZE",

@@ -150,6 +150,7 @@ class Image(Raster):
         quality: int | str | None = None,
         compression: str | int | None = None,
         levels: int | str | None = None,
+        pyramid: str | None = None,
         chunks: Numbers | None = None,
         zarr_version: str | None = None,
         resume: bool = False,

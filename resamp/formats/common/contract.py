@@ -27,6 +27,7 @@ class WriteOptions(NamedTuple):
     quality: int | None = None
     compression: str | None = None
     levels: int | str | None = None
+    pyramid: str | None = None
     chunks: Any = None
     zarr_version: str | None = None
     resume: bool | None = None
