@@ -20,6 +20,7 @@ from resamp.operations.step import Step
 from resamp.runtime.threads import checked_threads
 from resamp.streaming import disk
 from resamp.streaming.chain import Chain
+from resamp.streaming.pyramid import PYRAMIDS
 
 OPERATORS = {Resizing: "Resize", Sampling: "GridSample", Clipping: "Clip"}
 
@@ -55,6 +56,10 @@ def write(
     # A dry run harms nothing, so it may describe a job whose output is there already.
     overwrite, threads = overwrite or dry_run, checked_threads(threads)
     mode = choice("mode", mode or _pyramid_mode(image, step), MODES)
+    if (pyramid := options.get("pyramid")) is not None:
+        options["pyramid"] = choice("`pyramid`", str(pyramid).strip().lower(), PYRAMIDS)
+        if options.get("levels") is None:
+            raise ResampError("`pyramid` chooses what `levels` halves: give that too")
     inputs = [*inputs, *filter(None, [Chain(image.data).path])]
     destination = Destination(WriteOptions(path, overwrite, threads, mode, **options), inputs)
     for each in step.history if step else ():  # Only the image itself may be replaced in place.

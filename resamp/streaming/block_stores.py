@@ -27,11 +27,12 @@ class BlockStore(NamedTuple):
     record: Callable[[int], None]
 
 
-def store_pyramid(
-    data: Array | LazyArray, stores: Sequence[BlockStore], axes: Sequence[int], mode: str
-) -> None:
+def store_pyramid(data: Array | LazyArray, stores: Sequence[BlockStore], mode: str) -> None:
     """The first store gets the data, and each other the one before it, halved."""
-    sources = [data, *(halved(store.stored, axes, mode) for store in stores[:-1])]
+    sources = [data]
+    for fine, coarse in itertools.pairwise(store.stored for store in stores):
+        axes = [k for k, n in enumerate(fine.shape) if n != coarse.shape[k]]
+        sources.append(halved(fine, axes, mode))
     levels, client = list(zip(sources, stores, strict=True)), settings.current().client
     if client is None and budget.explicit() is not None:
         # Refuse once, now, with a budget that will do for every level.

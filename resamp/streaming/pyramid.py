@@ -1,12 +1,14 @@
 """Pyramids: each level is the one before it, halved."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from typing import Any
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import ResampError
+from resamp.core.errors import ResampError, warn
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.core.spec import resize_spec
@@ -15,26 +17,46 @@ from resamp.streaming import budget
 from resamp.streaming.rawfile import Spool
 from resamp.streaming.stream import blocks, load
 
+PYRAMIDS = ("all", "xy", "iso")
 # "auto" stops at the first level with no halved side longer than this.
 THUMBNAIL = 256
 # Set aside from the start for the TIFF writer, so that a budget is refused before the work.
 WRITING_BYTES = 32 * budget.MIB
 
 
-def level_count(levels: int | str | None, lengths: Sequence[int]) -> int:
-    """How many levels, the full size included, for halved axes of these lengths."""
-    longest = max(lengths, default=1)
-    most = max(longest.bit_length(), 1)
+def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> list[tuple[int, ...]]:
+    """For each level after the first, the axes along which it is halved."""
     if levels is None:
-        return 1
+        return []
+    # The first level that each axis is halved for.
+    starts = dict.fromkeys(image._spatial_axes, 1)
+    if "Z" in image.axes and pyramid == "xy":
+        del starts[image.axes.index("Z")]
+    elif image.length("Z") > 1 and pyramid == "iso":
+        starts[image.axes.index("Z")] += _halvings_until_cubic(image)
+
+    def longest(level: int) -> int:
+        return max(image.shape[k] >> max(level + 1 - start, 0) for k, start in starts.items())
+
+    most = next(level for level in itertools.count() if longest(level) <= 1) + 1
     if levels == "auto":
-        return next(k + 1 for k in range(most) if longest >> k <= THUMBNAIL)
+        levels = next(level for level in range(most) if longest(level) <= THUMBNAIL) + 1
     if isinstance(levels, str) or not 1 <= levels <= most:
         raise ResampError(
-            f"`levels={levels!r}` does not suit a longest side of {longest}: "
+            f"`levels={levels!r}` does not suit a longest side of {longest(0)}: "
             f"use 1 to {most}, or auto"
         )
-    return levels
+    return [tuple(k for k in starts if level >= starts[k]) for level in range(1, levels)]
+
+
+def _halvings_until_cubic(image: Raster) -> int:
+    """How often x and y are halved before their spacing is within √2 of z's."""
+    if image.geometry is None or image._calibrated != "XYZ":
+        warn("`pyramid='iso'` takes the voxels as cubic: state their size with `set_spacing`")
+        return 0
+    *across, deep = (step or 1.0 for step in image.geometry.spacing)
+    possible = max(image.length("X"), image.length("Y")).bit_length() - 1
+    return min(max(round(math.log2(deep / max(across))), 0), possible)
 
 
 def halved(
@@ -58,20 +80,18 @@ def halved(
 
 @contextmanager
 def stored_levels(
-    image: Raster, levels: int | str | None, mode: str
+    image: Raster, levels: int | str | None, pyramid: str | None, mode: str
 ) -> Iterator[list[Array | LazyArray]]:
     """A TIFF pyramid, full size first, each level computed once and kept until the end.
 
     TIFF halves only y and x, and has no place for a level's offset: all cover the same extent.
     """
-    axes = [k for k, letter in enumerate(image.axes) if letter in "YX"]
-    count = level_count(levels, [image.shape[axis] for axis in axes])
-    if count == 1:
-        yield [image.data]
-        return
+    steps = halvings(image, levels, "xy")
+    if pyramid and image.length("Z") > 1 and halvings(image, len(steps) + 1, pyramid) != steps:
+        warn(f"TIFF keeps every z plane at each level: for `pyramid={pyramid!r}`, write .ome.zarr")
     with ExitStack() as stack:
-        arrays = [_kept(image.data, stack)]
-        while len(arrays) < count:
+        arrays = [_kept(image.data, stack) if steps else image.data]
+        for axes in steps:
             arrays.append(_kept(halved(arrays[-1], axes, mode, keep_extent=True), stack))
         yield arrays
 

@@ -39,7 +39,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         if flavours.has_pyramid(options):
             from resamp.streaming.pyramid import stored_levels
 
-            arrays = stack.enter_context(stored_levels(image, options.levels, options.mode))
+            levels = stored_levels(image, options.levels, options.pyramid, options.mode)
+            arrays = stack.enter_context(levels)
         writer = tifffile.TiffWriter(
             file, bigtiff=flavours.needs_bigtiff(image, options), ome=False
         )

@@ -18,7 +18,10 @@ FORMAT = Format(
     on_use(__name__, "reader.open_image"),
     Writer(
         on_use(__name__, "writer.fit"),
-        options=("compression", "levels", "chunks", "zarr_version", "resume", "scheduler"),
+        options=(
+            *("compression", "levels", "pyramid", "chunks"),
+            *("zarr_version", "resume", "scheduler"),
+        ),
         check_folder=on_use(__name__, "staging.check_folder"),
         save_folder=on_use(__name__, "writer.save_folder"),
     ),

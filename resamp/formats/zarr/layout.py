@@ -15,7 +15,7 @@ from resamp.core.raster import Raster
 from resamp.core.regions import Region, block_region, grid_shape, slab_shape
 from resamp.formats.common.chunks import chunk_shape
 from resamp.streaming.budget import MIB
-from resamp.streaming.pyramid import level_count
+from resamp.streaming.pyramid import halvings
 
 # Blosc takes less than 2 GB at a time.
 LARGEST_CHUNK = 1024 * MIB
@@ -51,19 +51,19 @@ class Level:
         return ("/".join((*prefix, *map(str, index))) for index in indices)
 
 
-def lay_out(image: Raster, levels: int | str | None, chunks: Any) -> list[Level]:
-    shape, itemsize, spatial = image.shape, image.dtype.itemsize, image._spatial_axes
-    wanted = chunk_shape(chunks, image.axes, shape)
+def lay_out(
+    image: Raster, levels: int | str | None, chunks: Any, pyramid: str | None = None
+) -> list[Level]:
+    shape, wanted = image.shape, chunk_shape(chunks, image.axes, image.shape)
     factors = (1,) * len(shape)
     result = []
-    for _ in range(level_count(levels, [shape[axis] for axis in spatial])):
-        chunk = tuple(map(min, wanted, shape))
-        result.append(
-            Level(shape, chunk, _shard_shape(image.axes, shape, chunk, itemsize), factors)
-        )
-        steps = [min(n, 2) if k in spatial else 1 for k, n in enumerate(shape)]
+    for halved in [(), *halvings(image, levels, pyramid)]:
+        steps = [min(n, 2) if k in halved else 1 for k, n in enumerate(shape)]
         shape = tuple(n // step for n, step in zip(shape, steps, strict=True))
         factors = tuple(factor * step for factor, step in zip(factors, steps, strict=True))
+        chunk = tuple(map(min, wanted, shape))
+        shard = _shard_shape(image.axes, shape, chunk, image.dtype.itemsize)
+        result.append(Level(shape, chunk, shard, factors))
     return result
 
 

@@ -46,7 +46,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         notes.append(f"it has no unit {unit!r}")
     if "T" in image.axes and (unit := image.metadata.time_unit) and unit not in ome.TIME_UNITS:
         notes.append(f"it has no unit {unit!r}")
-    levels = lay_out(image, options.levels, options.chunks)
+    levels = lay_out(image, options.levels, options.chunks, options.pyramid)
     storage = {
         "levels": [list(level.shape) for level in levels],
         "chunks": list(levels[0].chunks),
@@ -93,7 +93,7 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
             )
 
         stores = list(itertools.starmap(store, enumerate(levels)))
-        store_pyramid(image.data, stores, image._spatial_axes, options.mode)
+        store_pyramid(image.data, stores, options.mode)
         # Last of all: without it no reader takes the folder for an image.
         root = zarr.storage.LocalStore(staging.path)
         zarr.open_group(root, mode="a", zarr_format=3 if sharded else 2).update_attributes(
