@@ -18,6 +18,7 @@ shared_options = options.together(
     ),
     options.dtype,
     options.reading,
+    options.level,
     options.writing,
     options.path(
         "--out-dir",
@@ -92,7 +93,7 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
     if len(paths) != 2:
         count = "only one file is" if len(paths) == 1 else f"{len(paths)} files are"
         raise click.UsageError(f"{count} named: give IN and OUT, or any inputs and --out-dir DIR")
-    reading = {n: flags.pop(n) for n in ("series", "layout", "auto_orient") if n in flags}
+    reading = {n: flags.pop(n) for n in inspect.signature(resamp.open).parameters if n in flags}
     with console.progress(label):
         image = getattr(resamp.open(paths[0], **reading), method)(**keywords)
         written = image.write(paths[1], **flags)

@@ -20,6 +20,7 @@ LONGEST_TEXT = 160
 )
 @click.argument("path", type=options.PATH, metavar="FILE")
 @options.reading
+@options.level
 @options.value(
     "--input-shape",
     "[NAME=]1,3,H,W",
@@ -40,6 +41,9 @@ def command(path: str, as_json: bool, **flags: Any) -> None:
     if "opsets" in facts:
         return _show_model(path, facts)
     facts.update(facts.pop("metadata"), shape=console.shape_text(facts["shape"]))
+    for number, level in enumerate(facts.pop("levels", ())):
+        spacing = f", spacing {console.value_text(level['spacing'])}" if "spacing" in level else ""
+        facts[f"level {number}"] = console.shape_text(level["shape"]) + spacing
     console.show_fields({name: _shortened(value) for name, value in options.given(facts).items()})
 
 

@@ -78,6 +78,7 @@ reading = together(
         "Turn a picture as its EXIF orientation says.  [default: on]",
     ),
 )
+level = value("--level", "N", "Which level of a stored pyramid to read; 0 is the full size.")
 writing = together(
     value("--quality", "N", "The quality of a JPEG or WebP output.", type=click.IntRange(1, 100)),
     value("--compression", "NAME", "The output's compression, such as none, deflate, lzw or zstd."),

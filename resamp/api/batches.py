@@ -13,7 +13,7 @@ from resamp.core import settings
 from resamp.core.arguments import one_of
 from resamp.core.errors import ResampError, edited_warnings
 from resamp.formats.common.folders import local_path
-from resamp.formats.common.registry import format_for, split_suffix
+from resamp.formats.common.registry import READING, format_for, split_suffix
 from resamp.formats.common.sources import is_path, name_of
 from resamp.operations.clip import Clip
 from resamp.operations.resize import Resize
@@ -59,7 +59,7 @@ def batch(
         raise ResampError("`emit_onnx` writes one model, for one input: it excludes `out_dir`")
     if skip_existing and overwrite:
         raise ResampError("`skip_existing` and `overwrite=True` conflict: give one of them")
-    reading = {n: keywords.pop(n) for n in ("series", "layout", "auto_orient") if n in keywords}
+    reading = {n: keywords.pop(n) for n in READING if n in keywords}
     names: Any = [sources] if is_path(sources) else sources
     outputs = _output_paths(list(map(name_of, names)), os.fspath(out_dir), format)
     skipped = {s: out for s, out in outputs.items() if skip_existing and os.path.exists(out)}

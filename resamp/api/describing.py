@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from resamp.api.models import infer_shapes
-from resamp.core import description
+from resamp.core import description, levels
 from resamp.core.errors import ResampError
-from resamp.formats.common.registry import detect
+from resamp.formats.common import palettes
+from resamp.formats.common.registry import detect, picked_level
 from resamp.formats.common.sources import Source, is_path, name_of, open_source
 
 MODEL_SUFFIXES = (
@@ -22,6 +23,7 @@ def info(
     series: int | str | None = None,
     layout: str | None = None,
     auto_orient: bool | None = None,
+    level: int | str | None = None,
     input_shape: str | Sequence[str] = (),
     like: str | None = None,
     unlimited: bool = False,
@@ -29,18 +31,24 @@ def info(
     """What ``resamp info --json`` prints for a picture, a volume or a model. It reads no pixels."""
     path = name_of(source)
     if is_path(source) and detect(path) is None and _is_model(path):
-        if (series, layout, auto_orient) != (None, None, None):
-            raise ResampError("`layout`, `series` and `auto_orient=False` do not apply to a model")
+        if (series, layout, auto_orient, level) != (None,) * 4:
+            raise ResampError(
+                "`level`, `layout`, `series` and `auto_orient=False` do not apply to a model"
+            )
         texts = [input_shape] if isinstance(input_shape, str) else input_shape
         return _model_facts(path, texts, like, unlimited)
-    image = open_source(source, series=series, layout=layout, auto_orient=auto_orient is not False)
+    reading = {"series": series, "layout": layout, "auto_orient": auto_orient is not False}
+    image = open_source(source, **reading)
     if input_shape or like or unlimited:
         raise ResampError(
             f"`input_shape`, `like` and `unlimited=True` need a model; {path} is an image"
         )
+    coded = palettes.as_codes(image)
+    listed = description.levels(image, levels.stored_levels(coded))
+    image = palettes.as_colours(picked_level(coded, level, path))
     details = description.details(image.metadata)
     facts = {"path": path, "format": details.pop("format"), **description.facts(image)}
-    return facts | {"metadata": details}
+    return facts | ({"levels": listed} if listed[1:] else {}) | {"metadata": details}
 
 
 def _is_model(path: str) -> bool:

@@ -21,16 +21,16 @@ def open(
     series: int | str | None = None,
     layout: str | None = None,
     auto_orient: bool = True,
+    level: int | str | None = None,
 ) -> Image:
     """Read the header of a file, a folder, a URL, bytes or a binary file object.
 
     The format is recognised by content. ``series`` picks one of several images in a file, by
     number or name. ``layout`` names the axes ("ZYX") where the file does not, or does so wrongly.
-    With ``auto_orient``, an EXIF orientation is applied.
+    With ``auto_orient``, an EXIF orientation is applied. ``level`` picks a level of a stored
+    pyramid, 0 being the full size.
     """
-    image = Image(
-        **vars(open_source(source, series=series, layout=layout, auto_orient=auto_orient))
-    )
+    image = Image(**vars(open_source(**locals())))
     if is_path(source):
         vars(image).update(_name=name_of(source), _inputs=stamps([name_of(source)]))
     return image
@@ -42,9 +42,10 @@ def read(
     series: int | str | None = None,
     layout: str | None = None,
     auto_orient: bool = True,
+    level: int | str | None = None,
 ) -> Image:
     """As ``open``, with the pixels loaded."""
-    image = open(path, series, layout, auto_orient)
+    image = open(path, series, layout, auto_orient, level)
     colours = (palettes.loaded(image, load) or image).data
     data = load(colours)
     with suppress(ValueError):  # Nothing else will read the decoded pixels, so they need no copy.

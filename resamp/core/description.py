@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from resamp.core.levels import Level, index_map
 from resamp.core.metadata import Metadata, known
 from resamp.core.raster import Raster
 
@@ -39,6 +40,19 @@ def facts(image: Raster) -> dict[str, Any]:
         "space": geometry.space,
         "affine": (geometry.affine + 0.0).tolist(),
     }
+
+
+def levels(image: Raster, reduced: Iterable[Level]) -> list[dict[str, Any]]:
+    """The shape of each level of a pyramid, the full size first, and its spacing if it has one."""
+    listed: list[dict[str, Any]] = [{"shape": list(image.shape)}]
+    spacing = facts(image).get("spacing")
+    for level in reduced:
+        # A palette's levels are of its codes, which lack the last axis.
+        listed.append({"shape": [*level.shape, *image.shape[len(level.shape) :]]})
+        if spacing:
+            steps = index_map(level, image.axes[: len(level.shape)]).diagonal()[: len(spacing)]
+            listed[0]["spacing"], listed[-1]["spacing"] = spacing, (steps * spacing).tolist()
+    return listed
 
 
 def details(metadata: Metadata) -> dict[str, Any]:

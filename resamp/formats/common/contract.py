@@ -65,7 +65,8 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     # Given the path and the file's first 512 bytes; a folder or a URL has none.
     recognises: Callable[[str, bytes], bool]
-    # Reads the header, checks it against the file's size, and gives lazy data.
+    # Reads the header, checks it against the file's size, and gives lazy data. A file with
+    # reduced versions gives the full size through ``core.levels.offering``.
     open: Callable[[str, ReadOptions], Raster]
     writer: Writer | None = None
     has_series: bool = False

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterator
 
 from resamp.core.errors import ResampError
+from resamp.core.levels import at_level, stored_levels
 from resamp.core.raster import Raster
 from resamp.formats.common import world_files
 from resamp.formats.common.contract import Format, ReadOptions, Writer
@@ -20,6 +21,8 @@ _FOLDER = os.path.dirname(os.path.dirname(__file__))
 # For a folder that no other format recognises, or that is asked for by no suffix.
 _ANY_FOLDER = "slices"
 _HEAD_BYTES = 512
+# The keywords that say how an input is opened.
+READING = ("series", "layout", "auto_orient", "level")
 
 
 @functools.cache
@@ -111,8 +114,20 @@ def _not_read(path: str) -> ResampError:
     return ResampError(f"{path} is {what}; resamp reads {names}")
 
 
+def picked_level(image: Raster, level: int | str | None, path: str) -> Raster:
+    levels, text = stored_levels(image), str(0 if level is None else level).strip()
+    if text not in map(str, range(len(levels) + 1)):
+        held = f"levels 0 to {len(levels)}" if levels else "no pyramid, only level 0"
+        raise ResampError(f"there is no `level={level!r}`: {path} has {held}")
+    return at_level(image, levels[int(text) - 1]) if int(text) else image
+
+
 def open_image(
-    path: str, series: int | str | None = None, layout: str | None = None, auto_orient: bool = True
+    path: str,
+    series: int | str | None = None,
+    layout: str | None = None,
+    auto_orient: bool = True,
+    level: int | str | None = None,
 ) -> Raster:
     """The pixels stay in the file until they are asked for."""
     if (found := detect(path)) is None:
@@ -122,7 +137,7 @@ def open_image(
     try:
         with reading(path):
             image = found.open(path, ReadOptions(series, auto_orient))._noting(format=found.name)
-            image = as_colours(world_files.placed(image, path))
+            image = as_colours(picked_level(world_files.placed(image, path), level, path))
     except Damaged:
         if found.name == "TIFF" and foreign_format(path) == "DICOM":  # It may start like a TIFF.
             raise _not_read(path) from None

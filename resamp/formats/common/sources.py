@@ -6,6 +6,7 @@ import os
 import weakref
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native
 from resamp.core.errors import ResampError, warn
+from resamp.core.levels import levels_of, offering
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
@@ -51,9 +53,15 @@ def open_source(source: Any, **reading: Any) -> Raster:
         image = open_image(copy.path, **reading)
     except ResampError as error:
         raise ResampError(str(error).replace(copy.path, name_of(source))) from error
-    if isinstance(image.data, LazyArray):
-        return replace(image, data=_FromCopy(image.data, copy, reading))
-    return image
+    if not isinstance(image.data, LazyArray):
+        return image
+    full = _FromCopy(image.data, copy, reading)
+    # Not `full.level`: a circle of references would put off the removal of the copy.
+    levels = (
+        level._replace(open=partial(_FromCopy(image.data, copy, reading).level, number))
+        for number, level in enumerate(levels_of(image.data))
+    )
+    return offering(replace(image, data=full), levels)
 
 
 def as_raster(value: Any, **reading: Any) -> Raster:
@@ -66,6 +74,8 @@ def as_raster(value: Any, **reading: Any) -> Raster:
         data = _as_data(value)
         image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
     check_axes(image.axes, image.shape, f"axes={image.axes!r}")
+    if reading.get("level") not in (None, 0, "0"):
+        raise ResampError("`level` does not apply to an array or an open image: give the file")
     return with_layout(image, reading["layout"]) if reading.get("layout") else image
 
 
@@ -137,14 +147,20 @@ class _Copy:
 class _FromCopy(Planned):
     """Keeps the copy for as long as its data are needed. It pickles as the bytes."""
 
-    def __init__(self, data: LazyArray, copy: _Copy, reading: dict[str, Any]) -> None:
+    def __init__(
+        self, data: views.Data, copy: _Copy, reading: dict[str, Any], number: int | None = None
+    ) -> None:
         super().__init__(data, views.ReshapePlan(data, data.shape))
-        self.copy, self.reading = copy, reading
+        self.copy, self.reading, self.number = copy, reading, number
+
+    def level(self, number: int) -> LazyArray:
+        return _FromCopy(levels_of(self.source)[number].open(), self.copy, self.reading, number)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with open(self.copy.path, "rb") as file:
-            return _reopened, (file.read(), self.reading)
+            return _reopened, (file.read(), self.reading, self.number)
 
 
-def _reopened(content: bytes, reading: dict[str, Any]) -> Array | LazyArray:
-    return open_source(content, **reading).data
+def _reopened(content: bytes, reading: dict[str, Any], number: int | None = None) -> views.Data:
+    data = open_source(content, **reading).data
+    return data if number is None else levels_of(data)[number].open()

@@ -20,9 +20,9 @@ from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import oriented
 from resamp.formats.common.picture import Decoded
-from resamp.formats.tiff import colors
+from resamp.formats.tiff import colors, levels
 from resamp.formats.tiff.pixels import series_data
-from resamp.formats.tiff.series import opened_series
+from resamp.formats.tiff.series import Place, opened_series
 from resamp.streaming.chain import Chain
 
 _PHOTOMETRIC, ORIENTATION, _COLOR_MAP = 262, 274, 320
@@ -109,7 +109,7 @@ def _decode(options: ReadOptions, path: str) -> Array:
         )
 
 
-class _Masked(LazyArray):
+class Masked(LazyArray):
     """With an ``axis``, the mask is a further sample along it. Else holes get ``missing``."""
 
     def __init__(self, image: Raster, mask: Any, missing: float | None) -> None:
@@ -139,18 +139,22 @@ class _Masked(LazyArray):
         return pixels[(*[slice(None)] * axis, region[axis])]
 
 
-def with_mask(image: Raster, path: str, tiff: Any, series: Any) -> Raster:
+def masks_for(tiff: Any, level: Any = None) -> list[tuple[Place, Any]]:
+    """The full-size masks, or those of a reduced level's size."""
+    masks = [pair for pair in levels.every_level(tiff).items() if pair[1].keyframe.is_mask]
+    if level is None:
+        return [pair for pair in masks if not (pair[0].level or pair[1].keyframe.is_reduced)]
+    size = level.keyframe.imagelength, level.keyframe.imagewidth
+    return [pair for pair in masks if pair[1].shape == size]
+
+
+def with_mask(image: Raster, path: str, series: Any, masks: list[tuple[Place, Any]]) -> Raster:
     """A transparency mask becomes no-data, or else alpha where the type has no value to spare."""
-    masks = [
-        number
-        for number, each in enumerate(tiff.series)
-        if each.keyframe.is_mask and not each.keyframe.is_reduced and each is not series
-    ]
     if os.path.isfile(beside := path + ".msk"):
         image = noting_unread(image, f"the mask in {os.path.basename(beside)}")
     if not masks or series.keyframe.is_mask:
         return image
-    mask, dtype = tiff.series[masks[0]], image.dtype
+    (place, mask), dtype = masks[0], image.dtype
     missing = image.metadata.nodata
     if missing is None and dtype.kind in "if":
         missing = np.nan if dtype.kind == "f" else np.iinfo(dtype).min
@@ -161,8 +165,8 @@ def with_mask(image: Raster, path: str, tiff: Any, series: Any) -> Raster:
     is_usable &= missing is not None or not ({"alpha", "palette"} & image.metadata.keys())
     fits = len(masks) == len(series) == 1 and mask.shape == (image.length("Y"), image.length("X"))
     if not (fits and is_usable and dtype.kind in "iuf"):
-        return noting_unread(image, f"the transparency mask (`series={masks[0]}` reads it)")
-    data = _Masked(image, series_data(path, masks[0], mask), missing)
+        return noting_unread(image, f"the transparency mask (`series={place.series}` reads it)")
+    data = Masked(image, series_data(path, place, mask), missing)
     if missing is not None:
         return replace(image, data=data)._noting(nodata=missing)
     image = replace(image, data=data, axes=image.axes + "S" * ("S" not in image.axes))

@@ -18,7 +18,7 @@ from resamp.formats.common import views
 from resamp.formats.common.byte_reading import DEFLATE_RATIO, PIECE
 from resamp.formats.common.picture import Decoded
 from resamp.formats.common.refusals import Damaged, reading, require_bytes
-from resamp.formats.tiff.series import opened_series
+from resamp.formats.tiff.series import Choice, opened_series
 from resamp.runtime.threads import ordered_map
 from resamp.streaming.rawfile import RawFile
 
@@ -34,8 +34,6 @@ _RATIOS = {
 }
 _SMALLEST_THREADED_PAGE = 1 << 16
 _LARGEST_THREADED_SEGMENT = 2 * PIECE
-
-Choice = int | str | None
 
 
 class _Page(NamedTuple):

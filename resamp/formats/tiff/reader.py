@@ -1,27 +1,36 @@
 """A TIFF series as an image."""
 
+import os
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tifffile import RESUNIT
 
+from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
-from resamp.formats.common import picture
+from resamp.formats.common import picture, views
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.layout import oriented
-from resamp.formats.tiff import colors, geotiff, imagej, ome, pages, tags, vendors
+from resamp.formats.common.refusals import reading
+from resamp.formats.tiff import colors, geotiff, imagej, levels, ome, pages, tags, vendors
 from resamp.formats.tiff.pixels import series_data
-from resamp.formats.tiff.series import opened_series
+from resamp.formats.tiff.series import Choice, Place, opened_series
+
+
+class _Look(NamedTuple):
+    """How the full size is read, for its levels: their pages need not repeat the tags."""
+
+    intensities: bool
+    is_masked: bool
+    nodata: float | None
+    turn: int | None
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with opened_series(path, options.series) as (tiff, series):
         page = series.keyframe
-        data = series_data(path, options.series, series)
-        axes, metadata = _axes(series.axes), tags.read(page)
-        if colors.is_subsampled(page):
-            decode = partial(colors.decode_subsampled, [each.index for each in series])
-            data = picture.Decoded(path, decode, data.shape, data.dtype)
+        data, axes = _stored(path, options.series, series), _axes(series.axes)
+        metadata = tags.read(page)
         if "Q" in series.axes:
             metadata["axes_guessed"] = True
         if len(tiff.series) > 1 and series in tiff.series:
@@ -45,11 +54,45 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         if not scientific and pages.are_unlike(tiff, series):
             return pages.one_by_one(image, path, series, options)
         image = colors.interpreted(image, page, intensities=scientific)
-        image = pages.with_mask(image, path, tiff, series)
+        image = pages.with_mask(image, path, series, pages.masks_for(tiff))
         has_plane = "X" in image.axes and "Y" in image.axes and "geotiff" not in image.metadata
         orientation = page.tags.valueof(pages.ORIENTATION) or picture.xmp_orientation(metadata)
-        orientation = orientation if has_plane else None
-    return oriented(image, orientation and int(orientation), options.auto_orient)
+        turn = int(orientation) if has_plane and orientation else None
+        is_masked = isinstance(image.data, pages.Masked)
+        image = oriented(image, turn, options.auto_orient)
+        look = _Look(scientific, is_masked, metadata.get("nodata"), image.metadata.oriented)
+        offered = [
+            _level(os.path.abspath(path), place, level, image, look)
+            for place, level in levels.reduced(tiff, series).items()
+            if not is_masked or len(pages.masks_for(tiff, level)) == 1
+        ]
+    return offering(image, offered)
+
+
+def _stored(path: str, choice: Choice, series: Any) -> views.Data:
+    data = series_data(path, choice, series)
+    if colors.is_subsampled(series.keyframe):
+        decode = partial(colors.decode_subsampled, [each.index for each in series])
+        return picture.Decoded(path, decode, data.shape, data.dtype)
+    return data
+
+
+def _level(path: str, place: Place, level: Any, image: Raster, look: _Look) -> Level:
+    is_swapped = look.turn in (5, 6, 7, 8)
+    sides = {axis: level.shape[level.axes.index(axis)] for axis in "YX" if axis in level.axes}
+    sides = dict(zip("XY", sides.values(), strict=True)) if is_swapped else sides
+    shape = tuple(sides.get(axis, n) for axis, n in zip(image.axes, image.shape, strict=True))
+    return Level(shape, partial(_level_data, path, place, look))
+
+
+def _level_data(path: str, place: Place, look: _Look) -> views.Data:
+    with reading(path), opened_series(path, place) as (tiff, level):
+        metadata: dict[str, Any] = {"tiff": {}, "nodata": look.nodata}
+        image = Raster(_stored(path, place, level), _axes(level.axes), None, metadata)
+        image = colors.interpreted(image, level.keyframe, look.intensities)
+        if look.is_masked:
+            image = pages.with_mask(image, path, level, pages.masks_for(tiff, level))
+    return oriented(image, look.turn, apply=True).data
 
 
 def _axes(tifffile_axes: str) -> str:

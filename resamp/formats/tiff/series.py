@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import tifffile
 
@@ -32,6 +32,16 @@ _FEW_PLANES, _LEAST_PLANE_BYTES = 1 << 20, 16
 _listening = threading.local()
 
 
+class Place(NamedTuple):
+    """A level, by its place in tifffile's lists."""
+
+    series: int
+    level: int
+
+
+Choice = int | str | Place | None
+
+
 def _note_complaint(record: logging.LogRecord) -> bool:
     complaints = getattr(_listening, "complaints", None)
     if complaints is not None:
@@ -43,7 +53,7 @@ logging.getLogger("tifffile").addFilter(_note_complaint)
 
 
 @contextmanager
-def opened_series(path: str, choice: int | str | None) -> Iterator[tuple[Any, Any]]:
+def opened_series(path: str, choice: Choice) -> Iterator[tuple[Any, Any]]:
     """The file that describes the image (in an OME set it may be another), and the series."""
     complaints: list[str] = []
     _listening.complaints = complaints
@@ -61,7 +71,7 @@ def opened_series(path: str, choice: int | str | None) -> Iterator[tuple[Any, An
         _listening.complaints = None
 
 
-def _open(path: str, choice: int | str | None) -> Any:
+def _open(path: str, choice: Choice) -> Any:
     if choice == PAGES:
         return tifffile.TiffFile(
             path, is_ome=False, is_imagej=False, is_shaped=False, is_mmstack=False
@@ -154,16 +164,20 @@ def _page_stack(path: str, tiff: Any) -> Any:
     return tifffile.TiffPageSeries(pages, shape, first.dtype, axes, kind=PAGES)
 
 
+def is_named_side_picture(series: Any) -> bool:
+    return bool(_SIDE_PICTURES.fullmatch(series.name or "") and len(series) == 1)
+
+
 def _is_side_picture(series: Any) -> bool:
-    page = series.keyframe
-    named = _SIDE_PICTURES.fullmatch(series.name or "") and len(series) == 1
-    return bool(page.is_reduced or page.is_mask or named)
+    return series.keyframe.is_reduced or series.keyframe.is_mask or is_named_side_picture(series)
 
 
-def _choose(path: str, tiff: Any, choice: int | str | None) -> Any:
+def _choose(path: str, tiff: Any, choice: Choice) -> Any:
     everything = tiff.series
     if not everything:
         raise Damaged(path, "it holds no image")
+    if isinstance(choice, Place):
+        return everything[choice.series].levels[choice.level]
     if choice is None:
         main = [series for series in everything if not _is_side_picture(series)] or everything[:1]
         largest = max(everything, key=lambda series: series.size)

@@ -1,0 +1,66 @@
+"""Finds the reduced versions of a series: SubIFDs, overviews, and the levels of a slide."""
+
+from typing import Any
+
+from resamp.formats.tiff import colors
+from resamp.formats.tiff.series import Place, is_named_side_picture
+
+# Here tifffile takes any page of half the size for a level, though it may be another picture.
+_BY_SIZE_ALONE = ("generic", "uniform", "shaped", "imagej")
+
+
+def every_level(tiff: Any) -> dict[Place, Any]:
+    return {
+        Place(number, level): each
+        for number, series in enumerate(tiff.series)
+        for level, each in enumerate(series.levels)
+    }
+
+
+def reduced(tiff: Any, series: Any) -> dict[Place, Any]:
+    """The largest comes first."""
+    if series not in tiff.series:
+        return {}
+    found, own = every_level(tiff), tiff.series.index(series)
+    if series.kind in _BY_SIZE_ALONE:
+        # tifffile leaves uneven steps, such as 2, 4 and 16, as series of their own.
+        whole = [s for s in found.values() if not (_is_marked(s) or s.keyframe.is_mask)]
+        is_alone = len(whole) == 1 and whole[0] is series
+        found = {
+            place: each
+            for place, each in found.items()
+            if _is_marked(each) and (is_alone or _lies_under(each, series))
+        }
+    else:
+        found = {place: each for place, each in found.items() if place.series == own}
+    usable = [(place, each) for place, each in found.items() if _is_reduction(each, series)]
+    return dict(sorted(usable, key=lambda pair: -pair[1].size))
+
+
+def _is_marked(series: Any) -> bool:
+    return bool(series.keyframe.is_reduced or series.keyframe.is_subifd)
+
+
+def _lies_under(level: Any, series: Any) -> bool:
+    """Whether its page is a SubIFD of the series' own, or follows it with no full one between."""
+    page, (start, *_) = level.keyframe, series.keyframe.treeindex
+    if page.is_subifd:
+        return bool(page.treeindex[0] == start)
+    between = (page.parent.pages[k].aspage() for k in range(start + len(series), page.index))
+    return page.index > start and all(each.is_reduced or each.is_mask for each in between)
+
+
+def _is_reduction(level: Any, series: Any) -> bool:
+    page = level.keyframe
+    if (level.axes, level.dtype) != (series.axes, series.dtype) or level.size >= series.size:
+        return False
+    if page.is_mask or is_named_side_picture(level) or page.is_subifd & colors.is_subsampled(page):
+        return False
+    pairs = list(zip(series.axes, series.shape, level.shape, strict=True))
+    if any(m != n for axis, n, m in pairs if axis not in "YX"):
+        return False
+    if series.kind not in _BY_SIZE_ALONE:
+        return True
+    # A preview of other proportions is cropped or padded.
+    ratios = [(m / n, 1 / n) for axis, n, m in pairs if axis in "YX"]
+    return bool(max(r - slack for r, slack in ratios) <= min(r + slack for r, slack in ratios))
