@@ -10,7 +10,7 @@ from resamp.core.filters import FILTERS
 from resamp.core.raster import Raster
 from resamp.formats.common import palettes, views
 from resamp.operations import nodata
-from resamp.operations.job import Clipping, Job, Resizing
+from resamp.operations.job import Job, Resizing
 
 KEPT_CODES = "taking the palette's codes"
 
@@ -53,7 +53,7 @@ def filtered(image: Raster, mode: str, dtype: Any, given: Any, keeps_pixels: boo
 def warn_of_label_name(path: str, job: Job) -> None:
     """Most label maps declare nothing, but their names tell."""
     source, operation = job.source, job.operation
-    if isinstance(operation, Clipping) or not FILTERS[mode := operation.spec.mode].mixes:
+    if (mode := job.mode) is None or not FILTERS[mode].mixes:
         return
     is_copy = isinstance(operation, Resizing) and not job.result.metadata.regridded
     is_photo = source.metadata.lossy or source.metadata.format == "JPEG"

@@ -1,7 +1,9 @@
 """What a job is: its source, its lazy result, and the ONNX operation at its heart."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.choices import TYPES
 from resamp.core.coordinates import named_axes
 from resamp.core.errors import ResampError
+from resamp.core.framing import Span
 from resamp.core.raster import Raster
 from resamp.core.spec import ResizeSpec, SampleSpec
 from resamp.operations import nodata
@@ -25,6 +28,8 @@ class Resizing(NamedTuple):
     adapts: bool = True
     # The axis whose size follows from the aspect ratio, as the height does in 640x.
     aspect_axis: int | None = None
+    # False when nobody asked for a size, and it only converts the type.
+    filters: bool = True
 
     def attributes(self, rank: int) -> dict[str, Any]:
         spec = self.spec
@@ -54,15 +59,21 @@ class Sampling(NamedTuple):
     size_is_given: bool = False
     # The transforms of a physical-space warp, as they were understood.
     transforms: tuple[str, ...] = ()
+    # From an output pixel to an input pixel, or a stack of them.
+    matrix: Array | None = None
+    antialias: bool = False
 
     def attributes(self, rank: int) -> dict[str, Any]:
         spec, is_physical = self.spec, self.spec.padding_mode == "itk"
+        is_onnx = not is_physical and self.matrix is None
         return {
             "axes": list(self.axes),
             "mode": spec.mode,
             "padding_mode": spec.padding_mode,
-            "align_corners": None if is_physical else int(spec.align_corners),
-            "fill": spec.fill if is_physical else None,
+            "align_corners": int(spec.align_corners) if is_onnx else None,
+            "antialias": int(self.antialias) or None,
+            "fill": spec.fill if spec.padding_mode in ("itk", "fill") else None,
+            "matrix": None if self.matrix is None else self.matrix.tolist(),
             "theta": None if self.theta is None else self.theta.tolist(),
             "transforms": list(self.transforms) if is_physical else None,
         }
@@ -79,12 +90,112 @@ class Clipping(NamedTuple):
         return self._asdict() | {"rescale_to": self.rescale_to and list(self.rescale_to)}
 
 
+class Orienting(NamedTuple):
+    """The array's axes are put in ``order``, and then those in ``flips`` are reversed."""
+
+    code: str
+    order: tuple[int, ...]
+    flips: tuple[int, ...]
+
+    def attributes(self, rank: int) -> dict[str, Any]:
+        return {"orient": self.code}
+
+
+class Cropping(NamedTuple):
+    """By axis letter: what was asked for, and what that comes to in this input."""
+
+    spans: Mapping[str, Span]
+    taken: Mapping[str, slice]
+
+    def attributes(self, rank: int) -> dict[str, Any]:
+        return {"crop": {axis.lower(): [s.start, s.stop] for axis, s in self.taken.items()}}
+
+
+class Colouring(NamedTuple):
+    color: str
+    # What alpha goes over, in stored units.
+    background: float
+
+    def attributes(self, rank: int) -> dict[str, Any]:
+        return {"color": self.color}
+
+
+class Extending(NamedTuple):
+    """By axis letter: the new length, and the input's index at which it starts."""
+
+    sizes: Mapping[str, int]
+    starts: Mapping[str, int]
+    # The stored value of what is added.
+    fill: float
+    like: str | None
+
+    def attributes(self, rank: int) -> dict[str, Any]:
+        ends = {axis.lower(): [low, low + self.sizes[axis]] for axis, low in self.starts.items()}
+        return {"extent": ends}
+
+
+class Normalising(NamedTuple):
+    """(real values ÷ white − mean) ÷ std, with a mean and a std for each step along the axis."""
+
+    axis: int | None
+    white: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def attributes(self, rank: int) -> dict[str, Any]:
+        return {"mean": list(self.mean), "std": list(self.std)}
+
+
+class Arranging(NamedTuple):
+    """The array's axes are put in ``order``; then some of length 1 go or come."""
+
+    axes: str
+    order: tuple[int, ...]
+
+    def attributes(self, rank: int) -> dict[str, Any]:
+        return {"to_layout": self.axes}
+
+
+class Steps(NamedTuple):
+    """Several jobs that run as one pass. Each takes the result of the one before it."""
+
+    parts: tuple[Job, ...]
+
+    def attributes(self, rank: int) -> dict[str, Any]:
+        each = (part.operation.attributes(len(part.source.shape)) for part in self.parts)
+        return {key: value for attributes in each for key, value in attributes.items()}
+
+
+OPERATORS = {Resizing: "Resize", Sampling: "GridSample", Clipping: "Clip"}
+Preparing = Orienting | Cropping | Colouring | Extending | Normalising | Arranging
+
+
 class Job(NamedTuple):
     source: Raster
     result: Raster
-    operation: Resizing | Sampling | Clipping
+    operation: Resizing | Sampling | Clipping | Preparing | Steps
     # What is done beyond the operation, such as "linear light".
     extra_steps: tuple[str, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Job, ...]:
+        """The jobs of one operation each that make up this one. A plain copy has none."""
+        return self.operation.parts if isinstance(self.operation, Steps) else (self,)
+
+    @property
+    def operator(self) -> str | None:
+        """The ONNX operator at its heart, if it has one."""
+        return next(filter(None, (OPERATORS.get(type(p.operation)) for p in self.parts)), None)
+
+    @property
+    def mode(self) -> str | None:
+        """Its filter, if it resamples."""
+        for operation in (part.operation for part in self.parts):
+            if isinstance(operation, Sampling):
+                return operation.spec.mode
+            if isinstance(operation, Resizing) and operation.filters:
+                return operation.spec.mode
+        return None
 
 
 class Operation(ABC):

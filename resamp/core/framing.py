@@ -1,0 +1,44 @@
+"""The arithmetic around a resize: where a crop and an extent lie, and how a length is rounded."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from resamp.core.errors import ResampError
+from resamp.core.spec import Scaled
+
+# A start and a stop, as in a slice: either may be None, or count from the end.
+Span = tuple[int | None, int | None]
+
+
+def cut(axis: str, span: Span, length: int) -> slice:
+    """The part of an axis that a crop takes."""
+    start, stop = (span[0] or 0), (length if span[1] is None else span[1])
+    start, stop = start + length * (start < 0), stop + length * (stop < 0)
+    if not 0 <= start < stop <= length:
+        asked = ":".join("" if end is None else str(end) for end in span)
+        fault = "is empty" if 0 <= stop <= start < length else "leaves the input"
+        raise ResampError(
+            f"`crop` {fault}: {axis.lower()} runs over 0:{length}, and it asks for {asked}; "
+            + ("ends are excluded" if fault == "is empty" else "crop less, or pad with `extent`")
+        )
+    return slice(start, stop)
+
+
+def overlap(start: int, size: int, length: int) -> tuple[slice, slice]:
+    """Where an extent and its input meet: in the input, and in the extent."""
+    low, high = max(start, 0), min(start + size, length)
+    return slice(low, high), slice(low - start, high - start)
+
+
+class RoundedLength(NamedTuple):
+    """The length for a scale: the floor, the ceiling, or the nearest, with halves rounded up."""
+
+    how: str
+    # False for a library that takes only sizes, so that out/in enters its coordinates.
+    keeps_scale: bool = True
+
+    def __call__(self, length: int, scale: Fraction) -> Scaled:
+        exact = length * scale + Fraction(self.how == "nearest", 2)
+        rounded = math.ceil(exact) if self.how == "ceil" else math.floor(exact)
+        return rounded, scale if self.keeps_scale or not rounded else Fraction(rounded, length)
