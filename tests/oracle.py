@@ -22,7 +22,7 @@ Indices = NDArray[np.int64]
 Numbers = Sequence[float | Fraction] | Array
 
 HALF = Fraction(1, 2)
-RADIUS = {"linear": 1, "cubic": 2}
+RADIUS = {"linear": 1, "cubic": 2, "area": 1, "lanczos": 3, "bspline": 40}
 PICK: dict[str, Callable[[Fraction], int]] = {
     "floor": math.floor,
     "ceil": math.ceil,
@@ -74,6 +74,16 @@ def _kernel(distance: Floats, mode: str, a: float = -0.75) -> Floats:
     d = np.abs(distance)
     if mode == "linear":
         return np.maximum(1 - d, 0.0)
+    if mode == "area":
+        return np.zeros_like(d)
+    if mode == "lanczos":
+        return np.where((d < 3) & (d % 1 != 0), np.sinc(d) * np.sinc(d / 3), d == 0)
+    if mode == "bspline":  # the prefilter's response to an impulse, under the cubic B-spline
+        knots = np.floor(d)[..., None] + np.arange(-1, 3)
+        gap = np.abs(d[..., None] - knots)
+        basis = np.where(gap < 1, 2 / 3 - gap**2 + gap**3 / 2, (2 - gap) ** 3 / 6)
+        spline = (3**0.5 * (3**0.5 - 2) ** np.abs(knots) * basis).sum(axis=-1)
+        return np.where(d % 1 != 0, spline, d == 0)
     inner = (d - 1) * ((a + 2) * d * d - d - 1)
     outer = a * (d - 1) * (d - 2) ** 2
     return np.where(d <= 1, inner, np.where(d < 2, outer, 0.0))
@@ -145,8 +155,13 @@ def _weight_matrix(
     ]
     index = np.array(rows, np.int64).reshape(-1, 2 * reach)
     weight = _kernel(np.array(distances).reshape(index.shape), mode, a)
+    if mode == "area":
+        half = 1 / squeeze - HALF  # of an output pixel
+        for i, (c, row) in enumerate(zip(positions, rows, strict=True)):
+            weight[i] = [max(min(j + HALF, c + half) - max(j - HALF, c - half), 0) for j in row]
     if exclude:
-        weight[(index < 0) | (index >= n)] = 0.0
+        kept = np.where((index < 0) | (index >= n), 0.0, weight)
+        weight = np.where(kept.any(axis=1, keepdims=True), kept, weight)
     return index.clip(0, n - 1), weight / weight.sum(axis=1, keepdims=True)
 
 
@@ -198,6 +213,7 @@ def resize(
         positions = _positions(coordinate_transformation_mode, n, m, scale, start, end)
         if scale == 1 and (start, end) == (0, 1):
             continue  # also keeps tf_half_pixel_for_nn from shifting channels
+        step = abs(positions[1] - positions[0]) if m > 1 else 1 / scale
         if crop:
             beyond[d] = [not 0 <= c <= n - 1 for c in positions]
             positions = [
@@ -208,6 +224,7 @@ def resize(
             y = y.take(np.array(picks, np.int64), d)
         else:
             squeeze = min(scale, Fraction(1)) if antialias else Fraction(1)
+            squeeze = 2 / (1 + (step or 1)) if mode == "area" else squeeze
             exclude = bool(exclude_outside)
             y = _apply(y, d, *_weight_matrix(positions, n, mode, cubic_coeff_a, squeeze, exclude))
 

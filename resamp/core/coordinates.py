@@ -97,6 +97,8 @@ def axis_maps(spec: ResizeSpec, shape: Sequence[int]) -> tuple[AxisMap, ...]:
             )
     if len(axes) < len(shape) or None in maps:
         maps = [found or untouched(n) for found, n in zip(maps, shape, strict=True)]
+    for axis, own in spec.axis_modes:
+        maps[axis] = maps[axis] if maps[axis].untouched else maps[axis]._replace(mode=own)
     adjust = spec.convention.adjust_maps
     return tuple(adjust(maps, spec) if adjust else maps)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from resamp.core.arguments import choice, flag, listed, meant, real_number, whole_number
 from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
+from resamp.core.dtypes import DType, real_for
 from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, SAMPLING_MODES, Filter
 
@@ -32,6 +33,7 @@ class AxisMap(NamedTuple):
     line: tuple[int, int, int] = (0, 1, 1)  # first, step, and their denominator
     untouched: bool = False
     span: tuple[Fraction, Fraction] = WHOLE_SPAN  # the axis's part of the roi
+    mode: str | None = None  # where it is not the spec's
 
     @property
     def scale(self) -> Fraction:
@@ -97,6 +99,8 @@ class Convention:
     height_first: Callable[[Any, Any, Any, Any], Any] | None = None
     # Applied to the finished weights of linear and cubic. Sums are then taken in float64.
     adjust_weights: WeightRounding | None = None
+    # Results stay within the range of the input, for each index of the axes that are not filtered.
+    clamps: bool = False
     # The conventions that replace this one for inputs of some types, by the type's name.
     by_type: tuple[tuple[str, Convention], ...] = ()
 
@@ -118,6 +122,9 @@ class ResizeSpec:
     antialias: bool = False
     keep_aspect_ratio_policy: str = "stretch"
     convention: Convention = Convention()
+    # The axes that have another mode. If any mixes or overshoots, ``mode`` does too.
+    axis_modes: tuple[tuple[int, str], ...] = ()
+    sums_singles: bool = False
 
     @property
     def filter(self) -> Filter:
@@ -133,12 +140,15 @@ class ResizeSpec:
         vars(made).update(vars(self), sizes=sizes)
         return made
 
-    def for_type(self, dtype: np.dtype[Any]) -> ResizeSpec:
-        """This spec as it applies to an input of the type. No length depends on the type."""
-        for name, convention in self.convention.by_type:
-            if name == dtype.name:
-                return replace(self, convention=convention)
-        return self
+    def for_type(self, dtype: DType, *others: DType) -> ResizeSpec:
+        """This spec as it applies to an input of the type, and its output. No length changes."""
+        convention = dict(self.convention.by_type).get(dtype.name, self.convention)
+        modes = self.mode, *(mode for _, mode in self.axis_modes)
+        is_cut = any(FILTERS[mode].single_support for mode in modes)
+        singles = is_cut and real_for(dtype, *others) == "float32"
+        if convention is self.convention and singles == self.sums_singles:
+            return self
+        return replace(self, convention=convention, sums_singles=singles)
 
 
 @dataclass(frozen=True)
@@ -185,15 +195,29 @@ def resize_attributes(**given: Any) -> dict[str, Any]:
     return fields
 
 
+def _leading_mode(axis_modes: Mapping[int, str]) -> tuple[str, tuple[tuple[int, str], ...]]:
+    filters = {axis: FILTERS[choice("mode", mode, MODES)] for axis, mode in axis_modes.items()}
+    lead = max(filters.values(), key=lambda each: (each.overshoots, each.mixes, each.window))
+    if lead.mixes and FILTERS["label"] in filters.values():
+        raise ResampError(f"label mode cannot be mixed with {lead.name}: only with nearest")
+    return lead.name, tuple((axis, each.name) for axis, each in filters.items() if each != lead)
+
+
 def resize_spec(
     *,
     roi: Any = None,
     scales: Any = None,
     sizes: Any = None,
     convention: Convention = ResizeSpec.convention,
+    axis_modes: Mapping[int, str] | None = None,
     **attributes: Any,
 ) -> ResizeSpec:
-    """Check Resize's inputs and attributes, given by their ONNX names."""
+    """Check Resize's inputs and attributes, given by their ONNX names.
+
+    ``axis_modes`` takes the place of ``mode``, with one for each axis that may change.
+    """
+    if axis_modes:
+        attributes["mode"], others = _leading_mode(axis_modes)
     fields = resize_attributes(**attributes)
     if fields["coordinate_transformation_mode"] == "tf_crop_and_resize":
         fields["roi"] = listed("roi", roi, meant)
@@ -201,6 +225,7 @@ def resize_spec(
         scales=listed("scales", scales, meant),
         sizes=listed("sizes", sizes, whole_number),
         convention=convention,
+        axis_modes=others if axis_modes else (),
         **fields,
     )
     if spec.scales and spec.sizes:

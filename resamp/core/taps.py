@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resamp.core.arrays import Array
+from resamp.core.filters import FILTERS, Filter
 from resamp.core.spec import AxisMap, ResizeSpec
 
 ROUND_UP = {
@@ -29,8 +30,24 @@ class AxisTaps(NamedTuple):
     weights: Array
 
 
+def filter_of(axis: AxisMap, spec: ResizeSpec) -> Filter:
+    return FILTERS[axis.mode or spec.mode]
+
+
+def support(chosen: Filter, spec: ResizeSpec) -> int:
+    return (spec.sums_singles and chosen.single_support) or chosen.support
+
+
+def is_picked(axis: AxisMap, spec: ResizeSpec) -> bool:
+    """Whether each output is one input along this axis."""
+    return axis.untouched or (axis.mode or spec.mode) == "nearest"
+
+
 def squeeze(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int]:
     """The ratio by which distances shrink before the filter weighs them."""
+    if filter_of(axis, spec).overlaps:  # an output pixel is as wide as the step, if there is one
+        _, step, denominator = axis.line
+        return 2 * denominator, denominator + (abs(step) or denominator)
     return axis.ratio if spec.antialias and axis.ratio[0] < axis.ratio[1] else (1, 1)
 
 
@@ -40,16 +57,18 @@ def _clamped(values: Array, low: int, high: int) -> Array:
 
 def reach(axis: AxisMap, spec: ResizeSpec) -> int:
     """How many inputs the filter covers on each side of a position."""
-    if spec.mode == "nearest":
+    if (axis.mode or spec.mode) == "nearest":
         return 1
     p, q = squeeze(axis, spec)
-    return -(-spec.filter.support * q // p)
+    return -(-support(filter_of(axis, spec), spec) * q // p)
 
 
 def width(axis: AxisMap, spec: ResizeSpec) -> int:
     """The most inputs that one output gives weight to, were the axis endless."""
+    if is_picked(axis, spec):
+        return 1
     p, q = squeeze(axis, spec)
-    return 1 if axis.untouched else -(-2 * spec.filter.support * q // p)
+    return -(-2 * support(filter_of(axis, spec), spec) * q // p)
 
 
 def round_up_from(spec: ResizeSpec, denominator: int) -> int:
@@ -59,7 +78,7 @@ def round_up_from(spec: ResizeSpec, denominator: int) -> int:
 
 
 def tap_count(axis: AxisMap, spec: ResizeSpec) -> int:
-    if axis.untouched or spec.mode == "nearest":
+    if is_picked(axis, spec):
         return 1
     return min(2 * reach(axis, spec), axis.length)
 
@@ -85,7 +104,7 @@ def source_span(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> slice:
     if high <= low:
         return slice(0, 0)
     count, (first, step, denominator) = tap_count(axis, spec), axis.line
-    if spec.mode != "nearest":
+    if not is_picked(axis, spec):
         starts = [
             (first + i * step) // denominator - reach(axis, spec) + 1 for i in (low, high - 1)
         ]
@@ -136,8 +155,12 @@ def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisT
     offsets = np.arange(1 - side, side + 1)
     gaps = np.abs(offsets.astype(remainder.dtype) * denominator - remainder[:, None])
     distances = gaps * p / (denominator * q)
-    assert spec.filter.weights
-    values = spec.filter.weights(distances.astype(np.float64, copy=False), spec.cubic_coeff_a)
+    chosen = filter_of(axis, spec)
+    assert chosen.weights
+    distances = np.minimum(distances.astype(np.float64, copy=False), support(chosen, spec))
+    values = chosen.weights(distances, spec.cubic_coeff_a)
+    if chosen.overlaps:
+        values = np.minimum(values, min(p, 2 * q - p) / q)
 
     start = _clamped(whole + (1 - side), 0, axis.length - count)
     at_edge = np.flatnonzero((whole < side - 1) | (whole + side >= axis.length))
@@ -155,7 +178,7 @@ def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisT
 
 def axis_taps(axis: AxisMap, spec: ResizeSpec, low: int = 0, high: int | None = None) -> AxisTaps:
     high = axis.out_length if high is None else high
-    if axis.untouched or spec.mode == "nearest":
+    if is_picked(axis, spec):
         return AxisTaps(nearest_indices(axis, spec, low, high), np.ones((high - low, 1)))
     start, values = filter_values(axis, spec, low, high)
     weights = values / values.sum(axis=1, keepdims=True)

@@ -69,6 +69,8 @@ def plan(target: Target) -> Entry:
                 if setup.support:
                     p, q = (m, n) if rule.antialias and m < n else (1, 1)
                     radius = setup.support * q * pitch
+                    if setup.overlaps:
+                        p, radius = 2, pitch + (step or pitch)
                     first, step, pitch = p * first - radius, p * step, p * pitch
                     width = quotient(2 * radius + pitch - 1, max(pitch, 1))
                     taps = taps * width if k < call[0] else max(taps, width)

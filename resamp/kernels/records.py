@@ -228,7 +228,7 @@ class Packed:
     """A record in memory. It keeps alive the arrays that it points to."""
 
     def __init__(self, record: Any) -> None:
-        self._kept: list[Array] = []
+        self._kept: list[Array | Packed] = []
         self.address = self._pack(record)
 
     def _pack(self, record: Any) -> int:
@@ -238,6 +238,9 @@ class Packed:
             if isinstance(value, np.ndarray):
                 wanted = "int64" if kind in RECORDS else kind if kind.startswith("int") else None
                 fields[position] = self._keep(np.ascontiguousarray(value, wanted))
+            elif isinstance(value, Packed):
+                self._kept.append(value)
+                fields[position] = value.address
             else:
                 fields[position] = self._pack(value) if kind in RECORDS else _word(value, kind)
         return self._keep(np.array(fields, np.int64))

@@ -40,6 +40,8 @@ class Setup(NamedTuple):
     is_float: int
     is_real: int  # whether the input has the type of the sums
     support: int  # 0 for nearest
+    filter: int  # the address of a kernel in ``filters``, or 0 for a tent or a cubic
+    overlaps: int
     is_cubic: int
     cubic_coeff_a: float
     byte_factor: int  # the denominator of that, if bytes may be summed as whole numbers; else 0

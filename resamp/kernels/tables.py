@@ -137,11 +137,25 @@ def weigh(
     places: int,
     multiplier: int,
 ) -> int:
-    """Fill ``values`` with one output's weights, edges folded in, and give its first input."""
+    """Fill ``values`` with one output's weights, edges folded in, and give its first input.
+
+    The filter's own values go after them.
+    """
     given, centre = address_of(axis.starts), rest + axis.radius - axis.pitch
     first = axis.starts[index] if given else whole + 1
     start = min(max(first, axis.origin), axis.origin + axis.held - places)
     unit, a = quotient(axis.radius, rule.support), rule.cubic_coeff_a
+    own, top, k = axis.values + index * axis.width if given else values + places, 1.0, 0
+    if rule.overlaps:
+        top = min(axis.pitch, 2 * axis.radius - axis.pitch) / axis.radius
+    while k < axis.width and not given:
+        d = min(abs(k * axis.pitch - centre) / unit, rule.support + 0.0)
+        value = d if rule.filter else min(1 - d, top)
+        if rule.is_cubic:  # factored, so that the distances 1 and 2 give exactly zero
+            value *= 1 - ((a + 2) * d - 1) * d if d <= 1 else -a * ((d - 2) * (d - 2))
+        own[k], k = value, k + 1
+    if rule.filter and not given:
+        invoke(rule.filter, rule, own, k)
     excludes, total = rule.exclude_outside, 0.0
     while total == 0 and excludes >= 0:  # if nothing is left inside, the edge counts after all
         k = 0
@@ -150,16 +164,10 @@ def weigh(
             k += 1
         k = 0
         while k < axis.width:
-            d = min(abs(k * axis.pitch - centre) / unit, rule.support + 0.0)
-            value = 1 - d
-            if given:
-                value = axis.values[index * axis.width + k]
-            elif rule.is_cubic:  # factored, so that the distances 1 and 2 give exactly zero
-                value *= 1 - ((a + 2) * d - 1) * d if d <= 1 else -a * ((d - 2) * (d - 2))
             at = min(max(first + k, 0), axis.length - 1)
             if at == first + k or not excludes:
-                values[at - start] += value
-                total += value
+                values[at - start] += own[k]
+                total += own[k]
             k += 1
         excludes -= 1
     k = 0
@@ -211,7 +219,8 @@ def weighted(
         )
         counts, out_offsets = take(arena, outputs, WORD), take(arena, outputs, WORD)
         offsets, weights = take(arena, outputs * width, WORD), take(arena, outputs * width, DOUBLE)
-        singles, values = take(arena, outputs * width, SINGLE), take(arena, places, DOUBLE)
+        singles = take(arena, outputs * width, SINGLE)
+        values = take(arena, places + axes.width, DOUBLE)
         stride = quotient(axes.stride, unit) * scale if unit else 1
         index, whole, rest = 0, axes.whole, axes.rest
         while index < axes.outputs:
@@ -321,7 +330,7 @@ def lacks_room(arena: Pointer, tile: Any, axes: Any, layout: int) -> bool:
             outputs = taps = 1
         outputs, taps, k = outputs * axis.outputs, taps * min(axis.width, axis.held), k + 1
         each = _BYTES_PER_ROW_TAP if is_row else _BYTES_PER_TAP
-        room += 2048 + each * (outputs + 1) * (taps + 1)
+        room += 2048 + 8 * axis.width + each * (outputs + 1) * (taps + 1)
     room += layout * (outputs + 16) * (taps + 1)
     arena[OUTCOME] = READY
     if room > arena[SIZE]:

@@ -16,7 +16,7 @@ from resamp.kernels import cpu
 from resamp.kernels.records import Packed, address
 from resamp.kernels.requests import MOST_SINGLE_TAPS, Setup, Stretch
 from resamp.plans.roles import Roles, assign_roles
-from resamp.plans.variants import resize_slots
+from resamp.plans.variants import WRITTEN_OUT, resize_slots
 from resamp.runtime import cache
 from resamp.runtime.planning import KernelTable, most_cost, plan_and_run
 
@@ -35,11 +35,12 @@ class Planner:
     def __init__(
         self, spec: ResizeSpec, dtype: dtypes.DType, out_dtype: dtypes.DType, double: bool = False
     ) -> None:
-        self.spec, self.dtype = spec.for_type(dtype), dtype
+        self.spec, self.dtype = spec.for_type(dtype, out_dtype), dtype
         spec, self._wanted = self.spec, out_dtype
         if spec.mode != "nearest":
             dtypes.require_number(dtype, spec.mode)
-        is_wild = spec.mode == "cubic" and abs(spec.cubic_coeff_a) > _LARGEST_SINGLE_CUBIC_A
+        is_cubic = "cubic" in (spec.mode, *dict(spec.axis_modes).values())
+        is_wild = is_cubic and abs(spec.cubic_coeff_a) > _LARGEST_SINGLE_CUBIC_A
         double = double or is_wild or spec.mode == "label" or bool(spec.convention.adjust_weights)
         self._real = np.dtype("float64" if double else dtypes.real_for(dtype, out_dtype))
         # Any other type is converted from the unrounded sums.
@@ -56,9 +57,8 @@ class Planner:
     def _setup(self, table: KernelTable) -> Setup:
         spec, dtype, target = self.spec, self.dtype, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
-        sums_bytes = (
-            (dtype, self._real) == ("u1", "f4") and target.has("avx2") and spec.filter.is_compiled
-        )
+        is_own = spec.filter.is_compiled and spec.mode not in WRITTEN_OUT
+        sums_bytes = (dtype, self._real) == ("u1", "f4") and target.has("avx2") and not is_own
         return Setup(
             kernels=table.addresses,
             vector_bytes=target.vector_bytes,
@@ -69,7 +69,9 @@ class Planner:
             is_signed=dtype.kind not in "ub",
             is_float=dtype.kind not in "iub",
             is_real=dtype == self._real,
-            support=0 if spec.mode == "nearest" else spec.filter.support,
+            support=0 if spec.mode == "nearest" else taps.support(spec.filter, spec),
+            filter=cache.kernel("filters.weights", spec.mode) if is_own else 0,
+            overlaps=spec.filter.overlaps,
             is_cubic=spec.mode == "cubic",
             cubic_coeff_a=spec.cubic_coeff_a,
             byte_factor=sums_bytes and min(spec.cubic_coeff_a.as_integer_ratio()[1], 1 << 15),
@@ -82,7 +84,8 @@ class Planner:
     def stretching(self) -> tuple[int, Packed, KernelTable] | None:
         """None if an axis's map takes more than its two lengths."""
         spec, convention = self.spec, self.spec.convention
-        if not self.has_kernel or spec.crops or spec.keep_aspect_ratio_policy != "stretch":
+        is_plain = spec.keep_aspect_ratio_policy == "stretch" and not spec.axis_modes
+        if not self.has_kernel or spec.crops or not is_plain:
             return None
         if spec.mode == "nearest":
             is_known = convention.nearest_product_bits or not convention.nearest_indices
@@ -95,10 +98,10 @@ class Planner:
             np.array(stretched_line(mode, *lengths)) for lengths in ((2, 2), (3, 2), (2, 3))
         )
         line = np.stack([longer - base, wider - base, 5 * base - 2 * longer - 2 * wider], axis=1)
-        planner, _, table = self._general
+        planner, setup, table = self._general
         record = Stretch(
             planner=planner,
-            setup=self._setup(table),
+            setup=setup,  # type: ignore[arg-type]
             line=line,
             antialias=spec.antialias,
             round_up=np.array(taps.ROUND_UP[spec.nearest_mode]),
@@ -160,12 +163,12 @@ class Planner:
             else:
                 first, step, pitch, real_step = 0, -(axis.line[1] < 0), 1, 0.0
                 radius, width = 0, taps.tap_count(axis, spec)
-                if spec.mode == "nearest":
+                if taps.is_picked(axis, spec):
                     kept.append(taps.nearest_indices(axis, spec, low, low + outputs))
                 else:
                     table = taps.filter_values(axis, spec, low, low + outputs)
                     kept += np.ascontiguousarray(table.weights), table.start
-                    radius, values = spec.filter.support, address(kept[-2])
+                    radius, values = 1, address(kept[-2])
                 starts = address(kept[-1])
             whole, rest = divmod(first + low * step, pitch)
             whole_step, rest_step = divmod(step, pitch)
@@ -193,12 +196,12 @@ def _numbers(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int, int, int, float
     radius = 0
     if axis.untouched:
         pass
-    elif spec.mode != "nearest":
+    elif (axis.mode or spec.mode) != "nearest":
         p, q = taps.squeeze(axis, spec)
         common = math.gcd(p * first, p * step, p * pitch, q * pitch)
-        radius = q * pitch // common * spec.filter.support
+        radius = q * pitch // common * taps.support(spec.filter, spec)
         first, step, pitch = p * first // common - radius, p * step // common, p * pitch // common
-        if not spec.filter.is_compiled:
+        if axis.mode or not spec.filter.is_compiled:
             return None
     elif spec.convention.nearest_indices:
         real_step, bits = 1 / (axis.ratio[0] / axis.ratio[1]), spec.convention.nearest_product_bits

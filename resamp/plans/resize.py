@@ -48,7 +48,7 @@ def method_for(
     maps: Sequence[AxisMap], planner: Planner, out_dtype: dtypes.DType
 ) -> tuple[Planner, Roles] | None:
     """None if the work is a copy, or is not one kernel's."""
-    shape, out_shape, _, _, is_kept, _ = zip(*maps, strict=True) if maps else [()] * 6
+    shape, out_shape, _, _, is_kept, _, _ = zip(*maps, strict=True) if maps else [()] * 7
     if all(is_kept) or 0 in out_shape or not planner.has_kernel:
         return None
     if rounds_between_passes(maps, planner, out_dtype):
@@ -71,7 +71,7 @@ class ResizePlan(Plan):
         self.in_shape, self.dtype = tuple(in_shape), dtypes.native(dtype)
         self.out_dtype = self.dtype if out_dtype is None else dtypes.native(out_dtype)
         self._planner = planner_for(spec, self.dtype, self.out_dtype)
-        self.spec = spec.for_type(self.dtype)
+        self.spec = spec.for_type(self.dtype, self.out_dtype)
         self.maps = maps or axis_maps(self.spec, self.in_shape)
         self.out_shape = tuple(axis.out_length for axis in self.maps)
         self._touched = [k for k, axis in enumerate(self.maps) if not axis.untouched]

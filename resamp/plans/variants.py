@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from resamp.core.dtypes import real_for
+from resamp.core.filters import FILTERS
 from resamp.kernels import cpu
 from resamp.plans.label import raw_bits
 from resamp.runtime.cache import Variant
 
 TUNED_TYPES = ("uint8", "uint16", "int16", "float32")
+WRITTEN_OUT = ("linear", "cubic", "label", "area")  # filters that the planners weigh themselves
 
 
 def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[Any]:
@@ -50,6 +52,11 @@ def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[An
 
 def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     variants: list[Variant] = [("pool.member",), ("plan_stretch.plan",)]
+    variants += [
+        ("filters.weights", name)
+        for name, each in FILTERS.items()
+        if each.is_compiled and name not in WRITTEN_OUT
+    ]
     for way in ("separable", "nearest", "label"):
         variants += [
             (f"plan_{way}.plan",),

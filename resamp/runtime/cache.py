@@ -14,6 +14,7 @@ import sys
 import threading
 from typing import Any
 
+from resamp.core import filters
 from resamp.core.errors import ResampError, warn
 from resamp.core.settings import current, note
 from resamp.kernels import cpu
@@ -91,6 +92,7 @@ def _is_private(status: os.stat_result) -> bool:
 def source_files() -> list[str]:
     kernels = os.path.dirname(cpu.__file__)
     paths = [os.path.join(kernels, n) for n in sorted(os.listdir(kernels)) if n.endswith(".py")]
+    paths.append(filters.__file__)
     for name in ("numba", "llvmlite"):  # their versions, without the cost of importing them
         package = importlib.util.find_spec(name)
         if package and package.origin:

@@ -76,7 +76,7 @@ def test_an_edited_kernel_is_compiled_again(warm, tmp_path):
 
 def test_an_upgrade_of_the_compilers_changes_the_key():
     folders = {Path(path).parent.name for path in cache.source_files()}
-    assert folders == {"kernels", "numba", "llvmlite"}
+    assert folders == {"kernels", "core", "numba", "llvmlite"}
 
 
 @pytest.mark.skipif(cpu.target() == cpu.GENERIC, reason="needs two kinds of CPU")
