@@ -25,6 +25,10 @@ LIBRARIES = {
     "onnxruntime": ("onnxruntime", "PRESET"),
     "onnx": ("rules", "ONNX"),
 }
+# The same, for the libraries that prepare a model's input with one of those, or with SciPy.
+PIPELINES = {
+    name: (name, "PRESET") for name in ("torchvision", "transformers", "ultralytics", "nnunet")
+}
 RUNTIMES = ("onnx", "onnxruntime")
 TYPES = (
     *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
@@ -38,7 +42,7 @@ CHOICES = {
     "nearest_mode": NEAREST_MODES,
     "fit": tuple(FITS),
     "padding": PADDING_MODES,
-    "like": tuple(LIBRARIES),
+    "like": (*LIBRARIES, *PIPELINES),
     "model_like": RUNTIMES,
     "dtype": TYPES,
 }

@@ -41,4 +41,5 @@ PRESET = Preset(
         Call("cv2.resize(INTER_LINEAR)", {"mode": "linear"}),
         Call("cv2.resize(INTER_CUBIC)", {"mode": "cubic"}),
     ),
+    rounds=True,
 )

@@ -39,11 +39,15 @@ def nearest_16_bit(axis: Axis, spec: ResizeSpec) -> Numbers:
     return np.floor((axis.index.astype(float64) + 0.5) * step)
 
 
-def preset(name: str, order: Callable[..., Numbers]) -> Preset:
+def preset(
+    name: str,
+    order: Callable[..., Numbers] = height_first,
+    fitted: Callable[[Numbers, Ratio], Numbers] = fitted_length,
+) -> Preset:
     lengths = Convention(
         name,
         scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
-        fitted_lengths=rules.FitRule(fitted_length, keeps_scale=False),
+        fitted_lengths=rules.FitRule(fitted, keeps_scale=False),
         height_first=order,
     )
     passes = replace(lengths, rounds_between_passes=True)
@@ -62,8 +66,10 @@ def preset(name: str, order: Callable[..., Numbers]) -> Preset:
             Call("Image.resize(size, BILINEAR)", rules.FILTERED_LINEAR),
             Call("Image.resize(size, BICUBIC)", rules.FILTERED_CUBIC),
         ),
+        rounds=True,
+        premultiplies=True,
     )
 
 
-PRESET = preset("pillow", height_first)
+PRESET = preset("pillow")
 PRESET_12 = preset("pillow12", height_first_until_13)

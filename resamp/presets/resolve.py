@@ -7,20 +7,21 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.arguments import choice
-from resamp.core.choices import LIBRARIES
+from resamp.core.choices import LIBRARIES, PIPELINES
 from resamp.core.errors import ResampError
 from resamp.core.spec import ResizeSpec, resize_spec
 
 if TYPE_CHECKING:
     from resamp.presets.rules import Call, Preset
 
+_HOMES = LIBRARIES | PIPELINES
 # The attributes that choose among a library's calls for one mode.
 _SELECTORS = ("antialias", "coordinate_transformation_mode")
 
 
-def preset(like: str) -> Preset:
-    """Imported when it is asked for, to keep start-up short."""
-    module, name = LIBRARIES[choice("like", like, LIBRARIES)]
+def preset(like: str | None) -> Preset:
+    """Imported when it is asked for, to keep start-up short. With no library, it is ONNX's."""
+    module, name = _HOMES[choice("like", "onnx" if like is None else like, _HOMES)]
     found: Preset = getattr(importlib.import_module(f"resamp.presets.{module}"), name)
     return found
 
@@ -28,10 +29,10 @@ def preset(like: str) -> Preset:
 def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     """The spec for Resize's ONNX-named arguments; one that is None takes the preset's value."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    spec = resize_spec(**given)
     if like is None:
-        return spec
+        return resize_spec(**given)
     library = preset(like)
+    spec = resize_spec(**{"mode": library.mode or ResizeSpec.mode, **given})
     mode = "linear" if spec.mode == "label" else spec.mode
     calls = [call for call in library.calls if call.value("mode") == mode]
     if not calls:

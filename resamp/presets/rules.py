@@ -109,9 +109,18 @@ class Call:
         return self.attributes.get(attribute, getattr(ResizeSpec, attribute))
 
 
+def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:
+    """ONNX's rule: length × ratio, with halves rounded up."""
+    return (2 * length * ratio[0] + ratio[1]) // (2 * ratio[1])
+
+
+def half(difference: Numbers) -> Numbers:
+    return difference // 2
+
+
 @dataclass(frozen=True)
 class Preset:
-    """A library's resize.
+    """A library's resize, and the steps around it.
 
     The first call of each mode is that mode's default. A flag that selects a later call brings
     that call's other attributes with it: torch's antialias changes the cubic coefficient too.
@@ -121,6 +130,26 @@ class Preset:
     calls: Sequence[Call]
     # How a call is written for a volume; None if the library cannot make it in three dimensions.
     volume_call: Callable[[Call], str | None] = lambda call: None
+    # The mode when none is given, for a library that has one of its own.
+    mode: str | None = None
+    # The length of the side that ``640x`` leaves open.
+    open_side: Callable[[Numbers, Ratio], Numbers] = exactly_fitted
+    # From a length, its spacing and the new one; for a library that keeps the field of view.
+    spaced_length: Callable[[int, float, float], int] | None = None
+    # How much of the difference between a length and an extent is cropped, or padded, before.
+    crop_before: Callable[[Numbers], Numbers] = half
+    pad_before: Callable[[Numbers], Numbers] = half
+    fill: float | None = None
+    # Whether the resize is rounded to the input's type before it is normalised.
+    rounds: bool = False
+    # Whether 8-bit colour is multiplied by alpha, in 8 bits. Otherwise alpha is plain data.
+    premultiplies: bool = False
+
+    def start(self, length: Numbers, extent: Numbers) -> Numbers:
+        """The index at which a centred extent begins; a negative one is padding."""
+        excess = length - extent
+        cropped, padded = (abs(excess) + excess) // 2, (abs(excess) - excess) // 2
+        return self.crop_before(cropped) - self.pad_before(padded)
 
 
 def same_for_volumes(call: Call) -> str:
@@ -145,11 +174,6 @@ FILTERED_CUBIC = {**FILTERED_LINEAR, "mode": "cubic", "cubic_coeff_a": -0.5}
 
 def rounded_length(length: Numbers, scale: np.float64) -> Numbers:
     return np.rint(length.astype(np.float64) * scale)
-
-
-def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:
-    """ONNX's rule: length × ratio, with halves rounded up."""
-    return (2 * length * ratio[0] + ratio[1]) // (2 * ratio[1])
 
 
 # For a library with no aspect policy: its caller works out the sizes, and passes those.

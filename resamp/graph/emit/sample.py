@@ -21,7 +21,8 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
     points = operation.theta if operation.grid is None else operation.grid
     if points is None:
         raise ResampError(
-            "`emit_onnx` does not apply to `flow` or `reference`, only to `grid` and `theta`"
+            "`emit_onnx` takes only a warp by `grid` or `theta`: give the map as one of these, "
+            "or drop it"
         )
     if points.nbytes > LARGEST_GRID:
         raise ResampError(

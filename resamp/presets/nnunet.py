@@ -1,0 +1,39 @@
+"""nnU-Net's default resampling: scikit-image's ``resize``, which is SciPy's ``zoom``."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy import float64
+
+from resamp.core.spec import Convention, ResizeSpec
+from resamp.presets import rules
+from resamp.presets.rules import Axis, Call, Numbers, Preset
+
+
+def spaced_length(length: int, old: float, new: float) -> int:
+    return round(old / new * length)
+
+
+def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+    step = axis.length.astype(float64) / axis.out_length.astype(float64)
+    return np.floor((axis.index.astype(float64) + 0.5) * step - 0.5 + 0.5)
+
+
+NNUNET = Convention(
+    "nnunet",
+    scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
+    fitted_lengths=rules.FITTED_AS_SIZES,
+)
+# Every call has the nearest's ties, since z may take it beside another filter.
+TIES = replace(NNUNET, nearest_indices=rules.NearestRule(nearest))
+
+PRESET = Preset(
+    NNUNET,
+    calls=[
+        Call(f"resample_data_or_seg(order={order})", {**rules.CENTRE_NEAREST, "mode": mode}, TIES)
+        for mode, order in (("nearest", 0), ("linear", 1), ("bspline", 3))
+    ],
+    volume_call=rules.same_for_volumes,
+    mode="bspline",
+    spaced_length=spaced_length,
+)
