@@ -15,6 +15,8 @@ NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 # What ``fit`` calls each keep_aspect_ratio_policy.
 FITS = {"stretch": "stretch", "inside": "not_larger", "outside": "not_smaller"}
 POLICIES = tuple(FITS.values())
+COLORS = ("rgb", "gray", "index")
+ROUNDINGS = ("floor", "nearest", "ceil")
 PADDING_MODES = ("zeros", "border", "reflection")
 # A library's name -> the module in ``presets`` and the name of its preset there.
 LIBRARIES = {
@@ -42,6 +44,8 @@ CHOICES = {
     "nearest_mode": NEAREST_MODES,
     "fit": tuple(FITS),
     "padding": PADDING_MODES,
+    "color": COLORS,
+    "round": ROUNDINGS,
     "like": (*LIBRARIES, *PIPELINES),
     "model_like": RUNTIMES,
     "dtype": TYPES,

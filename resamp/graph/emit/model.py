@@ -26,6 +26,7 @@ NAMES = {Resizing: "resize", Clipping: "clip", Sampling: "gridsample"}
 
 def model_of(jobs: Sequence[Job]) -> onnx.ModelProto:
     """From the first job's source array to the last one's result. It warns of what it lacks."""
+    jobs = [part for job in jobs for part in job.parts]
     if any(KEPT_CODES in job.extra_steps for job in jobs[:-1]):
         raise ResampError("a model cannot take a palette's codes midway: use `mode='nearest'`")
     opset = max(OPSETS[type(job.operation)] for job in jobs)
@@ -51,7 +52,7 @@ def _one_job(job: Job, opset: int) -> onnx.ModelProto:
         raise ResampError(
             f"`emit_onnx` cannot write a model for {dtype}: convert it to a real type"
         )
-    if not isinstance(operation, Clipping) and operation.spec.filter.onnx is None:
+    if isinstance(operation, Resizing | Sampling) and operation.spec.filter.onnx is None:
         raise ResampError(f"ONNX has no `mode={operation.spec.mode!r}`: use linear or cubic")
     graph = Graph(dtype)
     x: Any = graph.input
@@ -103,6 +104,7 @@ def _trace(x: Value, job: Job) -> Traced:
         zero = -intercept / slope
         traced = trace_sampling(x.astype(np.float64) - zero, job, operation)
         return traced._replace(output=traced.output + zero)
+    assert isinstance(operation, Resizing)
     fill = (operation.spec.extrapolation_value - intercept) / slope
     spec = replace(operation.spec, extrapolation_value=fill)
     out_dtype = np.dtype(np.float32) if is_decoded else job.result.dtype
@@ -120,6 +122,6 @@ def _missing_steps(job: Job) -> list[str]:
     steps = [step for step in job.extra_steps if step not in (Bilevel.name, RealUnits.name)]
     if job.source.metadata.get("oriented", 1) != 1 and "EXIF rotation" not in steps:
         steps.append("EXIF rotation")
-    if not isinstance(job.operation, Clipping) and job.operation.spec.mode == "label":
+    if job.mode == "label":
         steps.append("label mode (the model takes the nearest label)")
     return steps

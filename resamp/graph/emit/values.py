@@ -27,6 +27,7 @@ _ARITHMETIC: dict[Any, str] = {
     np.multiply: "Mul",
     np.true_divide: "Div",
     np.floor_divide: "Div",  # only for integers that are not negative: Div truncates
+    np.remainder: "Mod",
     np.power: "Pow",
     np.reciprocal: "Reciprocal",
     np.maximum: "Max",
