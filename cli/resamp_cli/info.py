@@ -35,16 +35,24 @@ def command(path: str, as_json: bool, **flags: Any) -> None:
 
     The shape is in array order, as the axes say. Spacing and origin are x first.
     """
-    facts = resamp.info(path, **flags)
+    facts = resamp.info(options.piped(path), **flags)
     if as_json:
         return console.show_json(facts)
     if "opsets" in facts:
         return _show_model(path, facts)
+    if "series" in facts:
+        return _show_series(facts)
     facts.update(facts.pop("metadata"), shape=console.shape_text(facts["shape"]))
     for number, level in enumerate(facts.pop("levels", ())):
         spacing = f", spacing {console.value_text(level['spacing'])}" if "spacing" in level else ""
         facts[f"level {number}"] = console.shape_text(level["shape"]) + spacing
     console.show_fields({name: _shortened(value) for name, value in options.given(facts).items()})
+
+
+def _show_series(facts: dict[str, Any]) -> None:
+    listed = [each | {"shape": console.shape_text(each["shape"])} for each in facts.pop("series")]
+    console.show_fields(options.given(facts))
+    console.show_table([list(listed[0]), *([*map(str, each.values())] for each in listed)])
 
 
 def _show_model(path: str, facts: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Options that mean the same on every command."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,16 @@ Decorator = Callable[[Any], Any]
 
 # The library reports what is wrong with a path; click only completes it.
 PATH = click.Path(readable=False)
+
+
+def piped(name: str, stream: str = "stdin") -> Any:
+    """The path, or for - the standard stream."""
+    if name != "-":
+        return name
+    if (file := getattr(sys, stream)) is None or file.isatty():
+        end = "input" if stream == "stdin" else "output"
+        raise click.UsageError(f"- is standard {end}, which is no pipe or file here: redirect it")
+    return file.buffer
 
 
 def examples(*lines: str) -> str:

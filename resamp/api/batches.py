@@ -12,8 +12,9 @@ from resamp.api.writing import Written
 from resamp.core import settings
 from resamp.core.arguments import one_of
 from resamp.core.errors import ResampError, edited_warnings
+from resamp.formats.common import trees
 from resamp.formats.common.folders import local_path
-from resamp.formats.common.registry import READING, format_for, split_suffix
+from resamp.formats.common.registry import READING, split_suffix, suffix_for
 from resamp.formats.common.sources import is_path, name_of
 from resamp.operations.clip import Clip
 from resamp.operations.resize import Resize
@@ -41,6 +42,7 @@ def batch(
     resize: Mapping[str, Any] | None = None,
     warp: Mapping[str, Any] | None = None,
     clip: Mapping[str, Any] | None = None,
+    recursive: bool = False,
     format: str | None = None,
     skip_existing: bool = False,
     overwrite: bool = False,
@@ -51,7 +53,8 @@ def batch(
     """As a command with ``--out-dir``: many files, side by side. A bad one does not stop the rest.
 
     One of ``resize``, ``warp`` and ``clip`` has the keywords of that method of ``Image``. The
-    further keywords are those of ``open`` and ``Image.write``.
+    further keywords are those of ``open`` and ``Image.write``. With ``recursive``, a folder
+    stands for the images under it, whose tree is mirrored; of several, each keeps its name.
     """
     ways: dict[str, Any] = {"resize": resize, "warp": warp, "clip": clip}
     way = one_of(ways, "what to do")
@@ -61,7 +64,10 @@ def batch(
         raise ResampError("`skip_existing` and `overwrite=True` conflict: give one of them")
     reading = {n: keywords.pop(n) for n in READING if n in keywords}
     names: Any = [sources] if is_path(sources) else sources
-    outputs = _output_paths(list(map(name_of, names)), os.fspath(out_dir), format)
+    if not all(map(is_path, names := list(names))):
+        raise ResampError("`out_dir` names each output after its input: give files, not a stream")
+    places = _places(list(map(name_of, names)), os.fspath(out_dir), recursive)
+    outputs = _output_paths(places, format)
     skipped = {s: out for s, out in outputs.items() if skip_existing and os.path.exists(out)}
     pending = [source for source in outputs if source not in skipped]
     cpus = checked_threads(threads) or default_threads()
@@ -100,8 +106,10 @@ def batch(
 
     with settings.using(max_memory=max_memory, threads=max(1, cpus // workers), progress=heed_stop):
         operation = {"resize": Resize, "warp": Warp, "clip": Clip}[way](**ways[way])
-        new_folders = _make_folder(os.fspath(out_dir) or ".")
+        new_folders: list[str] = []
         try:
+            for folder in dict.fromkeys([os.fspath(out_dir), *map(places.get, pending)]):
+                new_folders[:0] = _make_folder(folder or ".")
             _wait_for(lambda: for_each(process, pending, workers), stopping)
         finally:
             for made in new_folders:
@@ -135,16 +143,27 @@ def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
         raise failures[0]
 
 
-def _output_paths(sources: Sequence[str], folder: str, suffix: str | None) -> dict[str, str]:
+def _places(sources: Sequence[str], out_dir: str, recursive: bool) -> dict[str, str]:
+    """Each input, and the folder of its output."""
+    places = {}
+    for source in sources:
+        if not (recursive and trees.is_tree(source)):
+            places[source] = out_dir
+            continue
+        # Several trees, such as one for each class of a data set, must not merge.
+        top = os.path.basename(os.path.abspath(source)) if len(set(sources)) > 1 else ""
+        for path in trees.images_under(source, without=out_dir):
+            below = os.path.dirname(path[len(os.path.join(source, "")) :])
+            places[path] = os.path.join(out_dir, top, below)
+    return places
+
+
+def _output_paths(places: Mapping[str, str], format: str | None) -> dict[str, str]:
     """Where each input goes, once it is known that no two meet and none lands on another."""
-    if suffix is not None:
-        suffix = "." + suffix.lstrip(".")
-        if os.sep in suffix or "/" in suffix:
-            raise ResampError(f"`format` takes a suffix, such as png or nii.gz, not {suffix[1:]!r}")
-        format_for("output" + suffix)
+    suffix = None if format is None else suffix_for(format)
     outputs: dict[str, str] = {}
     taken: dict[str, str] = {}
-    for source in dict.fromkeys(sources):
+    for source, folder in places.items():
         stem, own = split_suffix(source.rstrip("/" + os.sep))
         if suffix is None and os.path.isdir(source) and not own.lower().endswith(".zarr"):
             own += os.sep  # a folder of slices
@@ -174,6 +193,6 @@ def _make_folder(folder: str) -> list[str]:
         missing.append(path)
         path = os.path.dirname(path)
     if not os.path.isdir(path):
-        raise ResampError(f"`out_dir={folder!r}`: {path} is a file, not a folder")
+        raise ResampError(f"{path} is a file, not a folder: choose another `out_dir`")
     os.makedirs(folder, exist_ok=True)
     return missing

@@ -9,6 +9,7 @@ from resamp.core import description, levels
 from resamp.core.errors import ResampError
 from resamp.formats.common import palettes
 from resamp.formats.common.registry import detect, picked_level
+from resamp.formats.common.series import SeveralSeries
 from resamp.formats.common.sources import Source, is_path, name_of, open_source
 
 MODEL_SUFFIXES = (
@@ -38,7 +39,11 @@ def info(
         texts = [input_shape] if isinstance(input_shape, str) else input_shape
         return _model_facts(path, texts, like, unlimited)
     reading = {"series": series, "layout": layout, "auto_orient": auto_orient is not False}
-    image = open_source(source, **reading)
+    try:
+        image = open_source(source, **reading)
+    except SeveralSeries as several:
+        found = detect(path) if is_path(source) else None
+        return {"path": path, "format": found and found.name, "series": several.series}
     if input_shape or like or unlimited:
         raise ResampError(
             f"`input_shape`, `like` and `unlimited=True` need a model; {path} is an image"

@@ -64,6 +64,7 @@ def write(
     overwrite: bool = True,
     threads: int | None = None,
     levels: int | str | None = None,
+    pyramid: str | None = None,
     chunks: Numbers | None = None,
     zarr_version: str | None = None,
     resume: bool = False,

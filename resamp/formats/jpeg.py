@@ -9,7 +9,9 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -17,11 +19,13 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
 from resamp.formats.common import exif, picture
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.refusals import Damaged
+from resamp.streaming.chain import Chain
 
 Segments = list[tuple[int, bytes]]
 
@@ -121,7 +125,21 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     # Over several scans, libjpeg holds every coefficient, in two bytes.
     copies = (1 if _is_single_scan(path, segments) else 3) + 2 * (samples == 4)
     size, mode = (width, height), _MODES[samples]
-    return picture.opened(path, _decode, size, mode, metadata, options, dtype, copies)
+    image = picture.opened(path, _decode, size, mode, metadata, options, dtype, copies)
+    if bits == 8 and kind in (*_BASELINE, _PROGRESSIVE):
+        stored = Chain(image.data).source  # as it is before any turn
+        shrinks = (shrink for shrink in (2, 4, 8) if shrink <= min(size))
+        offering(replace(image, data=stored), (_draft(stored, shrink) for shrink in shrinks))
+    return image
+
+
+def _draft(full: Any, shrink: int) -> Level:
+    """libjpeg makes each block of 8×8 smaller as it decodes. A part of a block counts in full."""
+    shape = (*(-(-length // shrink) for length in full.shape[:2]), *full.shape[2:])
+    copies = picture.PILLOW_COPIES + (full.copies - 1) * shrink**2
+    decode = partial(_decode, shrink=shrink)
+    opener = partial(picture.Decoded, full.path, decode, shape, full.dtype, copies)
+    return Level(shape, opener, (shrink, shrink, 1)[: len(shape)], is_stored=False)
 
 
 def _has_end(file: BinaryIO, start: int) -> bool:
@@ -177,7 +195,7 @@ def _has_further_pictures(index: bytes) -> bool:
     return any(kind != _PREVIEW for kind in kinds)
 
 
-def _decode(path: str) -> Array:
+def _decode(path: str, shrink: int = 1) -> Array:
     with open(path, "rb") as file:
         segments = list(_segments(file))
         scan = file.tell()
@@ -195,18 +213,22 @@ def _decode(path: str) -> Array:
     if can_check and (samples == 4 or width * height > max(16 * len(content), 1 << 24)):
         _require_whole_scan(content, scan)
         can_check = False
-    if samples == 4:  # Pillow knows Adobe's inverted CMYK.
-        return picture.to_array(_pillow_image(content), "CMYK")
-    pixels = imagecodecs.jpeg8_decode(content)
-    if can_check and _ends_in_gray(pixels):
+    if samples == 4 or shrink > 1:  # Pillow knows Adobe's inverted CMYK, and reduced sizes.
+        jpeg = _pillow_image(content)
+        jpeg.draft(None, (width // shrink, height // shrink))
+        jpeg.decodermaxblock = len(content)  # in one go, so that other threads are not held up
+        pixels = picture.to_array(jpeg, _MODES[samples])
+    else:
+        pixels = imagecodecs.jpeg8_decode(content)
+    if can_check and _ends_in_gray(pixels, 8 // shrink):
         _require_whole_scan(content, scan)
     return pixels
 
 
-def _ends_in_gray(pixels: Array) -> bool:
+def _ends_in_gray(pixels: Array, side: int) -> bool:
     """Where a scan ends early, libjpeg makes the remaining blocks mid-gray, and only warns."""
     height, width = pixels.shape[:2]
-    block = pixels[(height - 1) // 8 * 8 :, (width - 1) // 8 * 8 :]
+    block = pixels[(height - 1) // side * side :, (width - 1) // side * side :]
     luma = (block * _LUMA).sum(axis=-1) if block.ndim == 3 else block.astype(int)
     return bool(np.abs(luma - 128).max() < 2)
 

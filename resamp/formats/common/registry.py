@@ -78,6 +78,15 @@ def format_for(path: str) -> tuple[Format, Writer]:
     raise ResampError(f"cannot write {path}: {cause}; use one of {' '.join(suffixes_with(''))}")
 
 
+def suffix_for(format: str) -> str:
+    """The suffix that the keyword names, once it is known that it can be written."""
+    suffix = "." + str(format).lstrip(".")
+    if os.sep in suffix or "/" in suffix:
+        raise ResampError(f"`format` takes a suffix, such as png or nii.gz, not {suffix[1:]!r}")
+    format_for("output" + suffix)
+    return suffix
+
+
 def suffixes_with(option: str) -> list[str]:
     """The usual suffix of each format that is written, or that takes this option."""
     return [
@@ -145,8 +154,8 @@ def open_image(
     if layout is None:
         if image.metadata.get("slices") == "photos":
             raise ResampError(
-                f"{path} holds photos, which need not be slices: name the files and use "
-                "`out_dir` to keep them apart, or stack them with `layout='ZYX'`"
+                f"{path} holds photos, which need not be slices: keep them apart with "
+                "`recursive` and `out_dir`, or stack them with `layout='ZYX'`"
             )
         return image
     if found.name == _ANY_FOLDER:

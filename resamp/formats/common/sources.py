@@ -22,17 +22,21 @@ from resamp.formats.common import views
 from resamp.formats.common.folders import without_file_scheme
 from resamp.formats.common.layout import check_axes, guess_axes, with_layout
 from resamp.formats.common.registry import open_image
+from resamp.formats.common.series import SeveralSeries
 from resamp.streaming.disk import scratch_folder
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+_STREAMS = {"<stdin>": "standard input", "<stdout>": "standard output"}
 
 
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def name_of(value: Any) -> str:
-    return without_file_scheme(os.fsdecode(value)) if is_path(value) else "the given data"
+def name_of(value: Any, otherwise: str = "the given data") -> str:
+    if is_path(value):
+        return without_file_scheme(os.fsdecode(value))
+    return _STREAMS.get(str(getattr(value, "name", "")), otherwise)
 
 
 def is_source(value: Any) -> bool:
@@ -52,7 +56,11 @@ def open_source(source: Any, **reading: Any) -> Raster:
     try:
         image = open_image(copy.path, **reading)
     except ResampError as error:
-        raise ResampError(str(error).replace(copy.path, name_of(source))) from error
+        message = str(error).replace(copy.path, name_of(source))
+        if isinstance(error, SeveralSeries):
+            error.args = (message,)
+            raise
+        raise ResampError(message) from error
     if not isinstance(image.data, LazyArray):
         return image
     full = _FromCopy(image.data, copy, reading)

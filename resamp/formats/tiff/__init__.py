@@ -14,8 +14,9 @@ FORMAT = Format(
     Writer(
         on_use(__name__, "flavours.fit"),
         on_use(__name__, "writer.save"),
-        ("compression", "quality", "levels", "chunks"),
+        ("compression", "quality", "levels", "pyramid", "chunks"),
         ("none", "deflate", "lzw", "zstd", "packbits", "jpeg"),
     ),
     has_series=True,
+    input_suffixes=(".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".lsm", ".stk", ".tf8"),
 )

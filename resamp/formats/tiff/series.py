@@ -13,6 +13,7 @@ import tifffile
 
 from resamp.core.errors import ResampError, warn
 from resamp.formats.common.refusals import Damaged
+from resamp.formats.common.series import Series, chosen
 from resamp.formats.tiff import ome
 
 # The value of --series that ignores the file's description, and stacks its pages as they come.
@@ -183,20 +184,10 @@ def _choose(path: str, tiff: Any, choice: Choice) -> Any:
         largest = max(everything, key=lambda series: series.size)
         if len(main) == 1 and (main[0] is largest or not largest.name):
             return main[0]
-        problem = f"{path} holds {len(everything)} series"
-    else:
-        named = [series for series in everything if series.name == choice]
-        if str(choice).isdecimal() and int(choice) < len(everything):
-            return everything[int(choice)]
-        if len(named) == 1:
-            return named[0]
-        problem = f"{path} has no one series {choice!r}"
-    listed = [
-        f"{number}: {f'{series.name!r} ' if series.name else ''}{'×'.join(map(str, series.shape))}"
-        for number, series in enumerate(everything[:8])
-    ]
-    if len(everything) > len(listed):
-        listed.append("…")
-    alike = len(everything) > 1 and all(s.shape == tiff.pages.first.shape for s in everything)
-    stack = f", or stack them with `series={PAGES!r}`" if alike else ""
-    raise ResampError(f"{problem} ({', '.join(listed)}); choose one with `series=N`{stack}")
+    listed = [Series(s.name or "", tuple(s.shape), s.axes, str(s.dtype)) for s in everything]
+    try:
+        return everything[chosen(path, listed, choice)]
+    except ResampError as error:
+        if everything[1:] and all(each.shape == tiff.pages.first.shape for each in everything):
+            error.args = (f"{error}, or stack them with `series={PAGES!r}`",)
+        raise
