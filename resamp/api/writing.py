@@ -15,14 +15,12 @@ from resamp.formats.common.atomic import atomic_file, check_target
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.destination import Destination
 from resamp.formats.common.folders import local_path, refuse_replacing
-from resamp.operations.job import Clipping, Resizing, Sampling
+from resamp.operations.job import Clipping
 from resamp.operations.step import Step
 from resamp.runtime.threads import checked_threads
 from resamp.streaming import disk
 from resamp.streaming.chain import Chain
 from resamp.streaming.pyramid import PYRAMIDS
-
-OPERATORS = {Resizing: "Resize", Sampling: "GridSample", Clipping: "Clip"}
 
 
 class Written(dict[str, Any]):
@@ -100,8 +98,7 @@ def _knows_nodata(step: Step) -> bool:
 
 def _pyramid_mode(image: Raster, step: Step | None) -> str:
     """That of the last step that has one, but never one that would mix labels or holes."""
-    operations = [each.sketch.operation for each in step.history] if step else []
-    modes = ["linear", *(each.spec.mode for each in operations if not isinstance(each, Clipping))]
+    modes = ["linear", *filter(None, (each.sketch.mode for each in (step.history if step else ())))]
     if (image.metadata.labels or palettes.has_codes(image)) and modes[-1] != "nearest":
         return "label"
     return "nearest" if "nodata" in image.metadata and FILTERS[modes[-1]].mixes else modes[-1]
@@ -131,7 +128,7 @@ def _account(
         remark = " (the axes are a guess; `layout` names them)"
     if jobs:
         last = jobs[-1].operation
-        operator, given = OPERATORS[type(last)], last.attributes(len(source.shape))
+        operator, given = jobs[-1].operator, last.attributes(len(source.shape))
         attributes = {key: value for key, value in given.items() if value is not None}
         if isinstance(last, Clipping):
             ends = ("open" if n is None else n if type(n) is int else f"{n:.7g}" for n in last[:2])
