@@ -23,6 +23,7 @@ NNUNET = Convention(
     "nnunet",
     scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
     fitted_lengths=rules.FITTED_AS_SIZES,
+    clamps=True,
 )
 # Every call has the nearest's ties, since z may take it beside another filter.
 TIES = replace(NNUNET, nearest_indices=rules.NearestRule(nearest))

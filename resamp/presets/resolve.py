@@ -34,15 +34,20 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     library = preset(like)
     spec = resize_spec(**{"mode": library.mode or ResizeSpec.mode, **given})
     mode = "linear" if spec.mode == "label" else spec.mode
+    modes = [mode, *dict(spec.axis_modes).values()]
+    known = dict.fromkeys(call.value("mode") for call in library.calls)
+    if lacking := [each for each in modes if each not in known]:
+        raise ResampError(
+            f"`like={like!r}` has no `mode={lacking[0]!r}`: use {', '.join(known)} or label, "
+            "or drop `like`"
+        )
     calls = [call for call in library.calls if call.value("mode") == mode]
-    if not calls:
-        raise ResampError(f"`like={like!r}` has no `mode={mode!r}`: drop one of them")
     selectors = [name for name in _SELECTORS if name in given]
     call = min(calls, key=lambda call: _departures(call, spec, selectors))
     filled = {name: value for name, value in call.attributes.items() if name not in given}
     spec = replace(spec, **filled)
     # A nearest's arithmetic holds for its own attributes; an override gets ONNX's exact indices.
-    decisive = [*_SELECTORS, "nearest_mode"] if mode == "nearest" else ["antialias"]
+    decisive = [*_SELECTORS, "nearest_mode"] if "nearest" in modes else ["antialias"]
     is_the_call = not _departures(call, spec, decisive)
     return replace(spec, convention=(is_the_call and call.convention) or library.convention)
 

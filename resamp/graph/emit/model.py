@@ -54,6 +54,8 @@ def _one_job(job: Job, opset: int) -> onnx.ModelProto:
         )
     if isinstance(operation, Resizing | Sampling) and operation.spec.filter.onnx is None:
         raise ResampError(f"ONNX has no `mode={operation.spec.mode!r}`: use linear or cubic")
+    if isinstance(operation, Resizing) and operation.spec.axis_modes:
+        raise ResampError("an ONNX model takes one `mode` for all axes: resize in two steps")
     graph = Graph(dtype)
     x: Any = graph.input
     if Bilevel.name in job.extra_steps:
