@@ -13,9 +13,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import cv2
+import cykooz_resizer as ck
 import numpy as np
 import SimpleITK as sitk
 import torch
+from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch.nn.functional import affine_grid, grid_sample, interpolate
@@ -116,6 +118,75 @@ def feature_maps() -> Iterator[Calls]:
         }
 
 
+def prepared_photos() -> Iterator[Calls]:
+    mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    steps = {"size": (256, 256), "fit": "outside", "extent": SQUARE, "mean": mean, "std": std}
+    prepare = resamp.Recipe(**steps, to_layout="CYX", like="torchvision", threads=1)
+    centre, spread = torch.tensor(mean)[:, None, None], torch.tensor(std)[:, None, None]
+
+    def with_torch(x: Any) -> Any:
+        sizes = [256 * n // min(x.shape[:2]) for n in x.shape[:2]]
+        top, left = (round((n - 224) / 2) for n in sizes)
+        planes = torch.from_numpy(x)[None].permute(0, 3, 1, 2)
+        resized = interpolate(planes, sizes, mode="bilinear", antialias=True)[0]
+        return (
+            resized[:, top : top + 224, left : left + 224]
+            .float()
+            .div_(255)
+            .sub_(centre)
+            .div_(spread)
+        )
+
+    while True:
+        x = rng.integers(0, 256, (*rng.integers(300, 700, 2), 3), np.uint8)
+        yield {"resamp": lambda x=x: prepare(x), "torch": lambda x=x: with_torch(x)}
+
+
+def respaced_scans() -> Iterator[Calls]:
+    x = rng.random((80, 192, 192), np.float32)
+    image = sitk.GetImageFromArray(x)
+    while True:
+        sizes = [int(n * rng.uniform(0.8, 1.3)) for n in x.shape]
+        zoom = np.divide(sizes, x.shape)
+        grid = (
+            sizes[::-1],
+            sitk.Transform(),
+            sitk.sitkBSpline,
+            (0.5 / zoom - 0.5)[::-1],
+            1 / zoom[::-1],
+        )
+        yield {
+            "resamp": lambda sizes=sizes: resamp.resize(
+                x, sizes=sizes, mode="bspline", threads=THREADS
+            ),
+            "SciPy": lambda zoom=zoom: ndimage.zoom(x, zoom, mode="nearest", grid_mode=True),
+            "SimpleITK": lambda grid=grid: sitk.Resample(image, *grid),
+        }
+
+
+def shrunk_frames(mode: str) -> Iterator[Calls]:
+    x = rng.integers(64, 192, (2160, 3840, 3), np.uint8)
+    source, resizer = ck.ImageData(3840, 2160, ck.PixelType.U8x3, x.tobytes()), ck.Resizer()
+    options = ck.ResizeOptions(
+        resize_alg=ck.ResizeAlg.convolution(ck.FilterType.lanczos3),
+        thread_pool=ck.ResizerThreadPool(num_threads=THREADS),
+    )
+
+    def peer(sizes: list[int]) -> Any:
+        if mode == "area":
+            return cv2.resize(x, sizes[::-1], interpolation=cv2.INTER_AREA)
+        resizer.resize(source, out := ck.ImageData(*sizes[::-1], ck.PixelType.U8x3), options)
+        return np.frombuffer(out.get_buffer(), np.uint8).reshape(*sizes, 3)
+
+    ours = FILTERED | {"mode": mode, "axes": (0, 1), "threads": THREADS}
+    while True:
+        sizes = [int(n * rng.uniform(0.28, 0.38)) for n in x.shape[:2]]
+        yield {
+            "resamp": lambda sizes=sizes: resamp.resize(x, sizes=sizes, **ours),
+            "OpenCV" if mode == "area" else "fast_image_resize": lambda sizes=sizes: peer(sizes),
+        }
+
+
 FILTERED = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
 JOBS = {
     "J1": Job(
@@ -137,6 +208,10 @@ JOBS = {
     "J5": Job("128³ float32 through an affine matrix", turned_volumes, 3, THREADS, 10, 1e-3),
     "J6": Job("a 160³ label map × 1.5, label mode", atlases, 3, THREADS, 0.33, None),
     "J7": Job("feature maps of 7 to 60 px × 2, linear", feature_maps, 20, THREADS, 1.3, 1e-4),
+    "J8": Job("`Recipe`: 256, centre 224, normalised", prepared_photos, 50, 1, 2.5, 0.01),
+    "J9": Job("a CT to a new spacing, bspline", respaced_scans, 1, THREADS, 40, 1e-5),
+    "J10a": Job("4K RGB to about 720p, area", lambda: shrunk_frames("area"), 5, THREADS, 5, 0.5),
+    "J10b": Job("the same, lanczos", lambda: shrunk_frames("lanczos"), 5, THREADS, 1.3, 0.5),
 }  # fmt: skip
 
 

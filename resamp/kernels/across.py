@@ -9,15 +9,13 @@ from typing import Any
 
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
-from resamp.kernels.datatypes import Pointer, Vector, Zeros
+from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.memory import gather_pairs, load, shifted, store, transpose
 from resamp.kernels.records import Columns, Strip
 from resamp.kernels.vector import multiply_add, parts, permute_for, permute_halves, where
 
-HALF = Zeros("float32", 4)
 
-
-def permuted(target: Target, window: int, fixed_taps: int, all_finite: bool) -> Entry:
+def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite: bool) -> Entry:
     """For enlarging and mild shrinking, four rows at a time.
 
     The first taps of a group of outputs lie within one vector of the row. Load that window, and
@@ -29,10 +27,10 @@ def permuted(target: Target, window: int, fixed_taps: int, all_finite: bool) -> 
     A window is so many elements: one vector, or two for more shrinking, or half of one, since moves
     within 128 bits are the fastest. ``fixed_taps``, unless it is 0, unrolls the loop over the taps.
     """
-    lanes = target.lanes("float32")
-    zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
+    lanes = target.lanes(real)
+    zero, half, indices = Zeros(real, lanes), Zeros(real, 4), Zeros("int32", lanes)
     permute = permute_for(target)
-    windows_each, inputs = 2 if window < lanes else 1, Zeros("float32", window)
+    windows_each, inputs = 2 if window < lanes else 1, Zeros(real, window)
 
     @step
     def taps_of(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
@@ -40,7 +38,7 @@ def permuted(target: Target, window: int, fixed_taps: int, all_finite: bool) -> 
 
     @step
     def taps_of_halves(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
-        return permute_halves(load(row + first, HALF), load(row + second, HALF), picks)
+        return permute_halves(load(row + first, half), load(row + second, half), picks)
 
     read = taps_of_halves if window < lanes else taps_of
 
@@ -49,7 +47,7 @@ def permuted(target: Target, window: int, fixed_taps: int, all_finite: bool) -> 
         """A tap of weight zero must not spread NaN."""
         return multiply_add(values if all_finite else where(weight != 0, values, 0), weight, total)
 
-    @entry(Columns, Strip, "float32", "int64", "float32", "float32", unrolled=bool(fixed_taps))
+    @entry(Columns, Strip, real, "int64", real, real, real=real, unrolled=bool(fixed_taps))
     def across(
         columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
     ) -> None:
@@ -89,16 +87,16 @@ def permuted(target: Target, window: int, fixed_taps: int, all_finite: bool) -> 
     return across
 
 
-def gathered(target: Target, source_type: str) -> Entry:
+def gathered(target: Target, source_type: str, real: str) -> Entry:
     """For one channel with taps far apart, four rows at a time, from the band or the input itself.
 
     A vector holds consecutive outputs. ``picks`` has each one's byte offset in the window, from
     which its taps are loaded two by two.
     """
-    lanes = target.lanes("float32")
-    zero, both = Zeros("float32", lanes), Zeros("float32", 2 * lanes)
+    lanes = target.lanes(real)
+    zero, both = Zeros(real, lanes), Zeros(real, 2 * lanes)
 
-    @entry(Columns, Strip, source_type, "int64", "float32", "float32")
+    @entry(Columns, Strip, source_type, "int64", real, real, real=real)
     def across(
         columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
     ) -> None:
@@ -137,7 +135,7 @@ def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
     """
     lanes = target.lanes(real)
     column = Zeros(real, lanes)
-    size = 4 if real == "float32" else 8
+    size = storage_size(real)
 
     @step
     def sum_pixel(

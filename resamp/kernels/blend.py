@@ -16,6 +16,7 @@ from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import LINE, Pointer, Vector, Zeros, storage_size
 from resamp.kernels.memory import load, prefetch, shifted, store
 from resamp.kernels.records import Taps
+from resamp.kernels.requests import FIXED
 from resamp.kernels.vector import multiply_add
 
 
@@ -99,5 +100,42 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
                 store(out + start, total)
             first, out = first + 1, shifted(out, stride)
             offsets, weights = offsets + taps.width, weights + taps.width
+
+    return blend
+
+
+def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
+    """For rows that are only passed on, each with one tap."""
+    element, lanes = "int32" if real == FIXED else real, target.lanes(real)
+    wide_lanes = 4 * lanes
+    wide, narrow, single = Zeros(element, wide_lanes), Zeros(element, lanes), Zeros(element, 1)
+    source_size, out_size = storage_size(source_type), storage_size(out_type)
+
+    @step
+    def in_vectors(
+        taps: Any, out: Pointer, source: Pointer, length: int, like: Vector, count: int
+    ) -> None:
+        start = -count
+        while start < length - count:
+            start = min(start + count, length - count)
+            for line in range(-(-count * source_size // LINE)):
+                prefetch(shifted(source + start, taps.source_ahead + line * LINE))
+            for line in range(-(-count * out_size // LINE)):
+                prefetch(shifted(out + start, taps.out_ahead + line * LINE))
+            store(out + start, load(source + start, like))
+
+    @entry(Taps, int, int, out_type, int, source_type, int, real=real, unrolled=True)
+    def blend(
+        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+    ) -> None:
+        while first < last:
+            row = shifted(source, taps.offsets[first])
+            if length >= wide_lanes:
+                in_vectors(taps, out, row, length, wide, wide_lanes)
+            elif length >= lanes:
+                in_vectors(taps, out, row, length, narrow, lanes)
+            else:
+                in_vectors(taps, out, row, length, single, 1)
+            first, out = first + 1, shifted(out, stride)
 
     return blend

@@ -23,9 +23,12 @@ def channel_kind(channels: int, lanes: int) -> int:
 
 
 @step
-def blend_kind(taps: int, length: int, lanes: int) -> int:
-    """0 for ``blend.rows``; for ``blend.short_rows`` 1 with four lanes, and 2 with all."""
+def blend_kind(setup: Any, taps: int, length: int, lanes: int) -> int:
+    """0 for ``blend.rows``; for ``blend.short_rows`` 1 with four lanes, and 2 with all; 3 for
+    ``blend.copied``. Rows that are passed on have 0 taps, and those in strips the length 0."""
     is_short = (taps <= 2) & (length >= 4) & (length <= _MOST_SHORT_VECTORS * lanes)
+    if (taps == 0) & ((setup.fixed_order != 0) | (not is_short)):
+        return 3
     return is_short * (1 + (length >= lanes))
 
 
@@ -76,6 +79,8 @@ def order_of_passes(
     last = row.out_length * ((taps + 0.5) * finish + ROW_COST)
     last += used * (direct if is_direct else alone)
     rows_first = (row.radius != 0) & (first + blends_planes * used * fetch * _FETCH_COST <= last)
+    if setup.fixed_order:
+        rows_first = (row.radius != 0) & (setup.fixed_order > 0)
     return rows_first, is_direct & (not rows_first)
 
 

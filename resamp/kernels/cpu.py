@@ -25,7 +25,7 @@ class Target(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
     def lanes(self, real: str) -> int:
-        return self.vector_bytes // (4 if real == "float32" else 8)
+        return self.vector_bytes // (8 if real == "float64" else 4)
 
     def machine(self) -> Any:
         llvm = binding()

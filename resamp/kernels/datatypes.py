@@ -37,7 +37,7 @@ def storage(element: str) -> ir.Type:
 
 
 def storage_size(element: str) -> int:
-    return int(element.lstrip("abfilnotu")) // 8
+    return int(element.lstrip("abdefilnotux")) // 8
 
 
 def is_real(element: str) -> bool:

@@ -99,16 +99,21 @@ def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
     return (builder.sitofp if source.startswith("int") else builder.uitofp)(value, kind)
 
 
+def saturated(builder: Builder, value: Value, low: int, high: int) -> Value:
+    value = lanewise(builder, "smax", value, constant(value, low))
+    return lanewise(builder, "smin", value, constant(value, high))
+
+
 def _round_to_integer(builder: Builder, value: Value, source: str, target: str) -> Value:
     kind = like(value, storage(target))
     bits, signed = kind.element.width, target.startswith("int")
     low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
     if source == "float32" and bits < 32:
         # Saturating after the conversion becomes the CPU's packing instructions.
-        words = like(value, I32)
+        # The fence keeps LLVM from folding a load into SSE's conversion, which needs it aligned.
+        words, value = like(value, I32), lanewise(builder, "arithmetic.fence", value)
         value = call(builder, f"llvm.lrint.{suffix(words)}.{suffix(value.type)}", words, value)
-        value = lanewise(builder, "smax", value, constant(value, low))
-        return builder.trunc(lanewise(builder, "smin", value, constant(value, high)), kind)
+        return builder.trunc(saturated(builder, value, low, high), kind)
     value = lanewise(builder, "rint", value)
     if bits == 64:
         name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{suffix(kind)}.{suffix(value.type)}"

@@ -7,6 +7,7 @@ from numba import types
 
 from resamp.kernels import emit
 from resamp.kernels.datatypes import I8, I32, I64, PointerType, VectorType, storage
+from resamp.kernels.requests import FIXED, FIXED_PLACES
 from resamp.kernels.vector import Typed, operation
 
 
@@ -45,6 +46,11 @@ def load(pointer: PointerType, like: VectorType) -> Typed:
 @operation
 def store(pointer: PointerType, vector: VectorType) -> Typed:
     def emitter(builder: Any, address: Any, value: Any) -> None:
+        if vector.element == FIXED:
+            value = builder.add(value, emit.constant(value, 1 << FIXED_PLACES - 1))
+            value = emit.saturated(
+                builder, builder.ashr(value, emit.constant(value, FIXED_PLACES)), 0, 255
+            )
         emit.write(builder, address, emit.convert(builder, value, vector.element, pointer.element))
 
     return types.none, emitter
@@ -158,7 +164,7 @@ def transpose(out: Any, out_stride: Any, source: Any, stride: Any, like: VectorT
     from each of several rows, and only shuffles within blocks remain.
     """
     lanes = like.lanes
-    block = min(lanes, 4 if like.element == "float32" else 2)
+    block = min(lanes, 2 if like.element == "float64" else 4)
     piece = ir.VectorType(like.llvm.element, block)
 
     def emitter(builder: Any, target: Any, target_step: Any, start: Any, step: Any, _: Any) -> None:

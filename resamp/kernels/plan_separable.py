@@ -271,13 +271,13 @@ def plan(target: Target) -> Entry:
         # Only the passes that the job needs are compiled. Short rows are never cut in strips.
         length, fetch, mix = most_read * (strip_count == 1), 0, 0
         if route != NEITHER:
-            slot = FETCH + blend_kind(
-                early.width if route == ROWS_ONLY else planes.width, length, lanes
-            )
+            taps = early.width * rows_first if route == ROWS_ONLY else planes.width
+            slot = FETCH + blend_kind(setup, taps, length, lanes)
             fetch = kernel_in(arena, setup, BYTES if multiplier else slot)
         if route == BOTH:
-            mix = kernel_in(arena, setup, MIX + blend_kind(early.width, length, lanes))
-        slot = FINISH + blend_kind(late.width, most_made * (strip_count == 1), lanes)
+            mix = kernel_in(arena, setup, MIX + blend_kind(setup, early.width, length, lanes))
+        taps = 0 if rows_first | (row.radius == 0) else late.width
+        slot = FINISH + blend_kind(setup, taps, most_made * (strip_count == 1), lanes)
         job = SeparableJob(
             route=route,
             fetch=fetch,

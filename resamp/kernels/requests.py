@@ -19,8 +19,12 @@ DONE, READY, LACKS_KERNEL, LACKS_ROOM, NOT_PLAIN = range(5)
 # The first slot of each family of kernels; ``plans.variants`` lists the members.
 PIXELS, SHUFFLED = 0, 7
 VOTED, MAJORITY = 0, 1
-LOOP, BYTES, FETCH, MIX, FINISH = 0, 1, 2, 5, 8
-GATHERED, TRANSPOSED, PIXELWISE, PERMUTED = 11, 13, 17, 29
+LOOP, BYTES, FETCH, MIX, FINISH = 0, 1, 2, 6, 10
+GATHERED, TRANSPOSED, PIXELWISE, PERMUTED = 14, 16, 20, 32
+
+# Pillow's arithmetic for bytes, as a type for sums: weights have so many binary places, and a sum
+# is rounded half up and saturated whenever it is stored.
+FIXED, FIXED_PLACES = "fixed32", 22
 
 # Past this, float32's rounding errors could add up to more than the accuracy promised.
 MOST_SINGLE_TAPS = 600
@@ -48,6 +52,7 @@ class Setup(NamedTuple):
     exclude_outside: int
     weight_unit: float  # see ``core.spec.WeightRounding``
     weight_lift: float
+    fixed_order: int  # for sums that are FIXED: 1 if the rows are blended first, −1 if last
 
 
 class Tile(NamedTuple):

@@ -12,10 +12,11 @@ from numba import types
 from resamp.kernels import emit
 from resamp.kernels.compiler import shared_step, step
 from resamp.kernels.datatypes import F32, F64, I8, I64, Pointer, PointerType, VectorType, Zeros
-from resamp.kernels.memory import address_of, invoke
+from resamp.kernels.memory import address_of, holding, invoke
 from resamp.kernels.records import Taps
 from resamp.kernels.requests import (
     DONE,
+    FIXED_PLACES,
     KERNEL,
     LACKS_KERNEL,
     LACKS_ROOM,
@@ -31,6 +32,7 @@ from resamp.kernels.vector import Typed, operation
 WORD, PICK = Zeros("int64", 1), Zeros("int32", 1)
 DOUBLE, SINGLE = Zeros("float64", 1), Zeros("float32", 1)
 FAR = 1 << 62
+_FIXED_ONE = 1 << FIXED_PLACES
 _UNITS_PER_THREAD = 8
 _BYTES_PER_TAP, _BYTES_PER_ROW_TAP = 32, 64  # at most, if each output counts one tap more
 
@@ -102,7 +104,7 @@ class Table(NamedTuple):
     counts: Pointer
     offsets: Pointer
     weights: Pointer
-    singles: Pointer  # the weights as float32
+    singles: Pointer  # the weights as float32, or in fixed point
     out_offsets: Pointer
 
 
@@ -240,6 +242,8 @@ def weighted(
                         if weight != 0 or keeps_zeros:
                             offsets[at] = outer.offsets[tap] + (start + k) * stride
                             weights[at] = singles[at] = weight
+                            if rule.fixed_order:
+                                holding(singles, PICK)[at] = int(weight * _FIXED_ONE)
                             at += 1
                         k += 1
                     tap += 1

@@ -109,6 +109,8 @@ def multiply_add(left: VectorType, right: Any, addend: Any) -> Typed:
 
     def emitter(builder: Any, a: Any, b: Any, c: Any) -> Any:
         b, c = spread(builder, b, right, left), spread(builder, c, addend, left)
+        if not is_real(left.element):
+            return builder.add(builder.mul(a, b), c)
         return emit.lanewise(builder, "fmuladd", a, b, c)
 
     return left, emitter
@@ -271,11 +273,12 @@ def permute_for(target: Target) -> Any:
 
 @operation
 def permute_halves(low: VectorType, high: VectorType, picks: VectorType) -> Typed:
-    """Two vectors of four floats, each permuted by its half of the picks. Needs AVX."""
-    result = VectorType("float32", 8)
+    """Two vectors of four 32-bit lanes, each permuted by its half of the picks. Needs AVX."""
+    result, floats = VectorType(low.element, 8), VectorType("float32", 8).llvm
 
     def emitter(builder: Any, first: Any, second: Any, indices: Any) -> Any:
-        both = emit.join(builder, [first, second])
-        return emit.call(builder, "llvm.x86.avx.vpermilvar.ps.256", result.llvm, both, indices)
+        both = builder.bitcast(emit.join(builder, [first, second]), floats)
+        both = emit.call(builder, "llvm.x86.avx.vpermilvar.ps.256", floats, both, indices)
+        return builder.bitcast(both, result.llvm)
 
     return result, emitter

@@ -11,7 +11,7 @@ from resamp.core.spec import ResizeSpec
 from resamp.kernels.requests import MOST_TABLE_ENTRIES
 from resamp.plans import call_cache
 from resamp.plans.planner import Description, Planner
-from resamp.plans.resize import ResizePlan, method_for, planner_for, rounds_between_passes
+from resamp.plans.resize import ResizePlan, method_for, planner_for
 from resamp.plans.strides import inverse, is_packed, memory_order
 from resamp.runtime.threads import default_threads
 
@@ -28,7 +28,7 @@ class ArrayResize:
         maps, order = axis_maps(spec, example.shape), memory_order(example)
         self.out_shape = self._shape = tuple([axis.out_length for axis in maps])
         # Rounding between passes makes their order part of the result.
-        self._order = None if rounds_between_passes(maps, planner, planner.dtype) else order
+        self._order = None if planner.rounds_between_passes(maps) else order
         if self._order:
             maps = tuple([maps[k] for k in self._order])
             self._shape = tuple([axis.out_length for axis in maps])
@@ -40,7 +40,7 @@ class ArrayResize:
     ) -> tuple[Planner, Description] | None:
         """The one call that does all of it, if its tables are surely small."""
         spec, maps = self._spec, self._maps
-        method = method_for(maps, self._planner, self._planner.dtype)
+        method = method_for(maps, self._planner)
         if not method:
             return None
         if spec.crops and any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):

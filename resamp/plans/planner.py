@@ -14,7 +14,7 @@ from resamp.core.regions import Region, size
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels import cpu
 from resamp.kernels.records import Packed, address
-from resamp.kernels.requests import MOST_SINGLE_TAPS, Setup, Stretch
+from resamp.kernels.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TAPS, Setup, Stretch
 from resamp.plans.roles import Roles, assign_roles
 from resamp.plans.variants import WRITTEN_OUT, resize_slots
 from resamp.runtime import cache
@@ -33,7 +33,12 @@ class Planner:
     """The part of a resize that no shape decides: its kernels, and how it weighs its taps."""
 
     def __init__(
-        self, spec: ResizeSpec, dtype: dtypes.DType, out_dtype: dtypes.DType, double: bool = False
+        self,
+        spec: ResizeSpec,
+        dtype: dtypes.DType,
+        out_dtype: dtypes.DType,
+        double: bool = False,
+        fixed_order: int = 0,
     ) -> None:
         self.spec, self.dtype = spec.for_type(dtype, out_dtype), dtype
         spec, self._wanted = self.spec, out_dtype
@@ -42,15 +47,16 @@ class Planner:
         is_cubic = "cubic" in (spec.mode, *dict(spec.axis_modes).values())
         is_wild = is_cubic and abs(spec.cubic_coeff_a) > _LARGEST_SINGLE_CUBIC_A
         double = double or is_wild or spec.mode == "label" or bool(spec.convention.adjust_weights)
-        self._real = np.dtype("float64" if double else dtypes.real_for(dtype, out_dtype))
+        real = "float64" if double else dtypes.real_for(dtype, out_dtype)
+        self._real, self._fixed_order = FIXED if fixed_order else real, fixed_order
         # Any other type is converted from the unrounded sums.
-        self.out_dtype = self._real if out_dtype != dtype and spec.filter.mixes else dtype
+        self.out_dtype = np.dtype(real) if out_dtype != dtype and spec.filter.mixes else dtype
         self.has_kernel = bool(dtype.itemsize) and not dtype.hasobject
         self._way = "separable" if spec.filter.mixes else spec.mode
 
     @functools.cached_property
     def _general(self) -> tuple[int, Packed, KernelTable]:
-        slots = resize_slots(self._way, self.dtype, self.out_dtype.name, self._real.name)
+        slots = resize_slots(self._way, self.dtype, self.out_dtype.name, self._real)
         table = KernelTable(slots)
         return cache.kernel(f"plan_{self._way}.plan"), Packed(self._setup(table)), table
 
@@ -58,17 +64,17 @@ class Planner:
         spec, dtype, target = self.spec, self.dtype, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
         is_own = spec.filter.is_compiled and spec.mode not in WRITTEN_OUT
-        sums_bytes = (dtype, self._real) == ("u1", "f4") and target.has("avx2") and not is_own
+        sums_bytes = (dtype, self._real) == ("u1", "float32") and target.has("avx2") and not is_own
         return Setup(
             kernels=table.addresses,
             vector_bytes=target.vector_bytes,
             can_permute=target.has("avx2"),
             source_size=dtype.itemsize,
             out_size=self.out_dtype.itemsize,
-            real_size=self._real.itemsize,
+            real_size=8 if self._real == "float64" else 4,
             is_signed=dtype.kind not in "ub",
             is_float=dtype.kind not in "iub",
-            is_real=dtype == self._real,
+            is_real=dtype.name == self._real,
             support=0 if spec.mode == "nearest" else taps.support(spec.filter, spec),
             filter=cache.kernel("filters.weights", spec.mode) if is_own else 0,
             overlaps=spec.filter.overlaps,
@@ -77,7 +83,8 @@ class Planner:
             byte_factor=sums_bytes and min(spec.cubic_coeff_a.as_integer_ratio()[1], 1 << 15),
             exclude_outside=spec.exclude_outside,
             weight_unit=unit,
-            weight_lift=lift,
+            weight_lift=1 if self._fixed_order else lift,
+            fixed_order=self._fixed_order,
         )
 
     @functools.cached_property
@@ -90,7 +97,8 @@ class Planner:
         if spec.mode == "nearest":
             is_known = convention.nearest_product_bits or not convention.nearest_indices
         else:
-            is_known = spec.filter.is_compiled and not convention.rounds_between_passes
+            is_one_call = self._in_fixed_point or not convention.rounds_between_passes
+            is_known = spec.filter.is_compiled and bool(is_one_call)
         mode = spec.coordinate_transformation_mode
         if not is_known or (convention.adjust_maps and mode not in convention.plain_modes):
             return None
@@ -113,13 +121,46 @@ class Planner:
     def _doubled(self) -> "Planner":
         return Planner(self.spec, self.dtype, self._wanted, double=True)
 
+    def rounds_between_passes(self, maps: Sequence[AxisMap]) -> bool:
+        if not self.spec.convention.rounds_between_passes or not self.spec.filter.mixes:
+            return False
+        are_whole = self.dtype.kind in "iu" and self._wanted.kind in "iu"
+        return are_whole and sum(not axis.untouched for axis in maps) > 1
+
     def roles(self, shape: Sequence[int], touched: tuple[bool, ...]) -> tuple[Roles, int]:
         return assign_roles(shape, touched, self.dtype.itemsize if self._way == "nearest" else 0)
 
-    def precise_enough(self, maps: Sequence[AxisMap], roles: Roles) -> "Planner":
-        """This planner, or one that sums in float64 if the filter is long."""
+    @functools.cached_property
+    def _in_fixed_point(self) -> list["Planner"]:
+        """If Pillow's own arithmetic applies: planners that take the rows last, and first."""
+        spec, rounding = self.spec, self.spec.convention.adjust_weights
+        is_pillows = rounding and rounding.unit == 2.0**-FIXED_PLACES and spec.filter.mixes
+        if not (is_pillows and self.dtype == self._wanted == "u1") or spec.axis_modes:
+            return []
+        return [Planner(spec, self.dtype, self.dtype, fixed_order=order) for order in (-1, 1)]
+
+    def _in_order(
+        self, shape: Sequence[int], sizes: Sequence[int], roles: Roles
+    ) -> "Planner | None":
+        """The planner in fixed point, which serves if no more than rows and columns change."""
+        if any(shape[axis] != sizes[axis] for axis in roles.planes):
+            return None
+        y, x, rule = roles.row, roles.packed, self.spec.convention.height_first
+        has_both = rule and roles.columns and y is not None and shape[y] != sizes[y]
+        return self._in_fixed_point[bool(has_both and rule(shape[y], shape[x], sizes[y], sizes[x]))]  # type: ignore[index, misc]
+
+    def for_maps(self, maps: Sequence[AxisMap], roles: Roles) -> "Planner | None":
+        """This planner, or one that sums in fixed point, or in float64 if the filter is long.
+
+        None if the work goes axis by axis, under a convention that rounds in between.
+        """
         if self._way != "separable":
             return self
+        if self._in_fixed_point and all(maps[axis].untouched for axis in roles.planes):
+            lengths = [axis.length for axis in maps], [axis.out_length for axis in maps]
+            return self._in_order(*lengths, roles)
+        if self.rounds_between_passes(maps):
+            return None
         widths = [min(taps.width(axis, self.spec), axis.length) for axis in maps]
         most = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
         return self._doubled if most > MOST_SINGLE_TAPS else self
@@ -130,11 +171,14 @@ class Planner:
         if shape == sizes or not self.stretching:
             return False
         roles, channels = self.roles(shape, tuple(map(int.__ne__, shape, sizes)))
+        planner = self._in_order(shape, sizes, roles) if self._in_fixed_point else self
+        if not planner:
+            return False
         call = _words(6 + 4 * len(shape))(
             len(roles.planes), len(roles.columns), channels, threads, most_cost(threads), channels,
             *shape, *sizes, *x.strides, *out.strides,
         )  # fmt: skip
-        return plan_and_run(self.stretching, call, roles.words, x, out, threads)
+        return plan_and_run(planner.stretching, call, roles.words, x, out, threads)
 
     def describe(
         self,

@@ -33,28 +33,14 @@ def planner_for(spec: ResizeSpec, dtype: dtypes.DType, out_dtype: dtypes.DType) 
     return _remembered_planner(replace(spec, scales=None, sizes=None, roi=None), dtype, out_dtype)
 
 
-def rounds_between_passes(
-    maps: Sequence[AxisMap], planner: Planner, out_dtype: dtypes.DType
-) -> bool:
-    """Whether the work goes axis by axis, under a convention that rounds in between."""
-    spec = planner.spec
-    if not spec.convention.rounds_between_passes or not spec.filter.mixes:
-        return False
-    are_whole = planner.dtype.kind in "iu" and out_dtype.kind in "iu"
-    return are_whole and sum(not axis.untouched for axis in maps) > 1
-
-
-def method_for(
-    maps: Sequence[AxisMap], planner: Planner, out_dtype: dtypes.DType
-) -> tuple[Planner, Roles] | None:
+def method_for(maps: Sequence[AxisMap], planner: Planner) -> tuple[Planner, Roles] | None:
     """None if the work is a copy, or is not one kernel's."""
     shape, out_shape, _, _, is_kept, _, _ = zip(*maps, strict=True) if maps else [()] * 7
     if all(is_kept) or 0 in out_shape or not planner.has_kernel:
         return None
-    if rounds_between_passes(maps, planner, out_dtype):
-        return None
     roles, _ = planner.roles(shape, tuple(map(operator.not_, is_kept)))
-    return planner.precise_enough(maps, roles), roles
+    chosen = planner.for_maps(maps, roles)
+    return chosen and (chosen, roles)
 
 
 class ResizePlan(Plan):
@@ -81,13 +67,13 @@ class ResizePlan(Plan):
 
     @functools.cached_property
     def method(self) -> tuple[Planner, Roles] | None:
-        return method_for(self.maps, self._planner, self.out_dtype)
+        return method_for(self.maps, self._planner)
 
     @functools.cached_property
     def _passes(self) -> list[ResizePlan]:
         """One plan for each axis, under a convention that rounds in between."""
         convention = self.spec.convention
-        if not rounds_between_passes(self.maps, self._planner, self.out_dtype):
+        if not self._planner.rounds_between_passes(self.maps):
             return []
         order = pass_order(self.spec, self.maps)
         shape, dtype, plans = self.in_shape, self.dtype, []

@@ -8,6 +8,7 @@ import numpy as np
 from resamp.core.dtypes import real_for
 from resamp.core.filters import FILTERS
 from resamp.kernels import cpu
+from resamp.kernels.requests import FIXED
 from resamp.plans.label import raw_bits
 from resamp.runtime.cache import Variant
 
@@ -18,7 +19,7 @@ WRITTEN_OUT = ("linear", "cubic", "label", "area")  # filters that the planners 
 def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[Any]:
     """The kernels of a way, in the slots of ``kernels.requests``; None is never chosen."""
     target, name = cpu.target(), dtype.name
-    permutes, lanes, is_single = target.has("avx2"), target.lanes(real), real == "float32"
+    permutes, lanes, is_single = target.has("avx2"), target.lanes(real), real != "float64"
 
     def only(is_used: bool, *variant: Any) -> Variant | None:
         return variant if is_used else None
@@ -34,19 +35,18 @@ def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[An
             ("label.rows", bits),
             *(only(dtype.itemsize <= 4, "label.majority", bits, taps) for taps in (0, 2)),
         ]
-    slots = [("separable.units",), only(permutes and is_single, "blend_bytes.rows")]
+    slots = [("separable.units",), only(permutes and real == "float32", "blend_bytes.rows")]
     for pair in ((name, real), (real, real), (real, out)):
         slots += [("blend.rows", *pair, real)]
         slots += [("blend.short_rows", *pair, real, count) for count in (min(4, lanes), lanes)]
-    slots += [only(is_single, "across.gathered", source) for source in (real, name)]
+        slots += [("blend.copied", *pair, real)]
+    slots += [only(is_single, "across.gathered", source, real) for source in (real, name)]
     slots += [("across.transposed", real, channels) for channels in (1, 2, 3, 4)]
     for source, count in itertools.product((real, name), (1, 2, 3, 4, lanes, 2 * lanes)):
         slots.append(("across.pixelwise", source, real, count))
     for window, taps in itertools.product((4, lanes, 2 * lanes), (0, 2, 4)):
         is_used = permutes and is_single and (window > 4 or lanes == 8)
-        slots.append(
-            only(is_used, "across.permuted", window, taps, taps > 0 and dtype.kind in "iu")
-        )
+        slots.append(only(is_used, "across.permuted", real, window, taps, dtype.kind in "iu"))
     return slots
 
 
@@ -76,6 +76,6 @@ def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
             *sample_variants(dtype, real),
             ("clip.run", dtype.name),
         ]
-        if dtype.name == "uint8":  # Pillow's convention sums in float64
-            variants += resize_variants(dtype, "float64")
+        if dtype.name == "uint8":  # Pillow's convention sums in float64, or in fixed point
+            variants += resize_variants(dtype, "float64") + resize_variants(dtype, FIXED)
     return list(dict.fromkeys(variants))

@@ -1,8 +1,9 @@
 """Making object code callable.
 
 LLVM's own loader serves every system, but importing it takes as long as resizing a photo. On
-x86-64 Linux a kernel refers to nothing but its own constants, by relative addresses, so laying
-out its sections and filling in those distances is all the linking that it needs.
+x86-64 Linux a kernel refers to nothing but its own constants and C's memory functions, by
+relative addresses, so laying out its sections and filling in those distances is all the linking
+that it needs.
 """
 
 import ctypes
@@ -20,6 +21,9 @@ _SYMBOLS, _RELOCATIONS = 2, 4  # kinds of section
 _WRITABLE, _LOADED = 1, 2  # their flags
 _RELATIVE_32 = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
 _GLOBAL_FUNCTION = 0x12
+# LLVM turns plain loops into calls of these, on some CPUs and not on others.
+_FROM_C = (b"memset", b"memcpy", b"memmove")
+_JUMP_TO_NEXT_WORD = b"\xff\x25\0\0\0\0"
 
 
 class _Section(NamedTuple):
@@ -58,7 +62,14 @@ def link(code: bytes) -> tuple[bytearray, int] | None:
             image += contents[number]
 
     kinds = [section.kind for section in sections]
-    symbols = list(struct.iter_unpack("<4xBxHQ8x", contents[kinds.index(_SYMBOLS)]))
+    symbols, names = [], contents[sections[kinds.index(_SYMBOLS)].link]
+    for at, kind, home, value in struct.iter_unpack("<IBxHQ8x", contents[kinds.index(_SYMBOLS)]):
+        if not home and (name := names[at : names.index(0, at)]) in _FROM_C:
+            function = ctypes.cast(ctypes.CDLL(None)[name.decode()], ctypes.c_void_p)
+            home = -len(places)  # a section of our own, which holds a jump
+            places[home] = len(image)
+            image += _JUMP_TO_NEXT_WORD + bytes(function)
+        symbols.append((kind, home, value))
     for section, content in zip(sections, contents, strict=True):
         if section.kind == _RELOCATIONS and section.patches in places:
             for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content):

@@ -148,3 +148,17 @@ def test_our_linker_agrees_with_llvms():
         blend = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(load(code, "twice"))
         blend(packed.address, 0, 1, out.ctypes.data, 0, x.ctypes.data, 100)
         np.testing.assert_array_equal(out, np.float16(2 * x))
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="our linker's system"
+)
+def test_a_later_run_needs_no_compiler_to_load_its_kernels():
+    job = (
+        "import sys, numpy, resamp\n"
+        "for mode in resamp.CHOICES['mode']:\n"
+        "    resamp.resize(numpy.zeros((40, 90), 'u1'), sizes=[30, 50], mode=mode)\n"
+        "sys.exit('llvmlite' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", job])
+    assert subprocess.run([sys.executable, "-c", job]).returncode == 0
