@@ -107,7 +107,7 @@ def _repeats_another(each: Candidate, pair: Pair) -> bool:
 
 def _library_styles(rank: int) -> Iterator[tuple[dict[str, Any], str]]:
     for like in LIBRARIES:
-        calls = preset(like).calls
+        calls = [call for call in preset(like).calls if call.value("mode") in ONNX_MODES]
         for call in sorted(calls, key=lambda call: LIKELIEST_FIRST.index(call.value("mode"))):
             first = next(other for other in calls if other.value("mode") == call.value("mode"))
             style = {"like": like, "mode": call.value("mode")}

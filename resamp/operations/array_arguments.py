@@ -1,5 +1,6 @@
 """What the array functions accept as inputs and as ``out``."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ def as_array(name: str, value: Any, method: str) -> Array:
             f"{name} is a masked array, whose mask would be lost: use {name}.filled()"
         )
     try:
+        if str(getattr(value, "dtype", "")) == "torch.bfloat16" and not value.requires_grad:
+            import ml_dtypes  # NumPy has no such type, so torch will not convert it
+
+            return np.asarray(value.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ResampError(f"{name} cannot be read as an array: {error}") from None
@@ -40,8 +45,13 @@ def on_dask(out: Any) -> Any:
 
 
 def checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: Array) -> Array:
+    """``out`` itself, or an array on a tensor's memory."""
     if not isinstance(out, np.ndarray):
-        raise ResampError(f"out must be a NumPy array, not {type(out).__name__}")
+        if not hasattr(out, "data_ptr"):
+            raise ResampError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
+        out = as_array("out", out, "")
+        if any(n > 1 and not stride for n, stride in zip(out.shape, out.strides, strict=True)):
+            raise ResampError("out is an expanded tensor, whose elements repeat: use out.clone()")
     if out.shape != shape or dtypes.native(out.dtype) != dtype:
         raise ResampError(f"out is {out.dtype} {out.shape}, but the result is {dtype} {shape}")
     if not out.flags.writeable:

@@ -9,9 +9,10 @@ from resamp.core.arrays import Array
 from resamp.core.coordinates import output_shape, resized_axes
 from resamp.core.errors import ResampError
 from resamp.core.regions import whole
+from resamp.core.spec import ResizeSpec
 from resamp.operations.array_arguments import as_array, checked_out, frozen, is_dask, on_dask
 from resamp.plans import call_cache
-from resamp.plans.array_calls import ArrayResize
+from resamp.plans.array_calls import ArrayResize, resize_array
 from resamp.plans.clip import ClipPlan
 from resamp.plans.resize import planner_for
 from resamp.presets.resolve import resolve_spec
@@ -42,15 +43,15 @@ def resize(
     keep_aspect_ratio_policy: str | None = None,
     like: str | None = None,
     nodata: Any = None,
-    out: Array | None = None,
+    out: Any = None,
     threads: int | None = None,
 ) -> Array:
     """ONNX Resize. Give ``scales`` or ``sizes``, for every axis or for those in ``axes``.
 
-    The arguments have ONNX's names and values; ``mode`` may also be "label". One that is left out
-    takes the value of the library that ``like`` names, else ONNX's default: nearest, half_pixel,
-    round_prefer_floor, a cubic coefficient of −0.75, no antialias. Samples equal to ``nodata``,
-    which may be NaN, get no weight.
+    The arguments have ONNX's names and values; ``mode`` may also be area, lanczos, bspline or
+    label. One that is left out takes the value of the library that ``like`` names, else ONNX's
+    default: nearest, half_pixel, round_prefer_floor, a cubic coefficient of −0.75, no antialias.
+    Samples equal to ``nodata``, which may be NaN, get no weight.
 
     An H×W×3 picture is ``resize(x, sizes=[h, w], axes=[0, 1], mode="linear")``.
     """
@@ -81,8 +82,9 @@ def resize(
         given: dict[str, Any] = dict(zip(_ATTRIBUTES, attributes, strict=True))
         spec = resolve_spec(roi=roi, scales=scales, sizes=sizes, axes=axes, **given)
         if not isinstance(x, np.ndarray):
-            if nodata is not None:
-                raise ResampError("`nodata` takes no Dask array: use resamp.open(x).resize(...)")
+            if nodata is not None or (spec.convention.clamps and spec.filter.overshoots):
+                name = "nodata" if nodata is not None else f"like={like!r}"
+                raise ResampError(f"`{name}` takes no Dask array: use resamp.open(x).resize(...)")
             return on_dask(out).resize(x, spec)
         dtype = dtypes.native(x.dtype)
         known = spec.for_type(dtype), planner_for(spec, dtype, dtype), resized_axes(spec, x.ndim)
@@ -90,13 +92,9 @@ def resize(
             call_cache.remember(key, known, call_cache.kinds)
     spec, planner, axes = known
     sizes = sizes if key and is_plain else spec.sizes
-    if nodata is not None:
-        from resamp.operations.resize import resize_with_nodata
-
+    if nodata is not None or spec.convention.clamps:
         spec = spec.with_sizes(sizes and tuple(sizes))
-        if out is not None:
-            checked_out(out, output_shape(spec, x.shape), planner.dtype, x)
-        return resize_with_nodata(x, spec, nodata, extrapolation_value, out, threads)
+        return _resize_by_values(x, spec, nodata, extrapolation_value, out, threads)
     if sizes and planner.stretching and x.dtype is planner.dtype:
         shape = [*x.shape]
         for axis, length in zip(axes, sizes):  # noqa: B905 (checked above; strict is slow)
@@ -112,8 +110,24 @@ def resize(
         call, (known, ArrayResize(x, spec.with_sizes(call[3]), planner))
     )
     if out is not None:
-        checked_out(out, prepared.out_shape, planner.dtype, x)
+        out = checked_out(out, prepared.out_shape, planner.dtype, x)
     return prepared(x, out, threads)
+
+
+def _resize_by_values(
+    x: Array, spec: ResizeSpec, nodata: Any, fill: float | None, out: Any, threads: int | None
+) -> Array:
+    """With no-data, or within the input's range."""
+    from resamp.operations import clamping
+    from resamp.operations.resize import resize_with_nodata
+
+    if out is not None:
+        out = checked_out(out, output_shape(spec, x.shape), dtypes.native(x.dtype), x)
+    if nodata is None:
+        out = resize_array(x, spec, out, threads)
+    else:
+        out = resize_with_nodata(x, spec, nodata, fill, out, threads)
+    return clamping.clamp_array(out, x, spec, nodata) if clamping.is_clamped(spec) else out
 
 
 def clip(
@@ -121,14 +135,14 @@ def clip(
     min: Any = None,
     max: Any = None,
     *,
-    out: Array | None = None,
+    out: Any = None,
     threads: int | None = None,
 ) -> Array:
     """ONNX Clip. A bound that is None or NaN is no bound; NaN in x stays. ``out`` may be x."""
     threads = checked_threads(threads)
     if is_dask(x):
         return on_dask(out).clip(x, min, max)
-    x = as_array("x", x, "clip")
+    is_in_place, x = out is x, as_array("x", x, "clip")
     # By their text, since −0.0 equals 0.0 and is another bound.
     is_plain = {type(min), type(max)} <= _PLAIN_BOUNDS
     key = (x.dtype, x.shape, repr(min), repr(max)) if is_plain else None
@@ -136,5 +150,5 @@ def clip(
     if key and key not in call_cache.calls:
         call_cache.remember(key, plan)
     if out is not None:
-        checked_out(out, x.shape, plan.out_dtype, *([] if out is x else [x]))
+        out = checked_out(out, x.shape, plan.out_dtype, *([] if is_in_place else [x]))
     return plan.run(x, whole(x.shape), out, threads)
