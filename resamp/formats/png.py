@@ -16,7 +16,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
-from resamp.formats.common import apng, contract, exif, palettes, picture, views
+from resamp.formats.common import apng, contract, exif, palettes, picture
 from resamp.formats.common.byte_reading import DEFLATE_RATIO
 from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.common.refusals import Damaged, require_bytes
@@ -187,16 +187,8 @@ def _decode(mode: str, frames: list[apng.Frame], path: str) -> Array:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    image, notes = picture.fit_picture(image, _HOLDS), []
-    if image.dtype == np.uint16 and image._full_scale < 65535:
-        notes.append(f"it has no {image.metadata['bits']}-bit samples, so they are scaled to 16")
-        data = views.mapped(image.data, partial(_to_16_bits, image._full_scale), np.uint16)
-        image = image._rescaled(data, 65535 / image._full_scale)
+    image, notes = picture.at_depth(picture.fit_picture(image, _HOLDS), 16)
     return Fitted(image, _KEPT | palettes.kept(image), notes)
-
-
-def _to_16_bits(white: float, values: Array) -> Array:
-    return np.rint(np.minimum(values, white) * (65535 / white))
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:

@@ -13,13 +13,11 @@ import imagecodecs
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common import exif, picture
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.refusals import Damaged, require_bytes
 
-DEFAULT_QUALITY = 90
 _HOLDS = picture.Holds("WebP", longest_side=16383, alpha=True, frames=True)
 _PIXEL_CHUNKS = (b"ALPH", b"VP8 ", b"VP8L")
 _HAS_ICC, _HAS_ALPHA, _HAS_EXIF, _HAS_XMP, _IS_ANIMATED = 0x20, 0x10, 0x08, 0x04, 0x02
@@ -53,12 +51,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     size, has_alpha = _canvas(path, found)
     metadata: dict[str, Any] = {
         "icc": found.get(b"ICCP"),
-        "exif": found.get(b"EXIF", b"").removeprefix(exif.PREFIX) or None,
+        **picture.exif_fields(found.get(b"EXIF")),
         "xmp": found.get(b"XMP "),
         "lossy": b"VP8 " in kinds or None,
     }
-    if metadata["exif"]:
-        metadata["resolution"] = picture.dots_per_inch(exif.resolution(metadata["exif"]))
     if frames:
         metadata["durations"] = [_number(frame, 12, 3) for frame in frames]
         metadata["loop"] = _number(found.get(b"ANIM", b""), 4, 2)
@@ -91,25 +87,18 @@ def _decode(mode: str, path: str) -> Array:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    if options.quality and options.compression == "lossless":
-        raise ResampError("`quality` does not apply to `compression='lossless'`")
+    picture.quality(image, options)
     image = picture.fit_picture(image, _HOLDS)
-    kept = {"alpha", "exif", "orientation", "xmp", "durations"}
+    kept = {"alpha", "orientation", "xmp", "durations", *picture.kept_by_exif(image)}
     if image.length("S") > 2:  # WebP is always RGB, which a gray profile does not describe.
         kept.add("icc")
-    if picture.dots_per_inch(exif.resolution(exif.current(image))):
-        kept.add("resolution")
     return Fitted(image, kept)
 
 
 def _encode(frame: Array, image: Raster, options: WriteOptions) -> bytes:
-    """Lossless, unless the user asks otherwise or the source was lossy."""
-    lossy = options.quality or image.metadata.lossy
-    if options.compression:
-        lossy = options.compression == "lossy"
     settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": 50}
-    if lossy:
-        settings = {"quality": options.quality or DEFAULT_QUALITY}
+    if quality := picture.quality(image, options):
+        settings = {"quality": quality}
     content = io.BytesIO()
     picture.to_pillow(np.ascontiguousarray(frame), image).save(content, "WEBP", **settings)
     return b"".join(

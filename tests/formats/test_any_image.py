@@ -28,19 +28,24 @@ def random_image(generator, noise, oblique):
     return Image(values, "".join(letters), generator.choice(geometry), generator.choice(METADATA))
 
 
-@pytest.mark.parametrize("suffix", [".png", ".bmp", ".tif", ".ome.tif", ".nii.gz", ".nrrd", ".npy"])
+PICTURES = [".png", ".bmp", ".avif", ".jxl", ".jp2", ".j2k", ".pnm", ".pam", ".pfm"]
+VOLUMES = [".tif", ".ome.tif", ".nii.gz", ".nrrd", ".npy"]
+
+
+@pytest.mark.parametrize("suffix", PICTURES + VOLUMES)
 def test_values_come_back_as_promised(noise, oblique, suffix):
     generator, name, written = np.random.default_rng(7), "out" + suffix, 0
-    for _ in range(200 if suffix in (".png", ".bmp") else 70):
+    exact = {"compression": "lossless"} if suffix == ".avif" else {}
+    for _ in range(200 if suffix in PICTURES else 70):
         image = random_image(generator, noise, oblique)
         case = image.axes, image.data.shape, image.data.dtype, image.metadata, image.geometry
         try:
-            promised = Destination(WriteOptions(name)).fit(image).image
+            promised = Destination(WriteOptions(name, **exact)).fit(image).image
         except ResampError as error:
             assert "\n" not in str(error)
             continue
         with warnings.catch_warnings(action="ignore"):
-            resamp.write(name, image)
+            resamp.write(name, image, **exact)
         result, written = resamp.open(name), written + 1
         np.testing.assert_array_equal(np.ravel(result.data), np.ravel(promised.data), str(case))
         if suffix != ".npy":

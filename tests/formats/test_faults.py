@@ -20,15 +20,20 @@ import tifffile
 import resamp
 from resamp import Image, ResampError
 
-PICTURES = [".png", ".jpg", ".webp", ".gif", ".bmp"]
+PICTURES = [".png", ".jpg", ".webp", ".gif", ".bmp", ".avif", ".jxl", ".jp2", ".j2k", ".ppm"]
+PICTURES += [".pam", ".pfm"]
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".npy"]
+
+
+def as_held(values, suffix):
+    return values.astype(np.float32) if suffix == ".pfm" else values
 
 
 @pytest.fixture
 def sample(noise):
     def make(suffix, **options):
         values = noise((40, 48, 3)) if suffix in PICTURES else noise((10, 16, 20), np.int16)
-        resamp.write("in" + suffix, values, **options)
+        resamp.write("in" + suffix, as_held(values, suffix), **options)
         return Path("in" + suffix)
 
     return make
@@ -72,9 +77,10 @@ def test_a_cut_stack_never_comes_back_shorter(noise, options):
     assert_every_cut_is_refused(Path("in.tif"), spare=64)
 
 
-@pytest.mark.parametrize("suffix", [".gif", ".webp", ".png"])
+@pytest.mark.parametrize("suffix", [".gif", ".webp", ".png", ".avif"])
 def test_a_cut_animation_never_comes_back_shorter(noise, suffix):
-    resamp.write("in" + suffix, Image(noise((6, 8, 8, 3)), "TYXS"))
+    quality = 50 if suffix == ".avif" else None
+    resamp.write("in" + suffix, Image(noise((6, 8, 8, 3)), "TYXS"), quality=quality)
     assert_every_cut_is_refused(Path("in" + suffix))
 
 
@@ -151,13 +157,15 @@ def overdeclare(path, side):
         content = gzip.compress(content) if path.suffix == ".gz" else content
     elif path.suffix == ".nrrd":
         content = content.replace(b"sizes: 20 16", b"sizes: %d %d" % (side, side))
+    elif path.suffix in (".ppm", ".pfm"):
+        content = content.replace(b"48 40", b"%d %d" % (side, side))
     elif path.suffix == ".npy":
         content = content.replace(b"16, 20), }      ", (b"%d, %d), }" % (side, side)).ljust(16))
     path.write_bytes(content)
 
 
 @pytest.mark.parametrize(
-    "suffix", [".png", ".jpg", ".gif", ".bmp", ".nii", ".nii.gz", ".nrrd", ".npy"]
+    "suffix", [".png", ".jpg", ".gif", ".bmp", ".nii", ".nii.gz", ".nrrd", ".npy", ".ppm", ".pfm"]
 )
 @pytest.mark.parametrize("side", [64, 30000])
 def test_a_header_that_declares_too_much(sample, suffix, side):

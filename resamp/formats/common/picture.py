@@ -1,4 +1,4 @@
-"""What PNG, JPEG, WebP, GIF and BMP share: they are decoded whole, and hold gray or RGB pixels."""
+"""What the picture formats share: most are decoded whole, and hold gray or RGB pixels."""
 
 import math
 import os
@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import SECONDS
 from resamp.formats.common import exif, palettes, views
-from resamp.formats.common.contract import ReadOptions
+from resamp.formats.common.contract import ReadOptions, WriteOptions
 from resamp.formats.common.layout import arranged, oriented, squeezed
 from resamp.formats.common.refusals import Damaged, cannot_hold, reading
 from resamp.streaming.budget import require_memory
@@ -35,7 +36,10 @@ MODES = {
 # Pillow holds a pixel in four bytes, and an expanded palette picture twice.
 PILLOW_COPIES = 3.0
 INCHES_PER_METRE = 1 / 0.0254
-_DEFAULT_DURATION = 100.0
+DEFAULT_QUALITY = 90
+# What a file that says nothing is taken to be, as the primaries and transfer curve of ITU-T H.273.
+SRGB = (1, 13)
+DEFAULT_DURATION = 100.0
 _BAND_PIXELS = 1 << 22
 _XMP_ORIENTATION = rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])"""
 
@@ -77,14 +81,19 @@ def opened(
     path: str,
     decode: Callable[[str], Array],
     size: tuple[int, int],
-    mode: str,
+    mode: str | int,
     metadata: Mapping[str, Any],
     options: ReadOptions,
     dtype: DTypeLike = np.uint8,
     copies: float = PILLOW_COPIES,
+    orientation: int | None = None,
 ) -> Raster:
-    """A picture of this (width, height); an animation if the metadata time several frames."""
-    samples, meaning = MODES[mode]
+    """A picture of this (width, height); an animation if the metadata time several frames.
+
+    ``mode`` is one of ``MODES``, or the number of a pixel's samples where they are mere data.
+    ``orientation`` is for a format whose own header overrules EXIF and XMP.
+    """
+    samples, meaning = MODES[mode] if isinstance(mode, str) else (mode, {})
     metadata = {**meaning, **{key: value for key, value in metadata.items() if value is not None}}
     lengths = {"T": len(metadata.get("durations", "1")), "Y": size[1], "X": size[0], "S": samples}
     if min(lengths.values()) < 1:
@@ -95,9 +104,91 @@ def opened(
     axes = "".join(axis for axis, length in lengths.items() if length > 1 or axis in "YX")
     shape = tuple(lengths[axis] for axis in axes)
     data = Decoded(path, decode, shape, bool if mode == "1" else dtype, copies)
-    orientation = exif.orientation(metadata["exif"]) if "exif" in metadata else None
+    orientation = orientation or exif.orientation(metadata.get("exif", b""))
     orientation = orientation or xmp_orientation(metadata)
     return oriented(Raster(data, axes, None, metadata), orientation, options.auto_orient)
+
+
+def mode_of(is_colour: bool, has_alpha: bool) -> str:
+    return ("RGB" if is_colour else "L") + "A" * has_alpha
+
+
+def with_white(image: Raster, white: int) -> Raster:
+    """Stored values whose white is this one. A depth of 9 to 15 bits stays; any other stretches."""
+    if white == (full := image._full_scale):
+        return image
+    if white > 255 and white.bit_count() == white.bit_length():
+        return image._noting(bits=white.bit_length())
+    return image._with_data(views.mapped(image.data, partial(_stretched, white, full), image.dtype))
+
+
+def _stretched(white: float, new_white: float, values: Array) -> Array:
+    return np.rint(np.minimum(values, white) * (new_white / white))
+
+
+def depth(image: Raster) -> int:
+    return (image.dtype == np.uint16 and image.metadata.bits) or 8 * image.dtype.itemsize
+
+
+def at_depth(image: Raster, bits: int) -> tuple[Raster, list[str]]:
+    """A uint16 image scaled to a depth that its format has, and a note that says so."""
+    if image.dtype != np.uint16 or depth(image) == bits:
+        return image, []
+    note = f"it has no {depth(image)}-bit samples, so they are scaled to {bits}"
+    old, new = image._full_scale, 2**bits - 1
+    data = views.mapped(image.data, partial(_stretched, old, new), np.uint16)
+    result = image._rescaled(data, new / old)
+    return (result._noting(bits=bits) if bits < 16 else result), [note]
+
+
+def within_depth(image: Raster) -> Raster:
+    """For a format that stores just the declared bits, and would wrap or clip a larger value."""
+    if image._full_scale == 65535 or image.dtype != np.uint16:
+        return image
+    return image._with_data(views.mapped(image.data, partial(_checked, depth(image)), np.uint16))
+
+
+def _checked(bits: int, values: Array) -> Array:
+    if values.max(initial=0) >> bits:
+        raise ResampError(
+            f"the image declares {bits} bits, but holds the value {values.max()}: "
+            f"clip it with `max={2**bits - 1}`, or write .tif"
+        )
+    return values
+
+
+def colour_space(primaries: int, transfer: int) -> dict[bytes, bytes] | None:
+    """The "color_chunks" for these H.273 codes, in which 2 is unspecified; None for sRGB."""
+    codes = (1 if primaries == 2 else primaries), (13 if transfer == 2 else transfer)
+    return None if codes == SRGB else {b"cICP": bytes([*codes, 0, 1])}
+
+
+def colour_codes(image: Raster) -> tuple[int, ...] | None:
+    """The reverse; None where the chunks give a space that has no such codes."""
+    chunks = image.metadata.color_chunks or {}
+    if b"cICP" in chunks:
+        return tuple(chunks[b"cICP"][:2]) if chunks[b"cICP"][2:] == b"\0\1" else None
+    return SRGB if b"sRGB" in chunks or not chunks else None
+
+
+def quality(image: Raster, options: WriteOptions) -> int | None:
+    """None for lossless: the default, unless the pixels are 8-bit ones from a lossy source."""
+    if options.quality and options.compression == "lossless":
+        raise ResampError("`quality` does not apply to `compression='lossless'`")
+    was_lossy = image.metadata.lossy and image.dtype == np.uint8
+    is_lossy = options.compression == "lossy" if options.compression else was_lossy
+    return options.quality or (DEFAULT_QUALITY if is_lossy else None)
+
+
+def exif_fields(block: bytes | None) -> dict[str, Any]:
+    """The metadata of a format that has no resolution of its own."""
+    block = (block or b"").removeprefix(exif.PREFIX)
+    return {"exif": block or None, "resolution": dots_per_inch(exif.resolution(block))}
+
+
+def kept_by_exif(image: Raster) -> set[str]:
+    has_dots = dots_per_inch(exif.resolution(exif.current(image)))
+    return {"exif", "resolution"} if has_dots else {"exif"}
 
 
 def xmp_orientation(metadata: Mapping[str, Any]) -> int | None:
@@ -166,7 +257,7 @@ def durations(image: Raster, tick: float) -> list[int]:
     times = metadata.get("durations", ())
     if len(times) != frames:
         unit = SECONDS.get(metadata.get("time_unit", "s"), 1.0)
-        times = [metadata.get("time_step", 0) * unit * 1000 or _DEFAULT_DURATION] * frames
+        times = [metadata.get("time_step", 0) * unit * 1000 or DEFAULT_DURATION] * frames
     return np.diff(np.rint(np.cumsum([0, *times]) / tick)).astype(int).tolist()
 
 
@@ -180,6 +271,8 @@ class Holds(NamedTuple):
     frames: bool = False
     cmyk: bool = False
     palette: bool = False
+    # Samples that are neither colour nor alpha.
+    bands: bool = False
 
 
 def fit_picture(image: Raster, holds: Holds) -> Raster:
@@ -196,7 +289,8 @@ def fit_picture(image: Raster, holds: Holds) -> Raster:
         raise cannot_hold(name, f"{'Lab' if color == 'lab' else 'CMYK'} colours", way_out)
     has_alpha = image._alpha_index == samples - 1
     bare = samples == 4 and color is None  # A bare array of four samples is written as RGBA.
-    if samples > 4 or (samples in (2, 4) and color != "cmyk" and not (has_alpha or bare)):
+    is_data = samples > 4 or (samples in (2, 4) and color != "cmyk" and not (has_alpha or bare))
+    if is_data and not (holds.bands and image._alpha_index in (None, samples - 1)):
         raise cannot_hold(name, f"{samples} channels of data", "write .tif or .npy")
     if (has_alpha or bare) and not holds.alpha:
         raise cannot_hold(name, "alpha", "write .png, .webp or .tif")

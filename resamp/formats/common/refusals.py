@@ -10,9 +10,6 @@ from resamp.core.errors import ResampError, ResampWarning, brief
 # Sound files that users bring: a pattern for the first bytes, and else the usual suffixes.
 _FOREIGN = {
     "DICOM": (rb".{128}DICM", ".dcm"),
-    "JPEG 2000": (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", ""),
-    "JPEG XL": (rb"\0\0\0\x0cJXL |\xff\x0a", ""),
-    "AVIF": (rb"....ftypavi[fs]", ""),
     "HEIF": (rb"....ftyp(hei|hev|m[is]f1)", ""),
     "a video": (rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", ""),
     "HDF5": (rb"\x89HDF", ""),
@@ -25,7 +22,6 @@ _FOREIGN = {
     "Photoshop's format": (rb"8BPS", ""),
     "Zeiss CZI": (rb"ZISRAWFILE", ""),
     "Nikon ND2": (rb"\xda\xce\xbe\x0a", ""),
-    "Netpbm": (rb"P[1-7fF]\s", ""),
     "PDF": (rb"%PDF", ""),
     "a zip archive": (rb"PK\x03\x04", ""),
     "ONNX data": (rb"(?!)", ".pb .onnx"),

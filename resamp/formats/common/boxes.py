@@ -1,0 +1,29 @@
+"""The nested boxes that AVIF, JPEG XL and JPEG 2000 files are made of."""
+
+from collections.abc import Iterator
+
+Box = tuple[bytes, memoryview]
+
+
+def boxes(content: bytes | memoryview, start: int = 0) -> Iterator[Box]:
+    """Each box's type and content, from ``start`` to the end."""
+    rest = memoryview(content)[start:]
+    while len(rest) >= 8:
+        kind, length, header = bytes(rest[4:8]), int.from_bytes(rest[:4]) or len(rest), 8
+        if length == 1:
+            length, header = int.from_bytes(rest[8:16]), 16
+        if not header <= length <= len(rest):
+            raise ValueError(f"its {ascii(kind)[1:]} box does not fit in it")
+        yield kind, rest[header:length]
+        rest = rest[length:]
+
+
+def first(content: bytes | memoryview, start: int = 0) -> dict[bytes, memoryview]:
+    """The first box of each type."""
+    return dict(reversed(list(boxes(content, start))))
+
+
+def box(kind: bytes, *parts: bytes | memoryview) -> bytes:
+    length = 8 + sum(map(len, parts))
+    header = length.to_bytes(4) + kind if length < 2**32 else b"\0\0\0\1" + kind
+    return b"".join([header, b"" if length < 2**32 else (length + 8).to_bytes(8), *parts])
