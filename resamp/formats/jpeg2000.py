@@ -28,7 +28,7 @@ _GEOTIFF = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _ALPHAS, _OTHER = {1: "straight", 2: "premultiplied"}, 65535
 
 
-def _parts(content: bytes) -> tuple[memoryview, dict[bytes, memoryview]]:
+def _parts(content: bytes | bytearray) -> tuple[memoryview, dict[bytes, memoryview]]:
     """The codestream, and the boxes in and beside the header by their type or UUID."""
     if content.startswith(_CODESTREAM):
         return memoryview(content), {}
@@ -108,11 +108,11 @@ def _is_irreversible(codestream: memoryview, at: int = 2) -> bool:
 
 def _decode(as_codes: bool, path: str) -> Array:
     content = bytearray(Path(path).read_bytes())
-    codestream, found = _parts(content)  # type: ignore[arg-type]
+    codestream, found = _parts(content)
     if (colr := found.get(b"colr")) and colr[0] != 1:
         colr[:7] = b"\1\0\0" + _SRGB.to_bytes(4)  # Else the values are converted to sRGB.
     return imagecodecs.jpeg2k_decode(
-        codestream if as_codes else content, numthreads=default_threads()
+        bytes(codestream) if as_codes else content, numthreads=default_threads()
     )
 
 
@@ -130,7 +130,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     pixels, quality = picture.load_frames(image)[0], picture.quality(image, options)
     codestream = imagecodecs.jpeg2k_encode(
         pixels.reshape(*pixels.shape[:2], -1),
-        quality and 28 + quality / 5,  # the PSNR in dB, near that of a JPEG of this quality
+        quality and 28 + quality // 5,  # the PSNR in dB, near that of a JPEG of this quality
         codecformat="j2k",
         planar=False,
         bitspersample=picture.depth(image),

@@ -38,45 +38,47 @@ def test_a_filter(package):
     before, after = source.read_text("utf-8").split("FILTERS = {")
     after = after.replace("    )\n}", f"{RECORD},)}}")
     source.write_text(f"{before}{FILTER}\nFILTERS = {{{after}", "utf-8")
-    assert "lanczos" in run("resize --help")
+    assert "hamming" in run("resize --help")
 
     # A whole ratio, at which bytes are summed as integers if the filter allows it.
     photo = resamp.read("photo.png").data[..., :3]
     np.save("photo.npy", photo)
-    run("resize photo.npy small.npy --scale 1/4 --mode lanczos --exclude-outside")
+    run("resize photo.npy small.npy --scale 1/4 --mode hamming --exclude-outside")
     planes = (PIL.Image.fromarray(np.float32(plane)) for plane in np.moveaxis(photo, -1, 0))
-    expected = np.stack([plane.resize((192, 128), PIL.Image.LANCZOS) for plane in planes], -1)
+    expected = np.stack([plane.resize((192, 128), PIL.Image.HAMMING) for plane in planes], -1)
     assert np.abs(np.load("small.npy") - expected.clip(0, 255)).max() <= 0.501
 
     hidden_green = np.uint8([[[200, 0, 0, 255], [0, 255, 0, 0]] * 8] * 16)
     PIL.Image.fromarray(hidden_green).save("alpha.png")
-    run("resize alpha.png half.png --scale 0.5 --mode lanczos")
+    run("resize alpha.png half.png --scale 0.5 --mode hamming")
     assert (resamp.read("half.png").data[..., :3] == [200, 0, 0]).all()
 
-    assert "lanczos" in run("gridsample photo.png o.png --theta rotate.txt --mode lanczos", 2)
-    assert "lanczos" in run("resize photo.png o.png --scale 2 --mode lanczos --emit-onnx m", 2)
-    assert "lanczos" in run("resize photo.png o.png --scale 2 --mode lanczos --like torch", 2)
+    assert "hamming" in run("gridsample photo.png o.png --theta rotate.txt --mode hamming", 2)
+    assert "hamming" in run("resize photo.png o.png --scale 2 --mode hamming --emit-onnx m", 2)
+    assert "hamming" in run("resize photo.png o.png --scale 2 --mode hamming --like torch", 2)
 
 
 def test_a_format(package):
-    (package / "formats" / "pgm.py").write_text(FORMAT)
+    (package / "formats" / "idx.py").write_text(FORMAT)
     values = np.random.default_rng(0).integers(0, 256, (5, 7), np.uint8)
     np.save("in.npy", values)
-    run("resize in.npy out.pgm --scale 1")
-    with PIL.Image.open("out.pgm") as picture:
-        np.testing.assert_array_equal(picture, values)
-    os.rename("out.pgm", "misnamed.png")
-    run("compare misnamed.png in.npy")
-    assert "--quality does not apply to PGM" in run("resize in.npy o.pgm --scale 1 --quality 9", 2)
+    run("resize in.npy out.idx --scale 1")
+    assert (
+        Path("out.idx").read_bytes()
+        == np.array([2051, 1, 5, 7], ">u4").tobytes() + values.tobytes()
+    )
+    os.rename("out.idx", "misnamed.png")
+    assert "1×5×7" in run("info misnamed.png")
+    assert "--quality does not apply to IDX" in run("resize in.npy o.idx --scale 1 --quality 9", 2)
 
 
 def test_a_format_may_be_read_only_and_may_be_a_folder(package):
     folder_form = FORMAT.replace("Writer(fit, save)", "None").replace(
-        'head.startswith(b"P5")', 'os.path.isfile(f"{path}/inner")'
+        "head.startswith(MARK)", 'os.path.isfile(f"{path}/inner")'
     )
     opener = "FORMAT = FORMAT._replace(open=lambda path, how: open_image(f'{path}/inner', how))"
-    (package / "formats" / "pgm.py").write_text(f"import os\n{folder_form}{opener}")
+    (package / "formats" / "idx.py").write_text(f"import os\n{folder_form}{opener}")
     os.mkdir("scan")
-    Path("scan/inner").write_bytes(b"P5 2 1 255\n\1\2")
+    Path("scan/inner").write_bytes(np.array([2051, 1, 1, 2], ">u4").tobytes() + b"\1\2")
     assert "1×2" in run("info scan")
-    assert "PGM is only read" in run("resize scan out.pgm --scale 1", 2)
+    assert "IDX is only read" in run("resize scan out.idx --scale 1", 2)

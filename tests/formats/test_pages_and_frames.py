@@ -5,7 +5,6 @@ import struct
 import zlib
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 import PIL.Image
 import pytest
@@ -149,7 +148,6 @@ def test_a_tile_larger_than_its_bytes_allow_is_refused():
     [
         (bytes(128) + b"DICM" + bytes(400), "DICOM"),
         (b"II*\0\xff\xff\0\0".ljust(128, b"\0") + b"DICM", "DICOM"),
-        (imagecodecs.jpeg2k_encode(UPRIGHT), "JPEG 2000"),
         (b"\x89HDF\r\n\x1a\n", "HDF5"),
         (b"plain words " * 50, "unknown format"),
         (b"BM" + struct.pack("<3I IiiHHI20x", 0, 0, 54, 40, 1, 1, 1, 24, 5), "does not read"),

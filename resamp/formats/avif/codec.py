@@ -54,7 +54,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     mode = picture.mode_of(not form & _IS_GRAY, avif.mode.endswith("A"))
     image = picture.opened(
         path,
-        partial(_decode, mode, bits, (rows, columns)),
+        partial(_decode, mode, bits, rows, columns),
         (columns.stop - columns.start, rows.stop - rows.start),
         mode,
         metadata,
@@ -66,14 +66,14 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return picture.with_white(image, 2**bits - 1)
 
 
-def _decode(mode: str, bits: int, visible: tuple[slice, ...], path: str) -> Array:
+def _decode(mode: str, bits: int, rows: slice, columns: slice, path: str) -> Array:
     content = Path(path).read_bytes()
     if bits == 8:  # The two round their colours differently, and most models know Pillow's.
-        return picture.frames_to_array(AvifImageFile(io.BytesIO(content)), mode)[:, *visible]
+        return picture.frames_to_array(AvifImageFile(io.BytesIO(content)), mode)[:, rows, columns]
     pixels = imagecodecs.avif_decode(content, numthreads=default_threads())
     if pixels.dtype != np.uint16:
         raise ValueError("its pixels do not match its header")
-    return pixels[..., *visible] if mode == "L" else pixels[..., *visible, :]
+    return pixels[..., rows, columns] if mode == "L" else pixels[..., rows, columns, :]
 
 
 def _quality(image: Raster, options: WriteOptions) -> int | None:
@@ -120,12 +120,14 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         )
         content = written.getvalue()
     else:
-        content = imagecodecs.avif_encode(
-            frames[0].reshape(*frames.shape[1:3], -1),
-            quality,
-            speed=_SPEED,
-            bitspersample=picture.depth(image),
-            numthreads=default_threads(),
+        content = bytes(
+            imagecodecs.avif_encode(
+                frames[0].reshape(*frames.shape[1:3], -1),
+                quality,
+                speed=_SPEED,
+                bitspersample=picture.depth(image),
+                numthreads=default_threads(),
+            )
         )
     content = _with_colours(content, (2, 2) if icc else picture.colour_codes(image) or (2, 2))
     if len(frames) == 1:

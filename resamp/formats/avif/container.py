@@ -83,11 +83,11 @@ def with_metadata(still: bytes, icc: bytes, exif: bytes, xmp: bytes, orientation
     }
 
     def front(start: int) -> bytes:
-        changed[b"iloc"] = bytes(meta[b"iloc"][:6]) + len(items).to_bytes(2)
+        rows = bytes(meta[b"iloc"][:6]) + len(items).to_bytes(2)
         for number, item in items.items():
-            changed[b"iloc"] += struct.pack(">HHHII", number, 0, 1, start, len(item))
+            rows += struct.pack(">HHHII", number, 0, 1, start, len(item))
             start += len(item)
-        inner = (box(*pair) for pair in changed.items() if pair[1])
+        inner = (box(*pair) for pair in (changed | {b"iloc": rows}).items() if pair[1])
         return box(b"ftyp", top[b"ftyp"]) + box(b"meta", bytes(4), *inner)
 
     return front(len(front(0)) + 8) + box(b"mdat", *items.values())

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+Content = bytes | bytearray | memoryview
 Box = tuple[bytes, memoryview]
 
 
-def boxes(content: bytes | memoryview, start: int = 0) -> Iterator[Box]:
+def boxes(content: Content, start: int = 0) -> Iterator[Box]:
     """Each box's type and content, from ``start`` to the end."""
     rest = memoryview(content)[start:]
     while len(rest) >= 8:
@@ -18,12 +19,12 @@ def boxes(content: bytes | memoryview, start: int = 0) -> Iterator[Box]:
         rest = rest[length:]
 
 
-def first(content: bytes | memoryview, start: int = 0) -> dict[bytes, memoryview]:
+def first(content: Content, start: int = 0) -> dict[bytes, memoryview]:
     """The first box of each type."""
     return dict(reversed(list(boxes(content, start))))
 
 
-def box(kind: bytes, *parts: bytes | memoryview) -> bytes:
+def box(kind: bytes, *parts: Content) -> bytes:
     length = 8 + sum(map(len, parts))
     header = length.to_bytes(4) + kind if length < 2**32 else b"\0\0\0\1" + kind
     return b"".join([header, b"" if length < 2**32 else (length + 8).to_bytes(8), *parts])

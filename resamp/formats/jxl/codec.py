@@ -24,19 +24,19 @@ _LONGEST_BOX = 1 << 24
 _COPIES = 8
 
 
-def _parts(content: bytes) -> tuple[memoryview, dict[bytes, memoryview]]:
+def _parts(content: bytes | bytearray) -> tuple[bytearray, dict[bytes, memoryview]]:
     """A copy of the codestream, and the other boxes."""
     if not content.startswith(b"\0"):
-        return memoryview(bytearray(content)), {}
+        return bytearray(content), {}
     found = list(boxes.boxes(content))
     stream = (part[_STREAM_BOXES[kind] :] for kind, part in found if kind in _STREAM_BOXES)
     others = {b"brob" + part[:4] if kind == b"brob" else kind: part for kind, part in found}
-    return memoryview(bytearray().join(stream)), others
+    return bytearray().join(stream), others
 
 
 def _unpacked(found: dict[bytes, memoryview], kind: bytes) -> bytes:
     if packed := found.get(b"brob" + kind):
-        return bytes(imagecodecs.brotli_decode(packed[4:], out=_LONGEST_BOX))
+        return bytes(imagecodecs.brotli_decode(bytes(packed[4:]), out=_LONGEST_BOX))
     return bytes(found.get(kind, b""))
 
 

@@ -24,7 +24,7 @@ class Header:
     plays: int | None = None
     bits_at = transfer_at = 0
 
-    def __init__(self, codestream: bytes | memoryview) -> None:
+    def __init__(self, codestream: bytes | bytearray) -> None:
         self._content, self._at = codestream[:_LONGEST], 16
         self.size = self._size()
         self.extra_channels: list[int] = []
@@ -122,8 +122,10 @@ class Header:
         return name
 
 
-def overwrite(codestream: memoryview, at: int, count: int, value: int) -> None:
+def overwrite(codestream: bytearray, at: int, count: int, value: int) -> None:
     """Set the field of at most 8 bits that starts at this bit."""
-    pair = codestream[at // 8 : at // 8 + 2]
-    word = int.from_bytes(pair, "little") & ~((1 << count) - 1 << at % 8) | value << at % 8
-    pair[:] = word.to_bytes(2, "little")
+    pair = slice(at // 8, at // 8 + 2)
+    word = (
+        int.from_bytes(codestream[pair], "little") & ~((1 << count) - 1 << at % 8) | value << at % 8
+    )
+    codestream[pair] = word.to_bytes(2, "little")
