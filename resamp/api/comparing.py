@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.api.image import Data, FilePath, Image
+from resamp.api.models import holds_tensors, stored_tensor
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.settings import using
@@ -49,7 +50,7 @@ def compare(
     if not (atol >= 0 and rtol >= 0):
         raise ResampError("`atol` and `rtol` must be 0 or more")
     # Where only one has series, the choice is for that one.
-    has = [bool(is_path(x) and (f := detect(name_of(x))) and f.has_series) for x in (a, b)]
+    has = [_has_series(a), _has_series(b)]
     first, second = (
         _raster(
             x,
@@ -116,7 +117,14 @@ def identify(
     return second or report
 
 
+def _has_series(value: Data) -> bool:
+    found = detect(name_of(value)) if is_path(value) else None
+    return found.has_series if found else is_path(value) and name_of(value).endswith(".pb")
+
+
 def _raster(value: Data, **reading: Any) -> Raster:
+    if holds_tensors(value):
+        return stored_tensor(value, **reading)
     return as_raster(value._raster() if isinstance(value, Image) else value, **reading)
 
 

@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
 from resamp.core.settings import using
+from resamp.formats.common.registry import detect
+from resamp.formats.common.sources import as_raster, is_path, name_of
 
 if TYPE_CHECKING:
     from resamp.graph.model import Model
@@ -65,6 +68,24 @@ def infer_shapes(
     return infer(model, input_shapes or {}, like=like, unlimited=unlimited)
 
 
+def holds_tensors(source: Any) -> bool:
+    """Whether this is a .pb file of a tensor or a sequence, which no format can read."""
+    if not (is_path(source) and name_of(source).lower().endswith(".pb") and os.path.isfile(source)):
+        return False
+    from resamp.graph.files import tensor_files
+
+    return detect(name_of(source)) is None and bool(tensor_files.stored_tensors(Path(source)))
+
+
+def stored_tensor(
+    source: Any, series: int | str | None = None, layout: str | None = None, **others: Any
+) -> Raster:
+    """Such a file as an image. The other keywords of ``open`` mean nothing to it."""
+    from resamp.graph.files import tensor_files
+
+    return as_raster(tensor_files.as_image(Path(source), series), layout=layout)
+
+
 def run_files(
     model: Source,
     inputs: Sequence[str] = (),
@@ -84,7 +105,6 @@ def run_files(
     """
     from resamp.formats.common.atomic import check_name
     from resamp.formats.common.folders import refuse_overlap, refuse_replacing
-    from resamp.formats.common.sources import is_path, name_of
     from resamp.graph.files.data_sets import verdicts
     from resamp.graph.files.inputs import split_name
     from resamp.graph.files.running import run_on_files

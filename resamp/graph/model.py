@@ -12,8 +12,8 @@ import onnx
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.settings import using
-from resamp.formats.common.sources import as_raster
-from resamp.graph import fitting, report
+from resamp.formats.common.sources import as_raster, is_path
+from resamp.graph import encoded, fitting, report
 from resamp.graph.execution import Program, Run, Timing
 from resamp.graph.inference import Findings, symbols
 from resamp.graph.lowering import Lowered
@@ -53,6 +53,7 @@ class Model:
         refuse_if_any(problems)
         for remark in lowered.remarks:
             warn(remark)
+        self.decoded_inputs = {name for name in graph.inputs if encoded.is_decoded(graph, name)}
         self.inputs = {name: value_type(self._declared[name]) for name in graph.required}
         self.outputs = {name: value_type(findings.values[name]) for name in graph.outputs}
 
@@ -63,7 +64,7 @@ class Model:
         """The outputs by name. ``inputs`` maps names to values, or is the only input's value.
 
         An array must have the declared type and shape. Numbers and lists are converted, and an
-        Raster is fitted as ``resamp run`` fits a file.
+        Image is fitted as ``resamp run`` fits a file. An ImageDecoder takes a path or bytes too.
         """
         return self._run(inputs, Run(self._settings))
 
@@ -90,6 +91,8 @@ class Model:
         self, name: str, image: Raster, channels: str | None = None, rescale: bool = False
     ) -> fitting.Fitted:
         name, wanted = self.declared(name)
+        if name in self.decoded_inputs:
+            raise ResampError(f"the model decodes input {name!r} itself: give a path, or bytes")
         stored_axes = None if channels or rescale else self._stored_axes
         return fitting.fit_as_stored(name, image, wanted, stored_axes) or fitting.fit_image(
             name, image, wanted, channels, rescale
@@ -134,6 +137,8 @@ class Model:
                 feeds[name] = None  # given, even if it turns out to be wrong
                 if isinstance(value, Raster):
                     value = self.fitted(name, as_raster(value)).array
+                elif name in self.decoded_inputs and (isinstance(value, bytes) or is_path(value)):
+                    value = encoded.file_bytes(value, self.declared(name)[1])
                 feeds[name] = _as_declared(name, value, self._declared[name])
             except ResampError as error:
                 problems.append(str(error))

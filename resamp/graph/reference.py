@@ -1,6 +1,7 @@
 """Every other operator: onnx's reference implementation, unless it is wrong or slow."""
 
 import functools
+import io
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -71,6 +72,8 @@ def reference_operator(node: Node) -> Operator:
         # An optional is its value or None. The reference's Optional wraps it in a list, which its
         # OptionalGetElement does not undo.
         return lambda value=None: [value]
+    if node.op == "ImageDecoder":
+        return functools.partial(_decoded, _evaluator(node, {}))
     if node.op == "Slice":
         return _slice(node)
     if node.op in ("Squeeze", "Unsqueeze") and node.version < 13:
@@ -140,6 +143,17 @@ def _evaluator(node: Node, attributes: dict[str, Any]) -> Operator:
             f"{node.opsets[node.schema.domain]} and these attributes"
         ) from error
     return implementation.run
+
+
+def _decoded(reference: Operator, content: Array) -> Sequence[Array]:
+    """The reference clips 16-bit gray at 255. It gets the upper byte, as 16-bit colour does."""
+    import PIL.Image
+
+    [pixels] = reference(content)
+    if pixels.size and (file := PIL.Image.open(io.BytesIO(content.tobytes()))).mode[0] == "I":
+        grays = (np.asarray(file) >> 8).clip(0, 255).astype(np.uint8)
+        return [grays[..., None].repeat(pixels.shape[-1], -1)]
+    return [pixels]
 
 
 def _slice(node: Node) -> Operator:

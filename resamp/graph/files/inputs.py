@@ -12,7 +12,7 @@ from resamp.core import description
 from resamp.core.errors import ResampError
 from resamp.core.settings import note
 from resamp.formats.common.registry import open_image
-from resamp.graph import fitting
+from resamp.graph import encoded, fitting
 from resamp.graph.files import tensor_files
 from resamp.graph.fitting import Fitted
 from resamp.graph.model import Model
@@ -94,6 +94,10 @@ class _Reader:
             yield name, self._array(name, text, value) if is_tensor else Fitted(value)
         elif kind == ".npy":
             yield name, self._npy(name, text)
+        elif name in self.model.decoded_inputs:
+            content = encoded.file_bytes(text, wanted)
+            note(f"{name}: {text} → its {content.size} bytes, for ImageDecoder")
+            yield name, Fitted(content)
         else:
             yield name, self._image(name, text, self.reading)
 

@@ -4,6 +4,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,10 +15,14 @@ from onnx import numpy_helper
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.common.layout import guess_axes
+from resamp.formats.common.refusals import Damaged
+from resamp.formats.common.series import Series, chosen
 from resamp.graph.report import ValueType
-from resamp.graph.settings import Limits
+from resamp.graph.settings import Limits, settings_for
 from resamp.graph.structure import one_line
-from resamp.graph.tensors import is_numpys_own, tensor_array
+from resamp.graph.tensors import dtype_of, is_numpys_own, tensor_array, type_name
 
 SUFFIXES = (".npy", ".npz", ".pb")
 _WORDS = {"true": True, "false": False}
@@ -110,6 +115,37 @@ def stored_name(path: Path) -> str:
     except DecodeError:
         return ""
     return name if isinstance(name, str) else ""
+
+
+def stored_tensors(path: Path) -> list[onnx.TensorProto]:
+    """What a .pb file holds when no model says: a tensor, a sequence's tensors, or else none."""
+    content = path.read_bytes()
+    with suppress(DecodeError):
+        items = list(onnx.SequenceProto.FromString(content).tensor_values)
+        if items and all(item.data_type for item in items):
+            return items
+    try:
+        tensor = onnx.TensorProto.FromString(content)
+    except DecodeError as error:
+        # A tensor starts with its lengths and then its type, a number; a model has text there.
+        if re.match(rb"(\x08[\x80-\xff]*[\0-\x7f])*\x10", content):
+            raise Damaged(str(path), error) from None
+        return []
+    return [tensor] if tensor.data_type else []
+
+
+def as_image(path: Path, series: int | str | None) -> Raster:
+    """A tensor with guessed axes, as a .npy file's. A sequence's tensors are series."""
+    tensors = stored_tensors(path)
+    listed = [Series(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors]
+    tensor = tensors[chosen(str(path), listed, series)]
+    try:
+        array = tensor_array(tensor, path.parent, settings_for(None, True, None).limits)
+    except ResampError as error:
+        raise Damaged(str(path), error) from None
+    metadata = {"format": "ONNX tensor", "axes_guessed": True}
+    named = {"name": tensor.name} if tensor.name else {}
+    return Raster(array, guess_axes(array.shape), None, metadata | named)
 
 
 def read_pb(path: Path, wanted: ValueType, limits: Limits) -> Any:
