@@ -1,16 +1,27 @@
 """OpenCV's ``cv2.resize``. It never antialiases, and a scale is its ``fx`` or ``fy``."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from resamp.core.spec import Convention, ResizeSpec
+from resamp.core.errors import warn
+from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset
 
 
 def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
     return np.floor(axis.index.astype(np.float64) * np.reciprocal(axis.scale))
+
+
+def area_maps(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
+    if any(axis.ratio[0] > axis.ratio[1] for axis in maps):
+        warn(
+            "OpenCV's INTER_AREA averages only where no axis grows, so its values can differ from "
+            "these: use `mode='linear'` to agree with it, or drop `like`"
+        )
+    return rules.copy_when_shape_is_kept(maps, spec)
 
 
 OPENCV = Convention(
@@ -40,6 +51,11 @@ PRESET = Preset(
         ),
         Call("cv2.resize(INTER_LINEAR)", {"mode": "linear"}),
         Call("cv2.resize(INTER_CUBIC)", {"mode": "cubic"}),
+        Call(
+            "cv2.resize(INTER_AREA)",
+            {"mode": "area", "exclude_outside": True},
+            replace(OPENCV, adjust_maps=area_maps),
+        ),
     ),
     rounds=True,
 )

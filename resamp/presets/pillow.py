@@ -65,6 +65,7 @@ def preset(
             Call("Image.resize(size, NEAREST)", rules.CENTRE_NEAREST, nearest),
             Call("Image.resize(size, BILINEAR)", rules.FILTERED_LINEAR),
             Call("Image.resize(size, BICUBIC)", rules.FILTERED_CUBIC),
+            Call("Image.resize(size, LANCZOS)", {**rules.FILTERED_LINEAR, "mode": "lanczos"}),
         ),
         rounds=True,
         premultiplies=True,

@@ -13,7 +13,7 @@ def pillow(x, mode, sizes=None, scales=None):
     if x.ndim == 3 and x.dtype != np.uint8:
         planes = [pillow(plane, mode, sizes, scales) for plane in np.moveaxis(x, -1, 0)]
         return np.stack(planes, -1)
-    method = {"nearest": Image.NEAREST, "linear": Image.BILINEAR, "cubic": Image.BICUBIC}[mode]
+    method = Image.Resampling[f"{'bi' * (mode in ('linear', 'cubic'))}{mode}".upper()]
     picture = Image.fromarray(np.ascontiguousarray(x))
     if sizes:
         return np.asarray(picture.resize(tuple(sizes[::-1]), method))

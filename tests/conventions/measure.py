@@ -30,9 +30,10 @@ CALLS = [
     ("onnxruntime", "nearest", {}),
     *(("onnxruntime", mode, given) for mode in FILTERS for given in ({}, ANTIALIAS)),
 ]
+BEYOND_ONNX = [("pillow", "lanczos", {}), ("pillow12", "lanczos", {}), ("opencv", "area", {})]
 
 
-def random_job(rng, like):
+def random_job(rng, like, mode=None):
     """An input's height and width, and sizes or scales."""
     while True:
         shape, sizes = (rng.integers(1, rng.choice([12, 90, 400]), 2).tolist() for _ in range(2))
@@ -46,6 +47,9 @@ def random_job(rng, like):
         )
         lengths = target.get("sizes") or [int(n * s) for n, s in zip(shape, scales, strict=True)]
         is_small = sum(lengths) <= 128 or lengths[1] == 1  # where torch has other kernels
+        ratios = target.get("scales") or np.divide(sizes, shape)
+        if mode == "area" and max(ratios) > 1:  # OpenCV does not average there
+            continue
         if min(lengths) >= 1 and not (like == "torch" and is_small):
             return shape, target
 
@@ -62,7 +66,7 @@ def differences(like, mode, given, dtype, count):
     """(difference, job) for seeded jobs."""
     rng = np.random.default_rng(0)
     for _ in range(count):
-        shape, target = random_job(rng, like)
+        shape, target = random_job(rng, like, mode)
         x = libraries.picture(rng, shape)
         if rng.random() < 0.25:
             x = x[..., 0].copy()
@@ -79,7 +83,7 @@ def largest(like, mode, given, dtype):
 
 
 if __name__ == "__main__":
-    for like, mode, given in CALLS:
+    for like, mode, given in CALLS + BEYOND_ONNX:
         if like in (sys.argv[1:] or [like]):
             levels, share = (largest(like, mode, given, dtype) for dtype in ("uint8", "float32"))
             print(f"{like:<12}{mode:<8}{levels:<3g}{share:<9.1e}{given or ''}", flush=True)

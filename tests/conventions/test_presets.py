@@ -11,7 +11,9 @@ from resamp_cli.main import cli
 
 FLAGS = {"antialias": lambda _: ["--antialias"]}
 FLAGS["coordinate_transformation_mode"] = lambda value: ["--coord", value]
-each_call = pytest.mark.parametrize(("like", "mode", "given"), measure.CALLS, ids=str)
+each_call = pytest.mark.parametrize(
+    ("like", "mode", "given"), measure.CALLS + measure.BEYOND_ONNX, ids=str
+)
 
 
 def need(like):
