@@ -12,6 +12,8 @@ from resamp_cli.files_in_out import carry_out, shared_options
     "gridsample",
     epilog=options.examples(
         "resamp gridsample photo.png turned.png --theta rotate.txt --padding border",
+        "resamp gridsample photo.png tilted.png --rotate 30 --expand",
+        "resamp gridsample cells.ome.tif upright.ome.tif --deskew 31.8",
         "resamp gridsample brain.nii.gz out.nii -r reference.nii.gz -t warp.nii.gz -t affine.mat",
         "resamp gridsample reference.nii.gz back.nii.gz -r brain.nii.gz -t '[affine.mat,1]'",
     ),
@@ -19,29 +21,58 @@ from resamp_cli.files_in_out import carry_out, shared_options
 @options.path("--grid", "FILE", "An ONNX grid in -1..1, x first, with or without its batch axis.")
 @options.path("--flow", "FILE", "Displacements in voxels, x first: output p samples p + flow[p].")
 @options.path("--theta", "FILE", "An AffineGrid matrix, as text, CSV, JSON or .npy.")
-@options.value("--size", "WxH[xD]", "With --theta: the output's size.  [default: the input's]")
+@options.path(
+    "--matrix",
+    "FILE",
+    "From an output pixel to an input pixel, x first: 2x3, 3x3, 3x4 or 4x4. A stack has one for "
+    "each time point, or else each channel.",
+)
+@options.value(
+    "--rotate",
+    "DEGREES",
+    "Turn about the centre, in physical space: 30 is counter-clockwise as shown; x=10,z=30 turns "
+    "about those axes in that order.",
+)
+@options.value(
+    "--deskew",
+    "DEGREES",
+    "Straighten a stage-scanned light sheet at this angle, along y unless named, as in x=-30. "
+    "--rotate may follow in the same pass.",
+)
+@options.switch("--expand", "With --rotate or --matrix: grow the output to hold the whole input.")
+@options.value(
+    "--size", "WxH[xD]", "With --theta or --matrix: the output's size.  [default: the input's]"
+)
+@options.value("--set-spacing", "SIZE", "State the input's voxel size, such as 0.1x0.1x0.3um.")
 @options.path("-r --reference", "FILE", "Resample onto this image's grid, in physical space.")
 @options.path(
     "-t --transform",
     "FILE",
-    "With -r: an ITK or ANTs affine or displacement field, or a FLIRT matrix. Repeat it in "
-    "antsApplyTransforms' order; '[FILE,1]' is a matrix's inverse.",
+    "With -r: an ITK or ANTs matrix, field, B-spline, composite or list; a FLIRT matrix, FNIRT "
+    "field or MCFLIRT folder; a FreeSurfer LTA. Repeat it in antsApplyTransforms' order; "
+    "'[FILE,1]' is an inverse.",
     "transforms",
     multiple=True,
 )
 @options.one_of("--mode", "warp_mode", options.MODE_HELP)
+@options.switch("--antialias", "Filter where the map shrinks; not with --grid or --flow.")
 @options.one_of("--padding", "padding", "What lies outside the input.  [default: zeros]")
 @options.switch(
     "--align-corners/--no-align-corners",
     "-1 and 1 are the centres of the corner pixels, not their edges.  [default: off]",
 )
-@click.option("--fill", type=float, help="With -r: the value outside the input.  [default: 0]")
+@click.option(
+    "--fill",
+    type=float,
+    help="The value outside the input; not with --grid, --flow or --theta.  [default: 0]",
+)
 @options.linear_light
 @shared_options
 def command(**flags: Any) -> None:
     """Warp a picture or a volume.
 
     --grid, --flow and --theta follow ONNX GridSample. -r works in physical space by ITK's rules,
-    as antsApplyTransforms does; without -t, the headers alone align the two images.
+    as antsApplyTransforms does; without -t, the headers alone align the two images. --rotate
+    and --deskew go by the voxel size, and --matrix by pixels.
     """
     carry_out("warp", "warping", flags)

@@ -1,4 +1,4 @@
-"""Warp an image by a grid, a flow, a matrix, or transforms onto a reference."""
+"""Warp an image by a grid, a flow, a matrix or angles, or by transforms onto a reference."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -7,28 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arguments import one_of
-from resamp.core.arrays import LazyArray
+from resamp.core.arguments import flag, one_of
+from resamp.core.arrays import Array, LazyArray
 from resamp.core.coordinates import axis_maps
 from resamp.core.description import shape_text
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError, warn
+from resamp.core.filters import FILTERS
 from resamp.core.plan import Plan
 from resamp.core.raster import Raster
+from resamp.core.settings import note
 from resamp.core.spec import resize_spec, sample_spec
 from resamp.formats.common.sources import as_raster, is_path
 from resamp.operations import codes
+from resamp.operations.array_warp import _square
 from resamp.operations.job import Job, Operation, Sampling, spatial_axes, without_single_slice
+from resamp.operations.motions import Motion, by_angles, by_matrices, parse_angles, parse_deskew
 from resamp.operations.pixel_encoding import pixel_encoding
 from resamp.operations.resize import index_map
 from resamp.operations.sizes import parse_target
-from resamp.plans.points import AffinePoints, GridPoints, Points
-from resamp.plans.warp import BatchPlan, WarpPlan
+from resamp.plans.batch import BatchPlan
+from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points
+from resamp.plans.warp import WarpPlan
 from resamp.streaming.chain import Chain
 from resamp.transforms import grids
-from resamp.transforms.chain import chain_points, warn_of_directions
-from resamp.transforms.files import Field, Flirt, read_transform
+from resamp.transforms.chain import chain_points
+from resamp.transforms.files import read_chain, split_inverse
+from resamp.transforms.frames import warn_of_directions
+from resamp.transforms.kinds import Affine, Field
+from resamp.transforms.surveys import convergence, reaches, widen
 
+_WAYS = ("grid", "flow", "theta", "reference", "matrix", "rotate", "deskew")
 # ITK takes these formats' print resolution for a pixel size, so its transforms count in it.
 MEASURED_BY_RESOLUTION = ("JPEG", "TIFF")
 
@@ -57,9 +66,10 @@ class Warp(Operation):
 
     def __post_init__(self) -> None:
         self._tidy(("mode", "padding"), ("fill",))
-        for name in ("matrix", "rotate", "deskew", "expand", "antialias", "set_spacing"):
-            if getattr(self, name) is not None and getattr(self, name) is not False:
-                raise ResampError(f"`{name}` is not available for a warp: drop it")
+        self.expand, self.antialias = (
+            flag("`expand`", self.expand),
+            flag("`antialias`", self.antialias),
+        )
         if not isinstance(self.transforms, list | tuple):
             self.transforms = [] if self.transforms is None else [self.transforms]
         self._way = way = self._chosen_way()
@@ -68,41 +78,95 @@ class Warp(Operation):
         )
         if self.size is not None:
             parse_target("size", self.size)
-        given = (getattr(self, way), *self.transforms)
-        self.files = [os.fspath(each) for each in given if is_path(each)]
-        self.files += [Chain(each.data).path for each in given if isinstance(each, Raster)]
-        self._transforms = [
-            read_transform(each)
-            for each in self.transforms
-            if not isinstance(each, str) or each != "identity" or os.path.exists(each)  # ANTs' none
+        if self.set_spacing is not None:
+            raise ResampError("`set_spacing` is not available for a warp: drop it")
+        given = [self.grid, self.flow, self.theta, self.matrix, self.reference, *self.transforms]
+        self.files = [
+            split_inverse(os.fsdecode(each))[0] for each in self.transforms if is_path(each)
         ]
+        self.files += [os.fspath(each) for each in given if is_path(each)]
+        self.files += [Chain(each.data).path for each in given if isinstance(each, Raster)]
+        self._transforms = read_chain(self.transforms)
         self.reads_values = any(isinstance(each, Field) for each in self._transforms)
         if way == "reference":
+            if self.antialias:
+                raise ResampError("`antialias` is not available for `reference`: drop it")
             self._spec = replace(self._spec, padding_mode="itk", in_voxels=True)
             self._reference = as_raster(self.reference)
         elif way == "theta":
             self._theta = grids.read_theta(self.theta)
-        else:
+        elif way in ("grid", "flow"):
             self._spec = replace(self._spec, in_voxels=way == "flow")
             self._vectors = grids.read_vectors(way, getattr(self, way))
+        else:
+            padding = self._spec.padding_mode.replace("zeros", "fill")
+            self._spec = replace(self._spec, padding_mode=padding, in_voxels=True)
+            given = [] if self.matrix is None else list(grids.read_matrices(self.matrix))
+            self._squares = np.array([_square(matrix, forward=False) for matrix in given])
+            self._turns = [] if self.rotate is None else parse_angles("rotate", self.rotate, "z")
+            self._deskew = None if self.deskew is None else parse_deskew(self.deskew)
         # They have been read, and a file object among them would not pickle.
-        self.grid = self.flow = self.theta = self.reference = self.transforms = None
+        self.grid = self.flow = self.theta = self.matrix = self.reference = self.transforms = None
 
     def __call__(self, image: Raster, threads: int | None = None, sketch: bool = False) -> Job:
         if self._way == "reference":
             return self._onto_reference(image, self._reference, threads, sketch)
         if self._way == "theta":
             return self._by_theta(image, threads)
-        return self._by_vectors(image, threads)
+        if self._way in ("grid", "flow"):
+            return self._by_vectors(image, threads)
+        if self._way == "matrix":
+            lengths = {image.axes[axis]: n for axis, n in self._asked_lengths(image).items()}
+            motion = by_matrices(image, self._squares, lengths, self.expand)
+        else:
+            motion = by_angles(image, self._deskew, self._turns, self.expand)
+        return self._by_motion(image, motion, threads)
+
+    def _asked_lengths(self, image: Raster) -> dict[int, int]:
+        lengths = {} if self.size is None else parse_target("size", self.size)(image).numbers
+        return {axis: int(length) for axis, length in lengths.items()}
+
+    def _mode_for(self, image: Raster) -> str:
+        return self.mode or ("linear" if self.linear_light else codes.default_mode(image))
+
+    def _by_motion(self, image: Raster, motion: Motion, threads: int | None) -> Job:
+        axes = tuple(map(image.axes.index, motion.letters))
+        shape = tuple(motion.size["XYZ".index(letter)] for letter in motion.letters)
+        matrices = motion.in_array_order()
+        found = f"`matrix` has {len(matrices)} matrices"
+        batch_axis = _item_axis(image, len(matrices), "TCQSZ", motion.letters, found)
+        # As in ``resamp.warp``: only ties need the exact point.
+        precision = "float32" if FILTERS[self._mode_for(image)].mixes else "float64"
+        points = [MatrixPoints(each, shape, precision, self.antialias) for each in matrices]
+        if motion.moves and _turns(matrices[:, :-1, :-1]):
+            warn_of_directions(image)
+
+        def placed(source: Raster, data: Any) -> Raster:
+            gridded = source.resampled(data, motion.grid)
+            return gridded._placed(data, gridded) if motion.moves else gridded
+
+        spec = replace(self._spec, fill=self.fill or 0.0)
+        operation = Sampling(spec, axes, matrix=matrices[0] if len(matrices) == 1 else matrices)
+        return self._job(image, operation, points, threads, placed, batch_axis)
 
     def _by_theta(self, image: Raster, threads: int | None) -> Job:
         theta = self._theta
         found = f"`theta` is {shape_text(theta.shape[1:])}"
         image, axes = _fitted(image, theta.shape[1], len(theta), found)
-        lengths = {} if self.size is None else parse_target("size", self.size)(image).numbers
+        lengths = self._asked_lengths(image)
         if not lengths.keys() <= set(axes):
             raise ResampError(f"`size={self.size!r}`: a warp changes only x, y and z")
-        shape = tuple(int(lengths.get(axis, image.shape[axis])) for axis in axes)
+        shape = tuple(lengths.get(axis, image.shape[axis]) for axis in axes)
+        if _turns(theta[..., :-1]):
+            warn_of_directions(image)
+        if self.antialias:  # its kernels count in pixels
+            own = [image.shape[axis] for axis in axes]
+            squares = grids.theta_in_pixels(theta, own, shape, self._spec.align_corners)
+            widened = [
+                MatrixPoints(_square(each, False), shape, "float64", True) for each in squares
+            ]
+            operation = Sampling(replace(self._spec, in_voxels=True), axes, matrix=squares)
+            return self._in_place(image, operation, widened, threads)
         points = [AffinePoints(matrix, shape, self._spec.align_corners) for matrix in theta]
         matrices = theta[0] if len(theta) == 1 else theta
         operation = Sampling(self._spec, axes, theta=matrices, size_is_given=bool(lengths))
@@ -112,6 +176,7 @@ class Warp(Operation):
         vectors, shape = self._vectors, self._vectors[0].shape
         found = f"`{self._way}` has shape {shape}"
         image, axes = _fitted(image, shape[-1], len(vectors), found)
+        warn_of_directions(image)
         if self._way == "grid":
             grid = vectors[0] if len(vectors) == 1 else vectors[0].stored.data
             operation = Sampling(self._spec, axes, grid=grid)
@@ -126,9 +191,6 @@ class Warp(Operation):
         self, image: Raster, operation: Sampling, points: Sequence[Points], threads: int | None
     ) -> Job:
         """The picture moves within its field of view, which the output covers anew."""
-        linear = None if operation.theta is None else operation.theta[..., :-1]
-        if linear is None or not np.allclose(linear, abs(linear) * np.eye(len(operation.axes))):
-            warn_of_directions(image)
         cover = resize_spec(
             sizes=points[0].shape,
             axes=operation.axes,
@@ -149,30 +211,55 @@ class Warp(Operation):
         axes = tuple(image.axes.index(letter) for letter in letters)
         moving, fixed = _as_itk_measures(image), _as_itk_measures(reference)
         _warn_of_unlike_worlds(moving, fixed)
-        points = chain_points(moving, letters, fixed, self._transforms)
-        can_look = not (sketch and self.reads_values)
-        if can_look and not points.reaches([image.shape[axis] for axis in axes]):
-            warn(
-                "the result is all fill: no voxel of the reference falls inside the input. "
-                "Check the headers, and the order and direction of the transforms"
-            )
-        names = tuple(f"{each.name}: {each.kind}" for each in self._transforms)
-        operation = Sampling(replace(self._spec, fill=self.fill or 0.0), axes, transforms=names)
+        batch_axis = self._volumes_axis(image, letters)
+        points = chain_points(moving, letters, fixed, self._transforms, self.antialias)
+        names = [f"{each.name}: {each.kind}" for each in self._transforms]
+        if not (sketch and self.reads_values):
+            if not any(reaches(each, [image.shape[axis] for axis in axes]) for each in points):
+                warn(
+                    "the result is all fill: no voxel of the reference falls inside the input. "
+                    "Check the headers, and the order and direction of the transforms"
+                )
+            for place, outcome in convergence(points[0], self._transforms):
+                names[place] += f", {outcome}"
+                note(names[place])
+            if self.antialias:
+                widen(points)
+        spec = replace(self._spec, fill=self.fill or 0.0)
+        operation = Sampling(spec, axes, transforms=tuple(names))
         return self._job(
             image,
             operation,
-            [points],
+            points,
             threads,
             lambda source, data: source._placed(data, reference),
+            batch_axis,
         )
+
+    def _volumes_axis(self, image: Raster, letters: str) -> int:
+        """The axis along which a series of matrices has one for each volume."""
+        axes = {
+            _item_axis(
+                image,
+                len(m := each.matrix),
+                "TCQ",
+                letters,
+                f"{each.name} is a list of {len(m)} matrices",
+            )
+            for each in self._transforms
+            if isinstance(each, Affine) and each.is_series
+        }
+        if len(axes) > 1:
+            raise ResampError(
+                "the lists among `transforms` differ in length: give one for each volume"
+            )
+        return axes.pop() if axes else 0
 
     def _shared_axes(self, image: Raster, reference: Raster) -> str:
         """The letters of the space that both lie in. A single slice can count as a picture."""
         pair = (image, reference)
         depths = [each.length("Z") if "Z" in each.axes else 0 for each in pair]
-        is_plane = not all(depths) or any(
-            not isinstance(each, Flirt) and each.rank == 2 for each in self._transforms
-        )
+        is_plane = not all(depths) or any(each.rank == 2 for each in self._transforms)
         letters = "YX" if is_plane and max(depths) <= 1 else "ZYX"
         if not all(set(letters) <= set(each.axes) for each in pair):
             own, other = (f"{shape_text(each.shape)} {each.axes}" for each in pair)
@@ -189,9 +276,11 @@ class Warp(Operation):
         points: Sequence[Points],
         threads: int | None,
         placed: Callable[[Raster, LazyArray], Raster],
+        batch_axis: int = 0,
     ) -> Job:
-        mode = self.mode or ("linear" if self.linear_light else codes.default_mode(image))
-        operation = operation._replace(spec=replace(operation.spec, mode=mode))
+        mode = self._mode_for(image)
+        spec = replace(operation.spec, mode=mode)
+        operation = operation._replace(spec=spec, antialias=self.antialias)
         padding, axes = self._spec.padding_mode, operation.axes
         source = codes.filtered(image, mode, self.dtype, self.nodata, keeps_pixels=True)
         values = pixel_encoding(
@@ -200,16 +289,23 @@ class Warp(Operation):
             dtype=self.dtype,
             linear_light=self.linear_light,
             missing=source.missing,
-            has_outside=padding in ("zeros", "itk"),
+            has_outside=padding in ("zeros", "fill", "itk"),
             fill=source.clear if self.fill is None else self.fill,
             fills_with_zero=padding == "zeros",
         )
-        shape = values.kernel_shape if len(points) == 1 else (1, *values.kernel_shape[1:])
+        shape = list(values.kernel_shape)
+        if len(points) > 1:
+            if batch_axis == values.axis:
+                raise ResampError(
+                    "the samples of a pixel with alpha, or of a colour label, move together: "
+                    "give one `matrix`"
+                )
+            shape[batch_axis] = 1
 
         def planner(mode: str, kernel_in: DType, kernel_out: DType, fill: float) -> Plan:
             spec = replace(operation.spec, mode=mode, fill=fill)
             plans = [WarpPlan(shape, kernel_in, axes, item, spec, kernel_out) for item in points]
-            return plans[0] if len(plans) == 1 else BatchPlan(plans)
+            return plans[0] if len(plans) == 1 else BatchPlan(plans, batch_axis)
 
         made = placed(source.image, values.chained(source.image.data, planner, threads))
         result, steps = source.result(values.labelled(made), mode)
@@ -220,19 +316,46 @@ class Warp(Operation):
             raise ResampError(
                 "`transforms` needs `reference`: the image whose grid the result gets"
             )
-        ways = {name: getattr(self, name) for name in ("grid", "flow", "theta", "reference")}
+        ways = {name: getattr(self, name) for name in _WAYS}
+        if self.deskew is not None:  # it may be turned in the same pass
+            ways["rotate"] = None
         way = one_of(ways, "how to warp")
-        has_corners = way in ("grid", "theta") or self.padding == "reflection"
+        padding, is_onnx = self.padding or "zeros", way in ("grid", "flow", "theta")
+        has_corners = way in ("grid", "theta") or padding == "reflection"
+        if self.expand and self.size is not None:
+            one_of({"expand": True, "size": self.size}, "the output's size")
+        if self.antialias and self.mode == "nearest":
+            raise ResampError("`antialias` does not apply to nearest: use another `mode`")
         rules = [
-            ("size", self.size, way == "theta", "only `theta` leaves the output's size open"),
-            ("fill", self.fill, way == "reference", "outside the input, `padding` decides"),
+            ("size", self.size, way in ("theta", "matrix"), "only `theta` and `matrix` take one"),
+            ("fill", self.fill, not is_onnx, "outside the input, `padding` decides"),
             ("padding", self.padding, way != "reference", "outside the input, `fill` decides"),
             ("align_corners", self.align_corners or None, has_corners, "points are in voxels"),
+            ("expand", self.expand or None, way in _WAYS[4:], "it has a grid of its own"),
+            ("antialias", self.antialias or None, way in _WAYS[2:], "its points have no one scale"),
         ]
         for name, value, applies, reason in rules:
             if value is not None and not applies:
                 raise ResampError(f"`{name}` does not apply to `{way}`: {reason}")
+        if self.fill is not None and padding != "zeros":
+            raise ResampError(f"`fill` does not apply to `padding={padding!r}`: drop one of them")
         return way
+
+
+def _turns(linear: Array) -> bool:
+    return not np.allclose(linear, abs(linear) * np.eye(linear.shape[-1]))
+
+
+def _item_axis(image: Raster, count: int, preferred: str, warped: str, found: str) -> int:
+    """The first of these axes that has an item for each of so many matrices."""
+    letters = [axis for axis in preferred if axis in image.axes and axis not in warped]
+    fitting = [axis for axis in letters if image.length(axis) == count]
+    if count > 1 and not fitting:
+        raise ResampError(
+            f"{found}, but the input ({shape_text(image.shape)} {image.axes}) has no {count} time "
+            "points or channels: give one matrix, or one for each"
+        )
+    return image.axes.index(fitting[0]) if fitting else 0
 
 
 def _as_itk_measures(image: Raster) -> Raster:

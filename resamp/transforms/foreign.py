@@ -6,32 +6,53 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 
 _LONE_NUMBER = r"[ \t]*[-+.\de]+[ \t]*\n"
+_REGISTER, _LTA = "a FreeSurfer register.dat", "a FreeSurfer transform"
+_FNIRT_FIELD, _COEFFICIENTS = "a FNIRT field", "a file of FNIRT coefficients"
+_NIFTYREG = "NiftyReg's control points or its kind of field"
 # Nothing but their labels tells these from a FLIRT matrix.
 _MATRICES = {
-    "a FreeSurfer register.dat": rf"^(?:{_LONE_NUMBER}){{3}}[ \t]*(?:[-+.\de]+[ \t]+){{3}}[-+.\d]",
-    "a FreeSurfer transform": r"freesurfer|volume info|^nxforms",
+    _REGISTER: rf"^(?:{_LONE_NUMBER}){{3}}[ \t]*(?:[-+.\de]+[ \t]+){{3}}[-+.\d]",
+    "a MINC transform": r"mni transform",
+    _LTA: r"freesurfer|volume info|^nxforms",
     "an AFNI matrix": r"3dallineate|3dvolreg|dicom-to-dicom",
     "an MRtrix matrix": r"mrtrix|command_history:",
-    "a MINC transform": r"mni transform",
     "an elastix transform": r'^\(Transform(Parameters)? ["\d-]',
     "a BrainVoyager transform": r"^FileVersion:",
     "another tool's matrix, in RAS": r"\bras\b",
 }
-_FSL_INTENTS = range(2005, 2019)
+_WAYS_OUT = {
+    _REGISTER: "run lta_convert --inreg FILE --src MOVING --trg TARGET --outlta OUT.lta",
+    "a MINC transform": "run lta_convert --inmni FILE --src MOVING --trg TARGET --outlta OUT.lta",
+    _LTA: "save it as an LTA",
+    "an AFNI matrix": "convert it to ITK's format with nitransforms",
+    "an AFNI warp": "convert it to an ITK field with nitransforms",
+    "an elastix transform": "make its field with transformix -def all -tp FILE -out FOLDER",
+    _COEFFICIENTS: "make its field with fnirtfileutils --in=FILE --ref=REF --out=FIELD --withaff",
+    _FNIRT_FIELD: "keep it as it is",
+}
 
 
-def refuse_matrix(text: str, path: str, way_out: str) -> None:
+def refusal(name: str, kind: str) -> ResampError:
+    way_out = _WAYS_OUT.get(kind, "convert it to an ITK transform")
+    return ResampError(
+        f"{name} is {kind}, with a frame of its own: {way_out}, and give that with `transforms`"
+    )
+
+
+def refuse_matrix(text: str, name: str) -> None:
     for kind, pattern in _MATRICES.items():
         if re.search(pattern, text, re.I | re.M):
-            raise ResampError(f"{path} is {kind}, with a frame of its own: {way_out}")
+            raise refusal(name, kind)
 
 
-def refuse_field(image: Raster, path: str, way_out: str) -> None:
+def refuse_field(image: Raster, name: str) -> None:
     nifti = image.metadata.nifti or {"intent_code": 0, "intent_name": ""}
     kinds = {
-        "NiftyReg control points or its kind of field": nifti["intent_name"].startswith("NREG"),
-        "an FSL (FNIRT or topup) warp or its coefficients": nifti["intent_code"] in _FSL_INTENTS,
+        _NIFTYREG: nifti["intent_name"].startswith("NREG"),
+        _FNIRT_FIELD: nifti["intent_code"] == 2006,
+        _COEFFICIENTS: nifti["intent_code"] in (2007, 2008, 2009),
+        "an FSL topup field or its coefficients": nifti["intent_code"] in range(2005, 2019),
         "an SPM deformation, of positions": nifti["intent_name"] == "Mapping",
     }
     for kind in filter(kinds.__getitem__, kinds):
-        raise ResampError(f"{path} holds {kind}, with a frame of its own: {way_out}")
+        raise refusal(name, kind)

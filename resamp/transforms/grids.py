@@ -1,5 +1,6 @@
 """Files of coordinates in an array's own terms: ONNX grids, flows, and AffineGrid matrices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from resamp.formats.common.conversions import frameless
 from resamp.formats.common.registry import open_image
 from resamp.formats.common.sources import as_raster, is_path, kept_for_later, name_of
 from resamp.plans.points import Points
-from resamp.transforms import foreign, itk, text
+from resamp.transforms import foreign, itk, itk_hdf5, text
 from resamp.transforms.vectors import Stored, Vectors
 
 _NPY_MAGIC = b"\x93NUMPY"
@@ -23,7 +24,7 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
     image, name = kept_for_later(source), f"`{keyword}` {name_of(source)}"
     if image.scaling != UNSCALED:
         raise ResampError(f"{name} has a slope or an intercept: save it as floats")
-    foreign.refuse_field(image, name, "convert it to an ITK field, and give that with `transforms`")
+    foreign.refuse_field(image, name)
     if _is_field_in_space(image):
         warn(
             f"{name} is marked as a field in physical space, but is taken in the array's own "
@@ -65,10 +66,7 @@ def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
 def read_theta(source: Any) -> Array:
     """AffineGrid's matrices, (N, d, d + 1). A square matrix may keep its last row of 0 … 0 1."""
     name = name_of(source)
-    found = _theta_file(name) if is_path(source) else np.asarray(as_raster(source).data)
-    if found.dtype.kind not in "iuf":
-        raise ResampError(f"`theta` {name} holds {found.dtype}, but real numbers were expected")
-    theta = text.finite(found.astype(np.float64), name)
+    theta = found = _numbers("theta", source)
     if theta.shape in ((6,), (12,), (1, 6), (1, 12)):
         theta = theta.reshape(-1, 3 if theta.size == 6 else 4)
     if theta.ndim == 2:
@@ -77,7 +75,7 @@ def read_theta(source: Any) -> Array:
         if (theta[:, -1] != np.eye(theta.shape[-1])[-1]).any():
             raise ResampError(
                 f"`theta` {name} is square but does not end in the row 0 … 0 1, so it is no "
-                "affine: give a perspective map as a `grid`"
+                "affine: give a perspective map as a `matrix` or a `grid`"
             )
         theta = theta[:, :-1]
     if theta.shape[1:] not in ((2, 3), (3, 4)) or not len(theta):
@@ -88,18 +86,63 @@ def read_theta(source: Any) -> Array:
     return theta
 
 
-def _theta_file(path: str) -> Array:
+def theta_in_pixels(
+    theta: Array, lengths: Sequence[int], out_lengths: Sequence[int], align_corners: bool
+) -> Array:
+    """The same maps from an output pixel to an input pixel."""
+    own, out = np.array(lengths[::-1]), np.array(out_lengths[::-1])
+    gaps = np.maximum(out - align_corners, 1)
+    from_pixels = np.diag([*2 / gaps, 1])
+    from_pixels[:-1, -1] = (1 - out) / gaps
+    matrices = (theta @ from_pixels) * ((own - align_corners) / 2)[:, None]
+    matrices[..., -1] += (own - 1) / 2
+    return matrices
+
+
+def read_matrices(source: Any) -> Array:
+    """``resamp.warp``'s matrices, as a stack. In a table each has a row, or they follow each other
+    with their last rows of 0 … 0 1."""
+    found = _numbers("matrix", source)
+    width = found.shape[-1] if found.ndim else 0
+    if found.ndim < 3 and width in (6, 9, 12, 16):
+        side = 3 if width < 12 else 4
+        found = found.reshape(-1, width // side, side)
+    elif found.ndim == 2 and width in (3, 4) and len(found) > width and not len(found) % width:
+        stack = found.reshape(-1, width, width)
+        found = stack if (stack[:, -1] == np.eye(width)[-1]).all() else found
+    stack = found[None] if found.ndim == 2 else found
+    if stack.shape[1:] not in ((2, 3), (3, 3), (3, 4), (4, 4)) or not len(stack):
+        raise ResampError(
+            f"`matrix` {name_of(source)} has shape {found.shape}, but 2×3 or 3×3 was expected for "
+            "a picture, 3×4 or 4×4 for a volume, or a stack of them with a row for each"
+        )
+    return stack
+
+
+def _numbers(keyword: str, source: Any) -> Array:
+    name = name_of(source)
+    found = _matrix_file(keyword, name) if is_path(source) else np.asarray(as_raster(source).data)
+    if found.dtype.kind not in "iuf":
+        raise ResampError(f"`{keyword}` {name} holds {found.dtype}, but real numbers were expected")
+    return text.finite(found.astype(np.float64), name)
+
+
+def _matrix_file(keyword: str, path: str) -> Array:
     content = text.head(path)
     if content.startswith(_NPY_MAGIC):
         return np.asarray(open_image(path).data)
     decoded = text.decode(content)
-    if itk.is_binary(content) or (decoded and itk.is_text(decoded)):
+    if (
+        itk.is_binary(content)
+        or content.startswith(itk_hdf5.MAGIC)
+        or (decoded and itk.is_text(decoded))
+    ):
         raise ResampError(
             f"{path} is an ITK transform, in millimetres: give it with `reference` and `transforms`"
         )
     if decoded is None:
-        raise ResampError(f"`theta={path!r}` is no matrix as text, CSV, JSON or .npy")
-    foreign.refuse_matrix(decoded, path, "convert it to ITK's, and give that with `transforms`")
+        raise ResampError(f"`{keyword}={path!r}` is no matrix as text, CSV, JSON or .npy")
+    foreign.refuse_matrix(decoded, path)
     return text.parse_matrix(decoded, path)
 
 

@@ -29,11 +29,25 @@ def head(path: str) -> bytes:
     return content
 
 
-def decode(content: bytes) -> str | None:
-    """The text with plain spaces, minus signs and line ends; None when it is not a short text."""
+def all_of(path: str, start: bytes) -> bytes:
+    """The whole file, given its ``head``."""
+    if len(start) <= LARGEST_FILE:
+        return start
+    with reading(path), open(path, "rb") as file:
+        return file.read()
+
+
+def plain(content: bytes) -> str:
+    """The text with plain spaces, minus signs and line ends."""
     text = unicodedata.normalize("NFKC", file_text(content))
-    text = re.sub("[\ufeff\u200b]", "", text).replace("\u2212", "-")
-    return None if len(content) > LARGEST_FILE or re.search("[\0-\x08]", text) else text
+    return re.sub("[\ufeff\u200b]", "", text).replace("\u2212", "-")
+
+
+def decode(content: bytes) -> str | None:
+    """None when it is not a short text."""
+    if len(content) > LARGEST_FILE:
+        return None
+    return None if re.search("[\0-\x08]", text := plain(content)) else text
 
 
 def number(word: str) -> float | None:

@@ -7,15 +7,10 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.errors import ResampError
-from resamp.core.regions import Region, whole
-from resamp.core.spec import SampleSpec
-from resamp.plans.warp import sample
+from resamp.core.regions import Region
 from resamp.streaming import budget, machine
 from resamp.streaming.rawfile import Spool
 from resamp.streaming.stream import blocks, load
-
-# ITK's displacement is interpolated linearly, and is zero beyond the field.
-_FIELD = SampleSpec("linear", "itk", in_voxels=True)
 
 
 class Stored:
@@ -27,13 +22,20 @@ class Stored:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stored, (self.data,)
+        return type(self), (self.data,)
 
     def get(self) -> Array | LazyArray:
         with self._lock:
             if self._held is None:
                 self._held = self._hold(self.data)
             return self._held
+
+    def loaded(self) -> Array:
+        self.get()
+        with self._lock:
+            assert self._held is not None
+            self._held = values = load(self._held)
+            return values
 
     @staticmethod
     def room(data: LazyArray) -> int:
@@ -74,31 +76,19 @@ class Vectors(LazyArray):
         self.dtype = np.result_type(data.dtype, np.float32)
 
     def read(self, region: Region) -> Array:
-        return self._shown(self._stored_part(region)).astype(self.dtype, copy=False)
+        return self.part(region).astype(self.dtype, copy=False)
 
-    def interpolated(self, points: Array) -> Array:
-        """The vectors at these indices, (..., x y z), by ITK's rules."""
-        region = whole(self.shape)
-        if isinstance(self.stored.get(), LazyArray):
-            region = (*self._bounds(points), region[-1])
-            points = points - [part.start for part in reversed(region[:-1])]
-        values = sample(self._stored_part(region), self.spatial, points, _FIELD, np.float64, 1)
-        return self._shown(values)
-
-    def _stored_part(self, region: Region) -> Array:
+    def part(self, region: Region) -> Array:
+        """The region in the type in which it is stored."""
         parts = dict(zip(self.order, region, strict=True))
         batch = slice(self.item, self.item + 1)
         data = self.stored.get()
-        return read_region(data, tuple(parts.get(axis, batch) for axis in range(data.ndim)))
+        return self._shown(read_region(data, tuple(parts.get(k, batch) for k in range(data.ndim))))
+
+    def loaded(self) -> Array:
+        """All of an array that has no batch, or a refusal if there is no room for it."""
+        return self._shown(self.stored.loaded())
 
     def _shown(self, values: Array) -> Array:
         rank = len(self.order)
         return np.moveaxis(values, self.order, range(-rank, 0))[(0,) * (values.ndim - rank)]
-
-    def _bounds(self, points: Array) -> list[slice]:
-        """The part of the grid that holds every neighbour of the points."""
-        bounds = []
-        for axis, length in enumerate(self.shape[:-1]):
-            along = np.clip(np.nan_to_num(points[..., -1 - axis]), 0, length - 1)
-            bounds.append(slice(int(along.min()), min(int(along.max()) + 2, length)))
-        return bounds

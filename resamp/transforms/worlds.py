@@ -1,5 +1,6 @@
 """Where each tool puts an image's voxels. A transform means something only in its tool's world."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,17 +21,27 @@ _CRS_KEYS = {*range(2048, 4096)} - {2049, 3073}
 class World:
     """LPS, in one unit. A geometry that is no patient's is taken as it is, as in ITK."""
 
-    def __init__(self, reference: Raster, moving: Raster, rank: int, is_itks: bool) -> None:
+    def __init__(
+        self, reference: Raster, moving: Raster, rank: int, is_itks: bool, in_mm: bool
+    ) -> None:
         self.rank, self.is_itks = rank, is_itks
         self.unit = "mm" if reference.geometry and reference.geometry.space else _unit(reference)
         known = [each for each in (reference, moving) if _is_nifti(each) or _is_nrrd(each)]
-        if is_itks and known:
+        if in_mm:
+            self.unit = "mm"
+        elif is_itks and known:
             self.unit = _unit(known[0]) and ("mm" if _is_nifti(known[0]) else _unit(known[0]))
         elif is_itks and _has_unread_calibration(reference):
             warn(
                 "ITK does not read a TIFF's calibration, but its transform is taken to be in "
                 f"{self.unit or 'that unit'}: that holds if the images were registered as NRRD"
             )
+
+    def by_headers(self) -> "World":
+        """In the same unit, but with each image where its header says."""
+        world = copy.copy(self)
+        world.is_itks = False
+        return world
 
     def of(self, image: Raster) -> Array:
         """From an index, x first, to this world."""
@@ -56,7 +67,7 @@ def to_fsl(image: Raster, rank: int) -> Array:
 
 
 def planar(matrix: Array, rank: int) -> Array:
-    return matrix if rank == 3 else matrix[np.ix_((0, 1, 3), (0, 1, 3))]
+    return matrix if rank == 3 else matrix[..., [0, 1, 3], :][..., [0, 1, 3]]
 
 
 def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -> None:

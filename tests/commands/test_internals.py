@@ -1,5 +1,6 @@
 """What lies under the commands and no output shows: plans, the bar, percentiles, transforms."""
 
+import dataclasses
 import io
 import pickle
 import sys
@@ -16,7 +17,7 @@ from resamp.core.regions import split, whole
 from resamp.operations import percentiles
 from resamp.streaming.rawfile import RawFile
 from resamp.transforms import vectors
-from resamp.transforms.files import read_transform
+from resamp.transforms.files import read_transforms
 from resamp_cli import console
 
 
@@ -85,14 +86,14 @@ def test_itk_classes(tmp_path, rng, make, suffix):
     path = str(tmp_path / f"transform.{suffix}")
     theirs = perturbed(rng, make(), path)
     for point in rng.normal(0, 50, (4, theirs.GetDimension())):
-        ours = read_transform(path).matrix @ [*point, 1]
+        ours = read_transforms(path)[0].matrix @ [*point, 1]
         np.testing.assert_allclose(ours[:-1], theirs.TransformPoint(point), atol=1e-9)
 
 
 def test_a_composite_of_one_transform_is_that_transform(tmp_path):
     path = str(tmp_path / "composite.tfm")
     sitk.WriteTransform(sitk.CompositeTransform([sitk.TranslationTransform(2, (3, 4))]), path)
-    assert read_transform(path).matrix.tolist() == [[1, 0, 3], [0, 1, 4], [0, 0, 1]]
+    assert read_transforms(path)[0].matrix.tolist() == [[1, 0, 3], [0, 1, 4], [0, 0, 1]]
 
 
 def test_a_field_on_the_references_grid_is_read_not_interpolated(shell, rng):
@@ -104,8 +105,8 @@ def test_a_field_on_the_references_grid_is_read_not_interpolated(shell, rng):
         for chain in (["field.nii"], ["field.nii", "a.tfm", "[a.tfm,1]"])
     )
     [step] = general.plan.points.displacements
-    assert direct.plan.points.displacements[0].to_field is None
-    object.__setattr__(step, "to_field", np.eye(4)[:3])
+    assert direct.plan.points.displacements[0].taps == 1
+    general.plan.points.displacements = (dataclasses.replace(step, taps=2),)
     np.testing.assert_allclose(np.asarray(direct), np.asarray(general), atol=1e-6)
 
 

@@ -181,28 +181,20 @@ def test_a_result_of_only_fill_gets_a_warning(shell):
 def test_refusals(shell, rng, tmp_path):
     shell.nifti("in.nii", np.ones((3, 3, 3), np.uint8))
     shell.nifti("flat.nii", np.ones((3, 3), np.uint8))
-    shell.nifti("fnirt.nii", np.ones((3, 3, 3, 3), np.float32), intent=2006)
-    random_field(rng, 3, "field.nii")
+    shell.nifti("fnirt.nii", np.ones((3, 3, 3, 3), np.float32), intent=2007)
     random_field(rng, 2, "field2.nii")
     perturbed(rng, sitk.AffineTransform(2), "plane.mat")
     sitk.WriteTransform(sitk.AffineTransform([1, 2, 3, 2, 4, 6, 0, 0, 1], [0] * 3), "flat.tfm")
-    sitk.WriteTransform(sitk.BSplineTransform(3), "spline.tfm")
-    sitk.WriteTransform(sitk.BSplineTransform(3), "spline.mat")
-    sitk.WriteTransform(sitk.AffineTransform(3), "composite.h5")
     (tmp_path / "cut.mat").write_bytes((tmp_path / "plane.mat").read_bytes()[:-9])
     np.savetxt("theta.txt", np.eye(4)[:3])
     for transform, *words in [
         ("plane.mat", "2-D transform", "3-D"),
         ("field2.nii", "2-D transform", "3-D"),
         ("[flat.tfm,1]", "singular", "rank 2"),
-        ("[field.nii,1]", "inverse field"),
         ("[flat.tfm,2]", "[FILE,1]"),
-        ("spline.tfm", "BSplineTransform"),
-        ("spline.mat", "BSplineTransform"),
-        ("composite.h5", "HDF5"),
         ("cut.mat", "cut"),
         ("theta.txt", "--theta"),
-        ("fnirt.nii", "FSL"),
+        ("fnirt.nii", "FNIRT coefficients", "fnirtfileutils"),
         ("in.nii", "not an ITK displacement field"),
         ("missing.mat", "missing.mat"),
     ]:

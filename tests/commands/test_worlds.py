@@ -150,7 +150,7 @@ def test_other_tools_matrices_are_refused_by_name(shell, tool, text, ending):
 
 @pytest.mark.parametrize(
     ("tool", "code", "name"),
-    [("FNIRT", 2006, ""), ("NiftyReg", 1007, "NREG_TRANS"), ("SPM", 1007, "Mapping")],
+    [("FNIRT", 2007, ""), ("NiftyReg", 1007, "NREG_TRANS"), ("SPM", 1007, "Mapping")],
 )
 def test_other_tools_fields_are_refused_by_name(shell, tool, code, name):
     shell.nifti("in.nii", np.ones((4, 4, 4), np.uint8))

@@ -1,0 +1,39 @@
+"""The records of ``kernels.displace``; ``kernels.records`` has the rules."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from resamp.kernels.records import Reals, register
+
+MOST_LANES = 8  # points are written in whole vectors, so their array has this many to spare
+SCRATCH_BYTES = 8 * MOST_LANES
+
+
+class FieldAxis(NamedTuple):
+    """An axis of a field, of which the part in memory begins at the index ``low``."""
+
+    stride: float
+    tap_step: int  # the stride, or 0 where the axis is too short for a second tap
+    low: float
+    last_window: float  # the highest index at which a window may begin
+    end: float  # of the positions that have a whole window
+    lowest: float  # the field acts in [lowest, highest)
+    highest: float
+
+
+class DisplaceJob(NamedTuple):
+    """Matrices are 3×4 at any rank."""
+
+    x: FieldAxis
+    y: FieldAxis
+    z: FieldAxis
+    component_step: int
+    beyond: float  # added to a point outside the field: 0, or NaN
+    lane_numbers: Reals
+    start: Reals  # from an output's index, the last axis first, to the field's
+    push: Reals  # from a vector to a step in the field's indices
+    onward: Reals  # from the field's indices to the points that are written
+
+
+register(globals())

@@ -1,0 +1,60 @@
+"""A plan of its own for each item along one axis, as for one matrix for each time point."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.plan import Plan
+from resamp.core.regions import Region, extent, whole, within
+
+# More items than this are taken to need all of their input, since asking each would be slow.
+_MOST_ASKED = 16
+
+
+class BatchPlan(Plan):
+    """Each of the plans has a length of 1 along the axis."""
+
+    def __init__(self, plans: Sequence[Plan], axis: int) -> None:
+        self.plans, self.axis = plans, axis
+        self.in_shape, self.out_shape = (
+            (*shape[:axis], len(plans), *shape[axis + 1 :])
+            for shape in (plans[0].in_shape, plans[0].out_shape)
+        )
+        self.out_dtype, self.searches = plans[0].out_dtype, plans[0].searches
+
+    def for_tiles(self, source_is_held: bool) -> "BatchPlan":
+        return BatchPlan([plan.for_tiles(source_is_held) for plan in self.plans], self.axis)
+
+    def source_region(self, region: Region) -> Region:
+        return self._around(region, [plan.source_region for plan in self.plans[region[self.axis]]])
+
+    def estimated_region(self, region: Region) -> Region:
+        plans = self.plans[region[self.axis]]
+        return self._around(region, [plan.estimated_region for plan in plans])
+
+    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
+        """Each plan that is asked may keep its points."""
+        one = self.plans[0].scratch_bytes(self._at(needed, 0), self._at(region, 0), threads)
+        return one * min(extent(region)[self.axis], _MOST_ASKED)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        out = np.empty(extent(region), self.out_dtype) if out is None else out
+        part, held = self._at(region, 0), self.source_region(region)
+        for k, plan in enumerate(self.plans[region[self.axis]]):
+            needed = self._at(within(plan.source_region(part), held), k)
+            plan.run(source[needed], part, out[self._at(whole(out.shape), k)], threads)
+        return out
+
+    def _at(self, region: Region, item: int) -> Region:
+        return (*region[: self.axis], slice(item, item + 1), *region[self.axis + 1 :])
+
+    def _around(self, region: Region, finders: Sequence[Callable[[Region], Region]]) -> Region:
+        box = list(whole(self.in_shape))
+        if 0 < len(finders) <= _MOST_ASKED:
+            sides = zip(*(find(self._at(region, 0)) for find in finders), strict=True)
+            box = [slice(min(p.start for p in side), max(p.stop for p in side)) for side in sides]
+        box[self.axis] = region[self.axis]
+        return tuple(box)

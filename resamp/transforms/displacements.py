@@ -1,0 +1,110 @@
+"""One field of a chain, as a call of ``kernels.displace``."""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.regions import Region, extent, size, whole
+from resamp.kernels.displace_records import MOST_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
+from resamp.kernels.records import address
+from resamp.runtime.cache import kernel
+from resamp.runtime.launch import Launch
+from resamp.transforms.vectors import Vectors
+
+_NO_AXIS = FieldAxis(0.0, 0, 0.0, 0.0, 0.0, -math.inf, math.inf)
+
+
+@dataclass(eq=False)
+class Displacement:
+    """It takes points in the field's indices. The matrices are square."""
+
+    vectors: Vectors
+    # Along an axis: 2 for a field, 1 if only its own voxels are met, and a B-spline's order + 1.
+    taps: int
+    # How far within its outermost voxels the field ends, and what is added to a point beyond.
+    margin: float
+    beyond: float
+    is_inverse: bool
+    # For a chain's first field: from an output's index, the last axis first, to the field's.
+    start: Array | None
+    push: Array
+    onward: Array
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_on_all"}
+
+    def move(self, room: Array, region: Region) -> Array:
+        """Make or replace the region's points, which ``room_for`` holds. An inverse gives the
+        square of each point's miss, in the field's voxels."""
+        count, spare = size(region), 3 - len(region)
+        box = np.empty(6 + (count + MOST_LANES) * self.is_inverse, np.int64)
+        if self.start is None:
+            box[:6] = 0, 0, 0, count, 1, 1
+        else:
+            firsts = [part.start for part in reversed(region)]
+            box[:6] = *firsts, *[0] * spare, *extent(region)[::-1], *[1] * spare
+        if self.is_inverse or not isinstance(self.vectors.stored.get(), LazyArray):
+            values, launch = self._on_all
+        else:
+            held = self._needed(room[:count], region)
+            values, launch = self._launch(self.vectors.part(held), held)
+        launch(values, room, 1, address(box))
+        return box[6 : 6 + count].view(np.float64)
+
+    @functools.cached_property
+    def _on_all(self) -> tuple[Array, Launch]:
+        return self._launch(self.vectors.loaded(), whole(self.vectors.shape))
+
+    def _needed(self, points: Array, region: Region) -> Region:
+        """The part of the field that holds every point's window."""
+        if self.start is not None:
+            ends = itertools.product(*((p.start, p.stop - 1) for p in reversed(region)), [1])
+            points = np.array(list(ends)) @ self.start.T
+        *lengths, rank = self.vectors.shape
+        parts = []
+        for k, length in enumerate(reversed(lengths)):
+            along = np.clip(np.nan_to_num(points[:, k]), 0, length - 1)
+            low, high = int(along.min()) - self.taps, int(along.max()) + self.taps + 1
+            parts.append(slice(max(low, 0), min(high, length)))
+        return (*reversed(parts), slice(0, rank))
+
+    def _launch(self, values: Array, held: Region) -> tuple[Array, Launch]:
+        *lengths, rank = self.vectors.shape
+        axes = [
+            FieldAxis(
+                stride=stride,
+                tap_step=stride * (length >= self.taps),
+                low=part.start,
+                last_window=max(part.stop - self.taps, part.start),
+                end=max(length - self.taps + 1, 0),
+                lowest=self.margin,
+                highest=length - 1 - self.margin,
+            )
+            for length, part, stride in zip(lengths, held, values.strides, strict=False)
+        ]
+        x, y, z = [*reversed(axes), _NO_AXIS][:3]
+        start, push, onward = map(_padded, (self.start, self.push, self.onward))
+        lanes = np.arange(MOST_LANES, dtype=np.float64)
+        job = DisplaceJob(x, y, z, values.strides[-1], self.beyond, lanes, start, push, onward)
+        variant = rank, values.dtype.name, self.taps, self.start is None, self.is_inverse
+        return values, Launch(kernel("displace.run", *variant), job, 1, 0, SCRATCH_BYTES)
+
+
+def room_for(region: Region) -> Array:
+    count = size(region)
+    room = np.empty((count + MOST_LANES, len(region)))
+    room[count:] = 0
+    return room
+
+
+def _padded(matrix: Array | None) -> Array:
+    padded = np.zeros((3, 4))
+    if matrix is not None:
+        rank = len(matrix) - 1
+        padded[:rank, [*range(rank), 3]] = matrix[:rank]
+    return padded

@@ -1,0 +1,68 @@
+"""Displacement fields that are images, in any format. They are ITK's, unless marked as FSL's."""
+
+import numpy as np
+
+from resamp.core.description import shape_text
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.transforms import foreign, fsl
+from resamp.transforms.kinds import Field
+from resamp.transforms.vectors import Stored, Vectors
+
+NIFTI_VECTOR = 1007
+NIFTI_DISPLACEMENT = 1006
+_AFNI_EXTENSION = 4
+
+
+def field_of(image: Raster, name: str) -> Field:
+    nifti = image.metadata.nifti
+    intent = (nifti or image.metadata.intent or {}).get("intent_code")
+    if intent != fsl.FNIRT_FIELD:
+        foreign.refuse_field(image, name)
+    vectors = _vectors(image, name)
+    rank, slope = vectors.shape[-1], image.scaling[0]
+    if intent == fsl.FNIRT_FIELD and rank == 3:
+        return fsl.fnirt(name, image, vectors)
+    if nifti and intent not in (NIFTI_VECTOR, NIFTI_DISPLACEMENT):
+        if _AFNI_EXTENSION in dict(image.metadata.extensions or ()):
+            raise foreign.refusal(name, "an AFNI warp")
+        raise ResampError(
+            f"{name} has no intent code that tells the frame of its vectors: set 1007 for ITK's "
+            "(LPS), 1006 for RAS or 2006 for FNIRT's; displacements in voxels go with `flow`"
+        )
+    if image.metadata.nrrd and not _is_lps_nrrd(image):
+        raise ResampError(
+            f"{name} is not an ITK displacement field, since its vectors are not in LPS: "
+            "save it with ITK or 3D Slicer"
+        )
+    if image.metadata.format == "MGH":
+        warn(f"{name} is taken as ITK's field, in LPS; FreeSurfer's own need mri_warp_convert")
+    signs = np.array([-1, -1, 1] if intent == NIFTI_DISPLACEMENT and rank == 3 else [1, 1, 1])
+    return Field(name, image, vectors, tuple((signs * slope)[:rank].tolist()))
+
+
+def _vectors(image: Raster, name: str) -> Vectors:
+    """The one axis beside space holds the components, whatever the format calls it."""
+    others = [axis for axis in image.axes if axis not in "XYZ" and image.length(axis) > 1]
+    rank = image.length(others[0]) if len(others) == 1 else 0
+    spatial = "ZYX"[3 - rank :] if rank in (2, 3) else "?"
+    is_placed = image.geometry or image.metadata.nifti or image.metadata.nrrd
+    is_signed = image.dtype.kind != "u" or image.metadata.format in (None, "NIfTI", "NRRD")
+    fits = set(spatial) <= set(image.axes) and (rank == 3 or image.length("Z") == 1)
+    if not (is_placed and is_signed and fits):
+        raise ResampError(
+            f"{name} is an image of {shape_text(image.shape)} {image.axes}, not an ITK "
+            "displacement field (a vector for each voxel, with a geometry); "
+            "displacements in voxels go with `flow`"
+        )
+    if image.scaling[1]:
+        raise ResampError(f"{name} is a field with an intercept: save it as floats")
+    axes = tuple(map(image.axes.index, spatial))
+    return Vectors(Stored(image.data), axes, image.axes.index(others[0]))
+
+
+def _is_lps_nrrd(image: Raster) -> bool:
+    frame = image.metadata.measurement_frame
+    is_turned = frame is not None and not np.array_equal(frame, np.eye(len(frame)))
+    space = image.metadata["nrrd"].get("space") or "LPS"
+    return space.lower() in ("lps", "left-posterior-superior") and not is_turned

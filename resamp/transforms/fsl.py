@@ -1,0 +1,96 @@
+"""FSL's transforms: FLIRT matrices, MCFLIRT folders and FNIRT fields, all in ``worlds.to_fsl``."""
+
+import functools
+import os
+import re
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, slab_shape, split, whole
+from resamp.transforms import foreign, text
+from resamp.transforms.kinds import FSL, Affine, Field, series
+from resamp.transforms.vectors import Stored, Vectors
+from resamp.transforms.worlds import to_fsl
+
+FNIRT_FIELD = 2006
+_VOLUME = re.compile(r"MAT_(\d+)", re.ASCII)
+
+
+def flirt(numbers: Array, name: str) -> Affine:
+    """As the file has it, from the moving image to the reference. Several may follow each other."""
+    is_shaped = numbers.ndim in (2, 3) and numbers.shape[-1] == 4 and not numbers.shape[-2] % 4
+    if numbers.ndim == 2 and (numbers.shape[1] == 12 or name.endswith(".1D")):
+        raise foreign.refusal(name, "an AFNI matrix")
+    matrices = numbers.reshape(-1, 4, 4) if is_shaped else np.zeros((0, 4, 4))
+    if not len(matrices) or not np.allclose(matrices[:, 3], [0, 0, 0, 1], rtol=0, atol=1e-6):
+        raise ResampError(
+            f"{name} has {'×'.join(map(str, numbers.shape))} numbers, but a FLIRT matrix has 4×4 "
+            "and ends in 0 0 0 1; an AffineGrid matrix goes with `theta`"
+        )
+    matrices[:, 3] = 0, 0, 0, 1
+    if len(matrices) > 1:
+        return series(name, matrices, "FLIRT matrices", FSL)
+    return Affine(name, matrices[0], "FLIRT matrix", FSL)
+
+
+def mcflirt(folder: str) -> Affine | None:
+    """As ``flirt``, for a folder of MAT_0000, MAT_0001, ...; None if it has no such file."""
+    matches = filter(None, map(_VOLUME.fullmatch, os.listdir(folder)))
+    found = sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches)
+    matrices = []
+    for expected, (number, path) in enumerate(found):
+        if number != expected:
+            raise ResampError(f"{folder} has {path} in place of MAT_{expected:04}: copy it again")
+        numbers = text.parse_matrix(text.decode(text.head(path)) or "", path)
+        if (own := flirt(numbers, path)).is_series:
+            raise ResampError(f"{path} holds several matrices, but one was expected")
+        matrices.append(own.matrix)
+    return series(folder, matrices, "FLIRT matrices", FSL) if matrices else None
+
+
+def fnirt(name: str, image: Raster, vectors: Vectors) -> Field:
+    relative = _Relative(vectors, to_fsl(image, 3) / image.scaling[0])
+    vectors = Vectors(_StoredRelative(relative), (0, 1, 2), 3)
+    return Field(name, image, vectors, (image.scaling[0],) * 3, "FNIRT field", FSL)
+
+
+class _Relative(LazyArray):
+    """A field of positions, less each voxel's own."""
+
+    def __init__(self, vectors: Vectors, to_frame: Array) -> None:
+        self.vectors, self.to_frame = vectors, to_frame
+        self.shape, self.dtype = vectors.shape, np.dtype(np.float64)
+
+    def read(self, region: Region) -> Array:
+        values = self.vectors.read((*region[:3], slice(0, 3))).astype(np.float64)
+        for k, indices in enumerate(np.ogrid[region[:3]][::-1]):
+            values[..., k] -= indices * self.to_frame[k, k] + self.to_frame[k, 3]
+        return values[..., region[3]]
+
+
+class _StoredRelative(Stored):
+    """No header tells positions from displacements. As in FSL, a field holds positions if taking
+    each voxel's own away makes it vary less."""
+
+    def __init__(self, relative: _Relative) -> None:
+        super().__init__(relative)
+        self.relative = relative
+
+    def _hold(self, data: Array | LazyArray) -> Array | LazyArray:
+        given = self.relative.vectors
+        if _spread(data) < _spread(given):
+            return super()._hold(data)
+        return given if isinstance(given.stored.get(), LazyArray) else given.loaded()
+
+
+def _spread(data: Array | LazyArray) -> float:
+    def moments(slab: Region) -> Array:
+        values = np.nan_to_num(read_region(data, (*slab, slice(0, 3)))[:, ::2, ::2].reshape(-1, 3))
+        return np.array([[len(values)] * 3, values.sum(0, float), np.square(values).sum(0, float)])
+
+    slabs = split(whole(data.shape[:3]), slab_shape(data.shape[:3], 1 << 16))
+    count, total, squares = functools.reduce(np.add, map(moments, slabs))
+    return float(np.sqrt(np.abs(squares / count - (total / count) ** 2)).sum())

@@ -1,0 +1,74 @@
+"""The transforms on a grid that an ITK file can hold: displacement fields and B-splines.
+
+The fixed parameters are the grid's size, origin, spacing and direction.
+"""
+
+import math
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.core.raster import Geometry, Raster
+from resamp.core.regions import Region, extent
+from resamp.transforms.kinds import Field
+from resamp.transforms.text import finite
+from resamp.transforms.vectors import Stored, Vectors
+
+_SPLINES = ("BSplineTransform", "BSplineDeformableTransform")
+_FIELDS = tuple(
+    f"{smoothing}DisplacementFieldTransform"
+    for smoothing in ("", "GaussianSmoothingOnUpdate", "BSplineSmoothingOnUpdate")
+)
+_INVERSE = "Inverse"  # 3D Slicer's mark on a transform that is to be applied backwards
+
+
+def is_grid(kind: str) -> bool:
+    return kind.removeprefix(_INVERSE) in _SPLINES + _FIELDS
+
+
+def field_of(
+    kind: str, rank: int, order: int, parameters: Array | LazyArray, fixed: Array, name: str
+) -> Field:
+    is_spline = kind.removeprefix(_INVERSE) in _SPLINES
+    size, least = fixed[:rank], order + 1 if is_spline else 1
+    if len(fixed) != rank * (rank + 3) or (size % 1).any() or size.min() < least:
+        raise ResampError(f"{name}: the fixed parameters of its {kind} are no grid: is it cut?")
+    shape = tuple(map(int, size[::-1]))
+    if parameters.shape != (count := rank * math.prod(shape),):
+        raise ResampError(
+            f"{name} has {math.prod(parameters.shape)} parameters, but its {kind} needs {count}"
+        )
+    affine = np.eye(4)
+    affine[:rank, :rank] = fixed[3 * rank :].reshape(rank, rank) * fixed[2 * rank : 3 * rank]
+    affine[:rank, 3] = fixed[rank : 2 * rank]
+    data: Array | LazyArray
+    if is_spline:  # a whole grid for each component
+        data = np.moveaxis(finite(np.asarray(parameters), name).reshape(rank, *shape), 0, -1)
+    elif isinstance(parameters, LazyArray):
+        data = _Folded(parameters, (*shape, rank))
+    else:
+        data = parameters.reshape(*shape, rank)
+    return Field(
+        name,
+        Raster(data, "ZYXC"[3 - rank :], Geometry(affine)),
+        Vectors(Stored(data), tuple(range(rank)), rank),
+        (1.0,) * rank,
+        "B-spline" if is_spline else "displacement field",
+        spline_order=order if is_spline else None,
+        is_inverse=kind.startswith(_INVERSE),
+    )
+
+
+class _Folded(LazyArray):
+    """A long list of numbers as an array."""
+
+    sequential = True
+
+    def __init__(self, flat: LazyArray, shape: tuple[int, ...]) -> None:
+        self.flat, self.shape, self.dtype, self.path = flat, shape, flat.dtype, flat.path
+
+    def read(self, region: Region) -> Array:
+        layer, part = math.prod(self.shape[1:]), region[0]
+        values = self.flat.read((slice(part.start * layer, part.stop * layer),))
+        return values.reshape(extent(region)[0], *self.shape[1:])[:, *region[1:]]

@@ -1,0 +1,46 @@
+"""ITK's transforms in HDF5, as in ANTs' and fMRIPrep's composites: a numbered group for each."""
+
+import os
+from typing import Any
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.dtypes import native
+from resamp.core.extras import optional
+from resamp.core.regions import Region
+from resamp.formats.common.refusals import reading
+from resamp.transforms.itk import Record
+
+MAGIC = b"\x89HDF"
+
+
+def records(path: str) -> list[Record] | None:
+    """None for an HDF5 file of another kind."""
+    with reading(path), _opened(path) as file:
+        if (groups := file.get("TransformGroup")) is None:
+            return None
+        return [_record(groups[str(k)], path) for k in range(len(groups))]
+
+
+def _opened(path: str) -> Any:
+    return optional("h5py", "medical", f"{path}, an HDF5 file,").File(path, "r")
+
+
+def _record(group: Any, path: str) -> Record:
+    record = Record(group["TransformType"].asstr()[...].item())
+    for name in ("Parameters", "FixedParameters"):
+        for key in (f"Transform{name}", f"Tranform{name}"):  # ITK misspelt them for years
+            if key in group:
+                record.numbers[name.lower()] = _Numbers(group[key], path)
+    return record
+
+
+class _Numbers(LazyArray):
+    def __init__(self, dataset: Any, path: str) -> None:
+        self.path, self.key = os.path.abspath(path), dataset.name
+        self.shape, self.dtype = dataset.shape, native(dataset.dtype)
+        if dataset.ndim != 1 or self.dtype.kind != "f":
+            raise ValueError(f"{self.key} is no list of real numbers")
+
+    def read(self, region: Region) -> Array:
+        with reading(self.path), _opened(self.path) as file:
+            return file[self.key][region].astype(self.dtype, copy=False)

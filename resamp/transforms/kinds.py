@@ -1,0 +1,78 @@
+"""What every tool's transforms come to: matrices and fields.
+
+Each takes points of the reference towards the moving image. ITK's and FreeSurfer's do so in LPS,
+and FSL's in its scaled voxels.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.transforms.text import finite
+from resamp.transforms.vectors import Vectors
+
+ITK, FSL, FREESURFER = "ITK", "FSL", "FreeSurfer"
+
+
+class Affine(NamedTuple):
+    name: str
+    # A square matrix, or a stack with one for each volume.
+    matrix: Array
+    kind: str = "ITK affine"
+    tool: str = ITK
+    # Where the file tells: the RAS affines of the reference and of the image that it was made for.
+    made_for: tuple[Array, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        return self.matrix.shape[-1] - 1
+
+    @property
+    def is_series(self) -> bool:
+        return self.matrix.ndim == 3
+
+    def inverted(self) -> "Affine":
+        return self._replace(matrix=inverse(self.matrix, self.name), made_for=self.made_for[::-1])
+
+
+class Field(NamedTuple):
+    """Adds to each point the vector there, times ``signs``. The image gives the grid."""
+
+    name: str
+    image: Raster
+    vectors: Vectors
+    signs: tuple[float, ...]
+    kind: str = "displacement field"
+    tool: str = ITK
+    # With an order, the vectors are a B-spline's coefficients.
+    spline_order: int | None = None
+    is_inverse: bool = False
+
+    @property
+    def rank(self) -> int:
+        return self.vectors.shape[-1]
+
+    def inverted(self) -> "Field":
+        return self._replace(is_inverse=not self.is_inverse)
+
+
+Transform = Affine | Field
+
+
+def series(name: str, matrices: Sequence[Array] | Array, kind: str, tool: str) -> Affine:
+    kind = f"{len(matrices)} {kind}, one for each volume"
+    return Affine(name, np.array(matrices), kind, tool)
+
+
+def inverse(matrix: Array, name: str) -> Array:
+    linear = matrix[..., :-1, :-1]
+    rank = np.min(np.linalg.matrix_rank(linear)) if np.isfinite(matrix).all() else 0
+    if rank < (needed := linear.shape[-1]):
+        raise ResampError(
+            f"{name} is singular: its matrix has rank {rank}, but an inverse needs {needed}"
+        )
+    return finite(np.linalg.inv(matrix), f"the inverse of {name}")

@@ -1,0 +1,103 @@
+"""What a look at a chain's points tells, before any is sampled."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import warn
+from resamp.core.regions import Region, slab_shape, split, whole
+from resamp.plans.points import Points
+from resamp.runtime.threads import default_threads, for_each
+from resamp.transforms.chain import ChainPoints
+from resamp.transforms.displacements import room_for
+from resamp.transforms.kinds import Field, Transform
+
+_MOST_TRIED = 1 << 21
+_GOOD_ENOUGH = 0.01  # of a field's voxel
+_STEPS_MEASURED = 24  # along an axis
+
+
+def reaches(points: Points, lengths: Sequence[int]) -> bool:
+    """Whether any point falls inside an array of these spatial lengths."""
+    ends = np.array(lengths[::-1]) - 0.5
+
+    def any_inside(region: Region) -> bool:
+        block = points.block(region)
+        return bool(((block >= -0.5) & (block < ends)).all(axis=-1).any())
+
+    middle = tuple(slice(max(n // 2 - 4, 0), min(n // 2 + 4, n)) for n in points.shape)
+    return any(map(any_inside, itertools.chain([middle], _slabs(points.shape))))
+
+
+def convergence(points: Points, transforms: Sequence[Transform]) -> Iterator[tuple[int, str]]:
+    """The place of each field that is inverted, and how well. A poor inverse gets a warning."""
+    places = [k for k, each in enumerate(transforms) if isinstance(each, Field) and each.is_inverse]
+    if not places:
+        return
+    assert isinstance(points, ChainPoints)
+    tried = _thinned(
+        points, math.ceil((math.prod(points.shape) / _MOST_TRIED) ** (1 / len(points.shape)))
+    )
+    found: list[list[tuple[float, int]]] = []
+
+    def visit(slab: Region) -> None:
+        room = room_for(slab)
+        squares = [step.move(room, slab) for step in tried.displacements]
+        found.append([(own.max(), (own > _GOOD_ENOUGH**2).sum()) for own in squares if own.size])
+
+    for_each(visit, _slabs(tried.shape), default_threads())
+    count = f"{math.prod(tried.shape):,} points tried"
+    for place, own in zip(places, np.transpose(found, (1, 2, 0)), strict=True):
+        worst, failed = math.sqrt(own[0].max()), int(own[1].sum())
+        if failed:
+            warn(
+                f"the inverse {transforms[place].name} did not converge at {failed:,} of {count}, "
+                f"and misses by up to {worst:.2g} of the field's voxels: the field folds there, "
+                "so prefer the registration's own inverse"
+            )
+            yield place, f"inverted, but for {failed:,} of {count}"
+        else:
+            yield place, f"inverted to within {worst:.1g} of its voxels at all {count}"
+
+
+def widen(chains: Sequence[Points]) -> None:
+    """Antialias through fields: along each axis of the input, by as much as the first chain
+    shrinks at the median of many points. A matrix tells that itself."""
+    if not isinstance(first := chains[0], ChainPoints):
+        return
+    rank, apart = len(first.shape), math.ceil(max(first.shape) / _STEPS_MEASURED)
+
+    def lattice(shift: Array) -> Array:
+        points = _thinned(first, apart, shift)
+        return np.concatenate([points.block(s).reshape(-1, rank) for s in _layers(points.shape)])
+
+    here = lattice(np.zeros(rank))
+    steps = np.linalg.norm([lattice(shift) - here for shift in np.eye(rank)], axis=0)
+    steps = steps[np.isfinite(steps).all(axis=1)]
+    if len(steps):
+        # A field's own small stretches are no reason to blur.
+        widths = tuple(width if width > 1.05 else 1.0 for width in np.median(steps, 0).tolist())
+        for chain in chains:
+            assert isinstance(chain, ChainPoints)
+            chain.widths = widths
+
+
+def _thinned(points: ChainPoints, apart: int, shift: Array | float = 0) -> ChainPoints:
+    first, *others = points.displacements
+    lattice = np.diag([apart] * len(points.shape) + [1.0])
+    lattice[:-1, -1] = shift
+    first = replace(first, start=first.start @ lattice)
+    return ChainPoints(tuple(-(-n // apart) for n in points.shape), (first, *others))
+
+
+def _slabs(shape: tuple[int, ...]) -> Iterator[Region]:
+    return split(whole(shape), slab_shape(shape, 1 << 16))
+
+
+def _layers(shape: tuple[int, ...]) -> Iterator[Region]:
+    """So that little of a large field is read at a time."""
+    return split(whole(shape), (1, *shape[1:]))
