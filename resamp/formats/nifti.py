@@ -1,12 +1,10 @@
-"""NIfTI-1 and NIfTI-2. nibabel codes the header; the voxels are streamed here.
+"""NIfTI-1 and NIfTI-2.
 
 The data stay in the order and type of their storage: ZYX, and integers beside their slope.
 """
 
-import io
-import itertools
 import os
-import warnings
+import struct
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -16,116 +14,65 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
 from resamp.core.text import decoded_text
 from resamp.core.units import METRES, SECONDS
-from resamp.formats.common import contract
-from resamp.formats.common.byte_reading import open_stream, stored_array
-from resamp.formats.common.byte_writing import QUEUE_BYTES, byte_runs, write_gzip, write_raw
+from resamp.formats.common import contract, nifti_header
+from resamp.formats.common.byte_reading import decoded_head, encoding_of, open_stream
+from resamp.formats.common.byte_writing import write_volume
 from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.common.conversions import WIDER, in_ras, in_unit, widened
 from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.common.medical import made_up_spacing
 from resamp.formats.common.refusals import Damaged, cannot_hold
-from resamp.streaming import disk
 
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
 _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
 _LABEL_INTENT, _VECTOR_INTENT = 1002, 1007
-_SCANNER, _ONE_BIT = 1, 1
+_SCANNER = 1
 _INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
 _SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
 _ENCODED = ("", "X", "Y", "Z")
 _LONGEST_DESCRIPTION = 80
-_GZIP, _PAIRED = b"\x1f\x8b", (".img", ".img.gz")
-
-
-def _encoding(path: str) -> str:
-    with open(path, "rb") as file:
-        return "gzip" if file.read(2) == _GZIP else "raw"
-
-
-def _recognises(path: str, head: bytes) -> bool:
-    return bool(head) and (_header_of_pair(path) is not None or _is_header(path))
 
 
 def _is_header(path: str) -> bool:
-    with open_stream(path, _encoding(path)) as stream:
-        head = stream.read(512)
+    head = decoded_head(path)
     return head[344:348] in (b"n+1\0", b"ni1\0") or head[4:8] in (b"n+2\0", b"ni2\0")
 
 
-def _header_of_pair(path: str) -> str | None:
-    """The header beside an .img file, whose own content is only voxels."""
-    stems = [path[: -len(suffix)] for suffix in _PAIRED if path.lower().endswith(suffix)]
-    names = (stem + end for stem in stems for end in (".hdr", ".hdr.gz", ".HDR", ".HDR.GZ"))
-    return next((name for name in names if os.path.isfile(name) and _is_header(name)), None)
+def _recognises(path: str, head: bytes) -> bool:
+    return bool(head) and _is_header(nifti_header.header_file(path, _is_header))
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    path = _header_of_pair(path) or path
+    path = nifti_header.header_file(path, _is_header)
     header, extensions = _read_header(path)
-    rank = int(header["dim"][0])
-    lengths = [int(length) for length in header["dim"][1 : rank + 1]]
-    lengths[3:] = [length or 1 for length in lengths[3:]]  # Some writers leave unused ones at 0.
-    if lengths == [-1, 1, 1] or header["datatype"] == _ONE_BIT:
-        kind = "packed bits" if lengths[0] > 0 else "FreeSurfer's values on a surface"
-        raise ResampError(f"{path} holds {kind}, which resamp does not read")
-    if not 1 <= rank <= 7 or min(lengths) < 1:
-        raise Damaged(path, f"its dimensions are {header['dim'].tolist()}")
-    axes, shape = "XYZTCQQ"[:rank][::-1], tuple(lengths[::-1])
+    data, axes = nifti_header.voxels(path, header, is_pair=b"+" not in header["magic"].item())
     metadata = _read_metadata(header, extensions, axes)
-    try:
-        dtype = header.get_data_dtype()
-    except KeyError:
-        raise Damaged(path, f"its data type is {header['datatype']}") from None
-    if dtype.names:
-        axes, shape, dtype = axes + "S", (*shape, len(dtype.names)), np.dtype(np.uint8)
+    if "S" in axes:
         metadata.pop("scaling", None)
-        metadata |= {"color": "rgb"} | ({"alpha": "straight"} if shape[-1] == 4 else {})
-    if dtype.kind == "V":
-        raise ResampError(f"{path} has NIfTI data type {header['datatype']}, which is not read")
-    if "T" in axes and os.path.isfile(_stem(path) + ".bvec"):
+        metadata |= {"color": "rgb"} | ({"alpha": "straight"} if data.shape[-1] == 4 else {})
+    if "T" in axes and os.path.isfile(nifti_header.stem(path) + ".bvec"):
         metadata["gradient_file"] = True
-    offset = int(header["vox_offset"])
-    if b"+" in header["magic"].item():
-        offset = max(offset, header.single_vox_offset)
-    else:
-        path = _image_of_pair(path)
-    data = stored_array(path, shape, dtype, _encoding(path), skip=offset)
     geometry = _read_geometry(header, metadata["forms"])
-    if not np.allclose(_spacing(header)[:rank], geometry.spacing[:rank], rtol=1e-5, atol=0):
-        metadata["pixdim"] = tuple(_spacing(header).tolist())
+    spacing, rank = nifti_header.spacing(header), int(header["dim"][0])
+    if not np.allclose(spacing[:rank], geometry.spacing[:rank], rtol=1e-5, atol=0):
+        metadata["pixdim"] = tuple(spacing.tolist())
     return Raster(data, axes, geometry, metadata)
 
 
 def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
-    from nibabel import Nifti1Header, Nifti2Header
-
-    with open_stream(path, _encoding(path)) as stream:
-        start = stream.read(8)
-        kind = Nifti2Header if start[4:] in (b"n+2\0", b"ni2\0") else Nifti1Header
-        block = start + stream.read(kind.sizeof_hdr - 8)
-        order = "little" if int.from_bytes(start[:4], "little") == kind.sizeof_hdr else "big"
-        header: Any = kind(block, endianness="<" if order == "little" else ">", check=False)
+    with open_stream(path, encoding_of(path)) as stream:
+        header = nifti_header.read(stream)
+        order: Any = "big" if header["dim"].dtype.str[0] == ">" else "little"
         extensions = []
         # In a pair, the extensions run to the end of the header's file.
         end = int(header["vox_offset"]) if b"+" in header["magic"].item() else 2**31
-        at = kind.sizeof_hdr + 4 if stream.read(4)[:1].strip(b"\0") else end
-        while at + 16 <= end and (size := int.from_bytes(stream.read(4), order)):  # type: ignore[arg-type]
+        at = header.itemsize + 4 if stream.read(4)[:1].strip(b"\0") else end
+        while at + 16 <= end and (size := int.from_bytes(stream.read(4), order)):
             if not 8 <= size <= min(end - at, 1 << 27):
                 raise Damaged(path, f"an extension declares {size:,} bytes")
-            extensions.append((int.from_bytes(stream.read(4), order), stream.read(size - 8)))  # type: ignore[arg-type]
+            extensions.append((int.from_bytes(stream.read(4), order), stream.read(size - 8)))
             at += size
     return header, extensions
-
-
-def _stem(path: str) -> str:
-    return os.path.splitext(path[:-3] if path.lower().endswith(".gz") else path)[0]
-
-
-def _image_of_pair(path: str) -> str:
-    stem = _stem(path)
-    for suffix in (".img", ".img.gz", ".IMG", ".IMG.GZ"):
-        if os.path.exists(stem + suffix):
-            return stem + suffix
-    raise ResampError(f"{path} is only a header, and its data, {stem}.img, are missing")
 
 
 def _text(field: Any) -> str:
@@ -139,15 +86,14 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
     metadata: dict[str, Any] = {
         "forms": _read_forms(header),
         "nifti": {
-            "version": 2 if header.sizeof_hdr == 540 else 1,
+            "version": 2 if header.itemsize == 540 else 1,
             "intent_code": int(header["intent_code"]),
             "intent_name": _text(header["intent_name"]),
             "fields": fields(("aux_file",)),
         },
     }
-    slope, intercept = float(header["scl_slope"]), float(np.nan_to_num(header["scl_inter"]))
-    if slope != 0 and np.isfinite(slope) and (slope, intercept) != (1, 0):
-        metadata["scaling"] = slope, intercept
+    if scaling := nifti_header.scaling(header):
+        metadata["scaling"] = scaling
     if description := _text(header["descrip"]):
         metadata["description"] = description
     if header["cal_max"] > header["cal_min"]:
@@ -174,21 +120,13 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
     return metadata
 
 
-def _spacing(header: Any) -> Any:
-    spacing = np.abs(header["pixdim"][1:4].astype(float))
-    return np.where((spacing > 0) & (spacing < np.inf), spacing, 1.0)
-
-
 def _read_forms(header: Any) -> dict[str, tuple[int, Any]]:
     """The sform and qform that are set: each one's code and matrix, the one that rules first."""
     forms = {}
     if header["sform_code"] > 0:
-        forms["sform"] = int(header["sform_code"]), header.get_sform()
+        forms["sform"] = int(header["sform_code"]), np.vstack([header["srow"], [0, 0, 0, 1]])
     if header["qform_code"] > 0:
-        tidy = header.copy()  # nibabel refuses the small faults that other readers forgive.
-        tidy["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *_spacing(header)]
-        tidy.quaternion_threshold = 1e-3 if _quaternion_norm(header) > 1 else 0
-        forms["qform"] = int(header["qform_code"]), tidy.get_qform()
+        forms["qform"] = int(header["qform_code"]), nifti_header.qform(header)
     return {
         name: (code, affine)
         for name, (code, affine) in forms.items()
@@ -196,23 +134,18 @@ def _read_forms(header: Any) -> dict[str, tuple[int, Any]]:
     }
 
 
-def _quaternion_norm(header: Any) -> float:
-    """Near 1, float32 cannot tell the turn from a half turn, and niftilib takes it for one."""
-    return sum(float(header[f"quatern_{name}"]) ** 2 for name in "bcd") + 3.6e-7
-
-
 def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]]) -> Geometry:
     unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & 0x07)
     for _, affine in forms.values():
         return Geometry(affine, unit, "RAS")
-    return Geometry(np.diag([*_spacing(header), 1.0]), unit)
+    return Geometry(np.diag([*nifti_header.spacing(header), 1.0]), unit)
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     if options.compression is not None and not options.path.lower().endswith(".gz"):
         raise ResampError("`compression` does not apply to .nii; write .nii.gz")
     image, notes = widened(image, WIDER)
-    if image.dtype.kind not in "iufc":
+    if image.dtype not in nifti_header.TYPES.values():
         raise cannot_hold("NIfTI", f"{image.dtype} values", "write .npy")
     image = _fit_axes(image)
     metadata, geometry = image.metadata, image._measured()
@@ -222,11 +155,8 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         geometry = in_unit(geometry, "um" if METRES[geometry.unit] < 1e-6 else "mm")
     elif geometry and geometry.unit and geometry.unit not in METRES:
         notes.append(f"it has no unit {geometry.unit!r}")
-    unknown = [a.lower() for a in "XYZ" if image.length(a) > 1 and a not in image._calibrated]
-    if geometry and geometry.unit and unknown:
-        notes.append(
-            f"it states a spacing in {' and '.join(unknown)}, which the input does not give"
-        )
+    if geometry and geometry.unit:
+        notes += made_up_spacing(image)
     if (unit := metadata.time_unit) and unit not in (*SECONDS, *_TIME_UNITS.values()):
         notes.append(f"it has no unit {unit!r}")
     space = metadata.get("nrrd", {}).get("space") or "left-posterior"
@@ -264,31 +194,17 @@ def _fit_axes(image: Raster) -> Raster:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    header = _header_bytes(image)
-    if options.path.lower().endswith(".gz"):
-        level = None if options.compression is None else int(options.compression)
-        runs = byte_runs(image.data, QUEUE_BYTES)
-        write_gzip(file, itertools.chain([header], runs), level, options.threads)
-    else:
-        disk.require_disk(options.path, image.data.nbytes)
-        file.write(header)
-        write_raw(file, byte_runs(image.data))
+    encoding = "gzip" if options.path.lower().endswith(".gz") else "raw"
+    write_volume(file, image.data, options, encoding, _header_bytes(image))
 
 
 def _header_bytes(image: Raster) -> bytes:
-    from nibabel.nifti1 import Nifti1Extension, Nifti1Header
-    from nibabel.nifti2 import Nifti2Header
-
     metadata, shape = image.metadata, image.shape
     dtype: Any = image.dtype
     if "S" in image.axes:
-        dtype, shape = np.dtype([(name, "u1") for name in "RGBA"[: shape[-1]]]), shape[:-1]
+        dtype, shape = np.dtype((np.uint8, shape[-1:])), shape[:-1]
     own = metadata.get("nifti", {})
-    header: Any = (
-        Nifti2Header() if own.get("version") == 2 or max(shape) >= 2**15 else Nifti1Header()
-    )
-    header.set_data_dtype(dtype)
-    header.set_data_shape(shape[::-1])
+    header = nifti_header.new(shape[::-1], dtype, own.get("version") == 2 or max(shape) >= 2**15)
     header["scl_slope"], header["scl_inter"] = image.scaling
     if image.length("C") > 1 and not own:
         header["intent_code"] = _VECTOR_INTENT
@@ -305,10 +221,12 @@ def _header_bytes(image: Raster) -> bytes:
         header["cal_min"], header["cal_max"] = metadata["display_ranges"][0]
     _set_geometry(header, image)
     _set_time(header, image)
-    header.extensions += [Nifti1Extension(*pair) for pair in metadata.get("extensions", ())]
-    written = io.BytesIO()
-    header.write_to(written)
-    return written.getvalue().ljust(int(header["vox_offset"]), b"\0")
+    extensions = b""
+    for code, content in metadata.get("extensions", ()):
+        size = (len(content) + 8 + 15) // 16 * 16
+        extensions += struct.pack("=ii", size, code) + content.ljust(size - 8, b"\0")
+    header["vox_offset"] = header.itemsize + 4 + len(extensions)
+    return header.tobytes() + bytes([bool(extensions), 0, 0, 0]) + extensions
 
 
 def _set_geometry(header: Any, image: Raster) -> None:
@@ -326,13 +244,12 @@ def _set_geometry(header: Any, image: Raster) -> None:
         if np.allclose(columns.T @ columns, np.eye(3), atol=1e-4):  # A qform has no shear.
             forms["qform"] = forms["sform"]
     for name, (code, matrix) in forms.items():
-        with warnings.catch_warnings(action="ignore"):
-            if name == "sform":
-                header.set_sform(matrix)
-            elif np.linalg.det(matrix):
-                header.set_qform(matrix)
-            else:
-                continue
+        if name == "sform":
+            header["srow"] = matrix[:3]
+        elif np.linalg.det(matrix):
+            nifti_header.set_qform(header, matrix)
+        else:
+            continue
         header[f"{name}_code"] = code
 
 
@@ -355,5 +272,5 @@ FORMAT = contract.Format(
     _recognises,
     open_image,
     contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),
-    input_suffixes=(".hdr", *_PAIRED),
+    input_suffixes=(".hdr", *nifti_header.PAIRED),
 )

@@ -146,8 +146,6 @@ def test_a_tile_larger_than_its_bytes_allow_is_refused():
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        (bytes(128) + b"DICM" + bytes(400), "DICOM"),
-        (b"II*\0\xff\xff\0\0".ljust(128, b"\0") + b"DICM", "DICOM"),
         (b"\x89HDF\r\n\x1a\n", "HDF5"),
         (b"plain words " * 50, "unknown format"),
         (b"BM" + struct.pack("<3I IiiHHI20x", 0, 0, 54, 40, 1, 1, 1, 24, 5), "does not read"),

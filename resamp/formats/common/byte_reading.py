@@ -1,5 +1,6 @@
 """Reading arrays stored as one run of bytes, plain or compressed, as in NIfTI and NRRD."""
 
+import io
 import math
 import os
 import threading
@@ -23,7 +24,7 @@ DEFLATE_RATIO = 1032
 
 @contextmanager
 def open_stream(path: str, encoding: str, start: int = 0) -> Iterator[Any]:
-    """The decoded bytes of a file, from ``start`` on; ``encoding`` is raw, gzip or bzip2."""
+    """The decoded bytes of a file from ``start`` on: raw, gzip, bzip2, zlib or bare deflate."""
     with ExitStack() as stack:
         stream: Any = stack.enter_context(open(path, "rb"))
         stream.seek(start)
@@ -35,10 +36,45 @@ def open_stream(path: str, encoding: str, start: int = 0) -> Iterator[Any]:
             import bz2
 
             stream = stack.enter_context(bz2.BZ2File(stream))
+        elif encoding in ("zlib", "deflate"):
+            stream = io.BufferedReader(_Inflating(stream, encoding))
         yield stream
 
 
-def _discard(stream: Any, count: float = math.inf) -> int:
+class _Inflating(io.RawIOBase):
+    def __init__(self, file: Any, encoding: str) -> None:
+        from isal import igzip_lib
+
+        flag = igzip_lib.DECOMP_ZLIB if encoding == "zlib" else igzip_lib.DECOMP_DEFLATE
+        self.file, self.coder = file, igzip_lib.IgzipDecompressor(flag)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self.coder.eof:
+            packed = self.file.read(PIECE // 8) if self.coder.needs_input else b""
+            is_dry = self.coder.needs_input and not packed
+            if piece := self.coder.decompress(packed, min(len(buffer), PIECE)):
+                buffer[: len(piece)] = piece
+                return len(piece)
+            if is_dry and not self.coder.eof:
+                raise EOFError("its data end early")
+        return 0
+
+
+def encoding_of(path: str) -> str:
+    """For the formats whose whole file may be gzipped."""
+    with open(path, "rb") as file:
+        return "gzip" if file.read(2) == b"\x1f\x8b" else "raw"
+
+
+def decoded_head(path: str) -> bytes:
+    with open_stream(path, encoding_of(path)) as stream:
+        return bytes(stream.read(512))
+
+
+def discard(stream: Any, count: float = math.inf) -> int:
     """Read on for ``count`` bytes or to the end, where the checksum is checked."""
     done = 0
     while done < count and (piece := stream.read(int(min(PIECE, count - done)))):
@@ -48,7 +84,7 @@ def _discard(stream: Any, count: float = math.inf) -> int:
 
 def decoded_size(path: str, encoding: str, start: int) -> int:
     with open_stream(path, encoding, start) as stream:
-        return _discard(stream)
+        return discard(stream)
 
 
 def stored_array(
@@ -65,10 +101,10 @@ def stored_array(
     if encoding == "raw":
         require_bytes(path, needed - skip, held - skip)
         return RawFile(os.path.abspath(path), start + skip, shape, dtype)
-    if encoding == "gzip":
+    if encoding != "bzip2":
         require_bytes(path, needed, held * DEFLATE_RATIO)
     # A gzip file ends with its length. If that agrees, the checksum can wait for the real read.
-    if encoding != "gzip" or _last_word(path) != needed % 2**32:
+    if encoding == "bzip2" or (encoding == "gzip" and _last_word(path) != needed % 2**32):
         require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
     return CompressedArray(os.path.abspath(path), shape, dtype, encoding, start, skip)
 
@@ -81,7 +117,7 @@ def _last_word(path: str) -> int:
 
 @dataclass(eq=False)
 class CompressedArray(LazyArray):
-    """An array in a gzip or bzip2 stream. Reading its last element checks the checksum."""
+    """An array in a compressed stream. Reading its last element checks the checksum."""
 
     path: str = field()
     shape: tuple[int, ...]
@@ -130,7 +166,7 @@ class CompressedArray(LazyArray):
                 self._fill(wide, piece)
                 out[within(piece[:-1], region[:-1])] = wide[..., region[-1]]
         if all(part.stop == length for part, length in zip(region, self.shape, strict=True)):
-            _discard(self._stream)
+            discard(self._stream)
             self._close()
 
     def _fill(self, run: Array, region: Region) -> None:
@@ -140,7 +176,7 @@ class CompressedArray(LazyArray):
             self._close()
             stream = open_stream(self.path, self.encoding, self.start)
             self._stream = self._files.enter_context(stream)
-        self._position += _discard(self._stream, offset - self._position)
+        self._position += discard(self._stream, offset - self._position)
         self._position += self._stream.readinto(run.reshape(-1).view(np.uint8).data)
         if self._position != offset + run.nbytes:
             raise Damaged(self.path, "its data end early")

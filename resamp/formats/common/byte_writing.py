@@ -1,5 +1,6 @@
-"""Writing an array as one run of bytes, plain or as gzip, within the memory budget."""
+"""Writing an array as one run of bytes, plain, gzip or zlib, within the memory budget."""
 
+import itertools
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,9 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.formats.common.byte_reading import PIECE
+from resamp.formats.common.contract import ZLIB_LEVELS, WriteOptions
 from resamp.runtime.threads import ordered_map
+from resamp.streaming import disk
 from resamp.streaming.stream import blocks
 
 # What a writer's queue of pieces may hold, compressed copies included.
@@ -76,22 +79,53 @@ def _suits_isal(piece: bytes) -> bool:
     return len(isal_zlib.compress(sample, _ISAL_LEVEL)) <= 1.12 * len(zlib.compress(sample))
 
 
-def write_gzip(
-    file: BinaryIO, runs: Iterable[bytes | memoryview], level: int | None, threads: int | None
+def write_deflated(
+    file: BinaryIO,
+    runs: Iterable[bytes | memoryview],
+    encoding: str,
+    level: int | None,
+    threads: int | None,
 ) -> None:
-    """One gzip member, which every reader takes, from pieces compressed side by side."""
+    """One gzip member or zlib stream, as every reader takes, from pieces packed side by side."""
     from isal import isal_zlib
 
-    checksum = length = 0
+    is_gzip = encoding == "gzip"
+    add = isal_zlib.crc32 if is_gzip else isal_zlib.adler32
+    checksum, length = add(b""), 0
 
     def counted() -> Iterator[bytes]:
         nonlocal checksum, length
         for piece in even_pieces(runs):
-            checksum, length = isal_zlib.crc32(piece, checksum), length + len(piece)
+            checksum, length = add(piece, checksum), length + len(piece)
             yield piece
 
-    file.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff")  # No name and no date: equal data, equal files.
+    # No name and no date: equal data, equal files.
+    file.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff" if is_gzip else b"\x78\x9c")
     for packed in ordered_map(lambda piece: _deflate(piece, level), counted(), threads):
         file.write(packed)
-    final_block = b"\x03\0"
-    file.write(final_block + struct.pack("<II", checksum, length % 2**32))
+    file.write(b"\x03\0")  # the final block
+    file.write(struct.pack("<II", checksum, length % 2**32) if is_gzip else checksum.to_bytes(4))
+
+
+def write_volume(
+    file: BinaryIO,
+    data: Array | LazyArray,
+    options: WriteOptions,
+    encoding: str,
+    header: bytes = b"",
+    footer: bytes = b"",
+    byte_order: Any = "=",
+) -> None:
+    """The header, the data and the footer as one stream: raw, gzip or zlib."""
+    runs: Iterable[Any] = byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
+    if not (stored := data.dtype.newbyteorder(byte_order)).isnative:
+        pieces = (np.frombuffer(piece, data.dtype) for piece in even_pieces(runs))
+        runs = (piece.astype(stored).tobytes() for piece in pieces)
+    runs = itertools.chain([header], runs, [footer])
+    if encoding == "raw":
+        disk.require_disk(options.path, data.nbytes)
+        write_raw(file, runs)
+    else:
+        choice = options.compression or ""
+        level = int(choice) if choice in ZLIB_LEVELS else None
+        write_deflated(file, runs, encoding, level, options.threads)

@@ -9,13 +9,11 @@ from resamp.core.errors import ResampError, ResampWarning, brief
 
 # Sound files that users bring: a pattern for the first bytes, and else the usual suffixes.
 _FOREIGN = {
-    "DICOM": (rb".{128}DICM", ".dcm"),
     "HEIF": (rb"....ftyp(hei|hev|m[is]f1)", ""),
     "a video": (rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", ""),
     "HDF5": (rb"\x89HDF", ""),
     "NetCDF": (rb"CDF[\x01\x02\x05]", ""),
     "MATLAB data": (rb"MATLAB ", ""),
-    "MetaImage": (rb"ObjectType *=", ".mha .mhd"),
     "MRC": (rb".{208}MAP ", ".mrc"),
     "FITS": (rb"SIMPLE  =", ""),
     "OpenEXR": (rb"v/1\x01", ""),

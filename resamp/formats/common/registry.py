@@ -15,7 +15,7 @@ from resamp.formats.common.contract import Format, ReadOptions, Writer
 from resamp.formats.common.folders import is_url
 from resamp.formats.common.layout import with_layout
 from resamp.formats.common.palettes import as_colours
-from resamp.formats.common.refusals import Damaged, foreign_format, reading
+from resamp.formats.common.refusals import foreign_format, reading
 
 _FOLDER = os.path.dirname(os.path.dirname(__file__))
 # For a folder that no other format recognises, or that is asked for by no suffix.
@@ -143,14 +143,9 @@ def open_image(
         raise _not_read(path)
     if series not in (None, 0, "0") and not found.has_series and found.name != _ANY_FOLDER:
         raise ResampError(f"`series` does not apply: {path} is {found.name}, which holds one image")
-    try:
-        with reading(path):
-            image = found.open(path, ReadOptions(series, auto_orient))._noting(format=found.name)
-            image = as_colours(picked_level(world_files.placed(image, path), level, path))
-    except Damaged:
-        if found.name == "TIFF" and foreign_format(path) == "DICOM":  # It may start like a TIFF.
-            raise _not_read(path) from None
-        raise
+    with reading(path):
+        image = found.open(path, ReadOptions(series, auto_orient))._noting(format=found.name)
+        image = as_colours(picked_level(world_files.placed(image, path), level, path))
     if layout is None:
         if image.metadata.get("slices") == "photos":
             raise ResampError(

@@ -1,9 +1,7 @@
 """A NRRD file as an image."""
 
 import math
-import os
 import re
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +11,9 @@ from resamp.core.errors import ResampError
 from resamp.core.metadata import axes_along
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit
-from resamp.formats.common.byte_reading import decoded_size, stored_array
+from resamp.formats.common import data_files
 from resamp.formats.common.contract import ReadOptions
-from resamp.formats.common.picture import Decoded
-from resamp.formats.common.refusals import Damaged, require_bytes
+from resamp.formats.common.refusals import Damaged
 from resamp.formats.nrrd.header import Header, flip, patient_space, read_header, stored_type
 
 _ENCODINGS = {
@@ -29,7 +26,6 @@ _PER_AXIS = (
 )
 _SPATIAL_KINDS = ("domain", "space", "none", "???")
 _COLOR_KINDS = ("rgb-color", "3-color", "rgba-color", "4-color")
-_MOST_FILES = 1 << 20
 
 # A geometry, and the axes whose spacing it only stands in for.
 Placement = tuple[Geometry | None, str]
@@ -176,12 +172,9 @@ def _data_files(path: str, header: Header) -> list[str]:
     names = header.listed_files or [value]
     if match := re.fullmatch(r"(\S*%\d{0,2}d\S*)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?", value):
         first, last, step = map(int, match.groups()[1:4])
-        names = [match[1] % n for n in range(first, last + int(np.sign(step)), step)[:_MOST_FILES]]
-    files = [os.path.join(os.path.dirname(os.path.abspath(path)), name) for name in names]
-    for name, file in zip(names, files, strict=True):
-        if not os.path.isfile(file):
-            raise ResampError(f"{path} is only a header, and its data file {name!r} is missing")
-    return files
+        numbers = range(first, last + int(np.sign(step)), step)[: data_files.MOST_FILES]
+        names = [match[1] % number for number in numbers]
+    return data_files.beside(path, names)
 
 
 def _data(path: str, header: Header, shape: tuple[int, ...]) -> LazyArray:
@@ -193,58 +186,15 @@ def _data(path: str, header: Header, shape: tuple[int, ...]) -> LazyArray:
     dtype = stored_type(path, fields, binary=encoding != "ascii")
     detached = "data file" in fields
     files = _data_files(path, header) if detached else [path]
-    if not files or math.prod(shape) % len(files):
-        raise Damaged(path, f"its {len(files)} data files cannot hold equal parts")
-    part = shape if len(files) == 1 else (math.prod(shape) // len(files),)
-    start = 0 if detached else header.end
-    parts = [_part(file, start, fields, encoding, part, dtype) for file in files]
-    return (
-        parts[0]
-        if len(parts) == 1
-        else Decoded(path, partial(_joined, parts), shape, parts[0].dtype)
-    )
 
+    def part(name: str, shape: tuple[int, ...]) -> LazyArray:
+        with open(name, "rb") as file:
+            file.seek(0 if detached else header.end)
+            for _ in range(fields.get("line skip", 0)):
+                if not file.readline():
+                    break
+            start = file.tell()
+        skip = fields.get("byte skip", 0)
+        return data_files.encoded_array(name, shape, dtype, encoding, start, skip)
 
-def _joined(parts: list[LazyArray], path: str) -> Array:
-    return np.concatenate([np.asarray(part) for part in parts])
-
-
-def _part(
-    path: str,
-    start: int,
-    fields: dict[str, Any],
-    encoding: str,
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-) -> LazyArray:
-    with open(path, "rb") as file:
-        file.seek(start)
-        for _ in range(fields.get("line skip", 0)):
-            if not file.readline():
-                break
-        start = file.tell()
-    skip, count = fields.get("byte skip", 0), math.prod(shape)
-    held = os.path.getsize(path) - start
-    if skip < -1:
-        raise Damaged(path, f"its byte skip is {skip}")
-    if encoding in ("ascii", "hex"):
-        require_bytes(path, count, held)
-        decode = partial(_read_text, start + max(skip, 0), encoding, dtype, count)
-        return Decoded(path, decode, shape, dtype.newbyteorder("="))
-    if skip == -1:  # The data are the last bytes.
-        size = held if encoding == "raw" else decoded_size(path, encoding, start)
-        skip = max(0, size - count * dtype.itemsize)
-    return stored_array(path, shape, dtype, encoding, start, skip)
-
-
-def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path: str) -> Array:
-    with open(path, "rb") as file:
-        file.seek(start)
-        text = file.read().decode("latin-1")
-    if encoding == "hex":
-        values = np.frombuffer(bytes.fromhex("".join(text.split())), dtype)
-        return values.astype(dtype.newbyteorder("="))
-    words = text.replace(",", " ").rstrip("\0\x1a").split()
-    if len(words) != count:
-        raise Damaged(path, f"its header declares {count:,} values; it holds {len(words):,}")
-    return np.array(words, dtype)
+    return data_files.joined(path, files, shape, part)

@@ -8,31 +8,28 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from resamp.core.errors import ResampError
 from resamp.core.metadata import axes_along
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
 from resamp.formats.common import byte_writing
-from resamp.formats.common.atomic import atomic_file, check_target
+from resamp.formats.common.atomic import atomic_file
 from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import WIDER, in_unit, real_values, widened
+from resamp.formats.common.data_files import check_data_file
 from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.common.medical import is_plain_vector, with_lps_vectors
 from resamp.formats.common.refusals import cannot_hold
 from resamp.formats.nrrd import header, slicer
-from resamp.plans.pixelwise import Pixelwise
 from resamp.streaming import disk
 
 _KEPT = {
     *("geometry", "origin", "direction", "resolution", "description", "pairs", "time_step"),
     *("time_origin", "thicknesses", "measurement_frame"),
 }
-_RAS_VECTORS, _LPS_VECTORS = 1006, 1007  # NIfTI's intents
 _DATA_SUFFIXES = {"raw": ".raw", "gzip": ".raw.gz", "bzip2": ".raw.bz2", "ascii": ".txt"}
 
 
@@ -47,31 +44,14 @@ def _data_path(image: Raster, options: WriteOptions) -> str | None:
     return stem + _DATA_SUFFIXES[_encoding(image, options)] if suffix.lower() == ".nhdr" else None
 
 
-def _refuse_anothers_data(data: Path, own: Path) -> None:
-    """A renamed header still names its old data file, which this output's name would take."""
-    if not data.is_file():
-        return
-    line = re.compile(rb"(?mi)^data ?file: *(\./)?" + re.escape(os.fsencode(data.name)) + rb"\s*$")
-    for other in data.parent.glob("*.[nN][hH][dD][rR]"):
-        is_own = own.exists() and other.exists() and other.samefile(own)
-        if other.is_file() and not is_own and line.search(other.read_bytes()):
-            raise ResampError(f"{data} holds the data of {other}: choose another output name")
-
-
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, scaled = real_values(image)
     image, retyped = widened(image, WIDER)
     if image.dtype.name not in header.TYPES:
         raise cannot_hold("NRRD", f"{image.dtype} values", "write .npy")
     if data_path := _data_path(image, options):
-        if re.search("[\0-\x1f\ud800-\udfff]", name := os.path.basename(data_path)):
-            raise ResampError(
-                f"a NRRD header cannot name the data file {name!a}: "
-                "choose a name in UTF-8 with no control character, or write .nrrd"
-            )
-        check_target(data_path, options.overwrite)
-        _refuse_anothers_data(Path(data_path), Path(options.path))
-    image, reframed = _with_lps_vectors(image)
+        check_data_file(data_path, options, "NRRD", ".nrrd")
+    image, reframed = with_lps_vectors(image)
     geometry = image._measured()
     if "nrrd" not in image.metadata:
         image = squeezed(image, keep="XYZ")
@@ -83,22 +63,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         others = "".join(axis for axis in image.axes if axis not in "XYZS")
         image = arranged(image, others + wanted + "S" * ("S" in image.axes))
     kept = _KEPT | ({"alpha"} if _kind(image, "S") == "RGBA-color" else set())
-    intent = image.metadata.intent or {}
-    if intent.get("intent_code") == _LPS_VECTORS and not intent["intent_name"]:
+    if is_plain_vector(image):
         kept |= {"intent"}  # as the kind of its axis
     return Fitted(replace(image, geometry=geometry), kept, scaled + retyped + reframed)
-
-
-def _with_lps_vectors(image: Raster) -> tuple[Raster, list[str]]:
-    """NIfTI's displacements are RAS. A measurement frame could say so, but ITK ignores one."""
-    intent = image.metadata.intent or {}
-    if intent.get("intent_code") != _RAS_VECTORS or image.length("C") != 3:
-        return image, []
-    dtype = np.result_type(image.dtype, np.float32)
-    negated = partial(np.multiply, np.array([-1, -1, 1], dtype))
-    image = image._with_data(Pixelwise(negated, dtype, image.axes.index("C"), 3).of(image.data))
-    image = image._noting(intent=intent | {"intent_code": _LPS_VECTORS})
-    return image, ["its vectors are in LPS, so x and y change sign"]
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -144,7 +111,7 @@ def _write_data(
     if encoding == "raw":
         byte_writing.write_raw(file, runs)
     elif encoding == "gzip":
-        byte_writing.write_gzip(file, runs, None, threads)
+        byte_writing.write_deflated(file, runs, "gzip", None, threads)
     elif encoding == "bzip2":
         import bz2
 

@@ -15,6 +15,7 @@ SUFFIXES = tuple(
     for each in every_format()
     if not each.writer or each.writer.save
     for suffix in each.suffixes
+    if suffix not in (".dcm", ".hdr")  # Beside pictures, these are their sources or their notes.
 )
 NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 # The word before a number, where a name has several that count.
@@ -78,14 +79,14 @@ def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]
     if not series:
         raise ResampError(
             f"{folder} is a folder with no numbered pictures in it: "
-            "to treat files one by one, name them and use `out_dir`"
+            "to treat files one by one, use `recursive` and `out_dir`"
         )
     stacks = [words for words, files in series.items() if len(files) > 1] or list(series)
     if len(stacks) > 1:
         first, second = (next(iter(series[words])) for words in stacks[:2])
         raise ResampError(
             f"{folder} holds more than one series of pictures ({first}, {second}): "
-            "put each stack in its own folder, or name the files and use `out_dir`"
+            "put each stack in its own folder, or use `recursive` and `out_dir`"
         )
     others = unnumbered + [name for key in series if key != stacks[0] for name in series[key]]
     if others:

@@ -38,7 +38,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if clash := set(files.axes) & set(first.axes):
         raise ResampError(
             f"{files.names[0]} in {path} is no slice: it has a {clash.pop()} axis of its own; "
-            "to treat files one by one, name them and use `out_dir`"
+            "to treat files one by one, use `recursive` and `out_dir`"
         )
     last = SliceStack(folder, files, first, options).open(len(files.names) - 1)
     if _kind(coded := palettes.as_codes(first)) == _kind(palettes.as_codes(last)):

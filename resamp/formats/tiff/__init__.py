@@ -5,11 +5,14 @@ time, so that neither a stack nor one huge plane has to fit in memory.
 """
 
 from resamp.formats.common.contract import Format, Writer, on_use
+from resamp.formats.dicom import is_dicom
+
+_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 FORMAT = Format(
     "TIFF",
     (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf"),
-    lambda path, head: head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    lambda path, head: head[:4] in _MARKS and not is_dicom(head),
     on_use(__name__, "reader.open_image"),
     Writer(
         on_use(__name__, "flavours.fit"),

@@ -1,0 +1,109 @@
+"""Finds the series that the user means, and makes an image of it."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from resamp.core.errors import ResampError, warn
+from resamp.core.extras import optional
+from resamp.core.raster import Geometry, Raster
+from resamp.formats.common.contract import ReadOptions
+from resamp.formats.common.conversions import RAS_TO_LPS
+from resamp.formats.common.refusals import Damaged, reading
+from resamp.formats.common.series import Series, chosen
+from resamp.formats.dicom import NAMES, files_by_folder, is_dicom_file, is_index
+from resamp.formats.dicom.pixels import FrameStack, real_type
+
+if TYPE_CHECKING:
+    from resamp.formats.dicom.stacks import Stack
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    optional("pydicom", "medical", "reading DICOM")
+    from resamp.formats.dicom.headers import read_frames
+    from resamp.formats.dicom.stacks import stacks
+
+    parsed: dict[Any, Any] = {}
+    with warnings.catch_warnings(action="ignore"):  # pydicom's quote the header.
+        found = stacks(frame for name in _files(path) for frame in read_frames(name, parsed))
+    if not found:
+        cause = "an index: give its folder" if is_index(path) else "such as a report or a plan"
+        raise ResampError(f"{path} is DICOM without an image, {cause}")
+    number = chosen(path, list(map(_listed, found)), options.series)
+    stack, name = found[number], f"series {number} of {path}" if found[1:] else path
+    if stack.problem:
+        raise ResampError(f"cannot read {name} as an image: {stack.problem}")
+    if stack.caution:
+        warn(f"the slices of {name} {stack.caution}")
+    volumes = range(stack.grid.get("T", 1))
+    frames = [column[t].pixels if column else None for t in volumes for column in stack.columns]
+    data = FrameStack(os.path.abspath(path), frames, tuple(stack.grid.values()))
+    metadata = _metadata(stack) | ({"series": number} if found[1:] else {})
+    return Raster(data, _axes(stack), _geometry(stack), metadata)
+
+
+def _files(path: str) -> Iterator[str]:
+    if not os.path.isdir(path):
+        yield path
+        return
+    for names in files_by_folder(path):
+        ours = dict.fromkeys(name for name in names if _is_dicom(name))
+        # A slice at the end of a stack would leave no gap to show that it is broken.
+        patterns = {re.sub(r"\d+", "0", name) for name in ours}
+        for name in names:
+            is_named = name.lower().endswith(NAMES) or re.sub(r"\d+", "0", name) in patterns
+            if is_named and name not in ours:
+                raise Damaged(name, "it is named like a slice, but does not begin as DICOM does")
+        yield from (name for name in ours if not is_index(name))
+
+
+def _is_dicom(path: str) -> bool:
+    with reading(path):
+        return is_dicom_file(path)
+
+
+def _axes(stack: "Stack") -> str:
+    return "".join(stack.grid) + "YXS"[: len(stack.first.pixels.shape)]
+
+
+def _listed(stack: "Stack") -> Series:
+    series = stack.first.series
+    notes = [f"segment {series.segment:g}"] * bool(series.segment) + [stack.contrast]
+    notes += ["localiser"] * series.is_localiser + [stack.problem.partition(";")[0]]
+    words = series.modality, f"{series.number:.0f}", series.description
+    return Series(
+        " ".join(filter(None, words)),
+        (*stack.grid.values(), *stack.first.pixels.shape),
+        _axes(stack),
+        "" if stack.problem else real_type([frame.pixels for frame in stack.frames]).name,
+        ", ".join(filter(None, notes)),
+        (series.description, series.uid),
+    )
+
+
+def _geometry(stack: "Stack") -> Geometry | None:
+    if stack.affine is not None:
+        return Geometry(RAS_TO_LPS @ stack.affine + 0.0, "mm", "RAS")
+    return Geometry(np.diag([*spacing, 1, 1]), "mm") if (spacing := stack.first.spacing) else None
+
+
+def _metadata(stack: "Stack") -> dict[str, Any]:
+    first, metadata = stack.first, dict[str, Any]()
+    unread = list(dict.fromkeys(title for frame in stack.frames for title in frame.unread))
+    if "T" in stack.grid and (step := stack.time_step()):
+        metadata |= {"time_step": step, "time_unit": "s"}
+    elif "T" in stack.grid and any(first.clocks):
+        unread.append("the times of the volumes, which are uneven")
+    unknown = "XY" * (not first.spacing) + "Z" * (len(stack.columns) == 1 and not first.thickness)
+    facts = {
+        "color": "rgb" if "S" in _axes(stack) else None,
+        "white_is_zero": first.pixels.coding.photometric == "MONOCHROME1",
+        "labels": first.series.is_mask,
+        "unknown_spacing": unknown * (stack.affine is not None),
+        "unread": unread,
+    }
+    return metadata | {key: value for key, value in facts.items() if value}
