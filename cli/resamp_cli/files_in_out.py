@@ -84,7 +84,7 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
         flags[method] = keywords
         with console.progress(f"{label} {len(paths)} files"):
             batch = resamp.batch(paths, **flags)
-        return _show_batch(batch, flags["out_dir"], flags["dry_run"], as_json)
+        return show_batch(batch, flags["out_dir"], flags["dry_run"], as_json)
     for name in ("format", "skip_existing"):
         if flags.pop(name, None):
             raise click.UsageError(
@@ -105,7 +105,7 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
         console.say(console.as_flags(str(written)))
 
 
-def _show_batch(batch: Any, folder: str, dry_run: bool, as_json: bool) -> None:
+def show_batch(batch: Any, folder: str, dry_run: bool, as_json: bool) -> None:
     causes = {path: console.explain(error) for path, error in batch.failed.items()}
     failed = [{"path": p, "error": c if p in c else f"{p}: {c}"} for p, c in causes.items()]
     if as_json:

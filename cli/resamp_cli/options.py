@@ -91,7 +91,12 @@ reading = together(
 )
 level = value("--level", "N", "Which level of a stored pyramid to read; 0 is the full size.")
 writing = together(
-    value("--quality", "N", "The quality of a JPEG or WebP output.", type=click.IntRange(1, 100)),
+    value(
+        "--quality",
+        "N",
+        "The quality of a lossy output: JPEG, WebP, AVIF, JPEG XL or JPEG 2000.",
+        type=click.IntRange(1, 100),
+    ),
     value("--compression", "NAME", "The output's compression, such as none, deflate, lzw or zstd."),
 )
 MODE_HELP = (

@@ -60,9 +60,57 @@ def batch(
     way = one_of(ways, "what to do")
     if keywords.get("emit_onnx") is not None:
         raise ResampError("`emit_onnx` writes one model, for one input: it excludes `out_dir`")
+    reading = {name: keywords.pop(name) for name in READING if name in keywords}
+    # A budget or a cluster serves just one file.
+    is_serial = bool(max_memory or settings.current().max_memory or keywords.get("scheduler"))
+    room, one_large_file = machine.available() // (2 * _most_workers(threads)), threading.Lock()
+
+    def carry_out(source: str, out: str) -> Written:
+        image = opening.open(source, **reading)
+        result = image._then(operation, None)
+        # Pictures are held whole, so those too large to be held side by side take turns.
+        is_large = 3 * sum(each.size * each.dtype.itemsize for each in (image, result)) > room
+        with one_large_file if is_large else contextlib.nullcontext():
+            if heed_stop := settings.current().progress:  # after the wait for its turn
+                heed_stop(0, 1)
+            return result.write(out, overwrite=overwrite, **keywords)
+
+    with settings.using(max_memory=max_memory, threads=checked_threads(threads)):
+        operation = {"resize": Resize, "warp": Warp, "clip": Clip}[way](**ways[way])
+        return for_files(
+            carry_out,
+            sources,
+            out_dir,
+            recursive=recursive,
+            format=format,
+            skip_existing=skip_existing,
+            overwrite=overwrite,
+            threads=threads,
+            is_serial=is_serial,
+        )
+
+
+def _most_workers(threads: int | None) -> int:
+    """Unless the threads are given, one more file than CPUs fills the waits for the disk."""
+    cpus = checked_threads(threads) or default_threads()
+    return cpus + 1 if threads is None and cpus > 1 else cpus
+
+
+def for_files(
+    work: Callable[[str, str], Any],
+    sources: Iterable[str | os.PathLike[str]],
+    out_dir: str | os.PathLike[str],
+    *,
+    recursive: bool = False,
+    format: str | None = None,
+    skip_existing: bool = False,
+    overwrite: bool = False,
+    threads: int | None = None,
+    is_serial: bool = False,
+) -> Batch:
+    """Call ``work`` with each input and the path of its output. It gives one of the results."""
     if skip_existing and overwrite:
         raise ResampError("`skip_existing` and `overwrite=True` conflict: give one of them")
-    reading = {n: keywords.pop(n) for n in READING if n in keywords}
     names: Any = [sources] if is_path(sources) else sources
     if not all(map(is_path, names := list(names))):
         raise ResampError("`out_dir` names each output after its input: give files, not a stream")
@@ -71,11 +119,7 @@ def batch(
     skipped = {s: out for s, out in outputs.items() if skip_existing and os.path.exists(out)}
     pending = [source for source in outputs if source not in skipped]
     cpus = checked_threads(threads) or default_threads()
-    # One more file than CPUs fills the waits for the disk. A budget or a cluster serves just one.
-    most = cpus + 1 if threads is None and cpus > 1 else cpus
-    is_serial = max_memory or settings.current().max_memory or keywords.get("scheduler")
-    workers = 1 if is_serial else max(1, min(most, len(pending)))
-    room, one_large_file = machine.available() // (2 * workers), threading.Lock()
+    workers = 1 if is_serial else max(1, min(_most_workers(threads), len(pending)))
     outcomes: dict[str, Any] = {}
     stopping, report = threading.Event(), settings.current().progress
 
@@ -83,20 +127,11 @@ def batch(
         if stopping.is_set():
             raise _Stopped
 
-    def carry_out(source: str) -> Written:
-        image = opening.open(source, **reading)
-        result = image._then(operation, None)
-        # Pictures are held whole, so those too large to be held side by side take turns.
-        is_large = 3 * sum(each.size * each.dtype.itemsize for each in (image, result)) > room
-        with one_large_file if is_large else contextlib.nullcontext():
-            heed_stop()
-            return result.write(outputs[source], overwrite=overwrite, **keywords)
-
     def process(source: str) -> None:
         heed_stop()
         try:
             with edited_warnings(lambda text: text if source in text else f"{source}: {text}"):
-                outcomes[source] = carry_out(source)
+                outcomes[source] = work(source, outputs[source])
         except Exception as error:
             # Its frames would hold the pixels.
             error.__traceback__ = error.__cause__ = error.__context__ = None
@@ -104,8 +139,7 @@ def batch(
         if report:
             report(len(outcomes), len(pending))
 
-    with settings.using(max_memory=max_memory, threads=max(1, cpus // workers), progress=heed_stop):
-        operation = {"resize": Resize, "warp": Warp, "clip": Clip}[way](**ways[way])
+    with settings.using(threads=max(1, cpus // workers), progress=heed_stop):
         new_folders: list[str] = []
         try:
             for folder in dict.fromkeys([os.fspath(out_dir), *map(places.get, pending)]):

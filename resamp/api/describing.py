@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from resamp.api.models import infer_shapes
+from resamp.api.models import holds_tensors, infer_shapes, stored_tensor
 from resamp.core import description, levels
 from resamp.core.errors import ResampError
 from resamp.formats.common import palettes
@@ -30,8 +30,8 @@ def info(
     unlimited: bool = False,
 ) -> dict[str, Any]:
     """What ``resamp info --json`` prints for a picture, a volume or a model. It reads no pixels."""
-    path = name_of(source)
-    if is_path(source) and detect(path) is None and _is_model(path):
+    path, is_tensor = name_of(source), holds_tensors(source)
+    if is_path(source) and not is_tensor and detect(path) is None and _is_model(path):
         if (series, layout, auto_orient, level) != (None,) * 4:
             raise ResampError(
                 "`level`, `layout`, `series` and `auto_orient=False` do not apply to a model"
@@ -40,7 +40,7 @@ def info(
         return _model_facts(path, texts, like, unlimited)
     reading = {"series": series, "layout": layout, "auto_orient": auto_orient is not False}
     try:
-        image = open_source(source, **reading)
+        image = (stored_tensor if is_tensor else open_source)(source, **reading)
     except SeveralSeries as several:
         found = detect(path) if is_path(source) else None
         return {"path": path, "format": found and found.name, "series": several.series}
