@@ -3,6 +3,7 @@
 # Each is the module resamp_cli.<name>.
 COMMANDS = {
     "resize": "Resize pictures and volumes.",
+    "convert": "Change the format; crop, pad, reorient or normalise.",
     "gridsample": "Warp by a grid, a flow, a matrix or registration transforms.",
     "clip": "Clip values to bounds, percentiles or a CT window.",
     "run": "Run a small ONNX model.",

@@ -6,12 +6,13 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from resamp.api import writing
+from resamp.api import streams, writing
 from resamp.core import description
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
@@ -25,7 +26,7 @@ from resamp.formats.common.sources import (
 )
 from resamp.operations.codes import warn_of_label_name
 from resamp.operations.job import Operation
-from resamp.operations.resize import Resize
+from resamp.operations.resize import Convert, Resize
 from resamp.operations.step import Step
 from resamp.runtime.threads import checked_threads
 from resamp.streaming.chain import Chain
@@ -62,7 +63,9 @@ class Image(Raster):
         shape: Numbers | None = None,
         scale: Numbers | None = None,
         spacing: Numbers | None = None,
+        bin: Numbers | None = None,
         fit: str | None = None,
+        round: str | None = None,
         mode: str | None = None,
         antialias: bool | None = None,
         like: str | None = None,
@@ -71,20 +74,58 @@ class Image(Raster):
         cubic_a: float | str | None = None,
         exclude_outside: bool | None = None,
         roi: Numbers | None = None,
-        fill: float | str | None = None,
         linear_light: bool = False,
+        draft: bool = False,
+        set_spacing: Numbers | None = None,
+        orient: str | None = None,
+        crop: Numbers | Mapping[str, Any] | None = None,
+        color: str | None = None,
+        extent: Numbers | None = None,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
+        to_layout: str | None = None,
+        fill: float | str | None = None,
         nodata: float | str | None = None,
         dtype: DTypeLike | None = None,
         threads: int | None = None,
     ) -> Image:
         """As ``resamp resize``: linear and antialiased, unless you say otherwise.
 
-        Give one of ``size``, ``scale`` and ``spacing``, which are x first (``(640, None)``,
-        ``"640x"``) or by name (``{"z": 1}``), or ``shape``, which has every axis in array order.
+        Give one of ``size``, ``scale``, ``spacing`` and ``bin``, which are x first
+        (``(640, None)``, ``"640x"``) or by name (``{"z": 1}``), or ``shape``, which has every axis
+        in array order. ``mode`` may name a filter for one axis: ``"bspline,z=nearest"``.
         A declared label map takes label mode. ``nodata`` is the stored value that gets no weight:
         by default the file's own, and with ``"none"`` there is none.
+
+        The other keywords are ``convert``'s steps; the resize comes after ``color``.
         """
         return self._then(Resize(**keywords_of(locals(), "threads")), threads)
+
+    def convert(
+        self,
+        *,
+        set_spacing: Numbers | None = None,
+        orient: str | None = None,
+        crop: Numbers | Mapping[str, Any] | None = None,
+        color: str | None = None,
+        extent: Numbers | None = None,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
+        to_layout: str | None = None,
+        fill: float | str | None = None,
+        like: str | None = None,
+        nodata: float | str | None = None,
+        dtype: DTypeLike | None = None,
+        threads: int | None = None,
+    ) -> Image:
+        """As ``resamp convert``: the steps in the order of their keywords, and no filter.
+
+        ``crop`` is ``"100x80+10+20"`` or ``(100, 80, 10, 20)``, which are the width, height, left
+        and top; or by name, ``"x=10:110,c=0"`` or ``{"x": (10, 110), "c": 0}``. ``extent`` crops
+        or pads about the centre. ``mean`` and ``std`` have a number for each channel, or one for
+        all, or are ``"auto"``; they take 8 and 16 unsigned bits as 0..1.
+        """
+        return self._then(Convert(**keywords_of(locals(), "threads")), threads)
 
     def warp(
         self,
@@ -144,8 +185,9 @@ class Image(Raster):
 
     def write(
         self,
-        path: FilePath,
+        path: streams.Target,
         *,
+        format: str | None = None,
         overwrite: bool = True,
         quality: int | str | None = None,
         compression: str | int | None = None,
@@ -164,7 +206,7 @@ class Image(Raster):
 
         The file appears whole or not at all. What the format cannot hold is refused before the
         work, and one ``ResampWarning`` names any metadata that it cannot carry. The result has
-        the keys of the commands' ``--json``.
+        the keys of the commands' ``--json``. ``path`` may be a binary file, with ``format``.
         """
         return self._write(**keywords_of(locals()))
 
@@ -255,7 +297,8 @@ class Image(Raster):
 
     def _write(self, **keywords: Any) -> writing.Written:
         self._refuse_changed_inputs()
-        return writing.write(self._last(), self._name, self._inputs, **keywords)
+        save = partial(writing.write, self._last(), self._name, self._inputs)
+        return streams.write(save, **({"format": None} | keywords))
 
 
 def keywords_of(arguments: dict[str, Any], *without: str) -> dict[str, Any]:

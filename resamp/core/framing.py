@@ -1,8 +1,8 @@
 """The arithmetic around a resize: where a crop and an extent lie, and how a length is rounded."""
 
 import math
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
 
 from resamp.core.errors import ResampError
 from resamp.core.spec import Scaled
@@ -31,7 +31,8 @@ def overlap(start: int, size: int, length: int) -> tuple[slice, slice]:
     return slice(low, high), slice(low - start, high - start)
 
 
-class RoundedLength(NamedTuple):
+@dataclass(frozen=True)
+class RoundedLength:
     """The length for a scale: the floor, the ceiling, or the nearest, with halves rounded up."""
 
     how: str

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -54,6 +54,13 @@ class Regrid(NamedTuple):
     index_map: Array | None
     # The fields as they were, for a rule that needs a second one.
     source: Mapping[str, Any] = {}
+    # Where the new grid is a window on the old one: the index at which it starts, by axis letter.
+    starts: Lengths | None = None
+
+    def taken(self, axis: str) -> slice:
+        """The part of an axis that a window takes."""
+        start = (self.starts or {}).get(axis, 0)
+        return slice(start, start + self.after.get(axis, 1))
 
     def moves(self, axes: str) -> bool:
         rows = [k for k, axis in enumerate("XYZ") if axis in axes]
@@ -94,11 +101,14 @@ class SourceGrid(NamedTuple):
 
 
 class Revalue(NamedTuple):
-    """New values = gain × real values + offset, where real values = slope × stored + intercept."""
+    """New values = gain × real values + offset, where real values = slope × stored + intercept.
+
+    There is a gain and an offset for each channel, or one for all.
+    """
 
     scaling: tuple[float, float]
-    gain: float
-    offset: float
+    gain: Array
+    offset: Array
     dtype: np.dtype[Any]
 
 
@@ -128,13 +138,26 @@ def _encoding_axes(axes: tuple[str, ...], grid: Regrid) -> tuple[str, ...] | Non
 
 
 def _slice_timing(timing: dict[str, Any], grid: Regrid) -> dict[str, Any] | None:
-    """It holds while each new slice is the old one of that number, along whichever axis."""
+    """It holds while each new slice is one of the old, in order, along any axis, either way."""
     old = grid.source.get("encoding_axes", [""])[-1] or "Z"
     new = grid.successors(old)
     if grid.index_map is None or len(new) != 1 or grid.before.get(old) != grid.after.get(new):
         return None
-    is_same = np.array_equal(grid.index_map["XYZ".index(old)], np.eye(4)["XYZ".index(new)])
-    return timing if is_same and not grid.moves("T") else None
+    if grid.moves("T") and grid.starts is None:
+        return None
+    row, along = grid.index_map["XYZ".index(old)], np.eye(4)["XYZ".index(new)]
+    if np.array_equal(row, along):
+        return timing
+    last = grid.after.get(new, 1) - 1
+    if not np.array_equal(row, [*-along[:3], last]):
+        return None
+    # NIfTI's orders come in pairs, one rising and one falling. An end of 0 is the last slice.
+    code, end = timing["slice_code"], timing["slice_end"] or last
+    return timing | {
+        "slice_code": code and code + (1 if code % 2 else -1),
+        "slice_start": max(last - end, 0),
+        "slice_end": max(last - timing["slice_start"], 0),
+    }
 
 
 def _unturned(value: T, grid: Regrid) -> T | None:
@@ -142,8 +165,16 @@ def _unturned(value: T, grid: Regrid) -> T | None:
 
 
 def _thicknesses(by_axis: dict[str, float], grid: Regrid) -> Rest:
-    kept = {axis: value for axis, value in by_axis.items() if not grid.moves(axis)}
-    return Rest(kept, "the slice thickness" * (kept != by_axis))
+    """A slice is as thick as before if it is only moved, or its axis renamed."""
+    kept = {}
+    for axis, value in by_axis.items():
+        if grid.starts is not None or not grid.moves(axis):
+            kept[axis] = value
+        elif axis in "XYZ" and grid.index_map is not None:
+            row = grid.index_map["XYZ".index(axis)]
+            if sorted(abs(row[:3])) == [0, 0, 1] and row[3] % 1 == 0:
+                kept[grid.successors(axis)] = value
+    return Rest(kept, "the slice thickness" * (len(kept) < len(by_axis)))
 
 
 def _extensions(extensions: list[tuple[int, bytes]], grid: Regrid) -> Rest:
@@ -179,7 +210,10 @@ def _viewer_settings(settings: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     for axis in "ZT":
         if isinstance(plane := defaults.get(f"default{axis}"), int):
             old, new = grid.before.get(axis, 1), grid.after.get(axis, 1)
-            defaults[f"default{axis}"] = min(int((plane + 0.5) * new / old), new - 1)
+            place = plane - grid.taken(axis).start if grid.starts else (plane + 0.5) * new / old
+            defaults[f"default{axis}"] = min(max(int(place), 0), new - 1)
+    if grid.starts and "channels" in settings:
+        return settings | {"channels": settings["channels"][grid.taken("C")], "rdefs": defaults}
     return {**({} if grid.moves("C") else settings), "rdefs": defaults}
 
 
@@ -194,12 +228,14 @@ def _control_points(points: Array, grid: Regrid) -> Array:
 
 
 def _time_step(step: float, grid: Regrid) -> float:
+    if grid.starts:
+        return step
     return step * (grid.before.get("T", 1) / grid.after.get("T", 1))
 
 
 def _time_origin(first: float, grid: Regrid) -> float:
     step = grid.source.get("time_step", 1.0)
-    return float(first + (_time_step(step, grid) - step) / 2)
+    return float(first + grid.taken("T").start * step + (_time_step(step, grid) - step) / 2)
 
 
 def _durations(durations: list[float], grid: Regrid) -> list[float]:
@@ -215,6 +251,8 @@ def _planes(planes: dict[str, Array], grid: Regrid) -> dict[str, Array] | None:
         return None
     lengths = [(grid.before.get(axis, 1), grid.after.get(axis, 1)) for axis in "TC"]
     positions = [(np.arange(new) + 0.5) * old / new - 0.5 for old, new in lengths]
+    if grid.starts:
+        positions = [np.r_[grid.taken(axis)] for axis in "TC"]
     step, first = grid.index_map[2, 2:]
     positions.append(np.arange(grid.after.get("Z", 1)) * step + first)
     moved = {}
@@ -230,18 +268,20 @@ def _planes(planes: dict[str, Array], grid: Regrid) -> dict[str, Array] | None:
 
 
 def _display_ranges(ranges: list[tuple[float, ...]], to: Revalue) -> list[tuple[float, ...]]:
-    return [tuple(end * to.gain + to.offset for end in ends) for ends in ranges]
+    gains, offsets = (np.resize(numbers, len(ranges)).tolist() for numbers in (to.gain, to.offset))
+    each = zip(ranges, gains, offsets, strict=True)
+    return [tuple(end * gain + offset for end in ends) for ends, gain, offset in each]
 
 
 def _nodata(stored: float, to: Revalue) -> float:
-    value = (stored * to.scaling[0] + to.scaling[1]) * to.gain + to.offset
+    value = (stored * to.scaling[0] + to.scaling[1]) * to.gain[0] + to.offset[0]
     if to.dtype.kind in "iu":
         return float(convert(value, to.dtype))
     return float(value)
 
 
 def _of_real_values(value: T, to: Revalue) -> T | None:
-    return value if (to.gain, to.offset) == (1, 0) else None
+    return value if (to.gain == 1).all() and not to.offset.any() else None
 
 
 def _of_stored_values(value: T, to: Revalue) -> T | None:
@@ -262,7 +302,8 @@ class Field(Generic[T]):
     # It is dropped, with a warning, when one of these axes changes. By default that is any
     # axis, unless it has ``regrid``.
     along: str | None = None
-    # It has an entry for each step along these axes; with ``partial``, for the first few.
+    # It has an entry for each step along these axes, the last of which runs fastest; with
+    # ``partial``, for the first few.
     per: str = ""
     partial: bool = False
     # Its value on a new grid, or None to drop it with a warning.
@@ -330,6 +371,7 @@ class Metadata(dict[str, Any]):
     further_pictures = Lasting[bool](
         "the JPEG's further pictures (a second view, depth or gain map)"
     )
+    pfm_scale = Lasting[float]("PFM's scale factor", shown=True, revalue=_of_real_values)
     subsampling = Lasting[str]()
     text = Lasting[dict[str, str]]("text fields")
     gamma = Lasting[float]("gamma", shown=True)
@@ -351,7 +393,7 @@ class Metadata(dict[str, Any]):
     viewer_settings = Field(regrid=_viewer_settings)
     luts = Field[list[Array]]("LUTs", along="C", per="C")
     white_is_zero = Lasting[bool]("the inverting LUT")
-    plane_labels = Field[list[str]]("slice labels", along="TCZ", per="TCZ", partial=True)
+    plane_labels = Field[list[str]]("slice labels", along="TCZ", per="TZC", partial=True)
     overlays = Field[dict[str, Any]]("ImageJ overlays")
     time_step = Field("the time step", shown=True, regrid=_time_step)
     time_origin = Field("the time of the first frame", regrid=_time_origin)
@@ -362,6 +404,7 @@ class Metadata(dict[str, Any]):
     planes = Field("plane times and stage positions", regrid=_planes, of_file=True)
     annotations = Lasting[dict[str, Any]]("OME instrument data and annotations")
     store_attributes = Field[dict[str, Any]]("the store's own attributes")
+    label_images = Lasting[list[str]]("the label images", shown=True, of_file=True)
     vendor = Lasting[str]("the private fields of the program that made the file")
     regions = Lasting[bool]("OME regions of interest")
 
@@ -401,6 +444,10 @@ def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = Non
         default = "" if rule.regrid else _ALL_AXES
         if rule.of_grid and reference is not None:
             del result[rule.key]
+        elif grid.starts and rule.per and (picked := _picked(value, rule.per, grid)) is not None:
+            result[rule.key] = picked
+            if not picked:
+                del result[rule.key]
         elif grid.moves(default if rule.along is None else rule.along):
             _drop(result, rule)
         elif rule.regrid:
@@ -413,10 +460,33 @@ def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = Non
                 if not new.value:
                     del result[rule.key]
     result.update((rule.key, value) for rule, value in known(reference or {}) if rule.of_grid)
+    if "time_step" in metadata and grid.taken("T").start:
+        result.setdefault("time_origin", _time_origin(0.0, grid))
     if "exif" in metadata or "xmp" in metadata:
         size = grid.before.get("X", 1), grid.before.get("Y", 1)
         source = metadata.source_grid or SourceGrid(size, np.eye(4))
         result["source_grid"] = source.then(grid.index_map)
+    return result
+
+
+def _picked(entries: list[Any] | None, axes: str, grid: Regrid) -> list[Any] | None:
+    """The entries of a list that a window takes; None if it reaches beyond them."""
+    entries = [] if entries is None else entries
+    if axes == "C" and len(entries) > grid.before.get("C", 1):  # Its samples count as channels.
+        axes = "CS"
+    if any(grid.after.get(axis, 1) > grid.before.get(axis, 1) for axis in axes):
+        return None
+    lengths = [grid.before.get(axis, 1) for axis in axes]
+    numbers = np.arange(math.prod(lengths)).reshape(lengths)[tuple(map(grid.taken, axes))]
+    return [entries[k] for k in numbers.flat if k < len(entries)]
+
+
+def without(metadata: Metadata, keys: Iterable[str]) -> Metadata:
+    """A copy without these fields. The writer's warning names those that were there."""
+    result = Metadata(metadata)
+    for key in keys:
+        if key in result:
+            _drop(result, FIELDS[key])
     return result
 
 

@@ -86,15 +86,27 @@ class Raster:
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
         return self._regridded(data, geometry, np.asarray(index_map), None)
 
+    def _cut(self, data: Array | LazyArray, starts: Mapping[str, int]) -> Self:
+        """A window on this image, which starts at these indices of the axes with these letters."""
+        index_map = np.eye(4)
+        index_map[:3, 3] = [starts.get(axis, 0) for axis in "XYZ"]
+        geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
+        return self._regridded(data, geometry, index_map, None, starts)
+
     def _placed(self, data: Array | LazyArray, reference: Raster) -> Self:
         """This image, resampled onto the grid of ``reference``."""
         return self._regridded(data, reference.geometry, None, reference.metadata)
 
     def _regridded(
-        self, data: Any, geometry: Geometry | None, index_map: Any, reference: Metadata | None
+        self,
+        data: Any,
+        geometry: Geometry | None,
+        index_map: Any,
+        reference: Metadata | None,
+        starts: Mapping[str, int] | None = None,
     ) -> Self:
         result = self._with_data(data)
-        grid = Regrid(self._lengths, result._lengths, index_map)
+        grid = Regrid(self._lengths, result._lengths, index_map, starts=starts)
         metadata = regridded(counted(result.metadata, grid.before), grid, reference)
         return replace(result, geometry=geometry, metadata=metadata)
 
@@ -105,9 +117,12 @@ class Raster:
             result.metadata.pop("bits", None)
         return result
 
-    def _rescaled(self, data: Array | LazyArray, gain: float = 1.0, offset: float = 0.0) -> Self:
-        """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``."""
-        change = Revalue(self.scaling, gain, offset, data.dtype)
+    def _rescaled(self, data: Array | LazyArray, gain: Any = 1.0, offset: Any = 0.0) -> Self:
+        """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``.
+
+        Each is a number, or has one for each channel.
+        """
+        change = Revalue(self.scaling, np.ravel(gain), np.ravel(offset), data.dtype)
         return replace(self, data=data, metadata=revalued(self.metadata, change))
 
     def _noting(self, **fields: Any) -> Self:

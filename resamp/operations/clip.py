@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core import settings
 from resamp.core.arguments import one_of
 from resamp.core.arrays import Array
 from resamp.core.dtypes import convert, full_range, scaled
@@ -23,12 +22,9 @@ from resamp.operations.percentiles import percentiles
 from resamp.operations.saturation import Saturation, may_saturate
 from resamp.plans.clip import ClipPlan
 from resamp.plans.pixelwise import Pixelwise
-from resamp.streaming.stream import load
+from resamp.streaming.summaries import held
 
 Bound = float | None
-
-# Percentiles pass over the data several times; this much is decoded once and kept.
-WORTH_HOLDING = 2**28
 
 
 @dataclass
@@ -85,7 +81,7 @@ class Clip(Operation):
         if image.metadata.get("tiff", {}).get("unlike_scales"):
             warn("the bands differ in scale or offset, so the bounds apply to their stored values")
         if self.percentile is not None:
-            image = image if sketch else _held(image)
+            image = image if sketch else replace(image, data=held(image.data))
             low, high = (0, 1) if sketch else self._percentiles(image, missing, threads)
             steps.append("finding the percentiles (the bounds are this input's)")
         if image._alpha_index is not None:
@@ -103,6 +99,9 @@ class Clip(Operation):
         else:
             result = _converted(image, operation, dtype, missing, is_plain, threads)
         return Job(source, result, operation, tuple(steps))
+
+    def for_labels(self) -> None:
+        return None
 
     def _percentiles(
         self, image: Raster, missing: float | None, threads: int | None
@@ -211,13 +210,6 @@ def _converted(
         gain = (target[1] - target[0]) / (high - low or 1)
         result = image._rescaled(data, gain, target[0] - low * gain)
     return result._noting(nodata=holes.after) if holes else result
-
-
-def _held(image: Raster) -> Raster:
-    limits = settings.current()
-    if limits.max_memory or limits.scheduler or image.data.nbytes > WORTH_HOLDING:
-        return image
-    return replace(image, data=load(image.data))
 
 
 def stored_bounds(image: Raster, low: Bound, high: Bound) -> list[Bound]:

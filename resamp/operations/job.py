@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,8 +114,8 @@ class Cropping(NamedTuple):
 
 class Colouring(NamedTuple):
     color: str
-    # What alpha goes over, in stored units.
-    background: float
+    # The function of pixels, from ``operations.colour``; None for a palette's codes.
+    converter: Any = None
 
     def attributes(self, rank: int) -> dict[str, Any]:
         return {"color": self.color}
@@ -125,8 +126,8 @@ class Extending(NamedTuple):
 
     sizes: Mapping[str, int]
     starts: Mapping[str, int]
-    # The stored value of what is added.
-    fill: float
+    # The stored value of each sample of what is added.
+    pixel: tuple[float, ...]
     like: str | None
 
     def attributes(self, rank: int) -> dict[str, Any]:
@@ -141,6 +142,8 @@ class Normalising(NamedTuple):
     white: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    # Which of "mean" and "std" are this input's own.
+    finds: tuple[str, ...] = ()
 
     def attributes(self, rank: int) -> dict[str, Any]:
         return {"mean": list(self.mean), "std": list(self.std)}
@@ -198,6 +201,12 @@ class Job(NamedTuple):
         return None
 
 
+_OF_VALUES = (
+    *("dtype", "fill", "nodata", "linear_light", "color", "mean", "std"),
+    *("cubic_a", "nearest_mode"),
+)
+
+
 class Operation(ABC):
     """The keywords of an image's method, checked. Call it with an image to get the job."""
 
@@ -211,6 +220,13 @@ class Operation(ABC):
     @abstractmethod
     def __call__(self, image: Raster, threads: int | None = None, sketch: bool = False) -> Job:
         """A ``sketch`` reads no values. Its shape, type and geometry are right, but no more."""
+
+    def for_labels(self) -> Operation | None:
+        """What takes an image's labels to the same grid; None if this moves nothing."""
+        own: Any = self
+        return replace(
+            own, mode="label", **{name: None for name in _OF_VALUES if name in vars(own)}
+        )
 
     def _tidy(self, words: Sequence[str] = (), numbers: Sequence[str] = ()) -> None:
         """Flags' texts as values, in any letter case."""

@@ -32,11 +32,9 @@ def positive(name: str, text: str) -> Fraction:
     return number
 
 
-def length(name: str, text: str) -> int:
+def length(name: str, text: str, hint: str = "; for a factor use `scale`") -> int:
     if not re.fullmatch(r"[+-]?\d{1,30}", text.strip(), re.ASCII):
-        raise ResampError(
-            f"`{name}`: {text!r} is not a whole number of pixels; for a factor use `scale`"
-        )
+        raise ResampError(f"`{name}`: {text!r} is not a whole number of pixels{hint}")
     return int(positive(name, text))
 
 

@@ -4,7 +4,6 @@ Values are mapped to unsigned keys that sort as they do. Each pass counts the ne
 keys that share the wanted value's leading bits, and so settles those bits.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,9 +15,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
-from resamp.core.settings import current
-from resamp.streaming import budget
-from resamp.streaming.stream import blocks, least_memory
+from resamp.streaming.summaries import summaries
 
 PIECE = 1 << 18
 
@@ -80,14 +77,7 @@ class _Histogram:
 
 
 def _count(data: Array | LazyArray, histogram: _Histogram) -> dict[int, Array]:
-    if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
-        from resamp.streaming import cluster
-
-        parts = cluster.summaries(address, data, histogram)
-    else:
-        if isinstance(data, LazyArray) and data.nbytes and budget.explicit() is not None:
-            budget.allowance(least_memory(data, (1,) * data.ndim, 2), later=budget.LATER_STEPS)
-        parts = itertools.starmap(histogram, blocks(data))
+    parts = summaries(data, histogram)
     return dict(
         zip(histogram.prefixes, sum(parts, histogram((), np.empty(0, data.dtype))), strict=True)
     )

@@ -18,6 +18,7 @@ from resamp.operations.nodata import Holes
 from resamp.operations.saturation import Saturation, may_saturate
 from resamp.plans.holes import HolesPlan, LabelHolesPlan
 from resamp.plans.pixelwise import Pixelwise, WrappedPlan
+from resamp.presets.resolve import preset
 
 # What PNG's gAMA says of sRGB, and the numbers of two curves in its cICP chunk.
 SRGB_GAMMA, CICP_LINEAR, CICP_SRGB = 0.45455, 8, 13
@@ -173,7 +174,7 @@ def pixel_encoding(
     if missing is not None and is_missing_outside:
         stored_fill = missing if has_outside else 0.0
     elif has_outside:
-        _warn_of_unfit_fill(fill or 0.0, out_dtype, UNSCALED if decodes else image.scaling)
+        warn_of_unfit_fill(fill or 0.0, out_dtype, UNSCALED if decodes else image.scaling)
 
     def encoded(kernel_in: DType, kernel_out: DType, fill: float, **more: Any) -> PixelEncoding:
         pixels: dict[str, Any] = {"axis": None if alpha is None else axis, "samples": samples}
@@ -196,7 +197,13 @@ def pixel_encoding(
             return keyed(hole, hole if is_missing_outside else label, **packed)
         return encoded(packing.packed, packing.packed, int(label[0]), **packed)
 
-    if alpha is not None and is_straight and like in ("pillow", "pillow12") and not linear_light:
+    if (
+        alpha is not None
+        and is_straight
+        and like
+        and preset(like).premultiplies
+        and not linear_light
+    ):
         if stored == out_dtype == np.uint8 and not stored_fill and not holes:
             steps.append(encodings.PillowPremultiplied(alpha))
             return encoded(stored, stored, 0.0)
@@ -294,7 +301,7 @@ def _gamma(image: Raster) -> float | None:
     return None if abs(metadata.gamma - SRGB_GAMMA) < 0.01 else metadata.gamma
 
 
-def _warn_of_unfit_fill(fill: float, dtype: DType, scaling: tuple[float, float]) -> None:
+def warn_of_unfit_fill(fill: float, dtype: DType, scaling: tuple[float, float]) -> None:
     if dtype.kind not in "iu":
         return
     (slope, intercept), (low, high) = scaling, full_range(dtype)

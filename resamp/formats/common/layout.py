@@ -48,6 +48,13 @@ def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:
             raise ResampError(f"{source} names {letter} twice; only Q may repeat")
 
 
+def parse_layout(layout: object) -> str:
+    """The letters of `to_layout`, of which NCHW is a synonym."""
+    axes = str(layout).strip().upper().translate(_SYNONYMS)
+    check_axes(axes or " ", (1,) * (len(axes) or 1), f"`to_layout={layout!r}`")
+    return axes
+
+
 def with_layout(image: Raster, layout: str) -> Raster:
     """The image with its axes named by the user."""
     axes = layout.strip().upper().translate(_SYNONYMS)

@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array, LazyArray
+from resamp.core.dtypes import allocate
+from resamp.core.framing import overlap
 from resamp.core.plan import Plan, Planned
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Region, extent, whole
 from resamp.plans.pixelwise import Pixelwise
 
 Data = Array | LazyArray
 
 
-class _ViewPlan(Plan):
+class ViewPlan(Plan):
     @abstractmethod
     def view(self, source: Array, region: Region) -> Array:
         """The region, without a copy."""
@@ -28,7 +30,7 @@ class _ViewPlan(Plan):
         return out
 
 
-class TransposePlan(_ViewPlan):
+class TransposePlan(ViewPlan):
     """Puts the axes in another order, then reverses the output axes in ``flips``."""
 
     def __init__(self, data: Data, order: tuple[int, ...], flips: tuple[int, ...]) -> None:
@@ -47,7 +49,7 @@ class TransposePlan(_ViewPlan):
         return np.flip(source.transpose(self.order), self.flips)
 
 
-class ReshapePlan(_ViewPlan):
+class ReshapePlan(ViewPlan):
     """Adds and removes axes of length 1."""
 
     def __init__(self, data: Data, shape: tuple[int, ...]) -> None:
@@ -59,6 +61,59 @@ class ReshapePlan(_ViewPlan):
 
     def view(self, source: Array, region: Region) -> Array:
         return source.reshape(extent(region))
+
+
+class CropPlan(ViewPlan):
+    def __init__(self, data: Data, region: Region) -> None:
+        self.in_shape, self.out_shape, self.out_dtype = data.shape, extent(region), data.dtype
+        self.region = region
+
+    def source_region(self, region: Region) -> Region:
+        pairs = zip(region, self.region, strict=True)
+        return tuple(slice(part.start + own.start, part.stop + own.start) for part, own in pairs)
+
+    def view(self, source: Array, region: Region) -> Array:
+        return source
+
+
+class PadPlan(Plan):
+    """A region that reaches beyond the data. ``fill`` broadcasts against them."""
+
+    def __init__(self, data: Data, region: Region, fill: Array) -> None:
+        self.in_shape, self.out_shape, self.out_dtype = data.shape, extent(region), data.dtype
+        self.starts, self.fill = [part.start for part in region], fill
+
+    def source_region(self, region: Region) -> Region:
+        """Never empty, which not every reader could take: the nearest edge, for padding alone."""
+        lows = (part.start + start for part, start in zip(region, self.starts, strict=True))
+        spans = zip(lows, extent(region), self.in_shape, strict=True)
+        return tuple(slice(min(max(low, 0), n - 1), max(min(low + m, n), 1)) for low, m, n in spans)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        out = allocate(extent(region), self.out_dtype) if out is None else out
+        fill, inner = np.broadcast_to(self.fill, self.out_shape)[region], list(whole(out.shape))
+        for axis, (part, start) in enumerate(zip(region, self.starts, strict=True)):
+            _, kept = overlap(part.start + start, out.shape[axis], self.in_shape[axis])
+            if kept.start >= kept.stop:
+                out[...] = fill
+                return out
+            for inner[axis] in (slice(0, kept.start), slice(kept.stop, None)):
+                out[tuple(inner)] = fill[tuple(inner)]
+            inner[axis] = kept
+        out[tuple(inner)] = source
+        return out
+
+
+def window(data: Data, region: Region, fill: Array | None = None) -> Data:
+    """A region of the data, which with a ``fill`` may reach beyond them."""
+    pairs = zip(region, data.shape, strict=True)
+    if fill is not None and any(part.start < 0 or part.stop > n for part, n in pairs):
+        return Planned(data, PadPlan(data, region, fill))
+    if region == whole(data.shape):
+        return data
+    return Planned(data, CropPlan(data, region)) if isinstance(data, LazyArray) else data[region]
 
 
 def transposed(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> Data:

@@ -1,0 +1,143 @@
+"""The last step of a job: normalising each channel, and putting the axes in their order."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.core.plan import Plan
+from resamp.core.regions import Region, extent
+from resamp.kernels import cpu
+from resamp.kernels.records import address
+from resamp.kernels.store_records import StoreJob
+from resamp.runtime.cache import kernel
+from resamp.runtime.launch import Launch
+
+MOST_IN_A_GROUP = 4
+
+
+class Store:
+    """out = (source ÷ white − mean) ÷ std, with a mean and a std for each channel; else a copy."""
+
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        out_dtype: DTypeLike,
+        white: float = 1.0,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> None:
+        self.dtype, self.out_dtype = np.dtype(dtype), np.dtype(out_dtype)
+        self.white, self.mean, self.std = white, mean, std
+        if self.mean is not None:
+            element = np.dtype(np.uint8) if self.dtype.kind == "b" else self.dtype
+            real = dtypes.real_for(element, self.out_dtype)
+            self._types = element.name, self.out_dtype.name, real
+        else:
+            self._types = (bits := f"uint{8 * self.dtype.itemsize}"), bits, ""
+        self._tables: dict[tuple[int, ...], Array] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.dtype, self.out_dtype, self.white, self.mean, self.std)
+
+    def __call__(
+        self, source: Array, out: Array, axis: int | None, first: int = 0, threads: int | None = 1
+    ) -> None:
+        """The arrays have one shape, and any strides. ``axis`` has the channels from ``first``."""
+        assert source.shape == out.shape  # the kernel trusts these
+        assert source.dtype == self.dtype and out.dtype == self.out_dtype
+        layout = source.shape, source.strides, out.strides, axis
+        launch, group, lanes, outer = _launch(cpu.target(), self._types, *layout)
+        if launch is None or self.dtype.hasobject:
+            out[...] = source
+            return
+        numbers = 0
+        if self.mean is not None:
+            count = 1 if axis is None else source.shape[axis]
+            assert first + count <= len(self.mean)
+            numbers = address(self._table(first, count, group, lanes))
+        for index in _indices(source.shape, outer) if outer else (...,):
+            launch(source[index], out[index], threads, numbers)
+
+    def _table(self, first: int, count: int, group: int, lanes: int) -> Array:
+        if (table := self._tables.get(key := (first, count, group, lanes))) is None:
+            rows = np.array(
+                [[self.white] * len(self.mean or ()), self.mean, self.std], self._types[2]
+            )
+            groups = rows[:, first : first + count].reshape(3, -1, 1, group)
+            table = self._tables.setdefault(key, groups.repeat(lanes, axis=2))
+        return table
+
+
+def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Any:
+    for numbers in np.ndindex(*(shape[axis] for axis in outer)):
+        picked = dict(zip(outer, numbers, strict=True))
+        yield tuple(picked.get(axis, slice(None)) for axis in range(len(shape)))
+
+
+@functools.lru_cache(64)
+def _launch(
+    target: cpu.Target,
+    types: tuple[str, str, str],
+    shape: tuple[int, ...],
+    source: tuple[int, ...],
+    out: tuple[int, ...],
+    axis: int | None,
+) -> tuple[Launch | None, int, int, tuple[int, ...]]:
+    """With the channels and the pixels in a vector, and the axes that the caller goes through.
+
+    There is no launch for a copy that NumPy makes as well.
+    """
+    others = [k for k, length in enumerate(shape) if k != axis and length != 1]
+    row, pixel = [None, None, *others][-2:]
+    height, width, channels = (1 if k is None else shape[k] for k in (row, pixel, axis))
+    taken, made = (
+        [0 if k is None else own[k] for k in (row, pixel, axis)] for own in (source, out)
+    )
+    size, out_size = (int(name.lstrip("abfilnotu")) // 8 for name in types[:2])
+    is_interleaved = 1 < channels <= MOST_IN_A_GROUP and taken[1:] == [channels * size, size]
+    deals = is_interleaved and made[1] == out_size
+    keeps_order = is_interleaved and made[1:] == [channels * out_size, out_size]
+    if not (types[2] or (deals and size in (1, 2, 4, 8))) or 0 in shape:
+        return None, 1, 1, ()
+    group, lanes = channels if deals or keeps_order else 1, target.lanes(types[2] or "float32")
+    in_vectors = width >= lanes and (group > 1 or (taken[1], made[1]) == (size, out_size))
+    job = StoreJob(width, channels, in_vectors, *taken, *made)
+    cost = math.prod((height, width, channels)) * (1 if in_vectors else 8)
+    launch = Launch(kernel("store.rows", *types, group, deals), job, height, cost)
+    return launch, group, lanes, tuple(others[:-2])
+
+
+class StorePlan(Plan):
+    """``order`` has the input's axis for each of the output's, or None for a new one.
+
+    New axes, and those that are left out, have length 1.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], store: Store, axis: int | None, order: Sequence[int | None]
+    ) -> None:
+        self.in_shape, self.store, self.axis, self.order = shape, store, axis, tuple(order)
+        self.out_shape = tuple(1 if k is None else shape[k] for k in order)
+        self.out_dtype, self.keeps_order = store.out_dtype, self.order == tuple(range(len(shape)))
+
+    def source_region(self, region: Region) -> Region:
+        parts = dict(zip(self.order, region, strict=True))
+        return tuple(parts.get(axis, slice(0, 1)) for axis in range(len(self.in_shape)))
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        out = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
+        strides = dict(zip(self.order, out.strides, strict=True))
+        as_source = np.lib.stride_tricks.as_strided(
+            out, source.shape, [strides.get(axis, 0) for axis in range(source.ndim)]
+        )
+        first = 0 if self.axis is None else self.source_region(region)[self.axis].start
+        self.store(source, as_source, self.axis, first, threads)
+        return out
