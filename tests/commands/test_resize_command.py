@@ -218,7 +218,7 @@ def test_dry_run_prints_the_attributes_and_writes_nothing(shell, tmp_path):
         ("--scale 2 --fill 3", "--fill"),
         ("--scale 2 --roi 0,0,1,1 --coord half_pixel", "--roi"),
         ("--scale 2 --roi 0,1", "y0,x0,y1,x1"),
-        ("--scale 2 --mode lanczos", "lanczos"),
+        ("--scale 2 --mode gaussian", "gaussian"),
         ("--scale 2 --quality 80", "--quality"),
         ("--scale 2 --dtype float32", "PNG"),
         ("--scale 2 --emit-onnx photo.png -f", "--emit-onnx"),
