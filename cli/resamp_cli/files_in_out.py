@@ -25,7 +25,12 @@ shared_options = options.together(
         "DIR",
         "Take every file named as an input, and write each result here under the same name.",
     ),
-    options.value("--format", "SUFFIX", "With --out-dir: the outputs' suffix."),
+    options.switch(
+        "-R --recursive", "With --out-dir: take every image under a folder, and mirror its tree."
+    ),
+    options.value(
+        "--format", "SUFFIX", "The outputs' suffix, with --out-dir or with - for standard output."
+    ),
     options.switch("--skip-existing", "With --out-dir: leave finished outputs alone."),
     options.path("--emit-onnx", "FILE", "Also write the operation as an ONNX model."),
     options.value(
@@ -82,10 +87,10 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
         click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
     if "out_dir" in flags:
         flags[method] = keywords
-        with console.progress(f"{label} {len(paths)} files"):
-            batch = resamp.batch(paths, **flags)
+        with console.progress(label if flags["recursive"] else f"{label} {len(paths)} files"):
+            batch = resamp.batch(map(options.piped, paths), **flags)
         return show_batch(batch, flags["out_dir"], flags["dry_run"], as_json)
-    for name in ("format", "skip_existing"):
+    for name in ("recursive", "skip_existing"):
         if flags.pop(name, None):
             raise click.UsageError(
                 console.as_flags(f"`{name}` does not apply to one OUT: it needs `out_dir`")
@@ -94,9 +99,12 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
         count = "only one file is" if len(paths) == 1 else f"{len(paths)} files are"
         raise click.UsageError(f"{count} named: give IN and OUT, or any inputs and --out-dir DIR")
     reading = {n: flags.pop(n) for n in inspect.signature(resamp.open).parameters if n in flags}
+    if paths[1] == "-" and as_json and not flags["dry_run"]:
+        raise click.UsageError("--json and the image cannot share standard output: name an OUT")
+    source, target = options.piped(paths[0]), options.piped(paths[1], "stdout")
     with console.progress(label):
-        image = getattr(resamp.open(paths[0], **reading), method)(**keywords)
-        written = image.write(paths[1], **flags)
+        image = getattr(resamp.open(source, **reading), method)(**keywords)
+        written = image.write(target, **flags)
     if as_json:
         console.show_json(written)
     elif flags["dry_run"]:

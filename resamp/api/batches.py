@@ -17,7 +17,7 @@ from resamp.formats.common.folders import local_path
 from resamp.formats.common.registry import READING, split_suffix, suffix_for
 from resamp.formats.common.sources import is_path, name_of
 from resamp.operations.clip import Clip
-from resamp.operations.resize import Resize
+from resamp.operations.resize import Convert, Resize
 from resamp.operations.warp import Warp
 from resamp.runtime.threads import checked_threads, default_threads, for_each, start_thread
 from resamp.streaming import machine
@@ -42,6 +42,7 @@ def batch(
     resize: Mapping[str, Any] | None = None,
     warp: Mapping[str, Any] | None = None,
     clip: Mapping[str, Any] | None = None,
+    convert: Mapping[str, Any] | None = None,
     recursive: bool = False,
     format: str | None = None,
     skip_existing: bool = False,
@@ -52,11 +53,11 @@ def batch(
 ) -> Batch:
     """As a command with ``--out-dir``: many files, side by side. A bad one does not stop the rest.
 
-    One of ``resize``, ``warp`` and ``clip`` has the keywords of that method of ``Image``. The
-    further keywords are those of ``open`` and ``Image.write``. With ``recursive``, a folder
-    stands for the images under it, whose tree is mirrored; of several, each keeps its name.
+    One of ``resize``, ``warp``, ``clip`` and ``convert`` has the keywords of that method of
+    ``Image``. The further keywords are those of ``open`` and ``Image.write``. With ``recursive``, a
+    folder stands for the images under it, whose tree is mirrored; of several, each keeps its name.
     """
-    ways: dict[str, Any] = {"resize": resize, "warp": warp, "clip": clip}
+    ways: dict[str, Any] = {"resize": resize, "warp": warp, "clip": clip, "convert": convert}
     way = one_of(ways, "what to do")
     if keywords.get("emit_onnx") is not None:
         raise ResampError("`emit_onnx` writes one model, for one input: it excludes `out_dir`")
@@ -76,7 +77,9 @@ def batch(
             return result.write(out, overwrite=overwrite, **keywords)
 
     with settings.using(max_memory=max_memory, threads=checked_threads(threads)):
-        operation = {"resize": Resize, "warp": Warp, "clip": Clip}[way](**ways[way])
+        operation = {"resize": Resize, "warp": Warp, "clip": Clip, "convert": Convert}[way](
+            **ways[way]
+        )
         return for_files(
             carry_out,
             sources,

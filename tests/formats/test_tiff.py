@@ -199,7 +199,7 @@ def test_several_series_need_a_choice(noise):
     with tifffile.TiffWriter("in.ome.tif") as writer:
         for name, values in zip(("left", "right"), arrays, strict=True):
             writer.write(values, photometric="minisblack", metadata={"Name": name})
-    with pytest.raises(ResampError, match=r"0: 'left' 8×8, 1: 'right' 3×12×10.*`series=N`"):
+    with pytest.raises(ResampError, match=r"0: 'left' 8×8; 1: 'right' 3×12×10.*`series=N`"):
         resamp.read("in.ome.tif")
     for choice in (1, "1", "right"):
         image = resamp.read("in.ome.tif", series=choice)

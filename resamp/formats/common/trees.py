@@ -12,8 +12,13 @@ from resamp.formats.common.registry import every_format
 
 def is_tree(path: str) -> bool:
     """Whether it is a folder, and not itself one image, as a Zarr store or a DICOM series is."""
+    from resamp.formats import dicom
+
     with reading(path):
-        return os.path.isdir(path) and not any(f.recognises(path, b"") for f in every_format())
+        if not os.path.isdir(path) or dicom.is_series_folder(path):
+            return False
+        # DICOM also takes a whole disc, whose series are better kept apart.
+        return not any(f.recognises(path, b"") for f in every_format() if f is not dicom.FORMAT)
 
 
 def _has_header(name: str, names: set[str]) -> bool:
