@@ -24,6 +24,19 @@ def is_number(dtype: DType) -> bool:
     return dtype.name in _SINGLE + _DOUBLE
 
 
+def is_float(dtype: DType) -> bool:
+    """bfloat16 too, which NumPy does not count."""
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def float_limits(dtype: DType) -> tuple[float, float, float]:
+    """The step from 1 to the next number, the least normal number, and the largest."""
+    if dtype.name == "bfloat16":
+        return 2.0**-7, 2.0**-126, 2.0**128 - 2.0**120
+    limits = np.finfo(dtype)
+    return float(limits.eps), float(limits.tiny), float(limits.max)
+
+
 def require_number(dtype: DType, mode: str) -> None:
     if not is_number(dtype) and not (mode == "label" and dtype.kind == "b"):
         raise ResampError(

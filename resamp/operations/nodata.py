@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.dtypes import DType, convert, full_range
+from resamp.core.dtypes import DType, convert, float_limits, full_range, is_float
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.operations.numbers import pixel_value
@@ -25,7 +25,7 @@ def holds(dtype: DType, value: float) -> bool:
     if dtype.kind in "iu":
         low, high = full_range(dtype)
         return low <= value <= high and value == int(value)
-    return dtype.kind == "f" and (not math.isfinite(value) or math.isfinite(convert(value, dtype)))
+    return is_float(dtype) and (not math.isfinite(value) or math.isfinite(convert(value, dtype)))
 
 
 def missing_value(image: Raster, given: Any) -> float | None:
@@ -45,9 +45,9 @@ def missing_value(image: Raster, given: Any) -> float | None:
 
 def carried(value: float, dtype: DType) -> float:
     """The no-data value in another type: itself, or else an end of the type's range."""
-    if dtype.kind == "f" and not holds(dtype, value):
-        value = math.copysign(np.finfo(dtype).max, value)
-    elif dtype.kind != "f" and value != value:
+    if is_float(dtype) and not holds(dtype, value):
+        value = math.copysign(float_limits(dtype)[2], value)
+    elif not is_float(dtype) and value != value:
         value = full_range(dtype)[dtype.kind == "u"]
     return np.array(value, dtype).item() if holds(dtype, value) else convert(value, dtype).item()
 
@@ -65,7 +65,7 @@ class Holes:
 
     def found(self, stored: Array) -> Array:
         missing = stored == stored.dtype.type(self.before)
-        if stored.dtype.kind == "f":
+        if is_float(stored.dtype):
             missing |= np.isnan(stored)
         if self.alpha is not None:
             missing[..., self.alpha] = True
@@ -80,11 +80,12 @@ class Holes:
             clashes[..., self.alpha] = False
         if clashes.any():
             step: float = 1
-            if dtype.kind == "f":  # GDAL takes floats within a few steps for equal
-                step = max(8 * float(np.finfo(dtype).eps) * abs(value), float(np.finfo(dtype).tiny))
+            if is_float(dtype):  # GDAL takes floats within a few steps for equal
+                epsilon, tiny, largest = float_limits(dtype)
+                step = max(8 * epsilon * abs(value), tiny)
             below, above = value - step, value + step
             if not math.isfinite(value):
-                below = above = math.copysign(np.finfo(dtype).max, value)
+                below = above = math.copysign(largest, value)
             sides = [side for side in (below, above) if holds(dtype, side)]
             low, high = np.array([sides[0], sides[-1]], dtype)
             result = np.where(clashes, np.where(unrounded < value, low, high), result)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.dtypes import DType, convert, full_range
+from resamp.core.dtypes import DType, convert, full_range, is_number
 from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS
 from resamp.core.plan import Plan, Planned
@@ -158,7 +158,7 @@ def pixel_encoding(
     decodes = dtype is not None and image.scaling != UNSCALED
     if decodes:
         steps.append(encodings.RealUnits(image.scaling))
-    working = np.result_type(stored, np.float32) if stored.kind in "iuf" else stored
+    working = np.result_type(stored, np.float32) if is_number(stored) else stored
     watches = may_saturate(np.dtype(float) if decodes else stored, out_dtype)
 
     axis = image.axes.index("S") if "S" in image.axes and keeps_pixels else None
