@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import click
 
 import resamp
-from resamp_cli import console
+from resamp_cli import console, sections
 from resamp_cli.overview import COMMANDS, HELP, HELP_FLAGS
 
 FAILED = 2
@@ -29,7 +29,10 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return importlib.import_module(f"resamp_cli.{cmd_name}").command
+        command = importlib.import_module(f"resamp_cli.{cmd_name}").command
+        if command.params:
+            command.format_options = sections.write
+        return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
