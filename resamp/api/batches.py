@@ -16,9 +16,8 @@ from resamp.formats.common import trees
 from resamp.formats.common.folders import local_path
 from resamp.formats.common.registry import READING, split_suffix, suffix_for
 from resamp.formats.common.sources import is_path, name_of
-from resamp.operations.clip import Clip
+from resamp.operations.job import Operation
 from resamp.operations.resize import Convert, Resize
-from resamp.operations.warp import Warp
 from resamp.runtime.threads import checked_threads, default_threads, for_each, start_thread
 from resamp.streaming import machine
 
@@ -77,9 +76,7 @@ def batch(
             return result.write(out, overwrite=overwrite, **keywords)
 
     with settings.using(max_memory=max_memory, threads=checked_threads(threads)):
-        operation = {"resize": Resize, "warp": Warp, "clip": Clip, "convert": Convert}[way](
-            **ways[way]
-        )
+        operation = _kind_of(way)(**ways[way])
         return for_files(
             carry_out,
             sources,
@@ -91,6 +88,18 @@ def batch(
             threads=threads,
             is_serial=is_serial,
         )
+
+
+def _kind_of(way: str) -> Callable[..., Operation]:
+    if way == "warp":
+        from resamp.operations.warp import Warp
+
+        return Warp
+    if way == "clip":
+        from resamp.operations.clip import Clip
+
+        return Clip
+    return Resize if way == "resize" else Convert
 
 
 def _most_workers(threads: int | None) -> int:

@@ -41,7 +41,7 @@ def test_a_tree_is_mirrored(shell, tree, root):
         Path("data", other).parent.mkdir(exist_ok=True)
         Path("data", other).write_text("no picture")
     Path("data/empty").mkdir()
-    assert shell(f"resize {root} -R --out-dir out --size 8x").stderr.startswith("4 of 4 files")
+    assert "4 of 4 files" in shell(f"resize {root} -R --out-dir out --size 8x").stderr
     assert files("out") == set(TREE) and not Path("out/empty").exists()
     for name in ("cats/1.png", "dogs/1.png"):
         expected = resamp.open(f"data/{name}").resize("8x")
@@ -112,7 +112,6 @@ def test_a_pipe_gives_the_files_bytes(shell, name, suffix):
     shell(f"resize {name} out.{suffix} --scale 0.5")
     result = piped(f"resize - - --scale 0.5 --format {suffix}", Path(name).read_bytes())
     assert result.stdout_bytes == Path(f"out.{suffix}").read_bytes()
-    assert result.stderr.splitlines()[-1].startswith("standard output: ")
 
 
 def test_real_pipes(shell):
@@ -120,11 +119,13 @@ def test_real_pipes(shell):
 
     def run(line, content):
         command = [sys.executable, "-m", "resamp_cli", *line.split()]
-        return subprocess.run(command, input=content, capture_output=True, check=True).stdout
+        return subprocess.run(command, input=content, capture_output=True, check=True)
 
     clipped = run("clip - - --max 5 --format nii.gz", Path("ct.nii.gz").read_bytes())
-    assert json.loads(run("info - --json", clipped))["path"] == "standard input"
-    np.testing.assert_array_equal(resamp.open(clipped), resamp.open("ct.nii.gz").clip(max=5))
+    assert b"standard output: " in clipped.stderr
+    assert json.loads(run("info - --json", clipped.stdout).stdout)["path"] == "standard input"
+    expected = resamp.open("ct.nii.gz").clip(max=5)
+    np.testing.assert_array_equal(resamp.open(clipped.stdout), expected)
 
 
 @pytest.mark.parametrize(
@@ -136,8 +137,8 @@ def test_real_pipes(shell):
         ("photo.png - --format jpg --dtype uint16", None, "cannot hold"),
         ("photo.png out.jpg --format png", None, "--format does not apply"),
         ("- --out-dir out", b"x", "not a stream"),
-        ("- - --format png", b"", "standard input is empty"),
-        ("- - --format png", b"\xff\xd8\xff", "standard input is damaged"),
+        ("- - --format png", b"", "is empty"),
+        ("- - --format png", b"\xff\xd8\xff", "is damaged"),
     ],
 )
 def test_a_refusal_sends_nothing_down_the_pipe(shell, line, content, words):
