@@ -160,9 +160,18 @@ class Resize(Preparation):
             and len(moved) > 1,
         )
         coded_spec = _for_shape(spec, image.shape, values.kernel_shape)
-        data = _resized(source.image.data, coded_spec, values, threads)
+        data, names, draft = source.image.data, values.names, None
+        if self.draft:
+            from resamp.operations.draft import drafted
+
+            draft = drafted(data, coded_spec, values)
+        if draft:
+            data = _resized(draft.data, draft.spec, draft.values, threads, draft.maps)
+            names = (draft.name, *names)
+        else:
+            data = _resized(data, coded_spec, values, threads)
         made = source.image.resampled(data, index_map(image.axes, maps, exact_steps))
-        made, names = values.labelled(made), values.names
+        made = values.labelled(made)
         if is_clamped(spec):
             names += ("clamping to the input's range",)
             made = made if sketch else clamped(made, source.image, spec, source.missing, threads)

@@ -14,13 +14,14 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native
 from resamp.core.errors import ResampError, warn
-from resamp.core.levels import levels_of, offering
+from resamp.core.levels import offering
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.formats.common import views
 from resamp.formats.common.folders import without_file_scheme
 from resamp.formats.common.layout import check_axes, guess_axes, with_layout
+from resamp.formats.common.reductions import reductions
 from resamp.formats.common.registry import open_image
 from resamp.formats.common.series import SeveralSeries
 from resamp.streaming.disk import scratch_folder
@@ -67,7 +68,7 @@ def open_source(source: Any, **reading: Any) -> Raster:
     # Not `full.level`: a circle of references would put off the removal of the copy.
     levels = (
         level._replace(open=partial(_FromCopy(image.data, copy, reading).level, number))
-        for number, level in enumerate(levels_of(image.data))
+        for number, level in enumerate(reductions(image.data))
     )
     return offering(replace(image, data=full), levels)
 
@@ -162,7 +163,7 @@ class _FromCopy(Planned):
         self.copy, self.reading, self.number = copy, reading, number
 
     def level(self, number: int) -> LazyArray:
-        return _FromCopy(levels_of(self.source)[number].open(), self.copy, self.reading, number)
+        return _FromCopy(reductions(self.source)[number].open(), self.copy, self.reading, number)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with open(self.copy.path, "rb") as file:
@@ -171,4 +172,4 @@ class _FromCopy(Planned):
 
 def _reopened(content: bytes, reading: dict[str, Any], number: int | None = None) -> views.Data:
     data = open_source(content, **reading).data
-    return data if number is None else levels_of(data)[number].open()
+    return data if number is None else reductions(data)[number].open()

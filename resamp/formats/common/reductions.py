@@ -1,0 +1,66 @@
+"""A file's levels, seen through the turns, crops and conversions that have been put on it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from resamp.core.levels import Level, levels_of
+from resamp.core.plan import Plan, Planned
+from resamp.core.regions import extent
+from resamp.formats.common import views
+from resamp.plans.pixelwise import PixelwisePlan
+
+
+def reductions(data: views.Data) -> list[Level]:
+    """Reduced versions of these very values, the largest first."""
+    if levels_of(data) or not isinstance(data, Planned):
+        return levels_of(data)
+    seen = (_through(data.plan, level) for level in reductions(data.source))
+    return [level for level in seen if level and all(level.shape)]
+
+
+def _through(plan: Plan, level: Level) -> Level | None:
+    axes = list(zip(level.shape, level.steps, level.firsts, strict=True))
+    view: Callable[[views.Data], views.Data]
+    if isinstance(plan, views.TransposePlan):
+        axes = [axes[k] for k in plan.order]
+        for k in plan.flips:
+            length, step, first = axes[k]
+            axes[k] = length, step, plan.out_shape[k] - 1 - (first + (length - 1) * step)
+        view = partial(views.transposed, order=plan.order, flips=plan.flips)
+    elif isinstance(plan, views.ReshapePlan):
+        if any(axis[:2] != (1, 1) for axis, n in zip(axes, plan.in_shape, strict=True) if n == 1):
+            return None
+        long = (axis for axis, n in zip(axes, plan.in_shape, strict=True) if n != 1)
+        axes = [(1, 1, 0) if n == 1 else next(long) for n in plan.out_shape]
+        view = partial(views.reshaped, shape=[length for length, _, _ in axes])
+    elif isinstance(plan, PixelwisePlan):
+        shape = plan.change.shape(level.shape)
+        axes = [(length, *axis[1:]) for length, axis in zip(shape, axes, strict=True)]
+        view = plan.change.of
+    elif isinstance(plan, views.CropPlan):
+        parts = plan.region
+        region = tuple(_covering(part, *axis) for part, axis in zip(parts, axes, strict=True))
+        axes = [
+            (length, step, first + own.start * step - part.start)
+            for length, (_, step, first), own, part in zip(
+                extent(region), axes, region, parts, strict=True
+            )
+        ]
+        view = partial(views.window, region=region)
+    else:
+        return None
+    shape, steps, firsts = zip(*axes, strict=True)
+    return Level(shape, partial(_opened, view, level.open), steps, firsts, level.is_stored)
+
+
+def _covering(part: slice, length: int, step: float, first: float) -> slice:
+    """The level's pixels that overlap this span of full-size ones."""
+    low, high = (round((end - 0.5 - first) / step + 0.5, 6) for end in (part.start, part.stop))
+    return slice(min(max(math.floor(low), 0), length), min(max(math.ceil(high), 0), length))
+
+
+def _opened(
+    view: Callable[[views.Data], views.Data], source: Callable[[], views.Data]
+) -> views.Data:
+    return view(source())
