@@ -1,79 +1,19 @@
 """From a kernel's Python source to object code that runs without Numba."""
 
-import contextlib
-import functools
-import gc
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba import types
-from numba.core import compiler, typed_passes, untyped_passes
-from numba.core.codegen import JITCodeLibrary
+from numba import njit, types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import PassManager
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import PointerType, RecordType
-
-
-class _Unoptimised(JITCodeLibrary):
-    """Keeps Numba's IR as it is. It is optimised once, whole, for the target and not the host."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _Lean(compiler.CompilerBase):
-    """Only the passes that kernels need: they have no closures, arrays or exceptions."""
-
-    def define_pipelines(self) -> list[Any]:
-        passes = PassManager("kernel")
-        for each in (
-            untyped_passes.TranslateByteCode,
-            untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
-            untyped_passes.ReconstructSSA,
-            typed_passes.NopythonTypeInference,
-            typed_passes.PreLowerStripPhis,
-            typed_passes.IRLegalization,
-            typed_passes.AnnotateTypes,
-            typed_passes.NativeLowering,
-            typed_passes.NoPythonBackend,
-        ):
-            passes.add_pass(each)
-        passes.finalize()
-        return [passes]
-
-
-@contextlib.contextmanager
-def _quickly() -> Iterator[None]:
-    """Spare Numba the work that it would repeat: typing one operator on the same types again,
-    and collecting garbage."""
-    typing = cpu_target.typing_context
-    resolve, collects = typing.resolve_function_type, gc.isenabled()
-    remembered = functools.cache(lambda function, kinds: resolve(function, kinds, {}))
-    typing.resolve_function_type = lambda function, kinds, named: (
-        resolve(function, kinds, named) if named else remembered(function, tuple(kinds))
-    )
-    gc.disable()
-    try:
-        yield
-    finally:
-        del typing.resolve_function_type
-        if collects:
-            gc.enable()
 
 
 def _extreme(sign: str) -> Any:
@@ -100,22 +40,26 @@ def _extreme(sign: str) -> Any:
 _BUILTINS = {"min": _extreme("<"), "max": _extreme(">")}
 
 
+def _plainly(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool) -> Any:
+    dispatcher = njit(kinds, error_model="numpy", boundscheck=False, forceinline=inlined)(function)
+    return dispatcher.overloads[kinds]
+
+
+_lowering: ContextVar[Callable[..., Any]] = ContextVar("lowering", default=_plainly)
+
+
 def _lower(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool = True) -> Any:
     names = function.__globals__ | _BUILTINS
     function = FunctionType(function.__code__, names, closure=function.__closure__)
-    flags: Any = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.no_rewrites, flags.forceinline = True, inlined
-    flags.nrt = flags.boundscheck = False
-    flags.error_model = "numpy"
-    target = cpu_target.target_context
-    library = _Unoptimised(target.codegen(), function.__name__)
-    typing = cpu_target.typing_context
-    result = compiler.compile_extra(
-        typing, target, function, kinds, None, flags, {}, library, _Lean
-    )
-    library._ensure_finalized()
-    return result
+    return _lowering.get()(function, kinds, inlined)
+
+
+def _lower_leanly(outer: "Entry") -> Any:
+    from resamp.kernels import lean
+
+    _lowering.set(lean.lower)
+    with lean.quickly():
+        return _lower(outer.function, outer.kinds)
 
 
 def step(function: Callable[..., Any], inlined: bool = True) -> Any:
@@ -174,20 +118,22 @@ def optimised_module(name: str, options: tuple[Any, ...], target: Target, symbol
     module_name, factory = name.split(".")
     kernel = getattr(importlib.import_module(f"resamp.kernels.{module_name}"), factory)
     outer: Entry = kernel(target, *options)
-    with _quickly():
+    try:
+        result = copy_context().run(_lower_leanly, outer)
+    except Exception:  # Numba's internals have moved; a fault of the kernel's own recurs here
         result = _lower(outer.function, outer.kinds)
     module = llvm.parse_assembly(result.library.get_llvm_str())
     inner = result.fndesc.llvm_func_name
-    arguments = ", ".join(
-        f"{'i64' if kind == types.int64 else 'ptr'} %a{k}" for k, kind in enumerate(outer.kinds)
-    )
     # Numba's own convention returns a status, and the result and any exception through pointers.
+    value, exception, *kinds = (each.type for each in module.get_function(inner).arguments)
+    arguments = ", ".join(f"{kind} %a{k}" for k, kind in enumerate(kinds))
     wrapper = llvm.parse_assembly(f"""
-        declare i32 @"{inner}"(ptr, ptr, {arguments})
+        declare i32 @"{inner}"({value}, {exception}, {arguments})
         define void @"{symbol}"({arguments}) #0 {{
-            %result = alloca ptr
-            %exception = alloca ptr
-            call i32 @"{inner}"(ptr %result, ptr %exception, {arguments})
+            %room = alloca i64
+            %value = bitcast i64* %room to {value}
+            %exception = bitcast i64* %room to {exception}
+            call i32 @"{inner}"({value} %value, {exception} %exception, {arguments})
             ret void
         }}
         attributes #0 = {{ nounwind "no-builtins" "prefer-vector-width"="512" }}

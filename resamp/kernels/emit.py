@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
+from llvmlite.binding import llvm_version_info
 from numba.core import cgutils
 
 from resamp.kernels.datatypes import F32, I16, I32, is_real, storage
@@ -104,16 +105,23 @@ def saturated(builder: Builder, value: Value, low: int, high: int) -> Value:
     return lanewise(builder, "smin", value, constant(value, high))
 
 
+def nearest_words(builder: Builder, value: Value) -> Value:
+    """float32 within the range of int32, rounded half to even."""
+    words = like(value, I32)
+    if llvm_version_info[0] < 20:  # which has no lrint of vectors
+        return builder.fptosi(lanewise(builder, "rint", value), words)
+    # The fence keeps LLVM from folding a load into SSE's conversion, which needs it aligned.
+    value = lanewise(builder, "arithmetic.fence", value)
+    return call(builder, f"llvm.lrint.{suffix(words)}.{suffix(value.type)}", words, value)
+
+
 def _round_to_integer(builder: Builder, value: Value, source: str, target: str) -> Value:
     kind = like(value, storage(target))
     bits, signed = kind.element.width, target.startswith("int")
     low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
     if source == "float32" and bits < 32:
         # Saturating after the conversion becomes the CPU's packing instructions.
-        # The fence keeps LLVM from folding a load into SSE's conversion, which needs it aligned.
-        words, value = like(value, I32), lanewise(builder, "arithmetic.fence", value)
-        value = call(builder, f"llvm.lrint.{suffix(words)}.{suffix(value.type)}", words, value)
-        return builder.trunc(saturated(builder, value, low, high), kind)
+        return builder.trunc(saturated(builder, nearest_words(builder, value), low, high), kind)
     value = lanewise(builder, "rint", value)
     if bits == 64:
         name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{suffix(kind)}.{suffix(value.type)}"

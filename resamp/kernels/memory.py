@@ -135,7 +135,7 @@ def prefetch(pointer: PointerType) -> Typed:
 
     def emitter(builder: Any, address: Any) -> None:
         address = builder.bitcast(address, I8.as_pointer())
-        emit.call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+        emit.call(builder, "llvm.prefetch", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
     return types.none, emitter
 

@@ -1,6 +1,7 @@
 """The cache of compiled kernels, through real processes."""
 
 import ctypes
+import functools
 import os
 import platform
 import shutil
@@ -72,6 +73,31 @@ def test_an_edited_kernel_is_compiled_again(warm, tmp_path):
     with open(copy / "kernels" / "vector.py", "a") as callee:
         callee.write("# edited\n")
     assert run(warm, cwd=tmp_path) == COMPILED
+
+
+def test_plain_njit_serves_when_numbas_internals_have_moved(tmp_path):
+    job = (
+        "import sys, numpy, resamp\n"
+        "sys.modules['resamp.kernels.lean'] = None\n"
+        "print(resamp.resize(numpy.uint8([0, 30, 90]), sizes=[5], mode='nearest').tolist())"
+    )
+    environment = os.environ | {"RESAMP_CACHE_DIR": str(tmp_path)}
+    said = subprocess.check_output([sys.executable, "-c", job], env=environment, text=True)
+    assert said == "[0, 0, 30, 90, 90]\n"
+
+
+def test_llvms_loader_does_whole_jobs_where_ours_cannot():
+    job = (
+        "import sys, numpy, resamp\n"
+        "from resamp.runtime import loader\n"
+        "if sys.argv[1:]: loader.link = lambda code: None\n"
+        "x = numpy.random.default_rng(0).random((300, 400), 'f4')\n"
+        "x = resamp.resize(x, sizes=[500, 700], mode='linear', threads=2)\n"
+        "print(resamp.warp(x, [[1, 0.2, 3], [0.1, 1, 0]]).sum(dtype='f8'))\n"
+        "assert bool(loader._engine.cache_info().currsize) >= bool(sys.argv[1:])"
+    )
+    run = functools.partial(subprocess.check_output, text=True)
+    assert run([sys.executable, "-c", job, "llvm"]) == run([sys.executable, "-c", job])
 
 
 def test_an_upgrade_of_the_compilers_changes_the_key():

@@ -40,7 +40,7 @@ def test_the_guard_pages_catch_a_stray_load():
     ("variant", "instruction"),
     [
         (("blend_bytes.rows",), "vpmaddwd"),
-        (("across.permuted", 32, 2, True), "vperm"),
+        (("across.permuted", "float32", 32, 2, True), "vperm"),
         (("nearest.shuffled", 4), "vperm"),
         (("blend.rows", "uint8", "float32", "float32"), "vfmadd"),
     ],
