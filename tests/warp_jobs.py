@@ -1,6 +1,7 @@
 """Random warps, and what they should give by a plain sum over every input."""
 
 import numpy as np
+from scipy import ndimage
 
 from accuracy import assert_accurate, noise, pick
 
@@ -18,7 +19,7 @@ def random_matrix(rng, lengths, sizes, shrink=1.0):
     return matrix * pick(rng, [1, -2])
 
 
-def random_warp(rng, types, modes=("nearest", "linear", "cubic", "label")):
+def random_warp(rng, types, modes=("nearest", "linear", "cubic", "label", "lanczos", "bspline")):
     rank, mode = pick(rng, [2, 2, 3]), pick(rng, modes)
     lengths, sizes = rng.integers(1, [40, 12][rank - 2], (2, rank)).tolist()
     sizes[-1] = pick(rng, [sizes[-1], sizes[-1], 32, 150])
@@ -35,12 +36,24 @@ def random_warp(rng, types, modes=("nearest", "linear", "cubic", "label")):
         "fill": pick(rng, [0, 7]) if padding == "zeros" else 0,
         "antialias": mode != "nearest" and not rng.integers(3),
     }
-    return x, random_matrix(rng, lengths, sizes, pick(rng, [0.2, 1, 1.5])), given
+    matrix = random_matrix(rng, lengths, sizes, pick(rng, [0.2, 1, 1.5]))
+    given["antialias"] &= mode != "bspline" or len(matrix) == rank
+    return x, matrix, given
 
 
-def _weights(position, width, length, mode, padding):
+def cardinal_spline(d):
+    """The sum of B-splines that is 1 at 0, and 0 at every other whole number."""
+    total = 0.0
+    for k in range(-1, 3):
+        knot = np.floor(d) + k
+        cubes = (np.maximum(reach - np.abs(d - knot), 0) ** 3 for reach in (2, 1))
+        total += (3**0.5 - 2) ** np.abs(knot) * (next(cubes) - 4 * next(cubes)) * 3**0.5 / 6
+    return np.where((d % 1 == 0) & (d != 0), 0, total)
+
+
+def axis_weights(position, width, length, mode, padding):
     """For each point the weight of each sample along an axis, and last of the padding."""
-    reach = int(np.ceil(2 * width.max()))
+    reach = int(np.ceil({"lanczos": 3, "bspline": 26}.get(mode, 2) * width.max()))
     taps = np.floor(position)[:, None] + np.arange(-reach, reach + 2)
     d = np.abs(taps - position[:, None]) / width[:, None]
     if mode == "nearest":
@@ -48,6 +61,13 @@ def _weights(position, width, length, mode, padding):
     elif mode == "cubic":
         far = np.where(d < 2, -0.75 * (d**3 - 5 * d**2 + 8 * d - 4), 0)
         own = np.where(d <= 1, 1.25 * d**3 - 2.25 * d**2 + 1, far)
+    elif mode == "lanczos":
+        own = np.where((d < 3) & (d % 1 != 0), np.sinc(d) * np.sinc(d / 3), d == 0)
+    elif mode == "bspline":
+        own = cardinal_spline(d * width[:, None])
+        if width[0] > 1:  # the samples are filtered, and then interpolated
+            wide = cardinal_spline(np.arange(-reach, reach + 1) / width[0])
+            own = ndimage.convolve1d(own, wide, mode="constant")
     else:
         own = np.maximum(1 - d, 0)
     if padding == "reflection":
@@ -59,7 +79,7 @@ def _weights(position, width, length, mode, padding):
     return weights
 
 
-def _summed(padded, weights):
+def summed(padded, weights):
     """(other axes, *spatial) to (other axes, points)."""
     total = padded @ weights[0].T
     for each in weights[1:]:
@@ -88,7 +108,7 @@ def check_warp(x, matrix, result, sizes, axes, mode, padding_mode, fill, antiali
                 most = 2 * max(source.shape[-rank:]) / min(sizes)
                 width = np.minimum(width, max(most, [32, 8][rank - 2]))
             position = position + (k == moved_axis) * sign * 2e-7 * n
-            found.append(_weights(position, width, n, mode, padding_mode))
+            found.append(axis_weights(position, width, n, mode, padding_mode))
         return found
 
     if mode == "nearest":
@@ -105,10 +125,10 @@ def check_warp(x, matrix, result, sizes, axes, mode, padding_mode, fill, antiali
             chosen[index] = same
         assert (chosen > 0).all()
         for label in labels:
-            assert (_summed((padded == label) * 1.0, own) <= chosen + 1e-9).all()
+            assert (summed((padded == label) * 1.0, own) <= chosen + 1e-9).all()
     else:
         wide = padded.astype(np.float64)
-        exact, slack = _summed(wide, weights()), 0.0
+        exact, slack = summed(wide, weights()), 0.0
         for k in range(rank if x.itemsize < 4 or x.dtype == np.float32 else 0):
-            slack += np.maximum(*(abs(_summed(wide, weights(k, s)) - exact) for s in (1, -1)))
+            slack += np.maximum(*(abs(summed(wide, weights(k, s)) - exact) for s in (1, -1)))
         assert_accurate(got, exact, padded, slack)

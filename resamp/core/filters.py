@@ -81,10 +81,16 @@ FILTERS = {
         Filter("cubic", _keys_cubic, 2, overshoots=True, onnx="cubic", window=4, is_compiled=True),
         Filter("label", _tent, mixes=False, onnx="nearest", window=2, is_compiled=True),
         Filter("area", _tent, is_compiled=True, overlaps=True),
-        Filter("lanczos", _lanczos, 3, overshoots=True, is_compiled=True),
+        Filter("lanczos", _lanczos, 3, overshoots=True, window=6, is_compiled=True),
         # What is cut stays within the accuracy table on three axes, whatever the input.
         Filter(
-            "bspline", _cardinal_spline, 24, overshoots=True, is_compiled=True, single_support=12
+            "bspline",
+            _cardinal_spline,
+            24,
+            overshoots=True,
+            window=4,
+            is_compiled=True,
+            single_support=12,
         ),
     )
 }

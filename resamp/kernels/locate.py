@@ -17,6 +17,7 @@ import struct
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from resamp.kernels import emit
@@ -78,19 +79,57 @@ def clamp(vector: Vector, low: Any, high: Any) -> Vector:
 
 
 @step
-def linear_weights(t: Vector) -> tuple[Vector, ...]:
+def linear_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
     return splat(1, t) - t, t
 
 
 @step
-def cubic_weights(t: Vector) -> tuple[Vector, ...]:
-    """Keys' cubic at the distances 1 + t, t, 1 − t and 2 − t; factored, so t = 0 gives zeros."""
+def cubic_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+    """Keys' cubic at the distances 1 + t, t, 1 − t and 2 − t; factored, so t = 0 gives zeros.
+    For a spline's coefficients, the B-spline."""
     u = splat(1, t) - t
+    if axis.is_spline:
+        near = multiply_add(t * t, multiply_add(t, 0.5, -1), 2 / 3)
+        far = multiply_add(u * u, multiply_add(u, 0.5, -1), 2 / 3)
+        return u * u * (u * (1 / 6)), near, far, t * t * (t * (1 / 6))
     both = t * u
     outer = both * CUBIC_A
     near = multiply_add(both, multiply_add(t, -(CUBIC_A + 2), 1), u)
     far = multiply_add(both, multiply_add(u, -(CUBIC_A + 2), 1), t)
     return outer * u, near, far, outer * t
+
+
+def _lanczos_without_zeros(squares: Any) -> Any:
+    distances = np.sqrt(squares)
+    zeros = (squares - 1) * (squares - 4) * (squares - 9) ** 2
+    return np.sinc(distances) * np.sinc(distances / 3) / zeros
+
+
+@operation
+def lanczos(distance: VectorType) -> Typed:
+    """Three lobes, up to the distance 3: the exact zeros, times a polynomial for the rest."""
+    degree = 8 if distance.element == "float32" else 13
+    fitted = np.polynomial.Chebyshev.interpolate(_lanczos_without_zeros, degree, [0, 9])
+    *terms, highest = fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+    def emitter(builder: Any, value: Any) -> Any:
+        square, total = builder.fmul(value, value), emit.constant(value, highest)
+        for term in reversed(terms):
+            total = emit.lanewise(builder, "fmuladd", total, square, emit.constant(value, term))
+        for zero in (1.0, 4.0, 9.0, 9.0):
+            total = builder.fmul(total, builder.fsub(square, emit.constant(value, zero)))
+        return total
+
+    return distance, emitter
+
+
+@step
+def lanczos_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+    a, b, c = lanczos(t + 2), lanczos(t + 1), lanczos(t)
+    d, e, f = lanczos(t - 1), lanczos(t - 2), lanczos(t - 3)
+    total = (a + f) + (b + e) + (c + d)
+    share = splat(1, t) / total  # the middle two are divided, to be just 1 on a sample
+    return a * share, b * share, c / total, d / total, e * share, f * share
 
 
 @step
@@ -145,17 +184,16 @@ def is_located(job: Any, axis: Any, position: Vector) -> Vector:
 
 @step
 def padded(job: Any, axis: Any, index: Vector) -> Vector:
-    """The sample that a tap near the array stands for; −1 if it is in the zero padding."""
-    last = axis.length - 1
+    """The sample that a tap stands for; one that is not there if it is in the zero padding."""
+    last = axis.length - 1 + axis.rim
     if job.padding == ZEROS:
-        return where(index <= last, index, -1)
-    if job.padding == REFLECTION:
-        index = where(index < 0, splat(-job.mirror_gap, index) - index, index)
-        index = where(index > last, splat(2 * last + job.mirror_gap, index) - index, index)
-    return clamp(index, 0, last)
+        return where(index <= last, index, -1 - axis.rim)
+    if (job.padding == REFLECTION) | ((job.padding == ITK) & (axis.is_spline != 0)):
+        return mirrored(job, axis, index)
+    return clamp(index, -axis.rim, last)
 
 
-def _listed(given: str, coordinate: str, rank: int, lanes: int) -> tuple[Any, Any]:
+def listed(given: str, coordinate: str, rank: int, lanes: int) -> tuple[Any, Any]:
     """Two steps: one begins a row of a block; one gives a vector of its points for each axis."""
     zero, mixed = Zeros(coordinate, lanes), Zeros(coordinate, lanes * rank)
     element = Zeros(given, 1)
@@ -243,7 +281,7 @@ def mapped(
 
 
 _WAYS: dict[str, Any] = {
-    "listed": _listed,
+    "listed": listed,
     "mapped": mapped,
     "fixed": partial(mapped, is_fixed=True),
 }
@@ -281,13 +319,13 @@ def windows(
     rank: int,
     taps: int,
 ) -> Entry:
-    """For linear (2 taps) and cubic (4). The way "fixed" is "mapped" for points that are indices
+    """For 2, 4 or 6 taps. The way "fixed" is "mapped" for points that are indices
     and may be rounded: it cuts them to fixed point, in fewer steps that wait for each other."""
     lanes = target.lanes("float32")
     zero: Vector = Zeros(coordinate, lanes)
     weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
     down = _roundings(target, coordinate)[1]
-    weights_at = linear_weights if taps == 2 else cubic_weights
+    weights_at = {2: linear_weights, 4: cubic_weights, 6: lanczos_weights}[taps]
     before = taps // 2 - 1
     room_at, may_be_nan = WEIGHTS + rank * taps * ROW_BYTES, way == "listed"
     is_fixed = way == "fixed"
@@ -322,11 +360,12 @@ def windows(
     @step
     def far_real(axis: Any, g: Vector) -> Vector:
         position = multiply_add(g, axis.scale, axis.centre)
-        return (position < -1 - before) | (position > axis.length + before)
+        return (position < -1 - before - axis.rim) | (position > axis.length + before + axis.rim)
 
     @step
     def far_fixed(axis: Any, g: Vector) -> Vector:
-        return fixed_point(g)[0] - (_FIXED_ZERO - 1 - before) >= axis.length + taps - 1
+        first = fixed_point(g)[0] - (_FIXED_ZERO - 1 - before - axis.rim)
+        return first >= axis.length + 2 * axis.rim + taps - 1
 
     far = far_fixed if is_fixed else far_real
 
@@ -341,21 +380,26 @@ def windows(
     cut, window = (cut_fixed, window_fixed) if is_fixed else (cut_real, window_real)
 
     @step
-    def fold_at_edge(job: Any, axis: Any, position: Vector, weights: Pointer) -> tuple[Vector, ...]:
+    def fold_at_edge(
+        job: Any, axis: Any, position: Vector, weights: Pointer, places: Pointer
+    ) -> tuple[Vector, ...]:
         """Move the window inside, and give each tap's weight to the sample that it stands for."""
         located = is_located(job, axis, position)
-        below, t = cut(clamp(position, -3, axis.length + 2))
-        own, wanted = weights_at(t), below - before
+        below, t = cut(clamp(position, -3 - axis.rim, axis.length + 2 + axis.rim))
+        own, wanted = weights_at(axis, t), below - before
         first = at_least(at_most(wanted, axis.high - taps), axis.low)
+        for tap in range(taps):
+            store(places + tap * lanes, padded(job, axis, wanted + tap) - first)
         inside = small
         for place in range(taps):
             total = small
             for tap in range(taps):
-                total = total + where(padded(job, axis, wanted + tap) == first + place, own[tap], 0)
+                total = total + where(load(places + tap * lanes, small) == place, own[tap], 0)
             store(weights + place * BLOCK_POINTS, total)
             inside = inside + total
         if job.padding == ZEROS:
-            inside = where((wanted < 0) | (wanted > axis.length - taps), inside, 1)
+            is_cut = (wanted < -axis.rim) | (wanted > axis.length + axis.rim - taps)
+            inside = where(is_cut, inside, 1)
         else:
             inside = splat(1, small)
         return first, convert(where(located, inside, 0.0 if job.padding == ITK else _NAN), weight)
@@ -370,7 +414,10 @@ def windows(
                 g = g - _FIXED if is_fixed else g
                 g = reflected(axis, g) if job.padding == REFLECTION else tamed(axis, g)
                 position = multiply_add(g, axis.scale, axis.centre)
-                first, own = fold_at_edge(job, axis, position, weights + k * taps * BLOCK_POINTS)
+                places = holding(room + rank * lanes, small)
+                first, own = fold_at_edge(
+                    job, axis, position, weights + k * taps * BLOCK_POINTS, places
+                )
                 moved, inside = truncate(first - axis.low, no_offset) * axis.stride, inside * own
             offsets = offsets + moved
         return offsets, inside
@@ -381,7 +428,7 @@ def windows(
         offsets, inside, all_fit = no_offset, splat(1, weight), zero == 0
         for k in range(rank):
             moved, t, fits = window(job.axes + k, point[k])
-            own = weights_at(t)
+            own = weights_at(job.axes + k, t)
             for tap in range(taps):
                 store(weights + (k * taps + tap) * BLOCK_POINTS, own[tap])
             offsets, all_fit = offsets + moved, all_fit & fits

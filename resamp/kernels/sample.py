@@ -255,8 +255,8 @@ def add_quads(total: Vector, values: Vector, weights: Pointer, like: Vector) -> 
     return multiply_add(values, first_of_each_quad(load(weights, like)), total)
 
 
-def quads(target: Target, rank: int, *types: str) -> Entry:
-    """Cubic, when x is contiguous: a point's four x taps come in one load.
+def quads(target: Target, rank: int, taps: int, *types: str) -> Entry:
+    """4 or 6 taps, when x is contiguous: four of a point's x taps come in one load.
 
     Four vectors are summed, each holding every fourth point, and then transposed:
 
@@ -268,23 +268,26 @@ def quads(target: Target, rank: int, *types: str) -> Entry:
     """
     lanes = target.lanes("float32")
     zero = Zeros(types[2], lanes)
-    columns = _nested(gather_quads, add_quads, rank - 1, 4, zero, zero)
+    columns = _nested(gather_quads, add_quads, rank - 1, taps, zero, zero)
 
     @step
     def sum_windows(
         source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
     ) -> Vector:
-        for tap in range(4 * (rank - 1), 4 * rank if rank > 2 else 0):  # each plane's last row
-            prefetch(shifted(source, offsets[_LOOK_AHEAD // 2] + steps[tap] + steps[7]))
-        for point in range(4):
-            store(spare + point * lanes, columns(source, offsets + point, weights + point, steps))
-        by_tap = transposed_quads(spare, zero)
+        for tap in range(taps * (rank - 1), taps * rank if rank > 2 else 0):  # planes' last rows
+            prefetch(shifted(source, offsets[_LOOK_AHEAD // 2] + steps[tap] + steps[2 * taps - 1]))
         total = zero
-        for tap in range(4):
-            total = add_weighted(total, by_tap[tap], weights + tap * BLOCK_POINTS, zero)
+        for first in range(0, taps - 3, 2):  # of six taps, the second four give the last two
+            for point in range(4):
+                sums = columns(source + first, offsets + point, weights + point, steps)
+                store(spare + point * lanes, sums)
+            by_tap = transposed_quads(spare, zero)
+            for tap in range(first, 4):
+                own = weights + (first + tap) * BLOCK_POINTS
+                total = add_weighted(total, by_tap[tap], own, zero)
         return total
 
-    return _blend(target, sum_windows, types, "int" in types[0])
+    return _blend(target, sum_windows, types, "int" in types[0] + types[1])
 
 
 def nearest(target: Target, bits: str, offset: str) -> Entry:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from resamp.kernels.records import Bytes, Int64s, SampleAxes, Votes, register
+from resamp.kernels.records import Bytes, Int64s, Reals, SampleAxes, Votes, register
 
 BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
 ROW_BYTES = 8 * BLOCK_POINTS
 FIXED_REACH = 1 << 19  # of positions in fixed point, either way from 0
 TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
 SPARE_BYTES = 2 * ROW_BYTES  # a block's results, on their way to a strided output
+STRIP_BYTES = 256  # of a row, that are prefiltered at a time; four of the widest vectors
 
 
 class SampleAxis(NamedTuple):
@@ -30,6 +31,9 @@ class SampleAxis(NamedTuple):
     centre: float
     low_mirror: float  # the coordinates at which reflection turns
     high_mirror: float
+    is_spline: int  # whether it holds a spline's coefficients,
+    rim: int  # and how many beyond each end
+    widest: float  # the most that antialiasing widens the filter
 
 
 class Padding(enum.IntEnum):
@@ -78,8 +82,18 @@ class SampleJob(NamedTuple):
     blends_vectors: int  # whether ``blend`` writes whole, contiguous vectors
     spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
     votes: Votes
-    widest: float  # the most that antialiasing widens a filter
-    most_taps: int  # along an axis, then
+    most_taps: int  # along an axis, when antialiasing
+
+
+class PrefilterJob(NamedTuple):
+    length: int
+    inner: int
+    strips: int
+    radius: int
+    weights: Reals  # from the centre on
+    sources: Int64s  # for each index from −radius on, the one that it stands for; below 0, the fill
+    runs: Int64s  # and how many follow each other from there
+    fills: Reals  # a strip of the fill
 
 
 register(globals())

@@ -17,9 +17,14 @@ from resamp.kernels.datatypes import Pointer, Vector, VectorType, Zeros
 from resamp.kernels.locate import (
     CUBIC_A,
     INSIDES,
+    ITK,
     REFLECTION,
+    WEIGHTS,
     ZEROS,
     clamp,
+    is_located,
+    lanczos,
+    listed,
     mapped,
     mirrored,
     reflected,
@@ -65,6 +70,11 @@ def keys_cubic(distance: Vector) -> Vector:
 
 
 @step
+def three_lobes(distance: Vector) -> Vector:
+    return lanczos(at_most(distance, 3))
+
+
+@step
 def counts_in(job: Any, scratch: Pointer) -> Pointer:
     return holding(scratch + (job.spare_at + SPARE_BYTES), WORD)
 
@@ -74,34 +84,44 @@ def tap_of(job: Any, scratch: Pointer, axis: int, tap: int) -> Pointer:
     return scratch + (job.spare_at + SPARE_BYTES + (1 + axis * job.most_taps + tap) * TAP_BYTES)
 
 
-def locate(target: Target, coordinate: str, real: str, offset: str, rank: int, taps: int) -> Entry:
+def locate(
+    target: Target, way: str, coordinate: str, real: str, offset: str, rank: int, taps: int
+) -> Entry:
+    """Listed points are float64, and their filter is always at its widest."""
     lanes = target.lanes("float32")
     zero: Vector = Zeros(coordinate, lanes)
     double: Vector = Zeros("float64", lanes)
     weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
-    weigh = tent if taps == 2 else keys_cubic
-    begin, at = mapped("float64", "float64", rank, lanes)
+    weigh = {2: tent, 4: keys_cubic, 6: three_lobes}[taps]
+    begin, at = (listed if way == "listed" else mapped)("float64", "float64", rank, lanes)
 
     @step
-    def widening(job: Any, matrix: Pointer, k: int, position: Vector, w: Vector) -> Vector:
+    def widest(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
+        return splat(axis.widest, double)
+
+    @step
+    def gradient(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
         """The length of the gradient of this axis's position."""
         own, last, squares = matrix + k * (rank + 1), matrix + rank * (rank + 1), double
         for j in range(rank):
-            slope = splat(own[j], double) - position * last[j]
+            slope = splat(own[j], double) - point[k] * last[j]
             squares = squares + slope * slope
-        return clamp(square_root(squares) / absolute(w), 1, job.widest)
+        return clamp(square_root(squares) / absolute(point[3]), 1, axis.widest)
+
+    widening = widest if way == "listed" else gradient
 
     @entry(SampleJob, "float64", "uint8", int, int, int, int, int)
     def run(
         job: Any, matrix: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
     ) -> None:
-        point, inside = at(begin(job, matrix, x, y, z, columns, scratch), 0), zero + 1
+        point, inside = at(begin(job, matrix, x, y, z, columns, scratch + WEIGHTS), 0), zero + 1
         for k in range(rank):
             axis, exact = job.axes + k, point[k]
-            width = widening(job, matrix, k, exact, point[3])
+            width = widening(axis, matrix, k, point)
             if job.padding == REFLECTION:
                 exact = reflected(axis, exact)
-            inside, reach = where(exact == exact, inside, _NAN), width * (taps // 2)
+            exact = exact * axis.scale + axis.centre
+            inside, reach = where(is_located(job, axis, exact), inside, _NAN), width * (taps // 2)
             exact = clamp(exact, double - reach - 1, reach + axis.length)
             start = floor(exact - reach) + 1
             first, count = convert(start, zero), convert(double - floor(double - reach * 2), zero)
@@ -123,6 +143,8 @@ def locate(target: Target, coordinate: str, real: str, offset: str, rank: int, t
             for each in range(tap):
                 weights = holding(tap_of(job, scratch, k, each) + _WEIGHTS_AT, weight)
                 store(weights, load(weights, weight) * share)
+        if job.padding == ITK:
+            inside = where(inside == inside, inside, 0)
         store(holding(scratch + INSIDES, weight), inside)
 
     return run

@@ -66,7 +66,7 @@ def warp(
         if key and not antialias:
             call_cache.remember(key, prepared)
     if out is not None:
-        checked_out(out, prepared.plan.out_shape, prepared.plan.dtype, x)
+        out = checked_out(out, prepared.plan.out_shape, prepared.plan.dtype, x)
     return prepared(x, square, out, threads)
 
 
@@ -92,7 +92,7 @@ def _plan(
     padding_mode = "fill" if spec.padding_mode == "zeros" else spec.padding_mode
     spec = replace(spec, padding_mode=padding_mode, in_voxels=True, fill=fill)
     if flag("antialias", antialias) and spec.mode == "nearest":
-        raise ResampError("`antialias` does not apply to nearest: use mode linear, cubic or label")
+        raise ResampError("`antialias` does not apply to nearest: use another mode, such as linear")
     precision = "float32" if spec.filter.mixes else "float64"  # ties need the exact point
     points = MatrixPoints(square, shape, precision, bool(antialias))
     return WarpPlan(in_shape, dtype, axes, points, spec)
@@ -188,7 +188,7 @@ def grid_sample(
     """ONNX GridSample: x of shape [N, C, *spatial] at the points of a grid [N, *any, d].
 
     The grid's last axis is x, y, z, each from −1 to 1 across the input. ``mode`` is nearest,
-    linear, cubic or label; ``padding_mode`` is zeros, border or reflection.
+    linear, cubic, lanczos, bspline or label; ``padding_mode`` is zeros, border or reflection.
     """
     if threads is not None:
         threads = checked_threads(threads)
@@ -205,7 +205,7 @@ def grid_sample(
     if prepared is None:
         prepared = call_cache.remember(key, ArraySample(x, grid, sample_spec(*attributes)))
     if out is not None:
-        checked_out(out, prepared.out_shape, prepared.dtype, x, grid)
+        out = checked_out(out, prepared.out_shape, prepared.dtype, x, grid)
     return prepared(x, grid, out, threads)
 
 

@@ -30,6 +30,7 @@ class ArraySample:
             and grid.flags.c_contiguous
             and x.dtype.isnative
             and not x.dtype.hasobject
+            and spec.mode != "bspline"
             and all(self.out_shape)
         )
         self._launch: tuple[tuple[int, ...], Launch] | None = None

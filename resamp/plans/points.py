@@ -19,6 +19,7 @@ class Points(ABC):
     shape: tuple[int, ...]
     # A promise that a region's points lie between those of its corners.
     is_affine = False
+    is_perspective = False
     # If there is one, the matrix that takes an output's ticks, last axis first, and 1 to its point.
     # A square one has a row to divide by.
     index_matrix: Array | None = None
@@ -26,6 +27,8 @@ class Points(ABC):
     components: tuple[int, ...]
     precision = "float64"  # that points from the matrix may be rounded to
     antialias = False
+    # For listed points, how much antialiasing widens the filter along each input axis, x first.
+    widths: tuple[float, ...] | None = None
 
     @abstractmethod
     def block(self, region: Region) -> Array:
@@ -45,16 +48,16 @@ class Points(ABC):
         square[: len(matrix)] = matrix
         return square
 
-    def widening(self, lengths: Sequence[int]) -> float:
-        """The most that antialiasing widens the filter, in an input of these lengths."""
-        return 1.0
+    def widening(self, lengths: Sequence[int]) -> tuple[float, ...]:
+        """The most that antialiasing widens the filter along each axis of such an input."""
+        return self.widths[::-1] if self.widths else (1.0,) * len(lengths)
 
 
 class RememberedPoints(Points):
     """Points that are kept from the search for a tile's source until the tile is sampled."""
 
     def __init__(self, points: Points) -> None:
-        self.points, self.shape = points, points.shape
+        self.points, self.shape, self.widths = points, points.shape, points.widths
         self.kept: dict[Bounds, Array] = {}
 
     def block(self, region: Region) -> Array:
@@ -119,7 +122,7 @@ class MatrixPoints(_MappedPoints):
         super().__init__(matrix, shape, precision)
         self.antialias = antialias
         *slopes, corner = matrix[-1].tolist()
-        self._is_perspective = any(slopes)
+        self.is_perspective = any(slopes)
         ends = ((0, slope * (n - 1)) for slope, n in zip(slopes, shape[::-1], strict=True))
         divisors = [corner + sum(terms) for terms in itertools.product(*ends)]
         self.is_affine = min(divisors) > 0 or max(divisors) < 0  # no horizon is in sight
@@ -127,13 +130,14 @@ class MatrixPoints(_MappedPoints):
     def kernel_matrix(self) -> Array:
         return self.matrix
 
-    def widening(self, lengths: Sequence[int]) -> float:
+    def widening(self, lengths: Sequence[int]) -> tuple[float, ...]:
         if not self.antialias:
-            return 1.0
+            return super().widening(lengths)
         # Towards a horizon there is no limit, so one is set, beyond what fits the input in.
         most = max(32 if len(lengths) == 2 else 8, 2 * max(lengths) / max(min(self.shape), 1))
-        if self._is_perspective:
-            return most
+        if self.is_perspective:
+            return (most,) * len(lengths)
         *rows, last = self.matrix.tolist()
-        widest = max(math.hypot(*row[:-1]) for row in rows) / abs(last[-1])
-        return min(widest, most) if widest > 1 + 1e-6 else 1.0  # a float32 rotation is no shrinking
+        widths = [math.hypot(*row[:-1]) / abs(last[-1]) for row in reversed(rows)]
+        # A float32 rotation is no shrinking.
+        return tuple(min(width, most) if width > 1 + 1e-6 else 1.0 for width in widths)

@@ -24,6 +24,7 @@ from resamp.kernels.sample_records import (
     SampleJob,
 )
 from resamp.plans.label import raw_bits, votes_for
+from resamp.plans.spline import SplineAxis
 from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
 
@@ -33,7 +34,14 @@ _BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they 
 _IN_PIXELS = ("uint8", "uint16", "float32")
 
 
-def sample_axis(spec: SampleSpec, length: int, held: slice, stride: int) -> SampleAxis:
+def sample_axis(
+    spec: SampleSpec,
+    length: int,
+    held: slice,
+    stride: int,
+    spline: SplineAxis | None = None,
+    widest: float = 1,
+) -> SampleAxis:
     if spec.in_voxels:
         shift, span, drop, half = 0, 1, 0, 1.0
         gap = 0 if spec.align_corners else 0.5
@@ -41,9 +49,22 @@ def sample_axis(spec: SampleSpec, length: int, held: slice, stride: int) -> Samp
     else:
         shift, half, mirrors = 1, 0.5, (-1, 1)
         span, drop = (length - 1, 0) if spec.align_corners else (length, 1)
+    rim = (spline.is_filtered, spline.rim) if spline else (0, 0)
     scale, centre = span * half, (shift * span - drop) * half
     return SampleAxis(
-        length, held.start, held.stop, stride, shift, span, drop, half, scale, centre, *mirrors
+        length,
+        held.start,
+        held.stop,
+        stride,
+        shift,
+        span,
+        drop,
+        half,
+        scale,
+        centre,
+        *mirrors,
+        *rim,
+        widest,
     )
 
 
@@ -99,7 +120,12 @@ class Sampling(NamedTuple):
     held: Region
     batched: bool = False
     ticks: Sequence[Array] = ()
-    widest: float = 1.0
+    widths: tuple[float, ...] = ()
+    splines: Sequence[SplineAxis] = ()
+
+    @property
+    def widest(self) -> float:
+        return max(self.widths, default=1)
 
     def _has_room(self, source: Array) -> bool:
         """Whether a window's rows can be read eight bytes at a time without leaving the array."""
@@ -122,6 +148,7 @@ class Sampling(NamedTuple):
                 spec.filter.mixes
                 and (len(self.axes), self.widest) == (2, 1)
                 and channels in (3, 4)
+                and spec.filter.window <= 4
                 and source.dtype == out.dtype
                 and source.dtype.name in _IN_PIXELS
                 and source.strides[x] == channels * source.itemsize
@@ -150,13 +177,25 @@ class Sampling(NamedTuple):
         coordinate = "float64" if is_long or real == "float64" else given
         types = (source.dtype.name, out.dtype.name, real, offset)
         if self.widest > 1:
-            locate = ("widened.locate", "float64" if is_long else real, real, offset, rank, taps)
+            locate = (
+                "widened.locate",
+                way,
+                "float64" if is_long else real,
+                real,
+                offset,
+                rank,
+                taps,
+            )
             if mode == "label":
                 return [locate, ("widened.labels", rank, raw_bits(source.dtype), offset)], real
             return [locate, ("widened.blend", rank, *types)], real
         if self.ticks and self.spec.in_voxels and given == "float32":  # they need not be exact
             given = coordinate = "float64"
-            if real == "float32" and max(self.lengths) < FIXED_REACH - 4:
+            if (
+                real == "float32"
+                and max(self.lengths) + max((each.rim for each in self.splines), default=0)
+                < FIXED_REACH - 4
+            ):
                 way = "fixed"
         locate = ("locate.windows", way, given, coordinate, real, offset, rank, taps)
         x = self.axes[-1]
@@ -174,8 +213,8 @@ class Sampling(NamedTuple):
                 locate,
                 ("sample.pairs", rank, in_words, *types) if in_pairs else anywhere,
             ], real
-        careful = [] if source.dtype.kind in "iu" else [anywhere]
-        return [locate, ("sample.quads", rank, *types), *careful], real
+        careful = [] if "int" in types[0] + types[1] else [anywhere]
+        return [locate, ("sample.quads", rank, taps, *types), *careful], real
 
     def _block(self, width: int) -> tuple[int, int]:
         """The columns and rows of outputs that are located at a time."""
@@ -199,8 +238,15 @@ class Sampling(NamedTuple):
         others = [a for a in range(self.batched, source.ndim) if a not in (*self.axes, inner)]
         planes = _offsets(source.shape, source.strides, others)
         axes = [
-            sample_axis(spec, length, part, source.strides[axis])
-            for axis, length, part in zip(self.axes, self.lengths, self.held, strict=True)
+            sample_axis(spec, length, part, source.strides[axis], spline, widest)
+            for axis, length, part, spline, widest in zip(
+                self.axes,
+                self.lengths,
+                self.held,
+                self.splines or [None] * rank,
+                self.widths or [1] * rank,
+                strict=True,
+            )
         ][::-1]
         points = math.prod(out.shape[axis] for axis in self.axes)
         if self.ticks:
@@ -228,7 +274,7 @@ class Sampling(NamedTuple):
             axes=np.array([words(axis) for axis in axes]),
             rank=rank,
             padding=Padding[spec.padding_mode.upper()],
-            mirror_gap=not spec.align_corners,
+            mirror_gap=spec.padding_mode == "reflection" and not spec.align_corners,
             steps=np.array(
                 [min(tap, a.high - a.low - 1) * a.stride for a in axes for tap in range(taps)]
             ),
@@ -261,7 +307,6 @@ class Sampling(NamedTuple):
             blends_vectors=kernels[1][0] not in ("widened.labels", "sample.copies"),
             spare_at=(4 + rank * taps) * ROW_BYTES,
             votes=votes_for(source.dtype if spec.mode == "label" else np.dtype("u1"), most_labels),
-            widest=self.widest,
             most_taps=most_taps,
         )
         if self.widest > 1:
@@ -280,7 +325,7 @@ class Sampling(NamedTuple):
 
 def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     types, bits = (dtype.name, dtype.name, real, "int32"), raw_bits(dtype)
-    variants: list[Variant] = [("pool.member",), ("sample.units",)]
+    variants: list[Variant] = [("pool.member",), ("sample.units",), ("prefilter.strips", real)]
     variants += [("sample.nearest", f"uint{8 << k}", "int32") for k in range(4)]
     variants += [("sample.copies", "int32", size) for size in (2, 4, 8, 16)]
     if dtype.name in _IN_PIXELS:
@@ -288,25 +333,28 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
             ("sample.pixels", *sizes, *types) for sizes in itertools.product((3, 4), (2, 4))
         ]
     for rank in (2, 3):
-        variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4)]
+        variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4, 6)]
+        spline = (real, dtype.name, real, "int32")
         if dtype.itemsize <= 4:
             in_words = real == "float32" and not dtype.name.endswith("float16")
             variants += [("sample.pairs", rank, way, *types) for way in (False, in_words)]
         variants += [
-            ("sample.quads", rank, *types),
+            *(("sample.quads", rank, taps, *types) for taps in (4, 6)),
+            *((f"sample.{way}", rank, 4, *spline) for way in ("quads", "anywhere")),
             ("sample.labels", rank, bits, "int32", False),
             ("sample.labels", rank, bits, "int32", dtype.itemsize <= 4),
             ("widened.blend", rank, *types),
             ("widened.labels", rank, bits, "int32"),
         ]
-        for sums, taps in ((real, 2), (real, 4), ("float64", 2)):
-            variants.append(("widened.locate", sums, sums, "int32", rank, taps))
-        for taps in (2, 4) if real == "float32" else ():
+        filters = (real, 2), (real, 4), (real, 6), ("float64", 2)
+        for way, (sums, taps) in itertools.product(("listed", "mapped"), filters):
+            variants.append(("widened.locate", way, sums, sums, "int32", rank, taps))
+        for taps in (2, 4, 6) if real == "float32" else ():
             variants.append(
                 ("locate.windows", "fixed", "float64", "float64", real, "int32", rank, taps)
             )
         for way, given in itertools.product(("listed", "mapped"), ("float32", "float64")):
-            for sums, taps in ((real, 2), (real, 4), ("float64", 2)):
+            for sums, taps in filters:
                 coordinate = sums if sums == "float64" else given
                 variants.append(
                     ("locate.windows", way, given, coordinate, sums, "int32", rank, taps)

@@ -29,7 +29,7 @@ from resamp.core.regions import (
 )
 from resamp.core.spec import SampleSpec
 from resamp.kernels.records import address
-from resamp.plans import call_cache
+from resamp.plans import call_cache, spline
 from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points, RememberedPoints
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
@@ -73,7 +73,7 @@ class WarpPlan(Plan):
         self.out_shape = self._with_spatial(self.in_shape, points.shape)
         self._lengths = self._spatial(self.in_shape)
         self._last_walk: tuple[Region, Region] | None = None
-        self._matrix, self._widest = points.kernel_matrix(), points.widening(self._lengths)
+        self._matrix, self._widths = points.kernel_matrix(), points.widening(self._lengths)
         self._takes_everything = False
         self._probe: Callable[[Bounds], Region] | None = None
         if spec.mode != "nearest":
@@ -82,6 +82,18 @@ class WarpPlan(Plan):
             raise ResampError(
                 f"an input of shape {self.in_shape} has an empty axis: there is nothing to sample"
             )
+        self._splines: list[spline.SplineAxis] = []
+        if spec.mode == "bspline":
+            if points.antialias and points.is_perspective:
+                raise ResampError(
+                    "`mode='bspline'` cannot `antialias` a perspective: use `mode='lanczos'`"
+                )
+            describe = functools.partial(
+                spline.spline_axis, spec, dtypes.real_for(self.dtype, self.out_dtype)
+            )
+            self._splines = list(map(describe, self._lengths, self._widths))
+            self._widths = (1.0,) * len(self.axes)  # the prefilter does that
+        self._rims = tuple(axis.rim for axis in self._splines) or (0,) * len(self.axes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = self.in_shape, self.dtype, self.axes, self.points, self.spec, self.out_dtype
@@ -89,15 +101,24 @@ class WarpPlan(Plan):
 
     def for_tiles(self, source_is_held: bool) -> WarpPlan:
         plan = copy.copy(self)
-        plan._takes_everything = source_is_held  # then there is no need to search
+        # A held source needs no search, unless each tile would prefilter all of it.
+        plan._takes_everything = source_is_held and not self._splines
         plan._probe = functools.lru_cache(maxsize=4096)(self._walk_bounds)
-        if not (source_is_held or self.points.is_affine or self._matrix is not None):
+        if not (plan._takes_everything or self.points.is_affine or self._matrix is not None):
             plan.points = RememberedPoints(self.points)
         return plan
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
         points = size(self._spatial(region))
         kept = 8 * len(self.axes) * points if isinstance(self.points, RememberedPoints) else 0
+        if self._splines:
+            sides = zip(extent(self._spatial(needed)), self._lengths, self._rims, strict=True)
+            # A part has a rim at one end at most, unless it is nearly all of the axis.
+            box = [n + rim * (1 + (2 * n > length)) for n, length, rim in sides]
+            values = math.prod(self._with_spatial(extent(needed), box))
+            if self._may_hold_nan():
+                values += 3 * size(region)
+            kept += values * self._splines[0].weights.itemsize
         return kept + POINT_BYTES * min(points, min(threads, _MOST_WORKERS) * SLAB_POINTS)
 
     def _spatial(self, by_axis: Sequence[Any]) -> tuple[Any, ...]:
@@ -112,12 +133,19 @@ class WarpPlan(Plan):
 
     def source_region(self, region: Region) -> Region:
         """Unless the region is all of the output, this costs a walk over its points."""
-        spatial, last = self._spatial(region), self._last_walk
+        spatial = self._spatial(region)
         if self._takes_everything or spatial == whole(self.points.shape):
             return self._with_spatial(region, whole(self._lengths))
+        return self._with_spatial(region, self._needed(self._windows(spatial)))
+
+    def _windows(self, spatial: Region) -> Region:
+        last = self._last_walk
         if last is None or last[0] != spatial:
             last = self._last_walk = (spatial, self._walk(spatial))
-        return self._with_spatial(region, last[1])
+        return last[1]
+
+    def _needed(self, windows: Region) -> Region:
+        return tuple(map(spline.SplineAxis.needed, self._splines, windows)) or windows
 
     def estimated_region(self, region: Region) -> Region:
         """What the region's corners need, which is nearly right for a smooth map."""
@@ -128,12 +156,13 @@ class WarpPlan(Plan):
         ]
         sides = zip(*map(self._probe or self._walk_bounds, itertools.product(*ends)), strict=True)
         box = [slice(min(p.start for p in side), max(p.stop for p in side)) for side in sides]
-        return self._with_spatial(region, box)
+        return self._with_spatial(region, self._needed(tuple(box)))
 
     def _walk_bounds(self, spatial: Bounds) -> Region:
         return self._walk(tuple(itertools.starmap(slice, spatial)))
 
     def _walk(self, region: Region) -> Region:
+        """Where the region's windows lie, which for a spline may be in the rim."""
         spans, make = [], self.points.block
         if isinstance(self.points, RememberedPoints):
             self.points.kept.clear()
@@ -158,11 +187,14 @@ class WarpPlan(Plan):
             found[..., 1].max(0, initial=-math.inf),
         )
         parts = []
-        for low, high, length in zip(lows, highs, self._lengths, strict=True):
+        for low, high, length, width, rim in zip(
+            lows, highs, self._lengths, self._widths, self._rims, strict=True
+        ):
             # Half the window, and room for the rounding of float32 coordinates.
-            margin = math.ceil(self.spec.filter.window // 2 * self._widest) + 2 + length // 100_000
-            low, high = (int(min(max(end, 0), length - 1)) for end in (min(low, high), high))
-            parts.append(slice(max(low - margin, 0), min(high + margin + 1, length)))
+            margin = math.ceil(self.spec.filter.window // 2 * width) + 2 + length // 100_000
+            ends = (min(max(end, -rim), length + rim - 1) for end in (min(low, high), high))
+            low, high = map(math.floor, ends)
+            parts.append(slice(max(low - margin, -rim), min(high + margin + 1, length + rim)))
         return tuple(parts)
 
     def _span(self, coordinates: Array, length: int) -> tuple[float, float]:
@@ -194,11 +226,87 @@ class WarpPlan(Plan):
         if self.dtype.hasobject:
             result[...] = self._take_objects(source, region)
             return result
-        source = source.astype(self.dtype, copy=False)
-        made_dtype = kernel_out_dtype(self.spec, self.dtype, self.out_dtype)
+        if self._splines:
+            self._run_spline(source, held, spatial, result, threads)
+        else:
+            source = source.astype(self.dtype, copy=False)
+            self._run(source, held, [], spatial, result, threads)
+        return result
+
+    def _may_hold_nan(self) -> bool:
+        return self.dtype.kind not in "iu" or not math.isfinite(self.spec.fill)
+
+    def _run_spline(
+        self, source: Array, held: Region, spatial: Region, out: Array, threads: int | None
+    ) -> None:
+        last = range(-len(self.axes), 0)
+        is_whole = spatial == whole(self.points.shape)
+        if is_whole and not self.points.is_affine and 8 * size(spatial) > size(held):
+            # A search would cost more than it saves.
+            windows = tuple(slice(-axis.rim, axis.length + axis.rim) for axis in self._splines)
+        else:
+            windows = self._windows(spatial)
+        needed = self._needed(windows)
+        box = spline.box_around(windows, needed)
+        source = np.moveaxis(source, self.axes, last)[(..., *within(needed, held))]
+
+        def coefficients(axes: list[spline.SplineAxis]) -> Array:
+            made = spline.coefficients(source, needed, box, axes, self.spec, threads)
+            return np.moveaxis(made, last, self.axes)
+
+        values = coefficients(self._splines)
+        with np.errstate(all="ignore"):
+            is_finite = not self._may_hold_nan() or np.isfinite([values.min(), values.max()]).all()
+        if is_finite:
+            return self._run(values, box, self._splines, spatial, out, threads)
+        # The prefilter spreads NaN, but along an axis where a point lies on a sample, the others
+        # have no weight. So such points are made again, without the prefilter of those axes.
+        sums, again = (np.empty(out.shape, values.dtype) for _ in range(2))
+        self._run(values, box, self._splines, spatial, sums, threads)
+        del values
+        on_samples = self._on_samples(spatial).reshape(
+            self._with_spatial([1] * out.ndim, extent(spatial))
+        )
+        for bits in range(1, 1 << len(self.axes)):
+            if (is_wrong := (on_samples == bits) & ~np.isfinite(sums)).any():
+                axes = [
+                    axis._replace(is_filtered=False) if bits >> k & 1 else axis
+                    for k, axis in enumerate(self._splines)
+                ]
+                self._run(coefficients(axes), box, axes, spatial, again, threads)
+                np.copyto(sums, again, where=is_wrong)
+        out[...] = dtypes.convert(sums, self.out_dtype)
+
+    def _on_samples(self, spatial: Region) -> Array:
+        """For each point, a bit for each axis along which it lies on a sample, unwidened."""
+        bits = np.zeros(extent(spatial), np.min_scalar_type(1 << len(self.axes)))
+        rounding = np.finfo(self._splines[0].weights.dtype).eps / 2
+        widths = self.points.widening(self._lengths)
+        for slab in self._slabs(spatial):
+            points = self.points.block(slab)
+            for k, length in enumerate(self._lengths):
+                axis = sample_axis(self.spec, length, slice(0, length), 0)
+                with np.errstate(all="ignore"):
+                    position = points[..., -1 - k].astype(np.float64) * axis.scale + axis.centre
+                    is_on = (np.abs(position - np.rint(position)) < rounding) & (widths[k] == 1)
+                bits[within(slab, spatial)] |= is_on.astype(bits.dtype) << k
+        return bits
+
+    def _run(
+        self,
+        source: Array,
+        held: Region,
+        splines: list[spline.SplineAxis],
+        spatial: Region,
+        result: Array,
+        threads: int | None,
+    ) -> None:
+        sampling = Sampling(
+            self.spec, self.axes, self._lengths, held, False, (), self._widths, splines
+        )
+        made_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native(result.dtype))
         if self._matrix is not None and result.dtype == made_dtype:
-            self._sample(source, held, spatial, result, threads)
-            return result
+            return self._sample(sampling, source, spatial, result, threads)
         channels = result.size // math.prod(extent(spatial))
         slab_points = max(256, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize)))
         slabs = -(-math.prod(extent(spatial)) // slab_points)
@@ -210,29 +318,30 @@ class WarpPlan(Plan):
             part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
             writes = part.dtype == made_dtype and point_step(part, self.axes) is not None
             made = part if writes else self._evenly_spaced(part.shape, made_dtype)
-            self._sample(source, held, slab, made, kernel_threads)
+            self._sample(sampling, source, slab, made, kernel_threads)
             if not writes:
-                part[...] = dtypes.convert(made, self.out_dtype)
+                part[...] = dtypes.convert(made, dtypes.native(result.dtype))
 
         for_each(sample_slab, self._slabs(spatial, slab_points), workers)
-        return result
 
     def _sample(
-        self, source: Array, held: Region, spatial: Region, out: Array, threads: int | None
+        self, sampling: Sampling, source: Array, spatial: Region, out: Array, threads: int | None
     ) -> None:
         points = self._matrix
         if points is None:
             points = as_coordinates(self.points.block(spatial))
             assert points.shape == (*extent(spatial), len(self.axes))
-            sampling = Sampling(self.spec, self.axes, self._lengths, held)
+            if sampling.widest > 1:
+                points = points.astype(np.float64, copy=False)
             launch = sampling.launch(source, out, points.dtype)
         else:
-            launch = self.matrix_launch(source, held, spatial, out)
+            sampling = sampling._replace(ticks=self.points.ticks(spatial))
+            launch = sampling.launch(source, out, np.dtype(self.points.precision))
         launch(source, out, threads, address(points))
 
     def matrix_launch(self, source: Array, held: Region, spatial: Region, out: Array) -> Launch:
         ticks = self.points.ticks(spatial)
-        sampling = Sampling(self.spec, self.axes, self._lengths, held, False, ticks, self._widest)
+        sampling = Sampling(self.spec, self.axes, self._lengths, held, False, ticks, self._widths)
         return sampling.launch(source, out, np.dtype(self.points.precision))
 
     def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
@@ -258,7 +367,11 @@ class ArrayWarp:
     def __call__(self, x: Array, matrix: Array, out: Array | None, threads: int | None) -> Array:
         plan, known = self.plan, self._launch
         out = dtypes.allocate(plan.out_shape, plan.dtype) if out is None else out
-        if not (x.dtype.isnative and out.dtype.isnative and out.size) or x.dtype.hasobject:
+        if (
+            not (x.dtype.isnative and out.dtype.isnative and out.size)
+            or x.dtype.hasobject
+            or plan._splines
+        ):
             points = MatrixPoints(
                 matrix, plan.points.shape, plan.points.precision, plan.points.antialias
             )

@@ -1,0 +1,103 @@
+"""The coefficients that a warp reads, four to an axis, for the interpolating cubic spline.
+
+They go on for a rim beyond the array, where the padding has been filtered with it. The prefilter
+has a finite length, so a coefficient is the same in every region that holds it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.core.filters import POLE
+from resamp.core.regions import Region, extent, within
+from resamp.core.spec import SampleSpec
+from resamp.kernels.sample_records import STRIP_BYTES, PrefilterJob
+from resamp.runtime.cache import kernel
+from resamp.runtime.launch import Launch
+
+
+class SplineAxis(NamedTuple):
+    length: int
+    rim: int
+    weights: Array  # the prefilter's, from its centre on
+    is_filtered: bool = True
+
+    def needed(self, coefficients: slice) -> slice:
+        """The samples that these are made from."""
+        low = min(max(coefficients.start - len(self.weights), 0), self.length - 1)
+        return slice(low, min(max(coefficients.stop + len(self.weights), low + 1), self.length))
+
+
+def spline_axis(spec: SampleSpec, real: str, length: int, widening: float) -> SplineAxis:
+    """To antialias, the samples are first filtered by the spline's own weights, widened."""
+    support = spec.filter.single_support if real == "float32" else spec.filter.support
+    weights = POLE ** np.abs(np.arange(1 - support, support))
+    if widening > 1:
+        assert spec.filter.weights
+        reach = math.ceil(support * widening)
+        distances = np.abs(np.arange(1 - reach, reach)) / widening
+        weights = np.convolve(weights, spec.filter.weights(distances, 0))
+    weights = (weights / weights.sum())[len(weights) // 2 :].astype(real)
+    # Mirrored samples have mirrored coefficients.
+    rim = 0 if spec.padding_mode in ("reflection", "itk") else len(weights) + 2
+    return SplineAxis(length, rim, weights)
+
+
+def _sources(spec: SampleSpec, length: int, held: slice, indices: Array) -> Array:
+    """The held sample that each index stands for, or one below the lowest for the fill."""
+    if spec.padding_mode in ("reflection", "itk"):
+        gap = spec.padding_mode == "reflection" and not spec.align_corners
+        period = max(2 * (length - 1 + gap), 1)
+        indices = np.minimum(indices % period, period - gap - indices % period)
+    nearest = indices.clip(held.start, held.stop - 1)
+    if spec.padding_mode in ("zeros", "fill"):
+        nearest[(indices < 0) | (indices >= length)] = -(1 << 62)
+    return nearest
+
+
+def box_around(windows: Region, held: Region) -> Region:
+    pairs = zip(windows, held, strict=True)
+    return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
+
+
+def coefficients(
+    source: Array,
+    held: Region,
+    box: Region,
+    axes: list[SplineAxis],
+    spec: SampleSpec,
+    threads: int | None,
+) -> Array:
+    """The box's, from the part ``held`` of a source whose last axes are the spatial ones.
+
+    They are right where all that they need is held.
+    """
+    real, first = axes[0].weights.dtype, source.ndim - len(axes)
+    made = dtypes.allocate((*source.shape[:first], *extent(box)), real)
+    inside = within(held, box)
+    for k, part in enumerate(inside):  # what lay there might be denormal, and so slow
+        for rim in (slice(part.start), slice(part.stop, None)):
+            made[(..., *inside[:k], rim, *[slice(None)] * (len(axes) - 1 - k))] = 0
+    made[(..., *inside)] = source
+    widest = STRIP_BYTES // real.itemsize
+    fills = np.full(widest, spec.fill if spec.padding_mode == "fill" else 0, real)
+    for k, (axis, part, whole) in enumerate(zip(axes, held, box, strict=True)):
+        weights = axis.weights if axis.is_filtered else np.ones(1, real)
+        radius, length = len(weights) - 1, whole.stop - whole.start
+        indices = np.arange(whole.start - radius, whole.stop + radius)
+        sources = _sources(spec, axis.length, part, indices) - whole.start
+        runs = np.ones(len(sources), np.int64)
+        runs[radius + inside[k].start] = part.stop - part.start
+        inner = math.prod(made.shape[first + k + 1 :])
+        strips = -(-inner // widest)
+        job = PrefilterJob(length, inner, strips, radius, weights, sources, runs, fills)
+        scratch = 2 * (len(sources) * min(inner, widest) * real.itemsize + STRIP_BYTES)
+        units, cost = made.size // (length * inner) * strips, made.size * radius / 8
+        launch = Launch(
+            kernel("prefilter.strips", real.name), job, units, cost, scratch, made.nbytes
+        )
+        launch(made, made, threads)
+    return made
