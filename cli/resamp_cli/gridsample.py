@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from resamp_cli import options
+from resamp_cli import options, steps
 from resamp_cli.files_in_out import carry_out, shared_options
 
 
@@ -43,7 +43,7 @@ from resamp_cli.files_in_out import carry_out, shared_options
 @options.value(
     "--size", "WxH[xD]", "With --theta or --matrix: the output's size.  [default: the input's]"
 )
-@options.value("--set-spacing", "SIZE", "State the input's voxel size, such as 0.1x0.1x0.3um.")
+@steps.set_spacing
 @options.path("-r --reference", "FILE", "Resample onto this image's grid, in physical space.")
 @options.path(
     "-t --transform",

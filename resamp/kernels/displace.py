@@ -6,16 +6,30 @@ matrix, for a box of outputs, or are listed, and are then replaced. The extra ar
     the box's first x, y and z | its width, height and depth | for an inverse, each point's miss
 
 Listed points are one long row. A picture's points have a z of 0 that nothing reads.
+
+A row of a window is read as one run of elements for each component. In a planar field those are
+the component's taps; in an interleaved one they follow each other. For each vector of points, the
+scratch memory holds the windows' offsets, and the fractions along x, y and z.
 """
 
 from typing import Any
 
+from llvmlite import ir
+
 from resamp.kernels import emit
 from resamp.kernels.compiler import Entry, entry, shared_step, step
 from resamp.kernels.cpu import Target
-from resamp.kernels.datatypes import Pointer, Vector, VectorType, Zeros
-from resamp.kernels.displace_records import DisplaceJob
-from resamp.kernels.memory import gather, holding, load, shifted, store
+from resamp.kernels.datatypes import (
+    Pointer,
+    PointerType,
+    Vector,
+    VectorType,
+    Zeros,
+    storage,
+    storage_size,
+)
+from resamp.kernels.displace_records import STRETCH, DisplaceJob
+from resamp.kernels.memory import _assembled, _at_offsets, holding, load, shifted, store
 from resamp.kernels.vector import (
     Typed,
     all_lanes,
@@ -32,6 +46,7 @@ from resamp.kernels.vector import (
 )
 
 Triple = tuple[Vector, ...]
+WORD = Zeros("int64", 1)
 _MOST_TRIALS = 60
 _CLOSE = 1e-7**2  # a miss is a squared distance, in the field's voxels
 _NUDGE = 2.0**-16  # for the slopes
@@ -46,6 +61,30 @@ def zipped(x: VectorType, y: VectorType, z: VectorType, like: VectorType) -> Typ
 
     def emitter(builder: Any, a: Any, b: Any, c: Any, _: Any) -> Any:
         return emit.shuffle(builder, emit.join(builder, [a, b]), emit.join(builder, [c, c]), picks)
+
+    return like, emitter
+
+
+@operation
+def repeated(vector: VectorType, like: VectorType) -> Typed:
+    """a b ... as a a b b ..., until it is as long as the other."""
+    picks = [lane * vector.lanes // like.lanes for lane in range(like.lanes)]
+    return like, lambda builder, value, _: emit.shuffle(builder, value, value, picks)
+
+
+@operation
+def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, each: Any) -> Typed:
+    """From an offset for each lane of ``each``, the next few elements, until ``like`` is full."""
+    stored = ir.VectorType(storage(pointer.element), like.lanes)
+    count = like.lanes // each.lanes
+    # LLVM assembles a vector best from single numbers, as which a run of eight bytes can pass.
+    is_word = count * storage_size(pointer.element) == 8
+    kind = ir.DoubleType() if is_word else ir.VectorType(stored.element, count)
+
+    def emitter(builder: Any, base: Any, table: Any, *_: Any) -> Any:
+        runs = _at_offsets(builder, base, table, range(each.lanes), kind)
+        joined = builder.bitcast((_assembled if is_word else emit.join)(builder, runs), stored)
+        return emit.convert(builder, joined, pointer.element, like.element)
 
     return like, emitter
 
@@ -128,44 +167,60 @@ def _left_out(job: Any, g: Triple) -> Triple:
     return g[0] + job.beyond, g[1] + job.beyond, g[2]
 
 
-def _displacing(lanes: int, rank: int, taps: int) -> Any:
-    """The function that moves points. Past its edge the field keeps the edge's values."""
+def _displacing(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[Any, Any]:
+    """Two steps: one leaves the points' windows in the room, and one moves the points. Past its
+    edge the field keeps the edge's values."""
     zero, no_offset = Zeros("float64", lanes), Zeros("int64", lanes)
+    runs = Zeros("float64", lanes * taps)
     weights_at = (_constant, _linear, _quadratic, _cubic)[taps - 1]
     layers = taps if rank == 3 else 1
+    to_tap, to_component = (1, taps) if is_planar else (rank, 1)
 
     @step
-    def window(axis: Any, g: Vector) -> tuple[Vector, Any]:
+    def window(axis: Any, g: Vector, fractions: Pointer) -> Vector:
         position = at_most(at_least(g - (taps - 2) / 2, 0), axis.end)
         first = at_most(at_least(floor(position), axis.low), axis.last_window)
-        return (first - axis.low) * axis.stride, weights_at(position - first)
+        store(fractions, position - first)
+        return (first - axis.low) * axis.stride
 
     @step
-    def vector_at(job: Any, source: Pointer, offsets: Pointer) -> Triple:
-        x = gather(source, offsets, zero)
-        y = gather(shifted(source, job.component_step), offsets, zero)
-        if rank == 2:
-            return x, y, zero
-        return x, y, gather(shifted(source, 2 * job.component_step), offsets, zero)
+    def locate(job: Any, room: Pointer, g: Triple) -> None:
+        x, y = window(job.x, g[0], room + lanes), window(job.y, g[1], room + 2 * lanes)
+        offsets = x + y + window(job.z, g[2], room + 3 * lanes)
+        store(holding(room, no_offset), truncate(offsets, no_offset))
 
-    def displaced(job: Any, field: Pointer, offsets: Pointer, g: Triple) -> Triple:
-        (x, across), (y, down), (z, deep) = (
-            window(job.x, g[0]),
-            window(job.y, g[1]),
-            window(job.z, g[2]),
+    @step
+    def blended(job: Any, field: Pointer, room: Pointer) -> tuple[Vector, ...]:
+        """One run of each window's rows, summed over the rows: a vector for each element."""
+        down, deep = (
+            weights_at(load(room + 2 * lanes, zero)),
+            weights_at(load(room + 3 * lanes, zero)),
         )
-        store(offsets, truncate(x + y + z, no_offset))
-        total = zero, zero, zero
+        total = runs
         for k in range(layers):
             for j in range(taps):
                 row = shifted(field, k * job.z.tap_step + j * job.y.tap_step)
-                weight = down[j] * deep[k] if rank == 3 else down[j]
-                for i in range(taps):
-                    vector = vector_at(job, shifted(row, i * job.x.tap_step), offsets)
-                    total = _plus(total, vector, across[i] * weight)
+                weight = repeated(down[j] * deep[k] if rank == 3 else down[j], runs)
+                total = multiply_add(
+                    gather_runs(row, holding(room, no_offset), runs, zero), weight, total
+                )
+        return parts(unzipped(total, zero), zero)
+
+    @step
+    def displaced(job: Any, field: Pointer, room: Pointer, g: Triple) -> Triple:
+        values = (
+            blended(job, field, room)
+            + blended(job, shifted(field, job.run_step), room)
+            + blended(job, shifted(field, (rank - 1) * job.run_step), room)
+        )
+        across, total = weights_at(load(room + lanes, zero)), (zero, zero, zero)
+        for i in range(taps):
+            at = i * to_tap
+            vector = values[at], values[at + to_component], values[at + (rank - 1) * to_component]
+            total = _plus(total, vector, across[i])
         return _added(job.push, total, g)
 
-    return displaced
+    return locate, displaced
 
 
 def _forwards(displaced: Any) -> Any:
@@ -176,10 +231,15 @@ def _forwards(displaced: Any) -> Any:
     return moved
 
 
-def _backwards(displaced: Any, lanes: int) -> Any:
+def _backwards(locate: Any, blend: Any, lanes: int) -> Any:
     """Newton's method, with a step that is halved until it helps. A lane that has arrived rests,
     so that no point depends on its neighbours."""
     zero: Vector = Zeros("float64", lanes)
+
+    @shared_step
+    def displaced(job: Any, field: Pointer, room: Pointer, g: Triple) -> Triple:
+        locate(job, room, g)
+        return blend(job, field, room, g)
 
     @step
     def newton_step(
@@ -216,18 +276,28 @@ def _backwards(displaced: Any, lanes: int) -> Any:
 
 
 def run(
-    target: Target, rank: int, element: str, taps: int, is_listed: bool, is_inverse: bool
+    target: Target,
+    rank: int,
+    element: str,
+    taps: int,
+    is_planar: bool,
+    is_listed: bool,
+    is_inverse: bool,
 ) -> Entry:
     lanes = target.lanes("float64")
     zero: Vector = Zeros("float64", lanes)
-    mixed, no_offset = Zeros("float64", lanes * rank), Zeros("int64", lanes)
-    displaced = _displacing(lanes, rank, taps)
-    moved = _backwards(shared_step(displaced), lanes) if is_inverse else _forwards(step(displaced))
+    mixed = Zeros("float64", lanes * rank)
+    locate, displaced = _displacing(lanes, rank, taps, is_planar)
+    moved = _backwards(locate, displaced, lanes) if is_inverse else _forwards(displaced)
+
+    @step
+    def unpacked(points: Pointer) -> Triple:
+        g = parts(unzipped(load(points, mixed), zero), zero)
+        return g[0], g[1], g[rank - 1] if rank == 3 else zero
 
     @step
     def listed(job: Any, points: Pointer, x: int, y: int, z: int) -> Triple:
-        g = parts(unzipped(load(points, mixed), zero), zero)
-        return g[0], g[1], g[rank - 1] if rank == 3 else zero
+        return unpacked(points)
 
     @step
     def made(job: Any, points: Pointer, x: int, y: int, z: int) -> Triple:
@@ -235,28 +305,57 @@ def run(
 
     given = listed if is_listed else made
 
-    @entry(
-        DisplaceJob, element, "float64", "int64", "uint8", int, int, real="float64", unrolled=True
-    )
-    def displace(
-        job: Any, field: Pointer, out: Pointer, box: Pointer, scratch: Pointer, _: int, last: int
+    @step
+    def written(job: Any, out: Pointer, g: Triple) -> None:
+        g = _mapped(job.onward, g)
+        store(out, zipped(g[0], g[1], g[2], mixed))
+
+    @step
+    def along_row(
+        job: Any, field: Pointer, out: Pointer, room: Pointer, at: Any, count: int
+    ) -> int:
+        """Whole vectors of points that lie on consecutive voxels; how many points that was."""
+        (x, y, z), count = at, count & -lanes
+        first, last = made(job, out, x, y, z), made(job, out, x + count - lanes, y, z)
+        if not (job.follows_rows and all_lanes(_is_inside(job, first) & _is_inside(job, last))):
+            return 0
+        locate(job, room, first)
+        row = shifted(field, holding(room, WORD)[0])
+        for k in range(0, count, lanes):
+            if is_planar:
+                a, b = row + k, shifted(row + k, job.run_step)
+                v = load(a, zero), load(b, zero), load(shifted(a, (rank - 1) * job.run_step), zero)
+            else:
+                v = unpacked(row + k * rank)
+            written(job, out + k * rank, _added(job.push, v, made(job, out, x + k, y, z)))
+        return count
+
+    @step
+    def stretch(
+        job: Any, field: Pointer, out: Pointer, room: Pointer, misses: Pointer, at: Any, count: int
     ) -> None:
-        room, misses, left, width = (
-            holding(scratch, no_offset),
-            holding(box + 6, zero),
-            box[0],
-            box[3],
-        )
-        place = 0
+        """In two loops, since in one each vector would wait too long for its own offsets."""
+        x, y, z = at
+        done = along_row(job, field, out, room, at, count) if taps == 1 else 0
+        for k in range(done, count, lanes):
+            locate(job, room + 4 * k, given(job, out + k * rank, x + k, y, z))
+        for k in range(done, count, lanes):
+            g = given(job, out + k * rank, x + k, y, z)
+            written(job, out + k * rank, moved(job, field, room + 4 * k, g, misses + k))
+
+    kinds = DisplaceJob, element, "float64", "int64", "float64", int, int
+
+    @entry(*kinds, real="float64", unrolled=True)
+    def displace(
+        job: Any, field: Pointer, out: Pointer, box: Pointer, room: Pointer, _: int, last: int
+    ) -> None:
+        misses, width, place = holding(box + 6, zero), box[3], 0
         for z in range(box[2], box[2] + box[5]):
             for y in range(box[1], box[1] + box[4]):
-                x = 0
-                while x < width:  # the next row replaces what a last vector writes too many
-                    points = out + (place + x) * rank
-                    g = given(job, points, left + x, y, z)
-                    g = _mapped(job.onward, moved(job, field, room, g, misses + (place + x)))
-                    store(points, zipped(g[0], g[1], g[2], mixed))
-                    x += lanes
-                place += width
+                # The next row replaces what a last vector writes too many.
+                for x in range(0, width, STRETCH):
+                    at, count = (box[0] + x, y, z), min(STRETCH, width - x)
+                    stretch(job, field, out + place * rank, room, misses + place, at, count)
+                    place += count
 
     return displace

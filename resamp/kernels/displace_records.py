@@ -7,7 +7,8 @@ from typing import NamedTuple
 from resamp.kernels.records import Reals, register
 
 MOST_LANES = 8  # points are written in whole vectors, so their array has this many to spare
-SCRATCH_BYTES = 8 * MOST_LANES
+STRETCH = 256  # points that are located at a time
+SCRATCH_BYTES = 32 * STRETCH
 
 
 class FieldAxis(NamedTuple):
@@ -28,7 +29,8 @@ class DisplaceJob(NamedTuple):
     x: FieldAxis
     y: FieldAxis
     z: FieldAxis
-    component_step: int
+    run_step: int  # between the runs of a window's row
+    follows_rows: int  # whether a step along an output's row is one along the field's
     beyond: float  # added to a point outside the field: 0, or NaN
     lane_numbers: Reals
     start: Reals  # from an output's index, the last axis first, to the field's

@@ -25,7 +25,8 @@ from resamp.operations.job import Job, Operation, Sampling, spatial_axes, withou
 from resamp.operations.motions import Motion, by_angles, by_matrices, parse_angles, parse_deskew
 from resamp.operations.pixel_encoding import pixel_encoding
 from resamp.operations.resize import index_map
-from resamp.operations.sizes import parse_target
+from resamp.operations.sizes import parse_spacing, parse_target
+from resamp.operations.spacing import with_spacing
 from resamp.plans.batch import BatchPlan
 from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points
 from resamp.plans.warp import WarpPlan
@@ -79,7 +80,7 @@ class Warp(Operation):
         if self.size is not None:
             parse_target("size", self.size)
         if self.set_spacing is not None:
-            raise ResampError("`set_spacing` is not available for a warp: drop it")
+            parse_spacing(self.set_spacing)
         given = [self.grid, self.flow, self.theta, self.matrix, self.reference, *self.transforms]
         self.files = [
             split_inverse(os.fsdecode(each))[0] for each in self.transforms if is_path(each)
@@ -109,6 +110,7 @@ class Warp(Operation):
         self.grid = self.flow = self.theta = self.matrix = self.reference = self.transforms = None
 
     def __call__(self, image: Raster, threads: int | None = None, sketch: bool = False) -> Job:
+        image = with_spacing(image, self.set_spacing)
         if self._way == "reference":
             return self._onto_reference(image, self._reference, threads, sketch)
         if self._way == "theta":

@@ -75,6 +75,12 @@ class Displacement:
 
     def _launch(self, values: Array, held: Region) -> tuple[Array, Launch]:
         *lengths, rank = self.vectors.shape
+        if values.shape[-2] < self.taps:  # a run along x must be whole
+            values = values.repeat(self.taps, axis=-2)
+        is_planar = values.strides[-2] == values.itemsize
+        if not is_planar and values.strides[-2:] != (rank * values.itemsize, values.itemsize):
+            values = np.array(values, order="C")
+        run_step = values.strides[-1] if is_planar else self.taps * values.itemsize
         axes = [
             FieldAxis(
                 stride=stride,
@@ -90,8 +96,9 @@ class Displacement:
         x, y, z = [*reversed(axes), _NO_AXIS][:3]
         start, push, onward = map(_padded, (self.start, self.push, self.onward))
         lanes = np.arange(MOST_LANES, dtype=np.float64)
-        job = DisplaceJob(x, y, z, values.strides[-1], self.beyond, lanes, start, push, onward)
-        variant = rank, values.dtype.name, self.taps, self.start is None, self.is_inverse
+        follows = start[:, 0].tolist() == [1, 0, 0]
+        job = DisplaceJob(x, y, z, run_step, follows, self.beyond, lanes, start, push, onward)
+        variant = rank, values.dtype.name, self.taps, is_planar, self.start is None, self.is_inverse
         return values, Launch(kernel("displace.run", *variant), job, 1, 0, SCRATCH_BYTES)
 
 

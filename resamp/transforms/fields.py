@@ -36,7 +36,7 @@ def field_of(image: Raster, name: str) -> Field:
             "save it with ITK or 3D Slicer"
         )
     if image.metadata.format == "MGH":
-        warn(f"{name} is taken as ITK's field, in LPS; FreeSurfer's own need mri_warp_convert")
+        warn(f"{name} names no frame for its vectors, so they are taken to be ITK's, in LPS")
     signs = np.array([-1, -1, 1] if intent == NIFTI_DISPLACEMENT and rank == 3 else [1, 1, 1])
     return Field(name, image, vectors, tuple((signs * slope)[:rank].tolist()))
 
