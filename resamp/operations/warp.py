@@ -1,5 +1,6 @@
 """Warp an image by a grid, a flow, a matrix or angles, or by transforms onto a reference."""
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -90,8 +91,6 @@ class Warp(Operation):
         self._transforms = read_chain(self.transforms)
         self.reads_values = any(isinstance(each, Field) for each in self._transforms)
         if way == "reference":
-            if self.antialias:
-                raise ResampError("`antialias` is not available for `reference`: drop it")
             self._spec = replace(self._spec, padding_mode="itk", in_voxels=True)
             self._reference = as_raster(self.reference)
         elif way == "theta":
@@ -123,6 +122,11 @@ class Warp(Operation):
         else:
             motion = by_angles(image, self._deskew, self._turns, self.expand)
         return self._by_motion(image, motion, threads)
+
+    def for_labels(self) -> Operation:
+        own = copy.copy(self)  # Its files are read already, so it cannot be made anew.
+        vars(own).update(mode="label", dtype=None, fill=None, nodata=None, linear_light=False)
+        return own
 
     def _asked_lengths(self, image: Raster) -> dict[int, int]:
         lengths = {} if self.size is None else parse_target("size", self.size)(image).numbers

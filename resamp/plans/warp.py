@@ -30,7 +30,7 @@ from resamp.core.regions import (
 from resamp.core.spec import SampleSpec
 from resamp.kernels.records import address
 from resamp.plans import call_cache, spline
-from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points, RememberedPoints
+from resamp.plans.points import AffinePoints, MatrixPoints, Points, RememberedPoints
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
 from resamp.runtime.launch import Launch
@@ -384,32 +384,6 @@ class ArrayWarp:
         return out
 
 
-class BatchPlan(Plan):
-    """A plan of its own for each item along the first axis."""
-
-    def __init__(self, plans: Sequence[Plan]) -> None:
-        self.plans = plans
-        self.in_shape = (len(plans), *plans[0].in_shape[1:])
-        self.out_shape = (len(plans), *plans[0].out_shape[1:])
-        self.out_dtype = plans[0].out_dtype
-
-    def source_region(self, region: Region) -> Region:
-        return (region[0], *whole(self.in_shape[1:]))
-
-    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        return self.plans[0].scratch_bytes(needed, region, threads)
-
-    def run(
-        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
-    ) -> Array:
-        out = np.empty(extent(region), self.out_dtype) if out is None else out
-        part = (slice(0, 1), *region[1:])
-        for k, plan in enumerate(self.plans[region[0]]):
-            needed = plan.source_region(part)
-            plan.run(source[k : k + 1][needed], part, out[k : k + 1], threads)
-        return out
-
-
 def sample_by_thetas(
     x: Array,
     thetas: Array,
@@ -431,16 +405,3 @@ def sample_by_thetas(
     squares[:, :-1], squares[:, -1, -1] = thetas, 1
     launch(x, out, threads, address(squares))
     return out
-
-
-def sample(
-    x: Array,
-    axes: Sequence[int],
-    points: Array,
-    spec: SampleSpec,
-    out_dtype: DTypeLike | None = None,
-    threads: int | None = None,
-) -> Array:
-    """Sample a whole array at points of shape (*spatial, d), x first."""
-    plan = WarpPlan(x.shape, x.dtype, axes, GridPoints(points), spec, out_dtype)
-    return plan.run(x, whole(plan.out_shape), threads=threads)

@@ -3,20 +3,61 @@
 import guarded_jobs
 import numpy as np
 from guarded_jobs import guarded, guarded_scratch
+from scipy import ndimage
 
 import resamp
+from resamp.core.regions import whole
 from resamp.kernels import records
-from resamp.plans import call_cache
+from resamp.plans import call_cache, spline
 from resamp.runtime import launch
-from warp_jobs import check_warp, random_warp
+from resamp.transforms import displacements
+from resamp.transforms.vectors import Stored, Vectors
+from warp_jobs import check_warp, random_matrix, random_warp
 
 WILD = [0, 1, -1, 0.01, 1e9, -1e30, 1e-300]
+# rank, taps, whether each component has a plane of its own, listed points, an inverse
+FIELDS = [(3, 1, 1, 0, 0), (2, 1, 0, 0, 0), (3, 2, 0, 1, 0), (2, 4, 1, 0, 0), (2, 2, 1, 0, 1)]
+
+
+def check_field(rng, rank, taps, is_planar, is_listed, is_inverse):
+    lengths = rng.integers(4 if taps == 4 else 1, [30, 9][rank - 2], rank)
+    shape = tuple(np.maximum(lengths + rng.integers(-1, 2, rank), 1).tolist())
+    planes = rng.uniform(-0.1, 0.1, (rank, *lengths)).astype(np.float32)
+    stored = Stored(guarded(planes if is_planar else np.moveaxis(planes, 0, -1)))
+    vectors = Vectors(stored, tuple(range(is_planar, rank + is_planar)), rank * (not is_planar))
+    same, push = np.eye(rank + 1), np.diag([1.0] * rank + [0])
+    start = same.copy()
+    if taps > 1:
+        start[:rank] = random_matrix(rng, lengths, shape)[:rank]
+    margin, count = 1 if taps == 4 else -0.5, np.prod(shape)
+
+    def moved(start):
+        points = (start[:rank] @ [*np.indices(shape).reshape(rank, -1)[::-1], [1] * count]).T
+        room = guarded(displacements.room_for(whole(shape)))
+        room[:count], given = points, None if is_listed else start
+        step = displacements.Displacement(vectors, taps, margin, 0, is_inverse, given, push, same)
+        step.move(room, whole(shape))
+        return points, room[:count]
+
+    moved(rng.choice(WILD, start.shape))
+    before, after = moved(start)[:: -1 if is_inverse else 1]
+    order = max(taps - 1, 1)
+    shifts = [
+        ndimage.map_coordinates(each, before.T[::-1], float, order, "nearest", prefilter=False)
+        for each in planes
+    ]
+    depth = np.minimum(before - margin, lengths[::-1] - 1 - margin - before).min(1, keepdims=True)
+    errors = np.abs(before + np.transpose(shifts) * (depth >= 0) - after)
+    assert (errors * (np.abs(depth) > 0.2 * is_inverse)).max() < 1e-6  # its edge has no inverse
 
 
 def main():
     keep = records.Packed._keep
     records.Packed._keep = lambda self, array: keep(self, guarded(array))
     launch.aligned, launch.SCRATCH_KEPT = guarded_scratch, -1
+    allocate, boxes = spline.dtypes.allocate, []
+    spline.dtypes.allocate = lambda *given: guarded(allocate(*given))
+    displacements.address = lambda box: boxes.append(guarded(box)) or boxes[-1].ctypes.data
     rng = np.random.default_rng(12)
     for number in range(200):
         guarded_jobs.at_end = number % 2 == 0
@@ -27,6 +68,7 @@ def main():
         wild[-1, -1] = 1
         resamp.warp(x, wild, out=out, **given | {"antialias": given["antialias"] and x.size < 200})
         check_warp(x, matrix, resamp.warp(x, matrix, out=out, **given), **given)
+        check_field(rng, *FIELDS[number % len(FIELDS)])
     print("all inside")
 
 

@@ -15,8 +15,13 @@ from resamp.core.spec import SampleSpec, resize_spec
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import GridPoints
 from resamp.plans.resize import ResizePlan
-from resamp.plans.warp import WarpPlan, sample
+from resamp.plans.warp import WarpPlan
 from resamp.presets.resolve import resolve_spec
+
+
+def sample(x, axes, points, spec):
+    plan = WarpPlan(x.shape, x.dtype, axes, GridPoints(points), spec)
+    return plan.run(x, whole(plan.out_shape))
 
 
 @pytest.mark.parametrize(("shape", "attributes", "expected"), LENGTHS)
