@@ -141,8 +141,7 @@ def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:
         pixels = ir.Constant(words, None)
         for k in range(channels):
             part = emit.shuffle(builder, sums, sums, range(k * lanes, (k + 1) * lanes))
-            name = f"llvm.lrint.{emit.suffix(words)}.{emit.suffix(part.type)}"
-            part = emit.call(builder, name, words, part)
+            part = emit.nearest_words(builder, part)
             for limit, bound in (("smax", 0), ("smin", 255)) if overshoots else ():
                 part = emit.lanewise(builder, limit, part, emit.constant(part, bound))
             pixels = builder.or_(pixels, builder.shl(part, emit.constant(part, 8 * k)))
