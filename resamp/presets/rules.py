@@ -73,14 +73,18 @@ class FitRule:
     keeps_scale: bool = True
 
     def __call__(self, lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
-        exact = fitted_lengths(lengths, sizes, policy)
-        scale = exact[0][1]
-        size = next(m for m, n in zip(sizes, lengths, strict=True) if m == n * scale)
-        if max(lengths) * size >= 2**61:
-            return exact  # beyond the formula's int64
-        ratio = (np.int64(size), np.int64(int(size / scale)))
+        size, its_length, sign = sizes[0], lengths[0], 1 if policy == "not_larger" else -1
+        for m, n in zip(sizes, lengths, strict=True):
+            if sign * m * its_length < sign * size * n:
+                size, its_length = m, n
+        if max(lengths) * size >= 2**61:  # beyond the formula's int64
+            return fitted_lengths(lengths, sizes, policy)
+        ratio = (np.int64(size), np.int64(its_length))
         fitted = [(int(self.formula(np.int64(n), ratio)), n) for n in lengths]
-        return [(m, scale if self.keeps_scale or not m else Fraction(m, n)) for m, n in fitted]
+        return [
+            (m, Fraction(size, its_length) if self.keeps_scale or not m else Fraction(m, n))
+            for m, n in fitted
+        ]
 
 
 @dataclass(frozen=True)

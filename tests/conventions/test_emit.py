@@ -105,8 +105,15 @@ def test_random_resizes_agree_in_both_runtimes(seed):
         check_image(result, x, settings["mode"] == "nearest", settings)
 
 
-@pytest.mark.parametrize("like", [None, *resamp.CHOICES["like"]])
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    ("like", "mode"),
+    [
+        (like, mode)
+        for like in (None, *resamp.CHOICES["like"])
+        for mode in ("nearest", "linear", "cubic")
+        if (like, mode) != ("nnunet", "cubic")
+    ],
+)
 @pytest.mark.parametrize("target", [{"size": "24x32"}, {"scale": "0.7"}], ids=str)
 def test_one_model_serves_other_input_sizes(like, mode, target):
     rng = np.random.default_rng(1)

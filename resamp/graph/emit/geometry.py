@@ -11,6 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from resamp.core.coordinates import axis_maps, resized_axes
+from resamp.core.framing import RoundedLength
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.presets.rules import FitRule, LengthRule, Numbers, Ratio, exactly_fitted
 
@@ -72,6 +73,10 @@ def stretches(spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int])
             m, keeps_scale = n * ratio[0] // ratio[1], True
             if isinstance(rule := spec.convention.scaled_length, LengthRule):
                 m, keeps_scale = rule.formula(n, np.float64(scale)), rule.keeps_scale
+            elif isinstance(rule, RoundedLength):
+                p, q = ratio
+                nudge = {"floor": 0, "nearest": q // 2, "ceil": q - 1}[rule.how]
+                m, keeps_scale = (n * p + nudge) // q, rule.keeps_scale
         elif fit:
             policy = spec.convention.fitted_lengths or FitRule(exactly_fitted)
             assert isinstance(policy, FitRule)

@@ -13,27 +13,44 @@ from resamp.core.errors import ResampError, warn
 from resamp.graph.emit.clip import trace_clipping
 from resamp.graph.emit.resize import ResizeExport, with_open_side
 from resamp.graph.emit.sample import trace_sampling
+from resamp.graph.emit.steps import TRACES
 from resamp.graph.emit.tensors import Traced, converted
 from resamp.graph.emit.values import Graph, Value
 from resamp.operations.codes import KEPT_CODES
 from resamp.operations.encodings import Bilevel, RealUnits
 from resamp.operations.job import Clipping, Job, Resizing, Sampling
+from resamp.presets.resolve import preset
 
 # The oldest that have every attribute written here.
-OPSETS = {Resizing: 19, Clipping: 19, Sampling: 20}
+OPSET, SAMPLING_OPSET = 19, 20
 NAMES = {Resizing: "resize", Clipping: "clip", Sampling: "gridsample"}
 
 
-def model_of(jobs: Sequence[Job]) -> onnx.ModelProto:
-    """From the first job's source array to the last one's result. It warns of what it lacks."""
+def model_of(jobs: Sequence[Job], any_size: bool = False) -> onnx.ModelProto:
+    """From the first job's source array to the last one's result. It warns of what it lacks.
+
+    With ``any_size``, a model that would take only the source's height and width is refused.
+    """
     jobs = [part for job in jobs for part in job.parts]
+    if not jobs:
+        raise ResampError("a plain copy has no steps to put in a model: drop `emit_onnx`")
     if any(KEPT_CODES in job.extra_steps for job in jobs[:-1]):
         raise ResampError("a model cannot take a palette's codes midway: use `mode='nearest'`")
-    opset = max(OPSETS[type(job.operation)] for job in jobs)
+    opset = SAMPLING_OPSET if any(isinstance(job.operation, Sampling) for job in jobs) else OPSET
     model, *others = (_one_job(job, opset) for job in jobs)
     for number, other in enumerate(others, 1):
         model = _joined(model, other, f"step{number}_", jobs[0].source.shape)
-    model.graph.name = ", ".join(NAMES[type(job.operation)] for job in jobs)
+    sides = model.graph.input[0].type.tensor_type.shape.dim
+    resizes = [job.operation for job in jobs if isinstance(job.operation, Resizing)]
+    if any(not each.adapts and each.aspect_axis is None for each in resizes):
+        for side, length in zip(sides, jobs[0].source.shape, strict=True):  # as was a bin's crop
+            side.dim_value = length
+    if any_size and not all(side.dim_param for side in sides[:2]):
+        raise ResampError(
+            "no one model takes these steps at every size: give `size` or `scale`, "
+            "or write a model for one size with Image.to_onnx"
+        )
+    model.graph.name = ", ".join(map(_name, jobs))
     axes = jobs[0].source.axes
     model.doc_string = f"resamp {model.graph.name}; the axes are {axes}."
     # Tells `resamp run` to feed a file's array as it is stored.
@@ -61,7 +78,12 @@ def _one_job(job: Job, opset: int) -> onnx.ModelProto:
     if Bilevel.name in job.extra_steps:
         x = (x.astype(np.float32) * 255).astype(np.uint8)
     y, *shapes = _trace(x, job)
-    return graph.model(converted(y, job.result.dtype), NAMES[type(operation)], opset, *shapes)
+    return graph.model(converted(y, job.result.dtype), _name(job), opset, *shapes)
+
+
+def _name(job: Job) -> str:
+    kind = type(job.operation)
+    return NAMES.get(kind, kind.__name__.lower())
 
 
 def _joined(
@@ -73,14 +95,16 @@ def _joined(
     )
     taken, made = (v[0].type.tensor_type.shape.dim for v in (then.graph.input, then.graph.output))
     # Where the second was worked out for these very lengths, the first must take no others.
-    if any(
-        own.dim_param and not wanted.dim_param for own, wanted in zip(middle, taken, strict=True)
-    ):
-        for axis, length in zip(first, shape, strict=True):
+    pairs = list(zip(middle, taken, strict=True))
+    needed = {own.dim_param for own, wanted in pairs if not wanted.dim_param} - {""}
+    are_the_inputs = needed <= {axis.dim_param for axis in first}
+    for axis, length in zip(first, shape, strict=True):
+        if axis.dim_param in needed or not are_the_inputs:
             axis.dim_value = length
-    for own, wanted, axis in zip(middle, taken, made, strict=True):
-        if axis == wanted and axis.dim_param:
-            axis.CopyFrom(own)
+    passed_on = {wanted.dim_param: own for own, wanted in pairs if wanted.dim_param}
+    for axis in made:
+        if axis.dim_param in passed_on:
+            axis.CopyFrom(passed_on[axis.dim_param])
         elif axis.dim_param:
             axis.dim_param = prefix + axis.dim_param
     model.graph.node[-1].output[0] = f"{prefix}input"
@@ -94,6 +118,8 @@ def _joined(
 
 def _trace(x: Value, job: Job) -> Traced:
     operation, source = job.operation, job.source
+    if type(operation) in TRACES:
+        return TRACES[type(operation)](x, job, operation)
     if isinstance(operation, Clipping):
         return trace_clipping(x, job, operation)
     slope, intercept = source.scaling
@@ -112,7 +138,8 @@ def _trace(x: Value, job: Job) -> Traced:
     out_dtype = np.dtype(np.float32) if is_decoded else job.result.dtype
     adapts = operation.adapts
     if operation.aspect_axis is not None and len(spec.sizes or ()) == 2:
-        spec, adapts = with_open_side(spec.for_type(x.dtype), operation.aspect_axis), True
+        rule = preset(operation.like).open_side
+        spec, adapts = with_open_side(spec.for_type(x.dtype), operation.aspect_axis, rule), True
     export = ResizeExport(x, source.shape, source.axes, spec, out_dtype, adapts)
     traced = export.trace()
     if is_decoded:

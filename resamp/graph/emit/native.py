@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core import taps
-from resamp.core.coordinates import axis_maps, resized_axes
+from resamp.core.coordinates import axis_maps
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.graph.emit.geometry import Stretch, stretches
 from resamp.graph.emit.tensors import ChannelsFirst, saturated
@@ -30,12 +30,11 @@ NEAREST_TYPES = ("uint8", "int8", "int32", "float32")
 
 @dataclass(frozen=True)
 class Sizing:
-    """How Resize is told one axis's length: by a scale, a box to fit, or else its size."""
+    """How Resize is told one axis's length: by a scale, or else its size."""
 
-    scale: np.float32 | None = None
-    box: int | None = None
+    scale: Numbers = None
     # Edge samples added before, for a library that rounds a length up; the excess is cut after.
-    padding: int = 0
+    padding: Numbers = 0
     cuts: bool = False
 
 
@@ -50,9 +49,9 @@ def sizings(
     if all(_may_be_sized(stretch, spec, is_fixed) for stretch in actual):
         return [Sizing()] * len(axes)
     if not spec.scales:
-        box = sorted(zip(resized_axes(spec, len(shape)), spec.sizes or (), strict=True))
-        is_safe = _runtime_fits_alike(spec, shape, axes)
-        return [Sizing(box=side) for _, side in box] if is_safe else None
+        # A replicated edge is what the filter sees there anyway, unless it excludes the outside.
+        is_safe = mode in OPEN_ENDED and not spec.exclude_outside
+        return [fitted(stretch) for stretch in actual] if is_safe else None
     every_length = np.arange(1, LONGEST_CHECKED + 1)
     lengths = [np.int64(n) if is_fixed else np.append(every_length, n) for n in shape]
     found = [_scaled(stretch, spec) for stretch in stretches(spec, lengths, axes)]
@@ -78,12 +77,14 @@ def _may_be_sized(stretch: Stretch, spec: ResizeSpec, is_fixed: bool) -> bool:
     return stretch.is_sized or ignores_scale or bool(is_fixed and is_whole)
 
 
-def _runtime_fits_alike(spec: ResizeSpec, shape: Sequence[int], axes: Sequence[int]) -> bool:
-    """Whether one node with the aspect policy gives the same lengths, which a tie can upset."""
-    if len(axes) != len(spec.sizes or ()) or len(axes) > (3 if spec.mode == "linear" else 2):
-        return False
-    ours = _outline(spec, shape, spec.convention)
-    return all(_outline(spec, shape, other) == ours for other in (Convention(), RUNTIME))
+def fitted(stretch: Stretch) -> Sizing:
+    """A fit's one ratio, as a scale. With Resize's own policy, a tie would upset the lengths."""
+    (p, q), scale = stretch.ratio, stretch.scale.astype(np.float32)
+    padding = q // p + 2
+    padded = stretch.length + padding
+    # onnxruntime would copy an axis whose length stays, as it can at a scale near 1.
+    stays = np.floor(padded.astype(np.float32) * scale).astype(np.int64) == padded
+    return Sizing(scale, padding + np.where(stays, q * np.minimum(abs(p - q), 1), 0), cuts=True)
 
 
 def _scaled(stretch: Stretch, spec: ResizeSpec) -> Sizing | None:
@@ -149,8 +150,8 @@ def resize(
     lengths = list(lengths)
     for end in range(len(moves), 0, -count):
         group = slice(max(end - count, 0), end)
-        hides = spec.mode == "cubic" or sizing[0].box is not None
-        layout = ChannelsFirst(lengths, [stretch.axis for stretch in moves[group]], hides=hides)
+        axes = [stretch.axis for stretch in moves[group]]
+        layout = ChannelsFirst(lengths, axes, None, hides=spec.mode == "cubic")
         x = layout.enter(x)
         if len(moves[group]) == 1:  # a column of width 1 makes it a picture
             x = x.then("Unsqueeze", x.graph.vector([3]))
@@ -174,18 +175,13 @@ def _resize_last_axes(
     graph, axes, attributes = x.graph, list(range(2, 2 + len(moves))), _attributes(spec)
     out_lengths = [stretch.out_length for stretch in moves]
     column = [1] * (len(moves) == 1)
-    if sizing[0].box is not None:
-        box, policy = graph.vector([how.box for how in sizing]), spec.keep_aspect_ratio_policy
-        return x.then(
-            "Resize", None, None, box, axes=axes, keep_aspect_ratio_policy=policy, **attributes
-        )
     if sizing[0].scale is None:
         sizes = graph.vector([*front, *out_lengths, *column])
         return x.then("Resize", None, None, sizes, **attributes)
-    if any(how.padding for how in sizing):
+    if any(isinstance(how.padding, Value) or how.padding for how in sizing):
         after = [0, 0, *(how.padding for how in sizing), *(0 for _ in column)]
         x = x.then("Pad", graph.vector([0] * len(after) + after), mode="edge")
-    scales = np.array([1, 1, *(how.scale for how in sizing), *column], np.float32)
+    scales = graph.vector([1, 1, *(how.scale for how in sizing), *column], np.float32)
     x = x.then("Resize", None, scales, **attributes)
     if any(how.cuts for how in sizing):
         x = x.then("Slice", *map(graph.vector, ([0] * len(axes), out_lengths, axes)))
@@ -204,7 +200,7 @@ def resize_in_passes(
     height_first = spec.convention.height_first or (lambda *lengths: False)
     is_early = height_first(rows.length, columns.length, rows.out_length, columns.out_length)
     height = np.where(is_early, rows.out_length, rows.length)
-    layout = ChannelsFirst(lengths, [rows.axis, columns.axis], hides=True)
+    layout = ChannelsFirst(lengths, [rows.axis, columns.axis], None, hides=True)
     attributes = _attributes(spec)
     x = layout.enter(x)
     for sides in [

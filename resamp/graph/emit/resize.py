@@ -1,6 +1,6 @@
 """Chooses the form of an exported resize: Resize nodes where they are safe, else Gather nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from resamp.graph.emit import gathers, native
 from resamp.graph.emit.geometry import Stretch, follows_the_formulas, stretches
 from resamp.graph.emit.tensors import Traced, saturated, symbolic_lengths
 from resamp.graph.emit.values import Value
-from resamp.presets.rules import FITTED_AS_SIZES
+from resamp.presets.rules import FitRule, Numbers, Ratio
 
 # The steepest slope of each filter, between samples that differ by 1.
 STEEPEST = {"linear": 1.0, "cubic": 1.6}
@@ -24,7 +24,9 @@ PASS_ROUNDING = 0.65
 OPEN_SIDE = 2**31
 
 
-def with_open_side(spec: ResizeSpec, axis: int) -> ResizeSpec:
+def with_open_side(
+    spec: ResizeSpec, axis: int, rule: Callable[[Numbers, Ratio], Numbers]
+) -> ResizeSpec:
     """``640x`` for any input: it is a fit inside a box whose other side never binds."""
     axes = spec.axes or (0, 1)
     box = [OPEN_SIDE if k == axis else side for k, side in zip(axes, spec.sizes or (), strict=True)]
@@ -32,7 +34,7 @@ def with_open_side(spec: ResizeSpec, axis: int) -> ResizeSpec:
         spec,
         sizes=tuple(box),
         keep_aspect_ratio_policy="not_larger",
-        convention=replace(spec.convention, fitted_lengths=FITTED_AS_SIZES),
+        convention=replace(spec.convention, fitted_lengths=FitRule(rule, keeps_scale=False)),
     )
 
 
@@ -113,7 +115,10 @@ class ResizeExport:
         x = self.x if self.spec.mode == "nearest" else self.x.astype(np.float32)
         if self.in_passes and self.spec.filter.overshoots:
             return native.resize_in_passes(x, lengths, moves, self.spec)
-        return native.resize(x, lengths, moves, self.sizing or (), self.spec)
+        sizing = self.sizing or []
+        if self.spec.sizes and sizing[0].cuts:  # this input's ratio is not another's
+            sizing = [native.fitted(move) for move in moves]
+        return native.resize(x, lengths, moves, sizing, self.spec)
 
     def _by_gather(self, moves: Sequence[Stretch]) -> Value:
         spec, rank, x = self.spec, len(self.shape), self.x

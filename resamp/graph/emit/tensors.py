@@ -72,16 +72,22 @@ class ChannelsFirst:
     """Takes an array to [N, C, *spatial], the only layout that every runtime filters, and back."""
 
     def __init__(
-        self, lengths: Sequence[Numbers], axes: Sequence[int], batch: int = 1, hides: bool = False
+        self,
+        lengths: Sequence[Numbers],
+        axes: Sequence[int],
+        batch: int | None,
+        hides: bool = False,
     ) -> None:
-        """``batch`` above 1 is the first axis, which stays N. ``hides`` puts a Reshape in the way
-        of onnxruntime's optimiser, which would cancel the transposes and then refuse the layout.
+        """``batch`` above 1 is the first axis, which stays N; with None, N may be any length.
+        ``hides`` puts a Reshape in the way of onnxruntime's optimiser, which would cancel the
+        transposes and then refuse the layout.
         """
         others = [axis for axis in range(len(lengths)) if axis not in axes]
-        self.order, self.batch = [*others, *axes], batch
+        self.order, self.batch = [*others, *axes], batch or 1
         self.leading = [lengths[axis] for axis in others]
         self.spatial = [lengths[axis] for axis in axes]
-        self.reshapes = len(others) > 1 or batch > 1 or (hides and self.order != sorted(self.order))
+        is_hidden = hides and self.order != sorted(self.order)
+        self.reshapes = len(others) > (1 if batch else 2) or self.batch > 1 or is_hidden
 
     @property
     def front(self) -> list[Numbers]:
@@ -95,11 +101,15 @@ class ChannelsFirst:
         x = transposed(x, self.order)
         if self.reshapes:
             return x.then("Reshape", x.graph.vector([self.batch, -1, *self.spatial]))
-        return x.then("Unsqueeze", x.graph.vector(range(2 - len(self.leading))))
+        return self._missing("Unsqueeze", x)
 
     def leave(self, x: Value, spatial: Sequence[Numbers]) -> Value:
         if self.reshapes:
             x = x.then("Reshape", x.graph.vector([*self.leading, *spatial]))
         else:
-            x = x.then("Squeeze", x.graph.vector(range(2 - len(self.leading))))
+            x = self._missing("Squeeze", x)
         return transposed(x, np.argsort(self.order).tolist())
+
+    def _missing(self, operator: str, x: Value) -> Value:
+        axes = range(2 - len(self.leading))
+        return x.then(operator, x.graph.vector(axes)) if axes else x

@@ -131,14 +131,14 @@ class Graph:
     def arange(self, stop: Numbers) -> Value:
         return self.node("Range", np.int64(0), self.value(stop, np.int64), np.int64(1), dtype="i8")
 
-    def vector(self, numbers: Sequence[Numbers]) -> Value:
-        """Whole numbers, known or not, as one 1-D int64 tensor."""
+    def vector(self, numbers: Sequence[Numbers], dtype: DTypeLike = np.int64) -> Value:
+        """Numbers, known or not, as one 1-D tensor."""
         if not any(isinstance(number, Value) for number in numbers):
-            return self.value(numbers, np.int64)
+            return self.value(numbers, dtype)
         parts = [
-            number.astype(np.int64).then("Unsqueeze", self.vector([0]))
+            number.astype(dtype).then("Unsqueeze", self.vector([0]))
             if isinstance(number, Value)
-            else self.vector([number])
+            else self.vector([number], dtype)
             for number in numbers
         ]
         return parts[0].then("Concat", *parts[1:], axis=0) if parts[1:] else parts[0]
