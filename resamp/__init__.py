@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from resamp.api.models import infer_shapes, load_model, run, run_files
     from resamp.api.opening import open as open
     from resamp.api.opening import read, write
+    from resamp.api.recipe import Recipe
     from resamp.core.choices import CHOICES
     from resamp.core.raster import Geometry
     from resamp.core.settings import limits
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
 __version__ = VERSION
 # Without ``open``, which would hide the builtin.
 __all__ = [
-    "CHOICES", "Geometry", "Image", "ResampError", "ResampWarning", "affine_grid", "backend",
-    "batch", "cache", "clip", "compare", "grid_sample", "identify", "infer_shapes", "info",
-    "limits", "load_model", "read", "resize", "run", "run_files", "warp", "write",
+    "CHOICES", "Geometry", "Image", "Recipe", "ResampError", "ResampWarning", "affine_grid",
+    "backend", "batch", "cache", "clip", "compare", "grid_sample", "identify", "infer_shapes",
+    "info", "limits", "load_model", "read", "resize", "run", "run_files", "warp", "write",
 ]  # fmt: skip
 
 _HOMES = {
@@ -44,6 +45,7 @@ _HOMES = {
     "api.image": ("Image",),
     "api.opening": ("open", "read", "write"),
     "api.models": ("infer_shapes", "load_model", "run", "run_files"),
+    "api.recipe": ("Recipe",),
     "core.choices": ("CHOICES",),
     "core.raster": ("Geometry",),
     "core.settings": ("limits",),

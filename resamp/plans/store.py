@@ -51,6 +51,8 @@ class Store:
         """The arrays have one shape, and any strides. ``axis`` has the channels from ``first``."""
         assert source.shape == out.shape  # the kernel trusts these
         assert source.dtype == self.dtype and out.dtype == self.out_dtype
+        if self.dtype.kind == "b" and self.mean is not None:  # Pillow stores True as 255
+            source = source.astype(np.uint8)
         layout = source.shape, source.strides, out.strides, axis
         launch, group, lanes, outer = _launch(cpu.target(), self._types, *layout)
         if launch is None or self.dtype.hasobject:
