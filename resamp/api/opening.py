@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from resamp.core.errors import warn
 from resamp.formats.common import palettes
 from resamp.formats.common.destination import unusable
 from resamp.formats.common.registry import format_for
+from resamp.formats.common.series import SeveralSeries
 from resamp.formats.common.sources import Source, as_raster, is_path, name_of, open_source
 from resamp.streaming.stream import load
 
@@ -29,8 +31,15 @@ def open(
     number or name. ``layout`` names the axes ("ZYX") where the file does not, or does so wrongly.
     With ``auto_orient``, an EXIF orientation is applied. ``level`` picks a level of a stored
     pyramid, 0 being the full size.
+
+    With no ``series``, a plate or a bioformats2raw store gives an image that stands for all of its
+    own. It has the first one's shape, takes any steps, and can only be written to OME-Zarr.
     """
-    image = Image(**vars(open_source(**locals())))
+    reading: dict[str, Any] = {"layout": layout, "auto_orient": auto_orient, "level": level}
+    try:
+        image = Image(**vars(open_source(source, series=series, **reading)))
+    except SeveralSeries as several:
+        image = Image(**vars(several.whole(reading)))
     if is_path(source):
         vars(image).update(_name=name_of(source), _inputs=stamps([name_of(source)]))
     return image

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from resamp.core import description, settings
@@ -10,9 +11,10 @@ from resamp.core.arguments import choice
 from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS, MODES
 from resamp.core.raster import Raster
+from resamp.formats import zarr
 from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file, check_target
-from resamp.formats.common.contract import WriteOptions
+from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.destination import Destination
 from resamp.formats.common.folders import local_path, refuse_replacing
 from resamp.operations.job import Clipping
@@ -59,6 +61,8 @@ def write(
         if options.get("levels") is None:
             raise ResampError("`pyramid` chooses what `levels` halves: give that too")
     inputs = [*inputs, *filter(None, [Chain(image.data).path])]
+    if host := zarr.host_of(path):  # Its labels are no part of an image that is read meanwhile.
+        inputs = [each for each in inputs if local_path(each) != local_path(host)]
     destination = Destination(WriteOptions(path, overwrite, threads, mode, **options), inputs)
     for each in step.history if step else ():  # Only the image itself may be replaced in place.
         own = local_path(name) if name else None
@@ -68,16 +72,17 @@ def write(
     # Temporary copies go beside the output: the system's folder for them is often in memory.
     scratch = settings.current().scratch or disk.nearest_folder(os.path.dirname(path))
     limits = {"max_memory": max_memory, "scheduler": destination.options.scheduler}
+    fit = partial(_fitted, destination)
     with settings.using(threads=threads, scratch=scratch, **limits), ExitStack() as stack:
-        fitted = destination.fit(image)
-        if step and fitted.image.scaling != image.scaling:
-            # The file gets real values as floats, which must not be rounded to the stored type.
-            step = step.giving(dtype := fitted.image.dtype)
-            warn(f"the output has no scl_slope, so the real values are stored, as {dtype}")
-        if step and step.job.result is not image:
-            fitted = destination.fit(step.job.result)
-        if step and _knows_nodata(step):
-            fitted = fitted._replace(kept={*fitted.kept, "nodata"})
+        if destination.format is zarr.FORMAT:
+            from resamp.api import stores
+
+            last = stores.as_labels(last) if host else last
+            # An image that was made from another's parts may no longer lie under its labels.
+            last, fitted = stores.fitted_whole(last, fit) if name else fit(last)
+        else:
+            last, fitted = fit(last)
+        step = last if isinstance(last, Step) else None
         model = b"" if emit_onnx is None else model_bytes(step)
         if emit_onnx is not None and not dry_run:  # The model appears only if the image does.
             file = stack.enter_context(atomic_file(emit_onnx, overwrite))
@@ -86,7 +91,21 @@ def write(
         if not dry_run:
             destination.write(fitted)
     storage = dict(fitted.storage) if dry_run else {}
-    return _account(name, path, step, image, fitted.image, storage)
+    return _account(name, path, step, image, fitted, storage)
+
+
+def _fitted(destination: Destination, last: Step | Raster) -> tuple[Step | Raster, Fitted]:
+    """The last step as it will be carried out, and its result as the format stores it."""
+    if isinstance(last, Raster):
+        return last, destination.fit(last)
+    fitted = destination.fit(image := last.sketch.result)
+    if fitted.image.scaling != image.scaling:
+        # The file gets real values as floats, which must not be rounded to the stored type.
+        last = last.giving(dtype := fitted.image.dtype)
+        warn(f"the output has no scl_slope, so the real values are stored, as {dtype}")
+    if last.job.result is not image:
+        fitted = destination.fit(last.job.result)
+    return last, fitted._replace(kept={*fitted.kept, "nodata"}) if _knows_nodata(last) else fitted
 
 
 def _knows_nodata(step: Step) -> bool:
@@ -119,11 +138,11 @@ def model_bytes(step: Step | None) -> bytes:
 
 
 def _account(
-    name: str | None, path: str, step: Step | None, image: Raster, stored: Raster, storage: Any
+    name: str | None, path: str, step: Step | None, image: Raster, fitted: Fitted, storage: Any
 ) -> Written:
     jobs = [each.job for each in step.history] if step else []
     source, extra = jobs[0].source if jobs else image, [s for job in jobs for s in job.extra_steps]
-    operator, attributes, remark = None, {}, ""
+    stored, operator, attributes, remark = fitted.image, None, {}, ""
     if source.metadata.axes_guessed and len(source.shape) > 2:
         remark = " (the axes are a guess; `layout` names them)"
     if jobs:
@@ -133,6 +152,10 @@ def _account(
         if isinstance(last, Clipping):
             ends = ("open" if n is None else n if type(n) is int else f"{n:.7g}" for n in last[:2])
             remark = ", clipped to [{}, {}]".format(*ends)
+    if paths := fitted.storage.get("images"):
+        storage["images"], labels = paths, sum("labels" in each.split("/") for each in paths)
+        remark += f", the first of {len(paths) - labels} images" * (len(paths) > labels + 1)
+        remark += f", with {labels} label image{'s' * (labels > 1)}" * (labels > 0)
     written = Written(
         input={"path": name, **description.facts(source)},
         output={"path": path, **description.facts(stored), **storage},

@@ -203,7 +203,7 @@ class Job(NamedTuple):
 
 _OF_VALUES = (
     *("dtype", "fill", "nodata", "linear_light", "color", "mean", "std"),
-    *("cubic_a", "nearest_mode"),
+    *("cubic_a", "nearest_mode", "draft"),
 )
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, block_region, bounds, grid_shape, size, split, whole, within
 from resamp.streaming import budget, cluster
-from resamp.streaming.pyramid import halved
+from resamp.streaming.pyramid import reduced
 from resamp.streaming.stream import Stream, least_memory
 
 
@@ -18,6 +19,8 @@ class BlockStore(NamedTuple):
 
     # Reads what has been written.
     stored: LazyArray
+    # A pixel's size along each axis, in pixels of the full size.
+    factors: tuple[float, ...]
     block: tuple[int, ...]
     # It must pickle, and holds ``write_bytes`` beside the block.
     write: Callable[[Region, Array], None]
@@ -27,20 +30,36 @@ class BlockStore(NamedTuple):
     record: Callable[[int], None]
 
 
-def store_pyramid(data: Array | LazyArray, stores: Sequence[BlockStore], mode: str) -> None:
-    """The first store gets the data, and each other the one before it, halved."""
-    sources = [data]
-    for fine, coarse in itertools.pairwise(store.stored for store in stores):
-        axes = [k for k, n in enumerate(fine.shape) if n != coarse.shape[k]]
-        sources.append(halved(fine, axes, mode))
-    levels, client = list(zip(sources, stores, strict=True)), settings.current().client
+Level = tuple[Array | LazyArray, BlockStore]
+
+
+class Pyramid(NamedTuple):
+    """The first store gets the data, and each other the one before it, reduced."""
+
+    data: Array | LazyArray
+    stores: Sequence[BlockStore]
+    mode: str
+
+    def levels(self) -> list[Level]:
+        sources = [self.data]
+        for fine, coarse in itertools.pairwise(self.stores):
+            steps = list(map(operator.truediv, coarse.factors, fine.factors))
+            sources.append(reduced(fine.stored, coarse.stored.shape, steps, self.mode))
+        return list(zip(sources, self.stores, strict=True))
+
+
+def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
+    images, client = [each.levels() for each in pyramids], settings.current().client
+    levels = list(itertools.chain(*images))
     if client is None and budget.explicit() is not None:
         # Refuse once, now, with a budget that will do for every level.
         budget.allowance(max(itertools.starmap(_least_memory, levels)))
-    done, total = 0, sum(source.nbytes for source in sources)
-    for source, store in levels:
-        for number in _fill(source, store, client):
-            done += size(block_region(source.shape, store.block, number)) * data.dtype.itemsize
+    # A field of a plate is only a few tasks, so a cluster gets the same level of all at once.
+    rounds = itertools.zip_longest(*images) if client else zip(levels)
+    done, total = 0, sum(source.nbytes for source, _ in levels)
+    for together in rounds:
+        for (source, store), number in _fill(list(filter(None, together)), client):
+            done += size(block_region(source.shape, store.block, number)) * source.dtype.itemsize
             settings.report(done, total)
 
 
@@ -49,22 +68,29 @@ def _least_memory(data: Array | LazyArray, store: BlockStore) -> int:
     return reading + store.write_bytes
 
 
-def _fill(data: Array | LazyArray, store: BlockStore, client: Any) -> Iterator[int]:
-    """Gives each block's number once it is stored and recorded."""
-    numbers = range(math.prod(grid_shape(data.shape, store.block)))
-    pending = [number for number in numbers if not store.has(number)]
-    yield from set(numbers).difference(pending)
-    if not pending:
-        return
-    for number in _here(data, store, pending) if client is None else _there(data, store, pending):
+def _fill(levels: Sequence[Level], client: Any) -> Iterator[tuple[Level, int]]:
+    """Gives each block's level and number once it is stored and recorded."""
+    work = []
+    for level in levels:
+        data, store = level
+        numbers = range(math.prod(grid_shape(data.shape, store.block)))
+        pending = [number for number in numbers if not store.has(number)]
+        yield from ((level, number) for number in set(numbers).difference(pending))
+        work += [(level, pending)] if pending else []
+    if client is None:
+        stored = ((k, n) for k, (level, pending) in enumerate(work) for n in _here(*level, pending))
+    else:
+        jobs = ((_recipe(*level), pending) for level, pending in work)
+        stored = ((k, number) for k, number, _ in cluster.results(client, jobs))
+    for k, number in stored:
+        level = _, store = work[k][0]
         store.record(number)
-        yield number
+        yield level, number
 
 
-def _there(data: Any, store: BlockStore, pending: list[int]) -> Iterator[int]:
+def _recipe(data: Any, store: BlockStore) -> cluster.Recipe:
     copies = 1 + -(-store.write_bytes // (math.prod(store.block) * data.dtype.itemsize))
-    recipe = cluster.Recipe(data, store.block, store.write, copies, budget.explicit())
-    return (number for number, _ in cluster.results(settings.current().client, recipe, pending))
+    return cluster.Recipe(data, store.block, store.write, copies, budget.explicit())
 
 
 def _here(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Iterator[int]:

@@ -7,7 +7,6 @@ and hands the block to the consumer there, so no pixels travel between machines.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import pickle
 import queue
@@ -15,7 +14,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -116,18 +115,28 @@ def submit(client: Any, sent: Any, numbers: Sequence[int]) -> list[Any]:
         return client.map(_run, numbers, key=keys, recipe=sent)
 
 
-def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tuple[int, Any]]:
-    """Each block's number and its consumer's result, as they finish."""
+def results(
+    client: Any, jobs: Iterable[tuple[Recipe, Sequence[int]]]
+) -> Iterator[tuple[int, int, Any]]:
+    """As blocks finish: the job's number, the block's, and the consumer's result."""
+
+    def batches() -> Iterator[dict[Any, tuple[int, int]]]:
+        for job, (recipe, numbers) in enumerate(jobs):
+            sent = send(client, recipe)
+            for first in range(0, len(numbers), BATCH):
+                batch = numbers[first : first + BATCH]
+                yield dict(zip(submit(client, sent, batch), ((job, n) for n in batch), strict=True))
+
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    sent, waiting = send(client, recipe), iter(numbers)
+    waiting = batches()
     told: set[str] = set()
     # Once nothing refers to a future, the cluster forgets its task and never runs it again.
-    pending: dict[Any, int] = {}
+    pending: dict[Any, tuple[int, int]] = {}
     watch = _Watch(client)
     while True:
-        if len(pending) < BATCH and (batch := list(itertools.islice(waiting, BATCH))):
-            for future, number in zip(submit(client, sent, batch), batch, strict=True):
-                pending[future] = number
+        while len(pending) < BATCH and (batch := next(waiting, None)):
+            pending |= batch
+            for future in batch:
                 future.add_done_callback(finished.put)
         if not pending:
             return
@@ -145,7 +154,7 @@ def results(client: Any, recipe: Recipe, numbers: Sequence[int]) -> Iterator[tup
             for message in sorted(set(warnings) - told):
                 told.add(message)
                 warn(message)
-            yield pending.pop(future), value
+            yield *pending.pop(future), value
 
 
 @contextmanager
@@ -173,7 +182,7 @@ def summaries(
     count = math.prod(grid_shape(data.shape, block))
     recipe = Recipe(data, block, function, 1, budget.explicit())
     with connected(address) as client:
-        for done, (_, summary) in enumerate(results(client, recipe, range(count)), 1):
+        for done, (*_, summary) in enumerate(results(client, [(recipe, range(count))]), 1):
             settings.report(done * data.nbytes // count, data.nbytes)
             yield summary
 

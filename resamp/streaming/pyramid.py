@@ -5,13 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
-from typing import Any
+
+import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.core.spec import resize_spec
+from resamp.plans.picking import picked
 from resamp.plans.resize import ResizePlan
 from resamp.streaming import budget
 from resamp.streaming.rawfile import Spool
@@ -59,22 +61,31 @@ def _halvings_until_cubic(image: Raster) -> int:
     return min(max(round(math.log2(deep / max(across))), 0), possible)
 
 
-def halved(
-    data: Array | LazyArray, axes: Sequence[int], mode: str, keep_extent: bool = False
+def reduced(
+    data: Array | LazyArray, shape: Sequence[int], steps: Sequence[float], mode: str
 ) -> Planned:
-    """The next level. An axis of length 1 stays.
+    """The next level, whose pixels are ``steps`` times as large.
 
-    Its pixels are exactly twice as large, so an odd length loses its last half pixel; with
-    ``keep_extent`` they are stretched to cover it.
+    Whole steps are exact: a last pixel that is not whole is dropped or filled out, as the shape
+    says. Along any other axis both levels cover the same extent.
     """
     mode = "nearest" if data.dtype.kind not in "iuf" else mode
-    lengths = [data.shape[axis] for axis in axes]
-    amount: dict[str, Any] = (
-        {"sizes": [-(-n // 2) for n in lengths]}
-        if keep_extent
-        else {"scales": [Fraction(1, min(n, 2)) for n in lengths]}
+    scales, tables = {}, [np.arange(length) for length in data.shape]
+    for axis, (old, new, step) in enumerate(zip(data.shape, shape, steps, strict=True)):
+        whole = round(step)
+        if (
+            old != new
+            and math.isclose(step, whole, rel_tol=1e-6)
+            and abs(new * whole - old) < whole
+        ):
+            scales[axis] = Fraction(1, whole)
+            tables[axis] = np.arange(max(old, new * whole)).clip(max=old - 1)
+        elif old != new:
+            scales[axis] = Fraction(new, old)
+    data, scales = picked(data, tables), scales or {0: Fraction(1)}
+    spec = resize_spec(
+        axes=list(scales), scales=list(scales.values()), mode=mode, antialias=mode != "nearest"
     )
-    spec = resize_spec(axes=list(axes), mode=mode, antialias=mode != "nearest", **amount)
     return Planned(data, ResizePlan(data.shape, data.dtype, spec))
 
 
@@ -92,7 +103,10 @@ def stored_levels(
     with ExitStack() as stack:
         arrays = [_kept(image.data, stack) if steps else image.data]
         for axes in steps:
-            arrays.append(_kept(halved(arrays[-1], axes, mode, keep_extent=True), stack))
+            old = arrays[-1].shape
+            shape = [-(-n // 2) if k in axes else n for k, n in enumerate(old)]
+            level = reduced(arrays[-1], shape, np.divide(old, shape).tolist(), mode)
+            arrays.append(_kept(level, stack))
         yield arrays
 
 

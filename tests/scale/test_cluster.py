@@ -122,12 +122,36 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
         raise AssertionError("the client touched pixels")
 
     source = Chain(resamp.open(command.split()[1]).data).source
-    monkeypatch.setattr(type(source), "read", forbidden)
+    read = type(source).read
+
+    def only_the_output(array, *arguments):  # A sample of it gives the display window.
+        return (read if "there.zarr" in array.path else forbidden)(array, *arguments)
+
+    monkeypatch.setattr(type(source), "read", only_the_output)
     monkeypatch.setattr(ShardWriter, "__call__", forbidden)
     succeeds(
         *command.format("there.zarr").split(), "--chunks=16", "--scheduler", two_workers.address
     )
     assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+
+
+def test_a_plate_with_labels_is_begun_here_and_finished_by_the_workers(two_workers, tmp_path):
+    from scale.stores import plate
+
+    binned = resamp.open(plate("plate.zarr")).resize(bin="2x2x1")
+    binned.write("here.zarr", levels=2)
+
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), limits(progress=stop):
+        binned.write("there.zarr", levels=2)
+    flags = ["--bin=2x2x1", "--levels=2", "--resume", "--scheduler", two_workers.address]
+    with distributed.get_task_stream(two_workers.client) as stream:
+        succeeds("resize", "plate.zarr", "there.zarr", *flags)
+    assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+    shards = [name for name in files_in(tmp_path / "here.zarr") if "/c/" in name]
+    assert sum(task["key"].startswith("block") for task in stream.data) == len(shards) - 1
 
 
 def test_there_is_one_task_for_each_shard(two_workers, tmp_path, monkeypatch):

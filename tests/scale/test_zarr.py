@@ -228,7 +228,7 @@ def test_several_images_need_a_choice(tmp_path):
     foreign(tmp_path / "a/0", [])
     assert resamp.read(tmp_path / "a").data.shape == (5, 6, 7)
     foreign(tmp_path / "a/1", [{"type": "scale", "scale": [4, 4, 4]}])
-    assert "--series" in refused("info", tmp_path / "a")
+    assert "--series" in refused("convert", tmp_path / "a", tmp_path / "b.tif")
     assert resamp.read(tmp_path / "a", series=1).geometry.spacing == (4, 4, 4)
 
 

@@ -58,6 +58,8 @@ class Writer(NamedTuple):
     # In place of ``save``, for an output that is a folder.
     check_folder: Callable[[WriteOptions], None] | None = None
     save_folder: Callable[[Fitted, WriteOptions], None] | None = None
+    # Whether an output whose name has no format's suffix is this one's, by where it lies.
+    claims: Callable[[str], bool] | None = None
 
 
 class Format(NamedTuple):

@@ -36,10 +36,11 @@ def local_path(path: str) -> str | None:
 
 def refuse_unfinished(folder: str) -> None:
     """An output that is still being built, or an array in it, is no input."""
-    real = os.path.realpath(folder)
-    for place in (real, os.path.dirname(real)):
-        if place.endswith(UNFINISHED) and os.path.exists(os.path.join(place, JOURNAL)):
-            raise ResampError(f"{place} is an unfinished output: finish its job with `resume`")
+    place = os.path.realpath(folder)
+    while not (place.endswith(UNFINISHED) and os.path.exists(os.path.join(place, JOURNAL))):
+        if place == (place := os.path.dirname(place)):
+            return
+    raise ResampError(f"{place} is an unfinished output: finish its job with `resume`")
 
 
 def refuse_overlap(out: str, inputs: Iterable[str]) -> None:

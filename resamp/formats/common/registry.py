@@ -66,6 +66,11 @@ def split_suffix(path: str) -> tuple[str, str]:
 def format_for(path: str) -> tuple[Format, Writer]:
     """The format that an output's name asks for."""
     found = _by_suffix(path)
+    if found is None and "##" not in _name(path):
+        claimed = (
+            f for f in every_format() if f.writer and f.writer.claims and f.writer.claims(path)
+        )
+        found = next(claimed, None)
     is_folder = found and found.writer and found.writer.save_folder
     wants_folder = path.endswith(("/", os.sep)) or "##" in _name(path)
     if not is_folder and (wants_folder or (found is None and os.path.isdir(path))):

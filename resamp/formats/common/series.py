@@ -1,10 +1,11 @@
 """Choosing one of the images that a file or a folder holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
 
 _MOST_LISTED = 8
 
@@ -24,6 +25,10 @@ class SeveralSeries(ResampError):
     """No series was chosen. ``series`` is the list that ``info`` gives in place of an image."""
 
     series: list[dict[str, Any]]
+
+    def whole(self, reading: Mapping[str, Any]) -> Raster:
+        """An image that stands for all of them, in a format that can be resampled as a whole."""
+        raise self
 
 
 def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int:

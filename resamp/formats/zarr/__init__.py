@@ -11,6 +11,14 @@ def _recognises(path: str, head: bytes) -> bool:
     return not head and (is_marked or is_url(path) or path.rstrip("/").lower().endswith(".zarr"))
 
 
+def host_of(path: str) -> str | None:
+    """For an output IMAGE/labels/NAME, the image. A name with a format's suffix is that format."""
+    folder, name = os.path.split(os.path.abspath(path))
+    host, group = os.path.split(folder)
+    is_labels = group == "labels" and not name.lower().endswith(".zarr")
+    return host if is_labels and _recognises(host, b"") else None
+
+
 FORMAT = Format(
     "Zarr",
     (".ome.zarr", ".zarr"),
@@ -24,6 +32,7 @@ FORMAT = Format(
         ),
         check_folder=on_use(__name__, "staging.check_folder"),
         save_folder=on_use(__name__, "writer.save_folder"),
+        claims=lambda path: host_of(path) is not None,
     ),
     has_series=True,
 )

@@ -6,9 +6,9 @@ resume a job and all write the same files.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
@@ -34,7 +34,7 @@ class Level:
     chunks: tuple[int, ...]
     shard: tuple[int, ...]
     # A pixel's size along each axis, in pixels of the full size.
-    factors: tuple[int, ...]
+    factors: tuple[float, ...]
 
     @property
     def shard_count(self) -> int:
@@ -51,20 +51,60 @@ class Level:
         return ("/".join((*prefix, *map(str, index))) for index in indices)
 
 
+class Part(NamedTuple):
+    """One image of an output."""
+
+    image: Raster
+    levels: list[Level]
+    # How each level is made from the one before it.
+    mode: str
+    # For labels that join a stored image: its axes and transforms, word for word.
+    placement: Mapping[str, Any] = {}
+
+
+class Contents(NamedTuple):
+    """All that an output holds, by paths from its root, whose own is empty."""
+
+    version: str
+    compression: str
+    parts: dict[str, Part]
+    # The attributes of the groups that are no images.
+    groups: dict[str, dict[str, Any]]
+    files: Mapping[str, bytes] = {}
+    # Whether its images are fields of one experiment, which should be shown alike.
+    is_plate: bool = False
+    # The stored image whose labels this output joins.
+    host: str | None = None
+
+    @property
+    def task_count(self) -> int:
+        return sum(level.shard_count for part in self.parts.values() for level in part.levels)
+
+    def take(self, path: str, inner: "Contents") -> None:
+        self.parts.update({f"{path}/{key}".rstrip("/"): each for key, each in inner.parts.items()})
+        self.groups.update({f"{path}/{key}": attrs for key, attrs in inner.groups.items()})
+
+
 def lay_out(
     image: Raster, levels: int | str | None, chunks: Any, pyramid: str | None = None
 ) -> list[Level]:
-    shape, wanted = image.shape, chunk_shape(chunks, image.axes, image.shape)
-    factors = (1,) * len(shape)
-    result = []
+    shape, factors, grids = image.shape, (1,) * len(image.shape), []
     for halved in [(), *halvings(image, levels, pyramid)]:
         steps = [min(n, 2) if k in halved else 1 for k, n in enumerate(shape)]
         shape = tuple(n // step for n, step in zip(shape, steps, strict=True))
         factors = tuple(factor * step for factor, step in zip(factors, steps, strict=True))
+        grids.append((shape, factors))
+    return on_grids(image, grids, chunks)
+
+
+def on_grids(image: Raster, grids: Iterable[tuple[Any, Any]], chunks: Any) -> list[Level]:
+    """The levels that have these shapes and factors."""
+    wanted, levels = chunk_shape(chunks, image.axes, image.shape), []
+    for shape, factors in grids:
         chunk = tuple(map(min, wanted, shape))
         shard = _shard_shape(image.axes, shape, chunk, image.dtype.itemsize)
-        result.append(Level(shape, chunk, shard, factors))
-    return result
+        levels.append(Level(shape, chunk, shard, factors))
+    return levels
 
 
 def _shard_shape(

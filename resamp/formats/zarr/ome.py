@@ -10,7 +10,7 @@ from resamp.core.arrays import LazyArray
 from resamp.core.dtypes import full_range
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit
-from resamp.formats.zarr.layout import Level
+from resamp.formats.zarr.layout import Level, Part
 
 LENGTH_UNITS = {
     "pm": "picometer",
@@ -54,41 +54,66 @@ _KNOWN_ATTRIBUTES = (
     "resamp",
     "bioformats2raw.layout",
 )
+_GROUP_KEYS = ("plate", "well", "labels", "series", "bioformats2raw.layout")
 _CHANNEL_SETTINGS = ("active", "inverted", "family", "coefficient")
 WHITE = (255, 255, 255)
 RGB = ((255, 0, 0), (0, 255, 0), (0, 0, 255), WHITE)
+# For channels of which nothing is known. Were all white, they would merge into one.
+DISTINCT = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")
 
 
 def axis_names(axes: str) -> list[str]:
     return list(axes.replace("S", "C").lower())
 
 
-def attributes(image: Raster, levels: Sequence[Level], version: str, mode: str) -> dict[str, Any]:
-    """The attributes of the store's group."""
+def attributes(
+    part: Part, version: str, windows: Sequence[Any] = (), depth: int = 0
+) -> dict[str, Any]:
+    """The attributes of an image's group. Labels lie ``depth`` groups below their image."""
+    image, levels, mode, hosts = part
     multiscale: dict[str, Any] = {
         "name": str(image.metadata.get("name", "image")),
         "axes": [_axis(name, image) for name in axis_names(image.axes)],
         "datasets": [_dataset(index, level, image) for index, level in enumerate(levels)],
+        **hosts,
     }
     if len(levels) > 1:
         multiscale["type"] = mode
-        multiscale["metadata"] = {"description": "Each level is the one before it, halved."}
+        multiscale["metadata"] = {"description": "Each level is the one before it, reduced."}
     ome: dict[str, Any] = {"multiscales": [multiscale]}
-    if channels := _channels(image):
+    channels, chosen = _channels(image, windows)
+    if channels:
         ome["omero"] = {"channels": channels}
         if defaults := image.metadata.get("viewer_settings", {}).get("rdefs"):
             ome["omero"]["rdefs"] = defaults
     if image.metadata.label_table or (image.metadata.labels and image.dtype.kind in "iu"):
         ome["image-label"] = {"version": version, **image.metadata.get("label_table", {})}
+        ome["image-label"] |= {"source": {"image": "../" * depth}} if depth else {}
     own = {key: image.metadata[key] for key in OWN_KEYS if key in image.metadata}
     own |= {"samples": True} if "S" in image.axes else {}
     own |= {"labels": True} if image.metadata.labels else {}
     own |= {} if image.geometry else {"calibrated": False}
+    own |= {"display_chosen": chosen} if any(chosen) else {}
     if version == "0.4":
         multiscale["version"] = version
     else:
         ome = {"ome": {"version": version, **ome}}
     return image.metadata.get("store_attributes", {}) | ome | ({"resamp": own} if own else {})
+
+
+def in_version(attrs: Mapping[str, Any], version: str, **changes: Any) -> dict[str, Any]:
+    """The attributes of a group that is no image, such as a plate or a well, in this version."""
+    own = dict(attrs["ome"]) if "ome" in attrs else {k: attrs[k] for k in _GROUP_KEYS if k in attrs}
+    other = {key: value for key, value in attrs.items() if key not in (*own, "ome")}
+    own = {key: value for key, value in own.items() if key != "version"} | changes
+    own |= {key: own[key] | {"version": version} for key in ("plate", "well") if key in own}
+    if plate := own.get("plate"):  # Before 0.4 a well had only its path.
+        rows, columns = ([each["name"] for each in plate[key]] for key in ("rows", "columns"))
+        plate["wells"] = wells = list(map(dict, plate["wells"]))
+        for well in (well for well in wells if "rowIndex" not in well):
+            row, column = well["path"].split("/")
+            well.update(rowIndex=rows.index(row), columnIndex=columns.index(column))
+    return other | ({"ome": {"version": version, **own}} if own and version != "0.4" else own)
 
 
 def _axis(name: str, image: Raster) -> dict[str, str]:
@@ -119,29 +144,58 @@ def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
     return {"path": str(index), "coordinateTransformations": transforms}
 
 
-def _channels(image: Raster) -> list[dict[str, Any]]:
+def _given_windows(image: Raster) -> list[Any]:
+    """Each channel's, or None. The type's whole range is what programs write for want of one."""
+    count = image.length("C") * image.length("S")
+    ranges = [*(image.metadata.display_ranges or ()), *[None] * count]
+    return [
+        shown
+        if shown and np.isfinite(shown).all() and tuple(shown) != full_range(image.dtype)
+        else None
+        for shown in ranges[:count]
+    ]
+
+
+def lacks_windows(image: Raster) -> bool:
+    metadata = image.metadata
+    is_shown = not (metadata.labels or metadata.label_table or metadata.display_limits)
+    return is_shown and image.dtype.kind in "iuf" and None in _given_windows(image)
+
+
+def _channels(image: Raster, windows: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The channels, and what we chose of each. ``windows`` are for those that have none."""
     names, colors, ranges = (list(image.metadata.get(key) or ()) for key in CHANNEL_KEYS)
     count = image.length("C") * image.length("S")
     if "S" in image.axes and count in (3, 4) and image.metadata.get("color", "rgb") == "rgb":
         colors = colors if len(colors) == count else list(RGB[:count])
     viewer, limits = image.metadata.viewer_settings or {}, image.metadata.display_limits or []
-    if not (names or colors or ranges or viewer or limits):
-        return []
-    settings, channels = viewer.get("channels", []), []
-    for k in range(count):
+    is_bare = not (names or colors or ranges or viewer or limits)
+    if is_bare and not any(windows):
+        return [], []
+    settings, channels, chosen = viewer.get("channels", []), [], []
+    for k, given in enumerate(_given_windows(image)):
         low, high = map(float, full_range(image.dtype))
-        shown = ranges[k] if k < len(ranges) else None
-        start, end = map(float, shown) if shown and np.isfinite(shown).all() else (low, high)
+        found = windows[k] if windows and not given else None
+        start, end = map(float, given or found or (low, high))
         color = colors[k] if k < len(colors) and colors[k] else WHITE
         low, high = sorted(limits[k]) if limits[k:] else (low, high)
+        window = {"min": min(low, start), "max": max(high, end), "start": start, "end": end}
+        own: dict[str, Any] = {"window": window} if found else {}
+        own |= (
+            {"color": DISTINCT[k % len(DISTINCT)]}
+            if is_bare and "C" in image.axes and count > 1
+            else {}
+        )
         channel = {
             "color": "".join(f"{int(part):02X}" for part in color[:3]),
-            "window": {"min": min(low, start), "max": max(high, end), "start": start, "end": end},
+            "window": window,
             "active": True,
             **(settings[k] if len(settings) == count else {}),
+            **own,
         }
         channels.append(channel | ({"label": str(names[k])} if names[k:] and names[k] else {}))
-    return channels
+        chosen.append(own)
+    return channels, chosen
 
 
 def ome_part(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -179,13 +233,13 @@ def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: in
         for letter, axis in zip(names, axes, strict=True)
         if axis.get("unit")
     }
-    scale, shift = _placement(data.ndim, multiscale["datasets"][level], multiscale)
+    scale, shift = placement(data.ndim, multiscale["datasets"][level], multiscale)
     metadata = {key: own[key] for key in OWN_KEYS if key in own}
     if own.get("samples"):
         names = names.replace("C", "S")
     else:
         count = data.shape[names.index("C")] if "C" in names else 1
-        metadata |= _channel_metadata(ome.get("omero") or {}, count, data.dtype)
+        metadata |= _channel_metadata(ome.get("omero") or {}, own, count, data.dtype)
     if multiscale.get("name") not in (None, "", "image"):
         metadata["name"] = str(multiscale["name"])
     if "image-label" in ome or own.get("labels"):
@@ -205,7 +259,7 @@ def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: in
     return Raster(data, names, geometry, metadata)
 
 
-def _placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Any, Any]:
+def placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Any, Any]:
     """The scale and shift of the dataset's transforms, followed by the whole multiscale's."""
     scale, shift = np.ones(rank), np.zeros(rank)
     for owner in owners:
@@ -240,10 +294,18 @@ def _geometry(
     return Geometry(affine, unit)
 
 
-def _channel_metadata(omero: Mapping[str, Any], count: int, dtype: np.dtype[Any]) -> dict[str, Any]:
+def _channel_metadata(
+    omero: Mapping[str, Any], own: Mapping[str, Any], count: int, dtype: np.dtype[Any]
+) -> dict[str, Any]:
     channels = omero.get("channels") or []
     if len(channels) != count:
         return {}
+    # What we chose is no fact of the image: it is chosen anew, and its loss is no loss.
+    if len(chosen := own.get("display_chosen", ())) == count:
+        channels = [
+            {key: value for key, value in channel.items() if ours.get(key) != value}
+            for channel, ours in zip(channels, chosen, strict=True)
+        ]
     metadata: dict[str, Any] = {}
     if any(channel.get("label") for channel in channels):
         metadata["channel_names"] = [str(channel.get("label") or "") for channel in channels]

@@ -1,72 +1,45 @@
 """Finds the image in a Zarr store."""
 
-import json
+import copy
 import os
-import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from resamp.core.errors import ResampError, brief, warn
+import numpy as np
+
+from resamp.core.errors import ResampError, warn
+from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
 from resamp.formats.common.contract import ReadOptions
+from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.folders import is_url, local_path, refuse_unfinished
 from resamp.formats.common.layout import guess_axes
-from resamp.formats.zarr import ome
+from resamp.formats.zarr import groups, ome, stores
 from resamp.formats.zarr.array import ZarrArray, failure, import_zarr
-
-# More children than this are not listed in a message.
-LISTED = 8
+from resamp.formats.zarr.collection import Collection, SeveralImages, listed
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    zarr = import_zarr()
     location = local_path(path) or path.rstrip("/")
     if not is_url(location):
         refuse_unfinished(location)
-    try:
-        store = _stores().read_only(location)
-        if (node := _open(store)) is None:
+    with groups.explained(path):
+        store = stores.read_only(location)
+        if (node := groups.node_in(store)) is None:
             hint = "check the name" + ", and download any other format first" * is_url(location)
             if getattr(store, "has_refused", False):
                 hint = "the server answers 403, so check the name and your access"
             raise ResampError(f"there is no Zarr array or group at {path}: {hint}")
-        if not isinstance(node, zarr.Array):
+        if isinstance(node, import_zarr().Array):
+            if options.series not in (None, 0, "0"):
+                raise ResampError(f"`series` does not apply: {path} is a single array")
+            return _level_image(location, node) or _plain_image(location, node)
+        if ome.ome_part(node.attrs).get("multiscales"):
             return _group_image(location, node, options.series)
-        if options.series not in (None, 0, "0"):
-            raise ResampError(f"`series` does not apply: {path} is a single array")
-        return _level_image(location, node) or _plain_image(location, node)
-    except (ResampError, MemoryError):
-        raise
-    except Exception as error:
-        if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
-            if is_url(location):  # such as a page to log in, sent for every name
-                raise ResampError(f"what {path} sends is not Zarr's JSON: check it") from error
-            raise failure(path, error) from error
-        if isinstance(error, OSError) or _is_from_zarr(error):
-            raise failure(path, error, is_damage=False) from error
-        raise ResampError(
-            f"the OME metadata of {path} are not understood ({brief(error)}): "
-            "convert it to OME-Zarr 0.4 or 0.5"
-        ) from error
-
-
-def _is_from_zarr(error: Exception) -> bool:
-    frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_globals["__name__"].startswith("zarr.") for frame, _ in frames)
-
-
-def _stores() -> Any:
-    from resamp.formats.zarr import stores
-
-    return stores
-
-
-def _open(store: Any) -> Any:
-    """Read-only: in any other mode, zarr makes a group out of a mistyped name."""
-    zarr = import_zarr()
-    try:
-        return zarr.open(store=store, mode="r")
-    except (FileNotFoundError, zarr.errors.NodeNotFoundError):
-        return None
+        name = _member(location, node, options.series)
+    return open_image(stores.inside(location, name), ReadOptions())
 
 
 def _array(location: str, key: str, node: Any) -> ZarrArray:
@@ -87,14 +60,13 @@ def _plain_image(location: str, node: Any) -> Raster:
 
 def _level_image(location: str, node: Any) -> Raster | None:
     """An array that is a level of a pyramid takes its axes and geometry from the group above."""
-    above, name = _stores().around(location.replace(os.sep, "/"))
+    above, name = stores.around(location.replace(os.sep, "/"))
     try:
-        parent = _open(_stores().read_only(above))
+        attrs = groups.attributes_at(above) or {}
     except Exception as error:  # What lies above the array is not ours to judge.
-        if getattr(error.__cause__, "status", None) in _stores().PASSING_STATUSES:
+        if getattr(error.__cause__, "status", None) in stores.PASSING_STATUSES:
             warn(f"{error}, so any axes and spacing that it has for {name} are missing")
         return None
-    attrs = dict(parent.attrs) if parent is not None else {}
     for series, multiscale in enumerate(ome.ome_part(attrs).get("multiscales", ())):
         for level, dataset in enumerate(multiscale["datasets"]):
             if dataset["path"] == name:
@@ -104,37 +76,70 @@ def _level_image(location: str, node: Any) -> Raster | None:
 
 def _group_image(location: str, group: Any, series: int | str | None) -> Raster:
     attrs = dict(group.attrs)
-    multiscales = ome.ome_part(attrs).get("multiscales")
-    if not multiscales:
-        names = _children(group, ome.ome_part(attrs))
-        name = names[_chosen(location, names, series)]
-        return open_image(_stores().inside(location, name), ReadOptions())
+    multiscales = ome.ome_part(attrs)["multiscales"]
     names = [str(entry.get("name") or number) for number, entry in enumerate(multiscales)]
     number = _chosen(location, names, series)
     key = str(multiscales[number]["datasets"][0]["path"])
     if (node := group.get(key)) is None:
         raise failure(location, ValueError(f"its array {key} is missing"))
     image = ome.image_from(_array(location, key, node), attrs, number, 0)
-    if os.path.isdir(labels := f"{location}/labels"):
-        warn(
-            f"the label images in {labels} are left out: give each as an input, with `mode='label'`"
+    try:
+        if labels := groups.label_names(location):
+            image = image._noting(label_images=labels, zarr={"group": location, "series": number})
+    except Exception:  # The image is of use without them.
+        image = noting_unread(image, "any label images, whose list cannot be read")
+    levels = [str(dataset.get("path")) for each in multiscales for dataset in each["datasets"]]
+    for name in groups.unlisted(location, [*levels, "labels"]):
+        image = noting_unread(image, f"the store's {name}/")
+    return offering(image, _levels(location, group, multiscales[number], image))
+
+
+def _levels(location: str, group: Any, multiscale: Any, image: Raster) -> Iterator[Level]:
+    """Up to the first that is missing or is not this image reduced in space."""
+    (first, *others), rank = multiscale["datasets"], len(image.axes)
+    scale, shift = ome.placement(rank, first)
+    scale[scale == 0] = 1
+    fixed = [k for k, axis in enumerate(image.axes) if axis not in "XYZ"]
+    with suppress(Exception):  # The full size is of use without them.
+        for dataset in others:
+            data = _array(location, key := str(dataset["path"]), group[key])
+            is_same = all(data.shape[k] == image.shape[k] for k in fixed)
+            if (data.ndim, data.dtype) != (rank, image.dtype) or not (is_same and data.nbytes):
+                return
+            own_scale, own_shift = ome.placement(rank, dataset)
+            steps = np.where(own_scale == 0, 1, own_scale / scale)
+            firsts = (own_shift - shift) / scale
+            level = Level(data.shape, partial(copy.copy, data))
+            if (steps != 1).any():  # Before 0.4 a level had no scale.
+                level = level._replace(steps=tuple(steps.tolist()), firsts=tuple(firsts.tolist()))
+            yield level
+
+
+def _member(location: str, group: Any, series: int | str | None) -> str:
+    """The path to follow from a group that is no image. A listing comes last: servers have none."""
+    attrs, wanted = dict(group.attrs), str(series).strip("/")
+    if not (names := groups.members(location, attrs)):
+        names = list(ome.ome_part(attrs).get("labels", ()))
+        names = names or sorted(group.keys(), key=lambda name: (len(name), name))
+        return names[_chosen(location, names, series)]
+    if series is not None and wanted.isdecimal() and int(wanted) < len(names):
+        return names[int(wanted)]
+    if wanted in names or (
+        wanted.rpartition("/")[0] in names and groups.attributes_at(location, wanted)
+    ):
+        return wanted
+    collection = Collection(location, attrs)
+    if not collection.images:
+        raise failure(location, ValueError("none of the images that it lists is there"))
+    if series is None and len(collection.images) + len(collection.absent) > 1:
+        raise SeveralImages(collection)
+    found = list(collection.images) if series is None else collection.named(str(series))
+    if len(found) != 1:
+        raise ResampError(
+            f"{location} has {len(found) or 'no'} images named {series!r}: "
+            f"give `series` one of the paths {listed(found or list(collection.images))}"
         )
-    return image
-
-
-def _children(group: Any, attrs: Any) -> list[str]:
-    """What a group that is no image holds. A web server lists nothing, so metadata come first."""
-    if "plate" in attrs:
-        return [well["path"] for well in attrs["plate"]["wells"]]
-    if "well" in attrs:
-        return [field["path"] for field in attrs["well"]["images"]]
-    if "labels" in attrs:
-        return list(attrs["labels"])
-    names: list[str] = []
-    if "bioformats2raw.layout" in attrs:
-        while str(len(names)) in group:
-            names.append(str(len(names)))
-    return names or sorted(group.keys(), key=lambda name: (len(name), name))
+    return found[0]
 
 
 def _chosen(location: str, names: list[str], series: int | str | None) -> int:
@@ -146,6 +151,5 @@ def _chosen(location: str, names: list[str], series: int | str | None) -> int:
         return int(str(series))
     if series in names:
         return names.index(str(series))
-    listed = ", ".join(f"{number}: {name}" for number, name in enumerate(names[:LISTED]))
-    more = ", ..." if len(names) > LISTED else ""
-    raise ResampError(f"{location} holds {len(names)} images ({listed}{more}): pick with `series`")
+    numbered = listed([f"{number}: {name}" for number, name in enumerate(names)])
+    raise ResampError(f"{location} holds {len(names)} images ({numbered}): pick with `series`")

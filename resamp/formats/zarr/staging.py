@@ -9,14 +9,15 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from resamp.core.errors import Interrupted, ResampError, warn
 from resamp.core.text import in_words
 from resamp.formats.common.atomic import appeared, check_name
 from resamp.formats.common.contract import WriteOptions
-from resamp.formats.common.folders import JOURNAL, UNFINISHED, ZARR_MARKERS
+from resamp.formats.common.folders import JOURNAL, UNFINISHED, ZARR_MARKERS, refuse_unfinished
+from resamp.formats.zarr import host_of
 
 OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", ".DS_Store", "Thumbs.db", JOURNAL)
 CHUNK_NAME = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
@@ -30,7 +31,11 @@ def check_folder(options: WriteOptions) -> None:
     target = Path(out).resolve()
     staging = Path(f"{target}{UNFINISHED}")
     check_name(str(staging), f"{out} by way of {staging.name}")
-    if not target.parent.is_dir():
+    if host := host_of(out):
+        if target.is_file() or target.name.startswith(".") or target.name in ZARR_MARKERS:
+            raise ResampError(f"{out} cannot name a label image: choose another name")
+        refuse_unfinished(host)
+    elif not target.parent.is_dir():
         raise ResampError(f"the folder {target.parent} does not exist: make it first")
     if target.is_dir() and any(target.iterdir()):
         if not any((target / name).is_file() for name in ZARR_MARKERS):
@@ -78,8 +83,8 @@ def _is_array(folder: str, names: list[str]) -> bool:
     )
 
 
-def _beside_the_image(store: Path) -> list[str]:
-    """What a store holds other than one image's levels: labels, tables, further images."""
+def _beside_the_image(store: Path, renewed: Collection[str], at: str = "") -> list[str]:
+    """What a store holds beside its levels and the renewed groups: labels, tables, more images."""
     if not store.is_dir() or _is_array(str(store), os.listdir(store)):
         return []
     levels = set()
@@ -89,11 +94,13 @@ def _beside_the_image(store: Path) -> list[str]:
             attrs = attrs.get("attributes", attrs)
             datasets = attrs.get("ome", attrs)["multiscales"][0]["datasets"]
             levels |= {str(dataset["path"]).split("/")[0] for dataset in datasets}
-    others = [path for path in store.iterdir() if path.is_dir() and path.name not in levels]
-    if (labels := store / "labels") in others:
-        others.remove(labels)
-        others += filter(Path.is_dir, labels.iterdir())
-    return sorted(path.relative_to(store).as_posix() for path in others)
+    others = []
+    for path in sorted(store.iterdir()):
+        if path.name == "labels" or at + path.name in renewed:
+            others += _beside_the_image(path, renewed, f"{at}{path.name}/")
+        elif path.is_dir() and path.name not in levels:
+            others.append(at + path.name)
+    return others
 
 
 def _tell_of_deleting(out: str, names: list[str]) -> None:
@@ -103,7 +110,7 @@ def _tell_of_deleting(out: str, names: list[str]) -> None:
 
 
 def _read_journal(path: Path) -> tuple[str, dict[tuple[int, int], int]]:
-    """The first line is the job's fingerprint; each other is a shard's level, number and bytes."""
+    """The first line is the job's fingerprint; each other is a shard's array, number and bytes."""
     try:
         # What follows the last newline was cut short.
         lines = path.read_text(errors="replace").split("\n")[:-1]
@@ -119,7 +126,8 @@ class Staging:
 
     def __init__(self, target: Path) -> None:
         self.target, self.path = target, Path(f"{target}{UNFINISHED}")
-        self.path.mkdir(exist_ok=True)
+        self.made_parent = not target.parent.exists()  # an image's first labels
+        self.path.mkdir(parents=True, exist_ok=True)
         self.journal = open(self.path / JOURNAL, "a", buffering=1)  # noqa: SIM115
         self.finished: dict[tuple[int, int], int] = {}
         self.resumed = False
@@ -156,26 +164,26 @@ class Staging:
                 _remove(entry)
         self.journal.write(f"{fingerprint}\n")
 
-    def stored_bytes(self, level: int, keys: Iterable[str]) -> int | None:
+    def stored_bytes(self, keys: Iterable[str]) -> int | None:
         """The size of a shard's files; None when one is missing."""
         try:
-            return sum(os.stat(f"{self.path}/{level}/{key}").st_size for key in keys)
+            return sum(os.stat(f"{self.path}/{key}").st_size for key in keys)
         except FileNotFoundError:
             return None
 
-    def is_finished(self, level: int, number: int, keys: Iterable[str]) -> bool:
-        size = self.finished.get((level, number))
-        return size is not None and size == self.stored_bytes(level, keys)
+    def is_finished(self, array: int, number: int, keys: Iterable[str]) -> bool:
+        size = self.finished.get((array, number))
+        return size is not None and size == self.stored_bytes(keys)
 
-    def record(self, level: int, number: int, keys: Iterable[str]) -> None:
-        size = self.stored_bytes(level, keys)
+    def record(self, array: int, number: int, keys: Iterable[str]) -> None:
+        size = self.stored_bytes(keys)
         if size is None:
             raise Interrupted(
                 f"a shard that was written is not in {self.path}: "
                 "every machine must see that folder under the same path"
             )
-        self.journal.write(f"{level} {number} {size}\n")
-        self.finished[level, number] = size
+        self.journal.write(f"{array} {number} {size}\n")
+        self.finished[array, number] = size
 
     def publish(self, overwrite: bool) -> None:
         for folder, _, names in os.walk(self.path):
@@ -211,12 +219,14 @@ def _remove(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def staged(options: WriteOptions, fingerprint: str | None) -> Iterator[Staging]:
+def staged(
+    options: WriteOptions, fingerprint: str | None, renewed: Collection[str] = ()
+) -> Iterator[Staging]:
     """The folder to build in. It becomes OUT on success, and stays if it is worth resuming."""
     staging = Staging(Path(options.path).resolve())
     with staging.journal:
         staging.lock()
-        others = _beside_the_image(staging.target) if options.overwrite else []
+        others = _beside_the_image(staging.target, renewed) if options.overwrite else []
         _tell_of_deleting(options.path, others)  # now, while Ctrl-C can still save them
         staging.begin(fingerprint, bool(options.resume), options.overwrite)
         try:
@@ -226,6 +236,9 @@ def staged(options: WriteOptions, fingerprint: str | None) -> Iterator[Staging]:
             bad_input = isinstance(error, ResampError) and not isinstance(error, Interrupted)
             if not staging.finished or (bad_input and not staging.resumed):
                 shutil.rmtree(staging.path, ignore_errors=True)
+                if staging.made_parent:
+                    with contextlib.suppress(OSError):
+                        staging.target.parent.rmdir()
             elif isinstance(error, Interrupted | OSError):
                 cause = getattr(error, "strerror", None) or error
                 raise Interrupted(
@@ -236,6 +249,8 @@ def staged(options: WriteOptions, fingerprint: str | None) -> Iterator[Staging]:
         # The job may have taken hours, in which something else took OUT's name.
         if options.overwrite:
             check_folder(options)
-            late = [name for name in _beside_the_image(staging.target) if name not in others]
+            late = [
+                name for name in _beside_the_image(staging.target, renewed) if name not in others
+            ]
             _tell_of_deleting(options.path, late)
         staging.publish(options.overwrite)

@@ -1,8 +1,12 @@
 """Fits an image to OME-Zarr, and makes a store for the shards of its levels."""
 
 import itertools
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
+from posixpath import join
 from typing import Any
 
 import numpy as np
@@ -14,13 +18,14 @@ from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import frameless, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.common.refusals import cannot_hold
-from resamp.formats.zarr import ome
+from resamp.formats.zarr import host_of, ome, windows
 from resamp.formats.zarr.array import COMPLETE, ZarrArray, import_zarr
-from resamp.formats.zarr.layout import Level, lay_out
+from resamp.formats.zarr.layout import Contents, Level, Part, lay_out
 from resamp.formats.zarr.shards import ShardWriter
-from resamp.formats.zarr.staging import staged
+from resamp.formats.zarr.staging import Staging, staged
 from resamp.runtime.threads import default_threads
-from resamp.streaming.block_stores import BlockStore, store_pyramid
+from resamp.streaming import disk
+from resamp.streaming.block_stores import BlockStore, Pyramid, store_pyramids
 from resamp.streaming.fingerprint import fingerprint
 
 # The compressions of each version, the default first. In 0.4 only zstd brings a checksum.
@@ -30,12 +35,32 @@ COMPRESSIONS = {"0.5": ("lz4", "zstd"), "0.4": ("zstd",)}
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     import_zarr()
     version = choice("zarr_version", str(options.zarr_version or "0.5"), COMPRESSIONS)
+    notes: list[str] = []
+    if host := host_of(options.path):
+        from resamp.formats.zarr import labels
+
+        part, version = labels.added(image, host, options)
+    else:
+        image, notes = _storable(image)
+        levels = lay_out(image, options.levels, options.chunks, options.pyramid)
+        part = Part(image, levels, options.mode)
     offered = COMPRESSIONS[version]
     if options.compression not in (None, *offered):
         raise ResampError(
             f"OME-Zarr {version} has no `compression={options.compression!r}`: "
             f"use {' or '.join(offered)}"
         )
+    contents = Contents(version, options.compression or offered[0], {"": part}, {}, host=host)
+    storage = {
+        "levels": [list(level.shape) for level in part.levels],
+        "chunks": list(part.levels[0].chunks),
+        "shard": list(part.levels[0].shard),
+        "tasks": contents.task_count,
+    }
+    return Fitted(part.image, ome.KEPT | {"geometry", "origin"}, notes, storage, contents)
+
+
+def _storable(image: Raster) -> tuple[Raster, list[str]]:
     image, scaled = real_values(image)
     image, retyped = widened(image, {"bfloat16": np.float32})
     if image.dtype.kind not in "biufc":
@@ -46,15 +71,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         notes.append(f"it has no unit {unit!r}")
     if "T" in image.axes and (unit := image.metadata.time_unit) and unit not in ome.TIME_UNITS:
         notes.append(f"it has no unit {unit!r}")
-    levels = lay_out(image, options.levels, options.chunks, options.pyramid)
-    storage = {
-        "levels": [list(level.shape) for level in levels],
-        "chunks": list(levels[0].chunks),
-        "shard": list(levels[0].shard),
-        "tasks": sum(level.shard_count for level in levels),
-    }
-    layout = levels, version, options.compression or offered[0]
-    return Fitted(image, ome.KEPT | {"geometry", "origin"}, notes, storage, layout)
+    return image, notes
 
 
 def _in_ome_order(image: Raster) -> tuple[Raster, list[str]]:
@@ -75,33 +92,96 @@ def _in_ome_order(image: Raster) -> tuple[Raster, list[str]]:
 
 
 def save_folder(fitted: Fitted, options: WriteOptions) -> None:
-    zarr, image, (levels, version, compression) = import_zarr(), fitted.image, fitted.layout
-    attributes, sharded = ome.attributes(image, levels, version, options.mode), version != "0.4"
-    threads = 1 if options.scheduler else default_threads()
-    with staged(options, fingerprint(image.data, attributes, fitted.layout)) as staging:
+    contents: Contents = fitted.layout
+    parts, version = contents.parts, contents.version
+    if len(parts) > 1 and not options.resume:
+        total = sum(part.image.data.nbytes for part in parts.values() if part.mode != "label")
+        disk.require_compressed(options.path, total, options.overwrite)
+    jobs = {
+        path: (part.image.data, part.levels, ome.attributes(part, version))
+        for path, part in parts.items()
+    }
+    job = fingerprint(contents._replace(parts=jobs))  # type: ignore[arg-type]
+    paths = {"", *parts, *contents.groups}
+    paths |= {folder for path in paths for folder in itertools.accumulate(path.split("/"), join)}
+    with staged(options, job, paths) as staging:
+        numbers, stored = itertools.count(), {}
+        for path, part in parts.items():
+            stored[path] = [
+                _store(staging, contents, options, path, k, next(numbers))
+                for k in range(len(part.levels))
+            ]
+        store_pyramids([Pyramid(p.image.data, stored[path], p.mode) for path, p in parts.items()])
+        shown = _windows(contents, stored)
+        # The root is last of all: without it no reader takes the folder for an image.
+        for path in sorted(paths, reverse=True):
+            attrs = contents.groups.get(path, {})
+            if path in parts:
+                depth = 2 if contents.host else _depth_below_image(path, parts)
+                attrs = ome.attributes(parts[path], version, shown.get(path, ()), depth)
+            _write_group(staging.path / path, attrs, version)
+        for path, content in contents.files.items():
+            (staging.path / path).parent.mkdir(exist_ok=True)
+            (staging.path / path).write_bytes(content)
+    if contents.host:
+        from resamp.formats.zarr import labels
 
-        def store(index: int, level: Level) -> BlockStore:
-            folder = str(staging.path / str(index))
-            write = ShardWriter(folder, level.chunks, level.shard, sharded, compression, threads)
-            return BlockStore(
-                ZarrArray(str(staging.path), str(index), _create_array(write, image, level)),
-                level.shard,
-                write,
-                write.memory(image.dtype.itemsize),
-                lambda number: staging.is_finished(index, number, level.keys(number, sharded)),
-                lambda number: staging.record(index, number, level.keys(number, sharded)),
-            )
-
-        stores = list(itertools.starmap(store, enumerate(levels)))
-        store_pyramid(image.data, stores, options.mode)
-        # Last of all: without it no reader takes the folder for an image.
-        root = zarr.storage.LocalStore(staging.path)
-        zarr.open_group(root, mode="a", zarr_format=3 if sharded else 2).update_attributes(
-            attributes
-        )
+        labels.register(contents.host, Path(os.path.abspath(options.path)).name, version)
 
 
-def _create_array(write: ShardWriter, image: Raster, level: Level) -> Any:
+def _depth_below_image(path: str, parts: Collection[str]) -> int:
+    names = path.split("/")
+    return next(
+        (len(names) - k for k in range(len(names)) if path and "/".join(names[:k]) in parts), 0
+    )
+
+
+def _store(
+    staging: Staging, contents: Contents, options: WriteOptions, path: str, index: int, entry: int
+) -> BlockStore:
+    """A level of the image at this path. The journal knows it as ``entry``."""
+    part, key, sharded = contents.parts[path], join(path, str(index)), contents.version != "0.4"
+    level, threads = part.levels[index], 1 if options.scheduler else default_threads()
+    folder = str(staging.path / key)
+    write = ShardWriter(folder, level.chunks, level.shard, sharded, contents.compression, threads)
+
+    def files(number: int) -> Iterator[str]:
+        return (f"{key}/{name}" for name in level.keys(number, sharded))
+
+    return BlockStore(
+        ZarrArray(str(staging.path), key, _create_array(write, part, level)),
+        level.factors,
+        level.shard,
+        write,
+        write.memory(part.image.dtype.itemsize),
+        lambda number: staging.is_finished(entry, number, files(number)),
+        lambda number: staging.record(entry, number, files(number)),
+    )
+
+
+def _windows(contents: Contents, stored: dict[str, list[BlockStore]]) -> dict[str, list[Any]]:
+    """For the images that have none. A plate's fields share theirs, so that wells compare."""
+    alike = defaultdict(list)
+    for path, (image, *_) in contents.parts.items():
+        if ome.lacks_windows(image):
+            channels = image.axes, image.length("C"), image.length("S"), image.dtype
+            alike[
+                (channels, str(image.metadata.channel_names)) if contents.is_plate else path
+            ].append(path)
+    shown: dict[str, list[Any]] = {}
+    for paths in alike.values():
+        pyramids = [[store.stored for store in stored[path]] for path in paths]
+        shown |= dict.fromkeys(paths, windows.from_data(contents.parts[paths[0]].image, pyramids))
+    return shown
+
+
+def _write_group(folder: Path, attrs: dict[str, Any], version: str) -> None:
+    zarr, form = import_zarr(), 2 if version == "0.4" else 3
+    root = zarr.storage.LocalStore(folder)
+    zarr.open_group(root, mode="a", zarr_format=form).update_attributes(attrs)
+
+
+def _create_array(write: ShardWriter, part: Part, level: Level) -> Any:
     """The level's array; a resumed job finds it there."""
     zarr, storage = import_zarr(), write.storage()
     # Never the path as text: zarr would read "run::1" as a chain of URLs.
@@ -109,12 +189,13 @@ def _create_array(write: ShardWriter, image: Raster, level: Level) -> Any:
     if any(Path(write.folder, name).exists() for name in ("zarr.json", ".zattrs")):
         return zarr.open_array(store, mode="r", zarr_format=storage["zarr_format"])
     Path(write.folder, ".zarray").unlink(missing_ok=True)  # from a run killed before .zattrs
+    names = [axis["name"] for axis in part.placement.get("axes", ())]
     return zarr.create_array(
         store,
         shape=level.shape,
-        dtype=image.dtype.newbyteorder("<"),
+        dtype=part.image.dtype.newbyteorder("<"),
         chunks=level.chunks,
-        dimension_names=ome.axis_names(image.axes) if write.sharded else None,
+        dimension_names=(names or ome.axis_names(part.image.axes)) if write.sharded else None,
         attributes=COMPLETE,
         **storage,
     )

@@ -1,0 +1,104 @@
+"""Opens a store's nodes, and finds what its groups hold."""
+
+import json
+import os
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from resamp.core.errors import ResampError, brief
+from resamp.formats.common.folders import UNFINISHED, ZARR_MARKERS, is_url
+from resamp.formats.zarr import ome, stores
+from resamp.formats.zarr.array import failure, import_zarr
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Turns whatever zarr, or faulty metadata, raise into one line."""
+    try:
+        yield
+    except (ResampError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+            if is_url(path):  # such as a page to log in, sent for every name
+                raise ResampError(f"what {path} sends is not Zarr's JSON: check it") from error
+            raise failure(path, error) from error
+        if isinstance(error, OSError) or _is_from_zarr(error):
+            raise failure(path, error, is_damage=False) from error
+        raise ResampError(
+            f"the OME metadata of {path} are not understood ({brief(error)}): "
+            "convert it to OME-Zarr 0.4 or 0.5"
+        ) from error
+
+
+def _is_from_zarr(error: Exception) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals["__name__"].startswith("zarr.") for frame, _ in frames)
+
+
+def node_in(store: Any) -> Any:
+    """Read-only: in any other mode, zarr makes a group out of a mistyped name."""
+    zarr = import_zarr()
+    try:
+        return zarr.open(store=store, mode="r")
+    except (FileNotFoundError, zarr.errors.NodeNotFoundError):
+        return None
+
+
+def attributes_at(location: str, path: str = "") -> dict[str, Any] | None:
+    """None where there is no node."""
+    location = stores.inside(location, path) if path else location
+    if not (is_url(location) or os.path.isdir(location)):
+        return None
+    node = node_in(stores.read_only(location))
+    return None if node is None else dict(node.attrs)
+
+
+def inner_paths(paths: Iterable[str]) -> list[str]:
+    """Metadata name the folders of an output too, so they must not lead out of it."""
+    paths = [path.strip("/") for path in paths]
+    for path in paths:
+        if {"", ".", ".."} & set(path.split("/")) or "\\" in path or os.path.splitdrive(path)[0]:
+            raise ValueError(f"{path!r} is not a path within the store")
+    return list(dict.fromkeys(paths))
+
+
+def members(location: str, attrs: dict[str, Any]) -> list[str]:
+    """The wells of a plate, the fields of a well, or the images of a bioformats2raw group."""
+    own = ome.ome_part(attrs)
+    if "plate" in own:
+        return inner_paths(well["path"] for well in own["plate"]["wells"])
+    if "well" in own:
+        return inner_paths(field["path"] for field in own["well"]["images"])
+    if "bioformats2raw.layout" not in own:
+        return []
+    names = series_order(location)
+    if not names:
+        while attributes_at(location, str(len(names))) is not None:
+            names.append(str(len(names)))
+    return names
+
+
+def series_order(location: str) -> list[str]:
+    """The paths of the images that bioformats2raw's OME-XML describes, if they are listed."""
+    return inner_paths(ome.ome_part(attributes_at(location, "OME") or {}).get("series", ()))
+
+
+def label_names(location: str) -> list[str]:
+    """The paths within an image's labels: those listed, and on a disk the unlisted too."""
+    names = inner_paths(ome.ome_part(attributes_at(location, "labels") or {}).get("labels", ()))
+    return names + unlisted(stores.inside(location, "labels"), names)
+
+
+def unlisted(location: str, paths: Iterable[str]) -> list[str]:
+    """The nodes in a local group that none of the paths leads into."""
+    known = {path.strip("/").split("/")[0] for path in paths}
+    return [
+        name
+        for name in (sorted(os.listdir(location)) if os.path.isdir(location) else ())
+        if name not in known
+        and not name.endswith(UNFINISHED)
+        and any(os.path.exists(os.path.join(location, name, mark)) for mark in ZARR_MARKERS)
+    ]

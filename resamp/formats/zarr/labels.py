@@ -1,0 +1,225 @@
+"""Label images: on their image's grid and levels, and in its list."""
+
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from resamp.core.description import outline
+from resamp.core.errors import ResampError
+from resamp.core.levels import at_level, stored_levels
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import METRES
+from resamp.formats.common import palettes, views
+from resamp.formats.common.contract import ReadOptions, WriteOptions
+from resamp.formats.common.conversions import in_unit
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.zarr import groups, ome, reader, stores
+from resamp.formats.zarr.array import import_zarr
+from resamp.formats.zarr.layout import Part, on_grids
+from resamp.plans.picking import picked
+
+# What a label image takes from its image, beside the geometry.
+_OF_THE_GRID = ("time_step", "time_origin", "time_unit", "unknown_spacing")
+
+
+def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
+    """A label image of an image that was just opened, in that image's very shape and world.
+
+    Also its own length, 0 or 1, along each axis of time or channels that it had to be repeated on.
+    """
+    place = image.metadata["zarr"]
+    full = reader.open_image(place["group"], ReadOptions(place["series"]))
+    label = reader.open_image(stores.inside(place["group"], f"labels/{name}"), ReadOptions(0))
+    base = next((each for each in _each_level(full) if each.shape == image.shape), None)
+    axes, own_axes = full.axes.replace("S", "C"), label.axes
+    if base is None or len(set(axes)) < len(axes) or not set("YX") <= set(own_axes):
+        raise ResampError(f"{outline(label)} does not suit the image")
+    if all(label.length(axis) == full.length(axis) for axis in "YX"):
+        label = replace(label, geometry=full.geometry)  # Many programs write no scale for labels.
+    sizes = _each_level(label)
+    large = [each for each in sizes if each.length("X") >= base.length("X")]
+    label = arranged(large[-1] if large else label, axes)
+    tables, repeated, called = [], {}, image.axes.replace("S", "C")
+    for axis, letter, own, length in zip(axes, called, label.shape, image.shape, strict=True):
+        if own == 1 and letter not in "XYZ":
+            repeated[letter] = int(axis in own_axes)
+        if own == length:
+            tables.append(np.arange(own))
+        elif own == 1:
+            tables.append(np.zeros(length, int))
+        elif axis in "XYZ":
+            tables.append(_nearest(label, base, axis))
+        else:
+            raise ResampError(f"{outline(label)} does not suit the image")
+    label = replace(label, data=picked(label.data, tables), axes=called)
+    return _in_world_of(image, label), repeated
+
+
+def unrepeated(label: Raster, repeated: Mapping[str, int]) -> Raster:
+    tables = [np.arange(1 if axis in repeated else n) for axis, n in label._lengths.items()]
+    kept = "".join(axis for axis in label.axes if repeated.get(axis, 1))
+    return squeezed(replace(label, data=picked(label.data, tables)), keep=kept)
+
+
+def _each_level(image: Raster) -> list[Raster]:
+    plain = replace(image, geometry=image.geometry or Geometry(np.eye(4)))
+    return [plain, *(at_level(plain, level) for level in stored_levels(image))]
+
+
+def _nearest(label: Raster, image: Raster, axis: str) -> Any:
+    """The label's index under each of the image's, by their places in the world."""
+    own, other = (each.geometry or Geometry(np.eye(4)) for each in (label, image))
+    if own.unit in METRES and other.unit in METRES:
+        own = in_unit(own, other.unit or "")
+    step, first = (np.linalg.inv(own.affine) @ other.affine)[k := "XYZ".index(axis), [k, 3]]
+    # A tie goes down: labels of half the size often have no offset, and mean pairs of pixels.
+    indices = np.ceil(first + step * np.arange(image.length(axis)) - 0.500001).astype(int)
+    # A coarse level's first and last pixels may end a little short of the image's.
+    length = label.length(axis)
+    return np.where((indices >= -1) & (indices <= length), indices.clip(0, length - 1), -1)
+
+
+def _in_world_of(image: Raster, label: Raster) -> Raster:
+    metadata = {key: value for key, value in label.metadata.items() if key not in _OF_THE_GRID}
+    metadata |= {key: image.metadata[key] for key in _OF_THE_GRID if key in image.metadata}
+    return Raster(label.data, label.axes, image.geometry, metadata | {"labels": True})
+
+
+def beside(label: Raster, image: Part) -> Part:
+    """A label image that went through its image's steps, on that image's levels."""
+    axes = image.image.axes.replace("S", "C")
+    label = arranged(label, axes, squeeze=True)
+    places = list(map(axes.index, label.axes))
+    _check_lengths(label, image.image)
+
+    def own(values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(values[k] for k in places)
+
+    grids = [
+        (tuple(map(min, own(level.shape), label.shape)), own(level.factors))
+        for level in image.levels
+    ]
+    levels = on_grids(label, grids, own(image.levels[0].chunks))
+    return Part(_in_world_of(image.image, label), levels, "label")
+
+
+def _check_lengths(label: Raster, image: Raster) -> None:
+    """Each is the image's, or 1 where the labels hold for all of that axis."""
+    lengths = {axis.replace("S", "C"): length for axis, length in image._lengths.items()}
+    for axis, own in zip(label.axes, label.shape, strict=True):
+        if own != lengths.get(axis, 1) and (own != 1 or axis in "YX"):
+            raise ResampError(f"{outline(label)} does not lie on the image's {outline(image)}")
+
+
+def added(label: Raster, host: str, options: WriteOptions) -> tuple[Part, str]:
+    """A label image on the levels of the stored image ``host``, and that image's version."""
+    with groups.explained(host):
+        attrs = ome.ome_part(groups.attributes_at(host) or {})
+        if not attrs.get("multiscales"):
+            raise ResampError(
+                f"there is no OME-Zarr image at {host} to add labels to: check the name; "
+                "in a plate or a collection, add them to one of its images"
+            )
+        image, multiscale = reader.open_image(host, ReadOptions(0)), attrs["multiscales"][0]
+        version = str(attrs.get("version") or multiscale.get("version") or "0.4")
+        groups.label_names(host)  # A list that cannot be read is not written over.
+        datasets, smaller = multiscale["datasets"], stored_levels(image)
+        if version not in ("0.4", "0.5") or len(datasets) != len(smaller) + 1:
+            raise ResampError(
+                f"{host} is not OME-Zarr 0.4 or 0.5 with all its levels: convert it first"
+            )
+        placement = {
+            key: multiscale[key]
+            for key in ("axes", "coordinateTransformations")
+            if key in multiscale
+        }
+        placement["datasets"] = [
+            {"path": str(k), "coordinateTransformations": dataset["coordinateTransformations"]}
+            for k, dataset in enumerate(datasets)
+        ]
+    for name, own in {"levels": len(datasets), "pyramid": None, "zarr_version": version}.items():
+        if str(getattr(options, name)) not in ("None", str(own)):
+            raise ResampError(f"`{name}` does not apply: labels take the levels and form of {host}")
+    label = _in_world_of(image, _with_axes_of(image, _as_labels(label), host))
+    label = label._noting(name=os.path.basename(os.path.abspath(options.path)))
+    grids = [(tuple(map(min, level.shape, label.shape)), level.steps) for level in smaller]
+    grids.insert(0, (label.shape, (1,) * len(label.shape)))
+    mode = "nearest" if options.mode == "nearest" else "label"
+    return Part(label, on_grids(label, grids, options.chunks), mode, placement), version
+
+
+def _as_labels(image: Raster) -> Raster:
+    """Whole numbers, with a palette as their colours, and no display settings."""
+    image = palettes.as_codes(image)
+    if image.dtype.kind == "b":
+        image = image._with_data(views.mapped(image.data, np.asarray, np.uint8))
+    if image.dtype.kind not in "iu" or image.scaling != (1, 0):
+        kind = image.dtype if image.scaling == (1, 0) else "scaled values"
+        raise ResampError(f"labels must be whole numbers, not {kind}: add `dtype='uint32'`")
+    unused = (*ome.CHANNEL_KEYS, "display_limits", "viewer_settings", "palette", "resolution")
+    metadata = {key: value for key, value in image.metadata.items() if key not in unused}
+    if palettes.has_codes(image) and "label_table" not in metadata:
+        colors = [[*rgba, 255][:4] for rgba in image.metadata["palette"].tolist()]
+        rows = [{"label-value": k, "rgba": rgba} for k, rgba in enumerate(colors) if k]
+        metadata["label_table"] = {"colors": rows}
+    return Raster(image.data, image.axes, image.geometry, metadata)
+
+
+def _with_axes_of(image: Raster, label: Raster, host: str) -> Raster:
+    axes, label = image.axes.replace("S", "C"), squeezed(label)
+    if label.metadata.axes_guessed or "Q" in label.axes:  # Then their lengths must tell.
+        long = [axis for axis in axes if axis in "YX" or (image.length(axis) > 1 and axis != "C")]
+        if len(long) >= len(label.axes):
+            label = replace(label, axes="".join(long[-len(label.axes) :]))
+    try:
+        _check_lengths(label, image)
+    except ResampError as error:
+        size = "x".join(str(image.length(axis)) for axis in "XYZ" if axis in axes)
+        raise ResampError(
+            f"{error} in {host}: name its axes with `layout`, or resize it to `size={size!r}`"
+        ) from None
+    label = arranged(label, axes, squeeze=True)
+    return replace(label, data=views.reshaped(label.data, list(map(label.length, axes))), axes=axes)
+
+
+def register(host: str, name: str, version: str) -> None:
+    """Put a finished label image on its image's list. zarr replaces each file in one step."""
+    zarr, folder = import_zarr(), os.path.join(host, "labels")
+    store, form = zarr.storage.LocalStore(folder), 2 if version == "0.4" else 3
+    lock = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
+    try:
+        if lock is not None:  # Other jobs may be adding labels to the same image.
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        old = groups.attributes_at(folder)
+        names = list(dict.fromkeys([*ome.ome_part(old or {}).get("labels", ()), name]))
+        attrs = ome.in_version(old or {}, version, labels=names)
+        if old is None:
+            zarr.create_group(store, zarr_format=form, attributes=attrs)
+        else:
+            zarr.open_group(store, mode="r+", zarr_format=form).update_attributes(attrs)
+        _consolidate(folder)
+    finally:
+        if lock is not None:
+            os.close(lock)
+
+
+def _consolidate(folder: str) -> None:
+    """A group that keeps a copy of all the metadata below it would hide the new labels."""
+    zarr = import_zarr()
+    while (group := groups.node_in(stores.read_only(folder))) is not None:
+        if getattr(group.metadata, "consolidated_metadata", None) is not None:
+            with warnings.catch_warnings(action="ignore"):  # that Zarr 3 does not specify it yet
+                zarr.consolidate_metadata(
+                    zarr.storage.LocalStore(folder), zarr_format=group.metadata.zarr_format
+                )
+        if folder == (folder := os.path.dirname(folder)):
+            return

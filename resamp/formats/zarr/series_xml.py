@@ -1,0 +1,69 @@
+"""The OME-XML that bioformats2raw keeps beside its images. It repeats their sizes and types."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from resamp.core.raster import Raster
+from resamp.core.units import METRES
+from resamp.formats.tiff.ome import TYPES
+
+FILE = "OME/METADATA.ome.xml"
+
+
+def names(xml: bytes) -> list[str | None]:
+    return [image.get("Name") for image in ElementTree.fromstring(xml).findall("{*}Image")]
+
+
+def updated(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
+    """The document for each image before and after, and the titles of what it no longer has."""
+    root = ElementTree.fromstring(xml)
+    namespace = root.tag[: root.tag.find("}") + 1]
+    for element in root.iter():
+        element.tag = element.tag.removeprefix(namespace)
+    root.set("xmlns", namespace[1:-1])
+    dropped = []
+    for node, (old, new) in zip(root.findall("Image"), images, strict=True):
+        [pixels] = node.findall("Pixels")
+        _set_measures(pixels, old, new)
+        if any(old.length(axis) != new.length(axis) for axis in "TCZ"):
+            dropped += _remove(pixels, "Plane", "plane times and stage positions")
+        if old.length("C") != new.length("C"):
+            by_name = {channel.get("Name"): channel for channel in pixels.findall("Channel")}
+            kept = [by_name.get(name) for name in new.metadata.channel_names or [""]]
+            lost = _remove(pixels, "Channel", "the OME-XML's channels")
+            if None in kept or len(set(kept)) != new.length("C"):
+                dropped += lost
+            else:
+                pixels[:0] = [channel for channel in kept if channel is not None]
+        if new.metadata.regridded:
+            _remove(node, "ROIRef", "")
+            dropped += _remove(root, "ROI", "OME regions of interest")
+    return ElementTree.tostring(root, "UTF-8", xml_declaration=True), dropped
+
+
+def _set_measures(pixels: Element, old: Raster, new: Raster) -> None:
+    for axis in "XYZCT":
+        pixels.set(f"Size{axis}", str(new.length(axis)))
+    if new.dtype != old.dtype:
+        pixels.set("Type", TYPES[new.dtype.name])
+        pixels.attrib.pop("SignificantBits", None)
+    for k, axis in enumerate("XYZ"):
+        key = f"PhysicalSize{axis}"
+        if new.geometry and new.geometry.unit in METRES and axis in new._calibrated:
+            size = new.geometry.spacing[k] * float(METRES[new.geometry.unit or ""] / METRES["um"])
+            pixels.attrib |= {key: f"{size:.15g}", f"{key}Unit": "µm"}
+        elif new.geometry and old.geometry:
+            _scale(pixels, key, new.geometry.spacing[k] / old.geometry.spacing[k])
+    _scale(pixels, "TimeIncrement", (new.metadata.time_step or 1) / (old.metadata.time_step or 1))
+
+
+def _scale(element: Element, key: str, factor: float) -> None:
+    if key in element.attrib:
+        element.set(key, f"{float(element.attrib[key]) * factor:.15g}")
+
+
+def _remove(parent: Element, tag: str, title: str) -> list[str]:
+    found = parent.find(tag) is not None
+    parent[:] = [child for child in parent if child.tag != tag]
+    return [title] * found

@@ -1,0 +1,74 @@
+"""A display window from an image's values, so that viewers do not show it black."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.raster import Raster
+from resamp.core.regions import block_region, grid_shape
+from resamp.streaming.budget import MIB
+from resamp.streaming.stream import block_shape
+
+# A few hot pixels must not darken the rest.
+PERCENTILES = (0.1, 99.9)
+# For a channel: at most this many images and bytes are read, in blocks, and values sorted.
+IMAGES, SAMPLE_BYTES, BLOCK_BYTES, VALUES = 16, 24 * MIB, MIB, 2**19
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+Window = tuple[float, float] | None
+
+
+def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Window]:
+    """For each channel of the image, one window for all these images' stored levels.
+
+    None is the type's whole range. The samples of a colour picture share theirs.
+    """
+    pyramids = pyramids[:: -(-len(pyramids) // IMAGES)]
+    # A sample of the full size may miss a sparse signal, which the smallest level still shows.
+    windows = [
+        _window(image, channel, [each[0] for each in pyramids])
+        or _window(image, channel, [each[-1] for each in pyramids])
+        for channel in range(image.length("C"))
+    ]
+    if image.dtype == np.uint8 and any(window and window[1] > 127 for window in windows):
+        windows = [None] * len(windows)  # It is bright enough, and stretching would shift colours.
+    return windows * image.length("S")
+
+
+def _window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window:
+    ends, sample = [], []
+    for array in arrays:
+        for values, count in _blocks(array, image.axes, channel, SAMPLE_BYTES // len(arrays)):
+            if values.dtype.kind == "f":
+                values = values[np.isfinite(values)]
+            if image.metadata.nodata is not None:
+                values = values[values != image.metadata.nodata]
+            if values.size:
+                ends += [float(values.min()), float(values.max())]
+                # An odd stride does not keep to a few columns.
+                sample.append(values[:: values.size * count * len(arrays) // VALUES | 1].copy())
+    if not sample:
+        return None
+    low, high = np.percentile(np.concatenate(sample), PERCENTILES, method="nearest").tolist()
+    choices = (low, high), (min(ends), max(ends)), (min(0, low), max(0, low))
+    return next(((float(start), float(end)) for start, end in choices if start < end), None)
+
+
+def _blocks(array: LazyArray, axes: str, channel: int, nbytes: int) -> Iterator[tuple[Array, int]]:
+    """Blocks from all over a channel, flat, each with their number."""
+    shape = [1 if axis == "C" else n for axis, n in zip(axes, array.shape, strict=True)]
+    unit = [n if a == "S" else c for a, n, c in zip(axes, shape, array.chunks or (), strict=True)]
+    block = block_shape(shape, unit, BLOCK_BYTES // array.dtype.itemsize)
+    total = math.prod(grid_shape(shape, block))
+    count = min(total, max(nbytes // (math.prod(block) * array.dtype.itemsize), 1))
+    for k in range(count):
+        # One from each stretch, but not at the same place in each, which may be the margin.
+        first, stop = total * k // count, total * (k + 1) // count
+        region = list(
+            block_region(shape, block, first + int((0.5 + k * _GOLDEN) % 1 * (stop - first)))
+        )
+        if "C" in axes:
+            region[axes.index("C")] = slice(channel, channel + 1)
+        yield array.read(tuple(region)).ravel(), count
