@@ -137,6 +137,10 @@ def model_bytes(step: Step | None) -> bytes:
     return model_of([each.job for each in step.history]).SerializeToString()
 
 
+def _long_axes(image: Raster) -> str:
+    return "".join(axis for axis in image.axes if image.length(axis) > 1).replace("S", "C")
+
+
 def _account(
     name: str | None, path: str, step: Step | None, image: Raster, fitted: Fitted, storage: Any
 ) -> Written:
@@ -152,6 +156,8 @@ def _account(
         if isinstance(last, Clipping):
             ends = ("open" if n is None else n if type(n) is int else f"{n:.7g}" for n in last[:2])
             remark = ", clipped to [{}, {}]".format(*ends)
+        if attributes.get("to_layout") and _long_axes(jobs[-1].result) != _long_axes(stored):
+            warn(f"this format stores the axes as {stored.axes}: for `to_layout`, write .npy")
     if paths := fitted.storage.get("images"):
         storage["images"], labels = paths, sum("labels" in each.split("/") for each in paths)
         remark += f", the first of {len(paths) - labels} images" * (len(paths) > labels + 1)

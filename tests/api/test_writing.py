@@ -125,3 +125,12 @@ def test_a_batch_names_each_files_warning_and_goes_on_after_a_bad_one():
     assert [each["output"]["path"] for each in done.results] == [os.path.join("out", "ct.npy")]
     assert list(done.failed) == ["nope.png"]
     assert caught and all(str(each.message).startswith("ct.nii.gz: ") for each in caught)
+
+
+def test_a_layout_that_the_format_overrules_is_named():
+    picture = resamp.Image(np.zeros((4, 5, 3), "uint8"), "YXS")
+    with pytest.warns(resamp.ResampWarning, match="axes as YXS.*to_layout"):
+        picture.convert(to_layout="XYC").write("a.png")
+    with warnings.catch_warnings(action="error"):
+        picture.convert(to_layout="QYXC").write("a.png")
+        picture.convert(to_layout="XYC").write("a.npy")

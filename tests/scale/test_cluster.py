@@ -21,7 +21,15 @@ from resamp.streaming import cluster
 from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import RawFile
 from scale.lazy_arrays import resized
-from scale.support import files_in, noise, refused, succeeds
+from scale.support import (
+    FILTERS_AND_STEPS,
+    assert_same_bits,
+    files_in,
+    medical_volume,
+    noise,
+    refused,
+    succeeds,
+)
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -133,6 +141,16 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
         *command.format("there.zarr").split(), "--chunks=16", "--scheduler", two_workers.address
     )
     assert files_in(tmp_path / "there.zarr") == files_in(tmp_path / "here.zarr")
+
+
+@pytest.mark.filterwarnings("ignore:.*does not carry")
+@pytest.mark.parametrize(("method", "keywords"), FILTERS_AND_STEPS, ids=str)
+def test_filters_and_steps_on_workers_have_the_bits_of_memory(method, keywords, two_workers):
+    medical_volume().write("in.nrrd", compression="none")
+    job = getattr(resamp.open("in.nrrd"), method)(**keywords)
+    job.write("there.zarr", chunks=20, scheduler=two_workers.address)
+    expected = getattr(medical_volume(), method)(**keywords).to_numpy()
+    assert_same_bits(resamp.open("there.zarr"), expected)
 
 
 def test_a_plate_with_labels_is_begun_here_and_finished_by_the_workers(two_workers, tmp_path):

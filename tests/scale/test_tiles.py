@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -16,7 +18,15 @@ from resamp.streaming.chain import Chain
 from resamp.streaming.rawfile import RawFile
 from resamp.streaming.stream import blocks, load
 from scale.lazy_arrays import Watched, resized
-from scale.support import TURN, assert_same_bits, noise, random_region, random_resize
+from scale.support import (
+    FILTERS_AND_STEPS,
+    TURN,
+    assert_same_bits,
+    medical_volume,
+    noise,
+    random_region,
+    random_resize,
+)
 
 
 @pytest.fixture
@@ -49,6 +59,21 @@ def test_a_tiled_resize_has_the_bits_of_the_whole(seed, tight):
         found[region] = block
     assert_same_bits(found, resamp.resize(x, **attributes))
     assert len(source.regions) > 1 or source.sizes[0] < x.size // 3
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+@pytest.mark.parametrize(("method", "keywords"), FILTERS_AND_STEPS, ids=str)
+def test_filters_and_steps_in_tiles_have_the_bits_of_the_whole(method, keywords, dtype, tight):
+    image = medical_volume(dtype)
+    expected = getattr(image, method)(**keywords).to_numpy()
+    source = Watched(image.data, (1, 4, 8, 8))
+    tight(source.nbytes // 2)
+    data = getattr(replace(image, data=source), method)(**keywords).data
+    found, count = np.zeros_like(expected), 0
+    for region, block in blocks(data, (1, 9, 13, 11)):
+        found[region], count = block, count + 1
+    assert_same_bits(found, expected)
+    assert count > 1 or len(source.regions) > 1
 
 
 def test_blocks_without_a_unit_join_into_the_raw_array(tight):
