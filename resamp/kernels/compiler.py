@@ -37,7 +37,14 @@ def _extreme(sign: str) -> Any:
     return intrinsic(typer)
 
 
-_BUILTINS = {"min": _extreme("<"), "max": _extreme(">")}
+@intrinsic
+def _whole(typing_context: Any, kind: Any) -> Any:
+    return types.int64(kind), lambda context, builder, _, args: context.cast(
+        builder, *args, kind, types.int64
+    )
+
+
+_BUILTINS = {"min": _extreme("<"), "max": _extreme(">"), "int": _whole}
 
 
 def _plainly(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool) -> Any:

@@ -1,4 +1,4 @@
-"""Numba's compiler with only the passes that kernels need, which halves a first run.
+"""Numba's compiler with only the work that kernels need, which makes a first run far quicker.
 
 This uses Numba's internals. Where they have moved, ``kernels.compiler`` takes ``njit`` instead.
 """
@@ -9,10 +9,10 @@ import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numba.core import compiler, typed_passes, untyped_passes
+from numba.core import compiler, ir_utils, ssa, targetconfig, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
+from numba.cpython import builtins, iterators, numbers, rangeobj, tupleobj  # noqa: F401
 
 
 class _Unoptimised(JITCodeLibrary):
@@ -29,42 +29,40 @@ class _Unoptimised(JITCodeLibrary):
 
 
 class _Lean(compiler.CompilerBase):
-    """Only the passes that kernels need: they have no closures, arrays or exceptions."""
+    """Kernels have no closures, arrays or exceptions, and nothing to free when a variable dies."""
 
-    def define_pipelines(self) -> list[Any]:
-        passes = PassManager("kernel")
-        for each in (
-            untyped_passes.TranslateByteCode,
-            untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
-            untyped_passes.ReconstructSSA,
-            typed_passes.NopythonTypeInference,
-            typed_passes.PreLowerStripPhis,
-            typed_passes.IRLegalization,
-            typed_passes.AnnotateTypes,
-            typed_passes.NativeLowering,
-            typed_passes.NoPythonBackend,
-        ):
-            passes.add_pass(each)
-        passes.finalize()
-        return [passes]
+    def _compile_core(self) -> Any:
+        state = self.state
+        untyped_passes.TranslateByteCode().run_pass(state)
+        untyped_passes.FixupArgs().run_pass(state)
+        ssa.reconstruct_ssa(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        typed_passes.NopythonTypeInference().run_pass(state)
+        typed_passes.PreLowerStripPhis()._strip_phi_nodes(state.func_ir)
+        with targetconfig.ConfigStack().enter(state.flags):
+            typed_passes.NativeLowering().run_pass(state)
+        typed_passes.NoPythonBackend().run_pass(state)
+        return state.cr
 
 
 @contextlib.contextmanager
 def quickly() -> Iterator[None]:
-    """Spare Numba the work that it would repeat: typing one operator on the same types again,
-    and collecting garbage."""
-    typing = cpu_target.typing_context
+    """Spare Numba the loading of its runtime and its NumPy, typing one operator on the same types
+    again, and collecting garbage."""
+    typing, target = cpu_target.typing_context, cpu_target.target_context
     resolve, collects = typing.resolve_function_type, gc.isenabled()
     remembered = functools.cache(lambda function, kinds: resolve(function, kinds, {}))
     typing.resolve_function_type = lambda function, kinds, named: (
         resolve(function, kinds, named) if named else remembered(function, tuple(kinds))
     )
+    typing.load_additional_registries = target.load_additional_registries = lambda: None
+    target.post_lowering = lambda module, library: None
     gc.disable()
     try:
         yield
     finally:
-        del typing.resolve_function_type
+        del typing.resolve_function_type, typing.load_additional_registries
+        del target.load_additional_registries, target.post_lowering
         if collects:
             gc.enable()
 
@@ -75,9 +73,8 @@ def lower(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool) -
     flags.no_rewrites, flags.forceinline = True, inlined
     flags.nrt = flags.boundscheck = False
     flags.error_model = "numpy"
-    target = cpu_target.target_context
+    typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _Unoptimised(target.codegen(), function.__name__)
-    typing = cpu_target.typing_context
     result = compiler.compile_extra(
         typing, target, function, kinds, None, flags, {}, library, _Lean
     )

@@ -75,6 +75,15 @@ def test_an_edited_kernel_is_compiled_again(warm, tmp_path):
     assert run(warm, cwd=tmp_path) == COMPILED
 
 
+def test_the_quick_compiler_serves_on_this_numba(monkeypatch):
+    from resamp.kernels import compiler, lean
+
+    lowered, lower = [], lean.lower
+    monkeypatch.setattr(lean, "lower", lambda *given: lowered.append(lower(*given)) or lowered[-1])
+    assert compiler.object_code("clip.run", ("uint8",), cpu.target(), "kernel")
+    assert lowered[-1].fndesc.qualname == "run"
+
+
 def test_plain_njit_serves_when_numbas_internals_have_moved(tmp_path):
     job = (
         "import sys, numpy, resamp\n"
