@@ -81,7 +81,17 @@ def test_the_quick_compiler_serves_on_this_numba(monkeypatch):
     lowered, lower = [], lean.lower
     monkeypatch.setattr(lean, "lower", lambda *given: lowered.append(lower(*given)) or lowered[-1])
     assert compiler.object_code("clip.run", ("uint8",), cpu.target(), "kernel")
-    assert lowered[-1].fndesc.qualname == "run"
+    assert lowered[-1].fndesc.qualname.endswith(".clip")
+
+
+def test_a_users_own_numba_code_compiles_after_ours(tmp_path):
+    job = (
+        "import numba, numpy, resamp\n"
+        "x = resamp.clip(numpy.arange(4.0), 1, 2)\n"
+        "print(numba.njit(lambda x: int((x + numpy.ones(4)).sum()))(x))"
+    )
+    environment = os.environ | {"RESAMP_CACHE_DIR": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", job], env=environment) == b"10\n"
 
 
 def test_plain_njit_serves_when_numbas_internals_have_moved(tmp_path):
