@@ -168,6 +168,7 @@ class Image(Raster):
         max: float | str | None = None,
         *,
         percentile: Numbers | None = None,
+        per_channel: bool = False,
         window: Numbers | None = None,
         rescale: bool = False,
         nodata: float | str | None = None,
@@ -176,7 +177,8 @@ class Image(Raster):
     ) -> Image:
         """As ``resamp clip``. Give ``min`` or ``max``, ``percentile`` or ``window``, in real units.
 
-        Percentiles are found when the values or the metadata are first needed.
+        Percentiles are found when the values or the metadata are first needed: with
+        ``per_channel``, those of each channel alone.
         """
         keywords = keywords_of(locals(), "threads")
         from resamp.operations.clip import Clip

@@ -11,17 +11,20 @@ from resamp.core.arguments import one_of
 from resamp.core.arrays import Array
 from resamp.core.dtypes import convert, full_range, scaled
 from resamp.core.errors import ResampError, warn
-from resamp.core.plan import Planned
+from resamp.core.plan import Plan, Planned
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import whole
+from resamp.formats.common import views
 from resamp.operations import nodata, numbers
 from resamp.operations.encodings import Bilevel
-from resamp.operations.job import Clipping, Job, Operation
+from resamp.operations.job import Clipping, ClippingChannels, Job, Operation
 from resamp.operations.nodata import Holes
+from resamp.operations.normalise import channel_axis
 from resamp.operations.percentiles import percentiles
 from resamp.operations.saturation import Saturation, may_saturate
+from resamp.plans.channels import ChannelsPlan, channel
 from resamp.plans.clip import ClipPlan
-from resamp.plans.pixelwise import Pixelwise
+from resamp.plans.pixelwise import Pixelwise, PixelwisePlan
 from resamp.streaming.summaries import held
 
 Bound = float | None
@@ -32,6 +35,7 @@ class Clip(Operation):
     min: Bound = None
     max: Bound = None
     percentile: Any = None
+    per_channel: bool = False
     window: Any = None
     rescale: bool = False
     dtype: Any = None
@@ -44,6 +48,8 @@ class Clip(Operation):
             "max": self.max,
         }  # they go together
         one_of(bounds | {"percentile": self.percentile, "window": self.window}, "where to clip")
+        if self.per_channel and self.percentile is None:
+            raise ResampError("`per_channel` does not apply here: it needs `percentile`")
         self._bounds = [None if bound != bound else bound for bound in (self.min, self.max)]
         if (shares := self.percentile) is not None:
             self.reads_values = True
@@ -76,42 +82,104 @@ class Clip(Operation):
             bytewise = Pixelwise(Bilevel().encode, np.dtype(np.uint8))
             image = image._with_data(bytewise.of(image.data, threads))
             steps.append(Bilevel.name)
-        low, high = self._bounds
         missing = nodata.missing_value(image, self.nodata)
         if image.metadata.get("tiff", {}).get("unlike_scales"):
             warn("the bands differ in scale or offset, so the bounds apply to their stored values")
+        bounds: list[Any] = [self._bounds]
+        axis = channel_axis(image, "per_channel") if self.per_channel else None
         if self.percentile is not None:
             image = image if sketch else replace(image, data=held(image.data))
-            low, high = (0, 1) if sketch else self._percentiles(image, missing, threads)
+            bounds = [(0, 1)] if sketch else self._percentiles(image, axis, missing, threads)
             steps.append("finding the percentiles (the bounds are this input's)")
         if image._alpha_index is not None:
             steps.append("keeping alpha as it is")
         if missing is not None:
             steps.append("keeping no-data apart")
 
-        dtype = np.dtype(self.dtype or image.dtype)
-        target = full_range(dtype) if self.rescale else None
-        operation = Clipping(low, high, target)
-        is_plain = target is None and self.dtype is None
-        if is_plain and image._alpha_index is None and missing is None:
-            plan = ClipPlan(image.shape, dtype, *stored_bounds(image, low, high))
-            result = image._with_data(Planned(image.data, plan, threads))
+        target = full_range(np.dtype(self.dtype or image.dtype)) if self.rescale else None
+        each = [Clipping(low, high, target) for low, high in bounds]
+        if axis is None or len(each) == 1:
+            plan = self._plan(image, each[0], missing)
+            operation: Clipping | ClippingChannels = each[0]
         else:
-            result = _converted(image, operation, dtype, missing, is_plain, threads)
+            plan = ChannelsPlan([self._plan(image, own, missing) for own in each], axis)
+            operation = ClippingChannels(axis, tuple(each))
+        result = self._described(image, Planned(image.data, plan, threads), each, missing)
         return Job(source, result, operation, tuple(steps))
+
+    @property
+    def _is_plain(self) -> bool:
+        """A plain clip keeps the stored type, and with it any slope."""
+        return not self.rescale and self.dtype is None
+
+    def _plan(self, image: Raster, operation: Clipping, missing: float | None) -> Plan:
+        scaling, alpha, target = image.scaling, image._alpha_index, operation.rescale_to
+        dtype = np.dtype(self.dtype or image.dtype)
+        if self._is_plain:
+            low, high = stored_bounds(image, operation.min, operation.max)
+            if alpha is None and missing is None:
+                return ClipPlan(image.shape, dtype, low, high)
+            scaling, operation = UNSCALED, Clipping(low, high)
+        alpha_gain = 1.0 if target is None else target[1] / image._full_scale
+        real = image.dtype if scaling == UNSCALED else np.dtype(float)
+        watches = target is None and may_saturate(real, dtype)
+        saturation = Saturation(dtype, math.prod(image.shape)) if watches else None
+        holes = self._holes(image, missing)
+        conversion = _Conversion(operation, scaling, dtype, alpha, alpha_gain, holes, saturation)
+        change = Pixelwise(conversion, dtype)
+        if alpha is not None:
+            change = change._replace(axis=image.axes.index("S"), samples=image.length("S"))
+        return PixelwisePlan(image.shape, change)
+
+    def _holes(self, image: Raster, missing: float | None) -> Holes | None:
+        if missing is None:
+            return None
+        slope, intercept = image.scaling
+        keeps = self._is_plain or image.scaling == UNSCALED
+        value = missing if keeps else missing * slope + intercept
+        dtype = np.dtype(self.dtype or image.dtype)
+        return Holes(missing, nodata.carried(value, dtype), image._alpha_index)
+
+    def _described(
+        self, image: Raster, data: Planned, each: list[Clipping], missing: float | None
+    ) -> Raster:
+        """The result, with metadata that say what its values now mean."""
+        if target := each[0].rescale_to:
+            lows, highs = np.array([operation[:2] for operation in each], float).T
+            gains = (target[1] - target[0]) / np.where(highs == lows, 1, highs - lows)
+            result = image._rescaled(data, gains, target[0] - lows * gains)
+        elif self._is_plain or image.scaling == UNSCALED:
+            result = image._with_data(data)
+        else:
+            result = image._rescaled(data)
+        holes = self._holes(image, missing)
+        return result._noting(nodata=holes.after) if holes else result
 
     def for_labels(self) -> None:
         return None
 
     def _percentiles(
-        self, image: Raster, missing: float | None, threads: int | None
-    ) -> tuple[float, float]:
+        self, image: Raster, by_axis: int | None, missing: float | None, threads: int | None
+    ) -> list[tuple[float, float]]:
+        """One pair, or one for each step along an axis."""
         data = image.data
         if (alpha := image._alpha_index) is not None:
             axis, is_mask = image.axes.index("S"), image.metadata.get("tiff", {}).get("masked")
             pick = partial(_unmasked if is_mask else np.delete, obj=alpha, axis=-1)
             dtype = np.result_type(data.dtype, np.float32) if is_mask else data.dtype
             data = Pixelwise(pick, dtype, axis, data.shape[axis] - 1).of(data, threads)
+        if by_axis is None:
+            return [self._pair(image, data, missing)]
+        parts = (
+            views.window(data, channel(whole(data.shape), by_axis, k))
+            for k in range(data.shape[by_axis])
+        )
+        pairs = [self._pair(image, part, missing) for part in parts]
+        if alpha is not None and image.axes[by_axis] == "S":
+            pairs.insert(alpha, (0, image._full_scale))
+        return pairs
+
+    def _pair(self, image: Raster, data: views.Data, missing: float | None) -> tuple[float, float]:
         slope, intercept = image.scaling
         shares = [share if slope > 0 else 100 - share for share in self._shares]
         found = percentiles(data, shares, missing)
@@ -119,7 +187,7 @@ class Clip(Operation):
         if self.rescale and not math.isfinite(high - low):
             raise ResampError(f"the percentiles are {low:g} and {high:g}: choose finite ones")
         if self.rescale and low == high:
-            warn(f"both percentiles are {low:g}, so the rescaled result is constant")
+            warn(f"both percentiles are {low:g}, so what they rescale is constant")
         return low, high
 
 
@@ -175,41 +243,6 @@ class _Conversion:
     def _clipped(self, values: Array) -> Array:
         plan = ClipPlan(values.shape, values.dtype, self.operation.min, self.operation.max)
         return plan.run(values, whole(values.shape), threads=1)
-
-
-def _converted(
-    image: Raster,
-    operation: Clipping,
-    dtype: np.dtype[Any],
-    missing: float | None,
-    is_plain: bool,
-    threads: int | None,
-) -> Raster:
-    """A plain clip keeps the stored type, and with it any slope."""
-    scaling, alpha, holes = image.scaling, image._alpha_index, None
-    if is_plain:
-        low, high = stored_bounds(image, *operation[:2])
-        scaling, operation = UNSCALED, Clipping(low, high)
-    low, high, target = operation.min, operation.max, operation.rescale_to
-    alpha_gain = 1.0 if target is None else target[1] / image._full_scale
-    if missing is not None:
-        value = missing if scaling == UNSCALED else missing * scaling[0] + scaling[1]
-        holes = Holes(missing, nodata.carried(value, dtype), alpha)
-    real = image.dtype if scaling == UNSCALED else np.dtype(float)
-    watches = target is None and may_saturate(real, dtype)
-    saturation = Saturation(dtype, math.prod(image.shape)) if watches else None
-    conversion = _Conversion(operation, scaling, dtype, alpha, alpha_gain, holes, saturation)
-    change = Pixelwise(conversion, dtype)
-    if alpha is not None:
-        axis = image.axes.index("S")
-        change = change._replace(axis=axis, samples=image.shape[axis])
-    data = change.of(image.data, threads)
-    if target is None or low is None or high is None:
-        result = image._with_data(data) if scaling == UNSCALED else image._rescaled(data)
-    else:
-        gain = (target[1] - target[0]) / (high - low or 1)
-        result = image._rescaled(data, gain, target[0] - low * gain)
-    return result._noting(nodata=holes.after) if holes else result
 
 
 def stored_bounds(image: Raster, low: Bound, high: Bound) -> list[Bound]:

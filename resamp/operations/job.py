@@ -33,6 +33,8 @@ class Resizing(NamedTuple):
     filters: bool = True
 
     def attributes(self, rank: int) -> dict[str, Any]:
+        if not self.filters:
+            return {}
         spec = self.spec
         return {
             "axes": list(named_axes(spec.axes, rank)),
@@ -89,6 +91,17 @@ class Clipping(NamedTuple):
 
     def attributes(self, rank: int) -> dict[str, Any]:
         return self._asdict() | {"rescale_to": self.rescale_to and list(self.rescale_to)}
+
+
+class ClippingChannels(NamedTuple):
+    """A clip for each step along the axis."""
+
+    axis: int
+    each: tuple[Clipping, ...]
+
+    def attributes(self, rank: int) -> dict[str, Any]:
+        bounds = {end: [getattr(own, end) for own in self.each] for end in ("min", "max")}
+        return self.each[0].attributes(rank) | bounds
 
 
 class Orienting(NamedTuple):
@@ -169,14 +182,14 @@ class Steps(NamedTuple):
         return {key: value for attributes in each for key, value in attributes.items()}
 
 
-OPERATORS = {Resizing: "Resize", Sampling: "GridSample", Clipping: "Clip"}
+OPERATORS = {Resizing: "Resize", Sampling: "GridSample", Clipping: "Clip", ClippingChannels: "Clip"}
 Preparing = Orienting | Cropping | Colouring | Extending | Normalising | Arranging
 
 
 class Job(NamedTuple):
     source: Raster
     result: Raster
-    operation: Resizing | Sampling | Clipping | Preparing | Steps
+    operation: Resizing | Sampling | Clipping | ClippingChannels | Preparing | Steps
     # What is done beyond the operation, such as "linear light".
     extra_steps: tuple[str, ...] = ()
 
@@ -188,7 +201,8 @@ class Job(NamedTuple):
     @property
     def operator(self) -> str | None:
         """The ONNX operator at its heart, if it has one."""
-        return next(filter(None, (OPERATORS.get(type(p.operation)) for p in self.parts)), None)
+        own = (p.operation for p in self.parts if getattr(p.operation, "filters", True))
+        return next(filter(None, (OPERATORS.get(type(operation)) for operation in own)), None)
 
     @property
     def mode(self) -> str | None:

@@ -3,6 +3,8 @@
 import nibabel
 import numpy as np
 import pytest
+
+import resamp
 import tifffile
 from PIL import Image
 
@@ -109,3 +111,43 @@ def test_a_single_number(shell, dtype, flags):
     result = shell.on_array("clip", np.array(3, dtype), f"--max 1 {flags}")
     assert result.shape == ()
     assert result == (255 if "rescale" in flags and dtype == np.uint8 else 1)
+
+
+@pytest.mark.parametrize("layout", ["CYX", "ZCYX", "YXS"])
+@pytest.mark.parametrize("flags", ["", "--rescale", "--rescale --dtype float32", "--nodata 7"])
+def test_each_channel_is_clipped_as_if_it_were_alone(shell, rng, layout, flags):
+    axis = layout.replace("S", "C").index("C")
+    planes = [rng.integers(0, top, (4, 9, 11)[4 - len(layout) :], "u2") for top in (20, 900, 60000)]
+    flags = f"--percentile 5,90 {flags}"
+    alone = [shell.on_array("clip", plane, flags) for plane in planes]
+    found = shell.on_array(
+        "clip", np.stack(planes, axis), f"{flags} --per-channel --layout {layout}"
+    )
+    np.testing.assert_array_equal(found, np.stack(alone, axis), strict=True)
+
+
+def test_per_channel_bounds_and_display_ranges(shell, rng):
+    values = rng.random((2, 30, 40), np.float32) * np.float32([[[1]], [[50]]])
+    metadata = {"channel_names": ["dim", "bright"], "display_ranges": [(0, 1), (0, 50)]}
+    image = resamp.Image(values, "CYX", metadata=metadata)
+    made = image.clip(percentile=(10, 90), per_channel=True, rescale=True)
+    low, high = np.percentile(values, (10, 90), axis=(1, 2))
+    assert made.metadata["channel_names"] == ["dim", "bright"]
+    ends = (np.array([[0, 0], [1, 50]]) - low) / (high - low)
+    np.testing.assert_allclose(made.metadata["display_ranges"], ends.T, rtol=1e-5)
+    attributes = made.write("out.ome.zarr")["attributes"]
+    np.testing.assert_allclose([attributes["min"], attributes["max"]], [low, high], rtol=1e-6)
+    np.testing.assert_array_equal(made[1, 3:9], made.to_numpy()[1, 3:9])
+
+
+def test_per_channel_leaves_alpha(rng):
+    pixels = rng.integers(0, (50, 100, 200, 256), (20, 30, 4), np.uint8)
+    how = {"percentile": "1,99", "per_channel": True, "rescale": True}
+    found = resamp.Image(pixels, "YXS", metadata={"alpha": "straight"}).clip(**how).to_numpy()
+    np.testing.assert_array_equal(found[..., 3], pixels[..., 3])
+    np.testing.assert_array_equal(found[..., :3], resamp.Image(pixels[..., :3], "YXS").clip(**how))
+
+
+def test_per_channel_needs_percentiles(shell):
+    np.save("in.npy", np.arange(24.0).reshape(2, 3, 4))
+    shell.refuses("clip in.npy out.npy --max 1 --per-channel", "--per-channel", "--percentile")

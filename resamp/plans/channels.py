@@ -1,0 +1,35 @@
+"""A plan that takes each channel from a plan of its own."""
+
+from collections.abc import Sequence
+
+from resamp.core.arrays import Array
+from resamp.core.dtypes import allocate
+from resamp.core.plan import Plan
+from resamp.core.regions import Region, extent, within
+
+
+def channel(region: Region, axis: int, index: int) -> Region:
+    return (*region[:axis], slice(index, index + 1), *region[axis + 1 :])
+
+
+class ChannelsPlan(Plan):
+    """The plans are for the whole array, and differ only in the values that they give."""
+
+    def __init__(self, plans: Sequence[Plan], axis: int) -> None:
+        self.plans, self.axis = tuple(plans), axis
+        self.in_shape = plans[0].in_shape
+        self.out_shape, self.out_dtype = plans[0].out_shape, plans[0].out_dtype
+
+    def source_region(self, region: Region) -> Region:
+        return self.plans[0].source_region(region)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        result = allocate(extent(region), self.out_dtype) if out is None else out
+        held = self.source_region(region)
+        for index in range(region[self.axis].start, region[self.axis].stop):
+            part = channel(region, self.axis, index)
+            values = source[within(self.source_region(part), held)]
+            self.plans[index].run(values, part, result[within(part, region)], threads)
+        return result
