@@ -16,7 +16,7 @@ _TOWARDS = {letter: (k // 2, 1 - 2 * (k % 2)) for k, letter in enumerate("RLAPSI
 
 
 def parse_orient(code: object) -> str:
-    text = str(code).strip().upper()
+    text = str(code).strip().upper().removesuffix("+")  # as nibabel's manual writes it
     if sorted(_TOWARDS.get(letter, (-1,))[0] for letter in text) != [0, 1, 2]:
         raise ResampError(
             f"`orient={code!r}` must say where x, y and z point to, with one each of "

@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core.arguments import choice
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.choices import COLORS
-from resamp.core.errors import ResampError
+from resamp.core.errors import ResampError, warn
 from resamp.core.plan import Plan, Planned
 from resamp.core.raster import Raster
 from resamp.formats.common import palettes, views
@@ -97,6 +97,7 @@ class Preparation(Operation):
         if self.normalises:
             numbers = self.mean, self.std, white, np.dtype(self.dtype or np.float32)
             image = then(normalise.normalised(image, *numbers, missing, threads, sketch))
+            _warn_of_levels(self.mean, white)
         if self.to_layout:
             image = then(normalise.arranged(image, self.to_layout, threads))
 
@@ -121,6 +122,15 @@ class Preparation(Operation):
         if self.fill is not None or is_labels or any(part.mode == "label" for part in parts):
             return self.fill
         return preset(self.like).fill
+
+
+def _warn_of_levels(mean: normalise.PerChannel, white: float) -> None:
+    """Some frameworks give ImageNet's mean as 123.675, 116.28, 103.53."""
+    if white != 1 and isinstance(mean, tuple) and max(mean) > 1:
+        warn(
+            f"`mean` takes this image's values as 0..1, and {max(mean):g} is beyond them all: "
+            f"if `mean` and `std` are in levels, divide them by {white:g}"
+        )
 
 
 def _cuttable(image: Raster, order: str) -> list[int]:

@@ -3,10 +3,10 @@
 import nibabel
 import numpy as np
 import pytest
-
-import resamp
 import tifffile
 from PIL import Image
+
+import resamp
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_a_jpeg_that_ends_early_is_refused(shell):
     shell.refuses("resize in.jpg out.png --size 80x --draft", "damaged")
 
 
-@pytest.mark.parametrize("suffix", ["ome.tif"])
+@pytest.mark.parametrize("suffix", ["ome.tif", "ome.zarr"])
 def test_a_stored_pyramid(shell, suffix):
     planes = np.moveaxis(waves(803, 1001), -1, 0)
     geometry = resamp.Geometry(np.diag([0.5, 0.5, 1, 1]), "um")
