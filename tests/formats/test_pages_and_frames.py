@@ -146,7 +146,7 @@ def test_a_tile_larger_than_its_bytes_allow_is_refused():
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        (b"\x89HDF\r\n\x1a\n", "HDF5"),
+        (b"SIMPLE  =", "FITS"),
         (b"plain words " * 50, "unknown format"),
         (b"BM" + struct.pack("<3I IiiHHI20x", 0, 0, 54, 40, 1, 1, 1, 24, 5), "does not read"),
     ],
