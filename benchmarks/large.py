@@ -1,16 +1,17 @@
-"""A volume larger than the memory budget: tiled, in memory, and with dask-image.
+"""Volumes larger than the memory budget: beside ngff-zarr, dask-image and the job in memory.
 
-    python benchmarks/large.py [--gigabytes 8] [--max-memory 400M] [--folder DIR]
+    python benchmarks/large.py [pyramid resize plain memory plan] [--gigabytes N] [--folder DIR]
 
-Each job is a process of its own that shrinks an uncompressed uint16 OME-TIFF to OME-Zarr. Its time
+Each job is a process of its own that takes an uncompressed uint16 OME-TIFF to OME-Zarr. Its time
 includes start-up, and its peak is the kernel's count of resident memory (so this needs Linux).
-Results are checked before they are printed. The disk needs 1.5 times the volume's size.
+Results are checked before they are printed. The disk needs 2.5 times the volume's size.
 """
 
 from __future__ import annotations
 
 import argparse
 import atexit
+import itertools
 import os
 import pickle
 import re
@@ -25,6 +26,7 @@ from typing import Any, NamedTuple
 from resamp.core.settings import parse_memory
 
 SCALE = 0.4
+LEVELS = 5
 THETA = [[0.98, 0.17, 0.02, 0.0], [-0.17, 0.98, 0.05, 0.0], [-0.02, -0.05, 1.0, 0.0]]
 TEN_TERABYTES = (5000, 32768, 32768)
 
@@ -93,14 +95,40 @@ def with_dask_image(job: str, source: str, out: str) -> None:
         order=1,
         mode="nearest",
     )
-    codec = zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="bitshuffle")
     stored = zarr.create_array(
-        f"{out}/0", shape=y.shape, dtype=y.dtype, chunks=y.chunksize, compressors=codec
+        out, shape=y.shape, dtype=y.dtype, chunks=y.chunksize, compressors=our_codec()
     )
     da.store(y, stored, lock=False)
 
 
-JOBS: dict[str, Any] = {job.__name__: job for job in (command, in_memory, with_dask_image)}
+def with_ngff_zarr(method: str, source: str, out: str) -> None:
+    """With resamp's chunks, shards and codec."""
+    import dask.array as da
+    import ngff_zarr
+    import tifffile
+
+    x = da.from_array(tifffile.memmap(source, mode="r"), chunks=(32, 128, 128), name=False)
+    pyramid = ngff_zarr.to_multiscales(
+        ngff_zarr.to_ngff_image(x, dims="zyx"),
+        scale_factors=[2**k for k in range(1, LEVELS)],
+        method=ngff_zarr.Methods(method),
+        chunks=x.chunksize,
+        cache=False,
+    )
+    ngff_zarr.to_ngff_zarr(
+        out, pyramid, "0.5", chunks_per_shard=(1, 2, 8), compressors=[our_codec()]
+    )
+
+
+def our_codec() -> Any:
+    import zarr
+
+    return zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="bitshuffle")
+
+
+JOBS: dict[str, Any] = {
+    job.__name__: job for job in (command, in_memory, with_dask_image, with_ngff_zarr)
+}
 
 
 def print_peak() -> None:
@@ -145,74 +173,85 @@ def best_run(rounds: int, out: Path, job: str, *arguments: Any) -> Run:
     return Run(min(seconds), max(peaks), out)
 
 
-def largest_difference(first: Run, second: Run) -> int:
+def largest_difference(first: Run, second: Run, level: int) -> int:
     import numpy as np
-    import zarr
 
-    a, b = (zarr.open_array(run.out / "0", mode="r") for run in (first, second))
+    import resamp
+
+    a, b = (resamp.open(run.out, level=level) for run in (first, second))
     assert a.shape == b.shape, (a.shape, b.shape)
     slabs = (slice(z, z + 64) for z in range(0, a.shape[0], 64))
     return max(int(np.abs(a[slab].astype(np.int32) - b[slab]).max()) for slab in slabs)
 
 
-def compare(folder: Path, gigabytes: float, budget: str, rounds: int) -> None:
-    import numpy as np
+class Table:
+    """Jobs on one volume, each against the last tiled one."""
 
-    side = 2048 if gigabytes >= 4 else 1024
-    depth = 10 * max(1, -(-int(gigabytes * 2**30) // (20 * side * side)))
-    big = make_volume(folder / "big.ome.tif", (depth, side, side))
-    tenth = make_volume(folder / "tenth.ome.tif", (depth // 10, side, side))
-    os.sync()  # or the first jobs would be timed beside the writing of their input
-    np.savetxt(folder / "theta.txt", THETA)
-    size = "x".join(map(str, small_shape((side, side, depth))))
-    shrink = ["--scale", SCALE, "--max-memory", budget]
-    warp = ["--theta", folder / "theta.txt", "--size", size, "--max-memory", budget]
+    def __init__(self, folder: Path, gigabytes: float, budget: str, rounds: int) -> None:
+        self.folder, self.budget, self.rounds = folder, budget, rounds
+        side = 2048 if gigabytes >= 2 else 1024
+        depth = 10 * max(1, -(-int(gigabytes * 2**30) // (20 * side * side)))
+        self.shape = depth, side, side
+        self.big = make_volume(folder / "big.ome.tif", self.shape)
+        self.tenth = make_volume(folder / "tenth.ome.tif", (depth // 10, side, side))
+        os.sync()  # or the first jobs would be timed beside the writing of their input
+        print(f"\n{depth}×{side}×{side} uint16 ({self.big.stat().st_size / 1e9:.1f} GB)\n")
+        print("| Job | Seconds | Against tiled | Peak MiB | Largest difference |")
+        print("|---|--:|--:|--:|--:|")
 
-    def run(name: str, job: str, *arguments: Any) -> Run:
-        once = job == "with_dask_image"  # it takes minutes
-        return best_run(1 if once else rounds, folder / f"{name}.ome.zarr", job, *arguments)
+    def tiled(self, label: str, name: str, *flags: Any) -> None:
+        """The tenth comes first, and so also compiles the kernels."""
+        flags = *flags, "--max-memory", self.budget
+        out = self.folder / "tiled.ome.zarr"
+        self.small = best_run(self.rounds, out, "command", name, self.tenth, *flags)
+        self.ours = best_run(self.rounds, out, "command", name, self.big, *flags)
+        assert self.ours.peak <= parse_memory(self.budget), f"{label} took {self.ours.peak} bytes"
+        self.row(f"{label}: `--max-memory {self.budget}`", self.ours)
 
-    def row(label: str, result: Run, ours: Run, difference: int | str = "") -> None:
-        ratio = result.seconds / ours.seconds
+    def other(self, label: str, job: Any, kind: str, tolerance: int, level: int = 0) -> None:
+        rounds = 1 if job is with_dask_image else self.rounds  # it takes minutes
+        result = best_run(rounds, self.folder / "other.zarr", job.__name__, kind, self.big)
+        difference = largest_difference(result, self.ours, level)
+        assert difference <= tolerance, f"{label} differs from the tiled result by {difference}"
+        self.row(label, result, difference)
+
+    def row(self, label: str, result: Run, difference: int | str = "") -> None:
+        ratio = result.seconds / self.ours.seconds
         cells = label, f"{result.seconds:.2f}", f"{ratio:.2f}×", f"{result.peak / 2**20:.0f}"
         print(f"| {' | '.join(cells)} | {difference} |", flush=True)
 
-    def tiled_row(label: str, result: Run, ours: Run) -> None:
-        assert result.peak <= parse_memory(budget), f"{label} took {result.peak} bytes"
-        row(label, result, ours)
 
-    def checked_row(label: str, result: Run, ours: Run, tolerance: int) -> None:
-        difference = largest_difference(result, ours)
-        assert difference <= tolerance, f"{label} differs from the tiled result by {difference}"
-        row(label, result, ours, difference)
+def pyramid(table: Table) -> None:
+    table.tiled(f"A pyramid of {LEVELS} levels", "convert", "--levels", LEVELS)
+    # The mean of blocks is its fastest method. At level 1 it leaves more noise than a triangle.
+    table.other("ngff-zarr, bin shrink", with_ngff_zarr, "dask_bin_shrink", 20, level=1)
 
-    # Kernels are compiled, and Python's files cached, before anything is timed.
-    small_warp = ["gridsample", *warp[:2], "--size", "256x256x16"]
-    for flags in (["resize", *shrink], ["resize", *shrink, "--no-antialias"], small_warp):
-        best_run(1, folder / "warm.ome.zarr", "command", flags[0], tenth, *flags[1:])
 
-    print(f"{depth}×{side}×{side} uint16 ({big.stat().st_size / 1e9:.1f} GB) × {SCALE}\n")
-    print("| Job | Seconds | Against tiled | Peak MiB | Largest difference |")
-    print("|---|--:|--:|--:|--:|")
-    tiled = run("tiled", "command", "resize", big, *shrink)
-    tiled_row(f"Resize, antialiased: `--max-memory {budget}`", tiled, tiled)
-    tiled_row(
-        "the same, a tenth of the volume", run("tenth", "command", "resize", tenth, *shrink), tiled
-    )
-    checked_row("in memory", run("whole", "in_memory", "resize", big), tiled, 0)
+def resize(table: Table) -> None:
+    table.tiled(f"Resize × {SCALE}, antialiased", "resize", "--scale", SCALE)
+    table.row("the same, a tenth of the volume", table.small)
     # A Gaussian is not a triangle: the two leave different shares of the noise and of edges.
-    peer = run("peer", "with_dask_image", "antialias", big)
-    checked_row("dask-image, Gaussian filter and affine transform", peer, tiled, 16)
+    table.other("dask-image, Gaussian and affine transform", with_dask_image, "antialias", 16)
 
-    tiled = run("tiled", "command", "resize", big, *shrink, "--no-antialias")
-    tiled_row(f"Resize, not antialiased: `--max-memory {budget}`", tiled, tiled)
-    checked_row(
-        "dask-image, affine transform", run("peer", "with_dask_image", "plain", big), tiled, 1
-    )
 
-    tiled = run("tiled", "command", "gridsample", big, *warp)
-    tiled_row(f"Oblique affine warp: `--max-memory {budget}`", tiled, tiled)
-    checked_row("in memory", run("whole", "in_memory", "warp", big), tiled, 0)
+def plain(table: Table) -> None:
+    table.tiled(f"Resize × {SCALE}, not antialiased", "resize", "--scale", SCALE, "--no-antialias")
+    table.other("dask-image, affine transform", with_dask_image, "plain", 1)
+
+
+def memory(table: Table) -> None:
+    import numpy as np
+
+    table.tiled(f"Resize × {SCALE}, antialiased", "resize", "--scale", SCALE)
+    table.other("in memory", in_memory, "resize", 0)
+    np.savetxt(theta := table.folder / "theta.txt", THETA)
+    size = "x".join(map(str, small_shape(table.shape[::-1])))
+    table.tiled("Oblique affine warp", "gridsample", "--theta", theta, "--size", size)
+    table.other("in memory", in_memory, "warp", 0)
+
+
+# Each with its volume's size in GiB.
+PARTS = {pyramid: 2, memory: 2, resize: 8, plain: 8}
 
 
 def plan_ten_terabytes(folder: Path) -> None:
@@ -269,16 +308,26 @@ def main() -> None:
         atexit.register(print_peak)
         return JOBS[sys.argv[2]](*sys.argv[3:])
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
-    parser.add_argument("--gigabytes", type=float, default=8, help="the volume's size (default 8)")
+    names = [*(part.__name__ for part in PARTS), "plan"]
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(names)} (default: all)")
+    parser.add_argument("--gigabytes", type=float, help="the volume's size (default 2 or 8)")
     parser.add_argument("--max-memory", default="400M", help="the budget (default 400M)")
     parser.add_argument(
-        "--rounds", type=int, default=2, help="runs of each job of ours (default 2)"
+        "--rounds", type=int, default=2, help="runs of each job but dask-image's (default 2)"
     )
     parser.add_argument("--folder", help="where the files go (default: the temporary folder)")
     arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(names):
+        parser.error(f"there is no part {unknown.pop()}")
+    wanted = arguments.parts or names
+    parts = [part for part in PARTS if part.__name__ in wanted]
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-        compare(Path(folder), arguments.gigabytes, arguments.max_memory, arguments.rounds)
-        plan_ten_terabytes(Path(folder))
+        for size, alike in itertools.groupby(parts, lambda p: arguments.gigabytes or PARTS[p]):
+            table = Table(Path(folder), size, arguments.max_memory, arguments.rounds)
+            for part in alike:
+                part(table)
+        if "plan" in wanted:
+            plan_ten_terabytes(Path(folder))
 
 
 if __name__ == "__main__":

@@ -4,14 +4,21 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, block_region, bounds, grid_shape, size, split, whole, within
+from resamp.runtime.threads import default_threads, ordered_map
 from resamp.streaming import budget, cluster
 from resamp.streaming.pyramid import reduced
+from resamp.streaming.rawfile import RawFile
 from resamp.streaming.stream import Stream, least_memory
+
+WRITING_BYTES = 80 * budget.MIB
 
 
 class BlockStore(NamedTuple):
@@ -22,8 +29,9 @@ class BlockStore(NamedTuple):
     # A pixel's size along each axis, in pixels of the full size.
     factors: tuple[float, ...]
     block: tuple[int, ...]
-    # It must pickle, and holds ``write_bytes`` beside the block.
-    write: Callable[[Region, Array], None]
+    # Takes a region, its values and optionally threads. It must pickle, and holds ``write_bytes``
+    # on each thread.
+    write: Callable[..., None]
     write_bytes: int
     # Whether an earlier run has written a block, and the note that this one has.
     has: Callable[[int], bool]
@@ -42,9 +50,12 @@ class Pyramid(NamedTuple):
 
     def levels(self) -> list[Level]:
         sources = [self.data]
-        for fine, coarse in itertools.pairwise(self.stores):
+        finer: list[Array | LazyArray] = [store.stored for store in self.stores]
+        if isinstance(self.data, np.ndarray | RawFile):  # Reading it again beats decoding its copy.
+            finer[0] = self.data
+        for data, (fine, coarse) in zip(finer, itertools.pairwise(self.stores), strict=False):
             steps = list(map(operator.truediv, coarse.factors, fine.factors))
-            sources.append(reduced(fine.stored, coarse.stored.shape, steps, self.mode))
+            sources.append(reduced(data, coarse.stored.shape, steps, self.mode))
         return list(zip(sources, self.stores, strict=True))
 
 
@@ -65,7 +76,12 @@ def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
 
 def _least_memory(data: Array | LazyArray, store: BlockStore) -> int:
     reading = least_memory(data, store.block, 1) if isinstance(data, LazyArray) else 0
-    return reading + store.write_bytes
+    return reading + store.write_bytes * _writers(store)
+
+
+def _writers(store: BlockStore) -> int:
+    """Large chunks get fewer threads, so that the least budget stays near one block's."""
+    return max(min(default_threads(), WRITING_BYTES // store.write_bytes), 1)
 
 
 def _fill(levels: Sequence[Level], client: Any) -> Iterator[tuple[Level, int]]:
@@ -82,10 +98,11 @@ def _fill(levels: Sequence[Level], client: Any) -> Iterator[tuple[Level, int]]:
     else:
         jobs = ((_recipe(*level), pending) for level, pending in work)
         stored = ((k, number) for k, number, _ in cluster.results(client, jobs))
-    for k, number in stored:
-        level = _, store = work[k][0]
-        store.record(number)
-        yield level, number
+    with closing(stored):  # After a fault, no thread may go on writing.
+        for k, number in stored:
+            level = _, store = work[k][0]
+            store.record(number)
+            yield level, number
 
 
 def _recipe(data: Any, store: BlockStore) -> cluster.Recipe:
@@ -94,24 +111,31 @@ def _recipe(data: Any, store: BlockStore) -> cluster.Recipe:
 
 
 def _here(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Iterator[int]:
-    regions = {number: block_region(data.shape, store.block, number) for number in pending}
-    if not isinstance(data, LazyArray):
-        for number, region in regions.items():
-            store.write(region, data[region])
-            yield number
-        return
-    numbers = {bounds(region): number for number, region in regions.items()}
-    stream = Stream(data, store.block, 1, store.write_bytes, reports=False)
+    numbers = {bounds(block_region(data.shape, store.block, n)): n for n in pending}
+    threads = _writers(store)
 
-    def groups() -> Iterator[Region]:
+    def groups(shape: Sequence[int]) -> Iterator[Region]:
         """Neighbouring blocks are computed together, as they share much of their source."""
-        for group in split(whole(data.shape), stream.block):
+        for group in split(whole(data.shape), shape):
             parts = list(split(group, store.block))
             wanted = [part for part in parts if bounds(part) in numbers]
             yield from [group] if wanted == parts else wanted
 
-    for group, values in stream.blocks(groups()):
-        for part in split(group, store.block):
-            store.write(part, values[within(part, group)])
-            yield numbers[bounds(part)]
+    def written(group: Region, values: Array) -> Iterator[int]:
+        """A block to a thread is faster than all threads on each block."""
+        parts = list(split(group, store.block))
+
+        def write(part: Region) -> int:
+            store.write(part, values[within(part, group)], max(threads // len(parts), 1))
+            return numbers[bounds(part)]
+
+        return ordered_map(write, parts, min(threads, len(parts)))
+
+    if isinstance(data, LazyArray):
+        stream = Stream(data, store.block, 1, store.write_bytes * threads, reports=False)
+        computed = stream.blocks(groups(stream.block))
+    else:
+        computed = ((group, data[group]) for group in groups(data.shape))
+    for group, values in computed:
+        yield from written(group, values)
         del values

@@ -6,6 +6,7 @@ import tifffile
 
 import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning
+from resamp.formats.zarr.array import ZarrArray
 from scale.support import assert_same_bits, noise, refused, succeeds
 
 zarr = pytest.importorskip("zarr")
@@ -74,3 +75,16 @@ def test_the_flag_needs_levels_and_a_format_that_has_them(tmp_path):
     assert levels_of(tmp_path / "a.zarr")[1].shape == (16, 32, 24)
     with pytest.raises(ResampError, match="iso"):
         stack(1).write(tmp_path / "b.zarr", levels=2, pyramid="z")
+
+
+@pytest.mark.filterwarnings("ignore:.*does not carry")
+@pytest.mark.parametrize(("name", "is_raw"), [("a.npy", True), ("a.nii.gz", False)])
+def test_a_raw_input_is_read_again_in_place_of_its_stored_copy(name, is_raw, tmp_path, monkeypatch):
+    monkeypatch.setattr("resamp.formats.zarr.writer._windows", lambda *_: {})
+    resamp.write(tmp_path / name, x := noise((16, 64, 48)))
+    decoded, read = set(), ZarrArray.read
+    monkeypatch.setattr(ZarrArray, "read", lambda a, *rest: decoded.add(a.key) or read(a, *rest))
+    resamp.open(tmp_path / name).write(tmp_path / "a.zarr", levels=3)
+    assert decoded == ({"1"} if is_raw else {"0", "1"})
+    expected = resamp.resize(x, scales=[0.5] * 3, mode="linear", antialias=True)
+    assert_same_bits(resamp.open(tmp_path / "a.zarr", level=1), expected)

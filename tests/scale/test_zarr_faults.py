@@ -54,6 +54,7 @@ class Writes:
         from resamp_cli.main import cli
 
         self.count, self.limit = 0, after
+        flags = "--threads=1", *flags  # so that no other shard is under way
         result = CliRunner().invoke(cli, ["resize", "in.npy", "out.zarr", *FLAGS, *flags])
         assert self.limit is None
         return result
@@ -78,7 +79,7 @@ def test_resume_does_only_what_is_left(after, version, writes, tmp_path):
     assert not os.path.exists("out.zarr")
     # Neither the threads nor the budget are part of the job.
     succeeds(
-        "resize", "in.npy", "out.zarr", *FLAGS, flag, "--resume", "--threads=1", "--max-memory=99G"
+        "resize", "in.npy", "out.zarr", *FLAGS, flag, "--resume", "--threads=2", "--max-memory=99G"
     )
     assert writes.count == total - after
     assert files_in(tmp_path / "out.zarr") == files_in(tmp_path / "whole.zarr")
@@ -108,7 +109,7 @@ main()
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_another_process_resumes_a_job_that_was_killed(tmp_path):
     job = ["resize", "in.npy", "out.zarr", "--scale=0.9", "--chunks=8"]
-    killed = subprocess.run([sys.executable, "-c", KILLED_JOB, *job])
+    killed = subprocess.run([sys.executable, "-c", KILLED_JOB, *job, "--threads=1"])
     assert killed.returncode == -signal.SIGKILL
     [shard] = chunk_files(tmp_path / "out.zarr.partial")
     written = shard.stat().st_mtime_ns

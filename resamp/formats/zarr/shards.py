@@ -8,7 +8,7 @@ spend three times as long in copying them. A shard's file is
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +16,13 @@ import numpy as np
 
 from resamp.core.arrays import Array, copy_overlap
 from resamp.core.errors import Interrupted
-from resamp.core.regions import Region, split
+from resamp.core.regions import Region, grid_shape, overlap, split
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.direct import ABSENT
-from resamp.runtime.threads import for_each
+from resamp.runtime.threads import ordered_map
 
 BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
 ZSTD = {"id": "zstd", "level": 1}
-MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,6 @@ class ShardWriter:
     shard: tuple[int, ...]
     sharded: bool = True
     compression: str = "lz4"
-    threads: int = 1
 
     def storage(self) -> dict[str, Any]:
         """The arguments with which ``zarr.create_array`` declares what is written here."""
@@ -51,28 +49,43 @@ class ShardWriter:
         }
 
     def memory(self, itemsize: int) -> int:
-        """The encoded shard, and on each thread a chunk that is padded, compressed and summed."""
-        shard, chunk = math.prod(self.shard), math.prod(self.chunks)
-        return (shard + 3 * min(min(self.threads, MOST_THREADS) * chunk, shard)) * itemsize
+        """For each thread: a chunk that is padded, compressed and summed, and two that wait."""
+        return 5 * math.prod(self.chunks) * itemsize
 
-    def __call__(self, region: Region, values: Array) -> None:
+    def __call__(self, region: Region, values: Array, threads: int = 1) -> None:
         if not os.path.isdir(self.folder):
             raise Interrupted(
                 f"a worker cannot see {self.folder}: "
                 "write to a file system that every machine has under the same path"
             )
-        encoded = self._encoded(region, values)
-        if not self.sharded:
-            for place, content in encoded.items():
+        codecs = self._codecs()
+        places = [_place(part, self.chunks) for part in split(region, self.chunks)]
+
+        def encode(place: tuple[int, ...]) -> Any:
+            box = tuple(slice(k * n, k * n + n) for k, n in zip(place, self.chunks, strict=True))
+            allocate = np.empty if overlap(box, region) == box else np.zeros
+            content = allocate(self.chunks, values.dtype.newbyteorder("<"))
+            copy_overlap(values, region, content, box)
+            for codec in codecs:
+                content = codec.encode(content)
+            return content
+
+        # Each chunk is written while the next are encoded.
+        encoded = zip(places, ordered_map(encode, places, min(threads, len(places))), strict=True)
+        if self.sharded:
+            self._store(("c", *_place(region, self.shard)), self._with_index(encoded))
+        else:
+            for place, content in encoded:
                 self._store(place, [content])
-            return
-        counts = [length // n for length, n in zip(self.shard, self.chunks, strict=True)]
+
+    def _with_index(self, encoded: Iterable[tuple[tuple[int, ...], Any]]) -> Iterator[Any]:
+        counts = grid_shape(self.shard, self.chunks)
         index, offset = np.full((*counts, 2), ABSENT, "<u8"), 0
-        for place, content in encoded.items():
+        for place, content in encoded:
             index[tuple(np.mod(place, counts))] = offset, len(content)
             offset += len(content)
-        place = tuple(part.start // n for part, n in zip(region, self.shard, strict=True))
-        self._store(("c", *place), [*encoded.values(), self._codecs()[-1].encode(index)])
+            yield content
+        yield self._codecs()[-1].encode(index)
 
     def _codecs(self) -> list[Any]:
         import_zarr()  # which also has Blosc keep to the caller's thread
@@ -88,27 +101,6 @@ class ShardWriter:
             numcodecs.get_codec({"id": "crc32c"}),
         ]
 
-    def _encoded(self, region: Region, values: Array) -> dict[tuple[int, ...], Any]:
-        """Each chunk's bytes by its place in the array, in C order."""
-        codecs = self._codecs()
-        parts = {
-            tuple(cut.start // n for cut, n in zip(part, self.chunks, strict=True)): part
-            for part in split(region, self.chunks)
-        }
-        encoded = dict.fromkeys(parts)
-
-        def encode(place: tuple[int, ...]) -> None:
-            box = tuple(slice(k * n, k * n + n) for k, n in zip(place, self.chunks, strict=True))
-            allocate = np.empty if box == parts[place] else np.zeros
-            content = allocate(self.chunks, values.dtype.newbyteorder("<"))
-            copy_overlap(values, region, content, box)
-            for codec in codecs:
-                content = codec.encode(content)
-            encoded[place] = content
-
-        for_each(encode, parts, min(self.threads, MOST_THREADS, len(parts)))
-        return encoded
-
     def _store(self, key: Iterable[Any], pieces: Iterable[Any]) -> None:
         """Whole or not at all: a task may be killed, or run twice at once."""
         path = os.path.join(self.folder, *map(str, key))
@@ -116,3 +108,7 @@ class ShardWriter:
         with open(torn := f"{path}.{os.urandom(16).hex()}.partial", "xb") as file:
             file.writelines(pieces)
         os.replace(torn, path)
+
+
+def _place(region: Region, unit: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(part.start // n for part, n in zip(region, unit, strict=True))

@@ -23,7 +23,6 @@ from resamp.formats.zarr.array import COMPLETE, ZarrArray, import_zarr
 from resamp.formats.zarr.layout import Contents, Level, Part, lay_out
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.formats.zarr.staging import Staging, staged
-from resamp.runtime.threads import default_threads
 from resamp.streaming import disk
 from resamp.streaming.block_stores import BlockStore, Pyramid, store_pyramids
 from resamp.streaming.fingerprint import fingerprint
@@ -108,8 +107,7 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
         numbers, stored = itertools.count(), {}
         for path, part in parts.items():
             stored[path] = [
-                _store(staging, contents, options, path, k, next(numbers))
-                for k in range(len(part.levels))
+                _store(staging, contents, path, k, next(numbers)) for k in range(len(part.levels))
             ]
         store_pyramids([Pyramid(p.image.data, stored[path], p.mode) for path, p in parts.items()])
         shown = _windows(contents, stored)
@@ -136,14 +134,11 @@ def _depth_below_image(path: str, parts: Collection[str]) -> int:
     )
 
 
-def _store(
-    staging: Staging, contents: Contents, options: WriteOptions, path: str, index: int, entry: int
-) -> BlockStore:
+def _store(staging: Staging, contents: Contents, path: str, index: int, entry: int) -> BlockStore:
     """A level of the image at this path. The journal knows it as ``entry``."""
     part, key, sharded = contents.parts[path], join(path, str(index)), contents.version != "0.4"
-    level, threads = part.levels[index], 1 if options.scheduler else default_threads()
-    folder = str(staging.path / key)
-    write = ShardWriter(folder, level.chunks, level.shard, sharded, contents.compression, threads)
+    level, folder = part.levels[index], str(staging.path / key)
+    write = ShardWriter(folder, level.chunks, level.shard, sharded, contents.compression)
 
     def files(number: int) -> Iterator[str]:
         return (f"{key}/{name}" for name in level.keys(number, sharded))
