@@ -23,6 +23,7 @@ from scipy.spatial.transform import Rotation
 from torch.nn.functional import affine_grid, grid_sample, interpolate
 
 import resamp
+from peers import new_resizer
 
 ROUNDS = 7
 SQUARE = (224, 224)
@@ -166,7 +167,7 @@ def respaced_scans() -> Iterator[Calls]:
 
 def shrunk_frames(mode: str) -> Iterator[Calls]:
     x = rng.integers(64, 192, (2160, 3840, 3), np.uint8)
-    source, resizer = ck.ImageData(3840, 2160, ck.PixelType.U8x3, x.tobytes()), ck.Resizer()
+    source, resizer = ck.ImageData(3840, 2160, ck.PixelType.U8x3, x.tobytes()), new_resizer()
     options = ck.ResizeOptions(
         resize_alg=ck.ResizeAlg.convolution(ck.FilterType.lanczos3),
         thread_pool=ck.ResizerThreadPool(num_threads=THREADS),

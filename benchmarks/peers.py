@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import cv2
+import cykooz_resizer as ck
 import numpy as np
 import onnxruntime as ort
 import pyvips
@@ -15,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from onnx import helper
 
-from timing import THREADS, Thunk
+from timing import IS_NARROW, THREADS, Thunk
 
 Array = NDArray[Any]
 
@@ -49,6 +50,13 @@ class Workload:
     @property
     def x(self) -> Array:
         return self.inputs["X"]
+
+
+def new_resizer() -> ck.Resizer:
+    resizer = ck.Resizer()
+    if IS_NARROW and resizer.cpu_extensions == ck.CpuExtensions.avx2:
+        resizer.cpu_extensions = ck.CpuExtensions.sse4_1
+    return resizer
 
 
 def ort_peer(

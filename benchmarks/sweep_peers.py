@@ -15,7 +15,7 @@ import scipy.ndimage as ndi
 import torch
 import torch.nn.functional as F
 
-from peers import Array, Peer, ort_peer
+from peers import Array, Peer, new_resizer, ort_peer
 from timing import THREADS
 from workloads import sitk_resize
 
@@ -100,7 +100,7 @@ def resize_peers(
 
 def _fast_image_resize(x: Array, sizes: Sequence[int], mode: str) -> Peer:
     kind = getattr(ck.PixelType, f"U{8 * x.itemsize}" + f"x{x.shape[2]}" * (x.shape[2] > 1))
-    source, resizer = ck.ImageData(x.shape[1], x.shape[0], kind, x.tobytes()), ck.Resizer()
+    source, resizer = ck.ImageData(x.shape[1], x.shape[0], kind, x.tobytes()), new_resizer()
     shape = ck.FilterType.catmull_rom if mode == "cubic" else ck.FilterType.bilinear
     pool = ck.ResizerThreadPool(num_threads=THREADS)
     options = ck.ResizeOptions(

@@ -11,6 +11,11 @@ THREADS = 2
 for _name in ("OMP_NUM_THREADS", "VIPS_CONCURRENCY", "RAYON_NUM_THREADS"):
     os.environ[_name] = str(THREADS)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# With RESAMP_CPU=generic, the peers that can be are held to 128-bit vectors too.
+IS_NARROW = os.environ.get("RESAMP_CPU") == "generic"
+if IS_NARROW:
+    os.environ["OPENCV_CPU_DISABLE"] = "AVX,FP16,AVX2,AVX_VNNI,AVX512-SKX,AVX512-CLX"
+    os.environ["OPENCV_IPP"], os.environ["ATEN_CPU_CAPABILITY"] = "sse42", "default"
 
 Thunk = Callable[[], Any]
 

@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from peers import Array, Peer, Workload, ort_peer
+from peers import Array, Peer, Workload, new_resizer, ort_peer
 from timing import THREADS
 
 
@@ -51,7 +51,7 @@ def rgb_resize(
         )
     pil, t = Image.fromarray(x), torch.from_numpy(x)[None].permute(0, 3, 1, 2)
     vips = pyvips.Image.new_from_array(x)
-    ck_src, resizer = ck.ImageData(src[1], src[0], ck.PixelType.U8x3, x.tobytes()), ck.Resizer()
+    ck_src, resizer = ck.ImageData(src[1], src[0], ck.PixelType.U8x3, x.tobytes()), new_resizer()
     ck_opts = ck.ResizeOptions(
         resize_alg=ck.ResizeAlg.convolution(
             ck.FilterType.catmull_rom if is_cubic else ck.FilterType.bilinear

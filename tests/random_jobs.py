@@ -66,8 +66,17 @@ def random_resize(rng, shapes, types):
     return x, random_attributes(rng, shape, axes)
 
 
+def most_weight(labels, weights):
+    weights = np.array(weights)
+    return labels[(weights > weights.max(axis=0) - 1e-9).argmax(axis=0)]  # the first is smallest
+
+
 def check_resize(x, result, attributes):
-    if attributes["mode"] == "nearest":
+    if attributes["mode"] == "label":
+        labels, linear = np.unique(x), attributes | {"mode": "linear"}
+        masks = [oracle.resize(np.float64(x == label), **linear) for label in labels]
+        np.testing.assert_array_equal(result, most_weight(labels, masks))
+    elif attributes["mode"] == "nearest":
         assert result.tobytes() == oracle.resize(x, **attributes).tobytes()
         assert result.shape == oracle.resize(x, **attributes).shape
     else:

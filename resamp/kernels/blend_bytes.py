@@ -16,14 +16,18 @@ from llvmlite import ir
 from resamp.kernels import emit
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
-from resamp.kernels.datatypes import I8, I16, I32, Pointer, PointerType, VectorType, Zeros
+from resamp.kernels.datatypes import I8, I16, I32, Pointer, PointerType, Vector, VectorType, Zeros
 from resamp.kernels.memory import holding, prefetch, shifted, store
 from resamp.kernels.records import Taps
 from resamp.kernels.vector import Typed, convert, operation
 
 PAIR = Zeros("int32", 1)
 HALF_OF_PAIR = Zeros("int16", 1)
-_INSTRUCTIONS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+_INSTRUCTIONS = {
+    4: "llvm.x86.sse2.pmadd.wd",
+    8: "llvm.x86.avx2.pmadd.wd",
+    16: "llvm.x86.avx512.pmaddw.d.512",
+}
 
 
 def _zipped(builder: Any, first: Any, second: Any, upper: bool) -> Any:
@@ -68,11 +72,34 @@ def in_order(total: VectorType) -> Typed:
     return total, lambda builder, sums: emit.shuffle(builder, sums, sums, picks)
 
 
+@operation
+def add_widened(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
+    """``add_pair`` for Arm, whose multiply-add widens, and leaves the lanes in order."""
+
+    def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
+        for row, shift in ((a, 0), (b, 16)):
+            values = builder.zext(emit.read(builder, row, emit.like(sums, I8)), sums.type)
+            weight = builder.trunc(builder.lshr(weights, weights.type(shift)), I16)
+            weight = builder.sext(emit.broadcast(builder, weight, total.lanes), sums.type)
+            sums = builder.add(sums, builder.mul(values, weight))
+        return sums
+
+    return total, emitter
+
+
+@step
+def as_it_is(total: Vector) -> Vector:
+    return total
+
+
 def rows(target: Target) -> Entry:
     """A table row's weights are 32-bit words: the unit as a float32, then pairs of int16."""
-    lanes = 64
+    lanes = 32 if target.vector_bytes == 16 else 64
     no_sums, reals = Zeros("int32", lanes), Zeros("float32", lanes)
-    add_pair = _pair_adder(16 if target.has("avx512bw") else 8)
+    native_lanes = 16 if target.has("avx512bw") else 8 if target.has("avx2") else 4
+    add_pair, ordered = _pair_adder(native_lanes), in_order
+    if target.has("neon"):
+        add_pair, ordered = add_widened, as_it_is
 
     @step
     def blend_row(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
@@ -93,7 +120,7 @@ def rows(target: Target) -> Entry:
                 prefetch(second + taps.source_ahead)
                 total = add_pair(total, first, second, pairs[tap >> 1])
                 tap += 2
-            store(out + start, convert(in_order(total), reals) * unit)
+            store(out + start, convert(ordered(total), reals) * unit)
             start += lanes
         weights = holding(pairs, HALF_OF_PAIR)
         for position in range(start, length):  # a row shorter than one vector

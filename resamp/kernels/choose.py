@@ -55,7 +55,7 @@ def way_across(setup: Any, line: Any, channels: int, lanes: int) -> Any:
     inputs = 4 if in_halves else lanes
     while (inputs <= 2 * lanes) & is_single & (setup.can_permute != 0) & (channels <= lanes):
         pixels = quotient((quotient(inputs, channels) - 1) * line.out_length, line.length) + 1
-        made = lanes if inputs == 4 else min(pixels * channels + (channels > 1), lanes)
+        made = lanes if inputs < lanes else min(pixels * channels + (channels > 1), lanes)
         per_tap = 0.9 + inputs * (0.05 if lanes > 8 else 0.15)
         other = quotient(outputs + made - 1, made) * (per_tap * taps + 1.5)
         if other < cost:

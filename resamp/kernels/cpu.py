@@ -24,6 +24,11 @@ class Target(NamedTuple):
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
+    @property
+    def shuffles(self) -> bool:
+        """Whether one instruction moves lanes by indices that are not constants."""
+        return self.has("ssse3") or self.has("neon")
+
     def lanes(self, real: str) -> int:
         return self.vector_bytes // (8 if real == "float64" else 4)
 
@@ -41,8 +46,10 @@ class Target(NamedTuple):
 
 
 GENERIC = Target("generic", "", 16)
-AVX2 = Target("x86-64-v3", f"+avx2,+fma,{_UNUSED}", 32)
-AVX512 = Target("x86-64-v4", f"+avx2,+fma,+avx512f,+avx512bw,{_UNUSED}", 64)
+NEON = Target("generic", "+neon", 16)
+SSE4 = Target("x86-64-v2", "+ssse3,+sse4.1", 16)
+AVX2 = Target("x86-64-v3", f"{SSE4.features},+avx2,+fma,{_UNUSED}", 32)
+AVX512 = Target("x86-64-v4", f"{SSE4.features},+avx2,+fma,+avx512f,+avx512bw,{_UNUSED}", 64)
 
 
 @functools.cache
@@ -57,7 +64,8 @@ def binding() -> Any:
 
 def usable_targets() -> dict[str, Target]:
     """What this CPU can run, the best last."""
-    targets = {"generic": GENERIC}
+    narrow = SSE4 if _features.get("SSE42") else NEON if _features.get("ASIMD") else GENERIC
+    targets = {"generic": narrow}
     if _features.get("AVX2") and _features.get("FMA3"):
         # "wide" has the vectors of AVX-512 in the instructions of AVX2, to test that width here.
         targets |= {"wide": AVX2._replace(vector_bytes=64), "avx2": AVX2}

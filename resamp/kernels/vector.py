@@ -15,7 +15,7 @@ from numba.extending import intrinsic, lower_builtin, type_callable
 
 from resamp.kernels import emit
 from resamp.kernels.cpu import Target
-from resamp.kernels.datatypes import I32, MASK, VectorType, is_real
+from resamp.kernels.datatypes import I8, I32, MASK, VectorType, is_real
 
 Typed = tuple[Any, Callable[..., Any]]
 
@@ -226,12 +226,40 @@ def parts(vector: VectorType, like: VectorType) -> Typed:
     return types.UniTuple(VectorType(vector.element, lanes), vector.lanes // lanes), emitter
 
 
-_PERMUTES = {
-    (32, 8): ("avx2", "llvm.x86.avx2.permd"),
-    (32, 16): ("avx512f", "llvm.x86.avx512.permvar.si.512"),
-    (8, 16): ("avx2", "llvm.x86.ssse3.pshuf.b.128"),
-}
+_PERMUTES = {8: ("avx2", "llvm.x86.avx2.permd"), 16: ("avx512f", "llvm.x86.avx512.permvar.si.512")}
 _PERMUTE_TWO = "llvm.x86.avx512.vpermi2var.d.512"
+
+
+def _permute_words(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+    lanes = indices.type.count
+    if len(tables) == 2 and lanes == 16:
+        return emit.call(builder, _PERMUTE_TWO, indices.type, tables[0], indices, tables[1])
+    made = [emit.call(builder, _PERMUTES[lanes][1], indices.type, t, indices) for t in tables]
+    is_far = builder.icmp_signed(">=", indices, emit.constant(indices, lanes))
+    return builder.select(is_far, made[-1], made[0])
+
+
+def _permute_bytes(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+    kind = ir.VectorType(I8, 16)
+    if indices.type != kind:  # the places of each word's four bytes
+        indices = builder.mul(indices, emit.constant(indices, 0x04040404))
+        indices = builder.add(indices, emit.constant(indices, 0x03020100))
+    *tables, indices = (builder.bitcast(each, kind) for each in (*tables, indices))
+    if target.has("neon"):
+        return emit.call(
+            builder, f"llvm.aarch64.neon.tbl{len(tables)}.v16i8", kind, *tables, indices
+        )
+    made = [emit.call(builder, "llvm.x86.ssse3.pshuf.b.128", kind, t, indices) for t in tables]
+    is_far = builder.icmp_signed(">", indices, emit.constant(indices, 15))
+    return builder.select(is_far, made[-1], made[0])
+
+
+def _permute_singly(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+    values, made = emit.join(builder, tables), ir.Constant(indices.type, None)
+    for lane in map(I32, range(indices.type.count)):
+        value = builder.extract_element(values, builder.extract_element(indices, lane))
+        made = builder.insert_element(made, value, lane)
+    return made
 
 
 def permute_for(target: Target) -> Any:
@@ -239,32 +267,21 @@ def permute_for(target: Target) -> Any:
     def permute(vector: VectorType, picks: VectorType) -> Typed:
         """Lane k of the result is vector[picks[k]]. The vector may be twice as long as the picks.
 
-        LLVM makes scalar code of the generic form inside loops, so x86 gets its own instruction.
+        LLVM makes scalar code of the generic form inside loops, so CPUs get their own instructions.
         """
-        feature, name = _PERMUTES.get((picks.llvm.element.width, picks.lanes), ("none", ""))
         lanes, result = picks.lanes, VectorType(vector.element, picks.lanes)
+        if lanes * picks.llvm.element.width == 128:
+            way = _permute_bytes if target.shuffles else _permute_singly
+        else:
+            way = _permute_words if target.has(_PERMUTES[lanes][0]) else _permute_singly
 
         def emitter(builder: Any, values: Any, indices: Any) -> Any:
-            if not target.has(feature):
-                made = ir.Constant(result.llvm, None)
-                for lane in map(I32, range(lanes)):
-                    value = builder.extract_element(values, builder.extract_element(indices, lane))
-                    made = builder.insert_element(made, value, lane)
-                return made
             values = builder.bitcast(values, ir.VectorType(picks.llvm.element, vector.lanes))
-            low, *high = (
+            tables = [
                 emit.shuffle(builder, values, values, range(start, start + lanes))
                 for start in range(0, vector.lanes, lanes)
-            )
-            if high and feature == "avx512f":
-                made = emit.call(builder, _PERMUTE_TWO, picks.llvm, low, indices, *high)
-            else:
-                made = emit.call(builder, name, picks.llvm, low, indices)
-                for second in high:
-                    is_far = builder.icmp_signed(">=", indices, emit.constant(indices, lanes))
-                    far = emit.call(builder, name, picks.llvm, second, indices)
-                    made = builder.select(is_far, far, made)
-            return builder.bitcast(made, result.llvm)
+            ]
+            return builder.bitcast(way(target, builder, tables, indices), result.llvm)
 
         return result, emitter
 

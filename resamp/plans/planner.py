@@ -64,11 +64,11 @@ class Planner:
         spec, dtype, target = self.spec, self.dtype, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
         is_own = spec.filter.is_compiled and spec.mode not in WRITTEN_OUT
-        sums_bytes = (dtype, self._real) == ("u1", "float32") and target.has("avx2") and not is_own
+        sums_bytes = (dtype, self._real) == ("u1", "float32") and target.shuffles and not is_own
         return Setup(
             kernels=table.addresses,
             vector_bytes=target.vector_bytes,
-            can_permute=target.has("avx2"),
+            can_permute=target.shuffles,
             source_size=dtype.itemsize,
             out_size=self.out_dtype.itemsize,
             real_size=8 if self._real == "float64" else 4,

@@ -19,7 +19,7 @@ WRITTEN_OUT = ("linear", "cubic", "label", "area")  # filters that the planners 
 def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[Any]:
     """The kernels of a way, in the slots of ``kernels.requests``; None is never chosen."""
     target, name = cpu.target(), dtype.name
-    permutes, lanes, is_single = target.has("avx2"), target.lanes(real), real != "float64"
+    permutes, lanes, is_single = target.shuffles, target.lanes(real), real != "float64"
 
     def only(is_used: bool, *variant: Any) -> Variant | None:
         return variant if is_used else None
@@ -45,7 +45,7 @@ def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[An
     for source, count in itertools.product((real, name), (1, 2, 3, 4, lanes, 2 * lanes)):
         slots.append(("across.pixelwise", source, real, count))
     for window, taps in itertools.product((4, lanes, 2 * lanes), (0, 2, 4)):
-        is_used = permutes and is_single and (window > 4 or lanes == 8)
+        is_used = permutes and is_single and (window > 4 or lanes <= 8)
         slots.append(only(is_used, "across.permuted", real, window, taps, dtype.kind in "iu"))
     return slots
 

@@ -7,7 +7,7 @@ from resamp.kernels import cpu
 from resamp.plans import call_cache, resize, sampling
 from resamp.runtime import cache, launch, planning
 
-TARGETS = {"generic": cpu.GENERIC, "avx2": cpu.AVX2, "avx512": cpu.AVX512}
+TARGETS = {"generic": cpu.usable_targets()["generic"], "avx2": cpu.AVX2, "avx512": cpu.AVX512}
 IDLE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(lambda *_: None)
 real_kernel, real_target = cache.kernel, cpu.target
 

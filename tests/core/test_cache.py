@@ -124,7 +124,7 @@ def test_an_upgrade_of_the_compilers_changes_the_key():
     assert folders == {"kernels", "core", "numba", "llvmlite"}
 
 
-@pytest.mark.skipif(cpu.target() == cpu.GENERIC, reason="needs two kinds of CPU")
+@pytest.mark.skipif(cpu.target().vector_bytes == 16, reason="needs two kinds of CPU")
 def test_a_home_shared_by_different_cpus(warm):
     assert run(warm, RESAMP_CPU="generic") == COMPILED
     assert (run(warm, RESAMP_CPU="generic"), run(warm)) == (LOADED, LOADED)

@@ -15,10 +15,10 @@ HERE = Path(__file__).parent
 needs_mprotect = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 
 
-def run_guarded(target, argument):
+def run_guarded(target, *arguments, script="guarded_jobs.py"):
     path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"RESAMP_CPU": target, "PYTHONPATH": path}
-    command = [sys.executable, HERE / "guarded_jobs.py", argument]
+    command = [sys.executable, HERE / script, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
@@ -28,6 +28,13 @@ def test_kernels_are_right_between_guard_pages(name):
     is_best = name == list(cpu.usable_targets())[-1]
     result = run_guarded(name, "tuned" if is_best else "two types")
     assert (result.returncode, result.stdout) == (0, "all inside\n"), result.stderr
+
+
+@needs_mprotect
+@pytest.mark.skipif(not cpu.target().shuffles, reason="some kinds need shuffles")
+def test_the_jobs_for_arm_reach_every_kind_of_kernel():
+    result = run_guarded("generic", script="every_kernel.py")
+    assert result.returncode == 0, result.stderr
 
 
 @needs_mprotect

@@ -43,7 +43,8 @@ def test_3_times_2_and_3_times_2_1_have_one_length_and_their_own_picks(attribute
 def test_ways_of_nearest(kernels, width, dtype, channels, scale, way):
     x, attributes = data((5, 131, channels), dtype), {"scales": [2, scale], "axes": [0, 1]}
     kernels.launch(x, **attributes)
-    way = "pixels" if (width, way) == ("generic", "shuffled") else way
+    if width == "generic" and channels * dtype.itemsize > 8:  # over half a vector
+        way = "pixels"
     assert kernels.names() == {f"nearest.{way}"}
     if kernels.can_run():
         expected = oracle.resize(x, **attributes)
@@ -54,9 +55,9 @@ def test_ways_of_nearest(kernels, width, dtype, channels, scale, way):
 @pytest.mark.parametrize(
     ("shape", "scales", "antialias", "ways"),  # for 128, 256 and 512 bits
     [
-        ((2, 40, 333), [1, 1.5, 1.5], 0, "gathered permuted permuted"),
-        ((40, 333, 3), [2, 2.3, 1], 0, "transposed permuted transposed"),
-        ((6, 20, 333), [1.5, 1.5, 1.5], 0, "gathered permuted permuted"),
+        ((2, 40, 333), [1, 1.5, 1.5], 0, "permuted permuted permuted"),
+        ((40, 333, 3), [2, 2.3, 1], 0, "permuted permuted transposed"),
+        ((6, 20, 333), [1.5, 1.5, 1.5], 0, "permuted permuted permuted"),
         ((90, 333, 3), [0.2, 0.2, 1], 1, "transposed transposed transposed"),
         ((90, 333, 4), [0.2, 0.2, 1], 1, "pixelwise transposed transposed"),
         ((20, 90, 333), [0.2, 0.2, 0.2], 1, "gathered transposed transposed"),
@@ -92,7 +93,7 @@ def test_bytes_are_summed_as_integers_when_their_weights_allow(
     x = data((300, length, 3), "uint8")
     attributes = {"sizes": [rows, length - 2, 3], "mode": mode, "antialias": 1}
     kernels.launch(x, **attributes)
-    assert ("blend_bytes.rows" in kernels.names()) == (is_whole and width != "generic")
+    assert ("blend_bytes.rows" in kernels.names()) == is_whole
     if kernels.can_run():
         result = resamp.resize(x, **attributes)
         assert_accurate(result, oracle.resize(np.float64(x), **attributes), x)
@@ -102,7 +103,7 @@ def test_bytes_are_summed_as_integers_when_their_weights_allow(
 def test_many_small_planes_are_folded_into_rows(kernels, width, planes, way):
     x, attributes = data((planes, 7, 3), "float32"), {"sizes": [9, 5], "axes": [1, 2]}
     result = resamp.resize(x, **attributes)
-    assert kernels.names() == {"nearest.pixels" if width == "generic" else f"nearest.{way}"}
+    assert kernels.names() == {f"nearest.{way}"}
     if kernels.can_run():
         np.testing.assert_array_equal(result, oracle.resize(x, **attributes))
 

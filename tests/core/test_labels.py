@@ -6,6 +6,7 @@ import pytest
 import oracle
 import resamp
 from accuracy import pick
+from random_jobs import most_weight
 
 LABELS = {
     "uint8": [0, 3, 200],
@@ -15,11 +16,6 @@ LABELS = {
     "uint64": [0, 5, 2**63 + 1],
     "bool": [False, True],
 }
-
-
-def most_weight(labels, weights):
-    weights = np.array(weights)
-    return labels[(weights > weights.max(axis=0) - 1e-9).argmax(axis=0)]  # the first is smallest
 
 
 @pytest.mark.parametrize("dtype", LABELS)
