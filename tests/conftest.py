@@ -1,11 +1,16 @@
+import functools
+import inspect
 import os
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 # Kernels are kept from run to run, but not in the user's own cache.
 os.environ.setdefault("RESAMP_CACHE_DIR", str(Path(__file__).parents[1] / ".kernel_cache"))
+if "mix_stderr" in inspect.signature(CliRunner).parameters:  # click before 8.2
+    CliRunner.__init__ = functools.partialmethod(CliRunner.__init__, mix_stderr=False)
 
 
 @pytest.fixture(scope="session")
