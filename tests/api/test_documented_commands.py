@@ -17,10 +17,15 @@ import resamp
 from resamp_cli.main import cli
 
 ROOT = Path(__file__).resolve().parents[2]
-SWITCHES = {"--dry-run", "--rescale", "--skip-existing", "--profile", "--json"}
-SHORT = {"-r": "reference", "-t": "transforms", "-i": "inputs", "-o": "outputs"}
+SWITCHES = {
+    flag
+    for name in cli.list_commands(None)
+    for option in cli.get_command(None, name).params
+    for flag in option.opts * getattr(option, "is_flag", False)
+}
+SHORT = {"-r": "reference", "-t": "transforms", "-i": "inputs", "-o": "outputs", "-R": "recursive"}
 OF_THE_OUTPUT = ("quality", "compression", "levels", "chunks", "zarr_version", "max_memory")
-OF_THE_OUTPUT += ("emit_onnx", "dry_run", "format", "skip_existing")
+OF_THE_OUTPUT += ("emit_onnx", "dry_run", "format", "skip_existing", "recursive", "pyramid")
 
 
 def commands(page):
