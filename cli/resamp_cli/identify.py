@@ -28,9 +28,9 @@ MATCHES_SHOWN = 5
 def command(as_json: bool, **flags: Any) -> None:
     """Find out which resize made OUT from IN.
 
-    Tries each library's convention and ONNX's attributes, with swapped red and blue and with a
-    scale and offset for each channel. Prints the flags of `resamp resize` that reproduce OUT.
-    Exits with 1 when nothing fits.
+    Tries each library's convention, every filter and ONNX's attributes; with a centre crop or a
+    letterbox, gray, swapped red and blue, and a mean and std. Prints the flags of `resamp resize`
+    that reproduce OUT. Exits with 1 when nothing fits.
     """
     report = resamp.identify(**flags)
     report.notes = list(map(console.as_flags, report.notes))
@@ -82,6 +82,8 @@ def _details(match: Any, is_best: bool) -> list[str]:
 
 def _afterwards(match: Any) -> list[str]:
     lines = ["then red and blue are swapped (RGB/BGR)"] if match.swapped_channels else []
+    if "--mean" in match.flags:
+        return lines
     if match.scale and match.offset:
         lines.append(f"then value × {_numbers(match.scale)} + {_numbers(match.offset)}")
     if match.mean and match.std:

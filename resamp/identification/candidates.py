@@ -2,20 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-from resamp.core.choices import COORDINATE_MODES, FITS, LIBRARIES, NEAREST_MODES
+from resamp.core.choices import COORDINATE_MODES, FITS, LIBRARIES, NEAREST_MODES, PIPELINES
 from resamp.core.coordinates import axis_maps
-from resamp.core.filters import FILTERS, ONNX_MODES
+from resamp.core.filters import FILTERS, MODES, ONNX_MODES
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.identification.pair import Pair
 from resamp.presets.resolve import preset, resolve_spec
+from resamp.presets.rules import Call
 
-LIKELIEST_FIRST = sorted(ONNX_MODES, key=lambda mode: not FILTERS[mode].mixes)
+LIKELIEST_FIRST = sorted(MODES, key=lambda mode: not FILTERS[mode].mixes)
 COORDINATES = tuple(mode for mode in COORDINATE_MODES if mode != "tf_crop_and_resize")
+FURTHER_MODES = [mode for mode in MODES if FILTERS[mode].mixes and mode not in ONNX_MODES]
+FURTHER_COORDINATES = ("half_pixel", "half_pixel_symmetric", "align_corners")
 CUBIC_COEFFICIENTS = (-0.75, -0.5)
 # Scales that people type, simplest first, and how many of them are tried.
 DENOMINATORS = (1, 2, 4, 10, 3, 8, 20, 100, 6, 7, 16, 9, 12, 32, 1000)
@@ -23,11 +26,12 @@ SCALES_TRIED = 4
 
 # Each setting's keyword in ``Image.resize``, in the order in which flags are printed.
 KEYWORDS = {
-    **{name: name for name in ("size", "scale", "fit", "like", "mode")},
+    **{name: name for name in ("crop", "color", "size", "scale", "fit", "like", "mode")},
     "coordinate_transformation_mode": "coord",
     "nearest_mode": "nearest_mode",
     "cubic_coeff_a": "cubic_a",
-    **{name: name for name in ("antialias", "exclude_outside", "dtype")},
+    **{name: name for name in ("antialias", "exclude_outside", "extent", "fill")},
+    **{name: name for name in ("mean", "std", "dtype", "to_layout")},
     **{name: name for name in ("layout", "series", "auto_orient")},
 }
 
@@ -68,12 +72,24 @@ def flags(settings: Mapping[str, Any]) -> list[str]:
 
 def candidates(pair: Pair) -> list[Candidate]:
     """Those that give the result's lengths, the likelier first."""
-    styles = [*_library_styles(len(pair.axes)), *_onnx_styles(pair)]
+    styles = [*_library_styles(pair), *_onnx_styles(pair)]
     found = (
         candidate(pair, sizing, style, call) for sizing in sizings(pair) for style, call in styles
     )
     kept = [each for each in found if each is not None]
     return [each for each in kept if not _repeats_another(each, pair)]
+
+
+def library_candidates(pair: Pair) -> list[Candidate]:
+    """A few that stand for the rest."""
+    sizes = [each for each in sizings(pair) if "fit" not in each.settings]
+    found = (
+        candidate(pair, size, style, call)
+        for size in sizes[: 1 if pair.is_framed else None]
+        for style, call in _library_styles(pair)
+        if call
+    )
+    return [each for each in found if each is not None]
 
 
 def candidate(
@@ -83,7 +99,13 @@ def candidate(
     maps = axis_maps(spec, pair.lengths)
     if tuple(axis.out_length for axis in maps) != pair.out_lengths:
         return None
-    return Candidate({**sizing.settings, **style}, spec, maps, call)
+    settings = {**sizing.settings, **style}
+    if pair.resized:
+        extent = pair.result.shape[:-1]
+        if tuple(map(preset(style["like"]).start, pair.resized, extent)) != pair.starts:
+            return None
+        settings["extent"] = _sides(pair.letters, extent)
+    return Candidate(settings, spec, maps, call)
 
 
 def with_coefficient(cubic: Candidate, a: float) -> Candidate:
@@ -94,7 +116,8 @@ def with_coefficient(cubic: Candidate, a: float) -> Candidate:
 def _repeats_another(each: Candidate, pair: Pair) -> bool:
     """A scale that comes to out/in is the size again; pillow12 matters only where it differs."""
     is_sized = all(axis.scale * axis.length == axis.out_length for axis in each.maps)
-    if is_sized and each.settings.keys() & {"scale", "fit"}:
+    # Before an extent, a policy says more than the size: it holds for other pictures too.
+    if is_sized and ("scale" in each.settings or ("fit" in each.settings and not pair.resized)):
         return True
     if each.settings.get("like") != "pillow12":
         return False
@@ -105,17 +128,30 @@ def _repeats_another(each: Candidate, pair: Pair) -> bool:
     return bool(old and new and old(*lengths) == new(*lengths))
 
 
-def _library_styles(rank: int) -> Iterator[tuple[dict[str, Any], str]]:
-    for like in LIBRARIES:
-        calls = [call for call in preset(like).calls if call.value("mode") in ONNX_MODES]
+def _library_styles(pair: Pair) -> Iterator[tuple[dict[str, Any], str | None]]:
+    for like in (*PIPELINES, *LIBRARIES):
+        calls = preset(like).calls
         for call in sorted(calls, key=lambda call: LIKELIEST_FIRST.index(call.value("mode"))):
             first = next(other for other in calls if other.value("mode") == call.value("mode"))
             style = {"like": like, "mode": call.value("mode")}
             for name in ("coordinate_transformation_mode", "antialias"):
                 if call.value(name) != first.value(name):
                     style[name] = call.value(name)
-            if text := call.text if rank < 3 else preset(like).volume_call(call):
+            text = call.text if len(pair.axes) < 3 else preset(like).volume_call(call)
+            if text and _adds_something(like, call, pair):
                 yield style, text
+            elif preset(like).rounds and pair.source.dtype.kind != pair.result.dtype.kind == "f":
+                yield style, None  # for its flags, which round before a mean as no library's do
+
+
+def _adds_something(like: str, call: Call, pair: Pair) -> bool:
+    """A pipeline repeats its library, but for its crop, its letterbox or a filter of its own."""
+    if like in LIBRARIES:
+        return True
+    if (library := preset(like)).mode in FURTHER_MODES:
+        return bool(call.value("mode") == library.mode)
+    is_cropped = any(map(int.__gt__, pair.resized, pair.result.shape))
+    return bool(pair.resized) and (library.fill is None) == is_cropped
 
 
 def _onnx_styles(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
@@ -133,18 +169,32 @@ def _onnx_styles(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
                     yield {"mode": "linear", **common}, None
                 for a in CUBIC_COEFFICIENTS:
                     yield {"mode": "cubic", "cubic_coeff_a": a, **common}, None
+                is_usual = like is None and coordinates in FURTHER_COORDINATES
+                for mode in FURTHER_MODES if is_usual else ():
+                    if not FILTERS[mode].overlaps:
+                        yield {"mode": mode, **common}, None
+                    elif not antialias:  # which does not apply to it
+                        yield {"mode": mode, **common, "antialias": None}, None
         for like, rounding in itertools.product((None, "onnxruntime"), NEAREST_MODES):
             yield {"like": like, "mode": "nearest", "nearest_mode": rounding, **place}, None
 
 
 def sizings(pair: Pair) -> list[Sizing]:
     """The size itself; an aspect policy; and the round scales that come to it."""
-    letters = [pair.image.axes[axis] for axis in pair.axes]
-    size = {"size": _sides(letters, list(map(str, pair.out_lengths)))}
-    found = [Sizing(size, {"sizes": pair.out_lengths})]
-    for fit in ("inside", "outside"):
-        inputs = {"sizes": pair.out_lengths, "keep_aspect_ratio_policy": FITS[fit]}
-        found.append(Sizing({**size, "fit": fit}, inputs))
+    letters, lengths = pair.letters, pair.out_lengths
+    boxes = [(lengths, "stretch"), (lengths, "inside"), (lengths, "outside")]
+    if pair.resized:  # The short side, the long side, or the extent itself.
+        short, long = ((pick(lengths),) * len(lengths) for pick in (min, max))
+        own = [(pair.result.shape[:-1], fit) for fit in ("inside", "outside")]
+        usual = (long, "inside") if pair.is_padded else (short, "outside")
+        boxes = [*own, usual, boxes[0]]
+    found = [
+        Sizing(
+            {"size": _sides(letters, box)} | ({} if fit == "stretch" else {"fit": fit}),
+            {"sizes": box, "keep_aspect_ratio_policy": FITS[fit]},
+        )
+        for box, fit in dict.fromkeys(boxes)
+    ]
     per_axis = [_round_scales(*each) for each in zip(pair.lengths, pair.out_lengths, strict=True)]
     shared = [scale for scale in per_axis[0] if all(scale in scales for scales in per_axis)]
     choices = [(scale,) * len(per_axis) for scale in shared[:SCALES_TRIED]]
@@ -174,8 +224,8 @@ def _number(scale: Fraction) -> str:
     return decimal if Fraction(decimal) == scale else str(scale)
 
 
-def _sides(letters: list[str], sides: list[str]) -> str:
-    by_letter = dict(zip(letters, sides, strict=True))
+def _sides(letters: list[str], sides: Iterable[object]) -> str:
+    by_letter = dict(zip(letters, map(str, sides), strict=True))
     if sorted(letters) in (["X", "Y"], ["X", "Y", "Z"]):
         return "x".join(by_letter[letter] for letter in sorted(letters))
     return ",".join(f"{letter.lower()}={side}" for letter, side in by_letter.items())

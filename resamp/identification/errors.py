@@ -1,5 +1,6 @@
 """How far a prediction is from the result, allowing for what was done to the values afterwards."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.dtypes import full_range
 from resamp.identification.pair import Pair
+from resamp.operations import normalise
 
 # What two correct implementations differ by: a level of an integer, or this part of the range.
 FLOAT_AGREEMENT = 5e-4
@@ -18,6 +20,9 @@ FIT_SLACK = 1.25
 FEWEST_FOR_A_LINE = 16
 # The line is fitted to about this many pixels, and then judged on all.
 FITTED_PIXELS = 2**16
+
+# For each channel, the slope and the intercept that take the result back to the input's units.
+Line = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,9 @@ class Errors:
     worst_pixel: int = 0  # in C order
     scale: tuple[float, ...] | None = None
     offset: tuple[float, ...] | None = None
+    # The padding's value that suits the result best, and what it would be for each channel.
+    fill: float | None = None
+    fills: tuple[float, ...] = ()
 
     @property
     def fits(self) -> bool:
@@ -61,12 +69,19 @@ def readings(pair: Pair) -> list[list[Reading]]:
     return stages
 
 
+def white_of(pair: Pair) -> float:
+    """What ``mean`` and ``std`` take for 1."""
+    return 255.0 if pair.image.dtype.kind == "b" else float(normalise.white_of(pair.image))
+
+
 class Judge:
     """Compares predictions with a pair's result, or with a sample of it."""
 
     def __init__(self, pair: Pair) -> None:
         self.stored, self.wanted = pair.source.dtype, pair.result.dtype
-        self.ceiling = pair.ceiling
+        self.ceiling, self.white = pair.ceiling, white_of(pair)
+        # Gray may have been made after the resize, and rounded once more.
+        self.levels = 2.0 if "color" in pair.before else 1.0
         low, high = _finite_range(pair.source)
         share = max(FLOAT_AGREEMENT, max(pair.lengths) * FLOAT32_DRIFT)
         self.float_tolerance = share * (high - low) + 1e-6 * max(abs(low), abs(high))
@@ -77,10 +92,12 @@ class Judge:
             self.result_step = largest * float(np.spacing(self.wanted.type(1)))
         self.real = np.float32 if max(self.stored.itemsize, self.wanted.itemsize) <= 4 else float
 
-    def errors(self, prediction: Array, result: Array, reading: Reading) -> Errors:
+    def errors(
+        self, prediction: Array, result: Array, reading: Reading, line: Line | None = None
+    ) -> Errors:
         """Both are [..., channels]. Where the result is not finite, any prediction will do."""
         is_rounded = np.dtype(reading.dtype or self.stored).kind in "iu"
-        level = max(self.float_tolerance, float(is_rounded))
+        level = max(self.float_tolerance, self.levels * is_rounded)
         result = result.reshape(-1, result.shape[-1])
         prediction = prediction.reshape(len(result), -1)
         if reading.channels != tuple(range(prediction.shape[1])):
@@ -92,20 +109,46 @@ class Judge:
                 gaps = np.subtract(prediction, result, dtype=self.real)
                 step = self.result_step if self.wanted.kind == "f" else 0
                 return Errors(*_summary(gaps, result, max(level, step)))
-            slope, intercept = self._line(prediction, result)
+            slope, intercept = line or self._line(prediction, result)
             if self.wanted.kind in "iu":  # the result saturates, so the prediction may too
                 ends = np.outer(full_range(self.wanted), slope) + intercept
                 limits = np.where(slope == 0, [[-np.inf], [np.inf]], np.sort(ends, axis=0))
                 prediction = prediction.clip(*limits.astype(self.real))
             gaps = result * slope.astype(self.real) + intercept.astype(self.real) - prediction
             tolerance = FIT_SLACK * max(level, self.result_step * float(np.abs(slope).max()))
+            # A line that flattens the result would let a plain patch of the input explain anything.
+            few = result[:: len(result) // FITTED_PIXELS | 1]
+            contrast = np.abs((np.fmax.reduce(few) - np.fmin.reduce(few)) * slope).max()
+            tolerance = min(tolerance, float(contrast) / 4 or tolerance)
             scale = 1 / np.where(slope == 0, 1, slope)
             offset = np.where(slope == 0, result[0] - intercept, -intercept * scale)
             return Errors(
                 *_summary(gaps, result, tolerance), tuple(scale.tolist()), tuple(offset.tolist())
             )
 
-    def _line(self, prediction: Array, result: Array) -> tuple[Array, Array]:
+    def typed_line(self, prediction: Array, result: Array, reading: Reading) -> Line:
+        """The fitted line, with the mean and std of the fewest digits that the fit cannot tell
+        from its own."""
+        pixels = (each.reshape(-1, each.shape[-1]) for each in (prediction, result))
+        prediction, result = pixels
+        stride = len(result) // FITTED_PIXELS | 1
+        prediction, result = prediction[::stride], result[::stride]
+        with np.errstate(all="ignore"):
+            line = self._line(prediction[:, reading.channels], result)
+        if not np.isfinite(line).all():
+            return line
+        allowed = FIT_SLACK * self.errors(prediction, result, reading, line).rms
+        allowed += self.float_tolerance / 2000
+        magnitude = math.ceil(math.log10(np.abs(line[0]).max() / self.white or 1))
+        for digits in range(1, 9):
+            slope, intercept = (
+                np.round(each / self.white, digits - magnitude) * self.white for each in line
+            )
+            if self.errors(prediction, result, reading, (slope, intercept)).rms <= allowed:
+                return slope, intercept
+        return line
+
+    def _line(self, prediction: Array, result: Array) -> Line:
         """Least squares from the result back to the input's units, for each channel."""
         stride = len(result) // FITTED_PIXELS | 1
         x, y = (values[::stride].astype(np.float64) for values in (result, prediction))

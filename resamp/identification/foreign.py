@@ -1,4 +1,4 @@
-"""Filters that have no ONNX equal. They are only recognised, to say why nothing fits."""
+"""Filters that resamp lacks. They are only recognised, to say why nothing fits."""
 
 from collections.abc import Callable, Iterator
 
@@ -33,12 +33,8 @@ def _lanczos(distance: Array, lobes: int) -> Array:
 
 
 FILTERS: dict[str, Filter] = {
-    "area averaging (cv2.INTER_AREA)": _area,
     'average pooling (torch\'s mode="area")': _pooled,
     "a box filter (Pillow's BOX)": _box,
-    "Lanczos (Pillow's LANCZOS)": lambda j, i, step: _lanczos(
-        _distance(j, i, step) / max(step, 1), 3
-    ),
     "Lanczos (cv2.INTER_LANCZOS4)": lambda j, i, step: _lanczos(_distance(j, i, step), 4),
 }
 

@@ -1,7 +1,11 @@
 """An input and a result, brought into one arrangement: [*spatial, channels]."""
 
+from __future__ import annotations
+
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,8 +13,14 @@ from resamp.core.arrays import Array
 from resamp.core.description import shape_text
 from resamp.core.dtypes import is_number
 from resamp.core.errors import ResampError
+from resamp.core.framing import overlap
 from resamp.core.raster import Raster
+from resamp.core.regions import Region
 from resamp.operations.job import spatial_axes
+from resamp.operations.resize import Convert
+from resamp.streaming.stream import load
+
+_FEWEST_TO_TELL_GRAY = 64
 
 
 class Unrelated(ResampError):
@@ -19,7 +29,7 @@ class Unrelated(ResampError):
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    image: Raster  # the input as the resize command sees it
+    image: Raster  # the input as the filter sees it
     axes: tuple[int, ...]  # its spatial axes
     source: Array
     result: Array
@@ -28,6 +38,12 @@ class Pair:
     notes: tuple[str, ...] = ()
     # A result stored in 12 bits was saturated here, below its type's limit.
     ceiling: float | None = None
+    # The settings that led to ``image``, and those that arrange an output as the result is.
+    before: Mapping[str, str] = field(default_factory=dict)
+    after: Mapping[str, str] = field(default_factory=dict)
+    # With an extent: the lengths of the resize, and its index at which the result starts.
+    resized: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -35,7 +51,42 @@ class Pair:
 
     @property
     def out_lengths(self) -> tuple[int, ...]:
-        return self.result.shape[:-1]
+        return self.resized or self.result.shape[:-1]
+
+    @property
+    def letters(self) -> list[str]:
+        return [self.image.axes[axis] for axis in self.axes]
+
+    @property
+    def window(self) -> Region:
+        """The part of the result that is no padding."""
+        starts = self.starts or [0] * len(self.axes)
+        sides = zip(starts, self.result.shape, self.out_lengths, strict=False)
+        return tuple(overlap(*side)[1] for side in sides)
+
+    @property
+    def is_framed(self) -> bool:
+        return bool(self.resized) or "crop" in self.before
+
+    @property
+    def is_padded(self) -> bool:
+        return self.result[self.window].size < self.result.size
+
+    @cached_property
+    def ranges(self) -> tuple[Array, Array]:
+        """The least and the greatest input of each channel."""
+        pixels = self.source.reshape(-1, self.source.shape[-1])
+        return np.fmin.reduce(pixels), np.fmax.reduce(pixels)
+
+    def extended(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
+        return replace(self, resized=lengths, starts=starts)
+
+    def cropped(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
+        spans = sorted(zip(self.letters, starts, lengths, strict=True))
+        crop = ",".join(f"{axis.lower()}={start}:{start + n}" for axis, start, n in spans)
+        image = _converted(self.image, crop=crop)
+        source = self.arranged(np.asarray(image.data))
+        return replace(self, image=image, source=source, before={**self.before, "crop": crop})
 
     def arranged(self, data: Array) -> Array:
         """An array with the input's axes, as [*spatial, channels]."""
@@ -60,32 +111,72 @@ def make_pair(source: Raster, result: Raster) -> Pair:
     if result.scaling not in (source.scaling, (1, 0)):
         slope, intercept = result.scaling
         result = result._rescaled(np.asarray(result.data, np.float32) * slope + intercept)
-    axes = spatial_axes(source)
-    values = _arranged(np.asarray(source.data), axes)
-    count = values.shape[-1]
-    options = [(tuple(range(count)), "")]
-    if source._alpha_index == count - 1:
-        options.append((tuple(range(count - 1)), "The result has no alpha."))
-    if count == 1:
-        options.append(((0, 0, 0), "The result repeats the gray input in three channels."))
-    ceiling = result._full_scale if "bits" in result.metadata else None
-    for channels, note in options:
-        found = _result_values(result, "".join(source.axes[axis] for axis in axes), len(channels))
-        if found is not None:
-            return Pair(
-                source,
-                axes,
-                values,
-                np.ascontiguousarray(found),
-                channels,
-                (note,) if note else (),
-                ceiling,
-            )
+    pair = _paired(source, result)
+    is_coloured = source.length("S") in (3, 4) and source.metadata.color in (None, "rgb")
+    if is_coloured and (pair is None or (_is_gray(pair.result) and not _is_gray(pair.source))):
+        gray = _paired(_converted(source, color="gray"), result)
+        pair = replace(gray, before={"color": "gray"}) if gray else pair
+    if pair:
+        return pair
     own, other = (f"{shape_text(each.shape)} {each.axes}" for each in (source, result))
     raise Unrelated(
         f"No resize makes {other} from {own}: their channels or spatial axes differ. "
         "If the axes are wrong, name them with `layout` and `result_layout`."
     )
+
+
+def _paired(source: Raster, result: Raster) -> Pair | None:
+    axes = spatial_axes(source)
+    values = _arranged(np.asarray(source.data), axes)
+    count = values.shape[-1]
+    options: dict[tuple[int, ...], tuple[str, ...]] = {tuple(range(count)): ()}
+    if source._alpha_index == count - 1:
+        options[tuple(range(count - 1))] = ("The result has no alpha.",)
+    if count == 1:
+        options[0, 0, 0] = ("The result repeats the gray in three channels.",)
+    ceiling = result._full_scale if "bits" in result.metadata else None
+    for channels, notes in options.items():
+        places = _places(result, "".join(source.axes[axis] for axis in axes), len(channels))
+        if places is not None:
+            found = np.ascontiguousarray(_arranged(np.asarray(result.data), places))
+            after = _layout(source, axes, result, places, len(channels))
+            return Pair(source, axes, values, found, channels, notes, ceiling, after=after)
+    return None
+
+
+def _converted(image: Raster, **steps: str) -> Raster:
+    result = Convert(**steps, nodata="none")(image).result
+    return replace(result, data=load(result.data))
+
+
+def _is_gray(values: Array) -> bool:
+    """Whether three channels are one, but for a scale and an offset of their own."""
+    if values.shape[-1] < 3:
+        return False
+    pixels = values.reshape(-1, values.shape[-1])[:: values.size // 2**16 + 1, :3].astype(float)
+    pixels = pixels[np.isfinite(pixels).all(axis=1)]
+    if len(pixels) < _FEWEST_TO_TELL_GRAY:
+        return False
+    strengths = np.linalg.svd(pixels - pixels.mean(axis=0), compute_uv=False)
+    return bool(strengths[1] < 1e-3 * strengths[0])
+
+
+def _layout(
+    source: Raster, axes: tuple[int, ...], result: Raster, places: tuple[int, ...], channels: int
+) -> dict[str, str]:
+    """How a tensor differs from the input in its axes. A file format arranges its own."""
+    others = [letter for k, letter in enumerate(source.axes) if k not in axes]
+    is_tensor = result.metadata.format in (None, "npy")
+    is_alike = (places, len(result.shape)) == (axes, len(source.shape))
+    if not is_tensor or is_alike or others not in ([], ["C"], ["S"]):
+        return {}
+    letters = ["Q"] * len(result.shape)
+    spare = [k for k, n in enumerate(result.shape) if k not in places and n == channels]
+    for place, letter in zip(
+        (*places, *spare[-1:]), (*(source.axes[k] for k in axes), "C"), strict=False
+    ):
+        letters[place] = letter
+    return {"to_layout": "".join(letters)}
 
 
 def _without_false_depth(image: Raster) -> Raster:
@@ -102,8 +193,8 @@ def _arranged(data: Array, axes: tuple[int, ...]) -> Array:
     return moved.reshape(*moved.shape[: len(axes)], -1)
 
 
-def _result_values(result: Raster, letters: str, channels: int) -> Array | None:
-    """By the result's own axes; failing that, as a tensor with its channels first or last."""
+def _places(result: Raster, letters: str, channels: int) -> tuple[int, ...] | None:
+    """Its spatial axes: by their names, or else as a tensor's with the channels first or last."""
     data, rank = np.asarray(result.data), len(letters)
     choices = []
     if all(result.axes.count(letter) == 1 for letter in letters):
@@ -114,5 +205,5 @@ def _result_values(result: Raster, letters: str, channels: int) -> Array | None:
     for axes in choices:
         others = [n for axis, n in enumerate(data.shape) if axis not in axes]
         if math.prod(others) == channels:
-            return _arranged(data, axes)
+            return axes
     return None

@@ -1,16 +1,26 @@
 """Ranks the conventions that explain a result, and says why if none does."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from resamp.core.errors import ResampWarning
 from resamp.core.raster import Raster
+from resamp.core.text import in_words
 from resamp.identification import foreign
-from resamp.identification.candidates import Candidate, candidates, with_coefficient
-from resamp.identification.errors import Reading, readings
+from resamp.identification.candidates import (
+    Candidate,
+    candidates,
+    library_candidates,
+    with_coefficient,
+)
+from resamp.identification.errors import Errors, readings
+from resamp.identification.frames import framed
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Unrelated, make_pair
-from resamp.identification.report import Match, Report, make_match
+from resamp.identification.report import Match, Report, make_match, misrounds
 from resamp.identification.search import Outcome, Search, Trial
 
 MISSES_SHOWN = 3
@@ -18,6 +28,15 @@ MISSES_SHOWN = 3
 CLEARLY_BETTER = 0.5
 # Rounding noise alone must not put a mix of attributes above a library's own call.
 UNNAMED_HANDICAP = 1.02
+# Crops and paddings are searched if they come this near to the best of them, up to a count.
+FRAME_SLACK, FRAMES_SEARCHED = 1.25, 3
+
+
+class _Attempt(NamedTuple):
+    search: Search
+    options: list[Candidate]
+    found: list[Outcome]
+    trials: list[Trial]
 
 
 def ranked_matches(
@@ -28,6 +47,18 @@ def ranked_matches(
     jpeg: SavedJpeg | None,
 ) -> Report:
     """Rank the conventions that explain ``result``. Both images are in memory."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResampWarning)  # advice on resizes that nobody asked for
+        return _report(source, result, threads, reading_flags, jpeg)
+
+
+def _report(
+    source: Raster,
+    result: Raster,
+    threads: int | None,
+    reading_flags: Sequence[str],
+    jpeg: SavedJpeg | None,
+) -> Report:
     try:
         pair = make_pair(source, result)
     except Unrelated as reason:
@@ -35,24 +66,25 @@ def ranked_matches(
     if source.metadata.nodata is not None:  # No convention knows of holes.
         reading_flags = [*reading_flags, "--nodata", "none"]
     jpeg = jpeg if pair.source.dtype == np.uint8 else None
-    search, options = Search(pair, threads, jpeg), candidates(pair)
-    found, trials = _explain(search, options)
-    if not found and not jpeg and (tuned := _other_coefficients(search, trials)):
-        found, _ = _explain(search, tuned)
-        options += tuned
-        if found:
-            trials = search.sift(options, [found[0].trials[0].reading])
+    attempts = []
+    for each in _likely_searches(Search(pair, threads, jpeg)):
+        attempts.append(_attempt(each))
+        if attempts[-1].found:
+            break
+    search, options, found, trials = min(attempts, key=_promise)
+    pair = search.pair
     rest = search.measured(_nearest_misses(trials, found))
     found += [outcome for outcome in rest if outcome.errors.fits]
     notes = list(pair.notes)
     if jpeg:
         notes.append("The result is a JPEG: errors are in its luma, beyond what saving explains.")
+    notes += _hidden_filters(found, bool(jpeg))
     if search.unchecked and found:
         notes.append(
             f"{search.unchecked} more conventions come close on a sample, and were not run."
         )
     if not found:
-        notes.append(_why_nothing_fits(search, trials[0].reading, result))
+        notes.append(_why_nothing_fits(search, trials[0], min(rest, key=_rank).errors, result))
     order = {candidate: place for place, candidate in enumerate(options)}
 
     def ranked(outcomes: list[Outcome]) -> list[Match]:
@@ -66,7 +98,69 @@ def ranked_matches(
         return matches
 
     misses = [outcome for outcome in rest if not outcome.errors.fits]
-    return Report(ranked(found), ranked(misses), notes)
+    matches = ranked(found)
+    if matches and "--mean" in matches[0].flags:
+        best = min(found, key=_rank).trials
+        if all(misrounds(trial.candidate, trial.reading, pair) for trial in best):
+            notes.append("The result was rounded before the mean, which these flags leave out.")
+    return Report(matches, ranked(misses), notes)
+
+
+def _likely_searches(plain: Search) -> Iterator[Search]:
+    """The plain resize is always among them, and comes first unless a crop or padding beats it."""
+    nearest = _probe(plain)
+    if is_likely := nearest is None or nearest.may_fit:
+        yield plain
+    probed, hopes = [], 0
+    for pair in framed(plain.pair):
+        if trial := _probe(search := Search(pair, plain.threads, plain.jpeg)):
+            if trial.may_fit and not plain.jpeg and (hopes := hopes + 1) <= FRAMES_SEARCHED:
+                yield search
+            else:
+                probed.append((trial.errors.rms, search))
+    limit = FRAME_SLACK * min((rms for rms, _ in probed), default=0)
+    if nearest and not is_likely:
+        probed.append((nearest.errors.rms / FRAME_SLACK, plain))
+        limit = min(limit, nearest.errors.rms)
+    probed.sort(key=lambda pair: pair[0])
+    yield from (
+        each
+        for place, (rms, each) in enumerate(probed)
+        if each is plain or (rms <= limit and place < FRAMES_SEARCHED)
+    )
+
+
+def _probe(search: Search) -> Trial | None:
+    """The nearest of the libraries' calls, under the freest readings."""
+    freest = [stage[0] for stage in readings(search.pair)[-2:]]
+    return next(iter(search.sift(library_candidates(search.pair), freest)), None)
+
+
+def _attempt(search: Search) -> _Attempt:
+    options = candidates(search.pair)
+    found, trials = _explain(search, options)
+    if not found and not search.jpeg and (tuned := _other_coefficients(search, trials)):
+        found, _ = _explain(search, tuned)
+        options += tuned
+        if found:
+            trials = search.sift(options, [found[0].trials[0].reading])
+    return _Attempt(search, options, found, trials)
+
+
+def _promise(attempt: _Attempt) -> tuple[bool, float]:
+    favour = 1 if attempt.search.pair.is_framed else CLEARLY_BETTER
+    return not attempt.found, attempt.trials[0].errors.rms * favour
+
+
+def _hidden_filters(found: Sequence[Outcome], is_jpeg: bool) -> list[str]:
+    """A note, if noise leaves the filter in doubt. An exact match leaves none."""
+    ranked = sorted(found, key=_rank)
+    rivals = [o for o in ranked if is_jpeg or o.errors.rms < ranked[0].errors.rms / CLEARLY_BETTER]
+    modes = list(dict.fromkeys(outcome.trials[0].candidate.spec.mode for outcome in rivals))
+    if len(modes) < 2:
+        return []
+    noise = "JPEG's noise" if is_jpeg else "Rounding noise"
+    return [f"{noise} hides the difference between {in_words(modes, 'and')}: any of them fits."]
 
 
 def _rank(outcome: Outcome) -> tuple[float, float]:
@@ -123,20 +217,23 @@ def _nearest_misses(trials: Sequence[Trial], found: Sequence[Outcome]) -> list[T
     return chosen
 
 
-def _why_nothing_fits(search: Search, reading: Reading, result: Raster) -> str:
-    sample = search.sample
+def _why_nothing_fits(search: Search, best: Trial, nearest: Errors, result: Raster) -> str:
+    sample, reading = search.sample, best.reading
+    if best.may_fit and np.ptp(nearest.fills or 0) > nearest.tolerance:
+        values = ", ".join(f"{fill:.4g}" for fill in nearest.fills)
+        return f"The padding is {values} in the input's units, which no one `fill` gives."
     errors = {
         name: search.judge.errors(prediction, sample.result, reading)
         for name, prediction in foreign.predictions(sample)
     }
     name = min(errors, key=lambda name: np.nan_to_num(errors[name].rms, nan=np.inf))
     if errors[name].rms <= 0.6 * max(errors[name].tolerance, search.pair.source.dtype.kind in "iu"):
-        return f"The result looks like {name}, which has no ONNX equal."
+        return f"The result looks like {name}, which resamp does not have."
     if search.jpeg:
-        return "It may have been cropped, resized twice, or made with area averaging or Lanczos."
+        return "It may have been cropped off centre, or resized twice."
     if result.metadata.lossy:
         return "Its lossy compression hides the convention: save the result as PNG or .npy."
     return (
-        "It may have been cropped, resized twice, once saved as JPEG, or made from another "
-        "decoding of the input."
+        "It may have been cropped off centre, resized twice, once saved as JPEG, or made from "
+        "another decoding of the input."
     )

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from resamp.core.choices import LIBRARIES
+from resamp.core.choices import LIBRARIES, PIPELINES
 from resamp.core.filters import FILTERS, MODES
 from resamp.identification.candidates import Candidate, flag_of, flags
-from resamp.identification.errors import Errors, Reading
+from resamp.identification.errors import Errors, Reading, white_of
 from resamp.identification.pair import Pair
+from resamp.presets.resolve import preset
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Way:
 class Match:
     """Conventions that give the same output on this input. Errors are in the input's units.
 
-    The result is ``scale`` × output + ``offset`` for each of its channels, after any swap.
+    Each channel of the result is ``scale`` × the resized values + ``offset``, after any swap.
+    Where ``flags`` have ``--mean``, that is a part of them.
     """
 
     like: list[str]
@@ -60,22 +62,34 @@ def make_match(
     reading_flags: Sequence[str],
 ) -> Match:
     """The members come simplest first."""
-    ways = [
-        Way(
-            [*flags({**candidate.settings, "dtype": reading.dtype}), *reading_flags],
-            candidate.settings.get("like"),
-            candidate.call,
-        )
-        for candidate, reading in members
-    ]
+    white = white_of(pair)
+    lines = list(zip(errors.scale or (), errors.offset or (), strict=True))
+    mean = [-offset / (scale * white) for scale, offset in lines]
+    std = [1 / (scale * white) for scale, _ in lines]
+    around = {**pair.before, **pair.after}
+    if pair.channels == (0, 0, 0) and "color" not in around:
+        around["color"] = "rgb"
+    normalising = _normalising(mean, std, members[0][1], pair, around.get("color") == "rgb")
+    # The flags of some libraries round before they normalise, and those of others cannot.
+    faithful = [each for each in members if not (normalising and misrounds(*each, pair))]
+    ways = []
+    for member in members:
+        stand_in = member if member in faithful or not faithful else faithful[0]
+        if stand_in is not member and not member[0].call:
+            continue
+        candidate, reading = stand_in
+        own_fill = preset(candidate.settings.get("like")).fill or 0
+        settings = {**candidate.settings, **around}
+        settings |= {"fill": None if errors.fill == own_fill else errors.fill}
+        settings |= normalising or {"dtype": reading.dtype}
+        words = [*flags(settings), *reading_flags]
+        ways.append(Way(words, member[0].settings.get("like"), member[0].call))
     libraries = {way.like for way in ways if way.call}
     if all(way.like == "onnxruntime" for way in ways):  # its float32 ties, under other attributes
         libraries.add("onnxruntime")
     specs = [candidate.spec for candidate, _ in members]
-    white = float(pair.image._full_scale)
-    lines = list(zip(errors.scale or (), errors.offset or (), strict=True))
     return Match(
-        like=[name for name in LIBRARIES if name in libraries],
+        like=[name for name in (*PIPELINES, *LIBRARIES) if name in libraries],
         mode=specs[0].mode,
         flags=ways[0].flags,
         max_error=errors.largest,
@@ -85,11 +99,36 @@ def make_match(
         scale=None if errors.scale is None else list(errors.scale),
         offset=None if errors.offset is None else list(errors.offset),
         white=white,
-        mean=[-offset / (scale * white) for scale, offset in lines] or None,
-        std=[1 / (scale * white) for scale, _ in lines] or None,
+        mean=mean or None,
+        std=std or None,
         ways=ways,
         unsettled=_unsettled(specs),
     )
+
+
+def _normalising(
+    mean: list[float], std: list[float], reading: Reading, pair: Pair, is_tripled: bool
+) -> dict[str, str]:
+    """The settings, in the input's order of channels. None give integers, or drop a channel."""
+    channels = range(3) if is_tripled else reading.channels
+    if not mean or pair.result.dtype.kind != "f" or min(std) <= 0:
+        return {}
+    slope, intercept = (1, 0) if reading.dtype else pair.image.scaling
+    texts = (
+        (f"{round(m * slope + intercept, 12) + 0.0:.8g}", f"{s * slope:.8g}")
+        for m, s in zip(mean, std, strict=True)
+    )
+    numbers = sorted(set(zip(channels, texts, strict=True)))
+    if len(numbers) != (3 if is_tripled else pair.source.shape[-1]):
+        return {}
+    columns = zip(*(text for _, text in numbers), strict=True)
+    lists = (column[:1] if len(set(column)) == 1 else column for column in columns)
+    return dict(zip(("mean", "std"), map(",".join, lists), strict=True))
+
+
+def misrounds(candidate: Candidate, reading: Reading, pair: Pair) -> bool:
+    can_round = pair.source.dtype.kind in "iu" and candidate.spec.filter.mixes
+    return can_round and preset(candidate.settings.get("like")).rounds != (reading.dtype is None)
 
 
 def _unsettled(specs: Sequence[Any]) -> dict[str, list[Any]]:

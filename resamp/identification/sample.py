@@ -39,10 +39,13 @@ class Table:
 
 class Sample:
     def __init__(self, pair: Pair, lines: Sequence[Array] | None = None) -> None:
-        """``lines`` are the sampled output indices of each axis."""
+        """``lines`` are the sampled indices of each axis, within the pair's window."""
         self.pair = pair
-        self.lines = lines or _telling_lines(pair.result)
-        self.result = pair.result[np.ix_(*self.lines)]
+        content = pair.result[pair.window]
+        lines = lines or _telling_lines(content)
+        self.result = content[np.ix_(*lines)]
+        starts = pair.starts or [0] * len(lines)
+        self.lines = [line + max(start, 0) for line, start in zip(lines, starts, strict=True)]
         self.near = [
             _inputs_near(*each)
             for each in zip(self.lines, pair.lengths, pair.out_lengths, strict=True)
@@ -57,9 +60,11 @@ class Sample:
         self._passes: dict[Hashable, Array] = {}
 
     def around(self, pixel: int) -> Sample:
-        """The sample of just this pixel of the result."""
-        place = np.unravel_index(pixel, self.pair.out_lengths)
-        return Sample(self.pair, [np.array([index]) for index in place])
+        """The sample of just this pixel of the result, or the nearest that is no padding."""
+        place = zip(
+            np.unravel_index(pixel, self.pair.result.shape[:-1]), self.pair.window, strict=True
+        )
+        return Sample(self.pair, [np.clip([k], s.start, s.stop - 1) - s.start for k, s in place])
 
     def predict(self, candidate: Candidate, dtype: str | None) -> Array:
         """The candidate's output on the lattice, as if made with this --dtype."""
@@ -78,6 +83,8 @@ class Sample:
                     values = _saturated(values, stored, spec.convention.passes_keep_fractions)
                 self._passes[done] = values
             values = self._passes[done]
+        if spec.convention.clamps:
+            values = values.clip(*self.pair.ranges)
         if dtype:  # --dtype gives real units
             values = values * self.pair.image.scaling[0] + self.pair.image.scaling[1]
         return _saturated(values, out_dtype) if is_rounded else values
@@ -138,7 +145,7 @@ def _telling_lines(result: Array) -> list[Array]:
 def _inputs_near(lines: Array, length: int, out_length: int) -> Array:
     """Every input that any convention reads for these outputs: a filter's reach and its shift."""
     step = length / out_length
-    reach = int(6 * max(step, 1)) + 2
+    reach = int(8 * max(step, 1)) + 2
     is_near = np.zeros(length, bool)
     for centre in ((lines + 0.5) * step).astype(int):
         is_near[max(centre - reach, 0) : centre + reach + 1] = True

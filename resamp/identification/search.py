@@ -4,18 +4,18 @@ Every reported error comes from such a run, so the reported flags reproduce it.
 """
 
 import hashlib
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from resamp.core import taps
 from resamp.core.arrays import Array
 from resamp.core.coordinates import pass_order
-from resamp.core.errors import ResampWarning
+from resamp.core.dtypes import DType, convert
 from resamp.identification.candidates import KEYWORDS, Candidate
-from resamp.identification.errors import Errors, Judge, Reading
+from resamp.identification.errors import Errors, Judge, Line, Reading
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Pair
 from resamp.identification.sample import Sample
@@ -93,6 +93,9 @@ class Search:
         limit = JPEG_SLACK * trials[0].errors.rms
         groups = self._by_tables(trial for trial in trials if trial.errors.rms <= limit)
         groups.sort(key=lambda group: not any(trial.candidate.call for trial in group))
+        # The best of each filter comes first, to learn whether the file tells them apart.
+        leaders = list({group[0].candidate.spec.mode: group for group in groups[::-1]}.values())
+        groups.sort(key=lambda group: group not in leaders)
         runs = min(self.runs_allowed, JPEG_RUNS)
         found: list[Outcome] = []
         for outcome in map(self._run, groups[:runs]):
@@ -138,21 +141,43 @@ class Search:
                     digest.update(np.ascontiguousarray(table).data)
             passes = spec.convention.rounds_between_passes and pass_order(spec, maps)
             alpha = self._premultiplies(trial.candidate) and trial.candidate.settings.get("like")
-            groups.setdefault((digest.digest(), passes, alpha, trial.reading), []).append(trial)
+            key = digest.digest(), passes, alpha, spec.convention.clamps, trial.reading
+            groups.setdefault(key, []).append(trial)
         return list(groups.values())
 
     def _run(self, group: list[Trial]) -> Outcome:
         candidate, reading = group[0].candidate, group[0].reading
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ResampWarning)  # advice on a resize nobody asked for
-            keywords = {KEYWORDS[name]: value for name, value in candidate.settings.items()}
-            job = Resize(**keywords, dtype=reading.dtype, nodata="none")(
-                self.pair.image, self.threads
-            )
-            output = self.pair.arranged(load(job.result.data))
+        keywords = {KEYWORDS[name]: value for name, value in candidate.settings.items()}
+        job = Resize(**keywords, dtype=reading.dtype, nodata="none")(self.pair.image, self.threads)
+        output = self.pair.arranged(load(job.result.data))
+        window, result, line = self.pair.window, self.pair.result, None
+        if reading.is_normalised:
+            line = self.judge.typed_line(output[window], result[window], reading)
+        fill, fills = self._padding(output.dtype, line)
+        if fill is not None:
+            padded = np.full_like(output, fill)
+            padded[window], output = output[window], padded
         if self.jpeg:
-            return Outcome(output, self.jpeg.errors(output, reading), group)
-        return Outcome(output, self.judge.errors(output, self.pair.result, reading), group)
+            errors = self.jpeg.errors(output, reading)
+        else:
+            errors = self.judge.errors(output, result, reading, line)
+        return Outcome(output, replace(errors, fill=fill, fills=fills), group)
+
+    def _padding(self, dtype: DType, line: Line | None) -> tuple[float | None, tuple[float, ...]]:
+        """The one value that suits the result's padding, and that of each channel."""
+        if not self.pair.is_padded:
+            return None, ()
+        fills = self._padded_with if line is None else self._padded_with * line[0] + line[1]
+        fill = float(f"{np.median(fills):.6g}")
+        for each in (self.pair.source.dtype, dtype):
+            fill = int(convert(np.float64(fill), each)) if each.kind in "iu" else fill
+        return fill, tuple(fills.tolist())
+
+    @cached_property
+    def _padded_with(self) -> Array:
+        is_padding = np.ones(self.pair.result.shape[:-1], bool)
+        is_padding[self.pair.window] = False
+        return np.median(self.pair.result[is_padding].astype(np.float64), axis=0)
 
     def _merge(self, found: list[Outcome], new: Outcome) -> None:
         """Join an outcome with the same output, but for float rounding; else stand alone."""

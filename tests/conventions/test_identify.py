@@ -40,7 +40,7 @@ def identify(tmp_path):
             return outcome.output
         report = json.loads(outcome.stdout)
         assert bool(report["matches"]) == (exit_code == 0)
-        for match in report["matches"][:2]:
+        for match in report["matches"][: 1 if "--mean" in outcome.stdout else 2]:
             for way in (match["ways"][0], match["ways"][-1]):
                 reproduce(paths[0], way["flags"], match, result)
         return report
@@ -51,9 +51,12 @@ def identify(tmp_path):
         assert outcome.exit_code == 0, outcome.output
         y = np.load(again).astype(np.float64)
         if isinstance(result, np.ndarray) and y.shape == result.shape:
+            if "--to-layout" in flags:
+                axis = flags[flags.index("--to-layout") + 1].index("C")
+                y, result = np.moveaxis(y, axis, -1), np.moveaxis(result, axis, -1)
             y = y[..., ::-1] if match["swapped_channels"] else y
-            levels = (result - np.array(match["offset"] or 0.0)) / (match["scale"] or 1)
-            assert np.nanmax(np.abs(y - levels)) == pytest.approx(match["max_error"], abs=0.01)
+            gaps = (y - result) / (match["scale"] if "--mean" in flags else 1)
+            assert np.nanmax(np.abs(gaps)) == pytest.approx(match["max_error"], abs=0.01)
 
     return run
 
@@ -112,7 +115,7 @@ def test_what_cannot_be_told_apart_is_listed_together(identify, photo):
 
     flat = np.full((40, 50, 3), 77, np.uint8)
     [everything] = identify(flat, flat[:20, :30].copy())["matches"]
-    assert set(everything["unsettled"]["--mode"]) == {"nearest", "linear", "cubic"}
+    assert set(everything["unsettled"]["--mode"]) == set(resamp.CHOICES["mode"]) - {"label"}
     assert {"pillow", "opencv", "torch"} <= set(everything["like"])
 
 
@@ -151,7 +154,7 @@ def test_a_normalised_tensor(identify, photo, like, is_swapped, arrange):
 def test_a_resize_in_floats_is_told_from_a_rounded_one(identify, photo):
     result = libraries.opencv(photo.astype(np.float32) / 255, "cubic", (300, 400))
     best = identify(photo, result)["matches"][0]
-    assert best["flags"][-2:] == ["--dtype", "float32"] and best["max_error"] < 0.02
+    assert best["flags"][-4:] == ["--mean", "0", "--std", "1"] and best["max_error"] < 0.02
     assert best["scale"] == pytest.approx([1 / 255] * 3, rel=1e-4)
 
 
@@ -207,14 +210,14 @@ def test_1_and_12_bits(dtype, metadata):
 
 def test_nothing_fits(identify, photo):
     noise = np.random.default_rng(3).integers(0, 256, (64, 64, 3), np.uint8)
-    cropped = libraries.pillow(photo[5:-5, 5:-5], "linear", (64, 64))
+    cropped = libraries.pillow(photo[15:, 25:], "linear", (64, 64))
     for result in (noise, cropped, np.zeros_like(noise)):
         assert identify(photo, result, exit_code=1)["misses"]
     assert "No convention explains" in identify(photo, noise, exit_code=1, as_json=False)
 
 
 def test_other_channels_fit_nothing(identify, photo):
-    for result in (np.zeros((5, 20, 30), np.float32), photo[::2, ::2, 0].copy()):
+    for result in (np.zeros((5, 20, 30), np.float32), np.zeros((20, 30, 2), np.float32)):
         assert "--result-layout" in identify(photo, result, exit_code=1, as_json=False)
 
 
@@ -240,7 +243,7 @@ def test_jpeg_results_that_are_gray_swapped_or_cropped(identify, photo, tmp_path
     gray = photo[..., 1].copy()
     assert "pillow" in identify(gray, saved(gray))["matches"][0]["like"]
     assert identify(photo, saved(photo[..., ::-1].copy()))["matches"][0]["swapped_channels"]
-    assert identify(photo, saved(photo[2:-2, 2:-2]), exit_code=1)["misses"]
+    assert identify(photo, saved(photo[9:, 14:]), exit_code=1)["misses"]
 
 
 def test_a_volume_names_only_libraries_that_resize_volumes(identify):
@@ -250,13 +253,11 @@ def test_a_volume_names_only_libraries_that_resize_volumes(identify):
     assert best["ways"][0]["call"] == 'interpolate(mode="trilinear")'
 
 
-def test_filters_without_an_onnx_equal_are_named(identify, photo):
+def test_filters_that_resamp_lacks_are_named(identify, photo):
     import cv2
 
     results = {
-        "Pillow's LANCZOS": np.asarray(Image.fromarray(photo).resize((100, 70), Image.LANCZOS)),
         "Pillow's BOX": np.asarray(Image.fromarray(photo).resize((100, 70), Image.BOX)),
-        "INTER_AREA": cv2.resize(photo, (100, 70), interpolation=cv2.INTER_AREA),
         "INTER_LANCZOS4": cv2.resize(photo, (100, 70), interpolation=cv2.INTER_LANCZOS4),
     }
     for name, result in results.items():
