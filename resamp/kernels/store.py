@@ -13,23 +13,41 @@ from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.memory import load, shifted, store
 from resamp.kernels.store_records import StoreJob
-from resamp.kernels.vector import parts, unzipped
+from resamp.kernels.vector import multiply_add, parts, unzipped
 
 
-def rows(target: Target, element: str, out: str, real: str, group: int, deals: bool) -> Entry:
+def rows(
+    target: Target, element: str, out: str, real: str, group: int, deals: bool, multiplies: bool
+) -> Entry:
     """With no ``real`` type, the values are only moved.
 
-    Else the extra argument has three tables: white, mean and std. Each has, for each group, its
-    numbers once for every lane. They divide, as torch and ONNX models do, to give the same bits.
+    Else the extra argument has five tables: white, its reciprocal, mean, std and its reciprocal.
+    Each has, for each group, its numbers once for every lane. They divide, as torch and ONNX models
+    do, to give the same bits. One that ``multiplies`` needs fused arithmetic, and finite quotients.
     """
     held = real or element
     lanes = target.lanes(real or "float32")
     pixels, plane, single = Zeros(held, group * lanes), Zeros(held, lanes), Zeros(held, 1)
 
     @step
+    def divided(values: Vector, numbers: Pointer, table: int) -> Vector:
+        return values / load(numbers, values)
+
+    @step
+    def corrected(values: Vector, numbers: Pointer, table: int) -> Vector:
+        """The product with the reciprocal, mended by its remainder, is the rounded quotient."""
+        reciprocal = load(numbers + table, values)
+        rough = values * reciprocal
+        return multiply_add(
+            multiply_add(rough * -1, load(numbers, values), values), reciprocal, rough
+        )
+
+    over = corrected if multiplies else divided
+
+    @step
     def normalised(source: Pointer, numbers: Pointer, table: int, like: Vector) -> Vector:
-        share = load(source, like) / load(numbers, like)
-        return (share - load(numbers + table, like)) / load(numbers + 2 * table, like)
+        share = over(load(source, like), numbers, table)
+        return over(share - load(numbers + 2 * table, like), numbers + 3 * table, table)
 
     @step
     def copied(source: Pointer, numbers: Pointer, table: int, like: Vector) -> Vector:

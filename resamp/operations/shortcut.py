@@ -1,10 +1,11 @@
 """A job's steps on a bare picture of any size, with as little as possible before the kernels."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from resamp.core import dtypes, framing
 from resamp.core.arrays import Array
-from resamp.core.coordinates import axis_maps
+from resamp.core.coordinates import axis_maps, resized_axes
 from resamp.core.plan import Planned
 from resamp.core.regions import Region, whole
 from resamp.core.spec import AxisMap, ResizeSpec
@@ -24,6 +25,7 @@ from resamp.plans.resize import ResizePlan, method_for, planner_for
 from resamp.plans.store import Store
 from resamp.plans.strides import is_packed
 from resamp.presets.resolve import preset, resolve_spec
+from resamp.presets.rules import FitRule
 
 _STEPS = {Cropping, Colouring, Resizing, Extending, Normalising, Arranging}
 
@@ -41,6 +43,15 @@ class Shortcut:
             resolve_spec(scales=[1], axes=[0])
         )
         self._spec = self._resizing.spec.for_type(job.source.dtype, resized.dtype)
+        self._policy, fit = (
+            self._spec.keep_aspect_ratio_policy,
+            self._spec.convention.fitted_lengths,
+        )
+        # A library that works out sizes, and then stretches to them, needs no fractions.
+        is_sized = self._policy != "stretch" and isinstance(fit, FitRule) and not fit.keeps_scale
+        self._fit: Any = fit if is_sized else None
+        if is_sized:
+            self._spec = replace(self._spec, keep_aspect_ratio_policy="stretch")
         self._planner = planner_for(self._spec, job.source.dtype, resized.dtype)
         extending = records.get(Extending) or Extending({}, {}, (0,), None)
         self._dtype, self._start = resized.dtype, preset(extending.like).start
@@ -106,6 +117,10 @@ class Shortcut:
 
     def _spec_for(self, shape: tuple[int, ...]) -> ResizeSpec | None:
         spec, axis = self._spec, self._resizing.aspect_axis
+        if self._fit:
+            lengths = [shape[k] for k in resized_axes(spec, len(shape))]
+            sizes = self._fit.sizes(lengths, spec.sizes, self._policy)[0]
+            return spec.with_sizes(tuple(sizes)) if all(sizes) else None
         if axis is None or not spec.sizes:
             return spec
         size = spec.sizes[1 - axis]

@@ -40,6 +40,10 @@ class Store:
             self._types = element.name, self.out_dtype.name, real
         else:
             self._types = (bits := f"uint{8 * self.dtype.itemsize}"), bits, ""
+        # Then no product overflows, or is so small that it loses digits.
+        sizes = np.abs([white, *filter(None, mean or ()), *(std or ())])
+        is_tame = mean is not None and 1e-9 < sizes.min() and sizes.max() < 1e9
+        self._may_multiply = bool(is_tame and self.dtype.kind in "biu")
         self._tables: dict[tuple[int, ...], Array] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,7 +58,9 @@ class Store:
         if self.dtype.kind == "b" and self.mean is not None:  # Pillow stores True as 255
             source = source.astype(np.uint8)
         layout = source.shape, source.strides, out.strides, axis
-        launch, group, lanes, outer = _launch(cpu.target(), self._types, *layout)
+        launch, group, lanes, outer = _launch(
+            cpu.target(), self._types, self._may_multiply, *layout
+        )
         if launch is None or self.dtype.hasobject:
             out[...] = source
             return
@@ -68,10 +74,11 @@ class Store:
 
     def _table(self, first: int, count: int, group: int, lanes: int) -> Array:
         if (table := self._tables.get(key := (first, count, group, lanes))) is None:
-            rows = np.array(
-                [[self.white] * len(self.mean or ()), self.mean, self.std], self._types[2]
-            )
-            groups = rows[:, first : first + count].reshape(3, -1, 1, group)
+            whites = [self.white] * len(self.mean or ())
+            white, mean, std = np.array([whites, self.mean, self.std], self._types[2])
+            with np.errstate(over="ignore"):
+                rows = np.array([white, 1 / white, mean, std, 1 / std])
+            groups = rows[:, first : first + count].reshape(len(rows), -1, 1, group)
             table = self._tables.setdefault(key, groups.repeat(lanes, axis=2))
         return table
 
@@ -86,6 +93,7 @@ def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Any:
 def _launch(
     target: cpu.Target,
     types: tuple[str, str, str],
+    may_multiply: bool,
     shape: tuple[int, ...],
     source: tuple[int, ...],
     out: tuple[int, ...],
@@ -111,7 +119,8 @@ def _launch(
     in_vectors = width >= lanes and (group > 1 or (taken[1], made[1]) == (size, out_size))
     job = StoreJob(width, channels, in_vectors, *taken, *made)
     cost = math.prod((height, width, channels)) * (1 if in_vectors else 8)
-    launch = Launch(kernel("store.rows", *types, group, deals), job, height, cost)
+    rows = kernel("store.rows", *types, group, deals, may_multiply and target.has("fma"))
+    launch = Launch(rows, job, height, cost)
     return launch, group, lanes, tuple(others[:-2])
 
 

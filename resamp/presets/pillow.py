@@ -24,7 +24,7 @@ def height_first(
     height: Numbers, width: Numbers, new_height: Numbers, new_width: Numbers
 ) -> Numbers:
     """Since Pillow 13: when the picture loses more than twice as many rows as columns."""
-    return height - new_height > 2 * np.maximum(width - new_width, 0)
+    return (height > new_height) & (height - new_height > 2 * (width - new_width))
 
 
 def height_first_until_13(

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.core.coordinates import fitted_lengths, untouched
+from resamp.core.coordinates import untouched
 from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec, Scaled
 
@@ -73,18 +73,24 @@ class FitRule:
     keeps_scale: bool = True
 
     def __call__(self, lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
-        size, its_length, sign = sizes[0], lengths[0], 1 if policy == "not_larger" else -1
-        for m, n in zip(sizes, lengths, strict=True):
+        fitted, ratio = self.sizes(lengths, sizes, policy)
+        return [
+            (m, Fraction(*ratio) if self.keeps_scale or not m else Fraction(m, n))
+            for m, n in zip(fitted, lengths, strict=True)
+        ]
+
+    def sizes(
+        self, lengths: Sequence[int], box: Sequence[int], policy: str
+    ) -> tuple[list[int], tuple[int, int]]:
+        """The output lengths, and the size and the length that bind."""
+        size, its_length, sign = box[0], lengths[0], 1 if policy == "not_larger" else -1
+        for m, n in zip(box, lengths, strict=True):
             if sign * m * its_length < sign * size * n:
                 size, its_length = m, n
         if max(lengths) * size >= 2**61:  # beyond the formula's int64
-            return fitted_lengths(lengths, sizes, policy)
+            return [exactly_fitted(n, (size, its_length)) for n in lengths], (size, its_length)
         ratio = (np.int64(size), np.int64(its_length))
-        fitted = [(int(self.formula(np.int64(n), ratio)), n) for n in lengths]
-        return [
-            (m, Fraction(size, its_length) if self.keeps_scale or not m else Fraction(m, n))
-            for m, n in fitted
-        ]
+        return [int(self.formula(np.int64(n), ratio)) for n in lengths], (size, its_length)
 
 
 @dataclass(frozen=True)
