@@ -45,16 +45,25 @@ def peak_bytes(call: Thunk) -> int:
     return peak
 
 
+def ten_times(call: Thunk) -> None:
+    for _ in range(10):
+        call()
+
+
 def growth(name: str, make: Callable[[int], Callable[..., np.ndarray]]) -> None:
     """With ``out=`` too, because the system must zero a fresh result's pages."""
     calls = {"small": make(400), "large": make(4000)}
     for size, call in list(calls.items()):
         calls[f"{size} out"] = functools.partial(call, call())
     memory = peak_bytes(calls["small"]), peak_bytes(calls["large"])
-    ms = best_ms(calls, rounds=4, burst=0.3)
+    # Both sides last as long: the best of many short calls would pick the machine's quiet moments.
+    for size in ("small", "small out"):
+        calls[size] = functools.partial(ten_times, calls[size])
+    ms = best_ms(calls, rounds=4, burst=0.6)
+    fresh, reused = (10 * ms[f"large{way}"] / ms[f"small{way}"] for way in ("", " out"))
     result = (
-        f"{ms['large'] / ms['small']:.1f}× the time ({ms['large out'] / ms['small out']:.1f}× with "
-        f"`out=`), {memory[1] / memory[0]:.1f}× the memory"
+        f"{fresh:.1f}× the time ({reused:.1f}× with `out=`), "
+        f"{memory[1] / memory[0]:.1f}× the memory"
     )
     print_row([f"Ten times the voxels, {name}", result, "at most 12×"])
 
