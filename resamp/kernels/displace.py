@@ -29,6 +29,7 @@ from resamp.kernels.datatypes import (
     storage_size,
 )
 from resamp.kernels.displace_records import STRETCH, DisplaceJob
+from resamp.kernels.locate import WORD
 from resamp.kernels.memory import _assembled, _at_offsets, holding, load, shifted, store
 from resamp.kernels.vector import (
     Typed,
@@ -46,7 +47,6 @@ from resamp.kernels.vector import (
 )
 
 Triple = tuple[Vector, ...]
-WORD = Zeros("int64", 1)
 _MOST_TRIALS = 60
 _CLOSE = 1e-7**2  # a miss is a squared distance, in the field's voxels
 _NUDGE = 2.0**-16  # for the slopes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from resamp.kernels.records import Reals, register
 
 MOST_LANES = 8  # points are written in whole vectors, so their array has this many to spare
-STRETCH = 256  # points that are located at a time
+STRETCH = 496  # points that are located at a time
 SCRATCH_BYTES = 32 * STRETCH
 
 

@@ -47,7 +47,7 @@ from resamp.kernels.vector import (
 ZEROS, BORDER, REFLECTION, ITK = map(int, Padding)
 INSIDES, WEIGHTS = ROW_BYTES, 2 * ROW_BYTES
 CUBIC_A = -0.75
-DOUBLE = Zeros("float64", 1)
+DOUBLE, WORD = Zeros("float64", 1), Zeros("int64", 1)
 _NAN = float("nan")
 _VOID = 1024  # outweighs the −1 that nearest adds for each axis
 # In a float64 near this, the upper word counts whole numbers and the lower one holds the fraction.

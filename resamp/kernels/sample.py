@@ -12,7 +12,7 @@ from typing import Any
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
-from resamp.kernels.locate import INSIDES, WEIGHTS
+from resamp.kernels.locate import DOUBLE, INSIDES, WEIGHTS, WORD
 from resamp.kernels.memory import (
     gather,
     gather_pairs,
@@ -27,7 +27,7 @@ from resamp.kernels.memory import (
 )
 from resamp.kernels.nearest import copy
 from resamp.kernels.pixel_runs import corner_reader, narrowed, pixel_store, window_sums
-from resamp.kernels.sample_records import BLOCK_POINTS, SPARE_BYTES, SampleJob
+from resamp.kernels.sample_records import BLOCK_POINTS, ROW_BYTES, SPARE_BYTES, SampleJob
 from resamp.kernels.vector import (
     all_lanes,
     at_least,
@@ -69,6 +69,18 @@ def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int)
             copy(out + point * out_step, source + point * size, size, BYTES_1, 1)
 
 
+@step
+def through_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
+    """List the block's points, with whole vectors in each row."""
+    (x, y, z, pitch, rows), ticks = block, holding(job.ticks, DOUBLE)
+    box, room = holding(points + 3 * ROW_BYTES, WORD), points + 5 * ROW_BYTES
+    box[0], box[1] = int(ticks[x]), int(ticks[job.row_ticks + y])
+    box[2] = int(ticks[job.row_ticks + job.height + z]) if job.rank == 3 else 0
+    box[3], box[4], box[5] = pitch, rows, 1
+    for k in range(0, 3 * job.fields, 3):
+        invoke(fields[k], fields[k + 1], fields[k + 2], points, box, room, 0, 1)
+
+
 def units(target: Target) -> Entry:
     """A unit of work is a block of points, for a group of the channels of one item of the batch."""
     lanes = target.lanes("float32")
@@ -94,10 +106,14 @@ def units(target: Target) -> Entry:
                 min(job.block_width, job.width - x),
                 min(job.block_height, job.height - y),
             )
-            invoke(
-                job.locate, job, points + item * job.points_size, scratch, x, y, z, columns, rows
-            )
             pitch, direct = (columns + lanes - 1) & -lanes, columns
+            if job.fields:
+                listed = scratch + job.fields_at
+                through_fields(job, holding(points, WORD), listed, (x, y, z, pitch, rows))
+                invoke(job.locate, job, listed, scratch, 0, 0, 0, pitch * rows, 1)
+            else:
+                own = points + item * job.points_size
+                invoke(job.locate, job, own, scratch, x, y, z, columns, rows)
             if job.blends_vectors:
                 direct = columns & -lanes if job.out_step == size else 0
             corner = x * job.out_step + y * job.out_row_step + z * job.out_layer_step

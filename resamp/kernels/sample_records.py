@@ -12,6 +12,8 @@ ROW_BYTES = 8 * BLOCK_POINTS
 FIXED_REACH = 1 << 19  # of positions in fixed point, either way from 0
 TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
 SPARE_BYTES = 2 * ROW_BYTES  # a block's results, on their way to a strided output
+# Of a block that goes through fields: its points, its box with their misses, and their windows.
+FIELD_BYTES = 9 * ROW_BYTES
 STRIP_BYTES = 256  # of a row, that are prefiltered at a time; four of the widest vectors
 
 
@@ -83,6 +85,8 @@ class SampleJob(NamedTuple):
     spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
     votes: Votes
     most_taps: int  # along an axis, when antialiasing
+    fields: int  # if any, in place of points come each one's kernel, job and vectors: see ``displace``
+    fields_at: int  # where their scratch memory begins
 
 
 class PrefilterJob(NamedTuple):

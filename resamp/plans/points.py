@@ -48,6 +48,10 @@ class Points(ABC):
         square[: len(matrix)] = matrix
         return square
 
+    def kernel_fields(self) -> Array | None:
+        """If kernels can make the very same points through fields: a row of addresses for each."""
+        return None
+
     def widening(self, lengths: Sequence[int]) -> tuple[float, ...]:
         """The most that antialiasing widens the filter along each axis of such an input."""
         return self.widths[::-1] if self.widths else (1.0,) * len(lengths)

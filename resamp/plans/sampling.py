@@ -15,6 +15,7 @@ from resamp.kernels import cpu
 from resamp.kernels.records import NOTHING, words
 from resamp.kernels.sample_records import (
     BLOCK_POINTS,
+    FIELD_BYTES,
     FIXED_REACH,
     ROW_BYTES,
     SPARE_BYTES,
@@ -110,8 +111,8 @@ class Sampling(NamedTuple):
     """An array's spatial axes, of which ``held`` is in memory. With ``batched``, axis 0 is a batch
     whose items each have their own points; all other axes are sampled alike.
 
-    With ``ticks``, which are ``Points.ticks``, the points are made from a matrix. Its filter may be
-    widened, up to ``widest`` times.
+    With ``ticks``, which are ``Points.ticks``, the kernels make the points: from a matrix, or
+    through so many ``fields``. The filter may be widened along each axis, up to ``widths`` times.
     """
 
     spec: SampleSpec
@@ -122,6 +123,7 @@ class Sampling(NamedTuple):
     ticks: Sequence[Array] = ()
     widths: tuple[float, ...] = ()
     splines: Sequence[SplineAxis] = ()
+    fields: int = 0
 
     @property
     def widest(self) -> float:
@@ -165,7 +167,7 @@ class Sampling(NamedTuple):
         reach = sum(abs(source.strides[axis]) * source.shape[axis] for axis in self.axes)
         offset = "int32" if reach < 2**31 else "int64"
         is_long = max(self.lengths) > _LONGEST_SINGLE_AXIS
-        way = "mapped" if self.ticks else "listed"
+        way = "mapped" if self.ticks and not self.fields else "listed"
         locate: Variant
         if mode == "nearest":
             locate = ("locate.nearest", way, given, offset, rank, "float64" if is_long else given)
@@ -189,7 +191,7 @@ class Sampling(NamedTuple):
             if mode == "label":
                 return [locate, ("widened.labels", rank, raw_bits(source.dtype), offset)], real
             return [locate, ("widened.blend", rank, *types)], real
-        if self.ticks and self.spec.in_voxels and given == "float32":  # they need not be exact
+        if way == "mapped" and self.spec.in_voxels and given == "float32":  # they need not be exact
             given = coordinate = "float64"
             if (
                 real == "float32"
@@ -229,7 +231,8 @@ class Sampling(NamedTuple):
 
     def launch(self, source: Array, out: Array, points_dtype: dtypes.DType) -> Launch:
         """Its extra argument is the address of contiguous float32 or float64 points. With ticks it
-        is that of square float64 matrices, whose points are rounded to that type."""
+        is that of square float64 matrices, whose points are rounded to that type; or of
+        ``Points.kernel_fields``."""
         spec, rank, taps = self.spec, len(self.axes), self.spec.filter.window
         inner = self._channel_axis(source, out)
         channels = 1 if inner is None else source.shape[inner]
@@ -267,6 +270,12 @@ class Sampling(NamedTuple):
         most_taps = math.ceil(taps * self.widest)
         window = most_taps**rank + 1
         most_labels = min(window, math.prod(self.lengths) + 1)
+        votes = votes_for(source.dtype if spec.mode == "label" else np.dtype("u1"), most_labels)
+        if self.widest > 1:
+            tables = (1 + (rank + 1) * most_taps) * TAP_BYTES + 24 * votes.slots
+        else:
+            tables = (window if spec.mode == "label" else 2) * TAP_BYTES
+        spare_at = (4 + rank * taps) * ROW_BYTES
         job = SampleJob(
             locate=addresses[0],
             blend=addresses[1],
@@ -305,20 +314,18 @@ class Sampling(NamedTuple):
             out_batch_stride=out.strides[0],
             element_size=out.itemsize * channels,
             blends_vectors=kernels[1][0] not in ("widened.labels", "sample.copies"),
-            spare_at=(4 + rank * taps) * ROW_BYTES,
-            votes=votes_for(source.dtype if spec.mode == "label" else np.dtype("u1"), most_labels),
+            spare_at=spare_at,
+            votes=votes,
             most_taps=most_taps,
+            fields=self.fields,
+            fields_at=(spare_at + SPARE_BYTES + tables + 63) & -64,
         )
-        if self.widest > 1:
-            tables = (1 + (rank + 1) * most_taps) * TAP_BYTES + 24 * job.votes.slots
-        else:
-            tables = (window if spec.mode == "label" else 2) * TAP_BYTES
         return Launch(
             kernel("sample.units"),
             job,
             batch * job.groups * blocks,
-            batch * points * (rank + len(planes) * channels * (1 + window / 2)),
-            job.spare_at + SPARE_BYTES + tables,
+            batch * points * (rank + 20 * self.fields + len(planes) * channels * (1 + window / 2)),
+            job.fields_at + FIELD_BYTES * bool(self.fields),
             source.nbytes + out.nbytes,
         )
 

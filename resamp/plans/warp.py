@@ -301,12 +301,29 @@ class WarpPlan(Plan):
         result: Array,
         threads: int | None,
     ) -> None:
+        fields = self.points.kernel_fields()
+        recipe, count = (self._matrix, 0) if fields is None else (fields, len(fields))
         sampling = Sampling(
-            self.spec, self.axes, self._lengths, held, False, (), self._widths, splines
+            self.spec, self.axes, self._lengths, held, False, (), self._widths, splines, count
         )
+        launches: dict[tuple[Any, ...], Launch] = {}  # Listed slabs differ only in their points.
+
+        def sample(region: Region, out: Array, threads: int | None) -> None:
+            if recipe is not None:
+                boxed = sampling._replace(ticks=self.points.ticks(region))
+                launch = boxed.launch(source, out, np.dtype(self.points.precision))
+                return launch(source, out, threads, address(recipe))
+            points = as_coordinates(self.points.block(region))
+            assert points.shape == (*extent(region), len(self.axes))
+            if sampling.widest > 1:
+                points = points.astype(np.float64, copy=False)
+            if (key := (out.shape, out.strides, points.dtype)) not in launches:
+                launches[key] = sampling.launch(source, out, points.dtype)
+            launches[key](source, out, threads, address(points))
+
         made_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native(result.dtype))
-        if self._matrix is not None and result.dtype == made_dtype:
-            return self._sample(sampling, source, spatial, result, threads)
+        if recipe is not None and result.dtype == made_dtype:
+            return sample(spatial, result, threads)
         channels = result.size // math.prod(extent(spatial))
         slab_points = max(256, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize)))
         slabs = -(-math.prod(extent(spatial)) // slab_points)
@@ -318,26 +335,11 @@ class WarpPlan(Plan):
             part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
             writes = part.dtype == made_dtype and point_step(part, self.axes) is not None
             made = part if writes else self._evenly_spaced(part.shape, made_dtype)
-            self._sample(sampling, source, slab, made, kernel_threads)
+            sample(slab, made, kernel_threads)
             if not writes:
                 part[...] = dtypes.convert(made, dtypes.native(result.dtype))
 
         for_each(sample_slab, self._slabs(spatial, slab_points), workers)
-
-    def _sample(
-        self, sampling: Sampling, source: Array, spatial: Region, out: Array, threads: int | None
-    ) -> None:
-        points = self._matrix
-        if points is None:
-            points = as_coordinates(self.points.block(spatial))
-            assert points.shape == (*extent(spatial), len(self.axes))
-            if sampling.widest > 1:
-                points = points.astype(np.float64, copy=False)
-            launch = sampling.launch(source, out, points.dtype)
-        else:
-            sampling = sampling._replace(ticks=self.points.ticks(spatial))
-            launch = sampling.launch(source, out, np.dtype(self.points.precision))
-        launch(source, out, threads, address(points))
 
     def matrix_launch(self, source: Array, held: Region, spatial: Region, out: Array) -> Launch:
         ticks = self.points.ticks(spatial)

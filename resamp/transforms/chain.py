@@ -39,6 +39,11 @@ class ChainPoints(Points):
             step.move(room, region)
         return room[: size(region)].reshape(*extent(region), len(region))
 
+    def kernel_fields(self) -> Array | None:
+        steps = self.displacements
+        is_held = all(step.is_held() for step in steps)
+        return np.array([step.addresses() for step in steps], np.int64) if is_held else None
+
 
 def chain_points(
     moving: Raster,

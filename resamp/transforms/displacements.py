@@ -1,6 +1,5 @@
 """One field of a chain, as a call of ``kernels.displace``."""
 
-import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, extent, size, whole
 from resamp.kernels.displace_records import MOST_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
-from resamp.kernels.records import address
+from resamp.kernels.records import Packed, address
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 from resamp.transforms.vectors import Vectors
@@ -36,7 +35,7 @@ class Displacement:
     onward: Array
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_on_all"}
+        return {name: value for name, value in vars(self).items() if name != "_kept"}
 
     def move(self, room: Array, region: Region) -> Array:
         """Make or replace the region's points, which ``room_for`` holds. An inverse gives the
@@ -48,17 +47,27 @@ class Displacement:
         else:
             firsts = [part.start for part in reversed(region)]
             box[:6] = *firsts, *[0] * spare, *extent(region)[::-1], *[1] * spare
-        if self.is_inverse or not isinstance(self.vectors.stored.get(), LazyArray):
-            values, launch = self._on_all
+        if self.is_held():
+            function, job, values = self._on_all()
         else:
             held = self._needed(room[:count], region)
-            values, launch = self._launch(self.vectors.part(held), held)
-        launch(values, room, 1, address(box))
+            function, job, values = self._call(self.vectors.part(held), held)
+        Launch(function, job.address, 1, 0, SCRATCH_BYTES)(values, room, 1, address(box))
         return box[6 : 6 + count].view(np.float64)
 
-    @functools.cached_property
-    def _on_all(self) -> tuple[Array, Launch]:
-        return self._launch(self.vectors.loaded(), whole(self.vectors.shape))
+    def is_held(self) -> bool:
+        return self.is_inverse or not isinstance(self.vectors.stored.get(), LazyArray)
+
+    def addresses(self) -> tuple[int, int, int]:
+        """Of the kernel, its job and all of the vectors. They last as long as this does."""
+        function, job, values = self._on_all()
+        return function, job.address, address(values)
+
+    def _on_all(self) -> tuple[int, Packed, Array]:
+        if "_kept" not in vars(self):  # Of two threads' calls, the first is kept for both.
+            call = self._call(self.vectors.loaded(), whole(self.vectors.shape))
+            vars(self).setdefault("_kept", call)
+        return vars(self)["_kept"]
 
     def _needed(self, points: Array, region: Region) -> Region:
         """The part of the field that holds every point's window."""
@@ -73,7 +82,7 @@ class Displacement:
             parts.append(slice(max(low, 0), min(high, length)))
         return (*reversed(parts), slice(0, rank))
 
-    def _launch(self, values: Array, held: Region) -> tuple[Array, Launch]:
+    def _call(self, values: Array, held: Region) -> tuple[int, Packed, Array]:
         *lengths, rank = self.vectors.shape
         if values.shape[-2] < self.taps:  # a run along x must be whole
             values = values.repeat(self.taps, axis=-2)
@@ -99,7 +108,7 @@ class Displacement:
         follows = start[:, 0].tolist() == [1, 0, 0]
         job = DisplaceJob(x, y, z, run_step, follows, self.beyond, lanes, start, push, onward)
         variant = rank, values.dtype.name, self.taps, is_planar, self.start is None, self.is_inverse
-        return values, Launch(kernel("displace.run", *variant), job, 1, 0, SCRATCH_BYTES)
+        return kernel("displace.run", *variant), Packed(job), values
 
 
 def room_for(region: Region) -> Array:
