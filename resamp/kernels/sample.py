@@ -40,7 +40,7 @@ from resamp.kernels.vector import (
 )
 from resamp.kernels.votes import TIE
 
-_LOOK_AHEAD = 64  # points
+_LOOK_AHEAD = 32  # points
 BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))
 
 
@@ -81,6 +81,29 @@ def through_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int,
         invoke(fields[k], fields[k + 1], fields[k + 2], points, box, room, 0, 1)
 
 
+@step
+def ahead_in(job: Any, scratch: Pointer) -> Pointer:
+    return holding(scratch + (job.spare_at - 8), WORD)
+
+
+@step
+def ahead_by(job: Any, matrix: Pointer) -> int:
+    total = job.ahead
+    for k in range(job.rank if job.lead else 0):
+        axis = job.axes + k
+        move = matrix[k * (job.rank + 1) + job.rank - 1] * job.lead * axis.scale
+        total += int(max(-1e3, min(1e3, move))) * axis.stride
+    return total
+
+
+@step
+def foresee(ahead: Pointer, offsets: Pointer, lanes: int, size: int) -> None:
+    """Along a slanted path each step enters new rows, which no CPU foresees. With a hint for each
+    quarter of a cache line, hardly one is left out."""
+    for lane in range(0, lanes, max(min(16 // size, 8), 4)):
+        prefetch(shifted(ahead, offsets[lane]))
+
+
 def units(target: Target) -> Entry:
     """A unit of work is a block of points, for a group of the channels of one item of the batch."""
     lanes = target.lanes("float32")
@@ -98,21 +121,27 @@ def units(target: Target) -> Entry:
         spare, size = scratch + job.spare_at, job.element_size
         for unit in range(first, last):
             rest, x = divmod(unit, job.blocks_across)
-            rest, y = divmod(rest, job.blocks_down)
-            rest, z = divmod(rest, job.depth)
+            rest, y = divmod(rest, job.band_blocks)
+            rest, z = divmod(rest, job.slab_layers)
+            rest, band = divmod(rest, job.bands)
+            rest, slab = divmod(rest, job.slabs)
             item, group = divmod(rest, job.groups)
-            x, y = x * job.block_width, y * job.block_height
+            x, y = x * job.block_width, (band * job.band_blocks + y) * job.block_height
+            z += slab * job.slab_layers
+            if y >= job.height or z >= job.depth:
+                continue
             columns, rows = (
                 min(job.block_width, job.width - x),
                 min(job.block_height, job.height - y),
             )
             pitch, direct = (columns + lanes - 1) & -lanes, columns
+            own = points + item * job.points_size
+            ahead_in(job, scratch)[0] = ahead_by(job, holding(own, DOUBLE))
             if job.fields:
-                listed = scratch + job.fields_at
-                through_fields(job, holding(points, WORD), listed, (x, y, z, pitch, rows))
+                listed, fields = scratch + job.fields_at, holding(own + job.points_size, WORD)
+                through_fields(job, fields, listed, (x, y, z, pitch, rows))
                 invoke(job.locate, job, listed, scratch, 0, 0, 0, pitch * rows, 1)
             else:
-                own = points + item * job.points_size
                 invoke(job.locate, job, own, scratch, x, y, z, columns, rows)
             if job.blends_vectors:
                 direct = columns & -lanes if job.out_step == size else 0
@@ -184,7 +213,7 @@ def _blend(
 ) -> Entry:
     """The loop over whole vectors of points around ``sum_windows``."""
     source_type, out_type, real, offset = types
-    lanes = target.lanes("float32")
+    lanes, size = target.lanes("float32"), storage_size(source_type)
     zero, no_offset = Zeros(real, lanes), Zeros(offset, 1)
     totals = Zeros(real, lanes * 4) if channels > 1 else zero
     write = pixel_store(lanes, channels, overshoots) if channels > 1 else store
@@ -199,12 +228,10 @@ def _blend(
             holding(scratch + (job.spare_at + SPARE_BYTES), zero),
             holding(job.fills, zero),
         )
-        ahead, diagonal, out_ahead = offsets + _LOOK_AHEAD, job.diagonal, job.out_ahead
+        ahead, out_ahead = shifted(source, ahead_in(job, scratch)[0]), job.out_ahead
         while start < last:
             made, inside = out + start * channels, load(insides + start, zero)
-            # Along a slanted path each step enters new rows, which no CPU foresees.
-            prefetch(shifted(source, ahead[start]))
-            prefetch(shifted(source, ahead[start] + diagonal))
+            foresee(ahead, offsets + start, lanes, size)
             prefetch(shifted(made, out_ahead))
             is_plain = all_lanes(inside == 1)
             if not is_plain and all_lanes(inside == 0):
@@ -291,7 +318,7 @@ def quads(target: Target, rank: int, taps: int, *types: str) -> Entry:
         source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
     ) -> Vector:
         for tap in range(taps * (rank - 1), taps * rank if rank > 2 else 0):  # planes' last rows
-            prefetch(shifted(source, offsets[_LOOK_AHEAD // 2] + steps[tap] + steps[2 * taps - 1]))
+            prefetch(shifted(source, offsets[_LOOK_AHEAD] + steps[tap] + steps[2 * taps - 1]))
         total = zero
         for first in range(0, taps - 3, 2):  # of six taps, the second four give the last two
             for point in range(4):
@@ -310,15 +337,16 @@ def nearest(target: Target, bits: str, offset: str) -> Entry:
     """For elements of 1, 2, 4 or 8 bytes."""
     lanes = target.lanes("float32")
     zero, no_offset, flags = Zeros(bits, lanes), Zeros(offset, 1), Zeros("float32", lanes)
+    size = storage_size(bits)
 
-    @entry(SampleJob, "uint8", bits, bits, int, int)
+    @entry(SampleJob, "uint8", bits, bits, int, int, unrolled=True)
     def blend(
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
         offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flags)
-        fills = holding(job.fills, zero)
+        fills, ahead = holding(job.fills, zero), shifted(source, ahead_in(job, scratch)[0])
         while start < last:
-            prefetch(shifted(source, offsets[start + _LOOK_AHEAD]))
+            foresee(ahead, offsets + start, lanes, size)
             void, values = load(voids + start, flags), gather(source, offsets + start, zero)
             if not all_lanes(void == 0):
                 values = where(void == 0, values, where(void > 0, splat(fills[1], zero), fills[0]))
@@ -369,8 +397,8 @@ def labels(target: Target, rank: int, bits: str, offset: str, in_words: bool) ->
     Most windows hold one label. Elsewhere each round counts one more label for every point, until
     the weight that is left can change nothing.
     """
-    lanes, corners = target.lanes("float32"), 1 << rank
-    word = "uint64" if storage_size(bits) == 8 else "uint32"
+    lanes, corners, size = target.lanes("float32"), 1 << rank, storage_size(bits)
+    word = "uint64" if size == 8 else "uint32"
     zero: Vector = Zeros(word, lanes)
     real: Vector = Zeros("float64", lanes)
     no_offset, element = Zeros(offset, 1), Zeros(bits, 1)
@@ -436,8 +464,9 @@ def labels(target: Target, rank: int, bits: str, offset: str, in_words: bool) ->
         weights, steps = holding(scratch + WEIGHTS, real), job.steps
         shares = holding(scratch + (job.spare_at + SPARE_BYTES), real)
         found, fills = holding(shares + (corners + 1) * lanes, zero), holding(job.fills, element)
+        ahead = shifted(source, ahead_in(job, scratch)[0])
         while start < last:
-            prefetch(shifted(source, offsets[start + _LOOK_AHEAD] + job.diagonal))
+            foresee(ahead, offsets + start, lanes, size)
             inside, best = load(insides + start, real), splat(fills[0], zero)
             if not all_lanes(inside == 0):
                 store(found + corners * lanes, best)

@@ -57,7 +57,8 @@ class SampleJob(NamedTuple):
     padding: int
     mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it
     steps: Int64s  # from a window's start to each of its taps: [axis][tap]
-    diagonal: int  # from a window's start to its last row
+    ahead: int  # from a listed point's window to what later points are likely to read
+    lead: float  # if not 0, a matrix tells that: it is read so many ticks of the slowest axis on
     fills: Bytes  # two elements: the padding, and the value of a point that has no location
     points_size: int  # of an item's points, or of its matrix
     ticks: Bytes  # float64: what a matrix multiplies for each column, then row, then layer
@@ -68,7 +69,10 @@ class SampleJob(NamedTuple):
     block_width: int
     block_height: int
     blocks_across: int
-    blocks_down: int
+    band_blocks: int  # blocks are made in bands across and a few layers deep, which stay in the cache
+    bands: int
+    slab_layers: int
+    slabs: int
     channels: int
     group_channels: int
     groups: int
@@ -85,7 +89,7 @@ class SampleJob(NamedTuple):
     spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
     votes: Votes
     most_taps: int  # along an axis, when antialiasing
-    fields: int  # if any, in place of points come each one's kernel, job and vectors: see ``displace``
+    fields: int  # if any, after a rough matrix come the addresses of each one's kernel, job and vectors
     fields_at: int  # where their scratch memory begins
 
 

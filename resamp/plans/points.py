@@ -48,8 +48,9 @@ class Points(ABC):
         square[: len(matrix)] = matrix
         return square
 
-    def kernel_fields(self) -> Array | None:
-        """If kernels can make the very same points through fields: a row of addresses for each."""
+    def kernel_fields(self) -> tuple[Array, int] | None:
+        """If kernels can make the very same points through fields: ``SampleJob.fields``' words,
+        and their number."""
         return None
 
     def widening(self, lengths: Sequence[int]) -> tuple[float, ...]:

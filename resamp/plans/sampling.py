@@ -32,6 +32,8 @@ from resamp.runtime.launch import Launch
 _LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
 _LEAST_UNITS = 256
 _BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they are in the cache
+_BAND_POINTS, _SLAB_LAYERS = 6144, 32
+_ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
 _IN_PIXELS = ("uint8", "uint16", "float32")
 
 
@@ -94,6 +96,12 @@ def _offsets(shape: Sequence[int], strides: Sequence[int], axes: Sequence[int]) 
     for axis in axes:
         offsets = (offsets[:, None] + np.arange(shape[axis]) * strides[axis]).ravel()
     return offsets
+
+
+def _evenly(count: int, most: int) -> tuple[int, int]:
+    """The number and the length of even parts that hold so many."""
+    parts = -(-count // most)
+    return parts, -(-count // parts)
 
 
 def point_step(out: Array, axes: Sequence[int]) -> int | None:
@@ -257,13 +265,20 @@ class Sampling(NamedTuple):
             out_steps = (*(out.strides[axis] for axis in self.axes[::-1]), 0)
             x, *slower = self.ticks[::-1]
             ticks = np.concatenate([x, x[-1:].repeat(16), *slower])  # x fills its last vector
+            tick = slower[-1][:2][-1] - slower[-1][0]
+            ahead, lead = 0, tick * (_LAYERS_AHEAD + taps // 2 - 1 if rank == 3 else _ROWS_AHEAD)
         else:
             out_step = point_step(out, self.axes)
             assert out_step is not None
             width, height, depth, out_steps, ticks = points, 1, 1, (out_step, 0, 0), NOTHING
+            diagonal = sum((taps - 1) * axis.stride for axis in axes[1:])
+            ahead, lead = diagonal + _ROWS_AHEAD * axes[:2][-1].stride, 0
         block_width, block_height = self._block(width)
         across, down = -(-width // block_width), -(-height // block_height)
-        batch, blocks = len(source) if self.batched else 1, across * down * depth
+        bands, band_blocks = _evenly(down, max(_BAND_POINTS // (width * block_height), 4))
+        slabs, slab_layers = _evenly(depth, _SLAB_LAYERS)
+        blocks = across * bands * band_blocks * slabs * slab_layers
+        batch = len(source) if self.batched else 1
         # Each group locates the points again, so a group has at least 32 channels.
         group_channels = max(32, -(-len(planes) * batch * blocks // _LEAST_UNITS))
         fills = _fills(spec, out.dtype)
@@ -287,7 +302,8 @@ class Sampling(NamedTuple):
             steps=np.array(
                 [min(tap, a.high - a.low - 1) * a.stride for a in axes for tap in range(taps)]
             ),
-            diagonal=sum((taps - 1) * axis.stride for axis in axes[1:]),
+            ahead=ahead,
+            lead=lead,
             fills=fills.astype(real) if spec.filter.mixes else fills.repeat(channels),
             points_size=8 * (rank + 1) ** 2
             if self.ticks
@@ -300,7 +316,10 @@ class Sampling(NamedTuple):
             block_width=block_width,
             block_height=block_height,
             blocks_across=across,
-            blocks_down=down,
+            band_blocks=band_blocks,
+            bands=bands,
+            slab_layers=slab_layers,
+            slabs=slabs,
             channels=len(planes),
             group_channels=group_channels,
             groups=-(-len(planes) // group_channels),

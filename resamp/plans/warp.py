@@ -301,8 +301,7 @@ class WarpPlan(Plan):
         result: Array,
         threads: int | None,
     ) -> None:
-        fields = self.points.kernel_fields()
-        recipe, count = (self._matrix, 0) if fields is None else (fields, len(fields))
+        recipe, count = self.points.kernel_fields() or (self._matrix, 0)
         sampling = Sampling(
             self.spec, self.axes, self._lengths, held, False, (), self._widths, splines, count
         )

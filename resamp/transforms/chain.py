@@ -4,6 +4,7 @@ Matrices that follow one another are multiplied beforehand, so a chain is a matr
 and one more step for each field.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,10 +40,12 @@ class ChainPoints(Points):
             step.move(room, region)
         return room[: size(region)].reshape(*extent(region), len(region))
 
-    def kernel_fields(self) -> Array | None:
+    def kernel_fields(self) -> tuple[Array, int] | None:
         steps = self.displacements
-        is_held = all(step.is_held() for step in steps)
-        return np.array([step.addresses() for step in steps], np.int64) if is_held else None
+        if not all(step.is_held() for step in steps):
+            return None
+        rough = functools.reduce(lambda matrix, step: step.onward @ matrix, steps, steps[0].start)
+        return np.append(rough.view(np.int64), [step.addresses() for step in steps]), len(steps)
 
 
 def chain_points(
