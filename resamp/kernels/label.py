@@ -9,14 +9,15 @@ from typing import Any
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
-from resamp.kernels.memory import address_of, holding, load, shifted, store
+from resamp.kernels.memory import holding, load, shifted, store
 from resamp.kernels.nearest import copy
 from resamp.kernels.records import LabelJob
 from resamp.kernels.vector import (
-    all_lanes,
     at_least,
     at_most,
+    convert,
     lane_bits,
+    lowest_bit,
     multiply_add,
     permute_for,
     splat,
@@ -62,48 +63,32 @@ def compare_lines(
 
 
 @step
-def elect(
-    job: Any, table: Pointer, source: Pointer, mixed: Pointer, lines: Any, column: int, channel: int
-) -> int:
+def elect(job: Any, table: Pointer, source: Pointer, lines: Any, column: int) -> int:
     """The label of one output. ``lines`` holds their offsets, weights and number."""
-    taps, votes = job.column_taps, job.votes
-    line_offsets, line_weights, line_count = lines
-    offsets, weights = taps.offsets + column * taps.width, taps.weights + column * taps.width
-    top_line, count = shifted(source, line_offsets[0]), taps.counts[column]
-    label, differences = top_line[offsets[0] + channel], 0
-    for tap in range(count):
-        at = offsets[tap] + channel
-        differences |= (top_line[at] ^ label) | (mixed[at] if line_count > 1 else 0)
-    if not differences:
-        return label
-    for tap in range(count):
-        at = offsets[tap] + channel
-        if weights[tap] == 0:
-            continue
-        if line_count == 1 or not mixed[at]:
-            vote(votes, table, top_line[at], weights[tap])
-            continue
-        for line in range(line_count):
-            weight = line_weights[line] * weights[tap]
-            vote(votes, table, shifted(source, line_offsets[line])[at], weight)
-    return winner(votes, table)
+    taps, (line_offsets, line_weights, line_count) = job.column_taps, lines
+    for tap in range(column * taps.width, column * taps.width + taps.counts[column]):
+        for line in range(line_count if taps.weights[tap] != 0 else 0):
+            label = shifted(source, line_offsets[line])[taps.offsets[tap]]
+            vote(job.votes, table, label, line_weights[line] * taps.weights[tap])
+    return winner(job.votes, table)
 
 
-def _rows(bits: str, make_row: Any) -> Entry:
-    @entry(LabelJob, bits, bits, "uint8", "int64", int, int, real="float64")
+def _rows(bits: str, make_row: Any, unrolled: bool = False) -> Entry:
+    @entry(LabelJob, bits, bits, "uint8", "int64", int, int, real="float64", unrolled=unrolled)
     def run(
         job: Any, source: Pointer, out: Pointer, _: Pointer, table: Pointer, first: int, last: int
     ) -> None:
-        most_lines = job.planes.width * job.row_taps.width
+        most_lines = max(job.planes.width * job.row_taps.width, 4)
         offsets = table + 3 * job.votes.slots
         weights = holding(offsets + most_lines, WEIGHT)
         clear_votes(job.votes, table)
-        for unit in range(first, last):
-            plane = unit // job.rows
-            row = unit - plane * job.rows
+        plane = first // job.rows
+        row = first - plane * job.rows
+        for _unit in range(first, last):
             lines = offsets, weights, list_lines(job, plane, row, offsets, weights)
             written = shifted(out, job.out_planes[plane] + row * job.out_stride)
             make_row(job, table, source, written, lines, offsets + 2 * most_lines)
+            plane, row = (plane, row + 1) if row + 1 < job.rows else (plane + 1, 0)
 
     return run
 
@@ -117,115 +102,115 @@ def rows(target: Target, bits: str) -> Entry:
     def make_row(
         job: Any, table: Pointer, source: Pointer, out: Pointer, lines: Any, spare: Pointer
     ) -> None:
-        mixed = holding(spare, single)
-        if lines[2] > 1 and job.source_length >= lanes:
+        mixed, taps = holding(spare, single), job.column_taps
+        if job.source_length >= lanes:
             compare_lines(mixed, source, lines[0], lines[2], job.source_length, vector, lanes)
-        elif lines[2] > 1:
+        else:
             compare_lines(mixed, source, lines[0], lines[2], job.source_length, single, 1)
+        top_line = shifted(source, lines[0][0])
         for column in range(job.columns):
+            offsets = taps.offsets + column * taps.width
             for channel in range(job.channels):
-                out[channel] = elect(job, table, source, mixed, lines, column, channel)
+                label, differences = top_line[offsets[0] + channel], 0
+                for tap in range(taps.counts[column]):
+                    at = offsets[tap] + channel
+                    differences |= (top_line[at] ^ label) | mixed[at]
+                if differences:
+                    label = elect(job, table, source + channel, lines, column)
+                out[channel] = label
             out += job.channels
 
     return _rows(bits, make_row)
 
 
-def majority(target: Target, bits: str, fixed_taps: int) -> Entry:
-    """Where at most two regions meet, the lowest or the highest label has more than half of the
-    weight. That is found in vectors, laid out as for ``across.permuted``, first down the lines and
-    then across; only the other outputs need a vote. Rows are at least one vector long.
-    ``fixed_taps``, unless it is 0, spares the loops over the taps."""
+def majority(target: Target, bits: str, fixed_lines: int) -> Entry:
+    """In groups of outputs, laid out as for ``across.permuted``, but with all taps in the window.
+
+    A group whose inputs are one label is filled with it. Where two regions meet, the lowest or the
+    highest label has more than half of the weight, which is found in vectors, first down the lines
+    and then across. Only the other outputs need a vote.
+
+    With ``fixed_lines`` there are at most so many lines and two taps, and the window is one vector;
+    with 0 there may be any number, and it is two.
+    """
     lanes = target.lanes("float32")
+    window = lanes if fixed_lines else 2 * lanes
     labels, shares, indices = (Zeros(name, lanes) for name in ("uint32", "float32", "int32"))
-    stored, permute = Zeros(bits, lanes), permute_for(target)
+    inputs, input_shares = Zeros("uint32", window), Zeros("float32", window)
+    stored, raw, permute = Zeros(bits, lanes), Zeros(bits, window), permute_for(target)
 
     @step
-    def summarise(source: Pointer, lines: Any, length: int, lows: Pointer, each: int) -> None:
-        """For each column: the lowest label, the highest, their weights, whether they differ."""
-        offsets, weights, count = lines
-        start = -lanes
-        while start < length - lanes:
-            start = min(start + lanes, length - lanes)
-            low = high = load(shifted(source + start, offsets[0]), labels)
-            for line in range(1, count):
-                found = load(shifted(source + start, offsets[line]), labels)
-                low, high = at_most(low, found), at_least(high, found)
-            is_mixed = not all_lanes(low == high)
-            low_share = high_share = splat(1 - is_mixed, shares)
-            for line in range(count * is_mixed):
-                found = load(shifted(source + start, offsets[line]), labels)
-                weight = splat(weights[line], shares)
-                low_share = low_share + where(found == low, weight, 0)
-                high_share = high_share + where(found == high, weight, 0)
-            store(lows + start, low)
-            store(lows + (start + each), high)
-            store(holding(lows + (start + 2 * each), shares), low_share)
-            store(holding(lows + (start + 3 * each), shares), high_share)
-            store(lows + (start + 4 * each), low ^ high)
+    def down(source: Pointer, offsets: Pointer, weights: Pointer, count: int) -> Any:
+        """For each column of the window: its lowest label, its highest, and their weights."""
+        low = high = load(shifted(source, offsets[0]), inputs)
+        for line in range(1, count):
+            found = load(shifted(source, offsets[line]), inputs)
+            low, high = at_most(low, found), at_least(high, found)
+        low_share = high_share = input_shares
+        for line in range(count):
+            found = load(shifted(source, offsets[line]), inputs)
+            low_share = where(found == low, low_share + weights[line], low_share)
+            high_share = where(found == high, high_share + weights[line], high_share)
+        return low, high, low_share, high_share
 
     @step
-    def share_of(
-        label: Vector, found: Pointer, each: int, groups: Any, picks: Vector, weights: Pointer
-    ) -> Vector:
-        total = shares
-        for tap in range(fixed_taps or groups.taps.width):
-            place = found + tap * groups.channels
-            is_it = permute(load(place, labels), picks) == label
-            share = permute(load(holding(place + 2 * each, shares), shares), picks)
-            total = multiply_add(where(is_it, share, 0), load(weights + tap * lanes, shares), total)
-        return total
+    def across(columns: Any, groups: Any, group: int) -> Any:
+        """Each output's label, and a bit for each that has no clear one."""
+        lows, highs, low_shares, high_shares = columns
+        width = 2 if fixed_lines else groups.taps.width
+        first = load(groups.picks + group * lanes, indices)
+        weights = holding(groups.taps.weights, shares) + group * width * lanes
+        low, high = permute(lows, first), permute(highs, first)
+        for tap in range(1, width):
+            picks = first + tap * groups.channels
+            low, high = at_most(low, permute(lows, picks)), at_least(high, permute(highs, picks))
+        low_sum = high_sum = shares
+        for tap in range(width):
+            picks, weight = first + tap * groups.channels, load(weights + tap * lanes, shares)
+            more = multiply_add(permute(low_shares, picks), weight, low_sum)
+            low_sum = where(permute(lows, picks) == low, more, low_sum)
+            more = multiply_add(permute(high_shares, picks), weight, high_sum)
+            high_sum = where(permute(highs, picks) == high, more, high_sum)
+        is_open = at_least(low_sum, high_sum) < CLEAR_MAJORITY
+        return convert(where(low_sum > high_sum, low, high), stored), lane_bits(is_open)
 
     @step
     def make_row(
         job: Any, table: Pointer, source: Pointer, out: Pointer, lines: Any, spare: Pointer
     ) -> None:
         groups, channels, total = job.groups, job.channels, job.columns * job.channels
-        lows, each, width = (
-            holding(shifted(spare, -address_of(spare) & 63), labels),
-            job.source_length + 2 * lanes & -lanes,
-            fixed_taps or groups.taps.width,
-        )
-        made, weights = holding(lows + 5 * each, stored), holding(groups.taps.weights, shares)
-        summarise(source, lines, job.source_length, lows, each)
-        at = group = 0
-        while at < total:
-            picks, window = (
-                load(groups.picks + group * lanes, indices),
-                lows + groups.windows[group],
-            )
-            low, high = (
-                permute(load(window, labels), picks),
-                permute(load(window + each, labels), picks),
-            )
-            for tap in range(1, width):
-                low = at_most(low, permute(load(window + tap * channels, labels), picks))
-                high = at_least(
-                    high, permute(load(window + (each + tap * channels), labels), picks)
-                )
-            open_lanes = 0
-            if not all_lanes(low == high):
-                low_wins = share_of(low, window, each, groups, picks, weights) > CLEAR_MAJORITY
-                high_wins = (
-                    share_of(high, window + each, each, groups, picks, weights) > CLEAR_MAJORITY
-                )
-                low, open_lanes = where(low_wins, low, high), ~lane_bits(low_wins | high_wins)
-                open_lanes &= (1 << min(groups.advance, total - at)) - 1
-            store(made + at, low)
-            element = at
+        offsets, count, advance = lines[0], fixed_lines or lines[2], groups.advance
+        mixed, weights = spare, holding(spare + job.group_count + 1, shares)
+        made = holding(weights + count, stored)
+        for line in range(count):
+            weights[line] = lines[1][line] if line < lines[2] else 0.0
+            offsets[line] = offsets[min(line, lines[2] - 1)]
+        found = 0
+        for group in range(job.group_count):  # without a branch, which would often be mispredicted
+            start = source + groups.windows[group]
+            label = shifted(start, offsets[0])[job.reaches[2 * group]]
+            differences = raw
+            for line in range(count):
+                differences = differences | (load(shifted(start, offsets[line]), raw) ^ label)
+            store(made + group * advance, splat(label, stored))
+            mixed[found] = group
+            found += (lane_bits(differences != 0) & job.reaches[2 * group + 1]) != 0
+        for k in range(found):
+            group = mixed[k]
+            at = group * advance
+            columns = down(source + groups.windows[group], offsets, weights, count)
+            chosen, open_lanes = across(columns, groups, group)
+            after = load(made + (at + advance), stored)
+            store(made + at, chosen)
+            if advance < lanes:
+                store(made + (at + advance), after)
+            open_lanes &= (1 << min(advance, total - at)) - 1
             while open_lanes:
-                if open_lanes & 1:
-                    column = element if channels == 1 else element // channels
-                    made[element] = elect(
-                        job,
-                        table,
-                        source,
-                        lows + 4 * each,
-                        lines,
-                        column,
-                        element - column * channels,
-                    )
-                element, open_lanes = element + 1, open_lanes >> 1
-            at, group, weights = at + groups.advance, group + 1, weights + width * lanes
+                element = at + lowest_bit(open_lanes)
+                column = element if channels == 1 else element // channels
+                channel = element - column * channels
+                made[element] = elect(job, table, source + channel, lines, column)
+                open_lanes &= open_lanes - 1
         copy(out, made, total, stored, lanes)
 
-    return _rows(bits, make_row)
+    return _rows(bits, make_row, unrolled=bool(fixed_lines))

@@ -159,6 +159,8 @@ class LabelJob(NamedTuple):
     channels: int
     source_length: int  # of a row, in elements
     groups: Columns  # the columns again, for ``label.majority``
+    group_count: int
+    reaches: Int64s  # of each group, in its window: its first input, and a bit for each of them
     votes: Votes
 
 

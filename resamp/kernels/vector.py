@@ -192,6 +192,12 @@ def lane_bits(mask: VectorType) -> Typed:
 
 
 @operation
+def lowest_bit(bits: Any) -> Typed:
+    """The place of the lowest bit that is set."""
+    return types.int64, lambda builder, value: builder.cttz(value, ir.IntType(1)(1))
+
+
+@operation
 def tiled(vector: VectorType, like: VectorType) -> Typed:
     """The vector over and over, until it is as long as the other."""
     picks = [lane % vector.lanes for lane in range(like.lanes)]

@@ -33,7 +33,7 @@ def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[An
         bits = raw_bits(dtype)
         return [
             ("label.rows", bits),
-            *(only(dtype.itemsize <= 4, "label.majority", bits, taps) for taps in (0, 2)),
+            *(only(dtype.itemsize <= 4, "label.majority", bits, lines) for lines in (0, 2, 4)),
         ]
     slots = [("separable.units",), only(permutes and real == "float32", "blend_bytes.rows")]
     for pair in ((name, real), (real, real), (real, out)):

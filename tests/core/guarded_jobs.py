@@ -55,7 +55,7 @@ def main(types):
         x, attributes = random_resize(rng, picture_or_volume, types)
         out = guarded(np.zeros_like(resamp.resize(x, **attributes)))
         check_resize(x, resamp.resize(guarded(x), out=out, **attributes), attributes)
-        if number % 5 == 0 and attributes["antialias"]:
+        if attributes["mode"] == "linear":
             resamp.resize(guarded(x), out=out, **attributes | {"mode": "label"})
         if number % 3 == 0:
             x, grid, attributes = random_sample(rng, [2, 3], types)

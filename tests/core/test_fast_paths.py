@@ -187,6 +187,22 @@ def test_labels_with_a_clear_majority_need_no_vote(kernels, dtype, sizes, block)
     assert kernels.names() == {"label.rows"}
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_long_rows_of_labels_agree_with_a_vote_for_each(kernels, dtype):
+    rng, taken = np.random.default_rng(3), set()
+    for _ in range(150):
+        shape = [*rng.integers(1, 9, rng.integers(0, 3)), rng.integers(8, 200)]
+        axes, channels = range(len(shape)), [rng.integers(2, 5)] * (rng.random() < 0.3)
+        coarse = rng.integers(-2, rng.choice([0, 2, 90]), shape + channels)
+        x = coarse.repeat(rng.choice([1, 3, 20]), axes[-1])[tuple(map(slice, shape))].astype(dtype)
+        sizes = [max(int(n * rng.choice([0.2, 0.5, 0.8, 1, 1.37, 2, 5])), 1) for n in shape]
+        given = {"sizes": sizes, "axes": axes, "mode": "label", "antialias": rng.random() < 0.5}
+        result = resamp.resize(x, **given)
+        taken |= kernels.names()
+        np.testing.assert_array_equal(result, resamp.resize(x.astype("int64"), **given))
+    assert taken == {"label.majority", "label.rows"}
+
+
 @pytest.mark.parametrize("mode", ["nearest", "cubic"])
 def test_a_crop_within_the_input_is_one_call(monkeypatch, mode):
     x, given = data((70, 300, 3), "float32"), {"sizes": [21, 95], "axes": [0, 1], "mode": mode}
