@@ -30,7 +30,7 @@ from resamp.kernels.datatypes import (
 )
 from resamp.kernels.displace_records import STRETCH, DisplaceJob
 from resamp.kernels.locate import WORD
-from resamp.kernels.memory import _assembled, _at_offsets, holding, load, shifted, store
+from resamp.kernels.memory import _assembled, _at_offsets, holding, load, prefetch, shifted, store
 from resamp.kernels.vector import (
     Typed,
     all_lanes,
@@ -197,6 +197,7 @@ def _displacing(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[Any,
             weights_at(load(room + 3 * lanes, zero)),
         )
         total = runs
+        prefetch(shifted(field, holding(room, no_offset)[0] + job.ahead))
         for k in range(layers):
             for j in range(taps):
                 row = shifted(field, k * job.z.tap_step + j * job.y.tap_step)
@@ -322,6 +323,10 @@ def run(
         locate(job, room, first)
         row = shifted(field, holding(room, WORD)[0])
         for k in range(0, count, lanes):
+            for run in range(rank if is_planar else 1):
+                prefetch(
+                    shifted(row + k * (1 if is_planar else rank), run * job.run_step + job.ahead)
+                )
             if is_planar:
                 a, b = row + k, shifted(row + k, job.run_step)
                 v = load(a, zero), load(b, zero), load(shifted(a, (rank - 1) * job.run_step), zero)

@@ -30,6 +30,7 @@ class DisplaceJob(NamedTuple):
     y: FieldAxis
     z: FieldAxis
     run_step: int  # between the runs of a window's row
+    ahead: int  # from a window to what later points are likely to read
     follows_rows: int  # whether a step along an output's row is one along the field's
     beyond: float  # added to a point outside the field: 0, or NaN
     lane_numbers: Reals

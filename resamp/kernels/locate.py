@@ -12,9 +12,7 @@ scratch memory, in which each row of the block takes whole vectors:
 Positions are clamped as reals before they become integers, so NaN and Inf cannot index anything.
 """
 
-import platform
 import struct
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -155,26 +153,6 @@ def tamed(axis: Any, g: Vector) -> Vector:
     return where(g == g, splat(0, g), g) if axis.scale == 0 else g
 
 
-def _roundings(target: Target, real: str) -> tuple[Any, Any]:
-    """Half to even; and down, which need be exact only for indices. The oldest x86 has neither as
-    an instruction, and LLVM would call a library for each lane."""
-    if target.has("avx2") or platform.machine() not in ("x86_64", "AMD64"):
-        return round_to_even, floor
-    whole = 2.0 ** (23 if real == "float32" else 52)  # from here on there are no fractions
-
-    @step
-    def to_even(g: Vector) -> Vector:
-        large = where(g < 0, splat(-whole, g), whole)
-        return where(absolute(g) < whole, (g + large) - large, g)
-
-    @step
-    def down(g: Vector) -> Vector:
-        near = (g + 1.5 * whole) - 1.5 * whole
-        return near - where(near > g, splat(1, g), 0)
-
-    return to_even, down
-
-
 @step
 def is_located(job: Any, axis: Any, position: Vector) -> Vector:
     if job.padding == ITK:
@@ -193,7 +171,9 @@ def padded(job: Any, axis: Any, index: Vector) -> Vector:
     return clamp(index, -axis.rim, last)
 
 
-def listed(given: str, coordinate: str, rank: int, lanes: int) -> tuple[Any, Any]:
+def listed(
+    given: str, coordinate: str, rank: int, lanes: int, is_fixed: bool = False
+) -> tuple[Any, Any]:
     """Two steps: one begins a row of a block; one gives a vector of its points for each axis."""
     zero, mixed = Zeros(coordinate, lanes), Zeros(coordinate, lanes * rank)
     element = Zeros(given, 1)
@@ -213,7 +193,8 @@ def listed(given: str, coordinate: str, rank: int, lanes: int) -> tuple[Any, Any
         own = points + start * rank if start < whole else tail
         for axis in range(rank):
             prefetch(own + (BLOCK_POINTS * rank + axis * lanes))  # the next block's
-        return parts(unzipped(load(own, mixed), zero), zero)
+        g = load(own, mixed)
+        return parts(unzipped(g + _FIXED if is_fixed else g, zero), zero)
 
     return begin, at
 
@@ -280,18 +261,14 @@ def mapped(
     return begin, fixed_at if is_fixed else at
 
 
-_WAYS: dict[str, Any] = {
-    "listed": listed,
-    "mapped": mapped,
-    "fixed": partial(mapped, is_fixed=True),
-}
-
-
 def _over_block(
     way: str, given: str, coordinate: str, rank: int, lanes: int, room_at: int, vector: Any
 ) -> Entry:
     """The loop over a block's vectors of points."""
-    begin, at = _WAYS[way](given, coordinate, rank, lanes)
+    points_by = listed if way == "listed" else mapped
+    begin, at = points_by(
+        given, coordinate.replace("fixed", given), rank, lanes, coordinate == "fixed"
+    )
     elements = given if way == "listed" else "float64"
 
     @entry(SampleJob, elements, "uint8", int, int, int, int, int, unrolled=True)
@@ -319,22 +296,20 @@ def windows(
     rank: int,
     taps: int,
 ) -> Entry:
-    """For 2, 4 or 6 taps. The way "fixed" is "mapped" for points that are indices
-    and may be rounded: it cuts them to fixed point, in fewer steps that wait for each other."""
-    lanes = target.lanes("float32")
-    zero: Vector = Zeros(coordinate, lanes)
+    """For 2, 4 or 6 taps. The coordinate "fixed" is for float64 indices with float32 weights:
+    it cuts them to fixed point, in fewer steps that wait for each other."""
+    lanes, is_fixed = target.lanes("float32"), coordinate == "fixed"
+    zero: Vector = Zeros(given if is_fixed else coordinate, lanes)
     weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
-    down = _roundings(target, coordinate)[1]
     weights_at = {2: linear_weights, 4: cubic_weights, 6: lanczos_weights}[taps]
     before = taps // 2 - 1
     room_at, may_be_nan = WEIGHTS + rank * taps * ROW_BYTES, way == "listed"
-    is_fixed = way == "fixed"
     small: Vector = Zeros(real if is_fixed else coordinate, lanes)
     signed = Zeros("int32", lanes)
 
     @step
     def cut_real(position: Vector) -> tuple[Vector, ...]:
-        below = down(position)
+        below = floor(position)
         return below, position - below
 
     @step
@@ -434,7 +409,7 @@ def windows(
             offsets, all_fit = offsets + moved, all_fit & fits
         if not all_lanes(all_fit):
             offsets, inside = no_offset, weight
-            if may_be_nan or not misses(job, point):
+            if (may_be_nan & (job.padding != ITK)) or not misses(job, point):
                 room = holding(scratch + room_at, zero)
                 for k in range(rank):
                     store(room + k * lanes, point[k])
@@ -454,7 +429,6 @@ def nearest(target: Target, way: str, coordinate: str, offset: str, rank: int, e
     lanes = target.lanes("float32")
     zero, flag, no_offset = Zeros(coordinate, lanes), Zeros("float32", lanes), Zeros(offset, lanes)
     whole = Zeros(exact, lanes)
-    to_even = _roundings(target, coordinate)[0]
 
     @step
     def placed(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
@@ -462,9 +436,8 @@ def nearest(target: Target, way: str, coordinate: str, offset: str, rank: int, e
         if axis.shift:
             g = ((g + axis.shift) * axis.span - axis.drop) * axis.half
         if job.padding == ITK:
-            near = to_even(g + 0.5)
-            return g, convert(where(near > g + 0.5, near - 1, near), whole)
-        return g, convert(to_even(g), whole)
+            return g, convert(floor(g + 0.5), whole)
+        return g, convert(round_to_even(g), whole)
 
     @step
     def near_edge(job: Any, room: Pointer) -> tuple[Vector, ...]:

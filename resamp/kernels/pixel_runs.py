@@ -79,8 +79,8 @@ def _windows(
             yield fields
 
 
-def window_sums(lanes: int, rank: int, taps: int, channels: int) -> Any:
-    """The sums of ``kernels.sample``, in its order."""
+def window_sums(lanes: int, rank: int, taps: int, channels: int, is_careful: bool) -> Any:
+    """The sums of ``kernels.sample``, in its order. With care, no tap of weight zero spreads NaN."""
     reals = ir.VectorType(F32, lanes)
     zero = ir.Constant(reals, None)
 
@@ -91,7 +91,7 @@ def window_sums(lanes: int, rank: int, taps: int, channels: int) -> Any:
         def emitter(builder: Any, base: Any, offsets: Any, weights: Any, steps: Any, _: Any) -> Any:
             def added(totals: list[Any], values: list[Any], tap: int) -> list[Any]:
                 weight = emit.read(builder, builder.gep(weights, [I64(tap * BLOCK_POINTS)]), reals)
-                if is_real:  # a tap of weight zero must not spread NaN
+                if is_real and is_careful:
                     counts = builder.fcmp_unordered("!=", weight, zero)
                     values = [builder.select(counts, value, zero) for value in values]
                 pairs = zip(values, totals, strict=True)

@@ -268,11 +268,26 @@ def anywhere(target: Target, rank: int, taps: int, *types: str) -> Entry:
     return _blend(target, sum_windows, types, True)
 
 
+def _in_runs(lanes: int, rank: int, taps: int, channels: int, element: str) -> Any:
+    quick, careful = (window_sums(lanes, rank, taps, channels, care) for care in (False, True))
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
+    ) -> Vector:
+        total = quick(source, offsets, weights, steps, spare)
+        if all_lanes(total == total):
+            return total
+        return careful(source, offsets, weights, steps, spare)
+
+    return quick if "int" in element else sum_windows
+
+
 def pairs(target: Target, rank: int, in_words: bool, *types: str) -> Entry:
     """Linear, when x is contiguous: a point's two x taps come in one load."""
     lanes = target.lanes("float32")
     if in_words:
-        return _blend(target, window_sums(lanes, rank, 2, 1), types, True)
+        return _blend(target, _in_runs(lanes, rank, 2, 1, types[0]), types, True)
     zero, both = Zeros(types[2], lanes), Zeros(types[2], 2 * lanes)
     add = add_weighted if "int" in types[0] else add_unless_zero
     columns = _nested(gather_pairs, add, rank - 1, 2, both, zero)
@@ -289,7 +304,7 @@ def pairs(target: Target, rank: int, in_words: bool, *types: str) -> Entry:
 
 def pixels(target: Target, channels: int, taps: int, *types: str) -> Entry:
     """A picture whose channels lie side by side: each row of a window is one run of memory."""
-    sum_windows = window_sums(target.lanes("float32"), 2, taps, channels)
+    sum_windows = _in_runs(target.lanes("float32"), 2, taps, channels, types[0])
     return _blend(target, sum_windows, types, True, channels, overshoots=taps > 2)
 
 

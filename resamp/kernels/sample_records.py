@@ -69,7 +69,8 @@ class SampleJob(NamedTuple):
     block_width: int
     block_height: int
     blocks_across: int
-    band_blocks: int  # blocks are made in bands across and a few layers deep, which stay in the cache
+    # Blocks are made in bands across and a few layers deep, which stay in the cache.
+    band_blocks: int
     bands: int
     slab_layers: int
     slabs: int
@@ -89,7 +90,8 @@ class SampleJob(NamedTuple):
     spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
     votes: Votes
     most_taps: int  # along an axis, when antialiasing
-    fields: int  # if any, after a rough matrix come the addresses of each one's kernel, job and vectors
+    # If any, a rough matrix is followed by the addresses of each one's kernel, job and vectors.
+    fields: int
     fields_at: int  # where their scratch memory begins
 
 

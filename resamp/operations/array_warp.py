@@ -93,8 +93,7 @@ def _plan(
     spec = replace(spec, padding_mode=padding_mode, in_voxels=True, fill=fill)
     if flag("antialias", antialias) and spec.mode == "nearest":
         raise ResampError("`antialias` does not apply to nearest: use another mode, such as linear")
-    precision = "float32" if spec.filter.mixes else "float64"  # ties need the exact point
-    points = MatrixPoints(square, shape, precision, bool(antialias))
+    points = MatrixPoints(square, shape, bool(antialias))
     return WarpPlan(in_shape, dtype, axes, points, spec)
 
 

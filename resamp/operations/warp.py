@@ -14,7 +14,6 @@ from resamp.core.coordinates import axis_maps
 from resamp.core.description import shape_text
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError, warn
-from resamp.core.filters import FILTERS
 from resamp.core.plan import Plan
 from resamp.core.raster import Raster
 from resamp.core.settings import note
@@ -141,9 +140,7 @@ class Warp(Operation):
         matrices = motion.in_array_order()
         found = f"`matrix` has {len(matrices)} matrices"
         batch_axis = _item_axis(image, len(matrices), "TCQSZ", motion.letters, found)
-        # As in ``resamp.warp``: only ties need the exact point.
-        precision = "float32" if FILTERS[self._mode_for(image)].mixes else "float64"
-        points = [MatrixPoints(each, shape, precision, self.antialias) for each in matrices]
+        points = [MatrixPoints(each, shape, self.antialias) for each in matrices]
         if motion.moves and _turns(matrices[:, :-1, :-1]):
             warn_of_directions(image)
 
@@ -168,9 +165,7 @@ class Warp(Operation):
         if self.antialias:  # its kernels count in pixels
             own = [image.shape[axis] for axis in axes]
             squares = grids.theta_in_pixels(theta, own, shape, self._spec.align_corners)
-            widened = [
-                MatrixPoints(_square(each, False), shape, "float64", True) for each in squares
-            ]
+            widened = [MatrixPoints(_square(each, False), shape, True) for each in squares]
             operation = Sampling(replace(self._spec, in_voxels=True), axes, matrix=squares)
             return self._in_place(image, operation, widened, threads)
         points = [AffinePoints(matrix, shape, self._spec.align_corners) for matrix in theta]

@@ -25,7 +25,6 @@ class Points(ABC):
     index_matrix: Array | None = None
     # With it, each tick's place from the end in a point's sum, whose order decides ties.
     components: tuple[int, ...]
-    precision = "float64"  # that points from the matrix may be rounded to
     antialias = False
     # For listed points, how much antialiasing widens the filter along each input axis, x first.
     widths: tuple[float, ...] | None = None
@@ -84,9 +83,9 @@ class GridPoints(Points):
 
 
 class _MappedPoints(Points):
-    def __init__(self, matrix: Array, shape: Sequence[int], precision: str) -> None:
+    def __init__(self, matrix: Array, shape: Sequence[int]) -> None:
         self.index_matrix = self.matrix = matrix
-        self.shape, self.precision = tuple(shape), precision
+        self.shape = tuple(shape)
         self.components = tuple(range(len(shape)))
 
     def block(self, region: Region) -> Array:
@@ -108,7 +107,7 @@ class AffinePoints(_MappedPoints):
     is_affine = True
 
     def __init__(self, theta: Array, shape: Sequence[int], align_corners: bool) -> None:
-        super().__init__(np.asarray(theta, np.float64), shape, "float64")
+        super().__init__(np.asarray(theta, np.float64), shape)
         self.align_corners = align_corners
 
     def ticks(self, region: Region) -> list[Array]:
@@ -121,10 +120,8 @@ class AffinePoints(_MappedPoints):
 class MatrixPoints(_MappedPoints):
     """The indices in the input that a square matrix of moderate numbers takes the outputs' to."""
 
-    def __init__(
-        self, matrix: Array, shape: Sequence[int], precision: str, antialias: bool = False
-    ) -> None:
-        super().__init__(matrix, shape, precision)
+    def __init__(self, matrix: Array, shape: Sequence[int], antialias: bool = False) -> None:
+        super().__init__(matrix, shape)
         self.antialias = antialias
         *slopes, corner = matrix[-1].tolist()
         self.is_perspective = any(slopes)

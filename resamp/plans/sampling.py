@@ -32,7 +32,7 @@ from resamp.runtime.launch import Launch
 _LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
 _LEAST_UNITS = 256
 _BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they are in the cache
-_BAND_POINTS, _SLAB_LAYERS = 6144, 32
+_BAND_POINTS, _SLAB_LAYERS = 12_288, 32
 _ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
 _IN_PIXELS = ("uint8", "uint16", "float32")
 
@@ -187,26 +187,14 @@ class Sampling(NamedTuple):
         coordinate = "float64" if is_long or real == "float64" else given
         types = (source.dtype.name, out.dtype.name, real, offset)
         if self.widest > 1:
-            locate = (
-                "widened.locate",
-                way,
-                "float64" if is_long else real,
-                real,
-                offset,
-                rank,
-                taps,
-            )
+            coordinate = "float64" if is_long else real
+            locate = ("widened.locate", way, coordinate, real, offset, rank, taps)
             if mode == "label":
                 return [locate, ("widened.labels", rank, raw_bits(source.dtype), offset)], real
             return [locate, ("widened.blend", rank, *types)], real
-        if way == "mapped" and self.spec.in_voxels and given == "float32":  # they need not be exact
-            given = coordinate = "float64"
-            if (
-                real == "float32"
-                and max(self.lengths) + max((each.rim for each in self.splines), default=0)
-                < FIXED_REACH - 4
-            ):
-                way = "fixed"
+        longest = max(self.lengths) + max((each.rim for each in self.splines), default=0)
+        if self.spec.in_voxels and (given, real) == ("float64", "float32"):
+            coordinate = "fixed" if longest < FIXED_REACH - 4 else coordinate
         locate = ("locate.windows", way, given, coordinate, real, offset, rank, taps)
         x = self.axes[-1]
         in_runs = source.strides[x] == source.itemsize and source.shape[x] >= taps
@@ -219,10 +207,8 @@ class Sampling(NamedTuple):
         anywhere = ("sample.anywhere", rank, taps, *types)
         if mode == "linear" or not in_runs:
             in_words = in_words and real == "float32" and not types[0].endswith("float16")
-            return [
-                locate,
-                ("sample.pairs", rank, in_words, *types) if in_pairs else anywhere,
-            ], real
+            blend = ("sample.pairs", rank, in_words, *types) if in_pairs else anywhere
+            return [locate, blend], real
         careful = [] if "int" in types[0] + types[1] else [anywhere]
         return [locate, ("sample.quads", rank, taps, *types), *careful], real
 
@@ -375,10 +361,10 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
         filters = (real, 2), (real, 4), (real, 6), ("float64", 2)
         for way, (sums, taps) in itertools.product(("listed", "mapped"), filters):
             variants.append(("widened.locate", way, sums, sums, "int32", rank, taps))
-        for taps in (2, 4, 6) if real == "float32" else ():
-            variants.append(
-                ("locate.windows", "fixed", "float64", "float64", real, "int32", rank, taps)
-            )
+            if sums == "float32":
+                variants.append(
+                    ("locate.windows", way, "float64", "fixed", sums, "int32", rank, taps)
+                )
         for way, given in itertools.product(("listed", "mapped"), ("float32", "float64")):
             for sums, taps in filters:
                 coordinate = sums if sums == "float64" else given

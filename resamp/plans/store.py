@@ -42,7 +42,7 @@ class Store:
             self._types = (bits := f"uint{8 * self.dtype.itemsize}"), bits, ""
         # Then no product overflows, or is so small that it loses digits.
         sizes = np.abs([white, *filter(None, mean or ()), *(std or ())])
-        is_tame = mean is not None and 1e-9 < sizes.min() and sizes.max() < 1e9
+        is_tame = mean is not None and sizes.min() > 1e-9 and sizes.max() < 1e9
         self._may_multiply = bool(is_tame and self.dtype.kind in "biu")
         self._tables: dict[tuple[int, ...], Array] = {}
 

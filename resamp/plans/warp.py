@@ -310,7 +310,7 @@ class WarpPlan(Plan):
         def sample(region: Region, out: Array, threads: int | None) -> None:
             if recipe is not None:
                 boxed = sampling._replace(ticks=self.points.ticks(region))
-                launch = boxed.launch(source, out, np.dtype(self.points.precision))
+                launch = boxed.launch(source, out, np.dtype(float))
                 return launch(source, out, threads, address(recipe))
             points = as_coordinates(self.points.block(region))
             assert points.shape == (*extent(region), len(self.axes))
@@ -343,7 +343,7 @@ class WarpPlan(Plan):
     def matrix_launch(self, source: Array, held: Region, spatial: Region, out: Array) -> Launch:
         ticks = self.points.ticks(spatial)
         sampling = Sampling(self.spec, self.axes, self._lengths, held, False, ticks, self._widths)
-        return sampling.launch(source, out, np.dtype(self.points.precision))
+        return sampling.launch(source, out, np.dtype(float))
 
     def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
         """A new array whose points follow each other, even with other axes between the spatial."""
@@ -373,9 +373,7 @@ class ArrayWarp:
             or x.dtype.hasobject
             or plan._splines
         ):
-            points = MatrixPoints(
-                matrix, plan.points.shape, plan.points.precision, plan.points.antialias
-            )
+            points = MatrixPoints(matrix, plan.points.shape, plan.points.antialias)
             own = WarpPlan(x.shape, x.dtype, plan.axes, points, plan.spec)
             return own.run(x, whole(out.shape), out, threads)
         if known is None or known[0] != out.strides:

@@ -77,7 +77,7 @@ def chain_points(
 
     def points(own: Sequence[Array]) -> Points:
         if not fields:
-            return MatrixPoints(np.ascontiguousarray(own[0]), shape, "float64", antialias)
+            return MatrixPoints(np.ascontiguousarray(own[0]), shape, antialias)
         steps: list[Displacement] = []
         for (field, push), onward in zip(fields, own[1:], strict=True):
             start, taps, margin = None if steps else own[0], 2, -0.5

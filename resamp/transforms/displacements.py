@@ -106,7 +106,10 @@ class Displacement:
         start, push, onward = map(_padded, (self.start, self.push, self.onward))
         lanes = np.arange(MOST_LANES, dtype=np.float64)
         follows = start[:, 0].tolist() == [1, 0, 0]
-        job = DisplaceJob(x, y, z, run_step, follows, self.beyond, lanes, start, push, onward)
+        ahead = 8 * int(y.stride) + (self.taps - 1) * z.tap_step
+        job = DisplaceJob(
+            x, y, z, run_step, ahead, follows, self.beyond, lanes, start, push, onward
+        )
         variant = rank, values.dtype.name, self.taps, is_planar, self.start is None, self.is_inverse
         return kernel("displace.run", *variant), Packed(job), values
 

@@ -114,7 +114,7 @@ def test_tiles_have_the_same_bits(mode, padding, has_nan):
     matrix = np.array([[1.25, 0.25, -41], [-0.25, 1.5, -15], [0, 0, 1]])
     spec = SampleSpec(mode, padding, in_voxels=True, fill=3)
     for antialias in (False, True):
-        points = MatrixPoints(matrix, (120, 150), "float32", antialias)
+        points = MatrixPoints(matrix, (120, 150), antialias)
         plan = WarpPlan(x.shape, x.dtype, (1, 2), points, spec)
         expected = plan.run(x, whole(plan.out_shape))
         assert in_tiles(plan, x, (1, 31, 23)).tobytes() == expected.tobytes()
@@ -162,7 +162,7 @@ def test_antialiased_scalings_are_resizes():
 def test_listed_points_antialias_as_their_matrix_does_and_itk_fills_outside(mode):
     x, shape = data((60, 70), "uint8").astype("f4") // 100, (41, 35)
     matrix = np.array([[2.4, 0.7, -20.1], [-0.6, 1.5, 3.3], [0, 0, 1]])
-    mapped = MatrixPoints(matrix, shape, "float64", antialias=True)
+    mapped = MatrixPoints(matrix, shape, antialias=True)
     listed = GridPoints(mapped.block(whole(shape)))
     listed.widths = mapped.widening(x.shape)[::-1]
     spec = SampleSpec(mode, "itk", in_voxels=True, fill=7)
