@@ -50,9 +50,11 @@ class Recipe:
         self._shortcuts: dict[Any, Shortcut | None] = {}
         if size is not None:  # a lone number would be a size for a line, but for no picture
             parse_target("size", size)(Raster(np.empty((2,) * 6), "TCZYXS"))
-        numbers = [None if n == normalise.AUTO else n for n in (operation.mean, operation.std)]
+        mean, std = (
+            () if n == normalise.AUTO else n or () for n in (operation.mean, operation.std)
+        )
         channels = {"rgb": 3, "gray": 1}.get(operation.color or "")
-        normalise.for_channels(*numbers, channels or max(len(n or [0]) for n in numbers))
+        normalise.for_channels(mean, std, channels or max(len(mean), len(std), 1))
 
     def __call__(self, picture: Any, crop: Numbers | None = None) -> Array:
         """``picture`` is an H×W or H×W×C array or tensor, a Pillow image, an ``Image``, or whatever
@@ -88,7 +90,7 @@ class Recipe:
     def __setstate__(self, keywords: dict[str, Any]) -> None:
         Recipe.__init__(self, **keywords)
 
-    def _with_crop(self, crop: Numbers) -> Resize:
+    def _with_crop(self, crop: Any) -> Resize:
         return Resize(**self._keywords | {"crop": crop})
 
     def _example(self, dtype: DType, samples: tuple[int, ...]) -> Raster:
@@ -114,7 +116,7 @@ class Recipe:
             except ResampError:  # if this picture is at fault too, its own job will say so
                 self._shortcuts[kind] = None
         shortcut = self._shortcuts[kind]
-        return shortcut and shortcut(x, self._threads or default_threads())
+        return shortcut(x, self._threads or default_threads()) if shortcut else None
 
 
 def _opened(picture: Any) -> Image | Array:

@@ -204,3 +204,15 @@ def test_bad_keywords_are_refused_when_it_is_made(steps, message):
 def test_bad_pictures_are_refused(shape, crop, message):
     with pytest.raises(resamp.ResampError, match=message):
         resamp.Recipe(**CLASSIFIER)(np.zeros(shape, np.uint8), crop)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_normalising_has_the_bits_of_plain_division(dtype):
+    white = np.iinfo(dtype).max
+    x = np.arange(white + 1, dtype=dtype).reshape(4, -1, 1).repeat(3, axis=2)
+    rng = np.random.default_rng(8)
+    for k in range(-30, 31):
+        mean, std = np.float32(rng.uniform(0, 1, 3)), np.float32(rng.uniform(1, 2, 3) * 10.0**k)
+        std[0] = np.nextafter(np.float32(2.0**k), 0)  # the hardest for a reciprocal
+        ours = resamp.Recipe(mean=mean.tolist(), std=std.tolist())(x)
+        assert_same(ours, (x / np.float32(white) - mean) / std)

@@ -18,7 +18,7 @@ from resamp.graph.emit.tensors import Traced, converted
 from resamp.graph.emit.values import Graph, Value
 from resamp.operations.codes import KEPT_CODES
 from resamp.operations.encodings import Bilevel, RealUnits
-from resamp.operations.job import Clipping, Job, Resizing, Sampling
+from resamp.operations.job import Clipping, ClippingChannels, Job, Resizing, Sampling
 from resamp.presets.resolve import preset
 
 # The oldest that have every attribute written here.
@@ -71,6 +71,8 @@ def _one_job(job: Job, opset: int) -> onnx.ModelProto:
         )
     if isinstance(operation, Resizing | Sampling) and operation.spec.filter.onnx is None:
         raise ResampError(f"ONNX has no `mode={operation.spec.mode!r}`: use linear or cubic")
+    if isinstance(operation, ClippingChannels):
+        raise ResampError("an ONNX Clip has one pair of bounds: drop `per_channel` or `emit_onnx`")
     if isinstance(operation, Resizing) and operation.spec.axis_modes:
         raise ResampError("an ONNX model takes one `mode` for all axes: resize in two steps")
     graph = Graph(dtype)
