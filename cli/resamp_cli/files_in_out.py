@@ -8,18 +8,7 @@ import click
 import resamp
 from resamp_cli import console, options
 
-shared_options = options.together(
-    click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="IN OUT"),
-    options.value(
-        "--nodata",
-        "VALUE",
-        "The stored value that marks missing samples, such as 0 or nan; they get no weight. "
-        "none takes them as any value.  [default: the file's]",
-    ),
-    options.dtype,
-    options.reading,
-    options.level,
-    options.writing,
+many_files = options.together(
     options.path(
         "--out-dir",
         "DIR",
@@ -32,6 +21,20 @@ shared_options = options.together(
         "--format", "SUFFIX", "The outputs' suffix, with --out-dir or with - for standard output."
     ),
     options.switch("--skip-existing", "With --out-dir: leave finished outputs alone."),
+)
+shared_options = options.together(
+    click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="IN OUT"),
+    options.value(
+        "--nodata",
+        "VALUE",
+        "The stored value that marks missing samples, such as 0 or nan; they get no weight. "
+        "none takes them as any value.  [default: the file's]",
+    ),
+    options.dtype,
+    options.reading,
+    options.level,
+    options.writing,
+    many_files,
     options.path("--emit-onnx", "FILE", "Also write the operation as an ONNX model."),
     options.value(
         "--max-memory",
@@ -89,7 +92,7 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
         flags[method] = keywords
         with console.progress(label if flags["recursive"] else f"{label} {len(paths)} files"):
             batch = resamp.batch(map(options.piped, paths), **flags)
-        return show_batch(batch, flags["out_dir"], flags["dry_run"], as_json)
+        return show_batch(batch._asdict(), flags["out_dir"], flags["dry_run"], as_json)
     for name in ("recursive", "skip_existing"):
         if flags.pop(name, None):
             raise click.UsageError(
@@ -113,19 +116,20 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
         console.say(console.as_flags(str(written)))
 
 
-def show_batch(batch: Any, folder: str, dry_run: bool, as_json: bool) -> None:
-    causes = {path: console.explain(error) for path, error in batch.failed.items()}
+def show_batch(batch: dict[str, Any], folder: str, dry_run: bool, as_json: bool) -> None:
+    causes = {path: console.explain(error) for path, error in batch["failed"].items()}
     failed = [{"path": p, "error": c if p in c else f"{p}: {c}"} for p, c in causes.items()]
     if as_json:
-        console.show_json(batch._asdict() | {"failed": failed})
+        console.show_json(batch | {"failed": failed})
     elif dry_run:
-        for written in batch.results:
+        for written in batch["results"]:
             console.show(console.as_flags(str(written)))
     for failure in failed:
         console.complain(f"error: {failure['error']}")
     verb = "would be written" if dry_run else "written"
-    counts = {"skipped": len(batch.skipped), "failed": len(failed)}
+    counts = {"skipped": len(batch["skipped"]), "failed": len(failed)}
     rest = "".join(f", {count} {what}" for what, count in counts.items() if count)
-    console.say(f"{len(batch.results)} of {sum(map(len, batch))} files {verb} to {folder}{rest}")
+    total = sum(map(len, batch.values()))
+    console.say(f"{len(batch['results'])} of {total} files {verb} to {folder}{rest}")
     if failed:
         raise click.exceptions.Exit(2)

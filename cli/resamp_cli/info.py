@@ -15,7 +15,7 @@ LONGEST_TEXT = 160
     epilog=options.examples(
         "resamp info brain.nii.gz",
         "resamp info cells.ome.tif --json",
-        "resamp info preprocess.onnx --input-shape 1,480,640,3",
+        "resamp info preprocess.onnx --input-shape 480,640,3",
     ),
 )
 @click.argument("path", type=options.PATH, metavar="FILE")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import resamp
-from resamp_cli import console, options
+from resamp_cli import console, files_in_out, options
 
 TOLERANCE = click.FloatRange(0)
 
@@ -15,10 +15,12 @@ TOLERANCE = click.FloatRange(0)
     epilog=options.examples(
         "resamp run preprocess.onnx -i photo.jpg -o out.npy",
         "resamp run resize.onnx -i x=photo.png -i scales=1,1,2.5,2.5 -o big.png --dtype uint8",
+        "resamp run preprocess.onnx *.jpg --color rgb --out-dir tensors",
         "resamp run model.onnx --test-data . --like onnxruntime",
     ),
 )
 @click.argument("model", metavar="MODEL", type=options.PATH)
+@click.argument("further", metavar="[FILE]...", nargs=-1, type=options.PATH)
 @options.path(
     "-i --input",
     "[NAME=]FILE",
@@ -38,6 +40,7 @@ TOLERANCE = click.FloatRange(0)
     type=click.Choice(("first", "last"), case_sensitive=False),
     help="Where the model has a picture's channels, if its shapes do not tell.",
 )
+@options.one_of("--color", "color", "Give pictures as RGB, as gray, or as a palette's codes.")
 @options.switch(
     "--rescale",
     "Give pictures to a float input as 0..1, and with an integer --dtype map 0..1 back.",
@@ -56,20 +59,27 @@ TOLERANCE = click.FloatRange(0)
 @options.dtype
 @options.reading
 @options.writing
+@files_in_out.many_files
 @options.threads
 @options.force
 @options.dry_run
 @options.as_json
 @options.quiet
-def command(as_json: bool, **flags: Any) -> None:
+def command(as_json: bool, further: tuple[str, ...], **flags: Any) -> None:
     """Run an ONNX model. Resize, Upsample, GridSample, AffineGrid and Clip use resamp's kernels.
 
     A picture or volume is fitted to the input that the model declares: batch axis, channels first
     or last, and type. Its values are not rescaled unless you ask. NAME= may be left out when the
-    model has one input, or one output.
+    model has one input, or one output. With --out-dir, it runs once for each input that has no
+    NAME=, and writes .npy, or .npz for several outputs.
     """
+    if further and flags["out_dir"] is None:
+        raise click.UsageError(f"{further[0]} needs -i or -o before it, or else --out-dir DIR")
+    flags["inputs"] += further
     with console.progress("running"):
         report = resamp.run_files(**flags)
+    if flags["out_dir"] is not None:
+        return files_in_out.show_batch(report, flags["out_dir"], flags["dry_run"], as_json)
     if as_json:
         console.show_json(report)
     elif "results" in report:

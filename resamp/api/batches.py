@@ -82,7 +82,7 @@ def batch(
             sources,
             out_dir,
             recursive=recursive,
-            format=format,
+            suffix=None if format is None else suffix_for(format),
             skip_existing=skip_existing,
             overwrite=overwrite,
             threads=threads,
@@ -114,7 +114,7 @@ def for_files(
     out_dir: str | os.PathLike[str],
     *,
     recursive: bool = False,
-    format: str | None = None,
+    suffix: str | None = None,
     skip_existing: bool = False,
     overwrite: bool = False,
     threads: int | None = None,
@@ -127,7 +127,7 @@ def for_files(
     if not all(map(is_path, names := list(names))):
         raise ResampError("`out_dir` names each output after its input: give files, not a stream")
     places = _places(list(map(name_of, names)), os.fspath(out_dir), recursive)
-    outputs = _output_paths(places, format)
+    outputs = _output_paths(places, suffix)
     skipped = {s: out for s, out in outputs.items() if skip_existing and os.path.exists(out)}
     pending = [source for source in outputs if source not in skipped]
     cpus = checked_threads(threads) or default_threads()
@@ -204,9 +204,8 @@ def _places(sources: Sequence[str], out_dir: str, recursive: bool) -> dict[str, 
     return places
 
 
-def _output_paths(places: Mapping[str, str], format: str | None) -> dict[str, str]:
+def _output_paths(places: Mapping[str, str], suffix: str | None) -> dict[str, str]:
     """Where each input goes, once it is known that no two meet and none lands on another."""
-    suffix = None if format is None else suffix_for(format)
     outputs: dict[str, str] = {}
     taken: dict[str, str] = {}
     for source, folder in places.items():

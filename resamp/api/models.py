@@ -13,13 +13,16 @@ from typing import TYPE_CHECKING, Any
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.settings import using
-from resamp.formats.common.registry import detect
+from resamp.formats.common.registry import detect, suffix_for
 from resamp.formats.common.sources import as_raster, is_path, name_of
 
 if TYPE_CHECKING:
     from resamp.graph.model import Model
     from resamp.graph.report import Shapes
     from resamp.graph.source import Source
+
+Keywords = dict[str, Any]
+_FOR_MANY = ("out_dir", "recursive", "format", "skip_existing")
 
 
 def load_model(
@@ -101,13 +104,10 @@ def run_files(
 ) -> dict[str, Any]:
     """As ``resamp run``, giving what its ``--json`` prints. A file is "FILE" or "NAME=FILE".
 
-    The further keywords are the command's other flags. As there, ``overwrite`` is off.
+    The further keywords are the command's other flags. As there, ``overwrite`` is off. With
+    ``out_dir``, it gives the ``results``, ``skipped`` and ``failed`` of ``batch``.
     """
-    from resamp.formats.common.atomic import check_name
-    from resamp.formats.common.folders import refuse_overlap, refuse_replacing
     from resamp.graph.files.data_sets import verdicts
-    from resamp.graph.files.inputs import split_name
-    from resamp.graph.files.running import run_on_files
 
     for_files = {"inputs": inputs or None, "outputs": outputs or None, **keywords}
     if test_data is None and (rtol is not None or atol is not None):
@@ -118,11 +118,66 @@ def run_files(
     loaded = load_model(model, like=like, threads=threads, unlimited=unlimited)
     if test_data is not None:
         return verdicts(loaded, Path(test_data), rtol, atol)
+    many = {name: keywords.pop(name) for name in _FOR_MANY if name in keywords}
+    if many.get("out_dir") is not None:
+        return _run_each(loaded, model, inputs, outputs, threads, keywords, **many)
+    if stray := [name for name, value in many.items() if value]:
+        raise ResampError(f"`{stray[0]}` does not apply to one run: it needs `out_dir`")
+    with using(threads=threads):
+        return _run_once(loaded, model, inputs, outputs, keywords)
+
+
+def _run_once(
+    loaded: Model, model: Source, inputs: Sequence[str], outputs: Sequence[str], keywords: Keywords
+) -> dict[str, Any]:
+    from resamp.formats.common.atomic import check_name
+    from resamp.formats.common.folders import refuse_overlap, refuse_replacing
+    from resamp.graph.files.inputs import split_name
+    from resamp.graph.files.running import run_on_files
+
     read = [split_name(os.fspath(each), loaded.graph.inputs)[1] for each in inputs]
     for each in outputs:
         path = split_name(os.fspath(each), loaded.outputs)[1]
         check_name(path, path)
         refuse_overlap(path, filter(os.path.exists, read))
         refuse_replacing(path, [name_of(model)] if is_path(model) else [])
-    with using(threads=threads):
-        return run_on_files(loaded, inputs, outputs, **keywords)
+    return run_on_files(loaded, inputs, outputs, **keywords)
+
+
+def _run_each(
+    loaded: Model,
+    model: Source,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    threads: int | None,
+    keywords: Keywords,
+    *,
+    format: str | None = None,
+    **many: Any,
+) -> dict[str, Any]:
+    """One run for each input without a name. Those with a name serve all runs."""
+    from resamp.api.batches import for_files
+    from resamp.api.writing import Written
+    from resamp.graph.files.inputs import split_name
+
+    if outputs or keywords.get("profile"):
+        flag = "outputs" if outputs else "profile"
+        raise ResampError(f"`{flag}` is for one run: it excludes `out_dir`")
+    shared = [each for each in map(os.fspath, inputs) if split_name(each, loaded.graph.inputs)[0]]
+    if not (sources := [each for each in map(os.fspath, inputs) if each not in shared]):
+        raise ResampError("`out_dir` runs the model on each input that has no NAME=: give some")
+    suffix = "." + (format or ("npy" if len(loaded.outputs) == 1 else "npz")).lstrip(".").lower()
+
+    def work(source: str, out: str) -> Written:
+        report = _run_once(loaded, model, [source, *shared], [out], keywords)
+        written = Written(input=source, output=out, **report)
+        written.line = f"{source} → {out}"
+        return written
+
+    many["suffix"] = suffix if suffix in (".npz", ".pb") else suffix_for(suffix)
+    overwrite = keywords.get("overwrite", False)
+    # A model's tensors may be large, and its nodes use the threads.
+    with using(notes=lambda text: None):
+        return for_files(
+            work, sources, **many, overwrite=overwrite, threads=threads, is_serial=True
+        )._asdict()

@@ -168,7 +168,8 @@ def _way_to_fit(layouts: list[str], lengths: dict[str, int], declared: tuple[Any
             )
             return f"resize it first, with resamp resize --size {size}"
         if wrong == {"C"}:
-            return f"it has {lengths['C']} channel(s), where the model takes {wanted['C']}"
+            way = {1: "; add `color='gray'`", 3: "; add `color='rgb'`"}.get(wanted["C"], "")
+            return f"it has {lengths['C']} channel(s), where the model takes {wanted['C']}{way}"
     return "if its axes are named wrongly, name them with `layout`"
 
 

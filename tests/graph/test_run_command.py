@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import os
 import shutil
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -56,13 +58,30 @@ def ran(*arguments):
 def test_the_preprocessing_example_on_a_photo():
     model = EXAMPLES / "preprocess.onnx"
     result = ran(model, "-i", EXAMPLES / "photo.jpg", "-o", "out.npy")
-    assert "batch axis added, channels last" in result.stderr and result.stdout == ""
+    assert "axes and values as stored" in result.stderr and result.stdout == ""
     photo = np.asarray(PIL.Image.open(EXAMPLES / "photo.jpg"))
-    expected = in_onnxruntime(onnx.load(model), photo=photo[None])
+    expected = in_onnxruntime(onnx.load(model), input=photo)
     assert expected.shape == (1, 3, 224, 224)
-    np.testing.assert_allclose(np.load("out.npy"), expected, atol=1e-3)
-    in_python = resamp.run(model, resamp.read(EXAMPLES / "photo.jpg"))["pixels"]
+    # A tie between two levels may go either way in each of Pillow's passes.
+    np.testing.assert_allclose(np.load("out.npy"), expected, atol=1.01 / 255 / 0.224)
+    in_python = resamp.run(model, resamp.read(EXAMPLES / "photo.jpg"))["output"]
     np.testing.assert_array_equal(in_python, np.load("out.npy"))
+
+
+def test_many_files_of_any_colour():
+    model = saved("g (float[3, h, w] x, float k) => (float[3, h, w] y) { y = Mul (x, k) }")
+    os.makedirs("tree/inner")
+    PIL.Image.fromarray(RGB).save("tree/rgb.png")
+    PIL.Image.fromarray(GRAY).save("tree/inner/gray.png")
+    flags = model, "tree", "-R", "-i", "k=2", "--out-dir", "out"
+    result = resamp_command("run", *flags)
+    assert result.exit_code == 2 and "gray.png" in result.stderr and "--color rgb" in result.stderr
+    report = json.loads(ran(*flags, "--color", "rgb", "--skip-existing", "--json").stdout)
+    assert (len(report["results"]), report["skipped"]) == (1, [os.path.join("tree", "rgb.png")])
+    np.testing.assert_array_equal(np.load("out/rgb.npy"), 2.0 * RGB.transpose(2, 0, 1))
+    np.testing.assert_array_equal(np.load("out/inner/gray.npy"), [2.0 * GRAY] * 3)
+    assert "needs --out-dir" in refusal("run", model, "-i", "k=2", "--format", "png")
+    assert "excludes --out-dir" in refusal("run", *flags, "-o", "y.npy")
 
 
 def test_the_warp_example_on_a_volume():
@@ -95,7 +114,8 @@ def test_bfloat16_is_written_only_where_it_can_be_held():
 def test_the_examples_are_what_their_script_makes(name):
     spec = importlib.util.spec_from_file_location("make_graphs", EXAMPLES / "make_graphs.py")
     spec.loader.exec_module(script := importlib.util.module_from_spec(spec))
-    assert script.build(name) == onnx.load(EXAMPLES / f"{name}.onnx")
+    script.write(Path())
+    assert onnx.load(f"{name}.onnx").graph == onnx.load(EXAMPLES / f"{name}.onnx").graph
 
 
 @pytest.mark.parametrize(

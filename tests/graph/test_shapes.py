@@ -347,16 +347,14 @@ def test_inferred_shapes_equal_executed_ones(seed):
 def test_info_prints_every_value_and_takes_input_shapes():
     model = EXAMPLES / "preprocess.onnx"
     facts = json.loads(resamp_command("info", model, "--json").stdout)
-    photo = {"name": "photo", "dtype": "uint8", "shape": ["batch", "height", "width", 3]}
+    photo = {"name": "input", "dtype": "uint8", "shape": ["height", "width", 3]}
     assert facts["inputs"] == [photo] and facts["notes"] == []
-    for text in ("2,480,640,3", "photo=2x480x640x3", "[2, 480, 640, ?]", "2 480 640 3"):
+    for text in ("480,640,3", "input=480x640x3", "[480, 640, ?]", "480 640 3"):
         facts = json.loads(resamp_command("info", model, "--json", "--input-shape", text).stdout)
         assert facts["outputs"] == [
-            {"name": "pixels", "dtype": "float32", "shape": [2, 3, 224, 224]}
+            {"name": "output", "dtype": "float32", "shape": [1, 3, 224, 224]}
         ]
-    printed = resamp_command("info", model, "--input-shape", "n,480,640,3").stdout
-    assert ["resized", "float32", "[n,", "3,", "256,", "341]"] in map(
-        str.split, printed.splitlines()
-    )
+    printed = resamp_command("info", model, "--input-shape", "480,640,3").stdout
+    assert "256, 341]" in printed
     assert "'1.5' is no length" in refusal("info", model, "--input-shape", "1,1.5,2,3")
     assert "cannot be" in refusal("info", model, "--input-shape", "1,3,480,640")

@@ -18,6 +18,7 @@ from resamp.graph.fitting import Fitted
 from resamp.graph.model import Model
 from resamp.graph.report import fits, shape_text
 from resamp.graph.tensors import type_name
+from resamp.operations.colour import coloured
 
 
 def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
@@ -129,7 +130,9 @@ class _Reader:
         return self._array(name, text, array)
 
     def _image(self, name: str, text: str, reading: dict[str, Any]) -> Fitted:
-        image = open_image(text, **reading)
+        image = open_image(text, **{key: reading[key] for key in reading.keys() - {"color"}})
+        if color := reading.get("color"):
+            image = coloured(image, color).result
         self.model.limits.check_tensor(image.data.shape, image.data.dtype)
         fit = self.model.fitted(name, image, self.channels, self.rescale)
         assumed = " (assumed)" if image.metadata.get("axes_guessed") else ""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from resamp.core.arguments import choice
+from resamp.core.choices import CHOICES
 from resamp.core.errors import ResampError
 from resamp.formats.common.contract import WriteOptions
 from resamp.graph.files.inputs import read_inputs
@@ -19,6 +20,7 @@ def run_on_files(
     outputs: Sequence[str],
     *,
     channels: str | None = None,
+    color: str | None = None,
     rescale: bool = False,
     dtype: str | None = None,
     series: int | str | None = None,
@@ -33,7 +35,8 @@ def run_on_files(
     if profile and dry_run:
         raise ResampError("`profile` does not apply to `dry_run`, which runs nothing")
     channels = channels and choice("`channels`", channels, ("first", "last"))
-    reading = {"layout": layout, "series": series, "auto_orient": auto_orient}
+    color = color and choice("`color`", color, CHOICES["color"])
+    reading = {"layout": layout, "series": series, "auto_orient": auto_orient, "color": color}
     writing = WriteOptions("", overwrite, quality=quality, compression=compression)
     files = Outputs(model, list(map(os.fspath, outputs)), dtype, rescale, channels, writing)
     given = {name: value for name, value in reading.items() if value is not None}
