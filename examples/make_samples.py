@@ -10,6 +10,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import pydicom
 import tifffile
 from PIL import Image
 
@@ -213,6 +214,38 @@ def ct():
     save_nifti("ct.nii.gz", stored.astype(np.uint16), affine, intercept=-1024)
 
 
+def series():
+    """A coarse CT as a scanner leaves it: a file for each slice, named out of order."""
+    (folder := HERE / "dicom").mkdir(exist_ok=True)
+    affine, points = centred_grid((48, 36, 6), (7.5, 7.5, 10), np.diag(RAS_TO_LPS))
+    stored = (softened(chest, points, affine) + 1024).astype(np.uint16)
+    for z, number in enumerate((3, 1, 6, 2, 5, 4)):
+        file = pydicom.Dataset()
+        file.set_pixel_data(stored[..., z].T.copy(), "MONOCHROME2", 12, generate_instance_uid=False)
+        file.Modality, file.SOPClassUID, file.SeriesNumber = "CT", pydicom.uid.CTImageStorage, 1
+        file.SeriesInstanceUID, file.SOPInstanceUID = "2.25.1", f"2.25.1{number}"
+        file.ImagePositionPatient = list(points[0, 0, z] * RAS_TO_LPS)
+        file.ImageOrientationPatient, file.PixelSpacing = [1, 0, 0, 0, 1, 0], [7.5, 7.5]
+        file.RescaleSlope, file.RescaleIntercept = 1, -1024
+        file.save_as(folder / f"IM{number}", enforce_file_format=True)
+
+
+def functional():
+    """Three volumes of a head that drifts, MCFLIRT's matrices, and an LTA to the anatomical scan."""
+    brain = nibabel.load(HERE / "brain.nii.gz").slicer[::2, ::2, ::2]
+    volumes = [np.roll(np.asarray(brain.dataobj), t, axis=1) for t in range(3)]
+    shifted = nibabel.affines.from_matvec(np.eye(3), (0, 0, -6)) @ brain.affine
+    save_nifti("bold.nii.gz", np.stack(volumes, axis=-1), shifted)
+    (HERE / "motion").mkdir(exist_ok=True)
+    for t in range(3):
+        matrix = nibabel.affines.from_matvec(np.eye(3), (0, -5 * t, 0))
+        np.savetxt(HERE / "motion" / f"MAT_{t:04}", matrix, "%g")
+    (HERE / "bold_to_brain.lta").write_text(
+        "type = 1 # LINEAR_RAS_TO_RAS\nnxforms = 1\nmean = 0 0 0\nsigma = 1\n1 4 4\n"
+        "1 0 0 0\n0 1 0 0\n0 0 1 6\n0 0 0 1\n"
+    )
+
+
 def cells():
     """Nuclei and membranes in two channels, ZCYX."""
     rng = np.random.default_rng(3)
@@ -240,7 +273,9 @@ def main():
     theta[:, :2] = rotation(0, 0, 15)[:2, :2] * [[1, 1 / aspect], [aspect, 1]]
     np.savetxt(HERE / "rotate.txt", theta, "%9.6f")
     registration()
+    functional()
     ct()
+    series()
     cells()
 
 

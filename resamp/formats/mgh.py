@@ -119,7 +119,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     elif len(lists) == 1 and lists != ["T"]:
         notes.append(f"the axis {lists[0]} becomes its frames")
         image = replace(image, axes=image.axes.replace(lists[0], "T"))
-    image = arranged(image, "TZYX")
+    image = arranged(image, "TZYX" if lists else "ZYX")
     own = image.metadata.get("mgh", {})
     if own.get("frames") == image.length("T"):
         unread = [title for title in image.metadata.unread or () if title != _COLOURS]
@@ -131,7 +131,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     geometry, own = in_ras(image.geometry or Geometry(np.eye(4))), image.metadata.get("mgh", {})
-    lengths, spacing = image.shape[::-1], np.array(geometry.spacing)
+    lengths, spacing = [*map(image.length, "XYZT")], np.array(geometry.spacing)
     directions = geometry.affine[:3, :3] / np.where(spacing, spacing, 1)
     middle = (geometry.affine @ [*np.divide(lengths[:3], 2), 1])[:3]
     code = next(code for code, name in _TYPES.items() if name == image.dtype.name)

@@ -52,7 +52,8 @@ def in_python(command, paths, keywords):
     if command == "info":
         return resamp.info(*paths, **keywords)
     if command == "run":
-        return resamp.run_files(*paths, **keywords)
+        report = resamp.run_files(paths[0], paths[1:] + keywords.pop("inputs", []), **keywords)
+        return report | {"failed": list(report["failed"])} if "failed" in report else report
     if command == "compare":
         return vars(resamp.compare(*paths, float(keywords.pop("atol", 0)), **keywords))
     if command == "identify":
@@ -66,7 +67,8 @@ def in_python(command, paths, keywords):
     if folder := keywords.pop("out_dir", None):
         batch = resamp.batch(paths, folder, **{method: keywords}, **output)
         return batch._asdict() | {"failed": list(batch.failed)}
-    return getattr(resamp.open(paths[0]), method)(**keywords).write(paths[1], **output)
+    reading = {name: keywords.pop(name) for name in ("series", "level") if name in keywords}
+    return getattr(resamp.open(paths[0], **reading), method)(**keywords).write(paths[1], **output)
 
 
 def files(folder):

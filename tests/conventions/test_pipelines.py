@@ -59,8 +59,9 @@ def test_a_classifiers_tensor(like, peer, mode):
 )
 def test_the_command_gives_the_same_from_a_file(like, peer, tmp_path):
     photo, out = libraries.EXAMPLES / "photo.jpg", tmp_path / "out.npy"
-    flags = ["--size", "256x256", "--fit", "outside", "--extent", "224x224", "--to-layout", "CYX", "--like"]
-    flags += [like, "--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))]
+    flags = ["--size", "256x256", "--fit", "outside", "--extent", "224x224", "--like", like]
+    flags += ["--to-layout", "CYX"]
+    flags += ["--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))]
     assert CliRunner().invoke(cli, ["resize", str(photo), str(out), *flags]).exit_code == 0
     expected = peer(Picture.open(photo), 256, (224, 224), "linear")
     assert libraries.largest_difference(np.load(out), expected) <= 1e-6
