@@ -41,6 +41,13 @@ class _Section(NamedTuple):
 
 def link(code: bytes) -> tuple[bytearray, int] | None:
     """An image that runs at any page, and where its function starts; None if that takes LLVM."""
+    try:
+        return _linked(code)
+    except (struct.error, IndexError, KeyError, ValueError, OverflowError):  # not as we know it
+        return None
+
+
+def _linked(code: bytes) -> tuple[bytearray, int] | None:
     if not code.startswith(_ELF_64_LITTLE_ENDIAN) or struct.unpack_from("<H", code, 18) != (
         _X86_64,
     ):
@@ -54,7 +61,7 @@ def link(code: bytes) -> tuple[bytearray, int] | None:
 
     image, places = bytearray(), {}
     for number, section in enumerate(sections):
-        if section.flags & _WRITABLE:
+        if section.flags & _WRITABLE or section.alignment > mmap.PAGESIZE:
             return None
         if section.flags & _LOADED:
             image += bytes(-len(image) % max(section.alignment, 1))

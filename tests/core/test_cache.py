@@ -14,6 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 import resamp
+from formats.mutations import changed, understood_or_refused
 from resamp.kernels import cpu, records
 from resamp.plans import variants
 from resamp.runtime import cache, loader
@@ -207,3 +208,28 @@ def test_a_later_run_needs_no_compiler_to_load_its_kernels():
     )
     subprocess.run([sys.executable, "-c", job])
     assert subprocess.run([sys.executable, "-c", job]).returncode == 0
+
+
+def test_no_changed_file_is_taken_for_a_kernel(warm, monkeypatch):
+    monkeypatch.setenv("RESAMP_CACHE_DIR", str(warm))
+    (path,), generator = warm.iterdir(), np.random.default_rng(3)
+    content = path.read_bytes()
+    for _ in range(300):
+        path.write_bytes(other := changed(content, generator, len(content)))
+        assert (cache._fetch(path.stem) is not None) == (other == content)
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="our linker's system"
+)
+def test_our_linker_links_any_object_or_declines():
+    from resamp.kernels.compiler import object_code
+
+    code = object_code("blend.rows", ("float32", "float16", "float32"), cpu.target(), "twice")
+    generator, sizes = np.random.default_rng(4), set()
+    for _ in range(2000):
+        tables = int(generator.choice([0, len(code) - 1024]))  # its header, or its sections
+        with understood_or_refused(set()):
+            linked = loader.link(code[:tables] + changed(code[tables:], generator))
+        sizes.add(len(linked[0]) if linked else 0)
+    assert min(sizes) == 0 < max(sizes) < 10 * len(code)
