@@ -231,7 +231,7 @@ def series():
 
 
 def functional():
-    """Three volumes of a head that drifts, MCFLIRT's matrices, and an LTA to the anatomical scan."""
+    """Three volumes of a head that drifts, MCFLIRT's matrices, and an LTA to the brain."""
     brain = nibabel.load(HERE / "brain.nii.gz").slicer[::2, ::2, ::2]
     volumes = [np.roll(np.asarray(brain.dataobj), t, axis=1) for t in range(3)]
     shifted = nibabel.affines.from_matvec(np.eye(3), (0, 0, -6)) @ brain.affine

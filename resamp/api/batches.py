@@ -168,10 +168,12 @@ def for_files(
 def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
     """Keep the work off the main thread: Ctrl-C there could leave a lock held that others need."""
     finished = threading.Event()
+    may_begin = threading.Event()  # so an interruption while the thread starts finds nothing begun
     failures: list[BaseException] = []
 
     def run() -> None:
         try:
+            may_begin.wait()
             work()
         except BaseException as failure:
             failures.append(failure)
@@ -180,10 +182,12 @@ def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
 
     start_thread(run)
     try:
+        may_begin.set()
         while not finished.wait(0.5):  # on Windows an endless wait is deaf to Ctrl-C
             pass
     finally:
         stopping.set()
+        may_begin.set()
         finished.wait()
     if failures:
         raise failures[0]

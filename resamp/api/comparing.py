@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.api.image import Data, FilePath, Image
-from resamp.api.models import holds_tensors, stored_tensor
+from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.settings import using

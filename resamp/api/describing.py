@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from resamp.api.models import holds_tensors, infer_shapes, stored_tensor
+from resamp.api.models import infer_shapes
+from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core import description, levels
 from resamp.core.errors import ResampError
 from resamp.formats.common import palettes
@@ -38,7 +39,11 @@ def info(
             )
         texts = [input_shape] if isinstance(input_shape, str) else input_shape
         return _model_facts(path, texts, like, unlimited)
-    reading = {"series": series, "layout": layout, "auto_orient": auto_orient is not False}
+    reading: dict[str, Any] = {
+        "series": series,
+        "layout": layout,
+        "auto_orient": auto_orient is not False,
+    }
     try:
         image = (stored_tensor if is_tensor else open_source)(source, **reading)
     except SeveralSeries as several:

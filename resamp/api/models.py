@@ -11,10 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.errors import ResampError
-from resamp.core.raster import Raster
 from resamp.core.settings import using
-from resamp.formats.common.registry import detect, suffix_for
-from resamp.formats.common.sources import as_raster, is_path, name_of
 
 if TYPE_CHECKING:
     from resamp.graph.model import Model
@@ -71,24 +68,6 @@ def infer_shapes(
     return infer(model, input_shapes or {}, like=like, unlimited=unlimited)
 
 
-def holds_tensors(source: Any) -> bool:
-    """Whether this is a .pb file of a tensor or a sequence, which no format can read."""
-    if not (is_path(source) and name_of(source).lower().endswith(".pb") and os.path.isfile(source)):
-        return False
-    from resamp.graph.files import tensor_files
-
-    return detect(name_of(source)) is None and bool(tensor_files.stored_tensors(Path(source)))
-
-
-def stored_tensor(
-    source: Any, series: int | str | None = None, layout: str | None = None, **others: Any
-) -> Raster:
-    """Such a file as an image. The other keywords of ``open`` mean nothing to it."""
-    from resamp.graph.files import tensor_files
-
-    return as_raster(tensor_files.as_image(Path(source), series), layout=layout)
-
-
 def run_files(
     model: Source,
     inputs: Sequence[str] = (),
@@ -132,6 +111,7 @@ def _run_once(
 ) -> dict[str, Any]:
     from resamp.formats.common.atomic import check_name
     from resamp.formats.common.folders import refuse_overlap, refuse_replacing
+    from resamp.formats.common.sources import is_path, name_of
     from resamp.graph.files.inputs import split_name
     from resamp.graph.files.running import run_on_files
 
@@ -158,6 +138,7 @@ def _run_each(
     """One run for each input without a name. Those with a name serve all runs."""
     from resamp.api.batches import for_files
     from resamp.api.writing import Written
+    from resamp.formats.common.registry import suffix_for
     from resamp.graph.files.inputs import split_name
 
     if outputs or keywords.get("profile"):

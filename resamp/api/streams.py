@@ -18,7 +18,10 @@ def write(save: Callable[..., Written], path: Any, format: str | None, **options
     """``save`` writes to a path. Writers go back and forth in a file, which a pipe cannot."""
     if is_path(path):
         if format is not None:
-            raise ResampError("`format` does not apply to a named output, whose suffix decides")
+            raise ResampError(
+                "`format` does not apply to a named output, whose suffix decides: "
+                "it is for `out_dir` and streams"
+            )
         return save(path=path, **options)
     if not hasattr(path, "write") or isinstance(path, io.TextIOBase):
         raise ResampError(f"cannot write to a {type(path).__name__}: give a path or a binary file")

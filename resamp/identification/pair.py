@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -144,7 +145,7 @@ def _paired(source: Raster, result: Raster) -> Pair | None:
     return None
 
 
-def _converted(image: Raster, **steps: str) -> Raster:
+def _converted(image: Raster, **steps: Any) -> Raster:
     result = Convert(**steps, nodata="none")(image).result
     return replace(result, data=load(result.data))
 

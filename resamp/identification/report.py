@@ -79,9 +79,9 @@ def make_match(
             continue
         candidate, reading = stand_in
         own_fill = preset(candidate.settings.get("like")).fill or 0
-        settings = {**candidate.settings, **around}
+        settings: dict[str, Any] = {**candidate.settings, **around}
         settings |= {"fill": None if errors.fill == own_fill else errors.fill}
-        settings |= normalising or {"dtype": reading.dtype}
+        settings.update(normalising or dict[str, Any](dtype=reading.dtype))
         words = [*flags(settings), *reading_flags]
         ways.append(Way(words, member[0].settings.get("like"), member[0].call))
     libraries = {way.like for way in ways if way.call}

@@ -135,7 +135,8 @@ def majority(target: Target, bits: str, fixed_lines: int) -> Entry:
     """
     lanes = target.lanes("float32")
     window = lanes if fixed_lines else 2 * lanes
-    shares, indices = Zeros("float32", lanes), Zeros("int32", lanes)
+    shares: Vector = Zeros("float32", lanes)
+    indices = Zeros("int32", lanes)
     inputs, input_shares = Zeros("uint32", window), Zeros("float32", window)
     stored, raw, permute = Zeros(bits, lanes), Zeros(bits, window), permute_for(target)
 

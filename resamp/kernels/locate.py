@@ -49,8 +49,7 @@ DOUBLE, WORD = Zeros("float64", 1), Zeros("int64", 1)
 _NAN = float("nan")
 _VOID = 1024  # outweighs the −1 that nearest adds for each axis
 # In a float64 near this, the upper word counts whole numbers and the lower one holds the fraction.
-# The last term rounds that to its first 23 bits.
-_FIXED = 3.0 * FIXED_REACH + 2.0**-24
+_FIXED = 3.0 * FIXED_REACH
 _FIXED_ZERO = struct.unpack("<II", struct.pack("<d", _FIXED))[1]
 
 
@@ -64,9 +63,8 @@ def fixed_point(position: VectorType) -> Typed:
         low, high = (
             emit.shuffle(builder, words, words, range(k, 2 * position.lanes, 2)) for k in (0, 1)
         )
-        bits = builder.or_(builder.lshr(low, emit.constant(low, 9)), emit.constant(low, 0x3F800000))
-        above_one = builder.bitcast(bits, fraction.llvm)
-        return high, builder.fsub(above_one, emit.constant(above_one, 1.0))
+        halved = builder.sitofp(builder.lshr(low, emit.constant(low, 1)), fraction.llvm)
+        return high, builder.fmul(halved, emit.constant(halved, 2.0**-31))
 
     return types.Tuple([whole, fraction]), emitter
 
@@ -108,7 +106,7 @@ def lanczos(distance: VectorType) -> Typed:
     """Three lobes, up to the distance 3: the exact zeros, times a polynomial for the rest."""
     degree = 8 if distance.element == "float32" else 13
     fitted = np.polynomial.Chebyshev.interpolate(_lanczos_without_zeros, degree, [0, 9])
-    *terms, highest = fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    *terms, highest = fitted.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()
 
     def emitter(builder: Any, value: Any) -> Any:
         square, total = builder.fmul(value, value), emit.constant(value, highest)

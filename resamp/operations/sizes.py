@@ -64,7 +64,7 @@ def parse_bin(value: Any) -> Callable[[Raster], dict[str, int]]:
         raise ResampError(f"`bin={text!r}`: write x first, such as 2x2x1, or y=2,x=2")
     if not re.fullmatch(r"([a-z]=)?[1-9]\d{0,17}([x×,]([a-z]=)?[1-9]\d{0,17})*", _compact(text)):
         raise ResampError(f"`bin={text!r}` takes whole numbers above 0, such as 2 or 2x2x1")
-    sides = _by_side("bin", text, int)
+    sides = _by_side("bin", text, lambda side: numbers.length("bin", side, ""))
     return lambda image: by_letter("bin", sides(image), image, idle=[1])
 
 

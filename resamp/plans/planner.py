@@ -172,7 +172,7 @@ class Planner:
             return False
         roles, channels = self.roles(shape, tuple(map(int.__ne__, shape, sizes)))
         planner = self._in_order(shape, sizes, roles) if self._in_fixed_point else self
-        if not planner:
+        if not (planner and planner.stretching):
             return False
         call = _words(6 + 4 * len(shape))(
             len(roles.planes), len(roles.columns), channels, threads, most_cost(threads), channels,

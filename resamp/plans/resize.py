@@ -40,7 +40,7 @@ def method_for(maps: Sequence[AxisMap], planner: Planner) -> tuple[Planner, Role
         return None
     roles, _ = planner.roles(shape, tuple(map(operator.not_, is_kept)))
     chosen = planner.for_maps(maps, roles)
-    return chosen and (chosen, roles)
+    return (chosen, roles) if chosen else None
 
 
 class ResizePlan(Plan):

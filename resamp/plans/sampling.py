@@ -234,13 +234,14 @@ class Sampling(NamedTuple):
         addresses = [kernel(*name) for name in kernels]
         others = [a for a in range(self.batched, source.ndim) if a not in (*self.axes, inner)]
         planes = _offsets(source.shape, source.strides, others)
+        splines: Sequence[SplineAxis | None] = self.splines
         axes = [
             sample_axis(spec, length, part, source.strides[axis], spline, widest)
             for axis, length, part, spline, widest in zip(
                 self.axes,
                 self.lengths,
                 self.held,
-                self.splines or [None] * rank,
+                splines or [None] * rank,
                 self.widths or [1] * rank,
                 strict=True,
             )

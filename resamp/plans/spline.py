@@ -5,7 +5,7 @@ has a finite length, so a coefficient is the same in every region that holds it.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,11 +77,12 @@ def coefficients(
     """
     real, first = axes[0].weights.dtype, source.ndim - len(axes)
     made = dtypes.allocate((*source.shape[:first], *extent(box)), real)
-    inside = within(held, box)
-    for k, part in enumerate(inside):  # what lay there might be denormal, and so slow
+    inside: Any = (slice(None),) * first + within(held, box)
+    # What lay in the rim might be denormal, and so slow.
+    for k, part in enumerate(inside[first:], first):
         for rim in (slice(part.start), slice(part.stop, None)):
-            made[(..., *inside[:k], rim, *[slice(None)] * (len(axes) - 1 - k))] = 0
-    made[(..., *inside)] = source
+            made[(*inside[:k], rim)] = 0
+    made[inside] = source
     widest = STRIP_BYTES // real.itemsize
     fills = np.full(widest, spec.fill if spec.padding_mode == "fill" else 0, real)
     for k, (axis, part, whole) in enumerate(zip(axes, held, box, strict=True)):
@@ -90,7 +91,7 @@ def coefficients(
         indices = np.arange(whole.start - radius, whole.stop + radius)
         sources = _sources(spec, axis.length, part, indices) - whole.start
         runs = np.ones(len(sources), np.int64)
-        runs[radius + inside[k].start] = part.stop - part.start
+        runs[radius + inside[first + k].start] = part.stop - part.start
         inner = math.prod(made.shape[first + k + 1 :])
         strips = -(-inner // widest)
         job = PrefilterJob(length, inner, strips, radius, weights, sources, runs, fills)

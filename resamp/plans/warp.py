@@ -192,8 +192,8 @@ class WarpPlan(Plan):
         ):
             # Half the window, and room for the rounding of float32 coordinates.
             margin = math.ceil(self.spec.filter.window // 2 * width) + 2 + length // 100_000
-            ends = (min(max(end, -rim), length + rim - 1) for end in (min(low, high), high))
-            low, high = map(math.floor, ends)
+            clipped = (min(max(end, -rim), length + rim - 1) for end in (min(low, high), high))
+            low, high = map(math.floor, clipped)
             parts.append(slice(max(low - margin, -rim), min(high + margin + 1, length + rim)))
         return tuple(parts)
 
@@ -248,7 +248,8 @@ class WarpPlan(Plan):
             windows = self._windows(spatial)
         needed = self._needed(windows)
         box = spline.box_around(windows, needed)
-        source = np.moveaxis(source, self.axes, last)[(..., *within(needed, held))]
+        part = self._with_spatial(whole(source.shape), within(needed, held))
+        source = np.moveaxis(source[part], self.axes, last)
 
         def coefficients(axes: list[spline.SplineAxis]) -> Array:
             made = spline.coefficients(source, needed, box, axes, self.spec, threads)

@@ -45,7 +45,9 @@ class ChainPoints(Points):
         if not all(step.is_held() for step in steps):
             return None
         rough = functools.reduce(lambda matrix, step: step.onward @ matrix, steps, steps[0].start)
-        return np.append(rough.view(np.int64), [step.addresses() for step in steps]), len(steps)
+        return np.append(
+            np.asarray(rough).view(np.int64), [step.addresses() for step in steps]
+        ), len(steps)
 
 
 def chain_points(

@@ -26,7 +26,7 @@ def package(tmp_path):
 
 def run(line, code=0):
     command = [sys.executable, "-m", "resamp_cli", *line.split()]
-    environment = os.environ | {"PYTHONPATH": "copy"}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(["copy", *sys.path])}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == code, done.stderr
     assert code == 0 or (len(done.stderr.splitlines()) == 1 and "unexpected" not in done.stderr)

@@ -70,8 +70,8 @@ def test_flags(shell, rng, make, name, seed, others):
         for _ in range(count):
             at = rng.integers(len(letters) + 1)
             letters[at : at + rng.integers(3)] = [WORDS[rng.integers(len(WORDS))]]
-        with understood_or_refused(outcomes):
-            result = make(VOLUME, **{name: "".join(letters)}, **others)
+        with understood_or_refused(outcomes, typed=(text := "".join(letters))):
+            result = make(VOLUME, **{name: text}, **others)
             assert min(result.shape) > 0
             assert result.geometry is None or np.isfinite(result.geometry.affine).all()
     assert outcomes == {"refused", "understood"}

@@ -48,7 +48,7 @@ def test_a_first_run_says_that_it_compiles(shell, tmp_path):
 
 
 def test_usage_errors_are_one_line(shell):
-    shell.refuses("shrink", "resize, gridsample")
+    shell.refuses("shrink", "resize, convert, gridsample")
     shell.refuses("resize", "resamp resize --help")
     shell.refuses("--sise", "--sise")
 
@@ -58,7 +58,7 @@ def test_shell_completion():
     done = subprocess.run(
         RESAMP, env=os.environ | words | {"COMP_CWORD": "3"}, capture_output=True, text=True
     )
-    assert done.stdout.split() == ["plain,linear", "plain,label"]
+    assert done.stdout.split() == ["plain,linear", "plain,label", "plain,lanczos"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

@@ -116,5 +116,6 @@ def test_a_clip_plan_takes_a_numpy_scalar():
 @pytest.mark.parametrize("like", resamp.CHOICES["like"])
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic", "label"])
 def test_specs_survive_the_trip_to_a_cluster(like, mode):
+    mode = "bspline" if (like, mode) == ("nnunet", "cubic") else mode
     spec = resolve_spec(like, scales=[0.5], mode=mode)
     assert {pickle.loads(pickle.dumps(spec))} == {spec}

@@ -14,7 +14,7 @@ from scipy import ndimage
 import resamp
 from accuracy import NUMBERS, TUNED, assert_accurate, noise, pick, relaid
 from resamp.kernels import cpu
-from resamp.plans.points import Points
+from resamp.plans.points import MatrixPoints, Points
 from resamp.plans.variants import variants_for
 from warp_jobs import check_warp, random_matrix, random_warp
 
@@ -31,6 +31,10 @@ def ways(kernels):
     return {variant[1] for variant in kernels if variant[0].startswith("locate.")}
 
 
+def is_fixed(kernels):
+    return any("fixed" in variant for variant in kernels)
+
+
 def test_random_warps_are_accurate_in_any_layout_and_need_only_warmed_kernels(kernels):
     rng = np.random.default_rng(1)
     for _ in range(150):
@@ -42,7 +46,7 @@ def test_random_warps_are_accurate_in_any_layout_and_need_only_warmed_kernels(ke
         out.flags.writeable = True
         assert resamp.warp(x, matrix, out=out, **given) is out
         np.testing.assert_array_equal(out, result)
-    assert ways(kernels) == {"mapped", "fixed"}
+    assert ways(kernels) == {"mapped"} and is_fixed(kernels)
     assert set(kernels) <= set(variants_for())
 
 
@@ -54,11 +58,11 @@ def test_other_types(dtype, mode):
     check_warp(x, TURN, resamp.warp(x, TURN, **given), antialias=False, **given)
 
 
-@pytest.mark.parametrize(("length", "way"), [(524_000, "fixed"), (525_000, "mapped")])
-def test_the_far_end_of_a_long_axis_is_as_exact_as_the_near_one(kernels, length, way):
+@pytest.mark.parametrize(("length", "in_fixed_point"), [(524_000, True), (525_000, False)])
+def test_the_far_end_of_a_long_axis_is_as_exact_as_the_near_one(kernels, length, in_fixed_point):
     x = data((2, length))
     result = resamp.warp(x, [[0.7, 0, length - 30.1], [0, 1, 0.5]], [1, 50])
-    assert ways(kernels) == {way}
+    assert is_fixed(kernels) == in_fixed_point
     exact = np.interp(np.arange(50) * 0.7 - 0.1, np.arange(-1, 31), [*x[:, -31:].mean(0), 0])
     assert_accurate(result, exact[None], x)
 
@@ -223,7 +227,8 @@ def test_theta_and_a_reference_have_the_bits_of_listed_points(kernels, monkeypat
     fused = [volume.warp(mode=mode, **given).to_numpy().tobytes() for given in calls]
     assert ways(kernels) == {"mapped"}
     kernels.forget()
-    monkeypatch.setattr(Points, "kernel_matrix", lambda _: None)
+    for kind in (Points, MatrixPoints):
+        monkeypatch.setattr(kind, "kernel_matrix", lambda _: None)
     assert [volume.warp(mode=mode, **given).to_numpy().tobytes() for given in calls] == fused
     assert ways(kernels) == {"listed"}
 

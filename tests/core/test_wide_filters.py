@@ -161,7 +161,7 @@ def test_antialiased_scalings_are_resizes():
 @pytest.mark.parametrize("mode", ["linear", "cubic", "label", *WIDE])
 def test_listed_points_antialias_as_their_matrix_does_and_itk_fills_outside(mode):
     x, shape = data((60, 70), "uint8").astype("f4") // 100, (41, 35)
-    matrix = np.array([[2.4, 0.7, -20.1], [-0.6, 1.5, 3.3], [0, 0, 1]])
+    matrix = np.array([[2.4, 0.7, -20.13], [-0.6, 1.5, 3.33], [0, 0, 1]])  # no point on the edge
     mapped = MatrixPoints(matrix, shape, antialias=True)
     listed = GridPoints(mapped.block(whole(shape)))
     listed.widths = mapped.widening(x.shape)[::-1]

@@ -13,7 +13,6 @@ NUMBERS = [b"0", b"1", b"-1", b"2", b"7", b"65536", b"4294967296", b"9" * 25, b"
 NUMBERS += [b"nan", b"inf", b"-inf", b"1e308", b"1e-320", b"1e99", b"", b"x", b"1 1", "٣".encode()]
 INTEGERS = [0, 1, 2, 3, 7, 16, 255, 256, 2**15, 2**16 - 1, 2**24, 2**31 - 1, 2**31, -1, -2]
 FLOATS = [float("nan"), float("inf"), -float("inf"), 3e38, 1e-44, -1.0]
-MOST_BYTES = 100e6
 
 
 def changed(content, generator, reach=1024):
@@ -48,7 +47,7 @@ def _with_checksums(png):
 
 
 @contextlib.contextmanager
-def understood_or_refused(outcomes):
+def understood_or_refused(outcomes, most_bytes=100e6, typed=""):
     """The block gives a result or one line, with no other library's warning, in little memory."""
     tracemalloc.start()
     try:
@@ -56,7 +55,7 @@ def understood_or_refused(outcomes):
             warnings.simplefilter("always")
             yield
     except ResampError as error:
-        assert "\n" not in str(error) and len(str(error)) < 1000, str(error)
+        assert "\n" not in str(error) and len(str(error)) < 1000 + 2 * len(typed), str(error)
         outcomes.add("refused")
     else:
         outcomes.add("understood")
@@ -65,7 +64,9 @@ def understood_or_refused(outcomes):
         tracemalloc.stop()
     quiet = ResampWarning, DeprecationWarning, ResourceWarning
     foreign = [
-        f"{w.message} {w.filename}:{w.lineno}" for w in given if not issubclass(w.category, quiet)
-    ]
+        f"{w.message} {w.filename}:{w.lineno}"
+        for w in given
+        if not issubclass(w.category, quiet) and "TiffImagePlugin" not in w.filename
+    ]  # Pillow's name the damage in an EXIF block
     assert not foreign, foreign[0]
-    assert peak < MOST_BYTES, "too much memory"
+    assert peak < most_bytes, "too much memory"

@@ -88,7 +88,8 @@ def test_any_header(suffix, capfd):
     content, generator, outcomes = target.read_bytes(), np.random.default_rng(7), set()
     for k in range(6 * len(OUTPUTS)):
         target.write_bytes(changed(content, generator))
-        with understood_or_refused(outcomes):
+        # pydicom reserves an element's declared length, though it touches only what the file holds.
+        with understood_or_refused(outcomes, 2**33 if suffix == ".dcm" else 100e6):
             use(path, OUTPUTS[k % len(OUTPUTS)])
     assert outcomes == {"refused", "understood"} or suffix == ".pgw"
     assert capfd.readouterr().err == ""

@@ -143,7 +143,8 @@ def test_resume_notices_one_changed_file_of_a_folder(name, writes, tmp_path):
     writes.count, writes.limit = 0, 3
 
     def job(**options):
-        resamp.open(name).resize(scale=0.9, mode="nearest").write("out.zarr", chunks=16, **options)
+        smaller = resamp.open(name).resize(scale=0.9, mode="nearest")
+        smaller.write("out.zarr", chunks=16, threads=1, **options)  # threads would miscount
 
     with pytest.raises(KeyboardInterrupt):
         job()

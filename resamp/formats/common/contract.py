@@ -74,6 +74,8 @@ class Format(NamedTuple):
     has_series: bool = False
     # Suffixes that only inputs have. A format is asked first about a name that it knows.
     input_suffixes: tuple[str, ...] = ()
+    # If it also recognises folders that hold a tree of images: whether this one is a single image.
+    is_one_image: Callable[[str], bool] | None = None
 
 
 def on_use(package: str, name: str) -> Callable[..., Any]:

@@ -21,6 +21,7 @@ from resamp.streaming import disk
 from resamp.streaming.chain import Chain
 
 OPTIONS = WriteOptions._fields[WriteOptions._fields.index("quality") :]
+_FARTHEST = 1e20  # many headers hold float32, and in another unit
 
 
 def tidied(options: WriteOptions) -> WriteOptions:
@@ -72,6 +73,11 @@ class Destination:
     def fit(self, image: Raster) -> Fitted:
         if 0 in image.shape and self.format.name != "npy":
             raise cannot_hold(self.format.name, "an array with no elements", "write .npy")
+        if image.geometry and not abs(image.geometry.affine).max() < _FARTHEST:
+            raise ResampError(
+                f"the voxel size or the origin is over {_FARTHEST:g}, or no number: "
+                "correct the input's header, or `set_spacing`"
+            )
         if len(files := Chain(image.data).paths) > 1:  # The rest of a set is no use without one.
             refuse_replacing(self.options.path, files)
         image = replace(image, metadata=counted(image.metadata, image._lengths))

@@ -120,7 +120,7 @@ def qform(header: Any) -> Array:
     turn = np.eye(3) + 2 * np.sqrt(1 - square) * cross + 2 * cross @ cross
     affine = np.eye(4)
     affine[:3, :3] = turn * spacing(header) * [1, 1, -1 if header["pixdim"][0] < 0 else 1]
-    affine[:3, 3] = header["qoffset"]
+    affine[:3, 3] = header["qoffset"].tolist()
     return affine
 
 

@@ -342,7 +342,7 @@ def _straight(white: float, pixels: Array) -> Array:
 def dots_per_inch(values: Any) -> tuple[float, float] | None:
     """A file's resolution, if it is one."""
     x, y = map(float, values or (0, 0))
-    return (x, y) if 0 < x < math.inf and 0 < y < math.inf else None
+    return (x, y) if 1e-20 < x < 1e20 and 1e-20 < y < 1e20 else None
 
 
 def aspect(densities: Any) -> tuple[float, float] | None:

@@ -12,13 +12,11 @@ from resamp.formats.common.registry import every_format
 
 def is_tree(path: str) -> bool:
     """Whether it is a folder, and not itself one image, as a Zarr store or a DICOM series is."""
-    from resamp.formats import dicom
-
     with reading(path):
-        if not os.path.isdir(path) or dicom.is_series_folder(path):
-            return False
-        # DICOM also takes a whole disc, whose series are better kept apart.
-        return not any(f.recognises(path, b"") for f in every_format() if f is not dicom.FORMAT)
+        return os.path.isdir(path) and not any(
+            each.is_one_image(path) if each.is_one_image else each.recognises(path, b"")
+            for each in every_format()
+        )
 
 
 def _has_header(name: str, names: set[str]) -> bool:

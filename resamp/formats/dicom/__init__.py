@@ -65,7 +65,7 @@ def _is_mostly_dicom(paths: list[str]) -> bool | None:
     return ours > pictures if ours or pictures > 1 else None
 
 
-def is_series_folder(path: str) -> bool:
+def _is_series_folder(path: str) -> bool:
     """Whether it holds slices itself, and not only folders of them."""
     return bool(_is_mostly_dicom(next(files_by_folder(path))))
 
@@ -88,4 +88,5 @@ FORMAT = Format(
     on_use(__name__, "reader.open_image"),
     has_series=True,
     input_suffixes=NAMES[1:],
+    is_one_image=_is_series_folder,
 )

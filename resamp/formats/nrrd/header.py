@@ -91,7 +91,8 @@ def _read_line(place: str, line: str, header: Header) -> None:
         tidy = re.sub(r"\s*,\s*", ",", value.lower()).replace(")(", ") (")
         value = " ".join(re.sub(r"(?<=\()\s+|\s+(?=\))", "", tidy).split())
     try:
-        parsed = nrrd.read_header(["NRRD0005", f"{name}: {value}"])[name]
+        with np.errstate(invalid="ignore"):  # it tries each vector as integers
+            parsed = nrrd.read_header(["NRRD0005", f"{name}: {value}"])[name]
     except (ValueError, IndexError, nrrd.NRRDError):
         raise ResampError(f"{place}: {value[:60]!r} is no valid {name}; correct it") from None
     if name in header.fields and str(header.fields[name]) != str(parsed):
