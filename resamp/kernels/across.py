@@ -10,9 +10,20 @@ from typing import Any
 from resamp.kernels.compiler import Entry, entry, step
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Vector, Zeros, storage_size
-from resamp.kernels.memory import gather_pairs, load, shifted, store, transpose
+from resamp.kernels.memory import (
+    gather_pairs,
+    load,
+    prefetch,
+    shifted,
+    store,
+    transpose,
+    transpose_bytes,
+)
 from resamp.kernels.records import Columns, Strip
+from resamp.kernels.tables import FAR
 from resamp.kernels.vector import multiply_add, parts, permute_for, permute_halves, where
+
+_CACHED_BYTES = 20_000  # of transposed columns, which should stay in the first cache
 
 
 def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite: bool) -> Entry:
@@ -124,7 +135,7 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
     return across
 
 
-def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
+def transposed(target: Target, source_type: str, real: str, channels_at_once: int) -> Entry:
     """For shrinking, a vector's worth of rows at a time.
 
     Transposed, a column of the band is one vector and a pixel is its channels' vectors side by
@@ -132,10 +143,33 @@ def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
 
         band   r0: R G B R G B ...      scratch   [R r0..r7][G r0..r7][B r0..r7][R r0..r7] ...
                r1: R G B R G B ...
+
+    Columns are transposed just before they are needed. Bytes come straight from the input.
     """
     lanes = target.lanes(real)
     column = Zeros(real, lanes)
-    size = storage_size(real)
+    size, shift = storage_size(real), target.vector_bytes.bit_length() - 1
+
+    @step
+    def from_band(to: Pointer, source: Pointer, rows: Pointer, start: int, length: int) -> int:
+        """Transpose some columns from ``start``, and give the next one."""
+        transpose(to + start * lanes, lanes, source + start, (rows[1] - rows[0]) // size, column)
+        return start + lanes
+
+    @step
+    def from_bytes(to: Pointer, source: Pointer, rows: Pointer, start: int, length: int) -> int:
+        if length < 16:
+            for k in range(lanes):
+                to[start * lanes + k] = source[rows[k] + start]
+            return start + 1
+        start, quarter = min(start, length - 16), lanes // 4
+        for k in range(quarter):  # the next band, one cache line of each row in four steps
+            row = rows[(start >> 4 & 3) * quarter + k]
+            prefetch(source + (start + row + lanes * (rows[1] - rows[0])))
+        transpose_bytes(to + start * lanes, source + start, rows, column)
+        return start + 16
+
+    more_columns = from_band if source_type == real else from_bytes
 
     @step
     def sum_pixel(
@@ -159,7 +193,7 @@ def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
         if channels_at_once > 3:
             store(out + 3 * lanes, d)
 
-    @entry(Columns, Strip, real, "int64", real, real, real=real)
+    @entry(Columns, Strip, source_type, "int64", real, real, real=real)
     def across(
         columns: Any,
         strip: Any,
@@ -168,31 +202,36 @@ def transposed(target: Target, real: str, channels_at_once: int) -> Entry:
         out: Pointer,
         scratch: Pointer,
     ) -> None:
-        row_step = (row_offsets[1] - row_offsets[0]) // size
-        sums = scratch + (strip.source_length + lanes) * lanes
-        for start in range(0, strip.source_length, lanes):
-            transpose(scratch + start * lanes, lanes, source + start, row_step, column)
-
+        length = strip.source_length
+        sums = scratch + (length + lanes) * lanes
         width, counts, channels = columns.taps.width, columns.taps.counts, columns.channels
         offsets = columns.taps.offsets + strip.first * width
         weights = columns.taps.weights + strip.first * width
         if channels_at_once > 1:  # a constant saves a loop
             channels = channels_at_once
-        origin = scratch + -strip.source_start * lanes
-        written = sums
-        for index in range(strip.first, strip.last):
-            channel = 0
-            while channel < channels:
-                inputs = origin + channel * lanes
-                sum_pixel(written, inputs, offsets, weights, counts[index])
-                written += lanes * channels_at_once
-                channel += channels_at_once
-            offsets += width
-            weights += width
-
-        stride = columns.out_stride
-        for start in range(0, strip.out_length, lanes):
-            transpose(out + start, stride, sums + start * lanes, lanes, column)
+        base = made = FAR
+        for first in range(strip.first, strip.last, lanes):
+            count, low, high = min(lanes, strip.last - first), FAR, 0
+            for at in range(0, count * width, width):
+                low, high = min(low, offsets[at]), max(high, offsets[at + width - 1])
+            low, high = (low >> shift) - strip.source_start, (high >> shift) - strip.source_start
+            if (low < base) | ((high - base << shift) > _CACHED_BYTES):
+                base = made = max(min(low, length - 16), 0)
+            while made < high + channels:
+                made = more_columns(scratch + -base * lanes, source, row_offsets, made, length)
+            origin, written = scratch + -(strip.source_start + base) * lanes, sums
+            for index in range(first, first + count):
+                channel = 0
+                while channel < channels:
+                    inputs = origin + channel * lanes
+                    sum_pixel(written, inputs, offsets, weights, counts[index])
+                    written += lanes * channels_at_once
+                    channel += channels_at_once
+                offsets += width
+                weights += width
+            for start in range(0, count * channels, lanes):
+                transpose(out + start, columns.out_stride, sums + start * lanes, lanes, column)
+            out += lanes * channels
 
     return across
 

@@ -51,6 +51,9 @@ def way_across(setup: Any, line: Any, channels: int, lanes: int) -> Any:
     other = (2 * line.length * channels + outputs * (taps * per_tap + 4)) / lanes
     if (other < cost) & (taps * channels <= _LONGEST_TRANSPOSED_WINDOW):
         cost, way = other, TRANSPOSED
+    other -= line.length * channels / lanes  # bytes are transposed four at a time
+    if (setup.fixed_order != 0) & (way == TRANSPOSED) & (other < direct_cost):
+        direct_cost, direct = other, TRANSPOSED
     in_halves = (lanes == 8) & (channels <= 4) & (line.length <= line.out_length)
     inputs = 4 if in_halves else lanes
     while (inputs <= 2 * lanes) & is_single & (setup.can_permute != 0) & (channels <= lanes):

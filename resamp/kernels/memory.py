@@ -180,6 +180,22 @@ def transpose(out: Any, out_stride: Any, source: Any, stride: Any, like: VectorT
 
 
 @operation
+def transpose_bytes(out: Any, source: Any, offsets: Any, like: VectorType) -> Typed:
+    """Of 16 bytes at each of ``lanes`` offsets, store a vector of words for each byte."""
+    lanes, words = like.lanes, ir.VectorType(I32, 4)
+
+    def emitter(builder: Any, target: Any, start: Any, table: Any, _: Any) -> None:
+        pieces = _at_offsets(builder, start, table, range(lanes), words)
+        quads = transpose_blocks(builder, [emit.join(builder, pieces[k::4]) for k in range(4)])
+        for k in range(16):
+            moved = builder.lshr(quads[k // 4], emit.constant(quads[0], k % 4 * 8))
+            byte = builder.and_(moved, emit.constant(moved, 255))
+            emit.write(builder, builder.gep(target, [I64(k * lanes)]), byte)
+
+    return types.none, emitter
+
+
+@operation
 def transposed_quads(pointer: PointerType, like: VectorType) -> Typed:
     """Four consecutive vectors, with each square of 4 × 4 lanes among them mirrored."""
 

@@ -158,7 +158,7 @@ def pass_across(arena: Pointer, setup: Any, tile: Any, line: Any, choice: Any) -
     taps, each, windows, picks = taps_of(arena, table, setup.real_size, 0, 0), channels, 0, 0
     slot = way + is_direct * 6 + channel_kind(channels, lanes) - 1
     if way == TRANSPOSED:
-        slot = way + (channels - 1 if channels <= 4 else 0)
+        slot = way + is_direct * 4 + (channels - 1 if channels <= 4 else 0)
     elif way != PIXELWISE:
         slot = way + 3 * quotient(window, lanes) + (table.width == 2) + 2 * (table.width == 4)
         if is_gathered:

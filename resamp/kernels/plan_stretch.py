@@ -25,7 +25,8 @@ _LONGEST = 1 << 17  # so that products of three lengths fit
 
 def plan(target: Target) -> Entry:
     """``roles`` is the rank, the first packed axis, then the planner's axes, with −1 for one that
-    is missing. ``call`` is a Tile, then the shapes and the strides of input and output."""
+    is missing. ``call`` is a Tile, then the shapes and the strides of input and output, and
+    the first index and the length of the part of the output that is made."""
 
     @entry(Stretch, "int64", "int64", "int64", int, int)
     def run(
@@ -33,6 +34,7 @@ def plan(target: Target) -> Entry:
     ) -> None:
         rank, setup, line, shape = roles[0], rule.setup, rule.line, call + 6
         sizes, strides, out_strides = shape + rank, shape + 2 * rank, shape + 3 * rank
+        lows, made = shape + 4 * rank, shape + 5 * rank
         arena[OUTCOME], k, least, out_least = NOT_PLAIN, rank, setup.source_size, setup.out_size
         while (
             k
@@ -43,25 +45,21 @@ def plan(target: Target) -> Entry:
                 if (strides[k] < least) | (is_packed & (strides[k] != least)):
                     return
                 least = strides[k] * (shape[k] if is_packed else 1)
-            if is_packed & (sizes[k] > 1) & (out_strides[k] != out_least):
+            if is_packed & (made[k] > 1) & (out_strides[k] != out_least):
                 return
-            out_least *= sizes[k]
+            out_least *= made[k]
             if (max(shape[k], sizes[k]) > _LONGEST) | (shape[k] == 0):
                 return
 
         count, taps, places = call[0] + 1 + max(call[1], 1), 1, 1
         axes = take(arena, count * _AXIS_WORDS, WORD)
         while k < count:
-            n = m = step = pitch = width = 1
-            first = radius = stride = out_stride = 0
+            n = m = outputs = step = pitch = width = 1
+            low = first = radius = stride = out_stride = 0
             real_step, axis = 0.0, roles[2 + k]
             if axis >= 0:
-                n, m, stride, out_stride = (
-                    shape[axis],
-                    sizes[axis],
-                    strides[axis],
-                    out_strides[axis],
-                )
+                n, m, low, outputs = shape[axis], sizes[axis], lows[axis], made[axis]
+                stride, out_stride = strides[axis], out_strides[axis]
             if n != m:
                 first = line[0] * n + line[1] * m + line[2]
                 step = line[3] * n + line[4] * m + line[5]
@@ -83,6 +81,7 @@ def plan(target: Target) -> Entry:
             places = m * width * (1 if (k == call[0]) | (k == call[0] + 1) else places)
             if places > MOST_TABLE_ENTRIES:  # such a job is cut in pieces
                 return
+            first += low * step
             whole, whole_step = quotient(first, pitch), quotient(step, pitch)
             rest, rest_step = first - whole * pitch, step - whole_step * pitch
             place = whole, rest, whole_step, rest_step, pitch, radius
@@ -91,7 +90,7 @@ def plan(target: Target) -> Entry:
                 (n, m),
                 place,
                 (real_step, width),
-                (0, m, 0, n, stride, out_stride, 0, 0),
+                (low, outputs, 0, n, stride, out_stride, 0, 0),
             )
             k += 1
         invoke(rule.planner, setup, call, axes, arena, source, out)

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from resamp.core import dtypes, framing
 from resamp.core.arrays import Array
-from resamp.core.coordinates import axis_maps, resized_axes
+from resamp.core.coordinates import axis_maps, output_shape, resized_axes
 from resamp.core.plan import Planned
 from resamp.core.regions import Region, whole
-from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.core.spec import ResizeSpec
 from resamp.kernels.requests import MOST_TABLE_ENTRIES
 from resamp.operations.job import (
     Arranging,
@@ -53,6 +53,9 @@ class Shortcut:
         if is_sized:
             self._spec = replace(self._spec, keep_aspect_ratio_policy="stretch")
         self._planner = planner_for(self._spec, job.source.dtype, resized.dtype)
+        self._axes = resized_axes(self._spec, len(resized.shape))
+        is_direct = self._planner.out_dtype == resized.dtype and self._planner.stretching
+        self._stretches = bool(is_direct and self._spec.sizes and self._axes == (0, 1))
         extending = records.get(Extending) or Extending({}, {}, (0,), None)
         self._dtype, self._start = resized.dtype, preset(extending.like).start
         self._extent = [extending.sizes.get(axis) for axis in resized.axes]
@@ -88,14 +91,16 @@ class Shortcut:
 
     def __call__(self, x: Array, threads: int) -> Array | None:
         """None for a picture that comes to no pixels, which the job refuses."""
-        spec = self._spec_for(x.shape)
-        if spec is None or not all(
-            (maps := axis_maps(spec, x.shape))[k].out_length for k in (0, 1)
-        ):
+        if not all(sizes := self._sizes_for(x.shape)):
+            return None
+        if self._stretches:
+            lengths = sizes + x.shape[2:]
+        else:
+            lengths = output_shape(self._spec.with_sizes(sizes or None), x.shape)
+        if 0 in lengths:
             return None
         shape, region, place = [], [], []
-        for axis, size in zip(maps, self._extent, strict=True):
-            length = axis.out_length
+        for length, size in zip(lengths, self._extent, strict=True):
             start = 0 if size is None else self._start(length, size)
             taken, put = framing.overlap(start, size or length, length)
             shape.append(size or length)
@@ -105,7 +110,11 @@ class Shortcut:
         window = made[tuple(place)]
         if window.size < made.size:
             made.fill(self._fill)
-        self._resize(x, spec, maps, tuple(region), window, threads)
+        # An axis that stays as it is may count as part of a pixel, which the window would cut.
+        is_plain = self._stretches and lengths[0] != x.shape[0] and lengths[1] != x.shape[1]
+        lows = [part.start for part in region]
+        if not (is_plain and self._planner.stretch(x, window, threads, lengths, lows)):
+            self._resize(x, self._spec.with_sizes(sizes or None), tuple(region), window, threads)
 
         out_shape = tuple([1 if axis is None else shape[axis] for axis in self._order])
         if not self._stores:
@@ -115,27 +124,19 @@ class Shortcut:
         self._store(made.reshape(as_made.shape), as_made, self._axis, 0, threads)
         return out
 
-    def _spec_for(self, shape: tuple[int, ...]) -> ResizeSpec | None:
-        spec, axis = self._spec, self._resizing.aspect_axis
+    def _sizes_for(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The spec's for this picture; empty if it has scales."""
+        sizes, axis = self._spec.sizes or (), self._resizing.aspect_axis
         if self._fit:
-            lengths = [shape[k] for k in resized_axes(spec, len(shape))]
-            sizes = self._fit.sizes(lengths, spec.sizes, self._policy)[0]
-            return spec.with_sizes(tuple(sizes)) if all(sizes) else None
-        if axis is None or not spec.sizes:
-            return spec
-        size = spec.sizes[1 - axis]
+            return tuple(self._fit.sizes([shape[k] for k in self._axes], sizes, self._policy)[0])
+        if axis is None or not sizes:
+            return sizes
+        size = sizes[1 - axis]
         side = open_side(shape[axis], size, shape[1 - axis], self._resizing.like)
-        return spec.with_sizes((size, side) if axis else (side, size)) if side else None
+        return (size, side) if axis else (side, size)
 
-    def _resize(
-        self,
-        x: Array,
-        spec: ResizeSpec,
-        maps: tuple[AxisMap, ...],
-        region: Region,
-        out: Array,
-        threads: int,
-    ) -> None:
+    def _resize(self, x: Array, spec: ResizeSpec, region: Region, out: Array, threads: int) -> None:
+        maps = axis_maps(spec, x.shape)
         method = method_for(maps, self._planner)
         has_small_tables = 4 * max(*x.shape, *out.shape) <= MOST_TABLE_ENTRIES
         if method and has_small_tables and method[0].out_dtype == out.dtype:

@@ -165,18 +165,29 @@ class Planner:
         most = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
         return self._doubled if most > MOST_SINGLE_TAPS else self
 
-    def stretch(self, x: Array, out: Array, threads: int) -> bool:
-        """Resize all of x to the shape of ``out``, if they lie in memory as a kernel wants."""
-        shape, sizes = x.shape, out.shape
+    def stretch(
+        self,
+        x: Array,
+        out: Array,
+        threads: int,
+        sizes: tuple[int, ...] = (),
+        lows: Sequence[int] = (),
+    ) -> bool:
+        """Resize all of x to the shape of ``out``, if they lie in memory as a kernel wants.
+
+        With ``sizes`` it goes to those, and ``out`` is the part from ``lows``, with whole pixels.
+        """
+        shape, made = x.shape, out.shape
+        sizes, lows = sizes or made, lows or (0,) * len(shape)
         if shape == sizes or not self.stretching:
             return False
         roles, channels = self.roles(shape, tuple(map(int.__ne__, shape, sizes)))
         planner = self._in_order(shape, sizes, roles) if self._in_fixed_point else self
         if not (planner and planner.stretching):
             return False
-        call = _words(6 + 4 * len(shape))(
+        call = _words(6 + 6 * len(shape))(
             len(roles.planes), len(roles.columns), channels, threads, most_cost(threads), channels,
-            *shape, *sizes, *x.strides, *out.strides,
+            *shape, *sizes, *x.strides, *out.strides, *lows, *made,
         )  # fmt: skip
         return plan_and_run(planner.stretching, call, roles.words, x, out, threads)
 

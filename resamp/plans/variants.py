@@ -41,7 +41,10 @@ def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[An
         slots += [("blend.short_rows", *pair, real, count) for count in (min(4, lanes), lanes)]
         slots += [("blend.copied", *pair, real)]
     slots += [only(is_single, "across.gathered", source, real) for source in (real, name)]
-    slots += [("across.transposed", real, channels) for channels in (1, 2, 3, 4)]
+    for source, channels in itertools.product((real, name), (1, 2, 3, 4)):
+        slots.append(
+            only(source == real or real == FIXED, "across.transposed", source, real, channels)
+        )
     for source, count in itertools.product((real, name), (1, 2, 3, 4, lanes, 2 * lanes)):
         slots.append(("across.pixelwise", source, real, count))
     for window, taps in itertools.product((4, lanes, 2 * lanes), (0, 2, 4)):
