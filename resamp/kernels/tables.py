@@ -158,7 +158,10 @@ def weigh(
         own[k], k = value, k + 1
     if rule.filter and not given:
         invoke(rule.filter, rule, own, k)
-    excludes, total = rule.exclude_outside, 0.0
+    excludes, total, k = rule.exclude_outside, 0.0, 0
+    while (k < places) & (start == first) & (places == axis.width):  # nothing to fold
+        values[k] = own[k] + 0.0
+        total, k = total + own[k], k + 1
     while total == 0 and excludes >= 0:  # if nothing is left inside, the edge counts after all
         k = 0
         while k < places:
