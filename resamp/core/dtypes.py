@@ -1,5 +1,6 @@
 """Element types: which can be interpolated, in what precision, and how results are rounded."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,15 @@ def native(dtype: DTypeLike) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
+@functools.lru_cache(256)
+def name(dtype: DType) -> str:
+    """NumPy works this out in Python at each use, which a small job would feel."""
+    return dtype.name
+
+
 def is_number(dtype: DType) -> bool:
     """Whether the kernels can compute with this type."""
-    return dtype.name in _SINGLE + _DOUBLE
+    return name(dtype) in _SINGLE + _DOUBLE
 
 
 def is_float(dtype: DType) -> bool:
@@ -46,7 +53,7 @@ def require_number(dtype: DType, mode: str) -> None:
 
 def real_for(*dtypes: DType) -> str:
     """The type in which sums are made."""
-    return "float32" if all(dtype.name in _SINGLE for dtype in dtypes) else "float64"
+    return "float32" if all(name(dtype) in _SINGLE for dtype in dtypes) else "float64"
 
 
 def convert(values: ArrayLike, dtype: DTypeLike) -> Array:

@@ -214,16 +214,15 @@ _is_quick_right = sys.implementation.name == "cpython" and _quick_address(NOTHIN
 address = _quick_address if _is_quick_right else _slow_address
 
 
-def _word(value: Any, kind: str) -> int:
-    return struct.unpack("q", struct.pack("d", value))[0] if kind == "float" else value
+@functools.cache
+def _packer(record: Any) -> Any:
+    codes = ("d" if kind == "float" else "q" for _, kind in layout(record).values())
+    return struct.Struct("".join(codes)).pack
 
 
-def words(record: Any) -> list[int]:
-    """A record of numbers alone, as a row for an array of such records."""
-    return [
-        _word(value, kind)
-        for value, (_, kind) in zip(record, layout(record.__class__).values(), strict=True)
-    ]
+def words(*records: Any) -> Array:
+    """Records of numbers alone, one after the other."""
+    return np.frombuffer(b"".join([_packer(each.__class__)(*each) for each in records]), np.int64)
 
 
 class Packed:
@@ -243,9 +242,9 @@ class Packed:
             elif isinstance(value, Packed):
                 self._kept.append(value)
                 fields[position] = value.address
-            else:
-                fields[position] = self._pack(value) if kind in RECORDS else _word(value, kind)
-        return self._keep(np.array(fields, np.int64))
+            elif kind in RECORDS:
+                fields[position] = self._pack(value)
+        return self._keep(np.frombuffer(_packer(record.__class__)(*fields), np.int64))
 
     def _keep(self, array: Array) -> int:
         self._kept.append(array)

@@ -1,5 +1,6 @@
 """Planning the sampling of an array at points, for ``kernels.sample``."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -84,18 +85,18 @@ def _fills(spec: SampleSpec, dtype: dtypes.DType) -> Array:
     """The padding's value, and what a point with no location gives."""
     fills = np.zeros(2, dtype)
     if spec.padding_mode not in ("itk", "fill"):
-        if dtype.kind not in "biuOSUV" or dtype.name == "bfloat16":
-            fills[1] = dtypes.convert(np.float64("nan"), dtype)
+        if dtype.kind in "fc" or dtypes.name(dtype) == "bfloat16":
+            fills[1] = math.nan
+        elif dtype.kind in "mM":
+            fills[1] = "NaT"
     elif spec.fill or dtype.kind == "f":
         fills[:] = dtypes.convert(spec.fill, dtype)
     return fills
 
 
 def _offsets(shape: Sequence[int], strides: Sequence[int], axes: Sequence[int]) -> Array:
-    offsets = np.zeros(1, np.int64)
-    for axis in axes:
-        offsets = (offsets[:, None] + np.arange(shape[axis]) * strides[axis]).ravel()
-    return offsets
+    steps = [np.arange(shape[axis]) * strides[axis] for axis in axes]
+    return functools.reduce(np.add.outer, steps).ravel() if steps else NOTHING
 
 
 def _evenly(count: int, most: int) -> tuple[int, int]:
@@ -160,7 +161,7 @@ class Sampling(NamedTuple):
                 and channels in (3, 4)
                 and spec.filter.window <= 4
                 and source.dtype == out.dtype
-                and source.dtype.name in _IN_PIXELS
+                and dtypes.name(source.dtype) in _IN_PIXELS
                 and source.strides[x] == channels * source.itemsize
                 and self._has_room(source)
             ):
@@ -185,7 +186,7 @@ class Sampling(NamedTuple):
             return [locate, ("sample.copies", offset, min(1 << size.bit_length() - 1, 16))], given
         real = "float64" if mode == "label" else dtypes.real_for(source.dtype, out.dtype)
         coordinate = "float64" if is_long or real == "float64" else given
-        types = (source.dtype.name, out.dtype.name, real, offset)
+        types = (dtypes.name(source.dtype), dtypes.name(out.dtype), real, offset)
         if self.widest > 1:
             coordinate = "float64" if is_long else real
             locate = ("widened.locate", way, coordinate, real, offset, rank, taps)
@@ -230,7 +231,7 @@ class Sampling(NamedTuple):
         spec, rank, taps = self.spec, len(self.axes), self.spec.filter.window
         inner = self._channel_axis(source, out)
         channels = 1 if inner is None else source.shape[inner]
-        kernels, real = self.kernels(source, out, points_dtype.name, channels)
+        kernels, real = self.kernels(source, out, dtypes.name(points_dtype), channels)
         addresses = [kernel(*name) for name in kernels]
         others = [a for a in range(self.batched, source.ndim) if a not in (*self.axes, inner)]
         planes = _offsets(source.shape, source.strides, others)
@@ -282,7 +283,7 @@ class Sampling(NamedTuple):
             locate=addresses[0],
             blend=addresses[1],
             careful_blend=addresses[-1],
-            axes=np.array([words(axis) for axis in axes]),
+            axes=words(*axes),
             rank=rank,
             padding=Padding[spec.padding_mode.upper()],
             mirror_gap=spec.padding_mode == "reflection" and not spec.align_corners,

@@ -59,7 +59,7 @@ def write_picture(image, **options):
         (write, "chunks", "4x4x2", {}),
         (write, "levels", "2", {}),
         (write, "max_memory", "1.5G", {}),
-        (write, "compression", "zstd:3", {}),
+        (write, "compression", "zstd", {}),
         (write_picture, "compression", "6", {}),
     ],
 )
