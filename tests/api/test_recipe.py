@@ -9,6 +9,7 @@ import pytest
 from PIL import Image as Picture
 
 import resamp
+from resamp.operations import shortcut
 from resamp.operations.resize import Resize
 
 PHOTO = Path(__file__).resolve().parents[2] / "examples" / "photo.jpg"
@@ -76,6 +77,13 @@ def test_the_short_cut_is_taken_and_gives_an_images_bits(steps, dtype, jobs):
     for x, y in zip(inputs, results, strict=True):
         assert_same(y, by_image(x, **steps))
         assert y.flags.c_contiguous and y.flags.writeable and not np.shares_memory(x, y)
+
+
+@pytest.mark.parametrize("steps", [SHORT[0], SHORT[4]], ids=str)
+def test_a_window_on_a_stretch_is_planned_in_compiled_code(steps, monkeypatch):
+    monkeypatch.setattr(shortcut, "axis_maps", None)
+    for x in pictures(5)[5:9]:
+        assert_same(resamp.Recipe(**steps)(x), by_image(x, **steps))
 
 
 @pytest.mark.parametrize("steps", GENERAL, ids=str)

@@ -53,7 +53,9 @@ def resizes():
         x = x % 3 if attributes["mode"] == "label" else x
         out = guarded(np.zeros((*sizes, *shape[2:]), dtype))
         check_resize(x, resamp.resize(guarded(x), out=out, threads=2, **attributes), attributes)
-    x = noise(rng, (20, 70, 3), "uint8")
+    x, given = noise(rng, (20, 300, 3), "uint8"), FILTERED | {"sizes": [9, 40], "axes": [0, 1]}
+    exact = oracle.resize(np.float64(x), exclude_outside=1, **given)
+    assert np.abs(resamp.resize(guarded(x), like="pillow", **given) - exact).max() <= 1.01
     prepared = resamp.Recipe(mean=0.5, std=0.25, to_layout="CYX")(guarded(x))
     np.testing.assert_allclose(prepared, (x.transpose(2, 0, 1) / 255 - 0.5) * 4, atol=1e-6)
     assert resamp.clip(guarded(x), 3, 90).tobytes() == oracle.clip(x, 3, 90).tobytes()

@@ -38,6 +38,15 @@ def guarded_scratch(size):
     return array, array.ctypes.data
 
 
+def check_pillows(rng):
+    from PIL import Image as Picture
+
+    x = noise(rng, (rng.integers(3, 40), int(2 ** rng.uniform(1.6, 10)), 3), "uint8")
+    sizes = [max(int(n * rng.uniform(0.1, 1.2)), 2) for n in x.shape[:2]]
+    result = resamp.resize(guarded(x), sizes=sizes, axes=[0, 1], mode="cubic", like="pillow")
+    np.testing.assert_array_equal(result, Picture.fromarray(x).resize(sizes[::-1]))
+
+
 def main(types):
     global at_end
     keep = records.Packed._keep
@@ -57,6 +66,8 @@ def main(types):
         check_resize(x, resamp.resize(guarded(x), out=out, **attributes), attributes)
         if attributes["mode"] == "linear":
             resamp.resize(guarded(x), out=out, **attributes | {"mode": "label"})
+        if number % 4 < 2:
+            check_pillows(rng)
         if number % 3 == 0:
             x, grid, attributes = random_sample(rng, [2, 3], types)
             out = guarded(np.zeros((*x.shape[:2], *grid.shape[1:-1]), x.dtype))

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from PIL import Image as Picture
 
 import oracle
 import resamp
@@ -141,6 +142,21 @@ def test_sizes_are_planned_without_python_and_agree_with_the_general_plan(monkey
         with monkeypatch.context() as patch:
             patch.setattr(planner.Planner, "describe", None)
             assert resamp.resize(x, **given).tobytes() == expected.tobytes(), (x.shape, given)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_pillows_bytes_are_transposed_straight_from_the_input(kernels, width, channels):
+    x = data((70, 900, channels), "uint8")
+    given = {"sizes": [33, 170], "axes": [0, 1], "mode": "linear", "like": "pillow"}
+    kernels.launch(x, **given)
+    if width != "generic":
+        assert ("across.transposed", "uint8", "fixed32", channels) in kernels
+    if kernels.can_run():
+        planes = [Picture.fromarray(x[..., k]).resize((170, 33), 2) for k in range(channels)]
+        np.testing.assert_array_equal(resamp.resize(x, **given), np.dstack(planes))
+        tiles = ResizePlan(x.shape, x.dtype, resolve_spec(**given))
+        for region in split(whole(tiles.out_shape), (20, 1, channels)):  # some read under 16 bytes
+            np.testing.assert_array_equal(tiles.run(x, region), np.dstack(planes)[region])
 
 
 @pytest.mark.parametrize("like", [None, "opencv", "torch", "pillow"])

@@ -189,7 +189,7 @@ def _move_densities(
     directory: _Directory, tags: tuple[int, int], source: SourceGrid, edits: Sequence[float]
 ) -> bool:
     x, y = (directory.get(tag) * edit for tag, edit in zip(tags, edits, strict=True))
-    if not 0 < x + y < np.inf:
+    if not all(1e-20 < n < 1e20 for n in (x or y, y or x)):
         return True
     if source.index_map is None:
         for tag in tags:
