@@ -19,9 +19,10 @@ from resamp.formats.common.atomic import atomic_file
 from resamp.formats.common.sources import is_source
 from resamp.operations import normalise
 from resamp.operations.array_arguments import as_array
+from resamp.operations.cropping import parse_crop
 from resamp.operations.resize import Resize
 from resamp.operations.shortcut import Shortcut
-from resamp.operations.sizes import parse_crop, parse_target
+from resamp.operations.sizes import parse_target
 from resamp.runtime.threads import checked_threads, default_threads
 
 _MOST_SAMPLES = 4

@@ -16,8 +16,8 @@ from resamp.graph.settings import Settings
 from resamp.graph.structure import Graph, Node
 from resamp.operations import array_warp, arrays
 from resamp.plans.array_calls import resize_array
+from resamp.plans.array_sample import sample_by_thetas
 from resamp.plans.points import LARGEST_TERM
-from resamp.plans.warp import sample_by_thetas
 
 Operator = Callable[..., Sequence[Any]]
 SPECS_KEPT = 64

@@ -18,9 +18,9 @@ from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.core.spec import sample_spec
 from resamp.operations.array_arguments import as_array, checked_out, frozen, is_dask, on_dask
 from resamp.plans import call_cache
-from resamp.plans.array_sample import ArraySample
+from resamp.plans.array_sample import ArraySample, ArrayWarp
 from resamp.plans.points import LARGEST_TERM, AffinePoints, MatrixPoints
-from resamp.plans.warp import SLAB_POINTS, ArrayWarp, WarpPlan
+from resamp.plans.warp import SLAB_POINTS, WarpPlan
 from resamp.runtime.threads import checked_threads, default_threads, for_each
 
 _RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}

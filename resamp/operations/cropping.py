@@ -1,5 +1,6 @@
 """Windows on an image: a crop within it, and an extent about its centre, which may pad."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,14 +9,24 @@ import numpy as np
 from resamp.core import framing
 from resamp.core.arrays import Array
 from resamp.core.dtypes import convert
+from resamp.core.errors import ResampError
 from resamp.core.framing import Span
 from resamp.core.raster import Raster
 from resamp.formats.common import palettes, views
-from resamp.operations import nodata
+from resamp.operations import nodata, numbers
 from resamp.operations.job import Cropping, Extending, Job
 from resamp.operations.pixel_encoding import warn_of_unfit_fill
-from resamp.operations.sizes import by_letter
+from resamp.operations.sides import (
+    BY,
+    as_text,
+    by_letter,
+    compact,
+    read_sides,
+)
 from resamp.presets.resolve import preset
+
+_BOX = re.compile(r"(\d+)x(\d+)(?:x(\d+))?\+(\d+)\+(\d+)(?:\+(\d+))?", re.ASCII)
+_SPAN = re.compile(r"([a-z])=(-?\d+)?(:)?(-?\d+)?", re.ASCII)
 
 _COLOUR_COUNTS = {"gray": 1, "rgb": 3, "lab": 3, "cmyk": 4}
 
@@ -97,3 +108,45 @@ def _code_of(coded: Raster, pixel: Array) -> Array | None:
     wanted = pixel.ravel()
     is_alike = shown[:, 3] == 0 if wanted[3:].tolist() == [0] else (shown == wanted).all(axis=1)
     return codes[is_alike][:1] if is_alike.any() else None
+
+
+def parse_extent(value: Any) -> dict[str, int]:
+    text = as_text("extent", value)
+    if "=" not in text and not BY.search(text):
+        raise ResampError(f"`extent={text!r}` names no side: write x first, such as 224x224")
+    sides = read_sides("extent", text, lambda side: numbers.length("extent", side, ""), "XY")
+    if sides.keys() - set("XYZ"):
+        raise ResampError(f"`extent={text!r}`: only x, y and z have an extent; others take `crop`")
+    return {axis: side for axis, side in sides.items() if side is not None}
+
+
+def parse_crop(value: Any) -> dict[str, Span]:
+    """``WxH+X+Y`` or its numbers; or by name, an index or a start and a stop."""
+    if isinstance(value, Mapping):
+        value = ",".join(f"{axis}={_span_text(span)}" for axis, span in value.items())
+    elif not isinstance(value, str) and len(box := as_text("crop", value).split("x")) in (4, 6):
+        value = "+".join(["x".join(box[: len(box) // 2]), *box[len(box) // 2 :]])
+    text = compact(as_text("crop", value))
+    found = _BOX.fullmatch(text.replace("×", "x")) if len(text) < 200 else None
+    if found and bool(found[3]) == bool(found[6]):
+        sides = zip("XYZ", found.groups()[3:], found.groups()[:3], strict=True)
+        return {axis: (int(low), int(low) + int(n)) for axis, low, n in sides if n}
+    spans: dict[str, Span] = {}
+    for item in text.split(","):
+        found = _SPAN.fullmatch(item) if len(item) < 70 else None
+        if not found or not (found[3] or found[2]) or (found[4] and not found[3]):
+            raise ResampError(
+                f"`crop={text!r}`: write WxH+X+Y, such as 100x80+10+20, or whole pixels by name, "
+                "such as x=10:110,c=0; `extent` crops about the centre"
+            )
+        start, stop = (None if end is None else int(end) for end in (found[2], found[4]))
+        if (axis := found[1].upper()) in spans:
+            raise ResampError(f"`crop={text!r}` names {found[1]} twice: name each axis once")
+        spans[axis] = (start, stop) if found[3] else (start, int(found[2]) + 1 or None)
+    return spans
+
+
+def _span_text(span: Any) -> str:
+    if isinstance(span, slice | range) and span.step in (None, 1):
+        span = span.start, span.stop
+    return str(span) if isinstance(span, slice | range) else as_text("crop", span, ":")

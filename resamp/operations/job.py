@@ -251,7 +251,7 @@ class Operation(ABC):
                 setattr(self, name, pixel_value(name, value))
         self.nodata = nodata.parsed(self.nodata)
         if self.dtype is not None:
-            with suppress(TypeError):
+            with suppress(TypeError, ValueError, SyntaxError):
                 self.dtype = np.dtype(self.dtype).name
             choice("`dtype`", self.dtype, TYPES)
 

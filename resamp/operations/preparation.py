@@ -14,13 +14,13 @@ from resamp.core.plan import Plan, Planned
 from resamp.core.raster import Raster
 from resamp.formats.common import palettes, views
 from resamp.formats.common.layout import parse_layout
-from resamp.operations import nodata, normalise, sizes
+from resamp.operations import nodata, normalise
 from resamp.operations.colour import coloured
-from resamp.operations.cropping import cropped, extended
+from resamp.operations.cropping import cropped, extended, parse_crop, parse_extent
 from resamp.operations.encodings import Bilevel
 from resamp.operations.job import Job, Operation, Resizing, Steps
 from resamp.operations.orient import parse_orient, reoriented
-from resamp.operations.spacing import with_spacing
+from resamp.operations.spacing import parse_spacing, with_spacing
 from resamp.plans.bands import BandedPlan
 from resamp.presets.resolve import preset
 
@@ -50,13 +50,13 @@ class Preparation(Operation):
     def __post_init__(self) -> None:
         self._tidy(("color", "like"), ("fill",))
         if self.set_spacing is not None:
-            sizes.parse_spacing(self.set_spacing)
+            parse_spacing(self.set_spacing)
         if self.color is not None:
             choice("`color`", self.color, COLORS)
         self.orient = None if self.orient is None else parse_orient(self.orient)
         self.to_layout = None if self.to_layout is None else parse_layout(self.to_layout)
-        self._spans = None if self.crop is None else sizes.parse_crop(self.crop)
-        self._extent = None if self.extent is None else sizes.parse_extent(self.extent)
+        self._spans = None if self.crop is None else parse_crop(self.crop)
+        self._extent = None if self.extent is None else parse_extent(self.extent)
         self.mean = normalise.parse_per_channel("mean", self.mean)
         self.std = normalise.parse_per_channel("std", self.std)
         self.reads_values = normalise.AUTO in (self.mean, self.std)

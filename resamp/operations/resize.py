@@ -26,9 +26,9 @@ from resamp.operations.cropping import cropped
 from resamp.operations.job import Job, Operation, Resizing, spatial_axes, without_single_slice
 from resamp.operations.pixel_encoding import PixelEncoding, pixel_encoding
 from resamp.operations.preparation import MOVING_STEPS, STEPS, Preparation
+from resamp.operations.sides import by_letter
 from resamp.operations.sizes import (
     Resolved,
-    by_letter,
     parse_bin,
     parse_target,
     refuse_empty_axis,

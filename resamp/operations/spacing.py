@@ -1,14 +1,17 @@
 """State an image's voxel size, where its file has none or a wrong one."""
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from resamp.core.errors import ResampError
 from resamp.core.metadata import without
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import is_length, unit_factor
-from resamp.operations.sizes import parse_spacing
+from resamp.operations.sides import Distance, as_text, by_side, distance
 
 
 def with_spacing(image: Raster, given: Any) -> Raster:
@@ -46,3 +49,17 @@ def with_spacing(image: Raster, given: Any) -> Raster:
             if name != "PositionZ" or "Z" not in sides
         }
     return replace(image, geometry=Geometry(affine, unit or old.unit, old.space), metadata=metadata)
+
+
+def parse_spacing(value: Any) -> Callable[[Raster], dict[str, Distance]]:
+    """A stated voxel size, by axis letter. A unit at the end serves every number that has none."""
+    text = as_text("set_spacing", value)
+    if ("," in text and "=" not in text) or set(re.findall(r"(\w) ?=", text.upper())) - set("XYZ"):
+        raise ResampError(f"`set_spacing={text!r}`: write x first, such as 0.1x0.1x0.5um, or z=2")
+    last = distance(re.split("[=x×]", text.lower())[-1], "set_spacing")[1]
+
+    def read(side: str) -> Distance:
+        number, unit = distance(side, "set_spacing")
+        return number, unit or last
+
+    return by_side("set_spacing", text, read)

@@ -25,8 +25,8 @@ from resamp.operations.job import Job, Operation, Sampling, spatial_axes, withou
 from resamp.operations.motions import Motion, by_angles, by_matrices, parse_angles, parse_deskew
 from resamp.operations.pixel_encoding import pixel_encoding
 from resamp.operations.resize import index_map
-from resamp.operations.sizes import parse_spacing, parse_target
-from resamp.operations.spacing import with_spacing
+from resamp.operations.sizes import parse_target
+from resamp.operations.spacing import parse_spacing, with_spacing
 from resamp.plans.batch import BatchPlan
 from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points
 from resamp.plans.warp import WarpPlan

@@ -202,7 +202,10 @@ class Sampling(NamedTuple):
         in_pairs = in_runs and source.itemsize <= 4
         in_words = in_pairs and self._has_room(source)
         if mode == "label":
-            return [locate, ("sample.labels", rank, raw_bits(source.dtype), offset, in_words)], real
+            return [
+                locate,
+                ("sample_labels.voted", rank, raw_bits(source.dtype), offset, in_words),
+            ], real
         if channels > 1:
             return [locate, ("sample.pixels", channels, taps, *types)], real
         anywhere = ("sample.anywhere", rank, taps, *types)
@@ -355,8 +358,8 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
         variants += [
             *(("sample.quads", rank, taps, *types) for taps in (4, 6)),
             *((f"sample.{way}", rank, 4, *spline) for way in ("quads", "anywhere")),
-            ("sample.labels", rank, bits, "int32", False),
-            ("sample.labels", rank, bits, "int32", dtype.itemsize <= 4),
+            ("sample_labels.voted", rank, bits, "int32", False),
+            ("sample_labels.voted", rank, bits, "int32", dtype.itemsize <= 4),
             ("widened.blend", rank, *types),
             ("widened.labels", rank, bits, "int32"),
         ]

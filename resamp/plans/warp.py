@@ -29,8 +29,8 @@ from resamp.core.regions import (
 )
 from resamp.core.spec import SampleSpec
 from resamp.kernels.records import address
-from resamp.plans import call_cache, spline
-from resamp.plans.points import AffinePoints, MatrixPoints, Points, RememberedPoints
+from resamp.plans import spline
+from resamp.plans.points import Points, RememberedPoints
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
 from resamp.runtime.launch import Launch
@@ -357,51 +357,3 @@ class WarpPlan(Plan):
         numbers = np.arange(1, source.size + 1).reshape(source.shape)
         plan = WarpPlan(self.in_shape, numbers.dtype, self.axes, self.points, self.spec)
         return np.append(np.zeros(1, source.dtype), source)[plan.run(numbers, region)]
-
-
-class ArrayWarp:
-    """A plan with ``MatrixPoints``, prepared for whole arrays of one layout and for any matrix."""
-
-    def __init__(self, plan: WarpPlan) -> None:
-        self.plan = plan
-        self._launch: tuple[tuple[int, ...], Launch] | None = None
-
-    def __call__(self, x: Array, matrix: Array, out: Array | None, threads: int | None) -> Array:
-        plan, known = self.plan, self._launch
-        out = dtypes.allocate(plan.out_shape, plan.dtype) if out is None else out
-        if (
-            not (x.dtype.isnative and out.dtype.isnative and out.size)
-            or x.dtype.hasobject
-            or plan._splines
-        ):
-            points = MatrixPoints(matrix, plan.points.shape, plan.points.antialias)
-            own = WarpPlan(x.shape, x.dtype, plan.axes, points, plan.spec)
-            return own.run(x, whole(out.shape), out, threads)
-        if known is None or known[0] != out.strides:
-            held, spatial = whole([x.shape[axis] for axis in plan.axes]), whole(plan.points.shape)
-            known = self._launch = out.strides, plan.matrix_launch(x, held, spatial, out)
-        known[1](x, out, threads, address(matrix))
-        return out
-
-
-def sample_by_thetas(
-    x: Array,
-    thetas: Array,
-    shape: tuple[int, ...],
-    align_corners: bool,
-    spec: SampleSpec,
-    threads: int | None,
-) -> Array:
-    """GridSample of a native x at AffineGrid's points, with the bits that their grid would give."""
-    out = dtypes.allocate((*x.shape[:2], *shape), x.dtype)
-    key = (x.shape, x.strides, x.dtype, thetas.dtype, shape, align_corners, spec)
-    launch = call_cache.calls.get(key)
-    if launch is None:
-        ticks = AffinePoints(thetas[0], shape, align_corners).ticks(whole(shape))
-        axes, lengths = tuple(range(2, x.ndim)), x.shape[2:]
-        sampling = Sampling(spec, axes, lengths, whole(lengths), True, ticks)
-        launch = call_cache.remember(key, sampling.launch(x, out, thetas.dtype))
-    squares = np.zeros((len(x), len(shape) + 1, len(shape) + 1))
-    squares[:, :-1], squares[:, -1, -1] = thetas, 1
-    launch(x, out, threads, address(squares))
-    return out
