@@ -70,7 +70,8 @@ def nnunet(x, old, new, is_mask=False):
     """``x`` is C×Z×Y×X, and the spacings are z first. It decides for itself about z."""
     module = pytest.importorskip("nnunetv2.preprocessing.resampling.default_resampling")
     shape = module.compute_new_shape(x.shape[1:], old, new)
-    return module.resample_data_or_seg_to_shape(x, shape, old, new, is_mask, 1 if is_mask else 3)
+    plans = {"order": 1 if is_mask else 3, "order_z": 0, "force_separate_z": None}  # its defaults
+    return module.resample_data_or_seg_to_shape(x, shape, old, new, is_mask, **plans)
 
 
 def separates_z(old, new):
