@@ -34,6 +34,12 @@ class Commands(click.Group):
             command.format_options = sections.write
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args and not ctx.resilient_parsing:  # Click's own answer changed in 8.2
+            click.echo(HELP, err=True)
+            ctx.exit(FAILED)
+        return super().parse_args(ctx, args)
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             ctx.fail(f"there is no command {args[0]!r}: use one of {', '.join(COMMANDS)}")
@@ -63,9 +69,6 @@ class Commands(click.Group):
             warnings.showwarning = lambda message, *_: console.warn(str(message))
             try:
                 status = super().main(args, *rest, **extra)
-            except click.exceptions.NoArgsIsHelpError as error:
-                error.show()
-                status = FAILED
             except (click.Abort, KeyboardInterrupt):
                 status = INTERRUPTED
             except Exception as error:
