@@ -149,7 +149,7 @@ def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
     binary = {
         "Info": metadata.get("description"),
         "Labels": metadata.get("plane_labels"),
-        "Ranges": limits if len(limits) > 2 else None,
+        "Ranges": tuple(limits) if len(limits) > 2 else None,
         "LUTs": luts(image),
         "Properties": own.get("Properties"),
         **metadata.get("overlays", {}),

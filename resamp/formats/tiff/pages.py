@@ -41,7 +41,8 @@ def _look(tiff: Any, offset: int, orientation: int) -> tuple[Any, ...]:
     found: dict[int, Any] = {ORIENTATION: orientation}
     entries = file.read(count * form.tagsize)
     end = file.tell()
-    for code, kind, length, value in struct.iter_unpack(form.tagheaderformat, entries):
+    entry = tiff.byteorder + ("HHQ8s" if tiff.is_bigtiff else "HHI4s")
+    for code, kind, length, value in struct.iter_unpack(entry, entries):
         if code in (_PHOTOMETRIC, ORIENTATION):
             found[code] = struct.unpack_from(tiff.byteorder + "HI"[kind == 4], value)[0]
         elif code == _COLOR_MAP:

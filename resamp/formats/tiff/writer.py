@@ -200,7 +200,8 @@ class _Coding:
             values = rows = np.packbits(rows, axis=1)
         elif self.packed:
             rows = np.minimum(rows, 2**self.bits - 1)
-            return bytes(imagecodecs.packints_encode(rows, self.bits, runlen=rows.shape[1]))
+            bits = np.unpackbits(rows.astype(">u2", "C")[..., None].view(np.uint8), axis=-1)
+            return np.packbits(bits[..., -self.bits :].reshape(len(rows), -1), axis=1).tobytes()
         if self.predicted:
             predictor = "floatpred_encode" if values.dtype.kind == "f" else "delta_encode"
             values = getattr(imagecodecs, predictor)(values, axis=-2)

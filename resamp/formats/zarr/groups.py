@@ -43,7 +43,7 @@ def node_in(store: Any) -> Any:
     zarr = import_zarr()
     try:
         return zarr.open(store=store, mode="r")
-    except (FileNotFoundError, zarr.errors.NodeNotFoundError):
+    except FileNotFoundError:
         return None
 
 
