@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,8 @@ def test_examples_run(page, tmp_path):
     python_so_far = ""
     for language, text in blocks(page):
         if "bin/pytest" in text:  # that is this run; .ci/run takes it from the README
+            continue
+        if "import torch" in text and not find_spec("torch"):
             continue
         if language == "python":
             python_so_far += text

@@ -49,6 +49,9 @@ _OWN: dict[str, Operator] = {
     "PRelu": layers.parametric_relu,
     "QLinearConv": quantized.conv,
     "Relu": layers.relu,
+    "Shape": lambda node, x: [
+        np.array(x.shape[node.attributes.get("start") : node.attributes.get("end")], np.int64)
+    ],
     "Sigmoid": layers.sigmoid,
 }
 # The reference gets these right once their inputs are put another way.
@@ -58,6 +61,19 @@ _REPHRASED: dict[str, Operator] = {
     "QLinearMatMul": quantized.by_rows,
     "QuantizeLinear": quantized.within_int32,
 }
+# The release of onnx from which the reference no longer gives wrong values for these.
+_MENDED = {
+    op: release
+    for release, ops in {
+        (1, 21): "CenterCropPad ReduceL1 ReduceLogSum",
+        (1, 22): "Attention QLinearMatMul ScatterElements",
+        (1, 23): "OneHot",
+        (1, 24): "DynamicQuantizeLinear GlobalMaxPool LRN Unique "
+        "LayerNormalization LpNormalization",
+    }.items()
+    for op in ops.split()
+}
+_RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
 _SUMMING = ("CumSum", "LogSoftmax", "Softmax")
 
 
@@ -93,8 +109,8 @@ def reference_operator(node: Node) -> Operator:
     else:
         defaults = _EARLIER_DEFAULTS.get((node.op, node.version), {})
         told = {name: value for name, value in defaults.items() if name not in node.attributes}
-        if node.op == "QuantizeLinear" and "precision" in node.attributes:
-            told["precision"] = 0  # it is that of the division, which is done by then
+        if node.op == "QuantizeLinear":
+            told["precision"] = None  # it is that of the division, which is done by then
         operator = _evaluator(node, told)
     if node.op in _SUMMING or node.op.startswith("Reduce"):
         operator = _rounded_once(operator)
@@ -104,7 +120,10 @@ def reference_operator(node: Node) -> Operator:
 
 
 def standalone(node: Node, **attributes: Any) -> onnx.NodeProto:
-    """The node with inputs i0, i1... and outputs o0, o1..., its external tensors read in."""
+    """The node with inputs i0, i1... and outputs o0, o1..., its external tensors read in.
+
+    An attribute that is given as None is left out.
+    """
     proto = helper.make_node(
         node.proto.op_type,
         [name and f"i{index}" for index, name in enumerate(node.inputs)],
@@ -124,6 +143,8 @@ def standalone(node: Node, **attributes: Any) -> onnx.NodeProto:
 def _evaluator(node: Node, attributes: dict[str, Any]) -> Operator:
     from onnx.reference import ReferenceEvaluator
 
+    if _MENDED.get(node.op, _RELEASE) > _RELEASE:
+        raise ResampError(f"onnx {onnx.__version__} computes it wrongly: pip install -U onnx")
     proto, opsets = standalone(node, **attributes), dict(node.opsets)
     if (node.op, node.version) in _LATER_FORM:
         proto.op_type, opsets[""] = _LATER_FORM[node.op, node.version]

@@ -25,6 +25,8 @@ def standard_outputs(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -
     if node.op == "GroupNormalization":  # onnx has no rule for it, and refuses its first form
         check_types(node, [(known or Known()).dtype for known in inputs])
         return [(inputs[0] or Known()).type_only()]
+    if 0 in (strides := node.attributes.get("strides") or ()):  # onnx before 1.22 divides by them
+        raise ResampError(f"its strides {strides} must be 1 or more")
     outputs = _by_onnx(node, _as_onnx_expects(node, inputs), fresh)
     if node.op in POOLS or node.op in WEIGHTS:
         return _windowed(node, inputs, outputs, fresh)

@@ -37,7 +37,7 @@ def identify(tmp_path):
         outcome = CliRunner().invoke(cli, ["identify", *paths, *flags, *["--json"] * as_json])
         assert outcome.exit_code == exit_code, outcome.output
         if exit_code == 2 or not as_json:
-            return outcome.output
+            return outcome.stdout + outcome.stderr
         report = json.loads(outcome.stdout)
         assert bool(report["matches"]) == (exit_code == 0)
         for match in report["matches"][: 1 if "--mean" in outcome.stdout else 2]:
