@@ -10,6 +10,7 @@ from nibabel import orientations
 from scipy.spatial.transform import Rotation
 
 import resamp
+from versions import needs
 
 CODES = [
     "".join(letters)
@@ -32,6 +33,7 @@ def by_nibabel(name, code):
 
 
 @pytest.mark.parametrize(("seed", "code"), list(enumerate(CODES)))
+@needs("nibabel", "5.4")  # it labels the strongest axis first
 def test_as_nibabel(shell, rng, seed, code):
     shape = (2, 4, 5, 6)[seed % 2 :]
     image = nibabel.Nifti1Image(rng.integers(0, 999, shape, np.int16).T, oblique(seed))

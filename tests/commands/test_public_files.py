@@ -7,12 +7,14 @@ import pytest
 
 import oracle
 import resamp
+from versions import needs
 
-FOLDERS = ["exif", "imagej", "nifti", "nrrd", "ome", "pillow", "pngsuite", "skimage", "tiffs"]
+FOLDERS = ["exif", "imagej", "nifti", "nrrd", "ome", "pngsuite", "skimage", "tiffs"]
+WITH_A_FAX = pytest.param("pillow", marks=needs("imagecodecs", "2026.3.6"))
 LOSSY = (".jpg", ".webp", ".gif")
 
 
-@pytest.mark.parametrize("folder", FOLDERS)
+@pytest.mark.parametrize("folder", [*FOLDERS, WITH_A_FAX])
 def test_every_file_is_resized_into_its_own_format(shell, shared, folder):
     paths = [path for path in (shared / "files" / folder).iterdir() if path.suffix != ".raw"]
     assert paths

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import resamp
+from versions import PILLOW
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 IMAGENET = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
@@ -36,7 +37,7 @@ def test_ways_to_write_a_crop(photo, crop):
 
 def test_the_filter_sees_only_the_crop(shell, photo):
     expected = Image.fromarray(photo).crop((3, 5, 23, 15)).resize((33, 7), Image.BICUBIC)
-    found = made(shell, "resize --crop 20x10+3+5 --size 33x7 --like pillow --mode cubic")
+    found = made(shell, f"resize --crop 20x10+3+5 --size 33x7 --like {PILLOW} --mode cubic")
     np.testing.assert_array_equal(found, expected)
 
 

@@ -9,6 +9,7 @@ import oracle
 import resamp
 from conventions import libraries, measure
 from resamp_cli.main import cli
+from versions import PILLOW
 
 COORDINATES = [name for name in resamp.CHOICES["coord"] if name != "tf_crop_and_resize"]
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -68,7 +69,8 @@ def test_each_librarys_call_is_found(identify, photo, like, mode, given):
     photo = photo.transpose(1, 0, 2).copy()  # upright, so that Pillow's versions differ
     result = getattr(libraries, like)(photo, mode, (96, 140), **given)
     best = identify(photo, result)["matches"][0]
-    assert like in best["like"] and best["mode"] == mode
+    found = PILLOW if like == "pillow" and mode != "nearest" else like
+    assert found in best["like"] and best["mode"] == mode
     assert best["max_error"] <= (mode != "nearest")
 
 

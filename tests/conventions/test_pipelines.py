@@ -10,6 +10,7 @@ import resamp
 from conventions import libraries, pipelines
 from conventions.pipelines import MEAN, STD
 from resamp_cli.main import cli
+from versions import needs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 
@@ -38,6 +39,7 @@ def shapes(rng, side, count):
     ],
     ids=named,
 )
+@needs("pillow", "13")
 def test_a_classifiers_tensor(like, peer, mode):
     rng = np.random.default_rng(0)
     # The usual crop; one that pads a side or both, by odd and even amounts; and a plain stretch.

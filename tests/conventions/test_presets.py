@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 import resamp
 from conventions import libraries, measure
 from resamp_cli.main import cli
+from versions import PILLOW, needs
 
 FLAGS = {"antialias": lambda _: ["--antialias"]}
 FLAGS["coordinate_transformation_mode"] = lambda value: ["--coord", value]
@@ -30,6 +31,8 @@ def ramp(length, dtype=np.float32):
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_preset_agrees_with_its_library(like, mode, given, dtype):
     need(like)
+    if like == "pillow" != PILLOW and dtype == "uint8":
+        pytest.skip("needs pillow 13")
     bound = 0 if mode == "nearest" else 5e-4 if dtype == "float32" else 1
     if like.startswith("pillow") and dtype == "uint8":
         bound = 0
@@ -95,6 +98,7 @@ def test_onnxruntime_nearest_in_every_mode(coordinates, rounding):
 
 
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+@needs("pillow", "13")
 def test_aspect_policies_give_each_librarys_lengths(policy):
     rng = np.random.default_rng(3)
     fit = ImageOps.contain if policy == "not_larger" else ImageOps.cover
@@ -147,6 +151,7 @@ def test_torch_signals_and_volumes(mode, shape):
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
+@needs("pillow", "12")
 def test_pillow_16_bits_and_alpha(mode, tmp_path):
     rng = np.random.default_rng(5)
     deep = libraries.picture(rng, (90, 70))[..., 0].astype(np.uint16) * 257

@@ -17,6 +17,7 @@ from random_jobs import check_resize, check_sample, picture_or_volume, random_re
 from resamp.kernels import records
 from resamp.plans import call_cache
 from resamp.runtime import launch, planning
+from versions import PILLOW
 
 at_end = True
 
@@ -43,7 +44,7 @@ def check_pillows(rng):
 
     x = noise(rng, (rng.integers(3, 40), int(2 ** rng.uniform(1.6, 10)), 3), "uint8")
     sizes = [max(int(n * rng.uniform(0.1, 1.2)), 2) for n in x.shape[:2]]
-    result = resamp.resize(guarded(x), sizes=sizes, axes=[0, 1], mode="cubic", like="pillow")
+    result = resamp.resize(guarded(x), sizes=sizes, axes=[0, 1], mode="cubic", like=PILLOW)
     np.testing.assert_array_equal(result, Picture.fromarray(x).resize(sizes[::-1]))
 
 

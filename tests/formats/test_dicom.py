@@ -29,6 +29,7 @@ import resamp
 from formats.dicom_files import NORMAL, ORIGIN, X, Y, dataset, groups, ras, save, save_series
 from resamp import ResampError, ResampWarning
 from resamp_cli.main import cli
+from versions import has
 
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
 UNPLACED = dict.fromkeys(("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"))
@@ -364,6 +365,8 @@ CODERS = {
 @pytest.mark.parametrize("dtype", ["u2", "i2"])
 @pytest.mark.parametrize(("fragments", "has_table"), [(1, True), (1, False), (3, True), (3, False)])
 def test_lossless_codecs(noise, syntax, dtype, fragments, has_table):
+    if syntax == uid.HTJ2KLossless and not has("imagecodecs", "2026.1.1"):
+        pytest.skip("needs an encoder")
     values = noise((3, 40, 34), dtype) >> 4
     fields = {"BitsStored": 12, "SpacingBetweenSlices": 2.5}
     if syntax == uid.RLELossless:

@@ -17,6 +17,7 @@ import resamp
 from resamp import Image, ResampError, ResampWarning
 from resamp.formats.common import boxes
 from resamp.formats.jxl.header import Header
+from versions import needs
 
 DECODERS = {
     ".avif": imagecodecs.avif_decode,
@@ -125,6 +126,7 @@ def test_an_avif_carries_its_metadata_at_every_depth(noise, dtype, quality):
     assert {key: back[key] for key in fields} == fields
 
 
+@needs("imagecodecs", "2025.11.11")
 def test_an_hdr_avif_keeps_its_primaries_and_curve(halve, noise):
     values = noise((8, 8, 3), np.uint16) >> 6
     content = imagecodecs.avif_encode(values, bitspersample=10, primaries=9, transfer=16)

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning
+from versions import needs
 
 FLIP = np.diag([-1, -1, 1, 1])
 PLAIN = "NDims = 3\nDimSize = 4 3 2\nElementType = MET_SHORT\n"
@@ -163,7 +164,9 @@ def test_a_data_file_is_not_taken_from_another_header():
 
 
 @pytest.mark.parametrize("suffix", [".mgz", ".mgh"])
-@pytest.mark.parametrize("dtype", ["u1", "i2", "u2", "i4", "f4"])
+@pytest.mark.parametrize(
+    "dtype", ["u1", "i2", pytest.param("u2", marks=needs("nibabel", "5.4")), "i4", "f4"]
+)
 @pytest.mark.parametrize("shape", [(5, 6, 7), (5, 6, 7, 2), (120, 130, 41)])
 def test_mgh_from_nibabel_and_back(noise, oblique, suffix, dtype, shape):
     theirs = nibabel.MGHImage(noise(shape, dtype), oblique)

@@ -11,6 +11,7 @@ import tifffile
 from PIL import ImageOps, ImageSequence
 
 import resamp
+from versions import needs
 
 MEANINGS = ("icc", "color", "alpha", "bits", "scaling", "durations", "loop", "channel_names")
 # Pillow cuts the first to 8 bits, and does not open the second.
@@ -45,7 +46,15 @@ def shown(path):
     return np.stack(frames)
 
 
-@pytest.mark.parametrize("folder", ["exif", "pillow", "pngsuite", "tiffs"])
+@pytest.mark.parametrize(
+    "folder",
+    [
+        "exif",
+        "pngsuite",
+        pytest.param("pillow", marks=needs("imagecodecs", "2026.3.6")),
+        pytest.param("tiffs", marks=needs("pillow", "12")),
+    ],
+)
 def test_pictures_look_the_same(shared, command, folder):
     for path, out in samples(shared, folder):
         source = resamp.read(path)

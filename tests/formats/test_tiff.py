@@ -11,6 +11,7 @@ import tifffile
 
 import resamp
 from resamp import Image, ResampError, ResampWarning
+from versions import needs
 
 STORAGES = [
     {},
@@ -140,6 +141,7 @@ def test_libtiffs_jpeg_strips(smooth, mode):
     assert np.abs(resamp.read("in.tif").data.astype(int) - expected).max() <= 5
 
 
+@needs("imagecodecs", "2026.3.6")
 def test_fax_compression(noise):
     values = noise((20, 37), bool)
     for compression in ("group3", "group4"):
@@ -147,6 +149,7 @@ def test_fax_compression(noise):
         np.testing.assert_array_equal(resamp.read("in.tif").data, values)
 
 
+@needs("imagecodecs", "2026.3.6")
 def test_4_and_12_bits(noise):
     tifffile.imwrite("four.tif", np.array([[0, 1, 15]], np.uint8), bitspersample=4)
     assert resamp.read("four.tif").data.tolist() == [[0, 17, 255]]

@@ -8,14 +8,10 @@ import onnx.parser
 import pytest
 from click.testing import CliRunner
 from onnx import helper, numpy_helper
-from packaging.version import Version
 
 from resamp_cli.main import cli
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-
-IS_OLDER_ONNX = Version(onnx.__version__) < Version("1.24")
-needs_onnx_1_24 = pytest.mark.skipif(IS_OLDER_ONNX, reason="onnx's own part changed in 1.24")
 
 
 def f32(*values):

@@ -10,11 +10,12 @@ import onnx
 import pytest
 
 import resamp
-from graph.building import IS_OLDER_ONNX
 from graph.forms import FORMS, Draw
+from versions import has
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
+IS_OLDER_ONNX = not has("onnx", "1.24")
 OLDEST = 7  # onnxruntime's
 SCHEMAS = [schema for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain]
 # Of the largest magnitude in the output, by the size of its floats. Integers must be equal.

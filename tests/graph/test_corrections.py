@@ -9,6 +9,7 @@ from onnx import helper
 
 import resamp
 from graph.building import f32, one_node, parsed, ramp
+from versions import needs
 
 
 def output(op, x, *others, **attributes):
@@ -46,6 +47,7 @@ def test_the_first_selu_has_its_own_defaults():
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@needs("onnx", "1.21")
 def test_long_sums_of_16_bit_floats_keep_growing(dtype):
     x = np.ones((1, 4096, 2), dtype)
     assert output("ReduceMean", x, opset=13, axes=[1]).ravel().tolist() == [1, 1]
@@ -79,6 +81,7 @@ def test_quantizing_saturates_however_large_the_value():
     assert y.tolist() == [0, 0, 2, 255, 255]
 
 
+@needs("onnx", "1.22")
 def test_the_first_matrix_is_quantized_by_rows():
     a, unit, zeros = np.uint8([[5, 6], [7, 8]]), np.eye(2, dtype=np.uint8), np.uint8([1, 4])
     assert output("MatMulInteger", a, unit, zeros).tolist() == [[4, 5], [3, 4]]

@@ -11,7 +11,8 @@ import pytest
 from onnx import helper
 
 import resamp
-from graph.building import f32, needs_onnx_1_24, one_node, ramp
+from graph.building import f32, one_node, ramp
+from versions import needs
 
 OURS = {"resize": 39, "gridsample": 18, "affine_grid": 4, "clip": 12, "upsample": 1}
 # What torch exports around the resampling operators, and the operators that run graphs.
@@ -49,7 +50,7 @@ def passing(cases, pattern):
 
 @pytest.mark.filterwarnings("ignore::resamp.ResampWarning")
 @pytest.mark.parametrize(
-    "operator", [pytest.param(op, marks=[needs_onnx_1_24] * (op == "resize")) for op in OURS]
+    "operator", [pytest.param(op, marks=[needs("onnx", "1.24")] * (op == "resize")) for op in OURS]
 )
 def test_the_74_cases_of_the_five_operators(cases, operator):
     assert len(passing(cases, f"test_{operator}_(?!.*expanded)")) >= OURS[operator]
@@ -60,7 +61,7 @@ def test_their_16_expanded_forms(cases):
     assert Counter(name.split("_")[1] for name in names) >= Counter(clip=12, affine=4)
 
 
-@needs_onnx_1_24
+@needs("onnx", "1.24")
 def test_the_cases_of_operators_that_surround_them(cases):
     assert len(passing(cases, f"test_({OTHERS})_(?!.*expanded|{COUNTS_OVERHANG})")) > 450
 

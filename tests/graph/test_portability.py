@@ -10,7 +10,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import resamp
-from graph.building import f32, i64, in_onnxruntime, needs_onnx_1_24, one_node, parsed, ramp
+from graph.building import f32, i64, in_onnxruntime, one_node, parsed, ramp
+from versions import needs
 
 pytestmark = pytest.mark.filterwarnings("ignore::resamp.ResampWarning")
 
@@ -178,7 +179,7 @@ def test_an_omitted_bound_turns_infinity_finite_in_onnxruntime():
     assert ours == np.inf and theirs == np.finfo(np.float32).max
 
 
-@needs_onnx_1_24
+@needs("onnx", "1.24")
 def test_opset_10():
     x = f32(1, 2, 3, 4)
     model = one_node("Resize", x, f32(0.6), opset=10)

@@ -12,7 +12,8 @@ from onnx import helper, numpy_helper
 
 import oracle
 import resamp
-from graph.building import f32, i64, in_onnxruntime, needs_onnx_1_24, one_node, parsed, ramp
+from graph.building import f32, i64, in_onnxruntime, one_node, parsed, ramp
+from versions import needs
 
 # Linear 7 -> 17 is 3 at index 8, and 2 in onnx.reference: it tells whose operator ran.
 SEVEN = ramp(7)
@@ -128,7 +129,7 @@ NOISE = np.random.default_rng(0).random((2, 3, 6, 7), np.float32)
         ("RoiAlign", NOISE, [f32(1, 1, 4, 5)[None], i64(1)], {"opset": 10}),
         ("Scatter", ramp(3), [i64(2), f32(9)], {"opset": 10}),
         ("Pad", ramp(2, 2), [], {"opset": 9, "pads": [1, 0, 0, 1], "value": 7.0}),
-        pytest.param("Gelu", NOISE, [], {}, marks=needs_onnx_1_24),
+        pytest.param("Gelu", NOISE, [], {}, marks=needs("onnx", "1.24")),
     ],
 )
 def test_other_operators_agree_with_onnxruntime(op, x, others, attributes):

@@ -11,6 +11,7 @@ import tifffile
 import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning
 from scale.support import assert_same_bits, files_in, noise, refused, succeeds
+from versions import needs
 
 zarr = pytest.importorskip("zarr")
 VERSIONS = ["0.5", "0.4"]
@@ -69,6 +70,7 @@ def test_independent_readers_accept_a_pyramid(version, tmp_path):
     assert [channel.label for channel in pyramid.metadata.omero.channels] == ["DAPI", "GFP"]
 
 
+@needs("numpy", "2.1")
 def test_what_ngff_zarr_writes_is_read(tmp_path):
     ngff = pytest.importorskip("ngff_zarr")
     x = noise((5, 6, 7))
