@@ -17,7 +17,6 @@ from random_jobs import check_resize, check_sample, picture_or_volume, random_re
 from resamp.kernels import records
 from resamp.plans import call_cache
 from resamp.runtime import launch, planning
-from versions import PILLOW
 
 at_end = True
 
@@ -41,6 +40,8 @@ def guarded_scratch(size):
 
 def check_pillows(rng):
     from PIL import Image as Picture
+
+    from versions import PILLOW
 
     x = noise(rng, (rng.integers(3, 40), int(2 ** rng.uniform(1.6, 10)), 3), "uint8")
     sizes = [max(int(n * rng.uniform(0.1, 1.2)), 2) for n in x.shape[:2]]

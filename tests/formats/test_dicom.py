@@ -29,7 +29,7 @@ import resamp
 from formats.dicom_files import NORMAL, ORIGIN, X, Y, dataset, groups, ras, save, save_series
 from resamp import ResampError, ResampWarning
 from resamp_cli.main import cli
-from versions import has
+from versions import has, needs
 
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
 UNPLACED = dict.fromkeys(("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"))
@@ -447,7 +447,9 @@ def test_real_series(shared):
 
 
 @pytest.mark.filterwarnings("ignore:The DICOM readers", "ignore:Unable to find Philips")
-@pytest.mark.parametrize("name", ["philips_mprage", "siemens_dwi_1000"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("philips_mprage", marks=needs("nibabel", "5.4")), "siemens_dwi_1000"]
+)
 def test_real_volumes_as_in_nibabel(shared, name):
     from nibabel.nicom.dicomwrappers import wrapper_from_file
 
