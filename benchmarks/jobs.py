@@ -237,6 +237,8 @@ def race(job: Job) -> tuple[float, str, float, float]:
             raise SystemExit(f"{job.title}: we differ from the peer by {difference:.2g}")
     for _ in range(ROUNDS):
         batch = [next(inputs) for _ in range(job.per_round)]
+        for calls in batch:  # or the one who goes first pays for growing the heap
+            [*calls.values()][-1]()
         times = {name: microseconds([calls[name] for calls in batch]) for name in batch[0]}
         mine, fastest = times.pop("resamp"), min(times, key=times.__getitem__)
         thrice = microseconds([calls["resamp"] for calls in batch for _ in range(3)])

@@ -56,6 +56,40 @@ def store(pointer: PointerType, vector: VectorType) -> Typed:
     return types.none, emitter
 
 
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    places = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
+    counts = emit.broadcast(builder, builder.trunc(count, I32), lanes)
+    return builder.icmp_signed("<", places, counts)
+
+
+@operation
+def load_first(pointer: PointerType, count: Any, like: VectorType) -> Typed:
+    """At most so many elements, of the vector's own type. Nothing past them is touched."""
+
+    def emitter(builder: Any, address: Any, n: Any, rest: Any) -> Any:
+        name, kind = f"llvm.masked.load.{emit.suffix(like.llvm)}", like.llvm
+        address, mask = (
+            builder.bitcast(address, kind.as_pointer()),
+            _first_lanes(builder, n, like.lanes),
+        )
+        return emit.call(builder, name, kind, address, I32(1), mask, rest)
+
+    return like, emitter
+
+
+@operation
+def store_first(pointer: PointerType, count: Any, vector: VectorType) -> Typed:
+    def emitter(builder: Any, address: Any, n: Any, value: Any) -> None:
+        name = f"llvm.masked.store.{emit.suffix(value.type)}"
+        address, mask = (
+            builder.bitcast(address, value.type.as_pointer()),
+            _first_lanes(builder, n, vector.lanes),
+        )
+        emit.call(builder, name, ir.VoidType(), value, address, I32(1), mask)
+
+    return types.none, emitter
+
+
 @operation
 def stream(pointer: PointerType, vector: VectorType) -> Typed:
     """Store whole, aligned cache lines past the cache. Call ``fence`` after the last."""

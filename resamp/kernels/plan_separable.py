@@ -14,7 +14,7 @@ from resamp.kernels.compiler import Entry, entry, shared_step, step
 from resamp.kernels.cpu import Target
 from resamp.kernels.datatypes import Pointer, Zeros
 from resamp.kernels.memory import address_of, holding
-from resamp.kernels.records import Columns, SeparableJob, Stage
+from resamp.kernels.records import Columns, SeparableJob, SmallPlanesJob, Stage
 from resamp.kernels.requests import (
     BYTES,
     FETCH,
@@ -24,6 +24,7 @@ from resamp.kernels.requests import (
     MIX,
     PERMUTED,
     PIXELWISE,
+    SMALL_PLANES,
     TRANSPOSED,
     Axis,
     Setup,
@@ -54,6 +55,8 @@ _ROWS_PER_BLOCK = 128  # of the input, where each block redoes its overlap with 
 # Elements of a row in one strip: long enough to prefetch well, short enough to stay in the cache.
 _STRIP_ELEMENTS = 2048
 _SHORT_ROW, _TALL_BAND = 128, 16
+_SMALL_PLANE_VECTORS = 16  # in a row
+_SMALL_PLANE_BLOCK = 4096  # elements, which stay in the first cache while their columns are made
 _NARROWEST_STRIP = 512  # when there are too few rows to go round the threads
 
 
@@ -175,6 +178,33 @@ def pass_across(arena: Pointer, setup: Any, tile: Any, line: Any, choice: Any) -
     return slot, taps, each, windows, picks, table, unit
 
 
+@step
+def in_one_pass(
+    arena: Pointer, tile: Any, row: Any, planes: Table, rows: Table, columns: Any
+) -> tuple[int, int, int]:
+    """The job of ``kernels.small_planes``, its units and its cost."""
+    count, made = rows.outputs, (row + 1).outputs * tile.channels
+    most = quotient(_SMALL_PLANE_BLOCK, made)
+    block_rows = rows_in_block(count, planes.outputs, tile.threads, 1, most)
+    blocks = quotient(count + block_rows - 1, block_rows)
+    groups = quotient(made + columns.advance - 1, columns.advance)
+    ahead = rows_ahead(row.stride * quotient(row.held + blocks - 1, blocks))
+    job = SmallPlanesJob(
+        planes=planes.offsets,
+        out_planes=planes.out_offsets,
+        row_taps=taps_of(arena, rows, 4, ahead, rows_ahead(row.out_stride * block_rows)),
+        rows=count,
+        out_stride=row.out_stride,
+        block_rows=block_rows,
+        blocks=blocks,
+        columns=placed(arena, columns),
+        groups=groups,
+        source_length=(row + 1).held * tile.channels,
+        out_length=made,
+    )
+    return placed(arena, job), planes.outputs * blocks, 6 * planes.outputs * groups * (count + 4)
+
+
 def plan(target: Target) -> Entry:
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
@@ -204,10 +234,30 @@ def plan(target: Target) -> Entry:
         if lacks_room(arena, tile, axes, layout):
             return
 
+        is_small = (route == ROWS_ONLY) & (not rows_first) & (way == PERMUTED) & (window <= lanes)
+        is_small &= (setup.is_real != 0) & (lanes >= 8) & (line.length <= line.out_length)
+        is_small &= (min(row.width, row.held) == 2) & (min(line.width, line.held) == 2)
+        is_small &= line.outputs * channels <= _SMALL_PLANE_VECTORS * lanes
+        window = lanes if is_small else window
+
         planes = weighted(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
         slot, column_taps, each, windows, picks, columns, unit = pass_across(
             arena, setup, tile, line, (way, window, advance, reads_input + 0)
         )
+        rows = weighted(
+            arena, row, 1, setup, is_direct | is_small, 1, 0, min(multiplier, 1), multiplier
+        )
+        if is_small:
+            by_lane = Columns(column_taps, channels, 0, each, windows, picks)
+            small, units, cost = in_one_pass(arena, tile, row, planes, rows, by_lane)
+            launch(
+                arena,
+                tile,
+                (kernel_in(arena, setup, SMALL_PLANES), small, units, cost, 0),
+                source,
+                out,
+            )
+            return
         across, across_rows = 0, 1
         if tile.columns:
             across, across_rows = kernel_in(arena, setup, slot), lanes if way == TRANSPOSED else 4
@@ -224,7 +274,6 @@ def plan(target: Target) -> Entry:
 
         # The rows' own taps come before the pass across or after it; the other side passes on.
         sign = -1 if row.whole_step < 0 else 1
-        rows = weighted(arena, row, 1, setup, is_direct, 1, 0, min(multiplier, 1), multiplier)
         if multiplier:
             in_pairs(rows)
         count, ahead = rows.outputs, rows_ahead(row.stride)

@@ -117,6 +117,20 @@ class SeparableJob(NamedTuple):
     spare_at: int
 
 
+class SmallPlanesJob(NamedTuple):
+    planes: Int64s
+    out_planes: Int64s
+    row_taps: Taps
+    rows: int
+    out_stride: int
+    block_rows: int
+    blocks: int
+    columns: Columns
+    groups: int
+    source_length: int  # of a row, in elements
+    out_length: int
+
+
 class Picks(NamedTuple):
     """What nearest copies along the last axis; ``kernels.nearest`` has each way's layout."""
 

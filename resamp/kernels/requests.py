@@ -20,7 +20,7 @@ DONE, READY, LACKS_KERNEL, LACKS_ROOM, NOT_PLAIN = range(5)
 PIXELS, SHUFFLED = 0, 7
 VOTED, MAJORITY = 0, 1
 LOOP, BYTES, FETCH, MIX, FINISH = 0, 1, 2, 6, 10
-GATHERED, TRANSPOSED, PIXELWISE, PERMUTED = 14, 16, 24, 36
+GATHERED, TRANSPOSED, PIXELWISE, PERMUTED, SMALL_PLANES = 14, 16, 24, 36, 45
 
 # Pillow's arithmetic for bytes, as a type for sums: weights have so many binary places, and a sum
 # is rounded half up and saturated whenever it is stored.

@@ -50,7 +50,7 @@ def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[An
     for window, taps in itertools.product((4, lanes, 2 * lanes), (0, 2, 4)):
         is_used = permutes and is_single and (window > 4 or lanes <= 8)
         slots.append(only(is_used, "across.permuted", real, window, taps, dtype.kind in "iu"))
-    return slots
+    return [*slots, only(name == real == "float32" and lanes >= 8, "small_planes.units")]
 
 
 def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:

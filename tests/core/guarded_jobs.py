@@ -49,6 +49,14 @@ def check_pillows(rng):
     np.testing.assert_array_equal(result, Picture.fromarray(x).resize(sizes[::-1]))
 
 
+def check_small_planes(rng):
+    x = noise(rng, (2, *rng.integers(2, 30, 2), rng.choice([1, 1, 2, 3])), "float32")
+    sizes = [int(n * rng.uniform(1, 3)) for n in x.shape[1:3]]
+    attributes = {"sizes": sizes, "axes": [1, 2], "mode": "linear"}
+    out = guarded(np.zeros((2, *sizes, x.shape[3]), x.dtype))
+    check_resize(x, resamp.resize(guarded(x), out=out, **attributes), attributes)
+
+
 def main(types):
     global at_end
     keep = records.Packed._keep
@@ -70,6 +78,7 @@ def main(types):
             resamp.resize(guarded(x), out=out, **attributes | {"mode": "label"})
         if number % 4 < 2:
             check_pillows(rng)
+            check_small_planes(rng)
         if number % 3 == 0:
             x, grid, attributes = random_sample(rng, [2, 3], types)
             out = guarded(np.zeros((*x.shape[:2], *grid.shape[1:-1]), x.dtype))

@@ -116,8 +116,35 @@ def test_short_rows_have_the_bits_of_long_ones(kernels, width, length, is_short)
     result = resamp.resize(x[:, :length].copy(), **attributes)
     assert_accurate(result, oracle.resize(np.float64(x[:, :length]), **attributes), x[:4])
     kernels.forget()
-    resamp.resize(x[:, :length], sizes=[20, length + 1], mode="linear")
+    resamp.resize(x[:, :length].astype("float16"), sizes=[20, length + 1], mode="linear")
     assert ("blend.short_rows" in kernels.names()) == is_short
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"scales": [2, 2]},
+        {"scales": [3, 3]},  # some outputs lie on an input, and must not take its neighbour's NaN
+        {"scales": [1.7, 2.3], "coordinate_transformation_mode": "align_corners"},
+        {
+            "sizes": [77, 900],
+            "roi": [1, 0, 0, 1],
+            "coordinate_transformation_mode": "tf_crop_and_resize",
+        },
+    ],
+)
+def test_small_planes_take_one_pass_with_the_bits_of_large_ones(kernels, width, channels, given):
+    x, attributes = data((3, 30, 400, channels), "float32"), given | {"axes": [1, 2]}
+    x[:, ::7, ::5], x[:, 3::7, 2::5] = np.nan, np.inf
+    large = resamp.resize(x, mode="linear", **attributes)
+    assert "small_planes.units" not in kernels.names()
+    kernels.forget()
+    tiles = ResizePlan(x.shape, x.dtype, resize_spec(mode="linear", **attributes))
+    for region in split(whole(large.shape), [3, 50, 37, channels]):
+        small = tiles.run(x, region)
+        assert not kernels.can_run() or small.tobytes() == large[region].tobytes()
+    assert ("small_planes.units" in kernels.names()) == (width != "generic")
 
 
 @pytest.mark.parametrize("like", [None, "opencv", "torch"])
