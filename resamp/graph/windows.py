@@ -18,7 +18,7 @@ WEIGHTS = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
 # The elements that one block works on, so that they stay in the cache.
 BLOCK = 2**17
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
-_BLOCKS_PER_THREAD = 3
+_BLOCKS_PER_THREAD = 2
 _MOST_THREADS = 8  # each needs the GIL between NumPy's calls
 
 
