@@ -24,7 +24,8 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     lanes = target.lanes(real)
     wide_lanes = 8 * lanes  # so many sums at once hide the latency of one, and the loop's own work
     wide, narrow, single = Zeros(real, wide_lanes), Zeros(real, lanes), Zeros(real, 1)
-    source_size, out_size = storage_size(source_type), storage_size(out_type)
+    # A pass that narrows is the last one, whose source is in the cache.
+    fetched_size, out_size = storage_size(source_type) * (out_type == real), storage_size(out_type)
 
     @step
     def in_vectors(
@@ -48,11 +49,9 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
             while tap < used:
                 values = shifted(source + start, offsets[tap])
                 total = multiply_add(load(values, zero), weights[tap], total)
+                for line in range(-(-count * fetched_size // LINE)):
+                    prefetch(shifted(values, taps.source_ahead + line * LINE))
                 tap += 1
-            for line in range(-(-count * source_size // LINE)):
-                prefetch(
-                    shifted(source + start, offsets[used - 1] + taps.source_ahead + line * LINE)
-                )
             for line in range(-(-count * out_size // LINE)):
                 prefetch(shifted(out + start, taps.out_ahead + line * LINE))
             store(out + start, total)
