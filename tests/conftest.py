@@ -19,3 +19,9 @@ def shared():
     if not (SHARED / "files").is_dir():
         pytest.skip("../shared is absent")
     return SHARED
+
+
+@pytest.fixture(autouse=True)
+def without_word_of_compiling(monkeypatch):
+    """Which test is the first to need a kernel is chance, so it must not change what is said."""
+    monkeypatch.setattr("resamp.runtime.cache.note", lambda text: None)

@@ -67,7 +67,8 @@ class _Scene(instruments.Planes):
 
 
 def _opened(path: str) -> Any:
-    return optional("pylibCZIrw.czi", "microscopy", "reading Zeiss CZI").open_czi(path)
+    purpose = "reading Zeiss CZI, on Python 3.13 or earlier,"
+    return optional("pylibCZIrw.czi", "microscopy", purpose).open_czi(path)
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:

@@ -6,12 +6,16 @@ import zlib
 
 import h5py
 import numpy as np
-from pylibCZIrw import czi
+import pytest
+
+
+def zeiss():
+    return pytest.importorskip("pylibCZIrw.czi")
 
 
 def write_czi(path, scenes, compression=None, names=None):
     """Each scene is (x, y, values as TCZYXS)."""
-    with czi.create_czi(path, exist_ok=True, compression_options=compression) as file:
+    with zeiss().create_czi(path, exist_ok=True, compression_options=compression) as file:
         for scene, (x, y, values) in enumerate(scenes):
             for t, c, z in np.ndindex(values.shape[:3]):
                 plane = np.ascontiguousarray(values[t, c, z, ..., ::-1])

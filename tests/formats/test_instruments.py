@@ -13,10 +13,9 @@ import nd2
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from pylibCZIrw import czi
 
 import resamp
-from formats.instrument_files import write_czi, write_imaris, write_lif, write_nd2
+from formats.instrument_files import write_czi, write_imaris, write_lif, write_nd2, zeiss
 from resamp import ResampError, ResampWarning
 
 
@@ -191,7 +190,7 @@ def test_czi_scenes(noise, compression):
 
 def test_czi_colour_mosaic_and_missing_planes(noise):
     tiles = noise((2, 6, 8, 3))
-    with czi.create_czi("in.czi") as file:
+    with zeiss().create_czi("in.czi") as file:
         for x, z, tile in (0, 4, tiles[0]), (10, 4, tiles[1]), (0, 6, tiles[1]):
             file.write(np.ascontiguousarray(tile[..., ::-1]), (x, 0), {"Z": z})
     with pytest.warns(ResampWarning, match="lacks 1 of its 3 planes"):
@@ -204,7 +203,7 @@ def test_czi_colour_mosaic_and_missing_planes(noise):
 
 def test_czi_channels_of_two_types_are_two_series(noise):
     planes = noise((6, 8, 1)), noise((6, 8, 1), np.uint16)
-    with czi.create_czi("in.czi") as file:
+    with zeiss().create_czi("in.czi") as file:
         for c, plane in enumerate(planes):
             file.write(plane, plane={"C": c})
         file.write_metadata(channel_names={0: "narrow", 1: "wide"})
@@ -260,7 +259,7 @@ def test_real_czi(shared, command):
     path = shared / "files/vendors/tiles.czi"
     command("convert", path, "scan.ome.zarr", "--levels", 5, "--pyramid", "iso")
     image = resamp.open("scan.ome.zarr")
-    with czi.open_czi(str(path)) as file:
+    with zeiss().open_czi(str(path)) as file:
         assert_array_equal(image, [file.read(plane={"C": c})[..., 0] for c in (0, 1)])
     assert image.metadata["channel_names"] == ["Ch1", "T PMT"]
     assert_allclose(image.geometry.spacing[:2], 0.83027, 1e-5)
