@@ -67,7 +67,7 @@ class _Scene(instruments.Planes):
 
 
 def _opened(path: str) -> Any:
-    purpose = "reading Zeiss CZI, on Python 3.13 or earlier,"
+    purpose = "on Python 3.13 or earlier, reading Zeiss CZI"
     return optional("pylibCZIrw.czi", "microscopy", purpose).open_czi(path)
 
 

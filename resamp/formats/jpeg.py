@@ -219,7 +219,7 @@ def _decode(path: str, shrink: int = 1) -> Array:
         jpeg.decodermaxblock = len(content)  # in one go, so that other threads are not held up
         pixels = picture.to_array(jpeg, _MODES[samples])
     else:
-        pixels = imagecodecs.jpeg8_decode(content)
+        pixels = imagecodecs.jpeg_decode(content)
     if can_check and _ends_in_gray(pixels, 8 // shrink):
         _require_whole_scan(content, scan)
     return pixels
@@ -301,10 +301,10 @@ def _encode(pixels: Array, image: Raster, quality: int) -> bytes | bytearray:
         return content.getvalue()
     pixels = np.ascontiguousarray(pixels.reshape(*pixels.shape[:2], -1))
     if image.length("S") == 1:
-        return imagecodecs.jpeg8_encode(pixels, quality)
+        return imagecodecs.jpeg_encode(pixels, quality)
     # Colour is thinned only as the source's was, unless the quality is low anyway.
     subsampling = "420" if quality < 90 else image.metadata.get("subsampling", "444")
-    return imagecodecs.jpeg8_encode(pixels, quality, subsampling=subsampling)
+    return imagecodecs.jpeg_encode(pixels, quality, subsampling=subsampling)
 
 
 FORMAT = Format(

@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import logging
 import os
 import re
 import signal
@@ -218,6 +219,15 @@ def test_a_description_that_declares_too_many_planes(noise, options, old, new):
     tifffile.tiffcomment("in.tif", tifffile.tiffcomment("in.tif").replace(old, new))
     assert_refused("in.tif", "declares")
     np.testing.assert_array_equal(resamp.read("in.tif", series="pages").data, values)
+
+
+def test_a_cut_tiff_is_refused_in_a_program_that_turned_logging_off(noise, monkeypatch):
+    tifffile.imwrite("in.tif", noise((5, 16, 20)), metadata=None, compression="zlib")
+    with tifffile.TiffFile("in.tif") as tiff:
+        end = tiff.pages[3].offset
+    os.truncate("in.tif", end)
+    monkeypatch.setattr(logging.getLogger("tifffile"), "disabled", True)
+    assert_refused("in.tif", "damaged")
 
 
 def test_missing_empty_and_foreign_files():

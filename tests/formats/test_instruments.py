@@ -256,10 +256,10 @@ def test_nd2_colour_and_a_run_that_was_stopped(noise):
 
 
 def test_real_czi(shared, command):
-    path = shared / "files/vendors/tiles.czi"
+    czi, path = zeiss(), shared / "files/vendors/tiles.czi"
     command("convert", path, "scan.ome.zarr", "--levels", 5, "--pyramid", "iso")
     image = resamp.open("scan.ome.zarr")
-    with zeiss().open_czi(str(path)) as file:
+    with czi.open_czi(str(path)) as file:
         assert_array_equal(image, [file.read(plane={"C": c})[..., 0] for c in (0, 1)])
     assert image.metadata["channel_names"] == ["Ch1", "T PMT"]
     assert_allclose(image.geometry.spacing[:2], 0.83027, 1e-5)

@@ -205,3 +205,11 @@ def test_a_pyramid_is_tiled_and_read_as_one_image(noise, compression):
         half = resamp.resize(values, scales=[1, 0.5, 0.5], mode="linear", antialias=True)
         np.testing.assert_array_equal(series.levels[1].asarray(), half)
     np.testing.assert_array_equal(resamp.read("out.ome.tif").data, values)
+
+
+def test_imagejs_text_is_escaped_once():
+    unit = "µW\\new\nslices=9"
+    facts = {"scaling": (2.0, 1.0), "value_unit": unit, "imagej": {"loop": True}}
+    resamp.write("out.tif", Image(np.zeros((2, 4, 5), np.uint16), "ZYX", None, facts))
+    assert "vunit=\\u00B5W\\u005Cnew\\u000Aslices\\u003D9" in tifffile.tiffcomment("out.tif")
+    assert resamp.open("out.tif").metadata["value_unit"] == unit

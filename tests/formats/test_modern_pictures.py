@@ -207,7 +207,7 @@ def test_what_a_jpeg_xl_cannot_carry_is_named(smooth):
 @pytest.mark.parametrize("dtype", ["u2", "f2", "f4"])
 def test_a_deep_jpeg_xl_is_linear_light_only_if_its_source_was(noise, dtype):
     values = noise((5, 300, 3), dtype)
-    Path("in.jxl").write_bytes(imagecodecs.jpegxl_encode(values))  # which says linear
+    Path("in.jxl").write_bytes(imagecodecs.jpegxl_encode(values, effort=7))  # which says linear
     resamp.open("in.jxl").write("linear.jxl")
     resamp.write("plain.jxl", values)
     assert resamp.open("linear.jxl").metadata["color_chunks"] == {b"cICP": b"\1\x08\0\1"}
@@ -276,7 +276,8 @@ def test_a_jpeg_2000_carries_its_metadata_and_its_profile_is_not_applied(noise):
 @pytest.mark.parametrize("samples", [2, 4, 7])
 def test_the_bands_of_a_jpeg_2000_do_not_become_alpha(noise, samples):
     values = noise((8, 9, samples), np.int16)
-    Path("in.jp2").write_bytes(imagecodecs.jpeg2k_encode(values))
+    content = imagecodecs.jpeg2k_encode(values)
+    Path("in.jp2").write_bytes(content.replace(b"cdef", b"free"))  # some releases name an alpha
     resamp.open("in.jp2").write("out.jp2")
     back = resamp.read("out.jp2")
     assert_array_equal(back.data, values, strict=True)
@@ -296,3 +297,14 @@ def test_a_jpeg_2000_palette_and_map_projection(noise):
     with pytest.warns(ResampWarning, match="the palette and the map projection"):
         resamp.open("in.jp2").resize(scale=1, mode="label").write("out.npy")
     assert_array_equal(np.load("out.npy"), codes)
+
+
+def test_floats_of_any_size_come_back_from_jpeg_xl_or_are_refused(noise):
+    for side in range(3, 200, 13):
+        values = noise((side, 40, 3), np.float32) * np.float32(10.0) ** (side % 30)
+        try:
+            resamp.write(f"{side}.jxl", values)
+        except ResampError as error:
+            assert "write .tif" in str(error) and not Path(f"{side}.jxl").exists()
+        else:
+            assert_array_equal(resamp.read(f"{side}.jxl").data, values)

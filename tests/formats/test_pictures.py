@@ -4,6 +4,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import cv2
 import imagecodecs
@@ -137,7 +138,7 @@ def test_rarer_jpegs(smooth):
     PIL.Image.fromarray(smooth).save("rgb.jpg", keep_rgb=True)
     np.testing.assert_array_equal(resamp.read("rgb.jpg").data, pixels("rgb.jpg"))
     deep = smooth[..., 0].astype(np.uint16) << 4
-    imagecodecs.imwrite("deep.jpg", deep, codec="jpeg8", level=100, bitspersample=12)
+    Path("deep.jpg").write_bytes(imagecodecs.jpeg_encode(deep, level=100, bitspersample=12))
     image = resamp.read("deep.jpg")
     assert (image.dtype, image.metadata["bits"]) == (np.uint16, 12)
     assert np.abs(image.data.astype(int) - deep).max() <= 2
@@ -358,5 +359,5 @@ def test_jpeg_to_jpeg_imports_no_other_codec(smooth):
     script = "import resamp,sys; resamp.write('o.jpg', resamp.read('in.jpg')); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     heavy = {"tifffile", "nibabel", "PIL", "nrrd", "isal", "xml", "concurrent.futures"}
-    assert "imagecodecs._jpeg8" in imported
+    assert {"imagecodecs._jpeg8", "imagecodecs._jpeg"} & set(imported)
     assert not (heavy | {"imagecodecs._png", "imagecodecs._imcd"}) & set(imported)

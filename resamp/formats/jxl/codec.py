@@ -137,13 +137,20 @@ def _transfer(image: Raster) -> int:
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     pixels, quality = picture.load_frames(image)[0], picture.quality(image, options)
-    content = imagecodecs.jpegxl_encode(
-        pixels.reshape(*pixels.shape[:2], -1),
-        quality,
-        lossless=not quality,
-        bitspersample=picture.depth(image),
-        numthreads=default_threads(),
-    )
+    try:
+        content = imagecodecs.jpegxl_encode(
+            pixels.reshape(*pixels.shape[:2], -1),
+            quality,
+            # libjxl 0.13 fails on some floats of both signs, and with less effort on most.
+            effort=7 if image.dtype == np.float32 else None,
+            lossless=not quality,
+            bitspersample=picture.depth(image),
+            numthreads=default_threads(),
+        )
+    except imagecodecs.JpegxlError as error:
+        raise ResampError(
+            f"libjxl cannot encode these {image.dtype} values: write .tif or .pfm"
+        ) from error
     codestream, found = _parts(content)
     header = Header(codestream)
     if header.transfer != _transfer(image):  # imagecodecs calls all but bytes linear light.

@@ -35,8 +35,8 @@ def _unescaped(value: object) -> str:
 def _escaped(value: object) -> object:
     """Text in ImageJ's own escapes, so that it cannot start another line of the description."""
     if not isinstance(value, str):
-        return value
-    return re.sub("[^ -<>-~]", lambda match: f"\\u{min(ord(match[0]), 0xFFFD):04X}", value)
+        return str(value).lower() if isinstance(value, bool) else value
+    return re.sub(r"[^ -<>-\[\]-~]", lambda match: f"\\u{min(ord(match[0]), 0xFFFD):04X}", value)
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -156,8 +156,11 @@ def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
     }
     if binary["LUTs"] and image.length("C") > 1:
         fields.setdefault("mode", "color")
-    escaped: Any = {key: _escaped(value) for key, value in fields.items()}
-    text = tifffile.imagej_description(image.shape, image.axes, rgb="S" in image.axes, **escaped)
+    mode = _escaped(fields.pop("mode", None if "S" in image.axes else "grayscale"))
+    settings: Any = {"mode": mode, "loop": fields.pop("loop", None), "rgb": "S" in image.axes}
+    text = tifffile.imagej_description(image.shape, image.axes, **settings)
+    # Only some releases of tifffile escape, so the other lines are ours.
+    text += "".join(f"{key}={_escaped(value)}\n" for key, value in fields.items())
     present = {key: value for key, value in binary.items() if value}
     order: Any = "<" if sys.byteorder == "little" else ">"
     return text, list(tifffile.imagej_metadata_tag(present, order))

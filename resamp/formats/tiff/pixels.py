@@ -18,6 +18,7 @@ from resamp.formats.common import views
 from resamp.formats.common.byte_reading import DEFLATE_RATIO, PIECE
 from resamp.formats.common.picture import Decoded
 from resamp.formats.common.refusals import Damaged, reading, require_bytes
+from resamp.formats.tiff.complaints import listening
 from resamp.formats.tiff.series import Choice, opened_series
 from resamp.runtime.threads import ordered_map
 from resamp.streaming.rawfile import RawFile
@@ -74,7 +75,7 @@ def series_data(path: str, choice: Choice, series: Any) -> LazyArray | Array:
 
 def _whole_series(choice: Choice, path: str) -> Array:
     with opened_series(path, choice) as (_, series):
-        return series.asarray()
+        return series.asarray(maxworkers=1)
 
 
 def _is_plain(keyframe: Any) -> bool:
@@ -195,7 +196,7 @@ class PageArray(LazyArray):
                 yield batch
 
     def _decode_into(self, out: Array, region: Region, segments: list[_Segment]) -> None:
-        with open(segments[0].page.path, "rb", buffering=0) as file:
+        with open(segments[0].page.path, "rb", buffering=0) as file, listening(self.path):
             for segment in segments:
                 shared = overlap(segment.region, region)
                 values = _decode(file, segment)

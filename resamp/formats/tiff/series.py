@@ -1,10 +1,8 @@
 """Opens a TIFF file, finds the series that the user means, and sees that all of it is there."""
 
-import logging
 import math
 import os
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -15,22 +13,18 @@ from resamp.core.errors import ResampError, warn
 from resamp.formats.common.refusals import Damaged
 from resamp.formats.common.series import Series, chosen
 from resamp.formats.tiff import ome
+from resamp.formats.tiff.complaints import listening
 
 # The value of --series that ignores the file's description, and stacks its pages as they come.
 PAGES = "pages"
 
-# tifffile only logs these, and goes on with fewer planes or with zeros.
-_BROKEN = re.compile(
-    "invalid (page )?offset|corrupted tag list|circular reference|contains no pages"
-    "|incorrect Strip|missing data offset|missing required tags|incompletely written"
-    "|invalid value offset"
+_OVERDECLARED = re.compile(
+    "metadata (invalid|specify)|invalid shaped series metadata|is missing|expected \\d+ frames"
 )
-_OVERDECLARED = re.compile("metadata invalid|invalid shaped series|is missing|expected \\d+ frames")
 _SIDE_PICTURES = re.compile("thumbnail|overview|(label|macro)( image)?", re.IGNORECASE)
 _WAY_OUT = f"get a whole copy, or take the pages that it has with `series={PAGES!r}`"
 # A plane's directory takes over 100 bytes, and OME-XML counts the plane twice.
 _FEW_PLANES, _LEAST_PLANE_BYTES = 1 << 20, 16
-_listening = threading.local()
 
 
 class Place(NamedTuple):
@@ -43,33 +37,17 @@ class Place(NamedTuple):
 Choice = int | str | Place | None
 
 
-def _note_complaint(record: logging.LogRecord) -> bool:
-    complaints = getattr(_listening, "complaints", None)
-    if complaints is not None:
-        complaints.append(re.sub("<[^>]*> ?", "", record.getMessage()))
-    return complaints is None
-
-
-logging.getLogger("tifffile").addFilter(_note_complaint)
-
-
 @contextmanager
 def opened_series(path: str, choice: Choice) -> Iterator[tuple[Any, Any]]:
     """The file that describes the image (in an OME set it may be another), and the series."""
-    complaints: list[str] = []
-    _listening.complaints = complaints
-    try:
-        with _open(path, choice) as tiff:
-            len(tiff.pages)  # Walks the chain of directories to its end.
-            _refuse_broken(path, complaints)
-            _refuse_absurd_counts(path, tiff)
-            series = _page_stack(path, tiff) if choice == PAGES else _choose(path, tiff, choice)
-            _refuse_broken(path, complaints)
-            _refuse_incomplete(path, tiff, series, complaints)
-            yield tiff, series
-            _refuse_broken(path, complaints)
-    finally:
-        _listening.complaints = None
+    with listening(path) as complaints, _open(path, choice) as tiff:
+        len(tiff.pages)  # Walks the chain of directories to its end.
+        complaints.refuse_broken()
+        _refuse_absurd_counts(path, tiff)
+        series = _page_stack(path, tiff) if choice == PAGES else _choose(path, tiff, choice)
+        complaints.refuse_broken()
+        _refuse_incomplete(path, tiff, series, complaints.heard)
+        yield tiff, series
 
 
 def _open(path: str, choice: Choice) -> Any:
@@ -96,12 +74,6 @@ def _open(path: str, choice: Choice) -> Any:
             return tifffile.TiffFile(master, is_mmstack=False)
         file.seek(0)
         return tifffile.TiffFile(path, omexml=file.read().decode("utf-8-sig"))
-
-
-def _refuse_broken(path: str, complaints: list[str]) -> None:
-    for complaint in complaints:
-        if _BROKEN.search(complaint):
-            raise Damaged(path, complaint)
 
 
 def _refuse_absurd_counts(path: str, tiff: Any) -> None:

@@ -216,5 +216,5 @@ class _Coding:
             return getattr(imagecodecs, f"{self.compression}_encode")
         color: Any = {"colorspace": "RGB", "outcolorspace": "YCBCR", "subsampling": (2, 2)}
         return partial(
-            imagecodecs.jpeg8_encode, level=self.quality, **(color if self.interleaved else {})
+            imagecodecs.jpeg_encode, level=self.quality, **(color if self.interleaved else {})
         )
