@@ -37,7 +37,8 @@ def test_examples_run(page, tmp_path):
             continue
         if language == "python":
             python_so_far += text
-            command = [sys.executable, "-c", python_so_far]
+            (tmp_path / "example.py").write_text(python_so_far)  # where new workers can find it
+            command = [sys.executable, "example.py"]
         else:
             command = ["bash", "-euo", "pipefail", "-c", SET_UP.sub("", text)]
         environment = os.environ | {"PATH": search_path}

@@ -44,8 +44,12 @@ def test_values_come_back_as_promised(noise, oblique, suffix):
         except ResampError as error:
             assert "\n" not in str(error)
             continue
-        with warnings.catch_warnings(action="ignore"):
-            resamp.write(name, image, **exact)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                resamp.write(name, image, **exact)
+        except ResampError as error:  # only encoding shows which floats libjxl fails on
+            assert (suffix, promised.dtype) == (".jxl", np.float32), error
+            continue
         result, written = resamp.open(name), written + 1
         np.testing.assert_array_equal(np.ravel(result.data), np.ravel(promised.data), str(case))
         if suffix != ".npy":
