@@ -213,3 +213,6 @@ def test_imagejs_text_is_escaped_once():
     resamp.write("out.tif", Image(np.zeros((2, 4, 5), np.uint16), "ZYX", None, facts))
     assert "vunit=\\u00B5W\\u005Cnew\\u000Aslices\\u003D9" in tifffile.tiffcomment("out.tif")
     assert resamp.open("out.tif").metadata["value_unit"] == unit
+    twice = tifffile.tiffcomment("out.tif").replace("\\u00B5", "\\u005Cu00B5")
+    tifffile.tiffcomment("out.tif", twice)
+    assert resamp.open("out.tif").metadata["value_unit"] == unit

@@ -29,7 +29,8 @@ _TIME_UNITS = {"sec": "s", "msec": "ms", "usec": "us", "µs": "us", "hr": "h"}
 
 
 def _unescaped(value: object) -> str:
-    return re.sub(r"\\u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), str(value))
+    """Escaped twice too, as our first release wrote it on a tifffile that escapes."""
+    return re.sub(r"\\(?:u005C)?u([0-9a-fA-F]{4})", lambda m: chr(int(m[1], 16)), str(value))
 
 
 def _escaped(value: object) -> object:
