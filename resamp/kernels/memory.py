@@ -56,10 +56,12 @@ def store(pointer: PointerType, vector: VectorType) -> Typed:
     return types.none, emitter
 
 
-def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
-    places = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
-    counts = emit.broadcast(builder, builder.trunc(count, I32), lanes)
-    return builder.icmp_signed("<", places, counts)
+def _first_lanes(builder: Any, address: Any, count: Any, kind: Any) -> tuple[Any, ...]:
+    """What LLVM's masked moves take: the address, its alignment, and the mask."""
+    places = ir.Constant(ir.VectorType(I32, kind.count), list(range(kind.count)))
+    counts = emit.broadcast(builder, builder.trunc(count, I32), kind.count)
+    mask = builder.icmp_signed("<", places, counts)
+    return builder.bitcast(address, kind.as_pointer()), I32(1), mask
 
 
 @operation
@@ -67,12 +69,9 @@ def load_first(pointer: PointerType, count: Any, like: VectorType) -> Typed:
     """At most so many elements, of the vector's own type. Nothing past them is touched."""
 
     def emitter(builder: Any, address: Any, n: Any, rest: Any) -> Any:
-        name, kind = f"llvm.masked.load.{emit.suffix(like.llvm)}", like.llvm
-        address, mask = (
-            builder.bitcast(address, kind.as_pointer()),
-            _first_lanes(builder, n, like.lanes),
-        )
-        return emit.call(builder, name, kind, address, I32(1), mask, rest)
+        place = _first_lanes(builder, address, n, like.llvm)
+        name = f"llvm.masked.load.{emit.suffix(like.llvm)}"
+        return emit.call(builder, name, like.llvm, *place, rest)
 
     return like, emitter
 
@@ -80,12 +79,9 @@ def load_first(pointer: PointerType, count: Any, like: VectorType) -> Typed:
 @operation
 def store_first(pointer: PointerType, count: Any, vector: VectorType) -> Typed:
     def emitter(builder: Any, address: Any, n: Any, value: Any) -> None:
+        place = _first_lanes(builder, address, n, value.type)
         name = f"llvm.masked.store.{emit.suffix(value.type)}"
-        address, mask = (
-            builder.bitcast(address, value.type.as_pointer()),
-            _first_lanes(builder, n, vector.lanes),
-        )
-        emit.call(builder, name, ir.VoidType(), value, address, I32(1), mask)
+        emit.call(builder, name, ir.VoidType(), value, *place)
 
     return types.none, emitter
 

@@ -105,6 +105,7 @@ def one_by_one(image: Raster, path: str, series: Any, options: ReadOptions) -> R
 def _decode(options: ReadOptions, path: str) -> Array:
     with opened_series(path, options.series) as (_, series):
         pages = (each.aspage() for each in series)
+        # One worker, since the complaints of tifffile's own threads would go unheard.
         shown = (_shown(p, series, p.asarray(maxworkers=1), options.auto_orient) for p in pages)
         return np.stack([np.asarray(each.data) for each in shown])
 

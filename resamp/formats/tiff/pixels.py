@@ -75,7 +75,7 @@ def series_data(path: str, choice: Choice, series: Any) -> LazyArray | Array:
 
 def _whole_series(choice: Choice, path: str) -> Array:
     with opened_series(path, choice) as (_, series):
-        return series.asarray(maxworkers=1)
+        return series.asarray(maxworkers=1)  # its own threads' complaints would go unheard
 
 
 def _is_plain(keyframe: Any) -> bool:
