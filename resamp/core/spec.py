@@ -125,10 +125,13 @@ class ResizeSpec:
     # The axes that have another mode. If any mixes or overshoots, ``mode`` does too.
     axis_modes: tuple[tuple[int, str], ...] = ()
     sums_singles: bool = False
+    # Whether labels vote with their overlap with the output pixel, and not with linear weights.
+    votes_by_area: bool = False
 
     @property
     def filter(self) -> Filter:
-        return FILTERS[self.mode]
+        chosen = FILTERS[self.mode]
+        return chosen._replace(overlaps=True) if self.votes_by_area else chosen
 
     @property
     def crops(self) -> bool:

@@ -31,7 +31,7 @@ class AxisTaps(NamedTuple):
 
 
 def filter_of(axis: AxisMap, spec: ResizeSpec) -> Filter:
-    return FILTERS[axis.mode or spec.mode]
+    return FILTERS[axis.mode] if axis.mode else spec.filter
 
 
 def support(chosen: Filter, spec: ResizeSpec) -> int:

@@ -14,10 +14,10 @@ from resamp.core.raster import Raster
 from resamp.core.regions import whole
 from resamp.core.units import is_length, unit_factor
 from resamp.formats.common import instruments, views
-from resamp.formats.common.byte_reading import stored_array
 from resamp.formats.common.contract import Format, ReadOptions
 from resamp.formats.common.refusals import require_bytes
 from resamp.formats.common.series import Series, chosen
+from resamp.formats.common.stored_arrays import stored_array
 
 _DESCRIPTION = "Data/Image/ImageDescription/"
 _DIMENSIONS = {"X": 1, "Y": 2, "Z": 3, "T": 4}

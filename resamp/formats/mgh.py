@@ -21,6 +21,7 @@ from resamp.formats.common.conversions import WIDER, in_ras, real_values, widene
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.common.medical import in_millimetres
 from resamp.formats.common.refusals import Damaged, cannot_hold, require_bytes
+from resamp.formats.common.stored_arrays import CompressedArray, stored_array
 
 # The intent and the version; x, y, z and frames; the type; degrees of freedom; whether the rest
 # is set; the spacing, the direction of each axis, and the place of the middle.
@@ -78,13 +79,13 @@ def _voxels_and_footer(path: str, shape: tuple[int, ...], dtype: Any) -> tuple[A
     encoding, size = byte_reading.encoding_of(path), math.prod(shape) * dtype.itemsize
     with byte_reading.open_stream(path, encoding) as stream:
         if encoding == "raw":
-            data = byte_reading.stored_array(path, shape, dtype, skip=_DATA_START)
+            data = stored_array(path, shape, dtype, skip=_DATA_START)
             stream.seek(_DATA_START + size)
         else:
             held = byte_reading.discard(stream, _DATA_START + size) - _DATA_START
             require_bytes(path, size, held)
             place = os.path.abspath(path)
-            data = byte_reading.CompressedArray(place, shape, dtype, encoding, 0, _DATA_START)
+            data = CompressedArray(place, shape, dtype, encoding, 0, _DATA_START)
         footer = b""
         while piece := stream.read(byte_reading.PIECE):
             if len(footer := footer + piece) > _LONGEST_FOOTER:

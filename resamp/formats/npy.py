@@ -10,12 +10,12 @@ from numpy.lib import format as npy_format
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common import views
-from resamp.formats.common.byte_reading import stored_array
 from resamp.formats.common.byte_writing import byte_runs, write_raw
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.conversions import real_values, widened
 from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.refusals import Damaged, cannot_hold
+from resamp.formats.common.stored_arrays import stored_array
 from resamp.streaming import disk
 
 _LONGEST_HEADER = 1 << 20

@@ -12,11 +12,11 @@ import numpy as np
 
 from resamp.core.raster import Raster
 from resamp.formats.common import picture, views
-from resamp.formats.common.byte_reading import stored_array
 from resamp.formats.common.byte_writing import byte_runs, write_raw
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.conversions import real_values, widened
 from resamp.formats.common.refusals import Damaged, cannot_hold
+from resamp.formats.common.stored_arrays import stored_array
 
 _EXACT = dict.fromkeys(("bool", "uint8", "int8", "uint16", "int16", "float16", "bfloat16"), "f4")
 

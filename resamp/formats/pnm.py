@@ -11,12 +11,12 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.formats.common import picture, views
-from resamp.formats.common.byte_reading import stored_array
 from resamp.formats.common.byte_writing import byte_runs, write_raw
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import arranged
 from resamp.formats.common.refusals import Damaged, cannot_hold, require_bytes
+from resamp.formats.common.stored_arrays import stored_array
 
 _LONGEST_HEADER = 1 << 16
 _COMMENT = rb"#[^\r\n]*+"

@@ -204,7 +204,11 @@ class Resize(Preparation):
             keep_aspect_ratio_policy=self._policy,
             **inputs,
         )
-        return replace(spec, convention=_rounding(spec.convention, self.round))
+        return replace(
+            spec,
+            convention=_rounding(spec.convention, self.round),
+            votes_by_area=self.bin is not None and spec.mode == "label",
+        )
 
     @property
     def _coordinates(self) -> str | None:

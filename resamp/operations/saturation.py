@@ -1,6 +1,5 @@
 """Telling when a type is too narrow for the values that are put in it."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType, full_range
 from resamp.core.errors import warn
+from resamp.core.forks import ProcessLock
 
 SHARE = 0.01
 
@@ -27,7 +27,7 @@ class Saturation:
     def __init__(self, dtype: DType, total: int) -> None:
         self.dtype, self.total = dtype, total
         self._seen = self._beyond = 0
-        self._is_told, self._lock = False, threading.Lock()
+        self._is_told, self._lock = False, ProcessLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Saturation, (self.dtype, self.total)

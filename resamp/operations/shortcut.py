@@ -141,7 +141,10 @@ class Shortcut:
         has_small_tables = 4 * max(*x.shape, *out.shape) <= MOST_TABLE_ENTRIES
         if method and has_small_tables and method[0].out_dtype == out.dtype:
             planner, roles = method
-            if is_packed(x, roles.packed) and is_packed(out, roles.packed):
+            # The axes after the last one that changes count as one pixel, which cannot be cut.
+            pixel = slice(roles.packed + len(roles.columns), None)
+            is_whole = out.shape[pixel] == x.shape[pixel]
+            if is_whole and is_packed(x, roles.packed) and is_packed(out, roles.packed):
                 regions, strides = (region, whole(x.shape)), (x.strides, out.strides)
                 planner.run(
                     planner.describe(maps, spec, roles, regions, strides, threads), x, out, threads

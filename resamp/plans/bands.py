@@ -1,11 +1,11 @@
 """Several plans as one, run band by band, so that nothing between them is ever whole."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array, read_region
+from resamp.core.forks import cached_property
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent, size, split, within
 from resamp.runtime.threads import default_threads, for_each
@@ -59,7 +59,7 @@ class BandedPlan(Plan):
         for_each(run, bands, workers)
         return result
 
-    @functools.cached_property
+    @cached_property
     def band(self) -> tuple[int, ...]:
         """The output's shape, halved along whichever axis adds the least work."""
 

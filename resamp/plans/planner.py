@@ -10,6 +10,7 @@ import numpy as np
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array
 from resamp.core.coordinates import stretched_line
+from resamp.core.forks import cached_property
 from resamp.core.regions import Region, size
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels import cpu
@@ -54,7 +55,7 @@ class Planner:
         self.has_kernel = bool(dtype.itemsize) and not dtype.hasobject
         self._way = "separable" if spec.filter.mixes else spec.mode
 
-    @functools.cached_property
+    @cached_property
     def _general(self) -> tuple[int, Packed, KernelTable]:
         slots = resize_slots(self._way, self.dtype, self.out_dtype.name, self._real)
         table = KernelTable(slots)
@@ -87,7 +88,7 @@ class Planner:
             fixed_order=self._fixed_order,
         )
 
-    @functools.cached_property
+    @cached_property
     def stretching(self) -> tuple[int, Packed, KernelTable] | None:
         """None if an axis's map takes more than its two lengths."""
         spec, convention = self.spec, self.spec.convention
@@ -117,7 +118,7 @@ class Planner:
         )
         return cache.kernel("plan_stretch.plan"), Packed(record), table
 
-    @functools.cached_property
+    @cached_property
     def _doubled(self) -> "Planner":
         return Planner(self.spec, self.dtype, self._wanted, double=True)
 
@@ -130,7 +131,7 @@ class Planner:
     def roles(self, shape: Sequence[int], touched: tuple[bool, ...]) -> tuple[Roles, int]:
         return assign_roles(shape, touched, self.dtype.itemsize if self._way == "nearest" else 0)
 
-    @functools.cached_property
+    @cached_property
     def _in_fixed_point(self) -> list["Planner"]:
         """If Pillow's own arithmetic applies: planners that take the rows last, and first."""
         spec, rounding = self.spec, self.spec.convention.adjust_weights

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array, read_region
 from resamp.core.coordinates import axis_maps, pass_order, untouched
+from resamp.core.forks import cached_property
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent, size, whole, within
 from resamp.core.spec import AxisMap, ResizeSpec
@@ -65,11 +66,11 @@ class ResizePlan(Plan):
     def __reduce__(self) -> tuple[Any, ...]:
         return ResizePlan, (self.in_shape, self.dtype, self.spec, self.out_dtype, self.maps)
 
-    @functools.cached_property
+    @cached_property
     def method(self) -> tuple[Planner, Roles] | None:
         return method_for(self.maps, self._planner)
 
-    @functools.cached_property
+    @cached_property
     def _passes(self) -> list[ResizePlan]:
         """One plan for each axis, under a convention that rounds in between."""
         convention = self.spec.convention

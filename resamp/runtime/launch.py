@@ -23,9 +23,10 @@ SCRATCH_KEPT = 4 << 20
 
 
 class _Scratch(threading.local):
-    size = 0
-    address = 0
-    array: Array
+    """Each thread's scratch memory: an array, and the aligned address within it."""
+
+    size = -1
+    memory: tuple[Array, int]
 
 
 _scratch = _Scratch()
@@ -36,11 +37,16 @@ def aligned(size: int) -> tuple[Array, int]:
     return array, (address(array) + 63) & -64
 
 
-def _grown(size: int) -> int:
-    """Replace this thread's scratch memory by a larger one."""
-    _scratch.array, _scratch.address = aligned(size)
-    _scratch.size = size
-    return _scratch.address
+def _scratch_memory(size: int) -> tuple[Array, int]:
+    """Memory for one call, whose caller must hold the array until the kernel returns.
+
+    At exit, Python frees the thread-local data of daemon threads that are still in a kernel.
+    """
+    if size > SCRATCH_KEPT:
+        return aligned(size)
+    if size > _scratch.size:
+        _scratch.memory, _scratch.size = aligned(size), size
+    return _scratch.memory
 
 
 class Launch:
@@ -69,7 +75,7 @@ class Launch:
 
     def __call__(self, source: Array, out: Array, threads: int | None, extra: int = 0) -> None:
         if self._is_small:
-            place = _scratch.address if self._scratch <= _scratch.size else _grown(self._scratch)
+            _held, place = _scratch_memory(self._scratch)
             self._function(
                 self._job,
                 address(source),
@@ -81,11 +87,7 @@ class Launch:
             )
             return
         threads = min(threads or default_threads(), self.most_threads)
-        needed = threads * self._scratch
-        if needed > SCRATCH_KEPT:
-            _held, place = aligned(needed)
-        else:
-            place = _scratch.address if needed <= _scratch.size else _grown(needed)
+        _held, place = _scratch_memory(threads * self._scratch)
         arguments = (self._job, address(source), address(out), extra, place)
         pool, first = pools.pool, 0
         while first < self.units:

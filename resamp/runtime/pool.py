@@ -8,6 +8,7 @@ import sys
 import threading
 from typing import Any
 
+from resamp.core.forks import cached_property
 from resamp.kernels.records import SEAT_WORDS
 from resamp.runtime import cache
 
@@ -25,12 +26,12 @@ class KernelPool:
         self._board = (ctypes.c_int64 * (SEAT_WORDS * (MOST_THREADS + 1)))()
         self._bells: list[threading.Lock] = []
 
-    @functools.cached_property
+    @cached_property
     def _member(self) -> Any:
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(cache.kernel("pool.member"))
         return functools.partial(function, ctypes.addressof(self._board))
 
-    @functools.cached_property
+    @cached_property
     def _pause(self) -> int:
         if sys.platform == "win32":
             return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value or 0

@@ -62,3 +62,9 @@ def require_memory(nbytes: int, what: str) -> None:
     """Refuse, before it is allocated, what the budget or the machine cannot hold."""
     if not settings.current().granted and (nbytes > SMALL or explicit() is not None):
         allowance(nbytes, what, LATER_STEPS)
+
+
+def make_room(nbytes: int) -> None:
+    """Have freed memory given back to the system, if so many more bytes would break the budget."""
+    if (budget := explicit()) and machine.resident() + nbytes + MARGIN > budget:
+        machine.return_freed_memory()

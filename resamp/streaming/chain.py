@@ -1,6 +1,5 @@
 """A lazy result as a source and its steps: what a region of it costs, and how to cut it."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -9,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.forks import cached_property
 from resamp.core.plan import Planned
 from resamp.core.regions import Region, extent, size, whole, within
 from resamp.core.settings import using
 from resamp.runtime.threads import default_threads
+from resamp.streaming import budget
 from resamp.streaming.buffers import Buffers
 from resamp.streaming.rawfile import SEEK_BYTES, last_cut_axis
 
@@ -56,7 +57,7 @@ class Chain:
     def overhead(self) -> int:
         return self.source.overhead if isinstance(self.source, LazyArray) else 0
 
-    @functools.cached_property
+    @cached_property
     def threads(self) -> int:
         return max((step.threads or 0 for step in self.steps), default=0) or default_threads()
 
@@ -202,6 +203,8 @@ class Chain:
         """
         out, allocate = None, results.lend if results else np.empty
         for trace in self.tiles(region, allowance):
+            if budget.explicit() is not None:
+                budget.make_room(self.memory(trace))
             is_all = trace[-1] == region
             reuses = bool(results or not is_all) and self._can_reuse(trace, allowance)
             if is_all and not (results and len(self.steps) in self._buffers):

@@ -23,6 +23,7 @@ from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import Interrupted, ResampError, brief, edited_warnings, warn
 from resamp.core.extras import optional
+from resamp.core.forks import cached_property
 from resamp.core.regions import Region, block_region, grid_shape, size, slab_shape
 from resamp.core.version import VERSION
 from resamp.streaming import budget, machine
@@ -250,7 +251,7 @@ class _Unpacked:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Unpacked, (self.packed,)
 
-    @functools.cached_property
+    @cached_property
     def shared(self) -> Recipe:
         return pickle.loads(self.packed)
 

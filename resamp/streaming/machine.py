@@ -73,17 +73,10 @@ def _address_room() -> int:
 
 
 def return_freed_memory() -> None:
-    """Have glibc give large freed buffers back at once, now and from now on.
+    """Have glibc give back the freed buffers that it keeps resident. No setting is changed."""
+    if sys.platform == "linux":
+        import ctypes
 
-    Left alone it keeps those of up to 32 MB in a heap for each thread, where they stay resident.
-    """
-    if sys.platform != "linux":
-        return
-    import ctypes
-
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "mallopt") and hasattr(libc, "malloc_trim"):
-        trim_threshold, mmap_threshold = -1, -3
-        libc.mallopt(mmap_threshold, 4 * 2**20)
-        libc.mallopt(trim_threshold, 4 * 2**20)
-        libc.malloc_trim(0)
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "malloc_trim"):
+            libc.malloc_trim(0)

@@ -122,6 +122,7 @@ class Spool(RawFile):
     def append(self, block: Array) -> None:
         """Add the next run in C order. All are added before any is read."""
         self._file.write(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
+        self._file.flush()
 
     def put(self, region: Region, values: Array) -> None:
         axis = last_cut_axis(region, self.shape)
@@ -130,6 +131,24 @@ class Spool(RawFile):
             self.append(values[within(run, region)])
 
     @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
-        with self._lock:
-            yield self._file
+    def _opened(self) -> Iterator[Any]:
+        if hasattr(os, "preadv"):
+            yield _PositionalReader(self._file.fileno())
+        else:  # Windows, which has no forks
+            with self._lock:
+                yield self._file
+
+
+class _PositionalReader:
+    """Reads a file without moving the descriptor's offset, which a forked child would share."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._offset = descriptor, 0
+
+    def seek(self, offset: int) -> None:
+        self._offset = offset
+
+    def readinto(self, buffer: memoryview) -> int:
+        count = os.preadv(self._descriptor, [buffer], self._offset)
+        self._offset += count
+        return count

@@ -1,12 +1,12 @@
 """A vector at each point of a grid, read in any order from whatever layout its file has."""
 
-import threading
 from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.errors import ResampError
+from resamp.core.forks import ProcessLock
 from resamp.core.regions import Region
 from resamp.streaming import budget, machine
 from resamp.streaming.rawfile import Spool
@@ -19,7 +19,7 @@ class Stored:
     def __init__(self, data: Array | LazyArray) -> None:
         self.data = data
         self._held: Array | LazyArray | None = None
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.data,)

@@ -15,7 +15,7 @@ import resamp
 from resamp import Image, ResampError
 from resamp.core.arrays import LazyArray
 from resamp.core.regions import extent, slab_shape, split, whole
-from resamp.formats.common import byte_reading
+from resamp.formats.common import stored_arrays
 from resamp.formats.common.byte_writing import _suits_isal
 
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".npy"]
@@ -78,10 +78,10 @@ def test_volumes_pass_between_all_formats(noise, source, target):
 
 @pytest.mark.parametrize("piece", [16, 100, 1 << 20])
 def test_any_region_of_a_compressed_stream(monkeypatch, noise, piece):
-    monkeypatch.setattr(byte_reading, "PIECE", piece)
+    monkeypatch.setattr(stored_arrays, "PIECE", piece)
     values = noise((3, 5, 6, 11), np.int16)
     Path("in.gz").write_bytes(gzip.compress(b"abc" + values.astype(">i2").tobytes()))
-    data = byte_reading.stored_array("in.gz", values.shape, np.dtype(">i2"), "gzip", skip=3)
+    data = stored_arrays.stored_array("in.gz", values.shape, np.dtype(">i2"), "gzip", skip=3)
     generator = np.random.default_rng(2)
     for _ in range(60):
         region = tuple(

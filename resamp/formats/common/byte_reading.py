@@ -1,21 +1,10 @@
-"""Reading arrays stored as one run of bytes, plain or compressed, as in NIfTI and NRRD."""
+"""Reading the bytes of a file that may be compressed."""
 
 import io
 import math
-import os
-import threading
-import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from typing import Any
-
-import numpy as np
-
-from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, extent, slab_shape, split, within
-from resamp.formats.common.refusals import Damaged, reading, require_bytes
-from resamp.streaming.rawfile import RawFile
 
 PIECE = 1 << 20
 # The most that deflate can expand a byte.
@@ -25,20 +14,23 @@ DEFLATE_RATIO = 1032
 @contextmanager
 def open_stream(path: str, encoding: str, start: int = 0) -> Iterator[Any]:
     """The decoded bytes of a file from ``start`` on: raw, gzip, bzip2, zlib or bare deflate."""
-    with ExitStack() as stack:
-        stream: Any = stack.enter_context(open(path, "rb"))
-        stream.seek(start)
-        if encoding == "gzip":
-            from isal import igzip
+    with open(path, "rb") as file:
+        file.seek(start)
+        with decoding_stream(file, encoding) as stream:
+            yield stream
 
-            stream = stack.enter_context(igzip.IGzipFile(fileobj=stream, mode="rb"))
-        elif encoding == "bzip2":
-            import bz2
 
-            stream = stack.enter_context(bz2.BZ2File(stream))
-        elif encoding in ("zlib", "deflate"):
-            stream = io.BufferedReader(_Inflating(stream, encoding))
-        yield stream
+def decoding_stream(file: Any, encoding: str) -> Any:
+    """A binary stream that decodes the file from its present position."""
+    if encoding == "gzip":
+        from isal import igzip
+
+        return igzip.IGzipFile(fileobj=file, mode="rb")
+    if encoding == "bzip2":
+        import bz2
+
+        return bz2.BZ2File(file)
+    return file if encoding == "raw" else io.BufferedReader(_Inflating(file, encoding))
 
 
 class _Inflating(io.RawIOBase):
@@ -85,102 +77,3 @@ def discard(stream: Any, count: float = math.inf) -> int:
 def decoded_size(path: str, encoding: str, start: int) -> int:
     with open_stream(path, encoding, start) as stream:
         return discard(stream)
-
-
-def stored_array(
-    path: str,
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    encoding: str = "raw",
-    start: int = 0,
-    skip: int = 0,
-) -> LazyArray:
-    """The array ``skip`` bytes into the stream at ``start``, once it is seen to be all there."""
-    needed = skip + math.prod(shape) * dtype.itemsize
-    held = os.path.getsize(path) - start
-    if encoding == "raw":
-        require_bytes(path, needed - skip, held - skip)
-        return RawFile(os.path.abspath(path), start + skip, shape, dtype)
-    if encoding != "bzip2":
-        require_bytes(path, needed, held * DEFLATE_RATIO)
-    # A gzip file ends with its length. If that agrees, the checksum can wait for the real read.
-    if encoding == "bzip2" or (encoding == "gzip" and _last_word(path) != needed % 2**32):
-        require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
-    return CompressedArray(os.path.abspath(path), shape, dtype, encoding, start, skip)
-
-
-def _last_word(path: str) -> int:
-    with open(path, "rb") as file:
-        file.seek(-4, os.SEEK_END)
-        return int.from_bytes(file.read(), "little")
-
-
-@dataclass(eq=False)
-class CompressedArray(LazyArray):
-    """An array in a compressed stream. Reading its last element checks the checksum."""
-
-    path: str = field()
-    shape: tuple[int, ...]
-    stored: np.dtype[Any]
-    encoding: str
-    start: int
-    skip: int
-    sequential = True
-    overhead = 4 * PIECE
-
-    def __post_init__(self) -> None:
-        self.dtype = self.stored.newbyteorder("=")
-        self._lock = threading.Lock()
-        self._files = ExitStack()
-        self._stream: Any = None
-        self._position = 0
-        weakref.finalize(self, self._files.close)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        fields = self.path, self.shape, self.stored, self.encoding, self.start, self.skip
-        return type(self), fields
-
-    def read(self, region: Region) -> Array:
-        out = np.empty(extent(region), self.dtype)
-        if out.size == 0:
-            return out
-        with self._lock, reading(self.path):
-            try:
-                self._read_into(out, region)
-            except BaseException:
-                self._close()
-                raise
-        return out if self.stored.isnative else out.byteswap(inplace=True)
-
-    def _read_into(self, out: Array, region: Region) -> None:
-        # What lies between the region's rows has to be decoded anyway: take short rows whole.
-        short_rows = self.shape[-1] * self.dtype.itemsize <= PIECE
-        rows = (*region[:-1], slice(0, self.shape[-1])) if short_rows else region
-        limit = slab_shape(self.shape, PIECE // self.dtype.itemsize)
-        ragged = max((a for a, n in enumerate(extent(rows)) if n != self.shape[a]), default=0)
-        for piece in split(rows, (1,) * ragged + limit[ragged:]):
-            if rows == region:
-                self._fill(out[within(piece, region)], piece)
-            else:
-                wide = np.empty(extent(piece), self.dtype)
-                self._fill(wide, piece)
-                out[within(piece[:-1], region[:-1])] = wide[..., region[-1]]
-        if all(part.stop == length for part, length in zip(region, self.shape, strict=True)):
-            discard(self._stream)
-            self._close()
-
-    def _fill(self, run: Array, region: Region) -> None:
-        first = int(np.ravel_multi_index([part.start for part in region], self.shape))
-        offset = self.skip + first * self.dtype.itemsize
-        if self._stream is None or offset < self._position:
-            self._close()
-            stream = open_stream(self.path, self.encoding, self.start)
-            self._stream = self._files.enter_context(stream)
-        self._position += discard(self._stream, offset - self._position)
-        self._position += self._stream.readinto(run.reshape(-1).view(np.uint8).data)
-        if self._position != offset + run.nbytes:
-            raise Damaged(self.path, "its data end early")
-
-    def _close(self) -> None:
-        self._files.close()
-        self._stream, self._position = None, 0

@@ -13,10 +13,11 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.formats.common.atomic import check_target
-from resamp.formats.common.byte_reading import decoded_size, stored_array
+from resamp.formats.common.byte_reading import decoded_size
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.picture import Decoded
 from resamp.formats.common.refusals import Damaged, require_bytes
+from resamp.formats.common.stored_arrays import stored_array
 
 MOST_FILES = 1 << 20
 Shape = tuple[int, ...]

@@ -13,8 +13,9 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
-from resamp.formats.common.byte_reading import encoding_of, stored_array
+from resamp.formats.common.byte_reading import encoding_of
 from resamp.formats.common.refusals import Damaged
+from resamp.formats.common.stored_arrays import stored_array
 
 _FIRST = """sizeof_hdr:i4 unused:V35 dim_info:u1 dim:8i2 intent_p1:f4 intent_p2:f4 intent_p3:f4
     intent_code:i2 datatype:i2 bitpix:i2 slice_start:i2 pixdim:8f4 vox_offset:f4 scl_slope:f4

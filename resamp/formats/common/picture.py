@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
+from resamp.core.forks import ProcessLock
 from resamp.core.raster import Raster
 from resamp.core.units import SECONDS
 from resamp.formats.common import exif, palettes, views
@@ -58,7 +58,7 @@ class Decoded(LazyArray):
     def __post_init__(self) -> None:
         self.path, self.dtype = os.path.abspath(self.path), np.dtype(self.dtype)
         self._pixels: Array | None = None
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         self.overhead = int(self.nbytes * self.copies) + 2 * os.path.getsize(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:

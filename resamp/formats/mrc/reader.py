@@ -11,6 +11,7 @@ from resamp.core.text import decoded_text
 from resamp.formats.common import byte_reading, views
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.refusals import Damaged, require_bytes
+from resamp.formats.common.stored_arrays import stored_array
 from resamp.formats.mrc import STACKS, byte_order
 
 # IMOD's mark, and its flags for bytes that are signed and for an origin with the standard's sign.
@@ -37,7 +38,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     shape, axes = _shape(path, header)
     dtype = _dtype(mrcfile, header, flags).newbyteorder(order)
     skip = len(raw) + int(header["nsymbt"])
-    data: views.Data = byte_reading.stored_array(path, shape, dtype, encoding, skip=skip)
+    data: views.Data = stored_array(path, shape, dtype, encoding, skip=skip)
     if "Z" in axes:
         last = len(axes) - 1
         data = views.transposed(

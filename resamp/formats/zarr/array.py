@@ -1,6 +1,5 @@
 """One Zarr array, read by region."""
 
-import functools
 import hashlib
 import itertools
 import math
@@ -13,6 +12,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import Interrupted, ResampError, brief, warn
 from resamp.core.extras import optional
+from resamp.core.forks import cached_property
 from resamp.core.regions import Region, extent, slab_shape, within
 from resamp.formats.common.folders import UNFINISHED, is_url
 from resamp.formats.zarr.direct import DirectReader
@@ -59,10 +59,11 @@ class ZarrArray(LazyArray):
         self._chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
         self.zarr_format = opened.metadata.zarr_format
         self.complete = opened.attrs.get("resamp") == COMPLETE["resamp"]
-        self._array = None if self.complete else opened
+        # By process id. A forked child opens its own, since a remote store holds connections.
+        self._arrays = {} if self.complete else {os.getpid(): opened}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = self.__dict__ | {"_array": None}
+        state: dict[str, Any] = self.__dict__ | {"_arrays": {}}
         state.pop("_direct", None)
         return state
 
@@ -120,7 +121,7 @@ class ZarrArray(LazyArray):
             digest.update(repr(entry).encode())
         return digest.digest()
 
-    @functools.cached_property
+    @cached_property
     def _direct(self) -> DirectReader | None:
         if is_url(self.path) or not self.shape:
             return None
@@ -130,13 +131,13 @@ class ZarrArray(LazyArray):
         return min(default_threads(), max(2 * REQUEST_BYTES // self._chunk_bytes, 2))
 
     def _opened(self) -> Any:
-        if self._array is None:
+        if os.getpid() not in self._arrays:
             from resamp.formats.zarr import stores
 
-            self._array = import_zarr().open_array(
+            self._arrays[os.getpid()] = import_zarr().open_array(
                 stores.read_only(self.path), path=self.key, mode="r", zarr_format=self.zarr_format
             )
-        return self._array
+        return self._arrays[os.getpid()]
 
     def _requests(self, region: Region) -> Iterator[Region]:
         """The region, cut only between chunks."""

@@ -1,12 +1,12 @@
 """A plate, a well or a bioformats2raw group: several images that are resampled as a whole."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
+from resamp.core.forks import cached_property
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.formats.common.registry import open_image
@@ -50,7 +50,7 @@ class Collection:
     def open(self, path: str, **reading: Any) -> Raster:
         return open_image(self.place(path), series=0, **reading)
 
-    @functools.cached_property
+    @cached_property
     def xml(self) -> bytes | None:
         if "bioformats2raw.layout" not in ome.ome_part(self.groups[""]):
             return None
@@ -58,7 +58,7 @@ class Collection:
         found = core.sync.sync(store.get(series_xml.FILE, core.buffer.default_buffer_prototype()))
         return found and found.to_bytes()
 
-    @functools.cached_property
+    @cached_property
     def xml_order(self) -> list[str]:
         """The images' paths, in the order in which the OME-XML has them."""
         return groups.series_order(self.location) or ([] if self.is_plate else list(self.images))
