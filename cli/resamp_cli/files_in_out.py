@@ -51,7 +51,7 @@ shared_options = options.together(
         "--pyramid",
         type=click.Choice(("all", "xy", "iso"), False),
         help="The axes that --levels halves: all; not z; or z once the voxels are near cubic.  "
-        "[default: all]",
+        "[default: iso for a Zarr store whose voxel size is known, else all]",
     ),
     options.value(
         "--chunks",
@@ -81,7 +81,9 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
     flags = options.given(flags)
     paths, as_json = flags.pop("paths"), flags.pop("as_json")
     own = inspect.signature(getattr(resamp.Image, method)).parameters.keys() - {"threads"}
-    keywords = {name: flags.pop(name) for name in own & flags.keys()}
+    reads = inspect.signature(resamp.open).parameters.keys()
+    keywords = {name: flags[name] for name in own & flags.keys()}
+    flags = {name: value for name, value in flags.items() if name in reads or name not in own}
     if "scheduler" in flags:
         import logging
 
@@ -101,7 +103,7 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
     if len(paths) != 2:
         count = "only one file is" if len(paths) == 1 else f"{len(paths)} files are"
         raise click.UsageError(f"{count} named: give IN and OUT, or any inputs and --out-dir DIR")
-    reading = {n: flags.pop(n) for n in inspect.signature(resamp.open).parameters if n in flags}
+    reading = {n: flags.pop(n) for n in reads if n in flags}
     if paths[1] == "-" and as_json and not flags["dry_run"]:
         raise click.UsageError("--json and the image cannot share standard output: name an OUT")
     source, target = options.piped(paths[0]), options.piped(paths[1], "stdout")
@@ -129,7 +131,10 @@ def show_batch(batch: dict[str, Any], folder: str, dry_run: bool, as_json: bool)
     verb = "would be written" if dry_run else "written"
     counts = {"skipped": len(batch["skipped"]), "failed": len(failed)}
     rest = "".join(f", {count} {what}" for what, count in counts.items() if count)
-    total = sum(map(len, batch.values()))
+    total = len(batch["results"]) + sum(counts.values())
+    if others := batch["passed_over"]:
+        names = ", ".join(others[:3]) + ", ..." * (len(others) > 3)
+        rest += f"; passed over {len(others)}, as no image that is read: {names}"
     console.say(f"{len(batch['results'])} of {total} files {verb} to {folder}{rest}")
     if failed:
         raise click.exceptions.Exit(2)

@@ -25,7 +25,8 @@ from resamp_cli.files_in_out import carry_out, shared_options
     "--matrix",
     "FILE",
     "From an output pixel to an input pixel, x first: 2x3, 3x3, 3x4 or 4x4. A stack has one for "
-    "each time point, or else each channel.",
+    "each time point or each channel; t=FILE and c=FILE say which.",
+    multiple=True,
 )
 @options.value(
     "--rotate",
@@ -50,7 +51,7 @@ from resamp_cli.files_in_out import carry_out, shared_options
     "FILE",
     "With -r: an ITK or ANTs matrix, field, B-spline, composite or list; a FLIRT matrix, FNIRT "
     "field or MCFLIRT folder; a FreeSurfer LTA. Repeat it in antsApplyTransforms' order; "
-    "'[FILE,1]' is an inverse.",
+    "'[FILE,1]' is an inverse, and '[FILE,in=A,ref=B]' names the images of an FSL transform.",
     "transforms",
     multiple=True,
 )
@@ -75,4 +76,5 @@ def command(**flags: Any) -> None:
     as antsApplyTransforms does; without -t, the headers alone align the two images. --rotate
     and --deskew go by the voxel size, and --matrix by pixels.
     """
+    flags["matrix"] = flags["matrix"] or None
     carry_out("warp", "warping", flags)

@@ -88,6 +88,7 @@ reading = together(
         "--auto-orient/--no-auto-orient",
         "Turn a picture as its EXIF orientation says.  [default: on]",
     ),
+    switch("--trust-paths", "Let a header name data outside its own folder."),
 )
 level = value("--level", "N", "Which level of a stored pyramid to read; 0 is the full size.")
 writing = together(
@@ -98,6 +99,10 @@ writing = together(
         type=click.IntRange(1, 100),
     ),
     value("--compression", "NAME", "The output's compression, such as none, deflate, lzw or zstd."),
+    switch(
+        "--keep-private",
+        "Also carry GPS positions, owners' names, serial numbers and patient fields.",
+    ),
 )
 MODE_HELP = (
     "label takes the label with the most linear weight.  "

@@ -24,8 +24,8 @@ OWN = {
     },
 }
 SHARED = {
-    "Output": "--force --dtype --quality --compression --emit-onnx",
-    "Input": "--layout --series --level --auto-orient --nodata",
+    "Output": "--force --dtype --quality --compression --keep-private --emit-onnx",
+    "Input": "--layout --series --level --auto-orient --trust-paths --nodata",
     "Many files": "--out-dir --recursive --format --skip-existing",
     "Large files": "--max-memory --levels --pyramid --chunks --zarr-version --resume --scheduler",
     "General": "--threads --dry-run --json --quiet --help",

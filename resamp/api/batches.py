@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from resamp.api import opening
@@ -13,8 +13,9 @@ from resamp.core import settings
 from resamp.core.arguments import one_of
 from resamp.core.errors import ResampError, edited_warnings
 from resamp.formats.common import trees
-from resamp.formats.common.folders import local_path
-from resamp.formats.common.registry import READING, split_suffix, suffix_for
+from resamp.formats.common.folders import JOURNAL, local_path
+from resamp.formats.common.ledger import Ledger, identity, sharing
+from resamp.formats.common.registry import READING, format_for, suffix_for
 from resamp.formats.common.sources import is_path, name_of
 from resamp.operations.job import Operation
 from resamp.operations.resize import Convert, Resize
@@ -32,6 +33,8 @@ class Batch(NamedTuple):
     results: list[Written]
     skipped: list[str]
     failed: dict[str, Exception]
+    # With ``recursive``: the files that are no image, and no part of one.
+    passed_over: list[str]
 
 
 def batch(
@@ -65,18 +68,22 @@ def batch(
     is_serial = bool(max_memory or settings.current().max_memory or keywords.get("scheduler"))
     room, one_large_file = machine.available() // (2 * _most_workers(threads)), threading.Lock()
 
-    def carry_out(source: str, out: str) -> Written:
-        image = opening.open(source, **reading)
+    def carry_out(entry: trees.Entry, out: str) -> Written:
+        image = opening.open_with(entry.path, **reading | dict(entry.reading))
+        own = dict(keywords)
+        if skip_existing and "resume" in format_for(out)[1].options:
+            own["resume"] = True
         result = image._then(operation, None)
         # Pictures are held whole, so those too large to be held side by side take turns.
         is_large = 3 * sum(each.size * each.dtype.itemsize for each in (image, result)) > room
         with one_large_file if is_large else contextlib.nullcontext():
             if heed_stop := settings.current().progress:  # after the wait for its turn
                 heed_stop(0, 1)
-            return result.write(out, overwrite=overwrite, **keywords)
+            return result.write(out, overwrite=overwrite, **own)
 
     with settings.using(max_memory=max_memory, threads=checked_threads(threads)):
-        operation = _kind_of(way)(**ways[way])
+        trusting = {"trust_paths": True} if way == "warp" and reading.get("trust_paths") else {}
+        operation = _kind_of(way)(**{**ways[way], **trusting})
         return for_files(
             carry_out,
             sources,
@@ -87,6 +94,8 @@ def batch(
             overwrite=overwrite,
             threads=threads,
             is_serial=is_serial,
+            series=reading.get("series"),
+            shared_inputs=operation.files,
         )
 
 
@@ -109,7 +118,7 @@ def _most_workers(threads: int | None) -> int:
 
 
 def for_files(
-    work: Callable[[str, str], Any],
+    work: Callable[[trees.Entry, str], Any],
     sources: Iterable[str | os.PathLike[str]],
     out_dir: str | os.PathLike[str],
     *,
@@ -119,6 +128,8 @@ def for_files(
     overwrite: bool = False,
     threads: int | None = None,
     is_serial: bool = False,
+    series: int | str | None = None,
+    shared_inputs: Sequence[str] = (),
 ) -> Batch:
     """Call ``work`` with each input and the path of its output. It gives one of the results."""
     if skip_existing and overwrite:
@@ -126,13 +137,24 @@ def for_files(
     names: Any = [sources] if is_path(sources) else sources
     if not all(map(is_path, names := list(names))):
         raise ResampError("`out_dir` names each output after its input: give files, not a stream")
-    places = _places(list(map(name_of, names)), os.fspath(out_dir), recursive)
-    outputs = _output_paths(places, suffix)
-    skipped = {s: out for s, out in outputs.items() if skip_existing and os.path.exists(out)}
-    pending = [source for source in outputs if source not in skipped]
+    found = _find_inputs(list(map(name_of, names)), os.fspath(out_dir), recursive, series)
+    entries = {entry.name: entry for entry in found.images}
+    outputs = {
+        name: os.path.join(out_dir, entry.folder, entry.stem + (suffix or entry.suffix))
+        for name, entry in entries.items()
+    }
+    _refuse_landing_on_inputs(entries, outputs)
+    outcomes: dict[str, Any] = dict(_clashes(outputs))
+    skipped = {
+        source: out
+        for source, out in outputs.items()
+        if skip_existing and source not in outcomes and _is_finished(out)
+    }
+    attempted = [source for source in outputs if source not in skipped]
+    pending = [source for source in attempted if source not in outcomes]
+    ledger = Ledger([*(entry.path for entry in entries.values()), *shared_inputs])
     cpus = checked_threads(threads) or default_threads()
     workers = 1 if is_serial else max(1, min(_most_workers(threads), len(pending)))
-    outcomes: dict[str, Any] = {}
     stopping, report = threading.Event(), settings.current().progress
 
     def heed_stop(done: int = 0, total: int = 0) -> None:
@@ -143,26 +165,28 @@ def for_files(
         heed_stop()
         try:
             with edited_warnings(lambda text: text if source in text else f"{source}: {text}"):
-                outcomes[source] = work(source, outputs[source])
+                outcomes[source] = work(entries[source], outputs[source])
         except Exception as error:
             # Its frames would hold the pixels.
             error.__traceback__ = error.__cause__ = error.__context__ = None
             outcomes[source] = error
         if report:
-            report(len(outcomes), len(pending))
+            report(len(outcomes), len(attempted))
 
-    with settings.using(threads=max(1, cpus // workers), progress=heed_stop):
+    with settings.using(threads=max(1, cpus // workers), progress=heed_stop), sharing(ledger):
         new_folders: list[str] = []
         try:
-            for folder in dict.fromkeys([os.fspath(out_dir), *map(places.get, pending)]):
+            folders = (os.path.join(out_dir, entries[source].folder) for source in pending)
+            for folder in dict.fromkeys([os.fspath(out_dir), *folders]):
                 new_folders[:0] = _make_folder(folder or ".")
             _wait_for(lambda: for_each(process, pending, workers), stopping)
         finally:
             for made in new_folders:
                 with contextlib.suppress(OSError):  # it stays unless it is empty
                     os.rmdir(made)
-    failed = {s: outcomes[s] for s in pending if isinstance(outcomes[s], Exception)}
-    return Batch([outcomes[s] for s in pending if s not in failed], list(skipped), failed)
+    failed = {s: outcomes[s] for s in attempted if isinstance(outcomes[s], Exception)}
+    results = [outcomes[source] for source in attempted if source not in failed]
+    return Batch(results, list(skipped), failed, found.passed_over)
 
 
 def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
@@ -193,37 +217,47 @@ def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
         raise failures[0]
 
 
-def _places(sources: Sequence[str], out_dir: str, recursive: bool) -> dict[str, str]:
-    """Each input, and the folder of its output."""
-    places = {}
+def _find_inputs(
+    sources: Sequence[str], out_dir: str, recursive: bool, series: int | str | None
+) -> trees.Tree:
+    found = trees.Tree([], [])
     for source in sources:
         if not (recursive and trees.is_tree(source)):
-            places[source] = out_dir
+            found.images.append(trees.entry_for(source))
             continue
         # Several trees, such as one for each class of a data set, must not merge.
         top = os.path.basename(os.path.abspath(source)) if len(set(sources)) > 1 else ""
-        for path in trees.images_under(source, without=out_dir):
-            below = os.path.dirname(path[len(os.path.join(source, "")) :])
-            places[path] = os.path.join(out_dir, top, below)
-    return places
+        tree = trees.images_under(source, out_dir, top, splits_series=series is None)
+        found.images.extend(tree.images)
+        found.passed_over.extend(tree.passed_over)
+    return found
 
 
-def _output_paths(places: Mapping[str, str], suffix: str | None) -> dict[str, str]:
-    """Where each input goes, once it is known that no two meet and none lands on another."""
-    outputs: dict[str, str] = {}
-    taken: dict[str, str] = {}
-    for source, folder in places.items():
-        stem, own = split_suffix(source.rstrip("/" + os.sep))
-        if suffix is None and os.path.isdir(source) and not own.lower().endswith(".zarr"):
-            own += os.sep  # a folder of slices
-        out = outputs[source] = os.path.join(folder, stem + (suffix or own))
-        other = taken.setdefault(out if sys.platform == "linux" else out.casefold(), source)
-        if other != source:
-            raise ResampError(
-                f"{other} and {source} would both be written to {out}: "
+def _is_finished(out: str) -> bool:
+    """A store still has its journal if its job was killed while it tidied up."""
+    return os.path.exists(out) and not os.path.exists(os.path.join(out, JOURNAL))
+
+
+def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
+    """The inputs that share an output with another, and the error of each."""
+    by_output = defaultdict(list)
+    for source, out in outputs.items():
+        by_output[identity(out)].append(source)
+    for sources in by_output.values():
+        for source in sources if sources[1:] else ():
+            other = sources[source == sources[0]]
+            message = (
+                f"{source} and {other} would both be written to {outputs[source]}: "
                 "run them apart, with different `out_dir`"
             )
-    inputs = {local_path(source): source for source in outputs}
+            yield source, ResampError(message)
+
+
+def _refuse_landing_on_inputs(
+    entries: Mapping[str, trees.Entry], outputs: Mapping[str, str]
+) -> None:
+    # A series is only some of its folder's files, so outputs may lie beside them.
+    inputs = {local_path(e.path): name for name, e in entries.items() if not e.reading}
     for source, out in outputs.items():
         place = os.path.join(real := os.path.realpath(out), "")
         while place != (place := os.path.dirname(place)):
@@ -232,7 +266,6 @@ def _output_paths(places: Mapping[str, str], suffix: str | None) -> dict[str, st
                 raise ResampError(
                     f"the output {out} would land on the input {other}: choose another `out_dir`"
                 )
-    return outputs
 
 
 def _make_folder(folder: str) -> list[str]:

@@ -15,7 +15,6 @@ from resamp.core.raster import Raster
 from resamp.core.settings import using
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.destination import Destination
-from resamp.formats.common.folders import refuse_replacing
 from resamp.formats.common.registry import detect
 from resamp.formats.common.sources import as_raster, is_path, is_source, name_of
 from resamp.operations import compare as comparing
@@ -40,6 +39,7 @@ def compare(
     series: int | str | None = None,
     layout: str | None = None,
     auto_orient: bool = True,
+    trust_paths: bool = False,
     max_memory: int | str | None = None,
 ) -> Comparison:
     """Tell, block by block, whether two files, images or arrays hold the same real values.
@@ -57,13 +57,13 @@ def compare(
             series=series if own or not any(has) else None,
             layout=layout,
             auto_orient=auto_orient,
+            trust_paths=trust_paths,
         )
         for x, own in zip((a, b), has, strict=True)
     )
     picture = None
     if diff is not None:
         inputs = [*_files(a, first), *_files(b, second)]
-        refuse_replacing(os.fspath(diff), inputs)
         picture = Destination(WriteOptions(os.fspath(diff), overwrite), inputs)
     with using(max_memory=max_memory):
         second, errors = comparing.aligned(first, second), None
@@ -85,6 +85,7 @@ def identify(
     series: int | str | None = None,
     layout: str | None = None,
     auto_orient: bool | None = None,
+    trust_paths: bool = False,
     result_layout: str | None = None,
     threads: int | None = None,
 ) -> Report:
@@ -98,13 +99,13 @@ def identify(
     from resamp.identification.jpeg import saved_jpeg
     from resamp.identification.ranking import ranked_matches
 
-    lazy = _raster(result, layout=result_layout)
+    lazy = _raster(result, layout=result_layout, trust_paths=trust_paths)
     made, is_saved = replace(lazy, data=load(lazy.data)), not getattr(result, "_step", None)
     jpeg = saved_jpeg(Chain(lazy.data).path, made) if is_saved and not result_layout else None
 
     def attempt(turns: bool) -> tuple[Raster, Report]:
         reading: dict[str, Any] = {"series": series, "layout": layout}
-        image = _raster(source, auto_orient=turns, **reading)
+        image = _raster(source, auto_orient=turns, trust_paths=trust_paths, **reading)
         image = replace(image, data=load(image.data))
         words = flags(reading | {"auto_orient": None if turns else False})
         return image, ranked_matches(image, made, checked_threads(threads), words, jpeg)

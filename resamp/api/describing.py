@@ -26,6 +26,7 @@ def info(
     layout: str | None = None,
     auto_orient: bool | None = None,
     level: int | str | None = None,
+    trust_paths: bool = False,
     input_shape: str | Sequence[str] = (),
     like: str | None = None,
     unlimited: bool = False,
@@ -43,6 +44,7 @@ def info(
         "series": series,
         "layout": layout,
         "auto_orient": auto_orient is not False,
+        "trust_paths": trust_paths,
     }
     try:
         image = (stored_tensor if is_tensor else open_source)(source, **reading)

@@ -18,14 +18,16 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.extras import optional
 from resamp.core.raster import Raster
+from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file
 from resamp.formats.common.sources import (
     Source,
     as_raster,
     kept_for_later,
 )
-from resamp.operations.codes import warn_of_label_name
+from resamp.operations.codes import as_label_codes
 from resamp.operations.job import Operation
+from resamp.operations.label_maps import with_label_guess
 from resamp.operations.resize import Convert, Resize
 from resamp.operations.step import Step
 from resamp.runtime.threads import checked_threads
@@ -49,7 +51,9 @@ class Image(Raster):
     written, indexed or made an array.
     """
 
+    # The name that it was opened by, and the absolute path of that file.
     _name: str | None = None
+    _path: str | None = None
     # The files that are read lazily, as they were when they were opened.
     _inputs: Mapping[str, tuple[int, int] | None] = {}
     _step: Step | None = None
@@ -120,7 +124,7 @@ class Image(Raster):
     ) -> Image:
         """As ``resamp convert``: the steps in the order of their keywords, and no filter.
 
-        ``crop`` is ``"100x80+10+20"`` or ``(100, 80, 10, 20)``, which are the width, height, left
+        ``crop`` is ``"100x80+10+20"``, which has the width, height, left
         and top; or by name, ``"x=10:110,c=0"`` or ``{"x": (10, 110), "c": 0}``. ``extent`` crops
         or pads about the centre. ``mean`` and ``std`` have a number for each channel, or one for
         all, or are ``"auto"``; they take 8 and 16 unsigned bits as 0..1.
@@ -142,6 +146,7 @@ class Image(Raster):
         expand: bool = False,
         antialias: bool = False,
         set_spacing: Numbers | None = None,
+        trust_paths: bool = False,
         mode: str | None = None,
         padding: str | None = None,
         align_corners: bool | None = None,
@@ -156,6 +161,7 @@ class Image(Raster):
         Give ``grid``, ``flow``, ``theta``, ``reference``, ``matrix``, ``rotate`` or ``deskew``.
         ``transforms`` are in antsApplyTransforms' order. Among them an image is a displacement
         field, and a 4×4 array is a FLIRT matrix, as the same numbers in a file are.
+        ``trust_paths`` is ``open``'s, for the files that these keywords name.
         """
         keywords = keywords_of(locals(), "threads")
         from resamp.operations.warp import Warp
@@ -191,6 +197,7 @@ class Image(Raster):
         *,
         format: str | None = None,
         overwrite: bool = True,
+        keep_private: bool = False,
         quality: int | str | None = None,
         compression: str | int | None = None,
         levels: int | str | None = None,
@@ -199,7 +206,7 @@ class Image(Raster):
         zarr_version: str | None = None,
         resume: bool = False,
         max_memory: int | str | None = None,
-        scheduler: str | None = None,
+        scheduler: Any = None,
         emit_onnx: FilePath | None = None,
         dry_run: bool = False,
         threads: int | None = None,
@@ -209,6 +216,9 @@ class Image(Raster):
         The file appears whole or not at all. What the format cannot hold is refused before the
         work, and one ``ResampWarning`` names any metadata that it cannot carry. The result has
         the keys of the commands' ``--json``. ``path`` may be a binary file, with ``format``.
+
+        GPS positions, owners, serial numbers and patient fields are left out of a new file, unless
+        ``keep_private`` is set.
         """
         return self._write(**keywords_of(locals()))
 
@@ -286,20 +296,30 @@ class Image(Raster):
             return replace(as_raster(self), data=self._colours)
         return self._step or as_raster(self)
 
+    def _with_label_guess(self) -> Raster:
+        """For an image that has no steps."""
+        image = self._last()
+        assert isinstance(image, Raster)
+        # The images of a plate are judged each on its own, when they are written.
+        return image if "several_images" in image.metadata else with_label_guess(image, self._path)
+
     def _then(self, operation: Operation, threads: int | None) -> Image:
-        before = self._step or kept_for_later(self._last())
+        before = self._step or kept_for_later(self._with_label_guess())
         step = Step(operation, before, checked_threads(threads))
-        if self._name:
-            warn_of_label_name(self._name, step.sketch)
         image, result = Image.__new__(Image), step.sketch.result
         inputs = stamps([Chain(step.sketch.source.data).path, *operation.files])
-        vars(image).update(axes=result.axes, geometry=result.geometry, _name=self._name)
+        vars(image).update(
+            axes=result.axes, geometry=result.geometry, _name=self._name, _path=self._path
+        )
         vars(image).update(_step=step, _inputs=inputs | dict(self._inputs))
         return image
 
     def _write(self, **keywords: Any) -> writing.Written:
         self._refuse_changed_inputs()
-        save = partial(writing.write, self._last(), self._name, self._inputs)
+        last = self._last()
+        if isinstance(last, Raster) and (keywords.get("levels") or palettes.has_colours(last)):
+            last = as_label_codes(self._with_label_guess())
+        save = partial(writing.write, last, self._name, self._path, self._inputs)
         return streams.write(save, **({"format": None} | keywords))
 
 

@@ -84,7 +84,7 @@ def run_files(
     """As ``resamp run``, giving what its ``--json`` prints. A file is "FILE" or "NAME=FILE".
 
     The further keywords are the command's other flags. As there, ``overwrite`` is off. With
-    ``out_dir``, it gives the ``results``, ``skipped`` and ``failed`` of ``batch``.
+    ``out_dir``, it gives the fields of ``batch``'s result.
     """
     from resamp.graph.files.data_sets import verdicts
 
@@ -102,24 +102,27 @@ def run_files(
         return _run_each(loaded, model, inputs, outputs, threads, keywords, **many)
     if stray := [name for name, value in many.items() if value]:
         raise ResampError(f"`{stray[0]}` does not apply to one run: it needs `out_dir`")
+    from resamp.graph.files.inputs import split_output
+
+    named = [split_output(os.fspath(each), loaded.outputs) for each in outputs]
     with using(threads=threads):
-        return _run_once(loaded, model, inputs, outputs, keywords)
+        return _run_once(loaded, model, inputs, named, keywords)
 
 
 def _run_once(
-    loaded: Model, model: Source, inputs: Sequence[str], outputs: Sequence[str], keywords: Keywords
+    loaded: Model,
+    model: Source,
+    inputs: Sequence[str],
+    outputs: Sequence[tuple[str, str]],
+    keywords: Keywords,
 ) -> dict[str, Any]:
     from resamp.formats.common.atomic import check_name
-    from resamp.formats.common.folders import refuse_overlap, refuse_replacing
+    from resamp.formats.common.folders import refuse_replacing
     from resamp.formats.common.sources import is_path, name_of
-    from resamp.graph.files.inputs import split_name
     from resamp.graph.files.running import run_on_files
 
-    read = [split_name(os.fspath(each), loaded.graph.inputs)[1] for each in inputs]
-    for each in outputs:
-        path = split_name(os.fspath(each), loaded.outputs)[1]
+    for _, path in outputs:
         check_name(path, path)
-        refuse_overlap(path, filter(os.path.exists, read))
         refuse_replacing(path, [name_of(model)] if is_path(model) else [])
     return run_on_files(loaded, inputs, outputs, **keywords)
 
@@ -139,6 +142,7 @@ def _run_each(
     from resamp.api.batches import for_files
     from resamp.api.writing import Written
     from resamp.formats.common.registry import suffix_for
+    from resamp.formats.common.trees import Entry
     from resamp.graph.files.inputs import split_name
 
     if outputs or keywords.get("profile"):
@@ -149,10 +153,11 @@ def _run_each(
         raise ResampError("`out_dir` runs the model on each input that has no NAME=: give some")
     suffix = "." + (format or ("npy" if len(loaded.outputs) == 1 else "npz")).lstrip(".").lower()
 
-    def work(source: str, out: str) -> Written:
-        report = _run_once(loaded, model, [source, *shared], [out], keywords)
-        written = Written(input=source, output=out, **report)
-        written.line = f"{source} → {out}"
+    def work(entry: Entry, out: str) -> Written:
+        own = keywords | dict(entry.reading)
+        report = _run_once(loaded, model, [entry.path, *shared], [("", out)], own)
+        written = Written(input=entry.path, output=out, **report)
+        written.line = f"{entry.name} → {out}"
         return written
 
     many["suffix"] = suffix if suffix in (".npz", ".pb") else suffix_for(suffix)

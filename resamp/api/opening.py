@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from resamp.api.image import FilePath, Image, Numbers, keywords_of, stamps
-from resamp.core.errors import warn
 from resamp.formats.common import palettes
-from resamp.formats.common.destination import unusable
-from resamp.formats.common.registry import format_for
+from resamp.formats.common.folders import is_url
 from resamp.formats.common.series import SeveralSeries
 from resamp.formats.common.sources import Source, as_raster, is_path, name_of, open_source
 from resamp.streaming.stream import load
@@ -24,24 +22,33 @@ def open(
     layout: str | None = None,
     auto_orient: bool = True,
     level: int | str | None = None,
+    *,
+    trust_paths: bool = False,
 ) -> Image:
     """Read the header of a file, a folder, a URL, bytes or a binary file object.
 
     The format is recognised by content. ``series`` picks one of several images in a file, by
     number or name. ``layout`` names the axes ("ZYX") where the file does not, or does so wrongly.
     With ``auto_orient``, an EXIF orientation is applied. ``level`` picks a level of a stored
-    pyramid, 0 being the full size.
+    pyramid, 0 being the full size. A header may name data outside its own folder only with
+    ``trust_paths``.
 
     With no ``series``, a plate or a bioformats2raw store gives an image that stands for all of its
     own. It has the first one's shape, takes any steps, and can only be written to OME-Zarr.
     """
-    reading: dict[str, Any] = {"layout": layout, "auto_orient": auto_orient, "level": level}
+    return open_with(source, **keywords_of(locals(), "source"))
+
+
+def open_with(source: Source, series: int | str | None = None, **reading: Any) -> Image:
+    """As ``open``, with any field of ``ReadOptions`` too."""
     try:
         image = Image(**vars(open_source(source, series=series, **reading)))
     except SeveralSeries as several:
         image = Image(**vars(several.whole(reading)))
     if is_path(source):
-        vars(image).update(_name=name_of(source), _inputs=stamps([name_of(source)]))
+        name = name_of(source)
+        path = name if is_url(name) else os.path.abspath(name)
+        vars(image).update(_name=name, _path=path, _inputs=stamps([name]))
     return image
 
 
@@ -52,15 +59,17 @@ def read(
     layout: str | None = None,
     auto_orient: bool = True,
     level: int | str | None = None,
+    trust_paths: bool = False,
 ) -> Image:
     """As ``open``, with the pixels loaded."""
-    image = open(path, series, layout, auto_orient, level)
+    image = open(path, series, layout, auto_orient, level, trust_paths=trust_paths)
     colours = (palettes.loaded(image, load) or image).data
     data = load(colours)
     with suppress(ValueError):  # Nothing else will read the decoded pixels, so they need no copy.
         data.flags.writeable = True
     result = replace(image, data=np.require(data, requirements=["C", "W"]))
-    vars(result).update(_name=image._name, _colours=None if colours is image.data else colours)
+    vars(result).update(_name=image._name, _path=image._path)
+    vars(result).update(_colours=None if colours is image.data else colours)
     return result
 
 
@@ -71,6 +80,7 @@ def write(
     quality: int | None = None,
     compression: str | int | None = None,
     overwrite: bool = True,
+    keep_private: bool = False,
     threads: int | None = None,
     levels: int | str | None = None,
     pyramid: str | None = None,
@@ -79,16 +89,9 @@ def write(
     resume: bool = False,
     mode: str | None = None,
     max_memory: int | str | None = None,
-    scheduler: str | None = None,
+    scheduler: Any = None,
 ) -> None:
     """As ``Image.write``, for a bare array too. ``mode`` is how a pyramid's levels are made."""
     keywords = keywords_of(locals())
-    found, writer = format_for(os.fspath(path))
-    # Released programs pass these to any format, so they are not refused.
-    for name in ("chunks", "zarr_version", "resume"):
-        if name not in writer.options and np.any(keywords.pop(name)):
-            warn(unusable(found.name, name))
-    if levels == 1 and "levels" not in writer.options:
-        del keywords["levels"]
     given = keywords.pop("image")
     (given if isinstance(given, Image) else Image(**vars(as_raster(given))))._write(**keywords)

@@ -1,6 +1,7 @@
 """``Recipe``: one preparation for any number of pictures."""
 
 import copy
+import os
 import sys
 from typing import Any
 
@@ -11,15 +12,16 @@ from resamp.api.opening import open
 from resamp.core import framing
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
-from resamp.core.dtypes import DType
+from resamp.core.dtypes import DType, full_range, native
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file
-from resamp.formats.common.sources import is_source
+from resamp.formats.common.sources import as_raster, is_source
 from resamp.operations import normalise
 from resamp.operations.array_arguments import as_array
 from resamp.operations.cropping import parse_crop
+from resamp.operations.label_maps import is_named_like_labels, with_label_guess
 from resamp.operations.resize import Resize
 from resamp.operations.shortcut import Shortcut
 from resamp.operations.sizes import parse_target
@@ -27,7 +29,7 @@ from resamp.runtime.threads import checked_threads, default_threads
 
 _MOST_SAMPLES = 4
 # What the samples of Pillow's modes mean, where an array of them does not say it.
-_MEANINGS = {
+_MEANINGS: dict[str, dict[str, Any]] = {
     "LA": {"color": "gray", "alpha": "straight"},
     "La": {"color": "gray", "alpha": "premultiplied"},
     "RGBA": {"color": "rgb", "alpha": "straight"},
@@ -126,9 +128,19 @@ def _opened(picture: Any) -> Image | Array:
         return picture
     if is_source(picture):
         return open(picture)
+    if hasattr(picture, "dims"):  # xarray names the axes
+        return Image(**vars(as_raster(picture)))
     pillow = sys.modules.get("PIL.Image")
     if not pillow or not isinstance(picture, pillow.Image):
         return as_array("the picture", picture, "resize")
+    image = _from_pillow(picture)
+    if (name := getattr(picture, "filename", None)) and is_named_like_labels(os.path.abspath(name)):
+        wrapped = image if isinstance(image, Image) else Image(image, "YXS"[: image.ndim])
+        return Image(**vars(with_label_guess(as_raster(wrapped), os.path.abspath(name))))
+    return image
+
+
+def _from_pillow(picture: Any) -> Image | Array:
     if picture.mode == "P":
         # Pillow knows where a palette's alpha is kept, so it is asked to show each code.
         codes = picture.crop((0, 0, 256, 1))
@@ -139,7 +151,20 @@ def _opened(picture: Any) -> Image | Array:
     if picture.mode in ("PA", "RGBX", "YCbCr", "HSV", "LAB"):
         picture = picture.convert("RGBA" if picture.mode == "PA" else "RGB")
     meaning, values = _MEANINGS.get(picture.mode), np.asarray(picture)
+    if meaning is None and (key := picture.info.get("transparency")) is not None:
+        return _with_colour_key(values, key)
+    if picture.mode == "CMYK" and meaning and (profile := picture.info.get("icc_profile")):
+        meaning = meaning | {"icc": profile}
     return Image(values, "YXS", metadata=meaning) if meaning else values
+
+
+def _with_colour_key(values: Array, key: Any) -> Image:
+    """The pixels that equal the key are transparent, as they are when the file is opened."""
+    pixels = np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
+    pixels = pixels.astype(native(pixels.dtype), copy=False)
+    alpha = (pixels != key).any(axis=-1) * pixels.dtype.type(full_range(pixels.dtype)[1])
+    meaning = _MEANINGS["RGBA" if pixels.shape[-1] == 3 else "LA"]
+    return Image(np.dstack([pixels, alpha]), "YXS", metadata=meaning)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

@@ -7,11 +7,13 @@ from resamp.core import settings
 from resamp.core.errors import Interrupted, ResampError, edited_warnings, warn
 from resamp.core.filters import FILTERS
 from resamp.core.raster import Raster
+from resamp.formats.common import private_fields
 from resamp.formats.common.contract import Fitted
 from resamp.formats.common.losses import loss_warning
-from resamp.formats.zarr import groups, labels, ome, series_xml
+from resamp.formats.zarr import groups, labels, ome, series_xml, staging
 from resamp.formats.zarr.collection import AllImages, Collection, listed
 from resamp.formats.zarr.layout import Contents, Part
+from resamp.operations.label_maps import with_label_guess
 from resamp.operations.step import Step
 from resamp.plans.batch import BatchPlan
 from resamp.streaming import budget, machine
@@ -22,13 +24,41 @@ Last = Step | Raster
 Fit = Callable[[Last], tuple[Last, Fitted]]
 
 
-def fitted_whole(last: Last, fit: Fit) -> tuple[Last, Fitted]:
+def fitted_whole(last: Last, fit: Fit, keeps_private: bool) -> tuple[Last, Fitted]:
     """As ``fit``, with all else that the source's store holds. Its first image stands for it."""
     source = _source(last)
     with _each_warning_once(last):
-        if isinstance(source.data, AllImages):
-            return _all_images(source.data, _history(last), fit)
-        return _with_labels(*fit(last))
+        if isinstance(data := source.data, AllImages):
+            images = {
+                path: data.collection.open(path, **data.reading) for path in data.collection.images
+            }
+            last, fitted = _all_images(data.collection, images, _history(last), fit)
+        elif location := source.metadata.get("collection"):
+            collection = Collection(location, groups.attributes_at(location) or {})
+            images = dict.fromkeys(collection.images, source)
+            last, fitted = _all_images(collection, images, _history(last), fit)
+        else:
+            last, fitted = _with_labels(*fit(last))
+    return last, fitted if keeps_private else _without_private(fitted)
+
+
+def check_replacing(path: str, fitted: Fitted) -> None:
+    """Refuse to replace a store whose labels, tables or further images would be lost."""
+    staging.refuse_deleting(path, fitted.layout.paths)
+
+
+def _without_private(fitted: Fitted) -> Fitted:
+    """For what a store holds beside its images, whose own fields are gone already."""
+    contents: Contents = fitted.layout
+    cleaned = contents._replace(
+        parts={
+            path: part._replace(image=private_fields.without_private(part.image))
+            for path, part in contents.parts.items()
+        },
+        groups={path: private_fields.clean_json(attrs) for path, attrs in contents.groups.items()},
+        files={path: series_xml.without_private(xml) for path, xml in contents.files.items()},
+    )
+    return fitted._replace(layout=cleaned)
 
 
 def as_labels(last: Last) -> Last:
@@ -69,17 +99,27 @@ def _each_warning_once(last: Last) -> Iterator[None]:
         yield
 
 
-def _all_images(data: AllImages, steps: Sequence[Step], fit: Fit) -> tuple[Last, Fitted]:
-    collection, jobs = data.collection, {}
+def _all_images(
+    collection: Collection, images: dict[str, Raster], steps: Sequence[Step], fit: Fit
+) -> tuple[Last, Fitted]:
+    lasts: dict[str, Last] = {
+        path: with_label_guess(image, collection.location) for path, image in images.items()
+    }
+    jobs = {}
     # Under a budget, a step that passes over an image's values does not hold on to them.
     limit = budget.explicit() or machine.resident() + machine.available() // 2
-    for path in collection.images:
-        image = collection.open(path, **data.reading)
-        try:
-            with settings.using(max_memory=limit):
-                jobs[path] = _with_labels(*fit(_replayed(image, steps)))
-        except ResampError as error:
-            raise type(error)(f"{collection.place(path)}: {error}") from error
+    with settings.using(max_memory=limit):
+        for step in steps:
+            operation = step.operation
+            if operation.finds_statistics and len(lasts) > 1:
+                inputs = [_result(last) for last in lasts.values()]
+                operation = operation.pooled(inputs, step.threads)
+            for path, last in lasts.items():
+                with _naming(collection.place(path)):
+                    lasts[path] = Step(operation, last, step.threads)
+        for path, last in lasts.items():
+            with _naming(collection.place(path)):
+                jobs[path] = _with_labels(*fit(last))
     last, first = next(iter(jobs.values()))
     version = first.layout.version
     contents = first.layout._replace(parts={}, groups={}, is_plate=collection.is_plate)
@@ -104,6 +144,18 @@ def _all_images(data: AllImages, steps: Sequence[Step], fit: Fit) -> tuple[Last,
         if message and message not in told:
             warn(message)
     return last, _holding(first._replace(notes=[*first.notes, *notes]), contents)
+
+
+def _result(last: Last) -> Raster:
+    return last.job.result if isinstance(last, Step) else last
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ResampError as error:
+        raise type(error)(f"{place}: {error}") from error
 
 
 def _ome_xml(collection: Collection, pairs: dict[str, tuple[Raster, Raster]]) -> dict[str, bytes]:
@@ -154,7 +206,7 @@ def _followed(source: Raster, name: str, steps: Sequence[Step], image: Part) -> 
     for step in steps:
         if operation := step.operation.for_labels():
             last = Step(operation, last, step.threads)
-    result = last.job.result if isinstance(last, Step) else last
+    result = _result(last)
     # Labels that hold for all times or channels stay one, unless each of those has its own warp.
     for plan in Chain(result.data).plans:
         if isinstance(plan, BatchPlan):

@@ -38,7 +38,7 @@ def write(save: Callable[..., Written], path: Any, format: str | None, **options
     with tempfile.TemporaryDirectory(prefix="resamp-", dir=scratch_folder()) as folder:
         staged = os.path.join(folder, "output" + suffix)
         try:
-            written = save(path=staged, **options)
+            written = save(path=staged, has_side_files=False, **options)
         except ResampError as error:
             raise ResampError(str(error).replace(staged, name)) from error
         if len(os.listdir(folder)) > 1:

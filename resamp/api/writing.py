@@ -16,7 +16,8 @@ from resamp.formats.common import palettes
 from resamp.formats.common.atomic import atomic_file, check_target
 from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.destination import Destination
-from resamp.formats.common.folders import local_path, refuse_replacing
+from resamp.formats.common.folders import local_path
+from resamp.formats.common.ledger import Ledger, identity
 from resamp.operations.job import Clipping
 from resamp.operations.step import Step
 from resamp.runtime.threads import checked_threads
@@ -39,6 +40,7 @@ class Written(dict[str, Any]):
 def write(
     last: Step | Raster,
     name: str | None,
+    original: str | None,
     inputs: Iterable[str],
     *,
     path: str | os.PathLike[str],
@@ -50,7 +52,10 @@ def write(
     dry_run: bool = False,
     **options: Any,
 ) -> Written:
-    """``last`` is the last step, or an image that has none. ``inputs`` are read meanwhile."""
+    """``last`` is the last step, or an image that has none.
+
+    It was opened by ``name``, from the path ``original``. ``inputs`` are read meanwhile.
+    """
     step, path = last if isinstance(last, Step) else None, os.fspath(path)
     image = last.sketch.result if isinstance(last, Step) else last
     # A dry run harms nothing, so it may describe a job whose output is there already.
@@ -60,15 +65,15 @@ def write(
         options["pyramid"] = choice("`pyramid`", str(pyramid).strip().lower(), PYRAMIDS)
         if options.get("levels") is None:
             raise ResampError("`pyramid` chooses what `levels` halves: give that too")
-    inputs = [*inputs, *filter(None, [Chain(image.data).path])]
+    chain = Chain(image.data)
+    inputs = [*inputs, *filter(None, [chain.path])]
     if host := zarr.host_of(path):  # Its labels are no part of an image that is read meanwhile.
         inputs = [each for each in inputs if local_path(each) != local_path(host)]
-    destination = Destination(WriteOptions(path, overwrite, threads, mode, **options), inputs)
-    for each in step.history if step else ():  # Only the image itself may be replaced in place.
-        own = local_path(name) if name else None
-        refuse_replacing(path, (f for f in each.operation.files if f and local_path(f) != own))
+    write_options = WriteOptions(path, overwrite, threads, mode, **options)
+    destination = Destination(write_options, inputs, original or chain.path or None)
     if emit_onnx is not None:
         check_model_path(os.fspath(emit_onnx), [path, *inputs], overwrite)
+        destination.claim(os.fspath(emit_onnx), "`emit_onnx`")
     # Temporary copies go beside the output: the system's folder for them is often in memory.
     scratch = settings.current().scratch or disk.nearest_folder(os.path.dirname(path))
     limits = {"max_memory": max_memory, "scheduler": destination.options.scheduler}
@@ -79,7 +84,11 @@ def write(
 
             last = stores.as_labels(last) if host else last
             # An image that was made from another's parts may no longer lie under its labels.
-            last, fitted = stores.fitted_whole(last, fit) if name else fit(last)
+            if name:
+                last, fitted = stores.fitted_whole(last, fit, destination.keeps_private)
+            else:
+                last, fitted = fit(last)
+            stores.check_replacing(path, fitted)
         else:
             last, fitted = fit(last)
         step = last if isinstance(last, Step) else None
@@ -91,7 +100,8 @@ def write(
         if not dry_run:
             destination.write(fitted)
     storage = dict(fitted.storage) if dry_run else {}
-    return _account(name, path, step, image, fitted, storage)
+    pyramid_mode = None if destination.options.levels in (None, 1) else mode
+    return _account(name, path, step, image, fitted, storage, pyramid_mode)
 
 
 def _fitted(destination: Destination, last: Step | Raster) -> tuple[Step | Raster, Fitted]:
@@ -118,13 +128,14 @@ def _knows_nodata(step: Step) -> bool:
 def _pyramid_mode(image: Raster, step: Step | None) -> str:
     """That of the last step that has one, but never one that would mix labels or holes."""
     modes = ["linear", *filter(None, (each.sketch.mode for each in (step.history if step else ())))]
-    if (image.metadata.labels or palettes.has_codes(image)) and modes[-1] != "nearest":
+    if (image._is_label_map or palettes.has_codes(image)) and modes[-1] != "nearest":
         return "label"
     return "nearest" if "nodata" in image.metadata and FILTERS[modes[-1]].mixes else modes[-1]
 
 
 def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
-    if os.path.realpath(path) in map(os.path.realpath, others):
+    others = list(others)
+    if identity(path) in map(identity, others) or Ledger(others).readers_of(path):
         raise ResampError(f"`emit_onnx={path!r}` is an input or the output: rename it")
     check_target(path, overwrite)
 
@@ -142,7 +153,13 @@ def _long_axes(image: Raster) -> str:
 
 
 def _account(
-    name: str | None, path: str, step: Step | None, image: Raster, fitted: Fitted, storage: Any
+    name: str | None,
+    path: str,
+    step: Step | None,
+    image: Raster,
+    fitted: Fitted,
+    storage: Any,
+    pyramid_mode: str | None,
 ) -> Written:
     jobs = [each.job for each in step.history] if step else []
     source, extra = jobs[0].source if jobs else image, [s for job in jobs for s in job.extra_steps]
@@ -158,10 +175,15 @@ def _account(
             remark = ", clipped to [{}, {}]".format(*ends)
         if attributes.get("to_layout") and _long_axes(jobs[-1].result) != _long_axes(stored):
             warn(f"this format stores the axes as {stored.axes}: for `to_layout`, write .npy")
+    if source._is_label_map and "label" in (pyramid_mode, *(job.mode for job in jobs)):
+        reason = "is declared" if source.metadata.labels else "is named and looks like"
+        remark += f", in label mode, as it {reason} a label map"
     if paths := fitted.storage.get("images"):
         storage["images"], labels = paths, sum("labels" in each.split("/") for each in paths)
         remark += f", the first of {len(paths) - labels} images" * (len(paths) > labels + 1)
         remark += f", with {labels} label image{'s' * (labels > 1)}" * (labels > 0)
+    if any(key in fitted.kept for key in stored.metadata.withheld or ()):
+        remark += " (without its private fields; `keep_private=True` keeps them)"
     written = Written(
         input={"path": name, **description.facts(source)},
         output={"path": path, **description.facts(stored), **storage},

@@ -55,16 +55,27 @@ def lengths_and_scales(spec: ResizeSpec, lengths: Sequence[int]) -> list[Scaled]
         rule = spec.convention.scaled_length or scaled_length
         result = [rule(n, scale) for n, scale in zip(lengths, spec.scales, strict=True)]
     else:
-        if not all(lengths):
-            raise ResampError("an axis of length 0 cannot be given a size: there is nothing in it")
-        sizes, policy = spec.sizes or (), spec.keep_aspect_ratio_policy
-        if policy == "stretch":
-            result = [(m, Fraction(m, n)) for m, n in zip(sizes, lengths, strict=True)]
-        else:
-            result = (spec.convention.fitted_lengths or fitted_lengths)(lengths, sizes, policy)
+        result = _sized_lengths(spec, lengths)
     if any(length > LONGEST_AXIS for length, _ in result):
         raise ResampError("an output length overflows int64: use a smaller scale or size")
     return result
+
+
+def _sized_lengths(spec: ResizeSpec, lengths: Sequence[int]) -> list[Scaled]:
+    """Only an axis that is empty already, as a batch of no items is, may have the size 0."""
+    sizes, policy = spec.sizes or (), spec.keep_aspect_ratio_policy
+    pairs = list(zip(sizes, lengths, strict=True))
+    if any(n and not m for m, n in pairs):
+        raise ResampError("sizes must be above 0, but one is 0")
+    if any(not n and (m or policy != "stretch") for m, n in pairs):
+        raise ResampError("an axis of length 0 cannot be given a size: there is nothing in it")
+    if policy == "stretch":
+        return [(m, Fraction(m, n) if n else Fraction(1)) for m, n in pairs]
+    fitted = (spec.convention.fitted_lengths or fitted_lengths)(lengths, sizes, policy)
+    return [
+        (1, Fraction(1, n)) if spec.keeps_a_pixel and not m else (m, scale)
+        for (m, scale), n in zip(fitted, lengths, strict=True)
+    ]
 
 
 def scaled_length(length: int, scale: Fraction) -> Scaled:
@@ -82,7 +93,7 @@ def axis_maps(spec: ResizeSpec, shape: Sequence[int]) -> tuple[AxisMap, ...]:
     axes, mode = resized_axes(spec, len(shape)), spec.coordinate_transformation_mode
     sizes, ratios = spec.sizes, None
     is_plain = spec.keep_aspect_ratio_policy == "stretch" and 0 not in shape
-    if not (sizes and is_plain and max(sizes) <= LONGEST_AXIS):
+    if not (sizes and is_plain and max(sizes) <= LONGEST_AXIS and 0 not in sizes):
         sizes, ratios = zip(*lengths_and_scales(spec, [shape[k] for k in axes]), strict=True)
     maps: list[Any] = [None] * len(shape)
     for k, axis in enumerate(axes):

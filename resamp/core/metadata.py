@@ -15,11 +15,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from resamp.core import bids
 from resamp.core.arrays import Array
 from resamp.core.dtypes import convert
+from resamp.core.regrid import Lengths, Regrid
 
 T = TypeVar("T")
-Lengths = Mapping[str, int]
 _ALL_AXES = "XYZTCSQ"
 
 # NIfTI's extensions by code, with the axes that each depends on: comments, provenance and label
@@ -35,50 +36,6 @@ _PAIRS_OF_SPACE = (
 )
 _PAIRS_OF_LISTS = r"DWMRI_.*|MultiVolume\..*|axis \d+ index .*|(pix)?dim\[[4-7]\]"
 _MEASURE = r"(?i)area|volume|size|count|centroid|b(ounding.?)?box|perimeter|length|pixel|voxel"
-
-
-def axes_along(matrix: Array, rows: str) -> str:
-    """The letters of the matrix's columns that have a part in the rows with these letters."""
-    parts = matrix[[*map("XYZ".index, rows)]]
-    return "".join(axis for k, axis in enumerate("XYZ") if parts[:, k].any())
-
-
-class Regrid(NamedTuple):
-    """The lengths before and after, by axis letter, and the 4×4 map from a new index to an old one.
-
-    There is no map when the new grid is another image's.
-    """
-
-    before: Lengths
-    after: Lengths
-    index_map: Array | None
-    # The fields as they were, for a rule that needs a second one.
-    source: Mapping[str, Any] = {}
-    # Where the new grid is a window on the old one: the index at which it starts, by axis letter.
-    starts: Lengths | None = None
-
-    def taken(self, axis: str) -> slice:
-        """The part of an axis that a window takes."""
-        start = (self.starts or {}).get(axis, 0)
-        return slice(start, start + self.after.get(axis, 1))
-
-    def moves(self, axes: str) -> bool:
-        rows = [k for k, axis in enumerate("XYZ") if axis in axes]
-        if rows and (self.index_map is None or (self.index_map != np.eye(4))[rows].any()):
-            return True
-        return any(self.before.get(axis) != self.after.get(axis) for axis in axes)
-
-    def successors(self, axes: str) -> str:
-        """The new axes that run along these old ones."""
-        return "XYZ" if self.index_map is None else axes_along(self.index_map, axes)
-
-    @property
-    def turns(self) -> bool:
-        """Whether an axis may have changed its direction."""
-        if self.index_map is None:
-            return True
-        linear = self.index_map[:3, :3]
-        return bool((linear != np.diag(np.abs(linear.diagonal()))).any())
 
 
 class Rest(NamedTuple):
@@ -160,8 +117,22 @@ def _slice_timing(timing: dict[str, Any], grid: Regrid) -> dict[str, Any] | None
     }
 
 
-def _unturned(value: T, grid: Regrid) -> T | None:
-    return None if grid.turns or grid.moves("TCQ") else value
+def _gradients(gradients: list[tuple[float, ...]], grid: Regrid) -> list[tuple[float, ...]] | None:
+    """They follow a permutation of the axes. A warp turns them itself, since it knows the world."""
+    if (permutation := grid.permutation) is None:
+        return None
+    return list(map(tuple, (np.array(gradients) @ permutation + 0.0).tolist()))
+
+
+def _bids(fields: dict[str, Any], grid: Regrid) -> Rest:
+    kept = bids.on_new_grid(fields, grid)
+    return Rest(kept, _some("the BIDS fields", [key for key in fields if key not in kept]))
+
+
+def _bids_units(fields: dict[str, Any], to: Revalue) -> dict[str, Any]:
+    if _of_real_values(fields, to) is None:
+        return {key: value for key, value in fields.items() if key != "Units"}
+    return fields
 
 
 def _thicknesses(by_axis: dict[str, float], grid: Regrid) -> Rest:
@@ -339,11 +310,15 @@ class Metadata(dict[str, Any]):
     name = Lasting[str](shown=True, of_file=True)
     series = Lasting[int](shown=True)
     axes_guessed = Lasting[bool](of_file=True)
+    # Where the file does not establish its axes: the refusal that only `layout` averts.
+    needs_layout = Lasting[str]()
     regridded = Lasting[bool]()
     # For the writer's warning: the titles of the fields that were dropped, and of what the file
     # holds but no reader takes.
     dropped = Lasting[list[str]]()
     unread = Lasting[list[str]]()
+    # The keys from which private fields were removed.
+    withheld = Lasting[list[str]]()
 
     # What the values mean.
     color = Field[str](shown=True, along="S")
@@ -353,10 +328,19 @@ class Metadata(dict[str, Any]):
     scaling = Lasting[tuple[float, float]](shown=True, revalue=_of_stored_values)
     value_unit = Lasting[str](revalue=_of_real_values)
     labels = Lasting[bool](shown=True, revalue=_of_real_values)
+    # It declares no labels, but is named like a label map and looks like one.
+    looks_like_labels = Lasting[bool](revalue=_of_real_values)
+    # For a palette's codes: a picture format without a palette is to get their colours.
+    prefers_colours = Lasting[bool]()
     label_table = Field[dict[str, Any]](
         "label colours and properties", regrid=_label_table, revalue=_of_real_values
     )
     lossy = Lasting[bool]()
+    # The top of its unsigned type, or of its declared bits, is white: it is a picture.
+    has_white = Lasting[bool](revalue=_of_stored_values)
+    # DICOM's stored values outside the scanned region: the one that stands for all, and the
+    # other end of their range. A filter gives them no weight; to any other step they are values.
+    padding = Lasting[tuple[float, float]](revalue=_of_stored_values)
     palette = Field[Array]("the palette", along="S", revalue=_of_real_values)
 
     # Pictures.
@@ -373,6 +357,7 @@ class Metadata(dict[str, Any]):
     )
     pfm_scale = Lasting[float]("PFM's scale factor", shown=True, revalue=_of_real_values)
     subsampling = Lasting[str]()
+    jpeg_quality = Lasting[int]()
     text = Lasting[dict[str, str]]("text fields")
     gamma = Lasting[float]("gamma", shown=True)
     color_chunks = Lasting[dict[bytes, bytes]]("the colour primaries")
@@ -393,6 +378,8 @@ class Metadata(dict[str, Any]):
     viewer_settings = Field(regrid=_viewer_settings)
     luts = Field[list[Array]]("LUTs", along="C", per="C")
     white_is_zero = Lasting[bool]("the inverting LUT")
+    # With that, the value that is black, where it is not the top of the type.
+    black = Lasting[float](revalue=_of_stored_values)
     plane_labels = Field[list[str]]("slice labels", along="TCZ", per="TZC", partial=True)
     overlays = Field[dict[str, Any]]("ImageJ overlays")
     time_step = Field("the time step", shown=True, regrid=_time_step)
@@ -405,13 +392,16 @@ class Metadata(dict[str, Any]):
     annotations = Lasting[dict[str, Any]]("OME instrument data and annotations")
     store_attributes = Field[dict[str, Any]]("the store's own attributes")
     label_images = Lasting[list[str]]("the label images", shown=True, of_file=True)
-    vendor = Lasting[str]("the private fields of the program that made the file")
+    # The kind of a TIFF that has an instrument maker's own fields.
+    vendor = Lasting[str]()
     regions = Lasting[bool]("OME regions of interest")
 
     # Maps.
     nodata = Lasting("the no-data value", shown=True, revalue=_nodata)
     geotiff = Lasting[dict[str, Any]]("the map projection", of_grid=True)
     gdal = Lasting[str]("GDAL metadata", revalue=_of_real_values)
+    # The suffix of the world file that placed it.
+    world_file = Lasting[str](of_grid=True, of_file=True)
     camera_model = Lasting[bool]("the RPC camera model")
     control_points = Field("ground control points", regrid=_control_points, of_grid=True)
 
@@ -425,8 +415,12 @@ class Metadata(dict[str, Any]):
     intent = Lasting[dict[str, Any]]("the NIfTI intent", revalue=_of_real_values)
     encoding_axes = Field("the frequency, phase and slice axes", regrid=_encoding_axes)
     slice_timing = Field("slice timing", regrid=_slice_timing)
-    # Its directions are along the array's axes.
-    gradient_file = Field[bool]("the .bvec file beside the input", regrid=_unturned)
+    b_values = Field[list[float]]("the b-values", along="T", per="T", of_file=True)
+    # For each volume, the parts of its diffusion gradient along the image's x, y and z.
+    gradients = Field(
+        "the diffusion gradients", along="T", per="T", regrid=_gradients, of_file=True
+    )
+    bids = Field("the BIDS fields", regrid=_bids, revalue=_bids_units, of_file=True)
     pairs = Field("NRRD key/value fields", regrid=_pairs)
     thicknesses = Field("the slice thickness", regrid=_thicknesses)
     measurement_frame = Lasting[Array]("the measurement frame")

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.metadata import Metadata, Regrid, Revalue, counted, regridded, revalued
+from resamp.core.metadata import Metadata, Revalue, counted, regridded, revalued
+from resamp.core.regrid import Regrid
 
 UNSCALED = (1.0, 0.0)
-_DIRECTED_INTENTS = {1004: "tensors", 1005: "tensors", 1006: "vectors", 1007: "vectors"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +115,7 @@ class Raster:
         result = replace(self, data=data)
         if data.dtype != self.dtype:
             result.metadata.pop("bits", None)
+            result.metadata.pop("has_white", None)
         return result
 
     def _rescaled(self, data: Array | LazyArray, gain: Any = 1.0, offset: Any = 0.0) -> Self:
@@ -165,20 +166,8 @@ class Raster:
         return {}
 
     @property
-    def _directions(self) -> str:
-        """What, in the values or the metadata, points somewhere in space; empty if nothing does."""
-        metadata = self.metadata
-        if any(
-            key.startswith(("DWMRI_gradient", "DWMRI_B-matrix")) for key in metadata.pairs or ()
-        ):
-            return "the diffusion gradients"
-        kind = metadata.get("nrrd", {}).get("kinds", {}).get("C", "").lower()
-        found = _DIRECTED_INTENTS.get(metadata.get("intent", {}).get("intent_code"), "")
-        if "matrix" in kind or kind.endswith(("vector", "gradient", "normal")):
-            found = "tensors" if "matrix" in kind else "vectors"
-        # ITK also calls any list of channels a vector.
-        is_spatial = self.length("C") == (3 if "Z" in self.axes and self.length("Z") > 1 else 2)
-        return f"the {found}" if found == "tensors" or (found and is_spatial) else ""
+    def _is_label_map(self) -> bool:
+        return bool(self.metadata.labels or self.metadata.looks_like_labels)
 
     @property
     def _calibrated(self) -> str:

@@ -14,13 +14,16 @@ Progress = Callable[[int, int], None]
 
 class Settings(NamedTuple):
     max_memory: int | None = None
-    scheduler: str | None = None
+    # A Dask scheduler's address, or a client of it.
+    scheduler: Any = None
     # The connection to that scheduler, while an output is written.
     client: Any = None
     threads: int | None = None
     progress: Progress | None = None
     notes: Callable[[str], None] | None = None
     scratch: str | os.PathLike[str] | None = None
+    # While a job opens its further files, such as a reference: whether their headers are trusted.
+    trust_paths: bool = False
     # Inside work whose memory was granted as a whole, so that its parts need not ask again.
     granted: bool = False
 

@@ -127,6 +127,8 @@ class ResizeSpec:
     sums_singles: bool = False
     # Whether labels vote with their overlap with the output pixel, and not with linear weights.
     votes_by_area: bool = False
+    # Whether a side that an aspect policy would make 0 long is 1 long. In ONNX it is not.
+    keeps_a_pixel: bool = False
 
     @property
     def filter(self) -> Filter:
@@ -237,7 +239,7 @@ def resize_spec(
         raise ResampError("neither scales nor sizes is given: give one of them")
     if spec.scales and min(spec.scales) <= 0:
         raise ResampError(f"scales must be above 0, but one is {float(min(spec.scales)):g}")
-    if spec.sizes and min(spec.sizes) <= 0:
+    if spec.sizes and min(spec.sizes) < 0:
         raise ResampError(f"sizes must be above 0, but one is {min(spec.sizes)}")
     if spec.scales and spec.keep_aspect_ratio_policy != "stretch":
         raise ResampError(

@@ -1,11 +1,13 @@
 """Analyze 7.5, read as SPM and FSL read it."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
+from resamp.core.text import in_words
 from resamp.formats.common import nifti_header
 from resamp.formats.common.byte_reading import decoded_head, encoding_of, open_stream
 from resamp.formats.common.contract import Format, ReadOptions
@@ -46,13 +48,24 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if image.length("T") > 1 and 0 < header["pixdim"][4] < np.inf:
         image = image._noting(time_step=float(str(header["pixdim"][4])))
     code, matrix = header.tobytes()[_ORIENT], nifti_header.stem(path) + ".mat"
+    doubts = [f"its orient code ({code})"] * (1 <= code <= 5)
+    doubts += [os.path.basename(matrix)] * os.path.isfile(matrix)
+    if doubts:  # Programs disagree on these, so the image claims no directions at all.
+        unplaced = Geometry(np.diag([*nifti_header.spacing(header), 1]), "mm")
+        title = f"the directions that the Analyze input gives by {in_words(doubts)}"
+        return replace(image, geometry=unplaced)._noting(forms={}, unread=[title])
     warn(
-        f"{path} is Analyze, which does not say which side is left: its axes are taken as LAS"
-        + f", whatever its orient code ({code}) says" * (1 <= code <= 5)
-        + f", and {matrix} is not read" * os.path.isfile(matrix)
-        + "; check left and right against a landmark"
+        f"{path} is Analyze, which does not say which side is left: its axes are taken as LAS; "
+        "check left and right against a landmark"
     )
     return image
 
 
-FORMAT = Format("Analyze", (".hdr",), _recognises, open_image, input_suffixes=nifti_header.PAIRED)
+FORMAT = Format(
+    "Analyze",
+    (".hdr",),
+    _recognises,
+    open_image,
+    input_suffixes=nifti_header.PAIRED,
+    data_files=nifti_header.paired_files,
+)

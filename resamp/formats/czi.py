@@ -3,6 +3,7 @@
 Each scene is a series, as is each view, illumination, phase and type of pixel within it.
 """
 
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.extras import optional
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent
@@ -37,7 +38,8 @@ class _Blocks:
 
 class _Scene(instruments.Planes):
     def __init__(self, path: str, kind: str, place: dict[str, int], blocks: _Blocks) -> None:
-        self.kind, self.place, self.held = kind, place, len(blocks.planes)
+        self.kind, self.place, self.held = kind, place, blocks.planes
+        self.is_mosaic = len(blocks.boxes) > 1
         times, channels, depths = map(sorted, map(set, zip(*blocks.planes, strict=True)))
         # A channel may be left out; a gap in time or depth must stay one.
         self.indices = range(times[0], times[-1] + 1), channels, range(depths[0], depths[-1] + 1)
@@ -82,8 +84,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     scene = scenes[number := chosen(path, listed, options.series)]
     if scene.kind not in _TYPES:
         raise NotImplementedError("pixels that are complex, or integers of 32 bits")
-    if absent := math.prod(scene.shape[:3]) - scene.held:
-        warn(f"{path} lacks {absent} of its {absent + scene.held} planes, which are read as zeros")
+    total = math.prod(scene.shape[:3])
+    absent = (each for each in itertools.product(*scene.indices) if each not in scene.held)
+    names = ("t={},c={},z={}".format(*each) for each in absent)
+    instruments.warn_of_absent(path, "planes", names, total - len(scene.held), total)
     distances = (root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{a}']/Value") for a in "XYZ")
     steps = [float(metres or 0) * 1e6 for metres in distances]
     fields = _channels(root, scene.indices[1]) | instruments.timing(_times(root, scene.indices[0]))
@@ -91,8 +95,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         scene,
         scene.axes,
         dict(zip("XYZ", steps, strict=True)),
-        np.multiply(steps, [*scene.corner, scene.indices[2][0]]).tolist(),
-        vendor="ZEN",
+        _origin(root, scene, steps),
         name=listed[number].name,
         series=number if scenes[1:] else None,
         **fields | ({"color": "rgb", "channel_colors": None} if "S" in scene.axes else {}),
@@ -117,8 +120,27 @@ def _scenes(path: str, file: Any) -> list[_Scene]:
     return [_Scene(path, kind, dict(place), groups[place, kind]) for place, kind in sorted(groups)]
 
 
+def _scene_node(root: Any, scene: _Scene) -> Any:
+    return root.find(f"{_IMAGE}S/Scenes/Scene[@Index='{scene.place.get('S', 0)}']")
+
+
+def _origin(root: Any, scene: _Scene, steps: list[float]) -> list[float]:
+    """In µm: on the stage, if the file says where the scene's centre lay; else among its scenes."""
+    origin = np.multiply(steps, [*scene.corner, scene.indices[2][0]])
+    if (node := _scene_node(root, scene)) is None:
+        return origin.tolist()
+    centre = node.findtext("CenterPosition", "").split(",")
+    position = node.find("Positions/Position")
+    if len(centre) != 2 and position is not None and not scene.is_mosaic:
+        centre = [position.get("X", "0"), position.get("Y", "0")]
+    if len(centre) == 2:
+        height, width = scene.shape[3:5]
+        origin[:2] = np.array(centre, float) - np.multiply(steps[:2], [width - 1, height - 1]) / 2
+    return origin.tolist()
+
+
 def _listed(scene: _Scene, scenes: list[_Scene], root: Any) -> Series:
-    node = root.find(f"{_IMAGE}S/Scenes/Scene[@Index='{scene.place.get('S', 0)}']")
+    node = _scene_node(root, scene)
     name = "" if node is None else node.get("Name", "")
     ends = scenes[0].place, scenes[-1].place
     own = [f"{a}{k}" for a, k in scene.place.items() if any(end.get(a) != k for end in ends)]
@@ -134,8 +156,9 @@ def _channels(root: Any, numbers: Any) -> dict[str, Any]:
 
     shown = listed("Metadata/DisplaySetting/")
     colors = [re.fullmatch("(?i)#(..)?([0-9a-f]{6})", n.findtext("Color", "")) for n in shown]
+    names = ([node.get("Name", "") for node in nodes] for nodes in (listed(_IMAGE), shown))
     return {
-        "channel_names": [node.get("Name", "") for node in listed(_IMAGE) or shown],
+        "channel_names": next(filter(any, names), []),
         "channel_colors": [tuple(bytes.fromhex(c[2])) for c in colors if c] * all(colors),
     }
 

@@ -1,6 +1,7 @@
-"""GIF, through Pillow. Frames are read as they are shown, and written whole."""
+"""GIF, through Pillow. Frames are read as they are shown, and written as what has changed."""
 
 import struct
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -20,6 +21,8 @@ _LOOPING = b"NETSCAPE2.0"
 _LZW_RATIO = 4096
 _KEEP, _CLEAR = 1, 2
 _TRANSPARENT = 255
+# In ms. Browsers show a frame with a shorter delay than two ticks for ten ticks.
+_TICK, _SHORTEST_TICKS = 10, 2
 
 
 def _sub_blocks(file: BinaryIO) -> bytes:
@@ -105,13 +108,39 @@ def _hidden_codes(image: Raster) -> list[int]:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    is_still = image.length("T") == 1  # In an animation each frame gets its own palette.
+    image = image if is_still else palettes.as_colours(image)
     hidden, is_clear = _hidden_codes(image), palettes.is_clear(image)
-    image, notes = picture.fit_picture(image, _HOLDS._replace(palette=len(hidden) < 2)), []
+    holds = _HOLDS._replace(palette=is_still and len(hidden) < 2)
+    image, notes = picture.fit_picture(image, holds), []
+    if (count := len(_timed_frames(image))) < image.length("T"):
+        notes.append(
+            f"it plays at most 50 frames a second, so it has {count} of the {image.length('T')}"
+        )
     if (is_clear or image.length("S") in (2, 4)) and image.metadata.format != "GIF":
         notes.append("it has no partial transparency, so alpha is cut at one half")
     if hidden[1:] and palettes.kept(image):
         notes.append(f"only one code can be transparent, which is {hidden[0]}")
     return Fitted(image, {"alpha", "durations", "description", *palettes.kept(image)}, notes)
+
+
+def _timed_frames(image: Raster) -> list[tuple[int, int]]:
+    """The number of each frame that is written, and its ticks.
+
+    A frame that is too short to play stays on for the time of the next, which is left out. A GIF's
+    own short delays stay, since they play the same in the output.
+    """
+    ticks = picture.durations(image, _TICK)
+    if image.metadata.format == "GIF" or sum(ticks) < _SHORTEST_TICKS:
+        return list(enumerate(ticks))
+    timed: list[tuple[int, int]] = []
+    for number, count in enumerate(ticks):
+        if timed and timed[-1][1] < _SHORTEST_TICKS:
+            timed[-1] = timed[-1][0], timed[-1][1] + count
+        else:
+            timed.append((number, count))
+    timed[-1] = timed[-1][0], max(timed[-1][1], _SHORTEST_TICKS)
+    return timed
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -127,39 +156,71 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     if comment := image.metadata.get("description", "").encode(errors="replace"):
         parts = (comment[start : start + 255] for start in range(0, len(comment), 255))
         file.write(_EXTENSION + _COMMENT + b"".join(bytes([len(p)]) + p for p in parts) + b"\0")
-    has_alpha = image.length("S") in (2, 4)
-    settings: dict[str, Any] = {"include_color_table": True, "disposal": _KEEP}
-    if has_alpha:
-        settings |= {"transparency": _TRANSPARENT, "disposal": _CLEAR}
-    if (palette := palettes.held(image)) is not None and (hidden := _hidden_codes(image)):
-        settings |= {"transparency": hidden[0], "disposal": _CLEAR}
-    for frame, ticks in zip(frames, picture.durations(image, 10), strict=True):
-        duration = 10 * min(ticks, 65535) if len(frames) > 1 else 0
-        if palette is None:
-            coded = _indexed(frame, has_alpha)
-        else:
-            coded = picture.to_pillow(np.ascontiguousarray(frame), image)
-            coded.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
-        file.writelines(GifImagePlugin.getdata(coded, duration=duration, **settings))
+    if (palette := palettes.held(image)) is not None:
+        coded = picture.to_pillow(np.ascontiguousarray(frames[0]), image)
+        coded.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
+        codes = _hidden_codes(image)
+        hidden: dict[str, Any] = {"transparency": codes[0]} if codes else {}
+        file.writelines(GifImagePlugin.getdata(coded, include_color_table=True, **hidden))
+    else:
+        for coded, settings in _coded_frames(frames, _timed_frames(image)):
+            file.writelines(GifImagePlugin.getdata(coded, include_color_table=True, **settings))
     file.write(_TRAILER)
 
 
-def _indexed(frame: Array, has_alpha: bool) -> Any:
-    """The frame with a palette of its own; its colours are exact if they fit."""
+def _coded_frames(frames: Array, timed: list[tuple[int, int]]) -> Iterator[tuple[Any, Any]]:
+    """Each frame's changed pixels, and the keywords that Pillow writes them with."""
+    pixels = frames.reshape(*frames.shape[:3], -1)
+    has_alpha = pixels.shape[-1] in (2, 4)
+    colours = np.broadcast_to(pixels[..., : pixels.shape[-1] - has_alpha], (*frames.shape[:3], 3))
+
+    def shown(number: int) -> Array:
+        return pixels[number, ..., -1] >= 128 if has_alpha else np.ones(frames.shape[1:3], bool)
+
+    previous = None  # the frame that the canvas shows, unless it is empty
+    for (number, ticks), (following, _) in zip(timed, [*timed[1:], timed[0]], strict=True):
+        drawn = shown(number)
+        # Only clearing a frame's own box makes a pixel transparent again.
+        clears = bool((drawn & ~shown(following)).any())
+        box = np.s_[0 : frames.shape[1], 0 : frames.shape[2]]
+        if previous is not None:
+            drawn &= (colours[number] != colours[previous]).any(axis=-1) | ~shown(previous)
+            box = box if clears else _box_around(drawn)
+        coded, is_masked = _indexed(colours[number][box], drawn[box], has_alpha)
+        settings = {
+            "offset": (box[1].start, box[0].start),
+            "duration": _TICK * min(ticks, 65535) if timed[1:] else 0,
+            "disposal": _CLEAR if clears else _KEEP,
+        }
+        yield coded, settings | ({"transparency": _TRANSPARENT} if is_masked else {})
+        previous = None if clears else number
+
+
+def _box_around(mask: Array) -> tuple[slice, slice]:
+    """One pixel, if the mask is empty."""
+    rows, columns = (np.flatnonzero(mask.any(axis)).tolist() or [0] for axis in (1, 0))
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[Any, bool]:
+    """The pixels with a palette of their own, and whether its last code is transparent.
+
+    The colours are exact if they fit. The pixels that are not drawn get no say in the palette.
+    """
     import PIL.Image
 
-    pixels = frame.reshape(*frame.shape[:2], -1)
-    rgb = np.broadcast_to(pixels[..., : pixels.shape[-1] - has_alpha], (*frame.shape[:2], 3))
-    shown = pixels[..., -1] >= 128 if has_alpha else np.ones(frame.shape[:2], bool)
-    indices = np.full(frame.shape[:2], _TRANSPARENT, np.uint8)
-    palette = [0] * 768
-    if shown.any():  # Hidden pixels get no say in the palette.
-        visible = PIL.Image.fromarray(rgb[shown][np.newaxis]).quantize(256 - has_alpha)
-        indices[shown] = np.asarray(visible)[0]
+    is_masked = has_alpha or not drawn.all()
+    indices, palette = np.full(drawn.shape, _TRANSPARENT, np.uint8), [0] * 768
+    if drawn.any():
+        visible = PIL.Image.fromarray(colours[drawn][np.newaxis])
+        if is_masked and not has_alpha and len(visible.getcolors(256) or ()) == 256:
+            return _indexed(colours, np.ones_like(drawn), False)  # It needs every code.
+        visible = visible.quantize(256 - is_masked)
+        indices[drawn] = np.asarray(visible)[0]
         palette = ((visible.getpalette() or []) + palette)[:768]
     result = PIL.Image.fromarray(indices)
     result.putpalette(palette)
-    return result
+    return result, is_masked
 
 
 FORMAT = Format(

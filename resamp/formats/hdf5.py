@@ -1,10 +1,12 @@
 """HDF5, read only. Each dataset of two or more axes is a series, named by its path."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
 
+from resamp.core.dtypes import native
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
@@ -21,17 +23,33 @@ _KNOWN = {"axistags", "axis_units", "element_size_um", "DIMENSION_LABELS", "disp
 
 class _Dataset(instruments.Planes):
     def __init__(self, path: str, dataset: Any) -> None:
-        super().__init__(path, dataset.shape, dataset.dtype, 0)
+        self.stored = native(dataset.dtype)
+        super().__init__(path, dataset.shape, _value_type(dataset), 0)
         self.name, self.chunks = dataset.name, hdf5_files.readable(dataset).chunks
 
     def fill(self, targets: instruments.Targets, part: Region) -> None:
         with hdf5_files.opened(self.path) as file:
             for _, out in targets:
-                hdf5_files.readable(file[self.name]).read_direct(out, part)
+                hdf5_files.readable(file[self.name]).read_direct(out.view(self.stored), part)
+
+
+def _bigdataviewer_setup(dataset: Any) -> Any:
+    """The group that describes the dataset, if that is a view of BigDataViewer's; else None."""
+    found = re.fullmatch(r"/t\d+(/s\d+)/\d+/cells", dataset.name)
+    return dataset.file[found[1]] if found and f"{found[1]}/resolutions" in dataset.file else None
+
+
+def _value_type(dataset: Any) -> np.dtype[Any]:
+    """BigDataViewer stores uint16 as int16, unless it names the type."""
+    dtype, setup = native(dataset.dtype), _bigdataviewer_setup(dataset)
+    if dtype != np.int16 or setup is None:
+        return dtype
+    return dtype if hdf5_files.text(setup, "dataType") == "int16" else np.dtype(np.uint16)
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with hdf5_files.opened(path) as file:
+        hdf5_files.check_reach(path, file, options.trust_paths)
         if imaris.FIRST_VOLUME in file:
             return imaris.open_image(path, options)
         if "minc-2.0" in file:  # Its values need a scale for each slice.
@@ -46,13 +64,15 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _is_image(node: Any) -> bool:
+    if re.fullmatch(r"/s\d+/(resolutions|subdivisions)", node.name):  # BigDataViewer's tables
+        return False
     return getattr(node, "ndim", 0) > 1 and node.size > 0 and node.dtype.kind in "biufc"
 
 
 def _listed(dataset: Any) -> Series:
     axes = _named_axes(dataset) or guess_axes(dataset.shape)
     name = dataset.name
-    return Series(name[1:], dataset.shape, axes, dataset.dtype.name, aliases=(name,))
+    return Series(name[1:], dataset.shape, axes, _value_type(dataset).name, aliases=(name,))
 
 
 def _tags(dataset: Any) -> list[dict[str, Any]]:
@@ -67,7 +87,8 @@ def _named_axes(dataset: Any) -> str:
     axes = "".join(key if key in [*"XYZTC"] and keys.count(key) == 1 else "Q" for key in keys)
     if len(axes) == dataset.ndim and "X" in axes and "Y" in axes:
         return axes
-    return "ZYX" if "element_size_um" in dataset.attrs and dataset.ndim == 3 else ""
+    is_volume = "element_size_um" in dataset.attrs or _bigdataviewer_setup(dataset) is not None
+    return "ZYX" if is_volume and dataset.ndim == 3 else ""
 
 
 def _described(data: _Dataset, dataset: Any) -> Raster:

@@ -30,9 +30,9 @@ class _Volumes(instruments.Planes):
         lengths = [int(text(first, f"ImageSize{axis}")) for axis in "ZYX"]
         if not all(0 < n <= held for n, held in zip(lengths, data.shape, strict=True)):
             raise Damaged(path, "it declares a larger image than it holds")
-        super().__init__(
-            path, (len(first.parent.parent), len(first.parent), *lengths), data.dtype, 2
-        )
+        # Not by the group's parent: behind an external link, that lies in another file.
+        times = file[f"DataSet/ResolutionLevel {level}"]
+        super().__init__(path, (len(times), len(times["TimePoint 0"]), *lengths), data.dtype, 2)
         self.level, self.chunks = level, data.chunks and (1, 1, *data.chunks)
 
     def fill(self, targets: instruments.Targets, part: Region) -> None:
@@ -44,11 +44,14 @@ class _Volumes(instruments.Planes):
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with hdf5_files.opened(path, "Imaris") as file:
+        hdf5_files.check_reach(path, file, options.trust_paths)
         if FIRST_VOLUME not in file:
             raise ResampError(f"{path} is HDF5, but no Imaris image: name it .h5")
         numbers = itertools.takewhile(lambda k: _VOLUME.format(k, 0, 0) in file, itertools.count())
         full, *reduced = (_Volumes(path, file, level) for level in numbers)
         image = squeezed(_described(full, file["DataSetInfo"]))
+        if "Scene" in file or "Scene8" in file:
+            image = noting_unread(image, "the Imaris scene, with its surfaces and spots")
         if "DataSet1" in file:
             image = noting_unread(image, "the further images in the Imaris file")
     return offering(image, (_level(data, image) for data in reduced))
@@ -84,7 +87,6 @@ def _described(data: _Volumes, info: Any) -> Raster:
         dict(zip("XYZ", steps.tolist(), strict=True)),
         (low * factor + steps / 2).tolist(),
         unit,
-        vendor="Imaris",
         channel_names=[text(c, "Name").replace("(name not specified)", "") for c in channels],
         channel_colors=[tuple(round(255 * v) for v in color.clip(0, 1)) for color in colors]
         * all(len(color) == 3 for color in colors),

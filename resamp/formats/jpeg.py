@@ -4,6 +4,7 @@ That takes a third of the time of importing Pillow and copying its pixels. But i
 half a file, so Pillow, which does not, checks whatever looks unfinished.
 """
 
+import functools
 import io
 import os
 import re
@@ -22,7 +23,7 @@ from resamp.core.errors import ResampError
 from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
-from resamp.formats.common import exif, picture
+from resamp.formats.common import exif, picture, xmp
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.refusals import Damaged
 from resamp.streaming.chain import Chain
@@ -33,7 +34,18 @@ DEFAULT_QUALITY = 95
 _HOLDS = picture.Holds("JPEG", longest_side=65500, cmyk=True)
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _START, _END = b"\xff\xd8", b"\xff\xd9"
-_SCAN = 0xDA
+_SCAN, _TABLES = 0xDA, 0xDB
+# The quantisation table for brightness in ITU-T T.81, annex K.
+_STANDARD_TABLE = (
+    (16, 11, 10, 16, 24, 40, 51, 61),
+    (12, 12, 14, 19, 26, 58, 60, 55),
+    (14, 13, 16, 24, 40, 57, 69, 56),
+    (14, 17, 22, 29, 51, 87, 80, 62),
+    (18, 22, 37, 56, 68, 109, 103, 77),
+    (24, 35, 55, 64, 81, 104, 113, 92),
+    (49, 64, 78, 87, 103, 121, 120, 101),
+    (72, 92, 95, 98, 112, 100, 103, 99),
+)
 _BASELINE, _PROGRESSIVE, _LOSSLESS = (0xC0, 0xC1), 0xC2, 0xC3
 _FRAMES = (*_BASELINE, _PROGRESSIVE, _LOSSLESS, 0xC9, 0xCA)
 _OTHER_KINDS = {
@@ -121,6 +133,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         raise _not_read(path, f"a JPEG of more than {_HOLDS.longest_side} pixels a side")
     metadata = _read_metadata(segments) | {"lossy": True, "bits": bits if 8 < bits < 16 else None}
     metadata["subsampling"] = _SUBSAMPLINGS.get(frame[7::3])
+    metadata["jpeg_quality"] = _quality_of(segments) if bits == 8 else None
     dtype = np.uint16 if bits > 8 else np.uint8
     # Over several scans, libjpeg holds every coefficient, in two bytes.
     copies = (1 if _is_single_scan(path, segments) else 3) + 2 * (samples == 4)
@@ -131,6 +144,23 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         shrinks = (shrink for shrink in (2, 4, 8) if shrink <= min(size))
         offering(replace(image, data=stored), (_draft(stored, shrink) for shrink in shrinks))
     return image
+
+
+def _quality_of(segments: Segments) -> int | None:
+    """The quality at which libjpeg quantises brightness as this file does, or nearest to that."""
+    for marker, content in segments:
+        if marker == _TABLES and content[:1] == b"\0" and len(content) > 64:
+            return _nearest_quality(sum(content[1:65]))
+    return None
+
+
+@functools.cache
+def _nearest_quality(total: int) -> int:
+    """From the sum of a table's steps. libjpeg scales the standard's table by a percentage."""
+    qualities = np.arange(100, 0, -1)
+    percentages = np.where(qualities < 50, 5000 // qualities, 200 - 2 * qualities)
+    tables = ((np.outer(percentages, _STANDARD_TABLE) + 50) // 100).clip(1, 255)
+    return int(qualities[np.abs(tables.sum(axis=1) - total).argmin()])
 
 
 def _draft(full: Any, shrink: int) -> Level:
@@ -253,7 +283,7 @@ def _short_segments(image: Raster) -> dict[str, tuple[int, bytes]]:
     resource = _IPTC_RESOURCE + len(iptc).to_bytes(4) + iptc + bytes(len(iptc) % 2)
     contents = {
         "exif": (_EXIF, exif.current(image)),
-        "xmp": (_XMP, exif.current_xmp(image)),
+        "xmp": (_XMP, xmp.current(image)),
         "iptc": (_PHOTOSHOP, iptc and resource),
         "description": (_COMMENT, image.metadata.get("description", "").encode(errors="replace")),
     }
@@ -271,7 +301,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    coded = _encode(picture.load_frames(image)[0], image, options.quality or DEFAULT_QUALITY)
+    coded = _encode(picture.load_frames(image)[0], image, options.quality)
     segments = list(_short_segments(image).values())
     icc, room = image.metadata.get("icc", b""), _LONGEST_SEGMENT - len(_ICC[1]) - 2
     parts = [icc[start : start + room] for start in range(0, len(icc), room)]
@@ -294,7 +324,8 @@ def _whole_ratio(x: float, y: float) -> tuple[int, int]:
     return ratio if x < y else ratio[::-1]
 
 
-def _encode(pixels: Array, image: Raster, quality: int) -> bytes | bytearray:
+def _encode(pixels: Array, image: Raster, asked: int | None) -> bytes | bytearray:
+    quality = asked or image.metadata.jpeg_quality or DEFAULT_QUALITY
     if image.length("S") == 4:
         content = io.BytesIO()
         picture.to_pillow(pixels, image).save(content, "JPEG", quality=quality)
@@ -302,8 +333,8 @@ def _encode(pixels: Array, image: Raster, quality: int) -> bytes | bytearray:
     pixels = np.ascontiguousarray(pixels.reshape(*pixels.shape[:2], -1))
     if image.length("S") == 1:
         return imagecodecs.jpeg_encode(pixels, quality)
-    # Colour is thinned only as the source's was, unless the quality is low anyway.
-    subsampling = "420" if quality < 90 else image.metadata.get("subsampling", "444")
+    # Colour is thinned only as the source's was, unless a low quality is asked for.
+    subsampling = "420" if asked and asked < 90 else image.metadata.get("subsampling", "444")
     return imagecodecs.jpeg_encode(pixels, quality, subsampling=subsampling)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.formats.common import boxes, exif, picture
+from resamp.formats.common import boxes, exif, picture, xmp
 from resamp.formats.common.boxes import box
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.refusals import Damaged, cannot_hold
@@ -140,7 +140,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         file.write(codestream)
         return
     file.write(_SIGNATURE + box(b"ftyp", b"jp2 \0\0\0\0jp2 ") + _header(image, codestream[42]))
-    for name, content in ((_EXIF, exif.current(image)), (_XMP, exif.current_xmp(image))):
+    for name, content in ((_EXIF, exif.current(image)), (_XMP, xmp.current(image))):
         file.write(content and box(b"uuid", name, content))
     file.write(box(b"jp2c", codestream))
 

@@ -47,7 +47,6 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             listed[number].axes,
             {axis: steps[axis] for axis in "XYZ"},
             origin,
-            vendor="LAS",
             name=listed[number].name,
             series=number if found[1:] else None,
             **instruments.timing([0, steps["T"]] if steps["T"] else []),

@@ -113,7 +113,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         raise cannot_hold("MGH", f"{image.dtype} values", way_out)
     image, measured = in_millimetres(squeezed(image, keep="XYZ"))
     notes = scaled + retyped + measured
-    kept = {"geometry", "origin", "direction", "resolution", "gradient_file"}
+    kept = {"geometry", "origin", "direction", "resolution"}
     lists = [axis for axis in image.axes if axis not in "XYZ"]
     if lists == ["T"] and image.metadata.get("time_unit", "s") in SECONDS:
         kept.add("time_step")

@@ -1,12 +1,15 @@
 """Nikon ND2, read only. A frame holds all channels; each stage position is a series."""
 
 import math
+import os
+import re
 import warnings
 from typing import Any
 
 import numpy as np
 
-from resamp.core.errors import ResampError, warn
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
 from resamp.core.extras import optional
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent
@@ -69,14 +72,26 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         number = chosen(
             path, [Series(n, shape, axes, data.dtype.name) for n in names], options.series
         )
-        data, held = _Frames(path, file, number), file.attributes.sequenceCount
-        image = _described(data, file, name=names[number], series=number if names[1:] else None)
-    if absent := np.count_nonzero(data.numbers >= held):
-        warn(f"{path} lacks the last {absent} of its {data.numbers.size} frames, read as zeros")
+        data = _Frames(path, file, number)
+        held = np.isin(data.numbers, _stored_frames(path))
+        image = _described(
+            data, file, held, name=names[number], series=number if names[1:] else None
+        )
+    loops = data.axes[: data.rank].lower()
+    absent = (",".join(map("{}={}".format, loops, index)) for index in np.argwhere(~held))
+    instruments.warn_of_absent(path, "frames", absent, int(np.sum(~held)), held.size)
     return image
 
 
-def _described(data: _Frames, file: Any, **fields: Any) -> Raster:
+def _stored_frames(path: str) -> list[int]:
+    """The numbers of the frames in the table of chunks, to which the file's last word points."""
+    with open(path, "rb") as file:
+        file.seek(-8, os.SEEK_END)
+        file.seek(int.from_bytes(file.read(), "little"))
+        return list(map(int, re.findall(rb"ImageDataSeq\|(\d+)!", file.read())))
+
+
+def _described(data: _Frames, file: Any, held: Array, **fields: Any) -> Raster:
     channels = file.metadata.channels
     volume = channels[0].volume
     facts = zip(
@@ -91,8 +106,25 @@ def _described(data: _Frames, file: Any, **fields: Any) -> Raster:
     if "T" in data.axes:
         firsts = data.numbers[*(slice(None) if a == "T" else 0 for a in data.axes[: data.rank])]
         fields |= instruments.timing(_times(file, firsts[firsts < file.attributes.sequenceCount]))
+    stack = next((loop.parameters for loop in file.experiment if loop.type == "ZStackLoop"), None)
+    if stack is not None and not stack.bottomToTop:
+        steps[2] = -steps[2]
+    # The stage gives the place of the picture's centre, and of the stack's home plane.
+    centre = (data.shape[-2] - 1) / 2, (data.shape[-3] - 1) / 2, stack.homeIndex if stack else 0
+    stage = _stage_position(file, data.numbers[held])
+    origin = (0, 0, 0) if stage is None else (stage - np.multiply(steps, centre)).tolist()
     sides = dict(zip("XYZ", steps, strict=True))
-    return squeezed(instruments.measured(data, data.axes, sides, vendor="NIS-Elements", **fields))
+    return squeezed(instruments.measured(data, data.axes, sides, origin, **fields))
+
+
+def _stage_position(file: Any, frames: Array) -> Array | None:
+    """That of the first of these frames, in µm."""
+    try:
+        position = file.frame_metadata(int(frames[0])).channels[0].position.stagePositionUm
+    except IndexError:  # Not every file has the table.
+        return None
+    found = np.array([position.x, position.y, position.z], float)
+    return found if found.any() else None
 
 
 def _times(file: Any, frames: Any) -> list[float]:

@@ -3,7 +3,6 @@
 The data stay in the order and type of their storage: ZYX, and integers beside their slope.
 """
 
-import os
 import struct
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -14,7 +13,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
 from resamp.core.text import decoded_text
 from resamp.core.units import METRES, SECONDS
-from resamp.formats.common import contract, nifti_header
+from resamp.formats.common import contract, nifti_header, vectors
 from resamp.formats.common.byte_reading import decoded_head, encoding_of, open_stream
 from resamp.formats.common.byte_writing import write_volume
 from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
@@ -25,7 +24,7 @@ from resamp.formats.common.refusals import Damaged, cannot_hold
 
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
 _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
-_LABEL_INTENT, _VECTOR_INTENT = 1002, 1007
+_LABEL_INTENT, _NEURONAMES_INTENT, _VECTOR_INTENT = 1002, 1003, 1007
 _SCANNER = 1
 _INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
 _SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
@@ -50,8 +49,6 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if "S" in axes:
         metadata.pop("scaling", None)
         metadata |= {"color": "rgb"} | ({"alpha": "straight"} if data.shape[-1] == 4 else {})
-    if "T" in axes and os.path.isfile(nifti_header.stem(path) + ".bvec"):
-        metadata["gradient_file"] = True
     geometry = _read_geometry(header, metadata["forms"])
     spacing, rank = nifti_header.spacing(header), int(header["dim"][0])
     if not np.allclose(spacing[:rank], geometry.spacing[:rank], rtol=1e-5, atol=0):
@@ -111,7 +108,7 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
         metadata["encoding_axes"] = tuple(_ENCODED[info >> shift & 3] for shift in (0, 2, 4))
     if header["intent_code"]:
         metadata["intent"] = fields(_INTENT_FIELDS)
-    if header["intent_code"] == _LABEL_INTENT:
+    if header["intent_code"] in (_LABEL_INTENT, _NEURONAMES_INTENT):
         metadata["labels"] = True
     if header["slice_code"] or header["slice_duration"]:
         metadata["slice_timing"] = fields(_SLICE_FIELDS)
@@ -145,10 +142,17 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if options.compression is not None and not options.path.lower().endswith(".gz"):
         raise ResampError("`compression` does not apply to .nii; write .nii.gz")
     image, notes = widened(image, WIDER)
+    if "nrrd" in image.metadata:
+        if vectors.declared(image) == vectors.TENSORS:
+            raise cannot_hold("NIfTI", "the order and the frame of a NRRD's tensors", "write .nrrd")
+        image, reframed = vectors.in_lps(image)
+        notes += reframed
     if image.dtype not in nifti_header.TYPES.values():
         raise cannot_hold("NIfTI", f"{image.dtype} values", "write .npy")
     image = _fit_axes(image)
     metadata, geometry = image.metadata, image._measured()
+    if geometry is None and (dots := metadata.aspect):
+        geometry = Geometry(np.diag([1, dots[0] / dots[1], 1, 1]))
     if geometry and metadata.get("forms") != {}:
         geometry = in_ras(geometry)
     if geometry and geometry.unit in METRES and geometry.unit not in _LENGTH_UNITS.values():
@@ -159,11 +163,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         notes += made_up_spacing(image)
     if (unit := metadata.time_unit) and unit not in (*SECONDS, *_TIME_UNITS.values()):
         notes.append(f"it has no unit {unit!r}")
-    space = metadata.get("nrrd", {}).get("space") or "left-posterior"
-    if image._directions and not space.replace("_", "-").startswith(("left-p", "left p", "lps")):
-        notes.append(f"it cannot say that {image._directions} are in the space {space}")
     kept = {"geometry", "origin", "direction", "resolution", "time_step", "time_origin", "scaling"}
-    kept |= {"intent", "slice_timing", "encoding_axes", "extensions", "gradient_file"}
+    kept |= set() if image.geometry else {"aspect"}
+    kept |= {"intent", "slice_timing", "encoding_axes", "extensions"}
     kept |= {"alpha"} if "S" in image.axes else set()
     if len(metadata.get("description", "").encode(errors="replace")) <= _LONGEST_DESCRIPTION:
         kept.add("description")
@@ -208,6 +210,9 @@ def _header_bytes(image: Raster) -> bytes:
     header["scl_slope"], header["scl_inter"] = image.scaling
     if image.length("C") > 1 and not own:
         header["intent_code"] = _VECTOR_INTENT
+        # MetaImage does not say whether its channels are vectors, and ITK takes them for such.
+        if not vectors.declared(image) and "metaimage" not in metadata:
+            header["intent_name"] = vectors.CHANNELS_NAME
     elif metadata.get("labels"):
         header["intent_code"] = _LABEL_INTENT
     for fields in (own.get("fields"), metadata.get("intent"), metadata.get("slice_timing")):
@@ -273,4 +278,5 @@ FORMAT = contract.Format(
     open_image,
     contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),
     input_suffixes=(".hdr", *nifti_header.PAIRED),
+    data_files=nifti_header.paired_files,
 )

@@ -16,7 +16,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
-from resamp.formats.common import apng, contract, exif, palettes, picture
+from resamp.formats.common import apng, contract, exif, palettes, picture, xmp
 from resamp.formats.common.byte_reading import DEFLATE_RATIO
 from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.common.refusals import Damaged, require_bytes
@@ -267,7 +267,7 @@ def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
     if "description" in metadata:
         text["Description"] = metadata["description"]
     if "xmp" in metadata:
-        text[_XMP_KEYWORD] = decoded_text(exif.current_xmp(image))
+        text[_XMP_KEYWORD] = decoded_text(xmp.current(image))
     for keyword, value in text.items():
         name = keyword.replace("\0", " ").encode("latin-1", "replace")[:79] or b"Comment"
         if value.isascii() and keyword != _XMP_KEYWORD:

@@ -44,7 +44,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     else:
         data = stored_array(path, shape, dtype.newbyteorder(">"), skip=start)
         _refuse_translated(path, head[start - 1 : start + 1], held - length)
-    image = Raster(data, "YXS"[: len(shape)], None, meaning)
+    image = Raster(data, "YXS"[: len(shape)], None, meaning)._noting(has_white=True)
     if kind > 3 and held > 2 * length:
         image = noting_unread(image, "the file's further pictures")
     if white not in (255, 65535) and dtype.kind != "b":

@@ -14,7 +14,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.formats.common import exif, picture
+from resamp.formats.common import exif, picture, xmp
 from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.refusals import Damaged, require_bytes
 
@@ -110,7 +110,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     coded = [_encode(frame, image, options) for frame in picture.load_frames(image)]
     size = b"".join((image.length(axis) - 1).to_bytes(3, "little") for axis in "XY")
     icc = image.metadata.get("icc", b"") if image.length("S") > 2 else b""
-    block, packet = exif.current(image), exif.current_xmp(image)
+    block, packet = exif.current(image), xmp.current(image)
     present = {
         _HAS_ICC: icc,
         _HAS_ALPHA: image.length("S") in (2, 4),

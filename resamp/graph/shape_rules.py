@@ -66,11 +66,19 @@ def resized(
         convention,
     )
     axes = resized_axes(spec, len(shape)) if shape is not None else ()
-    if bad := [n for n in targets or () if isinstance(n, int) and n <= 0]:
+    # An axis that is empty already may have the size 0.
+    empty = {k for k, axis in enumerate(axes) if shape and shape[axis] == 0}
+    sized = ((k, n) for k, n in enumerate(targets or ()) if isinstance(n, int))
+    if bad := [n for k, n in sized if n < 0 or (n == 0 and k not in empty)]:
         return unknown(f"sizes must be above 0, but one is {min(bad)}")
     if shape is None:
         return Resized(None)
     before = [shape[axis] for axis in axes]
+    if spec.sizes and empty:  # The stand-in for an unknown size, or for 0, is 1.
+        kept_empty = [
+            0 if k in empty and numbers[k] in (0, None) else n for k, n in enumerate(spec.sizes)
+        ]
+        spec = spec.with_sizes(tuple(kept_empty))
     after = dict(zip(axes, _lengths(spec, before, numbers), strict=True))
     lengths = [after.get(axis, length) for axis, length in enumerate(shape)]
     # A size that is the axis's own symbol leaves it alone, as its stand-in does an axis of 1.

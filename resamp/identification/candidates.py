@@ -9,6 +9,7 @@ from typing import Any
 
 from resamp.core.choices import COORDINATE_MODES, FITS, LIBRARIES, NEAREST_MODES, PIPELINES
 from resamp.core.coordinates import axis_maps
+from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, ONNX_MODES
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.identification.pair import Pair
@@ -96,7 +97,10 @@ def candidate(
     pair: Pair, sizing: Sizing, style: Mapping[str, Any], call: str | None = None
 ) -> Candidate | None:
     spec = resolve_spec(**sizing.inputs, **style).for_type(pair.source.dtype)
-    maps = axis_maps(spec, pair.lengths)
+    try:
+        maps = axis_maps(spec, pair.lengths)
+    except ResampError:  # This convention has no result of that size.
+        return None
     if tuple(axis.out_length for axis in maps) != pair.out_lengths:
         return None
     settings = {**sizing.settings, **style}

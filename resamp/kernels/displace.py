@@ -12,6 +12,7 @@ the component's taps; in an interleaved one they follow each other. For each vec
 scratch memory holds the windows' offsets, and the fractions along x, y and z.
 """
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -28,7 +29,7 @@ from resamp.kernels.datatypes import (
     storage,
     storage_size,
 )
-from resamp.kernels.displace_records import STRETCH, DisplaceJob
+from resamp.kernels.displace_records import LARGEST_MISS, STRETCH, DisplaceJob
 from resamp.kernels.locate import WORD
 from resamp.kernels.memory import _assembled, _at_offsets, holding, load, prefetch, shifted, store
 from resamp.kernels.vector import (
@@ -271,7 +272,9 @@ def _backwards(locate: Any, blend: Any, lanes: int) -> Any:
         is_found = _is_inside(job, best)
         is_moved = is_found | _is_inside(job, goal)
         store(misses, where(is_moved, miss, 0))
-        return _chosen(is_found, best, _left_out(job, _chosen(is_moved, best, goal)))
+        point = _chosen(is_found, best, _left_out(job, _chosen(is_moved, best, goal)))
+        nowhere = splat(math.nan, zero)
+        return _chosen(is_moved & (miss > LARGEST_MISS), (nowhere, nowhere, point[2]), point)
 
     return moved
 

@@ -40,3 +40,7 @@ class DisplaceJob(NamedTuple):
 
 
 register(globals())
+
+
+# The square of the distance, in a field's voxels, beyond which a point's inverse is not found.
+LARGEST_MISS = 0.01**2

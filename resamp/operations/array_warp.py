@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,6 +23,7 @@ from resamp.plans.points import LARGEST_TERM, AffinePoints, MatrixPoints
 from resamp.plans.warp import SLAB_POINTS, WarpPlan
 from resamp.runtime.threads import checked_threads, default_threads, for_each
 
+_MOST_SAMPLES = 4
 _RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}
 
 
@@ -43,16 +44,17 @@ def warp(
     """Warp x through a matrix: 2×3 or 3×3 for a picture, 3×4 or 4×4 for a volume.
 
     The matrix takes an output pixel to an input pixel, x first, with centres on whole numbers;
-    with ``forward`` it goes the other way. ``axes`` are the spatial ones, by default the last, and
-    ``sizes`` are their lengths in the output. The padding "zeros" holds ``fill``.
+    with ``forward`` it goes the other way. ``axes`` are the spatial ones, and ``sizes`` are their
+    lengths in the output. The padding "zeros" holds ``fill``.
 
-    An H×W×3 picture is ``warp(x, matrix, axes=[0, 1])``.
+    By default the spatial axes are the last ones. But a last axis of up to 4, after longer ones,
+    holds a pixel's samples, as in an H×W×3 picture.
     """
     threads, square = checked_threads(threads), _square(matrix, flag("forward", forward))
     given = mode, padding_mode, fill, antialias
     if type(x) is not np.ndarray:
         if is_dask(x):
-            return _lazily(on_dask(out), x, partial(_plan, square, sizes, axes, *given))
+            return _lazily(on_dask(out), x, square, partial(_plan, square, sizes, axes, *given))
         x = as_array("x", x, "warp")
     # All but the matrix is remembered. Antialiasing's tables depend on that too.
     try:
@@ -65,6 +67,7 @@ def warp(
         prepared = ArrayWarp(_plan(square, sizes, axes, *given, x.shape, x.dtype))
         if key and not antialias:
             call_cache.remember(key, prepared)
+    check_invertible(square, prepared.plan.points.shape[::-1])
     if out is not None:
         out = checked_out(out, prepared.plan.out_shape, prepared.plan.dtype, x)
     return prepared(x, square, out, threads)
@@ -97,9 +100,10 @@ def _plan(
     return WarpPlan(in_shape, dtype, axes, points, spec)
 
 
-def _lazily(helpers: Any, x: Any, plan_for: Callable[..., WarpPlan]) -> Any:
+def _lazily(helpers: Any, x: Any, square: Array, plan_for: Callable[..., WarpPlan]) -> Any:
     x = helpers._dask_array(x)
     plan, chunks = plan_for(x.shape, helpers._native(x)), list(x.chunks)
+    check_invertible(square, plan.points.shape[::-1])
     for axis in plan.axes:
         chunks[axis] = helpers._even(plan.out_shape[axis], x.chunksize[axis])
     return helpers._planned("warp", x, plan, chunks)
@@ -137,6 +141,35 @@ def _square(matrix: ArrayLike, forward: bool) -> Array:
     return square
 
 
+def check_invertible(square: Array, lengths: Sequence[int]) -> None:
+    """Refuse a matrix that takes different output pixels to one input point, all along a line.
+
+    ``lengths`` are the output's, x first. What the matrix does along one of 1 does not matter.
+    """
+    rows = square.tolist()
+    if not any(rows[-1][:-1]) and _is_clearly_regular(rows):
+        return
+    columns = square[:, [*(n > 1 for n in lengths), True]]
+    if not square[-1, :-1].any():  # The shift plays no part.
+        columns = columns[:-1, :-1]
+    columns = columns / np.maximum(np.abs(columns).max(axis=0, initial=0), 1e-300)
+    if columns.size and np.linalg.matrix_rank(columns) < columns.shape[1]:
+        raise ResampError(
+            "`matrix` is singular, so the output would repeat one line or plane of the input: "
+            "check its numbers, or give the output the length 1 along the axis that it flattens"
+        )
+
+
+def _is_clearly_regular(rows: list[list[float]]) -> bool:
+    """For an affine matrix, in plain arithmetic: NumPy's takes as long as a small warp."""
+    if len(rows) == 3:
+        (a, b, _), (c, d, _), _ = rows
+        return abs(a * d - b * c) > 1e-9 * (abs(a * d) + abs(b * c))
+    (a, b, c, _), (d, e, f, _), (g, h, i, _), _ = rows
+    terms = a * e * i, b * f * g, c * d * h, -c * e * g, -b * d * i, -a * f * h
+    return abs(sum(terms)) > 1e-9 * sum(map(abs, terms))
+
+
 def _is_moderate(matrix: Array) -> bool:
     return sum(map(abs, matrix.ravel().tolist())) < LARGEST_TERM
 
@@ -151,7 +184,10 @@ def _spatial_axes(axes: Any, shape: tuple[int, ...], rank: int) -> tuple[int, ..
     count = len(shape)
     if count < rank:
         raise ResampError(f"x has shape {shape}, but `matrix` is for {rank} axes")
-    given = _whole_numbers("axes", axes) or range(-rank, 0)
+    has_samples = (
+        count > rank and shape[-1] <= _MOST_SAMPLES and shape[-1] < min(shape[-1 - rank : -1])
+    )
+    given = _whole_numbers("axes", axes) or range(-rank - has_samples, -has_samples)
     found = sorted({axis % count for axis in given if -count <= axis < count})
     if len(found) != rank or found != [axis % count for axis in given]:
         raise ResampError(

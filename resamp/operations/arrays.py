@@ -95,7 +95,7 @@ def resize(
     if nodata is not None or spec.convention.clamps:
         spec = spec.with_sizes(sizes and tuple(sizes))
         return _resize_by_values(x, spec, nodata, extrapolation_value, out, threads)
-    if sizes and planner.stretching and x.dtype is planner.dtype:
+    if sizes and 0 not in sizes and planner.stretching and x.dtype is planner.dtype:
         shape = [*x.shape]
         for axis, length in zip(axes, sizes):  # noqa: B905 (checked above; strict is slow)
             shape[axis] = length

@@ -1,6 +1,8 @@
 """Clip an image's values, in its real units, and map them onto a type's range if asked."""
 
+import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -28,6 +30,7 @@ from resamp.plans.pixelwise import Pixelwise, PixelwisePlan
 from resamp.streaming.summaries import held
 
 Bound = float | None
+FOUND_PERCENTILES = "finding the percentiles (the bounds are this input's)"
 
 
 @dataclass
@@ -50,9 +53,11 @@ class Clip(Operation):
         one_of(bounds | {"percentile": self.percentile, "window": self.window}, "where to clip")
         if self.per_channel and self.percentile is None:
             raise ResampError("`per_channel` does not apply here: it needs `percentile`")
+        # With percentiles: the bounds, where they were found in several images together.
+        self._pooled_bounds: list[tuple[float, float]] | None = None
         self._bounds = [None if bound != bound else bound for bound in (self.min, self.max)]
         if (shares := self.percentile) is not None:
-            self.reads_values = True
+            self.reads_values = self.finds_statistics = True
             shares = shares.replace("%", "") if isinstance(shares, str) else shares
             self._shares = numbers.pair("percentile", shares, "1,99")
             if not 0 <= self._shares[0] <= self._shares[1] <= 100:
@@ -75,22 +80,18 @@ class Clip(Operation):
             warn(f"`min={low:g}` is above `max={high:g}`, so every value becomes {high:g}")
 
     def __call__(self, source: Raster, threads: int | None = None, sketch: bool = False) -> Job:
-        image, steps = source, []
-        if image.dtype.kind not in "biuf":
-            raise ResampError(f"{image.dtype} values have no order, so they cannot be clipped")
-        if image.dtype.kind == "b":
-            bytewise = Pixelwise(Bilevel().encode, np.dtype(np.uint8))
-            image = image._with_data(bytewise.of(image.data, threads))
-            steps.append(Bilevel.name)
+        image = _with_ordered_values(source, threads)
+        steps = [Bilevel.name] * (source.dtype.kind == "b")
         missing = nodata.missing_value(image, self.nodata)
-        if image.metadata.get("tiff", {}).get("unlike_scales"):
-            warn("the bands differ in scale or offset, so the bounds apply to their stored values")
         bounds: list[Any] = [self._bounds]
         axis = channel_axis(image, "per_channel") if self.per_channel else None
         if self.percentile is not None:
-            image = image if sketch else replace(image, data=held(image.data))
-            bounds = [(0, 1)] if sketch else self._percentiles(image, axis, missing, threads)
-            steps.append("finding the percentiles (the bounds are this input's)")
+            if sketch or self._pooled_bounds:
+                bounds = self._pooled_bounds or [(0, 1)]
+            else:
+                image = replace(image, data=held(image.data))
+                bounds = self._percentiles([image], threads)
+            steps.append(FOUND_PERCENTILES)
         if image._alpha_index is not None:
             steps.append("keeping alpha as it is")
         if missing is not None:
@@ -158,28 +159,36 @@ class Clip(Operation):
     def for_labels(self) -> None:
         return None
 
+    def pooled(self, images: Sequence[Raster], threads: int | None) -> Operation:
+        shared = copy.copy(self)
+        images = [_with_ordered_values(image, threads) for image in images]
+        shared._pooled_bounds = self._percentiles(images, threads)
+        return shared
+
     def _percentiles(
-        self, image: Raster, by_axis: int | None, missing: float | None, threads: int | None
+        self, images: Sequence[Raster], threads: int | None
     ) -> list[tuple[float, float]]:
-        """One pair, or one for each step along an axis."""
-        data = image.data
-        if (alpha := image._alpha_index) is not None:
-            axis, is_mask = image.axes.index("S"), image.metadata.get("tiff", {}).get("masked")
-            pick = partial(_unmasked if is_mask else np.delete, obj=alpha, axis=-1)
-            dtype = np.result_type(data.dtype, np.float32) if is_mask else data.dtype
-            data = Pixelwise(pick, dtype, axis, data.shape[axis] - 1).of(data, threads)
-        if by_axis is None:
-            return [self._pair(image, data, missing)]
-        parts = (
-            views.window(data, channel(whole(data.shape), by_axis, k))
-            for k in range(data.shape[by_axis])
-        )
-        pairs = [self._pair(image, part, missing) for part in parts]
-        if alpha is not None and image.axes[by_axis] == "S":
-            pairs.insert(alpha, (0, image._full_scale))
+        """One pair, or one for each channel. The images' values must mean the same."""
+        first = images[0]
+        missing = nodata.missing_value(first, self.nodata)
+        colours = [_without_alpha(image, threads) for image in images]
+        if not self.per_channel:
+            return [self._pair(first, colours, missing)]
+        axes = [channel_axis(image, "per_channel") for image in images]
+        channels = list(map(_channels, colours, axes))
+        if len(set(map(len, channels))) > 1:
+            raise ResampError(
+                "the images differ in their number of channels, so `per_channel` finds no bounds "
+                "that they share: drop it, or pick one image with `series`"
+            )
+        pairs = [self._pair(first, parts, missing) for parts in zip(*channels, strict=True)]
+        if (alpha := first._alpha_index) is not None and axes[0] == first.axes.index("S"):
+            pairs.insert(alpha, (0, first._full_scale))
         return pairs
 
-    def _pair(self, image: Raster, data: views.Data, missing: float | None) -> tuple[float, float]:
+    def _pair(
+        self, image: Raster, data: Sequence[views.Data], missing: float | None
+    ) -> tuple[float, float]:
         slope, intercept = image.scaling
         shares = [share if slope > 0 else 100 - share for share in self._shares]
         found = percentiles(data, shares, missing)
@@ -189,6 +198,38 @@ class Clip(Operation):
         if self.rescale and low == high:
             warn(f"both percentiles are {low:g}, so what they rescale is constant")
         return low, high
+
+
+def _with_ordered_values(image: Raster, threads: int | None) -> Raster:
+    if image.dtype.kind not in "biuf":
+        raise ResampError(f"{image.dtype} values have no order, so they cannot be clipped")
+    if image.metadata.get("tiff", {}).get("unlike_scales"):
+        raise ResampError(
+            "the bands differ in scale or offset, so no one pair of bounds suits them: to clip "
+            "their stored values, convert the file to .npy first"
+        )
+    if image.dtype.kind != "b":
+        return image
+    return image._with_data(Pixelwise(Bilevel().encode, np.dtype(np.uint8)).of(image.data, threads))
+
+
+def _without_alpha(image: Raster, threads: int | None) -> views.Data:
+    """The values that count. Those that a transparency mask hides become NaN."""
+    data = image.data
+    if (alpha := image._alpha_index) is None:
+        return data
+    axis, is_mask = image.axes.index("S"), image.metadata.get("tiff", {}).get("masked")
+    pick = partial(_unmasked if is_mask else np.delete, obj=alpha, axis=-1)
+    dtype = np.result_type(data.dtype, np.float32) if is_mask else data.dtype
+    return Pixelwise(pick, dtype, axis, data.shape[axis] - 1).of(data, threads)
+
+
+def _channels(data: views.Data, axis: int | None) -> list[views.Data]:
+    if axis is None:
+        return [data]
+    return [
+        views.window(data, channel(whole(data.shape), axis, k)) for k in range(data.shape[axis])
+    ]
 
 
 def _unmasked(pixels: Array, obj: int, axis: int) -> Array:

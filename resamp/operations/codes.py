@@ -1,22 +1,22 @@
 """Values that name things: label maps, and the codes of a palette."""
 
-import os
-import re
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from resamp.core.errors import warn
+import numpy as np
+
+from resamp.core.arrays import Array
 from resamp.core.filters import FILTERS
 from resamp.core.raster import Raster
 from resamp.formats.common import palettes, views
 from resamp.operations import nodata
-from resamp.operations.job import Job, Resizing
 
 KEPT_CODES = "taking the palette's codes"
 
 
 def default_mode(image: Raster) -> str:
-    return "label" if image.metadata.labels or palettes.has_codes(image) else "linear"
+    return "label" if image._is_label_map or palettes.has_codes(image) else "linear"
 
 
 class Filtered(NamedTuple):
@@ -27,21 +27,25 @@ class Filtered(NamedTuple):
     stands_in: bool = False
     # A transparent code, which is what lies outside unless the user says otherwise.
     clear: float | None = None
+    # Whether ``missing`` is DICOM's padding value, and no declared no-data value.
+    is_padding: bool = False
 
-    def result(self, made: Raster, mode: str) -> tuple[Raster, tuple[str, ...]]:
-        """Label mode gives codes, and nearest colours; with the step's name, if it is one."""
+    def result(self, made: Raster, prefers_colours: bool) -> tuple[Raster, tuple[str, ...]]:
+        """The result, without the axis of a palette's colours; and the name of that step."""
         if not self.stands_in:
             return made, ()
         data = views.reshaped(made.data, made.shape[:-1])
         coded = replace(made, data=data, axes=made.axes[:-1])
-        return (coded, (KEPT_CODES,)) if mode == "label" else (palettes.as_colours(coded), ())
+        return coded._noting(prefers_colours=True) if prefers_colours else coded, (KEPT_CODES,)
 
 
-def filtered(image: Raster, mode: str, dtype: Any, given: Any, keeps_pixels: bool) -> Filtered:
+def filtered(image: Raster, mode: str, given: Any, may_take_codes: bool) -> Filtered:
     """``given`` is the caller's no-data value."""
-    keeps_codes = mode == "label" or (mode == "nearest" and dtype is None)
-    coded = palettes.as_codes(image) if keeps_codes and keeps_pixels else image
+    mixes = FILTERS[mode].mixes
+    coded = palettes.as_codes(image) if may_take_codes and not mixes else image
     missing = nodata.missing_value(coded, given)
+    if mixes and missing is None and given is None and image.metadata.padding:
+        return Filtered(_with_one_padding_value(image), image.metadata.padding[0], is_padding=True)
     if coded is image:
         return Filtered(image, missing)
     alphas = coded.metadata["palette"][:, 3:].ravel().tolist()
@@ -50,19 +54,19 @@ def filtered(image: Raster, mode: str, dtype: Any, given: Any, keeps_pixels: boo
     return Filtered(replace(coded, data=data, axes=image.axes), missing, True, clear)
 
 
-def warn_of_label_name(path: str, job: Job) -> None:
-    """Most label maps declare nothing, but their names tell."""
-    source, operation = job.source, job.operation
-    if (mode := job.mode) is None or not FILTERS[mode].mixes:
-        return
-    is_copy = isinstance(operation, Resizing) and not job.result.metadata.regridded
-    is_photo = source.metadata.lossy or source.metadata.format == "JPEG"
-    if source.dtype.kind not in "biu" or source.metadata.labels or is_copy or is_photo:
-        return
-    name = os.path.basename(os.path.normpath(path))
-    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    if re.search("(seg|segmentation|label|labelmap|mask)s?(?![a-z])", words):
-        warn(
-            f"{name} is named like a label map, and {mode} invents labels between them: "
-            "if it is one, use `mode='label'`"
-        )
+def as_label_codes(image: Raster) -> Raster:
+    """A palette picture that is a label map as its codes; any other image as it is."""
+    coded = palettes.as_codes(image) if image._is_label_map else image
+    return image if coded is image else coded._noting(prefers_colours=True)
+
+
+def _with_one_padding_value(image: Raster) -> Raster:
+    value, limit = image.metadata["padding"]
+    if value == limit:
+        return image
+    return image._with_data(views.mapped(image.data, partial(_merged, value, limit), image.dtype))
+
+
+def _merged(value: float, limit: float, stored: Array) -> Array:
+    is_padding = (stored >= min(value, limit)) & (stored <= max(value, limit))
+    return np.where(is_padding, stored.dtype.type(value), stored)

@@ -11,12 +11,14 @@ from resamp.core.errors import ResampError
 from resamp.core.metadata import without
 from resamp.core.raster import Raster
 from resamp.formats.common import palettes, views
-from resamp.operations import nodata
+from resamp.formats.common.conversions import with_black_at_zero
+from resamp.operations import nodata, profiles
 from resamp.operations.codes import KEPT_CODES
 from resamp.operations.encodings import Bilevel
 from resamp.operations.job import Colouring, Job
 from resamp.operations.nodata import Holes
 from resamp.plans.pixelwise import Pixelwise
+from resamp.presets.resolve import preset
 
 # ITU-R BT.601's shares of red, green and blue, and Pillow's rounding of them to 16 bits.
 LUMA = (0.299, 0.587, 0.114)
@@ -43,16 +45,27 @@ class Converter:
     white: float = 255
     background: float = 0
     holes: Holes | None = None
+    # Whether the colour under alpha is taken as it is, and not laid over the background.
+    drops_alpha: bool = False
+    # The ICC profile of CMYK, if the conversion is to follow one.
+    profile: bytes | None = None
 
     def __call__(self, pixels: Array) -> Array:
         dtype, stored = pixels.dtype, pixels[..., : _COUNTS[self.source]]
         real, colours = np.result_type(dtype, np.float32), stored
-        if self.source == "cmyk":
+        if self.profile:
+            colours = profiles.cmyk_to_srgb(stored, self.profile)
+        elif self.source == "cmyk":
             light = self.white - stored.astype(real)
             colours = convert(light[..., :3] * light[..., 3:] / self.white, dtype)
         elif self.source == "lab":
             colours = convert(_srgb_of_lab(stored, self.white) * self.white, dtype)
-        if self.alpha is not None:
+        if self.alpha is not None and self.drops_alpha and self.is_premultiplied:
+            cover = pixels[..., self.alpha, None].astype(real)
+            colours = convert(
+                np.where(cover > 0, colours * real.type(self.white) / cover, 0), dtype
+            )
+        elif self.alpha is not None and not self.drops_alpha:
             cover = pixels[..., self.alpha, None].astype(real)
             shown = colours * (real.type(self.white) if self.is_premultiplied else cover)
             colours = convert((shown + self.background * (self.white - cover)) / self.white, dtype)
@@ -89,17 +102,24 @@ def coloured(
     fill: float | None = None,
     given_nodata: Any = None,
     threads: int | None = None,
+    like: str | None = None,
 ) -> Job:
-    """Alpha goes over ``fill``, which is in real units. Gray has no axis for samples."""
+    """Alpha goes over ``fill``, in real units, unless the library that ``like`` names has its own
+    way. Gray has no axis for samples."""
     if color == "index":
         if not palettes.has_codes(coded := palettes.as_codes(source)):
             raise ResampError("`color='index'` gives a palette's codes, but the input has none")
         return Job(source, coded, Colouring(color), (KEPT_CODES,) * (coded is not source))
-    image = _with_samples(palettes.as_colours(source))
+    image = _with_samples(with_black_at_zero(palettes.as_colours(source), threads))
     if image.dtype.kind == "b":
         image = image._with_data(views.mapped(image.data, Bilevel().encode, np.uint8))
     slope, intercept = image.scaling
     convert_pixels = converter(image, color, ((fill or 0) - intercept) / slope, given_nodata)
+    if loads_alpha := preset(like).loads_alpha:
+        drops_alpha, white = loads_alpha == "drop", convert_pixels.white
+        convert_pixels = replace(convert_pixels, drops_alpha=drops_alpha, background=white)
+    elif convert_pixels.source == "cmyk":
+        convert_pixels = replace(convert_pixels, profile=profiles.cmyk_profile(image))
     axis, data, axes = image.axes.index("S"), image.data, image.axes
     is_same = convert_pixels.source == color
     if not is_same or image.length("S") != _COUNTS[color]:
@@ -107,11 +127,12 @@ def coloured(
     if color == "gray":
         data = views.reshaped(data, data.shape[:axis] + data.shape[axis + 1 :])
         axes = axes.replace("S", "")
-    metadata = without(image.metadata, [] if is_same else ["icc", "white_is_zero"])
+    is_profile_lost = not is_same and not convert_pixels.profile
+    metadata = without(image.metadata, ["icc"] * is_profile_lost)
     if not is_same:
-        for key in ("channel_names", "channel_colors", "luts", "viewer_settings", "planes"):
+        for key in ("icc", "channel_names", "channel_colors", "luts", "viewer_settings", "planes"):
             metadata.pop(key, None)
-    for key in ("alpha", "alpha_index"):
+    for key in ("alpha", "alpha_index", "prefers_colours"):
         metadata.pop(key, None)
     metadata["color"] = color
     result = replace(image, data=data, axes=axes, metadata=metadata)

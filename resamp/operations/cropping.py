@@ -15,7 +15,7 @@ from resamp.core.raster import Raster
 from resamp.formats.common import palettes, views
 from resamp.operations import nodata, numbers
 from resamp.operations.job import Cropping, Extending, Job
-from resamp.operations.pixel_encoding import warn_of_unfit_fill
+from resamp.operations.pixel_encoding import check_fill
 from resamp.operations.sides import (
     BY,
     as_text,
@@ -45,14 +45,22 @@ def cropped(image: Raster, spans: Mapping[str, Span]) -> Job:
 
 
 def extended(
-    image: Raster, sizes: Mapping[str, int], like: str | None, fill: float | None, missing: Any
+    image: Raster,
+    sizes: Mapping[str, int],
+    like: str | None,
+    fill: float | None,
+    missing: Any,
+    fills_alpha: bool = False,
 ) -> Job:
-    """``fill`` is in real units. By default what is added is missing, or transparent, or 0."""
+    """``fill`` is in real units. By default what is added is missing, or transparent, or 0.
+
+    With a fill it is opaque, unless that ``fills_alpha`` too, as a library's does.
+    """
     sizes, library = by_letter("extent", sizes, image, idle=[1]), preset(like)
     starts = {axis: int(library.start(image.length(axis), n)) for axis, n in sizes.items()}
     windows = {axis: (starts[axis], sizes[axis]) for axis in sizes}
     pads = any(n > image.length(axis) for axis, n in sizes.items())
-    pixel = _fill_pixel(image, fill, missing, pads)
+    pixel = _fill_pixel(image, fill, missing, pads, fills_alpha)
     coded = palettes.as_codes(image)
     code = _code_of(coded, pixel) if pads and coded is not image else pixel
     if code is None:
@@ -85,7 +93,9 @@ def _meaning_of_samples(image: Raster, taken: slice) -> dict[str, Any]:
     return kept | {"dropped": metadata.dropped or []}
 
 
-def _fill_pixel(image: Raster, fill: float | None, missing: float | None, pads: bool) -> Array:
+def _fill_pixel(
+    image: Raster, fill: float | None, missing: float | None, pads: bool, fills_alpha: bool
+) -> Array:
     """The stored values that pad, in a shape that broadcasts against the image."""
     slope, intercept = image.scaling
     if missing is not None and fill in (None, missing * slope + intercept):
@@ -93,10 +103,10 @@ def _fill_pixel(image: Raster, fill: float | None, missing: float | None, pads: 
     else:
         stored = ((fill or 0) - intercept) / slope if (slope, intercept) != (1, 0) else fill or 0
         if pads:
-            warn_of_unfit_fill(fill or 0, image.dtype, image.scaling)
+            check_fill(fill or 0, image.dtype, image.scaling)
     exact = np.array(stored, image.dtype) if nodata.holds(image.dtype, stored) else stored
     pixel = np.full(image.length("S"), convert(exact, image.dtype))
-    if (alpha := image._alpha_index) is not None:
+    if (alpha := image._alpha_index) is not None and not fills_alpha:
         pixel[alpha] = image._full_scale if fill else 0
     return pixel.reshape([len(pixel) if axis == "S" else 1 for axis in image.axes])
 
@@ -121,11 +131,14 @@ def parse_extent(value: Any) -> dict[str, int]:
 
 
 def parse_crop(value: Any) -> dict[str, Span]:
-    """``WxH+X+Y`` or its numbers; or by name, an index or a start and a stop."""
+    """``WxH+X+Y``; or by name, an index or a start and a stop."""
     if isinstance(value, Mapping):
         value = ",".join(f"{axis}={_span_text(span)}" for axis, span in value.items())
-    elif not isinstance(value, str) and len(box := as_text("crop", value).split("x")) in (4, 6):
-        value = "+".join(["x".join(box[: len(box) // 2]), *box[len(box) // 2 :]])
+    elif not isinstance(value, str):
+        raise ResampError(
+            f"`crop` is {value!r}, and libraries differ on the order of such numbers: write "
+            "'WxH+X+Y', or name the axes, as in {'x': (10, 110), 'y': (20, 100)}"
+        )
     text = compact(as_text("crop", value))
     found = _BOX.fullmatch(text.replace("×", "x")) if len(text) < 200 else None
     if found and bool(found[3]) == bool(found[6]):

@@ -228,12 +228,18 @@ class Operation(ABC):
     nodata: Any
     # True when making the job means a pass over values, which should wait for the memory budget.
     reads_values = False
+    # True when those values are statistics, which the images of a plate must share.
+    finds_statistics = False
     # What it reads beside the image.
     files: Sequence[str] = ()
 
     @abstractmethod
     def __call__(self, image: Raster, threads: int | None = None, sketch: bool = False) -> Job:
         """A ``sketch`` reads no values. Its shape, type and geometry are right, but no more."""
+
+    def pooled(self, images: Sequence[Raster], threads: int | None) -> Operation:
+        """The same operation, with the statistics of all these images together."""
+        return self
 
     def for_labels(self) -> Operation | None:
         """What takes an image's labels to the same grid; None if this moves nothing."""

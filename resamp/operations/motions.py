@@ -13,8 +13,9 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
+from resamp.operations.array_warp import check_invertible
 from resamp.operations.numbers import DECIMAL
 from resamp.transforms.kinds import inverse
 
@@ -33,6 +34,8 @@ class Motion(NamedTuple):
     grid: Array
     # Whether the content moves in the world. If not, ``grid`` is the one matrix.
     moves: bool = True
+    # False where the output's voxels have no one size, as under a perspective.
+    has_voxel_size: bool = True
 
     def in_array_order(self) -> Array:
         """The square matrices of the warped axes alone, the last axis first."""
@@ -88,12 +91,24 @@ def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expan
     is_affine = not matrices[:, 3, :3].any()
     if is_affine:
         matrices = matrices / matrices[:, 3:, 3:]
-    if is_affine and len(matrices) == 1 and np.linalg.matrix_rank(matrices[0, :3, :3]) == 3:
-        return Motion(letters, matrices, tuple(size.tolist()), matrices[0], moves=False)
+    for square in squares:
+        check_invertible(square, size[:rank].tolist())
+    lengths_out = tuple(size.tolist())
+    if is_affine and len(matrices) == 1:
+        return Motion(letters, matrices, lengths_out, _completed(matrices[0], size), moves=False)
     growth = np.abs(np.linalg.det(matrices[:, :3, :3])) ** (1 / rank)
-    if image.geometry and not (is_affine and np.allclose(growth, 1, rtol=0, atol=0.05)):
-        warn("no one voxel size is true of what `matrix` makes; the output keeps the input's")
-    return Motion(letters, matrices, tuple(size.tolist()), grid)
+    keeps_size = bool(is_affine and np.allclose(growth, 1, rtol=0, atol=0.05))
+    return Motion(letters, matrices, lengths_out, grid, has_voxel_size=keeps_size)
+
+
+def _completed(matrix: Array, size: Array) -> Array:
+    """A plane's or a line's matrix may be singular. Its grid then gets axes at right angles."""
+    if np.linalg.matrix_rank(matrix[:3, :3]) == 3:
+        return matrix
+    completed, is_long = matrix.copy(), size > 1
+    basis = np.linalg.qr(matrix[:3, :3][:, is_long], mode="complete").Q
+    completed[:3, :3][:, ~is_long] = basis[:, is_long.sum() :]
+    return completed
 
 
 def by_angles(

@@ -62,6 +62,8 @@ class Holes:
     before: float
     after: float
     alpha: int | None = None
+    # DICOM's padding is no declared no-data value, so a valid result may equal it.
+    is_padding: bool = False
 
     def found(self, stored: Array) -> Array:
         missing = stored == stored.dtype.type(self.before)
@@ -78,7 +80,7 @@ class Holes:
         clashes = (result == dtype.type(value)) & ~missing
         if self.alpha is not None:
             clashes[..., self.alpha] = False
-        if clashes.any():
+        if not self.is_padding and clashes.any():
             step: float = 1
             if is_float(dtype):  # GDAL takes floats within a few steps for equal
                 epsilon, tiny, largest = float_limits(dtype)

@@ -23,6 +23,7 @@ from resamp.operations.job import Arranging, Job, Normalising
 from resamp.operations.nodata import Holes
 from resamp.plans.pixelwise import PIECE, Pixelwise
 from resamp.plans.store import Store, StorePlan
+from resamp.presets.resolve import preset
 from resamp.streaming.summaries import held, summaries
 
 AUTO = "auto"
@@ -55,10 +56,17 @@ def for_channels(mean: Any, std: Any, count: int) -> tuple[tuple[float, ...], tu
     return mean * (count // len(mean)), std * (count // len(std))
 
 
-def white_of(image: Raster) -> float:
-    """What is 1 to a mean and a std: the top of 8 and 16 unsigned bits, and else a real 1."""
-    is_plain = image.dtype in ("u1", "u2") and image.scaling == UNSCALED
-    return image._full_scale if is_plain else 1.0
+def white_of(image: Raster, like: str | None = None) -> float:
+    """What is 1 to a mean and a std: the top of 8 and 16 unsigned bits, and else a real 1.
+
+    The 16 bits of a gray volume or of DICOM are measurements, except to a library of pictures.
+    """
+    if image.dtype not in ("u1", "u2") or image.scaling != UNSCALED:
+        return 1.0
+    is_scan = "Z" in image.axes or image.metadata.format == "DICOM"
+    is_gray = image.length("S") < 3 and image.metadata.color in (None, "gray")
+    is_measured = image.dtype == "u2" and is_scan and is_gray and not preset(like).loads_alpha
+    return 1.0 if is_measured else image._full_scale
 
 
 def channel_axis(image: Raster, keyword: str) -> int | None:
@@ -97,14 +105,9 @@ def normalised(
     means, stds = for_channels(mean != AUTO and mean, std != AUTO and std, count)
     if finds and not sketch:
         image = replace(image, data=held(image.data))
-        centres, spreads = _moments(image, axis, count)
-        if mean == AUTO:
-            means = _steady((centres * slope + intercept) / white)
-        if std == AUTO:
-            stds = _steady(np.where(spreads > 0, spreads * abs(slope) / white, 1))
-            if not spreads.all():
-                warn("a channel is constant, so `std='auto'` leaves it undivided")
-
+        found = statistics([image], white)
+        means = found[0] if mean == AUTO else means
+        stds = divisors(found[1]) if std == AUTO else stds
     stored = [(m - intercept) / slope for m in means], [s / slope for s in stds]
     store = Store(image.dtype, dtype, white, *stored)
     data = Planned(image.data, StorePlan(image.shape, store, axis, range(len(image.axes))), threads)
@@ -116,20 +119,40 @@ def normalised(
     return Job(source, result, Normalising(axis, white, means, stds, finds), tuple(steps))
 
 
+def statistics(
+    images: Sequence[Raster], white: float
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and standard deviation over all these images, in units of white."""
+    axes = [channel_axis(image, "mean") for image in images]
+    counts = {1 if a is None else image.shape[a] for image, a in zip(images, axes, strict=True)}
+    if len(counts) > 1:
+        raise ResampError(
+            "the images differ in their number of channels, so they share no `mean` and `std`: "
+            "give numbers, or pick one image with `series`"
+        )
+    [count] = counts
+    totals = np.zeros((3, count))
+    for image, axis in zip(images, axes, strict=True):
+        for part in summaries(image.data, partial(_block_moments, axis, count)):
+            totals = _merged(totals, part)
+    seen, centres, squares = totals
+    if not seen.all():
+        raise ResampError("a channel has only NaN or no-data, so `mean` and `std` cannot be auto")
+    slope, intercept = images[0].scaling
+    spreads = np.sqrt(squares / seen) * abs(slope)
+    return _steady((centres * slope + intercept) / white), _steady(spreads / white)
+
+
+def divisors(stds: Sequence[float]) -> tuple[float, ...]:
+    """The standard deviations that were found, with 1 for a channel that has none."""
+    if not all(stds):
+        warn("a channel is constant, so `std='auto'` leaves it undivided")
+    return tuple(std or 1.0 for std in stds)
+
+
 def _steady(values: Array) -> tuple[float, ...]:
     """Without the last digits, which depend on how the sums were cut into blocks."""
     return tuple(float(f"{value:.10g}") for value in values)
-
-
-def _moments(image: Raster, axis: int | None, count: int) -> tuple[Array, Array]:
-    """The mean and the standard deviation of each channel's finite stored values."""
-    totals = np.zeros((3, count))
-    for part in summaries(image.data, partial(_block_moments, axis, count)):
-        totals = _merged(totals, part)
-    seen, means, squares = totals
-    if not seen.all():
-        raise ResampError("a channel has only NaN or no-data, so `mean` and `std` cannot be auto")
-    return means, np.sqrt(squares / seen)
 
 
 def _block_moments(axis: int | None, count: int, region: Region, block: Array) -> Array:

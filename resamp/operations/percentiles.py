@@ -15,16 +15,22 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
+from resamp.formats.common import views
 from resamp.streaming.summaries import summaries
 
 PIECE = 1 << 18
 
 
 def percentiles(
-    data: Array | LazyArray, shares: Sequence[float], missing: float | None = None
+    data: Sequence[Array | LazyArray], shares: Sequence[float], missing: float | None = None
 ) -> list[float]:
-    """As ``numpy.nanpercentile`` gives them: NaN is ignored, and neighbours are interpolated."""
-    bits = 8 * data.dtype.itemsize
+    """Those of all the arrays' values together, as ``numpy.nanpercentile`` gives them.
+
+    NaN is ignored, and neighbours are interpolated.
+    """
+    dtype = np.result_type(*(each.dtype for each in data))
+    data = [each if each.dtype == dtype else views.mapped(each, np.asarray, dtype) for each in data]
+    bits = 8 * dtype.itemsize
     digit = min(bits, 16)
     counts = _count(data, _Histogram(bits - digit, digit, (0,), missing))
     total = int(counts[0].sum())
@@ -44,7 +50,7 @@ def percentiles(
                 prefix << digit | value,
                 rest - int(below[value] - counts[prefix][value]),
             )
-    values = {rank: _value(key, data.dtype) for rank, (key, _) in found.items()}
+    values = {rank: _value(key, dtype) for rank, (key, _) in found.items()}
     return [
         _between(values[math.floor(place)], values[math.ceil(place)], float(place % 1))
         for place in places
@@ -76,11 +82,11 @@ class _Histogram:
         return counts
 
 
-def _count(data: Array | LazyArray, histogram: _Histogram) -> dict[int, Array]:
-    parts = summaries(data, histogram)
-    return dict(
-        zip(histogram.prefixes, sum(parts, histogram((), np.empty(0, data.dtype))), strict=True)
-    )
+def _count(data: Sequence[Array | LazyArray], histogram: _Histogram) -> dict[int, Array]:
+    counts = histogram((), np.empty(0, data[0].dtype))
+    for each in data:
+        counts = sum(summaries(each, histogram), counts)
+    return dict(zip(histogram.prefixes, counts, strict=True))
 
 
 def _keys(values: Array) -> Array:

@@ -81,6 +81,10 @@ class PixelEncoding(NamedTuple):
         """The result, with metadata that say what its values now mean."""
         if any(isinstance(encoding, encodings.RealUnits) for encoding in self.encodings):
             result = result._rescaled(result.data)
+        if FILTERS[self.mode].mixes and result.metadata.looks_like_labels:
+            result = result._noting(looks_like_labels=False)
+        if self.holes and self.holes.is_padding:
+            return result._noting(padding=(self.holes.after, self.holes.after))
         return result._noting(nodata=self.holes.after) if self.holes else result
 
     def encode(self, values: Array) -> Array:
@@ -130,6 +134,7 @@ def pixel_encoding(
     linear_light: bool = False,
     like: str | None = None,
     missing: float | None = None,
+    is_padding: bool = False,
     has_outside: bool = False,
     fill: float | None = None,
     fills_with_zero: bool = False,
@@ -139,12 +144,13 @@ def pixel_encoding(
     """Choose the encodings for filtering this image in this mode.
 
     ``missing`` is the stored no-data value. Where the job ``has_outside``, that gets ``fill``, in
-    real units; by default it is missing, or else 0. ``fills_with_zero`` says that the kernel takes
+    real units; by default it is missing, or else 0; but 0 if the missing value ``is_padding``.
+    ``fills_with_zero`` says that the kernel takes
     no other. Without ``keeps_pixels`` the samples of a pixel are themselves resampled, and so are
     plain data. A plan that ``rounds_in_passes`` does so in the stored type.
     """
     mixes, shape, stored = FILTERS[mode].mixes, image.shape, image.dtype
-    if mixes and (image.metadata.labels or "palette" in image.metadata):
+    if mixes and (image._is_label_map or "palette" in image.metadata):
         warn(
             f"the input is a label map, and {mode} invents labels between them: use `mode='label'`"
         )
@@ -166,15 +172,16 @@ def pixel_encoding(
     alpha = None if axis is None else image._alpha_index
     is_straight = alpha is not None and image.metadata["alpha"] == "straight" and mixes
 
+    fill = (fill or 0.0) if is_padding else fill
     holes, stored_fill = None, ((fill or 0.0) - intercept) / slope
     if missing is not None:
         value = missing * slope + intercept if decodes else missing
-        holes = Holes(missing, nodata.carried(value, out_dtype), alpha)
+        holes = Holes(missing, nodata.carried(value, out_dtype), alpha, is_padding)
     is_missing_outside = missing is not None and fill in (None, missing * slope + intercept)
     if missing is not None and is_missing_outside:
         stored_fill = missing if has_outside else 0.0
     elif has_outside:
-        warn_of_unfit_fill(fill or 0.0, out_dtype, UNSCALED if decodes else image.scaling)
+        check_fill(fill or 0.0, out_dtype, UNSCALED if decodes else image.scaling)
 
     def encoded(kernel_in: DType, kernel_out: DType, fill: float, **more: Any) -> PixelEncoding:
         pixels: dict[str, Any] = {"axis": None if alpha is None else axis, "samples": samples}
@@ -301,14 +308,14 @@ def _gamma(image: Raster) -> float | None:
     return None if abs(metadata.gamma - SRGB_GAMMA) < 0.01 else metadata.gamma
 
 
-def warn_of_unfit_fill(fill: float, dtype: DType, scaling: tuple[float, float]) -> None:
+def check_fill(fill: float, dtype: DType, scaling: tuple[float, float]) -> None:
+    """Refuse a fill, in real units, that lies beyond the type. One within it is rounded."""
     if dtype.kind not in "iu":
         return
     (slope, intercept), (low, high) = scaling, full_range(dtype)
-    stored = (fill - intercept) / slope
-    if not low - 0.5 <= stored <= high + 0.5 or (scaling == UNSCALED and stored % 1):
+    if not low - 0.5 <= (fill - intercept) / slope <= high + 0.5:
         beside = "" if scaling == UNSCALED else " with this slope and intercept"
-        warn(
-            f"{dtype}{beside} cannot hold the fill, {fill:g}, so whatever lies outside the input "
-            f"becomes {convert(stored, dtype).item() * slope + intercept:g}: use `dtype='float32'`"
+        raise ResampError(
+            f"{dtype}{beside} cannot hold the fill, {fill:g}, for what lies outside the input: "
+            "use `dtype='float32'`, or another `fill`"
         )

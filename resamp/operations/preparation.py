@@ -1,6 +1,7 @@
 """The steps around a resize, in their order, as one pass."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 from resamp.core.arguments import choice
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.choices import COLORS
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.plan import Plan, Planned
 from resamp.core.raster import Raster
 from resamp.formats.common import palettes, views
 from resamp.formats.common.layout import parse_layout
-from resamp.operations import nodata, normalise
+from resamp.operations import codes, nodata, normalise
 from resamp.operations.colour import coloured
 from resamp.operations.cropping import cropped, extended, parse_crop, parse_extent
 from resamp.operations.encodings import Bilevel
@@ -43,6 +44,11 @@ class Preparation(Operation):
     dtype: Any = None
     nodata: Any = None
 
+    @property
+    @abstractmethod
+    def _filters(self) -> bool:
+        """Whether there is a resize among the steps."""
+
     @abstractmethod
     def _resized(self, image: Raster, dtype: Any, threads: int | None, sketch: bool) -> list[Job]:
         """What comes between the colour and the extent, and gives this type, if any is named."""
@@ -59,7 +65,7 @@ class Preparation(Operation):
         self._extent = None if self.extent is None else parse_extent(self.extent)
         self.mean = normalise.parse_per_channel("mean", self.mean)
         self.std = normalise.parse_per_channel("std", self.std)
-        self.reads_values = normalise.AUTO in (self.mean, self.std)
+        self.reads_values = self.finds_statistics = normalise.AUTO in (self.mean, self.std)
         if self.normalises and np.dtype(self.dtype or float).kind != "f":
             raise ResampError(
                 f"`mean` and `std` give floats, which `dtype={self.dtype!r}` would round away: "
@@ -78,26 +84,31 @@ class Preparation(Operation):
             return parts[-1].result if parts else start
 
         image = start = with_spacing(source, self.set_spacing)
+        if not (self._filters or self.color):
+            image = start = codes.as_label_codes(image)
         if self.orient:
             image = then(reoriented(image, self.orient))
         if self._spans:
             image = then(cropped(image, self._spans))
-        taken = image.data
+        taken, white = image.data, normalise.white_of(image, self.like)
         if self.color:
-            image = then(coloured(image, self.color, self.fill, self.nodata, threads))
-        white = normalise.white_of(image)
+            image = then(coloured(image, self.color, self.fill, self.nodata, threads, self.like))
+            white = white if image.dtype == start.dtype else normalise.white_of(image, self.like)
+        top = image._full_scale if image.dtype.kind == "u" else 255
         image = then(*self._resized(image, self._resized_type(image), threads, sketch))
         if any(Bilevel.name in part.extra_steps for part in parts):
             white = 255.0
         # A value that the caller named is in the metadata by now, as it is after any new type.
         missing = nodata.missing_value(image, self.nodata if self.nodata == nodata.NONE else None)
         if self._extent:
-            fill = self._padding(image, parts)
-            image = then(extended(image, self._extent, self.like, fill, missing))
+            own_fill = self._library_fill(image, parts, top)
+            fill = own_fill if self.fill is None else self.fill
+            fills_alpha = self.fill is None and own_fill is not None
+            image = then(extended(image, self._extent, self.like, fill, missing, fills_alpha))
         if self.normalises:
             numbers = self.mean, self.std, white, np.dtype(self.dtype or np.float32)
             image = then(normalise.normalised(image, *numbers, missing, threads, sketch))
-            _warn_of_levels(self.mean, white)
+            _refuse_levels(self.mean, white)
         if self.to_layout:
             image = then(normalise.arranged(image, self.to_layout, threads))
 
@@ -108,6 +119,15 @@ class Preparation(Operation):
         extra = tuple(dict.fromkeys(step for part in parts for step in part.extra_steps))
         return Job(source, result, Steps(tuple(parts)), extra)
 
+    def pooled(self, images: Sequence[Raster], threads: int | None) -> Operation:
+        undivided = replace(self, mean=0, std=1, to_layout=None, dtype="float64")
+        means, stds = normalise.statistics([undivided(each, threads).result for each in images], 1)
+        return replace(
+            self,
+            mean=means if self.mean == normalise.AUTO else self.mean,
+            std=normalise.divisors(stds) if self.std == normalise.AUTO else self.std,
+        )
+
     def _resized_type(self, image: Raster) -> Any:
         """What is normalised is not rounded first, unless the library that is followed does so."""
         if not self.normalises:
@@ -116,18 +136,18 @@ class Preparation(Operation):
             return None
         return np.result_type(image.dtype, np.float32, self.dtype or np.float32)
 
-    def _padding(self, image: Raster, parts: list[Job]) -> float | None:
-        """A library's fill is for pictures: among labels it would be a new one."""
-        is_labels = image.metadata.labels or palettes.has_codes(image)
-        if self.fill is not None or is_labels or any(part.mode == "label" for part in parts):
-            return self.fill
-        return preset(self.like).fill
+    def _library_fill(self, image: Raster, parts: list[Job], top: float) -> float | None:
+        """It scales with an unsigned input's ``top``. Among labels it would be a new one."""
+        fill, is_labels = preset(self.like).fill, image._is_label_map or palettes.has_codes(image)
+        if fill is None or is_labels or any(part.mode == "label" for part in parts):
+            return None
+        return fill * (min(top, image._full_scale) if image.dtype.kind == "u" else top) / 255
 
 
-def _warn_of_levels(mean: normalise.PerChannel, white: float) -> None:
+def _refuse_levels(mean: normalise.PerChannel, white: float) -> None:
     """Some frameworks give ImageNet's mean as 123.675, 116.28, 103.53."""
     if white != 1 and isinstance(mean, tuple) and max(mean) > 1:
-        warn(
+        raise ResampError(
             f"`mean` takes this image's values as 0..1, and {max(mean):g} is beyond them all: "
             f"if `mean` and `std` are in levels, divide them by {white:g}"
         )

@@ -14,7 +14,7 @@ from resamp.core.choices import FITS, ROUNDINGS
 from resamp.core.coordinates import axis_maps
 from resamp.core.dtypes import DType, native
 from resamp.core.errors import ResampError, warn
-from resamp.core.filters import MODES
+from resamp.core.filters import FILTERS, MODES
 from resamp.core.framing import RoundedLength
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
@@ -88,6 +88,10 @@ class Resize(Preparation):
         steps = {name: getattr(self, name) for name in ("like", *MOVING_STEPS)}
         return Convert(**steps)
 
+    @property
+    def _filters(self) -> bool:
+        return self._target is not None
+
     def _chosen_target(self) -> tuple[str, Any] | None:
         ways = {name: getattr(self, name) for name in WAYS}
         if all(way is None for way in ways.values()) and any(
@@ -140,11 +144,12 @@ class Resize(Preparation):
             refuse_empty_axis(image, axis, axis_map.out_length)
         moved = {name for name, line in zip(image.axes, maps, strict=True) if not line.untouched}
         if "Z" in moved and image.metadata.get("slices") == "pictures":
-            warn(
-                "the folder's colour pictures are taken as slices, and resampled along z: say so "
-                "with `layout='ZYX'`, or name the files and use `out_dir` to keep them apart"
+            raise ResampError(
+                "the folder's colour pictures need not be slices: to resample along z, say so "
+                "with `layout='ZYX'`, or keep them apart with `recursive` and `out_dir`"
             )
-        source = codes.filtered(image, mode, dtype, self.nodata, "S" not in moved)
+        may_take_codes = operation.filters and "S" not in moved and not self.color
+        source = codes.filtered(image, mode, self.nodata, may_take_codes)
         values = pixel_encoding(
             source.image,
             mode,
@@ -153,6 +158,7 @@ class Resize(Preparation):
             # A copy mixes no pixels, so colour hidden under alpha can stay.
             like=self.like if moved else "onnx",
             missing=source.missing,
+            is_padding=source.is_padding,
             has_outside=spec.crops,
             fill=source.clear if self.fill is None or not spec.crops else self.fill,
             keeps_pixels="S" not in moved,
@@ -161,7 +167,7 @@ class Resize(Preparation):
         )
         coded_spec = _for_shape(spec, image.shape, values.kernel_shape)
         data, names, draft = source.image.data, values.names, None
-        if self.draft:
+        if self.draft and FILTERS[mode].mixes:  # A stored level may have blended the labels.
             from resamp.operations.draft import drafted
 
             draft = drafted(data, coded_spec, values)
@@ -175,7 +181,7 @@ class Resize(Preparation):
         if is_clamped(spec):
             names += ("clamping to the input's range",)
             made = made if sketch else clamped(made, source.image, spec, source.missing, threads)
-        result, steps = source.result(made, mode)
+        result, steps = source.result(made, prefers_colours=self._mode != "label")
         return Job(image, result, operation, names + steps)
 
     def _default_mode(self, image: Raster | None = None) -> str:
@@ -207,6 +213,7 @@ class Resize(Preparation):
         return replace(
             spec,
             convention=_rounding(spec.convention, self.round),
+            keeps_a_pixel=self._policy != "stretch",
             votes_by_area=self.bin is not None and spec.mode == "label",
         )
 
@@ -272,7 +279,12 @@ class Resize(Preparation):
                 way != "bin" or modes <= {"area", "label"},
                 "area or label to `bin`",
             ),
-            ("like", self.like, way != "bin" and (way or self._extent), f"`extent`, {a_size}"),
+            (
+                "like",
+                self.like,
+                way != "bin" and (way or self._extent or self.color),
+                f"`extent`, `color`, {a_size}",
+            ),
             ("linear_light", self.linear_light or None, way, a_size),
             ("draft", self.draft or None, way not in (None, "bin"), a_size),
             ("draft", self.draft or None, not modes & {"nearest", "label"}, "a mode that blends"),

@@ -105,7 +105,6 @@ def _size(text: str, like: str | None) -> Target:
         for axis in given.keys() - lengths.keys():
             other = image.axes.index("X" if image.axes[axis] == "Y" else "Y")
             lengths[axis] = open_side(image.shape[axis], lengths[other], image.shape[other], like)
-            refuse_empty_axis(image, axis, lengths[axis])
         empty = next((axis for axis, side in given.items() if side is None), None)
         return Resolved("sizes", lengths, adapts=empty is None, aspect_axis=empty)
 
@@ -117,7 +116,8 @@ def open_side(length: int, size: int, its_length: int, like: str | None) -> int:
     its_length = max(its_length, 1)
     if max(length, its_length) * size >= 2**61:  # beyond the formula's int64
         return length * size // its_length
-    return int(preset(like).open_side(np.int64(length), (np.int64(size), np.int64(its_length))))
+    side = preset(like).open_side(np.int64(length), (np.int64(size), np.int64(its_length)))
+    return max(int(side), 1)
 
 
 def _shape(text: str) -> Target:

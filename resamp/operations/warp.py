@@ -2,24 +2,28 @@
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from resamp.core import settings
 from resamp.core.arguments import flag, one_of
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.coordinates import axis_maps
 from resamp.core.description import shape_text
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError, warn
+from resamp.core.metadata import FIELDS, without
 from resamp.core.plan import Plan
-from resamp.core.raster import Raster
+from resamp.core.raster import UNSCALED, Raster
 from resamp.core.settings import note
 from resamp.core.spec import resize_spec, sample_spec
-from resamp.formats.common.sources import as_raster, is_path
-from resamp.operations import codes
+from resamp.formats.common import views
+from resamp.formats.common.sources import as_further_file, as_raster, is_path
+from resamp.operations import codes, directions
 from resamp.operations.array_warp import _square
 from resamp.operations.job import Job, Operation, Sampling, spatial_axes, without_single_slice
 from resamp.operations.motions import Motion, by_angles, by_matrices, parse_angles, parse_deskew
@@ -33,9 +37,8 @@ from resamp.plans.warp import WarpPlan
 from resamp.streaming.chain import Chain
 from resamp.transforms import grids
 from resamp.transforms.chain import chain_points
-from resamp.transforms.files import read_chain, split_inverse
-from resamp.transforms.frames import warn_of_directions
-from resamp.transforms.kinds import Affine, Field
+from resamp.transforms.files import parse_argument, read_chain
+from resamp.transforms.kinds import Affine, Field, Transform
 from resamp.transforms.surveys import convergence, reaches, widen
 
 _WAYS = ("grid", "flow", "theta", "reference", "matrix", "rotate", "deskew")
@@ -57,6 +60,7 @@ class Warp(Operation):
     expand: bool = False
     antialias: bool = False
     set_spacing: Any = None
+    trust_paths: bool = False
     mode: str | None = None
     padding: str | None = None
     align_corners: bool | None = None
@@ -73,7 +77,7 @@ class Warp(Operation):
         )
         if not isinstance(self.transforms, list | tuple):
             self.transforms = [] if self.transforms is None else [self.transforms]
-        self._way = way = self._chosen_way()
+        self._way = self._chosen_way()
         self._spec = sample_spec(
             self.mode or "linear", self.padding or "zeros", bool(self.align_corners)
         )
@@ -81,22 +85,29 @@ class Warp(Operation):
             parse_target("size", self.size)
         if self.set_spacing is not None:
             parse_spacing(self.set_spacing)
+        with settings.using(trust_paths=self.trust_paths or None):
+            self._read_files()
+
+    def _read_files(self) -> None:
+        way = self._way
+        self._matrix_axis, self.matrix = _split_axis(self.matrix)
         given = [self.grid, self.flow, self.theta, self.matrix, self.reference, *self.transforms]
-        self.files = [
-            split_inverse(os.fsdecode(each))[0] for each in self.transforms if is_path(each)
-        ]
+        named = [parse_argument(os.fsdecode(each)) for each in self.transforms if is_path(each)]
+        self.files = [path for each in named for path in each.paths]
         self.files += [os.fspath(each) for each in given if is_path(each)]
         self.files += [Chain(each.data).path for each in given if isinstance(each, Raster)]
         self._transforms = read_chain(self.transforms)
         self.reads_values = any(isinstance(each, Field) for each in self._transforms)
         if way == "reference":
             self._spec = replace(self._spec, padding_mode="itk", in_voxels=True)
-            self._reference = as_raster(self.reference)
+            with as_further_file(self.reference):
+                self._reference = as_raster(self.reference)
         elif way == "theta":
             self._theta = grids.read_theta(self.theta)
         elif way in ("grid", "flow"):
             self._spec = replace(self._spec, in_voxels=way == "flow")
-            self._vectors = grids.read_vectors(way, getattr(self, way))
+            with as_further_file(getattr(self, way)):
+                self._vectors = grids.read_vectors(way, getattr(self, way))
         else:
             padding = self._spec.padding_mode.replace("zeros", "fill")
             self._spec = replace(self._spec, padding_mode=padding, in_voxels=True)
@@ -139,10 +150,8 @@ class Warp(Operation):
         shape = tuple(motion.size["XYZ".index(letter)] for letter in motion.letters)
         matrices = motion.in_array_order()
         found = f"`matrix` has {len(matrices)} matrices"
-        batch_axis = _item_axis(image, len(matrices), "TCQSZ", motion.letters, found)
+        batch_axis = self._stack_axis(image, len(matrices), motion.letters, found)
         points = [MatrixPoints(each, shape, self.antialias) for each in matrices]
-        if motion.moves and _turns(matrices[:, :-1, :-1]):
-            warn_of_directions(image)
 
         def placed(source: Raster, data: Any) -> Raster:
             gridded = source.resampled(data, motion.grid)
@@ -150,7 +159,21 @@ class Warp(Operation):
 
         spec = replace(self._spec, fill=self.fill or 0.0)
         operation = Sampling(spec, axes, matrix=matrices[0] if len(matrices) == 1 else matrices)
-        return self._job(image, operation, points, threads, placed, batch_axis)
+        job = self._job(image, operation, points, threads, placed, matrices, batch_axis)
+        return job if motion.has_voxel_size else job._replace(result=_without_size(job.result))
+
+    def _stack_axis(self, image: Raster, count: int, warped: str, found: str) -> int:
+        """The axis that has an item for each of ``matrix``'s matrices."""
+        named = {None: "TCQSZ", "C": "CS"}.get(self._matrix_axis, self._matrix_axis or "")
+        axis = _item_axis(image, count, named, warped, found)
+        fitting = {a.replace("S", "C") for a in named if image.length(a) == count} - {*warped, "Q"}
+        if count > 1 and len(fitting) > 1:
+            ways = (f"`matrix='{a.lower()}=FILE'`" for a in "TCZ" if a in fitting)
+            raise ResampError(
+                f"{found}, which fit more than one axis of the input ({shape_text(image.shape)} "
+                f"{image.axes}): name it, with {' or '.join(ways)}"
+            )
+        return axis
 
     def _by_theta(self, image: Raster, threads: int | None) -> Job:
         theta = self._theta
@@ -160,24 +183,23 @@ class Warp(Operation):
         if not lengths.keys() <= set(axes):
             raise ResampError(f"`size={self.size!r}`: a warp changes only x, y and z")
         shape = tuple(lengths.get(axis, image.shape[axis]) for axis in axes)
-        if _turns(theta[..., :-1]):
-            warn_of_directions(image)
+        own = [image.shape[axis] for axis in axes]
+        squares = grids.theta_in_pixels(theta, own, shape, self._spec.align_corners)
+        last_rows = np.tile(np.eye(len(axes) + 1)[-1], (len(theta), 1, 1))
+        in_pixels = np.concatenate([squares, last_rows], axis=1)
         if self.antialias:  # its kernels count in pixels
-            own = [image.shape[axis] for axis in axes]
-            squares = grids.theta_in_pixels(theta, own, shape, self._spec.align_corners)
             widened = [MatrixPoints(_square(each, False), shape, True) for each in squares]
             operation = Sampling(replace(self._spec, in_voxels=True), axes, matrix=squares)
-            return self._in_place(image, operation, widened, threads)
+            return self._in_place(image, operation, widened, threads, in_pixels)
         points = [AffinePoints(matrix, shape, self._spec.align_corners) for matrix in theta]
         matrices = theta[0] if len(theta) == 1 else theta
         operation = Sampling(self._spec, axes, theta=matrices, size_is_given=bool(lengths))
-        return self._in_place(image, operation, points, threads)
+        return self._in_place(image, operation, points, threads, in_pixels)
 
     def _by_vectors(self, image: Raster, threads: int | None) -> Job:
         vectors, shape = self._vectors, self._vectors[0].shape
         found = f"`{self._way}` has shape {shape}"
         image, axes = _fitted(image, shape[-1], len(vectors), found)
-        warn_of_directions(image)
         if self._way == "grid":
             grid = vectors[0] if len(vectors) == 1 else vectors[0].stored.data
             operation = Sampling(self._spec, axes, grid=grid)
@@ -189,7 +211,12 @@ class Warp(Operation):
         return self._in_place(image, Sampling(self._spec, axes), points, threads)
 
     def _in_place(
-        self, image: Raster, operation: Sampling, points: Sequence[Points], threads: int | None
+        self,
+        image: Raster,
+        operation: Sampling,
+        points: Sequence[Points],
+        threads: int | None,
+        matrices: Array | None = None,
     ) -> Job:
         """The picture moves within its field of view, which the output covers anew."""
         cover = resize_spec(
@@ -203,25 +230,27 @@ class Warp(Operation):
             covering = source.resampled(data, moves)
             return covering._placed(data, covering)  # No index map says where its content went.
 
-        return self._job(image, operation, points, threads, placed)
+        return self._job(image, operation, points, threads, placed, matrices)
 
     def _onto_reference(
         self, image: Raster, reference: Raster, threads: int | None, sketch: bool
     ) -> Job:
+        image = _with_depth(image, reference, self._transforms)
         letters = self._shared_axes(image, reference)
         axes = tuple(image.axes.index(letter) for letter in letters)
         moving, fixed = _as_itk_measures(image), _as_itk_measures(reference)
-        _warn_of_unlike_worlds(moving, fixed)
+        _check_worlds(moving, fixed, bool(self._transforms))
         batch_axis = self._volumes_axis(image, letters)
         points = chain_points(moving, letters, fixed, self._transforms, self.antialias)
         names = [f"{each.name}: {each.kind}" for each in self._transforms]
+        matrices = [each.matrix for each in points if isinstance(each, MatrixPoints)]
         if not (sketch and self.reads_values):
             if not any(reaches(each, [image.shape[axis] for axis in axes]) for each in points):
                 warn(
                     "the result is all fill: no voxel of the reference falls inside the input. "
                     "Check the headers, and the order and direction of the transforms"
                 )
-            for place, outcome in convergence(points[0], self._transforms):
+            for place, outcome in convergence(points[0], self._transforms, self.fill is not None):
                 names[place] += f", {outcome}"
                 note(names[place])
             if self.antialias:
@@ -234,6 +263,7 @@ class Warp(Operation):
             points,
             threads,
             lambda source, data: source._placed(data, reference),
+            np.array(matrices) if matrices else None,
             batch_axis,
         )
 
@@ -266,7 +296,8 @@ class Warp(Operation):
             own, other = (f"{shape_text(each.shape)} {each.axes}" for each in pair)
             raise ResampError(
                 f"the input is {own} and the reference is {other}, but two pictures or two "
-                "volumes were expected; if the input's axes are wrong, name them with `layout`"
+                "volumes were expected: convert the picture with `to_layout='ZYX'` to make it a "
+                "volume of one slice, or correct the input's axes with `layout`"
             )
         return "".join(letter for letter in image.axes if letter in letters)
 
@@ -276,20 +307,35 @@ class Warp(Operation):
         operation: Sampling,
         points: Sequence[Points],
         threads: int | None,
-        placed: Callable[[Raster, LazyArray], Raster],
+        placed: Callable[[Raster, Array | LazyArray], Raster],
+        matrices: Array | None,
         batch_axis: int = 0,
     ) -> Job:
+        """``matrices`` say the same as the points, where the map is one for each item."""
         mode = self._mode_for(image)
         spec = replace(operation.spec, mode=mode)
         operation = operation._replace(spec=spec, antialias=self.antialias)
         padding, axes = self._spec.padding_mode, operation.axes
-        source = codes.filtered(image, mode, self.dtype, self.nodata, keeps_pixels=True)
+        turned, dtype, turns = image, self.dtype, None
+        if directions.has_directions(image):
+            if matrices is not None:
+                shape = list(image.shape)
+                for axis, length in zip(axes, points[0].shape, strict=True):
+                    shape[axis] = length
+                outline = placed(image, np.broadcast_to(np.zeros((), image.dtype), shape))
+                letters = "".join(image.axes[axis] for axis in axes)
+                turns = directions.rotations(image, outline, matrices, letters)
+            turned = directions.with_turned_values(image, turns, batch_axis, threads)
+            if dtype is None and turned is not image and image.scaling == UNSCALED:
+                dtype = image.dtype
+        source = codes.filtered(turned, mode, self.nodata, may_take_codes=True)
         values = pixel_encoding(
             source.image,
             mode,
-            dtype=self.dtype,
+            dtype=dtype,
             linear_light=self.linear_light,
             missing=source.missing,
+            is_padding=source.is_padding,
             has_outside=padding in ("zeros", "fill", "itk"),
             fill=source.clear if self.fill is None else self.fill,
             fills_with_zero=padding == "zeros",
@@ -309,7 +355,10 @@ class Warp(Operation):
             return plans[0] if len(plans) == 1 else BatchPlan(plans, batch_axis)
 
         made = placed(source.image, values.chained(source.image.data, planner, threads))
-        result, steps = source.result(values.labelled(made), mode)
+        result, steps = source.result(values.labelled(made), prefers_colours=self.mode != "label")
+        if directions.has_directions(image):
+            result = directions.with_turned_gradients(image, result, turns, batch_axis)
+        steps += (directions.TURNED_VECTORS,) * (turned is not image)
         return Job(image, result, operation, values.names + steps)
 
     def _chosen_way(self) -> str:
@@ -343,8 +392,39 @@ class Warp(Operation):
         return way
 
 
-def _turns(linear: Array) -> bool:
-    return not np.allclose(linear, abs(linear) * np.eye(linear.shape[-1]))
+def _split_axis(matrix: Any) -> tuple[str | None, Any]:
+    """ "t=drift.npy" and {"t": stack} name the axis that a stack of matrices is for."""
+    if isinstance(matrix, list | tuple) and matrix and all(map(is_path, matrix)):
+        if matrix[1:]:
+            raise ResampError("`matrix` is given twice: give one file, or warp twice")
+        matrix = matrix[0]
+    if isinstance(matrix, Mapping):
+        if len(matrix) != 1 or str(*matrix).upper() not in ("T", "C", "Z"):
+            raise ResampError("`matrix` names one axis, t or c, as in {'t': stack}")
+        [(axis, stack)] = matrix.items()
+        return axis.upper(), stack
+    if isinstance(matrix, str) and re.match("(?i)[tcz]=", matrix) and not os.path.exists(matrix):
+        return matrix[0].upper(), matrix[2:]
+    return None, matrix
+
+
+def _without_size(image: Raster) -> Raster:
+    """For a result whose voxels have no one size, as under a perspective."""
+    metadata = without(image.metadata, [rule.key for rule in FIELDS.values() if rule.of_grid])
+    if image.geometry:
+        metadata["dropped"] = [*(metadata.dropped or ()), "the voxel size and the origin"]
+    return replace(image, geometry=None, metadata=metadata)
+
+
+def _with_depth(image: Raster, reference: Raster, transforms: Sequence[Transform]) -> Raster:
+    """A picture that has a place in a patient is a volume of one slice, beside another volume."""
+    is_placed = image.geometry is not None and image.geometry.space is not None
+    is_planar = any(each.rank == 2 for each in transforms)
+    if "Z" in image.axes or reference.length("Z") == 1 or not is_placed or is_planar:
+        return image
+    place = min(spatial_axes(image))
+    data = views.reshaped(image.data, (*image.shape[:place], 1, *image.shape[place:]))
+    return replace(image, data=data, axes=image.axes[:place] + "Z" + image.axes[place:])
 
 
 def _item_axis(image: Raster, count: int, preferred: str, warped: str, found: str) -> int:
@@ -364,14 +444,17 @@ def _as_itk_measures(image: Raster) -> Raster:
     return replace(image, geometry=image._measured()) if is_measured else image
 
 
-def _warn_of_unlike_worlds(image: Raster, reference: Raster) -> None:
+def _check_worlds(image: Raster, reference: Raster, has_transforms: bool) -> None:
     for role, own, other in (
         ("input", image.geometry, reference.geometry),
         ("reference", reference.geometry, image.geometry),
     ):
-        if other and own is None:
-            warn(f"the {role} has no geometry, so its voxels are taken as 1 wide, from 0")
-        elif other and own and other.space and not own.space:
+        if other and own is None and not has_transforms:
+            raise ResampError(
+                f"the {role} has no geometry, so the headers cannot align the two: to take its "
+                "voxels as 1 wide, from 0, as ITK does, add `transforms='identity'`"
+            )
+        if other and own and other.space and not own.space:
             warn(f"the {role} names no anatomical directions, so it is taken as LPS, as ITK does")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from resamp.core.errors import warn
+from resamp.core.errors import ResampError
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset
@@ -17,9 +17,9 @@ def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
 
 def area_maps(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     if any(axis.ratio[0] > axis.ratio[1] for axis in maps):
-        warn(
-            "OpenCV's INTER_AREA averages only where no axis grows, so its values can differ from "
-            "these: use `mode='linear'` to agree with it, or drop `like`"
+        raise ResampError(
+            "OpenCV's INTER_AREA averages only where no axis grows: use `mode='linear'`, or drop "
+            "`like`"
         )
     return rules.copy_when_shape_is_kept(maps, spec)
 
@@ -58,4 +58,5 @@ PRESET = Preset(
         ),
     ),
     rounds=True,
+    loads_alpha="drop",
 )

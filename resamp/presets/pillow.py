@@ -69,6 +69,7 @@ def preset(
         ),
         rounds=True,
         premultiplies=True,
+        loads_alpha="drop",
     )
 
 

@@ -149,7 +149,11 @@ class Preset:
     # How much of the difference between a length and an extent is cropped, or padded, before.
     crop_before: Callable[[Numbers], Numbers] = half
     pad_before: Callable[[Numbers], Numbers] = half
+    # What it pads with, of 255.
     fill: float | None = None
+    # For a library of pictures: what its loader does with alpha, "drop" or "over white". It takes
+    # CMYK by the plain formula, and all unsigned values as 0..1.
+    loads_alpha: str | None = None
     # Whether the resize is rounded to the input's type before it is normalised.
     rounds: bool = False
     # Whether 8-bit colour is multiplied by alpha, in 8 bits. Otherwise alpha is plain data.

@@ -11,4 +11,6 @@ def larger_half(difference: Numbers) -> Numbers:
 
 
 # The window begins at (length − extent) // 2, also where that is negative.
-PRESET = replace(torchvision.PRESET, crop_before=rules.half, pad_before=larger_half)
+PRESET = replace(
+    torchvision.PRESET, crop_before=rules.half, pad_before=larger_half, loads_alpha="over white"
+)

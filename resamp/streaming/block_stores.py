@@ -62,16 +62,19 @@ class Pyramid(NamedTuple):
 def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
     images, client = [each.levels() for each in pyramids], settings.current().client
     levels = list(itertools.chain(*images))
-    if client is None and budget.explicit() is not None:
+    is_budgeted = client is None and budget.explicit() is not None
+    if is_budgeted:
         # Refuse once, now, with a budget that will do for every level.
         budget.allowance(max(itertools.starmap(_least_memory, levels)))
     # A field of a plate is only a few tasks, so a cluster gets the same level of all at once.
     rounds = itertools.zip_longest(*images) if client else zip(levels)
     done, total = 0, sum(source.nbytes for source, _ in levels)
-    for together in rounds:
-        for (source, store), number in _fill(list(filter(None, together)), client):
-            done += size(block_region(source.shape, store.block, number)) * source.dtype.itemsize
-            settings.report(done, total)
+    with settings.using(granted=is_budgeted or settings.current().granted):
+        for together in rounds:
+            for (source, store), number in _fill(list(filter(None, together)), client):
+                block = block_region(source.shape, store.block, number)
+                done += size(block) * source.dtype.itemsize
+                settings.report(done, total)
 
 
 def _least_memory(data: Array | LazyArray, store: BlockStore) -> int:

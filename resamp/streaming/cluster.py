@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import pickle
 import queue
 import re
@@ -53,8 +54,15 @@ class Recipe:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
-    """A client of the scheduler at this address, or a refusal within seconds."""
+def connected(address: Any) -> Iterator[Any]:
+    """A client of the scheduler at this address, or a refusal within seconds.
+
+    A caller's own client is used as it is, and stays open. A cluster stands for its address.
+    """
+    if hasattr(address, "submit") and hasattr(address, "scheduler"):
+        yield address
+        return
+    address = str(getattr(address, "scheduler_address", address))
     found = re.fullmatch(r"(?:(?:tcp|tls)://)?[^\s/]+:(\d{1,5})/?", address)
     if not found or not 0 < int(found[1]) < 2**16:
         raise ResampError(f"{address!r} is not a scheduler's address: write tcp://HOST:PORT")
@@ -104,16 +112,17 @@ def check_source(data: Array | LazyArray) -> None:
 
 def send(client: Any, recipe: Recipe) -> Any:
     """A task that holds the recipe. Unlike scattered data, it is made again if its worker dies."""
-    packed = pickle.dumps(recipe)
+    # The scheduler unpickles each task, and may lack resamp: so tasks name only Python's functions.
+    packed = pickle.dumps(_Unpacked(pickle.dumps(recipe)))
     with _through_scheduler():
-        return client.submit(_unpack, VERSION, packed, key=f"recipe-{uuid.uuid4().hex}")
+        return client.submit(pickle.loads, packed, key=f"recipe-{uuid.uuid4().hex}")
 
 
 def submit(client: Any, sent: Any, numbers: Sequence[int]) -> list[Any]:
     """One task for each block."""
     keys = [f"{sent.key.replace('recipe', 'block')}-{number}" for number in numbers]
     with _through_scheduler():
-        return client.map(_run, numbers, key=keys, recipe=sent)
+        return client.map(operator.call, [sent] * len(numbers), numbers, key=keys)
 
 
 def results(
@@ -172,7 +181,7 @@ def _scheduler_lost(error: BaseException) -> Interrupted:
 
 
 def summaries(
-    address: str, data: LazyArray, function: Callable[[Region, Array], Any]
+    address: Any, data: LazyArray, function: Callable[[Region, Array], Any]
 ) -> Iterator[Any]:
     """The function's result for each block, in any order."""
     check_source(data)
@@ -249,7 +258,10 @@ class _Unpacked:
         self.packed = packed
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Unpacked, (self.packed,)
+        return _unpack, (VERSION, self.packed)
+
+    def __call__(self, number: int) -> tuple[Any, ...]:
+        return _run(number, self)
 
     @cached_property
     def shared(self) -> Recipe:

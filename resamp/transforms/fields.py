@@ -3,7 +3,7 @@
 import numpy as np
 
 from resamp.core.description import shape_text
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.transforms import foreign, fsl
 from resamp.transforms.kinds import Field
@@ -36,7 +36,9 @@ def field_of(image: Raster, name: str) -> Field:
             "save it with ITK or 3D Slicer"
         )
     if image.metadata.format == "MGH":
-        warn(f"{name} names no frame for its vectors, so they are taken to be ITK's, in LPS")
+        raise ResampError(
+            f"{name} names no frame for its vectors: if they are ITK's, in LPS, convert it to .nrrd"
+        )
     signs = np.array([-1, -1, 1] if intent == NIFTI_DISPLACEMENT and rank == 3 else [1, 1, 1])
     return Field(name, image, vectors, tuple((signs * slope)[:rank].tolist()))
 

@@ -3,66 +3,98 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
 from resamp.formats.common.folders import is_url
 from resamp.formats.common.refusals import reading
 from resamp.formats.common.registry import detect, open_image
-from resamp.formats.common.sources import is_path, kept_for_later, name_of
+from resamp.formats.common.sources import as_further_file, is_path, kept_for_later, name_of
 from resamp.transforms import fields, foreign, freesurfer, fsl, itk, itk_hdf5, text
-from resamp.transforms.kinds import FREESURFER, FSL, Affine, Transform
+from resamp.transforms.kinds import FREESURFER, FSL, HEADERS, Affine, Transform
 
 EXPECTED = "one of ITK's, ANTs', FSL's or FreeSurfer's was expected"
 
 
+class Argument(NamedTuple):
+    """``FILE``, ``[FILE,1]`` for its inverse, or ``[FILE,in=IMAGE,ref=IMAGE]``."""
+
+    path: str
+    is_inverse: bool = False
+    # FSL's -in and -ref: the images between which the transform was made.
+    moving: str | None = None
+    reference: str | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return list(filter(None, [self.path, self.moving, self.reference]))
+
+
 def read_chain(arguments: Sequence[Any]) -> list[Transform]:
     """In the order in which they act on a point of the reference."""
-    chain: list[Transform] = []
-    follows_none = False
-    for argument in arguments:
-        if isinstance(argument, str) and argument == "identity" and not os.path.exists(argument):
-            follows_none = not chain  # ANTs' word for no transform
-            continue
-        found = read_transforms(argument)
-        if follows_none and isinstance(found[0], Affine) and found[0].is_series:
-            # It says that the headers lead to the series' own grid, which FSL's matrices need.
-            chain.append(Affine("identity", np.eye(found[0].rank + 1), "the headers", tool=""))
-        chain, follows_none = chain + found, False
-    return chain
+    return [transform for argument in arguments for transform in read_transforms(argument)]
 
 
-def read_transforms(argument: Any) -> list[Transform]:
-    """``FILE``, or ``[FILE,1]`` for its inverse, as antsApplyTransforms takes them. A composite
-    has several, in the order in which they act.
+def read_transforms(given: Any) -> list[Transform]:
+    """An ``Argument``'s text, as antsApplyTransforms takes it. A composite has several, in the
+    order in which they act.
 
     An image is a field. An array is what its numbers are in a file: FLIRT's matrices.
     """
-    name = name_of(argument)
-    path, is_inverse = split_inverse(name)
-    found = _in_file(path) if is_path(argument) else [_in_memory(argument, name)]
+    if isinstance(given, str) and given == "identity" and not os.path.exists(given):
+        return [Affine("identity", np.eye(4), "the headers", HEADERS)]  # ANTs' word for none
+    argument = parse_argument(name := name_of(given))
+    with as_further_file(argument.path):
+        found = _in_file(argument.path) if is_path(given) else [_in_memory(given, name)]
     # These two tools write the matrix that goes from the moving image to the reference.
     is_backwards = isinstance(found[0], Affine) and found[0].tool in (FSL, FREESURFER)
-    if is_inverse != is_backwards:
+    if argument.is_inverse != is_backwards:
         found = [each.inverted() for each in reversed(found)]
-    return [each._replace(name=name) for each in found]
+    if (argument.moving or argument.reference) and found[0].tool != FSL:
+        raise ResampError(f"{name}: in= and ref= apply only to FSL's transforms; drop them")
+    start, end = _end_image(argument.reference), _end_image(argument.moving)
+    ends = (end, start) if argument.is_inverse else (start, end)
+    return [each._replace(name=name, ends=ends) for each in found]
 
 
-def split_inverse(argument: str) -> tuple[str, bool]:
+def _end_image(path: str | None) -> Raster | None:
+    with as_further_file(path):
+        return open_image(path) if path else None
+
+
+def parse_argument(argument: str) -> Argument:
     if not argument.startswith("[") or os.path.exists(argument):
-        return argument, False
-    match = re.fullmatch(r"\[([^\]].*?)(?:,\s*([01])\s*)?\]", argument, re.S)
-    if not match or ("," in match[1] and not match[2] and not os.path.exists(match[1].strip())):
+        return Argument(argument)
+    inner, *named = re.split(r",\s*(in|ref)\s*=", argument[1:-1])
+    match = re.fullmatch(r"([^\]].*?)(?:,\s*([01])\s*)?", inner, re.S)
+    images = {key: value.strip() for key, value in zip(named[::2], named[1::2], strict=True)}
+    is_complete = argument.endswith("]") and all(images.values()) and 2 * len(images) == len(named)
+    if not (match and is_complete) or (
+        "," in match[1] and not match[2] and not os.path.exists(match[1].strip())
+    ):
         raise ResampError(
-            f"`transforms={argument!r}`: write FILE, or '[FILE,1]' for an inverse, in quotes"
+            f"`transforms={argument!r}`: write FILE, '[FILE,1]' for an inverse, or "
+            "'[FILE,in=IMAGE,ref=IMAGE]' for FSL's, in quotes"
         )
-    return match[1].strip(), match[2] == "1"
+    return Argument(match[1].strip(), match[2] == "1", images.get("in"), images.get("ref"))
 
 
 def _in_memory(value: Any, name: str) -> Transform:
+    if type(value).__module__.startswith("SimpleITK"):
+        way = "WriteImage" if type(value).__name__ == "Image" else "WriteTransform"
+        raise ResampError(
+            f"`transforms` has a SimpleITK {type(value).__name__}: save it with sitk.{way}, "
+            "and give that file"
+        )
     image = kept_for_later(value)
+    if image.dtype.kind not in "iuf":
+        raise ResampError(
+            f"`transforms` has a {type(value).__name__} that is no matrix and no field: "
+            "give a file, a 4×4 array or an image of vectors"
+        )
     if image.geometry is None and (image.data.ndim == 2 or image.shape[1:] == (4, 4)):
         return fsl.flirt(np.array(image.data, float), name)
     return fields.field_of(image, name)

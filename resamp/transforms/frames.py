@@ -1,16 +1,25 @@
 """Several tools' transforms, joined by the matrices that lead from one's frame to the next."""
 
-import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.transforms.kinds import FREESURFER, FSL, ITK, Affine, Field, Transform, inverse
+from resamp.transforms.kinds import (
+    FREESURFER,
+    FSL,
+    HEADERS,
+    ITK,
+    Affine,
+    Ends,
+    Field,
+    Transform,
+    inverse,
+)
 from resamp.transforms.worlds import World, check_projections, planar, to_fsl
 
 
@@ -28,48 +37,80 @@ def in_one_frame(
 ) -> list[Step]:
     """The steps from the reference's indices to the moving image's, x first."""
     check_projections(moving, reference, bool(transforms))
-    tools = [each.tool for each in transforms if each.tool != FSL]
+    _refuse_reversal(transforms, moving, reference)
+    # "identity" matters only before MCFLIRT's matrices: it says that they stay on the input's grid.
+    chain = [
+        each
+        for each, following in itertools.pairwise([*transforms, None])
+        if each and (each.tool != HEADERS or (following and _is_motion([following])))
+    ]
+    tools = [each.tool for each in chain if each.tool != FSL]
     world = World(reference, moving, rank, ITK in tools, in_mm=FREESURFER in tools)
-    # FreeSurfer does not share ITK's reading of a header, so each end follows the tool next to it.
-    first, last = (world if tools[k:][:1] == [ITK] else world.by_headers() for k in (0, -1))
-    runs = [list(run) for _, run in itertools.groupby(transforms, lambda each: each.tool == FSL)]
-    if sum(run[0].tool == FSL and not _is_motion(run) for run in runs) > 1:
-        raise ResampError(
-            "FLIRT matrices or FNIRT fields with another tool's transform between them have no "
-            "known frame: convert them to ITK's"
-        )
 
-    def from_fsl(image: Raster) -> Array:
-        own = last if image is moving else first
-        return own.of(image) @ inverse(to_fsl(image, rank), "an image's voxel size")
+    def beside(neighbours: Sequence[Transform]) -> World:
+        """Only ITK has its own reading of a header, so an image follows the tool next to it."""
+        tool = next((each.tool for each in neighbours if each.tool != FSL), None)
+        return world if tool == ITK else world.by_headers()
 
-    steps: list[Step] = []
-    for run in runs:
+    first, last = beside(chain), beside(chain[::-1])
+    steps: list[Step] = [first.of(reference)]
+    runs = [list(run) for _, run in itertools.groupby(chain, lambda each: each.tool == FSL)]
+    for number, run in enumerate(runs):
         if run[0].tool != FSL:
-            steps += [_step(each, world) for each in run]
+            steps += [_step(each, world) for each in run if each.tool != HEADERS]
             continue
-        # A field's header tells its frame. A matrix has none, so it takes those of the two images.
-        start, end = reference, moving
-        if _is_motion(run) and len(runs) > 1:
-            start = moving
-        elif _is_motion(run):
-            _warn_of_motion_frame(run[0], from_fsl(reference), from_fsl(moving))
-        if isinstance(run[0], Field) and not run[0].is_inverse:
-            start = run[0].image
-        if isinstance(run[-1], Field) and run[-1].is_inverse:
-            end = run[-1].image
-        entering = inverse(from_fsl(start), "the reference's affine")
-        steps += [entering, *(_step(each, world) for each in run), from_fsl(end)]
-    if _turns(steps):
-        warn_of_directions(moving)
-    _warn_of_reversal(transforms, moving, reference)
-    return [first.of(reference), *steps, inverse(last.of(moving), "the input's affine")]
+        is_first, is_last = number == 0, number == len(runs) - 1
+        start, end = _ends(run, reference if is_first else None, moving if is_last else None)
+        before = first if is_first else beside(runs[number - 1][::-1])
+        after = last if is_last else beside(runs[number + 1])
+        steps.append(inverse(_from_fsl(start, before), "the reference's affine"))
+        steps += [*_fsl_steps(run, world), _from_fsl(end, after)]
+    return [*steps, inverse(last.of(moving), "the input's affine")]
 
 
-def warn_of_directions(image: Raster) -> None:
-    """For a warp that turns the image."""
-    if directions := image._directions:
-        warn(f"the image is turned, but {directions} keep their directions: reorient them too")
+def _from_fsl(image: Raster, world: World) -> Array:
+    return world.of(image) @ inverse(to_fsl(image, world.rank), "an image's voxel size")
+
+
+def _known_ends(transform: Transform) -> Ends:
+    """Those that the user names. A field's header tells one; a matrix has no header."""
+    start, end = transform.ends
+    if isinstance(transform, Field) and transform.is_inverse:
+        return start, end or transform.image
+    return start or (transform.image if isinstance(transform, Field) else None), end
+
+
+def _ends(
+    run: Sequence[Transform], reference: Raster | None, moving: Raster | None
+) -> tuple[Raster, Raster]:
+    """The images in whose frames FSL's transforms start and end.
+
+    The reference and the moving image are given where the run stands at that end of the chain.
+    """
+    start, end = _known_ends(run[0])[0], _known_ends(run[-1])[1] or moving
+    if start is None and end is not None and _is_motion(run):
+        if reference is not None:
+            _refuse_doubtful_motion(run[0], reference, end)
+        else:
+            start = end
+    start = start or reference
+    if start is None or end is None:
+        name = (run[0] if start is None else run[-1]).name
+        raise ResampError(
+            f"{name} is FSL's, and holds only between the two images that it was made for, of "
+            "which this chain lacks one: name them, as in `transforms='[FILE,in=IMAGE,ref=IMAGE]'`"
+        )
+    return start, end
+
+
+def _fsl_steps(run: Sequence[Transform], world: World) -> Iterator[Step]:
+    """Neighbours share a frame, unless the user names a different image for each."""
+    world = world.by_headers()
+    for previous, each in itertools.pairwise([None, *run]):
+        assert each is not None
+        if previous and (left := previous.ends[1]) and (entered := _known_ends(each)[0]):
+            yield inverse(_from_fsl(entered, world), "an affine") @ _from_fsl(left, world)
+        yield _step(each, world)
 
 
 def _step(transform: Transform, world: World) -> Step:
@@ -94,35 +135,29 @@ def _is_motion(run: Sequence[Transform]) -> bool:
     return all(isinstance(each, Affine) and each.is_series for each in run)
 
 
-def _turns(steps: Sequence[Step]) -> bool:
-    matrices = [step for step in steps if not isinstance(step, Placed)]
-    if len(matrices) < len(steps) or not steps:
-        return bool(steps)
-    linear = functools.reduce(np.matmul, reversed(matrices))[..., :-1, :-1]
-    scaling = abs(linear[..., :1, :1]) * np.eye(linear.shape[-1])
-    return not np.allclose(linear, scaling, rtol=0, atol=1e-6)
-
-
-def _warn_of_motion_frame(motion: Transform, reference: Array, moving: Array) -> None:
-    """Matrices that hardly move anything were made within the series, not towards another grid."""
+def _refuse_doubtful_motion(motion: Transform, reference: Raster, moving: Raster) -> None:
+    """Matrices that hardly move anything may have been made within the series."""
     assert isinstance(motion, Affine)
     is_still = np.abs(motion.matrix - np.eye(4)).max(axis=(1, 2)).min() < 1
-    if is_still and not np.allclose(reference, moving, rtol=0, atol=1e-2):
-        warn(
-            f"{motion.name} is taken to lead onto the reference's grid, as in applyxfm4D. If it "
-            "aligns the volumes with each other, put `transforms='identity'` before it"
+    world = World(reference, moving, 3, is_itks=False, in_mm=False)
+    own, other = _from_fsl(moving, world), _from_fsl(reference, world)
+    if is_still and not np.allclose(own, other, rtol=0, atol=1e-2):
+        raise ResampError(
+            f"{motion.name} may align the volumes with each other, or lead onto the reference's "
+            "grid: for the first, put `transforms='identity'` before it; for the second, name "
+            "the reference, as in `transforms='[FILE,ref=IMAGE]'`"
         )
 
 
-def _warn_of_reversal(transforms: Sequence[Transform], moving: Raster, reference: Raster) -> None:
+def _refuse_reversal(transforms: Sequence[Transform], moving: Raster, reference: Raster) -> None:
     def lies_on(image: Raster, affine: Array) -> bool:
         return bool(image.geometry and np.allclose(image.geometry.affine, affine, 0, 1e-2))
 
     for each in transforms:
-        if isinstance(each, Affine) and each.made_for:
+        if isinstance(each, Affine) and each.made_for and len(transforms) == 1:
             moved, fixed = each.made_for[::-1]
             if lies_on(moving, fixed) and lies_on(reference, moved) and not lies_on(moving, moved):
-                warn(
+                raise ResampError(
                     f"{each.name} leads from the reference's grid to the input's, which is the "
-                    "wrong way: FILE and '[FILE,1]' are each other's inverse"
+                    "wrong way: give its inverse, '[FILE,1]' for FILE or FILE for '[FILE,1]'"
                 )

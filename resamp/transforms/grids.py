@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import Region
+from resamp.formats.common import vectors
 from resamp.formats.common.conversions import frameless
 from resamp.formats.common.registry import open_image
 from resamp.formats.common.sources import as_raster, is_path, kept_for_later, name_of
@@ -26,9 +27,9 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
         raise ResampError(f"{name} has a slope or an intercept: save it as floats")
     foreign.refuse_field(image, name)
     if _is_field_in_space(image):
-        warn(
-            f"{name} is marked as a field in physical space, but is taken in the array's own "
-            "terms: if ITK or ANTs made it, give it with `reference` and `transforms`"
+        raise ResampError(
+            f"{name} is marked as a field in physical space: if ITK or ANTs made it, give it with "
+            "`reference` and `transforms`; if not, convert it to .npy, its components last"
         )
     data = image.data
     # NIfTI's last axis is the slowest, so in array order the components come first.
@@ -48,7 +49,7 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
 
 def _is_field_in_space(image: Raster) -> bool:
     """Marked as ITK marks its fields, on a grid where lengths in LPS are not steps in voxels."""
-    if not (image._directions and (geometry := frameless(image).geometry)):
+    if not (vectors.declared(image) and (geometry := frameless(image).geometry)):
         return False
     return not np.allclose(geometry.affine[:3, :3], np.eye(3))
 
@@ -94,7 +95,8 @@ def theta_in_pixels(
     gaps = np.maximum(out - align_corners, 1)
     from_pixels = np.diag([*2 / gaps, 1])
     from_pixels[:-1, -1] = (1 - out) / gaps
-    matrices = (theta @ from_pixels) * ((own - align_corners) / 2)[:, None]
+    with np.errstate(over="ignore", invalid="ignore"):  # ONNX says what an infinite point gives.
+        matrices = (theta @ from_pixels) * ((own - align_corners) / 2)[:, None]
     matrices[..., -1] += (own - 1) / 2
     return matrices
 

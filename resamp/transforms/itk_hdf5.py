@@ -3,10 +3,12 @@
 import os
 from typing import Any
 
+from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native
 from resamp.core.extras import optional
 from resamp.core.regions import Region
+from resamp.formats.common import hdf5_files
 from resamp.formats.common.refusals import reading
 from resamp.transforms.itk import Record
 
@@ -16,6 +18,7 @@ MAGIC = b"\x89HDF"
 def records(path: str) -> list[Record] | None:
     """None for an HDF5 file of another kind."""
     with reading(path), _opened(path) as file:
+        hdf5_files.check_reach(path, file, settings.current().trust_paths)
         if (groups := file.get("TransformGroup")) is None:
             return None
         return [_record(groups[str(k)], path) for k in range(len(groups))]

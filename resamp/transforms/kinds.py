@@ -16,6 +16,11 @@ from resamp.transforms.text import finite
 from resamp.transforms.vectors import Vectors
 
 ITK, FSL, FREESURFER = "ITK", "FSL", "FreeSurfer"
+# The tool of "identity", which leaves it to the headers.
+HEADERS = ""
+
+
+Ends = tuple[Raster | None, Raster | None]
 
 
 class Affine(NamedTuple):
@@ -26,6 +31,8 @@ class Affine(NamedTuple):
     tool: str = ITK
     # Where the file tells: the RAS affines of the reference and of the image that it was made for.
     made_for: tuple[Array, ...] = ()
+    # For FSL's, where the user names them: the images whose frames it leads from, and to.
+    ends: Ends = (None, None)
 
     @property
     def rank(self) -> int:
@@ -51,6 +58,7 @@ class Field(NamedTuple):
     # With an order, the vectors are a B-spline's coefficients.
     spline_order: int | None = None
     is_inverse: bool = False
+    ends: Ends = (None, None)
 
     @property
     def rank(self) -> int:

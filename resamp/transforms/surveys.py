@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.errors import warn
+from resamp.core.errors import ResampError
 from resamp.core.regions import Region, slab_shape, split, whole
+from resamp.kernels.displace_records import LARGEST_MISS
 from resamp.plans.points import Points
 from resamp.runtime.threads import default_threads, for_each
 from resamp.transforms.chain import ChainPoints
@@ -17,7 +18,6 @@ from resamp.transforms.displacements import room_for
 from resamp.transforms.kinds import Field, Transform
 
 _MOST_TRIED = 1 << 21
-_GOOD_ENOUGH = 0.01  # of a field's voxel
 _STEPS_MEASURED = 24  # along an axis
 
 
@@ -33,8 +33,13 @@ def reaches(points: Points, lengths: Sequence[int]) -> bool:
     return any(map(any_inside, itertools.chain([middle], _slabs(points.shape))))
 
 
-def convergence(points: Points, transforms: Sequence[Transform]) -> Iterator[tuple[int, str]]:
-    """The place of each field that is inverted, and how well. A poor inverse gets a warning."""
+def convergence(
+    points: Points, transforms: Sequence[Transform], has_fill: bool
+) -> Iterator[tuple[int, str]]:
+    """The place of each field that is inverted, and how well.
+
+    Points that have no inverse lie outside the input. They are refused unless the user gave a fill.
+    """
     places = [k for k, each in enumerate(transforms) if isinstance(each, Field) and each.is_inverse]
     if not places:
         return
@@ -47,18 +52,19 @@ def convergence(points: Points, transforms: Sequence[Transform]) -> Iterator[tup
     def visit(slab: Region) -> None:
         room = room_for(slab)
         squares = [step.move(room, slab) for step in tried.displacements]
-        found.append([(own.max(), (own > _GOOD_ENOUGH**2).sum()) for own in squares if own.size])
+        found.append([(own.max(), (own > LARGEST_MISS).sum()) for own in squares if own.size])
 
     for_each(visit, _slabs(tried.shape), default_threads())
     count = f"{math.prod(tried.shape):,} points tried"
     for place, own in zip(places, np.transpose(found, (1, 2, 0)), strict=True):
         worst, failed = math.sqrt(own[0].max()), int(own[1].sum())
-        if failed:
-            warn(
-                f"the inverse {transforms[place].name} did not converge at {failed:,} of {count}, "
-                f"and misses by up to {worst:.2g} of the field's voxels: the field folds there, "
-                "so prefer the registration's own inverse"
+        if failed and not has_fill:
+            raise ResampError(
+                f"the inverse {transforms[place].name} is not found at {failed:,} of {count}, "
+                "where the field folds: give the registration's own inverse, or a `fill` for "
+                "those points"
             )
+        if failed:
             yield place, f"inverted, but for {failed:,} of {count}"
         else:
             yield place, f"inverted to within {worst:.1g} of its voxels at all {count}"

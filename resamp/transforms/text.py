@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(
 _SEPARATOR_HINT = re.compile(r"\A\s*\"?sep=.\"?\s*\n", re.I)
 # A spreadsheet's #N/A or #DIV/0! is a bad cell, not a comment.
 _COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|//|^[ \t\"]*%).*", re.M)
-_NESTED = re.compile(r"\[\s*(?:\[\s*)+[-+.\d]")
+_NESTED = re.compile(r"\[\s*+\[\s*+[-+.\d]")
 
 
 def head(path: str) -> bytes:

@@ -32,9 +32,9 @@ class World:
         elif is_itks and known:
             self.unit = _unit(known[0]) and ("mm" if _is_nifti(known[0]) else _unit(known[0]))
         elif is_itks and _has_unread_calibration(reference):
-            warn(
-                "ITK does not read a TIFF's calibration, but its transform is taken to be in "
-                f"{self.unit or 'that unit'}: that holds if the images were registered as NRRD"
+            raise ResampError(
+                "ITK does not read a TIFF's calibration, so the units of its transform are not "
+                "known: convert the images to NRRD, register those, and give that `reference`"
             )
 
     def by_headers(self) -> "World":
@@ -76,8 +76,13 @@ def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -
         return
     codes = [each.get(_PROJECTED, each.get(_GEOGRAPHIC, _USER_DEFINED)) for each in (own, other)]
     differ = own != other if _USER_DEFINED in codes else codes[0] != codes[1]
-    if differ and (has_transforms or _USER_DEFINED in codes):
+    if differ and has_transforms:
         warn("the input and the reference state different map projections; neither is converted")
+    elif differ and _USER_DEFINED in codes:
+        raise ResampError(
+            "the input and the reference define their map projections differently: reproject one "
+            "first, as gdalwarp does, or add `transforms='identity'` if both are the same"
+        )
     elif differ:
         raise ResampError(
             f"the input is in EPSG:{codes[0]} and the reference in EPSG:{codes[1]}, and resamp "

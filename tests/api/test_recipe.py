@@ -106,13 +106,11 @@ def test_one_recipe_takes_any_channels_and_types(more):
 
 def test_a_crop_for_each_call_takes_the_place_of_the_recipes_own(jobs):
     x, prepare = pictures(3)[4], resamp.Recipe(**CLASSIFIER, crop="x=2:-2")
-    results = [
-        prepare(x, crop) for crop in [(20, 10, 5, 7), "20x10+5+7", {"x": (5, 25), "y": (7, 17)}]
-    ]
+    results = [prepare(x, crop) for crop in ["20x10+5+7", {"x": (5, 25), "y": (7, 17)}]]
     own = prepare(x)
     assert len(jobs) == 1
     assert_same(own, by_image(x[:, 2:-2], **CLASSIFIER))
-    for y in [*results, prepare(resamp.Image(x, "YXS"), crop=np.array([20, 10, 5, 7]))]:
+    for y in [*results, prepare(resamp.Image(x, "YXS"), crop="x=5:25,y=7:17")]:
         assert_same(y, by_image(x[7:17, 5:25], **CLASSIFIER))
 
 
@@ -206,7 +204,9 @@ def test_bad_keywords_are_refused_when_it_is_made(steps, message):
         ((2, 50, 60, 3), None, "H×W or H×W×C"),
         ((0, 60, 3), None, "H×W or H×W×C"),
         ((50, 60), None, "color='rgb'"),
-        ((50, 60, 3), (30, 30, 40, 0), "leaves the input"),
+        ((50, 60, 3), "30x30+40+0", "leaves the input"),
+        ((50, 60, 3), (20, 10, 5, 7), "WxH\\+X\\+Y"),
+        ((50, 60, 3), np.array([20, 10, 5, 7]), "WxH\\+X\\+Y"),
     ],
 )
 def test_bad_pictures_are_refused(shape, crop, message):

@@ -33,10 +33,11 @@ def test_a_pyramid_of_labels_invents_none(path, image):
     assert np.unique(second_level(path)).tolist() == [0, 100, 200]
 
 
-def test_options_of_another_format_are_named_and_left():
-    with pytest.warns(ResampWarning) as caught:
-        resamp.write("o.png", LABELS, chunks=(8, 8), zarr_version="9", resume=False, levels=1)
-    assert [str(each.message).split()[0] for each in caught] == ["`chunks`", "`zarr_version`"]
+@pytest.mark.parametrize("option", [{"chunks": (8, 8)}, {"zarr_version": "0.5"}, {"levels": 1}])
+def test_an_option_of_another_format_is_refused(option):
+    with pytest.raises(resamp.ResampError, match=f"`{next(iter(option))}` does not apply to PNG"):
+        resamp.write("o.png", LABELS, **option)
+    resamp.write("o.png", LABELS, overwrite=False)
     np.testing.assert_array_equal(resamp.open("o.png"), LABELS)
 
 

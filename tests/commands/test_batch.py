@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,10 +37,11 @@ def test_clip_and_gridsample_with_another_format(shell, names):
     shell("compare warped/a.ome.tif a.png")
 
 
-def test_a_shared_output_name_is_caught_first(shell, names):
+def test_inputs_that_share_an_output_name_fail_alone(shell, names):
     Image.open("d.tif").save("d.png")
-    more = [*names, "d.png"]
-    shell.refuses("resize --out-dir out --format png --scale 2", "d.tif and d.png", more=more)
+    said = shell("resize --out-dir out --format png --scale 2", *names, "d.png", status=2).stderr
+    assert "d.tif and d.png" in said and "3 of 5 files written" in said
+    assert len(list(Path("out").iterdir())) == 3 and not Path("out/d.png").exists()
 
 
 def test_a_bad_flag_is_one_error_for_all(shell, names):

@@ -50,11 +50,14 @@ def test_packed_codes_are_not_stretched(shell, bits):
     assert np.array_equal(resamp.open("in.png").resize(scale=1, mode="label"), codes)
 
 
-def test_elsewhere_label_gives_codes_and_nearest_colours(shell):
+def test_an_array_gets_codes_unless_colours_are_asked_for(shell):
     mask("in.png")
     assert "the palette" in shell("resize in.png a.npy --shape 4,8,3 --mode label").stderr
     assert np.array_equal(np.load("a.npy"), CODES[::2, ::2])
-    assert "warning" not in shell("resize in.png b.npy --scale 0.5 --mode nearest").stderr
+    shell("resize in.png b.npy --scale 0.5 --mode nearest")
+    assert np.array_equal(np.load("b.npy"), CODES[::2, ::2])
+    said = shell("resize in.png b.npy -f --scale 0.5 --mode nearest --color rgb").stderr
+    assert "warning" not in said
     assert np.array_equal(np.load("b.npy"), PALETTE[CODES[::2, ::2]])
     shell("resize in.png c.png --scale 0.5")
     assert np.array_equal(resamp.read("c.png"), resamp.Image(PALETTE[CODES], "YXS").resize((8, 4)))
@@ -124,20 +127,6 @@ def test_a_declared_label_map_takes_label_mode(shell):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "told"),
-    [
-        *((name, "u1", True) for name in ("case_seg", "aseg", "Labels01", "brainMask", "labelsTr")),
-        *((name, "u1", False) for name in ("masked", "segment3", "LABELED", "scan")),
-        ("soft_mask", "f4", False),
-    ],
-)
-def test_a_name_like_a_label_maps_gets_a_warning(shell, name, dtype, told):
-    np.save(f"{name}.npy", CODES.astype(dtype))
-    assert ("--mode label" in shell(f"resize {name}.npy a.npy --scale 2").stderr) == told
-    assert "warning" not in shell(f"resize {name}.npy b.npy --scale 2 --mode nearest").stderr
-
-
-@pytest.mark.parametrize(
     ("chunks", "mean"),
     [
         ({b"gAMA": (100000).to_bytes(4)}, 127.5),
@@ -175,7 +164,7 @@ def test_photos_are_stacked_only_on_request(shell):
     for given in ("photos --layout ZYX", "photos --layout ZYXS", "scan", "pictures --layout ZYX"):
         assert "warning" not in shell(f"resize {given} a.tif -f --scale 0.5").stderr
         assert resamp.open("a.tif").shape == (2, 3, 4, 3)
-    assert "--layout ZYX" in shell("resize pictures a.tif -f --scale 0.5").stderr
+    shell.refuses("resize pictures a.tif -f --scale 0.5", "--layout ZYX")
     assert "warning" not in shell("resize pictures a.tif -f --size 4x3").stderr
 
 
@@ -190,11 +179,3 @@ def test_noise_in_a_header_changes_no_length(step, length):
     geometry = resamp.Geometry(np.diag([1, 1, step, 1]))
     image = resamp.Image(np.ones((600, 2, 2), "u1"), "ZYX", geometry)
     assert image.resize(spacing={"z": 0.5}).shape[0] == length
-
-
-def test_a_warp_that_turns_says_that_gradients_do_not():
-    image = resamp.Image(CODES, "YX", None, {"pairs": {"DWMRI_gradient_0000": "1 0 0"}})
-    image.warp(theta=[[2, 0, 0.5], [0, 2, 0]])
-    for way in ({"theta": [[0, 1, 0], [-1, 0, 0]]}, {"flow": np.ones((*CODES.shape, 2))}):
-        with pytest.warns(resamp.ResampWarning, match="gradients keep their directions"):
-            image.warp(**way)

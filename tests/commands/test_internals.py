@@ -56,7 +56,7 @@ def test_percentiles_are_numpys(rng, monkeypatch, tmp_path, dtype):
     shares = [0, 0.1, 37.5, 50, 99.9, 100]
     expected = np.nanpercentile(values.astype(float), shares)
     for data in (values, RawFile(tmp_path / "raw", 0, values.shape, values.dtype)):
-        np.testing.assert_allclose(percentiles.percentiles(data, shares), expected, rtol=1e-12)
+        np.testing.assert_allclose(percentiles.percentiles([data], shares), expected, rtol=1e-12)
 
 
 def euler_zyx():

@@ -166,8 +166,7 @@ def test_expand_holds_every_item_of_a_drift(shell, rng):
         assert result.geometry.origin[:2] == (-4, 0) and result.geometry.spacing[:2] == (2, 2)
         np.testing.assert_array_equal(result[0, :5, :6], x[0])
         np.testing.assert_array_equal(result[1, 1:, 2:], x[1])
-    with pytest.warns(resamp.ResampWarning, match="voxel size"):
-        resamp.open("in.ome.tif").warp(matrix=shifts * 2)
+    assert resamp.open("in.ome.tif").warp(matrix=shifts * 2).geometry is None
 
 
 @pytest.mark.parametrize(
@@ -219,7 +218,8 @@ def test_antialias_takes_the_noise_out_of_a_shrinking(shell, rng, corners):
         ("--rotate 30 --padding border --fill 1", "--fill"),
         ("--rotate 30 --align-corners", "--align-corners"),
         ("--rotate 30 --emit-onnx m.onnx", "--emit-onnx"),
-        ("--matrix flat.txt --emit-onnx m.onnx", "--emit-onnx"),
+        ("--matrix shear.txt --emit-onnx m.onnx", "--emit-onnx"),
+        ("--matrix flat.txt", "singular"),
         ("--theta flat.txt --layout TYX --antialias --emit-onnx m.onnx", "--emit-onnx"),
         ("--deskew 30", "--set-spacing"),
         ("--deskew 30 --layout TYX", "--layout"),
@@ -237,8 +237,9 @@ def test_antialias_takes_the_noise_out_of_a_shrinking(shell, rng, corners):
 )
 def test_refusals(shell, flags, word):
     np.save("in.npy", np.zeros((5, 6, 7)))
-    np.save("two.npy", np.ones((2, 2, 3)))
+    np.save("two.npy", [np.eye(2, 3)] * 2)
     np.savetxt("flat.txt", [[1, 1, 0], [2, 2, 0]])
+    np.savetxt("shear.txt", [[1, 1, 0], [0, 1, 0]])
     shell.refuses(f"gridsample in.npy out.npy {flags}", word)
 
 

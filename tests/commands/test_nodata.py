@@ -214,7 +214,9 @@ def test_unlike_scales_are_carried_and_named(shell):
     bands = np.ones((2, 4, 4), "i2")
     geotiff("in.tif", bands, None, scales((0.5, 0), (2, 0)), planarconfig="separate")
     assert "warning" not in shell("resize in.tif a.tif --scale 2").stderr
-    assert "differ in scale" in shell("clip a.tif b.tif --min 0").stderr
+    shell.refuses("clip a.tif b.tif --min 0", "differ in scale", ".npy")
+    shell("convert a.tif a.npy")
+    shell("clip a.npy b.npy --min 0")
 
 
 @pytest.mark.parametrize(
@@ -238,12 +240,11 @@ def test_saturation_is_told_above_one_in_a_hundred(job, columns, told):
 
 
 @pytest.mark.parametrize(
-    ("metadata", "fill", "becomes"),
-    [({}, -1, "0"), ({}, np.nan, "0"), ({}, 300, "255"), ({"scaling": (2, 100)}, None, "100")],
+    ("metadata", "fill"), [({}, -1), ({}, np.nan), ({}, 300), ({"scaling": (2, 100)}, None)]
 )
-def test_a_fill_that_the_type_cannot_hold_is_told(metadata, fill, becomes):
+def test_a_fill_that_the_type_cannot_hold_is_refused(metadata, fill):
     image = placed(np.ones((4, 4), "u1"), **metadata)
-    with pytest.warns(ResampWarning, match=f"cannot hold the fill.* becomes {becomes}:"):
+    with pytest.raises(resamp.ResampError, match=r"cannot hold the fill.*float32"):
         image.warp(reference=LARGER, fill=fill)
     wide = image.warp(reference=LARGER, fill=fill, dtype="float32")
     np.testing.assert_equal(wide[-1, -1], fill or 0)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp import ResampError, ResampWarning
+from resamp import ResampError
 from scale.support import assert_same_bits, files_in, noise, refused, succeeds
 
 pytestmark = pytest.mark.filterwarnings("error::resamp.ResampWarning")
@@ -60,16 +61,20 @@ def test_a_store_that_appears_meanwhile_stays(tmp_path):
 
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
-def test_replacing_a_store_names_what_else_goes(version):
+def test_a_store_that_holds_more_is_not_replaced(version):
     zarr = pytest.importorskip("zarr")
     for _ in range(2):  # Its own levels need no word.
         resamp.write("out.zarr", X, levels=2, zarr_version=version)
     root = zarr.open_group("out.zarr")
     root.create_group("labels").create_array("nuclei", data=X)
     root.create_group("tables")
-    with pytest.warns(ResampWarning, match="also deletes labels/nuclei and tables") as told:
-        resamp.write("out.zarr", X)
-    assert len(told) == 1
+    with pytest.raises(resamp.ResampError, match="would delete labels/nuclei and tables"):
+        resamp.write("out.zarr", X + 1)
+    np.testing.assert_array_equal(zarr.open_array("out.zarr/labels/nuclei")[:], X)
+    for name in ("labels", "tables"):
+        shutil.move(f"out.zarr/{name}", name)
+    resamp.write("out.zarr", X + 1)
+    np.testing.assert_array_equal(resamp.read("out.zarr"), X + 1)
 
 
 @pytest.mark.parametrize("diff", ["a.png", "./b.png", pytest.param("link.png", marks=is_posix)])
@@ -219,6 +224,6 @@ def test_a_detached_output_does_not_take_another_headers_data_file(tmp_path):
     resamp.write(out, x)
     resamp.write(out, 2 * x)  # its own data file may be replaced
     out.rename(renamed)
-    with pytest.raises(resamp.ResampError, match="holds the data of"):
+    with pytest.raises(resamp.ResampError, match="would replace a part of the input"):
         resamp.open(renamed).resize(scale=0.5).write(out)
     np.testing.assert_array_equal(resamp.read(renamed).data, 2 * x)

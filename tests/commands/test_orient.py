@@ -1,7 +1,6 @@
 """--orient moves voxels, and nothing in the patient."""
 
 import itertools
-from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -122,12 +121,6 @@ def test_gradients_keep_their_directions_in_the_patient(shell):
     gradient = np.array(found["DWMRI_gradient_0001"].split(), float) @ found["measurement frame"]
     to_ras = [-1, -1, 1] if found["space"].startswith("left") else 1
     np.testing.assert_allclose(gradient * to_ras, [-0.8, 0.6, 0])
-
-
-def test_a_bvec_beside_a_nifti_is_not_left_behind_in_silence(shell):
-    shell.nifti("in.nii", np.zeros((2, 3, 4, 5), np.int16))
-    Path("in.bvec").write_text("0 0.6\n0 0.8\n0 0\n")
-    assert "bvec" in shell("convert in.nii out.nii --orient SLP").stderr
 
 
 def test_refusals(shell):

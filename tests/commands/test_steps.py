@@ -27,7 +27,7 @@ def made(shell, line):
 
 @pytest.mark.parametrize(
     "crop",
-    ["20x10+3+5", "20X10+3+5", "x=3:23, y=5:15", "Y=5:-16,x=3:23", (20, 10, 3, 5),
+    ["20x10+3+5", "20X10+3+5", "x=3:23, y=5:15", "Y=5:-16,x=3:23",
      {"x": (3, 23), "y": slice(5, 15)}, "20x10x1+3+5+0"],
     ids=str,
 )  # fmt: skip
@@ -158,9 +158,9 @@ def test_what_a_mean_takes_for_1(shell, dtype, white):
     np.testing.assert_allclose(found, (values / white - 0.5) / 2, rtol=1e-6)
 
 
-def test_a_mean_in_levels_gets_a_warning(shell, photo):
+def test_a_mean_in_levels_is_refused(shell, photo):
     flags = "--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375"
-    assert "divide them by 255" in shell(f"convert in.png out.npy {flags}").stderr
+    shell.refuses(f"convert in.png out.npy {flags}", "divide them by 255")
     assert "warning" not in shell(f"convert in.png out.npy -f {IMAGENET}").stderr
 
 

@@ -181,11 +181,13 @@ def test_an_inverse_where_plain_iteration_would_diverge(shell):
     np.testing.assert_allclose(points[1, 1, :, 0], np.arange(30) / 3, atol=1e-7)
 
 
-def test_an_inverse_that_does_not_converge_is_told(shell, rng):
+def test_an_inverse_that_does_not_converge_needs_a_fill(shell, rng):
     pair(rng)
     oblique(rng, rng.normal(0, 4, (12, 12, 12, 3)), "folded.nrrd", is_vector=True)
-    said = shell("gridsample in.nrrd out.npy -r ref.nrrd -t [folded.nrrd,1]").stderr
-    assert "warning" in said and "did not converge" in said
+    line = "gridsample in.nrrd out.npy -r ref.nrrd -t [folded.nrrd,1]"
+    shell.refuses(line, "where the field folds", "--fill")
+    shell(f"{line} --fill -7 --dtype float32")
+    assert 0.3 < np.mean(np.load("out.npy") == -7) < 1
 
 
 def tilted(rng, name, shape, handedness=-1, scale=0.1):
@@ -286,7 +288,7 @@ def test_an_lta_is_a_map_of_the_world(shell, rng, kind):
         found = points_of(moving.get_filename(), reference.get_filename(), name)
         np.testing.assert_allclose(found, expected, atol=1e-4)
     assert "warning" not in shell("gridsample in.nii out.nii -r ref.nii -t t.lta").stderr
-    assert "wrong way" in shell("gridsample ref.nii out.nii -f -r in.nii -t t.lta").stderr
+    shell.refuses("gridsample ref.nii out.nii -f -r in.nii -t t.lta", "wrong way", "[FILE,1]")
 
 
 def test_freesurfers_own_lta(shell, rng, shared):
@@ -348,7 +350,8 @@ def test_the_frame_of_motion_alone(shell, rng):
     np.testing.assert_array_equal(resamp.read("motion.nii"), resamp.read("both.mat.nii"))
     np.testing.assert_array_equal(resamp.read("motion.nii")[0], bold.get_fdata()[..., 0].T)
     line = f"gridsample bold.nii out.nii -f -r {other.get_filename()}"
-    assert "-t identity" in shell(f"{line} -t motion").stderr.replace("--transform", "-t")
+    shell.refuses(f"{line} -t motion", "-t identity", "ref=IMAGE")
+    shell(f"{line} -t [motion,ref=ref.nii]")
     assert "warning" not in shell(f"{line} -t identity -t motion").stderr
     aligned = resamp.open("bold.nii").warp(reference="ref.nii")
     np.testing.assert_allclose(resamp.read("out.nii")[0], aligned[0], atol=1e-6)

@@ -90,9 +90,10 @@ def test_refusals_of_a_tree(shell, tree):
     shell.refuses("resize empty -R --out-dir out --scale 2", "no images under empty")
     shell.refuses("resize data out.png -R --scale 2", "--recursive", "--out-dir")
     Image.new("L", (4, 4)).save("data/top.jpg")
-    shell.refuses("resize data -R --out-dir out --scale 2 --format png", "both be written")
     shell("resize data -R --out-dir out --scale 2 --dry-run")
     assert not Path("out").exists()
+    said = shell("resize data -R --out-dir out --scale 2 --format png", status=2).stderr
+    assert "both be written" in said and "3 of 5 files written" in said
 
 
 def test_a_batch_converts(shell, tree):

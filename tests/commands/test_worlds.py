@@ -89,12 +89,14 @@ def test_itk_reads_niftis_units_but_not_nrrds(shell, rng, moving, reference, nam
     assert_as_itk(shell, moving, reference, name, transform)
 
 
-def test_a_calibration_that_itk_never_saw_is_told(shell):
+def test_a_calibration_that_itk_never_saw_is_refused(shell):
     shell.samples("cells.ome.tif")
     sitk.WriteTransform(sitk.TranslationTransform(3, (0.5, 0, 0)), "t.tfm")
     line = "gridsample cells.ome.tif out.ome.tif -f -r cells.ome.tif"
-    assert "taken to be in um" in shell(f"{line} -t t.tfm").stderr
-    assert "taken to be" not in shell(line).stderr
+    shell.refuses(f"{line} -t t.tfm", "ITK does not read a TIFF's calibration", "NRRD")
+    assert "warning" not in shell(line).stderr
+    shell("convert cells.ome.tif cells.nrrd")
+    shell("gridsample cells.nrrd out.nrrd -r cells.nrrd -t t.tfm")
 
 
 @pytest.mark.parametrize("qform_code", [0, 1])
@@ -115,7 +117,7 @@ def test_fsl_counts_in_pixdim(shell, rng, qform_code):
 def test_a_ras_field_means_the_same_as_a_nrrd(shell, rng):
     shell.nifti("in.nii", rng.random((5, 6, 7), np.float32))
     shell.nifti("field.nii", rng.normal(size=(3, 1, 5, 6, 7)).astype(np.float32), intent=1006)
-    assert "change sign" in shell("resize field.nii field.nrrd --scale 1").stderr
+    assert "components are converted" in shell("resize field.nii field.nrrd --scale 1").stderr
     shell("resize field.nrrd back.nii --scale 1")
     expected = sitk.GetArrayFromImage(sitk.ReadImage("field.nii"))
     shell("gridsample in.nii expected.nii -r in.nii -t field.nii")
@@ -162,30 +164,15 @@ def test_other_tools_fields_are_refused_by_name(shell, tool, code, name):
 
 
 @pytest.mark.parametrize(
-    ("intent", "side", "warns"), [(1007, 2, True), (1007, 1, False), (0, 2, False)]
+    ("intent", "side", "is_refused"), [(1007, 2, True), (1007, 1, False), (0, 2, False)]
 )
-def test_a_field_in_millimetres_is_no_flow(shell, intent, side, warns):
+def test_a_field_in_millimetres_is_no_flow(shell, intent, side, is_refused):
     shell.nifti("in.nii", np.ones((4, 4, 4), np.uint8))
     affine = np.diag([-side, -side, side, 1.0])
     shell.nifti("field.nii", np.zeros((3, 1, 4, 4, 4), np.float32), affine, intent=intent)
-    assert ("physical space" in shell("gridsample in.nii out.nii --flow field.nii").stderr) == warns
-
-
-def test_directions_that_do_not_turn_are_told(shell):
-    fields = {"space": "LPS", "space directions": [[np.nan] * 3, *np.eye(3)]}
-    fields |= {"kinds": ["list", *["domain"] * 3], "DWMRI_gradient_0000": "1 0 0"}
-    nrrd.write("gradients.nrrd", np.ones((2, 4, 4, 4), np.float32), fields)
-    shell.nifti("tensors.nii", np.ones((6, 1, 4, 4, 4), np.float32), intent=1005)
-    shell.nifti("vectors.nii", np.ones((3, 1, 4, 4, 4), np.float32), intent=1007)
-    shell.nifti("channels.nii", np.ones((5, 1, 4, 4, 4), np.float32), intent=1007)
-    sitk.WriteTransform(sitk.Euler3DTransform((0, 0, 0), 0, 0, 0.2), "turn.tfm")
-    sitk.WriteTransform(sitk.TranslationTransform(3, (1, 0, 0)), "shift.tfm")
-    for name in ("gradients.nrrd", "tensors.nii", "vectors.nii", "channels.nii"):
-        line = f"gridsample {name} out_{name} -f -r {name} -t"
-        said = shell(f"{line} turn.tfm").stderr
-        assert (f"{Path(name).stem} keep their directions" in said) == (name != "channels.nii")
-        assert ("warning" in said) == (name != "channels.nii")
-        assert "warning" not in shell(f"{line} shift.tfm").stderr
+    said = shell("gridsample in.nii out.nii --flow field.nii", status=2 * is_refused).stderr
+    assert ("physical space" in said) == is_refused
+    shell("gridsample in.nii out.nii -f -r in.nii" + " -t field.nii" * is_refused)
 
 
 def test_two_map_projections_do_not_mix(shell):
@@ -203,10 +190,10 @@ def test_two_map_projections_do_not_mix(shell):
         save(f"own{meridian}.tif", (3072, 0, 1, 32767), (3080, 34736, 1, 0), doubles=(meridian,))
     shell.refuses("gridsample 32.tif out.tif -r 33.tif", "EPSG:32632", "EPSG:32633")
     shell.refuses("gridsample wordy.tif out.tif -r degrees.tif", "EPSG:32632", "EPSG:4326")
-    for moving, reference, warns in [
-        ("32", "wordy", False),
-        ("own9", "own9", False),
-        ("own9", "own15", True),
+    shell.refuses("gridsample own9.tif out.tif -r own15.tif", "map projections", "-t identity")
+    shell("gridsample own9.tif out.tif -r own15.tif -t identity")
+    for moving, reference in [
+        ("32", "wordy.tif"),
+        ("own9", "own9.tif"),
     ]:
-        said = shell(f"gridsample {moving}.tif out.tif -f -r {reference}.tif").stderr
-        assert ("warning" in said) == warns
+        assert "warning" not in shell(f"gridsample {moving}.tif out.tif -f -r {reference}").stderr

@@ -303,11 +303,13 @@ def test_steps_that_are_not_in_the_graph_are_named(tmp_path):
     exif = Picture.Exif()
     exif[274] = 6
     Picture.fromarray(libraries.photo()[:40, :60]).save(tmp_path / "turned.jpg", exif=exif)
-    flags = ["--size", "20x20", "--mode", "label", "--emit-onnx", tmp_path / "m.onnx"]
+    flags = ["--size", "20x20", "--emit-onnx", tmp_path / "m.onnx"]
+    result = invoke("resize", tmp_path / "turned.jpg", tmp_path / "out.png", *flags, "--mode=label")
+    assert result.exit_code == 2 and "label mode" in result.stderr
     result = invoke("resize", tmp_path / "turned.jpg", tmp_path / "out.png", *flags)
     assert result.exit_code == 0
     for text in (result.stderr, onnx.load(tmp_path / "m.onnx").doc_string):
-        assert "EXIF rotation" in text and "label mode" in text
+        assert "EXIF rotation" in text
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         model_of(resamp.Image(np.zeros((9, 9), np.uint8), "YX").resize("5x5"))

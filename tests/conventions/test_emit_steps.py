@@ -119,7 +119,7 @@ def test_a_model_refuses_an_input_too_small_for_its_crop(tmp_path):
         *(({"size": "9x9", "mode": m}, f"no `mode='{m}'`") for m in ("area", "lanczos", "bspline")),
         ({"size": "9x9", "mode": "linear,y=nearest"}, "one `mode` for all axes"),
         ({"set_spacing": 1, "spacing": 2}, "at every size"),
-        ({"bin": 2, "mode": "label"}, "at every size"),
+        ({"bin": 2, "mode": "label"}, "label mode"),
         ({"color": "gray", "nodata": 0}, "no-data"),
     ],
     ids=str,

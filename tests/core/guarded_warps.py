@@ -1,5 +1,7 @@
 """Run by test_warp.py in a process of its own, with every array against an unreadable page."""
 
+from unittest import mock
+
 import guarded_jobs
 import numpy as np
 from guarded_jobs import guarded, guarded_scratch
@@ -8,6 +10,7 @@ from scipy import ndimage
 import resamp
 from resamp.core.regions import whole
 from resamp.kernels import records
+from resamp.operations import array_warp
 from resamp.plans import call_cache, spline
 from resamp.runtime import launch
 from resamp.transforms import displacements
@@ -66,7 +69,9 @@ def main():
         x, out = guarded(x), guarded(np.zeros_like(resamp.warp(x, matrix, **given)))
         wild = rng.choice(WILD, matrix.shape)
         wild[-1, -1] = 1
-        resamp.warp(x, wild, out=out, **given | {"antialias": given["antialias"] and x.size < 200})
+        tamed = given | {"antialias": given["antialias"] and x.size < 200}
+        with mock.patch.object(array_warp, "check_invertible"):  # The kernels get any matrix.
+            resamp.warp(x, wild, out=out, **tamed)
         check_warp(x, matrix, resamp.warp(x, matrix, out=out, **given), **given)
         check_field(rng, *FIELDS[number % len(FIELDS)])
     print("all inside")

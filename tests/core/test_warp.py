@@ -141,7 +141,7 @@ def test_fill_takes_the_inputs_type():
 
 
 def test_a_point_on_the_horizon_is_fill():
-    result = resamp.warp(np.ones((3, 3), "f4"), [[1, 0, -1], [0, 1, 0], [1, 0, -1]], fill=5)
+    result = resamp.warp(np.ones((3, 3), "f4"), [[1, 0, 0], [0, 1, 0], [1, 0, -1]], fill=5)
     assert result[:, 1].tolist() == [5, 5, 5]
 
 

@@ -196,7 +196,7 @@ def test_a_series_that_cannot_be_read_does_not_block_another(ct):
 @pytest.mark.parametrize(
     ("volume", "step"),
     [
-        (lambda t: {"TemporalPositionIdentifier": t + 1, "RepetitionTime": 800}, 0.8),
+        (lambda t: {"TemporalPositionIdentifier": t + 1, "RepetitionTime": 800}, None),
         (lambda t: {"TriggerTime": 40 * t, "RepetitionTime": 3}, 0.04),
         (lambda t: {"InstanceNumber": t}, None),
         (lambda t: {"AcquisitionTime": f"1200{t * 2.002:06.3f}", "RepetitionTime": 2000}, 2),
@@ -243,7 +243,7 @@ def test_diffusion_volumes_are_matched_and_what_is_lost_is_named(ct):
         save_series("in", values, prefix=f"{t}-", each=weight, AcquisitionTime=time)
     image = resamp.read("in")
     assert_array_equal(image.data, [ct, ct + 1, ct + 2])
-    with pytest.warns(ResampWarning, match="diffusion gradients and the times.*uneven"):
+    with pytest.warns(ResampWarning, match="diffusion gradients and the times.*no one step"):
         image.write("out.nii")
 
 

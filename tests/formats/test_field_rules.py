@@ -18,7 +18,7 @@ import zarr
 from PIL.TiffImagePlugin import IFDRational
 
 import resamp
-from resamp import Geometry, Image, ResampError, ResampWarning
+from resamp import ResampError, ResampWarning
 
 
 def names(text):
@@ -74,16 +74,6 @@ def test_extensions_that_restate_the_grid_go():
     assert nibabel.load("out.nii").header.extensions.get_codes() == [6, 20]
 
 
-def test_a_gradient_file_is_named_once_it_is_untrue():
-    nibabel.Nifti1Image(np.zeros((4, 4, 4, 2), np.float32), np.eye(4)).to_filename("dwi.nii.gz")
-    Path("dwi.bvec").write_text("0 1\n0 0\n0 0\n")
-    image = resamp.open("dwi.nii.gz")
-    image.resize(scale=0.5).write("out.nii")
-    turned = Image(np.zeros((4, 4, 4)), "ZYX", Geometry(np.eye(4)[:, [1, 0, 2, 3]], "mm", "RAS"))
-    with names("untrue of the new grid: the .bvec file"):
-        image.warp(reference=turned).write("out.nii")
-
-
 def test_nrrd_pairs_and_thicknesses():
     fields = {"space": "RAS", "space directions": [[np.nan] * 3, *np.eye(3)]}
     fields |= {"kinds": ["list", *["domain"] * 3], "thicknesses": [np.nan, np.nan, np.nan, 3]}
@@ -103,7 +93,7 @@ def test_the_frame_of_vectors_is_kept_or_named():
     fields = {"space": "RAS", "space directions": [[np.nan] * 3, *np.eye(3)]}
     fields |= {"kinds": ["vector", *["domain"] * 3]}
     nrrd.write("in.nrrd", np.zeros((3, 4, 4, 4), np.float32), fields)
-    with names("the vectors are in the space ras"):
+    with names("its vectors are in LPS"):
         resamp.open("in.nrrd").write("out.nii")
 
 
@@ -224,7 +214,8 @@ def test_a_plain_lut_is_no_loss_where_its_colour_is_kept():
         resamp.open("in.tif").write("out.zarr")
 
 
-def test_every_ome_reference_resolves():
+@pytest.mark.parametrize("keeps_private", [False, True])
+def test_every_ome_reference_resolves(keeps_private):
     xml = """<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">
     <Dataset ID="Dataset:0"><ImageRef ID="Image:7"/><ImageRef ID="Image:8"/></Dataset>
     <Experimenter ID="Experimenter:0" UserName="ann"/><Instrument ID="Instrument:0"/>
@@ -236,11 +227,16 @@ def test_every_ome_reference_resolves():
     <MapAnnotation ID="Annotation:1" Namespace="openmicroscopy.org/PyramidResolution">
     <Value><M K="1">4 4</M></Value></MapAnnotation></StructuredAnnotations></OME>"""
     tifffile.imwrite("in.ome.tif", np.zeros((8, 8), np.uint8), description=xml, metadata=None)
-    resamp.open("in.ome.tif").resize(scale=0.5).write("out.ome.tif")
+    resamp.open("in.ome.tif").resize(scale=0.5).write("out.ome.tif", keep_private=keeps_private)
     written = tifffile.tiffcomment("out.ome.tif")
     held = {e.get("ID") for e in ElementTree.fromstring(written).iter() if e.tag[-3:] != "Ref"}
     references = re.findall(r'Ref ID="([^"]+)"', written)
-    assert references == ["Image:7", "Experimenter:0", "Instrument:0", "Annotation:0"]
+    assert references == [
+        "Image:7",
+        *["Experimenter:0"] * keeps_private,
+        "Instrument:0",
+        "Annotation:0",
+    ]
     assert held >= set(references)
     assert "Pyramid" not in written
 

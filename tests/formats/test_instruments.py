@@ -248,7 +248,7 @@ def test_nd2_positions(noise, is_packed):
 
 def test_nd2_colour_and_a_run_that_was_stopped(noise):
     write_nd2("in.nd2", values := noise((3, 1, 1, 6, 8, 1, 3)), frames=2)
-    with pytest.warns(ResampWarning, match="lacks the last 1 of its 3 frames"):
+    with pytest.warns(ResampWarning, match="lacks 1 of its 3 frames.*t=2"):
         image = resamp.read("in.nd2")
     values[2] = 0
     assert image.axes == "TYXS"

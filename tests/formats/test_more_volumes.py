@@ -77,7 +77,7 @@ def test_a_ras_field_gets_lps_vectors(noise, oblique):
     field = nibabel.Nifti1Image(noise((4, 5, 6, 1, 3), "f4"), oblique)
     field.header.set_intent(1006)
     field.to_filename("in.nii")
-    with pytest.warns(ResampWarning, match="x and y change sign"):
+    with pytest.warns(ResampWarning, match="components are converted"):
         resamp.open("in.nii").write("out.mha")
     expected = field.get_fdata()[:, :, :, 0].transpose(2, 1, 0, 3) * [-1, -1, 1]
     assert_array_equal(sitk.GetArrayFromImage(sitk.ReadImage("out.mha")), expected)
@@ -117,8 +117,16 @@ def test_other_names_for_a_metaimage_field():
     assert resamp.open("in.mha").geometry.affine[:3].tolist() == expected
     image = resamp.open(local("ElementToIntensityFunctionOffset = -1024\nElementSpacing = 1 1 1"))
     assert image.scaling == (1, -1024)
-    with pytest.warns(ResampWarning, match=r"AnatomicalOrientation \(LPS\)"):
-        resamp.open(local("AnatomicalOrientation = LPS\nElementSpacing = 1 1 1"))
+    fields = "AnatomicalOrientation = LPS\nElementSpacing = 1 1 1"
+    with pytest.raises(ResampError, match="AnatomicalOrientation = LPS but no") as refusal:
+        resamp.open(local(fields))
+    advised = str(refusal.value).split("'")[1]
+    assert np.diag(resamp.open(local(f"{fields}\n{advised}")).geometry.affine).tolist() == [
+        1,
+        1,
+        -1,
+        1,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -228,8 +236,10 @@ def test_analyze_is_read_as_spm_does_with_a_warning(noise, order, origin, packed
         assert_allclose(image.data * slope + intercept, expected.get_fdata().T)
         assert_array_equal(image.geometry.affine, expected.affine)
     Path("in.mat").touch()
-    with pytest.warns(ResampWarning, match=r"in\.mat is not read"):
-        resamp.open("in.hdr" + packed)
+    unplaced = resamp.open("in.hdr" + packed)
+    assert (unplaced.geometry.space, unplaced.geometry.spacing) == (None, (1, 2, 3))
+    with pytest.warns(ResampWarning, match=r"directions.* by in\.mat"):
+        unplaced.write("out.nrrd")
     os.remove("in.img" + packed)
     with pytest.raises(ResampError, match="only a header"):
         resamp.open("in.hdr" + packed)

@@ -78,7 +78,6 @@ def test_axis_order_and_offsets_survive(noise):
     [
         ("in.mrcs", {}, "QYX"),
         ("in.mrc", {"ispg": 0, "mz": 1}, "QYX"),
-        ("in.mrc", {"ispg": 0}, "ZYX"),
         ("in.mrc", {"ispg": 401, "mz": 2}, "QZYX"),
     ],
 )
@@ -162,3 +161,11 @@ def test_real_particles_and_halves(shared, halve):
     image = resamp.open(shared / "files/mrc/float16.mrc")
     assert (image.axes, image.dtype) == ("YX", np.float16)
     assert_allclose(image.geometry.spacing[:2], 3.5953, 1e-4)
+
+
+def test_marks_of_both_a_stack_and_a_volume_ask_for_a_layout(noise):
+    name = made(noise((4, 8, 8), np.float32), "in.mrc", ispg=0)
+    with pytest.raises(ResampError, match=r"QYX.* tilt series.*ZYX.* volume"):
+        resamp.open(name).resize(scale=0.5)
+    assert resamp.open(name, layout="QYX").resize(scale=0.5).shape == (4, 4, 4)
+    assert resamp.open(name, layout="ZYX").resize(scale=0.5).shape == (2, 4, 4)

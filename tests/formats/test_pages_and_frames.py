@@ -174,8 +174,10 @@ def test_a_world_file_places_a_picture(suffix, beside):
     half.write("out.tif")
     expected = [[20, 4, 0, 511.5], [2, -20, 0, 990.5]]
     np.testing.assert_allclose(resamp.open("out.tif").geometry.affine[:2], expected)
-    with pytest.warns(ResampWarning, match="the origin"):
-        half.write("out.png")
+    half.write("out.png")
+    np.testing.assert_allclose(
+        np.loadtxt("out.wld" if beside == "wld" else "out.pgw"), [20, 2, 4, -20, 511.5, 990.5]
+    )
     Path("in.prj").touch()
     with pytest.warns(ResampWarning, match="in.prj"):
         resamp.open(f"in.{suffix}").write("out.tif")

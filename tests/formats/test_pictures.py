@@ -196,7 +196,7 @@ def test_profile_exif_and_resolution_are_carried_and_true(halve, smooth, source,
         details = found.get_ifd(34665)
         assert [details[tag] for tag in (40962, 40963, 41486, 41487)] == [24, 32, 400, 500]
         assert details[36867] == "2020:01:02 03:04:05"
-        assert found.get_ifd(34853) == {1: "N"}
+        assert not found.get_ifd(34853)
         assert picture.info["xmp"] == xmp.replace(b'"6"', b'"1"').replace(b"64", b"24")
         assert picture.info.get("dpi", (100, 150)) == pytest.approx((100, 150), abs=0.02)
     resamp.write("again.jpg", resamp.read(f"out.{target}"))
@@ -308,7 +308,7 @@ def test_quality_and_compression_take_effect(tmp_path, noise, smooth):
         ("a.jpg", Image(np.zeros((4, 4), "u2"), "YX"), r"16 bits; write \.png"),
         ("a.jpg", Image(np.zeros((4, 4, 4), "u1"), "YXS", None, {"alpha": "straight"}), "alpha"),
         ("a.jpg", Image(np.zeros((2, 4, 4), "u1"), "TYX"), r"2 frames; write \.gif"),
-        ("a.png", Image(np.zeros((4, 4), "f4"), "YX"), "float32.*`dtype="),
+        ("a.png", Image(np.zeros((4, 4), "f4"), "YX"), "float32.*--rescale"),
         ("a.png", Image(np.zeros((4, 4), "i2"), "YX"), "int16.*--rescale"),
         ("a.png", Image(np.zeros((5, 4, 4), "u1"), "ZYX"), r"5 slices; write \.tif"),
         ("a.png", Image(np.zeros((2, 4, 4), "u1"), "CYX"), "2 channels"),

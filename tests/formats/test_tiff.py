@@ -283,5 +283,5 @@ def test_a_slide_opens_at_full_size_with_its_spacing(smooth):
     image = resamp.read("in.svs")
     np.testing.assert_array_equal(image.data, slide)
     assert (image.geometry.spacing[:2], image.geometry.unit) == ((0.25, 0.25), "um")
-    with pytest.warns(ResampWarning, match="private fields"):
+    with pytest.warns(ResampWarning, match="acquisition settings in the svs tags"):
         resamp.write("out.ome.tif", image)

@@ -134,10 +134,10 @@ def test_trying_has_a_limit(answer, tries, server):
     assert server.asked["/a/c/1/1"] == tries
 
 
-def test_a_level_whose_group_is_not_served_says_what_it_lacks(server):
+def test_a_level_whose_group_is_not_served_is_not_opened_without_its_spacing(server):
     measured("a.zarr")
     server.answer = lambda path, _: None if path.startswith("/a.zarr/0") else 503
-    with pytest.warns(ResampWarning, match="503.*spacing"):
+    with pytest.raises(ResampError, match="503"):
         resamp.open(f"{server.url}/a.zarr/0")
 
 

@@ -81,16 +81,16 @@ def test_folders_that_are_no_stack(names, cause):
     assert cause in refused("info", "stack")
 
 
-@pytest.mark.parametrize(
-    ("names", "warning"),
-    [
-        (["1.png", "2.png", "4.png"], "jump from 2.png to 4.png"),
-        (["1.png", "2.png", "max.png"], "max.png"),
-    ],
-)
-def test_gaps_and_strays_are_named(names, warning):
-    save(names)
-    with pytest.warns(ResampWarning, match=warning):
+def test_a_gap_in_the_numbers_is_refused():
+    save(["1.png", "2.png", "4.png"])
+    with pytest.raises(ResampError, match=r"jump from 2.png to 4.png.*layout='ZYX'"):
+        resamp.read("stack")
+    assert len(resamp.read("stack", layout="ZYX").data) == 3
+
+
+def test_a_stray_file_is_named():
+    save(["1.png", "2.png", "max.png"])
+    with pytest.warns(ResampWarning, match="max.png"):
         resamp.read("stack")
 
 

@@ -36,7 +36,7 @@ def assert_on_the_levels_of(path, labels=NUCLEI):
 @pytest.mark.parametrize(("old", "new"), [("0.4", "0.5"), ("0.5", "0.4")])
 def test_labels_follow_with_their_colours_and_properties(old, new):
     labelled("in.zarr", old)
-    flags = ["--scale=0.7", "--mode=cubic", "--levels=2", f"--zarr-version={new}"]
+    flags = ["--scale=0.7", "--mode=cubic", "--levels=2", "--pyramid=all", f"--zarr-version={new}"]
     said = succeeds("resize", "in.zarr", "out.zarr", *flags).stderr
     assert said.count("\n") == 1 and "with 1 label image" in said
     assert validate("out.zarr", "Image", new).labels.ome_attributes.labels == ["nuclei"]

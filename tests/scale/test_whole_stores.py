@@ -45,8 +45,9 @@ def test_a_plate_is_each_of_its_fields_with_their_labels(old, new):
 def test_a_well_is_a_whole_too():
     resamp.open(plate("in.zarr") / "A/1").clip(percentile=(5, 90)).write("well.zarr")
     validate("well.zarr", "Well")
+    low, high = np.percentile([resamp.read(f"in.zarr/A/1/{k}").data for k in "01"], (5, 90))
     for k in "01":
-        expected = resamp.open(f"in.zarr/A/1/{k}").clip(percentile=(5, 90))
+        expected = resamp.open(f"in.zarr/A/1/{k}").clip(low, high)
         assert_same_bits(resamp.open("well.zarr", k), expected)
 
 

@@ -65,8 +65,8 @@ def test_independent_readers_accept_a_pyramid(version, tmp_path):
     level = pyramid.images[1]
     assert list(level.dims) == list("tczyx")
     assert (level.axes_units["x"], level.axes_units["t"]) == ("micrometer", "second")
-    assert [level.scale[axis] for axis in "tzyx"] == [2.5, 4, 1, 1]
-    assert [level.translation[axis] for axis in "zyx"] == [31, 20.25, 10.25]
+    assert [level.scale[axis] for axis in "tzyx"] == [2.5, 2, 1, 1]
+    assert [level.translation[axis] for axis in "zyx"] == [30, 20.25, 10.25]
     assert [channel.label for channel in pyramid.metadata.omero.channels] == ["DAPI", "GFP"]
 
 
@@ -90,7 +90,7 @@ def test_every_level_of_a_ramp_has_the_values_of_its_own_coordinates(tmp_path):
     image = Image(
         0.5 * x + 100 * (0.5 * y) + 10_000 * (2 * z), "ZYX", Geometry(np.diag([0.5, 0.5, 2, 1]))
     )
-    resamp.write(tmp_path / "a.zarr", image, levels=3)
+    resamp.write(tmp_path / "a.zarr", image, levels=3, pyramid="all")
     for level, shape in enumerate([(37, 45, 51), (18, 22, 25), (9, 11, 12)]):
         found = resamp.read(tmp_path / "a.zarr" / str(level))
         assert found.data.shape == shape

@@ -191,7 +191,7 @@ def test_a_full_disk_harms_nothing_and_can_be_resumed(writes, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
 def test_two_jobs_cannot_build_one_store():
-    with staged(WriteOptions("out.zarr", overwrite=False), "job"):
+    with staged(WriteOptions("out.zarr", overwrite=False), "job", [""], lambda: None):
         assert "another process" in refused("resize", "in.npy", "out.zarr", *FLAGS, "--force")
 
 

@@ -14,7 +14,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.avif import container
-from resamp.formats.common import boxes, exif, picture
+from resamp.formats.common import boxes, exif, picture, xmp
 from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.common.refusals import cannot_hold
 from resamp.runtime.threads import default_threads
@@ -104,7 +104,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     frames, quality = picture.load_frames(image), _quality(image, options)
-    icc, block, packet = image.metadata.icc or b"", exif.current(image), exif.current_xmp(image)
+    icc, block, packet = image.metadata.icc or b"", exif.current(image), xmp.current(image)
     if quality and image.dtype == np.uint8:
         first, *rest = (picture.to_pillow(np.ascontiguousarray(each), image) for each in frames)
         first.save(

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -47,21 +48,50 @@ def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterato
     target = os.path.realpath(path)  # A link is written through, not replaced.
     staged = staging_path(target)
     try:
-        with open(staged, "x+b") as file:
-            with suppress(OSError):  # Usually there is no old file; some disks have no modes.
-                os.chmod(staged, stat.S_IMODE(os.stat(target).st_mode))
-            yield file
-        (os.replace if overwrite else _place_new)(staged, target)
-    except OSError as error:
-        if isinstance(error, FileExistsError) and not overwrite:
-            raise appeared(os.fspath(path)) from error
-        raise ResampError(f"cannot write {os.fspath(path)}: {_cause(error)}") from error
+        with writing(os.fspath(path), overwrite):
+            with create_staged(staged, target) as file:
+                yield file
+            (os.replace if overwrite else place_new)(staged, target)
     finally:
         with suppress(OSError):
             os.unlink(staged)
 
 
-def _place_new(staged: str, target: str) -> None:
+def create_staged(staged: str, target: str) -> BinaryIO:
+    """Open a new file, with the permissions of the one that it is to replace."""
+    file = open(staged, "x+b")  # noqa: SIM115
+    with suppress(OSError):  # Usually there is no old file; some disks have no modes.
+        os.chmod(staged, stat.S_IMODE(os.stat(target).st_mode))
+    return file
+
+
+@contextmanager
+def writing(path: str, overwrite: bool) -> Iterator[None]:
+    """Turn the system's errors, while this output is written, into one line."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, FileExistsError) and not overwrite:
+            raise appeared(path) from error
+        raise ResampError(f"cannot write {path}: {_cause(error)}") from error
+
+
+def lock(descriptor: int, waits: bool = True) -> bool:
+    """Lock an open file until it is closed. False if another process has it, and we do not wait."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # Some network file systems have no locks.
+    return True
+
+
+def place_new(staged: str, target: str) -> None:
     """Unlike a rename, making a link fails where the name is taken."""
     try:
         os.link(staged, target)

@@ -15,6 +15,10 @@ ZLIB_LEVELS = tuple("0123456789")
 class ReadOptions(NamedTuple):
     series: int | str | None = None
     auto_orient: bool = True
+    # Whether a header may name files outside its own folder.
+    trust_paths: bool = False
+    # For a series that ``Format.series_among`` found: only the folder's own files are read.
+    is_shallow: bool = False
 
 
 class WriteOptions(NamedTuple):
@@ -23,6 +27,9 @@ class WriteOptions(NamedTuple):
     threads: int | None = None
     # How the levels of a pyramid are made.
     mode: str = "linear"
+    keep_private: bool = False
+    # False for an output that goes down a pipe, and so can have no files beside it.
+    has_side_files: bool = True
     # A writer gets only those of these that it declares.
     quality: int | None = None
     compression: str | None = None
@@ -31,7 +38,7 @@ class WriteOptions(NamedTuple):
     chunks: Any = None
     zarr_version: str | None = None
     resume: bool | None = None
-    scheduler: str | None = None
+    scheduler: Any = None
 
 
 class Fitted(NamedTuple):
@@ -46,6 +53,10 @@ class Fitted(NamedTuple):
     # For a folder: how it is cut, as a dry run prints it, and as ``save_folder`` needs it.
     storage: Mapping[str, Any] = {}
     layout: Any = None
+    # For a header that is stored apart from its voxels: the path of those.
+    data_file: str | None = None
+    # The content of each side file that is to be written, by its path.
+    side_files: Mapping[str, bytes] = {}
 
 
 class Writer(NamedTuple):
@@ -55,6 +66,8 @@ class Writer(NamedTuple):
     save: Callable[[BinaryIO, Raster, WriteOptions], None] | None = None
     options: tuple[str, ...] = ()
     compressions: tuple[str, ...] = ()
+    # In place of ``save``, where ``fit`` names a data file. That is the second of the open files.
+    save_pair: Callable[[BinaryIO, BinaryIO, Raster, WriteOptions], None] | None = None
     # In place of ``save``, for an output that is a folder.
     check_folder: Callable[[WriteOptions], None] | None = None
     save_folder: Callable[[Fitted, WriteOptions], None] | None = None
@@ -74,8 +87,11 @@ class Format(NamedTuple):
     has_series: bool = False
     # Suffixes that only inputs have. A format is asked first about a name that it knows.
     input_suffixes: tuple[str, ...] = ()
-    # If it also recognises folders that hold a tree of images: whether this one is a single image.
-    is_one_image: Callable[[str], bool] | None = None
+    # The other files that hold the image that is opened by this path, whether they exist or not.
+    data_files: Callable[[str], list[str]] | None = None
+    # For a format whose images are made of a folder's loose files: given all of a folder's files,
+    # those that are this format's, and the files of each image in the order of their series.
+    series_among: Callable[[str, list[str]], tuple[list[str], list[list[str]]]] | None = None
 
 
 def on_use(package: str, name: str) -> Callable[..., Any]:

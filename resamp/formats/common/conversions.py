@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.dtypes import convert, scaled
+from resamp.core.arrays import Array
+from resamp.core.dtypes import convert, full_range, scaled
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
 from resamp.formats.common import views
+from resamp.plans.pixelwise import Pixelwise
 
 # For formats that have only C's types.
 WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
@@ -57,6 +59,25 @@ def widened(image: Raster, types: dict[str, Any]) -> tuple[Raster, list[str]]:
         return image, []
     data = views.mapped(image.data, np.asarray, types[name])
     return image._with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]
+
+
+def with_black_at_zero(image: Raster, threads: int | None = None) -> Raster:
+    """A white-is-zero image, such as DICOM's MONOCHROME1, inverted so that it looks the same."""
+    if not image.metadata.white_is_zero or image.dtype.kind not in "iuf":
+        return image
+    low, high = full_range(image.dtype)
+    black = image.metadata.get("black", low + image._full_scale)
+    if image.dtype.kind == "u":
+        black = min(black, high)
+    data = Pixelwise(partial(_inverted, black), image.dtype).of(image.data, threads)
+    result = image._with_data(data)
+    for key in ("white_is_zero", "black", "padding", "display_ranges"):
+        result.metadata.pop(key, None)
+    return result
+
+
+def _inverted(black: float, values: Array) -> Array:
+    return convert(black - values.astype(np.float64), values.dtype)
 
 
 def noting_unread(image: Raster, title: str) -> Raster:

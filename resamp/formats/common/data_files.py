@@ -5,16 +5,15 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
-from resamp.formats.common.atomic import check_target
 from resamp.formats.common.byte_reading import decoded_size
-from resamp.formats.common.contract import WriteOptions
+from resamp.formats.common.contract import ReadOptions
+from resamp.formats.common.folders import check_named_file
 from resamp.formats.common.picture import Decoded
 from resamp.formats.common.refusals import Damaged, require_bytes
 from resamp.formats.common.stored_arrays import stored_array
@@ -24,9 +23,15 @@ Shape = tuple[int, ...]
 
 
 def beside(path: str, names: Sequence[str]) -> list[str]:
-    """The data files that this header names."""
-    files = [os.path.join(os.path.dirname(os.path.abspath(path)), name) for name in names]
+    """The paths of the data files that this header names."""
+    return [os.path.join(os.path.dirname(os.path.abspath(path)), name) for name in names]
+
+
+def checked(path: str, names: Sequence[str], options: ReadOptions) -> list[str]:
+    """As ``beside``, once each file is known to be there, and within the header's reach."""
+    files = beside(path, names)
     for name, file in zip(names, files, strict=True):
+        check_named_file(path, file, options.trust_paths)
         if not os.path.isfile(file):
             raise ResampError(f"{path} is only a header, and its data file {name!r} is missing")
     return files
@@ -78,21 +83,10 @@ def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path
     return np.array(words, dtype.newbyteorder("="))
 
 
-def check_data_file(path: str, options: WriteOptions, format_name: str, attached: str) -> None:
-    """Refuse an output's data file that its header cannot name, or that is another header's."""
-    data, own = Path(path), Path(options.path)
-    if re.search("[\0-\x1f\ud800-\udfff]", data.name):
+def check_data_name(path: str, format_name: str, attached: str) -> None:
+    """Refuse an output's data file that its header could not name."""
+    if re.search("[\0-\x1f\ud800-\udfff]", name := os.path.basename(path)):
         raise ResampError(
-            f"a {format_name} header cannot name the data file {data.name!a}: "
+            f"a {format_name} header cannot name the data file {name!a}: "
             f"choose a name in UTF-8 with no control character, or write {attached}"
         )
-    check_target(path, options.overwrite)
-    if not data.is_file():
-        return
-    name = re.escape(os.fsencode(data.name))
-    line = re.compile(rb"(?mi)^\s*(element)?data ?file\s*[:=]\s*(\./)?" + name + rb"\s*$")
-    for other in data.parent.iterdir():
-        if other.suffix.lower() in (".nhdr", ".mhd") and other.is_file():
-            is_own = own.exists() and other.samefile(own)
-            if not is_own and line.search(other.read_bytes()):
-                raise ResampError(f"{data} holds the data of {other}: choose another output name")

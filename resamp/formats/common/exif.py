@@ -1,12 +1,12 @@
-"""Reads and corrects EXIF and XMP in place.
+"""Reads and corrects EXIF in place.
 
 Maker notes hold absolute offsets, so EXIF that is parsed and written anew loses them. Here every
 byte stays where it is. It also spares a JPEG run the import of a TIFF parser.
 """
 
-import re
+import itertools
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -21,20 +21,14 @@ _RESOLUTIONS, _RESOLUTION_UNIT = (282, 283), 296
 _FOCAL_PLANE_RESOLUTIONS = (41486, 41487)
 _THUMBNAIL_OFFSET, _THUMBNAIL_LENGTH = 513, 514
 _SUBJECTS = (37396, 41492)
+_INTEROPERABILITY_IFD, _SUB_IFDS, _STRIP_OFFSETS, _STRIP_LENGTHS = 40965, 330, 273, 279
+# The GPS directory; the host computer, the owner, and the serial numbers of the body and the lens;
+# the picture's unique number; and the makers' own data, which repeat all of these.
+_PRIVATE = (GPS_IFD, 316, 42032, 42033, 42037, 50735, 42016, 37500, 50740)
+# The bytes of one value, by the number of its type.
+_VALUE_BYTES = {3: 2, 4: 4, 5: 8, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
 _SHORT, _LONG, _RATIONAL = 3, 4, 5
 _RATIOS, _FLOATS = (_RATIONAL, 10), {11: "f", 12: "d"}
-
-# XMP's properties that count pixels along x, and along y. They follow a plain resize.
-_XMP_PIXELS = (
-    rb"GPano:(?:CroppedAreaImageWidth|FullPanoWidth|CroppedAreaLeft)Pixels"
-    rb"|drone-dji:Calibrated(?:OpticalCenterX|FocalLength)",
-    rb"GPano:(?:CroppedAreaImageHeight|FullPanoHeight|CroppedAreaTop)Pixels"
-    rb"|drone-dji:CalibratedOpticalCenterY",
-)
-# Those in fractions of the picture, which a plain resize leaves true.
-_XMP_FRACTIONS = rb"mwg-rs:Regions|MP:RegionInfo|Iptc4xmpExt:ImageRegion"
-_XMP_OF_ONE_GRID = rb"exif:Subject(?:Area|Location)|drone-dji:DewarpData"
-_XMP_NUMBER = rb"""((?:%s)(?:\s*=\s*["']|>))([-+]?[0-9]+(?:\.[0-9]*)?)(?:/([1-9][0-9]*))?"""
 
 
 class _Directory:
@@ -96,6 +90,18 @@ class _Directory:
         self.link -= 12
         struct.pack_into(self.order + "H", self.block, self.start, (self.link - self.start) // 12)
 
+    def spans(self) -> Iterator[slice]:
+        """The parts of the block that hold this directory, its values and its thumbnail."""
+        yield slice(self.start, self.link + 4)
+        for at in self.entries.values():
+            length = self.unpack("I", at + 4) * _VALUE_BYTES.get(self.unpack("H", at + 2), 1)
+            start = self._place(at, length > 4)
+            if start + length <= len(self.block):
+                yield slice(start, start + length)
+        for tags in ((_THUMBNAIL_OFFSET, _THUMBNAIL_LENGTH), (_STRIP_OFFSETS, _STRIP_LENGTHS)):
+            start, length = (int(self.get(tag)) for tag in tags)
+            yield slice(start, start + length)
+
     def _place(self, at: int, is_long: bool) -> int:
         return self.unpack("I", at + 8) if is_long else at + 8
 
@@ -115,6 +121,33 @@ def resolution(block: bytes) -> tuple[float, float] | None:
     return None
 
 
+def without_private(block: bytes) -> bytes:
+    """The EXIF without its GPS position, owner, serial numbers and maker notes.
+
+    Bytes that no remaining tag refers to become zeros, so nothing can be dug out of the file.
+    EXIF that cannot be parsed might hold anything, and gives an empty result.
+    """
+    edited = bytearray(block.removeprefix(PREFIX))
+    try:
+        directories = [main := _Directory(edited)]
+        if offset := main.unpack("I", main.link):  # the thumbnail's
+            directories.append(_Directory(edited, offset))
+        for parent, tag in ((0, EXIF_IFD), (-1, _INTEROPERABILITY_IFD)):
+            if offset := int(directories[parent].get(tag)):
+                directories.append(_Directory(edited, offset))
+        if not any(tag in each.entries for each in directories for tag in (*_PRIVATE, _SUB_IFDS)):
+            return block
+        for directory, tag in itertools.product(directories, (*_PRIVATE, _SUB_IFDS)):
+            directory.remove(tag)
+        spans = [slice(0, 8), *(span for each in directories for span in each.spans())]
+    except (struct.error, ValueError, OverflowError):
+        return b""
+    cleaned = bytearray(min(max(span.stop for span in spans), len(edited)))
+    for span in spans:
+        cleaned[span] = edited[span]
+    return bytes(cleaned)
+
+
 def current(image: Raster) -> bytes:
     """The image's EXIF, true of its present size and orientation; empty if it has none."""
     metadata = image.metadata
@@ -126,25 +159,19 @@ def current(image: Raster) -> bytes:
     return b"II*\0\x08\0\0\0\x01\0" + entry + bytes(4)
 
 
-def current_xmp(image: Raster) -> bytes:
-    """The image's XMP, whose copies of the orientation and size would else undo ours."""
-    return _mended_xmp(image)[0] if image.metadata.xmp else b""
+def untrue(image: Raster) -> list[str]:
+    """Name the fields that are left out of the image's EXIF, since they cannot follow the grid."""
+    return list(dict.fromkeys(_mended(image)[1])) if "exif" in image.metadata else []
 
 
-def untrue(image: Raster, kept: Collection[str]) -> list[str]:
-    """What is left out of the EXIF and XMP that are written, since it cannot follow the grid."""
-    menders = {"exif": _mended, "xmp": _mended_xmp}
-    written = (key for key in menders if key in kept and key in image.metadata)
-    return [name for key in written for name in dict.fromkeys(menders[key](image)[1])]
-
-
-def _source(image: Raster) -> SourceGrid:
+def source_grid(image: Raster) -> SourceGrid:
+    """The grid that the image's EXIF and XMP describe."""
     size = image.length("X"), image.length("Y")
     return image.metadata.source_grid or SourceGrid(size, np.eye(4))
 
 
 def _mended(image: Raster) -> tuple[bytes, list[str]]:
-    metadata, source = image.metadata, _source(image)
+    metadata, source = image.metadata, source_grid(image)
     block = bytearray(metadata["exif"].removeprefix(PREFIX))
     lost: list[str] = []
     # A camera's broken EXIF is no reason to refuse its photo.
@@ -225,64 +252,3 @@ def _remove_thumbnail(main: _Directory) -> None:
     start, length = int(thumbnail.get(_THUMBNAIL_OFFSET)), int(thumbnail.get(_THUMBNAIL_LENGTH))
     if block.startswith(b"\xff\xd8", start):
         block[start : start + length] = bytes(length if start + length < len(block) else 0)
-
-
-def _mended_xmp(image: Raster) -> tuple[bytes, list[str]]:
-    packet, source = image.metadata["xmp"], _source(image)
-    size = image.length("X"), image.length("Y")
-    values: dict[bytes, float] = {
-        b"tiff:Orientation": image.metadata.get("orientation", 1),
-        b"tiff:ImageWidth|exif:PixelXDimension": size[0],
-        b"tiff:ImageLength|exif:PixelYDimension": size[1],
-    }
-    for names, value in values.items():
-        packet = re.sub(_XMP_NUMBER % names, rb"\g<1>%d" % value, packet)
-    steps = np.divide(source.size, size)
-    plain = np.column_stack([np.diag(steps), (steps - 1) / 2])
-    moved = np.full((2, 3), np.nan) if source.index_map is None else source.index_map[:2, [0, 1, 3]]
-    if np.array_equal(moved, np.eye(2, 3)) and source.size == size:
-        return packet, []
-    stale = [_XMP_OF_ONE_GRID]
-    # Coordinate conventions and rounded lengths differ by less than a pixel at either end.
-    ends = np.array([[0, size[0]], [0, size[1]], [1, 1]])
-    if (np.abs((moved - plain) @ ends) <= np.maximum(steps, 1)[:, None]).all():
-        for names, step in zip(_XMP_PIXELS, steps, strict=True):
-            packet = _xmp_scaled(packet, names, 1 / step)
-    else:
-        stale += [*_XMP_PIXELS, _XMP_FRACTIONS]
-    for name in (b"tiff:%sResolution", b"exif:FocalPlane%sResolution"):
-        x, y = (_xmp_number(packet, name % axis) for axis in (b"X", b"Y"))
-        if source.index_map is None:
-            stale.append(name % b"[XY]")
-        elif x > 0 and y > 0:
-            new = densities((x, y), source.index_map)
-            packet = _xmp_scaled(packet, name % b"X", new[0] / x)
-            packet = _xmp_scaled(packet, name % b"Y", new[1] / y)
-    packet = _xmp_without(packet, b"xmp:Thumbnails")[0]
-    packet, lost = _xmp_without(packet, b"|".join(stale))
-    return packet, [f"XMP's {name.decode()}" for name in lost]
-
-
-def _xmp_number(packet: bytes, name: bytes) -> float:
-    match = re.search(_XMP_NUMBER % name, packet)
-    return float(match[2]) / float(match[3] or 1) if match else 0
-
-
-def _xmp_scaled(packet: bytes, names: bytes, factor: float) -> bytes:
-    """Each number keeps its kind: a ratio, a decimal or a whole number."""
-
-    def scaled(match: re.Match[bytes]) -> bytes:
-        value = float(match[2]) / float(match[3] or 1) * factor
-        if match[3]:
-            return match[1] + b"%.0f/1000" % (value * 1000)
-        return match[1] + (b"%f" if b"." in match[2] else b"%.0f") % value
-
-    return re.sub(_XMP_NUMBER % names, scaled, packet)
-
-
-def _xmp_without(packet: bytes, names: bytes) -> tuple[bytes, list[bytes]]:
-    """The packet without these properties, and those that it had: attributes or elements."""
-    attribute = rb"""\s(%s)\s*=\s*(?:"[^"]*"|'[^']*')""" % names
-    element = rb"<(%s)(?=[\s/>])(?:[^>]*/>|.*?</\2\s*>)" % names
-    pattern = re.compile(attribute + b"|" + element, re.S)
-    return pattern.sub(b"", packet), [b"".join(found) for found in pattern.findall(packet)]

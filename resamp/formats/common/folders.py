@@ -43,6 +43,23 @@ def refuse_unfinished(folder: str) -> None:
     raise ResampError(f"{place} is an unfinished output: finish its job with `resume`")
 
 
+class OutsideFolder(ResampError):
+    """A header names a file that does not lie in its own folder."""
+
+
+def check_named_file(header: str, path: str, trust_paths: bool) -> None:
+    """Refuse a file outside the header's folder: a stranger's header could name any of ours."""
+    folders = (os.path.dirname(each(header)) for each in (os.path.abspath, os.path.realpath))
+    real = os.path.realpath(path)
+    if not trust_paths and not any(
+        real.startswith(os.path.join(os.path.realpath(folder), "")) for folder in folders
+    ):
+        raise OutsideFolder(
+            f"{header} takes data from {real}, outside its own folder: "
+            "if you trust it, add `trust_paths=True`"
+        )
+
+
 def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
     """Neither may lie in the other. A single file may replace itself: it is written beside."""
     if is_url(out):

@@ -9,6 +9,7 @@ import numpy as np
 from resamp.core.errors import ResampError
 from resamp.core.extras import optional
 from resamp.core.text import decoded_text
+from resamp.formats.common.folders import check_named_file
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
@@ -21,6 +22,49 @@ def text(node: Any, attribute: str) -> str:
     """An attribute that is a string, or an array of characters; empty if there is none."""
     parts = np.ravel(node.attrs.get(attribute, ""))
     return decoded_text(b"".join(p if isinstance(p, bytes) else str(p).encode() for p in parts))
+
+
+def check_reach(path: str, file: Any, trust_paths: bool) -> None:
+    """Refuse a file whose links, external storage or virtual datasets lead out of its folder.
+
+    The files that they lead to are checked in their turn. No link is followed unchecked.
+    """
+    if trust_paths:
+        return
+    pending, seen = _named_files(path, file), {os.path.realpath(path)}
+    while pending:
+        name, is_hdf5 = pending.pop()
+        check_named_file(path, name, trust_paths)
+        if is_hdf5 and os.path.realpath(name) not in seen and os.path.isfile(name):
+            seen.add(os.path.realpath(name))
+            with opened(name) as other:
+                pending += _named_files(name, other)
+
+
+def _named_files(path: str, file: Any) -> list[tuple[str, bool]]:
+    """Each file that HDF5 would open for this one, and whether that is HDF5 too."""
+    import h5py
+
+    named: list[tuple[str, bool]] = []
+
+    def visit(name: bytes, link: Any) -> None:
+        if link.type == h5py.h5l.TYPE_EXTERNAL:
+            named.append((_found(path, os.fsdecode(file.id.links.get_val(name)[0])), True))
+        elif link.type == h5py.h5l.TYPE_HARD and isinstance(node := file[name], h5py.Dataset):
+            # HDF5 looks for raw storage from the working folder.
+            named.extend((os.path.abspath(each[0]), False) for each in node.external or ())
+            sources = {each.file_name for each in node.virtual_sources()} if node.is_virtual else ()
+            named.extend((_found(path, each), True) for each in sources if each != ".")
+
+    file.id.links.visit(visit, info=True)
+    return named
+
+
+def _found(path: str, name: str) -> str:
+    """Where HDF5 finds a linked file: as named, beside the link, or in the working folder."""
+    folder, tail = os.path.dirname(path), os.path.basename(name) if os.path.isabs(name) else name
+    places = [name] * os.path.isabs(name) + [os.path.join(folder, tail), tail]
+    return os.path.abspath(next(filter(os.path.exists, places), places[0]))
 
 
 def readable(dataset: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native
+from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, extent
 from resamp.formats.common import views
@@ -18,6 +19,7 @@ from resamp.formats.common.refusals import reading
 
 # Of the step between frames: how far a camera's clock may be off an even beat.
 _JITTER = 0.1
+_MOST_NAMED = 5
 
 # The index of a plane along the first axes, and the array that is to get its values.
 Targets = Iterable[tuple[tuple[int, ...], Array]]
@@ -73,6 +75,13 @@ def measured(
         fields["channel_names"] = None
     metadata = {key: value for key, value in fields.items() if value or value == 0}
     return Raster(data, axes, Geometry(affine, unit) if known else None, metadata)
+
+
+def warn_of_absent(path: str, what: str, absent: Iterable[str], count: int, total: int) -> None:
+    """Name the first of the planes or frames that a file lacks."""
+    if count:
+        named = "; ".join(itertools.islice(absent, _MOST_NAMED)) + "; …" * (count > _MOST_NAMED)
+        warn(f"{path} lacks {count} of its {total} {what}, which are read as zeros ({named})")
 
 
 def timing(seconds: Sequence[float]) -> dict[str, Any]:

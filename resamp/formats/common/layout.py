@@ -1,16 +1,31 @@
 """Names for axes, and putting them in the order that a format needs."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from resamp.core.errors import ResampError
-from resamp.core.metadata import Metadata, Regrid, SourceGrid, regridded
+from resamp.core.metadata import Metadata, SourceGrid, regridded
 from resamp.core.raster import Raster
+from resamp.core.regrid import Regrid
 from resamp.formats.common import views
 
 _SYNONYMS = str.maketrans("NBHWD", "QQYXZ")
 _MOST_CHANNELS = 4
+# What xarray's users call each axis.
+_DIMENSIONS = {
+    name: letter
+    for letter, names in {
+        "X": "x width col column lon longitude",
+        "Y": "y height row lat latitude",
+        "Z": "z depth plane slice",
+        "T": "t time frame",
+        "C": "c ch channel channels band",
+        "S": "s sample samples rgb rgba",
+    }.items()
+    for name in names.split()
+}
 
 # For each EXIF orientation: whether x and y swap, and the axes that are then reversed.
 _ORIENTATIONS = {
@@ -35,6 +50,15 @@ def guess_axes(shape: tuple[int, ...]) -> str:
     if rank == 3:
         return "CYX" if shape[0] <= _MOST_CHANNELS else "ZYX"
     return {0: "", 1: "X", 2: "YX", 4: "QCYX"}.get(rank, "CZYX".rjust(rank, "Q"))
+
+
+def axes_of_dimensions(names: Iterable[object]) -> str:
+    """The letters for the names of an array's dimensions; empty if none of them is known."""
+    axes = ""
+    for name in names:
+        letter = _DIMENSIONS.get(str(name).lower(), "Q")
+        axes += "Q" if letter in axes else letter
+    return axes if axes.strip("Q") else ""
 
 
 def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:
@@ -64,6 +88,8 @@ def with_layout(image: Raster, layout: str) -> Raster:
     renamed = dict(zip(axes, image.axes, strict=True))
     if any(renamed.get(axis, axis) != axis for axis in "TCZ"):
         metadata.pop("planes", None)
+    if "C" in image.axes and renamed.get("C") != "C":  # Its channels are no vectors now.
+        metadata.pop("intent", None)
     result = replace(image, axes=axes, metadata=metadata)
     # A spacing belongs to an axis of the array, whatever it is called.
     old = [renamed.get(axis, axis) for axis in "XYZ"]

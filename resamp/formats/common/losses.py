@@ -8,7 +8,7 @@ import numpy as np
 from resamp.core.metadata import known
 from resamp.core.raster import Geometry
 from resamp.core.text import in_words
-from resamp.formats.common import exif
+from resamp.formats.common import exif, xmp
 from resamp.formats.common.contract import Fitted
 
 
@@ -29,11 +29,16 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
         lost.insert(
             0, "the slope and intercept (real = {:g} × stored {:+g})".format(*image.scaling)
         )
+    if xmp.declares_video(image.metadata.xmp or b""):
+        lost.append("the motion photo's video")
     lost = _lost_geometry(image.geometry, fitted) + lost + (image.metadata.unread or [])
     parts = [f"this {format_name} output does not carry {in_words(lost)}"] if lost else []
     if fitted.notes:
         parts.append(("" if lost else f"{format_name} output: ") + "; ".join(fitted.notes))
-    if stale := (image.metadata.dropped or []) + exif.untrue(image, kept):
+    stale = list(image.metadata.dropped or ())
+    stale += exif.untrue(image) if "exif" in kept else []
+    stale += xmp.untrue(image) if "xmp" in kept else []
+    if stale:
         parts.append(f"dropped, as untrue of the new grid: {in_words(list(dict.fromkeys(stale)))}")
     return "; ".join(parts) or None
 

@@ -68,6 +68,14 @@ def header_file(path: str, is_header: Callable[[str], bool]) -> str:
     return next((name for name in names if os.path.isfile(name) and is_header(name)), path)
 
 
+def paired_files(path: str) -> list[str]:
+    """Both halves of a pair, in any of their spellings; none for a single file."""
+    ends = (".hdr", ".hdr.gz", *PAIRED)
+    if not path.lower().endswith(ends):
+        return []
+    return [stem(path) + spelling for end in ends for spelling in (end, end.upper())]
+
+
 def _image_file(path: str) -> str:
     for suffix in (".img", ".img.gz", ".IMG", ".IMG.GZ"):
         if os.path.exists(stem(path) + suffix):

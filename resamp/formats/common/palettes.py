@@ -67,6 +67,11 @@ def has_codes(image: Raster) -> bool:
     return "palette" in image.metadata and "S" not in image.axes and image.dtype in ("u1", "u2")
 
 
+def has_colours(image: Raster) -> bool:
+    """Whether it is a palette picture in the form of its colours."""
+    return as_codes(image) is not image
+
+
 def _in_form(image: Raster, data: views.Data, axes: str, own: dict[str, Any]) -> Raster:
     shared = {key: value for key, value in image.metadata.items() if key not in _OF_A_FORM}
     return Raster(data, axes, image.geometry, shared | own)

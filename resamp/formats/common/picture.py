@@ -14,10 +14,11 @@ from numpy.typing import DTypeLike
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.forks import ProcessLock
-from resamp.core.raster import Raster
+from resamp.core.raster import UNSCALED, Raster
 from resamp.core.units import SECONDS
 from resamp.formats.common import exif, palettes, views
 from resamp.formats.common.contract import ReadOptions, WriteOptions
+from resamp.formats.common.conversions import with_black_at_zero
 from resamp.formats.common.layout import arranged, oriented, squeezed
 from resamp.formats.common.refusals import Damaged, cannot_hold, reading
 from resamp.streaming.budget import require_memory
@@ -98,6 +99,7 @@ def opened(
     lengths = {"T": len(metadata.get("durations", "1")), "Y": size[1], "X": size[0], "S": samples}
     if min(lengths.values()) < 1:
         raise Damaged(path, "it declares no pixels")
+    metadata["has_white"] = True
     if lengths["T"] == 1:
         metadata.pop("durations", None)
         metadata.pop("loop", None)
@@ -280,7 +282,9 @@ def fit_picture(image: Raster, holds: Holds) -> Raster:
     # A no-data code would be lost, where the colours have it as alpha.
     if holds.palette and "nodata" not in palettes.as_codes(image).metadata:
         image = palettes.for_format(image)
-    image = _fit_axes(image, holds)
+    elif image.metadata.prefers_colours:
+        image = palettes.as_colours(image)
+    image = _fit_axes(with_black_at_zero(image), holds)
     name, color, samples = holds.name, image.metadata.color, image.length("S")
     if max(image.length("X"), image.length("Y")) > holds.longest_side:
         raise cannot_hold(name, f"more than {holds.longest_side} pixels a side", "write .tif")
@@ -324,12 +328,24 @@ def _fit_type(image: Raster, holds: Holds) -> Raster:
         return image._with_data(
             views.mapped(image.data, partial(np.multiply, np.uint8(255)), np.uint8)
         )
+    if dtype.name not in holds.types and dtype == np.uint16 and _may_lose_depth(image):
+        white = image._full_scale
+        data = views.mapped(image.data, partial(_stretched, white, 255), np.uint8)
+        return image._rescaled(data, 255 / white)
     if dtype.name not in holds.types:
         what = "16 bits" if dtype == np.uint16 else f"{dtype} values"
         formats = ".png or .tif" if dtype == np.uint16 else ".tif or .npy"
-        way_out = "`dtype='uint8'` (resamp clip --rescale first maps the values onto its range)"
-        raise cannot_hold(holds.name, what, f"write {formats}, or use {way_out}")
+        way_out = "resamp clip --percentile 0,100 --rescale --dtype uint8"
+        raise cannot_hold(
+            holds.name, what, f"write {formats}, or map the values onto 8 bits: {way_out}"
+        )
     return image
+
+
+def _may_lose_depth(image: Raster) -> bool:
+    """Whether its values are shades, which look the same in fewer bits, and no measurements."""
+    is_coded = image._is_label_map or "palette" in image.metadata
+    return bool(image.metadata.has_white) and not is_coded and image.scaling == UNSCALED
 
 
 def _straight(white: float, pixels: Array) -> Array:

@@ -6,23 +6,27 @@ import itertools
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
+from resamp.core import settings
 from resamp.core.errors import ResampError
 from resamp.core.levels import at_level, stored_levels
 from resamp.core.raster import Raster
-from resamp.formats.common import world_files
+from resamp.formats.common import file_sets
 from resamp.formats.common.contract import Format, ReadOptions, Writer
 from resamp.formats.common.folders import is_url
 from resamp.formats.common.layout import with_layout
 from resamp.formats.common.palettes import as_colours
 from resamp.formats.common.refusals import foreign_format, reading
+from resamp.formats.common.side_files import side_files_of
 
 _FOLDER = os.path.dirname(os.path.dirname(__file__))
 # For a folder that no other format recognises, or that is asked for by no suffix.
 _ANY_FOLDER = "slices"
 _HEAD_BYTES = 512
+_DEFAULTS = ReadOptions()
 # The keywords that say how an input is opened.
-READING = ("series", "layout", "auto_orient", "level")
+READING = ("series", "layout", "auto_orient", "level", "trust_paths")
 
 
 @functools.cache
@@ -54,13 +58,23 @@ def _by_suffix(path: str) -> Format | None:
     return next((each for each in every_format(name) if name.endswith(each.suffixes)), None)
 
 
+def _known_suffix(path: str) -> str:
+    """The longest suffix of any input that the name ends in; empty if there is none."""
+    name = _name(path).lower()
+    for each in every_format(name):
+        if ends := [end for end in each.suffixes + each.input_suffixes if name.endswith(end)]:
+            return max(ends, key=len)
+    return ""
+
+
+def is_named_like_image(path: str) -> bool:
+    return bool(_known_suffix(path))
+
+
 def split_suffix(path: str) -> tuple[str, str]:
     """The stem and suffix of a file's name; ".nii.gz" and its like are one suffix."""
-    name, found = _name(path), _by_suffix(path)
-    if found is None:
-        return os.path.splitext(name)
-    length = max(len(suffix) for suffix in found.suffixes if name.lower().endswith(suffix))
-    return name[:-length], name[-length:]
+    name, length = _name(path), len(_known_suffix(path))
+    return (name[:-length], name[-length:]) if length else os.path.splitext(name)
 
 
 def format_for(path: str) -> tuple[Format, Writer]:
@@ -119,13 +133,27 @@ def detect(path: str) -> Format | None:
     return None if head else _declared(_ANY_FOLDER)
 
 
+def files_of(path: str) -> list[str]:
+    """The image's own path, and those of its data files and side files.
+
+    One that cannot be read has no others.
+    """
+    paths = [path]
+    with suppress(ResampError), reading(path):
+        if os.path.isfile(path) and (found := detect(path)):
+            if side_files := side_files_of(found.name):
+                paths += side_files.existing(path)
+            if found.data_files:
+                paths += found.data_files(path)
+    return paths
+
+
 def _not_read(path: str) -> ResampError:
-    name = foreign_format(path)
+    if name := foreign_format(path):
+        return ResampError(f"{path} is {name}, which is not read as an image")
     # Only so short a file can have lost the bytes by which it is recognised.
     what = "cut short or " * (os.path.getsize(path) < _HEAD_BYTES) + "in an unknown format"
-    what = f"{name}, which is not read as an image" if name else what
-    names = ", ".join(each.name for each in every_format() if each.suffixes)
-    return ResampError(f"{path} is {what}; resamp reads {names}")
+    return ResampError(f"{path} is {what}: export it as TIFF, PNG or NIfTI")
 
 
 def picked_level(image: Raster, level: int | str | None, path: str) -> Raster:
@@ -138,25 +166,31 @@ def picked_level(image: Raster, level: int | str | None, path: str) -> Raster:
 
 def open_image(
     path: str,
-    series: int | str | None = None,
+    options: ReadOptions = _DEFAULTS,
     layout: str | None = None,
-    auto_orient: bool = True,
     level: int | str | None = None,
 ) -> Raster:
     """The pixels stay in the file until they are asked for."""
-    if (found := detect(path)) is None:
+    if not os.path.exists(path):
+        file_sets.recover(path)
+    if options.is_shallow:
+        found: Format | None = next(each for each in every_format() if each.series_among)
+    else:
+        found = detect(path)
+    if found is None:
         raise _not_read(path)
-    if series not in (None, 0, "0") and not found.has_series and found.name != _ANY_FOLDER:
+    if options.series not in (None, 0, "0") and not found.has_series and found.name != _ANY_FOLDER:
         raise ResampError(f"`series` does not apply: {path} is {found.name}, which holds one image")
+    if settings.current().trust_paths:
+        options = options._replace(trust_paths=True)
     with reading(path):
-        image = found.open(path, ReadOptions(series, auto_orient))._noting(format=found.name)
-        image = as_colours(picked_level(world_files.placed(image, path), level, path))
+        image = found.open(path, options)._noting(format=found.name)
+        if side_files := side_files_of(found.name):
+            image = side_files.described(image, path)
+        image = as_colours(picked_level(image, level, path))
+    if (doubt := image.metadata.pop("needs_layout", None)) and layout is None:
+        raise ResampError(doubt)
     if layout is None:
-        if image.metadata.get("slices") == "photos":
-            raise ResampError(
-                f"{path} holds photos, which need not be slices: keep them apart with "
-                "`recursive` and `out_dir`, or stack them with `layout='ZYX'`"
-            )
         return image
     if found.name == _ANY_FOLDER:
         image.metadata.pop("slices", None)

@@ -3,24 +3,28 @@
 import io
 import math
 import os
+import re
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
+from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.levels import offering
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.formats.common import views
-from resamp.formats.common.folders import without_file_scheme
-from resamp.formats.common.layout import check_axes, guess_axes, with_layout
+from resamp.formats.common.contract import ReadOptions
+from resamp.formats.common.folders import OutsideFolder, without_file_scheme
+from resamp.formats.common.layout import axes_of_dimensions, check_axes, guess_axes, with_layout
 from resamp.formats.common.reductions import reductions
 from resamp.formats.common.registry import open_image
 from resamp.formats.common.series import SeveralSeries
@@ -45,9 +49,13 @@ def is_source(value: Any) -> bool:
     return is_file or is_path(value) or isinstance(value, bytes | bytearray | memoryview)
 
 
-def open_source(source: Any, **reading: Any) -> Raster:
+def open_source(
+    source: Any, layout: str | None = None, level: int | str | None = None, **reading: Any
+) -> Raster:
+    """``reading`` has fields of ``ReadOptions``."""
+    options = ReadOptions(**reading)
     if is_path(source):
-        return open_image(name_of(source), **reading)
+        return open_image(name_of(source), options, layout, level)
     if not is_source(source) or isinstance(source, io.TextIOBase):
         raise ResampError(
             f"cannot open a {type(source).__name__}: give a path, bytes or a binary file, "
@@ -55,7 +63,13 @@ def open_source(source: Any, **reading: Any) -> Raster:
         )
     copy = _Copy(source if hasattr(source, "read") else io.BytesIO(source))
     try:
-        image = open_image(copy.path, **reading)
+        # The copy is alone in its folder, so an untrusted header can name no other file.
+        with settings.using(trust_paths=False):
+            image = open_image(copy.path, options._replace(trust_paths=False), layout, level)
+    except OutsideFolder:
+        raise ResampError(
+            f"{name_of(source)} is a header that names another file: give its path instead"
+        ) from None
     except ResampError as error:
         message = str(error).replace(copy.path, name_of(source))
         if isinstance(error, SeveralSeries):
@@ -64,6 +78,7 @@ def open_source(source: Any, **reading: Any) -> Raster:
         raise ResampError(message) from error
     if not isinstance(image.data, LazyArray):
         return image
+    reading |= {"layout": layout, "level": level}
     full = _FromCopy(image.data, copy, reading)
     # Not `full.level`: a circle of references would put off the removal of the copy.
     levels = (
@@ -79,6 +94,8 @@ def as_raster(value: Any, **reading: Any) -> Raster:
         return open_source(value, **reading)
     if isinstance(value, Raster):
         image = Raster(_as_data(value.data), value.axes, value.geometry, value.metadata)
+    elif axes := axes_of_dimensions(getattr(value, "dims", ())):  # an xarray.DataArray
+        image = Raster(_as_data(value), axes)
     else:
         data = _as_data(value)
         image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
@@ -86,6 +103,21 @@ def as_raster(value: Any, **reading: Any) -> Raster:
     if reading.get("level") not in (None, 0, "0"):
         raise ResampError("`level` does not apply to an array or an open image: give the file")
     return with_layout(image, reading["layout"]) if reading.get("layout") else image
+
+
+@contextmanager
+def as_further_file(source: Any) -> Iterator[None]:
+    """Around the opening of a job's reference, field or grid, to which `series` and `layout` do
+    not apply: a refusal that names one of them then says how to use it."""
+    try:
+        yield
+    except ResampError as error:
+        if is_path(source) and re.search("`(series|layout)", str(error)):
+            raise ResampError(
+                f"{error}; here that applies only to the input, so convert {name_of(source)} "
+                "that way first"
+            ) from error
+        raise
 
 
 def kept_for_later(value: Any) -> Raster:
@@ -106,10 +138,12 @@ def kept_for_later(value: Any) -> Raster:
 def _as_data(values: Any) -> Array | LazyArray:
     if isinstance(values, LazyArray):
         return values
+    if hasattr(values, "dims"):  # xarray's wraps an array of NumPy, Dask or Zarr.
+        values = values.data
     if hasattr(values, "chunks"):  # It may not fit in memory, so it goes block by block.
         return _Chunked(values)
     if hasattr(values, "filled") and np.any(values.mask):
-        warn("the array's mask is ignored: say what is to be there, with .filled()")
+        raise ResampError("the array's mask would be lost: say what is to be there, with .filled()")
     data = np.asarray(values)
     return data.astype(native(data.dtype), copy=False)
 

@@ -5,42 +5,85 @@ from dataclasses import replace
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
+from resamp.core.text import file_text
 from resamp.formats.common.conversions import noting_unread
 
-_FORMATS = ("TIFF", "PNG", "JPEG", "BMP", "GIF", "WebP")
+FORMATS = ("TIFF", "PNG", "JPEG", "BMP", "GIF", "WebP", "JPEG 2000")
 _NO_PROJECTION = {"keys": (), "doubles": (), "texts": "", "z_scale": 0.0}
+# The columns of the matrix that the file lists: a step in x, a step in y, the first pixel's centre.
+_LISTED = np.s_[:2, [0, 1, 3]]
 
 
-def _beside(stem: str, *suffixes: str) -> str | None:
-    names = (stem + each for suffix in suffixes for each in (suffix.lower(), suffix.upper()))
-    return next(filter(os.path.isfile, names), None)
+def _beside(stem: str, *suffixes: str) -> list[str]:
+    """The files that have this stem and one of the suffixes, each in one letter case."""
+    spellings = ((stem + suffix.lower(), stem + suffix.upper()) for suffix in suffixes)
+    return [name for names in spellings if (name := next(filter(os.path.isfile, names), None))]
 
 
-def placed(image: Raster, path: str) -> Raster:
-    """As in GDAL, a file's own placement comes first."""
+def _suffixes(suffix: str) -> list[str]:
+    """For .png: .pgw, .pngw and .wld, in the order in which GDAL tries them."""
+    return [suffix[:2] + suffix[-1] + "w", suffix + "w", ".wld"] if suffix else []
+
+
+def existing(path: str) -> list[str]:
+    """The world files that lie beside this picture."""
     stem, suffix = os.path.splitext(path)
-    is_placed = image.geometry or "control_points" in image.metadata
-    if is_placed or image.metadata.format not in _FORMATS or not suffix:
+    return _beside(stem, *_suffixes(suffix))
+
+
+def described(image: Raster, path: str) -> Raster:
+    """The image at the place that its world file gives. As in GDAL, its own tags come first."""
+    if image.geometry or "control_points" in image.metadata or not (names := existing(path)):
         return image
-    if not (name := _beside(stem, suffix[:2] + suffix[-1] + "w", suffix + "w", ".wld")):
+    with open(names[0], "rb") as file:
+        affine = _parse(file.read(4096))
+    if affine is None:
+        warn(f"{names[0]} is left out: a world file has six numbers that place the picture")
         return image
-    with open(name, encoding="utf-8-sig", errors="replace") as file:
-        words = file.read(4096).replace(",", ".").split()[:6]
-    affine = np.eye(4)
-    try:  # The columns of the matrix: a step in x, a step in y, and the first pixel's centre.
-        affine[:2, [0, 1, 3]] = np.array(words, float).reshape(3, 2).T
-    except ValueError:
-        affine[0] = np.nan
-    if not np.isfinite(affine).all() or not np.linalg.det(affine):
-        warn(f"{name} is left out: a world file has six numbers that place the picture")
-        return image
-    if "oriented" in image.metadata:
-        warn(f"{name} is left out: it places the unturned picture; use `auto_orient=False`")
-        return image
-    if projection := _beside(stem, ".prj", suffix + ".aux.xml"):
+    if "oriented" in image.metadata:  # The file places the pixels as they are stored.
+        affine = affine @ image.metadata["source_grid"].index_map
+    stem, suffix = os.path.splitext(path)
+    for projection in _beside(stem, ".prj", suffix + ".aux.xml")[:1]:
         image = noting_unread(image, f"what {os.path.basename(projection)} says of the map")
     return replace(image, geometry=Geometry(affine))._noting(
-        geotiff=image.metadata.geotiff or dict(_NO_PROJECTION)
+        geotiff=image.metadata.geotiff or dict(_NO_PROJECTION),
+        world_file=names[0][len(stem) :].lower(),
     )
+
+
+def contents(image: Raster, path: str) -> dict[str, bytes]:
+    """A map gets a world file if its source had one, or if one beside the output would be stale."""
+    if image.geometry is None or "geotiff" not in image.metadata:
+        return {}
+    names = existing(path)
+    if not names and (own := image.metadata.world_file):
+        stem, suffix = os.path.splitext(path)
+        names = [stem + (own if own == ".wld" else _suffixes(suffix.lower())[0])]
+    numbers = image.geometry.affine[_LISTED].T.ravel().tolist()
+    return dict.fromkeys(names, "".join(f"{n + 0.0!r}\n" for n in numbers).encode())
+
+
+def kept_keys(image: Raster) -> set[str]:
+    """What of the image a world file carries."""
+    has_projection = image.metadata.geotiff != _NO_PROJECTION
+    return {"geometry", "origin", "direction"} | (set() if has_projection else {"geotiff"})
+
+
+def agrees(path: str, content: bytes) -> bool:
+    """Whether the file gives the same place as this content."""
+    with open(path, "rb") as file:
+        old, new = _parse(file.read(4096)), _parse(content)
+    return old is not None and new is not None and np.array_equal(old, new)
+
+
+def _parse(content: bytes) -> Array | None:
+    affine = np.eye(4)
+    try:
+        words = file_text(content).replace(",", ".").split()[:6]
+        affine[_LISTED] = np.array(words, float).reshape(3, 2).T
+    except ValueError:
+        return None
+    return affine if np.isfinite(affine).all() and np.linalg.det(affine) else None

@@ -65,11 +65,6 @@ def _is_mostly_dicom(paths: list[str]) -> bool | None:
     return ours > pictures if ours or pictures > 1 else None
 
 
-def _is_series_folder(path: str) -> bool:
-    """Whether it holds slices itself, and not only folders of them."""
-    return bool(_is_mostly_dicom(next(files_by_folder(path))))
-
-
 def _recognises(path: str, head: bytes) -> bool:
     if head:
         return is_dicom_file(path) if head.startswith(b"\x1f\x8b") else is_dicom(head)
@@ -88,5 +83,5 @@ FORMAT = Format(
     on_use(__name__, "reader.open_image"),
     has_series=True,
     input_suffixes=NAMES[1:],
-    is_one_image=_is_series_folder,
+    series_among=on_use(__name__, "reader.series_among"),
 )

@@ -22,7 +22,9 @@ _KEYWORDS = """SOPClassUID SOPInstanceUID SeriesInstanceUID SeriesNumber SeriesD
     NominalCardiacTriggerDelayTime TemporalPositionIdentifier TemporalPositionIndex FrameTime
     DimensionIndexValues RepetitionTime EchoNumbers EchoTime EffectiveEchoTime FrameType
     ComplexImageComponent StackID ReferencedSegmentNumber SegmentationType DiffusionBValue
-    DiffusionGradientOrientation DiffusionGradientDirectionSequence"""
+    DiffusionGradientOrientation DiffusionGradientDirectionSequence ImagePlanePixelSpacing
+    NominalScannedPixelSpacing SequenceOfUltrasoundRegions PixelAspectRatio PixelPaddingValue
+    PixelPaddingRangeLimit"""
 _PALETTE = (0x00281101, 0x00281102, 0x00281103, *range(0x00281201, 0x00281205))
 _SEGMENTED_PALETTE = range(0x00281221, 0x00281225)
 # They are read only to be struck from a series' description.

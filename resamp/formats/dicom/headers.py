@@ -25,6 +25,16 @@ _PIXEL_KINDS = {0x7FE00008: "f", 0x7FE00009: "f", 0x7FE00010: ""}
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _COLORS = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 _GRAYS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR")
+# Each has the distance between rows first.
+_SPACINGS = (
+    "PixelSpacing",
+    "ImagerPixelSpacing",
+    "ImagePlanePixelSpacing",
+    "NominalScannedPixelSpacing",
+)
+_CENTIMETRES = 3  # as a unit of an ultrasound region
+_INDEX_CLASS = "1.2.840.10008.1.3.10"
+_PIXEL_GROUP = 0x0028
 _META_START = 144  # the preamble, the mark, and the element that gives the meta group's length
 Vector = tuple[float, ...]
 
@@ -54,9 +64,15 @@ class Frame(NamedTuple):
     contrast: tuple[tuple[str, str], ...]
     volume: tuple[float, float, Vector]
     order: tuple[Any, ...]
-    # In seconds: the time of day and of the trigger, and the stated interval between volumes.
+    # In seconds: the time of day and of the trigger, and the stated interval between frames.
     clocks: tuple[float, float]
     interval: float
+    # Whether the interval is a film's, and not MR's repetition time, which need not be a volume's.
+    is_film: bool
+    # The height of a pixel over its width, where nothing gives its size.
+    aspect: float
+    # The stored value outside the scanned region, and the other end of a range of such values.
+    padding: tuple[int, ...]
     instance: str
     unread: tuple[str, ...]
     # Why its pixels cannot be read. That matters only once its series is chosen.
@@ -81,6 +97,7 @@ class _File:
     def __init__(self, path: str, file: Any, encoding: str, parsed: dict[Any, Any]) -> None:
         self.path, self.parsed, self.encoding, self.start = path, parsed, encoding, 0
         self.pixel_element: tuple[int, str | None, int] | None = None
+        self.last_group = 0
         self.dataset = read_partial(file, self._is_pixels, force=True, specific_tags=TAGS)
         self.fields = Fields(path, [self.dataset], parsed)
         self.syntax = pydicom.uid.UID(self.dataset.file_meta.get("TransferSyntaxUID") or "")
@@ -92,7 +109,8 @@ class _File:
             self.held *= DEFLATE_RATIO
 
     def _is_pixels(self, tag: int, vr: str | None, length: int) -> bool:
-        if tag >> 16 == 0x7FE0 and int(tag) in _PIXEL_KINDS:
+        self.last_group = tag >> 16
+        if self.last_group == 0x7FE0 and int(tag) in _PIXEL_KINDS:
             self.pixel_element = int(tag), vr, length
             return True
         return False
@@ -100,9 +118,7 @@ class _File:
     def frames(self) -> list[Frame]:
         fields, dataset = self.fields, self.dataset
         if self.pixel_element is None:
-            kind = pydicom.uid.UID(fields.text("SOPClassUID")).name
-            is_image = "Image Storage" in kind or ("Rows" in dataset and "Spectro" not in kind)
-            if is_image or not (is_index(self.path) or fields.text("SOPInstanceUID")):
+            if self._is_cut_short():
                 raise Damaged(self.path, "it ends before its pixels")
             return []
         self.file.seek(8 if self.pixel_element[1] is None else 12, io.SEEK_CUR)
@@ -119,8 +135,10 @@ class _File:
         for index, span in enumerate(spans):
             if own or shared:
                 fields = Fields(self.path, [*own[index : index + 1], *shared, dataset], self.parsed)
-            slope = fields.number("RescaleSlope", "DoseGridScaling") or 1.0
-            rescale = slope, fields.number("RescaleIntercept")
+            if dose := fields.number("DoseGridScaling"):  # It overrules any rescale beside it.
+                rescale = dose, 0.0
+            else:
+                rescale = fields.number("RescaleSlope") or 1.0, fields.number("RescaleIntercept")
             if table is not None or coding.samples > 1:
                 rescale = 1.0, 0.0
             source = os.path.abspath(self.path), self.encoding, self.start
@@ -129,6 +147,18 @@ class _File:
         if count > 1 and not own and frames[0].position:
             frames = _placed(frames, fields)
         return [tile for frame in frames for tile in self._tiles(frame)]
+
+    def _is_cut_short(self) -> bool:
+        """For a file without pixels. A whole one is an index, a report, raw data or the like."""
+        stored_class = self.dataset.file_meta.get("MediaStorageSOPClassUID") or ""
+        kind = pydicom.uid.UID(self.fields.text("SOPClassUID") or stored_class)
+        if kind == _INDEX_CLASS or is_index(self.path):
+            return False
+        if not self.fields.text("SOPInstanceUID"):
+            return True
+        if "Rows" in self.dataset:  # Spectra have rows too, in the vendors' own classes as well.
+            return "Spectro" not in kind.name and not (kind and kind.is_private)
+        return "Image Storage" in kind.name and self.last_group <= _PIXEL_GROUP
 
     def _coding(self) -> Coding:
         assert self.pixel_element
@@ -158,7 +188,9 @@ class _File:
 
     def _problem(self, coding: Coding) -> str:
         if coding.codec == "?":
-            name = self.syntax.name if self.syntax.name != self.syntax else "a private compression"
+            is_named = self.syntax.name != self.syntax
+            name = self.syntax.name if is_named else "a compression that is not known here"
+            name = "a private compression" if self.syntax.is_private else name
             return f"its pixels are stored as {name}; export it uncompressed"
         if "Whole Slide" in pydicom.uid.UID(self.fields.text("SOPClassUID")).name:
             return "it is a microscope's slide in tiles; convert it to OME-TIFF or OME-Zarr"
@@ -166,7 +198,7 @@ class _File:
             return f"its pixels are packed in {coding.allocated} bits; export it with 16"
         if coding.photometric not in {1: _GRAYS, 3: _COLORS}.get(coding.samples, ()):
             return "its colours are neither gray, RGB, a palette's nor full YCbCr; export it as RGB"
-        if coding.allocated == 1 and (coding.codec or coding.swapped):
+        if coding.allocated == 1 and (coding.codec not in ("", "deflate") or coding.swapped):
             return "its 1-bit pixels are compressed; export it uncompressed"
         if {"VFRAME", "GRID"} & set(self.fields.values("ImageType")):
             return "it is a mosaic of slices, and not one of Siemens'; convert it with dcm2niix"
@@ -246,7 +278,7 @@ def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
     orientation = fields.numbers("ImageOrientationPatient", count=6)
     if not position or not any(orientation[:3]) or not any(orientation[3:]):
         position = orientation = ()
-    spacing = fields.numbers("PixelSpacing", "ImagerPixelSpacing")[::-1]  # It has the rows' first.
+    spacing = fields.numbers(*_SPACINGS)[::-1] or _ultrasound_spacing(fields)
     types = fields.values("FrameType", "ImageType")
     series = SeriesFacts(
         fields.text("SeriesInstanceUID"),
@@ -255,7 +287,7 @@ def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
         _without_patient(fields, "SeriesDescription"),
         is_localiser=bool({"LOCALIZER", "SCOUT"} & set(types)),
         segment=fields.number("ReferencedSegmentNumber"),
-        is_mask=fields.text("SegmentationType") == "BINARY",
+        is_mask=fields.text("SegmentationType") in ("BINARY", "LABELMAP"),
     )
     contrast = (
         ("echo", fields.text("EchoNumbers") + " " + fields.text("EffectiveEchoTime", "EchoTime")),
@@ -286,10 +318,41 @@ def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
         (*order, fields.hint("InstanceNumber"), fields.numbers("DimensionIndexValues"), index),
         clocks,
         fields.hint("FrameTime", "RepetitionTime") / 1000,
+        bool(fields.hint("FrameTime")),
+        _aspect(fields),
+        _padding(fields, pixels.coding),
         fields.text("SOPInstanceUID"),
         tuple(title for title, is_held in unread.items() if is_held),
         problem,
     )
+
+
+def _ultrasound_spacing(fields: Fields) -> Vector:
+    """In mm, if all regions that show space, and not a spectrum or a trace, agree on it."""
+    found = {
+        tuple(round(abs(region.get(f"PhysicalDelta{axis}") or 0) * 10, 12) for axis in "XY")
+        for region in fields.values("SequenceOfUltrasoundRegions")
+        if all(region.get(f"PhysicalUnits{axis}Direction") == _CENTIMETRES for axis in "XY")
+    }
+    return found.pop() if len(found) == 1 else ()
+
+
+def _aspect(fields: Fields) -> float:
+    with suppress(Damaged, ValueError):
+        height, width = fields.numbers("PixelAspectRatio")
+        return height / width if min(height, width) > 0 else 1.0
+    return 1.0
+
+
+def _padding(fields: Fields, coding: Coding) -> tuple[int, ...]:
+    if not fields.values("PixelPaddingValue") or coding.kind == "f" or coding.samples > 1:
+        return ()
+    ends = (
+        fields.hint("PixelPaddingValue"),
+        fields.hint("PixelPaddingRangeLimit", "PixelPaddingValue"),
+    )
+    # Some files give a negative value as unsigned.
+    return tuple(np.array(ends, np.int64).astype(coding.dtype).tolist())
 
 
 def _without_patient(fields: Fields, keyword: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ _SYNTAXES = {"jpeg": (50, 51, 53, 55), "lossless jpeg": (57, 70), "jpegls": (80,
 _SYNTAXES["jpeg2k"] = (90, 91, 201, 202, 203)
 # By transfer syntax.
 CODECS = {f"1.2.840.10008.1.2.4.{n}": codec for codec, ends in _SYNTAXES.items() for n in ends}
-CODECS["1.2.840.10008.1.2.5"] = "rle"
+CODECS |= {"1.2.840.10008.1.2.5": "rle", "1.2.840.10008.1.2.8.1": "deflate"}
+# These give the samples as they would be stored without a codec.
+_BIT_FOR_BIT = ("", "rle", "deflate")
 _MOST_THREADS = 8
 # For each sample of a frame: as stored, as a codec holds it, and as float64 on its way.
 _DECODING_BYTES = 32
@@ -172,7 +175,7 @@ def _decoded(frame: Pixels, content: bytes) -> Array:
     if values.size != math.prod(shape) or values.shape[:2] != coding.shape:
         raise Damaged(frame.path, "its pixels do not match its header")
     is_signed = values.dtype.kind == "i"
-    if coding.codec not in ("", "rle") and is_signed == (coding.kind == "i"):
+    if coding.codec not in _BIT_FOR_BIT and is_signed == (coding.kind == "i"):
         # A lossy codec may overshoot.
         values = values.astype(np.result_type(values, coding.dtype), copy=False)
         values = np.clip(values, *coding.range).astype(coding.dtype, copy=False)
@@ -180,7 +183,7 @@ def _decoded(frame: Pixels, content: bytes) -> Array:
         # The other bits may hold anything, such as an overlay. This also extends the sign.
         values = values.astype(coding.dtype, copy=False)
         if unused := coding.allocated - coding.stored:
-            high = coding.high if coding.codec in ("", "rle") else coding.stored - 1
+            high = coding.high if coding.codec in _BIT_FOR_BIT else coding.stored - 1
             values = values << coding.allocated - 1 - high >> unused
     values = values.reshape(shape)
     if coding.photometric.startswith("YBR_FULL") and coding.codec != "jpeg":
@@ -212,6 +215,9 @@ def _decompressed(frame: Pixels, content: bytes) -> Array:
     coding, content = frame.coding, b"".join(generate_fragments(content))
     if coding.codec == "rle":
         return _run_lengths(frame, content)
+    if coding.codec == "deflate":
+        size = -(-math.prod(coding.shape) * coding.samples * coding.allocated // 8)
+        return _unpacked(frame, zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size))
     if b"\xff\xd9" not in content:  # A decoder would make up the rest.
         raise Damaged(frame.path, "a frame's code has no end")
     if coding.codec in ("jpegls", "jpeg2k"):

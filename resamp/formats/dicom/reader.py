@@ -1,35 +1,71 @@
 """Finds the series that the user means, and makes an image of it."""
 
+import itertools
 import os
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from resamp.core.dtypes import convert
 from resamp.core.errors import ResampError, warn
 from resamp.core.extras import optional
 from resamp.core.raster import Geometry, Raster
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.formats.common.refusals import Damaged, reading
+from resamp.formats.common.registry import is_named_like_image
 from resamp.formats.common.series import Series, chosen
 from resamp.formats.dicom import NAMES, files_by_folder, is_dicom_file, is_index
-from resamp.formats.dicom.pixels import FrameStack, real_type
+from resamp.formats.dicom.pixels import FrameStack, Pixels, real_type
 
 if TYPE_CHECKING:
     from resamp.formats.dicom.stacks import Stack
 
 
-def open_image(path: str, options: ReadOptions) -> Raster:
+def series_among(folder: str, paths: list[str]) -> tuple[list[str], list[list[str]]]:
+    """The folder's DICOM files, and those of each of its series.
+
+    Where they cannot be sorted they count as one series, whose conversion then tells the cause.
+    """
+    unnamed = [
+        path for path in paths if not is_named_like_image(path) or path.lower().endswith(NAMES)
+    ]
+    ours = [path for path in unnamed if path.lower().endswith(NAMES) or _is_readable_dicom(path)]
+    if not ours:
+        return [], []
+    try:
+        with reading(folder):
+            stacks = _stacks_in(folder, is_shallow=True)
+    except ResampError:
+        return ours, [ours]
+    by_path = {os.path.abspath(path): path for path in paths}
+    series = [sorted({by_path[frame.pixels.path] for frame in each.frames}) for each in stacks]
+    return sorted({*ours, *itertools.chain(*series)}), series
+
+
+def _is_readable_dicom(path: str) -> bool:
+    with suppress(ResampError), reading(path):
+        return os.path.isfile(path) and is_dicom_file(path)
+    return False
+
+
+def _stacks_in(path: str, is_shallow: bool) -> list["Stack"]:
     optional("pydicom", "medical", "reading DICOM")
     from resamp.formats.dicom.headers import read_frames
     from resamp.formats.dicom.stacks import stacks
 
     parsed: dict[Any, Any] = {}
     with warnings.catch_warnings(action="ignore"):  # pydicom's quote the header.
-        found = stacks(frame for name in _files(path) for frame in read_frames(name, parsed))
+        names = _files(path, is_shallow)
+        return stacks(frame for name in names for frame in read_frames(name, parsed))
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    found = _stacks_in(path, options.is_shallow)
     if not found:
         cause = "an index: give its folder" if is_index(path) else "such as a report or a plan"
         raise ResampError(f"{path} is DICOM without an image, {cause}")
@@ -39,18 +75,18 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         raise ResampError(f"cannot read {name} as an image: {stack.problem}")
     if stack.caution:
         warn(f"the slices of {name} {stack.caution}")
-    volumes = range(stack.grid.get("T", 1))
+    volumes = range(max(map(len, stack.columns)))
     frames = [column[t].pixels if column else None for t in volumes for column in stack.columns]
     data = FrameStack(os.path.abspath(path), frames, tuple(stack.grid.values()))
     metadata = _metadata(stack) | ({"series": number} if found[1:] else {})
     return Raster(data, _axes(stack), _geometry(stack), metadata)
 
 
-def _files(path: str) -> Iterator[str]:
+def _files(path: str, is_shallow: bool) -> Iterator[str]:
     if not os.path.isdir(path):
         yield path
         return
-    for names in files_by_folder(path):
+    for names in itertools.islice(files_by_folder(path), 1 if is_shallow else None):
         ours = dict.fromkeys(name for name in names if _is_dicom(name))
         # A slice at the end of a stack would leave no gap to show that it is broken.
         patterns = {re.sub(r"\d+", "0", name) for name in ours}
@@ -96,14 +132,36 @@ def _metadata(stack: "Stack") -> dict[str, Any]:
     unread = list(dict.fromkeys(title for frame in stack.frames for title in frame.unread))
     if "T" in stack.grid and (step := stack.time_step()):
         metadata |= {"time_step": step, "time_unit": "s"}
-    elif "T" in stack.grid and any(first.clocks):
-        unread.append("the times of the volumes, which are uneven")
+    elif "T" in stack.grid and len({frame.clocks for frame in stack.columns[0]}) > 1:
+        unread.append("the times of the volumes, which give no one step")
     unknown = "XY" * (not first.spacing) + "Z" * (len(stack.columns) == 1 and not first.thickness)
     facts = {
         "color": "rgb" if "S" in _axes(stack) else None,
         "white_is_zero": first.pixels.coding.photometric == "MONOCHROME1",
+        "aspect": (first.aspect, 1.0) if first.aspect != 1 and not first.spacing else None,
+        "padding": _padding(stack),
         "labels": first.series.is_mask,
         "unknown_spacing": unknown * (stack.affine is not None),
         "unread": unread,
     }
+    if facts["white_is_zero"]:  # Inverting then swaps the ends of the stored range.
+        metadata["black"] = sum(_real(first.pixels, end) for end in first.pixels.coding.range)
     return metadata | {key: value for key, value in facts.items() if value}
+
+
+def _real(pixels: Pixels, stored: int) -> float:
+    if pixels.table is not None:
+        return pixels.table[stored - pixels.coding.range[0]].item()
+    return stored * pixels.rescale[0] + pixels.rescale[1]
+
+
+def _padding(stack: "Stack") -> tuple[float, ...] | None:
+    """The real values that pad, if they are the same in every frame."""
+    frames = [frame for frame in stack.frames if frame.padding and frame.pixels.table is None]
+    found = {tuple(_real(frame.pixels, end) for end in frame.padding) for frame in frames}
+    if len(found) != 1 or len(frames) < len(stack.frames):
+        return None
+    ends, dtype = found.pop(), real_type([frame.pixels for frame in frames])
+    # A value beyond the type's range pads nothing.
+    held = convert(ends, dtype).tolist()
+    return tuple(held) if np.allclose(held, ends) else None

@@ -18,6 +18,10 @@ _SAME_DIRECTION = 2e-4
 _SAME_PLACE, _COARSE_PLACE = 0.011, 0.101
 # Of the step between slices: what may pass in silence, and what as rounding.
 _EVEN, _NEARLY_EVEN = 0.01, 0.2
+# A frame's ``order`` starts with its temporal position, its acquisition's number and two clocks.
+_COUNTERS = 4
+# In seconds. A shorter repetition time is that of a line, not of a volume.
+_SHORTEST_VOLUME_TIME = 0.1
 _MOST_EMPTY_SLICES = 1 << 16
 
 
@@ -162,25 +166,36 @@ class Stack:
     @property
     def grid(self) -> dict[str, int]:
         volumes = max(map(len, self.columns))
-        lengths = {"T": volumes} if volumes > 1 else {}
+        lengths = {"T" if self._is_in_time() else "Q": volumes} if volumes > 1 else {}
         return lengths | ({} if self.affine is None else {"Z": len(self.columns)})
 
+    def _is_in_time(self) -> bool:
+        """Whether the files say that the volumes follow each other, by a clock or a counter."""
+        counters = zip(*(frame.order[:_COUNTERS] for frame in self.columns[0]), strict=True)
+        return self.first.is_film or any(len(set(values)) > 1 for values in counters)
+
     def time_step(self) -> float | None:
-        """In seconds, from the first clock that runs; None if that runs unevenly."""
+        """In seconds, where the first clock that runs, or else a film's frame time, gives one."""
         stated = self.first.interval
         for times in np.transpose([frame.clocks for frame in self.columns[0]]):
-            if (steps := np.diff(times)).all():
-                step = float(steps.mean())
-                # Some clocks have only whole seconds.
-                slack = 1.0 if not (times % 1).any() else 0.02 * step + 0.005
-                if step <= 0 or np.ptp(steps) > slack:
-                    return None
-                return (
-                    stated
-                    if abs(stated - step) < max(slack / len(steps), 0.005)
-                    else round(step, 6)
-                )
-        return stated or None
+            if np.diff(times).all():
+                return _even_step(times, stated)
+        return stated if self.first.is_film else None
+
+
+def _even_step(times: Array, stated: float) -> float | None:
+    steps = np.diff(times)
+    # Some clocks have only whole seconds.
+    slack = 1.0 if not (times % 1).any() else 0.02 * abs(np.median(steps)) + 0.005
+    # A scanner may stamp the first volume before its calibration, so the first step proves nothing.
+    for trusted in (steps, steps[1:]):
+        is_even = trusted.size and np.ptp(trusted) <= slack
+        if is_even and stated and abs(stated - trusted.mean()) < max(slack / len(trusted), 0.005):
+            return stated
+    is_contradicted = len(steps) == 1 and stated >= _SHORTEST_VOLUME_TIME
+    if steps.mean() <= 0 or np.ptp(steps) > slack or is_contradicted:
+        return None
+    return round(float(steps.mean()), 6)
 
 
 def _unevenness(gaps: Array) -> str:

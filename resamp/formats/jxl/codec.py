@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common import boxes, exif, picture
+from resamp.formats.common import boxes, exif, picture, xmp
 from resamp.formats.common.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.jxl import header as bits
 from resamp.formats.jxl.header import Header
@@ -159,7 +159,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     others = {
         b"jxll": bytes(found.get(b"jxll", b"")),
         b"Exif": block and bytes(4) + block,
-        b"xml ": exif.current_xmp(image),
+        b"xml ": xmp.current(image),
     }
     if before := b"".join(boxes.box(*pair) for pair in others.items() if pair[1]):
         file.write(_SIGNATURE + before + boxes.box(b"jxlc", codestream))

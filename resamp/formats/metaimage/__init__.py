@@ -23,5 +23,7 @@ FORMAT = Format(
         on_use(__name__, "writer.save"),
         ("compression",),
         ("none", "zlib"),
+        save_pair=on_use(__name__, "writer.save_pair"),
     ),
+    data_files=on_use(__name__, "reader.detached_files"),
 )

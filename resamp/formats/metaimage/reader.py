@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from resamp.core.arrays import LazyArray
-from resamp.core.errors import warn
+from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Geometry, Raster
 from resamp.core.text import decoded_text
 from resamp.formats.common import data_files
@@ -29,7 +29,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             raise header.invalid("NDims" if "NDims" in fields else "DimSize", "ten axes at most")
         lengths = header.integers("DimSize", 1, rank)
         [channels] = header.integers("ElementNumberOfChannels", 1)
-        data = _data(header, file, (*lengths[::-1], *[channels] * (channels > 1)), lengths[-1])
+        data = _data(header, file, (*lengths[::-1], *[channels] * (channels > 1)), options)
     own = {"compressed": header.is_true("CompressedData"), "modality": fields.get("Modality")}
     metadata: dict[str, Any] = {"metaimage": own}
     axes = "XYZT".ljust(rank, "Q")[:rank][::-1]
@@ -68,10 +68,11 @@ def _geometry(header: Header, spacing: Any, origin: Any) -> Geometry:
     if not np.linalg.det(affine):
         raise header.invalid("TransformMatrix", "a direction for each axis")
     sides = fields.get("AnatomicalOrientation", "").upper()
-    if "TransformMatrix" not in fields and re.fullmatch("(?!RAI)[RLAPSI]{3}", sides):
-        warn(
-            f"{header.path} has no TransformMatrix: as in ITK, its axes run along L, P and S, "
-            f"whatever its AnatomicalOrientation ({sides}) says"
+    if rank == 3 and "TransformMatrix" not in fields and re.fullmatch("(?!RAI)[RLAPSI]{3}", sides):
+        raise ResampError(
+            f"{header.path} has AnatomicalOrientation = {sides} but no TransformMatrix, and "
+            f"programs disagree on such a file: add the line {_matrix_line(sides)!r} to follow "
+            "it, or remove it to have the axes run along L, P and S, as ITK does"
         )
     stated = fields.get("DistanceUnits", "").lower()
     unit = stated if stated in ("um", "mm", "cm") else None
@@ -80,7 +81,15 @@ def _geometry(header: Header, spacing: Any, origin: Any) -> Geometry:
     return Geometry(RAS_TO_LPS @ affine + 0.0, unit or "mm", "RAS")
 
 
-def _data(header: Header, file: BinaryIO, shape: tuple[int, ...], slices: int) -> LazyArray:
+def _matrix_line(sides: str) -> str:
+    """The directions, in LPS, of axes that come from these sides of the patient."""
+    directions = {"R": "1 0 0", "L": "-1 0 0", "A": "0 1 0", "P": "0 -1 0", "I": "0 0 1"}
+    return "TransformMatrix = " + " ".join(directions.get(side, "0 0 -1") for side in sides)
+
+
+def _data(
+    header: Header, file: BinaryIO, shape: tuple[int, ...], options: ReadOptions
+) -> LazyArray:
     name = header.fields["ElementType"].upper().removeprefix("MET_").removesuffix("_ARRAY")
     if name not in TYPES:
         raise header.invalid("ElementType", "a type of number, such as MET_SHORT")
@@ -100,15 +109,23 @@ def _data(header: Header, file: BinaryIO, shape: tuple[int, ...], slices: int) -
 
     if is_local:
         return part(header.path, shape)
-    files = data_files.beside(header.path, _names(header, file, slices))
+    files = data_files.checked(header.path, _names(header, file), options)
     return data_files.joined(header.path, files, shape, part)
 
 
-def _names(header: Header, file: BinaryIO, slices: int) -> list[str]:
+def detached_files(path: str) -> list[str]:
+    with open(path, "rb") as file:
+        header = Header(path, file)
+        is_local = header.fields["ElementDataFile"].upper() == "LOCAL"
+        return [] if is_local else data_files.beside(path, _names(header, file))
+
+
+def _names(header: Header, file: BinaryIO) -> list[str]:
     """One name, the lines after LIST, or a printf pattern with its first, last and step."""
     value = header.fields["ElementDataFile"]
+    lengths = header.integers("DimSize", 1, len(header.fields["DimSize"].split()))
+    slices = lengths[-1]
     if listed := re.fullmatch(r"LIST(?:\s+(\d+)D?)?", value):
-        lengths = header.integers("DimSize", 1, len(header.fields["DimSize"].split()))
         count = int(np.prod(lengths[int(listed[1] or 0) or -1 :]))
         names = list(filter(None, map(str.strip, decoded_text(file.read()).splitlines())))
     elif pattern := re.fullmatch(r"([^%]*%\d{0,2}d[^%]*?)((?:\s+-?\d+){0,3})", value):

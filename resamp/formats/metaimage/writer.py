@@ -12,12 +12,11 @@ import numpy as np
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import SECONDS
-from resamp.formats.common import medical
-from resamp.formats.common.atomic import atomic_file
+from resamp.formats.common import medical, vectors
 from resamp.formats.common.byte_writing import write_volume
 from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import WIDER, frameless, real_values, widened
-from resamp.formats.common.data_files import check_data_file
+from resamp.formats.common.data_files import check_data_name
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.common.refusals import cannot_hold
 from resamp.formats.metaimage.header import FIELDS, TYPES
@@ -62,16 +61,18 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if data_path := _data_path(image, options):
         if "%" in os.path.basename(data_path):
             raise ResampError("in a .mhd file's name, ITK takes % for a number: write .mha")
-        check_data_file(data_path, options, "MetaImage", ".mha")
-    image, reframed = medical.with_lps_vectors(image)
+        check_data_name(data_path, "MetaImage", ".mha")
+    image, reframed = vectors.in_lps(image)
     image, measured = medical.in_millimetres(image)
-    kept = {"geometry", "origin", "direction", "resolution", "gradient_file"}
+    kept = {"geometry", "origin", "direction", "resolution"}
     if image.metadata.get("time_unit", "s") in SECONDS:
         kept |= {"time_step", "time_origin"}
-    kept |= {"intent"} if medical.is_plain_vector(image) else set()
+    kept |= {"intent"} if vectors.is_plain_vector(image) else set()
     kept |= {"description"} if _is_storable(image.metadata.description or "") else set()
     kept |= {"pairs"} if _pairs(image) == image.metadata.pairs else set()
-    return Fitted(_fit_axes(image), kept, scaled + retyped + reframed + measured)
+    return Fitted(
+        _fit_axes(image), kept, scaled + retyped + reframed + measured, data_file=data_path
+    )
 
 
 def _fit_axes(image: Raster) -> Raster:
@@ -87,27 +88,26 @@ def _fit_axes(image: Raster) -> Raster:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    is_packed, data_path = _is_packed(image, options), _data_path(image, options)
-    encoding, fields = "zlib" if is_packed else "raw", _fields(image)
-    name = os.path.basename(data_path or "LOCAL")
-
-    def write_header(size: int) -> int:
-        packing = {"CompressedData": is_packed} | {"CompressedDataSize": f"{size:<20}"}
-        last = {"ElementDataFile": "./" + name if re.match(r"LIST|[\s=:]", name) else name}
-        lines = fields | (packing if is_packed else {"CompressedData": False}) | last
-        return file.write("".join(f"{key} = {value}\n" for key, value in lines.items()).encode())
-
-    if data_path:
-        with atomic_file(data_path, options.overwrite) as data_file:
-            write_volume(data_file, image.data, options, encoding)
-            write_header(data_file.tell())
-            file.flush()
-        return
-    start = write_header(0)
-    write_volume(file, image.data, options, encoding)
+    start = file.write(_header_bytes(image, options, 0))
+    write_volume(file, image.data, options, "zlib" if _is_packed(image, options) else "raw")
     size = file.tell() - start
     file.seek(0)
-    write_header(size)
+    file.write(_header_bytes(image, options, size))
+
+
+def save_pair(file: BinaryIO, data_file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    write_volume(data_file, image.data, options, "zlib" if _is_packed(image, options) else "raw")
+    file.write(_header_bytes(image, options, data_file.tell()))
+
+
+def _header_bytes(image: Raster, options: WriteOptions, data_size: int) -> bytes:
+    """Its length does not depend on the size of the data."""
+    fields = _fields(image) | {"CompressedData": _is_packed(image, options)}
+    if _is_packed(image, options):
+        fields["CompressedDataSize"] = f"{data_size:<20}"
+    name = os.path.basename(_data_path(image, options) or "LOCAL")
+    fields["ElementDataFile"] = "./" + name if re.match(r"LIST|[\s=:]", name) else name
+    return "".join(f"{key} = {value}\n" for key, value in fields.items()).encode()
 
 
 def _fields(image: Raster) -> dict[str, Any]:

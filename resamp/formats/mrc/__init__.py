@@ -5,6 +5,7 @@ import struct
 from resamp.formats.common.contract import Format, Writer, on_use
 
 STACKS = (".mrcs", ".mrcs.gz", ".st", ".ali")
+VOLUMES = (".rec", ".map", ".map.gz", ".ccp4")
 _DELTAVISION = -16224
 
 
@@ -29,9 +30,8 @@ def _recognises(path: str, head: bytes) -> bool:
 
 FORMAT = Format(
     "MRC",
-    (".mrc", ".map", ".mrcs", ".ccp4", ".mrc.gz", ".map.gz", ".mrcs.gz"),
+    (".mrc", ".map", ".mrcs", ".ccp4", ".st", ".ali", ".rec", ".mrc.gz", ".map.gz", ".mrcs.gz"),
     _recognises,
     on_use(__name__, "reader.open_image"),
     Writer(on_use(__name__, "writer.fit"), on_use(__name__, "writer.save")),
-    input_suffixes=(".rec", ".st", ".ali"),
 )

@@ -12,10 +12,11 @@ from resamp.formats.common import byte_reading, views
 from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.refusals import Damaged, require_bytes
 from resamp.formats.common.stored_arrays import stored_array
-from resamp.formats.mrc import STACKS, byte_order
+from resamp.formats.mrc import STACKS, VOLUMES, byte_order
 
 # IMOD's mark, and its flags for bytes that are signed and for an origin with the standard's sign.
 _IMOD, _SIGNED_BYTES, _STANDARD_ORIGIN = 1146047817, 1, 4
+_ACQUISITION_HEADERS = (b"SERI", b"FEI1", b"FEI2", b"AGAR")
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -49,8 +50,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     )
     fields = {
         "description": "\n".join(filter(None, labels)),
-        # RELION and others mark a map as they would a stack of pictures.
-        "axes_guessed": axes == "ZYX" and header["ispg"] == 0 and len(set(shape)) > 1,
+        "needs_layout": _doubt(path, header, shape, axes),
         "unread": ["the crystal's cell and space group"] * bool(1 < header["ispg"] % 400 <= 230)
         + ["MRC's extended header"] * bool(header["nsymbt"]),
     }
@@ -66,11 +66,27 @@ def _shape(path: str, header: Any) -> tuple[tuple[int, ...], str]:
     sections, rows, columns, depth, group = _fields(header, "nz ny nx mz ispg")
     if group > 400 and 0 < depth < sections and sections % depth == 0:
         return (sections // depth, depth, rows, columns), "QZYX"
-    if path.lower().endswith(STACKS) or (group == 0 and depth == 1 < sections):
+    # A microscope's program adds a record for each picture that it takes.
+    is_acquired = header["nsymbt"] > 0 and bytes(header["exttyp"]) in _ACQUISITION_HEADERS
+    is_marked = group == 0 and sections > 1 and (depth == 1 or is_acquired)
+    if path.lower().endswith(STACKS) or is_marked:
         return (sections, rows, columns), "QYX"
     if group == 0 and sections == 1:
         return (rows, columns), "YX"
     return (sections, rows, columns), "ZYX"
+
+
+def _doubt(path: str, header: Any, shape: tuple[int, ...], axes: str) -> str:
+    """The refusal for a file whose space group says "pictures", and whose cell says "volume".
+
+    Tilt series and RELION's maps are both written so. A cube, or a volume's suffix, settles it.
+    """
+    if axes != "ZYX" or header["ispg"] or len(set(shape)) == 1 or path.lower().endswith(VOLUMES):
+        return ""
+    return (
+        f"{path} is marked both as a stack of pictures and as a volume: "
+        "add `layout='QYX'` for a tilt series, or `layout='ZYX'` for a volume"
+    )
 
 
 def _dtype(mrcfile: Any, header: Any, flags: int | None) -> np.dtype[Any]:

@@ -15,5 +15,7 @@ FORMAT = Format(
         on_use(__name__, "writer.save"),
         ("compression",),
         ("none", "gzip", "bzip2", "ascii"),
+        save_pair=on_use(__name__, "writer.save_pair"),
     ),
+    data_files=on_use(__name__, "reader.detached_files"),
 )

@@ -8,8 +8,8 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
-from resamp.core.metadata import axes_along
 from resamp.core.raster import Geometry, Raster
+from resamp.core.regrid import axes_along
 from resamp.core.units import in_one_unit
 from resamp.formats.common import data_files
 from resamp.formats.common.contract import ReadOptions
@@ -49,7 +49,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     geometry, unknown = _geometry(path, fields, by_letter)
     if geometry and unknown:
         metadata["unknown_spacing"] = unknown
-    return Raster(_data(path, header, shape), axes, geometry, metadata)
+    return Raster(_data(path, header, shape, options), axes, geometry, metadata)
 
 
 def _direction(axis: dict[str, Any]) -> Array | None:
@@ -166,7 +166,13 @@ def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
-def _data_files(path: str, header: Header) -> list[str]:
+def detached_files(path: str) -> list[str]:
+    with open(path, "rb") as file:
+        header = read_header(path, file)
+    return data_files.beside(path, _names(header)) if "data file" in header.fields else []
+
+
+def _names(header: Header) -> list[str]:
     """One name, a list, or a printf pattern with its first, last and step."""
     value = header.fields["data file"]
     names = header.listed_files or [value]
@@ -174,10 +180,10 @@ def _data_files(path: str, header: Header) -> list[str]:
         first, last, step = map(int, match.groups()[1:4])
         numbers = range(first, last + int(np.sign(step)), step)[: data_files.MOST_FILES]
         names = [match[1] % number for number in numbers]
-    return data_files.beside(path, names)
+    return names
 
 
-def _data(path: str, header: Header, shape: tuple[int, ...]) -> LazyArray:
+def _data(path: str, header: Header, shape: tuple[int, ...], options: ReadOptions) -> LazyArray:
     fields = header.fields
     encoding = _ENCODINGS.get(fields["encoding"])
     if encoding is None:
@@ -185,7 +191,7 @@ def _data(path: str, header: Header, shape: tuple[int, ...]) -> LazyArray:
         raise ResampError(f"{path} has the encoding {fields['encoding']!r}; resamp reads {known}")
     dtype = stored_type(path, fields, binary=encoding != "ascii")
     detached = "data file" in fields
-    files = _data_files(path, header) if detached else [path]
+    files = data_files.checked(path, _names(header), options) if detached else [path]
 
     def part(name: str, shape: tuple[int, ...]) -> LazyArray:
         with open(name, "rb") as file:

@@ -12,16 +12,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from resamp.core.metadata import axes_along
 from resamp.core.raster import Raster
+from resamp.core.regrid import axes_along
 from resamp.core.units import METRES
-from resamp.formats.common import byte_writing
-from resamp.formats.common.atomic import atomic_file
+from resamp.formats.common import byte_writing, vectors
 from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import WIDER, in_unit, real_values, widened
-from resamp.formats.common.data_files import check_data_file
+from resamp.formats.common.data_files import check_data_name
 from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.common.medical import is_plain_vector, with_lps_vectors
 from resamp.formats.common.refusals import cannot_hold
 from resamp.formats.nrrd import header, slicer
 from resamp.streaming import disk
@@ -50,8 +48,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if image.dtype.name not in header.TYPES:
         raise cannot_hold("NRRD", f"{image.dtype} values", "write .npy")
     if data_path := _data_path(image, options):
-        check_data_file(data_path, options, "NRRD", ".nrrd")
-    image, reframed = with_lps_vectors(image)
+        check_data_name(data_path, "NRRD", ".nrrd")
+    # A measurement frame could say that NIfTI's displacements are RAS, but ITK ignores one.
+    image, reframed = (image, []) if "nrrd" in image.metadata else vectors.in_lps(image)
     geometry = image._measured()
     if "nrrd" not in image.metadata:
         image = squeezed(image, keep="XYZ")
@@ -63,46 +62,50 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         others = "".join(axis for axis in image.axes if axis not in "XYZS")
         image = arranged(image, others + wanted + "S" * ("S" in image.axes))
     kept = _KEPT | ({"alpha"} if _kind(image, "S") == "RGBA-color" else set())
-    if is_plain_vector(image):
+    if vectors.is_plain_vector(image):
         kept |= {"intent"}  # as the kind of its axis
-    return Fitted(replace(image, geometry=geometry), kept, scaled + retyped + reframed)
+    return Fitted(
+        replace(image, geometry=geometry), kept, scaled + retyped + reframed, data_file=data_path
+    )
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    encoding, data_path = _encoding(image, options), _data_path(image, options)
-    if encoding == "raw":
-        disk.require_disk(options.path, image.data.nbytes)
-    fields = _fields(image) | {"encoding": encoding}
-    extents = slicer.Extents(image) if slicer.is_stale(image) else None
+    if not slicer.is_stale(image):
+        file.write(_header_bytes(image, options, image.metadata.pairs or {}))
+        _write_voxels(file, image, options)
+        return
+    # The header depends on the voxels, so they wait in a file.
+    with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as waiting:
+        save_pair(file, waiting, image, options)
+        waiting.seek(0)
+        shutil.copyfileobj(waiting, file)
 
-    def write_data(target: BinaryIO) -> None:
-        runs = (
-            extents.byte_runs()
-            if extents
-            else byte_writing.byte_runs(image.data, byte_writing.QUEUE_BYTES)
-        )
-        _write_data(target, runs, image, encoding, options.threads)
 
-    def write_header() -> None:
-        pairs = extents.true_pairs() if extents else image.metadata.get("pairs", {})
-        file.write(header.header_bytes(fields, pairs))
-        file.flush()
+def save_pair(file: BinaryIO, data_file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    pairs = _write_voxels(data_file, image, options)
+    file.write(_header_bytes(image, options, pairs))
 
-    if data_path:
+
+def _header_bytes(image: Raster, options: WriteOptions, pairs: dict[str, str]) -> bytes:
+    fields = _fields(image) | {"encoding": _encoding(image, options)}
+    if data_path := _data_path(image, options):
         name = os.path.basename(data_path)
         fields["data file"] = "./" + name if re.match(r"LIST|\s", name) else name
-        with atomic_file(data_path, options.overwrite) as data_file:
-            write_data(data_file)
-            write_header()
-    elif extents:  # The header depends on the voxels, so they wait in a file.
-        with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as waiting:
-            write_data(waiting)
-            write_header()
-            waiting.seek(0)
-            shutil.copyfileobj(waiting, file)
-    else:
-        write_header()
-        write_data(file)
+    return header.header_bytes(fields, pairs)
+
+
+def _write_voxels(file: BinaryIO, image: Raster, options: WriteOptions) -> dict[str, str]:
+    """Gives the key/value pairs that are true of what was written."""
+    encoding = _encoding(image, options)
+    if encoding == "raw":
+        disk.require_disk(options.path, image.data.nbytes)
+    if slicer.is_stale(image):
+        extents = slicer.Extents(image)
+        _write_data(file, extents.byte_runs(), image, encoding, options.threads)
+        return extents.true_pairs()
+    runs = byte_writing.byte_runs(image.data, byte_writing.QUEUE_BYTES)
+    _write_data(file, runs, image, encoding, options.threads)
+    return image.metadata.pairs or {}
 
 
 def _write_data(
@@ -137,7 +140,9 @@ def _kind(image: Raster, axis: str) -> str:
     if axis in "CQ" and own not in ("domain", "space"):
         return own
     # Also for time: ITK refuses a file with more axes of a domain kind than its space has.
-    return "vector" if axis == "S" or (axis == "C" and "intent" in image.metadata) else "list"
+    intent = image.metadata.intent
+    is_vector = axis == "C" and intent and intent["intent_name"] != vectors.CHANNELS_NAME.encode()
+    return "vector" if axis == "S" or is_vector else "list"
 
 
 def _fields(image: Raster) -> dict[str, str]:
@@ -230,9 +235,10 @@ def _space_fields(image: Raster) -> dict[str, str]:
     is_assumed = metadata.get("nrrd", {}).get("has_units") is False and "space" in fields
     if unit and not (is_assumed and unit == "mm"):
         fields["space units"] = header.quoted(_space_units(image)[:rank])
-    if np.shape(metadata.get("measurement_frame", ())) == (rank, rank):
-        frame, was = metadata["measurement_frame"], header.patient_space(own_space)
-        if was and not image.geometry.space:  # A space that names no frame counts as LPS.
+    was = None if image.geometry.space else header.patient_space(own_space)
+    frame = metadata.get("measurement_frame", np.eye(rank) if was not in (None, header.LPS) else ())
+    if np.shape(frame) == (rank, rank):
+        if was:  # A space that names no frame counts as LPS.
             frame = frame @ (header.flip(was) @ header.flip(header.LPS))[:rank, :rank]
         fields["measurement frame"] = header.vectors(frame)
     return fields

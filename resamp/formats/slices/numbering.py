@@ -15,7 +15,8 @@ SUFFIXES = tuple(
     for each in every_format()
     if not each.writer or each.writer.save
     for suffix in each.suffixes
-    if suffix not in (".dcm", ".hdr")  # Beside pictures, these are their sources or their notes.
+    if suffix
+    not in (".dcm", ".hdr", ".rec")  # Beside pictures, these are their sources or their notes.
 )
 NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 # The word before a number, where a name has several that count.
@@ -30,6 +31,8 @@ class Numbering(NamedTuple):
     shape: tuple[int, ...]
     # Whether the names say what they count, as z005 does.
     is_marked: bool = True
+    # The two names between which the numbers first jump, if they do.
+    gap: tuple[str, str] | None = None
 
 
 def numbering(folder: str) -> Numbering:
@@ -43,10 +46,8 @@ def numbering(folder: str) -> Numbering:
     # A number that is in every name just once settles the order; the others are dates or the like.
     own = [column for column in counting.values() if len(set(column)) == len(names)]
     if own or not counting:
-        if own:
-            _warn_of_gaps(folder, names, own[0])
         is_marked = not own or any(_axis(words[k]) == "Z" for k in counting)
-        return Numbering(names, "Z", (len(names),), is_marked)
+        return Numbering(names, "Z", (len(names),), is_marked, _gap(names, own[0]) if own else None)
     axes = "".join(_axis(words[k]) for k in counting)
     shape = tuple(len(set(column)) for column in counting.values())
     if "?" in axes or len(set(axes)) < len(axes):
@@ -76,6 +77,8 @@ def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]
         else:
             values = tuple(float(part) if "." in part else int(part) for part in parts[1::2])
             series[tuple(parts[::2])][name] = values
+    if not series and os.path.isfile(os.path.join(folder, "attributes.json")):
+        raise ResampError(f"{folder} is an N5 container, which is not read: export it as OME-Zarr")
     if not series:
         raise ResampError(
             f"{folder} is a folder with no numbered pictures in it: "
@@ -102,13 +105,8 @@ def _axis(word: str) -> str:
     return "?"
 
 
-def _warn_of_gaps(folder: str, names: list[str], numbers: tuple[float, ...]) -> None:
+def _gap(names: list[str], numbers: tuple[float, ...]) -> tuple[str, str] | None:
     steps = [after - before for before, after in itertools.pairwise(numbers)]
     least = min(steps)
-    for k, step in enumerate(steps):
-        if step > 1.5 * least > 0:
-            warn(
-                f"the numbers in {folder} jump from {names[k]} to {names[k + 1]}: "
-                "the slices are stacked without a gap"
-            )
-            return
+    jumps = (k for k, step in enumerate(steps) if step > 1.5 * least > 0)
+    return next(((names[k], names[k + 1]) for k in jumps), None)

@@ -29,7 +29,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     folder = os.path.abspath(path)
     files = numbering(path)
     paths = [os.path.join(folder, name) for name in files.names]
-    opened = registry.open_image(paths[0], **options._asdict())
+    opened = registry.open_image(paths[0], options)
     # Any file of a multi-file OME set opens all of them, with the set's own axes.
     in_the_set = Chain(opened.data).paths
     if paths[1:] and set(map(os.path.realpath, paths)) <= set(map(os.path.realpath, in_the_set)):
@@ -47,8 +47,18 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     own = {rule.key for rule in FIELDS.values() if rule.of_file}
     metadata = {key: value for key, value in first.metadata.items() if key not in own}
     is_photo = first.metadata.format == "JPEG" or first.metadata.lossy
-    if not files.is_marked and (is_photo or first.metadata.color == "rgb"):
-        metadata["slices"] = "photos" if is_photo else "pictures"
+    if not files.is_marked and is_photo:
+        metadata["needs_layout"] = (
+            f"{path} holds photos, which need not be slices: keep them apart with "
+            "`recursive` and `out_dir`, or stack them with `layout='ZYX'`"
+        )
+    elif files.gap:
+        metadata["needs_layout"] = (
+            f"the numbers in {path} jump from {files.gap[0]} to {files.gap[1]}: add the missing "
+            "slices, or stack these without a gap with `layout='ZYX'`"
+        )
+    elif not files.is_marked and first.metadata.color == "rgb":
+        metadata["slices"] = "pictures"
     return Raster(stack, files.axes + first.axes, _geometry(first, last, files), metadata)
 
 
@@ -92,7 +102,7 @@ class SliceStack(LazyArray):
         self._copies = 1 + 2 * len(chain.steps)
 
     def open(self, number: int) -> Raster:
-        image = squeezed(registry.open_image(self.paths[number], **self.options._asdict()))
+        image = squeezed(registry.open_image(self.paths[number], self.options))
         image = palettes.as_codes(image) if self.of_codes else image
         if _kind(image) != self.kind:
             raise ResampError(

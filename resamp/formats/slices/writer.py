@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -91,8 +91,11 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
         number, values = numbered
         name = os.path.join(staged, _file_name(path, number, count))
         one = options._replace(path=name, threads=1)
-        with open(name, "x+b") as file:
-            writer.save(file, writer.fit(_slice(image, values, number), one).image, one)
+        own = writer.fit(_slice(image, values, number), one)
+        with ExitStack() as stack:
+            paths = filter(None, [name, own.data_file])
+            files = [stack.enter_context(open(each, "x+b")) for each in paths]
+            (writer.save_pair if own.data_file else writer.save)(*files, own.image, one)
 
     try:
         os.mkdir(staged)

@@ -9,10 +9,16 @@ from resamp.formats.dicom import is_dicom
 
 _MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
+
+def _recognises(path: str, head: bytes) -> bool:
+    is_companion = path.lower().endswith(".ome") and b"<" in head
+    return is_companion or (head[:4] in _MARKS and not is_dicom(head))
+
+
 FORMAT = Format(
     "TIFF",
     (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf"),
-    lambda path, head: head[:4] in _MARKS and not is_dicom(head),
+    _recognises,
     on_use(__name__, "reader.open_image"),
     Writer(
         on_use(__name__, "flavours.fit"),

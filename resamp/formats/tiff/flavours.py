@@ -75,6 +75,8 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         with suppress(ResampError):
             if "palette" in (fitted := fit(coded, options)).kept:
                 return fitted
+    if image.metadata.prefers_colours and palettes.is_clear(image):
+        image = palettes.as_colours(image)  # TIFF's palette has no alpha.
     if image.dtype.kind not in "biufc" and image.dtype.name != "bfloat16":
         raise cannot_hold("TIFF", f"{image.dtype} values", "write .npy")
     wants_ome = options.path.lower().endswith((".ome.tif", ".ome.tiff", ".ome.btf")) or has_pyramid(
@@ -131,12 +133,17 @@ def _with_planes_last(image: Raster) -> Raster:
 
 def _fitted_to_ome(image: Raster) -> Raster:
     if image.dtype.name not in ome.TYPES:
-        raise cannot_hold("OME-TIFF", f"{image.dtype} values", "use `dtype`, or write .tif")
+        raise cannot_hold(
+            "OME-TIFF", f"{image.dtype} values", "use `dtype='float64'`, or write .tif"
+        )
     image = squeezed(image, keep="TZCYXS")
-    if "T" not in image.axes:
-        image = replace(image, axes=image.axes.replace("Q", "T", 1))
+    if "T" not in image.axes and "Q" in image.axes:
+        own = image.metadata.get("ome", {}) | {"has_unnamed_axis": True}
+        image = replace(image, axes=image.axes.replace("Q", "T", 1))._noting(ome=own)
     if "Q" in image.axes:
-        raise cannot_hold("OME-TIFF", f"the axes {image.axes}", "write .tif or .npy")
+        raise cannot_hold(
+            "OME-TIFF", f"the axes {image.axes}", "pick one with `crop='q=0'`, or write .npy"
+        )
     if image.axes.endswith("YXC"):
         return arranged(image, image.axes[:-3] + "CYX")
     return image

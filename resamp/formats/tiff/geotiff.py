@@ -75,6 +75,8 @@ def with_bands(image: Raster, page: Any) -> Raster:
     elif scaling != UNSCALED and scaling[0] and np.isfinite(scaling).all():
         image = image._noting(scaling=scaling, tiff=own | {"scaled": True})
         text = _SCALING.sub("", text) if _SCALING.sub("", text).count("<Item") else ""
+    if re.search(r'name="LAYER_TYPE"[^>]*>thematic<', text):
+        image = image._noting(labels=True)
     return image._noting(gdal=text) if text else image
 
 

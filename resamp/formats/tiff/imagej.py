@@ -89,8 +89,9 @@ def _geometry(fields: dict[str, Any], page: Any) -> tuple[Geometry | None, str]:
     dots = tags.resolution(page)
     unit = length_unit(_unescaped(fields.get("unit", "")))
     spacing = [1 / d for d in dots or (1, 1)] + [abs(_number(fields, "spacing", 1)) or 1]
-    if unit is None and dots and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
-        unit, spacing[:2] = "um", [1e4 / d for d in dots]  # As Bio-Formats writes it.
+    if unit in (None, "um") and dots and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
+        # As Bio-Formats and Micro-Manager write it, and as ImageJ reads it.
+        unit, spacing[:2] = "um", [1e4 / d for d in dots]
     elif (
         unit is None and dots and 296 in page.tags and page.resolutionunit == tifffile.RESUNIT.INCH
     ):

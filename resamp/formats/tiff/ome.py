@@ -1,6 +1,8 @@
 """OME-XML. It is built as a tree, never as text, so that a name can only ever be a name."""
 
 import copy
+import html
+import math
 import re
 import sys
 from typing import Any
@@ -35,10 +37,13 @@ _BEFORE_PIXELS = (
     *("ExperimentRef", "ExperimenterGroupRef", "InstrumentRef", "ObjectiveSettings"),
     *("ImagingEnvironment", "StageLabel"),
 )
+_MODULO = "openmicroscopy.org/omero/dimension/modulo"
+_MODULO_SCHEMA = "http://www.openmicroscopy.org/Schemas/Additions/2011-09"
+_UNNAMED_AXIS = "Annotation:UnnamedAxis"
 # Annotations that say how the planes are stored, and whether to tell that they are left out.
 _OF_STORAGE = {
     "openmicroscopy.org/PyramidResolution": "",
-    "openmicroscopy.org/omero/dimension/modulo": "OME's further (modulo) axes",
+    _MODULO: "the meaning of OME's further (modulo) axes",
 }
 _TIMES = ("DeltaT", "ExposureTime")
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -61,7 +66,21 @@ def metadata_file(xml: str | None) -> str | None:
 
 
 def data_files(xml: str) -> list[str]:
+    if "FileName" not in xml:
+        return []
     return sorted({node.get("FileName", "") for node in _parse(xml).iter("UUID")} - {""})
+
+
+def with_own_name(xml: str, name: str) -> str | None:
+    """The XML of a file that was renamed or copied, with its present name; None for any other.
+
+    Without an identifier of its own, as in Micro-Manager's, a file knows itself only by its name.
+    """
+    names = data_files(xml)
+    if len(names) != 1 or names == [name] or _parse(xml).get("UUID"):
+        return None
+    attribute = f'FileName="{html.escape(name)}"'
+    return re.sub(r"""FileName\s*=\s*("[^"]*"|'[^']*')""", lambda _: attribute, xml)
 
 
 def _number(element: Element, name: str) -> float:
@@ -111,7 +130,8 @@ def _read_annotations(
     for group in root.findall("StructuredAnnotations"):
         for each in [each for each in group if each.get("Namespace") in _OF_STORAGE]:
             group.remove(each)
-            unread.append(_OF_STORAGE[each.get("Namespace", "")])
+            if each.get("ID") != _UNNAMED_AXIS:
+                unread.append(_OF_STORAGE[each.get("Namespace", "")])
     beside = [c for c in root if c.tag in _BEFORE_IMAGE + _AFTER_IMAGE and (len(c) or c.attrib)]
     inside = [c for c in node if c.tag in (*_BEFORE_DESCRIPTION, *_BEFORE_PIXELS, "AnnotationRef")]
     if not is_current:  # Older schemas spell these otherwise; the date and optics are alike.
@@ -177,7 +197,8 @@ def _read_planes(
 
 
 def _expected_positions(geometry: Geometry, axis: int, shape: tuple[int, ...]) -> Any:
-    steps = np.arange(shape[2]) * geometry.spacing[2] * (axis == 2)
+    step = math.copysign(geometry.spacing[2], geometry.affine[2, 2])  # A scan may run downwards.
+    steps = np.arange(shape[2]) * step * (axis == 2)
     return np.broadcast_to(geometry.origin[axis] + steps, shape)
 
 
@@ -202,8 +223,20 @@ def document(image: Raster, planar: bool) -> bytes:
     node.extend(carried("inside", ("AnnotationRef",)))
     root.extend(carried("beside", _AFTER_IMAGE))
     root = _without_dangling(root)
+    if metadata.get("ome", {}).get("has_unnamed_axis"):
+        _declare_unnamed_axis(root, image.length("T"))
     text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return b'<?xml version="1.0" encoding="UTF-8"?>' + text.encode("ascii", "xmlcharrefreplace")
+
+
+def _declare_unnamed_axis(root: Element, length: int) -> None:
+    """OME has only z, channels and time. A modulo annotation says that T is something else."""
+    SubElement(root.findall("Image")[0], "AnnotationRef", ID=_UNNAMED_AXIS)
+    if (group := root.find("StructuredAnnotations")) is None:
+        group = SubElement(root, "StructuredAnnotations")
+    annotation = SubElement(group, "XMLAnnotation", ID=_UNNAMED_AXIS, Namespace=_MODULO)
+    modulo = SubElement(SubElement(annotation, "Value"), "Modulo", namespace=_MODULO_SCHEMA)
+    SubElement(modulo, "ModuloAlongT", Type="other", Start="0", End=str(length - 1))
 
 
 def _without_dangling(root: Element) -> Element:

@@ -27,11 +27,11 @@ class _Look(NamedTuple):
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    with opened_series(path, options.series) as (tiff, series):
+    with opened_series(path, options.series, options.trust_paths) as (tiff, series):
         page = series.keyframe
-        data, axes = _stored(path, options.series, series), _axes(series.axes)
+        data, axes = _stored(path, options.series, series), _axes(series)
         metadata = tags.read(page)
-        if "Q" in series.axes:
+        if "Q" in series.axes and series.kind != "ome":
             metadata["axes_guessed"] = True
         if len(tiff.series) > 1 and series in tiff.series:
             metadata["series"] = tiff.series.index(series)
@@ -54,6 +54,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         if not scientific and pages.are_unlike(tiff, series):
             return pages.one_by_one(image, path, series, options)
         image = colors.interpreted(image, page, intensities=scientific)
+        is_measured = scientific or "vendor" in image.metadata or "geotiff" in image.metadata
+        if image.metadata.color in ("rgb", "cmyk") and not is_measured:
+            image = image._noting(has_white=True)
         image = pages.with_mask(image, path, series, pages.masks_for(tiff))
         has_plane = "X" in image.axes and "Y" in image.axes and "geotiff" not in image.metadata
         orientation = page.tags.valueof(pages.ORIENTATION) or picture.xmp_orientation(metadata)
@@ -88,20 +91,21 @@ def _level(path: str, place: Place, level: Any, image: Raster, look: _Look) -> L
 def _level_data(path: str, place: Place, look: _Look) -> views.Data:
     with reading(path), opened_series(path, place) as (tiff, level):
         metadata: dict[str, Any] = {"tiff": {}, "nodata": look.nodata}
-        image = Raster(_stored(path, place, level), _axes(level.axes), None, metadata)
+        image = Raster(_stored(path, place, level), _axes(level), None, metadata)
         image = colors.interpreted(image, level.keyframe, look.intensities)
         if look.is_masked:
             image = pages.with_mask(image, path, level, pages.masks_for(tiff, level))
     return oriented(image, look.turn, apply=True).data
 
 
-def _axes(tifffile_axes: str) -> str:
-    """Our letters for tifffile's. Unnamed pages are taken for slices."""
+def _axes(series: Any) -> str:
+    """Our letters for tifffile's. Unnamed pages are taken for slices, but OME-XML names its own."""
+    tifffile_axes = series.axes
     letters = [
         a if a in "XYZTCS" and a not in tifffile_axes[:i] else "Q"
         for i, a in enumerate(tifffile_axes)
     ]
-    unnamed = [i for i, axis in enumerate(tifffile_axes) if axis in "IQ"]
+    unnamed = [i for i, axis in enumerate(tifffile_axes) if axis in "IQ" and series.kind != "ome"]
     if unnamed and not set("ZTC") & set(letters) and unnamed[-1] < tifffile_axes.find("Y"):
         letters[unnamed[-1]] = "Z"
     elif unnamed and unnamed[-1] > tifffile_axes.find("X") >= 0 and "S" not in letters:

@@ -4,12 +4,13 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import tifffile
 
 from resamp.core.errors import ResampError, warn
+from resamp.formats.common.folders import check_named_file
 from resamp.formats.common.refusals import Damaged
 from resamp.formats.common.series import Series, chosen
 from resamp.formats.tiff import ome
@@ -38,9 +39,12 @@ Choice = int | str | Place | None
 
 
 @contextmanager
-def opened_series(path: str, choice: Choice) -> Iterator[tuple[Any, Any]]:
-    """The file that describes the image (in an OME set it may be another), and the series."""
-    with listening(path) as complaints, _open(path, choice) as tiff:
+def opened_series(path: str, choice: Choice, trust_paths: bool = True) -> Iterator[tuple[Any, Any]]:
+    """The file that describes the image (in an OME set it may be another), and the series.
+
+    The files that it names are checked when it is first opened, and trusted from then on.
+    """
+    with listening(path) as complaints, _open(path, choice, trust_paths) as tiff:
         len(tiff.pages)  # Walks the chain of directories to its end.
         complaints.refuse_broken()
         _refuse_absurd_counts(path, tiff)
@@ -50,30 +54,60 @@ def opened_series(path: str, choice: Choice) -> Iterator[tuple[Any, Any]]:
         yield tiff, series
 
 
-def _open(path: str, choice: Choice) -> Any:
+def _open(path: str, choice: Choice, trust_paths: bool) -> Any:
     if choice == PAGES:
         return tifffile.TiffFile(
             path, is_ome=False, is_imagej=False, is_shaped=False, is_mmstack=False
         )
+    if not _is_tiff(path):  # An OME set's companion file stands for any of its TIFFs.
+        xml = _companion_xml(path)
+        if not (names := ome.data_files(xml)):
+            raise ResampError(f"{path} holds OME-XML that names no TIFF: give the image's own file")
+        _check_names(path, names, trust_paths)
+        return tifffile.TiffFile(os.path.join(os.path.dirname(path), names[0]), omexml=xml)
     # Micro-Manager's own index has no channel names or sizes; its OME-XML has.
-    tiff = tifffile.TiffFile(path, is_mmstack=False)
-    try:
-        name = ome.metadata_file(tiff.ome_metadata) if tiff.pages and tiff.is_ome else None
-    except BaseException:
-        tiff.close()
-        raise
-    if name is None:
+    with ExitStack() as stack:
+        tiff = stack.enter_context(tifffile.TiffFile(path, is_mmstack=False))
+        xml = (tiff.ome_metadata if tiff.pages and tiff.is_ome else None) or ""
+        if (other := _with_whole_description(path, xml, trust_paths)) is not None:
+            return other
+        stack.pop_all()
         return tiff
+
+
+def _with_whole_description(path: str, xml: str, trust_paths: bool) -> Any:
+    """The file opened anew, if its own OME-XML is not the one to go by; else None."""
+    if (name := ome.metadata_file(xml)) is None:
+        if (renamed := ome.with_own_name(xml, os.path.basename(path))) is not None:
+            return tifffile.TiffFile(path, omexml=renamed, is_mmstack=False)
+        _check_names(path, ome.data_files(xml), trust_paths)
+        return None
+    _check_names(path, [name], trust_paths)
     master = os.path.join(os.path.dirname(path), name)
     if not os.path.isfile(master):
         warn(f"{path} belongs to an OME set whose main file, {name}, is missing; it is read alone")
-        return tiff
-    tiff.close()
-    with open(master, "rb") as file:
-        if file.read(2) in (b"II", b"MM"):
-            return tifffile.TiffFile(master, is_mmstack=False)
-        file.seek(0)
-        return tifffile.TiffFile(path, omexml=file.read().decode("utf-8-sig"))
+        return None
+    if not _is_tiff(master):
+        _check_names(path, ome.data_files(xml := _companion_xml(master)), trust_paths)
+        return tifffile.TiffFile(path, omexml=xml)
+    with tifffile.TiffFile(master, is_mmstack=False) as tiff:
+        _check_names(master, ome.data_files(tiff.ome_metadata or ""), trust_paths)
+    return tifffile.TiffFile(master, is_mmstack=False)
+
+
+def _is_tiff(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) in (b"II", b"MM")
+
+
+def _companion_xml(path: str) -> str:
+    with open(path, encoding="utf-8-sig") as file:
+        return file.read()
+
+
+def _check_names(path: str, names: list[str], trust_paths: bool) -> None:
+    for name in names:
+        check_named_file(path, os.path.join(os.path.dirname(path), name), trust_paths)
 
 
 def _refuse_absurd_counts(path: str, tiff: Any) -> None:

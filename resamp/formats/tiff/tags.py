@@ -9,7 +9,7 @@ import tifffile
 
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
-from resamp.formats.common import exif, picture
+from resamp.formats.common import exif, picture, xmp
 
 Tag = tuple[int, int, int, Any, bool]
 
@@ -103,7 +103,7 @@ def text_tag(code: int, text: str) -> Tag:
 def extra_tags(image: Raster, kept: Collection[str]) -> list[Tag]:
     metadata = image.metadata
     tags: list[Tag] = []
-    if packet := exif.current_xmp(image):
+    if packet := xmp.current(image):
         tags.append((_XMP, BYTE, len(packet), packet, True))
     if "iptc" in metadata:
         tags.append((_IPTC, UNDEFINED, len(metadata["iptc"]), metadata["iptc"], True))

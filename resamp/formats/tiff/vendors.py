@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.raster import Geometry, Raster
+from resamp.formats.common.conversions import noting_unread
 
 _WITHOUT_FIELDS = ("generic", "uniform", "pages")
 
@@ -16,8 +17,10 @@ def described(image: Raster, tiff: Any, series: Any) -> Raster:
         return image
     if series.kind == "shaped":
         layout = {"shape", "axes", "truncated", "name"}
-        if not any(fields.keys() - layout for fields in tiff.shaped_metadata):
-            return image
+        keys = sorted({key for fields in tiff.shaped_metadata for key in fields} - layout)
+        title = f"the fields of tifffile's description ({', '.join(keys[:5])})"
+        return noting_unread(image, title) if keys else image
+    image = noting_unread(image, f"the acquisition settings in the {series.kind} tags")
     sides = [0.0] * 3
     if series.kind == "lsm":
         sides = [tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 for axis in "XYZ"]

@@ -9,8 +9,8 @@ from resamp.core.errors import ResampError
 from resamp.core.forks import cached_property
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
-from resamp.formats.common.registry import open_image
 from resamp.formats.common.series import SeveralSeries
+from resamp.formats.common.sources import open_source
 from resamp.formats.zarr import groups, ome, series_xml, stores
 from resamp.formats.zarr.array import import_zarr
 
@@ -48,7 +48,7 @@ class Collection:
         return stores.inside(self.location, path) if path else self.location
 
     def open(self, path: str, **reading: Any) -> Raster:
-        return open_image(self.place(path), series=0, **reading)
+        return open_source(self.place(path), series=0, **reading)
 
     @cached_property
     def xml(self) -> bytes | None:
@@ -118,7 +118,8 @@ class SeveralImages(SeveralSeries):
 
     def whole(self, reading: Mapping[str, Any]) -> Raster:
         first = self.collection.open(next(iter(self.collection.images)), **reading)
-        return replace(first, data=AllImages(self.collection, reading, first))
+        data = AllImages(self.collection, reading, first)
+        return replace(first, data=data)._noting(several_images=True)
 
 
 class AllImages(LazyArray):

@@ -4,7 +4,6 @@ import os
 import sys
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from resamp.core.levels import at_level, stored_levels
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
 from resamp.formats.common import palettes, views
+from resamp.formats.common.atomic import lock
 from resamp.formats.common.contract import ReadOptions, WriteOptions
 from resamp.formats.common.conversions import in_unit
 from resamp.formats.common.layout import arranged, squeezed
@@ -192,13 +192,10 @@ def register(host: str, name: str, version: str) -> None:
     """Put a finished label image on its image's list. zarr replaces each file in one step."""
     zarr, folder = import_zarr(), os.path.join(host, "labels")
     store, form = zarr.storage.LocalStore(folder), 2 if version == "0.4" else 3
-    lock = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
+    descriptor = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
     try:
-        if lock is not None:  # Other jobs may be adding labels to the same image.
-            import fcntl
-
-            with suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        if descriptor is not None:  # Other jobs may be adding labels to the same image.
+            lock(descriptor)
         old = groups.attributes_at(folder)
         names = list(dict.fromkeys([*ome.ome_part(old or {}).get("labels", ()), name]))
         attrs = ome.in_version(old or {}, version, labels=names)
@@ -208,8 +205,8 @@ def register(host: str, name: str, version: str) -> None:
             zarr.open_group(store, mode="r+", zarr_format=form).update_attributes(attrs)
         _consolidate(folder)
     finally:
-        if lock is not None:
-            os.close(lock)
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def _consolidate(folder: str) -> None:

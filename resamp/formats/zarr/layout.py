@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from posixpath import join
 from typing import Any, NamedTuple
 
 from resamp.core.errors import ResampError
@@ -79,6 +80,12 @@ class Contents(NamedTuple):
     @property
     def task_count(self) -> int:
         return sum(level.shard_count for part in self.parts.values() for level in part.levels)
+
+    @property
+    def paths(self) -> set[str]:
+        """Those of all its groups, and of the folders on the way to them."""
+        named = {"", *self.parts, *self.groups}
+        return {folder for path in named for folder in itertools.accumulate(path.split("/"), join)}
 
     def take(self, path: str, inner: "Contents") -> None:
         self.parts.update({f"{path}/{key}".rstrip("/"): each for key, each in inner.parts.items()})

@@ -122,7 +122,7 @@ def _axis(name: str, image: Raster) -> dict[str, str]:
         unit = TIME_UNITS.get(image.metadata.get("time_unit", ""))
     elif image.geometry and name.upper() in image._calibrated:
         unit = LENGTH_UNITS.get(image.geometry.unit or "")
-    return {"name": name, "type": AXIS_TYPES[name]} | ({"unit": unit} if unit else {})
+    return {"name": name, "type": AXIS_TYPES.get(name, "other")} | ({"unit": unit} if unit else {})
 
 
 def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
 from resamp.formats.common.contract import ReadOptions
@@ -39,7 +40,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         if ome.ome_part(node.attrs).get("multiscales"):
             return _group_image(location, node, options.series)
         name = _member(location, node, options.series)
-    return open_image(stores.inside(location, name), ReadOptions())
+        is_container = options.series is None and bool(groups.members(location, dict(node.attrs)))
+    image = open_image(stores.inside(location, name), ReadOptions())
+    # Its only image stands for it, and a new store gets the same structure.
+    image.metadata.pop("collection", None)
+    return image._noting(collection=location) if is_container else image
 
 
 def _array(location: str, key: str, node: Any) -> ZarrArray:
@@ -65,7 +70,7 @@ def _level_image(location: str, node: Any) -> Raster | None:
         attrs = groups.attributes_at(above) or {}
     except Exception as error:  # What lies above the array is not ours to judge.
         if getattr(error.__cause__, "status", None) in stores.PASSING_STATUSES:
-            warn(f"{error}, so any axes and spacing that it has for {name} are missing")
+            raise
         return None
     for series, multiscale in enumerate(ome.ome_part(attrs).get("multiscales", ())):
         for level, dataset in enumerate(multiscale["datasets"]):
@@ -76,6 +81,10 @@ def _level_image(location: str, node: Any) -> Raster | None:
 
 def _group_image(location: str, group: Any, series: int | str | None) -> Raster:
     attrs = dict(group.attrs)
+    if not re.match(r"0\.[0-5]\b", version := str(ome.ome_part(attrs).get("version", "0.4"))):
+        raise ResampError(
+            f"{location} is OME-Zarr {version}, and resamp reads up to 0.5: export it as 0.5"
+        )
     multiscales = ome.ome_part(attrs)["multiscales"]
     names = [str(entry.get("name") or number) for number, entry in enumerate(multiscales)]
     number = _chosen(location, names, series)
@@ -119,7 +128,7 @@ def _member(location: str, group: Any, series: int | str | None) -> str:
     """The path to follow from a group that is no image. A listing comes last: servers have none."""
     attrs, wanted = dict(group.attrs), str(series).strip("/")
     if not (names := groups.members(location, attrs)):
-        names = list(ome.ome_part(attrs).get("labels", ()))
+        names = groups.inner_paths(ome.ome_part(attrs).get("labels", ()))
         names = names or sorted(group.keys(), key=lambda name: (len(name), name))
         return names[_chosen(location, names, series)]
     if series is not None and wanted.isdecimal() and int(wanted) < len(names):

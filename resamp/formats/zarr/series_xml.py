@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
+from resamp.formats.common.private_fields import clean_ome
 from resamp.formats.tiff.ome import TYPES
 
 FILE = "OME/METADATA.ome.xml"
@@ -17,12 +18,7 @@ def names(xml: bytes) -> list[str | None]:
 
 def updated(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
     """The document for each image before and after, and the titles of what it no longer has."""
-    root = ElementTree.fromstring(xml)
-    namespace = root.tag[: root.tag.find("}") + 1]
-    for element in root.iter():
-        element.tag = element.tag.removeprefix(namespace)
-    root.set("xmlns", namespace[1:-1])
-    dropped = []
+    root, dropped = _parse(xml), []
     for node, (old, new) in zip(root.findall("Image"), images, strict=True):
         [pixels] = node.findall("Pixels")
         _set_measures(pixels, old, new)
@@ -40,6 +36,22 @@ def updated(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes,
             _remove(node, "ROIRef", "")
             dropped += _remove(root, "ROI", "OME regions of interest")
     return ElementTree.tostring(root, "UTF-8", xml_declaration=True), dropped
+
+
+def without_private(xml: bytes) -> bytes:
+    """The document without its people, serial numbers and private key/value pairs."""
+    root = _parse(xml)
+    return ElementTree.tostring(root, "UTF-8", xml_declaration=True) if clean_ome(root) else xml
+
+
+def _parse(xml: bytes) -> Element:
+    """The tree, with its namespace as an attribute of the root, and not in every tag."""
+    root = ElementTree.fromstring(xml)
+    namespace = root.tag[: root.tag.find("}") + 1]
+    for element in root.iter():
+        element.tag = element.tag.removeprefix(namespace)
+    root.set("xmlns", namespace[1:-1])
+    return root
 
 
 def _set_measures(pixels: Element, old: Raster, new: Raster) -> None:

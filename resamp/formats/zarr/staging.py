@@ -9,17 +9,22 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-from resamp.core.errors import Interrupted, ResampError, warn
+from resamp.core.errors import Interrupted, ResampError
 from resamp.core.text import in_words
-from resamp.formats.common.atomic import appeared, check_name
+from resamp.formats.common.atomic import appeared, check_name, lock
 from resamp.formats.common.contract import WriteOptions
 from resamp.formats.common.folders import JOURNAL, UNFINISHED, ZARR_MARKERS, refuse_unfinished
 from resamp.formats.zarr import host_of
 
-OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", ".DS_Store", "Thumbs.db", JOURNAL)
+OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", JOURNAL)
+# What file managers leave in a folder. On disks without extended attributes, macOS keeps those of
+# each file in a "._NAME" beside it.
+SYSTEM_FILE = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.+")
+# The old OUT waits under this name inside the new one, until that has taken its place.
+REPLACED = "replaced" + UNFINISHED
 CHUNK_NAME = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 TORN_NAME = re.compile(r".*\.[0-9a-f]{32}\.partial")
 LISTED = 8
@@ -37,13 +42,13 @@ def check_folder(options: WriteOptions) -> None:
         refuse_unfinished(host)
     elif not target.parent.is_dir():
         raise ResampError(f"the folder {target.parent} does not exist: make it first")
-    if target.is_dir() and any(target.iterdir()):
+    if target.is_dir() and _entries(target):
         if not any((target / name).is_file() for name in ZARR_MARKERS):
             raise ResampError(
                 f"{out} is a folder but not a Zarr store, so even `overwrite=True` leaves it "
                 "alone: write elsewhere, or remove it yourself"
             )
-        if not overwrite:
+        if not (overwrite or (resume and (target / JOURNAL).exists())):
             nothing = " and has nothing to resume" if resume and not staging.exists() else ""
             raise ResampError(f"{out} exists already{nothing}: add `overwrite=True` to replace it")
         _refuse_other_files(target)
@@ -52,7 +57,7 @@ def check_folder(options: WriteOptions) -> None:
     if os.path.lexists(staging):
         # The journal is the first thing that we put there, so without it the content is not ours.
         is_folder = staging.is_dir() and not staging.is_symlink()
-        if not is_folder or (any(staging.iterdir()) and not (staging / JOURNAL).exists()):
+        if not is_folder or (_entries(staging) and not (staging / JOURNAL).exists()):
             raise ResampError(f"{staging} is in the way: rename it, or write elsewhere")
         _refuse_other_files(staging)
         if not (resume or overwrite) and _read_journal(staging / JOURNAL)[1]:
@@ -62,15 +67,24 @@ def check_folder(options: WriteOptions) -> None:
             )
 
 
+def _entries(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if not SYSTEM_FILE.fullmatch(path.name)]
+
+
 def _refuse_other_files(store: Path) -> None:
     """A folder of the user's own files becomes a "store" by one mistyped ``zarr.open``."""
     in_array = {str(store.parent): False}
-    for folder, _, names in os.walk(store):
+    for folder, inner, names in os.walk(store):
+        if REPLACED in inner and JOURNAL in names:
+            inner.remove(REPLACED)
         holds_chunks = in_array[os.path.dirname(folder)] or _is_array(folder, names)
         in_array[folder] = holds_chunks
         for name in names:
             is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or (store / JOURNAL).exists())
-            if not (is_chunk or name in ZARR_MARKERS + OTHER_FILES or TORN_NAME.fullmatch(name)):
+            is_known = name in (*ZARR_MARKERS, *OTHER_FILES, REPLACED)
+            if not (
+                is_chunk or is_known or TORN_NAME.fullmatch(name) or SYSTEM_FILE.fullmatch(name)
+            ):
                 raise ResampError(
                     f"{os.path.join(folder, name)} is no part of a Zarr store, so even "
                     f"`overwrite=True` leaves {store.name} alone: write elsewhere, or move it"
@@ -98,15 +112,19 @@ def _beside_the_image(store: Path, renewed: Collection[str], at: str = "") -> li
     for path in sorted(store.iterdir()):
         if path.name == "labels" or at + path.name in renewed:
             others += _beside_the_image(path, renewed, f"{at}{path.name}/")
-        elif path.is_dir() and path.name not in levels:
+        elif path.is_dir() and path.name not in (*levels, REPLACED):
             others.append(at + path.name)
     return others
 
 
-def _tell_of_deleting(out: str, names: list[str]) -> None:
-    if names:
+def refuse_deleting(out: str, renewed: Collection[str]) -> None:
+    """Refuse to replace a store that holds more than the groups that the new one will have."""
+    if names := _beside_the_image(Path(out).resolve(), renewed):
         listed = names if len(names) <= LISTED else [*names[:LISTED], f"{len(names) - LISTED} more"]
-        warn(f"replacing {out} also deletes {in_words(listed, 'and')} in it")
+        raise ResampError(
+            f"replacing {out} would delete {in_words(listed, 'and')} in it: "
+            f"move or delete {'them' if names[1:] else 'that'} first, or write elsewhere"
+        )
 
 
 def _read_journal(path: Path) -> tuple[str, dict[tuple[int, int], int]]:
@@ -133,16 +151,28 @@ class Staging:
         self.resumed = False
 
     def lock(self) -> None:
-        if sys.platform == "win32":
-            return
-        import fcntl
+        if not lock(self.journal.fileno(), waits=False):
+            raise ResampError(f"another process is writing {self.target}: wait for it")
 
-        try:
-            fcntl.flock(self.journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ResampError(f"another process is writing {self.target}: wait for it") from None
-        except OSError:
-            pass  # some network file systems have no locks
+    def restore_replaced(self) -> None:
+        """Bring the old OUT back, if it has stepped aside and nothing has taken its place."""
+        if os.path.lexists(self.path / REPLACED) and not self.target.exists():
+            (self.path / REPLACED).rename(self.target)
+
+    def discard(self) -> None:
+        """The journal goes last: while it is there, the folder is known to be ours."""
+        with contextlib.suppress(OSError):
+            self._clear()
+            self.journal.close()
+            (self.path / JOURNAL).unlink()
+            self.path.rmdir()
+            if self.made_parent:
+                self.target.parent.rmdir()
+
+    def _clear(self) -> None:
+        for entry in self.path.iterdir():
+            if entry.name != JOURNAL:
+                _remove(entry)
 
     def begin(self, fingerprint: str | None, resume: bool, overwrite: bool) -> None:
         recorded, finished = _read_journal(self.path / JOURNAL)
@@ -159,9 +189,7 @@ class Staging:
             self.journal.write("-\n")  # spoils a line that was cut short
             return
         self.journal.truncate(0)
-        for entry in self.path.iterdir():
-            if entry.name != JOURNAL:
-                _remove(entry)
+        self._clear()
         self.journal.write(f"{fingerprint}\n")
 
     def stored_bytes(self, keys: Iterable[str]) -> int | None:
@@ -185,17 +213,18 @@ class Staging:
         self.journal.write(f"{array} {number} {size}\n")
         self.finished[array, number] = size
 
-    def publish(self, overwrite: bool) -> None:
+    def publish(self, overwrite: bool, register: Callable[[], None]) -> None:
+        """Give the store its name. Until its journal is gone, ``resume`` can repeat this."""
         for folder, _, names in os.walk(self.path):
             for name in filter(TORN_NAME.fullmatch, names):
                 Path(folder, name).unlink(missing_ok=True)
         if sys.platform == "win32":
             self.journal.close()  # an open file stops a rename there
         # No rename replaces a full folder, so the old one steps aside until the new one is there.
-        old = self.target.with_name(f"{self.target.name[:48]}.replaced-{os.urandom(4).hex()}")
         try:
             if self.target.exists() and overwrite:
-                self.target.rename(old)
+                _remove(self.path / REPLACED)
+                self.target.rename(self.path / REPLACED)
             elif self.target.exists():
                 self.target.rmdir()  # only an empty folder gives way
             self.path.rename(self.target)
@@ -204,30 +233,50 @@ class Staging:
                 raise
             raise appeared(str(self.target)) from error
         finally:
-            if old.exists() and not self.target.exists():
-                old.rename(self.target)
+            self.restore_replaced()
+        register()
+        _remove(self.target / REPLACED)
         (self.target / JOURNAL).unlink()
-        if old.exists():
-            _remove(old)
 
 
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
-        path.unlink()
+        path.unlink(missing_ok=True)
+
+
+def _take_back(target: Path, fingerprint: str | None) -> None:
+    """A store of this job that was killed after its rename counts as unfinished again."""
+    staging = Path(f"{target}{UNFINISHED}")
+    if not staging.exists() and _read_journal(target / JOURNAL)[0] == fingerprint:
+        with open(target / JOURNAL) as journal:
+            if lock(journal.fileno(), waits=False):
+                _remove(target / REPLACED)
+                journal.close()
+                target.rename(staging)
 
 
 @contextlib.contextmanager
 def staged(
-    options: WriteOptions, fingerprint: str | None, renewed: Collection[str] = ()
+    options: WriteOptions,
+    fingerprint: str | None,
+    renewed: Collection[str],
+    register: Callable[[], None],
 ) -> Iterator[Staging]:
-    """The folder to build in. It becomes OUT on success, and stays if it is worth resuming."""
-    staging = Staging(Path(options.path).resolve())
+    """The folder to build in. It becomes OUT on success, and stays if it is worth resuming.
+
+    ``renewed`` has the paths of its groups. ``register`` is called once it has its name.
+    """
+    target = Path(options.path).resolve()
+    if options.resume and target.is_dir():
+        _take_back(target, fingerprint)
+        if target.exists():
+            check_folder(options._replace(resume=None))
+    staging = Staging(target)
     with staging.journal:
         staging.lock()
-        others = _beside_the_image(staging.target, renewed) if options.overwrite else []
-        _tell_of_deleting(options.path, others)  # now, while Ctrl-C can still save them
+        staging.restore_replaced()
         staging.begin(fingerprint, bool(options.resume), options.overwrite)
         try:
             yield staging
@@ -235,10 +284,7 @@ def staged(
             # Mending a damaged input changes it, and then no run could be resumed.
             bad_input = isinstance(error, ResampError) and not isinstance(error, Interrupted)
             if not staging.finished or (bad_input and not staging.resumed):
-                shutil.rmtree(staging.path, ignore_errors=True)
-                if staging.made_parent:
-                    with contextlib.suppress(OSError):
-                        staging.target.parent.rmdir()
+                staging.discard()
             elif isinstance(error, Interrupted | OSError):
                 cause = getattr(error, "strerror", None) or error
                 raise Interrupted(
@@ -246,11 +292,8 @@ def staged(
                     f"{staging.path.name}"
                 ) from error
             raise
-        # The job may have taken hours, in which something else took OUT's name.
+        # The job may have taken hours, in which something else took OUT's name, or joined it.
         if options.overwrite:
             check_folder(options)
-            late = [
-                name for name in _beside_the_image(staging.target, renewed) if name not in others
-            ]
-            _tell_of_deleting(options.path, late)
-        staging.publish(options.overwrite)
+            refuse_deleting(options.path, renewed)
+        staging.publish(options.overwrite, register)

@@ -4,7 +4,6 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from pathlib import Path
 from posixpath import join
 from typing import Any
@@ -41,7 +40,8 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         part, version = labels.added(image, host, options)
     else:
         image, notes = _storable(image)
-        levels = lay_out(image, options.levels, options.chunks, options.pyramid)
+        pyramid = options.pyramid or ("iso" if image._calibrated == "XYZ" else "all")
+        levels = lay_out(image, options.levels, options.chunks, pyramid)
         part = Part(image, levels, options.mode)
     offered = COMPRESSIONS[version]
     if options.compression not in (None, *offered):
@@ -64,8 +64,7 @@ def _storable(image: Raster) -> tuple[Raster, list[str]]:
     image, retyped = widened(image, {"bfloat16": np.float32})
     if image.dtype.kind not in "biufc":
         raise cannot_hold("OME-Zarr", f"values of type {image.dtype}", "write .npy")
-    image, renamed = _in_ome_order(frameless(image))
-    notes = [*scaled, *retyped, *renamed]
+    image, notes = _in_ome_order(frameless(image)), [*scaled, *retyped]
     if (unit := image.geometry and image.geometry.unit) and unit not in ome.LENGTH_UNITS:
         notes.append(f"it has no unit {unit!r}")
     if "T" in image.axes and (unit := image.metadata.time_unit) and unit not in ome.TIME_UNITS:
@@ -73,21 +72,19 @@ def _storable(image: Raster) -> tuple[Raster, list[str]]:
     return image, notes
 
 
-def _in_ome_order(image: Raster) -> tuple[Raster, list[str]]:
-    """Time, one axis of channels, then z, y and x."""
-    if "X" not in image.axes or "Y" not in image.axes:
+def _in_ome_order(image: Raster) -> Raster:
+    """Time, one axis of channels or of any other kind, then z, y and x."""
+    if len(set("XYZ") & set(image.axes)) < 2:
         raise cannot_hold("OME-Zarr", f"the axes {image.axes}", "name Y and X with `layout`")
-    image = squeezed(image, keep="TZYX" if "S" in image.axes else "TCZYX")
-    axes, notes = image.axes, []
-    for spare, meaning in (("T", "time"), ("C", "channels")):
-        if "Q" in axes and spare not in axes.replace("S", "C"):
-            axes = axes.replace("Q", spare, 1)
-            notes.append(f"an unnamed axis is stored as {meaning}")
-    if "Q" in axes or ("C" in axes and "S" in axes):
+    has_others = "S" in image.axes or "Q" in squeezed(image).axes
+    image = squeezed(image, keep="TZYX" if has_others else "TCZYX")
+    if sum(axis in "CSQ" for axis in image.axes) > 1:
         raise cannot_hold(
-            "OME-Zarr", f"the axes {image.axes}", "rename them with `layout`, or write .ome.tif"
+            "OME-Zarr",
+            f"the axes {image.axes}, as it has one beside time and space",
+            "name one of them T with `layout`, pick one with `crop`, or write .npy",
         )
-    return arranged(replace(image, axes=axes), "TCSZYX", squeeze=True), notes
+    return arranged(image, "".join(a for a in "TCSQZYX" if a in image.axes or a in "YX"))
 
 
 def save_folder(fitted: Fitted, options: WriteOptions) -> None:
@@ -101,9 +98,15 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
         for path, part in parts.items()
     }
     job = fingerprint(contents._replace(parts=jobs))  # type: ignore[arg-type]
-    paths = {"", *parts, *contents.groups}
-    paths |= {folder for path in paths for folder in itertools.accumulate(path.split("/"), join)}
-    with staged(options, job, paths) as staging:
+    paths = contents.paths
+
+    def register() -> None:
+        if contents.host:
+            from resamp.formats.zarr import labels
+
+            labels.register(contents.host, Path(os.path.abspath(options.path)).name, version)
+
+    with staged(options, job, paths, register) as staging:
         numbers, stored = itertools.count(), {}
         for path, part in parts.items():
             stored[path] = [
@@ -121,10 +124,6 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
         for path, content in contents.files.items():
             (staging.path / path).parent.mkdir(exist_ok=True)
             (staging.path / path).write_bytes(content)
-    if contents.host:
-        from resamp.formats.zarr import labels
-
-        labels.register(contents.host, Path(os.path.abspath(options.path)).name, version)
 
 
 def _depth_below_image(path: str, parts: Collection[str]) -> int:
@@ -171,26 +170,29 @@ def _windows(contents: Contents, stored: dict[str, list[BlockStore]]) -> dict[st
 
 
 def _write_group(folder: Path, attrs: dict[str, Any], version: str) -> None:
-    zarr, form = import_zarr(), 2 if version == "0.4" else 3
-    root = zarr.storage.LocalStore(folder)
-    zarr.open_group(root, mode="a", zarr_format=form).update_attributes(attrs)
+    zarr, form, files = import_zarr(), 2 if version == "0.4" else 3, dict[str, Any]()
+    zarr.create_group(zarr.storage.MemoryStore(files), zarr_format=form, attributes=attrs)
+    _write_metadata(folder, files)
 
 
 def _create_array(write: ShardWriter, part: Part, level: Level) -> Any:
-    """The level's array; a resumed job finds it there."""
-    zarr, storage = import_zarr(), write.storage()
-    # Never the path as text: zarr would read "run::1" as a chain of URLs.
-    store = zarr.storage.LocalStore(write.folder)
-    if any(Path(write.folder, name).exists() for name in ("zarr.json", ".zattrs")):
-        return zarr.open_array(store, mode="r", zarr_format=storage["zarr_format"])
-    Path(write.folder, ".zarray").unlink(missing_ok=True)  # from a run killed before .zattrs
+    zarr, files = import_zarr(), dict[str, Any]()
     names = [axis["name"] for axis in part.placement.get("axes", ())]
-    return zarr.create_array(
-        store,
+    array = zarr.create_array(
+        zarr.storage.MemoryStore(files),
         shape=level.shape,
         dtype=part.image.dtype.newbyteorder("<"),
         chunks=level.chunks,
         dimension_names=(names or ome.axis_names(part.image.axes)) if write.sharded else None,
         attributes=COMPLETE,
-        **storage,
+        **write.storage(),
     )
+    _write_metadata(Path(write.folder), files)
+    return array
+
+
+def _write_metadata(folder: Path, files: dict[str, Any]) -> None:
+    """zarr would write on a thread of its own, which Ctrl-C does not stop."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content.to_bytes())

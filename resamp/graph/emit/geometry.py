@@ -67,6 +67,7 @@ def stretches(spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int])
     found = []
     for k, axis in enumerate(listed):
         n = lengths[axis]
+        ratio: Ratio
         if spec.scales:
             scale = spec.scales[k]
             ratio = (np.int64(scale.numerator), np.int64(scale.denominator))
@@ -80,7 +81,10 @@ def stretches(spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int])
         elif fit:
             policy = spec.convention.fitted_lengths or FitRule(exactly_fitted)
             assert isinstance(policy, FitRule)
-            m, ratio, keeps_scale = policy.formula(n, fit), fit, policy.keeps_scale
+            m, ratio, keeps_scale = policy.formula(n, fit).astype(np.int64), fit, policy.keeps_scale
+            if spec.keeps_a_pixel:
+                ratio = np.where(m < 1, np.int64(1), fit[0]), np.where(m < 1, n, fit[1])
+                m = np.maximum(m, 1)
         else:
             m, keeps_scale = np.int64((spec.sizes or ())[k]), False
         m = m.astype(np.int64)

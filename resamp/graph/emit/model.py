@@ -16,6 +16,7 @@ from resamp.graph.emit.sample import trace_sampling
 from resamp.graph.emit.steps import TRACES
 from resamp.graph.emit.tensors import Traced, converted
 from resamp.graph.emit.values import Graph, Value
+from resamp.operations.clip import FOUND_PERCENTILES
 from resamp.operations.codes import KEPT_CODES
 from resamp.operations.encodings import Bilevel, RealUnits
 from resamp.operations.job import Clipping, ClippingChannels, Job, Resizing, Sampling
@@ -23,19 +24,35 @@ from resamp.presets.resolve import preset
 
 # The oldest that have every attribute written here.
 OPSET, SAMPLING_OPSET = 19, 20
+# The steps that are in a model, or that only say what its input is.
+_HARMLESS_STEPS = (Bilevel.name, RealUnits.name, KEPT_CODES, FOUND_PERCENTILES)
+# By a word of a step's name: how to do without that step.
+_WAYS_OUT = {
+    "premultiplication": "take alpha as plain data with `like='onnx'`",
+    "light": "drop `linear_light`",
+    "label": "use `mode='nearest'`",
+    "no-data": "add `nodata='none'`",
+    "draft": "drop `draft`",
+    "clamping": "drop `like`",
+}
 NAMES = {Resizing: "resize", Clipping: "clip", Sampling: "gridsample"}
 
 
 def model_of(jobs: Sequence[Job], any_size: bool = False) -> onnx.ModelProto:
-    """From the first job's source array to the last one's result. It warns of what it lacks.
+    """From the first job's source array to the last one's result. It gives the jobs' values.
 
+    A warning names the steps that its caller must take first.
     With ``any_size``, a model that would take only the source's height and width is refused.
     """
     jobs = [part for job in jobs for part in job.parts]
     if not jobs:
         raise ResampError("a plain copy has no steps to put in a model: drop `emit_onnx`")
     if any(KEPT_CODES in job.extra_steps for job in jobs[:-1]):
-        raise ResampError("a model cannot take a palette's codes midway: use `mode='nearest'`")
+        raise ResampError(
+            "a model cannot take a palette's codes midway: add `color='index'` or `color='rgb'`"
+        )
+    for job in jobs:
+        _refuse_other_values(job)
     opset = SAMPLING_OPSET if any(isinstance(job.operation, Sampling) for job in jobs) else OPSET
     model, *others = (_one_job(job, opset) for job in jobs)
     for number, other in enumerate(others, 1):
@@ -149,10 +166,18 @@ def _trace(x: Value, job: Job) -> Traced:
     return traced
 
 
+def _refuse_other_values(job: Job) -> None:
+    steps = [*job.extra_steps, *["label mode"] * (job.mode == "label")]
+    for step in steps:
+        if step not in _HARMLESS_STEPS:
+            way_out = next((way for word, way in _WAYS_OUT.items() if word in step), "")
+            raise ResampError(
+                f"an ONNX model would lack a step of this job ({step}), and give other values: "
+                + f"{way_out}, or " * bool(way_out)
+                + "write no model"
+            )
+
+
 def _missing_steps(job: Job) -> list[str]:
     steps = [step for step in job.extra_steps if step not in (Bilevel.name, RealUnits.name)]
-    if job.source.metadata.get("oriented", 1) != 1 and "EXIF rotation" not in steps:
-        steps.append("EXIF rotation")
-    if job.mode == "label":
-        steps.append("label mode (the model takes the nearest label)")
-    return steps
+    return steps + ["EXIF rotation"] * (job.source.metadata.get("oriented", 1) != 1)

@@ -34,6 +34,7 @@ def with_open_side(
         spec,
         sizes=tuple(box),
         keep_aspect_ratio_policy="not_larger",
+        keeps_a_pixel=True,
         convention=replace(spec.convention, fitted_lengths=FitRule(rule, keeps_scale=False)),
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from resamp.core import description
 from resamp.core.errors import ResampError
 from resamp.core.settings import note
-from resamp.formats.common.registry import open_image
+from resamp.formats.common.sources import open_source
 from resamp.graph import encoded, fitting
 from resamp.graph.files import tensor_files
 from resamp.graph.fitting import Fitted
@@ -29,6 +29,19 @@ def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
     name, equals, rest = argument.partition("=")
     is_a_path = os.path.exists(argument) or ("/" in name and os.path.isdir(os.path.dirname(name)))
     return (name, rest) if equals and not is_a_path else ("", argument)
+
+
+def split_output(argument: str, names: Collection[str]) -> tuple[str, str]:
+    """As ``split_name``. A value's name may look like a path, as torch's "/Relu_output_0" does, so
+    the whole text is a path only if its equals signs all lie in the name of an existing folder."""
+    name, path = split_name(argument, names)
+    folder, file_name = os.path.split(argument)
+    if name in names or "=" not in argument:
+        return name, path
+    if "=" not in file_name and os.path.isdir(folder):
+        return "", argument
+    name, _, path = argument.partition("=")
+    return name or argument, path
 
 
 def read_inputs(
@@ -130,7 +143,7 @@ class _Reader:
         return self._array(name, text, array)
 
     def _image(self, name: str, text: str, reading: dict[str, Any]) -> Fitted:
-        image = open_image(text, **{key: reading[key] for key in reading.keys() - {"color"}})
+        image = open_source(text, **{key: reading[key] for key in reading.keys() - {"color"}})
         if color := reading.get("color"):
             image = coloured(image, color).result
         self.model.limits.check_tensor(image.data.shape, image.data.dtype)

@@ -1,6 +1,5 @@
 """Outputs given as [NAME=]FILE: checked before the work, written after it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,26 +13,31 @@ from resamp.core.raster import Raster
 from resamp.core.settings import note
 from resamp.formats.common.atomic import atomic_file, check_target
 from resamp.formats.common.contract import WriteOptions
-from resamp.formats.common.destination import Destination
+from resamp.formats.common.destination import Destination, is_same_entry
+from resamp.formats.common.folders import refuse_overlap
+from resamp.formats.common.ledger import Ledger, identity, shared_ledger, sharing
 from resamp.graph import placement
 from resamp.graph.files import tensor_files
-from resamp.graph.files.inputs import split_name
 from resamp.graph.fitting import Fitted, for_writing
 from resamp.graph.inference import Findings
 from resamp.graph.model import Model
 from resamp.graph.report import ValueType, value_type
 from resamp.graph.tensors import is_numpys_own, type_name
 
+# The name of a model's output, or an empty one, and the path of its file.
+Output = tuple[str, str]
+
 
 class Outputs:
     def __init__(
         self,
         model: Model,
-        arguments: Sequence[str],
+        arguments: Sequence[Output],
         dtype: str | None,
         rescale: bool,
         channels: str | None,
         writing: WriteOptions,
+        inputs: Sequence[str],
     ) -> None:
         self.model, self.rescale, self.channels = model, rescale, channels
         self.overwrite = writing.overwrite
@@ -41,15 +45,9 @@ class Outputs:
         self.pictures: dict[str, Destination] = {}
         self.sources: dict[str, tuple[Fitted | None, placement.Trace | None]] = {}
         self.targets: dict[str, list[str]] = {}
-        for argument in arguments:
-            name, path = split_name(argument, model.outputs)
-            if os.path.realpath(path) in map(os.path.realpath, self.targets):
-                raise ResampError(f"{path} is given for two outputs: give each a file of its own")
-            self.targets[path] = self._names(name, path)
-            if _tensor_suffix(path):
-                check_target(path, writing.overwrite)
-            else:
-                self.pictures[path] = Destination(writing._replace(path=path))
+        with sharing(shared_ledger() or Ledger(())):
+            for argument in arguments:
+                self._add(argument, writing, inputs)
         if dtype and not arguments:
             raise ResampError(
                 "`dtype` applies only to outputs that are written: add `outputs=FILE`"
@@ -57,6 +55,20 @@ class Outputs:
         for option in ("quality", "compression"):
             if getattr(writing, option) is not None and not self.pictures:
                 raise ResampError(f"`{option}` does not apply: no output is a picture")
+
+    def _add(self, argument: Output, writing: WriteOptions, inputs: Sequence[str]) -> None:
+        name, path = argument
+        if identity(path) in map(identity, self.targets):
+            raise ResampError(f"{path} is given for two outputs: give each a file of its own")
+        self.targets[path] = self._names(name, path)
+        original = next((each for each in inputs if is_same_entry(each, path)), None)
+        if not _tensor_suffix(path):
+            self.pictures[path] = Destination(writing._replace(path=path), inputs, original)
+            return
+        check_target(path, writing.overwrite)
+        refuse_overlap(path, inputs)
+        if not original and (readers := Ledger(inputs).readers_of(path)):
+            raise ResampError(f"the output {path} would replace the input {readers[0]}: rename it")
 
     def _names(self, name: str, path: str) -> list[str]:
         names = list(self.model.outputs)

@@ -8,8 +8,8 @@ from resamp.core.arguments import choice
 from resamp.core.choices import CHOICES
 from resamp.core.errors import ResampError
 from resamp.formats.common.contract import WriteOptions
-from resamp.graph.files.inputs import read_inputs
-from resamp.graph.files.outputs import Outputs, summary
+from resamp.graph.files.inputs import read_inputs, split_name
+from resamp.graph.files.outputs import Output, Outputs, summary
 from resamp.graph.model import Model
 from resamp.graph.report import value_type
 
@@ -17,7 +17,7 @@ from resamp.graph.report import value_type
 def run_on_files(
     model: Model,
     inputs: Sequence[str],
-    outputs: Sequence[str],
+    outputs: Sequence[Output],
     *,
     channels: str | None = None,
     color: str | None = None,
@@ -26,6 +26,9 @@ def run_on_files(
     series: int | str | None = None,
     layout: str | None = None,
     auto_orient: bool | None = None,
+    trust_paths: bool = False,
+    is_shallow: bool = False,
+    keep_private: bool = False,
     quality: int | None = None,
     compression: str | None = None,
     overwrite: bool = False,
@@ -37,8 +40,13 @@ def run_on_files(
     channels = channels and choice("`channels`", channels, ("first", "last"))
     color = color and choice("`color`", color, CHOICES["color"])
     reading = {"layout": layout, "series": series, "auto_orient": auto_orient, "color": color}
-    writing = WriteOptions("", overwrite, quality=quality, compression=compression)
-    files = Outputs(model, list(map(os.fspath, outputs)), dtype, rescale, channels, writing)
+    reading |= {"trust_paths": trust_paths or None, "is_shallow": is_shallow or None}
+    writing = WriteOptions(
+        "", overwrite, keep_private=keep_private, quality=quality, compression=compression
+    )
+    paths = (split_name(os.fspath(each), model.graph.inputs)[1] for each in inputs)
+    read = list(filter(os.path.exists, paths))
+    files = Outputs(model, outputs, dtype, rescale, channels, writing, read)
     given = {name: value for name, value in reading.items() if value is not None}
     fitted = read_inputs(model, list(map(os.fspath, inputs)), given, channels, rescale)
     if not any(fit.image for fit in fitted.values()):

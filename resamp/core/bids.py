@@ -1,0 +1,148 @@
+"""The fields of a BIDS side file that depend on the image's grid (BIDS specification, MRI, PET)."""
+
+from typing import Any
+
+import numpy as np
+
+from resamp.core.regrid import Regrid
+
+# What a JSON file must have one of, to count as the side file of the image that shares its name.
+KEYS = frozenset(
+    [
+        "AcquisitionTime",
+        "BIDSVersion",
+        "ConversionSoftware",
+        "EchoTime",
+        "EchoTime1",
+        "EffectiveEchoSpacing",
+        "FlipAngle",
+        "FrameDuration",
+        "FrameTimesStart",
+        "IntendedFor",
+        "InversionTime",
+        "MagneticFieldStrength",
+        "Manufacturer",
+        "Modality",
+        "PhaseEncodingDirection",
+        "RawSources",
+        "RepetitionTime",
+        "RepetitionTimeExcitation",
+        "RepetitionTimePreparation",
+        "SkullStripped",
+        "SliceEncodingDirection",
+        "SliceThickness",
+        "SliceTiming",
+        "SpatialReference",
+        "TaskName",
+        "TotalReadoutTime",
+        "TracerName",
+        "VolumeTiming",
+    ]
+)
+# Lists with an entry for each volume. Some may be one number for all.
+_PER_VOLUME = [
+    "VolumeTiming",
+    "FrameTimesStart",
+    "FrameDuration",
+    "FrameReferenceTime",
+    "DecayCorrectionFactor",
+    "ScaleFactor",
+    "ScatterFraction",
+    "PromptRate",
+    "RandomRate",
+    "SinglesRate",
+    "PostLabelingDelay",
+    "LabelingDuration",
+    "EchoTime",
+    "FlipAngle",
+    "RepetitionTimePreparation",
+    "VascularCrushingVENC",
+]
+# These count the voxels along the phase-encoding axis.
+_OF_PHASE_LENGTH = ("EffectiveEchoSpacing", "ReconMatrixPE", "BandwidthPerPixelPhaseEncode")
+_DIRECTIONS = ("PhaseEncodingDirection", "PhaseEncodingAxis", "SliceEncodingDirection")
+
+
+def on_new_grid(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+    """The fields that can be made true of the new grid, in their order."""
+    changes: dict[str, Any] = {}
+    if grid.moves("XYZ"):
+        changes |= {key: _direction(fields[key], grid) for key in _DIRECTIONS if key in fields}
+        if changes.get("PhaseEncodingAxis"):  # It has no sign.
+            changes["PhaseEncodingAxis"] = changes["PhaseEncodingAxis"][0]
+        changes |= _readout(fields, grid) | _slices(fields, grid)
+    if grid.moves("T"):
+        changes |= _volumes(fields, grid)
+    return {
+        key: value
+        for key, value in (fields | changes).items()
+        if value is not None or key not in changes
+    }
+
+
+def _old_axis(direction: Any) -> int | None:
+    return "ijk".index(direction[0]) if direction in ("i", "j", "k", "i-", "j-", "k-") else None
+
+
+def _direction(direction: Any, grid: Regrid) -> str | None:
+    """A direction such as "j-", along the new axes; None if it runs along none of them."""
+    old, signs = _old_axis(direction), grid.permutation
+    if old is None or signs is None:
+        return None
+    new = int(np.abs(signs[old]).argmax())
+    return "ijk"[new] + "-" * bool(direction.endswith("-") != (signs[old, new] < 0))
+
+
+def _old_indices(direction: Any, grid: Regrid) -> list[int] | None:
+    """For each voxel along the axis that takes this one's place, its old index, if it has one."""
+    old, moved = _old_axis(direction), _direction(direction, grid)
+    if old is None or moved is None or grid.index_map is None:
+        return None
+    new = "ijk".index(moved[0])
+    step, first = grid.index_map[old, [new, 3]].tolist()
+    if abs(step) != 1 or first % 1:
+        return None
+    return [int(first + step * k) for k in range(grid.after.get("XYZ"[new], 1))]
+
+
+def _readout(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+    """Distortion correction takes a shift in voxels from these, so they need the old voxel size."""
+    given = fields.get("PhaseEncodingDirection", fields.get("PhaseEncodingAxis"))
+    changes: dict[str, Any] = {}
+    for direction in ["i", "j"] if _old_axis(given) is None else [given]:
+        indices = _old_indices(direction, grid)
+        if indices is None:
+            changes["TotalReadoutTime"] = None
+        length = grid.before.get("XYZ"[_old_axis(direction) or 0], 1)
+        if indices is None or len(indices) != length:
+            changes |= dict.fromkeys(_OF_PHASE_LENGTH)
+    return changes
+
+
+def _slices(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+    direction, times = fields.get("SliceEncodingDirection", "k"), fields.get("SliceTiming")
+    indices = _old_indices(direction, grid)
+    if indices is None:
+        return dict.fromkeys(("SliceTiming", "SliceThickness", "SpacingBetweenSlices"))
+    if times is None:
+        return {}
+    if not isinstance(times, list) or not 0 <= min(indices) <= max(indices) < len(times):
+        return {"SliceTiming": None}
+    # Under "k-" the list starts at the last slice. We write it from the first, which more
+    # programs heed.
+    times = times[::-1] if direction.endswith("-") else times
+    axis = (_direction(direction, grid) or "k")[0]
+    is_named = axis != "k" or "SliceEncodingDirection" in fields
+    return {
+        "SliceTiming": [times[k] for k in indices],
+        "SliceEncodingDirection": axis if is_named else None,
+    }
+
+
+def _volumes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+    count = grid.before.get("T", 1)
+    lists = [key for key in _PER_VOLUME if isinstance(fields.get(key), list)]
+    lists = [key for key in lists if len(fields[key]) == count]
+    if grid.starts is not None:
+        return {key: fields[key][grid.taken("T")] for key in lists}
+    return dict.fromkeys([*lists, "RepetitionTime", "SliceTiming"])

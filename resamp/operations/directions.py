@@ -1,0 +1,126 @@
+"""Vectors and diffusion gradients turn with the image that a matrix turns.
+
+They follow the rotation that is nearest to the matrix, so they keep their lengths.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.metadata import without
+from resamp.core.plan import Planned
+from resamp.core.raster import Raster
+from resamp.formats.common import vectors
+from resamp.formats.common.conversions import frameless, real_values
+from resamp.plans.batch import BatchPlan
+from resamp.plans.pixelwise import PixelwisePlan
+
+TURNED_VECTORS = "turning the vectors"
+_GRADIENT_KEY = re.compile(r"DWMRI_(gradient|B-matrix|NEX)_(\d+)")
+_UPPER_TRIANGLE = np.triu_indices(3)
+
+
+def has_directions(image: Raster) -> bool:
+    """Whether anything in the values or the metadata points somewhere in space."""
+    has_pairs = any(map(_GRADIENT_KEY.fullmatch, image.metadata.pairs or ()))
+    return bool(has_pairs or image.metadata.gradients or vectors.declared(image))
+
+
+def rotations(source: Raster, result: Raster, matrices: Array, letters: str) -> Array | None:
+    """How each of a warp's matrices turns the content, in LPS. None for a perspective.
+
+    The matrices are square, and take an output index to an input index; ``letters`` names their
+    axes, the last one first.
+    """
+    if matrices[:, -1, :-1].any():
+        return None
+    own = ["XYZ".index(letter) for letter in reversed(letters)]
+    steps = np.tile(np.eye(3), (len(matrices), 1, 1))
+    steps[np.ix_(range(len(matrices)), own, own)] = matrices[:, :-1, :-1] / matrices[:, -1:, -1:]
+    backwards = _edges(source) @ steps @ np.linalg.pinv(_edges(result))
+    left, _, right = np.linalg.svd(backwards)
+    turns = (left @ right).transpose(0, 2, 1)
+    return np.where(np.abs(turns - turns.round()) < 1e-7, turns.round(), turns) + 0.0
+
+
+def _edges(image: Raster) -> Array:
+    """The edges of a voxel in LPS, as columns."""
+    geometry = frameless(image).geometry
+    return np.eye(3) if geometry is None else geometry.affine[:3, :3]
+
+
+def with_turned_values(
+    image: Raster, turns: Array | None, axis: int, threads: int | None
+) -> Raster:
+    """The image with its vectors turned, as floats. Several turns are for the items along an axis.
+
+    With no ``turns``, each place turns in its own way.
+    """
+    kind = vectors.declared(image)
+    if not kind or (turns is not None and (turns == np.eye(3)).all()):
+        return image
+    moves_apart = turns is not None and len(turns) > 1 and image.axes[axis] == "C"
+    if turns is None or kind == vectors.TENSORS or moves_apart:
+        cause = "are not turned" if kind == vectors.TENSORS else "turn only under one matrix"
+        raise ResampError(
+            f"the input's channels are declared {kind}, which {cause}: to move them as plain "
+            f"numbers, add `layout={image.axes.replace('C', 'Q')!r}`"
+        )
+    image, frame = real_values(image)[0], vectors.frame(image)
+    changes = [vectors.multiplier(image, np.linalg.pinv(frame) @ turn @ frame) for turn in turns]
+    if len(changes) == 1:
+        return image._with_data(changes[0].of(image.data, threads))
+    shape = (*image.shape[:axis], 1, *image.shape[axis + 1 :])
+    plan = BatchPlan([PixelwisePlan(shape, change) for change in changes], axis)
+    return image._with_data(Planned(image.data, plan, threads))
+
+
+def with_turned_gradients(source: Raster, result: Raster, turns: Array | None, axis: int) -> Raster:
+    """The result with the source's gradients, which are left out where they cannot follow."""
+    is_by_volume = turns is not None and (len(turns) == 1 or source.axes[axis] not in "XYZ")
+    metadata = without(result.metadata, [])
+    if gradients := source.metadata.gradients:
+        # The rules for a new grid, which know nothing of turns, may have dropped them.
+        titles = [title for title in metadata.dropped or () if "gradients" not in title]
+        metadata.update(gradients=gradients, dropped=titles)
+        if turns is not None and is_by_volume and len(turns) in (1, len(gradients)):
+            old, new = (
+                edges / np.linalg.norm(edges, axis=0) for edges in map(_edges, (source, result))
+            )
+            turned = np.linalg.pinv(new) @ turns @ old @ np.array(gradients)[..., None]
+            metadata["gradients"] = list(map(tuple, turned[..., 0].round(12).tolist()))
+        else:
+            metadata = without(metadata, ["gradients"])
+    if any(map(_GRADIENT_KEY.fullmatch, pairs := metadata.pairs or {})):
+        frame = vectors.frame(source)
+        own = np.linalg.pinv(frame) @ turns @ frame if turns is not None and is_by_volume else ()
+        try:
+            metadata["pairs"] = {key: _turned_pair(key, text, own) for key, text in pairs.items()}
+        except (ValueError, IndexError):
+            metadata["pairs"] = {k: v for k, v in pairs.items() if not _GRADIENT_KEY.fullmatch(k)}
+            metadata["dropped"] = [*(metadata.dropped or ()), "the diffusion gradients"]
+    return replace(result, metadata=metadata)
+
+
+def _turned_pair(key: str, text: str, turns: Sequence[Any] | Array) -> str:
+    """A NRRD's gradient or B-matrix, turned. It raises if that cannot be done."""
+    if not (found := _GRADIENT_KEY.fullmatch(key)):
+        return text
+    turn = turns[int(found[2]) if len(turns) > 1 else 0]
+    if found[1] == "NEX" and len(turns) > 1:
+        raise ValueError("volumes that share one gradient are turned apart")
+    if found[1] == "NEX" or np.array_equal(turn, np.eye(3)):
+        return text
+    numbers = np.array(text.split(), float)
+    if found[1] == "gradient":
+        numbers = turn @ numbers
+    else:
+        matrix = np.zeros((3, 3))
+        matrix[_UPPER_TRIANGLE] = matrix.T[_UPPER_TRIANGLE] = numbers
+        numbers = (turn @ matrix @ turn.T)[_UPPER_TRIANGLE]
+    return " ".join(f"{number + 0.0:.10g}" for number in numbers.round(12))

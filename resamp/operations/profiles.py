@@ -1,0 +1,55 @@
+"""CMYK to sRGB through an ICC profile, with Little CMS."""
+
+import functools
+import io
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError, brief
+from resamp.core.raster import Raster
+
+
+def cmyk_profile(image: Raster) -> bytes | None:
+    """The image's profile, once it is known to be usable; None if it has none for CMYK."""
+    profile = image.metadata.icc
+    if not profile or profile[16:20] != b"CMYK":
+        return None
+    way_out = "to convert by the plain formula, add `like='pillow'`"
+    if image.dtype not in ("u1", "u2") or image.metadata.bits:
+        raise ResampError(f"a CMYK profile is followed only for 8 and 16 bits: {way_out}")
+    from PIL import ImageCms
+
+    try:
+        _transform(profile)
+    except (ImageCms.PyCMSError, OSError) as error:
+        raise ResampError(f"the CMYK profile cannot be used ({brief(error)}): {way_out}") from error
+    return profile
+
+
+@functools.lru_cache(4)
+def _transform(profile: bytes) -> Any:
+    from PIL import ImageCms
+
+    profiles = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+    # Without its cache of the last pixel, threads may share the transform.
+    return ImageCms.buildTransform(*profiles, "CMYK", "RGB", flags=ImageCms.Flags.NOCACHE)
+
+
+def cmyk_to_srgb(pixels: Array, profile: bytes) -> Array:
+    """The samples are on the last axis, and keep their type."""
+    row = np.ascontiguousarray(pixels).reshape(1, -1, 4)
+    if pixels.dtype == np.uint8:
+        import PIL.Image
+
+        picture = PIL.Image.frombytes("CMYK", (row.shape[1], 1), row.data)
+        colours = np.asarray(_transform(profile).apply(picture))
+    else:  # Pillow has no CMYK of 16 bits.
+        import imagecodecs
+
+        srgb = imagecodecs.cms_profile("srgb")
+        colours = imagecodecs.cms_transform(
+            row, profile, srgb, colorspace="cmyk", outcolorspace="rgb"
+        )
+    return colours.reshape(*pixels.shape[:-1], 3)
