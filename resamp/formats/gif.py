@@ -20,7 +20,6 @@ _CONTROL, _COMMENT, _APPLICATION = b"\xf9", b"\xfe", b"\xff"
 _LOOPING = b"NETSCAPE2.0"
 _LZW_RATIO = 4096
 _KEEP, _CLEAR = 1, 2
-_TRANSPARENT = 255
 # In ms. Browsers show a frame with a shorter delay than two ticks for ten ticks.
 _TICK, _SHORTEST_TICKS = 10, 2
 
@@ -186,13 +185,13 @@ def _coded_frames(frames: Array, timed: list[tuple[int, int]]) -> Iterator[tuple
         if previous is not None:
             drawn &= (colours[number] != colours[previous]).any(axis=-1) | ~shown(previous)
             box = box if clears else _box_around(drawn)
-        coded, is_masked = _indexed(colours[number][box], drawn[box], has_alpha)
+        coded, clear = _indexed(colours[number][box], drawn[box], has_alpha)
         settings = {
             "offset": (box[1].start, box[0].start),
             "duration": _TICK * min(ticks, 65535) if timed[1:] else 0,
             "disposal": _CLEAR if clears else _KEEP,
         }
-        yield coded, settings | ({"transparency": _TRANSPARENT} if is_masked else {})
+        yield coded, settings | ({} if clear is None else {"transparency": clear})
         previous = None if clears else number
 
 
@@ -202,25 +201,29 @@ def _box_around(mask: Array) -> tuple[slice, slice]:
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
-def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[Any, bool]:
-    """The pixels with a palette of their own, and whether its last code is transparent.
+def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[Any, int | None]:
+    """The pixels with a palette of their own, and its transparent code if it has one.
 
     The colours are exact if they fit. The pixels that are not drawn get no say in the palette.
     """
     import PIL.Image
 
     is_masked = has_alpha or not drawn.all()
-    indices, palette = np.full(drawn.shape, _TRANSPARENT, np.uint8), [0] * 768
+    indices, palette = np.zeros(drawn.shape, np.uint8), []
     if drawn.any():
         visible = PIL.Image.fromarray(colours[drawn][np.newaxis])
         if is_masked and not has_alpha and len(visible.getcolors(256) or ()) == 256:
             return _indexed(colours, np.ones_like(drawn), False)  # It needs every code.
         visible = visible.quantize(256 - is_masked)
         indices[drawn] = np.asarray(visible)[0]
-        palette = ((visible.getpalette() or []) + palette)[:768]
+        palette = (visible.getpalette() or [])[: 3 * (int(indices.max()) + 1)]
+    clear = len(palette) // 3 if is_masked else None
+    if clear is not None:
+        indices[~drawn] = clear
+        palette += [0, 0, 0]
     result = PIL.Image.fromarray(indices)
     result.putpalette(palette)
-    return result, is_masked
+    return result, clear
 
 
 FORMAT = Format(

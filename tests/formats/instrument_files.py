@@ -99,14 +99,15 @@ def _variant(name, value):
     return bytes([code, len(name) + 1]) + label + struct.pack(layout, value)
 
 
-def write_nd2(path, values, is_packed=False, frames=None):
+def write_nd2(path, values, is_packed=False, frames=None, stack=()):
     """From time, position, z, y, x, channel and sample, with voxels of 0.2 × 0.2 × 1.5 µm."""
     times, places, depth, height, width, channels, samples = values.shape
     stored = values[..., ::-1].reshape(-1, height, width * channels * samples)[:frames]
     points = {f"i{k:010}": {"dPosX": 1.0 * k, "dPosName": f"well {k}"} for k in range(places)}
     period = {"uiCount": times, "dStart": 0.0, "dPeriod": 4000.0, "dDuration": 0.0}
     loop = {}
-    for kind, facts in (4, {"uiCount": depth, "dZStep": 1.5}), (2, {"Points": points}), (1, period):
+    slices = {"uiCount": depth, "dZStep": 1.5, **dict(stack)}
+    for kind, facts in (4, slices), (2, {"Points": points}), (1, period):
         loop = {"eType": kind, "uLoopPars": facts} | (
             {"ppNextLevelEx": {"i0": loop}} if loop else {}
         )

@@ -172,6 +172,32 @@ def test_a_plate_with_labels_is_begun_here_and_finished_by_the_workers(two_worke
     assert sum(task["key"].startswith("block") for task in stream.data) == len(shards) - 1
 
 
+def test_a_client_serves_as_the_scheduler(two_workers):
+    job().write("out.zarr", scheduler=two_workers.client)
+    assert_same_bits(resamp.read("out.zarr"), job())
+    assert two_workers.client.status == "running"
+    with pytest.raises(ResampError, match="address"):
+        job().write("other.zarr", scheduler=object())
+
+
+def test_the_scheduler_needs_only_dask(tmp_path):
+    class Bare(Cluster):
+        def start(self, role, *arguments):
+            if role == "worker":
+                return super().start(role, *arguments)
+            code = "import sys; sys.modules['resamp'] = None; import dask.__main__ as m; m.main()"
+            command = [sys.executable, "-c", code, role, *arguments, *LOOPBACK]
+            return subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL)
+
+    machines = Bare(tmp_path)
+    try:
+        machines.staff(1)
+        job().write("out.zarr", scheduler=machines.address)
+    finally:
+        machines.stop()
+    assert_same_bits(resamp.read("out.zarr"), job())
+
+
 def test_there_is_one_task_for_each_shard(two_workers, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "BATCH", 5)
     with distributed.get_task_stream(two_workers.client) as stream:

@@ -165,3 +165,26 @@ def test_the_fields_of_a_plate_share_their_windows():
     zarr.open_array(plate("in.zarr") / "B/3/0/s0", mode="r+")[0] = 3000
     succeeds("convert", "in.zarr", "out.zarr")
     assert [windows(f"out.zarr/{field}") for field in FIELDS] == [[(0, 3000), (0, 249)]] * 3
+
+
+@pytest.mark.parametrize("flags", ["clip --percentile=5,90", "convert --mean=auto --std=auto"])
+def test_a_plates_images_share_their_statistics(flags):
+    plate("in.zarr")
+    zarr.open_array("in.zarr/B/3/0/s0")[:] *= 20
+    command, *rest = flags.split()
+    succeeds(command, "in.zarr", "out.zarr", *rest, "--dtype=float32")
+    x, found = (
+        np.array([resamp.read(f"{name}.zarr/{field}").data for field in FIELDS], float)
+        for name in ("in", "out")
+    )
+    if command == "clip":
+        expected = x.clip(*np.percentile(x, (5, 90)))
+    else:
+        over = {"axis": (0, 2, 3, 4), "keepdims": True}
+        expected = (x - x.mean(**over)) / x.std(**over)
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_well_of_one_image_stays_a_well():
+    succeeds("resize", plate("in.zarr") / "B/3", "well.zarr", "--scale=0.5")
+    validate("well.zarr", "Well")
