@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SET_UP = re.compile(r"^python3 -m venv \.venv && \.venv/bin/pip install [^&]+&& \.venv/bin/", re.M)
 
 
@@ -64,4 +64,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    links = [f"({page.relative_to(ROOT).as_posix()})" for page in PAGES[1:]]
+    assert [link for link in links if link not in readme] == []

@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import resamp
 from resamp import ResampError, limits
@@ -17,6 +19,7 @@ from resamp.formats.zarr import array as zarr_array
 from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader
 from resamp.formats.zarr.staging import staged
+from resamp_cli.main import cli
 from scale.support import assert_same_bits, files_in, noise, random_region, refused, succeeds
 
 zarr = pytest.importorskip("zarr")
@@ -49,10 +52,6 @@ class Writes:
         monkeypatch.setattr(shards.ShardWriter, "__call__", write)
 
     def interrupt(self, after, *flags):
-        from click.testing import CliRunner
-
-        from resamp_cli.main import cli
-
         self.count, self.limit = 0, after
         flags = "--threads=1", *flags  # so that no other shard is under way
         result = CliRunner().invoke(cli, ["resize", "in.npy", "out.zarr", *FLAGS, *flags])
@@ -84,6 +83,16 @@ def test_resume_does_only_what_is_left(after, version, writes, tmp_path):
     assert writes.count == total - after
     assert files_in(tmp_path / "out.zarr") == files_in(tmp_path / "whole.zarr")
     assert sorted(os.listdir()) == ["in.npy", "out.zarr", "whole.zarr"]
+
+
+def test_skipping_what_exists_resumes_what_is_unfinished(writes):
+    job = ["resize", "in.npy", "--format=zarr", *FLAGS, "--threads=1"]
+    succeeds(*job, "--out-dir=whole")
+    total, writes.count, writes.limit = writes.count, 0, 5
+    assert CliRunner().invoke(cli, [*job, "--out-dir=out"]).exit_code == 130
+    succeeds(*job, "--out-dir=out", "--skip-existing")
+    assert writes.count == total - 5
+    assert files_in(Path("out")) == files_in(Path("whole"))
 
 
 def test_an_unfinished_store_is_no_image(writes):
