@@ -167,6 +167,8 @@ def test_bids_fields_follow_the_axes(shell, rng):
     assert fields_after("convert", "--crop z=1:3")["SliceTiming"] == [0.5, 0.25]
     assert "SliceTiming" not in fields_after("resize", "--scale 2")
     assert fields_after("gridsample", "--rotate x=30") == {"EchoTime": 0.03}
+    Path("bold.json").write_text('{"EchoTime": 0.03,}')
+    assert "bold.json, which is not valid JSON" in shell("convert bold.nii other.nii").stderr
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -11,6 +11,7 @@ from resamp.core import bids
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.core.text import file_text
+from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.private_fields import clean_json
 
 # The formats that keep the directions of the axes, which all three files refer to.
@@ -40,6 +41,8 @@ def described(image: Raster, path: str) -> Raster:
     stem, volumes, found = _stem(path), image.length("T"), dict[str, Any]()
     if (fields := _read_fields(stem + ".json")) is not None:
         found["bids"] = fields
+    elif _is_broken_bids(name := stem + ".json"):
+        image = noting_unread(image, f"{os.path.basename(name)}, which is not valid JSON")
     if (table := _read_table(name := _path(stem, ".bval"))) is not None:
         if table.size == volumes:
             found["b_values"] = table.ravel().tolist()
@@ -56,7 +59,17 @@ def described(image: Raster, path: str) -> Raster:
 
 def _with_unfit(image: Raster, name: str) -> Raster:
     title = f"{os.path.basename(name)}, which has no entry for each of the input's volumes"
-    return image._noting(unread=[*(image.metadata.unread or ()), title])
+    return noting_unread(image, title)
+
+
+def _is_broken_bids(path: str) -> bool:
+    """Whether the file names a BIDS field but does not parse, as after a slip in an editor."""
+    content = _content(path) or b"null"
+    try:
+        json.loads(content)
+    except (ValueError, RecursionError):
+        return any(f'"{key}"'.encode() in content for key in bids.KEYS)
+    return False
 
 
 def contents(image: Raster, path: str) -> dict[str, bytes]:
