@@ -262,7 +262,7 @@ def plan_ten_terabytes(folder: Path) -> None:
     import resamp
     from resamp.formats.zarr.layout import lay_out
     from resamp.formats.zarr.shards import ShardWriter
-    from resamp.streaming import cluster
+    from resamp.pipeline import cluster
 
     source = folder / "huge.zarr"
     zarr.create_array(source, shape=TEN_TERABYTES, chunks=(32, 128, 128), dtype="uint16")

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from resamp.core.choices import CHOICES
     from resamp.core.raster import Geometry
     from resamp.core.settings import limits
-    from resamp.operations.array_warp import affine_grid, grid_sample, warp
-    from resamp.operations.arrays import clip, resize
+    from resamp.steps.array_warp import affine_grid, grid_sample, warp
+    from resamp.steps.arrays import clip, resize
 
 __version__ = VERSION
 # Without ``open``, which would hide the builtin.
@@ -37,8 +37,8 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "operations.arrays": ("clip", "resize"),
-    "operations.array_warp": ("affine_grid", "grid_sample", "warp"),
+    "steps.arrays": ("clip", "resize"),
+    "steps.array_warp": ("affine_grid", "grid_sample", "warp"),
     "api.batches": ("batch",),
     "api.comparing": ("compare", "identify"),
     "api.describing": ("info",),

@@ -13,7 +13,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from resamp.api.models import load_model
 from resamp.core.errors import ResampError
-from resamp.graph.model import Model
+from resamp.graph.running.model import Model
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -12,15 +12,15 @@ from resamp.api.writing import Written
 from resamp.core import settings
 from resamp.core.arguments import one_of
 from resamp.core.errors import ResampError, edited_warnings
-from resamp.formats.common import trees
-from resamp.formats.common.folders import JOURNAL, local_path
-from resamp.formats.common.ledger import Ledger, identity, sharing
-from resamp.formats.common.registry import READING, format_for, suffix_for
-from resamp.formats.common.sources import is_path, name_of
-from resamp.operations.job import Operation
-from resamp.operations.resize import Convert, Resize
+from resamp.formats.files import trees
+from resamp.formats.files.ledger import Ledger, identity, sharing
+from resamp.formats.files.registry import READING, format_for, suffix_for
+from resamp.formats.files.sources import is_path, name_of
+from resamp.formats.io.folders import JOURNAL, local_path
+from resamp.pipeline import machine
 from resamp.runtime.threads import checked_threads, default_threads, for_each, start_thread
-from resamp.streaming import machine
+from resamp.steps.job import Operation
+from resamp.steps.resize import Convert, Resize
 
 
 class _Stopped(BaseException):
@@ -101,11 +101,11 @@ def batch(
 
 def _kind_of(way: str) -> Callable[..., Operation]:
     if way == "warp":
-        from resamp.operations.warp import Warp
+        from resamp.steps.warp import Warp
 
         return Warp
     if way == "clip":
-        from resamp.operations.clip import Clip
+        from resamp.steps.clip import Clip
 
         return Clip
     return Resize if way == "resize" else Convert

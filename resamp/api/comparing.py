@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from resamp.api import differences as comparing
+from resamp.api.differences import Comparison
 from resamp.api.image import Data, FilePath, Image
 from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.settings import using
-from resamp.formats.common.contract import WriteOptions
-from resamp.formats.common.destination import Destination
-from resamp.formats.common.registry import detect
-from resamp.formats.common.sources import as_raster, is_path, is_source, name_of
-from resamp.operations import compare as comparing
-from resamp.operations.compare import Comparison
+from resamp.formats.contract import WriteOptions
+from resamp.formats.files.destination import Destination
+from resamp.formats.files.registry import detect
+from resamp.formats.files.sources import as_raster, is_path, is_source, name_of
+from resamp.pipeline.budget import require_memory
+from resamp.pipeline.stream import load
+from resamp.pipeline.tiler import Chain
 from resamp.runtime.threads import checked_threads
-from resamp.streaming.budget import require_memory
-from resamp.streaming.chain import Chain
-from resamp.streaming.stream import load
 
 if TYPE_CHECKING:
     from resamp.identification.report import Report

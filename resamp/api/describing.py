@@ -8,10 +8,10 @@ from resamp.api.models import infer_shapes
 from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core import description, levels
 from resamp.core.errors import ResampError
-from resamp.formats.common import palettes
-from resamp.formats.common.registry import detect, picked_level
 from resamp.formats.common.series import SeveralSeries
-from resamp.formats.common.sources import Source, is_path, name_of, open_source
+from resamp.formats.files.registry import detect, picked_level
+from resamp.formats.files.sources import Source, is_path, name_of, open_source
+from resamp.pipeline import palettes
 
 MODEL_SUFFIXES = (
     *(".onnx", ".pb", ".onnxtxt", ".onnxtext", ".onnxjson", ".json"),

@@ -18,22 +18,18 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.extras import optional
 from resamp.core.raster import Raster
-from resamp.formats.common import palettes
-from resamp.formats.common.atomic import atomic_file
-from resamp.formats.common.sources import (
-    Source,
-    as_raster,
-    kept_for_later,
-)
-from resamp.operations.codes import as_label_codes
-from resamp.operations.job import Operation
-from resamp.operations.label_maps import with_label_guess
-from resamp.operations.resize import Convert, Resize
-from resamp.operations.step import Step
+from resamp.formats.files.sources import Source, as_raster, kept_for_later
+from resamp.formats.io.atomic import atomic_file
+from resamp.pipeline import palettes
+from resamp.pipeline.indexing import indexed
+from resamp.pipeline.stream import load
+from resamp.pipeline.tiler import Chain
 from resamp.runtime.threads import checked_threads
-from resamp.streaming.chain import Chain
-from resamp.streaming.indexing import indexed
-from resamp.streaming.stream import load
+from resamp.steps.codes import as_label_codes
+from resamp.steps.job import Operation
+from resamp.steps.label_maps import with_label_guess
+from resamp.steps.resize import Convert, Resize
+from resamp.steps.step import Step
 
 FilePath = str | os.PathLike[str]
 # A flag's text, or its plain values in the flag's order.
@@ -164,7 +160,7 @@ class Image(Raster):
         ``trust_paths`` is ``open``'s, for the files that these keywords name.
         """
         keywords = keywords_of(locals(), "threads")
-        from resamp.operations.warp import Warp
+        from resamp.steps.warp import Warp
 
         return self._then(Warp(**keywords), threads)
 
@@ -187,7 +183,7 @@ class Image(Raster):
         ``per_channel``, those of each channel alone.
         """
         keywords = keywords_of(locals(), "threads")
-        from resamp.operations.clip import Clip
+        from resamp.steps.clip import Clip
 
         return self._then(Clip(**keywords), threads)
 
@@ -232,7 +228,7 @@ class Image(Raster):
     def to_dask(self) -> Any:
         """The stored values as a lazy Dask array."""
         optional("dask.array", "dask", "to_dask")
-        from resamp.streaming.dask_arrays import from_lazy
+        from resamp.pipeline.dask_arrays import from_lazy
 
         return self.data if hasattr(self.data, "dask") else from_lazy(self._raster().data)
 

@@ -14,9 +14,9 @@ from resamp.core.errors import ResampError
 from resamp.core.settings import using
 
 if TYPE_CHECKING:
-    from resamp.graph.model import Model
-    from resamp.graph.report import Shapes
-    from resamp.graph.source import Source
+    from resamp.graph.loading.source import Source
+    from resamp.graph.running.model import Model
+    from resamp.graph.shapes.report import Shapes
 
 Keywords = dict[str, Any]
 _FOR_MANY = ("out_dir", "recursive", "format", "skip_existing")
@@ -30,8 +30,8 @@ def load_model(
     ``like="onnxruntime"`` takes that runtime's output lengths and nearest indices.
     ``unlimited=True`` lifts the limits on tensor size, nesting, node count and loop trips.
     """
-    from resamp.graph.model import Model
-    from resamp.graph.source import read_model
+    from resamp.graph.loading.source import read_model
+    from resamp.graph.running.model import Model
 
     return Model(*read_model(model), like, threads, unlimited)
 
@@ -63,7 +63,7 @@ def infer_shapes(
 
     An unknown length is a string. The result also has ``inputs``, ``outputs`` and ``notes``.
     """
-    from resamp.graph.report import infer
+    from resamp.graph.shapes.report import infer
 
     return infer(model, input_shapes or {}, like=like, unlimited=unlimited)
 
@@ -116,9 +116,9 @@ def _run_once(
     outputs: Sequence[tuple[str, str]],
     keywords: Keywords,
 ) -> dict[str, Any]:
-    from resamp.formats.common.atomic import check_name
-    from resamp.formats.common.folders import refuse_replacing
-    from resamp.formats.common.sources import is_path, name_of
+    from resamp.formats.files.sources import is_path, name_of
+    from resamp.formats.io.atomic import check_name
+    from resamp.formats.io.folders import refuse_replacing
     from resamp.graph.files.running import run_on_files
 
     for _, path in outputs:
@@ -141,8 +141,8 @@ def _run_each(
     """One run for each input without a name. Those with a name serve all runs."""
     from resamp.api.batches import for_files
     from resamp.api.writing import Written
-    from resamp.formats.common.registry import suffix_for
-    from resamp.formats.common.trees import Entry
+    from resamp.formats.files.registry import suffix_for
+    from resamp.formats.files.trees import Entry
     from resamp.graph.files.inputs import split_name
 
     if outputs or keywords.get("profile"):

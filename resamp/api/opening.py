@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from resamp.api.image import FilePath, Image, Numbers, keywords_of, stamps
-from resamp.formats.common import palettes
-from resamp.formats.common.folders import is_url
 from resamp.formats.common.series import SeveralSeries
-from resamp.formats.common.sources import Source, as_raster, is_path, name_of, open_source
-from resamp.streaming.stream import load
+from resamp.formats.files.sources import Source, as_raster, is_path, name_of, open_source
+from resamp.formats.io.folders import is_url
+from resamp.pipeline import palettes
+from resamp.pipeline.stream import load
 
 
 def open(

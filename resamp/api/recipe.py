@@ -15,17 +15,17 @@ from resamp.core.description import shape_text
 from resamp.core.dtypes import DType, full_range, native
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common import palettes
-from resamp.formats.common.atomic import atomic_file
-from resamp.formats.common.sources import as_raster, is_source
-from resamp.operations import normalise
-from resamp.operations.array_arguments import as_array
-from resamp.operations.cropping import parse_crop
-from resamp.operations.label_maps import is_named_like_labels, with_label_guess
-from resamp.operations.resize import Resize
-from resamp.operations.shortcut import Shortcut
-from resamp.operations.sizes import parse_target
+from resamp.formats.files.sources import as_raster, is_source
+from resamp.formats.io.atomic import atomic_file
+from resamp.pipeline import palettes
 from resamp.runtime.threads import checked_threads, default_threads
+from resamp.steps import normalise
+from resamp.steps.array_arguments import as_array
+from resamp.steps.cropping import parse_crop
+from resamp.steps.label_maps import is_named_like_labels, with_label_guess
+from resamp.steps.resize import Resize
+from resamp.steps.shortcut import Shortcut
+from resamp.steps.sizes import parse_target
 
 _MOST_SAMPLES = 4
 # What the samples of Pillow's modes mean, where an array of them does not say it.
@@ -75,7 +75,7 @@ class Recipe:
 
     def to_onnx(self, path: FilePath) -> None:
         """Write a model whose ``input`` is an H×W×3 uint8 picture of any height and width."""
-        from resamp.graph.emit.model import model_of
+        from resamp.graph.export.model import model_of
 
         example = self._example(np.dtype(np.uint8), (3,))
         model = model_of([self._operation(example, sketch=True)], any_size=True)

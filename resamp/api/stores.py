@@ -7,17 +7,17 @@ from resamp.core import settings
 from resamp.core.errors import Interrupted, ResampError, edited_warnings, warn
 from resamp.core.filters import FILTERS
 from resamp.core.raster import Raster
-from resamp.formats.common import private_fields
-from resamp.formats.common.contract import Fitted
-from resamp.formats.common.losses import loss_warning
+from resamp.formats.contract import Fitted
+from resamp.formats.fields import private_fields
+from resamp.formats.fields.losses import loss_warning
 from resamp.formats.zarr import groups, labels, ome, series_xml, staging
 from resamp.formats.zarr.collection import AllImages, Collection, listed
 from resamp.formats.zarr.layout import Contents, Part
-from resamp.operations.label_maps import with_label_guess
-from resamp.operations.step import Step
+from resamp.pipeline import budget, machine
+from resamp.pipeline.tiler import Chain
 from resamp.plans.batch import BatchPlan
-from resamp.streaming import budget, machine
-from resamp.streaming.chain import Chain
+from resamp.steps.label_maps import with_label_guess
+from resamp.steps.step import Step
 
 Last = Step | Raster
 # Gives the step as it is carried out, and its result as the format stores it.

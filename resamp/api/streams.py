@@ -7,9 +7,9 @@ from typing import IO, Any
 
 from resamp.api.writing import Written
 from resamp.core.errors import ResampError
-from resamp.formats.common.registry import format_for, suffix_for
-from resamp.formats.common.sources import is_path, name_of
-from resamp.streaming.disk import scratch_folder
+from resamp.formats.files.registry import format_for, suffix_for
+from resamp.formats.files.sources import is_path, name_of
+from resamp.pipeline.disk import scratch_folder
 
 Target = str | os.PathLike[str] | IO[bytes]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from resamp.core.raster import Raster
-from resamp.formats.common.registry import detect
-from resamp.formats.common.sources import as_raster, is_path, name_of
+from resamp.formats.files.registry import detect
+from resamp.formats.files.sources import as_raster, is_path, name_of
 
 
 def holds_tensors(source: Any) -> bool:

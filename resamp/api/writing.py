@@ -12,18 +12,17 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS, MODES
 from resamp.core.raster import Raster
 from resamp.formats import zarr
-from resamp.formats.common import palettes
-from resamp.formats.common.atomic import atomic_file, check_target
-from resamp.formats.common.contract import Fitted, WriteOptions
-from resamp.formats.common.destination import Destination
-from resamp.formats.common.folders import local_path
-from resamp.formats.common.ledger import Ledger, identity
-from resamp.operations.job import Clipping
-from resamp.operations.step import Step
+from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.files.destination import Destination
+from resamp.formats.files.ledger import Ledger, identity
+from resamp.formats.io.atomic import atomic_file, check_target
+from resamp.formats.io.folders import local_path
+from resamp.pipeline import disk, palettes
+from resamp.pipeline.pyramid import PYRAMIDS
+from resamp.pipeline.tiler import Chain
 from resamp.runtime.threads import checked_threads
-from resamp.streaming import disk
-from resamp.streaming.chain import Chain
-from resamp.streaming.pyramid import PYRAMIDS
+from resamp.steps.job import Clipping
+from resamp.steps.step import Step
 
 
 class Written(dict[str, Any]):
@@ -143,7 +142,7 @@ def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
 def model_bytes(step: Step | None) -> bytes:
     if step is None:
         raise ResampError("the image has no steps to put in a model: resize, warp or clip it first")
-    from resamp.graph.emit.model import model_of
+    from resamp.graph.export.model import model_of
 
     return model_of([each.job for each in step.history]).SerializeToString()
 

@@ -9,14 +9,14 @@ from numpy.lib import format as npy_format
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common import views
-from resamp.formats.common.byte_writing import byte_runs, write_raw
-from resamp.formats.common.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.common.conversions import real_values, widened
 from resamp.formats.common.layout import guess_axes
-from resamp.formats.common.refusals import Damaged, cannot_hold
-from resamp.formats.common.stored_arrays import stored_array
-from resamp.streaming import disk
+from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.byte_writing import byte_runs, write_raw
+from resamp.formats.io.refusals import Damaged, cannot_hold
+from resamp.formats.io.stored_arrays import stored_array
+from resamp.pipeline import disk
+from resamp.plans import views
 
 _LONGEST_HEADER = 1 << 20
 

@@ -8,7 +8,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.dtypes import full_range
 from resamp.identification.pair import Pair
-from resamp.operations import normalise
+from resamp.steps import normalise
 
 # What two correct implementations differ by: a level of an integer, or this part of the range.
 FLOAT_AGREEMENT = 5e-4

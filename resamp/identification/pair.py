@@ -17,9 +17,9 @@ from resamp.core.errors import ResampError
 from resamp.core.framing import overlap
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
-from resamp.operations.job import spatial_axes
-from resamp.operations.resize import Convert
-from resamp.streaming.stream import load
+from resamp.pipeline.stream import load
+from resamp.steps.job import spatial_axes
+from resamp.steps.resize import Convert
 
 _FEWEST_TO_TELL_GRAY = 64
 

@@ -19,8 +19,8 @@ from resamp.identification.errors import Errors, Judge, Line, Reading
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Pair
 from resamp.identification.sample import Sample
-from resamp.operations.resize import Resize
-from resamp.streaming.stream import load
+from resamp.pipeline.stream import load
+from resamp.steps.resize import Resize
 
 # The sample's arithmetic may round a tie the other way, so it rejects only beyond this.
 SAMPLE_SLACK = 2.0

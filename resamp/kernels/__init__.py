@@ -4,3 +4,18 @@ A kernel is a factory: given the target CPU and a few options, it returns a func
 ``@entry``. Kernels work on raw pointers and tables that a plan has checked, and know nothing of
 ONNX's attributes.
 """
+
+import functools
+import os
+
+
+@functools.cache
+def module_paths() -> dict[str, str]:
+    """The source file of each module in this package, by the module's full name."""
+    paths = {}
+    for folder, _, names in sorted(os.walk(os.path.dirname(__file__))):
+        package = __name__ + folder.removeprefix(os.path.dirname(__file__)).replace(os.sep, ".")
+        for name in sorted(names):
+            if name.endswith(".py") and name != "__init__.py":
+                paths[f"{package}.{name.removesuffix('.py')}"] = os.path.join(folder, name)
+    return paths

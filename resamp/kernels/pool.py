@@ -14,12 +14,12 @@ from typing import Any
 
 from numba import types
 
-from resamp.kernels.compiler import Entry, entry, step
-from resamp.kernels.cpu import Target
-from resamp.kernels.datatypes import I64, Pointer
-from resamp.kernels.memory import invoke
-from resamp.kernels.records import SEAT_WORDS
-from resamp.kernels.vector import Typed, operation
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import I64, Pointer
+from resamp.kernels.compiler.memory import invoke
+from resamp.kernels.compiler.records import SEAT_WORDS
+from resamp.kernels.compiler.vector import Typed, operation
 
 ENTRY, JOB, SOURCE, OUT, EXTRA, SCRATCH, SCRATCH_SIZE, THREADS, GRAIN = range(9)
 STATE, NEXT, END = range(3)

@@ -8,7 +8,7 @@ from resamp.core.arrays import Array
 from resamp.core.coordinates import axis_maps
 from resamp.core.regions import whole
 from resamp.core.spec import ResizeSpec
-from resamp.kernels.requests import MOST_TABLE_ENTRIES
+from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans import call_cache
 from resamp.plans.planner import Description, Planner
 from resamp.plans.resize import ResizePlan, method_for, planner_for

@@ -9,7 +9,7 @@ from resamp.core.regions import (
     whole,
 )
 from resamp.core.spec import SampleSpec
-from resamp.kernels.records import address
+from resamp.kernels.compiler.records import address
 from resamp.plans import call_cache
 from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints
 from resamp.plans.sampling import Sampling, point_step

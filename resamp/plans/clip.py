@@ -14,8 +14,8 @@ from resamp.core.arrays import Array, read_region
 from resamp.core.errors import ResampError
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, slab_shape, split, whole
-from resamp.kernels import cpu
-from resamp.kernels.records import ClipJob, address
+from resamp.kernels.compiler import cpu
+from resamp.kernels.compiler.records import ClipJob, address
 from resamp.plans.strides import COPY_BYTES, is_packed, memory_order
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch

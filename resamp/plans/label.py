@@ -1,7 +1,7 @@
 """How kernels read and count labels."""
 
 from resamp.core.dtypes import DType
-from resamp.kernels.records import Votes
+from resamp.kernels.compiler.records import Votes
 
 
 def raw_bits(dtype: DType) -> str:

@@ -13,9 +13,9 @@ from resamp.core.coordinates import stretched_line
 from resamp.core.forks import cached_property
 from resamp.core.regions import Region, size
 from resamp.core.spec import AxisMap, ResizeSpec
-from resamp.kernels import cpu
-from resamp.kernels.records import Packed, address
-from resamp.kernels.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TAPS, Setup, Stretch
+from resamp.kernels.compiler import cpu
+from resamp.kernels.compiler.records import Packed, address
+from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TAPS, Setup, Stretch
 from resamp.plans.roles import Roles, assign_roles
 from resamp.plans.variants import WRITTEN_OUT, resize_slots
 from resamp.runtime import cache

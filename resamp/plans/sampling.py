@@ -12,9 +12,9 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.regions import Region
 from resamp.core.spec import SampleSpec
-from resamp.kernels import cpu
-from resamp.kernels.records import NOTHING, words
-from resamp.kernels.sample_records import (
+from resamp.kernels.compiler import cpu
+from resamp.kernels.compiler.records import NOTHING, words
+from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
     FIELD_BYTES,
     FIXED_REACH,

@@ -14,7 +14,7 @@ from resamp.core.arrays import Array
 from resamp.core.filters import POLE
 from resamp.core.regions import Region, extent, within
 from resamp.core.spec import SampleSpec
-from resamp.kernels.sample_records import STRIP_BYTES, PrefilterJob
+from resamp.kernels.sample.sample_records import STRIP_BYTES, PrefilterJob
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 

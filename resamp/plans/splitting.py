@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from resamp.core.regions import Region, extent
 from resamp.core.spec import AxisMap
-from resamp.kernels.requests import MOST_TABLE_ENTRIES
+from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans.roles import Roles
 from resamp.plans.strides import COPY_BYTES
 

@@ -12,9 +12,9 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent
-from resamp.kernels import cpu
-from resamp.kernels.records import address
-from resamp.kernels.store_records import StoreJob
+from resamp.kernels.compiler import cpu
+from resamp.kernels.compiler.records import address
+from resamp.kernels.values.store_records import StoreJob
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from resamp.core.dtypes import real_for
 from resamp.core.filters import FILTERS
-from resamp.kernels import cpu
-from resamp.kernels.requests import FIXED
+from resamp.kernels.compiler import cpu
+from resamp.kernels.compiler.requests import FIXED
 from resamp.plans.label import raw_bits
 from resamp.runtime.cache import Variant
 

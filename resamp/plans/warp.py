@@ -28,7 +28,7 @@ from resamp.core.regions import (
     within,
 )
 from resamp.core.spec import SampleSpec
-from resamp.kernels.records import address
+from resamp.kernels.compiler.records import address
 from resamp.plans import spline
 from resamp.plans.points import Points, RememberedPoints
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis

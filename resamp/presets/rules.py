@@ -2,7 +2,7 @@
 
 A library's lengths and nearest indices are formulas in NumPy ufuncs and ``astype``, which never
 branch on a length. The same formula then runs on arrays here and on a graph's values in
-``resamp.graph.emit``, so an exported model cannot drift from its preset.
+``resamp.graph.export``, so an exported model cannot drift from its preset.
 """
 
 from __future__ import annotations

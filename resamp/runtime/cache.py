@@ -14,10 +14,11 @@ import sys
 import threading
 from typing import Any
 
+from resamp import kernels
 from resamp.core import filters
 from resamp.core.errors import ResampError, warn
 from resamp.core.settings import current, note
-from resamp.kernels import cpu
+from resamp.kernels.compiler import cpu
 from resamp.runtime import loader
 
 SUFFIX = ".kernel"
@@ -90,8 +91,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def source_files() -> list[str]:
-    kernels = os.path.dirname(cpu.__file__)
-    paths = [os.path.join(kernels, n) for n in sorted(os.listdir(kernels)) if n.endswith(".py")]
+    paths = list(kernels.module_paths().values())
     paths.append(filters.__file__)
     for name in ("numba", "llvmlite"):  # their versions, without the cost of importing them
         package = importlib.util.find_spec(name)
@@ -197,15 +197,15 @@ def _made(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) 
 def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) -> bytes:
     # The compiler is larger than many a budget, so under one it runs in a process of its own.
     if current().max_memory is None:
-        from resamp.kernels.compiler import object_code
+        from resamp.kernels.compiler.build import object_code
 
         return object_code(name, options, target, symbol)
     import subprocess
 
     program = (
         f"import sys; sys.path[:] = {sys.path!r}\n"
-        "from resamp.kernels.compiler import object_code\n"
-        "from resamp.kernels.cpu import Target\n"
+        "from resamp.kernels.compiler.build import object_code\n"
+        "from resamp.kernels.compiler.cpu import Target\n"
         f"sys.stdout.buffer.write(object_code({name!r}, {options!r}, {target!r}, {symbol!r}))"
     )
     child = subprocess.run([sys.executable, "-c", program], capture_output=True)

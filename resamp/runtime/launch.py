@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.kernels.records import Packed, address
+from resamp.kernels.compiler.records import Packed, address
 from resamp.runtime import pool as pools
 from resamp.runtime.threads import default_threads
 

@@ -13,7 +13,7 @@ import struct
 from typing import Any, NamedTuple
 
 from resamp.core.errors import ResampError
-from resamp.kernels import cpu
+from resamp.kernels.compiler import cpu
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _X86_64 = 62

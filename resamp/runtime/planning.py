@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.kernels import requests
-from resamp.kernels.records import Packed, address
-from resamp.kernels.requests import DONE, KERNEL, OUTCOME, USED
+from resamp.kernels.compiler import requests
+from resamp.kernels.compiler.records import Packed, address
+from resamp.kernels.compiler.requests import DONE, KERNEL, OUTCOME, USED
 from resamp.runtime import cache, launch
 
 _planner_at = functools.cache(

@@ -9,7 +9,7 @@ import threading
 from typing import Any
 
 from resamp.core.forks import cached_property
-from resamp.kernels.records import SEAT_WORDS
+from resamp.kernels.compiler.records import SEAT_WORDS
 from resamp.runtime import cache
 
 MOST_THREADS = 256

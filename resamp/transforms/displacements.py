@@ -9,8 +9,8 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, extent, size, whole
-from resamp.kernels.displace_records import MOST_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
-from resamp.kernels.records import Packed, address
+from resamp.kernels.compiler.records import Packed, address
+from resamp.kernels.sample.displace_records import MOST_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 from resamp.transforms.vectors import Vectors

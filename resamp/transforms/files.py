@@ -9,10 +9,10 @@ import numpy as np
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common.folders import is_url
-from resamp.formats.common.refusals import reading
-from resamp.formats.common.registry import detect, open_image
-from resamp.formats.common.sources import as_further_file, is_path, kept_for_later, name_of
+from resamp.formats.files.registry import detect, open_image
+from resamp.formats.files.sources import as_further_file, is_path, kept_for_later, name_of
+from resamp.formats.io.folders import is_url
+from resamp.formats.io.refusals import reading
 from resamp.transforms import fields, foreign, freesurfer, fsl, itk, itk_hdf5, text
 from resamp.transforms.kinds import FREESURFER, FSL, HEADERS, Affine, Transform
 

@@ -11,8 +11,8 @@ from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import Region
 from resamp.formats.common import vectors
 from resamp.formats.common.conversions import frameless
-from resamp.formats.common.registry import open_image
-from resamp.formats.common.sources import as_raster, is_path, kept_for_later, name_of
+from resamp.formats.files.registry import open_image
+from resamp.formats.files.sources import as_raster, is_path, kept_for_later, name_of
 from resamp.plans.points import Points
 from resamp.transforms import foreign, itk, itk_hdf5, text
 from resamp.transforms.vectors import Stored, Vectors

@@ -8,8 +8,8 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native
 from resamp.core.extras import optional
 from resamp.core.regions import Region
-from resamp.formats.common import hdf5_files
-from resamp.formats.common.refusals import reading
+from resamp.formats.io.refusals import reading
+from resamp.formats.microscopy import hdf5_files
 from resamp.transforms.itk import Record
 
 MAGIC = b"\x89HDF"

@@ -10,7 +10,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region, slab_shape, split, whole
-from resamp.kernels.displace_records import LARGEST_MISS
+from resamp.kernels.sample.displace_records import LARGEST_MISS
 from resamp.plans.points import Points
 from resamp.runtime.threads import default_threads, for_each
 from resamp.transforms.chain import ChainPoints

@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.text import file_text
-from resamp.formats.common.refusals import reading
+from resamp.formats.io.refusals import reading
 
 LARGEST_FILE = 2**20
 

@@ -8,9 +8,9 @@ from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.errors import ResampError
 from resamp.core.forks import ProcessLock
 from resamp.core.regions import Region
-from resamp.streaming import budget, machine
-from resamp.streaming.rawfile import Spool
-from resamp.streaming.stream import blocks, load
+from resamp.pipeline import budget, machine
+from resamp.pipeline.rawfile import Spool
+from resamp.pipeline.stream import blocks, load
 
 
 class Stored:

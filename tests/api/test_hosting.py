@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp.formats.common import picture, stored_arrays
-from resamp.streaming.rawfile import Spool
+from resamp.formats.io import stored_arrays
+from resamp.formats.pictures import picture
+from resamp.pipeline.rawfile import Spool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
 

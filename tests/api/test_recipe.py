@@ -9,8 +9,8 @@ import pytest
 from PIL import Image as Picture
 
 import resamp
-from resamp.operations import shortcut
-from resamp.operations.resize import Resize
+from resamp.steps import shortcut
+from resamp.steps.resize import Resize
 
 PHOTO = Path(__file__).resolve().parents[2] / "examples" / "photo.jpg"
 NORMALISED = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "to_layout": "CYX"}

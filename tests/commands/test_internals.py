@@ -14,8 +14,8 @@ import resamp
 from commands.itk_files import oblique, perturbed, random_field
 from resamp.core import settings
 from resamp.core.regions import split, whole
-from resamp.operations import percentiles
-from resamp.streaming.rawfile import RawFile
+from resamp.pipeline.rawfile import RawFile
+from resamp.steps import percentiles
 from resamp.transforms import vectors
 from resamp.transforms.files import read_transforms
 from resamp_cli import console

@@ -10,7 +10,7 @@ import tifffile
 import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning
 from resamp.core.spec import resize_spec
-from resamp.operations.resize import resize_with_nodata
+from resamp.steps.resize import resize_with_nodata
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,7 +3,7 @@ import ctypes
 import pytest
 
 import resamp
-from resamp.kernels import cpu
+from resamp.kernels.compiler import cpu
 from resamp.plans import call_cache, resize, sampling
 from resamp.runtime import cache, launch, planning
 

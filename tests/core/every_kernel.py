@@ -18,7 +18,8 @@ import resamp
 from accuracy import noise
 from random_jobs import check_resize, check_sample
 from resamp import kernels
-from resamp.kernels import compiler, cpu
+from resamp.kernels.compiler import build as compiler
+from resamp.kernels.compiler import cpu
 from resamp.runtime import cache, launch
 from warp_jobs import check_warp
 

@@ -14,7 +14,7 @@ import oracle
 import resamp
 from accuracy import TUNED, noise
 from random_jobs import check_resize, check_sample, picture_or_volume, random_resize, random_sample
-from resamp.kernels import records
+from resamp.kernels.compiler import records
 from resamp.plans import call_cache
 from resamp.runtime import launch, planning
 

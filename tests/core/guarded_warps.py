@@ -9,10 +9,10 @@ from scipy import ndimage
 
 import resamp
 from resamp.core.regions import whole
-from resamp.kernels import records
-from resamp.operations import array_warp
+from resamp.kernels.compiler import records
 from resamp.plans import call_cache, spline
 from resamp.runtime import launch
+from resamp.steps import array_warp
 from resamp.transforms import displacements
 from resamp.transforms.vectors import Stored, Vectors
 from warp_jobs import check_warp, random_matrix, random_warp

@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 import resamp
 from formats.mutations import changed, understood_or_refused
-from resamp.kernels import cpu, records
+from resamp.kernels.compiler import cpu, records
 from resamp.plans import variants
 from resamp.runtime import cache, loader
 from resamp_cli.main import cli
@@ -77,7 +77,8 @@ def test_an_edited_kernel_is_compiled_again(warm, tmp_path):
 
 
 def test_the_quick_compiler_serves_on_this_numba(monkeypatch):
-    from resamp.kernels import compiler, lean
+    from resamp.kernels.compiler import build as compiler
+    from resamp.kernels.compiler import lean
 
     lowered, lower = [], lean.lower
     monkeypatch.setattr(lean, "lower", lambda *given: lowered.append(lower(*given)) or lowered[-1])
@@ -98,7 +99,7 @@ def test_a_users_own_numba_code_compiles_after_ours(tmp_path):
 def test_plain_njit_serves_when_numbas_internals_have_moved(tmp_path):
     job = (
         "import sys, numpy, resamp\n"
-        "sys.modules['resamp.kernels.lean'] = None\n"
+        "sys.modules['resamp.kernels.compiler.lean'] = None\n"
         "print(resamp.resize(numpy.uint8([0, 30, 90]), sizes=[5], mode='nearest').tolist())"
     )
     environment = os.environ | {"RESAMP_CACHE_DIR": str(tmp_path)}
@@ -180,7 +181,7 @@ def test_warm_says_when_it_cannot_keep_anything(tmp_path, monkeypatch):
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="our linker's system"
 )
 def test_our_linker_agrees_with_llvms():
-    from resamp.kernels.compiler import object_code
+    from resamp.kernels.compiler.build import object_code
 
     code = object_code("blend.rows", ("float32", "float16", "float32"), cpu.target(), "twice")
     assert loader.link(code) is not None  # this kernel has constants to point at
@@ -223,7 +224,7 @@ def test_no_changed_file_is_taken_for_a_kernel(warm, monkeypatch):
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="our linker's system"
 )
 def test_our_linker_links_any_object_or_declines():
-    from resamp.kernels.compiler import object_code
+    from resamp.kernels.compiler.build import object_code
 
     code = object_code("blend.rows", ("float32", "float16", "float32"), cpu.target(), "twice")
     generator, sizes = np.random.default_rng(4), set()

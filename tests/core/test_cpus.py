@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from resamp.kernels import cpu
+from resamp.kernels.compiler import cpu
 
 HERE = Path(__file__).parent
 needs_mprotect = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
@@ -53,7 +53,7 @@ def test_the_guard_pages_catch_a_stray_load():
     ],
 )
 def test_avx512_builds_use_its_full_width(variant, instruction):
-    from resamp.kernels.compiler import optimised_module
+    from resamp.kernels.compiler.build import optimised_module
 
     module = optimised_module(variant[0], variant[1:], cpu.AVX512, "kernel")
     lines = cpu.AVX512.machine().emit_assembly(module).splitlines()

@@ -13,7 +13,7 @@ from random_jobs import picture_or_volume, random_resize
 from resamp.core import taps
 from resamp.core.regions import split, whole
 from resamp.core.spec import resize_spec
-from resamp.kernels import cpu
+from resamp.kernels.compiler import cpu
 from resamp.plans import clip, planner
 from resamp.plans.resize import ResizePlan
 from resamp.plans.variants import variants_for

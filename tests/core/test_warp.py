@@ -13,7 +13,7 @@ from scipy import ndimage
 
 import resamp
 from accuracy import NUMBERS, TUNED, assert_accurate, noise, pick, relaid
-from resamp.kernels import cpu
+from resamp.kernels.compiler import cpu
 from resamp.plans.points import MatrixPoints, Points
 from resamp.plans.variants import variants_for
 from warp_jobs import check_warp, random_matrix, random_warp

@@ -7,8 +7,8 @@ import pytest
 
 import resamp
 from resamp import Geometry, Image, ResampError
-from resamp.formats.common.contract import WriteOptions
-from resamp.formats.common.destination import Destination
+from resamp.formats.contract import WriteOptions
+from resamp.formats.files.destination import Destination
 
 TYPES = ["?", "u1", "u1", "u1", "i1", "u2", "i2", "i4", "i8", "f2", "f4", "f8", "c8"]
 METADATA = [

@@ -15,8 +15,8 @@ from numpy.testing import assert_array_equal
 
 import resamp
 from resamp import Image, ResampError, ResampWarning
-from resamp.formats.common import boxes
-from resamp.formats.jxl.header import Header
+from resamp.formats.pictures import boxes
+from resamp.formats.pictures.jxl.header import Header
 from versions import needs
 
 DECODERS = {
@@ -147,7 +147,7 @@ def test_16_bits_become_12_in_a_lossy_avif():
 
 
 def test_an_avif_is_cropped_to_its_clean_aperture(noise, monkeypatch):
-    from resamp.formats.avif import container
+    from resamp.formats.pictures.avif import container
 
     # 4×2 pixels, whose centre is one to the right of the picture's and two above it.
     aperture = struct.pack(">8i", 4, 1, 2, 1, 1, 1, -2, 1)

@@ -15,8 +15,8 @@ import resamp
 from resamp import Image, ResampError
 from resamp.core.arrays import LazyArray
 from resamp.core.regions import extent, slab_shape, split, whole
-from resamp.formats.common import stored_arrays
-from resamp.formats.common.byte_writing import _suits_isal
+from resamp.formats.io import stored_arrays
+from resamp.formats.io.byte_writing import _suits_isal
 
 VOLUMES = [".tif", ".ome.tif", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".npy"]
 
@@ -130,8 +130,8 @@ class Ramp(LazyArray):
 )
 def test_both_ways_hold_only_blocks(monkeypatch, name, options, shape):
     """The files are 100 MB, and are written and read in small blocks."""
-    monkeypatch.setattr("resamp.streaming.budget.SMALL", 0)
-    monkeypatch.setattr("resamp.streaming.stream.COMFORTABLE", 16 << 20)
+    monkeypatch.setattr("resamp.pipeline.budget.SMALL", 0)
+    monkeypatch.setattr("resamp.pipeline.stream.COMFORTABLE", 16 << 20)
     resamp.write(name, np.zeros((8, 8), np.uint16), **options)  # Imports are not counted.
     tracemalloc.start()
     try:

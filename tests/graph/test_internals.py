@@ -5,9 +5,9 @@ import pytest
 
 import resamp
 from graph.building import f32, loop
-from resamp.graph import settings
 from resamp.graph.files.tensor_files import parse_literal
-from resamp.graph.settings import Limits
+from resamp.graph.loading import settings
+from resamp.graph.loading.settings import Limits
 
 
 def test_loop_trips_are_counted_and_the_limit_can_be_lifted(monkeypatch):

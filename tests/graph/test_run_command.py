@@ -328,7 +328,7 @@ def test_bad_arguments_write_nothing(arguments, message, here):
 
 
 def test_a_format_that_cannot_hold_the_output_is_refused_before_the_work(monkeypatch):
-    monkeypatch.setattr("resamp.graph.model.Model.run", None)
+    monkeypatch.setattr("resamp.graph.running.model.Model.run", None)
     model = identity("float[1, 3, ?, ?]")
     assert "--dtype" in refusal("run", model, "-i", picture(RGB), "-o", "y.png")
 

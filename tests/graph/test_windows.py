@@ -11,7 +11,7 @@ from onnx import helper
 import resamp
 from graph.building import f32, in_onnxruntime, one_node, ramp
 from graph.forms import Draw
-from resamp.graph import convolution, pooling
+from resamp.graph.operators import convolution, pooling
 
 
 def output(model, x, **options):

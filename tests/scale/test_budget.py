@@ -7,9 +7,9 @@ import pytest
 import resamp
 from resamp import ResampError, limits
 from resamp.core import settings
+from resamp.pipeline import budget, machine
+from resamp.pipeline.stream import blocks, load
 from resamp.runtime import cgroups
-from resamp.streaming import budget, machine
-from resamp.streaming.stream import blocks, load
 from scale.lazy_arrays import Watched, resized
 from scale.support import noise, refused, succeeds
 

@@ -7,12 +7,12 @@ import pytest
 
 import resamp
 from resamp.core.regions import split, whole
-from resamp.formats.common import views
-from resamp.streaming import stream
-from resamp.streaming.budget import MIB
-from resamp.streaming.buffers import Buffers
-from resamp.streaming.chain import Chain
-from resamp.streaming.rawfile import RawFile
+from resamp.pipeline import stream
+from resamp.pipeline.budget import MIB
+from resamp.pipeline.buffers import Buffers
+from resamp.pipeline.rawfile import RawFile
+from resamp.pipeline.tiler import Chain
+from resamp.plans import views
 from scale.lazy_arrays import resized
 from scale.support import TURN, assert_same_bits, noise
 

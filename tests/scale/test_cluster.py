@@ -17,9 +17,9 @@ import resamp
 from resamp import Image, ResampError, limits
 from resamp.formats.zarr import layout
 from resamp.formats.zarr.shards import ShardWriter
-from resamp.streaming import cluster
-from resamp.streaming.chain import Chain
-from resamp.streaming.rawfile import RawFile
+from resamp.pipeline import cluster
+from resamp.pipeline.rawfile import RawFile
+from resamp.pipeline.tiler import Chain
 from scale.lazy_arrays import resized
 from scale.support import (
     FILTERS_AND_STEPS,

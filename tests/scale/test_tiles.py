@@ -9,14 +9,15 @@ from resamp.core import settings
 from resamp.core.plan import Planned
 from resamp.core.regions import whole
 from resamp.core.spec import sample_spec
+from resamp.pipeline import budget, disk, rawfile, sequential, stream
+from resamp.pipeline import tiler as chain
+from resamp.pipeline.rawfile import RawFile
+from resamp.pipeline.stream import blocks, load
+from resamp.pipeline.tiler import Chain
 from resamp.plans import warp
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import AffinePoints, GridPoints
 from resamp.plans.warp import WarpPlan
-from resamp.streaming import budget, chain, disk, rawfile, sequential, stream
-from resamp.streaming.chain import Chain
-from resamp.streaming.rawfile import RawFile
-from resamp.streaming.stream import blocks, load
 from scale.lazy_arrays import Watched, resized
 from scale.support import (
     FILTERS_AND_STEPS,

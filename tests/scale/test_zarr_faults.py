@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import resamp
 from resamp import ResampError, limits
 from resamp.core.regions import whole
-from resamp.formats.common.contract import WriteOptions
+from resamp.formats.contract import WriteOptions
 from resamp.formats.zarr import array as zarr_array
 from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader

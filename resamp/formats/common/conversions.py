@@ -10,7 +10,7 @@ from resamp.core.arrays import Array
 from resamp.core.dtypes import convert, full_range, scaled
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
-from resamp.formats.common import views
+from resamp.plans import views
 from resamp.plans.pixelwise import Pixelwise
 
 # For formats that have only C's types.

@@ -9,7 +9,7 @@ from resamp.core.errors import ResampError
 from resamp.core.metadata import Metadata, SourceGrid, regridded
 from resamp.core.raster import Raster
 from resamp.core.regrid import Regrid
-from resamp.formats.common import views
+from resamp.plans import views
 
 _SYNONYMS = str.maketrans("NBHWD", "QQYXZ")
 _MOST_CHANNELS = 4

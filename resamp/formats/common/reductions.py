@@ -7,7 +7,7 @@ from functools import partial
 from resamp.core.levels import Level, levels_of
 from resamp.core.plan import Plan, Planned
 from resamp.core.regions import extent
-from resamp.formats.common import views
+from resamp.plans import views
 from resamp.plans.pixelwise import PixelwisePlan
 
 

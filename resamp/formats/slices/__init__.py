@@ -1,6 +1,6 @@
 """A folder of numbered pictures as one volume."""
 
-from resamp.formats.common.contract import Format, Writer, on_use
+from resamp.formats.contract import Format, Writer, on_use
 
 FORMAT = Format(
     "slices",

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from resamp.core.errors import ResampError, warn
-from resamp.formats.common.registry import every_format
+from resamp.formats.files.registry import every_format
 
 SUFFIXES = tuple(
     suffix

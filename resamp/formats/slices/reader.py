@@ -13,13 +13,14 @@ from resamp.core.errors import ResampError
 from resamp.core.metadata import FIELDS
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, extent, whole
-from resamp.formats.common import palettes, registry
-from resamp.formats.common.contract import ReadOptions
-from resamp.formats.common.folders import refuse_unfinished
 from resamp.formats.common.layout import squeezed
+from resamp.formats.contract import ReadOptions
+from resamp.formats.files import registry
+from resamp.formats.io.folders import refuse_unfinished
 from resamp.formats.slices.numbering import Numbering, numbering
+from resamp.pipeline import palettes
+from resamp.pipeline.tiler import Chain
 from resamp.runtime.threads import default_threads, for_each
-from resamp.streaming.chain import Chain
 
 MOST_THREADS = 4
 

@@ -12,16 +12,16 @@ from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common import palettes, views
-from resamp.formats.common.atomic import staging_path
-from resamp.formats.common.byte_writing import QUEUE_BYTES
-from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import frameless, real_values
-from resamp.formats.common.destination import check_options
-from resamp.formats.common.registry import format_for
+from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.files.destination import check_options
+from resamp.formats.files.registry import format_for
+from resamp.formats.io.atomic import staging_path
+from resamp.formats.io.byte_writing import QUEUE_BYTES
+from resamp.pipeline import budget, palettes
+from resamp.pipeline.stream import blocks
+from resamp.plans import views
 from resamp.runtime.threads import default_threads, ordered_map
-from resamp.streaming import budget
-from resamp.streaming.stream import blocks
 
 PLACEHOLDER = re.compile("##+")
 DEFAULT_PATTERN = "slice_####.tif"

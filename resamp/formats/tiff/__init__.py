@@ -4,8 +4,8 @@ tifffile parses and lays out the directories. Strips and tiles are read and code
 time, so that neither a stack nor one huge plane has to fit in memory.
 """
 
-from resamp.formats.common.contract import Format, Writer, on_use
-from resamp.formats.dicom import is_dicom
+from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.medical.dicom import is_dicom
 
 _MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 

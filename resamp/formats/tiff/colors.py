@@ -11,7 +11,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.metadata import Metadata
 from resamp.core.raster import Raster
-from resamp.formats.common import views
+from resamp.plans import views
 
 ALPHAS = {EXTRASAMPLE.UNASSALPHA: "straight", EXTRASAMPLE.ASSOCALPHA: "premultiplied"}
 _COLORS = {

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from tifffile import tifffile
 
-from resamp.formats.common.refusals import Damaged
+from resamp.formats.io.refusals import Damaged
 
 _BROKEN = re.compile(
     "invalid (page )?offset|corrupted tag list|circular reference|contains no pages"

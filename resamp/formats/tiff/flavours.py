@@ -10,13 +10,14 @@ from tifffile import COMPRESSION
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import SECONDS
-from resamp.formats.common import palettes, views
-from resamp.formats.common.chunks import chunk_shape
-from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import frameless, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.common.refusals import cannot_hold
+from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.io.chunks import chunk_shape
+from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.tiff import imagej, ome, tags
+from resamp.pipeline import palettes
+from resamp.plans import views
 
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
 

@@ -9,7 +9,7 @@ import tifffile
 
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit, length_unit
-from resamp.formats.common.losses import ramps
+from resamp.formats.fields.losses import ramps
 from resamp.formats.tiff import tags
 
 AXES = "TZCYXS"

@@ -15,15 +15,15 @@ from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
-from resamp.formats.common import palettes
-from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import oriented
-from resamp.formats.common.picture import Decoded
+from resamp.formats.contract import ReadOptions
+from resamp.formats.pictures.picture import Decoded
 from resamp.formats.tiff import colors, levels
 from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import Place, opened_series
-from resamp.streaming.chain import Chain
+from resamp.pipeline import palettes
+from resamp.pipeline.tiler import Chain
 
 _PHOTOMETRIC, ORIENTATION, _COLOR_MAP = 262, 274, 320
 # In the other kinds, one description speaks for all the pages.

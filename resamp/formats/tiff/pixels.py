@@ -14,14 +14,14 @@ from tifffile import COMPRESSION
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, extent, overlap, within
-from resamp.formats.common import views
-from resamp.formats.common.byte_reading import DEFLATE_RATIO, PIECE
-from resamp.formats.common.picture import Decoded
-from resamp.formats.common.refusals import Damaged, reading, require_bytes
+from resamp.formats.io.byte_reading import DEFLATE_RATIO, PIECE
+from resamp.formats.io.refusals import Damaged, reading, require_bytes
+from resamp.formats.pictures.picture import Decoded
 from resamp.formats.tiff.complaints import listening
 from resamp.formats.tiff.series import Choice, opened_series
+from resamp.pipeline.rawfile import RawFile
+from resamp.plans import views
 from resamp.runtime.threads import ordered_map
-from resamp.streaming.rawfile import RawFile
 
 # The most that each compression can expand a byte, where it has such a limit.
 _RATIOS = {

@@ -8,13 +8,14 @@ from tifffile import RESUNIT
 
 from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
-from resamp.formats.common import picture, views
-from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.layout import oriented
-from resamp.formats.common.refusals import reading
+from resamp.formats.contract import ReadOptions
+from resamp.formats.io.refusals import reading
+from resamp.formats.pictures import picture
 from resamp.formats.tiff import colors, geotiff, imagej, levels, ome, pages, tags, vendors
 from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import Choice, Place, opened_series
+from resamp.plans import views
 
 
 class _Look(NamedTuple):

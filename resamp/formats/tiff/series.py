@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import tifffile
 
 from resamp.core.errors import ResampError, warn
-from resamp.formats.common.folders import check_named_file
-from resamp.formats.common.refusals import Damaged
 from resamp.formats.common.series import Series, chosen
+from resamp.formats.io.folders import check_named_file
+from resamp.formats.io.refusals import Damaged
 from resamp.formats.tiff import ome
 from resamp.formats.tiff.complaints import listening
 

@@ -9,7 +9,8 @@ import tifffile
 
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
-from resamp.formats.common import exif, picture, xmp
+from resamp.formats.fields import exif, xmp
+from resamp.formats.pictures import picture
 
 Tag = tuple[int, int, int, Any, bool]
 

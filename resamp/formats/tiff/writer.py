@@ -14,13 +14,14 @@ from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.core.regions import split, whole
 from resamp.core.units import METRES
-from resamp.formats.common import byte_reading, palettes, views
-from resamp.formats.common.byte_writing import QUEUE_BYTES, byte_runs, even_pieces
-from resamp.formats.common.contract import WriteOptions
+from resamp.formats.contract import WriteOptions
+from resamp.formats.io import byte_reading
+from resamp.formats.io.byte_writing import QUEUE_BYTES, byte_runs, even_pieces
 from resamp.formats.tiff import colors, flavours, geotiff, imagej, ome, tags
+from resamp.pipeline import disk, palettes
+from resamp.pipeline.stream import blocks
+from resamp.plans import views
 from resamp.runtime.threads import ordered_map
-from resamp.streaming import disk
-from resamp.streaming.stream import blocks
 
 _STRIP_BYTES = 1 << 18
 _JPEG_QUALITY = 95
@@ -37,7 +38,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     with ExitStack() as stack:
         arrays = [image.data]
         if flavours.has_pyramid(options):
-            from resamp.streaming.pyramid import stored_levels
+            from resamp.pipeline.pyramid import stored_levels
 
             levels = stored_levels(image, options.levels, options.pyramid, options.mode)
             arrays = stack.enter_context(levels)

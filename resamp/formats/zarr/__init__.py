@@ -2,8 +2,8 @@
 
 import os
 
-from resamp.formats.common.contract import Format, Writer, on_use
-from resamp.formats.common.folders import ZARR_MARKERS, is_url
+from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.io.folders import ZARR_MARKERS, is_url
 
 
 def _recognises(path: str, head: bytes) -> bool:

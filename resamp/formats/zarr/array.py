@@ -14,11 +14,11 @@ from resamp.core.errors import Interrupted, ResampError, brief, warn
 from resamp.core.extras import optional
 from resamp.core.forks import cached_property
 from resamp.core.regions import Region, extent, slab_shape, within
-from resamp.formats.common.folders import UNFINISHED, is_url
+from resamp.formats.io.folders import UNFINISHED, is_url
 from resamp.formats.zarr.direct import DirectReader
+from resamp.pipeline.budget import MIB
+from resamp.pipeline.fingerprint import file_stamp
 from resamp.runtime.threads import default_threads
-from resamp.streaming.budget import MIB
-from resamp.streaming.fingerprint import file_stamp
 
 # We store every chunk, even one of zeros. The attribute outlives other programs' edits.
 COMPLETE = {"resamp": {"every_chunk_stored": True}}

@@ -10,7 +10,7 @@ from resamp.core.forks import cached_property
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.formats.common.series import SeveralSeries
-from resamp.formats.common.sources import open_source
+from resamp.formats.files.sources import open_source
 from resamp.formats.zarr import groups, ome, series_xml, stores
 from resamp.formats.zarr.array import import_zarr
 

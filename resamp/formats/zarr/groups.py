@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from resamp.core.errors import ResampError, brief
-from resamp.formats.common.folders import UNFINISHED, ZARR_MARKERS, is_url
+from resamp.formats.io.folders import UNFINISHED, ZARR_MARKERS, is_url
 from resamp.formats.zarr import ome, stores
 from resamp.formats.zarr.array import failure, import_zarr
 

@@ -14,14 +14,15 @@ from resamp.core.errors import ResampError
 from resamp.core.levels import at_level, stored_levels
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
-from resamp.formats.common import palettes, views
-from resamp.formats.common.atomic import lock
-from resamp.formats.common.contract import ReadOptions, WriteOptions
 from resamp.formats.common.conversions import in_unit
 from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.contract import ReadOptions, WriteOptions
+from resamp.formats.io.atomic import lock
 from resamp.formats.zarr import groups, ome, reader, stores
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.layout import Part, on_grids
+from resamp.pipeline import palettes
+from resamp.plans import views
 from resamp.plans.picking import picked
 
 # What a label image takes from its image, beside the geometry.

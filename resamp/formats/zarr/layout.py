@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, block_region, grid_shape, slab_shape
-from resamp.formats.common.chunks import chunk_shape
-from resamp.streaming.budget import MIB
-from resamp.streaming.pyramid import halvings
+from resamp.formats.io.chunks import chunk_shape
+from resamp.pipeline.budget import MIB
+from resamp.pipeline.pyramid import halvings
 
 # Blosc takes less than 2 GB at a time.
 LARGEST_CHUNK = 1024 * MIB

@@ -13,10 +13,10 @@ import numpy as np
 from resamp.core.errors import ResampError
 from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
-from resamp.formats.common.contract import ReadOptions
 from resamp.formats.common.conversions import noting_unread
-from resamp.formats.common.folders import is_url, local_path, refuse_unfinished
 from resamp.formats.common.layout import guess_axes
+from resamp.formats.contract import ReadOptions
+from resamp.formats.io.folders import is_url, local_path, refuse_unfinished
 from resamp.formats.zarr import groups, ome, stores
 from resamp.formats.zarr.array import ZarrArray, failure, import_zarr
 from resamp.formats.zarr.collection import Collection, SeveralImages, listed

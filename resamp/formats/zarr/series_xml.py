@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
-from resamp.formats.common.private_fields import clean_ome
+from resamp.formats.fields.private_fields import clean_ome
 from resamp.formats.tiff.ome import TYPES
 
 FILE = "OME/METADATA.ome.xml"

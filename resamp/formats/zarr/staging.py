@@ -14,9 +14,9 @@ from pathlib import Path
 
 from resamp.core.errors import Interrupted, ResampError
 from resamp.core.text import in_words
-from resamp.formats.common.atomic import appeared, check_name, lock
-from resamp.formats.common.contract import WriteOptions
-from resamp.formats.common.folders import JOURNAL, UNFINISHED, ZARR_MARKERS, refuse_unfinished
+from resamp.formats.contract import WriteOptions
+from resamp.formats.io.atomic import appeared, check_name, lock
+from resamp.formats.io.folders import JOURNAL, UNFINISHED, ZARR_MARKERS, refuse_unfinished
 from resamp.formats.zarr import host_of
 
 OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", JOURNAL)

@@ -12,7 +12,7 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from resamp.core.errors import Interrupted, ResampError, brief
 from resamp.core.extras import install_hint
-from resamp.formats.common.folders import ZARR_MARKERS, is_url
+from resamp.formats.io.folders import ZARR_MARKERS, is_url
 
 METADATA = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
 # What may go away by itself (RFC 9110 and 6585), and the seconds before each further try.

@@ -8,8 +8,8 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.raster import Raster
 from resamp.core.regions import block_region, grid_shape
-from resamp.streaming.budget import MIB
-from resamp.streaming.stream import block_shape
+from resamp.pipeline.budget import MIB
+from resamp.pipeline.stream import block_shape
 
 # A few hot pixels must not darken the rest.
 PERCENTILES = (0.1, 99.9)

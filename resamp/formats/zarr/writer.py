@@ -13,18 +13,18 @@ import numpy as np
 from resamp.core.arguments import choice
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common.contract import Fitted, WriteOptions
 from resamp.formats.common.conversions import frameless, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.common.refusals import cannot_hold
+from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.zarr import host_of, ome, windows
 from resamp.formats.zarr.array import COMPLETE, ZarrArray, import_zarr
 from resamp.formats.zarr.layout import Contents, Level, Part, lay_out
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.formats.zarr.staging import Staging, staged
-from resamp.streaming import disk
-from resamp.streaming.block_stores import BlockStore, Pyramid, store_pyramids
-from resamp.streaming.fingerprint import fingerprint
+from resamp.pipeline import disk
+from resamp.pipeline.block_stores import BlockStore, Pyramid, store_pyramids
+from resamp.pipeline.fingerprint import fingerprint
 
 # The compressions of each version, the default first. In 0.4 only zstd brings a checksum.
 COMPRESSIONS = {"0.5": ("lz4", "zstd"), "0.4": ("zstd",)}

@@ -9,8 +9,8 @@ import numpy as np
 
 from resamp.core.errors import ResampError
 from resamp.graph.files.tensor_files import read_pb, stored_name
-from resamp.graph.model import Model
-from resamp.graph.tensors import type_name
+from resamp.graph.loading.tensors import type_name
+from resamp.graph.running.model import Model
 
 RTOL = 1e-3  # that of onnx's own test runner
 ATOL_OF_PEAK = 1e-5  # float32 sums err in proportion to their terms, however small the result

@@ -11,14 +11,14 @@ import numpy as np
 from resamp.core import description
 from resamp.core.errors import ResampError
 from resamp.core.settings import note
-from resamp.formats.common.sources import open_source
-from resamp.graph import encoded, fitting
+from resamp.formats.files.sources import open_source
 from resamp.graph.files import tensor_files
-from resamp.graph.fitting import Fitted
-from resamp.graph.model import Model
-from resamp.graph.report import fits, shape_text
-from resamp.graph.tensors import type_name
-from resamp.operations.colour import coloured
+from resamp.graph.loading.tensors import type_name
+from resamp.graph.running import encoded, fitting
+from resamp.graph.running.fitting import Fitted
+from resamp.graph.running.model import Model
+from resamp.graph.shapes.report import fits, shape_text
+from resamp.steps.colour import coloured
 
 
 def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:

@@ -11,18 +11,17 @@ from resamp.core import description
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.settings import note
-from resamp.formats.common.atomic import atomic_file, check_target
-from resamp.formats.common.contract import WriteOptions
-from resamp.formats.common.destination import Destination, is_same_entry
-from resamp.formats.common.folders import refuse_overlap
-from resamp.formats.common.ledger import Ledger, identity, shared_ledger, sharing
-from resamp.graph import placement
-from resamp.graph.files import tensor_files
-from resamp.graph.fitting import Fitted, for_writing
-from resamp.graph.inference import Findings
-from resamp.graph.model import Model
-from resamp.graph.report import ValueType, value_type
-from resamp.graph.tensors import is_numpys_own, type_name
+from resamp.formats.contract import WriteOptions
+from resamp.formats.files.destination import Destination, is_same_entry
+from resamp.formats.files.ledger import Ledger, identity, shared_ledger, sharing
+from resamp.formats.io.atomic import atomic_file, check_target
+from resamp.formats.io.folders import refuse_overlap
+from resamp.graph.files import placement, tensor_files
+from resamp.graph.loading.tensors import is_numpys_own, type_name
+from resamp.graph.running.fitting import Fitted, for_writing
+from resamp.graph.running.model import Model
+from resamp.graph.shapes.inference import Findings
+from resamp.graph.shapes.report import ValueType, value_type
 
 # The name of a model's output, or an empty one, and the path of its file.
 Output = tuple[str, str]

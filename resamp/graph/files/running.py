@@ -7,11 +7,11 @@ from typing import Any
 from resamp.core.arguments import choice
 from resamp.core.choices import CHOICES
 from resamp.core.errors import ResampError
-from resamp.formats.common.contract import WriteOptions
+from resamp.formats.contract import WriteOptions
 from resamp.graph.files.inputs import read_inputs, split_name
 from resamp.graph.files.outputs import Output, Outputs, summary
-from resamp.graph.model import Model
-from resamp.graph.report import value_type
+from resamp.graph.running.model import Model
+from resamp.graph.shapes.report import value_type
 
 
 def run_on_files(

@@ -17,12 +17,12 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import guess_axes
-from resamp.formats.common.refusals import Damaged
 from resamp.formats.common.series import Series, chosen
-from resamp.graph.report import ValueType
-from resamp.graph.settings import Limits, settings_for
-from resamp.graph.structure import one_line
-from resamp.graph.tensors import dtype_of, is_numpys_own, tensor_array, type_name
+from resamp.formats.io.refusals import Damaged
+from resamp.graph.loading.settings import Limits, settings_for
+from resamp.graph.loading.structure import one_line
+from resamp.graph.loading.tensors import dtype_of, is_numpys_own, tensor_array, type_name
+from resamp.graph.shapes.report import ValueType
 
 SUFFIXES = (".npy", ".npz", ".pb")
 _WORDS = {"true": True, "false": False}

@@ -1,0 +1,138 @@
+"""How two images differ, in real units, block by block."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, read_region
+from resamp.core.description import facts
+from resamp.core.dtypes import scaled
+from resamp.core.errors import ResampError
+from resamp.core.raster import UNSCALED, Raster
+from resamp.core.regions import Region, slab_shape, split, within
+from resamp.core.units import METRES
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.pipeline.stream import blocks
+from resamp.transforms.vectors import Stored
+
+PIECE = 1 << 17
+# In voxels. Headers hold float32, and a quaternion loses more.
+SAME_PLACE = 0.01
+
+
+@dataclass
+class Comparison:
+    """The keys of ``resamp compare --json``. Where the shapes differ, there are no ``values``."""
+
+    equal: bool
+    a: dict[str, Any]
+    b: dict[str, Any]
+    values: int = 0
+    differing: int = 0
+    max_error: float = 0.0
+    max_at: tuple[int, ...] | None = None
+    mean_error: float = 0.0
+
+    def __bool__(self) -> bool:
+        return self.equal
+
+
+def picture_of(errors: Array) -> Raster:
+    """Black where the two agree, and white where they differ most."""
+    peak = errors[np.isfinite(errors)].max(initial=0) or 1
+    return Raster(np.ceil(np.minimum(errors / peak, 1) * 255).astype(np.uint8), "YX")
+
+
+def aligned(a: Raster, b: Raster) -> Raster:
+    """B with its axes as A has them, where both files have the same ones.
+
+    One file's guessed axes count only when the shapes differ as they stand.
+    """
+    guesses = sum(bool(image.metadata.axes_guessed) for image in (a, b))
+    if a.axes == b.axes or guesses == 2 or (guesses and a.shape == b.shape):
+        return b
+    wanted, found = (set(squeezed(image, keep="").axes) for image in (a, b))
+    named = b
+    if wanted ^ found == {"C", "S"}:
+        # One format's channels are another's samples.
+        named = replace(b, axes=b.axes.translate(str.maketrans("CS", "SC")))
+    axes = wanted | set(squeezed(named, keep="").axes)
+    if "Q" in axes or any(a.length(axis) != named.length(axis) for axis in axes):
+        return b
+    return arranged(replace(named, data=Stored(b.data).get()), a.axes)
+
+
+def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | None) -> Comparison:
+    """Values differ where |a − b| > atol + rtol × |b|. NaN equals NaN, and is infinitely far
+    from any number. ``errors`` gets the largest error at each y and x."""
+    result = Comparison(a.shape == b.shape, facts(a), facts(b))
+    if not result.equal:
+        return replace(result, max_error=math.inf, mean_error=math.inf)
+    for image in (a, b):
+        if image.dtype.kind not in "biufc":
+            raise ResampError(f"{image.dtype} values are not numbers, and cannot be compared")
+    result.values = math.prod(a.shape)
+    plane = [a.axes.index(name) for name in "YX" if name in a.axes]
+    copies = 2 + 2 * b.dtype.itemsize // a.dtype.itemsize
+    reserve = getattr(b.data, "overhead", 0)
+    for region, block in blocks(a.data, copies=copies, reserve=reserve):
+        other = read_region(b.data, region)
+        for piece in split(region, slab_shape(block.shape, PIECE)):
+            part: Any = (..., *within(piece, region))
+            with np.errstate(all="ignore"):
+                first, second = _real(block[part], a), _real(other[part], b)
+                error = _error(first, second)
+                allowed = atol + (
+                    rtol and rtol * np.abs(second.astype(np.result_type(second, 1.0)))
+                )
+                result.differing += int(np.count_nonzero((error > allowed) | np.isinf(error)))
+                _record(result, error, piece, plane, errors)
+    return replace(result, equal=not result.differing)
+
+
+def displacement(a: Raster, b: Raster) -> float | None:
+    """The farthest that two images of one shape put a voxel apart, in A's smallest voxel sides.
+
+    None when they agree, or when either has no geometry to go by.
+    """
+    if a.geometry is None or b.geometry is None or a.geometry.space != b.geometry.space:
+        return None
+    units = [METRES.get(image.geometry.unit or "") for image in (a, b) if image.geometry]
+    factor = units[1] / units[0] if units[0] and units[1] else 1.0
+    ends = np.array([a.length(name) - 1 for name in "XYZ"])
+    corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * ends[:, None], np.ones(8)])
+    apart = (a.geometry.affine - factor * b.geometry.affine)[:3] @ corners
+    voxels = float(np.linalg.norm(apart, axis=0).max()) / (min(a.geometry.spacing) or 1)
+    return voxels if voxels > SAME_PLACE else None
+
+
+def _real(values: Array, image: Raster) -> Array:
+    return values if image.scaling == UNSCALED else scaled(image.scaling, values)
+
+
+def _error(a: Array, b: Array) -> Array:
+    if np.result_type(a, b).kind in "iu":
+        # Exact beyond 2^53: the difference always fits the unsigned type.
+        larger, smaller = np.maximum(a, b), np.minimum(a, b)
+        return np.asarray(larger.astype(np.uint64) - smaller.astype(np.uint64), np.float64)
+    wide = np.result_type(a, b, np.float64)
+    a, b = a.astype(wide), b.astype(wide)
+    error = np.abs(a - b)
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(is_same, 0, np.where(np.isnan(error), np.inf, error))
+
+
+def _record(result: Comparison, error: Array, piece: Region, plane: list[int], errors: Any) -> None:
+    worst = np.unravel_index(error.argmax(), error.shape)
+    if error[worst] > result.max_error:
+        result.max_error = float(error[worst])
+        result.max_at = tuple(int(i) + part.start for i, part in zip(worst, piece, strict=True))
+    result.mean_error += float(error.sum()) / result.values
+    if errors is not None:
+        flat = np.moveaxis(error, plane, range(len(plane)))
+        flat = flat.max(axis=tuple(range(len(plane), error.ndim)), initial=0)
+        place: Any = (..., *(piece[axis] for axis in plane))
+        target = errors[place]
+        np.maximum(target, flat, out=target, casting="unsafe")

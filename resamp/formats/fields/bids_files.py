@@ -1,0 +1,141 @@
+"""A medical volume's side files: .bval and .bvec as FSL has them, and BIDS' .json."""
+
+import json
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from resamp.core import bids
+from resamp.core.arrays import Array
+from resamp.core.raster import Raster
+from resamp.core.text import file_text
+from resamp.formats.common.conversions import noting_unread
+from resamp.formats.fields.private_fields import clean_json
+
+# The formats that keep the directions of the axes, which all three files refer to.
+FORMATS = ("NIfTI", "Analyze", "NRRD", "MetaImage", "MGH")
+_LARGEST_FILE = 1 << 24
+
+
+def _stem(path: str) -> str:
+    return re.sub(r"(?i)(\.seg(?=\.nrrd$))?\.[^./\\]+(\.gz)?$", "", path)
+
+
+def _path(stem: str, suffix: str) -> str:
+    """Some programs call the tables .bvals and .bvecs."""
+    is_plural = not os.path.isfile(stem + suffix) and os.path.isfile(f"{stem}{suffix}s")
+    return stem + suffix + "s" * is_plural
+
+
+def existing(path: str) -> list[str]:
+    """The side files that lie beside this volume."""
+    stem = _stem(path)
+    tables = filter(os.path.isfile, (_path(stem, ".bval"), _path(stem, ".bvec")))
+    return [*tables, *[stem + ".json"] * (_read_fields(stem + ".json") is not None)]
+
+
+def described(image: Raster, path: str) -> Raster:
+    """The image, with what its side files say of it."""
+    stem, volumes, found = _stem(path), image.length("T"), dict[str, Any]()
+    if (fields := _read_fields(stem + ".json")) is not None:
+        found["bids"] = fields
+    elif _is_broken_bids(name := stem + ".json"):
+        image = noting_unread(image, f"{os.path.basename(name)}, which is not valid JSON")
+    if (table := _read_table(name := _path(stem, ".bval"))) is not None:
+        if table.size == volumes:
+            found["b_values"] = table.ravel().tolist()
+        else:
+            image = _with_unfit(image, name)
+    if (table := _read_table(name := _path(stem, ".bvec"))) is not None:
+        table = table.T if table.shape == (3, volumes) else table
+        if table.shape == (volumes, 3):
+            found["gradients"] = list(map(tuple, (table * _fsl_signs(image)).tolist()))
+        else:
+            image = _with_unfit(image, name)
+    return image._noting(**found) if found else image
+
+
+def _with_unfit(image: Raster, name: str) -> Raster:
+    title = f"{os.path.basename(name)}, which has no entry for each of the input's volumes"
+    return noting_unread(image, title)
+
+
+def _is_broken_bids(path: str) -> bool:
+    """Whether the file names a BIDS field but does not parse, as after a slip in an editor."""
+    content = _content(path) or b"null"
+    try:
+        json.loads(content)
+    except (ValueError, RecursionError):
+        return any(f'"{key}"'.encode() in content for key in bids.KEYS)
+    return False
+
+
+def contents(image: Raster, path: str) -> dict[str, bytes]:
+    """The side files that the image needs when it is written to this path."""
+    stem, metadata, files = _stem(path), image.metadata, {}
+    if metadata.b_values:
+        files[_path(stem, ".bval")] = _table_bytes(np.array([metadata.b_values]))
+    if metadata.gradients:
+        files[_path(stem, ".bvec")] = _table_bytes((_fsl_signs(image) * metadata.gradients).T)
+    if metadata.bids:
+        files[stem + ".json"] = (json.dumps(metadata.bids, indent=2) + "\n").encode()
+    return files
+
+
+def kept_keys(image: Raster) -> set[str]:
+    """What of the image its side files carry."""
+    return {"b_values", "gradients", "bids"}
+
+
+def agrees(path: str, content: bytes) -> bool:
+    """Whether the file says the same as this content, but for its layout and private fields."""
+    if path.endswith(".json"):
+        return clean_json(_read_fields(path)) == clean_json(json.loads(content))
+    old, new = _read_table(path), _parse_table(content)
+    return old is not None and any(
+        each.shape == new.shape and np.allclose(each, new, 1e-9, 1e-9, equal_nan=True)
+        for each in (old, old.T)
+    )
+
+
+def _fsl_signs(image: Raster) -> Array:
+    """FSL reverses x in an image whose axes are right-handed in the patient."""
+    geometry = image.geometry
+    is_reversed = geometry and geometry.space and np.linalg.det(geometry.affine[:3, :3]) > 0
+    return np.array([-1.0 if is_reversed else 1.0, 1.0, 1.0])
+
+
+def _content(path: str) -> bytes | None:
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return file.read(_LARGEST_FILE)
+
+
+def _read_fields(path: str) -> dict[str, Any] | None:
+    """None for a file that is absent, or is some other JSON, such as annotations or a report."""
+    try:
+        fields = json.loads(_content(path) or b"null")
+    except (ValueError, RecursionError):
+        return None
+    return fields if isinstance(fields, dict) and fields.keys() & bids.KEYS else None
+
+
+def _read_table(path: str) -> Array | None:
+    """A file that is no table of numbers gives an empty one."""
+    content = _content(path)
+    return None if content is None else _parse_table(content)
+
+
+def _parse_table(content: bytes) -> Array:
+    lines = (line.partition("#")[0].strip(" \t,;") for line in file_text(content).splitlines())
+    try:
+        return np.array([re.split(r"[\s,;]+", line) for line in lines if line], float)
+    except ValueError:
+        return np.empty(0)
+
+
+def _table_bytes(table: Array) -> bytes:
+    return "".join(" ".join(f"{n + 0.0:.10g}" for n in row) + "\n" for row in table).encode()

@@ -1,0 +1,56 @@
+"""The one warning that names what an output does not carry."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from resamp.core.metadata import known
+from resamp.core.raster import Geometry
+from resamp.core.text import in_words
+from resamp.formats.contract import Fitted
+from resamp.formats.fields import exif, xmp
+
+
+def ramps(colors: Iterable[Any] | None) -> list[Any]:
+    """The LUTs that say no more than these channel colours do."""
+    return [np.rint(np.outer(c, np.arange(256) / 255)).astype(np.uint8) for c in colors or ()]
+
+
+def loss_warning(format_name: str, fitted: Fitted) -> str | None:
+    image, kept = fitted.image, set(fitted.kept)
+    luts, colors = image.metadata.luts, image.metadata.channel_colors
+    if luts and "channel_colors" in kept and np.array_equal(ramps(colors), luts):
+        kept.add("luts")
+    lost = [rule.title for rule, _ in known(image.metadata) if rule.title and rule.key not in kept]
+    if image.metadata.color in ("cmyk", "lab") and "color" not in kept:
+        lost.insert(0, f"the colour space ({image.metadata['color']})")
+    if image.scaling != (1, 0) and "scaling" not in kept:
+        lost.insert(
+            0, "the slope and intercept (real = {:g} × stored {:+g})".format(*image.scaling)
+        )
+    if xmp.declares_video(image.metadata.xmp or b""):
+        lost.append("the motion photo's video")
+    lost = _lost_geometry(image.geometry, fitted) + lost + (image.metadata.unread or [])
+    parts = [f"this {format_name} output does not carry {in_words(lost)}"] if lost else []
+    if fitted.notes:
+        parts.append(("" if lost else f"{format_name} output: ") + "; ".join(fitted.notes))
+    stale = list(image.metadata.dropped or ())
+    stale += exif.untrue(image) if "exif" in kept else []
+    stale += xmp.untrue(image) if "xmp" in kept else []
+    if stale:
+        parts.append(f"dropped, as untrue of the new grid: {in_words(list(dict.fromkeys(stale)))}")
+    return "; ".join(parts) or None
+
+
+def _lost_geometry(geometry: Geometry | None, fitted: Fitted) -> list[str]:
+    if geometry is None:
+        return []
+    axes = geometry.affine[:3, :3]
+    turned = not np.allclose(axes, np.diag(geometry.spacing), atol=1e-6 * np.abs(axes).max())
+    present = {
+        "geometry": ("the spacing", True),
+        "origin": ("the origin", any(geometry.origin)),
+        "direction": ("the orientation in space", turned or geometry.space is not None),
+    }
+    return [name for key, (name, held) in present.items() if held and key not in fitted.kept]

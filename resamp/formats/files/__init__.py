@@ -1,0 +1,1 @@
+"""From a path to its format: opening inputs, and placing outputs."""

@@ -1,0 +1,231 @@
+"""One write. Its format, options and target are decided here, once, before any work."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from resamp.core import settings
+from resamp.core.errors import ResampError, warn
+from resamp.core.metadata import Metadata, counted
+from resamp.core.raster import Raster
+from resamp.core.text import in_words
+from resamp.formats.common.conversions import noting_unread
+from resamp.formats.contract import Fitted, WriteOptions, Writer
+from resamp.formats.fields.losses import loss_warning
+from resamp.formats.fields.private_fields import without_private
+from resamp.formats.fields.side_files import side_files_of
+from resamp.formats.files.ledger import Ledger, identity, shared_ledger
+from resamp.formats.files.registry import files_of, format_for, suffixes_with
+from resamp.formats.io import file_sets
+from resamp.formats.io.atomic import check_name, check_target
+from resamp.formats.io.folders import refuse_overlap, refuse_replacing
+from resamp.formats.io.refusals import cannot_hold
+from resamp.pipeline import disk
+from resamp.pipeline.tiler import Chain
+
+OPTIONS = WriteOptions._fields[WriteOptions._fields.index("quality") :]
+_HEADER_SUFFIXES = (".nhdr", ".mhd", ".nrrd", ".mha")
+_PROFILE_COLORS = {b"GRAY": "gray", b"RGB ": "rgb", b"CMYK": "cmyk", b"Lab ": "lab"}
+_FARTHEST = 1e20  # many headers hold float32, and in another unit
+
+
+def tidied(options: WriteOptions) -> WriteOptions:
+    """Each option in one form, whether it came as a flag's text or as a value."""
+    texts = {name: str(value).strip().lower() for name, value in options._asdict().items()}
+    changed: dict[str, Any] = {"resume": options.resume or None}
+    if options.compression is not None:
+        changed["compression"] = texts["compression"]
+    if options.quality is not None:
+        if not re.fullmatch(r"(0*[1-9][0-9]?|100)(\.0)?", texts["quality"]):
+            raise ResampError(f"`quality` must be from 1 to 100, not {options.quality}")
+        changed["quality"] = int(float(texts["quality"]))
+    if options.levels is not None:
+        if not re.fullmatch("auto|0*[1-9][0-9]{0,3}", levels := texts["levels"]):
+            raise ResampError(f"`levels={options.levels!r}` is not a number from 1, nor auto")
+        changed["levels"] = levels if levels == "auto" else int(levels)
+    return options._replace(**changed)
+
+
+def unusable(name: str, option: str) -> str:
+    cause = "cannot hold a pyramid" if option == "levels" else "has no use for it"
+    suffixes = in_words(suffixes_with(option), "or")
+    return f"`{option}` does not apply to {name}, which {cause}: drop it, or write {suffixes}"
+
+
+def check_options(name: str, writer: Writer, options: WriteOptions) -> None:
+    for option in OPTIONS:
+        if getattr(options, option) is not None and option not in writer.options:
+            has_quality = option == "compression" and "quality" in writer.options
+            raise ResampError(unusable(name, option) + ", or use `quality`" * has_quality)
+    if writer.compressions and options.compression not in (None, *writer.compressions):
+        choices = ", ".join(writer.compressions)
+        raise ResampError(f"{name} has no `compression={options.compression!r}`; use {choices}")
+
+
+class Destination:
+    def __init__(
+        self, options: WriteOptions, inputs: Iterable[str] = (), original: str | None = None
+    ) -> None:
+        """``inputs`` are the files and folders that are read meanwhile. Only the ``original`` among
+        them, of which the output is a new version, may be replaced."""
+        path, inputs = options.path, list(inputs)
+        check_name(path, path)
+        refuse_overlap(path, inputs)
+        self.format, self.writer = format_for(path)
+        self.options = tidied(options)
+        check_options(self.format.name, self.writer, self.options)
+        file_sets.recover(path)
+        self._original = original if original and is_same_entry(original, path) else None
+        self._ledgers = [
+            Ledger([*filter(None, [original]), *inputs]),
+            *filter(None, [shared_ledger()]),
+        ]
+        self.claim(path, path)
+        if self.writer.check_folder:
+            self.writer.check_folder(self.options)
+        else:
+            check_target(path, options.overwrite)
+
+    def claim(self, path: str, output: str) -> None:
+        """Refuse a file of an output that would land on an input, or on another output."""
+        if readers := self._other_readers(path):
+            part = "" if identity(path) == identity(readers[0]) else "a part of "
+            raise ResampError(
+                f"the output {path} would replace {part}the input {readers[0]}: choose another name"
+            )
+        for ledger in self._ledgers:
+            ledger.claim(path, output)
+
+    def _other_readers(self, path: str) -> list[str]:
+        """The inputs that have this file, but for one that is rewritten in place."""
+        readers = [reader for ledger in self._ledgers for reader in ledger.readers_of(path)]
+        if not readers or self._original is None:
+            return readers
+        replaced = set(map(identity, files_of(self._original)))
+        return [reader for reader in readers if identity(reader) not in replaced]
+
+    def fit(self, image: Raster) -> Fitted:
+        if 0 in image.shape and self.format.name != "npy":
+            raise cannot_hold(self.format.name, "an array with no elements", "write .npy")
+        if image.geometry and not abs(image.geometry.affine).max() < _FARTHEST:
+            raise ResampError(
+                f"the voxel size or the origin is over {_FARTHEST:g}, or no number: "
+                "correct the input's header, or `set_spacing`"
+            )
+        if len(files := Chain(image.data).paths) > 1:  # The rest of a set is no use without one.
+            refuse_replacing(self.options.path, files)
+        image = replace(image, metadata=counted(image.metadata, image._lengths))
+        if not self.keeps_private:
+            image = without_private(image)
+        fitted = _without_unfit_profile(self.writer.fit(image, self.options))
+        if fitted.data_file:
+            self._claim_data_file(fitted.data_file)
+        return self._with_side_files(fitted)
+
+    @property
+    def keeps_private(self) -> bool:
+        return self.options.keep_private or self._original is not None
+
+    def _claim_data_file(self, path: str) -> None:
+        header = self.options.path
+        if identity(path) == identity(header):
+            raise ResampError(f"{path} and {header} are one file: choose another name")
+        self.claim(path, header)
+        check_target(path, self.options.overwrite)
+        if os.path.isfile(path) and (other := _other_header(path, header)):
+            raise ResampError(f"{path} holds the data of {other}: choose another output name")
+
+    def _with_side_files(self, fitted: Fitted) -> Fitted:
+        kind, path = side_files_of(self.format.name), self.options.path
+        if kind is None or not self.options.has_side_files:
+            return fitted
+        contents = kind.contents(fitted.image, path)
+        for stale in kind.existing(path):
+            if stale not in contents:
+                raise ResampError(
+                    f"{stale} would be untrue of {path}: choose another name, or move it away"
+                )
+        changed = {}
+        for name, content in contents.items():
+            # One that is true already is left as it is, so two formats of one image can share it.
+            if self._other_readers(name) and kind.agrees(name, content):
+                continue
+            self.claim(name, path)
+            check_target(name, self.options.overwrite)
+            changed[name] = content
+        kept = {*fitted.kept, *(kind.kept_keys(fitted.image) if contents else ())}
+        return fitted._replace(kept=kept, side_files=changed)
+
+    def write(self, fitted: Fitted) -> None:
+        options, data = self.options, fitted.image.data
+        if not options.resume:
+            is_hopeful = options.overwrite or options.mode == "label"
+            disk.require_compressed(options.path, data.nbytes, is_hopeful)
+        with ExitStack() as stack:
+            if options.scheduler is not None:
+                from resamp.pipeline import cluster
+
+                cluster.check_source(data)
+                client = stack.enter_context(cluster.connected(options.scheduler))
+                stack.enter_context(settings.using(client=client))
+            if self.writer.save:
+                self._save_files(fitted)
+            elif self.writer.save_folder:
+                self.writer.save_folder(fitted, options)
+        if message := loss_warning(self.format.name, fitted):
+            warn(message)
+
+    def _save_files(self, fitted: Fitted) -> None:
+        paths = [self.options.path, *filter(None, [fitted.data_file]), *fitted.side_files]
+        with file_sets.atomic_files(paths, self.options.overwrite) as opened:
+            files = dict(zip(paths, opened, strict=True))
+            for path, content in fitted.side_files.items():
+                files[path].write(content)
+            if fitted.data_file and self.writer.save_pair:
+                self.writer.save_pair(opened[0], opened[1], fitted.image, self.options)
+            elif self.writer.save:
+                self.writer.save(opened[0], fitted.image, self.options)
+
+
+def is_same_entry(source: str, out: str) -> bool:
+    """Whether the output names the input itself. A link to it under another name does not."""
+    if not os.path.isfile(out) or identity(source) != identity(out):
+        return False
+    return not os.path.islink(out) or os.lstat(out).st_ino == os.lstat(source).st_ino
+
+
+def _other_header(data_file: str, header: str) -> str | None:
+    """Another header beside the data file that names it.
+
+    Where the header that is replaced names it too, only those of the same stem are read: in a
+    folder of pairs, reading all of them for each output would take quadratic time.
+    """
+    wanted, folder = identity(data_file), os.path.dirname(header)
+    if wanted in map(identity, files_of(header)):
+        others = [os.path.splitext(header)[0] + suffix for suffix in _HEADER_SUFFIXES]
+    else:
+        names = (
+            name for name in os.listdir(folder or ".") if name.lower().endswith(_HEADER_SUFFIXES)
+        )
+        others = [os.path.join(folder, name) for name in names]
+    others = [other for other in others if identity(other) != identity(header)]
+    return next((other for other in others if wanted in map(identity, files_of(other)[1:])), None)
+
+
+def _without_unfit_profile(fitted: Fitted) -> Fitted:
+    """An ICC profile names the colours that it is for, and viewers reject one for any others."""
+    image = fitted.image
+    if "icc" not in fitted.kept or not (profile := image.metadata.icc):
+        return fitted
+    samples = image.shape[-1] if image.axes[-1] == "C" else image.length("S")
+    is_colour = samples >= 3 or "palette" in fitted.kept
+    color = image.metadata.color or ("rgb" if is_colour else "gray")
+    if _PROFILE_COLORS.get(profile[16:20], color) == color:
+        return fitted
+    metadata = Metadata(image.metadata)
+    del metadata["icc"]
+    title = "the ICC profile, which is for other colours"
+    return fitted._replace(image=noting_unread(replace(image, metadata=metadata), title))

@@ -1,0 +1,209 @@
+"""Whatever a caller gives as an image: a path, a URL, bytes, a file, an array or an image."""
+
+import io
+import math
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+
+from resamp.core import settings
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.dtypes import native
+from resamp.core.errors import ResampError
+from resamp.core.levels import offering
+from resamp.core.plan import Planned
+from resamp.core.raster import Raster
+from resamp.core.regions import Region
+from resamp.formats.common.layout import axes_of_dimensions, check_axes, guess_axes, with_layout
+from resamp.formats.common.reductions import reductions
+from resamp.formats.common.series import SeveralSeries
+from resamp.formats.contract import ReadOptions
+from resamp.formats.files.registry import open_image
+from resamp.formats.io.folders import OutsideFolder, without_file_scheme
+from resamp.pipeline.disk import scratch_folder
+from resamp.plans import views
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+_STREAMS = {"<stdin>": "standard input", "<stdout>": "standard output"}
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def name_of(value: Any, otherwise: str = "the given data") -> str:
+    if is_path(value):
+        return without_file_scheme(os.fsdecode(value))
+    return _STREAMS.get(str(getattr(value, "name", "")), otherwise)
+
+
+def is_source(value: Any) -> bool:
+    is_file = hasattr(value, "read") and not hasattr(value, "shape")
+    return is_file or is_path(value) or isinstance(value, bytes | bytearray | memoryview)
+
+
+def open_source(
+    source: Any, layout: str | None = None, level: int | str | None = None, **reading: Any
+) -> Raster:
+    """``reading`` has fields of ``ReadOptions``."""
+    options = ReadOptions(**reading)
+    if is_path(source):
+        return open_image(name_of(source), options, layout, level)
+    if not is_source(source) or isinstance(source, io.TextIOBase):
+        raise ResampError(
+            f"cannot open a {type(source).__name__}: give a path, bytes or a binary file, "
+            "or wrap an array in resamp.Image"
+        )
+    copy = _Copy(source if hasattr(source, "read") else io.BytesIO(source))
+    try:
+        # The copy is alone in its folder, so an untrusted header can name no other file.
+        with settings.using(trust_paths=False):
+            image = open_image(copy.path, options._replace(trust_paths=False), layout, level)
+    except OutsideFolder:
+        raise ResampError(
+            f"{name_of(source)} is a header that names another file: give its path instead"
+        ) from None
+    except ResampError as error:
+        message = str(error).replace(copy.path, name_of(source))
+        if isinstance(error, SeveralSeries):
+            error.args = (message,)
+            raise
+        raise ResampError(message) from error
+    if not isinstance(image.data, LazyArray):
+        return image
+    reading |= {"layout": layout, "level": level}
+    full = _FromCopy(image.data, copy, reading)
+    # Not `full.level`: a circle of references would put off the removal of the copy.
+    levels = (
+        level._replace(open=partial(_FromCopy(image.data, copy, reading).level, number))
+        for number, level in enumerate(reductions(image.data))
+    )
+    return offering(replace(image, data=full), levels)
+
+
+def as_raster(value: Any, **reading: Any) -> Raster:
+    """With data that the tiler can read, and axes that suit it. Only a file has a series."""
+    if is_source(value):
+        return open_source(value, **reading)
+    if isinstance(value, Raster):
+        image = Raster(_as_data(value.data), value.axes, value.geometry, value.metadata)
+    elif axes := axes_of_dimensions(getattr(value, "dims", ())):  # an xarray.DataArray
+        image = Raster(_as_data(value), axes)
+    else:
+        data = _as_data(value)
+        image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
+    check_axes(image.axes, image.shape, f"axes={image.axes!r}")
+    if reading.get("level") not in (None, 0, "0"):
+        raise ResampError("`level` does not apply to an array or an open image: give the file")
+    return with_layout(image, reading["layout"]) if reading.get("layout") else image
+
+
+@contextmanager
+def as_further_file(source: Any) -> Iterator[None]:
+    """Around the opening of a job's reference, field or grid, to which `series` and `layout` do
+    not apply: a refusal that names one of them then says how to use it."""
+    try:
+        yield
+    except ResampError as error:
+        if is_path(source) and re.search("`(series|layout)", str(error)):
+            raise ResampError(
+                f"{error}; here that applies only to the input, so convert {name_of(source)} "
+                "that way first"
+            ) from error
+        raise
+
+
+def kept_for_later(value: Any) -> Raster:
+    """As ``as_raster``, for a lazy result, which must not change when its caller reuses an array.
+
+    One that is read-only or mapped from a file is not copied: it may not fit in memory twice.
+    """
+    image = as_raster(value)
+    data = image.data
+    owner: Any = data
+    while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
+        owner = owner.base
+    if isinstance(data, np.ndarray) and data.flags.writeable and not isinstance(owner, np.memmap):
+        return replace(image, data=data.copy("K"))
+    return image
+
+
+def _as_data(values: Any) -> Array | LazyArray:
+    if isinstance(values, LazyArray):
+        return values
+    if hasattr(values, "dims"):  # xarray's wraps an array of NumPy, Dask or Zarr.
+        values = values.data
+    if hasattr(values, "chunks"):  # It may not fit in memory, so it goes block by block.
+        return _Chunked(values)
+    if hasattr(values, "filled") and np.any(values.mask):
+        raise ResampError("the array's mask would be lost: say what is to be there, with .filled()")
+    data = np.asarray(values)
+    return data.astype(native(data.dtype), copy=False)
+
+
+class _Chunked(LazyArray):
+    """Another library's array, such as Zarr's or Dask's."""
+
+    def __init__(self, array: Any) -> None:
+        if any(map(math.isnan, array.shape)):
+            raise ResampError("the Dask array's shape is unknown: call its compute_chunk_sizes()")
+        self.array, self.shape, self.dtype = array, tuple(array.shape), native(array.dtype)
+        self.is_portable = not hasattr(array, "__dask_graph__")
+        self.chunks = array.chunks if self.is_portable else getattr(array, "chunksize", None)
+
+    def stamp(self) -> bytes:
+        """Nothing tells whether the files behind it have changed, so no job on it resumes."""
+        return os.urandom(16)
+
+    def footprint(self, region: Region) -> int:
+        """The region's chunks are held as well as their concatenation."""
+        return 2 * super().footprint(region)
+
+    def read(self, region: Region) -> Array:
+        return np.asarray(self.array[region], self.dtype)
+
+
+class _Copy:
+    """A stream's content in a private folder, since readers reopen their file for each region."""
+
+    def __init__(self, stream: Any) -> None:
+        import shutil
+        import tempfile
+
+        folder, owner = tempfile.mkdtemp(prefix="resamp-", dir=scratch_folder()), os.getpid()
+        # A forked child must not remove what its parent still reads.
+        weakref.finalize(self, lambda: shutil.rmtree(folder, True) if os.getpid() == owner else 0)
+        self.path = os.path.join(os.path.abspath(folder), "data")
+        with suppress(AttributeError, OSError):  # a pipe is read from where it is
+            stream.seek(0)
+        with open(self.path, "wb") as file:
+            shutil.copyfileobj(stream, file)
+
+
+class _FromCopy(Planned):
+    """Keeps the copy for as long as its data are needed. It pickles as the bytes."""
+
+    def __init__(
+        self, data: views.Data, copy: _Copy, reading: dict[str, Any], number: int | None = None
+    ) -> None:
+        super().__init__(data, views.ReshapePlan(data, data.shape))
+        self.copy, self.reading, self.number = copy, reading, number
+
+    def level(self, number: int) -> LazyArray:
+        return _FromCopy(reductions(self.source)[number].open(), self.copy, self.reading, number)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with open(self.copy.path, "rb") as file:
+            return _reopened, (file.read(), self.reading, self.number)
+
+
+def _reopened(content: bytes, reading: dict[str, Any], number: int | None = None) -> views.Data:
+    data = open_source(content, **reading).data
+    return data if number is None else reductions(data)[number].open()

@@ -1,0 +1,141 @@
+"""The images under a folder."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from resamp.core.errors import ResampError
+from resamp.formats.files.registry import (
+    detect,
+    every_format,
+    files_of,
+    is_named_like_image,
+    split_suffix,
+)
+from resamp.formats.io.folders import UNFINISHED, is_url
+from resamp.formats.io.refusals import reading
+
+
+class Entry(NamedTuple):
+    """One image of a batch."""
+
+    path: str
+    # Its output's name is made of these. The folder is relative to that of all outputs.
+    stem: str
+    suffix: str
+    folder: str = ""
+    # Keywords for opening it.
+    reading: Mapping[str, Any] = {}
+
+    @property
+    def name(self) -> str:
+        series = self.reading.get("series")
+        return self.path if series is None else f"{self.path} (series {series})"
+
+
+class Tree(NamedTuple):
+    images: list[Entry]
+    # The files that are no image, and no part of one.
+    passed_over: list[str]
+
+
+def entry_for(path: str, folder: str = "") -> Entry:
+    """A file or a folder that is one image. Only a format's suffix is taken off its name."""
+    name = os.path.basename(path.rstrip("/") if is_url(path) else os.path.abspath(path))
+    stem, suffix = split_suffix(name)
+    if os.path.isdir(path) and not suffix.lower().endswith(".zarr"):
+        return Entry(path, name, os.sep, folder)  # Its output is a folder of slices.
+    if not is_named_like_image(name):
+        with suppress(ResampError):
+            if (found := detect(path)) and found.suffixes:
+                return Entry(path, name, found.suffixes[0], folder)
+    return Entry(path, stem, suffix, folder)
+
+
+def is_tree(path: str) -> bool:
+    """Whether it is a folder, and not itself one image, as a Zarr store is."""
+    with reading(path):
+        return os.path.isdir(path) and not any(
+            each.recognises(path, b"") for each in every_format() if not each.series_among
+        )
+
+
+def images_under(root: str, without: str, top: str, splits_series: bool) -> Tree:
+    """All images, in order. Hidden names and the folder ``without`` are not looked at.
+
+    Their outputs' folders mirror the tree, below ``top``. Unless it ``splits_series``, a folder
+    with several series is one entry, for a caller who picks one of them.
+    """
+    tree = Tree([], [])
+
+    def walk(folder: str, mirror: str, parent_mirror: str, above: tuple[str, ...]) -> None:
+        with reading(folder), os.scandir(folder) as listing:
+            entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
+        files = [entry.path for entry in entries if not entry.is_dir()]
+        for each in every_format():
+            if each.series_among:
+                taken, series = each.series_among(folder, files)
+                series = series if splits_series or not series[1:] else [taken]
+                is_alone = len(taken) == len(entries)
+                tree.images.extend(_series_entries(folder, series, is_alone, mirror, parent_mirror))
+                files = sorted(set(files).difference(taken))
+        _add_files(tree, files, mirror)
+        for entry in filter(os.DirEntry.is_dir, entries):
+            real = os.path.realpath(entry)
+            if real in above or real.endswith(UNFINISHED):  # A link may lead back up.
+                continue
+            if is_tree(entry.path):
+                walk(entry.path, os.path.join(mirror, entry.name), mirror, (*above, real))
+            else:
+                tree.images.append(entry_for(entry.path, mirror))
+
+    walk(root, top, "", (os.path.realpath(without), os.path.realpath(root)))
+    if not tree.images:
+        raise ResampError(f"there are no images under {root}: name another folder")
+    return tree
+
+
+def _series_entries(
+    folder: str, series: list[list[str]], is_alone: bool, mirror: str, parent_mirror: str
+) -> Iterator[Entry]:
+    """A series is named after its folder; one that is a single file among others, after that."""
+    uses, whole = Counter(path for files in series for path in files), entry_for(folder)
+    for number, files in enumerate(series):
+        if len(files) == uses[files[0]] == 1 and (series[1:] or not is_alone):
+            yield entry_for(files[0], mirror)
+        elif series[1:]:
+            reading = {"is_shallow": True, "series": number}
+            yield whole._replace(
+                stem=f"{whole.stem}_{number}", folder=parent_mirror, reading=reading
+            )
+        else:
+            yield whole._replace(folder=parent_mirror, reading={"is_shallow": True})
+
+
+def _add_files(tree: Tree, files: list[str], mirror: str) -> None:
+    """A file counts by its suffix or, unless it is a part of another image, by its content."""
+    names = {path.lower() for path in files}
+    named = list(filter(is_named_like_image, files))
+    others = set(files).difference(named)
+    if others:
+        parts = {os.path.realpath(part) for path in named for part in files_of(path)[1:]}
+        others = {path for path in others if os.path.realpath(path) not in parts}
+    found = [path for path in named if not _has_header(path.lower(), names)]
+    for path in sorted(others):
+        (found if _is_image(path) else tree.passed_over).append(path)
+    tree.images.extend(entry_for(path, mirror) for path in sorted(found))
+
+
+def _is_image(path: str) -> bool:
+    with suppress(ResampError):
+        return detect(path) is not None
+    return False
+
+
+def _has_header(name: str, names: set[str]) -> bool:
+    """Either half of a pair opens the same image."""
+    stem = re.fullmatch(r"(.*)\.img(\.\w+)?", name)
+    return stem is not None and any(f"{stem[1]}.hdr{end}" in names for end in ("", stem[2]))

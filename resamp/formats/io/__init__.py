@@ -1,0 +1,1 @@
+"""Reading and writing bytes: atomic outputs, and raw or compressed arrays."""

@@ -1,0 +1,131 @@
+"""Writing an array as one run of bytes, plain, gzip or zlib, within the memory budget."""
+
+import itertools
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.formats.contract import ZLIB_LEVELS, WriteOptions
+from resamp.formats.io.byte_reading import PIECE
+from resamp.pipeline import disk
+from resamp.pipeline.stream import blocks
+from resamp.runtime.threads import ordered_map
+
+# What a writer's queue of pieces may hold, compressed copies included.
+QUEUE_BYTES = 24 << 20
+_ISAL_LEVEL = 2
+_SAMPLE = 1 << 13
+
+
+def byte_runs(data: Array | LazyArray, reserve: int = 0) -> Iterator[memoryview]:
+    """The array's bytes in C order; each run is valid only until the next is asked for."""
+    for _, block in blocks(data, reserve=reserve):
+        yield block.reshape(-1).view(np.uint8).data
+        del block
+
+
+def write_raw(file: BinaryIO, runs: Iterable[bytes | memoryview]) -> None:
+    for run in runs:
+        for start in range(0, len(run), 64 * PIECE):  # In parts, so that Ctrl-C is seen.
+            file.write(run[start : start + 64 * PIECE])
+        del run
+
+
+def even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+    """Copies of the bytes, cut in the same places however the runs were."""
+    rest = b""
+    for run in runs:
+        start = 0
+        while len(rest) + len(run) - start >= PIECE:
+            stop = start + PIECE - len(rest)
+            yield rest + run[start:stop]
+            rest, start = b"", stop
+        rest += run[start:]
+        del run
+    yield rest
+
+
+def _deflate(piece: bytes, level: int | None) -> bytes:
+    """Deflate blocks that end on a whole byte, so that pieces can simply be joined."""
+    from isal import isal_zlib
+
+    coder: Any
+    if level is None and _suits_isal(piece):
+        coder = isal_zlib.compressobj(_ISAL_LEVEL, wbits=-15)
+    else:
+        coder = zlib.compressobj(-1 if level is None else level, wbits=-15)
+    return coder.compress(piece) + coder.flush(zlib.Z_SYNC_FLUSH)
+
+
+def _suits_isal(piece: bytes) -> bool:
+    """Whether isal packs the piece's busiest part nearly as well as zlib, which is 8× slower.
+
+    It does with anything measured; labels and smooth synthetic data it leaves twice as large.
+    """
+    from isal import isal_zlib
+
+    parts = np.frombuffer(piece, np.uint64, len(piece) // _SAMPLE * _SAMPLE // 8)
+    if not parts.size:
+        return False
+    parts = parts.reshape(-1, _SAMPLE // 8)
+    changes = np.count_nonzero(parts[:, 1:] != parts[:, :-1], axis=1)
+    if not changes.any():
+        return True
+    sample = parts[changes.argmax()].tobytes()
+    return len(isal_zlib.compress(sample, _ISAL_LEVEL)) <= 1.12 * len(zlib.compress(sample))
+
+
+def write_deflated(
+    file: BinaryIO,
+    runs: Iterable[bytes | memoryview],
+    encoding: str,
+    level: int | None,
+    threads: int | None,
+) -> None:
+    """One gzip member or zlib stream, as every reader takes, from pieces packed side by side."""
+    from isal import isal_zlib
+
+    is_gzip = encoding == "gzip"
+    add = isal_zlib.crc32 if is_gzip else isal_zlib.adler32
+    checksum, length = add(b""), 0
+
+    def counted() -> Iterator[bytes]:
+        nonlocal checksum, length
+        for piece in even_pieces(runs):
+            checksum, length = add(piece, checksum), length + len(piece)
+            yield piece
+
+    # No name and no date: equal data, equal files.
+    file.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff" if is_gzip else b"\x78\x9c")
+    for packed in ordered_map(lambda piece: _deflate(piece, level), counted(), threads):
+        file.write(packed)
+    file.write(b"\x03\0")  # the final block
+    file.write(struct.pack("<II", checksum, length % 2**32) if is_gzip else checksum.to_bytes(4))
+
+
+def write_volume(
+    file: BinaryIO,
+    data: Array | LazyArray,
+    options: WriteOptions,
+    encoding: str,
+    header: bytes = b"",
+    footer: bytes = b"",
+    byte_order: Any = "=",
+) -> None:
+    """The header, the data and the footer as one stream: raw, gzip or zlib."""
+    runs: Iterable[Any] = byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
+    if not (stored := data.dtype.newbyteorder(byte_order)).isnative:
+        pieces = (np.frombuffer(piece, data.dtype) for piece in even_pieces(runs))
+        runs = (piece.astype(stored).tobytes() for piece in pieces)
+    runs = itertools.chain([header], runs, [footer])
+    if encoding == "raw":
+        disk.require_disk(options.path, data.nbytes)
+        write_raw(file, runs)
+    else:
+        choice = options.compression or ""
+        level = int(choice) if choice in ZLIB_LEVELS else None
+        write_deflated(file, runs, encoding, level, options.threads)

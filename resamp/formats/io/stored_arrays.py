@@ -1,0 +1,160 @@
+"""Arrays that are stored as one run of bytes, plain or compressed, as in NIfTI and NRRD."""
+
+import io
+import math
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.regions import Region, extent, slab_shape, split, within
+from resamp.formats.io.byte_reading import (
+    DEFLATE_RATIO,
+    PIECE,
+    decoded_size,
+    decoding_stream,
+    discard,
+)
+from resamp.formats.io.refusals import Damaged, reading, require_bytes
+from resamp.pipeline.rawfile import RawFile, first_element
+
+# A paused decoder holds about a megabyte, so only the arrays that were read last keep theirs.
+_MOST_PAUSED = 64
+
+
+def stored_array(
+    path: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    encoding: str = "raw",
+    start: int = 0,
+    skip: int = 0,
+) -> LazyArray:
+    """The array ``skip`` bytes into the stream at ``start``, once it is seen to be all there."""
+    needed = skip + math.prod(shape) * dtype.itemsize
+    held = os.path.getsize(path) - start
+    if encoding == "raw":
+        require_bytes(path, needed - skip, held - skip)
+        return RawFile(os.path.abspath(path), start + skip, shape, dtype)
+    if encoding != "bzip2":
+        require_bytes(path, needed, held * DEFLATE_RATIO)
+    # A gzip file ends with its length. If that agrees, the checksum can wait for the real read.
+    if encoding == "bzip2" or (encoding == "gzip" and _last_word(path) != needed % 2**32):
+        require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
+    return CompressedArray(os.path.abspath(path), shape, dtype, encoding, start, skip)
+
+
+def _last_word(path: str) -> int:
+    with open(path, "rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return int.from_bytes(file.read(), "little")
+
+
+class _ResumableFile(io.RawIOBase):
+    """A place in a file. The file is open only inside ``resumed``."""
+
+    def __init__(self, path: str, offset: int) -> None:
+        self._path, self._offset = path, offset
+        self._file: BinaryIO | None = None
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        with open(self._path, "rb") as self._file:
+            self._file.seek(self._offset)
+            yield
+            self._offset = self._file.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        assert isinstance(self._file, io.BufferedReader)
+        return self._file.readinto(buffer)
+
+
+class _Decoder:
+    """A compressed stream that has been decoded up to ``position``."""
+
+    def __init__(self, path: str, encoding: str, start: int) -> None:
+        self.file = _ResumableFile(path, start)
+        self.stream = decoding_stream(self.file, encoding)
+        self.position = 0
+
+    def read_into(self, run: Array, offset: int) -> bool:
+        """Fill the array from this offset on; False if the stream ends first."""
+        self.position += discard(self.stream, offset - self.position)
+        self.position += self.stream.readinto(run.reshape(-1).view(np.uint8).data)
+        return self.position == offset + run.nbytes
+
+
+@dataclass(eq=False)
+class CompressedArray(LazyArray):
+    """An array in a compressed stream. Reading its last element checks the checksum.
+
+    Between reads it keeps its decoder, so that plane after plane decodes the file once. A read
+    takes the decoder for itself, and opens the file anew: no thread or forked child shares a
+    lock or a file offset with another.
+    """
+
+    path: str = field()
+    shape: tuple[int, ...]
+    stored: np.dtype[Any]
+    encoding: str
+    start: int
+    skip: int
+    sequential = True
+    overhead = 4 * PIECE
+
+    def __post_init__(self) -> None:
+        self.dtype = self.stored.newbyteorder("=")
+
+    def read(self, region: Region) -> Array:
+        out = np.empty(extent(region), self.dtype)
+        if out.size == 0:
+            return out
+        # What lies between the region's rows has to be decoded anyway: take short rows whole.
+        has_short_rows = self.shape[-1] * self.dtype.itemsize <= PIECE
+        rows = (*region[:-1], slice(0, self.shape[-1])) if has_short_rows else region
+        is_last = all(part.stop == length for part, length in zip(rows, self.shape, strict=True))
+        decoder = _paused.pop(self, None)
+        with reading(self.path):
+            if decoder is None or decoder.position > self._offset(rows):
+                decoder = _Decoder(self.path, self.encoding, self.start)
+            with decoder.file.resumed():
+                self._read_rows(decoder, rows, out, region)
+                if is_last:
+                    discard(decoder.stream)
+        if not is_last:
+            _pause(self, decoder)
+        return out if self.stored.isnative else out.byteswap(inplace=True)
+
+    def _read_rows(self, decoder: _Decoder, rows: Region, out: Array, region: Region) -> None:
+        limit = slab_shape(self.shape, PIECE // self.dtype.itemsize)
+        ragged = max((a for a, n in enumerate(extent(rows)) if n != self.shape[a]), default=0)
+        for piece in split(rows, (1,) * ragged + limit[ragged:]):
+            if rows == region:
+                run = out[within(piece, region)]
+            else:
+                run = np.empty(extent(piece), self.dtype)
+            if not decoder.read_into(run, self._offset(piece)):
+                raise Damaged(self.path, "its data end early")
+            if rows != region:
+                out[within(piece[:-1], region[:-1])] = run[..., region[-1]]
+
+    def _offset(self, region: Region) -> int:
+        return self.skip + first_element(region, self.shape) * self.dtype.itemsize
+
+
+_paused: weakref.WeakKeyDictionary[CompressedArray, _Decoder] = weakref.WeakKeyDictionary()
+
+
+def _pause(array: CompressedArray, decoder: _Decoder) -> None:
+    _paused[array] = decoder
+    for reference in _paused.keyrefs()[:-_MOST_PAUSED]:
+        if (oldest := reference()) is not None:
+            _paused.pop(oldest, None)

@@ -1,0 +1,1 @@
+"""Medical formats, and what they share."""

@@ -1,0 +1,71 @@
+"""Analyze 7.5, read as SPM and FSL read it."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from resamp.core.errors import warn
+from resamp.core.raster import Geometry, Raster
+from resamp.core.text import in_words
+from resamp.formats.contract import Format, ReadOptions
+from resamp.formats.io.byte_reading import decoded_head, encoding_of, open_stream
+from resamp.formats.medical import nifti_header
+
+_SIZE = 348
+# Fields that NIfTI gave another use: Mayo's code for the slices' plane, and SPM's origin.
+_ORIENT, _ORIGIN = 252, 253
+
+
+def _is_header(path: str) -> bool:
+    head = decoded_head(path)
+    is_sized = len(head) >= _SIZE and head[:4] in (_SIZE.to_bytes(4), _SIZE.to_bytes(4, "little"))
+    # Any other name is more likely a NIfTI file that has lost its mark.
+    is_named = path.lower().endswith((".hdr", ".hdr.gz"))
+    return is_sized and is_named and head[344:_SIZE] not in (b"n+1\0", b"ni1\0")
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    return bool(head) and _is_header(nifti_header.header_file(path, _is_header))
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    path = nifti_header.header_file(path, _is_header)
+    with open_stream(path, encoding_of(path)) as stream:
+        header = nifti_header.read(stream)
+    data, axes = nifti_header.voxels(path, header, is_pair=True)
+    lengths = np.maximum(header["dim"][1:4].astype(int), 1)
+    origin = np.frombuffer(header.tobytes(), header["dim"].dtype, 3, _ORIGIN) - 1.0
+    if (origin == -1).all() or (np.abs(origin - lengths / 2) > 1.5 * lengths).any():
+        origin = (lengths - 1) / 2
+    affine = np.diag([*nifti_header.spacing(header) * [-1, 1, 1], 1])
+    affine[:3, 3] = -affine[:3, :3] @ origin
+    image = Raster(data, axes, Geometry(affine, "mm", "RAS"))
+    if "S" in axes:
+        image = image._noting(color="rgb")
+    elif scaling := nifti_header.scaling(header):
+        image = image._noting(scaling=scaling)
+    if image.length("T") > 1 and 0 < header["pixdim"][4] < np.inf:
+        image = image._noting(time_step=float(str(header["pixdim"][4])))
+    code, matrix = header.tobytes()[_ORIENT], nifti_header.stem(path) + ".mat"
+    doubts = [f"its orient code ({code})"] * (1 <= code <= 5)
+    doubts += [os.path.basename(matrix)] * os.path.isfile(matrix)
+    if doubts:  # Programs disagree on these, so the image claims no directions at all.
+        unplaced = Geometry(np.diag([*nifti_header.spacing(header), 1]), "mm")
+        title = f"the directions that the Analyze input gives by {in_words(doubts)}"
+        return replace(image, geometry=unplaced)._noting(forms={}, unread=[title])
+    warn(
+        f"{path} is Analyze, which does not say which side is left: its axes are taken as LAS; "
+        "check left and right against a landmark"
+    )
+    return image
+
+
+FORMAT = Format(
+    "Analyze",
+    (".hdr",),
+    _recognises,
+    open_image,
+    input_suffixes=nifti_header.PAIRED,
+    data_files=nifti_header.paired_files,
+)

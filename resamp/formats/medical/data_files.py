@@ -1,0 +1,92 @@
+"""The voxels behind a text header, in its own file or in others, as in NRRD and MetaImage."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.formats.contract import ReadOptions
+from resamp.formats.io.byte_reading import decoded_size
+from resamp.formats.io.folders import check_named_file
+from resamp.formats.io.refusals import Damaged, require_bytes
+from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.pictures.picture import Decoded
+
+MOST_FILES = 1 << 20
+Shape = tuple[int, ...]
+
+
+def beside(path: str, names: Sequence[str]) -> list[str]:
+    """The paths of the data files that this header names."""
+    return [os.path.join(os.path.dirname(os.path.abspath(path)), name) for name in names]
+
+
+def checked(path: str, names: Sequence[str], options: ReadOptions) -> list[str]:
+    """As ``beside``, once each file is known to be there, and within the header's reach."""
+    files = beside(path, names)
+    for name, file in zip(names, files, strict=True):
+        check_named_file(path, file, options.trust_paths)
+        if not os.path.isfile(file):
+            raise ResampError(f"{path} is only a header, and its data file {name!r} is missing")
+    return files
+
+
+def joined(
+    path: str, files: Sequence[str], shape: Shape, part: Callable[[str, Shape], LazyArray]
+) -> LazyArray:
+    """The array of which each file holds an equal part, which ``part`` opens."""
+    if not files or math.prod(shape) % len(files):
+        raise Damaged(path, f"its {len(files)} data files cannot hold equal parts")
+    if len(files) == 1:
+        return part(files[0], shape)
+    parts = [part(file, (math.prod(shape) // len(files),)) for file in files]
+    return Decoded(path, partial(_concatenated, parts), shape, parts[0].dtype)
+
+
+def _concatenated(parts: list[LazyArray], path: str) -> Array:
+    return np.concatenate([np.asarray(part) for part in parts])
+
+
+def encoded_array(
+    path: str, shape: Shape, dtype: np.dtype[Any], encoding: str, start: int, skip: int
+) -> LazyArray:
+    """As ``stored_array``, also for "ascii" and "hex". With a skip of -1 the data come last."""
+    count, held = math.prod(shape), os.path.getsize(path) - start
+    if skip < -1:
+        raise Damaged(path, f"its byte skip is {skip}")
+    if encoding in ("ascii", "hex"):
+        require_bytes(path, count, held)
+        decode = partial(_read_text, start + max(skip, 0), encoding, dtype, count)
+        return Decoded(path, decode, shape, dtype.newbyteorder("="))
+    if skip == -1:
+        size = held if encoding == "raw" else decoded_size(path, encoding, start)
+        skip = max(0, size - count * dtype.itemsize)
+    return stored_array(path, shape, dtype, encoding, start, skip)
+
+
+def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path: str) -> Array:
+    with open(path, "rb") as file:
+        file.seek(start)
+        text = file.read().decode("latin-1")
+    if encoding == "hex":
+        values = np.frombuffer(bytes.fromhex("".join(text.split())), dtype)
+        return values.astype(dtype.newbyteorder("="))
+    words = text.replace(",", " ").rstrip("\0\x1a").split()
+    if len(words) != count:
+        raise Damaged(path, f"its header declares {count:,} values; it holds {len(words):,}")
+    return np.array(words, dtype.newbyteorder("="))
+
+
+def check_data_name(path: str, format_name: str, attached: str) -> None:
+    """Refuse an output's data file that its header could not name."""
+    if re.search("[\0-\x1f\ud800-\udfff]", name := os.path.basename(path)):
+        raise ResampError(
+            f"a {format_name} header cannot name the data file {name!a}: "
+            f"choose a name in UTF-8 with no control character, or write {attached}"
+        )

@@ -1,0 +1,87 @@
+"""DICOM, read only: a file, or a folder and all below it.
+
+``headers`` turns each file into frames, ``stacks`` sorts those into volumes, and ``pixels`` decodes
+them. Only numbers about the pixels and their places get as far as an image.
+"""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator
+
+from resamp.formats.contract import Format, on_use
+from resamp.formats.io.folders import ZARR_MARKERS
+
+# Without the preamble, a file starts with an early element of group 2 or 8, which is short.
+_BARE_START = rb"(?s)[\x02\x08]\0[\0-\x16]\0(([\1-\x7f]\0\0\0)|(UL|OB|CS|UI|DA)[\0-\x7f]\0)"
+NAMES = (".dcm", ".dcm.gz", ".dicom", ".ima")
+_WHOLE_SLIDE = b"1.2.840.10008.5.1.4.1.1.77.1.6"
+_SAMPLED_FILES, _SAMPLED_FOLDERS = 12, 200
+
+
+def is_dicom(head: bytes) -> bool:
+    """A microscope's slide that is a TIFF file as well counts as that."""
+    if head[128:132] == b"DICM":
+        return not (head[:2] in (b"II", b"MM") and _WHOLE_SLIDE in head)
+    return bool(re.match(_BARE_START, head)) and b"1.2.840.10008." in head
+
+
+def is_dicom_file(path: str) -> bool:
+    from resamp.formats.io.byte_reading import decoded_head
+
+    return is_dicom(decoded_head(path))
+
+
+def is_index(path: str) -> bool:
+    return os.path.basename(path).upper().startswith("DICOMDIR")
+
+
+def files_by_folder(top: str) -> Iterator[list[str]]:
+    """A link to nowhere is listed, since it may be a slice that is missing."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for folder, inner, names in os.walk(top, onerror=fail):
+        inner[:] = sorted(name for name in inner if name[0] != "." and name != "lost+found")
+        paths = (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
+        yield [path for path in paths if not os.path.exists(path) or os.path.isfile(path)]
+
+
+def _is_mostly_dicom(paths: list[str]) -> bool | None:
+    """Whether a folder's own files are DICOM rather than pictures; None if they are neither."""
+    from resamp.formats.slices.numbering import SUFFIXES
+
+    def count(paths: list[str]) -> float:
+        sample = [
+            each for each in paths[:: len(paths) // _SAMPLED_FILES + 1] if os.path.exists(each)
+        ]
+        return sum(map(is_dicom_file, sample)) * len(paths) / max(len(sample), 1)
+
+    named = [each for each in paths if each.lower().endswith(SUFFIXES)]
+    others = [each for each in paths if not each.lower().endswith(SUFFIXES) and not is_index(each)]
+    misnamed = count(named)
+    ours, pictures = count(others) + misnamed, len(named) - misnamed
+    return ours > pictures if ours or pictures > 1 else None
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    if head:
+        return is_dicom_file(path) if head.startswith(b"\x1f\x8b") else is_dicom(head)
+    if not os.path.isdir(path) or any(os.path.exists(f"{path}/{name}") for name in ZARR_MARKERS):
+        return False
+    for paths in itertools.islice(files_by_folder(path), _SAMPLED_FOLDERS):
+        if (verdict := any(map(is_index, paths)) or _is_mostly_dicom(paths)) is not None:
+            return verdict
+    return False
+
+
+FORMAT = Format(
+    "DICOM",
+    NAMES[:1],
+    _recognises,
+    on_use(__name__, "reader.open_image"),
+    has_series=True,
+    input_suffixes=NAMES[1:],
+    series_among=on_use(__name__, "reader.series_among"),
+)

@@ -1,0 +1,99 @@
+"""The fields of a DICOM header. Only those that are listed here are taken from the file."""
+
+import math
+from collections.abc import MutableSequence, Sequence
+from typing import Any
+
+from pydicom import Dataset
+from pydicom.datadict import keyword_dict
+from pydicom.dataelem import RawDataElement
+
+from resamp.formats.io.refusals import Damaged
+
+_KEYWORDS = """SOPClassUID SOPInstanceUID SeriesInstanceUID SeriesNumber SeriesDescription Modality
+    ImageType Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated
+    BitsStored HighBit PixelRepresentation PlanarConfiguration RescaleSlope RescaleIntercept
+    DoseGridScaling ModalityLUTSequence RealWorldValueMappingSequence RealWorldValueSlope
+    RealWorldValueIntercept ImagePositionPatient ImageOrientationPatient PixelSpacing
+    ImagerPixelSpacing SliceThickness SpacingBetweenSlices GridFrameOffsetVector SliceVector
+    NumberOfSlices DetectorInformationSequence SharedFunctionalGroupsSequence
+    PerFrameFunctionalGroupsSequence InstanceNumber AcquisitionNumber AcquisitionDate
+    AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime TriggerTime FrameReferenceTime
+    NominalCardiacTriggerDelayTime TemporalPositionIdentifier TemporalPositionIndex FrameTime
+    DimensionIndexValues RepetitionTime EchoNumbers EchoTime EffectiveEchoTime FrameType
+    ComplexImageComponent StackID ReferencedSegmentNumber SegmentationType DiffusionBValue
+    DiffusionGradientOrientation DiffusionGradientDirectionSequence ImagePlanePixelSpacing
+    NominalScannedPixelSpacing SequenceOfUltrasoundRegions PixelAspectRatio PixelPaddingValue
+    PixelPaddingRangeLimit"""
+_PALETTE = (0x00281101, 0x00281102, 0x00281103, *range(0x00281201, 0x00281205))
+_SEGMENTED_PALETTE = range(0x00281221, 0x00281225)
+# They are read only to be struck from a series' description.
+PATIENT = ("PatientName", "PatientID", "PatientBirthDate")
+# Where Siemens' own header of the image lies, in whichever block of its group.
+SIEMENS_HEADERS = (0x00291010, 0x00291110, 0x00291210)
+TAGS = [
+    *(keyword_dict[keyword] for keyword in (*_KEYWORDS.split(), *PATIENT)),
+    *(*_PALETTE, *_SEGMENTED_PALETTE, *SIEMENS_HEADERS),
+]
+# The functional groups, in which an enhanced file has such fields for each frame or for all.
+_GROUPS = """PlanePosition PlaneOrientation PixelMeasures PixelValueTransformation FrameContent
+    MRImageFrameType CTImageFrameType MREcho MRTimingAndRelatedParameters MRDiffusion
+    CardiacSynchronization SegmentIdentification DiffusionGradientDirection
+    RealWorldValueMapping DetectorInformation"""
+_GROUP_TAGS = [keyword_dict[f"{name}Sequence"] for name in _GROUPS.split()]
+
+
+class Fields:
+    """A frame's own fields, then those that all frames share, then the file's."""
+
+    def __init__(self, path: str, datasets: Sequence[Dataset], parsed: dict[Any, Any]) -> None:
+        """``parsed`` saves parsing again what the files of a folder have in common."""
+        self.path, self.parsed = path, parsed
+        self.holders: dict[int, Dataset] = {}
+        for dataset in reversed(datasets):
+            self._add(dataset)
+
+    def _add(self, dataset: Dataset) -> None:
+        tags = dict.fromkeys(map(int, dataset.keys()), dataset)
+        for tag in _GROUP_TAGS:
+            if tag in tags and dataset[tag].value:
+                self._add(dataset[tag].value[0])
+        self.holders |= tags
+
+    def values(self, *keywords: str) -> tuple[Any, ...]:
+        """Those of the first of these fields that has any."""
+        for tag in map(keyword_dict.__getitem__, keywords):
+            if (holder := self.holders.get(tag)) is None:
+                continue
+            raw = holder.get_item(tag)
+            key = (tag, raw.value, raw.is_little_endian) if type(raw) is RawDataElement else None
+            if key is None or key not in self.parsed:
+                value = holder[tag].value
+                listed = value if isinstance(value, MutableSequence) else [value]
+                self.parsed[key] = tuple(each for each in listed if each not in (None, ""))
+            if self.parsed[key]:
+                return tuple(self.parsed[key])
+        return ()
+
+    def text(self, *keywords: str) -> str:
+        return " ".join(map(str, self.values(*keywords))).strip()
+
+    def numbers(self, *keywords: str, count: int | None = None) -> tuple[float, ...]:
+        """Empty for a field that is absent. A refusal never quotes what it holds instead."""
+        try:
+            numbers = tuple(map(float, self.values(*keywords)))
+        except (ValueError, TypeError):
+            numbers = (math.nan,)
+        if numbers and (count not in (None, len(numbers)) or not math.isfinite(sum(numbers))):
+            raise Damaged(self.path, f"its {' or '.join(keywords)} is not valid")
+        return numbers
+
+    def number(self, *keywords: str, default: float = 0) -> float:
+        return (*self.numbers(*keywords), default)[0]
+
+    def hint(self, *keywords: str) -> float:
+        """A number that the image can do without: 0 where it is absent or malformed."""
+        try:
+            return self.number(*keywords)
+        except Damaged:
+            return 0.0

@@ -1,0 +1,399 @@
+"""A DICOM file as a list of frames: where each lies in the file, and where in the patient."""
+
+import datetime
+import io
+import math
+import os
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pydicom
+from pydicom.filereader import read_partial
+
+from resamp.core.errors import ResampError
+from resamp.formats.io.byte_reading import DEFLATE_RATIO, encoding_of, open_stream
+from resamp.formats.io.refusals import Damaged, require_bytes
+from resamp.formats.medical.dicom import is_index, mosaics
+from resamp.formats.medical.dicom.fields import PATIENT, TAGS, Fields
+from resamp.formats.medical.dicom.pixels import CODECS, Coding, Pixels
+
+_PIXEL_KINDS = {0x7FE00008: "f", 0x7FE00009: "f", 0x7FE00010: ""}
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_COLORS = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
+_GRAYS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR")
+# Each has the distance between rows first.
+_SPACINGS = (
+    "PixelSpacing",
+    "ImagerPixelSpacing",
+    "ImagePlanePixelSpacing",
+    "NominalScannedPixelSpacing",
+)
+_CENTIMETRES = 3  # as a unit of an ultrasound region
+_INDEX_CLASS = "1.2.840.10008.1.3.10"
+_PIXEL_GROUP = 0x0028
+_META_START = 144  # the preamble, the mark, and the element that gives the meta group's length
+Vector = tuple[float, ...]
+
+
+class SeriesFacts(NamedTuple):
+    uid: str
+    number: float
+    # For the list of series alone.
+    modality: str
+    description: str
+    is_localiser: bool
+    # The number of a segmentation's segment, and whether its values are 0 and 1.
+    segment: float
+    is_mask: bool
+
+
+class Frame(NamedTuple):
+    pixels: Pixels
+    series: SeriesFacts
+    # In LPS and mm: the first pixel's centre, the directions of x and y, the steps along them.
+    position: Vector
+    orientation: Vector
+    spacing: Vector
+    # The distance to the next slice, as the header has it.
+    thickness: float
+    # What tells frames at one position apart: as images of their own, or as volumes of one.
+    contrast: tuple[tuple[str, str], ...]
+    volume: tuple[float, float, Vector]
+    order: tuple[Any, ...]
+    # In seconds: the time of day and of the trigger, and the stated interval between frames.
+    clocks: tuple[float, float]
+    interval: float
+    # Whether the interval is a film's, and not MR's repetition time, which need not be a volume's.
+    is_film: bool
+    # The height of a pixel over its width, where nothing gives its size.
+    aspect: float
+    # The stored value outside the scanned region, and the other end of a range of such values.
+    padding: tuple[int, ...]
+    instance: str
+    unread: tuple[str, ...]
+    # Why its pixels cannot be read. That matters only once its series is chosen.
+    problem: str
+
+
+def read_frames(path: str, parsed: dict[Any, Any]) -> list[Frame]:
+    """Empty for a file that is no image, such as a report or an index."""
+    try:
+        with open_stream(path, encoding := encoding_of(path)) as file:
+            return _File(path, file, encoding, parsed).frames()
+    except (ResampError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise
+    # pydicom's own words, and its traceback, may quote the header.
+    raise Damaged(path, "its DICOM header cannot be parsed")
+
+
+class _File:
+    def __init__(self, path: str, file: Any, encoding: str, parsed: dict[Any, Any]) -> None:
+        self.path, self.parsed, self.encoding, self.start = path, parsed, encoding, 0
+        self.pixel_element: tuple[int, str | None, int] | None = None
+        self.last_group = 0
+        self.dataset = read_partial(file, self._is_pixels, force=True, specific_tags=TAGS)
+        self.fields = Fields(path, [self.dataset], parsed)
+        self.syntax = pydicom.uid.UID(self.dataset.file_meta.get("TransferSyntaxUID") or "")
+        self.file, self.held = file, os.path.getsize(path)
+        if self.syntax == pydicom.uid.DeflatedExplicitVRLittleEndian and encoding == "raw":
+            self.file, self.encoding = self.dataset.buffer, "deflate"
+            self.start = _META_START + self.dataset.file_meta.FileMetaInformationGroupLength
+        if self.encoding != "raw":
+            self.held *= DEFLATE_RATIO
+
+    def _is_pixels(self, tag: int, vr: str | None, length: int) -> bool:
+        self.last_group = tag >> 16
+        if self.last_group == 0x7FE0 and int(tag) in _PIXEL_KINDS:
+            self.pixel_element = int(tag), vr, length
+            return True
+        return False
+
+    def frames(self) -> list[Frame]:
+        fields, dataset = self.fields, self.dataset
+        if self.pixel_element is None:
+            if self._is_cut_short():
+                raise Damaged(self.path, "it ends before its pixels")
+            return []
+        self.file.seek(8 if self.pixel_element[1] is None else 12, io.SEEK_CUR)
+        count = int(fields.number("NumberOfFrames")) or 1
+        coding = self._coding()
+        problem = self._problem(coding)
+        spans = [(0, 0, 0)] if problem else self._spans(coding, count)
+        shared = fields.values("SharedFunctionalGroupsSequence")[:1]
+        own = fields.values("PerFrameFunctionalGroupsSequence")
+        if own and len(own) < len(spans):
+            raise Damaged(self.path, f"it has {count} frames, but describes {len(own)}")
+        table = None if problem else self._table(coding)
+        frames = []
+        for index, span in enumerate(spans):
+            if own or shared:
+                fields = Fields(self.path, [*own[index : index + 1], *shared, dataset], self.parsed)
+            if dose := fields.number("DoseGridScaling"):  # It overrules any rescale beside it.
+                rescale = dose, 0.0
+            else:
+                rescale = fields.number("RescaleSlope") or 1.0, fields.number("RescaleIntercept")
+            if table is not None or coding.samples > 1:
+                rescale = 1.0, 0.0
+            source = os.path.abspath(self.path), self.encoding, self.start
+            pixels = Pixels(*source, *span, coding, rescale, table)
+            frames.append(_frame(fields, pixels, index, problem))
+        if count > 1 and not own and frames[0].position:
+            frames = _placed(frames, fields)
+        return [tile for frame in frames for tile in self._tiles(frame)]
+
+    def _is_cut_short(self) -> bool:
+        """For a file without pixels. A whole one is an index, a report, raw data or the like."""
+        stored_class = self.dataset.file_meta.get("MediaStorageSOPClassUID") or ""
+        kind = pydicom.uid.UID(self.fields.text("SOPClassUID") or stored_class)
+        if kind == _INDEX_CLASS or is_index(self.path):
+            return False
+        if not self.fields.text("SOPInstanceUID"):
+            return True
+        if "Rows" in self.dataset:  # Spectra have rows too, in the vendors' own classes as well.
+            return "Spectro" not in kind.name and not (kind and kind.is_private)
+        return "Image Storage" in kind.name and self.last_group <= _PIXEL_GROUP
+
+    def _coding(self) -> Coding:
+        assert self.pixel_element
+        tag, vr, length = self.pixel_element
+        number = self.fields.number
+        allocated = int(number("BitsAllocated"))
+        kind = _PIXEL_KINDS[tag] or "ui"[bool(number("PixelRepresentation"))]
+        stored = allocated if kind == "f" else int(number("BitsStored")) or allocated
+        shape = int(number("Rows")), int(number("Columns"))
+        if min(shape) < 1 or not 0 < stored <= allocated:
+            raise Damaged(self.path, "its header does not describe its pixels")
+        high = int(number("HighBit", default=stored - 1))
+        is_big = not self.dataset.original_encoding[1]
+        samples = int(number("SamplesPerPixel")) or 1
+        return Coding(
+            codec=CODECS.get(self.syntax, "?") if length == _UNDEFINED_LENGTH else "",
+            shape=shape,
+            samples=samples,
+            photometric=self.fields.text("PhotometricInterpretation") or _GRAYS[1],
+            is_planar=bool(number("PlanarConfiguration")),
+            kind=kind,
+            allocated=allocated,
+            stored=stored,
+            high=high if stored - 1 <= high < allocated else stored - 1,
+            swapped=(2 if vr == "OW" and allocated == 8 else allocated // 8) if is_big else 0,
+        )
+
+    def _problem(self, coding: Coding) -> str:
+        if coding.codec == "?":
+            is_named = self.syntax.name != self.syntax
+            name = self.syntax.name if is_named else "a compression that is not known here"
+            name = "a private compression" if self.syntax.is_private else name
+            return f"its pixels are stored as {name}; export it uncompressed"
+        if "Whole Slide" in pydicom.uid.UID(self.fields.text("SOPClassUID")).name:
+            return "it is a microscope's slide in tiles; convert it to OME-TIFF or OME-Zarr"
+        if coding.allocated not in ((32, 64) if coding.kind == "f" else (1, 8, 16, 32, 64)):
+            return f"its pixels are packed in {coding.allocated} bits; export it with 16"
+        if coding.photometric not in {1: _GRAYS, 3: _COLORS}.get(coding.samples, ()):
+            return "its colours are neither gray, RGB, a palette's nor full YCbCr; export it as RGB"
+        if coding.allocated == 1 and (coding.codec not in ("", "deflate") or coding.swapped):
+            return "its 1-bit pixels are compressed; export it uncompressed"
+        if {"VFRAME", "GRID"} & set(self.fields.values("ImageType")):
+            return "it is a mosaic of slices, and not one of Siemens'; convert it with dcm2niix"
+        return ""
+
+    def _spans(self, coding: Coding, count: int) -> list[tuple[int, int, int]]:
+        """Each frame's first byte, the byte after its last, and the bits to skip at its start."""
+        assert self.pixel_element
+        if coding.codec:
+            return self._fragments(count)
+        start = self.file.tell()
+        samples = 2 if coding.photometric == "YBR_FULL_422" else coding.samples
+        bits = math.prod(coding.shape) * samples * coding.allocated
+        held = min(self.pixel_element[2], self.held - start)
+        require_bytes(self.path, max(-(-count * bits // 8), 1), held if count > 0 else 0)
+        word = 8 * (coding.swapped or 1)
+        firsts = (k * bits for k in range(count))
+        return [
+            (start + at // word * word // 8, start - (at + bits) // -word * word // 8, at % word)
+            for at in firsts
+        ]
+
+    def _fragments(self, count: int) -> list[tuple[int, int, int]]:
+        table = pydicom.encaps.parse_basic_offsets(self.file)
+        items = {}  # the first bytes of each, by its place
+        while (header := self.file.read(8))[:4] == b"\xfe\xff\0\xe0":
+            at, (length,) = self.file.tell(), struct.unpack("<4xI", header)
+            items[at - 8] = self.file.read(min(length, 2))
+            self.file.seek(at + length)
+        if header[:4] != b"\xfe\xff\xdd\xe0" or not items:
+            raise Damaged(self.path, "its pixels end early")
+        starts = list(items)
+        if len(table) == count:
+            starts = [starts[0] + offset for offset in table]
+        elif len(items) != count:  # Each frame's code begins as the first one's does.
+            starts = [at for at in starts if items[at] == items[starts[0]]][
+                : None if count > 1 else 1
+            ]
+        if len(starts) != count or not items.keys() >= set(starts):
+            raise Damaged(self.path, f"it declares {count} frames, but holds other than that")
+        stops = [*starts[1:], self.file.tell() - 8]
+        return [(start, stop, 0) for start, stop in zip(starts, stops, strict=True)]
+
+    def _table(self, coding: Coding) -> Any:
+        """The colour or the real value of every stored one, from the least up."""
+        from pydicom.pixels import apply_color_lut, apply_modality_lut
+
+        is_palette = coding.photometric == "PALETTE COLOR"
+        if not is_palette and not self.fields.values("ModalityLUTSequence"):
+            return None
+        if coding.stored > 16:
+            raise Damaged(self.path, "it has a table of values for more than 16 bits")
+        values = np.arange(coding.range[0], coding.range[1] + 1)
+        if is_palette:
+            return apply_color_lut(values, self.dataset)[:, :3]
+        return apply_modality_lut(values, self.dataset)
+
+    def _tiles(self, frame: Frame) -> Iterator[Frame]:
+        count, normal = mosaics.slices(self.dataset)
+        if frame.problem or not (count or "MOSAIC" in self.fields.values("ImageType")):
+            yield frame
+            return
+        side, shape = math.isqrt(max(count, 1) - 1) + 1, frame.pixels.shape
+        if not (count and normal and frame.position and frame.spacing) or any(np.mod(shape, side)):
+            yield frame._replace(
+                problem="it is a mosaic, without the Siemens header that tells its slices; "
+                "get a copy that keeps the private fields"
+            )
+            return
+        step = self.fields.number("SpacingBetweenSlices", "SliceThickness") or 1.0
+        for window, position in mosaics.tiles(frame[2:5], shape, side, count, normal, step):
+            yield frame._replace(pixels=frame.pixels._replace(window=window), position=position)
+
+
+def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
+    position = fields.numbers("ImagePositionPatient", count=3)
+    orientation = fields.numbers("ImageOrientationPatient", count=6)
+    if not position or not any(orientation[:3]) or not any(orientation[3:]):
+        position = orientation = ()
+    spacing = fields.numbers(*_SPACINGS)[::-1] or _ultrasound_spacing(fields)
+    types = fields.values("FrameType", "ImageType")
+    series = SeriesFacts(
+        fields.text("SeriesInstanceUID"),
+        fields.hint("SeriesNumber"),
+        _without_patient(fields, "Modality"),
+        _without_patient(fields, "SeriesDescription"),
+        is_localiser=bool({"LOCALIZER", "SCOUT"} & set(types)),
+        segment=fields.number("ReferencedSegmentNumber"),
+        is_mask=fields.text("SegmentationType") in ("BINARY", "LABELMAP"),
+    )
+    contrast = (
+        ("echo", fields.text("EchoNumbers") + " " + fields.text("EffectiveEchoTime", "EchoTime")),
+        ("image type", " ".join(map(str, types)) + fields.text("ComplexImageComponent")),
+        ("stack", fields.text("StackID")),
+    )
+    temporal = fields.hint("TemporalPositionIndex", "TemporalPositionIdentifier")
+    b_value = fields.hint("DiffusionBValue")
+    gradient = tuple(round(part, 2) for part in fields.numbers("DiffusionGradientOrientation"))
+    trigger = fields.hint("NominalCardiacTriggerDelayTime", "TriggerTime", "FrameReferenceTime")
+    clocks = _moment(fields), trigger / 1000
+    order = temporal, fields.hint("AcquisitionNumber"), *clocks
+    unread = {
+        "the diffusion gradients": b_value or ("DIFFUSION" in types and "ORIGINAL" in types),
+        "DICOM's mapping to real-world values": pixels.rescale == (1, 0)
+        and (fields.hint("RealWorldValueSlope") or 1, fields.hint("RealWorldValueIntercept"))
+        != (1, 0),
+    }
+    return Frame(
+        pixels,
+        series,
+        position,
+        orientation,
+        (spacing * 2)[:2] if spacing and min(spacing) > 0 else (),
+        abs(fields.hint("SpacingBetweenSlices")) or abs(fields.hint("SliceThickness")),
+        contrast,
+        (temporal, round(b_value), gradient),
+        (*order, fields.hint("InstanceNumber"), fields.numbers("DimensionIndexValues"), index),
+        clocks,
+        fields.hint("FrameTime", "RepetitionTime") / 1000,
+        bool(fields.hint("FrameTime")),
+        _aspect(fields),
+        _padding(fields, pixels.coding),
+        fields.text("SOPInstanceUID"),
+        tuple(title for title, is_held in unread.items() if is_held),
+        problem,
+    )
+
+
+def _ultrasound_spacing(fields: Fields) -> Vector:
+    """In mm, if all regions that show space, and not a spectrum or a trace, agree on it."""
+    found = {
+        tuple(round(abs(region.get(f"PhysicalDelta{axis}") or 0) * 10, 12) for axis in "XY")
+        for region in fields.values("SequenceOfUltrasoundRegions")
+        if all(region.get(f"PhysicalUnits{axis}Direction") == _CENTIMETRES for axis in "XY")
+    }
+    return found.pop() if len(found) == 1 else ()
+
+
+def _aspect(fields: Fields) -> float:
+    with suppress(Damaged, ValueError):
+        height, width = fields.numbers("PixelAspectRatio")
+        return height / width if min(height, width) > 0 else 1.0
+    return 1.0
+
+
+def _padding(fields: Fields, coding: Coding) -> tuple[int, ...]:
+    if not fields.values("PixelPaddingValue") or coding.kind == "f" or coding.samples > 1:
+        return ()
+    ends = (
+        fields.hint("PixelPaddingValue"),
+        fields.hint("PixelPaddingRangeLimit", "PixelPaddingValue"),
+    )
+    # Some files give a negative value as unsigned.
+    return tuple(np.array(ends, np.int64).astype(coding.dtype).tolist())
+
+
+def _without_patient(fields: Fields, keyword: str) -> str:
+    """Staff sometimes type a name into a description."""
+    text = fields.text(keyword)
+    words = re.findall(r"[^\W_]{2,}", " ".join(map(fields.text, PATIENT)))
+    for word in sorted(words, key=len, reverse=True):
+        if word.lower() in text.lower():
+            alone = rf"(?<![^\W_]){word}(?![^\W_])"
+            text = re.sub(word if len(word) > 3 else alone, "…", text, flags=re.IGNORECASE)
+    return text
+
+
+def _moment(fields: Fields) -> float:
+    """When the frame was taken, in seconds; 0 if that is not known."""
+    day = re.sub(r"\D", "", fields.text("AcquisitionDate")).rjust(8, "0")
+    text = fields.text("FrameAcquisitionDateTime")
+    if not text:
+        time = fields.text("AcquisitionTime").replace(":", "")
+        text = day + time if time else fields.text("AcquisitionDateTime")
+    if not (parts := re.match(r"(\d{8})(\d\d)(\d\d)(\d\d(?:\.\d+)?)", text)):
+        return 0.0
+    days = 0
+    with suppress(ValueError):
+        days = datetime.date.fromisoformat(parts[1]).toordinal() % 10_000  # Keeps the digits.
+    return ((days * 24 + int(parts[2])) * 60 + int(parts[3])) * 60 + float(parts[4])
+
+
+def _placed(frames: list[Frame], fields: Fields) -> list[Frame]:
+    """Older multi-frame files give one position, and a rule for the rest or none."""
+    first, count = frames[0], len(frames)
+    step = fields.hint("SpacingBetweenSlices")
+    if offsets := fields.numbers("GridFrameOffsetVector", count=count):  # a dose
+        distances = np.subtract(offsets, offsets[0])
+    elif fields.hint("FrameTime"):
+        return frames
+    elif step:  # In nuclear medicine, its sign counts.
+        slices = fields.numbers("SliceVector", count=count) or range(1, count + 1)
+        distances = np.subtract(slices, 1) * step
+    else:  # Projections, or else unknown: the position is not every frame's.
+        return [frame._replace(position=(), orientation=()) for frame in frames]
+    normal = np.cross(first.orientation[:3], first.orientation[3:])
+    places = (first.position + np.outer(distances, normal / np.linalg.norm(normal))).tolist()
+    return [frame._replace(position=tuple(at)) for frame, at in zip(frames, places, strict=True)]

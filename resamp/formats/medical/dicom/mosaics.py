@@ -1,0 +1,51 @@
+"""Siemens' mosaics: a volume's slices side by side in one picture, told by a private header."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from resamp.formats.medical.dicom.fields import SIEMENS_HEADERS
+
+# An entry of that header: its name, and then this much up to its first item.
+_ENTRY_BYTES, _ITEM = 84, struct.Struct("<4xi8x")
+
+
+def slices(dataset: Any) -> tuple[int, list[float]]:
+    """How many it holds, or 0 for no mosaic, and the direction in which they follow each other."""
+    for tag in SIEMENS_HEADERS:
+        content = dataset.get_item(tag).value if tag in dataset else None
+        is_header = isinstance(content, bytes) and content.startswith(b"SV10")
+        if is_header and (count := _numbers(content, b"NumberOfImagesInMosaic", 1)):
+            return int(count[0]), _numbers(content, b"SliceNormalVector", 3)
+    return 0, []
+
+
+def _numbers(content: Any, name: bytes, count: int) -> list[float]:
+    at = content.find(name + b"\0") + _ENTRY_BYTES
+    if at < _ENTRY_BYTES or int.from_bytes(content[at - 8 : at - 4], "little") < count:
+        return []
+    texts = []
+    for _ in range(count):
+        (length,) = _ITEM.unpack_from(content, at)
+        texts.append(content[at + _ITEM.size :][:length].partition(b"\0")[0].strip())
+        at += _ITEM.size + (length + 3) // 4 * 4
+    return list(map(float, texts)) if all(texts) else []
+
+
+def tiles(
+    place: Any, shape: tuple[int, ...], side: int, count: int, normal: list[float], step: float
+) -> Iterator[tuple[tuple[slice, slice], tuple[float, ...]]]:
+    """Each slice's part of the picture, and its position."""
+    position, orientation, spacing = place
+    rows, columns = shape[0] // side, shape[1] // side
+    directions = np.reshape(orientation, (2, 3))
+    # The stated position is that of a slice as large as the whole picture, with the same centre.
+    margin = np.array([shape[1] - columns, shape[0] - rows]) / 2
+    first = position + (margin * spacing) @ directions
+    across = np.cross(*directions)
+    across *= abs(step) * np.sign(across @ normal) / np.linalg.norm(across)
+    for k in range(count):
+        y, x = k // side * rows, k % side * columns
+        yield (slice(y, y + rows), slice(x, x + columns)), tuple((first + k * across).tolist())

@@ -1,0 +1,251 @@
+"""Decodes the frames that a region needs, and no others, into real values."""
+
+import math
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.regions import Region, extent
+from resamp.formats.io.byte_reading import PIECE, discard, open_stream
+from resamp.formats.io.refusals import Damaged, reading
+from resamp.runtime.threads import default_threads, for_each
+
+_SYNTAXES = {"jpeg": (50, 51, 53, 55), "lossless jpeg": (57, 70), "jpegls": (80, 81)}
+_SYNTAXES["jpeg2k"] = (90, 91, 201, 202, 203)
+# By transfer syntax.
+CODECS = {f"1.2.840.10008.1.2.4.{n}": codec for codec, ends in _SYNTAXES.items() for n in ends}
+CODECS |= {"1.2.840.10008.1.2.5": "rle", "1.2.840.10008.1.2.8.1": "deflate"}
+# These give the samples as they would be stored without a codec.
+_BIT_FOR_BIT = ("", "rle", "deflate")
+_MOST_THREADS = 8
+# For each sample of a frame: as stored, as a codec holds it, and as float64 on its way.
+_DECODING_BYTES = 32
+
+
+class Coding(NamedTuple):
+    """How a frame is stored. Without a codec its samples simply follow each other."""
+
+    codec: str
+    shape: tuple[int, int]
+    samples: int
+    photometric: str
+    is_planar: bool
+    # "u", "i" or "f"; the bits of a sample, how many of them count, and the highest of those.
+    kind: str
+    allocated: int
+    stored: int
+    high: int
+    # In a big-endian file, the bytes of a word.
+    swapped: int
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"{self.kind}{max(self.allocated // 8, 1)}")
+
+    @property
+    def range(self) -> tuple[int, int]:
+        least = -(self.kind == "i") << self.stored - 1
+        return least, least + (1 << self.stored) - 1
+
+
+class Pixels(NamedTuple):
+    """One frame: the stream that holds it, its bytes there, and the way to its real values."""
+
+    path: str
+    encoding: str
+    stream_start: int
+    start: int
+    stop: int
+    skipped_bits: int
+    coding: Coding
+    rescale: tuple[float, float]
+    table: Array | None
+    # Its part of a mosaic.
+    window: tuple[slice, slice] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        is_colour = self.coding.samples > 1 or (self.table is not None and self.table.ndim > 1)
+        return *(extent(self.window) if self.window else self.coding.shape), *[3] * is_colour
+
+
+def real_type(frames: Sequence[Pixels]) -> np.dtype[Any]:
+    """Integers, no narrower than those stored, if they can hold every real value; else floats."""
+    kinds = {(each.coding, each.rescale) for each in frames if each.table is None}
+    tables = {each.table.dtype for each in frames if each.table is not None}
+    stored = np.result_type(*tables, *(coding.dtype for coding, _ in kinds))
+    if all(rescale == (1, 0) for _, rescale in kinds):
+        return stored
+    if stored.kind != "f" and not any(part % 1 for _, rescale in kinds for part in rescale):
+        ends = [end * slope + shift for coding, (slope, shift) in kinds for end in coding.range]
+        ends += [np.iinfo(dtype).max for dtype in tables]
+        for dtype in map(np.dtype, ("i2", "u2", "i4", "i8")):
+            if np.iinfo(dtype).min <= min(ends) and max(ends) <= np.iinfo(dtype).max:
+                return dtype
+    return np.result_type(stored, np.float32)
+
+
+class FrameStack(LazyArray):
+    """Frames in C order of a grid. One that is None is all zeros."""
+
+    takes_out = True
+
+    def __init__(self, path: str, frames: Sequence[Pixels | None], grid: tuple[int, ...]) -> None:
+        self.path, self.frames, self.grid = path, frames, grid
+        present = list(filter(None, frames))
+        self.paths = sorted({each.path for each in present})
+        self.shape, self.dtype = (*grid, *present[0].shape), real_type(present)
+        self.chunks = (1,) * len(grid) + present[0].shape
+        samples = math.prod(present[0].coding.shape) * math.prod(present[0].shape[2:])
+        self._decoding = samples * _DECODING_BYTES + 3 * PIECE * (present[0].encoding != "raw")
+
+    def footprint(self, region: Region) -> int:
+        decoding = self._threads(region) * self._decoding
+        return math.prod(extent(region)) * self.dtype.itemsize + decoding
+
+    def _threads(self, region: Region) -> int:
+        count = math.prod(extent(region)[: len(self.grid)])
+        return max(1, min(count, default_threads(), _MOST_THREADS))
+
+    def read(self, region: Region, out: Array | None = None) -> Array:
+        out = np.empty(extent(region), self.dtype) if out is None else out
+        outer, inner = region[: len(self.grid)], region[len(self.grid) :]
+        numbers = np.arange(len(self.frames)).reshape(self.grid)[outer]
+        # A compressed file is read once for all of its frames, and a mosaic for all of its slices.
+        tasks = defaultdict(list)
+        for place, number in np.ndenumerate(numbers) if out.size else ():
+            if (frame := self.frames[int(number)]) is None:
+                out[place] = 0
+            else:
+                tasks[frame.path, frame.encoding == "raw" and frame.start].append(
+                    (frame, out[place])
+                )
+        for_each(
+            lambda task: _read(task, inner), tasks.values(), min(len(tasks), self._threads(region))
+        )
+        return out
+
+
+def _read(task: list[tuple[Pixels, Array]], region: Region) -> None:
+    path, encoding, stream_start = task[0][0][:3]
+    with reading(path), open_stream(path, encoding, stream_start) as stream:
+        content, span = b"", (0, 0, 0)
+        for frame, out in sorted(task, key=lambda pair: pair[0][3:6]):
+            if frame[3:6] != span:
+                if encoding == "raw":
+                    stream.seek(frame.start)
+                else:
+                    discard(stream, frame.start - span[1])
+                # Frames of single bits may share a byte.
+                shared = content[frame.start - span[0] :] if frame.start < span[1] else b""
+                size = frame.stop - frame.start
+                content, span = shared + stream.read(size - len(shared)), frame[3:6]
+                if len(content) < size:
+                    raise Damaged(path, "its pixels end early")
+                stored = _decoded(frame, content)
+            _store_real(frame, stored[frame.window or ()][region[:2]], region[2:], out)
+        if encoding != "raw":
+            discard(stream)  # up to its checksum
+
+
+def _store_real(frame: Pixels, stored: Array, samples: Region, out: Array) -> None:
+    if frame.table is not None:
+        stored = frame.table[stored.astype(np.int32) - frame.coding.range[0]]
+    stored, (slope, intercept) = stored[:, :, *samples], frame.rescale
+    if out.dtype.kind == "f" and frame.rescale != (1, 0):
+        out[...] = stored * np.float64(slope) + intercept
+        return
+    # The result fits the type, so a step that wraps around in it does no harm.
+    out[...] = stored
+    if slope != 1:
+        out *= np.int64(slope).astype(out.dtype)
+    if intercept:
+        out += np.int64(intercept).astype(out.dtype)
+
+
+def _decoded(frame: Pixels, content: bytes) -> Array:
+    coding = frame.coding
+    shape = (*coding.shape, coding.samples)
+    values = _decompressed(frame, content) if coding.codec else _unpacked(frame, content)
+    if values.size != math.prod(shape) or values.shape[:2] != coding.shape:
+        raise Damaged(frame.path, "its pixels do not match its header")
+    is_signed = values.dtype.kind == "i"
+    if coding.codec not in _BIT_FOR_BIT and is_signed == (coding.kind == "i"):
+        # A lossy codec may overshoot.
+        values = values.astype(np.result_type(values, coding.dtype), copy=False)
+        values = np.clip(values, *coding.range).astype(coding.dtype, copy=False)
+    elif coding.kind != "f":
+        # The other bits may hold anything, such as an overlay. This also extends the sign.
+        values = values.astype(coding.dtype, copy=False)
+        if unused := coding.allocated - coding.stored:
+            high = coding.high if coding.codec in _BIT_FOR_BIT else coding.stored - 1
+            values = values << coding.allocated - 1 - high >> unused
+    values = values.reshape(shape)
+    if coding.photometric.startswith("YBR_FULL") and coding.codec != "jpeg":
+        from pydicom.pixels import convert_color_space
+
+        values = convert_color_space(values, "YBR_FULL", "RGB")
+    return values if coding.samples > 1 else values[..., 0]
+
+
+def _unpacked(frame: Pixels, content: bytes) -> Array:
+    coding, count = frame.coding, math.prod(frame.coding.shape)
+    if coding.swapped > 1:
+        content = np.frombuffer(content, f"u{coding.swapped}").byteswap().tobytes()
+    values = np.frombuffer(content, coding.dtype.newbyteorder("<"))
+    if coding.allocated == 1:
+        values = np.unpackbits(values.view(np.uint8), bitorder="little")
+    values = values[frame.skipped_bits // coding.allocated :]
+    if coding.photometric == "YBR_FULL_422":  # Two brightnesses, and the colour that they share.
+        values = values[: 2 * count].reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]]
+    elif coding.is_planar:
+        values = values[: count * coding.samples].reshape(-1, count).T
+    return values.ravel()[: count * coding.samples].reshape(*coding.shape, -1)
+
+
+def _decompressed(frame: Pixels, content: bytes) -> Array:
+    import imagecodecs
+    from pydicom.encaps import generate_fragments
+
+    coding, content = frame.coding, b"".join(generate_fragments(content))
+    if coding.codec == "rle":
+        return _run_lengths(frame, content)
+    if coding.codec == "deflate":
+        size = -(-math.prod(coding.shape) * coding.samples * coding.allocated // 8)
+        return _unpacked(frame, zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size))
+    if b"\xff\xd9" not in content:  # A decoder would make up the rest.
+        raise Damaged(frame.path, "a frame's code has no end")
+    if coding.codec in ("jpegls", "jpeg2k"):
+        values = getattr(imagecodecs, f"{coding.codec}_decode")(content)
+        is_planar = values.shape == (3, *coding.shape) != (*coding.shape, 3)
+        return np.moveaxis(values, 0, -1) if is_planar else values
+    if coding.samples == 1:
+        return imagecodecs.jpeg_decode(content)
+    # The code's own mark of YCbCr comes first. Without any, libjpeg would take RGB for YCbCr.
+    marks = content[: content.find(b"\xff\xda")]
+    is_marked = re.search(rb"(?s)JFIF\0|Adobe.{6}\x01", marks)
+    is_plain = coding.codec != "jpeg" or (coding.photometric == "RGB" and not is_marked)
+    return imagecodecs.jpeg_decode(
+        content, colorspace="RGB" if is_plain else None, outcolorspace="RGB"
+    )
+
+
+def _run_lengths(frame: Pixels, content: bytes) -> Array:
+    """A PackBits segment for each byte of each sample, the highest first, maybe with padding."""
+    import imagecodecs
+
+    coding, size = frame.coding, math.prod(frame.coding.shape)
+    count, *starts = np.frombuffer(content, "<u4", 16).tolist()
+    segments = zip(starts[:count], [*starts[1:count], len(content)], strict=False)
+    planes = [imagecodecs.packbits_decode(content[start:stop]) for start, stop in segments]
+    if count != coding.samples * coding.dtype.itemsize or not all(
+        size <= len(plane) <= size + coding.shape[0] for plane in planes
+    ):
+        raise Damaged(frame.path, "its pixels do not match its header")
+    joined = np.stack([np.frombuffer(plane, np.uint8, size) for plane in planes], axis=-1)
+    return joined.view(coding.dtype.newbyteorder(">")).reshape(*coding.shape, -1)

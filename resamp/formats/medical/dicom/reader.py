@@ -1,0 +1,167 @@
+"""Finds the series that the user means, and makes an image of it."""
+
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from resamp.core.dtypes import convert
+from resamp.core.errors import ResampError, warn
+from resamp.core.extras import optional
+from resamp.core.raster import Geometry, Raster
+from resamp.formats.common.conversions import RAS_TO_LPS
+from resamp.formats.common.series import Series, chosen
+from resamp.formats.contract import ReadOptions
+from resamp.formats.files.registry import is_named_like_image
+from resamp.formats.io.refusals import Damaged, reading
+from resamp.formats.medical.dicom import NAMES, files_by_folder, is_dicom_file, is_index
+from resamp.formats.medical.dicom.pixels import FrameStack, Pixels, real_type
+
+if TYPE_CHECKING:
+    from resamp.formats.medical.dicom.stacks import Stack
+
+
+def series_among(folder: str, paths: list[str]) -> tuple[list[str], list[list[str]]]:
+    """The folder's DICOM files, and those of each of its series.
+
+    Where they cannot be sorted they count as one series, whose conversion then tells the cause.
+    """
+    unnamed = [
+        path for path in paths if not is_named_like_image(path) or path.lower().endswith(NAMES)
+    ]
+    ours = [path for path in unnamed if path.lower().endswith(NAMES) or _is_readable_dicom(path)]
+    if not ours:
+        return [], []
+    try:
+        with reading(folder):
+            stacks = _stacks_in(folder, is_shallow=True)
+    except ResampError:
+        return ours, [ours]
+    by_path = {os.path.abspath(path): path for path in paths}
+    series = [sorted({by_path[frame.pixels.path] for frame in each.frames}) for each in stacks]
+    return sorted({*ours, *itertools.chain(*series)}), series
+
+
+def _is_readable_dicom(path: str) -> bool:
+    with suppress(ResampError), reading(path):
+        return os.path.isfile(path) and is_dicom_file(path)
+    return False
+
+
+def _stacks_in(path: str, is_shallow: bool) -> list["Stack"]:
+    optional("pydicom", "medical", "reading DICOM")
+    from resamp.formats.medical.dicom.headers import read_frames
+    from resamp.formats.medical.dicom.stacks import stacks
+
+    parsed: dict[Any, Any] = {}
+    with warnings.catch_warnings(action="ignore"):  # pydicom's quote the header.
+        names = _files(path, is_shallow)
+        return stacks(frame for name in names for frame in read_frames(name, parsed))
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    found = _stacks_in(path, options.is_shallow)
+    if not found:
+        cause = "an index: give its folder" if is_index(path) else "such as a report or a plan"
+        raise ResampError(f"{path} is DICOM without an image, {cause}")
+    number = chosen(path, list(map(_listed, found)), options.series)
+    stack, name = found[number], f"series {number} of {path}" if found[1:] else path
+    if stack.problem:
+        raise ResampError(f"cannot read {name} as an image: {stack.problem}")
+    if stack.caution:
+        warn(f"the slices of {name} {stack.caution}")
+    volumes = range(max(map(len, stack.columns)))
+    frames = [column[t].pixels if column else None for t in volumes for column in stack.columns]
+    data = FrameStack(os.path.abspath(path), frames, tuple(stack.grid.values()))
+    metadata = _metadata(stack) | ({"series": number} if found[1:] else {})
+    return Raster(data, _axes(stack), _geometry(stack), metadata)
+
+
+def _files(path: str, is_shallow: bool) -> Iterator[str]:
+    if not os.path.isdir(path):
+        yield path
+        return
+    for names in itertools.islice(files_by_folder(path), 1 if is_shallow else None):
+        ours = dict.fromkeys(name for name in names if _is_dicom(name))
+        # A slice at the end of a stack would leave no gap to show that it is broken.
+        patterns = {re.sub(r"\d+", "0", name) for name in ours}
+        for name in names:
+            is_named = name.lower().endswith(NAMES) or re.sub(r"\d+", "0", name) in patterns
+            if is_named and name not in ours:
+                raise Damaged(name, "it is named like a slice, but does not begin as DICOM does")
+        yield from (name for name in ours if not is_index(name))
+
+
+def _is_dicom(path: str) -> bool:
+    with reading(path):
+        return is_dicom_file(path)
+
+
+def _axes(stack: "Stack") -> str:
+    return "".join(stack.grid) + "YXS"[: len(stack.first.pixels.shape)]
+
+
+def _listed(stack: "Stack") -> Series:
+    series = stack.first.series
+    notes = [f"segment {series.segment:g}"] * bool(series.segment) + [stack.contrast]
+    notes += ["localiser"] * series.is_localiser + [stack.problem.partition(";")[0]]
+    words = series.modality, f"{series.number:.0f}", series.description
+    return Series(
+        " ".join(filter(None, words)),
+        (*stack.grid.values(), *stack.first.pixels.shape),
+        _axes(stack),
+        "" if stack.problem else real_type([frame.pixels for frame in stack.frames]).name,
+        ", ".join(filter(None, notes)),
+        (series.description, series.uid),
+    )
+
+
+def _geometry(stack: "Stack") -> Geometry | None:
+    if stack.affine is not None:
+        return Geometry(RAS_TO_LPS @ stack.affine + 0.0, "mm", "RAS")
+    return Geometry(np.diag([*spacing, 1, 1]), "mm") if (spacing := stack.first.spacing) else None
+
+
+def _metadata(stack: "Stack") -> dict[str, Any]:
+    first, metadata = stack.first, dict[str, Any]()
+    unread = list(dict.fromkeys(title for frame in stack.frames for title in frame.unread))
+    if "T" in stack.grid and (step := stack.time_step()):
+        metadata |= {"time_step": step, "time_unit": "s"}
+    elif "T" in stack.grid and len({frame.clocks for frame in stack.columns[0]}) > 1:
+        unread.append("the times of the volumes, which give no one step")
+    unknown = "XY" * (not first.spacing) + "Z" * (len(stack.columns) == 1 and not first.thickness)
+    facts = {
+        "color": "rgb" if "S" in _axes(stack) else None,
+        "white_is_zero": first.pixels.coding.photometric == "MONOCHROME1",
+        "aspect": (first.aspect, 1.0) if first.aspect != 1 and not first.spacing else None,
+        "padding": _padding(stack),
+        "labels": first.series.is_mask,
+        "unknown_spacing": unknown * (stack.affine is not None),
+        "unread": unread,
+    }
+    if facts["white_is_zero"]:  # Inverting then swaps the ends of the stored range.
+        metadata["black"] = sum(_real(first.pixels, end) for end in first.pixels.coding.range)
+    return metadata | {key: value for key, value in facts.items() if value}
+
+
+def _real(pixels: Pixels, stored: int) -> float:
+    if pixels.table is not None:
+        return pixels.table[stored - pixels.coding.range[0]].item()
+    return stored * pixels.rescale[0] + pixels.rescale[1]
+
+
+def _padding(stack: "Stack") -> tuple[float, ...] | None:
+    """The real values that pad, if they are the same in every frame."""
+    frames = [frame for frame in stack.frames if frame.padding and frame.pixels.table is None]
+    found = {tuple(_real(frame.pixels, end) for end in frame.padding) for frame in frames}
+    if len(found) != 1 or len(frames) < len(stack.frames):
+        return None
+    ends, dtype = found.pop(), real_type([frame.pixels for frame in frames])
+    # A value beyond the type's range pads nothing.
+    held = convert(ends, dtype).tolist()
+    return tuple(held) if np.allclose(held, ends) else None

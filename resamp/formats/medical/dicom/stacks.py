@@ -1,0 +1,217 @@
+"""Sorts frames into stacks, and each stack onto a regular grid, or says why it has none."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.text import in_words
+from resamp.formats.medical.dicom.headers import Frame
+
+# Directions closer than this are one. Scanners write them to about six digits.
+_SAME_DIRECTION = 2e-4
+# In mm: positions written to two decimals, and to one.
+_SAME_PLACE, _COARSE_PLACE = 0.011, 0.101
+# Of the step between slices: what may pass in silence, and what as rounding.
+_EVEN, _NEARLY_EVEN = 0.01, 0.2
+# A frame's ``order`` starts with its temporal position, its acquisition's number and two clocks.
+_COUNTERS = 4
+# In seconds. A shorter repetition time is that of a line, not of a volume.
+_SHORTEST_VOLUME_TIME = 0.1
+_MOST_EMPTY_SLICES = 1 << 16
+
+
+def stacks(frames: Iterable[Frame]) -> list["Stack"]:
+    """In the order of their series' numbers. A second copy of a file adds nothing."""
+    unique = {
+        (f.instance or f.pixels.path, f.series, f.position, f.order, f.contrast): f for f in frames
+    }
+    groups: dict[Any, list[Frame]] = defaultdict(list)
+    planes: dict[Any, list[Any]] = defaultdict(list)
+    for frame in sorted(unique.values(), key=lambda f: (f.series.number, f.series.uid, f.order)):
+        series, pixels = frame.series, frame.pixels
+        key = series.uid, series.number, series.is_localiser, series.segment, pixels.shape
+        plane = *frame.orientation, *map(math.log, frame.spacing)
+        known = planes[key, len(plane)]
+        if not (near := [each for each in known if math.dist(each, plane) < _SAME_DIRECTION]):
+            known.append(plane)
+        # Nothing says that pictures with no position belong together.
+        groups[key, (*near, plane)[0], bool(frame.position) or pixels.path].append(frame)
+    return [stack for group in groups.values() for stack in _by_contrast(group)]
+
+
+def _by_contrast(frames: list[Frame]) -> Iterator["Stack"]:
+    """Echoes, or magnitude and phase, are images of their own, and no time series."""
+    whole = Stack(frames)
+    contrasts = ({frame.contrast for frame in column} for column in whole.columns)
+    mixed = {
+        k for kinds in contrasts for k, of in enumerate(zip(*kinds, strict=True)) if len({*of}) > 1
+    }
+    if not mixed:
+        yield whole
+        return
+    parts = defaultdict(list)
+    for frame in frames:
+        parts[tuple(frame.contrast[k] for k in sorted(mixed))].append(frame)
+    for key, part in parts.items():
+        yield Stack(part, ", ".join(f"{name} {value.strip()}" for name, value in key))
+
+
+class Stack:
+    """Frames of one size and orientation. ``columns`` has those at each position, in time."""
+
+    def __init__(self, frames: list[Frame], contrast: str = "") -> None:
+        self.first, self.contrast, self.frames = frames[0], contrast, frames
+        self.problem = next((frame.problem for frame in frames if frame.problem), "")
+        self.caution = ""
+        # In LPS; None for frames with no place in the patient.
+        self.affine: Array | None = None
+        self.columns = [frames]
+        if self.first.position:
+            self.affine = self._sorted_by_position()
+            self._match_volumes()
+            self._find_step(self.affine)
+
+    def _refuse(self, problem: str) -> None:
+        self.problem = self.problem or problem
+
+    def _sorted_by_position(self) -> Array:
+        x, y = (v / np.linalg.norm(v) for v in np.reshape(self.first.orientation, (2, 3)))
+        if abs(x @ y) > 0.01:
+            self._refuse("its rows and columns are not at a right angle; get a fresh copy")
+            x, y = np.eye(3)[:2]
+        normal = np.cross(x, y) / np.linalg.norm(np.cross(x, y))
+        heights = np.array([frame.position for frame in self.frames]) @ normal
+        order = np.argsort(heights, kind="stable")
+        # Slices may be far thinner than a millimetre.
+        same = min(_SAME_PLACE, (self.first.thickness or math.inf) / 10)
+        cuts = np.flatnonzero(np.diff(heights[order]) > same) + 1
+        self.columns = [[self.frames[k] for k in sorted(part)] for part in np.split(order, cuts)]
+        affine = np.eye(4)
+        sides = *(self.first.spacing or (1, 1)), self.first.thickness or 1
+        affine[:3, :3] = np.column_stack([x, np.cross(normal, x), normal]) * sides
+        affine[:3, 3] = self.columns[0][0].position
+        return affine
+
+    def _match_volumes(self) -> None:
+        """Every position needs the same volumes, in the order that the first has."""
+        counts = Counter(map(len, self.columns))
+        if len(counts) > 1:
+            self._refuse(
+                f"its {len(self.columns)} positions have from {min(counts)} to {max(counts)} "
+                "slices each, so some are missing or there twice; add or remove those files"
+            )
+        if max(counts) == 1:
+            return
+        wanted = [frame.volume for frame in self.columns[0]]
+        for column in self.columns:
+            if any(a.order == b.order for a, b in itertools.pairwise(column)):
+                self._refuse(
+                    "it has several slices at one position, and no time or number that orders "
+                    "them; put each volume in a folder of its own"
+                )
+            elif sorted(frame.volume for frame in column) != sorted(wanted):
+                self._refuse("slices of some of its volumes are missing; add those files")
+            else:
+                waiting = defaultdict(list)
+                for frame in reversed(column):
+                    waiting[frame.volume].append(frame)
+                column[:] = [waiting[volume].pop() for volume in wanted]
+
+    def _find_step(self, affine: Array) -> None:
+        """The step is from the first slice to the last. With a gantry tilt it is oblique."""
+        places = np.array([column[0].position for column in self.columns]) - affine[:3, 3]
+        normal = affine[:3, 2] / np.linalg.norm(affine[:3, 2])
+        heights = places @ normal
+        if self.first.series.segment and len(places) > 1:
+            self._restore_empty_slices(heights)
+        numbers = [k for k, column in enumerate(self.columns) for _ in column]
+        if numbers[-1]:
+            drift = np.linalg.norm(places[-1] - heights[-1] * normal)
+            is_tilted = drift > max(2 * _SAME_PLACE, _SAME_DIRECTION * heights[-1])
+            affine[:3, 2] = (places[-1] if is_tilted else heights[-1] * normal) / numbers[-1]
+        every = np.array([frame.position for column in self.columns for frame in column])
+        errors = every - affine[:3, 3] - np.outer(numbers, affine[:3, 2])
+        along, step = errors @ normal, affine[:3, 2] @ normal
+        aside = np.linalg.norm(errors - np.outer(along, normal), axis=1).max()
+        error = np.abs(along).max()
+        if error > max(_EVEN * step, min(_COARSE_PLACE, _NEARLY_EVEN * step)):
+            self._refuse(_unevenness(np.diff(heights)))
+        elif aside > _COARSE_PLACE * math.sqrt(2):
+            self._refuse(
+                f"its slices are shifted against each other, by up to {aside:.3g} mm; "
+                "put those that line up in a folder of their own"
+            )
+        elif error > max(_EVEN * step, _SAME_PLACE) or aside > 2 * _SAME_PLACE + _EVEN * step:
+            self.caution = f"lie up to {max(error, aside):.2g} mm off the even grid that they get"
+
+    def _restore_empty_slices(self, heights: Array) -> None:
+        """A segmentation leaves out the slices that a segment does not reach."""
+        least = np.diff(heights).min()
+        step = self.first.thickness or least
+        step = (
+            step if abs(least / step - round(least / step)) < _EVEN < step / least < 1.01 else least
+        )
+        counts = np.rint(np.diff(heights) / step).astype(int)
+        if counts.sum() < _MOST_EMPTY_SLICES:
+            columns = self.columns[:1]
+            for count, column in zip(counts, self.columns[1:], strict=True):
+                columns += [*[[]] * (count - 1), column]
+            self.columns = columns
+
+    @property
+    def grid(self) -> dict[str, int]:
+        volumes = max(map(len, self.columns))
+        lengths = {"T" if self._is_in_time() else "Q": volumes} if volumes > 1 else {}
+        return lengths | ({} if self.affine is None else {"Z": len(self.columns)})
+
+    def _is_in_time(self) -> bool:
+        """Whether the files say that the volumes follow each other, by a clock or a counter."""
+        counters = zip(*(frame.order[:_COUNTERS] for frame in self.columns[0]), strict=True)
+        return self.first.is_film or any(len(set(values)) > 1 for values in counters)
+
+    def time_step(self) -> float | None:
+        """In seconds, where the first clock that runs, or else a film's frame time, gives one."""
+        stated = self.first.interval
+        for times in np.transpose([frame.clocks for frame in self.columns[0]]):
+            if np.diff(times).all():
+                return _even_step(times, stated)
+        return stated if self.first.is_film else None
+
+
+def _even_step(times: Array, stated: float) -> float | None:
+    steps = np.diff(times)
+    # Some clocks have only whole seconds.
+    slack = 1.0 if not (times % 1).any() else 0.02 * abs(np.median(steps)) + 0.005
+    # A scanner may stamp the first volume before its calibration, so the first step proves nothing.
+    for trusted in (steps, steps[1:]):
+        is_even = trusted.size and np.ptp(trusted) <= slack
+        if is_even and stated and abs(stated - trusted.mean()) < max(slack / len(trusted), 0.005):
+            return stated
+    is_contradicted = len(steps) == 1 and stated >= _SHORTEST_VOLUME_TIME
+    if steps.mean() <= 0 or np.ptp(steps) > slack or is_contradicted:
+        return None
+    return round(float(steps.mean()), 6)
+
+
+def _unevenness(gaps: Array) -> str:
+    usual = np.sort(gaps)[(len(gaps) - 1) // 2]
+    steps = np.rint(gaps / usual)
+    wide = np.flatnonzero(steps > 1)
+    # A run of wide gaps is rather a part that was scanned more coarsely.
+    is_sparse = wide.size and not (np.diff(wide, 2) == 0).any()
+    if is_sparse and np.abs(gaps - steps * usual).max() < _NEARLY_EVEN / 2 * usual:
+        missing, after = int(steps.sum()) - len(gaps), [str(k + 1) for k in wide[:4]]
+        return (
+            f"{missing} of its slices {'is' if missing == 1 else 'are'} missing, after slice "
+            f"{in_words(after + ['others'] * (len(wide) > 4))} of {len(gaps) + 1} by position "
+            f"(they are {usual:.4g} mm apart); add the missing files"
+        )
+    return (
+        f"its slices are unevenly spaced, from {gaps.min():.4g} to {gaps.max():.4g} mm apart; "
+        "put each evenly spaced part in a folder of its own"
+    )

@@ -1,0 +1,29 @@
+"""ITK's MetaImage: lines of "Name = value", and the voxels after them (.mha) or beside (.mhd)."""
+
+import re
+
+from resamp.formats.contract import Format, Writer, on_use
+
+# It has no mark of its own, and a long comment may come before all but the first of these.
+_FIELD = rb"(?mi)^(\xef\xbb\xbf)?[ \t]*(ObjectType[ \t]*[=:][ \t]*Image|(NDims|DimSize)[ \t]*[=:])"
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    text = head.partition(b"\0")[0].replace(b"\r", b"\n")
+    return not head.startswith(b"NRRD") and bool(re.search(_FIELD, text))
+
+
+FORMAT = Format(
+    "MetaImage",
+    (".mha", ".mhd"),
+    _recognises,
+    on_use(__name__, "reader.open_image"),
+    Writer(
+        on_use(__name__, "writer.fit"),
+        on_use(__name__, "writer.save"),
+        ("compression",),
+        ("none", "zlib"),
+        save_pair=on_use(__name__, "writer.save_pair"),
+    ),
+    data_files=on_use(__name__, "reader.detached_files"),
+)

@@ -1,0 +1,141 @@
+"""A MetaImage file as an image."""
+
+import re
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.arrays import LazyArray
+from resamp.core.errors import ResampError
+from resamp.core.raster import UNSCALED, Geometry, Raster
+from resamp.core.text import decoded_text
+from resamp.formats.common.conversions import RAS_TO_LPS
+from resamp.formats.contract import ReadOptions
+from resamp.formats.medical import data_files
+from resamp.formats.medical.metaimage.header import TYPES, Header
+
+_PLACING = ("ElementSpacing", "ElementSize", "Offset", "TransformMatrix")
+_MOST_AXES = 10
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with open(path, "rb") as file:
+        header = Header(path, file)
+        fields = header.fields
+        if fields.get("ObjectType", "Image").lower() != "image":
+            raise header.invalid("ObjectType", "Image")
+        [rank] = header.integers("NDims", len(fields["DimSize"].split()) or 1)
+        if rank > _MOST_AXES:
+            raise header.invalid("NDims" if "NDims" in fields else "DimSize", "ten axes at most")
+        lengths = header.integers("DimSize", 1, rank)
+        [channels] = header.integers("ElementNumberOfChannels", 1)
+        data = _data(header, file, (*lengths[::-1], *[channels] * (channels > 1)), options)
+    own = {"compressed": header.is_true("CompressedData"), "modality": fields.get("Modality")}
+    metadata: dict[str, Any] = {"metaimage": own}
+    axes = "XYZT".ljust(rank, "Q")[:rank][::-1]
+    if channels == 3 and data.dtype == np.uint8:
+        axes, metadata["color"] = axes + "S", "rgb"
+    elif channels > 1:
+        axes += "C"
+    if fields.get("Comment"):
+        metadata["description"] = fields["Comment"]
+    # ITK adds notes of its own to whatever it has read.
+    if pairs := {key: value for key, value in header.pairs.items() if not key.startswith("ITK_")}:
+        metadata["pairs"] = pairs
+    slope = header.numbers("ElementToIntensityFunctionSlope", 1).item()
+    intercept = header.numbers("ElementToIntensityFunctionOffset", 0).item()
+    if slope and (slope, intercept) != UNSCALED:
+        metadata["scaling"] = slope, intercept
+    if not fields.keys() & _PLACING:
+        return Raster(data, axes, None, metadata)
+    spacing = header.numbers(_PLACING["ElementSpacing" not in fields], 1, rank)
+    origin = header.numbers("Offset", 0, rank)
+    if rank > 3:
+        times = {"time_step": spacing[3] * (spacing[3] != 1), "time_origin": origin[3]}
+        metadata |= {key: float(value) for key, value in times.items() if value}
+    return Raster(data, axes, _geometry(header, spacing, origin), metadata)
+
+
+def _geometry(header: Header, spacing: Any, origin: Any) -> Geometry:
+    rank, count, fields = len(spacing), min(len(spacing), 3), header.fields
+    # Each row is the direction of one axis.
+    directions = header.numbers("TransformMatrix", np.eye(rank), rank**2).reshape(rank, rank)
+    affine = np.eye(4)
+    affine[:count, :count] = (directions.T * spacing)[:count, :count]
+    affine[:count, 3] = origin[:count]
+    if not spacing[:count].all():
+        raise header.invalid(_PLACING["ElementSpacing" not in fields], "lengths other than 0")
+    if not np.linalg.det(affine):
+        raise header.invalid("TransformMatrix", "a direction for each axis")
+    sides = fields.get("AnatomicalOrientation", "").upper()
+    if rank == 3 and "TransformMatrix" not in fields and re.fullmatch("(?!RAI)[RLAPSI]{3}", sides):
+        raise ResampError(
+            f"{header.path} has AnatomicalOrientation = {sides} but no TransformMatrix, and "
+            f"programs disagree on such a file: add the line {_matrix_line(sides)!r} to follow "
+            "it, or remove it to have the axes run along L, P and S, as ITK does"
+        )
+    stated = fields.get("DistanceUnits", "").lower()
+    unit = stated if stated in ("um", "mm", "cm") else None
+    if rank < 3:
+        return Geometry(affine, unit)
+    return Geometry(RAS_TO_LPS @ affine + 0.0, unit or "mm", "RAS")
+
+
+def _matrix_line(sides: str) -> str:
+    """The directions, in LPS, of axes that come from these sides of the patient."""
+    directions = {"R": "1 0 0", "L": "-1 0 0", "A": "0 1 0", "P": "0 -1 0", "I": "0 0 1"}
+    return "TransformMatrix = " + " ".join(directions.get(side, "0 0 -1") for side in sides)
+
+
+def _data(
+    header: Header, file: BinaryIO, shape: tuple[int, ...], options: ReadOptions
+) -> LazyArray:
+    name = header.fields["ElementType"].upper().removeprefix("MET_").removesuffix("_ARRAY")
+    if name not in TYPES:
+        raise header.invalid("ElementType", "a type of number, such as MET_SHORT")
+    order: Any = ">" if header.is_true("BinaryDataByteOrderMSB") else "<"
+    dtype = np.dtype(TYPES[name]).newbyteorder(order)
+    is_local = header.fields["ElementDataFile"].upper() == "LOCAL"
+    [skip] = header.integers("HeaderSize", 0, least=-1)
+    start = skip if skip > 0 else file.tell() * is_local
+
+    def part(path: str, shape: tuple[int, ...]) -> LazyArray:
+        encoding = "raw" if header.is_true("BinaryData", True) else "ascii"
+        if encoding == "raw" and header.is_true("CompressedData"):
+            with open(path, "rb") as packed:
+                packed.seek(start)
+                encoding = "gzip" if packed.read(2) == b"\x1f\x8b" else "zlib"
+        return data_files.encoded_array(path, shape, dtype, encoding, start, min(skip, 0))
+
+    if is_local:
+        return part(header.path, shape)
+    files = data_files.checked(header.path, _names(header, file), options)
+    return data_files.joined(header.path, files, shape, part)
+
+
+def detached_files(path: str) -> list[str]:
+    with open(path, "rb") as file:
+        header = Header(path, file)
+        is_local = header.fields["ElementDataFile"].upper() == "LOCAL"
+        return [] if is_local else data_files.beside(path, _names(header, file))
+
+
+def _names(header: Header, file: BinaryIO) -> list[str]:
+    """One name, the lines after LIST, or a printf pattern with its first, last and step."""
+    value = header.fields["ElementDataFile"]
+    lengths = header.integers("DimSize", 1, len(header.fields["DimSize"].split()))
+    slices = lengths[-1]
+    if listed := re.fullmatch(r"LIST(?:\s+(\d+)D?)?", value):
+        count = int(np.prod(lengths[int(listed[1] or 0) or -1 :]))
+        names = list(filter(None, map(str.strip, decoded_text(file.read()).splitlines())))
+    elif pattern := re.fullmatch(r"([^%]*%\d{0,2}d[^%]*?)((?:\s+-?\d+){0,3})", value):
+        given = list(map(int, pattern[2].split()))
+        first = given[0] if given else 1
+        last, step = given[1] if given[1:] else first + slices - 1, given[2] if given[2:] else 1
+        numbers = range(first, last + int(np.sign(step)), step or 1)[: data_files.MOST_FILES]
+        names, count = [pattern[1] % number for number in numbers], slices
+    else:
+        return [value]
+    if len(names) != count:
+        raise header.invalid("ElementDataFile", f"{count} files, not {len(names)}")
+    return names

@@ -1,0 +1,152 @@
+"""Writes an image as MetaImage: one file, or for .mhd a header and a data file."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.core.units import SECONDS
+from resamp.formats.common import vectors
+from resamp.formats.common.conversions import WIDER, frameless, real_values, widened
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.io.byte_writing import write_volume
+from resamp.formats.io.refusals import cannot_hold
+from resamp.formats.medical import millimetres as medical
+from resamp.formats.medical.data_files import check_data_name
+from resamp.formats.medical.metaimage.header import FIELDS, TYPES
+
+# MetaIO copies text into buffers of 255 bytes.
+_LONGEST_TEXT = 254
+
+
+def _is_packed(image: Raster, options: WriteOptions) -> bool:
+    """The user's choice, else a MetaImage source's. Otherwise not, as in ITK."""
+    was = image.metadata.get("metaimage", {}).get("compressed", False)
+    return was if options.compression is None else options.compression == "zlib"
+
+
+def _data_path(image: Raster, options: WriteOptions) -> str | None:
+    stem, suffix = os.path.splitext(options.path)
+    return (
+        stem + (".raw", ".zraw")[_is_packed(image, options)] if suffix.lower() == ".mhd" else None
+    )
+
+
+def _is_storable(text: str) -> bool:
+    """Whether MetaIO reads it back as it is. After an empty value it would take the next line."""
+    is_line = re.fullmatch(r"(?![=:\s])[^\0-\x1f\ud800-\udfff]+", text)
+    return bool(is_line) and len(text.encode()) <= _LONGEST_TEXT
+
+
+def _pairs(image: Raster) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in (image.metadata.pairs or {}).items()
+        if _is_storable(key) and _is_storable(value)
+        if not re.search("[=:]|^#|^//", key) and key.strip().lower() not in FIELDS
+    }
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    image, scaled = real_values(image)
+    image, retyped = widened(image, WIDER)
+    if image.dtype.name not in TYPES.values():
+        raise cannot_hold("MetaImage", f"{image.dtype} values", "write .npy")
+    if data_path := _data_path(image, options):
+        if "%" in os.path.basename(data_path):
+            raise ResampError("in a .mhd file's name, ITK takes % for a number: write .mha")
+        check_data_name(data_path, "MetaImage", ".mha")
+    image, reframed = vectors.in_lps(image)
+    image, measured = medical.in_millimetres(image)
+    kept = {"geometry", "origin", "direction", "resolution"}
+    if image.metadata.get("time_unit", "s") in SECONDS:
+        kept |= {"time_step", "time_origin"}
+    kept |= {"intent"} if vectors.is_plain_vector(image) else set()
+    kept |= {"description"} if _is_storable(image.metadata.description or "") else set()
+    kept |= {"pairs"} if _pairs(image) == image.metadata.pairs else set()
+    return Fitted(
+        _fit_axes(image), kept, scaled + retyped + reframed + measured, data_file=data_path
+    )
+
+
+def _fit_axes(image: Raster) -> Raster:
+    """The axes are told by their order: a pixel's components, x, y, z, time, and one more."""
+    image = squeezed(image, keep="XYZ")
+    axes = image.axes if "T" in image.axes else image.axes.replace("Q", "T", 1)
+    if "C" in axes and "S" in axes:
+        axes = axes.replace("C", "Q" if "T" in axes else "T")
+    is_flat = image.geometry is None or not image.geometry.affine[2, [0, 1, 3]].any()
+    rank = max(2 if is_flat else 3, *("XYZTQ".find(axis) + 1 for axis in axes + "X"))
+    order = "XYZTQ"[:rank][::-1] + "".join(axis for axis in "CS" if axis in axes)
+    return arranged(replace(image, axes=axes), order)
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    start = file.write(_header_bytes(image, options, 0))
+    write_volume(file, image.data, options, "zlib" if _is_packed(image, options) else "raw")
+    size = file.tell() - start
+    file.seek(0)
+    file.write(_header_bytes(image, options, size))
+
+
+def save_pair(file: BinaryIO, data_file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    write_volume(data_file, image.data, options, "zlib" if _is_packed(image, options) else "raw")
+    file.write(_header_bytes(image, options, data_file.tell()))
+
+
+def _header_bytes(image: Raster, options: WriteOptions, data_size: int) -> bytes:
+    """Its length does not depend on the size of the data."""
+    fields = _fields(image) | {"CompressedData": _is_packed(image, options)}
+    if _is_packed(image, options):
+        fields["CompressedDataSize"] = f"{data_size:<20}"
+    name = os.path.basename(_data_path(image, options) or "LOCAL")
+    fields["ElementDataFile"] = "./" + name if re.match(r"LIST|[\s=:]", name) else name
+    return "".join(f"{key} = {value}\n" for key, value in fields.items()).encode()
+
+
+def _fields(image: Raster) -> dict[str, Any]:
+    has_components = image.axes[-1] in "CS"
+    lengths = image.shape[::-1][has_components:]
+    name = next(name for name, dtype in TYPES.items() if dtype == image.dtype.name)
+    fields = {"ObjectType": "Image", "NDims": len(lengths), "BinaryData": True}
+    fields["BinaryDataByteOrderMSB"] = sys.byteorder == "big"
+    if image.geometry or image.metadata.keys() & {"time_step", "time_origin"}:
+        fields |= _place(image, len(lengths))
+    fields |= {"DimSize": _numbers(lengths), "ElementType": f"MET_{name}"}
+    if has_components:
+        fields["ElementNumberOfChannels"] = image.shape[-1]
+    texts = {"Comment": image.metadata.description}
+    texts["Modality"] = image.metadata.get("metaimage", {}).get("modality")
+    return fields | {key: t for key, t in texts.items() if t and _is_storable(t)} | _pairs(image)
+
+
+def _place(image: Raster, rank: int) -> dict[str, str]:
+    geometry, count = frameless(image).geometry, min(rank, 3)
+    steps, origin = np.eye(rank), np.zeros(rank)
+    if geometry:
+        steps[:count, :count] = geometry.affine[:count, :count].T
+        origin[:count] = geometry.origin[:count]
+    if rank > 3 and (seconds := SECONDS.get(image.metadata.get("time_unit", "s"))):
+        steps[3, 3] = image.metadata.get("time_step", 1 / seconds) * seconds
+        origin[3] = image.metadata.get("time_origin", 0) * seconds
+    steps = np.where(steps.any(axis=1, keepdims=True), steps, np.eye(rank))
+    spacing = np.linalg.norm(steps, axis=1)
+    fields = {"TransformMatrix": _numbers((steps / spacing[:, None]).ravel())}
+    fields |= {"Offset": _numbers(origin), "ElementSpacing": _numbers(spacing)}
+    if rank == 3:  # It names the side that each axis comes from.
+        nearest = [(np.abs(step).argmax(), step) for step in steps]
+        fields["AnatomicalOrientation"] = "".join(
+            ("RL", "AP", "IS")[k][int(step[k] < 0)] for k, step in nearest
+        )
+    return fields | ({"DistanceUnits": "mm"} if geometry and geometry.unit == "mm" else {})
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return " ".join(repr(float(value) + 0.0).removesuffix(".0") for value in values)

@@ -1,0 +1,158 @@
+"""FreeSurfer's MGH, and MGZ, which is the same in gzip. All numbers are big-endian.
+
+After the voxels come the scan's parameters, and then tags: a colour table, a history, and more.
+"""
+
+import math
+import os
+import struct
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import SECONDS
+from resamp.formats import contract
+from resamp.formats.common.conversions import WIDER, in_ras, real_values, widened
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.io import byte_reading
+from resamp.formats.io.byte_writing import write_volume
+from resamp.formats.io.refusals import Damaged, cannot_hold, require_bytes
+from resamp.formats.io.stored_arrays import CompressedArray, stored_array
+from resamp.formats.medical.millimetres import in_millimetres
+
+# The intent and the version; x, y, z and frames; the type; degrees of freedom; whether the rest
+# is set; the spacing, the direction of each axis, and the place of the middle.
+_HEADER = struct.Struct(">xhB4iiih15f")
+_DATA_START = 284
+_TYPES = {0: "uint8", 1: "int32", 3: "float32", 4: "int16", 10: "uint16"}
+_LABEL_INTENT, _WARP_INTENTS = 1, (3, 4)
+_CORONAL = (1, 1, 1, -1, 0, 0, 0, 0, -1, 0, 1, 0, 0, 0, 0)
+# The repetition time in ms, the flip angle, the echo and inversion times, the field of view.
+_PARAMETERS = struct.Struct(">5f")
+_COLOUR_TAG, _OLD_TRANSFORM_TAG = 1, 30
+_COLOURS = "FreeSurfer's colour table"
+_LONGEST_FOOTER = 1 << 26
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    if not head or len(head := byte_reading.decoded_head(path)) < _HEADER.size:
+        return False
+    intent, version, *lengths, code = _HEADER.unpack_from(head)[:7]
+    is_known = head[0] == 0 and version == 1 and -1 <= intent < 16
+    return is_known and min(lengths) > 0 and 0 <= code <= max(_TYPES)
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    fields = _HEADER.unpack_from(byte_reading.decoded_head(path))
+    intent, _, *lengths, frames, code, freedom, is_placed = fields[:9]
+    if intent in _WARP_INTENTS:
+        raise ResampError(f"{path} is a FreeSurfer warp: convert it with mri_warp_convert --outitk")
+    if code not in _TYPES:
+        raise ResampError(f"{path} has the MGH data type {code}, which is not read")
+    shape, dtype = (*[frames] * (frames > 1), *lengths[::-1]), np.dtype(_TYPES[code])
+    data, footer = _voxels_and_footer(path, shape, dtype.newbyteorder(">"))
+    if is_placed <= 0:
+        warn(f"{path} states no geometry: as in FreeSurfer, it is taken as 1 mm voxels in LIA")
+    spacing, *directions, middle = np.reshape(fields[9:] if is_placed > 0 else _CORONAL, (5, 3))
+    affine = np.eye(4)
+    affine[:3, :3] = np.transpose(directions) * spacing
+    affine[:3, 3] = middle - affine[:3, :3] @ lengths / 2
+    if not np.isfinite(affine).all():
+        raise Damaged(path, "its geometry is not finite")
+    parameters = _PARAMETERS.unpack_from(footer.ljust(_PARAMETERS.size, b"\0"))
+    tags = footer[_PARAMETERS.size :]
+    own = {"freedom": freedom, "parameters": parameters[:4], "tags": tags, "frames": frames}
+    metadata: dict[str, Any] = {"mgh": own}
+    if frames > 1 and 0 < parameters[0] < math.inf:
+        metadata |= {"time_step": float(str(np.float32(parameters[0]))), "time_unit": "ms"}
+    if _has_colours(tags):
+        metadata["unread"] = [_COLOURS]
+    if intent == _LABEL_INTENT or (_has_colours(tags) and dtype.kind != "f"):
+        metadata["labels"] = True
+    return Raster(data, "TZYX"[-len(shape) :], Geometry(affine, "mm", "RAS"), metadata)
+
+
+def _voxels_and_footer(path: str, shape: tuple[int, ...], dtype: Any) -> tuple[Any, bytes]:
+    encoding, size = byte_reading.encoding_of(path), math.prod(shape) * dtype.itemsize
+    with byte_reading.open_stream(path, encoding) as stream:
+        if encoding == "raw":
+            data = stored_array(path, shape, dtype, skip=_DATA_START)
+            stream.seek(_DATA_START + size)
+        else:
+            held = byte_reading.discard(stream, _DATA_START + size) - _DATA_START
+            require_bytes(path, size, held)
+            place = os.path.abspath(path)
+            data = CompressedArray(place, shape, dtype, encoding, 0, _DATA_START)
+        footer = b""
+        while piece := stream.read(byte_reading.PIECE):
+            if len(footer := footer + piece) > _LONGEST_FOOTER:
+                raise Damaged(path, "it holds far more data than its header declares")
+    return data, footer
+
+
+def _has_colours(tags: bytes) -> bool:
+    """The colour table states no length, so the tags are followed only as far as that."""
+    at = 0
+    while (tag := int.from_bytes(tags[at : at + 4])) > _COLOUR_TAG:
+        start = at + (8 if tag == _OLD_TRANSFORM_TAG else 12)
+        at = start + int.from_bytes(tags[at + 4 : start])
+    return tag == _COLOUR_TAG
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    if options.compression is not None and options.path.lower().endswith(".mgh"):
+        raise ResampError("`compression` does not apply to .mgh; write .mgz")
+    image, scaled = real_values(image)
+    image, retyped = widened(image, WIDER | {"int8": np.int16})
+    if image.dtype.name not in _TYPES.values():
+        other = {"f": "float32", "i": "int32", "u": "int32"}.get(image.dtype.kind)
+        way_out = f"use `dtype={other!r}`, or " * bool(other) + "write .nii.gz"
+        raise cannot_hold("MGH", f"{image.dtype} values", way_out)
+    image, measured = in_millimetres(squeezed(image, keep="XYZ"))
+    notes = scaled + retyped + measured
+    kept = {"geometry", "origin", "direction", "resolution"}
+    lists = [axis for axis in image.axes if axis not in "XYZ"]
+    if lists == ["T"] and image.metadata.get("time_unit", "s") in SECONDS:
+        kept.add("time_step")
+    elif len(lists) == 1 and lists != ["T"]:
+        notes.append(f"the axis {lists[0]} becomes its frames")
+        image = replace(image, axes=image.axes.replace(lists[0], "T"))
+    image = arranged(image, "TZYX" if lists else "ZYX")
+    own = image.metadata.get("mgh", {})
+    if own.get("frames") == image.length("T"):
+        unread = [title for title in image.metadata.unread or () if title != _COLOURS]
+        image = image._noting(unread=unread)
+    elif own:  # The tags have a record for each frame.
+        image = image._noting(mgh=own | {"tags": b""})
+    return Fitted(image, kept, notes)
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    geometry, own = in_ras(image.geometry or Geometry(np.eye(4))), image.metadata.get("mgh", {})
+    lengths, spacing = [*map(image.length, "XYZT")], np.array(geometry.spacing)
+    directions = geometry.affine[:3, :3] / np.where(spacing, spacing, 1)
+    middle = (geometry.affine @ [*np.divide(lengths[:3], 2), 1])[:3]
+    code = next(code for code, name in _TYPES.items() if name == image.dtype.name)
+    place = *spacing, *directions.T.ravel(), *middle
+    header = _HEADER.pack(0, 1, *lengths, code, own.get("freedom", 0), 1, *place)
+    repetition, *others = own.get("parameters", (0, 0, 0, 0))
+    if lengths[3] > 1:
+        seconds = SECONDS.get(image.metadata.get("time_unit", "s"), 0)
+        repetition = image.metadata.get("time_step", 0) * seconds * 1000
+    footer = _PARAMETERS.pack(repetition, *others, max(spacing * lengths[:3]))
+    is_packed = not options.path.lower().endswith(".mgh")
+    header, footer = header.ljust(_DATA_START, b"\0"), footer + own.get("tags", b"")
+    write_volume(file, image.data, options, "gzip" if is_packed else "raw", header, footer, ">")
+
+
+FORMAT = contract.Format(
+    "MGH",
+    (".mgz", ".mgh", ".mgh.gz"),
+    _recognises,
+    open_image,
+    contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),
+)

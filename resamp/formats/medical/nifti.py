@@ -1,0 +1,284 @@
+"""NIfTI-1 and NIfTI-2.
+
+The data stay in the order and type of their storage: ZYX, and integers beside their slope.
+"""
+
+import struct
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.errors import ResampError
+from resamp.core.raster import Geometry, Raster
+from resamp.core.text import decoded_text
+from resamp.core.units import METRES, SECONDS
+from resamp.formats import contract
+from resamp.formats.common import vectors
+from resamp.formats.common.conversions import WIDER, in_ras, in_unit, widened
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.io.byte_reading import decoded_head, encoding_of, open_stream
+from resamp.formats.io.byte_writing import write_volume
+from resamp.formats.io.refusals import Damaged, cannot_hold
+from resamp.formats.medical import nifti_header
+from resamp.formats.medical.millimetres import made_up_spacing
+
+_LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
+_TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
+_LABEL_INTENT, _NEURONAMES_INTENT, _VECTOR_INTENT = 1002, 1003, 1007
+_SCANNER = 1
+_INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
+_SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
+_ENCODED = ("", "X", "Y", "Z")
+_LONGEST_DESCRIPTION = 80
+
+
+def _is_header(path: str) -> bool:
+    head = decoded_head(path)
+    return head[344:348] in (b"n+1\0", b"ni1\0") or head[4:8] in (b"n+2\0", b"ni2\0")
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    return bool(head) and _is_header(nifti_header.header_file(path, _is_header))
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    path = nifti_header.header_file(path, _is_header)
+    header, extensions = _read_header(path)
+    data, axes = nifti_header.voxels(path, header, is_pair=b"+" not in header["magic"].item())
+    metadata = _read_metadata(header, extensions, axes)
+    if "S" in axes:
+        metadata.pop("scaling", None)
+        metadata |= {"color": "rgb"} | ({"alpha": "straight"} if data.shape[-1] == 4 else {})
+    geometry = _read_geometry(header, metadata["forms"])
+    spacing, rank = nifti_header.spacing(header), int(header["dim"][0])
+    if not np.allclose(spacing[:rank], geometry.spacing[:rank], rtol=1e-5, atol=0):
+        metadata["pixdim"] = tuple(spacing.tolist())
+    return Raster(data, axes, geometry, metadata)
+
+
+def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
+    with open_stream(path, encoding_of(path)) as stream:
+        header = nifti_header.read(stream)
+        order: Any = "big" if header["dim"].dtype.str[0] == ">" else "little"
+        extensions = []
+        # In a pair, the extensions run to the end of the header's file.
+        end = int(header["vox_offset"]) if b"+" in header["magic"].item() else 2**31
+        at = header.itemsize + 4 if stream.read(4)[:1].strip(b"\0") else end
+        while at + 16 <= end and (size := int.from_bytes(stream.read(4), order)):
+            if not 8 <= size <= min(end - at, 1 << 27):
+                raise Damaged(path, f"an extension declares {size:,} bytes")
+            extensions.append((int.from_bytes(stream.read(4), order), stream.read(size - 8)))
+            at += size
+    return header, extensions
+
+
+def _text(field: Any) -> str:
+    return decoded_text(field.item().partition(b"\0")[0])
+
+
+def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) -> dict[str, Any]:
+    def fields(names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: header[name].item() for name in names}
+
+    metadata: dict[str, Any] = {
+        "forms": _read_forms(header),
+        "nifti": {
+            "version": 2 if header.itemsize == 540 else 1,
+            "intent_code": int(header["intent_code"]),
+            "intent_name": _text(header["intent_name"]),
+            "fields": fields(("aux_file",)),
+        },
+    }
+    if scaling := nifti_header.scaling(header):
+        metadata["scaling"] = scaling
+    if description := _text(header["descrip"]):
+        metadata["description"] = description
+    if header["cal_max"] > header["cal_min"]:
+        channels = max(int(header["dim"][5]), 1) if "C" in axes else 1
+        metadata["display_ranges"] = [tuple(fields(("cal_min", "cal_max")).values())] * channels
+    if "T" in axes and 0 < header["pixdim"][4] < np.inf:
+        unit = _TIME_UNITS.get(int(header["xyzt_units"]) & 0x38)
+        if unit or header["pixdim"][4] != 1:
+            metadata["time_step"] = float(str(header["pixdim"][4]))
+        if unit:
+            metadata["time_unit"] = unit
+    if "T" in axes and header["toffset"] and np.isfinite(header["toffset"]):
+        metadata["time_origin"] = float(str(header["toffset"]))
+    if info := int(header["dim_info"]) & 0x3F:
+        metadata["encoding_axes"] = tuple(_ENCODED[info >> shift & 3] for shift in (0, 2, 4))
+    if header["intent_code"]:
+        metadata["intent"] = fields(_INTENT_FIELDS)
+    if header["intent_code"] in (_LABEL_INTENT, _NEURONAMES_INTENT):
+        metadata["labels"] = True
+    if header["slice_code"] or header["slice_duration"]:
+        metadata["slice_timing"] = fields(_SLICE_FIELDS)
+    if extensions:
+        metadata["extensions"] = extensions
+    return metadata
+
+
+def _read_forms(header: Any) -> dict[str, tuple[int, Any]]:
+    """The sform and qform that are set: each one's code and matrix, the one that rules first."""
+    forms = {}
+    if header["sform_code"] > 0:
+        forms["sform"] = int(header["sform_code"]), np.vstack([header["srow"], [0, 0, 0, 1]])
+    if header["qform_code"] > 0:
+        forms["qform"] = int(header["qform_code"]), nifti_header.qform(header)
+    return {
+        name: (code, affine)
+        for name, (code, affine) in forms.items()
+        if np.isfinite(affine).all() and affine[:3, :3].any()
+    }
+
+
+def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]]) -> Geometry:
+    unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & 0x07)
+    for _, affine in forms.values():
+        return Geometry(affine, unit, "RAS")
+    return Geometry(np.diag([*nifti_header.spacing(header), 1.0]), unit)
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    if options.compression is not None and not options.path.lower().endswith(".gz"):
+        raise ResampError("`compression` does not apply to .nii; write .nii.gz")
+    image, notes = widened(image, WIDER)
+    if "nrrd" in image.metadata:
+        if vectors.declared(image) == vectors.TENSORS:
+            raise cannot_hold("NIfTI", "the order and the frame of a NRRD's tensors", "write .nrrd")
+        image, reframed = vectors.in_lps(image)
+        notes += reframed
+    if image.dtype not in nifti_header.TYPES.values():
+        raise cannot_hold("NIfTI", f"{image.dtype} values", "write .npy")
+    image = _fit_axes(image)
+    metadata, geometry = image.metadata, image._measured()
+    if geometry is None and (dots := metadata.aspect):
+        geometry = Geometry(np.diag([1, dots[0] / dots[1], 1, 1]))
+    if geometry and metadata.get("forms") != {}:
+        geometry = in_ras(geometry)
+    if geometry and geometry.unit in METRES and geometry.unit not in _LENGTH_UNITS.values():
+        geometry = in_unit(geometry, "um" if METRES[geometry.unit] < 1e-6 else "mm")
+    elif geometry and geometry.unit and geometry.unit not in METRES:
+        notes.append(f"it has no unit {geometry.unit!r}")
+    if geometry and geometry.unit:
+        notes += made_up_spacing(image)
+    if (unit := metadata.time_unit) and unit not in (*SECONDS, *_TIME_UNITS.values()):
+        notes.append(f"it has no unit {unit!r}")
+    kept = {"geometry", "origin", "direction", "resolution", "time_step", "time_origin", "scaling"}
+    kept |= set() if image.geometry else {"aspect"}
+    kept |= {"intent", "slice_timing", "encoding_axes", "extensions"}
+    kept |= {"alpha"} if "S" in image.axes else set()
+    if len(metadata.get("description", "").encode(errors="replace")) <= _LONGEST_DESCRIPTION:
+        kept.add("description")
+    if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
+        kept.add("display_ranges")
+    return Fitted(replace(image, geometry=geometry), kept, notes)
+
+
+def _fit_axes(image: Raster) -> Raster:
+    """x, y, z, then time, then the components of a vector; RGB is a type of its own."""
+    image = squeezed(image, keep="XYZTC" if "nifti" in image.metadata else "XYZT")
+    axes = image.axes
+    is_rgb = (
+        image.dtype == np.uint8
+        and image.metadata.get("color", "rgb") == "rgb"
+        and (image.length("S") == 3 or (image.length("S") == 4 and image._alpha_index == 3))
+    )
+    if not is_rgb:
+        axes = axes.replace("S", "Q" if "C" in axes else "C")
+    # A plain list of volumes, as in diffusion MRI, is what tools expect in the fourth dimension.
+    if "T" not in axes and "Q" in axes:
+        axes = axes.replace("Q", "T", 1)
+    elif "T" not in axes and image.metadata.get("nrrd", {}).get("kinds", {}).get("C") == "list":
+        axes = axes.replace("C", "T")
+    rank = max(("XYZTCQ".find(axis) + 1 for axis in axes), default=1)
+    order = "XYZTCQ"[: max(rank, 1)][::-1] + "S" * is_rgb
+    return arranged(replace(image, axes=axes), order)
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    encoding = "gzip" if options.path.lower().endswith(".gz") else "raw"
+    write_volume(file, image.data, options, encoding, _header_bytes(image))
+
+
+def _header_bytes(image: Raster) -> bytes:
+    metadata, shape = image.metadata, image.shape
+    dtype: Any = image.dtype
+    if "S" in image.axes:
+        dtype, shape = np.dtype((np.uint8, shape[-1:])), shape[:-1]
+    own = metadata.get("nifti", {})
+    header = nifti_header.new(shape[::-1], dtype, own.get("version") == 2 or max(shape) >= 2**15)
+    header["scl_slope"], header["scl_inter"] = image.scaling
+    if image.length("C") > 1 and not own:
+        header["intent_code"] = _VECTOR_INTENT
+        # MetaImage does not say whether its channels are vectors, and ITK takes them for such.
+        if not vectors.declared(image) and "metaimage" not in metadata:
+            header["intent_name"] = vectors.CHANNELS_NAME
+    elif metadata.get("labels"):
+        header["intent_code"] = _LABEL_INTENT
+    for fields in (own.get("fields"), metadata.get("intent"), metadata.get("slice_timing")):
+        for name, value in (fields or {}).items():
+            header[name] = value
+    for place, axis in enumerate(metadata.encoding_axes or ()):
+        header["dim_info"] |= _ENCODED.index(axis) << 2 * place
+    description = metadata.get("description", "").encode(errors="replace")
+    header["descrip"] = description[:_LONGEST_DESCRIPTION].decode(errors="ignore").encode()
+    if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
+        header["cal_min"], header["cal_max"] = metadata["display_ranges"][0]
+    _set_geometry(header, image)
+    _set_time(header, image)
+    extensions = b""
+    for code, content in metadata.get("extensions", ()):
+        size = (len(content) + 8 + 15) // 16 * 16
+        extensions += struct.pack("=ii", size, code) + content.ljust(size - 8, b"\0")
+    header["vox_offset"] = header.itemsize + 4 + len(extensions)
+    return header.tobytes() + bytes([bool(extensions), 0, 0, 0]) + extensions
+
+
+def _set_geometry(header: Any, image: Raster) -> None:
+    geometry = image.geometry or in_ras(Geometry(np.eye(4)))
+    codes = {name: code for code, name in _LENGTH_UNITS.items()}
+    header["xyzt_units"] = codes.get(geometry.unit or "", 0)
+    header["pixdim"][1:4] = (image._forms and image.metadata.pixdim) or geometry.spacing
+    forms = image.metadata.forms
+    if forms == {} and not (image.geometry and image.geometry.space):
+        return  # The source claimed no place in the world, and neither does the result.
+    if not forms or not image._forms:
+        affine = geometry.affine
+        forms = {"sform": (next(iter((forms or {}).values()), [_SCANNER])[0], affine)}
+        columns = affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)
+        if np.allclose(columns.T @ columns, np.eye(3), atol=1e-4):  # A qform has no shear.
+            forms["qform"] = forms["sform"]
+    for name, (code, matrix) in forms.items():
+        if name == "sform":
+            header["srow"] = matrix[:3]
+        elif np.linalg.det(matrix):
+            nifti_header.set_qform(header, matrix)
+        else:
+            continue
+        header[f"{name}_code"] = code
+
+
+def _set_time(header: Any, image: Raster) -> None:
+    if "T" not in image.axes:
+        return
+    step, unit = image.metadata.get("time_step", 1.0), image.metadata.time_unit
+    codes = {name: code for code, name in _TIME_UNITS.items()}
+    factor = 1.0
+    if unit not in codes and unit in SECONDS:
+        factor, unit = SECONDS[unit], "s"
+    header["pixdim"][4] = step * factor
+    header["toffset"] = image.metadata.get("time_origin", 0) * factor
+    header["xyzt_units"] |= codes.get(unit or "", 0)
+
+
+FORMAT = contract.Format(
+    "NIfTI",
+    (".nii.gz", ".nii"),
+    _recognises,
+    open_image,
+    contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),
+    input_suffixes=(".hdr", *nifti_header.PAIRED),
+    data_files=nifti_header.paired_files,
+)

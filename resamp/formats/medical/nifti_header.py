@@ -1,0 +1,146 @@
+"""The binary header of NIfTI-1 and NIfTI-2, and of Analyze, from which NIfTI-1 grew.
+
+nibabel has these too, but takes longer to import than a small volume takes to resize, and twice
+that where pydicom is installed.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.formats.io.byte_reading import encoding_of
+from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.stored_arrays import stored_array
+
+_FIRST = """sizeof_hdr:i4 unused:V35 dim_info:u1 dim:8i2 intent_p1:f4 intent_p2:f4 intent_p3:f4
+    intent_code:i2 datatype:i2 bitpix:i2 slice_start:i2 pixdim:8f4 vox_offset:f4 scl_slope:f4
+    scl_inter:f4 slice_end:i2 slice_code:u1 xyzt_units:u1 cal_max:f4 cal_min:f4 slice_duration:f4
+    toffset:f4 extremes:2i4 descrip:S80 aux_file:S24 qform_code:i2 sform_code:i2 quatern:3f4
+    qoffset:3f4 srow:(3,4)f4 intent_name:S16 magic:S4"""
+_SECOND = """sizeof_hdr:i4 magic:S8 datatype:i2 bitpix:i2 dim:8i8 intent_p1:f8 intent_p2:f8
+    intent_p3:f8 pixdim:8f8 vox_offset:i8 scl_slope:f8 scl_inter:f8 cal_max:f8 cal_min:f8
+    slice_duration:f8 toffset:f8 slice_start:i8 slice_end:i8 descrip:S80 aux_file:S24 qform_code:i4
+    sform_code:i4 quatern:3f8 qoffset:3f8 srow:(3,4)f8 slice_code:i4 xyzt_units:i4 intent_code:i4
+    intent_name:S16 dim_info:u1 unused:V15"""
+_CODES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 32: "c8", 64: "f8", 128: "(3,)u1", 256: "i1"}
+_CODES |= {512: "u2", 768: "u4", 1024: "i8", 1280: "u8", 1792: "c16", 2304: "(4,)u1"}
+TYPES = {code: np.dtype(name) for code, name in _CODES.items()}
+_ONE_BIT, _UNREAD_TYPES = 1, (0, 255, 1536, 2048)
+PAIRED = (".img", ".img.gz")
+
+
+def _record(is_second: bool) -> np.dtype[Any]:
+    words = (_SECOND if is_second else _FIRST).split()
+    return np.dtype([tuple(word.split(":")) for word in words])
+
+
+def read(stream: Any) -> Any:
+    start = stream.read(8)
+    record = _record(start[4:] in (b"n+2\0", b"ni2\0"))
+    is_little = int.from_bytes(start[:4], "little") == record.itemsize
+    block = start + stream.read(record.itemsize - 8)
+    return np.ndarray((), record.newbyteorder("<" if is_little else ">"), block)
+
+
+def new(lengths: tuple[int, ...], dtype: np.dtype[Any], is_second: bool) -> Any:
+    header: Any = np.zeros((), _record(is_second))
+    header["sizeof_hdr"] = header.itemsize
+    header["magic"] = b"n+2\0\r\n\x1a\n" if is_second else b"n+1"
+    header["dim"], header["pixdim"] = (len(lengths), *lengths, *[1] * (7 - len(lengths))), 1
+    header["datatype"] = next(code for code, each in TYPES.items() if each == dtype)
+    header["bitpix"] = 8 * dtype.itemsize
+    return header
+
+
+def stem(path: str) -> str:
+    return os.path.splitext(path[:-3] if path.lower().endswith(".gz") else path)[0]
+
+
+def header_file(path: str, is_header: Callable[[str], bool]) -> str:
+    """The header beside an .img file, whose own content is only voxels; else the file itself."""
+    ends = (".hdr", ".hdr.gz", ".HDR", ".HDR.GZ") if path.lower().endswith(PAIRED) else ()
+    names = (stem(path) + end for end in ends)
+    return next((name for name in names if os.path.isfile(name) and is_header(name)), path)
+
+
+def paired_files(path: str) -> list[str]:
+    """Both halves of a pair, in any of their spellings; none for a single file."""
+    ends = (".hdr", ".hdr.gz", *PAIRED)
+    if not path.lower().endswith(ends):
+        return []
+    return [stem(path) + spelling for end in ends for spelling in (end, end.upper())]
+
+
+def _image_file(path: str) -> str:
+    for suffix in (".img", ".img.gz", ".IMG", ".IMG.GZ"):
+        if os.path.exists(stem(path) + suffix):
+            return stem(path) + suffix
+    raise ResampError(f"{path} is only a header, and its data, {stem(path)}.img, are missing")
+
+
+def voxels(path: str, header: Any, is_pair: bool) -> tuple[LazyArray, str]:
+    """The data and their axes."""
+    rank, code = int(header["dim"][0]), int(header["datatype"])
+    lengths = [int(length) for length in header["dim"][1 : rank + 1]]
+    lengths[3:] = [length or 1 for length in lengths[3:]]  # Some writers leave unused ones at 0.
+    if lengths == [-1, 1, 1] or code == _ONE_BIT:
+        kind = "packed bits" if lengths[0] > 0 else "FreeSurfer's values on a surface"
+        raise ResampError(f"{path} holds {kind}, which resamp does not read")
+    if not 1 <= rank <= 7 or min(lengths) < 1:
+        raise Damaged(path, f"its dimensions are {header['dim'].tolist()}")
+    if code in _UNREAD_TYPES:
+        raise ResampError(f"{path} has NIfTI data type {code}, which is not read")
+    if code not in TYPES:
+        raise Damaged(path, f"its data type is {code}")
+    dtype, samples = TYPES[code].base, TYPES[code].shape
+    dtype = dtype if header["dim"].dtype.isnative else dtype.newbyteorder()
+    offset = max(int(header["vox_offset"]), 0 if is_pair else header.itemsize + 4)
+    path = _image_file(path) if is_pair else path
+    shape = *lengths[::-1], *samples
+    # Bare voxels may well begin as a gzip file does.
+    is_bare = is_pair and os.path.getsize(path) == offset + math.prod(shape) * dtype.itemsize
+    encoding = "raw" if is_bare and not path.lower().endswith(".gz") else encoding_of(path)
+    data = stored_array(path, shape, dtype, encoding, skip=offset)
+    return data, "XYZTCQQ"[:rank][::-1] + "S" * len(samples)
+
+
+def scaling(header: Any) -> tuple[float, float] | None:
+    slope, intercept = float(header["scl_slope"]), float(np.nan_to_num(header["scl_inter"]))
+    is_set = slope != 0 and np.isfinite(slope) and (slope, intercept) != (1, 0)
+    return (slope, intercept) if is_set else None
+
+
+def spacing(header: Any) -> Array:
+    sides = np.abs(header["pixdim"][1:4].astype(float))
+    return np.where((sides > 0) & (sides < np.inf), sides, 1.0)
+
+
+def qform(header: Any) -> Array:
+    vector = header["quatern"].astype(float)
+    # Near 1, float32 cannot tell the turn from a half turn, and niftilib takes it for one.
+    if (square := vector @ vector) > 1 - 3.6e-7:
+        vector, square = vector / np.sqrt(square), 1.0
+    cross = np.cross(np.eye(3), vector)
+    turn = np.eye(3) + 2 * np.sqrt(1 - square) * cross + 2 * cross @ cross
+    affine = np.eye(4)
+    affine[:3, :3] = turn * spacing(header) * [1, 1, -1 if header["pixdim"][0] < 0 else 1]
+    affine[:3, 3] = header["qoffset"].tolist()
+    return affine
+
+
+def set_qform(header: Any, affine: Array) -> None:
+    sides = np.linalg.norm(affine[:3, :3], axis=0)
+    handedness = np.sign(np.linalg.det(affine[:3, :3]))
+    turn = affine[:3, :3] / sides * [1, 1, handedness]
+    # The nearest rotation's quaternion is the leading eigenvector of this (Bar-Itzhack, 2000).
+    products = np.full((4, 4), np.trace(turn))
+    products[1:, 1:] = turn + turn.T - np.trace(turn) * np.eye(3)
+    products[0, 1:] = products[1:, 0] = (turn - turn.T)[[2, 0, 1], [1, 2, 0]]
+    first, *vector = np.linalg.eigh(products)[1][:, -1]
+    header["quatern"] = np.multiply(vector, -1 if first < 0 else 1) + 0.0
+    header["pixdim"][:4], header["qoffset"] = (handedness, *sides), affine[:3, 3]

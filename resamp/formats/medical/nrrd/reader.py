@@ -1,0 +1,206 @@
+"""A NRRD file as an image."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.core.raster import Geometry, Raster
+from resamp.core.regrid import axes_along
+from resamp.core.units import in_one_unit
+from resamp.formats.contract import ReadOptions
+from resamp.formats.io.refusals import Damaged
+from resamp.formats.medical import data_files
+from resamp.formats.medical.nrrd.header import Header, flip, patient_space, read_header, stored_type
+
+_ENCODINGS = {
+    **{"raw": "raw", "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"},
+    **{"ascii": "ascii", "text": "ascii", "txt": "ascii", "hex": "hex"},
+}
+_PER_AXIS = (
+    *("sizes", "kinds", "labels", "units", "spacings", "thicknesses", "centerings"),
+    *("axis mins", "axis maxs", "space directions"),
+)
+_SPATIAL_KINDS = ("domain", "space", "none", "???")
+_COLOR_KINDS = ("rgb-color", "3-color", "rgba-color", "4-color")
+
+# A geometry, and the axes whose spacing it only stands in for.
+Placement = tuple[Geometry | None, str]
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with open(path, "rb") as file:
+        header = read_header(path, file)
+    fields = header.fields
+    rank = fields.get("dimension", len(fields["sizes"]))
+    for name in fields.keys() & _PER_AXIS:
+        if len(fields[name]) != rank:
+            raise Damaged(path, f"it has {rank} axes, but {len(fields[name])} {name}")
+    shape = tuple(map(int, fields["sizes"][::-1]))
+    if min(shape, default=0) < 1:
+        raise Damaged(path, f"its sizes are {shape[::-1]}")
+    per_axis = [{n: fields[n][a] for n in _PER_AXIS if n in fields} for a in range(rank)][::-1]
+    axes = _name_axes(per_axis)
+    by_letter = dict(zip(axes, per_axis, strict=True))
+    metadata = _metadata(header, by_letter)
+    geometry, unknown = _geometry(path, fields, by_letter)
+    if geometry and unknown:
+        metadata["unknown_spacing"] = unknown
+    return Raster(_data(path, header, shape, options), axes, geometry, metadata)
+
+
+def _direction(axis: dict[str, Any]) -> Array | None:
+    direction = axis.get("space directions")
+    return None if direction is None or np.isnan(direction).all() else np.asarray(direction, float)
+
+
+def _name_axes(per_axis: list[dict[str, Any]]) -> str:
+    letters = ""
+    for axis in reversed(per_axis):
+        kind, label = axis.get("kinds", "none").lower(), axis.get("labels", "").lower()
+        if "space directions" in axis:
+            spatial = _direction(axis) is not None
+        else:
+            # Without kinds, an axis that lacks the spacing that the others have is a list.
+            unspaced = np.isnan(axis.get("spacings", 1)) and "kinds" not in axis
+            spatial = kind in _SPATIAL_KINDS and not unspaced
+        if kind == "time" or (not spatial and label in ("time", "t", "frame")):
+            choices = "T"
+        elif spatial:
+            choices = "XYZT"
+        else:
+            choices = "S" if kind in _COLOR_KINDS else "CT" if kind == "list" else "C"
+        letters += next((letter for letter in choices if letter not in letters), "Q")
+    return letters[::-1]
+
+
+def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Placement:
+    affine = np.eye(4)
+    spatial = [axes[letter] for letter in "XYZ" if letter in axes]
+    if "space directions" not in fields and "space origin" not in fields:
+        return _aligned_geometry(spatial)
+    for column, axis in enumerate(spatial):
+        if (direction := _direction(axis)) is not None:
+            affine[:3, column] = np.pad(direction[:3], (0, 3 - len(direction[:3])))
+        elif np.isfinite(axis.get("spacings", np.nan)):
+            affine[column, column] = axis["spacings"]
+    if len(spatial) == 2 and affine[2, :2].any():  # A slice that lies in a volume's space.
+        normal = np.cross(affine[:3, 0], affine[:3, 1])
+        affine[:3, 2] = normal / np.linalg.norm(normal)
+    origin = np.nan_to_num(np.asarray(fields.get("space origin", ()), float)[:3])
+    affine[: len(origin), 3] = origin
+    if not np.isfinite(affine).all():
+        raise Damaged(path, "its space directions are not finite")
+    unit, factors, bare = in_one_unit(fields.get("space units", ())[:3])
+    affine[: len(factors)] *= np.reshape(factors, (-1, 1))
+    unknown = axes_along(affine, bare)
+    if space := patient_space(fields.get("space", "")):
+        return Geometry(flip(space) @ affine + 0.0, unit or "mm", "RAS"), unknown
+    return Geometry(affine, unit), unknown
+
+
+def _aligned_geometry(spatial: list[dict[str, Any]]) -> Placement:
+    """From the older fields: spacings, or the ends of each axis."""
+    unit, factors, unknown = in_one_unit([axis.get("units") for axis in spatial])
+    affine, known = np.eye(4), False
+    for column, axis in enumerate(spatial):
+        low, high = axis.get("axis mins", np.nan), axis.get("axis maxs", np.nan)
+        is_cell = axis.get("centerings", "cell").lower() != "node"
+        step = axis.get("spacings", np.nan)
+        if not np.isfinite(step):
+            step = (high - low) / max(axis["sizes"] - (not is_cell), 1)
+        if np.isfinite(step) and step:
+            affine[column, column], known = step, True
+            affine[column, 3] = np.nan_to_num(low + step / 2 * is_cell)
+            affine[column] *= factors[column]
+        elif "XYZ"[column] not in unknown:
+            unknown += "XYZ"[column]
+    return Geometry(affine, unit) if known else None, unknown
+
+
+def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
+    fields = header.fields
+    own = {
+        "space": fields.get("space"),
+        "encoding": _ENCODINGS.get(fields["encoding"]),
+        "kinds": {a: axis["kinds"] for a, axis in axes.items() if "kinds" in axis},
+        "labels": {a: axis["labels"] for a, axis in axes.items() if axis.get("labels")},
+        "has_units": "space units" in fields,
+        "spacings_only": "spacings" in fields
+        and not fields.keys() & {"space directions", "space origin"},
+    }
+    metadata: dict[str, Any] = {"nrrd": own}
+    names = {"content": "description", "sample units": "value_unit"}
+    metadata |= {key: fields[name] for name, key in names.items() if fields.get(name)}
+    if "measurement frame" in fields:
+        metadata["measurement_frame"] = fields["measurement frame"]
+    thicknesses = {a: axis.get("thicknesses", math.nan) for a, axis in axes.items()}
+    if known := {axis: float(value) for axis, value in thicknesses.items() if value > 0}:
+        metadata["thicknesses"] = known
+    if header.pairs:
+        metadata["pairs"] = header.pairs
+    if any(re.fullmatch(r"Segment\d+_ID", key) for key in header.pairs):
+        metadata["labels"] = True
+    if "S" in axes and axes["S"]["sizes"] in (3, 4):
+        metadata["color"] = "rgb"
+        if axes["S"]["kinds"].lower() == "rgba-color":
+            metadata["alpha"] = "straight"
+    if "T" in axes:
+        direction = _direction(axes["T"])
+        step = axes["T"].get("spacings", np.nan) if direction is None else np.linalg.norm(direction)
+        unit, first = axes["T"].get("units"), axes["T"].get("axis mins", np.nan)
+        if direction is not None and len(origin := fields.get("space origin", ())) == 4:
+            own["time_in_space"], first = True, origin[3]
+            unit = "".join(fields.get("space units", ())[3:4])
+        elif axes["T"].get("centerings", "cell").lower() != "node":
+            first += np.nan_to_num(step) / 2
+        if step > 0:
+            metadata["time_step"] = float(step)
+        if first and np.isfinite(first):
+            metadata["time_origin"] = float(first)
+        if unit:
+            metadata["time_unit"] = unit
+    return metadata
+
+
+def detached_files(path: str) -> list[str]:
+    with open(path, "rb") as file:
+        header = read_header(path, file)
+    return data_files.beside(path, _names(header)) if "data file" in header.fields else []
+
+
+def _names(header: Header) -> list[str]:
+    """One name, a list, or a printf pattern with its first, last and step."""
+    value = header.fields["data file"]
+    names = header.listed_files or [value]
+    if match := re.fullmatch(r"(\S*%\d{0,2}d\S*)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?", value):
+        first, last, step = map(int, match.groups()[1:4])
+        numbers = range(first, last + int(np.sign(step)), step)[: data_files.MOST_FILES]
+        names = [match[1] % number for number in numbers]
+    return names
+
+
+def _data(path: str, header: Header, shape: tuple[int, ...], options: ReadOptions) -> LazyArray:
+    fields = header.fields
+    encoding = _ENCODINGS.get(fields["encoding"])
+    if encoding is None:
+        known = "raw, gzip, bzip2, ascii and hex"
+        raise ResampError(f"{path} has the encoding {fields['encoding']!r}; resamp reads {known}")
+    dtype = stored_type(path, fields, binary=encoding != "ascii")
+    detached = "data file" in fields
+    files = data_files.checked(path, _names(header), options) if detached else [path]
+
+    def part(name: str, shape: tuple[int, ...]) -> LazyArray:
+        with open(name, "rb") as file:
+            file.seek(0 if detached else header.end)
+            for _ in range(fields.get("line skip", 0)):
+                if not file.readline():
+                    break
+            start = file.tell()
+        skip = fields.get("byte skip", 0)
+        return data_files.encoded_array(name, shape, dtype, encoding, start, skip)
+
+    return data_files.joined(path, files, shape, part)

@@ -1,0 +1,245 @@
+"""Writes an image as NRRD: one file, or for .nhdr a header and a data file."""
+
+import math
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import BinaryIO
+
+import numpy as np
+
+from resamp.core.raster import Raster
+from resamp.core.regrid import axes_along
+from resamp.core.units import METRES
+from resamp.formats.common import vectors
+from resamp.formats.common.conversions import WIDER, in_unit, real_values, widened
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.io import byte_writing
+from resamp.formats.io.refusals import cannot_hold
+from resamp.formats.medical.data_files import check_data_name
+from resamp.formats.medical.nrrd import header, slicer
+from resamp.pipeline import disk
+
+_KEPT = {
+    *("geometry", "origin", "direction", "resolution", "description", "pairs", "time_step"),
+    *("time_origin", "thicknesses", "measurement_frame"),
+}
+_DATA_SUFFIXES = {"raw": ".raw", "gzip": ".raw.gz", "bzip2": ".raw.bz2", "ascii": ".txt"}
+
+
+def _encoding(image: Raster, options: WriteOptions) -> str:
+    """The user's choice, else a NRRD source's, else gzip."""
+    chosen = options.compression or image.metadata.get("nrrd", {}).get("encoding", "gzip")
+    return chosen if chosen in _DATA_SUFFIXES else "raw"
+
+
+def _data_path(image: Raster, options: WriteOptions) -> str | None:
+    stem, suffix = os.path.splitext(options.path)
+    return stem + _DATA_SUFFIXES[_encoding(image, options)] if suffix.lower() == ".nhdr" else None
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    image, scaled = real_values(image)
+    image, retyped = widened(image, WIDER)
+    if image.dtype.name not in header.TYPES:
+        raise cannot_hold("NRRD", f"{image.dtype} values", "write .npy")
+    if data_path := _data_path(image, options):
+        check_data_name(data_path, "NRRD", ".nrrd")
+    # A measurement frame could say that NIfTI's displacements are RAS, but ITK ignores one.
+    image, reframed = (image, []) if "nrrd" in image.metadata else vectors.in_lps(image)
+    geometry = image._measured()
+    if "nrrd" not in image.metadata:
+        image = squeezed(image, keep="XYZ")
+        if geometry and geometry.space and geometry.unit in METRES:
+            geometry = in_unit(geometry, "mm")  # ITK and Slicer take a patient's space to be in mm.
+    spatial = "".join(axis for axis in image.axes if axis in "XYZ")
+    if spatial != "ZYX"[3 - len(spatial) :] or not spatial:  # NRRD tells them only by their order.
+        wanted = "ZYX" if "Z" in spatial else "YX"
+        others = "".join(axis for axis in image.axes if axis not in "XYZS")
+        image = arranged(image, others + wanted + "S" * ("S" in image.axes))
+    kept = _KEPT | ({"alpha"} if _kind(image, "S") == "RGBA-color" else set())
+    if vectors.is_plain_vector(image):
+        kept |= {"intent"}  # as the kind of its axis
+    return Fitted(
+        replace(image, geometry=geometry), kept, scaled + retyped + reframed, data_file=data_path
+    )
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    if not slicer.is_stale(image):
+        file.write(_header_bytes(image, options, image.metadata.pairs or {}))
+        _write_voxels(file, image, options)
+        return
+    # The header depends on the voxels, so they wait in a file.
+    with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as waiting:
+        save_pair(file, waiting, image, options)
+        waiting.seek(0)
+        shutil.copyfileobj(waiting, file)
+
+
+def save_pair(file: BinaryIO, data_file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    pairs = _write_voxels(data_file, image, options)
+    file.write(_header_bytes(image, options, pairs))
+
+
+def _header_bytes(image: Raster, options: WriteOptions, pairs: dict[str, str]) -> bytes:
+    fields = _fields(image) | {"encoding": _encoding(image, options)}
+    if data_path := _data_path(image, options):
+        name = os.path.basename(data_path)
+        fields["data file"] = "./" + name if re.match(r"LIST|\s", name) else name
+    return header.header_bytes(fields, pairs)
+
+
+def _write_voxels(file: BinaryIO, image: Raster, options: WriteOptions) -> dict[str, str]:
+    """Gives the key/value pairs that are true of what was written."""
+    encoding = _encoding(image, options)
+    if encoding == "raw":
+        disk.require_disk(options.path, image.data.nbytes)
+    if slicer.is_stale(image):
+        extents = slicer.Extents(image)
+        _write_data(file, extents.byte_runs(), image, encoding, options.threads)
+        return extents.true_pairs()
+    runs = byte_writing.byte_runs(image.data, byte_writing.QUEUE_BYTES)
+    _write_data(file, runs, image, encoding, options.threads)
+    return image.metadata.pairs or {}
+
+
+def _write_data(
+    file: BinaryIO, runs: Iterable[memoryview], image: Raster, encoding: str, threads: int | None
+) -> None:
+    if encoding == "raw":
+        byte_writing.write_raw(file, runs)
+    elif encoding == "gzip":
+        byte_writing.write_deflated(file, runs, "gzip", None, threads)
+    elif encoding == "bzip2":
+        import bz2
+
+        with bz2.BZ2File(file, "wb") as packer:
+            packer.writelines(byte_writing.even_pieces(runs))
+    else:
+        for piece in byte_writing.even_pieces(runs):
+            values = np.frombuffer(piece, image.dtype)
+            for start in range(0, len(values), 16):
+                file.write(" ".join(map(str, values[start : start + 16])).encode() + b"\n")
+
+
+def _kind(image: Raster, axis: str) -> str:
+    if axis in "XYZ":
+        return "domain"
+    own = image.metadata.get("nrrd", {}).get("kinds", {}).get(axis, "domain")
+    if axis == "S" and image.metadata.get("color", "rgb") == "rgb":
+        if image.length("S") == 3:
+            return "RGB-color"
+        if image.length("S") == 4:
+            straight = image._alpha_index == 3 and image.metadata["alpha"] == "straight"
+            return "RGBA-color" if straight else "4-color"
+    if axis in "CQ" and own not in ("domain", "space"):
+        return own
+    # Also for time: ITK refuses a file with more axes of a domain kind than its space has.
+    intent = image.metadata.intent
+    is_vector = axis == "C" and intent and intent["intent_name"] != vectors.CHANNELS_NAME.encode()
+    return "vector" if axis == "S" or is_vector else "list"
+
+
+def _fields(image: Raster) -> dict[str, str]:
+    metadata, axes = image.metadata, image.axes[::-1]
+    own = metadata.get("nrrd", {})
+    fields = {
+        "type": header.TYPES[image.dtype.name],
+        "dimension": str(len(axes)),
+        "sizes": " ".join(map(str, image.shape[::-1])),
+        "kinds": " ".join(_kind(image, axis) for axis in axes),
+        "endian": sys.byteorder,
+    }
+    spacings = {"T": metadata["time_step"]} if "time_step" in metadata else {}
+    units = {"T": metadata["time_unit"]} if "time_unit" in metadata else {}
+    per_axis = {
+        "spacings": spacings,
+        "units": units,
+        "labels": {"T": "time"} | own.get("labels", {}),
+    }
+    per_axis["thicknesses"] = metadata.get("thicknesses", {})
+    if "time_origin" in metadata:
+        per_axis |= {"axis mins": {"T": metadata["time_origin"]}, "centerings": {"T": "node"}}
+    if geometry := image.geometry:
+        aligned = np.array_equal(geometry.affine[:3, :3], np.diag(geometry.spacing))
+        if own.get("spacings_only") and aligned and not geometry.space and not any(geometry.origin):
+            spacings.update(zip("XYZ", geometry.spacing, strict=True))
+            units.update(dict.fromkeys(image._calibrated, geometry.unit) if geometry.unit else {})
+        else:
+            fields |= _space_fields(image)
+            if "time_in_space" in own and "T" in axes and fields.get("space dimension") == "3":
+                fields |= _space_and_time_fields(image)
+                per_axis = {name: per_axis[name] for name in ("labels", "thicknesses")}
+    for name, values in per_axis.items():
+        if values.keys() & set(axes) and name in ("units", "labels"):
+            fields[name] = header.quoted(values.get(axis, "") for axis in axes)
+        elif values.keys() & set(axes) and name == "centerings":
+            fields[name] = " ".join(values.get(axis, "???") for axis in axes)
+        elif values.keys() & set(axes):
+            fields[name] = header.numbers(values.get(axis, math.nan) for axis in axes)
+    names = {"content": "description", "sample units": "value_unit"}
+    return fields | {name: metadata[key] for name, key in names.items() if metadata.get(key)}
+
+
+def _space_and_time_fields(image: Raster) -> dict[str, str]:
+    """A 4-D image as ITK writes it, with time as the fourth dimension of its space."""
+    assert image.geometry
+    directions = np.diag([1, 1, 1, image.metadata.get("time_step", 1.0)])
+    directions[:3, :3] = image.geometry.affine[:3, :3]
+    axes = image.axes[::-1]
+    columns = [directions[:, "XYZT".index(a)] if a in "XYZT" else None for a in axes]
+    origin = *image.geometry.origin, image.metadata.get("time_origin", 0)
+    units = [*_space_units(image), image.metadata.time_unit or ""]
+    return ({"space units": header.quoted(units)} if any(units) else {}) | {
+        "space dimension": "4",
+        "kinds": " ".join("domain" if axis == "T" else _kind(image, axis) for axis in axes),
+        "space directions": header.vectors(columns),
+        "space origin": header.vectors([origin]),
+    }
+
+
+def _space_units(image: Raster) -> list[str]:
+    """Empty for a dimension in which only axes without a measured spacing run."""
+    assert image.geometry
+    runs = (set(axes_along(image.geometry.affine, row)) & set(image.axes) for row in "XYZ")
+    is_bare = (axes and axes.isdisjoint(image._calibrated) for axes in runs)
+    return ["" if bare else image.geometry.unit or "" for bare in is_bare]
+
+
+def _space_fields(image: Raster) -> dict[str, str]:
+    assert image.geometry
+    affine, unit, metadata = image.geometry.affine, image.geometry.unit, image.metadata
+    count = sum(axis in "XYZ" for axis in image.axes)
+    own_space = metadata.get("nrrd", {}).get("space") or ""
+    fields = {}
+    if image.geometry.space:
+        space = header.patient_space(own_space) or header.LPS
+        affine = header.flip(space) @ affine
+        fields["space"] = space
+    # ITK reads a picture only in a space of two dimensions, which it takes for L and P.
+    flat = count < 3 and not affine[count:3, [*range(count), 3]].any()
+    if flat and not (image.geometry.space and own_space):
+        fields, rank = {"space dimension": str(count)}, count
+    else:
+        unnamed = own_space in ("scanner-xyz", "3d-right-handed", "3d-left-handed")
+        fields, rank = fields or ({"space": own_space} if unnamed else {"space dimension": "3"}), 3
+    columns = [affine[:rank, "XYZ".index(a)] if a in "XYZ" else None for a in image.axes[::-1]]
+    fields["space directions"] = header.vectors(columns)
+    fields["space origin"] = header.vectors([affine[:rank, 3]])
+    # A patient's space without units is only taken to be in mm.
+    is_assumed = metadata.get("nrrd", {}).get("has_units") is False and "space" in fields
+    if unit and not (is_assumed and unit == "mm"):
+        fields["space units"] = header.quoted(_space_units(image)[:rank])
+    was = None if image.geometry.space else header.patient_space(own_space)
+    frame = metadata.get("measurement_frame", np.eye(rank) if was not in (None, header.LPS) else ())
+    if np.shape(frame) == (rank, rank):
+        if was:  # A space that names no frame counts as LPS.
+            frame = frame @ (header.flip(was) @ header.flip(header.LPS))[:rank, :rank]
+        fields["measurement frame"] = header.vectors(frame)
+    return fields

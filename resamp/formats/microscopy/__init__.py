@@ -1,0 +1,1 @@
+"""Microscopy formats, and what they share."""

@@ -1,0 +1,118 @@
+"""HDF5, read only. Each dataset of two or more axes is a series, named by its path."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from resamp.core.dtypes import native
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.core.regions import Region
+from resamp.core.units import SECONDS, in_one_unit
+from resamp.formats.common.layout import guess_axes
+from resamp.formats.common.series import Series, chosen
+from resamp.formats.contract import Format, ReadOptions
+from resamp.formats.microscopy import hdf5_files, imaris, instruments
+
+# What is read, and how ilastik would show the values.
+_KNOWN = {"axistags", "axis_units", "element_size_um", "DIMENSION_LABELS", "display_mode", "drange"}
+
+
+class _Dataset(instruments.Planes):
+    def __init__(self, path: str, dataset: Any) -> None:
+        self.stored = native(dataset.dtype)
+        super().__init__(path, dataset.shape, _value_type(dataset), 0)
+        self.name, self.chunks = dataset.name, hdf5_files.readable(dataset).chunks
+
+    def fill(self, targets: instruments.Targets, part: Region) -> None:
+        with hdf5_files.opened(self.path) as file:
+            for _, out in targets:
+                hdf5_files.readable(file[self.name]).read_direct(out.view(self.stored), part)
+
+
+def _bigdataviewer_setup(dataset: Any) -> Any:
+    """The group that describes the dataset, if that is a view of BigDataViewer's; else None."""
+    found = re.fullmatch(r"/t\d+(/s\d+)/\d+/cells", dataset.name)
+    return dataset.file[found[1]] if found and f"{found[1]}/resolutions" in dataset.file else None
+
+
+def _value_type(dataset: Any) -> np.dtype[Any]:
+    """BigDataViewer stores uint16 as int16, unless it names the type."""
+    dtype, setup = native(dataset.dtype), _bigdataviewer_setup(dataset)
+    if dtype != np.int16 or setup is None:
+        return dtype
+    return dtype if hdf5_files.text(setup, "dataType") == "int16" else np.dtype(np.uint16)
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with hdf5_files.opened(path) as file:
+        hdf5_files.check_reach(path, file, options.trust_paths)
+        if imaris.FIRST_VOLUME in file:
+            return imaris.open_image(path, options)
+        if "minc-2.0" in file:  # Its values need a scale for each slice.
+            raise ResampError(f"{path} is MINC, which is not read: convert it with mnc2nii")
+        found: list[Any] = []
+        file.visititems(lambda _, node: found.append(node) if _is_image(node) else None)
+        if not found:
+            raise ResampError(f"{path} is HDF5 without an image: no dataset has two or more axes")
+        number = chosen(path, list(map(_listed, found)), options.series)
+        image = _described(_Dataset(path, found[number]), found[number])
+    return image._noting(series=number) if found[1:] else image
+
+
+def _is_image(node: Any) -> bool:
+    if re.fullmatch(r"/s\d+/(resolutions|subdivisions)", node.name):  # BigDataViewer's tables
+        return False
+    return getattr(node, "ndim", 0) > 1 and node.size > 0 and node.dtype.kind in "biufc"
+
+
+def _listed(dataset: Any) -> Series:
+    axes = _named_axes(dataset) or guess_axes(dataset.shape)
+    name = dataset.name
+    return Series(name[1:], dataset.shape, axes, _value_type(dataset).name, aliases=(name,))
+
+
+def _tags(dataset: Any) -> list[dict[str, Any]]:
+    """ilastik's description of each axis, or else HDF5's own labels."""
+    if described := hdf5_files.text(dataset, "axistags"):
+        return list(json.loads(described)["axes"])
+    return [{"key": label} for label in dataset.attrs.get("DIMENSION_LABELS", ())]
+
+
+def _named_axes(dataset: Any) -> str:
+    keys = [np.str_(tag["key"]).upper() for tag in _tags(dataset)]
+    axes = "".join(key if key in [*"XYZTC"] and keys.count(key) == 1 else "Q" for key in keys)
+    if len(axes) == dataset.ndim and "X" in axes and "Y" in axes:
+        return axes
+    is_volume = "element_size_um" in dataset.attrs or _bigdataviewer_setup(dataset) is not None
+    return "ZYX" if is_volume and dataset.ndim == 3 else ""
+
+
+def _described(data: _Dataset, dataset: Any) -> Raster:
+    named = _named_axes(dataset)
+    steps = {a: float(t.get("resolution", 0)) for a, t in zip(named, _tags(dataset), strict=False)}
+    units = (
+        json.loads(hdf5_files.text(dataset, "axis_units") or "{}") if any(steps.values()) else {}
+    )
+    unit, factors, bare = in_one_unit([units.get(axis) for axis in "xyz"])
+    sides = {a: steps.get(a, 0) * k for a, k in zip("XYZ", factors, strict=True) if a not in bare}
+    if "element_size_um" in dataset.attrs:
+        sizes = np.ravel(dataset.attrs["element_size_um"]).astype(str).astype(float)
+        sides, unit = dict(zip("XYZ", sizes[::-1].tolist(), strict=False)), "um"
+    fields: dict[str, Any] = {} if named else {"axes_guessed": True}
+    if steps.get("T", 0) > 0 and (time_unit := units.get("t", "").replace("sec", "s")) in SECONDS:
+        fields |= {"time_step": steps["T"], "time_unit": time_unit}
+    if others := sorted(set(dataset.attrs) - _KNOWN):
+        fields["unread"] = [f"the dataset's attributes ({', '.join(others[:5])})"]
+    return instruments.measured(data, named or guess_axes(data.shape), sides, unit=unit, **fields)
+
+
+FORMAT = Format(
+    "HDF5",
+    (".h5", ".hdf5"),
+    lambda path, head: head.startswith(hdf5_files.MAGIC),
+    open_image,
+    has_series=True,
+)

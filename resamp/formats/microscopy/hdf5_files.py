@@ -1,0 +1,90 @@
+"""Opening HDF5 files, and checking that a dataset's values can be had."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from resamp.core.errors import ResampError
+from resamp.core.extras import optional
+from resamp.core.text import decoded_text
+from resamp.formats.io.folders import check_named_file
+
+MAGIC = b"\x89HDF\r\n\x1a\n"
+
+
+def opened(path: str, name: str = "HDF5") -> Any:
+    return optional("h5py", "microscopy", f"reading {name}").File(path, "r")
+
+
+def text(node: Any, attribute: str) -> str:
+    """An attribute that is a string, or an array of characters; empty if there is none."""
+    parts = np.ravel(node.attrs.get(attribute, ""))
+    return decoded_text(b"".join(p if isinstance(p, bytes) else str(p).encode() for p in parts))
+
+
+def check_reach(path: str, file: Any, trust_paths: bool) -> None:
+    """Refuse a file whose links, external storage or virtual datasets lead out of its folder.
+
+    The files that they lead to are checked in their turn. No link is followed unchecked.
+    """
+    if trust_paths:
+        return
+    pending, seen = _named_files(path, file), {os.path.realpath(path)}
+    while pending:
+        name, is_hdf5 = pending.pop()
+        check_named_file(path, name, trust_paths)
+        if is_hdf5 and os.path.realpath(name) not in seen and os.path.isfile(name):
+            seen.add(os.path.realpath(name))
+            with opened(name) as other:
+                pending += _named_files(name, other)
+
+
+def _named_files(path: str, file: Any) -> list[tuple[str, bool]]:
+    """Each file that HDF5 would open for this one, and whether that is HDF5 too."""
+    import h5py
+
+    named: list[tuple[str, bool]] = []
+
+    def visit(name: bytes, link: Any) -> None:
+        if link.type == h5py.h5l.TYPE_EXTERNAL:
+            named.append((_found(path, os.fsdecode(file.id.links.get_val(name)[0])), True))
+        elif link.type == h5py.h5l.TYPE_HARD and isinstance(node := file[name], h5py.Dataset):
+            # HDF5 looks for raw storage from the working folder.
+            named.extend((os.path.abspath(each[0]), False) for each in node.external or ())
+            sources = {each.file_name for each in node.virtual_sources()} if node.is_virtual else ()
+            named.extend((_found(path, each), True) for each in sources if each != ".")
+
+    file.id.links.visit(visit, info=True)
+    return named
+
+
+def _found(path: str, name: str) -> str:
+    """Where HDF5 finds a linked file: as named, beside the link, or in the working folder."""
+    folder, tail = os.path.dirname(path), os.path.basename(name) if os.path.isabs(name) else name
+    places = [name] * os.path.isabs(name) + [os.path.join(folder, tail), tail]
+    return os.path.abspath(next(filter(os.path.exists, places), places[0]))
+
+
+def readable(dataset: Any) -> Any:
+    """The dataset. HDF5 would call an unknown codec damage, and read a lost file as zeros."""
+    import h5py
+
+    path, properties = dataset.file.filename, dataset.id.get_create_plist()
+    for code, *_ in map(properties.get_filter, range(properties.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            with suppress(ImportError):
+                import hdf5plugin  # noqa: F401
+        if not h5py.h5z.filter_avail(code):
+            raise ResampError(
+                f"{path} is compressed with HDF5's filter {code}, which h5py lacks: "
+                "for LZ4, Blosc or Zstandard, run `pip install hdf5plugin`"
+            )
+    for name in (
+        {each.file_name for each in dataset.virtual_sources()} if dataset.is_virtual else ()
+    ):
+        places = (os.path.join(os.path.dirname(path), n) for n in (name, os.path.basename(name)))
+        if not any(map(os.path.exists, places)):
+            raise ResampError(f"{path} takes its values from {name}: put that file beside it")
+    return dataset

@@ -1,0 +1,104 @@
+"""Imaris 5.5, read only: HDF5 with a padded volume for each level, time point and channel."""
+
+import itertools
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from resamp.core.errors import ResampError
+from resamp.core.levels import Level, offering
+from resamp.core.raster import Raster
+from resamp.core.regions import Region
+from resamp.core.units import in_one_unit
+from resamp.formats.common.conversions import noting_unread
+from resamp.formats.common.layout import squeezed
+from resamp.formats.contract import Format, ReadOptions
+from resamp.formats.io.refusals import Damaged
+from resamp.formats.microscopy import hdf5_files, instruments
+from resamp.formats.microscopy.hdf5_files import text
+from resamp.plans import views
+
+_VOLUME = "DataSet/ResolutionLevel {}/TimePoint {}/Channel {}"
+FIRST_VOLUME = _VOLUME.format(0, 0, 0)
+
+
+class _Volumes(instruments.Planes):
+    def __init__(self, path: str, file: Any, level: int) -> None:
+        first = file[_VOLUME.format(level, 0, 0)]
+        data = hdf5_files.readable(first["Data"])
+        lengths = [int(text(first, f"ImageSize{axis}")) for axis in "ZYX"]
+        if not all(0 < n <= held for n, held in zip(lengths, data.shape, strict=True)):
+            raise Damaged(path, "it declares a larger image than it holds")
+        # Not by the group's parent: behind an external link, that lies in another file.
+        times = file[f"DataSet/ResolutionLevel {level}"]
+        super().__init__(path, (len(times), len(times["TimePoint 0"]), *lengths), data.dtype, 2)
+        self.level, self.chunks = level, data.chunks and (1, 1, *data.chunks)
+
+    def fill(self, targets: instruments.Targets, part: Region) -> None:
+        with hdf5_files.opened(self.path, "Imaris") as file:
+            for place, out in targets:
+                data = file[_VOLUME.format(self.level, *place)]["Data"]
+                hdf5_files.readable(data).read_direct(out, part)
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with hdf5_files.opened(path, "Imaris") as file:
+        hdf5_files.check_reach(path, file, options.trust_paths)
+        if FIRST_VOLUME not in file:
+            raise ResampError(f"{path} is HDF5, but no Imaris image: name it .h5")
+        numbers = itertools.takewhile(lambda k: _VOLUME.format(k, 0, 0) in file, itertools.count())
+        full, *reduced = (_Volumes(path, file, level) for level in numbers)
+        image = squeezed(_described(full, file["DataSetInfo"]))
+        if "Scene" in file or "Scene8" in file:
+            image = noting_unread(image, "the Imaris scene, with its surfaces and spots")
+        if "DataSet1" in file:
+            image = noting_unread(image, "the further images in the Imaris file")
+    return offering(image, (_level(data, image) for data in reduced))
+
+
+def _level(data: _Volumes, image: Raster) -> Level:
+    shape = tuple(data.shape["TCZYX".index(axis)] for axis in image.axes)
+    return Level(shape, partial(views.reshaped, data, shape), tuple(map(_step, image.shape, shape)))
+
+
+def _step(full: int, reduced: int) -> float:
+    """Each level averages pairs of voxels, and drops one that is left over."""
+    powers = (2**k for k in range(full.bit_length()) if full >> k == reduced)
+    return next(powers, full / reduced)
+
+
+def _described(data: _Volumes, info: Any) -> Raster:
+    frames, count, *lengths = data.shape
+    low, high = (
+        np.array([float(text(info["Image"], f"Ext{end}{k}") or 0) for k in range(3)])
+        for end in ("Min", "Max")
+    )
+    unit, (factor,), _ = in_one_unit([text(info["Image"], "Unit") or "um"])
+    steps = (high - low) * factor / lengths[::-1]
+    channels = [info.get(f"Channel {k}", info) for k in range(count)]
+    colors = [np.array(text(each, "Color").split(), float) for each in channels]
+    ranges = [tuple(map(float, text(each, "ColorRange").split())) for each in channels]
+    clock = [text(info.get("TimeInfo", info), f"TimePoint{k + 1}") for k in range(frames)]
+    moments = list(map(datetime.fromisoformat, clock)) if all(clock) and frames > 1 else []
+    return instruments.measured(
+        data,
+        "TCZYX",
+        dict(zip("XYZ", steps.tolist(), strict=True)),
+        (low * factor + steps / 2).tolist(),
+        unit,
+        channel_names=[text(c, "Name").replace("(name not specified)", "") for c in channels],
+        channel_colors=[tuple(round(255 * v) for v in color.clip(0, 1)) for color in colors]
+        * all(len(color) == 3 for color in colors),
+        display_ranges=ranges * all(len(each) == 2 for each in ranges),
+        **instruments.timing([(moment - moments[0]).total_seconds() for moment in moments]),
+    )
+
+
+FORMAT = Format(
+    "Imaris",
+    (".ims",),
+    lambda path, head: head.startswith(hdf5_files.MAGIC) and path.lower().endswith(".ims"),
+    open_image,
+)

@@ -1,0 +1,153 @@
+"""Leica LIF, read only. liffile finds the images, whose pixels are stored plainly.
+
+Each image is a series, as is each tile of a tile scan.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from resamp.core.errors import ResampError
+from resamp.core.extras import optional
+from resamp.core.raster import Raster
+from resamp.core.regions import whole
+from resamp.core.units import is_length, unit_factor
+from resamp.formats.common.series import Series, chosen
+from resamp.formats.contract import Format, ReadOptions
+from resamp.formats.io.refusals import require_bytes
+from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.microscopy import instruments
+from resamp.plans import views
+
+_DESCRIPTION = "Data/Image/ImageDescription/"
+_DIMENSIONS = {"X": 1, "Y": 2, "Z": 3, "T": 4}
+_TILES, _WAVELENGTHS, _BLUE = "M", ("λ", "Λ"), "3"
+_COLOURS = {
+    **{"Red": (255, 0, 0), "Green": (0, 255, 0), "Blue": (0, 0, 255), "Gray": (255, 255, 255)},
+    **{"Cyan": (0, 255, 255), "Magenta": (255, 0, 255), "Yellow": (255, 255, 0)},
+}
+_MOST_TILES = 1 << 20
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with optional("liffile", "microscopy", "reading Leica LIF").LifFile(path) as file:
+        # Raw photon counts are in a coding that Leica does not publish.
+        images = [image for image in file.images if not image.is_flim]
+        if not images:
+            raise ResampError(f"{path} holds no image but FLIM data; export it as OME-TIFF")
+        counts = [image.sizes.get(_TILES, 1) for image in images]
+        if sum(counts) > _MOST_TILES:
+            raise NotImplementedError(f"{sum(counts):,} tiles")
+        found = [(image, k) for image, n in zip(images, counts, strict=True) for k in range(n)]
+        listed = [_listed(*each) for each in found]
+        image, tile = found[number := chosen(path, listed, options.series)]
+        steps, origin = _placement(image, tile)
+        return instruments.measured(
+            _pixels(path, image, tile),
+            listed[number].axes,
+            {axis: steps[axis] for axis in "XYZ"},
+            origin,
+            name=listed[number].name,
+            series=number if found[1:] else None,
+            **instruments.timing([0, steps["T"]] if steps["T"] else []),
+            **_channels(image),
+        )
+
+
+def _listed(image: Any, tile: int) -> Series:
+    sizes = {label: n for label, n in image.sizes.items() if label != _TILES}
+    # The steps of a spectrum serve as channels, where there are no others.
+    channels = next((label for label in ("C", *_WAVELENGTHS) if label in sizes), None)
+    axes = "".join("C" if a == channels else a if a in [*"XYZTS"] else "Q" for a in sizes)
+    name = image.path + f"/tile {tile}" * (_TILES in image.sizes)
+    return Series(name, tuple(sizes.values()), axes, image.dtype.name, aliases=(image.name,))
+
+
+def _dimension(image: Any, axis: str) -> dict[str, str]:
+    place = f"{_DESCRIPTION}Dimensions/DimensionDescription[@DimID='{_DIMENSIONS[axis]}']"
+    return next((node.attrib for node in image.xml_element.iterfind(place)), {})
+
+
+def _channel_nodes(image: Any) -> list[Any]:
+    nodes = image.xml_element.findall(_DESCRIPTION + "Channels/ChannelDescription")
+    return sorted(nodes, key=lambda node: int(node.get("BytesInc")))
+
+
+def _pixels(path: str, image: Any, tile: int) -> views.Data:
+    labels, stored, block = list(image.sizes), dict(image.sizes), image.memory_block
+    if "".join(labels).rstrip("S").endswith("YX"):  # Rows may be padded.
+        pixel = image.dtype.itemsize * stored.get("S", 1)
+        stored["X"] = max(int(_dimension(image, "Y")["BytesInc"]) // pixel, stored["X"])
+    shape = tuple(stored.values())
+    for axis in _DIMENSIONS.keys() & stored:
+        stride = math.prod(shape[labels.index(axis) + 1 :]) * image.dtype.itemsize
+        if int(_dimension(image, axis)["BytesInc"]) != stride:
+            raise NotImplementedError(f"gaps between its steps along {axis.lower()}")
+    require_bytes(path, math.prod(shape) * image.dtype.itemsize, block.size)
+    region = dict(zip(labels, whole(image.shape), strict=True))
+    region |= {_TILES: slice(tile, tile + 1)} if _TILES in region else {}
+    data = views.window(
+        stored_array(path, shape, image.dtype, skip=block.offset), (*region.values(),)
+    )
+    data = views.reshaped(data, _listed(image, tile).shape)
+    is_reversed = "S" in labels and _channel_nodes(image)[0].get("ChannelTag") == _BLUE
+    return views.transposed(data, range(data.ndim), [data.ndim - 1] * is_reversed)
+
+
+def _placement(image: Any, tile: int) -> tuple[dict[str, float], list[float]]:
+    """A length runs from the first centre to the last, and is negative if the scan ran back."""
+    steps, origin = dict.fromkeys(_DIMENSIONS, 0.0), np.zeros(3)
+    for axis in _DIMENSIONS.keys() & image.sizes:
+        facts = _dimension(image, axis)
+        # The unit of y is the second in a line scan.
+        if facts["Unit"] == "s" if axis == "T" else is_length(facts["Unit"]):
+            factor = unit_factor(facts["Unit"], "um")
+            steps[axis] = float(facts["Length"]) * factor / (image.sizes[axis] - 1)
+            if axis != "T":
+                origin["XYZ".index(axis)] = float(facts["Origin"]) * factor
+    scan = image.tilescan
+    # Where the stage's axes are not the camera's, its positions say nothing of ours.
+    if scan and tile < len(scan.tiles) and not (scan.flip_x or scan.flip_y or scan.swap_xy):
+        origin[:2] += [scan.tiles[f"pos_{axis}"][tile] * 1e6 for axis in "xy"]
+    return steps, origin.round(9).tolist()
+
+
+def _channels(image: Any) -> dict[str, Any]:
+    if "S" in image.sizes:
+        return {"color": "rgb" if image.sizes["S"] == 3 else None}
+    if "C" not in image.sizes and (
+        label := next(filter(image.coords.__contains__, _WAVELENGTHS), "")
+    ):
+        return {"channel_names": [f"{metres * 1e9:.4g} nm" for metres in image.coords[label]]}
+    nodes = _channel_nodes(image)
+    colors = [_COLOURS.get(node.get("LUTName"), _COLOURS["Gray"]) for node in nodes]
+    return {"channel_names": _dyes(image, nodes), "channel_colors": colors}
+
+
+def _dyes(image: Any, nodes: list[Any]) -> list[str]:
+    """Each channel's own dye; else those of the settings, if they list one for each channel."""
+    own = [node.findtext("ChannelProperty[Key='DyeName']/Value", "") for node in nodes]
+    settings = image.xml_element.findall("Data/Image/Attachment[@Name='HardwareSetting']/*")
+    camera = [
+        info.get("UserDefName") or info.get("FluoCubeName", "")
+        for each in settings
+        for info in each.iterfind("WideFieldChannelConfigurator/WideFieldChannelInfo")
+    ]
+    sequence = [s for each in settings for s in each.iterfind("LDM_Block_Sequential_List/*")]
+    confocal = [
+        band.get("DyeName", "")
+        for each in sequence or settings
+        for detector in each.iterfind("DetectorList/Detector[@IsActive='1']")
+        for band in each.findall(f"Spectro/MultiBand[@Channel='{int(detector.get('Channel', 0))}']")
+        or [{}]
+    ]
+    lists = (names for names in (own, camera, confocal) if any(names) and len(names) == len(nodes))
+    return [name.removeprefix("Leica/") for name in next(lists, [])]
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    return head[:4] == b"p\0\0\0" and head[8:9] == b"*" and head[13:15] == b"<\0"
+
+
+FORMAT = Format("Leica LIF", (".lif",), _recognises, open_image, has_series=True)

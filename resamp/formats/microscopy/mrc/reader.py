@@ -1,0 +1,140 @@
+"""An MRC file as an image with the axes ZYX, in whatever order it stores them."""
+
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.extras import optional
+from resamp.core.raster import Geometry, Raster
+from resamp.core.text import decoded_text
+from resamp.formats.contract import ReadOptions
+from resamp.formats.io import byte_reading
+from resamp.formats.io.refusals import Damaged, require_bytes
+from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.microscopy.mrc import STACKS, VOLUMES, byte_order
+from resamp.plans import views
+
+# IMOD's mark, and its flags for bytes that are signed and for an origin with the standard's sign.
+_IMOD, _SIGNED_BYTES, _STANDARD_ORIGIN = 1146047817, 1, 4
+_ACQUISITION_HEADERS = (b"SERI", b"FEI1", b"FEI2", b"AGAR")
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    mrcfile, encoding = (
+        optional("mrcfile", "microscopy", "reading MRC"),
+        byte_reading.encoding_of(path),
+    )
+    layout = mrcfile.dtypes.HEADER_DTYPE
+    with byte_reading.open_stream(path, encoding) as stream:
+        raw = stream.read(layout.itemsize)
+    require_bytes(path, layout.itemsize, len(raw))
+    order: Any = byte_order(raw)
+    header = np.frombuffer(raw, layout.newbyteorder(order))[0]
+    mark, flags = np.frombuffer(raw, order + "i4", 2, 152)
+    flags = flags if mark == _IMOD else None
+    stored = _fields(header, "mapc mapr maps")
+    stored = stored if any(stored) else [1, 2, 3]
+    if sorted(stored) != [1, 2, 3] or header["nsymbt"] < 0:
+        raise Damaged(path, "its order of axes, or the length of its header, is impossible")
+    shape, axes = _shape(path, header)
+    dtype = _dtype(mrcfile, header, flags).newbyteorder(order)
+    skip = len(raw) + int(header["nsymbt"])
+    data: views.Data = stored_array(path, shape, dtype, encoding, skip=skip)
+    if "Z" in axes:
+        last = len(axes) - 1
+        data = views.transposed(
+            data, [*range(last - 2), *(last - stored.index(k) for k in (3, 2, 1))]
+        )
+    labels = (
+        decoded_text(each).strip("\0 ") for each in header["label"][: max(header["nlabl"], 0)]
+    )
+    fields = {
+        "description": "\n".join(filter(None, labels)),
+        "needs_layout": _doubt(path, header, shape, axes),
+        "unread": ["the crystal's cell and space group"] * bool(1 < header["ispg"] % 400 <= 230)
+        + ["MRC's extended header"] * bool(header["nsymbt"]),
+    }
+    geometry = _geometry(path, header, stored, flags, axes, fields)
+    return Raster(data, axes, geometry, {key: value for key, value in fields.items() if value})
+
+
+def _fields(header: Any, names: str) -> list[int]:
+    return [int(header[name]) for name in names.split()]
+
+
+def _shape(path: str, header: Any) -> tuple[tuple[int, ...], str]:
+    sections, rows, columns, depth, group = _fields(header, "nz ny nx mz ispg")
+    if group > 400 and 0 < depth < sections and sections % depth == 0:
+        return (sections // depth, depth, rows, columns), "QZYX"
+    # A microscope's program adds a record for each picture that it takes.
+    is_acquired = header["nsymbt"] > 0 and bytes(header["exttyp"]) in _ACQUISITION_HEADERS
+    is_marked = group == 0 and sections > 1 and (depth == 1 or is_acquired)
+    if path.lower().endswith(STACKS) or is_marked:
+        return (sections, rows, columns), "QYX"
+    if group == 0 and sections == 1:
+        return (rows, columns), "YX"
+    return (sections, rows, columns), "ZYX"
+
+
+def _doubt(path: str, header: Any, shape: tuple[int, ...], axes: str) -> str:
+    """The refusal for a file whose space group says "pictures", and whose cell says "volume".
+
+    Tilt series and RELION's maps are both written so. A cube, or a volume's suffix, settles it.
+    """
+    if axes != "ZYX" or header["ispg"] or len(set(shape)) == 1 or path.lower().endswith(VOLUMES):
+        return ""
+    return (
+        f"{path} is marked both as a stack of pictures and as a volume: "
+        "add `layout='QYX'` for a tilt series, or `layout='ZYX'` for a volume"
+    )
+
+
+def _dtype(mrcfile: Any, header: Any, flags: int | None) -> np.dtype[Any]:
+    """Bytes are signed by the standard, but unsigned in IMOD's and many older files."""
+    if header["mode"] == 0:
+        is_high = header["dmin"] >= 0 and header["dmax"] > 127
+        return np.dtype("u1" if (is_high if flags is None else not flags & _SIGNED_BYTES) else "i1")
+    try:
+        return np.dtype(mrcfile.utils.dtype_from_mode(header["mode"]))
+    except ValueError:
+        raise NotImplementedError(f"pixels of mode {header['mode']}") from None
+
+
+def _geometry(
+    path: str, header: Any, stored: list[int], flags: int | None, axes: str, fields: dict[str, Any]
+) -> Geometry | None:
+    lengths, angles, origin = (_decimals(header[name]) for name in ("cella", "cellb", "origin"))
+    counts = np.array(_fields(header, "mx my mz"))
+    known = np.isfinite(lengths) & (lengths > 0) & (counts > 0) & [True, True, "Z" in axes]
+    if not known[:2].all():
+        return None
+    sides = [float(f"{side:.8g}") for side in np.where(known, lengths / counts.clip(1), 1)]
+    affine = np.eye(4)
+    affine[:3, :3] = _directions(path, angles) * sides
+    if flags is not None and not flags & _STANDARD_ORIGIN and header["nversion"] < 20140:
+        origin = -origin
+    # Files without the mark are older than the field. As in ChimeraX, it overrules the offsets.
+    if header["map"].startswith(b"MAP") and origin.any() and np.isfinite(origin).all():
+        affine[:3, 3] = origin
+    elif any(starts := _fields(header, "nxstart nystart nzstart")):
+        affine[:3, 3] = affine[:3, :3] @ [starts[stored.index(k)] for k in (1, 2, 3)]
+        fields["mrc"] = {"has_starts": True}
+    fields["unknown_spacing"] = "" if known[2] else "Z"
+    return Geometry(affine + 0.0, "angstrom")
+
+
+def _decimals(numbers: Any) -> Array:
+    """The shortest decimals that give these three float32."""
+    return np.array([float(str(number)) for number in numbers])
+
+
+def _directions(path: str, degrees: Array) -> Array:
+    """The cell's edges, as columns: the first along x, and the second in the plane of x and y."""
+    if not degrees.any() or (degrees == 90).all():
+        return np.eye(3)
+    a, b, c = np.cos(np.radians(np.nan_to_num(degrees, posinf=0, neginf=0))).round(15)
+    products = np.array([[1, c, b], [c, 1, a], [b, a, 1]])
+    if np.linalg.det(products) < 1e-9:
+        raise Damaged(path, "no cell has the angles that it gives")
+    return np.linalg.cholesky(products).T

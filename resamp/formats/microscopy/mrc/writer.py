@@ -1,0 +1,150 @@
+"""MRC2014, with x, y and z as columns, rows and sections."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.extras import optional
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import METRES
+from resamp.formats.common import conversions
+from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.io import byte_writing
+from resamp.formats.io.refusals import cannot_hold
+from resamp.formats.medical.millimetres import made_up_spacing
+from resamp.formats.microscopy.mrc import STACKS
+from resamp.pipeline import disk
+
+_TYPES = ("int8", "int16", "uint16", "float16", "float32", "complex64")
+# Programs disagree on the sign of a byte.
+_WIDER = {"bool": np.int8, "uint8": np.uint16, "bfloat16": np.float32}
+_LABELS, _LABEL_LENGTH = 10, 80
+# How the standard says that the least, the greatest, the mean and the deviation are not known.
+_UNDETERMINED = 0, -1, -2, -1
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    optional("mrcfile", "microscopy", "writing MRC")
+    image, scaled = conversions.real_values(image)
+    image, retyped = conversions.widened(image, _WIDER)
+    if image.dtype.name not in _TYPES:
+        raise cannot_hold("MRC", f"{image.dtype} values", "use `dtype='float32'`, or write .tif")
+    image = squeezed(image, keep="ZYX")
+    if "S" in image.axes:
+        raise cannot_hold("MRC", "colour", "use `color='gray'`, or write .tif")
+    kept, notes = {"resolution"}, scaled + retyped
+    lists = [axis for axis in image.axes if axis not in "YX"]
+    if options.path.lower().endswith(STACKS) and lists == ["Z"]:
+        notes.append("its slices become a stack of pictures, with no z")
+        image = replace(image, axes=image.axes.replace("Z", "Q"))
+    elif len(others := [axis for axis in lists if axis != "Z"]) == 1 and others != ["Q"]:
+        notes.append(f"the axis {others[0]} becomes a plain stack")
+        image = replace(image, axes=image.axes.replace(others[0], "Q"))
+    image = arranged(image, "QZYX", squeeze=True)
+    if "X" not in image.axes or "Y" not in image.axes:
+        image = arranged(image, "QZYX")
+    if (geometry := image._measured()) and geometry.unit in (None, *METRES):
+        notes += made_up_spacing(image)
+        geometry = conversions.in_unit(geometry, "angstrom") if geometry.unit else geometry
+        image = conversions.frameless(replace(image, geometry=geometry))
+        kept |= {"geometry", "origin", *["direction"] * _is_upright(image.geometry)}
+    if _labels(image):
+        kept.add("description")
+    return Fitted(image, kept, notes)
+
+
+def _is_upright(geometry: Any) -> bool:
+    """Whether the axes lie as a cell's edges do: x along x, and y in the plane of x and y."""
+    directions = geometry.affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)
+    return bool(
+        np.allclose(np.tril(directions, -1), 0, atol=1e-6) and min(directions.diagonal()) > 0
+    )
+
+
+def _labels(image: Raster) -> list[str]:
+    """The description's lines, or none if they do not fit."""
+    lines = [line for line in (image.metadata.description or "").splitlines() if line.strip()]
+    fits = all(len(s) <= _LABEL_LENGTH and s.isascii() and s.isprintable() for s in lines)
+    return lines if fits and len(lines) <= _LABELS else []
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    header = _header(image)
+    if options.path.lower().endswith(".gz"):  # There is no going back to add the statistics.
+        byte_writing.write_volume(file, image.data, options, "gzip", header.tobytes())
+        return
+    disk.require_disk(options.path, image.data.nbytes)
+    file.write(header.tobytes())
+    pieces = byte_writing.even_pieces(byte_writing.byte_runs(image.data, byte_writing.QUEUE_BYTES))
+    statistics = _write_and_measure(file, pieces, image.dtype)
+    header["dmin"], header["dmax"], header["dmean"], header["rms"] = statistics
+    file.seek(0)
+    file.write(header.tobytes())
+
+
+def _write_and_measure(file: BinaryIO, pieces: Iterator[bytes], dtype: Any) -> tuple[float, ...]:
+    parts = []
+    for piece in filter(None, pieces):
+        file.write(piece)
+        if dtype.kind != "c":
+            values = np.frombuffer(piece, dtype).astype(np.float64)
+            with np.errstate(invalid="ignore"):
+                parts.append((values.size, values.min(), values.max(), values.mean(), values.var()))
+    if not parts or not np.isfinite(parts).all():
+        return _UNDETERMINED
+    counts, least, greatest, means, variances = np.transpose(parts)
+    mean = np.average(means, weights=counts)
+    variance = np.average(variances + (means - mean) ** 2, weights=counts)
+    return least.min(), greatest.max(), mean, math.sqrt(variance)
+
+
+def _header(image: Raster) -> Any:
+    import mrcfile
+
+    header = np.zeros((), mrcfile.dtypes.HEADER_DTYPE)
+    width, height, depth, count = map(image.length, "XYZQ")
+    labels = _labels(image)
+    fields = {
+        **{"nx": width, "ny": height, "nz": depth * count, "mx": width, "my": height, "mz": depth},
+        **{
+            "mapc": 1,
+            "mapr": 2,
+            "maps": 3,
+            "cellb": (90, 90, 90),
+            "map": b"MAP ",
+            "nversion": 20141,
+        },
+        **dict(zip(("dmin", "dmax", "dmean", "rms"), _UNDETERMINED, strict=True)),
+        "mode": mrcfile.utils.mode_from_dtype(image.dtype),
+        "machst": mrcfile.utils.machine_stamp_from_byte_order(),
+        "ispg": 0 if "Z" not in image.axes else 401 if count > 1 else 1,
+        "nlabl": len(labels),
+        "label": labels + [""] * (_LABELS - len(labels)),
+    }
+    if image.geometry and image.geometry.unit in (None, "angstrom"):
+        fields |= _cell(image, image.geometry)
+    for name, value in fields.items():
+        header[name] = value
+    return header
+
+
+def _cell(image: Raster, geometry: Geometry) -> dict[str, Any]:
+    edges, sides = geometry.affine[:3, :3], np.array(geometry.spacing)
+    directions = edges / np.where(sides, sides, 1)
+    cosines = (directions.T @ directions)[[1, 0, 0], [2, 2, 1]].clip(-1, 1)
+    if "Z" not in image.axes:  # Programs take one pixel size from any axis.
+        sides[2] = sides[0]
+    fields: dict[str, Any] = {
+        "cella": tuple(sides * [*map(image.length, "XYZ")]),
+        "cellb": tuple(np.degrees(np.arccos(cosines)).round(4)),
+    }
+    # Crystallographic programs know only the offsets, so a map that had those keeps them.
+    starts = np.linalg.pinv(edges) @ geometry.origin
+    is_whole = np.allclose(starts, starts.round(), 0, 1e-3) and np.abs(starts).max() < 2**31
+    if "mrc" in image.metadata and is_whole and _is_upright(geometry):
+        return fields | dict(zip(("nxstart", "nystart", "nzstart"), starts.round(), strict=True))
+    return fields | {"origin": geometry.origin}

@@ -1,0 +1,143 @@
+"""Nikon ND2, read only. A frame holds all channels; each stage position is a series."""
+
+import math
+import os
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.extras import optional
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, extent
+from resamp.formats.common.layout import squeezed
+from resamp.formats.common.series import Series, chosen
+from resamp.formats.contract import Format, ReadOptions
+from resamp.formats.io.refusals import Damaged
+from resamp.formats.microscopy import instruments
+
+_MAGIC, _OLD_MAGIC = b"\xda\xce\xbe\x0a", b"\0\0\0\x0cjP  "
+_POSITIONS = "P"
+_MOST_FRAMES = 1 << 24
+
+
+class _Frames(instruments.Planes):
+    """The loops of one position, then channels, y, x and the samples of a colour camera."""
+
+    def __init__(self, path: str, file: Any, position: int) -> None:
+        loops = {axis: n for axis, n in file.sizes.items() if axis not in "CYXS"}
+        if math.prod(loops.values()) > _MOST_FRAMES:
+            raise Damaged(path, f"it declares {math.prod(loops.values()):,} frames")
+        numbers = np.arange(math.prod(loops.values())).reshape(list(loops.values()))
+        self.numbers = numbers[*(position if a == _POSITIONS else slice(None) for a in loops), ...]
+        samples = 3 if file.components_per_channel == 3 else 1
+        facts = file.attributes
+        frame = facts.componentCount // samples, facts.heightPx, facts.widthPx, samples
+        super().__init__(path, (*self.numbers.shape, *frame), file.dtype, self.numbers.ndim)
+        self.axes = "".join(a if a in "TZ" else "Q" for a in loops if a != _POSITIONS) + "CYXS"
+        self.is_packed = facts.compressionType == "lossless"
+        self.chunks = (1,) * self.rank + (frame[0], frame[1] if self.is_packed else 1, *frame[2:])
+
+    def footprint(self, region: Region) -> int:
+        """The library maps the file, so the rows that a read has touched stay until it ends."""
+        channels, _, width, samples = self.shape[self.rank :]
+        rows = math.prod(extent(region)[: self.rank]) * extent(region)[-3] * (not self.is_packed)
+        return super().footprint(region) + rows * channels * width * samples * self.dtype.itemsize
+
+    def fill(self, targets: instruments.Targets, part: Region) -> None:
+        with _opened(self.path) as file:
+            for index, out in targets:
+                frame = file.read_frame(self.numbers[index])
+                # A colour camera's samples are stored blue first.
+                out[...] = frame.reshape(self.shape[self.rank :])[..., ::-1][part]
+
+
+def _opened(path: str) -> Any:
+    return optional("nd2", "microscopy", "reading Nikon ND2").ND2File(path)
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with warnings.catch_warnings(action="ignore"), _opened(path) as file:
+        if file.is_legacy or file.attributes.compressionType == "lossy":
+            raise ResampError(f"{path} is ND2 in JPEG 2000, which is not read: export OME-TIFF")
+        if file.components_per_channel not in (1, 3):
+            raise NotImplementedError(f"channels of {file.components_per_channel} components")
+        data = _Frames(path, file, 0)
+        axes, shape = instruments.without_ones(data.axes, data.shape)
+        stage = (loop.parameters.points for loop in file.experiment if loop.type == "XYPosLoop")
+        names = [point.name or "" for point in next(stage, ())] or [""]
+        number = chosen(
+            path, [Series(n, shape, axes, data.dtype.name) for n in names], options.series
+        )
+        data = _Frames(path, file, number)
+        held = np.isin(data.numbers, _stored_frames(path))
+        image = _described(
+            data, file, held, name=names[number], series=number if names[1:] else None
+        )
+    loops = data.axes[: data.rank].lower()
+    absent = (",".join(map("{}={}".format, loops, index)) for index in np.argwhere(~held))
+    instruments.warn_of_absent(path, "frames", absent, int(np.sum(~held)), held.size)
+    return image
+
+
+def _stored_frames(path: str) -> list[int]:
+    """The numbers of the frames in the table of chunks, to which the file's last word points."""
+    with open(path, "rb") as file:
+        file.seek(-8, os.SEEK_END)
+        file.seek(int.from_bytes(file.read(), "little"))
+        return list(map(int, re.findall(rb"ImageDataSeq\|(\d+)!", file.read())))
+
+
+def _described(data: _Frames, file: Any, held: Array, **fields: Any) -> Raster:
+    channels = file.metadata.channels
+    volume = channels[0].volume
+    facts = zip(
+        volume.axesCalibration, volume.axesCalibrated, volume.axesInterpretation, strict=True
+    )
+    steps = [step * (is_known and kind == "distance") for step, is_known, kind in facts]
+    fields["channel_names"] = [each.channel.name for each in channels]
+    if data.shape[-1] == 3:
+        fields["color"] = "rgb"
+    else:
+        fields["channel_colors"] = [each.channel.color[:3] for each in channels]
+    if "T" in data.axes:
+        firsts = data.numbers[*(slice(None) if a == "T" else 0 for a in data.axes[: data.rank])]
+        fields |= instruments.timing(_times(file, firsts[firsts < file.attributes.sequenceCount]))
+    stack = next((loop.parameters for loop in file.experiment if loop.type == "ZStackLoop"), None)
+    if stack is not None and not stack.bottomToTop:
+        steps[2] = -steps[2]
+    # The stage gives the place of the picture's centre, and of the stack's home plane.
+    centre = (data.shape[-2] - 1) / 2, (data.shape[-3] - 1) / 2, stack.homeIndex if stack else 0
+    stage = _stage_position(file, data.numbers[held])
+    origin = (0, 0, 0) if stage is None else (stage - np.multiply(steps, centre)).tolist()
+    sides = dict(zip("XYZ", steps, strict=True))
+    return squeezed(instruments.measured(data, data.axes, sides, origin, **fields))
+
+
+def _stage_position(file: Any, frames: Array) -> Array | None:
+    """That of the first of these frames, in µm."""
+    try:
+        position = file.frame_metadata(int(frames[0])).channels[0].position.stagePositionUm
+    except IndexError:  # Not every file has the table.
+        return None
+    found = np.array([position.x, position.y, position.z], float)
+    return found if found.any() else None
+
+
+def _times(file: Any, frames: Any) -> list[float]:
+    try:
+        return [file.frame_metadata(int(k)).channels[0].time.relativeTimeMs / 1000 for k in frames]
+    except IndexError:  # Not every file has the table.
+        return []
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    return head.startswith(_MAGIC) or (
+        head.startswith(_OLD_MAGIC) and path.lower().endswith(".nd2")
+    )
+
+
+FORMAT = Format("Nikon ND2", (".nd2",), _recognises, open_image, has_series=True)

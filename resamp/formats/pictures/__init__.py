@@ -1,0 +1,1 @@
+"""Picture formats, and what they share."""

@@ -1,0 +1,24 @@
+"""AVIF, through the libavif of Pillow and of imagecodecs."""
+
+import re
+
+from resamp.formats.contract import Format, Writer, on_use
+
+
+def _recognises(path: str, head: bytes) -> bool:
+    """It may be any of the brands that the first box lists."""
+    return bool(re.match(rb"(?s)....ftyp(....)*avi[fs]", head[: int.from_bytes(head[:4])]))
+
+
+FORMAT = Format(
+    "AVIF",
+    (".avif",),
+    _recognises,
+    on_use(__name__, "codec.open_image"),
+    Writer(
+        on_use(__name__, "codec.fit"),
+        on_use(__name__, "codec.save"),
+        ("compression", "quality"),
+        ("lossless", "lossy"),
+    ),
+)

@@ -1,0 +1,87 @@
+"""BMP, through Pillow."""
+
+import io
+import os
+import struct
+from functools import partial
+from typing import Any, BinaryIO
+
+from resamp.core.arrays import Array
+from resamp.core.raster import Raster
+from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.refusals import cannot_hold, require_bytes
+from resamp.formats.pictures import picture
+from resamp.pipeline import palettes
+
+_HOLDS = picture.Holds("BMP", longest_side=2**31 - 1, types=("bool", "uint8"), alpha=True)
+_BIT_FIELDS = 3
+_RUN_LENGTH_RATIO = 1 << 12  # Far above a run's 128, for the jumps over blank rows.
+
+
+def _pillow_image(file: BinaryIO) -> Any:
+    from PIL.BmpImagePlugin import BmpImageFile
+
+    return BmpImageFile(file)
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with open(path, "rb") as file:
+        bmp = _pillow_image(file)
+    tile = bmp.tile[0]
+    held = os.path.getsize(path) - tile.offset
+    if tile.codec_name == "raw":
+        require_bytes(path, tile.args[1] * bmp.height - 3, held)  # Less the last row's padding.
+    else:
+        require_bytes(path, bmp.width * bmp.height, held * _RUN_LENGTH_RATIO)
+    mode = bmp.mode
+    dots = [picture.whole_dots(round(n * 39.3701)) for n in bmp.info.get("dpi", ())]
+    palette = picture.palette_of(bmp) if mode == "P" else None
+    metadata = {"resolution": picture.dots_per_inch(dots), "palette": palette}
+    return picture.opened(path, partial(_decode, mode), bmp.size, mode, metadata, options)
+
+
+def _decode(mode: str, path: str) -> Array:
+    with open(path, "rb") as file:
+        return picture.to_array(_pillow_image(file), mode)
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    is_clear = palettes.is_clear(image)
+    image = picture.fit_picture(image, _HOLDS._replace(palette=not is_clear))
+    if (
+        image.length("X") * (4 if image.length("S") == 2 else image.length("S")) + 3
+    ) * image.length("Y") > 2**32 - 2048:
+        raise cannot_hold("BMP", "more than 4 GB", "write .tif")
+    notes = ["its palette has no alpha"] if is_clear and palettes.kept(image) else []
+    return Fitted(image, {"alpha", "resolution", *palettes.kept(image)}, notes)
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    pixels = picture.load_frames(image)[0]
+    dots = [min(n, 10**7) for n in image.metadata.get("resolution", (0, 0))]
+    if image.length("S") in (2, 4):
+        _save_with_alpha(file, pixels, dots)
+        return
+    content = io.BytesIO()  # Given a real file, Pillow would not notice a short write.
+    bmp = picture.to_pillow(pixels, image)
+    if (palette := palettes.held(image)) is not None:
+        bmp.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
+    bmp.save(content, "BMP", dpi=dots)
+    file.write(content.getbuffer())
+
+
+def _save_with_alpha(file: BinaryIO, pixels: Array, dots: list[float]) -> None:
+    """With a version 4 header, whose masks declare the alpha. Pillow's leaves it as padding."""
+    height, width, samples = pixels.shape
+    size, per_metre = 4 * width * height, [round(n * picture.INCHES_PER_METRE) for n in dots]
+    header = struct.pack("<IiiHHIIii8x", 108, width, height, 1, 32, _BIT_FIELDS, size, *per_metre)
+    header += struct.pack("<4I4s48x", 0xFF0000, 0xFF00, 0xFF, 0xFF000000, b"BGRs")
+    start = 14 + len(header)
+    file.write(struct.pack("<2sI4xI", b"BM", start + size, start) + header)
+    order = [2, 1, 0, 3] if samples == 4 else [0, 0, 0, 1]
+    file.writelines(row[:, order].tobytes() for row in pixels[::-1])
+
+
+FORMAT = Format(
+    "BMP", (".bmp",), lambda path, head: head[:2] == b"BM", open_image, Writer(fit, save)
+)

@@ -1,0 +1,236 @@
+"""GIF, through Pillow. Frames are read as they are shown, and written as what has changed."""
+
+import struct
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.raster import Raster
+from resamp.core.text import decoded_text
+from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.refusals import Damaged, require_bytes
+from resamp.formats.pictures import picture
+from resamp.pipeline import palettes
+
+_HOLDS = picture.Holds("GIF", longest_side=65535, alpha=True, frames=True)
+_FRAME, _EXTENSION, _TRAILER = b",", b"!", b";"
+_CONTROL, _COMMENT, _APPLICATION = b"\xf9", b"\xfe", b"\xff"
+_LOOPING = b"NETSCAPE2.0"
+_LZW_RATIO = 4096
+_KEEP, _CLEAR = 1, 2
+# In ms. Browsers show a frame with a shorter delay than two ticks for ten ticks.
+_TICK, _SHORTEST_TICKS = 10, 2
+
+
+def _sub_blocks(file: BinaryIO) -> bytes:
+    parts = []
+    while (length := file.read(1)) != b"\0":
+        if not length:
+            raise EOFError("it ends within a block")
+        parts.append(file.read(length[0]))
+    return b"".join(parts)
+
+
+def _skip_palette(file: BinaryIO, flags: int) -> None:
+    file.seek(3 << ((flags & 7) + 1) if flags & 0x80 else 0, 1)
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    """Walks the blocks itself: Pillow takes a file cut between two frames for a shorter one."""
+    metadata: dict[str, Any] = {"durations": [], "loop": 1}
+    control, clear, previous = bytes(4), None, b""
+    with open(path, "rb") as file:
+        width, height, flags, ratio = struct.unpack("<6xHHBxB", file.read(13))
+        metadata["aspect"] = picture.aspect(ratio and (64, ratio + 15))
+        _skip_palette(file, flags)
+        while (kind := file.read(1)) != _TRAILER:
+            if not kind:
+                # Some programs leave the mark off a still, which is whole all the same.
+                if metadata["durations"] == [0] and metadata["loop"] == 1 and previous == _FRAME:
+                    break
+                raise Damaged(path, "it has no end mark")
+            previous = kind
+            if kind == _FRAME:
+                left, top, columns, rows, flags = struct.unpack("<HHHHB", file.read(9))
+                _skip_palette(file, flags)
+                file.seek(1, 1)
+                packed = len(_sub_blocks(file))
+                require_bytes(path, columns * rows, packed * _LZW_RATIO)
+                if not metadata["durations"]:
+                    # Pillow shows transparency only where the first frame declares it.
+                    clear = control[3] if control[0] & 1 else None
+                    require_bytes(path, width * height, max(packed * _LZW_RATIO, 1 << 24))
+                width, height = max(width, left + columns), max(height, top + rows)
+                metadata["durations"].append(10 * int.from_bytes(control[1:3], "little"))
+                control = bytes(4)
+            elif kind == _EXTENSION:
+                label, content = file.read(1), _sub_blocks(file)
+                if label == _CONTROL:
+                    control = content.ljust(4, b"\0")
+                elif label == _COMMENT and content:
+                    metadata["description"] = decoded_text(content)
+                elif label == _APPLICATION and content.startswith(_LOOPING):
+                    repeats = int.from_bytes(content[12:14], "little")
+                    metadata["loop"] = repeats and repeats + 1  # GIF leaves out the first play.
+    mode = "RGB" if clear is None else "RGBA"
+    if len(metadata["durations"]) == 1:  # In an animation each frame has its own codes.
+        mode, metadata["palette"] = "P", _palette(path, clear)
+    return picture.opened(path, partial(_decode, mode), (width, height), mode, metadata, options)
+
+
+def _pillow_image(file: BinaryIO) -> Any:
+    from PIL.GifImagePlugin import GifImageFile
+
+    return GifImageFile(file)
+
+
+def _palette(path: str, clear: int | None) -> Array:
+    with open(path, "rb") as file:
+        palette = picture.palette_of(_pillow_image(file))
+    if clear is None:
+        return palette
+    palette = palettes.padded(palette, clear + 1)
+    return np.column_stack([palette, (np.arange(len(palette)) != clear) * np.uint8(255)])
+
+
+def _decode(mode: str, path: str) -> Array:
+    with open(path, "rb") as file:
+        gif = _pillow_image(file)
+        return np.asarray(gif) if mode == "P" else picture.frames_to_array(gif, mode)
+
+
+def _hidden_codes(image: Raster) -> list[int]:
+    palette = palettes.as_codes(image).metadata.get("palette", np.empty((0, 3)))
+    return np.flatnonzero(palette[:, 3:] < 128).tolist()
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    is_still = image.length("T") == 1  # In an animation each frame gets its own palette.
+    image = image if is_still else palettes.as_colours(image)
+    hidden, is_clear = _hidden_codes(image), palettes.is_clear(image)
+    holds = _HOLDS._replace(palette=is_still and len(hidden) < 2)
+    image, notes = picture.fit_picture(image, holds), []
+    if (count := len(_timed_frames(image))) < image.length("T"):
+        notes.append(
+            f"it plays at most 50 frames a second, so it has {count} of the {image.length('T')}"
+        )
+    if (is_clear or image.length("S") in (2, 4)) and image.metadata.format != "GIF":
+        notes.append("it has no partial transparency, so alpha is cut at one half")
+    if hidden[1:] and palettes.kept(image):
+        notes.append(f"only one code can be transparent, which is {hidden[0]}")
+    return Fitted(image, {"alpha", "durations", "description", *palettes.kept(image)}, notes)
+
+
+def _timed_frames(image: Raster) -> list[tuple[int, int]]:
+    """The number of each frame that is written, and its ticks.
+
+    A frame that is too short to play stays on for the time of the next, which is left out. A GIF's
+    own short delays stay, since they play the same in the output.
+    """
+    ticks = picture.durations(image, _TICK)
+    if image.metadata.format == "GIF" or sum(ticks) < _SHORTEST_TICKS:
+        return list(enumerate(ticks))
+    timed: list[tuple[int, int]] = []
+    for number, count in enumerate(ticks):
+        if timed and timed[-1][1] < _SHORTEST_TICKS:
+            timed[-1] = timed[-1][0], timed[-1][1] + count
+        else:
+            timed.append((number, count))
+    timed[-1] = timed[-1][0], max(timed[-1][1], _SHORTEST_TICKS)
+    return timed
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    """Frame by frame: Pillow's own writer would merge those that are equal."""
+    from PIL import GifImagePlugin
+
+    frames = picture.load_frames(image)
+    file.write(struct.pack("<6sHHB2x", b"GIF89a", image.length("X"), image.length("Y"), 0x70))
+    plays = image.metadata.get("loop", 0)
+    if len(frames) > 1 and plays != 1:
+        repeats = min(max(plays - 1, 0), 65535).to_bytes(2, "little")
+        file.write(_EXTENSION + _APPLICATION + b"\x0b" + _LOOPING + b"\3\1" + repeats + b"\0")
+    if comment := image.metadata.get("description", "").encode(errors="replace"):
+        parts = (comment[start : start + 255] for start in range(0, len(comment), 255))
+        file.write(_EXTENSION + _COMMENT + b"".join(bytes([len(p)]) + p for p in parts) + b"\0")
+    if (palette := palettes.held(image)) is not None:
+        coded = picture.to_pillow(np.ascontiguousarray(frames[0]), image)
+        coded.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
+        codes = _hidden_codes(image)
+        hidden: dict[str, Any] = {"transparency": codes[0]} if codes else {}
+        file.writelines(GifImagePlugin.getdata(coded, include_color_table=True, **hidden))
+    else:
+        for coded, settings in _coded_frames(frames, _timed_frames(image)):
+            file.writelines(GifImagePlugin.getdata(coded, include_color_table=True, **settings))
+    file.write(_TRAILER)
+
+
+def _coded_frames(frames: Array, timed: list[tuple[int, int]]) -> Iterator[tuple[Any, Any]]:
+    """Each frame's changed pixels, and the keywords that Pillow writes them with."""
+    pixels = frames.reshape(*frames.shape[:3], -1)
+    has_alpha = pixels.shape[-1] in (2, 4)
+    colours = np.broadcast_to(pixels[..., : pixels.shape[-1] - has_alpha], (*frames.shape[:3], 3))
+
+    def shown(number: int) -> Array:
+        return pixels[number, ..., -1] >= 128 if has_alpha else np.ones(frames.shape[1:3], bool)
+
+    previous = None  # the frame that the canvas shows, unless it is empty
+    for (number, ticks), (following, _) in zip(timed, [*timed[1:], timed[0]], strict=True):
+        drawn = shown(number)
+        # Only clearing a frame's own box makes a pixel transparent again.
+        clears = bool((drawn & ~shown(following)).any())
+        box = np.s_[0 : frames.shape[1], 0 : frames.shape[2]]
+        if previous is not None:
+            drawn &= (colours[number] != colours[previous]).any(axis=-1) | ~shown(previous)
+            box = box if clears else _box_around(drawn)
+        coded, clear = _indexed(colours[number][box], drawn[box], has_alpha)
+        settings = {
+            "offset": (box[1].start, box[0].start),
+            "duration": _TICK * min(ticks, 65535) if timed[1:] else 0,
+            "disposal": _CLEAR if clears else _KEEP,
+        }
+        yield coded, settings | ({} if clear is None else {"transparency": clear})
+        previous = None if clears else number
+
+
+def _box_around(mask: Array) -> tuple[slice, slice]:
+    """One pixel, if the mask is empty."""
+    rows, columns = (np.flatnonzero(mask.any(axis)).tolist() or [0] for axis in (1, 0))
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[Any, int | None]:
+    """The pixels with a palette of their own, and its transparent code if it has one.
+
+    The colours are exact if they fit. The pixels that are not drawn get no say in the palette.
+    """
+    import PIL.Image
+
+    is_masked = has_alpha or not drawn.all()
+    indices, palette = np.zeros(drawn.shape, np.uint8), []
+    if drawn.any():
+        visible = PIL.Image.fromarray(colours[drawn][np.newaxis])
+        if is_masked and not has_alpha and len(visible.getcolors(256) or ()) == 256:
+            return _indexed(colours, np.ones_like(drawn), False)  # It needs every code.
+        visible = visible.quantize(256 - is_masked)
+        indices[drawn] = np.asarray(visible)[0]
+        palette = (visible.getpalette() or [])[: 3 * (int(indices.max()) + 1)]
+    clear = len(palette) // 3 if is_masked else None
+    if clear is not None:
+        indices[~drawn] = clear
+        palette += [0, 0, 0]
+    result = PIL.Image.fromarray(indices)
+    result.putpalette(palette)
+    return result, clear
+
+
+FORMAT = Format(
+    "GIF",
+    (".gif",),
+    lambda path, head: head[:6] in (b"GIF87a", b"GIF89a"),
+    open_image,
+    Writer(fit, save),
+)

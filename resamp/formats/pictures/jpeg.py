@@ -1,0 +1,348 @@
+"""JPEG. imagecodecs codes the pixels straight to and from an array; the segments are handled here.
+
+That takes a third of the time of importing Pillow and copying its pixels. But imagecodecs accepts
+half a file, so Pillow, which does not, checks whatever looks unfinished.
+"""
+
+import functools
+import io
+import os
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+from typing import Any, BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.levels import Level, offering
+from resamp.core.raster import Raster
+from resamp.core.text import decoded_text
+from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.fields import exif, xmp
+from resamp.formats.io.refusals import Damaged
+from resamp.formats.pictures import picture
+from resamp.pipeline.tiler import Chain
+
+Segments = list[tuple[int, bytes]]
+
+DEFAULT_QUALITY = 95
+_HOLDS = picture.Holds("JPEG", longest_side=65500, cmyk=True)
+_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_SCAN, _TABLES = 0xDA, 0xDB
+# The quantisation table for brightness in ITU-T T.81, annex K.
+_STANDARD_TABLE = (
+    (16, 11, 10, 16, 24, 40, 51, 61),
+    (12, 12, 14, 19, 26, 58, 60, 55),
+    (14, 13, 16, 24, 40, 57, 69, 56),
+    (14, 17, 22, 29, 51, 87, 80, 62),
+    (18, 22, 37, 56, 68, 109, 103, 77),
+    (24, 35, 55, 64, 81, 104, 113, 92),
+    (49, 64, 78, 87, 103, 121, 120, 101),
+    (72, 92, 95, 98, 112, 100, 103, 99),
+)
+_BASELINE, _PROGRESSIVE, _LOSSLESS = (0xC0, 0xC1), 0xC2, 0xC3
+_FRAMES = (*_BASELINE, _PROGRESSIVE, _LOSSLESS, 0xC9, 0xCA)
+_OTHER_KINDS = {
+    0xF7: "JPEG-LS",
+    0xCB: "an arithmetic-coded lossless JPEG",
+    0xDE: "a hierarchical JPEG",
+}
+# Each kind of metadata: its marker, and how its segments begin.
+_JFIF = 0xE0, b"JFIF\0"
+_EXIF = 0xE1, exif.PREFIX
+_XMP = 0xE1, b"http://ns.adobe.com/xap/1.0/\0"
+_MORE_XMP = 0xE1, b"http://ns.adobe.com/xmp/extension/\0"
+_ICC = 0xE2, b"ICC_PROFILE\0"
+_MULTI_PICTURE = 0xE2, b"MPF\0"
+_PHOTOSHOP = 0xED, b"Photoshop 3.0\0"
+_COMMENT = 0xFE, b""
+_IPTC_RESOURCE = b"8BIM\4\4\0\0"
+_PATH_RESOURCE = re.compile(b"8BIM(\x07[\xd0-\xff]|[\x08-\x0a].|\x0b[\0-\xb7])", re.S)
+_PICTURE_LIST_TAG, _PREVIEW = 0xB002, 1
+_LONGEST_SEGMENT = 65533
+_SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
+_MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def _segments(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Each marker and its content, up to the header of the first scan."""
+    file.seek(len(_START))
+    marker = previous = 0
+    while marker != _SCAN and (byte := file.read(1)):
+        if previous == 0xFF and 0xC0 <= byte[0] < 0xFF and not 0xD0 <= byte[0] <= 0xD9:
+            marker = byte[0]
+            yield marker, file.read(max(0, int.from_bytes(file.read(2)) - 2))
+        previous = byte[0]
+
+
+def _frame(path: str, segments: Segments) -> tuple[int, bytes]:
+    if not segments or segments[-1][0] != _SCAN:
+        raise Damaged(path, "it ends within its header")
+    for marker, content in segments:
+        if marker in _FRAMES:
+            return marker, content
+        if marker in _OTHER_KINDS:
+            raise _not_read(path, _OTHER_KINDS[marker])
+    raise Damaged(path, "it has no frame header")
+
+
+def _not_read(path: str, kind: str) -> ResampError:
+    return ResampError(f"{path} is {kind}, which resamp does not read; convert it to PNG or TIFF")
+
+
+def _check_frame(path: str, frame: bytes) -> None:
+    """The standard allows more than libjpeg decodes."""
+    bits, height, width, samples = struct.unpack_from(">BHHB", frame)
+    if not samples or len(frame) != 6 + 3 * samples:
+        raise Damaged(path, f"it declares {samples} components")
+    factors = np.divmod(list(frame[7::3]), 16)
+    if samples not in _MODES or (samples == 4 and bits != 8):
+        raise _not_read(path, f"a JPEG of {samples} components of {bits} bits")
+    if width and not height:
+        raise _not_read(path, "a JPEG that gives its height after its pixels")
+    if any(each.all() and (each.max() % each).any() for each in factors):
+        raise _not_read(path, "a JPEG whose colours are subsampled by a fraction")
+
+
+def _is_single_scan(path: str, segments: Segments) -> bool:
+    kind, frame = _frame(path, segments)
+    return kind in _BASELINE and segments[-1][1][0] == frame[5]
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with open(path, "rb") as file:
+        segments = list(_segments(file))
+        kind, frame = _frame(path, segments)
+        _check_frame(path, frame)
+        scan = file.tell()
+        room = file.seek(0, os.SEEK_END) - scan
+        if not any(_has_end(file, start) for start in (scan + max(room - 64, 0), scan)):
+            raise Damaged(path, "it has no end mark")
+    bits, height, width, samples = struct.unpack_from(">BHHB", frame)
+    # Under Huffman coding, a block of 8×8 pixels takes at least a bit.
+    if kind <= _LOSSLESS and width * height > room * 8 * 64:
+        raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
+    if max(width, height) > _HOLDS.longest_side:
+        raise _not_read(path, f"a JPEG of more than {_HOLDS.longest_side} pixels a side")
+    metadata = _read_metadata(segments) | {"lossy": True, "bits": bits if 8 < bits < 16 else None}
+    metadata["subsampling"] = _SUBSAMPLINGS.get(frame[7::3])
+    metadata["jpeg_quality"] = _quality_of(segments) if bits == 8 else None
+    dtype = np.uint16 if bits > 8 else np.uint8
+    # Over several scans, libjpeg holds every coefficient, in two bytes.
+    copies = (1 if _is_single_scan(path, segments) else 3) + 2 * (samples == 4)
+    size, mode = (width, height), _MODES[samples]
+    image = picture.opened(path, _decode, size, mode, metadata, options, dtype, copies)
+    if bits == 8 and kind in (*_BASELINE, _PROGRESSIVE):
+        stored = Chain(image.data).source  # as it is before any turn
+        shrinks = (shrink for shrink in (2, 4, 8) if shrink <= min(size))
+        offering(replace(image, data=stored), (_draft(stored, shrink) for shrink in shrinks))
+    return image
+
+
+def _quality_of(segments: Segments) -> int | None:
+    """The quality at which libjpeg quantises brightness as this file does, or nearest to that."""
+    for marker, content in segments:
+        if marker == _TABLES and content[:1] == b"\0" and len(content) > 64:
+            return _nearest_quality(sum(content[1:65]))
+    return None
+
+
+@functools.cache
+def _nearest_quality(total: int) -> int:
+    """From the sum of a table's steps. libjpeg scales the standard's table by a percentage."""
+    qualities = np.arange(100, 0, -1)
+    percentages = np.where(qualities < 50, 5000 // qualities, 200 - 2 * qualities)
+    tables = ((np.outer(percentages, _STANDARD_TABLE) + 50) // 100).clip(1, 255)
+    return int(qualities[np.abs(tables.sum(axis=1) - total).argmin()])
+
+
+def _draft(full: Any, shrink: int) -> Level:
+    """libjpeg makes each block of 8×8 smaller as it decodes. A part of a block counts in full."""
+    shape = (*(-(-length // shrink) for length in full.shape[:2]), *full.shape[2:])
+    copies = picture.PILLOW_COPIES + (full.copies - 1) * shrink**2
+    decode = partial(_decode, shrink=shrink)
+    opener = partial(picture.Decoded, full.path, decode, shape, full.dtype, copies)
+    return Level(shape, opener, (shrink, shrink, 1)[: len(shape)], is_stored=False)
+
+
+def _has_end(file: BinaryIO, start: int) -> bool:
+    """Phones put clips and depth maps after the end mark."""
+    file.seek(start)
+    return _END in file.read()
+
+
+def _read_metadata(segments: Segments) -> dict[str, Any]:
+    def every(kind: tuple[int, bytes]) -> list[bytes]:
+        marker, start = kind
+        return [s[len(start) :] for found, s in segments if found == marker and s.startswith(start)]
+
+    def first(kind: tuple[int, bytes]) -> bytes:
+        return next(iter(every(kind)), b"")
+
+    unit, *density = struct.unpack_from(">BHH", first(_JFIF).ljust(7, b"\0"), 2)
+    dots = [n * {1: 1, 2: 2.54}.get(unit, 0) for n in density]
+    photoshop = b"".join(every(_PHOTOSHOP))
+    iptc = photoshop.partition(_IPTC_RESOURCE)[2]
+    unread = {
+        "extended XMP": every(_MORE_XMP),
+        "Photoshop's paths": _PATH_RESOURCE.search(photoshop),
+    }
+    resolution = picture.dots_per_inch(exif.resolution(first(_EXIF)))
+    # JFIF holds whole numbers, so EXIF is the finer record, unless an editor has left it stale.
+    if picture.dots_per_inch(dots) and not np.allclose(resolution or 0, dots, rtol=0, atol=1):
+        resolution = picture.dots_per_inch(dots)
+    metadata = {
+        # A profile comes in parts, each led by its number and their count.
+        "icc": b"".join(part[2:] for part in sorted(every(_ICC))),
+        "exif": first(_EXIF),
+        "xmp": first(_XMP),
+        "iptc": iptc[4 : 4 + int.from_bytes(iptc[:4])],
+        "resolution": resolution,
+        "aspect": not resolution and density[0] != density[1] and picture.dots_per_inch(density),
+        "unread": [title for title, found in unread.items() if found],
+        "further_pictures": _has_further_pictures(first(_MULTI_PICTURE)),
+        "description": "\n".join(decoded_text(text.rstrip(b"\0")) for text in every(_COMMENT)),
+    }
+    return {key: value for key, value in metadata.items() if value}
+
+
+def _has_further_pictures(index: bytes) -> bool:
+    """Whether a multi-picture index lists more than the main picture and its previews."""
+    order = "<" if index.startswith(b"II") else ">"
+    entry = index.find(struct.pack(order + "HH", _PICTURE_LIST_TAG, 7))
+    if entry < 0 or entry + 12 > len(index):
+        return False
+    size, start = struct.unpack_from(order + "II", index, entry + 4)
+    places = range(start + 16, min(start + size, len(index) - 3), 16)
+    kinds = (struct.unpack_from(order + "I", index, place)[0] >> 16 & 0xFF for place in places)
+    return any(kind != _PREVIEW for kind in kinds)
+
+
+def _decode(path: str, shrink: int = 1) -> Array:
+    with open(path, "rb") as file:
+        segments = list(_segments(file))
+        scan = file.tell()
+        file.seek(0)
+        content = file.read()
+    kind, frame = _frame(path, segments)
+    bits, height, width, samples = struct.unpack_from(">BHHB", frame)
+    if kind == _PROGRESSIVE and segments[-1][1][1] == frame[6]:
+        # The first scan alone has a bit or more for every block of the first component.
+        following = _MARKER.search(content, scan)
+        if following and width * height > (following.start() - scan) * 8 * 64:
+            raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
+    can_check = bits == 8 and _is_single_scan(path, segments)
+    # So many pixels from so few bytes are a blank page or a false header: look before allocating.
+    if can_check and (samples == 4 or width * height > max(16 * len(content), 1 << 24)):
+        _require_whole_scan(content, scan)
+        can_check = False
+    if samples == 4 or shrink > 1:  # Pillow knows Adobe's inverted CMYK, and reduced sizes.
+        jpeg = _pillow_image(content)
+        jpeg.draft(None, (width // shrink, height // shrink))
+        jpeg.decodermaxblock = len(content)  # in one go, so that other threads are not held up
+        pixels = picture.to_array(jpeg, _MODES[samples])
+    else:
+        pixels = imagecodecs.jpeg_decode(content)
+    if can_check and _ends_in_gray(pixels, 8 // shrink):
+        _require_whole_scan(content, scan)
+    return pixels
+
+
+def _ends_in_gray(pixels: Array, side: int) -> bool:
+    """Where a scan ends early, libjpeg makes the remaining blocks mid-gray, and only warns."""
+    height, width = pixels.shape[:2]
+    block = pixels[(height - 1) // side * side :, (width - 1) // side * side :]
+    luma = (block * _LUMA).sum(axis=-1) if block.ndim == 3 else block.astype(int)
+    return bool(np.abs(luma - 128).max() < 2)
+
+
+def _require_whole_scan(content: bytes, scan: int) -> None:
+    """Without its end mark, an unfinished scan runs out of data, and Pillow raises."""
+    look_ahead = bytes(16)
+    jpeg = _pillow_image(content[: content.find(_END, scan)] + look_ahead)
+    jpeg.draft(None, (1, 1))  # An eighth of the size is enough to tell.
+    jpeg.load()
+
+
+def _pillow_image(content: bytes) -> Any:
+    from PIL import JpegImagePlugin
+
+    return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
+
+
+def _short_segments(image: Raster) -> dict[str, tuple[int, bytes]]:
+    """The metadata that must each fit one segment, and do."""
+    iptc = image.metadata.get("iptc", b"")
+    resource = _IPTC_RESOURCE + len(iptc).to_bytes(4) + iptc + bytes(len(iptc) % 2)
+    contents = {
+        "exif": (_EXIF, exif.current(image)),
+        "xmp": (_XMP, xmp.current(image)),
+        "iptc": (_PHOTOSHOP, iptc and resource),
+        "description": (_COMMENT, image.metadata.get("description", "").encode(errors="replace")),
+    }
+    return {
+        key: (marker, start + content)
+        for key, ((marker, start), content) in contents.items()
+        if content and len(start + content) <= _LONGEST_SEGMENT
+    }
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    image = picture.fit_picture(image, _HOLDS)
+    kept = {"color", "icc", "orientation", "resolution", "aspect", *_short_segments(image)}
+    return Fitted(image, kept)
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    coded = _encode(picture.load_frames(image)[0], image, options.quality)
+    segments = list(_short_segments(image).values())
+    icc, room = image.metadata.get("icc", b""), _LONGEST_SEGMENT - len(_ICC[1]) - 2
+    parts = [icc[start : start + room] for start in range(0, len(icc), room)]
+    for number, part in enumerate(parts, 1):
+        segments.append((_ICC[0], _ICC[1] + bytes([number, len(parts)]) + part))
+    if image.length("S") < 4 or image.metadata.keys() & {"resolution", "aspect"}:
+        dots = image.metadata.resolution or _whole_ratio(*image.metadata.get("aspect", (1, 1)))
+        dots = tuple(min(max(round(n), 1), 65535) for n in dots)
+        density = struct.pack(">BHH", "resolution" in image.metadata, *dots)
+        segments.insert(0, (_JFIF[0], _JFIF[1] + b"\1\1" + density + bytes(2)))
+    file.write(_START)
+    for marker, content in segments:
+        file.write(struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content)
+    own_jfif = 2 + int.from_bytes(coded[4:6]) if coded[3] == _JFIF[0] else 0
+    file.write(memoryview(coded)[len(_START) + own_jfif :])
+
+
+def _whole_ratio(x: float, y: float) -> tuple[int, int]:
+    ratio = Fraction(min(x, y) / max(x, y)).limit_denominator(65535).as_integer_ratio()
+    return ratio if x < y else ratio[::-1]
+
+
+def _encode(pixels: Array, image: Raster, asked: int | None) -> bytes | bytearray:
+    quality = asked or image.metadata.jpeg_quality or DEFAULT_QUALITY
+    if image.length("S") == 4:
+        content = io.BytesIO()
+        picture.to_pillow(pixels, image).save(content, "JPEG", quality=quality)
+        return content.getvalue()
+    pixels = np.ascontiguousarray(pixels.reshape(*pixels.shape[:2], -1))
+    if image.length("S") == 1:
+        return imagecodecs.jpeg_encode(pixels, quality)
+    # Colour is thinned only as the source's was, unless a low quality is asked for.
+    subsampling = "420" if asked and asked < 90 else image.metadata.get("subsampling", "444")
+    return imagecodecs.jpeg_encode(pixels, quality, subsampling=subsampling)
+
+
+FORMAT = Format(
+    "JPEG",
+    (".jpg", ".jpeg", ".jpe", ".jfif"),
+    lambda path, head: head.startswith(_START),
+    open_image,
+    Writer(fit, save, ("quality",)),
+)

@@ -1,0 +1,168 @@
+"""JPEG XL's pixels and boxes. imagecodecs neither gives nor takes a profile or a frame's time."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.fields import exif, xmp
+from resamp.formats.pictures import boxes, picture
+from resamp.formats.pictures.jxl import header as bits
+from resamp.formats.pictures.jxl.header import Header
+from resamp.runtime.threads import default_threads
+
+_HOLDS = picture.Holds("JPEG XL", 2**30, ("uint8", "uint16", "float16", "float32"), alpha=True)
+_SIGNATURE = boxes.box(b"JXL ", b"\r\n\x87\n") + boxes.box(b"ftyp", b"jxl \0\0\0\0jxl ")
+# The codestream comes whole, or in parts that each start with a number.
+_STREAM_BOXES = {b"jxlc": 0, b"jxlp": 4}
+_LONGEST_BOX = 1 << 24
+# libjxl works in float32.
+_COPIES = 8
+
+
+def _parts(content: bytes | bytearray) -> tuple[bytearray, dict[bytes, memoryview]]:
+    """A copy of the codestream, and the other boxes."""
+    if not content.startswith(b"\0"):
+        return bytearray(content), {}
+    found = list(boxes.boxes(content))
+    stream = (part[_STREAM_BOXES[kind] :] for kind, part in found if kind in _STREAM_BOXES)
+    others = {b"brob" + part[:4] if kind == b"brob" else kind: part for kind, part in found}
+    return bytearray().join(stream), others
+
+
+def _unpacked(found: dict[bytes, memoryview], kind: bytes) -> bytes:
+    if packed := found.get(b"brob" + kind):
+        return bytes(imagecodecs.brotli_decode(bytes(packed[4:]), out=_LONGEST_BOX))
+    return bytes(found.get(kind, b""))
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    codestream, found = _parts(Path(path).read_bytes())
+    header = Header(codestream)
+    extras, has_alpha = header.extra_channels, bits.ALPHA in header.extra_channels
+    if bits.BLACK in extras:
+        raise NotImplementedError("CMYK in JPEG XL")
+    dtype = np.dtype(f"{'f' if header.is_float else 'u'}{1 + (header.bits > 8)}")
+    dtype = np.dtype(np.float32) if header.bits > 16 else dtype
+    mode: str | int = picture.mode_of(not header.is_gray, has_alpha)
+    if _is_planar(header):
+        mode, extras = 1 + len(extras), []
+    # Left in linear light are only the floats among the files that `_decode` converts to sRGB.
+    transfer = bits.LINEAR if _comes_linear(header) and dtype.kind == "f" else header.transfer
+    lost = {
+        "the ICC profile": header.has_icc and not header.is_xyb,
+        "the ICC profile (the colours are converted to sRGB's)": _comes_linear(header),
+        "the colour primaries and curve": not (header.primaries and transfer),
+        "the JPEG XL's further channels": len(extras) > has_alpha,
+        "the gain map": b"jhgm" in found,
+        "frame timing": header.plays is not None,
+    }
+    block = _unpacked(found, b"Exif")
+    metadata: dict[str, Any] = {
+        **picture.exif_fields(block[4 + int.from_bytes(block[:4]) :]),
+        "xmp": _unpacked(found, b"xml ") or None,
+        "color_chunks": picture.colour_space(header.primaries or 2, transfer or 2),
+        "alpha": "premultiplied" if header.is_premultiplied else None,
+        "lossy": header.is_xyb or b"jbrd" in found or None,
+        "unread": [title for title, is_there in lost.items() if is_there] or None,
+    }
+    if header.plays is not None:  # Only decoding counts the frames.
+        values = np.prod(header.size) * (picture.MODES[mode][0] if isinstance(mode, str) else mode)
+        metadata["durations"] = [picture.DEFAULT_DURATION] * (_decode(path).size // values)
+        metadata["loop"] = header.plays
+    image = picture.opened(
+        path, _decode, header.size, mode, metadata, options, dtype, _COPIES, header.orientation
+    )
+    return picture.with_white(image, 2**header.bits - 1) if dtype.kind == "u" else image
+
+
+def _is_planar(header: Header) -> bool:
+    """imagecodecs gives the further channels only of a gray picture with no alpha."""
+    extras = header.extra_channels
+    return header.is_gray and bool(extras) and bits.ALPHA not in extras
+
+
+def _comes_linear(header: Header) -> bool:
+    """Without a colour manager, libjxl gives a lossy file that has a profile in linear sRGB."""
+    return header.is_xyb and header.has_icc
+
+
+def _decode(path: str) -> Array:
+    codestream, _ = _parts(Path(path).read_bytes())
+    header = Header(codestream)
+    converts = _comes_linear(header) and not header.is_float and header.bits <= 16
+    # Linear light in 8 bits has lost the shadows. In XYB the depth only says what to decode to.
+    if deepens := converts and header.bits in (8, 10):
+        bits.overwrite(codestream, header.bits_at, 2, 2)
+    pixels = imagecodecs.jpegxl_decode(
+        codestream, keeporientation=True, numthreads=default_threads()
+    )
+    pixels = np.moveaxis(pixels, -3, -1) if _is_planar(header) else pixels
+    return _in_srgb(pixels, 12 if deepens else header.bits, header) if converts else pixels
+
+
+def _in_srgb(pixels: Array, depth: int, header: Header) -> Array:
+    light = np.linspace(0, 1, 2**depth)
+    curve = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+    tables = np.rint(np.stack([curve, light]) * (2**header.bits - 1))
+    tables = tables.astype(np.uint16 if header.bits > 8 else np.uint8)
+    result = tables[0][pixels]
+    if header.extra_channels and (header.is_gray or bits.ALPHA in header.extra_channels):
+        further = np.s_[..., 1 if header.is_gray else 3 :]
+        result[further] = tables[1][pixels[further]]
+    return result
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    image = picture.within_depth(picture.fit_picture(image, _HOLDS))
+    if picture.quality(image, options) and image.dtype != np.uint8:
+        raise ResampError(
+            f"JPEG XL is written lossy only from uint8, not {image.dtype}: drop `quality` and "
+            "`compression`, or write .avif or .jp2"
+        )
+    kept = {"alpha", "bits", "xmp", *picture.kept_by_exif(image)}
+    if picture.colour_codes(image) == (1, _transfer(image)):
+        kept.add("color_chunks")
+    return Fitted(image, kept)
+
+
+def _transfer(image: Raster) -> int:
+    is_linear = image.dtype != np.uint8 and picture.colour_codes(image) == (1, bits.LINEAR)
+    return bits.LINEAR if is_linear else bits.SRGB
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    pixels, quality = picture.load_frames(image)[0], picture.quality(image, options)
+    try:
+        content = imagecodecs.jpegxl_encode(
+            pixels.reshape(*pixels.shape[:2], -1),
+            quality,
+            # libjxl 0.13 fails on some floats of both signs, and with less effort on most.
+            effort=7 if image.dtype == np.float32 else None,
+            lossless=not quality,
+            bitspersample=picture.depth(image),
+            numthreads=default_threads(),
+        )
+    except imagecodecs.JpegxlError as error:
+        raise ResampError(
+            f"libjxl cannot encode these {image.dtype} values: write .tif or .pfm"
+        ) from error
+    codestream, found = _parts(content)
+    header = Header(codestream)
+    if header.transfer != _transfer(image):  # imagecodecs calls all but bytes linear light.
+        bits.overwrite(codestream, header.transfer_at, 4, bits.SRGB - 2)
+    block = exif.current(image) if "exif" in image.metadata else b""
+    others = {
+        b"jxll": bytes(found.get(b"jxll", b"")),
+        b"Exif": block and bytes(4) + block,
+        b"xml ": xmp.current(image),
+    }
+    if before := b"".join(boxes.box(*pair) for pair in others.items() if pair[1]):
+        file.write(_SIGNATURE + before + boxes.box(b"jxlc", codestream))
+    else:
+        file.write(codestream)

@@ -1,0 +1,67 @@
+"""PFM: float32 rows from the bottom up, after a scale whose sign is their byte order.
+
+Some programs multiply by the scale, some divide, and most ignore it. So it is carried, not applied.
+"""
+
+import math
+import os
+import re
+from typing import BinaryIO
+
+import numpy as np
+
+from resamp.core.raster import Raster
+from resamp.formats.common.conversions import real_values, widened
+from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.byte_writing import byte_runs, write_raw
+from resamp.formats.io.refusals import Damaged, cannot_hold
+from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.pictures import picture
+from resamp.plans import views
+
+_EXACT = dict.fromkeys(("bool", "uint8", "int8", "uint16", "int16", "float16", "bfloat16"), "f4")
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with open(path, "rb") as file:
+        header = re.match(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+)(?:[ \t\r]*\n|\s)", file.read(256))
+    if not header:
+        raise Damaged(path, "its header is incomplete")
+    samples, meaning = picture.MODES["RGB" if header[1] == b"F" else "L"]
+    shape, scale = (int(header[3]), int(header[2]), 3)[: 2 + (samples > 1)], float(header[4])
+    if 0 in shape or not 0 < abs(scale) < math.inf:
+        raise Damaged(path, f"it declares {shape[1]}×{shape[0]} pixels and a scale of {scale}")
+    # A sample may begin with the byte of a blank, so the file's size settles where they start.
+    start = max(header.end(4) + 1, min(header.end(), os.path.getsize(path) - 4 * math.prod(shape)))
+    data = stored_array(path, shape, np.dtype("<f4" if scale < 0 else ">f4"), skip=start)
+    metadata = meaning | ({} if abs(scale) == 1 else {"pfm_scale": abs(scale)})
+    return Raster(_upside_down(data), "YXS"[: len(shape)], None, metadata)
+
+
+def _upside_down(data: views.Data) -> views.Data:
+    return views.transposed(data, range(data.ndim), [0])
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    image, scaled = real_values(image)
+    image, retyped = widened(image, _EXACT)
+    if image.dtype != np.float32:
+        raise cannot_hold("PFM", f"{image.dtype} values", "write .tif, or use `dtype='float32'`")
+    image = picture.fit_picture(image, picture.Holds("PFM", 2**31, ("float32",)))
+    return Fitted(image, {"pfm_scale"}, scaled + retyped)
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    scale = float(image.metadata.get("pfm_scale", 1)) * (-1 if np.little_endian else 1)
+    kind = "PF" if "S" in image.axes else "Pf"
+    file.write(f"{kind}\n{image.length('X')} {image.length('Y')}\n{scale}\n".encode())
+    write_raw(file, byte_runs(_upside_down(image.data)))
+
+
+FORMAT = Format(
+    "PFM",
+    (".pfm",),
+    lambda path, head: bool(re.match(rb"P[Ff]\s", head)),
+    open_image,
+    Writer(fit, save),
+)

@@ -1,0 +1,375 @@
+"""What the picture formats share: most are decoded whole, and hold gray or RGB pixels."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError
+from resamp.core.forks import ProcessLock
+from resamp.core.raster import UNSCALED, Raster
+from resamp.core.units import SECONDS
+from resamp.formats.common.conversions import with_black_at_zero
+from resamp.formats.common.layout import arranged, oriented, squeezed
+from resamp.formats.contract import ReadOptions, WriteOptions
+from resamp.formats.fields import exif
+from resamp.formats.io.refusals import Damaged, cannot_hold, reading
+from resamp.pipeline import palettes
+from resamp.pipeline.budget import require_memory
+from resamp.pipeline.stream import load
+from resamp.plans import views
+
+# Pillow's modes that we read as they are: the samples of a pixel, and what they mean.
+MODES = {
+    "1": (1, {"color": "gray"}),
+    "L": (1, {"color": "gray"}),
+    "P": (1, {}),
+    "LA": (2, {"color": "gray", "alpha": "straight"}),
+    "RGB": (3, {"color": "rgb"}),
+    "RGBA": (4, {"color": "rgb", "alpha": "straight"}),
+    "CMYK": (4, {"color": "cmyk"}),
+}
+# Pillow holds a pixel in four bytes, and an expanded palette picture twice.
+PILLOW_COPIES = 3.0
+INCHES_PER_METRE = 1 / 0.0254
+DEFAULT_QUALITY = 90
+# What a file that says nothing is taken to be, as the primaries and transfer curve of ITU-T H.273.
+SRGB = (1, 13)
+DEFAULT_DURATION = 100.0
+_BAND_PIXELS = 1 << 22
+_XMP_ORIENTATION = rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])"""
+
+
+@dataclass(eq=False)
+class Decoded(LazyArray):
+    """Pixels that one call decodes in full, when they are first needed."""
+
+    path: str = field()
+    decode: Callable[[str], Array]
+    shape: tuple[int, ...]
+    dtype: Any
+    # How many times their size the call holds, the result included.
+    copies: float = PILLOW_COPIES
+
+    def __post_init__(self) -> None:
+        self.path, self.dtype = os.path.abspath(self.path), np.dtype(self.dtype)
+        self._pixels: Array | None = None
+        self._lock = ProcessLock()
+        self.overhead = int(self.nbytes * self.copies) + 2 * os.path.getsize(self.path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.decode, self.shape, self.dtype, self.copies)
+
+    def read(self, region: tuple[slice, ...]) -> Array:
+        with self._lock:
+            if self._pixels is None:
+                with reading(self.path):
+                    require_memory(self.overhead, f"decoding {self.path}")
+                    pixels = self.decode(self.path)
+                if pixels.size != math.prod(self.shape):
+                    raise Damaged(self.path, "its pixels do not match its header")
+                self._pixels, self.overhead = pixels.reshape(self.shape), 0
+                self._pixels.flags.writeable = False  # every read is a view of these
+        return self._pixels[region]
+
+
+def opened(
+    path: str,
+    decode: Callable[[str], Array],
+    size: tuple[int, int],
+    mode: str | int,
+    metadata: Mapping[str, Any],
+    options: ReadOptions,
+    dtype: DTypeLike = np.uint8,
+    copies: float = PILLOW_COPIES,
+    orientation: int | None = None,
+) -> Raster:
+    """A picture of this (width, height); an animation if the metadata time several frames.
+
+    ``mode`` is one of ``MODES``, or the number of a pixel's samples where they are mere data.
+    ``orientation`` is for a format whose own header overrules EXIF and XMP.
+    """
+    samples, meaning = MODES[mode] if isinstance(mode, str) else (mode, {})
+    metadata = {**meaning, **{key: value for key, value in metadata.items() if value is not None}}
+    lengths = {"T": len(metadata.get("durations", "1")), "Y": size[1], "X": size[0], "S": samples}
+    if min(lengths.values()) < 1:
+        raise Damaged(path, "it declares no pixels")
+    metadata["has_white"] = True
+    if lengths["T"] == 1:
+        metadata.pop("durations", None)
+        metadata.pop("loop", None)
+    axes = "".join(axis for axis, length in lengths.items() if length > 1 or axis in "YX")
+    shape = tuple(lengths[axis] for axis in axes)
+    data = Decoded(path, decode, shape, bool if mode == "1" else dtype, copies)
+    orientation = orientation or exif.orientation(metadata.get("exif", b""))
+    orientation = orientation or xmp_orientation(metadata)
+    return oriented(Raster(data, axes, None, metadata), orientation, options.auto_orient)
+
+
+def mode_of(is_colour: bool, has_alpha: bool) -> str:
+    return ("RGB" if is_colour else "L") + "A" * has_alpha
+
+
+def with_white(image: Raster, white: int) -> Raster:
+    """Stored values whose white is this one. A depth of 9 to 15 bits stays; any other stretches."""
+    if white == (full := image._full_scale):
+        return image
+    if white > 255 and white.bit_count() == white.bit_length():
+        return image._noting(bits=white.bit_length())
+    return image._with_data(views.mapped(image.data, partial(_stretched, white, full), image.dtype))
+
+
+def _stretched(white: float, new_white: float, values: Array) -> Array:
+    return np.rint(np.minimum(values, white) * (new_white / white))
+
+
+def depth(image: Raster) -> int:
+    return (image.dtype == np.uint16 and image.metadata.bits) or 8 * image.dtype.itemsize
+
+
+def at_depth(image: Raster, bits: int) -> tuple[Raster, list[str]]:
+    """A uint16 image scaled to a depth that its format has, and a note that says so."""
+    if image.dtype != np.uint16 or depth(image) == bits:
+        return image, []
+    note = f"it has no {depth(image)}-bit samples, so they are scaled to {bits}"
+    old, new = image._full_scale, 2**bits - 1
+    data = views.mapped(image.data, partial(_stretched, old, new), np.uint16)
+    result = image._rescaled(data, new / old)
+    return (result._noting(bits=bits) if bits < 16 else result), [note]
+
+
+def within_depth(image: Raster) -> Raster:
+    """For a format that stores just the declared bits, and would wrap or clip a larger value."""
+    if image._full_scale == 65535 or image.dtype != np.uint16:
+        return image
+    return image._with_data(views.mapped(image.data, partial(_checked, depth(image)), np.uint16))
+
+
+def _checked(bits: int, values: Array) -> Array:
+    if values.max(initial=0) >> bits:
+        raise ResampError(
+            f"the image declares {bits} bits, but holds the value {values.max()}: "
+            f"clip it with `max={2**bits - 1}`, or write .tif"
+        )
+    return values
+
+
+def colour_space(primaries: int, transfer: int) -> dict[bytes, bytes] | None:
+    """The "color_chunks" for these H.273 codes, in which 2 is unspecified; None for sRGB."""
+    codes = (1 if primaries == 2 else primaries), (13 if transfer == 2 else transfer)
+    return None if codes == SRGB else {b"cICP": bytes([*codes, 0, 1])}
+
+
+def colour_codes(image: Raster) -> tuple[int, ...] | None:
+    """The reverse; None where the chunks give a space that has no such codes."""
+    chunks = image.metadata.color_chunks or {}
+    if b"cICP" in chunks:
+        return tuple(chunks[b"cICP"][:2]) if chunks[b"cICP"][2:] == b"\0\1" else None
+    return SRGB if b"sRGB" in chunks or not chunks else None
+
+
+def quality(image: Raster, options: WriteOptions) -> int | None:
+    """None for lossless: the default, unless the pixels are 8-bit ones from a lossy source."""
+    if options.quality and options.compression == "lossless":
+        raise ResampError("`quality` does not apply to `compression='lossless'`")
+    was_lossy = image.metadata.lossy and image.dtype == np.uint8
+    is_lossy = options.compression == "lossy" if options.compression else was_lossy
+    return options.quality or (DEFAULT_QUALITY if is_lossy else None)
+
+
+def exif_fields(block: bytes | None) -> dict[str, Any]:
+    """The metadata of a format that has no resolution of its own."""
+    block = (block or b"").removeprefix(exif.PREFIX)
+    return {"exif": block or None, "resolution": dots_per_inch(exif.resolution(block))}
+
+
+def kept_by_exif(image: Raster) -> set[str]:
+    has_dots = dots_per_inch(exif.resolution(exif.current(image)))
+    return {"exif", "resolution"} if has_dots else {"exif"}
+
+
+def xmp_orientation(metadata: Mapping[str, Any]) -> int | None:
+    """It counts where there is no tag, as it does in Pillow."""
+    found = re.search(_XMP_ORIENTATION, metadata.get("xmp", b""))
+    return int(found[1]) if found else None
+
+
+def to_array(picture: Any, mode: str, out: Array | None = None) -> Array:
+    """A Pillow image's pixels. Large ones go in bands, since Pillow holds two more copies."""
+    import PIL.Image
+
+    if picture.mode != mode:
+        picture = picture.convert(mode)
+    width, height = picture.size
+    if out is None and width * height <= _BAND_PIXELS and mode != "1":
+        return np.asarray(picture)
+    if out is None:
+        out = np.empty((height, width, MODES[mode][0]), bool if mode == "1" else np.uint8)
+    rows = min(height, max(1, _BAND_PIXELS // width))
+    band = PIL.Image.new(mode, (width, rows))
+    for top in range(0, height, rows):
+        band.paste(picture, (0, -top))
+        values = band.tobytes("raw", "L" if mode == "1" else mode)
+        target = out[top : top + rows]
+        target[...] = np.frombuffer(values, np.uint8, target.size).reshape(target.shape)
+    return out
+
+
+def frames_to_array(picture: Any, mode: str) -> Array:
+    """Every frame of a Pillow image, each as it is shown."""
+    numbers = range(getattr(picture, "n_frames", 1))
+    out = np.empty((len(numbers), picture.height, picture.width, MODES[mode][0]), np.uint8)
+    for number, frame in zip(numbers, out, strict=True):
+        picture.seek(number)
+        to_array(picture, mode, frame)
+    return out
+
+
+def palette_of(picture: Any) -> Array:
+    """That of a Pillow image that is not yet loaded. Pillow drops one that is a ramp of grays."""
+    if picture.palette is None:
+        return np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3)
+    layout, content = picture.palette.getdata()
+    entries = np.frombuffer(content, np.uint8, len(content) // len(layout) * len(layout))
+    return entries.reshape(-1, len(layout))[:256, [layout.index(letter) for letter in "RGB"]]
+
+
+def to_pillow(pixels: Array, image: Raster) -> Any:
+    import PIL.Image
+
+    if image.metadata.color == "cmyk":
+        return PIL.Image.frombytes("CMYK", pixels.shape[1::-1], np.ascontiguousarray(pixels).data)
+    return PIL.Image.fromarray(pixels)
+
+
+def load_frames(image: Raster) -> Array:
+    """The pixels of a fitted picture, with a first axis for frames even if there is one."""
+    pixels = load(image.data, copies=3)
+    return pixels if "T" in image.axes else pixels[np.newaxis]
+
+
+def durations(image: Raster, tick: float) -> list[int]:
+    """Each frame's time in ticks of this many ms, rounded so that errors do not add up."""
+    frames, metadata = image.length("T"), image.metadata
+    times = metadata.get("durations", ())
+    if len(times) != frames:
+        unit = SECONDS.get(metadata.get("time_unit", "s"), 1.0)
+        times = [metadata.get("time_step", 0) * unit * 1000 or DEFAULT_DURATION] * frames
+    return np.diff(np.rint(np.cumsum([0, *times]) / tick)).astype(int).tolist()
+
+
+class Holds(NamedTuple):
+    """What a picture format can hold."""
+
+    name: str
+    longest_side: int
+    types: tuple[str, ...] = ("uint8",)
+    alpha: bool = False
+    frames: bool = False
+    cmyk: bool = False
+    palette: bool = False
+    # Samples that are neither colour nor alpha.
+    bands: bool = False
+
+
+def fit_picture(image: Raster, holds: Holds) -> Raster:
+    """The image as YX, YXS, TYX or TYXS with straight alpha, or the reason that it cannot be."""
+    # A no-data code would be lost, where the colours have it as alpha.
+    if holds.palette and "nodata" not in palettes.as_codes(image).metadata:
+        image = palettes.for_format(image)
+    elif image.metadata.prefers_colours:
+        image = palettes.as_colours(image)
+    image = _fit_axes(with_black_at_zero(image), holds)
+    name, color, samples = holds.name, image.metadata.color, image.length("S")
+    if max(image.length("X"), image.length("Y")) > holds.longest_side:
+        raise cannot_hold(name, f"more than {holds.longest_side} pixels a side", "write .tif")
+    if color == "lab" or (color == "cmyk" and not (holds.cmyk and samples == 4)):
+        way_out = "write .tif or .jpg" if color == "cmyk" and samples == 4 else "write .tif"
+        raise cannot_hold(name, f"{'Lab' if color == 'lab' else 'CMYK'} colours", way_out)
+    has_alpha = image._alpha_index == samples - 1
+    bare = samples == 4 and color is None  # A bare array of four samples is written as RGBA.
+    is_data = samples > 4 or (samples in (2, 4) and color != "cmyk" and not (has_alpha or bare))
+    if is_data and not (holds.bands and image._alpha_index in (None, samples - 1)):
+        raise cannot_hold(name, f"{samples} channels of data", "write .tif or .npy")
+    if (has_alpha or bare) and not holds.alpha:
+        raise cannot_hold(name, "alpha", "write .png, .webp or .tif")
+    image = _fit_type(image, holds)
+    if has_alpha and image.metadata["alpha"] == "premultiplied":
+        data = views.mapped(image.data, partial(_straight, image._full_scale), image.dtype, samples)
+        image = replace(image, data=data)._noting(alpha="straight")
+    return image
+
+
+def _fit_axes(image: Raster, holds: Holds) -> Raster:
+    image = squeezed(image)
+    as_colors = (3, 4) if image.metadata.axes_guessed else (3,)
+    if "S" not in image.axes and image.length("C") in as_colors:
+        image = replace(image, axes=image.axes.replace("C", "S"))
+    for axis, length in zip(image.axes, image.shape, strict=True):
+        if axis == "T" and not holds.frames:
+            raise cannot_hold(holds.name, f"{length} frames", "write .gif, .webp, .png or .tif")
+        if axis in "ZCQ":
+            what = {"Z": "slices", "C": "channels", "Q": "images"}[axis]
+            way_out = "write .tif, .nii.gz or .npy"
+            if image.metadata.axes_guessed:
+                way_out += f", or correct the axes ({image.axes}) with `layout`"
+            raise cannot_hold(holds.name, f"{length} {what}", way_out)
+    return arranged(image, "".join(a for a in "TYXS" if a in image.axes or a in "YX"))
+
+
+def _fit_type(image: Raster, holds: Holds) -> Raster:
+    dtype = image.dtype
+    if dtype.kind == "b" and ("bool" not in holds.types or image.axes != "YX"):
+        return image._with_data(
+            views.mapped(image.data, partial(np.multiply, np.uint8(255)), np.uint8)
+        )
+    if dtype.name not in holds.types and dtype == np.uint16 and _may_lose_depth(image):
+        white = image._full_scale
+        data = views.mapped(image.data, partial(_stretched, white, 255), np.uint8)
+        return image._rescaled(data, 255 / white)
+    if dtype.name not in holds.types:
+        what = "16 bits" if dtype == np.uint16 else f"{dtype} values"
+        formats = ".png or .tif" if dtype == np.uint16 else ".tif or .npy"
+        way_out = "resamp clip --percentile 0,100 --rescale --dtype uint8"
+        raise cannot_hold(
+            holds.name, what, f"write {formats}, or map the values onto 8 bits: {way_out}"
+        )
+    return image
+
+
+def _may_lose_depth(image: Raster) -> bool:
+    """Whether its values are shades, which look the same in fewer bits, and no measurements."""
+    is_coded = image._is_label_map or "palette" in image.metadata
+    return bool(image.metadata.has_white) and not is_coded and image.scaling == UNSCALED
+
+
+def _straight(white: float, pixels: Array) -> Array:
+    alpha = pixels[..., -1:]
+    result = np.rint(np.minimum(pixels * (white / np.maximum(alpha, 1)), white))
+    result[..., -1:] = alpha
+    return result
+
+
+def dots_per_inch(values: Any) -> tuple[float, float] | None:
+    """A file's resolution, if it is one."""
+    x, y = map(float, values or (0, 0))
+    return (x, y) if 1e-20 < x < 1e20 and 1e-20 < y < 1e20 else None
+
+
+def aspect(densities: Any) -> tuple[float, float] | None:
+    """A resolution with no unit says something only if the pixels are not square."""
+    found = dots_per_inch(densities)
+    return found if found and found[0] != found[1] else None
+
+
+def whole_dots(per_metre: int) -> float:
+    """300 dpi is stored as 11811 a metre, which is 299.9994."""
+    dots = per_metre / INCHES_PER_METRE
+    return round(dots) if round(round(dots) * INCHES_PER_METRE) == per_metre else dots

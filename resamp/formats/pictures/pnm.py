@@ -1,0 +1,142 @@
+"""Netpbm's PBM, PGM, PPM and PAM. Their binary samples are streamed; Pillow would cut 16 bits."""
+
+import math
+import os
+import re
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.raster import Raster
+from resamp.formats.common.conversions import noting_unread
+from resamp.formats.common.layout import arranged
+from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.byte_writing import byte_runs, write_raw
+from resamp.formats.io.refusals import Damaged, cannot_hold, require_bytes
+from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.pictures import picture
+from resamp.plans import views
+
+_LONGEST_HEADER = 1 << 16
+_COMMENT = rb"#[^\r\n]*+"
+_NUMBER = rb"(?:\s|%s)++(\d+)" % _COMMENT
+_TUPLE_TYPES = {1: b"GRAYSCALE", 2: b"GRAYSCALE_ALPHA", 3: b"RGB", 4: b"RGB_ALPHA"}
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    with open(path, "rb") as file:
+        head = file.read(_LONGEST_HEADER)
+    kind, (width, height, samples, white), meaning, start = _header(path, head)
+    if not (width and height and samples and 0 < white < 2**16):
+        raise Damaged(path, f"it declares {width}×{height}×{samples} values of up to {white}")
+    shape = (height, width, samples) if samples > 1 else (height, width)
+    dtype = np.dtype(bool if kind in (1, 4) else "u1" if white < 256 else "u2")
+    held = os.path.getsize(path) - start
+    length = (width + 7) // 8 * height if kind == 4 else math.prod(shape) * dtype.itemsize
+    data: views.Data
+    if kind < 4:
+        require_bytes(path, math.prod(shape), held)
+        data = picture.Decoded(path, partial(_from_text, start, white, dtype), shape, dtype, 24)
+    elif kind == 4:
+        require_bytes(path, length, held)
+        data = picture.Decoded(path, partial(_from_bits, start, shape), shape, dtype, 2)
+    else:
+        data = stored_array(path, shape, dtype.newbyteorder(">"), skip=start)
+        _refuse_translated(path, head[start - 1 : start + 1], held - length)
+    image = Raster(data, "YXS"[: len(shape)], None, meaning)._noting(has_white=True)
+    if kind > 3 and held > 2 * length:
+        image = noting_unread(image, "the file's further pictures")
+    if white not in (255, 65535) and dtype.kind != "b":
+        image = picture.with_white(image, white)
+        if "bits" not in image.metadata:
+            stretch = f"the values are stretched to {image._full_scale}"
+            image = noting_unread(image, f"the maxval of {white} ({stretch})")
+    return image
+
+
+def _header(path: str, head: bytes) -> tuple[int, list[int], dict[str, str], int]:
+    """The P number; width, height, samples and maxval; what the samples mean; where they start."""
+    kind = int(head[1:2])
+    if kind == 7 and (found := re.match(rb"(?s).*?\nENDHDR[ \t\r]*\n", head)):
+        fields = dict(re.findall(rb"(?m)^[ \t]*(\w+)[ \t]+(\S+)", found[0]))
+        numbers = [int(fields.get(key, 0)) for key in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")]
+        name = fields.get(b"TUPLTYPE", b"").replace(b"BLACKANDWHITE", b"GRAYSCALE")
+        modes = {(n, t): picture.mode_of(n > 2, n % 2 == 0) for n, t in _TUPLE_TYPES.items()}
+        mode = (modes | {(4, b"CMYK"): "CMYK"}).get((numbers[2], name))
+        return kind, numbers, picture.MODES[mode][1] if mode else {}, found.end()
+    count = 2 if kind in (1, 4) else 3
+    if not (found := re.match(b"P[1-6]" + _NUMBER * count + rb"(?:%s)?\s" % _COMMENT, head)):
+        raise Damaged(path, "its header is incomplete")
+    width, height, white = [*map(int, found.groups()), 1][:3]
+    samples, meaning = picture.MODES["RGB" if kind in (3, 6) else "L"]
+    return kind, [width, height, samples, white], meaning, found.end()
+
+
+def _refuse_translated(path: str, header_end: bytes, spare: int) -> None:
+    """Readers disagree on whether the line feed is the first sample."""
+    if header_end == b"\r\n" and spare > 0:
+        raise Damaged(path, "it is binary, but was saved as text with CR LF line ends")
+
+
+def _from_text(start: int, white: int, dtype: np.dtype, path: str) -> Array:
+    with open(path, "rb") as file:
+        text = re.sub(_COMMENT, b"", file.read()[start:])
+    if dtype.kind == "b":  # Bits need no space between them.
+        values = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")
+    else:
+        values = np.fromstring(text, np.int64, sep=" ")
+    if not 0 <= values.min() <= values.max() <= white:
+        raise Damaged(path, f"it holds values outside 0 to {white}")
+    return values == 0 if dtype.kind == "b" else values.astype(dtype)
+
+
+def _from_bits(start: int, shape: tuple[int, ...], path: str) -> Array:
+    rows = np.fromfile(path, np.uint8, (shape[1] + 7) // 8 * shape[0], offset=start)
+    return np.unpackbits(rows.reshape(shape[0], -1), axis=1, count=shape[1]) == 0
+
+
+def fit(image: Raster, options: WriteOptions) -> Fitted:
+    name = options.path[-3:].upper()
+    types = ("uint8", "uint16") + ("bool",) * (name in ("PBM", "PNM"))
+    image = picture.fit_picture(image, picture.Holds(name, 2**31, types, alpha=name == "PAM"))
+    if name in ("PBM", "PGM") and "S" in image.axes:
+        raise cannot_hold(name, "colour", "write .ppm, or use `color='gray'`")
+    if name == "PBM" and image.dtype != bool:
+        raise cannot_hold(name, "grays", "write .pgm; `mode='nearest'` keeps a 1-bit picture so")
+    if name == "PPM" and "S" not in image.axes:
+        image = arranged(image, "YXS")
+        image = image._with_data(views.mapped(image.data, _tripled, image.dtype, 3))
+    return Fitted(picture.within_depth(image), {"alpha", "bits"})
+
+
+def _tripled(grays: Array) -> Array:
+    return grays.repeat(3, -1)
+
+
+def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    width, height, samples = (image.length(axis) for axis in "XYS")
+    if image.dtype == bool:
+        file.write(b"P4\n%d %d\n" % (width, height))
+        file.write(np.packbits(~picture.load_frames(image)[0], axis=1).tobytes())
+        return
+    # A maxval under 256 would declare samples of one byte.
+    white = max(image._full_scale, 256) if image.dtype == np.uint16 else 255
+    if options.path.lower().endswith(".pam"):
+        header = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL %d\nTUPLTYPE %s\nENDHDR\n"
+        file.write(header % (width, height, samples, white, _TUPLE_TYPES[samples]))
+    else:
+        file.write(b"P%d\n%d %d\n%d\n" % (5 if samples == 1 else 6, width, height, white))
+    is_swapped = not image.dtype.newbyteorder(">").isnative
+    data = views.mapped(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data
+    write_raw(file, byte_runs(data))
+
+
+FORMAT = Format(
+    "PNM",
+    (".pnm", ".pbm", ".pgm", ".ppm", ".pam"),
+    lambda path, head: bool(re.match(rb"P[1-7][\s#]", head)),
+    open_image,
+    Writer(fit, save),
+)

@@ -1,0 +1,171 @@
+"""The steps around a resize: orienting, a crop, colour, an extent, normalising and the layout."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from resamp.core.dtypes import real_for
+from resamp.core.errors import ResampError
+from resamp.graph.export.tensors import Traced, converted, symbolic_lengths, transposed
+from resamp.graph.export.values import Value
+from resamp.pipeline import palettes
+from resamp.presets.resolve import preset
+from resamp.presets.rules import Numbers
+from resamp.steps.codes import KEPT_CODES
+from resamp.steps.colour import LUMA, LUMA_OF_BYTES
+from resamp.steps.job import Arranging, Colouring, Cropping, Extending, Job, Normalising, Orienting
+from resamp.steps.normalise import layout_order
+
+# onnxruntime has no Pad for these.
+PADDED_AS = {"int16": "int32", "uint16": "int32", "float16": "float32"}
+BEFORE_THE_FIRST = np.iinfo(np.int64).min
+
+
+def trace_orienting(x: Value, job: Job, operation: Orienting) -> Traced:
+    _, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
+    y = transposed(x, operation.order)
+    if flips := operation.flips:
+        back = [-1] * len(flips)
+        y = y.then(
+            "Slice", *map(x.graph.vector, (back, [BEFORE_THE_FIRST] * len(flips), flips, back))
+        )
+    return Traced(y, names, [names[axis] for axis in operation.order])
+
+
+def trace_cropping(x: Value, job: Job, operation: Cropping) -> Traced:
+    lengths, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
+    out_names, spans = list(names), {}
+    for letter, span in operation.spans.items():
+        axis = job.source.axes.index(letter)
+        n, (start, stop) = lengths[axis], span
+        from_end = (start or 0) < 0, stop is None or stop < 0
+        ends = zip((start or 0, stop or 0), from_end, strict=True)
+        spans[axis] = start, stop = [n + end if is_back else end for end, is_back in ends]
+        if from_end[0] == from_end[1] or not isinstance(n, Value):
+            lengths[axis] = out_names[axis] = job.result.shape[axis]
+        else:
+            lengths[axis], out_names[axis] = np.maximum(stop - start, 1), f"cropped_{names[axis]}"
+    # Slice takes what there is of a span, so the Reshape is what refuses too small an input.
+    y = _sliced(x, {axis: (np.maximum(low, 0), high) for axis, (low, high) in spans.items()})
+    return Traced(y.then("Reshape", x.graph.vector(lengths)), names, out_names)
+
+
+def trace_colouring(x: Value, job: Job, operation: Colouring) -> Traced:
+    source, how = job.source, operation.converter
+    is_coded = palettes.has_codes(source) or KEPT_CODES in job.extra_steps
+    if is_coded or (how and (how.holes or how.source not in ("gray", "rgb"))):
+        raise ResampError(
+            f"a model has no `color={operation.color!r}` for a palette's codes, CMYK, Lab or "
+            "no-data: convert the picture first"
+        )
+    _, names = symbolic_lengths(x.graph, source.shape, source.axes)
+    # With no S, three or four channels are the samples; else there is one, on a new last axis.
+    axis = source.axes.find("S" if "S" in source.axes or source.length("C") == 1 else "C")
+    y: Any = (x.astype(np.float32) * 255).astype(np.uint8) if x.dtype == bool else x
+    out_names = list(names)
+    if axis < 0:
+        y, axis = y.then("Unsqueeze", x.graph.vector([len(names)])), len(names)
+
+    def samples(of: Value, *indices: int) -> Any:
+        return of.then("Gather", x.graph.vector(indices), axis=axis)
+
+    dtype, real = y.dtype, np.result_type(y.dtype, np.float32)
+    colours = samples(y, 0, 1, 2) if how.source == "rgb" else samples(y, 0)
+    if how.alpha is not None:
+        cover = samples(y, how.alpha).astype(real)
+        shown = colours.astype(real) * (how.white if how.is_premultiplied else cover)
+        colours = converted((shown + how.background * (how.white - cover)) / how.white, dtype)
+    if operation.color == "rgb":
+        out_names[axis : axis + 1] = [3]
+        return Traced(
+            colours if how.source == "rgb" else samples(colours, 0, 0, 0), names, out_names
+        )
+    if how.source == "rgb":
+        shares = np.array(LUMA_OF_BYTES, np.int32) if dtype == np.uint8 else np.array(LUMA)
+        total = sum(samples(colours, k) * share for k, share in enumerate(shares))
+        colours = (total + 2**15) // 2**16 if dtype == np.uint8 else total
+    del out_names[axis : axis + 1]
+    return Traced(colours.then("Squeeze", x.graph.vector([axis])), names, out_names)
+
+
+def trace_extending(x: Value, job: Job, operation: Extending) -> Traced:
+    lengths, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
+    out_names, spans = list(names), {}
+    before: list[Numbers] = [0] * len(names)
+    after = list(before)
+    for letter, size in operation.sizes.items():
+        axis = job.source.axes.index(letter)
+        start = preset(operation.like).start(lengths[axis], size)
+        spans[axis] = low, high = np.maximum(start, 0), np.minimum(start + size, lengths[axis])
+        before[axis], after[axis], out_names[axis] = low - start, start + size - high, size
+    y = _sliced(x, spans).astype(PADDED_AS.get(x.dtype.name, x.dtype))
+    pads, fills = x.graph.vector([*before, *after]), np.array(operation.pixel, y.dtype)
+    if len(np.unique(fills)) == 1:
+        return Traced(y.then("Pad", pads, fills[0]), names, out_names)
+    axis = job.source.axes.index("S")  # Pad takes one value, and alpha has another
+    first, *others = (
+        y.then("Gather", x.graph.vector([k]), axis=axis).then("Pad", pads, fill)
+        for k, fill in enumerate(fills)
+    )
+    return Traced(first.then("Concat", *others, axis=axis), names, out_names)
+
+
+def trace_normalising(x: Value, job: Job, operation: Normalising) -> Traced:
+    source = job.source
+    y: Any = x.astype(real_for(x.dtype, job.result.dtype))
+    if source.scaling != (1, 0):
+        y = y * source.scaling[0] + source.scaling[1]
+    later = 0 if operation.axis is None else len(source.shape) - 1 - operation.axis
+    mean, std = (
+        np.array(numbers, y.dtype).reshape(-1, *[1] * later)
+        for numbers in (operation.mean, operation.std)
+    )
+    y = y / float(operation.white)
+    if operation.finds:
+        found = _moments(y, [k for k in range(len(source.shape)) if k != operation.axis])
+        mean = found[0] if "mean" in operation.finds else mean
+        std = found[1] if "std" in operation.finds else std
+    _, names = symbolic_lengths(x.graph, source.shape, source.axes)
+    return Traced((y - mean) / std, names, names)
+
+
+def _moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
+    """The mean of the finite values, and their standard deviation unless that is 0."""
+    values, over = x.astype(np.float64), x.graph.vector(axes)
+    is_finite = values - values == 0
+    count = is_finite.astype(np.float64).then("ReduceSum", over)
+
+    def average(each: Any) -> Any:
+        return np.where(is_finite, each, 0).then("ReduceSum", over) / count  # type: ignore[attr-defined]
+
+    mean = average(values).astype(x.dtype)
+    spread = average((values - mean) * (values - mean)).then("Sqrt").astype(x.dtype)
+    return mean, np.where(spread > 0, spread, 1)
+
+
+def trace_arranging(x: Value, job: Job, operation: Arranging) -> Traced:
+    source = job.source
+    order = layout_order(source.axes, source.shape, operation.axes)
+    dropped = [axis for axis in operation.order if axis not in order]
+    added = [k for k, axis in enumerate(order) if axis is None]
+    _, names = symbolic_lengths(x.graph, source.shape, source.axes, dropped)
+    y = transposed(x, operation.order)
+    for operator, axes in (("Squeeze", range(len(dropped))), ("Unsqueeze", added)):
+        y = y.then(operator, x.graph.vector(axes)) if axes else y
+    return Traced(y, names, [1 if axis is None else names[axis] for axis in order])
+
+
+def _sliced(x: Value, spans: Mapping[int, Sequence[Numbers]]) -> Value:
+    starts, stops = zip(*spans.values(), strict=True)
+    return x.then("Slice", *map(x.graph.vector, (starts, stops, list(spans))))
+
+
+TRACES: dict[type, Any] = {
+    Orienting: trace_orienting,
+    Cropping: trace_cropping,
+    Colouring: trace_colouring,
+    Extending: trace_extending,
+    Normalising: trace_normalising,
+    Arranging: trace_arranging,
+}

@@ -1,0 +1,194 @@
+"""Make an Image of a model's output, and follow an input's geometry through the nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.coordinates import axis_maps
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.graph.loading.structure import Graph, Node
+from resamp.graph.running.fitting import Fitted
+from resamp.graph.shapes.inference import Findings
+from resamp.graph.shapes.values import Known
+
+_IN_PLACE = frozenset(
+    """Abs Add And Cast CastLike Ceil Clip Div Equal Erf Exp Floor Greater GreaterOrEqual Identity
+    Less LessOrEqual Log Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign
+    Softmax Sqrt Sub Sum Tanh Where""".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Element i along an axis lies at first + i × step along this axis of the input."""
+
+    role: str
+    first: float = 0.0
+    step: float = 1.0
+
+    def then(self, first: Any, step: Any) -> Origin:
+        return Origin(self.role, self.first + self.step * float(first), self.step * float(step))
+
+
+# One for each axis of a value; None for an axis that a node added.
+Trace = tuple[Origin | None, ...]
+
+
+def traces(graph: Graph, findings: Findings, name: str, layout: str) -> dict[str, Trace]:
+    """For each value that is the input moved, cropped or rescaled: where its axes come from."""
+    found: dict[str, Trace] = {name: tuple(map(Origin, layout))}
+    specs = {sighting.node: sighting.spec for sighting in findings.sightings}
+    for node in graph.nodes:
+        inputs = [findings.values.get(name, Known()) for name in node.inputs]
+        after = findings.values.get(node.outputs[0], Known()).lengths if node.outputs else None
+        candidates = range(len(inputs)) if node.op in _IN_PLACE else range(min(len(inputs), 1))
+        for index in candidates:
+            trace, before = found.get(node.inputs[index]), inputs[index].lengths
+            if trace is None or before is None or after is None:
+                continue
+            if (spec := specs.get(node)) is not None:
+                maps = zip(trace, axis_maps(spec, before), strict=True)
+                trace = tuple(
+                    origin and origin.then(axis.first, axis.step) for origin, axis in maps
+                )
+            else:
+                trace = _moved(node, trace, before, after, inputs)
+            if trace is not None:
+                found.setdefault(node.outputs[0], trace)
+    return found
+
+
+def _moved(
+    node: Node, trace: Trace, before: Sequence[int], after: Sequence[int], inputs: list[Known]
+) -> Trace | None:
+    # A warp onto a grid of the input's own shape is taken to stay in the input's frame.
+    if node.op in _IN_PLACE or node.op == "GridSample":
+        return trace if before == after else None
+    if node.op == "Transpose":
+        return tuple(trace[axis] for axis in node.attributes.get("perm", range(len(trace))[::-1]))
+    if node.op in ("Squeeze", "Unsqueeze", "Reshape"):
+        return _without_units(trace, before, after)
+    others = zip(node.inputs[1:], inputs[1:], strict=True)
+    if node.op not in ("Slice", "Pad") or any(name and k.data is None for name, k in others):
+        return None
+    numbers = [[] if k.data is None else k.data.reshape(-1).tolist() for k in inputs[1:]]
+    if not numbers:  # the forms with attributes, before opset 11
+        return None
+    starts, _, axes, steps = [*numbers, [], [], []][:4]
+    moved = list(trace)
+    for k, axis in enumerate(axes or range(len(trace) if node.op == "Pad" else len(starts))):
+        first, step, length = -starts[k], steps[k] if steps else 1, before[axis]
+        if node.op == "Slice":
+            first = slice(max(starts[k], -length), None, step).indices(length)[0]
+        origin = moved[axis]
+        moved[axis] = origin and origin.then(first, step)
+    return tuple(moved)
+
+
+def _without_units(trace: Trace, before: Sequence[int], after: Sequence[int]) -> Trace | None:
+    """The trace through a reshape that only adds and removes axes of length 1."""
+    if [n for n in before if n != 1] != [n for n in after if n != 1]:
+        return None
+    pairs = list(zip(trace, before, strict=True))
+    # The position of a single plane would be lost with its axis.
+    if any(n == 1 and origin and origin.role in "ZYX" and origin.first for origin, n in pairs):
+        return None
+    long = (origin for origin, n in pairs if n != 1)
+    return tuple(None if n == 1 else next(long) for n in after)
+
+
+def as_image(
+    name: str, array: Array, source: Fitted | None, trace: Trace | None, channels: str | None
+) -> Raster:
+    """The output as a picture or volume, placed where the input's voxels went."""
+    image = source.image if source else None
+    if source and source.as_stored and array.ndim == len(source.layout):
+        data, layout, axes = array, source.layout, source.layout
+    else:
+        source = None if source and source.as_stored else source
+        layout = _layout(name, array.shape, source, trace, channels)
+        data, axes = _arranged(array, layout, image.length("S") if image else 1)
+    result = Raster(data, axes)
+    if image is None:
+        return result
+    # The nodes may have changed what the values mean, so little but the geometry is carried.
+    kept = ("alpha", "color") if result.length("S") == image.length("S") else ()
+    result = result._noting(**{k: v for k, v in image.metadata.items() if k in kept})
+    index_map = _index_map(layout, trace)
+    if image.geometry is None or index_map is None:
+        return result
+    return replace(
+        result, geometry=replace(image.geometry, affine=image.geometry.affine @ index_map)
+    )
+
+
+def _arranged(array: Array, layout: str, samples: int) -> tuple[Array, str]:
+    """As files have it: no batch or channel axis of length 1, and colours last."""
+    lengths = dict(zip(layout, array.shape, strict=True))
+    spatial = [role for role in "ZYX" if role in layout]
+    count = lengths.get("C", 1)
+    in_colour = count == samples or (count in (3, 4) and len(spatial) == 2)
+    roles = ["N", *spatial, "C"] if in_colour else ["N", "C", *spatial]
+    roles = [role for role in roles if role in spatial or lengths.get(role, 1) != 1]
+    order = [layout.index(role) for role in roles]
+    order += [axis for axis in range(array.ndim) if axis not in order]
+    data = array.transpose(order).reshape([lengths[role] for role in roles])
+    return data, "".join(roles).replace("N", "T").replace("C", "S" if in_colour else "C")
+
+
+def _layout(
+    name: str,
+    shape: Sequence[int],
+    source: Fitted | None,
+    trace: Trace | None,
+    channels: str | None,
+) -> str:
+    """A role for each axis; "1" for one of length 1 that plays none."""
+    if trace is not None and source is not None:
+        roles = [origin.role if origin else "1" for origin in trace]
+        # A Transpose of two spatial axes turns the picture, so these are named by position.
+        count = sum(role in "ZYX" for role in roles)
+        letters = iter("ZYX"[3 - count :])
+        if count >= 2 and all(role != "1" or n == 1 for role, n in zip(roles, shape, strict=True)):
+            return "".join(next(letters) if role in "ZYX" else role for role in roles)
+    rank = len(shape)
+    if not 2 <= rank <= 5:
+        raise ResampError(f"output {name!r} of shape {list(shape)} is no picture: write it to .npy")
+    if rank == 2:
+        return "YX"
+    batch = "N" if rank > 3 else ""
+    volume = source is not None and "Z" in source.layout
+    if volume and rank < 5 and not channels:
+        return source.layout if source and len(source.layout) == rank else f"{batch}ZYX"
+    first, last = shape[len(batch)], shape[-1]
+    if channels is None and (first <= 4) != (last <= 4):
+        channels = "first" if first <= 4 else "last"
+    elif channels is None and source is not None and "C" in source.layout:
+        channels = "last" if source.layout.endswith("C") else "first"
+    elif channels is None and last <= 4:
+        raise ResampError(
+            f"output {name!r} of shape {list(shape)} may have its channels first or last: "
+            "add `channels='first'` or `channels='last'`"
+        )
+    spatial = "ZYX" if rank == 5 else "YX"
+    return f"{batch}{spatial}C" if channels == "last" else f"{batch}C{spatial}"
+
+
+def _index_map(layout: str, trace: Trace | None) -> Array | None:
+    """From an output index (x, y, z, 1) to the input's."""
+    spatial = [(r, o) for r, o in zip(layout, trace or (), strict=False) if r in "ZYX"]
+    if not spatial or {r for r, _ in spatial} != {o and o.role for _, o in spatial}:
+        return None
+    index_map = np.eye(4)
+    for role, origin in spatial:
+        assert origin is not None
+        row, column = "XYZ".index(origin.role), "XYZ".index(role)
+        index_map[row] = 0
+        index_map[row, column], index_map[row, 3] = origin.step, origin.first
+    return index_map

@@ -1,0 +1,139 @@
+"""Resize, Upsample, GridSample, AffineGrid and Clip at each opset, as our specs.
+
+Execution and shape inference both read their nodes through this module.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from resamp.core import spec as specs
+from resamp.core.arguments import flag
+from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
+from resamp.core.errors import ResampError
+from resamp.core.filters import ONNX_MODES
+from resamp.core.spec import AxisMap, Convention, ResizeSpec
+from resamp.graph.loading.structure import Node
+
+T = TypeVar("T")
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SAMPLING_MODES = {"bilinear": "linear", "bicubic": "cubic"}
+
+
+def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
+    if node.op == "GridSample":
+        modes = ("bilinear", "bicubic") if node.version < 20 else ("linear", "cubic")
+        return {"mode": (*modes, "nearest"), "padding_mode": PADDING_MODES}
+    if is_early(node):
+        return {"mode": ("nearest", "linear")}
+    at_opset = {
+        "tf_half_pixel_for_nn": node.version == 11,
+        "half_pixel_symmetric": node.version >= 19,
+    }
+    return {
+        "mode": ONNX_MODES,
+        "coordinate_transformation_mode": [
+            mode for mode in COORDINATE_MODES if at_opset.get(mode, True)
+        ],
+        "nearest_mode": NEAREST_MODES,
+        "keep_aspect_ratio_policy": POLICIES,
+    }
+
+
+def is_early(node: Node) -> bool:
+    """Upsample and Resize 10 have no attributes for coordinates and rounding."""
+    return node.op in ("Resize", "Upsample") and node.version <= 10
+
+
+def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
+    """The node's attributes under their newest names and values, and what was forgiven."""
+    if node.op == "Upsample" and node.version not in (7, 9):
+        raise ResampError(
+            f"Upsample runs at opsets 7 to 9, not {node.opsets['']}: from 10 on it is Resize"
+        )
+    attributes, remarks, faults = dict(node.attributes), [], []
+    for name, allowed in _allowed_values(node).items():
+        if name not in attributes:
+            continue
+        written = attributes[name].decode(errors="replace")
+        attributes[name] = written.lower()
+        if written.lower() not in allowed:
+            faults.append(
+                f"unknown {name} {written!r} at opset {node.opsets['']}: "
+                f"use one of {', '.join(allowed)}"
+            )
+        elif written not in allowed:
+            remarks.append(
+                f"{name} {written!r} is read as {written.lower()!r}; onnxruntime refuses it. "
+                "Portable: write it in lower case."
+            )
+    if faults:
+        raise ResampError("; ".join(faults))
+    if node.op == "Clip":
+        default = {"min": -FLOAT32_MAX, "max": FLOAT32_MAX} if node.version == 6 else {}
+        return default | attributes, remarks
+    if node.op in ("GridSample", "AffineGrid"):
+        attributes["align_corners"] = flag("align_corners", attributes.get("align_corners", 0))
+        if node.op == "GridSample":
+            mode = attributes.get("mode", "linear")
+            attributes["mode"] = _SAMPLING_MODES.get(mode, mode)
+        return attributes, remarks
+    if is_early(node):
+        attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    scales = attributes.pop("scales", None)
+    attributes = specs.resize_attributes(**attributes)
+    if scales is not None:
+        attributes["scales"] = np.array(scales, np.float32)
+    return attributes, remarks
+
+
+def resize_inputs(node: Node, inputs: Sequence[T | None]) -> tuple[T | None, T | None, T | None]:
+    """roi, scales and sizes, wherever this opset has them among the inputs."""
+    first, second, third = [*inputs[1:], None, None, None][:3]
+    return (None, first, None) if is_early(node) else (first, second, third)
+
+
+def node_spec(node: Node, roi: Any, scales: Any, sizes: Any, convention: Convention) -> ResizeSpec:
+    given = {"roi": roi, "scales": scales, "sizes": sizes} | node.attributes
+    spec = specs.resize_spec(convention=convention, **given)
+    if not is_early(node) or not spec.scales or min(spec.scales) >= 1:
+        return spec
+    if node.op == "Upsample":
+        raise ResampError(
+            f"Upsample's scales must be 1 or more, but one is {float(min(spec.scales)):g}: "
+            "use Resize to shrink"
+        )
+    if max(spec.scales) <= 1 or spec.mode != "nearest":
+        return replace(spec, nearest_mode="ceil")
+    mixed = replace(convention, nearest_indices=_CeilWhereShrinking(convention))
+    return replace(spec, convention=mixed)
+
+
+@dataclass(frozen=True)
+class _CeilWhereShrinking:
+    """Resize 10 rounds each axis its own way, which no later attribute expresses."""
+
+    convention: Convention
+
+    def __call__(self, axis: AxisMap, spec: ResizeSpec) -> NDArray[np.int64]:
+        from resamp.core.taps import nearest_indices
+
+        rounding = "ceil" if axis.scale < 1 else "floor"
+        return nearest_indices(
+            axis, replace(spec, nearest_mode=rounding, convention=self.convention)
+        )
+
+
+def check_interpolable(mode: str, dtype: np.dtype[Any] | None) -> None:
+    if mode != "nearest" and dtype is not None and dtype.kind in "bcO":
+        kind = {"b": "bool", "c": "complex", "O": "string"}[dtype.kind]
+        raise ResampError(f"mode {mode} cannot blend {kind} values: use nearest, or add a Cast")
+
+
+def check_bound(name: str, shape: Sequence[int | str]) -> None:
+    if 0 not in shape and any(isinstance(length, int) and length > 1 for length in shape):
+        raise ResampError(f"{name} must be one number, but has shape {list(shape)}")

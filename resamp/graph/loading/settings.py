@@ -1,0 +1,68 @@
+"""What the caller chooses for a whole model: the convention, the threads and the limits."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arguments import choice
+from resamp.core.choices import RUNTIMES
+from resamp.core.errors import ResampError
+from resamp.core.spec import Convention
+from resamp.runtime.threads import checked_threads
+
+LIFT = "`unlimited=True` lifts it"
+GIB = 2**30
+# Smaller tensors are not worth a look at how much memory the machine has.
+ALWAYS_FITS = 2**27
+
+
+@dataclass(frozen=True)
+class Limits:
+    tensor_bytes: float = 8 * GIB
+    nesting: float = 24
+    nodes: float = 100_000
+    loop_trips: float = 100_000
+
+    def check_tensor(self, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
+        size = math.prod(shape) * dtype.itemsize
+        if size <= min(ALWAYS_FITS, self.tensor_bytes):
+            return
+        what = f"a {dtype} tensor of shape {list(shape)}"
+        if size > self.tensor_bytes:
+            raise ResampError(
+                f"{what} takes {size // GIB:,} GiB, over the limit of "
+                f"{self.tensor_bytes / GIB:g} GiB: {LIFT}"
+            )
+        from resamp.pipeline.budget import require_memory
+
+        require_memory(size, what)
+
+    def check_trips(self, trips: int) -> None:
+        if trips > self.loop_trips:
+            raise ResampError(f"loops pass the limit of {self.loop_trips:,} trips a run: {LIFT}")
+
+
+NO_LIMITS = Limits(math.inf, math.inf, math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Settings:
+    convention: Convention
+    limits: Limits
+    threads: int | None = None
+
+
+def convention_of(like: str | None) -> Convention:
+    if like is None or choice("like", like, RUNTIMES) == "onnx":
+        return Convention()
+    from resamp.presets.resolve import preset
+
+    return preset("onnxruntime").convention
+
+
+def settings_for(like: str | None, unlimited: bool, threads: int | None = None) -> Settings:
+    threads = None if threads is None else checked_threads(threads)
+    return Settings(convention_of(like), NO_LIMITS if unlimited else Limits(), threads)

@@ -1,0 +1,111 @@
+"""TensorProto to array, with external and sparse data."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.graph.loading.settings import Limits
+from resamp.graph.loading.structure import one_line
+
+
+def dtype_of(element_type: int) -> np.dtype[Any]:
+    try:
+        return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
+    except KeyError:
+        raise ResampError(f"element type {element_type} is not one of ONNX's") from None
+
+
+def type_name(dtype: np.dtype[Any] | None) -> str:
+    return "unknown" if dtype is None else "string" if dtype.kind == "O" else dtype.name
+
+
+def is_numpys_own(dtype: np.dtype[Any]) -> bool:
+    """False for bfloat16 and ONNX's narrower types, which come from ml_dtypes."""
+    return dtype.type.__module__ == "numpy"
+
+
+def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The 16-bit floats are computed in float32, and rounded once."""
+    return np.dtype(np.float32) if dtype.type.__name__ in ("float16", "bfloat16") else dtype
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """One value, or one for each index of an axis, ready to broadcast."""
+    return values.reshape((-1,) + (1,) * (rank - axis - 1))
+
+
+def read_only(array: Array) -> Array:
+    """A view through which no operator can change a constant or the caller's input."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def tensor_array(tensor: onnx.TensorProto, folder: Path | None, limits: Limits) -> Array:
+    dtype = dtype_of(tensor.data_type)
+    if any(length < 0 for length in tensor.dims):
+        raise ResampError(f"its shape {list(tensor.dims)} has a negative length")
+    limits.check_tensor(tensor.dims, dtype)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        content = _external_bytes(tensor, folder, math.prod(tensor.dims) * dtype.itemsize)
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
+    try:
+        return read_only(numpy_helper.to_array(tensor))
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ResampError(
+            f"its data is not {type_name(dtype)} of shape {list(tensor.dims)} ({one_line(error)})"
+        ) from None
+
+
+def sparse_array(sparse: onnx.SparseTensorProto, folder: Path | None, limits: Limits) -> Array:
+    values = tensor_array(sparse.values, folder, limits)
+    indices = tensor_array(sparse.indices, folder, limits)
+    limits.check_tensor(sparse.dims, values.dtype)
+    try:
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        if indices.ndim == 1:
+            dense.reshape(-1)[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+    except (ValueError, IndexError) as error:
+        raise ResampError(f"its sparse data does not fit its shape ({one_line(error)})") from None
+    return read_only(dense)
+
+
+def _external_bytes(tensor: onnx.TensorProto, folder: Path | None, size: int) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    if folder is None:
+        raise ResampError(
+            f"its data is in {location!r}, and a ModelProto has no folder: pass the model's path"
+        )
+    try:
+        # Links are followed first, so none can lead out of the folder.
+        path = Path(os.path.realpath(folder / location.replace("\\", "/")))
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
+    except (ValueError, TypeError):
+        raise ResampError(f"its external data entry {entries} is not understood") from None
+    if not path.is_relative_to(os.path.realpath(folder)):
+        raise ResampError(
+            f"its external data {location!r} lies outside the model's folder: keep it beside the "
+            "model, as a file and not a link"
+        )
+    if not path.is_file():
+        raise ResampError(f"its external data {location!r} is missing: copy it beside the model")
+    if length > size:
+        raise ResampError(f"its external data has {length} bytes where its shape takes {size}")
+    try:
+        if offset < 0 or offset + max(length, 0) > path.stat().st_size:
+            raise ResampError(f"its external data {location!r} is cut short: copy it again")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size if length < 0 else length)
+    except OSError as error:
+        raise ResampError(f"cannot read its external data {location!r}: {error.strerror}") from None

@@ -1,0 +1,97 @@
+"""Normalisations and activations that onnx's reference gets wrong, lacks, or is slow on."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.graph.loading.structure import Node
+from resamp.graph.loading.tensors import along, working_type
+from resamp.graph.operators.windows import BLOCK, blocks
+
+
+def batch_normalization(node: Node, x: Array, *statistics: Array) -> Sequence[Array]:
+    given = node.attributes
+    scale, bias, mean, variance = (
+        along(values, 1, x.ndim) if given.get("spatial", 1) or values.ndim == 1 else values
+        for values in (values.astype(np.float64) for values in statistics)
+    )
+    running = []
+    if given.get("training_mode"):
+        others, momentum = (0, *range(2, x.ndim)), given.get("momentum", 0.9)
+        of_batch = [f(x.astype(np.float64), others) for f in (np.mean, np.var)]
+        running = [
+            (old * momentum + new * (1 - momentum)).astype(old.dtype)
+            for old, new in zip(statistics[2:], of_batch, strict=True)
+        ]
+        mean, variance = (along(values, 1, x.ndim) for values in of_batch)
+    gain = scale / np.sqrt(variance + given.get("epsilon", 1e-5))
+    y = np.empty(x.shape, working_type(x.dtype))
+    np.multiply(x, gain.astype(y.dtype), out=y)
+    y += (bias - mean * gain).astype(y.dtype)
+    return [y.astype(x.dtype, copy=False), *running]
+
+
+def check_inference(node: Node) -> None:
+    """Before opset 14 the text does not say what a BatchNormalization in training gives."""
+    given = node.attributes
+    training = node.version < 7 and not given.get("is_test")
+    if training or (len(node.outputs) > 1 and not given.get("training_mode")):
+        raise ResampError(
+            "it is in training mode, which runs only from opset 14 and with training_mode: export "
+            "the model for inference"
+        )
+
+
+def group_normalization(node: Node, x: Array, scale: Array, bias: Array) -> Sequence[Array]:
+    """InstanceNormalization too, which has a group for each channel."""
+    channels = x.shape[1]
+    groups = node.attributes["num_groups"] if node.op == "GroupNormalization" else channels
+    each = groups if node.version < 21 else channels
+    if groups < 1 or channels % groups or not scale.shape == bias.shape == (each,):
+        raise ResampError(
+            f"{channels} channels in {groups} groups do not fit a scale of shape "
+            f"{list(scale.shape)} and a bias of shape {list(bias.shape)}"
+        )
+    y = x.astype(working_type(x.dtype), order="C")
+    rows = y.reshape(len(x) * groups, math.prod(x.shape[1:]) // groups)
+    for row in (rows[part] for (part,) in blocks(rows.shape[:1], BLOCK // (rows.shape[1] or 1))):
+        row -= row.mean(1, keepdims=True)
+        row /= np.sqrt(np.square(row).mean(1, keepdims=True) + node.attributes.get("epsilon", 1e-5))
+    y *= along(scale.repeat(channels // each), 1, x.ndim)
+    y += along(bias.repeat(channels // each), 1, x.ndim)
+    return [y.astype(x.dtype, copy=False)]
+
+
+def mean_variance_normalization(node: Node, x: Array) -> Sequence[Array]:
+    """The reference subtracts two means of squares, which leaves nothing of a faint signal."""
+    axes = tuple(node.attributes.get("axes", (0, 2, 3))) or None
+    y = x - x.mean(axes, np.float64, keepdims=True)
+    y /= np.sqrt(np.square(y).mean(axes, keepdims=True)) + node.attributes.get("epsilon", 1e-9)
+    return [y.astype(x.dtype)]
+
+
+def relu(node: Node, x: Array) -> Sequence[Array]:
+    return [np.asarray(np.maximum(x, np.zeros((), x.dtype)))]
+
+
+def sigmoid(node: Node, x: Array) -> Sequence[Array]:
+    y = np.empty(x.shape, working_type(x.dtype))
+    np.exp(np.negative(x, out=y), out=y)  # an overflow ends as 0, which is right
+    y += 1
+    return [np.divide(1, y, out=y).astype(x.dtype, copy=False)]
+
+
+def parametric_relu(node: Node, x: Array, slope: Array) -> Sequence[Array]:
+    if node.version < 7 and x.ndim > 1 and slope.shape == x.shape[1:2]:
+        slope = along(slope, 1, x.ndim)  # broadcasting came later: these are the channels'
+    if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
+        raise ResampError(f"its slope of shape {list(slope.shape)} is larger than its input")
+    return [np.where(x < 0, x * slope, x)]
+
+
+def erf(node: Node, x: Array) -> Sequence[Array]:
+    """The reference's has only float32's digits."""
+    return [np.fromiter(map(math.erf, x.flat), np.float64, x.size).astype(x.dtype).reshape(x.shape)]

@@ -1,0 +1,246 @@
+"""Every other operator: onnx's reference implementation, unless it is wrong or slow."""
+
+import functools
+import io
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.graph.loading.structure import Node
+from resamp.graph.loading.tensors import working_type
+from resamp.graph.operators import convolution, layers, pooling, quantized
+
+Operator = Callable[..., Sequence[Any]]
+
+# Old forms that the reference lacks, and that a later one includes unchanged.
+_LATER_FORM = {
+    ("DequantizeLinear", 10): ("DequantizeLinear", 19),
+    ("DequantizeLinear", 13): ("DequantizeLinear", 19),
+    ("Scatter", 9): ("ScatterElements", 11),
+    ("Scatter", 11): ("ScatterElements", 11),
+}
+# Attributes that the reference is told, unless the node has them: it uses the newest defaults.
+_EARLIER_DEFAULTS: dict[tuple[str, int], dict[str, Any]] = {
+    ("RoiAlign", 10): {"coordinate_transformation_mode": "output_half_pixel"},
+    ("Selu", 1): {"alpha": 1.6732, "gamma": 1.0507},
+}
+# The reference gets these wrong in some form, lacks one, or is slow on them.
+_OWN: dict[str, Operator] = {
+    "AveragePool": pooling.average_pool,
+    "BatchNormalization": layers.batch_normalization,
+    "Conv": convolution.conv,
+    "ConvInteger": quantized.conv_integer,
+    "ConvTranspose": convolution.conv_transpose,
+    "Erf": layers.erf,
+    "GlobalAveragePool": pooling.global_average_pool,
+    "GlobalLpPool": pooling.lp_pool,
+    "GroupNormalization": layers.group_normalization,
+    "InstanceNormalization": layers.group_normalization,
+    "LpPool": pooling.lp_pool,
+    "MatMulInteger": quantized.matmul_integer,
+    "MaxPool": pooling.max_pool,
+    "MeanVarianceNormalization": layers.mean_variance_normalization,
+    "PRelu": layers.parametric_relu,
+    "QLinearConv": quantized.conv,
+    "Relu": layers.relu,
+    "Shape": lambda node, x: [
+        np.array(x.shape[node.attributes.get("start") : node.attributes.get("end")], np.int64)
+    ],
+    "Sigmoid": layers.sigmoid,
+}
+# The reference gets these right once their inputs are put another way.
+_REPHRASED: dict[str, Operator] = {
+    "CumSum": lambda node, x, axis: [x, axis.reshape(())],
+    "OneHot": lambda node, x, depth, values: [x.astype(int), np.array(int(depth.item())), values],
+    "QLinearMatMul": quantized.by_rows,
+    "QuantizeLinear": quantized.within_int32,
+}
+# The release of onnx from which the reference no longer gives wrong values for these.
+_MENDED = {
+    op: release
+    for release, ops in {
+        (1, 21): "CenterCropPad ReduceL1 ReduceLogSum",
+        (1, 22): "Attention QLinearMatMul ScatterElements",
+        (1, 23): "OneHot",
+        (1, 24): "DynamicQuantizeLinear GlobalMaxPool LRN Unique "
+        "LayerNormalization LpNormalization",
+    }.items()
+    for op in ops.split()
+}
+_RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
+_SUMMING = ("CumSum", "LogSoftmax", "Softmax")
+
+
+def reference_operator(node: Node) -> Operator:
+    if node.op == "BatchNormalization":
+        layers.check_inference(node)
+    if node.op in _OWN:
+        return functools.partial(_OWN[node.op], node)
+    if node.op == "Constant":
+        return lambda: [node.attributes["value"]]
+    if node.op in ("Identity", "Optional"):
+        # An optional is its value or None. The reference's Optional wraps it in a list, which its
+        # OptionalGetElement does not undo.
+        return lambda value=None: [value]
+    if node.op == "ImageDecoder":
+        return functools.partial(_decoded, _evaluator(node, {}))
+    if node.op == "Slice":
+        return _slice(node)
+    if node.op in ("Squeeze", "Unsqueeze") and node.version < 13:
+        # The reference takes the axes one at a time, which is wrong unless they are sorted.
+        axes = tuple(node.attributes.get("axes", ()))
+        if node.op == "Squeeze":
+            return lambda x: [np.squeeze(x, axes or None)]
+        return lambda x: [np.expand_dims(x, axes)]
+    if node.op == "Flatten":
+        return lambda x: [_as_rows(x, node.attributes.get("axis", 1))]
+    if node.op in ("SequenceAt", "SequenceErase", "SequenceInsert"):
+        return functools.partial(_at_position, node)
+    if node.attributes.get("broadcast") and "axis" in node.attributes:
+        return _broadcast_from_axis(node)
+    if node.op in ("Softmax", "LogSoftmax", "Hardmax") and node.version < 13:
+        operator = _over_trailing_axes(node)
+    else:
+        defaults = _EARLIER_DEFAULTS.get((node.op, node.version), {})
+        told = {name: value for name, value in defaults.items() if name not in node.attributes}
+        if node.op == "QuantizeLinear":
+            told["precision"] = None  # it is that of the division, which is done by then
+        operator = _evaluator(node, told)
+    if node.op in _SUMMING or node.op.startswith("Reduce"):
+        operator = _rounded_once(operator)
+    if rephrase := _REPHRASED.get(node.op):
+        return lambda *inputs: operator(*rephrase(node, *inputs))
+    return operator
+
+
+def standalone(node: Node, **attributes: Any) -> onnx.NodeProto:
+    """The node with inputs i0, i1... and outputs o0, o1..., its external tensors read in.
+
+    An attribute that is given as None is left out.
+    """
+    proto = helper.make_node(
+        node.proto.op_type,
+        [name and f"i{index}" for index, name in enumerate(node.inputs)],
+        [name and f"o{index}" for index, name in enumerate(node.proto.output)],
+        domain=node.schema.domain,
+        **attributes,
+    )
+    for attribute in node.proto.attribute:
+        if attribute.name not in attributes:
+            proto.attribute.append(attribute)
+            if attribute.t.external_data:
+                tensor = numpy_helper.from_array(node.attributes[attribute.name])
+                proto.attribute[-1].t.CopyFrom(tensor)
+    return proto
+
+
+def _evaluator(node: Node, attributes: dict[str, Any]) -> Operator:
+    from onnx.reference import ReferenceEvaluator
+
+    if _MENDED.get(node.op, _RELEASE) > _RELEASE:
+        raise ResampError(f"onnx {onnx.__version__} computes it wrongly: pip install -U onnx")
+    proto, opsets = standalone(node, **attributes), dict(node.opsets)
+    if (node.op, node.version) in _LATER_FORM:
+        proto.op_type, opsets[""] = _LATER_FORM[node.op, node.version]
+    # Only a function carries an opset without also needing the types of its inputs.
+    function = onnx.FunctionProto(
+        node=[proto],
+        input=list(filter(None, proto.input)),
+        output=list(filter(None, proto.output)),
+        opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()],
+    )
+    try:
+        # The evaluator picks the implementation; going through its run() would double the cost.
+        [implementation] = ReferenceEvaluator(function).rt_nodes_
+    except Exception as error:  # it raises a different type for each kind of gap
+        raise ResampError(
+            f"onnx {onnx.__version__} has no reference implementation of it for opset "
+            f"{node.opsets[node.schema.domain]} and these attributes"
+        ) from error
+    return implementation.run
+
+
+def _decoded(reference: Operator, content: Array) -> Sequence[Array]:
+    """The reference clips 16-bit gray at 255. It gets the upper byte, as 16-bit colour does."""
+    import PIL.Image
+
+    [pixels] = reference(content)
+    if pixels.size and (file := PIL.Image.open(io.BytesIO(content.tobytes()))).mode[0] == "I":
+        grays = (np.asarray(file) >> 8).clip(0, 255).astype(np.uint8)
+        return [grays[..., None].repeat(pixels.shape[-1], -1)]
+    return [pixels]
+
+
+def _slice(node: Node) -> Operator:
+    """A reverse slice from before the array takes its first element, where NumPy's is empty."""
+    as_attributes = [node.attributes.get(name) for name in ("starts", "ends", "axes")]
+
+    def run(x: Array, *inputs: Array | None) -> Sequence[Array]:
+        starts, ends, axes, steps = (
+            None if values is None else np.reshape(values, -1).tolist()
+            for values in [*(inputs or as_attributes), None, None][:4]
+        )
+        count = len(starts or ())
+        region: list[Any] = [slice(None)] * x.ndim
+        for start, end, axis, step in zip(
+            starts or (), ends or (), axes or range(count), steps or [1] * count, strict=True
+        ):
+            region[axis] = slice(max(start, -x.shape[axis]), end, step)
+        return [x[(*region, ...)]]
+
+    return run
+
+
+def _over_trailing_axes(node: Node) -> Operator:
+    """Before opset 13 these operators treat all axes from ``axis`` on as one, by default from 1."""
+    along_rows = _evaluator(node, {"axis": 1})
+    axis = node.attributes.get("axis", 1)
+
+    def run(x: Array) -> Sequence[Array]:
+        return [along_rows(_as_rows(x, axis))[0].reshape(x.shape)]
+
+    return run
+
+
+def _as_rows(x: Array, axis: int) -> Array:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _rounded_once(operator: Operator) -> Operator:
+    """The reference sums 16-bit floats as such, and a sum stops growing at 2,048 times a term."""
+
+    def run(x: Array, *rest: Any) -> Sequence[Array]:
+        [y] = operator(x.astype(working_type(x.dtype), copy=False), *rest)
+        return [y.astype(x.dtype, copy=False)]
+
+    return run
+
+
+def _at_position(node: Node, items: list[Array], *rest: Array) -> Sequence[Any]:
+    """The reference takes a position modulo the length, so it inserts first what belongs last."""
+    inserted = list(rest[: node.op == "SequenceInsert"])
+    last = len(items) - 1 + len(inserted)
+    position = rest[-1].item() if len(rest) > len(inserted) else last
+    if not -len(items) <= position <= last:
+        raise ResampError(f"position {position} is outside a sequence of {len(items)} tensors")
+    position += len(items) * (position < 0)
+    if node.op == "SequenceAt":
+        return [items[position]]
+    return [items[:position] + inserted + items[position + (not inserted) :]]
+
+
+def _broadcast_from_axis(node: Node) -> Operator:
+    """Before opset 7, ``axis`` says where the second input's axes lie among the first's."""
+    from_the_end = _evaluator(node, {})
+
+    def run(a: Array, b: Array) -> Sequence[Array]:
+        trailing = a.ndim - node.attributes["axis"] % a.ndim - b.ndim
+        return from_the_end(a, b.reshape(b.shape + (1,) * trailing))
+
+    return run

@@ -1,0 +1,48 @@
+"""Inputs that are a picture file's bytes, for an ImageDecoder node."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError, warn
+from resamp.formats.files.sources import name_of, open_source
+from resamp.graph.loading.structure import Graph
+from resamp.graph.shapes.report import ValueType
+
+# Those that ONNX asks of the operator. Given another, it gives an empty picture and no error.
+_FORMATS = ("BMP", "JPEG", "JPEG 2000", "PNG", "PNM", "TIFF", "WebP")
+_KEEPING_BYTES = ("Flatten", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
+
+def is_decoded(graph: Graph, name: str) -> bool:
+    """Whether this value reaches an ImageDecoder as it is."""
+    names = {name}
+    for node in graph.nodes:
+        inner = list(node.graphs.values())
+        if any(is_decoded(each, held) for each in inner for held in names & set(each.captures)):
+            return True
+        if node.op == "call":
+            passed = zip(node.inputs, inner[0].inputs, strict=False)
+            if any(outer in names and is_decoded(inner[0], own) for outer, own in passed):
+                return True
+        elif node.inputs and node.inputs[0] in names:
+            if node.op == "ImageDecoder":
+                return True
+            names.update(node.outputs if node.op in _KEEPING_BYTES else ())
+    return False
+
+
+def file_bytes(source: str | os.PathLike[str] | bytes, wanted: ValueType) -> Array:
+    """A file, once it is seen to be one that the node decodes, in the input's rank."""
+    metadata, name = open_source(source, auto_orient=False).metadata, name_of(source)
+    if metadata.format not in _FORMATS:
+        raise ResampError(
+            f"{name} is {metadata.format}, which the model's ImageDecoder does not read: "
+            "make it a .png first, with resamp convert"
+        )
+    if metadata.orientation:
+        warn(f"ImageDecoder does not turn {name} as its EXIF orientation says")
+    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+    return np.frombuffer(content, np.uint8).reshape(*[1] * (len(wanted.shape or "1") - 1), -1)

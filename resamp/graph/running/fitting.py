@@ -1,0 +1,257 @@
+"""Fit a picture, a volume or a list of numbers to the type and shape that a model declares."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.dtypes import convert
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.graph.loading.tensors import is_numpys_own, type_name
+from resamp.graph.shapes.report import ValueType, fits, shape_text
+
+# What a symbol's name says about its axis. N is the batch, and C the channels.
+_ROLES = {
+    "N": ("n", "b", "batch", "batch_size", "batchsize"),
+    "C": ("c", "ch", "channel", "channels", "num_channels"),
+    "Z": ("d", "z", "depth"),
+    "Y": ("h", "y", "height", "rows"),
+    "X": ("w", "x", "width", "cols", "columns"),
+}
+
+
+class NoFit(ResampError):
+    """No order of the axes gives the declared shape."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    array: Array
+    # What was done, in words.
+    steps: tuple[str, ...] = ()
+    # For an image: itself, and the array's axes, from N, C, Z, Y and X.
+    image: Raster | None = None
+    layout: str = ""
+    # True when the array is the image's own, and ``layout`` its axes.
+    as_stored: bool = False
+
+
+def fit_image(
+    name: str, image: Raster, wanted: ValueType, channels: str | None = None, rescale: bool = False
+) -> Fitted:
+    """``channels`` is "first" or "last". ``rescale`` maps black..white onto the declared type."""
+    if isinstance(wanted.dtype, str):
+        raise ResampError(f"input {name!r} is a {wanted.dtype}: give it as a .pb file")
+    roles = _roles(name, image)
+    lengths = {"N": 1, "C": 1} | {role: image.shape[axis] for role, axis in roles.items()}
+    layout = _chosen_layout(name, image, roles, lengths, wanted, channels)
+    order = [roles[role] for role in layout if role in roles]
+    order += [axis for axis in range(len(image.axes)) if axis not in order]
+    array = np.asarray(image.data).transpose(order).reshape([lengths[role] for role in layout])
+
+    steps = []
+    if wanted.shape is None and channels is None:
+        steps.append(
+            "no shape is declared: for a batch, add `channels='first'` or `channels='last'`"
+        )
+    if "N" in layout and "N" not in roles:
+        steps.append("batch axis added")
+    if "C" in layout:
+        place = "last" if layout.endswith("C") else "first"
+        steps.append(f"channels {place}" if "C" in roles else f"channel axis added {place}")
+    slope, intercept = image.scaling
+    if rescale:
+        array, step = _rescaled(name, array, image, wanted)
+        steps.append(step)
+    elif (slope, intercept) != (1, 0):
+        array = array * np.float64(slope) + intercept
+        steps.append(f"the file's slope {slope:g} and intercept {intercept:g} applied")
+    converted = fit_type(name, array, wanted)
+    if converted.dtype != image.dtype:
+        steps.append(f"as {converted.dtype}" + ("" if rescale else ", values not rescaled"))
+    return Fitted(converted, tuple(steps), image, layout)
+
+
+def fit_as_stored(name: str, image: Raster, wanted: ValueType, axes: str | None) -> Fitted | None:
+    """A model written by --emit-onnx records the axes of the stored array that it takes."""
+    if axes != image.axes or not fits(image.shape, wanted.shape):
+        return None
+    array = fit_type(name, np.asarray(image.data), wanted)
+    return Fitted(array, ("axes and values as stored",), image, image.axes, as_stored=True)
+
+
+def _roles(name: str, image: Raster) -> dict[str, int]:
+    """Which of the image's axes plays each role. Others have length 1."""
+    roles: dict[str, int] = {}
+    for axis, (letter, length) in enumerate(zip(image.axes, image.shape, strict=True)):
+        role = letter if letter in "ZYX" else "C" if letter in "CS" else "N"
+        if length == 1 and role in "NC":
+            continue
+        if role in roles:
+            raise NoFit(
+                f"input {name!r}: axes {image.axes} hold two that could be the "
+                f"{'channels' if role == 'C' else 'batch'}: name them anew with `layout`"
+            )
+        roles[role] = axis
+    return roles
+
+
+def _layouts(roles: dict[str, int], lengths: dict[str, int], channels: str | None) -> Iterator[str]:
+    spatial = "".join(role for role in "ZYX" if role in roles)
+    for space in (spatial, spatial[1:]) if lengths.get("Z") == 1 else (spatial,):
+        bodies = {"first": f"C{space}", "last": f"{space}C", "none": space}
+        for place, body in bodies.items():
+            if place in (channels or place, "none"):
+                yield from (
+                    layout
+                    for layout in (body, f"N{body}")
+                    if all(role in layout or lengths[role] == 1 for role in roles)
+                )
+
+
+def _chosen_layout(
+    name: str,
+    image: Raster,
+    roles: dict[str, int],
+    lengths: dict[str, int],
+    wanted: ValueType,
+    channels: str | None,
+) -> str:
+    layouts = list(_layouts(roles, lengths, channels))
+    found = f"{list(image.shape)} {image.axes}"
+    if wanted.shape is None:
+        if channels:
+            return next(layout for layout in layouts if layout[0] == "N")
+        return "".join(sorted(roles, key=roles.__getitem__))
+    declared = wanted.shape
+
+    def evidence(layout: str) -> int:
+        return sum(
+            str(length).lower() in _ROLES[role] or (role in "NC" and isinstance(length, int))
+            for role, length in zip(layout, declared, strict=True)
+        )
+
+    # An axis of length 1 is the same array whether it is called the batch or the channels.
+    arrays: dict[tuple[str, ...], str] = {}
+    possible = [layout for layout in layouts if fits([lengths[r] for r in layout], declared)]
+    for layout in sorted(possible, key=evidence, reverse=True):
+        if evidence(layout) == max(map(evidence, possible)):
+            arrays.setdefault(tuple(role if lengths[role] > 1 else "1" for role in layout), layout)
+    if len(arrays) == 1:
+        return next(iter(arrays.values()))
+    if arrays:
+        shapes = " and as ".join(str([lengths[r] for r in layout]) for layout in arrays.values())
+        way = "`layout`" if channels else "`channels='first'` or `channels='last'`"
+        raise ResampError(
+            f"input {name!r} is {shape_text(declared)}, which {found} fits as {shapes}: add {way}"
+        )
+    raise NoFit(
+        f"input {name!r} is {shape_text(declared)}, which {found} does not fit: "
+        + _way_to_fit(layouts, lengths, declared)
+    )
+
+
+def _way_to_fit(layouts: list[str], lengths: dict[str, int], declared: tuple[Any, ...]) -> str:
+    for layout in layouts:
+        if len(layout) != len(declared):
+            continue
+        wanted = dict(zip(layout, declared, strict=True))
+        wrong = {role for role, n in wanted.items() if isinstance(n, int) and n != lengths[role]}
+        # A declared length this short is meant for channels.
+        if wrong <= set("ZYX") and all(wanted[role] > 4 for role in wrong):
+            size = "x".join(
+                str(wanted[r] if r in wrong else lengths[r]) for r in "XYZ" if r in wanted
+            )
+            return f"resize it first, with resamp resize --size {size}"
+        if wrong == {"C"}:
+            way = {1: "; add `color='gray'`", 3: "; add `color='rgb'`"}.get(wanted["C"], "")
+            return f"it has {lengths['C']} channel(s), where the model takes {wanted['C']}{way}"
+    return "if its axes are named wrongly, name them with `layout`"
+
+
+def _rescaled(name: str, array: Array, image: Raster, wanted: ValueType) -> tuple[Array, str]:
+    target: np.dtype[Any] = np.dtype(wanted.dtype or np.float32)
+    if array.dtype.kind not in "ub" or image.scaling != (1, 0):
+        raise ResampError(
+            f"`rescale` needs an unsigned picture, whose white is known, but input {name!r} is "
+            f"{array.dtype}: use resamp clip --rescale first"
+        )
+    if target.kind in "iu":
+        top = np.iinfo(target).max
+        return np.rint(
+            array * (top / image._full_scale)
+        ), f"0..{image._full_scale:g} mapped to 0..{top}"
+    working = np.promote_types(target, np.float32) if target.kind == "f" else np.dtype(np.float32)
+    return array.astype(working) / working.type(
+        image._full_scale
+    ), f"divided by {image._full_scale:g}"
+
+
+def for_writing(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:
+    """An output in another type. ``rescale`` maps 0..1 onto an integer type's 0..maximum."""
+    if not is_numpys_own(array.dtype):
+        array = array.astype(np.float32)
+    if rescale and dtype.kind in "iu" and array.dtype.kind in "fb":
+        array = array * np.float64(np.iinfo(dtype).max)
+    return convert(array, dtype)
+
+
+def fit_type(name: str, array: Array, wanted: ValueType) -> Array:
+    """The array in the declared type, if that keeps its values (as nearly as a float type can)."""
+    target = wanted.dtype
+    if array.dtype.kind in "US":
+        array = array.astype(str).astype(object)
+    if not isinstance(target, np.dtype) or array.dtype == target:
+        return array
+    refusal = f"input {name!r} takes {type_name(target)}, "
+    if "O" in (array.dtype.kind, target.kind) or (array.dtype.kind == "c" != target.kind):
+        raise ResampError(f"{refusal}not {type_name(array.dtype)}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(target, order="C")
+    if np.can_cast(array.dtype, target):
+        return converted
+    if target.kind in "biu":
+        lost = converted != array
+    else:
+        lost = np.isfinite(array) & ~np.isfinite(converted)
+    if lost.any():
+        raise ResampError(
+            f"{refusal}which cannot hold the {array.dtype} value {array[lost][0]!s}: convert the "
+            f"data first, for a picture with `rescale` or resamp clip --dtype {target}"
+        )
+    return converted
+
+
+def fit_array(name: str, array: Array, wanted: ValueType) -> Fitted:
+    """For an array whose axes have no names, only leading axes of length 1 can be added."""
+    converted = fit_type(name, array, wanted)
+    steps = [f"as {type_name(converted.dtype)}"] if converted.dtype != array.dtype else []
+    missing = len(wanted.shape or ()) - array.ndim
+    if missing > 0 and fits((1,) * missing + array.shape, wanted.shape):
+        converted = converted.reshape((1,) * missing + array.shape)
+        steps.insert(0, "batch axis added" if missing == 1 else f"{missing} leading axes added")
+    return Fitted(converted, tuple(steps))
+
+
+def fit_numbers(name: str, numbers: Any, wanted: ValueType) -> Array:
+    """A number or a list in the declared type. A flat list is folded into the declared shape."""
+    try:
+        array = np.asarray(numbers)
+    except ValueError:
+        raise ResampError(f"input {name!r} is a list of lists of unequal lengths") from None
+    if array.dtype.kind == "O":
+        raise ResampError(f"input {name!r} must be an array or numbers, not {numbers!r:.60}")
+    array = fit_type(name, array, wanted)
+    if wanted.shape is None or array.ndim > 1 or array.size == 0:
+        return array
+    known = math.prod(n for n in wanted.shape if isinstance(n, int))
+    unknown = sum(isinstance(n, str) for n in wanted.shape)
+    if array.size == known or (unknown == 1 and known and array.size % known == 0):
+        return array.reshape(
+            [array.size // known if isinstance(n, str) else n for n in wanted.shape]
+        )
+    return array

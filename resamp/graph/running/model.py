@@ -1,0 +1,210 @@
+"""A model that is checked and prepared once, and run many times."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.core.settings import using
+from resamp.formats.files.sources import as_raster, is_path
+from resamp.graph.loading.lowering import Lowered
+from resamp.graph.loading.settings import settings_for
+from resamp.graph.loading.structure import refuse_if_any
+from resamp.graph.loading.tensors import read_only, type_name
+from resamp.graph.running import encoded, fitting
+from resamp.graph.running.execution import Program, Run, Timing
+from resamp.graph.shapes import report
+from resamp.graph.shapes.inference import Findings, symbols
+from resamp.graph.shapes.report import ValueType, fits, shape_text, value_type
+from resamp.graph.shapes.values import Known, of_type, of_value
+
+
+class Model:
+    """``inputs`` and ``outputs`` give each one's ``dtype`` and ``shape`` by name.
+
+    ``run`` may be called from several threads at once.
+    """
+
+    def __init__(
+        self,
+        proto: Any,
+        folder: Path | None,
+        like: str | None,
+        threads: int | None,
+        unlimited: bool,
+    ) -> None:
+        # A copy, since the caller may go on to change a ModelProto.
+        self._arguments = copy.deepcopy(proto), folder, like, threads, unlimited
+        self._settings = settings_for(like, unlimited, threads)
+        self.limits = self._settings.limits
+        lowered = Lowered(proto, folder, self.limits)
+        self.graph = graph = lowered.graph
+        self._stored_axes = lowered.properties.get("resamp.stored_axes")
+        self._declared, self._fresh = report.declared_inputs(graph)
+        # A default can be overridden, so nothing is refused now for its values' sake.
+        findings = report.analyse(graph, self._declared, self._settings, self._fresh)
+        problems = lowered.problems + findings.problems + findings.refusals
+        self._program = Program(graph, self._settings, problems)
+        refuse_if_any(problems)
+        for remark in lowered.remarks:
+            warn(remark)
+        self.decoded_inputs = {name for name in graph.inputs if encoded.is_decoded(graph, name)}
+        self.inputs = {name: value_type(self._declared[name]) for name in graph.required}
+        self.outputs = {name: value_type(findings.values[name]) for name in graph.outputs}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, self._arguments
+
+    def run(self, inputs: Any) -> dict[str, Any]:
+        """The outputs by name. ``inputs`` maps names to values, or is the only input's value.
+
+        An array must have the declared type and shape. Numbers and lists are converted, and an
+        Image is fitted as ``resamp run`` fits a file. An ImageDecoder takes a path or bytes too.
+        """
+        return self._run(inputs, Run(self._settings))
+
+    # The methods below serve the package and are not part of the public surface.
+
+    def profiled(self, inputs: Any) -> tuple[dict[str, Any], list[Timing]]:
+        run = Run(self._settings, timings={})
+        return self._run(inputs, run), list((run.timings or {}).values())
+
+    def in_order(self, values: Sequence[Any]) -> dict[str, Any]:
+        """Name inputs given by position: those without a default, or else all of them."""
+        graph = self.graph
+        names = graph.required if len(values) <= len(graph.required) else graph.inputs
+        if len(values) > len(names):
+            raise ResampError(f"{len(values)} inputs are given, but the model has {len(names)}")
+        return dict(zip(names, values, strict=False))
+
+    def declared(self, name: str) -> tuple[str, ValueType]:
+        """An input's full name and type; the empty name stands for the only input."""
+        name = report.input_name(self.graph, name)
+        return name, value_type(self._declared[name])
+
+    def fitted(
+        self, name: str, image: Raster, channels: str | None = None, rescale: bool = False
+    ) -> fitting.Fitted:
+        name, wanted = self.declared(name)
+        if name in self.decoded_inputs:
+            raise ResampError(f"the model decodes input {name!r} itself: give a path, or bytes")
+        stored_axes = None if channels or rescale else self._stored_axes
+        return fitting.fit_as_stored(name, image, wanted, stored_axes) or fitting.fit_image(
+            name, image, wanted, channels, rescale
+        )
+
+    def checked(self, inputs: Any) -> dict[str, Any]:
+        """The inputs as arrays, after refusing whatever their shapes and values rule out."""
+        feeds = self._feeds(inputs)
+        self.foreseen(feeds)
+        return feeds
+
+    def foreseen(self, inputs: Any) -> Findings:
+        """What can be told of a run on these inputs without making it."""
+        known = {
+            name: self._declared[name] if self._declared[name].container else of_value(value)
+            for name, value in self._feeds(inputs).items()
+        }
+        findings = report.analyse(self.graph, known, self._settings, self._fresh)
+        refuse_if_any(findings.problems + findings.refusals)
+        return findings
+
+    def _run(self, inputs: Any, run: Run) -> dict[str, Any]:
+        feeds = self._feeds(inputs)
+        with np.errstate(all="ignore"), using(threads=self._settings.threads):
+            results = self._program.run(run, feeds)
+        outputs: dict[str, Any] = {}
+        for name, result in zip(self.graph.outputs, results, strict=True):
+            shared = isinstance(result, np.ndarray) and any(
+                isinstance(other, np.ndarray) and np.may_share_memory(result, other)
+                for other in outputs.values()
+            )
+            outputs[name] = result.copy() if shared else _owned(result)
+        return outputs
+
+    def _feeds(self, inputs: Any) -> dict[str, Any]:
+        feeds: dict[str, Any] = {}
+        problems = []
+        named = inputs if isinstance(inputs, Mapping) else {"": inputs}
+        for name, value in named.items():
+            try:
+                name = report.input_name(self.graph, name)
+                feeds[name] = None  # given, even if it turns out to be wrong
+                if isinstance(value, Raster):
+                    value = self.fitted(name, as_raster(value)).array
+                elif name in self.decoded_inputs and (isinstance(value, bytes) or is_path(value)):
+                    value = encoded.file_bytes(value, self.declared(name)[1])
+                feeds[name] = _as_declared(name, value, self._declared[name])
+            except ResampError as error:
+                problems.append(str(error))
+        for name, wanted in self.inputs.items():
+            if name not in feeds and not _is_optional(self._declared[name]):
+                problems.append(
+                    f"input {name!r} is missing: give it as {wanted.type_name} "
+                    f"{shape_text(wanted.shape)}"
+                )
+            feeds.setdefault(name, None)
+        if problems:
+            raise ResampError("\n".join(problems))
+        return feeds
+
+
+def _is_optional(declared: Known) -> bool:
+    return declared.container is not None and declared.container.HasField("optional_type")
+
+
+def _as_container(name: str, value: Any, declared: onnx.TypeProto) -> Any:
+    """What a sequence or an optional holds is converted and checked as a tensor input is."""
+    kind = declared.WhichOneof("value")
+    if kind not in ("sequence_type", "optional_type"):
+        return value
+    element = of_type(getattr(declared, kind).elem_type, symbols())
+    if kind == "optional_type":
+        return None if value is None else _as_declared(name, value, element)
+    if not isinstance(value, list | tuple):
+        raise ResampError(f"input {name!r} is a sequence: give a list of arrays")
+    # Exporters declare one item's shape for items that differ, and runtimes do not hold them to it.
+    element = replace(element, shape=None)
+    return [_as_declared(f"{name}[{index}]", item, element) for index, item in enumerate(value)]
+
+
+def _as_declared(name: str, value: Any, declared: Known) -> Any:
+    if declared.container is not None:
+        return _as_container(name, value, declared.container)
+    if not hasattr(value, "__array__"):
+        value = fitting.fit_numbers(name, value, value_type(declared))
+    if isinstance(value, np.ma.MaskedArray):
+        raise ResampError(f"input {name!r} is a masked array: fill it first, with .filled()")
+    array = np.asarray(value)
+    if array.dtype.kind == "U":
+        array = array.astype(object)
+    elif not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if declared.dtype is not None and array.dtype != declared.dtype:
+        raise ResampError(
+            f"input {name!r} is {type_name(array.dtype)}, but the model takes "
+            f"{type_name(declared.dtype)}: convert it with astype"
+        )
+    # An empty roi, scales, sizes or bound is how a caller leaves that input out.
+    left_out = array.shape == (0,) and len(declared.shape or ()) <= 1
+    if array.shape != declared.shape and not left_out and not fits(array.shape, declared.shape):
+        raise ResampError(
+            f"input {name!r} has shape {list(array.shape)}, but the model takes "
+            f"{shape_text(declared.shape)}"
+        )
+    return read_only(array)
+
+
+def _owned(value: Any) -> Any:
+    """Inputs and constants are read-only, so whatever is a view of one gets copied here."""
+    if isinstance(value, list):
+        return [_owned(item) for item in value]
+    if isinstance(value, np.ndarray) and not (value.flags.writeable and value.flags.c_contiguous):
+        return value.copy()
+    return value

@@ -1,0 +1,1 @@
+"""Shape inference, and the notes on where runtimes disagree."""

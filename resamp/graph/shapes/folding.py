@@ -1,0 +1,138 @@
+"""Work out the contents of small tensors, symbols included, so that computed sizes are known.
+
+A symbol is taken to be a length from 1 to 2**24, which float32 holds exactly.
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.graph.loading.structure import Node
+from resamp.graph.operators.reference import reference_operator
+from resamp.graph.shapes.values import Known, of_entries, of_value, scaled_symbol
+
+# These only move the elements of their first input; Concat moves those of all.
+_MOVING = frozenset(
+    "Concat Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose "  # noqa: SIM905
+    "Unsqueeze".split()
+)
+_ELEMENTWISE = frozenset(
+    "Abs Add And Cast CastLike Ceil Div Equal Floor Greater GreaterOrEqual Less LessOrEqual Max "  # noqa: SIM905
+    "Min Mod Mul Neg Not Or Pow Reciprocal Round Sign Sqrt Sub Sum Where Xor".split()
+)
+# Only what is repeatable and cheap is folded: no random operator, and no convolution.
+_FOLDED = (_MOVING | _ELEMENTWISE).union(
+    "ArgMax ArgMin ConstantOfShape CumSum Exp GatherElements GatherND Log MatMul Pad Range "  # noqa: SIM905
+    "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu ScatterElements ScatterND".split()
+)
+_HOLDS_LENGTHS = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64", "float32", "float64")))
+
+
+def folded(node: Node, inputs: Sequence[Known | None], outputs: list[Known]) -> list[Known]:
+    """The outputs, whose types are already inferred, with whatever is known of their contents."""
+    given = [known for known in inputs if known is not None]
+    if node.op in ("Shape", "Size") and given[0].shape is not None:
+        return [_measured(node, given[0])]
+    if node.op == "CastLike" and given[1].dtype is not None:
+        inputs = given = [given[0], of_value(np.zeros((), given[1].dtype))]
+    if node.op not in _FOLDED or not all(known.is_small for known in (*given, *outputs)):
+        return outputs
+    if all(known.data is not None for known in given):
+        results = _evaluate(node, [None if known is None else known.data for known in inputs])
+        return [of_value(result) for result in results]
+    if not any(known.data is not None or known.partial is not None for known in given):
+        return outputs
+    if node.op in _MOVING:
+        return _moved(node, inputs) or outputs
+    if node.op in _ELEMENTWISE and all(
+        k.dtype is not None and k.dtype.kind in "biuf" for k in given
+    ):
+        return [_combined(node, given)]
+    return outputs
+
+
+def _evaluate(node: Node, arrays: Sequence[Array | None]) -> Sequence[Array]:
+    with np.errstate(all="ignore"):
+        return reference_operator(node)(*arrays)
+
+
+def _measured(node: Node, x: Known) -> Known:
+    int64 = np.dtype(np.int64)
+    if node.op == "Shape":
+        wanted = slice(node.attributes.get("start"), node.attributes.get("end"))
+        return of_entries(np.array((x.shape or ())[wanted], object), int64)
+    count = None if x.lengths is None else math.prod(x.lengths)
+    return of_entries(np.array(count, object), int64)
+
+
+def _moved(node: Node, inputs: Sequence[Known | None]) -> list[Known] | None:
+    """Run the operator on the elements' serial numbers, and see where each one lands."""
+    count = len(inputs) if node.op == "Concat" else 1
+    moved = [known for known in inputs[:count] if known is not None]
+    dtype = moved[0].dtype
+    if dtype not in _HOLDS_LENGTHS or any(k and k.data is None for k in inputs[count:]):
+        return None
+    pool: list[Any] = []
+    numbered = []
+    for known in moved:
+        entries = np.asarray(known.entries)
+        numbered.append(np.arange(len(pool), len(pool) + entries.size).reshape(entries.shape))
+        pool.extend(entries.flat)
+    results = _evaluate(
+        node, [*numbered, *(None if known is None else known.data for known in inputs[count:])]
+    )
+    table = np.array(pool, object)
+    return [of_entries(np.array(table[result], object), np.dtype(dtype)) for result in results]
+
+
+def _combined(node: Node, inputs: Sequence[Known]) -> Known:
+    """Run the operator with 1 for each unknown, then redo the elements that this touched."""
+    operands = [np.asarray(known.entries) for known in inputs]
+    stand_ins = [
+        np.array([e if _is_number(e) else 1 for e in entries.flat], known.dtype).reshape(
+            entries.shape
+        )
+        for known, entries in zip(inputs, operands, strict=True)
+    ]
+    [numbers] = _evaluate(node, stand_ins)
+    result = numbers.astype(object)
+    spread = np.broadcast_arrays(*operands)
+    for index in np.ndindex(result.shape):
+        entries = [operand[index] for operand in spread]
+        if not all(map(_is_number, entries)):
+            result[index] = _symbolic(node.op, entries, numbers.dtype)
+    return of_entries(result, numbers.dtype)
+
+
+def _is_number(entry: Any) -> bool:
+    return entry is not None and not isinstance(entry, str)
+
+
+def _symbolic(op: str, entries: list[Any], dtype: np.dtype[Any]) -> Any:
+    """One element of which an operand is a symbol or unknown."""
+    if op == "Where":
+        return None if entries[0] is None else entries[1 if entries[0] else 2]
+    if None in entries:
+        return None
+    if op in ("Abs", "Cast", "CastLike", "Ceil", "Floor", "Round"):
+        return entries[0] if dtype in _HOLDS_LENGTHS else None
+    if len(entries) != 2:
+        return None
+    symbol, other = entries
+    if _is_number(symbol) and op in ("Add", "Mul", "Equal"):
+        symbol, other = other, symbol
+    if op == "Equal":
+        return True if symbol == other else False if _is_number(other) and other < 0 else None
+    if _is_number(symbol) or not _is_number(other) or not float(other).is_integer():
+        return None
+    if op in ("Add", "Sub") and other == 0:
+        return symbol
+    if op == "Mul":
+        return scaled_symbol(symbol, Fraction(int(other)))
+    if op == "Div" and (other == 1 or (other > 0 and dtype.kind in "iu")):
+        return scaled_symbol(symbol, Fraction(1, int(other)))
+    return None

@@ -1,0 +1,189 @@
+"""``infer_shapes``: every value's type and shape, and the notes about a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from resamp.core.errors import ResampError
+from resamp.graph.loading.lowering import Lowered
+from resamp.graph.loading.settings import Settings, settings_for
+from resamp.graph.loading.source import Source, read_model
+from resamp.graph.loading.structure import Graph, refuse_if_any
+from resamp.graph.loading.tensors import dtype_of, type_name
+from resamp.graph.shapes import portability
+from resamp.graph.shapes.inference import Findings, Inference, symbols
+from resamp.graph.shapes.values import Fresh, Known, Length, of_type
+
+
+class ValueType(NamedTuple):
+    """``shape`` is None when even the rank is unknown.
+
+    ``dtype`` is NumPy's for a tensor, a text such as "sequence of float32" for a container, and
+    None when it is unknown.
+    """
+
+    dtype: np.dtype[Any] | str | None
+    shape: tuple[Length, ...] | None
+
+    @property
+    def type_name(self) -> str:
+        return self.dtype if isinstance(self.dtype, str) else type_name(self.dtype)
+
+
+class Shapes(dict[str, ValueType]):
+    """Every value by name. One inside an If, a Loop or a function is named node/graph/value."""
+
+    inputs: dict[str, ValueType]
+    outputs: dict[str, ValueType]
+    notes: list[str]
+    opsets: dict[str, int]
+
+
+def value_type(known: Known) -> ValueType:
+    if known.container is not None:
+        return ValueType(_container_name(known.container), None)
+    return ValueType(known.dtype, known.shape)
+
+
+def _container_name(proto: onnx.TypeProto) -> str:
+    kind = proto.WhichOneof("value") or "unknown"
+    if kind in ("sequence_type", "optional_type"):
+        return f"{kind.removesuffix('_type')} of {_container_name(getattr(proto, kind).elem_type)}"
+    if kind == "tensor_type" and proto.tensor_type.elem_type:
+        return type_name(dtype_of(proto.tensor_type.elem_type))
+    return kind.removesuffix("_type")
+
+
+def shape_text(shape: Sequence[Length] | None) -> str:
+    return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"
+
+
+def fits(shape: Sequence[Length], declared: Sequence[Length] | None) -> bool:
+    if declared is None:
+        return True
+    return len(shape) == len(declared) and all(
+        length == wanted or isinstance(length, str) or isinstance(wanted, str)
+        for length, wanted in zip(shape, declared, strict=True)
+    )
+
+
+def declared_inputs(graph: Graph, reserved: Sequence[Any] = ()) -> tuple[dict[str, Known], Fresh]:
+    """The inputs as the model declares them, and a source of symbols that it does not use."""
+    used = {axis.dim_param for t in graph.declared.values() for axis in t.tensor_type.shape.dim}
+    fresh = symbols(used.union(reserved))
+    return {name: of_type(graph.declared.get(name), fresh) for name in graph.inputs}, fresh
+
+
+def analyse(
+    graph: Graph, inputs: Mapping[str, Known], settings: Settings, fresh: Fresh
+) -> Findings:
+    inference = Inference(settings, fresh)
+    inference.graph(graph, inputs)
+    return inference.findings
+
+
+def infer(
+    source: Source, input_shapes: Mapping[str, Sequence[Any]], *, like: str | None, unlimited: bool
+) -> Shapes:
+    """A shape given under the empty name belongs to the model's only input."""
+    settings = settings_for(like, unlimited)
+    lowered = Lowered(*read_model(source), settings.limits)
+    graph = lowered.graph
+    if not isinstance(input_shapes, Mapping):
+        raise ResampError("input_shapes must map each input's name to its shape")
+    given = {
+        input_name(graph, name): _checked_shape(name, shape) for name, shape in input_shapes.items()
+    }
+    declared, fresh = declared_inputs(graph, [n for shape in given.values() for n in shape])
+    inputs = _settled({n: declared[n] for n in (*graph.required, *given)}, given)
+    findings = analyse(graph, inputs, settings, fresh)
+    refuse_if_any(lowered.problems + findings.problems)
+
+    shapes = Shapes({name: value_type(known) for name, known in findings.values.items()})
+    shapes.inputs = {name: shapes[name] for name in graph.required}
+    shapes.outputs = {name: shapes[name] for name in graph.outputs}
+    shapes.opsets = {domain or "ai.onnx": version for domain, version in lowered.opsets.items()}
+    notes = [
+        *(f"{text} (a run is refused)" for text in findings.refusals),
+        *(f"{text} (a run that gets there fails)" for text in findings.doubts),
+        *lowered.remarks,
+        *(note for sighting in findings.sightings for note in portability.notes(sighting)),
+        *_misdeclared(graph, findings),
+    ]
+    shapes.notes = list(dict.fromkeys(notes))
+    return shapes
+
+
+def input_name(graph: Graph, name: str) -> str:
+    """The input that the user means; the empty name is the only one that needs a value."""
+    if name in graph.inputs:
+        return name
+    if not name and len(graph.required) == 1:
+        return graph.required[0]
+    if not graph.inputs:
+        raise ResampError("the model takes no input: give none")
+    names = ", ".join(map(repr, graph.required or graph.inputs))
+    if name:
+        raise ResampError(f"the model has no input {name!r}; its inputs are {names}")
+    raise ResampError(f"name the input that each value is for; the model's inputs are {names}")
+
+
+def _checked_shape(name: str, shape: Any) -> list[Length | None]:
+    lengths = list(shape) if isinstance(shape, Sequence | np.ndarray) else [-1]
+    lengths = [int(n) if isinstance(n, np.integer) else n for n in lengths]
+    valid = (
+        n is None or isinstance(n, str) or (type(n) is int and 0 <= n < 2**63) for n in lengths
+    )
+    if isinstance(shape, str) or not all(valid):
+        raise ResampError(
+            f"the shape given for {name or 'the input'} is {shape!r}: list its lengths, each a "
+            "whole number from 0 up or a symbol"
+        )
+    return lengths
+
+
+def _settled(declared: dict[str, Known], given: dict[str, list[Length | None]]) -> dict[str, Known]:
+    """The inputs with the given shapes, which also settle the symbols that others share."""
+    meanings: dict[Length, Length] = {}
+    shapes = {}
+    for name, lengths in given.items():
+        own = declared[name].shape
+        if not fits(["" if n is None else n for n in lengths], own) or declared[name].container:
+            raise ResampError(f"input {name!r} is {shape_text(own)}, so it cannot be {lengths}")
+        own = own or tuple(f"{name}_{axis}" for axis in range(len(lengths)))
+        shapes[name] = tuple(
+            mine if length is None or isinstance(mine, int) else length
+            for mine, length in zip(own, lengths, strict=True)
+        )
+        meanings.update((a, b) for a, b in zip(own, shapes[name], strict=True) if a != b)
+    return {
+        name: Known(
+            known.dtype,
+            shapes.get(name, known.shape and tuple(meanings.get(n, n) for n in known.shape)),
+            container=known.container,
+        )
+        for name, known in declared.items()
+    }
+
+
+def _misdeclared(graph: Graph, findings: Findings) -> list[str]:
+    notes = []
+    for name in graph.outputs:
+        stated, found = of_type(graph.declared.get(name), symbols()), findings.values[name]
+        both_typed = stated.dtype is not None and found.dtype is not None
+        if (both_typed and stated.dtype != found.dtype) or (
+            found.shape is not None and not fits(found.shape, stated.shape)
+        ):
+            notes.append(
+                f"output {name!r} is declared as {type_name(stated.dtype)} "
+                f"{shape_text(stated.shape)}, but its nodes make {type_name(found.dtype)} "
+                f"{shape_text(found.shape)}"
+            )
+    for name in graph.inputs:
+        if name in graph.constants and graph.constants[name].ndim <= 1:
+            used = any(name in sighting.node.inputs[1:] for sighting in findings.sightings)
+            if used:
+                notes.append(f"input {name!r} has a default, and the shapes are those it gives")
+    return notes

@@ -1,0 +1,157 @@
+"""Output types of the other operators: onnx's rule for the node, sharpened by what we folded."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper, shape_inference
+
+from resamp.core.errors import ResampError
+from resamp.graph.loading.signatures import check_types
+from resamp.graph.loading.structure import Node, one_line
+from resamp.graph.operators.reference import standalone
+from resamp.graph.operators.windows import POOLS, WEIGHTS, window_axes
+from resamp.graph.shapes.values import Fresh, Known, Length, of_type, of_value, to_type
+
+_LONG = 2**24  # stands in for a symbol
+
+
+def standard_outputs(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -> list[Known]:
+    if node.op == "Constant":
+        return [of_value(node.attributes["value"])]
+    if node.op == "GroupNormalization":  # onnx has no rule for it, and refuses its first form
+        check_types(node, [(known or Known()).dtype for known in inputs])
+        return [(inputs[0] or Known()).type_only()]
+    if 0 in (strides := node.attributes.get("strides") or ()):  # onnx before 1.22 divides by them
+        raise ResampError(f"its strides {strides} must be 1 or more")
+    outputs = _by_onnx(node, _as_onnx_expects(node, inputs), fresh)
+    if node.op in POOLS or node.op in WEIGHTS:
+        return _windowed(node, inputs, outputs, fresh)
+    given = [known for known in inputs if known is not None]
+    shape = _from_symbols(node, given) if outputs and outputs[0].lengths is None else None
+    if shape is not None:
+        lengths = tuple(fresh() if length is None else length for length in shape)
+        return [Known(outputs[0].dtype, lengths)]
+    return outputs
+
+
+def _windowed(
+    node: Node, inputs: Sequence[Known | None], outputs: list[Known], fresh: Fresh
+) -> list[Known]:
+    """onnx's lengths depart from its text, so those that it can tell give way to the run's."""
+    x, kernel = inputs[0] or Known(), node.attributes.get("kernel_shape")
+    if node.op in WEIGHTS and (weights := (inputs[WEIGHTS[node.op]] or Known()).lengths):
+        kernel = weights[2:]
+    if x.shape is None or outputs[0].shape is None or not kernel:
+        return outputs
+    lengths = [_LONG if isinstance(n, str) else n for n in x.shape[2:]]
+    theirs = dict(enumerate(outputs[0].shape[2:]))  # it stops at an output_shape that shrinks
+    spatial = (
+        (theirs.get(index) or fresh()) if isinstance(x.shape[2 + index], str) else axis.length
+        for index, axis in enumerate(window_axes(node, lengths, kernel))
+    )
+    shape = (*outputs[0].shape[:2], *spatial)
+    return [Known(known.dtype, shape) for known in outputs]
+
+
+def _as_onnx_expects(node: Node, inputs: Sequence[Known | None]) -> Sequence[Known | None]:
+    """onnx's rules refuse two things that its own test cases hold, and that runtimes run."""
+    if node.op == "Range":
+        return [
+            Known(k.dtype, (), None if k.data is None else k.data.reshape(()))
+            if k and k.shape == (1,)
+            else k
+            for k in inputs
+        ]
+    if node.op == "Pad" and len(inputs) == 4 and inputs[3] and inputs[3].data is not None:
+        return [*inputs[:3], of_value(inputs[3].data.astype("int64"))]
+    return inputs
+
+
+def _by_onnx(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -> list[Known]:
+    # Before opset 11, onnx's rule for Squeeze passes over axes that are out of order.
+    axes = node.attributes.get("axes") if node.op == "Squeeze" else None
+    proto = standalone(node, **({"axes": sorted(axes)} if axes else {}))
+    types, data = {}, {}
+    for index, known in enumerate(inputs):
+        if known is None:  # also a function's input that its caller left out
+            proto.input[index] = ""
+            continue
+        if (declared := to_type(known)) is None:
+            return [Known() for _ in node.outputs]
+        types[f"i{index}"] = declared
+        if known.data is not None:
+            data[f"i{index}"] = numpy_helper.from_array(known.data)
+    opsets = [helper.make_opsetid(*entry) for entry in node.opsets.items()]
+    try:
+        inferred = shape_inference.infer_node_outputs(
+            node.schema, proto, types, data, opset_imports=opsets
+        )
+    except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        shapes = ", ".join(described(known) for known in inputs if known is not None)
+        reason = re.sub(r"\[\w+Error\] ", "", one_line(error))
+        raise ResampError(f"it cannot take {shapes}: {reason}") from None
+    return [of_type(inferred.get(f"o{index}"), fresh) for index in range(len(node.outputs))]
+
+
+def described(known: Known) -> str:
+    if known.dtype is None:
+        return "a container"
+    return str(known.dtype) + ("" if known.shape is None else f" {list(known.shape)}")
+
+
+def _from_symbols(node: Node, inputs: list[Known]) -> Sequence[Length | None] | None:
+    """The operators that take a shape as an input, which onnx gives up on if a symbol is in it."""
+    if node.op == "Range":
+        start, limit, step = inputs
+        symbol = limit.partial.item() if limit.partial is not None else None
+        return [symbol] if start.only == 0 and step.only == 1 else None
+    if node.op not in ("ConstantOfShape", "Expand", "Reshape"):
+        return None
+    entries = inputs[-1].entries
+    if entries is None or entries.ndim != 1 or (node.op == "Reshape" and len(inputs) == 1):
+        return None
+    target, source = entries.tolist(), inputs[0].shape
+    if node.op == "ConstantOfShape":
+        return target
+    if node.op == "Reshape":
+        return _reshaped(source, target, bool(node.attributes.get("allowzero")))
+    if source is None:
+        return None
+    rank = max(len(source), len(target))
+    padded = ([1] * (rank - len(shape)) + list(shape) for shape in (source, target))
+    return [_broadcast(a, b) for a, b in zip(*padded, strict=True)]
+
+
+def _broadcast(a: Length | None, b: Length | None) -> Length | None:
+    if a == 1 or a == b:
+        return b
+    if b == 1 or isinstance(a, int):
+        return a
+    return b if isinstance(b, int) else None
+
+
+def _reshaped(source: Sequence[Length] | None, target: list[Any], allow_zero: bool) -> list[Any]:
+    if not allow_zero:
+        copies = [*(source or ()), *[None] * len(target)]
+        target = [copy if n == 0 else n for n, copy in zip(target, copies, strict=False)]
+    return [_remainder(source, target) if n == -1 else n for n in target]
+
+
+def _remainder(source: Sequence[Length] | None, target: list[Any]) -> Length | None:
+    """The length that -1 stands for, after cancelling the symbols that both shapes have."""
+    if source is None or None in target or 0 in target:
+        return None
+    symbols = Counter(n for n in source if isinstance(n, str))
+    symbols.subtract(n for n in target if isinstance(n, str))
+    count, rest = divmod(
+        math.prod(n for n in source if isinstance(n, int)),
+        math.prod(n for n in target if isinstance(n, int) and n > 0),
+    )
+    left = list(symbols.elements())
+    if rest or min(symbols.values(), default=0) < 0:
+        return None
+    return count if not left else left[0] if len(left) == 1 and count == 1 else None

@@ -1,0 +1,1 @@
+"""Compiling kernels, and the types and intrinsics that they are written with."""

@@ -1,0 +1,167 @@
+"""From a kernel's Python source to object code that runs without Numba."""
+
+import importlib
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import njit, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+from resamp.kernels import module_paths
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import PointerType, RecordType
+
+
+def _extreme(sign: str) -> Any:
+    """``min`` or ``max`` of numbers. Numba's own are compiled anew for each kind of call."""
+
+    def typer(typing_context: Any, *kinds: Any) -> Any:
+        kind = typing_context.unify_types(*kinds)
+
+        def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            compare = builder.fcmp_ordered if isinstance(kind, types.Float) else builder.icmp_signed
+            best, *others = (
+                context.cast(builder, builder.extract_value(*packed, k), given, kind)
+                for k, given in enumerate(kinds)
+            )
+            for other in others:
+                best = builder.select(compare(sign, other, best), other, best)
+            return best
+
+        return kind(types.StarArgTuple.from_types(kinds)), lower
+
+    return intrinsic(typer)
+
+
+@intrinsic
+def _whole(typing_context: Any, kind: Any) -> Any:
+    return types.int64(kind), lambda context, builder, _, args: context.cast(
+        builder, *args, kind, types.int64
+    )
+
+
+_BUILTINS = {"min": _extreme("<"), "max": _extreme(">"), "int": _whole}
+
+
+def _plainly(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool) -> Any:
+    dispatcher = njit(kinds, error_model="numpy", boundscheck=False, forceinline=inlined)(function)
+    return dispatcher.overloads[kinds]
+
+
+_lowering: ContextVar[Callable[..., Any]] = ContextVar("lowering", default=_plainly)
+
+
+def _lower(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool = True) -> Any:
+    names = function.__globals__ | _BUILTINS
+    function = FunctionType(function.__code__, names, closure=function.__closure__)
+    return _lowering.get()(function, kinds, inlined)
+
+
+def _lower_leanly(outer: "Entry") -> Any:
+    from resamp.kernels.compiler import lean
+
+    _lowering.set(lean.lower)
+    with lean.quickly():
+        return _lower(outer.function, outer.kinds)
+
+
+def step(function: Callable[..., Any], inlined: bool = True) -> Any:
+    """Mark a function that kernels call. It is inlined, and specialised for its arguments."""
+    lowered: dict[tuple[Any, ...], Any] = {}
+
+    def typer(typing_context: Any, *kinds: Any) -> Any:
+        if kinds not in lowered:
+            lowered[kinds] = _lower(function, kinds, inlined)
+        result = lowered[kinds]
+
+        def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            context.add_linking_libs([result.library])
+            args = [builder.extract_value(*packed, k) for k in range(len(kinds))]
+            call = context.call_internal_no_propagate  # steps cannot raise
+            return call(builder, result.fndesc, result.signature, args)[1]
+
+        return result.signature.return_type(types.StarArgTuple.from_types(kinds)), lower
+
+    typer.__name__ = function.__name__
+    return intrinsic(typer)
+
+
+def shared_step(function: Callable[..., Any]) -> Any:
+    """A long step that is called from several places, and compiled once."""
+    return step(function, inlined=False)
+
+
+@dataclass(frozen=True)
+class Entry:
+    function: Callable[..., Any]
+    kinds: tuple[Any, ...]
+    unrolled: bool
+
+
+def entry(
+    *arguments: Any, real: str = "float32", unrolled: bool = False
+) -> Callable[[Callable[..., Any]], Entry]:
+    """Mark a kernel's outer function and type its arguments.
+
+    Each is ``int``, a record class, or the name of the elements that a pointer points to.
+    ``unrolled`` lets LLVM unroll its loops.
+    """
+
+    def kind(argument: Any) -> Any:
+        if argument is int:
+            return types.int64
+        return PointerType(argument) if isinstance(argument, str) else RecordType(argument, real)
+
+    return lambda function: Entry(function, tuple(map(kind, arguments)), unrolled)
+
+
+@global_compiler_lock
+def optimised_module(name: str, options: tuple[Any, ...], target: Target, symbol: str) -> Any:
+    """The kernel "module.factory" as an LLVM module that exports one C function."""
+    module_name, factory = name.split(".")
+    [module] = (each for each in module_paths() if each.endswith(f".{module_name}"))
+    kernel = getattr(importlib.import_module(module), factory)
+    outer: Entry = kernel(target, *options)
+    try:
+        result = copy_context().run(_lower_leanly, outer)
+    except Exception:  # Numba's internals have moved; a fault of the kernel's own recurs here
+        result = _lower(outer.function, outer.kinds)
+    module = llvm.parse_assembly(result.library.get_llvm_str())
+    inner = result.fndesc.llvm_func_name
+    # Numba's own convention returns a status, and the result and any exception through pointers.
+    value, exception, *kinds = (each.type for each in module.get_function(inner).arguments)
+    arguments = ", ".join(f"{kind} %a{k}" for k, kind in enumerate(kinds))
+    wrapper = llvm.parse_assembly(f"""
+        declare i32 @"{inner}"({value}, {exception}, {arguments})
+        define void @"{symbol}"({arguments}) #0 {{
+            %room = alloca i64
+            %value = bitcast i64* %room to {value}
+            %exception = bitcast i64* %room to {exception}
+            call i32 @"{inner}"({value} %value, {exception} %exception, {arguments})
+            ret void
+        }}
+        attributes #0 = {{ nounwind "no-builtins" "prefer-vector-width"="512" }}
+    """)
+    wrapper.triple, wrapper.data_layout = module.triple, module.data_layout
+    module.link_in(wrapper)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol:
+            value.linkage = "internal"
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    # The kernels say themselves what is a vector; LLVM's guesses would only cost compile time.
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+    tuning.loop_unrolling = outer.unrolled
+    # A named CPU would have LLVM unroll long loops too, which only bloats them.
+    passes = llvm.create_pass_builder(target._replace(name="generic").machine(), tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def object_code(name: str, options: tuple[Any, ...], target: Target, symbol: str) -> bytes:
+    with global_compiler_lock:
+        return target.machine().emit_object(optimised_module(name, options, target, symbol))

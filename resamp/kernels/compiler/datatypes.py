@@ -1,0 +1,184 @@
+"""The three types that kernels add to Numba: vectors, raw pointers and records."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.imputils import lower_constant
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    infer_getattr,
+    lower_builtin,
+    lower_getattr_generic,
+    models,
+    register_model,
+    type_callable,
+    typeof_impl,
+)
+
+from resamp.kernels.compiler import records
+
+# What annotations in kernels name. Numba infers the real types.
+Vector = Any
+Pointer = Any
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+F32, F64 = ir.FloatType(), ir.DoubleType()
+MASK = "mask"
+LINE = 64  # bytes in a cache line
+
+
+def storage(element: str) -> ir.Type:
+    """The LLVM type of an element, named as in NumPy. 16-bit floats are stored as their bits."""
+    named = {"float32": F32, "float64": F64, MASK: ir.IntType(1)}
+    return named.get(element) or ir.IntType(8 * storage_size(element))
+
+
+def storage_size(element: str) -> int:
+    return int(element.lstrip("abdefilnotux")) // 8
+
+
+def is_real(element: str) -> bool:
+    return element in ("float32", "float64")
+
+
+class VectorType(types.Type):
+    def __init__(self, element: str, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        self.llvm = ir.VectorType(storage(element), lanes)
+        super().__init__(f"{element}x{lanes}")
+
+
+class PointerType(types.Type):
+    def __init__(self, element: str) -> None:
+        self.element = element
+        self.llvm = storage(element).as_pointer()
+        super().__init__(f"{element}_pointer")
+
+
+class RecordType(types.Type):
+    """A pointer to one of ``runtime.records``, whose ``Reals`` fields hold this element."""
+
+    def __init__(self, record: type, real: str = "float32") -> None:
+        self.record, self.real = record, real
+        self.llvm = I64.as_pointer()
+        super().__init__(f"{record.__name__}_{real}")
+
+    def field(self, name: str) -> tuple[int, types.Type]:
+        """A field's position in words, and its type."""
+        position, kind = records.layout(self.record)[name]
+        if kind in records.RECORDS:
+            return position, RecordType(records.RECORDS[kind], self.real)
+        if kind in ("int", "float"):
+            return position, types.int64 if kind == "int" else types.float64
+        return position, PointerType(self.real if kind == "real" else kind)
+
+
+@register_model(VectorType)
+@register_model(PointerType)
+@register_model(RecordType)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, kind.llvm)
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """A constant vector of zeros. Functions take one as ``like``, to learn the type wanted.
+
+    Any number of lanes will do: LLVM spreads a wide vector over several registers.
+    """
+
+    element: str
+    lanes: int
+
+
+@typeof_impl.register(Zeros)
+def _typeof_zeros(value: Zeros, context: Any) -> VectorType:
+    return VectorType(value.element, value.lanes)
+
+
+@lower_constant(VectorType)
+def _lower_zeros(context: Any, builder: Any, kind: VectorType, value: Zeros) -> ir.Value:
+    return ir.Constant(kind.llvm, None)
+
+
+@infer_getattr
+class _RecordFields(AttributeTemplate):
+    key = RecordType
+
+    def generic_resolve(self, record: RecordType, name: str) -> types.Type:  # type: ignore[override]
+        return record.field(name)[1]
+
+
+@lower_getattr_generic(RecordType)
+def _lower_field(context: Any, builder: Any, record: RecordType, words: Any, name: str) -> Any:
+    position, kind = record.field(name)
+    address = builder.gep(words, [I64(position)])
+    value = builder.load(builder.bitcast(address, context.get_value_type(kind).as_pointer()))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))  # records never change
+    return value
+
+
+def _scalar(pointer: PointerType) -> types.Type:
+    """Integers of every width are read as int64, so that index arithmetic has one type."""
+    return getattr(types, pointer.element) if is_real(pointer.element) else types.int64
+
+
+@type_callable(operator.add)
+@type_callable(operator.iadd)
+def _type_advance(context: Any) -> Any:
+    def typer(pointer: Any, count: Any) -> Any:
+        if isinstance(pointer, PointerType | RecordType) and isinstance(count, types.Integer):
+            return pointer(pointer, types.int64)
+
+    return typer
+
+
+@lower_builtin(operator.add, PointerType, types.Integer)
+@lower_builtin(operator.iadd, PointerType, types.Integer)
+def _lower_advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [args[1]])
+
+
+@lower_builtin(operator.add, RecordType, types.Integer)
+def _lower_next_record(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    words = len(records.layout(signature.args[0].record))
+    return builder.gep(args[0], [builder.mul(args[1], I64(words))])
+
+
+@type_callable(operator.getitem)
+def _type_get(context: Any) -> Any:
+    def typer(pointer: Any, index: Any) -> Any:
+        if isinstance(pointer, PointerType) and isinstance(index, types.Integer):
+            return _scalar(pointer)(pointer, types.int64)
+
+    return typer
+
+
+@lower_builtin(operator.getitem, PointerType, types.Integer)
+def _lower_get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    element = signature.args[0].element
+    value = builder.load(builder.gep(args[0], [args[1]]), align=1)
+    if is_real(element):
+        return value
+    return (builder.sext if element.startswith("int") else builder.zext)(value, I64)
+
+
+@type_callable(operator.setitem)
+def _type_set(context: Any) -> Any:
+    def typer(pointer: Any, index: Any, value: Any) -> Any:
+        if isinstance(pointer, PointerType):
+            return types.none(pointer, types.int64, _scalar(pointer))
+
+    return typer
+
+
+@lower_builtin(operator.setitem, PointerType, types.Integer, types.Number)
+def _lower_set(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    element = signature.args[0].element
+    value = args[2] if is_real(element) else builder.trunc(args[2], storage(element))
+    builder.store(value, builder.gep(args[0], [args[1]]), align=1)
+    return context.get_dummy_value()

@@ -1,0 +1,188 @@
+"""LLVM IR for the vector operations: shuffles and conversions between element types."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from llvmlite.binding import llvm_version_info
+from numba.core import cgutils
+
+from resamp.kernels.compiler.datatypes import F32, I16, I32, is_real, storage
+
+Builder: TypeAlias = ir.IRBuilder
+Value: TypeAlias = Any
+
+
+def like(value: Value, element: ir.Type) -> ir.VectorType:
+    return ir.VectorType(element, value.type.count)
+
+
+def constant(value: Value, number: float) -> Value:
+    """A vector of the value's type with this number in every lane."""
+    return ir.Constant(value.type, [number] * value.type.count)
+
+
+def call(builder: Builder, name: str, result: ir.Type, *args: Value) -> Value:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def suffix(kind: ir.VectorType) -> str:
+    """How the name of an LLVM intrinsic spells a vector type."""
+    return f"v{kind.count}{kind.element.intrinsic_name}"
+
+
+def lanewise(builder: Builder, name: str, *args: Value) -> Value:
+    return call(builder, f"llvm.{name}.{suffix(args[0].type)}", args[0].type, *args)
+
+
+def shuffle(builder: Builder, first: Value, second: Value, picks: Iterable[int]) -> Value:
+    picks = list(picks)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
+
+
+def join(builder: Builder, parts: Sequence[Value]) -> Value:
+    """A power of two of equal vectors, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    first, second = join(builder, parts[:half]), join(builder, parts[half:])
+    return shuffle(builder, first, second, range(2 * first.type.count))
+
+
+def broadcast(builder: Builder, scalar: Value, lanes: int) -> Value:
+    vector = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+    vector = builder.insert_element(vector, scalar, I32(0))
+    return shuffle(builder, vector, vector, [0] * lanes)
+
+
+def read(builder: Builder, pointer: Value, kind: ir.Type) -> Value:
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
+
+
+def write(builder: Builder, pointer: Value, value: Value, align: int = 1) -> Value:
+    return builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=align)
+
+
+def zip_within_blocks(lanes: int, block: int, run: int, upper: bool) -> list[int]:
+    """Picks that alternate runs from two vectors' lower or upper half of each block.
+
+    With blocks of 128 bits this is a single cheap instruction on x86 and on Arm.
+    """
+    return [
+        start + upper * block // 2 + offset + source * lanes + k
+        for start in range(0, lanes, block)
+        for offset in range(0, block // 2, run)
+        for source in (0, 1)
+        for k in range(run)
+    ]
+
+
+def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
+    """Change the element type. A finite real becomes an integer half to even, saturating."""
+    if source == target:
+        return value
+    kind = like(value, storage(target))
+    if is_real(source) and is_real(target):
+        return (builder.fpext if target == "float64" else builder.fptrunc)(value, kind)
+    if source in _WIDEN:
+        return convert(builder, _WIDEN[source](builder, value), "float32", target)
+    if target in _NARROW:
+        return _NARROW[target](builder, convert(builder, value, source, "float32"))
+    if is_real(source):
+        return _round_to_integer(builder, value, source, target)
+    extend = builder.sext if source.startswith("int") else builder.zext
+    if not is_real(target):
+        narrows = kind.element.width < value.type.element.width
+        return (builder.trunc if narrows else extend)(value, kind)
+    if value.type.element.width < 32:
+        return builder.sitofp(extend(value, like(value, I32)), kind)
+    return (builder.sitofp if source.startswith("int") else builder.uitofp)(value, kind)
+
+
+def saturated(builder: Builder, value: Value, low: int, high: int) -> Value:
+    value = lanewise(builder, "smax", value, constant(value, low))
+    return lanewise(builder, "smin", value, constant(value, high))
+
+
+def nearest_words(builder: Builder, value: Value) -> Value:
+    """float32 within the range of int32, rounded half to even."""
+    words = like(value, I32)
+    if llvm_version_info[0] < 20:  # which has no lrint of vectors
+        return builder.fptosi(lanewise(builder, "rint", value), words)
+    # The fence keeps LLVM from folding a load into SSE's conversion, which needs it aligned.
+    value = lanewise(builder, "arithmetic.fence", value)
+    return call(builder, f"llvm.lrint.{suffix(words)}.{suffix(value.type)}", words, value)
+
+
+def _round_to_integer(builder: Builder, value: Value, source: str, target: str) -> Value:
+    kind = like(value, storage(target))
+    bits, signed = kind.element.width, target.startswith("int")
+    low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
+    if source == "float32" and bits < 32:
+        # Saturating after the conversion becomes the CPU's packing instructions.
+        return builder.trunc(saturated(builder, nearest_words(builder, value), low, high), kind)
+    value = lanewise(builder, "rint", value)
+    if bits == 64:
+        name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{suffix(kind)}.{suffix(value.type)}"
+        return call(builder, name, kind, value)
+    for comparison, limit in ((">", constant(value, low)), ("<", constant(value, high))):
+        value = builder.select(builder.fcmp_ordered(comparison, value, limit), value, limit)
+    return (builder.fptosi if signed else builder.fptoui)(value, kind)
+
+
+# The 16-bit floats go through integer arithmetic: on a CPU without instructions for them, LLVM
+# would call a support library that the process may not have.
+
+
+def _from_float16(builder: Builder, halves: Value) -> Value:
+    bits = builder.zext(halves, like(halves, I32))
+    sign = builder.shl(builder.and_(bits, constant(bits, 0x8000)), constant(bits, 16))
+    size = builder.and_(bits, constant(bits, 0x7FFF))
+    moved = builder.shl(size, constant(bits, 13))
+    normal = builder.add(moved, constant(bits, (127 - 15) << 23))
+    endless = builder.or_(moved, constant(bits, 0x7F800000))
+    counted = builder.sitofp(size, like(bits, F32))
+    tiny = builder.bitcast(builder.fmul(counted, constant(counted, 2.0**-24)), bits.type)
+    result = builder.select(builder.icmp_signed("<", size, constant(bits, 0x0400)), tiny, normal)
+    result = builder.select(builder.icmp_signed("<", size, constant(bits, 0x7C00)), result, endless)
+    return builder.bitcast(builder.or_(result, sign), counted.type)
+
+
+def _drop_bits(builder: Builder, bits: Value, count: int) -> Value:
+    """Shift right, rounding half to even."""
+    odd = builder.and_(builder.lshr(bits, constant(bits, count)), constant(bits, 1))
+    nudged = builder.add(builder.add(bits, odd), constant(bits, (1 << (count - 1)) - 1))
+    return builder.lshr(nudged, constant(bits, count))
+
+
+def _to_float16(builder: Builder, value: Value) -> Value:
+    bits = builder.bitcast(value, like(value, I32))
+    sign = builder.and_(builder.lshr(bits, constant(bits, 16)), constant(bits, 0x8000))
+    magnitude = lanewise(builder, "fabs", value)
+    size = builder.bitcast(magnitude, bits.type)
+    normal = _drop_bits(builder, builder.sub(size, constant(bits, (127 - 15) << 23)), 13)
+    normal = lanewise(builder, "umin", normal, constant(bits, 0x7C00))
+    # Beside 0.5 a float32 steps by 2**-24, as a subnormal float16 does, so the sum rounds it.
+    tiny = builder.bitcast(builder.fadd(magnitude, constant(value, 0.5)), bits.type)
+    tiny = builder.sub(tiny, constant(bits, 0x3F000000))
+    is_tiny = builder.fcmp_ordered("<", magnitude, constant(value, 2.0**-14))
+    result = builder.select(is_tiny, tiny, normal)
+    is_nan = builder.fcmp_unordered("uno", value, value)
+    result = builder.select(is_nan, constant(bits, 0x7E00), result)
+    return builder.trunc(builder.or_(result, sign), like(value, I16))
+
+
+def _from_bfloat16(builder: Builder, halves: Value) -> Value:
+    bits = builder.zext(halves, like(halves, I32))
+    return builder.bitcast(builder.shl(bits, constant(bits, 16)), like(bits, F32))
+
+
+def _to_bfloat16(builder: Builder, value: Value) -> Value:
+    result = _drop_bits(builder, builder.bitcast(value, like(value, I32)), 16)
+    is_nan = builder.fcmp_unordered("uno", value, value)
+    return builder.trunc(builder.select(is_nan, constant(result, 0x7FC0), result), like(value, I16))
+
+
+_WIDEN = {"float16": _from_float16, "bfloat16": _from_bfloat16}
+_NARROW = {"float16": _to_float16, "bfloat16": _to_bfloat16}

@@ -1,0 +1,250 @@
+"""Moving vectors to and from memory. A load or store converts to the type at the other end."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.datatypes import I8, I32, I64, PointerType, VectorType, storage
+from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES
+from resamp.kernels.compiler.vector import Typed, operation
+
+
+def _stored(pointer: PointerType, lanes: int) -> ir.VectorType:
+    return ir.VectorType(storage(pointer.element), lanes)
+
+
+def _move(builder: Any, address: Any, count: Any) -> Any:
+    return builder.bitcast(
+        builder.gep(builder.bitcast(address, I8.as_pointer()), [count]), address.type
+    )
+
+
+@operation
+def shifted(pointer: PointerType, count: Any) -> Typed:
+    """The pointer moved on by so many bytes, where ``+`` moves it by elements."""
+    return pointer, _move
+
+
+@operation
+def holding(pointer: PointerType, like: VectorType) -> Typed:
+    """The same address, as a pointer to the vector's elements."""
+    result = PointerType(like.element)
+    return result, lambda builder, address, _: builder.bitcast(address, result.llvm)
+
+
+@operation
+def load(pointer: PointerType, like: VectorType) -> Typed:
+    def emitter(builder: Any, address: Any, _: Any) -> Any:
+        value = emit.read(builder, address, _stored(pointer, like.lanes))
+        return emit.convert(builder, value, pointer.element, like.element)
+
+    return like, emitter
+
+
+@operation
+def store(pointer: PointerType, vector: VectorType) -> Typed:
+    def emitter(builder: Any, address: Any, value: Any) -> None:
+        if vector.element == FIXED:
+            value = builder.add(value, emit.constant(value, 1 << FIXED_PLACES - 1))
+            value = emit.saturated(
+                builder, builder.ashr(value, emit.constant(value, FIXED_PLACES)), 0, 255
+            )
+        emit.write(builder, address, emit.convert(builder, value, vector.element, pointer.element))
+
+    return types.none, emitter
+
+
+def _first_lanes(builder: Any, address: Any, count: Any, kind: Any) -> tuple[Any, ...]:
+    """What LLVM's masked moves take: the address, its alignment, and the mask."""
+    places = ir.Constant(ir.VectorType(I32, kind.count), list(range(kind.count)))
+    counts = emit.broadcast(builder, builder.trunc(count, I32), kind.count)
+    mask = builder.icmp_signed("<", places, counts)
+    return builder.bitcast(address, kind.as_pointer()), I32(1), mask
+
+
+@operation
+def load_first(pointer: PointerType, count: Any, like: VectorType) -> Typed:
+    """At most so many elements, of the vector's own type. Nothing past them is touched."""
+
+    def emitter(builder: Any, address: Any, n: Any, rest: Any) -> Any:
+        place = _first_lanes(builder, address, n, like.llvm)
+        name = f"llvm.masked.load.{emit.suffix(like.llvm)}"
+        return emit.call(builder, name, like.llvm, *place, rest)
+
+    return like, emitter
+
+
+@operation
+def store_first(pointer: PointerType, count: Any, vector: VectorType) -> Typed:
+    def emitter(builder: Any, address: Any, n: Any, value: Any) -> None:
+        place = _first_lanes(builder, address, n, value.type)
+        name = f"llvm.masked.store.{emit.suffix(value.type)}"
+        emit.call(builder, name, ir.VoidType(), value, *place)
+
+    return types.none, emitter
+
+
+@operation
+def stream(pointer: PointerType, vector: VectorType) -> Typed:
+    """Store whole, aligned cache lines past the cache. Call ``fence`` after the last."""
+
+    def emitter(builder: Any, address: Any, value: Any) -> None:
+        instruction = emit.write(builder, address, value, align=64)
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+    return types.none, emitter
+
+
+@operation
+def fence(pointer: PointerType) -> Typed:
+    """Make the stores through this pointer visible to other threads."""
+    return types.none, lambda builder, _: builder.fence("seq_cst")
+
+
+def _at_offsets(builder: Any, base: Any, offsets: Any, lanes: range, kind: ir.Type) -> list[Any]:
+    """Scalar loads, which measure faster than the CPUs' own gather instructions."""
+    distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in lanes]
+    return [emit.read(builder, _move(builder, base, distance), kind) for distance in distances]
+
+
+def _assembled(builder: Any, scalars: list[Any]) -> Any:
+    vector = ir.Constant(ir.VectorType(scalars[0].type, len(scalars)), None)
+    for lane, scalar in enumerate(scalars):
+        vector = builder.insert_element(vector, scalar, I32(lane))
+    return vector
+
+
+@operation
+def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
+    """The element at each of the next ``lanes`` byte offsets."""
+
+    def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
+        scalars = _at_offsets(builder, base, table, range(like.lanes), storage(pointer.element))
+        return emit.convert(builder, _assembled(builder, scalars), pointer.element, like.element)
+
+    return like, emitter
+
+
+@operation
+def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
+    """The element at each offset, then the neighbour of each. One load fetches a pair."""
+    lanes = like.lanes // 2
+    element = storage(pointer.element)
+    bits = 32 if pointer.element == "float32" else element.width
+    pair = ir.DoubleType() if bits == 32 else ir.IntType(2 * bits)
+    # Pairs are dealt two by two into two registers, so that no shuffle crosses a 128-bit block.
+    order = [k for half in (0, 2) for start in range(half, lanes, 4) for k in (start, start + 1)]
+    picks = [2 * order.index(lane) + side for side in (0, 1) for lane in range(lanes)]
+
+    def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
+        pairs = _at_offsets(builder, base, table, range(lanes), pair)
+        both = _assembled(builder, [pairs[k] for k in order])
+        both = builder.bitcast(both, ir.VectorType(element, like.lanes))
+        both = emit.convert(builder, both, pointer.element, like.element)
+        return emit.shuffle(builder, both, both, picks)
+
+    return like, emitter
+
+
+@operation
+def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
+    """The four elements from every fourth offset."""
+
+    def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
+        quads = _at_offsets(builder, base, table, range(0, like.lanes, 4), _stored(pointer, 4))
+        return emit.convert(builder, emit.join(builder, quads), pointer.element, like.element)
+
+    return like, emitter
+
+
+@operation
+def prefetch(pointer: PointerType) -> Typed:
+    """A hint that this address will be read; it need not be a valid one."""
+
+    def emitter(builder: Any, address: Any) -> None:
+        address = builder.bitcast(address, I8.as_pointer())
+        emit.call(builder, "llvm.prefetch", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return types.none, emitter
+
+
+@operation
+def address_of(pointer: PointerType) -> Typed:
+    return types.int64, lambda builder, address: builder.ptrtoint(address, I64)
+
+
+@operation
+def invoke(function: Any, *kinds: Any) -> Typed:
+    """Call another compiled entry by its address."""
+
+    def emitter(builder: Any, address: Any, *args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+        builder.call(builder.inttoptr(address, kind.as_pointer()), args)
+
+    return types.none, emitter
+
+
+@operation
+def transpose(out: Any, out_stride: Any, source: Any, stride: Any, like: VectorType) -> Typed:
+    """Mirror a square of lanes × lanes elements. The strides count elements between its rows.
+
+    Moves across 128-bit blocks are slow, so the loads make them: each register takes one block
+    from each of several rows, and only shuffles within blocks remain.
+    """
+    lanes = like.lanes
+    block = min(lanes, 2 if like.element == "float64" else 4)
+    piece = ir.VectorType(like.llvm.element, block)
+
+    def emitter(builder: Any, target: Any, target_step: Any, start: Any, step: Any, _: Any) -> None:
+        rows = [builder.gep(start, [builder.mul(step, I64(row))]) for row in range(lanes)]
+        for column in range(0, lanes, block):
+            pieces = [emit.read(builder, builder.gep(row, [I64(column)]), piece) for row in rows]
+            vectors = [emit.join(builder, pieces[k::block]) for k in range(block)]
+            for k, vector in enumerate(transpose_blocks(builder, vectors)):
+                offset = builder.mul(target_step, I64(column + k))
+                emit.write(builder, builder.gep(target, [offset]), vector)
+
+    return types.none, emitter
+
+
+@operation
+def transpose_bytes(out: Any, source: Any, offsets: Any, like: VectorType) -> Typed:
+    """Of 16 bytes at each of ``lanes`` offsets, store a vector of words for each byte."""
+    lanes, words = like.lanes, ir.VectorType(I32, 4)
+
+    def emitter(builder: Any, target: Any, start: Any, table: Any, _: Any) -> None:
+        pieces = _at_offsets(builder, start, table, range(lanes), words)
+        quads = transpose_blocks(builder, [emit.join(builder, pieces[k::4]) for k in range(4)])
+        for k in range(16):
+            moved = builder.lshr(quads[k // 4], emit.constant(quads[0], k % 4 * 8))
+            byte = builder.and_(moved, emit.constant(moved, 255))
+            emit.write(builder, builder.gep(target, [I64(k * lanes)]), byte)
+
+    return types.none, emitter
+
+
+@operation
+def transposed_quads(pointer: PointerType, like: VectorType) -> Typed:
+    """Four consecutive vectors, with each square of 4 × 4 lanes among them mirrored."""
+
+    def emitter(builder: Any, start: Any, _: Any) -> Any:
+        rows = [builder.gep(start, [I64(k * like.lanes)]) for k in range(4)]
+        return transpose_blocks(builder, [emit.read(builder, row, like.llvm) for row in rows])
+
+    return types.UniTuple(like, 4), emitter
+
+
+def transpose_blocks(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Of n vectors cut in blocks of n lanes, mirror each square of blocks. n is 2 or 4."""
+    block, lanes = len(vectors), vectors[0].type.count
+
+    def zipped(first: Any, second: Any, run: int) -> list[Any]:
+        picks = (emit.zip_within_blocks(lanes, block, run, upper) for upper in (False, True))
+        return [emit.shuffle(builder, first, second, pick) for pick in picks]
+
+    if block == 2:
+        return zipped(vectors[0], vectors[1], 1)
+    top, bottom = zipped(vectors[0], vectors[1], 1), zipped(vectors[2], vectors[3], 1)
+    return zipped(top[0], bottom[0], 2) + zipped(top[1], bottom[1], 2)

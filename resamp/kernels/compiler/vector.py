@@ -1,0 +1,307 @@
+"""Arithmetic on vectors, in generic LLVM IR that any CPU can run.
+
+Vectors take ``+ - * / & | ^`` and comparisons, with a vector or a number on the right. Nothing is
+reordered or fused unless written as ``multiply_add``, so a lane's result does not depend on the
+vector's width: that is what keeps a row's tail bit for bit like its body.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, type_callable
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import I8, I32, MASK, VectorType, is_real
+
+Typed = tuple[Any, Callable[..., Any]]
+
+
+def operation(typer: Callable[..., Any]) -> Any:
+    """Define a kernel primitive. Given Numba types, it returns (result type, emitter).
+
+    The emitter takes an IR builder and the arguments' values.
+    """
+
+    def adapted(typing_context: Any, *kinds: Any) -> Typed:
+        result, emitter = typer(*kinds)
+
+        def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            value = emitter(
+                builder, *(builder.extract_value(*packed, k) for k in range(len(kinds)))
+            )
+            if isinstance(result, types.BaseTuple):
+                return context.make_tuple(builder, result, value)
+            return context.get_dummy_value() if result == types.none else value
+
+        return result(types.StarArgTuple.from_types(kinds)), lower
+
+    adapted.__name__, adapted.__doc__ = typer.__name__, typer.__doc__
+    return intrinsic(adapted)
+
+
+def spread(builder: Any, value: Any, kind: Any, like: VectorType) -> Any:
+    """A vector as it is, or a number in every lane of a vector like this one."""
+    if isinstance(kind, VectorType):
+        return value
+    element = like.llvm.element
+    if not is_real(like.element):
+        value = builder.trunc(value, element)
+    elif isinstance(kind, types.Integer):
+        value = builder.sitofp(value, element)
+    elif value.type != element:
+        value = (builder.fpext if like.element == "float64" else builder.fptrunc)(value, element)
+    return emit.broadcast(builder, value, like.lanes)
+
+
+def _define(symbol: Any, emitter: Callable[..., Any], gives_mask: bool = False) -> None:
+    @type_callable(symbol)
+    def declare(context: Any) -> Any:
+        def typer(left: Any, right: Any) -> Any:
+            if isinstance(left, VectorType) and (right == left or isinstance(right, types.Number)):
+                return VectorType(MASK, left.lanes) if gives_mask else left
+
+        return typer
+
+    @lower_builtin(symbol, VectorType, types.Any)
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = signature.args
+        return emitter(builder, left.element, args[0], spread(builder, args[1], right, left))
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    def emitter(builder: Any, element: str, left: Any, right: Any) -> Any:
+        return getattr(builder, "f" + name if is_real(element) else name)(left, right)
+
+    return emitter
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    def emitter(builder: Any, element: str, left: Any, right: Any) -> Any:
+        if is_real(element):  # as in Python, NaN differs from everything
+            compare = builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered
+        else:
+            compare = builder.icmp_signed if element.startswith("int") else builder.icmp_unsigned
+        return compare(sign, left, right)
+
+    return emitter
+
+
+for _name in ("add", "sub", "mul", "and_", "or_", "xor"):
+    _define(getattr(operator, _name), _arithmetic(_name))
+_define(operator.truediv, _arithmetic("div"))
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _define(getattr(operator, _name), _comparison(_sign), gives_mask=True)
+
+
+@operation
+def splat(number: Any, like: VectorType) -> Typed:
+    """The number in every lane."""
+    return like, lambda builder, value, _: spread(builder, value, number, like)
+
+
+@operation
+def multiply_add(left: VectorType, right: Any, addend: Any) -> Typed:
+    """left × right + addend, rounded once where the CPU can."""
+
+    def emitter(builder: Any, a: Any, b: Any, c: Any) -> Any:
+        b, c = spread(builder, b, right, left), spread(builder, c, addend, left)
+        if not is_real(left.element):
+            return builder.add(builder.mul(a, b), c)
+        return emit.lanewise(builder, "fmuladd", a, b, c)
+
+    return left, emitter
+
+
+@operation
+def where(mask: VectorType, chosen: VectorType, otherwise: Any) -> Typed:
+    def emitter(builder: Any, condition: Any, a: Any, b: Any) -> Any:
+        return builder.select(condition, a, spread(builder, b, otherwise, chosen))
+
+    return chosen, emitter
+
+
+def _limit(sign: str, vector: VectorType, bound: Any) -> Typed:
+    def emitter(builder: Any, value: Any, limit: Any) -> Any:
+        limit = spread(builder, limit, bound, vector)
+        return builder.select(
+            _comparison(sign)(builder, vector.element, value, limit), value, limit
+        )
+
+    return vector, emitter
+
+
+@operation
+def at_least(vector: VectorType, bound: Any) -> Typed:
+    """NaN becomes the bound, so an index made from the result is in range."""
+    return _limit(">", vector, bound)
+
+
+@operation
+def at_most(vector: VectorType, bound: Any) -> Typed:
+    return _limit("<", vector, bound)
+
+
+@operation
+def floor(vector: VectorType) -> Typed:
+    return vector, lambda builder, value: emit.lanewise(builder, "floor", value)
+
+
+@operation
+def round_to_even(vector: VectorType) -> Typed:
+    return vector, lambda builder, value: emit.lanewise(builder, "rint", value)
+
+
+@operation
+def absolute(vector: VectorType) -> Typed:
+    return vector, lambda builder, value: emit.lanewise(builder, "fabs", value)
+
+
+@operation
+def convert(vector: VectorType, like: VectorType) -> Typed:
+    """The same numbers in the other's element type."""
+    return like, lambda builder, value, _: emit.convert(
+        builder, value, vector.element, like.element
+    )
+
+
+@operation
+def truncate(vector: VectorType, like: VectorType) -> Typed:
+    """Whole reals, known to be in range, as integers."""
+    return like, lambda builder, value, _: builder.fptosi(value, like.llvm)
+
+
+@operation
+def all_lanes(mask: VectorType) -> Typed:
+    def emitter(builder: Any, value: Any) -> Any:
+        bits = builder.bitcast(value, ir.IntType(mask.lanes))
+        return builder.icmp_unsigned("==", bits, bits.type(-1))
+
+    return types.boolean, emitter
+
+
+@operation
+def lane_bits(mask: VectorType) -> Typed:
+    """A number with bit k set if lane k is."""
+    return types.int64, lambda builder, value: builder.zext(
+        builder.bitcast(value, ir.IntType(mask.lanes)), ir.IntType(64)
+    )
+
+
+@operation
+def lowest_bit(bits: Any) -> Typed:
+    """The place of the lowest bit that is set."""
+    return types.int64, lambda builder, value: builder.cttz(value, ir.IntType(1)(1))
+
+
+@operation
+def tiled(vector: VectorType, like: VectorType) -> Typed:
+    """The vector over and over, until it is as long as the other."""
+    picks = [lane % vector.lanes for lane in range(like.lanes)]
+    result = VectorType(vector.element, like.lanes)
+    return result, lambda builder, value, _: emit.shuffle(builder, value, value, picks)
+
+
+@operation
+def first_of_each_quad(vector: VectorType) -> Typed:
+    """a b c d e f g h as a a a a e e e e."""
+    picks = [lane - lane % 4 for lane in range(vector.lanes)]
+    return vector, lambda builder, value: emit.shuffle(builder, value, value, picks)
+
+
+@operation
+def unzipped(vector: VectorType, like: VectorType) -> Typed:
+    """x y z x y z ... as x x ... y y ... z z ..., each part as long as ``like``."""
+    count = vector.lanes // like.lanes
+    picks = [lane * count + part for part in range(count) for lane in range(like.lanes)]
+    return vector, lambda builder, value, _: emit.shuffle(builder, value, value, picks)
+
+
+@operation
+def parts(vector: VectorType, like: VectorType) -> Typed:
+    """A tuple of the vector's consecutive parts, each as long as ``like``."""
+    lanes = like.lanes
+
+    def emitter(builder: Any, value: Any, _: Any) -> Any:
+        starts = range(0, vector.lanes, lanes)
+        return [emit.shuffle(builder, value, value, range(k, k + lanes)) for k in starts]
+
+    return types.UniTuple(VectorType(vector.element, lanes), vector.lanes // lanes), emitter
+
+
+_PERMUTES = {8: ("avx2", "llvm.x86.avx2.permd"), 16: ("avx512f", "llvm.x86.avx512.permvar.si.512")}
+_PERMUTE_TWO = "llvm.x86.avx512.vpermi2var.d.512"
+
+
+def _permute_words(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+    lanes = indices.type.count
+    if len(tables) == 2 and lanes == 16:
+        return emit.call(builder, _PERMUTE_TWO, indices.type, tables[0], indices, tables[1])
+    made = [emit.call(builder, _PERMUTES[lanes][1], indices.type, t, indices) for t in tables]
+    is_far = builder.icmp_signed(">=", indices, emit.constant(indices, lanes))
+    return builder.select(is_far, made[-1], made[0])
+
+
+def _permute_bytes(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+    kind = ir.VectorType(I8, 16)
+    if indices.type != kind:  # the places of each word's four bytes
+        indices = builder.mul(indices, emit.constant(indices, 0x04040404))
+        indices = builder.add(indices, emit.constant(indices, 0x03020100))
+    *tables, indices = (builder.bitcast(each, kind) for each in (*tables, indices))
+    if target.has("neon"):
+        return emit.call(
+            builder, f"llvm.aarch64.neon.tbl{len(tables)}.v16i8", kind, *tables, indices
+        )
+    made = [emit.call(builder, "llvm.x86.ssse3.pshuf.b.128", kind, t, indices) for t in tables]
+    is_far = builder.icmp_signed(">", indices, emit.constant(indices, 15))
+    return builder.select(is_far, made[-1], made[0])
+
+
+def _permute_singly(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+    values, made = emit.join(builder, tables), ir.Constant(indices.type, None)
+    for lane in map(I32, range(indices.type.count)):
+        value = builder.extract_element(values, builder.extract_element(indices, lane))
+        made = builder.insert_element(made, value, lane)
+    return made
+
+
+def permute_for(target: Target) -> Any:
+    @operation
+    def permute(vector: VectorType, picks: VectorType) -> Typed:
+        """Lane k of the result is vector[picks[k]]. The vector may be twice as long as the picks.
+
+        LLVM makes scalar code of the generic form inside loops, so CPUs get their own instructions.
+        """
+        lanes, result = picks.lanes, VectorType(vector.element, picks.lanes)
+        if lanes * picks.llvm.element.width == 128:
+            way = _permute_bytes if target.shuffles else _permute_singly
+        else:
+            way = _permute_words if target.has(_PERMUTES[lanes][0]) else _permute_singly
+
+        def emitter(builder: Any, values: Any, indices: Any) -> Any:
+            values = builder.bitcast(values, ir.VectorType(picks.llvm.element, vector.lanes))
+            tables = [
+                emit.shuffle(builder, values, values, range(start, start + lanes))
+                for start in range(0, vector.lanes, lanes)
+            ]
+            return builder.bitcast(way(target, builder, tables, indices), result.llvm)
+
+        return result, emitter
+
+    return permute
+
+
+@operation
+def permute_halves(low: VectorType, high: VectorType, picks: VectorType) -> Typed:
+    """Two vectors of four 32-bit lanes, each permuted by its half of the picks. Needs AVX."""
+    result, floats = VectorType(low.element, 8), VectorType("float32", 8).llvm
+
+    def emitter(builder: Any, first: Any, second: Any, indices: Any) -> Any:
+        both = builder.bitcast(emit.join(builder, [first, second]), floats)
+        both = emit.call(builder, "llvm.x86.avx.vpermilvar.ps.256", floats, both, indices)
+        return builder.bitcast(both, result.llvm)
+
+    return result, emitter

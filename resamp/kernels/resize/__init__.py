@@ -1,0 +1,1 @@
+"""The separable, nearest and label kernels of a resize, and their planners."""

@@ -1,0 +1,281 @@
+"""The ways to resize a band of rows along the last axis. All give the same bits.
+
+Each factory gives ``across(columns, strip, source, row_offsets, out, scratch)``. It reads the
+band's rows at ``source + row_offsets[k]``, whose first element is the strip's first, and writes
+rows of reals ``columns.out_stride`` elements apart. It may write a vector past their end.
+"""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
+from resamp.kernels.compiler.memory import (
+    gather_pairs,
+    load,
+    prefetch,
+    shifted,
+    store,
+    transpose,
+    transpose_bytes,
+)
+from resamp.kernels.compiler.records import Columns, Strip
+from resamp.kernels.compiler.vector import multiply_add, parts, permute_for, permute_halves, where
+from resamp.kernels.resize.tables import FAR
+
+_CACHED_BYTES = 20_000  # of transposed columns, which should stay in the first cache
+
+
+def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite: bool) -> Entry:
+    """For enlarging and mild shrinking, four rows at a time.
+
+    The first taps of a group of outputs lie within one vector of the row. Load that window, and
+    move each output's tap into its lane; the next tap is the same move, one pixel on.
+
+        row       . . a b c d e f g h . .       window = load(row + windows[group])
+        picks     0 0 1 1 2 3 3 4               permute(window, picks) = a a b b c d d e
+
+    A window is so many elements: one vector, or two for more shrinking, or half of one, since moves
+    within 128 bits are the fastest. ``fixed_taps``, unless it is 0, unrolls the loop over the taps.
+    """
+    lanes = target.lanes(real)
+    zero, half, indices = Zeros(real, lanes), Zeros(real, 4), Zeros("int32", lanes)
+    permute = permute_for(target)
+    windows_each, inputs = 2 if window < lanes else 1, Zeros(real, window)
+
+    @step
+    def taps_of(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
+        return permute(load(row + first, inputs), picks)
+
+    @step
+    def taps_of_halves(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
+        return permute_halves(load(row + first, half), load(row + second, half), picks)
+
+    read = taps_of_halves if window < lanes else taps_of
+
+    @step
+    def add(total: Vector, values: Vector, weight: Vector) -> Vector:
+        """A tap of weight zero must not spread NaN."""
+        return multiply_add(values if all_finite else where(weight != 0, values, 0), weight, total)
+
+    @entry(Columns, Strip, real, "int64", real, real, real=real, unrolled=bool(fixed_taps))
+    def across(
+        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+    ) -> None:
+        width, channels, advance = (
+            fixed_taps or columns.taps.width,
+            columns.channels,
+            columns.advance,
+        )
+        windows, all_picks, stride = columns.windows, columns.picks, columns.out_stride
+        row_step = (row_offsets[1] - row_offsets[0]) >> 2
+        weights = columns.taps.weights + strip.first * width * lanes
+        source += -strip.source_start
+        for group in range(strip.first, strip.last):
+            picks = load(all_picks + group * lanes, indices)
+            first, second = windows[group * windows_each], windows[(group + 1) * windows_each - 1]
+            top = source
+            a = b = c = d = zero
+            tap = 0
+            while tap < width:
+                weight = load(weights, zero)
+                a = add(a, read(top, first, second, picks), weight)
+                row = top + row_step
+                b = add(b, read(row, first, second, picks), weight)
+                row += row_step
+                c = add(c, read(row, first, second, picks), weight)
+                row += row_step
+                d = add(d, read(row, first, second, picks), weight)
+                top += channels
+                weights += lanes
+                tap += 1
+            store(out, a)
+            store(out + stride, b)
+            store(out + 2 * stride, c)
+            store(out + 3 * stride, d)
+            out += advance
+
+    return across
+
+
+def gathered(target: Target, source_type: str, real: str) -> Entry:
+    """For one channel with taps far apart, four rows at a time, from the band or the input itself.
+
+    A vector holds consecutive outputs. ``picks`` has each one's byte offset in the window, from
+    which its taps are loaded two by two.
+    """
+    lanes = target.lanes(real)
+    zero, both = Zeros(real, lanes), Zeros(real, 2 * lanes)
+
+    @entry(Columns, Strip, source_type, "int64", real, real, real=real)
+    def across(
+        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+    ) -> None:
+        width = columns.taps.width
+        for k in range(4):
+            row = shifted(source + -strip.source_start, row_offsets[k])
+            picks, last = columns.picks + strip.first * lanes, strip.out_length
+            weights = columns.taps.weights + strip.first * width * lanes
+            start, windows = 0, columns.windows + strip.first
+            while start < last:
+                total, window = zero, row + windows[start // lanes]
+                tap = 0
+                while tap < width:
+                    left, right = parts(gather_pairs(window + tap, picks + start, both), zero)
+                    weight = load(weights, zero)
+                    total = multiply_add(where(weight != 0, left, 0), weight, total)
+                    weight = load(weights + lanes, zero)
+                    total = multiply_add(where(weight != 0, right, 0), weight, total)
+                    weights += 2 * lanes
+                    tap += 2
+                store(out + start, total)
+                start += lanes
+            out += columns.out_stride
+
+    return across
+
+
+def transposed(target: Target, source_type: str, real: str, channels_at_once: int) -> Entry:
+    """For shrinking, a vector's worth of rows at a time.
+
+    Transposed, a column of the band is one vector and a pixel is its channels' vectors side by
+    side, so an output pixel is a plain weighted sum, whatever the taps.
+
+        band   r0: R G B R G B ...      scratch   [R r0..r7][G r0..r7][B r0..r7][R r0..r7] ...
+               r1: R G B R G B ...
+
+    Columns are transposed just before they are needed. Bytes come straight from the input.
+    """
+    lanes = target.lanes(real)
+    column = Zeros(real, lanes)
+    size, shift = storage_size(real), target.vector_bytes.bit_length() - 1
+
+    @step
+    def from_band(to: Pointer, source: Pointer, rows: Pointer, start: int, length: int) -> int:
+        """Transpose some columns from ``start``, and give the next one."""
+        transpose(to + start * lanes, lanes, source + start, (rows[1] - rows[0]) // size, column)
+        return start + lanes
+
+    @step
+    def from_bytes(to: Pointer, source: Pointer, rows: Pointer, start: int, length: int) -> int:
+        if length < 16:
+            for k in range(lanes):
+                to[start * lanes + k] = source[rows[k] + start]
+            return start + 1
+        start, quarter = min(start, length - 16), lanes // 4
+        for k in range(quarter):  # the next band, one cache line of each row in four steps
+            row = rows[(start >> 4 & 3) * quarter + k]
+            prefetch(source + (start + row + lanes * (rows[1] - rows[0])))
+        transpose_bytes(to + start * lanes, source + start, rows, column)
+        return start + 16
+
+    more_columns = from_band if source_type == real else from_bytes
+
+    @step
+    def sum_pixel(
+        out: Pointer, inputs: Pointer, offsets: Pointer, weights: Pointer, count: int
+    ) -> None:
+        """Sums past ``channels_at_once`` are never stored, so the compiler drops them."""
+        a = b = c = d = column
+        tap = 0
+        while tap < count:
+            pixel, weight = shifted(inputs, offsets[tap]), weights[tap]
+            a = multiply_add(load(pixel, column), weight, a)
+            b = multiply_add(load(pixel + lanes, column), weight, b)
+            c = multiply_add(load(pixel + 2 * lanes, column), weight, c)
+            d = multiply_add(load(pixel + 3 * lanes, column), weight, d)
+            tap += 1
+        store(out, a)
+        if channels_at_once > 1:
+            store(out + lanes, b)
+        if channels_at_once > 2:
+            store(out + 2 * lanes, c)
+        if channels_at_once > 3:
+            store(out + 3 * lanes, d)
+
+    @entry(Columns, Strip, source_type, "int64", real, real, real=real)
+    def across(
+        columns: Any,
+        strip: Any,
+        source: Pointer,
+        row_offsets: Pointer,
+        out: Pointer,
+        scratch: Pointer,
+    ) -> None:
+        length = strip.source_length
+        sums = scratch + (length + lanes) * lanes
+        width, counts, channels = columns.taps.width, columns.taps.counts, columns.channels
+        offsets = columns.taps.offsets + strip.first * width
+        weights = columns.taps.weights + strip.first * width
+        if channels_at_once > 1:  # a constant saves a loop
+            channels = channels_at_once
+        base = made = FAR
+        for first in range(strip.first, strip.last, lanes):
+            count, low, high = min(lanes, strip.last - first), FAR, 0
+            for at in range(0, count * width, width):
+                low, high = min(low, offsets[at]), max(high, offsets[at + width - 1])
+            low, high = (low >> shift) - strip.source_start, (high >> shift) - strip.source_start
+            if (low < base) | ((high - base << shift) > _CACHED_BYTES):
+                base = made = max(min(low, length - 16), 0)
+            while made < high + channels:
+                made = more_columns(scratch + -base * lanes, source, row_offsets, made, length)
+            origin, written = scratch + -(strip.source_start + base) * lanes, sums
+            for index in range(first, first + count):
+                channel = 0
+                while channel < channels:
+                    inputs = origin + channel * lanes
+                    sum_pixel(written, inputs, offsets, weights, counts[index])
+                    written += lanes * channels_at_once
+                    channel += channels_at_once
+                offsets += width
+                weights += width
+            for start in range(0, count * channels, lanes):
+                transpose(out + start, columns.out_stride, sums + start * lanes, lanes, column)
+            out += lanes * channels
+
+    return across
+
+
+def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
+    """For many channels, and for pixels far apart, four rows at a time. This is the general way.
+
+    A vector holds channels of one pixel. It reads only the taps themselves, so it can work on the
+    input array directly.
+    """
+    zero = Zeros(real, lanes)
+
+    @entry(Columns, Strip, source_type, "int64", real, real, real=real)
+    def across(
+        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+    ) -> None:
+        width, counts, stride = columns.taps.width, columns.taps.counts, columns.out_stride
+        channels = lanes if lanes < 4 else columns.channels  # a constant saves a loop
+        source += -strip.source_start
+        row_a, row_b = shifted(source, row_offsets[0]), shifted(source, row_offsets[1])
+        row_c, row_d = shifted(source, row_offsets[2]), shifted(source, row_offsets[3])
+        offsets = columns.taps.offsets + strip.first * width
+        weights = columns.taps.weights + strip.first * width
+        for index in range(strip.first, strip.last):
+            count = counts[index]
+            channel = 0
+            while channel < channels:
+                channel = min(channel, channels - lanes)
+                a = b = c = d = zero
+                tap = 0
+                while tap < count:
+                    at, weight = offsets[tap] + channel, weights[tap]
+                    a = multiply_add(load(row_a + at, zero), weight, a)
+                    b = multiply_add(load(row_b + at, zero), weight, b)
+                    c = multiply_add(load(row_c + at, zero), weight, c)
+                    d = multiply_add(load(row_d + at, zero), weight, d)
+                    tap += 1
+                store(out + channel, a)
+                store(out + (channel + stride), b)
+                store(out + (channel + 2 * stride), c)
+                store(out + (channel + 3 * stride), d)
+                channel += lanes
+            offsets += width
+            weights += width
+            out += channels
+
+    return across

@@ -1,0 +1,140 @@
+"""Weighted sums of whole rows: the pass along every axis but the last.
+
+    source + offsets[0]   a a a a a a a a a a a   × weights[0]
+    source + offsets[1]   b b b b b b b b b b b   × weights[1]
+    out                   [ wide  ][ wide  ]
+                                      [ wide  ]   the last vector steps back to end with the row
+
+Each factory gives ``blend(taps, first, last, out, out_stride, source, length)``, which writes
+``length`` elements of each of the table's rows from ``first`` to ``last``.
+"""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import LINE, Pointer, Vector, Zeros, storage_size
+from resamp.kernels.compiler.memory import load, prefetch, shifted, store
+from resamp.kernels.compiler.records import Taps
+from resamp.kernels.compiler.requests import FIXED
+from resamp.kernels.compiler.vector import multiply_add
+
+
+def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
+    lanes = target.lanes(real)
+    wide_lanes = 8 * lanes  # so many sums at once hide the latency of one, and the loop's own work
+    wide, narrow, single = Zeros(real, wide_lanes), Zeros(real, lanes), Zeros(real, 1)
+    # A pass that narrows is the last one, whose source is in the cache.
+    fetched_size, out_size = storage_size(source_type) * (out_type == real), storage_size(out_type)
+
+    @step
+    def in_vectors(
+        taps: Any,
+        index: int,
+        out: Pointer,
+        source: Pointer,
+        start: int,
+        length: int,
+        zero: Vector,
+        count: int,
+    ) -> None:
+        """The elements from ``start``, of a row that is at least one vector of ``count`` lanes."""
+        offsets = taps.offsets + index * taps.width
+        weights = taps.weights + index * taps.width
+        used = taps.counts[index]
+        while start < length:
+            start = min(start, length - count)
+            total = zero
+            tap = 0
+            while tap < used:
+                values = shifted(source + start, offsets[tap])
+                total = multiply_add(load(values, zero), weights[tap], total)
+                for line in range(-(-count * fetched_size // LINE)):
+                    prefetch(shifted(values, taps.source_ahead + line * LINE))
+                tap += 1
+            for line in range(-(-count * out_size // LINE)):
+                prefetch(shifted(out + start, taps.out_ahead + line * LINE))
+            store(out + start, total)
+            start += count
+
+    @entry(Taps, int, int, out_type, int, source_type, int, real=real, unrolled=True)
+    def blend(
+        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+    ) -> None:
+        # A long remainder is quicker as one more wide vector.
+        is_mostly_wide = length >= wide_lanes and length % wide_lanes > 3 * lanes
+        wide_length = length if is_mostly_wide else length - length % wide_lanes
+        while first < last:
+            if length < lanes:
+                in_vectors(taps, first, out, source, 0, length, single, 1)
+            else:
+                in_vectors(taps, first, out, source, 0, wide_length, wide, wide_lanes)
+                in_vectors(taps, first, out, source, wide_length, length, narrow, lanes)
+            first, out = first + 1, shifted(out, stride)
+
+    return blend
+
+
+def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes: int) -> Entry:
+    """For rows of a few vectors of so many lanes, and two taps at most: a loop would cost more."""
+    zero = Zeros(real, lanes)
+
+    @entry(Taps, int, int, out_type, int, source_type, int, real=real)
+    def blend(
+        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+    ) -> None:
+        offsets, weights = taps.offsets + first * taps.width, taps.weights + first * taps.width
+        while first < last:
+            second = taps.counts[first] - 1
+            above, below = shifted(source, offsets[0]), shifted(source, offsets[second])
+            upper, lower = weights[0], weights[second]
+            start = -lanes
+            while start < length - lanes:
+                start = min(start + lanes, length - lanes)
+                total = multiply_add(load(above + start, zero), upper, zero)
+                if second:
+                    total = multiply_add(load(below + start, zero), lower, total)
+                prefetch(shifted(above + start, taps.source_ahead))
+                prefetch(shifted(out + start, taps.out_ahead))
+                store(out + start, total)
+            first, out = first + 1, shifted(out, stride)
+            offsets, weights = offsets + taps.width, weights + taps.width
+
+    return blend
+
+
+def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
+    """For rows that are only passed on, each with one tap."""
+    element, lanes = "int32" if real == FIXED else real, target.lanes(real)
+    wide_lanes = 4 * lanes
+    wide, narrow, single = Zeros(element, wide_lanes), Zeros(element, lanes), Zeros(element, 1)
+    source_size, out_size = storage_size(source_type), storage_size(out_type)
+
+    @step
+    def in_vectors(
+        taps: Any, out: Pointer, source: Pointer, length: int, like: Vector, count: int
+    ) -> None:
+        start = -count
+        while start < length - count:
+            start = min(start + count, length - count)
+            for line in range(-(-count * source_size // LINE)):
+                prefetch(shifted(source + start, taps.source_ahead + line * LINE))
+            for line in range(-(-count * out_size // LINE)):
+                prefetch(shifted(out + start, taps.out_ahead + line * LINE))
+            store(out + start, load(source + start, like))
+
+    @entry(Taps, int, int, out_type, int, source_type, int, real=real, unrolled=True)
+    def blend(
+        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+    ) -> None:
+        while first < last:
+            row = shifted(source, taps.offsets[first])
+            if length >= wide_lanes:
+                in_vectors(taps, out, row, length, wide, wide_lanes)
+            elif length >= lanes:
+                in_vectors(taps, out, row, length, narrow, lanes)
+            else:
+                in_vectors(taps, out, row, length, single, 1)
+            first, out = first + 1, shifted(out, stride)
+
+    return blend

@@ -1,0 +1,150 @@
+"""``blend`` for uint8 rows whose weights are exactly whole multiples of one unit.
+
+Integers are the faster way to sum bytes: x86 multiplies 16-bit lanes and adds neighbouring
+products in one instruction. Two rows are interleaved so that those neighbours are two taps:
+
+    row a      a0 a1 a2 ...        zipped    a0 b0 | a1 b1 | a2 b2 ...
+    row b      b0 b1 b2 ...        weights   wa wb | wa wb | wa wb ...
+
+The sums are exact; the one rounding is their conversion to float32 times the unit.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import (
+    I8,
+    I16,
+    I32,
+    Pointer,
+    PointerType,
+    Vector,
+    VectorType,
+    Zeros,
+)
+from resamp.kernels.compiler.memory import holding, prefetch, shifted, store
+from resamp.kernels.compiler.records import Taps
+from resamp.kernels.compiler.vector import Typed, convert, operation
+
+PAIR = Zeros("int32", 1)
+HALF_OF_PAIR = Zeros("int16", 1)
+_INSTRUCTIONS = {
+    4: "llvm.x86.sse2.pmadd.wd",
+    8: "llvm.x86.avx2.pmadd.wd",
+    16: "llvm.x86.avx512.pmaddw.d.512",
+}
+
+
+def _zipped(builder: Any, first: Any, second: Any, upper: bool) -> Any:
+    picks = emit.zip_within_blocks(first.type.count, 16, 1, upper)
+    return emit.shuffle(builder, first, second, picks)
+
+
+def _pair_adder(native_lanes: int) -> Any:
+    @operation
+    def add_pair(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
+        """total + first × wa + second × wb, with the lanes out of order; see ``in_order``."""
+
+        def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
+            row = ir.VectorType(I8, total.lanes)
+            a, b = emit.read(builder, a, row), emit.read(builder, b, row)
+            weights = emit.broadcast(builder, builder.trunc(weights, I32), native_lanes)
+            weights = builder.bitcast(weights, ir.VectorType(I16, 2 * native_lanes))
+            result = ir.VectorType(I32, native_lanes)
+            products = []
+            for both in (_zipped(builder, a, b, False), _zipped(builder, a, b, True)):
+                for upper in (False, True):
+                    widened = _zipped(builder, both, ir.Constant(row, None), upper)
+                    for start in range(0, total.lanes, 4 * native_lanes):
+                        picks = range(start, start + 4 * native_lanes)
+                        part = emit.shuffle(builder, widened, widened, picks)
+                        part = builder.bitcast(part, weights.type)
+                        name = _INSTRUCTIONS[native_lanes]
+                        products.append(emit.call(builder, name, result, part, weights))
+            return builder.add(sums, emit.join(builder, products))
+
+        return total, emitter
+
+    return add_pair
+
+
+@operation
+def in_order(total: VectorType) -> Typed:
+    """Zipping works within blocks of 16 bytes, and sends each quarter of a block to a quarter of
+    the sums. This brings them home."""
+    quarter = total.lanes // 4
+    picks = [k % 16 // 4 * quarter + k // 16 * 4 + k % 4 for k in range(total.lanes)]
+    return total, lambda builder, sums: emit.shuffle(builder, sums, sums, picks)
+
+
+@operation
+def add_widened(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
+    """``add_pair`` for Arm, whose multiply-add widens, and leaves the lanes in order."""
+
+    def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
+        for row, shift in ((a, 0), (b, 16)):
+            values = builder.zext(emit.read(builder, row, emit.like(sums, I8)), sums.type)
+            weight = builder.trunc(builder.lshr(weights, weights.type(shift)), I16)
+            weight = builder.sext(emit.broadcast(builder, weight, total.lanes), sums.type)
+            sums = builder.add(sums, builder.mul(values, weight))
+        return sums
+
+    return total, emitter
+
+
+@step
+def as_it_is(total: Vector) -> Vector:
+    return total
+
+
+def rows(target: Target) -> Entry:
+    """A table row's weights are 32-bit words: the unit as a float32, then pairs of int16."""
+    lanes = 32 if target.vector_bytes == 16 else 64
+    no_sums, reals = Zeros("int32", lanes), Zeros("float32", lanes)
+    native_lanes = 16 if target.has("avx512bw") else 8 if target.has("avx2") else 4
+    add_pair, ordered = _pair_adder(native_lanes), in_order
+    if target.has("neon"):
+        add_pair, ordered = add_widened, as_it_is
+
+    @step
+    def blend_row(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
+        offsets = taps.offsets + index * taps.width
+        words = taps.weights + index * taps.width
+        unit = words[0]
+        pairs = holding(words + 1, PAIR)
+        count = taps.counts[index]
+        start = 0
+        while length >= lanes and start < length:
+            start = min(start, length - lanes)
+            total = no_sums
+            tap = 0
+            while tap < count:
+                first = source + (start + offsets[tap])
+                second = source + (start + offsets[tap + 1])
+                prefetch(first + taps.source_ahead)
+                prefetch(second + taps.source_ahead)
+                total = add_pair(total, first, second, pairs[tap >> 1])
+                tap += 2
+            store(out + start, convert(ordered(total), reals) * unit)
+            start += lanes
+        weights = holding(pairs, HALF_OF_PAIR)
+        for position in range(start, length):  # a row shorter than one vector
+            exact = 0
+            for tap in range(count):
+                exact += source[position + offsets[tap]] * weights[tap]
+            out[position] = exact
+            out[position] *= unit
+
+    @entry(Taps, int, int, "float32", int, "uint8", int)
+    def blend(
+        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+    ) -> None:
+        while first < last:
+            blend_row(taps, first, out, source, length)
+            first, out = first + 1, shifted(out, stride)
+
+    return blend

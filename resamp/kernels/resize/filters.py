@@ -1,0 +1,21 @@
+"""A filter's weights, compiled from its record, for the planners to call."""
+
+from typing import Any
+
+from resamp.core.filters import FILTERS
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer
+from resamp.kernels.compiler.requests import Setup
+
+
+def weights(target: Target, name: str) -> Entry:
+    weight = step(FILTERS[name].weights)  # type: ignore[arg-type]
+
+    @entry(Setup, "float64", int, unrolled=True)
+    def run(setup: Any, distances: Pointer, count: int) -> None:
+        """In place."""
+        for k in range(count):
+            distances[k] = weight(distances[k], setup.cubic_coeff_a)
+
+    return run

@@ -1,0 +1,100 @@
+"""Nearest resizing: copying raw bytes, whatever the type.
+
+A unit of work is a block of output rows in one plane. A row that has the same source as the one
+above it is copied from there. Each factory has its own way to make a row.
+"""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
+from resamp.kernels.compiler.memory import holding, load, store
+from resamp.kernels.compiler.records import NearestJob
+from resamp.kernels.compiler.vector import permute_for
+
+BYTE, WORD = Zeros("uint8", 1), Zeros("uint8", 4)
+
+
+@step
+def copy(out: Pointer, source: Pointer, size: int, chunk: Vector, chunk_size: int) -> None:
+    """Copy at least one chunk; the last steps back to end with the run."""
+    start = 0
+    while start < size - chunk_size:
+        store(out + start, load(source + start, chunk))
+        start += chunk_size
+    store(out + (size - chunk_size), load(source + (size - chunk_size), chunk))
+
+
+def _rows(target: Target, make_row: Any) -> Entry:
+    vector_size = target.vector_bytes
+    vector = Zeros("uint8", vector_size)
+
+    @entry(NearestJob, "uint8", "uint8", "uint8", "uint8", int, int)
+    def run(
+        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+    ) -> None:
+        row_size = job.picks.pixels * job.picks.pixel_size
+        offsets, stride = job.row_offsets, job.out_stride
+        for unit in range(first, last):
+            plane = unit // job.blocks
+            top = (unit - plane * job.blocks) * job.block_rows
+            source_plane = source + job.planes[plane]
+            out_row = out + (job.out_planes[plane] + top * stride)
+            for row in range(top, min(top + job.block_rows, job.rows)):
+                if row > top and offsets[row] == offsets[row - 1] and row_size >= vector_size:
+                    copy(out_row, out_row + -stride, row_size, vector, vector_size)
+                else:
+                    make_row(job.picks, out_row, source_plane + offsets[row])
+                out_row += stride
+
+    return run
+
+
+def pixels(target: Target, chunk_size: int) -> Entry:
+    """The general way: copy each pixel from its offset."""
+    chunk = Zeros("uint8", chunk_size)
+
+    @step
+    def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
+        size, offsets = picks.pixel_size, picks.offsets
+        if size == chunk_size:
+            for pixel in range(picks.pixels):
+                store(out + pixel * chunk_size, load(source + offsets[pixel], chunk))
+        else:
+            for pixel in range(picks.pixels):
+                copy(out + pixel * size, source + offsets[pixel], size, chunk, chunk_size)
+
+    return _rows(target, make_row)
+
+
+def _lanes(target: Target, lane_size: int) -> tuple[Zeros, Zeros, int]:
+    """A vector that can be permuted, one lane of it as bytes, and its size."""
+    if lane_size == 1:
+        return Zeros("uint8", 16), BYTE, 16
+    return Zeros("int32", target.vector_bytes // 4), WORD, target.vector_bytes
+
+
+def shuffled(target: Target, lane_size: int) -> Entry:
+    """Permute a window of the row into each vector of output.
+
+    Vectors are ``advance`` bytes apart and may overlap; later ones overwrite what is not yet right.
+    ``offsets`` has the source of each lane after the last whole vector.
+    """
+    vector, lane, vector_size = _lanes(target, lane_size)
+    permute = permute_for(target)
+
+    @step
+    def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
+        windows, patterns, advance = picks.windows, picks.patterns, picks.advance
+        offsets = picks.offsets
+        left = picks.pixels * picks.pixel_size - picks.vectors * advance
+        for k in range(picks.vectors):
+            window = load(holding(source + windows[k], vector), vector)
+            pattern = load(holding(patterns + k * vector_size, vector), vector)
+            store(holding(out, vector), permute(window, pattern))
+            out += advance
+        for k in range(left // lane_size):
+            store(out + k * lane_size, load(source + offsets[k], lane))
+
+    return _rows(target, make_row)

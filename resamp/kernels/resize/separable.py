@@ -1,0 +1,89 @@
+"""Linear and cubic resizing: the loop that fuses the passes of all axes.
+
+The array is seen as planes of rows. A unit of work is a block of output rows in one plane, within
+one strip of columns. Rows flow through small buffers that stay in the cache:
+
+    source --planes--> deep ring --before--> band --across--> ring --after--> out
+
+``planes`` blends the axes ahead of the rows, and ``across`` resizes along each row. The rows' own
+taps are applied ``before`` that when it leaves fewer rows, else ``after``; the other of the two
+tables just passes rows on. A stage with nothing to do is left out (see ``records.Route``). The
+passes are called by address and all offsets are in bytes, so this one loop serves every type.
+"""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer
+from resamp.kernels.compiler.memory import invoke
+from resamp.kernels.compiler.records import Route, SeparableJob
+
+ROWS_ONLY, PLANES_ONLY, BOTH, NEITHER = map(int, Route)
+
+
+@step
+def resize_block(
+    job: Any, source: Pointer, out: Pointer, scratch: Pointer, plane: int, block: int, strip: Any
+) -> None:
+    route, length = job.route, strip.source_length
+    deep, ring, spare = scratch + job.deep_at, scratch + job.ring_at, scratch + job.spare_at
+    source += strip.source_start * job.source_size
+    first_plane = source + job.planes.offsets[plane * job.planes.width]
+    out += job.out_planes[plane] + strip.out_start * job.out_size
+
+    row = block * job.block_rows
+    bottom = min(row + job.block_rows, job.rows)
+    made = job.after.lowest[row]
+    needed = job.after.highest[bottom - 1] + 1
+    deep_made = job.before.lowest[made] if route == BOTH else 0
+    while row < bottom:
+        count = min(job.band_rows - (made & (job.band_rows - 1)), needed - made)
+        slot = ring + (made & job.after.slot_mask) * job.after.stride
+        band, stride = scratch if job.across else slot, job.before.stride
+        if route == NEITHER:
+            band, stride = first_plane, 0
+        elif route == ROWS_ONLY:
+            invoke(
+                job.fetch, job.before.taps, made, made + count, band, stride, first_plane, length
+            )
+        else:
+            for k in range(made, made + count):
+                target = band + (k - made) * stride
+                if route == PLANES_ONLY:
+                    start = source + job.used_rows[k]
+                    invoke(job.fetch, job.planes, plane, plane + 1, target, 0, start, length)
+                    continue
+                while deep_made <= job.before.highest[k]:
+                    place = deep + (deep_made & job.before.slot_mask) * stride
+                    start = source + job.used_rows[deep_made]
+                    invoke(job.fetch, job.planes, plane, plane + 1, place, 0, start, length)
+                    deep_made += 1
+                invoke(job.mix, job.before.taps, k, k + 1, target, 0, deep, length)
+        k = 0
+        while job.across and k < count:
+            offsets = job.used_rows + (made + k) if route == NEITHER else job.band_offsets
+            place = slot + k * job.after.stride
+            invoke(job.across, job.columns, strip, band + k * stride, offsets, place, spare)
+            k += job.across_rows
+        made, top = made + count, row
+        while row < bottom and job.after.highest[row] < made:
+            row += 1
+        written = out + top * job.out_stride
+        invoke(
+            job.finish, job.after.taps, top, row, written, job.out_stride, ring, strip.out_length
+        )
+
+
+def units(target: Target) -> Entry:
+    @entry(SeparableJob, "uint8", "uint8", "uint8", "uint8", int, int)
+    def run(
+        job: Any, source: Pointer, out: Pointer, _: Pointer, scratch: Pointer, first: int, last: int
+    ) -> None:
+        for unit in range(first, last):
+            rest = unit // job.strip_count
+            strip = job.strips + (unit - rest * job.strip_count)
+            plane = rest // job.blocks
+            resize_block(job, source, out, scratch, plane, rest - plane * job.blocks, strip)
+
+    return run

@@ -1,0 +1,82 @@
+"""Enlarging float32 planes with short rows, linearly. It gives the bits of ``kernels.separable``.
+
+Starting a pass costs more than a short row does. So both passes are one loop, which runs down a
+vector's worth of columns and keeps two input rows, already resized across, in registers:
+
+    upper   a a b b c c d d     × weights[0]
+    lower   e e f f g g h h     × weights[1]     each input row is loaded and permuted once
+
+It reads the input and writes the output where they lie, with masks at the rows' ends.
+"""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
+from resamp.kernels.compiler.memory import load, load_first, prefetch, shifted, store, store_first
+from resamp.kernels.compiler.records import SmallPlanesJob
+from resamp.kernels.compiler.vector import multiply_add, permute_for, where
+from resamp.kernels.resize.tables import FAR
+
+
+def units(target: Target) -> Entry:
+    lanes, permute = target.lanes("float32"), permute_for(target)
+    zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
+
+    @step
+    def across(row: Pointer, left: int, channels: int, picks: Vector, weights: Any) -> Vector:
+        """Of a row that has so many elements left."""
+        first = permute(load_first(row, left, zero), picks)
+        second = permute(load_first(row + channels, left - channels, zero), picks)
+        total = multiply_add(where(weights[0] != 0, first, 0), weights[0], zero)
+        return multiply_add(where(weights[1] != 0, second, 0), weights[1], total)
+
+    @step
+    def down(job: Any, source: Pointer, out: Pointer, group: int, row: int, bottom: int) -> None:
+        columns, taps = job.columns, job.row_taps
+        start, channels = columns.windows[group], columns.channels
+        left = min(job.source_length - start, 2 * lanes)
+        room = job.out_length - group * columns.advance
+        picks, both = load(columns.picks + group * lanes, indices), columns.taps.weights
+        pair = load(both + 2 * group * lanes, zero), load(both + (2 * group + 1) * lanes, zero)
+        counts, offsets, weights = taps.counts, taps.offsets, taps.weights
+        source_ahead, out_ahead, stride = taps.source_ahead, taps.out_ahead, job.out_stride
+        source, out = source + start, shifted(out + group * columns.advance, row * stride)
+        upper = lower = zero
+        upper_at = lower_at = FAR
+        while row < bottom:
+            above, below = offsets[2 * row], offsets[2 * row + 1]
+            if above != upper_at:
+                upper, upper_at = lower, above
+                if above != lower_at:
+                    upper = across(shifted(source, above), left, channels, picks, pair)
+            if below != lower_at:
+                prefetch(shifted(source, below + source_ahead))
+                lower, lower_at = across(shifted(source, below), left, channels, picks, pair), below
+            total = multiply_add(upper, weights[2 * row], zero)
+            if counts[row] > 1:
+                total = multiply_add(lower, weights[2 * row + 1], total)
+            prefetch(shifted(out, out_ahead))
+            if room < lanes:  # some CPUs are slow to store through a mask
+                store_first(out, room, total)
+            else:
+                store(out, total)
+            row, out = row + 1, shifted(out, stride)
+
+    @entry(SmallPlanesJob, "float32", "float32", "uint8", "uint8", int, int)
+    def run(
+        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+    ) -> None:
+        plane = first // job.blocks
+        row = (first - plane * job.blocks) * job.block_rows
+        while first < last:
+            read, written = shifted(source, job.planes[plane]), shifted(out, job.out_planes[plane])
+            bottom = min(row + job.block_rows, job.rows)
+            for group in range(job.groups):
+                down(job, read, written, group, row, bottom)
+            first, row = first + 1, bottom
+            if row == job.rows:
+                plane, row = plane + 1, 0
+
+    return run

@@ -1,0 +1,63 @@
+"""Finding the label with the most weight, at a cost that does not grow with the number of labels.
+
+Labels are raw bits. Their weights gather in a small hash table in scratch memory:
+
+    used, then the slots in use | each slot's label | each slot's weight, 0 while it is free
+"""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import step
+from resamp.kernels.compiler.datatypes import Pointer, Zeros
+from resamp.kernels.compiler.memory import holding
+
+WEIGHT = Zeros("float64", 1)
+TIE = 1e-12  # sums that are equal on paper differ by their rounding
+_SCRAMBLE = 0x2545F4914F6CDD1D
+
+
+@step
+def clear_votes(votes: Any, table: Pointer) -> None:
+    weights = holding(table + 2 * votes.slots, WEIGHT)
+    for slot in range(votes.slots):
+        weights[slot] = 0.0
+    table[0] = 0
+
+
+@step
+def vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
+    """Add a weight, which must be above 0."""
+    if votes.is_float and label == votes.sign_bit:
+        label = 0  # −0.0 is the label 0.0
+    labels, weights = table + votes.slots, holding(table + 2 * votes.slots, WEIGHT)
+    slot = ((label ^ (label >> 32)) * _SCRAMBLE >> 32) & (votes.slots - 1)
+    while weights[slot] != 0 and labels[slot] != label:
+        slot = (slot + 1) & (votes.slots - 1)
+    if weights[slot] == 0:
+        labels[slot] = label
+        table[0] += 1
+        table[table[0]] = slot
+    weights[slot] += weight
+
+
+@step
+def rank(votes: Any, label: int) -> int:
+    """An int64 that sorts as the label's value does."""
+    if label & votes.sign_bit:
+        size = label & (votes.sign_bit - 1)
+        return ~size if votes.is_float else size - votes.sign_bit
+    return label if votes.sign_bit else label ^ (-1 << 63)
+
+
+@step
+def winner(votes: Any, table: Pointer) -> int:
+    """The label with the most weight, the smallest on a tie. Leaves the table empty."""
+    labels, weights = table + votes.slots, holding(table + 2 * votes.slots, WEIGHT)
+    best, most = 0, -1.0
+    for k in range(1, table[0] + 1):
+        label, weight = labels[table[k]], weights[table[k]]
+        weights[table[k]] = 0.0
+        if weight > most + TIE or (weight >= most - TIE and rank(votes, label) < rank(votes, best)):
+            best, most = label, weight
+    table[0] = 0
+    return best

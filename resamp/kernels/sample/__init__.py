@@ -1,0 +1,1 @@
+"""The kernels that sample an array at arbitrary points."""

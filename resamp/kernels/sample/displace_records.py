@@ -1,0 +1,46 @@
+"""The records of ``kernels.displace``; ``kernels.records`` has the rules."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from resamp.kernels.compiler.records import Reals, register
+
+MOST_LANES = 8  # points are written in whole vectors, so their array has this many to spare
+STRETCH = 496  # points that are located at a time
+SCRATCH_BYTES = 32 * STRETCH
+
+
+class FieldAxis(NamedTuple):
+    """An axis of a field, of which the part in memory begins at the index ``low``."""
+
+    stride: float
+    tap_step: int  # the stride, or 0 where the axis is too short for a second tap
+    low: float
+    last_window: float  # the highest index at which a window may begin
+    end: float  # of the positions that have a whole window
+    lowest: float  # the field acts in [lowest, highest)
+    highest: float
+
+
+class DisplaceJob(NamedTuple):
+    """Matrices are 3×4 at any rank."""
+
+    x: FieldAxis
+    y: FieldAxis
+    z: FieldAxis
+    run_step: int  # between the runs of a window's row
+    ahead: int  # from a window to what later points are likely to read
+    follows_rows: int  # whether a step along an output's row is one along the field's
+    beyond: float  # added to a point outside the field: 0, or NaN
+    lane_numbers: Reals
+    start: Reals  # from an output's index, the last axis first, to the field's
+    push: Reals  # from a vector to a step in the field's indices
+    onward: Reals  # from the field's indices to the points that are written
+
+
+register(globals())
+
+
+# The square of the distance, in a field's voxels, beyond which a point's inverse is not found.
+LARGEST_MISS = 0.01**2

@@ -1,0 +1,173 @@
+"""Reading windows eight bytes at a time, into a vector for each tap of each channel.
+
+The sums of three channels come with a fourth, since LLVM would take them apart into scalars.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.datatypes import (
+    F32,
+    F64,
+    I32,
+    I64,
+    PointerType,
+    VectorType,
+    storage,
+    storage_size,
+)
+from resamp.kernels.compiler.memory import _assembled, _move
+from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.sample.sample_records import BLOCK_POINTS
+
+
+def _halves(builder: Any, rows: list[Any], table: Any, lanes: int) -> list[list[Any]]:
+    """For each row, of the eight bytes at each offset, the first four and the last four."""
+    pairs: list[list[Any]] = [[] for _ in rows]
+    for start in range(0, lanes, 2):  # an offset serves every row at once, or it would be spilled
+        offsets = [builder.load(builder.gep(table, [I64(start + k)])) for k in (0, 1)]
+        for row, own in zip(rows, pairs, strict=True):
+            loaded = [emit.read(builder, _move(builder, row, offset), F64) for offset in offsets]
+            own.append(_assembled(builder, loaded))
+    # Pairs are dealt into two registers, so that no shuffle crosses a 128-bit block.
+    picks = [
+        [lane - lane % 4 + lane % 2 * 2 + lane // 2 % 2 * lanes + side for lane in range(lanes)]
+        for side in (0, 1)
+    ]
+    words = ir.VectorType(I32, lanes)
+    dealt = [
+        [builder.bitcast(emit.join(builder, own[k::2]), words) for k in (0, 1)] for own in pairs
+    ]
+    return [[emit.shuffle(builder, a, b, pick) for pick in picks] for a, b in dealt]
+
+
+def _windows(
+    builder: Any, window: Any, element: str, rank: int, taps: int, run: int, lanes: int
+) -> Iterator[list[Any]]:
+    """Each row of the windows, y fastest: a vector of words for each of its ``run`` elements.
+
+    A run of under eight bytes is read with its neighbours towards the window's other row.
+    """
+    base, offsets, steps = window
+    size, rows = storage_size(element), [base]
+    for axis in range(1, rank):
+        moves = [builder.load(builder.gep(steps, [I64(axis * taps + k)])) for k in range(1, taps)]
+        rows = rows + [_move(builder, row, move) for move in moves for row in rows]
+    length, shift = size * run, builder.ashr if element.startswith("int") else builder.lshr
+
+    def start(row: int, at: int) -> int:
+        return 0 if length < 8 and row % taps == 0 else min(at - at % 8, length - 8)
+
+    together = len(rows) if length <= 8 else 1  # longer runs would fill the registers
+    for first in range(0, len(rows), together):
+        group = range(first, first + together)
+        loads = [(row, start(row, at)) for row in group for at in range(0, length, 8)]
+        starts = [_move(builder, rows[row], I64(at)) for row, at in loads]
+        halves = dict(zip(loads, _halves(builder, starts, offsets, lanes), strict=True))
+        for row in group:
+            fields = []
+            for at in range(0, length, size):
+                half, within = divmod(at - start(row, at), 4)
+                words = halves[row, start(row, at)][half]
+                top = builder.shl(words, emit.constant(words, 32 - 8 * (size + within)))
+                fields.append(shift(top, emit.constant(words, 32 - 8 * size)))
+            yield fields
+
+
+def window_sums(lanes: int, rank: int, taps: int, channels: int, is_careful: bool) -> Any:
+    """The sums of ``kernels.sample``, in its order. With care, a weight of 0 spreads no NaN."""
+    reals = ir.VectorType(F32, lanes)
+    zero = ir.Constant(reals, None)
+
+    @operation
+    def sum_windows(source: PointerType, *_: Any) -> Typed:
+        is_real = source.element == "float32"
+
+        def emitter(builder: Any, base: Any, offsets: Any, weights: Any, steps: Any, _: Any) -> Any:
+            def added(totals: list[Any], values: list[Any], tap: int) -> list[Any]:
+                weight = emit.read(builder, builder.gep(weights, [I64(tap * BLOCK_POINTS)]), reals)
+                if is_real and is_careful:
+                    counts = builder.fcmp_unordered("!=", weight, zero)
+                    values = [builder.select(counts, value, zero) for value in values]
+                pairs = zip(values, totals, strict=True)
+                return [emit.lanewise(builder, "fmuladd", v, weight, total) for v, total in pairs]
+
+            def summed(axis: int) -> list[Any]:
+                if not axis:
+                    as_real = builder.bitcast if is_real else builder.sitofp
+                    return [as_real(words, reals) for words in next(rows)]
+                totals = [zero] * run
+                for tap in range(taps):
+                    totals = added(totals, summed(axis - 1), axis * taps + tap)
+                return totals
+
+            run, totals = taps * channels, [zero] * channels
+            rows = _windows(builder, (base, offsets, steps), source.element, rank, taps, run, lanes)
+            columns = summed(rank - 1)
+            for tap in range(taps):
+                totals = added(totals, columns[tap * channels : (tap + 1) * channels], tap)
+            return emit.join(builder, totals + [zero] * (channels == 3))
+
+        return VectorType("float32", (channels + (channels == 3)) * lanes), emitter
+
+    return sum_windows
+
+
+def corner_reader(lanes: int, rank: int) -> Any:
+    @operation
+    def read_corners(found: PointerType, source: PointerType, *_: Any) -> Typed:
+        """Store a vector of words for each corner of the windows, x fastest."""
+
+        def emitter(builder: Any, out: Any, *window: Any) -> None:
+            rows = _windows(builder, window, source.element, rank, 2, 2, lanes)
+            for corner, words in enumerate(itertools.chain(*rows)):
+                emit.write(builder, builder.gep(out, [I64(corner * lanes)]), words)
+
+        return types.none, emitter
+
+    return read_corners
+
+
+def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:
+    words = ir.VectorType(I32, lanes)
+
+    def as_bytes(builder: Any, sums: Any) -> Any:
+        """Bytes move slowly between registers, so each pixel is put together in a word."""
+        pixels = ir.Constant(words, None)
+        for k in range(channels):
+            part = emit.shuffle(builder, sums, sums, range(k * lanes, (k + 1) * lanes))
+            part = emit.nearest_words(builder, part)
+            for limit, bound in (("smax", 0), ("smin", 255)) if overshoots else ():
+                part = emit.lanewise(builder, limit, part, emit.constant(part, bound))
+            pixels = builder.or_(pixels, builder.shl(part, emit.constant(part, 8 * k)))
+        return builder.bitcast(pixels, ir.VectorType(storage("uint8"), 4 * lanes))
+
+    @operation
+    def store_pixels(pointer: PointerType, _: VectorType) -> Typed:
+        def emitter(builder: Any, address: Any, sums: Any) -> None:
+            if pointer.element == "uint8":
+                value, by_pixel, by_channel = as_bytes(builder, sums), 4, 1
+            else:
+                value = emit.convert(builder, sums, "float32", pointer.element)
+                by_pixel, by_channel = 1, lanes
+            picks = [n * by_pixel + k * by_channel for n in range(lanes) for k in range(channels)]
+            piece = len(picks) if pointer.element == "uint8" else lanes
+            for start in range(0, len(picks), piece):
+                part = emit.shuffle(builder, value, value, picks[start : start + piece])
+                emit.write(builder, builder.gep(address, [I64(start)]), part)
+
+        return types.none, emitter
+
+    return store_pixels
+
+
+@operation
+def narrowed(vector: VectorType, like: VectorType) -> Typed:
+    """The low bits of each integer, as the other's elements."""
+    result = VectorType(like.element, vector.lanes)
+    return result, lambda builder, value, _: builder.trunc(value, result.llvm)

@@ -1,0 +1,64 @@
+"""A symmetric filter along one axis of an array in C order, in place: a spline's prefilter.
+
+The array is taken as (lines, length, inner). A unit of work is a strip of the inner elements of one
+line. It is copied to the scratch memory with its padding, and summed into a second copy after that.
+"""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer, Zeros
+from resamp.kernels.compiler.memory import load, store
+from resamp.kernels.compiler.vector import multiply_add, splat
+from resamp.kernels.sample.sample_records import STRIP_BYTES, PrefilterJob
+
+
+def strips(target: Target, real: str) -> Entry:
+    lanes = target.lanes(real)
+    widest = STRIP_BYTES * lanes // target.vector_bytes
+    several = 4 * lanes  # sums that need not wait for each other
+    zero, zeros = Zeros(real, lanes), Zeros(real, several)
+
+    @step
+    def copy(out: Pointer, source: Pointer, count: int) -> None:
+        at = 0
+        while at + lanes <= count:
+            store(out + at, load(source + at, zero))
+            at += lanes
+        while at < count:
+            out[at] = source[at]
+            at += 1
+
+    @entry(PrefilterJob, real, real, real, real, int, int, real=real)
+    def run(
+        job: Any, array: Pointer, _: Pointer, __: Pointer, scratch: Pointer, unit: int, last: int
+    ) -> None:
+        radius, inner, weights = job.radius, job.inner, job.weights
+        rows = job.length + 2 * radius
+        while unit < last:
+            start = unit % job.strips * widest
+            line, width = array + (unit // job.strips * job.length * inner + start), inner - start
+            width, row = min(width, widest), 0
+            while row < rows:
+                source, together = job.sources[row], job.runs[row] if width == inner else 1
+                if source < 0:
+                    copy(scratch + row * width, job.fills, width)
+                else:
+                    copy(scratch + row * width, line + source * inner, together * width)
+                row += together
+            sums, at = scratch + (rows * width + several), 0
+            while at < job.length * width:
+                centre, total, tap = scratch + (radius * width + at), splat(0, zeros), radius
+                while tap:  # the least first
+                    pair = load(centre + -tap * width, zeros) + load(centre + tap * width, zeros)
+                    total, tap = multiply_add(pair, weights[tap], total), tap - 1
+                store(sums + at, multiply_add(load(centre, zeros), weights[0], total))
+                at += several
+            row, together = 0, job.length if width == inner else 1
+            while row < job.length:
+                copy(line + row * inner, sums + row * width, together * width)
+                row += together
+            unit += 1
+
+    return run

@@ -1,0 +1,404 @@
+"""Sampling an array at points (GridSample), a block of points at a time.
+
+``kernels.locate`` turns the block into windows and weights once. Then, for each channel, one of
+the functions here reads the windows: ``blend(job, scratch, source, out, first, last)`` makes the
+block's points from ``first`` to ``last``. Sums nest, y innermost, then z, with x last:
+
+    out = Σx wx · (Σz wz · (Σy wy · source[window + z, y, x]))
+"""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
+from resamp.kernels.compiler.memory import (
+    gather,
+    gather_pairs,
+    gather_quads,
+    holding,
+    invoke,
+    load,
+    prefetch,
+    shifted,
+    store,
+    transposed_quads,
+)
+from resamp.kernels.compiler.vector import (
+    all_lanes,
+    first_of_each_quad,
+    multiply_add,
+    parts,
+    splat,
+    tiled,
+    where,
+)
+from resamp.kernels.resize.nearest import copy
+from resamp.kernels.sample.locate import DOUBLE, INSIDES, WEIGHTS, WORD
+from resamp.kernels.sample.pixel_runs import pixel_store, window_sums
+from resamp.kernels.sample.sample_records import BLOCK_POINTS, ROW_BYTES, SPARE_BYTES, SampleJob
+
+_LOOK_AHEAD = 32  # points
+BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))
+
+
+@step
+def scatter_as(
+    out: Pointer, out_step: int, source: Pointer, size: int, count: int, like: Vector
+) -> None:
+    for point in range(count):
+        store(out + point * out_step, load(source + point * size, like))
+
+
+@step
+def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int) -> None:
+    if out_step == size and size * count >= 16:
+        copy(out, source, size * count, BYTES_16, 16)
+    elif size == 1:
+        scatter_as(out, out_step, source, 1, count, BYTES_1)
+    elif size == 2:
+        scatter_as(out, out_step, source, 2, count, BYTES_2)
+    elif size == 4:
+        scatter_as(out, out_step, source, 4, count, BYTES_4)
+    elif size == 8:
+        scatter_as(out, out_step, source, 8, count, BYTES_8)
+    else:
+        for point in range(count):
+            copy(out + point * out_step, source + point * size, size, BYTES_1, 1)
+
+
+@step
+def through_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
+    """List the block's points, with whole vectors in each row."""
+    (x, y, z, pitch, rows), ticks = block, holding(job.ticks, DOUBLE)
+    box, room = holding(points + 3 * ROW_BYTES, WORD), points + 5 * ROW_BYTES
+    box[0], box[1] = int(ticks[x]), int(ticks[job.row_ticks + y])
+    box[2] = int(ticks[job.row_ticks + job.height + z]) if job.rank == 3 else 0
+    box[3], box[4], box[5] = pitch, rows, 1
+    for k in range(0, 3 * job.fields, 3):
+        invoke(fields[k], fields[k + 1], fields[k + 2], points, box, room, 0, 1)
+
+
+@step
+def ahead_in(job: Any, scratch: Pointer) -> Pointer:
+    return holding(scratch + (job.spare_at - 8), WORD)
+
+
+@step
+def ahead_by(job: Any, matrix: Pointer) -> int:
+    total = job.ahead
+    for k in range(job.rank if job.lead else 0):
+        axis = job.axes + k
+        move = matrix[k * (job.rank + 1) + job.rank - 1] * job.lead * axis.scale
+        total += int(max(-1e3, min(1e3, move))) * axis.stride
+    return total
+
+
+@step
+def foresee(ahead: Pointer, offsets: Pointer, lanes: int, size: int) -> None:
+    """Along a slanted path each step enters new rows, which no CPU foresees. With a hint for each
+    quarter of a cache line, hardly one is left out."""
+    for lane in range(0, lanes, max(min(16 // size, 8), 4)):
+        prefetch(shifted(ahead, offsets[lane]))
+
+
+def units(target: Target) -> Entry:
+    """A unit of work is a block of points, for a group of the channels of one item of the batch."""
+    lanes = target.lanes("float32")
+
+    @entry(SampleJob, "uint8", "uint8", "uint8", "uint8", int, int)
+    def run(
+        job: Any,
+        source: Pointer,
+        out: Pointer,
+        points: Pointer,
+        scratch: Pointer,
+        first: int,
+        last: int,
+    ) -> None:
+        spare, size = scratch + job.spare_at, job.element_size
+        for unit in range(first, last):
+            rest, x = divmod(unit, job.blocks_across)
+            rest, y = divmod(rest, job.band_blocks)
+            rest, z = divmod(rest, job.slab_layers)
+            rest, band = divmod(rest, job.bands)
+            rest, slab = divmod(rest, job.slabs)
+            item, group = divmod(rest, job.groups)
+            x, y = x * job.block_width, (band * job.band_blocks + y) * job.block_height
+            z += slab * job.slab_layers
+            if y >= job.height or z >= job.depth:
+                continue
+            columns, rows = (
+                min(job.block_width, job.width - x),
+                min(job.block_height, job.height - y),
+            )
+            pitch, direct = (columns + lanes - 1) & -lanes, columns
+            own = points + item * job.points_size
+            ahead_in(job, scratch)[0] = ahead_by(job, holding(own, DOUBLE))
+            if job.fields:
+                listed, fields = scratch + job.fields_at, holding(own + job.points_size, WORD)
+                through_fields(job, fields, listed, (x, y, z, pitch, rows))
+                invoke(job.locate, job, listed, scratch, 0, 0, 0, pitch * rows, 1)
+            else:
+                invoke(job.locate, job, own, scratch, x, y, z, columns, rows)
+            if job.blends_vectors:
+                direct = columns & -lanes if job.out_step == size else 0
+            corner = x * job.out_step + y * job.out_row_step + z * job.out_layer_step
+            lowest = group * job.group_channels
+            for channel in range(lowest, min(lowest + job.group_channels, job.channels)):
+                plane = source + (item * job.batch_stride + job.planes[channel])
+                made = out + (item * job.out_batch_stride + job.out_planes[channel] + corner)
+                for start in range(0, rows * pitch, pitch):
+                    row = made + -start * job.out_step
+                    if direct:
+                        invoke(job.blend, job, scratch, plane, row, start, start + direct)
+                    if direct < columns:
+                        rest = start + direct
+                        invoke(job.blend, job, scratch, plane, spare, rest, start + columns)
+                        tail = made + direct * job.out_step
+                        scatter(tail, job.out_step, spare + rest * size, size, columns - direct)
+                    made += job.out_row_step
+
+    return run
+
+
+@step
+def add_weighted(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
+    return multiply_add(values, tiled(load(weights, like), values), total)
+
+
+@step
+def add_unless_zero(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
+    """A tap of weight zero must not spread NaN."""
+    weight = tiled(load(weights, like), values)
+    return multiply_add(where(weight != 0, values, 0), weight, total)
+
+
+def _nested(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros) -> Any:
+    """The sum over the axes from y up to this one, of what ``read`` finds in the windows."""
+    inner = _nested(read, add, axis - 1, taps, zero, like) if axis else None
+
+    @step
+    def innermost(source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer) -> Vector:
+        return read(source, offsets, zero)
+
+    @step
+    def sum_along(source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer) -> Vector:
+        total = zero
+        for tap in range(axis * taps, axis * taps + taps):
+            values = inner(shifted(source, steps[tap]), offsets, weights, steps)  # type: ignore[misc]
+            total = add(total, values, weights + tap * BLOCK_POINTS, like)
+        return total
+
+    return sum_along if axis else innermost
+
+
+@step
+def with_padding(total: Vector, inside: Vector, fills: Pointer) -> Vector:
+    """Add the padding's share. Where it has none it is not read, since it may be NaN."""
+    fill = splat(fills[0], total)
+    blended = where(inside == 0, fill, multiply_add(splat(1, total) - inside, fill, total))
+    return where(inside == 1, total, where(inside == inside, blended, fills[1]))
+
+
+def _blend(
+    target: Target,
+    sum_windows: Any,
+    types: tuple[str, ...],
+    is_careful: bool,
+    channels: int = 1,
+    overshoots: bool = True,
+) -> Entry:
+    """The loop over whole vectors of points around ``sum_windows``."""
+    source_type, out_type, real, offset = types
+    lanes, size = target.lanes("float32"), storage_size(source_type)
+    zero, no_offset = Zeros(real, lanes), Zeros(offset, 1)
+    totals = Zeros(real, lanes * 4) if channels > 1 else zero
+    write = pixel_store(lanes, channels, overshoots) if channels > 1 else store
+
+    @entry(SampleJob, "uint8", source_type, out_type, int, int, unrolled=True)
+    def blend(
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
+    ) -> None:
+        offsets, insides = holding(scratch, no_offset), holding(scratch + INSIDES, zero)
+        weights, steps = holding(scratch + WEIGHTS, zero), job.steps
+        spare, fills = (
+            holding(scratch + (job.spare_at + SPARE_BYTES), zero),
+            holding(job.fills, zero),
+        )
+        ahead, out_ahead = shifted(source, ahead_in(job, scratch)[0]), job.out_ahead
+        while start < last:
+            made, inside = out + start * channels, load(insides + start, zero)
+            foresee(ahead, offsets + start, lanes, size)
+            prefetch(shifted(made, out_ahead))
+            is_plain = all_lanes(inside == 1)
+            if not is_plain and all_lanes(inside == 0):
+                write(made, splat(fills[0], totals))
+            else:
+                total = sum_windows(source, offsets + start, weights + start, steps, spare)
+                if not (is_careful or all_lanes(total == total)):
+                    invoke(job.careful_blend, job, scratch, source, out, start, start + lanes)
+                elif is_plain:
+                    write(made, total)
+                else:
+                    write(made, with_padding(total, tiled(inside, totals), fills))
+            start += lanes
+
+    return blend
+
+
+def anywhere(target: Target, rank: int, taps: int, *types: str) -> Entry:
+    """The general way, for any strides: a load for each tap of each point."""
+    zero = Zeros(types[2], target.lanes("float32"))
+    add = add_weighted if "int" in types[0] else add_unless_zero
+    column = _nested(gather, add, rank - 1, taps, zero, zero)
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer
+    ) -> Vector:
+        total = zero
+        for tap in range(taps):
+            values = column(shifted(source, steps[tap]), offsets, weights, steps)
+            total = add(total, values, weights + tap * BLOCK_POINTS, zero)
+        return total
+
+    return _blend(target, sum_windows, types, True)
+
+
+def _in_runs(lanes: int, rank: int, taps: int, channels: int, element: str) -> Any:
+    quick, careful = (window_sums(lanes, rank, taps, channels, care) for care in (False, True))
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
+    ) -> Vector:
+        total = quick(source, offsets, weights, steps, spare)
+        if all_lanes(total == total):
+            return total
+        return careful(source, offsets, weights, steps, spare)
+
+    return quick if "int" in element else sum_windows
+
+
+def pairs(target: Target, rank: int, in_words: bool, *types: str) -> Entry:
+    """Linear, when x is contiguous: a point's two x taps come in one load."""
+    lanes = target.lanes("float32")
+    if in_words:
+        return _blend(target, _in_runs(lanes, rank, 2, 1, types[0]), types, True)
+    zero, both = Zeros(types[2], lanes), Zeros(types[2], 2 * lanes)
+    add = add_weighted if "int" in types[0] else add_unless_zero
+    columns = _nested(gather_pairs, add, rank - 1, 2, both, zero)
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer
+    ) -> Vector:
+        left, right = parts(columns(source, offsets, weights, steps), zero)
+        return add(add(zero, left, weights, zero), right, weights + BLOCK_POINTS, zero)
+
+    return _blend(target, sum_windows, types, True)
+
+
+def pixels(target: Target, channels: int, taps: int, *types: str) -> Entry:
+    """A picture whose channels lie side by side: each row of a window is one run of memory."""
+    sum_windows = _in_runs(target.lanes("float32"), 2, taps, channels, types[0])
+    return _blend(target, sum_windows, types, True, channels, overshoots=taps > 2)
+
+
+@step
+def add_quads(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
+    return multiply_add(values, first_of_each_quad(load(weights, like)), total)
+
+
+def quads(target: Target, rank: int, taps: int, *types: str) -> Entry:
+    """4 or 6 taps, when x is contiguous: four of a point's x taps come in one load.
+
+    Four vectors are summed, each holding every fourth point, and then transposed:
+
+        sums[0]   p0: x0 x1 x2 x3 | p4: x0 x1 x2 x3        by_tap[0]   x0: p0 p1 p2 p3 | p4 ... p7
+        sums[1]   p1: x0 x1 x2 x3 | p5: x0 x1 x2 x3        by_tap[1]   x1: p0 p1 p2 p3 | p4 ... p7
+
+    It does not look for zero weights. Where that could matter the sum is NaN, and those points
+    are made again by ``anywhere``.
+    """
+    lanes = target.lanes("float32")
+    zero = Zeros(types[2], lanes)
+    columns = _nested(gather_quads, add_quads, rank - 1, taps, zero, zero)
+
+    @step
+    def sum_windows(
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
+    ) -> Vector:
+        for tap in range(taps * (rank - 1), taps * rank if rank > 2 else 0):  # planes' last rows
+            prefetch(shifted(source, offsets[_LOOK_AHEAD] + steps[tap] + steps[2 * taps - 1]))
+        total = zero
+        for first in range(0, taps - 3, 2):  # of six taps, the second four give the last two
+            for point in range(4):
+                sums = columns(source + first, offsets + point, weights + point, steps)
+                store(spare + point * lanes, sums)
+            by_tap = transposed_quads(spare, zero)
+            for tap in range(first, 4):
+                own = weights + (first + tap) * BLOCK_POINTS
+                total = add_weighted(total, by_tap[tap], own, zero)
+        return total
+
+    return _blend(target, sum_windows, types, "int" in types[0] + types[1])
+
+
+def nearest(target: Target, bits: str, offset: str) -> Entry:
+    """For elements of 1, 2, 4 or 8 bytes."""
+    lanes = target.lanes("float32")
+    zero, no_offset, flags = Zeros(bits, lanes), Zeros(offset, 1), Zeros("float32", lanes)
+    size = storage_size(bits)
+
+    @entry(SampleJob, "uint8", bits, bits, int, int, unrolled=True)
+    def blend(
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
+    ) -> None:
+        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flags)
+        fills, ahead = holding(job.fills, zero), shifted(source, ahead_in(job, scratch)[0])
+        while start < last:
+            foresee(ahead, offsets + start, lanes, size)
+            void, values = load(voids + start, flags), gather(source, offsets + start, zero)
+            if not all_lanes(void == 0):
+                values = where(void == 0, values, where(void > 0, splat(fills[1], zero), fills[0]))
+            store(out + start, values)
+            start += lanes
+
+    return blend
+
+
+def copies(target: Target, offset: str, chunk_size: int) -> Entry:
+    """Nearest for elements of any other size, such as RGB pixels and strings."""
+    lanes = target.lanes("float32")
+    no_offset, flags, chunk = Zeros(offset, 1), Zeros("float32", lanes), Zeros("uint8", chunk_size)
+
+    @step
+    def copy_element(out: Pointer, element: Pointer, size: int) -> None:
+        if chunk_size < 16:  # then two chunks cover it
+            store(out, load(element, chunk))
+            store(out + (size - chunk_size), load(element + (size - chunk_size), chunk))
+        else:
+            copy(out, element, size, chunk, chunk_size)
+
+    @entry(SampleJob, "uint8", "uint8", "uint8", int, int, unrolled=True)
+    def blend(
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
+    ) -> None:
+        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flags)
+        size, fills, out_step = job.element_size, job.fills, job.out_step
+        for start in range(first, last, lanes):
+            if start + lanes <= last and all_lanes(load(voids + start, flags) == 0):
+                made = out + start * out_step
+                for lane in range(lanes):
+                    copy_element(made, source + offsets[start + lane], size)
+                    made += out_step
+                continue
+            for point in range(start, min(start + lanes, last)):
+                element = source + offsets[point]
+                if voids[point] != 0:
+                    element = fills + (size if voids[point] > 0 else 0)
+                copy_element(out + point * out_step, element, size)
+
+    return blend

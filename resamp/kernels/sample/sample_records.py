@@ -1,0 +1,109 @@
+"""The records of ``kernels.sample`` and ``kernels.locate``; ``kernels.records`` has the rules."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from resamp.kernels.compiler.records import Bytes, Int64s, Reals, SampleAxes, Votes, register
+
+BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
+ROW_BYTES = 8 * BLOCK_POINTS
+FIXED_REACH = 1 << 19  # of positions in fixed point, either way from 0
+TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
+SPARE_BYTES = 2 * ROW_BYTES  # a block's results, on their way to a strided output
+# Of a block that goes through fields: its points, its box with their misses, and their windows.
+FIELD_BYTES = 9 * ROW_BYTES
+STRIP_BYTES = 256  # of a row, that are prefiltered at a time; four of the widest vectors
+
+
+class SampleAxis(NamedTuple):
+    """A spatial axis of a sampled array, of which the indices ``low`` to ``high`` are in memory."""
+
+    length: int
+    low: int
+    high: int
+    stride: int
+    # A coordinate g is at the index ((g + shift) × span − drop) × half = g × scale + centre.
+    shift: float
+    span: float
+    drop: float
+    half: float
+    scale: float
+    centre: float
+    low_mirror: float  # the coordinates at which reflection turns
+    high_mirror: float
+    is_spline: int  # whether it holds a spline's coefficients,
+    rim: int  # and how many beyond each end
+    widest: float  # the most that antialiasing widens the filter
+
+
+class Padding(enum.IntEnum):
+    ZEROS = 0
+    BORDER = 1
+    REFLECTION = 2
+    ITK = 3
+    FILL = 0  # as zeros, but it holds the spec's fill
+
+
+class SampleJob(NamedTuple):
+    """Sampling a batch of arrays, each at its own points; ``kernels.sample`` has the steps."""
+
+    locate: int  # the steps' addresses
+    blend: int
+    careful_blend: int
+    axes: SampleAxes  # x first
+    rank: int
+    padding: int
+    mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it
+    steps: Int64s  # from a window's start to each of its taps: [axis][tap]
+    ahead: int  # from a listed point's window to what later points are likely to read
+    lead: float  # if not 0, a matrix tells that: it is read so many ticks of the slowest axis on
+    fills: Bytes  # two elements: the padding, and the value of a point that has no location
+    points_size: int  # of an item's points, or of its matrix
+    ticks: Bytes  # float64: what a matrix multiplies for each column, then row, then layer
+    row_ticks: int  # where those of the rows begin
+    width: int  # of the output; listed points are one long row
+    height: int
+    depth: int
+    block_width: int
+    block_height: int
+    blocks_across: int
+    # Blocks are made in bands across and a few layers deep, which stay in the cache.
+    band_blocks: int
+    bands: int
+    slab_layers: int
+    slabs: int
+    channels: int
+    group_channels: int
+    groups: int
+    planes: Int64s  # of each channel
+    out_planes: Int64s
+    out_step: int  # from point to point
+    out_row_step: int
+    out_layer_step: int
+    out_ahead: int  # from a block's results to the next one's
+    batch_stride: int
+    out_batch_stride: int
+    element_size: int  # of the output: a whole pixel, if ``blend`` makes all of its channels
+    blends_vectors: int  # whether ``blend`` writes whole, contiguous vectors
+    spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
+    votes: Votes
+    most_taps: int  # along an axis, when antialiasing
+    # If any, a rough matrix is followed by the addresses of each one's kernel, job and vectors.
+    fields: int
+    fields_at: int  # where their scratch memory begins
+
+
+class PrefilterJob(NamedTuple):
+    length: int
+    inner: int
+    strips: int
+    radius: int
+    weights: Reals  # from the centre on
+    sources: Int64s  # for each index from −radius on, the one that it stands for; below 0, the fill
+    runs: Int64s  # and how many follow each other from there
+    fills: Reals  # a strip of the fill
+
+
+register(globals())

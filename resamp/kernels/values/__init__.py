@@ -1,0 +1,1 @@
+"""The kernels that change values and layouts without filtering."""

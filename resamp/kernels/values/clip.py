@@ -1,0 +1,53 @@
+"""Clip on a contiguous run. Comparisons with NaN are false, so NaN and −0.0 pass through."""
+
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import LINE, Pointer, Vector, Zeros, storage_size
+from resamp.kernels.compiler.memory import address_of, fence, load, store, stream
+from resamp.kernels.compiler.records import ClipJob
+from resamp.kernels.compiler.vector import convert, tiled, where
+
+
+def run(target: Target, element: str) -> Entry:
+    """The extra argument holds the two bounds, in the array's own type."""
+    compared = "float32" if element.endswith("float16") else element
+    size = storage_size(element)
+    lanes = LINE // size
+    line, single = Zeros(element, lanes), Zeros(element, 1)
+    line_values, single_value = Zeros(compared, lanes), Zeros(compared, 1)
+
+    @step
+    def clipped(vector: Vector, low: Vector, high: Vector, like: Vector) -> Vector:
+        vector = where(convert(vector, like) < convert(low, like), low, vector)
+        return where(convert(vector, like) > convert(high, like), high, vector)
+
+    @entry(ClipJob, element, element, element, "uint8", int, int)
+    def clip(
+        job: Any, source: Pointer, out: Pointer, bounds: Pointer, _: Pointer, first: int, last: int
+    ) -> None:
+        low, high = load(bounds, single), load(bounds + 1, single)
+        lows, highs = tiled(low, line), tiled(high, line)
+        start, stop = first * job.unit_length, min(last * job.unit_length, job.length)
+        streams = job.streams and address_of(out) % size == 0
+        while start < stop:
+            if stop - start < lanes or (streams and address_of(out + start) % LINE):
+                store(out + start, clipped(load(source + start, single), low, high, single_value))
+                start += 1
+            elif streams:
+                while stop - start >= lanes:
+                    stream(
+                        out + start, clipped(load(source + start, line), lows, highs, line_values)
+                    )
+                    start += lanes
+            else:
+                while stop - start >= lanes:
+                    store(
+                        out + start, clipped(load(source + start, line), lows, highs, line_values)
+                    )
+                    start += lanes
+        if streams:
+            fence(out)
+
+    return clip

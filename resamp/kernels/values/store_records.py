@@ -1,0 +1,24 @@
+"""The record of ``kernels.store``; ``kernels.records`` has the rules."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from resamp.kernels.compiler.records import register
+
+
+class StoreJob(NamedTuple):
+    """Rows of pixels. Each array has a stride for a row, a pixel and a channel."""
+
+    width: int
+    channels: int
+    in_vectors: int  # whether the strides are those that the kernel's vectors need
+    source_row: int
+    source_pixel: int
+    source_channel: int
+    out_row: int
+    out_pixel: int
+    out_channel: int
+
+
+register(globals())

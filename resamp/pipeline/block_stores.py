@@ -1,0 +1,144 @@
+"""Fills outputs that take their blocks in any order, level by level, here or on a cluster."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resamp.core import settings
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.regions import Region, block_region, bounds, grid_shape, size, split, whole, within
+from resamp.pipeline import budget, cluster
+from resamp.pipeline.pyramid import reduced
+from resamp.pipeline.rawfile import RawFile
+from resamp.pipeline.stream import Stream, least_memory
+from resamp.runtime.threads import default_threads, ordered_map
+
+WRITING_BYTES = 80 * budget.MIB
+
+
+class BlockStore(NamedTuple):
+    """One level of an output. Its blocks are numbered in C order."""
+
+    # Reads what has been written.
+    stored: LazyArray
+    # A pixel's size along each axis, in pixels of the full size.
+    factors: tuple[float, ...]
+    block: tuple[int, ...]
+    # Takes a region, its values and optionally threads. It must pickle, and holds ``write_bytes``
+    # on each thread.
+    write: Callable[..., None]
+    write_bytes: int
+    # Whether an earlier run has written a block, and the note that this one has.
+    has: Callable[[int], bool]
+    record: Callable[[int], None]
+
+
+Level = tuple[Array | LazyArray, BlockStore]
+
+
+class Pyramid(NamedTuple):
+    """The first store gets the data, and each other the one before it, reduced."""
+
+    data: Array | LazyArray
+    stores: Sequence[BlockStore]
+    mode: str
+
+    def levels(self) -> list[Level]:
+        sources = [self.data]
+        finer: list[Array | LazyArray] = [store.stored for store in self.stores]
+        if isinstance(self.data, np.ndarray | RawFile):  # Reading it again beats decoding its copy.
+            finer[0] = self.data
+        for data, (fine, coarse) in zip(finer, itertools.pairwise(self.stores), strict=False):
+            steps = list(map(operator.truediv, coarse.factors, fine.factors))
+            sources.append(reduced(data, coarse.stored.shape, steps, self.mode))
+        return list(zip(sources, self.stores, strict=True))
+
+
+def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
+    images, client = [each.levels() for each in pyramids], settings.current().client
+    levels = list(itertools.chain(*images))
+    is_budgeted = client is None and budget.explicit() is not None
+    if is_budgeted:
+        # Refuse once, now, with a budget that will do for every level.
+        budget.allowance(max(itertools.starmap(_least_memory, levels)))
+    # A field of a plate is only a few tasks, so a cluster gets the same level of all at once.
+    rounds = itertools.zip_longest(*images) if client else zip(levels)
+    done, total = 0, sum(source.nbytes for source, _ in levels)
+    with settings.using(granted=is_budgeted or settings.current().granted):
+        for together in rounds:
+            for (source, store), number in _fill(list(filter(None, together)), client):
+                block = block_region(source.shape, store.block, number)
+                done += size(block) * source.dtype.itemsize
+                settings.report(done, total)
+
+
+def _least_memory(data: Array | LazyArray, store: BlockStore) -> int:
+    reading = least_memory(data, store.block, 1) if isinstance(data, LazyArray) else 0
+    return reading + store.write_bytes * _writers(store)
+
+
+def _writers(store: BlockStore) -> int:
+    """Large chunks get fewer threads, so that the least budget stays near one block's."""
+    return max(min(default_threads(), WRITING_BYTES // store.write_bytes), 1)
+
+
+def _fill(levels: Sequence[Level], client: Any) -> Iterator[tuple[Level, int]]:
+    """Gives each block's level and number once it is stored and recorded."""
+    work = []
+    for level in levels:
+        data, store = level
+        numbers = range(math.prod(grid_shape(data.shape, store.block)))
+        pending = [number for number in numbers if not store.has(number)]
+        yield from ((level, number) for number in set(numbers).difference(pending))
+        work += [(level, pending)] if pending else []
+    if client is None:
+        stored = ((k, n) for k, (level, pending) in enumerate(work) for n in _here(*level, pending))
+    else:
+        jobs = ((_recipe(*level), pending) for level, pending in work)
+        stored = ((k, number) for k, number, _ in cluster.results(client, jobs))
+    with closing(stored):  # After a fault, no thread may go on writing.
+        for k, number in stored:
+            level = _, store = work[k][0]
+            store.record(number)
+            yield level, number
+
+
+def _recipe(data: Any, store: BlockStore) -> cluster.Recipe:
+    copies = 1 + -(-store.write_bytes // (math.prod(store.block) * data.dtype.itemsize))
+    return cluster.Recipe(data, store.block, store.write, copies, budget.explicit())
+
+
+def _here(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Iterator[int]:
+    numbers = {bounds(block_region(data.shape, store.block, n)): n for n in pending}
+    threads = _writers(store)
+
+    def groups(shape: Sequence[int]) -> Iterator[Region]:
+        """Neighbouring blocks are computed together, as they share much of their source."""
+        for group in split(whole(data.shape), shape):
+            parts = list(split(group, store.block))
+            wanted = [part for part in parts if bounds(part) in numbers]
+            yield from [group] if wanted == parts else wanted
+
+    def written(group: Region, values: Array) -> Iterator[int]:
+        """A block to a thread is faster than all threads on each block."""
+        parts = list(split(group, store.block))
+
+        def write(part: Region) -> int:
+            store.write(part, values[within(part, group)], max(threads // len(parts), 1))
+            return numbers[bounds(part)]
+
+        return ordered_map(write, parts, min(threads, len(parts)))
+
+    if isinstance(data, LazyArray):
+        stream = Stream(data, store.block, 1, store.write_bytes * threads, reports=False)
+        computed = stream.blocks(groups(stream.block))
+    else:
+        computed = ((group, data[group]) for group in groups(data.shape))
+    for group, values in computed:
+        yield from written(group, values)
+        del values

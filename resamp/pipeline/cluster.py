@@ -1,0 +1,321 @@
+"""A lazy array's blocks, computed and consumed by the workers of a Dask cluster.
+
+The job is sent once, as a recipe. A task is the number of a block; its worker reads the source
+and hands the block to the consumer there, so no pixels travel between machines.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import pickle
+import queue
+import re
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from resamp.core import settings
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import Interrupted, ResampError, brief, edited_warnings, warn
+from resamp.core.extras import optional
+from resamp.core.forks import cached_property
+from resamp.core.regions import Region, block_region, grid_shape, size, slab_shape
+from resamp.core.version import VERSION
+from resamp.pipeline import budget, machine
+from resamp.pipeline.stream import block_shape
+from resamp.pipeline.tiler import Chain
+
+CONNECT_SECONDS = 4
+# How long a job waits for a cluster without workers, which may be starting or restarting them.
+PATIENCE_SECONDS = 60.0
+# Dask spills at this share of a worker's memory limit, and soon after pauses and kills.
+WORKER_SHARE = 0.6
+# Tasks are submitted this many at a time: a scheduler takes minutes to drop tens of thousands.
+BATCH = 2048
+SUMMARY_BYTES = 64 * budget.MIB
+
+_NOT_YET = object()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    data: LazyArray
+    block: tuple[int, ...]
+    consume: Callable[[Region, Array], Any]
+    # How many buffers of a block's size the consumer holds, the block included.
+    copies: int
+    max_memory: int | None = None
+
+
+@contextmanager
+def connected(address: Any) -> Iterator[Any]:
+    """A client of the scheduler at this address, or a refusal within seconds.
+
+    A caller's own client is used as it is, and stays open. A cluster stands for its address.
+    """
+    if hasattr(address, "submit") and hasattr(address, "scheduler"):
+        yield address
+        return
+    address = str(getattr(address, "scheduler_address", address))
+    found = re.fullmatch(r"(?:(?:tcp|tls)://)?[^\s/]+:(\d{1,5})/?", address)
+    if not found or not 0 < int(found[1]) < 2**16:
+        raise ResampError(f"{address!r} is not a scheduler's address: write tcp://HOST:PORT")
+    distributed = optional("distributed", "dask", "`scheduler`")
+    outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def connect() -> None:
+        try:
+            options = {"timeout": CONNECT_SECONDS, "set_as_default": False, "name": "resamp"}
+            outcome.put(distributed.Client(address.rstrip("/"), **options))
+        except Exception as error:
+            outcome.put(error)
+
+    # Dask's own timeout ends when the port accepts: it would wait for ever for a greeting.
+    threading.Thread(target=connect, daemon=True).start()
+    try:
+        client = outcome.get(timeout=2 * CONNECT_SECONDS)
+    except queue.Empty:
+        client = TimeoutError("the port is open, but silent")
+    if isinstance(client, Exception):
+        raise Interrupted(
+            f"no Dask scheduler answers at {address} ({brief(client)}): "
+            "check the address, or start one with `dask scheduler`"
+        ) from client
+    try:
+        yield client
+    finally:
+        with suppress(TimeoutError, OSError):
+            client.close(timeout=CONNECT_SECONDS)
+
+
+def check_source(data: Array | LazyArray) -> None:
+    source = Chain(data).source
+    if not isinstance(source, LazyArray):
+        raise ResampError(
+            "a cluster's workers read the input themselves, but this one is in memory: "
+            "give them a file that they can all reach"
+        )
+    if not source.is_portable:
+        raise ResampError("a Dask array is computed by its own client: give no `scheduler`")
+    if source.sequential:
+        warn(
+            "each task must decompress this input from its start: "
+            "convert it to Zarr first, and the cluster will be much faster"
+        )
+
+
+def send(client: Any, recipe: Recipe) -> Any:
+    """A task that holds the recipe. Unlike scattered data, it is made again if its worker dies."""
+    # The scheduler unpickles each task, and may lack resamp: so tasks name only Python's functions.
+    packed = pickle.dumps(_Unpacked(pickle.dumps(recipe)))
+    with _through_scheduler():
+        return client.submit(pickle.loads, packed, key=f"recipe-{uuid.uuid4().hex}")
+
+
+def submit(client: Any, sent: Any, numbers: Sequence[int]) -> list[Any]:
+    """One task for each block."""
+    keys = [f"{sent.key.replace('recipe', 'block')}-{number}" for number in numbers]
+    with _through_scheduler():
+        return client.map(operator.call, [sent] * len(numbers), numbers, key=keys)
+
+
+def results(
+    client: Any, jobs: Iterable[tuple[Recipe, Sequence[int]]]
+) -> Iterator[tuple[int, int, Any]]:
+    """As blocks finish: the job's number, the block's, and the consumer's result."""
+
+    def batches() -> Iterator[dict[Any, tuple[int, int]]]:
+        for job, (recipe, numbers) in enumerate(jobs):
+            sent = send(client, recipe)
+            for first in range(0, len(numbers), BATCH):
+                batch = numbers[first : first + BATCH]
+                yield dict(zip(submit(client, sent, batch), ((job, n) for n in batch), strict=True))
+
+    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    waiting = batches()
+    told: set[str] = set()
+    # Once nothing refers to a future, the cluster forgets its task and never runs it again.
+    pending: dict[Any, tuple[int, int]] = {}
+    watch = _Watch(client)
+    while True:
+        while len(pending) < BATCH and (batch := next(waiting, None)):
+            pending |= batch
+            for future in batch:
+                future.add_done_callback(finished.put)
+        if not pending:
+            return
+        try:
+            future = finished.get(timeout=1)
+        except queue.Empty:
+            watch.check()
+            continue
+        if (result := _result(future)) is _NOT_YET:
+            watch.check()
+            future.add_done_callback(finished.put)
+        else:
+            watch.staffed_at = time.monotonic()
+            value, *warnings = result
+            for message in sorted(set(warnings) - told):
+                told.add(message)
+                warn(message)
+            yield *pending.pop(future), value
+
+
+@contextmanager
+def _through_scheduler() -> Iterator[None]:
+    """Dask tells of a lost connection by exceptions of many types."""
+    try:
+        yield
+    except Exception as error:
+        raise _scheduler_lost(error) from error
+
+
+def _scheduler_lost(error: BaseException) -> Interrupted:
+    return Interrupted(f"the scheduler went away, or cancelled the job ({brief(error, 80)})")
+
+
+def summaries(
+    address: Any, data: LazyArray, function: Callable[[Region, Array], Any]
+) -> Iterator[Any]:
+    """The function's result for each block, in any order."""
+    check_source(data)
+    chain = Chain(data)
+    unit = chain.chunks if chain.source.shape == data.shape else None
+    elements = SUMMARY_BYTES // data.dtype.itemsize
+    block = block_shape(data.shape, unit, elements) if unit else slab_shape(data.shape, elements)
+    count = math.prod(grid_shape(data.shape, block))
+    recipe = Recipe(data, block, function, 1, budget.explicit())
+    with connected(address) as client:
+        for done, (*_, summary) in enumerate(results(client, [(recipe, range(count))]), 1):
+            settings.report(done * data.nbytes // count, data.nbytes)
+            yield summary
+
+
+class _Watch:
+    """Ends the wait for a cluster that has lost its scheduler, or all its workers for too long."""
+
+    def __init__(self, client: Any) -> None:
+        self.client, self.staffed_at = client, time.monotonic()
+
+    def check(self) -> None:
+        client = self.client
+        with _through_scheduler():
+            workers = client.sync(client.scheduler.ncores, callback_timeout=PATIENCE_SECONDS)
+        if workers:
+            self.staffed_at = time.monotonic()
+        elif time.monotonic() - self.staffed_at > PATIENCE_SECONDS:
+            raise Interrupted(
+                f"the cluster has had no workers for {PATIENCE_SECONDS:g} s: "
+                f"start some with `dask worker {client.scheduler.address}`"
+            )
+
+
+def _result(future: Any) -> Any:
+    async def gathered() -> Any:
+        return await future.client.gather(future, asynchronous=True)
+
+    try:
+        if future.status == "error" or future.cancelled():
+            return future.result(timeout=CONNECT_SECONDS)
+        # result()'s timeout does not cover the fetch, which waits for ever if no worker is left.
+        return future.client.sync(gathered, callback_timeout=CONNECT_SECONDS)
+    except ResampError:
+        raise
+    except Exception as error:
+        # A worker that dies takes its results with it, and their tasks are run again.
+        if isinstance(error, TimeoutError) and future.status != "error":
+            return _NOT_YET
+        if future.status != "error":  # No task raised this: it is the fetch that failed.
+            raise _scheduler_lost(error) from error
+        if type(error).__name__ == "KilledWorker":
+            raise Interrupted(
+                "workers died again and again on one task: give them more memory, or fewer threads"
+            ) from error
+        lacks = isinstance(error, ImportError | FileNotFoundError)
+        hint = ": each needs resamp, and the same paths as here" * lacks
+        raise Interrupted(f"a worker failed ({brief(error)}){hint}") from error
+
+
+# What follows runs on the workers.
+
+
+def _unpack(version: str, packed: bytes) -> _Unpacked:
+    if version != VERSION:
+        raise Interrupted(f"a worker has resamp {VERSION}, but this is {version}: install the same")
+    return _Unpacked(packed)
+
+
+class _Unpacked:
+    """A recipe that travels between workers as its bytes, whatever its source has cached."""
+
+    def __init__(self, packed: bytes) -> None:
+        self.packed = packed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (VERSION, self.packed)
+
+    def __call__(self, number: int) -> tuple[Any, ...]:
+        return _run(number, self)
+
+    @cached_property
+    def shared(self) -> Recipe:
+        return pickle.loads(self.packed)
+
+    def for_one_task(self) -> Recipe:
+        # Tasks on one worker must not move each other's place in a stream.
+        return pickle.loads(self.packed) if Chain(self.shared.data).sequential else self.shared
+
+
+def _run(number: int, recipe: _Unpacked) -> tuple[Any, ...]:
+    """The consumer's result, then any warnings, which nobody would see on a worker."""
+    warnings: set[str] = set()
+
+    def keep(message: str) -> str:
+        warnings.add(message)
+        return ""
+
+    with edited_warnings(keep):
+        value = _consumed(number, recipe.for_one_task())
+    return value, *warnings
+
+
+def _consumed(number: int, job: Recipe) -> Any:
+    chain = Chain(job.data, threads=1)  # Dask runs a task on each core already.
+    region = block_region(job.data.shape, job.block, number)
+    beside_tiles = size(region) * job.data.dtype.itemsize * job.copies + chain.overhead
+    allowance = _task_allowance(beside_tiles + chain.least_memory(), job.max_memory)
+    values = chain.fill(region, allowance - beside_tiles)
+    source = chain.source
+    if isinstance(source, LazyArray) and source.sequential and number == 0:
+        source.read(tuple(slice(n - 1, n) for n in source.shape))  # the checksum is at the end
+    return job.consume(region, values)
+
+
+@functools.cache
+def _idle_size() -> int:
+    """The worker's resident size before its first task, with room for our code."""
+    machine.return_freed_memory()
+    return machine.resident() + 96 * budget.MIB + budget.MARGIN
+
+
+def _task_allowance(least: int, max_memory: int | None) -> int:
+    from distributed import get_worker
+
+    worker = get_worker()
+    threads = worker.state.nthreads
+    limit = worker.memory_manager.memory_limit or machine.available()
+    enough = _idle_size() + least * threads
+    if max_memory is not None and enough > max_memory:
+        raise Interrupted(
+            f"a budget of {budget.size_text(max_memory)} is too small for a worker with {threads} "
+            f"threads: the least that would do is "
+            f"`max_memory={budget.size_text(enough + 2 * budget.JITTER)!r}`"
+        )
+    room = min(int(limit * WORKER_SHARE), max_memory or limit) - _idle_size()
+    return max(least, room // threads)

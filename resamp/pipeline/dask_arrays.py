@@ -1,0 +1,188 @@
+"""The operators on Dask arrays: lazy, and with the in-memory bits for any chunking.
+
+Each output chunk is a region of the plan for the whole array. Its task takes the input chunks
+that the region's source touches, so there is no overlap to choose and no seam.
+"""
+
+import bisect
+import copy
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask.array
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+
+from resamp.core.arrays import Array, LazyArray, copy_overlap
+from resamp.core.errors import ResampError
+from resamp.core.plan import Plan
+from resamp.core.regions import Region, extent, whole
+from resamp.core.settings import using
+from resamp.core.spec import ResizeSpec, SampleSpec
+from resamp.pipeline.indexing import indexed
+from resamp.pipeline.stream import block_shape
+from resamp.pipeline.tiler import Chain
+from resamp.plans.array_sample import grid_sample_shape
+from resamp.plans.clip import ClipPlan
+from resamp.plans.points import GridPoints
+from resamp.plans.resize import ResizePlan
+from resamp.plans.warp import WarpPlan
+
+da: Any = dask.array
+
+# Dask runs a task on each core already.
+THREADS = 1
+CHUNK_BYTES = 32 * 2**20
+
+
+def resize(x: Any, spec: ResizeSpec) -> Any:
+    x = _dask_array(x)
+    plan = ResizePlan(x.shape, _native(x), spec)
+    lengths = zip(x.chunks, plan.out_shape, plan.maps, strict=True)
+    # Shrinking keeps the number of chunks, and enlarging their size, so no task outgrows one.
+    chunks = [
+        old if axis.untouched else _even(m, math.ceil(max(old) * min(m / max(sum(old), 1), 1)))
+        for old, m, axis in lengths
+    ]
+    return _planned("resize", x, plan, chunks)
+
+
+def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
+    """With a grid in memory, a task takes only the input chunks that its points touch.
+
+    A lazy grid's points are not known in time for that: each task gets whole spatial axes.
+    """
+    x = _dask_array(x)
+    lazy = isinstance(grid, da.Array)
+    grid = _dask_array(grid) if lazy else np.array(grid)  # Its caller may reuse the array.
+    shape = grid_sample_shape(x.shape, grid.shape)
+    axes = tuple(range(1, x.ndim - 1))
+    # Building a plan makes the checks of types, before anything is computed.
+    points = GridPoints(np.zeros((1,) * len(axes) + (len(axes),), grid.dtype))
+    dtype = WarpPlan(x.shape[1:], _native(x), axes, points, spec).out_dtype
+    if not math.prod(shape):
+        return da.empty(shape, dtype=dtype)
+    if lazy:
+        return _sampled_lazily(x, grid, spec, dtype)
+    sides = zip(shape[2:], x.chunksize[2:], strict=True)
+    chunks = [x.chunks[1], *(_even(length, side) for length, side in sides)]
+    plans = (WarpPlan(x.shape[1:], _native(x), axes, GridPoints(item), spec) for item in grid)
+    return da.stack([_planned("grid-sample", x[n], plan, chunks) for n, plan in enumerate(plans)])
+
+
+def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    plan = ClipPlan((0,), _native(x), min, max)
+    meta = np.empty((0,) * x.ndim, plan.out_dtype)
+    return x.map_blocks(_clip_chunk, copy.deepcopy((min, max)), meta=meta, token="clip")
+
+
+def from_lazy(data: Array | LazyArray) -> Any:
+    """In chunks of whole source chunks, where the shape is still the source's."""
+    if not isinstance(data, LazyArray) or not data.nbytes or not data.shape:
+        return da.from_array(np.asarray(data))
+    chain = Chain(data)
+    unit = (chain.source.shape == data.shape and chain.chunks) or (1,) * data.ndim
+    chunks = block_shape(data.shape, unit, CHUNK_BYTES // data.dtype.itemsize)
+    meta = np.empty((0,) * data.ndim, data.dtype)
+    return da.from_array(data, chunks, name=False, fancy=False, getitem=_picked, meta=meta)
+
+
+def _picked(data: LazyArray, index: Any, *_: Any) -> Array:
+    with using(threads=THREADS):
+        return indexed(data, index)
+
+
+def _dask_array(x: Any) -> Any:
+    x = da.asarray(x)
+    if any(math.isnan(length) for length in x.shape):
+        raise ResampError("the Dask array's shape is unknown: call its compute_chunk_sizes() first")
+    return x
+
+
+def _native(x: Any) -> np.dtype[Any]:
+    if isinstance(x._meta, np.ma.MaskedArray):
+        raise ResampError("a masked array's mask would be ignored: fill it first")
+    return x.dtype.newbyteorder("=")
+
+
+def _even(length: int, most: int) -> tuple[int, ...]:
+    full, rest = divmod(length, max(most, 1))
+    return (max(most, 1),) * full + ((rest,) if rest or not full else ())
+
+
+def _edges(chunks: Sequence[Sequence[int]]) -> list[list[int]]:
+    return [list(itertools.accumulate(lengths, initial=0)) for lengths in chunks]
+
+
+def _chunk_region(edges: Sequence[Sequence[int]], index: Sequence[int]) -> Region:
+    return tuple(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges, index, strict=True))
+
+
+def _planned(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) -> Any:
+    if not math.prod(plan.out_shape):
+        return da.empty(plan.out_shape, dtype=plan.out_dtype)
+    name = f"{label}-{tokenize(x, plan, chunks)}"
+    shared = f"plan-{name}"
+    graph: dict[Any, Any] = {shared: DataNode(shared, plan)}
+    in_edges, out_edges = _edges(x.chunks), _edges(chunks)
+    for index in np.ndindex(*map(len, chunks)):
+        region = _chunk_region(out_edges, index)
+        needed = plan.source_region(region)
+        spans = [
+            range(bisect.bisect_right(cuts, part.start) - 1, bisect.bisect_left(cuts, part.stop))
+            for cuts, part in zip(in_edges, needed, strict=True)
+        ]
+        touched = list(itertools.product(*spans))
+        places = [_chunk_region(in_edges, other) for other in touched]
+        pieces = [TaskRef((x.name, *other)) for other in touched]
+        key = (name, *index)
+        job = partial(_run_chunk, (region, needed, places, _native(x)))
+        graph[key] = Task(key, job, TaskRef(shared), *pieces)
+    layers = HighLevelGraph.from_collections(name, graph, dependencies=[x])
+    meta = np.empty((0,) * len(chunks), plan.out_dtype)
+    return da.Array(layers, name, tuple(map(tuple, chunks)), meta=meta)
+
+
+def _run_chunk(job: tuple[Region, Region, list[Region], Any], plan: Plan, *pieces: Array) -> Array:
+    """One output region, from the input chunks at these places."""
+    region, needed, places, dtype = job
+    source = np.empty(extent(needed), dtype)
+    for place, piece in zip(places, pieces, strict=True):
+        copy_overlap(np.asarray(piece), place, source, needed)
+    return plan.run(source, region, threads=THREADS)
+
+
+def _sampled_lazily(x: Any, grid: Any, spec: SampleSpec, dtype: np.dtype[Any]) -> Any:
+    spatial = range(2, x.ndim)
+    x = x.rechunk({0: 1} | dict.fromkeys(spatial, -1))
+    grid = grid.rechunk({0: 1, grid.ndim - 1: -1})
+    outputs = [f"out{k}" for k in spatial]
+    return da.blockwise(
+        _sample_chunk,
+        ("n", "c", *outputs),
+        x,
+        ("n", "c", *(f"in{k}" for k in spatial)),
+        grid,
+        ("n", *outputs, "component"),
+        spec=spec,
+        concatenate=True,
+        meta=np.empty((0,) * x.ndim, dtype),
+        token="grid-sample",
+    )
+
+
+def _sample_chunk(x: Array, grid: Array, spec: SampleSpec) -> Array:
+    source, axes = np.asarray(x[0], x.dtype.newbyteorder("=")), tuple(range(1, x.ndim - 1))
+    plan = WarpPlan(source.shape, source.dtype, axes, GridPoints(grid[0]), spec)
+    return plan.run(source, whole(plan.out_shape), threads=THREADS)[None]
+
+
+def _clip_chunk(x: Array, bounds: tuple[Any, Any]) -> Array:
+    source = np.asarray(x, x.dtype.newbyteorder("="))
+    plan = ClipPlan(source.shape, source.dtype, *bounds)
+    return plan.run(source, whole(source.shape), threads=THREADS)

@@ -1,0 +1,55 @@
+"""A digest of a job that changes when its settings or any of its input files do."""
+
+import hashlib
+import os
+import pickle
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import LazyArray
+from resamp.core.plan import Planned
+from resamp.core.version import VERSION
+from resamp.pipeline.stream import blocks
+
+
+def file_stamp(path: str | os.PathLike[str]) -> tuple[int, ...]:
+    # The change time also moves when a file is overwritten and its modification time put back.
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class _Describer(pickle.Pickler):
+    """Pickles by value, with the state of each file that is named, and without thread counts."""
+
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+        super().__init__(SimpleNamespace(write=self.digest.update), protocol=5)
+        self.fast = True  # no memo: whether two equal objects are one must not matter
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, str | os.PathLike) and os.path.isabs(value) and os.path.isfile(value):
+            return repr(file_stamp(value)).encode() + os.fsencode(value)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            for _, block in blocks(np.atleast_1d(value)):
+                self.digest.update(block.reshape(-1).view(np.uint8).data)
+            return repr((value.shape, value.dtype)).encode()
+        if isinstance(value, set | frozenset):
+            return repr(sorted(map(repr, value))).encode()
+        if isinstance(value, Planned):
+            return value.source, value.plan
+        if not isinstance(value, LazyArray):
+            return None
+        self.digest.update(repr([file_stamp(path) for path in value.paths]).encode())
+        return value.stamp()
+
+
+def fingerprint(*parts: Any) -> str | None:
+    """None for a job that cannot be described, such as one with a local function in it."""
+    describer = _Describer()
+    try:
+        describer.dump((VERSION, parts))
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError, RecursionError):
+        return None
+    return describer.digest.hexdigest()

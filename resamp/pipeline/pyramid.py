@@ -1,0 +1,122 @@
+"""Pyramids: each level is the one before it, halved."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from fractions import Fraction
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError, warn
+from resamp.core.plan import Planned
+from resamp.core.raster import Raster
+from resamp.core.spec import resize_spec
+from resamp.pipeline import budget
+from resamp.pipeline.rawfile import Spool
+from resamp.pipeline.stream import blocks, load
+from resamp.plans.picking import picked
+from resamp.plans.resize import ResizePlan
+
+PYRAMIDS = ("all", "xy", "iso")
+# "auto" stops at the first level with no halved side longer than this.
+THUMBNAIL = 256
+# Set aside from the start for the TIFF writer, so that a budget is refused before the work.
+WRITING_BYTES = 32 * budget.MIB
+
+
+def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> list[tuple[int, ...]]:
+    """For each level after the first, the axes along which it is halved."""
+    if levels is None:
+        return []
+    # The first level that each axis is halved for.
+    starts = dict.fromkeys(image._spatial_axes, 1)
+    if "Z" in image.axes and pyramid == "xy":
+        del starts[image.axes.index("Z")]
+    elif image.length("Z") > 1 and pyramid == "iso":
+        starts[image.axes.index("Z")] += _halvings_until_cubic(image)
+
+    def longest(level: int) -> int:
+        return max(image.shape[k] >> max(level + 1 - start, 0) for k, start in starts.items())
+
+    most = next(level for level in itertools.count() if longest(level) <= 1) + 1
+    if levels == "auto":
+        levels = next(level for level in range(most) if longest(level) <= THUMBNAIL) + 1
+    if isinstance(levels, str) or not 1 <= levels <= most:
+        raise ResampError(
+            f"`levels={levels!r}` does not suit a longest side of {longest(0)}: "
+            f"use 1 to {most}, or auto"
+        )
+    return [tuple(k for k in starts if level >= starts[k]) for level in range(1, levels)]
+
+
+def _halvings_until_cubic(image: Raster) -> int:
+    """How often x and y are halved before their spacing is within √2 of z's."""
+    if image.geometry is None or image._calibrated != "XYZ":
+        warn("`pyramid='iso'` takes the voxels as cubic: state their size with `set_spacing`")
+        return 0
+    *across, deep = (step or 1.0 for step in image.geometry.spacing)
+    possible = max(image.length("X"), image.length("Y")).bit_length() - 1
+    return min(max(round(math.log2(deep / max(across))), 0), possible)
+
+
+def reduced(
+    data: Array | LazyArray, shape: Sequence[int], steps: Sequence[float], mode: str
+) -> Planned:
+    """The next level, whose pixels are ``steps`` times as large.
+
+    Whole steps are exact: a last pixel that is not whole is dropped or filled out, as the shape
+    says. Along any other axis both levels cover the same extent.
+    """
+    mode = "nearest" if data.dtype.kind not in "iuf" else mode
+    scales, tables = {}, [np.arange(length) for length in data.shape]
+    for axis, (old, new, step) in enumerate(zip(data.shape, shape, steps, strict=True)):
+        whole = round(step)
+        if (
+            old != new
+            and math.isclose(step, whole, rel_tol=1e-6)
+            and abs(new * whole - old) < whole
+        ):
+            scales[axis] = Fraction(1, whole)
+            tables[axis] = np.arange(max(old, new * whole)).clip(max=old - 1)
+        elif old != new:
+            scales[axis] = Fraction(new, old)
+    data, scales = picked(data, tables), scales or {0: Fraction(1)}
+    spec = resize_spec(
+        axes=list(scales), scales=list(scales.values()), mode=mode, antialias=mode != "nearest"
+    )
+    return Planned(data, ResizePlan(data.shape, data.dtype, spec))
+
+
+@contextmanager
+def stored_levels(
+    image: Raster, levels: int | str | None, pyramid: str | None, mode: str
+) -> Iterator[list[Array | LazyArray]]:
+    """A TIFF pyramid, full size first, each level computed once and kept until the end.
+
+    TIFF halves only y and x, and has no place for a level's offset: all cover the same extent.
+    """
+    steps = halvings(image, levels, "xy")
+    if pyramid and image.length("Z") > 1 and halvings(image, len(steps) + 1, pyramid) != steps:
+        warn(f"TIFF keeps every z plane at each level: for `pyramid={pyramid!r}`, write .ome.zarr")
+    with ExitStack() as stack:
+        arrays = [_kept(image.data, stack) if steps else image.data]
+        for axes in steps:
+            old = arrays[-1].shape
+            shape = [-(-n // 2) if k in axes else n for k, n in enumerate(old)]
+            level = reduced(arrays[-1], shape, np.divide(old, shape).tolist(), mode)
+            arrays.append(_kept(level, stack))
+        yield arrays
+
+
+def _kept(data: Array | LazyArray, stack: ExitStack) -> Array | LazyArray:
+    if not isinstance(data, LazyArray):
+        return data
+    if budget.explicit() is None and data.nbytes <= budget.allowance(0) // 4:
+        return load(data)
+    spool = Spool(data.shape, data.dtype)
+    stack.callback(spool.close)
+    for _, block in blocks(data, reserve=WRITING_BYTES):
+        spool.append(block)
+    return spool

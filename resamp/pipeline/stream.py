@@ -1,0 +1,236 @@
+"""A lazy array's values, block after block or all at once, within the budget."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from resamp.core import settings
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import warn
+from resamp.core.regions import Region, size, slab_shape, split, whole
+from resamp.pipeline import budget, disk
+from resamp.pipeline.buffers import Buffers
+from resamp.pipeline.rawfile import Spool
+from resamp.pipeline.sequential import Rewindable
+from resamp.pipeline.tiler import Chain
+
+# More memory than this buys no speed, unless small tiles would read the source many times over.
+COMFORTABLE = 256 * budget.MIB
+LEAST_BLOCK = budget.MIB
+# Decoding the source this many times over costs more than keeping a raw copy of it.
+WORTH_A_COPY = 2.5
+WORTH_A_WARNING = 1024 * budget.MIB
+# Blocks of an array that is in memory already; a strided one is copied this much at a time.
+VIEW_BYTES = 8 * budget.MIB
+
+
+def blocks(
+    data: Array | LazyArray, unit: Sequence[int] | None = None, *, copies: int = 1, reserve: int = 0
+) -> Iterator[tuple[Region, Array]]:
+    """The data in blocks of whole units, the units in C order. A unit is one element by default.
+
+    The consumer holds ``copies`` buffers of a block's size, the block included, and ``reserve``
+    further bytes. A budget that is too small is refused here, before the first block.
+    """
+    unit = unit or (1,) * data.ndim
+    if not math.prod(data.shape):
+        return iter(())
+    if not isinstance(data, LazyArray):
+        shape = block_shape(data.shape, unit, VIEW_BYTES // data.itemsize)
+        return ((region, _plain(data[region])) for region in split(whole(data.shape), shape))
+    if _is_small(data, copies):
+        return iter([(whole(data.shape), _plain(load(data)))])
+    # A loop's variable still holds one block while the next is made.
+    stream = Stream(data, unit, copies + 1, reserve)
+    return stream.blocks(split(whole(data.shape), stream.block))
+
+
+def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
+    """All of the data, if the budget and the machine have room for this many copies."""
+    if not isinstance(data, LazyArray):
+        return data
+    if not math.prod(data.shape):
+        return np.empty(data.shape, data.dtype)
+    if _is_small(data, copies) and not Chain(data).sequential:
+        return data.read(whole(data.shape))
+    stream = Stream(data, data.shape, copies)
+    [(_, values)] = stream.blocks([whole(data.shape)])
+    return values
+
+
+def block_shape(shape: Sequence[int], unit: Sequence[int], elements: int) -> tuple[int, ...]:
+    """The largest run of whole units that has at most this many elements; one unit at least."""
+    unit = [min(u, n) for u, n in zip(unit, shape, strict=True)]
+    grid = [-(-n // u) for n, u in zip(shape, unit, strict=True)]
+    counts = slab_shape(grid, elements // math.prod(unit))
+    return tuple(min(k * u, n) for k, u, n in zip(counts, unit, shape, strict=True))
+
+
+class Stream:
+    """Shares the allowance between the blocks handed out and the tiles that fill them."""
+
+    def __init__(
+        self,
+        data: LazyArray,
+        unit: Sequence[int],
+        copies: int,
+        reserve: int = 0,
+        reports: bool = True,
+    ) -> None:
+        self.unit, self.copies, self.reports = unit, copies, reports
+        self.chain = _rewindable(Chain(data))
+        allowance = budget.allowance(reserve + least_memory(data, unit, copies)) - reserve
+        allowance = self._hold_warp_source(allowance) - self.chain.overhead
+        times = self._plan(allowance)
+        if times > WORTH_A_COPY and self._copy_source(allowance):
+            times = self._plan(allowance)
+        if times > 8 and self.chain.source.nbytes > WORTH_A_WARNING:
+            warn(
+                f"with this little memory the input is read about {times:.0f} times over: "
+                "a larger `max_memory` would be faster"
+            )
+
+    def blocks(self, regions: Iterable[Region]) -> Iterator[tuple[Region, Array]]:
+        total, done = math.prod(self.chain.shape), 0
+
+        def advance(elements: int) -> None:
+            nonlocal done
+            done += elements
+            if self.reports:
+                settings.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
+
+        results = None if self.block == self.chain.shape else Buffers()
+        for region in regions:
+            yield region, _filled(self.chain, region, self.tile_allowance, advance, results)
+        self.chain.release()
+        if isinstance(self.chain.source, Rewindable):
+            self.chain.source.finish()
+
+    def _plan(self, allowance: int) -> float:
+        """Choose the blocks and tiles; gives how many times over they read the source."""
+        trial = min(allowance, COMFORTABLE)
+        while True:
+            if (times := self._share(trial, 2)) < 1.2:
+                return times
+            if trial == allowance:
+                _, parts = min((times, 2), *((self._share(trial, n), n) for n in (3, 5)))
+                return self._share(trial, parts)
+            trial = min(allowance, 2 * trial)
+
+    def _share(self, allowance: int, parts: int) -> float:
+        """Give the blocks one of so many parts of what is spare, and the tiles the rest."""
+        chain = self.chain
+        least_tile = chain.least_memory()
+        share = (allowance - least_tile) // parts
+        elements = max(share // self.copies, LEAST_BLOCK) // chain.dtype.itemsize
+        self.block = self._evened(block_shape(chain.shape, self.unit, elements))
+        held = math.prod(self.block) * chain.dtype.itemsize * self.copies
+        self.tile_allowance = max(allowance - held, least_tile)
+        return self._rereading() if isinstance(chain.source, LazyArray) else 1.0
+
+    def _evened(self, block: Sequence[int]) -> tuple[int, ...]:
+        """Blocks that end where the source's chunks do if they can, and else are of one length."""
+        chain = self.chain
+        chunks = chain.chunks if chain.source.shape == chain.shape else None
+        lengths = []
+        for k, (length, unit, full) in enumerate(zip(block, self.unit, chain.shape, strict=True)):
+            if length < full and chunks and length >= (step := math.lcm(unit, chunks[k])):
+                length -= length % step
+            elif length < full:
+                length = math.ceil(full / math.ceil(full / length) / unit) * unit
+            lengths.append(length)
+        return tuple(lengths)
+
+    def _rereading(self) -> float:
+        """How many times over the source would be read, judged by the block in the middle."""
+        chain = self.chain
+        starts = (n // 2 // b * b for n, b in zip(chain.shape, self.block, strict=True))
+        middle = tuple(slice(low, low + b) for low, b in zip(starts, self.block, strict=True))
+        # A warp's tiles are found by computing their points, so one has to do.
+        count = 1 if chain.searches else 16
+        tiles = list(itertools.islice(chain.tiles(middle, self.tile_allowance), count))
+        everything = whole(chain.shape)
+        share_of_work = sum(map(chain.work, tiles)) / max(chain.work(chain.trace(everything)), 1)
+        return share_of_work * size(everything) / sum(size(tile[-1]) for tile in tiles)
+
+    def _copy_source(self, allowance: int) -> bool:
+        """Decode a source in chunks just once, into a temporary file, if the disk has room."""
+        chain, source = self.chain, self.chain.source
+        if not isinstance(source, LazyArray) or not source.chunks:
+            return False
+        is_needed = 2 * size(chain.trace(whole(chain.shape), exact=False)[0]) > size(
+            whole(source.shape)
+        )
+        room = disk.free_disk(disk.scratch_folder()) // 2
+        if not is_needed or source.nbytes + math.prod(chain.shape) * chain.dtype.itemsize > room:
+            return False
+        spool = Spool(source.shape, source.dtype)
+        elements = min(allowance, COMFORTABLE) // 4 // source.dtype.itemsize
+        block = block_shape(source.shape, source.chunks, elements)
+        with settings.using(granted=True, threads=chain.threads):
+            for region in split(whole(source.shape), block):
+                spool.put(region, source.read(region))
+        chain.start_from(spool)
+        return True
+
+    def _hold_warp_source(self, allowance: int) -> int:
+        """Load a warp's source if it fits and much of it is needed; gives what memory is left.
+
+        Then no tile has to find its source region, which would compute its points twice.
+        """
+        chain = self.chain
+        first = next((k for k, plan in enumerate(chain.plans) if plan.searches), None)
+        if first is None or not isinstance(source := chain.steps[first].source, LazyArray):
+            return allowance
+        before = _rewindable(Chain(source))
+        left = allowance - source.nbytes - chain.overhead
+        least = _least_block_bytes(chain, self.unit) * self.copies + chain.least_memory()
+        needed = size(chain.trace(whole(chain.shape), exact=False)[first]) * source.dtype.itemsize
+        if left < max(least, source.nbytes // 4) or source.nbytes > 4 * needed + COMFORTABLE:
+            return allowance
+        values = _filled(before, whole(source.shape), left + (0 if before.steps else source.nbytes))
+        if isinstance(before.source, Rewindable):
+            before.source.finish()
+        chain.start_from(values, first)
+        return left
+
+
+def _filled(
+    chain: Chain, region: Region, allowance: int, done: Any = None, results: Buffers | None = None
+) -> Array:
+    with settings.using(granted=True):
+        return _plain(chain.fill(region, allowance, done, results))
+
+
+def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
+    """The fewest further bytes with which the data can be had in these units."""
+    chain = _rewindable(Chain(data))
+    # What a plan loads on first use (a kernel, a displacement field) is measured afterwards.
+    with settings.using(granted=True):
+        tile = chain.least_memory()
+        if budget.explicit() is not None and tile < COMFORTABLE:
+            chain.load_kernels()
+    return chain.overhead + tile + _least_block_bytes(chain, unit) * copies
+
+
+def _least_block_bytes(chain: Chain, unit: Sequence[int]) -> int:
+    itemsize = chain.dtype.itemsize
+    return math.prod(block_shape(chain.shape, unit, LEAST_BLOCK // itemsize)) * itemsize
+
+
+def _is_small(data: LazyArray, copies: int) -> bool:
+    need = Chain(data).total_bytes + (copies - 1) * data.nbytes
+    return budget.explicit() is None and need <= budget.SMALL
+
+
+def _rewindable(chain: Chain) -> Chain:
+    if isinstance(chain.source, LazyArray) and chain.source.sequential:
+        chain.start_from(Rewindable(chain.source))
+    return chain
+
+
+def _plain(values: Array) -> Array:
+    return np.asarray(values, values.dtype.newbyteorder("="), order="C")

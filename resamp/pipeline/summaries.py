@@ -1,0 +1,33 @@
+"""A pass over all of an array's values, before the job that needs what it finds."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.regions import Region
+from resamp.core.settings import current
+from resamp.pipeline import budget
+from resamp.pipeline.stream import blocks, least_memory, load
+
+T = TypeVar("T")
+
+# This much is computed once and kept, rather than again for each pass.
+WORTH_HOLDING = 2**28
+
+
+def summaries(data: Array | LazyArray, function: Callable[[Region, Array], T]) -> Iterator[T]:
+    """The function's result for each block, in any order. For a cluster, it must pickle."""
+    if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
+        from resamp.pipeline import cluster
+
+        return cluster.summaries(address, data, function)
+    if isinstance(data, LazyArray) and data.nbytes and budget.explicit() is not None:
+        budget.allowance(least_memory(data, (1,) * data.ndim, 2), later=budget.LATER_STEPS)
+    return itertools.starmap(function, blocks(data))
+
+
+def held(data: Array | LazyArray) -> Array | LazyArray:
+    limits = current()
+    is_large = limits.max_memory or limits.scheduler or data.nbytes > WORTH_HOLDING
+    return data if is_large else load(data)

@@ -1,0 +1,236 @@
+"""A lazy result as a source and its steps: what a region of it costs, and how to cut it."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.forks import cached_property
+from resamp.core.plan import Planned
+from resamp.core.regions import Region, extent, size, whole, within
+from resamp.core.settings import using
+from resamp.pipeline import budget
+from resamp.pipeline.buffers import Buffers
+from resamp.pipeline.rawfile import SEEK_BYTES, last_cut_axis
+from resamp.runtime.threads import default_threads
+
+# The regions of the source and of each step's output that one region of the result needs.
+Trace = list[Region]
+
+# Below this, the cost of a tile is Python's, not the pixels'.
+LEAST_TILE = 4 * 2**20
+_MOST_FOR_LOADING = 24 << 20
+
+
+class Chain:
+    def __init__(self, data: Array | LazyArray, threads: int | None = None) -> None:
+        self.shape, self.dtype = data.shape, data.dtype
+        self.steps: list[Planned] = []
+        while isinstance(data, Planned):
+            self.steps.insert(0, Planned(data.source, data.plan, threads or data.threads))
+            data = data.source
+        self.start_from(data)
+
+    def start_from(self, source: Array | LazyArray, step: int = 0) -> None:
+        """Take this for the input of that step, and forget the steps before it."""
+        self.source, self.steps = source, self.steps[step:]
+        self.plans = [
+            each.plan.for_tiles(not k and _is_plain(source)) for k, each in enumerate(self.steps)
+        ]
+        self.searches = any(plan.searches for plan in self.plans)
+        # For the source's tile and each step's, where it is known to be no view of another array.
+        self._buffers: dict[int, Buffers] = {}
+        if isinstance(source, LazyArray) and source.takes_out:
+            self._buffers[0] = Buffers()
+        self._views: set[int] = set()
+        lazy = source if isinstance(source, LazyArray) else LazyArray
+        self.chunks, self.path, self.paths = lazy.chunks, lazy.path, lazy.paths
+
+    @property
+    def sequential(self) -> bool:
+        return isinstance(self.source, LazyArray) and self.source.sequential
+
+    @property
+    def overhead(self) -> int:
+        return self.source.overhead if isinstance(self.source, LazyArray) else 0
+
+    @cached_property
+    def threads(self) -> int:
+        return max((step.threads or 0 for step in self.steps), default=0) or default_threads()
+
+    @property
+    def total_bytes(self) -> int:
+        """A bound on what computing the whole result at once holds."""
+        return self.overhead + self.memory([whole(a.shape) for a in (self.source, *self.steps)])
+
+    def trace(self, region: Region, exact: bool = True) -> Trace:
+        regions = [region]
+        for plan in reversed(self.plans):
+            regions.insert(0, (plan.source_region if exact else plan.estimated_region)(regions[0]))
+        return regions
+
+    def memory(self, trace: Trace) -> int:
+        """The most bytes held at once while a region is computed, as far as the trace goes."""
+        source = self.source
+        held = size(trace[0]) * source.dtype.itemsize
+        if isinstance(source, LazyArray):
+            peak = source.footprint(trace[0])
+        else:
+            # Kernels take a run of memory as it is, and a copy of anything else.
+            held = peak = 0 if _is_plain(source) and _runs(trace[0], source.shape) == 1 else held
+        # A sequential source keeps this tile's input while the next one's is read.
+        kept = held if self.sequential else 0
+        for plan, (needed, region) in zip(self.plans, itertools.pairwise(trace), strict=False):
+            made = size(region) * plan.out_dtype.itemsize
+            peak = max(peak, held + made + plan.scratch_bytes(needed, region, self.threads))
+            held = made
+        return peak + kept
+
+    def work(self, trace: Trace) -> int:
+        """What reading a region's source costs, in bytes copied."""
+        region, shape = trace[0], self.source.shape
+        itemsize = self.source.dtype.itemsize
+        if chunks := self.chunks:
+            spans = zip(region, chunks, strict=True)
+            touched = math.prod(-(-part.stop // n) - part.start // n for part, n in spans)
+            return touched * (math.prod(chunks) * itemsize + SEEK_BYTES)
+        runs = _runs(region, shape)
+        axis = last_cut_axis(region, shape)
+        gap = (shape[axis] - extent(region)[axis]) * math.prod(shape[axis + 1 :]) * itemsize
+        if not self.sequential:
+            gap = min(gap, SEEK_BYTES)
+        return size(region) * itemsize + (runs - 1) * gap
+
+    def least_memory(self) -> int:
+        """The smallest allowance under which any region can be computed."""
+        places = ([0, (n - 1) // 2, n - 1] for n in self.shape)
+        elements = (tuple(slice(i, i + 1) for i in index) for index in zip(*places, strict=True))
+        return LEAST_TILE + max((self.memory(self.trace(e)) for e in elements), default=0)
+
+    def tiles(self, region: Region, allowance: int) -> Iterator[Trace]:
+        """The region, halved until each part can be computed within the allowance."""
+        trace = self.trace(region, exact=False)
+        guess_fits = self.memory(trace) <= allowance
+        if guess_fits or size(region) <= 1:
+            if self.searches:
+                trace = self.trace(region)
+            if self.memory(trace) <= allowance or size(region) <= 1:
+                yield trace
+                return
+        cuts = [cut for k, n in enumerate(extent(region)) if n > 1 for cut in self._cuts(region, k)]
+        if guess_fits:  # the corners misled, so they cannot tell which cut is best
+            best = min(cuts, key=lambda halves: max(extent(halves[1])))
+        else:
+            best = min(cuts, key=lambda halves: self._waste(trace, halves))
+        for half in best:
+            yield from self.tiles(half, allowance)
+
+    def _cuts(self, region: Region, axis: int) -> Iterator[tuple[Region, Region]]:
+        """In the middle, and for a source in chunks also a little aside.
+
+        Halves that meet at the edge of a chunk both need the chunks on either side of it.
+        """
+        before, part, after = region[:axis], region[axis], region[axis + 1 :]
+        middle, aside = (part.start + part.stop) // 2, (part.stop - part.start) // 24
+        is_chunked = self.chunks and not self.searches
+        for cut in (middle, middle - aside, middle + aside) if aside and is_chunked else (middle,):
+            yield (
+                (*before, slice(part.start, cut), *after),
+                (*before, slice(cut, part.stop), *after),
+            )
+
+    def _waste(self, parent: Trace, halves: tuple[Region, Region]) -> float:
+        """The reading that a cut adds, for the memory that it saves."""
+        traces = [self.trace(half, exact=False) for half in halves]
+        added = sum(map(self.work, traces)) / max(self.work(parent), 1) - 1
+        saved = 1 - sum(map(self.memory, traces)) / 2 / max(self.memory(parent), 1)
+        return (max(added, 0) + 0.01) / max(saved, 1e-6)
+
+    def compute(self, trace: Trace, out: Array | None = None, reuses: bool = False) -> Array:
+        def lent(stage: int) -> Array | None:
+            if stage == len(self.steps) and out is not None and out.flags.c_contiguous:
+                return out
+            if reuses and stage in self._buffers:
+                dtype = self.plans[stage - 1].out_dtype if stage else self.source.dtype
+                return self._buffers[stage].lend(extent(trace[stage]), dtype)
+            return None
+
+        source: Any = self.source
+        with using(threads=self.threads):
+            fills = 0 in self._buffers
+            values = source.read(trace[0], lent(0)) if fills else read_region(source, trace[0])
+        for stage, (step, plan) in enumerate(zip(self.steps, self.plans, strict=True), 1):
+            target = lent(stage)
+            made = plan.run(values, trace[stage], target, step.threads)
+            if target is None and np.may_share_memory(made, values):
+                self._views.add(stage)
+            elif target is None and made.size and stage not in self._views:
+                self._buffers.setdefault(stage, Buffers())
+            values = made
+        if out is None:
+            return values
+        if not np.may_share_memory(values, out):
+            out[...] = values
+        return out
+
+    def _can_reuse(self, trace: Trace, allowance: int) -> bool:
+        """Whether the tiles of all steps fit at once. Else each is freed as soon as it is used."""
+        itemsizes = [self.source.dtype.itemsize, *(plan.out_dtype.itemsize for plan in self.plans)]
+        sizes = [size(region) * n for region, n in zip(trace, itemsizes, strict=True)]
+        reading = self.memory(trace[:1])
+        steps = zip(self.plans, itertools.pairwise(trace), strict=True)
+        scratch = max((plan.scratch_bytes(*pair, self.threads) for plan, pair in steps), default=0)
+        made = sum(n for stage, n in enumerate(sizes) if stage and stage not in self._views)
+        spare = sum(each.bytes_with(sizes[k]) - sizes[k] for k, each in self._buffers.items())
+        if reading + scratch + made + spare > allowance:
+            self.release()
+        return reading + scratch + made <= allowance
+
+    def release(self) -> None:
+        for buffers in self._buffers.values():
+            buffers.release()
+
+    def fill(
+        self, region: Region, allowance: int, done: Any = None, results: Buffers | None = None
+    ) -> Array:
+        """The region's values, holding at most the allowance beside them.
+
+        ``done`` is called with the number of elements in each finished tile. With ``results``,
+        more regions will follow, and the values may lie in memory that is lent.
+        """
+        out, allocate = None, results.lend if results else np.empty
+        for trace in self.tiles(region, allowance):
+            if budget.explicit() is not None:
+                budget.make_room(self.memory(trace))
+            is_all = trace[-1] == region
+            reuses = bool(results or not is_all) and self._can_reuse(trace, allowance)
+            if is_all and not (results and len(self.steps) in self._buffers):
+                out = self.compute(trace, None, reuses)
+            else:
+                out = allocate(extent(region), self.dtype) if out is None else out
+                self.compute(trace, out[within(trace[-1], region)], reuses)
+            if done:
+                done(size(trace[-1]))
+        assert out is not None
+        return out
+
+    def load_kernels(self) -> None:
+        """Run each step on zeros, so that its code is resident before memory is measured."""
+        for step in self.steps:
+            element = tuple(slice(n // 2, n // 2 + 1) for n in step.shape)
+            needed = step.plan.source_region(element)
+            # A very long filter could break the budget before it is checked.
+            if step.plan.scratch_bytes(needed, element, 1) < _MOST_FOR_LOADING:
+                zeros = np.zeros(extent(needed), step.source.dtype)
+                step.plan.run(zeros, element, None, step.threads)
+
+
+def _is_plain(data: Array | LazyArray) -> bool:
+    return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative
+
+
+def _runs(region: Region, shape: tuple[int, ...]) -> int:
+    return math.prod(extent(region)[: last_cut_axis(region, shape)])

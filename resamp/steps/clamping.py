@@ -1,0 +1,121 @@
+"""Keeping a filter's overshoot within the range of its input, as scikit-image does."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from resamp.core import taps
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.coordinates import axis_maps, resized_axes
+from resamp.core.dtypes import DType, convert, scaled
+from resamp.core.plan import Plan, Planned
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, size, whole
+from resamp.core.settings import current
+from resamp.core.spec import ResizeSpec
+from resamp.pipeline.stream import blocks
+from resamp.steps import nodata
+
+
+def is_clamped(spec: ResizeSpec) -> bool:
+    """A crop is not, since its fill may lie anywhere."""
+    return spec.convention.clamps and spec.filter.overshoots and not spec.crops
+
+
+def clamped(
+    result: Raster,
+    source: Raster,
+    spec: ResizeSpec,
+    missing: float | None = None,
+    threads: int | None = None,
+) -> Raster:
+    """``result`` is the resize of ``source``, whose values this reads.
+
+    Each channel has a range of its own, and so has each slice along an axis of nearest.
+    """
+    plan = _plan(result, source, spec, missing)
+    return replace(result, data=Planned(result.data, plan, threads))
+
+
+def clamp_array(result: Array, x: Array, spec: ResizeSpec, given_nodata: Any = None) -> Array:
+    """The same for bare arrays, in place."""
+    source = Raster(x, "Q" * x.ndim)
+    missing = nodata.missing_value(source, nodata.parsed(given_nodata))
+    made = Raster(result, source.axes, metadata={} if missing is None else {"nodata": missing})
+    return _plan(made, source, spec, missing).run(result, whole(result.shape), result)
+
+
+def _plan(result: Raster, source: Raster, spec: ResizeSpec, missing: float | None) -> Plan:
+    maps, modes = axis_maps(spec, source.shape), dict(spec.axis_modes)
+    filtered = tuple(
+        axis
+        for axis in resized_axes(spec, len(maps))
+        if modes.get(axis) != "nearest"
+        and not (maps[axis].untouched and source.axes[axis] in "CST")
+    )
+    ends = _range(source.data, filtered, missing)
+    for axis in set(range(len(maps))) - set(filtered):
+        ends = ends.take(taps.nearest_indices(maps[axis], spec), axis + 1)
+    if result.scaling != source.scaling:  # the result is in real units
+        ends = scaled(source.scaling, ends)
+        ends = ends[::-1] if source.scaling[0] < 0 else ends
+    kept = None if missing is None else result.metadata.nodata
+    return ClampPlan(result.shape, result.dtype, convert(ends, result.dtype), kept)
+
+
+def _range(data: Array | LazyArray, axes: tuple[int, ...], missing: float | None) -> Array:
+    """The least values over these axes, stacked on the greatest."""
+    measure = partial(_block_range, axes, missing)
+    if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
+        from resamp.pipeline import cluster
+
+        parts = cluster.summaries(address, data, measure)
+    else:
+        parts = (measure(*block) for block in blocks(data, copies=2))
+    shape = [1 if axis in axes else n for axis, n in enumerate(data.shape)]
+    low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
+    for place, least, greatest in parts:
+        low[place], high[place] = np.fmin(low[place], least), np.fmax(high[place], greatest)
+    return np.where(low <= high, [low, high], [high, low])  # no valid value sets no bound
+
+
+def _block_range(
+    axes: tuple[int, ...], missing: float | None, region: Region, block: Array
+) -> tuple[Region, Array, Array]:
+    if missing is not None:
+        block = np.where(block == block.dtype.type(missing), np.float32(np.nan), block)
+    place = tuple(slice(None) if axis in axes else part for axis, part in enumerate(region))
+    return (
+        place,
+        np.fmin.reduce(block, axes, keepdims=True),
+        np.fmax.reduce(block, axes, keepdims=True),
+    )
+
+
+class ClampPlan(Plan):
+    """``ends`` are the lower bounds and the upper ones, each of which broadcasts to the shape."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DType, ends: Array, missing: float | None
+    ) -> None:
+        self.in_shape = self.out_shape = shape
+        self.out_dtype, self.ends, self.missing = dtype, ends, missing
+
+    def source_region(self, region: Region) -> Region:
+        return region
+
+    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
+        return 0 if self.missing is None else size(region)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        low, high = (np.broadcast_to(end, self.out_shape)[region] for end in self.ends)
+        if self.missing is None:
+            return np.clip(source, low, high, out=out)
+        holes = source == source.dtype.type(self.missing)
+        result = np.clip(source, low, high, out=out)
+        np.copyto(result, source.dtype.type(self.missing), where=holes)
+        return result

@@ -1,0 +1,77 @@
+"""Recognises a label map that does not declare itself, by its name and then by its values."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from resamp.core.arrays import Array, read_region
+from resamp.core.raster import UNSCALED, Raster
+from resamp.core.regions import block_region, grid_shape
+from resamp.pipeline import palettes
+from resamp.pipeline.stream import block_shape
+from resamp.pipeline.tiler import Chain
+
+_WORD = re.compile(r"(seg|dseg|aseg|segmentation|label|labelmap|mask)s?|labelst[rs]|atlas(es)?")
+# The values are judged by so many blocks, of about so many samples, spread evenly over the image.
+_MOST_BLOCKS, _BLOCK_SAMPLES = 64, 1 << 18
+
+
+def with_label_guess(image: Raster, path: str | None) -> Raster:
+    """The image, marked if it is named like a label map and looks like one."""
+    if path is None or image._is_label_map or not is_named_like_labels(path):
+        return image
+    return image._noting(looks_like_labels=True) if _looks_like_labels(image) else image
+
+
+def is_named_like_labels(path: str) -> bool:
+    """By a whole word of the file's name, or of the name of the folder that holds it."""
+    folder, name = os.path.split(path.rstrip("/" + os.sep))
+    names = re.sub("(?<=[a-z])(?=[A-Z])", " ", f"{os.path.basename(folder)} {name}")
+    return any(map(_WORD.fullmatch, re.findall("[a-z]+", names.lower())))
+
+
+def _looks_like_labels(image: Raster) -> bool:
+    """One channel of whole numbers, in which most samples that are not 0 equal their neighbour."""
+    image = palettes.as_codes(image)
+    has_channels = image.length("C") * image.length("S") > 1
+    if has_channels or image.dtype.kind not in "biuf" or not math.prod(image.shape):
+        return False
+    axes = [k for k in image._spatial_axes if image.shape[k] > 1]
+    counts = np.zeros((len(axes), 2))
+    for block in _sampled_blocks(image):
+        if not _is_whole(block, image.scaling):
+            return False
+        is_set = block != np.rint(-image.scaling[1] / image.scaling[0])
+        for count, axis in zip(counts, axes, strict=True):
+            values, chosen = np.moveaxis(block, axis, 0), np.moveaxis(is_set, axis, 0)[1:]
+            count += (
+                np.count_nonzero(chosen & (values[1:] == values[:-1])),
+                np.count_nonzero(chosen),
+            )
+    equal, judged = counts.T
+    return bool((2 * equal > judged).any() or not judged.any())
+
+
+def _sampled_blocks(image: Raster) -> Iterator[Array]:
+    """In C order, so that a compressed stream is decoded once."""
+    chain = Chain(image.data)
+    chunks = chain.chunks if chain.source.shape == image.shape else None
+    block = block_shape(image.shape, chunks or (1,) * len(image.shape), _BLOCK_SAMPLES)
+    count = math.prod(grid_shape(image.shape, block))
+    # A step of the golden ratio does not fall into step with the rows of blocks.
+    spread = np.arange(_MOST_BLOCKS) * (math.sqrt(5) - 1) / 2 % 1 * count
+    numbers = range(count) if count <= _MOST_BLOCKS else np.unique(spread.astype(np.int64))
+    return (read_region(image.data, block_region(image.shape, block, n)) for n in numbers)
+
+
+def _is_whole(stored: Array, scaling: tuple[float, float]) -> bool:
+    if stored.dtype.kind != "f" and scaling == UNSCALED:
+        return True
+    real = stored * np.float64(scaling[0]) + scaling[1]
+    # Whole numbers that were stored beside a slope have been rounded to its steps.
+    tolerance = 0 if stored.dtype.kind == "f" else min(abs(scaling[0]) / 2, 0.1) + 1e-6
+    with np.errstate(invalid="ignore"):
+        return not (np.abs(real - np.rint(real)) > tolerance).any()

@@ -1,0 +1,232 @@
+"""A matrix, a rotation or a deskew, as matrices between pixels and the grid of the result.
+
+Matrices here are 4×4 and x first, whatever the image's rank and the order of its axes.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.description import shape_text
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.steps.array_warp import check_invertible
+from resamp.steps.numbers import DECIMAL
+from resamp.transforms.kinds import inverse
+
+_SLACK = 1e-4  # of a pixel, which does not make an output longer
+_LONGEST = 2**31
+
+
+class Motion(NamedTuple):
+    # The axes that are warped, in array order.
+    letters: str
+    # From an output pixel to an input pixel: one for all items, or one for each.
+    matrices: Array
+    # The output's x, y and z.
+    size: tuple[int, ...]
+    # Where the output's grid lies, in the input's indices.
+    grid: Array
+    # Whether the content moves in the world. If not, ``grid`` is the one matrix.
+    moves: bool = True
+    # False where the output's voxels have no one size, as under a perspective.
+    has_voxel_size: bool = True
+
+    def in_array_order(self) -> Array:
+        """The square matrices of the warped axes alone, the last axis first."""
+        kept = [*("XYZ".index(letter) for letter in reversed(self.letters)), 3]
+        return np.ascontiguousarray(self.matrices[:, kept][..., kept])
+
+
+def parse_angles(name: str, value: Any, unnamed: str) -> list[tuple[str, float]]:
+    """30, "x=10,z=30", {"x": 10, "z": 30} or (10, 0, 30), as axes and degrees in that order."""
+    if isinstance(value, Mapping):
+        items = [f"{axis}={angle}" for axis, angle in value.items()]
+    elif np.shape(value) == (3,):
+        items = [f"{axis}={angle}" for axis, angle in zip("xyz", value, strict=True)]
+    else:
+        items = str(value).replace("\u2212", "-").split(",")
+        items = items if "=" in items[0] else [f"{unnamed}={','.join(items)}"]
+    pattern = rf"\s*([xyz])\s*=\s*({DECIMAL})\s*(?:°|deg)?\s*"
+    matches = [re.fullmatch(pattern, item, re.I | re.A) for item in items]
+    angles = [(match[1].upper(), float(match[2])) for match in matches if match]
+    if not angles or len(dict(angles)) < len(items):
+        raise ResampError(
+            f"`{name}={value!r}`: write degrees, such as 30, or name each axis once, as in x=-12.5"
+        )
+    return angles
+
+
+def parse_deskew(value: Any) -> tuple[str, float]:
+    (axis, angle), *others = parse_angles("deskew", value, "y")
+    if others or axis == "Z":
+        raise ResampError(f"`deskew={value!r}`: give one angle, along x or y")
+    if not 0 < abs(angle) < 180:
+        raise ResampError(f"`deskew={value!r}`: give the sheet's angle to the scan, such as 31.8")
+    return axis, angle % 180  # A sheet at −30° is the one at 150°.
+
+
+def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expand: bool) -> Motion:
+    """``lengths`` are those of the output that are not the input's."""
+    rank = squares.shape[-1] - 1
+    letters = _letters(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
+    if not lengths.keys() <= set(letters):
+        raise ResampError(f"`size`: this `matrix` changes only {', '.join('xyz'[:rank])}")
+    matrices = np.tile(np.eye(4), (len(squares), 1, 1))
+    own = [*range(rank), 3]
+    matrices[np.ix_(range(len(squares)), own, own)] = squares
+    size = np.array([lengths.get(axis, image.length(axis)) for axis in "XYZ"])
+    grid = np.eye(4)
+    if expand:
+        low, high = _bounds(_corners(image), matrices)
+        first = np.floor(low + 0.5 + _SLACK)  # whole pixels, so that a whole shift stays one
+        size, grid = _whole(high + 0.5 - first), _shift(first)
+        size[rank:], grid[rank:3, 3] = _size(image)[rank:], 0
+        matrices = matrices @ grid
+    is_affine = not matrices[:, 3, :3].any()
+    if is_affine:
+        matrices = matrices / matrices[:, 3:, 3:]
+    for square in squares:
+        check_invertible(square, size[:rank].tolist())
+    lengths_out = tuple(size.tolist())
+    if is_affine and len(matrices) == 1:
+        return Motion(letters, matrices, lengths_out, _completed(matrices[0], size), moves=False)
+    growth = np.abs(np.linalg.det(matrices[:, :3, :3])) ** (1 / rank)
+    keeps_size = bool(is_affine and np.allclose(growth, 1, rtol=0, atol=0.05))
+    return Motion(letters, matrices, lengths_out, grid, has_voxel_size=keeps_size)
+
+
+def _completed(matrix: Array, size: Array) -> Array:
+    """A plane's or a line's matrix may be singular. Its grid then gets axes at right angles."""
+    if np.linalg.matrix_rank(matrix[:3, :3]) == 3:
+        return matrix
+    completed, is_long = matrix.copy(), size > 1
+    basis = np.linalg.qr(matrix[:3, :3][:, is_long], mode="complete").Q
+    completed[:3, :3][:, ~is_long] = basis[:, is_long.sum() :]
+    return completed
+
+
+def by_angles(
+    image: Raster,
+    deskew: tuple[str, float] | None,
+    turns: Sequence[tuple[str, float]],
+    expand: bool,
+) -> Motion:
+    """A deskew, and then turns about the centre of its result."""
+    leaves_plane = any(axis != "Z" and angle % 360 for axis, angle in turns)
+    what = "`deskew`" if deskew else "`rotate`" + " about x or y" * leaves_plane
+    letters = _letters(image, "XYZ" if deskew or leaves_plane else "XY", what + " needs them")
+    sides = _sides(image, letters, what, needs_scale=bool(deskew))
+    matrix, grid, size, corners = np.eye(4), np.eye(4), _size(image), _corners(image)
+    if deskew:
+        along, (cos, sin) = "XYZ".index(deskew[0]), _cos_sin(deskew[1])
+        step, side = np.linalg.norm(sides[:, [2, along]], axis=0)
+        shear = step * cos / side
+        growth = int(_whole(np.array(abs(shear) * (size[2] - 1)), least=0))
+        size[along] += growth
+        grid[2, 2], grid[along, 3] = sin, -growth * (shear < 0)
+        matrix[along, 2:] = -shear, grid[along, 3]
+        # Each plane moves as a whole, so its two faces move alike.
+        corners[:, along] += shear * np.clip(corners[:, 2], 0, size[2] - 1) - grid[along, 3]
+    if turns:
+        # The same lengths and angles, in a frame whose x and y are those of the slices.
+        sides = np.linalg.qr(sides @ grid[:3, :3]).R
+        sides *= np.sign(sides.diagonal())[:, None]
+        if abs(sides[:2, 2]).max() > 1e-5 * sides[2, 2] and "Z" in image.axes:  # a gantry tilt
+            letters = _letters(image, "XYZ", "")
+        back = np.eye(4)
+        for axis, angle in turns:
+            back[:3, :3] = back[:3, :3] @ _turn("XYZ".index(axis), angle)
+        back[:3, :3] = np.linalg.solve(sides, back[:3, :3] @ sides)
+        back = np.where(np.abs(back - np.round(back)) < 1e-12, np.round(back), back)
+        centre = (size - 1) / 2
+        back = _shift(centre) @ back @ _shift(-centre)
+        matrix = matrix @ back
+        if expand:
+            low, high = _bounds(corners, back[None])
+            size = _whole(high - low)
+            moved = _shift(np.round(low + high - (size - 1), 9) / 2)
+            matrix, grid = matrix @ moved, grid @ moved
+    return Motion(letters, matrix[None], tuple(size.tolist()), grid)
+
+
+def _letters(image: Raster, needed: str, cause: str) -> str:
+    if not set(needed) <= set(image.axes):
+        raise ResampError(
+            f"the input ({shape_text(image.shape)} {image.axes}) lacks some of the axes {needed}, "
+            f"and {cause}; if its axes are wrong, name them with `layout`"
+        )
+    return "".join(letter for letter in image.axes if letter in needed)
+
+
+def _sides(image: Raster, letters: str, what: str, needs_scale: bool) -> Array:
+    """A voxel's edges, as columns. With no size at all, it is a cube."""
+    known, geometry = image._calibrated, image._measured()
+    lacking = [axis.lower() for axis in "XYZ" if axis in letters and axis not in known]
+    if lacking and (needs_scale or len(lacking) < len(letters)):
+        raise ResampError(
+            f"{what} needs the voxel size, and the input gives none in {', '.join(lacking)}: "
+            "state it with `set_spacing`"
+        )
+    if geometry is None:
+        x, y = image.metadata.aspect or (1, 1)
+        return np.diag([1 / x, 1 / y, 1])
+    inverse(geometry.affine, "the input's affine")
+    return geometry.affine[:3, :3]
+
+
+def _turn(axis: int, degrees: float) -> Array:
+    """From an output to an input, for a turn that is counter-clockwise to one who looks along the
+    axis. A picture is seen along z, since its y runs down."""
+    (cos, sin), first, second = _cos_sin(degrees), (axis + 1) % 3, (axis + 2) % 3
+    matrix = np.eye(3)
+    matrix[np.ix_(*[[first, second]] * 2)] = [[cos, -sin], [sin, cos]]
+    return matrix
+
+
+def _cos_sin(degrees: float) -> tuple[float, float]:
+    """Exact where they are whole or half."""
+    radians = math.radians(degrees % 360)
+    cos, sin = math.cos(radians), math.sin(radians)
+    return (round(cos, 15), round(sin, 15)) if degrees % 30 == 0 else (cos, sin)
+
+
+def _corners(image: Raster) -> Array:
+    return np.array(list(itertools.product(*((-0.5, n - 0.5) for n in _size(image)), [1])))
+
+
+def _bounds(corners: Array, matrices: Array) -> tuple[Array, Array]:
+    """The box, in output pixels, that holds the input's corners under every matrix."""
+    if (np.linalg.matrix_rank(matrices) == 4).all():
+        points = corners @ np.linalg.inv(matrices).transpose(0, 2, 1)
+        divisors = points[..., 3:]
+        if (divisors * divisors[:, :1] > 0).all():
+            points = (points[..., :3] / divisors).reshape(-1, 3)
+            return points.min(axis=0), points.max(axis=0)
+    raise ResampError(
+        "`expand` finds no end to the output, since `matrix` is singular or has its horizon "
+        "within the input: give `size`"
+    )
+
+
+def _whole(lengths: Array, least: int = 1) -> Array:
+    if not lengths.max() < _LONGEST:
+        raise ResampError(
+            f"the output would be {lengths.max():.3g} pixels long: check the voxel size and the map"
+        )
+    return np.maximum(np.ceil(lengths - _SLACK), least).astype(np.int64)
+
+
+def _size(image: Raster) -> Array:
+    return np.array([image.length(axis) for axis in "XYZ"])
+
+
+def _shift(by: Array) -> Array:
+    matrix = np.eye(4)
+    matrix[:3, 3] = by
+    return matrix
