@@ -14,6 +14,8 @@ from resamp.core.version import VERSION
 
 if TYPE_CHECKING:
     from resamp import backend, cache
+    from resamp.api.array_warps import affine_grid, grid_sample, warp
+    from resamp.api.arrays import clip, resize
     from resamp.api.batches import batch
     from resamp.api.comparing import compare, identify
     from resamp.api.describing import info
@@ -25,20 +27,20 @@ if TYPE_CHECKING:
     from resamp.core.choices import CHOICES
     from resamp.core.raster import Geometry
     from resamp.core.settings import limits
-    from resamp.steps.array_warp import affine_grid, grid_sample, warp
-    from resamp.steps.arrays import clip, resize
+    from resamp.options.table import OPTIONS
 
 __version__ = VERSION
 # Without ``open``, which would hide the builtin.
 __all__ = [
-    "CHOICES", "Geometry", "Image", "Recipe", "ResampError", "ResampWarning", "affine_grid",
+    "CHOICES", "OPTIONS", "Geometry", "Image", "Recipe", "ResampError", "ResampWarning",
+    "affine_grid",
     "backend", "batch", "cache", "clip", "compare", "grid_sample", "identify", "infer_shapes",
     "info", "limits", "load_model", "read", "resize", "run", "run_files", "warp", "write",
 ]  # fmt: skip
 
 _HOMES = {
-    "steps.arrays": ("clip", "resize"),
-    "steps.array_warp": ("affine_grid", "grid_sample", "warp"),
+    "api.arrays": ("clip", "resize"),
+    "api.array_warps": ("affine_grid", "grid_sample", "warp"),
     "api.batches": ("batch",),
     "api.comparing": ("compare", "identify"),
     "api.describing": ("info",),
@@ -47,6 +49,7 @@ _HOMES = {
     "api.models": ("infer_shapes", "load_model", "run", "run_files"),
     "api.recipe": ("Recipe",),
     "core.choices": ("CHOICES",),
+    "options.table": ("OPTIONS",),
     "core.raster": ("Geometry",),
     "core.settings": ("limits",),
 }

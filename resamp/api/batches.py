@@ -1,57 +1,62 @@
-"""Many files in one process, a file to a thread."""
+"""``batch``: one operation on many files."""
 
 import contextlib
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from resamp.api import opening
-from resamp.api.writing import Written
+from resamp.api import writing
+from resamp.api.image import FilePath, Numbers, keywords_of
+from resamp.api.many_files import Batch, for_files, most_workers
+from resamp.api.opening import open_history
+from resamp.api.report import Written
 from resamp.core import settings
 from resamp.core.arguments import one_of
-from resamp.core.errors import ResampError, edited_warnings
+from resamp.core.errors import ResampError
 from resamp.formats.files import trees
-from resamp.formats.files.ledger import Ledger, identity, sharing
-from resamp.formats.files.registry import READING, format_for, suffix_for
-from resamp.formats.files.sources import is_path, name_of
-from resamp.formats.io.folders import JOURNAL, local_path
+from resamp.formats.files.registry import format_for, suffix_for
+from resamp.options.files import InputOptions, OutputOptions
+from resamp.options.operations import ClipOptions, ConvertOptions, ResizeOptions, WarpOptions
+from resamp.options.values import parse_threads
 from resamp.pipeline import machine
-from resamp.runtime.threads import checked_threads, default_threads, for_each, start_thread
-from resamp.steps.job import Operation
-from resamp.steps.resize import Convert, Resize
+from resamp.pipeline.step import Operation
+from resamp.steps.assembly import assemble_clip, assemble_resize, assemble_steps
 
-
-class _Stopped(BaseException):
-    """Unwinds a thread's file, and so removes what it has written, after Ctrl-C."""
-
-
-class Batch(NamedTuple):
-    """Each file is in one of these, in the order given."""
-
-    results: list[Written]
-    skipped: list[str]
-    failed: dict[str, Exception]
-    # With ``recursive``: the files that are no image, and no part of one.
-    passed_over: list[str]
+# The batch itself sees to these, for all its files together.
+_OF_THE_BATCH = ("format", "threads", "max_memory")
 
 
 def batch(
-    sources: Iterable[str | os.PathLike[str]],
-    out_dir: str | os.PathLike[str],
+    sources: Iterable[FilePath],
+    out_dir: FilePath,
     *,
     resize: Mapping[str, Any] | None = None,
     warp: Mapping[str, Any] | None = None,
     clip: Mapping[str, Any] | None = None,
     convert: Mapping[str, Any] | None = None,
     recursive: bool = False,
-    format: str | None = None,
     skip_existing: bool = False,
+    series: int | str | None = None,
+    layout: str | None = None,
+    auto_orient: bool = True,
+    level: int | str | None = None,
+    trust_paths: bool = False,
+    format: str | None = None,
     overwrite: bool = False,
-    threads: int | None = None,
+    keep_private: bool = False,
+    quality: int | str | None = None,
+    compression: str | int | None = None,
+    levels: int | str | None = None,
+    pyramid: str | None = None,
+    chunks: Numbers | None = None,
+    zarr_version: str | None = None,
+    resume: bool = False,
     max_memory: int | str | None = None,
-    **keywords: Any,
+    scheduler: Any = None,
+    emit_onnx: None = None,
+    dry_run: bool = False,
+    threads: int | None = None,
 ) -> Batch:
     """As a command with ``--out-dir``: many files, side by side. A bad one does not stop the rest.
 
@@ -59,222 +64,53 @@ def batch(
     ``Image``. The further keywords are those of ``open`` and ``Image.write``. With ``recursive``, a
     folder stands for the images under it, whose tree is mirrored; of several, each keeps its name.
     """
-    ways: dict[str, Any] = {"resize": resize, "warp": warp, "clip": clip, "convert": convert}
+    given = keywords_of(locals())
+    ways = {"resize": resize, "warp": warp, "clip": clip, "convert": convert}
     way = one_of(ways, "what to do")
-    if keywords.get("emit_onnx") is not None:
+    if emit_onnx is not None:
         raise ResampError("`emit_onnx` writes one model, for one input: it excludes `out_dir`")
-    reading = {name: keywords.pop(name) for name in READING if name in keywords}
-    # A budget or a cluster serves just one file.
-    is_serial = bool(max_memory or settings.current().max_memory or keywords.get("scheduler"))
-    room, one_large_file = machine.available() // (2 * _most_workers(threads)), threading.Lock()
+    reading = InputOptions({name: given.get(name) for name in InputOptions.declared}).given
+    output = {name: given.get(name) for name in OutputOptions.declared if name not in _OF_THE_BATCH}
+    plain, resuming = OutputOptions(output), OutputOptions(output | {"resume": True})
+    threads = parse_threads("threads", threads)
+    room, one_large_file = machine.available() // (2 * most_workers(threads)), threading.Lock()
 
     def carry_out(entry: trees.Entry, out: str) -> Written:
-        image = opening.open_with(entry.path, **reading | dict(entry.reading))
-        own = dict(keywords)
-        if skip_existing and "resume" in format_for(out)[1].options:
-            own["resume"] = True
-        result = image._then(operation, None)
+        history = open_history(entry.path, reading | dict(entry.reading)).then(operation, None)
+        resumes = skip_existing and "resume" in format_for(out)[1].options
         # Pictures are held whole, so those too large to be held side by side take turns.
-        is_large = 3 * sum(each.size * each.dtype.itemsize for each in (image, result)) > room
+        is_large = 3 * (history.start.data.nbytes + history.data.nbytes) > room
         with one_large_file if is_large else contextlib.nullcontext():
             if heed_stop := settings.current().progress:  # after the wait for its turn
                 heed_stop(0, 1)
-            return result.write(out, overwrite=overwrite, **own)
+            return writing.write(history, out, resuming if resumes else plain)
 
-    with settings.using(max_memory=max_memory, threads=checked_threads(threads)):
-        trusting = {"trust_paths": True} if way == "warp" and reading.get("trust_paths") else {}
-        operation = _kind_of(way)(**{**ways[way], **trusting})
+    with settings.using(max_memory=max_memory, threads=threads):
+        operation = _assemble(way, ways[way] or {}, trust_paths)
         return for_files(
             carry_out,
             sources,
-            out_dir,
+            os.fspath(out_dir),
             recursive=recursive,
             suffix=None if format is None else suffix_for(format),
             skip_existing=skip_existing,
             overwrite=overwrite,
             threads=threads,
-            is_serial=is_serial,
-            series=reading.get("series"),
+            # A budget or a cluster serves just one file.
+            is_serial=bool(settings.current().max_memory or scheduler),
+            series=series,
             shared_inputs=operation.files,
         )
 
 
-def _kind_of(way: str) -> Callable[..., Operation]:
+def _assemble(way: str, keywords: Mapping[str, Any], trust_paths: bool) -> Operation:
     if way == "warp":
-        from resamp.steps.warp import Warp
+        from resamp.steps.warp_assembly import assemble_warp
 
-        return Warp
+        return assemble_warp(WarpOptions({"trust_paths": trust_paths, **keywords}))
     if way == "clip":
-        from resamp.steps.clip import Clip
-
-        return Clip
-    return Resize if way == "resize" else Convert
-
-
-def _most_workers(threads: int | None) -> int:
-    """Unless the threads are given, one more file than CPUs fills the waits for the disk."""
-    cpus = checked_threads(threads) or default_threads()
-    return cpus + 1 if threads is None and cpus > 1 else cpus
-
-
-def for_files(
-    work: Callable[[trees.Entry, str], Any],
-    sources: Iterable[str | os.PathLike[str]],
-    out_dir: str | os.PathLike[str],
-    *,
-    recursive: bool = False,
-    suffix: str | None = None,
-    skip_existing: bool = False,
-    overwrite: bool = False,
-    threads: int | None = None,
-    is_serial: bool = False,
-    series: int | str | None = None,
-    shared_inputs: Sequence[str] = (),
-) -> Batch:
-    """Call ``work`` with each input and the path of its output. It gives one of the results."""
-    if skip_existing and overwrite:
-        raise ResampError("`skip_existing` and `overwrite=True` conflict: give one of them")
-    names: Any = [sources] if is_path(sources) else sources
-    if not all(map(is_path, names := list(names))):
-        raise ResampError("`out_dir` names each output after its input: give files, not a stream")
-    found = _find_inputs(list(map(name_of, names)), os.fspath(out_dir), recursive, series)
-    entries = {entry.name: entry for entry in found.images}
-    outputs = {
-        name: os.path.join(out_dir, entry.folder, entry.stem + (suffix or entry.suffix))
-        for name, entry in entries.items()
-    }
-    _refuse_landing_on_inputs(entries, outputs)
-    outcomes: dict[str, Any] = dict(_clashes(outputs))
-    skipped = {
-        source: out
-        for source, out in outputs.items()
-        if skip_existing and source not in outcomes and _is_finished(out)
-    }
-    attempted = [source for source in outputs if source not in skipped]
-    pending = [source for source in attempted if source not in outcomes]
-    ledger = Ledger([*(entry.path for entry in entries.values()), *shared_inputs])
-    cpus = checked_threads(threads) or default_threads()
-    workers = 1 if is_serial else max(1, min(_most_workers(threads), len(pending)))
-    stopping, report = threading.Event(), settings.current().progress
-
-    def heed_stop(done: int = 0, total: int = 0) -> None:
-        if stopping.is_set():
-            raise _Stopped
-
-    def process(source: str) -> None:
-        heed_stop()
-        try:
-            with edited_warnings(lambda text: text if source in text else f"{source}: {text}"):
-                outcomes[source] = work(entries[source], outputs[source])
-        except Exception as error:
-            # Its frames would hold the pixels.
-            error.__traceback__ = error.__cause__ = error.__context__ = None
-            outcomes[source] = error
-        if report:
-            report(len(outcomes), len(attempted))
-
-    with settings.using(threads=max(1, cpus // workers), progress=heed_stop), sharing(ledger):
-        new_folders: list[str] = []
-        try:
-            folders = (os.path.join(out_dir, entries[source].folder) for source in pending)
-            for folder in dict.fromkeys([os.fspath(out_dir), *folders]):
-                new_folders[:0] = _make_folder(folder or ".")
-            _wait_for(lambda: for_each(process, pending, workers), stopping)
-        finally:
-            for made in new_folders:
-                with contextlib.suppress(OSError):  # it stays unless it is empty
-                    os.rmdir(made)
-    failed = {s: outcomes[s] for s in attempted if isinstance(outcomes[s], Exception)}
-    results = [outcomes[source] for source in attempted if source not in failed]
-    return Batch(results, list(skipped), failed, found.passed_over)
-
-
-def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
-    """Keep the work off the main thread: Ctrl-C there could leave a lock held that others need."""
-    finished = threading.Event()
-    may_begin = threading.Event()  # so an interruption while the thread starts finds nothing begun
-    failures: list[BaseException] = []
-
-    def run() -> None:
-        try:
-            may_begin.wait()
-            work()
-        except BaseException as failure:
-            failures.append(failure)
-        finally:
-            finished.set()
-
-    start_thread(run)
-    try:
-        may_begin.set()
-        while not finished.wait(0.5):  # on Windows an endless wait is deaf to Ctrl-C
-            pass
-    finally:
-        stopping.set()
-        may_begin.set()
-        finished.wait()
-    if failures:
-        raise failures[0]
-
-
-def _find_inputs(
-    sources: Sequence[str], out_dir: str, recursive: bool, series: int | str | None
-) -> trees.Tree:
-    found = trees.Tree([], [])
-    for source in sources:
-        if not (recursive and trees.is_tree(source)):
-            found.images.append(trees.entry_for(source))
-            continue
-        # Several trees, such as one for each class of a data set, must not merge.
-        top = os.path.basename(os.path.abspath(source)) if len(set(sources)) > 1 else ""
-        tree = trees.images_under(source, out_dir, top, splits_series=series is None)
-        found.images.extend(tree.images)
-        found.passed_over.extend(tree.passed_over)
-    return found
-
-
-def _is_finished(out: str) -> bool:
-    """A store still has its journal if its job was killed while it tidied up."""
-    return os.path.exists(out) and not os.path.exists(os.path.join(out, JOURNAL))
-
-
-def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
-    """The inputs that share an output with another, and the error of each."""
-    by_output = defaultdict(list)
-    for source, out in outputs.items():
-        by_output[identity(out)].append(source)
-    for sources in by_output.values():
-        for source in sources if sources[1:] else ():
-            other = sources[source == sources[0]]
-            message = (
-                f"{source} and {other} would both be written to {outputs[source]}: "
-                "run them apart, with different `out_dir`"
-            )
-            yield source, ResampError(message)
-
-
-def _refuse_landing_on_inputs(
-    entries: Mapping[str, trees.Entry], outputs: Mapping[str, str]
-) -> None:
-    # A series is only some of its folder's files, so outputs may lie beside them.
-    inputs = {local_path(e.path): name for name, e in entries.items() if not e.reading}
-    for source, out in outputs.items():
-        place = os.path.join(real := os.path.realpath(out), "")
-        while place != (place := os.path.dirname(place)):
-            other = inputs.get(place, source)
-            if other != source and (place == real or os.path.isdir(place)):
-                raise ResampError(
-                    f"the output {out} would land on the input {other}: choose another `out_dir`"
-                )
-
-
-def _make_folder(folder: str) -> list[str]:
-    """Gives the folders that were made, the deepest first."""
-    missing, path = [], os.path.abspath(folder)
-    while not os.path.lexists(path):
-        missing.append(path)
-        path = os.path.dirname(path)
-    if not os.path.isdir(path):
-        raise ResampError(f"{path} is a file, not a folder: choose another `out_dir`")
-    os.makedirs(folder, exist_ok=True)
-    return missing
+        return assemble_clip(ClipOptions(keywords))
+    if way == "resize":
+        return assemble_resize(ResizeOptions(keywords))
+    ConvertOptions(keywords)  # It refuses a size, which a convert does not take.
+    return assemble_steps(ResizeOptions(keywords))

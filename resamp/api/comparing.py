@@ -10,19 +10,19 @@ import numpy as np
 
 from resamp.api import differences as comparing
 from resamp.api.differences import Comparison
-from resamp.api.image import Data, FilePath, Image
+from resamp.api.image import Data, FilePath, Image, history_of
 from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core.errors import ResampError, warn
+from resamp.core.plan import path_of, paths_of
 from resamp.core.raster import Raster
 from resamp.core.settings import using
 from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination
 from resamp.formats.files.registry import detect
 from resamp.formats.files.sources import as_raster, is_path, is_source, name_of
+from resamp.options.values import parse_threads
 from resamp.pipeline.budget import require_memory
 from resamp.pipeline.stream import load
-from resamp.pipeline.tiler import Chain
-from resamp.runtime.threads import checked_threads
 
 if TYPE_CHECKING:
     from resamp.identification.report import Report
@@ -101,14 +101,14 @@ def identify(
 
     lazy = _raster(result, layout=result_layout, trust_paths=trust_paths)
     made, is_saved = replace(lazy, data=load(lazy.data)), not getattr(result, "_step", None)
-    jpeg = saved_jpeg(Chain(lazy.data).path, made) if is_saved and not result_layout else None
+    jpeg = saved_jpeg(path_of(lazy.data), made) if is_saved and not result_layout else None
 
     def attempt(turns: bool) -> tuple[Raster, Report]:
         reading: dict[str, Any] = {"series": series, "layout": layout}
         image = _raster(source, auto_orient=turns, trust_paths=trust_paths, **reading)
         image = replace(image, data=load(image.data))
         words = flags(reading | {"auto_orient": None if turns else False})
-        return image, ranked_matches(image, made, checked_threads(threads), words, jpeg)
+        return image, ranked_matches(image, made, parse_threads("threads", threads), words, jpeg)
 
     image, report = attempt(auto_orient is not False)
     if report or auto_orient is not None or not (is_source(source) and image.metadata.oriented):
@@ -126,10 +126,10 @@ def _has_series(value: Data) -> bool:
 def _raster(value: Data, **reading: Any) -> Raster:
     if holds_tensors(value):
         return stored_tensor(value, **reading)
-    return as_raster(value._raster() if isinstance(value, Image) else value, **reading)
+    return as_raster(value, **reading)
 
 
 def _files(given: Data, image: Raster) -> list[str]:
-    named = [name_of(given)] if is_path(given) else getattr(given, "_inputs", ())
-    chain = Chain(image.data)
-    return list(filter(None, [*named, chain.path, *chain.paths]))
+    named = [name_of(given)] if is_path(given) else []
+    named += history_of(given).inputs if isinstance(given, Image) else []
+    return list(filter(None, [*named, path_of(image.data), *paths_of(image.data)]))

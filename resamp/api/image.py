@@ -4,41 +4,38 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from resamp.api import streams, writing
+from resamp.api.history import History
 from resamp.core import description
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import ResampError
 from resamp.core.extras import optional
-from resamp.core.raster import Raster
-from resamp.formats.files.sources import Source, as_raster, kept_for_later
-from resamp.formats.io.atomic import atomic_file
-from resamp.pipeline import palettes
+from resamp.core.metadata import Metadata
+from resamp.core.raster import Geometry, HasRaster, Raster
+from resamp.formats.files.sources import Source, as_raster
+from resamp.options.files import OutputOptions
+from resamp.options.operations import ClipOptions, ResizeOptions, WarpOptions
+from resamp.options.values import parse_threads
 from resamp.pipeline.indexing import indexed
+from resamp.pipeline.step import Operation
 from resamp.pipeline.stream import load
-from resamp.pipeline.tiler import Chain
-from resamp.runtime.threads import checked_threads
-from resamp.steps.codes import as_label_codes
-from resamp.steps.job import Operation
-from resamp.steps.label_maps import with_label_guess
-from resamp.steps.resize import Convert, Resize
-from resamp.steps.step import Step
+from resamp.steps.assembly import assemble_clip, assemble_resize, assemble_steps
+
+if TYPE_CHECKING:
+    from resamp.api.report import Written
 
 FilePath = str | os.PathLike[str]
 # A flag's text, or its plain values in the flag's order.
 Numbers = str | float | Sequence[float | str | None] | Mapping[str, float | str] | Array
 # Where a flag names a file, an image or an array serves too.
-Data = Source | Raster | ArrayLike
+Data = Source | HasRaster | ArrayLike
 
 
-class Image(Raster):
+class Image(HasRaster):
     """A picture or volume: ``Image(data, axes, geometry=None, metadata=None)``.
 
     ``data`` is a NumPy, Zarr or Dask array of stored values. ``axes`` has a letter for each of its
@@ -47,14 +44,67 @@ class Image(Raster):
     written, indexed or made an array.
     """
 
-    # The name that it was opened by, and the absolute path of that file.
-    _name: str | None = None
-    _path: str | None = None
-    # The files that are read lazily, as they were when they were opened.
-    _inputs: Mapping[str, tuple[int, int] | None] = {}
-    _step: Step | None = None
-    # For a palette picture that was loaded: its colours, which still know their codes.
-    _colours: Array | LazyArray | None = None
+    __slots__ = ("_history",)
+
+    def __init__(
+        self,
+        data: Any,
+        axes: str,
+        geometry: Geometry | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._history = History(Raster(data, axes, geometry, metadata))
+
+    @property
+    def data(self) -> Any:
+        """The stored values: the array that was given or read, or else a lazy one."""
+        self._history.measure()
+        return self._history.data
+
+    @property
+    def axes(self) -> str:
+        return self._history.axes
+
+    @property
+    def geometry(self) -> Geometry | None:
+        return self._outline().geometry
+
+    @property
+    def metadata(self) -> Metadata:
+        self._history.measure()
+        return self._outline().metadata
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis, in array order."""
+        return tuple(self._history.data.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the stored values."""
+        return self._history.data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        """The slope and intercept that take stored values to real ones."""
+        return self._outline().scaling
+
+    def length(self, axis: str) -> int:
+        """The length of the axis with this letter; 1 if there is none."""
+        return self.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    def resampled(self, data: Any, index_map: Array) -> Image:
+        """This image on another grid. The 4×4 map takes a new index (x, y, z, 1) to an old one."""
+        self._history.measure()
+        return image_of(History(self._outline().resampled(data, index_map)))
 
     def resize(
         self,
@@ -99,7 +149,7 @@ class Image(Raster):
 
         The other keywords are ``convert``'s steps; the resize comes after ``color``.
         """
-        return self._then(Resize(**keywords_of(locals(), "threads")), threads)
+        return self._then(assemble_resize(ResizeOptions(keywords_of(locals(), "threads"))), threads)
 
     def convert(
         self,
@@ -125,7 +175,7 @@ class Image(Raster):
         or pads about the centre. ``mean`` and ``std`` have a number for each channel, or one for
         all, or are ``"auto"``; they take 8 and 16 unsigned bits as 0..1.
         """
-        return self._then(Convert(**keywords_of(locals(), "threads")), threads)
+        return self._then(assemble_steps(ResizeOptions(keywords_of(locals(), "threads"))), threads)
 
     def warp(
         self,
@@ -159,10 +209,10 @@ class Image(Raster):
         field, and a 4×4 array is a FLIRT matrix, as the same numbers in a file are.
         ``trust_paths`` is ``open``'s, for the files that these keywords name.
         """
-        keywords = keywords_of(locals(), "threads")
-        from resamp.steps.warp import Warp
+        options = WarpOptions(keywords_of(locals(), "threads"))
+        from resamp.steps.warp_assembly import assemble_warp
 
-        return self._then(Warp(**keywords), threads)
+        return self._then(assemble_warp(options), threads)
 
     def clip(
         self,
@@ -182,14 +232,11 @@ class Image(Raster):
         Percentiles are found when the values or the metadata are first needed: with
         ``per_channel``, those of each channel alone.
         """
-        keywords = keywords_of(locals(), "threads")
-        from resamp.steps.clip import Clip
-
-        return self._then(Clip(**keywords), threads)
+        return self._then(assemble_clip(ClipOptions(keywords_of(locals(), "threads"))), threads)
 
     def write(
         self,
-        path: streams.Target,
+        path: FilePath | IO[bytes],
         *,
         format: str | None = None,
         overwrite: bool = True,
@@ -206,7 +253,7 @@ class Image(Raster):
         emit_onnx: FilePath | None = None,
         dry_run: bool = False,
         threads: int | None = None,
-    ) -> writing.Written:
+    ) -> Written:
         """Compute the image in tiles, and save it in the format that the path's suffix names.
 
         The file appears whole or not at all. What the format cannot hold is refused before the
@@ -216,36 +263,32 @@ class Image(Raster):
         GPS positions, owners, serial numbers and patient fields are left out of a new file, unless
         ``keep_private`` is set.
         """
-        return self._write(**keywords_of(locals()))
+        options = OutputOptions(keywords_of(locals(), "path"))
+        from resamp.api import writing
+
+        return writing.write(self._history, path, options)
 
     def to_numpy(self) -> Array:
         """The stored values. Real ones are ``scaling``'s slope × these + its intercept."""
-        data = self._raster().data
-        return (
-            np.require(load(data), requirements=["C", "W"]) if isinstance(data, LazyArray) else data
-        )
+        data = self._values()
+        return writable(load(data)) if isinstance(data, LazyArray) else data
 
     def to_dask(self) -> Any:
         """The stored values as a lazy Dask array."""
         optional("dask.array", "dask", "to_dask")
         from resamp.pipeline.dask_arrays import from_lazy
 
-        return self.data if hasattr(self.data, "dask") else from_lazy(self._raster().data)
+        return self.data if hasattr(self.data, "dask") else from_lazy(self._values())
 
     def to_onnx(self, path: FilePath) -> None:
         """Write the steps that lead to this image as one ONNX model, as ``--emit-onnx`` does."""
-        self._raster()
-        writing.check_model_path(os.fspath(path), self._inputs, overwrite=True)
+        from resamp.api import writing
+        from resamp.formats.io.atomic import atomic_file
+
+        self._history.refuse_changed_inputs()
+        writing.check_model_path(os.fspath(path), self._history.inputs, overwrite=True)
         with atomic_file(path) as file:
-            file.write(writing.model_bytes(self._step))
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+            file.write(writing.model_bytes(self._history))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -261,72 +304,48 @@ class Image(Raster):
 
     def __getitem__(self, index: Any) -> Any:
         """As NumPy's. Only the box that numbers and slices pick is read and computed."""
-        return indexed(self._raster().data, index)
+        return indexed(self._values(), index)
 
     def __repr__(self) -> str:
-        return f"<resamp.Image {description.summary(self._sketch)}>"
+        return f"<resamp.Image {description.summary(self._outline())}>"
 
-    if not TYPE_CHECKING:
+    def __raster__(self) -> Raster:
+        self._history.refuse_changed_inputs()
+        self._history.measure()
+        return as_raster(self._outline())
 
-        def __getattr__(self, name: str) -> Any:
-            """A step's image has no data and metadata of its own, since they may have to wait."""
-            if name in ("data", "metadata") and self._step:
-                return getattr(self._step.job.result, name)
-            raise AttributeError(f"'Image' object has no attribute {name!r}")
+    def _outline(self) -> Raster:
+        return self._history.outline() if self._history.calls else self._history.source
 
-    @property
-    def _sketch(self) -> Raster:
-        return self._step.sketch.result if self._step else self
-
-    def _raster(self) -> Raster:
-        self._refuse_changed_inputs()
-        return as_raster(self)
-
-    def _refuse_changed_inputs(self) -> None:
-        for path, then in self._inputs.items():
-            if then != _stamp(path):
-                raise ResampError(f"{path} has changed or gone since it was opened: open it again")
-
-    def _last(self) -> Step | Raster:
-        if self._colours is not None and np.array_equal(self._colours, self.data):  # not edited
-            return replace(as_raster(self), data=self._colours)
-        return self._step or as_raster(self)
-
-    def _with_label_guess(self) -> Raster:
-        """For an image that has no steps."""
-        image = self._last()
-        assert isinstance(image, Raster)
-        # The images of a plate are judged each on its own, when they are written.
-        return image if "several_images" in image.metadata else with_label_guess(image, self._path)
+    def _values(self) -> Array | LazyArray:
+        history = self._history
+        history.refuse_changed_inputs()
+        history.measure()
+        return history.data if history.calls else as_raster(history.source).data
 
     def _then(self, operation: Operation, threads: int | None) -> Image:
-        before = self._step or kept_for_later(self._with_label_guess())
-        step = Step(operation, before, checked_threads(threads))
-        image, result = Image.__new__(Image), step.sketch.result
-        inputs = stamps([Chain(step.sketch.source.data).path, *operation.files])
-        vars(image).update(
-            axes=result.axes, geometry=result.geometry, _name=self._name, _path=self._path
-        )
-        vars(image).update(_step=step, _inputs=inputs | dict(self._inputs))
-        return image
+        return image_of(self._history.then(operation, parse_threads("threads", threads)))
 
-    def _write(self, **keywords: Any) -> writing.Written:
-        self._refuse_changed_inputs()
-        last = self._last()
-        if isinstance(last, Raster) and (keywords.get("levels") or palettes.has_colours(last)):
-            last = as_label_codes(self._with_label_guess())
-        save = partial(writing.write, last, self._name, self._path, self._inputs)
-        return streams.write(save, **({"format": None} | keywords))
+
+def image_of(history: History) -> Image:
+    image = Image.__new__(Image)
+    image._history = history
+    return image
+
+
+def history_of(image: Image) -> History:
+    return image._history
+
+
+def writable(values: Array) -> Array:
+    """The array if it is in C order and may be changed, and else such a copy."""
+    flags = values.flags
+    return values if flags.c_contiguous and flags.writeable else np.array(values, order="C")
 
 
 def keywords_of(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name not in ("self", *without)}
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    status = os.stat(path) if os.path.isfile(path) else None
-    return status and (status.st_size, status.st_mtime_ns)
-
-
-def stamps(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:
-    return {os.path.abspath(path): _stamp(path) for path in paths if os.path.exists(path)}
+    """Those of a function's arguments that were given, from its ``locals()``."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    for name in ("self", *without):
+        given.pop(name, None)
+    return given

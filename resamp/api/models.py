@@ -139,8 +139,8 @@ def _run_each(
     **many: Any,
 ) -> dict[str, Any]:
     """One run for each input without a name. Those with a name serve all runs."""
-    from resamp.api.batches import for_files
-    from resamp.api.writing import Written
+    from resamp.api.many_files import for_files
+    from resamp.api.report import Written
     from resamp.formats.files.registry import suffix_for
     from resamp.formats.files.trees import Entry
     from resamp.graph.files.inputs import split_name
@@ -156,9 +156,7 @@ def _run_each(
     def work(entry: Entry, out: str) -> Written:
         own = keywords | dict(entry.reading)
         report = _run_once(loaded, model, [entry.path, *shared], [("", out)], own)
-        written = Written(input=entry.path, output=out, **report)
-        written.line = f"{entry.name} → {out}"
-        return written
+        return Written({"input": entry.path, "output": out, **report}, f"{entry.name} → {out}", {})
 
     many["suffix"] = suffix if suffix in (".npz", ".pb") else suffix_for(suffix)
     overwrite = keywords.get("overwrite", False)

@@ -1,17 +1,21 @@
 """``open``, ``read`` and ``write``: images from files, and into them."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from resamp.api.image import FilePath, Image, Numbers, keywords_of, stamps
+from resamp.api.history import History, stamps
+from resamp.api.image import FilePath, Image, Numbers, history_of, image_of, keywords_of, writable
+from resamp.core.arguments import choice
+from resamp.core.filters import MODES
+from resamp.core.raster import Raster
 from resamp.formats.common.series import SeveralSeries
 from resamp.formats.files.sources import Source, as_raster, is_path, name_of, open_source
 from resamp.formats.io.folders import is_url
+from resamp.options.files import InputOptions, OutputOptions
 from resamp.pipeline import palettes
 from resamp.pipeline.stream import load
 
@@ -36,20 +40,20 @@ def open(
     With no ``series``, a plate or a bioformats2raw store gives an image that stands for all of its
     own. It has the first one's shape, takes any steps, and can only be written to OME-Zarr.
     """
-    return open_with(source, **keywords_of(locals(), "source"))
+    return image_of(open_history(source, InputOptions(keywords_of(locals(), "source")).given))
 
 
-def open_with(source: Source, series: int | str | None = None, **reading: Any) -> Image:
-    """As ``open``, with any field of ``ReadOptions`` too."""
+def open_history(source: Source, reading: Mapping[str, Any]) -> History:
+    """``reading`` has parsed input options, and may have any field of ``ReadOptions`` too."""
     try:
-        image = Image(**vars(open_source(source, series=series, **reading)))
+        image = open_source(source, **reading)
     except SeveralSeries as several:
-        image = Image(**vars(several.whole(reading)))
-    if is_path(source):
-        name = name_of(source)
-        path = name if is_url(name) else os.path.abspath(name)
-        vars(image).update(_name=name, _path=path, _inputs=stamps([name]))
-    return image
+        image = several.whole({name: reading[name] for name in reading.keys() - {"series"}})
+    if not is_path(source):
+        return History(image)
+    name = name_of(source)
+    path = name if is_url(name) else os.path.abspath(name)
+    return History(image, (), name, path, stamps([name]))
 
 
 def read(
@@ -62,15 +66,15 @@ def read(
     trust_paths: bool = False,
 ) -> Image:
     """As ``open``, with the pixels loaded."""
-    image = open(path, series, layout, auto_orient, level, trust_paths=trust_paths)
+    history = open_history(path, InputOptions(keywords_of(locals(), "path")).given)
+    image = history.source
     colours = (palettes.loaded(image, load) or image).data
     data = load(colours)
     with suppress(ValueError):  # Nothing else will read the decoded pixels, so they need no copy.
         data.flags.writeable = True
-    result = replace(image, data=np.require(data, requirements=["C", "W"]))
-    vars(result).update(_name=image._name, _path=image._path)
-    vars(result).update(_colours=None if colours is image.data else colours)
-    return result
+    loaded = Raster(writable(data), image.axes, image.geometry, image.metadata)
+    known = None if colours is image.data else colours
+    return image_of(History(loaded, (), history.name, history.path, colours=known))
 
 
 def write(
@@ -92,6 +96,8 @@ def write(
     scheduler: Any = None,
 ) -> None:
     """As ``Image.write``, for a bare array too. ``mode`` is how a pyramid's levels are made."""
-    keywords = keywords_of(locals())
-    given = keywords.pop("image")
-    (given if isinstance(given, Image) else Image(**vars(as_raster(given))))._write(**keywords)
+    options = OutputOptions(keywords_of(locals(), "path", "image", "mode"))
+    from resamp.api import writing
+
+    history = history_of(image) if isinstance(image, Image) else History(as_raster(image))
+    writing.write(history, path, options, mode and choice("mode", mode, MODES))

@@ -1,42 +1,33 @@
 """``Recipe``: one preparation for any number of pictures."""
 
 import copy
-import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from resamp.api.image import FilePath, Image, Numbers
-from resamp.api.opening import open
-from resamp.core import framing
+from resamp.api.array_arguments import as_array
+from resamp.api.image import FilePath, Image, Numbers, history_of, keywords_of, writable
+from resamp.api.opening import open_history
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
-from resamp.core.dtypes import DType, full_range, native
+from resamp.core.dtypes import native
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.files.sources import as_raster, is_source
-from resamp.formats.io.atomic import atomic_file
-from resamp.pipeline import palettes
-from resamp.runtime.threads import checked_threads, default_threads
-from resamp.steps import normalise
-from resamp.steps.array_arguments import as_array
-from resamp.steps.cropping import parse_crop
-from resamp.steps.label_maps import is_named_like_labels, with_label_guess
-from resamp.steps.resize import Resize
-from resamp.steps.shortcut import Shortcut
-from resamp.steps.sizes import parse_target
+from resamp.options.geometry import Spans, parse_crop
+from resamp.options.operations import ResizeOptions
+from resamp.options.values import parse_threads
+from resamp.pipeline.planning import Pipeline
+from resamp.pipeline.stream import load
+from resamp.steps import normalise, sizes
+from resamp.steps.assembly import assemble_resize, with_crop
 
 _MOST_SAMPLES = 4
-# What the samples of Pillow's modes mean, where an array of them does not say it.
-_MEANINGS: dict[str, dict[str, Any]] = {
-    "LA": {"color": "gray", "alpha": "straight"},
-    "La": {"color": "gray", "alpha": "premultiplied"},
-    "RGBA": {"color": "rgb", "alpha": "straight"},
-    "RGBa": {"color": "rgb", "alpha": "premultiplied"},
-    "CMYK": {"color": "cmyk"},
-}
-_TYPICAL = (487, 641)
+# The height and the width of a picture that has nothing special about its size.
+_TYPICAL = {"Y": 487, "X": 641}
 
 
 class Recipe:
@@ -45,126 +36,117 @@ class Recipe:
     It pickles, threads may share it, and it is safe in a forked child.
     """
 
-    def __init__(self, size: Numbers | None = None, *, threads: int | None = None, **steps: Any):
-        self._keywords = copy.deepcopy({"size": size, **steps})
-        self._threads = checked_threads(threads)
-        self._operation = operation = Resize(**self._keywords)
-        self._spans = {} if operation.crop is None else parse_crop(operation.crop)
-        self._shortcuts: dict[Any, Shortcut | None] = {}
-        if size is not None:  # a lone number would be a size for a line, but for no picture
-            parse_target("size", size)(Raster(np.empty((2,) * 6), "TCZYXS"))
-        mean, std = (
-            () if n == normalise.AUTO else n or () for n in (operation.mean, operation.std)
-        )
-        channels = {"rgb": 3, "gray": 1}.get(operation.color or "")
-        normalise.for_channels(mean, std, channels or max(len(mean), len(std), 1))
+    def __init__(
+        self,
+        size: Numbers | None = None,
+        *,
+        shape: Numbers | None = None,
+        scale: Numbers | None = None,
+        spacing: Numbers | None = None,
+        bin: Numbers | None = None,
+        fit: str | None = None,
+        round: str | None = None,
+        mode: str | None = None,
+        antialias: bool | None = None,
+        like: str | None = None,
+        coord: str | None = None,
+        nearest_mode: str | None = None,
+        cubic_a: float | str | None = None,
+        exclude_outside: bool | None = None,
+        roi: Numbers | None = None,
+        linear_light: bool = False,
+        draft: bool = False,
+        set_spacing: Numbers | None = None,
+        orient: str | None = None,
+        crop: Numbers | Mapping[str, Any] | None = None,
+        color: str | None = None,
+        extent: Numbers | None = None,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
+        to_layout: str | None = None,
+        fill: float | str | None = None,
+        nodata: float | str | None = None,
+        dtype: DTypeLike | None = None,
+        threads: int | None = None,
+    ) -> None:
+        keywords = keywords_of(locals())
+        self._threads = parse_threads("threads", keywords.pop("threads", None))
+        self._options = options = ResizeOptions(keywords)
+        self._keywords = copy.deepcopy({name: keywords[name] for name in options.given})
+        self._keywords |= {"threads": self._threads} if self._threads else {}
+        self._steps = assemble_resize(options).steps
+        if options.size:
+            sizes.refuse_lone_size(options.size, "YX")
+        counts = (len(each) for each in (options.mean, options.std) if isinstance(each, tuple))
+        channels = {"rgb": 3, "gray": 1}.get(options.color or "") or max(counts, default=1)
+        normalise.for_channels(options.mean, options.std, channels)
 
-    def __call__(self, picture: Any, crop: Numbers | None = None) -> Array:
+    def __call__(self, picture: Any, crop: str | Mapping[str, Any] | None = None) -> Array:
         """``picture`` is an H×W or H×W×C array or tensor, a Pillow image, an ``Image``, or whatever
         ``open`` takes. ``crop`` takes the place of the recipe's own. The result is a new array.
         """
-        if type(picture) is not np.ndarray:
-            picture = _opened(picture)
-        if not isinstance(picture, Image):
-            _check_shape(picture.shape)
-            if (made := self._by_shortcut(picture, crop)) is not None:
-                return made
-            picture = Image(picture, "YXS"[: picture.ndim])
-        operation = self._operation if crop is None else self._with_crop(crop)
-        return picture._then(operation, self._threads).to_numpy()
+        steps = self._steps if crop is None else with_crop(self._steps, parse_crop("crop", crop))
+        source = _source_of(picture)
+        pipeline = Pipeline(steps, source, self._threads)
+        if pipeline.is_outline:
+            pipeline.measure(source)
+        result = load(pipeline.data)
+        is_view = result.base is not None or result is source.data
+        if (
+            is_view
+            and isinstance(source.data, np.ndarray)
+            and np.may_share_memory(result, source.data)
+        ):
+            return np.array(result, order="C")
+        return writable(result)
 
     def to_onnx(self, path: FilePath) -> None:
         """Write a model whose ``input`` is an H×W×3 uint8 picture of any height and width."""
+        from resamp.formats.io.atomic import atomic_file
         from resamp.graph.export.model import model_of
 
-        example = self._example(np.dtype(np.uint8), (3,))
-        model = model_of([self._operation(example, sketch=True)], any_size=True)
+        pipeline = Pipeline(self._steps, _example(self._options.crop or ()), None)
+        model = model_of(list(pipeline.applied_stages()), any_size=True)
         with atomic_file(path) as file:
             file.write(model.SerializeToString())
 
     def __repr__(self) -> str:
-        keywords = self._keywords | {"threads": self._threads}
-        given = (f"{name}={value!r}" for name, value in keywords.items() if value is not None)
+        given = (f"{name}={value!r}" for name, value in self._keywords.items())
         return f"resamp.Recipe({', '.join(given)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._keywords | {"threads": self._threads}
+        return self._keywords
 
     def __setstate__(self, keywords: dict[str, Any]) -> None:
         Recipe.__init__(self, **keywords)
 
-    def _with_crop(self, crop: Any) -> Resize:
-        return Resize(**self._keywords | {"crop": crop})
 
-    def _example(self, dtype: DType, samples: tuple[int, ...]) -> Raster:
-        """A picture with nothing special about its size, and room for the recipe's crop."""
-        spans = (self._spans.get(axis, ()) for axis in "YX")
-        sides = [
-            n + sum(abs(end or 0) for end in span) for n, span in zip(_TYPICAL, spans, strict=True)
-        ]
-        data = np.broadcast_to(np.zeros((), dtype), (*sides, *samples))
-        return Raster(data, "YXS"[: data.ndim])
-
-    def _by_shortcut(self, x: Array, crop: Numbers | None) -> Array | None:
-        spans = self._spans if crop is None else parse_crop(crop)
-        if spans.keys() - {"Y", "X"} or not x.dtype.isnative or self._operation.reads_values:
-            return None
-        if spans:
-            sides = zip("YX", x.shape, strict=False)
-            x = x[tuple([framing.cut(axis, spans.get(axis, (0, n)), n) for axis, n in sides])]
-        if (kind := (x.dtype, x.shape[2:])) not in self._shortcuts:
-            try:
-                job = self._with_crop("y=0:")(self._example(*kind), sketch=True)
-                self._shortcuts[kind] = Shortcut.of(job)
-            except ResampError:  # if this picture is at fault too, its own job will say so
-                self._shortcuts[kind] = None
-        shortcut = self._shortcuts[kind]
-        return shortcut(x, self._threads or default_threads()) if shortcut else None
+def _example(crop: Spans) -> Raster:
+    """An RGB picture with room for the crop."""
+    spans = dict(crop)
+    sides = [n + sum(abs(end or 0) for end in spans.get(axis, ())) for axis, n in _TYPICAL.items()]
+    return Raster(np.broadcast_to(np.uint8(0), (*sides, 3)), "YXS")
 
 
-def _opened(picture: Any) -> Image | Array:
-    """An array if its values say all that there is to know."""
-    if isinstance(picture, Image):
-        return picture
-    if is_source(picture):
-        return open(picture)
-    if hasattr(picture, "dims"):  # xarray names the axes
-        return Image(**vars(as_raster(picture)))
-    pillow = sys.modules.get("PIL.Image")
-    if not pillow or not isinstance(picture, pillow.Image):
-        return as_array("the picture", picture, "resize")
-    image = _from_pillow(picture)
-    if (name := getattr(picture, "filename", None)) and is_named_like_labels(os.path.abspath(name)):
-        wrapped = image if isinstance(image, Image) else Image(image, "YXS"[: image.ndim])
-        return Image(**vars(with_label_guess(as_raster(wrapped), os.path.abspath(name))))
-    return image
+def _source_of(picture: Any) -> Raster:
+    if type(picture) is not np.ndarray:
+        if isinstance(picture, Image):
+            history = history_of(picture)
+            history.refuse_changed_inputs()
+            return as_raster(history.result()) if history.calls else history.with_label_guess()
+        if is_source(picture):
+            return open_history(picture, {}).with_label_guess()
+        if hasattr(picture, "dims"):  # xarray names the axes.
+            return as_raster(picture)
+        if (pillow := sys.modules.get("PIL.Image")) and isinstance(picture, pillow.Image):
+            from resamp.api.pillow_images import from_pillow
 
-
-def _from_pillow(picture: Any) -> Image | Array:
-    if picture.mode == "P":
-        # Pillow knows where a palette's alpha is kept, so it is asked to show each code.
-        codes = picture.crop((0, 0, 256, 1))
-        codes.putdata(range(256))
-        palette = np.asarray(codes.convert("RGBA" if picture.has_transparency_data else "RGB"))[0]
-        coded = Raster(np.asarray(picture), "YX", metadata={"palette": palette})
-        return Image(**vars(palettes.as_colours(coded)))
-    if picture.mode in ("PA", "RGBX", "YCbCr", "HSV", "LAB"):
-        picture = picture.convert("RGBA" if picture.mode == "PA" else "RGB")
-    meaning, values = _MEANINGS.get(picture.mode), np.asarray(picture)
-    if meaning is None and (key := picture.info.get("transparency")) is not None:
-        return _with_colour_key(values, key)
-    if picture.mode == "CMYK" and meaning and (profile := picture.info.get("icc_profile")):
-        meaning = meaning | {"icc": profile}
-    return Image(values, "YXS", metadata=meaning) if meaning else values
-
-
-def _with_colour_key(values: Array, key: Any) -> Image:
-    """The pixels that equal the key are transparent, as they are when the file is opened."""
-    pixels = np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
-    pixels = pixels.astype(native(pixels.dtype), copy=False)
-    alpha = (pixels != key).any(axis=-1) * pixels.dtype.type(full_range(pixels.dtype)[1])
-    meaning = _MEANINGS["RGBA" if pixels.shape[-1] == 3 else "LA"]
-    return Image(np.dstack([pixels, alpha]), "YXS", metadata=meaning)
+            return from_pillow(picture)
+        picture = as_array("the picture", picture, "resize")
+    _check_shape(picture.shape)
+    if not picture.dtype.isnative:
+        picture = picture.astype(native(picture.dtype))
+    return Raster(picture, "YXS"[: picture.ndim])
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

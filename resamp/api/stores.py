@@ -1,50 +1,62 @@
 """Whole OME-Zarr stores: the same steps for each image of a plate, and for each image's labels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from resamp.api.history import Call, History, measure_all
+from resamp.api.report import modes_of
 from resamp.core import settings
-from resamp.core.errors import Interrupted, ResampError, edited_warnings, warn
+from resamp.core.errors import Interrupted, ResampError, edited_warnings, quietly, warn
 from resamp.core.filters import FILTERS
+from resamp.core.plan import links_of
 from resamp.core.raster import Raster
 from resamp.formats.contract import Fitted
 from resamp.formats.fields import private_fields
 from resamp.formats.fields.losses import loss_warning
+from resamp.formats.files.destination import Destination
 from resamp.formats.zarr import groups, labels, ome, series_xml, staging
 from resamp.formats.zarr.collection import AllImages, Collection, listed
 from resamp.formats.zarr.layout import Contents, Part
 from resamp.pipeline import budget, machine
-from resamp.pipeline.tiler import Chain
 from resamp.plans.batch import BatchPlan
 from resamp.steps.label_maps import with_label_guess
-from resamp.steps.step import Step
 
-Last = Step | Raster
-# Gives the step as it is carried out, and its result as the format stores it.
-Fit = Callable[[Last], tuple[Last, Fitted]]
+# Gives the steps as they are carried out, and their result as the format stores it.
+Fit = Callable[[History], tuple[History, Fitted]]
 
 
-def fitted_whole(last: Last, fit: Fit, keeps_private: bool) -> tuple[Last, Fitted]:
-    """As ``fit``, with all else that the source's store holds. Its first image stands for it."""
-    source = _source(last)
-    with _each_warning_once(last):
+def fit_store(
+    history: History, fit: Fit, destination: Destination, is_labels: bool
+) -> tuple[History, Fitted]:
+    """As ``fit``, with all else that the source's store holds. Its first image stands for it.
+
+    An output that ``is_labels`` is added to another store's.
+    """
+    if is_labels and any(FILTERS[mode].mixes for mode in modes_of(history)):
+        with quietly():  # A declared label map is not blended, unless the steps say so.
+            declared = history.replayed(history.start.with_metadata(labels=True))
+        history = history._replace(calls=declared.calls)
+    # An image that was made from another's parts may no longer lie under its labels.
+    history, fitted = _fit_whole(history, fit) if history.name else fit(history)
+    if history.name and not destination.keeps_private:
+        fitted = _without_private(fitted)
+    staging.refuse_deleting(destination.options.path, fitted.layout.paths)
+    return history, fitted
+
+
+def _fit_whole(history: History, fit: Fit) -> tuple[History, Fitted]:
+    source = history.start
+    with _each_warning_once():
         if isinstance(data := source.data, AllImages):
-            images = {
-                path: data.collection.open(path, **data.reading) for path in data.collection.images
-            }
-            last, fitted = _all_images(data.collection, images, _history(last), fit)
+            collection = data.collection
+            images = {path: collection.open(path, **data.reading) for path in collection.images}
         elif location := source.metadata.get("collection"):
             collection = Collection(location, groups.attributes_at(location) or {})
             images = dict.fromkeys(collection.images, source)
-            last, fitted = _all_images(collection, images, _history(last), fit)
         else:
-            last, fitted = _with_labels(*fit(last))
-    return last, fitted if keeps_private else _without_private(fitted)
-
-
-def check_replacing(path: str, fitted: Fitted) -> None:
-    """Refuse to replace a store whose labels, tables or further images would be lost."""
-    staging.refuse_deleting(path, fitted.layout.paths)
+            return _with_labels(*fit(history))
+        first, fitted = _all_images(collection, images, history, fit)
+    return first._replace(name=history.name), fitted
 
 
 def _without_private(fitted: Fitted) -> Fitted:
@@ -61,34 +73,9 @@ def _without_private(fitted: Fitted) -> Fitted:
     return fitted._replace(layout=cleaned)
 
 
-def as_labels(last: Last) -> Last:
-    """The steps as they are for a declared label map, which they do not blend unless told to."""
-    modes = filter(None, (step.sketch.mode for step in _history(last)))
-    if not any(FILTERS[mode].mixes for mode in modes):
-        return last
-    with _each_warning_once(last):
-        return _replayed(_source(last)._noting(labels=True), _history(last))
-
-
-def _history(last: Last) -> list[Step]:
-    return last.history if isinstance(last, Step) else []
-
-
-def _source(last: Last) -> Raster:
-    while isinstance(last, Step):
-        last = last.before
-    return last
-
-
-def _replayed(last: Last, steps: Sequence[Step]) -> Last:
-    for step in steps:
-        last = Step(step.operation, last, step.threads)
-    return last
-
-
 @contextmanager
-def _each_warning_once(last: Last) -> Iterator[None]:
-    told = {message for step in _history(last) for message in step._warnings}
+def _each_warning_once() -> Iterator[None]:
+    told: set[str] = set()
 
     def once(message: str) -> str:
         is_new = message not in told
@@ -100,27 +87,20 @@ def _each_warning_once(last: Last) -> Iterator[None]:
 
 
 def _all_images(
-    collection: Collection, images: dict[str, Raster], steps: Sequence[Step], fit: Fit
-) -> tuple[Last, Fitted]:
-    lasts: dict[str, Last] = {
-        path: with_label_guess(image, collection.location) for path, image in images.items()
-    }
-    jobs = {}
+    collection: Collection, images: dict[str, Raster], steps: History, fit: Fit
+) -> tuple[History, Fitted]:
+    histories, jobs = {}, {}
+    for path, image in images.items():
+        with _naming(collection.place(path)), quietly():  # The steps have given their warnings.
+            histories[path] = steps.replayed(with_label_guess(image, collection.location))
     # Under a budget, a step that passes over an image's values does not hold on to them.
     limit = budget.explicit() or machine.resident() + machine.available() // 2
     with settings.using(max_memory=limit):
-        for step in steps:
-            operation = step.operation
-            if operation.finds_statistics and len(lasts) > 1:
-                inputs = [_result(last) for last in lasts.values()]
-                operation = operation.pooled(inputs, step.threads)
-            for path, last in lasts.items():
-                with _naming(collection.place(path)):
-                    lasts[path] = Step(operation, last, step.threads)
-        for path, last in lasts.items():
+        measure_all(list(histories.values()))
+        for path, history in histories.items():
             with _naming(collection.place(path)):
-                jobs[path] = _with_labels(*fit(last))
-    last, first = next(iter(jobs.values()))
+                jobs[path] = _with_labels(*fit(history))
+    history, first = next(iter(jobs.values()))
     version = first.layout.version
     contents = first.layout._replace(parts={}, groups={}, is_plate=collection.is_plate)
     notes = []
@@ -132,7 +112,7 @@ def _all_images(
         if (listing := groups.attributes_at(collection.location, "OME")) is not None:
             contents.groups["OME"] = ome.in_version(listing, version)
         if collection.xml:
-            pairs = {path: (_source(job), made.image) for path, (job, made) in jobs.items()}
+            pairs = {path: (job.start, made.image) for path, (job, made) in jobs.items()}
             contents = contents._replace(files=_ome_xml(collection, pairs))
         if names := collection.left_out():
             notes.append(f"it does not carry the store's {listed(names)}")
@@ -143,11 +123,7 @@ def _all_images(
     for message in dict.fromkeys(loss_warning("Zarr", fitted) for _, fitted in jobs.values()):
         if message and message not in told:
             warn(message)
-    return last, _holding(first._replace(notes=[*first.notes, *notes]), contents)
-
-
-def _result(last: Last) -> Raster:
-    return last.job.result if isinstance(last, Step) else last
+    return history, _holding(first._replace(notes=[*first.notes, *notes]), contents)
 
 
 @contextmanager
@@ -177,14 +153,14 @@ def _holding(fitted: Fitted, contents: Contents) -> Fitted:
     return fitted._replace(layout=contents, storage=storage)
 
 
-def _with_labels(last: Last, fitted: Fitted) -> tuple[Last, Fitted]:
-    contents, source = fitted.layout, _source(last)
+def _with_labels(history: History, fitted: Fitted) -> tuple[History, Fitted]:
+    contents, source = fitted.layout, history.start
     if contents.host or "zarr" not in source.metadata:
-        return last, fitted
+        return history, fitted
     names = []
     for name in fitted.image.metadata.label_images or ():
         try:
-            part = _followed(source, name, _history(last), contents.parts[""])
+            part = _followed(source, name, history, contents.parts[""])
         except Interrupted:
             raise
         except ResampError as error:
@@ -197,18 +173,17 @@ def _with_labels(last: Last, fitted: Fitted) -> tuple[Last, Fitted]:
     if names:
         attrs = groups.attributes_at(source.metadata["zarr"]["group"], "labels") or {}
         contents.groups["labels"] = ome.in_version(attrs, contents.version, labels=names)
-    return last, _holding(fitted._replace(kept={*fitted.kept, "label_images"}), contents)
+    return history, _holding(fitted._replace(kept={*fitted.kept, "label_images"}), contents)
 
 
-def _followed(source: Raster, name: str, steps: Sequence[Step], image: Part) -> Part:
-    last: Last
-    last, repeated = labels.on_grid_of(source, name)
-    for step in steps:
-        if operation := step.operation.for_labels():
-            last = Step(operation, last, step.threads)
-    result = _result(last)
+def _followed(source: Raster, name: str, steps: History, image: Part) -> Part:
+    """The label image of this name, taken to the grid that the steps take its image to."""
+    codes, repeated = labels.on_grid_of(source, name)
+    calls = [Call(operation.for_labels(), pipeline) for operation, pipeline in steps.calls]
+    with quietly():
+        result = steps.replayed(codes, calls).result()
     # Labels that hold for all times or channels stay one, unless each of those has its own warp.
-    for plan in Chain(result.data).plans:
-        if isinstance(plan, BatchPlan):
-            repeated.pop(source.axes[plan.axis], None)
+    for link in links_of(result.data):
+        if isinstance(link.plan, BatchPlan):
+            repeated.pop(source.axes[link.plan.axis], None)
     return labels.beside(labels.unrepeated(result, repeated), image)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import IO, Any
 
-from resamp.api.writing import Written
+from resamp.api.report import Written
 from resamp.core.errors import ResampError
 from resamp.formats.files.registry import format_for, suffix_for
 from resamp.formats.files.sources import is_path, name_of
@@ -14,15 +14,20 @@ from resamp.pipeline.disk import scratch_folder
 Target = str | os.PathLike[str] | IO[bytes]
 
 
-def write(save: Callable[..., Written], path: Any, format: str | None, **options: Any) -> Written:
-    """``save`` writes to a path. Writers go back and forth in a file, which a pipe cannot."""
+def write(
+    save: Callable[[str, bool], Written], path: Any, format: str | None, is_dry_run: bool
+) -> Written:
+    """``save`` writes to a path, with or without side files.
+
+    Writers go back and forth in a file, which a pipe cannot, so a stream gets a finished copy.
+    """
     if is_path(path):
         if format is not None:
             raise ResampError(
                 "`format` does not apply to a named output, whose suffix decides: "
                 "it is for `out_dir` and streams"
             )
-        return save(path=path, **options)
+        return save(os.fspath(path), True)
     if not hasattr(path, "write") or isinstance(path, io.TextIOBase):
         raise ResampError(f"cannot write to a {type(path).__name__}: give a path or a binary file")
     name = name_of(path, "the given file")
@@ -38,12 +43,12 @@ def write(save: Callable[..., Written], path: Any, format: str | None, **options
     with tempfile.TemporaryDirectory(prefix="resamp-", dir=scratch_folder()) as folder:
         staged = os.path.join(folder, "output" + suffix)
         try:
-            written = save(path=staged, has_side_files=False, **options)
+            written = save(staged, False)
         except ResampError as error:
             raise ResampError(str(error).replace(staged, name)) from error
         if len(os.listdir(folder)) > 1:
             raise several
-        if not options.get("dry_run"):
+        if not is_dry_run:
             with open(staged, "rb") as file:
                 shutil.copyfileobj(file, path)
             path.flush()

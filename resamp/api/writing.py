@@ -1,135 +1,109 @@
-"""Carrying out an image's steps into a file, and the account of it."""
+"""Carrying out an image's steps into a file."""
 
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
-from resamp.core import description, settings
-from resamp.core.arguments import choice
+from resamp.api import streams
+from resamp.api.history import History
+from resamp.api.report import Written, modes_of, write_report
+from resamp.core import settings
 from resamp.core.errors import ResampError, warn
-from resamp.core.filters import FILTERS, MODES
-from resamp.core.raster import Raster
+from resamp.core.filters import FILTERS
+from resamp.core.plan import path_of
 from resamp.formats import zarr
 from resamp.formats.contract import Fitted, WriteOptions
 from resamp.formats.files.destination import Destination
 from resamp.formats.files.ledger import Ledger, identity
 from resamp.formats.io.atomic import atomic_file, check_target
 from resamp.formats.io.folders import local_path
+from resamp.options.files import OutputOptions
 from resamp.pipeline import disk, palettes
-from resamp.pipeline.pyramid import PYRAMIDS
-from resamp.pipeline.tiler import Chain
-from resamp.runtime.threads import checked_threads
-from resamp.steps.job import Clipping
-from resamp.steps.step import Step
-
-
-class Written(dict[str, Any]):
-    """What a command's ``--json`` prints. As text it is the command's line of success."""
-
-    line: str
-    # The rows that ``--dry-run`` prints.
-    plan: dict[str, Any]
-
-    def __str__(self) -> str:
-        return self.line
+from resamp.steps.codes import as_label_codes
 
 
 def write(
-    last: Step | Raster,
-    name: str | None,
-    original: str | None,
-    inputs: Iterable[str],
-    *,
-    path: str | os.PathLike[str],
-    overwrite: bool = True,
-    threads: int | None = None,
-    mode: str | None = None,
-    max_memory: int | str | None = None,
-    emit_onnx: str | os.PathLike[str] | None = None,
-    dry_run: bool = False,
-    **options: Any,
+    history: History, target: streams.Target, options: OutputOptions, mode: str | None = None
 ) -> Written:
-    """``last`` is the last step, or an image that has none.
+    """``mode`` is how a pyramid's levels are made, where that is not to follow from the steps."""
+    history.refuse_changed_inputs()
+    if not history.calls and (options.levels or palettes.has_colours(history.start)):
+        history = history._replace(source=as_label_codes(history.with_label_guess()), colours=None)
+    save = partial(_write_path, history, options, mode or _pyramid_mode(history))
+    return streams.write(save, target, options.format, bool(options.dry_run))
 
-    It was opened by ``name``, from the path ``original``. ``inputs`` are read meanwhile.
-    """
-    step, path = last if isinstance(last, Step) else None, os.fspath(path)
-    image = last.sketch.result if isinstance(last, Step) else last
+
+def _write_path(
+    history: History, options: OutputOptions, mode: str, path: str, has_side_files: bool
+) -> Written:
+    if options.pyramid and options.levels is None:
+        raise ResampError("`pyramid` chooses what `levels` halves: give that too")
     # A dry run harms nothing, so it may describe a job whose output is there already.
-    overwrite, threads = overwrite or dry_run, checked_threads(threads)
-    mode = choice("mode", mode or _pyramid_mode(image, step), MODES)
-    if (pyramid := options.get("pyramid")) is not None:
-        options["pyramid"] = choice("`pyramid`", str(pyramid).strip().lower(), PYRAMIDS)
-        if options.get("levels") is None:
-            raise ResampError("`pyramid` chooses what `levels` halves: give that too")
-    chain = Chain(image.data)
-    inputs = [*inputs, *filter(None, [chain.path])]
+    dry_run = bool(options.dry_run)
+    overwrite = options.overwrite is not False or dry_run
+    read_path = path_of(history.outline().data)
+    inputs = [*history.inputs, *filter(None, [read_path])]
     if host := zarr.host_of(path):  # Its labels are no part of an image that is read meanwhile.
         inputs = [each for each in inputs if local_path(each) != local_path(host)]
-    write_options = WriteOptions(path, overwrite, threads, mode, **options)
-    destination = Destination(write_options, inputs, original or chain.path or None)
-    if emit_onnx is not None:
-        check_model_path(os.fspath(emit_onnx), [path, *inputs], overwrite)
-        destination.claim(os.fspath(emit_onnx), "`emit_onnx`")
+    own = {name: options.given[name] for name in options.given.keys() & WriteOptions._fields}
+    own |= {"overwrite": overwrite, "mode": mode, "has_side_files": has_side_files}
+    destination = Destination(WriteOptions(path, **own), inputs, history.path or read_path or None)
+    model_path = None if options.emit_onnx is None else os.fspath(options.emit_onnx)
+    if model_path is not None:
+        check_model_path(model_path, [path, *inputs], overwrite)
+        destination.claim(model_path, "`emit_onnx`")
     # Temporary copies go beside the output: the system's folder for them is often in memory.
     scratch = settings.current().scratch or disk.nearest_folder(os.path.dirname(path))
-    limits = {"max_memory": max_memory, "scheduler": destination.options.scheduler}
-    fit = partial(_fitted, destination)
-    with settings.using(threads=threads, scratch=scratch, **limits), ExitStack() as stack:
+    limits = {"max_memory": options.max_memory, "scheduler": options.scheduler}
+    with settings.using(threads=options.threads, scratch=scratch, **limits), ExitStack() as stack:
+        fit = partial(_fit, destination)
         if destination.format is zarr.FORMAT:
             from resamp.api import stores
 
-            last = stores.as_labels(last) if host else last
-            # An image that was made from another's parts may no longer lie under its labels.
-            if name:
-                last, fitted = stores.fitted_whole(last, fit, destination.keeps_private)
-            else:
-                last, fitted = fit(last)
-            stores.check_replacing(path, fitted)
+            history, fitted = stores.fit_store(history, fit, destination, is_labels=bool(host))
         else:
-            last, fitted = fit(last)
-        step = last if isinstance(last, Step) else None
-        model = b"" if emit_onnx is None else model_bytes(step)
-        if emit_onnx is not None and not dry_run:  # The model appears only if the image does.
-            file = stack.enter_context(atomic_file(emit_onnx, overwrite))
-            file.write(model)
-            file.flush()
+            history, fitted = fit(history)
+        if model_path is not None:
+            model = model_bytes(history)
+            if not dry_run:  # The model appears only if the image does.
+                file = stack.enter_context(atomic_file(model_path, overwrite))
+                file.write(model)
+                file.flush()
         if not dry_run:
             destination.write(fitted)
-    storage = dict(fitted.storage) if dry_run else {}
-    pyramid_mode = None if destination.options.levels in (None, 1) else mode
-    return _account(name, path, step, image, fitted, storage, pyramid_mode)
+    return write_report(
+        history, path, fitted, dry_run, None if options.levels in (None, 1) else mode
+    )
 
 
-def _fitted(destination: Destination, last: Step | Raster) -> tuple[Step | Raster, Fitted]:
-    """The last step as it will be carried out, and its result as the format stores it."""
-    if isinstance(last, Raster):
-        return last, destination.fit(last)
-    fitted = destination.fit(image := last.sketch.result)
-    if fitted.image.scaling != image.scaling:
+def _fit(destination: Destination, history: History) -> tuple[History, Fitted]:
+    """The steps as they will be carried out, and their result as the format stores it.
+
+    What the format cannot hold is refused before any pass over the values.
+    """
+    fitted = destination.fit(outline := history.outline())
+    if not history.calls:
+        return history, fitted
+    if fitted.image.scaling != outline.scaling:
         # The file gets real values as floats, which must not be rounded to the stored type.
-        last = last.giving(dtype := fitted.image.dtype)
-        warn(f"the output has no scl_slope, so the real values are stored, as {dtype}")
-    if last.job.result is not image:
-        fitted = destination.fit(last.job.result)
-    return last, fitted._replace(kept={*fitted.kept, "nodata"}) if _knows_nodata(last) else fitted
+        history = history.with_dtype(fitted.image.dtype)
+        warn(f"the output has no scl_slope, so the real values are stored, as {fitted.image.dtype}")
+    if (result := history.result()) is not outline:
+        fitted = destination.fit(result)
+    # A caller who named the no-data value need not hear of its loss.
+    value, named = result.metadata.nodata, [call.operation.nodata for call in history.calls]
+    if value is not None and any(n == value or (n != n and value != value) for n in named):
+        fitted = fitted._replace(kept={*fitted.kept, "nodata"})
+    return history, fitted
 
 
-def _knows_nodata(step: Step) -> bool:
-    """Whether the caller named the result's no-data value, and so need not hear of its loss."""
-    value = step.job.result.metadata.nodata
-    given = [each.operation.nodata for each in step.history]
-    return value is not None and any(n == value or (n != n and value != value) for n in given)
-
-
-def _pyramid_mode(image: Raster, step: Step | None) -> str:
+def _pyramid_mode(history: History) -> str:
     """That of the last step that has one, but never one that would mix labels or holes."""
-    modes = ["linear", *filter(None, (each.sketch.mode for each in (step.history if step else ())))]
-    if (image._is_label_map or palettes.has_codes(image)) and modes[-1] != "nearest":
+    image, mode = history.outline(), ["linear", *modes_of(history)][-1]
+    if (image.is_label_map or palettes.has_codes(image)) and mode != "nearest":
         return "label"
-    return "nearest" if "nodata" in image.metadata and FILTERS[modes[-1]].mixes else modes[-1]
+    return "nearest" if "nodata" in image.metadata and FILTERS[mode].mixes else mode
 
 
 def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
@@ -139,65 +113,11 @@ def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
     check_target(path, overwrite)
 
 
-def model_bytes(step: Step | None) -> bytes:
-    if step is None:
+def model_bytes(history: History) -> bytes:
+    if not history.calls:
         raise ResampError("the image has no steps to put in a model: resize, warp or clip it first")
     from resamp.graph.export.model import model_of
 
-    return model_of([each.job for each in step.history]).SerializeToString()
-
-
-def _long_axes(image: Raster) -> str:
-    return "".join(axis for axis in image.axes if image.length(axis) > 1).replace("S", "C")
-
-
-def _account(
-    name: str | None,
-    path: str,
-    step: Step | None,
-    image: Raster,
-    fitted: Fitted,
-    storage: Any,
-    pyramid_mode: str | None,
-) -> Written:
-    jobs = [each.job for each in step.history] if step else []
-    source, extra = jobs[0].source if jobs else image, [s for job in jobs for s in job.extra_steps]
-    stored, operator, attributes, remark = fitted.image, None, {}, ""
-    if source.metadata.axes_guessed and len(source.shape) > 2:
-        remark = " (the axes are a guess; `layout` names them)"
-    if jobs:
-        last = jobs[-1].operation
-        operator, given = jobs[-1].operator, last.attributes(len(source.shape))
-        attributes = {key: value for key, value in given.items() if value is not None}
-        if isinstance(last, Clipping):
-            ends = ("open" if n is None else n if type(n) is int else f"{n:.7g}" for n in last[:2])
-            remark = ", clipped to [{}, {}]".format(*ends)
-        if attributes.get("to_layout") and _long_axes(jobs[-1].result) != _long_axes(stored):
-            warn(f"this format stores the axes as {stored.axes}: for `to_layout`, write .npy")
-    if source._is_label_map and "label" in (pyramid_mode, *(job.mode for job in jobs)):
-        reason = "is declared" if source.metadata.labels else "is named and looks like"
-        remark += f", in label mode, as it {reason} a label map"
-    if paths := fitted.storage.get("images"):
-        storage["images"], labels = paths, sum("labels" in each.split("/") for each in paths)
-        remark += f", the first of {len(paths) - labels} images" * (len(paths) > labels + 1)
-        remark += f", with {labels} label image{'s' * (labels > 1)}" * (labels > 0)
-    if any(key in fitted.kept for key in stored.metadata.withheld or ()):
-        remark += " (without its private fields; `keep_private=True` keeps them)"
-    written = Written(
-        input={"path": name, **description.facts(source)},
-        output={"path": path, **description.facts(stored), **storage},
-        operator=operator,
-        attributes=attributes,
-        extra_steps=extra,
-    )
-    written.line = f"{path}: {description.outline(source)} → {description.summary(stored)}{remark}"
-    written.plan = {
-        "input": f"{name}: {description.summary(source)}",
-        "output": f"{path}: {description.summary(stored)}",
-        "output shape": stored.shape,
-        **storage,
-        "operator": operator,
-        **{f"  {key}": value for key, value in attributes.items()},
-        **({"also": ", ".join(extra)} if extra else {}),
-    }
-    return written
+    history.measure()
+    stages = [each for call in history.calls for each in call.pipeline.applied_stages()]
+    return model_of(stages).SerializeToString()

@@ -31,6 +31,10 @@ class LazyArray(ABC):
     is_portable: bool = True
     # True when ``read`` also takes ``out``, a C-order array to fill, so that tiles share memory.
     takes_out: bool = False
+    # True when any read decodes all of it, so that reading all of it costs nothing more.
+    is_decoded_whole: bool = False
+    # Its reduced versions, the largest first: see ``core.levels``.
+    levels: Sequence[Any] = ()
 
     @abstractmethod
     def read(self, region: Region) -> Array:
@@ -56,6 +60,9 @@ class LazyArray(ABC):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.read(whole(self.shape)), dtype=dtype, copy=copy or None)
+
+
+Data = Array | LazyArray
 
 
 def read_region(data: Array | LazyArray, region: Region) -> Array:

@@ -31,6 +31,8 @@ LIBRARIES = {
 PIPELINES = {
     name: (name, "PRESET") for name in ("torchvision", "transformers", "ultralytics", "nnunet")
 }
+PYRAMIDS = ("all", "xy", "iso")
+ZARR_VERSIONS = ("0.5", "0.4")
 RUNTIMES = ("onnx", "onnxruntime")
 TYPES = (
     *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),

@@ -13,7 +13,6 @@ from typing import Any
 from resamp.core.errors import ResampError
 from resamp.core.spec import WHOLE_SPAN, AxisMap, ResizeSpec, Scaled, line_of
 
-HALF = Fraction(1, 2)
 LONGEST_AXIS = 2**63 - 1
 
 
@@ -49,21 +48,26 @@ def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
     return axes
 
 
-def lengths_and_scales(spec: ResizeSpec, lengths: Sequence[int]) -> list[Scaled]:
-    """The one rule for output lengths: (length, coordinate scale) of each resized axis."""
+def lengths_and_scales(
+    spec: ResizeSpec, lengths: Sequence[int], sizes: Sequence[int] | None = None
+) -> list[Scaled]:
+    """The one rule for output lengths: (length, coordinate scale) of each resized axis.
+
+    ``sizes`` take the place of the spec's.
+    """
     if spec.scales:
         rule = spec.convention.scaled_length or scaled_length
         result = [rule(n, scale) for n, scale in zip(lengths, spec.scales, strict=True)]
     else:
-        result = _sized_lengths(spec, lengths)
+        result = _sized_lengths(spec, lengths, sizes or spec.sizes or ())
     if any(length > LONGEST_AXIS for length, _ in result):
         raise ResampError("an output length overflows int64: use a smaller scale or size")
     return result
 
 
-def _sized_lengths(spec: ResizeSpec, lengths: Sequence[int]) -> list[Scaled]:
+def _sized_lengths(spec: ResizeSpec, lengths: Sequence[int], sizes: Sequence[int]) -> list[Scaled]:
     """Only an axis that is empty already, as a batch of no items is, may have the size 0."""
-    sizes, policy = spec.sizes or (), spec.keep_aspect_ratio_policy
+    policy = spec.keep_aspect_ratio_policy
     pairs = list(zip(sizes, lengths, strict=True))
     if any(n and not m for m, n in pairs):
         raise ResampError("sizes must be above 0, but one is 0")
@@ -83,24 +87,36 @@ def scaled_length(length: int, scale: Fraction) -> Scaled:
 
 
 def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
-    pick = min if policy == "not_larger" else max
-    ratio = pick(Fraction(m, n) for m, n in zip(sizes, lengths, strict=True))
-    return [(math.floor(n * ratio + HALF), ratio) for n in lengths]
+    size, its_length = binding_side(lengths, sizes, policy)
+    ratio = Fraction(size, its_length)
+    return [((2 * n * size + its_length) // (2 * its_length), ratio) for n in lengths]
 
 
-def axis_maps(spec: ResizeSpec, shape: Sequence[int]) -> tuple[AxisMap, ...]:
-    """The coordinate map of every axis of an input of this shape."""
+def binding_side(lengths: Sequence[int], box: Sequence[int], policy: str) -> tuple[int, int]:
+    """Under an aspect policy: the side of the box that sets the ratio, and its input length."""
+    size, its_length, sign = box[0], lengths[0], 1 if policy == "not_larger" else -1
+    for m, n in zip(box, lengths, strict=True):
+        if sign * m * its_length < sign * size * n:
+            size, its_length = m, n
+    return size, its_length
+
+
+def axis_maps(
+    spec: ResizeSpec, shape: Sequence[int], sizes: Sequence[int] | None = None
+) -> tuple[AxisMap, ...]:
+    """The coordinate map of each axis of an input. ``sizes`` take the place of the spec's."""
     axes, mode = resized_axes(spec, len(shape)), spec.coordinate_transformation_mode
-    sizes, ratios = spec.sizes, None
+    sizes, ratios = sizes or spec.sizes, None
     is_plain = spec.keep_aspect_ratio_policy == "stretch" and 0 not in shape
     if not (sizes and is_plain and max(sizes) <= LONGEST_AXIS and 0 not in sizes):
-        sizes, ratios = zip(*lengths_and_scales(spec, [shape[k] for k in axes]), strict=True)
+        scaled = lengths_and_scales(spec, [shape[k] for k in axes], sizes)
+        sizes, ratios = zip(*scaled, strict=True)
     maps: list[Any] = [None] * len(shape)
     for k, axis in enumerate(axes):
         n, m = shape[axis], sizes[k]
         p, q = ratios[k].as_integer_ratio() if ratios else (m // (g := math.gcd(m, n)), n // g)
         span = (spec.roi[k], spec.roi[k + len(axes)]) if spec.roi else WHOLE_SPAN
-        if p != q or span != WHOLE_SPAN:
+        if p != q or (spec.roi and span != WHOLE_SPAN):
             first, step, denominator = _line(mode, n, m, p, q, span)
             g = math.gcd(first, step, denominator)
             maps[axis] = AxisMap(

@@ -87,7 +87,11 @@ def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
 
 
 def full_range(dtype: DType) -> tuple[float, float]:
-    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0.0, 1.0)
+    """An integer type's least and greatest value; 0 and 1 for any other."""
+    if dtype.kind not in "iu":
+        return 0.0, 1.0
+    count = 256**dtype.itemsize
+    return (0, count - 1) if dtype.kind == "u" else (-count // 2, count // 2 - 1)
 
 
 def scaled(scaling: tuple[float, float], stored: Array) -> Array:

@@ -7,7 +7,7 @@ these as its flags.
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 _editors: ContextVar[tuple[Callable[[str], str], ...]] = ContextVar("editors", default=())
@@ -54,3 +54,8 @@ def edited_warnings(edit: Callable[[str], str]) -> Iterator[None]:
         yield
     finally:
         _editors.reset(token)
+
+
+def quietly() -> AbstractContextManager[None]:
+    """Give no warnings inside the block, which repeats work that has given them."""
+    return edited_warnings(lambda message: "")

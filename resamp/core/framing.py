@@ -7,11 +7,8 @@ from fractions import Fraction
 from resamp.core.errors import ResampError
 from resamp.core.spec import Scaled
 
-# A start and a stop, as in a slice: either may be None, or count from the end.
-Span = tuple[int | None, int | None]
 
-
-def cut(axis: str, span: Span, length: int) -> slice:
+def cut(axis: str, span: tuple[int | None, int | None], length: int) -> slice:
     """The part of an axis that a crop takes."""
     start, stop = (span[0] or 0), (length if span[1] is None else span[1])
     start, stop = start + length * (start < 0), stop + length * (stop < 0)

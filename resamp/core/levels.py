@@ -33,13 +33,13 @@ def offering(image: Raster, levels: Iterable[Level]) -> Raster:
         steps = level.steps or tuple(n / m for n, m in zip(image.shape, level.shape, strict=True))
         firsts = level.firsts or tuple((step - 1) / 2 for step in steps)
         complete.append(level._replace(steps=steps, firsts=firsts))
-    if complete:
-        vars(image.data)["_levels"] = complete
+    if isinstance(image.data, LazyArray):
+        image.data.levels = complete
     return image
 
 
 def levels_of(data: Array | LazyArray) -> list[Level]:
-    return getattr(data, "_levels", [])
+    return list(data.levels) if isinstance(data, LazyArray) else []
 
 
 def stored_levels(image: Raster) -> list[Level]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
-from resamp.core.arrays import Array, LazyArray, read_region
+from resamp.core.arrays import Array, Data, LazyArray, read_region
 from resamp.core.dtypes import DType
 from resamp.core.regions import Region
 
@@ -20,6 +22,12 @@ class Plan(ABC):
     out_dtype: DType
     # True when finding a source region means computing its points, as in a warp.
     searches = False
+    # True when ``run`` also takes the whole input in place of a region's source region.
+    takes_whole_source = False
+    # True when it only rearranges, so that its result is a view of its source.
+    is_view = False
+    # True when it writes an ``out`` of any strides as fast as it could be copied there.
+    writes_any_strides = False
 
     @abstractmethod
     def source_region(self, region: Region) -> Region:
@@ -39,6 +47,17 @@ class Plan(ABC):
         """What ``run`` holds beside its source and its result."""
         return 0
 
+    def lends_output_to(self, previous: Plan) -> bool:
+        """Whether the previous plan had better write straight into this one's output."""
+        return False
+
+    def prepare_output(self, out: Array, region: Region) -> Array | None:
+        """Fill all of ``out`` but the place of the source's values, and return that place.
+
+        None if this region has no such place. It is called only if ``lends_output_to`` agrees.
+        """
+        return None
+
     def for_tiles(self, source_is_held: bool) -> Plan:
         """A plan for one caller that goes from tile to tile, so it may remember the last."""
         return self
@@ -51,6 +70,59 @@ class Planned(LazyArray):
         self.source, self.plan, self.threads = source, plan, threads
         self.shape, self.dtype = plan.out_shape, plan.out_dtype
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With the lower links first, pickle meets each one's source before it, and never recurses.
+        lower = [link for link in links_of(self.source) if type(link) is Planned]
+        return _relinked, (lower, self.source, self.plan, self.threads, self.levels)
+
     def read(self, region: Region) -> Array:
-        source = read_region(self.source, self.plan.source_region(region))
-        return self.plan.run(source, region, threads=self.threads)
+        links = links_of(self)
+        regions = trace_regions([link.plan for link in links], region)
+        values = read_region(links[0].source, regions[0])
+        for link, part in zip(links, regions[1:], strict=True):
+            values = link.plan.run(values, part, threads=link.threads)
+        return values
+
+
+def _relinked(
+    lower: list[Planned], source: Data, plan: Plan, threads: int | None, levels: Sequence[Any]
+) -> Planned:
+    link = Planned(source, plan, threads)
+    link.levels = levels
+    return link
+
+
+def links_of(data: Data) -> list[Planned]:
+    """The plans that make these data, from the first to the last."""
+    links = []
+    while isinstance(data, Planned):
+        links.append(data)
+        data = data.source
+    return links[::-1]
+
+
+def source_of(data: Data) -> Data:
+    """The file or the array that is read for these data."""
+    while isinstance(data, Planned):
+        data = data.source
+    return data
+
+
+def path_of(data: Data) -> str:
+    """The file, folder or URL that is read for these data; empty for an array in memory."""
+    source = source_of(data)
+    return source.path if isinstance(source, LazyArray) else ""
+
+
+def paths_of(data: Data) -> Sequence[str]:
+    """All the files of the set that is read for these data, if it is one."""
+    source = source_of(data)
+    return source.paths if isinstance(source, LazyArray) else ()
+
+
+def trace_regions(plans: Sequence[Plan], region: Region) -> list[Region]:
+    """The regions of the source and of each plan's output that this region of the result needs."""
+    regions = [region]
+    for plan in reversed(plans):
+        regions.append(plan.source_region(regions[-1]))
+    return regions[::-1]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
+from resamp.core.dtypes import full_range
 from resamp.core.metadata import Metadata, Revalue, counted, regridded, revalued
 from resamp.core.regrid import Regrid
 
@@ -38,12 +40,9 @@ class Geometry:
         return tuple(self.affine[:3, 3].tolist())
 
 
-@dataclass(frozen=True, eq=False, init=False, repr=False)
+@dataclass(eq=False, init=False, repr=False, slots=True)
 class Raster:
-    """What the layers below ``resamp.Image`` know of an image.
-
-    Members with a leading underscore serve the whole package, but are not promised to its users.
-    """
+    """An array with its axes, its geometry and its metadata. Methods give changed copies."""
 
     data: Array | LazyArray
     axes: str
@@ -57,19 +56,18 @@ class Raster:
         geometry: Geometry | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        vars(self).update(
-            data=data, axes=axes, geometry=geometry, metadata=Metadata(metadata or {})
-        )
+        self.data, self.axes, self.geometry = data, axes, geometry
+        self.metadata = Metadata(metadata or ())
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis, in array order."""
-        return tuple(self._sketch.data.shape)
+        return tuple(self.data.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the stored values."""
-        return self._sketch.data.dtype
+        return self.data.dtype
 
     def length(self, axis: str) -> int:
         """The length of the axis with this letter; 1 if there is none."""
@@ -81,19 +79,19 @@ class Raster:
         slope, intercept = self.metadata.scaling or UNSCALED
         return slope, intercept
 
-    def resampled(self, data: Array | LazyArray, index_map: Array) -> Self:
+    def resampled(self, data: Array | LazyArray, index_map: Array) -> Raster:
         """This image on another grid. The 4×4 map takes a new index (x, y, z, 1) to an old one."""
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
         return self._regridded(data, geometry, np.asarray(index_map), None)
 
-    def _cut(self, data: Array | LazyArray, starts: Mapping[str, int]) -> Self:
+    def windowed(self, data: Array | LazyArray, starts: Mapping[str, int]) -> Raster:
         """A window on this image, which starts at these indices of the axes with these letters."""
         index_map = np.eye(4)
         index_map[:3, 3] = [starts.get(axis, 0) for axis in "XYZ"]
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
         return self._regridded(data, geometry, index_map, None, starts)
 
-    def _placed(self, data: Array | LazyArray, reference: Raster) -> Self:
+    def placed_on(self, data: Array | LazyArray, reference: Raster) -> Raster:
         """This image, resampled onto the grid of ``reference``."""
         return self._regridded(data, reference.geometry, None, reference.metadata)
 
@@ -104,21 +102,24 @@ class Raster:
         index_map: Any,
         reference: Metadata | None,
         starts: Mapping[str, int] | None = None,
-    ) -> Self:
-        result = self._with_data(data)
-        grid = Regrid(self._lengths, result._lengths, index_map, starts=starts)
-        metadata = regridded(counted(result.metadata, grid.before), grid, reference)
-        return replace(result, geometry=geometry, metadata=metadata)
+    ) -> Raster:
+        result = self.with_data(data)
+        grid = Regrid(self.lengths, result.lengths, index_map, starts=starts)
+        result.geometry = geometry
+        result.metadata = regridded(counted(result.metadata, grid.before), grid, reference)
+        return result
 
-    def _with_data(self, data: Array | LazyArray) -> Self:
+    def with_data(self, data: Array | LazyArray) -> Raster:
         """Other values on the same grid and in the same units."""
-        result = replace(self, data=data)
-        if data.dtype != self.dtype:
+        result = Raster(data, self.axes, self.geometry, self.metadata)
+        if data.dtype != self.data.dtype:
             result.metadata.pop("bits", None)
             result.metadata.pop("has_white", None)
         return result
 
-    def _rescaled(self, data: Array | LazyArray, gain: Any = 1.0, offset: Any = 0.0) -> Self:
+    def with_real_values(
+        self, data: Array | LazyArray, gain: Any = 1.0, offset: Any = 0.0
+    ) -> Raster:
         """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``.
 
         Each is a number, or has one for each channel.
@@ -126,38 +127,33 @@ class Raster:
         change = Revalue(self.scaling, np.ravel(gain), np.ravel(offset), data.dtype)
         return replace(self, data=data, metadata=revalued(self.metadata, change))
 
-    def _noting(self, **fields: Any) -> Self:
-        return replace(self, metadata=Metadata(self.metadata, **fields))
+    def with_metadata(self, **fields: Any) -> Raster:
+        """A copy, with these fields added or replaced."""
+        return Raster(self.data, self.axes, self.geometry, {**self.metadata, **fields})
 
     @property
-    def _sketch(self) -> Raster:
-        """An image like this one whose data cost nothing to ask about."""
-        return self
-
-    @property
-    def _lengths(self) -> dict[str, int]:
+    def lengths(self) -> dict[str, int]:
         return dict(zip(self.axes, self.shape, strict=False))
 
     @property
-    def _spatial_axes(self) -> tuple[int, ...]:
+    def spatial_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis, letter in enumerate(self.axes) if letter in "XYZ")
 
     @property
-    def _alpha_index(self) -> int | None:
+    def alpha_index(self) -> int | None:
         """Which sample, along S, the file declares to be alpha."""
         if "alpha" not in self.metadata or self.length("S") < 2:
             return None
         return int(self.metadata.get("alpha_index", self.length("S") - 1))
 
     @property
-    def _full_scale(self) -> float:
+    def full_scale(self) -> float:
         """The value of full white, and of full opacity."""
-        if self.dtype == np.uint16:
-            return 2 ** (self.metadata.bits or 16) - 1
-        return np.iinfo(self.dtype).max if self.dtype.kind in "iu" else 1.0
+        bits = self.metadata.get("bits")
+        return 2**bits - 1 if bits and self.dtype == np.uint16 else full_range(self.dtype)[1]
 
     @property
-    def _forms(self) -> dict[str, tuple[int, Array]]:
+    def nifti_forms(self) -> dict[str, tuple[int, Array]]:
         """NIfTI's sform and qform, unless the geometry has been replaced since."""
         forms = self.metadata.forms or {}
         for _, ruling in forms.values():
@@ -166,13 +162,13 @@ class Raster:
         return {}
 
     @property
-    def _is_label_map(self) -> bool:
+    def is_label_map(self) -> bool:
         return bool(self.metadata.labels or self.metadata.looks_like_labels)
 
     @property
-    def _calibrated(self) -> str:
+    def calibrated_axes(self) -> str:
         """Those of X, Y and Z whose spacing is a measure, not the 1 that stands in for none."""
-        if (geometry := self._measured()) is None:
+        if (geometry := self.measured_geometry()) is None:
             return ""
         unknown = self.metadata.unknown_spacing or ""
         is_printed = "resolution" in self.metadata and geometry.unit == "mm"
@@ -180,9 +176,19 @@ class Raster:
             unknown += "Z"
         return "".join(axis for axis in "XYZ" if axis not in unknown)
 
-    def _measured(self) -> Geometry | None:
+    def measured_geometry(self) -> Geometry | None:
         """The geometry or, failing that, the one that the print resolution implies."""
         if self.geometry or not self.metadata.resolution:
             return self.geometry
         x, y = (25.4 / dots for dots in self.metadata.resolution)
         return Geometry(np.diag([x, y, 1.0, 1.0]), "mm")
+
+
+class HasRaster(ABC):
+    """An object that stands for a raster, as ``resamp.Image`` does."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def __raster__(self) -> Raster:
+        """The raster, whose values are ready to be read."""

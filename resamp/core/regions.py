@@ -13,11 +13,11 @@ Bounds = tuple[tuple[int, int], ...]
 
 
 def whole(shape: Sequence[int]) -> Region:
-    return tuple(slice(0, length) for length in shape)
+    return tuple([slice(0, length) for length in shape])
 
 
 def extent(region: Region) -> tuple[int, ...]:
-    return tuple(part.stop - part.start for part in region)
+    return tuple([part.stop - part.start for part in region])
 
 
 def size(region: Region) -> int:
@@ -25,7 +25,7 @@ def size(region: Region) -> int:
 
 
 def bounds(region: Region) -> Bounds:
-    return tuple((part.start, part.stop) for part in region)
+    return tuple([(part.start, part.stop) for part in region])
 
 
 def within(region: Region, outer: Region) -> Region:

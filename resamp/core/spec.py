@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.core.arguments import choice, flag, listed, meant, real_number, whole_number
+from resamp.core.arguments import choice, flag, listed, whole_number
 from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
 from resamp.core.dtypes import DType, real_for
 from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, SAMPLING_MODES, Filter
+from resamp.core.fractions import real_number, to_fraction
 
 WHOLE_SPAN = (Fraction(0), Fraction(1))
 
@@ -139,12 +140,6 @@ class ResizeSpec:
     def crops(self) -> bool:
         return self.coordinate_transformation_mode == "tf_crop_and_resize"
 
-    def with_sizes(self, sizes: tuple[int, ...] | None) -> ResizeSpec:
-        """As ``replace`` would give, in a fifth of its time."""
-        made = object.__new__(ResizeSpec)
-        vars(made).update(vars(self), sizes=sizes)
-        return made
-
     def for_type(self, dtype: DType, *others: DType) -> ResizeSpec:
         """This spec as it applies to an input of the type, and its output. No length changes."""
         convention = dict(self.convention.by_type).get(dtype.name, self.convention)
@@ -225,9 +220,9 @@ def resize_spec(
         attributes["mode"], others = _leading_mode(axis_modes)
     fields = resize_attributes(**attributes)
     if fields["coordinate_transformation_mode"] == "tf_crop_and_resize":
-        fields["roi"] = listed("roi", roi, meant)
+        fields["roi"] = listed("roi", roi, to_fraction)
     spec = ResizeSpec(
-        scales=listed("scales", scales, meant),
+        scales=listed("scales", scales, to_fraction),
         sizes=listed("sizes", sizes, whole_number),
         convention=convention,
         axis_modes=others if axis_modes else (),

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from resamp.core.raster import Raster
+from resamp.options.sides import Sides
 
 ZLIB_LEVELS = tuple("0123456789")
 
@@ -35,7 +36,7 @@ class WriteOptions(NamedTuple):
     compression: str | None = None
     levels: int | str | None = None
     pyramid: str | None = None
-    chunks: Any = None
+    chunks: Sides[int] | None = None
     zarr_version: str | None = None
     resume: bool | None = None
     scheduler: Any = None

@@ -160,7 +160,7 @@ def _adds_something(like: str, call: Call, pair: Pair) -> bool:
 
 def _onnx_styles(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
     """Without --like, alpha is premultiplied; with ``onnx`` it is plain data."""
-    likes = ["onnx", None] if pair.image._alpha_index is not None else [None]
+    likes = ["onnx", None] if pair.image.alpha_index is not None else [None]
     shrinks = any(m <= n for n, m in zip(pair.lengths, pair.out_lengths, strict=True))
     for coordinates in COORDINATES:
         place = (

@@ -8,6 +8,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.dtypes import full_range
 from resamp.identification.pair import Pair
+from resamp.pipeline.pixels import pixel_format
 from resamp.steps import normalise
 
 # What two correct implementations differ by: a level of an integer, or this part of the range.
@@ -71,7 +72,11 @@ def readings(pair: Pair) -> list[list[Reading]]:
 
 def white_of(pair: Pair) -> float:
     """What ``mean`` and ``std`` take for 1."""
-    return 255.0 if pair.image.dtype.kind == "b" else float(normalise.white_of(pair.image))
+    return (
+        255.0
+        if pair.image.dtype.kind == "b"
+        else float(normalise.white_of(pixel_format(pair.image)))
+    )
 
 
 class Judge:

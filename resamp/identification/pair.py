@@ -17,9 +17,11 @@ from resamp.core.errors import ResampError
 from resamp.core.framing import overlap
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
+from resamp.options.operations import ResizeOptions
+from resamp.pipeline.planning import apply_steps
 from resamp.pipeline.stream import load
-from resamp.steps.job import spatial_axes
-from resamp.steps.resize import Convert
+from resamp.steps.assembly import assemble_steps
+from resamp.steps.axes import spatial_axes
 
 _FEWEST_TO_TELL_GRAY = 64
 
@@ -111,7 +113,7 @@ def make_pair(source: Raster, result: Raster) -> Pair:
     source = _without_false_depth(source)
     if result.scaling not in (source.scaling, (1, 0)):
         slope, intercept = result.scaling
-        result = result._rescaled(np.asarray(result.data, np.float32) * slope + intercept)
+        result = result.with_real_values(np.asarray(result.data, np.float32) * slope + intercept)
     pair = _paired(source, result)
     is_coloured = source.length("S") in (3, 4) and source.metadata.color in (None, "rgb")
     if is_coloured and (pair is None or (_is_gray(pair.result) and not _is_gray(pair.source))):
@@ -127,15 +129,15 @@ def make_pair(source: Raster, result: Raster) -> Pair:
 
 
 def _paired(source: Raster, result: Raster) -> Pair | None:
-    axes = spatial_axes(source)
+    axes = spatial_axes(source.axes)
     values = _arranged(np.asarray(source.data), axes)
     count = values.shape[-1]
     options: dict[tuple[int, ...], tuple[str, ...]] = {tuple(range(count)): ()}
-    if source._alpha_index == count - 1:
+    if source.alpha_index == count - 1:
         options[tuple(range(count - 1))] = ("The result has no alpha.",)
     if count == 1:
         options[0, 0, 0] = ("The result repeats the gray in three channels.",)
-    ceiling = result._full_scale if "bits" in result.metadata else None
+    ceiling = result.full_scale if "bits" in result.metadata else None
     for channels, notes in options.items():
         places = _places(result, "".join(source.axes[axis] for axis in axes), len(channels))
         if places is not None:
@@ -146,7 +148,7 @@ def _paired(source: Raster, result: Raster) -> Pair | None:
 
 
 def _converted(image: Raster, **steps: Any) -> Raster:
-    result = Convert(**steps, nodata="none")(image).result
+    result = apply_steps(assemble_steps(ResizeOptions(steps | {"nodata": "none"})).steps, image)
     return replace(result, data=load(result.data))
 
 

@@ -19,8 +19,10 @@ from resamp.identification.errors import Errors, Judge, Line, Reading
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Pair
 from resamp.identification.sample import Sample
+from resamp.options.operations import ResizeOptions
+from resamp.pipeline.planning import apply_steps
 from resamp.pipeline.stream import load
-from resamp.steps.resize import Resize
+from resamp.steps.assembly import assemble_resize
 
 # The sample's arithmetic may round a tie the other way, so it rejects only beyond this.
 SAMPLE_SLACK = 2.0
@@ -118,16 +120,16 @@ class Search:
     def _on_sample(self, sample: Sample, candidate: Candidate, reading: Reading) -> Errors:
         result, image = sample.result, self.pair.image
         if self._premultiplies(candidate):  # the sample does not, which is the same where opaque
-            alpha = sample.predict(candidate, "float32")[..., image._alpha_index, None]
-            is_colour = np.array(reading.channels) != image._alpha_index
+            alpha = sample.predict(candidate, "float32")[..., image.alpha_index, None]
+            is_colour = np.array(reading.channels) != image.alpha_index
             result = np.where(
-                is_colour & (abs(alpha / image._full_scale - 1) > 1e-5), np.nan, result
+                is_colour & (abs(alpha / image.full_scale - 1) > 1e-5), np.nan, result
             )
         return self.judge.errors(sample.predict(candidate, reading.dtype), result, reading)
 
     def _premultiplies(self, candidate: Candidate) -> bool:
         like = candidate.settings.get("like") or "pillow"
-        has_alpha = self.pair.image._alpha_index is not None
+        has_alpha = self.pair.image.alpha_index is not None
         return has_alpha and candidate.spec.mode != "nearest" and like.startswith("pillow")
 
     def _by_tables(self, trials: Iterable[Trial]) -> list[list[Trial]]:
@@ -148,8 +150,9 @@ class Search:
     def _run(self, group: list[Trial]) -> Outcome:
         candidate, reading = group[0].candidate, group[0].reading
         keywords = {KEYWORDS[name]: value for name, value in candidate.settings.items()}
-        job = Resize(**keywords, dtype=reading.dtype, nodata="none")(self.pair.image, self.threads)
-        output = self.pair.arranged(load(job.result.data))
+        options = ResizeOptions(keywords | {"dtype": reading.dtype, "nodata": "none"})
+        made = apply_steps(assemble_resize(options).steps, self.pair.image, self.threads)
+        output = self.pair.arranged(load(made.data))
         window, result, line = self.pair.window, self.pair.result, None
         if reading.is_normalised:
             line = self.judge.typed_line(output[window], result[window], reading)

@@ -25,11 +25,12 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import Interrupted, ResampError, brief, edited_warnings, warn
 from resamp.core.extras import optional
 from resamp.core.forks import cached_property
+from resamp.core.plan import source_of
 from resamp.core.regions import Region, block_region, grid_shape, size, slab_shape
 from resamp.core.version import VERSION
 from resamp.pipeline import budget, machine
 from resamp.pipeline.stream import block_shape
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler
 
 CONNECT_SECONDS = 4
 # How long a job waits for a cluster without workers, which may be starting or restarting them.
@@ -95,7 +96,7 @@ def connected(address: Any) -> Iterator[Any]:
 
 
 def check_source(data: Array | LazyArray) -> None:
-    source = Chain(data).source
+    source = source_of(data)
     if not isinstance(source, LazyArray):
         raise ResampError(
             "a cluster's workers read the input themselves, but this one is in memory: "
@@ -185,7 +186,7 @@ def summaries(
 ) -> Iterator[Any]:
     """The function's result for each block, in any order."""
     check_source(data)
-    chain = Chain(data)
+    chain = Tiler(data)
     unit = chain.chunks if chain.source.shape == data.shape else None
     elements = SUMMARY_BYTES // data.dtype.itemsize
     block = block_shape(data.shape, unit, elements) if unit else slab_shape(data.shape, elements)
@@ -269,7 +270,7 @@ class _Unpacked:
 
     def for_one_task(self) -> Recipe:
         # Tasks on one worker must not move each other's place in a stream.
-        return pickle.loads(self.packed) if Chain(self.shared.data).sequential else self.shared
+        return pickle.loads(self.packed) if Tiler(self.shared.data).sequential else self.shared
 
 
 def _run(number: int, recipe: _Unpacked) -> tuple[Any, ...]:
@@ -286,7 +287,7 @@ def _run(number: int, recipe: _Unpacked) -> tuple[Any, ...]:
 
 
 def _consumed(number: int, job: Recipe) -> Any:
-    chain = Chain(job.data, threads=1)  # Dask runs a task on each core already.
+    chain = Tiler(job.data, threads=1)  # Dask runs a task on each core already.
     region = block_region(job.data.shape, job.block, number)
     beside_tiles = size(region) * job.data.dtype.itemsize * job.copies + chain.overhead
     allowance = _task_allowance(beside_tiles + chain.least_memory(), job.max_memory)

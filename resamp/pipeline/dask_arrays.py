@@ -26,11 +26,11 @@ from resamp.core.settings import using
 from resamp.core.spec import ResizeSpec, SampleSpec
 from resamp.pipeline.indexing import indexed
 from resamp.pipeline.stream import block_shape
-from resamp.pipeline.tiler import Chain
-from resamp.plans.array_sample import grid_sample_shape
+from resamp.pipeline.tiler import Tiler
 from resamp.plans.clip import ClipPlan
+from resamp.plans.grid_sample import grid_sample_shape
 from resamp.plans.points import GridPoints
-from resamp.plans.resize import ResizePlan
+from resamp.plans.resize import plan_resize
 from resamp.plans.warp import WarpPlan
 
 da: Any = dask.array
@@ -42,7 +42,7 @@ CHUNK_BYTES = 32 * 2**20
 
 def resize(x: Any, spec: ResizeSpec) -> Any:
     x = _dask_array(x)
-    plan = ResizePlan(x.shape, _native(x), spec)
+    plan = plan_resize(x.shape, _native(x), spec)
     lengths = zip(x.chunks, plan.out_shape, plan.maps, strict=True)
     # Shrinking keeps the number of chunks, and enlarging their size, so no task outgrows one.
     chunks = [
@@ -75,6 +75,19 @@ def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
     return da.stack([_planned("grid-sample", x[n], plan, chunks) for n, plan in enumerate(plans)])
 
 
+def checked(x: Any) -> Any:
+    """The Dask array, once its shape is known to be known, and it has no mask."""
+    _native(x := _dask_array(x))
+    return x
+
+
+def warp(x: Any, plan: WarpPlan) -> Any:
+    chunks = list(x.chunks)
+    for axis in plan.axes:
+        chunks[axis] = _even(plan.out_shape[axis], x.chunksize[axis])
+    return _planned("warp", x, plan, chunks)
+
+
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     plan = ClipPlan((0,), _native(x), min, max)
     meta = np.empty((0,) * x.ndim, plan.out_dtype)
@@ -85,7 +98,7 @@ def from_lazy(data: Array | LazyArray) -> Any:
     """In chunks of whole source chunks, where the shape is still the source's."""
     if not isinstance(data, LazyArray) or not data.nbytes or not data.shape:
         return da.from_array(np.asarray(data))
-    chain = Chain(data)
+    chain = Tiler(data)
     unit = (chain.source.shape == data.shape and chain.chunks) or (1,) * data.ndim
     chunks = block_shape(data.shape, unit, CHUNK_BYTES // data.dtype.itemsize)
     meta = np.empty((0,) * data.ndim, data.dtype)

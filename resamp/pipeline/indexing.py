@@ -8,7 +8,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, size, whole
 from resamp.pipeline import budget
 from resamp.pipeline.stream import COMFORTABLE, load
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler
 
 
 def indexed(data: Array | LazyArray, index: Any) -> Any:
@@ -39,7 +39,7 @@ def indexed(data: Array | LazyArray, index: Any) -> Any:
 def _region_values(data: LazyArray, region: Region) -> Array:
     if region == whole(data.shape):
         return load(data)
-    chain, held = Chain(data), size(region) * data.dtype.itemsize
+    chain, held = Tiler(data), size(region) * data.dtype.itemsize
     least = chain.least_memory()
     spare = budget.allowance(held + least + chain.overhead) - held - chain.overhead
     return chain.fill(region, max(least, min(spare, COMFORTABLE)))

@@ -3,7 +3,7 @@
 It opens as colours. These remember their codes, for the steps and formats that can keep them.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,13 +32,17 @@ class Colours(Planned):
         change = Pixelwise(partial(_look_up, table), table.dtype, codes.ndim, table.shape[1])
         super().__init__(source, PixelwisePlan(source.shape, change))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Colours, (self.codes, self.own), {"levels": self.levels}
+
 
 class _Codes(Planned):
     """Holds on to the colours, which may own the file that both are read from."""
 
     def __init__(self, shown: Any) -> None:
-        codes = _colours(shown).codes
-        super().__init__(codes, views.ReshapePlan(codes, codes.shape))
+        colours = colours_behind(shown)
+        assert colours
+        super().__init__(colours.codes, views.ReshapePlan(colours.codes, colours.codes.shape))
         self.shown = shown
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,7 +53,8 @@ def _look_up(table: Array, codes: Array) -> Array:
     return table.take(codes[..., 0], axis=0)
 
 
-def _colours(data: Any) -> Any:
+def colours_behind(data: Any) -> Colours | None:
+    """The palette's colours that these data are, if they still know their codes."""
     while isinstance(data, Planned) and data.source.shape == data.shape:
         if not isinstance(data.plan, views.ReshapePlan):
             break
@@ -88,11 +93,22 @@ def as_colours(image: Raster) -> Raster:
 
 def as_codes(image: Raster) -> Raster:
     """Any other image stays as it is."""
-    colours = _colours(image.data)
+    colours = colours_behind(image.data)
     if colours is None or image.axes[-1] != "S":
         return image
-    data = image.data.codes if isinstance(image.data, Colours) else _Codes(image.data)
-    return _in_form(image, data, image.axes[:-1], colours.own)
+    return _in_form(image, codes_behind(image.data), image.axes[:-1], colours.own)
+
+
+def codes_behind(data: views.Data) -> views.Data:
+    """The codes of data that are a palette's colours."""
+    return data.codes if isinstance(data, Colours) else _Codes(data)
+
+
+def move_codes(data: views.Data, move: Callable[[views.Data], views.Data]) -> Colours:
+    """Crop or turn a palette's colours by their codes, so that the result still knows them."""
+    colours = colours_behind(data)
+    assert colours
+    return Colours(move(codes_behind(data)), colours.own)
 
 
 def for_format(image: Raster, types: Collection[str] = ("uint8",)) -> Raster:

@@ -17,9 +17,8 @@ from resamp.pipeline import budget
 from resamp.pipeline.rawfile import Spool
 from resamp.pipeline.stream import blocks, load
 from resamp.plans.picking import picked
-from resamp.plans.resize import ResizePlan
+from resamp.plans.resize import plan_resize
 
-PYRAMIDS = ("all", "xy", "iso")
 # "auto" stops at the first level with no halved side longer than this.
 THUMBNAIL = 256
 # Set aside from the start for the TIFF writer, so that a budget is refused before the work.
@@ -31,7 +30,7 @@ def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> li
     if levels is None:
         return []
     # The first level that each axis is halved for.
-    starts = dict.fromkeys(image._spatial_axes, 1)
+    starts = dict.fromkeys(image.spatial_axes, 1)
     if "Z" in image.axes and pyramid == "xy":
         del starts[image.axes.index("Z")]
     elif image.length("Z") > 1 and pyramid == "iso":
@@ -53,7 +52,7 @@ def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> li
 
 def _halvings_until_cubic(image: Raster) -> int:
     """How often x and y are halved before their spacing is within √2 of z's."""
-    if image.geometry is None or image._calibrated != "XYZ":
+    if image.geometry is None or image.calibrated_axes != "XYZ":
         warn("`pyramid='iso'` takes the voxels as cubic: state their size with `set_spacing`")
         return 0
     *across, deep = (step or 1.0 for step in image.geometry.spacing)
@@ -86,7 +85,7 @@ def reduced(
     spec = resize_spec(
         axes=list(scales), scales=list(scales.values()), mode=mode, antialias=mode != "nearest"
     )
-    return Planned(data, ResizePlan(data.shape, data.dtype, spec))
+    return Planned(data, plan_resize(data.shape, data.dtype, spec))
 
 
 @contextmanager

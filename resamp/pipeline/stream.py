@@ -10,12 +10,13 @@ import numpy as np
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import warn
+from resamp.core.plan import Planned, source_of
 from resamp.core.regions import Region, size, slab_shape, split, whole
 from resamp.pipeline import budget, disk
 from resamp.pipeline.buffers import Buffers
 from resamp.pipeline.rawfile import Spool
 from resamp.pipeline.sequential import Rewindable
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler, compute_whole
 
 # More memory than this buys no speed, unless small tiles would read the source many times over.
 COMFORTABLE = 256 * budget.MIB
@@ -54,8 +55,9 @@ def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
         return data
     if not math.prod(data.shape):
         return np.empty(data.shape, data.dtype)
-    if _is_small(data, copies) and not Chain(data).sequential:
-        return data.read(whole(data.shape))
+    source = source_of(data)
+    if _is_small(data, copies) and not (isinstance(source, LazyArray) and source.sequential):
+        return compute_whole(data) if isinstance(data, Planned) else data.read(whole(data.shape))
     stream = Stream(data, data.shape, copies)
     [(_, values)] = stream.blocks([whole(data.shape)])
     return values
@@ -81,7 +83,7 @@ class Stream:
         reports: bool = True,
     ) -> None:
         self.unit, self.copies, self.reports = unit, copies, reports
-        self.chain = _rewindable(Chain(data))
+        self.chain = _rewindable(Tiler(data))
         allowance = budget.allowance(reserve + least_memory(data, unit, copies)) - reserve
         allowance = self._hold_warp_source(allowance) - self.chain.overhead
         times = self._plan(allowance)
@@ -185,7 +187,7 @@ class Stream:
         first = next((k for k, plan in enumerate(chain.plans) if plan.searches), None)
         if first is None or not isinstance(source := chain.steps[first].source, LazyArray):
             return allowance
-        before = _rewindable(Chain(source))
+        before = _rewindable(Tiler(source))
         left = allowance - source.nbytes - chain.overhead
         least = _least_block_bytes(chain, self.unit) * self.copies + chain.least_memory()
         needed = size(chain.trace(whole(chain.shape), exact=False)[first]) * source.dtype.itemsize
@@ -199,7 +201,7 @@ class Stream:
 
 
 def _filled(
-    chain: Chain, region: Region, allowance: int, done: Any = None, results: Buffers | None = None
+    chain: Tiler, region: Region, allowance: int, done: Any = None, results: Buffers | None = None
 ) -> Array:
     with settings.using(granted=True):
         return _plain(chain.fill(region, allowance, done, results))
@@ -207,7 +209,7 @@ def _filled(
 
 def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
     """The fewest further bytes with which the data can be had in these units."""
-    chain = _rewindable(Chain(data))
+    chain = _rewindable(Tiler(data))
     # What a plan loads on first use (a kernel, a displacement field) is measured afterwards.
     with settings.using(granted=True):
         tile = chain.least_memory()
@@ -216,17 +218,26 @@ def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
     return chain.overhead + tile + _least_block_bytes(chain, unit) * copies
 
 
-def _least_block_bytes(chain: Chain, unit: Sequence[int]) -> int:
+def _least_block_bytes(chain: Tiler, unit: Sequence[int]) -> int:
     itemsize = chain.dtype.itemsize
     return math.prod(block_shape(chain.shape, unit, LEAST_BLOCK // itemsize)) * itemsize
 
 
 def _is_small(data: LazyArray, copies: int) -> bool:
-    need = Chain(data).total_bytes + (copies - 1) * data.nbytes
-    return budget.explicit() is None and need <= budget.SMALL
+    """Whether computing all of it at once is not worth asking the system about."""
+    if budget.explicit() is not None:
+        return False
+    link: Array | LazyArray = data
+    nbytes = 0
+    while isinstance(link, Planned):
+        nbytes, link = nbytes + link.nbytes, link.source
+    nbytes += link.nbytes + (link.overhead if isinstance(link, LazyArray) else 0)
+    if 2 * nbytes * copies <= budget.SMALL:  # The rest is room for tables and scratch memory.
+        return True
+    return Tiler(data).total_bytes + (copies - 1) * data.nbytes <= budget.SMALL
 
 
-def _rewindable(chain: Chain) -> Chain:
+def _rewindable(chain: Tiler) -> Tiler:
     if isinstance(chain.source, LazyArray) and chain.source.sequential:
         chain.start_from(Rewindable(chain.source))
     return chain

@@ -1,6 +1,5 @@
 """The plan of a Clip."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resamp.core import dtypes
-from resamp.core.arguments import real_number
 from resamp.core.arrays import Array, read_region
+from resamp.core.bindings import cached
 from resamp.core.errors import ResampError
+from resamp.core.fractions import real_number
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.kernels.compiler import cpu
@@ -20,6 +20,7 @@ from resamp.plans.strides import COPY_BYTES, is_packed, memory_order
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 
+_PLAIN_BOUNDS = {type(None), int, float}
 _UNIT_BYTES = 1 << 16
 # An output this large will not stay in the cache, so reading its old lines in would be a waste.
 _STREAM_FROM_BYTES = 16 << 20
@@ -42,7 +43,7 @@ def bound(name: str, value: Any, dtype: dtypes.DType) -> Any:
     return inward(max(np.iinfo(dtype).min, min(np.iinfo(dtype).max, number)))
 
 
-@functools.lru_cache(64)
+@cached
 def _launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool) -> Launch:
     job = ClipJob(length, _UNIT_BYTES // dtype.itemsize, streams)
     units, cost = -(-length // job.unit_length), length * dtype.itemsize / 8
@@ -85,3 +86,18 @@ class ClipPlan(Plan):
     def _clip(self, source: Array, out: Array, threads: int | None, streams: bool) -> None:
         launch = _launch(cpu.target(), self.out_dtype, source.size, streams)
         launch(source, out, threads, extra=address(self.bounds))
+
+
+def plan_clip(shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any) -> ClipPlan:
+    """The plan for bounds that are plain numbers is kept for the next call."""
+    if not {type(min), type(max)} <= _PLAIN_BOUNDS:
+        return ClipPlan(shape, dtype, min, max)
+    return _remembered_plan(shape, dtype, min, max, repr((min, max)))
+
+
+@cached
+def _remembered_plan(
+    shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any, text: str
+) -> ClipPlan:
+    """The text is part of the key, since −0.0 equals 0.0 and is another bound."""
+    return ClipPlan(shape, dtype, min, max)

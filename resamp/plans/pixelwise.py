@@ -1,6 +1,5 @@
 """Plans that change each pixel's values on its own, in pieces that fit the cache."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -8,13 +7,10 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.plan import Plan, Planned
-from resamp.core.regions import Region, extent, size, slab_shape, split, whole, within
+from resamp.core.regions import Region, slab_shape, split, whole, within
 from resamp.runtime.threads import default_threads, for_each
 
 PIECE = 1 << 16
-# Large enough that the rows shared by neighbouring slabs cost little.
-SLAB = 1 << 21
-SLAB_BYTES, BYTES_PER_ELEMENT = 32 * 2**20, 8
 
 
 class Pixelwise(NamedTuple):
@@ -66,55 +62,6 @@ class PixelwisePlan(Plan):
         if full == region:
             return self.change(source, out, threads)
         return _into(out, self.change(source, threads=threads)[within(region, full)])
-
-
-class WrappedPlan(Plan):
-    """A plan between two pixelwise changes, a slab at a time, so that no step is ever whole.
-
-    The inner plan's source regions must be cheap to find, and it must leave the samples' axis be.
-    """
-
-    def __init__(self, shape: tuple[int, ...], before: Pixelwise, inner: Plan, after: Pixelwise):
-        self.before, self.inner, self.after = before, inner, after
-        self.in_shape = shape
-        self.out_shape, self.out_dtype = after.shape(inner.out_shape), after.dtype
-
-    def source_region(self, region: Region) -> Region:
-        return _all_samples(self._inner_source(region), self.before.axis, self.in_shape)
-
-    def run(
-        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
-    ) -> Array:
-        axis = self.after.axis
-        full = _all_samples(region, axis, self.out_shape)
-        result = (
-            out if out is not None and full == region else np.empty(extent(full), self.out_dtype)
-        )
-        held = self.source_region(region)
-
-        def run(slab: Region) -> None:
-            encoded = self.before(source[within(self.source_region(slab), held)])
-            inner_slab = _all_samples(slab, axis, self.inner.out_shape)
-            self.after(self.inner.run(encoded, inner_slab, threads=1), result[within(slab, full)])
-
-        shrink = max(1.0, source.size / max(result.size, 1))
-        shape = extent(full)
-        if axis is None:
-            tile = slab_shape(shape, math.ceil(SLAB / shrink))
-        else:
-            pixels = math.ceil(SLAB / shrink / shape[axis])
-            tile = _with(slab_shape(_with(shape, axis, 1), pixels), axis, shape[axis])
-        _each(run, split(full, tile), threads)
-        return result if full == region else _into(out, result[within(region, full)])
-
-    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        """Each thread holds a slab that is converted for the inner plan, and its result."""
-        slabs = min(threads * SLAB_BYTES, BYTES_PER_ELEMENT * (size(needed) + size(region)))
-        element = (slice(0, 1),) * len(self.inner.in_shape)  # which costs a filter's whole table
-        return slabs + threads * self.inner.scratch_bytes(element, element, 1)
-
-    def _inner_source(self, region: Region) -> Region:
-        return self.inner.source_region(_all_samples(region, self.after.axis, self.inner.out_shape))
 
 
 def _each(run: Callable[[Region], None], regions: Iterable[Region], threads: int | None) -> None:

@@ -90,10 +90,9 @@ class Planner:
 
     @cached_property
     def stretching(self) -> tuple[int, Packed, KernelTable] | None:
-        """None if an axis's map takes more than its two lengths."""
+        """For a plain stretch. None if its taps take more than each axis's two lengths."""
         spec, convention = self.spec, self.spec.convention
-        is_plain = spec.keep_aspect_ratio_policy == "stretch" and not spec.axis_modes
-        if not self.has_kernel or spec.crops or not is_plain:
+        if not self.has_kernel:
             return None
         if spec.mode == "nearest":
             is_known = convention.nearest_product_bits or not convention.nearest_indices
@@ -101,7 +100,7 @@ class Planner:
             is_one_call = self._in_fixed_point or not convention.rounds_between_passes
             is_known = spec.filter.is_compiled and bool(is_one_call)
         mode = spec.coordinate_transformation_mode
-        if not is_known or (convention.adjust_maps and mode not in convention.plain_modes):
+        if not is_known:
             return None
         base, longer, wider = (
             np.array(stretched_line(mode, *lengths)) for lengths in ((2, 2), (3, 2), (2, 3))
@@ -122,11 +121,11 @@ class Planner:
     def _doubled(self) -> "Planner":
         return Planner(self.spec, self.dtype, self._wanted, double=True)
 
-    def rounds_between_passes(self, maps: Sequence[AxisMap]) -> bool:
+    def rounds_between_passes(self, changed: Sequence[bool]) -> bool:
         if not self.spec.convention.rounds_between_passes or not self.spec.filter.mixes:
             return False
         are_whole = self.dtype.kind in "iu" and self._wanted.kind in "iu"
-        return are_whole and sum(not axis.untouched for axis in maps) > 1
+        return are_whole and sum(changed) > 1
 
     def roles(self, shape: Sequence[int], touched: tuple[bool, ...]) -> tuple[Roles, int]:
         return assign_roles(shape, touched, self.dtype.itemsize if self._way == "nearest" else 0)
@@ -160,29 +159,27 @@ class Planner:
         if self._in_fixed_point and all(maps[axis].untouched for axis in roles.planes):
             lengths = [axis.length for axis in maps], [axis.out_length for axis in maps]
             return self._in_order(*lengths, roles)
-        if self.rounds_between_passes(maps):
+        if self.rounds_between_passes([not axis.untouched for axis in maps]):
             return None
         widths = [min(taps.width(axis, self.spec), axis.length) for axis in maps]
         most = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
         return self._doubled if most > MOST_SINGLE_TAPS else self
 
     def stretch(
-        self,
-        x: Array,
-        out: Array,
-        threads: int,
-        sizes: tuple[int, ...] = (),
-        lows: Sequence[int] = (),
+        self, x: Array, out: Array, sizes: tuple[int, ...], lows: Sequence[int], threads: int
     ) -> bool:
-        """Resize all of x to the shape of ``out``, if they lie in memory as a kernel wants.
+        """Stretch all of x to these sizes, of which ``out`` is the part from ``lows``.
 
-        With ``sizes`` it goes to those, and ``out`` is the part from ``lows``, with whole pixels.
+        False, with nothing done, unless both arrays lie in memory as a kernel wants.
         """
         shape, made = x.shape, out.shape
-        sizes, lows = sizes or made, lows or (0,) * len(shape)
         if shape == sizes or not self.stretching:
             return False
         roles, channels = self.roles(shape, tuple(map(int.__ne__, shape, sizes)))
+        # The axes after the last one that changes count as one pixel, which cannot be cut.
+        pixel = roles.packed + min(len(roles.columns), 1)
+        if made != sizes and made[pixel:] != sizes[pixel:]:
+            return False
         planner = self._in_order(shape, sizes, roles) if self._in_fixed_point else self
         if not (planner and planner.stretching):
             return False
@@ -197,21 +194,19 @@ class Planner:
         maps: Sequence[AxisMap],
         spec: ResizeSpec,
         roles: Roles,
-        regions: tuple[Region, Region] | None,
+        regions: tuple[Region, Region],
         strides: tuple[tuple[int, ...], tuple[int, ...]],
         threads: int,
     ) -> Description:
-        """The work on a region of the output, from one of the input; None is all of them."""
+        """The work on a region of the output, from a region of the input."""
         axes, kept = b"", []
         for k in roles.order:
             if k < 0:
                 axes += _NO_AXIS
                 continue
             axis = maps[k]
-            low, outputs, origin, held = 0, axis.out_length, 0, axis.length
-            if regions:
-                low, origin = regions[0][k].start, regions[1][k].start
-                outputs, held = regions[0][k].stop - low, regions[1][k].stop - origin
+            low, origin = regions[0][k].start, regions[1][k].start
+            outputs, held = regions[0][k].stop - low, regions[1][k].stop - origin
             starts = values = 0
             if numbers := _numbers(axis, spec):
                 first, step, pitch, radius, real_step = numbers
@@ -236,7 +231,7 @@ class Planner:
         after = roles.packed + len(roles.columns)
         channels = math.prod([axis.length for axis in maps[after:]])
         tile = len(roles.planes), len(roles.columns), channels, threads, most_cost(threads)
-        return _words(6)(*tile, size(regions[0][after:]) if regions else channels), axes, kept
+        return _words(6)(*tile, size(regions[0][after:])), axes, kept
 
     def run(self, description: Description, source: Array, out: Array, threads: int) -> None:
         tile, axes, tables = description  # whose addresses say nothing of their contents

@@ -4,6 +4,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +14,65 @@ from resamp.core.regions import Bounds, Region, bounds, extent
 LARGEST_TERM = 1e100  # of a matrix that kernels make points from, so that no sum overflows
 
 
+class Ticks(NamedTuple):
+    """The coordinates of a region's outputs along each axis: their indices, or AffineGrid's."""
+
+    region: Bounds
+    # For AffineGrid's, which run from −1 to 1: the lengths of the whole output.
+    lengths: tuple[int, ...] = ()
+    align_corners: bool = False
+
+    def values(self) -> list[Array]:
+        indices = [np.arange(*ends, dtype=np.float64) for ends in self.region]
+        if not self.lengths:
+            return indices
+        pairs = zip(indices, self.lengths, strict=True)
+        return [(2 * index + 1 - n) / max(n - self.align_corners, 1) for index, n in pairs]
+
+
+class KernelPoints(NamedTuple):
+    """A region's points, in a form that the sampling kernel takes."""
+
+    # "listed": the points; "mapped": a square float64 matrix for the ticks; "flow": displacements
+    # from the ticks; "fields": the words of ``SampleJob.fields``. Each array is contiguous.
+    form: str
+    array: Array
+    ticks: Ticks | None = None
+    field_count: int = 0
+
+
+def as_coordinates(points: Array) -> Array:
+    """Contiguous and native: float64 if it is, else float32."""
+    dtype = np.float64 if points.dtype.kind == "f" and points.itemsize >= 8 else np.float32
+    if points.strides[-1] == points.itemsize or points.size == 0:
+        return np.ascontiguousarray(points, dtype)
+    # NumPy would loop over the components innermost, a few at a time.
+    copy = np.empty(points.shape, dtype)
+    for component in range(points.shape[-1]):
+        copy[..., component] = points[..., component]
+    return copy
+
+
+def is_coordinates(points: Array | LazyArray) -> bool:
+    """Whether a kernel can read this array as it is."""
+    is_held = isinstance(points, np.ndarray) and points.flags.c_contiguous
+    return is_held and points.dtype in (np.float32, np.float64)
+
+
 class Points(ABC):
     """A point for each output of a warp, made block by block. Instances pickle small."""
 
     shape: tuple[int, ...]
-    # A promise that a region's points lie between those of its corners.
-    is_affine = False
-    is_perspective = False
+
+    @property
+    def is_affine(self) -> bool:
+        """A promise that a region's points lie between those of its corners."""
+        return False
+
+    @property
+    def is_perspective(self) -> bool:
+        return False
+
     # If there is one, the matrix that takes an output's ticks, last axis first, and 1 to its point.
     # A square one has a row to divide by.
     index_matrix: Array | None = None
@@ -33,8 +86,16 @@ class Points(ABC):
     def block(self, region: Region) -> Array:
         """Shape (*region's extent, d), x first. Values must not depend on how the output is cut."""
 
-    def ticks(self, region: Region) -> list[Array]:
-        return [np.arange(part.start, part.stop, dtype=np.float64) for part in region]
+    def ticks(self, region: Region) -> Ticks:
+        return Ticks(bounds(region))
+
+    def for_kernel(self, region: Region) -> KernelPoints:
+        return self.unlisted(region) or KernelPoints("listed", as_coordinates(self.block(region)))
+
+    def unlisted(self, region: Region) -> KernelPoints | None:
+        """The region's points, if a kernel can have them without a new list of them."""
+        matrix = self.kernel_matrix()
+        return None if matrix is None else KernelPoints("mapped", matrix, self.ticks(region))
 
     def kernel_matrix(self) -> Array | None:
         """The square matrix in C order, if kernels can make the very same points from it."""
@@ -46,11 +107,6 @@ class Points(ABC):
         square = np.eye(rank + 1)
         square[: len(matrix)] = matrix
         return square
-
-    def kernel_fields(self) -> tuple[Array, int] | None:
-        """If kernels can make the very same points through fields: ``SampleJob.fields``' words,
-        and their number."""
-        return None
 
     def widening(self, lengths: Sequence[int]) -> tuple[float, ...]:
         """The most that antialiasing widens the filter along each axis of such an input."""
@@ -81,6 +137,11 @@ class GridPoints(Points):
     def block(self, region: Region) -> Array:
         return read_region(self.grid, (*region, slice(0, self.grid.shape[-1])))
 
+    def unlisted(self, region: Region) -> KernelPoints | None:
+        if not isinstance(self.grid, np.ndarray) or not is_coordinates(held := self.grid[region]):
+            return None
+        return KernelPoints("listed", held)
+
 
 class _MappedPoints(Points):
     def __init__(self, matrix: Array, shape: Sequence[int]) -> None:
@@ -90,7 +151,7 @@ class _MappedPoints(Points):
 
     def block(self, region: Region) -> Array:
         rank = len(self.shape)
-        *slower, x = np.meshgrid(*self.ticks(region), indexing="ij", sparse=True)
+        *slower, x = np.meshgrid(*self.ticks(region).values(), indexing="ij", sparse=True)
         points = np.empty((*extent(region), len(self.matrix)))
         with np.errstate(all="ignore"):
             for k, row in enumerate(self.matrix):
@@ -104,17 +165,16 @@ class _MappedPoints(Points):
 class AffinePoints(_MappedPoints):
     """AffineGrid's points for one matrix of shape (d, d + 1)."""
 
-    is_affine = True
-
     def __init__(self, theta: Array, shape: Sequence[int], align_corners: bool) -> None:
         super().__init__(np.asarray(theta, np.float64), shape)
         self.align_corners = align_corners
 
-    def ticks(self, region: Region) -> list[Array]:
-        return [
-            (2 * np.arange(part.start, part.stop) + 1 - n) / max(n - self.align_corners, 1)
-            for part, n in zip(region, self.shape, strict=True)
-        ]
+    @property
+    def is_affine(self) -> bool:
+        return True
+
+    def ticks(self, region: Region) -> Ticks:
+        return Ticks(bounds(region), self.shape, self.align_corners)
 
 
 class MatrixPoints(_MappedPoints):
@@ -123,11 +183,17 @@ class MatrixPoints(_MappedPoints):
     def __init__(self, matrix: Array, shape: Sequence[int], antialias: bool = False) -> None:
         super().__init__(matrix, shape)
         self.antialias = antialias
-        *slopes, corner = matrix[-1].tolist()
-        self.is_perspective = any(slopes)
-        ends = ((0, slope * (n - 1)) for slope, n in zip(slopes, shape[::-1], strict=True))
+
+    @property
+    def is_perspective(self) -> bool:
+        return bool(self.matrix[-1, :-1].any())
+
+    @property
+    def is_affine(self) -> bool:
+        *slopes, corner = self.matrix[-1].tolist()
+        ends = ((0, slope * (n - 1)) for slope, n in zip(slopes, self.shape[::-1], strict=True))
         divisors = [corner + sum(terms) for terms in itertools.product(*ends)]
-        self.is_affine = min(divisors) > 0 or max(divisors) < 0  # no horizon is in sight
+        return min(divisors) > 0 or max(divisors) < 0  # no horizon is in sight
 
     def kernel_matrix(self) -> Array:
         return self.matrix

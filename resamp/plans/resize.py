@@ -2,36 +2,61 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array, read_region
-from resamp.core.coordinates import axis_maps, pass_order, untouched
+from resamp.core.bindings import cached
+from resamp.core.coordinates import pass_order, untouched
 from resamp.core.forks import cached_property
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent, size, whole, within
 from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans import splitting
-from resamp.plans.planner import Planner
+from resamp.plans.planner import Description, Planner
+from resamp.plans.resize_grid import ResizeGrid, bind_size_rule
 from resamp.plans.roles import Roles
-from resamp.plans.strides import is_packed
+from resamp.plans.strides import are_packed, is_packed
 from resamp.runtime.threads import default_threads
 
 _BYTES_PER_TAP = 96  # in a planner's tables, and in a ring of rows
+_DENSE_FROM = 16
 _BAND_BYTES = 32  # for each element of a row
 
-_remembered_planner = functools.lru_cache(64)(Planner)
+
+_bind_planner = cached(Planner)
 
 
-def planner_for(spec: ResizeSpec, dtype: dtypes.DType, out_dtype: dtypes.DType) -> Planner:
-    return _remembered_planner(replace(spec, scales=None, sizes=None, roi=None), dtype, out_dtype)
+class Resizer:
+    """A resize bound to its input and output types: its kernels, for arrays of any shape."""
+
+    def __init__(self, spec: ResizeSpec, dtype: dtypes.DType, out_dtype: dtypes.DType) -> None:
+        self.spec, self.dtype, self.out_dtype = spec.for_type(dtype, out_dtype), dtype, out_dtype
+        unsized = replace(spec, scales=None, sizes=None, roi=None)
+        self.planner = _bind_planner(unsized, dtype, out_dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resizer, (self.spec, self.dtype, self.out_dtype)
+
+
+bind_resizer = cached(Resizer)
+
+
+def plan_resize(
+    in_shape: Sequence[int], dtype: DTypeLike, spec: ResizeSpec, out_dtype: DTypeLike | None = None
+) -> ResizePlan:
+    """Bind and plan at once, for a caller that has one array."""
+    dtype = dtypes.native(dtype)
+    resizer = bind_resizer(spec, dtype, dtype if out_dtype is None else dtypes.native(out_dtype))
+    return ResizePlan(resizer, bind_size_rule(resizer.spec, len(in_shape)).grid(tuple(in_shape)))
 
 
 def method_for(maps: Sequence[AxisMap], planner: Planner) -> tuple[Planner, Roles] | None:
@@ -47,34 +72,33 @@ def method_for(maps: Sequence[AxisMap], planner: Planner) -> tuple[Planner, Role
 class ResizePlan(Plan):
     """Its bits depend on the order of the axes, never on the strides or the region."""
 
-    def __init__(
-        self,
-        in_shape: Sequence[int],
-        dtype: DTypeLike,
-        spec: ResizeSpec,
-        out_dtype: DTypeLike | None = None,
-        maps: tuple[AxisMap, ...] | None = None,
-    ) -> None:
-        self.in_shape, self.dtype = tuple(in_shape), dtypes.native(dtype)
-        self.out_dtype = self.dtype if out_dtype is None else dtypes.native(out_dtype)
-        self._planner = planner_for(spec, self.dtype, self.out_dtype)
-        self.spec = spec.for_type(self.dtype, self.out_dtype)
-        self.maps = maps or axis_maps(self.spec, self.in_shape)
-        self.out_shape = tuple(axis.out_length for axis in self.maps)
-        self._touched = [k for k, axis in enumerate(self.maps) if not axis.untouched]
+    takes_whole_source = True
+
+    def __init__(self, resizer: Resizer, grid: ResizeGrid) -> None:
+        self.resizer, self.grid = resizer, grid
+        self.in_shape, self.out_shape = grid.in_shape, grid.out_shape
+        self.spec, self.dtype, self.out_dtype = resizer.spec, resizer.dtype, resizer.out_dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ResizePlan, (self.in_shape, self.dtype, self.spec, self.out_dtype, self.maps)
+        return ResizePlan, (self.resizer, self.grid)
+
+    @property
+    def maps(self) -> tuple[AxisMap, ...]:
+        return self.grid.maps
+
+    @property
+    def _touched(self) -> list[int]:
+        return [axis for axis, is_changed in enumerate(self.grid.changed) if is_changed]
 
     @cached_property
     def method(self) -> tuple[Planner, Roles] | None:
-        return method_for(self.maps, self._planner)
+        return method_for(self.maps, self.resizer.planner)
 
     @cached_property
     def _passes(self) -> list[ResizePlan]:
         """One plan for each axis, under a convention that rounds in between."""
         convention = self.spec.convention
-        if not self._planner.rounds_between_passes(self.maps):
+        if not self.resizer.planner.rounds_between_passes(self.grid.changed):
             return []
         order = pass_order(self.spec, self.maps)
         shape, dtype, plans = self.in_shape, self.dtype, []
@@ -83,11 +107,13 @@ class ResizePlan(Plan):
             maps[axis] = self.maps[axis]
             keeps_fractions = convention.passes_keep_fractions and axis != order[-1]
             made = np.dtype(np.float32) if keeps_fractions else self.dtype
-            plans.append(ResizePlan(shape, dtype, self.spec, made, tuple(maps)))
+            plans.append(ResizePlan(bind_resizer(self.spec, dtype, made), ResizeGrid.of_maps(maps)))
             shape, dtype = plans[-1].out_shape, made
         return plans
 
     def source_region(self, region: Region) -> Region:
+        if not self.spec.crops and extent(region) == self.out_shape and self._is_dense():
+            return whole(self.in_shape)
         spans = [
             taps.source_span(axis, self.spec, part.start, part.stop)
             for axis, part in zip(self.maps, region, strict=True)
@@ -96,6 +122,11 @@ class ResizePlan(Plan):
             column = self.method[1].columns[1]
             spans[column] = slice(0, self.in_shape[column])
         return tuple(spans)
+
+    def _is_dense(self) -> bool:
+        """Whether the outputs reach nearly to the input's edges, as a few far apart do not."""
+        pairs = zip(self.in_shape, self.out_shape, strict=True)
+        return all(m >= min(n, _DENSE_FROM) for n, m in pairs)
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
         moved = size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize
@@ -113,15 +144,39 @@ class ResizePlan(Plan):
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         """``source`` holds the region's source region, or else the whole input."""
-        held = whole(self.in_shape) if source.shape == self.in_shape else self.source_region(region)
-        # The kernels trust these, and would read or write outside the arrays.
+        shape, threads = extent(region), threads or default_threads()
+        out = dtypes.allocate(shape, self.out_dtype) if out is None else out
+        assert out.shape == shape  # The kernels trust the shapes and the types.
+        is_held = source.shape == self.in_shape
+        if is_held and self._run_at_once(source, [part.start for part in region], out, threads):
+            return out
+        held = whole(self.in_shape) if is_held else self.source_region(region)
         assert source.shape == extent(held) and dtypes.native(source.dtype) == self.dtype
-        out = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
-        assert out.shape == extent(region) and dtypes.native(out.dtype) == self.out_dtype
+        assert dtypes.native(out.dtype) == self.out_dtype
         inner = self._fill_outside(region, out) if self.spec.crops else region
         if all(extent(inner)):
             self._run_piece(source, held, read_region(out, within(inner, region)), inner, threads)
         return out
+
+    def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
+        """All of the output, from all of the input."""
+        out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
+        assert (source.shape, out.shape) == (self.in_shape, self.out_shape)
+        if self._run_at_once(source, (0,) * out.ndim, out, threads or default_threads()):
+            return out
+        return self.run(source, whole(self.out_shape), out, threads)
+
+    def _run_at_once(self, source: Array, lows: Sequence[int], out: Array, threads: int) -> bool:
+        """Make the part of the output from ``lows`` in one launch, if that needs no copy."""
+        planner = self.resizer.planner
+        if source.dtype != self.dtype or out.dtype != planner.out_dtype:
+            return False
+        if self.grid.stretch and planner.stretch(source, out, self.out_shape, lows, threads):
+            return True
+        layout = tuple(lows), out.shape, (source.strides, out.strides), threads
+        if call := _single_call(self.resizer, self.grid, *layout):
+            call.planner.run(call.description, source, out, threads)
+        return call is not None
 
     def _fill_outside(self, region: Region, out: Array) -> Region:
         """Fill what a crop leaves outside the input, and return the rest of the region."""
@@ -195,3 +250,38 @@ class ResizePlan(Plan):
             if plan.out_dtype != self.dtype:
                 source.clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max, out=source)
         return source
+
+
+class _Call(NamedTuple):
+    planner: Planner
+    description: Description
+
+
+@cached
+def _single_call(
+    resizer: Resizer,
+    grid: ResizeGrid,
+    lows: tuple[int, ...],
+    shape: tuple[int, ...],
+    strides: tuple[tuple[int, ...], tuple[int, ...]],
+    threads: int,
+) -> _Call | None:
+    """The one call that makes this part from the whole input, if it needs no copy and no cut."""
+    spec, maps = resizer.spec, grid.maps
+    region = tuple([slice(low, low + length) for low, length in zip(lows, shape, strict=True)])
+    method = method_for(maps, resizer.planner)
+    if method is None or method[0].out_dtype != resizer.planner.out_dtype or 0 in shape:
+        return None
+    if spec.crops and any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
+        return None
+    planner, roles = method
+    longest = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])
+    pixel = roles.packed + min(len(roles.columns), 1)
+    if 4 * longest > MOST_TABLE_ENTRIES or shape[pixel:] != grid.out_shape[pixel:]:
+        return None
+    sizes = resizer.dtype.itemsize, planner.out_dtype.itemsize
+    layouts = zip((grid.in_shape, shape), strides, sizes, strict=True)
+    if not all(are_packed(*layout, roles.packed) for layout in layouts):
+        return None
+    regions = region, whole(grid.in_shape)
+    return _Call(planner, planner.describe(maps, spec, roles, regions, strides, threads))

@@ -10,10 +10,11 @@ import numpy as np
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
-from resamp.core.regions import Region
+from resamp.core.bindings import cached
+from resamp.core.regions import Bounds
 from resamp.core.spec import SampleSpec
 from resamp.kernels.compiler import cpu
-from resamp.kernels.compiler.records import NOTHING, words
+from resamp.kernels.compiler.records import NOTHING, address, words
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
     FIELD_BYTES,
@@ -26,7 +27,8 @@ from resamp.kernels.sample.sample_records import (
     SampleJob,
 )
 from resamp.plans.label import raw_bits, votes_for
-from resamp.plans.spline import SplineAxis
+from resamp.plans.points import KernelPoints, Ticks
+from resamp.plans.strides import Layout
 from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
 
@@ -35,6 +37,7 @@ _LEAST_UNITS = 256
 _BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they are in the cache
 _BAND_POINTS, _SLAB_LAYERS = 12_288, 32
 _ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
+_DOUBLE = np.dtype(np.float64)
 _IN_PIXELS = ("uint8", "uint16", "float32")
 
 
@@ -43,7 +46,7 @@ def sample_axis(
     length: int,
     held: slice,
     stride: int,
-    spline: SplineAxis | None = None,
+    spline: tuple[bool, int] = (False, 0),
     widest: float = 1,
 ) -> SampleAxis:
     if spec.in_voxels:
@@ -53,7 +56,6 @@ def sample_axis(
     else:
         shift, half, mirrors = 1, 0.5, (-1, 1)
         span, drop = (length - 1, 0) if spec.align_corners else (length, 1)
-    rim = (spline.is_filtered, spline.rim) if spline else (0, 0)
     scale, centre = span * half, (shift * span - drop) * half
     return SampleAxis(
         length,
@@ -67,7 +69,7 @@ def sample_axis(
         scale,
         centre,
         *mirrors,
-        *rim,
+        *spline,
         widest,
     )
 
@@ -105,7 +107,7 @@ def _evenly(count: int, most: int) -> tuple[int, int]:
     return parts, -(-count // parts)
 
 
-def point_step(out: Array, axes: Sequence[int]) -> int | None:
+def point_step(out: Array | Layout, axes: Sequence[int]) -> int | None:
     """The bytes from one output point to the next, if they are evenly spaced and native."""
     long = [axis for axis in axes if out.shape[axis] > 1]
     for outer, inner in itertools.pairwise(long):
@@ -117,28 +119,62 @@ def point_step(out: Array, axes: Sequence[int]) -> int | None:
 
 
 class Sampling(NamedTuple):
-    """An array's spatial axes, of which ``held`` is in memory. With ``batched``, axis 0 is a batch
-    whose items each have their own points; all other axes are sampled alike.
+    """An array's spatial axes, of which ``held`` is in memory, and how they are sampled.
 
-    With ``ticks``, which are ``Points.ticks``, the kernels make the points: from a matrix, or
-    through so many ``fields``. The filter may be widened along each axis, up to ``widths`` times.
+    With ``batched``, axis 0 is a batch whose items each have their own points; all other axes are
+    sampled alike. The filter may be widened along each axis, up to ``widths`` times. ``splines``
+    says for each axis whether it holds a spline's coefficients, and how far beyond its ends.
     """
 
     spec: SampleSpec
     axes: tuple[int, ...]
     lengths: tuple[int, ...]
-    held: Region
+    held: Bounds
     batched: bool = False
-    ticks: Sequence[Array] = ()
     widths: tuple[float, ...] = ()
-    splines: Sequence[SplineAxis] = ()
-    fields: int = 0
+    splines: tuple[tuple[bool, int], ...] = ()
+
+    def run(
+        self,
+        source: Array,
+        points: KernelPoints,
+        out: Array,
+        threads: int | None,
+        rounded_to: dtypes.DType | None = None,
+    ) -> None:
+        """Launch the sampling kernel. Points that it makes are rounded to the given type."""
+        array = points.array
+        if self.widths and points.form == "listed" and self.widest > 1:
+            array = array.astype(np.float64, copy=False)
+        layouts = source.shape, source.strides, source.dtype, out.shape, out.strides, out.dtype
+        dtype = _DOUBLE if points.form == "fields" else array.dtype
+        given = points.form, rounded_to or dtype, points.ticks, points.field_count
+        _bind_launch(self, layouts, given)(source, out, threads, address(array))
 
     @property
     def widest(self) -> float:
         return max(self.widths, default=1)
 
-    def _has_room(self, source: Array) -> bool:
+
+@cached
+def _bind_launch(sampling: Sampling, layouts: tuple[Any, ...], points: tuple[Any, ...]) -> Launch:
+    launcher = _Launcher(sampling, *points)
+    return launcher.launch(Layout(*layouts[:3]), Layout(*layouts[3:]))
+
+
+class _Launcher:
+    """Chooses the kernels for one layout of the arrays, and describes the job to them."""
+
+    def __init__(
+        self, sampling: Sampling, form: str, dtype: dtypes.DType, ticks: Ticks | None, fields: int
+    ) -> None:
+        self.spec, self.axes, self.lengths = sampling.spec, sampling.axes, sampling.lengths
+        self.held, self.batched = sampling.held, sampling.batched
+        self.widths, self.widest, self.splines = sampling.widths, sampling.widest, sampling.splines
+        self.form, self.points_dtype, self.fields = form, dtype, fields
+        self.ticks = ticks.values() if ticks else []
+
+    def _has_room(self, source: Layout) -> bool:
         """Whether a window's rows can be read eight bytes at a time without leaving the array."""
         if len(self.axes) not in (2, 3):
             return False
@@ -146,7 +182,7 @@ class Sampling(NamedTuple):
         fits = min(source.shape[x], source.shape[y]) >= self.spec.filter.window
         return fits and source.strides[y] >= 8
 
-    def _channel_axis(self, source: Array, out: Array) -> int | None:
+    def _channel_axis(self, source: Layout, out: Layout) -> int | None:
         """The axis whose elements lie side by side in both arrays, if kernels can take them so."""
         spec, x = self.spec, self.axes[-1]
         for axis in range(self.batched, source.ndim):
@@ -169,14 +205,16 @@ class Sampling(NamedTuple):
         return None
 
     def kernels(
-        self, source: Array, out: Array, given: str, channels: int
+        self, source: Layout, out: Layout, given: str, channels: int
     ) -> tuple[list[Variant], str]:
         """The steps' kernels (locate, blend, and maybe a careful blend), and the weights' type."""
         rank, mode, taps = len(self.axes), self.spec.mode, self.spec.filter.window
         reach = sum(abs(source.strides[axis]) * source.shape[axis] for axis in self.axes)
         offset = "int32" if reach < 2**31 else "int64"
         is_long = max(self.lengths) > _LONGEST_SINGLE_AXIS
-        way = "mapped" if self.ticks and not self.fields else "listed"
+        way = "mapped" if self.form == "mapped" else "listed"
+        if self.form == "flow":
+            way, given = f"flow of {given}", "float64"
         locate: Variant
         if mode == "nearest":
             locate = ("locate.nearest", way, given, offset, rank, "float64" if is_long else given)
@@ -193,7 +231,7 @@ class Sampling(NamedTuple):
             if mode == "label":
                 return [locate, ("widened.labels", rank, raw_bits(source.dtype), offset)], real
             return [locate, ("widened.blend", rank, *types)], real
-        longest = max(self.lengths) + max((each.rim for each in self.splines), default=0)
+        longest = max(self.lengths) + max((rim for _, rim in self.splines), default=0)
         if self.spec.in_voxels and (given, real) == ("float64", "float32"):
             coordinate = "fixed" if longest < FIXED_REACH - 4 else coordinate
         locate = ("locate.windows", way, given, coordinate, real, offset, rank, taps)
@@ -227,10 +265,9 @@ class Sampling(NamedTuple):
         columns = -(-width // (across * lanes)) * lanes
         return columns, BLOCK_POINTS // columns
 
-    def launch(self, source: Array, out: Array, points_dtype: dtypes.DType) -> Launch:
-        """Its extra argument is the address of contiguous float32 or float64 points. With ticks it
-        is that of square float64 matrices, whose points are rounded to that type; or of
-        ``Points.kernel_fields``."""
+    def launch(self, source: Layout, out: Layout) -> Launch:
+        """Its extra argument is the address of the points' array."""
+        points_dtype = self.points_dtype
         spec, rank, taps = self.spec, len(self.axes), self.spec.filter.window
         inner = self._channel_axis(source, out)
         channels = 1 if inner is None else source.shape[inner]
@@ -238,14 +275,13 @@ class Sampling(NamedTuple):
         addresses = [kernel(*name) for name in kernels]
         others = [a for a in range(self.batched, source.ndim) if a not in (*self.axes, inner)]
         planes = _offsets(source.shape, source.strides, others)
-        splines: Sequence[SplineAxis | None] = self.splines
         axes = [
-            sample_axis(spec, length, part, source.strides[axis], spline, widest)
+            sample_axis(spec, length, slice(*part), source.strides[axis], spline, widest)
             for axis, length, part, spline, widest in zip(
                 self.axes,
                 self.lengths,
                 self.held,
-                splines or [None] * rank,
+                self.splines or [(False, 0)] * rank,
                 self.widths or [1] * rank,
                 strict=True,
             )
@@ -262,6 +298,7 @@ class Sampling(NamedTuple):
             out_step = point_step(out, self.axes)
             assert out_step is not None
             width, height, depth, out_steps, ticks = points, 1, 1, (out_step, 0, 0), NOTHING
+        if self.form in ("listed", "flow"):
             diagonal = sum((taps - 1) * axis.stride for axis in axes[1:])
             ahead, lead = diagonal + _ROWS_AHEAD * axes[:2][-1].stride, 0
         block_width, block_height = self._block(width)
@@ -269,7 +306,7 @@ class Sampling(NamedTuple):
         bands, band_blocks = _evenly(down, max(_BAND_POINTS // (width * block_height), 4))
         slabs, slab_layers = _evenly(depth, _SLAB_LAYERS)
         blocks = across * bands * band_blocks * slabs * slab_layers
-        batch = len(source) if self.batched else 1
+        batch = source.shape[0] if self.batched else 1
         # Each group locates the points again, so a group has at least 32 channels.
         group_channels = max(32, -(-len(planes) * batch * blocks // _LEAST_UNITS))
         fills = _fills(spec, out.dtype)
@@ -297,7 +334,7 @@ class Sampling(NamedTuple):
             lead=lead,
             fills=fills.astype(real) if spec.filter.mixes else fills.repeat(channels),
             points_size=8 * (rank + 1) ** 2
-            if self.ticks
+            if self.form in ("mapped", "fields")
             else points * rank * points_dtype.itemsize,
             ticks=ticks,
             row_ticks=width + 16,
@@ -377,4 +414,11 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
                     ("locate.windows", way, given, coordinate, sums, "int32", rank, taps)
                 )
             variants.append(("locate.nearest", way, given, "int32", rank, given))
+        for way in ("flow of float32", "flow of float64"):
+            variants.append(("locate.nearest", way, "float64", "int32", rank, "float64"))
+            for sums, taps in filters:
+                coordinate = sums if sums == "float64" else "fixed"
+                variants.append(
+                    ("locate.windows", way, "float64", coordinate, sums, "int32", rank, taps)
+                )
     return variants

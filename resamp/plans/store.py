@@ -1,6 +1,5 @@
 """The last step of a job: normalising each channel, and putting the axes in their order."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
+from resamp.core.bindings import cached
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent
 from resamp.kernels.compiler import cpu
@@ -89,7 +89,7 @@ def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Any:
         yield tuple(picked.get(axis, slice(None)) for axis in range(len(shape)))
 
 
-@functools.lru_cache(64)
+@cached
 def _launch(
     target: cpu.Target,
     types: tuple[str, str, str],
@@ -124,31 +124,59 @@ def _launch(
     return launch, group, lanes, tuple(others[:-2])
 
 
-class StorePlan(Plan):
-    """``order`` has the input's axis for each of the output's, or None for a new one.
+class NormalisePlan(Plan):
+    """Applies a store's mean and std, of which there is one for each step along the axis."""
 
-    New axes, and those that are left out, have length 1.
+    writes_any_strides = True
+
+    def __init__(self, shape: tuple[int, ...], store: Store, axis: int | None) -> None:
+        self.in_shape = self.out_shape = shape
+        self.store, self.axis, self.out_dtype = store, axis, store.out_dtype
+
+    def source_region(self, region: Region) -> Region:
+        return region
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        out = dtypes.allocate(source.shape, self.out_dtype) if out is None else out
+        first = 0 if self.axis is None else region[self.axis].start
+        self.store(source, out, self.axis, first, threads)
+        return out
+
+
+class LayoutPlan(Plan):
+    """Copies the values into another order of the axes.
+
+    ``order`` has the input's axis for each of the output's, or None for a new one. New axes, and
+    those that are left out, have length 1. ``axis`` is the input's axis of channels.
     """
 
     def __init__(
         self, shape: tuple[int, ...], store: Store, axis: int | None, order: Sequence[int | None]
     ) -> None:
         self.in_shape, self.store, self.axis, self.order = shape, store, axis, tuple(order)
-        self.out_shape = tuple(1 if k is None else shape[k] for k in order)
-        self.out_dtype, self.keeps_order = store.out_dtype, self.order == tuple(range(len(shape)))
+        self.out_shape = tuple([1 if k is None else shape[k] for k in order])
+        self.out_dtype = store.out_dtype
+        # For each of the input's axes, the output's.
+        self._places = [self.order.index(k) if k in order else None for k in range(len(shape))]
+        self._without_new = tuple(0 if k is None else slice(None) for k in order)
+        kept = [k for k in order if k is not None]
+        self._back = sorted(range(len(kept)), key=kept.__getitem__)
+        self._with_dropped = tuple(None if k is None else slice(None) for k in self._places)
 
     def source_region(self, region: Region) -> Region:
-        parts = dict(zip(self.order, region, strict=True))
-        return tuple(parts.get(axis, slice(0, 1)) for axis in range(len(self.in_shape)))
+        return tuple([slice(0, 1) if place is None else region[place] for place in self._places])
+
+    def lends_output_to(self, previous: Plan) -> bool:
+        return previous.writes_any_strides
+
+    def prepare_output(self, out: Array, region: Region) -> Array:
+        return out[self._without_new].transpose(self._back)[self._with_dropped]
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         out = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
-        strides = dict(zip(self.order, out.strides, strict=True))
-        as_source = np.lib.stride_tricks.as_strided(
-            out, source.shape, [strides.get(axis, 0) for axis in range(source.ndim)]
-        )
-        first = 0 if self.axis is None else self.source_region(region)[self.axis].start
-        self.store(source, as_source, self.axis, first, threads)
+        self.store(source, self.prepare_output(out, region), self.axis, 0, threads)
         return out

@@ -1,9 +1,33 @@
 """How an array lies in memory, and whether a kernel can use it as it is."""
 
+import math
+from typing import NamedTuple
+
 from resamp.core.arrays import Array
+from resamp.core.dtypes import DType
 
 # The most that is copied at a time for an array that a kernel cannot use.
 COPY_BYTES = 4 << 20
+
+
+class Layout(NamedTuple):
+    """All that a kernel's tables depend on of an array."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
 
 
 def memory_order(array: Array) -> tuple[int, ...] | None:
@@ -26,10 +50,17 @@ def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
 
 def is_packed(array: Array, first_axis: int) -> bool:
     """Whether it is in native byte order, and contiguous from this axis on."""
-    if not array.flags.c_contiguous:
-        expected, shape, strides = array.itemsize, array.shape, array.strides
-        for axis in range(len(shape) - 1, first_axis - 1, -1):
-            if shape[axis] > 1 and strides[axis] != expected:
-                return False
-            expected *= shape[axis]
-    return array.dtype.isnative
+    layout = array.shape, array.strides, array.itemsize
+    return (array.flags.c_contiguous or are_packed(*layout, first_axis)) and array.dtype.isnative
+
+
+def are_packed(
+    shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, first_axis: int
+) -> bool:
+    """Whether these strides are contiguous from this axis on."""
+    expected = itemsize
+    for axis in range(len(shape) - 1, first_axis - 1, -1):
+        if shape[axis] > 1 and strides[axis] != expected:
+            return False
+        expected *= shape[axis]
+    return True

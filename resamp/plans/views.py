@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resamp.core.arrays import Array, LazyArray
+from resamp.core.arrays import Array, Data, LazyArray
 from resamp.core.dtypes import allocate
 from resamp.core.framing import overlap
 from resamp.core.plan import Plan, Planned
 from resamp.core.regions import Region, extent, whole
 from resamp.plans.pixelwise import Pixelwise
 
-Data = Array | LazyArray
-
 
 class ViewPlan(Plan):
+    is_view = True
+
     @abstractmethod
     def view(self, source: Array, region: Region) -> Array:
         """The region, without a copy."""
@@ -70,7 +70,7 @@ class CropPlan(ViewPlan):
 
     def source_region(self, region: Region) -> Region:
         pairs = zip(region, self.region, strict=True)
-        return tuple(slice(part.start + own.start, part.stop + own.start) for part, own in pairs)
+        return tuple([slice(part.start + own.start, part.stop + own.start) for part, own in pairs])
 
     def view(self, source: Array, region: Region) -> Array:
         return source
@@ -85,25 +85,42 @@ class PadPlan(Plan):
 
     def source_region(self, region: Region) -> Region:
         """Never empty, which not every reader could take: the nearest edge, for padding alone."""
-        lows = (part.start + start for part, start in zip(region, self.starts, strict=True))
-        spans = zip(lows, extent(region), self.in_shape, strict=True)
-        return tuple(slice(min(max(low, 0), n - 1), max(min(low + m, n), 1)) for low, m, n in spans)
+        parts = []
+        for part, start, length in zip(region, self.starts, self.in_shape, strict=True):
+            low, high = part.start + start, part.stop + start
+            parts.append(slice(min(max(low, 0), length - 1), max(min(high, length), 1)))
+        return tuple(parts)
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         out = allocate(extent(region), self.out_dtype) if out is None else out
-        fill, inner = np.broadcast_to(self.fill, self.out_shape)[region], list(whole(out.shape))
+        if (place := self.prepare_output(out, region)) is not None:
+            place[...] = source
+        return out
+
+    def lends_output_to(self, previous: Plan) -> bool:
+        return not previous.is_view
+
+    def prepare_output(self, out: Array, region: Region) -> Array | None:
+        fill = self._fill_for(region)
         for axis, (part, start) in enumerate(zip(region, self.starts, strict=True)):
             _, kept = overlap(part.start + start, out.shape[axis], self.in_shape[axis])
             if kept.start >= kept.stop:
                 out[...] = fill
-                return out
-            for inner[axis] in (slice(0, kept.start), slice(kept.stop, None)):
-                out[tuple(inner)] = fill[tuple(inner)]
-            inner[axis] = kept
-        out[tuple(inner)] = source
+                return None
+            if kept.stop - kept.start < out.shape[axis]:
+                before = (slice(None),) * axis
+                out[(*before, slice(kept.start))] = out[(*before, slice(kept.stop, None))] = fill
+                out = out[(*before, kept)]
         return out
+
+    def _fill_for(self, region: Region) -> Array:
+        """The fill may differ along an axis that is not padded, such as a pixel's samples."""
+        if self.fill.size == 1:
+            return self.fill.reshape(())
+        pairs = zip(region, self.fill.shape, strict=True)
+        return self.fill[tuple(part if length > 1 else slice(None) for part, length in pairs)]
 
 
 def window(data: Data, region: Region, fill: Array | None = None) -> Data:

@@ -7,13 +7,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
+from resamp.core.bindings import cached
 from resamp.core.errors import ResampError
 from resamp.core.plan import Plan
 from resamp.core.regions import (
@@ -28,23 +29,15 @@ from resamp.core.regions import (
     within,
 )
 from resamp.core.spec import SampleSpec
-from resamp.kernels.compiler.records import address
 from resamp.plans import spline
-from resamp.plans.points import Points, RememberedPoints
+from resamp.plans.points import Points, RememberedPoints, as_coordinates
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.strides import COPY_BYTES
-from resamp.runtime.launch import Launch
 from resamp.runtime.threads import default_threads, for_each
 
 SLAB_POINTS = 1 << 16
 _MOST_WORKERS = 8  # each holds a slab's points, and they share the GIL
 POINT_BYTES = 160  # in float64, and in several frames
-
-
-def as_coordinates(points: Array) -> Array:
-    """Contiguous and native: float64 if it is, else float32."""
-    is_double = points.dtype.kind == "f" and points.itemsize >= 8
-    return np.ascontiguousarray(points, np.float64 if is_double else np.float32)
 
 
 def _mirrored(values: Array, low: float, high: float) -> Array:
@@ -53,10 +46,55 @@ def _mirrored(values: Array, low: float, high: float) -> Array:
     return high - np.abs(np.mod(np.fmod(values, period) - low, period) - (high - low))
 
 
+class _Binding(NamedTuple):
+    """What a warp's shapes and types settle, whatever its points are."""
+
+    dtype: dtypes.DType
+    out_dtype: dtypes.DType
+    out_shape: tuple[int, ...]
+    # For a source that is held whole.
+    sampling: Sampling
+    splines: list[spline.SplineAxis]
+    whole_output: Region
+    # Whether the kernel reads such a source, and writes the result, with nothing in between.
+    is_direct: bool
+
+
+@cached
+def _bind(
+    in_shape: tuple[int, ...],
+    dtype: DTypeLike,
+    axes: tuple[int, ...],
+    spatial: tuple[int, ...],
+    widths: tuple[float, ...],
+    spec: SampleSpec,
+    out_dtype: DTypeLike | None,
+) -> _Binding:
+    dtype = dtypes.native(dtype)
+    out_dtype = dtype if out_dtype is None else dtypes.native(out_dtype)
+    lengths, sizes = tuple(in_shape[axis] for axis in axes), dict(zip(axes, spatial, strict=True))
+    if spec.mode != "nearest":
+        dtypes.require_number(dtype, spec.mode)
+    if not all(lengths):
+        raise ResampError(
+            f"an input of shape {in_shape} has an empty axis: there is nothing to sample"
+        )
+    splines, widths = [], widths or (1.0,) * len(axes)
+    if spec.mode == "bspline":
+        describe = functools.partial(spline.spline_axis, spec, dtypes.real_for(dtype, out_dtype))
+        splines = list(map(describe, lengths, widths))
+        widths = (1.0,) * len(axes)  # The prefilter does the widening.
+    out_shape = tuple(sizes.get(axis, length) for axis, length in enumerate(in_shape))
+    sampling = Sampling(spec, axes, lengths, bounds(whole(lengths)), widths=widths)
+    is_direct = not (splines or dtype.hasobject or 0 in out_shape)
+    is_direct &= out_dtype == kernel_out_dtype(spec, dtype, out_dtype)
+    return _Binding(dtype, out_dtype, out_shape, sampling, splines, whole(spatial), is_direct)
+
+
 class WarpPlan(Plan):
     """``axes`` are the spatial ones, ascending; all others are warped alike."""
 
-    searches = True
+    searches = takes_whole_source = True
 
     def __init__(
         self,
@@ -67,33 +105,29 @@ class WarpPlan(Plan):
         spec: SampleSpec,
         out_dtype: DTypeLike | None = None,
     ) -> None:
-        self.in_shape, self.dtype, self.axes = tuple(in_shape), dtypes.native(dtype), tuple(axes)
-        self.points, self.spec = points, spec
-        self.out_dtype = self.dtype if out_dtype is None else dtypes.native(out_dtype)
-        self.out_shape = self._with_spatial(self.in_shape, points.shape)
-        self._lengths = self._spatial(self.in_shape)
-        self._last_walk: tuple[Region, Region] | None = None
-        self._matrix, self._widths = points.kernel_matrix(), points.widening(self._lengths)
-        self._takes_everything = False
-        self._probe: Callable[[Bounds], Region] | None = None
-        if spec.mode != "nearest":
-            dtypes.require_number(self.dtype, spec.mode)
-        if not all(self._lengths):
-            raise ResampError(
-                f"an input of shape {self.in_shape} has an empty axis: there is nothing to sample"
-            )
-        self._splines: list[spline.SplineAxis] = []
-        if spec.mode == "bspline":
-            if points.antialias and points.is_perspective:
+        self.in_shape, self.axes, self.points, self.spec = (
+            tuple(in_shape),
+            tuple(axes),
+            points,
+            spec,
+        )
+        widths: tuple[float, ...] = ()
+        if points.antialias or points.widths:
+            widths = points.widening(self._spatial(self.in_shape))
+            if spec.mode == "bspline" and points.is_perspective:
                 raise ResampError(
                     "`mode='bspline'` cannot `antialias` a perspective: use `mode='lanczos'`"
                 )
-            describe = functools.partial(
-                spline.spline_axis, spec, dtypes.real_for(self.dtype, self.out_dtype)
-            )
-            self._splines = list(map(describe, self._lengths, self._widths))
-            self._widths = (1.0,) * len(self.axes)  # the prefilter does that
-        self._rims = tuple(axis.rim for axis in self._splines) or (0,) * len(self.axes)
+        bound = _bind(self.in_shape, dtype, self.axes, points.shape, widths, spec, out_dtype)
+        self.dtype, self.out_dtype, self.out_shape = bound.dtype, bound.out_dtype, bound.out_shape
+        self._binding, self._splines, self._lengths = bound, bound.splines, bound.sampling.lengths
+        self._last_walk: tuple[Region, Region] | None = None
+        self._takes_everything = False
+        self._probe: Callable[[Bounds], Region] | None = None
+
+    @property
+    def _rims(self) -> tuple[int, ...]:
+        return tuple(axis.rim for axis in self._splines) or (0,) * len(self.axes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = self.in_shape, self.dtype, self.axes, self.points, self.spec, self.out_dtype
@@ -104,7 +138,11 @@ class WarpPlan(Plan):
         # A held source needs no search, unless each tile would prefilter all of it.
         plan._takes_everything = source_is_held and not self._splines
         plan._probe = functools.lru_cache(maxsize=4096)(self._walk_bounds)
-        if not (plan._takes_everything or self.points.is_affine or self._matrix is not None):
+        if not (
+            plan._takes_everything
+            or self.points.is_affine
+            or self.points.kernel_matrix() is not None
+        ):
             plan.points = RememberedPoints(self.points)
         return plan
 
@@ -188,7 +226,7 @@ class WarpPlan(Plan):
         )
         parts = []
         for low, high, length, width, rim in zip(
-            lows, highs, self._lengths, self._widths, self._rims, strict=True
+            lows, highs, self._lengths, self._binding.sampling.widths, self._rims, strict=True
         ):
             # Half the window, and room for the rounding of float32 coordinates.
             margin = math.ceil(self.spec.filter.window // 2 * width) + 2 + length // 100_000
@@ -214,6 +252,25 @@ class WarpPlan(Plan):
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         """``source`` holds the region's source region, or else all of the spatial axes."""
+        if source.shape == self.in_shape and extent(region) == self.out_shape:
+            return self.run_whole(source, out, threads)
+        return self._run_region(source, region, out, threads)
+
+    def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
+        """All of the output, from all of the input."""
+        bound = self._binding
+        out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
+        assert (source.shape, out.shape) == (self.in_shape, self.out_shape)
+        if bound.is_direct and source.dtype is self.dtype and out.dtype is self.out_dtype:
+            points = self.points.unlisted(bound.whole_output)
+            if points and (points.ticks or point_step(out, self.axes) is not None):
+                bound.sampling.run(source, points, out, threads)
+                return out
+        return self._run_region(source, whole(self.out_shape), out, threads)
+
+    def _run_region(
+        self, source: Array, region: Region, out: Array | None, threads: int | None
+    ) -> Array:
         spatial = self._spatial(region)
         is_whole = self._spatial(source.shape) == self._lengths
         held = whole(self._lengths) if is_whole else self._spatial(self.source_region(region))
@@ -302,28 +359,12 @@ class WarpPlan(Plan):
         result: Array,
         threads: int | None,
     ) -> None:
-        recipe, count = self.points.kernel_fields() or (self._matrix, 0)
-        sampling = Sampling(
-            self.spec, self.axes, self._lengths, held, False, (), self._widths, splines, count
-        )
-        launches: dict[tuple[Any, ...], Launch] = {}  # Listed slabs differ only in their points.
-
-        def sample(region: Region, out: Array, threads: int | None) -> None:
-            if recipe is not None:
-                boxed = sampling._replace(ticks=self.points.ticks(region))
-                launch = boxed.launch(source, out, np.dtype(float))
-                return launch(source, out, threads, address(recipe))
-            points = as_coordinates(self.points.block(region))
-            assert points.shape == (*extent(region), len(self.axes))
-            if sampling.widest > 1:
-                points = points.astype(np.float64, copy=False)
-            if (key := (out.shape, out.strides, points.dtype)) not in launches:
-                launches[key] = sampling.launch(source, out, points.dtype)
-            launches[key](source, out, threads, address(points))
-
+        rims = tuple((axis.is_filtered, axis.rim) for axis in splines)
+        sampling = self._binding.sampling._replace(held=bounds(held), splines=rims)
         made_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native(result.dtype))
-        if recipe is not None and result.dtype == made_dtype:
-            return sample(spatial, result, threads)
+        points = self.points.unlisted(spatial)
+        if points and points.ticks and result.dtype == made_dtype:
+            return sampling.run(source, points, result, threads)
         channels = result.size // math.prod(extent(spatial))
         slab_points = max(256, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize)))
         slabs = -(-math.prod(extent(spatial)) // slab_points)
@@ -335,16 +376,11 @@ class WarpPlan(Plan):
             part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
             writes = part.dtype == made_dtype and point_step(part, self.axes) is not None
             made = part if writes else self._evenly_spaced(part.shape, made_dtype)
-            sample(slab, made, kernel_threads)
+            sampling.run(source, self.points.for_kernel(slab), made, kernel_threads)
             if not writes:
                 part[...] = dtypes.convert(made, dtypes.native(result.dtype))
 
         for_each(sample_slab, self._slabs(spatial, slab_points), workers)
-
-    def matrix_launch(self, source: Array, held: Region, spatial: Region, out: Array) -> Launch:
-        ticks = self.points.ticks(spatial)
-        sampling = Sampling(self.spec, self.axes, self._lengths, held, False, ticks, self._widths)
-        return sampling.launch(source, out, np.dtype(float))
 
     def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
         """A new array whose points follow each other, even with other axes between the spatial."""

@@ -54,7 +54,7 @@ PRESET = Preset(
         Call(
             "cv2.resize(INTER_AREA)",
             {"mode": "area", "exclude_outside": True},
-            replace(OPENCV, adjust_maps=area_maps),
+            replace(OPENCV, adjust_maps=area_maps, plain_modes=()),
         ),
     ),
     rounds=True,

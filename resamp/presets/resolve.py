@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.arguments import choice
+from resamp.core.bindings import cached
 from resamp.core.choices import LIBRARIES, PIPELINES
 from resamp.core.errors import ResampError
 from resamp.core.spec import ResizeSpec, resize_spec
@@ -19,6 +20,7 @@ _HOMES = LIBRARIES | PIPELINES
 _SELECTORS = ("antialias", "coordinate_transformation_mode")
 
 
+@cached
 def preset(like: str | None) -> Preset:
     """Imported when it is asked for, to keep start-up short. With no library, it is ONNX's."""
     module, name = _HOMES[choice("like", "onnx" if like is None else like, _HOMES)]

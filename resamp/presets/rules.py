@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.core.coordinates import untouched
+from resamp.core.coordinates import binding_side, untouched
 from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec, Scaled
 
@@ -83,10 +83,7 @@ class FitRule:
         self, lengths: Sequence[int], box: Sequence[int], policy: str
     ) -> tuple[list[int], tuple[int, int]]:
         """The output lengths, and the size and the length that bind."""
-        size, its_length, sign = box[0], lengths[0], 1 if policy == "not_larger" else -1
-        for m, n in zip(box, lengths, strict=True):
-            if sign * m * its_length < sign * size * n:
-                size, its_length = m, n
+        size, its_length = binding_side(lengths, box, policy)
         if max(lengths) * size >= 2**61:  # beyond the formula's int64
             return [exactly_fitted(n, (size, its_length)) for n in lengths], (size, its_length)
         ratio = (np.int64(size), np.int64(its_length))

@@ -10,9 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-import numpy as np
-
-from resamp.core.errors import ResampError
 from resamp.core.settings import current
 from resamp.runtime import cgroups
 
@@ -45,12 +42,6 @@ def default_threads() -> int:
             return int(first)
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return int(min(usable or 1, _cpu_quota()))
-
-
-def checked_threads(threads: Any) -> int | None:
-    if threads is not None and (not isinstance(threads, (int, np.integer)) or threads < 1):
-        raise ResampError(f"`threads` is {threads!r}: use a whole number from 1, or None for all")
-    return None if threads is None else int(threads)
 
 
 def start_thread(work: Callable[[], None]) -> threading.Thread:

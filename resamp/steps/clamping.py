@@ -1,22 +1,20 @@
 """Keeping a filter's overshoot within the range of its input, as scikit-image does."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from resamp.core import taps
-from resamp.core.arrays import Array, LazyArray
-from resamp.core.coordinates import axis_maps, resized_axes
+from resamp.core.arrays import Array, Data, LazyArray
+from resamp.core.coordinates import resized_axes
 from resamp.core.dtypes import DType, convert, scaled
 from resamp.core.plan import Plan, Planned
-from resamp.core.raster import Raster
-from resamp.core.regions import Region, size, whole
+from resamp.core.regions import Region, size
 from resamp.core.settings import current
 from resamp.core.spec import ResizeSpec
 from resamp.pipeline.stream import blocks
-from resamp.steps import nodata
+from resamp.plans.resize_grid import ResizeGrid
+from resamp.steps.filtering import BoundValues
 
 
 def is_clamped(spec: ResizeSpec) -> bool:
@@ -24,45 +22,34 @@ def is_clamped(spec: ResizeSpec) -> bool:
     return spec.convention.clamps and spec.filter.overshoots and not spec.crops
 
 
-def clamped(
-    result: Raster,
-    source: Raster,
-    spec: ResizeSpec,
-    missing: float | None = None,
-    threads: int | None = None,
-) -> Raster:
-    """``result`` is the resize of ``source``, whose values this reads.
+def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: BoundValues) -> Array:
+    """The least stored values, stacked on the greatest.
 
     Each channel has a range of its own, and so has each slice along an axis of nearest.
     """
-    plan = _plan(result, source, spec, missing)
-    return replace(result, data=Planned(result.data, plan, threads))
-
-
-def clamp_array(result: Array, x: Array, spec: ResizeSpec, given_nodata: Any = None) -> Array:
-    """The same for bare arrays, in place."""
-    source = Raster(x, "Q" * x.ndim)
-    missing = nodata.missing_value(source, nodata.parsed(given_nodata))
-    made = Raster(result, source.axes, metadata={} if missing is None else {"nodata": missing})
-    return _plan(made, source, spec, missing).run(result, whole(result.shape), result)
-
-
-def _plan(result: Raster, source: Raster, spec: ResizeSpec, missing: float | None) -> Plan:
-    maps, modes = axis_maps(spec, source.shape), dict(spec.axis_modes)
+    maps, modes = grid.maps, dict(spec.axis_modes)
     filtered = tuple(
         axis
         for axis in resized_axes(spec, len(maps))
         if modes.get(axis) != "nearest"
-        and not (maps[axis].untouched and source.axes[axis] in "CST")
+        and not (maps[axis].untouched and values.source.axes[axis] in "CST")
     )
-    ends = _range(source.data, filtered, missing)
+    ends = _range(source, filtered, values.missing)
     for axis in set(range(len(maps))) - set(filtered):
         ends = ends.take(taps.nearest_indices(maps[axis], spec), axis + 1)
-    if result.scaling != source.scaling:  # the result is in real units
-        ends = scaled(source.scaling, ends)
-        ends = ends[::-1] if source.scaling[0] < 0 else ends
-    kept = None if missing is None else result.metadata.nodata
-    return ClampPlan(result.shape, result.dtype, convert(ends, result.dtype), kept)
+    return ends
+
+
+def clamped(result: Data, ends: Array | None, values: BoundValues, threads: int | None) -> Planned:
+    """A resize's result within its input's range, or with no bounds while that is not known."""
+    ends = np.array([-np.inf, np.inf]) if ends is None else ends
+    if (scaling := values.source.scaling) != values.result.scaling:  # It is in real units.
+        ends = scaled(scaling, ends)
+        ends = ends[::-1] if scaling[0] < 0 else ends
+    holes = values.encoding.holes
+    kept = holes.after if holes and not holes.is_padding else None
+    plan = ClampPlan(result.shape, result.dtype, convert(ends, result.dtype), kept)
+    return Planned(result, plan, threads)
 
 
 def _range(data: Array | LazyArray, axes: tuple[int, ...], missing: float | None) -> Array:

@@ -1,29 +1,29 @@
 """Clip an image's values, in its real units, and map them onto a type's range if asked."""
 
-import copy
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arguments import one_of
-from resamp.core.arrays import Array
-from resamp.core.dtypes import convert, full_range, scaled
+from resamp.core.arrays import Array, Data
+from resamp.core.dtypes import DType, convert, full_range, scaled
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import Plan, Planned
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import whole
-from resamp.pipeline.summaries import held
+from resamp.pipeline.pixels import PixelFormat
+from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans import views
 from resamp.plans.channels import ChannelsPlan, channel
 from resamp.plans.clip import ClipPlan
 from resamp.plans.pixelwise import Pixelwise, PixelwisePlan
-from resamp.steps import nodata, numbers
+from resamp.steps import nodata
 from resamp.steps.encodings import Bilevel
-from resamp.steps.job import Clipping, ClippingChannels, Job, Operation
 from resamp.steps.nodata import Holes
 from resamp.steps.normalise import channel_axis
 from resamp.steps.percentiles import percentiles
@@ -33,166 +33,139 @@ Bound = float | None
 FOUND_PERCENTILES = "finding the percentiles (the bounds are this input's)"
 
 
-@dataclass
-class Clip(Operation):
-    min: Bound = None
-    max: Bound = None
-    percentile: Any = None
+class Bounds(NamedTuple):
+    """In real units, with the range that they are mapped onto, if any."""
+
+    min: Bound
+    max: Bound
+    rescale_to: tuple[float, float] | None = None
+
+
+class ClipDetails(NamedTuple):
+    # One for all values, or one for each channel.
+    bounds: list[Bounds]
+    holes: Holes | None
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(PixelStep):
+    # One pair for all values, or one for each channel. None until the percentiles are found.
+    bounds: Sequence[tuple[Bound, Bound]] | None
+    percentiles: tuple[float, float] | None = None
     per_channel: bool = False
-    window: Any = None
     rescale: bool = False
-    dtype: Any = None
-    nodata: Any = None
+    dtype: str | None = None
+    nodata: float | str | None = None
 
-    def __post_init__(self) -> None:
-        self._tidy(numbers=("min", "max"))
-        bounds = {
-            "min": self.min if self.max is None else None,
-            "max": self.max,
-        }  # they go together
-        one_of(bounds | {"percentile": self.percentile, "window": self.window}, "where to clip")
-        if self.per_channel and self.percentile is None:
-            raise ResampError("`per_channel` does not apply here: it needs `percentile`")
-        # With percentiles: the bounds, where they were found in several images together.
-        self._pooled_bounds: list[tuple[float, float]] | None = None
-        self._bounds = [None if bound != bound else bound for bound in (self.min, self.max)]
-        if (shares := self.percentile) is not None:
-            self.reads_values = self.finds_statistics = True
-            shares = shares.replace("%", "") if isinstance(shares, str) else shares
-            self._shares = numbers.pair("percentile", shares, "1,99")
-            if not 0 <= self._shares[0] <= self._shares[1] <= 100:
-                raise ResampError(f"`percentile={self.percentile!r}` must rise, within 0 to 100")
-            return
-        if self.window is not None:
-            level, width = numbers.pair("window", self.window, "40,400")
-            if width <= 0:
-                raise ResampError(
-                    f"`window={self.window!r}` is LEVEL,WIDTH: the width must be above 0"
-                )
-            self._bounds = [level - width / 2, level + width / 2]
-        low, high = self._bounds
-        if self.rescale and (low is None or high is None or not 0 < high - low < math.inf):
-            raise ResampError(
-                "`rescale` needs a finite `min` below a finite `max`; "
-                "`percentile='0,100'` takes the data's own range"
-            )
-        if low is not None and high is not None and low > high:
-            warn(f"`min={low:g}` is above `max={high:g}`, so every value becomes {high:g}")
+    operator = "Clip"
+    finds_statistics = True
 
-    def __call__(self, source: Raster, threads: int | None = None, sketch: bool = False) -> Job:
-        image = _with_ordered_values(source, threads)
-        steps = [Bilevel.name] * (source.dtype.kind == "b")
-        missing = nodata.missing_value(image, self.nodata)
-        bounds: list[Any] = [self._bounds]
-        axis = channel_axis(image, "per_channel") if self.per_channel else None
-        if self.percentile is not None:
-            if sketch or self._pooled_bounds:
-                bounds = self._pooled_bounds or [(0, 1)]
-            else:
-                image = replace(image, data=held(image.data))
-                bounds = self._percentiles([image], threads)
-            steps.append(FOUND_PERCENTILES)
-        if image._alpha_index is not None:
-            steps.append("keeping alpha as it is")
-        if missing is not None:
-            steps.append("keeping no-data apart")
+    def for_labels(self) -> None:
+        return None
 
-        target = full_range(np.dtype(self.dtype or image.dtype)) if self.rescale else None
-        each = [Clipping(low, high, target) for low, high in bounds]
-        if axis is None or len(each) == 1:
-            plan = self._plan(image, each[0], missing)
-            operation: Clipping | ClippingChannels = each[0]
-        else:
-            plan = ChannelsPlan([self._plan(image, own, missing) for own in each], axis)
-            operation = ClippingChannels(axis, tuple(each))
-        result = self._described(image, Planned(image.data, plan, threads), each, missing)
-        return Job(source, result, operation, tuple(steps))
+    def with_dtype(self, dtype: DType) -> Step:
+        return replace(self, dtype=dtype.name)
 
     @property
     def _is_plain(self) -> bool:
         """A plain clip keeps the stored type, and with it any slope."""
         return not self.rescale and self.dtype is None
 
-    def _plan(self, image: Raster, operation: Clipping, missing: float | None) -> Plan:
-        scaling, alpha, target = image.scaling, image._alpha_index, operation.rescale_to
-        dtype = np.dtype(self.dtype or image.dtype)
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
+        notes = [Bilevel.name] * (pixels.dtype.kind == "b")
+        pixels, data = _with_ordered_values(pixels, data, threads)
+        dtype, holes = np.dtype(self.dtype or pixels.dtype), self._holes(pixels)
+        axis = channel_axis(pixels, "per_channel") if self.per_channel else None
+        notes += [FOUND_PERCENTILES] * (self.percentiles is not None)
+        notes += ["keeping alpha as it is"] * (pixels.alpha is not None)
+        notes += ["keeping no-data apart"] * (holes is not None)
+        target = full_range(dtype) if self.rescale else None
+        bounds = [Bounds(low, high, target) for low, high in self.bounds or [(0, 1)]]
+        plans = [self._plan(pixels, data.shape, each, holes) for each in bounds]
+        plan = plans[0] if axis is None or len(plans) == 1 else ChannelsPlan(plans, axis)
+        result = pixels.with_dtype(dtype)._replace(codes=None)
+        return Stage(
+            self,
+            result if self._is_plain else result._replace(scaling=UNSCALED),
+            Planned(data, plan, threads),
+            ClipDetails(bounds, holes),
+            tuple(notes),
+            is_pending=self.bounds is None,
+        )
+
+    def _plan(
+        self, pixels: PixelFormat, shape: tuple[int, ...], bounds: Bounds, holes: Holes | None
+    ) -> Plan:
+        scaling, alpha, target = pixels.scaling, pixels.alpha, bounds.rescale_to
+        dtype = np.dtype(self.dtype or pixels.dtype)
         if self._is_plain:
-            low, high = stored_bounds(image, operation.min, operation.max)
-            if alpha is None and missing is None:
-                return ClipPlan(image.shape, dtype, low, high)
-            scaling, operation = UNSCALED, Clipping(low, high)
-        alpha_gain = 1.0 if target is None else target[1] / image._full_scale
-        real = image.dtype if scaling == UNSCALED else np.dtype(float)
+            low, high = stored_bounds(pixels.dtype, scaling, bounds.min, bounds.max)
+            if alpha is None and holes is None:
+                return ClipPlan(shape, dtype, low, high)
+            scaling, bounds = UNSCALED, Bounds(low, high)
+        alpha_gain = 1.0 if target is None else target[1] / pixels.full_scale
+        real = pixels.dtype if scaling == UNSCALED else np.dtype(float)
         watches = target is None and may_saturate(real, dtype)
-        saturation = Saturation(dtype, math.prod(image.shape)) if watches else None
-        holes = self._holes(image, missing)
-        conversion = _Conversion(operation, scaling, dtype, alpha, alpha_gain, holes, saturation)
+        saturation = Saturation(dtype, math.prod(shape)) if watches else None
+        conversion = _Conversion(bounds, scaling, dtype, alpha, alpha_gain, holes, saturation)
         change = Pixelwise(conversion, dtype)
         if alpha is not None:
-            change = change._replace(axis=image.axes.index("S"), samples=image.length("S"))
-        return PixelwisePlan(image.shape, change)
+            change = change._replace(axis=pixels.axes.index("S"), samples=pixels.samples)
+        return PixelwisePlan(shape, change)
 
-    def _holes(self, image: Raster, missing: float | None) -> Holes | None:
-        if missing is None:
+    def _holes(self, pixels: PixelFormat) -> Holes | None:
+        if (missing := nodata.missing_value(pixels, self.nodata)) is None:
             return None
-        slope, intercept = image.scaling
-        keeps = self._is_plain or image.scaling == UNSCALED
+        slope, intercept = pixels.scaling
+        keeps = self._is_plain or pixels.scaling == UNSCALED
         value = missing if keeps else missing * slope + intercept
-        dtype = np.dtype(self.dtype or image.dtype)
-        return Holes(missing, nodata.carried(value, dtype), image._alpha_index)
+        dtype = np.dtype(self.dtype or pixels.dtype)
+        return Holes(missing, nodata.carried(value, dtype), pixels.alpha)
 
-    def _described(
-        self, image: Raster, data: Planned, each: list[Clipping], missing: float | None
-    ) -> Raster:
-        """The result, with metadata that say what its values now mean."""
-        if target := each[0].rescale_to:
-            lows, highs = np.array([operation[:2] for operation in each], float).T
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        bounds, holes = stage.details
+        if target := bounds[0].rescale_to:
+            lows, highs = np.array([each[:2] for each in bounds], float).T
             gains = (target[1] - target[0]) / np.where(highs == lows, 1, highs - lows)
-            result = image._rescaled(data, gains, target[0] - lows * gains)
+            result = image.with_real_values(stage.data, gains, target[0] - lows * gains)
         elif self._is_plain or image.scaling == UNSCALED:
-            result = image._with_data(data)
+            result = image.with_data(stage.data)
         else:
-            result = image._rescaled(data)
-        holes = self._holes(image, missing)
-        return result._noting(nodata=holes.after) if holes else result
+            result = image.with_real_values(stage.data)
+        return result.with_metadata(nodata=holes.after) if holes else result
 
-    def for_labels(self) -> None:
-        return None
+    def attributes(self, stage: Stage) -> dict[str, Any]:
+        bounds: list[Bounds] = stage.details.bounds
+        target = bounds[0].rescale_to and list(bounds[0].rescale_to)
+        if len(bounds) == 1:
+            return {"min": bounds[0].min, "max": bounds[0].max, "rescale_to": target}
+        lows, highs = [each.min for each in bounds], [each.max for each in bounds]
+        return {"min": lows, "max": highs, "rescale_to": target}
 
-    def pooled(self, images: Sequence[Raster], threads: int | None) -> Operation:
-        shared = copy.copy(self)
-        images = [_with_ordered_values(image, threads) for image in images]
-        shared._pooled_bounds = self._percentiles(images, threads)
-        return shared
-
-    def _percentiles(
-        self, images: Sequence[Raster], threads: int | None
-    ) -> list[tuple[float, float]]:
-        """One pair, or one for each channel. The images' values must mean the same."""
-        first = images[0]
-        missing = nodata.missing_value(first, self.nodata)
-        colours = [_without_alpha(image, threads) for image in images]
+    def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Clip:
+        """The inputs' values must mean the same."""
+        inputs = [_with_ordered_values(*each, threads) for each in inputs]
+        first = inputs[0][0]
+        colours = [_without_alpha(*each, threads) for each in inputs]
         if not self.per_channel:
-            return [self._pair(first, colours, missing)]
-        axes = [channel_axis(image, "per_channel") for image in images]
+            return replace(self, bounds=[self._find_bounds(first, colours)])
+        axes = [channel_axis(pixels, "per_channel") for pixels, _ in inputs]
         channels = list(map(_channels, colours, axes))
         if len(set(map(len, channels))) > 1:
             raise ResampError(
                 "the images differ in their number of channels, so `per_channel` finds no bounds "
                 "that they share: drop it, or pick one image with `series`"
             )
-        pairs = [self._pair(first, parts, missing) for parts in zip(*channels, strict=True)]
-        if (alpha := first._alpha_index) is not None and axes[0] == first.axes.index("S"):
-            pairs.insert(alpha, (0, first._full_scale))
-        return pairs
+        pairs = [self._find_bounds(first, parts) for parts in zip(*channels, strict=True)]
+        if first.alpha is not None and axes[0] == first.axes.index("S"):
+            pairs.insert(first.alpha, (0, first.full_scale))
+        return replace(self, bounds=pairs)
 
-    def _pair(
-        self, image: Raster, data: Sequence[views.Data], missing: float | None
-    ) -> tuple[float, float]:
-        slope, intercept = image.scaling
-        shares = [share if slope > 0 else 100 - share for share in self._shares]
-        found = percentiles(data, shares, missing)
-        low, high = found if image.scaling == UNSCALED else (slope * v + intercept for v in found)
+    def _find_bounds(self, pixels: PixelFormat, data: Sequence[Data]) -> tuple[float, float]:
+        slope, intercept = pixels.scaling
+        shares = [share if slope > 0 else 100 - share for share in self.percentiles or ()]
+        found = percentiles(data, shares, nodata.missing_value(pixels, self.nodata))
+        low, high = found if pixels.scaling == UNSCALED else (slope * v + intercept for v in found)
         if self.rescale and not math.isfinite(high - low):
             raise ResampError(f"the percentiles are {low:g} and {high:g}: choose finite ones")
         if self.rescale and low == high:
@@ -200,28 +173,29 @@ class Clip(Operation):
         return low, high
 
 
-def _with_ordered_values(image: Raster, threads: int | None) -> Raster:
-    if image.dtype.kind not in "biuf":
-        raise ResampError(f"{image.dtype} values have no order, so they cannot be clipped")
-    if image.metadata.get("tiff", {}).get("unlike_scales"):
+def _with_ordered_values(
+    pixels: PixelFormat, data: Data, threads: int | None
+) -> tuple[PixelFormat, Data]:
+    if pixels.dtype.kind not in "biuf":
+        raise ResampError(f"{pixels.dtype} values have no order, so they cannot be clipped")
+    if pixels.has_unlike_scales:
         raise ResampError(
             "the bands differ in scale or offset, so no one pair of bounds suits them: to clip "
             "their stored values, convert the file to .npy first"
         )
-    if image.dtype.kind != "b":
-        return image
-    return image._with_data(Pixelwise(Bilevel().encode, np.dtype(np.uint8)).of(image.data, threads))
+    if pixels.dtype.kind != "b":
+        return pixels, data
+    to_bytes = Pixelwise(Bilevel().encode, np.dtype(np.uint8))
+    return pixels.with_dtype(to_bytes.dtype), to_bytes.of(data, threads)
 
 
-def _without_alpha(image: Raster, threads: int | None) -> views.Data:
+def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data:
     """The values that count. Those that a transparency mask hides become NaN."""
-    data = image.data
-    if (alpha := image._alpha_index) is None:
+    if pixels.alpha is None:
         return data
-    axis, is_mask = image.axes.index("S"), image.metadata.get("tiff", {}).get("masked")
-    pick = partial(_unmasked if is_mask else np.delete, obj=alpha, axis=-1)
-    dtype = np.result_type(data.dtype, np.float32) if is_mask else data.dtype
-    return Pixelwise(pick, dtype, axis, data.shape[axis] - 1).of(data, threads)
+    pick = partial(_unmasked if pixels.is_masked else np.delete, obj=pixels.alpha, axis=-1)
+    dtype = np.result_type(data.dtype, np.float32) if pixels.is_masked else data.dtype
+    return Pixelwise(pick, dtype, pixels.axes.index("S"), pixels.samples - 1).of(data, threads)
 
 
 def _channels(data: views.Data, axis: int | None) -> list[views.Data]:
@@ -240,7 +214,7 @@ def _unmasked(pixels: Array, obj: int, axis: int) -> Array:
 class _Conversion:
     """Stored values to real ones, clipped, mapped, and rounded once."""
 
-    operation: Clipping
+    bounds: Bounds
     scaling: tuple[float, float]
     dtype: np.dtype[Any]
     alpha: int | None
@@ -249,7 +223,7 @@ class _Conversion:
     saturation: Saturation | None
 
     def __call__(self, stored: Array) -> Array:
-        low, high, target = self.operation.min, self.operation.max, self.operation.rescale_to
+        low, high, target = self.bounds
         is_whole = stored.dtype.kind in "iu" and self.dtype.kind in "iu"
         if is_whole and target is None and self.scaling == UNSCALED:
             # In the integers' own type, which is exact beyond 2^53.
@@ -282,20 +256,23 @@ class _Conversion:
         return self.holes.marked(result, unrounded, np.asarray(missing))
 
     def _clipped(self, values: Array) -> Array:
-        plan = ClipPlan(values.shape, values.dtype, self.operation.min, self.operation.max)
+        plan = ClipPlan(values.shape, values.dtype, self.bounds.min, self.bounds.max)
         return plan.run(values, whole(values.shape), threads=1)
 
 
-def stored_bounds(image: Raster, low: Bound, high: Bound) -> list[Bound]:
-    if image.scaling == UNSCALED:
+def stored_bounds(
+    dtype: DType, scaling: tuple[float, float], low: Bound, high: Bound
+) -> list[Bound]:
+    """Bounds in real units as stored values."""
+    if scaling == UNSCALED:
         return [low, high]
-    slope, intercept = image.scaling
+    slope, intercept = scaling
 
     def stored(real: float) -> float:
         value = (real - intercept) / slope
         # A float32 slope of 0.1 must not make the stored 10 fall short of the bound 1.
         is_whole = math.isfinite(value) and math.isclose(value, round(value), rel_tol=2e-7)
-        return round(value) if is_whole and image.dtype.kind in "iu" else value
+        return round(value) if is_whole and dtype.kind in "iu" else value
 
     if low is not None and high is not None and low > high:
         low = high

@@ -1,173 +1,191 @@
-"""RGB or gray from any picture, or a palette's codes."""
+"""The colour step: RGB or gray from any picture, or a palette's codes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arrays import Array
-from resamp.core.dtypes import convert
+from resamp.core.arrays import Data
+from resamp.core.bindings import cached
 from resamp.core.errors import ResampError
 from resamp.core.metadata import without
 from resamp.core.raster import Raster
 from resamp.formats.common.conversions import with_black_at_zero
 from resamp.pipeline import palettes
+from resamp.pipeline.pixels import PixelFormat
+from resamp.pipeline.step import ImageStep, PixelStep, Stage, Step
 from resamp.plans import views
 from resamp.plans.pixelwise import Pixelwise
 from resamp.presets.resolve import preset
 from resamp.steps import nodata, profiles
-from resamp.steps.codes import KEPT_CODES
+from resamp.steps.colour_spaces import SAMPLE_COUNTS, Converter
 from resamp.steps.encodings import Bilevel
-from resamp.steps.job import Colouring, Job
+from resamp.steps.filtering import KEPT_CODES
 from resamp.steps.nodata import Holes
 
-# ITU-R BT.601's shares of red, green and blue, and Pillow's rounding of them to 16 bits.
-LUMA = (0.299, 0.587, 0.114)
-LUMA_OF_BYTES = (19595, 38470, 7471)
-_COUNTS = {"gray": 1, "rgb": 3, "lab": 3, "cmyk": 4}
-# From XYZ, relative to a white of D50, to linear sRGB.
-_FROM_XYZ = np.array(
-    [
-        [3.1338561, -1.6168667, -0.4906146],
-        [-0.9787684, 1.9161415, 0.0334540],
-        [0.0719453, -0.2289914, 1.4052427],
-    ]
-) * (0.96422, 1, 0.82521)
+_BYTE = np.dtype(np.uint8)
 
 
-@dataclass(frozen=True)
-class Converter:
-    """A function of pixels, their samples last. It keeps their type."""
+@dataclass(frozen=True, eq=False)
+class TakeCodes(ImageStep):
+    """``color="index"``."""
+
+    def for_labels(self) -> None:
+        return None
+
+    def apply(self, image: Raster, threads: int | None) -> Raster:
+        if not palettes.has_codes(coded := palettes.as_codes(image)):
+            raise ResampError("`color='index'` gives a palette's codes, but the input has none")
+        return coded
+
+    def notes(self, source: PixelFormat) -> tuple[str, ...]:
+        return (KEPT_CODES,) if source.codes else ()
+
+    def attributes(self) -> dict[str, Any]:
+        return {"color": "index"}
+
+
+@dataclass(frozen=True, eq=False)
+class Show(ImageStep):
+    """Codes become their colours, and white-is-zero values are inverted."""
+
+    def applies_to(self, pixels: PixelFormat) -> bool:
+        return pixels.has_codes or pixels.is_inverted
+
+    def apply(self, image: Raster, threads: int | None) -> Raster:
+        return with_black_at_zero(palettes.as_colours(image), threads)
+
+
+class BoundColour(NamedTuple):
+    # The input's axes, with the samples named S, or added as the last axis.
+    axes: str
+    converter: Converter
+    # None where the values stay as they are.
+    change: Pixelwise | None
+    result: PixelFormat
+
+
+@dataclass(frozen=True, eq=False)
+class Colour(PixelStep):
+    """Alpha goes over ``fill``, in real units, unless the library has its own way.
+
+    Gray has no axis for samples.
+    """
 
     color: str
-    source: str
-    alpha: int | None = None
-    is_premultiplied: bool = False
-    white: float = 255
-    background: float = 0
-    holes: Holes | None = None
-    # Whether the colour under alpha is taken as it is, and not laid over the background.
-    drops_alpha: bool = False
-    # The ICC profile of CMYK, if the conversion is to follow one.
+    fill: float | None = None
+    nodata: float | str | None = None
+    like: str | None = None
+    # The ICC profile of CMYK, once it has been looked for; empty if there is none.
     profile: bytes | None = None
 
-    def __call__(self, pixels: Array) -> Array:
-        dtype, stored = pixels.dtype, pixels[..., : _COUNTS[self.source]]
-        real, colours = np.result_type(dtype, np.float32), stored
-        if self.profile:
-            colours = profiles.cmyk_to_srgb(stored, self.profile)
-        elif self.source == "cmyk":
-            light = self.white - stored.astype(real)
-            colours = convert(light[..., :3] * light[..., 3:] / self.white, dtype)
-        elif self.source == "lab":
-            colours = convert(_srgb_of_lab(stored, self.white) * self.white, dtype)
-        if self.alpha is not None and self.drops_alpha and self.is_premultiplied:
-            cover = pixels[..., self.alpha, None].astype(real)
-            colours = convert(
-                np.where(cover > 0, colours * real.type(self.white) / cover, 0), dtype
-            )
-        elif self.alpha is not None and not self.drops_alpha:
-            cover = pixels[..., self.alpha, None].astype(real)
-            shown = colours * (real.type(self.white) if self.is_premultiplied else cover)
-            colours = convert((shown + self.background * (self.white - cover)) / self.white, dtype)
-        if self.color == "gray" and colours.shape[-1] == 3:
-            colours = _luma(colours)
-        if self.holes and colours is not stored:
-            missing = np.asarray(self.holes.found(stored).any(axis=-1, keepdims=True))
-            colours = self.holes.marked(colours, colours, missing)
-        return np.broadcast_to(colours, (*pixels.shape[:-1], _COUNTS[self.color]))
+    def for_labels(self) -> None:
+        return None
+
+    def needs_image(self, pixels: PixelFormat) -> bool:
+        return pixels.color == "cmyk" and self.profile is None and not preset(self.like).loads_alpha
+
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        return [replace(self, profile=profiles.cmyk_profile(image) or b"")]
+
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
+        bound = _bind(self, pixels)
+        if len(bound.axes) > data.ndim:
+            data = views.reshaped(data, (*data.shape, 1))
+        if pixels.dtype.kind == "b":
+            data = views.mapped(data, Bilevel().encode, _BYTE)
+        if bound.change:
+            data = bound.change.of(data, threads)
+        if self.color == "gray":
+            axis = bound.axes.index("S")
+            data = views.reshaped(data, data.shape[:axis] + data.shape[axis + 1 :])
+        return Stage(self, bound.result, data, bound)
+
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        converter, metadata = stage.details.converter, image.with_data(stage.data).metadata
+        if converter.source != self.color:
+            metadata = without(metadata, [] if converter.profile else ["icc"])
+            for key in (
+                "icc",
+                "channel_names",
+                "channel_colors",
+                "luts",
+                "viewer_settings",
+                "planes",
+            ):
+                metadata.pop(key, None)
+        for key in ("alpha", "alpha_index", "prefers_colours"):
+            metadata.pop(key, None)
+        metadata["color"] = self.color
+        return Raster(stage.data, stage.pixels.axes, image.geometry, metadata)
+
+    def attributes(self, stage: Stage) -> dict[str, Any]:
+        return {"color": self.color}
 
 
-def _luma(colours: Array) -> Array:
-    is_bytes = colours.dtype == np.uint8
-    shares = np.array(LUMA_OF_BYTES, np.uint32) if is_bytes else np.array(LUMA)
-    total = colours[..., :1] * shares[0]
-    total += colours[..., 1:2] * shares[1]
-    total += colours[..., 2:] * shares[2]
-    return ((total + 32768) >> 16).astype(np.uint8) if is_bytes else convert(total, colours.dtype)
-
-
-def _srgb_of_lab(stored: Array, white: float) -> Array:
-    """CIE's formulas, for unsigned samples whose a and b are offset by half of their range."""
-    lightness = (stored[..., 0] / white * 100 + 16) / 116
-    a, b = (stored[..., k] / (white + 1) * 256 - 128 for k in (1, 2))
-    f = np.stack([lightness + a / 500, lightness, lightness - b / 200], axis=-1)
-    xyz = np.where(f > 6 / 29, f**3, 3 * (6 / 29) ** 2 * (f - 4 / 29))
-    light = (xyz[..., None, :] * _FROM_XYZ).sum(axis=-1).clip(0, 1)
-    return np.where(light > 0.0031308, 1.055 * light ** (1 / 2.4) - 0.055, 12.92 * light)
-
-
-def coloured(
-    source: Raster,
+def colour_steps(
     color: str,
     fill: float | None = None,
-    given_nodata: Any = None,
-    threads: int | None = None,
+    nodata: float | str | None = None,
     like: str | None = None,
-) -> Job:
-    """Alpha goes over ``fill``, in real units, unless the library that ``like`` names has its own
-    way. Gray has no axis for samples."""
-    if color == "index":
-        if not palettes.has_codes(coded := palettes.as_codes(source)):
-            raise ResampError("`color='index'` gives a palette's codes, but the input has none")
-        return Job(source, coded, Colouring(color), (KEPT_CODES,) * (coded is not source))
-    image = _with_samples(with_black_at_zero(palettes.as_colours(source), threads))
-    if image.dtype.kind == "b":
-        image = image._with_data(views.mapped(image.data, Bilevel().encode, np.uint8))
-    slope, intercept = image.scaling
-    convert_pixels = converter(image, color, ((fill or 0) - intercept) / slope, given_nodata)
-    if loads_alpha := preset(like).loads_alpha:
-        drops_alpha, white = loads_alpha == "drop", convert_pixels.white
-        convert_pixels = replace(convert_pixels, drops_alpha=drops_alpha, background=white)
-    elif convert_pixels.source == "cmyk":
-        convert_pixels = replace(convert_pixels, profile=profiles.cmyk_profile(image))
-    axis, data, axes = image.axes.index("S"), image.data, image.axes
-    is_same = convert_pixels.source == color
-    if not is_same or image.length("S") != _COUNTS[color]:
-        data = Pixelwise(convert_pixels, image.dtype, axis, _COUNTS[color]).of(data, threads)
-    if color == "gray":
-        data = views.reshaped(data, data.shape[:axis] + data.shape[axis + 1 :])
-        axes = axes.replace("S", "")
-    is_profile_lost = not is_same and not convert_pixels.profile
-    metadata = without(image.metadata, ["icc"] * is_profile_lost)
-    if not is_same:
-        for key in ("icc", "channel_names", "channel_colors", "luts", "viewer_settings", "planes"):
-            metadata.pop(key, None)
-    for key in ("alpha", "alpha_index", "prefers_colours"):
-        metadata.pop(key, None)
-    metadata["color"] = color
-    result = replace(image, data=data, axes=axes, metadata=metadata)
-    return Job(source, result, Colouring(color, convert_pixels))
+) -> list[Step]:
+    return [TakeCodes()] if color == "index" else [Show(), Colour(color, fill, nodata, like)]
 
 
-def converter(image: Raster, color: str, background: float, given_nodata: Any = None) -> Converter:
-    """For this image's samples. Where it says nothing of them, three are RGB and four RGBA."""
-    metadata, samples, alpha = image.metadata, image.length("S"), image._alpha_index
-    if samples == 4 and alpha is None and metadata.color is None:
-        alpha = 3
-    count = samples - (alpha is not None)
-    own = metadata.color if metadata.color in ("rgb", "lab", "cmyk") else None
+@cached
+def _bind(step: Colour, pixels: PixelFormat) -> BoundColour:
+    source = _with_samples(pixels.with_dtype(_BYTE) if pixels.dtype.kind == "b" else pixels)
+    converter, count = _converter(step, source), SAMPLE_COUNTS[step.color]
+    change = None
+    if converter.source != step.color or source.samples != count:
+        change = Pixelwise(converter, source.dtype, source.axes.index("S"), count)
+    result = source._replace(
+        axes=source.axes.replace("S", "") if step.color == "gray" else source.axes,
+        samples=count,
+        color=step.color,
+        alpha=None,
+        codes=None,
+        original=pixels.with_dtype(source.dtype),
+    )
+    return BoundColour(source.axes, converter, change, result)
+
+
+def _converter(step: Colour, pixels: PixelFormat) -> Converter:
+    """Where the image says nothing of its samples, three are RGB and four are RGBA."""
+    alpha = 3 if (pixels.samples, pixels.alpha, pixels.color) == (4, None, None) else pixels.alpha
+    count = pixels.samples - (alpha is not None)
+    own = pixels.color if pixels.color in ("rgb", "lab", "cmyk") else None
     own = own or {1: "gray", 3: "rgb"}.get(count)
-    if own is None or count < _COUNTS[own]:
+    if own is None or count < SAMPLE_COUNTS[own]:
         raise _not_colours(count)
-    if image.dtype.kind not in ("u" if own == "lab" else "iuf"):
-        raise ResampError(f"`color` cannot convert {own} of type {image.dtype}: drop it")
-    missing = nodata.missing_value(image, given_nodata)
-    holes = None if missing is None else Holes(missing, missing)
-    is_premultiplied = metadata.alpha == "premultiplied"
-    return Converter(color, own, alpha, is_premultiplied, image._full_scale, background, holes)
+    if pixels.dtype.kind not in ("u" if own == "lab" else "iuf"):
+        raise ResampError(f"`color` cannot convert {own} of type {pixels.dtype}: drop it")
+    missing, (slope, intercept) = nodata.missing_value(pixels, step.nodata), pixels.scaling
+    loads_alpha = preset(step.like).loads_alpha
+    return Converter(
+        step.color,
+        own,
+        alpha,
+        pixels.is_premultiplied,
+        white=pixels.full_scale,
+        background=pixels.full_scale if loads_alpha else ((step.fill or 0) - intercept) / slope,
+        holes=None if missing is None else Holes(missing, missing),
+        drops_alpha=loads_alpha == "drop",
+        profile=step.profile or None,
+    )
 
 
-def _with_samples(image: Raster) -> Raster:
+def _with_samples(pixels: PixelFormat) -> PixelFormat:
     """Three channels are colours, as they are to the picture formats."""
-    if "S" in image.axes:
-        return image
-    channels = image.length("C")
-    if channels == 3 or (channels == 4 and image.metadata.axes_guessed):
-        return replace(image, axes=image.axes.replace("C", "S"))
-    if channels > 1:
-        raise _not_colours(channels)
-    return replace(image, data=views.reshaped(image.data, (*image.shape, 1)), axes=image.axes + "S")
+    if "S" in pixels.axes:
+        return pixels
+    if pixels.channels == 3 or (pixels.channels == 4 and pixels.axes_guessed):
+        axes = pixels.axes.replace("C", "S")
+        return pixels._replace(axes=axes, channels=1, samples=pixels.channels)
+    if pixels.channels > 1:
+        raise _not_colours(pixels.channels)
+    return pixels._replace(axes=pixels.axes + "S")
 
 
 def _not_colours(count: int) -> ResampError:

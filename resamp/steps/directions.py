@@ -20,7 +20,6 @@ from resamp.formats.common.conversions import frameless, real_values
 from resamp.plans.batch import BatchPlan
 from resamp.plans.pixelwise import PixelwisePlan
 
-TURNED_VECTORS = "turning the vectors"
 _GRADIENT_KEY = re.compile(r"DWMRI_(gradient|B-matrix|NEX)_(\d+)")
 _UPPER_TRIANGLE = np.triu_indices(3)
 
@@ -54,6 +53,11 @@ def _edges(image: Raster) -> Array:
     return np.eye(3) if geometry is None else geometry.affine[:3, :3]
 
 
+def changes_values(image: Raster, turns: Array | None) -> bool:
+    """Whether the image's channels point somewhere, and do not all stay as they are."""
+    return bool(vectors.declared(image)) and (turns is None or not (turns == np.eye(3)).all())
+
+
 def with_turned_values(
     image: Raster, turns: Array | None, axis: int, threads: int | None
 ) -> Raster:
@@ -62,8 +66,6 @@ def with_turned_values(
     With no ``turns``, each place turns in its own way.
     """
     kind = vectors.declared(image)
-    if not kind or (turns is not None and (turns == np.eye(3)).all()):
-        return image
     moves_apart = turns is not None and len(turns) > 1 and image.axes[axis] == "C"
     if turns is None or kind == vectors.TENSORS or moves_apart:
         cause = "are not turned" if kind == vectors.TENSORS else "turn only under one matrix"
@@ -74,10 +76,10 @@ def with_turned_values(
     image, frame = real_values(image)[0], vectors.frame(image)
     changes = [vectors.multiplier(image, np.linalg.pinv(frame) @ turn @ frame) for turn in turns]
     if len(changes) == 1:
-        return image._with_data(changes[0].of(image.data, threads))
+        return image.with_data(changes[0].of(image.data, threads))
     shape = (*image.shape[:axis], 1, *image.shape[axis + 1 :])
     plan = BatchPlan([PixelwisePlan(shape, change) for change in changes], axis)
-    return image._with_data(Planned(image.data, plan, threads))
+    return image.with_data(Planned(image.data, plan, threads))
 
 
 def with_turned_gradients(source: Raster, result: Raster, turns: Array | None, axis: int) -> Raster:

@@ -9,35 +9,32 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from resamp.core import taps
-from resamp.core.coordinates import axis_maps, untouched
+from resamp.core.arrays import Data
+from resamp.core.coordinates import untouched
 from resamp.core.description import shape_text
 from resamp.core.levels import Level
 from resamp.core.spec import AxisMap, ResizeSpec, line_of
 from resamp.formats.common.reductions import reductions
-from resamp.plans import views
-from resamp.steps.pixel_encoding import PixelEncoding
+from resamp.plans.resize_grid import ResizeGrid
 
 # A level's place is kept to this many parts of a pixel, so that the taps fit in 64 bits.
 _FINEST = 1 << 20
 
 
 class Draft(NamedTuple):
-    """What stands in for the resize's own."""
+    """What stands in for the resize's own input, attributes and grid."""
 
-    data: views.Data
+    data: Data
     spec: ResizeSpec
-    values: PixelEncoding
-    maps: tuple[AxisMap, ...]
+    grid: ResizeGrid
 
     @property
     def name(self) -> str:
         return f"reading a draft of {shape_text(self.data.shape)}"
 
 
-def drafted(data: views.Data, spec: ResizeSpec, values: PixelEncoding) -> Draft | None:
-    """None where the full size has to be read. ``spec`` is for the kernel's shape."""
-    spec = spec.for_type(values.kernel_in)
-    maps = axis_maps(spec, values.kernel_shape)
+def find_draft(data: Data, spec: ResizeSpec, maps: tuple[AxisMap, ...]) -> Draft | None:
+    """None where the full size has to be read."""
     if spec.crops:
         # What lies outside the input is decided by its pixels' centres, which a level moves.
         if any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
@@ -45,9 +42,7 @@ def drafted(data: views.Data, spec: ResizeSpec, values: PixelEncoding) -> Draft 
         spec = replace(spec, coordinate_transformation_mode="half_pixel", roi=None)
     for level in reversed(reductions(data)):
         if all(map(_suffices, maps, level.steps)):
-            moved = _on_level(maps, level)
-            shape = tuple(axis.length for axis in moved)
-            return Draft(level.open(), spec, values._replace(kernel_shape=shape), moved)
+            return Draft(level.open(), spec, ResizeGrid.of_maps(_on_level(maps, level)))
     return None
 
 

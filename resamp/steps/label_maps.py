@@ -12,7 +12,7 @@ from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import block_region, grid_shape
 from resamp.pipeline import palettes
 from resamp.pipeline.stream import block_shape
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler
 
 _WORD = re.compile(r"(seg|dseg|aseg|segmentation|label|labelmap|mask)s?|labelst[rs]|atlas(es)?")
 # The values are judged by so many blocks, of about so many samples, spread evenly over the image.
@@ -21,9 +21,9 @@ _MOST_BLOCKS, _BLOCK_SAMPLES = 64, 1 << 18
 
 def with_label_guess(image: Raster, path: str | None) -> Raster:
     """The image, marked if it is named like a label map and looks like one."""
-    if path is None or image._is_label_map or not is_named_like_labels(path):
+    if path is None or image.is_label_map or not is_named_like_labels(path):
         return image
-    return image._noting(looks_like_labels=True) if _looks_like_labels(image) else image
+    return image.with_metadata(looks_like_labels=True) if _looks_like_labels(image) else image
 
 
 def is_named_like_labels(path: str) -> bool:
@@ -39,7 +39,7 @@ def _looks_like_labels(image: Raster) -> bool:
     has_channels = image.length("C") * image.length("S") > 1
     if has_channels or image.dtype.kind not in "biuf" or not math.prod(image.shape):
         return False
-    axes = [k for k in image._spatial_axes if image.shape[k] > 1]
+    axes = [k for k in image.spatial_axes if image.shape[k] > 1]
     counts = np.zeros((len(axes), 2))
     for block in _sampled_blocks(image):
         if not _is_whole(block, image.scaling):
@@ -57,7 +57,7 @@ def _looks_like_labels(image: Raster) -> bool:
 
 def _sampled_blocks(image: Raster) -> Iterator[Array]:
     """In C order, so that a compressed stream is decoded once."""
-    chain = Chain(image.data)
+    chain = Tiler(image.data)
     chunks = chain.chunks if chain.source.shape == image.shape else None
     block = block_shape(image.shape, chunks or (1,) * len(image.shape), _BLOCK_SAMPLES)
     count = math.prod(grid_shape(image.shape, block))

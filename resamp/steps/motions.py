@@ -5,9 +5,8 @@ Matrices here are 4×4 and x first, whatever the image's rank and the order of i
 
 import itertools
 import math
-import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from resamp.core.arrays import Array
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.steps.array_warp import check_invertible
-from resamp.steps.numbers import DECIMAL
+from resamp.plans.matrices import check_invertible
 from resamp.transforms.kinds import inverse
 
 _SLACK = 1e-4  # of a pixel, which does not make an output longer
@@ -41,34 +39,6 @@ class Motion(NamedTuple):
         """The square matrices of the warped axes alone, the last axis first."""
         kept = [*("XYZ".index(letter) for letter in reversed(self.letters)), 3]
         return np.ascontiguousarray(self.matrices[:, kept][..., kept])
-
-
-def parse_angles(name: str, value: Any, unnamed: str) -> list[tuple[str, float]]:
-    """30, "x=10,z=30", {"x": 10, "z": 30} or (10, 0, 30), as axes and degrees in that order."""
-    if isinstance(value, Mapping):
-        items = [f"{axis}={angle}" for axis, angle in value.items()]
-    elif np.shape(value) == (3,):
-        items = [f"{axis}={angle}" for axis, angle in zip("xyz", value, strict=True)]
-    else:
-        items = str(value).replace("\u2212", "-").split(",")
-        items = items if "=" in items[0] else [f"{unnamed}={','.join(items)}"]
-    pattern = rf"\s*([xyz])\s*=\s*({DECIMAL})\s*(?:°|deg)?\s*"
-    matches = [re.fullmatch(pattern, item, re.I | re.A) for item in items]
-    angles = [(match[1].upper(), float(match[2])) for match in matches if match]
-    if not angles or len(dict(angles)) < len(items):
-        raise ResampError(
-            f"`{name}={value!r}`: write degrees, such as 30, or name each axis once, as in x=-12.5"
-        )
-    return angles
-
-
-def parse_deskew(value: Any) -> tuple[str, float]:
-    (axis, angle), *others = parse_angles("deskew", value, "y")
-    if others or axis == "Z":
-        raise ResampError(f"`deskew={value!r}`: give one angle, along x or y")
-    if not 0 < abs(angle) < 180:
-        raise ResampError(f"`deskew={value!r}`: give the sheet's angle to the scan, such as 31.8")
-    return axis, angle % 180  # A sheet at −30° is the one at 150°.
 
 
 def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expand: bool) -> Motion:
@@ -166,7 +136,7 @@ def _letters(image: Raster, needed: str, cause: str) -> str:
 
 def _sides(image: Raster, letters: str, what: str, needs_scale: bool) -> Array:
     """A voxel's edges, as columns. With no size at all, it is a cube."""
-    known, geometry = image._calibrated, image._measured()
+    known, geometry = image.calibrated_axes, image.measured_geometry()
     lacking = [axis.lower() for axis in "XYZ" if axis in letters and axis not in known]
     if lacking and (needs_scale or len(lacking) < len(letters)):
         raise ResampError(

@@ -2,23 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType, convert, float_limits, full_range, is_float
 from resamp.core.errors import ResampError
-from resamp.core.raster import Raster
-from resamp.steps.numbers import pixel_value
-
-NONE = "none"
-
-
-def parsed(given: Any) -> float | str | None:
-    if isinstance(given, str) and given.strip().lower() == NONE:
-        return NONE
-    return None if given is None else pixel_value("nodata", given)
+from resamp.pipeline.pixels import PixelFormat
 
 
 def holds(dtype: DType, value: float) -> bool:
@@ -28,16 +18,16 @@ def holds(dtype: DType, value: float) -> bool:
     return is_float(dtype) and (not math.isfinite(value) or math.isfinite(convert(value, dtype)))
 
 
-def missing_value(image: Raster, given: Any) -> float | None:
+def missing_value(pixels: PixelFormat, given: float | str | None) -> float | None:
     """The caller's, or else the file's. None if no sample can be missing."""
-    value = image.metadata.nodata if given is None else given
-    if value is None or value == NONE:
+    value = pixels.nodata if given is None else given
+    if value is None or isinstance(value, str):
         return None
-    if holds(image.dtype, value):
-        return np.array(value, image.dtype).item()
+    if holds(pixels.dtype, value):
+        return np.array(value, pixels.dtype).item()
     if given is not None:
         raise ResampError(
-            f"`nodata={given!r}` is no value of the input's type, {image.dtype}: "
+            f"`nodata={given!r}` is no value of the input's type, {pixels.dtype}: "
             "give the value as it is stored"
         )
     return None

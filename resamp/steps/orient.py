@@ -1,47 +1,74 @@
 """Permute and flip a volume's axes to the nearest of the patient's. Nothing is interpolated."""
 
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arrays import Array
+from resamp.core.arrays import Array, Data
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
+from resamp.options.geometry import DIRECTIONS
+from resamp.pipeline import palettes
+from resamp.pipeline.step import ImageStep
 from resamp.plans import views
-from resamp.steps.cropping import on_codes
-from resamp.steps.job import Job, Orienting
-
-# Where an axis can point to: the world's axis in RAS, and the sign along it.
-_TOWARDS = {letter: (k // 2, 1 - 2 * (k % 2)) for k, letter in enumerate("RLAPSI")}
 
 
-def parse_orient(code: object) -> str:
-    text = str(code).strip().upper().removesuffix("+")  # as nibabel's manual writes it
-    if sorted(_TOWARDS.get(letter, (-1,))[0] for letter in text) != [0, 1, 2]:
-        raise ResampError(
-            f"`orient={code!r}` must say where x, y and z point to, with one each of "
-            "R or L, A or P, and S or I: such as RAS, LPS or LIA"
-        )
-    return text
+class Permutation(NamedTuple):
+    """The array's axes are put in ``order``, and then those in ``flips`` are reversed."""
+
+    # With any that a slice lacks and needs, which have length 1.
+    axes: str
+    order: tuple[int, ...]
+    flips: tuple[int, ...]
+    # From a new index (x, y, z, 1) to an old one.
+    index_map: Array
 
 
-def reoriented(image: Raster, code: str) -> Job:
+@dataclass(frozen=True, eq=False)
+class Orient(ImageStep):
+    """``code`` says where x, y and z are to point to, such as RAS."""
+
+    code: str
+
+    def apply(self, image: Raster, threads: int | None) -> Raster:
+        axes, order, flips, index_map = permutation_for(image, self.code)
+        lengths = iter(image.shape)
+        shape = tuple(next(lengths) if letter in image.axes else 1 for letter in axes)
+
+        def turn(data: Data) -> Data:
+            rank = len(shape) - (len(image.axes) - data.ndim)  # Codes have no axis of samples.
+            return views.transposed(views.reshaped(data, shape[:rank]), order[:rank], flips)
+
+        is_coded = palettes.has_colours(image)
+        turned = palettes.move_codes(image.data, turn) if is_coded else turn(image.data)
+        source = Raster(views.reshaped(image.data, shape), axes, image.geometry, image.metadata)
+        if "slice_timing" in image.metadata and not index_map[2, 2]:  # z no longer goes unsaid
+            *others, slices = image.metadata.encoding_axes or ("", "", "")
+            source = source.with_metadata(encoding_axes=(*others, slices or "Z"))
+        return source.resampled(turned, index_map)
+
+    def attributes(self) -> dict[str, Any]:
+        return {"orient": self.code}
+
+
+def permutation_for(image: Raster, code: str) -> Permutation:
     if image.geometry is None or image.geometry.space is None:
         raise ResampError(
             "`orient` needs to know how the input lies in the patient, and the file does not say: "
             "drop it"
         )
     nearest = _nearest_axes(image.geometry.affine[:3, :3])
-    old, signs = zip(*(nearest[_TOWARDS[letter][0]] for letter in code), strict=True)
+    old, signs = zip(*(nearest[DIRECTIONS[letter][0]] for letter in code), strict=True)
     sources = dict(zip("XYZ", old, strict=True))
     flipped = [
         axis
         for axis, sign, letter in zip("XYZ", signs, code, strict=True)
-        if sign != _TOWARDS[letter][1]
+        if sign != DIRECTIONS[letter][1]
     ]
     # A slice with no z gets one, if its rows or columns are to run along it.
     added = "".join(a for a in "ZYX" if a not in image.axes and sources[a] != a)
-    place = min(image._spatial_axes, default=0)
+    place = min(image.spatial_axes, default=0)
     axes = image.axes[:place] + added + image.axes[place:]
     order = tuple(axes.index(sources[a]) if a in sources else k for k, a in enumerate(axes))
     flips = tuple(axes.index(axis) for axis in flipped if axis in axes)
@@ -50,16 +77,7 @@ def reoriented(image: Raster, code: str) -> Job:
         row = "XYZ".index(sources[axis])
         index_map[row, new] = -1 if axis in flipped else 1
         index_map[row, 3] = image.length(sources[axis]) - 1 if axis in flipped else 0
-
-    def turned(image: Raster) -> Raster:
-        shape = (*image.shape[:place], *(1 for _ in added), *image.shape[place:])
-        image = replace(image, data=views.reshaped(image.data, shape), axes=axes[: len(shape)])
-        if "slice_timing" in image.metadata and sources["Z"] != "Z":  # which no longer goes unsaid
-            *others, slices = image.metadata.encoding_axes or ("", "", "")
-            image = image._noting(encoding_axes=(*others, slices or "Z"))
-        return image.resampled(views.transposed(image.data, order[: len(shape)], flips), index_map)
-
-    return Job(image, on_codes(image, turned), Orienting(code, order, flips))
+    return Permutation(axes, order, flips, index_map)
 
 
 def _nearest_axes(columns: Array) -> dict[int, tuple[str, int]]:

@@ -6,25 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arrays import Array, LazyArray
+from resamp.core.arrays import Array, Data
 from resamp.core.dtypes import DType, convert, full_range, is_number
-from resamp.core.errors import ResampError, warn
+from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS
 from resamp.core.plan import Plan, Planned
 from resamp.core.raster import UNSCALED, Raster
+from resamp.pipeline.pixels import PixelFormat
 from resamp.plans.holes import HolesPlan, LabelHolesPlan
-from resamp.plans.pixelwise import Pixelwise, WrappedPlan
+from resamp.plans.pixelwise import Pixelwise
 from resamp.presets.resolve import preset
 from resamp.steps import encodings, nodata
 from resamp.steps.encodings import Encoding
 from resamp.steps.nodata import Holes
 from resamp.steps.saturation import Saturation, may_saturate
 
-# What PNG's gAMA says of sRGB, and the numbers of two curves in its cICP chunk.
-SRGB_GAMMA, CICP_LINEAR, CICP_SRGB = 0.45455, 8, 13
-
-# The kernel's plan for a mode, the types that it takes and gives, and a fill.
-Planner = Callable[[str, DType, DType, float], Plan]
+# The kernel's plan for a shape, a mode, the types that it takes and gives, and a fill.
+PlanMaker = Callable[[tuple[int, ...], str, DType, DType, float], Plan]
 
 
 class PixelEncoding(NamedTuple):
@@ -35,7 +33,6 @@ class PixelEncoding(NamedTuple):
 
     mode: str
     encodings: tuple[Encoding, ...]
-    kernel_shape: tuple[int, ...]
     kernel_in: np.dtype[Any]
     kernel_out: np.dtype[Any]
     dtype: np.dtype[Any]
@@ -44,6 +41,9 @@ class PixelEncoding(NamedTuple):
     # The samples' axis and length, when the encodings need whole pixels.
     axis: int | None = None
     samples: int = 0
+    # How many numbers the kernel gets for such a pixel.
+    kernel_samples: int = 0
+    keeps_pixels: bool = True
     holes: Holes | None = None
     # Where holes get no weight: whether the kernel pads with zero, and the value outside.
     weighing: tuple[bool, float] | None = None
@@ -59,33 +59,26 @@ class PixelEncoding(NamedTuple):
         )
         return (*names, *([] if is_copied else ["keeping no-data apart"]))
 
-    def fused(self, data: Array | LazyArray, planner: Planner, threads: int | None) -> Planned:
-        """The plan's result, encoded and decoded slab by slab."""
-        if not self.encodings:
-            return self.chained(data, planner, threads)
-        plan = self._plan(planner)
-        return Planned(
-            data, WrappedPlan(data.shape, self._before, plan, self._after(plan)), threads
-        )
-
-    def chained(self, data: Array | LazyArray, planner: Planner, threads: int | None) -> Planned:
-        """The same, for a plan of which any slab may need all of the source."""
-        if not all(isinstance(encoding, encodings.RealUnits) for encoding in self.encodings):
-            data = self._before.of(data, threads)
-        result = Planned(data, self._plan(planner), threads)
+    def around(self, data: Data, make_plan: PlanMaker, threads: int | None) -> Planned:
+        """The data encoded, filtered and decoded."""
+        for encoding in self.encodings:
+            if not isinstance(encoding, encodings.RealUnits):
+                data = self._before.of(data, threads)
+                break
+        result = Planned(data, self._plan(data.shape, make_plan), threads)
         if not self.encodings and result.dtype == self.dtype:
             return result
         return self._after(result.plan).of(result, threads)
 
-    def labelled(self, result: Raster) -> Raster:
+    def describe(self, result: Raster) -> Raster:
         """The result, with metadata that say what its values now mean."""
         if any(isinstance(encoding, encodings.RealUnits) for encoding in self.encodings):
-            result = result._rescaled(result.data)
+            result = result.with_real_values(result.data)
         if FILTERS[self.mode].mixes and result.metadata.looks_like_labels:
-            result = result._noting(looks_like_labels=False)
+            result = result.with_metadata(looks_like_labels=False)
         if self.holes and self.holes.is_padding:
-            return result._noting(padding=(self.holes.after, self.holes.after))
-        return result._noting(nodata=self.holes.after) if self.holes else result
+            return result.with_metadata(padding=(self.holes.after, self.holes.after))
+        return result.with_metadata(nodata=self.holes.after) if self.holes else result
 
     def encode(self, values: Array) -> Array:
         for encoding in self.encodings:
@@ -109,16 +102,16 @@ class PixelEncoding(NamedTuple):
             return self.holes.marked(result, values, missing)
         return result
 
-    def _plan(self, planner: Planner) -> Plan:
-        plan = planner(self.mode, self.kernel_in, self.kernel_out, self.fill)
+    def _plan(self, shape: tuple[int, ...], make_plan: PlanMaker) -> Plan:
+        plan = make_plan(shape, self.mode, self.kernel_in, self.kernel_out, self.fill)
         if self.votes_without_holes:
-            return LabelHolesPlan(plan, planner("linear", np.dtype("u1"), np.dtype("f4"), 0.0))
+            weights = make_plan(shape, "linear", np.dtype("u1"), np.dtype("f4"), 0.0)
+            return LabelHolesPlan(plan, weights)
         return HolesPlan(plan, *self.weighing) if self.weighing else plan
 
     @property
     def _before(self) -> Pixelwise:
-        samples = 0 if self.axis is None else self.kernel_shape[self.axis]
-        return Pixelwise(self.encode, self.kernel_in, self.axis, samples)
+        return Pixelwise(self.encode, self.kernel_in, self.axis, self.kernel_samples)
 
     def _after(self, plan: Plan) -> Pixelwise:
         saturation = Saturation(self.dtype, math.prod(plan.out_shape))
@@ -127,7 +120,7 @@ class PixelEncoding(NamedTuple):
 
 
 def pixel_encoding(
-    image: Raster,
+    pixels: PixelFormat,
     mode: str,
     *,
     dtype: Any = None,
@@ -149,28 +142,24 @@ def pixel_encoding(
     no other. Without ``keeps_pixels`` the samples of a pixel are themselves resampled, and so are
     plain data. A plan that ``rounds_in_passes`` does so in the stored type.
     """
-    mixes, shape, stored = FILTERS[mode].mixes, image.shape, image.dtype
-    if mixes and (image._is_label_map or "palette" in image.metadata):
-        warn(
-            f"the input is a label map, and {mode} invents labels between them: use `mode='label'`"
-        )
+    mixes, stored = FILTERS[mode].mixes, pixels.dtype
     steps: list[Encoding] = []
     if stored.kind == "b" and mixes:
         steps.append(encodings.Bilevel())
         stored = np.dtype(np.uint8)
-    white = 255.0 if steps else image._full_scale
+    white = 255.0 if steps else pixels.full_scale
     out_dtype = stored if dtype is None else np.dtype(dtype)
-    slope, intercept = image.scaling
-    decodes = dtype is not None and image.scaling != UNSCALED
+    slope, intercept = pixels.scaling
+    decodes = dtype is not None and pixels.scaling != UNSCALED
     if decodes:
-        steps.append(encodings.RealUnits(image.scaling))
+        steps.append(encodings.RealUnits(pixels.scaling))
     working = np.result_type(stored, np.float32) if is_number(stored) else stored
     watches = may_saturate(np.dtype(float) if decodes else stored, out_dtype)
 
-    axis = image.axes.index("S") if "S" in image.axes and keeps_pixels else None
-    samples = 0 if axis is None else shape[axis]
-    alpha = None if axis is None else image._alpha_index
-    is_straight = alpha is not None and image.metadata["alpha"] == "straight" and mixes
+    axis = pixels.axes.index("S") if "S" in pixels.axes and keeps_pixels else None
+    samples = 0 if axis is None else pixels.samples
+    alpha = None if axis is None else pixels.alpha
+    is_straight = alpha is not None and not pixels.is_premultiplied and mixes
 
     fill = (fill or 0.0) if is_padding else fill
     holes, stored_fill = None, ((fill or 0.0) - intercept) / slope
@@ -181,22 +170,23 @@ def pixel_encoding(
     if missing is not None and is_missing_outside:
         stored_fill = missing if has_outside else 0.0
     elif has_outside:
-        check_fill(fill or 0.0, out_dtype, UNSCALED if decodes else image.scaling)
+        check_fill(fill or 0.0, out_dtype, UNSCALED if decodes else pixels.scaling)
 
     def encoded(kernel_in: DType, kernel_out: DType, fill: float, **more: Any) -> PixelEncoding:
-        pixels: dict[str, Any] = {"axis": None if alpha is None else axis, "samples": samples}
-        plain = PixelEncoding(mode, tuple(steps), shape, kernel_in, kernel_out, out_dtype, fill)
-        return plain._replace(holes=holes, watches_range=watches, **(pixels | more))
+        common: dict[str, Any] = {"axis": None if alpha is None else axis, "samples": samples}
+        common |= {"kernel_samples": samples, "keeps_pixels": keeps_pixels}
+        plain = PixelEncoding(mode, tuple(steps), kernel_in, kernel_out, out_dtype, fill)
+        return plain._replace(holes=holes, watches_range=watches, **(common | more))
 
     def keyed(hole: Array, outside: Array, **more: Any) -> PixelEncoding:
         steps.append(zero := encodings.ZeroAs(hole))
         key = int(zero.encode(outside)[0]) if has_outside else 0
         return encoded(zero.keys, zero.keys, key, votes_without_holes=mode == "label", **more)
 
-    if axis is not None and mode == "label" and _has_colour_labels(image, samples):
+    if axis is not None and mode == "label" and _has_colour_labels(pixels, samples):
         steps.append(packing := encodings.PackedColour(stored, samples))
         label = packing.encode(convert(np.full(samples, stored_fill), stored))
-        packed = {"kernel_shape": (*shape[:axis], 1, *shape[axis + 1 :]), "axis": axis}
+        packed = {"kernel_samples": 1, "axis": axis}
         if missing is not None:
             hole = packing.encode(
                 np.array([missing * (k != alpha) for k in range(samples)], stored)
@@ -214,18 +204,18 @@ def pixel_encoding(
         if stored == out_dtype == np.uint8 and not stored_fill and not holes:
             steps.append(encodings.PillowPremultiplied(alpha))
             return encoded(stored, stored, 0.0)
-    elif like is not None and not linear_light and not image.metadata.get("tiff", {}).get("masked"):
+    elif like is not None and not linear_light and not pixels.is_masked:
         is_straight = False  # the other libraries know nothing of alpha
 
     computed: list[Encoding] = []
     if linear_light:
-        _check_linear_light(image, mode, keeps_pixels)
+        _check_linear_light(pixels, mode, keeps_pixels)
         is_tabled = stored.kind == "u" and stored.itemsize <= 2 and not holes
         levels = 256**stored.itemsize if is_tabled else None
         if alpha is not None and not is_straight:
             computed.append(encodings.Straightened(alpha, white))
             levels, is_straight = None, True
-        computed.append(encodings.LinearLight(alpha, white, levels, _gamma(image)))
+        computed.append(encodings.LinearLight(alpha, white, levels, pixels.gamma))
     if alpha is not None and is_straight:
         computed.append(encodings.Premultiplied(alpha, white))
 
@@ -268,44 +258,31 @@ def pixel_encoding(
     return encoded(stored, out_dtype, stored_fill)
 
 
-def _has_colour_labels(image: Raster, samples: int) -> bool:
-    dtype = image.dtype
+def _has_colour_labels(pixels: PixelFormat, samples: int) -> bool:
+    dtype = pixels.dtype
     fits = dtype.kind == "u" and 1 < samples <= 8 // dtype.itemsize
-    return fits and not image.metadata.axes_guessed
+    return fits and not pixels.axes_guessed
 
 
-def _check_linear_light(image: Raster, mode: str, keeps_pixels: bool) -> None:
-    colour = image.metadata.get("color", "gray")
+def _check_linear_light(pixels: PixelFormat, mode: str, keeps_pixels: bool) -> None:
+    colour = pixels.color or "gray"
     reasons = {
         f"`mode={mode!r}`, which mixes no values": not FILTERS[mode].mixes,
         "a resize of the colour axis": not keeps_pixels,
         f"{colour} colour": colour not in ("gray", "rgb"),
-        f"{image.dtype} values": image.dtype.kind not in "buf",
-        "values with a slope or an intercept": image.scaling != UNSCALED,
+        f"{pixels.dtype} values": pixels.dtype.kind not in "buf",
+        "values with a slope or an intercept": pixels.scaling != UNSCALED,
     }
     for reason, holds in reasons.items():
         if holds:
             raise ResampError(
                 f"`linear_light` filters sRGB and does not apply to {reason}: drop it"
             )
-
-
-def _gamma(image: Raster) -> float | None:
-    """The power of light that the values are, where a PNG says that they are not sRGB.
-
-    In PNG's order: cICP, then a profile or the sRGB chunk, then gAMA.
-    """
-    metadata, chunks = image.metadata, image.metadata.color_chunks or {}
-    if curve := chunks.get(b"cICP", b"")[1:2]:
-        if curve[0] not in (CICP_LINEAR, CICP_SRGB):
-            raise ResampError(
-                f"`linear_light` does not know this input's transfer curve (cICP {curve[0]}): "
-                "drop it"
-            )
-        return 1.0 if curve[0] == CICP_LINEAR else None
-    if "icc" in metadata or b"sRGB" in chunks or not metadata.gamma:
-        return None
-    return None if abs(metadata.gamma - SRGB_GAMMA) < 0.01 else metadata.gamma
+    if pixels.unknown_curve is not None:
+        raise ResampError(
+            "`linear_light` does not know this input's transfer curve "
+            f"(cICP {pixels.unknown_curve}): drop it"
+        )
 
 
 def check_fill(fill: float, dtype: DType, scaling: tuple[float, float]) -> None:

@@ -1,395 +1,272 @@
-"""Resize an image: its spatial axes change, and its geometry follows the pixels."""
+"""The resize: an image's spatial axes change, and its geometry follows the pixels."""
 
-import functools
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arguments import choice, flag_text, one_of
-from resamp.core.arrays import Array, LazyArray
-from resamp.core.choices import FITS, ROUNDINGS
-from resamp.core.coordinates import axis_maps
-from resamp.core.dtypes import DType, native
-from resamp.core.errors import ResampError, warn
-from resamp.core.filters import FILTERS, MODES
-from resamp.core.framing import RoundedLength
-from resamp.core.plan import Planned
+from resamp.core.arrays import Array, Data
+from resamp.core.bindings import cached
+from resamp.core.coordinates import named_axes, untouched
+from resamp.core.dtypes import DType
+from resamp.core.errors import ResampError, quietly, warn
+from resamp.core.plan import Plan
 from resamp.core.raster import Raster
-from resamp.core.regions import whole
-from resamp.core.spec import AxisMap, Convention, ResizeSpec
-from resamp.pipeline.tiler import Chain
-from resamp.plans.resize import ResizePlan
-from resamp.presets.resolve import preset, resolve_spec
-from resamp.steps import codes, nodata, numbers
-from resamp.steps.clamping import clamped, is_clamped
-from resamp.steps.cropping import cropped
-from resamp.steps.job import Job, Operation, Resizing, spatial_axes, without_single_slice
-from resamp.steps.pixel_encoding import PixelEncoding, pixel_encoding
-from resamp.steps.preparation import MOVING_STEPS, STEPS, Preparation
-from resamp.steps.sides import by_letter
-from resamp.steps.sizes import Resolved, parse_bin, parse_target, refuse_empty_axis, whole_blocks
-
-CROP = "tf_crop_and_resize"
-WAYS = ("size", "shape", "scale", "spacing", "bin")
-# Files of one size share their tables, which take longer to make than to use.
-_plan = functools.lru_cache(8)(ResizePlan)
+from resamp.core.spec import AxisMap, ResizeSpec
+from resamp.options.values import Modes
+from resamp.pipeline.pixels import PixelFormat
+from resamp.pipeline.step import PixelStep, Stage, Step
+from resamp.plans.resize import ResizePlan, Resizer, bind_resizer
+from resamp.plans.resize_grid import ResizeGrid, SizeRule
+from resamp.steps import clamping, sizes
+from resamp.steps.axes import by_letter, is_single_slice, picture_axes, spatial_axes
+from resamp.steps.filtering import BoundValues, Conversion, Kernel, bind_values
+from resamp.steps.interpolation import Interpolation
+from resamp.steps.sizes import AxisTargets, Target
 
 
-@dataclass(kw_only=True)
-class Resize(Preparation):
-    size: Any = None
-    shape: Any = None
-    scale: Any = None
-    spacing: Any = None
-    bin: Any = None
-    fit: str | None = None
-    round: str | None = None
-    roi: Any = None
-    mode: Any = None
-    antialias: bool | None = None
-    coord: str | None = None
-    nearest_mode: str | None = None
-    cubic_a: float | None = None
-    exclude_outside: bool | None = None
-    linear_light: bool = False
+class BoundSizes(NamedTuple):
+    """A resize's attributes and its rule for lengths, for one kind of image."""
+
+    targets: AxisTargets
+    rule: SizeRule
+    # Whether the sizes depend on each image's shape, so that the rule's spec has stand-ins.
+    sizes_vary: bool
+
+
+class BoundFilter:
+    """A resize's kernels and conversions, for one kind of image and of change."""
+
+    def __init__(self, spec: ResizeSpec, values: BoundValues) -> None:
+        self.spec, self.values = spec, values
+        self._resizers: dict[tuple[Any, ...], Resizer] = {}
+
+    def plan(self, grid: ResizeGrid, source: Data, threads: int | None) -> Data:
+        def make_plan(shape: tuple[int, ...], *kind: Any) -> Plan:
+            resizer = self._resizers.get(kind) or self._bind_resizer(*kind)
+            return ResizePlan(resizer, grid if shape == grid.in_shape else _packed(grid, shape))
+
+        return self.values.filtered(source, make_plan, threads)
+
+    def _bind_resizer(self, mode: str, dtype: DType, out_dtype: DType, fill: float) -> Resizer:
+        spec = replace(self.spec, mode=mode, extrapolation_value=fill if self.spec.crops else 0.0)
+        resizer = self._resizers[mode, dtype, out_dtype, fill] = bind_resizer(
+            spec, dtype, out_dtype
+        )
+        return resizer
+
+
+class ResizeDetails(NamedTuple):
+    targets: AxisTargets
+    filter: BoundFilter
+    grid: ResizeGrid
+    # This image's own, where the spec has stand-ins.
+    sizes: Sequence[int] | None
+
+    @property
+    def spec(self) -> ResizeSpec:
+        spec = self.filter.spec
+        return replace(spec, sizes=tuple(self.sizes)) if self.sizes else spec
+
+
+@dataclass(frozen=True, eq=False)
+class Resize(PixelStep):
+    # The array functions give ONNX's attributes themselves.
+    target: Target | AxisTargets | ResizeSpec
+    interpolation: Interpolation
+    conversion: Conversion
     draft: bool = False
+    # False after a change of colours, which the codes would undo.
+    may_take_codes: bool = True
+    # Under a convention that clamps: the input's least values, stacked on its greatest.
+    input_range: Array | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._tidy(("fit", "round", "coord", "nearest_mode"), ("cubic_a",))
-        self._mode, self._axis_modes = parse_mode(self.mode)
-        self._target = self._chosen_target()
-        if self.bin is not None:
-            parse_bin(self.bin)
-        elif self._target:
-            parse_target(*self._target)
-        if self.round is not None:
-            choice("`round`", self.round, ROUNDINGS)
-        self.roi = None if self.roi is None else flag_text("`roi`", self.roi, ",")
-        self._roi = self.roi and [numbers.fraction("roi", part) for part in self.roi.split(",")]
-        self._policy = FITS[choice("`fit`", self.fit or "stretch", FITS)]
-        self._refuse_what_does_not_apply()
-        modes = dict(enumerate([self._default_mode(), *self._axis_modes.values()]))
-        if self._target and is_clamped(self._spec(modes[0], modes, sizes=[1])):
-            self.reads_values = True
+    operator = "Resize"
 
-    def for_labels(self) -> Operation | None:
-        if self._target:
-            return super().for_labels()
-        steps = {name: getattr(self, name) for name in ("like", *MOVING_STEPS)}
-        return Convert(**steps)
+    def for_labels(self) -> Step:
+        how = self.interpolation._replace(modes=Modes("label"), cubic_a=None, nearest_mode=None)
+        return Resize(self.target, how, self.conversion.for_labels())
 
-    @property
-    def _filters(self) -> bool:
-        return self._target is not None
+    def with_dtype(self, dtype: DType) -> Step:
+        return replace(self, conversion=self.conversion._replace(dtype=dtype.name))
 
-    def _chosen_target(self) -> tuple[str, Any] | None:
-        ways = {name: getattr(self, name) for name in WAYS}
-        if all(way is None for way in ways.values()) and any(
-            getattr(self, name) is not None for name in STEPS
-        ):
-            return None
-        return (way := one_of(ways, "how large")), ways[way]
+    def needs_image(self, pixels: PixelFormat) -> bool:
+        return isinstance(self.target, Target) and self.target.option == "spacing"
 
-    def _resized(self, image: Raster, dtype: Any, threads: int | None, sketch: bool) -> list[Job]:
-        if self._target is None:
-            # What is normalised is converted as it is stored, unless it is padded first.
-            dtype = None if self.normalises and not self._extent else dtype
-            if dtype is None and self.nodata in (None, nodata.NONE):
-                return []
-            spatial_axes(image)
-            spec = resolve_spec(scales=[1], axes=[0])
-            return [self._filtered(image, Resizing(spec, filters=False), dtype, threads, sketch)]
-        jobs = []
-        if self.bin is None:
-            target = parse_target(*self._target, self.like)(image)
-        else:
-            spans, target = whole_blocks(image, parse_bin(self.bin)(image))
-            jobs = [cropped(image, spans)]
-            image = jobs[0].result
-        if self._policy != "stretch" and not target.adapts:
-            raise ResampError(f"`fit` needs a box, but `size={self.size!r}` has an empty side")
-        mode = self._default_mode(image)
-        named = by_letter("mode", self._axis_modes, image)
-        modes = {
-            k: named.get(image.axes[k], mode) for k in {*target.numbers, *self._roi_spans(image)}
-        }
-        spec = self._spec(mode, modes, **self._inputs(image, target))
-        if self.roi and spec.antialias and self.antialias is None and self.like is None:
-            spec = replace(spec, antialias=_region_shrinks(axis_maps(spec, image.shape)))
-        operation = Resizing(spec, self.like, target.adapts, target.aspect_axis)
-        return [*jobs, self._filtered(image, operation, dtype, threads, sketch, target.steps)]
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        assert isinstance(self.target, Target)
+        targets = sizes.match_spacing(self.target.sides, image, self.interpolation.like)
+        return [replace(self, target=targets)]
 
-    def _filtered(
-        self,
-        image: Raster,
-        operation: Resizing,
-        dtype: Any,
-        threads: int | None,
-        sketch: bool,
-        exact_steps: Mapping[int, float] | None = None,
-    ) -> Job:
-        spec, mode = operation.spec, operation.spec.mode
-        maps = axis_maps(spec, image.shape)
-        for axis, axis_map in enumerate(maps):
-            refuse_empty_axis(image, axis, axis_map.out_length)
-        moved = {name for name, line in zip(image.axes, maps, strict=True) if not line.untouched}
-        if "Z" in moved and image.metadata.get("slices") == "pictures":
-            raise ResampError(
-                "the folder's colour pictures need not be slices: to resample along z, say so "
-                "with `layout='ZYX'`, or keep them apart with `recursive` and `out_dir`"
-            )
-        may_take_codes = operation.filters and "S" not in moved and not self.color
-        source = codes.filtered(image, mode, self.nodata, may_take_codes)
-        values = pixel_encoding(
-            source.image,
-            mode,
-            dtype=dtype,
-            linear_light=self.linear_light,
-            # A copy mixes no pixels, so colour hidden under alpha can stay.
-            like=self.like if moved else "onnx",
-            missing=source.missing,
-            is_padding=source.is_padding,
-            has_outside=spec.crops,
-            fill=source.clear if self.fill is None or not spec.crops else self.fill,
-            keeps_pixels="S" not in moved,
-            rounds_in_passes=spec.for_type(image.dtype).convention.rounds_between_passes
-            and len(moved) > 1,
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
+        axes, shape, how = pixels.axes, data.shape, self.interpolation
+        bound = _bind_sizes(self, pixels, is_single_slice(axes, shape))
+        own_sizes = None
+        if bound.sizes_vary:
+            named = sizes.sizes_for(bound.targets, shape, how.like)
+            own_sizes = [named.get(axis, shape[axis]) for axis in bound.rule.axes]
+        grid = bound.rule.grid(shape, own_sizes)
+        if 0 in grid.out_shape and not isinstance(self.target, ResizeSpec):
+            axis = grid.out_shape.index(0)
+            sizes.refuse_empty_axis(axes[axis], shape[axis], 0)
+        # By default, a region that does not shrink is not antialiased.
+        is_sharp = bool(how.roi) and _is_sharp_region(how, bound.rule.spec, grid.maps)
+        bound_filter = _bind_filter(self, pixels, bound.rule, grid.changed, is_sharp)
+        details = ResizeDetails(bound.targets, bound_filter, grid, own_sizes)
+        return self._filter(details, data, threads)
+
+    def _filter(self, details: ResizeDetails, data: Data, threads: int | None) -> Stage:
+        bound, grid = details.filter, details.grid
+        spec, values = bound.spec, bound.values
+        source, notes = values.kernel_source(data), values.notes
+        if self.draft and spec.filter.mixes:  # A stored level may have blended the labels.
+            from resamp.steps.draft import find_draft
+
+            if draft := find_draft(source, spec.for_type(values.encoding.kernel_in), grid.maps):
+                source, grid, notes = draft.data, draft.grid, (draft.name, *notes)
+                bound = BoundFilter(draft.spec, values)
+        result, pixels = bound.plan(grid, source, threads), values.result
+        if "C" in pixels.axes or not values.encoding.keeps_pixels:
+            pixels = pixels.with_shape(result.shape)
+        if not clamping.is_clamped(spec):
+            return Stage(self, pixels, result, details, notes)
+        result = clamping.clamped(result, self.input_range, values, threads)
+        notes += ("clamping to the input's range",)
+        return Stage(self, pixels, result, details, notes, is_pending=self.input_range is None)
+
+    def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Resize:
+        [(pixels, data)] = inputs
+        with quietly():
+            details = self.plan(pixels, data, threads).details
+        values = details.filter.values
+        found = clamping.measure_range(
+            values.kernel_source(data), details.spec, details.grid, values
         )
-        coded_spec = _for_shape(spec, image.shape, values.kernel_shape)
-        data, names, draft = source.image.data, values.names, None
-        if self.draft and FILTERS[mode].mixes:  # A stored level may have blended the labels.
-            from resamp.steps.draft import drafted
+        return replace(self, input_range=found)
 
-            draft = drafted(data, coded_spec, values)
-        if draft:
-            data = _resized(draft.data, draft.spec, draft.values, threads, draft.maps)
-            names = (draft.name, *names)
-        else:
-            data = _resized(data, coded_spec, values, threads)
-        made = source.image.resampled(data, index_map(image.axes, maps, exact_steps))
-        made = values.labelled(made)
-        if is_clamped(spec):
-            names += ("clamping to the input's range",)
-            made = made if sketch else clamped(made, source.image, spec, source.missing, threads)
-        result, steps = source.result(made, prefers_colours=self._mode != "label")
-        return Job(image, result, operation, names + steps)
-
-    def _default_mode(self, image: Raster | None = None) -> str:
-        """The one that is given; else label mode for a declared label map, or the library's."""
-        own = preset(self.like).mode if self.like else None
-        is_open = not (self._mode or self.linear_light) and (own or not self.like)
-        if is_open and image is not None and codes.default_mode(image) == "label":
-            return "label"
-        return self._mode or own or ("linear" if self.bin is None else "area")
-
-    def _spec(self, mode: str, modes: Mapping[int, str], **inputs: Any) -> ResizeSpec:
-        """``modes`` has one for each axis that may change, and counts if any was named."""
-        antialias, modes = self.antialias, modes if self._axis_modes else {}
-        if antialias is None and self.like is None:
-            antialias = bool({*(modes.values() or [mode])} - {"nearest", "area"})
-        spec = resolve_spec(
-            self.like,
-            mode=mode,
-            axis_modes=modes,
-            antialias=antialias,
-            coordinate_transformation_mode=self._coordinates,
-            nearest_mode=self.nearest_mode,
-            cubic_coeff_a=self.cubic_a,
-            exclude_outside=self.exclude_outside,
-            extrapolation_value=self.fill if self._coordinates == CROP else None,
-            keep_aspect_ratio_policy=self._policy,
-            **inputs,
-        )
-        return replace(
-            spec,
-            convention=_rounding(spec.convention, self.round),
-            keeps_a_pixel=self._policy != "stretch",
-            votes_by_area=self.bin is not None and spec.mode == "label",
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        details: ResizeDetails = stage.details
+        matrix = index_map(image.axes, details.grid.maps, dict(details.targets.steps))
+        prefers_colours = self.interpolation.modes.default != "label"
+        return details.filter.values.describe(
+            image, lambda source: source.resampled(stage.data, matrix), prefers_colours
         )
 
-    @property
-    def _coordinates(self) -> str | None:
-        keeps_centre = self.spacing is not None and not preset(self.like).spaced_length
-        return self.coord or (
-            CROP if self.roi else "half_pixel_symmetric" if keeps_centre else None
-        )
+    def mode_of(self, stage: Stage) -> str:
+        return stage.details.filter.spec.mode
 
-    def _inputs(self, image: Raster, target: Resolved) -> dict[str, Any]:
-        """Resize's axes, roi, and sizes or scales."""
-        by_axis = dict(target.numbers)
-        spans = self._roi_spans(image)
-        for axis in spans.keys() - by_axis.keys():
-            if self._policy != "stretch":
-                raise ResampError(
-                    f"`roi` crops {image.axes[axis].lower()}, which `fit` would then scale too: "
-                    "give it a side in `size`, or the range 0 to 1"
-                )
-            by_axis[axis] = image.shape[axis] if target.keyword == "sizes" else 1
-        axes = sorted(by_axis)
-        ends = [spans.get(axis, (0, 1))[end] for end in (0, 1) for axis in axes]
+    def attributes(self, stage: Stage) -> dict[str, Any]:
+        spec: ResizeSpec = stage.details.spec
         return {
-            target.keyword: [by_axis[axis] for axis in axes],
-            "axes": None if len(axes) == len(image.axes) else axes,
-            "roi": ends if self.roi else None,
+            "axes": list(named_axes(spec.axes, len(stage.details.grid.in_shape))),
+            "sizes": spec.sizes and list(spec.sizes),
+            "scales": spec.scales and [float(scale) for scale in spec.scales],
+            "roi": spec.roi and [float(end) for end in spec.roi],
+            "mode": spec.mode,
+            "coordinate_transformation_mode": spec.coordinate_transformation_mode,
+            "nearest_mode": spec.nearest_mode if spec.mode == "nearest" else None,
+            "cubic_coeff_a": spec.cubic_coeff_a if spec.mode == "cubic" else None,
+            "antialias": int(spec.antialias),
+            "exclude_outside": int(spec.exclude_outside),
+            "extrapolation_value": spec.extrapolation_value if spec.crops else None,
+            "keep_aspect_ratio_policy": spec.keep_aspect_ratio_policy,
+            "like": self.interpolation.like,
         }
 
-    def _roi_spans(self, image: Raster) -> dict[int, tuple[Fraction, Fraction]]:
-        """The part of each axis that --roi crops."""
-        if not self._roi:
-            return {}
-        axes = spatial_axes(image)
-        if len(self._roi) == 2 * len(planar := without_single_slice(image, axes)):
-            axes = planar
-        if len(self._roi) != 2 * len(axes):
-            names = ",".join(image.axes[axis].lower() + end for end in "01" for axis in axes)
-            raise ResampError(
-                f"`roi` has {len(self._roi)} numbers, but this input needs {2 * len(axes)}: {names}"
-            )
-        spans = zip(self._roi, self._roi[len(axes) :], strict=False)
-        return {axis: span for axis, span in zip(axes, spans, strict=True) if span != (0, 1)}
 
-    def _refuse_what_does_not_apply(self) -> None:
-        modes, coordinates = {self._default_mode(), *self._axis_modes.values()}, self._coordinates
-        if self.roi == "":
-            raise ResampError("`roi` is empty: give starts, then ends, such as 0.1,0.2,0.9,0.8")
-        way, library = self._target and self._target[0], preset(self.like)
-        sets_step = coordinates not in (CROP, "align_corners")
-        keeps_step = self.like in (None, "onnx", "onnxruntime") or library.spaced_length
-        own_step = "its own step, which `roi`, `coord='align_corners'` and that `like` would change"
-        is_scaled = way == "scale" or (way == "spacing" and not library.spaced_length)
-        fills = coordinates == CROP or self._extent or self.color in ("rgb", "gray")
-        a_size = "`size`, `shape`, `scale` or `spacing`"
-        of_filters = ("antialias", "exclude_outside", "coord", "roi", "nearest_mode", "cubic_a")
-        rules = [
-            *((name, getattr(self, name), way not in (None, "bin"), a_size) for name in of_filters),
-            ("mode", self.mode, way, a_size),
-            (
-                "mode",
-                self.mode,
-                way != "bin" or modes <= {"area", "label"},
-                "area or label to `bin`",
-            ),
-            (
-                "like",
-                self.like,
-                way != "bin" and (way or self._extent or self.color),
-                f"`extent`, `color`, {a_size}",
-            ),
-            ("linear_light", self.linear_light or None, way, a_size),
-            ("draft", self.draft or None, way not in (None, "bin"), a_size),
-            ("draft", self.draft or None, not modes & {"nearest", "label"}, "a mode that blends"),
-            ("cubic_a", self.cubic_a, "cubic" in modes, "`mode='cubic'`"),
-            ("nearest_mode", self.nearest_mode, "nearest" in modes, "`mode='nearest'`"),
-            (
-                "antialias",
-                self.antialias or None,
-                modes - {"nearest", "area"},
-                "a mode other than nearest and area",
-            ),
-            (
-                "exclude_outside",
-                self.exclude_outside or None,
-                modes - {"nearest"},
-                "a mode other than nearest",
-            ),
-            ("fill", self.fill, fills, "`extent`, `color` or `roi`"),
-            ("roi", self.roi, coordinates == CROP, f"`coord={CROP!r}`, which it implies"),
-            (
-                "fit",
-                self.fit,
-                way in ("size", "shape") or self._policy == "stretch",
-                "`size` or `shape`",
-            ),
-            ("round", self.round, is_scaled, "`scale`, or `spacing` with lengths of its own"),
-            ("spacing", self.spacing, sets_step and keeps_step, own_step),
-        ]
-        for name, given, applies, need in rules:
-            if given is not None and not applies:
-                raise ResampError(f"`{name}` does not apply here: it needs {need}")
+@cached
+def _bind_sizes(step: Resize, pixels: PixelFormat, is_slice: bool) -> BoundSizes:
+    axes, how, targets = pixels.axes, step.interpolation, step.target
+    if isinstance(targets, ResizeSpec):
+        return BoundSizes(AxisTargets("sizes", ()), SizeRule(targets, len(axes)), False)
+    if isinstance(targets, Target):
+        targets = sizes.match_target(targets, axes, is_slice)
+    numbers, spans = dict(targets.numbers), _roi_spans(how.roi, axes, is_slice)
+    only_cropped = spans.keys() - numbers.keys()
+    if only_cropped and how.policy != "stretch":
+        raise ResampError(
+            f"`roi` crops {axes[min(only_cropped)].lower()}, which `fit` would then scale too: "
+            "give it a side in `size`, or the range 0 to 1"
+        )
+    numbers |= dict.fromkeys(only_cropped, 1)
+    listed = sorted(numbers)
+    mode = how.mode_for(bool(pixels.labels or pixels.has_codes), step.conversion.linear_light)
+    named = by_letter("mode", how.modes.by_axis, axes)
+    inputs = {
+        targets.keyword: [numbers[axis] for axis in listed],
+        "axes": None if len(listed) == len(axes) else listed,
+        "roi": [spans.get(k, (0, 1))[end] for end in (0, 1) for k in listed] if how.roi else None,
+    }
+    axis_modes = {axis: named.get(axes[axis], mode) for axis in listed} if named else {}
+    spec = how.spec(mode, axis_modes, step.conversion.fill, **inputs)
+    varies = bool(targets.are_blocks or targets.open_side or (only_cropped and spec.sizes))
+    return BoundSizes(targets, SizeRule(spec, len(axes)), varies)
 
 
-class Convert(Resize):
-    """The steps without a size, or none at all."""
-
-    def _chosen_target(self) -> None:
-        if given := [name for name in WAYS if getattr(self, name) is not None]:
-            raise ResampError(f"`{given[0]}` does not apply to convert, which never filters")
-
-
-def parse_mode(given: Any) -> tuple[str | None, dict[str, str]]:
-    """``bspline,z=nearest``: the mode of all axes, if there is one, and those of single axes."""
-    if given is None:
-        return None, {}
-    if isinstance(given, Mapping):
-        given = ",".join(f"{axis}={mode}" for axis, mode in given.items())
-    modes: dict[str, str] = {}
-    for item in str(given).split(","):
-        axis, _, mode = (part.strip() for part in item.rpartition("="))
-        if len(axis) > 1 or axis.upper() in modes:
-            raise ResampError(
-                f"`mode={given!r}`: give one for all axes, then any for one: bspline,z=nearest"
-            )
-        modes[axis.upper()] = choice("`mode`", mode.lower(), MODES)
-    return modes.pop("", None), modes
+@cached
+def _bind_filter(
+    step: Resize, pixels: PixelFormat, rule: SizeRule, changed: tuple[bool, ...], is_sharp: bool
+) -> BoundFilter:
+    moved = [letter for letter, is_changed in zip(pixels.axes, changed, strict=True) if is_changed]
+    if "Z" in moved and pixels.stacks_photos:
+        raise ResampError(
+            "the folder's colour pictures need not be slices: to resample along z, say so "
+            "with `layout='ZYX'`, or keep them apart with `recursive` and `out_dir`"
+        )
+    spec = replace(rule.spec, antialias=False) if is_sharp else rule.spec
+    rounds = spec.for_type(pixels.dtype).convention.rounds_between_passes
+    kernel = Kernel(
+        spec.mode,
+        moves=bool(moved),
+        keeps_pixels="S" not in moved,
+        may_take_codes=step.may_take_codes,
+        has_outside=spec.crops,
+        rounds_in_passes=rounds and len(moved) > 1,
+    )
+    return BoundFilter(spec, bind_values(pixels, step.conversion, kernel))
 
 
-def _rounding(convention: Convention, how: str | None) -> Convention:
-    """With this rounding of lengths, if any, in place of its own."""
-    if how is None:
-        return convention
-    rule = RoundedLength(how, getattr(convention.scaled_length, "keeps_scale", True))
-    by_type = tuple((name, _rounding(each, how)) for name, each in convention.by_type)
-    return replace(convention, scaled_length=rule, by_type=by_type)
+def _roi_spans(
+    roi: Sequence[Fraction], axes: str, is_slice: bool
+) -> dict[int, tuple[Fraction, Fraction]]:
+    """The part of each axis that the roi crops."""
+    if not roi:
+        return {}
+    cropped = spatial_axes(axes)
+    if len(roi) == 2 * len(planar := picture_axes(axes, is_slice)):
+        cropped = planar
+    if len(roi) != 2 * len(cropped):
+        names = ",".join(axes[axis].lower() + end for end in "01" for axis in cropped)
+        raise ResampError(
+            f"`roi` has {len(roi)} numbers, but this input needs {2 * len(cropped)}: {names}"
+        )
+    spans = zip(roi, roi[len(cropped) :], strict=False)
+    return {axis: span for axis, span in zip(cropped, spans, strict=True) if span != (0, 1)}
 
 
-def resize_with_nodata(
-    x: Array,
-    spec: ResizeSpec,
-    missing: Any,
-    fill: float | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
-    """An array's resize, in which ``missing`` gets no weight.
-
-    What a crop leaves outside is missing too, unless there is a ``fill``.
-    """
-    image = Raster(x.astype(native(x.dtype), copy=False), "Q" * x.ndim)
-    value = nodata.missing_value(image, nodata.parsed(missing))
-    values = pixel_encoding(image, spec.mode, missing=value, has_outside=spec.crops, fill=fill)
-    steps = Chain(_resized(image.data, spec, values, threads))
-    return steps.compute(steps.trace(whole(steps.shape)), out)
-
-
-def _resized(
-    data: Array | LazyArray,
-    spec: ResizeSpec,
-    values: PixelEncoding,
-    threads: int | None,
-    maps: tuple[AxisMap, ...] | None = None,
-) -> Planned:
-    def planner(mode: str, kernel_in: DType, kernel_out: DType, fill: float) -> ResizePlan:
-        own = replace(spec, mode=mode, extrapolation_value=fill if spec.crops else 0.0)
-        return _plan(values.kernel_shape, kernel_in, own, kernel_out, maps)
-
-    return values.fused(data, planner, threads)
-
-
-def _region_shrinks(maps: Sequence[AxisMap]) -> bool:
-    """Whether a roi needs antialiasing. ONNX sizes that by the whole input, which is too wide."""
+def _is_sharp_region(how: Interpolation, spec: ResizeSpec, maps: Sequence[AxisMap]) -> bool:
+    """Whether a roi goes without the default antialiasing, which ONNX sizes by the whole input."""
+    if not spec.antialias or how.antialias is not None or how.like is not None:
+        return False
     # Typed fractions miss a region's ends by a little, so a pixel more is not yet a shrink.
     if all((abs(line.step) - 1) * max(line.out_length - 1, 1) <= 1 for line in maps):
-        return False
+        return True
     if any(1 / line.scale > 1.1 * max(abs(float(line.step)), 1) for line in maps):
         warn(
             "ONNX sizes the antialiasing of `roi` by the whole input, which blurs the region "
             "more than it needs: use `antialias=False`, or cut the region out with `crop`"
         )
-    return True
+    return False
+
+
+def _packed(grid: ResizeGrid, shape: tuple[int, ...]) -> ResizeGrid:
+    """The grid for an array in which a pixel's samples have become one number."""
+    pairs = zip(grid.maps, shape, strict=True)
+    return ResizeGrid.of_maps([axis if axis.length == n else untouched(n) for axis, n in pairs])
 
 
 def index_map(
@@ -400,20 +277,12 @@ def index_map(
     ``steps`` replace those of the maps, about the output's centre. They differ by a header's
     rounding at most, and make an asked-for spacing come out exactly.
     """
-    matrix = np.eye(4)
+    matrix = np.identity(4)
     for axis, (name, line) in enumerate(zip(axes, maps, strict=True)):
         if name in "XYZ":
-            row, step = "XYZ".index(name), (steps or {}).get(axis, float(line.step))
-            drift = (float(line.step) - step) * (line.out_length - 1) / 2
+            first, own_step, denominator = line.line
+            row, step = "XYZ".index(name), (steps or {}).get(axis, own_step / denominator)
+            drift = (own_step / denominator - step) * (line.out_length - 1) / 2
             # A roi of no width has no step, but a header needs one.
-            matrix[row, row], matrix[row, 3] = step or 1.0, float(line.first) + drift
+            matrix[row, row], matrix[row, 3] = step or 1.0, first / denominator + drift
     return matrix
-
-
-def _for_shape(spec: ResizeSpec, shape: tuple[int, ...], coded: tuple[int, ...]) -> ResizeSpec:
-    """The spec for the coded array, in which a pixel's samples may have become one."""
-    if coded == shape or not spec.sizes:
-        return spec
-    axes = spec.axes or range(len(shape))
-    sizes = [m if shape[a] == coded[a] else coded[a] for a, m in zip(axes, spec.sizes, strict=True)]
-    return replace(spec, sizes=tuple(sizes))

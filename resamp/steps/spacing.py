@@ -1,29 +1,41 @@
 """State an image's voxel size, where its file has none or a wrong one."""
 
-import re
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from resamp.core.errors import ResampError
 from resamp.core.metadata import without
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import is_length, unit_factor
-from resamp.steps.sides import Distance, as_text, by_side, distance
+from resamp.options.numbers import Distance
+from resamp.options.sides import Sides
+from resamp.pipeline.step import ImageStep
+from resamp.steps.axes import is_single_slice, picture_axes
 
 
-def with_spacing(image: Raster, given: Any) -> Raster:
+@dataclass(frozen=True, eq=False)
+class SetSpacing(ImageStep):
     """The axes keep their directions, and the first voxel its place. No value changes."""
-    if given is None:
-        return image
-    sides = parse_spacing(given)(image)
-    old = image.geometry or (image._measured() if "X" not in sides or "Y" not in sides else None)
-    unknown = set("XYZ") - set(image._calibrated if old else "")
+
+    sides: Sides[Distance]
+
+    def apply(self, image: Raster, threads: int | None) -> Raster:
+        axes, sides = image.axes, dict(self.sides.named)
+        if self.sides.every:
+            spatial = picture_axes(axes, is_single_slice(axes, image.shape))
+            sides = {axes[axis]: self.sides.every for axis in spatial}
+        return _with_spacing(image, sides)
+
+
+def _with_spacing(image: Raster, sides: Mapping[str, Distance]) -> Raster:
+    old = image.geometry or (
+        image.measured_geometry() if "X" not in sides or "Y" not in sides else None
+    )
+    unknown = set("XYZ") - set(image.calibrated_axes if old else "")
     old = old or Geometry(np.eye(4))
     old_unit = old.unit or ("mm" if old.space else None)
-    unit = next((own for _, own in reversed(sides.values()) if own), None)
+    unit = next((own for _, own in reversed(list(sides.values())) if own), None)
     if unit and not is_length(old_unit):  # what it gave of other axes is in no unit, or in another
         unknown = set("XYZ")
     affine = np.diag([unit_factor(old_unit, unit)] * 3 + [1.0]) @ old.affine
@@ -49,17 +61,3 @@ def with_spacing(image: Raster, given: Any) -> Raster:
             if name != "PositionZ" or "Z" not in sides
         }
     return replace(image, geometry=Geometry(affine, unit or old.unit, old.space), metadata=metadata)
-
-
-def parse_spacing(value: Any) -> Callable[[Raster], dict[str, Distance]]:
-    """A stated voxel size, by axis letter. A unit at the end serves every number that has none."""
-    text = as_text("set_spacing", value)
-    if ("," in text and "=" not in text) or set(re.findall(r"(\w) ?=", text.upper())) - set("XYZ"):
-        raise ResampError(f"`set_spacing={text!r}`: write x first, such as 0.1x0.1x0.5um, or z=2")
-    last = distance(re.split("[=x×]", text.lower())[-1], "set_spacing")[1]
-
-    def read(side: str) -> Distance:
-        number, unit = distance(side, "set_spacing")
-        return number, unit or last
-
-    return by_side("set_spacing", text, read)

@@ -15,7 +15,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent, size
-from resamp.plans.points import LARGEST_TERM, MatrixPoints, Points
+from resamp.plans.points import LARGEST_TERM, KernelPoints, MatrixPoints, Points
 from resamp.transforms.displacements import Displacement, room_for
 from resamp.transforms.frames import Placed, in_one_frame
 from resamp.transforms.kinds import FSL, Transform, inverse
@@ -40,14 +40,13 @@ class ChainPoints(Points):
             step.move(room, region)
         return room[: size(region)].reshape(*extent(region), len(region))
 
-    def kernel_fields(self) -> tuple[Array, int] | None:
+    def unlisted(self, region: Region) -> KernelPoints | None:
         steps = self.displacements
         if not all(step.is_held() for step in steps):
             return None
         rough = functools.reduce(lambda matrix, step: step.onward @ matrix, steps, steps[0].start)
-        return np.append(
-            np.asarray(rough).view(np.int64), [step.addresses() for step in steps]
-        ), len(steps)
+        words = np.append(np.asarray(rough).view(np.int64), [step.addresses() for step in steps])
+        return KernelPoints("fields", words, self.ticks(region), len(steps))
 
 
 def chain_points(

@@ -13,7 +13,7 @@ from resamp.formats.common import vectors
 from resamp.formats.common.conversions import frameless
 from resamp.formats.files.registry import open_image
 from resamp.formats.files.sources import as_raster, is_path, kept_for_later, name_of
-from resamp.plans.points import Points
+from resamp.plans.points import KernelPoints, Points, as_coordinates, is_coordinates
 from resamp.transforms import foreign, itk, itk_hdf5, text
 from resamp.transforms.vectors import Stored, Vectors
 
@@ -161,3 +161,18 @@ class FlowPoints(Points):
         for component, indices in enumerate(reversed(np.ogrid[region])):
             points[..., component] += indices
         return points
+
+    def for_kernel(self, region: Region) -> KernelPoints:
+        if len(region) not in (2, 3):
+            return super().for_kernel(region)
+        flow = self.flow.read((*region, slice(0, len(region))))
+        if flow.dtype.kind != "f":  # Float32 would round large whole numbers.
+            flow = flow.astype(np.float64)
+        return KernelPoints("flow", as_coordinates(flow), self.ticks(region))
+
+    def unlisted(self, region: Region) -> KernelPoints | None:
+        stored = self.flow.stored.data
+        is_held = isinstance(stored, np.ndarray) and len(region) in (2, 3)
+        if is_held and is_coordinates(self.flow.read((*region, slice(0, len(region))))):
+            return self.for_kernel(region)
+        return None

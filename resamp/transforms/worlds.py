@@ -103,7 +103,7 @@ def _projection(image: Raster) -> dict[int, Any]:
 
 def _itk_form(image: Raster, affine: Array) -> Array:
     """ITK takes the qform unless the sform is the scanner's and has no shear; and pixdim always."""
-    forms = image._forms
+    forms = image.nifti_forms
     if len(forms) == 2:
         (code, sform), qform = forms["sform"], forms["qform"][1]
         columns = _directions(sform)
@@ -122,7 +122,7 @@ def _directions(affine: Array) -> Array:
 
 def _pixdim(image: Raster) -> Sequence[float]:
     spacing = image.geometry.spacing if image.geometry else (1, 1, 1)
-    return (image._forms and image.metadata.pixdim) or spacing
+    return (image.nifti_forms and image.metadata.pixdim) or spacing
 
 
 def _is_nifti(image: Raster) -> bool:

@@ -11,7 +11,7 @@ from resamp.pipeline import stream
 from resamp.pipeline.budget import MIB
 from resamp.pipeline.buffers import Buffers
 from resamp.pipeline.rawfile import RawFile
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler
 from resamp.plans import views
 from scale.lazy_arrays import resized
 from scale.support import TURN, assert_same_bits, noise
@@ -77,7 +77,7 @@ def test_blocks_have_the_bits_of_the_whole_even_if_they_are_kept(job, keeps, ima
 @pytest.mark.parametrize("allowance", [2 * MIB, 3 * MIB, 5 * MIB])
 @pytest.mark.parametrize("job", ["shrink", "steps", "views"])
 def test_what_is_kept_stays_within_the_allowance(job, allowance, image):
-    chain, results = Chain(JOBS[job](image), threads=1), Buffers()
+    chain, results = Tiler(JOBS[job](image), threads=1), Buffers()
     regions = list(split(whole(chain.shape), (*chain.shape[:-3], 24, *chain.shape[-2:])))
     block = chain.fill(regions[0], allowance).nbytes
     chain.release()

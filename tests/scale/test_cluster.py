@@ -19,7 +19,7 @@ from resamp.formats.zarr import layout
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.pipeline import cluster
 from resamp.pipeline.rawfile import RawFile
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler
 from scale.lazy_arrays import resized
 from scale.support import (
     FILTERS_AND_STEPS,
@@ -129,7 +129,7 @@ def test_workers_write_the_same_files_and_the_client_reads_no_pixels(
     def forbidden(*_):
         raise AssertionError("the client touched pixels")
 
-    source = Chain(resamp.open(command.split()[1]).data).source
+    source = Tiler(resamp.open(command.split()[1]).data).source
     read = type(source).read
 
     def only_the_output(array, *arguments):  # A sample of it gives the display window.

@@ -13,7 +13,7 @@ from resamp.pipeline import budget, disk, rawfile, sequential, stream
 from resamp.pipeline import tiler as chain
 from resamp.pipeline.rawfile import RawFile
 from resamp.pipeline.stream import blocks, load
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler
 from resamp.plans import warp
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import AffinePoints, GridPoints
@@ -121,7 +121,7 @@ def test_tiles_are_cut_along_the_sources_chunks():
     """A plane that is decoded whole must not be decoded again for each of its parts."""
     source = Watched(noise((400, 64, 64)), chunks=(1, 64, 64))
     data = resized(source, scales=[0.5] * 3, mode="linear", antialias=True)
-    Chain(data).fill(whole(data.shape), source.nbytes // 8)
+    Tiler(data).fill(whole(data.shape), source.nbytes // 8)
     assert len(source.regions) >= 8
     assert sum(z.stop - z.start for z, _, _ in source.regions) < 1.15 * 400
 
@@ -177,7 +177,7 @@ def test_a_tile_whose_points_scatter_is_split():
     grid[::3, ::4, ::5] = 0
     grid[1, 1, 1] = np.nan, np.inf, 1e30
     data = warped(source, GridPoints(grid))
-    found = Chain(data).fill(whole(data.shape), source.nbytes // 10)
+    found = Tiler(data).fill(whole(data.shape), source.nbytes // 10)
     assert_same_bits(found, resamp.grid_sample(source.values[None], grid[None])[0])
     assert max(source.sizes) <= source.values.size // 10
 
@@ -186,7 +186,7 @@ def test_the_points_of_a_tiled_warp_are_computed_once():
     source = Watched(noise((1, 64, 64, 64), "float32"))
     grid = Watched(resamp.affine_grid(TURN[None], (1, 1, 30, 30, 30))[0])
     data = warped(source, GridPoints(grid))
-    found = Chain(data).fill(whole(data.shape), source.nbytes)
+    found = Tiler(data).fill(whole(data.shape), source.nbytes)
     assert_same_bits(found, resamp.grid_sample(source.values[None], grid.values[None])[0])
     assert len(source.regions) > 4
     assert sum(grid.sizes) < 1.05 * grid.values.size

@@ -46,9 +46,9 @@ def real_values(image: Raster) -> tuple[Raster, list[str]]:
     dtype = np.result_type(image.dtype, np.float32)
     data = views.mapped(image.data, partial(scaled, image.scaling), dtype)
     note = f"it has no scl_slope, so the real values are stored, as {dtype}"
-    result = image._rescaled(data)
+    result = image.with_real_values(data)
     if (missing := result.metadata.nodata) is not None:  # rounded as the holes are
-        result = result._noting(nodata=convert(missing, dtype).item())
+        result = result.with_metadata(nodata=convert(missing, dtype).item())
     return result, [note]
 
 
@@ -58,7 +58,7 @@ def widened(image: Raster, types: dict[str, Any]) -> tuple[Raster, list[str]]:
     if name not in types:
         return image, []
     data = views.mapped(image.data, np.asarray, types[name])
-    return image._with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]
+    return image.with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]
 
 
 def with_black_at_zero(image: Raster, threads: int | None = None) -> Raster:
@@ -66,11 +66,11 @@ def with_black_at_zero(image: Raster, threads: int | None = None) -> Raster:
     if not image.metadata.white_is_zero or image.dtype.kind not in "iuf":
         return image
     low, high = full_range(image.dtype)
-    black = image.metadata.get("black", low + image._full_scale)
+    black = image.metadata.get("black", low + image.full_scale)
     if image.dtype.kind == "u":
         black = min(black, high)
     data = Pixelwise(partial(_inverted, black), image.dtype).of(image.data, threads)
-    result = image._with_data(data)
+    result = image.with_data(data)
     for key in ("white_is_zero", "black", "padding", "display_ranges"):
         result.metadata.pop(key, None)
     return result
@@ -82,4 +82,4 @@ def _inverted(black: float, values: Array) -> Array:
 
 def noting_unread(image: Raster, title: str) -> Raster:
     """With one more thing that its file holds, and that a writer's warning is to name."""
-    return image._noting(unread=[*image.metadata.get("unread", ()), title])
+    return image.with_metadata(unread=[*image.metadata.get("unread", ()), title])

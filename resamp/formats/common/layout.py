@@ -9,9 +9,9 @@ from resamp.core.errors import ResampError
 from resamp.core.metadata import Metadata, SourceGrid, regridded
 from resamp.core.raster import Raster
 from resamp.core.regrid import Regrid
+from resamp.options.geometry import check_letters, parse_layout
 from resamp.plans import views
 
-_SYNONYMS = str.maketrans("NBHWD", "QQYXZ")
 _MOST_CHANNELS = 4
 # What xarray's users call each axis.
 _DIMENSIONS = {
@@ -65,23 +65,12 @@ def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:
     if len(axes) != len(shape):
         lengths = "×".join(map(str, shape))
         raise ResampError(f"{source} names {len(axes)} axes, but there are {len(shape)}: {lengths}")
-    for letter in axes:
-        if letter not in "XYZTCSQ":
-            raise ResampError(f"{source} has the letter {letter!r}; use X, Y, Z, T, C, S and Q")
-        if letter != "Q" and axes.count(letter) > 1:
-            raise ResampError(f"{source} names {letter} twice; only Q may repeat")
-
-
-def parse_layout(layout: object) -> str:
-    """The letters of `to_layout`, of which NCHW is a synonym."""
-    axes = str(layout).strip().upper().translate(_SYNONYMS)
-    check_axes(axes or " ", (1,) * (len(axes) or 1), f"`to_layout={layout!r}`")
-    return axes
+    check_letters(axes, source)
 
 
 def with_layout(image: Raster, layout: str) -> Raster:
     """The image with its axes named by the user."""
-    axes = layout.strip().upper().translate(_SYNONYMS)
+    axes = parse_layout("layout", layout)
     check_axes(axes, image.shape, f"`layout={layout!r}`")
     metadata = Metadata(image.metadata)
     metadata.pop("axes_guessed", None)
@@ -96,8 +85,8 @@ def with_layout(image: Raster, layout: str) -> Raster:
     if image.geometry and sorted(old) == list("XYZ") and old != list("XYZ"):
         turn = np.eye(4)[:, [*map("XYZ".index, old), 3]]
         geometry = replace(image.geometry, affine=image.geometry.affine @ turn)
-        before = result._lengths | {axis: image.length(axis) for axis in "XYZ" if axis in axes}
-        metadata = regridded(metadata, Regrid(before, result._lengths, turn))
+        before = result.lengths | {axis: image.length(axis) for axis in "XYZ" if axis in axes}
+        metadata = regridded(metadata, Regrid(before, result.lengths, turn))
         result = replace(result, geometry=geometry, metadata=metadata)
     return result
 
@@ -135,7 +124,7 @@ def oriented(image: Raster, orientation: int | None, apply: bool) -> Raster:
         return image
     metadata = dict(image.metadata)
     if not apply:
-        return image._noting(orientation=orientation)
+        return image.with_metadata(orientation=orientation)
     swap, flips = _ORIENTATIONS[orientation]
     source_axes = image.axes.translate(str.maketrans("XY", "YX")) if swap else image.axes
     order = [image.axes.index(a) if a in "XY" else i for i, a in enumerate(source_axes)]

@@ -70,12 +70,12 @@ def in_lps(image: Raster) -> tuple[Raster, list[str]]:
     if declared(image) != VECTORS or np.array_equal(matrix := frame(image), np.eye(3)):
         return image, []
     image, notes = real_values(image)
-    image = image._with_data(multiplier(image, matrix).of(image.data))
+    image = image.with_data(multiplier(image, matrix).of(image.data))
     image.metadata.pop("measurement_frame", None)
     if intent := image.metadata.intent:
-        image = image._noting(intent=intent | {"intent_code": LPS_INTENT})
+        image = image.with_metadata(intent=intent | {"intent_code": LPS_INTENT})
     if own := image.metadata.nrrd:
-        image = image._noting(nrrd=own | {"space": None})
+        image = image.with_metadata(nrrd=own | {"space": None})
     return image, [*notes, "its vectors are in LPS, so their components are converted"]
 
 

@@ -54,7 +54,7 @@ def described(image: Raster, path: str) -> Raster:
             found["gradients"] = list(map(tuple, (table * _fsl_signs(image)).tolist()))
         else:
             image = _with_unfit(image, name)
-    return image._noting(**found) if found else image
+    return image.with_metadata(**found) if found else image
 
 
 def _with_unfit(image: Raster, name: str) -> Raster:

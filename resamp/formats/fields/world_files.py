@@ -48,7 +48,7 @@ def described(image: Raster, path: str) -> Raster:
     stem, suffix = os.path.splitext(path)
     for projection in _beside(stem, ".prj", suffix + ".aux.xml")[:1]:
         image = noting_unread(image, f"what {os.path.basename(projection)} says of the map")
-    return replace(image, geometry=Geometry(affine))._noting(
+    return replace(image, geometry=Geometry(affine)).with_metadata(
         geotiff=image.metadata.geotiff or dict(_NO_PROJECTION),
         world_file=names[0][len(stem) :].lower(),
     )

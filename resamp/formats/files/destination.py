@@ -1,15 +1,14 @@
 """One write. Its format, options and target are decided here, once, before any work."""
 
 import os
-import re
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
 from resamp.core import settings
 from resamp.core.errors import ResampError, warn
 from resamp.core.metadata import Metadata, counted
+from resamp.core.plan import paths_of
 from resamp.core.raster import Raster
 from resamp.core.text import in_words
 from resamp.formats.common.conversions import noting_unread
@@ -24,29 +23,11 @@ from resamp.formats.io.atomic import check_name, check_target
 from resamp.formats.io.folders import refuse_overlap, refuse_replacing
 from resamp.formats.io.refusals import cannot_hold
 from resamp.pipeline import disk
-from resamp.pipeline.tiler import Chain
 
 OPTIONS = WriteOptions._fields[WriteOptions._fields.index("quality") :]
 _HEADER_SUFFIXES = (".nhdr", ".mhd", ".nrrd", ".mha")
 _PROFILE_COLORS = {b"GRAY": "gray", b"RGB ": "rgb", b"CMYK": "cmyk", b"Lab ": "lab"}
 _FARTHEST = 1e20  # many headers hold float32, and in another unit
-
-
-def tidied(options: WriteOptions) -> WriteOptions:
-    """Each option in one form, whether it came as a flag's text or as a value."""
-    texts = {name: str(value).strip().lower() for name, value in options._asdict().items()}
-    changed: dict[str, Any] = {"resume": options.resume or None}
-    if options.compression is not None:
-        changed["compression"] = texts["compression"]
-    if options.quality is not None:
-        if not re.fullmatch(r"(0*[1-9][0-9]?|100)(\.0)?", texts["quality"]):
-            raise ResampError(f"`quality` must be from 1 to 100, not {options.quality}")
-        changed["quality"] = int(float(texts["quality"]))
-    if options.levels is not None:
-        if not re.fullmatch("auto|0*[1-9][0-9]{0,3}", levels := texts["levels"]):
-            raise ResampError(f"`levels={options.levels!r}` is not a number from 1, nor auto")
-        changed["levels"] = levels if levels == "auto" else int(levels)
-    return options._replace(**changed)
 
 
 def unusable(name: str, option: str) -> str:
@@ -75,7 +56,7 @@ class Destination:
         check_name(path, path)
         refuse_overlap(path, inputs)
         self.format, self.writer = format_for(path)
-        self.options = tidied(options)
+        self.options = options
         check_options(self.format.name, self.writer, self.options)
         file_sets.recover(path)
         self._original = original if original and is_same_entry(original, path) else None
@@ -115,9 +96,9 @@ class Destination:
                 f"the voxel size or the origin is over {_FARTHEST:g}, or no number: "
                 "correct the input's header, or `set_spacing`"
             )
-        if len(files := Chain(image.data).paths) > 1:  # The rest of a set is no use without one.
+        if len(files := paths_of(image.data)) > 1:  # The rest of a set is no use without one.
             refuse_replacing(self.options.path, files)
-        image = replace(image, metadata=counted(image.metadata, image._lengths))
+        image = replace(image, metadata=counted(image.metadata, image.lengths))
         if not self.keeps_private:
             image = without_private(image)
         fitted = _without_unfit_profile(self.writer.fit(image, self.options))

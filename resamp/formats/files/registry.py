@@ -32,9 +32,23 @@ READING = ("series", "layout", "auto_orient", "level", "trust_paths")
 @functools.cache
 def _modules() -> list[str]:
     return [
-        *(f"pictures.{name}" for name in "avif bmp gif jpeg jpeg2000 jxl pfm png pnm webp".split()),
-        *(f"medical.{name}" for name in "analyze dicom metaimage mgh nifti nrrd".split()),
-        *(f"microscopy.{name}" for name in "czi hdf5 imaris lif mrc nd2".split()),
+        *(
+            f"pictures.{name}"
+            for name in [
+                "avif",
+                "bmp",
+                "gif",
+                "jpeg",
+                "jpeg2000",
+                "jxl",
+                "pfm",
+                "png",
+                "pnm",
+                "webp",
+            ]
+        ),
+        *(f"medical.{name}" for name in ["analyze", "dicom", "metaimage", "mgh", "nifti", "nrrd"]),
+        *(f"microscopy.{name}" for name in ["czi", "hdf5", "imaris", "lif", "mrc", "nd2"]),
         *("npy", "slices", "tiff", "zarr"),
     ]
 
@@ -188,7 +202,7 @@ def open_image(
     if settings.current().trust_paths:
         options = options._replace(trust_paths=True)
     with reading(path):
-        image = found.open(path, options)._noting(format=found.name)
+        image = found.open(path, options).with_metadata(format=found.name)
         if side_files := side_files_of(found.name):
             image = side_files.described(image, path)
         image = as_colours(picked_level(image, level, path))

@@ -31,6 +31,7 @@ from resamp.pipeline.disk import scratch_folder
 from resamp.plans import views
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+_USUAL_AXES = ("YXS", "YX", "ZYX", "CYX")
 _STREAMS = {"<stdin>": "standard input", "<stdout>": "standard output"}
 
 
@@ -90,19 +91,26 @@ def open_source(
 
 def as_raster(value: Any, **reading: Any) -> Raster:
     """With data that the tiler can read, and axes that suit it. Only a file has a series."""
-    if is_source(value):
-        return open_source(value, **reading)
+    if hasattr(value, "__raster__"):
+        value = value.__raster__()
     if isinstance(value, Raster):
         image = Raster(_as_data(value.data), value.axes, value.geometry, value.metadata)
+    elif is_source(value):
+        return open_source(value, **reading)
     elif axes := axes_of_dimensions(getattr(value, "dims", ())):  # an xarray.DataArray
         image = Raster(_as_data(value), axes)
     else:
         data = _as_data(value)
         image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
-    check_axes(image.axes, image.shape, f"axes={image.axes!r}")
+    _check_given_axes(image.axes, image.shape)
     if reading.get("level") not in (None, 0, "0"):
         raise ResampError("`level` does not apply to an array or an open image: give the file")
     return with_layout(image, reading["layout"]) if reading.get("layout") else image
+
+
+def _check_given_axes(axes: str, shape: tuple[int, ...]) -> None:
+    if len(axes) != len(shape) or axes not in _USUAL_AXES:
+        check_axes(axes, shape, f"axes={axes!r}")
 
 
 @contextmanager
@@ -131,12 +139,12 @@ def kept_for_later(value: Any) -> Raster:
     while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
         owner = owner.base
     if isinstance(data, np.ndarray) and data.flags.writeable and not isinstance(owner, np.memmap):
-        return replace(image, data=data.copy("K"))
+        image.data = data.copy("K")
     return image
 
 
 def _as_data(values: Any) -> Array | LazyArray:
-    if isinstance(values, LazyArray):
+    if (type(values) is np.ndarray and values.dtype.isnative) or isinstance(values, LazyArray):
         return values
     if hasattr(values, "dims"):  # xarray's wraps an array of NumPy, Dask or Zarr.
         values = values.data

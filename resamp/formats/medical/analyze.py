@@ -42,18 +42,18 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     affine[:3, 3] = -affine[:3, :3] @ origin
     image = Raster(data, axes, Geometry(affine, "mm", "RAS"))
     if "S" in axes:
-        image = image._noting(color="rgb")
+        image = image.with_metadata(color="rgb")
     elif scaling := nifti_header.scaling(header):
-        image = image._noting(scaling=scaling)
+        image = image.with_metadata(scaling=scaling)
     if image.length("T") > 1 and 0 < header["pixdim"][4] < np.inf:
-        image = image._noting(time_step=float(str(header["pixdim"][4])))
+        image = image.with_metadata(time_step=float(str(header["pixdim"][4])))
     code, matrix = header.tobytes()[_ORIENT], nifti_header.stem(path) + ".mat"
     doubts = [f"its orient code ({code})"] * (1 <= code <= 5)
     doubts += [os.path.basename(matrix)] * os.path.isfile(matrix)
     if doubts:  # Programs disagree on these, so the image claims no directions at all.
         unplaced = Geometry(np.diag([*nifti_header.spacing(header), 1]), "mm")
         title = f"the directions that the Analyze input gives by {in_words(doubts)}"
-        return replace(image, geometry=unplaced)._noting(forms={}, unread=[title])
+        return replace(image, geometry=unplaced).with_metadata(forms={}, unread=[title])
     warn(
         f"{path} is Analyze, which does not say which side is left: its axes are taken as LAS; "
         "check left and right against a landmark"

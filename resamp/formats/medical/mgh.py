@@ -125,9 +125,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     own = image.metadata.get("mgh", {})
     if own.get("frames") == image.length("T"):
         unread = [title for title in image.metadata.unread or () if title != _COLOURS]
-        image = image._noting(unread=unread)
+        image = image.with_metadata(unread=unread)
     elif own:  # The tags have a record for each frame.
-        image = image._noting(mgh=own | {"tags": b""})
+        image = image.with_metadata(mgh=own | {"tags": b""})
     return Fitted(image, kept, notes)
 
 

@@ -9,7 +9,7 @@ from resamp.formats.common.conversions import in_unit
 
 def in_millimetres(image: Raster) -> tuple[Raster, list[str]]:
     """For a format that has one unit and states every spacing; with notes of what that hides."""
-    if (geometry := image._measured()) is None or geometry.unit is None:
+    if (geometry := image.measured_geometry()) is None or geometry.unit is None:
         return image, []
     if geometry.unit not in METRES:
         return image, [f"it has no unit {geometry.unit!r}"]
@@ -17,5 +17,5 @@ def in_millimetres(image: Raster) -> tuple[Raster, list[str]]:
 
 
 def made_up_spacing(image: Raster) -> list[str]:
-    axes = " and ".join(a for a in "XYZ" if image.length(a) > 1 and a not in image._calibrated)
+    axes = " and ".join(a for a in "XYZ" if image.length(a) > 1 and a not in image.calibrated_axes)
     return [f"it states a spacing in {axes.lower()}, which the input does not give"] * bool(axes)

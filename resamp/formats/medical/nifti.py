@@ -152,7 +152,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if image.dtype not in nifti_header.TYPES.values():
         raise cannot_hold("NIfTI", f"{image.dtype} values", "write .npy")
     image = _fit_axes(image)
-    metadata, geometry = image.metadata, image._measured()
+    metadata, geometry = image.metadata, image.measured_geometry()
     if geometry is None and (dots := metadata.aspect):
         geometry = Geometry(np.diag([1, dots[0] / dots[1], 1, 1]))
     if geometry and metadata.get("forms") != {}:
@@ -183,7 +183,7 @@ def _fit_axes(image: Raster) -> Raster:
     is_rgb = (
         image.dtype == np.uint8
         and image.metadata.get("color", "rgb") == "rgb"
-        and (image.length("S") == 3 or (image.length("S") == 4 and image._alpha_index == 3))
+        and (image.length("S") == 3 or (image.length("S") == 4 and image.alpha_index == 3))
     )
     if not is_rgb:
         axes = axes.replace("S", "Q" if "C" in axes else "C")
@@ -240,11 +240,11 @@ def _set_geometry(header: Any, image: Raster) -> None:
     geometry = image.geometry or in_ras(Geometry(np.eye(4)))
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
     header["xyzt_units"] = codes.get(geometry.unit or "", 0)
-    header["pixdim"][1:4] = (image._forms and image.metadata.pixdim) or geometry.spacing
+    header["pixdim"][1:4] = (image.nifti_forms and image.metadata.pixdim) or geometry.spacing
     forms = image.metadata.forms
     if forms == {} and not (image.geometry and image.geometry.space):
         return  # The source claimed no place in the world, and neither does the result.
-    if not forms or not image._forms:
+    if not forms or not image.nifti_forms:
         affine = geometry.affine
         forms = {"sform": (next(iter((forms or {}).values()), [_SCANNER])[0], affine)}
         columns = affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)

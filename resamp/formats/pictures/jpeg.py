@@ -21,13 +21,13 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.levels import Level, offering
+from resamp.core.plan import source_of
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.pictures import picture
-from resamp.pipeline.tiler import Chain
 
 Segments = list[tuple[int, bytes]]
 
@@ -141,7 +141,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     size, mode = (width, height), _MODES[samples]
     image = picture.opened(path, _decode, size, mode, metadata, options, dtype, copies)
     if bits == 8 and kind in (*_BASELINE, _PROGRESSIVE):
-        stored = Chain(image.data).source  # as it is before any turn
+        stored = source_of(image.data)  # as it is before any turn
         shrinks = (shrink for shrink in (2, 4, 8) if shrink <= min(size))
         offering(replace(image, data=stored), (_draft(stored, shrink) for shrink in shrinks))
     return image

@@ -153,7 +153,7 @@ def _header(image: Raster, form: int) -> bytes:
     space = _CMYK if metadata.color == "cmyk" else _SRGB if colours == 3 else _GRAY
     colr = b"\2\0\0" + metadata.icc if metadata.icc else b"\1\0\0" + space.to_bytes(4)
     parts = [box(b"ihdr", lengths), box(b"colr", colr)]
-    if image._alpha_index or (samples == 4 and metadata.color is None):
+    if image.alpha_index or (samples == 4 and metadata.color is None):
         roles = [(c, 0, c + 1) if c < colours else (c, _OTHER, _OTHER) for c in range(samples - 1)]
         table = np.array([*roles, (samples - 1, 1, 0)], ">u2")
         parts.append(box(b"cdef", samples.to_bytes(2), table.tobytes()))

@@ -57,6 +57,7 @@ class Decoded(LazyArray):
     dtype: Any
     # How many times their size the call holds, the result included.
     copies: float = PILLOW_COPIES
+    is_decoded_whole = True
 
     def __post_init__(self) -> None:
         self.path, self.dtype = os.path.abspath(self.path), np.dtype(self.dtype)
@@ -119,11 +120,11 @@ def mode_of(is_colour: bool, has_alpha: bool) -> str:
 
 def with_white(image: Raster, white: int) -> Raster:
     """Stored values whose white is this one. A depth of 9 to 15 bits stays; any other stretches."""
-    if white == (full := image._full_scale):
+    if white == (full := image.full_scale):
         return image
     if white > 255 and white.bit_count() == white.bit_length():
-        return image._noting(bits=white.bit_length())
-    return image._with_data(views.mapped(image.data, partial(_stretched, white, full), image.dtype))
+        return image.with_metadata(bits=white.bit_length())
+    return image.with_data(views.mapped(image.data, partial(_stretched, white, full), image.dtype))
 
 
 def _stretched(white: float, new_white: float, values: Array) -> Array:
@@ -139,17 +140,17 @@ def at_depth(image: Raster, bits: int) -> tuple[Raster, list[str]]:
     if image.dtype != np.uint16 or depth(image) == bits:
         return image, []
     note = f"it has no {depth(image)}-bit samples, so they are scaled to {bits}"
-    old, new = image._full_scale, 2**bits - 1
+    old, new = image.full_scale, 2**bits - 1
     data = views.mapped(image.data, partial(_stretched, old, new), np.uint16)
-    result = image._rescaled(data, new / old)
-    return (result._noting(bits=bits) if bits < 16 else result), [note]
+    result = image.with_real_values(data, new / old)
+    return (result.with_metadata(bits=bits) if bits < 16 else result), [note]
 
 
 def within_depth(image: Raster) -> Raster:
     """For a format that stores just the declared bits, and would wrap or clip a larger value."""
-    if image._full_scale == 65535 or image.dtype != np.uint16:
+    if image.full_scale == 65535 or image.dtype != np.uint16:
         return image
-    return image._with_data(views.mapped(image.data, partial(_checked, depth(image)), np.uint16))
+    return image.with_data(views.mapped(image.data, partial(_checked, depth(image)), np.uint16))
 
 
 def _checked(bits: int, values: Array) -> Array:
@@ -293,17 +294,17 @@ def fit_picture(image: Raster, holds: Holds) -> Raster:
     if color == "lab" or (color == "cmyk" and not (holds.cmyk and samples == 4)):
         way_out = "write .tif or .jpg" if color == "cmyk" and samples == 4 else "write .tif"
         raise cannot_hold(name, f"{'Lab' if color == 'lab' else 'CMYK'} colours", way_out)
-    has_alpha = image._alpha_index == samples - 1
+    has_alpha = image.alpha_index == samples - 1
     bare = samples == 4 and color is None  # A bare array of four samples is written as RGBA.
     is_data = samples > 4 or (samples in (2, 4) and color != "cmyk" and not (has_alpha or bare))
-    if is_data and not (holds.bands and image._alpha_index in (None, samples - 1)):
+    if is_data and not (holds.bands and image.alpha_index in (None, samples - 1)):
         raise cannot_hold(name, f"{samples} channels of data", "write .tif or .npy")
     if (has_alpha or bare) and not holds.alpha:
         raise cannot_hold(name, "alpha", "write .png, .webp or .tif")
     image = _fit_type(image, holds)
     if has_alpha and image.metadata["alpha"] == "premultiplied":
-        data = views.mapped(image.data, partial(_straight, image._full_scale), image.dtype, samples)
-        image = replace(image, data=data)._noting(alpha="straight")
+        data = views.mapped(image.data, partial(_straight, image.full_scale), image.dtype, samples)
+        image = replace(image, data=data).with_metadata(alpha="straight")
     return image
 
 
@@ -327,13 +328,13 @@ def _fit_axes(image: Raster, holds: Holds) -> Raster:
 def _fit_type(image: Raster, holds: Holds) -> Raster:
     dtype = image.dtype
     if dtype.kind == "b" and ("bool" not in holds.types or image.axes != "YX"):
-        return image._with_data(
+        return image.with_data(
             views.mapped(image.data, partial(np.multiply, np.uint8(255)), np.uint8)
         )
     if dtype.name not in holds.types and dtype == np.uint16 and _may_lose_depth(image):
-        white = image._full_scale
+        white = image.full_scale
         data = views.mapped(image.data, partial(_stretched, white, 255), np.uint8)
-        return image._rescaled(data, 255 / white)
+        return image.with_real_values(data, 255 / white)
     if dtype.name not in holds.types:
         what = "16 bits" if dtype == np.uint16 else f"{dtype} values"
         formats = ".png or .tif" if dtype == np.uint16 else ".tif or .npy"
@@ -346,7 +347,7 @@ def _fit_type(image: Raster, holds: Holds) -> Raster:
 
 def _may_lose_depth(image: Raster) -> bool:
     """Whether its values are shades, which look the same in fewer bits, and no measurements."""
-    is_coded = image._is_label_map or "palette" in image.metadata
+    is_coded = image.is_label_map or "palette" in image.metadata
     return bool(image.metadata.has_white) and not is_coded and image.scaling == UNSCALED
 
 

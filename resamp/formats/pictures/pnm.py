@@ -45,13 +45,13 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     else:
         data = stored_array(path, shape, dtype.newbyteorder(">"), skip=start)
         _refuse_translated(path, head[start - 1 : start + 1], held - length)
-    image = Raster(data, "YXS"[: len(shape)], None, meaning)._noting(has_white=True)
+    image = Raster(data, "YXS"[: len(shape)], None, meaning).with_metadata(has_white=True)
     if kind > 3 and held > 2 * length:
         image = noting_unread(image, "the file's further pictures")
     if white not in (255, 65535) and dtype.kind != "b":
         image = picture.with_white(image, white)
         if "bits" not in image.metadata:
-            stretch = f"the values are stretched to {image._full_scale}"
+            stretch = f"the values are stretched to {image.full_scale}"
             image = noting_unread(image, f"the maxval of {white} ({stretch})")
     return image
 
@@ -107,7 +107,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         raise cannot_hold(name, "grays", "write .pgm; `mode='nearest'` keeps a 1-bit picture so")
     if name == "PPM" and "S" not in image.axes:
         image = arranged(image, "YXS")
-        image = image._with_data(views.mapped(image.data, _tripled, image.dtype, 3))
+        image = image.with_data(views.mapped(image.data, _tripled, image.dtype, 3))
     return Fitted(picture.within_depth(image), {"alpha", "bits"})
 
 
@@ -122,7 +122,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         file.write(np.packbits(~picture.load_frames(image)[0], axis=1).tobytes())
         return
     # A maxval under 256 would declare samples of one byte.
-    white = max(image._full_scale, 256) if image.dtype == np.uint16 else 255
+    white = max(image.full_scale, 256) if image.dtype == np.uint16 else 255
     if options.path.lower().endswith(".pam"):
         header = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL %d\nTUPLTYPE %s\nENDHDR\n"
         file.write(header % (width, height, samples, white, _TUPLE_TYPES[samples]))

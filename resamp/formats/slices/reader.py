@@ -11,6 +11,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.errors import ResampError
 from resamp.core.metadata import FIELDS
+from resamp.core.plan import paths_of
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, extent, whole
 from resamp.formats.common.layout import squeezed
@@ -19,7 +20,7 @@ from resamp.formats.files import registry
 from resamp.formats.io.folders import refuse_unfinished
 from resamp.formats.slices.numbering import Numbering, numbering
 from resamp.pipeline import palettes
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler
 from resamp.runtime.threads import default_threads, for_each
 
 MOST_THREADS = 4
@@ -32,7 +33,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     paths = [os.path.join(folder, name) for name in files.names]
     opened = registry.open_image(paths[0], options)
     # Any file of a multi-file OME set opens all of them, with the set's own axes.
-    in_the_set = Chain(opened.data).paths
+    in_the_set = paths_of(opened.data)
     if paths[1:] and set(map(os.path.realpath, paths)) <= set(map(os.path.realpath, in_the_set)):
         return opened
     first = squeezed(opened)
@@ -91,7 +92,7 @@ class SliceStack(LazyArray):
         self.paths = [os.path.join(folder, name) for name in files.names]
         self.shape, self.dtype = (*files.shape, *first.shape), first.dtype
         self.kind, self.of_codes = _kind(first), palettes.has_codes(first)
-        chain = Chain(first.data)
+        chain = Tiler(first.data)
         one = (1,) * len(files.shape)
         if chain.chunks and chain.source.shape == first.shape:
             self.chunks = one + chain.chunks

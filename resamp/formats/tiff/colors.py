@@ -68,19 +68,19 @@ def interpreted(image: Raster, page: Any, intensities: bool) -> Raster:
     image = replace(image, data=data, metadata=metadata)
     if photometric == PHOTOMETRIC.MINISWHITE:
         if intensities or data.dtype.kind not in "bu":
-            return image._noting(white_is_zero=True)
-        return _per_pixel(image, partial(_inverted, int(image._full_scale)))
+            return image.with_metadata(white_is_zero=True)
+        return _per_pixel(image, partial(_inverted, int(image.full_scale)))
     if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
         return with_lab_signs_flipped(image)
     if _is_stored_ycbcr(page) and not is_subsampled(page):
         ratios = page.tags.valueof(529, (299, 1000, 587, 1000, 114, 1000)), page.tags.valueof(532)
         luma, levels = (pairs and np.divide(pairs[::2], pairs[1::2]) for pairs in ratios)
-        middle = (image._full_scale + 1) / 2
+        middle = (image.full_scale + 1) / 2
         default = np.array(
-            [0, image._full_scale, middle, image._full_scale, middle, image._full_scale]
+            [0, image.full_scale, middle, image.full_scale, middle, image.full_scale]
         )
         levels = default if levels is None else levels
-        return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image._full_scale))
+        return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image.full_scale))
     return image
 
 
@@ -106,10 +106,8 @@ def _with_palette(image: Raster, colors: Array) -> Raster:
         del image.metadata["color"]
         is_byte = image.dtype.itemsize == 1
         if image.dtype not in ("u1", "u2"):
-            image = image._with_data(
-                views.mapped(image.data, np.asarray, "u1" if is_byte else "u2")
-            )
-        return image._noting(palette=colors)
+            image = image.with_data(views.mapped(image.data, np.asarray, "u1" if is_byte else "u2"))
+        return image.with_metadata(palette=colors)
     if image.axes[-1] != "S":
         raise ResampError("a TIFF with a palette and a separate alpha plane is not read")
     data, metadata = image.data, dict(image.metadata)

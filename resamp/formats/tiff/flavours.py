@@ -98,9 +98,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     image = frameless(image)
     flavour = OME if wants_ome else _flavour(image)
     if flavour == OME:
-        image = replace(image, geometry=image._measured())
+        image = replace(image, geometry=image.measured_geometry())
     _check_compression(image, options)
-    image = image._noting(tiff={**image.metadata.get("tiff", {}), "flavour": flavour})
+    image = image.with_metadata(tiff={**image.metadata.get("tiff", {}), "flavour": flavour})
     tile_shape(image, options)
     if "palette" in (kept := kept_keys(image, options)) and palettes.is_clear(image):
         notes.append("its palette has no alpha")
@@ -140,7 +140,7 @@ def _fitted_to_ome(image: Raster) -> Raster:
     image = squeezed(image, keep="TZCYXS")
     if "T" not in image.axes and "Q" in image.axes:
         own = image.metadata.get("ome", {}) | {"has_unnamed_axis": True}
-        image = replace(image, axes=image.axes.replace("Q", "T", 1))._noting(ome=own)
+        image = replace(image, axes=image.axes.replace("Q", "T", 1)).with_metadata(ome=own)
     if "Q" in image.axes:
         raise cannot_hold(
             "OME-TIFF", f"the axes {image.axes}", "pick one with `crop='q=0'`, or write .npy"

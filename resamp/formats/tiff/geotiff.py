@@ -71,13 +71,13 @@ def with_bands(image: Raster, page: Any) -> Raster:
             bands[int(re.findall(r'sample="(\d+)"', attributes)[0])][role] = float(number)
     scaling, own = (bands[0]["scale"], bands[0]["offset"]), image.metadata["tiff"]
     if any(band != bands[0] for band in bands):
-        image = image._noting(tiff=own | {"unlike_scales": True})
+        image = image.with_metadata(tiff=own | {"unlike_scales": True})
     elif scaling != UNSCALED and scaling[0] and np.isfinite(scaling).all():
-        image = image._noting(scaling=scaling, tiff=own | {"scaled": True})
+        image = image.with_metadata(scaling=scaling, tiff=own | {"scaled": True})
         text = _SCALING.sub("", text) if _SCALING.sub("", text).count("<Item") else ""
     if re.search(r'name="LAYER_TYPE"[^>]*>thematic<', text):
-        image = image._noting(labels=True)
-    return image._noting(gdal=text) if text else image
+        image = image.with_metadata(labels=True)
+    return image.with_metadata(gdal=text) if text else image
 
 
 def band_tags(image: Raster, samples: int) -> list[Tag]:

@@ -136,7 +136,7 @@ def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
         if metadata.get("time_unit", "s") != "s":
             fields["tunit"] = metadata["time_unit"]
     if geometry := image.geometry:
-        unit, known = _SPELLINGS.get(geometry.unit or "", geometry.unit), image._calibrated
+        unit, known = _SPELLINGS.get(geometry.unit or "", geometry.unit), image.calibrated_axes
         fields |= _CORNER_MARK
         if unit:
             fields["unit"] = first = unit if "X" in known else "pixel"

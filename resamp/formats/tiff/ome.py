@@ -276,7 +276,7 @@ def _pixels(image: Raster, planar: bool) -> Element:
     if "bits" in metadata:
         pixels.set("SignificantBits", str(metadata["bits"]))
     if geometry := image.geometry:
-        for axis in image._calibrated:
+        for axis in image.calibrated_axes:
             size = geometry.spacing["XYZ".index(axis)]
             pixels.set(f"PhysicalSize{axis}", f"{size:.15g}")
             pixels.set(f"PhysicalSize{axis}Unit", _length_spelling(geometry.unit))

@@ -23,7 +23,7 @@ from resamp.formats.tiff import colors, levels
 from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import Place, opened_series
 from resamp.pipeline import palettes
-from resamp.pipeline.tiler import Chain
+from resamp.pipeline.tiler import Tiler
 
 _PHOTOMETRIC, ORIENTATION, _COLOR_MAP = 262, 274, 320
 # In the other kinds, one description speaks for all the pages.
@@ -117,12 +117,12 @@ class Masked(LazyArray):
         self.values, self.mask, self.missing, self.dtype = image.data, mask, missing, image.dtype
         self.plane = [image.axes.index(axis) for axis in "YX"]
         self.axis = (image.axes + "S").index("S") if missing is None else None
-        self.opaque, shape = image._full_scale, list(image.shape)
+        self.opaque, shape = image.full_scale, list(image.shape)
         if self.axis is not None:
             shape[self.axis : self.axis + 1] = [image.length("S") + 1]
-        chain = Chain(image.data)
+        chain = Tiler(image.data)
         self.shape, self.path, self.overhead = tuple(shape), chain.path, chain.overhead
-        self._decoding = sum(3 * int(np.prod(Chain(d).chunks or 0)) for d in (image.data, mask))
+        self._decoding = sum(3 * int(np.prod(Tiler(d).chunks or 0)) for d in (image.data, mask))
 
     def footprint(self, region: Region) -> int:
         return 6 * super().footprint(region) + self._decoding * self.dtype.itemsize
@@ -169,6 +169,6 @@ def with_mask(image: Raster, path: str, series: Any, masks: list[tuple[Place, An
         return noting_unread(image, f"the transparency mask (`series={place.series}` reads it)")
     data = Masked(image, series_data(path, place, mask), missing)
     if missing is not None:
-        return replace(image, data=data)._noting(nodata=missing)
+        return replace(image, data=data).with_metadata(nodata=missing)
     image = replace(image, data=data, axes=image.axes + "S" * ("S" not in image.axes))
-    return image._noting(alpha="straight", tiff=image.metadata["tiff"] | {"masked": True})
+    return image.with_metadata(alpha="straight", tiff=image.metadata["tiff"] | {"masked": True})

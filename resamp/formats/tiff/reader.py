@@ -49,15 +49,15 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         scientific = series.kind == "lsm" or bool({"ome", "imagej"} & image.metadata.keys())
         if not scientific and not image.geometry:
             if dots := _resolution(page):
-                image = image._noting(resolution=dots)
+                image = image.with_metadata(resolution=dots)
             elif ratio := picture.aspect(tags.resolution(page)):
-                image = image._noting(aspect=ratio)
+                image = image.with_metadata(aspect=ratio)
         if not scientific and pages.are_unlike(tiff, series):
             return pages.one_by_one(image, path, series, options)
         image = colors.interpreted(image, page, intensities=scientific)
         is_measured = scientific or "vendor" in image.metadata or "geotiff" in image.metadata
         if image.metadata.color in ("rgb", "cmyk") and not is_measured:
-            image = image._noting(has_white=True)
+            image = image.with_metadata(has_white=True)
         image = pages.with_mask(image, path, series, pages.masks_for(tiff))
         has_plane = "X" in image.axes and "Y" in image.axes and "geotiff" not in image.metadata
         orientation = page.tags.valueof(pages.ORIENTATION) or picture.xmp_orientation(metadata)

@@ -55,7 +55,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
             if level == 0:
                 own = _description_arguments(image, kept) | {"subifds": len(arrays) - 1 or None}
             if image.metadata.color == "lab" and shared["photometric"] == "cielab":
-                data = colors.with_lab_signs_flipped(image._with_data(data)).data
+                data = colors.with_lab_signs_flipped(image.with_data(data)).data
             own |= _resolution_arguments(image, data.shape)
             writer.write(coding.segments(data), shape=data.shape, dtype=data.dtype, **shared, **own)
         writer.close()
@@ -82,7 +82,7 @@ def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
         kinds = {name: kind for kind, name in colors.ALPHAS.items()}
         arguments["planarconfig"] = "separate" if image.axes.endswith("SYX") else "contig"
         arguments["extrasamples"] = [
-            kinds[metadata["alpha"]] if number == image._alpha_index else 0
+            kinds[metadata["alpha"]] if number == image.alpha_index else 0
             for number in range(needed, samples)
         ] or None
     elif metadata["tiff"]["flavour"] == flavours.IMAGEJ and image.dtype == np.uint8:

@@ -119,7 +119,7 @@ class SeveralImages(SeveralSeries):
     def whole(self, reading: Mapping[str, Any]) -> Raster:
         first = self.collection.open(next(iter(self.collection.images)), **reading)
         data = AllImages(self.collection, reading, first)
-        return replace(first, data=data)._noting(several_images=True)
+        return replace(first, data=data).with_metadata(several_images=True)
 
 
 class AllImages(LazyArray):

@@ -63,7 +63,7 @@ def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
 
 
 def unrepeated(label: Raster, repeated: Mapping[str, int]) -> Raster:
-    tables = [np.arange(1 if axis in repeated else n) for axis, n in label._lengths.items()]
+    tables = [np.arange(1 if axis in repeated else n) for axis, n in label.lengths.items()]
     kept = "".join(axis for axis in label.axes if repeated.get(axis, 1))
     return squeezed(replace(label, data=picked(label.data, tables)), keep=kept)
 
@@ -112,7 +112,7 @@ def beside(label: Raster, image: Part) -> Part:
 
 def _check_lengths(label: Raster, image: Raster) -> None:
     """Each is the image's, or 1 where the labels hold for all of that axis."""
-    lengths = {axis.replace("S", "C"): length for axis, length in image._lengths.items()}
+    lengths = {axis.replace("S", "C"): length for axis, length in image.lengths.items()}
     for axis, own in zip(label.axes, label.shape, strict=True):
         if own != lengths.get(axis, 1) and (own != 1 or axis in "YX"):
             raise ResampError(f"{outline(label)} does not lie on the image's {outline(image)}")
@@ -148,7 +148,7 @@ def added(label: Raster, host: str, options: WriteOptions) -> tuple[Part, str]:
         if str(getattr(options, name)) not in ("None", str(own)):
             raise ResampError(f"`{name}` does not apply: labels take the levels and form of {host}")
     label = _in_world_of(image, _with_axes_of(image, _as_labels(label), host))
-    label = label._noting(name=os.path.basename(os.path.abspath(options.path)))
+    label = label.with_metadata(name=os.path.basename(os.path.abspath(options.path)))
     grids = [(tuple(map(min, level.shape, label.shape)), level.steps) for level in smaller]
     grids.insert(0, (label.shape, (1,) * len(label.shape)))
     mode = "nearest" if options.mode == "nearest" else "label"
@@ -159,7 +159,7 @@ def _as_labels(image: Raster) -> Raster:
     """Whole numbers, with a palette as their colours, and no display settings."""
     image = palettes.as_codes(image)
     if image.dtype.kind == "b":
-        image = image._with_data(views.mapped(image.data, np.asarray, np.uint8))
+        image = image.with_data(views.mapped(image.data, np.asarray, np.uint8))
     if image.dtype.kind not in "iu" or image.scaling != (1, 0):
         kind = image.dtype if image.scaling == (1, 0) else "scaled values"
         raise ResampError(f"labels must be whole numbers, not {kind}: add `dtype='uint32'`")

@@ -120,7 +120,7 @@ def _axis(name: str, image: Raster) -> dict[str, str]:
     unit = None
     if name == "t":
         unit = TIME_UNITS.get(image.metadata.get("time_unit", ""))
-    elif image.geometry and name.upper() in image._calibrated:
+    elif image.geometry and name.upper() in image.calibrated_axes:
         unit = LENGTH_UNITS.get(image.geometry.unit or "")
     return {"name": name, "type": AXIS_TYPES.get(name, "other")} | ({"unit": unit} if unit else {})
 

@@ -44,7 +44,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     image = open_image(stores.inside(location, name), ReadOptions())
     # Its only image stands for it, and a new store gets the same structure.
     image.metadata.pop("collection", None)
-    return image._noting(collection=location) if is_container else image
+    return image.with_metadata(collection=location) if is_container else image
 
 
 def _array(location: str, key: str, node: Any) -> ZarrArray:
@@ -94,7 +94,9 @@ def _group_image(location: str, group: Any, series: int | str | None) -> Raster:
     image = ome.image_from(_array(location, key, node), attrs, number, 0)
     try:
         if labels := groups.label_names(location):
-            image = image._noting(label_images=labels, zarr={"group": location, "series": number})
+            image = image.with_metadata(
+                label_images=labels, zarr={"group": location, "series": number}
+            )
     except Exception:  # The image is of use without them.
         image = noting_unread(image, "any label images, whose list cannot be read")
     levels = [str(dataset.get("path")) for each in multiscales for dataset in each["datasets"]]

@@ -62,7 +62,7 @@ def _set_measures(pixels: Element, old: Raster, new: Raster) -> None:
         pixels.attrib.pop("SignificantBits", None)
     for k, axis in enumerate("XYZ"):
         key = f"PhysicalSize{axis}"
-        if new.geometry and new.geometry.unit in METRES and axis in new._calibrated:
+        if new.geometry and new.geometry.unit in METRES and axis in new.calibrated_axes:
             size = new.geometry.spacing[k] * float(METRES[new.geometry.unit or ""] / METRES["um"])
             pixels.attrib |= {key: f"{size:.15g}", f"{key}Unit": "µm"}
         elif new.geometry and old.geometry:

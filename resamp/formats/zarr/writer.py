@@ -40,7 +40,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         part, version = labels.added(image, host, options)
     else:
         image, notes = _storable(image)
-        pyramid = options.pyramid or ("iso" if image._calibrated == "XYZ" else "all")
+        pyramid = options.pyramid or ("iso" if image.calibrated_axes == "XYZ" else "all")
         levels = lay_out(image, options.levels, options.chunks, pyramid)
         part = Part(image, levels, options.mode)
     offered = COMPRESSIONS[version]

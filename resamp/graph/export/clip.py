@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from resamp.core.dtypes import convert
+from resamp.core.errors import ResampError
 from resamp.graph.export.tensors import Traced, symbolic_lengths
 from resamp.graph.export.values import Value
+from resamp.pipeline.planning import AppliedStage
 from resamp.steps.clip import stored_bounds
-from resamp.steps.job import Clipping, Job
 
 # onnxruntime has no Clip for these.
 CLIPPED_AS = {"int16": "int32", "uint16": "int32"}
 
 
-def trace_clipping(x: Value, job: Job, operation: Clipping) -> Traced:
-    source, target = job.source, operation.rescale_to
-    low, high = operation.min, operation.max
+def trace_clipping(x: Value, job: AppliedStage) -> Traced:
+    source, ((low, high, target), *others) = job.source, job.stage.details.bounds
+    if others:
+        raise ResampError("an ONNX Clip has one pair of bounds: drop `per_channel` or `emit_onnx`")
     # The result is in real units exactly when it no longer carries the source's slope.
     is_converted = target is not None or job.result.scaling != source.scaling
     y: Any
@@ -29,7 +31,7 @@ def trace_clipping(x: Value, job: Job, operation: Clipping) -> Traced:
         if target is not None and low is not None and high is not None:
             y = (y - low) / (high - low or 1) * (target[1] - target[0]) + target[0]
     else:
-        y = _clipped(x, *stored_bounds(source, low, high))
+        y = _clipped(x, *stored_bounds(source.dtype, source.scaling, low, high))
     _, names = symbolic_lengths(x.graph, source.shape, source.axes)
     return Traced(y, names, names)
 

@@ -10,17 +10,28 @@ import onnx.compose
 
 from resamp.core.dtypes import is_number
 from resamp.core.errors import ResampError, warn
+from resamp.core.filters import FILTERS
 from resamp.graph.export.clip import trace_clipping
 from resamp.graph.export.resize import ResizeExport, with_open_side
 from resamp.graph.export.sample import trace_sampling
 from resamp.graph.export.steps import TRACES
-from resamp.graph.export.tensors import Traced, converted
+from resamp.graph.export.tensors import Traced, converted, symbolic_lengths
 from resamp.graph.export.values import Graph, Value
+from resamp.pipeline.planning import AppliedStage
+from resamp.pipeline.step import PixelStep, Stage
 from resamp.presets.resolve import preset
-from resamp.steps.clip import FOUND_PERCENTILES
-from resamp.steps.codes import KEPT_CODES
+from resamp.steps.cast import Cast
+from resamp.steps.clip import FOUND_PERCENTILES, Clip
+from resamp.steps.colour import Colour, Show, TakeCodes
+from resamp.steps.crop import Crop, CropToBlocks
 from resamp.steps.encodings import Bilevel, RealUnits
-from resamp.steps.job import Clipping, ClippingChannels, Job, Resizing, Sampling
+from resamp.steps.extent import Extent
+from resamp.steps.filtering import KEPT_CODES
+from resamp.steps.layout import Layout
+from resamp.steps.normalise import Normalise
+from resamp.steps.orient import Orient
+from resamp.steps.resize import Resize
+from resamp.steps.sample import Sample
 
 # The oldest that have every attribute written here.
 OPSET, SAMPLING_OPSET = 19, 20
@@ -35,31 +46,45 @@ _WAYS_OUT = {
     "draft": "drop `draft`",
     "clamping": "drop `like`",
 }
-NAMES = {Resizing: "resize", Clipping: "clip", Sampling: "gridsample"}
+# What a model's graph calls each step.
+NAMES = {
+    Resize: "resize",
+    Cast: "resize",
+    Clip: "clip",
+    Sample: "gridsample",
+    Orient: "orienting",
+    Crop: "cropping",
+    CropToBlocks: "cropping",
+    Colour: "colouring",
+    Extent: "extending",
+    Normalise: "normalising",
+    Layout: "arranging",
+}
 
 
-def model_of(jobs: Sequence[Job], any_size: bool = False) -> onnx.ModelProto:
-    """From the first job's source array to the last one's result. It gives the jobs' values.
+def model_of(applied: Sequence[AppliedStage], any_size: bool = False) -> onnx.ModelProto:
+    """From the first stage's source array to the last one's result. It gives the stages' values.
 
     A warning names the steps that its caller must take first.
     With ``any_size``, a model that would take only the source's height and width is refused.
     """
-    jobs = [part for job in jobs for part in job.parts]
+    for each in applied:
+        _refuse_other_values(each)
+    # The others change only the geometry, the names of the axes or the form of the input.
+    jobs = [each for each in applied if type(each.stage.step) in NAMES]
     if not jobs:
         raise ResampError("a plain copy has no steps to put in a model: drop `emit_onnx`")
-    if any(KEPT_CODES in job.extra_steps for job in jobs[:-1]):
+    if any(KEPT_CODES in job.stage.notes for job in jobs[:-1]):
         raise ResampError(
             "a model cannot take a palette's codes midway: add `color='index'` or `color='rgb'`"
         )
-    for job in jobs:
-        _refuse_other_values(job)
-    opset = SAMPLING_OPSET if any(isinstance(job.operation, Sampling) for job in jobs) else OPSET
-    model, *others = (_one_job(job, opset) for job in jobs)
+    opset = SAMPLING_OPSET if any(isinstance(job.stage.step, Sample) for job in jobs) else OPSET
+    model, *others = (_one_step(job, opset) for job in jobs)
     for number, other in enumerate(others, 1):
         model = _joined(model, other, f"step{number}_", jobs[0].source.shape)
     sides = model.graph.input[0].type.tensor_type.shape.dim
-    resizes = [job.operation for job in jobs if isinstance(job.operation, Resizing)]
-    if any(not each.adapts and each.aspect_axis is None for each in resizes):
+    resizes = [job.stage.details for job in jobs if isinstance(job.stage.step, Resize)]
+    if not all(each.targets.suits_any_shape for each in resizes):
         for side, length in zip(sides, jobs[0].source.shape, strict=True):  # as was a bin's crop
             side.dim_value = length
     if any_size and not all(side.dim_param for side in sides[:2]):
@@ -80,29 +105,28 @@ def model_of(jobs: Sequence[Job], any_size: bool = False) -> onnx.ModelProto:
     return model
 
 
-def _one_job(job: Job, opset: int) -> onnx.ModelProto:
-    dtype, operation = job.source.dtype, job.operation
+def _one_step(job: AppliedStage, opset: int) -> onnx.ModelProto:
+    dtype, stage = job.source.dtype, job.stage
     if not is_number(dtype) and dtype.kind != "b":
         raise ResampError(
             f"`emit_onnx` cannot write a model for {dtype}: convert it to a real type"
         )
-    if isinstance(operation, Resizing | Sampling) and operation.spec.filter.onnx is None:
-        raise ResampError(f"ONNX has no `mode={operation.spec.mode!r}`: use linear or cubic")
-    if isinstance(operation, ClippingChannels):
-        raise ResampError("an ONNX Clip has one pair of bounds: drop `per_channel` or `emit_onnx`")
-    if isinstance(operation, Resizing) and operation.spec.axis_modes:
-        raise ResampError("an ONNX model takes one `mode` for all axes: resize in two steps")
+    if (mode := _mode(stage)) and FILTERS[mode].onnx is None:
+        raise ResampError(f"ONNX has no `mode={mode!r}`: use linear or cubic")
     graph = Graph(dtype)
     x: Any = graph.input
-    if Bilevel.name in job.extra_steps:
+    if Bilevel.name in stage.notes:
         x = (x.astype(np.float32) * 255).astype(np.uint8)
     y, *shapes = _trace(x, job)
     return graph.model(converted(y, job.result.dtype), _name(job), opset, *shapes)
 
 
-def _name(job: Job) -> str:
-    kind = type(job.operation)
-    return NAMES.get(kind, kind.__name__.lower())
+def _name(job: AppliedStage) -> str:
+    return NAMES[type(job.stage.step)]
+
+
+def _mode(stage: Stage) -> str | None:
+    return stage.step.mode_of(stage) if isinstance(stage.step, PixelStep) else None
 
 
 def _joined(
@@ -135,39 +159,58 @@ def _joined(
     return model
 
 
-def _trace(x: Value, job: Job) -> Traced:
-    operation, source = job.operation, job.source
-    if type(operation) in TRACES:
-        return TRACES[type(operation)](x, job, operation)
-    if isinstance(operation, Clipping):
-        return trace_clipping(x, job, operation)
+def _trace(x: Value, job: AppliedStage) -> Traced:
+    step = job.stage.step
+    if isinstance(step, Clip):
+        return trace_clipping(x, job)
+    if isinstance(step, Sample):
+        return _trace_sample(x, job, step)
+    if isinstance(step, Resize):
+        traced = _trace_resize(x, job, step)
+    elif isinstance(step, Cast):
+        _, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
+        traced = Traced(x, names, names)
+    else:
+        return TRACES[type(step)](x, job, step)
+    if RealUnits.name not in job.stage.notes:
+        return traced
+    slope, intercept = job.source.scaling
+    return traced._replace(output=traced.output.astype(np.float64) * slope + intercept)
+
+
+def _trace_sample(x: Value, job: AppliedStage, step: Sample) -> Traced:
+    slope, intercept = job.source.scaling
+    if RealUnits.name in job.stage.notes:  # First, since GridSample's only fill is a real zero.
+        return trace_sampling(x.astype(np.float64) * slope + intercept, job, step)
+    if not intercept or step.spec.padding_mode != "zeros":
+        return trace_sampling(x, job, step)
+    zero = -intercept / slope
+    traced = trace_sampling(x.astype(np.float64) - zero, job, step)
+    return traced._replace(output=traced.output + zero)
+
+
+def _trace_resize(x: Value, job: AppliedStage, step: Resize) -> Traced:
+    """Of the stored values."""
+    source, spec, targets = job.source, job.stage.details.spec, job.stage.details.targets
+    if spec.axis_modes:
+        raise ResampError("an ONNX model takes one `mode` for all axes: resize in two steps")
     slope, intercept = source.scaling
-    is_decoded = RealUnits.name in job.extra_steps
-    if isinstance(operation, Sampling):
-        if is_decoded:  # first, since GridSample's only fill is a zero, which is a real zero
-            return trace_sampling(x.astype(np.float64) * slope + intercept, job, operation)
-        if not intercept or operation.spec.padding_mode != "zeros":
-            return trace_sampling(x, job, operation)
-        zero = -intercept / slope
-        traced = trace_sampling(x.astype(np.float64) - zero, job, operation)
-        return traced._replace(output=traced.output + zero)
-    assert isinstance(operation, Resizing)
-    fill = (operation.spec.extrapolation_value - intercept) / slope
-    spec = replace(operation.spec, extrapolation_value=fill)
-    out_dtype = np.dtype(np.float32) if is_decoded else job.result.dtype
-    adapts = operation.adapts
-    if operation.aspect_axis is not None and len(spec.sizes or ()) == 2:
-        rule = preset(operation.like).open_side
-        spec, adapts = with_open_side(spec.for_type(x.dtype), operation.aspect_axis, rule), True
-    export = ResizeExport(x, source.shape, source.axes, spec, out_dtype, adapts)
-    traced = export.trace()
-    if is_decoded:
-        return traced._replace(output=traced.output.astype(np.float64) * slope + intercept)
-    return traced
+    spec = replace(spec, extrapolation_value=(spec.extrapolation_value - intercept) / slope)
+    out_dtype = np.dtype(np.float32) if RealUnits.name in job.stage.notes else job.result.dtype
+    adapts = targets.suits_any_shape and not targets.open_side
+    if targets.open_side and len(spec.sizes or ()) == 2:
+        rule = preset(step.interpolation.like).open_side
+        spec, adapts = with_open_side(spec.for_type(x.dtype), targets.open_side[0], rule), True
+    return ResizeExport(x, source.shape, source.axes, spec, out_dtype, adapts).trace()
 
 
-def _refuse_other_values(job: Job) -> None:
-    steps = [*job.extra_steps, *["label mode"] * (job.mode == "label")]
+def _refuse_other_values(job: AppliedStage) -> None:
+    if isinstance(job.stage.step, Show | TakeCodes):
+        raise ResampError(
+            "a model has no `color` for a palette's codes or for white-is-zero: convert the "
+            "picture first"
+        )
+    steps = [*job.stage.notes, *["label mode"] * (_mode(job.stage) == "label")]
     for step in steps:
         if step not in _HARMLESS_STEPS:
             way_out = next((way for word, way in _WAYS_OUT.items() if word in step), "")
@@ -178,6 +221,6 @@ def _refuse_other_values(job: Job) -> None:
             )
 
 
-def _missing_steps(job: Job) -> list[str]:
-    steps = [step for step in job.extra_steps if step not in (Bilevel.name, RealUnits.name)]
+def _missing_steps(job: AppliedStage) -> list[str]:
+    steps = [step for step in job.stage.notes if step not in (Bilevel.name, RealUnits.name)]
     return steps + ["EXIF rotation"] * (job.source.metadata.get("oriented", 1) != 1)

@@ -9,16 +9,17 @@ from resamp.core.dtypes import real_for
 from resamp.core.errors import ResampError, warn
 from resamp.graph.export.tensors import ChannelsFirst, Traced, along, symbolic_lengths
 from resamp.graph.export.values import Graph, Value
+from resamp.pipeline.planning import AppliedStage
 from resamp.pipeline.stream import load
 from resamp.presets.rules import Numbers
-from resamp.steps.job import Job, Sampling
+from resamp.steps.sample import Sample
 
 LARGEST_GRID = 2**31 - 2**20  # bytes; a model is one protobuf message
 
 
-def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
-    spec, axes, graph = operation.spec, operation.axes, x.graph
-    points = operation.theta if operation.grid is None else operation.grid
+def trace_sampling(x: Value, job: AppliedStage, step: Sample) -> Traced:
+    spec, axes, graph = step.spec, step.axes, x.graph
+    points = step.theta if step.grid is None else step.grid
     if points is None:
         raise ResampError(
             "`emit_onnx` takes only a warp by `grid` or `theta`: give the map as one of these, "
@@ -31,13 +32,13 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
     mode = str(spec.filter.onnx)
     _warn_of_runtime(mode, len(axes))
     points = load(points)
-    is_batched = points.ndim > (2 if operation.grid is None else len(axes) + 1)
+    is_batched = points.ndim > (2 if step.grid is None else len(axes) + 1)
     points = points if is_batched else points[None]
 
     shape, out_shape = job.source.shape, job.result.shape
     lengths, names = symbolic_lengths(graph, shape, job.source.axes, [0] if is_batched else [])
     out_lengths, out_names = list(lengths), list(names)
-    if operation.grid is not None or operation.size_is_given:
+    if step.grid is not None or step.size_is_given:
         for axis in axes:
             out_lengths[axis] = out_names[axis] = out_shape[axis]
     spatial = [out_lengths[axis] for axis in axes]
@@ -47,7 +48,7 @@ def trace_sampling(x: Value, job: Job, operation: Sampling) -> Traced:
     types = (job.source.dtype, job.result.dtype)
     is_fine = mode == "nearest" or (types[1].kind in "iu" and types[1].itemsize > 1)
     real = real_for(*types, points.dtype) if is_fine else real_for(*types)
-    if operation.grid is None:
+    if step.grid is None:
         is_safe = mode != "nearest" and 1 not in [out_shape[axis] for axis in axes]
         make_grid = _affine_grid if is_safe else _spelled_out_affine_grid
         grid = make_grid(graph, points, spatial, spec.align_corners, real)

@@ -9,34 +9,40 @@ from resamp.core.dtypes import real_for
 from resamp.core.errors import ResampError
 from resamp.graph.export.tensors import Traced, converted, symbolic_lengths, transposed
 from resamp.graph.export.values import Value
-from resamp.pipeline import palettes
-from resamp.presets.resolve import preset
+from resamp.options.values import AUTO
+from resamp.pipeline.planning import AppliedStage
 from resamp.presets.rules import Numbers
-from resamp.steps.codes import KEPT_CODES
-from resamp.steps.colour import LUMA, LUMA_OF_BYTES
-from resamp.steps.job import Arranging, Colouring, Cropping, Extending, Job, Normalising, Orienting
-from resamp.steps.normalise import layout_order
+from resamp.steps.colour import Colour
+from resamp.steps.colour_spaces import LUMA, LUMA_OF_BYTES
+from resamp.steps.crop import Crop, CropToBlocks
+from resamp.steps.extent import Extent
+from resamp.steps.layout import Layout
+from resamp.steps.normalise import Normalise
+from resamp.steps.orient import Orient, permutation_for
 
 # onnxruntime has no Pad for these.
 PADDED_AS = {"int16": "int32", "uint16": "int32", "float16": "float32"}
 BEFORE_THE_FIRST = np.iinfo(np.int64).min
 
 
-def trace_orienting(x: Value, job: Job, operation: Orienting) -> Traced:
+def trace_orienting(x: Value, job: AppliedStage, step: Orient) -> Traced:
     _, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
-    y = transposed(x, operation.order)
-    if flips := operation.flips:
+    axes, order, flips, _ = permutation_for(job.source, step.code)
+    if axes != job.source.axes:
+        raise ResampError("a model cannot give a slice a z axis: convert it with `to_layout` first")
+    y = transposed(x, order)
+    if flips:
         back = [-1] * len(flips)
         y = y.then(
             "Slice", *map(x.graph.vector, (back, [BEFORE_THE_FIRST] * len(flips), flips, back))
         )
-    return Traced(y, names, [names[axis] for axis in operation.order])
+    return Traced(y, names, [names[axis] for axis in order])
 
 
-def trace_cropping(x: Value, job: Job, operation: Cropping) -> Traced:
+def trace_cropping(x: Value, job: AppliedStage, step: Crop) -> Traced:
     lengths, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
     out_names, spans = list(names), {}
-    for letter, span in operation.spans.items():
+    for letter, span in step.spans_for(job.source.axes, job.source.shape).items():
         axis = job.source.axes.index(letter)
         n, (start, stop) = lengths[axis], span
         from_end = (start or 0) < 0, stop is None or stop < 0
@@ -51,13 +57,12 @@ def trace_cropping(x: Value, job: Job, operation: Cropping) -> Traced:
     return Traced(y.then("Reshape", x.graph.vector(lengths)), names, out_names)
 
 
-def trace_colouring(x: Value, job: Job, operation: Colouring) -> Traced:
-    source, how = job.source, operation.converter
-    is_coded = palettes.has_codes(source) or KEPT_CODES in job.extra_steps
-    if is_coded or (how and (how.holes or how.source not in ("gray", "rgb"))):
+def trace_colouring(x: Value, job: AppliedStage, step: Colour) -> Traced:
+    source, how = job.source, job.stage.details.converter
+    if how.holes or how.source not in ("gray", "rgb"):
         raise ResampError(
-            f"a model has no `color={operation.color!r}` for a palette's codes, CMYK, Lab or "
-            "no-data: convert the picture first"
+            f"a model has no `color={step.color!r}` for CMYK, Lab or no-data: convert the picture "
+            "first"
         )
     _, names = symbolic_lengths(x.graph, source.shape, source.axes)
     # With no S, three or four channels are the samples; else there is one, on a new last axis.
@@ -72,11 +77,13 @@ def trace_colouring(x: Value, job: Job, operation: Colouring) -> Traced:
 
     dtype, real = y.dtype, np.result_type(y.dtype, np.float32)
     colours = samples(y, 0, 1, 2) if how.source == "rgb" else samples(y, 0)
-    if how.alpha is not None:
+    if how.alpha is not None and how.drops_alpha and how.is_premultiplied:
+        raise ResampError("a model cannot undo premultiplied alpha: convert the picture first")
+    if how.alpha is not None and not how.drops_alpha:
         cover = samples(y, how.alpha).astype(real)
         shown = colours.astype(real) * (how.white if how.is_premultiplied else cover)
         colours = converted((shown + how.background * (how.white - cover)) / how.white, dtype)
-    if operation.color == "rgb":
+    if step.color == "rgb":
         out_names[axis : axis + 1] = [3]
         return Traced(
             colours if how.source == "rgb" else samples(colours, 0, 0, 0), names, out_names
@@ -89,18 +96,18 @@ def trace_colouring(x: Value, job: Job, operation: Colouring) -> Traced:
     return Traced(colours.then("Squeeze", x.graph.vector([axis])), names, out_names)
 
 
-def trace_extending(x: Value, job: Job, operation: Extending) -> Traced:
+def trace_extending(x: Value, job: AppliedStage, step: Extent) -> Traced:
     lengths, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
     out_names, spans = list(names), {}
     before: list[Numbers] = [0] * len(names)
     after = list(before)
-    for letter, size in operation.sizes.items():
-        axis = job.source.axes.index(letter)
-        start = preset(operation.like).start(lengths[axis], size)
+    bound = job.stage.details.binding
+    for axis, size in bound.sizes.items():
+        start = bound.library.start(lengths[axis], size)
         spans[axis] = low, high = np.maximum(start, 0), np.minimum(start + size, lengths[axis])
         before[axis], after[axis], out_names[axis] = low - start, start + size - high, size
     y = _sliced(x, spans).astype(PADDED_AS.get(x.dtype.name, x.dtype))
-    pads, fills = x.graph.vector([*before, *after]), np.array(operation.pixel, y.dtype)
+    pads, fills = x.graph.vector([*before, *after]), bound.pixel.ravel().astype(y.dtype)
     if len(np.unique(fills)) == 1:
         return Traced(y.then("Pad", pads, fills[0]), names, out_names)
     axis = job.source.axes.index("S")  # Pad takes one value, and alpha has another
@@ -111,21 +118,21 @@ def trace_extending(x: Value, job: Job, operation: Extending) -> Traced:
     return Traced(first.then("Concat", *others, axis=axis), names, out_names)
 
 
-def trace_normalising(x: Value, job: Job, operation: Normalising) -> Traced:
-    source = job.source
+def trace_normalising(x: Value, job: AppliedStage, step: Normalise) -> Traced:
+    source, bound = job.source, job.stage.details
+    finds = [name for name in ("mean", "std") if name in step.found or getattr(step, name) == AUTO]
     y: Any = x.astype(real_for(x.dtype, job.result.dtype))
     if source.scaling != (1, 0):
         y = y * source.scaling[0] + source.scaling[1]
-    later = 0 if operation.axis is None else len(source.shape) - 1 - operation.axis
+    later = 0 if bound.axis is None else len(source.shape) - 1 - bound.axis
     mean, std = (
-        np.array(numbers, y.dtype).reshape(-1, *[1] * later)
-        for numbers in (operation.mean, operation.std)
+        np.array(numbers, y.dtype).reshape(-1, *[1] * later) for numbers in (bound.mean, bound.std)
     )
-    y = y / float(operation.white)
-    if operation.finds:
-        found = _moments(y, [k for k in range(len(source.shape)) if k != operation.axis])
-        mean = found[0] if "mean" in operation.finds else mean
-        std = found[1] if "std" in operation.finds else std
+    y = y / float(bound.white)
+    if finds:
+        found = _moments(y, [k for k in range(len(source.shape)) if k != bound.axis])
+        mean = found[0] if "mean" in finds else mean
+        std = found[1] if "std" in finds else std
     _, names = symbolic_lengths(x.graph, source.shape, source.axes)
     return Traced((y - mean) / std, names, names)
 
@@ -144,13 +151,13 @@ def _moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
     return mean, np.where(spread > 0, spread, 1)
 
 
-def trace_arranging(x: Value, job: Job, operation: Arranging) -> Traced:
+def trace_arranging(x: Value, job: AppliedStage, step: Layout) -> Traced:
     source = job.source
-    order = layout_order(source.axes, source.shape, operation.axes)
-    dropped = [axis for axis in operation.order if axis not in order]
+    order = job.stage.details.order
+    dropped = [axis for axis in range(len(source.axes)) if axis not in order]
     added = [k for k, axis in enumerate(order) if axis is None]
     _, names = symbolic_lengths(x.graph, source.shape, source.axes, dropped)
-    y = transposed(x, operation.order)
+    y = transposed(x, [*dropped, *(axis for axis in order if axis is not None)])
     for operator, axes in (("Squeeze", range(len(dropped))), ("Unsqueeze", added)):
         y = y.then(operator, x.graph.vector(axes)) if axes else y
     return Traced(y, names, [1 if axis is None else names[axis] for axis in order])
@@ -162,10 +169,11 @@ def _sliced(x: Value, spans: Mapping[int, Sequence[Numbers]]) -> Value:
 
 
 TRACES: dict[type, Any] = {
-    Orienting: trace_orienting,
-    Cropping: trace_cropping,
-    Colouring: trace_colouring,
-    Extending: trace_extending,
-    Normalising: trace_normalising,
-    Arranging: trace_arranging,
+    Orient: trace_orienting,
+    Crop: trace_cropping,
+    CropToBlocks: trace_cropping,
+    Colour: trace_colouring,
+    Extent: trace_extending,
+    Normalise: trace_normalising,
+    Layout: trace_arranging,
 }

@@ -18,7 +18,8 @@ from resamp.graph.running import encoded, fitting
 from resamp.graph.running.fitting import Fitted
 from resamp.graph.running.model import Model
 from resamp.graph.shapes.report import fits, shape_text
-from resamp.steps.colour import coloured
+from resamp.pipeline.planning import apply_steps
+from resamp.steps.colour import colour_steps
 
 
 def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
@@ -145,7 +146,7 @@ class _Reader:
     def _image(self, name: str, text: str, reading: dict[str, Any]) -> Fitted:
         image = open_source(text, **{key: reading[key] for key in reading.keys() - {"color"}})
         if color := reading.get("color"):
-            image = coloured(image, color).result
+            image = apply_steps(colour_steps(color), image)
         self.model.limits.check_tensor(image.data.shape, image.data.dtype)
         fit = self.model.fitted(name, image, self.channels, self.rescale)
         assumed = " (assumed)" if image.metadata.get("axes_guessed") else ""

@@ -119,7 +119,7 @@ def as_image(
         return result
     # The nodes may have changed what the values mean, so little but the geometry is carried.
     kept = ("alpha", "color") if result.length("S") == image.length("S") else ()
-    result = result._noting(**{k: v for k, v in image.metadata.items() if k in kept})
+    result = result.with_metadata(**{k: v for k, v in image.metadata.items() if k in kept})
     index_map = _index_map(layout, trace)
     if image.geometry is None or index_map is None:
         return result

@@ -12,6 +12,7 @@ from resamp.graph.files.inputs import read_inputs, split_name
 from resamp.graph.files.outputs import Output, Outputs, summary
 from resamp.graph.running.model import Model
 from resamp.graph.shapes.report import value_type
+from resamp.options.files import OutputOptions
 
 
 def run_on_files(
@@ -41,9 +42,8 @@ def run_on_files(
     color = color and choice("`color`", color, CHOICES["color"])
     reading = {"layout": layout, "series": series, "auto_orient": auto_orient, "color": color}
     reading |= {"trust_paths": trust_paths or None, "is_shallow": is_shallow or None}
-    writing = WriteOptions(
-        "", overwrite, keep_private=keep_private, quality=quality, compression=compression
-    )
+    output = {"keep_private": keep_private, "quality": quality, "compression": compression}
+    writing = WriteOptions("", overwrite, **OutputOptions(output).given)
     paths = (split_name(os.fspath(each), model.graph.inputs)[1] for each in inputs)
     read = list(filter(os.path.exists, paths))
     files = Outputs(model, outputs, dtype, rescale, channels, writing, read)

@@ -11,7 +11,7 @@ from resamp.core.arguments import choice
 from resamp.core.choices import RUNTIMES
 from resamp.core.errors import ResampError
 from resamp.core.spec import Convention
-from resamp.runtime.threads import checked_threads
+from resamp.options.values import parse_threads
 
 LIFT = "`unlimited=True` lifts it"
 GIB = 2**30
@@ -64,5 +64,5 @@ def convention_of(like: str | None) -> Convention:
 
 
 def settings_for(like: str | None, unlimited: bool, threads: int | None = None) -> Settings:
-    threads = None if threads is None else checked_threads(threads)
+    threads = parse_threads("threads", threads)
     return Settings(convention_of(like), NO_LIMITS if unlimited else Limits(), threads)

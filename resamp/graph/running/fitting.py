@@ -183,12 +183,12 @@ def _rescaled(name: str, array: Array, image: Raster, wanted: ValueType) -> tupl
     if target.kind in "iu":
         top = np.iinfo(target).max
         return np.rint(
-            array * (top / image._full_scale)
-        ), f"0..{image._full_scale:g} mapped to 0..{top}"
+            array * (top / image.full_scale)
+        ), f"0..{image.full_scale:g} mapped to 0..{top}"
     working = np.promote_types(target, np.float32) if target.kind == "f" else np.dtype(np.float32)
     return array.astype(working) / working.type(
-        image._full_scale
-    ), f"divided by {image._full_scale:g}"
+        image.full_scale
+    ), f"divided by {image.full_scale:g}"
 
 
 def for_writing(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from resamp.core.errors import ResampError, warn
-from resamp.core.raster import Raster
+from resamp.core.raster import HasRaster, Raster
 from resamp.core.settings import using
 from resamp.formats.files.sources import as_raster, is_path
 from resamp.graph.loading.lowering import Lowered
@@ -136,7 +136,7 @@ class Model:
             try:
                 name = report.input_name(self.graph, name)
                 feeds[name] = None  # given, even if it turns out to be wrong
-                if isinstance(value, Raster):
+                if isinstance(value, Raster | HasRaster):
                     value = self.fitted(name, as_raster(value)).array
                 elif name in self.decoded_inputs and (isinstance(value, bytes) or is_path(value)):
                     value = encoded.file_bytes(value, self.declared(name)[1])

@@ -5,23 +5,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core import dtypes
-from resamp.core.arguments import flag
+from resamp.core.arguments import listed, whole_number
 from resamp.core.arrays import Array
-from resamp.core.coordinates import lengths_and_scales, resized_axes
+from resamp.core.bindings import cached
 from resamp.core.errors import warn
-from resamp.core.spec import ResizeSpec, sample_spec
+from resamp.core.regions import whole
+from resamp.core.spec import sample_spec
 from resamp.graph.loading import resampling
 from resamp.graph.loading.settings import Settings
 from resamp.graph.loading.structure import Graph, Node
 from resamp.graph.shapes import portability
-from resamp.plans.array_calls import resize_array
-from resamp.plans.array_sample import sample_by_thetas
+from resamp.plans.clip import plan_clip
+from resamp.plans.grid_sample import bind_grid_sampler, make_affine_grid
 from resamp.plans.points import LARGEST_TERM
-from resamp.steps import array_warp, arrays
+from resamp.plans.resize_grid import ResizeGrid
+from resamp.steps.arrays import ArrayResize
 
 Operator = Callable[..., Sequence[Any]]
-SPECS_KEPT = 64
+_bind_resize = cached(ArrayResize)
 
 
 class _UnmadeGrid(NamedTuple):
@@ -40,56 +41,51 @@ def native_operator(node: Node, graph: Graph, settings: Settings) -> Operator:
 
 
 def _resize(node: Node, settings: Settings) -> Operator:
-    # Exact fractions make a spec slow to build, and most models ask for the same one each run.
-    # Each is kept with the input shape that it was last checked on.
-    kept: dict[Any, tuple[ResizeSpec, Any]] = {}
+    # Most models ask for the same resize each run, so the last one is kept with its grid.
+    last: tuple[Any, ArrayResize, ResizeGrid] | None = None
     warned = settings.convention.name != "onnx"
 
-    def check(spec: ResizeSpec, x: Array) -> None:
+    def plan(x: Array, rest: Sequence[Array | None]) -> tuple[ArrayResize, ResizeGrid]:
         nonlocal warned
-        axes = resized_axes(spec, x.ndim)
-        geometry = lengths_and_scales(spec, [x.shape[axis] for axis in axes])
-        shape = list(x.shape)
-        for axis, (length, _) in zip(axes, geometry, strict=True):
-            shape[axis] = length
-        settings.limits.check_tensor(shape, x.dtype)
+        numbers = resampling.resize_inputs(node, [x, *rest])
+        spec = resampling.node_spec(node, *numbers, settings.convention)
+        bound = _bind_resize(spec, x.dtype, x.ndim)
+        grid = bound.rule.grid(x.shape)
+        settings.limits.check_tensor(grid.out_shape, x.dtype)
         if not warned and (difference := portability.length_difference(spec, x.shape)):
             warned = True
             warn(f"{node.label}: {difference}; `like='onnxruntime'` follows that runtime")
+        return bound, grid
 
     def resize(x: Array, *rest: Array | None) -> Sequence[Array]:
-        key = tuple(v if v is None else (v.shape, v.dtype, v.tobytes()) for v in rest)
-        spec, checked_shape = kept.get(key, (None, None))
-        if spec is None:
-            if len(kept) >= SPECS_KEPT:
-                kept.clear()
-            numbers = resampling.resize_inputs(node, [x, *rest])
-            spec = resampling.node_spec(node, *numbers, settings.convention)
-        if x.shape != checked_shape:
-            check(spec, x)
-            kept[key] = spec, x.shape
-        return [resize_array(x, spec, threads=settings.threads)]
+        nonlocal last
+        inputs = [v if v is None else (v.shape, v.dtype, v.tobytes()) for v in rest]
+        key, known = (x.shape, x.dtype, inputs), last
+        if known is None or known[0] != key:
+            known = last = (key, *plan(x, rest))
+        return [known[1].run(x, known[2], None, settings.threads)]
 
     return resize
 
 
 def _grid_sample(node: Node, settings: Settings) -> Operator:
+    spec = sample_spec(**node.attributes)
+
     def grid_sample(x: Array, grid: Array | _UnmadeGrid) -> Sequence[Array]:
         settings.limits.check_tensor((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
+        dtype = grid.theta.dtype if isinstance(grid, _UnmadeGrid) else grid.dtype
+        sampler = bind_grid_sampler(spec, x.shape, x.dtype, grid.shape, dtype)
         if isinstance(grid, _UnmadeGrid):
-            fits = (x.ndim, x.shape[:1]) == (len(grid.shape), grid.shape[:1])
-            if fits and x.size and x.dtype.isnative and dtypes.is_number(x.dtype):
-                points = grid.theta, grid.shape[1:-1], grid.align_corners
-                spec = sample_spec(**node.attributes)
-                return [sample_by_thetas(x, *points, spec, settings.threads)]
+            if sampler.is_one_call:
+                return [sampler.sample_thetas(x, grid.theta, grid.align_corners, settings.threads)]
             grid = grid.made()
-        return [array_warp.grid_sample(x, grid, threads=settings.threads, **node.attributes)]
+        return [sampler.sample_grid(x, grid, None, settings.threads)]
 
     return grid_sample
 
 
 def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
-    name = node.outputs[0]
+    name, align_corners = node.outputs[0], node.attributes["align_corners"]
     is_only_sampled = name not in graph.outputs and all(
         other.op == "GridSample" and other.inputs[0] != name
         for other in graph.nodes
@@ -103,7 +99,8 @@ def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
 
         def made() -> Array:
             settings.limits.check_tensor(shape, theta.dtype)
-            return array_warp.affine_grid(theta, size, threads=settings.threads, **node.attributes)
+            sizes = listed("size", size, whole_number) or ()
+            return make_affine_grid(theta, sizes, align_corners, None, settings.threads)
 
         if (
             is_only_sampled
@@ -113,7 +110,6 @@ def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
             and theta.dtype in (np.float32, np.float64)
             and float(np.abs(theta).max()) < LARGEST_TERM
         ):
-            align_corners = flag("align_corners", node.attributes.get("align_corners", 0))
             return [_UnmadeGrid(theta, shape, align_corners, made)]
         return [made()]
 
@@ -128,6 +124,7 @@ def _clip(node: Node, settings: Settings) -> Operator:
         return value.reshape(-1)[0]
 
     def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Sequence[Array]:
-        return [arrays.clip(x, bound("min", low), bound("max", high), threads=settings.threads)]
+        plan = plan_clip(x.shape, x.dtype, bound("min", low), bound("max", high))
+        return [plan.run(x, whole(x.shape), None, settings.threads)]
 
     return clip

@@ -1,8 +1,8 @@
 """The first step of sampling: from a block of points to windows in the array.
 
 ``locate(job, points, scratch, x, y, z, columns, rows)`` takes the block of outputs that starts at
-x, y, z. Its points are listed, or made from a matrix. It leaves rows of BLOCK_POINTS values in the
-scratch memory, in which each row of the block takes whole vectors:
+x, y, z. Its points are listed, made from a matrix, or displaced by a listed flow. It leaves rows
+of BLOCK_POINTS values in the scratch memory, in which each row of the block takes whole vectors:
 
     offsets     of each point's window, which always lies inside the array
     insides     the share of its weight that is not on the padding; NaN if it has no location
@@ -265,15 +265,47 @@ def mapped(
     return begin, fixed_at if is_fixed else at
 
 
+def displaced(flow: str, coordinate: str, rank: int, lanes: int, is_fixed: bool) -> tuple[Any, Any]:
+    """The same for a flow, which lists how far each point lies from its output's own index.
+
+    The sums are in float64: far along an axis, float32 would round the flow's fraction away.
+    """
+    begin_list, vectors_at = listed(flow, "float64", rank, lanes)
+    double, zero = Zeros("float64", lanes), Zeros(coordinate, lanes)
+    shift = _FIXED if is_fixed else 0.0
+
+    @step
+    def begin(job: Any, points: Pointer, x: int, y: int, z: int, count: int, room: Pointer) -> Any:
+        first, ticks = (z * job.height + y) * job.width + x, holding(job.ticks, DOUBLE)
+        slower = ticks + job.row_ticks
+        layer = slower[job.height + z] if rank == 3 else 0.0
+        return begin_list(job, points, first, 0, 0, count, room), ticks + x, slower[y], layer
+
+    @step
+    def at(row: Any, start: int) -> tuple[Vector, ...]:
+        vectors, ticks, y, z = row
+        g = vectors_at(vectors, start)
+        gx, gy, gz = g[0] + load(ticks + start, double), g[1] + y, g[rank - 1] + z
+        return convert(gx + shift, zero), convert(gy + shift, zero), convert(gz + shift, zero)
+
+    return begin, at
+
+
 def _over_block(
     way: str, given: str, coordinate: str, rank: int, lanes: int, room_at: int, vector: Any
 ) -> Entry:
-    """The loop over a block's vectors of points."""
-    points_by = listed if way == "listed" else mapped
-    begin, at = points_by(
-        given, coordinate.replace("fixed", given), rank, lanes, coordinate == "fixed"
-    )
-    elements = given if way == "listed" else "float64"
+    """The loop over a block's vectors of points.
+
+    ``way`` is "listed", "mapped", "flow of float32" or "flow of float64".
+    """
+    flow = way.removeprefix("flow of ")
+    types = coordinate.replace("fixed", given), rank, lanes, coordinate == "fixed"
+    if way == "listed":
+        elements, (begin, at) = given, listed(given, *types)
+    elif way == "mapped":
+        elements, (begin, at) = "float64", mapped(given, *types)
+    else:
+        elements, (begin, at) = flow, displaced(flow, *types)
 
     @entry(SampleJob, elements, "uint8", int, int, int, int, int, unrolled=True)
     def locate(
@@ -307,7 +339,7 @@ def windows(
     weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
     weights_at = {2: linear_weights, 4: cubic_weights, 6: lanczos_weights}[taps]
     before = taps // 2 - 1
-    room_at, may_be_nan = WEIGHTS + rank * taps * ROW_BYTES, way == "listed"
+    room_at, may_be_nan = WEIGHTS + rank * taps * ROW_BYTES, way != "mapped"
     small: Vector = Zeros(real if is_fixed else coordinate, lanes)
     signed = Zeros("int32", lanes)
 

@@ -52,7 +52,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         check_data_name(data_path, "NRRD", ".nrrd")
     # A measurement frame could say that NIfTI's displacements are RAS, but ITK ignores one.
     image, reframed = (image, []) if "nrrd" in image.metadata else vectors.in_lps(image)
-    geometry = image._measured()
+    geometry = image.measured_geometry()
     if "nrrd" not in image.metadata:
         image = squeezed(image, keep="XYZ")
         if geometry and geometry.space and geometry.unit in METRES:
@@ -136,7 +136,7 @@ def _kind(image: Raster, axis: str) -> str:
         if image.length("S") == 3:
             return "RGB-color"
         if image.length("S") == 4:
-            straight = image._alpha_index == 3 and image.metadata["alpha"] == "straight"
+            straight = image.alpha_index == 3 and image.metadata["alpha"] == "straight"
             return "RGBA-color" if straight else "4-color"
     if axis in "CQ" and own not in ("domain", "space"):
         return own
@@ -170,7 +170,9 @@ def _fields(image: Raster) -> dict[str, str]:
         aligned = np.array_equal(geometry.affine[:3, :3], np.diag(geometry.spacing))
         if own.get("spacings_only") and aligned and not geometry.space and not any(geometry.origin):
             spacings.update(zip("XYZ", geometry.spacing, strict=True))
-            units.update(dict.fromkeys(image._calibrated, geometry.unit) if geometry.unit else {})
+            units.update(
+                dict.fromkeys(image.calibrated_axes, geometry.unit) if geometry.unit else {}
+            )
         else:
             fields |= _space_fields(image)
             if "time_in_space" in own and "T" in axes and fields.get("space dimension") == "3":
@@ -208,7 +210,7 @@ def _space_units(image: Raster) -> list[str]:
     """Empty for a dimension in which only axes without a measured spacing run."""
     assert image.geometry
     runs = (set(axes_along(image.geometry.affine, row)) & set(image.axes) for row in "XYZ")
-    is_bare = (axes and axes.isdisjoint(image._calibrated) for axes in runs)
+    is_bare = (axes and axes.isdisjoint(image.calibrated_axes) for axes in runs)
     return ["" if bare else image.geometry.unit or "" for bare in is_bare]
 
 

@@ -47,7 +47,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     image = arranged(image, "QZYX", squeeze=True)
     if "X" not in image.axes or "Y" not in image.axes:
         image = arranged(image, "QZYX")
-    if (geometry := image._measured()) and geometry.unit in (None, *METRES):
+    if (geometry := image.measured_geometry()) and geometry.unit in (None, *METRES):
         notes += made_up_spacing(image)
         geometry = conversions.in_unit(geometry, "angstrom") if geometry.unit else geometry
         image = conversions.frameless(replace(image, geometry=geometry))

@@ -1,23 +1,31 @@
 """What the array functions accept as inputs and as ``out``."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from resamp.core import dtypes
+from resamp.core import bindings, dtypes
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+
+T = TypeVar("T")
 
 
 def is_dask(value: Any) -> bool:
     return hasattr(value, "__dask_graph__") and hasattr(value, "chunks")
 
 
+def is_image(value: Any) -> bool:
+    """Without importing the class, which an array call does not need."""
+    return hasattr(value, "__raster__")
+
+
 def as_array(name: str, value: Any, method: str) -> Array:
     if type(value) is np.ndarray:
         return value
-    if hasattr(value, "_sketch"):  # an Image, whose module is slow to import
+    if is_image(value):
         raise ResampError(
             f"{name} is an Image: use its method, image.{method}(...), which keeps its geometry "
             "and metadata, or pass image.to_numpy()"
@@ -61,11 +69,24 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: 
     return out
 
 
-def frozen(value: Any) -> Any:
-    """A key for a list of numbers. Types count: a float32 scale is not the float that equals it."""
-    if type(value) is list or type(value) is tuple:
-        return *value, *map(type, value)
-    array = np.asarray(value)
-    if array.dtype == object:
-        return array.shape, frozen(array.ravel().tolist())
-    return array.dtype, array.shape, array.tobytes()
+def as_key(values: Any) -> tuple[Any, Any] | None:
+    """A list of numbers and their types, since a float32 scale is not the float that equals it.
+
+    What is no list stays as it is, for the checks to refuse.
+    """
+    if values is None:
+        return None
+    if type(values) not in (list, tuple):
+        array = np.asarray(values)
+        if array.ndim != 1:
+            return values, None
+        values = values if isinstance(values, list | tuple | range) else array
+    return tuple(values), tuple(map(type, values))
+
+
+def bind(function: Callable[..., T], *arguments: Any) -> T:
+    """Memoised, unless an argument is so odd that it cannot be a key."""
+    try:
+        return bindings.call(function, *arguments)
+    except TypeError:
+        return function(*arguments)

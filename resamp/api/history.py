@@ -1,0 +1,147 @@
+"""What an ``Image`` is made of: its source, and the calls that lead from there."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Data
+from resamp.core.errors import ResampError, quietly
+from resamp.core.plan import path_of
+from resamp.core.raster import Raster
+from resamp.formats.files.sources import as_raster, kept_for_later
+from resamp.pipeline.planning import Pipeline, measure_together
+from resamp.pipeline.step import Operation
+from resamp.steps.label_maps import with_label_guess
+
+# A file's size and the time of its last change; None for a folder, or for a file that is gone.
+Stamp = tuple[int, int] | None
+
+
+class Call(NamedTuple):
+    operation: Operation
+    pipeline: Pipeline
+
+
+class History(NamedTuple):
+    # As it was opened or given. Its data may be another library's array.
+    source: Raster
+    calls: tuple[Call, ...] = ()
+    # The name that it was opened by, and the absolute path of that file.
+    name: str | None = None
+    path: str | None = None
+    # The files that are read lazily, as they were when they were opened.
+    inputs: Mapping[str, Stamp] = {}
+    # For a palette picture that was loaded: its colours, which still know their codes.
+    colours: Data | None = None
+
+    def then(self, operation: Operation, threads: int | None) -> History:
+        """With one more call, which is checked and planned now."""
+        if self.calls:
+            last = self.calls[-1].pipeline
+            source, is_outline = as_raster(last.outline()), last.is_outline
+        else:
+            source, is_outline = kept_for_later(self.with_label_guess()), False
+        call = Call(operation, Pipeline(operation.steps, source, threads, is_outline))
+        files = [
+            each for each in (path_of(source.data), *operation.files) if each not in self.inputs
+        ]
+        inputs = stamps(files) | dict(self.inputs) if any(files) else self.inputs
+        return History(self.source, (*self.calls, call), self.name, self.path, inputs)
+
+    def replayed(self, source: Raster, calls: Iterable[Call] | None = None) -> History:
+        """The same calls, or these, on another image."""
+        history = History(source)
+        for operation, pipeline in self.calls if calls is None else calls:
+            history = history.then(operation, pipeline.threads)
+        return history
+
+    def with_dtype(self, dtype: np.dtype[np.generic]) -> History:
+        """The last call again, with its one rounding made to another type."""
+        operation, old = self.calls[-1]
+        operation = operation.with_dtype(dtype)
+        with quietly():
+            new = Pipeline(operation.steps, old.source, old.threads, old.source_is_outline)
+        if not old.is_outline:  # Its caller may have edited the metadata.
+            new.measure(old.source)
+            result = new.outline()
+            missing = result.metadata.nodata
+            result.metadata = old.outline().with_real_values(result.data).metadata
+            if missing is not None:
+                result.metadata["nodata"] = missing
+        return self._replace(calls=(*self.calls[:-1], Call(operation, new)))
+
+    @property
+    def data(self) -> Data:
+        """The result's, of which only the shape and the type hold before it is measured."""
+        return self.calls[-1].pipeline.data if self.calls else self.source.data
+
+    @property
+    def axes(self) -> str:
+        return self.calls[-1].pipeline.pixels.axes if self.calls else self.source.axes
+
+    @property
+    def start(self) -> Raster:
+        """The source as the first call took it."""
+        return self.calls[0].pipeline.source if self.calls else self.with_codes()
+
+    def outline(self) -> Raster:
+        """The result, without a pass over any values."""
+        return self.calls[-1].pipeline.outline() if self.calls else self.with_codes()
+
+    def result(self) -> Raster:
+        self.measure()
+        return self.outline()
+
+    def measure(self) -> None:
+        """Make the passes over the values that the steps need, such as for percentiles."""
+        if self.calls and self.calls[-1].pipeline.is_outline:
+            measure_all([self])
+
+    def with_codes(self) -> Raster:
+        """The source. A palette picture's colours know their codes, unless they were edited."""
+        image = as_raster(self.source)
+        if self.colours is not None and np.array_equal(self.colours, image.data):
+            image.data = self.colours
+        return image
+
+    def with_label_guess(self) -> Raster:
+        # The images of a plate are judged each on its own, when they are written.
+        image = self.with_codes()
+        return image if "several_images" in image.metadata else with_label_guess(image, self.path)
+
+    def refuse_changed_inputs(self) -> None:
+        for path, then in self.inputs.items():
+            if then != _stamp(_status(path)):
+                raise ResampError(f"{path} has changed or gone since it was opened: open it again")
+
+
+def measure_all(histories: Sequence[History]) -> None:
+    """Measure images that took the same calls. Their statistics are those of them all."""
+    before: Sequence[Pipeline] = ()
+    for calls in zip(*(history.calls for history in histories), strict=True):
+        pipelines = [call.pipeline for call in calls]
+        sources = [as_raster(each.outline()) for each in before] or [p.source for p in pipelines]
+        measure_together(pipelines, sources)
+        before = pipelines
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except (OSError, ValueError):
+        return None
+
+
+def _stamp(status: os.stat_result | None) -> Stamp:
+    is_file = status and stat.S_ISREG(status.st_mode)
+    return (status.st_size, status.st_mtime_ns) if status and is_file else None
+
+
+def stamps(paths: Iterable[str]) -> dict[str, Stamp]:
+    """The stamp of each of these files and folders that exists, by its absolute path."""
+    return {os.path.abspath(path): _stamp(found) for path in paths if (found := _status(path))}

@@ -1,0 +1,33 @@
+"""Numbers as exact fractions. It imports no NumPy, since the options' parsers use it."""
+
+import math
+from fractions import Fraction
+from numbers import Integral
+from typing import Any
+
+from resamp.core.errors import ResampError
+
+
+def real_number(name: str, value: Any) -> float:
+    try:
+        if not isinstance(value, str | bytes):
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ResampError(f"{name} must be a number, not {value!r}")
+
+
+def to_fraction(name: str, value: Any) -> Fraction:
+    """A float32 is its exact binary value; any wider float is the simple fraction behind it."""
+    if isinstance(value, Fraction):
+        return value
+    if isinstance(value, Integral):
+        return Fraction(int(value))
+    number = real_number(name, value)
+    if not math.isfinite(number):
+        raise ResampError(f"{name} must be finite, not {number}")
+    exact = Fraction(number)
+    if getattr(value, "itemsize", 8) < 8:
+        return exact
+    simple = exact.limit_denominator(10**6)
+    return simple if float(simple) == number else exact

@@ -1,0 +1,145 @@
+"""Options that say where and which way: crops, regions, orientations, layouts and angles."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from resamp.core.errors import ResampError
+from resamp.options import numbers
+
+# A start and a stop, as in a slice: either may be None, or count from the end.
+Span = tuple[int | None, int | None]
+# By axis letter.
+Spans = tuple[tuple[str, Span], ...]
+Angle = tuple[str, float]
+
+# Where an axis can point to: the world's axis in RAS, and the sign along it.
+DIRECTIONS = {letter: (k // 2, 1 - 2 * (k % 2)) for k, letter in enumerate("RLAPSI")}
+_AXIS_SYNONYMS = str.maketrans("NDHW", "QZYX")
+_BOX = r"(?a)(\d{1,30})x(\d{1,30})(?:x(\d{1,30}))?\+(\d{1,30})\+(\d{1,30})(?:\+(\d{1,30}))?"
+_SPAN = r"(?a)(-?\d{1,30})?:(-?\d{1,30})?|(-?\d{1,30})"
+
+
+def parse_crop(name: str, given: Any) -> Spans:
+    """``WxH+X+Y``; or by name, an index or a start and a stop."""
+    pairs: list[tuple[Any, Any]]
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    elif isinstance(given, str):
+        text = "".join(given.lower().replace("×", "x").split())
+        if (box := re.fullmatch(_BOX, text)) and bool(box[3]) == bool(box[6]):
+            sides = zip("XYZ", box.groups()[3:], box.groups()[:3], strict=True)
+            return tuple([(axis, (int(low), int(low) + int(n))) for axis, low, n in sides if n])
+        pairs = [item.partition("=")[::2] for item in text.split(",")]
+    else:
+        raise ResampError(
+            f"`{name}` is {given!r}, and libraries differ on the order of such numbers: write "
+            "'WxH+X+Y', or name the axes, as in {'x': (10, 110), 'y': (20, 100)}"
+        )
+    spans: dict[str, Span] = {}
+    for letter, value in pairs or [("", "")]:
+        axis = str(letter).upper()
+        if not re.fullmatch("[A-Z]", axis) or (span := _parse_span(name, value)) is None:
+            raise ResampError(
+                f"`{name}={given!r}`: write WxH+X+Y, such as 100x80+10+20, or whole pixels by "
+                "name, such as x=10:110,c=0; `extent` crops about the centre"
+            )
+        if axis in spans:
+            raise ResampError(f"`{name}={given!r}` names {axis.lower()} twice: name each axis once")
+        spans[axis] = span
+    return tuple(spans.items())
+
+
+def _parse_span(name: str, given: Any) -> Span | None:
+    """None for what is neither an index nor a start and a stop."""
+    if isinstance(given, slice | range):
+        if given.step not in (None, 1):
+            return None
+        given = given.start, given.stop
+    elif isinstance(given, str):
+        if not (found := re.fullmatch(_SPAN, given.replace(" ", ""))):
+            return None
+        given = found[3] or found.groups()[:2]
+    if not numbers.is_sequence(given):
+        index = numbers.parse_whole(name, given)
+        return index, index + 1 or None
+    if len(given) != 2:
+        return None
+    start, stop = (None if end is None else numbers.parse_whole(name, end) for end in given)
+    return start, stop
+
+
+def parse_roi(name: str, given: Any) -> tuple[Fraction, ...]:
+    parts = numbers.split_list(name, given)
+    if not parts or (isinstance(given, str) and not given.strip()):
+        raise ResampError(f"`{name}` is empty: give starts, then ends, such as 0.1,0.2,0.9,0.8")
+    return tuple(numbers.parse_fraction(name, part) for part in parts)
+
+
+def parse_orientation(name: str, given: Any) -> str:
+    code = str(given).strip().upper().removesuffix("+")  # as nibabel's manual writes it
+    if sorted(DIRECTIONS.get(letter, (-1,))[0] for letter in code) != [0, 1, 2]:
+        raise ResampError(
+            f"`{name}={given!r}` must say where x, y and z point to, with one each of "
+            "R or L, A or P, and S or I: such as RAS, LPS or LIA"
+        )
+    return code
+
+
+def parse_layout(name: str, given: Any) -> str:
+    """Axis letters. N, D, H and W stand for Q, Z, Y and X."""
+    axes = str(given).strip().upper().translate(_AXIS_SYNONYMS)
+    check_letters(axes or " " * (name == "to_layout"), f"`{name}={given!r}`")
+    return axes
+
+
+def check_letters(axes: str, source: str) -> None:
+    for letter in axes:
+        if letter not in "XYZTCSQ":
+            raise ResampError(f"{source} has the letter {letter!r}; use X, Y, Z, T, C, S and Q")
+        if letter != "Q" and axes.count(letter) > 1:
+            raise ResampError(f"{source} names {letter} twice; only Q may repeat")
+
+
+def parse_rotation(name: str, given: Any, unnamed: str = "z") -> tuple[Angle, ...]:
+    """30, "x=10,z=30", {"x": 10, "z": 30} or (10, 0, 30), as axes and degrees in that order."""
+    pairs: list[tuple[Any, Any]]
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    elif isinstance(given, str) and "=" in given:
+        pairs = [item.partition("=")[::2] for item in given.split(",")]
+    elif numbers.is_sequence(given) and len(given) == 3:
+        pairs = list(zip("xyz", given, strict=True))
+    else:
+        pairs = [(unnamed, given)]
+    angles = {}
+    for axis, angle in pairs:
+        letter, degrees = str(axis).strip().upper(), _parse_degrees(name, angle)
+        if letter in ("X", "Y", "Z") and degrees is not None:
+            angles[letter] = degrees
+    if not angles or len(angles) < len(pairs):
+        raise ResampError(
+            f"`{name}={given!r}`: write degrees, such as 30, or name each axis once, as in x=-12.5"
+        )
+    return tuple(angles.items())
+
+
+def _parse_degrees(name: str, given: Any) -> float | None:
+    if isinstance(given, str):
+        pattern = rf"(?ai)\s*({numbers.DECIMAL})\s*(?:°|deg)?\s*"
+        found = re.fullmatch(pattern, given.replace("\u2212", "-"))
+        return float(found[1]) if found else None
+    try:
+        return float(numbers.parse_fraction(name, given))
+    except (ResampError, OverflowError):
+        return None
+
+
+def parse_deskew(name: str, given: Any) -> Angle:
+    (axis, angle), *others = parse_rotation(name, given, "y")
+    if others or axis == "Z":
+        raise ResampError(f"`{name}={given!r}`: give one angle, along x or y")
+    if not 0 < abs(angle) < 180:
+        raise ResampError(f"`{name}={given!r}`: give the sheet's angle to the scan, such as 31.8")
+    return axis, angle % 180  # A sheet at −30° is the one at 150°.

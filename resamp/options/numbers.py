@@ -1,0 +1,116 @@
+"""Single numbers, read exactly from a flag's text or from a Python value."""
+
+import math
+import re
+from fractions import Fraction
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from resamp.core.errors import ResampError
+from resamp.core.fractions import to_fraction
+from resamp.core.units import METRES, length_unit
+
+# The digits are limited so that no flag can ask for a number of a billion places.
+DECIMAL = r"[+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[+-]?\d{1,2})?"
+_FRACTION = rf"(?ai)({DECIMAL})\s*(?:/\s*({DECIMAL})|(%))?"
+_WHOLE = r"(?a)\s*[+-]?\d{1,30}\s*"
+
+
+class Distance(NamedTuple):
+    number: Fraction
+    # None stands for the file's own unit.
+    unit: str | None
+
+
+def is_sequence(given: Any) -> bool:
+    """Whether it is a list, a tuple, or an array with at least one axis."""
+    return isinstance(given, list | tuple | range) or bool(getattr(given, "ndim", 0))
+
+
+def split_list(name: str, given: Any) -> list[Any]:
+    """The items of a sequence, or of text with commas. One number is a list of one."""
+    if isinstance(given, str):
+        return given.strip().strip("()[]").split(",")
+    if not is_sequence(given):
+        return [given]
+    return [item for each in given for item in split_list(name, each)]
+
+
+def parse_fraction(name: str, given: Any) -> Fraction:
+    """0.5, 1/3 or 50%."""
+    if not isinstance(given, str):
+        return to_fraction(f"`{name}`", given)
+    match = re.fullmatch(_FRACTION, given.strip())
+    if not match:
+        raise ResampError(f"`{name}`: {given!r} is not a number such as 2, 0.5, 1/3 or 50%")
+    divisor = Fraction(match[2] or (100 if match[3] else 1))
+    if divisor == 0:
+        raise ResampError(f"`{name}`: {given!r} divides by zero")
+    return Fraction(match[1]) / divisor
+
+
+def parse_positive(name: str, given: Any) -> Fraction:
+    number = parse_fraction(name, given)
+    if number <= 0:
+        raise _not_positive(name, given)
+    return number
+
+
+def _not_positive(name: str, given: Any) -> ResampError:
+    return ResampError(f"`{name}`: each number must be above 0, but one is {str(given).strip()}")
+
+
+def parse_whole(name: str, given: Any) -> int:
+    """A number of pixels, which may be negative."""
+    if type(given) is int:
+        return given
+    if isinstance(given, str):
+        if re.fullmatch(_WHOLE, given):
+            return int(given)
+    elif (number := to_fraction(f"`{name}`", given)).denominator == 1:
+        return int(number)
+    hint = "; for a factor use `scale`" if name in ("size", "shape") else ""
+    raise ResampError(f"`{name}`: {given!r} is not a whole number of pixels{hint}")
+
+
+def parse_length(name: str, given: Any) -> int:
+    if (length := parse_whole(name, given)) <= 0:
+        raise _not_positive(name, given)
+    return length
+
+
+def parse_distance(name: str, given: Any) -> Distance:
+    """2, 0.5mm or 2.2A."""
+    if not isinstance(given, str):
+        return Distance(parse_positive(name, given), None)
+    number, unit = re.split(r"(?=[^\d.]*\Z)", given.strip().lower(), maxsplit=1)
+    unit = length_unit(unit) or unit.strip()
+    if not number or (unit and unit not in METRES):
+        wanted = "iso, nor a number" if name == "spacing" else "a number"
+        raise ResampError(f"`{name}`: {given!r} is not {wanted}, bare or in {', '.join(METRES)}")
+    return Distance(parse_positive(name, number), unit or None)
+
+
+def parse_number(name: str, given: Any) -> float:
+    """A pixel's value. A whole number stays an int, which is exact beyond 2^53."""
+    is_whole = (
+        re.fullmatch(_WHOLE, given) if isinstance(given, str) else isinstance(given, Integral)
+    )
+    try:
+        number = int(given) if is_whole else float(given)
+    except (TypeError, ValueError):
+        raise ResampError(f"`{name}`: {given!r} is not a number") from None
+    # One NaN serves for all, since as a key it equals only itself.
+    return math.nan if number != number else number
+
+
+def parse_pair(name: str, given: Any, example: str) -> tuple[float, float]:
+    parts = split_list(name, given)
+    if len(parts) != 2:
+        raise ResampError(
+            f"`{name}` takes two numbers with a comma, such as {example}, not {given!r}"
+        )
+    first, second = (parse_number(name, part) for part in parts)
+    if not (math.isfinite(first) and math.isfinite(second)):
+        raise ResampError(f"`{name}`: both numbers must be finite, not {given!r}")
+    return first, second

@@ -1,0 +1,144 @@
+"""A value for each side or axis: 640x480, z=40,y=256, or a list in array order."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from resamp.core.errors import ResampError
+from resamp.options import numbers
+from resamp.options.numbers import Distance, is_sequence
+
+T = TypeVar("T")
+ISOTROPIC = "iso"
+
+
+class Sides(NamedTuple, Generic[T]):
+    """Values for some of an image's axes, in one of three forms."""
+
+    # By axis letter.
+    named: tuple[tuple[str, T], ...] = ()
+    # One value for every spatial axis.
+    every: T | None = None
+    # One value for each axis, in array order.
+    listed: tuple[T, ...] = ()
+    # "X" or "Y", for a side that was left empty, as the height is in 640x.
+    empty: str = ""
+
+
+def _parse_sides(
+    name: str, given: Any, read: Callable[[str, Any], T], may_leave_one_out: bool = False
+) -> Sides[T]:
+    """Text, a mapping by axis letter, a sequence with x first, or one value."""
+    items: Sequence[Any]
+    if isinstance(given, Mapping):
+        return _parse_named(name, given, list(given.items()), read)
+    if isinstance(given, str):
+        if "=" in given:
+            pairs = [item.partition("=")[::2] for item in numbers.split_list(name, given)]
+            return _parse_named(name, given, pairs, read)
+        if "," in given:
+            way_out = ", or use `shape` for array order" if name == "size" else ""
+            raise ResampError(
+                f"`{name}={given!r}`: write x first, as in WxH, or name the axes, as in "
+                f"z=…,y=…{way_out}"
+            )
+        items = [part.strip() or None for part in given.lower().replace("×", "x").split("x")]
+    else:
+        items = given if is_sequence(given) else [given]
+    if len(items) == 1:
+        return Sides(every=read(name, "" if items[0] is None else items[0]))
+    if not 2 <= len(items) <= 3:
+        raise ResampError(f"`{name}={given!r}` has {len(items)} sides: give x, y and at most z")
+    named, empty = [], ""
+    for letter, item in zip("XYZ", items, strict=False):
+        if item is not None:
+            named.append((letter, read(name, item)))
+        elif may_leave_one_out and letter != "Z" and not empty:
+            empty = letter
+        else:
+            raise ResampError(f"`{name}={given!r}` lacks a number for {letter.lower()}: add it")
+    return Sides(tuple(named), empty=empty)
+
+
+def _parse_named(
+    name: str, given: Any, pairs: Sequence[tuple[Any, Any]], read: Callable[[str, Any], T]
+) -> Sides[T]:
+    letters = [str(letter).strip().upper() for letter, _ in pairs]
+    if not pairs or len(set(letters)) < len(letters) or any(len(each) != 1 for each in letters):
+        raise ResampError(f"`{name}={given!r}`: name each axis once, by its letter: z=…,y=…")
+    values = (read(name, value) for _, value in pairs)
+    return Sides(tuple(zip(letters, values, strict=True)))
+
+
+def _parse_listed(name: str, given: Any, read: Callable[[str, Any], T]) -> Sides[T]:
+    if isinstance(given, str) and "," not in given and re.search("[xX×]", given):
+        raise ResampError(
+            f"`{name}={given!r}`: write commas in array order, or use `size`, x first"
+        )
+    return Sides(listed=tuple(read(name, item) for item in numbers.split_list(name, given)))
+
+
+def _is_list_text(given: Any) -> bool:
+    return isinstance(given, str) and "," in given and "=" not in given
+
+
+def parse_size(name: str, given: Any) -> Sides[int]:
+    """A lone number is the length of a line, and suits no picture."""
+    return _parse_sides(name, given, numbers.parse_length, may_leave_one_out=True)
+
+
+def parse_shape(name: str, given: Any) -> Sides[int]:
+    return _parse_listed(name, given, numbers.parse_length)
+
+
+def parse_scale(name: str, given: Any) -> Sides[Fraction]:
+    # Space has three sides, so more scales than that can only be one for each axis.
+    if _is_list_text(given) or (is_sequence(given) and len(given) > 3):
+        return _parse_listed(name, given, numbers.parse_positive)
+    return _parse_sides(name, given, numbers.parse_positive)
+
+
+def parse_bin(name: str, given: Any) -> Sides[int]:
+    return _parse_sides(name, given, _parse_block)
+
+
+def _parse_block(name: str, given: Any) -> int:
+    try:
+        return numbers.parse_length(name, given)
+    except ResampError:
+        raise ResampError(
+            f"`{name}` takes whole numbers above 0, such as 2 or 2x2x1, not {given!r}"
+        ) from None
+
+
+def parse_extent(name: str, given: Any) -> Sides[int]:
+    sides = parse_size(name, given)
+    if sides.every is not None:
+        raise ResampError(f"`{name}={given!r}` names no side: write x first, such as 224x224")
+    if any(letter not in "XYZ" for letter, _ in sides.named):
+        raise ResampError(f"`{name}={given!r}`: only x, y and z have an extent; others take `crop`")
+    return sides
+
+
+def parse_voxel_size(name: str, given: Any) -> Sides[Distance]:
+    """A unit at the end serves every number that has none."""
+    sides = _parse_sides(name, given, numbers.parse_distance)
+    if any(letter not in "XYZ" for letter, _ in sides.named):
+        raise ResampError(f"`{name}={given!r}`: only x, y and z have a spacing")
+    unit = sides.named[-1][1].unit if sides.named else None
+    named = ((letter, side._replace(unit=side.unit or unit)) for letter, side in sides.named)
+    return sides._replace(named=tuple(named))
+
+
+def parse_spacing(name: str, given: Any) -> Sides[Distance] | str:
+    if isinstance(given, str) and given.strip().lower() == ISOTROPIC:
+        return ISOTROPIC
+    return parse_voxel_size(name, given)
+
+
+def parse_chunks(name: str, given: Any) -> Sides[int]:
+    """Unlike the others, a sequence has every axis, in array order."""
+    if _is_list_text(given) or (is_sequence(given) and len(given) > 1):
+        return _parse_listed(name, given, numbers.parse_length)
+    return _parse_sides(name, given, numbers.parse_length)

@@ -1,0 +1,151 @@
+"""Options that are words, switches, files, or say something of the pixels' values."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from resamp.core.choices import TYPES
+from resamp.core.errors import ResampError
+from resamp.core.filters import MODES
+from resamp.options import numbers
+from resamp.options.declaration import ValueType
+
+AUTO, NONE = "auto", "none"
+# A number for each channel, or one for all; or AUTO.
+PerChannel = tuple[float, ...] | str
+_LEAST_FLOAT32 = 2.0**-149
+
+
+class Modes(NamedTuple):
+    """The filter of all axes, if one was named, and those of single axes by their letters."""
+
+    default: str | None = None
+    by_axis: tuple[tuple[str, str], ...] = ()
+
+
+def parse_word(name: str, given: Any, allowed: Sequence[str]) -> str:
+    """One of the allowed words, in any letter case."""
+    word = given.strip().lower() if isinstance(given, str) else None
+    if word is None or word not in allowed:
+        raise ResampError(f"unknown `{name}` {given!r}: use one of {', '.join(allowed)}")
+    return word
+
+
+def word_type(allowed: Sequence[str], metavar: str = "") -> ValueType[str]:
+    metavar = metavar or f"[{'|'.join(allowed)}]"
+    return ValueType(partial(parse_word, allowed=allowed), metavar, allowed)
+
+
+def parse_switch(name: str, given: Any) -> bool:
+    if numbers.is_sequence(given) or given not in (0, 1):
+        raise ResampError(f"`{name}` is {given!r}: use True or False")
+    return bool(given)
+
+
+def take_as_given(name: str, given: Any) -> Any:
+    """For what the library reads later, such as a file or an array."""
+    return given
+
+
+SWITCH = ValueType(parse_switch, form="switch")
+ON_OR_OFF = ValueType(parse_switch, form="on/off")
+FILE = ValueType(take_as_given, "FILE", form="path")
+FILES = ValueType(take_as_given, "FILE", form="paths")
+
+
+def parse_modes(name: str, given: Any) -> Modes:
+    """``bspline,z=nearest``."""
+    if isinstance(given, Mapping):
+        pairs = [(str(axis), mode) for axis, mode in given.items()]
+    else:
+        pairs = [item.rpartition("=")[::2] for item in str(given).split(",")]
+    modes: dict[str, str] = {}
+    for axis, mode in pairs:
+        if len(letter := axis.strip().upper()) > 1 or letter in modes:
+            raise ResampError(
+                f"`{name}={given!r}`: give one for all axes, then any for one: bspline,z=nearest"
+            )
+        modes[letter] = parse_word(name, mode, MODES)
+    return Modes(modes.pop("", None), tuple(modes.items()))
+
+
+def parse_dtype(name: str, given: Any) -> str:
+    """The type's name, from anything that NumPy takes for one."""
+    given = given.strip().lower() if isinstance(given, str) else given
+    if not isinstance(given, str) or given not in TYPES:
+        import numpy as np
+
+        with suppress(TypeError, ValueError, SyntaxError):
+            given = np.dtype(given).name
+    return parse_word(name, given, TYPES)
+
+
+def parse_nodata(name: str, given: Any) -> float | str:
+    if isinstance(given, str) and given.strip().lower() == NONE:
+        return NONE
+    return numbers.parse_number(name, given)
+
+
+def parse_per_channel(name: str, given: Any) -> PerChannel:
+    if isinstance(given, str) and given.strip().lower() == AUTO:
+        return AUTO
+    items = numbers.split_list(name, given)
+    values = tuple(float(numbers.parse_number(name, item)) for item in items)
+    if not values or not all(map(math.isfinite, values)):
+        raise ResampError(f"`{name}` takes finite numbers, one for each channel, not {given!r}")
+    return values
+
+
+def parse_divisors(name: str, given: Any) -> PerChannel:
+    values = parse_per_channel(name, given)
+    if isinstance(values, tuple) and min(values) < _LEAST_FLOAT32:
+        raise ResampError(f"`{name}` divides, so each number must be above 0, not {min(values):g}")
+    return values
+
+
+def parse_percentiles(name: str, given: Any) -> tuple[float, float]:
+    shares = given.replace("%", "") if isinstance(given, str) else given
+    low, high = numbers.parse_pair(name, shares, "1,99")
+    if not 0 <= low <= high <= 100:
+        raise ResampError(f"`{name}={given!r}` must rise, within 0 to 100")
+    return low, high
+
+
+def parse_window(name: str, given: Any) -> tuple[float, float]:
+    """The bounds of a window that is given by its level and its width."""
+    level, width = numbers.parse_pair(name, given, "40,400")
+    if width <= 0:
+        raise ResampError(f"`{name}={given!r}` is LEVEL,WIDTH: the width must be above 0")
+    return level - width / 2, level + width / 2
+
+
+def parse_quality(name: str, given: Any) -> int:
+    with suppress(ResampError):
+        if (number := numbers.parse_number(name, given)) in range(1, 101):
+            return int(number)
+    raise ResampError(f"`{name}` must be from 1 to 100, not {given}")
+
+
+def parse_levels(name: str, given: Any) -> int | str:
+    if isinstance(given, str) and given.strip().lower() == AUTO:
+        return AUTO
+    with suppress(ResampError):
+        if (count := numbers.parse_length(name, given)) < 10_000:
+            return count
+    raise ResampError(f"`{name}={given!r}` is not a number from 1, nor auto")
+
+
+def parse_name(name: str, given: Any) -> str:
+    """A word or a number that only the output's format can check, such as a compression."""
+    return str(given).strip().lower()
+
+
+def parse_threads(name: str, given: Any) -> int | None:
+    if given is None or (type(given) is int and given > 0):
+        return given
+    if not isinstance(given, Integral) or given < 1:
+        raise ResampError(f"`{name}` is {given!r}: use a whole number from 1, or None for all")
+    return int(given)

@@ -1,0 +1,133 @@
+"""What a step may know of an image when it is bound: its type, and what its values mean."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from resamp.core.arrays import Data
+from resamp.core.bindings import cached
+from resamp.core.dtypes import DType, full_range
+from resamp.core.raster import UNSCALED, Raster
+from resamp.pipeline import palettes
+
+DECLARED, GUESSED = "declared", "guessed"
+# What PNG's gAMA says of sRGB, and the numbers of two curves in its cICP chunk.
+_SRGB_GAMMA, _CICP_LINEAR, _CICP_SRGB = 0.45455, 8, 13
+
+
+class PixelFormat(NamedTuple):
+    """A kind of image. Images of one kind differ only in their size, place and content."""
+
+    dtype: DType
+    axes: str
+    # The lengths of C and S; 1 where there is no such axis.
+    channels: int
+    samples: int
+    # The value of full white, and of full opacity.
+    full_scale: float
+    color: str | None = None
+    # Which sample is alpha, whether the colours are multiplied by it, and whether it is a mask.
+    alpha: int | None = None
+    is_premultiplied: bool = False
+    is_masked: bool = False
+    scaling: tuple[float, float] = UNSCALED
+    nodata: float | None = None
+    # The ends of the range of DICOM's padding values.
+    padding: tuple[float, float] | None = None
+    # DECLARED or GUESSED, for a label map.
+    labels: str | None = None
+    # Whether the values are a palette's codes.
+    has_palette: bool = False
+    # For a palette's colours that still know their codes: the format of those.
+    codes: PixelFormat | None = None
+    # For codes: the first that is transparent.
+    clear_code: int | None = None
+    is_inverted: bool = False
+    # The power of light that the values are, if they are not sRGB; or a curve that is not known.
+    gamma: float | None = None
+    unknown_curve: int | None = None
+    # Whether 16 bits are measurements, as a gray scan's are, and not shades from black to white.
+    is_scan: bool = False
+    axes_guessed: bool = False
+    # Whether Z was made by stacking colour pictures, which need not be slices.
+    stacks_photos: bool = False
+    has_unlike_scales: bool = False
+    # The format before a step of the same call changed the type or the colours.
+    original: PixelFormat | None = None
+
+    @property
+    def has_codes(self) -> bool:
+        return self.has_palette and "S" not in self.axes and self.dtype in ("u1", "u2")
+
+    def with_dtype(self, dtype: DType) -> PixelFormat:
+        if dtype == self.dtype:
+            return self
+        return self._replace(dtype=dtype, full_scale=full_range(dtype)[1])
+
+    def with_shape(self, shape: tuple[int, ...]) -> PixelFormat:
+        """After a step that may have changed the number of channels or samples."""
+        lengths = dict(zip(self.axes, shape, strict=True))
+        result = self._replace(channels=lengths.get("C", 1), samples=lengths.get("S", 1))
+        if result.samples == self.samples:
+            return result
+        return result._replace(color=None, alpha=None, codes=None)
+
+
+def pixel_format(image: Raster) -> PixelFormat:
+    pixels, metadata = bare_format(image.data, image.axes), image.metadata
+    coded = palettes.as_codes(image) if pixels.samples > 2 else image
+    if coded is not image:
+        pixels = pixels._replace(codes=pixel_format(coded))
+    if not metadata:
+        return pixels
+    get, tiff, nodata = metadata.get, metadata.get("tiff", {}), metadata.get("nodata")
+    alphas = metadata["palette"][:, 3:].ravel().tolist() if "palette" in metadata else []
+    gamma, unknown_curve = _transfer_curve(image)
+    return PixelFormat(
+        *pixels[:4],
+        full_scale=image.full_scale,
+        color=get("color"),
+        alpha=image.alpha_index,
+        is_premultiplied=get("alpha") == "premultiplied",
+        is_masked=bool(tiff.get("masked")),
+        scaling=image.scaling,
+        nodata=math.nan if nodata != nodata else nodata,  # As a key, a NaN equals only itself.
+        padding=tuple(metadata["padding"]) if get("padding") else None,
+        labels=DECLARED if get("labels") else GUESSED if get("looks_like_labels") else None,
+        has_palette="palette" in metadata,
+        codes=pixels.codes,
+        clear_code=alphas.index(0) if 0 in alphas else None,
+        is_inverted=bool(get("white_is_zero")),
+        gamma=gamma,
+        unknown_curve=unknown_curve,
+        is_scan=pixels.is_scan or get("format") == "DICOM",
+        axes_guessed=bool(get("axes_guessed")),
+        stacks_photos=get("slices") == "pictures",
+        has_unlike_scales=bool(tiff.get("unlike_scales")),
+    )
+
+
+def bare_format(data: Data, axes: str) -> PixelFormat:
+    """The format of an array of which nothing is known but its axes."""
+    channels = data.shape[axes.index("C")] if "C" in axes else 1
+    samples = data.shape[axes.index("S")] if "S" in axes else 1
+    return _bare_format(data.dtype, axes, channels, samples)
+
+
+@cached
+def _bare_format(dtype: DType, axes: str, channels: int, samples: int) -> PixelFormat:
+    return PixelFormat(dtype, axes, channels, samples, full_range(dtype)[1], is_scan="Z" in axes)
+
+
+def _transfer_curve(image: Raster) -> tuple[float | None, int | None]:
+    """In PNG's order: cICP, then a profile or the sRGB chunk, then gAMA."""
+    metadata = image.metadata
+    chunks, gamma = metadata.get("color_chunks") or {}, metadata.get("gamma")
+    if curve := chunks.get(b"cICP", b"")[1:2]:
+        if curve[0] not in (_CICP_LINEAR, _CICP_SRGB):
+            return None, curve[0]
+        return 1.0 if curve[0] == _CICP_LINEAR else None, None
+    if not gamma or "icc" in metadata or b"sRGB" in chunks or abs(gamma - _SRGB_GAMMA) < 0.01:
+        return None, None
+    return gamma, None

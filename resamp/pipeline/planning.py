@@ -1,0 +1,133 @@
+"""One call's steps, planned for one image."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from resamp.core.arrays import Data
+from resamp.core.errors import quietly
+from resamp.core.plan import Planned
+from resamp.core.raster import Raster
+from resamp.pipeline.pixels import PixelFormat, pixel_format
+from resamp.pipeline.step import ImageStep, PixelStep, Stage, Step
+from resamp.pipeline.summaries import held
+
+
+class AppliedStage(NamedTuple):
+    """A stage with the images on either side of it."""
+
+    stage: Stage
+    source: Raster
+    result: Raster
+
+
+class Pipeline:
+    """Steps and their source. Making one checks them and plans them, and reads no values."""
+
+    def __init__(
+        self, steps: Sequence[Step], source: Raster, threads: int | None, is_outline: bool = False
+    ) -> None:
+        """A source that ``is_outline`` is the result of steps that are still to be measured."""
+        self.steps, self.threads = steps, threads
+        self.stages: list[Stage] = []
+        # The source, and the results of as many stages as have been described.
+        self._images = [source]
+        self._source_pixels = pixels = pixel_format(source)
+        self.source_is_outline = self.is_outline = is_outline
+        data, waiting = source.data, [*reversed(steps)]
+        while waiting:
+            step = waiting.pop()
+            if step.needs_image(pixels):
+                waiting += reversed(step.resolve(self.outline()))
+            elif stage := self._plan(step, pixels, data):
+                self.stages.append(stage)
+                pixels, data = stage.pixels, stage.data
+                self.is_outline |= stage.is_pending
+        self.pixels, self.data = pixels, data
+
+    def _plan(self, step: Step, pixels: PixelFormat, data: Data) -> Stage | None:
+        if isinstance(step, PixelStep):
+            return step.plan(pixels, data, self.threads)
+        assert isinstance(step, ImageStep)
+        if not step.applies_to(pixels):
+            return None
+        result = step.apply(self.outline(), self.threads)
+        self._images = [*self._images, result]
+        return Stage(step, pixel_format(result), result.data, notes=step.notes(pixels))
+
+    @property
+    def source(self) -> Raster:
+        return self._images[0]
+
+    def outline(self) -> Raster:
+        """The result, without a pass over any values.
+
+        While it ``is_outline``, its shape, type and geometry are right, but its values are not.
+        """
+        images = self._images
+        for stage in self.stages[len(images) - 1 :]:
+            if isinstance(stage.step, PixelStep):
+                images = [*images, stage.step.describe(stage, images[-1])]
+            else:
+                images = [*images, stage.step.apply(images[-1], self.threads)]
+        self._images = images
+        return images[-1]
+
+    def applied_stages(self) -> Iterator[AppliedStage]:
+        self.outline()
+        return map(AppliedStage, self.stages, self._images, self._images[1:])
+
+    def measure(self, source: Raster) -> None:
+        """Make the passes over the values that the stages need. ``source`` is now final."""
+        measure_together([self], [source])
+
+    def _input_of(self, number: int) -> tuple[PixelFormat, Data]:
+        if number:
+            return self.stages[number - 1].pixels, self.stages[number - 1].data
+        return self._source_pixels, self.source.data
+
+    def _pending(self) -> list[int]:
+        return [number for number, stage in enumerate(self.stages) if stage.is_pending]
+
+    def _settle(self, number: int, step: PixelStep, pixels: PixelFormat, data: Data) -> None:
+        """Plan a stage again, with what was measured. Later stages go on reading the same link."""
+        stage = self.stages[number]
+        with quietly():
+            final = step.plan(pixels, data, self.threads)
+        assert final and isinstance(final.data, Planned) and isinstance(stage.data, Planned)
+        stage.data.source, stage.data.plan = final.data.source, final.data.plan
+        stage.step, stage.details, stage.is_pending = step, final.details, False
+
+
+def measure_together(pipelines: Sequence[Pipeline], sources: Sequence[Raster]) -> None:
+    """Measure pipelines of the same steps. Their statistics are those of all the images."""
+    for numbers in zip(*(each._pending() for each in pipelines), strict=True):
+        members = list(zip(pipelines, numbers, strict=True))
+        first = pipelines[0].stages[numbers[0]].step
+        assert isinstance(first, PixelStep)
+        for group in [members] if first.finds_statistics else [[each] for each in members]:
+            _measure_stage(group)
+    for pipeline, source in zip(pipelines, sources, strict=True):
+        if pipeline.is_outline:
+            pipeline._images = [source if pipeline.source_is_outline else pipeline.source]
+            pipeline.is_outline = pipeline.source_is_outline = False
+
+
+def _measure_stage(members: Sequence[tuple[Pipeline, int]]) -> None:
+    pipeline, number = members[0]
+    step = pipeline.stages[number].step
+    assert isinstance(step, PixelStep)
+    inputs = [each._input_of(own) for each, own in members]
+    if step.finds_statistics and len(inputs) == 1:
+        inputs = [(pixels, held(data)) for pixels, data in inputs]
+    measured = step.measure(inputs, pipeline.threads)
+    for (each, own), (pixels, data) in zip(members, inputs, strict=True):
+        each._settle(own, measured, pixels, data)
+
+
+def apply_steps(steps: Sequence[Step], image: Raster, threads: int | None = None) -> Raster:
+    """The lazy result of these steps, with whatever they need measured."""
+    pipeline = Pipeline(steps, image, threads)
+    pipeline.measure(image)
+    return pipeline.outline()

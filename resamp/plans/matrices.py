@@ -1,0 +1,86 @@
+"""Checking and inverting a warp's matrix, in plain arithmetic where NumPy's would take longer."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+from resamp.plans.points import LARGEST_TERM
+
+_RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}
+
+
+def to_square(given: Array, forward: bool = False) -> Array:
+    """The square matrix that takes an output pixel to an input pixel."""
+    rank = _RANKS.get(given.shape)
+    if rank is None or not (given.dtype.kind in "iuf" or dtypes.is_number(given.dtype)):
+        raise ResampError(
+            f"`matrix` is {given.dtype} {given.shape}: give numbers, 2×3 or 3×3 for a picture, "
+            "3×4 or 4×4 for a volume"
+        )
+    rows = (given if given.dtype.kind == "f" else given.astype(np.float64)).tolist()
+    rows += [[0.0] * rank + [1.0]] * (len(rows) == rank)
+    if not _is_moderate(rows):
+        raise ResampError("`matrix` holds NaN, Inf or a number near it: give finite numbers")
+    if not any(rows[-1]):
+        raise ResampError("the last row of `matrix` is all zeros: end it with 1, or leave it out")
+    if forward and not _is_moderate(rows := _inverse(rows)):
+        raise ResampError(
+            "`matrix` has no inverse, which `forward` needs: give the matrix that takes an "
+            "output pixel to an input pixel"
+        )
+    return np.array(rows)
+
+
+def _inverse(rows: list[list[float]]) -> list[list[float]]:
+    """It holds NaN where there is none."""
+    *slopes, corner = rows[-1]
+    if rows[2:] == [[0, 0, 1]]:
+        (a, b, x), (c, d, y), last = rows
+        det = a * d - b * c or math.nan
+        a, b, c, d = d / det, -b / det, -c / det, a / det
+        return [[a, b, -a * x - b * y], [c, d, -c * x - d * y], last]
+    try:
+        inverse = np.linalg.inv(rows).tolist()
+    except np.linalg.LinAlgError:
+        return [[math.nan]]
+    if not any(slopes):  # Rounding must not make it a perspective.
+        inverse[-1] = [*slopes, 1 / corner]
+    return inverse
+
+
+def check_invertible(square: Array, lengths: Sequence[int]) -> None:
+    """Refuse a matrix that takes different output pixels to one input point, all along a line.
+
+    ``lengths`` are the output's, x first. What the matrix does along one of 1 does not matter.
+    """
+    rows = square.tolist()
+    if not any(rows[-1][:-1]) and _is_clearly_regular(rows):
+        return
+    columns = square[:, [*(n > 1 for n in lengths), True]]
+    if not square[-1, :-1].any():  # The shift plays no part.
+        columns = columns[:-1, :-1]
+    columns = columns / np.maximum(np.abs(columns).max(axis=0, initial=0), 1e-300)
+    if columns.size and np.linalg.matrix_rank(columns) < columns.shape[1]:
+        raise ResampError(
+            "`matrix` is singular, so the output would repeat one line or plane of the input: "
+            "check its numbers, or give the output the length 1 along the axis that it flattens"
+        )
+
+
+def _is_clearly_regular(rows: list[list[float]]) -> bool:
+    """For an affine matrix, in plain arithmetic: NumPy's takes as long as a small warp."""
+    if len(rows) == 3:
+        (a, b, _), (c, d, _), _ = rows
+        return abs(a * d - b * c) > 1e-9 * (abs(a * d) + abs(b * c))
+    (a, b, c, _), (d, e, f, _), (g, h, i, _), _ = rows
+    terms = a * e * i, b * f * g, c * d * h, -c * e * g, -b * d * i, -a * f * h
+    return abs(sum(terms)) > 1e-9 * sum(map(abs, terms))
+
+
+def _is_moderate(rows: list[list[float]]) -> bool:
+    return sum(map(abs, itertools.chain(*rows))) < LARGEST_TERM

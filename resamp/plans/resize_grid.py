@@ -1,0 +1,92 @@
+"""Where a resize's outputs fall: its rule for any shape, and its numbers for one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from resamp.core.bindings import cached
+from resamp.core.coordinates import LONGEST_AXIS, axis_maps, resized_axes
+from resamp.core.spec import AxisMap, ResizeSpec
+
+Shape = tuple[int, ...]
+
+
+class ResizeGrid:
+    """The output's shape and each axis's coordinate map, for one input shape.
+
+    A plain stretch needs only its two shapes, so its maps are made when they are asked for.
+    """
+
+    def __init__(
+        self,
+        in_shape: Shape,
+        out_shape: Shape,
+        maps: tuple[AxisMap, ...] | None = None,
+        stretch: "SizeRule | None" = None,
+    ) -> None:
+        self.in_shape, self.out_shape, self.stretch = in_shape, out_shape, stretch
+        self._maps = maps
+
+    @classmethod
+    def of_maps(cls, maps: Sequence[AxisMap]) -> "ResizeGrid":
+        in_shape = tuple([axis.length for axis in maps])
+        return cls(in_shape, tuple([axis.out_length for axis in maps]), tuple(maps))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ResizeGrid.of_maps, (self.maps,)
+
+    @property
+    def maps(self) -> tuple[AxisMap, ...]:
+        if self._maps is None:
+            assert self.stretch
+            sizes = [self.out_shape[axis] for axis in self.stretch.axes]
+            self._maps = axis_maps(self.stretch.stretched, self.in_shape, sizes)
+        return self._maps
+
+    @property
+    def changed(self) -> tuple[bool, ...]:
+        """Whether each axis is resampled."""
+        if self.stretch:
+            return tuple(map(int.__ne__, self.in_shape, self.out_shape))
+        return tuple([not axis.untouched for axis in self.maps])
+
+
+class SizeRule:
+    """A spec's rule for lengths and coordinates, bound to a rank."""
+
+    def __init__(self, spec: ResizeSpec, rank: int) -> None:
+        self.spec, self.axes = spec, resized_axes(spec, rank)
+        convention, policy = spec.convention, spec.keep_aspect_ratio_policy
+        fit = convention.fitted_lengths
+        # Some libraries work out the fitted sizes, and then stretch to them.
+        is_presized = policy != "stretch" and not getattr(fit, "keeps_scale", True)
+        self._fit = getattr(fit, "sizes", None) if is_presized else None
+        is_plain = spec.coordinate_transformation_mode in convention.plain_modes
+        self._stretches = bool(
+            spec.sizes
+            and (policy == "stretch" or self._fit)
+            and not (spec.crops or spec.axis_modes)
+            and (is_plain or not convention.adjust_maps)
+        )
+        self.stretched = replace(spec, keep_aspect_ratio_policy="stretch")
+
+    def grid(self, shape: Shape, sizes: Sequence[int] | None = None) -> ResizeGrid:
+        """``sizes`` take the place of the spec's."""
+        given = sizes = sizes or self.spec.sizes
+        if self._stretches and sizes and 0 not in shape and 0 not in sizes:
+            if self._fit:
+                lengths = [shape[axis] for axis in self.axes]
+                sizes = self._fit(lengths, sizes, self.spec.keep_aspect_ratio_policy)[0]
+            if min(sizes) > 0 and max(sizes) <= LONGEST_AXIS:
+                out_shape = [*shape]
+                for k, axis in enumerate(self.axes):
+                    out_shape[axis] = sizes[k]
+                return ResizeGrid(shape, tuple(out_shape), stretch=self)
+        return _mapped_grid(self, shape, tuple(given) if given else None)
+
+
+@cached
+def _mapped_grid(rule: SizeRule, shape: Shape, sizes: Shape | None) -> ResizeGrid:
+    return ResizeGrid.of_maps(axis_maps(rule.spec, shape, sizes))
+
+
+bind_size_rule = cached(SizeRule)

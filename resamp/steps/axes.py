@@ -1,0 +1,62 @@
+"""Matching the sides that an option names to the axes of an image."""
+
+from collections.abc import Collection, Iterable
+from typing import TypeVar
+
+from resamp.core.errors import ResampError
+from resamp.options.sides import Sides
+
+T = TypeVar("T")
+
+
+def spatial_axes(axes: str) -> tuple[int, ...]:
+    """Where X, Y and Z are among the axes, in array order."""
+    if not axes:
+        raise ResampError("the input is a single number: give an array with at least one axis")
+    if not (found := tuple(k for k, letter in enumerate(axes) if letter in "XYZ")):
+        raise ResampError(f"the axes {axes} have no X, Y or Z: name them with `layout`")
+    return found
+
+
+def is_single_slice(axes: str, shape: tuple[int, ...]) -> bool:
+    """A single slice is a picture, whatever the format calls it."""
+    return "Z" in axes and shape[axes.index("Z")] == 1
+
+
+def picture_axes(axes: str, is_slice: bool) -> tuple[int, ...]:
+    """The spatial axes, without the z of a single slice."""
+    found = spatial_axes(axes)
+    return tuple(k for k in found if not (is_slice and axes[k] == "Z")) or found
+
+
+def by_letter(
+    option: str, named: Iterable[tuple[str, T]], axes: str, idle: Collection[T] = ()
+) -> dict[str, T]:
+    """An axis that the image lacks has length 1, so it may be given a value that is ``idle``."""
+    kept = {}
+    for letter, value in named:
+        if axes.count(letter) == 1:
+            kept[letter] = value
+        elif letter in axes or value not in idle:
+            raise ResampError(
+                f"`{option}` names {letter.lower()}, but the input's axes are {axes}; "
+                "if that is wrong, name them with `layout`"
+            )
+    return kept
+
+
+def by_axis(
+    option: str, sides: Sides[T], axes: str, is_slice: bool, idle: Collection[T] = ()
+) -> dict[int, T]:
+    """The value of each axis that the sides speak of, by the axis's number."""
+    if sides.every is not None:
+        return dict.fromkeys(picture_axes(axes, is_slice), sides.every)
+    if not sides.listed:
+        named = by_letter(option, sides.named, axes, idle)
+        return {axes.index(letter): value for letter, value in named.items()}
+    if len(sides.listed) != len(axes):
+        raise ResampError(
+            f"`{option}` has {len(sides.listed)} numbers, but the input has {len(axes)} axes "
+            f"({axes}): give one for each, in that order"
+        )
+    return dict(enumerate(sides.listed))

@@ -1,0 +1,86 @@
+"""The crop: a window within the image."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from resamp.core import framing
+from resamp.core.arrays import Data
+from resamp.core.raster import Raster
+from resamp.options.geometry import Span, Spans
+from resamp.options.sides import Sides
+from resamp.pipeline import palettes
+from resamp.pipeline.pixels import PixelFormat
+from resamp.pipeline.step import PixelStep, Stage
+from resamp.plans import views
+from resamp.steps.axes import by_letter
+from resamp.steps.sizes import block_lengths
+
+_COLOUR_COUNTS = {"gray": 1, "rgb": 3, "lab": 3, "cmyk": 4}
+_WHOLE_SPANS = [(0, 1), (None, None)]
+
+
+@dataclass(frozen=True, eq=False)
+class Crop(PixelStep):
+    """Its stage's details are the slices that it takes, by axis letter."""
+
+    spans: Spans
+
+    def spans_for(self, axes: str, shape: tuple[int, ...]) -> dict[str, Span]:
+        """What is asked of each axis. Where there are no channels, c picks a pixel's samples."""
+        spans = self.spans
+        if "S" in axes and ("C" not in axes or shape[axes.index("C")] == 1):
+            is_taken = "S" in dict(spans)
+            spans = tuple([("S" if a == "C" and not is_taken else a, span) for a, span in spans])
+        return by_letter("crop", spans, axes, _WHOLE_SPANS)
+
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage | None:
+        axes, shape = pixels.axes, data.shape
+        if not self.spans and type(self) is Crop:
+            return None
+        region, taken = [slice(0, length) for length in shape], {}
+        for letter, span in self.spans_for(axes, shape).items():
+            axis = axes.index(letter)
+            region[axis] = taken[letter] = framing.cut(letter, span, shape[axis])
+        if not taken:  # It names only axes that the image lacks.
+            return None
+        if pixels.codes and "S" not in taken:
+            result: Data = palettes.move_codes(data, partial(views.window, region=(*region[:-1],)))
+        else:
+            result = views.window(data, tuple(region))
+        if "S" in taken or "C" in taken:
+            cut = pixels.with_shape(result.shape)
+            if "S" in taken and _keeps_colours(pixels, taken["S"]):
+                alpha = pixels.alpha if pixels.alpha in range(taken["S"].stop) else None
+                cut = cut._replace(color=pixels.color, alpha=alpha)
+            pixels = cut
+        return Stage(self, pixels, result, taken)
+
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        taken = stage.details
+        result = image.windowed(stage.data, {letter: part.start for letter, part in taken.items()})
+        metadata = image.metadata
+        if "S" not in taken or (stage.pixels.color is None and stage.pixels.alpha is None):
+            return result
+        keys = ["color", "icc", *(["alpha", "alpha_index"] * (stage.pixels.alpha is not None))]
+        kept = {key: metadata[key] for key in keys if key in metadata}
+        return result.with_metadata(**kept, dropped=metadata.dropped or [])
+
+    def attributes(self, stage: Stage) -> dict[str, Any]:
+        return {"crop": {a.lower(): [part.start, part.stop] for a, part in stage.details.items()}}
+
+
+@dataclass(frozen=True, eq=False)
+class CropToBlocks(Crop):
+    """Leaves the part of each axis that whole blocks fill."""
+
+    blocks: Sides[int]
+
+    def spans_for(self, axes: str, shape: tuple[int, ...]) -> dict[str, Span]:
+        blocks = block_lengths(self.blocks, axes, shape)
+        return {axes[k]: (0, shape[k] - shape[k] % block) for k, block in blocks.items()}
+
+
+def _keeps_colours(pixels: PixelFormat, taken: slice) -> bool:
+    """Colours that are all there stay colours, and alpha beside them stays alpha."""
+    return not taken.start and taken.stop >= _COLOUR_COUNTS.get(pixels.color or "", pixels.samples)

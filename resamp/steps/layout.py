@@ -1,0 +1,82 @@
+"""The layout: the result's axes in a given order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from resamp.core.arrays import Data
+from resamp.core.bindings import cached
+from resamp.core.description import shape_text
+from resamp.core.errors import ResampError
+from resamp.core.metadata import without
+from resamp.core.plan import Planned
+from resamp.core.raster import Raster
+from resamp.pipeline.pixels import PixelFormat
+from resamp.pipeline.step import PixelStep, Stage
+from resamp.plans import views
+from resamp.plans.store import LayoutPlan, Store
+
+
+class BoundLayout(NamedTuple):
+    pixels: PixelFormat
+    # The input's axis for each letter of the layout, or None where it has none.
+    order: tuple[int | None, ...]
+    out_shape: tuple[int, ...]
+    # None where no value moves.
+    plan: LayoutPlan | None
+
+
+@dataclass(frozen=True, eq=False)
+class Layout(PixelStep):
+    """A letter that the input lacks gets length 1, and an axis of length 1 may be left out."""
+
+    axes: str
+
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
+        bound = _bind(self, pixels, data.shape)
+        if bound.plan:
+            return Stage(self, bound.pixels, Planned(data, bound.plan, threads), bound)
+        return Stage(self, bound.pixels, views.reshaped(data, bound.out_shape), bound)
+
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        metadata = image.metadata
+        if image.length("S") > 1 and "S" not in self.axes:  # As channels, samples are plain data.
+            metadata = without(metadata, ["alpha", "alpha_index", "icc"])
+            if metadata.color in ("rgb", "gray"):
+                del metadata["color"]
+        elif image.length("C") > 1 and "C" not in self.axes:
+            metadata = without(metadata, ["color", "planes"])
+        return Raster(stage.data, self.axes, image.geometry, metadata)
+
+    def attributes(self, stage: Stage) -> dict[str, Any]:
+        return {"to_layout": self.axes}
+
+
+@cached
+def _bind(step: Layout, pixels: PixelFormat, shape: tuple[int, ...]) -> BoundLayout:
+    """The shape counts, since an axis of length 1 has no place of its own."""
+    order = _order_for(pixels.axes, shape, step.axes)
+    kept = [axis for axis in order if axis is not None]
+    out_shape = tuple(1 if axis is None else shape[axis] for axis in order)
+    plan = None
+    if kept != sorted(kept):
+        channel_axis = next((k for k in reversed(kept) if pixels.axes[k] in "CS"), None)
+        plan = LayoutPlan(shape, Store(pixels.dtype, pixels.dtype), channel_axis, order)
+    result = pixels._replace(axes=step.axes, codes=None).with_shape(out_shape)
+    return BoundLayout(result, order, out_shape, plan)
+
+
+def _order_for(axes: str, shape: Sequence[int], layout: str) -> tuple[int | None, ...]:
+    free = [k for k, length in enumerate(shape) if length != 1]
+    order: list[int | None] = []
+    for letter in layout:
+        alike = "CS" if letter in "CS" and not ("C" in layout and "S" in layout) else letter
+        order.append(found := next((k for k in free if axes[k] in alike), None))
+        free = [k for k in free if k != found]
+    if free:
+        axis = axes[free[0]]
+        raise ResampError(
+            f"`to_layout={layout!r}` has no place for {axis} ({shape_text(shape)} {axes}): "
+            f"add the letter, or pick one with `crop='{axis.lower()}=0'`"
+        )
+    return tuple(order)

@@ -1,0 +1,109 @@
+"""A warp onto a reference's grid, through registration transforms, by ITK's rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from resamp.core.description import shape_text
+from resamp.core.errors import ResampError, warn
+from resamp.core.raster import Raster
+from resamp.pipeline.step import Step
+from resamp.plans.points import MatrixPoints
+from resamp.steps.axes import spatial_axes
+from resamp.steps.sample import Placement, Registration, Sample
+from resamp.steps.warp import NameAxes, Warp, item_axis
+from resamp.transforms.chain import chain_points
+from resamp.transforms.kinds import Affine, Field, Transform
+
+# ITK takes these formats' print resolution for a pixel size, so its transforms count in it.
+MEASURED_BY_RESOLUTION = ("JPEG", "TIFF")
+
+
+@dataclass(frozen=True, eq=False)
+class WarpOntoReference(Warp):
+    reference: Raster
+    transforms: Sequence[Transform]
+
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        steps: list[Step] = []
+        if deepening := self._depth_for(image):
+            steps.append(deepening)
+            image = deepening.apply(image, None)
+        letters = self._shared_axes(image, self.reference)
+        axes = tuple(image.axes.index(letter) for letter in letters)
+        moving, fixed = _as_itk_measures(image), _as_itk_measures(self.reference)
+        _check_worlds(moving, fixed, bool(self.transforms))
+        batch_axis = self._volumes_axis(image, letters)
+        points = chain_points(moving, letters, fixed, self.transforms, self.antialias)
+        matrices = [each.matrix for each in points if isinstance(each, MatrixPoints)]
+        names = tuple(f"{each.name}: {each.kind}" for each in self.transforms)
+        *before, sample = self.sampling_steps(
+            image,
+            axes,
+            points,
+            Placement(self.reference),
+            np.array(matrices) if matrices else None,
+            batch_axis,
+            registration=Registration(self.transforms, names),
+        )
+        assert isinstance(sample, Sample)
+        if not any(isinstance(each, Field) for each in self.transforms):
+            sample = sample.surveyed(image.shape)  # That reads nothing, so it need not wait.
+        return [*steps, *before, sample]
+
+    def _depth_for(self, image: Raster) -> NameAxes | None:
+        """A picture that has a place in a patient is a volume of one slice, beside a volume."""
+        is_placed = image.geometry is not None and image.geometry.space is not None
+        is_planar = any(each.rank == 2 for each in self.transforms)
+        if "Z" in image.axes or self.reference.length("Z") == 1 or not is_placed or is_planar:
+            return None
+        axes, shape, place = image.axes, image.shape, min(spatial_axes(image.axes))
+        return NameAxes(axes[:place] + "Z" + axes[place:], (*shape[:place], 1, *shape[place:]))
+
+    def _volumes_axis(self, image: Raster, letters: str) -> int:
+        """The axis along which a series of matrices has one for each volume."""
+        axes = set()
+        for each in self.transforms:
+            if isinstance(each, Affine) and each.is_series:
+                found = f"{each.name} is a list of {len(each.matrix)} matrices"
+                axes.add(item_axis(image, len(each.matrix), "TCQ", letters, found))
+        if len(axes) > 1:
+            raise ResampError(
+                "the lists among `transforms` differ in length: give one for each volume"
+            )
+        return axes.pop() if axes else 0
+
+    def _shared_axes(self, image: Raster, reference: Raster) -> str:
+        """The letters of the space that both lie in. A single slice can count as a picture."""
+        pair = (image, reference)
+        depths = [each.length("Z") if "Z" in each.axes else 0 for each in pair]
+        is_plane = not all(depths) or any(each.rank == 2 for each in self.transforms)
+        letters = "YX" if is_plane and max(depths) <= 1 else "ZYX"
+        if not all(set(letters) <= set(each.axes) for each in pair):
+            own, other = (f"{shape_text(each.shape)} {each.axes}" for each in pair)
+            raise ResampError(
+                f"the input is {own} and the reference is {other}, but two pictures or two "
+                "volumes were expected: convert the picture with `to_layout='ZYX'` to make it a "
+                "volume of one slice, or correct the input's axes with `layout`"
+            )
+        return "".join(letter for letter in image.axes if letter in letters)
+
+
+def _as_itk_measures(image: Raster) -> Raster:
+    is_measured = image.metadata.format in MEASURED_BY_RESOLUTION
+    return replace(image, geometry=image.measured_geometry()) if is_measured else image
+
+
+def _check_worlds(image: Raster, reference: Raster, has_transforms: bool) -> None:
+    for role, own, other in (
+        ("input", image.geometry, reference.geometry),
+        ("reference", reference.geometry, image.geometry),
+    ):
+        if other and own is None and not has_transforms:
+            raise ResampError(
+                f"the {role} has no geometry, so the headers cannot align the two: to take its "
+                "voxels as 1 wide, from 0, as ITK does, add `transforms='identity'`"
+            )
+        if other and own and other.space and not own.space:
+            warn(f"the {role} names no anatomical directions, so it is taken as LPS, as ITK does")

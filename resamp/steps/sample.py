@@ -1,0 +1,156 @@
+"""Sampling an image at a warp's points. Every kind of warp ends in this step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from resamp.core.arrays import Array, Data
+from resamp.core.dtypes import DType
+from resamp.core.errors import ResampError, warn
+from resamp.core.metadata import FIELDS, without
+from resamp.core.plan import Plan
+from resamp.core.raster import Raster
+from resamp.core.settings import note
+from resamp.core.spec import SampleSpec
+from resamp.pipeline.pixels import PixelFormat
+from resamp.pipeline.step import PixelStep, Stage
+from resamp.plans.batch import BatchPlan
+from resamp.plans.points import Points
+from resamp.plans.warp import WarpPlan
+from resamp.steps import directions
+from resamp.steps.filtering import Conversion, Kernel, bind_values
+from resamp.transforms.kinds import Transform
+from resamp.transforms.surveys import convergence, reaches, widen
+
+
+class Placement(NamedTuple):
+    """Where a warp's result lies: on a reference's grid, or on a grid in the input's indices."""
+
+    reference: Raster | None = None
+    index_map: Array | None = None
+    # Whether the content moves in the world, so that the index map does not say where it went.
+    moves_content: bool = True
+    # False where the output's voxels have no one size, as under a perspective.
+    has_voxel_size: bool = True
+
+    def place(self, image: Raster, data: Data) -> Raster:
+        if self.reference is not None:
+            return image.placed_on(data, self.reference)
+        assert self.index_map is not None
+        result = image.resampled(data, self.index_map)
+        return result.placed_on(data, result) if self.moves_content else result
+
+
+class Registration(NamedTuple):
+    """The transforms of a warp onto a reference."""
+
+    transforms: Sequence[Transform]
+    # Each as it was understood.
+    names: tuple[str, ...]
+    is_surveyed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(PixelStep):
+    spec: SampleSpec
+    # The spatial axes, in array order.
+    axes: tuple[int, ...]
+    # One set for the whole image, or one for each item along the batch axis.
+    points: Sequence[Points]
+    placement: Placement
+    conversion: Conversion
+    batch_axis: int = 0
+    antialias: bool = False
+    prefers_colours: bool = True
+    # How each item's content turns, for an image that has directions. None under a field.
+    turns: Array | None = None
+    # The map as it was given, for reports and for ONNX. Each has a batch axis only for a batch.
+    grid: Data | None = None
+    theta: Array | None = None
+    matrix: Array | None = None
+    registration: Registration | None = None
+    size_is_given: bool = False
+
+    operator = "GridSample"
+
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
+        padding = self.spec.padding_mode
+        kernel = Kernel(
+            self.spec.mode,
+            has_outside=padding in ("zeros", "fill", "itk"),
+            fills_with_zero=padding == "zeros",
+        )
+        values = bind_values(pixels, self.conversion, kernel)
+        if len(self.points) > 1 and self.batch_axis == values.encoding.axis:
+            raise ResampError(
+                "the samples of a pixel with alpha, or of a colour label, move together: "
+                "give one `matrix`"
+            )
+        result = values.filtered(values.kernel_source(data), self._plan_kernel, threads)
+        is_pending = self.registration is not None and not self.registration.is_surveyed
+        return Stage(self, values.result, result, values, values.notes, is_pending)
+
+    def _plan_kernel(
+        self, shape: tuple[int, ...], mode: str, dtype: DType, out_dtype: DType, fill: float
+    ) -> Plan:
+        spec, axis = replace(self.spec, mode=mode, fill=fill), self.batch_axis
+        if len(self.points) == 1:
+            return WarpPlan(shape, dtype, self.axes, self.points[0], spec, out_dtype)
+        shape = (*shape[:axis], 1, *shape[axis + 1 :])
+        plans = [WarpPlan(shape, dtype, self.axes, each, spec, out_dtype) for each in self.points]
+        return BatchPlan(plans, axis)
+
+    def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Sample:
+        [(_, data)] = inputs
+        return self.surveyed(data.shape)
+
+    def surveyed(self, shape: tuple[int, ...]) -> Sample:
+        """Look at where a registration's points lie, which means reading its fields."""
+        assert self.registration
+        transforms, names = self.registration.transforms, list(self.registration.names)
+        if not any(reaches(each, [shape[axis] for axis in self.axes]) for each in self.points):
+            warn(
+                "the result is all fill: no voxel of the reference falls inside the input. "
+                "Check the headers, and the order and direction of the transforms"
+            )
+        has_fill = self.conversion.fill is not None
+        for place, outcome in convergence(self.points[0], transforms, has_fill):
+            names[place] += f", {outcome}"
+            note(names[place])
+        if self.antialias:
+            widen(self.points)
+        return replace(self, registration=Registration(transforms, tuple(names), True))
+
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        result = stage.details.describe(
+            image, lambda source: self.placement.place(source, stage.data), self.prefers_colours
+        )
+        if directions.has_directions(image):
+            result = directions.with_turned_gradients(image, result, self.turns, self.batch_axis)
+        return result if self.placement.has_voxel_size else _without_voxel_size(result)
+
+    def mode_of(self, stage: Stage) -> str:
+        return self.spec.mode
+
+    def attributes(self, stage: Stage) -> dict[str, Any]:
+        spec, is_onnx = self.spec, self.registration is None and self.matrix is None
+        return {
+            "axes": list(self.axes),
+            "mode": spec.mode,
+            "padding_mode": spec.padding_mode,
+            "align_corners": int(spec.align_corners) if is_onnx else None,
+            "antialias": int(self.antialias) or None,
+            "fill": (self.conversion.fill or 0.0) if spec.padding_mode in ("itk", "fill") else None,
+            "matrix": None if self.matrix is None else self.matrix.tolist(),
+            "theta": None if self.theta is None else self.theta.tolist(),
+            "transforms": self.registration and list(self.registration.names),
+        }
+
+
+def _without_voxel_size(image: Raster) -> Raster:
+    metadata = without(image.metadata, [rule.key for rule in FIELDS.values() if rule.of_grid])
+    if image.geometry:
+        metadata["dropped"] = [*(metadata.dropped or ()), "the voxel size and the origin"]
+    return Raster(image.data, image.axes, None, metadata)
