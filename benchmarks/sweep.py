@@ -20,7 +20,7 @@ import numpy as np
 
 import resamp
 from peers import Array, Peer
-from resamp.plans import call_cache
+from resamp.core import bindings
 from resamp.runtime import planning
 from sweep_peers import resize_peers, sample_peers
 from workloads import smooth_grid
@@ -154,7 +154,7 @@ def is_same_job(peer: Peer, job: Job) -> bool:
 
 
 def as_a_new_shape(call: Thunk) -> Any:
-    call_cache.calls.clear()
+    bindings.clear()
     planning.forget_tables()
     return call()
 

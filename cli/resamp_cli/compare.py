@@ -10,25 +10,21 @@ from resamp_cli import console, options
 DIFFERS = 1
 
 
-@click.command(
+@options.command(
     "compare",
-    epilog=options.examples(
-        "resamp compare ours.png theirs.png --atol 1 --diff where.png",
-        "resamp compare a.nii.gz b.nii.gz --rtol 1e-5 --json",
-    ),
+    "resamp compare ours.png theirs.png --atol 1 --diff where.png",
+    "resamp compare a.nii.gz b.nii.gz --rtol 1e-5 --json",
 )
 @click.argument("first", type=options.PATH, metavar="A")
 @click.argument("second", type=options.PATH, metavar="B")
-@click.option("--atol", type=float, default=0.0, help="The absolute tolerance.  [default: 0]")
-@click.option("--rtol", type=float, default=0.0, help="The tolerance relative to B.  [default: 0]")
+@options.value("--atol", "A", "The absolute tolerance.  [default: 0]", type=float)
+@options.value("--rtol", "R", "The tolerance relative to B.  [default: 0]", type=float)
 @options.path(
     "--diff", "PICTURE", "Draw the largest error at each y and x; white is the largest of all."
 )
 @options.reading
-@options.value("--max-memory", "SIZE", "Bound the peak memory, such as 400M or 2G.")
-@options.force
-@options.as_json
-@options.quiet
+@options.declared("write", "overwrite", "max_memory")
+@options.printing
 def command(first: str, second: str, as_json: bool, **flags: Any) -> None:
     """Tell whether two files hold the same values, in real units.
 

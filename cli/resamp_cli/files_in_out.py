@@ -1,6 +1,5 @@
-"""What resize, gridsample and clip share: their files, and the flags about input and output."""
+"""What resize, convert, gridsample and clip share: their flags, and carrying out the job."""
 
-import inspect
 from typing import Any
 
 import click
@@ -8,88 +7,26 @@ import click
 import resamp
 from resamp_cli import console, options
 
-many_files = options.together(
-    options.path(
-        "--out-dir",
-        "DIR",
-        "Take every file named as an input, and write each result here under the same name.",
-    ),
-    options.switch(
-        "-R --recursive", "With --out-dir: take every image under a folder, and mirror its tree."
-    ),
-    options.value(
-        "--format", "SUFFIX", "The outputs' suffix, with --out-dir or with - for standard output."
-    ),
-    options.switch("--skip-existing", "With --out-dir: leave finished outputs alone."),
-)
-shared_options = options.together(
-    click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="IN OUT"),
-    options.value(
-        "--nodata",
-        "VALUE",
-        "The stored value that marks missing samples, such as 0 or nan; they get no weight. "
-        "none takes them as any value.  [default: the file's]",
-    ),
-    options.dtype,
-    options.reading,
-    options.level,
-    options.writing,
-    many_files,
-    options.path("--emit-onnx", "FILE", "Also write the operation as an ONNX model."),
-    options.value(
-        "--max-memory",
-        "SIZE",
-        "Bound the process's peak memory, such as 400M or 2G; larger jobs run in tiles.  "
-        "[default: half of what is free]",
-    ),
-    options.value(
-        "--levels",
-        "N|auto",
-        "Write a pyramid of N levels, the full size included, to .ome.zarr or .ome.tif.",
-    ),
-    click.option(
-        "--pyramid",
-        type=click.Choice(("all", "xy", "iso"), False),
-        help="The axes that --levels halves: all; not z; or z once the voxels are near cubic.  "
-        "[default: iso for a Zarr store whose voxel size is known, else all]",
-    ),
-    options.value(
-        "--chunks",
-        "SIZE",
-        "A Zarr output's chunks: 64, 256x256x32 (x first), z=32,y=256 or 1,32,256,256 "
-        "(every axis).",
-    ),
-    click.option(
-        "--zarr-version",
-        type=click.Choice(("0.5", "0.4")),
-        help="The OME-Zarr version to write.  [default: 0.5]",
-    ),
-    options.switch("--resume", "Finish an interrupted Zarr output of the same job."),
-    options.value(
-        "--scheduler", "ADDRESS", "Compute a Zarr output on the Dask cluster at tcp://HOST:PORT."
-    ),
-    options.threads,
-    options.force,
-    options.dry_run,
-    options.as_json,
-    options.quiet,
-)
+
+def flags_for(method: str) -> options.Decorator:
+    """The flags of a command that opens an image, calls this method and writes the result."""
+    return options.together(
+        click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="IN OUT"),
+        options.declared("open"),
+        options.declared(method, without=tuple(resamp.OPTIONS["open"])),
+        options.declared("batch"),
+        options.declared("write"),
+        options.printing,
+    )
 
 
 def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
     """Open each input, call this method of its image, and write the result."""
     flags = options.given(flags)
     paths, as_json = flags.pop("paths"), flags.pop("as_json")
-    own = inspect.signature(getattr(resamp.Image, method)).parameters.keys() - {"threads"}
-    reads = inspect.signature(resamp.open).parameters.keys()
-    keywords = {name: flags[name] for name in own & flags.keys()}
+    own, reads = resamp.OPTIONS[method], resamp.OPTIONS["open"]
+    keywords = {name: flags[name] for name in own if name in flags}
     flags = {name: value for name, value in flags.items() if name in reads or name not in own}
-    if "scheduler" in flags:
-        import logging
-
-        # Dask logs tracebacks for the faults that we report in a line.
-        logging.disable(logging.CRITICAL)
-        click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
     if "out_dir" in flags:
         flags[method] = keywords
         with console.progress(label if flags["recursive"] else f"{label} {len(paths)} files"):

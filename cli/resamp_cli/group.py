@@ -1,18 +1,20 @@
 """The ``resamp`` command: finds the subcommand, and turns what goes wrong into one line."""
 
 import importlib
+import logging
 import os
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
 
 import resamp
-from resamp_cli import console, sections
+from resamp_cli import console
 from resamp_cli.overview import COMMANDS, HELP, HELP_FLAGS
 
 FAILED = 2
@@ -29,10 +31,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command = importlib.import_module(f"resamp_cli.{cmd_name}").command
-        if command.params:
-            command.format_options = sections.write
-        return command
+        return importlib.import_module(f"resamp_cli.{cmd_name}").command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args and not ctx.resilient_parsing:  # Click's own answer changed in 8.2
@@ -51,7 +50,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # Click would answer these two with an empty line and exit 1, which here means "differs".
         try:
-            return super().invoke(ctx)
+            with _without_logging():
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             console.complain("interrupted")
             ctx.exit(INTERRUPTED)
@@ -87,6 +87,16 @@ class Commands(click.Group):
 @click.version_option(resamp.__version__, message="resamp %(version)s")
 def cli() -> None:
     """The subcommands do the work."""
+
+
+@contextmanager
+def _without_logging() -> Iterator[None]:
+    """tifffile and Dask log the faults that we report in a line."""
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def handle_signals() -> None:

@@ -11,20 +11,17 @@ from resamp_cli import console, options
 MATCHES_SHOWN = 5
 
 
-@click.command(
+@options.command(
     "identify",
-    epilog=options.examples(
-        "resamp identify photo.png what_training_saw.png",
-        "resamp identify photo.jpg normalised_tensor.npy --json",
-    ),
+    "resamp identify photo.png what_training_saw.png",
+    "resamp identify photo.jpg normalised_tensor.npy --json",
 )
 @click.argument("source", metavar="IN", type=options.PATH)
 @click.argument("result", metavar="OUT", type=options.PATH)
 @options.reading
 @options.value("--result-layout", "AXES", "Name OUT's axes, such as CYX or NCHW.")
-@options.threads
-@options.as_json
-@options.quiet
+@options.declared("write", "threads")
+@options.printing
 def command(as_json: bool, **flags: Any) -> None:
     """Find out which resize made OUT from IN.
 

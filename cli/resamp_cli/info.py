@@ -10,26 +10,23 @@ from resamp_cli import console, options
 LONGEST_TEXT = 160
 
 
-@click.command(
+@options.command(
     "info",
-    epilog=options.examples(
-        "resamp info brain.nii.gz",
-        "resamp info cells.ome.tif --json",
-        "resamp info preprocess.onnx --input-shape 480,640,3",
-    ),
+    "resamp info brain.nii.gz",
+    "resamp info cells.ome.tif --json",
+    "resamp info preprocess.onnx --input-shape 480,640,3",
 )
 @click.argument("path", type=options.PATH, metavar="FILE")
-@options.reading
-@options.level
+@options.declared("open")
 @options.value(
     "--input-shape",
     "[NAME=]1,3,H,W",
     "A model input's shape, to settle its symbols. Repeat it for each input.",
     multiple=True,
+    section="Models",
 )
 @options.for_models
-@options.as_json
-@options.quiet
+@options.printing
 def command(path: str, as_json: bool, **flags: Any) -> None:
     """Describe a picture, a volume or an ONNX model.
 

@@ -8,15 +8,6 @@ import sys
 from resamp_cli.overview import HELP, HELP_FLAGS
 
 
-def __getattr__(name: str) -> object:
-    """``cli`` is the click group, loaded when it is asked for."""
-    if name != "cli":
-        raise AttributeError(name)
-    from resamp_cli.group import cli
-
-    return cli
-
-
 def main() -> None:
     if len(sys.argv) == 2 and sys.argv[1] in HELP_FLAGS:
         return print(HELP)

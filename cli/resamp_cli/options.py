@@ -1,18 +1,59 @@
-"""Options that mean the same on every command."""
+"""Flags. Those that are keywords of the library are made from its declaration, resamp.OPTIONS."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from resamp import CHOICES
+import resamp
 from resamp_cli import console
 
 Decorator = Callable[[Any], Any]
 
 # The library reports what is wrong with a path; click only completes it.
 PATH = click.Path(readable=False)
+GENERAL = "General"
+# The sections of --help, the commonest first. Any others come before these.
+_SECTIONS = (
+    *("Size", "Registration", "Rotations and matrices", "ONNX GridSample", "Filter"),
+    *("Steps, in their order", "ONNX's other attributes"),
+    *("Output", "Input", "Many files", "Large files", GENERAL),
+)
+_TYPES = {"path": PATH, "paths": PATH, "count": click.IntRange(1, 4096)}
+
+
+class Flag(click.Option):
+    """An option that belongs to a section of --help."""
+
+    def __init__(self, *arguments: Any, section: str = "Options", **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.section = section
+
+
+class Command(click.Command):
+    """A command whose --help has its flags in sections."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict(list)
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
+                sections[param.section if isinstance(param, Flag) else GENERAL].append(row)
+        own = [title for title in sections if title not in _SECTIONS]
+        for title in filter(sections.get, [*own, *_SECTIONS]):
+            with formatter.section(title):
+                formatter.write_dl(sections[title], col_max=24)
+
+
+def command(name: str, *lines: str) -> Callable[[Any], click.Command]:
+    """Make a command, with these lines as its examples."""
+    return click.command(name, cls=Command, epilog=examples(*lines))
+
+
+def examples(*lines: str) -> str:
+    """An epilog that click does not wrap."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
 def piped(name: str, stream: str = "stdin") -> Any:
@@ -25,11 +66,6 @@ def piped(name: str, stream: str = "stdin") -> Any:
     return file.buffer
 
 
-def examples(*lines: str) -> str:
-    """An epilog that click does not wrap."""
-    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
-
-
 def together(*decorators: Decorator) -> Decorator:
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -39,86 +75,73 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def value(flag: str, metavar: str, help: str, *names: str, **more: Any) -> Decorator:
-    return click.option(*flag.split(), *names, metavar=metavar, help=help, **more)
+def declared(function: str, *names: str, without: tuple[str, ...] = ()) -> Decorator:
+    """The flags for these keywords of one of the library's functions, or for all of them."""
+    table = resamp.OPTIONS[function]
+    return together(*(_flag_for(table[name]) for name in names or table if name not in without))
 
 
-def path(flag: str, metavar: str, help: str, *names: str, **more: Any) -> Decorator:
-    return value(flag, metavar, help, *names, type=PATH, **more)
+def _flag_for(option: Any) -> Decorator:
+    """It passes its text on as it is, for the library to parse."""
+    word, kind = option.name.replace("_", "-"), option.type
+    flags = " ".join(option.flags) or f"--{word}"
+    if kind.form in ("switch", "on/off"):
+        flags += f"/--no-{word}" if kind.form == "on/off" else ""
+        return switch(flags, option.help, option.name, section=option.section)
+    more: dict[str, Any] = {"type": _TYPES.get(kind.form), "multiple": kind.form == "paths"}
+    if kind.choices:
+        more["shell_complete"] = click.Choice(kind.choices).shell_complete
+    return value(flags, kind.metavar, option.help, option.name, section=option.section, **more)
 
 
-def one_of(flag: str, keyword: str, help: str, **more: Any) -> Decorator:
-    return click.option(flag, type=click.Choice(CHOICES[keyword], False), help=help, **more)
+def value(flags: str, metavar: str | None, help: str, *names: str, **more: Any) -> Decorator:
+    return click.option(*flags.split(), *names, cls=Flag, metavar=metavar, help=help, **more)
 
 
-def switch(flag: str, help: str, *names: str, **more: Any) -> Decorator:
+def path(flags: str, metavar: str, help: str, *names: str, **more: Any) -> Decorator:
+    return value(flags, metavar, help, *names, type=PATH, **more)
+
+
+def one_of(
+    flag: str, keyword: str, help: str, metavar: str | None = None, **more: Any
+) -> Decorator:
+    return value(flag, metavar, help, type=click.Choice(resamp.CHOICES[keyword], False), **more)
+
+
+def switch(flags: str, help: str, *names: str, **more: Any) -> Decorator:
     """One that has a --no- form is None when neither is given."""
-    unset = None if "/" in flag else False
-    return click.option(*flag.split(), *names, is_flag=True, default=unset, help=help, **more)
+    unset = None if "/" in flags else False
+    return value(flags, None, help, *names, is_flag=True, default=unset, **more)
 
 
 def given(keywords: dict[str, Any]) -> dict[str, Any]:
     """Flags that were left out are left out, so that the library's defaults hold."""
-    return {name: value for name, value in keywords.items() if value is not None}
+    return {name: value for name, value in keywords.items() if value not in (None, ())}
 
 
-force = switch("-f --force", "Replace an existing output.", "overwrite")
-as_json = switch("--json", "Print the result as JSON.", "as_json")
-dry_run = switch("--dry-run", "Print what would be done; write nothing.")
+reading = declared("open", without=("level",))
 quiet = switch(
     "-q --quiet",
     "Print only results, warnings and errors.",
     expose_value=False,
     callback=lambda ctx, option, value: console.be_quiet(value),
+    section=GENERAL,
 )
-threads = value(
-    "--threads", "N", "Threads to use.  [default: the CPUs available]", type=click.IntRange(1, 4096)
-)
-dtype = one_of(
-    "--dtype",
-    "dtype",
-    "The output's type, such as uint8, int16 or float32. Values are rounded and saturated, "
-    "never rescaled.  [default: the input's]",
-    metavar="TYPE",
-)
-reading = together(
-    value("--layout", "AXES", "Name the input's axes in array order, such as ZYX, YXS or TCYX."),
-    value("--series", "N", "Which of a file's images to read, by name or by number from 0."),
-    switch(
-        "--auto-orient/--no-auto-orient",
-        "Turn a picture as its EXIF orientation says.  [default: on]",
-    ),
-    switch("--trust-paths", "Let a header name data outside its own folder."),
-)
-level = value("--level", "N", "Which level of a stored pyramid to read; 0 is the full size.")
-writing = together(
-    value(
-        "--quality",
-        "N",
-        "The quality of a lossy output: JPEG, WebP, AVIF, JPEG XL or JPEG 2000.",
-        type=click.IntRange(1, 100),
-    ),
-    value("--compression", "NAME", "The output's compression, such as none, deflate, lzw or zstd."),
-    switch(
-        "--keep-private",
-        "Also carry GPS positions, owners' names, serial numbers and patient fields.",
-    ),
-)
-MODE_HELP = (
-    "label takes the label with the most linear weight.  "
-    "[default: linear; label for a declared label map]"
+printing = together(
+    switch("--json", "Print the result as JSON.", "as_json", section=GENERAL), quiet
 )
 for_models = together(
     one_of(
         "--like",
         "model_like",
         "Take a model's output lengths and nearest indices as that runtime does.",
+        section="Models",
     ),
     switch(
         "--no-limits",
         "Lift the limits on a model: 8 GiB a tensor, 24 levels of nesting, 100,000 nodes and "
         "100,000 loop trips.",
         "unlimited",
+        section="Models",
     ),
 )
-linear_light = switch("--linear-light", "Take the values as sRGB, and filter them as light.")

@@ -8,16 +8,15 @@ import resamp
 from resamp_cli import console, files_in_out, options
 
 TOLERANCE = click.FloatRange(0)
+CHECKING = "Checking a model"
 
 
-@click.command(
+@options.command(
     "run",
-    epilog=options.examples(
-        "resamp run preprocess.onnx -i photo.jpg -o out.npy",
-        "resamp run resize.onnx -i x=photo.png -i scales=1,1,2.5,2.5 -o big.png --dtype uint8",
-        "resamp run preprocess.onnx *.jpg --color rgb --out-dir tensors",
-        "resamp run model.onnx --test-data . --like onnxruntime",
-    ),
+    "resamp run preprocess.onnx -i photo.jpg -o out.npy",
+    "resamp run resize.onnx -i x=photo.png -i scales=1,1,2.5,2.5 -o big.png --dtype uint8",
+    "resamp run preprocess.onnx *.jpg --color rgb --out-dir tensors",
+    "resamp run model.onnx --test-data . --like onnxruntime",
 )
 @click.argument("model", metavar="MODEL", type=options.PATH)
 @click.argument("further", metavar="[FILE]...", nargs=-1, type=options.PATH)
@@ -35,10 +34,11 @@ TOLERANCE = click.FloatRange(0)
     "outputs",
     multiple=True,
 )
-@click.option(
+@options.value(
     "--channels",
+    None,
+    "Where the model has a picture's channels, if its shapes do not tell.",
     type=click.Choice(("first", "last"), case_sensitive=False),
-    help="Where the model has a picture's channels, if its shapes do not tell.",
 )
 @options.one_of("--color", "color", "Give pictures as RGB, as gray, or as a palette's codes.")
 @options.switch(
@@ -49,22 +49,26 @@ TOLERANCE = click.FloatRange(0)
     "--test-data",
     "DIR",
     "Run ONNX's test_data_set_* folders and compare; exit 1 if an output differs.",
+    section=CHECKING,
 )
-@options.value("--rtol", "R", "For --test-data.  [default: 1e-3; integers 0]", type=TOLERANCE)
 @options.value(
-    "--atol", "A", "For --test-data.  [default: 1e-5 of the peak; integers 0]", type=TOLERANCE
+    "--rtol", "R", "For --test-data.  [default: 1e-3; integers 0]", type=TOLERANCE, section=CHECKING
 )
-@options.switch("--profile", "Print each node's time, and what ran it.")
+@options.value(
+    "--atol",
+    "A",
+    "For --test-data.  [default: 1e-5 of the peak; integers 0]",
+    type=TOLERANCE,
+    section=CHECKING,
+)
+@options.switch("--profile", "Print each node's time, and what ran it.", section=CHECKING)
 @options.for_models
-@options.dtype
+@options.declared("convert", "dtype")
 @options.reading
-@options.writing
-@files_in_out.many_files
-@options.threads
-@options.force
-@options.dry_run
-@options.as_json
-@options.quiet
+@options.declared("batch")
+@options.declared("write", "overwrite", "quality", "compression", "keep_private", "format")
+@options.declared("write", "threads", "dry_run")
+@options.printing
 def command(as_json: bool, further: tuple[str, ...], **flags: Any) -> None:
     """Run an ONNX model. Resize, Upsample, GridSample, AffineGrid and Clip use resamp's kernels.
 

@@ -13,13 +13,14 @@ from resamp.api.differences import Comparison
 from resamp.api.image import Data, FilePath, Image, history_of
 from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core.errors import ResampError, warn
-from resamp.core.plan import path_of, paths_of
+from resamp.core.plan import path_of, paths_of, source_of
 from resamp.core.raster import Raster
 from resamp.core.settings import using
 from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination
 from resamp.formats.files.registry import detect
 from resamp.formats.files.sources import as_raster, is_path, is_source, name_of
+from resamp.formats.io.decoded import Decoded
 from resamp.options.values import parse_threads
 from resamp.pipeline.budget import require_memory
 from resamp.pipeline.stream import load
@@ -100,8 +101,11 @@ def identify(
     from resamp.identification.ranking import ranked_matches
 
     lazy = _raster(result, layout=result_layout, trust_paths=trust_paths)
-    made, is_saved = replace(lazy, data=load(lazy.data)), not getattr(result, "_step", None)
-    jpeg = saved_jpeg(path_of(lazy.data), made) if is_saved and not result_layout else None
+    made = replace(lazy, data=load(lazy.data))
+    is_saved = not (isinstance(result, Image) and history_of(result).calls)
+    stored, jpeg = source_of(lazy.data), None
+    if isinstance(stored, Decoded) and is_saved and not result_layout:
+        jpeg = saved_jpeg(stored.file, made)
 
     def attempt(turns: bool) -> tuple[Raster, Report]:
         reading: dict[str, Any] = {"series": series, "layout": layout}

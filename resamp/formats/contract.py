@@ -1,4 +1,4 @@
-"""What a format declares. Each module or package in ``formats`` has a ``Format`` named FORMAT.
+"""What a format declares. Each module in ``files.catalogue`` has a ``Format`` named FORMAT.
 
 It may be imported just to be asked about a file, so it imports its codecs only on use.
 """
@@ -78,7 +78,6 @@ class Writer(NamedTuple):
 
 class Format(NamedTuple):
     name: str
-    suffixes: tuple[str, ...]
     # Given the path and the file's first 512 bytes; a folder or a URL has none.
     recognises: Callable[[str, bytes], bool]
     # Reads the header, checks it against the file's size, and gives lazy data. A file with
@@ -86,8 +85,6 @@ class Format(NamedTuple):
     open: Callable[[str, ReadOptions], Raster]
     writer: Writer | None = None
     has_series: bool = False
-    # Suffixes that only inputs have. A format is asked first about a name that it knows.
-    input_suffixes: tuple[str, ...] = ()
     # The other files that hold the image that is opened by this path, whether they exist or not.
     data_files: Callable[[str], list[str]] | None = None
     # For a format whose images are made of a folder's loose files: given all of a folder's files,

@@ -65,6 +65,4 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     write_raw(file, byte_runs(data))
 
 
-FORMAT = Format(
-    "npy", (".npy",), lambda path, head: head[:6] == b"\x93NUMPY", open_image, Writer(fit, save)
-)
+FORMAT = Format("npy", lambda path, head: head[:6] == b"\x93NUMPY", open_image, Writer(fit, save))

@@ -10,6 +10,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
+from resamp.formats.io.memory_files import open_file
 from resamp.identification.errors import Errors, Reading
 
 SIDE = 8
@@ -41,11 +42,11 @@ class SavedJpeg:
 def saved_jpeg(path: str, image: Raster) -> SavedJpeg | None:
     """None unless the file is an upright 8-bit JPEG with a luma and enough blocks to judge."""
     is_plain = image.dtype == np.uint8 and image.metadata.get("oriented", 1) == 1
-    if not path or image.metadata.format != "JPEG" or not is_plain or image.length("S") == 4:
+    if image.metadata.format != "JPEG" or not is_plain or image.length("S") == 4:
         return None
     from PIL.JpegImagePlugin import JpegImageFile
 
-    with JpegImageFile(path) as file:
+    with open_file(path) as stream, JpegImageFile(stream) as file:
         name, _, _, table = file.layer[0]
         is_rgb = file.mode == "RGB" and (file.info.get("adobe_transform") == 0 or name == ord("R"))
         if is_rgb or table not in file.quantization:

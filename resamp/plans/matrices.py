@@ -39,11 +39,6 @@ def to_square(given: Array, forward: bool = False) -> Array:
 def _inverse(rows: list[list[float]]) -> list[list[float]]:
     """It holds NaN where there is none."""
     *slopes, corner = rows[-1]
-    if rows[2:] == [[0, 0, 1]]:
-        (a, b, x), (c, d, y), last = rows
-        det = a * d - b * c or math.nan
-        a, b, c, d = d / det, -b / det, -c / det, a / det
-        return [[a, b, -a * x - b * y], [c, d, -c * x - d * y], last]
     try:
         inverse = np.linalg.inv(rows).tolist()
     except np.linalg.LinAlgError:

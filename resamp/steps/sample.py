@@ -77,8 +77,10 @@ class Sample(PixelStep):
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         padding = self.spec.padding_mode
+        parts_samples = len(self.points) > 1 and pixels.axes[self.batch_axis] == "S"
         kernel = Kernel(
             self.spec.mode,
+            may_take_codes=not parts_samples,
             has_outside=padding in ("zeros", "fill", "itk"),
             fills_with_zero=padding == "zeros",
         )

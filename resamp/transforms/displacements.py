@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -33,9 +33,11 @@ class Displacement:
     start: Array | None
     push: Array
     onward: Array
+    # The call on all of the vectors, once it is prepared. It holds addresses, so it is not pickled.
+    _kept: list[tuple[int, Packed, Array]] = field(default_factory=list, init=False)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_kept"}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Displacement, tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
     def move(self, room: Array, region: Region) -> Array:
         """Make or replace the region's points, which ``room_for`` holds. An inverse gives the
@@ -64,10 +66,9 @@ class Displacement:
         return function, job.address, address(values)
 
     def _on_all(self) -> tuple[int, Packed, Array]:
-        if "_kept" not in vars(self):  # Of two threads' calls, the first is kept for both.
-            call = self._call(self.vectors.loaded(), whole(self.vectors.shape))
-            vars(self).setdefault("_kept", call)
-        return vars(self)["_kept"]
+        if not self._kept:  # Of two threads' calls, the first serves both.
+            self._kept.append(self._call(self.vectors.loaded(), whole(self.vectors.shape)))
+        return self._kept[0]
 
     def _needed(self, points: Array, region: Region) -> Region:
         """The part of the field that holds every point's window."""

@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 import resamp
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 ROOT = Path(__file__).resolve().parents[2]
 SWITCHES = {

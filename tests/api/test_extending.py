@@ -16,6 +16,7 @@ import resamp
 PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8")
 FILTER, FORMAT = re.findall(r"```py\n(.*?)```", PAGE, re.S)
 [RECORD] = re.findall(r"`(Filter\(.*\))`", PAGE)
+[LISTING] = re.findall(r"`(Listing\(.*\))`", PAGE)
 
 
 @pytest.fixture
@@ -58,8 +59,15 @@ def test_a_filter(package):
     assert "hamming" in run("resize photo.png o.png --scale 2 --mode hamming --like torch", 2)
 
 
+def add_format(package, source):
+    (package / "formats" / "idx.py").write_text(source)
+    catalogue = package / "formats" / "files" / "catalogue.py"
+    text = catalogue.read_text("utf-8").replace("    SLICES,\n", f"    {LISTING},\n    SLICES,\n")
+    catalogue.write_text(text, "utf-8")
+
+
 def test_a_format(package):
-    (package / "formats" / "idx.py").write_text(FORMAT)
+    add_format(package, FORMAT)
     values = np.random.default_rng(0).integers(0, 256, (5, 7), np.uint8)
     np.save("in.npy", values)
     run("resize in.npy out.idx --scale 1")
@@ -77,7 +85,7 @@ def test_a_format_may_be_read_only_and_may_be_a_folder(package):
         "head.startswith(MARK)", 'os.path.isfile(f"{path}/inner")'
     )
     opener = "FORMAT = FORMAT._replace(open=lambda path, how: open_image(f'{path}/inner', how))"
-    (package / "formats" / "idx.py").write_text(f"import os\n{folder_form}{opener}")
+    add_format(package, f"import os\n{folder_form}{opener}")
     os.mkdir("scan")
     Path("scan/inner").write_bytes(np.array([2051, 1, 1, 2], ">u4").tobytes() + b"\1\2")
     assert "1×2" in run("info scan")

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image as Picture
 
 import resamp
-from resamp.steps import shortcut
-from resamp.steps.resize import Resize
+from resamp.core import bindings
+from resamp.plans import resize_grid
+from resamp.steps import resize
 
 PHOTO = Path(__file__).resolve().parents[2] / "examples" / "photo.jpg"
 NORMALISED = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "to_layout": "CYX"}
@@ -61,15 +62,16 @@ def by_image(x, **steps):
 
 @pytest.fixture
 def jobs(monkeypatch):
-    """Grows by one for each job that is made the general way."""
-    made, general = [], Resize.__call__
-    monkeypatch.setattr(Resize, "__call__", lambda *a, **k: made.append(1) or general(*a, **k))
+    """Grows by one each time that a resize's sizes are bound to a kind of image."""
+    bindings.clear()
+    made, rule = [], resize.SizeRule
+    monkeypatch.setattr(resize, "SizeRule", lambda *a: made.append(1) or rule(*a))
     return made
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 @pytest.mark.parametrize("steps", SHORT, ids=str)
-def test_the_short_cut_is_taken_and_gives_an_images_bits(steps, dtype, jobs):
+def test_a_recipe_is_bound_once_and_gives_an_images_bits(steps, dtype, jobs):
     prepare, inputs = resamp.Recipe(**steps), pictures(0, dtype=dtype)
     inputs += [inputs[-1][::-1, ::2], np.asfortranarray(inputs[-2]), inputs[-3][..., ::-1]]
     results = [prepare(x) for x in inputs]
@@ -81,7 +83,7 @@ def test_the_short_cut_is_taken_and_gives_an_images_bits(steps, dtype, jobs):
 
 @pytest.mark.parametrize("steps", [SHORT[0], SHORT[4]], ids=str)
 def test_a_window_on_a_stretch_is_planned_in_compiled_code(steps, monkeypatch):
-    monkeypatch.setattr(shortcut, "axis_maps", None)
+    monkeypatch.setattr(resize_grid, "axis_maps", None)
     for x in pictures(5)[5:9]:
         assert_same(resamp.Recipe(**steps)(x), by_image(x, **steps))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 

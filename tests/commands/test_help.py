@@ -5,7 +5,7 @@ import re
 import click
 import pytest
 
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 from resamp_cli.overview import COMMANDS
 
 

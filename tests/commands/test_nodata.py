@@ -9,8 +9,6 @@ import tifffile
 
 import resamp
 from resamp import Geometry, Image, ResampError, ResampWarning
-from resamp.core.spec import resize_spec
-from resamp.steps.resize import resize_with_nodata
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -160,10 +158,10 @@ def test_a_pyramid_does_not_mix_holes(shell):
 
 def test_an_array_takes_a_no_data_value():
     x = np.array([[4, 0, 0, 0, 8, 8]], ">u2")
-    spec = resize_spec(sizes=[1, 3], mode="linear")
-    assert resize_with_nodata(x, spec, 0).tolist() == [[4, 0, 8]]
+    spec = {"sizes": [1, 3], "mode": "linear"}
+    assert resamp.resize(x, nodata=0, **spec).tolist() == [[4, 0, 8]]
     out = np.empty((1, 3), "u2")
-    assert resize_with_nodata(x, spec, 8, out=out) is out and out.tolist() == [[2, 0, 8]]
+    assert resamp.resize(x, nodata=8, out=out, **spec) is out and out.tolist() == [[2, 0, 8]]
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "f4"])

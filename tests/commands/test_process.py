@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 RESAMP = [sys.executable, "-m", "resamp_cli"]
 

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import resamp
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 TREE = ["top.png", "cats/1.png", "cats/old/1.JPG", "dogs/1.png"]
 

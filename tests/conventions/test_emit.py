@@ -10,7 +10,7 @@ from PIL import Image as Picture
 
 import resamp
 from conventions import libraries
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 EXAMPLES = libraries.EXAMPLES
 LAYOUTS = ["YXS", "YXS", "YX", "CYX", "ZYX", "TZCYX", "ZYXS", "X"]

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import resamp
 from conventions import libraries
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "to_layout": "CYX"}
 CENTRE = {"size": (64, 64), "fit": "outside", "extent": (56, 56)}

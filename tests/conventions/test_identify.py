@@ -8,7 +8,7 @@ from PIL import Image
 import oracle
 import resamp
 from conventions import libraries, measure
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 from versions import PILLOW
 
 COORDINATES = [name for name in resamp.CHOICES["coord"] if name != "tf_crop_and_resize"]

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import resamp
 from conventions import libraries
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 IMAGENET = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"

@@ -9,7 +9,7 @@ from PIL import Image as Picture
 import resamp
 from conventions import libraries, pipelines
 from conventions.pipelines import MEAN, STD
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 from versions import needs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 import resamp
 from conventions import libraries, measure
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 from versions import PILLOW, needs
 
 FLAGS = {"antialias": lambda _: ["--antialias"]}

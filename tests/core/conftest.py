@@ -3,8 +3,9 @@ import ctypes
 import pytest
 
 import resamp
+from resamp.core import bindings
 from resamp.kernels.compiler import cpu
-from resamp.plans import call_cache, resize, sampling
+from resamp.plans import sampling
 from resamp.runtime import cache, launch, planning
 
 TARGETS = {"generic": cpu.usable_targets()["generic"], "avx2": cpu.AVX2, "avx512": cpu.AVX512}
@@ -33,9 +34,7 @@ class Kernels(list):
 
     def forget(self):
         self.clear()
-        call_cache.calls.clear()
-        call_cache.kinds.clear()
-        resize._remembered_planner.cache_clear()
+        bindings.clear()
 
     def launch(self, x, threads=1, **attributes):
         """Plan a resize without running it."""

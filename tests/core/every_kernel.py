@@ -5,7 +5,6 @@ test_cpus.py runs it on this CPU, and .ci/arm on an emulated one, where compilin
 
 import importlib
 import inspect
-import pkgutil
 import sys
 
 import guarded_jobs
@@ -76,11 +75,10 @@ def warps():
 
 
 def all_kinds():
-    modules = [each.name for each in pkgutil.iter_modules(kernels.__path__)]
     return {
-        f"{module}.{name}"
-        for module in modules
-        for name, value in vars(importlib.import_module(f"resamp.kernels.{module}")).items()
+        f"{module.rpartition('.')[2]}.{name}"
+        for module in kernels.module_paths()
+        for name, value in vars(importlib.import_module(module)).items()
         if inspect.isfunction(value)
         and value.__annotations__.get("return") is compiler.Entry
         and not name.startswith("_")

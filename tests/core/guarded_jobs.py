@@ -14,8 +14,8 @@ import oracle
 import resamp
 from accuracy import TUNED, noise
 from random_jobs import check_resize, check_sample, picture_or_volume, random_resize, random_sample
+from resamp.core import bindings
 from resamp.kernels.compiler import records
-from resamp.plans import call_cache
 from resamp.runtime import launch, planning
 
 at_end = True
@@ -70,7 +70,7 @@ def main(types):
     rng = np.random.default_rng(11)
     for number in range(240):
         at_end = number % 2 == 0
-        call_cache.calls.clear()
+        bindings.clear()
         x, attributes = random_resize(rng, picture_or_volume, types)
         out = guarded(np.zeros_like(resamp.resize(x, **attributes)))
         check_resize(x, resamp.resize(guarded(x), out=out, **attributes), attributes)

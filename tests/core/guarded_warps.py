@@ -8,11 +8,12 @@ from guarded_jobs import guarded, guarded_scratch
 from scipy import ndimage
 
 import resamp
+from resamp.api import array_warps
+from resamp.core import bindings
 from resamp.core.regions import whole
 from resamp.kernels.compiler import records
-from resamp.plans import call_cache, spline
+from resamp.plans import spline
 from resamp.runtime import launch
-from resamp.steps import array_warp
 from resamp.transforms import displacements
 from resamp.transforms.vectors import Stored, Vectors
 from warp_jobs import check_warp, random_matrix, random_warp
@@ -64,13 +65,13 @@ def main():
     rng = np.random.default_rng(12)
     for number in range(200):
         guarded_jobs.at_end = number % 2 == 0
-        call_cache.calls.clear()
+        bindings.clear()
         x, matrix, given = random_warp(rng, [np.dtype("uint8"), np.dtype("float32")])
         x, out = guarded(x), guarded(np.zeros_like(resamp.warp(x, matrix, **given)))
         wild = rng.choice(WILD, matrix.shape)
         wild[-1, -1] = 1
         tamed = given | {"antialias": given["antialias"] and x.size < 200}
-        with mock.patch.object(array_warp, "check_invertible"):  # The kernels get any matrix.
+        with mock.patch.object(array_warps, "check_invertible"):  # The kernels get any matrix.
             resamp.warp(x, wild, out=out, **tamed)
         check_warp(x, matrix, resamp.warp(x, matrix, out=out, **given), **given)
         check_field(rng, *FIELDS[number % len(FIELDS)])

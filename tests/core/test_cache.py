@@ -18,7 +18,7 @@ from formats.mutations import changed, understood_or_refused
 from resamp.kernels.compiler import cpu, records
 from resamp.plans import variants
 from resamp.runtime import cache, loader
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 PROGRAM = """
 import sys, numpy, resamp

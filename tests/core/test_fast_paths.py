@@ -15,7 +15,7 @@ from resamp.core.regions import split, whole
 from resamp.core.spec import resize_spec
 from resamp.kernels.compiler import cpu
 from resamp.plans import clip, planner
-from resamp.plans.resize import ResizePlan
+from resamp.plans.resize import plan_resize
 from resamp.plans.variants import variants_for
 from resamp.presets.resolve import resolve_spec
 
@@ -77,7 +77,7 @@ def test_ways_across_are_accurate_and_keep_their_bits_in_tiles(
     fast = resamp.resize(x, **attributes)
 
     kernels.forget()
-    tiles = ResizePlan(x.shape, x.dtype, resize_spec(**attributes))
+    tiles = plan_resize(x.shape, x.dtype, resize_spec(**attributes))
     for region in split(whole(fast.shape), [max(1, n // 2) for n in fast.shape]):
         assert tiles.run(x, region).tobytes() == fast[region].tobytes()
     assert_accurate(fast, oracle.resize(np.float64(x), **attributes), x)
@@ -140,7 +140,7 @@ def test_small_planes_take_one_pass_with_the_bits_of_large_ones(kernels, width, 
     large = resamp.resize(x, mode="linear", **attributes)
     assert "small_planes.units" not in kernels.names()
     kernels.forget()
-    tiles = ResizePlan(x.shape, x.dtype, resize_spec(mode="linear", **attributes))
+    tiles = plan_resize(x.shape, x.dtype, resize_spec(mode="linear", **attributes))
     for region in split(whole(large.shape), [3, 50, 37, channels]):
         small = tiles.run(x, region)
         assert not kernels.can_run() or small.tobytes() == large[region].tobytes()
@@ -164,7 +164,7 @@ def test_sizes_are_planned_without_python_and_agree_with_the_general_plan(monkey
             given["coordinate_transformation_mode"] = str(rng.choice(STRETCHING_MODES))
             given["nearest_mode"] = str(rng.choice(resamp.CHOICES["nearest_mode"]))
         given["antialias"] = int(rng.integers(2)) if mode != "nearest" else None
-        plan = ResizePlan(x.shape, x.dtype, resolve_spec(**given))
+        plan = plan_resize(x.shape, x.dtype, resolve_spec(**given))
         expected = plan.run(x, whole(plan.out_shape))
         with monkeypatch.context() as patch:
             patch.setattr(planner.Planner, "describe", None)
@@ -181,7 +181,7 @@ def test_pillows_bytes_are_transposed_straight_from_the_input(kernels, width, ch
     if kernels.can_run():
         planes = [Picture.fromarray(x[..., k]).resize((170, 33), 2) for k in range(channels)]
         np.testing.assert_array_equal(resamp.resize(x, **given), np.dstack(planes))
-        tiles = ResizePlan(x.shape, x.dtype, resolve_spec(**given))
+        tiles = plan_resize(x.shape, x.dtype, resolve_spec(**given))
         for region in split(whole(tiles.out_shape), (20, 1, channels)):  # some read under 16 bytes
             np.testing.assert_array_equal(tiles.run(x, region), np.dstack(planes)[region])
 
@@ -200,7 +200,7 @@ def test_compiled_taps_are_those_of_numpy(monkeypatch, like):
         with monkeypatch.context() as patch:  # even a ratio of 16 digits is worked out natively
             patch.setattr(taps, "filter_values", None)
             compiled = resamp.resize(x, **given)
-        plan = ResizePlan(x.shape, x.dtype, resolve_spec(**given))
+        plan = plan_resize(x.shape, x.dtype, resolve_spec(**given))
         with monkeypatch.context() as patch:
             patch.setattr(planner, "_numbers", lambda *_: None)
             np.testing.assert_allclose(compiled, plan.run(x, whole(plan.out_shape)), 0, 1e-11)
@@ -250,7 +250,7 @@ def test_long_rows_of_labels_agree_with_a_vote_for_each(kernels, dtype):
 def test_a_crop_within_the_input_is_one_call(monkeypatch, mode):
     x, given = data((70, 300, 3), "float32"), {"sizes": [21, 95], "axes": [0, 1], "mode": mode}
     given |= {"coordinate_transformation_mode": "tf_crop_and_resize", "roi": [0.8, 0.1, 0.3, 0.6]}
-    plan = ResizePlan(x.shape, x.dtype, resize_spec(**given))
+    plan = plan_resize(x.shape, x.dtype, resize_spec(**given))
     expected = plan.run(x, whole(plan.out_shape))
     monkeypatch.setattr(ResizePlan, "run", None)
     assert resamp.resize(x, **given).tobytes() == expected.tobytes()

@@ -19,7 +19,7 @@ TYPES = [dtype for dtype in NUMBERS if dtype.name in ("uint8", "int16", "float32
 
 
 def in_tiles(x, spec, rng):
-    plan = plans.ResizePlan(x.shape, x.dtype, spec)
+    plan = plans.plan_resize(x.shape, x.dtype, spec)
     out = np.empty(plan.out_shape, x.dtype)
     for tile in tiles(out.shape, [rng.integers(n // 3, n + 1) + 1 for n in out.shape]):
         plan.run(x[plan.source_region(tile)], tile, out[tile])
@@ -50,7 +50,7 @@ def test_weights_are_made_in_compiled_code_and_agree_with_numpy(monkeypatch, mod
         compiled = resamp.resize(x, mode=mode, sizes=[61, 20])
     monkeypatch.setitem(filters.FILTERS, mode, filters.FILTERS[mode]._replace(is_compiled=False))
     monkeypatch.setattr(plans, "_remembered_planner", Planner)
-    tabulated = plans.ResizePlan(x.shape, x.dtype, spec).run(x, whole((61, 20)))
+    tabulated = plans.plan_resize(x.shape, x.dtype, spec).run(x, whole((61, 20)))
     np.testing.assert_allclose(compiled, tabulated, rtol=0, atol=1e-12)
 
 
@@ -107,7 +107,7 @@ def test_each_axis_may_have_its_own_mode():
             own = {"mode": mode, "antialias": mode != "nearest"}
             exact = oracle.resize(exact, sizes=[sizes[axis]], axes=[axis], **own)
         spec = resize_spec(sizes=sizes, axis_modes=modes, antialias=filters_any)
-        result = plans.ResizePlan(x.shape, x.dtype, spec).run(x, whole(sizes))
+        result = plans.plan_resize(x.shape, x.dtype, spec).run(x, whole(sizes))
         assert_accurate(result, exact, x)
         np.testing.assert_array_equal(in_tiles(x, spec, rng), result)
 
@@ -117,7 +117,7 @@ def test_labels_may_take_the_nearest_on_one_axis(axis):
     x, sizes = np.random.default_rng(5).integers(0, 4, (9, 20, 40), np.uint8), [14, 13, 61]
     spec = resize_spec(sizes=sizes, axis_modes=dict.fromkeys(range(3), "label") | {axis: "nearest"})
     picked = resamp.resize(x, sizes=[sizes[axis]], axes=[axis])
-    result = plans.ResizePlan(x.shape, x.dtype, spec).run(x, whole(sizes))
+    result = plans.plan_resize(x.shape, x.dtype, spec).run(x, whole(sizes))
     np.testing.assert_array_equal(result, resamp.resize(picked, sizes=sizes, mode="label"))
     with pytest.raises(resamp.ResampError, match="cannot be mixed with cubic"):
         resize_spec(sizes=sizes, axis_modes={0: "label", 1: "cubic"})

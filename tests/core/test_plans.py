@@ -14,7 +14,7 @@ from resamp.core.regions import split, whole
 from resamp.core.spec import SampleSpec, resize_spec
 from resamp.plans.clip import ClipPlan
 from resamp.plans.points import GridPoints
-from resamp.plans.resize import ResizePlan
+from resamp.plans.resize import plan_resize
 from resamp.plans.warp import WarpPlan
 from resamp.presets.resolve import resolve_spec
 
@@ -36,7 +36,7 @@ def test_bits_do_not_depend_on_tiles_or_threads(seed):
         x, attributes = random_resize(rng, picture_or_volume, TUNED)
         if rng.integers(8) == 0:
             attributes["mode"] = "label"
-        plan = ResizePlan(x.shape, x.dtype, resize_spec(**attributes))
+        plan = plan_resize(x.shape, x.dtype, resize_spec(**attributes))
         expected = resamp.resize(x, threads=1, **attributes)
         assert resamp.resize(x, threads=5, **attributes).tobytes() == expected.tobytes()
         tiled = np.empty_like(expected)

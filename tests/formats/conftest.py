@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 
 @pytest.fixture(autouse=True)

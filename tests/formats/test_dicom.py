@@ -28,7 +28,7 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, pack_bits
 import resamp
 from formats.dicom_files import NORMAL, ORIGIN, X, Y, dataset, groups, ras, save, save_series
 from resamp import ResampError, ResampWarning
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 from versions import has, needs
 
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 from onnx import helper, numpy_helper
 
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 

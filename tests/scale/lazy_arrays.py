@@ -3,7 +3,7 @@
 from resamp.core.arrays import LazyArray
 from resamp.core.plan import Planned
 from resamp.core.spec import resize_spec
-from resamp.plans.resize import ResizePlan
+from resamp.plans.resize import plan_resize
 
 
 class Watched(LazyArray):
@@ -23,4 +23,4 @@ class Watched(LazyArray):
 
 
 def resized(data, **attributes):
-    return Planned(data, ResizePlan(data.shape, data.dtype, resize_spec(**attributes)))
+    return Planned(data, plan_resize(data.shape, data.dtype, resize_spec(**attributes)))

@@ -4,7 +4,7 @@ import numpy as np
 from click.testing import CliRunner
 
 import resamp
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 
 TURN = np.array([[0.9, 0.3, 0.1, 0.05], [-0.3, 0.9, 0.2, 0], [0.1, -0.2, 1, 0.1]], np.float32)
 

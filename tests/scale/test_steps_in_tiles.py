@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import resamp
-from resamp.plans import bands
-from resamp.plans.resize import ResizePlan
+from resamp.pipeline import tiler
 from scale.lazy_arrays import Watched
 from scale.support import assert_same_bits, noise, random_region, succeeds
 
@@ -36,7 +35,8 @@ def test_any_tile_and_any_band_has_the_bits_of_the_whole(seed, monkeypatch):
     axes, shape, dtype = [("YXS", (27, 31, 3), "u1"), ("ZCYX", (11, 2, 17, 19), "u2")][seed % 2]
     values, steps = noise(shape, dtype, seed), random_steps(rng, axes)
     expected = resamp.Image(values, axes, GEOMETRY).resize(**steps).to_numpy()
-    monkeypatch.setattr(bands, "BAND", 200)
+    monkeypatch.setattr(tiler, "BAND", 200)
+    monkeypatch.setattr(tiler, "_BANDED_FROM", 200)
     lazy = resamp.Image(Watched(values), axes, GEOMETRY).resize(**steps)
     assert_same_bits(pickle.loads(pickle.dumps(lazy.data)), expected)
     for _ in range(5):

@@ -19,7 +19,7 @@ from resamp.formats.zarr import array as zarr_array
 from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader
 from resamp.formats.zarr.staging import staged
-from resamp_cli.main import cli
+from resamp_cli.group import cli
 from scale.support import assert_same_bits, files_in, noise, random_region, refused, succeeds
 
 zarr = pytest.importorskip("zarr")

@@ -25,13 +25,16 @@ from resamp.formats.common.layout import axes_of_dimensions, check_axes, guess_a
 from resamp.formats.common.reductions import reductions
 from resamp.formats.common.series import SeveralSeries
 from resamp.formats.contract import ReadOptions
-from resamp.formats.files.registry import open_image
+from resamp.formats.files.registry import open_as, open_image, picture_format
 from resamp.formats.io.folders import OutsideFolder, without_file_scheme
+from resamp.formats.io.memory_files import MemoryFile
+from resamp.pipeline import budget
 from resamp.pipeline.disk import scratch_folder
 from resamp.plans import views
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 _USUAL_AXES = ("YXS", "YX", "ZYX", "CYX")
+_MOST_HELD, _HELD_UNDER_A_BUDGET = 64 * budget.MIB, 4 * budget.MIB
 _STREAMS = {"<stdin>": "standard input", "<stdout>": "standard output"}
 
 
@@ -62,7 +65,11 @@ def open_source(
             f"cannot open a {type(source).__name__}: give a path, bytes or a binary file, "
             "or wrap an array in resamp.Image"
         )
-    copy = _Copy(source if hasattr(source, "read") else io.BytesIO(source))
+    start, rest = _read_start(source)
+    file = MemoryFile(name_of(source), start)
+    if rest is None and (listing := picture_format(file)):
+        return open_as(listing, file, options, layout, level)
+    copy = _Copy(start, rest)
     try:
         # The copy is alone in its folder, so an untrusted header can name no other file.
         with settings.using(trust_paths=False):
@@ -87,6 +94,19 @@ def open_source(
         for number, level in enumerate(reductions(image.data))
     )
     return offering(replace(image, data=full), levels)
+
+
+def _read_start(source: Any) -> tuple[bytes, IO[bytes] | None]:
+    """As much of the content as is safely held in memory, and the stream if it has more."""
+    if not hasattr(source, "read"):
+        return bytes(source), None
+    with suppress(AttributeError, OSError):  # A pipe is read from where it is.
+        source.seek(0)
+    parts, room = [], _MOST_HELD if budget.explicit() is None else _HELD_UNDER_A_BUDGET
+    while room > 0 and (part := source.read(min(room, budget.MIB))):
+        parts.append(part)
+        room -= len(part)
+    return b"".join(parts), None if room > 0 else source
 
 
 def as_raster(value: Any, **reading: Any) -> Raster:
@@ -181,7 +201,7 @@ class _Chunked(LazyArray):
 class _Copy:
     """A stream's content in a private folder, since readers reopen their file for each region."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, start: bytes, rest: IO[bytes] | None) -> None:
         import shutil
         import tempfile
 
@@ -189,10 +209,10 @@ class _Copy:
         # A forked child must not remove what its parent still reads.
         weakref.finalize(self, lambda: shutil.rmtree(folder, True) if os.getpid() == owner else 0)
         self.path = os.path.join(os.path.abspath(folder), "data")
-        with suppress(AttributeError, OSError):  # a pipe is read from where it is
-            stream.seek(0)
         with open(self.path, "wb") as file:
-            shutil.copyfileobj(stream, file)
+            file.write(start)
+            if rest is not None:
+                shutil.copyfileobj(rest, file)
 
 
 class _FromCopy(Planned):

@@ -13,6 +13,7 @@ from resamp.formats.files.registry import (
     every_format,
     files_of,
     is_named_like_image,
+    listing_of,
     split_suffix,
 )
 from resamp.formats.io.folders import UNFINISHED, is_url
@@ -50,7 +51,7 @@ def entry_for(path: str, folder: str = "") -> Entry:
         return Entry(path, name, os.sep, folder)  # Its output is a folder of slices.
     if not is_named_like_image(name):
         with suppress(ResampError):
-            if (found := detect(path)) and found.suffixes:
+            if (found := listing_of(path)) and found.suffixes:
                 return Entry(path, name, found.suffixes[0], folder)
     return Entry(path, stem, suffix, folder)
 

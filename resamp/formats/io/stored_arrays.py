@@ -7,11 +7,13 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
+from resamp.core.dtypes import native
 from resamp.core.regions import Region, extent, slab_shape, split, within
 from resamp.formats.io.byte_reading import (
     DEFLATE_RATIO,
@@ -20,6 +22,8 @@ from resamp.formats.io.byte_reading import (
     decoding_stream,
     discard,
 )
+from resamp.formats.io.decoded import Decoded
+from resamp.formats.io.memory_files import MemoryFile, file_size, read_file
 from resamp.formats.io.refusals import Damaged, reading, require_bytes
 from resamp.pipeline.rawfile import RawFile, first_element
 
@@ -37,9 +41,13 @@ def stored_array(
 ) -> LazyArray:
     """The array ``skip`` bytes into the stream at ``start``, once it is seen to be all there."""
     needed = skip + math.prod(shape) * dtype.itemsize
-    held = os.path.getsize(path) - start
+    held = file_size(path) - start
     if encoding == "raw":
         require_bytes(path, needed - skip, held - skip)
+        if isinstance(path, MemoryFile):
+            return Decoded(
+                path, partial(_unpack, dtype, shape, start + skip), shape, native(dtype), 1
+            )
         return RawFile(os.path.abspath(path), start + skip, shape, dtype)
     if encoding != "bzip2":
         require_bytes(path, needed, held * DEFLATE_RATIO)
@@ -47,6 +55,10 @@ def stored_array(
     if encoding == "bzip2" or (encoding == "gzip" and _last_word(path) != needed % 2**32):
         require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
     return CompressedArray(os.path.abspath(path), shape, dtype, encoding, start, skip)
+
+
+def _unpack(dtype: np.dtype[Any], shape: tuple[int, ...], offset: int, file: str) -> Array:
+    return np.frombuffer(read_file(file), dtype, math.prod(shape), offset).astype(native(dtype))
 
 
 def _last_word(path: str) -> int:

@@ -63,9 +63,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 FORMAT = Format(
     "Analyze",
-    (".hdr",),
     _recognises,
     open_image,
-    input_suffixes=nifti_header.PAIRED,
     data_files=nifti_header.paired_files,
 )

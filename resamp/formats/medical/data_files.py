@@ -13,10 +13,10 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.formats.contract import ReadOptions
 from resamp.formats.io.byte_reading import decoded_size
+from resamp.formats.io.decoded import Decoded
 from resamp.formats.io.folders import check_named_file
 from resamp.formats.io.refusals import Damaged, require_bytes
 from resamp.formats.io.stored_arrays import stored_array
-from resamp.formats.pictures.picture import Decoded
 
 MOST_FILES = 1 << 20
 Shape = tuple[int, ...]

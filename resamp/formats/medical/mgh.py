@@ -151,7 +151,6 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 FORMAT = contract.Format(
     "MGH",
-    (".mgz", ".mgh", ".mgh.gz"),
     _recognises,
     open_image,
     contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),

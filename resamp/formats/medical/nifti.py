@@ -275,10 +275,8 @@ def _set_time(header: Any, image: Raster) -> None:
 
 FORMAT = contract.Format(
     "NIfTI",
-    (".nii.gz", ".nii"),
     _recognises,
     open_image,
     contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),
-    input_suffixes=(".hdr", *nifti_header.PAIRED),
     data_files=nifti_header.paired_files,
 )

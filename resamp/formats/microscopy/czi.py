@@ -172,7 +172,6 @@ def _times(root: Any, frames: Any) -> list[float]:
 
 FORMAT = Format(
     "Zeiss CZI",
-    (".czi",),
     lambda path, head: head.startswith(b"ZISRAWFILE"),
     open_image,
     has_series=True,

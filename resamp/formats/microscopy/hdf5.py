@@ -111,7 +111,6 @@ def _described(data: _Dataset, dataset: Any) -> Raster:
 
 FORMAT = Format(
     "HDF5",
-    (".h5", ".hdf5"),
     lambda path, head: head.startswith(hdf5_files.MAGIC),
     open_image,
     has_series=True,

@@ -98,7 +98,6 @@ def _described(data: _Volumes, info: Any) -> Raster:
 
 FORMAT = Format(
     "Imaris",
-    (".ims",),
     lambda path, head: head.startswith(hdf5_files.MAGIC) and path.lower().endswith(".ims"),
     open_image,
 )

@@ -150,4 +150,4 @@ def _recognises(path: str, head: bytes) -> bool:
     return head[:4] == b"p\0\0\0" and head[8:9] == b"*" and head[13:15] == b"<\0"
 
 
-FORMAT = Format("Leica LIF", (".lif",), _recognises, open_image, has_series=True)
+FORMAT = Format("Leica LIF", _recognises, open_image, has_series=True)

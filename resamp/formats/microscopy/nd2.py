@@ -140,4 +140,4 @@ def _recognises(path: str, head: bytes) -> bool:
     )
 
 
-FORMAT = Format("Nikon ND2", (".nd2",), _recognises, open_image, has_series=True)
+FORMAT = Format("Nikon ND2", _recognises, open_image, has_series=True)

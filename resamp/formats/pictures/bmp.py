@@ -1,7 +1,6 @@
 """BMP, through Pillow."""
 
 import io
-import os
 import struct
 from functools import partial
 from typing import Any, BinaryIO
@@ -9,6 +8,7 @@ from typing import Any, BinaryIO
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.memory_files import file_size, open_file
 from resamp.formats.io.refusals import cannot_hold, require_bytes
 from resamp.formats.pictures import picture
 from resamp.pipeline import palettes
@@ -25,10 +25,10 @@ def _pillow_image(file: BinaryIO) -> Any:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         bmp = _pillow_image(file)
     tile = bmp.tile[0]
-    held = os.path.getsize(path) - tile.offset
+    held = file_size(path) - tile.offset
     if tile.codec_name == "raw":
         require_bytes(path, tile.args[1] * bmp.height - 3, held)  # Less the last row's padding.
     else:
@@ -41,7 +41,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _decode(mode: str, path: str) -> Array:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         return picture.to_array(_pillow_image(file), mode)
 
 
@@ -82,6 +82,4 @@ def _save_with_alpha(file: BinaryIO, pixels: Array, dots: list[float]) -> None:
     file.writelines(row[:, order].tobytes() for row in pixels[::-1])
 
 
-FORMAT = Format(
-    "BMP", (".bmp",), lambda path, head: head[:2] == b"BM", open_image, Writer(fit, save)
-)
+FORMAT = Format("BMP", lambda path, head: head[:2] == b"BM", open_image, Writer(fit, save))

@@ -11,6 +11,7 @@ from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.memory_files import open_file
 from resamp.formats.io.refusals import Damaged, require_bytes
 from resamp.formats.pictures import picture
 from resamp.pipeline import palettes
@@ -42,7 +43,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     """Walks the blocks itself: Pillow takes a file cut between two frames for a shorter one."""
     metadata: dict[str, Any] = {"durations": [], "loop": 1}
     control, clear, previous = bytes(4), None, b""
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         width, height, flags, ratio = struct.unpack("<6xHHBxB", file.read(13))
         metadata["aspect"] = picture.aspect(ratio and (64, ratio + 15))
         _skip_palette(file, flags)
@@ -88,7 +89,7 @@ def _pillow_image(file: BinaryIO) -> Any:
 
 
 def _palette(path: str, clear: int | None) -> Array:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         palette = picture.palette_of(_pillow_image(file))
     if clear is None:
         return palette
@@ -97,7 +98,7 @@ def _palette(path: str, clear: int | None) -> Array:
 
 
 def _decode(mode: str, path: str) -> Array:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         gif = _pillow_image(file)
         return np.asarray(gif) if mode == "P" else picture.frames_to_array(gif, mode)
 
@@ -229,7 +230,6 @@ def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[Any, int | 
 
 FORMAT = Format(
     "GIF",
-    (".gif",),
     lambda path, head: head[:6] in (b"GIF87a", b"GIF89a"),
     open_image,
     Writer(fit, save),

@@ -26,6 +26,8 @@ from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
+from resamp.formats.io.decoded import PILLOW_COPIES, Decoded
+from resamp.formats.io.memory_files import open_file
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.pictures import picture
 
@@ -118,7 +120,7 @@ def _is_single_scan(path: str, segments: Segments) -> bool:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         segments = list(_segments(file))
         kind, frame = _frame(path, segments)
         _check_frame(path, frame)
@@ -167,9 +169,9 @@ def _nearest_quality(total: int) -> int:
 def _draft(full: Any, shrink: int) -> Level:
     """libjpeg makes each block of 8×8 smaller as it decodes. A part of a block counts in full."""
     shape = (*(-(-length // shrink) for length in full.shape[:2]), *full.shape[2:])
-    copies = picture.PILLOW_COPIES + (full.copies - 1) * shrink**2
+    copies = PILLOW_COPIES + (full.copies - 1) * shrink**2
     decode = partial(_decode, shrink=shrink)
-    opener = partial(picture.Decoded, full.path, decode, shape, full.dtype, copies)
+    opener = partial(Decoded, full.file, decode, shape, full.dtype, copies)
     return Level(shape, opener, (shrink, shrink, 1)[: len(shape)], is_stored=False)
 
 
@@ -227,7 +229,7 @@ def _has_further_pictures(index: bytes) -> bool:
 
 
 def _decode(path: str, shrink: int = 1) -> Array:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         segments = list(_segments(file))
         scan = file.tell()
         file.seek(0)
@@ -341,7 +343,6 @@ def _encode(pixels: Array, image: Raster, asked: int | None) -> bytes | bytearra
 
 FORMAT = Format(
     "JPEG",
-    (".jpg", ".jpeg", ".jpe", ".jfif"),
     lambda path, head: head.startswith(_START),
     open_image,
     Writer(fit, save, ("quality",)),

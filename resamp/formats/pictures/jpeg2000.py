@@ -3,7 +3,6 @@
 import math
 import struct
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -13,6 +12,7 @@ from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
+from resamp.formats.io.memory_files import read_file
 from resamp.formats.io.refusals import Damaged, cannot_hold
 from resamp.formats.pictures import boxes, picture
 from resamp.formats.pictures.boxes import box
@@ -39,7 +39,7 @@ def _parts(content: bytes | bytearray) -> tuple[memoryview, dict[bytes, memoryvi
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    codestream, found = _parts(Path(path).read_bytes())
+    codestream, found = _parts(read_file(path))
     if codestream[:4] != _CODESTREAM:
         raise Damaged(path, "it has no codestream")
     right, bottom, left, top, samples, form = struct.unpack_from(">4I16xHB", codestream, 8)
@@ -108,7 +108,7 @@ def _is_irreversible(codestream: memoryview, at: int = 2) -> bool:
 
 
 def _decode(as_codes: bool, path: str) -> Array:
-    content = bytearray(Path(path).read_bytes())
+    content = bytearray(read_file(path))
     codestream, found = _parts(content)
     if (colr := found.get(b"colr")) and colr[0] != 1:
         colr[:7] = b"\1\0\0" + _SRGB.to_bytes(4)  # Else the values are converted to sRGB.
@@ -168,7 +168,6 @@ def _header(image: Raster, form: int) -> bytes:
 
 FORMAT = Format(
     "JPEG 2000",
-    (".jp2", ".jpf", ".jpx", *_BARE),
     lambda path, head: head.startswith((_CODESTREAM, _SIGNATURE)),
     open_image,
     Writer(fit, save, ("compression", "quality"), ("lossless", "lossy")),

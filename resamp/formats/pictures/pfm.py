@@ -4,7 +4,6 @@ Some programs multiply by the scale, some divide, and most ignore it. So it is c
 """
 
 import math
-import os
 import re
 from typing import BinaryIO
 
@@ -14,6 +13,7 @@ from resamp.core.raster import Raster
 from resamp.formats.common.conversions import real_values, widened
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.io.byte_writing import byte_runs, write_raw
+from resamp.formats.io.memory_files import file_size, open_file
 from resamp.formats.io.refusals import Damaged, cannot_hold
 from resamp.formats.io.stored_arrays import stored_array
 from resamp.formats.pictures import picture
@@ -23,7 +23,7 @@ _EXACT = dict.fromkeys(("bool", "uint8", "int8", "uint16", "int16", "float16", "
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         header = re.match(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+)(?:[ \t\r]*\n|\s)", file.read(256))
     if not header:
         raise Damaged(path, "its header is incomplete")
@@ -32,7 +32,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if 0 in shape or not 0 < abs(scale) < math.inf:
         raise Damaged(path, f"it declares {shape[1]}×{shape[0]} pixels and a scale of {scale}")
     # A sample may begin with the byte of a blank, so the file's size settles where they start.
-    start = max(header.end(4) + 1, min(header.end(), os.path.getsize(path) - 4 * math.prod(shape)))
+    start = max(header.end(4) + 1, min(header.end(), file_size(path) - 4 * math.prod(shape)))
     data = stored_array(path, shape, np.dtype("<f4" if scale < 0 else ">f4"), skip=start)
     metadata = meaning | ({} if abs(scale) == 1 else {"pfm_scale": abs(scale)})
     return Raster(_upside_down(data), "YXS"[: len(shape)], None, metadata)
@@ -60,7 +60,6 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 FORMAT = Format(
     "PFM",
-    (".pfm",),
     lambda path, head: bool(re.match(rb"P[Ff]\s", head)),
     open_image,
     Writer(fit, save),

@@ -1,28 +1,25 @@
 """What the picture formats share: most are decoded whole, and hold gray or RGB pixels."""
 
-import math
-import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resamp.core.arrays import Array, LazyArray
+from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.forks import ProcessLock
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.units import SECONDS
 from resamp.formats.common.conversions import with_black_at_zero
 from resamp.formats.common.layout import arranged, oriented, squeezed
 from resamp.formats.contract import ReadOptions, WriteOptions
 from resamp.formats.fields import exif
-from resamp.formats.io.refusals import Damaged, cannot_hold, reading
+from resamp.formats.io.decoded import PILLOW_COPIES, Decoded
+from resamp.formats.io.refusals import Damaged, cannot_hold
 from resamp.pipeline import palettes
-from resamp.pipeline.budget import require_memory
 from resamp.pipeline.stream import load
 from resamp.plans import views
 
@@ -36,8 +33,6 @@ MODES = {
     "RGBA": (4, {"color": "rgb", "alpha": "straight"}),
     "CMYK": (4, {"color": "cmyk"}),
 }
-# Pillow holds a pixel in four bytes, and an expanded palette picture twice.
-PILLOW_COPIES = 3.0
 INCHES_PER_METRE = 1 / 0.0254
 DEFAULT_QUALITY = 90
 # What a file that says nothing is taken to be, as the primaries and transfer curve of ITU-T H.273.
@@ -45,40 +40,6 @@ SRGB = (1, 13)
 DEFAULT_DURATION = 100.0
 _BAND_PIXELS = 1 << 22
 _XMP_ORIENTATION = rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])"""
-
-
-@dataclass(eq=False)
-class Decoded(LazyArray):
-    """Pixels that one call decodes in full, when they are first needed."""
-
-    path: str = field()
-    decode: Callable[[str], Array]
-    shape: tuple[int, ...]
-    dtype: Any
-    # How many times their size the call holds, the result included.
-    copies: float = PILLOW_COPIES
-    is_decoded_whole = True
-
-    def __post_init__(self) -> None:
-        self.path, self.dtype = os.path.abspath(self.path), np.dtype(self.dtype)
-        self._pixels: Array | None = None
-        self._lock = ProcessLock()
-        self.overhead = int(self.nbytes * self.copies) + 2 * os.path.getsize(self.path)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, self.decode, self.shape, self.dtype, self.copies)
-
-    def read(self, region: tuple[slice, ...]) -> Array:
-        with self._lock:
-            if self._pixels is None:
-                with reading(self.path):
-                    require_memory(self.overhead, f"decoding {self.path}")
-                    pixels = self.decode(self.path)
-                if pixels.size != math.prod(self.shape):
-                    raise Damaged(self.path, "its pixels do not match its header")
-                self._pixels, self.overhead = pixels.reshape(self.shape), 0
-                self._pixels.flags.writeable = False  # every read is a view of these
-        return self._pixels[region]
 
 
 def opened(

@@ -1,7 +1,6 @@
 """PNG and APNG. libpng codes the pixels, since Pillow would cut 16-bit colour to 8 bits."""
 
 import io
-import logging
 import os
 import struct
 import zlib
@@ -20,8 +19,10 @@ from resamp.formats import contract
 from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.fields import exif, xmp
 from resamp.formats.io.byte_reading import DEFLATE_RATIO
+from resamp.formats.io.decoded import PILLOW_COPIES
+from resamp.formats.io.memory_files import open_file
 from resamp.formats.io.refusals import Damaged, require_bytes
-from resamp.formats.pictures import apng, picture
+from resamp.formats.pictures import adam7, apng, picture
 from resamp.pipeline import palettes
 
 Chunk = tuple[bytes, bytes | memoryview]
@@ -42,14 +43,11 @@ _COLOR_TYPES = {
     4: (2, "LA", "LA"),
     6: (4, "RGBA", "RGBA"),
 }
-_INDEXED = 3
+_INDEXED, _INTERLACED = 3, 1
 _COLOR_CHUNKS = (b"cHRM", b"sRGB", b"cICP")
 _XMP_KEYWORD = "XML:com.adobe.xmp"
 _DEFAULT_LEVEL = 4  # On a photo, 2.4× as fast as the usual 6, and 4% larger.
 _LONGEST_TEXT = 1 << 24
-
-# libpng logs this of every interlaced file, and then decodes it well.
-logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace" not in record.getMessage())
 
 
 def _chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:
@@ -72,7 +70,7 @@ def _chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes, by
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         chunks = list(_chunks(file, path, pixels=False))
     first = {kind: content for kind, content, _ in reversed(chunks)}
     if b"CgBI" in first:
@@ -91,7 +89,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     elif depth == 1 and mode == "L" and not frames:
         mode = "1"
     dtype = np.uint16 if depth == 16 else np.uint8
-    copies = picture.PILLOW_COPIES if frames or depth < 8 else 1
+    copies = PILLOW_COPIES if frames or depth < 8 else 1
     decode = partial(_decode, mode, frames)
     return picture.opened(path, decode, (width, height), mode, metadata, options, dtype, copies)
 
@@ -161,7 +159,7 @@ def _decode(mode: str, frames: list[apng.Frame], path: str) -> Array:
     """libpng gets each frame as a still, without the chunks that it might complain about."""
     shared: dict[bytes, bytes] = {}
     parts: list[list[bytes]] = [[]]  # An animation may start with a still for old viewers.
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         for kind, content, _ in _chunks(file, path, pixels=True):
             if kind == b"fcTL" and frames:
                 parts.append([])
@@ -174,7 +172,14 @@ def _decode(mode: str, frames: list[apng.Frame], path: str) -> Array:
         shared, color_type = {}, 0
 
     def still(width: int, height: int, data: list[bytes]) -> Array:
-        own = struct.pack(">IIBB", width, height, depth, color_type) + header[10:]
+        if header[12] != _INTERLACED:
+            return by_rows(width, height, data)
+        pixel_bits = depth * _COLOR_TYPES[color_type][0]
+        return adam7.decode(width, height, pixel_bits, b"".join(data), by_rows)
+
+    def by_rows(width: int, height: int, data: list[bytes]) -> Array:
+        methods = header[10:12] + bytes([0 if header[12] == _INTERLACED else header[12]])
+        own = struct.pack(">IIBB", width, height, depth, color_type) + methods
         chunks = [*(shared | {b"IHDR": own}).items(), *((b"IDAT", d) for d in data), (b"IEND", b"")]
         _write_chunks(content := io.BytesIO(), iter(chunks))
         del chunks, data[:]
@@ -281,7 +286,6 @@ def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
 
 FORMAT = contract.Format(
     "PNG",
-    (".png", ".apng"),
     lambda path, head: head.startswith(_SIGNATURE[:4]),
     open_image,
     contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),

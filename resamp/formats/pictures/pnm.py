@@ -1,7 +1,6 @@
 """Netpbm's PBM, PGM, PPM and PAM. Their binary samples are streamed; Pillow would cut 16 bits."""
 
 import math
-import os
 import re
 from functools import partial
 from typing import BinaryIO
@@ -14,6 +13,8 @@ from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import arranged
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.io.byte_writing import byte_runs, write_raw
+from resamp.formats.io.decoded import Decoded
+from resamp.formats.io.memory_files import file_size, open_file, read_file
 from resamp.formats.io.refusals import Damaged, cannot_hold, require_bytes
 from resamp.formats.io.stored_arrays import stored_array
 from resamp.formats.pictures import picture
@@ -26,22 +27,22 @@ _TUPLE_TYPES = {1: b"GRAYSCALE", 2: b"GRAYSCALE_ALPHA", 3: b"RGB", 4: b"RGB_ALPH
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         head = file.read(_LONGEST_HEADER)
     kind, (width, height, samples, white), meaning, start = _header(path, head)
     if not (width and height and samples and 0 < white < 2**16):
         raise Damaged(path, f"it declares {width}×{height}×{samples} values of up to {white}")
     shape = (height, width, samples) if samples > 1 else (height, width)
     dtype = np.dtype(bool if kind in (1, 4) else "u1" if white < 256 else "u2")
-    held = os.path.getsize(path) - start
+    held = file_size(path) - start
     length = (width + 7) // 8 * height if kind == 4 else math.prod(shape) * dtype.itemsize
     data: views.Data
     if kind < 4:
         require_bytes(path, math.prod(shape), held)
-        data = picture.Decoded(path, partial(_from_text, start, white, dtype), shape, dtype, 24)
+        data = Decoded(path, partial(_from_text, start, white, dtype), shape, dtype, 24)
     elif kind == 4:
         require_bytes(path, length, held)
-        data = picture.Decoded(path, partial(_from_bits, start, shape), shape, dtype, 2)
+        data = Decoded(path, partial(_from_bits, start, shape), shape, dtype, 2)
     else:
         data = stored_array(path, shape, dtype.newbyteorder(">"), skip=start)
         _refuse_translated(path, head[start - 1 : start + 1], held - length)
@@ -81,7 +82,7 @@ def _refuse_translated(path: str, header_end: bytes, spare: int) -> None:
 
 
 def _from_text(start: int, white: int, dtype: np.dtype, path: str) -> Array:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         text = re.sub(_COMMENT, b"", file.read()[start:])
     if dtype.kind == "b":  # Bits need no space between them.
         values = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")
@@ -93,7 +94,7 @@ def _from_text(start: int, white: int, dtype: np.dtype, path: str) -> Array:
 
 
 def _from_bits(start: int, shape: tuple[int, ...], path: str) -> Array:
-    rows = np.fromfile(path, np.uint8, (shape[1] + 7) // 8 * shape[0], offset=start)
+    rows = np.frombuffer(read_file(path), np.uint8, (shape[1] + 7) // 8 * shape[0], start)
     return np.unpackbits(rows.reshape(shape[0], -1), axis=1, count=shape[1]) == 0
 
 
@@ -135,7 +136,6 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 FORMAT = Format(
     "PNM",
-    (".pnm", ".pbm", ".pgm", ".ppm", ".pam"),
     lambda path, head: bool(re.match(rb"P[1-7][\s#]", head)),
     open_image,
     Writer(fit, save),

@@ -4,7 +4,6 @@ libwebp's animation encoder would merge equal frames, and changes the colour of 
 """
 
 import io
-import os
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
@@ -16,6 +15,7 @@ from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
+from resamp.formats.io.memory_files import file_size, open_file
 from resamp.formats.io.refusals import Damaged, require_bytes
 from resamp.formats.pictures import picture
 
@@ -41,9 +41,9 @@ def _chunk(kind: bytes, content: bytes) -> bytes:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         content = file.read(8)
-        require_bytes(path, _number(content, 4, 4), os.path.getsize(path) - 8)
+        require_bytes(path, _number(content, 4, 4), file_size(path) - 8)
         content += file.read(_number(content, 4, 4))
     chunks = list(_chunks(content))
     found = dict(chunks)
@@ -79,7 +79,7 @@ def _canvas(path: str, found: dict[bytes, bytes]) -> tuple[tuple[int, int], bool
 
 
 def _decode(mode: str, path: str) -> Array:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         if b"ANMF" in dict(_chunks(content := file.read())):
             from PIL.WebPImagePlugin import WebPImageFile
 
@@ -136,7 +136,6 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 FORMAT = Format(
     "WebP",
-    (".webp",),
     lambda path, head: head.startswith(b"WEBP", 8),
     open_image,
     Writer(fit, save, ("compression", "quality"), ("lossless", "lossy")),

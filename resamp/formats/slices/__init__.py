@@ -4,7 +4,6 @@ from resamp.formats.contract import Format, Writer, on_use
 
 FORMAT = Format(
     "slices",
-    (),
     lambda path, head: False,  # it gets the folders that no other format recognises
     on_use(__name__, "reader.open_image"),
     Writer(

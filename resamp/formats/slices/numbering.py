@@ -8,16 +8,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from resamp.core.errors import ResampError, warn
-from resamp.formats.files.registry import every_format
+from resamp.formats.files.catalogue import CATALOGUE
 
-SUFFIXES = tuple(
-    suffix
-    for each in every_format()
-    if not each.writer or each.writer.save
-    for suffix in each.suffixes
-    if suffix
-    not in (".dcm", ".hdr", ".rec")  # Beside pictures, these are their sources or their notes.
-)
+# Beside pictures, these are their sources, their notes or a store made of them.
+_NO_SLICES = (".dcm", ".hdr", ".rec", ".zarr", ".ome.zarr")
+SUFFIXES = tuple(end for each in CATALOGUE for end in each.suffixes if end not in _NO_SLICES)
 NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 # The word before a number, where a name has several that count.
 AXIS_WORDS = {"T": "t|time|tp|tm|frame", "C": "c|ch|channel|w", "Z": "z|slice|plane"}

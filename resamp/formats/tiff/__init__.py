@@ -17,7 +17,6 @@ def _recognises(path: str, head: bytes) -> bool:
 
 FORMAT = Format(
     "TIFF",
-    (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf"),
     _recognises,
     on_use(__name__, "reader.open_image"),
     Writer(
@@ -27,5 +26,4 @@ FORMAT = Format(
         ("none", "deflate", "lzw", "zstd", "packbits", "jpeg"),
     ),
     has_series=True,
-    input_suffixes=(".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".lsm", ".stk", ".tf8"),
 )

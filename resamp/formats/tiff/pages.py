@@ -18,7 +18,7 @@ from resamp.core.regions import Region
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import oriented
 from resamp.formats.contract import ReadOptions
-from resamp.formats.pictures.picture import Decoded
+from resamp.formats.io.decoded import Decoded
 from resamp.formats.tiff import colors, levels
 from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import Place, opened_series
@@ -105,7 +105,6 @@ def one_by_one(image: Raster, path: str, series: Any, options: ReadOptions) -> R
 def _decode(options: ReadOptions, path: str) -> Array:
     with opened_series(path, options.series) as (_, series):
         pages = (each.aspage() for each in series)
-        # One worker, since the complaints of tifffile's own threads would go unheard.
         shown = (_shown(p, series, p.asarray(maxworkers=1), options.auto_orient) for p in pages)
         return np.stack([np.asarray(each.data) for each in shown])
 

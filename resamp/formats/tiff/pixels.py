@@ -15,9 +15,8 @@ from tifffile import COMPRESSION
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, extent, overlap, within
 from resamp.formats.io.byte_reading import DEFLATE_RATIO, PIECE
+from resamp.formats.io.decoded import Decoded
 from resamp.formats.io.refusals import Damaged, reading, require_bytes
-from resamp.formats.pictures.picture import Decoded
-from resamp.formats.tiff.complaints import listening
 from resamp.formats.tiff.series import Choice, opened_series
 from resamp.pipeline.rawfile import RawFile
 from resamp.plans import views
@@ -75,7 +74,7 @@ def series_data(path: str, choice: Choice, series: Any) -> LazyArray | Array:
 
 def _whole_series(choice: Choice, path: str) -> Array:
     with opened_series(path, choice) as (_, series):
-        return series.asarray(maxworkers=1)  # its own threads' complaints would go unheard
+        return series.asarray(maxworkers=1)
 
 
 def _is_plain(keyframe: Any) -> bool:
@@ -196,7 +195,7 @@ class PageArray(LazyArray):
                 yield batch
 
     def _decode_into(self, out: Array, region: Region, segments: list[_Segment]) -> None:
-        with open(segments[0].page.path, "rb", buffering=0) as file, listening(self.path):
+        with open(segments[0].page.path, "rb", buffering=0) as file:
             for segment in segments:
                 shared = overlap(segment.region, region)
                 values = _decode(file, segment)

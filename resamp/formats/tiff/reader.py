@@ -10,6 +10,7 @@ from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import oriented
 from resamp.formats.contract import ReadOptions
+from resamp.formats.io.decoded import Decoded
 from resamp.formats.io.refusals import reading
 from resamp.formats.pictures import picture
 from resamp.formats.tiff import colors, geotiff, imagej, levels, ome, pages, tags, vendors
@@ -77,7 +78,7 @@ def _stored(path: str, choice: Choice, series: Any) -> views.Data:
     data = series_data(path, choice, series)
     if colors.is_subsampled(series.keyframe):
         decode = partial(colors.decode_subsampled, [each.index for each in series])
-        return picture.Decoded(path, decode, data.shape, data.dtype)
+        return Decoded(path, decode, data.shape, data.dtype)
     return data
 
 

@@ -14,14 +14,11 @@ from resamp.formats.common.series import Series, chosen
 from resamp.formats.io.folders import check_named_file
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.tiff import ome
-from resamp.formats.tiff.complaints import listening
+from resamp.formats.tiff.directories import check_directories, check_strip_count
 
 # The value of --series that ignores the file's description, and stacks its pages as they come.
 PAGES = "pages"
 
-_OVERDECLARED = re.compile(
-    "metadata (invalid|specify)|invalid shaped series metadata|is missing|expected \\d+ frames"
-)
 _SIDE_PICTURES = re.compile("thumbnail|overview|(label|macro)( image)?", re.IGNORECASE)
 _WAY_OUT = f"get a whole copy, or take the pages that it has with `series={PAGES!r}`"
 # A plane's directory takes over 100 bytes, and OME-XML counts the plane twice.
@@ -44,13 +41,12 @@ def opened_series(path: str, choice: Choice, trust_paths: bool = True) -> Iterat
 
     The files that it names are checked when it is first opened, and trusted from then on.
     """
-    with listening(path) as complaints, _open(path, choice, trust_paths) as tiff:
-        len(tiff.pages)  # Walks the chain of directories to its end.
-        complaints.refuse_broken()
+    with _open(path, choice, trust_paths) as tiff:
+        check_directories(path, tiff)
         _refuse_absurd_counts(path, tiff)
         series = _page_stack(path, tiff) if choice == PAGES else _choose(path, tiff, choice)
-        complaints.refuse_broken()
-        _refuse_incomplete(path, tiff, series, complaints.heard)
+        check_strip_count(path, series.keyframe)
+        _refuse_incomplete(path, tiff, series)
         yield tiff, series
 
 
@@ -137,7 +133,7 @@ def _refuse_absurd_counts(path: str, tiff: Any) -> None:
         raise ResampError(f"{path} declares more planes than it holds; {_WAY_OUT}")
 
 
-def _refuse_incomplete(path: str, tiff: Any, series: Any, complaints: list[str]) -> None:
+def _refuse_incomplete(path: str, tiff: Any, series: Any) -> None:
     if series.kind == "ome":
         if all(page is not None for page in series):
             return
@@ -148,7 +144,8 @@ def _refuse_incomplete(path: str, tiff: Any, series: Any, complaints: list[str])
             raise ResampError(f"{path} is one of an OME set that lacks {absent[0]}; {_WAY_OUT}")
     else:
         short = not series.is_truncated and series.size > len(series) * series.keyframe.size
-        short |= any(map(_OVERDECLARED.search, complaints))
+        # tifffile sets ImageJ's description aside where it declares more than the file holds.
+        short |= tiff.is_imagej and series.kind in ("generic", "uniform")
         if not short and _declared_planes(tiff, series) <= len(tiff.pages):
             return
     raise ResampError(f"{path} declares more planes than it holds; {_WAY_OUT}")

@@ -21,7 +21,6 @@ def host_of(path: str) -> str | None:
 
 FORMAT = Format(
     "Zarr",
-    (".ome.zarr", ".zarr"),
     _recognises,
     on_use(__name__, "reader.open_image"),
     Writer(

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from resamp.core.arguments import choice
-from resamp.core.choices import CHOICES
 from resamp.core.errors import ResampError
 from resamp.formats.contract import WriteOptions
 from resamp.graph.files.inputs import read_inputs, split_name
@@ -13,6 +12,7 @@ from resamp.graph.files.outputs import Output, Outputs, summary
 from resamp.graph.running.model import Model
 from resamp.graph.shapes.report import value_type
 from resamp.options.files import OutputOptions
+from resamp.options.operations import ConvertOptions
 
 
 def run_on_files(
@@ -39,7 +39,8 @@ def run_on_files(
     if profile and dry_run:
         raise ResampError("`profile` does not apply to `dry_run`, which runs nothing")
     channels = channels and choice("`channels`", channels, ("first", "last"))
-    color = color and choice("`color`", color, CHOICES["color"])
+    values = ConvertOptions({"color": color, "dtype": dtype})
+    color, dtype = values.color, values.dtype
     reading = {"layout": layout, "series": series, "auto_orient": auto_orient, "color": color}
     reading |= {"trust_paths": trust_paths or None, "is_shallow": is_shallow or None}
     output = {"keep_private": keep_private, "quality": quality, "compression": compression}

@@ -14,7 +14,6 @@ from resamp.formats.io.folders import ZARR_MARKERS
 
 # Without the preamble, a file starts with an early element of group 2 or 8, which is short.
 _BARE_START = rb"(?s)[\x02\x08]\0[\0-\x16]\0(([\1-\x7f]\0\0\0)|(UL|OB|CS|UI|DA)[\0-\x7f]\0)"
-NAMES = (".dcm", ".dcm.gz", ".dicom", ".ima")
 _WHOLE_SLIDE = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 _SAMPLED_FILES, _SAMPLED_FOLDERS = 12, 200
 
@@ -78,10 +77,8 @@ def _recognises(path: str, head: bytes) -> bool:
 
 FORMAT = Format(
     "DICOM",
-    NAMES[:1],
     _recognises,
     on_use(__name__, "reader.open_image"),
     has_series=True,
-    input_suffixes=NAMES[1:],
     series_among=on_use(__name__, "reader.series_among"),
 )

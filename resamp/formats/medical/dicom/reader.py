@@ -17,9 +17,10 @@ from resamp.core.raster import Geometry, Raster
 from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.formats.common.series import Series, chosen
 from resamp.formats.contract import ReadOptions
+from resamp.formats.files.catalogue import DICOM
 from resamp.formats.files.registry import is_named_like_image
 from resamp.formats.io.refusals import Damaged, reading
-from resamp.formats.medical.dicom import NAMES, files_by_folder, is_dicom_file, is_index
+from resamp.formats.medical.dicom import files_by_folder, is_dicom_file, is_index
 from resamp.formats.medical.dicom.pixels import FrameStack, Pixels, real_type
 
 if TYPE_CHECKING:
@@ -32,9 +33,15 @@ def series_among(folder: str, paths: list[str]) -> tuple[list[str], list[list[st
     Where they cannot be sorted they count as one series, whose conversion then tells the cause.
     """
     unnamed = [
-        path for path in paths if not is_named_like_image(path) or path.lower().endswith(NAMES)
+        path
+        for path in paths
+        if not is_named_like_image(path) or path.lower().endswith(DICOM.all_suffixes)
     ]
-    ours = [path for path in unnamed if path.lower().endswith(NAMES) or _is_readable_dicom(path)]
+    ours = [
+        path
+        for path in unnamed
+        if path.lower().endswith(DICOM.all_suffixes) or _is_readable_dicom(path)
+    ]
     if not ours:
         return [], []
     try:
@@ -91,7 +98,9 @@ def _files(path: str, is_shallow: bool) -> Iterator[str]:
         # A slice at the end of a stack would leave no gap to show that it is broken.
         patterns = {re.sub(r"\d+", "0", name) for name in ours}
         for name in names:
-            is_named = name.lower().endswith(NAMES) or re.sub(r"\d+", "0", name) in patterns
+            is_named = (
+                name.lower().endswith(DICOM.all_suffixes) or re.sub(r"\d+", "0", name) in patterns
+            )
             if is_named and name not in ours:
                 raise Damaged(name, "it is named like a slice, but does not begin as DICOM does")
         yield from (name for name in ours if not is_index(name))

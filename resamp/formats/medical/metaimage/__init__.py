@@ -15,7 +15,6 @@ def _recognises(path: str, head: bytes) -> bool:
 
 FORMAT = Format(
     "MetaImage",
-    (".mha", ".mhd"),
     _recognises,
     on_use(__name__, "reader.open_image"),
     Writer(

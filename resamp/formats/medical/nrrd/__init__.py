@@ -7,7 +7,6 @@ from resamp.formats.contract import Format, Writer, on_use
 
 FORMAT = Format(
     "NRRD",
-    (".nrrd", ".seg.nrrd", ".nhdr"),
     lambda path, head: head.startswith((b"NRRD", b"\xef\xbb\xbfNRRD")),
     on_use(__name__, "reader.open_image"),
     Writer(

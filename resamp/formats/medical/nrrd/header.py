@@ -1,10 +1,10 @@
 """The text of a NRRD header: fields ("name: value") and key/value pairs ("key:=value")."""
 
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO, NamedTuple
 
-import nrrd
 import numpy as np
 
 from resamp.core.arrays import Array
@@ -36,8 +36,6 @@ _FIELDS = {
         *("measurement frame", "block size"),
     )
 } | {"centers": "centerings"}
-_KEYWORDS = ("type", "encoding", "endian", "space")
-_VECTORS = ("space origin", "space directions", "measurement frame")
 _LONGEST_LINE = 1 << 24
 LPS = "left-posterior-superior"
 _SIGNS = {
@@ -84,20 +82,56 @@ def _read_line(place: str, line: str, header: Header) -> None:
         return
     if not colon or name is None:
         raise ResampError(f"{place}: {line[:40]!r} is no NRRD field; correct or remove that line")
-    value = value.strip()
-    if name in _KEYWORDS:
-        value = " ".join(value.lower().split())
-    elif name in _VECTORS:
-        tidy = re.sub(r"\s*,\s*", ",", value.lower()).replace(")(", ") (")
-        value = " ".join(re.sub(r"(?<=\()\s+|\s+(?=\))", "", tidy).split())
     try:
-        with np.errstate(invalid="ignore"):  # it tries each vector as integers
-            parsed = nrrd.read_header(["NRRD0005", f"{name}: {value}"])[name]
-    except (ValueError, IndexError, nrrd.NRRDError):
+        parsed = _PARSERS.get(name, str)(value := value.strip())
+    except ValueError:
         raise ResampError(f"{place}: {value[:60]!r} is no valid {name}; correct it") from None
     if name in header.fields and str(header.fields[name]) != str(parsed):
         raise ResampError(f"{place}: {name} is given twice; remove one")
     header.fields[name] = parsed
+
+
+def _parse_keyword(text: str) -> str:
+    return " ".join(text.lower().split())
+
+
+def _parse_numbers(text: str) -> Array:
+    return np.array([float(word) for word in text.split()])
+
+
+def _parse_lengths(text: str) -> list[int]:
+    if not all(map(float.is_integer, lengths := _parse_numbers(text).tolist())):
+        raise ValueError(text)
+    return list(map(int, lengths))
+
+
+def _parse_vectors(text: str) -> Array:
+    """A row for each "(x,y,z)", and a row of NaN for each "none"."""
+    if re.sub(_VECTOR, "", text := text.lower()).strip():
+        raise ValueError(text)
+    rows = [[*map(float, row.split(","))] if row else None for row in re.findall(_VECTOR, text)]
+    [length] = {len(row) for row in rows if row}
+    return np.array([row or [np.nan] * length for row in rows])
+
+
+def _parse_vector(text: str) -> Array:
+    [vector] = _parse_vectors(text)
+    return vector
+
+
+_VECTOR = r"\(([^()]+)\)|none"
+# Any other field is text.
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("type", "encoding", "endian", "space"), _parse_keyword),
+    **dict.fromkeys(("dimension", "space dimension", "line skip", "byte skip"), int),
+    **dict.fromkeys(("min", "max", "old min", "old max"), float),
+    **dict.fromkeys(("spacings", "thicknesses", "axis mins", "axis maxs"), _parse_numbers),
+    **dict.fromkeys(("kinds", "centerings"), str.split),
+    **dict.fromkeys(("labels", "units", "space units"), shlex.split),
+    **dict.fromkeys(("space directions", "measurement frame"), _parse_vectors),
+    "space origin": _parse_vector,
+    "sizes": _parse_lengths,
+}
 
 
 def stored_type(path: str, fields: dict[str, Any], binary: bool) -> np.dtype[Any]:

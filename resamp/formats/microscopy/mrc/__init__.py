@@ -30,7 +30,6 @@ def _recognises(path: str, head: bytes) -> bool:
 
 FORMAT = Format(
     "MRC",
-    (".mrc", ".map", ".mrcs", ".ccp4", ".st", ".ali", ".rec", ".mrc.gz", ".map.gz", ".mrcs.gz"),
     _recognises,
     on_use(__name__, "reader.open_image"),
     Writer(on_use(__name__, "writer.fit"), on_use(__name__, "writer.save")),

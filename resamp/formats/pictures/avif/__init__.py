@@ -12,7 +12,6 @@ def _recognises(path: str, head: bytes) -> bool:
 
 FORMAT = Format(
     "AVIF",
-    (".avif",),
     _recognises,
     on_use(__name__, "codec.open_image"),
     Writer(

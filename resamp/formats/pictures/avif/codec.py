@@ -3,7 +3,6 @@
 import io
 import struct
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -15,6 +14,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.fields import exif, xmp
+from resamp.formats.io.memory_files import read_file
 from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.pictures import boxes, picture
 from resamp.formats.pictures.avif import container
@@ -29,7 +29,7 @@ _SPEED = 6  # Pillow's. The encoder's own default takes many times as long.
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    content = Path(path).read_bytes()
+    content = read_file(path)
     own = container.properties(content)
     avif = AvifImageFile(io.BytesIO(content))
     # A grid of tiles has no configuration of its own; the first is that of its tiles.
@@ -68,7 +68,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _decode(mode: str, bits: int, rows: slice, columns: slice, path: str) -> Array:
-    content = Path(path).read_bytes()
+    content = read_file(path)
     if bits == 8:  # The two round their colours differently, and most models know Pillow's.
         return picture.frames_to_array(AvifImageFile(io.BytesIO(content)), mode)[:, rows, columns]
     pixels = imagecodecs.avif_decode(content, numthreads=default_threads())

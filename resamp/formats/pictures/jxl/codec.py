@@ -1,6 +1,5 @@
 """JPEG XL's pixels and boxes. imagecodecs neither gives nor takes a profile or a frame's time."""
 
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -11,6 +10,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.fields import exif, xmp
+from resamp.formats.io.memory_files import read_file
 from resamp.formats.pictures import boxes, picture
 from resamp.formats.pictures.jxl import header as bits
 from resamp.formats.pictures.jxl.header import Header
@@ -42,7 +42,7 @@ def _unpacked(found: dict[bytes, memoryview], kind: bytes) -> bytes:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    codestream, found = _parts(Path(path).read_bytes())
+    codestream, found = _parts(read_file(path))
     header = Header(codestream)
     extras, has_alpha = header.extra_channels, bits.ALPHA in header.extra_channels
     if bits.BLACK in extras:
@@ -93,7 +93,7 @@ def _comes_linear(header: Header) -> bool:
 
 
 def _decode(path: str) -> Array:
-    codestream, _ = _parts(Path(path).read_bytes())
+    codestream, _ = _parts(read_file(path))
     header = Header(codestream)
     converts = _comes_linear(header) and not header.is_float and header.bits <= 16
     # Linear light in 8 bits has lost the shadows. In XYB the depth only says what to decode to.

@@ -1,0 +1,95 @@
+"""The list of formats. A format's module is imported only when a file may be of that format."""
+
+import functools
+import importlib
+from typing import NamedTuple
+
+from resamp.formats.contract import Format
+
+
+class Listing(NamedTuple):
+    # In ``resamp.formats``.
+    module: str
+    # Those that name the format in an output's name, the usual one first.
+    suffixes: tuple[str, ...]
+    # Those that only inputs have.
+    input_suffixes: tuple[str, ...] = ()
+
+    def load(self) -> Format:
+        return _declared_in(self.module)
+
+    @property
+    def all_suffixes(self) -> tuple[str, ...]:
+        return self.suffixes + self.input_suffixes
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether its reader also takes a ``MemoryFile``."""
+        return self.module.startswith("pictures.")
+
+
+@functools.cache
+def _declared_in(module: str) -> Format:
+    return importlib.import_module(f"resamp.formats.{module}").FORMAT
+
+
+_PAIRED = (".img", ".img.gz")
+DICOM = Listing("medical.dicom", (".dcm",), (".dcm.gz", ".dicom", ".ima"))
+# For a folder that no other format recognises, or that is asked for by no suffix.
+SLICES = Listing("slices", ())
+# A file is offered first to the formats that its suffix names, and then to all, in this order.
+# Those with a short or a missing signature come after the others. But DICOM comes before TIFF,
+# since its preamble may be a TIFF header.
+CATALOGUE = (
+    Listing("pictures.jpeg", (".jpg", ".jpeg", ".jpe", ".jfif")),
+    Listing("pictures.png", (".png", ".apng")),
+    Listing("pictures.webp", (".webp",)),
+    Listing("pictures.gif", (".gif",)),
+    Listing("pictures.avif", (".avif",)),
+    Listing("pictures.jpeg2000", (".jp2", ".jpf", ".jpx", ".j2k", ".j2c", ".jpc")),
+    Listing("npy", (".npy",)),
+    Listing("medical.analyze", (".hdr",), _PAIRED),
+    DICOM,
+    Listing("tiff", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf"), (
+        ".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".lsm", ".stk", ".tf8",
+    )),
+    Listing("medical.nifti", (".nii.gz", ".nii"), (".hdr", *_PAIRED)),
+    Listing("medical.nrrd", (".nrrd", ".seg.nrrd", ".nhdr")),
+    Listing("medical.metaimage", (".mha", ".mhd")),
+    Listing("microscopy.czi", (".czi",)),
+    Listing("microscopy.hdf5", (".h5", ".hdf5")),
+    Listing("microscopy.imaris", (".ims",)),
+    Listing("microscopy.lif", (".lif",)),
+    Listing("microscopy.nd2", (".nd2",)),
+    Listing("pictures.jxl", (".jxl",)),
+    Listing("pictures.bmp", (".bmp",)),
+    Listing("pictures.pfm", (".pfm",)),
+    Listing("pictures.pnm", (".pnm", ".pbm", ".pgm", ".ppm", ".pam")),
+    Listing("medical.mgh", (".mgz", ".mgh", ".mgh.gz")),
+    Listing("microscopy.mrc", (
+        ".mrc", ".map", ".mrcs", ".ccp4", ".st", ".ali", ".rec", ".mrc.gz", ".map.gz", ".mrcs.gz",
+    )),
+    Listing("zarr", (".ome.zarr", ".zarr")),
+    SLICES,
+)  # fmt: skip
+
+
+def _index() -> dict[str, list[Listing]]:
+    by_suffix: dict[str, list[Listing]] = {}
+    for listing in CATALOGUE:
+        for suffix in listing.all_suffixes:
+            by_suffix.setdefault(suffix, []).append(listing)
+    return by_suffix
+
+
+_BY_SUFFIX = _index()
+
+
+def named_by(name: str) -> tuple[str, list[Listing]]:
+    """The longest known suffix of a file's name, in lower case, and the formats that have it."""
+    _, dot, rest = name.lower().partition(".")
+    while dot:
+        if listings := _BY_SUFFIX.get(dot + rest):
+            return dot + rest, listings
+        _, dot, rest = rest.partition(".")
+    return "", []

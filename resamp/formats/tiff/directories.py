@@ -1,0 +1,91 @@
+"""Checks that a TIFF's directories, and the values that they point to, lie within the file.
+
+tifffile only logs such damage, and goes on with fewer pages or fewer tags.
+"""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.formats.io.refusals import Damaged
+
+_SUB_DIRECTORIES, _STRIP_OFFSETS = 330, 273
+# The bytes of one value, by the number of its type. An unknown type counts as the last, with none.
+_VALUE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8, 0])
+_MOST_ENTRIES = 4096
+_HEADER_BYTES = 8
+
+
+def check_directories(path: str, tiff: Any) -> None:
+    """``tiff`` is an open ``TiffFile``."""
+    if not tiff.pages:
+        raise Damaged(path, "it holds no image")
+    if tiff.is_scanimage and not tiff.is_bigtiff:
+        return  # Its chain stops at 2 GB, and tifffile finds the later frames by their spacing.
+    seen: set[int] = set()
+    starts, is_main_chain = [tiff.pages.first.offset], True
+    while starts:
+        tables = [
+            table for start in starts for table in _chain(path, tiff, start, seen, is_main_chain)
+        ]
+        entries = np.frombuffer(b"".join(tables), _entry_type(tiff))
+        _check_values(path, tiff, entries)
+        children = entries[entries["tag"] == _SUB_DIRECTORIES]
+        starts = [start for entry in children for start in _listed_offsets(tiff, entry)]
+        is_main_chain = False
+
+
+def check_strip_count(path: str, page: Any) -> None:
+    """More strips than the height needs mean that one of the two is wrong."""
+    tag = page.tags.get(_STRIP_OFFSETS)
+    if tag and not (page.is_tiled or page.is_lsm) and tag.count > math.prod(page.chunked):
+        raise Damaged(path, f"a page needs {math.prod(page.chunked)} strips, and lists {tag.count}")
+
+
+def _chain(path: str, tiff: Any, offset: int, seen: set[int], is_main: bool) -> list[bytes]:
+    """The entries of each directory from this one on. Chains of sub-directories may join."""
+    file, form, tables = tiff.filehandle, tiff.tiff, []
+    while offset and offset not in seen:
+        seen.add(offset)
+        if offset + form.tagnosize > file.size:
+            raise Damaged(path, f"a directory starts at byte {offset:,}, beyond its end")
+        file.seek(offset)
+        [count] = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+        length = count * form.tagsize
+        if count > _MOST_ENTRIES or file.tell() + length + form.offsetsize > file.size:
+            raise Damaged(path, f"the directory at byte {offset:,} is incomplete")
+        tables.append(file.read(length))
+        [offset] = struct.unpack(form.offsetformat, file.read(form.offsetsize))
+    if offset and is_main:
+        raise Damaged(path, "its directories form a circle")
+    return tables
+
+
+def _entry_type(tiff: Any) -> np.dtype[Any]:
+    word = "u8" if tiff.is_bigtiff else "u4"
+    fields = [("tag", "u2"), ("type", "u2"), ("count", word), ("value", word)]
+    return np.dtype(fields).newbyteorder(tiff.byteorder)
+
+
+def _check_values(path: str, tiff: Any, entries: Array) -> None:
+    """Values that do not fit in their entry are stored at the offset that it holds."""
+    lengths = _VALUE_BYTES.take(entries["type"], mode="clip") * entries["count"].astype(float)
+    offsets = entries["value"]
+    is_outside = (offsets < _HEADER_BYTES) | (offsets + lengths > tiff.filehandle.size)
+    lost = entries["tag"][is_outside & (lengths > offsets.itemsize)]
+    if lost.size:
+        raise Damaged(path, f"the values of tag {lost[0]} lie outside it")
+
+
+def _listed_offsets(tiff: Any, entry: Any) -> list[int]:
+    count, value = int(entry["count"]), int(entry["value"])
+    width = 8 if _VALUE_BYTES.take(entry["type"], mode="clip") == 8 else 4
+    if count * width <= entry["value"].itemsize:
+        content = np.array(value, entry.dtype["value"]).tobytes()
+    else:
+        tiff.filehandle.seek(value)
+        content = tiff.filehandle.read(count * width)
+    return np.frombuffer(content, f"{tiff.byteorder}u{width}", count).tolist()
