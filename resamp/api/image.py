@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from resamp.api.history import History
+from resamp.api.report import Written
 from resamp.core import description
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.extras import optional
@@ -24,9 +25,6 @@ from resamp.pipeline.indexing import indexed
 from resamp.pipeline.step import Operation
 from resamp.pipeline.stream import load
 from resamp.steps.assembly import assemble_clip, assemble_resize, assemble_steps
-
-if TYPE_CHECKING:
-    from resamp.api.report import Written
 
 FilePath = str | os.PathLike[str]
 # A flag's text, or its plain values in the flag's order.

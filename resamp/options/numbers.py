@@ -39,7 +39,9 @@ def split_list(name: str, given: Any) -> list[Any]:
 def parse_fraction(name: str, given: Any) -> Fraction:
     """0.5, 1/3 or 50%."""
     if not isinstance(given, str):
-        return to_fraction(f"`{name}`", given)
+        number = to_fraction(f"`{name}`", given)
+        # A float that is no simple fraction means the decimal that was typed, as a flag does.
+        return Fraction(str(given)) if isinstance(given, float) and number == given else number
     match = re.fullmatch(_FRACTION, given.strip())
     if not match:
         raise ResampError(f"`{name}`: {given!r} is not a number such as 2, 0.5, 1/3 or 50%")

@@ -1,39 +1,26 @@
-"""Computing a lazy result in parts: tiles that fit the budget, and bands that fit the cache."""
+"""Computing a lazy result in tiles that fit the budget."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray, read_region
-from resamp.core.dtypes import allocate
 from resamp.core.forks import cached_property
-from resamp.core.plan import Plan, Planned, links_of, source_of, trace_regions
-from resamp.core.regions import Region, extent, size, split, whole, within
+from resamp.core.plan import Planned, links_of, source_of, trace_regions
+from resamp.core.regions import Region, extent, size, whole, within
 from resamp.core.settings import using
 from resamp.pipeline import budget
 from resamp.pipeline.buffers import Buffers
+from resamp.pipeline.passes import Trace, run_pass, split_passes, working_bytes
 from resamp.pipeline.rawfile import SEEK_BYTES, last_cut_axis
-from resamp.runtime.threads import default_threads, for_each
-
-# The regions of the source and of each step's output that one region of the result needs.
-Trace = list[Region]
+from resamp.runtime.threads import default_threads
 
 # Below this, the cost of a tile is Python's, not the pixels'.
 LEAST_TILE = 4 * 2**20
 _MOST_FOR_LOADING = 24 << 20
-
-
-# Where a result between two plans would have more bytes than this, they run band by band.
-_BANDED_FROM = 4 << 20
-# In elements: small enough to stay in the cache, and large enough that Python's part is small.
-BAND = 1 << 20
-# Neighbouring bands both compute what a filter reaches across. They stay large enough for this.
-_MOST_WORK = 1.25
-# An axis no longer than this holds a pixel's samples, and is not cut into bands.
-_MOST_SAMPLES = 4
 
 
 def compute_whole(data: Planned, out: Array | None = None) -> Array:
@@ -47,92 +34,10 @@ def compute_whole(data: Planned, out: Array | None = None) -> Array:
     else:
         trace.insert(0, plans[0].source_region(trace[0]))
     values = read_region(source, trace[0])
-    for first, last in _passes(plans):
+    for first, last in split_passes(plans):
         target, threads = out if last == len(plans) else None, links[last - 1].threads
-        values = _run_pass(plans[first:last], values, trace[first : last + 1], target, threads)
+        values = run_pass(plans[first:last], values, trace[first : last + 1], target, threads)
     return values
-
-
-def _passes(plans: Sequence[Plan]) -> list[tuple[int, int]]:
-    """The runs of plans that go band by band together. One that searches runs on its own."""
-    cuts = [k for k in range(1, len(plans)) if plans[k].searches or plans[k - 1].searches]
-    return list(itertools.pairwise([0, *cuts, len(plans)])) if plans else []
-
-
-def _run_pass(
-    plans: Sequence[Plan], source: Array, trace: Trace, out: Array | None, threads: int | None
-) -> Array:
-    """The last region of the trace, from a source that holds the first."""
-    if len(plans) == 1:
-        return plans[0].run(source, trace[1], out, threads)
-    if not _needs_bands(plans, trace):
-        return _run_plans(plans, source, trace, out, threads)
-    held, region = trace[0], trace[-1]
-    result = allocate(extent(region), plans[-1].out_dtype) if out is None else out
-    bands = list(split(region, _band_shape(plans, region)))
-    threads = threads or default_threads()
-    workers = max(min(threads, len(bands)), 1)
-
-    def run(band: Region) -> None:
-        own = trace_regions(plans, band)
-        place = result[within(band, region)]
-        _run_plans(plans, source[within(own[0], held)], own, place, threads // workers)
-
-    for_each(run, bands, workers)
-    return result
-
-
-def _run_plans(
-    plans: Sequence[Plan], values: Array, trace: Trace, out: Array | None, threads: int | None
-) -> Array:
-    """Run each plan once. One that only pads or reorders has the plan before it write in place."""
-    outs: list[Array | None] = [None] * len(plans)
-    outs[-1], finished = out, {}
-    for k in range(len(plans) - 1, 0, -1):
-        plan, target = plans[k], outs[k]
-        if plan.lends_output_to(plans[k - 1]):
-            if target is None:
-                target = outs[k] = allocate(extent(trace[k + 1]), plan.out_dtype)
-            outs[k - 1], finished[k] = plan.prepare_output(target, trace[k + 1]), target
-    for k, plan in enumerate(plans):
-        values = finished[k] if k in finished else plan.run(values, trace[k + 1], outs[k], threads)
-    return values
-
-
-def _needs_bands(plans: Sequence[Plan], trace: Trace) -> bool:
-    """Whether a plan makes a large array that only a later one reads."""
-    is_read = False
-    for k in range(len(plans) - 1, -1, -1):
-        if not plans[k].is_view:
-            if is_read and size(trace[k + 1]) * plans[k].out_dtype.itemsize > _BANDED_FROM:
-                return True
-            is_read = is_read or not (k and plans[k].lends_output_to(plans[k - 1]))
-    return False
-
-
-def _band_shape(plans: Sequence[Plan], region: Region) -> tuple[int, ...]:
-    """The region's shape, halved along whichever axis adds the least work, until it is small."""
-
-    def sizes(band: tuple[int, ...]) -> list[int]:
-        starts = ((part.start + part.stop - n) // 2 for part, n in zip(region, band, strict=True))
-        middle = tuple(slice(low, low + n) for low, n in zip(starts, band, strict=True))
-        return list(map(size, trace_regions(plans, middle)))
-
-    def work(band: tuple[int, ...]) -> float:
-        return sum(sizes(band)) / math.prod(band)
-
-    band = extent(region)
-    most = _MOST_WORK * work(band)
-    long = [k for k, length in enumerate(band) if length > _MOST_SAMPLES]
-    while max(sizes(band)[1:]) > BAND:
-        # Rows are cut only as a last resort.
-        axes = [k for k in long[:-1] if band[k] > 1] or long[-1:]
-        halves = [(*band[:k], -(-band[k] // 2), *band[k + 1 :]) for k in axes]
-        best = min(halves, key=work, default=band)
-        if best == band or work(best) > most:
-            break
-        band = best
-    return band
 
 
 class Tiler:
@@ -192,15 +97,11 @@ class Tiler:
             held = peak = 0 if _is_plain(source) and _runs(trace[0], source.shape) == 1 else held
         # A sequential source keeps this tile's input while the next one's is read.
         kept = held if self.sequential else 0
-        before = 0
-        for k, (needed, region) in enumerate(itertools.pairwise(trace)):
-            plan = self.plans[k]
-            made = size(region) * plan.out_dtype.itemsize
-            working = held + plan.scratch_bytes(needed, region, self.threads)
-            # An output that is lent exists while the plan before it works.
-            is_lent = k and plan.lends_output_to(self.plans[k - 1])
-            peak = max(peak, made + (max(working, before) if is_lent else working))
-            held, before = made, working
+        for first, last in split_passes(self.plans[: len(trace) - 1]):
+            plans = self.plans[first:last]
+            made = size(trace[last]) * plans[-1].out_dtype.itemsize
+            working = working_bytes(plans, trace[first : last + 1], self.threads)
+            peak, held = max(peak, held + working + made), made
         return peak + kept
 
     def work(self, trace: Trace) -> int:
@@ -276,9 +177,9 @@ class Tiler:
         with using(threads=self.threads):
             fills = 0 in self._buffers
             values = source.read(trace[0], lent(0)) if fills else read_region(source, trace[0])
-        for first, stage in _passes(self.plans):
+        for first, stage in split_passes(self.plans):
             target, threads = lent(stage), self.steps[stage - 1].threads
-            made = _run_pass(
+            made = run_pass(
                 self.plans[first:stage], values, trace[first : stage + 1], target, threads
             )
             if target is None and np.may_share_memory(made, values):

@@ -1,6 +1,5 @@
 """Lazy images: their sources, their keywords, and their life as arrays."""
 
-import dataclasses
 import gc
 import inspect
 import io
@@ -294,9 +293,9 @@ def test_a_chain_is_one_model(last, adapts):
         np.testing.assert_allclose(made, steps(image), atol=1e-4)
 
 
-def test_images_stay_the_dataclass_that_was_released():
-    image = dataclasses.replace(resamp.open("ct.nii.gz").resize(scale=0.5), geometry=None)
-    assert isinstance(image, Image) and isinstance(image.metadata, dict) and image
+def test_an_image_goes_onto_another_grid():
+    image = resamp.open("ct.nii.gz").resize(scale=0.5)
+    assert isinstance(image.metadata, dict) and image
     assert isinstance(image.resampled(image[::2], np.diag([1, 1, 2, 1])), Image)
 
 

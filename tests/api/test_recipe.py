@@ -75,7 +75,7 @@ def test_a_recipe_is_bound_once_and_gives_an_images_bits(steps, dtype, jobs):
     prepare, inputs = resamp.Recipe(**steps), pictures(0, dtype=dtype)
     inputs += [inputs[-1][::-1, ::2], np.asfortranarray(inputs[-2]), inputs[-3][..., ::-1]]
     results = [prepare(x) for x in inputs]
-    assert len(jobs) == 1
+    assert len(jobs) == ("size" in steps or "scale" in steps)
     for x, y in zip(inputs, results, strict=True):
         assert_same(y, by_image(x, **steps))
         assert y.flags.c_contiguous and y.flags.writeable and not np.shares_memory(x, y)

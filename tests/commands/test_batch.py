@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import resamp
+import resamp.api.writing
 
 
 @pytest.fixture
@@ -71,17 +72,17 @@ def test_a_dry_run_leaves_no_folder(shell, names):
 
 
 def test_files_too_large_to_share_the_memory_take_turns(shell, names, monkeypatch):
-    writing, counts, write = [], [], resamp.Image.write
+    writing, counts, write = [], [], resamp.api.writing.write
 
-    def counted(image, path, **keywords):
+    def counted(image, path, options):
         writing.append(path)
         time.sleep(0.02)
         counts.append(len(writing))
-        written = write(image, path, **keywords)
+        written = write(image, path, options)
         writing.remove(path)
         return written
 
-    monkeypatch.setattr(resamp.Image, "write", counted)
+    monkeypatch.setattr(resamp.api.writing, "write", counted)
     monkeypatch.setattr("resamp.pipeline.machine.available", lambda: 100_000)
     shell("resize --out-dir out --scale 2 --threads 4", *names)
     assert counts == [1] * 4

@@ -20,9 +20,9 @@ def test_every_flag_is_listed_once(shell, name):
 
 @pytest.mark.parametrize(
     ("name", "first"),
-    [("resize", "Size"), ("convert", "Steps"), ("gridsample", "Registration"), ("clip", "Options")],
+    [("resize", "Size"), ("convert", "Steps"), ("gridsample", "Registration"), ("clip", "Bounds")],
 )
 def test_a_command_s_own_flags_come_first(shell, name, first):
     titles = re.findall(r"^(\w.*):$", shell(f"{name} --help").stdout, re.M)
-    assert titles[0].startswith(first), "a new flag needs its place in resamp_cli/sections.py"
+    assert titles[0].startswith(first)
     assert titles[-5:] == ["Output", "Input", "Many files", "Large files", "General"]

@@ -21,9 +21,9 @@ from resamp.transforms.files import read_transforms
 from resamp_cli import console
 
 
-def test_images_of_one_size_share_a_plan():
-    plans = [resamp.Image(np.zeros((n, 9)), "YX").resize("4x3").data.plan for n in (7, 8, 7)]
-    assert plans[0] is plans[2] is not plans[1]
+def test_images_of_one_kind_share_their_kernels():
+    plans = [resamp.Image(np.zeros((n, 9)), "YX").resize("4x3").data.plan for n in (7, 8)]
+    assert plans[0].resizer is plans[1].resizer
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

@@ -15,7 +15,7 @@ from resamp.core.regions import split, whole
 from resamp.core.spec import resize_spec
 from resamp.kernels.compiler import cpu
 from resamp.plans import clip, planner
-from resamp.plans.resize import plan_resize
+from resamp.plans.resize import ResizePlan, plan_resize
 from resamp.plans.variants import variants_for
 from resamp.presets.resolve import resolve_spec
 
@@ -252,7 +252,7 @@ def test_a_crop_within_the_input_is_one_call(monkeypatch, mode):
     given |= {"coordinate_transformation_mode": "tf_crop_and_resize", "roi": [0.8, 0.1, 0.3, 0.6]}
     plan = plan_resize(x.shape, x.dtype, resize_spec(**given))
     expected = plan.run(x, whole(plan.out_shape))
-    monkeypatch.setattr(ResizePlan, "run", None)
+    monkeypatch.setattr(ResizePlan, "_run_piece", None)
     assert resamp.resize(x, **given).tobytes() == expected.tobytes()
 
 
@@ -261,7 +261,7 @@ def test_fortran_order_is_resized_where_it_lies(monkeypatch):
         np.asfortranarray(data((20, 30, 40), "int16")),
         {"scales": [2, 0.5, 1.5], "mode": "linear"},
     )
-    monkeypatch.setattr(ResizePlan, "run", None)  # the path that would copy
+    monkeypatch.setattr(ResizePlan, "_run_piece", None)  # the path that would copy
     result = resamp.resize(x, **attributes)
     assert result.flags.f_contiguous
     assert_accurate(result, oracle.resize(np.float64(x), **attributes), x)

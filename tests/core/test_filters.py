@@ -49,7 +49,8 @@ def test_weights_are_made_in_compiled_code_and_agree_with_numpy(monkeypatch, mod
         patch.delattr(taps, "filter_values")
         compiled = resamp.resize(x, mode=mode, sizes=[61, 20])
     monkeypatch.setitem(filters.FILTERS, mode, filters.FILTERS[mode]._replace(is_compiled=False))
-    monkeypatch.setattr(plans, "_remembered_planner", Planner)
+    monkeypatch.setattr(plans, "bind_resizer", plans.Resizer)
+    monkeypatch.setattr(plans, "_bind_planner", Planner)
     tabulated = plans.plan_resize(x.shape, x.dtype, spec).run(x, whole((61, 20)))
     np.testing.assert_allclose(compiled, tabulated, rtol=0, atol=1e-12)
 

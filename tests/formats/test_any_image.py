@@ -9,6 +9,7 @@ import resamp
 from resamp import Geometry, Image, ResampError
 from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination
+from resamp.formats.files.sources import as_raster
 
 TYPES = ["?", "u1", "u1", "u1", "i1", "u2", "i2", "i4", "i8", "f2", "f4", "f8", "c8"]
 METADATA = [
@@ -40,7 +41,7 @@ def test_values_come_back_as_promised(noise, oblique, suffix):
         image = random_image(generator, noise, oblique)
         case = image.axes, image.data.shape, image.data.dtype, image.metadata, image.geometry
         try:
-            promised = Destination(WriteOptions(name, **exact)).fit(image).image
+            promised = Destination(WriteOptions(name, **exact)).fit(as_raster(image)).image
         except ResampError as error:
             assert "\n" not in str(error)
             continue

@@ -214,7 +214,9 @@ def test_a_time_series(noise, volume, step):
     for t, prefix in enumerate("cab"):
         save_series("in", values[t], prefix=prefix, **{"InstanceNumber": 9 - t} | volume(t))
     image = resamp.read("in")
-    assert (image.axes, image.metadata.time_step) == ("TZYX", step)
+    # The numbers of the files order the volumes, but do not say that they follow in time.
+    axes = "QZYX" if "InstanceNumber" in volume(0) else "TZYX"
+    assert (image.axes, image.metadata.time_step) == (axes, step)
     assert_array_equal(image.data, values)
     assert_allclose(image.geometry.affine, ras(), atol=1e-6)
     os.remove("in/a2")

@@ -113,7 +113,7 @@ def test_a_bad_model_is_refused(model, message, here):
 
 
 def test_one_message_lists_every_problem_before_any_work(monkeypatch, here):
-    monkeypatch.setattr("resamp.graph.running.native.resize_array", None)
+    monkeypatch.setattr("resamp.steps.arrays.ArrayResize.run", None)
     model = parsed(
         """g (float[2] x, bool c) => (float[?] y) <float[1] s = {2}, float[1] bad = {-1}> {
             [fine] a = Resize (x, "", s)  [first] b = Blur (a)
@@ -129,7 +129,7 @@ def test_one_message_lists_every_problem_before_any_work(monkeypatch, here):
 
 
 def test_what_the_inputs_rule_out_is_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr("resamp.graph.running.native.resize_array", None)
+    monkeypatch.setattr("resamp.steps.arrays.ArrayResize.run", None)
     model = parsed(
         """g (float[n] x) => (float[?] y) <float[1] s = {2}, float[3] k = {1, 2, 3}>
         { a = Resize (x, "", s)  [late] y = Add (a, k) }"""

@@ -112,7 +112,7 @@ COMPUTED = """
 
 def test_constants_are_folded_where_onnx_stops(monkeypatch):
     model = parsed(COMPUTED)
-    monkeypatch.setattr("resamp.graph.running.native.resize_array", None)
+    monkeypatch.setattr("resamp.steps.arrays.ArrayResize.run", None)
     # The graph multiplies in float32, where 20 × 0.7 is 14.
     assert shape_of(model, {"x": [2, 3, 5, 20]}) == (2, 3, 7, 7)
     assert shape_of(model, {"x": ["n", 3, 10**5, 10**5]}) == ("n", 3, 150000, 35000)

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -69,7 +67,9 @@ def test_filters_and_steps_in_tiles_have_the_bits_of_the_whole(method, keywords,
     expected = getattr(image, method)(**keywords).to_numpy()
     source = Watched(image.data, (1, 4, 8, 8))
     tight(source.nbytes // 2)
-    data = getattr(replace(image, data=source), method)(**keywords).data
+    data = getattr(resamp.Image(source, image.axes, image.geometry, image.metadata), method)(
+        **keywords
+    ).data
     found, count = np.zeros_like(expected), 0
     for region, block in blocks(data, (1, 9, 13, 11)):
         found[region], count = block, count + 1

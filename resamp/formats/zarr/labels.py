@@ -21,6 +21,7 @@ from resamp.formats.io.atomic import lock
 from resamp.formats.zarr import groups, ome, reader, stores
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.layout import Part, on_grids
+from resamp.options.sides import Sides
 from resamp.pipeline import palettes
 from resamp.plans import views
 from resamp.plans.picking import picked
@@ -106,7 +107,7 @@ def beside(label: Raster, image: Part) -> Part:
         (tuple(map(min, own(level.shape), label.shape)), own(level.factors))
         for level in image.levels
     ]
-    levels = on_grids(label, grids, own(image.levels[0].chunks))
+    levels = on_grids(label, grids, Sides(listed=own(image.levels[0].chunks)))
     return Part(_in_world_of(image.image, label), levels, "label")
 
 
