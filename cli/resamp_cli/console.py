@@ -190,7 +190,8 @@ def progress(label: str) -> Iterator[None]:
                 _send(ERASE_LINE + _bar(label, share, time.monotonic() - started), sys.stderr)
                 _state.bar_is_shown = True
 
-    painter = threading.Thread(target=draw, daemon=True)
+    # Its name tells a batch that it may fork beside this thread.
+    painter = threading.Thread(target=draw, name="resamp", daemon=True)
     painter.start()
     try:
         with resamp.limits(progress=report):

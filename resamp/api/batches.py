@@ -1,14 +1,12 @@
 """``batch``: one operation on many files."""
 
-import contextlib
 import os
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from resamp.api import writing
 from resamp.api.image import FilePath, Numbers, keywords_of
-from resamp.api.many_files import Batch, for_files, most_workers
+from resamp.api.many_files import Batch, NeedsRoom, for_files, most_workers
 from resamp.api.opening import open_history
 from resamp.api.report import Written
 from resamp.core import settings
@@ -73,17 +71,15 @@ def batch(
     output = {name: given.get(name) for name in OutputOptions.declared if name not in _OF_THE_BATCH}
     plain, resuming = OutputOptions(output), OutputOptions(output | {"resume": True})
     threads = parse_threads("threads", threads)
-    room, one_large_file = machine.available() // (2 * most_workers(threads)), threading.Lock()
+    room = machine.available() // (2 * most_workers(threads))
 
-    def carry_out(entry: trees.Entry, out: str) -> Written:
+    def carry_out(entry: trees.Entry, out: str, is_alone: bool) -> Written:
         history = open_history(entry.path, reading | dict(entry.reading)).then(operation, None)
-        resumes = skip_existing and "resume" in format_for(out)[1].options
         # Pictures are held whole, so those too large to be held side by side take turns.
-        is_large = 3 * (history.start.data.nbytes + history.data.nbytes) > room
-        with one_large_file if is_large else contextlib.nullcontext():
-            if heed_stop := settings.current().progress:  # after the wait for its turn
-                heed_stop(0, 1)
-            return writing.write(history, out, resuming if resumes else plain)
+        if not is_alone and 3 * (history.start.data.nbytes + history.data.nbytes) > room:
+            raise NeedsRoom
+        resumes = skip_existing and "resume" in format_for(out)[1].options
+        return writing.write(history, out, resuming if resumes else plain)
 
     with settings.using(max_memory=max_memory, threads=threads):
         operation = _assemble(way, ways[way] or {}, trust_paths)

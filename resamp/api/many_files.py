@@ -1,24 +1,29 @@
-"""Running a job on each of many files in one process, a file to a thread."""
+"""Running a job on each of many files, several at a time."""
 
 import contextlib
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from resamp.api.report import Written
+from resamp.api.side_by_side import Done, Work, in_processes, on_threads
 from resamp.core import settings
 from resamp.core.errors import ResampError, edited_warnings
 from resamp.formats.files import trees
 from resamp.formats.files.ledger import Ledger, identity, sharing
+from resamp.formats.files.registry import split_suffix
 from resamp.formats.files.sources import is_path, name_of
-from resamp.formats.io.folders import JOURNAL, local_path
-from resamp.runtime.threads import default_threads, for_each, start_thread
+from resamp.formats.io.folders import JOURNAL, follow_link, is_url
+from resamp.runtime.threads import default_threads
+
+# From so many files on, processes repay the time that they take to start.
+_MANY = 24
 
 
-class _Stopped(BaseException):
-    """Unwinds a thread's file, and so removes what it has written, after Ctrl-C."""
+class NeedsRoom(Exception):
+    """Raised by the work on a file that is too large to be held beside others."""
 
 
 class Batch(NamedTuple):
@@ -38,7 +43,7 @@ def most_workers(threads: int | None) -> int:
 
 
 def for_files(
-    work: Callable[[trees.Entry, str], Any],
+    work: Callable[[trees.Entry, str, bool], Any],
     sources: Iterable[str | os.PathLike[str]],
     out_dir: str | os.PathLike[str],
     *,
@@ -51,7 +56,7 @@ def for_files(
     series: int | str | None = None,
     shared_inputs: Sequence[str] = (),
 ) -> Batch:
-    """Call ``work`` with each input and the path of its output. It gives one of the results."""
+    """``work`` takes an input, the path of its output, and whether it has the machine to itself."""
     if skip_existing and overwrite:
         raise ResampError("`skip_existing` and `overwrite=True` conflict: give one of them")
     names: Any = [sources] if is_path(sources) else sources
@@ -73,68 +78,63 @@ def for_files(
     attempted = [source for source in outputs if source not in skipped]
     pending = [source for source in attempted if source not in outcomes]
     ledger = Ledger([*(entry.path for entry in entries.values()), *shared_inputs])
-    cpus = threads or default_threads()
-    workers = 1 if is_serial else max(1, min(most_workers(threads), len(pending)))
-    stopping, report = threading.Event(), settings.current().progress
+    report = settings.current().progress
+    large: list[str] = []
 
-    def heed_stop(done: int = 0, total: int = 0) -> None:
-        if stopping.is_set():
-            raise _Stopped
-
-    def process(source: str) -> None:
-        heed_stop()
+    def attempt(source: str, is_alone: bool) -> Any:
         try:
             with edited_warnings(lambda text: text if source in text else f"{source}: {text}"):
-                outcomes[source] = work(entries[source], outputs[source])
+                return work(entries[source], outputs[source], is_alone)
         except Exception as error:
             # Its frames would hold the pixels.
             error.__traceback__ = error.__cause__ = error.__context__ = None
-            outcomes[source] = error
+            return error
+
+    def done(source: str, outcome: Any) -> None:
+        if isinstance(outcome, NeedsRoom):
+            return large.append(source)
+        outcomes[source] = outcome
         if report:
             report(len(outcomes), len(attempted))
 
-    with settings.using(threads=max(1, cpus // workers), progress=heed_stop), sharing(ledger):
-        new_folders: list[str] = []
-        try:
-            folders = (os.path.join(out_dir, entries[source].folder) for source in pending)
-            for folder in dict.fromkeys([os.fspath(out_dir), *folders]):
-                new_folders[:0] = _make_folder(folder or ".")
-            _wait_for(lambda: for_each(process, pending, workers), stopping)
-        finally:
-            for made in new_folders:
-                with contextlib.suppress(OSError):  # it stays unless it is empty
-                    os.rmdir(made)
+    folders = {os.path.join(out_dir, entries[source].folder) for source in pending}
+    with sharing(ledger), _making({os.fspath(out_dir), *folders}):
+        if not is_serial:
+            paths = {source: outputs[source] for source in pending}
+            _run_side_by_side(partial(attempt, is_alone=False), paths, done, threads)
+        alone = pending if is_serial else large
+        on_threads(partial(attempt, is_alone=True), alone, done, 1, threads or default_threads())
     failed = {s: outcomes[s] for s in attempted if isinstance(outcomes[s], Exception)}
     results = [outcomes[source] for source in attempted if source not in failed]
     return Batch(results, list(skipped), failed, found.passed_over)
 
 
-def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
-    """Keep the work off the main thread: Ctrl-C there could leave a lock held that others need."""
-    finished = threading.Event()
-    may_begin = threading.Event()  # so an interruption while the thread starts finds nothing begun
-    failures: list[BaseException] = []
+def _run_side_by_side(
+    work: Work, outputs: Mapping[str, str], done: Done, threads: int | None
+) -> None:
+    cpus, sources = threads or default_threads(), list(outputs)
+    if cpus > 1 and len(sources) >= _MANY and _may_use_processes(outputs.values()):
+        # The first file loads the modules and the kernels, which the processes then inherit.
+        on_threads(work, sources[:1], done, 1, cpus)
+        # Processes do not see each other's claims. Only outputs of one stem can share a side file.
+        groups = defaultdict(list)
+        for source in sources[1:]:
+            folder, name = os.path.split(outputs[source].rstrip(os.sep))
+            groups[folder, split_suffix(name)[0].casefold()].append(source)
+        return in_processes(work, list(groups.values()), done, min(cpus, len(groups)))
+    workers = max(1, min(most_workers(threads), len(sources)))
+    on_threads(work, sources, done, workers, max(1, cpus // workers))
 
-    def run() -> None:
-        try:
-            may_begin.wait()
-            work()
-        except BaseException as failure:
-            failures.append(failure)
-        finally:
-            finished.set()
 
-    start_thread(run)
-    try:
-        may_begin.set()
-        while not finished.wait(0.5):  # on Windows an endless wait is deaf to Ctrl-C
-            pass
-    finally:
-        stopping.set()
-        may_begin.set()
-        finished.wait()
-    if failures:
-        raise failures[0]
+def _may_use_processes(outputs: Iterable[str]) -> bool:
+    """Not where a link could lead the side files of two outputs to one place."""
+    from resamp.runtime.processes import can_fork
+
+    for folder in {os.path.dirname(out.rstrip(os.sep)) for out in outputs}:
+        with os.scandir(folder or ".") as listing:
+            if any(entry.is_symlink() for entry in listing):
+                return False
+    return can_fork()
 
 
 def _find_inputs(
@@ -177,15 +177,42 @@ def _refuse_landing_on_inputs(
     entries: Mapping[str, trees.Entry], outputs: Mapping[str, str]
 ) -> None:
     # A series is only some of its folder's files, so outputs may lie beside them.
-    inputs = {local_path(e.path): name for name, e in entries.items() if not e.reading}
+    real_folder = cache(os.path.realpath)
+
+    def real_path(path: str) -> str:
+        folder, name = os.path.split(follow_link(path))
+        return os.path.join(real_folder(folder), name)
+
+    read = ((e.path, name) for name, e in entries.items() if not (e.reading or is_url(e.path)))
+    inputs = {real_path(path): name for path, name in read}
+
+    @cache
+    def inputs_around(folder: str) -> list[str]:
+        """Those that are this folder, or a folder above it."""
+        own = [inputs[folder]] if folder in inputs and os.path.isdir(folder) else []
+        return own + (inputs_around(above) if (above := os.path.dirname(folder)) != folder else [])
+
     for source, out in outputs.items():
-        place = os.path.join(real := os.path.realpath(out), "")
-        while place != (place := os.path.dirname(place)):
-            other = inputs.get(place, source)
-            if other != source and (place == real or os.path.isdir(place)):
+        real = real_path(out)
+        for other in (inputs.get(real, source), *inputs_around(os.path.dirname(real))):
+            if other != source:
                 raise ResampError(
                     f"the output {out} would land on the input {other}: choose another `out_dir`"
                 )
+
+
+@contextlib.contextmanager
+def _making(folders: Iterable[str]) -> Iterator[None]:
+    """Make the folders. Those that are new, and still empty after the block, are removed."""
+    new: list[str] = []
+    try:
+        for folder in sorted(folders):
+            new[:0] = _make_folder(folder or ".")
+        yield
+    finally:
+        for folder in new:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
 
 
 def _make_folder(folder: str) -> list[str]:

@@ -153,7 +153,7 @@ def _run_each(
         raise ResampError("`out_dir` runs the model on each input that has no NAME=: give some")
     suffix = "." + (format or ("npy" if len(loaded.outputs) == 1 else "npz")).lstrip(".").lower()
 
-    def work(entry: Entry, out: str) -> Written:
+    def work(entry: Entry, out: str, is_alone: bool) -> Written:
         own = keywords | dict(entry.reading)
         report = _run_once(loaded, model, [entry.path, *shared], [("", out)], own)
         return Written({"input": entry.path, "output": out, **report}, f"{entry.name} → {out}", {})

@@ -1,7 +1,7 @@
 """Arrays whose values are read, or computed, a region at a time."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ from resamp.core.regions import Region, extent, overlap, whole, within
 Array = NDArray[Any]
 
 
-class LazyArray(ABC):
+class LazyArray:
     """``np.asarray`` loads all of it. Instances pickle small, so a cluster can share them."""
 
     shape: tuple[int, ...]

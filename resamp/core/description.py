@@ -1,5 +1,6 @@
 """An image in words, and as what ``--json`` prints."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,13 +10,16 @@ from resamp.core.levels import Level, index_map
 from resamp.core.metadata import Metadata, known
 from resamp.core.raster import Raster
 
+# NumPy works a type's name out anew each time.
+_type_text = functools.lru_cache(64)(str)
+
 
 def shape_text(shape: Iterable[Any]) -> str:
     return "×".join(map(str, shape)) or "scalar"
 
 
 def outline(image: Raster) -> str:
-    return f"{shape_text(image.shape)} {image.axes} {image.dtype}"
+    return f"{shape_text(image.shape)} {image.axes} {_type_text(image.dtype)}"
 
 
 def summary(image: Raster) -> str:
@@ -29,7 +33,7 @@ def summary(image: Raster) -> str:
 
 def facts(image: Raster) -> dict[str, Any]:
     """Spacing, origin and affine are x first; the shape is in array order."""
-    basics = {"shape": list(image.shape), "dtype": str(image.dtype), "axes": image.axes}
+    basics = {"shape": list(image.shape), "dtype": _type_text(image.dtype), "axes": image.axes}
     if (geometry := image.geometry) is None:
         return basics
     rank = 3 if "Z" in image.axes else 2

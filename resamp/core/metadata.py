@@ -426,8 +426,13 @@ class Metadata(dict[str, Any]):
     measurement_frame = Lasting[Array]("the measurement frame")
 
 
+_PLACES = {key: place for place, key in enumerate(FIELDS)}
+
+
 def known(metadata: Mapping[str, Any]) -> list[tuple[Field[Any], Any]]:
-    return [(rule, metadata[key]) for key, rule in FIELDS.items() if key in metadata]
+    """The fields that have a rule, in the order of their declaration."""
+    keys = sorted(metadata.keys() & _PLACES.keys(), key=_PLACES.__getitem__)
+    return [(FIELDS[key], metadata[key]) for key in keys]
 
 
 def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = None) -> Metadata:

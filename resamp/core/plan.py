@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +11,7 @@ from resamp.core.dtypes import DType
 from resamp.core.regions import Region
 
 
-class Plan(ABC):
+class Plan:
     """An operation on an array of known shape and type. Plans pickle small.
 
     Any region of the output has the same bits as that region of the whole result.

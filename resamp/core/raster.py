@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -184,7 +184,7 @@ class Raster:
         return Geometry(np.diag([x, y, 1.0, 1.0]), "mm")
 
 
-class HasRaster(ABC):
+class HasRaster:
     """An object that stands for a raster, as ``resamp.Image`` does."""
 
     __slots__ = ()

@@ -8,6 +8,8 @@ import numpy as np
 from resamp.core.arrays import Array
 
 Lengths = Mapping[str, int]
+# Each spatial axis's row of a map, and what that row holds in the identity.
+_UNMOVED = {"X": (0, [1, 0, 0, 0]), "Y": (1, [0, 1, 0, 0]), "Z": (2, [0, 0, 1, 0])}
 
 
 def axes_along(matrix: Array, rows: str) -> str:
@@ -36,10 +38,14 @@ class Regrid(NamedTuple):
         return slice(start, start + self.after.get(axis, 1))
 
     def moves(self, axes: str) -> bool:
-        rows = [k for k, axis in enumerate("XYZ") if axis in axes]
-        if rows and (self.index_map is None or (self.index_map != np.eye(4))[rows].any()):
-            return True
-        return any(self.before.get(axis) != self.after.get(axis) for axis in axes)
+        for axis in axes:
+            if self.before.get(axis) != self.after.get(axis):
+                return True
+            if axis in _UNMOVED:
+                row, unmoved = _UNMOVED[axis]
+                if self.index_map is None or self.index_map[row].tolist() != unmoved:
+                    return True
+        return False
 
     def successors(self, axes: str) -> str:
         """The new axes that run along these old ones."""

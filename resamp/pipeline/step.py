@@ -8,7 +8,7 @@ works out lengths and offsets. The result's geometry and metadata wait until the
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -55,7 +55,7 @@ class Stage:
     is_pending: bool = False
 
 
-class ImageStep(Step, ABC):
+class ImageStep(Step):
     """A step that is a function of the whole image, such as one that only changes its geometry."""
 
     @abstractmethod
@@ -74,7 +74,7 @@ class ImageStep(Step, ABC):
         return {}
 
 
-class PixelStep(Step, ABC):
+class PixelStep(Step):
     """A step that is planned from a pixel format and a shape alone."""
 
     # The ONNX operator at its heart, if it has one.

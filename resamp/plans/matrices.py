@@ -38,6 +38,11 @@ def to_square(given: Array, forward: bool = False) -> Array:
 
 def _inverse(rows: list[list[float]]) -> list[list[float]]:
     """It holds NaN where there is none."""
+    if rows[2:] == [[0, 0, 1]]:
+        (a, b, x), (c, d, y), last = rows
+        determinant = a * d - b * c or math.nan
+        a, b, c, d = d / determinant, -b / determinant, -c / determinant, a / determinant
+        return [[a, b, -a * x - b * y], [c, d, -c * x - d * y], last]
     *slopes, corner = rows[-1]
     try:
         inverse = np.linalg.inv(rows).tolist()

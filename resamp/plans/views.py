@@ -107,11 +107,12 @@ class PadPlan(Plan):
         for axis, (part, start) in enumerate(zip(region, self.starts, strict=True)):
             _, kept = overlap(part.start + start, out.shape[axis], self.in_shape[axis])
             if kept.start >= kept.stop:
-                out[...] = fill
+                _set_all(out, fill)
                 return None
             if kept.stop - kept.start < out.shape[axis]:
                 before = (slice(None),) * axis
-                out[(*before, slice(kept.start))] = out[(*before, slice(kept.stop, None))] = fill
+                _set_all(out[(*before, slice(kept.start))], fill)
+                _set_all(out[(*before, slice(kept.stop, None))], fill)
                 out = out[(*before, kept)]
         return out
 
@@ -121,6 +122,13 @@ class PadPlan(Plan):
             return self.fill.reshape(())
         pairs = zip(region, self.fill.shape, strict=True)
         return self.fill[tuple(part if length > 1 else slice(None) for part, length in pairs)]
+
+
+def _set_all(out: Array, fill: Array) -> None:
+    """NumPy is slow to repeat a few samples, so it gets a whole row of them."""
+    if fill.ndim > 2 and fill.size == fill.shape[-1]:
+        fill = np.tile(fill.ravel(), (out.shape[-2], 1))
+    out[...] = fill
 
 
 def window(data: Data, region: Region, fill: Array | None = None) -> Data:

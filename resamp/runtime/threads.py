@@ -17,6 +17,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 8
+# How the name of a thread begins that a forked child does not need, and whose locks it never takes.
+OWN_THREAD = "resamp"
 
 
 @functools.cache
@@ -46,7 +48,7 @@ def default_threads() -> int:
 
 def start_thread(work: Callable[[], None]) -> threading.Thread:
     """It runs under the caller's settings."""
-    thread = threading.Thread(target=copy_context().run, args=(work,), daemon=True)
+    thread = threading.Thread(target=copy_context().run, args=(work,), name=OWN_THREAD, daemon=True)
     thread.start()
     return thread
 

@@ -123,7 +123,16 @@ def test_llvms_loader_does_whole_jobs_where_ours_cannot():
 
 def test_an_upgrade_of_the_compilers_changes_the_key():
     folders = {Path(path).parent.name for path in cache.source_files()}
-    assert folders == {"kernels", "compiler", "resize", "sample", "values", "core", "numba", "llvmlite"}
+    assert folders == {
+        "kernels",
+        "compiler",
+        "resize",
+        "sample",
+        "values",
+        "core",
+        "numba",
+        "llvmlite",
+    }
 
 
 @pytest.mark.skipif(cpu.target().vector_bytes == 16, reason="needs two kinds of CPU")

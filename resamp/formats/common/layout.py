@@ -93,6 +93,8 @@ def with_layout(image: Raster, layout: str) -> Raster:
 
 def squeezed(image: Raster, keep: str = "YX") -> Raster:
     """Without the axes of length 1, but for those in ``keep``."""
+    if 1 not in image.shape:
+        return image.with_metadata()
     pairs = [
         (axis, length)
         for axis, length in zip(image.axes, image.shape, strict=True)
@@ -105,6 +107,8 @@ def squeezed(image: Raster, keep: str = "YX") -> Raster:
 def arranged(image: Raster, order: str, squeeze: bool = False) -> Raster:
     """The axes in this order; those that the image lacks get length 1, unless ``squeeze``."""
     image = squeezed(image, keep=order.replace("Q", ""))
+    if image.axes == order:
+        return image
     if any(image.axes.count(axis) > order.count(axis) for axis in image.axes):
         raise ResampError(
             f"the output has room for the axes {order}, not {image.axes}; "

@@ -19,8 +19,14 @@ _LISTED = np.s_[:2, [0, 1, 3]]
 
 def _beside(stem: str, *suffixes: str) -> list[str]:
     """The files that have this stem and one of the suffixes, each in one letter case."""
-    spellings = ((stem + suffix.lower(), stem + suffix.upper()) for suffix in suffixes)
-    return [name for names in spellings if (name := next(filter(os.path.isfile, names), None))]
+    found = []
+    for suffix in suffixes:
+        for name in (stem + suffix.lower(), stem + suffix.upper()):
+            # Most pictures have none, which ``access`` tells without raising an exception.
+            if os.access(name, os.F_OK) and os.path.isfile(name):
+                found.append(name)
+                break
+    return found
 
 
 def _suffixes(suffix: str) -> list[str]:

@@ -53,17 +53,15 @@ class Destination:
         """``inputs`` are the files and folders that are read meanwhile. Only the ``original`` among
         them, of which the output is a new version, may be replaced."""
         path, inputs = options.path, list(inputs)
-        check_name(path, path)
+        exists = check_name(path, path) is not None
         refuse_overlap(path, inputs)
         self.format, self.writer = format_for(path)
         self.options = options
         check_options(self.format.name, self.writer, self.options)
-        file_sets.recover(path)
-        self._original = original if original and is_same_entry(original, path) else None
-        self._ledgers = [
-            Ledger([*filter(None, [original]), *inputs]),
-            *filter(None, [shared_ledger()]),
-        ]
+        exists |= file_sets.recover(path)
+        self._original = original if exists and original and is_same_entry(original, path) else None
+        self._ledgers = [Ledger([*filter(None, [original]), *inputs])]
+        self._ledgers += filter(None, [shared_ledger()])
         self.claim(path, path)
         if self.writer.check_folder:
             self.writer.check_folder(self.options)
@@ -77,11 +75,12 @@ class Destination:
             raise ResampError(
                 f"the output {path} would replace {part}the input {readers[0]}: choose another name"
             )
-        for ledger in self._ledgers:
-            ledger.claim(path, output)
+        self._ledgers[-1].claim(path, output)
 
     def _other_readers(self, path: str) -> list[str]:
         """The inputs that have this file, but for one that is rewritten in place."""
+        if not os.access(path, os.F_OK):
+            return []
         readers = [reader for ledger in self._ledgers for reader in ledger.readers_of(path)]
         if not readers or self._original is None:
             return readers
@@ -98,7 +97,9 @@ class Destination:
             )
         if len(files := paths_of(image.data)) > 1:  # The rest of a set is no use without one.
             refuse_replacing(self.options.path, files)
-        image = replace(image, metadata=counted(image.metadata, image.lengths))
+        image = Raster(
+            image.data, image.axes, image.geometry, counted(image.metadata, image.lengths)
+        )
         if not self.keeps_private:
             image = without_private(image)
         fitted = _without_unfit_profile(self.writer.fit(image, self.options))

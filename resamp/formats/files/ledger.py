@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from resamp.core.errors import ResampError
 from resamp.core.forks import cached_property
 from resamp.formats.files.registry import files_of
+from resamp.formats.io.folders import follow_link
 
 
 def identity(path: str) -> object:
@@ -16,12 +17,23 @@ def identity(path: str) -> object:
 
     A rename replaces only one of a file's hard links, so these count as different files.
     """
-    real = os.path.realpath(path)
     try:
-        status = os.stat(real)
+        status = os.stat(path)
     except OSError:
-        return real if sys.platform == "linux" else real.casefold()
-    return (status.st_dev, status.st_ino) if status.st_nlink == 1 and status.st_ino else real
+        return _place(path)
+    return (
+        (status.st_dev, status.st_ino) if status.st_nlink == 1 and status.st_ino else _place(path)
+    )
+
+
+def _place(path: str) -> object:
+    """The folder and the name of a file, which need not exist."""
+    folder, name = os.path.split(follow_link(path))
+    name = name if sys.platform == "linux" else name.casefold()
+    with suppress(OSError):
+        if (status := os.stat(folder)).st_ino:
+            return status.st_dev, status.st_ino, name
+    return os.path.realpath(folder), name
 
 
 class Ledger:
@@ -29,7 +41,7 @@ class Ledger:
 
     def __init__(self, inputs: Iterable[str]) -> None:
         self._inputs = list(dict.fromkeys(inputs))
-        self._claims: dict[str, str] = {}
+        self._claims: dict[object, str] = {}
 
     @cached_property
     def _readers(self) -> dict[object, list[str]]:
@@ -46,10 +58,7 @@ class Ledger:
 
     def claim(self, path: str, output: str) -> None:
         """Reserve a file for this output."""
-        real = os.path.realpath(path)
-        other = self._claims.setdefault(
-            real if sys.platform == "linux" else real.casefold(), output
-        )
+        other = self._claims.setdefault(_place(path), output)
         if other != output:
             raise ResampError(f"{other} and {output} would both write {path}: rename one of them")
 

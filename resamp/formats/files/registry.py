@@ -165,7 +165,8 @@ def open_as(
     if settings.current().trust_paths:
         options = options._replace(trust_paths=True)
     with reading(path):
-        image = found.open(path, options).with_metadata(format=found.name)
+        image = found.open(path, options)
+        image.metadata["format"] = found.name
         if not isinstance(path, MemoryFile) and (side_files := side_files_of(found.name)):
             image = side_files.described(image, path)
         image = as_colours(picked_level(image, level, path))

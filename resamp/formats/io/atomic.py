@@ -8,13 +8,21 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from resamp.core.errors import ResampError
+from resamp.formats.io.folders import follow_link
+
+# A small picture is written in one call.
+_BUFFER_BYTES = 1 << 16
 
 
-def check_name(path: str, out: str) -> None:
-    """Refuse a path, needed for this output, that the file system does not take."""
+def check_name(path: str, out: str) -> os.stat_result | None:
+    """Refuse a path, needed for this output, that the file system does not take.
+
+    Gives the status of what is there already, if anything is.
+    """
     try:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            os.stat(path)
+        return os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     except (OSError, ValueError) as error:
         raise ResampError(f"cannot write {out}: {_cause(error)}; choose another name") from error
 
@@ -25,13 +33,13 @@ def _cause(error: Exception) -> str:
 
 def check_target(path: str, overwrite: bool) -> None:
     """Refuse a path that could not be written, before any work is spent on it."""
-    check_name(path, path)
-    folder = os.path.dirname(os.path.realpath(path))
-    if not os.path.isdir(folder):
+    status, target = check_name(path, path), follow_link(path)
+    if not os.path.isdir(folder := os.path.dirname(target)):
+        folder = os.path.realpath(folder)
         raise ResampError(f"cannot write {path}: there is no folder {folder}; make it first")
-    if os.path.exists(path) and not os.path.isfile(path):
+    if status and not stat.S_ISREG(status.st_mode):
         raise ResampError(f"cannot write {path}: it is not a regular file; choose another name")
-    if os.path.lexists(path) and not overwrite:
+    if not overwrite and (status or os.path.islink(path)):
         raise ResampError(f"{path} exists; add `overwrite=True` to replace it")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise ResampError(f"cannot write {path}: no permission to write in {folder}")
@@ -45,11 +53,10 @@ def staging_path(target: str) -> str:
 @contextmanager
 def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterator[BinaryIO]:
     """A hidden file beside ``path`` that takes its place if the block ends well."""
-    target = os.path.realpath(path)  # A link is written through, not replaced.
-    staged = staging_path(target)
+    staged = staging_path(target := follow_link(os.fspath(path)))
     try:
         with writing(os.fspath(path), overwrite):
-            with create_staged(staged, target) as file:
+            with create_staged(staged, target if overwrite else None) as file:
                 yield file
             (os.replace if overwrite else place_new)(staged, target)
     finally:
@@ -57,11 +64,12 @@ def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterato
             os.unlink(staged)
 
 
-def create_staged(staged: str, target: str) -> BinaryIO:
-    """Open a new file, with the permissions of the one that it is to replace."""
-    file = open(staged, "x+b")  # noqa: SIM115
-    with suppress(OSError):  # Usually there is no old file; some disks have no modes.
-        os.chmod(staged, stat.S_IMODE(os.stat(target).st_mode))
+def create_staged(staged: str, target: str | None) -> BinaryIO:
+    """Open a new file, with the permissions of the one that it may replace."""
+    file = open(staged, "x+b", _BUFFER_BYTES)  # noqa: SIM115
+    if target is not None:
+        with suppress(OSError):  # Usually there is no old file; some disks have no modes.
+            os.chmod(staged, stat.S_IMODE(os.stat(target).st_mode))
     return file
 
 

@@ -103,9 +103,14 @@ def _settle(members: list[_Member]) -> None:
             os.unlink(member.hidden("part"))
 
 
-def recover(path: str) -> None:
-    """Settle the set that this file opens, if a process was killed while replacing it."""
-    with suppress(OSError, ValueError), open(_journal_path(path)) as journal:
+def recover(path: str) -> bool:
+    """Settle the set that this file opens, if a process was killed while replacing it.
+
+    False if there was nothing to settle.
+    """
+    if "\0" in path or not os.access(name := _journal_path(path), os.F_OK):
+        return False
+    with suppress(OSError), open(name) as journal:
         lock(journal.fileno())  # A process that is still at work holds the lock.
         with suppress(ValueError, TypeError, LookupError):  # cut short, before any rename
             folder = os.path.dirname(path)
@@ -115,3 +120,4 @@ def recover(path: str) -> None:
             ]
             _settle(members)
         _remove_journal(journal)
+    return True

@@ -15,12 +15,12 @@ ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 def is_url(path: str) -> bool:
     """It starts with a scheme (RFC 3986), or with fsspec's chain of them. C: is a drive."""
-    return bool(re.match(r"(?ai)(\w+::)*[a-z][\w+.-]+://|file:/", path))
+    return ":" in path and bool(re.match(r"(?ai)(\w+::)*[a-z][\w+.-]+://|file:/", path))
 
 
 def without_file_scheme(path: str) -> str:
     """The path that a file URL stands for (RFC 8089). Any other name stays as it is."""
-    if not (scheme := re.match(r"(?i)file:(//localhost(?=/)|//|(?=/))", path)):
+    if ":" not in path or not (scheme := re.match(r"(?i)file:(//localhost(?=/)|//|(?=/))", path)):
         return path
     from urllib.parse import unquote_to_bytes
 
@@ -32,6 +32,13 @@ def local_path(path: str) -> str | None:
     """The real path behind a name or a file URL; None for any other URL."""
     path = without_file_scheme(path)
     return None if is_url(path) else os.path.realpath(path)
+
+
+def follow_link(path: str) -> str:
+    """An absolute path to the entry that a write changes: a link is written through."""
+    if os.path.islink(path) or not os.path.basename(path).strip("."):
+        return os.path.realpath(path)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def refuse_unfinished(folder: str) -> None:
@@ -64,8 +71,10 @@ def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
     """Neither may lie in the other. A single file may replace itself: it is written beside."""
     if is_url(out):
         raise ResampError(f"{out} is a URL: outputs go to a local or mounted file system")
-    target = os.path.realpath(out)
+    if not (os.path.isdir(out) or os.path.lexists(follow_link(out) + UNFINISHED)):
+        inputs = [name for name in inputs if not os.path.isfile(name)]  # A file holds no other.
     for name in inputs:
+        target = os.path.realpath(out)
         source = local_path(name)
         if source is None or (os.path.isfile(source) and _holds(source, target)):
             continue

@@ -9,25 +9,25 @@ import io
 import os
 import re
 import struct
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import imagecodecs
 import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.levels import Level, offering
-from resamp.core.plan import source_of
+from resamp.core.forks import cached_property
+from resamp.core.levels import Level
 from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
 from resamp.formats.io.decoded import PILLOW_COPIES, Decoded
-from resamp.formats.io.memory_files import open_file
+from resamp.formats.io.memory_files import open_file, read_file
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.pictures import picture
 
@@ -65,24 +65,30 @@ _ICC = 0xE2, b"ICC_PROFILE\0"
 _MULTI_PICTURE = 0xE2, b"MPF\0"
 _PHOTOSHOP = 0xED, b"Photoshop 3.0\0"
 _COMMENT = 0xFE, b""
+_KINDS = _JFIF, _EXIF, _XMP, _MORE_XMP, _ICC, _MULTI_PICTURE, _PHOTOSHOP, _COMMENT
+_STARTS = {marker: [start for own, start in _KINDS if own == marker] for marker, _ in _KINDS}
+# By JFIF's number for a unit of length: how many of it make an inch.
+_INCHES = {1: 1, 2: 2.54}
 _IPTC_RESOURCE = b"8BIM\4\4\0\0"
 _PATH_RESOURCE = re.compile(b"8BIM(\x07[\xd0-\xff]|[\x08-\x0a].|\x0b[\0-\xb7])", re.S)
 _PICTURE_LIST_TAG, _PREVIEW = 0xB002, 1
 _LONGEST_SEGMENT = 65533
 _SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
 _MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")
-_LUMA = (0.299, 0.587, 0.114)
 
 
-def _segments(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+def _segments(file: BinaryIO) -> Segments:
     """Each marker and its content, up to the header of the first scan."""
     file.seek(len(_START))
-    marker = previous = 0
-    while marker != _SCAN and (byte := file.read(1)):
-        if previous == 0xFF and 0xC0 <= byte[0] < 0xFF and not 0xD0 <= byte[0] <= 0xD9:
-            marker = byte[0]
-            yield marker, file.read(max(0, int.from_bytes(file.read(2)) - 2))
-        previous = byte[0]
+    segments: Segments = []
+    marker = 0
+    while marker != _SCAN and len(start := file.read(4)) == 4:
+        if start[0] == 0xFF and 0xC0 <= start[1] < 0xFF and not 0xD0 <= start[1] <= 0xD9:
+            marker = start[1]
+            segments.append((marker, file.read(max(0, start[2] * 256 + start[3] - 2))))
+        else:  # Some writers leave stray bytes between segments.
+            file.seek(-3, os.SEEK_CUR)
+    return segments
 
 
 def _frame(path: str, segments: Segments) -> tuple[int, bytes]:
@@ -105,30 +111,48 @@ def _check_frame(path: str, frame: bytes) -> None:
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
     if not samples or len(frame) != 6 + 3 * samples:
         raise Damaged(path, f"it declares {samples} components")
-    factors = np.divmod(list(frame[7::3]), 16)
     if samples not in _MODES or (samples == 4 and bits != 8):
         raise _not_read(path, f"a JPEG of {samples} components of {bits} bits")
     if width and not height:
         raise _not_read(path, "a JPEG that gives its height after its pixels")
-    if any(each.all() and (each.max() % each).any() for each in factors):
+    if _has_fractional_sampling(frame[7::3]):
         raise _not_read(path, "a JPEG whose colours are subsampled by a fraction")
 
 
-def _is_single_scan(path: str, segments: Segments) -> bool:
-    kind, frame = _frame(path, segments)
-    return kind in _BASELINE and segments[-1][1][0] == frame[5]
+@functools.lru_cache(64)
+def _has_fractional_sampling(samplings: bytes) -> bool:
+    """Each byte has one component's factors across and down."""
+    factors = np.divmod(list(samplings), 16)
+    return any(each.all() and (each.max() % each).any() for each in factors)
+
+
+class _Coding(NamedTuple):
+    """What the header says of how the pixels are coded."""
+
+    kind: int
+    bits: int
+    height: int
+    width: int
+    samples: int
+    # Where the first scan's data start; whether they hold the first component, and all of them.
+    scan: int
+    starts_with_first: bool
+    is_single_scan: bool
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open_file(path) as file:
-        segments = list(_segments(file))
+        segments = _segments(file)
         kind, frame = _frame(path, segments)
         _check_frame(path, frame)
         scan = file.tell()
         room = file.seek(0, os.SEEK_END) - scan
-        if not any(_has_end(file, start) for start in (scan + max(room - 64, 0), scan)):
+        if not (_has_end(file, scan + max(room - 64, 0)) or _has_end(file, scan)):
             raise Damaged(path, "it has no end mark")
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
+    components, first = segments[-1][1][:2]
+    is_single_scan = kind in _BASELINE and components == samples
+    coding = _Coding(kind, bits, height, width, samples, scan, first == frame[6], is_single_scan)
     # Under Huffman coding, a block of 8×8 pixels takes at least a bit.
     if kind <= _LOSSLESS and width * height > room * 8 * 64:
         raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
@@ -139,14 +163,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     metadata["jpeg_quality"] = _quality_of(segments) if bits == 8 else None
     dtype = np.uint16 if bits > 8 else np.uint8
     # Over several scans, libjpeg holds every coefficient, in two bytes.
-    copies = (1 if _is_single_scan(path, segments) else 3) + 2 * (samples == 4)
-    size, mode = (width, height), _MODES[samples]
-    image = picture.opened(path, _decode, size, mode, metadata, options, dtype, copies)
-    if bits == 8 and kind in (*_BASELINE, _PROGRESSIVE):
-        stored = source_of(image.data)  # as it is before any turn
-        shrinks = (shrink for shrink in (2, 4, 8) if shrink <= min(size))
-        offering(replace(image, data=stored), (_draft(stored, shrink) for shrink in shrinks))
-    return image
+    copies = (1 if is_single_scan else 3) + 2 * (samples == 4)
+    size, mode, decode = (width, height), _MODES[samples], partial(_decode, coding)
+    has_drafts = bits == 8 and kind in (*_BASELINE, _PROGRESSIVE)
+    array = _WithDrafts if has_drafts else Decoded
+    return picture.opened(path, decode, size, mode, metadata, options, dtype, copies, array=array)
 
 
 def _quality_of(segments: Segments) -> int | None:
@@ -166,13 +187,20 @@ def _nearest_quality(total: int) -> int:
     return int(qualities[np.abs(tables.sum(axis=1) - total).argmin()])
 
 
-def _draft(full: Any, shrink: int) -> Level:
-    """libjpeg makes each block of 8×8 smaller as it decodes. A part of a block counts in full."""
-    shape = (*(-(-length // shrink) for length in full.shape[:2]), *full.shape[2:])
-    copies = PILLOW_COPIES + (full.copies - 1) * shrink**2
-    decode = partial(_decode, shrink=shrink)
-    opener = partial(Decoded, full.file, decode, shape, full.dtype, copies)
-    return Level(shape, opener, (shrink, shrink, 1)[: len(shape)], is_stored=False)
+class _WithDrafts(Decoded):
+    """libjpeg can shrink each block of 8×8 as it decodes. A part of a block counts in full."""
+
+    @cached_property
+    def levels(self) -> list[Level]:  # type: ignore[override]
+        return [self._draft(shrink) for shrink in (2, 4, 8) if shrink <= min(self.shape[:2])]
+
+    def _draft(self, shrink: int) -> Level:
+        shape = (*(-(-length // shrink) for length in self.shape[:2]), *self.shape[2:])
+        copies = PILLOW_COPIES + (self.copies - 1) * shrink**2
+        decode = partial(self.decode, shrink=shrink)  # type: ignore[call-arg]
+        opener = partial(Decoded, self.file, decode, shape, self.dtype, copies)
+        steps = (shrink, shrink, 1)[: len(shape)]
+        return Level(shape, opener, steps, tuple((step - 1) / 2 for step in steps), False)
 
 
 def _has_end(file: BinaryIO, start: int) -> bool:
@@ -182,38 +210,46 @@ def _has_end(file: BinaryIO, start: int) -> bool:
 
 
 def _read_metadata(segments: Segments) -> dict[str, Any]:
-    def every(kind: tuple[int, bytes]) -> list[bytes]:
-        marker, start = kind
-        return [s[len(start) :] for found, s in segments if found == marker and s.startswith(start)]
+    found: dict[tuple[int, bytes], list[bytes]] = {}
+    for marker, content in segments:
+        for start in _STARTS.get(marker, ()):
+            if content.startswith(start):
+                found.setdefault((marker, start), []).append(content[len(start) :])
+    block = found[_EXIF][0] if _EXIF in found else b""
+    metadata = _resolution(found[_JFIF][0] if _JFIF in found else b"", block)
+    if found.keys() - {_JFIF}:
+        metadata |= _described(defaultdict(lambda: [b""], found))
+    return {key: value for key, value in metadata.items() if value}
 
-    def first(kind: tuple[int, bytes]) -> bytes:
-        return next(iter(every(kind)), b"")
 
-    unit, *density = struct.unpack_from(">BHH", first(_JFIF).ljust(7, b"\0"), 2)
-    dots = [n * {1: 1, 2: 2.54}.get(unit, 0) for n in density]
-    photoshop = b"".join(every(_PHOTOSHOP))
+def _resolution(jfif: bytes, exif_block: bytes) -> dict[str, Any]:
+    unit, *density = struct.unpack_from(">BHH", jfif.ljust(7, b"\0"), 2)
+    dots = picture.dots_per_inch([n * _INCHES[unit] for n in density]) if unit in _INCHES else None
+    finer = picture.dots_per_inch(exif.resolution(exif_block)) if exif_block else None
+    # JFIF holds whole numbers, so EXIF is the finer record, unless an editor has left it stale.
+    if finer and (not dots or all(abs(a - b) <= 1 for a, b in zip(finer, dots, strict=True))):
+        dots = finer
+    return {"resolution": dots} if dots else {"aspect": picture.aspect(density)}
+
+
+def _described(found: Mapping[tuple[int, bytes], list[bytes]]) -> dict[str, Any]:
+    """``found`` has the contents of each kind of segment, and one empty one if there is none."""
+    photoshop = b"".join(found[_PHOTOSHOP])
     iptc = photoshop.partition(_IPTC_RESOURCE)[2]
     unread = {
-        "extended XMP": every(_MORE_XMP),
+        "extended XMP": any(found[_MORE_XMP]),
         "Photoshop's paths": _PATH_RESOURCE.search(photoshop),
     }
-    resolution = picture.dots_per_inch(exif.resolution(first(_EXIF)))
-    # JFIF holds whole numbers, so EXIF is the finer record, unless an editor has left it stale.
-    if picture.dots_per_inch(dots) and not np.allclose(resolution or 0, dots, rtol=0, atol=1):
-        resolution = picture.dots_per_inch(dots)
-    metadata = {
+    return {
         # A profile comes in parts, each led by its number and their count.
-        "icc": b"".join(part[2:] for part in sorted(every(_ICC))),
-        "exif": first(_EXIF),
-        "xmp": first(_XMP),
+        "icc": b"".join(part[2:] for part in sorted(found[_ICC])),
+        "exif": found[_EXIF][0],
+        "xmp": found[_XMP][0],
         "iptc": iptc[4 : 4 + int.from_bytes(iptc[:4])],
-        "resolution": resolution,
-        "aspect": not resolution and density[0] != density[1] and picture.dots_per_inch(density),
-        "unread": [title for title, found in unread.items() if found],
-        "further_pictures": _has_further_pictures(first(_MULTI_PICTURE)),
-        "description": "\n".join(decoded_text(text.rstrip(b"\0")) for text in every(_COMMENT)),
+        "unread": [title for title, is_there in unread.items() if is_there],
+        "further_pictures": _has_further_pictures(found[_MULTI_PICTURE][0]),
+        "description": "\n".join(decoded_text(text.rstrip(b"\0")) for text in found[_COMMENT]),
     }
-    return {key: value for key, value in metadata.items() if value}
 
 
 def _has_further_pictures(index: bytes) -> bool:
@@ -228,20 +264,14 @@ def _has_further_pictures(index: bytes) -> bool:
     return any(kind != _PREVIEW for kind in kinds)
 
 
-def _decode(path: str, shrink: int = 1) -> Array:
-    with open_file(path) as file:
-        segments = list(_segments(file))
-        scan = file.tell()
-        file.seek(0)
-        content = file.read()
-    kind, frame = _frame(path, segments)
-    bits, height, width, samples = struct.unpack_from(">BHHB", frame)
-    if kind == _PROGRESSIVE and segments[-1][1][1] == frame[6]:
+def _decode(coding: _Coding, path: str, shrink: int = 1) -> Array:
+    content, (kind, bits, height, width, samples, scan, *_) = read_file(path), coding
+    if kind == _PROGRESSIVE and coding.starts_with_first:
         # The first scan alone has a bit or more for every block of the first component.
         following = _MARKER.search(content, scan)
         if following and width * height > (following.start() - scan) * 8 * 64:
             raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
-    can_check = bits == 8 and _is_single_scan(path, segments)
+    can_check = bits == 8 and coding.is_single_scan
     # So many pixels from so few bytes are a blank page or a false header: look before allocating.
     if can_check and (samples == 4 or width * height > max(16 * len(content), 1 << 24)):
         _require_whole_scan(content, scan)
@@ -262,8 +292,10 @@ def _ends_in_gray(pixels: Array, side: int) -> bool:
     """Where a scan ends early, libjpeg makes the remaining blocks mid-gray, and only warns."""
     height, width = pixels.shape[:2]
     block = pixels[(height - 1) // side * side :, (width - 1) // side * side :]
-    luma = (block * _LUMA).sum(axis=-1) if block.ndim == 3 else block.astype(int)
-    return bool(np.abs(luma - 128).max() < 2)
+    if block.ndim == 2:
+        return all(abs(value - 128) < 2 for value in block.ravel().tolist())
+    colours = (pixel for row in block for pixel in row.tolist())
+    return all(abs(0.299 * r + 0.587 * g + 0.114 * b - 128) < 2 for r, g, b in colours)
 
 
 def _require_whole_scan(content: bytes, scan: int) -> None:

@@ -52,6 +52,7 @@ def opened(
     dtype: DTypeLike = np.uint8,
     copies: float = PILLOW_COPIES,
     orientation: int | None = None,
+    array: type[Decoded] = Decoded,
 ) -> Raster:
     """A picture of this (width, height); an animation if the metadata time several frames.
 
@@ -60,17 +61,21 @@ def opened(
     """
     samples, meaning = MODES[mode] if isinstance(mode, str) else (mode, {})
     metadata = {**meaning, **{key: value for key, value in metadata.items() if value is not None}}
-    lengths = {"T": len(metadata.get("durations", "1")), "Y": size[1], "X": size[0], "S": samples}
-    if min(lengths.values()) < 1:
+    if min(*size, samples) < 1:
         raise Damaged(path, "it declares no pixels")
     metadata["has_white"] = True
-    if lengths["T"] == 1:
+    shape: tuple[int, ...]
+    axes, shape = ("YXS", (size[1], size[0], samples)) if samples > 1 else ("YX", size[::-1])
+    if len(times := metadata.get("durations", ())) > 1:
+        axes, shape = "T" + axes, (len(times), *shape)
+    elif "durations" in metadata and not times:
+        raise Damaged(path, "it declares no pixels")
+    else:
         metadata.pop("durations", None)
         metadata.pop("loop", None)
-    axes = "".join(axis for axis, length in lengths.items() if length > 1 or axis in "YX")
-    shape = tuple(lengths[axis] for axis in axes)
-    data = Decoded(path, decode, shape, bool if mode == "1" else dtype, copies)
-    orientation = orientation or exif.orientation(metadata.get("exif", b""))
+    data = array(path, decode, shape, bool if mode == "1" else dtype, copies)
+    if not orientation and "exif" in metadata:
+        orientation = exif.orientation(metadata["exif"])
     orientation = orientation or xmp_orientation(metadata)
     return oriented(Raster(data, axes, None, metadata), orientation, options.auto_orient)
 
@@ -159,7 +164,7 @@ def kept_by_exif(image: Raster) -> set[str]:
 
 def xmp_orientation(metadata: Mapping[str, Any]) -> int | None:
     """It counts where there is no tag, as it does in Pillow."""
-    found = re.search(_XMP_ORIENTATION, metadata.get("xmp", b""))
+    found = "xmp" in metadata and re.search(_XMP_ORIENTATION, metadata["xmp"])
     return int(found[1]) if found else None
 
 

@@ -1,14 +1,11 @@
 """PNG and APNG. libpng codes the pixels, since Pillow would cut 16-bit colour to 8 bits."""
 
-import io
-import os
 import struct
 import zlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
-import imagecodecs
 import numpy as np
 
 from resamp.core.arrays import Array
@@ -22,10 +19,9 @@ from resamp.formats.io.byte_reading import DEFLATE_RATIO
 from resamp.formats.io.decoded import PILLOW_COPIES
 from resamp.formats.io.memory_files import open_file
 from resamp.formats.io.refusals import Damaged, require_bytes
-from resamp.formats.pictures import adam7, apng, picture
+from resamp.formats.pictures import apng, picture, png_pixels
+from resamp.formats.pictures.png_pixels import SIGNATURE, Chunk, Header, read_chunks, write_chunks
 from resamp.pipeline import palettes
-
-Chunk = tuple[bytes, bytes | memoryview]
 
 _HOLDS = picture.Holds(
     "PNG", 1_000_000, ("bool", "uint8", "uint16"), alpha=True, frames=True, palette=True
@@ -34,49 +30,28 @@ _KEPT = {
     *("alpha", "icc", "exif", "orientation", "xmp", "text", "gamma", "color_chunks"),
     *("resolution", "aspect", "durations", "description"),
 }
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-# For each colour type: the stored samples of a pixel, its mode, and its mode with a tRNS chunk.
-_COLOR_TYPES = {
-    0: (1, "L", "LA"),
-    2: (3, "RGB", "RGBA"),
-    3: (1, "RGB", "RGBA"),
-    4: (2, "LA", "LA"),
-    6: (4, "RGBA", "RGBA"),
+# For each colour type: its mode, and its mode with a tRNS chunk.
+_MODES = {
+    0: ("L", "LA"),
+    2: ("RGB", "RGBA"),
+    3: ("RGB", "RGBA"),
+    4: ("LA", "LA"),
+    6: ("RGBA", "RGBA"),
 }
-_INDEXED, _INTERLACED = 3, 1
+_INDEXED = 3
 _COLOR_CHUNKS = (b"cHRM", b"sRGB", b"cICP")
 _XMP_KEYWORD = "XML:com.adobe.xmp"
-_DEFAULT_LEVEL = 4  # On a photo, 2.4× as fast as the usual 6, and 4% larger.
 _LONGEST_TEXT = 1 << 24
-
-
-def _chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:
-    """Each chunk's type, content and length. Without ``pixels``, theirs are skipped unread."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(len(_SIGNATURE))
-    kind = b""
-    while kind != b"IEND":
-        length, kind = struct.unpack(">I4s", file.read(8).ljust(8, b"\0"))
-        if file.tell() + length + 4 > size:
-            raise Damaged(path, "it ends before its last chunk")
-        if kind in (b"IDAT", b"fdAT") and not pixels:
-            file.seek(length + 4, os.SEEK_CUR)
-            yield kind, b"", length
-            continue
-        content = file.read(length)
-        if int.from_bytes(file.read(4)) != zlib.crc32(content, zlib.crc32(kind)):
-            raise Damaged(path, f"the checksum of its {ascii(kind)[2:-1]} chunk is wrong")
-        yield kind, content, length
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open_file(path) as file:
-        chunks = list(_chunks(file, path, pixels=False))
+        chunks = list(read_chunks(file, path, pixels=False))
     first = {kind: content for kind, content, _ in reversed(chunks)}
     if b"CgBI" in first:
         raise ResampError(f"{path} is an iOS-only PNG (CgBI); export it again as a standard one")
     width, height, depth, color_type = struct.unpack_from(">IIBB", first.get(b"IHDR", b""))
-    stored_samples, *modes = _COLOR_TYPES[color_type]
+    stored_samples, modes = png_pixels.SAMPLES[color_type], _MODES[color_type]
     packed = sum(length for kind, _, length in chunks if kind == b"IDAT")
     require_bytes(path, width * height * stored_samples * depth // 8, packed * DEFLATE_RATIO)
     if max(width, height) > _HOLDS.longest_side:
@@ -89,7 +64,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     elif depth == 1 and mode == "L" and not frames:
         mode = "1"
     dtype = np.uint16 if depth == 16 else np.uint8
-    copies = PILLOW_COPIES if frames or depth < 8 else 1
+    copies = PILLOW_COPIES if frames or depth < 8 else 2
     decode = partial(_decode, mode, frames)
     return picture.opened(path, decode, (width, height), mode, metadata, options, dtype, copies)
 
@@ -160,30 +135,22 @@ def _decode(mode: str, frames: list[apng.Frame], path: str) -> Array:
     shared: dict[bytes, bytes] = {}
     parts: list[list[bytes]] = [[]]  # An animation may start with a still for old viewers.
     with open_file(path) as file:
-        for kind, content, _ in _chunks(file, path, pixels=True):
+        for kind, content, _ in read_chunks(file, path, pixels=True):
             if kind == b"fcTL" and frames:
                 parts.append([])
             elif kind == b"IDAT" or (kind == b"fdAT" and frames):
                 parts[-1].append(content[4:] if kind == b"fdAT" else content)
             elif kind in (b"IHDR", b"PLTE", b"tRNS"):
                 shared.setdefault(kind, content)
-    width, height, depth, color_type = struct.unpack_from(">IIBB", header := shared[b"IHDR"])
+    header = Header.of(shared.pop(b"IHDR"))
+    width, height, depth = header[:3]
     if mode == "P":  # Codes are stored as grays are.
-        shared, color_type = {}, 0
+        shared, header = {}, header._replace(color_type=0)
 
     def still(width: int, height: int, data: list[bytes]) -> Array:
-        if header[12] != _INTERLACED:
-            return by_rows(width, height, data)
-        pixel_bits = depth * _COLOR_TYPES[color_type][0]
-        return adam7.decode(width, height, pixel_bits, b"".join(data), by_rows)
-
-    def by_rows(width: int, height: int, data: list[bytes]) -> Array:
-        methods = header[10:12] + bytes([0 if header[12] == _INTERLACED else header[12]])
-        own = struct.pack(">IIBB", width, height, depth, color_type) + methods
-        chunks = [*(shared | {b"IHDR": own}).items(), *((b"IDAT", d) for d in data), (b"IEND", b"")]
-        _write_chunks(content := io.BytesIO(), iter(chunks))
-        del chunks, data[:]
-        pixels = imagecodecs.png_decode(content.getvalue()).reshape(height, width, -1)
+        packed, data[:] = b"".join(data), []
+        own = header._replace(width=width, height=height)
+        pixels = png_pixels.decode(own, list(shared.items()), packed)
         return pixels // (255 // (2**depth - 1)) if mode == "P" and depth < 8 else pixels
 
     if not frames:
@@ -200,37 +167,17 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    level = int(options.compression or _DEFAULT_LEVEL)
-    _write_chunks(file, _all_chunks(image, level))
+    level = None if options.compression is None else int(options.compression)
+    write_chunks(file, _all_chunks(image, level))
 
 
-def _write_chunks(file: BinaryIO, chunks: Iterator[Chunk]) -> None:
-    file.write(_SIGNATURE)
-    for kind, content in chunks:
-        file.write(len(content).to_bytes(4) + kind)
-        file.write(content)
-        file.write(zlib.crc32(content, zlib.crc32(kind)).to_bytes(4))
-
-
-def _encode(frame: Array, level: int) -> tuple[bytes, list[bytes]]:
-    """A frame's IHDR and IDAT contents."""
-    if frame.dtype == bool:
-        header = struct.pack(">IIBBBBB", *frame.shape[::-1], 1, 0, 0, 0, 0)
-        rows = np.pad(np.packbits(frame, axis=1), ((0, 0), (1, 0)))  # Filter 0 starts each row.
-        return header, [zlib.compress(rows.tobytes(), level)]
-    # imagecodecs would take a gray picture of 4 columns or fewer for a row of colours.
-    pixels = np.ascontiguousarray(frame.reshape(*frame.shape[:2], -1))
-    encoded = io.BytesIO(imagecodecs.png_encode(pixels, level))
-    chunks = list(_chunks(encoded, "the PNG encoder's output", pixels=True))
-    return chunks[0][1], [content for kind, content, _ in chunks if kind == b"IDAT"]
-
-
-def _all_chunks(image: Raster, level: int) -> Iterator[Chunk]:
+def _all_chunks(image: Raster, level: int | None) -> Iterator[Chunk]:
     """Frames are stored whole: Pillow's writer would merge those that are equal."""
     frames = picture.load_frames(image)
     sequence = 0
     for number, (frame, ms) in enumerate(zip(frames, picture.durations(image, 1), strict=True)):
-        header, parts = _encode(frame, level)
+        fields, packed = png_pixels.encode(frame, level)
+        header = fields.packed()
         if number == 0:
             palette = palettes.held(image)
             yield b"IHDR", header if palette is None else header[:9] + b"\3" + header[10:]
@@ -247,7 +194,7 @@ def _all_chunks(image: Raster, level: int) -> Iterator[Chunk]:
             place = header[:8] + bytes(8)
             yield b"fcTL", sequence.to_bytes(4) + place + struct.pack(">HHBB", *delay, 0, 0)
             sequence += 1
-        for part in parts:
+        for _, part in png_pixels.data_chunks(packed):
             yield (b"fdAT", sequence.to_bytes(4) + part) if number else (b"IDAT", part)
             sequence += bool(number)
     yield b"IEND", b""
@@ -286,7 +233,7 @@ def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
 
 FORMAT = contract.Format(
     "PNG",
-    lambda path, head: head.startswith(_SIGNATURE[:4]),
+    lambda path, head: head.startswith(SIGNATURE[:4]),
     open_image,
     contract.Writer(fit, save, ("compression",), contract.ZLIB_LEVELS),
 )

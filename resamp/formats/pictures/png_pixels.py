@@ -1,0 +1,138 @@
+"""A PNG's chunks and its rows of pixels.
+
+libpng filters and unfilters the rows. Its zlib would take most of the time, so it only ever sees
+stored blocks, and ISA-L and libdeflate do the inflating and deflating.
+"""
+
+import io
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+import imagecodecs
+import numpy as np
+from isal import isal_zlib
+
+from resamp.core.arrays import Array
+from resamp.formats.io.refusals import Damaged
+
+Chunk = tuple[bytes, bytes | memoryview]
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+# The stored samples of a pixel, by the colour type.
+SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_HEADER = struct.Struct(">IIBBBBB")
+_ADAM7 = 1
+# Each of its passes: the first row and column, and the steps between rows and between columns.
+_PASSES = (
+    *((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4)),
+    *((2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)),
+)
+_LONGEST_CHUNK = 1 << 20
+
+
+class Header(NamedTuple):
+    """The IHDR chunk."""
+
+    width: int
+    height: int
+    depth: int
+    color_type: int
+    compression: int = 0
+    filtering: int = 0
+    interlace: int = 0
+
+    @classmethod
+    def of(cls, content: bytes) -> "Header":
+        return cls(*_HEADER.unpack(content))
+
+    def packed(self) -> bytes:
+        return _HEADER.pack(*self)
+
+    @property
+    def filtered_bytes(self) -> int:
+        """Of all rows, without interlacing. Each starts with the number of its filter."""
+        return self.height * (1 + (self.width * SAMPLES[self.color_type] * self.depth + 7) // 8)
+
+
+def read_chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:
+    """Each chunk's type, content and length. Without ``pixels``, theirs are skipped unread."""
+    size = file.seek(0, os.SEEK_END)
+    place, kind = file.seek(len(SIGNATURE)), b""
+    while kind != b"IEND":
+        length, kind = struct.unpack(">I4s", file.read(8).ljust(8, b"\0"))
+        place += length + 12
+        if place > size:
+            raise Damaged(path, "it ends before its last chunk")
+        if kind in (b"IDAT", b"fdAT") and not pixels:
+            file.seek(place)
+            yield kind, b"", length
+            continue
+        content = file.read(length)
+        if int.from_bytes(file.read(4)) != isal_zlib.crc32(content, isal_zlib.crc32(kind)):
+            raise Damaged(path, f"the checksum of its {ascii(kind)[2:-1]} chunk is wrong")
+        yield kind, content, length
+
+
+def write_chunks(file: BinaryIO, chunks: Iterable[Chunk]) -> None:
+    file.write(SIGNATURE)
+    for kind, content in chunks:
+        file.write(len(content).to_bytes(4) + kind)
+        file.write(content)
+        file.write(isal_zlib.crc32(content, isal_zlib.crc32(kind)).to_bytes(4))
+
+
+def decode(header: Header, colours: list[Chunk], packed: bytes) -> Array:
+    """One frame as H×W×C. ``colours`` are the PLTE and tRNS chunks that are to be applied."""
+    stream = isal_zlib.decompressobj()
+
+    def next_picture(own: Header) -> Array:
+        nonlocal packed
+        stored = imagecodecs.deflate_encode(stream.decompress(packed, own.filtered_bytes), 0)
+        packed = stream.unconsumed_tail
+        chunks = [(b"IHDR", own.packed()), *colours, *data_chunks(stored), (b"IEND", b"")]
+        write_chunks(file := io.BytesIO(), chunks)
+        del chunks, stored
+        return imagecodecs.png_decode(file.getvalue()).reshape(own.height, own.width, -1)
+
+    if header.interlace != _ADAM7:
+        pixels = next_picture(header)
+    else:  # Each pass is filtered as a small picture of its own.
+        for top, left, down, across in _PASSES:
+            rows, columns = range(top, header.height, down), range(left, header.width, across)
+            if rows and columns:
+                part = next_picture(
+                    header._replace(width=len(columns), height=len(rows), interlace=0)
+                )
+                if not (top or left):
+                    pixels = np.empty((header.height, header.width, part.shape[2]), part.dtype)
+                pixels[top::down, left::across] = part
+    stream.decompress(packed, 1)  # which reaches the checksum
+    return pixels
+
+
+def encode(frame: Array, level: int | None) -> tuple[Header, bytes | bytearray]:
+    """A frame's header and its compressed rows.
+
+    With no level it takes Paeth's filter for all rows, and libdeflate's fastest level. On a photo
+    that is three times as fast as libpng's level 4, and as small.
+    """
+    if frame.dtype == bool:
+        header = Header(frame.shape[1], frame.shape[0], 1, 0)
+        rows = np.pad(np.packbits(frame, axis=1), ((0, 0), (1, 0))).tobytes()  # with filter 0
+    else:
+        # imagecodecs would take a gray picture of 4 columns or fewer for a row of colours.
+        pixels = np.ascontiguousarray(frame.reshape(*frame.shape[:2], -1))
+        choice = imagecodecs.PNG.FILTER.PAETH if level is None else None
+        file = io.BytesIO(imagecodecs.png_encode(pixels, 0, filter=choice))
+        chunks = read_chunks(file, "the PNG encoder's output", pixels=True)
+        header, stream = Header.of(next(chunks)[1]), isal_zlib.decompressobj()
+        rows = b"".join([stream.decompress(part) for kind, part, _ in chunks if kind == b"IDAT"])
+        del file, chunks
+    return header, imagecodecs.deflate_encode(rows, 1 if level is None else level)
+
+
+def data_chunks(packed: bytes | bytearray) -> list[Chunk]:
+    starts, whole = range(0, len(packed), _LONGEST_CHUNK), memoryview(packed)
+    return [(b"IDAT", whole[start : start + _LONGEST_CHUNK]) for start in starts]
