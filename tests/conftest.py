@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+pytest_plugins = ["kernel_spies", "shells"]
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 # Kernels are kept from run to run, but not in the user's own cache.
 os.environ.setdefault("RESAMP_CACHE_DIR", str(Path(__file__).parents[1] / ".kernel_cache"))

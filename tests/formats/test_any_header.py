@@ -11,8 +11,8 @@ import pytest
 import tifffile
 
 import resamp
-from formats.dicom_files import save
-from formats.instrument_files import write_lif
+from formats.medical.dicom_files import save
+from formats.microscopy.instrument_files import write_lif
 from formats.mutations import changed, understood_or_refused
 from resamp import Geometry, Image
 

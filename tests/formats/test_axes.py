@@ -14,7 +14,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
 import resamp
-from formats.instrument_files import write_lif, write_nd2
+from formats.microscopy.instrument_files import write_lif, write_nd2
 from resamp import Image, ResampError
 
 
