@@ -1,6 +1,7 @@
 """Draws the sample pictures and volumes in this folder: ``python examples/make_samples.py``.
 
-Everything is computed from formulas and seeded noise, and written without resamp.
+Everything is computed from formulas and seeded noise, and written without resamp. It needs the
+libraries of the ``test`` extra.
 """
 
 from __future__ import annotations

@@ -21,10 +21,10 @@ class Filter(NamedTuple):
     overshoots: bool = False
     # The mode that stands for it in an ONNX model, and in other libraries.
     onnx: str | None = None
-    # GridSample's taps along an axis, or 0 where ``kernels.locate`` lacks these weights.
+    # GridSample's taps along an axis, or 0 where ``kernels.sample.locate`` lacks these weights.
     window: int = 0
     # Whether the weights are plain arithmetic on one number, which Numba can compile, or are
-    # written out in ``kernels.tables``. Others are tabulated in NumPy, more slowly.
+    # written out in ``kernels.resize.tables``. Others are tabulated in NumPy, more slowly.
     is_compiled: bool = False
     # For weights that never end: where they can be cut if the sums are float32.
     single_support: int = 0

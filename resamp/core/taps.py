@@ -1,7 +1,7 @@
 """From an axis's coordinate map to the inputs and weights of each output.
 
 Positions are whole numbers over one denominator, so an output's taps do not depend on which other
-outputs are worked out with it. ``kernels.tables`` does the same in compiled code; it is handed the
+outputs are worked out with it. ``resize.tables`` does the same in compiled code; it is handed the
 results from here for other filters, and for ratios too fine for 64 bits.
 """
 

@@ -23,7 +23,7 @@ class Roles(NamedTuple):
     columns: tuple[int, ...]
     packed: int
     order: tuple[int, ...]  # as a planner wants them, with −1 for a row or column that is missing
-    words: bytes  # for ``kernels.plan_stretch``
+    words: bytes  # for ``kernels.resize.plan_stretch``
 
 
 @functools.cache

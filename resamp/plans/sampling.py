@@ -1,4 +1,4 @@
-"""Planning the sampling of an array at points, for ``kernels.sample``."""
+"""Planning the sampling of an array at points, for ``kernels.sample.sample``."""
 
 import functools
 import itertools

@@ -17,7 +17,7 @@ WRITTEN_OUT = ("linear", "cubic", "label", "area")  # filters that the planners 
 
 
 def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[Any]:
-    """The kernels of a way, in the slots of ``kernels.requests``; None is never chosen."""
+    """The kernels of a way, in the slots of ``kernels.compiler.requests``; None is never chosen."""
     target, name = cpu.target(), dtype.name
     permutes, lanes, is_single = target.shuffles, target.lanes(real), real != "float64"
 

@@ -1,4 +1,4 @@
-"""One field of a chain, as a call of ``kernels.displace``."""
+"""One field of a chain, as a call of ``kernels.sample.displace``."""
 
 import itertools
 import math

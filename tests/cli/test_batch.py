@@ -89,11 +89,11 @@ def test_files_too_large_to_share_the_memory_take_turns(shell, names, monkeypatc
 
 
 def test_files_run_side_by_side(shell, names, monkeypatch):
-    together, write = threading.Barrier(2, timeout=20), resamp.Image.write
+    together, write = threading.Barrier(2, timeout=20), resamp.api.writing.write
 
     def write_together(*arguments, **keywords):
         together.wait()
         return write(*arguments, **keywords)
 
-    monkeypatch.setattr(resamp.Image, "write", write_together)
+    monkeypatch.setattr(resamp.api.writing, "write", write_together)
     shell("resize --out-dir out --scale 2 --threads 2", *names)

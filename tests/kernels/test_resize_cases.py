@@ -7,6 +7,8 @@ import pytest
 
 import resamp
 from accuracy import NUMBERS
+from resamp.core.coordinates import output_shape
+from resamp.core.spec import resize_spec
 
 V = np.float32([10, 20, 40, 80])
 NAN = np.nan
@@ -122,6 +124,7 @@ LENGTHS = [
 @pytest.mark.parametrize(("shape", "attributes", "expected"), LENGTHS)
 def test_lengths(shape, attributes, expected):
     assert resamp.resize(np.zeros(shape, np.uint8), **attributes).shape == expected
+    assert output_shape(resize_spec(**attributes), shape) == expected
 
 
 def test_a_float32_scale_is_not_mistaken_for_the_float_that_equals_it():

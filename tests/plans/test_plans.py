@@ -7,9 +7,7 @@ import pytest
 
 import resamp
 from accuracy import TUNED, noise
-from kernels.test_resize_cases import LENGTHS
 from random_jobs import picture_or_volume, random_resize, random_sample
-from resamp.core.coordinates import output_shape
 from resamp.core.regions import split, whole
 from resamp.core.spec import SampleSpec, resize_spec
 from resamp.plans.clip import ClipPlan
@@ -22,11 +20,6 @@ from resamp.presets.resolve import resolve_spec
 def sample(x, axes, points, spec):
     plan = WarpPlan(x.shape, x.dtype, axes, GridPoints(points), spec)
     return plan.run(x, whole(plan.out_shape))
-
-
-@pytest.mark.parametrize(("shape", "attributes", "expected"), LENGTHS)
-def test_lengths_are_known_without_data(shape, attributes, expected):
-    assert output_shape(resize_spec(**attributes), shape) == expected
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,6 +1,6 @@
 """Numba's compiler with only the work that kernels need, which makes a first run far quicker.
 
-This uses Numba's internals. Where they have moved, ``kernels.compiler`` takes ``njit`` instead.
+This uses Numba's internals. Where they have moved, ``compiler.build`` takes ``njit`` instead.
 """
 
 import contextlib

@@ -70,7 +70,7 @@ class Strip(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The taps along the last axis, laid out for one of the ways in ``kernels.across``."""
+    """The taps along the last axis, laid out for one of the ways in ``kernels.resize.across``."""
 
     taps: Taps
     channels: int
@@ -132,7 +132,7 @@ class SmallPlanesJob(NamedTuple):
 
 
 class Picks(NamedTuple):
-    """What nearest copies along the last axis; ``kernels.nearest`` has each way's layout."""
+    """What nearest copies along the last axis; ``kernels.resize.nearest`` has each way's layout."""
 
     pixel_size: int
     pixels: int  # in a row of the output

@@ -1,4 +1,4 @@
-"""Which of ``kernels.across`` is cheapest, and the order of the passes.
+"""Which of ``kernels.resize.across`` is cheapest, and the order of the passes.
 
 The order decides a result's bits, so it depends on the whole array's lengths alone. Costs are
 rough counts of cycles.

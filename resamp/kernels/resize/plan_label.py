@@ -1,4 +1,4 @@
-"""The planner of ``kernels.label``."""
+"""The planner of ``kernels.resize.label``."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The planner of ``kernels.nearest``."""
+"""The planner of ``kernels.resize.nearest``."""
 
 from typing import Any
 

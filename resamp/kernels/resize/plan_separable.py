@@ -1,4 +1,4 @@
-"""The planner of ``kernels.separable``: the rows' rings, the columns' strips, and the buffers."""
+"""The planner of ``resize.separable``: the rows' rings, the columns' strips, and the buffers."""
 
 from typing import Any
 
@@ -108,7 +108,7 @@ def into_ring(
 
 @step
 def in_pairs(rows: Table) -> None:
-    """Whole weights as ``kernels.blend_bytes`` wants them: 16 bits each, after their unit."""
+    """Whole weights as ``resize.blend_bytes`` wants them: 16 bits each, after their unit."""
     for row in range(rows.outputs):
         total, words = 0.0, rows.singles + row * rows.width
         for tap in range(rows.width):
@@ -182,7 +182,7 @@ def pass_across(arena: Pointer, setup: Any, tile: Any, line: Any, choice: Any) -
 def in_one_pass(
     arena: Pointer, tile: Any, row: Any, planes: Table, rows: Table, columns: Any
 ) -> tuple[int, int, int]:
-    """The job of ``kernels.small_planes``, its units and its cost."""
+    """The job of ``kernels.resize.small_planes``, its units and its cost."""
     count, made = rows.outputs, (row + 1).outputs * tile.channels
     most = quotient(_SMALL_PLANE_BLOCK, made)
     block_rows = rows_in_block(count, planes.outputs, tile.threads, 1, most)

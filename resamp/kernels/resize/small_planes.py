@@ -1,4 +1,4 @@
-"""Enlarging float32 planes with short rows, linearly. It gives the bits of ``kernels.separable``.
+"""Enlarging float32 planes with short rows, linearly. It gives the bits of ``resize.separable``.
 
 Starting a pass costs more than a short row does. So both passes are one loop, which runs down a
 vector's worth of columns and keeps two input rows, already resized across, in registers:

@@ -1,4 +1,4 @@
-"""The records of ``kernels.displace``; ``kernels.records`` has the rules."""
+"""The records of ``kernels.sample.displace``; ``kernels.compiler.records`` has the rules."""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ def _windows(
 
 
 def window_sums(lanes: int, rank: int, taps: int, channels: int, is_careful: bool) -> Any:
-    """The sums of ``kernels.sample``, in its order. With care, a weight of 0 spreads no NaN."""
+    """The sums of ``sample.sample``, in its order. With care, a weight of 0 spreads no NaN."""
     reals = ir.VectorType(F32, lanes)
     zero = ir.Constant(reals, None)
 

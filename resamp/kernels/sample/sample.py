@@ -1,6 +1,6 @@
 """Sampling an array at points (GridSample), a block of points at a time.
 
-``kernels.locate`` turns the block into windows and weights once. Then, for each channel, one of
+``sample.locate`` turns the block into windows and weights once. Then, for each channel, one of
 the functions here reads the windows: ``blend(job, scratch, source, out, first, last)`` makes the
 block's points from ``first`` to ``last``. Sums nest, y innermost, then z, with x last:
 

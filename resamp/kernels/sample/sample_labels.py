@@ -1,4 +1,4 @@
-"""Label mode for ``kernels.sample``: a vote among a window's corners."""
+"""Label mode for ``kernels.sample.sample``: a vote among a window's corners."""
 
 from typing import Any
 

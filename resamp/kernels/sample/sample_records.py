@@ -1,4 +1,4 @@
-"""The records of ``kernels.sample`` and ``kernels.locate``; ``kernels.records`` has the rules."""
+"""The records of ``sample.sample`` and ``sample.locate``; ``compiler.records`` has the rules."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Padding(enum.IntEnum):
 
 
 class SampleJob(NamedTuple):
-    """Sampling a batch of arrays, each at its own points; ``kernels.sample`` has the steps."""
+    """Sampling a batch of arrays, each at its own points; ``sample.sample`` has the steps."""
 
     locate: int  # the steps' addresses
     blend: int

@@ -1,6 +1,6 @@
 """Antialiased warps: along each axis of the input, the filter is as wide as the map shrinks there.
 
-A block is one vector of points. ``locate`` leaves its insides as ``kernels.locate`` does, and a
+A block is one vector of points. ``locate`` leaves its insides as ``sample.locate`` does, and a
 table after the spare memory:
 
     the count of taps along each axis | for each axis and tap: a vector of offsets, one of weights

@@ -1,4 +1,4 @@
-"""The record of ``kernels.store``; ``kernels.records`` has the rules."""
+"""The record of ``kernels.values.store``; ``kernels.compiler.records`` has the rules."""
 
 from __future__ import annotations
 
