@@ -76,6 +76,14 @@ def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
         return result
 
 
+def convert_number(number: float, dtype: DType) -> Array:
+    """As ``convert``, but an int keeps the digits that a float64 would round away."""
+    is_exact = isinstance(number, int) and dtype.kind in "iu"
+    if is_exact and full_range(dtype)[0] <= number <= full_range(dtype)[1]:
+        return np.array(number, dtype)
+    return convert(np.float64(number), dtype)
+
+
 def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
     try:
         return np.empty(shape, dtype)

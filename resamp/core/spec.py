@@ -130,6 +130,8 @@ class ResizeSpec:
     votes_by_area: bool = False
     # Whether a side that an aspect policy would make 0 long is 1 long. In ONNX it is not.
     keeps_a_pixel: bool = False
+    # In label mode, the no-data value, which wins only with over half of the weight.
+    missing_label: float | None = None
 
     @property
     def filter(self) -> Filter:
@@ -157,7 +159,8 @@ class SampleSpec:
 
     With ``in_voxels`` a point is an array index, not a fraction in −1..1. The padding mode
     ``"itk"`` needs that: it is border inside [−0.5, n − 0.5), ``fill`` outside, and its nearest
-    rounds halves up. The mode ``"fill"`` is zeros, but holding ``fill``; ``"zeros"`` ignores it.
+    rounds halves up. The modes ``"zeros"`` and ``"fill"`` both hold ``fill``, but only the second
+    gives it to a point that has no location. ``missing_label`` is as in ``ResizeSpec``.
     """
 
     mode: str = "linear"
@@ -165,6 +168,7 @@ class SampleSpec:
     align_corners: bool = False
     in_voxels: bool = False
     fill: float = 0.0
+    missing_label: float | None = None
 
     @property
     def filter(self) -> Filter:

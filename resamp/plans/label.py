@@ -1,5 +1,9 @@
 """How kernels read and count labels."""
 
+import math
+
+import numpy as np
+
 from resamp.core.dtypes import DType
 from resamp.kernels.compiler.records import Votes
 
@@ -9,8 +13,21 @@ def raw_bits(dtype: DType) -> str:
     return f"uint{8 * dtype.itemsize}"
 
 
-def votes_for(dtype: DType, taps: int) -> Votes:
+def votes_for(dtype: DType, taps: int, missing: float | None) -> Votes:
     bits = 8 * dtype.itemsize
     slots = 2 << min(bits, taps.bit_length())
     sign_bit = 0 if dtype.kind in "ub" else (1 << bits - 1 if bits < 64 else -(1 << 63))
-    return Votes(slots, sign_bit, dtype.kind not in "iub")
+    is_float = dtype.kind not in "iub"
+    return Votes(
+        slots,
+        sign_bit,
+        is_float,
+        has_missing=missing is not None,
+        missing_label=_as_word(missing or 0, dtype),
+        infinity=_as_word(math.inf, dtype) if is_float else 0,
+    )
+
+
+def _as_word(value: float, dtype: DType) -> int:
+    """A value's bits as kernels read them: the low bits of an int64."""
+    return np.array(value, dtype).view(raw_bits(dtype)).astype(np.int64).item()

@@ -1,7 +1,9 @@
-"""Plans that change each pixel's values on its own, in pieces that fit the cache."""
+"""Plans that change each pixel's values on its own."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +15,36 @@ from resamp.runtime.threads import default_threads, for_each
 PIECE = 1 << 16
 
 
-class Pixelwise(NamedTuple):
-    """A function of pixels.
+class PixelChange(ABC):
+    """A function of pixels. It must pickle, and must not change its argument.
 
-    With an ``axis`` it gets whole pixels, their samples last, and gives ``samples`` for each.
-    Without one it is elementwise. It must pickle, and must not change its argument.
+    With an ``axis`` it gets whole pixels, and gives ``samples`` for each. Without one it is
+    elementwise.
     """
+
+    dtype: np.dtype[Any]
+    axis: int | None
+    samples: int
+
+    @abstractmethod
+    def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
+        """The changed values."""
+
+    def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape if self.axis is None else _with(shape, self.axis, self.samples)
+
+    def of(self, data: Array | LazyArray, threads: int | None = None) -> Planned:
+        return Planned(data, PixelwisePlan(data.shape, self), threads)
+
+
+@dataclass(frozen=True)
+class Pixelwise(PixelChange):
+    """A NumPy function, which gets a piece of the pixels at a time, with their samples last."""
 
     function: Callable[[Array], Array]
     dtype: np.dtype[Any]
     axis: int | None = None
     samples: int = 0
-
-    def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return shape if self.axis is None else _with(shape, self.axis, self.samples)
 
     def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
         result = np.empty(self.shape(values.shape), self.dtype) if out is None else out
@@ -43,25 +61,22 @@ class Pixelwise(NamedTuple):
         _each(run, split(whole(pixels), slab_shape(pixels, PIECE // source.shape[-1])), threads)
         return result
 
-    def of(self, data: Array | LazyArray, threads: int | None = None) -> Planned:
-        return Planned(data, PixelwisePlan(data.shape, self), threads)
-
 
 class PixelwisePlan(Plan):
-    def __init__(self, shape: tuple[int, ...], change: Pixelwise) -> None:
+    def __init__(self, shape: tuple[int, ...], change: PixelChange) -> None:
         self.in_shape, self.change = shape, change
         self.out_shape, self.out_dtype = change.shape(shape), change.dtype
 
     def source_region(self, region: Region) -> Region:
-        return _all_samples(region, self.change.axis, self.in_shape)
+        return with_all_samples(region, self.change.axis, self.in_shape)
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        full = _all_samples(region, self.change.axis, self.out_shape)
+        full = with_all_samples(region, self.change.axis, self.out_shape)
         if full == region:
             return self.change(source, out, threads)
-        return _into(out, self.change(source, threads=threads)[within(region, full)])
+        return copy_into(out, self.change(source, threads=threads)[within(region, full)])
 
 
 def _each(run: Callable[[Region], None], regions: Iterable[Region], threads: int | None) -> None:
@@ -70,14 +85,16 @@ def _each(run: Callable[[Region], None], regions: Iterable[Region], threads: int
 
 
 def _with(items: tuple[Any, ...], position: int, item: Any) -> tuple[Any, ...]:
-    return (*items[:position], item, *items[position + 1 :])
+    changed = list(items)
+    changed[position] = item
+    return tuple(changed)
 
 
-def _all_samples(region: Region, axis: int | None, shape: tuple[int, ...]) -> Region:
+def with_all_samples(region: Region, axis: int | None, shape: tuple[int, ...]) -> Region:
     return region if axis is None else _with(region, axis, slice(0, shape[axis]))
 
 
-def _into(out: Array | None, values: Array) -> Array:
+def copy_into(out: Array | None, values: Array) -> Array:
     if out is None:
         return np.ascontiguousarray(values)
     out[...] = values

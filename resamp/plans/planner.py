@@ -16,7 +16,9 @@ from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import Packed, address
 from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TAPS, Setup, Stretch
+from resamp.plans.label import votes_for
 from resamp.plans.roles import Roles, assign_roles
+from resamp.plans.stages import Stages
 from resamp.plans.variants import WRITTEN_OUT, resize_slots
 from resamp.runtime import cache
 from resamp.runtime.planning import KernelTable, most_cost, plan_and_run
@@ -31,13 +33,17 @@ Description = tuple[bytes, bytes, list[Array]]
 
 
 class Planner:
-    """The part of a resize that no shape decides: its kernels, and how it weighs its taps."""
+    """The part of a resize that no shape decides: its kernels, and how it weighs its taps.
+
+    With ``stages``, ``dtype`` and ``out_dtype`` are the types between them.
+    """
 
     def __init__(
         self,
         spec: ResizeSpec,
         dtype: dtypes.DType,
         out_dtype: dtypes.DType,
+        stages: Stages | None = None,
         double: bool = False,
         fixed_order: int = 0,
     ) -> None:
@@ -52,20 +58,27 @@ class Planner:
         self._real, self._fixed_order = FIXED if fixed_order else real, fixed_order
         # Any other type is converted from the unrounded sums.
         self.out_dtype = np.dtype(real) if out_dtype != dtype and spec.filter.mixes else dtype
+        self._stages, self._read_dtype = stages, dtype
+        if stages:
+            self._read_dtype, self.out_dtype = stages.dtype, stages.out_dtype
         self.has_kernel = bool(dtype.itemsize) and not dtype.hasobject
         self._way = "separable" if spec.filter.mixes else spec.mode
 
     @cached_property
     def _general(self) -> tuple[int, Packed, KernelTable]:
-        slots = resize_slots(self._way, self.dtype, self.out_dtype.name, self._real)
+        slots = resize_slots(
+            self._way, self._read_dtype, self.out_dtype.name, self._real, self._stages
+        )
         table = KernelTable(slots)
         return cache.kernel(f"plan_{self._way}.plan"), Packed(self._setup(table)), table
 
     def _setup(self, table: KernelTable) -> Setup:
-        spec, dtype, target = self.spec, self.dtype, cpu.target()
+        spec, dtype, stages, target = self.spec, self._read_dtype, self._stages, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
         is_own = spec.filter.is_compiled and spec.mode not in WRITTEN_OUT
         sums_bytes = (dtype, self._real) == ("u1", "float32") and target.shuffles and not is_own
+        loads = bool(stages and stages.load)
+        label_dtype = dtype if self._way == "label" else np.dtype(np.uint8)
         return Setup(
             kernels=table.addresses,
             vector_bytes=target.vector_bytes,
@@ -73,9 +86,8 @@ class Planner:
             source_size=dtype.itemsize,
             out_size=self.out_dtype.itemsize,
             real_size=8 if self._real == "float64" else 4,
-            is_signed=dtype.kind not in "ub",
             is_float=dtype.kind not in "iub",
-            is_real=dtype.name == self._real,
+            is_real=dtype.name == self._real and not loads,
             support=0 if spec.mode == "nearest" else taps.support(spec.filter, spec),
             filter=cache.kernel("filters.weights", spec.mode) if is_own else 0,
             overlaps=spec.filter.overlaps,
@@ -86,6 +98,11 @@ class Planner:
             weight_unit=unit,
             weight_lift=1 if self._fixed_order else lift,
             fixed_order=self._fixed_order,
+            loads=loads,
+            stores=bool(stages),
+            samples=stages.samples if stages else 1,
+            planes=stages.planes if stages else 1,
+            votes=votes_for(label_dtype, 0, spec.missing_label),
         )
 
     @cached_property
@@ -119,7 +136,7 @@ class Planner:
 
     @cached_property
     def _doubled(self) -> "Planner":
-        return Planner(self.spec, self.dtype, self._wanted, double=True)
+        return Planner(self.spec, self.dtype, self._wanted, self._stages, double=True)
 
     def rounds_between_passes(self, changed: Sequence[bool]) -> bool:
         if not self.spec.convention.rounds_between_passes or not self.spec.filter.mixes:
@@ -165,11 +182,22 @@ class Planner:
         most = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
         return self._doubled if most > MOST_SINGLE_TAPS else self
 
+    def _between_stages(self, channels: int) -> int:
+        """How many reals stand for so many of a pixel's elements in the filter."""
+        return channels // self._stages.samples * self._stages.planes if self._stages else channels
+
     def stretch(
-        self, x: Array, out: Array, sizes: tuple[int, ...], lows: Sequence[int], threads: int
+        self,
+        x: Array,
+        out: Array,
+        sizes: tuple[int, ...],
+        lows: Sequence[int],
+        threads: int,
+        table: int,
     ) -> bool:
         """Stretch all of x to these sizes, of which ``out`` is the part from ``lows``.
 
+        ``table`` is the address of the stages' numbers.
         False, with nothing done, unless both arrays lie in memory as a kernel wants.
         """
         shape, made = x.shape, out.shape
@@ -183,11 +211,12 @@ class Planner:
         planner = self._in_order(shape, sizes, roles) if self._in_fixed_point else self
         if not (planner and planner.stretching):
             return False
+        channels = self._between_stages(channels) if self._stages else channels
         call = _words(6 + 6 * len(shape))(
             len(roles.planes), len(roles.columns), channels, threads, most_cost(threads), channels,
             *shape, *sizes, *x.strides, *out.strides, *lows, *made,
         )  # fmt: skip
-        return plan_and_run(planner.stretching, call, roles.words, x, out, threads)
+        return plan_and_run(planner.stretching, call, roles.words, x, out, threads, table)
 
     def describe(
         self,
@@ -229,13 +258,15 @@ class Planner:
                 strides[0][k], strides[1][k], starts, values,
             )  # fmt: skip
         after = roles.packed + len(roles.columns)
-        channels = math.prod([axis.length for axis in maps[after:]])
+        channels = self._between_stages(math.prod([axis.length for axis in maps[after:]]))
         tile = len(roles.planes), len(roles.columns), channels, threads, most_cost(threads)
-        return _words(6)(*tile, size(regions[0][after:])), axes, kept
+        return _words(6)(*tile, self._between_stages(size(regions[0][after:]))), axes, kept
 
-    def run(self, description: Description, source: Array, out: Array, threads: int) -> None:
+    def run(
+        self, description: Description, source: Array, out: Array, threads: int, table: int
+    ) -> None:
         tile, axes, tables = description  # whose addresses say nothing of their contents
-        plan_and_run(self._general, tile, axes, source, out, threads, not tables)
+        plan_and_run(self._general, tile, axes, source, out, threads, table, not tables)
 
 
 def _numbers(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int, int, int, float] | None:

@@ -21,9 +21,12 @@ from resamp.core.regions import Region, extent, size, whole, within
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans import splitting
+from resamp.plans.pixelwise import copy_into, with_all_samples
 from resamp.plans.planner import Description, Planner
 from resamp.plans.resize_grid import ResizeGrid, bind_size_rule
 from resamp.plans.roles import Roles
+from resamp.plans.saturation import Saturation
+from resamp.plans.stages import Converter, Stages, StageTable
 from resamp.plans.strides import are_packed, is_packed
 from resamp.runtime.threads import default_threads
 
@@ -36,15 +39,38 @@ _bind_planner = cached(Planner)
 
 
 class Resizer:
-    """A resize bound to its input and output types: its kernels, for arrays of any shape."""
+    """A resize bound to its input and output types: its kernels, for arrays of any shape.
 
-    def __init__(self, spec: ResizeSpec, dtype: dtypes.DType, out_dtype: dtypes.DType) -> None:
-        self.spec, self.dtype, self.out_dtype = spec.for_type(dtype, out_dtype), dtype, out_dtype
+    With ``stages``, the given types are those between them.
+    """
+
+    def __init__(
+        self,
+        spec: ResizeSpec,
+        dtype: dtypes.DType,
+        out_dtype: dtypes.DType,
+        stages: Stages | None = None,
+    ) -> None:
+        self.spec, self.stages = spec.for_type(dtype, out_dtype), stages
+        self._given_types = dtype, out_dtype
+        self.dtype, self.out_dtype = (
+            (stages.dtype, stages.out_dtype) if stages else self._given_types
+        )
         unsized = replace(spec, scales=None, sizes=None, roi=None)
-        self.planner = _bind_planner(unsized, dtype, out_dtype)
+        self.planner = _bind_planner(unsized, dtype, out_dtype, stages)
+        # The axis that tiles may not cut, since the stages need whole pixels.
+        self.pixel_axis = -1 if stages and stages.samples > 1 else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Resizer, (self.spec, self.dtype, self.out_dtype)
+        return Resizer, (self.spec, *self._given_types, self.stages)
+
+    @cached_property
+    def outside(self) -> Array:
+        """The result where a crop leaves the input."""
+        if self.stages:
+            store = Converter(self.stages.store, self.out_dtype, 0, self.stages.samples)
+            return store(np.array(self.stages.padding, self._given_types[1]))
+        return dtypes.convert_number(self.spec.extrapolation_value, self.out_dtype)
 
 
 bind_resizer = cached(Resizer)
@@ -74,13 +100,15 @@ class ResizePlan(Plan):
 
     takes_whole_source = True
 
-    def __init__(self, resizer: Resizer, grid: ResizeGrid) -> None:
-        self.resizer, self.grid = resizer, grid
+    def __init__(
+        self, resizer: Resizer, grid: ResizeGrid, saturation: Saturation | None = None
+    ) -> None:
+        self.resizer, self.grid, self.saturation = resizer, grid, saturation
         self.in_shape, self.out_shape = grid.in_shape, grid.out_shape
         self.spec, self.dtype, self.out_dtype = resizer.spec, resizer.dtype, resizer.out_dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ResizePlan, (self.resizer, self.grid)
+        return ResizePlan, (self.resizer, self.grid, self.saturation)
 
     @property
     def maps(self) -> tuple[AxisMap, ...]:
@@ -121,7 +149,7 @@ class ResizePlan(Plan):
         if self.method and len(self.method[1].columns) == 2:  # whole rows keep a plane contiguous
             column = self.method[1].columns[1]
             spans[column] = slice(0, self.in_shape[column])
-        return tuple(spans)
+        return with_all_samples(tuple(spans), self.resizer.pixel_axis, self.in_shape)
 
     def _is_dense(self) -> bool:
         """Whether the outputs reach nearly to the input's edges, as a few far apart do not."""
@@ -144,44 +172,68 @@ class ResizePlan(Plan):
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         """``source`` holds the region's source region, or else the whole input."""
-        shape, threads = extent(region), threads or default_threads()
-        out = dtypes.allocate(shape, self.out_dtype) if out is None else out
-        assert out.shape == shape  # The kernels trust the shapes and the types.
-        is_held = source.shape == self.in_shape
-        if is_held and self._run_at_once(source, [part.start for part in region], out, threads):
+        whole_pixels = with_all_samples(region, self.resizer.pixel_axis, self.out_shape)
+        if whole_pixels != region:
+            made = self.run(source, whole_pixels, None, threads)
+            return copy_into(out, made[within(region, whole_pixels)])
+        out = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
+        assert out.shape == extent(region)  # The kernels trust the shapes and the types.
+        threads, stages = threads or default_threads(), self.resizer.stages
+        if stages is None:
+            self._run_region(source, region, out, threads, 0)
+        elif not self._touched:
+            source = source[region] if source.shape == self.in_shape else source
+            stages.without_filter().counting(self.saturation)(source, out, threads)
+        else:
+            table = StageTable((*stages.load, *stages.store), self.saturation)
+            self._run_region(source, region, out, threads, table.address)
+            table.report(out.size)
+        return out
+
+    def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
+        """All of the output, from all of the input, for a resize with no stages."""
+        out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
+        assert (source.shape, out.shape, self.resizer.stages) == (
+            self.in_shape,
+            self.out_shape,
+            None,
+        )
+        if self._run_at_once(source, (0,) * out.ndim, out, threads or default_threads(), 0):
             return out
+        return self.run(source, whole(self.out_shape), out, threads)
+
+    def _run_region(
+        self, source: Array, region: Region, out: Array, threads: int, table: int
+    ) -> None:
+        """``table`` is the address of the stages' numbers."""
+        is_held, lows = source.shape == self.in_shape, [part.start for part in region]
+        if is_held and self._run_at_once(source, lows, out, threads, table):
+            return
         held = whole(self.in_shape) if is_held else self.source_region(region)
         assert source.shape == extent(held) and dtypes.native(source.dtype) == self.dtype
         assert dtypes.native(out.dtype) == self.out_dtype
         inner = self._fill_outside(region, out) if self.spec.crops else region
         if all(extent(inner)):
-            self._run_piece(source, held, read_region(out, within(inner, region)), inner, threads)
-        return out
+            part = read_region(out, within(inner, region))
+            self._run_piece(source, held, part, inner, threads, table)
 
-    def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
-        """All of the output, from all of the input."""
-        out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
-        assert (source.shape, out.shape) == (self.in_shape, self.out_shape)
-        if self._run_at_once(source, (0,) * out.ndim, out, threads or default_threads()):
-            return out
-        return self.run(source, whole(self.out_shape), out, threads)
-
-    def _run_at_once(self, source: Array, lows: Sequence[int], out: Array, threads: int) -> bool:
+    def _run_at_once(
+        self, source: Array, lows: Sequence[int], out: Array, threads: int, table: int
+    ) -> bool:
         """Make the part of the output from ``lows`` in one launch, if that needs no copy."""
         planner = self.resizer.planner
         if source.dtype != self.dtype or out.dtype != planner.out_dtype:
             return False
-        if self.grid.stretch and planner.stretch(source, out, self.out_shape, lows, threads):
+        if self.grid.stretch and planner.stretch(source, out, self.out_shape, lows, threads, table):
             return True
         layout = tuple(lows), out.shape, (source.strides, out.strides), threads
         if call := _single_call(self.resizer, self.grid, *layout):
-            call.planner.run(call.description, source, out, threads)
+            call.planner.run(call.description, source, out, threads, table)
         return call is not None
 
     def _fill_outside(self, region: Region, out: Array) -> Region:
         """Fill what a crop leaves outside the input, and return the rest of the region."""
-        fill = dtypes.convert(np.float64(self.spec.extrapolation_value), self.out_dtype)
-        inner = list(region)
+        fill, inner = self.resizer.outside, list(region)
         for axis in self._touched:
             part, kept = region[axis], taps.inside(self.maps[axis], self.spec)
             low = min(max(kept.start, part.start), part.stop)
@@ -191,7 +243,7 @@ class ResizePlan(Plan):
         return tuple(inner)
 
     def _run_piece(
-        self, source: Array, held: Region, out: Array, region: Region, threads: int | None
+        self, source: Array, held: Region, out: Array, region: Region, threads: int, table: int
     ) -> None:
         needed = self.source_region(region)
         source, method = read_region(source, within(needed, held)), self.method
@@ -203,17 +255,17 @@ class ResizePlan(Plan):
         axis = self._axis_to_halve(region, needed, copied)
         if axis is not None:
             for half in splitting.halves(region, axis):
-                self._run_piece(source, needed, out[within(half, region)], half, threads)
+                self._run_piece(source, needed, out[within(half, region)], half, threads, table)
             return
         if method is None:
             made = self._axis_by_axis(source, needed, region, threads)
         else:
             source = source if reads else np.ascontiguousarray(source, self.dtype)
-            (planner, roles), threads = method, threads or default_threads()
+            planner, roles = method
             made = out if writes else np.empty(out.shape, planner.out_dtype)
             strides = source.strides, made.strides
             work = planner.describe(self.maps, self.spec, roles, (region, needed), strides, threads)
-            planner.run(work, source, made, threads)
+            planner.run(work, source, made, threads, table)
         if made is not out:
             out[...] = dtypes.convert(made, self.out_dtype)
 
@@ -232,6 +284,8 @@ class ResizePlan(Plan):
             axis = splitting.with_too_many_taps(region, self.maps, counts, self.method[1])
             if axis is not None:
                 return axis
+        if self.resizer.pixel_axis is not None:
+            region, needed = region[:-1], needed[:-1]
         return splitting.with_too_much_to_copy(region, needed, counts, copied)
 
     def _axis_by_axis(

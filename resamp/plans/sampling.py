@@ -25,9 +25,13 @@ from resamp.kernels.sample.sample_records import (
     Padding,
     SampleAxis,
     SampleJob,
+    may_spread_nan,
 )
+from resamp.kernels.values.stage_records import POINTS
 from resamp.plans.label import raw_bits, votes_for
 from resamp.plans.points import KernelPoints, Ticks
+from resamp.plans.saturation import Saturation
+from resamp.plans.stages import MOST_SAMPLES_IN_A_FILTER, Stages, StageTable
 from resamp.plans.strides import Layout
 from resamp.runtime.cache import Variant, kernel
 from resamp.runtime.launch import Launch
@@ -38,7 +42,6 @@ _BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they 
 _BAND_POINTS, _SLAB_LAYERS = 12_288, 32
 _ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
 _DOUBLE = np.dtype(np.float64)
-_IN_PIXELS = ("uint8", "uint16", "float32")
 
 
 def sample_axis(
@@ -86,13 +89,13 @@ def kernel_out_dtype(
 def _fills(spec: SampleSpec, dtype: dtypes.DType) -> Array:
     """The padding's value, and what a point with no location gives."""
     fills = np.zeros(2, dtype)
+    if spec.fill or dtype.kind == "f":
+        fills[:] = dtypes.convert_number(spec.fill, dtype)
     if spec.padding_mode not in ("itk", "fill"):
         if dtype.kind in "fc" or dtypes.name(dtype) == "bfloat16":
             fills[1] = math.nan
         elif dtype.kind in "mM":
             fills[1] = "NaT"
-    elif spec.fill or dtype.kind == "f":
-        fills[:] = dtypes.convert(spec.fill, dtype)
     return fills
 
 
@@ -133,6 +136,9 @@ class Sampling(NamedTuple):
     batched: bool = False
     widths: tuple[float, ...] = ()
     splines: tuple[tuple[bool, int], ...] = ()
+    stages: Stages | None = None
+    # The type of the sums between the stages.
+    real: str = ""
 
     def run(
         self,
@@ -141,6 +147,7 @@ class Sampling(NamedTuple):
         out: Array,
         threads: int | None,
         rounded_to: dtypes.DType | None = None,
+        saturation: Saturation | None = None,
     ) -> None:
         """Launch the sampling kernel. Points that it makes are rounded to the given type."""
         array = points.array
@@ -149,7 +156,13 @@ class Sampling(NamedTuple):
         layouts = source.shape, source.strides, source.dtype, out.shape, out.strides, out.dtype
         dtype = _DOUBLE if points.form == "fields" else array.dtype
         given = points.form, rounded_to or dtype, points.ticks, points.field_count
-        _bind_launch(self, layouts, given)(source, out, threads, address(array))
+        launch = _bind_launch(self, layouts, given)
+        if self.stages is None:
+            return launch(source, out, threads, address(array))
+        table = StageTable((*self.stages.load, *self.stages.store), saturation)
+        table.words[POINTS] = address(array)
+        launch(source, out, threads, table.address)
+        table.report(out.size)
 
     @property
     def widest(self) -> float:
@@ -172,6 +185,7 @@ class _Launcher:
         self.held, self.batched = sampling.held, sampling.batched
         self.widths, self.widest, self.splines = sampling.widths, sampling.widest, sampling.splines
         self.form, self.points_dtype, self.fields = form, dtype, fields
+        self.stages, self.real = sampling.stages, sampling.real
         self.ticks = ticks.values() if ticks else []
 
     def _has_room(self, source: Layout) -> bool:
@@ -184,25 +198,40 @@ class _Launcher:
 
     def _channel_axis(self, source: Layout, out: Layout) -> int | None:
         """The axis whose elements lie side by side in both arrays, if kernels can take them so."""
-        spec, x = self.spec, self.axes[-1]
+        if self.stages and self.stages.samples > 1:
+            assert (source.strides[-1], out.strides[-1]) == (source.itemsize, out.itemsize)
+            return source.ndim - 1
         for axis in range(self.batched, source.ndim):
             channels = source.shape[axis]
             if axis in self.axes or channels < 2:
                 continue
             if (source.strides[axis], out.strides[axis]) != (source.itemsize, out.itemsize):
                 continue
-            if spec.mode == "nearest" or (
-                spec.filter.mixes
-                and (len(self.axes), self.widest) == (2, 1)
-                and channels in (3, 4)
-                and spec.filter.window <= 4
-                and source.dtype == out.dtype
-                and dtypes.name(source.dtype) in _IN_PIXELS
-                and source.strides[x] == channels * source.itemsize
-                and self._has_room(source)
+            if self.spec.mode == "nearest" or (
+                self.spec.filter.mixes and channels <= MOST_SAMPLES_IN_A_FILTER
             ):
                 return axis
         return None
+
+    def _point_values(self, channels: int) -> tuple[Any, ...]:
+        """The fields of ``kernels.sample.window_stages.PointValues``."""
+        if self.stages is None:
+            return (channels,)
+        return channels, *self.stages.codes, self.stages.samples, self.stages.planes
+
+    def _fills_as_sums(self, out: Layout, channels: int, real: str) -> Array:
+        """``_fills`` for a filter that mixes: a vector for each plane, up to a power of two."""
+        if self.stages is None:
+            planes = _fills(self.spec, out.dtype)[:, None].repeat(channels, axis=1)
+        else:
+            padding = self.stages.padding * (channels // self.stages.samples)
+            has_location = self.spec.padding_mode in ("itk", "fill")
+            planes = np.array(
+                [padding, padding if has_location else [math.nan] * len(padding)], real
+            )
+        padded = np.zeros((2, 1 << (planes.shape[1] - 1).bit_length()), real)
+        padded[:, : planes.shape[1]] = planes
+        return padded.repeat(cpu.target().lanes("float32"), axis=1)
 
     def kernels(
         self, source: Layout, out: Layout, given: str, channels: int
@@ -222,37 +251,46 @@ class _Launcher:
             if size in (1, 2, 4, 8):
                 return [locate, ("sample.nearest", f"uint{8 * size}", offset)], given
             return [locate, ("sample.copies", offset, min(1 << size.bit_length() - 1, 16))], given
-        real = "float64" if mode == "label" else dtypes.real_for(source.dtype, out.dtype)
+        real = (
+            "float64" if mode == "label" else self.real or dtypes.real_for(source.dtype, out.dtype)
+        )
         coordinate = "float64" if is_long or real == "float64" else given
         types = (dtypes.name(source.dtype), dtypes.name(out.dtype), real, offset)
+        values = self._point_values(channels)
         if self.widest > 1:
             coordinate = "float64" if is_long else real
             locate = ("widened.locate", way, coordinate, real, offset, rank, taps)
             if mode == "label":
                 return [locate, ("widened.labels", rank, raw_bits(source.dtype), offset)], real
-            return [locate, ("widened.blend", rank, *types)], real
+            return [locate, ("widened.blend", rank, values, *types)], real
         longest = max(self.lengths) + max((rim for _, rim in self.splines), default=0)
         if self.spec.in_voxels and (given, real) == ("float64", "float32"):
             coordinate = "fixed" if longest < FIXED_REACH - 4 else coordinate
         locate = ("locate.windows", way, given, coordinate, real, offset, rank, taps)
         x = self.axes[-1]
-        in_runs = source.strides[x] == source.itemsize and source.shape[x] >= taps
-        in_pairs = in_runs and source.itemsize <= 4
-        in_words = in_pairs and self._has_room(source)
+        in_runs = source.strides[x] == channels * source.itemsize and source.shape[x] >= taps
+        in_words = in_runs and source.itemsize <= 4 and self._has_room(source)
         if mode == "label":
             return [
                 locate,
                 ("sample_labels.voted", rank, raw_bits(source.dtype), offset, in_words),
             ], real
-        if channels > 1:
-            return [locate, ("sample.pixels", channels, taps, *types)], real
-        anywhere = ("sample.anywhere", rank, taps, *types)
-        if mode == "linear" or not in_runs:
-            in_words = in_words and real == "float32" and not types[0].endswith("float16")
-            blend = ("sample.pairs", rank, in_words, *types) if in_pairs else anywhere
-            return [locate, blend], real
-        careful = [] if "int" in types[0] + types[1] else [anywhere]
-        return [locate, ("sample.quads", rank, taps, *types), *careful], real
+        anywhere = ("sample.anywhere", rank, taps, in_runs, values, *types)
+        if self.stages and self.stages.load:
+            return [locate, anywhere], real
+        if channels == 1 and taps > 2 and in_runs:
+            careful = may_spread_nan(
+                types[0], types[1], self.stages.codes[1] if self.stages else ()
+            )
+            return [
+                locate,
+                ("sample.quads", rank, taps, values, *types),
+                *[anywhere] * careful,
+            ], real
+        is_unrolled = taps == 2 or (rank, taps) == (2, 4)
+        if in_words and is_unrolled and real == "float32" and not types[0].endswith("float16"):
+            return [locate, ("sample.pixels", rank, taps, values, *types)], real
+        return [locate, anywhere], real
 
     def _block(self, width: int) -> tuple[int, int]:
         """The columns and rows of outputs that are located at a time."""
@@ -309,11 +347,15 @@ class _Launcher:
         batch = source.shape[0] if self.batched else 1
         # Each group locates the points again, so a group has at least 32 channels.
         group_channels = max(32, -(-len(planes) * batch * blocks // _LEAST_UNITS))
-        fills = _fills(spec, out.dtype)
+        if spec.filter.mixes:
+            fills = self._fills_as_sums(out, channels, real)
+        else:
+            fills = _fills(spec, out.dtype).repeat(channels)
         most_taps = math.ceil(taps * self.widest)
         window = most_taps**rank + 1
         most_labels = min(window, math.prod(self.lengths) + 1)
-        votes = votes_for(source.dtype if spec.mode == "label" else np.dtype("u1"), most_labels)
+        label_dtype = source.dtype if spec.mode == "label" else np.dtype("u1")
+        votes = votes_for(label_dtype, most_labels, spec.missing_label)
         if self.widest > 1:
             tables = (1 + (rank + 1) * most_taps) * TAP_BYTES + 24 * votes.slots
         else:
@@ -332,7 +374,8 @@ class _Launcher:
             ),
             ahead=ahead,
             lead=lead,
-            fills=fills.astype(real) if spec.filter.mixes else fills.repeat(channels),
+            fills=fills,
+            has_stages=self.stages is not None,
             points_size=8 * (rank + 1) ** 2
             if self.form in ("mapped", "fields")
             else points * rank * points_dtype.itemsize,
@@ -382,22 +425,23 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     variants: list[Variant] = [("pool.member",), ("sample.units",), ("prefilter.strips", real)]
     variants += [("sample.nearest", f"uint{8 << k}", "int32") for k in range(4)]
     variants += [("sample.copies", "int32", size) for size in (2, 4, 8, 16)]
-    if dtype.name in _IN_PIXELS:
-        variants += [
-            ("sample.pixels", *sizes, *types) for sizes in itertools.product((3, 4), (2, 4))
-        ]
+    is_in_words = real == "float32" and not dtype.name.endswith("float16")
+    for channels in ((3,), (4,)):
+        variants += [("sample.pixels", 2, taps, channels, *types) for taps in (2, 4) if is_in_words]
+        variants += [("sample.anywhere", 2, 6, True, channels, *types)]
+        variants += [("widened.blend", 2, channels, *types)]
     for rank in (2, 3):
-        variants += [("sample.anywhere", rank, taps, *types) for taps in (2, 4, 6)]
+        for taps, in_runs in itertools.product((2, 4, 6), (False, True)):
+            variants.append(("sample.anywhere", rank, taps, in_runs, (1,), *types))
         spline = (real, dtype.name, real, "int32")
-        if dtype.itemsize <= 4:
-            in_words = real == "float32" and not dtype.name.endswith("float16")
-            variants += [("sample.pairs", rank, way, *types) for way in (False, in_words)]
+        variants += [("sample.pixels", rank, 2, (1,), *types)] * is_in_words
         variants += [
-            *(("sample.quads", rank, taps, *types) for taps in (4, 6)),
-            *((f"sample.{way}", rank, 4, *spline) for way in ("quads", "anywhere")),
+            *(("sample.quads", rank, taps, (1,), *types) for taps in (4, 6)),
+            ("sample.quads", rank, 4, (1,), *spline),
+            *(("sample.anywhere", rank, 4, in_runs, (1,), *spline) for in_runs in (False, True)),
             ("sample_labels.voted", rank, bits, "int32", False),
             ("sample_labels.voted", rank, bits, "int32", dtype.itemsize <= 4),
-            ("widened.blend", rank, *types),
+            ("widened.blend", rank, (1,), *types),
             ("widened.labels", rank, bits, "int32"),
         ]
         filters = (real, 2), (real, 4), (real, 6), ("float64", 2)

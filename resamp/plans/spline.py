@@ -84,7 +84,7 @@ def coefficients(
             made[(*inside[:k], rim)] = 0
     made[inside] = source
     widest = STRIP_BYTES // real.itemsize
-    fills = np.full(widest, spec.fill if spec.padding_mode == "fill" else 0, real)
+    fills = np.full(widest, spec.fill, real)
     for k, (axis, part, whole) in enumerate(zip(axes, held, box, strict=True)):
         weights = axis.weights if axis.is_filtered else np.ones(1, real)
         radius, length = len(weights) - 1, whole.stop - whole.start

@@ -8,15 +8,18 @@ import numpy as np
 from resamp.core.dtypes import real_for
 from resamp.core.filters import FILTERS
 from resamp.kernels.compiler import cpu
-from resamp.kernels.compiler.requests import FIXED
+from resamp.kernels.compiler.requests import FETCH, FINISH, FIXED, GATHERED, MIX
 from resamp.plans.label import raw_bits
+from resamp.plans.stages import Stages
 from resamp.runtime.cache import Variant
 
 TUNED_TYPES = ("uint8", "uint16", "int16", "float32")
 WRITTEN_OUT = ("linear", "cubic", "label", "area")  # filters that the planners weigh themselves
 
 
-def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[Any]:
+def resize_slots(
+    way: str, dtype: np.dtype[Any], out: str, real: str, stages: Stages | None = None
+) -> list[Any]:
     """The kernels of a way, in the slots of ``kernels.compiler.requests``; None is never chosen."""
     target, name = cpu.target(), dtype.name
     permutes, lanes, is_single = target.shuffles, target.lanes(real), real != "float64"
@@ -40,6 +43,11 @@ def resize_slots(way: str, dtype: np.dtype[Any], out: str, real: str) -> list[An
         slots += [("blend.rows", *pair, real)]
         slots += [("blend.short_rows", *pair, real, count) for count in (min(4, lanes), lanes)]
         slots += [("blend.copied", *pair, real)]
+    if stages:
+        (load, store), sizes = stages.codes, (real, stages.samples, stages.planes)
+        slots[FINISH:GATHERED] = [("staged.storing", store, out, *sizes)] * (GATHERED - FINISH)
+        if load:
+            slots[FETCH:MIX] = [("staged.loading", load, name, *sizes)] * (MIX - FETCH)
     slots += [only(is_single, "across.gathered", source, real) for source in (real, name)]
     for source, channels in itertools.product((real, name), (1, 2, 3, 4)):
         slots.append(

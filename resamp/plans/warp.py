@@ -30,9 +30,12 @@ from resamp.core.regions import (
 )
 from resamp.core.spec import SampleSpec
 from resamp.plans import spline
+from resamp.plans.pixelwise import copy_into, with_all_samples
 from resamp.plans.points import Points, RememberedPoints, as_coordinates
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
-from resamp.plans.strides import COPY_BYTES
+from resamp.plans.saturation import Saturation
+from resamp.plans.stages import Stages
+from resamp.plans.strides import COPY_BYTES, inverse, is_packed
 from resamp.runtime.threads import default_threads, for_each
 
 SLAB_POINTS = 1 << 16
@@ -69,6 +72,7 @@ def _bind(
     widths: tuple[float, ...],
     spec: SampleSpec,
     out_dtype: DTypeLike | None,
+    stages: Stages | None,
 ) -> _Binding:
     dtype = dtypes.native(dtype)
     out_dtype = dtype if out_dtype is None else dtypes.native(out_dtype)
@@ -88,11 +92,18 @@ def _bind(
     sampling = Sampling(spec, axes, lengths, bounds(whole(lengths)), widths=widths)
     is_direct = not (splines or dtype.hasobject or 0 in out_shape)
     is_direct &= out_dtype == kernel_out_dtype(spec, dtype, out_dtype)
+    if stages:
+        assert not splines  # their prefilter would have to come after the load stage
+        sampling = sampling._replace(stages=stages, real=dtypes.real_for(dtype, out_dtype))
+        dtype, out_dtype, is_direct = stages.dtype, stages.out_dtype, False
     return _Binding(dtype, out_dtype, out_shape, sampling, splines, whole(spatial), is_direct)
 
 
 class WarpPlan(Plan):
-    """``axes`` are the spatial ones, ascending; all others are warped alike."""
+    """``axes`` are the spatial ones, ascending; all others are warped alike.
+
+    With ``stages``, ``dtype`` and ``out_dtype`` are the types between them.
+    """
 
     searches = takes_whole_source = True
 
@@ -104,6 +115,8 @@ class WarpPlan(Plan):
         points: Points,
         spec: SampleSpec,
         out_dtype: DTypeLike | None = None,
+        stages: Stages | None = None,
+        saturation: Saturation | None = None,
     ) -> None:
         self.in_shape, self.axes, self.points, self.spec = (
             tuple(in_shape),
@@ -118,7 +131,12 @@ class WarpPlan(Plan):
                 raise ResampError(
                     "`mode='bspline'` cannot `antialias` a perspective: use `mode='lanczos'`"
                 )
-        bound = _bind(self.in_shape, dtype, self.axes, points.shape, widths, spec, out_dtype)
+        bound = _bind(
+            self.in_shape, dtype, self.axes, points.shape, widths, spec, out_dtype, stages
+        )
+        self._given_types, self._stages, self._saturation = (dtype, out_dtype), stages, saturation
+        # The axis that tiles may not cut, since the stages need whole pixels.
+        self._pixel_axis = -1 if stages and stages.samples > 1 else None
         self.dtype, self.out_dtype, self.out_shape = bound.dtype, bound.out_dtype, bound.out_shape
         self._binding, self._splines, self._lengths = bound, bound.splines, bound.sampling.lengths
         self._last_walk: tuple[Region, Region] | None = None
@@ -130,8 +148,9 @@ class WarpPlan(Plan):
         return tuple(axis.rim for axis in self._splines) or (0,) * len(self.axes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = self.in_shape, self.dtype, self.axes, self.points, self.spec, self.out_dtype
-        return WarpPlan, fields
+        dtype, out_dtype = self._given_types
+        fields = self.in_shape, dtype, self.axes, self.points, self.spec, out_dtype
+        return WarpPlan, (*fields, self._stages, self._saturation)
 
     def for_tiles(self, source_is_held: bool) -> WarpPlan:
         plan = copy.copy(self)
@@ -172,6 +191,7 @@ class WarpPlan(Plan):
     def source_region(self, region: Region) -> Region:
         """Unless the region is all of the output, this costs a walk over its points."""
         spatial = self._spatial(region)
+        region = with_all_samples(region, self._pixel_axis, self.in_shape)
         if self._takes_everything or spatial == whole(self.points.shape):
             return self._with_spatial(region, whole(self._lengths))
         return self._with_spatial(region, self._needed(self._windows(spatial)))
@@ -194,6 +214,7 @@ class WarpPlan(Plan):
         ]
         sides = zip(*map(self._probe or self._walk_bounds, itertools.product(*ends)), strict=True)
         box = [slice(min(p.start for p in side), max(p.stop for p in side)) for side in sides]
+        region = with_all_samples(region, self._pixel_axis, self.in_shape)
         return self._with_spatial(region, self._needed(tuple(box)))
 
     def _walk_bounds(self, spatial: Bounds) -> Region:
@@ -271,6 +292,13 @@ class WarpPlan(Plan):
     def _run_region(
         self, source: Array, region: Region, out: Array | None, threads: int | None
     ) -> Array:
+        if self._pixel_axis is not None:
+            whole_pixels = with_all_samples(region, self._pixel_axis, self.out_shape)
+            if whole_pixels != region or (out is not None and not is_packed(out, out.ndim - 1)):
+                made = self._run_region(source, whole_pixels, None, threads)
+                return copy_into(out, made[within(region, whole_pixels)])
+            if not is_packed(source, source.ndim - 1):
+                source = np.ascontiguousarray(source, self.dtype)
         spatial = self._spatial(region)
         is_whole = self._spatial(source.shape) == self._lengths
         held = whole(self._lengths) if is_whole else self._spatial(self.source_region(region))
@@ -361,10 +389,13 @@ class WarpPlan(Plan):
     ) -> None:
         rims = tuple((axis.is_filtered, axis.rim) for axis in splines)
         sampling = self._binding.sampling._replace(held=bounds(held), splines=rims)
-        made_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native(result.dtype))
+        made_dtype = self.out_dtype
+        if not self._stages:
+            made_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native(result.dtype))
+        sample = functools.partial(sampling.run, source, saturation=self._saturation)
         points = self.points.unlisted(spatial)
         if points and points.ticks and result.dtype == made_dtype:
-            return sampling.run(source, points, result, threads)
+            return sample(points, result, threads)
         channels = result.size // math.prod(extent(spatial))
         slab_points = max(256, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize)))
         slabs = -(-math.prod(extent(spatial)) // slab_points)
@@ -376,7 +407,7 @@ class WarpPlan(Plan):
             part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
             writes = part.dtype == made_dtype and point_step(part, self.axes) is not None
             made = part if writes else self._evenly_spaced(part.shape, made_dtype)
-            sampling.run(source, self.points.for_kernel(slab), made, kernel_threads)
+            sample(self.points.for_kernel(slab), made, kernel_threads)
             if not writes:
                 part[...] = dtypes.convert(made, dtypes.native(result.dtype))
 
@@ -384,9 +415,10 @@ class WarpPlan(Plan):
 
     def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
         """A new array whose points follow each other, even with other axes between the spatial."""
-        others = [length for axis, length in enumerate(shape) if axis not in self.axes]
-        array = np.empty((*others, *self._spatial(shape)), dtype)
-        return np.moveaxis(array, range(-len(self.axes), 0), self.axes)
+        others = [axis for axis in range(len(shape)) if axis not in self.axes]
+        samples = [others.pop()] if self._pixel_axis is not None else []
+        order = (*others, *self.axes, *samples)
+        return np.empty([shape[axis] for axis in order], dtype).transpose(inverse(order))
 
     def _take_objects(self, source: Array, region: Region) -> Array:
         """Only NumPy may copy Python objects, so the kernel samples their numbers, from 1."""

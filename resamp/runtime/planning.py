@@ -10,7 +10,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.kernels.compiler import requests
 from resamp.kernels.compiler.records import Packed, address
-from resamp.kernels.compiler.requests import DONE, KERNEL, OUTCOME, USED
+from resamp.kernels.compiler.requests import DONE, EXTRA, KERNEL, OUTCOME, USED
 from resamp.runtime import cache, launch
 
 _planner_at = functools.cache(
@@ -64,6 +64,7 @@ def plan_and_run(
     source: Array,
     out: Array,
     threads: int,
+    extra: int = 0,
     is_remembered: bool = True,
 ) -> bool:
     """False if the planner declines. A call that ``is_remembered`` need not be planned again."""
@@ -74,7 +75,7 @@ def plan_and_run(
     key, outcome = (planner[1], tile, axes), requests.READY
     while arena.planned != key or not is_remembered:
         words, arena.launch = arena.words, None
-        words[USED] = requests.HEAD_BYTES
+        words[EXTRA], words[USED] = extra, requests.HEAD_BYTES
         _planner_at(planner[0])(
             planner[1].address, tile, axes, arena.address, address(source), address(out)
         )
@@ -96,7 +97,7 @@ def plan_and_run(
             arena.launch = launch.Launch(
                 kernel, job, units, cost, scratch, source.nbytes + out.nbytes
             )
-        arena.launch(source, out, threads)
+        arena.launch(source, out, threads, extra)
     if arena.is_kept:
         _free.append(arena)
     return True

@@ -7,7 +7,7 @@ import numpy as np
 from resamp.core import taps
 from resamp.core.arrays import Array, Data, LazyArray
 from resamp.core.coordinates import resized_axes
-from resamp.core.dtypes import DType, convert, scaled
+from resamp.core.dtypes import DType, convert, convert_number, scaled
 from resamp.core.plan import Plan, Planned
 from resamp.core.regions import Region, size
 from resamp.core.settings import current
@@ -34,7 +34,7 @@ def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: Boun
         if modes.get(axis) != "nearest"
         and not (maps[axis].untouched and values.source.axes[axis] in "CST")
     )
-    ends = _range(source, filtered, values.missing)
+    ends = _range(source, filtered, values.missing and values.missing.ends)
     for axis in set(range(len(maps))) - set(filtered):
         ends = ends.take(taps.nearest_indices(maps[axis], spec), axis + 1)
     return ends
@@ -46,13 +46,15 @@ def clamped(result: Data, ends: Array | None, values: BoundValues, threads: int 
     if (scaling := values.source.scaling) != values.result.scaling:  # It is in real units.
         ends = scaled(scaling, ends)
         ends = ends[::-1] if scaling[0] < 0 else ends
-    holes = values.encoding.holes
-    kept = holes.after if holes and not holes.is_padding else None
+    missing = values.missing
+    kept = missing.result if missing and not missing.is_padding else None
     plan = ClampPlan(result.shape, result.dtype, convert(ends, result.dtype), kept)
     return Planned(result, plan, threads)
 
 
-def _range(data: Array | LazyArray, axes: tuple[int, ...], missing: float | None) -> Array:
+def _range(
+    data: Array | LazyArray, axes: tuple[int, ...], missing: tuple[float, float] | None
+) -> Array:
     """The least values over these axes, stacked on the greatest."""
     measure = partial(_block_range, axes, missing)
     if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
@@ -69,10 +71,11 @@ def _range(data: Array | LazyArray, axes: tuple[int, ...], missing: float | None
 
 
 def _block_range(
-    axes: tuple[int, ...], missing: float | None, region: Region, block: Array
+    axes: tuple[int, ...], missing: tuple[float, float] | None, region: Region, block: Array
 ) -> tuple[Region, Array, Array]:
     if missing is not None:
-        block = np.where(block == block.dtype.type(missing), np.float32(np.nan), block)
+        low, high = (convert_number(end, block.dtype) for end in missing)
+        block = np.where((block >= low) & (block <= high), np.float32(np.nan), block)
     place = tuple(slice(None) if axis in axes else part for axis, part in enumerate(region))
     return (
         place,

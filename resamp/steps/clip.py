@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arrays import Array, Data
-from resamp.core.dtypes import DType, convert, full_range, scaled
+from resamp.core.arrays import Data
+from resamp.core.dtypes import DType, full_range
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import Plan, Planned
 from resamp.core.raster import UNSCALED, Raster
@@ -21,30 +20,23 @@ from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans import views
 from resamp.plans.channels import ChannelsPlan, channel
 from resamp.plans.clip import ClipPlan
-from resamp.plans.pixelwise import Pixelwise, PixelwisePlan
+from resamp.plans.pixelwise import PixelwisePlan
+from resamp.plans.saturation import Saturation
+from resamp.plans.stages import Converter, operation
 from resamp.steps import nodata
-from resamp.steps.encodings import Bilevel
-from resamp.steps.nodata import Holes
+from resamp.steps.clip_stage import Bound, Bounds, clipping_stage, stored_bounds
+from resamp.steps.nodata import NoData
 from resamp.steps.normalise import channel_axis
 from resamp.steps.percentiles import percentiles
-from resamp.steps.saturation import Saturation, may_saturate
+from resamp.steps.value_stages import EXPAND_BITS, EXPANDED_BITS, KEPT_NODATA
 
-Bound = float | None
 FOUND_PERCENTILES = "finding the percentiles (the bounds are this input's)"
-
-
-class Bounds(NamedTuple):
-    """In real units, with the range that they are mapped onto, if any."""
-
-    min: Bound
-    max: Bound
-    rescale_to: tuple[float, float] | None = None
 
 
 class ClipDetails(NamedTuple):
     # One for all values, or one for each channel.
     bounds: list[Bounds]
-    holes: Holes | None
+    missing: NoData | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,58 +64,49 @@ class Clip(PixelStep):
         return not self.rescale and self.dtype is None
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
-        notes = [Bilevel.name] * (pixels.dtype.kind == "b")
+        notes = [EXPANDED_BITS] * (pixels.dtype.kind == "b")
         pixels, data = _with_ordered_values(pixels, data, threads)
-        dtype, holes = np.dtype(self.dtype or pixels.dtype), self._holes(pixels)
+        dtype, missing = np.dtype(self.dtype or pixels.dtype), self._nodata(pixels)
         axis = channel_axis(pixels, "per_channel") if self.per_channel else None
         notes += [FOUND_PERCENTILES] * (self.percentiles is not None)
         notes += ["keeping alpha as it is"] * (pixels.alpha is not None)
-        notes += ["keeping no-data apart"] * (holes is not None)
+        notes += [KEPT_NODATA] * (missing is not None)
         target = full_range(dtype) if self.rescale else None
         bounds = [Bounds(low, high, target) for low, high in self.bounds or [(0, 1)]]
-        plans = [self._plan(pixels, data.shape, each, holes) for each in bounds]
+        plans = [self._plan(pixels, data.shape, each, missing) for each in bounds]
         plan = plans[0] if axis is None or len(plans) == 1 else ChannelsPlan(plans, axis)
         result = pixels.with_dtype(dtype)._replace(codes=None)
         return Stage(
             self,
             result if self._is_plain else result._replace(scaling=UNSCALED),
             Planned(data, plan, threads),
-            ClipDetails(bounds, holes),
+            ClipDetails(bounds, missing),
             tuple(notes),
             is_pending=self.bounds is None,
         )
 
     def _plan(
-        self, pixels: PixelFormat, shape: tuple[int, ...], bounds: Bounds, holes: Holes | None
+        self, pixels: PixelFormat, shape: tuple[int, ...], bounds: Bounds, missing: NoData | None
     ) -> Plan:
-        scaling, alpha, target = pixels.scaling, pixels.alpha, bounds.rescale_to
         dtype = np.dtype(self.dtype or pixels.dtype)
         if self._is_plain:
-            low, high = stored_bounds(pixels.dtype, scaling, bounds.min, bounds.max)
-            if alpha is None and holes is None:
+            low, high = stored_bounds(pixels.dtype, pixels.scaling, bounds.min, bounds.max)
+            if pixels.alpha is None and missing is None:
                 return ClipPlan(shape, dtype, low, high)
-            scaling, bounds = UNSCALED, Bounds(low, high)
-        alpha_gain = 1.0 if target is None else target[1] / pixels.full_scale
-        real = pixels.dtype if scaling == UNSCALED else np.dtype(float)
-        watches = target is None and may_saturate(real, dtype)
-        saturation = Saturation(dtype, math.prod(shape)) if watches else None
-        conversion = _Conversion(bounds, scaling, dtype, alpha, alpha_gain, holes, saturation)
-        change = Pixelwise(conversion, dtype)
-        if alpha is not None:
-            change = change._replace(axis=pixels.axes.index("S"), samples=pixels.samples)
-        return PixelwisePlan(shape, change)
+            pixels, bounds = pixels._replace(scaling=UNSCALED), Bounds(low, high)
+        stage, watches_range = clipping_stage(pixels, dtype, bounds, missing)
+        saturation = Saturation(dtype, math.prod(shape)) if watches_range else None
+        axis = None if pixels.alpha is None else pixels.axes.index("S")
+        return PixelwisePlan(shape, Converter(stage, dtype, axis, pixels.samples, saturation))
 
-    def _holes(self, pixels: PixelFormat) -> Holes | None:
-        if (missing := nodata.missing_value(pixels, self.nodata)) is None:
-            return None
-        slope, intercept = pixels.scaling
-        keeps = self._is_plain or pixels.scaling == UNSCALED
-        value = missing if keeps else missing * slope + intercept
+    def _nodata(self, pixels: PixelFormat) -> NoData | None:
+        missing = nodata.find_nodata(pixels, self.nodata)
+        scaling = UNSCALED if self._is_plain else pixels.scaling
         dtype = np.dtype(self.dtype or pixels.dtype)
-        return Holes(missing, nodata.carried(value, dtype), pixels.alpha)
+        return missing and missing.carried_to(dtype, scaling, pixels.alpha)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
-        bounds, holes = stage.details
+        bounds, missing = stage.details
         if target := bounds[0].rescale_to:
             lows, highs = np.array([each[:2] for each in bounds], float).T
             gains = (target[1] - target[0]) / np.where(highs == lows, 1, highs - lows)
@@ -132,7 +115,7 @@ class Clip(PixelStep):
             result = image.with_data(stage.data)
         else:
             result = image.with_real_values(stage.data)
-        return result.with_metadata(nodata=holes.after) if holes else result
+        return result.with_metadata(nodata=missing.result) if missing else result
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
         bounds: list[Bounds] = stage.details.bounds
@@ -185,17 +168,20 @@ def _with_ordered_values(
         )
     if pixels.dtype.kind != "b":
         return pixels, data
-    to_bytes = Pixelwise(Bilevel().encode, np.dtype(np.uint8))
-    return pixels.with_dtype(to_bytes.dtype), to_bytes.of(data, threads)
+    return pixels.with_dtype(EXPAND_BITS.dtype), EXPAND_BITS.of(data, threads)
 
 
 def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data:
     """The values that count. Those that a transparency mask hides become NaN."""
     if pixels.alpha is None:
         return data
-    pick = partial(_unmasked if pixels.is_masked else np.delete, obj=pixels.alpha, axis=-1)
-    dtype = np.result_type(data.dtype, np.float32) if pixels.is_masked else data.dtype
-    return Pixelwise(pick, dtype, pixels.axes.index("S"), pixels.samples - 1).of(data, threads)
+    colours = tuple(k for k in range(pixels.samples) if k != pixels.alpha)
+    stage, dtype = [operation("take", samples=colours)], data.dtype
+    if pixels.is_masked:
+        dtype = np.result_type(dtype, np.float32)
+        hide = operation("hide_transparent", alpha=pixels.alpha)
+        stage[:0] = operation("cast", element=dtype.name), hide
+    return Converter(tuple(stage), dtype, pixels.axes.index("S"), len(colours)).of(data, threads)
 
 
 def _channels(data: views.Data, axis: int | None) -> list[views.Data]:
@@ -204,77 +190,3 @@ def _channels(data: views.Data, axis: int | None) -> list[views.Data]:
     return [
         views.window(data, channel(whole(data.shape), axis, k)) for k in range(data.shape[axis])
     ]
-
-
-def _unmasked(pixels: Array, obj: int, axis: int) -> Array:
-    return np.where(pixels[..., obj, None], np.delete(pixels, obj, axis), np.nan)
-
-
-@dataclass(frozen=True)
-class _Conversion:
-    """Stored values to real ones, clipped, mapped, and rounded once."""
-
-    bounds: Bounds
-    scaling: tuple[float, float]
-    dtype: np.dtype[Any]
-    alpha: int | None
-    alpha_gain: float
-    holes: Holes | None
-    saturation: Saturation | None
-
-    def __call__(self, stored: Array) -> Array:
-        low, high, target = self.bounds
-        is_whole = stored.dtype.kind in "iu" and self.dtype.kind in "iu"
-        if is_whole and target is None and self.scaling == UNSCALED:
-            # In the integers' own type, which is exact beyond 2^53.
-            unrounded = values = self._clipped(stored)
-            # A bound beyond that type's range may still lie within the output's.
-            values = self._clipped(np.asarray(convert(values, self.dtype)))
-        else:
-            unrounded = values = (
-                stored.astype(float) if self.scaling == UNSCALED else scaled(self.scaling, stored)
-            )
-            values.clip(-np.inf if low is None else low, np.inf if high is None else high, values)
-        if target is not None and low is not None and high is not None:
-            values -= low
-            values /= high - low or 1
-            values *= target[1] - target[0]
-            values += target[0]
-        result = convert(values, self.dtype)
-        if self.alpha is not None:
-            result[..., self.alpha] = convert(stored[..., self.alpha] * self.alpha_gain, self.dtype)
-        missing = self.holes.found(stored) if self.holes else np.False_
-        if self.saturation:
-            self.saturation.count(np.where(missing, 0, unrounded) if self.holes else unrounded)
-        if not self.holes:
-            return result
-        top = high if target is None else target[1]
-        if top is not None and self.holes.after >= (
-            top if self.dtype.kind == "f" else np.floor(top)
-        ):
-            unrounded = np.array(-np.inf)  # What steps aside stays within the bounds.
-        return self.holes.marked(result, unrounded, np.asarray(missing))
-
-    def _clipped(self, values: Array) -> Array:
-        plan = ClipPlan(values.shape, values.dtype, self.bounds.min, self.bounds.max)
-        return plan.run(values, whole(values.shape), threads=1)
-
-
-def stored_bounds(
-    dtype: DType, scaling: tuple[float, float], low: Bound, high: Bound
-) -> list[Bound]:
-    """Bounds in real units as stored values."""
-    if scaling == UNSCALED:
-        return [low, high]
-    slope, intercept = scaling
-
-    def stored(real: float) -> float:
-        value = (real - intercept) / slope
-        # A float32 slope of 0.1 must not make the stored 10 fall short of the bound 1.
-        is_whole = math.isfinite(value) and math.isclose(value, round(value), rel_tol=2e-7)
-        return round(value) if is_whole and dtype.kind in "iu" else value
-
-    if low is not None and high is not None and low > high:
-        low = high
-    bounds = [None if bound is None else stored(bound) for bound in (low, high)]
-    return bounds if slope > 0 else bounds[::-1]

@@ -16,13 +16,12 @@ from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import ImageStep, PixelStep, Stage, Step
 from resamp.plans import views
-from resamp.plans.pixelwise import Pixelwise
+from resamp.plans.pixelwise import PixelChange
 from resamp.presets.resolve import preset
 from resamp.steps import nodata, profiles
-from resamp.steps.colour_spaces import SAMPLE_COUNTS, Converter
-from resamp.steps.encodings import Bilevel
+from resamp.steps.colour_spaces import SAMPLE_COUNTS, ColourConversion
 from resamp.steps.filtering import KEPT_CODES
-from resamp.steps.nodata import Holes
+from resamp.steps.value_stages import EXPAND_BITS
 
 _BYTE = np.dtype(np.uint8)
 
@@ -60,9 +59,9 @@ class Show(ImageStep):
 class BoundColour(NamedTuple):
     # The input's axes, with the samples named S, or added as the last axis.
     axes: str
-    converter: Converter
-    # None where the values stay as they are.
-    change: Pixelwise | None
+    conversion: ColourConversion
+    # Empty where the values stay as they are.
+    changes: list[PixelChange]
     result: PixelFormat
 
 
@@ -93,19 +92,17 @@ class Colour(PixelStep):
         bound = _bind(self, pixels)
         if len(bound.axes) > data.ndim:
             data = views.reshaped(data, (*data.shape, 1))
-        if pixels.dtype.kind == "b":
-            data = views.mapped(data, Bilevel().encode, _BYTE)
-        if bound.change:
-            data = bound.change.of(data, threads)
+        for change in bound.changes:
+            data = change.of(data, threads)
         if self.color == "gray":
             axis = bound.axes.index("S")
             data = views.reshaped(data, data.shape[:axis] + data.shape[axis + 1 :])
         return Stage(self, bound.result, data, bound)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
-        converter, metadata = stage.details.converter, image.with_data(stage.data).metadata
-        if converter.source != self.color:
-            metadata = without(metadata, [] if converter.profile else ["icc"])
+        conversion, metadata = stage.details.conversion, image.with_data(stage.data).metadata
+        if conversion.source != self.color:
+            metadata = without(metadata, [] if conversion.profile else ["icc"])
             for key in (
                 "icc",
                 "channel_names",
@@ -136,10 +133,10 @@ def colour_steps(
 @cached
 def _bind(step: Colour, pixels: PixelFormat) -> BoundColour:
     source = _with_samples(pixels.with_dtype(_BYTE) if pixels.dtype.kind == "b" else pixels)
-    converter, count = _converter(step, source), SAMPLE_COUNTS[step.color]
-    change = None
-    if converter.source != step.color or source.samples != count:
-        change = Pixelwise(converter, source.dtype, source.axes.index("S"), count)
+    conversion, count = _conversion(step, source), SAMPLE_COUNTS[step.color]
+    changes: list[PixelChange] = [EXPAND_BITS] if pixels.dtype.kind == "b" else []
+    if conversion.source != step.color or source.samples != count:
+        changes += conversion.changes(source.dtype, source.axes.index("S"), source.samples)
     result = source._replace(
         axes=source.axes.replace("S", "") if step.color == "gray" else source.axes,
         samples=count,
@@ -148,10 +145,10 @@ def _bind(step: Colour, pixels: PixelFormat) -> BoundColour:
         codes=None,
         original=pixels.with_dtype(source.dtype),
     )
-    return BoundColour(source.axes, converter, change, result)
+    return BoundColour(source.axes, conversion, changes, result)
 
 
-def _converter(step: Colour, pixels: PixelFormat) -> Converter:
+def _conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
     """Where the image says nothing of its samples, three are RGB and four are RGBA."""
     alpha = 3 if (pixels.samples, pixels.alpha, pixels.color) == (4, None, None) else pixels.alpha
     count = pixels.samples - (alpha is not None)
@@ -161,16 +158,16 @@ def _converter(step: Colour, pixels: PixelFormat) -> Converter:
         raise _not_colours(count)
     if pixels.dtype.kind not in ("u" if own == "lab" else "iuf"):
         raise ResampError(f"`color` cannot convert {own} of type {pixels.dtype}: drop it")
-    missing, (slope, intercept) = nodata.missing_value(pixels, step.nodata), pixels.scaling
+    missing, (slope, intercept) = nodata.find_nodata(pixels, step.nodata), pixels.scaling
     loads_alpha = preset(step.like).loads_alpha
-    return Converter(
+    return ColourConversion(
         step.color,
         own,
         alpha,
         pixels.is_premultiplied,
         white=pixels.full_scale,
         background=pixels.full_scale if loads_alpha else ((step.fill or 0) - intercept) / slope,
-        holes=None if missing is None else Holes(missing, missing),
+        missing=missing,
         drops_alpha=loads_alpha == "drop",
         profile=step.profile or None,
     )

@@ -19,7 +19,7 @@ from resamp.presets.resolve import preset
 from resamp.presets.rules import Preset
 from resamp.steps import nodata
 from resamp.steps.axes import by_letter
-from resamp.steps.pixel_encoding import check_fill
+from resamp.steps.value_stages import check_fill
 
 
 class BoundExtent(NamedTuple):

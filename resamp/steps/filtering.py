@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from resamp.core import dtypes
-from resamp.core.arrays import Array, Data
+from resamp.core.arrays import Data
 from resamp.core.bindings import cached
 from resamp.core.errors import warn
 from resamp.core.filters import FILTERS
@@ -19,8 +18,9 @@ from resamp.pipeline.pixels import DECLARED, GUESSED, PixelFormat
 from resamp.plans import views
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
-from resamp.steps.encodings import Bilevel
-from resamp.steps.pixel_encoding import PixelEncoding, PlanMaker, pixel_encoding
+from resamp.steps.nodata import NoData
+from resamp.steps.value_routes import PlanMaker, ValueRoute
+from resamp.steps.value_stages import REAL_UNITS, Kernel, Router
 
 KEPT_CODES = "taking the palette's codes"
 
@@ -49,64 +49,56 @@ class Conversion(NamedTuple):
         return np.result_type(dtype, np.float32, self.dtype or np.float32)
 
 
-class Kernel(NamedTuple):
-    """What the conversions around a kernel depend on."""
-
-    mode: str
-    # Whether any pixel moves. If none does, colour that is hidden under alpha can stay.
-    moves: bool = True
-    # False where a pixel's samples are themselves resampled, and so are plain data.
-    keeps_pixels: bool = True
-    may_take_codes: bool = True
-    # Whether some outputs may lie outside the input, and whether the kernel fills them with 0.
-    has_outside: bool = False
-    fills_with_zero: bool = False
-    # Whether it rounds between its passes, in the stored type.
-    rounds_in_passes: bool = False
-
-
 class BoundValues(NamedTuple):
     """The conversions around a kernel, for one pixel format."""
 
     source: PixelFormat
     result: PixelFormat
-    encoding: PixelEncoding
+    kernel: Kernel
+    route: ValueRoute
     # Whether a palette's codes stand in for its colours, as a pixel of one sample.
     takes_codes: bool
-    # The stored value that gets no weight.
-    missing: float | None
+    missing: NoData | None
+    # The axis of a pixel's samples, if they have to stay together.
+    pixel_axis: int | None
     notes: tuple[str, ...]
-    # Whether the filter makes values between labels.
-    blends_labels: bool
 
     def kernel_source(self, data: Data) -> Data:
         """The stored values that are filtered."""
-        if self.takes_codes:
-            codes = palettes.codes_behind(data)
-            return views.reshaped(codes, (*codes.shape, 1))
-        holes, padding = self.encoding.holes, self.source.padding
-        if holes and holes.is_padding and padding and padding[0] != padding[1]:
-            return views.mapped(data, partial(_merge_padding, *padding), data.dtype)
-        return data
+        if not self.takes_codes:
+            return data
+        codes = palettes.codes_behind(data)
+        return views.reshaped(codes, (*codes.shape, 1))
 
-    def filtered(self, source: Data, make_plan: PlanMaker, threads: int | None) -> Data:
-        """The result, from the kernel's source."""
-        if self.blends_labels:
+    def filtered(
+        self, source: Data, make_plan: PlanMaker | None, results: int, threads: int | None
+    ) -> Data:
+        """The result, which has so many samples, from the kernel's source."""
+        mode = self.kernel.mode
+        if (self.source.labels or self.source.has_palette) and FILTERS[mode].mixes:
             warn(
-                f"the input is a label map, and {self.encoding.mode} invents labels between them: "
+                f"the input is a label map, and {mode} invents labels between them: "
                 "use `mode='label'`"
             )
-        data = self.encoding.around(source, make_plan, threads)
+        data = self.route.follow(source, make_plan, results, threads)
         return views.reshaped(data, data.shape[:-1]) if self.takes_codes else data
 
     def describe(
         self, image: Raster, place: Callable[[Raster], Raster], prefers_colours: bool
     ) -> Raster:
         """``place`` puts the image that was filtered on the result's grid, with its data."""
-        if not self.takes_codes:
-            return self.encoding.describe(place(image))
-        result = self.encoding.describe(place(palettes.as_codes(image)))
-        return result.with_metadata(prefers_colours=True) if prefers_colours else result
+        result = place(palettes.as_codes(image) if self.takes_codes else image)
+        if REAL_UNITS in self.notes:
+            result = result.with_real_values(result.data)
+        if FILTERS[self.kernel.mode].mixes and result.metadata.looks_like_labels:
+            result = result.with_metadata(looks_like_labels=False)
+        if self.missing and self.missing.is_padding:
+            result = result.with_metadata(padding=(self.missing.result,) * 2)
+        elif self.missing:
+            result = result.with_metadata(nodata=self.missing.result)
+        if self.takes_codes and prefers_colours:
+            result = result.with_metadata(prefers_colours=True)
+        return result
 
 
 @cached
@@ -114,49 +106,37 @@ def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: Kernel) -> 
     mixes, dtype = FILTERS[kernel.mode].mixes, conversion.out_dtype(pixels.dtype)
     codes = pixels.codes if kernel.may_take_codes and kernel.keeps_pixels and not mixes else None
     source = codes._replace(axes=pixels.axes) if codes else pixels
-    missing, fill = nodata.missing_value(source, conversion.nodata), conversion.fill
-    is_padding = False
+    missing, fill = nodata.find_nodata(source, conversion.nodata), conversion.fill
     if mixes and missing is None and conversion.nodata is None and source.padding:
-        is_padding = nodata.holds(source.dtype, source.padding[0])
-        missing = source.padding[0] if is_padding else None
+        value, limit = source.padding
+        missing = NoData(value, value, None, limit) if nodata.holds(source.dtype, value) else None
     if fill is None or not kernel.has_outside:
         fill = codes.clear_code if codes and missing is None else None
-    encoding = pixel_encoding(
-        source,
-        kernel.mode,
-        dtype=dtype,
-        linear_light=conversion.linear_light,
-        like=conversion.like if kernel.moves else "onnx",
-        missing=missing,
-        is_padding=is_padding,
-        has_outside=kernel.has_outside,
-        fill=fill,
-        fills_with_zero=kernel.fills_with_zero,
-        keeps_pixels=kernel.keeps_pixels,
-        rounds_in_passes=kernel.rounds_in_passes,
+    router = Router(source, kernel, dtype, missing, fill)
+    route = router.route(conversion.linear_light, conversion.like if kernel.moves else "onnx")
+    return BoundValues(
+        source=source,
+        result=_result_format(codes or pixels, router, decodes=dtype is not None),
+        kernel=kernel,
+        route=route,
+        takes_codes=bool(codes),
+        missing=router.missing,
+        pixel_axis=router.axis if router.alpha is not None or router.has_colour_labels else None,
+        notes=(*router.notes, *[KEPT_CODES] * bool(codes)),
     )
-    result = _result_format(codes or pixels, encoding, decodes=dtype is not None)
-    notes = (*encoding.names, *[KEPT_CODES] * bool(codes))
-    blends_labels = mixes and bool(source.labels or source.has_palette)
-    return BoundValues(source, result, encoding, bool(codes), missing, notes, blends_labels)
 
 
-def _result_format(source: PixelFormat, encoding: PixelEncoding, decodes: bool) -> PixelFormat:
-    original, labels, holes = source.original or source, source.labels, encoding.holes
-    if Bilevel.name in encoding.names:
-        original = original.with_dtype(np.dtype(np.uint8))
+def _result_format(source: PixelFormat, router: Router, decodes: bool) -> PixelFormat:
+    original, labels, missing = source.original or source, source.labels, router.missing
+    if router.expands_bits:
+        original = original.with_dtype(router.stored)
     if labels != DECLARED:
-        is_kept = labels and not FILTERS[encoding.mode].mixes
-        labels = GUESSED if is_kept or encoding.mode == "label" else None
-    return source.with_dtype(encoding.dtype)._replace(
+        is_kept = labels and not router.mixes
+        labels = GUESSED if is_kept or router.kernel.mode == "label" else None
+    return source.with_dtype(router.out_dtype)._replace(
         scaling=UNSCALED if decodes else source.scaling,
-        nodata=holes.after if holes and not holes.is_padding else source.nodata,
+        nodata=missing.result if missing and not missing.is_padding else source.nodata,
         labels=labels,
         codes=None,
         original=original,
     )
-
-
-def _merge_padding(value: float, limit: float, stored: Array) -> Array:
-    is_padding = (stored >= min(value, limit)) & (stored <= max(value, limit))
-    return np.where(is_padding, stored.dtype.type(value), stored)

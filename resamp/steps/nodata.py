@@ -1,14 +1,17 @@
 """No-data: which stored value is missing, and how it stays apart from the valid ones."""
 
+from __future__ import annotations
+
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from resamp.core.arrays import Array
-from resamp.core.dtypes import DType, convert, float_limits, full_range, is_float
+from resamp.core.dtypes import DType, convert, convert_number, float_limits, full_range, is_float
 from resamp.core.errors import ResampError
+from resamp.core.raster import UNSCALED
 from resamp.pipeline.pixels import PixelFormat
+from resamp.plans.stages import Stage, operation, readable
 
 
 def holds(dtype: DType, value: float) -> bool:
@@ -33,6 +36,11 @@ def missing_value(pixels: PixelFormat, given: float | str | None) -> float | Non
     return None
 
 
+def find_nodata(pixels: PixelFormat, given: float | str | None) -> NoData | None:
+    value = missing_value(pixels, given)
+    return None if value is None else NoData(value, value)
+
+
 def carried(value: float, dtype: DType) -> float:
     """The no-data value in another type: itself, or else an end of the type's range."""
     if is_float(dtype) and not holds(dtype, value):
@@ -42,46 +50,67 @@ def carried(value: float, dtype: DType) -> float:
     return np.array(value, dtype).item() if holds(dtype, value) else convert(value, dtype).item()
 
 
-@dataclass(frozen=True)
-class Holes:
+class NoData(NamedTuple):
     """The no-data value of a step's input, and of its result.
 
     Beside alpha a pixel is missing as a whole, when all its colours are, and is then transparent.
     """
 
-    before: float
-    after: float
+    value: float
+    result: float
     alpha: int | None = None
-    # DICOM's padding is no declared no-data value, so a valid result may equal it.
-    is_padding: bool = False
+    # For DICOM's padding, the other end of its range. It is no declared no-data value, so a valid
+    # result may equal it.
+    padding_limit: float | None = None
 
-    def found(self, stored: Array) -> Array:
-        missing = stored == stored.dtype.type(self.before)
-        if is_float(stored.dtype):
-            missing |= np.isnan(stored)
-        if self.alpha is not None:
-            missing[..., self.alpha] = True
-            missing[...] = missing.all(-1, keepdims=True)
-        return missing
+    @property
+    def is_padding(self) -> bool:
+        return self.padding_limit is not None
 
-    def marked(self, result: Array, unrounded: Array, missing: Array) -> Array:
-        """A valid result that fell on the no-data value moves to the nearest one beside it."""
-        dtype, value = result.dtype, self.after
-        clashes = (result == dtype.type(value)) & ~missing
-        if self.alpha is not None:
-            clashes[..., self.alpha] = False
-        if not self.is_padding and clashes.any():
-            step: float = 1
-            if is_float(dtype):  # GDAL takes floats within a few steps for equal
-                epsilon, tiny, largest = float_limits(dtype)
-                step = max(8 * epsilon * abs(value), tiny)
-            below, above = value - step, value + step
-            if not math.isfinite(value):
-                below = above = math.copysign(largest, value)
-            sides = [side for side in (below, above) if holds(dtype, side)]
-            low, high = np.array([sides[0], sides[-1]], dtype)
-            result = np.where(clashes, np.where(unrounded < value, low, high), result)
-        filler = np.full(result.shape[-1], value, dtype)
-        if self.alpha is not None:
-            filler[self.alpha] = 0
-        return np.where(missing, filler, result)
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest value that is missing, beside NaN."""
+        if math.isnan(self.value):
+            return math.inf, -math.inf
+        limit = self.value if self.padding_limit is None else self.padding_limit
+        return min(self.value, limit), max(self.value, limit)
+
+    def carried_to(self, dtype: DType, scaling: tuple[float, float], alpha: int | None) -> NoData:
+        """For a result of this type, to which a slope and an intercept have been applied."""
+        real = self.value if scaling == UNSCALED else self.value * scaling[0] + scaling[1]
+        return self._replace(result=carried(real, dtype), alpha=alpha)
+
+    def finding(self, dtype: DType, samples: int, any_colour: bool = False) -> Stage:
+        """The operation that finds what is missing in pixels of this type.
+
+        Without alpha each sample stands alone, unless ``any_colour`` makes the whole pixel missing.
+        """
+        is_whole = any_colour or self.alpha is not None
+        colours = tuple(k for k in range(samples) if k != self.alpha) if is_whole else (0,)
+        ends = [convert_number(end, readable(dtype)) for end in self.ends]
+        return (operation("find_missing", *ends, samples=colours, needs_all=not any_colour),)
+
+    def marking(self, dtype: DType, side: str = "nearer") -> Stage:
+        """The operations that mark missing results, and move valid ones off the no-data value.
+
+        They move to the side that is "nearer", "below" or "above", as far as the type allows.
+        """
+        value = np.array(self.result, dtype)
+        mark = operation("mark_missing", value, alpha=self.alpha)
+        if self.is_padding or math.isnan(self.result):
+            return (mark,)
+        below, above = _values_beside(self.result, dtype)
+        sides = {"nearer": (below, above), "below": (below, below), "above": (above, above)}[side]
+        return operation("avoid", value, *np.array(sides, dtype), alpha=self.alpha), mark
+
+
+def _values_beside(value: float, dtype: DType) -> tuple[float, float]:
+    """The nearest below and above that count as other values. At a type's end, both are one."""
+    step: float = 1
+    if is_float(dtype):  # GDAL takes floats within a few steps for equal
+        epsilon, tiny, largest = float_limits(dtype)
+        if math.isinf(value):
+            return (math.copysign(largest, value),) * 2
+        step = max(8 * epsilon * abs(value), tiny)
+    sides = [side for side in (value - step, value + step) if holds(dtype, side)]
+    return sides[0], sides[-1]

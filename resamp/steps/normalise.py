@@ -19,13 +19,12 @@ from resamp.core.raster import UNSCALED, Raster
 from resamp.options.values import AUTO, PerChannel
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
-from resamp.plans.pixelwise import Pixelwise
+from resamp.plans.stages import Converter, operation
 from resamp.plans.store import NormalisePlan, Store
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
-from resamp.steps.encodings import HolesAsNan
 from resamp.steps.moments import measure_moments, merge_moments
-from resamp.steps.nodata import Holes
+from resamp.steps.value_stages import KEPT_NODATA
 
 Numbers = tuple[float, ...]
 
@@ -38,7 +37,7 @@ class BoundNormalise(NamedTuple):
     mean: Numbers
     std: Numbers
     # Makes what is missing NaN, since any number could be a valid result.
-    marking: Pixelwise | None
+    marking: Converter | None
     store: Store
     result: PixelFormat
 
@@ -61,7 +60,7 @@ class Normalise(PixelStep):
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         bound = _bind(self, pixels)
         data = bound.marking.of(data, threads) if bound.marking else data
-        notes = ("keeping no-data apart",) if bound.marking else ()
+        notes = (KEPT_NODATA,) if bound.marking else ()
         result = Planned(data, NormalisePlan(data.shape, bound.store, bound.axis), threads)
         return Stage(self, bound.result, result, bound, notes, AUTO in (self.mean, self.std))
 
@@ -123,9 +122,10 @@ def _bind(step: Normalise, pixels: PixelFormat) -> BoundNormalise:
             f"if `mean` and `std` are in levels, divide them by {white:g}"
         )
     marking = None
-    if not step.ignores_nodata and (missing := nodata.missing_value(pixels, None)) is not None:
-        dtype = np.result_type(dtype, np.float32)
-        marking = Pixelwise(HolesAsNan(dtype, Holes(missing, math.nan)).encode, dtype)
+    if not step.ignores_nodata and (missing := nodata.find_nodata(pixels, None)):
+        finding, dtype = missing.finding(dtype, 1), np.result_type(dtype, np.float32)
+        as_nan = missing._replace(result=math.nan).marking(dtype)
+        marking = Converter((*finding, operation("cast", element=dtype.name), *as_nan), dtype)
     slope, intercept = pixels.scaling
     stored = [(mean - intercept) / slope for mean in means], [std / slope for std in stds]
     result = pixels.with_dtype(out_dtype)._replace(scaling=UNSCALED, alpha=None, codes=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -22,11 +23,14 @@ from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans.resize import ResizePlan, Resizer, bind_resizer
 from resamp.plans.resize_grid import ResizeGrid, SizeRule
+from resamp.plans.saturation import Saturation
 from resamp.steps import clamping, sizes
 from resamp.steps.axes import by_letter, is_single_slice, picture_axes, spatial_axes
-from resamp.steps.filtering import BoundValues, Conversion, Kernel, bind_values
+from resamp.steps.filtering import BoundValues, Conversion, bind_values
 from resamp.steps.interpolation import Interpolation
 from resamp.steps.sizes import AxisTargets, Target
+from resamp.steps.value_routes import KernelRequest
+from resamp.steps.value_stages import Kernel
 
 
 class BoundSizes(NamedTuple):
@@ -43,21 +47,23 @@ class BoundFilter:
 
     def __init__(self, spec: ResizeSpec, values: BoundValues) -> None:
         self.spec, self.values = spec, values
-        self._resizers: dict[tuple[Any, ...], Resizer] = {}
+        self._resizer = self._bind_resizer(values.route.request)
 
     def plan(self, grid: ResizeGrid, source: Data, threads: int | None) -> Data:
-        def make_plan(shape: tuple[int, ...], *kind: Any) -> Plan:
-            resizer = self._resizers.get(kind) or self._bind_resizer(*kind)
-            return ResizePlan(resizer, grid if shape == grid.in_shape else _packed(grid, shape))
+        def make_plan(
+            shape: tuple[int, ...], request: KernelRequest, saturation: Saturation | None
+        ) -> Plan:
+            is_usual = request is self.values.route.request
+            resizer = self._resizer if is_usual else self._bind_resizer(request)
+            own_grid = grid if shape == grid.in_shape else _with_other_samples(grid, shape)
+            return ResizePlan(resizer, own_grid, saturation)
 
-        return self.values.filtered(source, make_plan, threads)
+        return self.values.filtered(source, make_plan, math.prod(grid.out_shape), threads)
 
-    def _bind_resizer(self, mode: str, dtype: DType, out_dtype: DType, fill: float) -> Resizer:
-        spec = replace(self.spec, mode=mode, extrapolation_value=fill if self.spec.crops else 0.0)
-        resizer = self._resizers[mode, dtype, out_dtype, fill] = bind_resizer(
-            spec, dtype, out_dtype
-        )
-        return resizer
+    def _bind_resizer(self, request: KernelRequest) -> Resizer:
+        fill, missing = request.fill, request.missing_label
+        spec = replace(self.spec, extrapolation_value=fill, missing_label=missing)
+        return bind_resizer(spec, request.dtype, request.out_dtype, request.stages)
 
 
 class ResizeDetails(NamedTuple):
@@ -126,11 +132,11 @@ class Resize(PixelStep):
         if self.draft and spec.filter.mixes:  # A stored level may have blended the labels.
             from resamp.steps.draft import find_draft
 
-            if draft := find_draft(source, spec.for_type(values.encoding.kernel_in), grid.maps):
+            if draft := find_draft(source, spec.for_type(values.route.request.dtype), grid.maps):
                 source, grid, notes = draft.data, draft.grid, (draft.name, *notes)
                 bound = BoundFilter(draft.spec, values)
         result, pixels = bound.plan(grid, source, threads), values.result
-        if "C" in pixels.axes or not values.encoding.keeps_pixels:
+        if "C" in pixels.axes or not values.kernel.keeps_pixels:
             pixels = pixels.with_shape(result.shape)
         if not clamping.is_clamped(spec):
             return Stage(self, pixels, result, details, notes)
@@ -263,8 +269,8 @@ def _is_sharp_region(how: Interpolation, spec: ResizeSpec, maps: Sequence[AxisMa
     return False
 
 
-def _packed(grid: ResizeGrid, shape: tuple[int, ...]) -> ResizeGrid:
-    """The grid for an array in which a pixel's samples have become one number."""
+def _with_other_samples(grid: ResizeGrid, shape: tuple[int, ...]) -> ResizeGrid:
+    """The grid for an array in which a pixel's samples have become another number of elements."""
     pairs = zip(grid.maps, shape, strict=True)
     return ResizeGrid.of_maps([axis if axis.length == n else untouched(n) for axis, n in pairs])
 

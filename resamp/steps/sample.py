@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from resamp.core.arrays import Array, Data
-from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError, warn
 from resamp.core.metadata import FIELDS, without
 from resamp.core.plan import Plan
@@ -18,9 +18,12 @@ from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
 from resamp.plans.batch import BatchPlan
 from resamp.plans.points import Points
+from resamp.plans.saturation import Saturation
 from resamp.plans.warp import WarpPlan
 from resamp.steps import directions
-from resamp.steps.filtering import Conversion, Kernel, bind_values
+from resamp.steps.filtering import Conversion, bind_values
+from resamp.steps.value_routes import KernelRequest
+from resamp.steps.value_stages import Kernel
 from resamp.transforms.kinds import Transform
 from resamp.transforms.surveys import convergence, reaches, widen
 
@@ -82,26 +85,29 @@ class Sample(PixelStep):
             self.spec.mode,
             may_take_codes=not parts_samples,
             has_outside=padding in ("zeros", "fill", "itk"),
-            fills_with_zero=padding == "zeros",
+            takes_stages=self.spec.mode != "bspline",
         )
         values = bind_values(pixels, self.conversion, kernel)
-        if len(self.points) > 1 and self.batch_axis == values.encoding.axis:
+        if len(self.points) > 1 and self.batch_axis == values.pixel_axis:
             raise ResampError(
                 "the samples of a pixel with alpha, or of a colour label, move together: "
                 "give one `matrix`"
             )
-        result = values.filtered(values.kernel_source(data), self._plan_kernel, threads)
+        others = [length for axis, length in enumerate(data.shape) if axis not in self.axes]
+        results = math.prod((*others, *self.points[0].shape))
+        result = values.filtered(values.kernel_source(data), self._plan_kernel, results, threads)
         is_pending = self.registration is not None and not self.registration.is_surveyed
         return Stage(self, values.result, result, values, values.notes, is_pending)
 
     def _plan_kernel(
-        self, shape: tuple[int, ...], mode: str, dtype: DType, out_dtype: DType, fill: float
+        self, shape: tuple[int, ...], request: KernelRequest, saturation: Saturation | None
     ) -> Plan:
-        spec, axis = replace(self.spec, mode=mode, fill=fill), self.batch_axis
+        spec = replace(self.spec, fill=request.fill, missing_label=request.missing_label)
+        axis, rest = self.batch_axis, (spec, request.out_dtype, request.stages, saturation)
         if len(self.points) == 1:
-            return WarpPlan(shape, dtype, self.axes, self.points[0], spec, out_dtype)
+            return WarpPlan(shape, request.dtype, self.axes, self.points[0], *rest)
         shape = (*shape[:axis], 1, *shape[axis + 1 :])
-        plans = [WarpPlan(shape, dtype, self.axes, each, spec, out_dtype) for each in self.points]
+        plans = [WarpPlan(shape, request.dtype, self.axes, each, *rest) for each in self.points]
         return BatchPlan(plans, axis)
 
     def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Sample:

@@ -184,15 +184,15 @@ def _mended(image: Raster) -> tuple[bytes, list[str]]:
                 main.set(tag, dots)
         else:
             _move_densities(main, _RESOLUTIONS, source, (1, 1))
-        lost += _move(main, image, source)
+        lost += move(main, image, source)
         if offset := int(main.get(EXIF_IFD)):
-            lost += _move(_Directory(block, offset), image, source)
+            lost += move(_Directory(block, offset), image, source)
         if "regridded" in metadata or "oriented" in metadata:
             _remove_thumbnail(main)
     return bytes(block), lost
 
 
-def _move(directory: _Directory, image: Raster, source: SourceGrid) -> list[str]:
+def move(directory: _Directory, image: Raster, source: SourceGrid) -> list[str]:
     """Put a directory's sizes and places on the new grid, and name those that cannot be."""
     # An editor may have resized the picture and left EXIF on the camera's grid.
     stated = directory.get(_WIDTHS[1]), directory.get(_HEIGHTS[1])

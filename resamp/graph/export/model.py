@@ -24,7 +24,6 @@ from resamp.steps.cast import Cast
 from resamp.steps.clip import FOUND_PERCENTILES, Clip
 from resamp.steps.colour import Colour, Show, TakeCodes
 from resamp.steps.crop import Crop, CropToBlocks
-from resamp.steps.encodings import Bilevel, RealUnits
 from resamp.steps.extent import Extent
 from resamp.steps.filtering import KEPT_CODES
 from resamp.steps.layout import Layout
@@ -32,11 +31,12 @@ from resamp.steps.normalise import Normalise
 from resamp.steps.orient import Orient
 from resamp.steps.resize import Resize
 from resamp.steps.sample import Sample
+from resamp.steps.value_stages import EXPANDED_BITS, REAL_UNITS
 
 # The oldest that have every attribute written here.
 OPSET, SAMPLING_OPSET = 19, 20
 # The steps that are in a model, or that only say what its input is.
-_HARMLESS_STEPS = (Bilevel.name, RealUnits.name, KEPT_CODES, FOUND_PERCENTILES)
+_HARMLESS_STEPS = (EXPANDED_BITS, REAL_UNITS, KEPT_CODES, FOUND_PERCENTILES)
 # By a word of a step's name: how to do without that step.
 _WAYS_OUT = {
     "premultiplication": "take alpha as plain data with `like='onnx'`",
@@ -115,7 +115,7 @@ def _one_step(job: AppliedStage, opset: int) -> onnx.ModelProto:
         raise ResampError(f"ONNX has no `mode={mode!r}`: use linear or cubic")
     graph = Graph(dtype)
     x: Any = graph.input
-    if Bilevel.name in stage.notes:
+    if EXPANDED_BITS in stage.notes:
         x = (x.astype(np.float32) * 255).astype(np.uint8)
     y, *shapes = _trace(x, job)
     return graph.model(converted(y, job.result.dtype), _name(job), opset, *shapes)
@@ -172,7 +172,7 @@ def _trace(x: Value, job: AppliedStage) -> Traced:
         traced = Traced(x, names, names)
     else:
         return TRACES[type(step)](x, job, step)
-    if RealUnits.name not in job.stage.notes:
+    if REAL_UNITS not in job.stage.notes:
         return traced
     slope, intercept = job.source.scaling
     return traced._replace(output=traced.output.astype(np.float64) * slope + intercept)
@@ -180,7 +180,7 @@ def _trace(x: Value, job: AppliedStage) -> Traced:
 
 def _trace_sample(x: Value, job: AppliedStage, step: Sample) -> Traced:
     slope, intercept = job.source.scaling
-    if RealUnits.name in job.stage.notes:  # First, since GridSample's only fill is a real zero.
+    if REAL_UNITS in job.stage.notes:  # First, since GridSample's only fill is a real zero.
         return trace_sampling(x.astype(np.float64) * slope + intercept, job, step)
     if not intercept or step.spec.padding_mode != "zeros":
         return trace_sampling(x, job, step)
@@ -196,7 +196,7 @@ def _trace_resize(x: Value, job: AppliedStage, step: Resize) -> Traced:
         raise ResampError("an ONNX model takes one `mode` for all axes: resize in two steps")
     slope, intercept = source.scaling
     spec = replace(spec, extrapolation_value=(spec.extrapolation_value - intercept) / slope)
-    out_dtype = np.dtype(np.float32) if RealUnits.name in job.stage.notes else job.result.dtype
+    out_dtype = np.dtype(np.float32) if REAL_UNITS in job.stage.notes else job.result.dtype
     adapts = targets.suits_any_shape and not targets.open_side
     if targets.open_side and len(spec.sizes or ()) == 2:
         rule = preset(step.interpolation.like).open_side
@@ -222,5 +222,5 @@ def _refuse_other_values(job: AppliedStage) -> None:
 
 
 def _missing_steps(job: AppliedStage) -> list[str]:
-    steps = [step for step in job.stage.notes if step not in (Bilevel.name, RealUnits.name)]
+    steps = [step for step in job.stage.notes if step not in (EXPANDED_BITS, REAL_UNITS)]
     return steps + ["EXIF rotation"] * (job.source.metadata.get("oriented", 1) != 1)

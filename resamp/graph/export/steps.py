@@ -9,11 +9,11 @@ from resamp.core.dtypes import real_for
 from resamp.core.errors import ResampError
 from resamp.graph.export.tensors import Traced, converted, symbolic_lengths, transposed
 from resamp.graph.export.values import Value
+from resamp.kernels.values.stage_records import LUMA, LUMA_OF_BYTES
 from resamp.options.values import AUTO
 from resamp.pipeline.planning import AppliedStage
 from resamp.presets.rules import Numbers
 from resamp.steps.colour import Colour
-from resamp.steps.colour_spaces import LUMA, LUMA_OF_BYTES
 from resamp.steps.crop import Crop, CropToBlocks
 from resamp.steps.extent import Extent
 from resamp.steps.layout import Layout
@@ -58,8 +58,8 @@ def trace_cropping(x: Value, job: AppliedStage, step: Crop) -> Traced:
 
 
 def trace_colouring(x: Value, job: AppliedStage, step: Colour) -> Traced:
-    source, how = job.source, job.stage.details.converter
-    if how.holes or how.source not in ("gray", "rgb"):
+    source, how = job.source, job.stage.details.conversion
+    if how.missing or how.source not in ("gray", "rgb"):
         raise ResampError(
             f"a model has no `color={step.color!r}` for CMYK, Lab or no-data: convert the picture "
             "first"

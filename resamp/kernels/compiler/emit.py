@@ -17,6 +17,10 @@ def like(value: Value, element: ir.Type) -> ir.VectorType:
     return ir.VectorType(element, value.type.count)
 
 
+def vector_of(element: str, lanes: int) -> ir.VectorType:
+    return ir.VectorType(storage(element), lanes)
+
+
 def constant(value: Value, number: float) -> Value:
     """A vector of the value's type with this number in every lane."""
     return ir.Constant(value.type, [number] * value.type.count)

@@ -15,7 +15,8 @@ def _stored(pointer: PointerType, lanes: int) -> ir.VectorType:
     return ir.VectorType(storage(pointer.element), lanes)
 
 
-def _move(builder: Any, address: Any, count: Any) -> Any:
+def move(builder: Any, address: Any, count: Any) -> Any:
+    """The address, so many bytes on."""
     return builder.bitcast(
         builder.gep(builder.bitcast(address, I8.as_pointer()), [count]), address.type
     )
@@ -24,7 +25,7 @@ def _move(builder: Any, address: Any, count: Any) -> Any:
 @operation
 def shifted(pointer: PointerType, count: Any) -> Typed:
     """The pointer moved on by so many bytes, where ``+`` moves it by elements."""
-    return pointer, _move
+    return pointer, move
 
 
 @operation
@@ -103,13 +104,15 @@ def fence(pointer: PointerType) -> Typed:
     return types.none, lambda builder, _: builder.fence("seq_cst")
 
 
-def _at_offsets(builder: Any, base: Any, offsets: Any, lanes: range, kind: ir.Type) -> list[Any]:
+def read_at_offsets(
+    builder: Any, base: Any, offsets: Any, lanes: range, kind: ir.Type
+) -> list[Any]:
     """Scalar loads, which measure faster than the CPUs' own gather instructions."""
     distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in lanes]
-    return [emit.read(builder, _move(builder, base, distance), kind) for distance in distances]
+    return [emit.read(builder, move(builder, base, distance), kind) for distance in distances]
 
 
-def _assembled(builder: Any, scalars: list[Any]) -> Any:
+def assemble(builder: Any, scalars: list[Any]) -> Any:
     vector = ir.Constant(ir.VectorType(scalars[0].type, len(scalars)), None)
     for lane, scalar in enumerate(scalars):
         vector = builder.insert_element(vector, scalar, I32(lane))
@@ -121,8 +124,8 @@ def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Type
     """The element at each of the next ``lanes`` byte offsets."""
 
     def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
-        scalars = _at_offsets(builder, base, table, range(like.lanes), storage(pointer.element))
-        return emit.convert(builder, _assembled(builder, scalars), pointer.element, like.element)
+        scalars = read_at_offsets(builder, base, table, range(like.lanes), storage(pointer.element))
+        return emit.convert(builder, assemble(builder, scalars), pointer.element, like.element)
 
     return like, emitter
 
@@ -139,8 +142,8 @@ def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -
     picks = [2 * order.index(lane) + side for side in (0, 1) for lane in range(lanes)]
 
     def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
-        pairs = _at_offsets(builder, base, table, range(lanes), pair)
-        both = _assembled(builder, [pairs[k] for k in order])
+        pairs = read_at_offsets(builder, base, table, range(lanes), pair)
+        both = assemble(builder, [pairs[k] for k in order])
         both = builder.bitcast(both, ir.VectorType(element, like.lanes))
         both = emit.convert(builder, both, pointer.element, like.element)
         return emit.shuffle(builder, both, both, picks)
@@ -153,7 +156,7 @@ def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -
     """The four elements from every fourth offset."""
 
     def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
-        quads = _at_offsets(builder, base, table, range(0, like.lanes, 4), _stored(pointer, 4))
+        quads = read_at_offsets(builder, base, table, range(0, like.lanes, 4), _stored(pointer, 4))
         return emit.convert(builder, emit.join(builder, quads), pointer.element, like.element)
 
     return like, emitter
@@ -173,6 +176,11 @@ def prefetch(pointer: PointerType) -> Typed:
 @operation
 def address_of(pointer: PointerType) -> Typed:
     return types.int64, lambda builder, address: builder.ptrtoint(address, I64)
+
+
+@operation
+def pointer_to(address: Any, like: PointerType) -> Typed:
+    return like, lambda builder, number, _: builder.inttoptr(number, like.llvm)
 
 
 @operation
@@ -215,7 +223,7 @@ def transpose_bytes(out: Any, source: Any, offsets: Any, like: VectorType) -> Ty
     lanes, words = like.lanes, ir.VectorType(I32, 4)
 
     def emitter(builder: Any, target: Any, start: Any, table: Any, _: Any) -> None:
-        pieces = _at_offsets(builder, start, table, range(lanes), words)
+        pieces = read_at_offsets(builder, start, table, range(lanes), words)
         quads = transpose_blocks(builder, [emit.join(builder, pieces[k::4]) for k in range(4)])
         for k in range(16):
             moved = builder.lshr(quads[k // 4], emit.constant(quads[0], k % 4 * 8))

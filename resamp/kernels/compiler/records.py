@@ -108,8 +108,9 @@ class SeparableJob(NamedTuple):
     band_rows: int
     across_rows: int  # that one call of the pass across takes
     band_offsets: Int64s
-    source_size: int
+    source_size: int  # of the samples for which there are ``stage_planes`` reals in between
     out_size: int
+    stage_planes: int
     out_planes: Int64s
     out_stride: int
     deep_at: int  # where the buffers lie in a thread's scratch; the band is first
@@ -160,6 +161,9 @@ class Votes(NamedTuple):
     slots: int  # a power of two, well above the number of labels that one output can meet
     sign_bit: int  # 0 for unsigned labels
     is_float: int
+    has_missing: int
+    missing_label: int  # the bits of the no-data value, which wins only with over half the weight
+    infinity: int  # a float's bits; any NaN, whose bits are greater, is missing too
 
 
 class LabelJob(NamedTuple):

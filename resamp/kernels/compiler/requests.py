@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from resamp.kernels.compiler.records import Int64s, Reals, register
+from resamp.kernels.compiler.records import Int64s, Reals, Votes, register
 
-# The arena's first words. The caller sets the first three; the outcome is followed by its details.
-SIZE, SCRATCH_AT, SCRATCH_SIZE, USED, OUTCOME, KERNEL, JOB, UNITS, COST, SCRATCH = range(10)
+# The arena's first words. The caller sets the first five; the outcome is followed by its details.
+SIZE, SCRATCH_AT, SCRATCH_SIZE, EXTRA, USED, OUTCOME, KERNEL, JOB, UNITS, COST, SCRATCH = range(11)
 HEAD_BYTES = 128
 # Outcomes. A job is READY to launch, or lacks the slot in KERNEL, or needs the bytes in USED.
 DONE, READY, LACKS_KERNEL, LACKS_ROOM, NOT_PLAIN = range(5)
@@ -40,7 +40,6 @@ class Setup(NamedTuple):
     source_size: int
     out_size: int
     real_size: int
-    is_signed: int
     is_float: int
     is_real: int  # whether the input has the type of the sums
     support: int  # 0 for nearest
@@ -53,12 +52,17 @@ class Setup(NamedTuple):
     weight_unit: float  # see ``core.spec.WeightRounding``
     weight_lift: float
     fixed_order: int  # for sums that are FIXED: 1 if the rows are blended first, −1 if last
+    loads: int  # whether the first pass has a load stage,
+    stores: int  # and the last a store stage
+    samples: int  # that those take together,
+    planes: int  # and how many reals stand for them in between
+    votes: Votes  # for labels; the planner sets the number of slots
 
 
 class Tile(NamedTuple):
     planes: int  # how many axes each is
     columns: int
-    all_channels: int  # of a pixel,
+    all_channels: int  # of a pixel, as they are between the stages,
     threads: int
     most_cost: int  # up to which the planner runs the job itself
     channels: int  # and those that the tile holds

@@ -79,7 +79,10 @@ def plan(target: Target) -> Entry:
             each, buffers = 3, 64 + 8 * count + 4 * (lines + (count + 2) * lanes)
         while slots <= 2 * min(taps, 1 << min(8 * size, 60)):
             slots *= 2
-        votes = Votes(slots, setup.is_signed << 8 * size - 1, setup.is_float)
+        kind = setup.votes
+        votes = Votes(
+            slots, kind.sign_bit, kind.is_float, kind.has_missing, kind.missing_label, kind.infinity
+        )
         job = LabelJob(
             planes=taps_of(arena, planes, 8, 0, 0),
             out_planes=planes.out_offsets,

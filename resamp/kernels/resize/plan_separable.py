@@ -119,9 +119,17 @@ def in_pairs(rows: Table) -> None:
 
 @step
 def cut_strips(
-    arena: Pointer, tile: Any, table: Table, each: int, read: int, wanted: int, unit: int
+    arena: Pointer,
+    tile: Any,
+    table: Table,
+    each: int,
+    read: int,
+    wanted: int,
+    unit: int,
+    planes: int,
 ) -> Any:
     """Nearly equal strips, whose items make ``each`` elements of a row that reads so many.
+    Each starts at a multiple of ``planes``, the elements that a stage takes together.
 
     Gives them, their number, and the most elements that one reads and makes.
     """
@@ -129,10 +137,11 @@ def cut_strips(
     total = table.outputs * channels
     items, span = quotient(total + each - 1, each), max(total, read - width * channels)
     count = quotient(span + _STRIP_ELEMENTS - 1, _STRIP_ELEMENTS)
-    count = min(items, max(count, min(wanted, quotient(span, _NARROWEST_STRIP))))
+    groups = quotient(items + planes - 1, planes)
+    count = min(groups, max(count, min(wanted, quotient(span, _NARROWEST_STRIP))))
     strips, most_read, most_made, last = take(arena, 6 * count, WORD), 0, 0, 0
     for k in range(count):
-        first, last = last, quotient((k + 1) * items, count)
+        first, last = last, min(quotient((k + 1) * groups, count) * planes, items)
         start, stop = first * each, min(last * each, total)
         low, high = start, stop
         if tile.columns:
@@ -157,7 +166,8 @@ def pass_across(arena: Pointer, setup: Any, tile: Any, line: Any, choice: Any) -
     unit, is_gathered = setup.vector_bytes if way == TRANSPOSED else 1, (way == GATHERED) + 0
     # Zero weights do no harm to integers, and equal counts keep branches predictable.
     keeps_zeros = ((way == PERMUTED) | (way == GATHERED) | (setup.is_float == 0)) + 0
-    table = weighted(arena, line, 1, setup, setup.source_size, unit, keeps_zeros, is_gathered, 0)
+    size, scale = setup.source_size * setup.samples, unit * setup.planes
+    table = weighted(arena, line, 1, setup, size, scale, keeps_zeros, is_gathered, 0)
     taps, each, windows, picks = taps_of(arena, table, setup.real_size, 0, 0), channels, 0, 0
     slot = way + is_direct * 6 + channel_kind(channels, lanes) - 1
     if way == TRANSPOSED:
@@ -210,7 +220,7 @@ def plan(target: Target) -> Entry:
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
         row, real_size, channels = axes + tile.planes, setup.real_size, tile.channels
         line, lanes = row + 1, quotient(setup.vector_bytes, real_size)
-        blends_planes, k = False, 0
+        blends_planes, k = setup.loads != 0, 0  # the load stage is part of that pass
         while k < tile.planes:
             blends_planes, k = blends_planes | ((axes + k).radius != 0), k + 1
         across_cost, way, window, advance, direct_cost, direct = way_across(
@@ -235,7 +245,8 @@ def plan(target: Target) -> Entry:
             return
 
         is_small = (route == ROWS_ONLY) & (not rows_first) & (way == PERMUTED) & (window <= lanes)
-        is_small &= (setup.is_real != 0) & (lanes >= 8) & (line.length <= line.out_length)
+        is_small &= (setup.is_real != 0) & (setup.stores == 0)
+        is_small &= (lanes >= 8) & (line.length <= line.out_length)
         is_small &= (min(row.width, row.held) == 2) & (min(line.width, line.held) == 2)
         is_small &= line.outputs * channels <= _SMALL_PLANE_VECTORS * lanes
         window = lanes if is_small else window
@@ -263,8 +274,9 @@ def plan(target: Target) -> Entry:
             across, across_rows = kernel_in(arena, setup, slot), lanes if way == TRANSPOSED else 4
         bands = quotient(planes.outputs * row.outputs + lanes - 1, lanes)
         wanted = quotient(tile.threads + bands - 1, bands)
+        item, read = each if tile.columns else 1, line.held * channels
         strips, strip_count, most_read, most_made = cut_strips(
-            arena, tile, columns, each if tile.columns else 1, line.held * channels, wanted, unit
+            arena, tile, columns, item, read, wanted, unit, setup.planes
         )
         # Short rows come in tall bands: reading a row just after it was written stalls the CPU.
         is_short = tile.columns * (max(most_read, most_made) <= _SHORT_ROW)
@@ -346,8 +358,9 @@ def plan(target: Target) -> Entry:
             band_rows=band_rows,
             across_rows=across_rows,
             band_offsets=band_offsets,
-            source_size=setup.source_size,
-            out_size=setup.out_size,
+            source_size=setup.source_size * setup.samples,
+            out_size=setup.out_size * setup.samples,
+            stage_planes=setup.planes,
             out_planes=planes.out_offsets,
             out_stride=row.out_stride,
             deep_at=deep_at,

@@ -9,6 +9,9 @@ one strip of columns. Rows flow through small buffers that stay in the cache:
 taps are applied ``before`` that when it leaves fewer rows, else ``after``; the other of the two
 tables just passes rows on. A stage with nothing to do is left out (see ``records.Route``). The
 passes are called by address and all offsets are in bytes, so this one loop serves every type.
+
+Where values have a meaning, such as alpha or no-data, the pass over the planes has a load stage and
+the last pass a store stage (``resize.staged``). The extra argument is the table of their numbers.
 """
 
 from typing import Any
@@ -18,19 +21,27 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import invoke
 from resamp.kernels.compiler.records import Route, SeparableJob
+from resamp.kernels.resize.tables import quotient
 
 ROWS_ONLY, PLANES_ONLY, BOTH, NEITHER = map(int, Route)
 
 
 @step
 def resize_block(
-    job: Any, source: Pointer, out: Pointer, scratch: Pointer, plane: int, block: int, strip: Any
+    job: Any,
+    source: Pointer,
+    out: Pointer,
+    table: Pointer,
+    scratch: Pointer,
+    plane: int,
+    block: int,
+    strip: Any,
 ) -> None:
     route, length = job.route, strip.source_length
     deep, ring, spare = scratch + job.deep_at, scratch + job.ring_at, scratch + job.spare_at
-    source += strip.source_start * job.source_size
+    source += quotient(strip.source_start, job.stage_planes) * job.source_size
     first_plane = source + job.planes.offsets[plane * job.planes.width]
-    out += job.out_planes[plane] + strip.out_start * job.out_size
+    out += job.out_planes[plane] + quotient(strip.out_start, job.stage_planes) * job.out_size
 
     row = block * job.block_rows
     bottom = min(row + job.block_rows, job.rows)
@@ -52,12 +63,12 @@ def resize_block(
                 target = band + (k - made) * stride
                 if route == PLANES_ONLY:
                     start = source + job.used_rows[k]
-                    invoke(job.fetch, job.planes, plane, plane + 1, target, 0, start, length)
+                    invoke(job.fetch, job.planes, plane, plane + 1, target, 0, start, length, table)
                     continue
                 while deep_made <= job.before.highest[k]:
                     place = deep + (deep_made & job.before.slot_mask) * stride
                     start = source + job.used_rows[deep_made]
-                    invoke(job.fetch, job.planes, plane, plane + 1, place, 0, start, length)
+                    invoke(job.fetch, job.planes, plane, plane + 1, place, 0, start, length, table)
                     deep_made += 1
                 invoke(job.mix, job.before.taps, k, k + 1, target, 0, deep, length)
         k = 0
@@ -69,21 +80,25 @@ def resize_block(
         made, top = made + count, row
         while row < bottom and job.after.highest[row] < made:
             row += 1
-        written = out + top * job.out_stride
-        invoke(
-            job.finish, job.after.taps, top, row, written, job.out_stride, ring, strip.out_length
-        )
+        written, taps = out + top * job.out_stride, job.after.taps
+        invoke(job.finish, taps, top, row, written, job.out_stride, ring, strip.out_length, table)
 
 
 def units(target: Target) -> Entry:
     @entry(SeparableJob, "uint8", "uint8", "uint8", "uint8", int, int)
     def run(
-        job: Any, source: Pointer, out: Pointer, _: Pointer, scratch: Pointer, first: int, last: int
+        job: Any,
+        source: Pointer,
+        out: Pointer,
+        table: Pointer,
+        scratch: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         for unit in range(first, last):
             rest = unit // job.strip_count
             strip = job.strips + (unit - rest * job.strip_count)
             plane = rest // job.blocks
-            resize_block(job, source, out, scratch, plane, rest - plane * job.blocks, strip)
+            resize_block(job, source, out, table, scratch, plane, rest - plane * job.blocks, strip)
 
     return run

@@ -25,6 +25,7 @@ from resamp.kernels.compiler.memory import address_of, holding, invoke
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.requests import (
     DONE,
+    EXTRA,
     FIXED_PLACES,
     KERNEL,
     LACKS_KERNEL,
@@ -369,5 +370,5 @@ def launch(arena: Pointer, tile: Any, work: Any, source: int, out: int) -> None:
     if arena[OUTCOME] == READY:
         put(arena + KERNEL, work)
         if (cost <= tile.most_cost) & (scratch <= arena[SCRATCH_SIZE]):
-            invoke(kernel, job, source, out, 0, arena[SCRATCH_AT], 0, units)
+            invoke(kernel, job, source, out, arena[EXTRA], arena[SCRATCH_AT], 0, units)
             arena[OUTCOME] = DONE

@@ -10,9 +10,12 @@ from typing import Any
 from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
 from resamp.kernels.compiler.memory import holding
+from resamp.kernels.values.stage_records import LEAST_VALID_WEIGHT
 
 WEIGHT = Zeros("float64", 1)
 TIE = 1e-12  # sums that are equal on paper differ by their rounding
+# With no more of the weight than this, the no-data value loses to any label that has some.
+MOST_MISSING_WEIGHT, OUTVOTED = 1 - LEAST_VALID_WEIGHT, -0.5
 _SCRAMBLE = 0x2545F4914F6CDD1D
 
 
@@ -29,6 +32,8 @@ def vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
     """Add a weight, which must be above 0."""
     if votes.is_float and label == votes.sign_bit:
         label = 0  # −0.0 is the label 0.0
+    if votes.has_missing and votes.is_float and label & (votes.sign_bit - 1) > votes.infinity:
+        label = votes.missing_label
     labels, weights = table + votes.slots, holding(table + 2 * votes.slots, WEIGHT)
     slot = ((label ^ (label >> 32)) * _SCRAMBLE >> 32) & (votes.slots - 1)
     while weights[slot] != 0 and labels[slot] != label:
@@ -57,6 +62,8 @@ def winner(votes: Any, table: Pointer) -> int:
     for k in range(1, table[0] + 1):
         label, weight = labels[table[k]], weights[table[k]]
         weights[table[k]] = 0.0
+        if votes.has_missing and label == votes.missing_label and weight <= MOST_MISSING_WEIGHT:
+            weight = OUTVOTED
         if weight > most + TIE or (weight >= most - TIE and rank(votes, label) < rank(votes, best)):
             best, most = label, weight
     table[0] = 0

@@ -30,11 +30,11 @@ from resamp.kernels.compiler.datatypes import (
     storage_size,
 )
 from resamp.kernels.compiler.memory import (
-    _assembled,
-    _at_offsets,
+    assemble,
     holding,
     load,
     prefetch,
+    read_at_offsets,
     shifted,
     store,
 )
@@ -91,8 +91,8 @@ def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, ea
     kind = ir.DoubleType() if is_word else ir.VectorType(stored.element, count)
 
     def emitter(builder: Any, base: Any, table: Any, *_: Any) -> Any:
-        runs = _at_offsets(builder, base, table, range(each.lanes), kind)
-        joined = builder.bitcast((_assembled if is_word else emit.join)(builder, runs), stored)
+        runs = read_at_offsets(builder, base, table, range(each.lanes), kind)
+        joined = builder.bitcast((assemble if is_word else emit.join)(builder, runs), stored)
         return emit.convert(builder, joined, pointer.element, like.element)
 
     return like, emitter

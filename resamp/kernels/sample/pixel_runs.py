@@ -21,19 +21,19 @@ from resamp.kernels.compiler.datatypes import (
     storage,
     storage_size,
 )
-from resamp.kernels.compiler.memory import _assembled, _move
+from resamp.kernels.compiler.memory import assemble, move
 from resamp.kernels.compiler.vector import Typed, operation
 from resamp.kernels.sample.sample_records import BLOCK_POINTS
 
 
-def _halves(builder: Any, rows: list[Any], table: Any, lanes: int) -> list[list[Any]]:
+def read_word_pairs(builder: Any, rows: list[Any], table: Any, lanes: int) -> list[list[Any]]:
     """For each row, of the eight bytes at each offset, the first four and the last four."""
     pairs: list[list[Any]] = [[] for _ in rows]
     for start in range(0, lanes, 2):  # an offset serves every row at once, or it would be spilled
         offsets = [builder.load(builder.gep(table, [I64(start + k)])) for k in (0, 1)]
         for row, own in zip(rows, pairs, strict=True):
-            loaded = [emit.read(builder, _move(builder, row, offset), F64) for offset in offsets]
-            own.append(_assembled(builder, loaded))
+            loaded = [emit.read(builder, move(builder, row, offset), F64) for offset in offsets]
+            own.append(assemble(builder, loaded))
     # Pairs are dealt into two registers, so that no shuffle crosses a 128-bit block.
     picks = [
         [lane - lane % 4 + lane % 2 * 2 + lane // 2 % 2 * lanes + side for lane in range(lanes)]
@@ -57,7 +57,7 @@ def _windows(
     size, rows = storage_size(element), [base]
     for axis in range(1, rank):
         moves = [builder.load(builder.gep(steps, [I64(axis * taps + k)])) for k in range(1, taps)]
-        rows = rows + [_move(builder, row, move) for move in moves for row in rows]
+        rows = rows + [move(builder, row, distance) for distance in moves for row in rows]
     length, shift = size * run, builder.ashr if element.startswith("int") else builder.lshr
 
     def start(row: int, at: int) -> int:
@@ -67,8 +67,8 @@ def _windows(
     for first in range(0, len(rows), together):
         group = range(first, first + together)
         loads = [(row, start(row, at)) for row in group for at in range(0, length, 8)]
-        starts = [_move(builder, rows[row], I64(at)) for row, at in loads]
-        halves = dict(zip(loads, _halves(builder, starts, offsets, lanes), strict=True))
+        starts = [move(builder, rows[row], I64(at)) for row, at in loads]
+        halves = dict(zip(loads, read_word_pairs(builder, starts, offsets, lanes), strict=True))
         for row in group:
             fields = []
             for at in range(0, length, size):
@@ -88,7 +88,9 @@ def window_sums(lanes: int, rank: int, taps: int, channels: int, is_careful: boo
     def sum_windows(source: PointerType, *_: Any) -> Typed:
         is_real = source.element == "float32"
 
-        def emitter(builder: Any, base: Any, offsets: Any, weights: Any, steps: Any, _: Any) -> Any:
+        def emitter(
+            builder: Any, base: Any, offsets: Any, weights: Any, steps: Any, *_: Any
+        ) -> Any:
             def added(totals: list[Any], values: list[Any], tap: int) -> list[Any]:
                 weight = emit.read(builder, builder.gep(weights, [I64(tap * BLOCK_POINTS)]), reals)
                 if is_real and is_careful:
@@ -148,8 +150,8 @@ def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:
         return builder.bitcast(pixels, ir.VectorType(storage("uint8"), 4 * lanes))
 
     @operation
-    def store_pixels(pointer: PointerType, _: VectorType) -> Typed:
-        def emitter(builder: Any, address: Any, sums: Any) -> None:
+    def store_pixels(pointer: PointerType, *_: Any) -> Typed:
+        def emitter(builder: Any, address: Any, sums: Any, *_: Any) -> None:
             if pointer.element == "uint8":
                 value, by_pixel, by_channel = as_bytes(builder, sums), 4, 1
             else:

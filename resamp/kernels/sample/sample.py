@@ -1,8 +1,9 @@
 """Sampling an array at points (GridSample), a block of points at a time.
 
 ``sample.locate`` turns the block into windows and weights once. Then, for each channel, one of
-the functions here reads the windows: ``blend(job, scratch, source, out, first, last)`` makes the
-block's points from ``first`` to ``last``. Sums nest, y innermost, then z, with x last:
+the functions here reads the windows: ``blend(job, scratch, source, out, first, last, table)``
+makes the block's points from ``first`` to ``last``. The table holds the numbers of the load and
+store stages, if there are any. Sums nest, y innermost, then z, with x last:
 
     out = Σx wx · (Σz wz · (Σy wy · source[window + z, y, x]))
 """
@@ -14,11 +15,11 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import (
     gather,
-    gather_pairs,
     gather_quads,
     holding,
     invoke,
     load,
+    pointer_to,
     prefetch,
     shifted,
     store,
@@ -28,7 +29,6 @@ from resamp.kernels.compiler.vector import (
     all_lanes,
     first_of_each_quad,
     multiply_add,
-    parts,
     splat,
     tiled,
     where,
@@ -36,7 +36,15 @@ from resamp.kernels.compiler.vector import (
 from resamp.kernels.resize.nearest import copy
 from resamp.kernels.sample.locate import DOUBLE, INSIDES, WEIGHTS, WORD
 from resamp.kernels.sample.pixel_runs import pixel_store, window_sums
-from resamp.kernels.sample.sample_records import BLOCK_POINTS, ROW_BYTES, SPARE_BYTES, SampleJob
+from resamp.kernels.sample.sample_records import (
+    BLOCK_POINTS,
+    ROW_BYTES,
+    SPARE_BYTES,
+    SampleJob,
+    may_spread_nan,
+)
+from resamp.kernels.sample.window_stages import PointValues, loaded_sums, stage_writer
+from resamp.kernels.values.stage_records import POINTS
 
 _LOOK_AHEAD = 32  # points
 BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))
@@ -116,7 +124,9 @@ def units(target: Target) -> Entry:
         first: int,
         last: int,
     ) -> None:
-        spare, size = scratch + job.spare_at, job.element_size
+        spare, size, table = scratch + job.spare_at, job.element_size, points
+        if job.has_stages:
+            points = pointer_to(holding(table, WORD)[POINTS], table)
         for unit in range(first, last):
             rest, x = divmod(unit, job.blocks_across)
             rest, y = divmod(rest, job.band_blocks)
@@ -151,10 +161,10 @@ def units(target: Target) -> Entry:
                 for start in range(0, rows * pitch, pitch):
                     row = made + -start * job.out_step
                     if direct:
-                        invoke(job.blend, job, scratch, plane, row, start, start + direct)
+                        invoke(job.blend, job, scratch, plane, row, start, start + direct, table)
                     if direct < columns:
                         rest = start + direct
-                        invoke(job.blend, job, scratch, plane, spare, rest, start + columns)
+                        invoke(job.blend, job, scratch, plane, spare, rest, start + columns, table)
                         tail = made + direct * job.out_step
                         scatter(tail, job.out_step, spare + rest * size, size, columns - direct)
                     made += job.out_row_step
@@ -194,76 +204,77 @@ def _nested(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros)
 
 
 @step
-def with_padding(total: Vector, inside: Vector, fills: Pointer) -> Vector:
+def with_padding(total: Vector, inside: Vector, fill: Vector, void: Vector) -> Vector:
     """Add the padding's share. Where it has none it is not read, since it may be NaN."""
-    fill = splat(fills[0], total)
     blended = where(inside == 0, fill, multiply_add(splat(1, total) - inside, fill, total))
-    return where(inside == 1, total, where(inside == inside, blended, fills[1]))
+    return where(inside == 1, total, where(inside == inside, blended, void))
 
 
 def _blend(
     target: Target,
     sum_windows: Any,
+    values: PointValues,
     types: tuple[str, ...],
-    is_careful: bool,
-    channels: int = 1,
+    is_careful: bool = True,
     overshoots: bool = True,
 ) -> Entry:
     """The loop over whole vectors of points around ``sum_windows``."""
     source_type, out_type, real, offset = types
-    lanes, size = target.lanes("float32"), storage_size(source_type)
+    lanes, size, channels = target.lanes("float32"), storage_size(source_type), values.channels
     zero, no_offset = Zeros(real, lanes), Zeros(offset, 1)
-    totals = Zeros(real, lanes * 4) if channels > 1 else zero
-    write = pixel_store(lanes, channels, overshoots) if channels > 1 else store
+    sum_lanes = values.sums_type(real, lanes).lanes
+    totals = Zeros(real, sum_lanes)
+    write = stage_writer(values, lanes)
+    if channels > 1 and not values.store:
+        write = pixel_store(lanes, channels, overshoots)
 
-    @entry(SampleJob, "uint8", source_type, out_type, int, int, unrolled=True)
+    @entry(SampleJob, "uint8", source_type, out_type, int, int, "int64", unrolled=True)
     def blend(
-        job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
+        job: Any,
+        scratch: Pointer,
+        source: Pointer,
+        out: Pointer,
+        start: int,
+        last: int,
+        table: Pointer,
     ) -> None:
         offsets, insides = holding(scratch, no_offset), holding(scratch + INSIDES, zero)
         weights, steps = holding(scratch + WEIGHTS, zero), job.steps
-        spare, fills = (
-            holding(scratch + (job.spare_at + SPARE_BYTES), zero),
-            holding(job.fills, zero),
-        )
+        spare = holding(scratch + (job.spare_at + SPARE_BYTES), zero)
+        fills = holding(job.fills, zero)
         ahead, out_ahead = shifted(source, ahead_in(job, scratch)[0]), job.out_ahead
         while start < last:
             made, inside = out + start * channels, load(insides + start, zero)
             foresee(ahead, offsets + start, lanes, size)
             prefetch(shifted(made, out_ahead))
-            is_plain = all_lanes(inside == 1)
+            is_plain, is_sound = all_lanes(inside == 1), True
             if not is_plain and all_lanes(inside == 0):
-                write(made, splat(fills[0], totals))
+                total = load(fills, totals)
             else:
-                total = sum_windows(source, offsets + start, weights + start, steps, spare)
-                if not (is_careful or all_lanes(total == total)):
-                    invoke(job.careful_blend, job, scratch, source, out, start, start + lanes)
-                elif is_plain:
-                    write(made, total)
-                else:
-                    write(made, with_padding(total, tiled(inside, totals), fills))
+                total = sum_windows(source, offsets + start, weights + start, steps, spare, table)
+                is_sound = is_careful or all_lanes(total == total)
+                if not is_plain:
+                    fill, void = load(fills, totals), load(fills + sum_lanes, totals)
+                    total = with_padding(total, tiled(inside, totals), fill, void)
+            stop = min(start + lanes, last)
+            if is_sound:
+                write(made, total, table, stop - start)
+            else:
+                invoke(job.careful_blend, job, scratch, source, out, start, stop, table)
             start += lanes
 
     return blend
 
 
-def anywhere(target: Target, rank: int, taps: int, *types: str) -> Entry:
-    """The general way, for any strides: a load for each tap of each point."""
-    zero = Zeros(types[2], target.lanes("float32"))
-    add = add_weighted if "int" in types[0] else add_unless_zero
-    column = _nested(gather, add, rank - 1, taps, zero, zero)
+def anywhere(
+    target: Target, rank: int, taps: int, in_runs: bool, values: tuple[Any, ...], *types: str
+) -> Entry:
+    """The general way, for any strides and any load stage. ``values`` are a ``PointValues``.
 
-    @step
-    def sum_windows(
-        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer
-    ) -> Vector:
-        total = zero
-        for tap in range(taps):
-            values = column(shifted(source, steps[tap]), offsets, weights, steps)
-            total = add(total, values, weights + tap * BLOCK_POINTS, zero)
-        return total
-
-    return _blend(target, sum_windows, types, True)
+    With ``in_runs`` x is contiguous, so a load may fetch several taps.
+    """
+    point, lanes = PointValues(*values), target.lanes("float32")
+    return _blend(target, loaded_sums(point, types[2], lanes, rank, taps, in_runs), point, types)
 
 
 def _in_runs(lanes: int, rank: int, taps: int, channels: int, element: str) -> Any:
@@ -271,39 +282,21 @@ def _in_runs(lanes: int, rank: int, taps: int, channels: int, element: str) -> A
 
     @step
     def sum_windows(
-        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
+        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer, __: Pointer
     ) -> Vector:
-        total = quick(source, offsets, weights, steps, spare)
+        total = quick(source, offsets, weights, steps)
         if all_lanes(total == total):
             return total
-        return careful(source, offsets, weights, steps, spare)
+        return careful(source, offsets, weights, steps)
 
     return quick if "int" in element else sum_windows
 
 
-def pairs(target: Target, rank: int, in_words: bool, *types: str) -> Entry:
-    """Linear, when x is contiguous: a point's two x taps come in one load."""
-    lanes = target.lanes("float32")
-    if in_words:
-        return _blend(target, _in_runs(lanes, rank, 2, 1, types[0]), types, True)
-    zero, both = Zeros(types[2], lanes), Zeros(types[2], 2 * lanes)
-    add = add_weighted if "int" in types[0] else add_unless_zero
-    columns = _nested(gather_pairs, add, rank - 1, 2, both, zero)
-
-    @step
-    def sum_windows(
-        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer
-    ) -> Vector:
-        left, right = parts(columns(source, offsets, weights, steps), zero)
-        return add(add(zero, left, weights, zero), right, weights + BLOCK_POINTS, zero)
-
-    return _blend(target, sum_windows, types, True)
-
-
-def pixels(target: Target, channels: int, taps: int, *types: str) -> Entry:
-    """A picture whose channels lie side by side: each row of a window is one run of memory."""
-    sum_windows = _in_runs(target.lanes("float32"), 2, taps, channels, types[0])
-    return _blend(target, sum_windows, types, True, channels, overshoots=taps > 2)
+def pixels(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types: str) -> Entry:
+    """When x is contiguous, with any channels side by side: a window's row is one run of memory."""
+    point = PointValues(*values)
+    sum_windows = _in_runs(target.lanes("float32"), rank, taps, point.channels, types[0])
+    return _blend(target, sum_windows, point, types, overshoots=taps > 2)
 
 
 @step
@@ -311,7 +304,7 @@ def add_quads(total: Vector, values: Vector, weights: Pointer, like: Vector) -> 
     return multiply_add(values, first_of_each_quad(load(weights, like)), total)
 
 
-def quads(target: Target, rank: int, taps: int, *types: str) -> Entry:
+def quads(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types: str) -> Entry:
     """4 or 6 taps, when x is contiguous: four of a point's x taps come in one load.
 
     Four vectors are summed, each holding every fourth point, and then transposed:
@@ -328,7 +321,12 @@ def quads(target: Target, rank: int, taps: int, *types: str) -> Entry:
 
     @step
     def sum_windows(
-        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, spare: Pointer
+        source: Pointer,
+        offsets: Pointer,
+        weights: Pointer,
+        steps: Pointer,
+        spare: Pointer,
+        _: Pointer,
     ) -> Vector:
         for tap in range(taps * (rank - 1), taps * rank if rank > 2 else 0):  # planes' last rows
             prefetch(shifted(source, offsets[_LOOK_AHEAD] + steps[tap] + steps[2 * taps - 1]))
@@ -343,7 +341,10 @@ def quads(target: Target, rank: int, taps: int, *types: str) -> Entry:
                 total = add_weighted(total, by_tap[tap], own, zero)
         return total
 
-    return _blend(target, sum_windows, types, "int" in types[0] + types[1])
+    point = PointValues(*values)
+    return _blend(
+        target, sum_windows, point, types, not may_spread_nan(types[0], types[1], point.store)
+    )
 
 
 def nearest(target: Target, bits: str, offset: str) -> Entry:

@@ -7,7 +7,7 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import gather, holding, load, shifted, store
 from resamp.kernels.compiler.vector import all_lanes, at_least, splat, where
-from resamp.kernels.resize.votes import TIE
+from resamp.kernels.resize.votes import MOST_MISSING_WEIGHT, OUTVOTED, TIE
 from resamp.kernels.sample.locate import INSIDES, WEIGHTS
 from resamp.kernels.sample.pixel_runs import corner_reader, narrowed
 from resamp.kernels.sample.sample import ahead_in, foresee
@@ -54,14 +54,21 @@ def voted(target: Target, rank: int, bits: str, offset: str, in_words: bool) -> 
     nearest_of = nearest_along(rank - 1)  # it mostly has a majority, so it is counted first
 
     @step
+    def canonical(votes: Any, label: Vector) -> Vector:
+        """Of floats, −0.0 is the label 0.0. Where there is a no-data value, NaN is that."""
+        if votes.has_missing:
+            is_nan = (label & (votes.sign_bit - 1)) > votes.infinity
+            label = where(is_nan, splat(votes.missing_label, zero), label)
+        return where(label == votes.sign_bit, zero, label)
+
+    @step
     def elected(votes: Any, candidate: Vector, found: Pointer, shares: Pointer) -> Vector:
         sign = splat(votes.sign_bit, zero)
         flip = sign
-        if votes.is_float:  # −0.0 is the label 0.0, and a negative float's bits count down
-            flip, candidate = sign | (sign - 1), where(candidate == sign, zero, candidate)
+        if votes.is_float:  # a negative float's bits count down
+            flip, candidate = sign | (sign - 1), canonical(votes, candidate)
             for at in range(0, (corners + 1) * lanes, lanes):
-                label = load(found + at, zero)
-                store(found + at, where(label == sign, zero, label))
+                store(found + at, canonical(votes, load(found + at, zero)))
         best, best_order, most, left = zero, zero, real - 1, real + 1
         for _ in range(corners + 1):
             total, following = real, candidate
@@ -71,10 +78,14 @@ def voted(target: Target, rank: int, bits: str, offset: str, in_words: bool) -> 
                 share = where(label == candidate, real, share)
                 store(shares + at, share)
                 following = where(share > 0, label, following)
+            left = left - total
+            if votes.has_missing:
+                is_outvoted = (candidate == votes.missing_label) & (total <= MOST_MISSING_WEIGHT)
+                total = where(is_outvoted, real + OUTVOTED, total)
             order = candidate ^ where((candidate & sign) != 0, flip, sign)
             wins = (total > most + TIE) | ((total >= most - TIE) & (order < best_order))
             best, best_order = where(wins, candidate, best), where(wins, order, best_order)
-            most, left, candidate = where(wins, total, most), left - total, following
+            most, candidate = where(wins, total, most), following
             if all_lanes(most > left + 1e-9):
                 break
         return best

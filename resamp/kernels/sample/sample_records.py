@@ -6,12 +6,13 @@ import enum
 from typing import NamedTuple
 
 from resamp.kernels.compiler.records import Bytes, Int64s, Reals, SampleAxes, Votes, register
+from resamp.kernels.values.stage_records import StageCode
 
 BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
 ROW_BYTES = 8 * BLOCK_POINTS
 FIXED_REACH = 1 << 19  # of positions in fixed point, either way from 0
 TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
-SPARE_BYTES = 2 * ROW_BYTES  # a block's results, on their way to a strided output
+SPARE_BYTES = 4 * ROW_BYTES  # a block's results, on their way to a strided output
 # Of a block that goes through fields: its points, its box with their misses, and their windows.
 FIELD_BYTES = 9 * ROW_BYTES
 STRIP_BYTES = 256  # of a row, that are prefiltered at a time; four of the widest vectors
@@ -59,7 +60,10 @@ class SampleJob(NamedTuple):
     steps: Int64s  # from a window's start to each of its taps: [axis][tap]
     ahead: int  # from a listed point's window to what later points are likely to read
     lead: float  # if not 0, a matrix tells that: it is read so many ticks of the slowest axis on
-    fills: Bytes  # two elements: the padding, and the value of a point that has no location
+    # The padding, and the value of a point that has no location. Each is an element, or for a
+    # filter that mixes, a vector of sums.
+    fills: Bytes
+    has_stages: int  # whether the extra argument is their table, and not the points
     points_size: int  # of an item's points, or of its matrix
     ticks: Bytes  # float64: what a matrix multiplies for each column, then row, then layer
     row_ticks: int  # where those of the rows begin
@@ -104,6 +108,14 @@ class PrefilterJob(NamedTuple):
     sources: Int64s  # for each index from −radius on, the one that it stands for; below 0, the fill
     runs: Int64s  # and how many follow each other from there
     fills: Reals  # a strip of the fill
+
+
+def may_spread_nan(element: str, out_element: str, store: StageCode) -> bool:
+    """Whether a sum that ignores zero weights must be made again if it is NaN.
+
+    Floats that become integers with no store stage are a spline's coefficients, which are finite.
+    """
+    return "float" in element and ("float" in out_element or bool(store))
 
 
 register(globals())

@@ -14,7 +14,7 @@ from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, VectorType, Zeros
-from resamp.kernels.compiler.memory import gather, holding, load, shifted, store
+from resamp.kernels.compiler.memory import holding, load, shifted, store
 from resamp.kernels.compiler.vector import (
     Typed,
     absolute,
@@ -25,6 +25,7 @@ from resamp.kernels.compiler.vector import (
     floor,
     operation,
     splat,
+    tiled,
     truncate,
     where,
 )
@@ -46,6 +47,7 @@ from resamp.kernels.sample.locate import (
 )
 from resamp.kernels.sample.sample import add_unless_zero, add_weighted, with_padding
 from resamp.kernels.sample.sample_records import SPARE_BYTES, TAP_BYTES, SampleJob
+from resamp.kernels.sample.window_stages import PointValues, pixel_reader, stage_writer
 
 WORD = Zeros("int64", 1)
 _WEIGHTS_AT = TAP_BYTES // 2
@@ -150,49 +152,58 @@ def locate(
     return run
 
 
-def blend(target: Target, rank: int, *types: str) -> Entry:
+def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> Entry:
+    """``values`` are a ``PointValues``."""
     source_type, out_type, real, offset = types
-    lanes = target.lanes("float32")
-    zero, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
+    lanes, point = target.lanes("float32"), PointValues(*values)
+    sum_lanes = point.sums_type(real, lanes).lanes
+    zero, totals, no_offset = Zeros(real, lanes), Zeros(real, sum_lanes), Zeros(offset, lanes)
     add = add_weighted if "int" in source_type else add_unless_zero
+    read, write = pixel_reader(point, real, lanes), stage_writer(point, lanes)
 
     @step
-    def sum_row(job: Any, scratch: Pointer, source: Pointer, offsets: Vector) -> Vector:
-        total, count = zero, counts_in(job, scratch)[0]
+    def sum_row(
+        job: Any, scratch: Pointer, source: Pointer, offsets: Vector, table: Pointer
+    ) -> Vector:
+        total, count = totals, counts_in(job, scratch)[0]
         for tap in range(count):  # a pass of its own, since scalars come quicker from memory
             moved = offsets + load(holding(tap_of(job, scratch, 0, tap), no_offset), no_offset)
             store(holding(tap_of(job, scratch, rank, tap), no_offset), moved)
         for tap in range(count):
-            values = gather(source, holding(tap_of(job, scratch, rank, tap), no_offset), zero)
-            total = add(
-                total, values, holding(tap_of(job, scratch, 0, tap) + _WEIGHTS_AT, zero), zero
-            )
+            found = read(source, holding(tap_of(job, scratch, rank, tap), no_offset), table)
+            weights = holding(tap_of(job, scratch, 0, tap) + _WEIGHTS_AT, zero)
+            total = add(total, found, weights, zero)
         return total
 
     def summing(axis: int) -> Any:
         inner = summing(axis - 1) if axis > 1 else sum_row
 
         @step
-        def sum_along(job: Any, scratch: Pointer, source: Pointer, offsets: Vector) -> Vector:
-            total = zero
+        def sum_along(
+            job: Any, scratch: Pointer, source: Pointer, offsets: Vector, table: Pointer
+        ) -> Vector:
+            total = totals
             for tap in range(counts_in(job, scratch)[axis]):
                 own = tap_of(job, scratch, axis, tap)
-                values = inner(
-                    job, scratch, source, offsets + load(holding(own, no_offset), no_offset)
-                )
-                total = add(total, values, holding(own + _WEIGHTS_AT, zero), zero)
+                moved = offsets + load(holding(own, no_offset), no_offset)
+                found = inner(job, scratch, source, moved, table)
+                total = add(total, found, holding(own + _WEIGHTS_AT, zero), zero)
             return total
 
         return sum_along
 
     sum_window = summing(rank - 1)
 
-    @entry(SampleJob, "uint8", source_type, out_type, int, int)
-    def run(job: Any, scratch: Pointer, source: Pointer, out: Pointer, _: int, last: int) -> None:
-        inside, total = load(holding(scratch + INSIDES, zero), zero), zero
+    @entry(SampleJob, "uint8", source_type, out_type, int, int, "int64")
+    def run(
+        job: Any, scratch: Pointer, source: Pointer, out: Pointer, _: int, last: int, table: Pointer
+    ) -> None:
+        inside, total = load(holding(scratch + INSIDES, zero), zero), totals
         if not all_lanes(inside == 0):
-            total = sum_window(job, scratch, source, no_offset)
-        store(out, with_padding(total, inside, holding(job.fills, zero)))
+            total = sum_window(job, scratch, source, no_offset, table)
+        fills = holding(job.fills, zero)
+        fill, void = load(fills, totals), load(fills + sum_lanes, totals)
+        write(out, with_padding(total, tiled(inside, totals), fill, void), table, last)
 
     return run
 

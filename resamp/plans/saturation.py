@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arrays import Array
 from resamp.core.dtypes import DType, full_range
 from resamp.core.errors import warn
 from resamp.core.forks import ProcessLock
@@ -32,18 +31,21 @@ class Saturation:
     def __reduce__(self) -> tuple[Any, ...]:
         return Saturation, (self.dtype, self.total)
 
-    def count(self, values: Array) -> None:
-        if self._is_told:
-            return
-        low, high = limits(self.dtype)
-        beyond = np.count_nonzero(values < low - 0.5) + np.count_nonzero(values > high + 0.5)
+    @property
+    def most_counted(self) -> int:
+        """The count beyond which one launch need not go on: it is enough for the warning."""
+        return 0 if self._is_told else int(SHARE * (self.total + self._seen)) + 1
+
+    def add(self, seen: int, beyond: int) -> None:
+        """Of so many more results, ``beyond`` lay outside the type's range."""
         with self._lock:
-            self._seen += values.size
-            self._beyond += int(beyond)
+            self._seen += seen
+            self._beyond += beyond
             # A lazy result can be computed more than once.
             if self._is_told or self._beyond <= SHARE * max(self.total, self._seen):
                 return
             self._is_told = True
+        low, high = limits(self.dtype)
         warn(
             f"`dtype={self.dtype.name!r}` holds {low} to {high}, and over {SHARE:.0%} of the "
             "values saturate: use a wider type, or map them onto it with clip's `rescale`"

@@ -1,0 +1,241 @@
+"""Arithmetic on vectors for code that emits LLVM IR itself.
+
+Kernels that Numba compiles have a fixed number of variables. The load and store stages work on
+any number of samples, in any type, so they are written as plain Python that runs while a kernel is
+compiled. Each operator on ``Lanes`` emits one instruction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.datatypes import MASK, is_real, storage, storage_size
+
+Operand: TypeAlias = "Lanes | float"
+_HALVES = ("float16", "bfloat16")
+
+
+class Lanes:
+    """A vector of one element type. The right side of an operator is cast to that type."""
+
+    def __init__(self, builder: emit.Builder, value: emit.Value, element: str) -> None:
+        self.builder, self.value, self.element = builder, value, element
+
+    @property
+    def count(self) -> int:
+        return self.value.type.count
+
+    @property
+    def is_float(self) -> bool:
+        return is_real(self.element) or self.element in _HALVES
+
+    def _made(self, value: emit.Value, element: str | None = None) -> Lanes:
+        return Lanes(self.builder, value, element or self.element)
+
+    def alike(self, other: Operand) -> Lanes:
+        """The operand as a vector of this type."""
+        if isinstance(other, Lanes):
+            return other.cast(self.element)
+        number = float(other) if is_real(self.element) else other
+        return self._made(emit.constant(self.value, number))
+
+    def _binary(self, for_integers: str, for_reals: str, other: Operand) -> Lanes:
+        instruction = getattr(self.builder, for_reals if is_real(self.element) else for_integers)
+        return self._made(instruction(self.value, self.alike(other).value))
+
+    def __add__(self, other: Operand) -> Lanes:
+        return self._binary("add", "fadd", other)
+
+    def __sub__(self, other: Operand) -> Lanes:
+        return self._binary("sub", "fsub", other)
+
+    def __rsub__(self, other: float) -> Lanes:
+        return self.alike(other) - self
+
+    def __mul__(self, other: Operand) -> Lanes:
+        return self._binary("mul", "fmul", other)
+
+    def __truediv__(self, other: Operand) -> Lanes:
+        return self._binary("", "fdiv", other)
+
+    def __rtruediv__(self, other: float) -> Lanes:
+        return self.alike(other) / self
+
+    def __and__(self, other: Operand) -> Lanes:
+        return self._binary("and_", "", other)
+
+    def __or__(self, other: Operand) -> Lanes:
+        return self._binary("or_", "", other)
+
+    def __xor__(self, other: Operand) -> Lanes:
+        return self._binary("xor", "", other)
+
+    def __invert__(self) -> Lanes:
+        return self._made(self.builder.not_(self.value))
+
+    def __lshift__(self, places: Operand) -> Lanes:
+        return self._binary("shl", "", places)
+
+    def __rshift__(self, places: Operand) -> Lanes:
+        return self._binary("ashr" if self.element.startswith("int") else "lshr", "", places)
+
+    def __abs__(self) -> Lanes:
+        return self._made(emit.lanewise(self.builder, "fabs", self.value))
+
+    def _compare(self, sign: str, other: Operand) -> Lanes:
+        if self.element in _HALVES:
+            return self.cast("float32")._compare(sign, other)
+        if is_real(self.element):
+            compare = self.builder.fcmp_ordered
+        elif self.element.startswith("int"):
+            compare = self.builder.icmp_signed
+        else:
+            compare = self.builder.icmp_unsigned
+        return self._made(compare(sign, self.value, self.alike(other).value), MASK)
+
+    def __lt__(self, other: Operand) -> Lanes:
+        return self._compare("<", other)
+
+    def __le__(self, other: Operand) -> Lanes:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Operand) -> Lanes:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Operand) -> Lanes:
+        return self._compare(">=", other)
+
+    def equals(self, other: Operand) -> Lanes:
+        return self._compare("==", other)
+
+    def is_nan(self) -> Lanes:
+        return ~self.equals(self)
+
+    def unless(self, mask: Lanes, other: Operand) -> Lanes:
+        """These values, but the other's where the mask is set."""
+        return self._made(self.builder.select(mask.value, self.alike(other).value, self.value))
+
+    def unless_rarely(self, mask: Lanes, make_other: Callable[[], Lanes]) -> Lanes:
+        """As ``unless``, but the other values are computed only if some lane needs them."""
+        builder, usual = self.builder, self.builder.block
+        bits = mask.bit_mask()
+        with builder.if_then(builder.icmp_unsigned("!=", bits, bits.type(0)), likely=False):
+            mended, rare = self.unless(mask, make_other()), builder.block
+        result = builder.phi(self.value.type)
+        result.add_incoming(self.value, usual)
+        result.add_incoming(mended.value, rare)
+        return self._made(result)
+
+    def at_least(self, bound: Operand) -> Lanes:
+        """NaN stays NaN."""
+        return self.unless(self < bound, bound)
+
+    def at_most(self, bound: Operand) -> Lanes:
+        return self.unless(self > bound, bound)
+
+    def multiply_add(self, factor: Operand, addend: Operand) -> Lanes:
+        """Rounded once where the CPU can."""
+        operands = self.value, self.alike(factor).value, self.alike(addend).value
+        return self._made(emit.lanewise(self.builder, "fmuladd", *operands))
+
+    def sqrt(self) -> Lanes:
+        return self._made(emit.lanewise(self.builder, "sqrt", self.value))
+
+    def with_sign_of(self, other: Lanes) -> Lanes:
+        return self._made(emit.lanewise(self.builder, "copysign", self.value, other.value))
+
+    def view(self, element: str) -> Lanes:
+        """The same bits, as another element of the same size."""
+        return self._made(
+            self.builder.bitcast(self.value, emit.like(self.value, storage(element))), element
+        )
+
+    def bit_mask(self) -> emit.Value:
+        """For a mask: a scalar of 64 bits, with bit k set if lane k is."""
+        bits = self.builder.bitcast(self.value, ir.IntType(self.count))
+        return self.builder.zext(bits, ir.IntType(64))
+
+    def wrap(self, element: str) -> Lanes:
+        """Change the type with no check of the range: an integer keeps its low bits."""
+        if not (self.is_float or "float" in element) and storage_size(element) == self._size:
+            return self.view(element)
+        return self._made(emit.convert(self.builder, self.value, self.element, element), element)
+
+    def cast(self, element: str) -> Lanes:
+        """Change the type as ``core.dtypes.convert`` does.
+
+        To an integer, halves go to even, overflow saturates and NaN is 0.
+        """
+        if element == self.element:
+            return self
+        if self.element in _HALVES:
+            return self.wrap("float32").cast(element)
+        if element in _HALVES and self.element == "float64":
+            return self._rounded_to_odd().wrap(element)
+        if "float" in element:
+            return self.wrap(element)
+        limits = np.iinfo(element)
+        if not self.is_float:
+            own = np.iinfo(self.element)
+            inside = self.at_least(max(own.min, limits.min)).at_most(min(own.max, limits.max))
+            return inside.wrap(element)
+        if limits.bits > 16:
+            double = self.wrap("float64")
+            return double.unless(double.is_nan(), 0).wrap(element)
+        inside = self.unless(self.is_nan(), 0) if limits.min else self
+        inside = inside.unless(~(inside > limits.min), limits.min).at_most(limits.max)
+        return inside._nearest_word().wrap(element)
+
+    @property
+    def _size(self) -> int:
+        return storage_size(self.element)
+
+    def _nearest_word(self) -> Lanes:
+        """A real within the range of int32, rounded half to even."""
+        if self.element == "float32":
+            return self._made(emit.nearest_words(self.builder, self.value), "int32")
+        # Beside this number a float64 steps by 1, so the sum's low bits are the rounded value.
+        return (self + 1.5 * 2.0**52).view("int64").wrap("int32")
+
+    def _rounded_to_odd(self) -> Lanes:
+        """float64 as a float32 that can be rounded again to 16 bits with no double rounding."""
+        single = self.wrap("float32")
+        back, bits = single.wrap("float64"), single.view("int32")
+        toward_zero = bits.unless(abs(back) > abs(self), bits - 1)
+        return toward_zero.unless((back < self) | (back > self), toward_zero | 1).view("float32")
+
+
+def read_lanes(builder: emit.Builder, pointer: emit.Value, element: str, count: int) -> Lanes:
+    return Lanes(
+        builder, emit.read(builder, pointer, ir.VectorType(storage(element), count)), element
+    )
+
+
+def join(parts: Sequence[Lanes]) -> Lanes:
+    """Equal vectors end to end, and zeros after them up to a power of two of vectors.
+
+    LLVM would take a vector of any other length apart into scalars.
+    """
+    first = parts[0]
+    zeros = [ir.Constant(first.value.type, None)] * (padded_count(len(parts)) - len(parts))
+    joined = emit.join(first.builder, [part.value for part in parts] + zeros)
+    return Lanes(first.builder, joined, first.element)
+
+
+def pick(vector: Lanes, places: Sequence[int]) -> Lanes:
+    picked = emit.shuffle(vector.builder, vector.value, vector.value, places)
+    return Lanes(vector.builder, picked, vector.element)
+
+
+def split(vector: Lanes, parts: int, count: int) -> list[Lanes]:
+    """The first so many parts of a joined vector, each of ``count`` lanes."""
+    return [pick(vector, range(k * count, (k + 1) * count)) for k in range(parts)]
+
+
+def padded_count(parts: int) -> int:
+    return 1 << (parts - 1).bit_length()

@@ -1,0 +1,156 @@
+"""``resize.blend`` for the first and the last pass of a resize whose values have a meaning.
+
+The first pass puts the input's pixels through the load stage as it sums them, and the last puts
+the sums through the store stage. In between, a pixel of ``samples`` elements has ``planes`` reals.
+Both take the arguments of ``resize.blend``, with ``length`` in reals, and then the stages' table.
+"""
+
+from typing import Any
+
+from numba import types
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import I64, LINE, Pointer, VectorType, Zeros, storage_size
+from resamp.kernels.compiler.lanes import Lanes, join, padded_count, pick, read_lanes, split
+from resamp.kernels.compiler.memory import prefetch, shifted
+from resamp.kernels.compiler.records import Taps
+from resamp.kernels.compiler.vector import Typed, multiply_add, operation
+from resamp.kernels.values.operations import run_stage
+from resamp.kernels.values.pixels import read_pixels, write_pixels
+from resamp.kernels.values.stage_records import StageCode
+
+
+def _pass(
+    target: Target, types: tuple[str, str, str], sizes: tuple[int, int, int], make: Any
+) -> Entry:
+    """The loops around a pair of operations: one reads a tap's pixels, and one writes their sum.
+
+    ``sizes`` are the elements of a pixel in the pass's source, in its sums, and in its output.
+    """
+    source_type, out_type, real = types
+    source_samples, planes, out_samples = sizes
+
+    def row_blender(lanes: int, vectors: int) -> Any:
+        """It works on so many vectors of pixels at once, to hide the latency of each."""
+        read, write = make(lanes, vectors)
+        zero, count = Zeros(real, padded_count(planes * vectors) * lanes), lanes * vectors
+        source_lines = -(-count * source_samples * storage_size(source_type) // LINE)
+        out_lines = -(-count * out_samples * storage_size(out_type) // LINE)
+
+        @step
+        def blend_row(
+            taps: Any, index: int, out: Pointer, source: Pointer, pixels: int, table: Pointer
+        ) -> None:
+            offsets = taps.offsets + index * taps.width
+            weights = taps.weights + index * taps.width
+            used, start = taps.counts[index], 0
+            while start < pixels:
+                at = min(start, pixels - count)  # the last vector goes over some pixels again
+                total, tap = zero, 0
+                while tap < used:
+                    values = shifted(source + at * source_samples, offsets[tap])
+                    total = multiply_add(read(values, table), weights[tap], total)
+                    for line in range(source_lines):
+                        prefetch(shifted(values, taps.source_ahead + line * LINE))
+                    tap += 1
+                for line in range(out_lines):
+                    prefetch(shifted(out + at * out_samples, taps.out_ahead + line * LINE))
+                write(out + at * out_samples, total, table, -1 << start - at)
+                start += count
+
+        return blend_row
+
+    lanes, vectors = target.lanes(real), max(4 // planes, 1)
+    in_vectors, singly = row_blender(lanes, vectors), row_blender(1, 1)
+
+    @entry(Taps, int, int, out_type, int, source_type, int, "int64", real=real, unrolled=True)
+    def blend(
+        taps: Any,
+        first: int,
+        last: int,
+        out: Pointer,
+        stride: int,
+        source: Pointer,
+        length: int,
+        table: Pointer,
+    ) -> None:
+        pixels = length // planes
+        while first < last:
+            if pixels >= lanes * vectors:
+                in_vectors(taps, first, out, source, pixels, table)
+            else:
+                singly(taps, first, out, source, pixels, table)
+            first, out = first + 1, shifted(out, stride)
+
+    return blend
+
+
+def loading(
+    target: Target, code: StageCode, element: str, real: str, samples: int, planes: int
+) -> Entry:
+    """The sums have a vector for each plane, and are interleaved as they are written."""
+
+    def make(lanes: int, vectors: int) -> tuple[Any, Any]:
+        @operation
+        def read(*_: Any) -> Typed:
+            def emitter(builder: Any, pointer: Any, table: Any) -> Any:
+                loaded = []
+                for k in range(vectors):
+                    start = builder.gep(pointer, [I64(k * lanes * samples)])
+                    stored = read_pixels(builder, start, element, samples, lanes)
+                    loaded += [plane.cast(real) for plane in run_stage(code, stored, table)]
+                return join(loaded).value
+
+            return VectorType(real, padded_count(planes * vectors) * lanes), emitter
+
+        @operation
+        def write(*_: Any) -> Typed:
+            def emitter(builder: Any, pointer: Any, total: Any, *_: Any) -> None:
+                sums = split(Lanes(builder, total, real), planes * vectors, lanes)
+                for k in range(0, planes * vectors, planes):
+                    write_pixels(
+                        builder, builder.gep(pointer, [I64(k * lanes)]), sums[k : k + planes]
+                    )
+
+            return types.none, emitter
+
+        return read, write
+
+    return _pass(target, (element, real, real), (samples, planes, planes), make)
+
+
+def storing(
+    target: Target, code: StageCode, element: str, real: str, samples: int, planes: int
+) -> Entry:
+    """The sums are interleaved as the rows are, and are taken apart once."""
+
+    def make(lanes: int, vectors: int) -> tuple[Any, Any]:
+        @operation
+        def read(*_: Any) -> Typed:
+            def emitter(builder: Any, pointer: Any, _: Any) -> Any:
+                starts = [builder.gep(pointer, [I64(k * lanes)]) for k in range(planes * vectors)]
+                return join([read_lanes(builder, start, real, lanes) for start in starts]).value
+
+            return VectorType(real, padded_count(planes * vectors) * lanes), emitter
+
+        @operation
+        def write(*_: Any) -> Typed:
+            def emitter(
+                builder: emit.Builder, pointer: Any, total: Any, table: Any, new: Any
+            ) -> None:
+                for first in range(0, vectors * lanes, lanes):
+                    low, high = first * planes, (first + lanes) * planes
+                    sums = [
+                        pick(Lanes(builder, total, real), range(low + k, high, planes))
+                        for k in range(planes)
+                    ]
+                    made = run_stage(code, sums, table, builder.ashr(new, I64(first)))
+                    write_pixels(builder, builder.gep(pointer, [I64(first * samples)]), made)
+
+            return types.none, emitter
+
+        return read, write
+
+    return _pass(target, (real, element, real), (planes, planes, samples), make)

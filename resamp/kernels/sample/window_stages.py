@@ -1,0 +1,177 @@
+"""The load and store stages of the sampling kernels.
+
+Each tap's pixels go through the load stage as they are read, and the sums go through the store
+stage as they are written. The sums are one long vector, with a part for each plane.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import types
+from numba.core import cgutils
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.datatypes import I64, PointerType, VectorType, storage, storage_size
+from resamp.kernels.compiler.lanes import Lanes, join, padded_count, read_lanes, split
+from resamp.kernels.compiler.memory import assemble, move, read_at_offsets
+from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.sample.pixel_runs import read_word_pairs
+from resamp.kernels.sample.sample_records import BLOCK_POINTS
+from resamp.kernels.values.operations import run_stage
+from resamp.kernels.values.pixels import write_pixels
+from resamp.kernels.values.stage_records import StageCode
+
+
+class PointValues(NamedTuple):
+    """What a kernel makes of each point: ``channels`` elements, which lie side by side.
+
+    The stages take ``samples`` of them together, for which there are ``planes`` sums.
+    """
+
+    channels: int = 1
+    load: StageCode = ()
+    store: StageCode = ()
+    samples: int = 1
+    planes: int = 1
+
+    @property
+    def all_planes(self) -> int:
+        return self.channels // self.samples * self.planes
+
+    def sums_type(self, real: str, lanes: int) -> VectorType:
+        return VectorType(real, padded_count(self.all_planes) * lanes)
+
+    def loaded(self, stored: list[Lanes], real: str, table: emit.Value) -> list[Lanes]:
+        """The planes of any number of pixels, from their samples."""
+        return [
+            plane.cast(real)
+            for first in range(0, len(stored), self.samples)
+            for plane in run_stage(self.load, stored[first : first + self.samples], table)
+        ]
+
+
+def _read_runs(
+    builder: emit.Builder, base: emit.Value, offsets: emit.Value, element: str, run: int, lanes: int
+) -> list[Lanes]:
+    """Of so many consecutive elements at each offset, a vector for each.
+
+    They are read in chunks of up to eight bytes, of which the last may overlap the one before.
+    """
+    size = storage_size(element)
+    length = size * run
+    chunk = min(1 << length.bit_length() - 1, 8)
+    chunks: dict[int, list[Lanes]] = {}
+
+    def read_chunk(start: int) -> list[Lanes]:
+        place = move(builder, base, I64(start))
+        if chunk == 8 and size < 8:
+            [halves] = read_word_pairs(builder, [place], offsets, lanes)
+            return [Lanes(builder, half, "uint32") for half in halves]
+        word = f"uint{8 * chunk}"
+        scalars = read_at_offsets(builder, place, offsets, range(lanes), storage(word))
+        return [Lanes(builder, assemble(builder, scalars), word)]
+
+    elements = []
+    for at in range(0, length, size):
+        start = min(at - at % chunk, length - chunk)
+        words = chunks[start] = chunks.get(start) or read_chunk(start)
+        word, within = divmod(at - start, storage_size(words[0].element))
+        elements.append((words[word] >> 8 * within).wrap(f"uint{8 * size}").view(element))
+    return elements
+
+
+def pixel_reader(values: PointValues, real: str, lanes: int) -> Any:
+    @operation
+    def read_loaded(source: PointerType, *_: Any) -> Typed:
+        """The planes of the pixel at each offset."""
+
+        def emitter(builder: emit.Builder, base: Any, offsets: Any, table: Any) -> Any:
+            stored = _read_runs(builder, base, offsets, source.element, values.channels, lanes)
+            return join(values.loaded(stored, real, table)).value
+
+        return values.sums_type(real, lanes), emitter
+
+    return read_loaded
+
+
+def loaded_sums(
+    values: PointValues, real: str, lanes: int, rank: int, taps: int, in_runs: bool
+) -> Any:
+    """The sums of ``sample.sample``, in its order. ``in_runs`` says that x is contiguous."""
+
+    @operation
+    def sum_windows(source: PointerType, *_: Any) -> Typed:
+        element = source.element
+
+        def emitter(
+            builder: emit.Builder, base: Any, offsets: Any, weights: Any, steps: Any, *rest: Any
+        ) -> Any:
+            def stepped(pointer: Any, tap: Any) -> Any:
+                return move(builder, pointer, builder.load(builder.gep(steps, [tap])))
+
+            def add(total: Lanes, more: Lanes, tap: Any) -> Lanes:
+                place = builder.gep(weights, [builder.mul(tap, I64(BLOCK_POINTS))])
+                weight = read_lanes(builder, place, real, lanes)
+                if "float" in element:  # a tap of weight zero must not spread NaN
+                    more = more.unless(weight.equals(0), 0)
+                return more.multiply_add(weight, total)
+
+            def read_row(row: Any) -> list[Lanes]:
+                starts = [row] if in_runs else [stepped(row, I64(tap)) for tap in range(taps)]
+                run = values.channels * taps // len(starts)
+                stored = [
+                    sample
+                    for start in starts
+                    for sample in _read_runs(builder, start, offsets, element, run, lanes)
+                ]
+                return values.loaded(stored, real, rest[-1])
+
+            def sum_along(axis: int, start: Any) -> list[Lanes]:
+                """For each x tap and plane, the sum over the axes from y up to this one."""
+                if not axis:
+                    return read_row(start)
+                totals = [
+                    cgutils.alloca_once_value(builder, zero.value) for _ in range(taps * planes)
+                ]
+                with cgutils.for_range(builder, I64(taps)) as loop:
+                    tap = builder.add(loop.index, I64(axis * taps))
+                    parts = sum_along(axis - 1, stepped(start, tap))
+                    for total, part in zip(totals, parts, strict=True):
+                        so_far = Lanes(builder, builder.load(total), real)
+                        builder.store(add(so_far, part, tap).value, total)
+                return [Lanes(builder, builder.load(total), real) for total in totals]
+
+            planes, zero = (
+                values.all_planes,
+                Lanes(builder, emit.vector_of(real, lanes)(None), real),
+            )
+            sums = [zero] * planes
+            for k, column in enumerate(sum_along(rank - 1, base)):
+                tap, plane = divmod(k, planes)
+                sums[plane] = add(sums[plane], column, I64(tap))
+            return join(sums).value
+
+        return values.sums_type(real, lanes), emitter
+
+    return sum_windows
+
+
+def stage_writer(values: PointValues, lanes: int) -> Any:
+    @operation
+    def write_stored(out: PointerType, total: VectorType, *_: Any) -> Typed:
+        """Write a vector of points, of which the first ``count`` are results."""
+
+        def emitter(builder: emit.Builder, pointer: Any, sums: Any, table: Any, count: Any) -> None:
+            planes = split(Lanes(builder, sums, total.element), values.all_planes, lanes)
+            results = builder.not_(builder.shl(I64(-1), count))
+            made = [
+                sample.wrap(out.element)
+                for first in range(0, len(planes), values.planes)
+                for sample in run_stage(
+                    values.store, planes[first : first + values.planes], table, results
+                )
+            ]
+            write_pixels(builder, pointer, made)
+
+        return types.none, emitter
+
+    return write_stored

@@ -1,0 +1,84 @@
+"""A stage with no filter: each pixel is loaded, changed by the stage's operations, and stored."""
+
+from typing import Any
+
+from numba import types
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.build import Entry, entry
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import I64, Pointer
+from resamp.kernels.compiler.lanes import read_lanes
+from resamp.kernels.compiler.memory import move, shifted
+from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.values.operations import run_stage
+from resamp.kernels.values.pixels import read_pixels, write_pixels
+from resamp.kernels.values.stage_records import MOST_SAMPLES_IN_VECTORS, ConvertJob, StageCode
+
+
+def _converter(
+    code: StageCode, element: str, samples: int, lanes: int, interleaved: tuple[bool, bool]
+) -> Any:
+    """``interleaved`` says of the input and the output whether samples lie side by side."""
+
+    def emitter(
+        builder: Any, source: Any, stride: Any, out: Any, out_stride: Any, table: Any, new: Any
+    ) -> None:
+        if interleaved[0]:
+            given = read_pixels(builder, source, element, samples, lanes)
+        else:
+            starts = [move(builder, source, builder.mul(stride, I64(k))) for k in range(samples)]
+            given = [read_lanes(builder, start, element, lanes) for start in starts]
+        made = run_stage(code, given, table, new)
+        if interleaved[1]:
+            write_pixels(builder, out, made)
+            return
+        for k, sample in enumerate(made):
+            emit.write(builder, move(builder, out, builder.mul(out_stride, I64(k))), sample.value)
+
+    @operation
+    def convert_pixels(*_: Any) -> Typed:
+        return types.none, emitter
+
+    return convert_pixels
+
+
+def rows(
+    target: Target,
+    code: StageCode,
+    element: str,
+    out_element: str,
+    samples: int,
+    interleaved: tuple[bool, bool],
+) -> Entry:
+    """The extra argument is the table of the stage's numbers."""
+    lanes = target.lanes("float32") if samples <= MOST_SAMPLES_IN_VECTORS else 1
+    convert_vector = _converter(code, element, samples, lanes, interleaved)
+    convert_one = _converter(code, element, samples, 1, (False, False))
+
+    @entry(ConvertJob, element, out_element, "int64", "uint8", int, int)
+    def run(
+        job: Any, source: Pointer, out: Pointer, table: Pointer, _: Pointer, first: int, last: int
+    ) -> None:
+        pixel, out_pixel = job.source_pixel, job.out_pixel
+        sample, out_sample = job.source_sample, job.out_sample
+        for unit in range(first, last):
+            rest, piece = divmod(unit, job.pieces)
+            row, out_row = source, out
+            for axis in range(0, 3 * job.outer_axes, 3):
+                rest, index = divmod(rest, job.outer[axis])
+                row = shifted(row, index * job.outer[axis + 1])
+                out_row = shifted(out_row, index * job.outer[axis + 2])
+            start = piece * job.piece_width
+            stop = start + job.piece_width if piece + 1 < job.pieces else job.width
+            while job.in_vectors and start < stop:
+                at = min(start, stop - lanes)  # the last vector goes over some pixels again
+                read, written = shifted(row, at * pixel), shifted(out_row, at * out_pixel)
+                convert_vector(read, sample, written, out_sample, table, -1 << start - at)
+                start += lanes
+            while start < stop:
+                read, written = shifted(row, start * pixel), shifted(out_row, start * out_pixel)
+                convert_one(read, sample, written, out_sample, table, -1)
+                start += 1
+
+    return run

@@ -1,0 +1,99 @@
+"""Transfer curves in vectors: sRGB's, and any power. The error is a few steps of the type."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.kernels.compiler.lanes import Lanes, Operand
+
+# Up to these, sRGB is a straight line: as it is encoded, and as light.
+_ENCODED_KNEE, _LIGHT_KNEE = 0.04045, 0.0031308
+# In float32 a polynomial stands for each curve up to here, which takes a third of the time.
+_MOST_ENCODED, _MOST_LIGHT = 1.01, 2.0
+# For each type: the bits of its fraction, its exponent's bias, and the terms of the two series.
+_FORMATS = {"float32": (23, 127, 4, 7), "float64": (52, 1023, 10, 13)}
+
+
+def from_srgb(encoded: Lanes, is_bounded: bool = False) -> Lanes:
+    """Light, where white is 1. ``is_bounded`` promises that no value is above that."""
+
+    def exact() -> Lanes:
+        return power(encoded.multiply_add(1 / 1.055, 0.055 / 1.055), 2.4)
+
+    if encoded.element == "float32":
+        curve = _polynomial(encoded, _fit(_decode, _ENCODED_KNEE, _MOST_ENCODED, 10))
+        curve = curve if is_bounded else curve.unless_rarely(encoded > _MOST_ENCODED, exact)
+    else:
+        curve = exact()
+    return curve.unless(encoded <= _ENCODED_KNEE, encoded * (1 / 12.92))
+
+
+def to_srgb(light: Lanes) -> Lanes:
+    def exact() -> Lanes:
+        return power(light, 1 / 2.4).multiply_add(1.055, -0.055)
+
+    if light.element == "float32":
+        fitted = _fit(_encode_fourth_root, _LIGHT_KNEE**0.25, _MOST_LIGHT**0.25, 8)
+        curve = _polynomial(light.sqrt().sqrt(), fitted).unless_rarely(light > _MOST_LIGHT, exact)
+    else:
+        curve = exact()
+    return curve.unless(light <= _LIGHT_KNEE, light * 12.92)
+
+
+def _decode(encoded: Array) -> Array:
+    return ((encoded + 0.055) / 1.055) ** 2.4
+
+
+def _encode_fourth_root(root: Array) -> Array:
+    """Of the light's fourth root the curve is nearly a parabola."""
+    return 1.055 * root ** (4 / 2.4) - 0.055
+
+
+@functools.cache
+def _fit(curve: Callable[[Array], Array], low: float, high: float, degree: int) -> list[float]:
+    fitted = np.polynomial.Chebyshev.interpolate(curve, degree, [low, high])
+    return fitted.convert(kind=np.polynomial.Polynomial).coef.astype(np.float32).tolist()
+
+
+def power(base: Lanes, exponent: Operand) -> Lanes:
+    """2^(exponent × log2 base), for a base that is not negative and an exponent above 0.
+
+    Zero, Inf and NaN stay so.
+    """
+    result = _exp2(_log2(base) * exponent)
+    return base.unless((base > 0) & (base < math.inf), result)
+
+
+def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """The coefficients start with the constant one."""
+    total = x.alike(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.multiply_add(x, coefficient)
+    return total
+
+
+def _log2(x: Lanes) -> Lanes:
+    """With x = m × 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1))."""
+    places, _, terms, _ = _FORMATS[x.element]
+    integer = x.element.replace("float", "int")
+    bits = x.view(integer)
+    exponent = (bits - x.alike(math.sqrt(0.5)).view(integer)) >> places
+    mantissa = (bits - (exponent << places)).view(x.element)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = _polynomial(ratio * ratio, [2 / math.log(2) / (2 * k + 1) for k in range(terms)])
+    return series.multiply_add(ratio, exponent.wrap("int32"))
+
+
+def _exp2(x: Lanes) -> Lanes:
+    """With x = n + f, 2^f is a Taylor series, and 2^n is made from its bits."""
+    places, bias, _, terms = _FORMATS[x.element]
+    x = x.at_least(-bias).at_most(bias + 1)
+    # Beside this number the type steps by 1, so the sum's low bits are n plus the bias.
+    rounder = 1.5 * 2.0**places + bias
+    whole = x + rounder
+    scale = (whole.view(x.element.replace("float", "int")) << places).view(x.element)
+    coefficients = [math.log(2) ** k / math.factorial(k) for k in range(terms)]
+    return _polynomial(x - (whole - rounder), coefficients) * scale

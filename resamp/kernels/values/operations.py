@@ -1,0 +1,330 @@
+"""The operations of which load and store stages are made.
+
+Each changes a vector of pixels in place. Its positional arguments are numbers from the job's
+table, the same in every lane. Its keywords are fixed when the kernel is compiled.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.datatypes import I64, storage, storage_size
+from resamp.kernels.compiler.lanes import Lanes
+from resamp.kernels.values.curves import from_srgb, power, to_srgb
+from resamp.kernels.values.pixels import Pixels
+from resamp.kernels.values.stage_records import (
+    LEAST_VALID_WEIGHT,
+    LUMA,
+    LUMA_OF_BYTES,
+    MOST_COUNTED,
+    SATURATED,
+    StageCode,
+)
+
+_OPERATIONS: dict[str, Callable[..., None]] = {}
+# Far below a step of 16 bits there is only rounding error left to divide.
+_LEAST_COVER = 1e-6
+# From XYZ, relative to a white of D50, to linear sRGB.
+_FROM_XYZ = (
+    (3.1338561, -1.6168667, -0.4906146),
+    (-0.9787684, 1.9161415, 0.0334540),
+    (0.0719453, -0.2289914, 1.4052427),
+)
+_D50 = (0.96422, 1, 0.82521)
+
+
+def run_stage(
+    code: StageCode, samples: list[Lanes], table: emit.Value, new_lanes: emit.Value = None
+) -> list[Lanes]:
+    """Emit a stage's operations, and give the samples that they leave."""
+    builder, lanes = samples[0].builder, samples[0].count
+    pixels = Pixels(samples, table, new_lanes)
+    for name, elements, first, options in code:
+        numbers = []
+        for word, element in enumerate(elements, first):
+            number = emit.read(builder, builder.gep(table, [I64(word)]), storage(element))
+            number.set_metadata("invariant.load", builder.module.add_metadata([]))
+            numbers.append(Lanes(builder, emit.broadcast(builder, number, lanes), element))
+        _OPERATIONS[name](pixels, *numbers, **dict(options))
+    return pixels.samples
+
+
+def _operation(function: Callable[..., None]) -> Callable[..., None]:
+    _OPERATIONS[function.__name__] = function
+    return function
+
+
+# Types and ranges
+
+
+@_operation
+def cast(pixels: Pixels, *, element: str) -> None:
+    pixels.change(lambda sample: sample.cast(element))
+
+
+@_operation
+def round_to(pixels: Pixels, *, element: str) -> None:
+    """Cast to the output's type, and keep the unrounded samples for ``avoid``."""
+    pixels.unrounded = pixels.samples
+    cast(pixels, element=element)
+
+
+@_operation
+def expand_bits(pixels: Pixels, white: Lanes) -> None:
+    """Booleans, which may be any byte but 0 when they are true, become 0 and white."""
+    pixels.change(lambda sample: white.unless(sample.equals(0), 0))
+
+
+@_operation
+def scale(pixels: Pixels, slope: Lanes, intercept: Lanes, *, alpha: int | None = None) -> None:
+    pixels.change(lambda sample: sample * slope + intercept, alpha)
+
+
+@_operation
+def scale_alpha(pixels: Pixels, gain: Lanes, *, alpha: int) -> None:
+    pixels.samples[alpha] = pixels.samples[alpha] * gain
+
+
+@_operation
+def clip(pixels: Pixels, low: Lanes, high: Lanes, *, alpha: int | None) -> None:
+    pixels.change(lambda sample: sample.at_least(low).at_most(high), alpha)
+
+
+@_operation
+def rescale(
+    pixels: Pixels,
+    low: Lanes,
+    span: Lanes,
+    new_low: Lanes,
+    new_span: Lanes,
+    *,
+    alpha: int | None,
+    divides_first: bool,
+) -> None:
+    """Map one range onto another. Dividing first cannot overflow; dividing last can be exact."""
+    if divides_first:
+        pixels.change(lambda sample: (sample - low) / span * new_span + new_low, alpha)
+    else:
+        pixels.change(lambda sample: (sample - low) * new_span / span + new_low, alpha)
+
+
+@_operation
+def count_saturated(pixels: Pixels, low: Lanes, high: Lanes) -> None:
+    """Add the valid samples beyond these bounds to the table's count."""
+    builder, count = low.builder, I64(0)
+    for sample in pixels.samples:
+        beyond = (sample < low) | (sample > high)
+        if pixels.missing is not None:
+            beyond = beyond & ~pixels.missing
+        count = builder.add(count, builder.ctpop(builder.and_(beyond.bit_mask(), pixels.new_lanes)))
+    with builder.if_then(builder.icmp_unsigned("!=", count, I64(0)), likely=False):
+        counter = builder.gep(pixels.table, [I64(SATURATED)])
+        most = builder.load(builder.gep(pixels.table, [I64(MOST_COUNTED)]))
+        so_far = builder.load_atomic(counter, "monotonic", 8, typ=I64)
+        with builder.if_then(builder.icmp_signed("<", so_far, most)):
+            builder.atomic_rmw("add", counter, count, "monotonic")
+
+
+# No-data
+
+
+@_operation
+def find_missing(
+    pixels: Pixels, low: Lanes, high: Lanes, *, samples: tuple[int, ...], needs_all: bool
+) -> None:
+    """A pixel is missing if all of these samples, or else any, lie in the range or are NaN."""
+    found = [~((pixels.samples[k] < low) | (pixels.samples[k] > high)) for k in samples]
+    pixels.missing = functools.reduce(operator.and_ if needs_all else operator.or_, found)
+
+
+@_operation
+def weigh_missing(pixels: Pixels) -> None:
+    """Missing pixels become 0, and a further sample is 1 for them.
+
+    Far from any, the filtered sample is exactly 0, so that ``renormalise`` changes no bit there.
+    """
+    missing = pixels.missing
+    assert missing is not None
+    pixels.change(lambda sample: sample.unless(missing, 0))
+    pixels.samples.append(pixels.samples[0].alike(0).unless(missing, 1))
+
+
+@_operation
+def renormalise(pixels: Pixels) -> None:
+    """Undo ``weigh_missing``. A result with less than half of its weight valid is missing."""
+    weight = 1 - pixels.samples.pop()
+    pixels.change(lambda sample: sample / weight)
+    pixels.missing = weight < LEAST_VALID_WEIGHT
+    for sample in pixels.samples:
+        pixels.missing = pixels.missing | sample.is_nan()
+
+
+@_operation
+def avoid(pixels: Pixels, value: Lanes, below: Lanes, above: Lanes, *, alpha: int | None) -> None:
+    """A result that was rounded to the no-data value moves to the nearer value beside it."""
+    for k, sample in enumerate(pixels.samples):
+        if k != alpha:
+            exact = (pixels.unrounded or pixels.samples)[k]
+            beside = above.unless(exact < value, below)
+            pixels.samples[k] = sample.unless(sample.equals(value), beside)
+
+
+@_operation
+def mark_missing(pixels: Pixels, value: Lanes, *, alpha: int | None) -> None:
+    """Missing pixels get the no-data value, and are transparent."""
+    assert pixels.missing is not None
+    for k, sample in enumerate(pixels.samples):
+        pixels.samples[k] = sample.unless(pixels.missing, 0 if k == alpha else value)
+
+
+# Alpha
+
+
+@_operation
+def premultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
+    """Weight colour by its alpha, so that what is transparent adds none to a filter's sum."""
+    cover = pixels.samples[alpha] * inverse_white
+    pixels.change(lambda sample: sample * cover, alpha)
+
+
+@_operation
+def unpremultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
+    cover = pixels.samples[alpha] * inverse_white
+    gain = cover.alike(0).unless(cover > _LEAST_COVER, 1 / cover)
+    pixels.change(lambda sample: sample * gain, alpha)
+
+
+@_operation
+def premultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
+    """Bytes to bytes, rounded to the nearest."""
+    cover = pixels.samples[alpha].wrap("uint32")
+
+    def weighted(sample: Lanes) -> Lanes:
+        product = cover * sample + 128
+        return (product + (product >> 8) >> 8).wrap("uint8")  # this divides by 255
+
+    pixels.change(weighted, alpha)
+
+
+@_operation
+def unpremultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
+    """Bytes to bytes, truncated. What is transparent stays as it is."""
+    cover = pixels.samples[alpha].cast("float32")
+    cover = cover.unless(cover.equals(0), 255)
+    # A quotient is a multiple of 1 / cover, so with just under a half less it rounds downward.
+    pixels.change(
+        lambda sample: (sample.cast("float32") * 255 / cover - 0.499).cast("uint8"), alpha
+    )
+
+
+@_operation
+def flatten(
+    pixels: Pixels, white: Lanes, background: Lanes, *, alpha: int, is_premultiplied: bool
+) -> None:
+    """Lay the colours over a background."""
+    cover = pixels.samples[alpha]
+    behind, weight = (cover.alike(white) - cover) * background, white if is_premultiplied else cover
+    pixels.change(lambda sample: (sample * weight + behind) / white, alpha)
+
+
+@_operation
+def straighten(pixels: Pixels, white: Lanes, *, alpha: int) -> None:
+    """As ``unpremultiply``, but with a quotient that is rounded once, for stored samples."""
+    cover = pixels.samples[alpha]
+    pixels.change(lambda sample: cover.alike(0).unless(cover > 0, sample * white / cover), alpha)
+
+
+# Light, on which white is 1. Alpha is linear already, and keeps its range.
+
+
+@_operation
+def decode_srgb(
+    pixels: Pixels, inverse_white: Lanes, *, alpha: int | None, is_bounded: bool
+) -> None:
+    pixels.change(lambda sample: from_srgb(sample * inverse_white, is_bounded), alpha)
+
+
+@_operation
+def encode_srgb(pixels: Pixels, white: Lanes, *, alpha: int | None) -> None:
+    pixels.change(lambda sample: to_srgb(sample) * white, alpha)
+
+
+@_operation
+def apply_gamma(
+    pixels: Pixels, gain_before: Lanes, exponent: Lanes, gain_after: Lanes, *, alpha: int | None
+) -> None:
+    def curve(sample: Lanes) -> Lanes:
+        return power(abs(sample * gain_before), exponent).with_sign_of(sample) * gain_after
+
+    pixels.change(curve, alpha)
+
+
+# Colour
+
+
+@_operation
+def take(pixels: Pixels, *, samples: tuple[int, ...]) -> None:
+    pixels.samples = [pixels.samples[k] for k in samples]
+
+
+@_operation
+def convert_cmyk(pixels: Pixels, white: Lanes) -> None:
+    """The first four samples become red, green and blue, by the plain formula."""
+    *colours, black = (sample.alike(white) - sample for sample in pixels.samples[:4])
+    pixels.samples[:4] = [colour * black / white for colour in colours]
+
+
+@_operation
+def convert_lab(pixels: Pixels, white: Lanes) -> None:
+    """The first three samples become sRGB, by CIE's formulas.
+
+    They are unsigned, and a and b are offset by half of their range.
+    """
+    lightness = (pixels.samples[0] / white * 100 + 16) / 116
+    a, b = (sample / (white + 1) * 256 - 128 for sample in pixels.samples[1:3])
+    xyz = [
+        (f * f * f).unless(f <= 6 / 29, (f - 4 / 29) * (3 * (6 / 29) ** 2))
+        for f in (lightness + a / 500, lightness, lightness - b / 200)
+    ]
+    for k, row in enumerate(_FROM_XYZ):
+        x, y, z = (part * (share * top) for part, share, top in zip(xyz, row, _D50, strict=True))
+        pixels.samples[k] = to_srgb((x + y + z).at_least(0).at_most(1)) * white
+
+
+@_operation
+def convert_to_gray(pixels: Pixels) -> None:
+    """Red, green and blue become their luma, in their own type. Bytes get Pillow's."""
+    element = pixels.samples[0].element
+    summed, shares = ("uint32", LUMA_OF_BYTES) if element == "uint8" else ("float64", LUMA)
+    red, green, blue = (
+        sample.cast(summed) * share
+        for sample, share in zip(pixels.samples[:3], shares, strict=True)
+    )
+    total = red + green + blue
+    pixels.samples = [
+        (total + 32768 >> 16).wrap(element) if element == "uint8" else total.cast(element)
+    ]
+
+
+@_operation
+def hide_transparent(pixels: Pixels, *, alpha: int) -> None:
+    """Colours, which are floats, become NaN where alpha is 0."""
+    is_hidden = pixels.samples[alpha].equals(0)
+    pixels.change(lambda sample: sample.unless(is_hidden, float("nan")), alpha)
+
+
+@_operation
+def pack(pixels: Pixels, *, element: str) -> None:
+    """Unsigned samples become one number, so that a colour votes as one label."""
+    bits = 8 * storage_size(pixels.samples[0].element)
+    label = pixels.samples[0].wrap(element)
+    for sample in pixels.samples[1:]:
+        label = label << bits | sample
+    pixels.samples = [label]
+
+
+@_operation
+def unpack(pixels: Pixels, *, element: str, samples: int) -> None:
+    [label], bits = pixels.samples, 8 * storage_size(element)
+    pixels.samples = [(label >> bits * k).wrap(element) for k in reversed(range(samples))]

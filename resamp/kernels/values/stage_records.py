@@ -1,0 +1,45 @@
+"""What plans tell the kernels of a load or a store stage.
+
+A stage is a list of operations, each a function in ``values.operations``. Which they are decides
+the kernel. Their numbers do not: those are in a table of 64-bit words that each run is given.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+from resamp.kernels.compiler.records import Int64s, register
+
+# The table's first words: the address of a warp's points, how many results have saturated, and
+# the count at which counting may stop. The load stage's numbers follow, then the store stage's.
+POINTS, SATURATED, MOST_COUNTED, FIRST_NUMBER = range(4)
+
+# For each operation: its name, its numbers' types, the word of its first, and its options.
+StageCode: TypeAlias = tuple[tuple[str, tuple[str, ...], int, tuple[tuple[str, Any], ...]], ...]
+
+# A pixel with more samples is converted alone, since a vector for each would not fit in registers.
+MOST_SAMPLES_IN_VECTORS = 8
+# Sums of weights that are this near are equal, so exactly half of the weight is enough.
+LEAST_VALID_WEIGHT = 0.5 - 2e-6
+
+# ITU-R BT.601's shares of red, green and blue, and Pillow's rounding of them to 16 bits.
+LUMA = (0.299, 0.587, 0.114)
+LUMA_OF_BYTES = (19595, 38470, 7471)
+
+
+class ConvertJob(NamedTuple):
+    """Rows of pixels, cut in pieces. The rows lie along any number of outer axes."""
+
+    width: int
+    piece_width: int
+    pieces: int  # in a row; the last takes the remainder too
+    outer_axes: int
+    outer: Int64s  # for each, the fastest first: its length, its stride, and the output's
+    in_vectors: int  # whether the strides are those that the kernel's vectors need
+    source_pixel: int
+    source_sample: int
+    out_pixel: int
+    out_sample: int
+
+
+register(globals())

@@ -1,0 +1,223 @@
+"""Load and store stages: what is done to values as they enter and leave a kernel.
+
+    stored -> load stage -> filter -> store stage -> result
+
+A stage is a list of the operations in ``kernels.values.operations``. With no filter between them,
+the two are one ``Converter``.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.core.bindings import cached
+from resamp.core.dtypes import DType
+from resamp.kernels.compiler import cpu
+from resamp.kernels.compiler.records import address
+from resamp.kernels.values.stage_records import (
+    FIRST_NUMBER,
+    MOST_COUNTED,
+    SATURATED,
+    ConvertJob,
+    StageCode,
+)
+from resamp.plans.pixelwise import PixelChange
+from resamp.plans.saturation import Saturation, limits
+from resamp.runtime import cache
+from resamp.runtime.launch import Launch
+
+_PIECE_PIXELS = 1 << 14  # in a unit of work
+# Samples that a filter's kernel takes together, each in a vector of its own.
+MOST_SAMPLES_IN_A_FILTER = 4
+
+
+class Operation(NamedTuple):
+    """One of ``kernels.values.operations``, with its arguments. Build it with ``operation``."""
+
+    name: str
+    # The type of each number, and its bytes in a word of their own.
+    elements: tuple[str, ...]
+    words: bytes
+    options: tuple[tuple[str, Any], ...]
+
+
+Stage: TypeAlias = tuple[Operation, ...]
+
+
+def operation(name: str, *numbers: Any, **options: Any) -> Operation:
+    """A number that is not a NumPy scalar or array is passed as a float64."""
+    typed = [
+        np.asarray(number, None if hasattr(number, "dtype") else np.float64) for number in numbers
+    ]
+    return Operation(
+        name,
+        tuple([dtypes.name(number.dtype) for number in typed]),
+        b"".join([number.tobytes().ljust(8, b"\0") for number in typed]),
+        tuple(options.items()),
+    )
+
+
+def count_saturated(dtype: DType, out_dtype: DType) -> Operation:
+    """The operation that counts values of one type which the other cannot hold."""
+    (low, high), margin = limits(out_dtype), 0 if dtype.kind in "iu" else 0.5
+    return operation("count_saturated", low - margin, high + margin)
+
+
+def readable(dtype: DType) -> DType:
+    """The type itself in native byte order, but float64 for a long double, which no kernel has."""
+    return np.dtype(np.float64) if dtype.itemsize > 8 else dtypes.native(dtype)
+
+
+def element_name(dtype: DType) -> str:
+    """What kernels read this type as."""
+    return "uint8" if dtype.kind == "b" else dtypes.name(dtype)
+
+
+def _encode(stage: Stage, first_word: int) -> StageCode:
+    code = []
+    for each in stage:
+        code.append((each.name, each.elements, first_word, each.options))
+        first_word += len(each.elements)
+    return tuple(code)
+
+
+class Stages(NamedTuple):
+    """The stages around a filter, which reads ``dtype`` and writes ``out_dtype``."""
+
+    dtype: DType
+    out_dtype: DType
+    # With no load stage, the samples are summed as they are.
+    load: Stage
+    store: Stage
+    # How many samples the stages take together, and how many reals stand for them in the filter.
+    # Several samples are the whole of the array's last axis.
+    samples: int = 1
+    planes: int = 1
+    # What lies outside the input, as those reals.
+    padding: tuple[float, ...] = (0.0,)
+
+    @property
+    def codes(self) -> tuple[StageCode, StageCode]:
+        """What kernels are compiled for. Stages that differ only in their numbers share it."""
+        between = FIRST_NUMBER + sum(len(each.elements) for each in self.load)
+        return _encode(self.load, FIRST_NUMBER), _encode(self.store, between)
+
+    def without_filter(self) -> Converter:
+        axis = -1 if self.samples > 1 else None
+        return Converter((*self.load, *self.store), self.out_dtype, axis, self.samples)
+
+
+class StageTable:
+    """The numbers of some stages, for one launch of a kernel, and what that launch counted."""
+
+    def __init__(self, stages: Sequence[Operation], saturation: Saturation | None) -> None:
+        numbers = bytearray(8 * FIRST_NUMBER) + b"".join([each.words for each in stages])
+        self.words, self._saturation = np.frombuffer(numbers, np.int64), saturation
+        self.address = address(self.words)
+        if saturation:
+            self.words[MOST_COUNTED] = saturation.most_counted
+
+    def report(self, results: int) -> None:
+        """Call this after the launch, with the number of samples that it made."""
+        if self._saturation:
+            self._saturation.add(results, int(self.words[SATURATED]))
+
+
+class Converter(PixelChange):
+    """A stage on its own. The kernel takes arrays of any strides."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        dtype: DTypeLike,
+        axis: int | None = None,
+        samples: int = 0,
+        saturation: Saturation | None = None,
+    ) -> None:
+        self.stage, self.dtype, self.axis, self.samples = stage, np.dtype(dtype), axis, samples
+        self.saturation = saturation
+
+    def counting(self, saturation: Saturation | None) -> Converter:
+        return Converter(self.stage, self.dtype, self.axis, self.samples, saturation)
+
+    def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
+        values = np.asarray(values, readable(values.dtype))
+        shape = self.shape(values.shape)
+        is_usable = out is not None and out.dtype == self.dtype
+        result = out if out is not None and is_usable else dtypes.allocate(shape, self.dtype)
+        assert result.shape == shape  # the kernel trusts this
+        if result.size:
+            kinds = _encode(self.stage, FIRST_NUMBER), values.dtype, self.dtype, self.samples
+            layout = values.shape, values.strides, result.strides, self.axis
+            table = StageTable(self.stage, self.saturation)
+            _bind_launch(cpu.target(), *kinds, *layout)(values, result, threads, table.address)
+            table.report(result.size)
+        if out is None or out is result:
+            return result
+        out[...] = result
+        return out
+
+
+def _merge_axes(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+    """Join what axes can be joined, the output's fastest first. Each is a length and strides."""
+    merged: list[tuple[int, int, int]] = []
+    for length, stride, out_stride in sorted(axes, key=lambda axis: abs(axis[2])):
+        if merged:
+            inner, *inner_strides = merged[-1]
+            if [stride, out_stride] == [inner * each for each in inner_strides]:
+                merged[-1] = (inner * length, *merged[-1][1:])
+                continue
+        merged.append((length, stride, out_stride))
+    return merged
+
+
+@cached
+def _bind_launch(
+    target: cpu.Target,
+    code: StageCode,
+    dtype: DType,
+    out_dtype: DType,
+    out_samples: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    out_strides: tuple[int, ...],
+    axis: int | None,
+) -> Launch:
+    axes = list(zip(shape, strides, out_strides, strict=True))
+    samples, sample, out_sample = (1, 0, 0) if axis is None else axes.pop(axis)
+    (width, pixel, out_pixel), *outer = _merge_axes([a for a in axes if a[0] > 1]) or [(1, 0, 0)]
+    sides = (
+        (samples, sample, pixel, dtype.itemsize),
+        (max(out_samples, 1) if axis is not None else 1, out_sample, out_pixel, out_dtype.itemsize),
+    )
+    interleaved = tuple(
+        count > 1 and (within, between) == (size, count * size)
+        for count, within, between, size in sides
+    )
+    planar = [between == size for _, _, between, size in sides]
+    in_vectors = width >= target.lanes("float32") and all(map(operator.or_, interleaved, planar))
+    pieces = max(width // _PIECE_PIXELS, 1)
+    job = ConvertJob(
+        width=width,
+        piece_width=_PIECE_PIXELS,
+        pieces=pieces,
+        outer_axes=len(outer),
+        outer=np.array(outer, np.int64),
+        in_vectors=in_vectors,
+        source_pixel=pixel,
+        source_sample=sample,
+        out_pixel=out_pixel,
+        out_sample=out_sample,
+    )
+    elements = element_name(dtype), element_name(out_dtype)
+    kernel = cache.kernel("convert.rows", code, *elements, samples, interleaved)
+    cost = math.prod(shape) * (1 if in_vectors else 8) * (1 + len(code)) / 8
+    return Launch(kernel, job, pieces * math.prod(length for length, _, _ in outer), cost)

@@ -1,0 +1,113 @@
+"""The operations that take stored values to real ones, clip them, map them, and round once."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core.dtypes import DType
+from resamp.core.raster import UNSCALED
+from resamp.pipeline.pixels import PixelFormat
+from resamp.plans.clip import bound
+from resamp.plans.saturation import may_saturate
+from resamp.plans.stages import Operation, Stage, count_saturated, operation
+from resamp.steps.nodata import NoData
+
+Bound = float | None
+_DOUBLE = np.dtype(np.float64)
+# Below this product of two ranges' lengths, float32 rounds every result as exact arithmetic does.
+_EXACT_IN_SINGLES = 1 << 23
+
+
+class Bounds(NamedTuple):
+    """In real units, with the range that they are mapped onto, if any."""
+
+    min: Bound
+    max: Bound
+    rescale_to: tuple[float, float] | None = None
+
+
+def clipping_stage(
+    pixels: PixelFormat, dtype: DType, bounds: Bounds, missing: NoData | None
+) -> tuple[Stage, bool]:
+    """The stage that gives this type, and whether it counts the results that saturate."""
+    (_, high, target), alpha = bounds, pixels.alpha
+    is_unscaled = pixels.scaling == UNSCALED
+    watches = target is None and may_saturate(pixels.dtype if is_unscaled else _DOUBLE, dtype)
+    rounding = operation("round_to", element=dtype.name)
+    stage = missing.finding(pixels.dtype, pixels.samples) if missing else ()
+    if pixels.dtype.kind in "iu" and dtype.kind in "iu" and target is None and is_unscaled:
+        # The integers' own type is exact beyond 2^53. A bound beyond its range may still lie
+        # within the output's, so they are clipped in both.
+        stage += (_clip_integers(pixels.dtype, bounds, alpha),)
+        stage += (count_saturated(pixels.dtype, dtype),) * watches
+        stage += rounding, _clip_integers(dtype, bounds, alpha)
+    else:
+        stage += _in_singles(pixels, dtype, bounds) or _in_doubles(pixels, bounds)
+        stage += (count_saturated(_DOUBLE, dtype),) * watches + (rounding,)
+    if missing:
+        # A result that moves off the no-data value stays within the bounds.
+        top = high if target is None else target[1]
+        is_top = top is not None and missing.result >= (top if dtype.kind == "f" else np.floor(top))
+        stage += missing.marking(dtype, "below" if is_top else "nearer")
+    return stage, watches
+
+
+def _clip_integers(dtype: DType, bounds: Bounds, alpha: int | None) -> Operation:
+    ends = np.array([bound("min", bounds.min, dtype), bound("max", bounds.max, dtype)], dtype)
+    return operation("clip", *ends, alpha=alpha)
+
+
+def _in_doubles(pixels: PixelFormat, bounds: Bounds) -> Stage:
+    (low, high, target), alpha = bounds, pixels.alpha
+    stage = [operation("cast", element="float64")]
+    if pixels.scaling != UNSCALED:
+        stage.append(operation("scale", *pixels.scaling, alpha=alpha))
+    ends = -math.inf if low is None else low, math.inf if high is None else high
+    stage.append(operation("clip", *ends, alpha=alpha))
+    if target is not None and low is not None and high is not None:
+        ranges = low, high - low or 1, target[0], target[1] - target[0]
+        stage.append(operation("rescale", *ranges, alpha=alpha, divides_first=True))
+    if target is not None and alpha is not None:
+        stage.append(operation("scale_alpha", target[1] / pixels.full_scale, alpha=alpha))
+    return tuple(stage)
+
+
+def _in_singles(pixels: PixelFormat, dtype: DType, bounds: Bounds) -> Stage:
+    """The same for a window of whole numbers onto a few levels, as from CT to bytes; else empty."""
+    (low, high, target), (slope, intercept) = bounds, pixels.scaling
+    are_small = all(each.kind in "iu" and each.itemsize <= 2 for each in (pixels.dtype, dtype))
+    if not are_small or pixels.alpha is not None or slope <= 0:
+        return ()
+    if target is None or low is None or high is None:
+        return ()
+    low, high, levels = (low - intercept) / slope, (high - intercept) / slope, target[1] - target[0]
+    are_whole = all(end.is_integer() and abs(end) < _EXACT_IN_SINGLES for end in (low, high))
+    if not (are_whole and 0 < (high - low) * levels < _EXACT_IN_SINGLES):
+        return ()
+    ranges = low, high - low, target[0], levels
+    return (
+        operation("cast", element="float32"),
+        operation("clip", low, high, alpha=None),
+        operation("rescale", *ranges, alpha=None, divides_first=False),
+    )
+
+
+def stored_bounds(
+    dtype: DType, scaling: tuple[float, float], low: Bound, high: Bound
+) -> list[Bound]:
+    """Bounds in real units as stored values."""
+    if scaling == UNSCALED:
+        return [low, high]
+    slope, intercept = scaling
+
+    def stored(real: float) -> float:
+        value = (real - intercept) / slope
+        # A float32 slope of 0.1 must not make the stored 10 fall short of the bound 1.
+        is_whole = math.isfinite(value) and math.isclose(value, round(value), rel_tol=2e-7)
+        return round(value) if is_whole and dtype.kind in "iu" else value
+
+    if low is not None and high is not None and low > high:
+        low = high
+    bounds = [None if bound is None else stored(bound) for bound in (low, high)]
+    return bounds if slope > 0 else bounds[::-1]

@@ -1,0 +1,330 @@
+"""Choosing the load and store stages that let an image's values keep their meaning in a filter."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core import dtypes
+from resamp.core.dtypes import DType
+from resamp.core.errors import ResampError
+from resamp.core.filters import FILTERS
+from resamp.core.raster import UNSCALED
+from resamp.pipeline.pixels import PixelFormat
+from resamp.plans.saturation import may_saturate
+from resamp.plans.stages import (
+    MOST_SAMPLES_IN_A_FILTER,
+    Converter,
+    Operation,
+    Stage,
+    Stages,
+    count_saturated,
+    operation,
+)
+from resamp.presets.resolve import preset
+from resamp.steps import nodata
+from resamp.steps.nodata import NoData
+from resamp.steps.value_routes import KernelRequest, ValueRoute
+
+# What a job's report says was done to the values.
+EXPANDED_BITS = "1-bit to 0/255"
+REAL_UNITS = "scl_slope"
+LINEAR_LIGHT = "linear light"
+PREMULTIPLIED = "alpha premultiplication"
+KEPT_NODATA = "keeping no-data apart"
+
+_BYTE = np.dtype(np.uint8)
+EXPAND_BITS = Converter((operation("expand_bits", np.uint8(255)),), _BYTE)
+
+
+class Kernel(NamedTuple):
+    """What the stages around a kernel depend on."""
+
+    mode: str
+    # Whether any pixel moves. If none does, colour that is hidden under alpha can stay.
+    moves: bool = True
+    # False where a pixel's samples are themselves resampled, and so are plain data.
+    keeps_pixels: bool = True
+    may_take_codes: bool = True
+    # Whether some outputs may lie outside the input.
+    has_outside: bool = False
+    # Whether it rounds between its passes, in the stored type.
+    rounds_in_passes: bool = False
+    # False for a warp by a spline, which reads coefficients and not the input itself.
+    takes_stages: bool = True
+
+
+class Router:
+    """Finds the route for one kind of image through one kernel.
+
+    ``dtype`` is the type that was asked for, which is then in real units. Where the kernel
+    ``has_outside``, that gets ``fill``, in real units. By default it is missing, or else 0.
+    """
+
+    def __init__(
+        self,
+        pixels: PixelFormat,
+        kernel: Kernel,
+        dtype: DType | None,
+        missing: NoData | None,
+        fill: float | None,
+    ) -> None:
+        self.pixels, self.kernel, self.mixes = pixels, kernel, FILTERS[kernel.mode].mixes
+        self.expands_bits = pixels.dtype.kind == "b" and self.mixes
+        self.stored = _BYTE if self.expands_bits else pixels.dtype
+        self.white = 255.0 if self.expands_bits else pixels.full_scale
+        self.out_dtype = self.stored if dtype is None else dtype
+        self.gives_real_units = dtype is not None and pixels.scaling != UNSCALED
+        if self.mixes:
+            dtypes.require_number(self.stored, kernel.mode)
+        elif self.out_dtype != self.stored:
+            require_real_numbers(self.stored)
+        self.working = np.dtype(dtypes.real_for(self.stored, self.out_dtype))
+        exact = np.dtype(np.float64) if self.gives_real_units else self.stored
+        self.watches_range = may_saturate(exact, self.out_dtype)
+
+        has_samples = "S" in pixels.axes and kernel.keeps_pixels
+        self.axis = pixels.axes.index("S") if has_samples else None
+        self.alpha = pixels.alpha if has_samples else None
+        scaling = pixels.scaling if self.gives_real_units else UNSCALED
+        self.missing = missing and missing.carried_to(self.out_dtype, scaling, self.alpha)
+        self.notes = [EXPANDED_BITS] * self.expands_bits + [REAL_UNITS] * self.gives_real_units
+        self._choose_fill(fill)
+
+    def _choose_fill(self, fill: float | None) -> None:
+        (slope, intercept), missing = self.pixels.scaling, self.missing
+        if missing and missing.is_padding:
+            fill = fill or 0.0
+        self.is_outside_missing = bool(
+            missing and fill in (None, missing.value * slope + intercept)
+        )
+        self.fill = 0.0  # as it is stored
+        if self.kernel.has_outside and missing and self.is_outside_missing:
+            self.fill = missing.value
+        elif self.kernel.has_outside:
+            scaling = UNSCALED if self.gives_real_units else self.pixels.scaling
+            check_fill(fill or 0.0, self.out_dtype, scaling)
+            self.fill = ((fill or 0.0) - intercept) / slope
+
+    def route(self, linear_light: bool, like: str | None) -> ValueRoute:
+        if linear_light:
+            _check_linear_light(self.pixels, self.kernel)
+        if self.has_colour_labels:
+            route = self._vote_on_colours()
+        elif not self.mixes:
+            route = self._copy()
+        elif not linear_light and self._premultiplies_as_pillow(like):
+            route = self._mix_as_pillow()
+        else:
+            route = self._mix(*self._light_stages(linear_light, like))
+        is_plain = route == ValueRoute(KernelRequest(self.stored, self.stored))
+        self.notes += [KEPT_NODATA] * bool(self.missing and not is_plain)
+        before = (EXPAND_BITS,) * self.expands_bits + route.before
+        return route._replace(before=before, watches_range=self.watches_range)
+
+    # The last operations of every route
+
+    def _finish(self, dtype: DType) -> Stage:
+        """From a kernel's results, of this type, to the output's units and type."""
+        stage: Stage = ()
+        if self.gives_real_units:
+            dtype = np.dtype(np.float64)
+            stage += operation("cast", element=dtype.name), operation("scale", *self.pixels.scaling)
+        if self.watches_range:
+            stage += (count_saturated(dtype, self.out_dtype),)
+        stage += (operation("round_to", element=self.out_dtype.name),)
+        return stage + (self.missing.marking(self.out_dtype) if self.missing else ())
+
+    def _finish_copies(self, dtype: DType) -> tuple[Converter, ...]:
+        """The same after a kernel that gives stored values, if they need it."""
+        if dtype == self.out_dtype == self.stored and not self.gives_real_units:
+            return ()
+        stage = self.missing.finding(dtype, self.pixels.samples) if self.missing else ()
+        if dtype.kind == "b":
+            stage += (operation("expand_bits", np.uint8(1)),)
+        axis = self.axis if self.missing and self.alpha is not None else None
+        return (Converter(stage + self._finish(dtype), self.out_dtype, axis, self.pixels.samples),)
+
+    # Kernels that copy or vote
+
+    def _copy(self) -> ValueRoute:
+        dtype = self.stored
+        before: tuple[Converter, ...] = ()
+        is_converted = self.out_dtype != dtype or self.gives_real_units
+        if (
+            is_converted
+            and self.fill
+            and dtype.kind in "biu"
+            and not nodata.holds(dtype, self.fill)
+        ):
+            # The kernel copies values in their own type, which must hold the fill too.
+            stage = (operation("expand_bits", np.uint8(1)),) * (dtype.kind == "b")
+            dtype = np.result_type(dtype, np.float32)
+            before = (Converter((*stage, operation("cast", element=dtype.name)), dtype),)
+        label = self.missing.value if self.missing and self.kernel.mode == "label" else None
+        request = KernelRequest(dtype, dtype, self.fill, label)
+        return ValueRoute(request, before, self._finish_copies(dtype))
+
+    @property
+    def has_colour_labels(self) -> bool:
+        pixels, dtype = self.pixels, self.stored
+        fits = dtype.kind == "u" and 1 < pixels.samples <= 8 // dtype.itemsize
+        is_vote = self.kernel.mode == "label" and self.axis is not None
+        return is_vote and fits and not pixels.axes_guessed
+
+    def _vote_on_colours(self) -> ValueRoute:
+        """A pixel's samples are packed into one number, so that a colour votes as one label."""
+        stored, samples, bits = self.stored, self.pixels.samples, 8 * self.stored.itemsize
+        packed = np.dtype(np.uint32 if bits * samples <= 32 else np.uint64)
+
+        def label_of(colour: float, alpha: float) -> int:
+            values = [alpha if k == self.alpha else colour for k in reversed(range(samples))]
+            return sum(int(dtypes.convert(v, stored)) << bits * k for k, v in enumerate(values))
+
+        missing = label_of(self.missing.value, 0) if self.missing else None
+        fill = label_of(self.fill, self.fill)
+        if missing is not None and self.is_outside_missing and self.kernel.has_outside:
+            fill = missing
+        pack = Converter((operation("pack", element=packed.name),), packed, self.axis, 1)
+        unpacking = operation("unpack", element=stored.name, samples=samples)
+        after = Converter((unpacking,), stored, self.axis, samples), *self._finish_copies(stored)
+        return ValueRoute(KernelRequest(packed, packed, fill, missing), (pack,), after)
+
+    # Kernels that mix
+
+    def _premultiplies_as_pillow(self, like: str | None) -> bool:
+        is_straight = self.alpha is not None and not self.pixels.is_premultiplied
+        is_plain = self.stored == self.out_dtype == _BYTE and not (self.fill or self.missing)
+        return is_straight and is_plain and preset(like).premultiplies and not self.gives_real_units
+
+    def _mix_as_pillow(self) -> ValueRoute:
+        """Pillow rounds to bytes before its filter and after it."""
+        before, after = (
+            Converter((operation(name, alpha=self.alpha),), _BYTE, self.axis, self.pixels.samples)
+            for name in ("premultiply_as_pillow", "unpremultiply_as_pillow")
+        )
+        self.notes.append(PREMULTIPLIED)
+        return ValueRoute(KernelRequest(_BYTE, _BYTE), (before,), (after,))
+
+    def _light_stages(self, linear_light: bool, like: str | None) -> tuple[Stage, Stage]:
+        """The operations that make values add up as light does, and those that undo them."""
+        pixels, alpha = self.pixels, self.alpha
+        weigh, unweigh = (
+            operation(name, 1 / self.white, alpha=alpha)
+            for name in ("premultiply", "unpremultiply")
+        )
+        # The libraries that ``like`` names know nothing of alpha, unless they premultiply.
+        heeds_alpha = like is None or pixels.is_masked or preset(like).premultiplies
+        pairs = []
+        if linear_light:
+            self.notes.append(LINEAR_LIGHT)
+            pairs += [(unweigh, weigh)] * (alpha is not None and pixels.is_premultiplied)
+            pairs.append(self._curves())
+        if alpha is not None and (linear_light or (heeds_alpha and not pixels.is_premultiplied)):
+            self.notes.append(PREMULTIPLIED)
+            pairs.append((weigh, unweigh))
+        return tuple(do for do, _ in pairs), tuple(undo for _, undo in reversed(pairs))
+
+    def _curves(self) -> tuple[Operation, Operation]:
+        """From encoded values to light, and back."""
+        white, alpha = self.white, self.alpha
+        if gamma := self.pixels.gamma:
+            decode = operation("apply_gamma", 1 / white, 1 / gamma, 1, alpha=alpha)
+            return decode, operation("apply_gamma", 1, gamma, white, alpha=alpha)
+        is_bounded = self.stored.kind == "u" and white == dtypes.full_range(self.stored)[1]
+        is_bounded = is_bounded and not self.pixels.is_premultiplied
+        decode = operation("decode_srgb", 1 / white, alpha=alpha, is_bounded=is_bounded)
+        return decode, operation("encode_srgb", white, alpha=alpha)
+
+    def _mix(self, to_light: Stage, from_light: Stage) -> ValueRoute:
+        stored, working, missing = self.stored, self.working, self.missing
+        if not (to_light or missing):
+            return self._mix_stored_values()
+        samples = 1 if self.alpha is None else self.pixels.samples
+        load = (operation("cast", element=working.name), *to_light)
+        store, padding = from_light + self._finish(working), self._padding(to_light, samples)
+        if missing:
+            load = (*missing.finding(stored, samples), *load, operation("weigh_missing"))
+            store = (operation("renormalise"), *store)
+            padding = (0.0,) * samples + (1.0,) if self.is_outside_missing else (*padding, 0.0)
+        request, planes = KernelRequest(working, working), len(padding)
+        is_last = self.axis == len(self.pixels.axes) - 1
+        fits = samples == 1 or (is_last and samples <= MOST_SAMPLES_IN_A_FILTER)
+        if self.kernel.takes_stages and fits:
+            stages = Stages(stored, self.out_dtype, load, store, samples, planes, padding)
+            return ValueRoute(request._replace(stages=stages))
+        adds_axis = samples == 1 and planes > 1
+        axis = len(self.pixels.axes) if adds_axis else self.axis if samples > 1 else None
+        return ValueRoute(
+            request._replace(fill=padding[0]),
+            before=(Converter(load, working, axis, planes),),
+            after=(Converter(store, self.out_dtype, axis, samples),),
+            adds_axis=adds_axis,
+            plane_fills=padding if self.kernel.has_outside and len(set(padding)) > 1 else (),
+        )
+
+    def _padding(self, to_light: Stage, samples: int) -> tuple[float, ...]:
+        """A pixel of the fill, as the filter takes it."""
+        if not (to_light and self.fill) or self.is_outside_missing:
+            return (self.fill,) * samples
+        pixel = dtypes.convert(np.full(samples, self.fill), self.stored).astype(self.working)
+        pixel = Converter(to_light, self.working, 0, samples)(pixel)
+        if not np.isfinite(pixel).all():
+            raise ResampError(
+                f"`fill={self.fill!r}` cannot be mixed with alpha or light: give a number"
+            )
+        return tuple(pixel.tolist())
+
+    def _mix_stored_values(self) -> ValueRoute:
+        """Real units and the range are judged by the unrounded sums."""
+        stored, out_dtype, working = self.stored, self.out_dtype, self.working
+        if not self.gives_real_units:
+            if out_dtype in (stored, working):
+                return ValueRoute(KernelRequest(stored, out_dtype, self.fill))
+            if self.kernel.rounds_in_passes and stored.kind in "iu" and out_dtype.kind in "iu":
+                request = KernelRequest(stored, stored, self.fill)
+                return ValueRoute(request, after=self._finish_copies(stored))
+        request, store = KernelRequest(stored, working, self.fill), self._finish(working)
+        if not self.kernel.takes_stages:
+            return ValueRoute(request, after=(Converter(store, out_dtype),))
+        stages = Stages(stored, out_dtype, (), store, padding=(self.fill,))
+        return ValueRoute(request._replace(stages=stages))
+
+
+def require_real_numbers(dtype: DType) -> None:
+    """Refuse a change of type that would lose what the values are, as complex to real does."""
+    if dtype.kind not in "biuf" and not dtypes.is_number(dtype):
+        raise ResampError(f"`dtype` converts real numbers, and the input is {dtype}: drop it")
+
+
+def _check_linear_light(pixels: PixelFormat, kernel: Kernel) -> None:
+    colour, mode = pixels.color or "gray", kernel.mode
+    reasons = {
+        f"`mode={mode!r}`, which mixes no values": not FILTERS[mode].mixes,
+        "a resize of the colour axis": not kernel.keeps_pixels,
+        f"{colour} colour": colour not in ("gray", "rgb"),
+        f"{pixels.dtype} values": pixels.dtype.kind not in "buf",
+        "values with a slope or an intercept": pixels.scaling != UNSCALED,
+    }
+    for reason, holds in reasons.items():
+        if holds:
+            raise ResampError(
+                f"`linear_light` filters sRGB and does not apply to {reason}: drop it"
+            )
+    if pixels.unknown_curve is not None:
+        raise ResampError(
+            "`linear_light` does not know this input's transfer curve "
+            f"(cICP {pixels.unknown_curve}): drop it"
+        )
+
+
+def check_fill(fill: float, dtype: DType, scaling: tuple[float, float]) -> None:
+    """Refuse a fill, in real units, that lies beyond the type. One within it is rounded."""
+    if dtype.kind not in "iu":
+        return
+    (slope, intercept), (low, high) = scaling, dtypes.full_range(dtype)
+    if not low - 0.5 <= (fill - intercept) / slope <= high + 0.5:
+        beside = "" if scaling == UNSCALED else " with this slope and intercept"
+        raise ResampError(
+            f"{dtype}{beside} cannot hold the fill, {fill:g}, for what lies outside the input: "
+            "use `dtype='float32'`, or another `fill`"
+        )
