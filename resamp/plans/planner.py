@@ -19,7 +19,7 @@ from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TA
 from resamp.plans.label import votes_for
 from resamp.plans.roles import Roles, assign_roles
 from resamp.plans.stages import Stages
-from resamp.plans.variants import WRITTEN_OUT, resize_slots
+from resamp.plans.variants import MOST_HALVED_CHANNELS, WRITTEN_OUT, has_halved_means, resize_slots
 from resamp.runtime import cache
 from resamp.runtime.planning import KernelTable, most_cost, plan_and_run
 
@@ -72,6 +72,14 @@ class Planner:
         table = KernelTable(slots)
         return cache.kernel(f"plan_{self._way}.plan"), Packed(self._setup(table)), table
 
+    @property
+    def _most_halved_channels(self) -> int:
+        """The most that ``kernels.resize.halving`` takes in a job of these types."""
+        if self._way == "label":
+            return int(self.dtype.kind in "iu" and self.spec.missing_label is None)
+        is_plain = self._stages is None and self.out_dtype == self.dtype
+        return MOST_HALVED_CHANNELS * (is_plain and has_halved_means(self.dtype, self._real))
+
     def _setup(self, table: KernelTable) -> Setup:
         spec, dtype, stages, target = self.spec, self._read_dtype, self._stages, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
@@ -102,6 +110,7 @@ class Planner:
             stores=bool(stages),
             samples=stages.samples if stages else 1,
             planes=stages.planes if stages else 1,
+            most_halved_channels=self._most_halved_channels,
             votes=votes_for(label_dtype, 0, spec.missing_label),
         )
 

@@ -207,11 +207,15 @@ class _Launcher:
                 continue
             if (source.strides[axis], out.strides[axis]) != (source.itemsize, out.itemsize):
                 continue
-            if self.spec.mode == "nearest" or (
-                self.spec.filter.mixes and channels <= MOST_SAMPLES_IN_A_FILTER
-            ):
+            if self.spec.mode == "nearest" or self._sums_together(source, channels):
                 return axis
         return None
+
+    def _sums_together(self, source: Layout, channels: int) -> bool:
+        """Whether these are a picture's few channels, with no gap between its pixels."""
+        is_picture = len(self.axes) == 2 and channels <= MOST_SAMPLES_IN_A_FILTER
+        is_packed = source.strides[self.axes[-1]] == channels * source.itemsize
+        return self.spec.filter.mixes and is_picture and is_packed and self._has_room(source)
 
     def _point_values(self, channels: int) -> tuple[Any, ...]:
         """The fields of ``kernels.sample.window_stages.PointValues``."""
@@ -426,7 +430,7 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     variants += [("sample.nearest", f"uint{8 << k}", "int32") for k in range(4)]
     variants += [("sample.copies", "int32", size) for size in (2, 4, 8, 16)]
     is_in_words = real == "float32" and not dtype.name.endswith("float16")
-    for channels in ((3,), (4,)):
+    for channels in ((2,), (3,), (4,)):
         variants += [("sample.pixels", 2, taps, channels, *types) for taps in (2, 4) if is_in_words]
         variants += [("sample.anywhere", 2, 6, True, channels, *types)]
         variants += [("widened.blend", 2, channels, *types)]

@@ -15,6 +15,8 @@ from resamp.runtime.cache import Variant
 
 TUNED_TYPES = ("uint8", "uint16", "int16", "float32")
 WRITTEN_OUT = ("linear", "cubic", "label", "area")  # filters that the planners weigh themselves
+MOST_HALVED_CHANNELS = 4
+_HALVED_LINES = (1, 2, 4)
 
 
 def resize_slots(
@@ -37,6 +39,10 @@ def resize_slots(
         return [
             ("label.rows", bits),
             *(only(dtype.itemsize <= 4, "label.majority", bits, lines) for lines in (0, 2, 4)),
+            *(
+                only(dtype.kind in "iu", "halving.commonest", name, lines)
+                for lines in _HALVED_LINES
+            ),
         ]
     slots = [("separable.units",), only(permutes and real == "float32", "blend_bytes.rows")]
     for pair in ((name, real), (real, real), (real, out)):
@@ -58,7 +64,15 @@ def resize_slots(
     for window, taps in itertools.product((4, lanes, 2 * lanes), (0, 2, 4)):
         is_used = permutes and is_single and (window > 4 or lanes <= 8)
         slots.append(only(is_used, "across.permuted", real, window, taps, dtype.kind in "iu"))
-    return [*slots, only(name == real == "float32" and lanes >= 8, "small_planes.units")]
+    slots.append(only(name == real == "float32" and lanes >= 8, "small_planes.units"))
+    for channels, lines in itertools.product(range(1, MOST_HALVED_CHANNELS + 1), _HALVED_LINES):
+        slots.append(only(has_halved_means(dtype, real), "halving.means", name, channels, lines))
+    return slots
+
+
+def has_halved_means(dtype: np.dtype[Any], real: str) -> bool:
+    """Whether whole sums give the bits of the general kernel, as for integers of up to 16 bits."""
+    return dtype.kind in "iu" and real == "float32"
 
 
 def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
@@ -86,6 +100,9 @@ def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
             *resize_variants(dtype, real),
             *sample_variants(dtype, real),
             ("clip.run", dtype.name),
+            ("statistics.moments", dtype.name),
+            ("statistics.histogram", dtype.name, True),
+            *[("statistics.histogram", dtype.name, False)] * (dtype.itemsize > 2),
         ]
         if dtype.name == "uint8":  # Pillow's convention sums in float64, or in fixed point
             variants += resize_variants(dtype, "float64") + resize_variants(dtype, FIXED)

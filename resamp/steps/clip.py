@@ -131,7 +131,7 @@ class Clip(PixelStep):
         first = inputs[0][0]
         colours = [_without_alpha(*each, threads) for each in inputs]
         if not self.per_channel:
-            return replace(self, bounds=[self._find_bounds(first, colours)])
+            return replace(self, bounds=[self._find_bounds(first, colours, threads)])
         axes = [channel_axis(pixels, "per_channel") for pixels, _ in inputs]
         channels = list(map(_channels, colours, axes))
         if len(set(map(len, channels))) > 1:
@@ -139,15 +139,17 @@ class Clip(PixelStep):
                 "the images differ in their number of channels, so `per_channel` finds no bounds "
                 "that they share: drop it, or pick one image with `series`"
             )
-        pairs = [self._find_bounds(first, parts) for parts in zip(*channels, strict=True)]
+        pairs = [self._find_bounds(first, parts, threads) for parts in zip(*channels, strict=True)]
         if first.alpha is not None and axes[0] == first.axes.index("S"):
             pairs.insert(first.alpha, (0, first.full_scale))
         return replace(self, bounds=pairs)
 
-    def _find_bounds(self, pixels: PixelFormat, data: Sequence[Data]) -> tuple[float, float]:
+    def _find_bounds(
+        self, pixels: PixelFormat, data: Sequence[Data], threads: int | None
+    ) -> tuple[float, float]:
         slope, intercept = pixels.scaling
-        shares = [share if slope > 0 else 100 - share for share in self.percentiles or ()]
-        found = percentiles(data, shares, nodata.missing_value(pixels, self.nodata))
+        first, second = (share if slope > 0 else 100 - share for share in self.percentiles or ())
+        found = percentiles(data, (first, second), nodata.find_nodata(pixels, self.nodata), threads)
         low, high = found if pixels.scaling == UNSCALED else (slope * v + intercept for v in found)
         if self.rescale and not math.isfinite(high - low):
             raise ResampError(f"the percentiles are {low:g} and {high:g}: choose finite ones")

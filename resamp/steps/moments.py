@@ -5,35 +5,42 @@ from functools import partial
 import numpy as np
 
 from resamp.core.arrays import Array, Data
-from resamp.core.regions import Region, slab_shape, split, whole
+from resamp.core.regions import Region
 from resamp.pipeline.summaries import summaries
-from resamp.plans.pixelwise import PIECE
+from resamp.plans.statistics import measure_columns
 
 
-def measure_moments(data: Data, axis: int | None) -> Array:
+def measure_moments(data: Data, axis: int | None, threads: int | None) -> Array:
     """For each channel: how many finite values, their mean, and their squared distances from it."""
     count = 1 if axis is None else data.shape[axis]
     totals = np.zeros((3, count))
-    for part in summaries(data, partial(_block_moments, axis, count)):
+    for part in summaries(data, partial(_block_moments, axis, count, threads)):
         totals = merge_moments(totals, part)
     return totals
 
 
-def _block_moments(axis: int | None, count: int, region: Region, block: Array) -> Array:
+def _block_moments(
+    axis: int | None, count: int, threads: int | None, region: Region, block: Array
+) -> Array:
     totals = np.zeros((3, count))
-    channels = block[None] if axis is None else np.moveaxis(block, axis, 0)
-    for k, channel in enumerate(channels, 0 if axis is None else region[axis].start):
-        for piece in split(whole(channel.shape), slab_shape(channel.shape, PIECE)):
-            values = np.array(channel[piece], np.float64).reshape(-1)
-            if block.dtype.kind not in "biu" and not (finite := np.isfinite(values)).all():
-                values = values[finite]
-            if values.size:
-                first = values[0]  # about which a constant has no rounding error
-                values -= first
-                values -= (offset := values.mean())
-                part = np.array([values.size, first + offset, np.square(values, out=values).sum()])
-                totals[:, k] = merge_moments(totals[:, k], part)
+    if axis is None:
+        return _pooled(measure_columns(block.ravel("K"), 1, threads))
+    if axis == block.ndim - 1:
+        totals[:, region[axis]] = _pooled(measure_columns(block, block.shape[axis], threads))
+        return totals
+    for k, channel in enumerate(np.moveaxis(block, axis, 0), region[axis].start):
+        totals[:, k : k + 1] = _pooled(measure_columns(channel, 1, threads))
     return totals
+
+
+def _pooled(parts: Array) -> Array:
+    """The moments of all the parts together. Their shape is (3, parts, channels)."""
+    counts, means, squares = parts
+    total = counts.sum(axis=0)
+    # The sums are taken about one of the means, so that a constant has no rounding error.
+    origin = np.take_along_axis(means, counts.argmax(axis=0)[None], axis=0)[0]
+    mean = origin + (counts * (means - origin)).sum(axis=0) / np.maximum(total, 1)
+    return np.array([total, mean, (squares + counts * (means - mean) ** 2).sum(axis=0)])
 
 
 def merge_moments(first: Array, second: Array) -> Array:

@@ -89,7 +89,7 @@ class Normalise(PixelStep):
         """In real units, as shares of white."""
         bound, (slope, intercept) = _bind(self, pixels), pixels.scaling
         values = bound.marking.of(data, threads) if bound.marking else data
-        counts, means, squares = measure_moments(values, bound.axis)
+        counts, means, squares = measure_moments(values, bound.axis, threads)
         means, squares = (
             (means * slope + intercept) / bound.white,
             squares * (slope / bound.white) ** 2,

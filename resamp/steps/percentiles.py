@@ -15,24 +15,30 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
+from resamp.kernels.values.statistics_records import DIGIT_BITS
 from resamp.pipeline.summaries import summaries
 from resamp.plans import views
-
-PIECE = 1 << 18
+from resamp.plans.stages import readable
+from resamp.plans.statistics import count_digits
+from resamp.steps.nodata import NoData
 
 
 def percentiles(
-    data: Sequence[Array | LazyArray], shares: Sequence[float], missing: float | None = None
+    data: Sequence[Array | LazyArray],
+    shares: tuple[float, float],
+    missing: NoData | None,
+    threads: int | None,
 ) -> list[float]:
     """Those of all the arrays' values together, as ``numpy.nanpercentile`` gives them.
 
     NaN is ignored, and neighbours are interpolated.
     """
-    dtype = np.result_type(*(each.dtype for each in data))
+    dtype = readable(np.result_type(*(each.dtype for each in data)))
+    ends = missing.ends if missing else (math.inf, -math.inf)
     data = [each if each.dtype == dtype else views.mapped(each, np.asarray, dtype) for each in data]
     bits = 8 * dtype.itemsize
-    digit = min(bits, 16)
-    counts = _count(data, _Histogram(bits - digit, digit, (0,), missing))
+    digit = min(bits, DIGIT_BITS)
+    counts = _count(data, _Histogram(bits - digit, (0,), ends, threads))
     total = int(counts[0].sum())
     if not total:
         raise ResampError("the input has no values but NaN or no-data, so it has no percentiles")
@@ -42,9 +48,10 @@ def percentiles(
     for shift in range(bits - digit, -1, -digit):
         if shift < bits - digit:
             prefixes = tuple({prefix for prefix, _ in found.values()})
-            counts = _count(data, _Histogram(shift, digit, prefixes, missing))
+            counts = _count(data, _Histogram(shift, prefixes, ends, threads))
+        sums = {prefix: np.cumsum(row) for prefix, row in counts.items()}
         for rank, (prefix, rest) in found.items():
-            below = np.cumsum(counts[prefix])
+            below = sums[prefix]
             value = int(np.searchsorted(below, rest, side="right"))
             found[rank] = (
                 prefix << digit | value,
@@ -62,45 +69,18 @@ class _Histogram:
     """Counts one digit of the keys that have each prefix."""
 
     shift: int
-    digit: int
     prefixes: tuple[int, ...]
-    missing: float | None
+    missing: tuple[float, float]
+    threads: int | None
 
     def __call__(self, region: Region, block: Array) -> Array:
-        counts = np.zeros((len(self.prefixes), 1 << self.digit), np.int64)
-        flat = block.reshape(-1)
-        is_first = self.shift + self.digit == 8 * flat.itemsize
-        for start in range(0, flat.size, PIECE):
-            piece = flat[start : start + PIECE]
-            if self.missing is not None:
-                piece = piece[piece != piece.dtype.type(self.missing)]
-            keys = _keys(piece) >> self.shift
-            leading = None if is_first else keys >> self.digit
-            for row, prefix in zip(counts, self.prefixes, strict=True):
-                digits = keys if is_first else keys[leading == prefix] & (len(row) - 1)
-                row += np.bincount(digits.astype(np.intp), minlength=len(row))
-        return counts
+        return count_digits(block, self.shift, self.prefixes, self.missing, self.threads)
 
 
 def _count(data: Sequence[Array | LazyArray], histogram: _Histogram) -> dict[int, Array]:
-    counts = histogram((), np.empty(0, data[0].dtype))
-    for each in data:
-        counts = sum(summaries(each, histogram), counts)
+    parts = (part for each in data for part in summaries(each, histogram))
+    counts = sum(parts, next(parts, np.zeros((1, 1), np.int64)))
     return dict(zip(histogram.prefixes, counts, strict=True))
-
-
-def _keys(values: Array) -> Array:
-    unsigned = np.dtype(f"u{values.itemsize}")
-    top = unsigned.type(1 << (8 * values.itemsize - 1))
-    if values.dtype.kind == "f":
-        is_nan = np.isnan(values)
-        raw = (values[~is_nan] if is_nan.any() else values).view(f"i{values.itemsize}")
-        # The sign bit is flipped; for a negative number, all the others too.
-        keys = (raw >> (8 * values.itemsize - 1)).view(unsigned)
-        keys |= top
-        keys ^= raw.view(unsigned)
-        return keys
-    return values.view(unsigned) ^ top if values.dtype.kind == "i" else values.view(unsigned)
 
 
 def _value(key: int, dtype: np.dtype[Any]) -> float:

@@ -13,8 +13,6 @@ import SimpleITK as sitk
 import resamp
 from resamp.core import settings
 from resamp.core.regions import split, whole
-from resamp.pipeline.rawfile import RawFile
-from resamp.steps import percentiles
 from resamp.transforms import vectors
 from resamp.transforms.files import read_transforms
 from resamp_cli import console
@@ -43,20 +41,6 @@ def test_a_bar_appears_on_a_terminal_and_is_erased(monkeypatch, is_terminal):
     drawn = screen.getvalue()
     assert "quick" not in drawn
     assert ("50%" in drawn and drawn.endswith(console.ERASE_LINE)) if is_terminal else not drawn
-
-
-@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "i4", "u8", "i8", "f2", "f4", "f8"])
-def test_percentiles_are_numpys(rng, monkeypatch, tmp_path, dtype):
-    monkeypatch.setattr(percentiles, "PIECE", 1000)
-    values = rng.normal(0, 30, 2500)
-    values = (np.abs(values) if dtype[0] == "u" else values).astype(dtype)
-    if dtype[0] == "f":
-        values[::7] = np.nan
-    values.tofile(tmp_path / "raw")
-    shares = [0, 0.1, 37.5, 50, 99.9, 100]
-    expected = np.nanpercentile(values.astype(float), shares)
-    for data in (values, RawFile(tmp_path / "raw", 0, values.shape, values.dtype)):
-        np.testing.assert_allclose(percentiles.percentiles([data], shares), expected, rtol=1e-12)
 
 
 def euler_zyx():

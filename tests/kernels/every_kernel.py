@@ -34,6 +34,8 @@ RESIZES = [
     ((20, 700), "float32", [30, 9], {"mode": "nearest"}),
     ((20, 70), "uint8", [30, 150], {"mode": "label"}),
     ((20, 3), "uint8", [30, 2], {"mode": "label"}),
+    ((6, 150, 3), "uint8", [3, 75], {"mode": "linear"}),
+    ((6, 150), "uint8", [3, 75], {"mode": "label"}),
 ]
 SAMPLES = [("linear", 2), ("cubic", 2), ("nearest", 2), ("linear", 4)]
 PLAIN = {"sizes": [15, 33], "axes": [0, 1], "padding_mode": "zeros", "fill": 0, "antialias": False}
@@ -74,6 +76,23 @@ def warps():
     check_field(rng, *FIELDS[0])
 
 
+def stages():
+    x = guarded(rng.integers(60, 256, (21, 75, 4)).astype("uint8"))
+    x.flags.writeable = False  # or an Image would copy it
+    image, weighted = resamp.Image(x, "YXS", None, {"alpha": "straight"}), x * (x[..., 3:] / 255)
+    weighted[..., 3] = x[..., 3]
+    matrix = np.array([[0.9, 0.1, 1.3], [-0.1, 0.9, 9.7]])
+    for job in (lambda i: i.resize((41, 9)), lambda i: i.warp(matrix=matrix, padding="border")):
+        exact = job(resamp.Image(weighted, "YXC")).to_numpy()
+        exact[..., :3] *= 255 / exact[..., 3:]
+        assert np.abs(job(image).to_numpy() - exact).max() < 0.505
+    plain = resamp.Image(x, "ZYX")
+    clipped = plain.clip(percentile=(10, 90), dtype="float32").to_numpy()
+    np.testing.assert_allclose(clipped, x.clip(*np.percentile(x, (10, 90))), rtol=1e-6)
+    standard = plain.convert(mean="auto", std="auto").to_numpy()
+    np.testing.assert_allclose(standard, (x - x.mean()) / x.std(), atol=1e-5)
+
+
 def all_kinds():
     return {
         f"{module.rpartition('.')[2]}.{name}"
@@ -90,6 +109,7 @@ if __name__ == "__main__":
     for guarded_jobs.at_end in (True, False):
         resizes()
         warps()
+        stages()
     missed = all_kinds() - {name for _, name, _ in cache._loaded}
     missed -= {"small_planes.units"}  # it is for wider vectors: guarded_jobs.py runs it
     print(f"{len(cache._loaded)} kernels agree, built for {cpu.target()}")

@@ -246,6 +246,51 @@ def test_long_rows_of_labels_agree_with_a_vote_for_each(kernels, dtype):
     assert taken == {"label.majority", "label.rows"}
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("factors", [(1, 1, 2), (1, 2, 2), (2, 1, 2), (2, 2, 2)])
+def test_blocks_of_two_are_summed_as_integers(kernels, dtype, channels, factors):
+    x = data((4, 6, 278, channels), dtype)
+    sizes = [n // factor for n, factor in zip(x.shape, (*factors, 1), strict=True)]
+    blocks = x.reshape(*np.ravel([sizes[:3], factors], "F"), channels)
+    given = {"sizes": sizes, "mode": "area" if channels > 2 else "linear"}
+    result = resamp.resize(x, **given)
+    assert kernels.names() == {"halving.means"}
+    np.testing.assert_array_equal(result, np.rint(blocks.mean((1, 3, 5))))
+    kernels.forget()
+    narrow = plan_resize(x.shape, x.dtype, resize_spec(**given))
+    region = (*whole(sizes[:2]), slice(3, 9), slice(0, channels))
+    np.testing.assert_array_equal(narrow.run(x, region), result[region])
+    assert "halving.means" not in kernels.names()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"mode": "linear", "antialias": 1},
+        {"mode": "cubic"},
+        {"mode": "linear", "coordinate_transformation_mode": "asymmetric"},
+        {"mode": "area", "like": "pillow"},
+    ],
+)
+def test_other_halvings_take_the_general_kernel(kernels, given):
+    resamp.resize(data((6, 278), "uint8"), sizes=[3, 139], **given)
+    assert "halving.means" not in kernels.names()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("factors", [(1, 1, 2), (1, 2, 2), (2, 2, 2)])
+def test_blocks_of_labels_are_counted_in_vectors(kernels, dtype, factors):
+    rng = np.random.default_rng(4)
+    x = noise(rng, 5, dtype)[rng.integers(0, 5, (4, 6, 278)) * (np.arange(278) > 140)]
+    sizes = [n // factor for n, factor in zip(x.shape, factors, strict=True)]
+    blocks = x.reshape(np.ravel([sizes, factors], "F")).transpose(0, 2, 4, 1, 3, 5)
+    counted = [np.unique(block, return_counts=True) for block in blocks.reshape(-1, *factors)]
+    result = resamp.resize(x, sizes=sizes, mode="label")
+    assert kernels.names() == {"halving.commonest"}
+    assert result.ravel().tolist() == [labels[counts.argmax()] for labels, counts in counted]
+
+
 @pytest.mark.parametrize("mode", ["nearest", "cubic"])
 def test_a_crop_within_the_input_is_one_call(monkeypatch, mode):
     x, given = data((70, 300, 3), "float32"), {"sizes": [21, 95], "axes": [0, 1], "mode": mode}
@@ -268,7 +313,7 @@ def test_fortran_order_is_resized_where_it_lies(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", TUNED, ids=str)
-@pytest.mark.parametrize(("mode", "way"), [("linear", "pairs"), ("cubic", "quads")])
+@pytest.mark.parametrize(("mode", "way"), [("linear", "pixels"), ("cubic", "quads")])
 @pytest.mark.parametrize("rank", [2, 3])
 def test_contiguous_x_is_sampled_in_runs(kernels, dtype, mode, way, rank):
     x = data((1, 2, *[11] * rank), dtype)

@@ -116,10 +116,10 @@ def test_chunks_and_threads_do_not_change_bits():
 def test_interleaved_pixels_have_a_path_with_the_bits_of_planes(kernels, dtype, channels, mode):
     x = data((25, 37, channels), dtype)
     fast = resamp.warp(x, TURN, axes=[0, 1], mode=mode, fill=9)
-    assert "sample.pixels" in kernels.names()
+    assert [kernel[3] for kernel in kernels if kernel[0] == "sample.pixels"] == [(channels,)]
     kernels.forget()
     planes = resamp.warp(np.moveaxis(x, -1, 0).copy(), TURN, mode=mode, fill=9)
-    assert "sample.pixels" not in kernels.names()
+    assert not any((channels,) in kernel for kernel in kernels)
     assert np.moveaxis(planes, 0, -1).tobytes() == fast.tobytes()
 
 

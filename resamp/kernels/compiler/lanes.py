@@ -155,6 +155,11 @@ class Lanes:
             self.builder.bitcast(self.value, emit.like(self.value, storage(element))), element
         )
 
+    def view_as_longer(self, element: str) -> Lanes:
+        """The same bits, as fewer integers of a greater size."""
+        kind = emit.vector_of(element, self.count * self._size // storage_size(element))
+        return self._made(self.builder.bitcast(self.value, kind), element)
+
     def bit_mask(self) -> emit.Value:
         """For a mask: a scalar of 64 bits, with bit k set if lane k is."""
         bits = self.builder.bitcast(self.value, ir.IntType(self.count))

@@ -182,6 +182,16 @@ class LabelJob(NamedTuple):
     votes: Votes
 
 
+class HalvingJob(NamedTuple):
+    planes: Taps
+    out_planes: Int64s
+    row_taps: Taps
+    rows: int
+    out_stride: int
+    first_column: int  # of the input, in elements
+    columns: int
+
+
 class ClipJob(NamedTuple):
     length: int  # in elements
     unit_length: int

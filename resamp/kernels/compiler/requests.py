@@ -18,9 +18,9 @@ DONE, READY, LACKS_KERNEL, LACKS_ROOM, NOT_PLAIN = range(5)
 
 # The first slot of each family of kernels; ``plans.variants`` lists the members.
 PIXELS, SHUFFLED = 0, 7
-VOTED, MAJORITY = 0, 1
+VOTED, MAJORITY, COMMONEST = 0, 1, 4
 LOOP, BYTES, FETCH, MIX, FINISH = 0, 1, 2, 6, 10
-GATHERED, TRANSPOSED, PIXELWISE, PERMUTED, SMALL_PLANES = 14, 16, 24, 36, 45
+GATHERED, TRANSPOSED, PIXELWISE, PERMUTED, SMALL_PLANES, MEANS = 14, 16, 24, 36, 45, 46
 
 # Pillow's arithmetic for bytes, as a type for sums: weights have so many binary places, and a sum
 # is rounded half up and saturated whenever it is stored.
@@ -56,6 +56,7 @@ class Setup(NamedTuple):
     stores: int  # and the last a store stage
     samples: int  # that those take together,
     planes: int  # and how many reals stand for them in between
+    most_halved_channels: int  # that ``resize.halving`` takes; 0 if it does not apply
     votes: Votes  # for labels; the planner sets the number of slots
 
 

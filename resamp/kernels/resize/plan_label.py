@@ -7,7 +7,16 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import address_of
 from resamp.kernels.compiler.records import Columns, LabelJob, Votes
-from resamp.kernels.compiler.requests import MAJORITY, MOST_SINGLE_TAPS, VOTED, Axis, Setup, Tile
+from resamp.kernels.compiler.requests import (
+    COMMONEST,
+    MAJORITY,
+    MOST_SINGLE_TAPS,
+    VOTED,
+    Axis,
+    Setup,
+    Tile,
+)
+from resamp.kernels.resize.plan_halving import plan_halving
 from resamp.kernels.resize.tables import (
     WORD,
     by_lanes,
@@ -52,6 +61,8 @@ def plan(target: Target) -> Entry:
         row, size, channels = axes + tile.planes, setup.source_size, tile.channels
         line, lanes = row + 1, setup.vector_bytes >> 2
         if lacks_room(arena, tile, axes, 6 * lanes):
+            return
+        if plan_halving(arena, setup, tile, axes, COMMONEST, (source, out)):
             return
         planes = weighted(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
         rows = weighted(arena, row, 1, setup, 1, 1, 0, 0, 0)

@@ -13,6 +13,7 @@ from resamp.kernels.compiler.requests import (
     FINISH,
     GATHERED,
     LOOP,
+    MEANS,
     MIX,
     PERMUTED,
     PIXELWISE,
@@ -30,6 +31,7 @@ from resamp.kernels.resize.choose import (
     way_across,
     whole_multiplier,
 )
+from resamp.kernels.resize.plan_halving import plan_halving
 from resamp.kernels.resize.separable import BOTH, NEITHER, PLANES_ONLY, ROWS_ONLY
 from resamp.kernels.resize.tables import (
     FAR,
@@ -42,6 +44,7 @@ from resamp.kernels.resize.tables import (
     passing_on,
     placed,
     quotient,
+    rows_ahead,
     rows_in_block,
     take,
     taps_of,
@@ -50,7 +53,6 @@ from resamp.kernels.resize.tables import (
 )
 
 HALF_WORD = Zeros("int16", 1)
-_PREFETCH_BYTES = 3072
 _ROWS_PER_BLOCK = 128  # of the input, where each block redoes its overlap with the one before
 # Elements of a row in one strip: long enough to prefetch well, short enough to stay in the cache.
 _STRIP_ELEMENTS = 2048
@@ -58,12 +60,6 @@ _SHORT_ROW, _TALL_BAND = 128, 16
 _SMALL_PLANE_VECTORS = 16  # in a row
 _SMALL_PLANE_BLOCK = 4096  # elements, which stay in the first cache while their columns are made
 _NARROWEST_STRIP = 512  # when there are too few rows to go round the threads
-
-
-@step
-def rows_ahead(stride: int) -> int:
-    """How far to prefetch: the next row, or as many short ones as hide the memory's latency."""
-    return stride * (quotient(_PREFETCH_BYTES - 1, max(abs(stride), 1)) + 1)
 
 
 @step
@@ -242,6 +238,8 @@ def plan(target: Target) -> Entry:
             multiplier = whole_multiplier(setup, row)
         layout = 6 * lanes if way == PERMUTED else 12  # a vector holds at least one pixel
         if lacks_room(arena, tile, axes, layout):
+            return
+        if plan_halving(arena, setup, tile, axes, MEANS, (source, out)):
             return
 
         is_small = (route == ROWS_ONLY) & (not rows_first) & (way == PERMUTED) & (window <= lanes)

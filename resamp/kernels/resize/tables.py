@@ -44,6 +44,7 @@ DOUBLE, SINGLE = Zeros("float64", 1), Zeros("float32", 1)
 FAR = 1 << 62
 _FIXED_ONE = 1 << FIXED_PLACES
 _UNITS_PER_THREAD = 8
+_PREFETCH_BYTES = 3072
 _BYTES_PER_TAP, _BYTES_PER_ROW_TAP = 32, 64  # at most, if each output counts one tap more
 
 
@@ -326,6 +327,12 @@ def by_lanes(
         if spread < window:
             return advance, windows, picks, weights
         advance -= 1
+
+
+@step
+def rows_ahead(stride: int) -> int:
+    """How far to prefetch: the next row, or as many short ones as hide the memory's latency."""
+    return stride * (quotient(_PREFETCH_BYTES - 1, max(abs(stride), 1)) + 1)
 
 
 @step

@@ -1,0 +1,150 @@
+"""Passes that summarise a contiguous run of values: a histogram, and moments."""
+
+import math
+from typing import Any
+
+from numba import types
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import I64, Pointer, PointerType, Vector, Zeros, storage_size
+from resamp.kernels.compiler.lanes import Lanes, read_lanes
+from resamp.kernels.compiler.memory import load, prefetch, shifted, store
+from resamp.kernels.compiler.vector import (
+    Typed,
+    absolute,
+    at_least,
+    at_most,
+    lowest_bit,
+    multiply_add,
+    operation,
+    where,
+)
+from resamp.kernels.values.statistics_records import (
+    DIGIT_BITS,
+    MOMENT_LANES,
+    PREFIXES,
+    HistogramJob,
+    MomentsJob,
+)
+
+_AHEAD = 2048  # bytes
+
+
+def _sort_keys(values: Lanes) -> Lanes:
+    """Unsigned integers that sort as the values do."""
+    bits = 8 * storage_size(values.element)
+    raw, top = values.view(f"uint{bits}"), 1 << bits - 1
+    if values.is_float:  # the sign bit is flipped; for a negative number, all the others too
+        return raw ^ ((values.view(f"int{bits}") >> bits - 1).view(raw.element) | top)
+    return raw ^ top if values.element.startswith("int") else raw
+
+
+def _bin_finder(element: str, lanes: int, is_first: bool) -> Any:
+    bits = 8 * storage_size(element)
+    digit = min(bits, DIGIT_BITS)
+
+    def emitter(builder: emit.Builder, bins: Any, source: Any, table: Any, shift: Any) -> Any:
+        def number(word: int, kind: str) -> Lanes:
+            one = read_lanes(builder, builder.gep(table, [I64(word)]), kind, 1)
+            return Lanes(builder, emit.shuffle(builder, one.value, one.value, [0] * lanes), kind)
+
+        values = read_lanes(builder, source, element, lanes)
+        counts = (values < number(0, element)) | (values > number(1, element))
+        places = Lanes(builder, emit.broadcast(builder, shift, lanes), "int64")
+        keys = _sort_keys(values)
+        keys = keys >> places.wrap(keys.element)
+        found = (keys & (1 << digit) - 1).wrap("uint32").view("int32")
+        if not is_first:
+            rows = found.alike(-1)
+            for row in reversed(range(PREFIXES)):
+                rows = rows.unless((keys >> digit).equals(number(2 + row, keys.element)), row)
+            found, counts = found + (rows << digit), counts & (rows >= 0)
+        emit.write(builder, bins, found.value)
+        return counts.bit_mask()
+
+    @operation
+    def find_bins(bins: PointerType, *_: Any) -> Typed:
+        """Store each value's bin, and give a bit for each that counts."""
+        return types.int64, emitter
+
+    return find_bins
+
+
+def histogram(target: Target, element: str, is_first: bool) -> Entry:
+    """Count one digit of the values' sort keys. Each unit of work has counts of its own.
+
+    The extra argument has the ends of the range that is missing, as NaN is too. After the first
+    digit, the prefixes follow: only keys that start with one of them count, in its own row.
+    """
+    lanes = 2 * target.lanes("float32")
+    find_bins, find_bin = _bin_finder(element, lanes, is_first), _bin_finder(element, 1, is_first)
+
+    @entry(HistogramJob, element, "int64", "int64", "int32", int, int, unrolled=True)
+    def run(
+        job: Any,
+        source: Pointer,
+        out: Pointer,
+        table: Pointer,
+        bins: Pointer,
+        first: int,
+        last: int,
+    ) -> None:
+        for unit in range(first, last):
+            counts = out + unit * job.bins
+            start, stop = job.length * unit // job.parts, job.length * (unit + 1) // job.parts
+            while start < stop:
+                if start + lanes <= stop:
+                    prefetch(shifted(source + start, _AHEAD))
+                    chosen, start = find_bins(bins, source + start, table, job.shift), start + lanes
+                else:
+                    chosen, start = find_bin(bins, source + start, table, job.shift), start + 1
+                if chosen == (1 << lanes) - 1:
+                    for lane in range(lanes):
+                        counts[bins[lane]] += 1
+                    continue
+                while chosen:
+                    counts[bins[lowest_bit(chosen)]] += 1
+                    chosen &= chosen - 1
+
+    return run
+
+
+def moments(target: Target, element: str) -> Entry:
+    """For each column of a block of rows: how many values are finite, their mean, and the sum of
+    their squared distances from it. The block stays in the cache for its second pass."""
+    zero: Vector = Zeros("float64", MOMENT_LANES)
+    may_be_endless = "float" in element
+
+    @step
+    def finite_or(values: Vector, otherwise: Vector) -> Vector:
+        return where(absolute(values) < math.inf, values, otherwise) if may_be_endless else values
+
+    @entry(MomentsJob, element, "float64", "uint8", "uint8", int, int)
+    def run(
+        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+    ) -> None:
+        width = job.width
+        for unit in range(first, last):
+            top, bottom = unit * job.block_rows, min((unit + 1) * job.block_rows, job.rows)
+            for column in range(0, width, MOMENT_LANES):
+                count, total, least, most = zero, zero, zero + math.inf, zero - math.inf
+                for row in range(top, bottom):
+                    prefetch(shifted(source + (row * width + column), _AHEAD))
+                    values = load(source + (row * width + column), zero)
+                    count = where(finite_or(values, zero) == values, count + 1, count)
+                    total = total + finite_or(values, zero)
+                    least, most = at_most(values, least), at_least(values, most)
+                # Within the values' range, the mean of a constant is that very constant.
+                mean = where(count > 0, at_most(at_least(total / count, least), most), zero)
+                squares = zero
+                for row in range(top, bottom):
+                    distance = finite_or(load(source + (row * width + column), zero), mean) - mean
+                    squares = multiply_add(distance, distance, squares)
+                made = out + (3 * unit * width + column)
+                store(made, count)
+                store(made + width, mean)
+                store(made + 2 * width, squares)
+
+    return run

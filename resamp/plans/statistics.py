@@ -1,0 +1,74 @@
+"""Launching the kernels that summarise values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.kernels.compiler.records import address
+from resamp.kernels.values.statistics_records import (
+    DIGIT_BITS,
+    MOMENT_LANES,
+    PREFIXES,
+    HistogramJob,
+    MomentsJob,
+)
+from resamp.plans.stages import element_name, readable
+from resamp.runtime import cache
+from resamp.runtime.launch import Launch
+from resamp.runtime.threads import default_threads
+
+# With fewer values than this, a thread would spend longer on its own counts than it saves.
+_LEAST_FOR_A_THREAD = 1 << 20
+_BLOCK_BYTES = 1 << 17
+
+
+def count_digits(
+    values: Array,
+    shift: int,
+    prefixes: Sequence[int],
+    missing: tuple[float, float],
+    threads: int | None,
+) -> Array:
+    """For each prefix, a histogram of the next digit of the sort keys that start with it.
+
+    ``shift`` is the place of that digit. The values between the two ``missing`` ones do not count.
+    """
+    flat = np.asarray(values, dtypes.native(values.dtype)).ravel("K")
+    digit = min(8 * flat.itemsize, DIGIT_BITS)
+    is_first = shift + digit == 8 * flat.itemsize
+    assert len(prefixes) <= PREFIXES  # the kernel trusts this
+    parts = max(min(threads or default_threads(), flat.size // _LEAST_FOR_A_THREAD), 1)
+    counts = np.zeros((parts, len(prefixes), 1 << digit), np.int64)
+    table = np.zeros((2 + PREFIXES, 8 // flat.itemsize), flat.dtype)
+    table[:2, 0] = [dtypes.convert_number(end, flat.dtype) for end in missing]
+    table.view(f"u{flat.itemsize}")[2:, 0] = [*prefixes, *[prefixes[0]] * PREFIXES][:PREFIXES]
+    job = HistogramJob(flat.size, parts, counts[0].size, shift)
+    kernel = cache.kernel("statistics.histogram", element_name(flat.dtype), is_first)
+    Launch(kernel, job, parts, 2 * flat.size, scratch=256)(flat, counts, threads, address(table))
+    return counts.sum(axis=0) if parts > 1 else counts[0]
+
+
+def measure_columns(values: Array, channels: int, threads: int | None) -> Array:
+    """The moments of many parts of these values, whose channels are the fastest axis.
+
+    The shape is (3, parts, channels): how many are finite, their mean, and the sum of their squared
+    distances from it.
+    """
+    flat, width = (
+        np.ascontiguousarray(values, readable(values.dtype)).ravel(),
+        MOMENT_LANES * channels,
+    )
+    if values.dtype.kind == "b":  # Pillow stores True as 255
+        flat = flat.astype(np.uint8)
+    rows, block_rows = flat.size // width, max(_BLOCK_BYTES // (width * flat.itemsize), 64)
+    blocks = np.empty((-(-rows // block_rows), 3, width))
+    kernel = cache.kernel("statistics.moments", element_name(flat.dtype))
+    Launch(kernel, MomentsJob(width, rows, block_rows), len(blocks), flat.size)(
+        flat, blocks, threads
+    )
+    rest = flat[rows * width :].astype(np.float64)  # each of these is a part of its own
+    is_finite = np.isfinite(rest)
+    singles = [is_finite, np.where(is_finite, rest, 0), np.zeros_like(rest)]
+    return np.hstack([blocks.swapaxes(0, 1).reshape(3, -1), singles]).reshape(3, -1, channels)
