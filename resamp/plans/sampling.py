@@ -41,6 +41,7 @@ _LEAST_UNITS = 256
 _BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they are in the cache
 _BAND_POINTS, _SLAB_LAYERS = 12_288, 32
 _ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
+_CACHED_BYTES = 1 << 19
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -250,7 +251,12 @@ class _Launcher:
             way, given = f"flow of {given}", "float64"
         locate: Variant
         if mode == "nearest":
-            locate = ("locate.nearest", way, given, offset, rank, "float64" if is_long else given)
+            is_plain = self.spec.in_voxels and (given, self.spec.padding_mode) == (
+                "float64",
+                "fill",
+            )
+            exact = "float64" if is_long else given
+            locate = ("locate.nearest", way, given, offset, rank, exact, is_plain)
             size = source.itemsize * channels
             if size in (1, 2, 4, 8):
                 return [locate, ("sample.nearest", f"uint{8 * size}", offset)], given
@@ -377,6 +383,7 @@ class _Launcher:
                 [min(tap, a.high - a.low - 1) * a.stride for a in axes for tap in range(taps)]
             ),
             ahead=ahead,
+            is_cached=source.nbytes <= _CACHED_BYTES,
             lead=lead,
             fills=fills,
             has_stages=self.stages is not None,
@@ -461,9 +468,12 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
                 variants.append(
                     ("locate.windows", way, given, coordinate, sums, "int32", rank, taps)
                 )
-            variants.append(("locate.nearest", way, given, "int32", rank, given))
+            variants += [
+                ("locate.nearest", way, given, "int32", rank, given, is_plain)
+                for is_plain in (False, given == "float64")
+            ]
         for way in ("flow of float32", "flow of float64"):
-            variants.append(("locate.nearest", way, "float64", "int32", rank, "float64"))
+            variants.append(("locate.nearest", way, "float64", "int32", rank, "float64", False))
             for sums, taps in filters:
                 coordinate = sums if sums == "float64" else "fixed"
                 variants.append(

@@ -28,6 +28,7 @@ from resamp.kernels.values.stage_records import (
     SATURATED,
     ConvertJob,
     StageCode,
+    convert_lanes,
 )
 from resamp.plans.pixelwise import PixelChange
 from resamp.plans.saturation import Saturation, limits
@@ -203,7 +204,8 @@ def _bind_launch(
         for count, within, between, size in sides
     )
     planar = [between == size for _, _, between, size in sides]
-    in_vectors = width >= target.lanes("float32") and all(map(operator.or_, interleaved, planar))
+    lanes = convert_lanes(target.lanes("float32"), samples)
+    in_vectors = width >= lanes and all(map(operator.or_, interleaved, planar))
     pieces = max(width // _PIECE_PIXELS, 1)
     job = ConvertJob(
         width=width,

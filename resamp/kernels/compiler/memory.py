@@ -162,15 +162,21 @@ def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -
     return like, emitter
 
 
+def _hint(builder: Any, address: Any, locality: int) -> None:
+    address = builder.bitcast(address, I8.as_pointer())
+    emit.call(builder, "llvm.prefetch", ir.VoidType(), address, I32(0), I32(locality), I32(1))
+
+
 @operation
 def prefetch(pointer: PointerType) -> Typed:
-    """A hint that this address will be read; it need not be a valid one."""
+    """A hint that this address will soon be used; it need not be a valid one."""
+    return types.none, lambda builder, address: _hint(builder, address, 3)
 
-    def emitter(builder: Any, address: Any) -> None:
-        address = builder.bitcast(address, I8.as_pointer())
-        emit.call(builder, "llvm.prefetch", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
-    return types.none, emitter
+@operation
+def prefetch_far(pointer: PointerType) -> Typed:
+    """The same into the second cache, which can wait for many more lines at a time."""
+    return types.none, lambda builder, address: _hint(builder, address, 2)
 
 
 @operation

@@ -14,7 +14,7 @@ from typing import Any
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import LINE, Pointer, Vector, Zeros, storage_size
-from resamp.kernels.compiler.memory import load, prefetch, shifted, store
+from resamp.kernels.compiler.memory import load, prefetch, prefetch_far, shifted, store
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.requests import FIXED
 from resamp.kernels.compiler.vector import multiply_add
@@ -50,7 +50,7 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
                 values = shifted(source + start, offsets[tap])
                 total = multiply_add(load(values, zero), weights[tap], total)
                 for line in range(-(-count * fetched_size // LINE)):
-                    prefetch(shifted(values, taps.source_ahead + line * LINE))
+                    prefetch_far(shifted(values, taps.source_ahead + line * LINE))
                 tap += 1
             for line in range(-(-count * out_size // LINE)):
                 prefetch(shifted(out + start, taps.out_ahead + line * LINE))
@@ -94,7 +94,7 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
                 total = multiply_add(load(above + start, zero), upper, zero)
                 if second:
                     total = multiply_add(load(below + start, zero), lower, total)
-                prefetch(shifted(above + start, taps.source_ahead))
+                prefetch_far(shifted(above + start, taps.source_ahead))
                 prefetch(shifted(out + start, taps.out_ahead))
                 store(out + start, total)
             first, out = first + 1, shifted(out, stride)
@@ -118,7 +118,7 @@ def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
         while start < length - count:
             start = min(start + count, length - count)
             for line in range(-(-count * source_size // LINE)):
-                prefetch(shifted(source + start, taps.source_ahead + line * LINE))
+                prefetch_far(shifted(source + start, taps.source_ahead + line * LINE))
             for line in range(-(-count * out_size // LINE)):
                 prefetch(shifted(out + start, taps.out_ahead + line * LINE))
             store(out + start, load(source + start, like))

@@ -26,7 +26,7 @@ from resamp.kernels.compiler.datatypes import (
     VectorType,
     Zeros,
 )
-from resamp.kernels.compiler.memory import holding, prefetch, shifted, store
+from resamp.kernels.compiler.memory import holding, prefetch_far, shifted, store
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.vector import Typed, convert, operation
 
@@ -125,8 +125,8 @@ def rows(target: Target) -> Entry:
             while tap < count:
                 first = source + (start + offsets[tap])
                 second = source + (start + offsets[tap + 1])
-                prefetch(first + taps.source_ahead)
-                prefetch(second + taps.source_ahead)
+                prefetch_far(first + taps.source_ahead)
+                prefetch_far(second + taps.source_ahead)
                 total = add_pair(total, first, second, pairs[tap >> 1])
                 tap += 2
             store(out + start, convert(ordered(total), reals) * unit)

@@ -16,7 +16,7 @@ from resamp.kernels.compiler.build import Entry, entry
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, LINE, Pointer, storage_size
 from resamp.kernels.compiler.lanes import Lanes, join, pick, read_lanes
-from resamp.kernels.compiler.memory import prefetch, shifted
+from resamp.kernels.compiler.memory import prefetch_far, shifted
 from resamp.kernels.compiler.records import HalvingJob
 from resamp.kernels.compiler.vector import Typed, operation
 
@@ -64,7 +64,7 @@ def _rows(target: Target, element: str, channels: int, lines: int, reduce: Reduc
                 starts = a + 2 * at, b + 2 * at, c + 2 * at, d + 2 * at
                 for line in range(lines):
                     for k in range(cache_lines):
-                        prefetch(shifted(starts[line], ahead + k * LINE))
+                        prefetch_far(shifted(starts[line], ahead + k * LINE))
                 halve(made + at, starts[0], starts[1], starts[2], starts[3])
                 start += lanes
             plane, row = (plane, row + 1) if row + 1 < job.rows else (plane + 1, 0)

@@ -14,7 +14,7 @@ from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, LINE, Pointer, VectorType, Zeros, storage_size
 from resamp.kernels.compiler.lanes import Lanes, join, padded_count, pick, read_lanes, split
-from resamp.kernels.compiler.memory import prefetch, shifted
+from resamp.kernels.compiler.memory import prefetch, prefetch_far, shifted
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.vector import Typed, multiply_add, operation
 from resamp.kernels.values.operations import run_stage
@@ -53,7 +53,7 @@ def _pass(
                     values = shifted(source + at * source_samples, offsets[tap])
                     total = multiply_add(read(values, table), weights[tap], total)
                     for line in range(source_lines):
-                        prefetch(shifted(values, taps.source_ahead + line * LINE))
+                        prefetch_far(shifted(values, taps.source_ahead + line * LINE))
                     tap += 1
                 for line in range(out_lines):
                     prefetch(shifted(out + at * out_samples, taps.out_ahead + line * LINE))

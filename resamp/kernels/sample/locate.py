@@ -12,6 +12,7 @@ of BLOCK_POINTS values in the scratch memory, in which each row of the block tak
 Positions are clamped as reals before they become integers, so NaN and Inf cannot index anything.
 """
 
+import math
 import struct
 from typing import Any
 
@@ -40,6 +41,7 @@ from resamp.kernels.compiler.vector import (
     unzipped,
     where,
 )
+from resamp.kernels.sample.pixel_runs import narrowed
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
     FIXED_REACH,
@@ -57,6 +59,9 @@ _VOID = 1024  # outweighs the −1 that nearest adds for each axis
 # In a float64 near this, the upper word counts whole numbers and the lower one holds the fraction.
 _FIXED = 3.0 * FIXED_REACH
 _FIXED_ZERO = struct.unpack("<II", struct.pack("<d", _FIXED))[1]
+# Near this a float64 steps by 1, so adding it rounds, half to even.
+_ROUNDER = 1.5 * 2.0**52
+_ROUNDER_BITS = struct.unpack("<q", struct.pack("<d", _ROUNDER))[0]
 
 
 @operation
@@ -73,6 +78,15 @@ def fixed_point(position: VectorType) -> Typed:
         return high, builder.fmul(halved, emit.constant(halved, 2.0**-31))
 
     return types.Tuple([whole, fraction]), emitter
+
+
+@operation
+def rounded_bits(position: VectorType) -> Typed:
+    """_ROUNDER_BITS plus the nearest whole number. NaN and huge numbers give something far off."""
+    result = VectorType("uint64", position.lanes)
+    return result, lambda builder, value: builder.bitcast(
+        builder.fadd(value, emit.constant(value, _ROUNDER)), result.llvm
+    )
 
 
 @step
@@ -292,12 +306,16 @@ def displaced(flow: str, coordinate: str, rank: int, lanes: int, is_fixed: bool)
 
 
 def _over_block(
-    way: str, given: str, coordinate: str, rank: int, lanes: int, room_at: int, vector: Any
+    way: str, given: str, coordinate: str, rank: int, lanes: int, room_at: int, steps: Any
 ) -> Entry:
     """The loop over a block's vectors of points.
 
-    ``way`` is "listed", "mapped", "flow of float32" or "flow of float64".
+    ``way`` is "listed", "mapped", "flow of float32" or "flow of float64". The first of the two
+    ``steps`` takes every window to lie inside the array, and says whether it does. The second
+    mends the other vectors, in a loop of its own, which leaves the first one all the registers.
     """
+    inside, mend = steps
+    unfit_at = room_at + ROW_BYTES - 8 * (BLOCK_POINTS // lanes + 1)  # the list of those vectors
     flow = way.removeprefix("flow of ")
     types = coordinate.replace("fixed", given), rank, lanes, coordinate == "fixed"
     if way == "listed":
@@ -311,13 +329,17 @@ def _over_block(
     def locate(
         job: Any, points: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
     ) -> None:
-        place = 0
+        unfit, first = holding(scratch + unfit_at, WORD), 0
         for down in range(rows):
             row = begin(job, points, x, y + down, z, columns, scratch + (room_at + ROW_BYTES))
-            start = 0
+            start = count = 0
             while start < columns:
-                vector(job, at(row, start), scratch, place)
-                start, place = start + lanes, place + lanes
+                unfit[count] = start  # without a branch, which would often be mispredicted
+                count += 1 - inside(job, at(row, start), scratch, first + start)
+                start += lanes
+            for k in range(count):
+                mend(job, at(row, unfit[k]), scratch, first + unfit[k])
+            first += start
 
     return locate
 
@@ -434,33 +456,41 @@ def windows(
         return offsets, inside
 
     @step
-    def vector(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> None:
+    def inside(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> bool:
         weights = holding(scratch + WEIGHTS, weight) + place
-        offsets, inside, all_fit = no_offset, splat(1, weight), zero == 0
+        offsets, all_fit = no_offset, zero == 0
         for k in range(rank):
             moved, t, fits = window(job.axes + k, point[k])
             own = weights_at(job.axes + k, t)
             for tap in range(taps):
                 store(weights + (k * taps + tap) * BLOCK_POINTS, own[tap])
             offsets, all_fit = offsets + moved, all_fit & fits
-        if not all_lanes(all_fit):
-            offsets, inside = no_offset, weight
-            if (may_be_nan & (job.padding != ITK)) or not misses(job, point):
-                room = holding(scratch + room_at, zero)
-                for k in range(rank):
-                    store(room + k * lanes, point[k])
-                offsets, inside = near_edge(job, room, weights)
         store(holding(scratch, no_offset) + place, offsets)
-        store(holding(scratch + INSIDES, weight) + place, inside)
+        store(holding(scratch + INSIDES, weight) + place, splat(1, weight))
+        return all_lanes(all_fit)
 
-    return _over_block(way, given, coordinate, rank, lanes, room_at, vector)
+    @step
+    def mend(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> None:
+        offsets, share = no_offset, weight
+        if (may_be_nan & (job.padding != ITK)) or not misses(job, point):
+            room = holding(scratch + room_at, zero)
+            for k in range(rank):
+                store(room + k * lanes, point[k])
+            offsets, share = near_edge(job, room, holding(scratch + WEIGHTS, weight) + place)
+        store(holding(scratch, no_offset) + place, offsets)
+        store(holding(scratch + INSIDES, weight) + place, share)
+
+    return _over_block(way, given, coordinate, rank, lanes, room_at, (inside, mend))
 
 
-def nearest(target: Target, way: str, coordinate: str, offset: str, rank: int, exact: str) -> Entry:
+def nearest(
+    target: Target, way: str, coordinate: str, offset: str, rank: int, exact: str, is_plain: bool
+) -> Entry:
     """No weights, and for insides, float32 voids: above 0 for no location, below 0 on the padding.
 
     The position is worked out step by step in the points' own type, as other runtimes do, since
-    that decides near-ties. ``exact`` is a type that holds every index.
+    that decides near-ties. ``exact`` is a type that holds every index. A job ``is_plain`` if its
+    points are float64 indices, and all that is not inside gets one fill.
     """
     lanes = target.lanes("float32")
     zero, flag, no_offset = Zeros(coordinate, lanes), Zeros("float32", lanes), Zeros(offset, lanes)
@@ -497,20 +527,39 @@ def nearest(target: Target, way: str, coordinate: str, offset: str, rank: int, e
         return offsets, void
 
     @step
-    def vector(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> None:
-        offsets, void, all_fit = no_offset, flag, zero == 0
-        for k in range(rank):
-            axis = job.axes + k
-            low, high = splat(axis.low, whole), splat(axis.high - 1, whole)
-            stride, index = splat(axis.stride, no_offset), placed(job, axis, point[k])[1]
-            all_fit = all_fit & (index >= low) & (index <= high)
-            offsets = offsets + truncate(index - low, no_offset) * stride
-        if not all_lanes(all_fit):
-            room = holding(scratch + WEIGHTS, zero)
-            for k in range(rank):
-                store(room + k * lanes, point[k])
-            offsets, void = near_edge(job, room)
-        store(holding(scratch, no_offset) + place, offsets)
-        store(holding(scratch + INSIDES, flag) + place, void)
+    def index_in_voxels(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
+        """The index from the first that is held, and whether it is held."""
+        index = rounded_bits(g) - (_ROUNDER_BITS + axis.low)
+        return narrowed(index, no_offset), index < axis.high - axis.low
 
-    return _over_block(way, coordinate, coordinate, rank, lanes, WEIGHTS, vector)
+    @step
+    def any_index(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
+        index = placed(job, axis, g)[1]
+        held = clamp(index, axis.low, axis.high - 1)
+        return truncate(held - axis.low, no_offset), held == index
+
+    find_index = index_in_voxels if is_plain else any_index
+
+    @step
+    def inside(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> bool:
+        """What does not fit is left as it should be on a padding of zeros."""
+        offsets, all_fit = no_offset, zero == 0
+        for k in range(rank):
+            index, fits = find_index(job, job.axes + k, point[k])
+            offsets, all_fit = offsets + index * (job.axes + k).stride, all_fit & fits
+        store(holding(scratch, no_offset) + place, where(all_fit, offsets, 0))
+        store(holding(scratch + INSIDES, flag) + place, where(all_fit, flag, -1))
+        return is_plain or all_lanes(all_fit)
+
+    @step
+    def mend(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> None:
+        room, are_numbers = holding(scratch + WEIGHTS, zero), zero == 0
+        for k in range(rank):
+            store(room + k * lanes, point[k])
+            are_numbers = are_numbers & (absolute(point[k]) < math.inf)
+        if job.padding != ZEROS or not all_lanes(are_numbers):
+            offsets, void = near_edge(job, room)
+            store(holding(scratch, no_offset) + place, offsets)
+            store(holding(scratch + INSIDES, flag) + place, void)
+
+    return _over_block(way, coordinate, coordinate, rank, lanes, WEIGHTS, (inside, mend))

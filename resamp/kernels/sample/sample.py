@@ -103,11 +103,12 @@ def ahead_by(job: Any, matrix: Pointer) -> int:
 
 
 @step
-def foresee(ahead: Pointer, offsets: Pointer, lanes: int, size: int) -> None:
+def foresee(job: Any, ahead: Pointer, offsets: Pointer, lanes: int, size: int) -> None:
     """Along a slanted path each step enters new rows, which no CPU foresees. With a hint for each
     quarter of a cache line, hardly one is left out."""
-    for lane in range(0, lanes, max(min(16 // size, 8), 4)):
-        prefetch(shifted(ahead, offsets[lane]))
+    if not job.is_cached:
+        for lane in range(0, lanes, max(min(16 // size, 8), 4)):
+            prefetch(shifted(ahead, offsets[lane]))
 
 
 def units(target: Target) -> Entry:
@@ -245,7 +246,7 @@ def _blend(
         ahead, out_ahead = shifted(source, ahead_in(job, scratch)[0]), job.out_ahead
         while start < last:
             made, inside = out + start * channels, load(insides + start, zero)
-            foresee(ahead, offsets + start, lanes, size)
+            foresee(job, ahead, offsets + start, lanes, size)
             prefetch(shifted(made, out_ahead))
             is_plain, is_sound = all_lanes(inside == 1), True
             if not is_plain and all_lanes(inside == 0):
@@ -360,7 +361,7 @@ def nearest(target: Target, bits: str, offset: str) -> Entry:
         offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flags)
         fills, ahead = holding(job.fills, zero), shifted(source, ahead_in(job, scratch)[0])
         while start < last:
-            foresee(ahead, offsets + start, lanes, size)
+            foresee(job, ahead, offsets + start, lanes, size)
             void, values = load(voids + start, flags), gather(source, offsets + start, zero)
             if not all_lanes(void == 0):
                 values = where(void == 0, values, where(void > 0, splat(fills[1], zero), fills[0]))

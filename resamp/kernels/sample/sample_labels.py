@@ -100,7 +100,7 @@ def voted(target: Target, rank: int, bits: str, offset: str, in_words: bool) -> 
         found, fills = holding(shares + (corners + 1) * lanes, zero), holding(job.fills, element)
         ahead = shifted(source, ahead_in(job, scratch)[0])
         while start < last:
-            foresee(ahead, offsets + start, lanes, size)
+            foresee(job, ahead, offsets + start, lanes, size)
             inside, best = load(insides + start, real), splat(fills[0], zero)
             if not all_lanes(inside == 0):
                 store(found + corners * lanes, best)

@@ -59,6 +59,7 @@ class SampleJob(NamedTuple):
     mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it
     steps: Int64s  # from a window's start to each of its taps: [axis][tap]
     ahead: int  # from a listed point's window to what later points are likely to read
+    is_cached: int  # whether the source is so small that it needs no prefetching
     lead: float  # if not 0, a matrix tells that: it is read so many ticks of the slowest axis on
     # The padding, and the value of a point that has no location. Each is an element, or for a
     # filter that mixes, a vector of sums.

@@ -7,13 +7,15 @@ from numba import types
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry
 from resamp.kernels.compiler.cpu import Target
-from resamp.kernels.compiler.datatypes import I64, Pointer
+from resamp.kernels.compiler.datatypes import I64, LINE, Pointer, storage_size
 from resamp.kernels.compiler.lanes import read_lanes
-from resamp.kernels.compiler.memory import move, shifted
+from resamp.kernels.compiler.memory import move, prefetch_far, shifted
 from resamp.kernels.compiler.vector import Typed, operation
 from resamp.kernels.values.operations import run_stage
 from resamp.kernels.values.pixels import read_pixels, write_pixels
-from resamp.kernels.values.stage_records import MOST_SAMPLES_IN_VECTORS, ConvertJob, StageCode
+from resamp.kernels.values.stage_records import ConvertJob, StageCode, convert_lanes
+
+_AHEAD = 4096  # bytes
 
 
 def _converter(
@@ -52,7 +54,8 @@ def rows(
     interleaved: tuple[bool, bool],
 ) -> Entry:
     """The extra argument is the table of the stage's numbers."""
-    lanes = target.lanes("float32") if samples <= MOST_SAMPLES_IN_VECTORS else 1
+    lanes = convert_lanes(target.lanes("float32"), samples)
+    source_lines = -(-lanes * storage_size(element) * (samples if interleaved[0] else 1) // LINE)
     convert_vector = _converter(code, element, samples, lanes, interleaved)
     convert_one = _converter(code, element, samples, 1, (False, False))
 
@@ -74,6 +77,8 @@ def rows(
             while job.in_vectors and start < stop:
                 at = min(start, stop - lanes)  # the last vector goes over some pixels again
                 read, written = shifted(row, at * pixel), shifted(out_row, at * out_pixel)
+                for line in range(source_lines):
+                    prefetch_far(shifted(read, _AHEAD + line * LINE))
                 convert_vector(read, sample, written, out_sample, table, -1 << start - at)
                 start += lanes
             while start < stop:

@@ -18,7 +18,7 @@ POINTS, SATURATED, MOST_COUNTED, FIRST_NUMBER = range(4)
 StageCode: TypeAlias = tuple[tuple[str, tuple[str, ...], int, tuple[tuple[str, Any], ...]], ...]
 
 # A pixel with more samples is converted alone, since a vector for each would not fit in registers.
-MOST_SAMPLES_IN_VECTORS = 8
+_MOST_SAMPLES_IN_VECTORS = 8
 # Sums of weights that are this near are equal, so exactly half of the weight is enough.
 LEAST_VALID_WEIGHT = 0.5 - 2e-6
 
@@ -40,6 +40,13 @@ class ConvertJob(NamedTuple):
     source_sample: int
     out_pixel: int
     out_sample: int
+
+
+def convert_lanes(native_lanes: int, samples: int) -> int:
+    """The pixels that ``values.convert`` takes at a time. Of one sample, two vectors."""
+    if samples > _MOST_SAMPLES_IN_VECTORS:
+        return 1
+    return 2 * native_lanes if samples == 1 else native_lanes
 
 
 register(globals())

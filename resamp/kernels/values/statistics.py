@@ -10,7 +10,7 @@ from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, Pointer, PointerType, Vector, Zeros, storage_size
 from resamp.kernels.compiler.lanes import Lanes, read_lanes
-from resamp.kernels.compiler.memory import load, prefetch, shifted, store
+from resamp.kernels.compiler.memory import load, prefetch_far, shifted, store
 from resamp.kernels.compiler.vector import (
     Typed,
     absolute,
@@ -29,7 +29,7 @@ from resamp.kernels.values.statistics_records import (
     MomentsJob,
 )
 
-_AHEAD = 2048  # bytes
+_AHEAD = 4096  # bytes
 
 
 def _sort_keys(values: Lanes) -> Lanes:
@@ -96,7 +96,7 @@ def histogram(target: Target, element: str, is_first: bool) -> Entry:
             start, stop = job.length * unit // job.parts, job.length * (unit + 1) // job.parts
             while start < stop:
                 if start + lanes <= stop:
-                    prefetch(shifted(source + start, _AHEAD))
+                    prefetch_far(shifted(source + start, _AHEAD))
                     chosen, start = find_bins(bins, source + start, table, job.shift), start + lanes
                 else:
                     chosen, start = find_bin(bins, source + start, table, job.shift), start + 1
@@ -131,13 +131,17 @@ def moments(target: Target, element: str) -> Entry:
             for column in range(0, width, MOMENT_LANES):
                 count, total, least, most = zero, zero, zero + math.inf, zero - math.inf
                 for row in range(top, bottom):
-                    prefetch(shifted(source + (row * width + column), _AHEAD))
+                    prefetch_far(shifted(source + (row * width + column), _AHEAD))
                     values = load(source + (row * width + column), zero)
-                    count = where(finite_or(values, zero) == values, count + 1, count)
+                    if may_be_endless:
+                        count = where(absolute(values) < math.inf, count + 1, count)
+                        least, most = at_most(values, least), at_least(values, most)
                     total = total + finite_or(values, zero)
-                    least, most = at_most(values, least), at_least(values, most)
-                # Within the values' range, the mean of a constant is that very constant.
-                mean = where(count > 0, at_most(at_least(total / count, least), most), zero)
+                if may_be_endless:  # kept within their range, the mean of a constant is exact
+                    mean = where(count > 0, at_most(at_least(total / count, least), most), zero)
+                else:
+                    count = count + (bottom - top)
+                    mean = total / count
                 squares = zero
                 for row in range(top, bottom):
                     distance = finite_or(load(source + (row * width + column), zero), mean) - mean

@@ -8,7 +8,7 @@ from resamp.kernels.compiler.records import register
 
 DIGIT_BITS = 16  # of a sort key, that one pass counts
 PREFIXES = 4  # that one pass follows: the neighbours on both sides of two percentiles
-MOMENT_LANES = 16
+MOMENT_LANES = 32
 
 
 class HistogramJob(NamedTuple):
