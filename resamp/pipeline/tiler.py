@@ -16,6 +16,7 @@ from resamp.pipeline import budget
 from resamp.pipeline.buffers import Buffers
 from resamp.pipeline.passes import Trace, run_pass, split_passes, working_bytes
 from resamp.pipeline.rawfile import SEEK_BYTES, last_cut_axis
+from resamp.plans.views import ReshapePlan
 from resamp.runtime.threads import default_threads
 
 # Below this, the cost of a tile is Python's, not the pixels'.
@@ -135,7 +136,10 @@ class Tiler:
             if self.memory(trace) <= allowance or size(region) <= 1:
                 yield trace
                 return
-        cuts = [cut for k, n in enumerate(extent(region)) if n > 1 for cut in self._cuts(region, k)]
+        axes = [k for k, n in enumerate(extent(region)) if n > 1]
+        if self._reads_in_place() and extent(region)[axes[0]] >= 4 * max(self.chunks or [1]):
+            axes = axes[:1]  # so that the halves stay contiguous
+        cuts = [cut for axis in axes for cut in self._cuts(region, axis)]
         if guess_fits:  # the corners misled, so they cannot tell which cut is best
             best = min(cuts, key=lambda halves: max(extent(halves[1])))
         else:
@@ -176,6 +180,9 @@ class Tiler:
         source: Any = self.source
         with using(threads=self.threads):
             fills = 0 in self._buffers
+            if out is not None and out.flags.c_contiguous and self._reads_in_place():
+                source.read(trace[0], out.reshape(extent(trace[0])))
+                return out
             values = source.read(trace[0], lent(0)) if fills else read_region(source, trace[0])
         for first, stage in split_passes(self.plans):
             target, threads = lent(stage), self.steps[stage - 1].threads
@@ -192,6 +199,10 @@ class Tiler:
         if not np.may_share_memory(values, out):
             out[...] = values
         return out
+
+    def _reads_in_place(self) -> bool:
+        """Whether the source can read a tile straight into a contiguous part of the result."""
+        return 0 in self._buffers and all(isinstance(plan, ReshapePlan) for plan in self.plans)
 
     def _can_reuse(self, trace: Trace, allowance: int) -> bool:
         """Whether the tiles of all steps fit at once. Else each is freed as soon as it is used."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import threading
@@ -46,6 +47,11 @@ def default_threads() -> int:
     return int(min(usable or 1, _cpu_quota()))
 
 
+def codec_threads(threads: int | None = None) -> int:
+    """How many threads code pieces of a file. Each holds a piece, and they share the GIL."""
+    return min(threads or default_threads(), _MOST_WORKERS)
+
+
 def start_thread(work: Callable[[], None]) -> threading.Thread:
     """It runs under the caller's settings."""
     thread = threading.Thread(target=copy_context().run, args=(work,), name=OWN_THREAD, daemon=True)
@@ -81,7 +87,7 @@ def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None
 ) -> Iterator[Result]:
     """``map`` on threads, with only a few items under way. Codecs release the GIL."""
-    workers = min(threads or default_threads(), _MOST_WORKERS)
+    workers = codec_threads(threads)
     if workers == 1:
         yield from map(function, items)
         return
@@ -95,3 +101,20 @@ def ordered_map(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made by another thread while the caller uses the one before."""
+    if default_threads() == 1:
+        yield from items
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    def take_one() -> list[Item]:
+        return list(itertools.islice(items, 1))
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(copy_context().run, take_one)
+        while made := coming.result():
+            coming = pool.submit(copy_context().run, take_one)
+            yield made.pop()

@@ -30,6 +30,7 @@ from resamp.formats.io.decoded import PILLOW_COPIES, Decoded
 from resamp.formats.io.memory_files import open_file, read_file
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.pictures import picture
+from resamp.formats.pictures.jpeg_bands import encode_in_bands
 
 Segments = list[tuple[int, bytes]]
 
@@ -336,7 +337,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    coded = _encode(picture.load_frames(image)[0], image, options.quality)
+    coded = _encode(picture.load_frames(image)[0], image, options)
     segments = list(_short_segments(image).values())
     icc, room = image.metadata.get("icc", b""), _LONGEST_SEGMENT - len(_ICC[1]) - 2
     parts = [icc[start : start + room] for start in range(0, len(icc), room)]
@@ -359,18 +360,20 @@ def _whole_ratio(x: float, y: float) -> tuple[int, int]:
     return ratio if x < y else ratio[::-1]
 
 
-def _encode(pixels: Array, image: Raster, asked: int | None) -> bytes | bytearray:
+def _encode(pixels: Array, image: Raster, options: WriteOptions) -> bytes | bytearray:
+    asked = options.quality
     quality = asked or image.metadata.jpeg_quality or DEFAULT_QUALITY
     if image.length("S") == 4:
         content = io.BytesIO()
         picture.to_pillow(pixels, image).save(content, "JPEG", quality=quality)
         return content.getvalue()
     pixels = np.ascontiguousarray(pixels.reshape(*pixels.shape[:2], -1))
-    if image.length("S") == 1:
-        return imagecodecs.jpeg_encode(pixels, quality)
-    # Colour is thinned only as the source's was, unless a low quality is asked for.
-    subsampling = "420" if asked and asked < 90 else image.metadata.get("subsampling", "444")
-    return imagecodecs.jpeg_encode(pixels, quality, subsampling=subsampling)
+    encode = partial(imagecodecs.jpeg_encode, level=quality, optimize=False)
+    if image.length("S") > 1:
+        # Colour is thinned only as the source's was, unless a low quality is asked for.
+        subsampling = "420" if asked and asked < 90 else image.metadata.get("subsampling", "444")
+        encode = partial(encode, subsampling=subsampling)
+    return encode_in_bands(pixels, encode, options.threads)
 
 
 FORMAT = Format(

@@ -168,15 +168,15 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     level = None if options.compression is None else int(options.compression)
-    write_chunks(file, _all_chunks(image, level))
+    write_chunks(file, _all_chunks(image, level, options.threads))
 
 
-def _all_chunks(image: Raster, level: int | None) -> Iterator[Chunk]:
+def _all_chunks(image: Raster, level: int | None, threads: int | None) -> Iterator[Chunk]:
     """Frames are stored whole: Pillow's writer would merge those that are equal."""
     frames = picture.load_frames(image)
     sequence = 0
     for number, (frame, ms) in enumerate(zip(frames, picture.durations(image, 1), strict=True)):
-        fields, packed = png_pixels.encode(frame, level)
+        fields, packed = png_pixels.encode(frame, level, threads)
         header = fields.packed()
         if number == 0:
             palette = palettes.held(image)

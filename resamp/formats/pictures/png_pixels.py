@@ -7,21 +7,24 @@ stored blocks, and ISA-L and libdeflate do the inflating and deflating.
 import io
 import os
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 import imagecodecs
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from resamp.core.arrays import Array
 from resamp.formats.io.refusals import Damaged
+from resamp.runtime.threads import ordered_map, read_ahead
 
 Chunk = tuple[bytes, bytes | memoryview]
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # The stored samples of a pixel, by the colour type.
 SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the samples of a pixel
 _HEADER = struct.Struct(">IIBBBBB")
 _ADAM7 = 1
 # Each of its passes: the first row and column, and the steps between rows and between columns.
@@ -30,6 +33,7 @@ _PASSES = (
     *((2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)),
 )
 _LONGEST_CHUNK = 1 << 20
+_BAND_BYTES = 1 << 19  # which stay in the cache from one library to the next
 
 
 class Header(NamedTuple):
@@ -85,34 +89,63 @@ def write_chunks(file: BinaryIO, chunks: Iterable[Chunk]) -> None:
 
 def decode(header: Header, colours: list[Chunk], packed: bytes) -> Array:
     """One frame as H×W×C. ``colours`` are the PLTE and tRNS chunks that are to be applied."""
-    stream = isal_zlib.decompressobj()
+    stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+    feed = iter([packed])  # the stream keeps what it has not used
 
-    def next_picture(own: Header) -> Array:
-        nonlocal packed
-        stored = imagecodecs.deflate_encode(stream.decompress(packed, own.filtered_bytes), 0)
-        packed = stream.unconsumed_tail
-        chunks = [(b"IHDR", own.packed()), *colours, *data_chunks(stored), (b"IEND", b"")]
-        write_chunks(file := io.BytesIO(), chunks)
-        del chunks, stored
-        return imagecodecs.png_decode(file.getvalue()).reshape(own.height, own.width, -1)
+    def inflate(part: Header) -> bytes:
+        return b"" if stream.eof else stream.decompress(next(feed, b""), part.filtered_bytes)
 
-    if header.interlace != _ADAM7:
-        pixels = next_picture(header)
-    else:  # Each pass is filtered as a small picture of its own.
+    if header.interlace == _ADAM7:  # Each pass is filtered as a small picture of its own.
         for top, left, down, across in _PASSES:
             rows, columns = range(top, header.height, down), range(left, header.width, across)
             if rows and columns:
-                part = next_picture(
-                    header._replace(width=len(columns), height=len(rows), interlace=0)
-                )
+                own = header._replace(width=len(columns), height=len(rows), interlace=0)
+                part = _unfilter(own, colours, inflate(own))
                 if not (top or left):
                     pixels = np.empty((header.height, header.width, part.shape[2]), part.dtype)
                 pixels[top::down, left::across] = part
-    stream.decompress(packed, 1)  # which reaches the checksum
+    elif header.depth >= 8 and not colours and header.filtered_bytes > 2 * _BAND_BYTES:
+        pixels = _decode_bands(header, inflate)
+    else:
+        pixels = _unfilter(header, colours, inflate(header))
+    if not stream.eof:
+        stream.decompress(b"", 1)  # which reaches the checksum
     return pixels
 
 
-def encode(frame: Array, level: int | None) -> tuple[Header, bytes | bytearray]:
+def _unfilter(header: Header, colours: list[Chunk], rows: bytes) -> Array:
+    stored = imagecodecs.deflate_encode(rows, 0)
+    del rows
+    chunks = [(b"IHDR", header.packed()), *colours, *data_chunks(stored), (b"IEND", b"")]
+    write_chunks(file := io.BytesIO(), chunks)
+    del chunks, stored
+    return imagecodecs.png_decode(file.getvalue()).reshape(header.height, header.width, -1)
+
+
+def _decode_bands(header: Header, inflate: Callable[[Header], bytes]) -> Array:
+    """A second thread inflates each band while the one before it is unfiltered.
+
+    A row's filter refers to the row above, so that row leads each band, unfiltered.
+    """
+    dtype = np.dtype(f"u{header.depth // 8}")
+    pixels = np.empty((header.height, header.width, SAMPLES[header.color_type]), dtype)
+    tops = _band_tops(header)
+    parts = [header._replace(height=min(tops.step, header.height - top)) for top in tops]
+    above = np.zeros_like(pixels[0])
+    for top, part, rows in zip(tops, parts, read_ahead(map(inflate, parts)), strict=True):
+        leader = b"\0" + above.astype(dtype.newbyteorder(">")).tobytes()
+        band = _unfilter(part._replace(height=part.height + 1), [], leader + rows)
+        pixels[top : top + part.height], above = band[1:], band[-1]
+    return pixels
+
+
+def _band_tops(header: Header) -> range:
+    return range(0, header.height, -(-_BAND_BYTES * header.height // header.filtered_bytes))
+
+
+def encode(
+    frame: Array, level: int | None, threads: int | None
+) -> tuple[Header, bytes | bytearray]:
     """A frame's header and its compressed rows.
 
     With no level it takes Paeth's filter for all rows, and libdeflate's fastest level. On a photo
@@ -124,13 +157,22 @@ def encode(frame: Array, level: int | None) -> tuple[Header, bytes | bytearray]:
     else:
         # imagecodecs would take a gray picture of 4 columns or fewer for a row of colours.
         pixels = np.ascontiguousarray(frame.reshape(*frame.shape[:2], -1))
-        choice = imagecodecs.PNG.FILTER.PAETH if level is None else None
-        file = io.BytesIO(imagecodecs.png_encode(pixels, 0, filter=choice))
-        chunks = read_chunks(file, "the PNG encoder's output", pixels=True)
-        header, stream = Header.of(next(chunks)[1]), isal_zlib.decompressobj()
-        rows = b"".join([stream.decompress(part) for kind, part, _ in chunks if kind == b"IDAT"])
-        del file, chunks
+        color_type = _COLOR_TYPES[pixels.shape[2]]
+        header = Header(frame.shape[1], frame.shape[0], 8 * pixels.itemsize, color_type)
+        tops = _band_tops(header)
+        filter_band = partial(_filter_band, pixels, level is None, tops.step)
+        rows = b"".join(ordered_map(filter_band, tops, threads if len(tops) > 2 else 1))
     return header, imagecodecs.deflate_encode(rows, 1 if level is None else level)
+
+
+def _filter_band(pixels: Array, by_paeth: bool, height: int, top: int) -> bytes:
+    """The filtered rows from ``top``. libpng is given the row above them too."""
+    band = pixels[max(top - 1, 0) : top + height]
+    choice = imagecodecs.PNG.FILTER.PAETH if by_paeth else None
+    file = io.BytesIO(imagecodecs.png_encode(band, 0, filter=choice))
+    chunks, stream = read_chunks(file, "the PNG encoder's output", True), isal_zlib.decompressobj()
+    rows = b"".join([stream.decompress(part) for kind, part, _ in chunks if kind == b"IDAT"])
+    return rows[1 + band[0].nbytes :] if top else rows
 
 
 def data_chunks(packed: bytes | bytearray) -> list[Chunk]:

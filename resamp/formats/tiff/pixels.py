@@ -20,7 +20,7 @@ from resamp.formats.io.refusals import Damaged, reading, require_bytes
 from resamp.formats.tiff.series import Choice, opened_series
 from resamp.pipeline.rawfile import RawFile
 from resamp.plans import views
-from resamp.runtime.threads import ordered_map
+from resamp.runtime.threads import codec_threads, for_each
 
 # The most that each compression can expand a byte, where it has such a limit.
 _RATIOS = {
@@ -116,6 +116,8 @@ def _reopened(path: str, choice: Choice, lead: tuple[int, ...]) -> PageArray:
 class PageArray(LazyArray):
     """Its axes are those of the pages, then planar samples, y, x and interleaved samples."""
 
+    takes_out = True
+
     def __init__(self, path: str, choice: Choice, series: Any) -> None:
         self.path, self.choice = os.path.abspath(path), choice
         self.keyframe = series.keyframe
@@ -140,8 +142,8 @@ class PageArray(LazyArray):
             self.threaded = page >= _SMALLEST_THREADED_PAGE and segment <= _LARGEST_THREADED_SEGMENT
             self.overhead = 16 * segment if self.threaded else 0
 
-    def read(self, region: Region) -> Array:
-        out = np.empty(extent(region), self.dtype)
+    def read(self, region: Region, out: Array | None = None) -> Array:
+        out = np.empty(extent(region), self.dtype) if out is None else out
         if out.size == 0:
             return out
         with reading(self.path):
@@ -150,9 +152,8 @@ class PageArray(LazyArray):
                     self._read_plain(page, place, region, out)
                 return out
             decode = partial(self._decode_into, out, region)
-            threads = None if self.threaded and out.nbytes > PIECE else 1
-            for _ in ordered_map(decode, self._batches(region), threads):
-                pass
+            is_threaded = self.threaded and out.nbytes > PIECE
+            for_each(decode, self._batches(region), codec_threads() if is_threaded else 1)
         return out
 
     def _pages_in(self, region: Region) -> Iterator[tuple[Region, _Page]]:

@@ -11,6 +11,7 @@ import numpy as np
 import tifffile
 
 from resamp.core.arrays import Array
+from resamp.core.dtypes import native
 from resamp.core.raster import Raster
 from resamp.core.regions import split, whole
 from resamp.core.units import METRES
@@ -135,6 +136,18 @@ def _resolution_arguments(image: Raster, shape: tuple[int, ...]) -> dict[str, An
     return {"resolution": resolution, "resolutionunit": unit}
 
 
+def _pieces(data: views.Data, unit: tuple[int, ...], reserve: int) -> Iterator[Array]:
+    """The values of each strip or tile."""
+    if isinstance(data, np.ndarray):
+        return (data[region] for region in split(whole(data.shape), unit))
+    # Copies, since a segment may wait in the queue when its block's turn is over.
+    return (
+        block[region].copy()
+        for _, block in blocks(data, unit, reserve=reserve)
+        for region in split(whole(block.shape), unit)
+    )
+
+
 class _Coding:
     """How pages are cut into segments, and how each is compressed."""
 
@@ -177,13 +190,7 @@ class _Coding:
         size = self.tile or (self.rows, data.shape[-2])
         unit = (*[1] * (data.ndim - 3), *size, data.shape[-1])
         segment_bytes = math.prod(unit) * data.dtype.itemsize
-        stream = blocks(data, unit, reserve=max(QUEUE_BYTES // 2, 24 * segment_bytes))
-        # Copies, since a segment may wait in the queue when its block's turn is over.
-        pieces = (
-            block[region].reshape(block[region].shape[-3:]).copy()
-            for _, block in stream
-            for region in split(whole(block.shape), unit)
-        )
+        pieces = _pieces(data, unit, reserve=max(QUEUE_BYTES // 2, 24 * segment_bytes))
         plane_bytes = math.prod(data.shape[-3:]) * data.dtype.itemsize
         busy = (
             self.compression != "none"
@@ -193,6 +200,7 @@ class _Coding:
         return ordered_map(self._encode, pieces, self.threads if busy else 1)
 
     def _encode(self, values: Array) -> bytes:
+        values = np.ascontiguousarray(values.reshape(values.shape[-3:]), native(values.dtype))
         if self.tile and values.shape[:2] != self.tile:
             margins = [(0, n - held) for n, held in zip(self.tile, values.shape, strict=False)]
             values = np.pad(values, [*margins, (0, 0)], mode="edge")
