@@ -1,8 +1,10 @@
-"""Seeded random jobs, to find cliffs: each is checked against the oracle, then timed beside every
-peer that gives the same result from the same array. To resamp each call has a new shape, since
-it is made to forget the last; the peers repeat theirs.
+"""Seeded random jobs, to find cliffs. To resamp each call has a new shape, since it is made to
+forget the last; the peers repeat theirs.
 
-python benchmarks/sweep.py [--jobs 120] [--seed 0] [--all]
+An array job is checked against the oracle, then timed beside every peer that gives the same result
+from the same array. The other jobs come from ``sweep_steps.py``.
+
+python benchmarks/sweep.py [--jobs 120] [--steps 400] [--seed 0] [--all]
 """
 
 from __future__ import annotations
@@ -12,7 +14,10 @@ from timing import THREADS, Thunk, best_ms, print_row  # isort: skip
 import argparse
 import math
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,11 +28,15 @@ from peers import Array, Peer
 from resamp.core import bindings
 from resamp.runtime import planning
 from sweep_peers import resize_peers, sample_peers
+from sweep_steps import between, pick, step_job
 from workloads import smooth_grid
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import oracle
 from accuracy import assert_accurate
+
+# A job that takes this many times as long as its twin or NumPy, and this many ms more, is a cliff.
+CLIFF, FIXED_MS = 3, 0.15
 
 
 class Job(NamedTuple):
@@ -38,14 +47,6 @@ class Job(NamedTuple):
     exact: Array
     slack: float
     peers: dict[str, Peer]
-
-
-def pick(rng: np.random.Generator, options: Sequence[Any]) -> Any:
-    return options[rng.integers(len(options))]
-
-
-def between(rng: np.random.Generator, low: float, high: float) -> float:
-    return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
 def random_array(
@@ -154,7 +155,7 @@ def is_same_job(peer: Peer, job: Job) -> bool:
 
 
 def as_a_new_shape(call: Thunk) -> Any:
-    bindings.clear()
+    bindings.forget_shapes()
     planning.forget_tables()
     return call()
 
@@ -185,19 +186,39 @@ def jobs(count: int, seed: int, first: int = 0) -> Any:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=120)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--all", action="store_true", help="list every job, not just the misses")
-    options = parser.parse_args()
+def sweep_steps(count: int, seed: int, lists_all: bool) -> None:
+    ratios: dict[str, list[float]] = {}
+    cliffs: Counter[str] = Counter()
+    print_row(["Job", "resamp, ms", "Beside", "Ratio"], is_header=True)
+    for number in range(count):
+        job = step_job(np.random.default_rng([seed, number, 1]))
+        calls = {"resamp": job.ours, job.other_name: job.other}
+        calls = {name: partial(as_a_new_shape, call) for name, call in calls.items()}
+        for call in calls.values():  # which compiles their kernels
+            call()
+        ours, other = best_ms(calls, rounds=3, burst=0.01, rest=0).values()
+        ratios.setdefault(job.other_name, []).append(other / ours)
+        is_cliff = ours > CLIFF * other + FIXED_MS
+        cliffs[job.other_name] += is_cliff
+        if lists_all or is_cliff:
+            beside = f"{job.other_name} {other:.3g}"
+            print_row([f"{number}: {job.title}", f"{ours:.3g}", beside, f"{other / ours:.2f}×"])
+    print()
+    print_row(["Jobs beside", "Count", "Least", "Median", "Cliffs"], is_header=True)
+    for name, found in ratios.items():
+        print_row(
+            [name, len(found), f"{min(found):.2f}×", f"{np.median(found):.2f}×", cliffs[name]]
+        )
+
+
+def sweep_arrays(count: int, seed: int, lists_all: bool) -> None:
     ratios: dict[int, list[float]] = {2: [], 3: []}
     print_row(["Job", "resamp, ms", "Fastest peer", "Ratio"], is_header=True)
-    for number, job in jobs(options.jobs, options.seed):
+    for number, job in jobs(count, seed):
         if timed := measure(job):
             ours, peer, theirs = timed
             ratios[job.rank].append(theirs / ours)
-            if options.all or theirs / ours < (1 if job.rank == 2 else 5):
+            if lists_all or theirs / ours < (1 if job.rank == 2 else 5):
                 print_row(
                     [
                         f"{number}: {job.title}",
@@ -216,6 +237,19 @@ def main() -> None:
             print_row(
                 [f"{rank}-D", len(found), f"{min(found):.2f}×", f"{np.median(found):.1f}×", met]
             )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=120, help="of the array functions")
+    parser.add_argument("--steps", type=int, default=400, help="jobs of the other entry points")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--all", action="store_true", help="list every job, not just the misses")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", resamp.ResampWarning)
+    sweep_arrays(options.jobs, options.seed, options.all)
+    print()
+    sweep_steps(options.steps, options.seed, options.all)
 
 
 if __name__ == "__main__":

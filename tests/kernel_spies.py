@@ -7,7 +7,6 @@ import pytest
 import resamp
 from resamp.core import bindings
 from resamp.kernels.compiler import cpu
-from resamp.plans import sampling
 from resamp.runtime import cache, launch, planning
 
 TARGETS = {"generic": cpu.usable_targets()["generic"], "avx2": cpu.AVX2, "avx512": cpu.AVX512}
@@ -54,7 +53,6 @@ class Kernels(list):
 def kernels(monkeypatch):
     asked = Kernels()
     monkeypatch.setattr(cache, "kernel", asked)
-    monkeypatch.setattr(sampling, "kernel", asked)
     asked.forget()
     yield asked
     asked.forget()

@@ -84,9 +84,9 @@ def as_key(values: Any) -> tuple[Any, Any] | None:
     return tuple(values), tuple(map(type, values))
 
 
-def bind(function: Callable[..., T], *arguments: Any) -> T:
+def bind(function: Callable[..., T], *arguments: Any, by_shape: bool = False) -> T:
     """Memoised, unless an argument is so odd that it cannot be a key."""
     try:
-        return bindings.call(function, *arguments)
+        return (bindings.call_by_shape if by_shape else bindings.call)(function, *arguments)
     except TypeError:
         return function(*arguments)

@@ -1,7 +1,6 @@
 """Warping an array, through a matrix or at the points of a grid."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from resamp.core.errors import ResampError
 from resamp.core.fractions import real_number
 from resamp.core.spec import SampleSpec, sample_spec
 from resamp.options.values import parse_threads
-from resamp.plans.grid_sample import GridSampler, affine_grid_shape, make_affine_grid
+from resamp.plans.grid_sample import affine_grid_shape, bind_grid_sampler, make_affine_grid
 from resamp.plans.matrices import check_invertible, to_square
 from resamp.plans.points import MatrixPoints
 from resamp.plans.warp import WarpPlan
@@ -60,8 +59,10 @@ def warp(
     is_lazy = type(x) is not np.ndarray and is_dask(x)
     x = on_dask(out).checked(x) if is_lazy else as_array("x", x, "warp")
     # The fill's text is part of the key, since −0.0 equals 0.0.
-    given = as_key(sizes), as_key(axes), mode, padding_mode, fill, antialias, repr(fill)
-    axes, shape, spec = bind(_bind_warp, x.shape, x.dtype, len(square) - 1, *given)
+    spec = bind(_bind_warp, x.dtype, mode, padding_mode, fill, antialias, repr(fill))
+    axes, shape = bind(
+        _warp_shape, x.shape, len(square) - 1, as_key(sizes), as_key(axes), by_shape=True
+    )
     check_invertible(square, shape[::-1])
     plan = WarpPlan(x.shape, x.dtype, axes, MatrixPoints(square, shape, bool(antialias)), spec)
     if is_lazy:
@@ -71,31 +72,28 @@ def warp(
     return plan.run_whole(x, out, threads)
 
 
-def _bind_warp(
-    in_shape: tuple[int, ...],
-    dtype: dtypes.DType,
-    rank: int,
-    sizes: Any,
-    axes: Any,
-    mode: str,
-    padding_mode: str,
-    fill: Any,
-    antialias: Any,
-    fill_text: str,
-) -> tuple[tuple[int, ...], tuple[int, ...], SampleSpec]:
-    """The spatial axes, their lengths in the output, and how they are sampled."""
+def _warp_shape(
+    in_shape: tuple[int, ...], rank: int, sizes: Any, axes: Any
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The spatial axes, and their lengths in the output."""
     axes = _spatial_axes(axes and axes[0], in_shape, rank)
     shape = _whole_numbers("sizes", sizes and sizes[0]) or tuple(in_shape[axis] for axis in axes)
     if sizes is not None and (len(shape) != len(axes) or min(shape) < 1):
         raise ResampError(
             f"`sizes` is {list(shape)}: give {len(axes)} lengths from 1, in array order"
         )
+    return axes, shape
+
+
+def _bind_warp(
+    dtype: dtypes.DType, mode: str, padding_mode: str, fill: Any, antialias: Any, fill_text: str
+) -> SampleSpec:
     spec = sample_spec(mode, padding_mode)
     fill = _fill(fill, dtype, spec.padding_mode)
     padding_mode = "fill" if spec.padding_mode == "zeros" else spec.padding_mode
     if flag("antialias", antialias) and spec.mode == "nearest":
         raise ResampError("`antialias` does not apply to nearest: use another mode, such as linear")
-    return axes, shape, replace(spec, padding_mode=padding_mode, in_voxels=True, fill=fill)
+    return spec._replace(padding_mode=padding_mode, in_voxels=True, fill=fill)
 
 
 def _whole_numbers(name: str, values: Any) -> tuple[int, ...] | None:
@@ -155,15 +153,11 @@ def grid_sample(
         if (is_dask(x) or is_dask(grid)) and not is_image(x):
             return on_dask(out).grid_sample(x, grid, sample_spec(mode, padding_mode, align_corners))
         x, grid = as_array("x", x, "warp"), as_array("grid", grid, "warp")
-    layouts = x.shape, x.dtype, grid.shape, grid.dtype
-    sampler = bind(_bind_grid_sample, (mode, padding_mode, align_corners), *layouts)
+    spec = bind(sample_spec, mode, padding_mode, align_corners)
+    sampler = bind_grid_sampler(spec, x.shape, x.dtype, grid.shape, grid.dtype)
     if out is not None:
         out = checked_out(out, sampler.out_shape, sampler.dtype, x, grid)
     return sampler.sample_grid(x, grid, out, threads)
-
-
-def _bind_grid_sample(attributes: tuple[Any, ...], *layouts: Any) -> GridSampler:
-    return GridSampler(sample_spec(*attributes), *layouts)
 
 
 def affine_grid(

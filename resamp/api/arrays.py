@@ -1,6 +1,5 @@
 """Resizing and clipping arrays."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,7 +70,7 @@ def resize(
         out = checked_out(out, grid.out_shape, bound.dtype, x)
     if nodata is None and not bound.spec.convention.clamps:
         return bound.run(x, grid, out, threads)
-    spec = replace(bound.spec, sizes=tuple(sizes)) if sizes else bound.spec
+    spec = bound.spec._replace(sizes=tuple(sizes)) if sizes else bound.spec
     return _resize_by_values(x, spec, nodata, extrapolation_value, out, threads)
 
 

@@ -170,7 +170,8 @@ def _line(
         case _ if m <= 1:
             return line_of((span[0] + span[1]) * (n - 1) / 2, Fraction(q, p))
         case _:
-            return line_of(span[0] * (n - 1), (span[1] - span[0]) * (n - 1) / (m - 1))
+            (a, b), (c, d) = span[0].as_integer_ratio(), span[1].as_integer_ratio()
+            return a * d * (n - 1) * (m - 1), (c * b - a * d) * (n - 1), b * d * (m - 1)
 
 
 def stretched_line(coordinate_mode: str, n: int, m: int) -> tuple[int, int, int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
@@ -70,8 +69,7 @@ class WeightRounding(NamedTuple):
 Scaled = tuple[int, Fraction]
 
 
-@dataclass(frozen=True)
-class Convention:
+class Convention(NamedTuple):
     """Where another library departs from ONNX in ways that no attribute expresses.
 
     The functions must be importable by name: plans are hashed, and pickled for a cluster.
@@ -106,8 +104,10 @@ class Convention:
     by_type: tuple[tuple[str, Convention], ...] = ()
 
 
-@dataclass(frozen=True)
-class ResizeSpec:
+ONNX = Convention()
+
+
+class ResizeSpec(NamedTuple):
     """Resize's attributes and small inputs, checked, and not yet tied to a shape."""
 
     scales: tuple[Fraction, ...] | None = None
@@ -122,7 +122,7 @@ class ResizeSpec:
     extrapolation_value: float = 0.0
     antialias: bool = False
     keep_aspect_ratio_policy: str = "stretch"
-    convention: Convention = Convention()
+    convention: Convention = ONNX
     # The axes that have another mode. If any mixes or overshoots, ``mode`` does too.
     axis_modes: tuple[tuple[int, str], ...] = ()
     sums_singles: bool = False
@@ -150,11 +150,10 @@ class ResizeSpec:
         singles = is_cut and real_for(dtype, *others) == "float32"
         if convention is self.convention and singles == self.sums_singles:
             return self
-        return replace(self, convention=convention, sums_singles=singles)
+        return self._replace(convention=convention, sums_singles=singles)
 
 
-@dataclass(frozen=True)
-class SampleSpec:
+class SampleSpec(NamedTuple):
     """How points are sampled: GridSample's attributes, and what physical-space warps add.
 
     With ``in_voxels`` a point is an array index, not a fraction in −1..1. The padding mode
@@ -190,7 +189,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 
 def resize_attributes(**given: Any) -> dict[str, Any]:
     """Check what can be checked without roi, scales and sizes; gives ResizeSpec's fields."""
-    fields = {name: getattr(ResizeSpec, name) for name in _CHECKS}
+    fields = {name: ResizeSpec._field_defaults[name] for name in _CHECKS}
     fields |= {name: _CHECKS[name](name, value) for name, value in given.items()}
     if not math.isfinite(fields["cubic_coeff_a"]):
         raise ResampError(f"cubic_coeff_a must be finite, not {fields['cubic_coeff_a']}")
@@ -212,7 +211,7 @@ def resize_spec(
     roi: Any = None,
     scales: Any = None,
     sizes: Any = None,
-    convention: Convention = ResizeSpec.convention,
+    convention: Convention = ONNX,
     axis_modes: Mapping[int, str] | None = None,
     **attributes: Any,
 ) -> ResizeSpec:

@@ -6,7 +6,6 @@ results from here for other filters, and for ratios too fine for 64 bits.
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -91,10 +90,13 @@ def inside(axis: AxisMap, spec: ResizeSpec) -> range:
     if spec.convention.outside:
         kept = np.flatnonzero(~spec.convention.outside(axis, spec))
         return range(kept[0], kept[-1] + 1) if len(kept) else range(0)
-    if axis.step == 0:
-        return everything if 0 <= axis.first <= axis.length - 1 else range(0)
-    low, high = sorted((edge - axis.first) / axis.step for edge in (0, axis.length - 1))
-    return everything[max(math.ceil(low), 0) : max(math.floor(high) + 1, 0)]
+    first, step, denominator = axis.line
+    last = (axis.length - 1) * denominator
+    if step == 0:
+        return everything if 0 <= first <= last else range(0)
+    # The outputs i with low ≤ i × |step| ≤ high.
+    low, high = (-first, last - first) if step > 0 else (first - last, first)
+    return everything[max(-(-low // abs(step)), 0) : max(high // abs(step) + 1, 0)]
 
 
 def source_span(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> slice:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -114,7 +114,7 @@ def candidate(
 
 def with_coefficient(cubic: Candidate, a: float) -> Candidate:
     settings = {**cubic.settings, "cubic_coeff_a": a}
-    return Candidate(settings, replace(cubic.spec, cubic_coeff_a=a), cubic.maps)
+    return Candidate(settings, cubic.spec._replace(cubic_coeff_a=a), cubic.maps)
 
 
 def _repeats_another(each: Candidate, pair: Pair) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array, read_region
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached_by_shape
 from resamp.core.errors import ResampError
 from resamp.core.fractions import real_number
 from resamp.core.plan import Plan
@@ -43,7 +43,7 @@ def bound(name: str, value: Any, dtype: dtypes.DType) -> Any:
     return inward(max(np.iinfo(dtype).min, min(np.iinfo(dtype).max, number)))
 
 
-@cached
+@cached_by_shape
 def _launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool) -> Launch:
     job = ClipJob(length, _UNIT_BYTES // dtype.itemsize, streams)
     units, cost = -(-length // job.unit_length), length * dtype.itemsize / 8
@@ -95,7 +95,7 @@ def plan_clip(shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any) -
     return _remembered_plan(shape, dtype, min, max, repr((min, max)))
 
 
-@cached
+@cached_by_shape
 def _remembered_plan(
     shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any, text: str
 ) -> ClipPlan:

@@ -8,7 +8,7 @@ import numpy as np
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached_by_shape
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region, bounds, slab_shape, split, whole
 from resamp.core.spec import SampleSpec
@@ -90,7 +90,7 @@ class GridSampler:
         return out
 
 
-bind_grid_sampler = cached(GridSampler)
+bind_grid_sampler = cached_by_shape(GridSampler)
 
 
 def affine_grid_shape(matrices: Array, lengths: Sequence[int]) -> Shape:

@@ -13,13 +13,13 @@ def raw_bits(dtype: DType) -> str:
     return f"uint{8 * dtype.itemsize}"
 
 
-def votes_for(dtype: DType, taps: int, missing: float | None) -> Votes:
+def votes_for(dtype: DType, missing: float | None) -> Votes:
+    """With no slots yet: a planner knows how many a job needs."""
     bits = 8 * dtype.itemsize
-    slots = 2 << min(bits, taps.bit_length())
     sign_bit = 0 if dtype.kind in "ub" else (1 << bits - 1 if bits < 64 else -(1 << 63))
     is_float = dtype.kind not in "iub"
     return Votes(
-        slots,
+        0,
         sign_bit,
         is_float,
         has_missing=missing is not None,

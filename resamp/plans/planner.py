@@ -1,6 +1,5 @@
 """Describing a resize to its planner in ``kernels``."""
 
-import functools
 import math
 import struct
 from collections.abc import Sequence
@@ -14,19 +13,18 @@ from resamp.core.forks import cached_property
 from resamp.core.regions import Region, size
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler import cpu
-from resamp.kernels.compiler.records import Packed, address
+from resamp.kernels.compiler.records import Packed, address, pack_words
 from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TAPS, Setup, Stretch
 from resamp.plans.label import votes_for
 from resamp.plans.roles import Roles, assign_roles
 from resamp.plans.stages import Stages
 from resamp.plans.variants import MOST_HALVED_CHANNELS, WRITTEN_OUT, has_halved_means, resize_slots
 from resamp.runtime import cache
-from resamp.runtime.planning import KernelTable, most_cost, plan_and_run
+from resamp.runtime.planning import BoundPlanner, KernelTable, most_cost, plan_and_run
 
 _LARGEST_SINGLE_CUBIC_A = 4  # past it, float32's errors could exceed the accuracy promised
 _AXIS = struct.Struct("8qd9q").pack  # a ``requests.Axis``
 _NO_AXIS = _AXIS(1, 1, 0, 0, 0, 0, 1, 0, 0.0, 1, 0, 1, 0, 1, 0, 0, 0, 0)
-_words = functools.cache(lambda count: struct.Struct(f"{count}q").pack)
 
 # A packed ``requests.Tile``, its axes, and the arrays that they point to.
 Description = tuple[bytes, bytes, list[Array]]
@@ -65,7 +63,7 @@ class Planner:
         self._way = "separable" if spec.filter.mixes else spec.mode
 
     @cached_property
-    def _general(self) -> tuple[int, Packed, KernelTable]:
+    def _general(self) -> BoundPlanner:
         slots = resize_slots(
             self._way, self._read_dtype, self.out_dtype.name, self._real, self._stages
         )
@@ -111,11 +109,11 @@ class Planner:
             samples=stages.samples if stages else 1,
             planes=stages.planes if stages else 1,
             most_halved_channels=self._most_halved_channels,
-            votes=votes_for(label_dtype, 0, spec.missing_label),
+            votes=votes_for(label_dtype, spec.missing_label),
         )
 
     @cached_property
-    def stretching(self) -> tuple[int, Packed, KernelTable] | None:
+    def stretching(self) -> BoundPlanner | None:
         """For a plain stretch. None if its taps take more than each axis's two lengths."""
         spec, convention = self.spec, self.spec.convention
         if not self.has_kernel:
@@ -221,7 +219,7 @@ class Planner:
         if not (planner and planner.stretching):
             return False
         channels = self._between_stages(channels) if self._stages else channels
-        call = _words(6 + 6 * len(shape))(
+        call = pack_words(
             len(roles.planes), len(roles.columns), channels, threads, most_cost(threads), channels,
             *shape, *sizes, *x.strides, *out.strides, *lows, *made,
         )  # fmt: skip
@@ -269,7 +267,7 @@ class Planner:
         after = roles.packed + len(roles.columns)
         channels = self._between_stages(math.prod([axis.length for axis in maps[after:]]))
         tile = len(roles.planes), len(roles.columns), channels, threads, most_cost(threads)
-        return _words(6)(*tile, self._between_stages(size(regions[0][after:]))), axes, kept
+        return pack_words(*tile, self._between_stages(size(regions[0][after:]))), axes, kept
 
     def run(
         self, description: Description, source: Array, out: Array, threads: int, table: int

@@ -22,12 +22,16 @@ class Ticks(NamedTuple):
     lengths: tuple[int, ...] = ()
     align_corners: bool = False
 
-    def values(self) -> list[Array]:
-        indices = [np.arange(*ends, dtype=np.float64) for ends in self.region]
+    def lines(self) -> list[tuple[int, int, int, int]]:
+        """For each axis its first index, then a, b and c: a tick is (a × index + b) / c."""
         if not self.lengths:
-            return indices
-        pairs = zip(indices, self.lengths, strict=True)
-        return [(2 * index + 1 - n) / max(n - self.align_corners, 1) for index, n in pairs]
+            return [(first, 1, 0, 1) for first, _ in self.region]
+        pairs = zip(self.region, self.lengths, strict=True)
+        return [(first, 2, 1 - n, max(n - self.align_corners, 1)) for (first, _), n in pairs]
+
+    def values(self) -> list[Array]:
+        pairs = zip(self.region, self.lines(), strict=True)
+        return [(a * np.arange(*ends) + b) / c for ends, (_, a, b, c) in pairs]
 
 
 class KernelPoints(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array, read_region
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached, cached_by_shape
 from resamp.core.coordinates import pass_order, untouched
 from resamp.core.forks import cached_property
 from resamp.core.plan import Plan
@@ -56,7 +55,7 @@ class Resizer:
         self.dtype, self.out_dtype = (
             (stages.dtype, stages.out_dtype) if stages else self._given_types
         )
-        unsized = replace(spec, scales=None, sizes=None, roi=None)
+        unsized = spec._replace(scales=None, sizes=None, roi=None)
         self.planner = _bind_planner(unsized, dtype, out_dtype, stages)
         # The axis that tiles may not cut, since the stages need whole pixels.
         self.pixel_axis = -1 if stages and stages.samples > 1 else None
@@ -311,7 +310,7 @@ class _Call(NamedTuple):
     description: Description
 
 
-@cached
+@cached_by_shape
 def _single_call(
     resizer: Resizer,
     grid: ResizeGrid,

@@ -1,9 +1,8 @@
 """Where a resize's outputs fall: its rule for any shape, and its numbers for one."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached, cached_by_shape
 from resamp.core.coordinates import LONGEST_AXIS, axis_maps, resized_axes
 from resamp.core.spec import AxisMap, ResizeSpec
 
@@ -67,7 +66,7 @@ class SizeRule:
             and not (spec.crops or spec.axis_modes)
             and (is_plain or not convention.adjust_maps)
         )
-        self.stretched = replace(spec, keep_aspect_ratio_policy="stretch")
+        self.stretched = spec._replace(keep_aspect_ratio_policy="stretch")
 
     def grid(self, shape: Shape, sizes: Sequence[int] | None = None) -> ResizeGrid:
         """``sizes`` take the place of the spec's."""
@@ -84,7 +83,7 @@ class SizeRule:
         return _mapped_grid(self, shape, tuple(given) if given else None)
 
 
-@cached
+@cached_by_shape
 def _mapped_grid(rule: SizeRule, shape: Shape, sizes: Shape | None) -> ResizeGrid:
     return ResizeGrid.of_maps(axis_maps(rule.spec, shape, sizes))
 

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached_by_shape
 from resamp.core.dtypes import DType
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import address
@@ -180,7 +180,7 @@ def _merge_axes(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
     return merged
 
 
-@cached
+@cached_by_shape
 def _bind_launch(
     target: cpu.Target,
     code: StageCode,

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached_by_shape
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent
 from resamp.kernels.compiler import cpu
@@ -89,7 +89,7 @@ def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Any:
         yield tuple(picked.get(axis, slice(None)) for axis in range(len(shape)))
 
 
-@cached
+@cached_by_shape
 def _launch(
     target: cpu.Target,
     types: tuple[str, str, str],

@@ -91,7 +91,7 @@ def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
 
 
 def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
-    from resamp.plans.sampling import sample_variants  # a resize need not import it
+    from resamp.plans.sampling_kernels import sample_variants  # a resize need not import it
 
     variants = []
     for dtype in map(np.dtype, types):

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached_by_shape
 from resamp.core.errors import ResampError
 from resamp.core.plan import Plan
 from resamp.core.regions import (
@@ -63,7 +63,7 @@ class _Binding(NamedTuple):
     is_direct: bool
 
 
-@cached
+@cached_by_shape
 def _bind(
     in_shape: tuple[int, ...],
     dtype: DTypeLike,
@@ -258,7 +258,7 @@ class WarpPlan(Plan):
 
     def _span(self, coordinates: Array, length: int) -> tuple[float, float]:
         """The lowest and highest position of these coordinates along one axis, NaN aside."""
-        axis = sample_axis(self.spec, length, slice(0, length), 0)
+        axis = sample_axis(self.spec, length, (0, length), 0)
         if not axis.scale:
             return 0.0, 0.0
         values = as_coordinates(coordinates).ravel()
@@ -371,7 +371,7 @@ class WarpPlan(Plan):
         for slab in self._slabs(spatial):
             points = self.points.block(slab)
             for k, length in enumerate(self._lengths):
-                axis = sample_axis(self.spec, length, slice(0, length), 0)
+                axis = sample_axis(self.spec, length, (0, length), 0)
                 with np.errstate(all="ignore"):
                     position = points[..., -1 - k].astype(np.float64) * axis.scale + axis.centre
                     is_on = (np.abs(position - np.rint(position)) < rounding) & (widths[k] == 1)

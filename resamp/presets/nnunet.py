@@ -1,7 +1,5 @@
 """nnU-Net's default resampling: scikit-image's ``resize``, which is SciPy's ``zoom``."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy import float64
 
@@ -26,7 +24,7 @@ NNUNET = Convention(
     clamps=True,
 )
 # Every call has the nearest's ties, since z may take it beside another filter.
-TIES = replace(NNUNET, nearest_indices=rules.NearestRule(nearest))
+TIES = NNUNET._replace(nearest_indices=rules.NearestRule(nearest))
 
 PRESET = Preset(
     NNUNET,

@@ -1,7 +1,6 @@
 """onnxruntime's CPU Resize: ONNX's formulas, evaluated in float32."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy import float32, float64
@@ -93,7 +92,7 @@ RUNTIME = Convention(
 )
 # In 8 bits its antialiased cubic saturates between the passes, the width first. It rounds there
 # too, but with float32 weights, and to round a near tie the other way would cost a second level.
-BYTES = replace(RUNTIME, rounds_between_passes=True, passes_keep_fractions=True)
+BYTES = RUNTIME._replace(rounds_between_passes=True, passes_keep_fractions=True)
 
 PRESET = Preset(
     RUNTIME,
@@ -103,7 +102,7 @@ PRESET = Preset(
         Call(
             'Resize(mode="cubic", antialias=1)',
             {"mode": "cubic", "antialias": True},
-            replace(RUNTIME, by_type=(("uint8", BYTES),)),
+            RUNTIME._replace(by_type=(("uint8", BYTES),)),
         ),
     ),
     volume_call=rules.ONNX.volume_call,

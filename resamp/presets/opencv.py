@@ -1,7 +1,6 @@
 """OpenCV's ``cv2.resize``. It never antialiases, and a scale is its ``fx`` or ``fy``."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -38,13 +37,12 @@ PRESET = Preset(
         Call(
             "cv2.resize(INTER_NEAREST)",
             rules.CORNER_NEAREST,
-            replace(OPENCV, nearest_indices=rules.NearestRule(nearest), nearest_product_bits=64),
+            OPENCV._replace(nearest_indices=rules.NearestRule(nearest), nearest_product_bits=64),
         ),
         Call(
             "cv2.resize(INTER_NEAREST_EXACT)",
             rules.CENTRE_NEAREST,
-            replace(
-                OPENCV,
+            OPENCV._replace(
                 scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
                 nearest_indices=rules.NearestRule(rules.running_sum_indices),
             ),
@@ -54,7 +52,7 @@ PRESET = Preset(
         Call(
             "cv2.resize(INTER_AREA)",
             {"mode": "area", "exclude_outside": True},
-            replace(OPENCV, adjust_maps=area_maps, plain_modes=()),
+            OPENCV._replace(adjust_maps=area_maps, plain_modes=()),
         ),
     ),
     rounds=True,

@@ -1,7 +1,6 @@
 """Pillow's ``Image.resize``; a scale is ``ImageOps.scale``, a policy ``contain`` or ``cover``."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from numpy import float64
@@ -50,17 +49,16 @@ def preset(
         fitted_lengths=rules.FitRule(fitted, keeps_scale=False),
         height_first=order,
     )
-    passes = replace(lengths, rounds_between_passes=True)
-    wide = replace(passes, adjust_weights=WeightRounding(0, TIE_LIFT))
-    narrow = replace(passes, adjust_weights=WeightRounding(WEIGHT_UNIT, TIE_LIFT))
-    nearest = replace(
-        lengths,
+    passes = lengths._replace(rounds_between_passes=True)
+    wide = passes._replace(adjust_weights=WeightRounding(0, TIE_LIFT))
+    narrow = passes._replace(adjust_weights=WeightRounding(WEIGHT_UNIT, TIE_LIFT))
+    nearest = lengths._replace(
         nearest_indices=rules.NearestRule(rules.running_sum_indices),
-        by_type=(("uint16", replace(lengths, nearest_indices=rules.NearestRule(nearest_16_bit))),),
+        by_type=(("uint16", lengths._replace(nearest_indices=rules.NearestRule(nearest_16_bit))),),
     )
     return Preset(
         # These are the integer types that Pillow has.
-        replace(lengths, by_type=(("uint8", narrow), ("uint16", wide), ("int32", wide))),
+        lengths._replace(by_type=(("uint8", narrow), ("uint16", wide), ("int32", wide))),
         calls=(
             Call("Image.resize(size, NEAREST)", rules.CENTRE_NEAREST, nearest),
             Call("Image.resize(size, BILINEAR)", rules.FILTERED_LINEAR),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.arguments import choice
@@ -34,7 +33,7 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     if like is None:
         return resize_spec(**given)
     library = preset(like)
-    spec = resize_spec(**{"mode": library.mode or ResizeSpec.mode, **given})
+    spec = resize_spec(**{"mode": library.mode or ResizeSpec().mode, **given})
     mode = "linear" if spec.mode == "label" else spec.mode
     modes = [mode, *dict(spec.axis_modes).values()]
     known = dict.fromkeys(call.value("mode") for call in library.calls)
@@ -47,11 +46,11 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     selectors = [name for name in _SELECTORS if name in given]
     call = min(calls, key=lambda call: _departures(call, spec, selectors))
     filled = {name: value for name, value in call.attributes.items() if name not in given}
-    spec = replace(spec, **filled)
+    spec = spec._replace(**filled)
     # A nearest's arithmetic holds for its own attributes; an override gets ONNX's exact indices.
     decisive = [*_SELECTORS, "nearest_mode"] if "nearest" in modes else ["antialias"]
     is_the_call = not _departures(call, spec, decisive)
-    return replace(spec, convention=(is_the_call and call.convention) or library.convention)
+    return spec._replace(convention=(is_the_call and call.convention) or library.convention)
 
 
 def _departures(call: Call, spec: ResizeSpec, names: list[str]) -> int:

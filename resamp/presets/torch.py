@@ -1,7 +1,6 @@
 """``torch.nn.functional.interpolate`` on large contiguous float32 CPU tensors."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -67,12 +66,12 @@ PRESET = Preset(
         Call(
             'interpolate(mode="nearest")',
             rules.CORNER_NEAREST,
-            replace(TORCH, nearest_indices=rules.NearestRule(nearest), nearest_product_bits=32),
+            TORCH._replace(nearest_indices=rules.NearestRule(nearest), nearest_product_bits=32),
         ),
         Call(
             'interpolate(mode="nearest-exact")',
             rules.CENTRE_NEAREST,
-            replace(TORCH, nearest_indices=rules.NearestRule(nearest_exact)),
+            TORCH._replace(nearest_indices=rules.NearestRule(nearest_exact)),
         ),
         *(
             Call(f'interpolate(mode="bi{plain["mode"]}"{keywords})', attributes)

@@ -16,8 +16,7 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
 
 
 def _sized(convention: Convention) -> Convention:
-    return replace(
-        convention,
+    return convention._replace(
         name="ultralytics",
         scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
         fitted_lengths=rules.FitRule(fitted_length, keeps_scale=False),

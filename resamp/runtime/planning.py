@@ -30,6 +30,10 @@ class KernelTable:
         self.addresses[slot] = cache.kernel(*self._slots[slot])
 
 
+# A planner's address, what it knows of a kind of job, and the kernels that it chooses among.
+BoundPlanner = tuple[int, Packed, KernelTable]
+
+
 class _Arena:
     """Memory for one call at a time: its tables, and scratch for a job that the planner runs."""
 
@@ -58,7 +62,7 @@ def most_cost(threads: int) -> int:
 
 
 def plan_and_run(
-    planner: tuple[int, Packed, KernelTable],
+    planner: BoundPlanner,
     tile: bytes,
     axes: bytes,
     source: Array,

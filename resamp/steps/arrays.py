@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached_by_shape
 from resamp.core.coordinates import axis_maps
 from resamp.core.spec import ResizeSpec
 from resamp.plans.resize import ResizePlan, bind_resizer
@@ -38,7 +38,7 @@ class ArrayResize:
         return made.transpose(inverse(order)) if out is None else out
 
 
-@cached
+@cached_by_shape
 def _reordered(
     rule: SizeRule,
     shape: tuple[int, ...],

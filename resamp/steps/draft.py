@@ -4,7 +4,6 @@ Its outputs fall where those of the full-size job do, so lengths and geometry ar
 """
 
 import math
-from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -39,7 +38,7 @@ def find_draft(data: Data, spec: ResizeSpec, maps: tuple[AxisMap, ...]) -> Draft
         # What lies outside the input is decided by its pixels' centres, which a level moves.
         if any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
             return None
-        spec = replace(spec, coordinate_transformation_mode="half_pixel", roi=None)
+        spec = spec._replace(coordinate_transformation_mode="half_pixel", roi=None)
     for level in reversed(reductions(data)):
         if all(map(_suffices, maps, level.steps)):
             return Draft(level.open(), spec, ResizeGrid.of_maps(_on_level(maps, level)))

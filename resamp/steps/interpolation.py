@@ -1,7 +1,6 @@
 """How a resize interpolates, and the ONNX attributes that this comes to."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -56,8 +55,7 @@ class Interpolation(NamedTuple):
             keep_aspect_ratio_policy=self.policy,
             **inputs,
         )
-        return replace(
-            spec,
+        return spec._replace(
             convention=_with_rounding(spec.convention, self.rounding),
             keeps_a_pixel=self.policy != "stretch",
             votes_by_area=self.is_binning and spec.mode == "label",
@@ -70,4 +68,4 @@ def _with_rounding(convention: Convention, how: str | None) -> Convention:
         return convention
     rule = RoundedLength(how, getattr(convention.scaled_length, "keeps_scale", True))
     by_type = tuple((name, _with_rounding(each, how)) for name, each in convention.by_type)
-    return replace(convention, scaled_length=rule, by_type=by_type)
+    return convention._replace(scaled_length=rule, by_type=by_type)

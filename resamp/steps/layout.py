@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from resamp.core.arrays import Data
-from resamp.core.bindings import cached
+from resamp.core.bindings import cached_by_shape
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
 from resamp.core.metadata import without
@@ -52,7 +52,7 @@ class Layout(PixelStep):
         return {"to_layout": self.axes}
 
 
-@cached
+@cached_by_shape
 def _bind(step: Layout, pixels: PixelFormat, shape: tuple[int, ...]) -> BoundLayout:
     """The shape counts, since an axis of length 1 has no place of its own."""
     order = _order_for(pixels.axes, shape, step.axes)

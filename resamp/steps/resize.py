@@ -62,7 +62,7 @@ class BoundFilter:
 
     def _bind_resizer(self, request: KernelRequest) -> Resizer:
         fill, missing = request.fill, request.missing_label
-        spec = replace(self.spec, extrapolation_value=fill, missing_label=missing)
+        spec = self.spec._replace(extrapolation_value=fill, missing_label=missing)
         return bind_resizer(spec, request.dtype, request.out_dtype, request.stages)
 
 
@@ -76,7 +76,7 @@ class ResizeDetails(NamedTuple):
     @property
     def spec(self) -> ResizeSpec:
         spec = self.filter.spec
-        return replace(spec, sizes=tuple(self.sizes)) if self.sizes else spec
+        return spec._replace(sizes=tuple(self.sizes)) if self.sizes else spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,7 +223,7 @@ def _bind_filter(
             "the folder's colour pictures need not be slices: to resample along z, say so "
             "with `layout='ZYX'`, or keep them apart with `recursive` and `out_dir`"
         )
-    spec = replace(rule.spec, antialias=False) if is_sharp else rule.spec
+    spec = rule.spec._replace(antialias=False) if is_sharp else rule.spec
     rounds = spec.for_type(pixels.dtype).convention.rounds_between_passes
     kernel = Kernel(
         spec.mode,

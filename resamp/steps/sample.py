@@ -102,7 +102,7 @@ class Sample(PixelStep):
     def _plan_kernel(
         self, shape: tuple[int, ...], request: KernelRequest, saturation: Saturation | None
     ) -> Plan:
-        spec = replace(self.spec, fill=request.fill, missing_label=request.missing_label)
+        spec = self.spec._replace(fill=request.fill, missing_label=request.missing_label)
         axis, rest = self.batch_axis, (spec, request.out_dtype, request.stages, saturation)
         if len(self.points) == 1:
             return WarpPlan(shape, request.dtype, self.axes, self.points[0], *rest)

@@ -105,7 +105,7 @@ class Warp(Step):
             steps.append(TurnVectors(turns, batch_axis))
             if conversion.dtype is None and image.scaling == UNSCALED:
                 conversion = conversion._replace(dtype=image.dtype.name)
-        spec = replace(spec, mode=mode)
+        spec = spec._replace(mode=mode)
         given |= {"antialias": self.antialias, "prefers_colours": self.mode != "label"}
         sample = Sample(spec, axes, points, placement, conversion, batch_axis, turns=turns, **given)
         return [*steps, sample]
@@ -160,7 +160,7 @@ class WarpByTheta(Warp):
         given: dict[str, Any]
         if self.antialias:  # Its kernels count in pixels.
             points = [MatrixPoints(to_square(each), shape, True) for each in in_pixels]
-            given = {"spec": replace(self.spec, in_voxels=True), "matrix": in_pixels}
+            given = {"spec": self.spec._replace(in_voxels=True), "matrix": in_pixels}
         else:
             points = [AffinePoints(matrix, shape, align_corners) for matrix in theta]
             given = {"theta": _unbatched(theta), "size_is_given": bool(lengths)}

@@ -173,7 +173,7 @@ def test_warm_stores_what_a_later_run_needs(tmp_path, monkeypatch):
     monkeypatch.setenv("RESAMP_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "_loaded", {})
     monkeypatch.setattr(variants, "resize_variants", lambda *_: [])
-    monkeypatch.setattr("resamp.plans.sampling.sample_variants", lambda *_: [])
+    monkeypatch.setattr("resamp.plans.sampling_kernels.sample_variants", lambda *_: [])
     assert CliRunner().invoke(cli, ["cache", "warm", "--dtype", "uint8"]).exit_code == 0
     assert run(tmp_path / "cache") == LOADED
 

@@ -1,7 +1,6 @@
 """The model for an image's steps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -195,7 +194,7 @@ def _trace_resize(x: Value, job: AppliedStage, step: Resize) -> Traced:
     if spec.axis_modes:
         raise ResampError("an ONNX model takes one `mode` for all axes: resize in two steps")
     slope, intercept = source.scaling
-    spec = replace(spec, extrapolation_value=(spec.extrapolation_value - intercept) / slope)
+    spec = spec._replace(extrapolation_value=(spec.extrapolation_value - intercept) / slope)
     out_dtype = np.dtype(np.float32) if REAL_UNITS in job.stage.notes else job.result.dtype
     adapts = targets.suits_any_shape and not targets.open_side
     if targets.open_side and len(spec.sizes or ()) == 2:

@@ -59,7 +59,7 @@ def sizings(
     if len(sized) < len(found):
         return None
     # onnxruntime copies where it should not, when a scale such as 1.1 leaves a length as it is.
-    node = replace(spec, scales=tuple(Fraction(float(how.scale or 1)) for how in sized), axes=None)
+    node = spec._replace(scales=tuple(Fraction(float(how.scale or 1)) for how in sized), axes=None)
     padded = [shape[axis] + how.padding for axis, how in zip(axes, sized, strict=True)]
     theirs, ours = (_outline(node, padded, each) for each in (RUNTIME, Convention()))
     copies_alike = [is_copied for _, is_copied in theirs] == [is_copied for _, is_copied in ours]
@@ -67,7 +67,7 @@ def sizings(
 
 
 def _outline(spec: ResizeSpec, shape: Sequence[int], convention: Convention) -> list[Any]:
-    maps = axis_maps(replace(spec, convention=convention), shape)
+    maps = axis_maps(spec._replace(convention=convention), shape)
     return [(axis.out_length, axis.untouched) for axis in maps]
 
 
@@ -129,11 +129,11 @@ def picks_alike(stretch: Stretch, sizing: Sizing, spec: ResizeSpec) -> bool:
     if sizing.scale is None or sizing.cuts or spec.coordinate_transformation_mode not in OPEN_ENDED:
         return False
     length = max(LONGEST_CHECKED // math.ceil(sizing.scale), int(stretch.length))
-    own = replace(spec, scales=(Fraction(*map(int, stretch.ratio)),), axes=None)
-    node = replace(own, scales=(Fraction(float(sizing.scale)),))
+    own = spec._replace(scales=(Fraction(*map(int, stretch.ratio)),), axes=None)
+    node = own._replace(scales=(Fraction(float(sizing.scale)),))
     first, *others = (
         taps.nearest_indices(axis_maps(each, [length])[0], each)
-        for each in (own, *(replace(node, convention=c) for c in (Convention(), RUNTIME)))
+        for each in (own, *(node._replace(convention=c) for c in (Convention(), RUNTIME)))
     )
     return all(np.array_equal(first, other) for other in others)
 

@@ -1,7 +1,6 @@
 """Chooses the form of an exported resize: Resize nodes where they are safe, else Gather nodes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,12 +29,11 @@ def with_open_side(
     """``640x`` for any input: it is a fit inside a box whose other side never binds."""
     axes = spec.axes or (0, 1)
     box = [OPEN_SIDE if k == axis else side for k, side in zip(axes, spec.sizes or (), strict=True)]
-    return replace(
-        spec,
+    return spec._replace(
         sizes=tuple(box),
         keep_aspect_ratio_policy="not_larger",
         keeps_a_pixel=True,
-        convention=replace(spec.convention, fitted_lengths=FitRule(rule, keeps_scale=False)),
+        convention=spec.convention._replace(fitted_lengths=FitRule(rule, keeps_scale=False)),
     )
 
 
@@ -52,7 +50,7 @@ class ResizeExport:
         adapts: bool,
     ) -> None:
         if spec.mode == "label":
-            spec = replace(spec, mode="nearest", antialias=False, exclude_outside=False)
+            spec = spec._replace(mode="nearest", antialias=False, exclude_outside=False)
         self.x, self.shape, self.layout, self.out_dtype = x, shape, layout, out_dtype
         self.spec = spec.for_type(x.dtype)
         self.maps = axis_maps(self.spec, shape)

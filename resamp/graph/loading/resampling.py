@@ -4,7 +4,7 @@ Execution and shape inference both read their nodes through this module.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -108,9 +108,9 @@ def node_spec(node: Node, roi: Any, scales: Any, sizes: Any, convention: Convent
             "use Resize to shrink"
         )
     if max(spec.scales) <= 1 or spec.mode != "nearest":
-        return replace(spec, nearest_mode="ceil")
-    mixed = replace(convention, nearest_indices=_CeilWhereShrinking(convention))
-    return replace(spec, convention=mixed)
+        return spec._replace(nearest_mode="ceil")
+    mixed = convention._replace(nearest_indices=_CeilWhereShrinking(convention))
+    return spec._replace(convention=mixed)
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class _CeilWhereShrinking:
 
         rounding = "ceil" if axis.scale < 1 else "floor"
         return nearest_indices(
-            axis, replace(spec, nearest_mode=rounding, convention=self.convention)
+            axis, spec._replace(nearest_mode=rounding, convention=self.convention)
         )
 
 

@@ -5,7 +5,6 @@ What is said of onnxruntime holds for its CPU provider, and the tests check it t
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -39,8 +38,8 @@ Notes = Iterator[tuple[str, str]]
 
 def _both_ways(spec: ResizeSpec) -> tuple[ResizeSpec, ResizeSpec]:
     return (
-        replace(spec, convention=Convention()),
-        replace(spec, convention=convention_of("onnxruntime")),
+        spec._replace(convention=Convention()),
+        spec._replace(convention=convention_of("onnxruntime")),
     )
 
 
@@ -201,7 +200,7 @@ def _indices(sighting: Sighting, spec: ResizeSpec, axis: specs.AxisMap) -> list[
     from resamp.core.taps import nearest_indices
 
     if sighting.node.version <= 10:
-        spec = replace(spec, nearest_mode="ceil" if axis.scale < 1 else "floor")
+        spec = spec._replace(nearest_mode="ceil" if axis.scale < 1 else "floor")
     return list(np.clip(nearest_indices(axis, spec), 0, axis.length - 1).tolist())
 
 

@@ -1,7 +1,7 @@
 """Output shapes of the five resampling operators. Lengths follow the rules of a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ def resized(
         kept_empty = [
             0 if k in empty and numbers[k] in (0, None) else n for k, n in enumerate(spec.sizes)
         ]
-        spec = replace(spec, sizes=tuple(kept_empty))
+        spec = spec._replace(sizes=tuple(kept_empty))
     after = dict(zip(axes, _lengths(spec, before, numbers), strict=True))
     lengths = [after.get(axis, length) for axis, length in enumerate(shape)]
     # A size that is the axis's own symbol leaves it alone, as its stand-in does an axis of 1.

@@ -185,6 +185,12 @@ def address_of(pointer: PointerType) -> Typed:
 
 
 @operation
+def words_of(record: Any) -> Typed:
+    """A pointer to a record's words, and to any that follow them."""
+    return PointerType("int64"), lambda builder, words: words
+
+
+@operation
 def pointer_to(address: Any, like: PointerType) -> Typed:
     return like, lambda builder, number, _: builder.inttoptr(number, like.llvm)
 

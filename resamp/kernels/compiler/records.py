@@ -11,6 +11,7 @@ import enum
 import functools
 import struct
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -248,9 +249,22 @@ def _packer(record: Any) -> Any:
     return struct.Struct("".join(codes)).pack
 
 
-def words(*records: Any) -> Array:
+@functools.cache
+def _word_packer(count: int) -> Any:
+    return struct.Struct(f"{count}q").pack
+
+
+def pack_words(*numbers: int) -> bytes:
+    return _word_packer(len(numbers))(*numbers)
+
+
+def pack_records(records: Sequence[Any]) -> bytes:
     """Records of numbers alone, one after the other."""
-    return np.frombuffer(b"".join([_packer(each.__class__)(*each) for each in records]), np.int64)
+    return b"".join([_packer(each.__class__)(*each) for each in records])
+
+
+def words(*records: Any) -> Array:
+    return np.frombuffer(pack_records(records), np.int64)
 
 
 class Packed:

@@ -30,6 +30,7 @@ from resamp.kernels.resize.tables import (
     weighted,
     weights_of,
 )
+from resamp.kernels.resize.votes import slots_for
 
 
 @step
@@ -77,7 +78,7 @@ def plan(target: Target) -> Entry:
         in_vectors = (advance > 2) & (size <= 4) & (taps <= MOST_SINGLE_TAPS)
         in_vectors &= (length >= window) & (line.outputs * channels >= lanes)
         columns = weighted(arena, line, 1, setup, size, 1, in_vectors + 0, 0, 0)
-        groups, each, buffers, slots = address_of(arena), 10 + 5 * taps, length * size, 4
+        groups, each, buffers = address_of(arena), 10 + 5 * taps, length * size
         count, reaches = 0, arena
         if in_vectors:
             advance, windows, picks, weights = by_lanes(
@@ -88,9 +89,7 @@ def plan(target: Target) -> Entry:
             by_lane = weights_of(arena, columns, weights)
             groups = placed(arena, Columns(by_lane, channels, 0, advance, windows, picks))
             each, buffers = 3, 64 + 8 * count + 4 * (lines + (count + 2) * lanes)
-        while slots <= 2 * min(taps, 1 << min(8 * size, 60)):
-            slots *= 2
-        kind = setup.votes
+        kind, slots = setup.votes, slots_for(taps, size)
         votes = Votes(
             slots, kind.sign_bit, kind.is_float, kind.has_missing, kind.missing_label, kind.infinity
         )

@@ -20,6 +20,15 @@ _SCRAMBLE = 0x2545F4914F6CDD1D
 
 
 @step
+def slots_for(taps: int, size: int) -> int:
+    """For an output that meets so many taps, of labels of so many bytes."""
+    slots = 4
+    while slots <= 2 * min(taps, 1 << min(8 * size, 60)):
+        slots *= 2
+    return slots
+
+
+@step
 def clear_votes(votes: Any, table: Pointer) -> None:
     weights = holding(table + 2 * votes.slots, WEIGHT)
     for slot in range(votes.slots):

@@ -100,6 +100,53 @@ class SampleJob(NamedTuple):
     fields_at: int  # where their scratch memory begins
 
 
+class SampleSetup(NamedTuple):
+    """What no shape decides of a SampleJob; its fields of the same names are copied."""
+
+    units: int  # the kernels' addresses
+    locate: int
+    blend: int
+    careful_blend: int
+    rank: int
+    taps: int
+    lanes: int
+    padding: int
+    mirror_gap: int
+    fills: Bytes
+    has_stages: int
+    has_ticks: int
+    is_mapped: int  # whether the points come from a matrix
+    is_widened: int
+    point_size: int  # of one that is listed
+    channels: int  # that ``blend`` makes together
+    element_size: int
+    blends_vectors: int
+    label_size: int  # 0 unless labels vote
+    votes: Votes  # the planner sets the number of slots
+
+
+class SampleCall(NamedTuple):
+    """The arrays of one job. More words follow it. For each of the other axes: its length, and its
+    strides in input and output. Then, if there are ticks, ``Ticks.lines`` for each axis, x first.
+    """
+
+    width: int
+    height: int
+    depth: int
+    out_step: int
+    out_row_step: int
+    out_layer_step: int
+    batch: int
+    batch_stride: int
+    out_batch_stride: int
+    other_axes: int
+    source_bytes: int
+    most_taps: int
+    window: int  # the taps along all axes together
+    fields: int
+    most_cost: int  # up to which the planner runs the job itself
+
+
 class PrefilterJob(NamedTuple):
     length: int
     inner: int

@@ -1,0 +1,228 @@
+"""Choosing the sampling kernels for a kind of job, and what their planner knows of that kind."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.core.bindings import cached
+from resamp.core.dtypes import DType
+from resamp.core.spec import SampleSpec
+from resamp.kernels.compiler import cpu
+from resamp.kernels.compiler.records import Packed
+from resamp.kernels.sample.sample_records import Padding, SampleSetup, may_spread_nan
+from resamp.plans.label import raw_bits, votes_for
+from resamp.plans.stages import Stages
+from resamp.runtime import cache
+from resamp.runtime.cache import Variant
+from resamp.runtime.planning import BoundPlanner, KernelTable
+
+
+class SampleKind(NamedTuple):
+    """All that decides a sampling job's kernels. Arrays of many shapes are of one kind."""
+
+    spec: SampleSpec
+    stages: Stages | None
+    # The type of the sums between the stages; empty if there are none.
+    staged_real: str
+    dtype: DType
+    out_dtype: DType
+    # Of ``KernelPoints``, and the type that they are given in.
+    form: str
+    points_dtype: DType
+    rank: int
+    # That lie side by side, and are made together.
+    channels: int
+    is_widened: bool
+    # Whether offsets need 64 bits, whether indices need float64, and whether they fit fixed point.
+    is_far: bool
+    is_long: bool
+    fits_fixed: bool
+    # Whether x is contiguous, and whether a window's rows can be read eight bytes at a time.
+    in_runs: bool
+    has_room: bool
+
+    @property
+    def real(self) -> str:
+        """The type of the weights."""
+        if self.spec.mode == "label":
+            return "float64"
+        return self.staged_real or dtypes.real_for(self.dtype, self.out_dtype)
+
+    @property
+    def offset(self) -> str:
+        return "int64" if self.is_far else "int32"
+
+
+@cached
+def bind_sample_planner(*fields: Any) -> BoundPlanner:
+    """For the kind that has these fields."""
+    kind = SampleKind(*fields)
+    spec, blends = kind.spec, _choose_blends(kind)
+    is_label = spec.mode == "label"
+    setup = SampleSetup(
+        units=cache.kernel("sample.units"),
+        locate=cache.kernel(*_choose_locate(kind)),
+        blend=cache.kernel(*blends[0]),
+        careful_blend=cache.kernel(*blends[-1]),
+        rank=kind.rank,
+        taps=spec.filter.window,
+        lanes=cpu.target().lanes("float32"),
+        padding=Padding[spec.padding_mode.upper()],
+        mirror_gap=spec.padding_mode == "reflection" and not spec.align_corners,
+        fills=_fills_as_sums(kind)
+        if spec.filter.mixes
+        else _fills(spec, kind.out_dtype).repeat(kind.channels),
+        has_stages=kind.stages is not None,
+        has_ticks=kind.form != "listed",
+        is_mapped=kind.form in ("mapped", "fields"),
+        is_widened=kind.is_widened,
+        point_size=kind.rank * kind.points_dtype.itemsize,
+        channels=kind.channels,
+        element_size=kind.out_dtype.itemsize * kind.channels,
+        blends_vectors=blends[0][0] not in ("widened.labels", "sample.copies"),
+        label_size=kind.dtype.itemsize * is_label,
+        votes=votes_for(kind.dtype if is_label else np.dtype(np.uint8), spec.missing_label),
+    )
+    return cache.kernel("plan_sample.plan"), Packed(setup), KernelTable([])
+
+
+def _choose_locate(kind: SampleKind) -> Variant:
+    spec, given, rank = kind.spec, dtypes.name(kind.points_dtype), kind.rank
+    way = "mapped" if kind.form == "mapped" else "listed"
+    if kind.form == "flow":
+        way, given = f"flow of {given}", "float64"
+    if spec.mode == "nearest":
+        is_plain = spec.in_voxels and (given, spec.padding_mode) == ("float64", "fill")
+        exact = "float64" if kind.is_long else given
+        return "locate.nearest", way, given, kind.offset, rank, exact, is_plain
+    real, taps = kind.real, spec.filter.window
+    if kind.is_widened:
+        coordinate = "float64" if kind.is_long else real
+        return "widened.locate", way, coordinate, real, kind.offset, rank, taps
+    coordinate = "float64" if kind.is_long or real == "float64" else given
+    if spec.in_voxels and (given, real) == ("float64", "float32") and kind.fits_fixed:
+        coordinate = "fixed"
+    return "locate.windows", way, given, coordinate, real, kind.offset, rank, taps
+
+
+def _choose_blends(kind: SampleKind) -> list[Variant]:
+    """The kernel that reads the windows, and then any that makes its NaN again with more care."""
+    mode, rank, taps, stages = kind.spec.mode, kind.rank, kind.spec.filter.window, kind.stages
+    if mode == "nearest":
+        size = kind.dtype.itemsize * kind.channels
+        if size in (1, 2, 4, 8):
+            return [("sample.nearest", f"uint{8 * size}", kind.offset)]
+        return [("sample.copies", kind.offset, min(1 << size.bit_length() - 1, 16))]
+    in_words = kind.in_runs and kind.has_room and kind.dtype.itemsize <= 4
+    if mode == "label" and kind.is_widened:
+        return [("widened.labels", rank, raw_bits(kind.dtype), kind.offset)]
+    if mode == "label":
+        return [("sample_labels.voted", rank, raw_bits(kind.dtype), kind.offset, in_words)]
+
+    element, out_element = dtypes.name(kind.dtype), dtypes.name(kind.out_dtype)
+    # The fields of ``kernels.sample.window_stages.PointValues``.
+    values = (
+        (kind.channels, *stages.codes, stages.samples, stages.planes)
+        if stages
+        else (kind.channels,)
+    )
+    rest = values, element, out_element, kind.real, kind.offset
+    if kind.is_widened:
+        return [("widened.blend", rank, *rest)]
+    anywhere = "sample.anywhere", rank, taps, kind.in_runs, *rest
+    if stages and stages.load:
+        return [anywhere]
+    if kind.channels == 1 and taps > 2 and kind.in_runs:
+        needs_care = may_spread_nan(element, out_element, stages.codes[1] if stages else ())
+        return [("sample.quads", rank, taps, *rest), *[anywhere] * needs_care]
+    is_unrolled = taps == 2 or (rank, taps) == (2, 4)
+    if in_words and is_unrolled and kind.real == "float32" and not element.endswith("float16"):
+        return [("sample.pixels", rank, taps, *rest)]
+    return [anywhere]
+
+
+def _fills(spec: SampleSpec, dtype: DType) -> Array:
+    """The padding's value, and what a point with no location gives."""
+    fills = np.zeros(2, dtype)
+    if spec.fill or dtype.kind == "f":
+        fills[:] = dtypes.convert_number(spec.fill, dtype)
+    if spec.padding_mode not in ("itk", "fill"):
+        if dtype.kind in "fc" or dtypes.name(dtype) == "bfloat16":
+            fills[1] = math.nan
+        elif dtype.kind in "mM":
+            fills[1] = "NaT"
+    return fills
+
+
+def _fills_as_sums(kind: SampleKind) -> Array:
+    """The same for a filter that mixes: a vector for each plane, up to a power of two of them."""
+    if kind.stages is None:
+        planes = _fills(kind.spec, kind.out_dtype)[:, None].repeat(kind.channels, axis=1)
+    else:
+        padding = kind.stages.padding * (kind.channels // kind.stages.samples)
+        fills_voids = kind.spec.padding_mode in ("itk", "fill")
+        planes = np.array([padding, padding if fills_voids else [math.nan] * len(padding)])
+    padded = np.zeros((2, 1 << (planes.shape[1] - 1).bit_length()), kind.real)
+    with np.errstate(over="ignore"):
+        padded[:, : planes.shape[1]] = planes
+    return padded.repeat(cpu.target().lanes("float32"), axis=1)
+
+
+def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    types, bits = (dtype.name, dtype.name, real, "int32"), raw_bits(dtype)
+    variants: list[Variant] = [
+        ("pool.member",),
+        ("plan_sample.plan",),
+        ("sample.units",),
+        ("prefilter.strips", real),
+    ]
+    variants += [("sample.nearest", f"uint{8 << k}", "int32") for k in range(4)]
+    variants += [("sample.copies", "int32", size) for size in (2, 4, 8, 16)]
+    is_in_words = real == "float32" and not dtype.name.endswith("float16")
+    for channels in ((2,), (3,), (4,)):
+        variants += [("sample.pixels", 2, taps, channels, *types) for taps in (2, 4) if is_in_words]
+        variants += [("sample.anywhere", 2, 6, True, channels, *types)]
+        variants += [("widened.blend", 2, channels, *types)]
+    for rank in (2, 3):
+        for taps, in_runs in itertools.product((2, 4, 6), (False, True)):
+            variants.append(("sample.anywhere", rank, taps, in_runs, (1,), *types))
+        spline = (real, dtype.name, real, "int32")
+        variants += [("sample.pixels", rank, 2, (1,), *types)] * is_in_words
+        variants += [
+            *(("sample.quads", rank, taps, (1,), *types) for taps in (4, 6)),
+            ("sample.quads", rank, 4, (1,), *spline),
+            *(("sample.anywhere", rank, 4, in_runs, (1,), *spline) for in_runs in (False, True)),
+            ("sample_labels.voted", rank, bits, "int32", False),
+            ("sample_labels.voted", rank, bits, "int32", dtype.itemsize <= 4),
+            ("widened.blend", rank, (1,), *types),
+            ("widened.labels", rank, bits, "int32"),
+        ]
+        filters = (real, 2), (real, 4), (real, 6), ("float64", 2)
+        for way, (sums, taps) in itertools.product(("listed", "mapped"), filters):
+            variants.append(("widened.locate", way, sums, sums, "int32", rank, taps))
+            if sums == "float32":
+                variants.append(
+                    ("locate.windows", way, "float64", "fixed", sums, "int32", rank, taps)
+                )
+        for way, given in itertools.product(("listed", "mapped"), ("float32", "float64")):
+            for sums, taps in filters:
+                coordinate = sums if sums == "float64" else given
+                variants.append(
+                    ("locate.windows", way, given, coordinate, sums, "int32", rank, taps)
+                )
+            variants += [
+                ("locate.nearest", way, given, "int32", rank, given, is_plain)
+                for is_plain in (False, given == "float64")
+            ]
+        for way in ("flow of float32", "flow of float64"):
+            variants.append(("locate.nearest", way, "float64", "int32", rank, "float64", False))
+            for sums, taps in filters:
+                coordinate = sums if sums == "float64" else "fixed"
+                variants.append(
+                    ("locate.windows", way, "float64", coordinate, sums, "int32", rank, taps)
+                )
+    return variants
