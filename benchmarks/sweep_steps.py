@@ -1,8 +1,8 @@
 """Random jobs for ``sweep.py`` from every step, filter, meaning of values, type and entry point.
 
 Few have a peer in another library. A step that changes each pixel on its own runs beside NumPy.
-A filter of values with a meaning runs beside its plain twin, the same job on plain numbers. A filter
-of plain numbers runs beside the array function in float32. The tests check these results.
+A filter of values with a meaning runs beside its plain twin, the same job on plain numbers.
+A filter of plain numbers runs beside the array function in float32. The tests check these results.
 """
 
 from __future__ import annotations

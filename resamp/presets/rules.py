@@ -113,7 +113,7 @@ class Call:
     convention: Convention | None = None
 
     def value(self, attribute: str) -> Any:
-        return self.attributes.get(attribute, getattr(ResizeSpec, attribute))
+        return self.attributes.get(attribute, ResizeSpec._field_defaults[attribute])
 
 
 def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:

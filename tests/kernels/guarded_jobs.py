@@ -57,8 +57,7 @@ def check_small_planes(rng):
     check_resize(x, resamp.resize(guarded(x), out=out, **attributes), attributes)
 
 
-def main(types):
-    global at_end
+def guard_tables_and_scratch():
     keep = records.Packed._keep
     # A planner's table of kernels starts empty and is filled later, so a copy would not do.
     records.Packed._keep = lambda self, array: keep(self, guarded(array) if array.any() else array)
@@ -67,6 +66,11 @@ def main(types):
     arena = planning._Arena
     planning._SMALLEST, planning._LARGEST_KEPT = 1 << 13, -1
     planning._Arena = lambda size, _: arena(max(size * 4 // 5 + 128 & -64, 1 << 13), 64)
+
+
+def main(types):
+    global at_end
+    guard_tables_and_scratch()
     rng = np.random.default_rng(11)
     for number in range(240):
         at_end = number % 2 == 0

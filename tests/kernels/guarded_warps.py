@@ -4,16 +4,14 @@ from unittest import mock
 
 import guarded_jobs
 import numpy as np
-from guarded_jobs import guarded, guarded_scratch
+from guarded_jobs import guard_tables_and_scratch, guarded
 from scipy import ndimage
 
 import resamp
 from resamp.api import array_warps
 from resamp.core import bindings
 from resamp.core.regions import whole
-from resamp.kernels.compiler import records
 from resamp.plans import spline
-from resamp.runtime import launch
 from resamp.transforms import displacements
 from resamp.transforms.vectors import Stored, Vectors
 from warp_jobs import check_warp, random_matrix, random_warp
@@ -56,9 +54,7 @@ def check_field(rng, rank, taps, is_planar, is_listed, is_inverse):
 
 
 def main():
-    keep = records.Packed._keep
-    records.Packed._keep = lambda self, array: keep(self, guarded(array))
-    launch.aligned, launch.SCRATCH_KEPT = guarded_scratch, -1
+    guard_tables_and_scratch()
     allocate, boxes = spline.dtypes.allocate, []
     spline.dtypes.allocate = lambda *given: guarded(allocate(*given))
     displacements.address = lambda box: boxes.append(guarded(box)) or boxes[-1].ctypes.data

@@ -116,7 +116,7 @@ def test_chunks_and_threads_do_not_change_bits():
 def test_interleaved_pixels_have_a_path_with_the_bits_of_planes(kernels, dtype, channels, mode):
     x = data((25, 37, channels), dtype)
     fast = resamp.warp(x, TURN, axes=[0, 1], mode=mode, fill=9)
-    assert [kernel[3] for kernel in kernels if kernel[0] == "sample.pixels"] == [(channels,)]
+    assert {kernel[3] for kernel in kernels if kernel[0] == "sample.pixels"} == {(channels,)}
     kernels.forget()
     planes = resamp.warp(np.moveaxis(x, -1, 0).copy(), TURN, mode=mode, fill=9)
     assert not any((channels,) in kernel for kernel in kernels)

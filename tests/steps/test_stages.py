@@ -118,7 +118,13 @@ def test_random_pictures_agree_with_numpy(rng, dtype, samples, meanings, job, mo
         if result.dtype.kind != "f":
             exact, counts = exact.clip(0, white), counts & (np.abs(exact - 7) > 0.6)
         bound = (1e-11 if dtype == "f8" else 3e-5) * white + 0.5 * (result.dtype.kind != "f")
-        assert np.abs(result - exact)[counts].max(initial=0) <= bound
+        error = np.abs(result - exact)
+        if (dtype, meanings) == ("f4", "alpha light"):
+            # The accuracy table bounds the filter's sums. In what is dark and faint, undoing both
+            # stages multiplies their error by up to 12.92 / alpha.
+            summed = np.abs(to_light(result.astype(float)) - to_light(exact)) * exact[..., -1:]
+            error[..., :-1], bound = summed[..., :-1], 1e-5
+        assert error[counts].max(initial=0) <= bound
         for region in tiles(result.shape, [8, max(width // 2, 1), 3]):
             assert image[region].tobytes() == result[region].tobytes()
 

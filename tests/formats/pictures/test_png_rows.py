@@ -4,7 +4,9 @@ import io
 import itertools
 import struct
 import zlib
+from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -49,3 +51,28 @@ def test_pillow_reads_what_is_written(rng, compression):
         resamp.write("out.png", values, compression=compression)
         with Image.open("out.png") as picture:
             np.testing.assert_array_equal(picture, values)
+
+
+@pytest.mark.parametrize(("dtype", "samples"), [("u1", 1), ("u1", 4), ("u2", 1), ("u2", 3)])
+def test_a_picture_of_many_bands_agrees_with_libpng(rng, dtype, samples):
+    shape = (rng.integers(1500, 1600), rng.integers(1100, 1200) // samples, samples)
+    values = rng.integers(0, 9, shape).cumsum(axis=0).astype(dtype).squeeze()
+    content = imagecodecs.png_encode(values, 1)  # which picks a filter for each row
+    np.testing.assert_array_equal(resamp.read(content).data, values, strict=True)
+    with pytest.raises(resamp.ResampError, match=r"damaged|cut short"):
+        resamp.read(content[: len(content) // 2])
+
+    for threads in (1, 3):
+        resamp.open(content).write(f"{threads}.png", threads=threads)
+    assert Path("1.png").read_bytes() == Path("3.png").read_bytes()
+    np.testing.assert_array_equal(imagecodecs.png_decode(Path("1.png").read_bytes()), values)
+
+
+def test_a_stream_that_ends_in_an_early_band_is_refused():
+    content = io.BytesIO()
+    Image.new("L", (1000, 900)).save(content, "PNG")
+    taller = bytearray(content.getvalue())
+    taller[20:24] = (3000).to_bytes(4)
+    taller[29:33] = zlib.crc32(taller[12:29]).to_bytes(4)
+    with pytest.raises(resamp.ResampError, match="damaged"):
+        resamp.read(bytes(taller))

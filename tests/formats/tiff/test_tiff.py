@@ -285,3 +285,11 @@ def test_a_slide_opens_at_full_size_with_its_spacing(smooth):
     assert (image.geometry.spacing[:2], image.geometry.unit) == ((0.25, 0.25), "um")
     with pytest.warns(ResampWarning, match="acquisition settings in the svs tags"):
         resamp.write("out.ome.tif", image)
+
+
+@pytest.mark.parametrize("layout", [{"tile": (64, 48)}, {"rowsperstrip": 37}])
+def test_a_page_that_is_loaded_in_several_tiles_is_whole(rng, layout):
+    values = rng.integers(0, 256, (4001, 3003, 3), np.uint8)
+    tifffile.imwrite("large.tif", values, compression="packbits", **layout)
+    with resamp.limits(max_memory="2G"):
+        assert np.array_equal(resamp.open("large.tif").to_numpy(), values)
