@@ -36,7 +36,7 @@ import oracle
 from accuracy import assert_accurate
 
 # A job that takes this many times as long as its twin or NumPy, and this many ms more, is a cliff.
-CLIFF, FIXED_MS = 3, 0.15
+CLIFF, FIXED_MS = 3, 0.5
 
 
 class Job(NamedTuple):

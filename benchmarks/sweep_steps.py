@@ -7,9 +7,10 @@ A filter of plain numbers runs beside the array function in float32. The tests c
 
 from __future__ import annotations
 
-import io
 import math
+import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,9 @@ from timing import THREADS, Thunk
 
 TYPES = [*resamp.CHOICES["dtype"], *["uint8"] * 5, *["uint16", "int16", "float32"] * 2]
 MIXING = ["linear", "linear", "cubic", "lanczos", "bspline"]
+WRITE = "Image.write"
+_FOLDER = tempfile.TemporaryDirectory()
+SCRATCH = Path(_FOLDER.name)
 
 
 class StepJob(NamedTuple):
@@ -91,8 +95,18 @@ def random_source(rng: np.random.Generator) -> Source:
     return Source(frozen(x), axes, meaning, metadata, options)
 
 
+def saved(call: Thunk) -> Thunk:
+    """The call, with its result put in a file as safely as ours are."""
+
+    def save() -> None:
+        np.save(SCRATCH / "staged.npy", call())
+        (SCRATCH / "staged.npy").replace(SCRATCH / "other.npy")
+
+    return save
+
+
 def through_entry(
-    rng: np.random.Generator, method: str
+    rng: np.random.Generator, method: str, options: dict[str, Any]
 ) -> tuple[str, Callable[[Source, dict[str, Any]], Thunk]]:
     """A random entry point's name, and what makes a call of it."""
 
@@ -104,14 +118,11 @@ def through_entry(
         return lambda: np.asarray(recipe(image))
 
     def to_file(own: Source, given: dict[str, Any]) -> Thunk:
-        def write() -> None:
-            image = getattr(own.image(), method)(**given, threads=THREADS)
-            image.write(io.BytesIO(), format="npy")
+        path = SCRATCH / "ours.npy"
+        return lambda: getattr(own.image(), method)(**given, threads=THREADS).write(path)
 
-        return write
-
-    entries = {"Image": by_image, "Image.write": to_file}
-    if method in ("resize", "convert"):
+    entries = {"Image": by_image, WRITE: to_file}
+    if method in ("resize", "convert") and options.keys() != {"dtype"}:
         entries["Recipe"] = by_recipe
     name = pick(rng, ["Image", *entries])
     return name, entries[name]
@@ -152,7 +163,7 @@ def array_call(source: Source, method: str, options: dict[str, Any], out_shape: 
 def filter_job(rng: np.random.Generator, source: Source) -> tuple[dict[str, Any], str, StepJob]:
     method, plain_options = filter_options(rng, source)
     options = plain_options | source.options
-    entry, make = through_entry(rng, method)
+    entry, make = through_entry(rng, method, options)
     result = getattr(source.image(), method)(**options)
     if source.meaning == "plain":
         twin = array_call(source.plain("float32"), method, options, result.shape)
@@ -197,7 +208,7 @@ def pixel_job(rng: np.random.Generator, source: Source) -> tuple[dict[str, Any],
         gray = ("convert", {"color": "gray"}, lambda: np.tensordot(x, luma, (samples, 0)))
         steps += [gray] * 3
     method, options, by_numpy = pick(rng, steps)
-    entry, make = through_entry(rng, method)
+    entry, make = through_entry(rng, method, options)
     return options, entry, StepJob(method, make(source, options), "NumPy", by_numpy)
 
 
@@ -209,6 +220,8 @@ def step_job(rng: np.random.Generator) -> StepJob:
         for key, value in options.items()
         if np.any(value)
     ]
+    if entry == WRITE and job.other_name != "plain twin":
+        job = job._replace(other=saved(job.other))
     shape = "×".join(map(str, source.x.shape))
     title = f"{entry}: {job.title} {shape} {source.axes} {source.x.dtype}, {source.meaning}; "
     return job._replace(title=title + ", ".join(words))
