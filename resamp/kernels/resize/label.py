@@ -64,12 +64,24 @@ def compare_lines(
 
 @step
 def elect(job: Any, table: Pointer, source: Pointer, lines: Any, column: int) -> int:
-    """The label of one output. ``lines`` holds their offsets, weights and number."""
+    """The label of one output. ``lines`` holds their offsets, weights and number.
+
+    Neighbours mostly agree, so each run of one label casts a single vote.
+    """
     taps, (line_offsets, line_weights, line_count) = job.column_taps, lines
-    for tap in range(column * taps.width, column * taps.width + taps.counts[column]):
-        for line in range(line_count if taps.weights[tap] != 0 else 0):
-            label = shifted(source, line_offsets[line])[taps.offsets[tap]]
-            vote(job.votes, table, label, line_weights[line] * taps.weights[tap])
+    first = column * taps.width
+    current, share = shifted(source, line_offsets[0])[taps.offsets[first]], 0.0
+    for line in range(line_count):
+        labels = shifted(source, line_offsets[line])
+        for tap in range(first, first + taps.counts[column]):
+            label = labels[taps.offsets[tap]]
+            if label != current:
+                if share != 0:
+                    vote(job.votes, table, current, share)
+                current, share = label, 0.0
+            share += line_weights[line] * taps.weights[tap]
+    if share != 0:
+        vote(job.votes, table, current, share)
     return winner(job.votes, table)
 
 
