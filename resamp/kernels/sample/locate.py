@@ -23,7 +23,7 @@ from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, VectorType, Zeros
-from resamp.kernels.compiler.memory import holding, load, prefetch, store
+from resamp.kernels.compiler.memory import holding, load, store
 from resamp.kernels.compiler.vector import (
     Typed,
     absolute,
@@ -34,17 +34,15 @@ from resamp.kernels.compiler.vector import (
     floor,
     multiply_add,
     operation,
-    parts,
     round_to_even,
     splat,
     truncate,
-    unzipped,
     where,
 )
 from resamp.kernels.sample.pixel_runs import narrowed
+from resamp.kernels.sample.point_rows import FIXED, WORD, displaced, listed, mapped
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
-    FIXED_REACH,
     ROW_BYTES,
     Padding,
     SampleJob,
@@ -53,12 +51,9 @@ from resamp.kernels.sample.sample_records import (
 ZEROS, BORDER, REFLECTION, ITK = map(int, Padding)
 INSIDES, WEIGHTS = ROW_BYTES, 2 * ROW_BYTES
 CUBIC_A = -0.75
-DOUBLE, WORD = Zeros("float64", 1), Zeros("int64", 1)
 _NAN = float("nan")
 _VOID = 1024  # outweighs the −1 that nearest adds for each axis
-# In a float64 near this, the upper word counts whole numbers and the lower one holds the fraction.
-_FIXED = 3.0 * FIXED_REACH
-_FIXED_ZERO = struct.unpack("<II", struct.pack("<d", _FIXED))[1]
+_FIXED_ZERO = struct.unpack("<II", struct.pack("<d", FIXED))[1]
 # Near this a float64 steps by 1, so adding it rounds, half to even.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = struct.unpack("<q", struct.pack("<d", _ROUNDER))[0]
@@ -66,7 +61,7 @@ _ROUNDER_BITS = struct.unpack("<q", struct.pack("<d", _ROUNDER))[0]
 
 @operation
 def fixed_point(position: VectorType) -> Typed:
-    """Of positions to which _FIXED has been added: the upper words, and the fractions."""
+    """Of positions to which FIXED has been added: the upper words, and the fractions."""
     whole, fraction = VectorType("uint32", position.lanes), VectorType("float32", position.lanes)
 
     def emitter(builder: Any, value: Any) -> Any:
@@ -189,122 +184,6 @@ def padded(job: Any, axis: Any, index: Vector) -> Vector:
     return clamp(index, -axis.rim, last)
 
 
-def listed(
-    given: str, coordinate: str, rank: int, lanes: int, is_fixed: bool = False
-) -> tuple[Any, Any]:
-    """Two steps: one begins a row of a block; one gives a vector of its points for each axis."""
-    zero, mixed = Zeros(coordinate, lanes), Zeros(coordinate, lanes * rank)
-    element = Zeros(given, 1)
-
-    @step
-    def begin(job: Any, points: Pointer, x: int, y: int, z: int, count: int, room: Pointer) -> Any:
-        points, whole, tail = points + x * rank, count & -lanes, holding(room, element)
-        if whole < count:  # the last vector is filled up with zeros
-            store(tail, mixed)
-            for k in range((count - whole) * rank):
-                tail[k] = points[whole * rank + k]
-        return points, whole, tail
-
-    @step
-    def at(row: Any, start: int) -> tuple[Vector, ...]:
-        points, whole, tail = row
-        own = points + start * rank if start < whole else tail
-        for axis in range(rank):
-            prefetch(own + (BLOCK_POINTS * rank + axis * lanes))  # the next block's
-        g = load(own, mixed)
-        return parts(unzipped(g + _FIXED if is_fixed else g, zero), zero)
-
-    return begin, at
-
-
-def mapped(
-    given: str, coordinate: str, rank: int, lanes: int, is_fixed: bool = False
-) -> tuple[Any, Any]:
-    """The same for a square matrix. The sums are ``plans.points``', in their order, since that
-    decides ties, and they are rounded to the type that a list of them would be given in.
-    For fixed point they are summed the quickest way, with _FIXED."""
-    double, rounded, zero = (Zeros(real, lanes) for real in ("float64", given, coordinate))
-
-    @step
-    def line(job: Any, terms: Pointer, y: int, z: int) -> tuple[Vector, Vector]:
-        ticks, total = holding(job.ticks, DOUBLE) + job.row_ticks, terms[rank]
-        if rank == 3:
-            total += ticks[job.height + z] * terms[2]
-        return splat(terms[0], double), splat(total + ticks[y] * terms[1], double)
-
-    @step
-    def begin(job: Any, matrix: Pointer, x: int, y: int, z: int, count: int, room: Pointer) -> Any:
-        side = rank + 1
-        last = matrix + rank * side
-        divides = (last[0] != 0) | (last[1] != 0) | (last[rank - 1] != 0) | (last[rank] != 1)
-        lines = (
-            line(job, matrix, y, z),
-            line(job, matrix + side, y, z),
-            line(job, matrix + 2 * side, y, z),
-        )
-        return holding(job.ticks, DOUBLE) + x, lines, line(job, last, y, z), divides
-
-    @step
-    def as_given(g: Vector) -> Vector:
-        return convert(convert(g, rounded), zero)
-
-    @step
-    def at(row: Any, start: int) -> tuple[Vector, ...]:
-        """After the three axes, the divisor."""
-        ticks, (a, b, c), last, divides = row
-        x, w = load(ticks + start, double), splat(1, double)
-        gx, gy, gz = x * a[0] + a[1], x * b[0] + b[1], x * c[0] + c[1]
-        if divides:
-            w = x * last[0] + last[1]
-            gx, gy, gz = gx / w, gy / w, gz / w
-        return as_given(gx), as_given(gy), as_given(gz), as_given(w)
-
-    @step
-    def fixed_at(row: Any, start: int) -> tuple[Vector, ...]:
-        ticks, (a, b, c), last, divides = row
-        x = load(ticks + start, double)
-        if not divides:
-            return (
-                multiply_add(x, a[0], a[1] + _FIXED),
-                multiply_add(x, b[0], b[1] + _FIXED),
-                multiply_add(x, c[0], c[1] + _FIXED),
-            )
-        share = splat(1, x) / multiply_add(x, last[0], last[1])
-        return (
-            multiply_add(multiply_add(x, a[0], a[1]), share, _FIXED),
-            multiply_add(multiply_add(x, b[0], b[1]), share, _FIXED),
-            multiply_add(multiply_add(x, c[0], c[1]), share, _FIXED),
-        )
-
-    return begin, fixed_at if is_fixed else at
-
-
-def displaced(flow: str, coordinate: str, rank: int, lanes: int, is_fixed: bool) -> tuple[Any, Any]:
-    """The same for a flow, which lists how far each point lies from its output's own index.
-
-    The sums are in float64: far along an axis, float32 would round the flow's fraction away.
-    """
-    begin_list, vectors_at = listed(flow, "float64", rank, lanes)
-    double, zero = Zeros("float64", lanes), Zeros(coordinate, lanes)
-    shift = _FIXED if is_fixed else 0.0
-
-    @step
-    def begin(job: Any, points: Pointer, x: int, y: int, z: int, count: int, room: Pointer) -> Any:
-        first, ticks = (z * job.height + y) * job.width + x, holding(job.ticks, DOUBLE)
-        slower = ticks + job.row_ticks
-        layer = slower[job.height + z] if rank == 3 else 0.0
-        return begin_list(job, points, first, 0, 0, count, room), ticks + x, slower[y], layer
-
-    @step
-    def at(row: Any, start: int) -> tuple[Vector, ...]:
-        vectors, ticks, y, z = row
-        g = vectors_at(vectors, start)
-        gx, gy, gz = g[0] + load(ticks + start, double), g[1] + y, g[rank - 1] + z
-        return convert(gx + shift, zero), convert(gy + shift, zero), convert(gz + shift, zero)
-
-    return begin, at
-
-
 def _over_block(
     way: str, given: str, coordinate: str, rank: int, lanes: int, room_at: int, steps: Any
 ) -> Entry:
@@ -372,7 +251,7 @@ def windows(
 
     @step
     def cut_fixed(position: Vector) -> tuple[Vector, ...]:
-        upper, fraction = fixed_point(position + _FIXED)
+        upper, fraction = fixed_point(position + FIXED)
         return convert(convert(upper - _FIXED_ZERO, signed), small), fraction
 
     @step
@@ -444,7 +323,7 @@ def windows(
             axis, g = job.axes + k, load(room + k * lanes, zero)
             moved, _, fits = window(axis, g)
             if not all_lanes(fits):
-                g = g - _FIXED if is_fixed else g
+                g = g - FIXED if is_fixed else g
                 g = reflected(axis, g) if job.padding == REFLECTION else tamed(axis, g)
                 position = multiply_add(g, axis.scale, axis.centre)
                 places = holding(room + rank * lanes, small)

@@ -34,8 +34,9 @@ from resamp.kernels.compiler.vector import (
     where,
 )
 from resamp.kernels.resize.nearest import copy
-from resamp.kernels.sample.locate import DOUBLE, INSIDES, WEIGHTS, WORD
+from resamp.kernels.sample.locate import INSIDES, WEIGHTS
 from resamp.kernels.sample.pixel_runs import pixel_store, window_sums
+from resamp.kernels.sample.point_rows import DOUBLE, WORD
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
     ROW_BYTES,

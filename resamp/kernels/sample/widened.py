@@ -40,16 +40,14 @@ from resamp.kernels.sample.locate import (
     clamp,
     is_located,
     lanczos,
-    listed,
-    mapped,
     mirrored,
     reflected,
 )
+from resamp.kernels.sample.point_rows import WORD, listed, mapped
 from resamp.kernels.sample.sample import add_unless_zero, add_weighted, with_padding
 from resamp.kernels.sample.sample_records import SPARE_BYTES, TAP_BYTES, SampleJob
 from resamp.kernels.sample.window_stages import PointValues, pixel_reader, stage_writer
 
-WORD = Zeros("int64", 1)
 _WEIGHTS_AT = TAP_BYTES // 2
 _NAN = float("nan")
 
