@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from resamp.api.comparing import compare, identify
     from resamp.api.describing import info
     from resamp.api.image import Image
+    from resamp.api.mappings import Mapping
     from resamp.api.models import infer_shapes, load_model, run, run_files
     from resamp.api.opening import open as open
     from resamp.api.opening import read, write
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 # Without ``open``, which would hide the builtin.
 __all__ = [
-    "CHOICES", "OPTIONS", "Geometry", "Image", "Recipe", "ResampError", "ResampWarning",
+    "CHOICES", "OPTIONS", "Geometry", "Image", "Mapping", "Recipe", "ResampError", "ResampWarning",
     "affine_grid",
     "backend", "batch", "cache", "clip", "compare", "grid_sample", "identify", "infer_shapes",
     "info", "limits", "load_model", "read", "resize", "run", "run_files", "warp", "write",
@@ -45,6 +46,7 @@ _HOMES = {
     "api.comparing": ("compare", "identify"),
     "api.describing": ("info",),
     "api.image": ("Image",),
+    "api.mappings": ("Mapping",),
     "api.opening": ("open", "read", "write"),
     "api.models": ("infer_shapes", "load_model", "run", "run_files"),
     "api.recipe": ("Recipe",),

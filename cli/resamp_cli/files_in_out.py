@@ -45,7 +45,8 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
         raise click.UsageError("--json and the image cannot share standard output: name an OUT")
     source, target = options.piped(paths[0]), options.piped(paths[1], "stdout")
     with console.progress(label):
-        image = getattr(resamp.open(source, **reading), method)(**keywords)
+        with resamp.limits(flags.get("max_memory")):  # A crop to the foreground reads the values.
+            image = getattr(resamp.open(source, **reading), method)(**keywords)
         written = image.write(target, **flags)
     if as_json:
         console.show_json(written)

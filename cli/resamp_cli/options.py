@@ -17,8 +17,8 @@ PATH = click.Path(readable=False)
 GENERAL = "General"
 # The sections of --help, the commonest first. Any others come before these.
 _SECTIONS = (
-    *("Size", "Registration", "Rotations and matrices", "ONNX GridSample", "Filter"),
-    *("Steps, in their order", "ONNX's other attributes"),
+    *("Size", "Registration", "Rotations and matrices", "ONNX GridSample"),
+    *("The output's grid", "Filter", "Steps, in their order", "ONNX's other attributes"),
     *("Output", "Input", "Many files", "Large files", GENERAL),
 )
 _TYPES = {"path": PATH, "paths": PATH, "count": click.IntRange(1, 4096)}

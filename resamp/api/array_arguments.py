@@ -1,5 +1,6 @@
 """What the array functions accept as inputs and as ``out``."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,10 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from resamp.core import bindings, dtypes
+from resamp.core.arguments import listed, whole_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.fractions import real_number
+from resamp.options.numbers import is_sequence
 
 T = TypeVar("T")
+_MOST_SAMPLES = 4
 
 
 def is_dask(value: Any) -> bool:
@@ -67,6 +72,62 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: 
     if any(np.may_share_memory(out, given) and np.shares_memory(out, given) for given in inputs):
         raise ResampError("out shares memory with an input: give a separate array")
     return out
+
+
+def whole_numbers(name: str, values: Any) -> tuple[int, ...] | None:
+    if type(values) in (list, tuple) and all(type(value) is int for value in values):
+        return tuple(values)
+    return listed(f"`{name}`", values, whole_number)
+
+
+def class_axis(argmax: Any, rank: int) -> int | None:
+    """The axis that ``argmax`` names, counted from 0."""
+    if argmax is None:
+        return None
+    if isinstance(argmax, bool) or not -rank <= whole_number("`argmax`", argmax) < rank:
+        raise ResampError(
+            f"`argmax` is {argmax!r}: give the axis of the classes, one of the {rank} axes of x"
+        )
+    return int(argmax) % rank
+
+
+def find_spatial_axes(
+    axes: Any, shape: tuple[int, ...], rank: int, classes: int | None = None
+) -> tuple[int, ...]:
+    """Those that are given, or else the last ones, but for a pixel's samples or the classes."""
+    count, others = len(shape), [axis for axis in range(len(shape)) if axis != classes]
+    if len(others) < rank:
+        raise ResampError(f"x has shape {shape}, but `matrix` is for {rank} axes")
+    if axes is None or not (given := whole_numbers("axes", axes)):
+        may_be_samples = classes is None and count > rank and shape[-1] <= _MOST_SAMPLES
+        has_samples = may_be_samples and shape[-1] < min(shape[-1 - rank : -1])
+        return tuple(others[: len(others) - has_samples][-rank:])
+    found = sorted({axis % count for axis in given if -count <= axis < count})
+    if len(found) != rank or found != [axis % count for axis in given] or classes in found:
+        raise ResampError(
+            f"`axes` is {list(given)}: for this `matrix` give {rank} of the {count} axes of x, "
+            "in array order"
+        )
+    return tuple(found)
+
+
+def as_fill(fill: Any, dtype: dtypes.DType, is_stored: bool = True) -> float | tuple[float, ...]:
+    """One number, or one for each channel. With ``is_stored``, the type must be able to hold it."""
+    if is_sequence(fill):
+        fills = tuple(_fill_number(each, dtype, is_stored) for each in fill)
+        return fills[0] if len(fills) == 1 else fills
+    return _fill_number(fill, dtype, is_stored)
+
+
+def _fill_number(fill: Any, dtype: dtypes.DType, is_stored: bool) -> float:
+    # A whole number stays one, since a 64-bit label may have no float.
+    is_whole = isinstance(fill, int | np.integer) and -(2**63) <= fill < 2**64
+    number = int(fill) if is_whole else real_number("`fill`", fill)
+    if number and is_stored and dtype.kind not in "bc" and not dtypes.is_number(dtype):
+        raise ResampError(f"`fill` does not apply to {dtype}: leave it out")
+    if is_stored and not math.isfinite(number) and dtype.kind in "biu":
+        raise ResampError(f"{dtype} cannot hold `fill={number}`: convert x to a float type")
+    return number
 
 
 def as_key(values: Any) -> tuple[Any, Any] | None:

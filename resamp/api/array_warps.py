@@ -1,6 +1,6 @@
 """Warping an array, through a matrix or at the points of a grid."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,26 +8,34 @@ from numpy.typing import ArrayLike
 
 from resamp.api.array_arguments import (
     as_array,
+    as_fill,
     as_key,
     bind,
     checked_out,
+    find_spatial_axes,
     is_dask,
     is_image,
     on_dask,
+    whole_numbers,
 )
 from resamp.core import dtypes
 from resamp.core.arguments import flag, listed, whole_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.fractions import real_number
+from resamp.core.framing import check_fill_count
+from resamp.core.regions import whole
 from resamp.core.spec import SampleSpec, sample_spec
 from resamp.options.values import parse_threads
-from resamp.plans.grid_sample import affine_grid_shape, bind_grid_sampler, make_affine_grid
+from resamp.plans.elastic import ElasticPoints
+from resamp.plans.grid_sample import (
+    affine_grid_shape,
+    bind_grid_sampler,
+    grid_sample_shape,
+    make_affine_grid,
+)
 from resamp.plans.matrices import check_invertible, to_square
-from resamp.plans.points import MatrixPoints
-from resamp.plans.warp import WarpPlan
-
-_MOST_SAMPLES = 4
+from resamp.plans.points import MatrixPoints, Points
+from resamp.plans.warp import WarpPlan, plan_warp
 
 
 def warp(
@@ -38,7 +46,8 @@ def warp(
     axes: Any = None,
     mode: str = "linear",
     padding_mode: str = "zeros",
-    fill: float = 0,
+    fill: float | Sequence[float] = 0,
+    flow: ArrayLike | None = None,
     antialias: bool = False,
     forward: bool = False,
     out: Array | None = None,
@@ -48,7 +57,12 @@ def warp(
 
     The matrix takes an output pixel to an input pixel, x first, with centres on whole numbers;
     with ``forward`` it goes the other way. ``axes`` are the spatial ones, and ``sizes`` are their
-    lengths in the output. The padding "zeros" holds ``fill``.
+    lengths in the output. The padding "zeros" holds ``fill``, which may have a number for each step
+    along the last of the other axes.
+
+    With a ``flow``, output p samples matrix(p + flow(p)). Its last axis holds displacements in
+    output voxels, x first. It lies on the output's grid, or on a coarser one whose corner samples
+    are the output's corner voxels, and is then interpolated linearly.
 
     By default the spatial axes are the last ones. But a last axis of up to 4, after longer ones,
     holds a pixel's samples, as in an H×W×3 picture.
@@ -58,26 +72,36 @@ def warp(
     square = to_square(as_array("`matrix`", matrix, "warp"), flag("forward", forward))
     is_lazy = type(x) is not np.ndarray and is_dask(x)
     x = on_dask(out).checked(x) if is_lazy else as_array("x", x, "warp")
+    fill = tuple(fill) if isinstance(fill, list | np.ndarray) and np.ndim(fill) else fill
     # The fill's text is part of the key, since −0.0 equals 0.0.
     spec = bind(_bind_warp, x.dtype, mode, padding_mode, fill, antialias, repr(fill))
     axes, shape = bind(
         _warp_shape, x.shape, len(square) - 1, as_key(sizes), as_key(axes), by_shape=True
     )
     check_invertible(square, shape[::-1])
-    plan = WarpPlan(x.shape, x.dtype, axes, MatrixPoints(square, shape, bool(antialias)), spec)
+    points: Points = MatrixPoints(square, shape, bool(antialias))
+    if flow is not None:
+        if antialias:
+            raise ResampError("`antialias` does not apply to `flow`: its points have no one scale")
+        vectors = as_array("`flow`", flow, "warp")
+        # A lazy result must not change when its caller reuses the array.
+        points = ElasticPoints(square, shape, vectors.copy() if is_lazy else vectors)
+    plan = plan_warp(x.shape, x.dtype, axes, points, spec)
     if is_lazy:
-        return on_dask(out).warp(x, plan)
+        return on_dask(out).warp(x, plan, axes)
     if out is not None:
-        out = checked_out(out, plan.out_shape, plan.dtype, x)
-    return plan.run_whole(x, out, threads)
+        out = checked_out(out, plan.out_shape, plan.out_dtype, x)
+    if isinstance(plan, WarpPlan):
+        return plan.run_whole(x, out, threads)
+    return plan.run(x, whole(plan.out_shape), out, threads)
 
 
 def _warp_shape(
     in_shape: tuple[int, ...], rank: int, sizes: Any, axes: Any
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The spatial axes, and their lengths in the output."""
-    axes = _spatial_axes(axes and axes[0], in_shape, rank)
-    shape = _whole_numbers("sizes", sizes and sizes[0]) or tuple(in_shape[axis] for axis in axes)
+    axes = find_spatial_axes(axes and axes[0], in_shape, rank)
+    shape = whole_numbers("sizes", sizes and sizes[0]) or tuple(in_shape[axis] for axis in axes)
     if sizes is not None and (len(shape) != len(axes) or min(shape) < 1):
         raise ResampError(
             f"`sizes` is {list(shape)}: give {len(axes)} lengths from 1, in array order"
@@ -88,48 +112,20 @@ def _warp_shape(
 def _bind_warp(
     dtype: dtypes.DType, mode: str, padding_mode: str, fill: Any, antialias: Any, fill_text: str
 ) -> SampleSpec:
-    spec = sample_spec(mode, padding_mode)
-    fill = _fill(fill, dtype, spec.padding_mode)
+    spec = _bind_sampling(dtype, mode, padding_mode, False, fill, fill_text)
     padding_mode = "fill" if spec.padding_mode == "zeros" else spec.padding_mode
     if flag("antialias", antialias) and spec.mode == "nearest":
         raise ResampError("`antialias` does not apply to nearest: use another mode, such as linear")
-    return spec._replace(padding_mode=padding_mode, in_voxels=True, fill=fill)
+    return spec._replace(padding_mode=padding_mode, in_voxels=True)
 
 
-def _whole_numbers(name: str, values: Any) -> tuple[int, ...] | None:
-    if type(values) in (list, tuple) and all(type(value) is int for value in values):
-        return tuple(values)
-    return listed(f"`{name}`", values, whole_number)
-
-
-def _spatial_axes(axes: Any, shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    count = len(shape)
-    if count < rank:
-        raise ResampError(f"x has shape {shape}, but `matrix` is for {rank} axes")
-    has_samples = (
-        count > rank and shape[-1] <= _MOST_SAMPLES and shape[-1] < min(shape[-1 - rank : -1])
-    )
-    given = _whole_numbers("axes", axes) or range(-rank - has_samples, -has_samples)
-    found = sorted({axis % count for axis in given if -count <= axis < count})
-    if len(found) != rank or found != [axis % count for axis in given]:
-        raise ResampError(
-            f"`axes` is {list(given)}: for this `matrix` give {rank} of the {count} axes of x, "
-            "in array order"
-        )
-    return tuple(found)
-
-
-def _fill(fill: Any, dtype: dtypes.DType, padding_mode: str) -> float:
-    # A whole number stays one, since a 64-bit label may have no float.
-    is_whole = isinstance(fill, int | np.integer) and -(2**63) <= fill < 2**64
-    number = int(fill) if is_whole else real_number("`fill`", fill)
-    if number and padding_mode != "zeros":
+def _bind_sampling(
+    dtype: dtypes.DType, mode: str, padding_mode: str, align_corners: Any, fill: Any, fill_text: str
+) -> SampleSpec:
+    spec, fill = sample_spec(mode, padding_mode, align_corners), as_fill(fill, dtype)
+    if fill != 0 and spec.padding_mode != "zeros":
         raise ResampError(f"`fill` does not apply to `padding_mode={padding_mode!r}`: leave it out")
-    if number and dtype.kind not in "bc" and not dtypes.is_number(dtype):
-        raise ResampError(f"`fill` does not apply to {dtype}: leave it out")
-    if not math.isfinite(number) and dtype.kind in "biu":
-        raise ResampError(f"{dtype} cannot hold `fill={number}`: convert x to a float type")
-    return number
+    return spec._replace(fill=fill)
 
 
 def grid_sample(
@@ -139,21 +135,40 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool = False,
     *,
+    fill: float | Sequence[float] = 0,
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array:
     """ONNX GridSample: x of shape [N, C, *spatial] at the points of a grid [N, *any, d].
 
     The grid's last axis is x, y, z, each from −1 to 1 across the input. ``mode`` is nearest,
-    linear, cubic, lanczos, bspline or label; ``padding_mode`` is zeros, border or reflection.
+    linear, cubic, lanczos, bspline or label; ``padding_mode`` is zeros, border or reflection. The
+    padding "zeros" holds ``fill``, which may have a number for each channel.
     """
     if threads is not None:
         threads = parse_threads("threads", threads)
+    is_lazy = False
     if type(x) is not np.ndarray or type(grid) is not np.ndarray:
-        if (is_dask(x) or is_dask(grid)) and not is_image(x):
-            return on_dask(out).grid_sample(x, grid, sample_spec(mode, padding_mode, align_corners))
-        x, grid = as_array("x", x, "warp"), as_array("grid", grid, "warp")
-    spec = bind(sample_spec, mode, padding_mode, align_corners)
+        is_lazy = (is_dask(x) or is_dask(grid)) and not is_image(x)
+        if not is_lazy:
+            x, grid = as_array("x", x, "warp"), as_array("grid", grid, "warp")
+        elif not is_dask(x):
+            x = np.asanyarray(x)
+    spec = bind(_bind_sampling, x.dtype, mode, padding_mode, align_corners, fill, repr(fill))
+    if isinstance(spec.fill, tuple):
+        shape = grid_sample_shape(x.shape, np.shape(grid))
+        check_fill_count(len(spec.fill), shape[1])
+        given = grid, mode, padding_mode, align_corners
+        channels = [
+            grid_sample(x[:, k : k + 1], *given, fill=each, threads=threads)
+            for k, each in enumerate(spec.fill)
+        ]
+        if is_lazy:
+            return on_dask(out).da.concatenate(channels, 1)
+        made = None if out is None else checked_out(out, shape, channels[0].dtype, x, grid)
+        return np.concatenate(channels, 1, made)
+    if is_lazy:
+        return on_dask(out).grid_sample(x, grid, spec)
     sampler = bind_grid_sampler(spec, x.shape, x.dtype, grid.shape, grid.dtype)
     if out is not None:
         out = checked_out(out, sampler.out_shape, sampler.dtype, x, grid)

@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from resamp.api.array_arguments import as_array, as_key, bind, checked_out, is_dask, on_dask
+from resamp.api.array_arguments import (
+    as_array,
+    as_key,
+    bind,
+    checked_out,
+    class_axis,
+    is_dask,
+    on_dask,
+)
 from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
@@ -40,6 +48,7 @@ def resize(
     keep_aspect_ratio_policy: str | None = None,
     like: str | None = None,
     nodata: Any = None,
+    argmax: int | None = None,
     out: Any = None,
     threads: int | None = None,
 ) -> Array:
@@ -49,6 +58,9 @@ def resize(
     label. One that is left out takes the value of the library that ``like`` names, else ONNX's
     default: nearest, half_pixel, round_prefer_floor, a cubic coefficient of −0.75, no antialias.
     Samples equal to ``nodata``, which may be NaN, get no weight.
+
+    ``argmax`` is an axis of class scores. The result drops it, and has the class with the largest
+    interpolated score, in the smallest unsigned type. The scores are never held at that size.
 
     An H×W×3 picture is ``resize(x, sizes=[h, w], axes=[0, 1], mode="linear")``.
     """
@@ -62,16 +74,23 @@ def resize(
     sizes = sizes if is_plain else None
     if type(x) is not np.ndarray:
         if is_dask(x):
-            return _resize_lazily(x, _spec(attributes, lists, sizes), nodata, like, out)
+            return _resize_lazily(x, _spec(attributes, lists, sizes), nodata, argmax, like, out)
         x = as_array("x", x, "resize")
     bound = bind(_bind_resize, x.dtype, x.ndim, attributes, lists)
     grid = bound.rule.grid(x.shape, sizes)
-    if out is not None:
-        out = checked_out(out, grid.out_shape, bound.dtype, x)
-    if nodata is None and not bound.spec.convention.clamps:
+    if nodata is None and argmax is None and not bound.spec.convention.clamps:
+        if out is not None:
+            out = checked_out(out, grid.out_shape, bound.dtype, x)
         return bound.run(x, grid, out, threads)
     spec = bound.spec._replace(sizes=tuple(sizes)) if sizes else bound.spec
-    return _resize_by_values(x, spec, nodata, extrapolation_value, out, threads)
+    result = _plan_in_steps(
+        x, spec, nodata, extrapolation_value, class_axis(argmax, x.ndim), threads
+    )
+    from resamp.pipeline.tiler import compute_whole
+
+    if out is not None:
+        out = checked_out(out, result.shape, result.dtype, x)
+    return compute_whole(result, out)
 
 
 def _spec(attributes: tuple[Any, ...], lists: tuple[Any, ...], sizes: Any = None) -> ResizeSpec:
@@ -88,31 +107,42 @@ def _bind_resize(
     return ArrayResize(_spec(attributes, lists), dtype, rank)
 
 
-def _resize_lazily(x: Any, spec: ResizeSpec, nodata: Any, like: str | None, out: Any) -> Any:
-    if nodata is not None or (spec.convention.clamps and spec.filter.overshoots):
-        name = "nodata" if nodata is not None else f"like={like!r}"
+def _resize_lazily(
+    x: Any, spec: ResizeSpec, nodata: Any, argmax: Any, like: str | None, out: Any
+) -> Any:
+    clamps = spec.convention.clamps and spec.filter.overshoots
+    if nodata is not None or argmax is not None or clamps:
+        name = "nodata" if nodata is not None else f"like={like!r}" if clamps else "argmax"
         raise ResampError(f"`{name}` takes no Dask array: use resamp.open(x).resize(...)")
     return on_dask(out).resize(x, spec)
 
 
-def _resize_by_values(
-    x: Array, spec: ResizeSpec, nodata: Any, fill: float | None, out: Any, threads: int | None
-) -> Array:
-    """With no-data, or within the input's range. What a crop leaves outside is missing too."""
+def _plan_in_steps(
+    x: Array,
+    spec: ResizeSpec,
+    nodata: Any,
+    fill: float | None,
+    argmax: int | None,
+    threads: int | None,
+) -> Planned:
+    """With no-data, class scores, or a library that clamps. What a roi leaves out is missing."""
     from resamp.core.raster import Raster
     from resamp.pipeline.planning import Pipeline
-    from resamp.pipeline.tiler import compute_whole
+    from resamp.pipeline.step import Step
+    from resamp.steps.argmax import Argmax
     from resamp.steps.filtering import Conversion
     from resamp.steps.interpolation import Interpolation
     from resamp.steps.resize import Resize
 
     missing = None if nodata is None else parse_nodata("nodata", nodata)
-    step = Resize(spec, Interpolation(), Conversion(nodata=missing, fill=fill))
+    conversion = Conversion(nodata=missing, fill=fill, is_unrounded=argmax is not None)
+    steps: list[Step] = [Resize(spec, Interpolation(), conversion)]
+    steps += [] if argmax is None else [Argmax(axis=argmax)]
     source = Raster(x.astype(dtypes.native(x.dtype), copy=False), "Q" * x.ndim)
-    pipeline = Pipeline([step], source, threads)
+    pipeline = Pipeline(steps, source, threads)
     pipeline.measure(source)
     assert isinstance(pipeline.data, Planned)
-    return compute_whole(pipeline.data, out)
+    return pipeline.data
 
 
 def clip(

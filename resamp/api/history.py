@@ -11,6 +11,7 @@ import numpy as np
 
 from resamp.core.arrays import Data
 from resamp.core.errors import ResampError, quietly
+from resamp.core.grid_changes import GridChain, spatial_lengths
 from resamp.core.plan import path_of
 from resamp.core.raster import Raster
 from resamp.formats.files.sources import as_raster, kept_for_later
@@ -42,6 +43,8 @@ class History(NamedTuple):
     def then(self, operation: Operation, threads: int | None) -> History:
         """With one more call, which is checked and planned now."""
         if self.calls:
+            if any(step.reads_values for step in operation.steps):
+                self.measure()
             last = self.calls[-1].pipeline
             source, is_outline = as_raster(last.outline()), last.is_outline
         else:
@@ -101,6 +104,12 @@ class History(NamedTuple):
         """Make the passes over the values that the steps need, such as for percentiles."""
         if self.calls and self.calls[-1].pipeline.is_outline:
             measure_all([self])
+
+    def grid_chain(self) -> GridChain:
+        chain = GridChain((spatial_lengths(self.source.axes, self.source.shape),))
+        for call in self.calls:
+            chain = chain.joined(call.pipeline.grid_chain())
+        return chain
 
     def with_codes(self) -> Raster:
         """The source. A palette picture's colours know their codes, unless they were edited."""

@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from resamp.api import mappings
 from resamp.api.history import History
 from resamp.api.report import Written
 from resamp.core import description
@@ -95,6 +96,11 @@ class Image(HasRaster):
         """The slope and intercept that take stored values to real ones."""
         return self._outline().scaling
 
+    @property
+    def mapping(self) -> mappings.Mapping:
+        """From the grid that the image was opened or made on to this one's."""
+        return mappings.Mapping(self._history.grid_chain())
+
     def length(self, axis: str) -> int:
         """The length of the axis with this letter; 1 if there is none."""
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1
@@ -113,6 +119,9 @@ class Image(HasRaster):
         spacing: Numbers | None = None,
         bin: Numbers | None = None,
         fit: str | None = None,
+        shrink_only: bool = False,
+        max_side: int | str | None = None,
+        upright: bool = False,
         round: str | None = None,
         mode: str | None = None,
         antialias: bool | None = None,
@@ -123,16 +132,22 @@ class Image(HasRaster):
         exclude_outside: bool | None = None,
         roi: Numbers | None = None,
         linear_light: bool = False,
+        argmax: bool = False,
         draft: bool = False,
         set_spacing: Numbers | None = None,
         orient: str | None = None,
         crop: Numbers | Mapping[str, Any] | None = None,
+        crop_to: Data | None = None,
+        margin: int | str | None = None,
+        flip: str | Sequence[str] | None = None,
         color: str | None = None,
         extent: Numbers | None = None,
+        multiple: Numbers | None = None,
+        anchor: str | None = None,
         mean: Numbers | None = None,
         std: Numbers | None = None,
         to_layout: str | None = None,
-        fill: float | str | None = None,
+        fill: Numbers | None = None,
         nodata: float | str | None = None,
         dtype: DTypeLike | None = None,
         threads: int | None = None,
@@ -155,12 +170,17 @@ class Image(HasRaster):
         set_spacing: Numbers | None = None,
         orient: str | None = None,
         crop: Numbers | Mapping[str, Any] | None = None,
+        crop_to: Data | None = None,
+        margin: int | str | None = None,
+        flip: str | Sequence[str] | None = None,
         color: str | None = None,
         extent: Numbers | None = None,
+        multiple: Numbers | None = None,
+        anchor: str | None = None,
         mean: Numbers | None = None,
         std: Numbers | None = None,
         to_layout: str | None = None,
-        fill: float | str | None = None,
+        fill: Numbers | None = None,
         like: str | None = None,
         nodata: float | str | None = None,
         dtype: DTypeLike | None = None,
@@ -168,10 +188,11 @@ class Image(HasRaster):
     ) -> Image:
         """As ``resamp convert``: the steps in the order of their keywords, and no filter.
 
-        ``crop`` is ``"100x80+10+20"``, which has the width, height, left
-        and top; or by name, ``"x=10:110,c=0"`` or ``{"x": (10, 110), "c": 0}``. ``extent`` crops
-        or pads about the centre. ``mean`` and ``std`` have a number for each channel, or one for
-        all, or are ``"auto"``; they take 8 and 16 unsigned bits as 0..1.
+        ``crop`` is ``"100x80+10+20"``, which has the width, height, left and top; or by name,
+        ``"x=10:110,c=0"`` or ``{"x": (10, 110), "c": 0}``. ``crop_to`` is ``"nonzero"`` or a mask,
+        whose values are read at once. ``extent`` crops or pads about the centre, or from an
+        ``anchor``. ``mean`` and ``std`` have a number for each channel, or one for all, or are
+        ``"auto"``; they take 8 and 16 unsigned bits as 0..1.
         """
         return self._then(assemble_steps(ResizeOptions(keywords_of(locals(), "threads"))), threads)
 
@@ -182,9 +203,11 @@ class Image(HasRaster):
         flow: Data | None = None,
         theta: Data | None = None,
         size: Numbers | None = None,
+        spacing: Numbers | None = None,
+        upright: bool = False,
         reference: Data | None = None,
         transforms: Data | Sequence[Data] = (),
-        matrix: Data | None = None,
+        matrix: Data | Mapping[str, Data] | Sequence[FilePath] | None = None,
         rotate: Numbers | None = None,
         deskew: Numbers | None = None,
         expand: bool = False,
@@ -194,7 +217,8 @@ class Image(HasRaster):
         mode: str | None = None,
         padding: str | None = None,
         align_corners: bool | None = None,
-        fill: float | str | None = None,
+        fill: Numbers | None = None,
+        argmax: bool = False,
         linear_light: bool = False,
         nodata: float | str | None = None,
         dtype: DTypeLike | None = None,
@@ -202,7 +226,9 @@ class Image(HasRaster):
     ) -> Image:
         """As ``resamp gridsample``.
 
-        Give ``grid``, ``flow``, ``theta``, ``reference``, ``matrix``, ``rotate`` or ``deskew``.
+        Give ``grid``, ``flow``, ``theta`` or ``reference``; or any of ``matrix``, ``deskew`` and
+        ``rotate``, which act in that order. ``matrix`` may be ``{"c": stack, "t": stack}``.
+        ``spacing``, ``size`` and ``upright`` lay another grid over the result's field of view.
         ``transforms`` are in antsApplyTransforms' order. Among them an image is a displacement
         field, and a 4×4 array is a FLIRT matrix, as the same numbers in a file are.
         ``trust_paths`` is ``open``'s, for the files that these keywords name.

@@ -2,28 +2,33 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from resamp.api.array_arguments import as_array
-from resamp.api.image import FilePath, Image, Numbers, history_of, keywords_of, writable
+from resamp.api import mappings
+from resamp.api.array_arguments import as_array, bind, whole_numbers
+from resamp.api.image import Data, FilePath, Image, Numbers, history_of, keywords_of, writable
 from resamp.api.opening import open_history
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
 from resamp.core.dtypes import native
 from resamp.core.errors import ResampError
+from resamp.core.framing import check_fill_count
 from resamp.core.raster import Raster
 from resamp.formats.files.sources import as_raster, is_source
-from resamp.options.geometry import Spans, parse_crop
+from resamp.options.geometry import NONZERO, Spans, parse_crop, parse_flip, parse_rotation
 from resamp.options.operations import ResizeOptions
 from resamp.options.values import parse_threads
 from resamp.pipeline.planning import Pipeline
+from resamp.pipeline.step import Step
 from resamp.pipeline.stream import load
-from resamp.steps import normalise, sizes
-from resamp.steps.assembly import assemble_resize, with_crop
+from resamp.steps import sizes
+from resamp.steps.assembly import Assembly, assemble, require_a_step
+from resamp.steps.channels import for_channels
+from resamp.steps.interpolation import Interpolation
 
 _MOST_SAMPLES = 4
 # The height and the width of a picture that has nothing special about its size.
@@ -45,6 +50,9 @@ class Recipe:
         spacing: Numbers | None = None,
         bin: Numbers | None = None,
         fit: str | None = None,
+        shrink_only: bool = False,
+        max_side: int | str | None = None,
+        upright: bool = False,
         round: str | None = None,
         mode: str | None = None,
         antialias: bool | None = None,
@@ -55,16 +63,22 @@ class Recipe:
         exclude_outside: bool | None = None,
         roi: Numbers | None = None,
         linear_light: bool = False,
+        argmax: bool = False,
         draft: bool = False,
         set_spacing: Numbers | None = None,
         orient: str | None = None,
         crop: Numbers | Mapping[str, Any] | None = None,
+        crop_to: Data | None = None,
+        margin: int | str | None = None,
+        flip: str | Sequence[str] | None = None,
         color: str | None = None,
         extent: Numbers | None = None,
+        multiple: Numbers | None = None,
+        anchor: str | None = None,
         mean: Numbers | None = None,
         std: Numbers | None = None,
         to_layout: str | None = None,
-        fill: float | str | None = None,
+        fill: Numbers | None = None,
         nodata: float | str | None = None,
         dtype: DTypeLike | None = None,
         threads: int | None = None,
@@ -74,18 +88,38 @@ class Recipe:
         self._options = options = ResizeOptions(keywords)
         self._keywords = copy.deepcopy({name: keywords[name] for name in options.given})
         self._keywords |= {"threads": self._threads} if self._threads else {}
-        self._steps = assemble_resize(options).steps
+        require_a_step(options)
+        self._assembly = assemble(options, may_turn=True)
+        self._steps, self._geometry = self._assembly.steps(), self._assembly.for_geometry()
         if options.size:
             sizes.refuse_lone_size(options.size, "YX")
         counts = (len(each) for each in (options.mean, options.std) if isinstance(each, tuple))
-        channels = {"rgb": 3, "gray": 1}.get(options.color or "") or max(counts, default=1)
-        normalise.for_channels(options.mean, options.std, channels)
+        channels = {"rgb": 3, "bgr": 3, "gray": 1}.get(options.color or "") or max(
+            counts, default=1
+        )
+        for_channels(options.mean, options.std, channels)
+        if isinstance(options.fill, tuple) and options.color not in (None, "index"):
+            check_fill_count(len(options.fill), channels)
 
-    def __call__(self, picture: Any, crop: str | Mapping[str, Any] | None = None) -> Array:
+    def __call__(
+        self,
+        picture: Any,
+        crop: str | Mapping[str, Any] | None = None,
+        flip: str | Sequence[str] | None = None,
+        rotate: Numbers | None = None,
+        matrix: ArrayLike | None = None,
+    ) -> Array:
         """``picture`` is an H×W or H×W×C array or tensor, a Pillow image, an ``Image``, or whatever
-        ``open`` takes. ``crop`` takes the place of the recipe's own. The result is a new array.
+        ``open`` takes. The result is a new array.
+
+        ``crop`` and ``flip`` take the place of the recipe's own. ``matrix``, as in ``resamp.warp``,
+        and then ``rotate``, in degrees about the centre, act on the picture before the crop. It is
+        still interpolated once.
         """
-        steps = self._steps if crop is None else with_crop(self._steps, parse_crop("crop", crop))
+        steps = self._steps
+        if not (crop is flip is rotate is matrix is None):
+            assembly = _reframed(self._assembly, crop, flip)
+            steps = assembly.steps(_turn_for(assembly, rotate, matrix))
         source = _source_of(picture)
         pipeline = Pipeline(steps, source, self._threads)
         if pipeline.is_outline:
@@ -100,11 +134,37 @@ class Recipe:
             return np.array(result, order="C")
         return writable(result)
 
+    def mapping(
+        self,
+        picture: Any,
+        crop: str | Mapping[str, Any] | None = None,
+        flip: str | Sequence[str] | None = None,
+        rotate: Numbers | None = None,
+        matrix: ArrayLike | None = None,
+    ) -> mappings.Mapping:
+        """The geometry of the same call, with which masks, points and boxes follow the picture.
+
+        ``picture`` may also be just its shape, ``(height, width)``.
+        """
+        assembly = _reframed(self._geometry, crop, flip)
+        steps = assembly.moves(_turn_for(assembly, rotate, matrix))
+        if isinstance(picture, tuple | list) and np.ndim(picture[:1]) == 1:
+            if self._options.crop_to is NONZERO and crop is None:
+                raise ResampError(
+                    "`crop_to='nonzero'` needs the picture, not just its shape: give it"
+                )
+            source = _blank_picture(picture)
+        else:
+            source = _source_of(picture)
+        return mappings.Mapping(Pipeline(steps, source, None).grid_chain())
+
     def to_onnx(self, path: FilePath) -> None:
         """Write a model whose ``input`` is an H×W×3 uint8 picture of any height and width."""
         from resamp.formats.io.atomic import atomic_file
         from resamp.graph.export.model import model_of
 
+        if self._options.crop_to is not None:
+            raise ResampError("`crop_to` has no one box for every picture: give `crop`")
         pipeline = Pipeline(self._steps, _example(self._options.crop or ()), None)
         model = model_of(list(pipeline.applied_stages()), any_size=True)
         with atomic_file(path) as file:
@@ -119,6 +179,50 @@ class Recipe:
 
     def __setstate__(self, keywords: dict[str, Any]) -> None:
         Recipe.__init__(self, **keywords)
+
+
+def _reframed(assembly: Assembly, crop: Any, flip: Any) -> Assembly:
+    """With a call's crop and flip in place of the recipe's own."""
+    if crop is None and flip is None:
+        return assembly
+    first, spans, letters = assembly[:3]
+    if crop is not None:
+        first = tuple([step for step in first if not step.reads_values]) if first else first
+        spans = parse_crop("crop", crop)
+    if flip is not None:
+        letters = parse_flip("flip", flip)
+    return Assembly(first, spans, letters, *assembly[3:])
+
+
+def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
+    """None for what moves nothing."""
+    if rotate is None and matrix is None:
+        return None
+    from resamp.plans.matrices import to_square
+    from resamp.steps.single_pass import Turn
+
+    option, how = "matrix" if rotate is None else "rotate", assembly.interpolation
+    antialias = bind(_check_for_warp, how, option)
+    if any(step.reads_values for step in assembly.first):
+        raise ResampError(f"`{option}` acts before the crop, so `crop_to` has no box: give `crop`")
+    angles = () if rotate is None else parse_rotation("rotate", rotate)
+    square = None if matrix is None else to_square(as_array("`matrix`", matrix, "warp"))
+    if square is None and not any(degrees % 360 for _, degrees in angles):
+        return None
+    return Turn(square, angles, antialias)
+
+
+def _check_for_warp(how: Interpolation, option: str) -> bool:
+    """Whether the warp antialiases."""
+    how.refuse_for_warp(option)
+    return how.antialiases(how.mode_for(is_labels=False, is_light=False))
+
+
+def _blank_picture(given: Sequence[Any]) -> Raster:
+    shape = whole_numbers("picture", given) or ()
+    _check_shape(shape)
+    shape = (*shape, _MOST_SAMPLES)[:3]
+    return Raster(np.ndarray(shape, np.uint8, b"\0", strides=(0, 0, 0)), "YXS")
 
 
 def _example(crop: Spans) -> Raster:
@@ -151,7 +255,7 @@ def _source_of(picture: Any) -> Raster:
 
 def _check_shape(shape: tuple[int, ...]) -> None:
     is_planar = len(shape) == 3 and shape[0] <= _MOST_SAMPLES < shape[2]
-    if len(shape) not in (2, 3) or is_planar or 0 in shape:
+    if len(shape) not in (2, 3) or is_planar or min(shape) < 1:
         raise ResampError(
             f"a picture is H×W or H×W×C, not {shape_text(shape) or 'one value'}: "
             "put the channels last, or name the axes, as in resamp.Image(x, 'CYX')"

@@ -179,11 +179,17 @@ def _with_labels(history: History, fitted: Fitted) -> tuple[History, Fitted]:
 def _followed(source: Raster, name: str, steps: History, image: Part) -> Part:
     """The label image of this name, taken to the grid that the steps take its image to."""
     codes, repeated = labels.on_grid_of(source, name)
-    calls = [Call(operation.for_labels(), pipeline) for operation, pipeline in steps.calls]
+    # The pipeline's own steps hold the image's foreground, which need not be the labels'.
+    calls = [
+        Call(operation._replace(steps=tuple(pipeline.steps)).for_labels(), pipeline)
+        for operation, pipeline in steps.calls
+    ]
     with quietly():
         result = steps.replayed(codes, calls).result()
     # Labels that hold for all times or channels stay one, unless each of those has its own warp.
     for link in links_of(result.data):
-        if isinstance(link.plan, BatchPlan):
-            repeated.pop(source.axes[link.plan.axis], None)
+        plan = link.plan
+        while isinstance(plan, BatchPlan):
+            repeated.pop(source.axes[plan.axis], None)
+            plan = plan.plans[0]
     return labels.beside(labels.unrepeated(result, repeated), image)

@@ -15,7 +15,11 @@ NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 # What ``fit`` calls each keep_aspect_ratio_policy.
 FITS = {"stretch": "stretch", "inside": "not_larger", "outside": "not_smaller"}
 POLICIES = tuple(FITS.values())
-COLORS = ("rgb", "gray", "index")
+COLORS = ("rgb", "bgr", "gray", "index")
+ANCHORS = (
+    *("center", "top", "bottom", "left", "right"),
+    *("top-left", "top-right", "bottom-left", "bottom-right"),
+)
 ROUNDINGS = ("floor", "nearest", "ceil")
 PADDING_MODES = ("zeros", "border", "reflection")
 # A library's name -> the module in ``presets`` and the name of its preset there.
@@ -47,6 +51,7 @@ CHOICES = {
     "fit": tuple(FITS),
     "padding": PADDING_MODES,
     "color": COLORS,
+    "anchor": ANCHORS,
     "round": ROUNDINGS,
     "like": (*LIBRARIES, *PIPELINES),
     "model_like": RUNTIMES,

@@ -28,6 +28,14 @@ def overlap(start: int, size: int, length: int) -> tuple[slice, slice]:
     return slice(low, high), slice(low - start, high - start)
 
 
+def check_fill_count(count: int, channels: int) -> None:
+    if count != channels:
+        raise ResampError(
+            f"`fill` has {count} numbers, but the image has {channels} "
+            f"channel{'s' * (channels != 1)}: give one for each, or one for all"
+        )
+
+
 @dataclass(frozen=True)
 class RoundedLength:
     """The length for a scale: the floor, the ceiling, or the nearest, with halves rounded up."""

@@ -28,6 +28,8 @@ class Plan:
     is_view = False
     # True when it writes an ``out`` of any strides as fast as it could be copied there.
     writes_any_strides = False
+    # True when its result is so much smaller than its input that the input must never be held.
+    reduces = False
 
     @abstractmethod
     def source_region(self, region: Region) -> Region:

@@ -160,13 +160,15 @@ class SampleSpec(NamedTuple):
     ``"itk"`` needs that: it is border inside [−0.5, n − 0.5), ``fill`` outside, and its nearest
     rounds halves up. The modes ``"zeros"`` and ``"fill"`` both hold ``fill``, but only the second
     gives it to a point that has no location. ``missing_label`` is as in ``ResizeSpec``.
+
+    A fill of several numbers has one for each step along the array's last axis.
     """
 
     mode: str = "linear"
     padding_mode: str = "zeros"
     align_corners: bool = False
     in_voxels: bool = False
-    fill: float = 0.0
+    fill: float | tuple[float, ...] = 0.0
     missing_label: float | None = None
 
     @property

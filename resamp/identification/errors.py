@@ -9,7 +9,7 @@ from resamp.core.arrays import Array
 from resamp.core.dtypes import full_range
 from resamp.identification.pair import Pair
 from resamp.pipeline.pixels import pixel_format
-from resamp.steps import normalise
+from resamp.steps import channels
 
 # What two correct implementations differ by: a level of an integer, or this part of the range.
 FLOAT_AGREEMENT = 5e-4
@@ -75,7 +75,7 @@ def white_of(pair: Pair) -> float:
     return (
         255.0
         if pair.image.dtype.kind == "b"
-        else float(normalise.white_of(pixel_format(pair.image)))
+        else float(channels.white_of(pixel_format(pair.image)))
     )
 
 

@@ -1,7 +1,9 @@
 """Options that say where and which way: crops, regions, orientations, layouts and angles."""
 
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
@@ -14,6 +16,7 @@ Span = tuple[int | None, int | None]
 Spans = tuple[tuple[str, Span], ...]
 Angle = tuple[str, float]
 
+NONZERO = "nonzero"
 # Where an axis can point to: the world's axis in RAS, and the sign along it.
 DIRECTIONS = {letter: (k // 2, 1 - 2 * (k % 2)) for k, letter in enumerate("RLAPSI")}
 _AXIS_SYNONYMS = str.maketrans("NDHW", "QZYX")
@@ -70,6 +73,38 @@ def _parse_span(name: str, given: Any) -> Span | None:
     return start, stop
 
 
+def parse_flip(name: str, given: Any) -> str:
+    """The letters of the axes to mirror, from "x", "x,y" or ("x", "y"). There may be none."""
+    text = "".join(map(str, given)) if numbers.is_sequence(given) else str(given)
+    letters = "".join(text.replace(",", " ").split()).upper()
+    if len(set(letters) & set("XYZ")) < len(letters):
+        raise ResampError(
+            f"`{name}={given!r}`: name each axis to mirror once, such as x for left and right, "
+            "or x,y"
+        )
+    return letters
+
+
+def parse_foreground(name: str, given: Any) -> Any:
+    """NONZERO, or a mask, which the library reads later."""
+    return NONZERO if isinstance(given, str) and given.strip().lower() == NONZERO else given
+
+
+def parse_margin(name: str, given: Any) -> numbers.Distance:
+    """Whole pixels, or a length with its unit."""
+    with suppress(ResampError):
+        if (pixels := numbers.parse_whole(name, given)) >= 0:
+            return numbers.Distance(Fraction(pixels), None)
+    with suppress(ResampError):
+        if re.fullmatch(r"\s*[0.]+\s*[^\d\s.]+\s*", str(given)):  # such as 0mm
+            return numbers.Distance(Fraction(0), None)
+        if (distance := numbers.parse_distance(name, given)).unit:
+            return distance
+    raise ResampError(
+        f"`{name}={given!r}`: give whole pixels from 0, such as 4, or a length, such as 10mm"
+    )
+
+
 def parse_roi(name: str, given: Any) -> tuple[Fraction, ...]:
     parts = numbers.split_list(name, given)
     if not parts or (isinstance(given, str) and not given.strip()):
@@ -105,6 +140,8 @@ def check_letters(axes: str, source: str) -> None:
 def parse_rotation(name: str, given: Any, unnamed: str = "z") -> tuple[Angle, ...]:
     """30, "x=10,z=30", {"x": 10, "z": 30} or (10, 0, 30), as axes and degrees in that order."""
     pairs: list[tuple[Any, Any]]
+    if isinstance(given, float) and math.isfinite(given):
+        return ((unnamed.upper(), float(given)),)
     if isinstance(given, Mapping):
         pairs = list(given.items())
     elif isinstance(given, str) and "=" in given:

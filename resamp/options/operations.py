@@ -50,16 +50,38 @@ class ConvertOptions(ValueOptions):
         STEPS,
         "Whole pixels: 100x80+10+20, WxHxD+X+Y+Z, or x=10:110,z=5:9,c=0,t=3, ends excluded.",
     )
+    crop_to = Option(
+        ValueType(geometry.parse_foreground, "nonzero|MASK", form="path"),
+        STEPS,
+        "Crop to the box around the nonzero values, or around a mask, which may lie on another "
+        "grid.",
+    )
+    margin = Option(
+        ValueType(geometry.parse_margin, "N|LENGTH"),
+        STEPS,
+        "Widen that box, as far as the image reaches: 4 pixels, or 10mm.",
+    )
+    flip = Option(ValueType(geometry.parse_flip, "AXES"), STEPS, "Mirror these axes: x, or x,y.")
     color = Option(
         word_type(CHOICES["color"]),
         STEPS,
-        "RGB or gray from any picture, with alpha over --fill; or a palette's codes. A resize "
-        "comes after this.",
+        "RGB, BGR or gray from any picture, with alpha over --fill; or a palette's codes. A "
+        "resize comes after this.",
     )
     extent = Option(
         ValueType(sides.parse_extent, "WxH[xD]"),
         STEPS,
-        "Crop about the centre, or pad with --fill, to this size.",
+        "Crop, or pad with --fill, to this size.",
+    )
+    multiple = Option(
+        ValueType(sides.parse_multiple, "N"),
+        STEPS,
+        "Pad each spatial axis with --fill, up to a multiple of this: 32, or 16x16x1.",
+    )
+    anchor = Option(
+        word_type(CHOICES["anchor"], "PLACE"),
+        STEPS,
+        f"Where the image sits in --extent or --multiple. {_one_of('anchor')}.  [default: center]",
     )
     mean = Option(
         ValueType(values.parse_per_channel, "A,B,C|auto"),
@@ -78,9 +100,10 @@ class ConvertOptions(ValueOptions):
         "The output's axes: CYX, QCYX, NCHW. Samples count as C.",
     )
     fill = Option(
-        ValueType(numbers.parse_number, "VALUE"),
+        ValueType(values.parse_fill, "V|A,B,C|mean"),
         STEPS,
-        "The value outside the input, and under alpha.  [default: no-data, or 0]",
+        "The value outside the input, and under alpha: one for all channels, one for each, or the "
+        "--mean.  [default: no-data, or 0]",
     )
     like = Option(_LIKE, STEPS, "Load colours, and place and fill --extent, as that library does.")
 
@@ -115,6 +138,19 @@ class ResizeOptions(ConvertOptions):
         SIZE,
         "Keep the aspect ratio, inside the size or covering it.  [default: stretch]",
     )
+    shrink_only = Option(SWITCH, SIZE, "With --size: never enlarge.", False)
+    max_side = Option(
+        ValueType(numbers.parse_length, "N"),
+        SIZE,
+        "With --fit outside: the longer side is at most this.",
+    )
+    upright = Option(
+        SWITCH,
+        SIZE,
+        "Make the axes parallel to the world's, on a grid that holds the whole input. This "
+        "straightens a tilted CT or an oblique MR.",
+        False,
+    )
     round = Option(
         word_type(CHOICES["round"]),
         SIZE,
@@ -133,6 +169,13 @@ class ResizeOptions(ConvertOptions):
     like = Option(_LIKE, FILTER, f"Follow a library's convention. {_one_of('like')}.")
     linear_light = Option(
         SWITCH, FILTER, "Take the values as sRGB, and filter them as light.", False
+    )
+    argmax = Option(
+        SWITCH,
+        FILTER,
+        "Take the channels as class scores, and give a label map of the one with the largest "
+        "interpolated value.",
+        False,
     )
     draft = Option(
         SWITCH,
@@ -163,6 +206,7 @@ class ResizeOptions(ConvertOptions):
 
 
 REGISTRATION, MATRICES, GRID_SAMPLE = "Registration", "Rotations and matrices", "ONNX GridSample"
+GRID = "The output's grid"
 
 
 class WarpOptions(ValueOptions):
@@ -191,22 +235,28 @@ class WarpOptions(ValueOptions):
         ValueType(geometry.parse_deskew, "DEGREES"),
         MATRICES,
         "Straighten a stage-scanned light sheet at this angle, along y unless named, as in x=-30. "
-        "--rotate may follow in the same pass.",
+        "--matrix, --deskew and --rotate act in that order, in one interpolation.",
     )
     matrix = Option(
         FILES,
         MATRICES,
         "From an output pixel to an input pixel, x first: 2x3, 3x3, 3x4 or 4x4. A stack has one "
-        "for each time point or each channel; t=FILE and c=FILE say which.",
+        "for each time point or each channel; t=FILE and c=FILE say which, and may both be "
+        "given.",
     )
     expand = Option(
-        SWITCH,
-        MATRICES,
-        "With --rotate or --matrix: grow the output to hold the whole input.",
-        False,
+        SWITCH, GRID, "With --rotate or --matrix: grow the output to hold the whole input.", False
     )
+    spacing: Option[sides.Sides[numbers.Distance] | str] = ResizeOptions.declared[
+        "spacing"
+    ].described(GRID, "The same field of view at this voxel size: 1, 0.5x0.5x2, 0.2um, or iso.")
     size = ResizeOptions.declared["size"].described(
-        MATRICES, "With --theta or --matrix: the output's size.  [default: the input's]"
+        GRID,
+        "The same field of view in so many pixels. With --matrix alone, it is the size of the "
+        "output that the matrix counts in.",
+    )
+    upright: Option[bool] = ResizeOptions.declared["upright"].described(
+        GRID, "Make the axes parallel to the world's, on a grid that holds the whole result."
     )
     set_spacing = ConvertOptions.declared["set_spacing"].described(
         MATRICES, ConvertOptions.declared["set_spacing"].help
@@ -231,8 +281,11 @@ class WarpOptions(ValueOptions):
         word_type(CHOICES["padding"]), FILTER, "What lies outside the input.  [default: zeros]"
     )
     fill = ConvertOptions.declared["fill"].described(
-        FILTER, "The value outside the input; not with --grid, --flow or --theta.  [default: 0]"
+        FILTER,
+        "The value outside the input, or one for each channel; not with --grid, --flow or "
+        "--theta.  [default: 0]",
     )
+    argmax: Option[bool] = ResizeOptions.declared["argmax"]
     linear_light: Option[bool] = ResizeOptions.declared["linear_light"]
     trust_paths = Option(SWITCH, "Input", "Let a header name data outside its own folder.", False)
 

@@ -121,6 +121,13 @@ def parse_extent(name: str, given: Any) -> Sides[int]:
     return sides
 
 
+def parse_multiple(name: str, given: Any) -> Sides[int]:
+    sides = _parse_sides(name, given, numbers.parse_length)
+    if any(letter not in "XYZ" for letter, _ in sides.named):
+        raise ResampError(f"`{name}={given!r}`: only x, y and z are padded")
+    return sides
+
+
 def parse_voxel_size(name: str, given: Any) -> Sides[Distance]:
     """A unit at the end serves every number that has none."""
     sides = _parse_sides(name, given, numbers.parse_distance)

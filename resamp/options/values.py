@@ -13,7 +13,7 @@ from resamp.core.filters import MODES
 from resamp.options import numbers
 from resamp.options.declaration import ValueType
 
-AUTO, NONE = "auto", "none"
+AUTO, MEAN, NONE = "auto", "mean", "none"
 # A number for each channel, or one for all; or AUTO.
 PerChannel = tuple[float, ...] | str
 _LEAST_FLOAT32 = 2.0**-149
@@ -97,6 +97,16 @@ def parse_per_channel(name: str, given: Any) -> PerChannel:
     if not values or not all(map(math.isfinite, values)):
         raise ResampError(f"`{name}` takes finite numbers, one for each channel, not {given!r}")
     return values
+
+
+def parse_fill(name: str, given: Any) -> float | tuple[float, ...] | str:
+    """One value, one for each channel, or MEAN."""
+    if isinstance(given, str) and given.strip().lower() == MEAN:
+        return MEAN
+    values = tuple(numbers.parse_number(name, item) for item in numbers.split_list(name, given))
+    if not values:
+        raise ResampError(f"`{name}` is empty: give one value, or one for each channel")
+    return values if len(values) > 1 else values[0]
 
 
 def parse_divisors(name: str, given: Any) -> PerChannel:

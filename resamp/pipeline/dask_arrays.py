@@ -81,9 +81,9 @@ def checked(x: Any) -> Any:
     return x
 
 
-def warp(x: Any, plan: WarpPlan) -> Any:
+def warp(x: Any, plan: Plan, axes: Sequence[int]) -> Any:
     chunks = list(x.chunks)
-    for axis in plan.axes:
+    for axis in axes:
         chunks[axis] = _even(plan.out_shape[axis], x.chunksize[axis])
     return _planned("warp", x, plan, chunks)
 

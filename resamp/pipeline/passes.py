@@ -19,14 +19,27 @@ _BANDED_FROM = 4 << 20
 BAND = 1 << 20
 # Neighbouring bands both compute what a filter reaches across. They stay large enough for this.
 _MOST_WORK = 1.25
+# The input of a plan that reduces is held in at most so many bands, which are never larger.
+_MOST_REDUCED = 6
 # An axis no longer than this holds a pixel's samples, and is not cut into bands.
 _MOST_SAMPLES = 4
 
 
 def split_passes(plans: Sequence[Plan]) -> list[tuple[int, int]]:
-    """The runs of plans that go band by band together. One that searches runs on its own."""
-    cuts = [k for k in range(1, len(plans)) if plans[k].searches or plans[k - 1].searches]
+    """The runs of plans that go band by band together.
+
+    One that searches runs on its own, unless its result is to be reduced.
+    """
+    cuts = [
+        k
+        for k in range(1, len(plans))
+        if plans[k].searches or (plans[k - 1].searches and not _reduces(plans[k:]))
+    ]
     return list(itertools.pairwise([0, *cuts, len(plans)])) if plans else []
+
+
+def _reduces(plans: Sequence[Plan]) -> bool:
+    return any(plan.reduces for plan in plans)
 
 
 def run_pass(
@@ -41,10 +54,12 @@ def run_pass(
     result = allocate(extent(region), plans[-1].out_dtype) if out is None else out
     bands = list(split(region, _band_shape(plans, region)))
     threads = threads or default_threads()
-    workers = max(min(threads, len(bands)), 1)
+    workers = _worker_count(plans, len(bands), threads)
+
+    is_whole = plans[0].takes_whole_source and source.shape == plans[0].in_shape
 
     def run(band: Region) -> None:
-        own = trace_regions(plans, band)
+        own = [held, *trace_regions(plans[1:], band)] if is_whole else trace_regions(plans, band)
         place = result[within(band, region)]
         _run_plans(plans, source[within(own[0], held)], own, place, threads // workers)
 
@@ -57,8 +72,8 @@ def working_bytes(plans: Sequence[Plan], trace: Trace, threads: int) -> int:
     workers = 1
     if len(plans) > 1 and _needs_bands(plans, trace):
         band = _middle_band(trace[-1], _band_shape(plans, trace[-1]))
-        workers = min(threads, -(-size(trace[-1]) // size(band)))
-        trace, threads = trace_regions(plans, band), threads // workers
+        workers = _worker_count(plans, -(-size(trace[-1]) // size(band)), threads)
+        trace, threads = _estimated_trace(plans, band), threads // workers
     steps = zip(plans, itertools.pairwise(trace), strict=True)
     scratch = max(plan.scratch_bytes(*regions, threads) for plan, regions in steps)
     between = [
@@ -68,6 +83,18 @@ def working_bytes(plans: Sequence[Plan], trace: Trace, threads: int) -> int:
     ]
     # Each is freed once the next has been made.
     return workers * (scratch + max(map(sum, itertools.pairwise([0, *between, 0]))))
+
+
+def _worker_count(plans: Sequence[Plan], bands: int, threads: int) -> int:
+    """How many bands are in hand at once. Each of them gets its share of the threads."""
+    return max(min(threads, bands, _MOST_REDUCED if _reduces(plans) else bands), 1)
+
+
+def _estimated_trace(plans: Sequence[Plan], region: Region) -> Trace:
+    trace = [region]
+    for plan in reversed(plans):
+        trace.insert(0, plan.estimated_region(trace[0]))
+    return trace
 
 
 def _run_plans(
@@ -102,13 +129,13 @@ def _band_shape(plans: Sequence[Plan], region: Region) -> tuple[int, ...]:
     """The region's shape, halved along whichever axis adds the least work, until it is small."""
 
     def sizes(band: tuple[int, ...]) -> list[int]:
-        return list(map(size, trace_regions(plans, _middle_band(region, band))))
+        return list(map(size, _estimated_trace(plans, _middle_band(region, band))))
 
     def work(band: tuple[int, ...]) -> float:
         return sum(sizes(band)) / math.prod(band)
 
     band = extent(region)
-    most = _MOST_WORK * work(band)
+    most = math.inf if _reduces(plans) else _MOST_WORK * work(band)
     long = [k for k, length in enumerate(band) if length > _MOST_SAMPLES]
     while max(sizes(band)[1:]) > BAND:
         # Rows are cut only as a last resort.

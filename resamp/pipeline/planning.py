@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from resamp.core.arrays import Data
 from resamp.core.errors import quietly
+from resamp.core.grid_changes import GridChain, GridChange, Lengths, spatial_lengths
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat, pixel_format
@@ -23,12 +24,16 @@ class AppliedStage(NamedTuple):
 
 
 class Pipeline:
-    """Steps and their source. Making one checks them and plans them, and reads no values."""
+    """Steps and their source. Making one checks them and plans them.
+
+    That reads no values, unless they decide the result's shape, as in a crop to the foreground.
+    """
 
     def __init__(
         self, steps: Sequence[Step], source: Raster, threads: int | None, is_outline: bool = False
     ) -> None:
         """A source that ``is_outline`` is the result of steps that are still to be measured."""
+        # A step that reads values is replaced by those that do the same without reading.
         self.steps, self.threads = steps, threads
         self.stages: list[Stage] = []
         # The source, and the results of as many stages as have been described.
@@ -39,7 +44,10 @@ class Pipeline:
         while waiting:
             step = waiting.pop()
             if step.needs_image(pixels):
-                waiting += reversed(step.resolve(self.outline()))
+                resolved = step.resolve(self.outline())
+                waiting += reversed(resolved)
+                if step.reads_values:
+                    self.steps = [s for e in self.steps for s in (resolved if e is step else [e])]
             elif stage := self._plan(step, pixels, data):
                 self.stages.append(stage)
                 pixels, data = stage.pixels, stage.data
@@ -73,6 +81,23 @@ class Pipeline:
                 images = [*images, stage.step.apply(images[-1], self.threads)]
         self._images = images
         return images[-1]
+
+    def grid_chain(self) -> GridChain:
+        """The grids that the pixels pass through."""
+        axes, shape = self._source_pixels.axes, self.source.data.shape
+        grids: list[Lengths] = []
+        changes: list[GridChange] = []
+        for stage in self.stages:
+            change = stage.step.grid_change(stage) if isinstance(stage.step, PixelStep) else None
+            if change and not changes:  # Until now, steps may have named the axes anew.
+                grids.append(spatial_lengths(axes, shape))
+            axes, shape = stage.pixels.axes, stage.data.shape
+            if change:
+                changes.append(change)
+                grids.append(spatial_lengths(axes, shape))
+        if not changes:
+            grids.append(spatial_lengths(self._source_pixels.axes, self.source.data.shape))
+        return GridChain(tuple(grids), tuple(changes))
 
     def applied_stages(self) -> Iterator[AppliedStage]:
         self.outline()

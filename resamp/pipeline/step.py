@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from resamp.core.arrays import Data
 from resamp.core.dtypes import DType
+from resamp.core.grid_changes import GridChange
 from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat
 
@@ -22,9 +23,16 @@ from resamp.pipeline.pixels import PixelFormat
 class Step:
     """A frozen dataclass. Steps are compared by identity, so that they are quick to look up."""
 
+    # Whether ``resolve`` reads the image's values, since they decide the result's shape.
+    reads_values: ClassVar[bool] = False
+
     def for_labels(self) -> Step | None:
         """The step that takes an image's labels to the same grid; None if this moves nothing."""
         return self
+
+    def for_geometry(self) -> Step | None:
+        """The same for a pipeline that is only asked where its pixels lie."""
+        return self.for_labels()
 
     def with_dtype(self, dtype: DType) -> Step:
         """The same step, but giving this type, if it is the one that rounds the result."""
@@ -94,6 +102,10 @@ class PixelStep(Step):
     def attributes(self, stage: Stage) -> dict[str, Any]:
         """What ``--json`` and ``--dry-run`` say of it."""
         return {}
+
+    def grid_change(self, stage: Stage) -> GridChange | None:
+        """How the result's grid lies on the input's, if the step moves any pixel."""
+        return None
 
     def mode_of(self, stage: Stage) -> str | None:
         """Its filter, if it resamples."""

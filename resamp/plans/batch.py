@@ -12,6 +12,11 @@ from resamp.core.regions import Region, extent, whole, within
 _MOST_ASKED = 16
 
 
+def one_along(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    """The shape of one item."""
+    return (*shape[:axis], 1, *shape[axis + 1 :])
+
+
 class BatchPlan(Plan):
     """Each of the plans has a length of 1 along the axis."""
 

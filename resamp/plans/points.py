@@ -38,7 +38,8 @@ class KernelPoints(NamedTuple):
     """A region's points, in a form that the sampling kernel takes."""
 
     # "listed": the points; "mapped": a square float64 matrix for the ticks; "flow": displacements
-    # from the ticks; "fields": the words of ``SampleJob.fields``. Each array is contiguous.
+    # from the ticks; "fields": the words of ``SampleJob.fields``; "elastic of" a kind of flow: the
+    # words of ``sample_records.FLOW_WORDS``. Each array is contiguous.
     form: str
     array: Array
     ticks: Ticks | None = None

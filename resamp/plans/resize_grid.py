@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from resamp.core.bindings import cached, cached_by_shape
-from resamp.core.coordinates import LONGEST_AXIS, axis_maps, resized_axes
+from resamp.core.coordinates import LONGEST_AXIS, axis_maps, resized_axes, stretched_line
 from resamp.core.spec import AxisMap, ResizeSpec
 
 Shape = tuple[int, ...]
@@ -40,6 +40,14 @@ class ResizeGrid:
             sizes = [self.out_shape[axis] for axis in self.stretch.axes]
             self._maps = axis_maps(self.stretch.stretched, self.in_shape, sizes)
         return self._maps
+
+    def lines(self) -> dict[int, tuple[int, int, int]]:
+        """``AxisMap.line`` of each axis that is resampled. It need not be in lowest terms."""
+        if self._maps is None and self.stretch and 1 not in self.out_shape:
+            mode = self.stretch.spec.coordinate_transformation_mode
+            pairs = enumerate(zip(self.in_shape, self.out_shape, strict=True))
+            return {axis: stretched_line(mode, n, m) for axis, (n, m) in pairs if n != m}
+        return {k: axis.line for k, axis in enumerate(self.maps) if not axis.untouched}
 
     @property
     def changed(self) -> tuple[bool, ...]:

@@ -111,7 +111,7 @@ class Sampling(NamedTuple):
     ) -> None:
         """Launch the sampling kernel. Points that it makes are rounded to the given type."""
         array = points.array
-        if self.widths and points.form == "listed" and self.widest > 1:
+        if self.widths and points.form == "listed" and self.is_widened:
             array = array.astype(np.float64, copy=False)
         threads = threads or default_threads()
         dtype = _DOUBLE if points.form == "fields" else array.dtype
@@ -137,20 +137,33 @@ class Sampling(NamedTuple):
     def widest(self) -> float:
         return max(self.widths, default=1)
 
+    @property
+    def taps(self) -> int:
+        """The length of a window, which may hold a linear filter that is a little widened."""
+        window, is_picture = self.spec.filter.window, len(self.axes) == 2
+        most_taps = 6 if is_picture else 4 if self.spec.filter.mixes else 2
+        needed = 2 * math.ceil(self.widest)
+        return needed if window == 2 and needed <= most_taps and len(self.axes) <= 3 else window
+
+    @property
+    def is_widened(self) -> bool:
+        """Whether the filter is too wide for a window, so that each point has a table of taps."""
+        return self.taps < self.spec.filter.window * self.widest
+
 
 def _has_room(sampling: Sampling, source: Layout) -> bool:
     """Whether a window's rows can be read eight bytes at a time without leaving the array."""
     if len(sampling.axes) not in (2, 3):
         return False
     y, x = sampling.axes[-2:]
-    fits = min(source.shape[x], source.shape[y]) >= sampling.spec.filter.window
+    fits = min(source.shape[x], source.shape[y]) >= sampling.taps
     return fits and source.strides[y] >= 8
 
 
 def _find_channel_axis(sampling: Sampling, source: Layout, out: Layout) -> int | None:
     """The axis whose elements lie side by side in both arrays, if kernels can take them so."""
     spec, axes, size = sampling.spec, sampling.axes, source.itemsize
-    if sampling.stages and sampling.stages.samples > 1:
+    if isinstance(spec.fill, tuple) or (sampling.stages and sampling.stages.samples > 1):
         assert (source.strides[-1], out.strides[-1]) == (size, out.itemsize)
         return source.ndim - 1
     for axis in range(sampling.batched, source.ndim):
@@ -181,7 +194,7 @@ def _describe(
     """The planner for this kind of job, and the call and the axes that it is given."""
     source, out = Layout(*source_layout), Layout(*out_layout)
     spec, axes, rank, widest = sampling.spec, sampling.axes, len(sampling.axes), sampling.widest
-    (shape, strides, _), taps, x = source, spec.filter.window, axes[-1]
+    (shape, strides, _), taps, x = source, sampling.taps, axes[-1]
     inner = _find_channel_axis(sampling, source, out)
     channels = 1 if inner is None else shape[inner]
     sample_axes, reach, longest = [], 0, 0
@@ -195,7 +208,7 @@ def _describe(
         reach, longest = reach + abs(stride) * shape[axes[k]], max(longest, length + spline[1])
     planner = bind_sample_planner(
         *(spec, sampling.stages, sampling.real, source.dtype, out.dtype, form, points_dtype),
-        *(rank, channels, widest > 1),
+        *(rank, channels, taps, sampling.is_widened),
         *(reach >= 2**31, longest > _LONGEST_SINGLE_AXIS, longest < FIXED_REACH - 4),
         strides[x] == channels * source.itemsize and shape[x] >= taps,
         _has_room(sampling, source),
@@ -215,7 +228,7 @@ def _describe(
         assert step is not None
         lengths, steps = [math.prod(lengths)], [step]
     (width, height, depth), steps = [*lengths, 1, 1][:3], [*steps, 0, 0]
-    most_taps = math.ceil(taps * widest)
+    most_taps = math.ceil(taps * widest) if sampling.is_widened else taps
     call = SampleCall(
         width=width,
         height=height,

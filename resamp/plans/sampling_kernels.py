@@ -20,6 +20,9 @@ from resamp.runtime import cache
 from resamp.runtime.cache import Variant
 from resamp.runtime.planning import BoundPlanner, KernelTable
 
+# The ranks and the taps of the windows in which labels vote.
+_VOTING_WINDOWS = (2, 2), (2, 4), (2, 6), (3, 2)
+
 
 class SampleKind(NamedTuple):
     """All that decides a sampling job's kernels. Arrays of many shapes are of one kind."""
@@ -36,6 +39,8 @@ class SampleKind(NamedTuple):
     rank: int
     # That lie side by side, and are made together.
     channels: int
+    # Of a window; and whether the filter is widened beyond that, by ``kernels.sample.widened``.
+    taps: int
     is_widened: bool
     # Whether offsets need 64 bits, whether indices need float64, and whether they fit fixed point.
     is_far: bool
@@ -69,16 +74,14 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
         blend=cache.kernel(*blends[0]),
         careful_blend=cache.kernel(*blends[-1]),
         rank=kind.rank,
-        taps=spec.filter.window,
+        taps=kind.taps,
         lanes=cpu.target().lanes("float32"),
         padding=Padding[spec.padding_mode.upper()],
         mirror_gap=spec.padding_mode == "reflection" and not spec.align_corners,
-        fills=_fills_as_sums(kind)
-        if spec.filter.mixes
-        else _fills(spec, kind.out_dtype).repeat(kind.channels),
+        fills=_fills_as_sums(kind) if spec.filter.mixes else _fills(kind),
         has_stages=kind.stages is not None,
         has_ticks=kind.form != "listed",
-        is_mapped=kind.form in ("mapped", "fields"),
+        is_mapped=kind.form not in ("listed", "flow"),
         is_widened=kind.is_widened,
         point_size=kind.rank * kind.points_dtype.itemsize,
         channels=kind.channels,
@@ -92,26 +95,27 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
 
 def _choose_locate(kind: SampleKind) -> Variant:
     spec, given, rank = kind.spec, dtypes.name(kind.points_dtype), kind.rank
-    way = "mapped" if kind.form == "mapped" else "listed"
+    way = "listed" if kind.form == "fields" else kind.form
     if kind.form == "flow":
         way, given = f"flow of {given}", "float64"
     if spec.mode == "nearest":
         is_plain = spec.in_voxels and (given, spec.padding_mode) == ("float64", "fill")
         exact = "float64" if kind.is_long else given
         return "locate.nearest", way, given, kind.offset, rank, exact, is_plain
-    real, taps = kind.real, spec.filter.window
+    real, taps = kind.real, kind.taps
     if kind.is_widened:
         coordinate = "float64" if kind.is_long else real
         return "widened.locate", way, coordinate, real, kind.offset, rank, taps
     coordinate = "float64" if kind.is_long or real == "float64" else given
     if spec.in_voxels and (given, real) == ("float64", "float32") and kind.fits_fixed:
         coordinate = "fixed"
-    return "locate.windows", way, given, coordinate, real, kind.offset, rank, taps
+    is_tent = taps != spec.filter.window
+    return "locate.windows", way, given, coordinate, real, kind.offset, rank, taps, is_tent
 
 
 def _choose_blends(kind: SampleKind) -> list[Variant]:
     """The kernel that reads the windows, and then any that makes its NaN again with more care."""
-    mode, rank, taps, stages = kind.spec.mode, kind.rank, kind.spec.filter.window, kind.stages
+    mode, rank, taps, stages = kind.spec.mode, kind.rank, kind.taps, kind.stages
     if mode == "nearest":
         size = kind.dtype.itemsize * kind.channels
         if size in (1, 2, 4, 8):
@@ -121,7 +125,7 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
     if mode == "label" and kind.is_widened:
         return [("widened.labels", rank, raw_bits(kind.dtype), kind.offset)]
     if mode == "label":
-        return [("sample_labels.voted", rank, raw_bits(kind.dtype), kind.offset, in_words)]
+        return [("sample_labels.voted", rank, taps, raw_bits(kind.dtype), kind.offset, in_words)]
 
     element, out_element = dtypes.name(kind.dtype), dtypes.name(kind.out_dtype)
     # The fields of ``kernels.sample.window_stages.PointValues``.
@@ -145,10 +149,13 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
     return [anywhere]
 
 
-def _fills(spec: SampleSpec, dtype: DType) -> Array:
-    """The padding's value, and what a point with no location gives."""
-    fills = np.zeros(2, dtype)
-    if spec.fill or dtype.kind == "f":
+def _fills(kind: SampleKind) -> Array:
+    """Two pixels: the padding, and what a point with no location gives."""
+    spec, dtype = kind.spec, kind.out_dtype
+    fills = np.zeros((2, kind.channels), dtype)
+    if isinstance(spec.fill, tuple):
+        fills[:] = [dtypes.convert_number(each, dtype) for each in spec.fill]
+    elif spec.fill or dtype.kind == "f":
         fills[:] = dtypes.convert_number(spec.fill, dtype)
     if spec.padding_mode not in ("itk", "fill"):
         if dtype.kind in "fc" or dtypes.name(dtype) == "bfloat16":
@@ -161,7 +168,7 @@ def _fills(spec: SampleSpec, dtype: DType) -> Array:
 def _fills_as_sums(kind: SampleKind) -> Array:
     """The same for a filter that mixes: a vector for each plane, up to a power of two of them."""
     if kind.stages is None:
-        planes = _fills(kind.spec, kind.out_dtype)[:, None].repeat(kind.channels, axis=1)
+        planes = _fills(kind)
     else:
         padding = kind.stages.padding * (kind.channels // kind.stages.samples)
         fills_voids = kind.spec.padding_mode in ("itk", "fill")
@@ -173,6 +180,10 @@ def _fills_as_sums(kind: SampleKind) -> Array:
 
 
 def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    return [*_blend_variants(dtype, real), *_locate_variants(real)]
+
+
+def _blend_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     types, bits = (dtype.name, dtype.name, real, "int32"), raw_bits(dtype)
     variants: list[Variant] = [
         ("pool.member",),
@@ -187,6 +198,8 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
         variants += [("sample.pixels", 2, taps, channels, *types) for taps in (2, 4) if is_in_words]
         variants += [("sample.anywhere", 2, 6, True, channels, *types)]
         variants += [("widened.blend", 2, channels, *types)]
+    for (rank, taps), in_words in itertools.product(_VOTING_WINDOWS, (False, dtype.itemsize <= 4)):
+        variants.append(("sample_labels.voted", rank, taps, bits, "int32", in_words))
     for rank in (2, 3):
         for taps, in_runs in itertools.product((2, 4, 6), (False, True)):
             variants.append(("sample.anywhere", rank, taps, in_runs, (1,), *types))
@@ -196,33 +209,39 @@ def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
             *(("sample.quads", rank, taps, (1,), *types) for taps in (4, 6)),
             ("sample.quads", rank, 4, (1,), *spline),
             *(("sample.anywhere", rank, 4, in_runs, (1,), *spline) for in_runs in (False, True)),
-            ("sample_labels.voted", rank, bits, "int32", False),
-            ("sample_labels.voted", rank, bits, "int32", dtype.itemsize <= 4),
             ("widened.blend", rank, (1,), *types),
             ("widened.labels", rank, bits, "int32"),
         ]
-        filters = (real, 2), (real, 4), (real, 6), ("float64", 2)
-        for way, (sums, taps) in itertools.product(("listed", "mapped"), filters):
+    return variants
+
+
+def _locate_variants(real: str) -> list[Variant]:
+    variants: list[Variant] = []
+    filters = (real, 2), (real, 4), (real, 6), ("float64", 2)
+
+    def add_windows(way: str, sums: str, rank: int, taps: int, is_tent: bool = False) -> None:
+        """For points that are float64 indices."""
+        coordinate = sums if sums == "float64" else "fixed"
+        types = "float64", coordinate, sums, "int32"
+        variants.append(("locate.windows", way, *types, rank, taps, is_tent))
+
+    for rank, way in itertools.product((2, 3), ("listed", "mapped")):
+        for sums, taps in filters:
             variants.append(("widened.locate", way, sums, sums, "int32", rank, taps))
-            if sums == "float32":
-                variants.append(
-                    ("locate.windows", way, "float64", "fixed", sums, "int32", rank, taps)
-                )
-        for way, given in itertools.product(("listed", "mapped"), ("float32", "float64")):
+            add_windows(way, sums, rank, taps)
+        for given in ("float32", "float64"):
             for sums, taps in filters:
-                coordinate = sums if sums == "float64" else given
-                variants.append(
-                    ("locate.windows", way, given, coordinate, sums, "int32", rank, taps)
-                )
+                types = given, sums if sums == "float64" else given, sums, "int32"
+                variants.append(("locate.windows", way, *types, rank, taps, False))
             variants += [
                 ("locate.nearest", way, given, "int32", rank, given, is_plain)
                 for is_plain in (False, given == "float64")
             ]
-        for way in ("flow of float32", "flow of float64"):
-            variants.append(("locate.nearest", way, "float64", "int32", rank, "float64", False))
-            for sums, taps in filters:
-                coordinate = sums if sums == "float64" else "fixed"
-                variants.append(
-                    ("locate.windows", way, "float64", coordinate, sums, "int32", rank, taps)
-                )
+    for rank, way in itertools.product((2, 3), ("flow of float32", "flow of float64")):
+        variants.append(("locate.nearest", way, "float64", "int32", rank, "float64", False))
+        for sums, taps in filters:
+            add_windows(way, sums, rank, taps)
+    for sums, taps in itertools.product((real, "float64"), (4, 6)):
+        add_windows("mapped", sums, 2, taps, is_tent=True)
+    add_windows("mapped", real, 3, 4, is_tent=True)
     return variants

@@ -82,6 +82,7 @@ class PadPlan(Plan):
     def __init__(self, data: Data, region: Region, fill: Array) -> None:
         self.in_shape, self.out_shape, self.out_dtype = data.shape, extent(region), data.dtype
         self.starts, self.fill = [part.start for part in region], fill
+        self.writes_any_strides = isinstance(data, Planned) and data.plan.writes_any_strides
 
     def source_region(self, region: Region) -> Region:
         """Never empty, which not every reader could take: the nearest edge, for padding alone."""

@@ -16,6 +16,7 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.bindings import cached_by_shape
 from resamp.core.errors import ResampError
+from resamp.core.framing import check_fill_count
 from resamp.core.plan import Plan
 from resamp.core.regions import (
     Bounds,
@@ -30,11 +31,12 @@ from resamp.core.regions import (
 )
 from resamp.core.spec import SampleSpec
 from resamp.plans import spline
+from resamp.plans.batch import BatchPlan, one_along
 from resamp.plans.pixelwise import copy_into, with_all_samples
 from resamp.plans.points import Points, RememberedPoints, as_coordinates
 from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
 from resamp.plans.saturation import Saturation
-from resamp.plans.stages import Stages
+from resamp.plans.stages import MOST_SAMPLES_IN_A_FILTER, Stages
 from resamp.plans.strides import COPY_BYTES, inverse, is_packed
 from resamp.runtime.threads import default_threads, for_each
 
@@ -92,11 +94,44 @@ def _bind(
     sampling = Sampling(spec, axes, lengths, bounds(whole(lengths)), widths=widths)
     is_direct = not (splines or dtype.hasobject or 0 in out_shape)
     is_direct &= out_dtype == kernel_out_dtype(spec, dtype, out_dtype)
+    is_direct &= not isinstance(spec.fill, tuple)
     if stages:
         assert not splines  # their prefilter would have to come after the load stage
         sampling = sampling._replace(stages=stages, real=dtypes.real_for(dtype, out_dtype))
         dtype, out_dtype, is_direct = stages.dtype, stages.out_dtype, False
     return _Binding(dtype, out_dtype, out_shape, sampling, splines, whole(spatial), is_direct)
+
+
+def takes_pixel_fill(mode: str, samples: int) -> bool:
+    """Whether a kernel takes a fill for each of so many samples, which lie side by side."""
+    return mode not in ("bspline", "label") and samples <= MOST_SAMPLES_IN_A_FILTER
+
+
+def plan_warp(
+    shape: tuple[int, ...],
+    dtype: dtypes.DType,
+    axes: Sequence[int],
+    points: Points,
+    spec: SampleSpec,
+    out_dtype: dtypes.DType | None = None,
+) -> WarpPlan | BatchPlan:
+    """A fill of several numbers is for the last axis that is not spatial."""
+    if isinstance(spec.fill, tuple):
+        axis = channel_axis_for(spec.fill, shape, axes)
+        if axis < len(shape) - 1 or not takes_pixel_fill(spec.mode, shape[axis]):
+            one = one_along(shape, axis)
+            specs = [spec._replace(fill=each) for each in spec.fill]
+            return BatchPlan(
+                [WarpPlan(one, dtype, axes, points, s, out_dtype) for s in specs], axis
+            )
+    return WarpPlan(shape, dtype, axes, points, spec, out_dtype)
+
+
+def channel_axis_for(fill: Sequence[float], shape: Sequence[int], axes: Sequence[int]) -> int:
+    """The last axis that is not spatial, which must have a step for each number of the fill."""
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    check_fill_count(len(fill), shape[others[-1]] if others else 1)
+    return others[-1]
 
 
 class WarpPlan(Plan):
@@ -135,8 +170,9 @@ class WarpPlan(Plan):
             self.in_shape, dtype, self.axes, points.shape, widths, spec, out_dtype, stages
         )
         self._given_types, self._stages, self._saturation = (dtype, out_dtype), stages, saturation
-        # The axis that tiles may not cut, since the stages need whole pixels.
-        self._pixel_axis = -1 if stages and stages.samples > 1 else None
+        # The axis that tiles may not cut, since the stages or the fill need whole pixels.
+        needs_pixels = isinstance(spec.fill, tuple) or (stages and stages.samples > 1)
+        self._pixel_axis = -1 if needs_pixels else None
         self.dtype, self.out_dtype, self.out_shape = bound.dtype, bound.out_dtype, bound.out_shape
         self._binding, self._splines, self._lengths = bound, bound.splines, bound.sampling.lengths
         self._last_walk: tuple[Region, Region] | None = None
@@ -319,7 +355,7 @@ class WarpPlan(Plan):
         return result
 
     def _may_hold_nan(self) -> bool:
-        return self.dtype.kind not in "iu" or not math.isfinite(self.spec.fill)
+        return self.dtype.kind not in "iu" or not np.isfinite(self.spec.fill).all()
 
     def _run_spline(
         self, source: Array, held: Region, spatial: Region, out: Array, threads: int | None

@@ -38,15 +38,18 @@ def nearest_16_bit(axis: Axis, spec: ResizeSpec) -> Numbers:
     return np.floor((axis.index.astype(float64) + 0.5) * step)
 
 
+_FIT = rules.FitRule(fitted_length, keeps_scale=False)
+
+
 def preset(
     name: str,
     order: Callable[..., Numbers] = height_first,
-    fitted: Callable[[Numbers, Ratio], Numbers] = fitted_length,
+    fit: rules.FitRule = _FIT,
 ) -> Preset:
     lengths = Convention(
         name,
         scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
-        fitted_lengths=rules.FitRule(fitted, keeps_scale=False),
+        fitted_lengths=fit,
         height_first=order,
     )
     passes = lengths._replace(rounds_between_passes=True)

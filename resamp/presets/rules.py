@@ -7,6 +7,7 @@ branch on a length. The same formula then runs on arrays here and on a graph's v
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -65,12 +66,29 @@ class LengthRule:
         return out_length, Fraction(out_length, length)
 
 
+Formula = Callable[[Numbers, Ratio], Numbers]
+# The output lengths of a fit, and the ratio that they were made with.
+Fit = tuple[list[Numbers], Ratio]
+
+
+def capped_ratio(formula: Formula, lengths: Sequence[Numbers], ratio: Ratio, most: Numbers) -> Fit:
+    """The fit at this ratio, or at a lower one, so that no side is longer than ``most``."""
+    longest = functools.reduce(np.maximum, lengths)
+    is_capped = ratio[0] * longest > most * ratio[1]
+    ratio = np.where(is_capped, most, ratio[0]), np.where(is_capped, longest, ratio[1])
+    return [formula(n, ratio) for n in lengths], ratio
+
+
 @dataclass(frozen=True)
 class FitRule:
     """An output length under an aspect policy: ``formula(length, (size, length) that binds)``."""
 
-    formula: Callable[[Numbers, Ratio], Numbers]
+    formula: Formula
     keeps_scale: bool = True
+    # How the library keeps to a longest side.
+    cap: Callable[[Formula, Sequence[Numbers], Ratio, Numbers], Fit] = capped_ratio
+    max_side: int | None = None
+    shrinks_only: bool = False
 
     def __call__(self, lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
         fitted, ratio = self.sizes(lengths, sizes, policy)
@@ -84,10 +102,25 @@ class FitRule:
     ) -> tuple[list[int], tuple[int, int]]:
         """The output lengths, and the size and the length that bind."""
         size, its_length = binding_side(lengths, box, policy)
-        if max(lengths) * size >= 2**61:  # beyond the formula's int64
+        if self.shrinks_only:
+            size = min(size, its_length)
+        if max(lengths) * max(size, self.max_side or 0) >= 2**61:  # beyond the formula's int64
             return [exactly_fitted(n, (size, its_length)) for n in lengths], (size, its_length)
-        ratio = (np.int64(size), np.int64(its_length))
-        return [int(self.formula(np.int64(n), ratio)) for n in lengths], (size, its_length)
+        fitted, ratio = self._within_max_side(
+            [np.int64(n) for n in lengths], (np.int64(size), np.int64(its_length))
+        )
+        return [int(m) for m in fitted], (int(ratio[0]), int(ratio[1]))
+
+    def fit(self, lengths: Sequence[Numbers], ratio: Ratio) -> Fit:
+        """The same for lengths in a graph, given the ratio that binds."""
+        size, its_length = ratio
+        size = np.minimum(size, its_length) if self.shrinks_only else size
+        return self._within_max_side(lengths, (size, its_length))
+
+    def _within_max_side(self, lengths: Sequence[Numbers], ratio: Ratio) -> Fit:
+        if self.max_side is None:
+            return [self.formula(n, ratio) for n in lengths], ratio
+        return self.cap(self.formula, lengths, ratio, np.int64(self.max_side))
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,37 @@
 """torchvision's ``Resize``, ``CenterCrop``, ``ToTensor`` and ``Normalize``, on a Pillow image."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from resamp.presets import pillow
-from resamp.presets.rules import Numbers, Ratio
+import numpy as np
+
+from resamp.presets import pillow, rules
+from resamp.presets.rules import Fit, Formula, Numbers, Preset, Ratio
 
 
 def cut_length(length: Numbers, ratio: Ratio) -> Numbers:
     return length * ratio[0] // ratio[1]
 
 
+def capped_afterwards(
+    formula: Formula, lengths: Sequence[Numbers], ratio: Ratio, most: Numbers
+) -> Fit:
+    """``max_size`` scales the lengths that have been cut already, and cuts them again."""
+    fitted = [formula(n, ratio) for n in lengths]
+    return rules.capped_ratio(formula, fitted, (np.int64(1), np.int64(1)), most)[0], ratio
+
+
 def half_to_even(difference: Numbers) -> Numbers:
     return (difference + difference // 2 % 2) // 2
 
 
-PRESET = replace(
-    pillow.preset("torchvision", fitted=cut_length),
-    mode="linear",
-    open_side=cut_length,
-    crop_before=half_to_even,
-)
+def preset(fit: rules.FitRule) -> Preset:
+    return replace(
+        pillow.preset("torchvision", fit=fit),
+        mode="linear",
+        open_side=cut_length,
+        crop_before=half_to_even,
+    )
+
+
+PRESET = preset(rules.FitRule(cut_length, keeps_scale=False, cap=capped_afterwards))

@@ -1,100 +1,224 @@
 """From the options of resize, convert and clip to their steps, after checking that they agree."""
 
-import math
-from collections.abc import Sequence
+from __future__ import annotations
 
-import numpy as np
+import math
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from resamp.core.arguments import one_of
 from resamp.core.bindings import cached
 from resamp.core.choices import FITS
 from resamp.core.errors import ResampError, warn
-from resamp.options.geometry import Spans
+from resamp.core.plan import path_of
+from resamp.formats.files.sources import as_further_file, is_path, kept_for_later
+from resamp.options.geometry import NONZERO, Spans
 from resamp.options.operations import ClipOptions, ResizeOptions
-from resamp.options.values import NONE, Modes
+from resamp.options.values import AUTO, NONE, Modes
 from resamp.pipeline.step import Operation, Step
 from resamp.presets.resolve import preset
+from resamp.steps.agreement import WAYS, refuse_what_does_not_apply
 from resamp.steps.cast import Cast
+from resamp.steps.channels import Fill, MeanFill
 from resamp.steps.codes import KeepLabelCodes
 from resamp.steps.crop import Crop, CropToBlocks
 from resamp.steps.filtering import Conversion
 from resamp.steps.interpolation import CROP, Interpolation
+from resamp.steps.orient import Flip, Orient
 from resamp.steps.resize import Resize
 from resamp.steps.sizes import Target
 
-WAYS = ("size", "shape", "scale", "spacing", "bin")
-_STEPS = {*WAYS, "set_spacing", "orient", "crop", "color", "extent", "mean", "std", "to_layout"}
-_A_SIZE = "`size`, `shape`, `scale` or `spacing`"
+_STEPS = {
+    *WAYS,
+    *("set_spacing", "orient", "crop", "crop_to", "flip", "color", "upright", "argmax"),
+    *("extent", "multiple", "mean", "std", "to_layout"),
+}
+
+
+class Assembly(NamedTuple):
+    """The steps of a resize or a convert, in parts, of which a recipe's call may replace some."""
+
+    first: tuple[Step, ...]
+    crop: Spans
+    flip: str
+    colouring: tuple[Step, ...]
+    sizing: tuple[Step, ...]
+    last: tuple[Step, ...]
+    is_upright: bool
+    interpolation: Interpolation
+    conversion: Conversion
+    # What they read beside the image.
+    files: tuple[str, ...]
+
+    def steps(self, turn: Step | None = None) -> tuple[Step, ...]:
+        """``turn`` is a warp that acts on the input before the crop."""
+        if turn is None and not self.is_upright:
+            return (
+                *self.first,
+                *self._framing(self.crop),
+                *self.colouring,
+                *self.sizing,
+                *self.last,
+            )
+        from resamp.steps.single_pass import SinglePass
+
+        if turn is None:
+            before, moves = self._framing(self.crop), self.sizing
+        else:
+            spatial = tuple([span for span in self.crop if span[0] in "XYZ"])
+            before = [Crop(tuple([span for span in self.crop if span not in spatial]))]
+            moves = (turn, *self._framing(spatial), *self.sizing)
+        single_pass = SinglePass(moves, self.interpolation, self.conversion)
+        return (*self.first, *before, *self.colouring, single_pass, *self.last)
+
+    def moves(self, turn: Step | None = None) -> tuple[Step, ...]:
+        """For the result of ``for_geometry``: its steps, one by one."""
+        turning = () if turn is None else (turn,)
+        return (*self.first, *turning, *self._framing(self.crop), *self.sizing, *self.last)
+
+    def for_geometry(self) -> Assembly:
+        def moving(steps: Sequence[Step]) -> tuple[Step, ...]:
+            return tuple(filter(None, (step.for_geometry() for step in steps)))
+
+        return self._replace(
+            first=moving(self.first), sizing=moving(self.sizing), last=moving(self.last)
+        )
+
+    def _framing(self, crop: Spans) -> list[Step]:
+        steps: list[Step] = [Crop(crop)] if crop else []
+        return [*steps, Flip(self.flip)] if self.flip else steps
 
 
 def assemble_resize(options: ResizeOptions) -> Operation:
-    """With no size, some other step must be asked for."""
-    if not options.given.keys() & _STEPS:
-        one_of(dict.fromkeys(WAYS), "how large")
+    require_a_step(options)
     return assemble_steps(options)
 
 
-@cached
+def require_a_step(options: ResizeOptions) -> None:
+    """With no size, some other step must be asked for."""
+    if not options.given.keys() & _STEPS:
+        one_of(dict.fromkeys(WAYS), "how large")
+
+
 def assemble_steps(options: ResizeOptions) -> Operation:
-    """The steps of a resize or a convert, in their order. Each is imported only if it is used."""
+    """The steps of a resize or a convert, in their order."""
+    has_mask = options.crop_to is not None and options.crop_to is not NONZERO
+    # A mask may have changed since the last call.
+    return _operation(options) if has_mask else _remembered_operation(options)
+
+
+def _operation(options: ResizeOptions) -> Operation:
+    assembly = assemble(options)
+    return Operation(assembly.steps(), assembly.files, options.nodata)
+
+
+_remembered_operation = cached(_operation)
+
+
+def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
+    """Each step is imported only if it is used. With ``may_turn``, a warp may join them later."""
     ways = {name: options.given[name] for name in WAYS if name in options.given}
     way = one_of(ways, "how large") if ways else None
     how = _interpolation(options)
-    _refuse_what_does_not_apply(options, way, how)
-    normalises = options.mean is not None or options.std is not None
-    if normalises and np.dtype(options.dtype or float).kind != "f":
-        raise ResampError(
-            f"`mean` and `std` give floats, which `dtype={options.dtype!r}` would round away: "
-            "drop it, or name a float type"
-        )
-    fill, like, nodata = options.fill, options.like, options.nodata
+    refuse_what_does_not_apply(options, way, how, may_turn)
+    normalises, like, nodata = bool(options.mean or options.std), options.like, options.nodata
+    fill: Fill = (
+        MeanFill(options.mean or (), like) if isinstance(options.fill, str) else options.fill
+    )
     conversion = Conversion(
         options.dtype, nodata, fill, bool(options.linear_light), like, normalises
     )
+    first, files = _first_steps(options, way)
+    colouring: list[Step] = []
+    if options.color:
+        from resamp.steps.colour import colour_steps
+
+        colouring = colour_steps(options.color, None if options.argmax else fill, nodata, like)
+    last: list[Step] = []
+    if options.argmax:
+        from resamp.steps.argmax import with_argmax
+
+        conversion, last = with_argmax(conversion)
+    resize = None
+    if way:
+        target = Target(way, ways[way])
+        resize = Resize(target, how, conversion, bool(options.draft), not options.color)
+    sizing: list[Step] = [CropToBlocks((), options.bin)] if options.bin else []
+    if options.upright:
+        from resamp.steps.output_grids import Upright
+
+        sizing.append(Upright(resize, how.antialiases(how.mode_for(False, False))))
+    elif resize:
+        sizing.append(resize)
+    elif normalises and not (options.extent or options.multiple):
+        sizing.append(Cast(Conversion(nodata=nodata)))  # It is converted as it is stored.
+    else:
+        sizing.append(Cast(conversion))
+    return Assembly(
+        tuple(first),
+        options.crop or (),
+        options.flip or "",
+        tuple(colouring),
+        tuple(sizing),
+        (*last, *_last_steps(options)),
+        bool(options.upright),
+        how,
+        conversion,
+        files,
+    )
+
+
+def _first_steps(options: ResizeOptions, way: str | None) -> tuple[list[Step], tuple[str, ...]]:
+    """Those before the crop, and the files that they read."""
     steps: list[Step] = []
+    files: tuple[str, ...] = ()
     if options.set_spacing:
         from resamp.steps.spacing import SetSpacing
 
         steps.append(SetSpacing(options.set_spacing))
     if not (way or options.color):
         steps.append(KeepLabelCodes())
+    if (given := options.crop_to) is not None:
+        from resamp.steps.foreground import CropToForeground
+
+        # The box is the same in any orientation. It is found first, where a mask fits the input.
+        mask = None
+        if given is not NONZERO:
+            with as_further_file(given):
+                mask = kept_for_later(given)
+            files = os.fspath(given) if is_path(given) else "", path_of(mask.data)
+        settings = options.margin, options.crop or (), options.nodata, bool(options.set_spacing)
+        steps.append(CropToForeground(mask, *settings))
     if options.orient:
-        from resamp.steps.orient import Orient
-
         steps.append(Orient(options.orient))
-    steps.append(Crop(options.crop or ()))
-    if options.color:
-        from resamp.steps.colour import colour_steps
+    return steps, tuple(filter(None, files))
 
-        steps += colour_steps(options.color, fill, nodata, like)
-    if options.bin:
-        steps.append(CropToBlocks((), options.bin))
-    if way:
-        target = Target(way, ways[way])
-        steps.append(Resize(target, how, conversion, bool(options.draft), not options.color))
-    elif normalises and not options.extent:  # What is normalised is converted as it is stored.
-        steps.append(Cast(Conversion(nodata=nodata)))
-    else:
-        steps.append(Cast(conversion))
-    if options.extent:
-        from resamp.steps.extent import Extent
 
-        steps.append(Extent(options.extent, like, fill, nodata == NONE))
-    if normalises:
+def _last_steps(options: ResizeOptions) -> list[Step]:
+    """The extent, normalising and the layout."""
+    steps: list[Step] = []
+    like, fill, ignores_nodata = options.like, options.fill, options.nodata == NONE
+    if options.mean or options.std:
         from resamp.steps.normalise import Normalise
 
         dtype = options.dtype or "float32"
-        steps.append(Normalise(options.mean, options.std, dtype, like, nodata == NONE))
+        steps.append(Normalise(options.mean, options.std, dtype, like, ignores_nodata))
+    if sides := options.extent or options.multiple:
+        from resamp.steps.extent import Extent
+
+        place = options.anchor or "center", options.multiple is not None
+        if not isinstance(fill, str):
+            steps.insert(0, Extent(sides, like, fill, ignores_nodata, *place))
+        else:  # What is added after normalising is 0 exactly, and counts in no statistics.
+            steps.append(Extent(sides, like, 0, True, *place))
+            if AUTO in (options.mean, options.std) and options.extent:
+                steps.insert(0, Extent(sides, like, 0, True, *place, pads=False))
     if options.to_layout:
         from resamp.steps.layout import Layout
 
         steps.append(Layout(options.to_layout))
-    return Operation(tuple(steps), nodata=nodata)
-
-
-def with_crop(steps: Sequence[Step], spans: Spans) -> list[Step]:
-    """The steps with this crop in place of their own."""
-    return [Crop(spans) if type(step) is Crop else step for step in steps]
+    return steps
 
 
 def _interpolation(options: ResizeOptions) -> Interpolation:
@@ -113,67 +237,9 @@ def _interpolation(options: ResizeOptions) -> Interpolation:
         rounding=options.round,
         roi=options.roi or (),
         is_binning=options.bin is not None,
+        max_side=options.max_side,
+        shrinks_only=bool(options.shrink_only),
     )
-
-
-def _refuse_what_does_not_apply(
-    options: ResizeOptions, way: str | None, how: Interpolation
-) -> None:
-    mode = how.mode_for(is_labels=False, is_light=False)
-    named = [mode, *(each for _, each in how.modes.by_axis)]
-    modes, coordinates, library = set(named), how.coordinates, preset(options.like)
-    is_sized = way not in (None, "bin")
-    sets_step = coordinates not in (CROP, "align_corners")
-    keeps_step = options.like in (None, "onnx", "onnxruntime") or library.spaced_length
-    is_scaled = way == "scale" or (way == "spacing" and not library.spaced_length)
-    fills = coordinates == CROP or options.extent or options.color in ("rgb", "gray")
-    of_filters = (
-        "antialias",
-        "exclude_outside",
-        "coord",
-        "roi",
-        "nearest_mode",
-        "cubic_a",
-        "draft",
-    )
-    own_step = "its own step, which `roi`, `coord='align_corners'` and that `like` would change"
-    # Each option, whether it applies, and what it needs if it does not.
-    rules: list[tuple[str, object, str]] = [
-        *((name, is_sized, _A_SIZE) for name in of_filters),
-        ("mode", way, _A_SIZE),
-        ("mode", way != "bin" or modes <= {"area", "label"}, "area or label to `bin`"),
-        (
-            "like",
-            is_sized or (not way and (options.extent or options.color)),
-            f"`extent`, `color`, {_A_SIZE}",
-        ),
-        ("linear_light", way, _A_SIZE),
-        ("draft", not modes & {"nearest", "label"}, "a mode that blends"),
-        ("cubic_a", "cubic" in modes, "`mode='cubic'`"),
-        ("nearest_mode", "nearest" in modes, "`mode='nearest'`"),
-        (
-            "antialias",
-            not how.antialias or modes - {"nearest", "area"},
-            "a mode other than nearest and area",
-        ),
-        (
-            "exclude_outside",
-            not how.exclude_outside or modes - {"nearest"},
-            "a mode other than nearest",
-        ),
-        ("fill", fills, "`extent`, `color` or `roi`"),
-        ("roi", coordinates == CROP, f"`coord={CROP!r}`, which it implies"),
-        ("fit", way in ("size", "shape") or how.policy == "stretch", "`size` or `shape`"),
-        ("round", is_scaled, "`scale`, or `spacing` with lengths of its own"),
-        ("spacing", sets_step and keeps_step, own_step),
-    ]
-    for name, applies, need in rules:
-        if name in options.given and not applies:
-            raise ResampError(f"`{name}` does not apply here: it needs {need}")
-    if options.size and options.size.empty and how.policy != "stretch":
-        raise ResampError("`fit` needs a box, but `size` has an empty side: give both sides")
-    if way:  # It refuses a filter that the library lacks, and modes that cannot be mixed.
-        how.spec(mode, dict(enumerate(named)) if how.modes.by_axis else {}, None, sizes=[1])
 
 
 def assemble_clip(options: ClipOptions) -> Operation:

@@ -24,9 +24,9 @@ from resamp.plans.pixelwise import PixelwisePlan
 from resamp.plans.saturation import Saturation
 from resamp.plans.stages import Converter, operation
 from resamp.steps import nodata
+from resamp.steps.channels import channel_axis
 from resamp.steps.clip_stage import Bound, Bounds, clipping_stage, stored_bounds
 from resamp.steps.nodata import NoData
-from resamp.steps.normalise import channel_axis
 from resamp.steps.percentiles import percentiles
 from resamp.steps.value_stages import EXPAND_BITS, EXPANDED_BITS, KEPT_NODATA
 

@@ -1,4 +1,4 @@
-"""The colour step: RGB or gray from any picture, or a palette's codes."""
+"""The colour step: RGB, BGR or gray from any picture, or a palette's codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +19,7 @@ from resamp.plans import views
 from resamp.plans.pixelwise import PixelChange
 from resamp.presets.resolve import preset
 from resamp.steps import nodata, profiles
+from resamp.steps.channels import Fill, fill_for
 from resamp.steps.colour_spaces import SAMPLE_COUNTS, ColourConversion
 from resamp.steps.filtering import KEPT_CODES
 from resamp.steps.value_stages import EXPAND_BITS
@@ -69,11 +70,11 @@ class BoundColour(NamedTuple):
 class Colour(PixelStep):
     """Alpha goes over ``fill``, in real units, unless the library has its own way.
 
-    Gray has no axis for samples.
+    Gray has no axis for samples. No format knows BGR, so its samples go on as plain ones.
     """
 
     color: str
-    fill: float | None = None
+    fill: Fill = None
     nodata: float | str | None = None
     like: str | None = None
     # The ICC profile of CMYK, once it has been looked for; empty if there is none.
@@ -114,7 +115,9 @@ class Colour(PixelStep):
                 metadata.pop(key, None)
         for key in ("alpha", "alpha_index", "prefers_colours"):
             metadata.pop(key, None)
-        metadata["color"] = self.color
+        metadata.pop("color", None)
+        if stage.pixels.color:
+            metadata["color"] = stage.pixels.color
         return Raster(stage.data, stage.pixels.axes, image.geometry, metadata)
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
@@ -123,7 +126,7 @@ class Colour(PixelStep):
 
 def colour_steps(
     color: str,
-    fill: float | None = None,
+    fill: Fill = None,
     nodata: float | str | None = None,
     like: str | None = None,
 ) -> list[Step]:
@@ -140,7 +143,7 @@ def _bind(step: Colour, pixels: PixelFormat) -> BoundColour:
     result = source._replace(
         axes=source.axes.replace("S", "") if step.color == "gray" else source.axes,
         samples=count,
-        color=step.color,
+        color=None if step.color == "bgr" else step.color,
         alpha=None,
         codes=None,
         original=pixels.with_dtype(source.dtype),
@@ -158,19 +161,29 @@ def _conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
         raise _not_colours(count)
     if pixels.dtype.kind not in ("u" if own == "lab" else "iuf"):
         raise ResampError(f"`color` cannot convert {own} of type {pixels.dtype}: drop it")
-    missing, (slope, intercept) = nodata.find_nodata(pixels, step.nodata), pixels.scaling
-    loads_alpha = preset(step.like).loads_alpha
+    missing, loads_alpha = nodata.find_nodata(pixels, step.nodata), preset(step.like).loads_alpha
+    background = _background(step, pixels, is_seen=alpha is not None and not loads_alpha)
     return ColourConversion(
         step.color,
         own,
         alpha,
         pixels.is_premultiplied,
         white=pixels.full_scale,
-        background=pixels.full_scale if loads_alpha else ((step.fill or 0) - intercept) / slope,
+        background=background,
         missing=missing,
         drops_alpha=loads_alpha == "drop",
         profile=step.profile or None,
     )
+
+
+def _background(step: Colour, pixels: PixelFormat, is_seen: bool) -> tuple[float, ...]:
+    """The stored values under alpha, red first. A fill is in the order of the result."""
+    result = pixels._replace(channels=1, samples=SAMPLE_COUNTS[step.color], alpha=None)
+    fill = fill_for(step.fill, result) if is_seen or isinstance(step.fill, tuple) else None
+    if not is_seen:
+        return (pixels.full_scale,)
+    reals, (slope, intercept) = fill if isinstance(fill, tuple) else (fill or 0,), pixels.scaling
+    return tuple((real - intercept) / slope for real in reals[:: -1 if step.color == "bgr" else 1])
 
 
 def _with_samples(pixels: PixelFormat) -> PixelFormat:

@@ -1,4 +1,4 @@
-"""Converting pixels to RGB or gray."""
+"""Converting pixels to RGB, BGR or gray."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ from resamp.plans.stages import Converter, Stage, operation, readable
 from resamp.steps import profiles
 from resamp.steps.nodata import NoData
 
-SAMPLE_COUNTS = {"gray": 1, "rgb": 3, "lab": 3, "cmyk": 4}
+SAMPLE_COUNTS = {"gray": 1, "rgb": 3, "bgr": 3, "lab": 3, "cmyk": 4}
 
 
 @dataclass(frozen=True)
@@ -24,18 +24,24 @@ class ColourConversion:
     alpha: int | None = None
     is_premultiplied: bool = False
     white: float = 255
-    background: float = 0
+    # One value for all colours, or one for each of red, green and blue.
+    background: tuple[float, ...] = (0,)
     missing: NoData | None = None
     # Whether the colour under alpha is taken as it is, and not laid over the background.
     drops_alpha: bool = False
     # The ICC profile of CMYK, if the conversion is to follow one.
     profile: bytes | None = None
 
+    @property
+    def _colour_count(self) -> int:
+        """How many there are beside alpha. Gray becomes three over a coloured background."""
+        return len(self.background) if self.source == "gray" else 3
+
     def changes(self, dtype: DType, axis: int, samples: int) -> list[PixelChange]:
         """What converts pixels of this type, which have so many samples along the axis."""
         dtype, count = readable(dtype), SAMPLE_COUNTS[self.source]
         changes: list[PixelChange] = []
-        colours = tuple(range(count))
+        colours = tuple(range(count)) if self.source != "gray" else (0,) * self._colour_count
         if self.profile:
             changes.append(Pixelwise(partial(_with_srgb, self.profile), dtype, axis, samples + 3))
             colours = (samples, samples + 1, samples + 2)
@@ -46,8 +52,9 @@ class ColourConversion:
         if self.missing and is_changed:
             finding = self.missing.finding(dtype, count, any_colour=True)
             stage = finding + stage + self.missing.marking(dtype, "above")
-        is_rgb = self.color == "rgb" and self.source != "gray"
-        made = (0, 1, 2) if is_rgb else (0,) * SAMPLE_COUNTS[self.color]
+        made = (0,) * SAMPLE_COUNTS[self.color]
+        if self.color != "gray" and self._colour_count == 3:
+            made = (0, 1, 2) if self.color == "rgb" else (2, 1, 0)
         stage += (operation("take", samples=made),)
         return [*changes, Converter(stage, dtype, axis, len(made))]
 
@@ -61,10 +68,11 @@ class ColourConversion:
         elif self.source == "lab":
             to_double = operation("cast", element="float64")
             stage += to_double, operation("convert_lab", self.white), to_stored
-        alpha = 1 if self.source == "gray" else 3
+        alpha = self._colour_count
         if self.alpha is not None and not self.drops_alpha:
-            kind = {"alpha": alpha, "is_premultiplied": self.is_premultiplied}
-            stage += to_real, operation("flatten", self.white, self.background, **kind), to_stored
+            numbers = self.white, *self.background * (alpha // len(self.background))
+            flatten = operation("flatten", *numbers, is_premultiplied=self.is_premultiplied)
+            stage += to_real, flatten, to_stored
         elif self.alpha is not None and self.is_premultiplied:
             stage += to_real, operation("straighten", self.white, alpha=alpha), to_stored
         if self.color == "gray" and self.source != "gray":

@@ -1,11 +1,12 @@
 """The crop: a window within the image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from resamp.core import framing
 from resamp.core.arrays import Data
+from resamp.core.grid_changes import GridChange, Line
 from resamp.core.raster import Raster
 from resamp.options.geometry import Span, Spans
 from resamp.options.sides import Sides
@@ -16,6 +17,7 @@ from resamp.plans import views
 from resamp.steps.axes import by_letter
 from resamp.steps.sizes import block_lengths
 
+FOUND_FOREGROUND = "finding the foreground"
 _COLOUR_COUNTS = {"gray": 1, "rgb": 3, "lab": 3, "cmyk": 4}
 _WHOLE_SPANS = [(0, 1), (None, None)]
 
@@ -25,6 +27,8 @@ class Crop(PixelStep):
     """Its stage's details are the slices that it takes, by axis letter."""
 
     spans: Spans
+    # Whether the spans were found in the input's values.
+    is_found: bool = field(default=False, kw_only=True)
 
     def spans_for(self, axes: str, shape: tuple[int, ...]) -> dict[str, Span]:
         """What is asked of each axis. Where there are no channels, c picks a pixel's samples."""
@@ -54,7 +58,7 @@ class Crop(PixelStep):
                 alpha = pixels.alpha if pixels.alpha in range(taken["S"].stop) else None
                 cut = cut._replace(color=pixels.color, alpha=alpha)
             pixels = cut
-        return Stage(self, pixels, result, taken)
+        return Stage(self, pixels, result, taken, (FOUND_FOREGROUND,) * self.is_found)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         taken = stage.details
@@ -65,6 +69,10 @@ class Crop(PixelStep):
         keys = ["color", "icc", *(["alpha", "alpha_index"] * (stage.pixels.alpha is not None))]
         kept = {key: metadata[key] for key in keys if key in metadata}
         return result.with_metadata(**kept, dropped=metadata.dropped or [])
+
+    def grid_change(self, stage: Stage) -> GridChange:
+        taken = stage.details
+        return GridChange({a: Line(a, part.start) for a, part in taken.items() if a in "XYZ"})
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
         return {"crop": {a.lower(): [part.start, part.stop] for a, part in stage.details.items()}}

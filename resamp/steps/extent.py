@@ -1,4 +1,4 @@
-"""The extent: a window of a given size about the image's centre, which may pad it."""
+"""The extent: a window of a given size on the image, which may pad it."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,33 +9,48 @@ import numpy as np
 from resamp.core.arrays import Array, Data
 from resamp.core.bindings import cached
 from resamp.core.dtypes import convert
+from resamp.core.grid_changes import GridChange, Line
 from resamp.core.raster import UNSCALED, Raster
 from resamp.options.sides import Sides
 from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans import views
+from resamp.presets import rules
 from resamp.presets.resolve import preset
-from resamp.presets.rules import Preset
 from resamp.steps import nodata
-from resamp.steps.axes import by_letter
+from resamp.steps.axes import by_axis, is_single_slice
+from resamp.steps.channels import Numbers, channel_axis, fill_for, library_fill
 from resamp.steps.value_stages import check_fill
+
+# For each anchor, the axes along which the image sits at the start, and those where at the end.
+ANCHORED_AXES = {
+    "center": ("", ""),
+    "top": ("Y", ""),
+    "bottom": ("", "Y"),
+    "left": ("X", ""),
+    "right": ("", "X"),
+    "top-left": ("XYZ", ""),
+    "top-right": ("Y", "X"),
+    "bottom-left": ("X", "Y"),
+    "bottom-right": ("", "XYZ"),
+}
 
 
 class BoundExtent(NamedTuple):
-    library: Preset
-    # The new length of each axis that is named, by the axis's number.
+    library: rules.Preset
+    # The number that is given for each axis, by the axis's own number.
     sizes: dict[int, int]
     # The stored values that pad, in a shape that broadcasts against the image.
     pixel: Array
-    # In real units, where that is not the no-data value. It is checked only if it is used.
-    fill: float | None
+    # In real units, where they are not the no-data value. They are checked only if they are used.
+    fills: Numbers
 
 
 class ExtentDetails(NamedTuple):
     binding: BoundExtent
     # The input's index at which each of those axes starts. A negative one is padding.
-    starts: dict[int, int]
+    starts: dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,21 +59,40 @@ class Extent(PixelStep):
 
     sizes: Sides[int]
     like: str | None
-    fill: float | None
+    fill: float | Numbers | None
     ignores_nodata: bool
+    anchor: str = "center"
+    # Whether the lengths grow to multiples of the sizes.
+    is_multiple: bool = False
+    # False for a step that only crops, because a later one pads.
+    pads: bool = True
 
     def for_labels(self) -> Step:
         return replace(self, fill=None, ignores_nodata=False)
 
+    def place(
+        self, library: rules.Preset, letter: str, length: rules.Numbers, size: rules.Numbers
+    ) -> tuple[rules.Numbers, rules.Numbers]:
+        """Where the window starts along an axis, and its length, as a preset's formula."""
+        if self.is_multiple:
+            size = (length + size - 1) // size * size
+        if not self.pads:
+            size = length - ((length - size) + abs(length - size)) // 2
+        at_start, at_end = ANCHORED_AXES[self.anchor]
+        if letter in at_start:
+            return 0, size
+        return length - size if letter in at_end else library.start(length, size), size
+
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
-        bound, shape = _bind(self, pixels), data.shape
+        axes, shape = pixels.axes, data.shape
+        bound = _bind(self, pixels, self.is_multiple and is_single_slice(axes, shape))
         region, starts, pads = [slice(0, length) for length in shape], {}, False
         for axis, size in bound.sizes.items():
-            start = starts[axis] = bound.library.start(shape[axis], size)
-            region[axis] = slice(start, start + size)
+            start, size = self.place(bound.library, axes[axis], shape[axis], size)
+            region[axis], starts[axes[axis]] = slice(start, start + size), start
             pads |= size > shape[axis]
-        if pads and bound.fill is not None:
-            check_fill(bound.fill, pixels.dtype, pixels.scaling)
+        for each in bound.fills if pads else ():
+            check_fill(each, pixels.dtype, pixels.scaling)
         fill = bound.pixel if pads else None
         code = _code_for(data, bound.pixel) if pixels.codes and pads else None
         if pixels.codes and (code is not None or not pads):
@@ -69,42 +103,47 @@ class Extent(PixelStep):
         return Stage(self, pixels, result, ExtentDetails(bound, starts))
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
-        starts = {image.axes[axis]: start for axis, start in stage.details.starts.items()}
-        return image.windowed(stage.data, starts)
+        return image.windowed(stage.data, stage.details.starts)
+
+    def grid_change(self, stage: Stage) -> GridChange:
+        return GridChange({a: Line(a, start) for a, start in stage.details.starts.items()})
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
-        axes, (bound, starts) = stage.pixels.axes.lower(), stage.details
-        return {"extent": {axes[k]: [low, low + bound.sizes[k]] for k, low in starts.items()}}
+        lengths = dict(zip(stage.pixels.axes, stage.data.shape, strict=True))
+        starts = stage.details.starts.items()
+        return {"extent": {a.lower(): [low, low + lengths[a]] for a, low in starts}}
 
 
 @cached
-def _bind(step: Extent, pixels: PixelFormat) -> BoundExtent:
+def _bind(step: Extent, pixels: PixelFormat, is_slice: bool) -> BoundExtent:
     library, axes, dtype = preset(step.like), pixels.axes, pixels.dtype
-    sizes = by_letter("extent", step.sizes.named, axes, idle=[1])
-    own_fill = _library_fill(library, pixels) if step.fill is None else None
-    fill = step.fill if own_fill is None else own_fill
+    option = "multiple" if step.is_multiple else "extent"
+    sizes = by_axis(option, step.sizes, axes, is_slice, idle=[1])
+    own_fill = library_fill(library, pixels) if step.fill is None else None
+    fill = fill_for(step.fill, pixels) if own_fill is None else own_fill
+    if isinstance(fill, tuple):
+        values = [_stored(each, pixels) for each in fill]
+        along = channel_axis(pixels, "fill")
+        pixel = np.array(values).reshape([-1 if k == along else 1 for k in range(len(axes))])
+        return BoundExtent(library, sizes, pixel, fill)
     missing = None if step.ignores_nodata else nodata.missing_value(pixels, None)
     slope, intercept = pixels.scaling
     if missing is not None and fill in (None, missing * slope + intercept):
-        stored, fill = missing, None
+        fills: Numbers = ()
+        pixel = np.full(pixels.samples, missing, dtype)
     else:
-        fill = fill or 0
-        stored = fill if pixels.scaling == UNSCALED else (fill - intercept) / slope
-    exact = np.array(stored, dtype) if nodata.holds(dtype, stored) else stored
-    pixel = np.full(pixels.samples, convert(exact, dtype))
+        pixel, fills = np.full(pixels.samples, _stored(fill or 0, pixels)), (fill or 0,)
     if pixels.alpha is not None and own_fill is None:  # A library fills alpha like any sample.
-        pixel[pixels.alpha] = pixels.full_scale if fill else 0
+        pixel[pixels.alpha] = pixels.full_scale if any(fills) else 0
     pixel = pixel.reshape([len(pixel) if letter == "S" else 1 for letter in axes])
-    return BoundExtent(library, {axes.index(a): size for a, size in sizes.items()}, pixel, fill)
+    return BoundExtent(library, sizes, pixel, fills)
 
 
-def _library_fill(library: Preset, pixels: PixelFormat) -> float | None:
-    """It scales with an unsigned input's white. Among labels it would be a new one."""
-    if library.fill is None or pixels.labels or pixels.has_codes:
-        return None
-    original = pixels.original or pixels
-    top = original.full_scale if original.dtype.kind == "u" else 255
-    return library.fill * (min(top, pixels.full_scale) if pixels.dtype.kind == "u" else top) / 255
+def _stored(real: float, pixels: PixelFormat) -> Array:
+    slope, intercept = pixels.scaling
+    stored = real if pixels.scaling == UNSCALED else (real - intercept) / slope
+    exact = np.array(stored, pixels.dtype) if nodata.holds(pixels.dtype, stored) else stored
+    return convert(exact, pixels.dtype)
 
 
 def _code_for(data: Data, pixel: Array) -> Array | None:

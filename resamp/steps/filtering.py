@@ -18,6 +18,7 @@ from resamp.pipeline.pixels import DECLARED, GUESSED, PixelFormat
 from resamp.plans import views
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
+from resamp.steps.channels import Fill, fill_for
 from resamp.steps.nodata import NoData
 from resamp.steps.value_routes import PlanMaker, ValueRoute
 from resamp.steps.value_stages import REAL_UNITS, Kernel, Router
@@ -30,19 +31,18 @@ class Conversion(NamedTuple):
 
     dtype: str | None = None
     nodata: float | str | None = None
-    # In real units.
-    fill: float | None = None
+    fill: Fill = None
     linear_light: bool = False
     like: str | None = None
-    # Whether a mean and a std follow, before which nothing is rounded unless the library does so.
-    is_normalised: bool = False
+    # Whether a mean or an argmax follows, before which only a library may round.
+    is_unrounded: bool = False
 
     def for_labels(self) -> Conversion:
         return Conversion(like=self.like)
 
     def out_dtype(self, dtype: dtypes.DType) -> dtypes.DType | None:
         """None keeps the stored type, and with it any slope."""
-        if not self.is_normalised:
+        if not self.is_unrounded:
             return None if self.dtype is None else np.dtype(self.dtype)
         if preset(self.like).rounds or dtype.kind not in "biuf":
             return None
@@ -104,13 +104,15 @@ class BoundValues(NamedTuple):
 @cached
 def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: Kernel) -> BoundValues:
     mixes, dtype = FILTERS[kernel.mode].mixes, conversion.out_dtype(pixels.dtype)
-    codes = pixels.codes if kernel.may_take_codes and kernel.keeps_pixels and not mixes else None
+    fill = fill_for(conversion.fill, pixels) if kernel.has_outside else None
+    takes_codes = kernel.may_take_codes and kernel.keeps_pixels and not isinstance(fill, tuple)
+    codes = pixels.codes if takes_codes and not mixes else None
     source = codes._replace(axes=pixels.axes) if codes else pixels
-    missing, fill = nodata.find_nodata(source, conversion.nodata), conversion.fill
+    missing = nodata.find_nodata(source, conversion.nodata)
     if mixes and missing is None and conversion.nodata is None and source.padding:
         value, limit = source.padding
         missing = NoData(value, value, None, limit) if nodata.holds(source.dtype, value) else None
-    if fill is None or not kernel.has_outside:
+    if fill is None:
         fill = codes.clear_code if codes and missing is None else None
     router = Router(source, kernel, dtype, missing, fill)
     route = router.route(conversion.linear_light, conversion.like if kernel.moves else "onnx")

@@ -1,13 +1,17 @@
 """How a resize interpolates, and the ONNX attributes that this comes to."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from resamp.core.bindings import cached
+from resamp.core.errors import ResampError
 from resamp.core.framing import RoundedLength
 from resamp.core.spec import Convention, ResizeSpec
 from resamp.options.values import Modes
 from resamp.presets.resolve import preset, resolve_spec
+from resamp.presets.rules import FitRule, exactly_fitted
 
 CROP = "tf_crop_and_resize"
 
@@ -27,6 +31,8 @@ class Interpolation(NamedTuple):
     roi: tuple[Fraction, ...] = ()
     # Whether each output is made of one whole block of inputs.
     is_binning: bool = False
+    max_side: int | None = None
+    shrinks_only: bool = False
 
     def mode_for(self, is_labels: bool, is_light: bool) -> str:
         """The one that is given; else label mode for a label map, or the library's."""
@@ -34,6 +40,23 @@ class Interpolation(NamedTuple):
         if is_labels and not (given or is_light) and (own or not self.like):
             return "label"
         return given or own or ("area" if self.is_binning else "linear")
+
+    def antialiases(self, mode: str) -> bool:
+        return _antialiases(self, mode)
+
+    def refuse_for_warp(self, option: str) -> None:
+        """Refuse what only a resize can do, since this option makes a warp of it."""
+        own = {
+            "`bin`": self.is_binning,
+            "`mode='area'`": self.modes.default == "area",
+            "a `mode` for one axis": self.modes.by_axis,
+            "`nearest_mode`": self.nearest_mode,
+            "`cubic_a`": self.cubic_a is not None,
+            "`exclude_outside`": self.exclude_outside,
+        }
+        for name, is_given in own.items():
+            if is_given:
+                raise ResampError(f"`{option}` takes a warp, which has no {name}: drop one of them")
 
     def spec(
         self, mode: str, axis_modes: Mapping[int, str], fill: float | None, **inputs: Any
@@ -56,16 +79,29 @@ class Interpolation(NamedTuple):
             **inputs,
         )
         return spec._replace(
-            convention=_with_rounding(spec.convention, self.rounding),
+            convention=self._with_own_lengths(spec.convention),
             keeps_a_pixel=self.policy != "stretch",
             votes_by_area=self.is_binning and spec.mode == "label",
         )
 
+    def _with_own_lengths(self, convention: Convention) -> Convention:
+        """With the rounding and the limits that were asked for, in place of its own."""
+        changes: dict[str, Any] = {}
+        if self.rounding:
+            keeps_scale = getattr(convention.scaled_length, "keeps_scale", True)
+            changes["scaled_length"] = RoundedLength(self.rounding, keeps_scale)
+        if self.max_side or self.shrinks_only:
+            rule = convention.fitted_lengths or FitRule(exactly_fitted)
+            assert isinstance(rule, FitRule)
+            changes["fitted_lengths"] = replace(
+                rule, max_side=self.max_side, shrinks_only=self.shrinks_only
+            )
+        if not changes:
+            return convention
+        by_type = tuple((name, self._with_own_lengths(each)) for name, each in convention.by_type)
+        return convention._replace(**changes, by_type=by_type)
 
-def _with_rounding(convention: Convention, how: str | None) -> Convention:
-    """With this rounding of lengths, if any, in place of its own."""
-    if how is None:
-        return convention
-    rule = RoundedLength(how, getattr(convention.scaled_length, "keeps_scale", True))
-    by_type = tuple((name, _with_rounding(each, how)) for name, each in convention.by_type)
-    return convention._replace(scaled_length=rule, by_type=by_type)
+
+@cached
+def _antialiases(how: Interpolation, mode: str) -> bool:
+    return mode != "nearest" and how.spec(mode, {}, None, sizes=[1]).antialias

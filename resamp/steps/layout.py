@@ -32,6 +32,9 @@ class Layout(PixelStep):
 
     axes: str
 
+    def for_geometry(self) -> None:
+        return None
+
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         bound = _bind(self, pixels, data.shape)
         if bound.plan:

@@ -3,6 +3,8 @@
 Matrices here are 4×4 and x first, whatever the image's rank and the order of its axes.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -35,16 +37,27 @@ class Motion(NamedTuple):
     # False where the output's voxels have no one size, as under a perspective.
     has_voxel_size: bool = True
 
-    def in_array_order(self) -> Array:
-        """The square matrices of the warped axes alone, the last axis first."""
-        kept = [*("XYZ".index(letter) for letter in reversed(self.letters)), 3]
-        return np.ascontiguousarray(self.matrices[:, kept][..., kept])
+    def then(self, later: Motion, axes: str) -> Motion:
+        """This motion, followed by one of its result. ``axes`` are the image's."""
+        return Motion(
+            "".join(letter for letter in axes if letter in self.letters + later.letters),
+            self.matrices @ later.matrices,
+            later.size,
+            self.grid @ later.grid,
+            self.moves or later.moves,
+            self.has_voxel_size,
+        )
+
+
+def at_rest(image: Raster) -> Motion:
+    letters = letters_for(image, "XY", "a warp needs them")
+    return Motion(letters, np.eye(4)[None], tuple(_size(image).tolist()), np.eye(4), moves=False)
 
 
 def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expand: bool) -> Motion:
     """``lengths`` are those of the output that are not the input's."""
     rank = squares.shape[-1] - 1
-    letters = _letters(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
+    letters = letters_for(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
     if not lengths.keys() <= set(letters):
         raise ResampError(f"`size`: this `matrix` changes only {', '.join('xyz'[:rank])}")
     matrices = np.tile(np.eye(4), (len(squares), 1, 1))
@@ -90,7 +103,7 @@ def by_angles(
     """A deskew, and then turns about the centre of its result."""
     leaves_plane = any(axis != "Z" and angle % 360 for axis, angle in turns)
     what = "`deskew`" if deskew else "`rotate`" + " about x or y" * leaves_plane
-    letters = _letters(image, "XYZ" if deskew or leaves_plane else "XY", what + " needs them")
+    letters = letters_for(image, "XYZ" if deskew or leaves_plane else "XY", what + " needs them")
     sides = _sides(image, letters, what, needs_scale=bool(deskew))
     matrix, grid, size, corners = np.eye(4), np.eye(4), _size(image), _corners(image)
     if deskew:
@@ -108,7 +121,7 @@ def by_angles(
         sides = np.linalg.qr(sides @ grid[:3, :3]).R
         sides *= np.sign(sides.diagonal())[:, None]
         if abs(sides[:2, 2]).max() > 1e-5 * sides[2, 2] and "Z" in image.axes:  # a gantry tilt
-            letters = _letters(image, "XYZ", "")
+            letters = letters_for(image, "XYZ", "")
         back = np.eye(4)
         for axis, angle in turns:
             back[:3, :3] = back[:3, :3] @ _turn("XYZ".index(axis), angle)
@@ -125,7 +138,18 @@ def by_angles(
     return Motion(letters, matrix[None], tuple(size.tolist()), grid)
 
 
-def _letters(image: Raster, needed: str, cause: str) -> str:
+def turn_about_centre(image: Raster, turns: Sequence[tuple[str, float]]) -> Array:
+    """The matrix of ``by_angles``. For square pixels it takes only plain arithmetic."""
+    is_plain = not (image.geometry or image.metadata.resolution or image.metadata.aspect)
+    if not (is_plain and [axis for axis, _ in turns] == ["Z"] and "YX" in image.axes):
+        return by_angles(image, None, turns, False).matrices[0]
+    cos, sin = _cos_sin(turns[0][1])
+    x, y = (image.length("X") - 1) / 2, (image.length("Y") - 1) / 2
+    rows = [cos, -sin, 0, x - cos * x + sin * y], [sin, cos, 0, y - sin * x - cos * y]
+    return np.array([*rows, [0, 0, 1, 0], [0, 0, 0, 1]], np.float64)
+
+
+def letters_for(image: Raster, needed: str, cause: str) -> str:
     if not set(needed) <= set(image.axes):
         raise ResampError(
             f"the input ({shape_text(image.shape)} {image.axes}) lacks some of the axes {needed}, "

@@ -11,7 +11,7 @@ from resamp.core.dtypes import DType, convert, convert_number, float_limits, ful
 from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED
 from resamp.pipeline.pixels import PixelFormat
-from resamp.plans.stages import Stage, operation, readable
+from resamp.plans.stages import Converter, Stage, operation, readable
 
 
 def holds(dtype: DType, value: float) -> bool:
@@ -39,6 +39,15 @@ def missing_value(pixels: PixelFormat, given: float | str | None) -> float | Non
 def find_nodata(pixels: PixelFormat, given: float | str | None) -> NoData | None:
     value = missing_value(pixels, given)
     return None if value is None else NoData(value, value)
+
+
+def mark_as_nan(pixels: PixelFormat) -> Converter | None:
+    """What turns the image's missing samples into NaN, if it can have any."""
+    if (missing := find_nodata(pixels, None)) is None:
+        return None
+    finding, dtype = missing.finding(pixels.dtype, 1), np.result_type(pixels.dtype, np.float32)
+    as_nan = missing._replace(result=math.nan).marking(dtype)
+    return Converter((*finding, operation("cast", element=dtype.name), *as_nan), dtype)
 
 
 def carried(value: float, dtype: DType) -> float:

@@ -19,14 +19,12 @@ from resamp.core.raster import UNSCALED, Raster
 from resamp.options.values import AUTO, PerChannel
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
-from resamp.plans.stages import Converter, operation
+from resamp.plans.stages import Converter
 from resamp.plans.store import NormalisePlan, Store
-from resamp.presets.resolve import preset
 from resamp.steps import nodata
+from resamp.steps.channels import Numbers, channel_axis, for_channels, white_of
 from resamp.steps.moments import measure_moments, merge_moments
 from resamp.steps.value_stages import KEPT_NODATA
-
-Numbers = tuple[float, ...]
 
 
 class BoundNormalise(NamedTuple):
@@ -121,56 +119,13 @@ def _bind(step: Normalise, pixels: PixelFormat) -> BoundNormalise:
             f"`mean` takes this image's values as 0..1, and {max(means):g} is beyond them all: "
             f"if `mean` and `std` are in levels, divide them by {white:g}"
         )
-    marking = None
-    if not step.ignores_nodata and (missing := nodata.find_nodata(pixels, None)):
-        finding, dtype = missing.finding(dtype, 1), np.result_type(dtype, np.float32)
-        as_nan = missing._replace(result=math.nan).marking(dtype)
-        marking = Converter((*finding, operation("cast", element=dtype.name), *as_nan), dtype)
+    marking = None if step.ignores_nodata else nodata.mark_as_nan(pixels)
+    dtype = marking.dtype if marking else dtype
     slope, intercept = pixels.scaling
     stored = [(mean - intercept) / slope for mean in means], [std / slope for std in stds]
     result = pixels.with_dtype(out_dtype)._replace(scaling=UNSCALED, alpha=None, codes=None)
     store = Store(dtype, out_dtype, white, *stored)
     return BoundNormalise(axis, white, means, stds, marking, store, result)
-
-
-def for_channels(
-    mean: PerChannel | None, std: PerChannel | None, count: int
-) -> tuple[Numbers, Numbers]:
-    """A mean and a std for each channel. One that is not given, or not yet found, is neutral."""
-    means = mean if isinstance(mean, tuple) else (0.0,)
-    stds = std if isinstance(std, tuple) else (1.0,)
-    for name, values in (("mean", means), ("std", stds)):
-        if len(values) not in (1, count):
-            hint = ", or convert it with `color='rgb'`" if len(values) == 3 and count < 5 else ""
-            raise ResampError(
-                f"`{name}` has {len(values)} numbers, but the image has {count} "
-                f"channel{'s' * (count != 1)}: give one for each, or one for all{hint}"
-            )
-    return means * (count // len(means)), stds * (count // len(stds))
-
-
-def white_of(pixels: PixelFormat, like: str | None = None) -> float:
-    """What is 1 to a mean and a std: the top of 8 and 16 unsigned bits, and else a real 1.
-
-    The 16 bits of a gray volume or of DICOM are measurements, except to a library of pictures.
-    """
-    if pixels.dtype not in ("u1", "u2") or pixels.scaling != UNSCALED:
-        return 1.0
-    is_gray = pixels.samples < 3 and pixels.color in (None, "gray")
-    is_measured = pixels.dtype == "u2" and pixels.is_scan and is_gray
-    return 1.0 if is_measured and not preset(like).loads_alpha else pixels.full_scale
-
-
-def channel_axis(pixels: PixelFormat, option: str) -> int | None:
-    """Samples count as channels."""
-    if pixels.channels > 1 and pixels.samples > 1:
-        raise ResampError(
-            f"`{option}` needs one axis of channels, but the input has both C and S "
-            f"({pixels.axes}): pick one, as with `crop='c=0'`"
-        )
-    if pixels.channels * pixels.samples <= 1:
-        return None
-    return pixels.axes.index("C" if pixels.channels > 1 else "S")
 
 
 def _steady(values: Array) -> Numbers:

@@ -1,67 +1,112 @@
-"""Permute and flip a volume's axes to the nearest of the patient's. Nothing is interpolated."""
+"""Mirroring axes, and putting a volume's in the order of the patient's. Nothing is interpolated."""
 
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arrays import Array, Data
+from resamp.core.arrays import Data
 from resamp.core.errors import ResampError
+from resamp.core.grid_changes import GridChange, Line, matrix_of
 from resamp.core.raster import Raster
 from resamp.options.geometry import DIRECTIONS
 from resamp.pipeline import palettes
-from resamp.pipeline.step import ImageStep
+from resamp.pipeline.pixels import PixelFormat
+from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans import views
+from resamp.plans.flips import flipped
+from resamp.steps.axes import by_letter
 
 
 class Permutation(NamedTuple):
     """The array's axes are put in ``order``, and then those in ``flips`` are reversed."""
 
-    # With any that a slice lacks and needs, which have length 1.
+    # The input's axes and shape, with any axis that a slice lacks and needs.
     axes: str
+    shape: tuple[int, ...]
     order: tuple[int, ...]
     flips: tuple[int, ...]
-    # From a new index (x, y, z, 1) to an old one.
-    index_map: Array
+    lines: dict[str, Line]
 
 
-@dataclass(frozen=True, eq=False)
-class Orient(ImageStep):
-    """``code`` says where x, y and z are to point to, such as RAS."""
+class Permute(PixelStep):
+    """Its stage's details are a ``Permutation``."""
 
-    code: str
+    @abstractmethod
+    def permutation_for(self, axes: str, shape: tuple[int, ...]) -> Permutation: ...
 
-    def apply(self, image: Raster, threads: int | None) -> Raster:
-        axes, order, flips, index_map = permutation_for(image, self.code)
-        lengths = iter(image.shape)
-        shape = tuple(next(lengths) if letter in image.axes else 1 for letter in axes)
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
+        permutation = self.permutation_for(pixels.axes, data.shape)
+        axes, shape, order, flips, _ = permutation
 
-        def turn(data: Data) -> Data:
-            rank = len(shape) - (len(image.axes) - data.ndim)  # Codes have no axis of samples.
-            return views.transposed(views.reshaped(data, shape[:rank]), order[:rank], flips)
+        def turn(values: Data) -> Data:
+            rank = len(shape) - (data.ndim - values.ndim)  # Codes have no axis of samples.
+            values = views.transposed(views.reshaped(values, shape[:rank]), order[:rank])
+            return flipped(values, flips, threads) if flips else values
 
-        is_coded = palettes.has_colours(image)
-        turned = palettes.move_codes(image.data, turn) if is_coded else turn(image.data)
+        result = palettes.move_codes(data, turn) if pixels.codes else turn(data)
+        if axes != pixels.axes:
+            codes = pixels.codes and pixels.codes._replace(axes=axes[:-1])
+            pixels = pixels._replace(axes=axes, codes=codes, is_scan=True)
+        return Stage(self, pixels, result, permutation)
+
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        axes, shape, _, _, lines = stage.details
+        index_map = matrix_of(lines)
         source = Raster(views.reshaped(image.data, shape), axes, image.geometry, image.metadata)
         if "slice_timing" in image.metadata and not index_map[2, 2]:  # z no longer goes unsaid
             *others, slices = image.metadata.encoding_axes or ("", "", "")
             source = source.with_metadata(encoding_axes=(*others, slices or "Z"))
-        return source.resampled(turned, index_map)
+        return source.resampled(stage.data, index_map)
 
-    def attributes(self) -> dict[str, Any]:
+    def grid_change(self, stage: Stage) -> GridChange:
+        return GridChange(stage.details.lines)
+
+
+@dataclass(frozen=True, eq=False)
+class Flip(Permute):
+    letters: str
+
+    def permutation_for(self, axes: str, shape: tuple[int, ...]) -> Permutation:
+        named = by_letter("flip", [(letter, axes.find(letter)) for letter in self.letters], axes)
+        lines = {letter: Line(letter, shape[axis] - 1, -1) for letter, axis in named.items()}
+        return Permutation(axes, shape, tuple(range(len(axes))), tuple(named.values()), lines)
+
+    def attributes(self, stage: Stage) -> dict[str, Any]:
+        return {"flip": list(self.letters.lower())}
+
+
+@dataclass(frozen=True, eq=False)
+class Orient(Permute):
+    """``code`` says where x, y and z are to point to, such as RAS."""
+
+    code: str
+    # Once the image has been seen.
+    permutation: Permutation | None = None
+
+    def needs_image(self, pixels: PixelFormat) -> bool:
+        return self.permutation is None
+
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        return [Orient(self.code, _permutation_towards(self.code, image))]
+
+    def permutation_for(self, axes: str, shape: tuple[int, ...]) -> Permutation:
+        assert self.permutation
+        return self.permutation
+
+    def attributes(self, stage: Stage) -> dict[str, Any]:
         return {"orient": self.code}
 
 
-def permutation_for(image: Raster, code: str) -> Permutation:
-    if image.geometry is None or image.geometry.space is None:
-        raise ResampError(
-            "`orient` needs to know how the input lies in the patient, and the file does not say: "
-            "drop it"
-        )
-    nearest = _nearest_axes(image.geometry.affine[:3, :3])
+def _permutation_towards(code: str, image: Raster) -> Permutation:
+    nearest = nearest_axes(image, "orient")
     old, signs = zip(*(nearest[DIRECTIONS[letter][0]] for letter in code), strict=True)
     sources = dict(zip("XYZ", old, strict=True))
-    flipped = [
+    reversed_axes = [
         axis
         for axis, sign, letter in zip("XYZ", signs, code, strict=True)
         if sign != DIRECTIONS[letter][1]
@@ -71,23 +116,29 @@ def permutation_for(image: Raster, code: str) -> Permutation:
     place = min(image.spatial_axes, default=0)
     axes = image.axes[:place] + added + image.axes[place:]
     order = tuple(axes.index(sources[a]) if a in sources else k for k, a in enumerate(axes))
-    flips = tuple(axes.index(axis) for axis in flipped if axis in axes)
-    index_map = np.diag([0.0, 0, 0, 1])
-    for new, axis in enumerate("XYZ"):
-        row = "XYZ".index(sources[axis])
-        index_map[row, new] = -1 if axis in flipped else 1
-        index_map[row, 3] = image.length(sources[axis]) - 1 if axis in flipped else 0
-    return Permutation(axes, order, flips, index_map)
+    flips = tuple(axes.index(axis) for axis in reversed_axes if axis in axes)
+    lines = {
+        axis: Line(old, image.length(old) - 1, -1) if axis in reversed_axes else Line(old)
+        for axis, old in sources.items()
+    }
+    shape = (*image.shape[:place], *[1] * len(added), *image.shape[place:])
+    return Permutation(axes, shape, order, flips, lines)
 
 
-def _nearest_axes(columns: Array) -> dict[int, tuple[str, int]]:
+def nearest_axes(image: Raster, option: str) -> dict[int, tuple[str, int]]:
     """For each axis of the world: the image's axis that is nearest to it, and its sign.
 
     They are judged by the nearest rotation, so neither spacing nor shear sways them.
     """
+    if image.geometry is None or image.geometry.space is None:
+        raise ResampError(
+            f"`{option}` needs to know how the input lies in the patient, and the file does not "
+            "say: drop it"
+        )
+    columns = image.geometry.affine[:3, :3]
     lengths = np.linalg.norm(columns, axis=0)
     if not np.isfinite(lengths).all() or np.count_nonzero(lengths) < 2:
-        raise ResampError("`orient` needs the axes' directions, and the file's are unusable")
+        raise ResampError(f"`{option}` needs the axes' directions, and the file's are unusable")
     left, _, right = np.linalg.svd(columns / np.where(lengths > 0, lengths, 1))
     rotation = left @ right
     # Rounded, so that at exactly 45° it is the first axis that wins, on any CPU.

@@ -35,16 +35,21 @@ class WarpOntoReference(Warp):
         moving, fixed = _as_itk_measures(image), _as_itk_measures(self.reference)
         _check_worlds(moving, fixed, bool(self.transforms))
         batch_axis = self._volumes_axis(image, letters)
-        points = chain_points(moving, letters, fixed, self.transforms, self.antialias)
+        placement, grid = Placement(self.reference), None
+        if self.output_grid:
+            lengths = {letter: self.reference.length(letter) for letter in letters}
+            new = self.regrid(image, placement, lengths, letters)
+            placement, grid = new.placement, (new.matrix, new.lengths)
+        points = chain_points(moving, letters, fixed, self.transforms, self.antialias, grid)
         matrices = [each.matrix for each in points if isinstance(each, MatrixPoints)]
         names = tuple(f"{each.name}: {each.kind}" for each in self.transforms)
         *before, sample = self.sampling_steps(
             image,
             axes,
             points,
-            Placement(self.reference),
+            placement,
             np.array(matrices) if matrices else None,
-            batch_axis,
+            [batch_axis],
             registration=Registration(self.transforms, names),
         )
         assert isinstance(sample, Sample)

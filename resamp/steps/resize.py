@@ -15,6 +15,7 @@ from resamp.core.bindings import cached
 from resamp.core.coordinates import named_axes, untouched
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError, quietly, warn
+from resamp.core.grid_changes import GridChange, Line
 from resamp.core.plan import Plan
 from resamp.core.raster import Raster
 from resamp.core.spec import AxisMap, ResizeSpec
@@ -51,7 +52,10 @@ class BoundFilter:
 
     def plan(self, grid: ResizeGrid, source: Data, threads: int | None) -> Data:
         def make_plan(
-            shape: tuple[int, ...], request: KernelRequest, saturation: Saturation | None
+            shape: tuple[int, ...],
+            request: KernelRequest,
+            saturation: Saturation | None,
+            items: Mapping[int, int],
         ) -> Plan:
             is_usual = request is self.values.route.request
             resizer = self._resizer if is_usual else self._bind_resizer(request)
@@ -62,6 +66,7 @@ class BoundFilter:
 
     def _bind_resizer(self, request: KernelRequest) -> Resizer:
         fill, missing = request.fill, request.missing_label
+        assert not isinstance(fill, tuple)
         spec = self.spec._replace(extrapolation_value=fill, missing_label=missing)
         return bind_resizer(spec, request.dtype, request.out_dtype, request.stages)
 
@@ -93,11 +98,14 @@ class Resize(PixelStep):
 
     operator = "Resize"
 
-    def for_labels(self) -> Step:
+    def for_labels(self) -> Resize:
         how = self.interpolation._replace(modes=Modes("label"), cubic_a=None, nearest_mode=None)
         return Resize(self.target, how, self.conversion.for_labels())
 
-    def with_dtype(self, dtype: DType) -> Step:
+    def for_geometry(self) -> Resize:
+        return Resize(self.target, self.interpolation, Conversion(like="onnx"))
+
+    def with_dtype(self, dtype: DType) -> Resize:
         return replace(self, conversion=self.conversion._replace(dtype=dtype.name))
 
     def needs_image(self, pixels: PixelFormat) -> bool:
@@ -162,6 +170,19 @@ class Resize(PixelStep):
             image, lambda source: source.resampled(stage.data, matrix), prefers_colours
         )
 
+    def grid_change(self, stage: Stage) -> GridChange:
+        details: ResizeDetails = stage.details
+        spec, lines = details.filter.spec, details.grid.lines()
+        return GridChange(
+            {
+                a: Line(a, *lines[k])
+                for k, a in enumerate(stage.pixels.axes)
+                if k in lines and a in "XYZ"
+            },
+            repeats_border=not spec.crops,
+            antialias=spec.antialias or spec.filter.overlaps,
+        )
+
     def mode_of(self, stage: Stage) -> str:
         return stage.details.filter.spec.mode
 
@@ -191,6 +212,8 @@ def _bind_sizes(step: Resize, pixels: PixelFormat, is_slice: bool) -> BoundSizes
         return BoundSizes(AxisTargets("sizes", ()), SizeRule(targets, len(axes)), False)
     if isinstance(targets, Target):
         targets = sizes.match_target(targets, axes, is_slice)
+    if how.shrinks_only and how.policy == "stretch":
+        targets = targets._replace(are_limits=True, suits_any_shape=bool(targets.open_side))
     numbers, spans = dict(targets.numbers), _roi_spans(how.roi, axes, is_slice)
     only_cropped = spans.keys() - numbers.keys()
     if only_cropped and how.policy != "stretch":
@@ -208,8 +231,10 @@ def _bind_sizes(step: Resize, pixels: PixelFormat, is_slice: bool) -> BoundSizes
         "roi": [spans.get(k, (0, 1))[end] for end in (0, 1) for k in listed] if how.roi else None,
     }
     axis_modes = {axis: named.get(axes[axis], mode) for axis in listed} if named else {}
-    spec = how.spec(mode, axis_modes, step.conversion.fill, **inputs)
-    varies = bool(targets.are_blocks or targets.open_side or (only_cropped and spec.sizes))
+    fill = step.conversion.fill
+    spec = how.spec(mode, axis_modes, fill if isinstance(fill, int | float) else None, **inputs)
+    is_worked_out = targets.are_blocks or targets.are_limits or targets.open_side
+    varies = bool(is_worked_out or (only_cropped and spec.sizes))
     return BoundSizes(targets, SizeRule(spec, len(axes)), varies)
 
 

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from resamp.core.arrays import Array, Data
 from resamp.core.errors import ResampError, warn
+from resamp.core.grid_changes import GridChange, Lengths, from_axes
 from resamp.core.metadata import FIELDS, without
 from resamp.core.plan import Plan
 from resamp.core.raster import Raster
 from resamp.core.settings import note
 from resamp.core.spec import SampleSpec
+from resamp.options.values import MEAN
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
-from resamp.plans.batch import BatchPlan
+from resamp.plans.batch import BatchPlan, one_along
 from resamp.plans.points import Points
 from resamp.plans.saturation import Saturation
-from resamp.plans.warp import WarpPlan
+from resamp.plans.warp import WarpPlan, takes_pixel_fill
 from resamp.steps import directions
+from resamp.steps.channels import MeanFill
 from resamp.steps.filtering import Conversion, bind_values
 from resamp.steps.value_routes import KernelRequest
 from resamp.steps.value_stages import Kernel
@@ -45,6 +50,12 @@ class Placement(NamedTuple):
         result = image.resampled(data, self.index_map)
         return result.placed_on(data, result) if self.moves_content else result
 
+    def outline(self, image: Raster, lengths: Lengths) -> Raster:
+        """The result without its values, given the lengths of the axes that change."""
+        shape = [lengths.get(letter, n) for letter, n in zip(image.axes, image.shape, strict=True)]
+        result = self.place(image, np.broadcast_to(np.zeros((), image.dtype), shape))
+        return result if self.has_voxel_size else _without_voxel_size(result)
+
 
 class Registration(NamedTuple):
     """The transforms of a warp onto a reference."""
@@ -60,11 +71,14 @@ class Sample(PixelStep):
     spec: SampleSpec
     # The spatial axes, in array order.
     axes: tuple[int, ...]
-    # One set for the whole image, or one for each item along the batch axis.
+    # One set for the whole image, or one for each item of the batch, in C order.
     points: Sequence[Points]
     placement: Placement
     conversion: Conversion
-    batch_axis: int = 0
+    # The length of each axis along which the items have points of their own.
+    batch: Mapping[int, int]
+    # The square matrices that say the same as the points, if the map is one.
+    matrices: Array | None
     antialias: bool = False
     prefers_colours: bool = True
     # How each item's content turns, for an image that has directions. None under a field.
@@ -79,16 +93,16 @@ class Sample(PixelStep):
     operator = "GridSample"
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
-        padding = self.spec.padding_mode
-        parts_samples = len(self.points) > 1 and pixels.axes[self.batch_axis] == "S"
+        mode, batch = self.spec.mode, self.batch
         kernel = Kernel(
-            self.spec.mode,
-            may_take_codes=not parts_samples,
-            has_outside=padding in ("zeros", "fill", "itk"),
-            takes_stages=self.spec.mode != "bspline",
+            mode,
+            may_take_codes=pixels.axes.find("S") not in batch,
+            has_outside=self.spec.padding_mode in ("zeros", "fill", "itk"),
+            takes_stages=mode != "bspline",
+            takes_pixel_fill=takes_pixel_fill(mode, data.shape[-1]) and data.ndim - 1 not in batch,
         )
         values = bind_values(pixels, self.conversion, kernel)
-        if len(self.points) > 1 and self.batch_axis == values.pixel_axis:
+        if values.pixel_axis in batch:
             raise ResampError(
                 "the samples of a pixel with alpha, or of a colour label, move together: "
                 "give one `matrix`"
@@ -100,15 +114,23 @@ class Sample(PixelStep):
         return Stage(self, values.result, result, values, values.notes, is_pending)
 
     def _plan_kernel(
-        self, shape: tuple[int, ...], request: KernelRequest, saturation: Saturation | None
+        self,
+        shape: tuple[int, ...],
+        request: KernelRequest,
+        saturation: Saturation | None,
+        items: Mapping[int, int],
     ) -> Plan:
+        number = 0
+        for axis, count in self.batch.items():
+            if axis not in items:
+                one, each = one_along(shape, axis), ({**items, axis: k} for k in range(count))
+                return BatchPlan(
+                    [self._plan_kernel(one, request, saturation, i) for i in each], axis
+                )
+            number = number * count + items[axis]
         spec = self.spec._replace(fill=request.fill, missing_label=request.missing_label)
-        axis, rest = self.batch_axis, (spec, request.out_dtype, request.stages, saturation)
-        if len(self.points) == 1:
-            return WarpPlan(shape, request.dtype, self.axes, self.points[0], *rest)
-        shape = (*shape[:axis], 1, *shape[axis + 1 :])
-        plans = [WarpPlan(shape, request.dtype, self.axes, each, *rest) for each in self.points]
-        return BatchPlan(plans, axis)
+        rest = spec, request.out_dtype, request.stages, saturation
+        return WarpPlan(shape, request.dtype, self.axes, self.points[number], *rest)
 
     def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Sample:
         [(_, data)] = inputs
@@ -136,8 +158,23 @@ class Sample(PixelStep):
             image, lambda source: self.placement.place(source, stage.data), self.prefers_colours
         )
         if directions.has_directions(image):
-            result = directions.with_turned_gradients(image, result, self.turns, self.batch_axis)
+            axis = min(self.batch, default=0)
+            result = directions.with_turned_gradients(image, result, self.turns, axis)
         return result if self.placement.has_voxel_size else _without_voxel_size(result)
+
+    def grid_change(self, stage: Stage) -> GridChange:
+        if self.matrices is None or self.batch:
+            cause = (
+                "a matrix for each of its items"
+                if self.matrices is not None
+                else "a grid or a field"
+            )
+            raise ResampError(
+                f"the image went through {cause}, so it has no one `mapping`: to move a mask with "
+                "it, warp the mask in the same way"
+            )
+        letters = "".join(stage.pixels.axes[axis] for axis in self.axes)
+        return GridChange(matrix=from_axes(self.matrices[0], letters), antialias=self.antialias)
 
     def mode_of(self, stage: Stage) -> str:
         return self.spec.mode
@@ -150,11 +187,17 @@ class Sample(PixelStep):
             "padding_mode": spec.padding_mode,
             "align_corners": int(spec.align_corners) if is_onnx else None,
             "antialias": int(self.antialias) or None,
-            "fill": (self.conversion.fill or 0.0) if spec.padding_mode in ("itk", "fill") else None,
+            "fill": self._reported_fill() if spec.padding_mode in ("itk", "fill") else None,
             "matrix": None if self.matrix is None else self.matrix.tolist(),
             "theta": None if self.theta is None else self.theta.tolist(),
             "transforms": self.registration and list(self.registration.names),
         }
+
+    def _reported_fill(self) -> object:
+        fill = self.conversion.fill
+        if isinstance(fill, MeanFill):
+            return MEAN
+        return list(fill) if isinstance(fill, tuple) else fill or 0.0
 
 
 def _without_voxel_size(image: Raster) -> Raster:

@@ -40,6 +40,8 @@ class AxisTargets(NamedTuple):
     open_side: tuple[int, int] | None = None
     # Whether the numbers are the lengths of blocks, of which the sizes are the counts.
     are_blocks: bool = False
+    # Whether an axis that is shorter than its size stays as it is.
+    are_limits: bool = False
     # Where a voxel size was asked for: the exact step of each axis, in input voxels.
     steps: tuple[tuple[int, float], ...] = ()
 
@@ -71,6 +73,8 @@ def refuse_lone_size(sides: Sides[int], axes: str) -> None:
 def sizes_for(targets: AxisTargets, shape: tuple[int, ...], like: str | None) -> dict[int, int]:
     """The sizes for an image of this shape, by axis."""
     sizes = {axis: int(number) for axis, number in targets.numbers}
+    if targets.are_limits:
+        sizes = {axis: min(size, shape[axis]) for axis, size in sizes.items()}
     if targets.are_blocks:
         return {axis: shape[axis] // block for axis, block in sizes.items()}
     if targets.open_side:
@@ -102,6 +106,13 @@ def block_lengths(blocks: Sides[int], axes: str, shape: tuple[int, ...]) -> dict
 
 def match_spacing(sides: Sides[Distance] | str, image: Raster, like: str | None) -> AxisTargets:
     """The scales, or a library's sizes, that give this image that voxel size."""
+    return _spaced_targets(image, *find_spacings(sides, image), like)
+
+
+def find_spacings(
+    sides: Sides[Distance] | str, image: Raster
+) -> tuple[dict[int, float], dict[int, float]]:
+    """The old and the new spacing of each axis that the sides speak of, in the image's unit."""
     geometry, axes = image.measured_geometry(), image.axes
     if geometry is None:
         raise ResampError(
@@ -122,7 +133,9 @@ def match_spacing(sides: Sides[Distance] | str, image: Raster, like: str | None)
     if not all(0 < side < math.inf for side in old.values()):
         raise ResampError(f"the file's spacing {list(old.values())} is unusable: use `scale`")
     unit = geometry.unit or ("mm" if geometry.space else None)
-    new = {k: min(old.values()) if is_isotropic else _in_unit(asked[k], unit) for k in asked}
+    new = {
+        k: min(old.values()) if is_isotropic else in_unit("spacing", asked[k], unit) for k in asked
+    }
     if sides.every and "Z" not in unknown and len(asked) < len(spatial_axes(axes)):
         thickness = geometry.spacing[2]
         if not math.isclose(next(iter(new.values())), thickness, rel_tol=1e-4):
@@ -130,7 +143,7 @@ def match_spacing(sides: Sides[Distance] | str, image: Raster, like: str | None)
                 f"`spacing` leaves the single slice alone, {thickness:g} thick: "
                 "name x and y to ask for just that, or z as well to change it"
             )
-    return _spaced_targets(image, old, new, like)
+    return old, new
 
 
 def _spaced_targets(
@@ -166,13 +179,14 @@ def _scale_for(length: int, step: float) -> Fraction:
     return simple if is_meant and math.floor(length * simple) == math.floor(out_length) else exact
 
 
-def _in_unit(distance: Distance, file_unit: str | None) -> float:
+def in_unit(option: str, distance: Distance, file_unit: str | None) -> float:
     number, unit = distance
     if unit is None:
         return float(number)
     if file_unit not in METRES:
+        bare = "the file's own unit" if option == "spacing" else "pixels"
         raise ResampError(
-            f"`spacing` is in {unit}, but the file's unit is {file_unit or 'not given'}: "
-            "give the number alone, in the file's own unit"
+            f"`{option}` is in {unit}, but the file's unit is {file_unit or 'not given'}: "
+            f"give the number alone, in {bare}"
         )
     return float(number * Fraction(str(METRES[unit])) / Fraction(str(METRES[file_unit])))

@@ -1,6 +1,8 @@
 """Choosing the load and store stages that let an image's values keep their meaning in a filter."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +24,7 @@ from resamp.plans.stages import (
 )
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
+from resamp.steps.channels import Numbers, channel_axis
 from resamp.steps.nodata import NoData
 from resamp.steps.value_routes import KernelRequest, ValueRoute
 
@@ -51,6 +54,8 @@ class Kernel(NamedTuple):
     rounds_in_passes: bool = False
     # False for a warp by a spline, which reads coefficients and not the input itself.
     takes_stages: bool = True
+    # Whether it takes a fill for each step along the array's last axis.
+    takes_pixel_fill: bool = False
 
 
 class Router:
@@ -66,7 +71,7 @@ class Router:
         kernel: Kernel,
         dtype: DType | None,
         missing: NoData | None,
-        fill: float | None,
+        fill: float | Numbers | None,
     ) -> None:
         self.pixels, self.kernel, self.mixes = pixels, kernel, FILTERS[kernel.mode].mixes
         self.expands_bits = pixels.dtype.kind == "b" and self.mixes
@@ -90,20 +95,25 @@ class Router:
         self.notes = [EXPANDED_BITS] * self.expands_bits + [REAL_UNITS] * self.gives_real_units
         self._choose_fill(fill)
 
-    def _choose_fill(self, fill: float | None) -> None:
+    def _choose_fill(self, fill: float | Numbers | None) -> None:
         (slope, intercept), missing = self.pixels.scaling, self.missing
         if missing and missing.is_padding:
             fill = fill or 0.0
         self.is_outside_missing = bool(
             missing and fill in (None, missing.value * slope + intercept)
         )
-        self.fill = 0.0  # as it is stored
+        # As they are stored: one for all channels, or one for each.
+        self.fills: Numbers = (0.0,)
         if self.kernel.has_outside and missing and self.is_outside_missing:
-            self.fill = missing.value
+            self.fills = (missing.value,)
         elif self.kernel.has_outside:
+            reals = fill if isinstance(fill, tuple) else (fill or 0.0,)
             scaling = UNSCALED if self.gives_real_units else self.pixels.scaling
-            check_fill(fill or 0.0, self.out_dtype, scaling)
-            self.fill = ((fill or 0.0) - intercept) / slope
+            for each in reals:
+                check_fill(each, self.out_dtype, scaling)
+            self.fills = tuple((each - intercept) / slope for each in reals)
+        # That of the channel whose route is being found.
+        self.fill = self.fills[0]
 
     def route(self, linear_light: bool, like: str | None) -> ValueRoute:
         if linear_light:
@@ -111,15 +121,33 @@ class Router:
         if self.has_colour_labels:
             route = self._vote_on_colours()
         elif not self.mixes:
-            route = self._copy()
+            route = self._for_each_fill(self._copy)
         elif not linear_light and self._premultiplies_as_pillow(like):
             route = self._mix_as_pillow()
         else:
-            route = self._mix(*self._light_stages(linear_light, like))
+            to_light, from_light = self._light_stages(linear_light, like)
+            mix = functools.partial(self._mix, to_light, from_light)
+            takes_pixels = self.alpha is not None and (to_light or self.missing)
+            route = mix() if takes_pixels else self._for_each_fill(mix)
         is_plain = route == ValueRoute(KernelRequest(self.stored, self.stored))
         self.notes += [KEPT_NODATA] * bool(self.missing and not is_plain)
         before = (EXPAND_BITS,) * self.expands_bits + route.before
         return route._replace(before=before, watches_range=self.watches_range)
+
+    def _for_each_fill(self, find_route: Callable[[], ValueRoute]) -> ValueRoute:
+        """For a kernel that takes each channel on its own."""
+        if len(self.fills) == 1:
+            return find_route()
+        routes = []
+        for fill in self.fills:
+            self.fill = fill
+            routes.append(find_route())
+        first, axis = routes[0], channel_axis(self.pixels, "fill")
+        is_plain = not (first.request.stages or first.adds_axis)
+        if is_plain and self.kernel.takes_pixel_fill and axis == len(self.pixels.axes) - 1:
+            fills = tuple(cast(float, each.request.fill) for each in routes)
+            return first._replace(request=first.request._replace(fill=fills))
+        return first._replace(channel_axis=axis, channel_routes=tuple(routes))
 
     # The last operations of every route
 
@@ -150,12 +178,8 @@ class Router:
         dtype = self.stored
         before: tuple[Converter, ...] = ()
         is_converted = self.out_dtype != dtype or self.gives_real_units
-        if (
-            is_converted
-            and self.fill
-            and dtype.kind in "biu"
-            and not nodata.holds(dtype, self.fill)
-        ):
+        holds_fills = all(nodata.holds(dtype, fill) for fill in self.fills if fill)
+        if is_converted and dtype.kind in "biu" and not holds_fills:
             # The kernel copies values in their own type, which must hold the fill too.
             stage = (operation("expand_bits", np.uint8(1)),) * (dtype.kind == "b")
             dtype = np.result_type(dtype, np.float32)
@@ -176,12 +200,13 @@ class Router:
         stored, samples, bits = self.stored, self.pixels.samples, 8 * self.stored.itemsize
         packed = np.dtype(np.uint32 if bits * samples <= 32 else np.uint64)
 
-        def label_of(colour: float, alpha: float) -> int:
-            values = [alpha if k == self.alpha else colour for k in reversed(range(samples))]
-            return sum(int(dtypes.convert(v, stored)) << bits * k for k, v in enumerate(values))
+        def label_of(pixel: Sequence[float]) -> int:
+            return sum(int(dtypes.convert(v, stored)) << bits * k for k, v in enumerate(pixel))
 
-        missing = label_of(self.missing.value, 0) if self.missing else None
-        fill = label_of(self.fill, self.fill)
+        missing = None
+        if self.missing:
+            missing = label_of([self.missing.value * (k != self.alpha) for k in range(samples)])
+        fill = label_of(self._fill_pixel(samples))
         if missing is not None and self.is_outside_missing and self.kernel.has_outside:
             fill = missing
         pack = Converter((operation("pack", element=packed.name),), packed, self.axis, 1)
@@ -193,7 +218,7 @@ class Router:
 
     def _premultiplies_as_pillow(self, like: str | None) -> bool:
         is_straight = self.alpha is not None and not self.pixels.is_premultiplied
-        is_plain = self.stored == self.out_dtype == _BYTE and not (self.fill or self.missing)
+        is_plain = self.stored == self.out_dtype == _BYTE and not (any(self.fills) or self.missing)
         return is_straight and is_plain and preset(like).premultiplies and not self.gives_real_units
 
     def _mix_as_pillow(self) -> ValueRoute:
@@ -262,11 +287,15 @@ class Router:
             plane_fills=padding if self.kernel.has_outside and len(set(padding)) > 1 else (),
         )
 
-    def _padding(self, to_light: Stage, samples: int) -> tuple[float, ...]:
+    def _fill_pixel(self, samples: int) -> Numbers:
+        return self.fills if len(self.fills) == samples > 1 else (self.fill,) * samples
+
+    def _padding(self, to_light: Stage, samples: int) -> Numbers:
         """A pixel of the fill, as the filter takes it."""
-        if not (to_light and self.fill) or self.is_outside_missing:
-            return (self.fill,) * samples
-        pixel = dtypes.convert(np.full(samples, self.fill), self.stored).astype(self.working)
+        fills = self._fill_pixel(samples)
+        if not (to_light and any(fills)) or self.is_outside_missing:
+            return fills
+        pixel = dtypes.convert(np.array(fills), self.stored).astype(self.working)
         pixel = Converter(to_light, self.working, 0, samples)(pixel)
         if not np.isfinite(pixel).all():
             raise ResampError(

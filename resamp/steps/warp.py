@@ -1,10 +1,10 @@
-"""Warps by a grid, a flow, a matrix or angles. Each comes to points, and a place for the result."""
+"""What all warps share, and those of ONNX. Each comes to points, and a place for the result."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,20 +13,21 @@ from resamp.core.coordinates import axis_maps
 from resamp.core.description import shape_text
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError
+from resamp.core.grid_changes import GridChain, Lengths, for_axes, moved_axes
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.spec import ResizeSpec, SampleSpec
-from resamp.options.geometry import Angle
 from resamp.options.sides import Sides
 from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import ImageStep, Step
 from resamp.plans import views
+from resamp.plans.following import followed_points
 from resamp.plans.matrices import to_square
 from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points
 from resamp.steps import directions, sizes
 from resamp.steps.axes import is_single_slice, picture_axes, spatial_axes
 from resamp.steps.filtering import Conversion
-from resamp.steps.motions import Motion, by_angles, by_matrices
+from resamp.steps.output_grids import OutputGrid
 from resamp.steps.resize import index_map
 from resamp.steps.sample import Placement, Sample
 from resamp.transforms import grids
@@ -59,6 +60,16 @@ class TurnVectors(ImageStep):
         return directions.with_turned_values(image, self.turns, self.batch_axis, threads)
 
 
+class Regridding(NamedTuple):
+    chain: GridChain
+    # From a new index to an old one.
+    matrix: Array
+    lengths: Lengths
+    # The letters of the axes that change.
+    moved: str
+    placement: Placement
+
+
 @dataclass(frozen=True, eq=False)
 class Warp(Step):
     """What all kinds share. Their files have been read, or opened, already."""
@@ -68,6 +79,7 @@ class Warp(Step):
     mode: str | None
     conversion: Conversion
     antialias: bool
+    output_grid: OutputGrid | None = field(default=None, kw_only=True)
 
     def for_labels(self) -> Step:
         return replace(self, mode="label", conversion=Conversion())
@@ -85,7 +97,7 @@ class Warp(Step):
         points: Sequence[Points],
         placement: Placement,
         matrices: Array | None,
-        batch_axis: int = 0,
+        batch_axes: Sequence[int] = (0,),
         **given: Any,
     ) -> list[Step]:
         """``matrices`` say the same as the points, if the map is one. ``given`` goes to Sample."""
@@ -94,21 +106,39 @@ class Warp(Step):
             "label" if is_labels and not self.conversion.linear_light else "linear"
         )
         spec, conversion, turns = given.pop("spec", self.spec), self.conversion, None
-        if matrices is not None and directions.has_directions(image):
-            lengths = dict(zip(axes, points[0].shape, strict=True))
-            shape = [lengths.get(axis, length) for axis, length in enumerate(image.shape)]
-            outline = placement.place(image, np.broadcast_to(np.zeros((), image.dtype), shape))
+        batch = {axis: image.shape[axis] for axis in batch_axes} if len(points) > 1 else {}
+        if matrices is not None and len(batch) < 2 and directions.has_directions(image):
             letters = "".join(image.axes[axis] for axis in axes)
+            lengths = dict(zip(letters, points[0].shape, strict=True))
+            outline = placement._replace(has_voxel_size=True).outline(image, lengths)
             turns = directions.rotations(image, outline, matrices, letters)
         steps: list[Step] = []
         if directions.changes_values(image, turns):
-            steps.append(TurnVectors(turns, batch_axis))
+            steps.append(TurnVectors(turns, min(batch, default=0)))
             if conversion.dtype is None and image.scaling == UNSCALED:
                 conversion = conversion._replace(dtype=image.dtype.name)
-        spec = spec._replace(mode=mode)
+        spec = spec if spec.mode == mode else spec._replace(mode=mode)
         given |= {"antialias": self.antialias, "prefers_colours": self.mode != "label"}
-        sample = Sample(spec, axes, points, placement, conversion, batch_axis, turns=turns, **given)
+        sample = Sample(
+            spec, axes, points, placement, conversion, batch, matrices, turns=turns, **given
+        )
         return [*steps, sample]
+
+    def regrid(
+        self, image: Raster, placement: Placement, lengths: Lengths, may_change: str
+    ) -> Regridding:
+        """From the map's own grid, which has these lengths, to the one that was asked for."""
+        assert self.output_grid
+        chain, reference = self.output_grid.over(placement.outline(image, lengths))
+        matrix, before, after = chain.matrix(), chain.grids[0], chain.grids[-1]
+        moved = {*moved_axes(matrix), *(a for a in after if after[a] != before[a])} & {*after}
+        if others := moved - {*may_change}:
+            raise ResampError(
+                f"this warp leaves {min(others).lower()} alone, but the output's grid would change "
+                "it: name only the other axes, or resize the result"
+            )
+        placement = Placement(reference, has_voxel_size=placement.has_voxel_size)
+        return Regridding(chain, matrix, after, "".join(moved), placement)
 
     def _covering(self, image: Raster, axes: tuple[int, ...], shape: tuple[int, ...]) -> Placement:
         """The picture moves within its field of view, which the output covers anew."""
@@ -134,6 +164,13 @@ class WarpByVectors(Warp):
         points = [(grids.FlowPoints if self.is_flow else GridPoints)(each) for each in vectors]
         grid = None if self.is_flow else vectors[0] if len(vectors) == 1 else vectors[0].stored.data
         placement = self._covering(image, axes, points[0].shape)
+        if self.output_grid:
+            letters = "".join(image.axes[axis] for axis in axes)
+            lengths = dict(zip(letters, points[0].shape, strict=True))
+            new = self.regrid(image, placement, lengths, letters)
+            lists = [followed_points(each, new.chain, letters) for each in points]
+            points, placement = [GridPoints(each) for each in lists], new.placement
+            grid = lists[0] if len(lists) == 1 and not self.is_flow else None
         return [*steps, *self.sampling_steps(image, axes, points, placement, None, grid=grid)]
 
 
@@ -148,7 +185,7 @@ class WarpByTheta(Warp):
         theta, align_corners = self.theta, self.spec.align_corners
         found = f"`theta` is {shape_text(theta.shape[1:])}"
         steps, image, axes = _fit_to_points(image, theta.shape[1], len(theta), found)
-        lengths = _asked_lengths(self.size, image)
+        lengths = asked_lengths(self.size, image)
         if not lengths.keys() <= set(axes):
             raise ResampError("`size`: a warp changes only x, y and z")
         shape = tuple(lengths.get(axis, image.shape[axis]) for axis in axes)
@@ -156,76 +193,28 @@ class WarpByTheta(Warp):
         in_pixels = grids.theta_in_pixels(theta, own, shape, align_corners)
         last_rows = np.tile(np.eye(len(axes) + 1)[-1], (len(theta), 1, 1))
         squares = np.concatenate([in_pixels, last_rows], axis=1)
+        placement = self._covering(image, axes, shape)
+        if self.output_grid:
+            letters = "".join(image.axes[axis] for axis in axes)
+            new = self.regrid(image, placement, dict(zip(letters, shape, strict=True)), letters)
+            squares, placement = squares @ for_axes(new.matrix, letters), new.placement
+            shape, in_pixels = tuple(new.lengths[letter] for letter in letters), squares[:, :-1]
         points: list[Points]
         given: dict[str, Any]
-        if self.antialias:  # Its kernels count in pixels.
-            points = [MatrixPoints(to_square(each), shape, True) for each in in_pixels]
+        if self.antialias or self.output_grid:  # These count in pixels.
+            points = [MatrixPoints(to_square(each), shape, self.antialias) for each in in_pixels]
             given = {"spec": self.spec._replace(in_voxels=True), "matrix": in_pixels}
         else:
             points = [AffinePoints(matrix, shape, align_corners) for matrix in theta]
-            given = {"theta": _unbatched(theta), "size_is_given": bool(lengths)}
-        placement = self._covering(image, axes, shape)
+            given = {"theta": unbatched(theta), "size_is_given": bool(lengths)}
         return [*steps, *self.sampling_steps(image, axes, points, placement, squares, **given)]
 
 
-@dataclass(frozen=True, eq=False)
-class _WarpByMotion(Warp):
-    expand: bool
-
-    def _steps_for(self, image: Raster, motion: Motion, batch_axis: int = 0) -> list[Step]:
-        axes = tuple(map(image.axes.index, motion.letters))
-        shape = tuple(motion.size["XYZ".index(letter)] for letter in motion.letters)
-        matrices = motion.in_array_order()
-        points = [MatrixPoints(each, shape, self.antialias) for each in matrices]
-        placement = Placement(None, motion.grid, motion.moves, motion.has_voxel_size)
-        return self.sampling_steps(
-            image, axes, points, placement, matrices, batch_axis, matrix=_unbatched(matrices)
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class WarpByAngles(_WarpByMotion):
-    deskew: Angle | None
-    rotations: tuple[Angle, ...]
-
-    def resolve(self, image: Raster) -> Sequence[Step]:
-        return self._steps_for(image, by_angles(image, self.deskew, self.rotations, self.expand))
-
-
-@dataclass(frozen=True, eq=False)
-class WarpByMatrices(_WarpByMotion):
-    """By square matrices of pixels: one, or one for each item along an axis, which may be named."""
-
-    squares: Array
-    letter: str | None
-    size: Sides[int] | None
-
-    def resolve(self, image: Raster) -> Sequence[Step]:
-        lengths = {image.axes[axis]: n for axis, n in _asked_lengths(self.size, image).items()}
-        motion = by_matrices(image, self.squares, lengths, self.expand)
-        return self._steps_for(image, motion, self._stack_axis(image, motion.letters))
-
-    def _stack_axis(self, image: Raster, warped: str) -> int:
-        """The axis that has an item for each of the matrices."""
-        count = len(self.squares)
-        found = f"`matrix` has {count} matrices"
-        named = {None: "TCQSZ", "C": "CS"}.get(self.letter, self.letter or "")
-        axis = item_axis(image, count, named, warped, found)
-        fitting = {a.replace("S", "C") for a in named if image.length(a) == count} - {*warped, "Q"}
-        if count > 1 and len(fitting) > 1:
-            ways = (f"`matrix='{a.lower()}=FILE'`" for a in "TCZ" if a in fitting)
-            raise ResampError(
-                f"{found}, which fit more than one axis of the input ({shape_text(image.shape)} "
-                f"{image.axes}): name it, with {' or '.join(ways)}"
-            )
-        return axis
-
-
-def _unbatched(matrices: Array) -> Array:
+def unbatched(matrices: Array) -> Array:
     return matrices[0] if len(matrices) == 1 else matrices
 
 
-def _asked_lengths(size: Sides[int] | None, image: Raster) -> dict[int, int]:
+def asked_lengths(size: Sides[int] | None, image: Raster) -> dict[int, int]:
     if size is None:
         return {}
     is_slice = is_single_slice(image.axes, image.shape)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,31 +16,47 @@ from resamp.core.raster import HasRaster
 from resamp.core.spec import SampleSpec
 from resamp.formats.files.sources import as_further_file, as_raster, is_path
 from resamp.options.operations import WarpOptions
+from resamp.options.values import MEAN
 from resamp.pipeline.step import Operation, Step
 from resamp.plans.matrices import to_square
+from resamp.steps.argmax import with_argmax
 from resamp.steps.filtering import Conversion
+from resamp.steps.motion_warps import MatrixStack, WarpByMotions
+from resamp.steps.output_grids import OutputGrid
+from resamp.steps.sizes import Target
 from resamp.steps.spacing import SetSpacing
-from resamp.steps.warp import WarpByAngles, WarpByMatrices, WarpByTheta, WarpByVectors
+from resamp.steps.warp import Warp, WarpByTheta, WarpByVectors
 from resamp.transforms import grids
 
-_WAYS = ("grid", "flow", "theta", "reference", "matrix", "rotate", "deskew")
+# The last three may be given together.
+_WAYS = ("grid", "flow", "theta", "reference", "matrix", "deskew", "rotate")
+_MOTIONS = _WAYS[4:]
+# The axes that a stack of matrices may be for, in the order in which they act on the input.
+_STACK_AXES = "CTZ"
 
 
 def assemble_warp(options: WarpOptions) -> Operation:
     way = _chosen_way(options)
-    letter, matrix = _split_axis(options.matrix)
+    matrices = _split_axes(options.matrix)
     transforms = options.transforms
     if not isinstance(transforms, list | tuple):
         transforms = [] if transforms is None else [transforms]
-    files = _files_of([options.grid, options.flow, options.theta, matrix, options.reference])
+    files = _files_of(
+        [options.grid, options.flow, options.theta, *matrices.values(), options.reference]
+    )
     padding = options.padding or "zeros"
     if way not in ("grid", "flow", "theta"):
         padding = "itk" if way == "reference" else padding.replace("zeros", "fill")
-    spec = SampleSpec("linear", padding, bool(options.align_corners), way not in ("grid", "theta"))
+    assert not isinstance(options.fill, str)
     conversion = Conversion(options.dtype, options.nodata, options.fill, bool(options.linear_light))
+    after: list[Step] = []
+    if options.argmax:
+        conversion, after = with_argmax(conversion)
+        padding = "itk" if options.fill else padding  # A label is not blended.
+    spec = SampleSpec("linear", padding, bool(options.align_corners), way not in ("grid", "theta"))
     common = spec, options.mode, conversion, bool(options.antialias)
-    expand = bool(options.expand)
-    warp: Step
+    own_size = options.size if _has_own_size(options) else None
+    warp: Warp
     with settings.using(trust_paths=options.trust_paths):
         if way == "reference":
             from resamp.steps.registration import WarpOntoReference
@@ -51,17 +68,35 @@ def assemble_warp(options: WarpOptions) -> Operation:
             with as_further_file(options.reference):
                 warp = WarpOntoReference(*common, as_raster(options.reference), chain)
         elif way == "theta":
-            warp = WarpByTheta(*common, grids.read_theta(options.theta), options.size)
+            warp = WarpByTheta(*common, grids.read_theta(options.theta), own_size)
         elif way in ("grid", "flow"):
             with as_further_file(given := options.given[way]):
                 warp = WarpByVectors(*common, grids.read_vectors(way, given), way == "flow")
-        elif way == "matrix":
-            squares = np.array([to_square(each) for each in grids.read_matrices(matrix)])
-            warp = WarpByMatrices(*common, expand, squares, letter, options.size)
         else:
-            warp = WarpByAngles(*common, expand, options.deskew, options.rotate or ())
-    steps = (SetSpacing(options.set_spacing), warp) if options.set_spacing else (warp,)
-    return Operation(steps, tuple(files), options.nodata)
+            stacks = [
+                MatrixStack(np.array([to_square(m) for m in grids.read_matrices(each)]), letter)
+                for letter, each in matrices.items()
+            ]
+            angles = options.deskew, options.rotate or ()
+            warp = WarpByMotions(*common, stacks, own_size, *angles, bool(options.expand))
+    warp = replace(warp, output_grid=_output_grid(options))
+    before = [SetSpacing(options.set_spacing)] if options.set_spacing else []
+    return Operation((*before, warp, *after), tuple(files), options.nodata)
+
+
+def _has_own_size(options: WarpOptions) -> bool:
+    """Whether ``size`` is that of the output which the map counts in, and no new grid over that."""
+    is_matrix_alone = options.matrix is not None and not (options.deskew or options.rotate)
+    return options.theta is not None or (is_matrix_alone and not options.expand)
+
+
+def _output_grid(options: WarpOptions) -> OutputGrid | None:
+    ways = {"size": None if _has_own_size(options) else options.size, "spacing": options.spacing}
+    target = None
+    if any(ways.values()):
+        way = one_of(ways, "the output's grid")
+        target = Target(way, options.given[way])
+    return OutputGrid(target, bool(options.upright)) if target or options.upright else None
 
 
 def _files_of(given: Any) -> list[str]:
@@ -78,24 +113,24 @@ def _chosen_way(options: WarpOptions) -> str:
     if is_chained and options.reference is None:
         raise ResampError("`transforms` needs `reference`: the image whose grid the result gets")
     ways = {name: given.get(name) for name in _WAYS}
-    if options.deskew is not None:  # It may be turned in the same pass.
-        ways["rotate"] = None
-    way = one_of(ways, "how to warp")
+    for name in [name for name in _MOTIONS if name in given][1:]:
+        ways[name] = None
+    is_only_upright = options.upright and not given.keys() & ways.keys()
+    way = "upright" if is_only_upright else one_of(ways, "how to warp")
     padding, is_onnx = options.padding or "zeros", way in ("grid", "flow", "theta")
-    if options.expand and options.size is not None:
-        one_of({"expand": True, "size": options.size}, "the output's size")
+    if options.fill == MEAN:
+        raise ResampError("`fill='mean'` needs `mean`, which a warp does not take: give numbers")
     if options.antialias and options.mode == "nearest":
         raise ResampError("`antialias` does not apply to nearest: use another `mode`")
     rules = {
-        "size": (way in ("theta", "matrix"), "only `theta` and `matrix` take one"),
         "fill": (not is_onnx, "outside the input, `padding` decides"),
         "padding": (way != "reference", "outside the input, `fill` decides"),
         "align_corners": (
             way in ("grid", "theta") or padding == "reflection",
             "points are in voxels",
         ),
-        "expand": (way in _WAYS[4:], "it has a grid of its own"),
-        "antialias": (way in _WAYS[2:], "its points have no one scale"),
+        "expand": (way in _MOTIONS, "it has a grid of its own"),
+        "antialias": (way not in ("grid", "flow"), "its points have no one scale"),
     }
     for name, (applies, reason) in rules.items():
         if given.get(name, False) is not False and not applies:
@@ -105,17 +140,26 @@ def _chosen_way(options: WarpOptions) -> str:
     return way
 
 
-def _split_axis(matrix: Any) -> tuple[str | None, Any]:
-    """The axis that a stack of matrices is for, as in t=drift.npy, and the stack."""
-    if isinstance(matrix, list | tuple) and matrix and all(map(is_path, matrix)):
-        if matrix[1:]:
-            raise ResampError("`matrix` is given twice: give one file, or warp twice")
-        matrix = matrix[0]
+def _split_axes(matrix: Any) -> dict[str | None, Any]:
+    """Each stack of matrices by the axis that it is for, as in t=drift.npy, in their order."""
+    pairs: list[tuple[str | None, Any]]
     if isinstance(matrix, Mapping):
-        if len(matrix) != 1 or str(*matrix).upper() not in ("T", "C", "Z"):
-            raise ResampError("`matrix` names one axis, t or c, as in {'t': stack}")
-        [(axis, stack)] = matrix.items()
-        return axis.upper(), stack
+        pairs = [(str(axis).upper(), stack) for axis, stack in matrix.items()]
+        if not pairs or any(axis not in list(_STACK_AXES) for axis, _ in pairs):
+            raise ResampError("`matrix` names the axes t and c, as in {'t': stack}")
+    elif isinstance(matrix, list | tuple) and matrix and all(map(is_path, matrix)):
+        pairs = list(map(_split_axis, matrix))
+    else:
+        pairs = [] if matrix is None else [_split_axis(matrix)]
+    stacks = dict(pairs)
+    if len(stacks) < len(pairs) or (None in stacks and len(stacks) > 1):
+        raise ResampError(
+            "`matrix` is given twice: give one file, or one as c=FILE and one as t=FILE"
+        )
+    return {axis: stacks[axis] for axis in (None, *_STACK_AXES) if axis in stacks}
+
+
+def _split_axis(matrix: Any) -> tuple[str | None, Any]:
     if isinstance(matrix, str) and re.match("(?i)[tcz]=", matrix) and not os.path.exists(matrix):
         return matrix[0].upper(), matrix[2:]
     return None, matrix

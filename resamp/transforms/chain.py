@@ -13,6 +13,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.grid_changes import Lengths, for_axes
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent, size
 from resamp.plans.points import LARGEST_TERM, KernelPoints, MatrixPoints, Points
@@ -55,16 +56,21 @@ def chain_points(
     reference: Raster,
     transforms: Sequence[Transform],
     antialias: bool = False,
+    grid: tuple[Array, Lengths] | None = None,
 ) -> list[Points]:
     """The points of all volumes, or of each. ``letters`` are the moving image's spatial axes in
     array order; the output keeps that order.
 
-    The first transform is the first to act on a point of the reference.
+    The first transform is the first to act on a point of the reference. A ``grid`` takes the
+    place of the reference's own. It is the 4×4 matrix from its indices to the reference's, and its
+    lengths.
     """
     rank, shape = len(letters), tuple(map(reference.length, letters))
     order = np.eye(rank + 1)[[*("XYZ".index(letter) for letter in reversed(letters)), rank]]
     # The matrix before each field, and after the last. Any of them may be a stack.
     matrices, fields = [order.T], []
+    if grid:
+        matrices, shape = [order.T @ for_axes(grid[0], letters)], tuple(grid[1][a] for a in letters)
     with np.errstate(all="ignore"):
         for step in [*in_one_frame(transforms, moving, reference, rank), order]:
             if isinstance(step, Placed):

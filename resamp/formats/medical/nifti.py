@@ -163,6 +163,17 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         notes.append(f"it has no unit {geometry.unit!r}")
     if geometry and geometry.unit:
         notes += made_up_spacing(image)
+    if (
+        geometry
+        and image.geometry
+        and image.geometry.space
+        and min(geometry.spacing) > 0
+        and _is_sheared(geometry)
+    ):
+        notes.append(
+            "its axes are sheared, as by a gantry tilt, which ITK and ANTs do not read: "
+            "resize with `upright` to straighten it"
+        )
     if (unit := metadata.time_unit) and unit not in (*SECONDS, *_TIME_UNITS.values()):
         notes.append(f"it has no unit {unit!r}")
     kept = {"geometry", "origin", "direction", "resolution", "time_step", "time_origin", "scaling"}
@@ -236,6 +247,11 @@ def _header_bytes(image: Raster) -> bytes:
     return header.tobytes() + bytes([bool(extensions), 0, 0, 0]) + extensions
 
 
+def _is_sheared(geometry: Geometry) -> bool:
+    columns = geometry.affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)
+    return not np.allclose(columns.T @ columns, np.eye(3), atol=1e-4)
+
+
 def _set_geometry(header: Any, image: Raster) -> None:
     geometry = image.geometry or in_ras(Geometry(np.eye(4)))
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
@@ -247,8 +263,7 @@ def _set_geometry(header: Any, image: Raster) -> None:
     if not forms or not image.nifti_forms:
         affine = geometry.affine
         forms = {"sform": (next(iter((forms or {}).values()), [_SCANNER])[0], affine)}
-        columns = affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)
-        if np.allclose(columns.T @ columns, np.eye(3), atol=1e-4):  # A qform has no shear.
+        if not _is_sheared(geometry):  # A qform has no shear.
             forms["qform"] = forms["sform"]
     for name, (code, matrix) in forms.items():
         if name == "sform":

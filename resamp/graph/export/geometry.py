@@ -64,6 +64,9 @@ def stretches(spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int])
     listed = resized_axes(spec, len(lengths))
     roi = spec.roi or (Fraction(0),) * len(listed) + (Fraction(1),) * len(listed)
     fit = _fit_ratio(spec, [lengths[axis] for axis in listed])
+    policy = spec.convention.fitted_lengths or FitRule(exactly_fitted)
+    assert isinstance(policy, FitRule)
+    fitted, fit = policy.fit([lengths[axis] for axis in listed], fit) if fit else ([], None)
     found = []
     for k, axis in enumerate(listed):
         n = lengths[axis]
@@ -79,9 +82,7 @@ def stretches(spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int])
                 nudge = {"floor": 0, "nearest": q // 2, "ceil": q - 1}[rule.how]
                 m, keeps_scale = (n * p + nudge) // q, rule.keeps_scale
         elif fit:
-            policy = spec.convention.fitted_lengths or FitRule(exactly_fitted)
-            assert isinstance(policy, FitRule)
-            m, ratio, keeps_scale = policy.formula(n, fit).astype(np.int64), fit, policy.keeps_scale
+            m, ratio, keeps_scale = fitted[k].astype(np.int64), fit, policy.keeps_scale
             if spec.keeps_a_pixel:
                 ratio = np.where(m < 1, np.int64(1), fit[0]), np.where(m < 1, n, fit[1])
                 m = np.maximum(m, 1)

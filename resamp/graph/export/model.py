@@ -1,5 +1,6 @@
 """The model for an image's steps."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,15 +20,17 @@ from resamp.graph.export.values import Graph, Value
 from resamp.pipeline.planning import AppliedStage
 from resamp.pipeline.step import PixelStep, Stage
 from resamp.presets.resolve import preset
+from resamp.presets.rules import FitRule
+from resamp.steps.argmax import Argmax
 from resamp.steps.cast import Cast
 from resamp.steps.clip import FOUND_PERCENTILES, Clip
 from resamp.steps.colour import Colour, Show, TakeCodes
-from resamp.steps.crop import Crop, CropToBlocks
+from resamp.steps.crop import FOUND_FOREGROUND, Crop, CropToBlocks
 from resamp.steps.extent import Extent
 from resamp.steps.filtering import KEPT_CODES
 from resamp.steps.layout import Layout
 from resamp.steps.normalise import Normalise
-from resamp.steps.orient import Orient
+from resamp.steps.orient import Flip, Orient
 from resamp.steps.resize import Resize
 from resamp.steps.sample import Sample
 from resamp.steps.value_stages import EXPANDED_BITS, REAL_UNITS
@@ -35,7 +38,7 @@ from resamp.steps.value_stages import EXPANDED_BITS, REAL_UNITS
 # The oldest that have every attribute written here.
 OPSET, SAMPLING_OPSET = 19, 20
 # The steps that are in a model, or that only say what its input is.
-_HARMLESS_STEPS = (EXPANDED_BITS, REAL_UNITS, KEPT_CODES, FOUND_PERCENTILES)
+_HARMLESS_STEPS = (EXPANDED_BITS, REAL_UNITS, KEPT_CODES, FOUND_PERCENTILES, FOUND_FOREGROUND)
 # By a word of a step's name: how to do without that step.
 _WAYS_OUT = {
     "premultiplication": "take alpha as plain data with `like='onnx'`",
@@ -52,6 +55,8 @@ NAMES = {
     Clip: "clip",
     Sample: "gridsample",
     Orient: "orienting",
+    Flip: "flipping",
+    Argmax: "argmax",
     Crop: "cropping",
     CropToBlocks: "cropping",
     Colour: "colouring",
@@ -71,6 +76,10 @@ def model_of(applied: Sequence[AppliedStage], any_size: bool = False) -> onnx.Mo
         _refuse_other_values(each)
     # The others change only the geometry, the names of the axes or the form of the input.
     jobs = [each for each in applied if type(each.stage.step) in NAMES]
+    for before, job in itertools.pairwise(jobs):
+        is_cropped = isinstance(before.stage.step, Resize) and before.stage.details.spec.crops
+        if is_cropped and isinstance(job.stage.step, Argmax) and job.stage.step.no_class:
+            raise ResampError("a model has no label for what `roi` leaves outside: drop `fill`")
     if not jobs:
         raise ResampError("a plain copy has no steps to put in a model: drop `emit_onnx`")
     if any(KEPT_CODES in job.stage.notes for job in jobs[:-1]):
@@ -193,12 +202,16 @@ def _trace_resize(x: Value, job: AppliedStage, step: Resize) -> Traced:
     source, spec, targets = job.source, job.stage.details.spec, job.stage.details.targets
     if spec.axis_modes:
         raise ResampError("an ONNX model takes one `mode` for all axes: resize in two steps")
+    fill = step.conversion.fill
+    if spec.crops and not isinstance(fill, int | float | None):
+        raise ResampError("an ONNX model fills what `roi` leaves outside with one value: give one")
     slope, intercept = source.scaling
     spec = spec._replace(extrapolation_value=(spec.extrapolation_value - intercept) / slope)
     out_dtype = np.dtype(np.float32) if REAL_UNITS in job.stage.notes else job.result.dtype
     adapts = targets.suits_any_shape and not targets.open_side
     if targets.open_side and len(spec.sizes or ()) == 2:
-        rule = preset(step.interpolation.like).open_side
+        how = step.interpolation
+        rule = FitRule(preset(how.like).open_side, False, shrinks_only=how.shrinks_only)
         spec, adapts = with_open_side(spec.for_type(x.dtype), targets.open_side[0], rule), True
     return ResizeExport(x, source.shape, source.axes, spec, out_dtype, adapts).trace()
 

@@ -1,6 +1,6 @@
 """Chooses the form of an exported resize: Resize nodes where they are safe, else Gather nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from resamp.graph.export import gathers, native
 from resamp.graph.export.geometry import Stretch, follows_the_formulas, stretches
 from resamp.graph.export.tensors import Traced, saturated, symbolic_lengths
 from resamp.graph.export.values import Value
-from resamp.presets.rules import FitRule, Numbers, Ratio
+from resamp.presets.rules import FitRule
 
 # The steepest slope of each filter, between samples that differ by 1.
 STEEPEST = {"linear": 1.0, "cubic": 1.6}
@@ -23,9 +23,7 @@ PASS_ROUNDING = 0.65
 OPEN_SIDE = 2**31
 
 
-def with_open_side(
-    spec: ResizeSpec, axis: int, rule: Callable[[Numbers, Ratio], Numbers]
-) -> ResizeSpec:
+def with_open_side(spec: ResizeSpec, axis: int, rule: FitRule) -> ResizeSpec:
     """``640x`` for any input: it is a fit inside a box whose other side never binds."""
     axes = spec.axes or (0, 1)
     box = [OPEN_SIDE if k == axis else side for k, side in zip(axes, spec.sizes or (), strict=True)]
@@ -33,7 +31,7 @@ def with_open_side(
         sizes=tuple(box),
         keep_aspect_ratio_policy="not_larger",
         keeps_a_pixel=True,
-        convention=spec.convention._replace(fitted_lengths=FitRule(rule, keeps_scale=False)),
+        convention=spec.convention._replace(fitted_lengths=rule),
     )
 
 

@@ -22,8 +22,8 @@ def trace_sampling(x: Value, job: AppliedStage, step: Sample) -> Traced:
     points = step.theta if step.grid is None else step.grid
     if points is None:
         raise ResampError(
-            "`emit_onnx` takes only a warp by `grid` or `theta`: give the map as one of these, "
-            "or drop it"
+            "`emit_onnx` takes only a warp by `grid`, or by `theta` on its own grid: give the map "
+            "as one of these, or drop it"
         )
     if points.nbytes > LARGEST_GRID:
         raise ResampError(

@@ -13,21 +13,22 @@ from resamp.kernels.values.stage_records import LUMA, LUMA_OF_BYTES
 from resamp.options.values import AUTO
 from resamp.pipeline.planning import AppliedStage
 from resamp.presets.rules import Numbers
+from resamp.steps.argmax import Argmax
 from resamp.steps.colour import Colour
 from resamp.steps.crop import Crop, CropToBlocks
 from resamp.steps.extent import Extent
 from resamp.steps.layout import Layout
 from resamp.steps.normalise import Normalise
-from resamp.steps.orient import Orient, permutation_for
+from resamp.steps.orient import Flip, Orient, Permute
 
 # onnxruntime has no Pad for these.
 PADDED_AS = {"int16": "int32", "uint16": "int32", "float16": "float32"}
 BEFORE_THE_FIRST = np.iinfo(np.int64).min
 
 
-def trace_orienting(x: Value, job: AppliedStage, step: Orient) -> Traced:
+def trace_permuting(x: Value, job: AppliedStage, step: Permute) -> Traced:
     _, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
-    axes, order, flips, _ = permutation_for(job.source, step.code)
+    axes, _, order, flips, _ = job.stage.details
     if axes != job.source.axes:
         raise ResampError("a model cannot give a slice a z axis: convert it with `to_layout` first")
     y = transposed(x, order)
@@ -82,11 +83,15 @@ def trace_colouring(x: Value, job: AppliedStage, step: Colour) -> Traced:
     if how.alpha is not None and not how.drops_alpha:
         cover = samples(y, how.alpha).astype(real)
         shown = colours.astype(real) * (how.white if how.is_premultiplied else cover)
-        colours = converted((shown + how.background * (how.white - cover)) / how.white, dtype)
-    if step.color == "rgb":
+        later = len(names) - 1 - axis
+        background = np.array(how.background, real).reshape(-1, *[1] * later)
+        colours = converted((shown + (how.white - cover) * background) / how.white, dtype)
+    if step.color != "gray":
         out_names[axis : axis + 1] = [3]
+        if how.source == "gray" and len(how.background) == 1:
+            colours = samples(colours, 0, 0, 0)
         return Traced(
-            colours if how.source == "rgb" else samples(colours, 0, 0, 0), names, out_names
+            samples(colours, 2, 1, 0) if step.color == "bgr" else colours, names, out_names
         )
     if how.source == "rgb":
         shares = np.array(LUMA_OF_BYTES, np.int32) if dtype == np.uint8 else np.array(LUMA)
@@ -103,19 +108,29 @@ def trace_extending(x: Value, job: AppliedStage, step: Extent) -> Traced:
     after = list(before)
     bound = job.stage.details.binding
     for axis, size in bound.sizes.items():
-        start = bound.library.start(lengths[axis], size)
+        start, size = step.place(bound.library, job.source.axes[axis], lengths[axis], size)
         spans[axis] = low, high = np.maximum(start, 0), np.minimum(start + size, lengths[axis])
-        before[axis], after[axis], out_names[axis] = low - start, start + size - high, size
+        before[axis], after[axis] = low - start, start + size - high
+        out_names[axis] = f"extended_{names[axis]}" if isinstance(size, Value) else int(size)
     y = _sliced(x, spans).astype(PADDED_AS.get(x.dtype.name, x.dtype))
     pads, fills = x.graph.vector([*before, *after]), bound.pixel.ravel().astype(y.dtype)
     if len(np.unique(fills)) == 1:
         return Traced(y.then("Pad", pads, fills[0]), names, out_names)
-    axis = job.source.axes.index("S")  # Pad takes one value, and alpha has another
+    axis = bound.pixel.shape.index(len(fills))  # Pad takes just one value
     first, *others = (
         y.then("Gather", x.graph.vector([k]), axis=axis).then("Pad", pads, fill)
         for k, fill in enumerate(fills)
     )
     return Traced(first.then("Concat", *others, axis=axis), names, out_names)
+
+
+def trace_argmax(x: Value, job: AppliedStage, step: Argmax) -> Traced:
+    _, names = symbolic_lengths(
+        x.graph, job.source.shape, job.source.axes, [axis := job.stage.details]
+    )
+    scores = x.astype(real_for(x.dtype))
+    labels = x.graph.node("ArgMax", scores, dtype=np.int64, axis=axis, keepdims=0)
+    return Traced(labels, names, [*names[:axis], *names[axis + 1 :]])
 
 
 def trace_normalising(x: Value, job: AppliedStage, step: Normalise) -> Traced:
@@ -169,7 +184,9 @@ def _sliced(x: Value, spans: Mapping[int, Sequence[Numbers]]) -> Value:
 
 
 TRACES: dict[type, Any] = {
-    Orient: trace_orienting,
+    Orient: trace_permuting,
+    Flip: trace_permuting,
+    Argmax: trace_argmax,
     Crop: trace_cropping,
     CropToBlocks: trace_cropping,
     Colour: trace_colouring,

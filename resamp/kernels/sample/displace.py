@@ -53,7 +53,7 @@ from resamp.kernels.compiler.vector import (
     where,
 )
 from resamp.kernels.sample.displace_records import LARGEST_MISS, STRETCH, DisplaceJob
-from resamp.kernels.sample.locate import WORD
+from resamp.kernels.sample.point_rows import WORD
 
 Triple = tuple[Vector, ...]
 _MOST_TRIALS = 60

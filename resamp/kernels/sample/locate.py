@@ -39,6 +39,7 @@ from resamp.kernels.compiler.vector import (
     truncate,
     where,
 )
+from resamp.kernels.sample.elastic import elastic
 from resamp.kernels.sample.pixel_runs import narrowed
 from resamp.kernels.sample.point_rows import FIXED, WORD, displaced, listed, mapped
 from resamp.kernels.sample.sample_records import (
@@ -108,6 +109,31 @@ def cubic_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
     near = multiply_add(both, multiply_add(t, -(CUBIC_A + 2), 1), u)
     far = multiply_add(both, multiply_add(u, -(CUBIC_A + 2), 1), t)
     return outer * u, near, far, outer * t
+
+
+@step
+def tent(distance: Vector) -> Vector:
+    return at_least(splat(1, distance) - distance, 0)
+
+
+@step
+def four_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+    """The linear filter, widened up to twice."""
+    narrowing, u = 1 / axis.widest, splat(1, t) - t
+    a, b = tent((t + 1) * narrowing), tent(t * narrowing)
+    c, d = tent(u * narrowing), tent((u + 1) * narrowing)
+    share = splat(1, t) / ((a + d) + (b + c))
+    return a * share, b * share, c * share, d * share
+
+
+@step
+def six_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+    """The linear filter, widened up to three times."""
+    narrowing, u = 1 / axis.widest, splat(1, t) - t
+    a, b, c = tent((t + 2) * narrowing), tent((t + 1) * narrowing), tent(t * narrowing)
+    d, e, f = tent(u * narrowing), tent((u + 1) * narrowing), tent((u + 2) * narrowing)
+    share = splat(1, t) / ((a + f) + (b + e) + (c + d))
+    return a * share, b * share, c * share, d * share, e * share, f * share
 
 
 def _lanczos_without_zeros(squares: Any) -> Any:
@@ -189,18 +215,21 @@ def _over_block(
 ) -> Entry:
     """The loop over a block's vectors of points.
 
-    ``way`` is "listed", "mapped", "flow of float32" or "flow of float64". The first of the two
-    ``steps`` takes every window to lie inside the array, and says whether it does. The second
-    mends the other vectors, in a loop of its own, which leaves the first one all the registers.
+    ``way`` is "listed", "mapped", "flow of" a type, or "elastic of" a type or of "coarse". The
+    first of the two ``steps`` takes every window to lie inside the array, and says whether it does.
+    The second mends the other vectors, in a loop of its own, which leaves the first one all the
+    registers.
     """
     inside, mend = steps
     unfit_at = room_at + ROW_BYTES - 8 * (BLOCK_POINTS // lanes + 1)  # the list of those vectors
-    flow = way.removeprefix("flow of ")
+    way, _, flow = way.partition(" of ")
     types = coordinate.replace("fixed", given), rank, lanes, coordinate == "fixed"
     if way == "listed":
         elements, (begin, at) = given, listed(given, *types)
     elif way == "mapped":
         elements, (begin, at) = "float64", mapped(given, *types)
+    elif way == "elastic":
+        elements, (begin, at) = "float64", elastic(flow, *types)
     else:
         elements, (begin, at) = flow, displaced(flow, *types)
 
@@ -232,13 +261,19 @@ def windows(
     offset: str,
     rank: int,
     taps: int,
+    is_tent: bool = False,
 ) -> Entry:
-    """For 2, 4 or 6 taps. The coordinate "fixed" is for float64 indices with float32 weights:
-    it cuts them to fixed point, in fewer steps that wait for each other."""
+    """For 2, 4 or 6 taps. With ``is_tent``, they are those of the antialiased linear filter.
+
+    The coordinate "fixed" is for float64 indices with float32 weights: it cuts them to fixed
+    point, in fewer steps that wait for each other.
+    """
     lanes, is_fixed = target.lanes("float32"), coordinate == "fixed"
     zero: Vector = Zeros(given if is_fixed else coordinate, lanes)
     weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
     weights_at = {2: linear_weights, 4: cubic_weights, 6: lanczos_weights}[taps]
+    if is_tent:
+        weights_at = {4: four_tent_weights, 6: six_tent_weights}[taps]
     before = taps // 2 - 1
     room_at, may_be_nan = WEIGHTS + rank * taps * ROW_BYTES, way != "mapped"
     small: Vector = Zeros(real if is_fixed else coordinate, lanes)

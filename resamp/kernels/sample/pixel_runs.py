@@ -120,13 +120,13 @@ def window_sums(lanes: int, rank: int, taps: int, channels: int, is_careful: boo
     return sum_windows
 
 
-def corner_reader(lanes: int, rank: int) -> Any:
+def corner_reader(lanes: int, rank: int, taps: int) -> Any:
     @operation
     def read_corners(found: PointerType, source: PointerType, *_: Any) -> Typed:
-        """Store a vector of words for each corner of the windows, x fastest."""
+        """Store a vector of words for each tap of the windows, x fastest."""
 
         def emitter(builder: Any, out: Any, *window: Any) -> None:
-            rows = _windows(builder, window, source.element, rank, 2, 2, lanes)
+            rows = _windows(builder, window, source.element, rank, taps, taps, lanes)
             for corner, words in enumerate(itertools.chain(*rows)):
                 emit.write(builder, builder.gep(out, [I64(corner * lanes)]), words)
 

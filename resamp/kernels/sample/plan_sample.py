@@ -16,6 +16,7 @@ from resamp.kernels.sample.sample_records import (
     ROW_BYTES,
     SPARE_BYTES,
     TAP_BYTES,
+    WIDEST_BLOCK,
     SampleAxis,
     SampleCall,
     SampleJob,
@@ -24,7 +25,6 @@ from resamp.kernels.sample.sample_records import (
 
 _LEAST_UNITS = 256
 _LEAST_GROUP = 32  # channels, since each group locates the points again
-_BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they are in the cache
 _BAND_POINTS, _SLAB_LAYERS = 12_288, 32
 _ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
 _CACHED_BYTES = 1 << 19
@@ -99,7 +99,7 @@ def plan(target: Target) -> Entry:
             if setup.is_mapped:
                 ahead, lead = 0, slowest[_GAIN] / slowest[_DIVISOR]
                 lead *= _LAYERS_AHEAD + (taps >> 1) - 1 if rank == 3 else _ROWS_AHEAD + 0.0
-            block_width = parts_of(width, parts_of(width, _BLOCK_WIDTH) * lanes) * lanes
+            block_width = parts_of(width, parts_of(width, WIDEST_BLOCK) * lanes) * lanes
             block_height = quotient(BLOCK_POINTS, block_width)
         if setup.is_widened:
             block_width, block_height = lanes, 1

@@ -1,4 +1,4 @@
-"""Label mode for ``kernels.sample.sample``: a vote among a window's corners."""
+"""Label mode for ``kernels.sample.sample``: a vote among a window's taps, or corners."""
 
 from typing import Any
 
@@ -14,13 +14,13 @@ from resamp.kernels.sample.sample import ahead_in, foresee
 from resamp.kernels.sample.sample_records import BLOCK_POINTS, SPARE_BYTES, SampleJob
 
 
-def voted(target: Target, rank: int, bits: str, offset: str, in_words: bool) -> Entry:
+def voted(target: Target, rank: int, taps: int, bits: str, offset: str, in_words: bool) -> Entry:
     """The label with the most linear weight, the smallest on a tie. The padding has a vote too.
 
     Most windows hold one label. Elsewhere each round counts one more label for every point, until
     the weight that is left can change nothing.
     """
-    lanes, corners, size = target.lanes("float32"), 1 << rank, storage_size(bits)
+    lanes, corners, size = target.lanes("float32"), taps**rank, storage_size(bits)
     word = "uint64" if size == 8 else "uint32"
     zero: Vector = Zeros(word, lanes)
     real: Vector = Zeros("float64", lanes)
@@ -29,15 +29,16 @@ def voted(target: Target, rank: int, bits: str, offset: str, in_words: bool) -> 
     @step
     def gather_corners(found: Pointer, source: Pointer, offsets: Pointer, steps: Pointer) -> None:
         for corner in range(corners):
-            window = source
+            window, rest = source, corner
             for axis in range(rank):
-                window = shifted(window, steps[2 * axis + 1] * (corner >> axis & 1))
+                window, rest = shifted(window, steps[taps * axis + rest % taps]), rest // taps
             store(found + corner * lanes, gather(window, offsets, zero))
 
-    read_corners = corner_reader(lanes, rank) if in_words else gather_corners
+    read_corners = corner_reader(lanes, rank, taps) if in_words else gather_corners
 
     def nearest_along(axis: int) -> Any:
         inner = nearest_along(axis - 1) if axis >= 0 else None
+        middle, apart = taps // 2, lanes * taps ** max(axis, 0)
 
         @step
         def only(found: Pointer, weights: Pointer) -> Vector:
@@ -45,9 +46,11 @@ def voted(target: Target, rank: int, bits: str, offset: str, in_words: bool) -> 
 
         @step
         def nearer(found: Pointer, weights: Pointer) -> Vector:
-            is_upper = load(weights + (2 * axis + 1) * BLOCK_POINTS, real) > 0.5
-            upper = inner(found + (lanes << axis), weights)  # type: ignore[misc]
-            return where(is_upper, upper, inner(found, weights))  # type: ignore[misc]
+            own = weights + (taps * axis + middle) * BLOCK_POINTS
+            is_upper = load(own, real) > load(own + -BLOCK_POINTS, real)
+            upper = inner(found + middle * apart, weights)  # type: ignore[misc]
+            lower = inner(found + (middle - 1) * apart, weights)  # type: ignore[misc]
+            return where(is_upper, upper, lower)
 
         return nearer if axis >= 0 else only
 
@@ -111,10 +114,10 @@ def voted(target: Target, rank: int, bits: str, offset: str, in_words: bool) -> 
                 is_plain = (differences == 0) & (inside >= 0.75)
                 if not all_lanes(is_plain):
                     for corner in range(corners):
-                        share = real + 1
+                        share, rest = real + 1, corner
                         for axis in range(rank):
-                            row = (2 * axis + (corner >> axis & 1)) * BLOCK_POINTS
-                            share = share * load(weights + (row + start), real)
+                            row = (taps * axis + rest % taps) * BLOCK_POINTS
+                            share, rest = share * load(weights + (row + start), real), rest // taps
                         store(shares + corner * lanes, where(inside > 0, share, 0))
                     store(shares + corners * lanes, at_least(real + 1 - at_least(inside, 0), 0))
                     favourite = nearest_of(found, weights + start)

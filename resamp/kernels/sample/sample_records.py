@@ -15,6 +15,10 @@ TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
 SPARE_BYTES = 4 * ROW_BYTES  # a block's results, on their way to a strided output
 # Of a block that goes through fields: its points, its box with their misses, and their windows.
 FIELD_BYTES = 9 * ROW_BYTES
+WIDEST_BLOCK = 128  # a block of several rows meets its inputs again while they are in the cache
+# The words of a flow that a matrix follows. After the square matrix come the address of the
+# vectors, how many there are along x, y and z, and the float64 that take an index to one of theirs.
+FLOW_ADDRESS, FLOW_NODES, FLOW_SCALES, FLOW_WORDS = 16, 17, 20, 23
 STRIP_BYTES = 256  # of a row, that are prefiltered at a time; four of the widest vectors
 
 

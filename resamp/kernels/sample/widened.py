@@ -1,5 +1,8 @@
 """Antialiased warps: along each axis of the input, the filter is as wide as the map shrinks there.
 
+This is for any filter and any width. A linear filter that is only a little wider fits the windows
+of ``sample.locate``, which are much quicker.
+
 A block is one vector of points. ``locate`` leaves its insides as ``sample.locate`` does, and a
 table after the spare memory:
 
@@ -19,7 +22,6 @@ from resamp.kernels.compiler.vector import (
     Typed,
     absolute,
     all_lanes,
-    at_least,
     at_most,
     convert,
     floor,
@@ -42,6 +44,7 @@ from resamp.kernels.sample.locate import (
     lanczos,
     mirrored,
     reflected,
+    tent,
 )
 from resamp.kernels.sample.point_rows import WORD, listed, mapped
 from resamp.kernels.sample.sample import add_unless_zero, add_weighted, with_padding
@@ -55,11 +58,6 @@ _NAN = float("nan")
 @operation
 def square_root(vector: VectorType) -> Typed:
     return vector, lambda builder, value: emit.lanewise(builder, "sqrt", value)
-
-
-@step
-def tent(distance: Vector) -> Vector:
-    return at_least(splat(1, distance) - distance, 0)
 
 
 @step

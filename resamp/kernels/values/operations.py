@@ -219,13 +219,12 @@ def unpremultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
 
 
 @_operation
-def flatten(
-    pixels: Pixels, white: Lanes, background: Lanes, *, alpha: int, is_premultiplied: bool
-) -> None:
-    """Lay the colours over a background."""
-    cover = pixels.samples[alpha]
-    behind, weight = (cover.alike(white) - cover) * background, white if is_premultiplied else cover
-    pixels.change(lambda sample: (sample * weight + behind) / white, alpha)
+def flatten(pixels: Pixels, white: Lanes, *background: Lanes, is_premultiplied: bool) -> None:
+    """Lay the colours over a background, which has a value for each. Alpha follows them."""
+    cover = pixels.samples[len(background)]
+    clear, weight = cover.alike(white) - cover, white if is_premultiplied else cover
+    for k, shade in enumerate(background):
+        pixels.samples[k] = (pixels.samples[k] * weight + clear * shade) / white
 
 
 @_operation

@@ -1,4 +1,4 @@
-"""The records of ``kernels.values.statistics``; ``kernels.compiler.records`` has the rules."""
+"""The records of ``statistics`` and ``argmax``; ``compiler.records`` has the rules."""
 
 from __future__ import annotations
 
@@ -22,6 +22,16 @@ class MomentsJob(NamedTuple):
     width: int  # in elements, a multiple of MOMENT_LANES
     rows: int
     block_rows: int
+
+
+class ArgmaxJob(NamedTuple):
+    """Scores in C order, as (lines, classes, points) if they are planar, else (points, classes)."""
+
+    classes: int
+    points: int
+    piece_points: int  # in a unit of work
+    pieces: int
+    no_class: int  # the label where every score is NaN
 
 
 register(globals())

@@ -1,0 +1,136 @@
+"""``Mapping``: the geometry of some steps, for masks, points and boxes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from resamp.api.array_arguments import as_array, as_fill, bind, class_axis, find_spatial_axes
+from resamp.core.arguments import choice
+from resamp.core.arrays import Array
+from resamp.core.description import shape_text
+from resamp.core.dtypes import native
+from resamp.core.errors import ResampError
+from resamp.core.filters import MODES
+from resamp.core.grid_changes import GridChain, for_axes, moved_axes
+from resamp.core.plan import Planned
+from resamp.options.values import parse_threads
+from resamp.pipeline.tiler import compute_whole
+
+
+class Mapping:
+    """Where some steps take each pixel of their input, in two or three dimensions.
+
+    ``Recipe.mapping`` and ``Image.mapping`` make one. It pickles.
+    """
+
+    __slots__ = ("_chain", "_letters", "_matrix")
+
+    def __init__(self, chain: GridChain) -> None:
+        self._chain, self._matrix = chain, chain.matrix()
+        first, last = chain.grids[0], chain.grids[-1]
+        # The spatial axes, in array order. A single slice that stays one is a picture.
+        self._letters = "".join(first if len(first) >= len(last) else last)
+        is_slice = "Z" in self._letters and first.get("Z", 1) == last.get("Z", 1) == 1
+        if is_slice and "Z" not in moved_axes(self._matrix):
+            self._letters = self._letters.replace("Z", "")
+
+    @property
+    def matrix(self) -> Array:
+        """The square matrix from an output pixel to an input pixel, as ``resamp.warp`` takes it."""
+        return for_axes(self._matrix, self._letters)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The output's lengths, in array order."""
+        return self._lengths(-1)
+
+    @property
+    def inverse(self) -> Mapping:
+        """The mapping from the output back to the input's grid."""
+        return Mapping(self._chain.inverse())
+
+    def points(self, xy: ArrayLike) -> Array:
+        """Where points of the input lie in the output.
+
+        They are N×2 or N×3, x first, and a pixel's centre is a whole number, as in OpenCV.
+        """
+        return self._moved(self._coordinates("points", xy, len(self._letters)))
+
+    def boxes(self, xyxy: ArrayLike) -> Array:
+        """The boxes of the output around these boxes of the input. They are not clipped.
+
+        Each is its low corner and its high one, x first. The first pixel's outer corner is 0, as
+        in COCO.
+        """
+        rank = len(self._letters)
+        ends = self._coordinates("boxes", xyxy, 2 * rank)
+        picks = list(itertools.product(*((k, rank + k) for k in range(rank))))
+        corners = self._moved(ends[..., picks] - 0.5) + 0.5
+        return np.concatenate([corners.min(axis=-2), corners.max(axis=-2)], axis=-1)
+
+    def apply(
+        self,
+        x: Any,
+        mode: str = "linear",
+        fill: float | Sequence[float] = 0,
+        axes: Sequence[int] | None = None,
+        argmax: int | None = None,
+        *,
+        threads: int | None = None,
+    ) -> Array:
+        """Take an array of the input's size to the output's grid, in one interpolation.
+
+        ``axes`` are the spatial ones, as in ``resamp.warp``. Within the input's outer edges its
+        border is repeated, and beyond them the result is ``fill``. It antialiases if the steps
+        did. ``argmax`` is an axis of class scores, which become a label map; ``fill`` is then the
+        label outside.
+        """
+        from resamp.plans.following import Following, followed
+
+        x, letters = as_array("x", x, "mapping.apply"), self._letters
+        x = x if x.dtype.isnative else x.astype(native(x.dtype))
+        argmax = class_axis(argmax, x.ndim)
+        found = find_spatial_axes(axes, x.shape, len(letters), argmax)
+        if tuple([x.shape[axis] for axis in found]) != self._lengths(0):
+            raise ResampError(
+                f"x is {shape_text(x.shape)}, but this mapping takes "
+                f"{shape_text(self._lengths(0))}: give an array of that size, or name its spatial `axes`"
+            )
+        mode, fill = bind(choice, "mode", mode, MODES), as_fill(fill, x.dtype, argmax is None)
+        how = Following(dict(zip(letters, found, strict=True)), mode, fill, argmax)
+        result = followed(x, self._chain, how, parse_threads("threads", threads))
+        assert isinstance(result, Planned)
+        return compute_whole(result)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mapping, (self._chain,)
+
+    def __repr__(self) -> str:
+        return f"<resamp.Mapping from {shape_text(self._lengths(0))} to {shape_text(self.sizes)}>"
+
+    def _lengths(self, grid: int) -> tuple[int, ...]:
+        lengths = self._chain.grids[grid]
+        return tuple([lengths.get(letter, 1) for letter in self._letters])
+
+    def _coordinates(self, name: str, given: ArrayLike, count: int) -> Array:
+        numbers = as_array(f"`{name}`", given, "mapping")
+        if numbers.shape == (0,):
+            numbers = numbers.reshape(0, count)
+        if numbers.shape[-1:] != (count,) or numbers.dtype.kind not in "iuf":
+            raise ResampError(
+                f"the {name} are {numbers.dtype} {numbers.shape}, and this mapping is "
+                f"{len(self._letters)}-D: give N×{count} numbers, x first"
+            )
+        return numbers.astype(np.float64)
+
+    def _moved(self, points: Array) -> Array:
+        letters = "".join(sorted(self._letters, reverse=True))
+        forward = for_axes(self._chain.inverse().matrix(), letters)
+        moved = points @ forward[:, :-1].T + forward[:, -1]
+        with np.errstate(all="ignore"):
+            return moved[..., :-1] / moved[..., -1:]

@@ -1,0 +1,185 @@
+"""How each step's grid lies on the one before it, and how a run of steps composes.
+
+A step that moves each axis on its own is described in whole numbers, so that no rounding error can
+move a nearest index. Any other has a matrix. Matrices here are 4×4 and x first.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError
+
+# The length of each spatial axis by its letter, in array order. An axis that is absent has 1.
+Lengths = Mapping[str, int]
+_PLACES = {"X": 0, "Y": 1, "Z": 2}
+
+
+class Line(NamedTuple):
+    """Output i lies at (first + i × step) / denominator along the input's axis ``source``."""
+
+    source: str
+    first: int = 0
+    step: int = 1
+    denominator: int = 1
+
+
+class GridChange(NamedTuple):
+    """From an output's index to an input's: lines for the axes that move, or else a matrix."""
+
+    lines: Mapping[str, Line] = {}
+    matrix: Array | None = None
+    # Whether the input's border serves every output, as in a resize, so that none is filled.
+    repeats_border: bool = False
+    antialias: bool = False
+
+    def inverse(self) -> GridChange:
+        if self.matrix is not None:
+            if np.linalg.matrix_rank(self.matrix) < 4:
+                raise _no_inverse()
+            inverse = np.linalg.inv(self.matrix)
+            if not self.matrix[3, :3].any():  # Rounding must not make it a perspective.
+                inverse[3, :3] = 0
+            return self._replace(matrix=inverse)
+        lines = {}
+        for letter, (source, first, step, denominator) in self.lines.items():
+            if not step:
+                raise _no_inverse()
+            sign = 1 if step > 0 else -1
+            lines[source] = Line(letter, -first * sign, denominator * sign, step * sign)
+        return self._replace(lines=lines)
+
+
+def _no_inverse() -> ResampError:
+    return ResampError("this mapping flattens an axis, so it has no inverse")
+
+
+class GridChain(NamedTuple):
+    """Some changes, and the grids on either side of each."""
+
+    grids: tuple[Lengths, ...]
+    changes: tuple[GridChange, ...] = ()
+
+    def joined(self, later: GridChain) -> GridChain:
+        if not (self.changes and later.changes):
+            return later if later.changes else self
+        return GridChain((*self.grids, *later.grids[1:]), (*self.changes, *later.changes))
+
+    def inverse(self) -> GridChain:
+        return GridChain(self.grids[::-1], tuple(each.inverse() for each in self.changes[::-1]))
+
+    @property
+    def antialias(self) -> bool:
+        return any(change.antialias for change in self.changes)
+
+    def lines(self) -> Mapping[str, Line] | None:
+        """The lines of the whole chain. None if it has a matrix."""
+        lines: Mapping[str, Line] = {}
+        for change in self.changes:
+            if change.matrix is not None:
+                return None
+            lines = _composed(lines, change.lines)
+        return lines
+
+    def matrix(self) -> Array:
+        """From an index of the last grid to one of the first."""
+        factors: list[Array] = []
+        lines: Mapping[str, Line] = {}
+        for change in self.changes:
+            if change.matrix is None:
+                lines = _composed(lines, change.lines)
+            else:
+                factors += [matrix_of(lines), change.matrix] if lines else [change.matrix]
+                lines = {}
+        if lines or not factors:
+            factors.append(matrix_of(lines))
+        return functools.reduce(np.dot, factors)
+
+    def window(self) -> dict[str, range]:
+        """The part of the last grid that is no padding. After a matrix, all of a grid counts."""
+        window = {letter: range(length) for letter, length in self.grids[0].items()}
+        for change, (before, after) in zip(
+            self.changes, itertools.pairwise(self.grids), strict=True
+        ):
+            shown, window = window, {letter: range(length) for letter, length in after.items()}
+            for letter in after if change.matrix is None else ():
+                line = change.lines.get(letter) or Line(letter)
+                part = shown.get(line.source, range(1))
+                open_ends = (False, False)
+                if change.repeats_border:
+                    open_ends = part.start == 0, part.stop == before.get(line.source, 1)
+                window[letter] = _outputs_within(line, window[letter], part, open_ends)
+        return window
+
+
+def spatial_lengths(axes: str, shape: tuple[int, ...]) -> dict[str, int]:
+    return {letter: shape[axis] for axis, letter in enumerate(axes) if letter in _PLACES}
+
+
+def matrix_of(lines: Mapping[str, Line]) -> Array:
+    rows = [[1.0, 0, 0, 0], [0, 1.0, 0, 0], [0, 0, 1.0, 0], [0, 0, 0, 1.0]]
+    for letter, (source, first, step, denominator) in lines.items():
+        row = rows[_PLACES[source]] = [0.0, 0, 0, first / denominator]
+        row[_PLACES[letter]] = step / denominator
+    return np.array(rows)
+
+
+def for_axes(matrix: Array, letters: str) -> Array:
+    """The square matrix of just these axes, the last one first. It may be a stack of matrices."""
+    kept = [*map(_PLACES.__getitem__, reversed(letters)), 3]
+    return matrix.take(kept, -2).take(kept, -1)
+
+
+def from_axes(square: Array, letters: str) -> Array:
+    """The 4×4 matrix of which ``for_axes`` gives this square."""
+    kept, matrix = [*map(_PLACES.__getitem__, reversed(letters)), 3], np.eye(4)
+    matrix[np.ix_(kept, kept)] = square
+    return matrix
+
+
+def moved_axes(matrix: Array) -> str:
+    """The letters of the axes that a matrix moves, or moves others by."""
+    differs = matrix != np.eye(4)
+    return "".join(a for a, k in _PLACES.items() if differs[k].any() or differs[:, k].any())
+
+
+def _composed(earlier: Mapping[str, Line], later: Mapping[str, Line]) -> Mapping[str, Line]:
+    if not earlier:
+        return later
+    lines = dict(earlier)
+    for letter, line in later.items():
+        if before := earlier.get(line.source):
+            first = before.first * line.denominator + before.step * line.first
+            denominator = before.denominator * line.denominator
+            line = Line(before.source, first, before.step * line.step, denominator)
+        lines[letter] = line
+    return lines
+
+
+def _outputs_within(line: Line, outputs: range, part: range, open_ends: tuple[bool, bool]) -> range:
+    """The outputs that lie within the outer edges of this part of the input."""
+    if not part:
+        return part
+    # In halves of the line's unit, counted from its first output.
+    low, high = (
+        (2 * end - 1) * line.denominator - 2 * line.first for end in (part.start, part.stop)
+    )
+    step = 2 * line.step
+    if step < 0:
+        low, high, step, open_ends = -high, -low, -step, open_ends[::-1]
+    if not step:
+        return outputs if low <= 0 <= high else range(0)
+    start = 0 if open_ends[0] else max(-(-low // step), 0)
+    return outputs[start : None if open_ends[1] else max(high // step + 1, 0)]
+
+
+def in_lowest_terms(line: Line) -> Line:
+    common = math.gcd(line.first, line.step, line.denominator)
+    return Line(line.source, line.first // common, line.step // common, line.denominator // common)

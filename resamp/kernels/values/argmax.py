@@ -1,0 +1,60 @@
+"""The class with the largest score at each point: the first on a tie, and never one with NaN."""
+
+import math
+from typing import Any
+
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
+from resamp.kernels.compiler.memory import gather, load, store
+from resamp.kernels.compiler.vector import convert, splat, where
+from resamp.kernels.values.statistics_records import ArgmaxJob
+
+
+def _labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
+    scores, stored = Zeros(real, lanes), Zeros(label, lanes)
+    labels = Zeros(f"uint{8 * storage_size(real)}", lanes)
+
+    @step
+    def label_points(job: Any, source: Pointer, offsets: Pointer, out: Pointer) -> None:
+        best: Vector = splat(-math.inf, scores)
+        chosen = splat(job.no_class, labels)
+        for number in range(job.classes):
+            if is_planar:
+                found = load(source + number * job.points, scores)
+            else:
+                found = gather(source + number, offsets, scores)
+            wins = found > best
+            best, chosen = where(wins, found, best), where(wins, splat(number, labels), chosen)
+        store(out, convert(chosen, stored))
+
+    return label_points
+
+
+def labels(target: Target, real: str, label: str, is_planar: bool) -> Entry:
+    """Several vectors of planar scores go together, since each comparison waits for the last."""
+    lanes, size = target.lanes(real) * (4 if is_planar else 1), storage_size(real)
+    several, single = (_labeller(real, label, count, is_planar) for count in (lanes, 1))
+
+    @entry(ArgmaxJob, real, label, "uint8", "int64", int, int)
+    def run(
+        job: Any, source: Pointer, out: Pointer, _: Pointer, offsets: Pointer, first: int, last: int
+    ) -> None:
+        apart = 1 if is_planar else job.classes
+        for lane in range(0 if is_planar else lanes):
+            offsets[lane] = lane * apart * size
+        for unit in range(first, last):
+            line, piece = divmod(unit, job.pieces)
+            scores, made = source + line * job.classes * job.points, out + line * job.points
+            start = piece * job.piece_points
+            stop = min(start + job.piece_points, job.points)
+            if stop - start < lanes:
+                for point in range(start, stop):
+                    single(job, scores + point * apart, offsets, made + point)
+                continue
+            while start < stop:
+                start = min(start, stop - lanes)
+                several(job, scores + start * apart, offsets, made + start)
+                start += lanes
+
+    return run

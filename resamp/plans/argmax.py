@@ -1,0 +1,79 @@
+"""The plan that turns class scores into a label map."""
+
+import math
+
+import numpy as np
+
+from resamp.core import dtypes
+from resamp.core.arrays import Array
+from resamp.core.bindings import cached_by_shape
+from resamp.core.errors import ResampError
+from resamp.core.plan import Plan
+from resamp.core.regions import Region, extent, size
+from resamp.kernels.compiler import cpu
+from resamp.kernels.values.statistics_records import ArgmaxJob
+from resamp.plans.pixelwise import copy_into
+from resamp.runtime import cache
+from resamp.runtime.launch import Launch
+
+_PIECE_POINTS = 4096
+
+
+def label_for_outside(fill: float | tuple[float, ...]) -> int:
+    if isinstance(fill, tuple) or not (0 <= fill < 2**32 and fill == int(fill)):
+        raise ResampError(
+            f"with `argmax`, `fill={fill!r}` is the label outside the input: "
+            "give a whole number from 0"
+        )
+    return int(fill)
+
+
+class ArgmaxPlan(Plan):
+    """Drops the axis of the classes. Where every score is NaN, the label is ``no_class``."""
+
+    reduces = True
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: dtypes.DType, axis: int, no_class: int = 0
+    ) -> None:
+        if dtype.kind != "b" and not dtypes.is_number(dtype):
+            raise ResampError(f"`argmax` compares real numbers, and the input is {dtype}: drop it")
+        if not shape[axis]:
+            raise ResampError(f"`argmax` finds no classes in the shape {shape}: give at least one")
+        self.in_shape, self.axis, self.no_class = shape, axis, no_class
+        self.out_shape = (*shape[:axis], *shape[axis + 1 :])
+        self.out_dtype = np.min_scalar_type(max(shape[axis] - 1, no_class))
+        self._real = np.dtype(np.float32 if dtype.itemsize <= 2 or dtype == "f4" else np.float64)
+        self._converts = dtype != self._real
+
+    def source_region(self, region: Region) -> Region:
+        return (*region[: self.axis], slice(0, self.in_shape[self.axis]), *region[self.axis :])
+
+    def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
+        return size(needed) * self._real.itemsize * self._converts + size(region)
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        assert source.shape == extent(self.source_region(region))  # The kernel trusts this.
+        is_usable = out is not None and out.flags.c_contiguous and out.dtype == self.out_dtype
+        made = out if out is not None and is_usable else np.empty(extent(region), self.out_dtype)
+        if made.size:
+            kinds = self._real.name, self.out_dtype.name, self.no_class
+            launch = _bind_launch(cpu.target(), source.shape, self.axis, *kinds)
+            launch(np.ascontiguousarray(source, self._real), made, threads)
+        return made if made is out else copy_into(out, made)
+
+
+@cached_by_shape
+def _bind_launch(
+    target: cpu.Target, shape: tuple[int, ...], axis: int, real: str, label: str, no_class: int
+) -> Launch:
+    lines, points = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    is_planar = points > 1
+    if not is_planar:
+        lines, points = 1, lines
+    pieces = -(-points // _PIECE_POINTS)
+    job = ArgmaxJob(shape[axis], points, _PIECE_POINTS, pieces, no_class)
+    kernel = cache.kernel("argmax.labels", real, label, is_planar)
+    return Launch(kernel, job, lines * pieces, math.prod(shape) / (8 if is_planar else 1), 256)

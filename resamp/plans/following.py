@@ -1,0 +1,150 @@
+"""Taking an array of plain numbers along a chain of grids, in one interpolation.
+
+Within the input's outer edges the border is repeated. Beyond them, and where the chain pads, the
+result is the fill, which is not blended.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core import dtypes
+from resamp.core.arguments import choice
+from resamp.core.arrays import Array, Data, LazyArray
+from resamp.core.coordinates import untouched
+from resamp.core.filters import FILTERS, SAMPLING_MODES
+from resamp.core.grid_changes import GridChain, Line, for_axes, in_lowest_terms
+from resamp.core.plan import Planned
+from resamp.core.regions import Region, whole
+from resamp.core.spec import AxisMap, ResizeSpec, SampleSpec
+from resamp.plans import views
+from resamp.plans.argmax import ArgmaxPlan, label_for_outside
+from resamp.plans.points import MatrixPoints, Points
+from resamp.plans.resize import ResizePlan, bind_resizer
+from resamp.plans.resize_grid import ResizeGrid
+from resamp.plans.warp import channel_axis_for, plan_warp
+
+_FAR_AWAY = 1e30
+
+
+class Following(NamedTuple):
+    """How an array follows a chain."""
+
+    # The array's spatial axes by their letters, in array order.
+    axes: Mapping[str, int]
+    mode: str = "linear"
+    fill: float | tuple[float, ...] = 0
+    # The axis of class scores, which become a label map. The fill is then a label.
+    argmax: int | None = None
+
+
+def followed(data: Data, chain: GridChain, how: Following, threads: int | None) -> Data:
+    """The lazy result."""
+    axes, dtype = how.axes, data.dtype
+    lengths, shown = chain.grids[-1], chain.window()
+    sizes = {letter: lengths.get(letter, 1) for letter in axes}
+    window = {letter: shown.get(letter, range(1)) for letter in axes}
+    if not all(window.values()):  # One pixel is made, which lies beyond the output.
+        window = {letter: range(-1, 0) for letter in axes}
+    made, fill = dtype, how.fill
+    if how.argmax is not None:
+        made = np.dtype(dtypes.real_for(dtype)) if FILTERS[how.mode].mixes else dtype
+        label, fill = label_for_outside(fill), math.nan
+    antialias = chain.antialias and how.mode != "nearest"
+    if (lines := chain.lines()) is not None:
+        spec = ResizeSpec(mode=how.mode, antialias=antialias)
+        data = _resized(data, axes, lines, window, spec, made, threads)
+    else:
+        if how.argmax is not None and not dtypes.is_float(made):  # Only floats hold that fill.
+            made = np.dtype(dtypes.real_for(dtype))
+            data = views.mapped(data, made.type, made)
+        sampling = SampleSpec(choice("mode", how.mode, SAMPLING_MODES), in_voxels=True, fill=fill)
+        points = MatrixPoints(_shifted(chain, window), [*map(len, window.values())], antialias)
+        plan = plan_warp(
+            data.shape, data.dtype, [*axes.values()], points, unblended(sampling), made
+        )
+        data = Planned(data, plan, threads)
+    if how.argmax is not None:
+        data = Planned(data, ArgmaxPlan(data.shape, data.dtype, how.argmax, label), threads)
+        axes, fill = {a: k - (k > how.argmax) for a, k in axes.items()}, label
+    if all(part == range(sizes[letter]) for letter, part in window.items()):
+        return data
+    region = list(whole(data.shape))
+    for letter, part in window.items():
+        region[axes[letter]] = slice(-part.start, sizes[letter] - part.start)
+    return views.window(data, tuple(region), _as_pixel(fill, data, axes))
+
+
+class _ListedPoints(LazyArray):
+    def __init__(self, points: Points) -> None:
+        self.points, self.dtype = points, np.dtype(np.float64)
+        self.shape = (*points.shape, len(points.shape))
+
+    def read(self, region: Region) -> Array:
+        return self.points.block(region[:-1])[..., region[-1]].astype(np.float64, copy=False)
+
+
+def followed_points(points: Points, chain: GridChain, letters: str) -> Data:
+    """A list of a warp's points, interpolated onto another grid of outputs."""
+    axes = {letter: axis for axis, letter in enumerate(letters)}
+    plain = chain._replace(changes=tuple(each._replace(antialias=False) for each in chain.changes))
+    return followed(_ListedPoints(points), plain, Following(axes, fill=_FAR_AWAY), 1)
+
+
+def unblended(spec: SampleSpec) -> SampleSpec:
+    """With the padding that repeats the border up to the outer edges, and fills beyond them."""
+    return spec._replace(padding_mode="fill" if spec.mode == "nearest" else "itk")
+
+
+def _shifted(chain: GridChain, window: Mapping[str, range]) -> Array:
+    """The matrix from the window's own indices."""
+    matrix = for_axes(chain.matrix(), "".join(window))
+    if any(starts := [part.start for part in window.values()][::-1]):
+        matrix[:, -1] += matrix[:, :-1] @ starts
+    return matrix
+
+
+def _resized(
+    data: Data,
+    axes: Mapping[str, int],
+    lines: Mapping[str, Line],
+    window: Mapping[str, range],
+    spec: ResizeSpec,
+    dtype: dtypes.DType,
+    threads: int | None,
+) -> Data:
+    own = {letter: lines.get(letter) or Line(letter) for letter in axes}
+    order = list(range(data.ndim))
+    for letter, line in own.items():
+        order[axes[letter]] = axes[line.source]
+    data = views.transposed(data, order)
+    maps = [untouched(length) for length in data.shape]
+    for letter, line in own.items():
+        axis = axes[letter]
+        maps[axis] = _axis_map(line, data.shape[axis], window[letter], spec.mode)
+    plan = ResizePlan(bind_resizer(spec, data.dtype, dtype), ResizeGrid.of_maps(maps))
+    return Planned(data, plan, threads)
+
+
+def _axis_map(line: Line, length: int, outputs: range, mode: str) -> AxisMap:
+    line = line._replace(first=line.first + outputs.start * line.step)
+    _, first, step, denominator = in_lowest_terms(line)
+    if (first, step, denominator, len(outputs)) == (0, 1, 1, length):
+        return untouched(length)
+    if mode == "nearest" and step < 0:
+        # A mirrored axis breaks its ties as it would after a flip: towards the input's end.
+        first, step, denominator = 4 * first + 1, 4 * step, 4 * denominator
+    common = math.gcd(denominator, step)
+    ratio = (denominator // common, abs(step) // common) if step else (1, 1)
+    return AxisMap(length, len(outputs), ratio, (first, step, denominator))
+
+
+def _as_pixel(fill: float | tuple[float, ...], data: Data, axes: Mapping[str, int]) -> Array:
+    """The fill in the data's type, in a shape that broadcasts against them."""
+    if not isinstance(fill, tuple):
+        return np.asarray(dtypes.convert_number(fill, data.dtype))
+    channels = channel_axis_for(fill, data.shape, [*axes.values()])
+    pixel = np.array([dtypes.convert_number(each, data.dtype) for each in fill])
+    return pixel.reshape([-1 if axis == channels else 1 for axis in range(data.ndim)])

@@ -1,0 +1,101 @@
+"""Checking that the options of a resize or a convert agree with each other."""
+
+import numpy as np
+
+from resamp.core.arguments import one_of
+from resamp.core.errors import ResampError
+from resamp.options.operations import ResizeOptions
+from resamp.options.values import MEAN
+from resamp.presets.resolve import preset
+from resamp.steps.interpolation import CROP, Interpolation
+
+WAYS = ("size", "shape", "scale", "spacing", "bin")
+_A_SIZE = "`size`, `shape`, `scale` or `spacing`"
+
+
+def refuse_what_does_not_apply(
+    options: ResizeOptions, way: str | None, how: Interpolation, may_turn: bool
+) -> None:
+    """With ``may_turn``, a recipe's call may add a warp, which has a filter and a fill."""
+    _refuse_conflicts(options)
+    warps, pads = options.upright or may_turn, options.extent or options.multiple
+    mode = how.mode_for(is_labels=False, is_light=False)
+    named = [mode, *(each for _, each in how.modes.by_axis)]
+    modes, coordinates, library = set(named), how.coordinates, preset(options.like)
+    is_sized = way not in (None, "bin")
+    sets_step = coordinates not in (CROP, "align_corners")
+    keeps_step = options.like in (None, "onnx", "onnxruntime") or library.spaced_length
+    is_scaled = way == "scale" or (way == "spacing" and not library.spaced_length)
+    fills = coordinates == CROP or pads or warps or options.color not in (None, "index")
+    of_filters = (
+        "exclude_outside",
+        "coord",
+        "roi",
+        "nearest_mode",
+        "cubic_a",
+        "draft",
+    )
+    own_step = "its own step, which `roi`, `coord='align_corners'` and that `like` would change"
+    # Each option, whether it applies, and what it needs if it does not.
+    rules: list[tuple[str, object, str]] = [
+        *((name, is_sized, _A_SIZE) for name in of_filters),
+        ("antialias", is_sized or (warps and not way), _A_SIZE),
+        ("mode", way or warps, _A_SIZE),
+        ("mode", way != "bin" or modes <= {"area", "label"}, "area or label to `bin`"),
+        (
+            "like",
+            is_sized or (not way and (pads or options.color)),
+            f"`extent`, `color`, {_A_SIZE}",
+        ),
+        ("linear_light", way or warps, _A_SIZE),
+        ("draft", not modes & {"nearest", "label"}, "a mode that blends"),
+        ("cubic_a", "cubic" in modes, "`mode='cubic'`"),
+        ("nearest_mode", "nearest" in modes, "`mode='nearest'`"),
+        (
+            "antialias",
+            not how.antialias or modes - {"nearest", "area"},
+            "a mode other than nearest and area",
+        ),
+        (
+            "exclude_outside",
+            not how.exclude_outside or modes - {"nearest"},
+            "a mode other than nearest",
+        ),
+        ("fill", fills, "`extent`, `multiple`, `color`, `upright` or `roi`"),
+        ("anchor", pads, "`extent` or `multiple`"),
+        ("margin", options.crop_to is not None, "`crop_to`"),
+        ("shrink_only", way in ("size", "shape"), "`size` or `shape`"),
+        ("max_side", options.fit == "outside", "`fit='outside'`"),
+        ("round", not options.upright, "no `upright`, which rounds up to hold the whole input"),
+        ("draft", not options.upright, "no `upright`"),
+        ("roi", coordinates == CROP, f"`coord={CROP!r}`, which it implies"),
+        ("fit", way in ("size", "shape") or how.policy == "stretch", "`size` or `shape`"),
+        ("round", is_scaled, "`scale`, or `spacing` with lengths of its own"),
+        ("spacing", sets_step and keeps_step, own_step),
+    ]
+    for name, applies, need in rules:
+        if name in options.given and not applies:
+            raise ResampError(f"`{name}` does not apply here: it needs {need}")
+    if options.size and options.size.empty and how.policy != "stretch":
+        raise ResampError("`fit` needs a box, but `size` has an empty side: give both sides")
+    if options.upright:
+        how.refuse_for_warp("upright")
+    if way:  # It refuses a filter that the library lacks, and modes that cannot be mixed.
+        how.spec(mode, dict(enumerate(named)) if how.modes.by_axis else {}, None, sizes=[1])
+
+
+def _refuse_conflicts(options: ResizeOptions) -> None:
+    normalises = options.mean or options.std
+    if normalises and np.dtype(options.dtype or float).kind != "f":
+        raise ResampError(
+            f"`mean` and `std` give floats, which `dtype={options.dtype!r}` would round away: "
+            "drop it, or name a float type"
+        )
+    if normalises and options.argmax:
+        raise ResampError("`argmax` gives labels, which take no `mean` or `std`: drop one of them")
+    if options.fill == MEAN and options.mean is None:
+        raise ResampError("`fill='mean'` needs `mean`: give that too, or fill with numbers")
+    if options.extent and options.multiple:
+        one_of({"extent": True, "multiple": True}, "how to pad")
+    if options.crop_to is not None and any(axis in "XYZ" for axis, _ in options.crop or ()):
+        one_of({"crop": True, "crop_to": True}, "where to crop")

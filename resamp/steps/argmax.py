@@ -1,0 +1,88 @@
+"""From class scores to a label map."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from resamp.core.arrays import Data
+from resamp.core.errors import ResampError
+from resamp.core.metadata import FIELDS
+from resamp.core.plan import Planned
+from resamp.core.raster import Raster
+from resamp.pipeline.pixels import DECLARED, PixelFormat, bare_format
+from resamp.pipeline.step import PixelStep, Stage, Step
+from resamp.plans import views
+from resamp.plans.argmax import ArgmaxPlan, label_for_outside
+from resamp.steps import nodata
+from resamp.steps.cast import Cast
+from resamp.steps.channels import MeanFill, channel_axis
+from resamp.steps.filtering import Conversion
+from resamp.steps.value_stages import KEPT_NODATA
+
+_OF_PICTURES = ("color", "alpha", "alpha_index", "icc", "gamma", "color_chunks", "white_is_zero")
+_OF_CHANNELS = ("channel_names", "channel_colors", "luts", "viewer_settings", "planes")
+_OF_TIME = ("time_step", "time_origin", "time_unit", "durations", "b_values", "gradients")
+
+
+@dataclass(frozen=True, eq=False)
+class Argmax(PixelStep):
+    """Its stage's details are the axis of the classes. A missing score never wins."""
+
+    # The label where every score is missing.
+    no_class: int = 0
+    # By default the channels; in an image that has none, the volumes of a series.
+    axis: int | None = None
+
+    def for_labels(self) -> None:
+        return None
+
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
+        axis = _class_axis(pixels, data.shape) if self.axis is None else self.axis
+        if marking := nodata.mark_as_nan(pixels):
+            data = marking.of(data, threads)
+        result = Planned(data, ArgmaxPlan(data.shape, data.dtype, axis, self.no_class), threads)
+        labels = bare_format(result, pixels.axes[:axis] + pixels.axes[axis + 1 :])
+        notes = (KEPT_NODATA,) if marking else ()
+        return Stage(self, labels._replace(labels=DECLARED), result, axis, notes)
+
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        """What was said of the scores is not said of the labels, but for the classes' names."""
+        axis, shape = stage.details, stage.data.shape
+        one_class = views.reshaped(stage.data, (*shape[:axis], 1, *shape[axis:]))
+        stale = {*_OF_PICTURES, *_OF_CHANNELS, *(key for key in FIELDS if FIELDS[key].revalue)}
+        stale |= set(_OF_TIME if image.axes[axis] == "T" else ())
+        kept = {key: value for key, value in image.metadata.items() if key not in stale}
+        scores = Raster(image.data, image.axes, image.geometry, kept)
+        metadata = scores.windowed(one_class, {image.axes[axis]: 0}).metadata | {"labels": True}
+        if image.axes[axis] == "C" and (names := image.metadata.channel_names):
+            rows = [{"label-value": label, "name": name} for label, name in enumerate(names)]
+            metadata["label_table"] = {"properties": rows}
+        return Raster(stage.data, stage.pixels.axes, image.geometry, metadata)
+
+    def attributes(self, stage: Stage) -> dict[str, Any]:
+        return {"argmax": stage.details}
+
+
+def with_argmax(conversion: Conversion) -> tuple[Conversion, list[Step]]:
+    """How scores are filtered in place of this conversion, and the steps that follow the filter.
+
+    Scores are plain numbers, and are not rounded. The type and the fill are those of the labels.
+    """
+    fill, dtype = conversion.fill, conversion.dtype
+    assert not isinstance(fill, MeanFill)
+    scores = Conversion(None, conversion.nodata, None, conversion.linear_light, "onnx", True)
+    steps: list[Step] = [Argmax(label_for_outside(fill or 0))]
+    steps += [Cast(Conversion(dtype))] if dtype else []
+    return scores._replace(fill=math.nan) if fill else scores, steps
+
+
+def _class_axis(pixels: PixelFormat, shape: tuple[int, ...]) -> int:
+    if (axis := channel_axis(pixels, "argmax")) is not None:
+        return axis
+    series = [k for k, letter in enumerate(pixels.axes) if letter in "TQ" and shape[k] > 1]
+    if len(series) != 1:
+        raise ResampError(
+            f"`argmax` needs one axis of classes, and the input's axes are {pixels.axes}: "
+            "name that axis C with `layout`"
+        )
+    return series[0]

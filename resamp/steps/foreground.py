@@ -1,0 +1,190 @@
+"""A crop to the box around an image's nonzero values, or around a mask."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from resamp.core.arrays import Array, Data
+from resamp.core.description import shape_text
+from resamp.core.errors import ResampError
+from resamp.core.grid_changes import spatial_lengths
+from resamp.core.raster import Raster
+from resamp.core.regions import Region, whole
+from resamp.options.geometry import Spans
+from resamp.options.numbers import Distance
+from resamp.pipeline import palettes
+from resamp.pipeline.pixels import PixelFormat, pixel_format
+from resamp.pipeline.planning import apply_steps
+from resamp.pipeline.step import Step
+from resamp.pipeline.summaries import summaries
+from resamp.plans import views
+from resamp.plans.points import MatrixPoints
+from resamp.steps import nodata, sizes
+from resamp.steps.axes import spatial_axes
+from resamp.steps.codes import as_label_codes
+from resamp.steps.crop import Crop
+
+# Of a pixel. Headers hold float32, so a mask's edge may lie this far beyond the one that it means.
+_SLACK = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class CropToForeground(Step):
+    """With no ``mask``, the image is its own."""
+
+    mask: Raster | None
+    margin: Distance | None
+    # The channels and the time points that a crop picks, which alone are looked at.
+    picked: Spans
+    nodata: float | str | None
+    # Whether the image's voxel size was stated anew, so that its header no longer says its grid.
+    is_respaced: bool
+
+    reads_values = True
+
+    def needs_image(self, pixels: PixelFormat) -> bool:
+        return True
+
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        letters = "".join(image.axes[axis] for axis in spatial_axes(image.axes))
+        margins = [self._margin_along(letter, image) for letter in letters]
+        if self.mask is None:
+            own = apply_steps([Crop(self.picked)], as_label_codes(image))
+            box = _find_box(own, letters, np.eye(len(letters) + 1), self.nodata)
+            lack = "`crop_to='nonzero'` finds nothing but zeros and no-data in the input: drop it"
+        else:
+            mask = palettes.as_codes(self.mask)
+            box = _find_box(mask, letters, self._to_image(mask, image, letters), None)
+            lack = "`crop_to`: the mask is empty, so there is nothing to crop to: give another"
+        if box is None:
+            raise ResampError(lack)
+        spans = []
+        for letter, margin, low, high in zip(letters, margins, *box, strict=True):
+            start, stop = math.floor(low + 0.5 + _SLACK), math.ceil(high + 0.5 - _SLACK)
+            if stop <= 0 or start >= image.length(letter):
+                raise ResampError(
+                    "`crop_to`: the mask lies wholly outside the input: give one that is in the "
+                    "same space, or take it there with gridsample"
+                )
+            spans.append(
+                (letter, (max(start - margin, 0), min(stop + margin, image.length(letter))))
+            )
+        return [Crop(tuple(spans), is_found=True)]
+
+    def _margin_along(self, letter: str, image: Raster) -> int:
+        if self.margin is None or self.margin.unit is None:
+            return int(self.margin.number) if self.margin else 0
+        geometry = image.measured_geometry()
+        if image.length(letter) == 1:
+            return 0
+        if geometry is None or letter not in image.calibrated_axes:
+            raise ResampError(
+                f"`margin` is a length, but the file gives no spacing in {letter.lower()}: give "
+                "whole pixels, or state it with `set_spacing`"
+            )
+        unit = geometry.unit or ("mm" if geometry.space else None)
+        length = sizes.in_unit("margin", self.margin, unit)
+        return math.ceil(length / geometry.spacing["XYZ".index(letter)] - _SLACK)
+
+    def _to_image(self, mask: Raster, image: Raster, letters: str) -> Array:
+        """The matrix from the mask's indices to the image's, the last of the letters first."""
+        are_placed = mask.geometry is not None and image.geometry is not None
+        is_alike = all(mask.length(letter) == image.length(letter) for letter in "XYZ")
+        if is_alike and (self.is_respaced or not are_placed):
+            return np.eye(len(letters) + 1)
+        if not are_placed or (mask.length("Z") > 1 and "Z" not in letters):
+            own, other = (
+                shape_text(tuple(spatial_lengths(each.axes, each.shape).values()))
+                for each in (image, mask)
+            )
+            raise ResampError(
+                f"`crop_to`: the mask is {other} and the input is {own}, and their headers do not "
+                "say how they lie on each other: give a mask of the input's size"
+            )
+        from resamp.transforms.chain import chain_points
+
+        [points] = chain_points(image, letters, mask, ())
+        assert isinstance(points, MatrixPoints)
+        return points.matrix
+
+
+def _find_box(
+    image: Raster, letters: str, matrix: Array, missing: float | str | None
+) -> Array | None:
+    """The low and the high edges of the foreground, through the matrix, in the letters' order.
+
+    Where some of the image is transparent, the foreground is the rest.
+    """
+    pixels, (slope, intercept) = pixel_format(image), image.scaling
+    axes = tuple(image.axes.find(letter) for letter in letters)
+    data = image.data
+    if pixels.alpha is not None:
+        axis, region = image.axes.index("S"), list(whole(image.shape))
+        region[axis] = slice(pixels.alpha, pixels.alpha + 1)
+        alpha = views.window(data, tuple(region))
+        if not all(summaries(alpha, _is_all_set)):
+            return _box_of(alpha, axes, matrix, [(0, 0)])
+        is_last = pixels.alpha == pixels.samples - 1
+        region[axis] = (
+            slice(0, pixels.alpha) if is_last else slice(pixels.alpha + 1, pixels.samples)
+        )
+        data = views.window(data, tuple(region))
+    zero = -intercept / slope
+    if image.dtype.kind in "iu" and abs(zero - round(zero)) < _SLACK:
+        zero = round(zero)
+    background = [(zero, zero)]
+    if found := nodata.find_nodata(pixels, missing):
+        background.append(found.ends)
+    elif pixels.padding and missing is None:
+        background.append((min(pixels.padding), max(pixels.padding)))
+    return _box_of(data, axes, matrix, background)
+
+
+def _is_all_set(region: Region, block: Array) -> bool:
+    return bool(block.all())
+
+
+def _box_of(
+    data: Data, axes: tuple[int, ...], matrix: Array, background: Sequence[tuple[float, float]]
+) -> Array | None:
+    boxes = summaries(data, partial(_box_of_block, axes, matrix, background))
+    if not (found := [box for box in boxes if box is not None]):
+        return None
+    reach = np.abs(matrix[:-1, :-1]).sum(axis=1) / 2  # from a voxel's centre to its corners
+    lows, highs = np.min(found, axis=0)[0] - reach, np.max(found, axis=0)[1] + reach
+    return np.array([lows[::-1], highs[::-1]])
+
+
+def _box_of_block(
+    axes: tuple[int, ...],
+    matrix: Array,
+    background: Sequence[tuple[float, float]],
+    region: Region,
+    block: Array,
+) -> Array | None:
+    """The least and the greatest centres. An axis of −1 is one that the block lacks."""
+    is_set = block == block if block.dtype.kind in "fc" else np.ones((), bool)
+    for low, high in background:
+        is_set = is_set & (block != low if low == high else (block < low) | (block > high))
+    own = [axis for axis in axes if axis >= 0]
+    planes = np.moveaxis(is_set, own, range(-len(own), 0))
+    planes = planes.reshape(-1, *[block.shape[axis] if axis >= 0 else 1 for axis in axes])
+    is_set = planes[0]
+    for plane in planes[1:]:  # NumPy is slow to reduce a pixel's few samples.
+        is_set = is_set | plane
+    if not (rows := np.argwhere(is_set.any(axis=-1))).shape[0]:
+        return None
+    if matrix[:-1, 1:-1].astype(bool).sum(axis=1)[matrix[:-1, 0] != 0].any():
+        # The rows lie aslant, so the box rests on the ends of any of them.
+        held = is_set[tuple(rows.T)]
+        ends = held.argmax(axis=1), held.shape[1] - 1 - held[:, ::-1].argmax(axis=1)
+    else:
+        columns = np.flatnonzero(is_set.any(axis=tuple(range(is_set.ndim - 1))))
+        ends = np.full(len(rows), columns[0]), np.full(len(rows), columns[-1])
+    points = np.concatenate([np.column_stack([rows, end]) for end in ends])
+    points += [region[axis].start if axis >= 0 else 0 for axis in axes]
+    moved = points[:, ::-1] @ matrix[:-1, :-1].T + matrix[:-1, -1]
+    return np.array([moved.min(axis=0), moved.max(axis=0)])

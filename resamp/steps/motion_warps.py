@@ -1,0 +1,105 @@
+"""Warps by matrices of pixels, a deskew and rotations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.description import shape_text
+from resamp.core.errors import ResampError
+from resamp.core.grid_changes import Lengths, for_axes, from_axes
+from resamp.core.raster import Raster
+from resamp.options.geometry import Angle
+from resamp.options.sides import Sides
+from resamp.pipeline.step import Step
+from resamp.plans.points import MatrixPoints
+from resamp.steps.motions import Motion, at_rest, by_angles, by_matrices
+from resamp.steps.sample import Placement
+from resamp.steps.warp import Warp, asked_lengths, item_axis, unbatched
+
+
+class MatrixStack(NamedTuple):
+    """Square matrices of pixels: one, or one for each item along an axis, which may be named."""
+
+    squares: Array
+    letter: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class WarpByMotions(Warp):
+    """By stacks of matrices, a deskew and rotations, which act on the input in that order."""
+
+    stacks: Sequence[MatrixStack]
+    # Of the output that the matrices count in.
+    size: Sides[int] | None
+    deskew: Angle | None
+    rotations: tuple[Angle, ...]
+    expand: bool
+
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        motion, batch_axes = self._by_stacks(image) if self.stacks else (at_rest(image), [])
+        if self.deskew or self.rotations:
+            moved = (
+                _placement_of(motion).outline(image, _lengths_of(motion)) if self.stacks else image
+            )
+            later = by_angles(moved, self.deskew, self.rotations, self.expand)
+            motion = motion.then(later, image.axes) if self.stacks else later
+        letters, matrices = motion.letters, motion.matrices
+        placement, lengths = _placement_of(motion), _lengths_of(motion)
+        if self.output_grid:
+            new = self.regrid(image, placement, lengths, "XYZ")
+            letters = "".join(letter for letter in image.axes if letter in letters + new.moved)
+            matrices, lengths, placement = matrices @ new.matrix, new.lengths, new.placement
+        if any(image.axes[axis] in letters for axis in batch_axes):
+            raise ResampError(
+                "`matrix` has one for each slice, so nothing else may move z in the same pass: "
+                "warp twice"
+            )
+        axes, shape = tuple(map(image.axes.index, letters)), [lengths[a] for a in letters]
+        squares = for_axes(matrices, letters)
+        points = [MatrixPoints(each, shape, self.antialias) for each in squares]
+        return self.sampling_steps(
+            image, axes, points, placement, squares, batch_axes, matrix=unbatched(squares)
+        )
+
+    def _by_stacks(self, image: Raster) -> tuple[Motion, list[int]]:
+        """With a matrix for each item of the batch, in C order, and the axes of that batch."""
+        letters = "ZYX"[1 - max(stack.squares.shape[-1] for stack in self.stacks) :]
+        product, batch_axes = None, []
+        for stack in self.stacks:
+            squares = stack.squares
+            if squares.shape[-1] <= len(letters):
+                squares = np.array([from_axes(each, "YX") for each in squares])
+            product = squares if product is None else product[:, None] @ squares
+            product = product.reshape(-1, *squares.shape[1:])
+            if len(squares) > 1:
+                batch_axes.append(_stack_axis(image, stack, letters))
+        assert product is not None
+        lengths = {image.axes[axis]: n for axis, n in asked_lengths(self.size, image).items()}
+        return by_matrices(image, product, lengths, self.expand), batch_axes
+
+
+def _placement_of(motion: Motion) -> Placement:
+    return Placement(None, motion.grid, motion.moves, motion.has_voxel_size)
+
+
+def _lengths_of(motion: Motion) -> Lengths:
+    return dict(zip("XYZ", motion.size, strict=True))
+
+
+def _stack_axis(image: Raster, stack: MatrixStack, warped: str) -> int:
+    """The axis that has an item for each of the matrices."""
+    count = len(stack.squares)
+    found = f"`matrix` has {count} matrices"
+    named = {None: "TCQSZ", "C": "CS"}.get(stack.letter, stack.letter or "")
+    axis = item_axis(image, count, named, warped, found)
+    fitting = {a.replace("S", "C") for a in named if image.length(a) == count} - {*warped, "Q"}
+    if len(fitting) > 1:
+        ways = (f"`matrix='{a.lower()}=FILE'`" for a in "TCZ" if a in fitting)
+        raise ResampError(
+            f"{found}, which fit more than one axis of the input ({shape_text(image.shape)} "
+            f"{image.axes}): name it, with {' or '.join(ways)}"
+        )
+    return axis

@@ -1,0 +1,142 @@
+"""An output's grid that follows from its input's: at another voxel size, or upright."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Array, Data
+from resamp.core.coordinates import LONGEST_AXIS
+from resamp.core.dtypes import DType
+from resamp.core.errors import ResampError
+from resamp.core.grid_changes import GridChain, GridChange, Lengths, spatial_lengths
+from resamp.core.metadata import known
+from resamp.core.raster import Raster
+from resamp.pipeline.pixels import PixelFormat
+from resamp.pipeline.planning import Pipeline
+from resamp.pipeline.step import PixelStep, Stage, Step
+from resamp.steps import sizes
+from resamp.steps.filtering import Conversion
+from resamp.steps.interpolation import Interpolation
+from resamp.steps.orient import nearest_axes
+from resamp.steps.resize import Resize
+from resamp.steps.sizes import Target
+from resamp.transforms.kinds import inverse
+
+# Headers hold float32, so an axis that is parallel to the world's may lean by this many radians.
+_MOST_LEAN = 1e-5
+_SLACK = 1e-3  # of a voxel, which does not make an output longer
+
+
+@dataclass(frozen=True, eq=False)
+class Move(PixelStep):
+    """Stands for a warp in a pipeline that is only asked where its pixels lie. It has no values."""
+
+    change: GridChange
+    # Of the axes whose lengths change.
+    lengths: Lengths = field(default_factory=dict)
+    # The result's place, as that of a reference, unless it is the input's.
+    reference: Raster | None = None
+
+    def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
+        if not self.lengths:
+            return Stage(self, pixels, data)
+        shape = [self.lengths.get(a, n) for a, n in zip(pixels.axes, data.shape, strict=True)]
+        return Stage(
+            self, pixels._replace(codes=None), np.broadcast_to(np.zeros((), data.dtype), shape)
+        )
+
+    def describe(self, stage: Stage, image: Raster) -> Raster:
+        return image if self.reference is None else image.placed_on(stage.data, self.reference)
+
+    def grid_change(self, stage: Stage) -> GridChange:
+        return self.change
+
+
+@dataclass(frozen=True, eq=False)
+class Upright(Step):
+    """The grid that holds all of the input, with each axis along the world's nearest to it.
+
+    It comes to a ``Move``, unless the input is upright already. The resize counts in that grid.
+    """
+
+    resize: Resize | None
+    antialias: bool = False
+
+    def for_labels(self) -> Step:
+        return replace(self, resize=self.resize and self.resize.for_labels())
+
+    def for_geometry(self) -> Step:
+        return replace(self, resize=self.resize and self.resize.for_geometry())
+
+    def with_dtype(self, dtype: DType) -> Step:
+        return replace(self, resize=self.resize and self.resize.with_dtype(dtype))
+
+    def needs_image(self, pixels: PixelFormat) -> bool:
+        return True
+
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        nearest, resize = nearest_axes(image, "upright"), self.resize
+        assert image.geometry
+        affine, spacing = image.geometry.affine, list(image.geometry.spacing)
+        directions = np.zeros((3, 3))
+        for world, (letter, sign) in nearest.items():
+            directions[world, "XYZ".index(letter)] = sign
+        if np.allclose(affine[:3, :3], directions * spacing, 0, _MOST_LEAN * np.array(spacing)):
+            if resize is None:
+                return []
+            return [replace(resize, interpolation=resize.interpolation._replace(rounding="ceil"))]
+        if resize and isinstance(resize.target, Target) and resize.target.option == "spacing":
+            for axis, side in sizes.find_spacings(resize.target.sides, image)[1].items():
+                spacing["XYZ".index(image.axes[axis])] = side
+            resize = None
+        return [self._onto(image, directions * spacing), *filter(None, [resize])]
+
+    def _onto(self, image: Raster, edges: Array) -> Move:
+        """``edges`` are those of an output voxel, as columns."""
+        assert image.geometry
+        old, size = image.geometry.affine, np.array([image.length(letter) for letter in "XYZ"])
+        to_index = inverse(old, "the input's affine")
+        spans = np.abs(np.linalg.solve(edges, old[:3, :3])) @ size
+        if not math.prod(spans.tolist()) < LONGEST_AXIS // 16:
+            raise ResampError("`spacing` is too small: the output's length overflows")
+        new_size = np.maximum(np.ceil(spans - _SLACK), 1).astype(np.int64)
+        lengths = dict(zip("XYZ", new_size.tolist(), strict=True))
+        if any(n > 1 and letter not in image.axes for letter, n in lengths.items()):
+            raise ResampError(
+                "`upright` would make a volume of this oblique slice: drop it, or first convert "
+                "the slice with `to_layout='ZYX'`"
+            )
+        affine = np.eye(4)
+        affine[:3, :3] = edges
+        affine[:3, 3] = old[:3] @ [*(size - 1) / 2, 1] - edges @ (new_size - 1) / 2
+        matrix = to_index @ affine
+        matrix[3] = 0, 0, 0, 1
+        # NIfTI's two forms agree on the new grid, whatever the input's other one said.
+        codes = [code for code, _ in image.nifti_forms.values()]
+        metadata = {"forms": dict.fromkeys(("sform", "qform"), (codes[0], affine))} if codes else {}
+        reference = Raster(image.data, image.axes, replace(image.geometry, affine=affine), metadata)
+        return Move(GridChange(matrix=matrix, antialias=self.antialias), lengths, reference)
+
+
+class OutputGrid(NamedTuple):
+    """What a warp's options say of its result's grid. The field of view stays."""
+
+    target: Target | None = None
+    is_upright: bool = False
+
+    def over(self, result: Raster) -> tuple[GridChain, Raster]:
+        """The way from the grid of this result to the new one, and a reference on that."""
+        resize = None
+        if self.target:
+            is_spaced = self.target.option == "spacing"
+            how = Interpolation(coordinates="half_pixel_symmetric" if is_spaced else None)
+            resize = Resize(self.target, how, Conversion())
+        steps = [Upright(resize)] if self.is_upright else [*filter(None, [resize])]
+        lengths = spatial_lengths(result.axes, result.shape)
+        metadata = {rule.key: value for rule, value in known(result.metadata) if rule.of_grid}
+        blank = np.broadcast_to(np.uint8(0), [*lengths.values()])
+        pipeline = Pipeline(steps, Raster(blank, "".join(lengths), result.geometry, metadata), None)
+        return pipeline.grid_chain(), pipeline.outline()

@@ -1,0 +1,105 @@
+"""A crop, a flip and a resize that come with a warp, as one interpolation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.dtypes import DType
+from resamp.core.errors import ResampError
+from resamp.core.grid_changes import GridChange, for_axes, from_axes, moved_axes
+from resamp.core.raster import Raster
+from resamp.core.spec import SampleSpec
+from resamp.options.geometry import Angle
+from resamp.options.values import Modes
+from resamp.pipeline.pixels import PixelFormat, pixel_format
+from resamp.pipeline.planning import Pipeline
+from resamp.pipeline.step import Step
+from resamp.plans.following import unblended
+from resamp.plans.matrices import check_invertible
+from resamp.plans.points import MatrixPoints
+from resamp.presets.resolve import preset
+from resamp.steps.cast import Cast
+from resamp.steps.channels import library_fill
+from resamp.steps.filtering import Conversion
+from resamp.steps.interpolation import Interpolation
+from resamp.steps.motions import letters_for, turn_about_centre
+from resamp.steps.output_grids import Move
+from resamp.steps.resize import Resize
+from resamp.steps.sample import Placement
+from resamp.steps.warp import Warp
+
+
+@dataclass(frozen=True, eq=False)
+class Turn(Step):
+    """A matrix and then a rotation, within the input's own grid. It comes to a ``Move``."""
+
+    square: Array | None
+    angles: Sequence[Angle]
+    antialias: bool
+
+    def needs_image(self, pixels: PixelFormat) -> bool:
+        return True
+
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        matrix = turn_about_centre(image, self.angles) if self.angles else np.eye(4)
+        if self.square is not None:
+            rank = len(self.square) - 1
+            letters = letters_for(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
+            check_invertible(self.square, [image.length(letter) for letter in reversed(letters)])
+            matrix = from_axes(self.square, letters) @ matrix
+        return [Move(GridChange(matrix=matrix, antialias=self.antialias))]
+
+
+@dataclass(frozen=True, eq=False)
+class SinglePass(Step):
+    """The ``moves`` are planned only to learn where their pixels lie, unless none is a warp.
+
+    As in a resize, the input's border is repeated up to its outer edges.
+    """
+
+    moves: tuple[Step, ...]
+    interpolation: Interpolation
+    conversion: Conversion
+
+    def for_labels(self) -> Step:
+        moves = tuple(filter(None, (step.for_labels() for step in self.moves)))
+        how = self.interpolation._replace(modes=Modes("label"))
+        return SinglePass(moves, how, self.conversion.for_labels())
+
+    def with_dtype(self, dtype: DType) -> Step:
+        moves = tuple(step.with_dtype(dtype) for step in self.moves)
+        return replace(self, moves=moves, conversion=self.conversion._replace(dtype=dtype.name))
+
+    def needs_image(self, pixels: PixelFormat) -> bool:
+        return True
+
+    def resolve(self, image: Raster) -> Sequence[Step]:
+        planned = Pipeline(self.moves, image, None)
+        chain, steps = planned.grid_chain(), [stage.step for stage in planned.stages]
+        moves = [step for step in steps if isinstance(step, Move)]
+        if not moves:
+            resizes = any(isinstance(step, Resize) for step in steps)
+            return steps if resizes else [*steps, Cast(self.conversion)]
+        matrix, before, after = chain.matrix(), chain.grids[0], chain.grids[-1]
+        letters = "".join(after)
+        if len(letters) == 3 and before["Z"] == after["Z"] and "Z" not in moved_axes(matrix):
+            letters = letters.replace("Z", "")
+        pairs = zip(image.axes, image.shape, planned.data.shape, strict=True)
+        if any(n != m for letter, n, m in pairs if letter not in letters):
+            raise ResampError("a warp changes only x, y and z: resize the other axes on their own")
+        square, warp = for_axes(matrix, letters), self._warp_for(pixel_format(image))
+        points = MatrixPoints(square, [after[letter] for letter in letters], warp.antialias)
+        is_placed = any(move.reference for move in moves)
+        placement = Placement(planned.outline()) if is_placed else Placement(None, matrix)
+        axes = tuple(map(image.axes.index, letters))
+        return warp.sampling_steps(image, axes, [points], placement, square[None], matrix=square)
+
+    def _warp_for(self, pixels: PixelFormat) -> Warp:
+        how, conversion = self.interpolation, self.conversion
+        mode = how.mode_for(bool(pixels.labels or pixels.has_codes), conversion.linear_light)
+        if conversion.fill is None and how.like:
+            conversion = conversion._replace(fill=library_fill(preset(how.like), pixels))
+        spec, antialias = unblended(SampleSpec(mode, in_voxels=True)), how.antialiases(mode)
+        return Warp(spec, how.modes.default if mode == "label" else mode, conversion, antialias)
