@@ -28,21 +28,21 @@ class Mapping:
     ``Recipe.mapping`` and ``Image.mapping`` make one. It pickles.
     """
 
-    __slots__ = ("_chain", "_letters", "_matrix")
+    __slots__ = ("_chain", "_letters")
 
     def __init__(self, chain: GridChain) -> None:
-        self._chain, self._matrix = chain, chain.matrix()
+        self._chain = chain
         first, last = chain.grids[0], chain.grids[-1]
         # The spatial axes, in array order. A single slice that stays one is a picture.
         self._letters = "".join(first if len(first) >= len(last) else last)
         is_slice = "Z" in self._letters and first.get("Z", 1) == last.get("Z", 1) == 1
-        if is_slice and "Z" not in moved_axes(self._matrix):
+        if is_slice and "Z" not in moved_axes(self._chain.matrix()):
             self._letters = self._letters.replace("Z", "")
 
     @property
     def matrix(self) -> Array:
         """The square matrix from an output pixel to an input pixel, as ``resamp.warp`` takes it."""
-        return for_axes(self._matrix, self._letters)
+        return for_axes(self._chain.matrix(), self._letters)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -99,7 +99,7 @@ class Mapping:
         if tuple([x.shape[axis] for axis in found]) != self._lengths(0):
             raise ResampError(
                 f"x is {shape_text(x.shape)}, but this mapping takes "
-                f"{shape_text(self._lengths(0))}: give an array of that size, or name its spatial `axes`"
+                f"{shape_text(self._lengths(0))}: give that size, or name its spatial `axes`"
             )
         mode, fill = bind(choice, "mode", mode, MODES), as_fill(fill, x.dtype, argmax is None)
         how = Following(dict(zip(letters, found, strict=True)), mode, fill, argmax)

@@ -20,6 +20,7 @@ from resamp.core.errors import ResampError
 # The length of each spatial axis by its letter, in array order. An axis that is absent has 1.
 Lengths = Mapping[str, int]
 _PLACES = {"X": 0, "Y": 1, "Z": 2}
+_IDENTITY = np.eye(4)
 
 
 class Line(NamedTuple):
@@ -104,12 +105,13 @@ class GridChain(NamedTuple):
 
     def window(self) -> dict[str, range]:
         """The part of the last grid that is no padding. After a matrix, all of a grid counts."""
-        window = {letter: range(length) for letter, length in self.grids[0].items()}
-        for change, (before, after) in zip(
-            self.changes, itertools.pairwise(self.grids), strict=True
-        ):
+        warps = [k + 1 for k, change in enumerate(self.changes) if change.matrix is not None]
+        first = max(warps, default=0)
+        grids, changes = self.grids[first:], self.changes[first:]
+        window = {letter: range(length) for letter, length in grids[0].items()}
+        for change, (before, after) in zip(changes, itertools.pairwise(grids), strict=True):
             shown, window = window, {letter: range(length) for letter, length in after.items()}
-            for letter in after if change.matrix is None else ():
+            for letter in after:
                 line = change.lines.get(letter) or Line(letter)
                 part = shown.get(line.source, range(1))
                 open_ends = (False, False)
@@ -124,22 +126,28 @@ def spatial_lengths(axes: str, shape: tuple[int, ...]) -> dict[str, int]:
 
 
 def matrix_of(lines: Mapping[str, Line]) -> Array:
-    rows = [[1.0, 0, 0, 0], [0, 1.0, 0, 0], [0, 0, 1.0, 0], [0, 0, 0, 1.0]]
+    matrix = _IDENTITY.copy()
     for letter, (source, first, step, denominator) in lines.items():
-        row = rows[_PLACES[source]] = [0.0, 0, 0, first / denominator]
-        row[_PLACES[letter]] = step / denominator
-    return np.array(rows)
+        row = _PLACES[source]
+        matrix[row, row], matrix[row, 3] = 0.0, first / denominator
+        matrix[row, _PLACES[letter]] = step / denominator
+    return matrix
+
+
+@functools.cache
+def _places_of(letters: str) -> Array:
+    return np.array([*(_PLACES[letter] for letter in reversed(letters)), 3])
 
 
 def for_axes(matrix: Array, letters: str) -> Array:
     """The square matrix of just these axes, the last one first. It may be a stack of matrices."""
-    kept = [*map(_PLACES.__getitem__, reversed(letters)), 3]
+    kept = _places_of(letters)
     return matrix.take(kept, -2).take(kept, -1)
 
 
 def from_axes(square: Array, letters: str) -> Array:
     """The 4×4 matrix of which ``for_axes`` gives this square."""
-    kept, matrix = [*map(_PLACES.__getitem__, reversed(letters)), 3], np.eye(4)
+    kept, matrix = _places_of(letters), np.eye(4)
     matrix[np.ix_(kept, kept)] = square
     return matrix
 

@@ -20,6 +20,7 @@ NONZERO = "nonzero"
 # Where an axis can point to: the world's axis in RAS, and the sign along it.
 DIRECTIONS = {letter: (k // 2, 1 - 2 * (k % 2)) for k, letter in enumerate("RLAPSI")}
 _AXIS_SYNONYMS = str.maketrans("NDHW", "QZYX")
+_AXES = {letter: letter.upper() for letter in "xyz"}
 _BOX = r"(?a)(\d{1,30})x(\d{1,30})(?:x(\d{1,30}))?\+(\d{1,30})\+(\d{1,30})(?:\+(\d{1,30}))?"
 _SPAN = r"(?a)(-?\d{1,30})?:(-?\d{1,30})?|(-?\d{1,30})"
 
@@ -27,14 +28,15 @@ _SPAN = r"(?a)(-?\d{1,30})?:(-?\d{1,30})?|(-?\d{1,30})"
 def parse_crop(name: str, given: Any) -> Spans:
     """``WxH+X+Y``; or by name, an index or a start and a stop."""
     pairs: list[tuple[Any, Any]]
-    if isinstance(given, Mapping):
-        pairs = list(given.items())
-    elif isinstance(given, str):
+    if isinstance(given, str):
         text = "".join(given.lower().replace("×", "x").split())
         if (box := re.fullmatch(_BOX, text)) and bool(box[3]) == bool(box[6]):
-            sides = zip("XYZ", box.groups()[3:], box.groups()[:3], strict=True)
-            return tuple([(axis, (int(low), int(low) + int(n))) for axis, low, n in sides if n])
+            width, height, depth, x, y, z = map(int, box.groups(0))
+            sides = ("X", (x, x + width)), ("Y", (y, y + height)), ("Z", (z, z + depth))
+            return sides if box[3] else sides[:2]
         pairs = [item.partition("=")[::2] for item in text.split(",")]
+    elif isinstance(given, Mapping):
+        pairs = list(given.items())
     else:
         raise ResampError(
             f"`{name}` is {given!r}, and libraries differ on the order of such numbers: write "
@@ -75,6 +77,8 @@ def _parse_span(name: str, given: Any) -> Span | None:
 
 def parse_flip(name: str, given: Any) -> str:
     """The letters of the axes to mirror, from "x", "x,y" or ("x", "y"). There may be none."""
+    if type(given) is str and given in _AXES:
+        return _AXES[given]
     text = "".join(map(str, given)) if numbers.is_sequence(given) else str(given)
     letters = "".join(text.replace(",", " ").split()).upper()
     if len(set(letters) & set("XYZ")) < len(letters):

@@ -1,35 +1,61 @@
 """Mirroring axes."""
 
+import math
 from collections.abc import Sequence
 
-from resamp.core.arrays import Data
-from resamp.core.bindings import cached_by_shape
-from resamp.core.coordinates import untouched
-from resamp.core.dtypes import DType
-from resamp.core.plan import Planned
-from resamp.core.spec import AxisMap, ResizeSpec
-from resamp.plans import views
-from resamp.plans.resize import ResizePlan, bind_resizer
-from resamp.plans.resize_grid import ResizeGrid
+import numpy as np
 
-# An axis after which come fewer bytes than this is too slow for NumPy to read backwards.
-_SHORTEST_RUN = 64
+from resamp.core.arrays import Array, Data
+from resamp.core.dtypes import allocate
+from resamp.core.plan import Plan, Planned
+from resamp.core.regions import Region
+from resamp.kernels.values.store_records import MirrorJob
+from resamp.plans import views
+from resamp.plans.strides import is_packed
+from resamp.runtime import cache
+from resamp.runtime.launch import Launch
+
+# NumPy is slow to read an axis backwards if no more than so many bytes follow each of its steps.
+_LARGEST_PIXEL = 32
 
 
 def flipped(data: Data, axes: Sequence[int], threads: int | None) -> Data:
-    """A view where whole rows move, and else the work of the nearest kernel."""
-    run = data.dtype.itemsize
-    for length in data.shape[max(axes) + 1 :]:
-        run *= length
-    if run >= _SHORTEST_RUN or not data.dtype.isnative or 0 in data.shape:
+    """A view where whole rows move, and else the work of a kernel."""
+    *slower, last = sorted(axes)
+    pixel = math.prod(data.shape[last + 1 :]) * data.dtype.itemsize
+    if pixel > _LARGEST_PIXEL or data.dtype.hasobject:
         return views.transposed(data, range(data.ndim), axes)
-    return Planned(data, _plan_flip(data.shape, data.dtype, tuple(axes)), threads)
+    if slower:
+        data = views.transposed(data, range(data.ndim), slower)
+    return Planned(data, MirrorPlan(data, last), threads)
 
 
-@cached_by_shape
-def _plan_flip(shape: tuple[int, ...], dtype: DType, axes: tuple[int, ...]) -> ResizePlan:
-    maps = [
-        AxisMap(n, n, line=(n - 1, -1, 1)) if axis in axes and n > 1 else untouched(n)
-        for axis, n in enumerate(shape)
-    ]
-    return ResizePlan(bind_resizer(ResizeSpec(), dtype, dtype), ResizeGrid.of_maps(maps))
+class MirrorPlan(Plan):
+    def __init__(self, data: Data, axis: int) -> None:
+        self.in_shape = self.out_shape = data.shape
+        self.out_dtype, self.axis = data.dtype, axis
+
+    def source_region(self, region: Region) -> Region:
+        axis, length = self.axis, self.in_shape[self.axis]
+        mirrored = slice(length - region[axis].stop, length - region[axis].start)
+        return (*region[:axis], mirrored, *region[axis + 1 :])
+
+    def run(
+        self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
+    ) -> Array:
+        out, axis = allocate(source.shape, self.out_dtype) if out is None else out, self.axis
+        assert source.shape == out.shape  # The kernel trusts this.
+        is_plain = source.dtype == out.dtype and is_packed(source, axis) and is_packed(out, axis)
+        if not (is_plain and source.nbytes):
+            out[...] = np.flip(source, axis)
+            return out
+        size = math.prod(source.shape[axis + 1 :]) * source.itemsize
+        word = math.gcd(size, 8)
+        planes, rows = (1, 1, *source.shape[:axis])[-2:]
+        strides = (*(0, 0, *source.strides[:axis])[-2:], *(0, 0, *out.strides[:axis])[-2:])
+        job, cost = MirrorJob(source.shape[axis], rows, *strides), source.nbytes / 8
+        kernel = cache.kernel("mirror.rows", f"uint{8 * word}", size // word)
+        launch = Launch(kernel, job, planes * rows, cost)
+        for index in np.ndindex(source.shape[: axis - 2]) if axis > 2 else [...]:
+            launch(source[index], out[index], threads)
+        return out

@@ -191,7 +191,7 @@ class MatrixPoints(_MappedPoints):
 
     @property
     def is_perspective(self) -> bool:
-        return bool(self.matrix[-1, :-1].any())
+        return any(self.matrix[-1].tolist()[:-1])
 
     @property
     def is_affine(self) -> bool:

@@ -33,7 +33,7 @@ class Crop(PixelStep):
     def spans_for(self, axes: str, shape: tuple[int, ...]) -> dict[str, Span]:
         """What is asked of each axis. Where there are no channels, c picks a pixel's samples."""
         spans = self.spans
-        if "S" in axes and ("C" not in axes or shape[axes.index("C")] == 1):
+        if "S" in axes and "C" in dict(spans) and ("C" not in axes or shape[axes.index("C")] == 1):
             is_taken = "S" in dict(spans)
             spans = tuple([("S" if a == "C" and not is_taken else a, span) for a, span in spans])
         return by_letter("crop", spans, axes, _WHOLE_SPANS)

@@ -140,13 +140,15 @@ def by_angles(
 
 def turn_about_centre(image: Raster, turns: Sequence[tuple[str, float]]) -> Array:
     """The matrix of ``by_angles``. For square pixels it takes only plain arithmetic."""
-    is_plain = not (image.geometry or image.metadata.resolution or image.metadata.aspect)
-    if not (is_plain and [axis for axis, _ in turns] == ["Z"] and "YX" in image.axes):
+    has_scale = image.geometry or "resolution" in image.metadata or "aspect" in image.metadata
+    if has_scale or len(turns) > 1 or turns[0][0] != "Z" or "YX" not in image.axes:
         return by_angles(image, None, turns, False).matrices[0]
-    cos, sin = _cos_sin(turns[0][1])
-    x, y = (image.length("X") - 1) / 2, (image.length("Y") - 1) / 2
-    rows = [cos, -sin, 0, x - cos * x + sin * y], [sin, cos, 0, y - sin * x - cos * y]
-    return np.array([*rows, [0, 0, 1, 0], [0, 0, 0, 1]], np.float64)
+    (cos, sin), row = _cos_sin(turns[0][1]), image.axes.index("Y")
+    height, width = image.shape[row : row + 2]
+    x, y = (width - 1) / 2, (height - 1) / 2
+    across, down = x - cos * x + sin * y, y - sin * x - cos * y
+    rows = [cos, -sin, 0.0, across], [sin, cos, 0.0, down]
+    return np.array([*rows, [0.0, 0.0, 1.0, 0.0], [0.0, 0.0, 0.0, 1.0]])
 
 
 def letters_for(image: Raster, needed: str, cause: str) -> str:

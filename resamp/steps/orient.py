@@ -23,7 +23,7 @@ from resamp.steps.axes import by_letter
 
 
 class Permutation(NamedTuple):
-    """The array's axes are put in ``order``, and then those in ``flips`` are reversed."""
+    """The array's axes are put in any ``order``, and then those in ``flips`` are reversed."""
 
     # The input's axes and shape, with any axis that a slice lacks and needs.
     axes: str
@@ -44,8 +44,9 @@ class Permute(PixelStep):
         axes, shape, order, flips, _ = permutation
 
         def turn(values: Data) -> Data:
-            rank = len(shape) - (data.ndim - values.ndim)  # Codes have no axis of samples.
-            values = views.transposed(views.reshaped(values, shape[:rank]), order[:rank])
+            if order:
+                rank = len(shape) - (data.ndim - values.ndim)  # Codes have no axis of samples.
+                values = views.transposed(views.reshaped(values, shape[:rank]), order[:rank])
             return flipped(values, flips, threads) if flips else values
 
         result = palettes.move_codes(data, turn) if pixels.codes else turn(data)
@@ -74,7 +75,7 @@ class Flip(Permute):
     def permutation_for(self, axes: str, shape: tuple[int, ...]) -> Permutation:
         named = by_letter("flip", [(letter, axes.find(letter)) for letter in self.letters], axes)
         lines = {letter: Line(letter, shape[axis] - 1, -1) for letter, axis in named.items()}
-        return Permutation(axes, shape, tuple(range(len(axes))), tuple(named.values()), lines)
+        return Permutation(axes, shape, (), tuple(named.values()), lines)
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
         return {"flip": list(self.letters.lower())}

@@ -31,6 +31,7 @@ def trace_permuting(x: Value, job: AppliedStage, step: Permute) -> Traced:
     axes, _, order, flips, _ = job.stage.details
     if axes != job.source.axes:
         raise ResampError("a model cannot give a slice a z axis: convert it with `to_layout` first")
+    order = order or range(len(axes))
     y = transposed(x, order)
     if flips:
         back = [-1] * len(flips)

@@ -363,8 +363,11 @@ def nearest(target: Target, bits: str, offset: str) -> Entry:
         fills, ahead = holding(job.fills, zero), shifted(source, ahead_in(job, scratch)[0])
         while start < last:
             foresee(job, ahead, offsets + start, lanes, size)
-            void, values = load(voids + start, flags), gather(source, offsets + start, zero)
-            if not all_lanes(void == 0):
+            void, values = load(voids + start, flags), splat(fills[0], zero)
+            if all_lanes(void == 0):
+                values = gather(source, offsets + start, zero)
+            elif not all_lanes(void < 0):
+                values = gather(source, offsets + start, zero)
                 values = where(void == 0, values, where(void > 0, splat(fills[1], zero), fills[0]))
             store(out + start, values)
             start += lanes

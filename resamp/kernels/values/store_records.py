@@ -21,4 +21,13 @@ class StoreJob(NamedTuple):
     out_channel: int
 
 
+class MirrorJob(NamedTuple):
+    width: int  # in pixels
+    rows: int  # in a plane
+    plane_stride: int
+    stride: int
+    out_plane_stride: int
+    out_stride: int
+
+
 register(globals())

@@ -1,0 +1,48 @@
+"""Reversing the pixels of each row, whatever their type. A unit of work is a row."""
+
+from typing import Any
+
+from resamp.kernels.compiler import emit
+from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.cpu import Target
+from resamp.kernels.compiler.datatypes import Pointer, Vector, VectorType, Zeros
+from resamp.kernels.compiler.memory import load, prefetch, shifted, store
+from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.values.store_records import MirrorJob
+
+
+def rows(target: Target, word: str, words: int) -> Entry:
+    """A pixel is so many words of this type."""
+    together = max(target.vector_bytes * 8 // int(word.removeprefix("uint")) // words, 1)
+    several, single = Zeros(word, together * words), Zeros(word, words)
+
+    @operation
+    def reversed_pixels(vector: VectorType) -> Typed:
+        firsts = reversed(range(0, vector.lanes, words))
+        picks = [first + k for first in firsts for k in range(words)]
+        return vector, lambda builder, value: emit.shuffle(builder, value, value, picks)
+
+    @step
+    def mirror(job: Any, source: Pointer, out: Pointer, like: Vector, count: int) -> None:
+        start = 0
+        while start < job.width:
+            start = min(start, job.width - count)
+            made = out + (job.width - count - start) * words
+            prefetch(shifted(made, job.out_stride))  # The CPU does not foresee a walk backwards.
+            store(made, reversed_pixels(load(source + start * words, like)))
+            start += count
+
+    @entry(MirrorJob, word, word, "uint8", "uint8", int, int)
+    def run(
+        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+    ) -> None:
+        for unit in range(first, last):
+            plane, row = divmod(unit, job.rows)
+            taken = shifted(source, plane * job.plane_stride + row * job.stride)
+            made = shifted(out, plane * job.out_plane_stride + row * job.out_stride)
+            if job.width >= together:
+                mirror(job, taken, made, several, together)
+            else:
+                mirror(job, taken, made, single, 1)
+
+    return run
