@@ -25,9 +25,9 @@ MATCHES_SHOWN = 5
 def command(as_json: bool, **flags: Any) -> None:
     """Find out which resize made OUT from IN.
 
-    Tries each library's convention, every filter and ONNX's attributes; with a centre crop or a
-    letterbox, gray, swapped red and blue, and a mean and std. Prints the flags of `resamp resize`
-    that reproduce OUT. Exits with 1 when nothing fits.
+    Tries each library's convention, every filter and ONNX's attributes; with a crop, a flip or
+    padding, gray or BGR, and a mean and std. Prints the flags of `resamp resize` that reproduce
+    OUT. Exits with 1 when nothing fits.
     """
     report = resamp.identify(**flags)
     report.notes = list(map(console.as_flags, report.notes))
@@ -78,7 +78,8 @@ def _details(match: Any, is_best: bool) -> list[str]:
 
 
 def _afterwards(match: Any) -> list[str]:
-    lines = ["then red and blue are swapped (RGB/BGR)"] if match.swapped_channels else []
+    is_left_to_do = match.swapped_channels and "bgr" not in match.flags
+    lines = ["then red and blue are swapped (RGB/BGR)"] if is_left_to_do else []
     if "--mean" in match.flags:
         return lines
     if match.scale and match.offset:

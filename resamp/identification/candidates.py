@@ -15,6 +15,7 @@ from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.identification.pair import Pair
 from resamp.presets.resolve import preset, resolve_spec
 from resamp.presets.rules import Call
+from resamp.steps.extent import ANCHORED_AXES, anchored_start
 
 LIKELIEST_FIRST = sorted(MODES, key=lambda mode: not FILTERS[mode].mixes)
 COORDINATES = tuple(mode for mode in COORDINATE_MODES if mode != "tf_crop_and_resize")
@@ -24,15 +25,18 @@ CUBIC_COEFFICIENTS = (-0.75, -0.5)
 # Scales that people type, simplest first, and how many of them are tried.
 DENOMINATORS = (1, 2, 4, 10, 3, 8, 20, 100, 6, 7, 16, 9, 12, 32, 1000)
 SCALES_TRIED = 4
+# The multiples that networks need their inputs padded to, the commonest first.
+STRIDES = (32, 64, 16)
 
 # Each setting's keyword in ``Image.resize``, in the order in which flags are printed.
 KEYWORDS = {
-    **{name: name for name in ("crop", "color", "size", "scale", "fit", "like", "mode")},
+    **{name: name for name in ("crop", "crop_to", "margin", "flip", "color")},
+    **{name: name for name in ("size", "scale", "fit", "like", "mode")},
     "coordinate_transformation_mode": "coord",
     "nearest_mode": "nearest_mode",
     "cubic_coeff_a": "cubic_a",
-    **{name: name for name in ("antialias", "exclude_outside", "extent", "fill")},
-    **{name: name for name in ("mean", "std", "dtype", "to_layout")},
+    **{name: name for name in ("antialias", "exclude_outside", "extent", "multiple")},
+    **{name: name for name in ("anchor", "fill", "mean", "std", "dtype", "to_layout")},
     **{name: name for name in ("layout", "series", "auto_orient")},
 }
 
@@ -105,11 +109,30 @@ def candidate(
         return None
     settings = {**sizing.settings, **style}
     if pair.resized:
-        extent = pair.result.shape[:-1]
-        if tuple(map(preset(style["like"]).start, pair.resized, extent)) != pair.starts:
+        if (anchor := _anchor_for(pair, style["like"])) is None:
             return None
-        settings["extent"] = _sides(pair.letters, extent)
+        multiple = _multiple_of(pair)
+        settings |= {"multiple": multiple, "anchor": None if anchor == "center" else anchor}
+        settings["extent"] = None if multiple else _sides(pair.letters, pair.result.shape[:-1])
     return Candidate(settings, spec, maps, call)
+
+
+def _anchor_for(pair: Pair, like: str | None) -> str | None:
+    """The one that puts the picture where it is. A corner holds for other pictures than an edge."""
+    sides = list(zip(pair.letters, pair.resized, pair.result.shape, strict=False))
+    for anchor in sorted(ANCHORED_AXES, key=lambda name: (name != "center", "-" not in name)):
+        if tuple(anchored_start(anchor, preset(like), *side) for side in sides) == pair.starts:
+            return anchor
+    return None
+
+
+def _multiple_of(pair: Pair) -> int | None:
+    """The stride that explains the padding. A square is likelier to be a size of its own."""
+    lengths = pair.result.shape[:-1]
+    for stride in STRIDES if len(set(lengths)) > 1 else ():
+        if tuple(-(-n // stride) * stride for n in pair.resized) == lengths:
+            return stride
+    return None
 
 
 def with_coefficient(cubic: Candidate, a: float) -> Candidate:
@@ -192,6 +215,8 @@ def sizings(pair: Pair) -> list[Sizing]:
         own = [(pair.result.shape[:-1], fit) for fit in ("inside", "outside")]
         usual = (long, "inside") if pair.is_padded else (short, "outside")
         boxes = [*own, usual, boxes[0]]
+        if _multiple_of(pair):
+            boxes = [usual, (short, "outside"), boxes[-1]]
     found = [
         Sizing(
             {"size": _sides(letters, box)} | ({} if fit == "stretch" else {"fit": fit}),

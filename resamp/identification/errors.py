@@ -46,9 +46,8 @@ class Errors:
     worst_pixel: int = 0  # in C order
     scale: tuple[float, ...] | None = None
     offset: tuple[float, ...] | None = None
-    # The padding's value that suits the result best, and what it would be for each channel.
-    fill: float | None = None
-    fills: tuple[float, ...] = ()
+    # The padding that suits the result: one value, one for each of the result's channels, or MEAN.
+    fill: float | tuple[float, ...] | str | None = None
 
     @property
     def fits(self) -> bool:

@@ -69,7 +69,7 @@ class Pair:
 
     @property
     def is_framed(self) -> bool:
-        return bool(self.resized) or "crop" in self.before
+        return bool(self.resized) or bool(self.before.keys() - {"color"})
 
     @property
     def is_padded(self) -> bool:
@@ -85,11 +85,28 @@ class Pair:
         return replace(self, resized=lengths, starts=starts)
 
     def cropped(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
-        spans = sorted(zip(self.letters, starts, lengths, strict=True))
-        crop = ",".join(f"{axis.lower()}={start}:{start + n}" for axis, start, n in spans)
-        image = _converted(self.image, crop=crop)
+        """The flags crop before they flip, so they count a mirrored axis from its other end."""
+        spans, flag = [], []
+        for letter, start, n, whole in sorted(
+            zip(self.letters, starts, lengths, self.lengths, strict=True)
+        ):
+            axis = letter.lower()
+            first = whole - start - n if axis in self.before.get("flip", "") else start
+            spans.append(f"{axis}={start}:{start + n}")
+            flag.append(f"{axis}={first}:{first + n}")
+        return self._after({"crop": ",".join(spans)}, {"crop": ",".join(flag)})
+
+    def cropped_to_foreground(self, margin: int) -> Pair:
+        steps = {"crop_to": "nonzero"} | ({"margin": str(margin)} if margin else {})
+        return self._after(steps, steps)
+
+    def flipped(self, letters: str) -> Pair:
+        return self._after({"flip": letters}, {"flip": letters}) if letters else self
+
+    def _after(self, steps: Mapping[str, str], settings: Mapping[str, str]) -> Pair:
+        image = _converted(self.image, **steps)
         source = self.arranged(np.asarray(image.data))
-        return replace(self, image=image, source=source, before={**self.before, "crop": crop})
+        return replace(self, image=image, source=source, before={**self.before, **settings})
 
     def arranged(self, data: Array) -> Array:
         """An array with the input's axes, as [*spatial, channels]."""

@@ -1,5 +1,6 @@
 """Ranks the conventions that explain a result, and says why if none does."""
 
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,8 +17,8 @@ from resamp.identification.candidates import (
     library_candidates,
     with_coefficient,
 )
-from resamp.identification.errors import Errors, readings
-from resamp.identification.frames import framed
+from resamp.identification.errors import readings
+from resamp.identification.frames import framed, reframed
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Unrelated, make_pair
 from resamp.identification.report import Match, Report, make_match, misrounds
@@ -66,8 +67,8 @@ def _report(
     if source.metadata.nodata is not None:  # No convention knows of holes.
         reading_flags = [*reading_flags, "--nodata", "none"]
     jpeg = jpeg if pair.source.dtype == np.uint8 else None
-    attempts = []
-    for each in _likely_searches(Search(pair, threads, jpeg)):
+    attempts, plain = [], Search(pair, threads, jpeg)
+    for each in itertools.chain(_likely_searches(plain), _rarer_searches(plain)):
         attempts.append(_attempt(each))
         if attempts[-1].found:
             break
@@ -84,7 +85,7 @@ def _report(
             f"{search.unchecked} more conventions come close on a sample, and were not run."
         )
     if not found:
-        notes.append(_why_nothing_fits(search, trials[0], min(rest, key=_rank).errors, result))
+        notes.append(_why_nothing_fits(search, trials[0], result))
     order = {candidate: place for place, candidate in enumerate(options)}
 
     def ranked(outcomes: list[Outcome]) -> list[Match]:
@@ -128,6 +129,17 @@ def _likely_searches(plain: Search) -> Iterator[Search]:
         for place, (rms, each) in enumerate(probed)
         if each is plain or (rms <= limit and place < FRAMES_SEARCHED)
     )
+
+
+def _rarer_searches(plain: Search) -> Iterator[Search]:
+    """Those with a flip, an anchor or a crop to the foreground that fit on a sample."""
+    searches = (Search(pair, plain.threads, plain.jpeg) for pair in reframed(plain.pair))
+    probed = ((search, trial) for search in searches if (trial := _probe(search)))
+    if plain.jpeg:  # Its noise drowns the sample.
+        likely = [search for search, _ in sorted(probed, key=lambda pair: pair[1].errors.rms)]
+        yield from likely[:1]
+    else:
+        yield from itertools.islice((s for s, trial in probed if trial.may_fit), FRAMES_SEARCHED)
 
 
 def _probe(search: Search) -> Trial | None:
@@ -217,11 +229,8 @@ def _nearest_misses(trials: Sequence[Trial], found: Sequence[Outcome]) -> list[T
     return chosen
 
 
-def _why_nothing_fits(search: Search, best: Trial, nearest: Errors, result: Raster) -> str:
+def _why_nothing_fits(search: Search, best: Trial, result: Raster) -> str:
     sample, reading = search.sample, best.reading
-    if best.may_fit and np.ptp(nearest.fills or 0) > nearest.tolerance:
-        values = ", ".join(f"{fill:.4g}" for fill in nearest.fills)
-        return f"The padding is {values} in the input's units, which no one `fill` gives."
     errors = {
         name: search.judge.errors(prediction, sample.result, reading)
         for name, prediction in foreign.predictions(sample)

@@ -9,6 +9,7 @@ from resamp.core.filters import FILTERS, MODES
 from resamp.identification.candidates import Candidate, flag_of, flags
 from resamp.identification.errors import Errors, Reading, white_of
 from resamp.identification.pair import Pair
+from resamp.options.values import MEAN
 from resamp.presets.resolve import preset
 
 
@@ -69,7 +70,18 @@ def make_match(
     around = {**pair.before, **pair.after}
     if pair.channels == (0, 0, 0) and "color" not in around:
         around["color"] = "rgb"
-    normalising = _normalising(mean, std, members[0][1], pair, around.get("color") == "rgb")
+    reading = members[0][1]
+    if reading.channels == (2, 1, 0) and pair.source.shape[-1] == 3:
+        around["color"] = "bgr"
+    # For each of the result's channels, the one that the flags' output has it in.
+    places = (0, 1, 2) if around.get("color") in ("rgb", "bgr") else reading.channels
+    count = 3 if around.get("color") in ("rgb", "bgr") else pair.source.shape[-1]
+    normalising = _normalising(mean, std, reading, pair, places, count)
+    fill = errors.fill
+    if isinstance(fill, tuple):
+        fill = ",".join(str(each) for _, each in sorted(zip(places, fill, strict=True)))
+    if fill == MEAN and not normalising:
+        fill = None
     # The flags of some libraries round before they normalise, and those of others cannot.
     faithful = [each for each in members if not (normalising and misrounds(*each, pair))]
     ways = []
@@ -77,11 +89,11 @@ def make_match(
         stand_in = member if member in faithful or not faithful else faithful[0]
         if stand_in is not member and not member[0].call:
             continue
-        candidate, reading = stand_in
+        candidate, own_reading = stand_in
         own_fill = preset(candidate.settings.get("like")).fill or 0
         settings: dict[str, Any] = {**candidate.settings, **around}
-        settings |= {"fill": None if errors.fill == own_fill else errors.fill}
-        settings.update(normalising or dict[str, Any](dtype=reading.dtype))
+        settings |= {"fill": None if fill == own_fill else fill}
+        settings.update(normalising or dict[str, Any](dtype=own_reading.dtype))
         words = [*flags(settings), *reading_flags]
         ways.append(Way(words, member[0].settings.get("like"), member[0].call))
     libraries = {way.like for way in ways if way.call}
@@ -107,10 +119,14 @@ def make_match(
 
 
 def _normalising(
-    mean: list[float], std: list[float], reading: Reading, pair: Pair, is_tripled: bool
+    mean: list[float],
+    std: list[float],
+    reading: Reading,
+    pair: Pair,
+    channels: Sequence[int],
+    count: int,
 ) -> dict[str, str]:
-    """The settings, in the input's order of channels. None give integers, or drop a channel."""
-    channels = range(3) if is_tripled else reading.channels
+    """The settings, for an output of so many channels. None give integers, or drop a channel."""
     if not mean or pair.result.dtype.kind != "f" or min(std) <= 0:
         return {}
     slope, intercept = (1, 0) if reading.dtype else pair.image.scaling
@@ -119,7 +135,7 @@ def _normalising(
         for m, s in zip(mean, std, strict=True)
     )
     numbers = sorted(set(zip(channels, texts, strict=True)))
-    if len(numbers) != (3 if is_tripled else pair.source.shape[-1]):
+    if len(numbers) != count:
         return {}
     columns = zip(*(text for _, text in numbers), strict=True)
     lists = (column[:1] if len(set(column)) == 1 else column for column in columns)

@@ -20,6 +20,7 @@ from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Pair
 from resamp.identification.sample import Sample
 from resamp.options.operations import ResizeOptions
+from resamp.options.values import MEAN
 from resamp.pipeline.planning import apply_steps
 from resamp.pipeline.stream import load
 from resamp.steps.assembly import assemble_resize
@@ -32,6 +33,7 @@ FEWEST_RUNS = 4
 # A JPEG's noise drowns the sample: those within this factor of its best rms are run, up to a count.
 JPEG_SLACK = 1.15
 JPEG_RUNS = 24
+JPEG_TINT = 4  # levels by which saving may part the channels of a gray padding
 LINE_EFFORT = 3  # judging a run with a scale and an offset takes this much longer
 
 
@@ -156,25 +158,33 @@ class Search:
         window, result, line = self.pair.window, self.pair.result, None
         if reading.is_normalised:
             line = self.judge.typed_line(output[window], result[window], reading)
-        fill, fills = self._padding(output.dtype, line)
-        if fill is not None:
-            padded = np.full_like(output, fill)
-            padded[window], output = output[window], padded
+        judged, fill = output, None
+        if self.pair.is_padded:
+            fill, pixel = self._padding(output.dtype, line)
+            judged = np.empty(result.shape, np.result_type(output.dtype, pixel.dtype))
+            judged[...], judged[window] = pixel, output[window][..., reading.channels]
+            reading = replace(reading, channels=tuple(range(result.shape[-1])))
         if self.jpeg:
-            errors = self.jpeg.errors(output, reading)
+            errors = self.jpeg.errors(judged, reading)
         else:
-            errors = self.judge.errors(output, result, reading, line)
-        return Outcome(output, replace(errors, fill=fill, fills=fills), group)
+            errors = self.judge.errors(judged, result, reading, line)
+        return Outcome(output, replace(errors, fill=fill), group)
 
-    def _padding(self, dtype: DType, line: Line | None) -> tuple[float | None, tuple[float, ...]]:
-        """The one value that suits the result's padding, and that of each channel."""
-        if not self.pair.is_padded:
-            return None, ()
-        fills = self._padded_with if line is None else self._padded_with * line[0] + line[1]
-        fill = float(f"{np.median(fills):.6g}")
+    def _padding(
+        self, dtype: DType, line: Line | None
+    ) -> tuple[float | tuple[float, ...] | str, Array]:
+        """The fill that suits the result's padding, and its value in each channel."""
+        exact = self._padded_with if line is None else self._padded_with * line[0] + line[1]
+        slack = self.judge.float_tolerance + (self.pair.source.dtype.kind in "iu") / 2
+        is_gray = np.ptp(exact) <= slack + JPEG_TINT * bool(self.jpeg)
+        if line is not None and not self._padded_with.any() and np.abs(exact).max() > slack:
+            return MEAN, exact.astype(np.float32)
+        pixel = np.array(
+            [float(f"{each:.6g}") for each in ([np.median(exact)] if is_gray else exact)]
+        )
         for each in (self.pair.source.dtype, dtype):
-            fill = int(convert(np.float64(fill), each)) if each.kind in "iu" else fill
-        return fill, tuple(fills.tolist())
+            pixel = convert(pixel, each) if each.kind in "iu" else pixel
+        return pixel.item() if is_gray else tuple(pixel.tolist()), pixel.astype(dtype)
 
     @cached_property
     def _padded_with(self) -> Array:

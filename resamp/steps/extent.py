@@ -37,6 +37,16 @@ ANCHORED_AXES = {
 }
 
 
+def anchored_start(
+    anchor: str, library: rules.Preset, letter: str, length: rules.Numbers, size: rules.Numbers
+) -> rules.Numbers:
+    """The index at which a window of this size starts. A negative one is padding."""
+    at_start, at_end = ANCHORED_AXES[anchor]
+    if letter in at_start:
+        return 0
+    return length - size if letter in at_end else library.start(length, size)
+
+
 class BoundExtent(NamedTuple):
     library: rules.Preset
     # The number that is given for each axis, by the axis's own number.
@@ -78,10 +88,7 @@ class Extent(PixelStep):
             size = (length + size - 1) // size * size
         if not self.pads:
             size = length - ((length - size) + abs(length - size)) // 2
-        at_start, at_end = ANCHORED_AXES[self.anchor]
-        if letter in at_start:
-            return 0, size
-        return length - size if letter in at_end else library.start(length, size), size
+        return anchored_start(self.anchor, library, letter, length, size), size
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         axes, shape = pixels.axes, data.shape

@@ -201,7 +201,8 @@ class Router:
         packed = np.dtype(np.uint32 if bits * samples <= 32 else np.uint64)
 
         def label_of(pixel: Sequence[float]) -> int:
-            return sum(int(dtypes.convert(v, stored)) << bits * k for k, v in enumerate(pixel))
+            lowest_first = enumerate(reversed(pixel))
+            return sum(int(dtypes.convert(v, stored)) << bits * k for k, v in lowest_first)
 
         missing = None
         if self.missing:

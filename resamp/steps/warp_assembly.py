@@ -37,7 +37,7 @@ _STACK_AXES = "CTZ"
 
 def assemble_warp(options: WarpOptions) -> Operation:
     way = _chosen_way(options)
-    matrices = _split_axes(options.matrix)
+    matrices, output_grid = _split_axes(options.matrix), _output_grid(options)
     transforms = options.transforms
     if not isinstance(transforms, list | tuple):
         transforms = [] if transforms is None else [transforms]
@@ -79,7 +79,7 @@ def assemble_warp(options: WarpOptions) -> Operation:
             ]
             angles = options.deskew, options.rotate or ()
             warp = WarpByMotions(*common, stacks, own_size, *angles, bool(options.expand))
-    warp = replace(warp, output_grid=_output_grid(options))
+    warp = replace(warp, output_grid=output_grid)
     before = [SetSpacing(options.set_spacing)] if options.set_spacing else []
     return Operation((*before, warp, *after), tuple(files), options.nodata)
 

@@ -133,7 +133,7 @@ def test_coordinates_of_the_wrong_shape(shell, flag, shape, words):
         ("", "--grid"),
         ("--grid g --flow f", "conflict"),
         ("-t affine.mat", "-r"),
-        ("--grid g --size 4x4", "--size"),
+        ("--grid g --size 4x4 --spacing 2", "conflict"),
         ("--theta t --fill 1", "--fill"),
         ("--flow f --align-corners", "--align-corners"),
         ("-r ref --padding border", "--padding"),

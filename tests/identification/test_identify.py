@@ -55,7 +55,7 @@ def identify(tmp_path):
             if "--to-layout" in flags:
                 axis = flags[flags.index("--to-layout") + 1].index("C")
                 y, result = np.moveaxis(y, axis, -1), np.moveaxis(result, axis, -1)
-            y = y[..., ::-1] if match["swapped_channels"] else y
+            y = y[..., ::-1] if match["swapped_channels"] and "bgr" not in flags else y
             gaps = (y - result) / (match["scale"] if "--mean" in flags else 1)
             assert np.nanmax(np.abs(gaps)) == pytest.approx(match["max_error"], abs=0.01)
 
@@ -132,7 +132,7 @@ def test_swapped_channels(identify, photo):
     result = libraries.pillow(photo, "cubic", (80, 90))[..., ::-1].copy()
     best = identify(photo, result)["matches"][0]
     assert (best["like"], best["swapped_channels"], best["scale"]) == (["pillow"], True, None)
-    assert "RGB/BGR" in identify(photo, result, as_json=False)
+    assert "--color bgr" in identify(photo, result, as_json=False)
 
 
 @pytest.mark.parametrize(

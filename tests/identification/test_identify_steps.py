@@ -120,16 +120,60 @@ def test_black_bars_of_the_pictures_own_are_no_padding(explained, photo):
     assert "--size 160x160" in explained(barred, letterbox(barred, 160, 160, 0), 1)["line"]
 
 
-def test_padding_after_the_normalisation_is_named(photo):
+def test_padding_after_the_normalisation(explained, photo):
     result = np.pad(tensor(photo.resize((128, 93), Image.BILINEAR)), [(0, 0), (17, 18), (0, 0)])
-    report = resamp.identify(np.asarray(photo), result)
-    assert not report and "123.7, 116.3, 103.5" in report.notes[-1]
+    assert f"--extent 128x128 --fill mean {IMAGENET}" in explained(photo, result, 1e-6)["line"]
 
 
-def test_swapped_channels_keep_the_means_in_the_inputs_order(photo):
+def test_bgr_has_the_means_in_the_results_order(explained, photo):
     result = tensor(np.asarray(centre(photo.resize((128, 93)), 80))[..., ::-1])
-    best = resamp.identify(np.asarray(photo), result)[0]
-    assert best.swapped_channels and "0.406,0.456,0.485" in best.flags
+    best = explained(photo, result, 1e-6)
+    assert best["swapped_channels"] and "--color bgr" in best["line"] and IMAGENET in best["line"]
+
+
+def test_a_letterbox_at_the_top_left_as_yolox_has_it(explained, photo):
+    padded = np.pad(
+        cv2.resize(np.asarray(photo), (160, 117)), [(0, 43), (0, 0), (0, 0)], constant_values=114
+    )
+    line = explained(photo, np.float32(padded.transpose(2, 0, 1)), 1)["line"]
+    assert "--extent 160x160 --anchor top-left" in line
+
+
+def test_padding_to_a_stride(explained, photo):
+    line = explained(photo, letterbox(photo, 320, 256), 1)["line"]
+    assert line == "--size 320x320 --fit inside --like ultralytics --mode linear --multiple 32"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_flip_anchor_and_fill(explained, photo, seed):
+    rng = np.random.default_rng(seed)
+    flips = [(), (1,), (0,), (0, 1)][seed % 4]
+    scale = rng.uniform(0.3, 0.6)
+    flipped = Image.fromarray(np.flip(photo, flips))
+    x = np.asarray(flipped.resize([round(n * scale) for n in photo.size], Image.BICUBIC))
+    excess, before = rng.integers(9, 30, 2), rng.integers(0, 2, 2)
+    if seed % 3:
+        margins = [(e * b, e - e * b) for e, b in zip(excess, before, strict=True)]
+        planes = zip(np.moveaxis(x, -1, 0), rng.integers(0, 256, 3), strict=True)
+        x = np.dstack([np.pad(plane, margins, constant_values=fill) for plane, fill in planes])
+    else:
+        (top, left), (height, width) = excess * before, x.shape[:2] - excess
+        x = x[top : top + height, left : left + width]
+    best = explained(photo, x)
+    assert "pillow" in best["like"] and ("--flip" in best["flags"]) == bool(flips)
+
+
+def test_a_flip_with_a_centre_crop(explained, photo):
+    result = ImageOps.mirror(photo.crop((58, 14, 260, 216))).resize((96, 96), Image.BICUBIC)
+    assert "--crop x=58:260,y=14:216 --flip x --size 96x96" in explained(photo, result)["line"]
+
+
+@pytest.mark.parametrize("margin", [0, 5])
+def test_a_crop_to_the_foreground(explained, photo, margin):
+    scan = ImageOps.expand(photo, (70, 9, 20, 55))
+    box = (70 - margin, 9 - margin, 70 + photo.width + margin, 9 + photo.height + margin)
+    line = explained(scan, scan.crop(box).resize((96, 96), Image.BILINEAR))["line"]
+    assert line.startswith("--crop-to nonzero " + "--margin 5 " * bool(margin) + "--size 96x96")
 
 
 def test_a_rounding_that_no_flags_have_is_named(photo):

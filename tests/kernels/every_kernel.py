@@ -45,6 +45,7 @@ WARPS = [
     ((40, 50), "float32", 1, {"mode": "bspline"}),
     ((40, 50), "uint8", 1, {"mode": "label"}),
     ((40, 50), "float32", 3, {"mode": "linear", "antialias": True}),
+    ((40, 50, 3), "uint8", 1.5, {"mode": "linear", "antialias": True}),
     ((40, 50), "uint8", 3, {"mode": "label", "antialias": True}),
 ]
 
@@ -93,6 +94,19 @@ def stages():
     np.testing.assert_allclose(standard, (x - x.mean()) / x.std(), atol=1e-5)
 
 
+def maps():
+    x = guarded(noise(rng, (5, 9, 75), "float32"))
+    for axis in (0, 2):
+        labels = resamp.resize(x, scales=[1, 1, 1], argmax=axis)
+        np.testing.assert_array_equal(labels, x.argmax(axis))
+    picture = guarded(noise(rng, (9, 75, 3), "uint8"))
+    np.testing.assert_array_equal(resamp.Recipe(flip="x")(picture), picture[:, ::-1])
+    for nodes in ((2, 2, 4), x.shape):
+        flow = guarded(np.broadcast_to([2.0, 1, 0], (*nodes, 3)))
+        moved = resamp.warp(x, np.eye(4), flow=flow, mode="nearest")
+        np.testing.assert_array_equal(moved, np.pad(x[:, 1:, 2:], [(0, 0), (0, 1), (0, 2)]))
+
+
 def all_kinds():
     return {
         f"{module.rpartition('.')[2]}.{name}"
@@ -110,6 +124,7 @@ if __name__ == "__main__":
         resizes()
         warps()
         stages()
+        maps()
     missed = all_kinds() - {name for _, name, _ in cache._loaded}
     missed -= {"small_planes.units"}  # it is for wider vectors: guarded_jobs.py runs it
     print(f"{len(cache._loaded)} kernels agree, built for {cpu.target()}")

@@ -203,7 +203,7 @@ def test_a_tie_of_labels_goes_to_the_smallest(dtype):
         ({"mode": ["linear"]}, "unknown mode"),
         ({"mode": "nearest", "antialias": True}, "`antialias`"),
         ({"fill": 3, "padding_mode": "border"}, "`fill` does not apply"),
-        ({"fill": [1, 2, 3]}, "must be a number"),
+        ({"fill": [1, 2, 3]}, "has 3 numbers"),
         ({"fill": np.nan}, "cannot hold"),
         ({"out": np.zeros((4, 4), "u1")}, "the result is"),
         ({"threads": 0}, "`threads`"),

@@ -91,7 +91,8 @@ def test_only_the_forms_that_were_set_are_written(halve, noise, oblique):
 
 def test_shear_is_kept_in_the_sform_alone(noise, oblique):
     oblique[0, 1] += 0.4
-    resamp.write("out.nii", Image(noise((2, 3, 4)), "ZYX", Geometry(oblique, "mm", "RAS")))
+    with pytest.warns(resamp.ResampWarning, match="sheared.*upright"):
+        resamp.write("out.nii", Image(noise((2, 3, 4)), "ZYX", Geometry(oblique, "mm", "RAS")))
     result = nibabel.load("out.nii")
     assert result.header["qform_code"] == 0
     np.testing.assert_allclose(result.affine, oblique, atol=1e-6)
