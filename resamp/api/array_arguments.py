@@ -1,5 +1,6 @@
 """What the array functions accept as inputs and as ``out``."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -124,10 +125,8 @@ def _fill_number(fill: Any, dtype: dtypes.DType, is_stored: bool) -> float:
     number = int(fill) if is_whole else real_number("`fill`", fill)
     if number and is_stored and dtype.kind not in "bc" and not dtypes.is_number(dtype):
         raise ResampError(f"`fill` does not apply to {dtype}: leave it out")
-    if is_stored and number and dtype.kind in "biu":
-        low, high = (0, 1) if dtype.kind == "b" else dtypes.full_range(dtype)
-        if not (low <= number <= high or low - 0.5 <= number < high + 0.5):
-            raise ResampError(f"{dtype} cannot hold `fill={number}`: convert x to a wider type")
+    if is_stored and not math.isfinite(number) and dtype.kind in "biu":
+        raise ResampError(f"{dtype} cannot hold `fill={number}`: convert x to a float type")
     return number
 
 

@@ -13,7 +13,7 @@ from resamp.api.array_arguments import as_array, as_fill, bind, class_axis, find
 from resamp.core.arguments import choice
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
-from resamp.core.dtypes import native
+from resamp.core.dtypes import DType, full_range, native
 from resamp.core.errors import ResampError
 from resamp.core.filters import MODES
 from resamp.core.grid_changes import GridChain, for_axes, moved_axes
@@ -102,6 +102,8 @@ class Mapping:
                 f"{shape_text(self._lengths(0))}: give that size, or name its spatial `axes`"
             )
         mode, fill = bind(choice, "mode", mode, MODES), as_fill(fill, x.dtype, argmax is None)
+        if argmax is None and x.dtype.kind in "iu":
+            _refuse_saturation(fill, x.dtype)
         how = Following(dict(zip(letters, found, strict=True)), mode, fill, argmax)
         result = followed(x, self._chain, how, parse_threads("threads", threads))
         assert isinstance(result, Planned)
@@ -134,3 +136,11 @@ class Mapping:
         moved = points @ forward[:, :-1].T + forward[:, -1]
         with np.errstate(all="ignore"):
             return moved[..., :-1] / moved[..., -1:]
+
+
+def _refuse_saturation(fill: float | tuple[float, ...], dtype: DType) -> None:
+    """In a mask, such as one that is to be filled with −100, that would give another label."""
+    low, high = full_range(dtype)
+    for each in fill if isinstance(fill, tuple) else [fill]:
+        if not low <= each <= high:
+            raise ResampError(f"{dtype} cannot hold `fill={each}`: convert x to a wider type")

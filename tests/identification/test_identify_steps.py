@@ -135,7 +135,7 @@ def test_a_letterbox_at_the_top_left_as_yolox_has_it(explained, photo):
     padded = np.pad(
         cv2.resize(np.asarray(photo), (160, 117)), [(0, 43), (0, 0), (0, 0)], constant_values=114
     )
-    line = explained(photo, np.float32(padded.transpose(2, 0, 1)), 1)["line"]
+    line = explained(photo, padded.transpose(2, 0, 1), 1)["line"]
     assert "--extent 160x160 --anchor top-left" in line
 
 
