@@ -32,10 +32,14 @@ from PIL import Image
 picture = Image.open("0.jpg")
 picture.resize((1280, 720), Image.BILINEAR).save("theirs.jpg")
 """
-PILLOW_LOOP = """
+PILLOW_ON_THREADS = """
+import os
+from concurrent.futures import ThreadPoolExecutor
 from PIL import Image
-for n in range(100):
+def shrink(n):
     Image.open(f"{n}.jpg").resize((224, 224), Image.BILINEAR).save(f"theirs/{n}.jpg")
+with ThreadPoolExecutor(os.cpu_count()) as pool:
+    list(pool.map(shrink, range(100)))
 """
 SIMPLEITK_RESIZE = """
 import SimpleITK as sitk
@@ -121,9 +125,9 @@ CASES = {
     "batch": Case(
         "100 such JPEGs to 224×224",
         f"resize {' '.join(f'{n}.jpg' for n in range(100))} --out-dir ours --size 224x224 -f",
-        "Pillow",
-        PILLOW_LOOP,
-        "2.2×",
+        "Pillow on threads",
+        PILLOW_ON_THREADS,
+        "1.2×",
         3,
         lambda at: same_picture(at / "ours" / "99.jpg", at / "99.jpg", (224, 224)),
     ),

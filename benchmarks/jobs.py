@@ -5,12 +5,10 @@ python benchmarks/jobs.py [J1 J4 ...]
 
 from __future__ import annotations
 
-from timing import THREADS, print_row  # isort: skip
+from timing import THREADS  # isort: skip
 
-import argparse
-import time
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import cv2
 import cykooz_resizer as ck
@@ -24,22 +22,10 @@ from torch.nn.functional import affine_grid, grid_sample, interpolate
 
 import resamp
 from peers import new_resizer
+from racing import Calls, Job, main, photo
 
-ROUNDS = 7
 SQUARE = (224, 224)
 rng = np.random.default_rng(12)
-
-# One input's calls by contender: ours first, then the peer that its result is checked against.
-Calls = dict[str, Callable[[], Any]]
-
-
-class Job(NamedTuple):
-    title: str
-    inputs: Callable[[], Iterator[Calls]]
-    per_round: int
-    threads: int
-    target: float
-    mean_difference: float | None
 
 
 def crops(channels: tuple[int, ...], ours: dict[str, Any], name: str, peer: Any) -> Any:
@@ -119,7 +105,7 @@ def feature_maps() -> Iterator[Calls]:
         }
 
 
-def prepared_photos() -> Iterator[Calls]:
+def prepared_photos(are_jpegs: bool = False) -> Iterator[Calls]:
     mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
     steps = {"size": (256, 256), "fit": "outside", "extent": SQUARE, "mean": mean, "std": std}
     prepare = resamp.Recipe(**steps, to_layout="CYX", like="torchvision", threads=1)
@@ -138,6 +124,14 @@ def prepared_photos() -> Iterator[Calls]:
             .div_(spread)
         )
 
+    while are_jpegs:
+        _, data = cv2.imencode(".jpg", photo(rng, *rng.integers(300, 700, 2)))
+        yield {
+            "resamp": lambda data=data: prepare(data.tobytes()),
+            "OpenCV and torch": lambda data=data: with_torch(
+                cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
+            ),
+        }
     while True:
         x = rng.integers(0, 256, (*rng.integers(300, 700, 2), 3), np.uint8)
         yield {"resamp": lambda x=x: prepare(x), "torch": lambda x=x: with_torch(x)}
@@ -210,55 +204,12 @@ JOBS = {
     "J6": Job("a 160³ label map × 1.5, label mode", atlases, 3, THREADS, 0.33, None),
     "J7": Job("feature maps of 7 to 60 px × 2, linear", feature_maps, 20, THREADS, 1.3, 1e-4),
     "J8": Job("`Recipe`: 256, centre 224, normalised", prepared_photos, 50, 1, 2.5, 0.01),
+    "J8b": Job("the same from JPEGs, with their decoding", lambda: prepared_photos(True), 30, 1, 1.1, 0.01),
     "J9": Job("a CT to a new spacing, bspline", respaced_scans, 1, THREADS, 40, 1e-5),
     "J10a": Job("4K RGB to about 720p, area", lambda: shrunk_frames("area"), 5, THREADS, 5, 0.5),
     "J10b": Job("the same, lanczos", lambda: shrunk_frames("lanczos"), 5, THREADS, 1.3, 0.5),
 }  # fmt: skip
 
 
-def microseconds(calls: list[Callable[[], Any]]) -> float:
-    time.sleep(0.05)  # another library's threads may still be spinning
-    start = time.perf_counter()
-    for call in calls:
-        call()
-    return (time.perf_counter() - start) / len(calls) * 1e6
-
-
-def race(job: Job) -> tuple[float, str, float, float]:
-    """Of the median round: our time, the fastest peer, its time, and ours when calls repeat."""
-    cv2.setNumThreads(job.threads)
-    torch.set_num_threads(job.threads)
-    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(job.threads)
-    inputs, rounds = job.inputs(), []
-    for _ in range(job.per_round):
-        ours, theirs, *_ = (call() for call in next(inputs).values())
-        difference = np.abs(np.asarray(theirs, float) - ours).mean()
-        if job.mean_difference is not None and difference > job.mean_difference:
-            raise SystemExit(f"{job.title}: we differ from the peer by {difference:.2g}")
-    for _ in range(ROUNDS):
-        batch = [next(inputs) for _ in range(job.per_round)]
-        for calls in batch:  # or the one who goes first pays for growing the heap
-            [*calls.values()][-1]()
-        times = {name: microseconds([calls[name] for calls in batch]) for name in batch[0]}
-        mine, fastest = times.pop("resamp"), min(times, key=times.__getitem__)
-        thrice = microseconds([calls["resamp"] for calls in batch for _ in range(3)])
-        rounds.append((mine, fastest, times[fastest], (3 * thrice - mine) / 2))
-    return sorted(rounds, key=lambda found: found[2] / found[0])[ROUNDS // 2]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="J1", default=list(JOBS))
-    heads = ["", "Job", "Threads", "resamp, µs", "If repeated", "Fastest peer", "Ratio", "Target"]
-    print_row(heads, is_header=True)
-    for key in parser.parse_args().jobs:
-        job = JOBS[key]
-        mine, peer, theirs, repeated = race(job)
-        ratio = theirs / mine
-        times = f"{mine:,.0f}", f"{repeated:,.0f}", f"{peer} {theirs:,.0f}"
-        verdict = f"**{ratio:.2f}×**", f"{job.target}×" + " missed" * (ratio < job.target)
-        print_row([key, job.title, job.threads, *times, *verdict])
-
-
 if __name__ == "__main__":
-    main()
+    main(JOBS, __doc__)

@@ -18,6 +18,7 @@ import scipy.ndimage as ndi
 
 import resamp
 from peers import Array
+from racing import frozen
 from timing import THREADS, Thunk
 
 TYPES = [*resamp.CHOICES["dtype"], *["uint8"] * 5, *["uint16", "int16", "float32"] * 2]
@@ -59,12 +60,6 @@ def pick(rng: np.random.Generator, options: Sequence[Any]) -> Any:
 
 def between(rng: np.random.Generator, low: float, high: float) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
-
-
-def frozen(x: Array) -> Array:
-    """An Image takes a copy of an array that could still change."""
-    x.flags.writeable = False
-    return x
 
 
 def random_source(rng: np.random.Generator) -> Source:

@@ -220,15 +220,21 @@ def labels(target: Target, rank: int, bits: str, offset: str) -> Entry:
         for point in range(last):
             inside, best = holding(scratch + INSIDES, real)[point], fills[0]
             if inside > 0:
+                current, share = 0, 0.0  # Neighbours mostly agree, so each run casts one vote.
                 for z in range(counts[2] if rank == 3 else 1):
                     layer, of_layer = tap_at(job, scratch, 2, z, point) if rank == 3 else (0, 1.0)
                     for y in range(counts[1]):
                         row, of_row = tap_at(job, scratch, 1, y, point)
                         for x in range(counts[0]):
                             column, of_column = tap_at(job, scratch, 0, x, point)
-                            weight = of_layer * of_row * of_column
-                            if weight > 0:
-                                vote(votes, table, shifted(source, layer + row + column)[0], weight)
+                            label = int(shifted(source, layer + row + column)[0])
+                            if label != current:
+                                if share > 0:
+                                    vote(votes, table, current, share)
+                                current, share = label, 0.0
+                            share += of_layer * of_row * of_column
+                if share > 0:
+                    vote(votes, table, current, share)
                 if inside < 1:
                     vote(votes, table, best, 1 - inside)
                 best = winner(votes, table)
