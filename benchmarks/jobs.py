@@ -204,7 +204,9 @@ JOBS = {
     "J6": Job("a 160³ label map × 1.5, label mode", atlases, 3, THREADS, 0.33, None),
     "J7": Job("feature maps of 7 to 60 px × 2, linear", feature_maps, 20, THREADS, 1.3, 1e-4),
     "J8": Job("`Recipe`: 256, centre 224, normalised", prepared_photos, 50, 1, 2.5, 0.01),
-    "J8b": Job("the same from JPEGs, with their decoding", lambda: prepared_photos(True), 30, 1, 1.1, 0.01),
+    "J8b": Job(
+        "the same from JPEGs, with their decoding", lambda: prepared_photos(True), 30, 1, 1.1, 0.01
+    ),
     "J9": Job("a CT to a new spacing, bspline", respaced_scans, 1, THREADS, 40, 1e-5),
     "J10a": Job("4K RGB to about 720p, area", lambda: shrunk_frames("area"), 5, THREADS, 5, 0.5),
     "J10b": Job("the same, lanczos", lambda: shrunk_frames("lanczos"), 5, THREADS, 1.3, 0.5),

@@ -30,11 +30,11 @@ def scores(classes: int, lengths: tuple[int, ...], factor: int) -> Iterator[Call
     """torch has the classes last in memory, which suits its argmax."""
     rank = len(lengths)
     x = ndimage.gaussian_filter(rng.random((classes, *lengths), np.float32), [0] + [1] * rank)
-    last = torch.from_numpy(np.ascontiguousarray(np.moveaxis(x, 0, -1))).movedim(-1, 0)[None]
+    last = torch.from_numpy(np.moveaxis(x, 0, -1)[None].copy()).movedim(-1, 1)
     mode, axes = "bilinear" if rank == 2 else "trilinear", list(range(1, rank + 1))
 
     def by_torch(sizes: list[int]) -> Any:
-        return interpolate(last, sizes, mode=mode)[0].argmax(0)
+        return interpolate(last, sizes, mode=mode).argmax(1)[0]
 
     ours = partial(resamp.resize, x, axes=axes, mode="linear", argmax=0, threads=1)
     while True:
@@ -102,8 +102,12 @@ def augmented_pairs(antialias: bool, mask_mode: str) -> Iterator[Calls]:
 
 
 JOBS = {
-    "M1": Job("argmax of 19 classes, × 4 to 1024×2048", partial(scores, 19, (256, 512), 4), 1, 1, 5, 1e-3),
-    "M2": Job("argmax of 14 classes, × 2 to 192³", partial(scores, 14, (96,) * 3, 2), 1, 1, 5, 1e-3),
+    "M1": Job(
+        "argmax of 19 classes, × 4 to 1024×2048", partial(scores, 19, (256, 512), 4), 1, 1, 5, 1e-3
+    ),
+    "M2": Job(
+        "argmax of 14 classes, × 2 to 192³", partial(scores, 14, (96,) * 3, 2), 1, 1, 5, 1e-3
+    ),
     "M3": Job("an elastic 96³ patch and its nearest labels", elastic_patches, 3, 1, 8, 0.01),
     "M4": Job(
         "a photo and its nearest mask, cropped, flipped, turned and normalised",

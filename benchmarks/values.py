@@ -85,8 +85,7 @@ def clip_by_numpy(x: Any) -> Any:
 
 def standardise_by_torch(x: Any) -> Any:
     tensor = torch.from_numpy(np.float32(x))
-    spread, mean = torch.std_mean(tensor)
-    return tensor.sub_(mean).div_(spread)
+    return tensor.sub_(tensor.mean()).div_(tensor.std())
 
 
 def clip_to_percentiles(image: Any) -> Any:
@@ -106,7 +105,8 @@ JOBS = {
     "V4": Job(
         "a CT window to bytes",
         scans(
-            "int16", lambda image: image.clip(window=(40, 400), rescale=True, dtype="u1", threads=1),
+            "int16",
+            lambda image: image.clip(window=(40, 400), rescale=True, dtype="uint8", threads=1),
             "OpenCV", window_by_opencv,
         ), 2, 1, 1.2, 0.5,
     ),
@@ -115,7 +115,8 @@ JOBS = {
         scans("int16", clip_to_percentiles, "NumPy", clip_by_numpy), 1, 1, 4, 0.5,
     ),
     "V6": Job(
-        "the same, float32", scans("float32", clip_to_percentiles, "NumPy", clip_by_numpy), 1, 1, 2, 0.5
+        "the same, float32",
+        scans("float32", clip_to_percentiles, "NumPy", clip_by_numpy), 1, 1, 2, 0.5,
     ),
     "V7": Job(
         "a volume's own mean and std",

@@ -28,10 +28,10 @@ class Mapping:
     ``Recipe.mapping`` and ``Image.mapping`` make one. It pickles.
     """
 
-    __slots__ = ("_chain", "_letters")
+    __slots__ = ("_chain", "_letters", "_threads")
 
-    def __init__(self, chain: GridChain) -> None:
-        self._chain = chain
+    def __init__(self, chain: GridChain, threads: int | None = None) -> None:
+        self._chain, self._threads = chain, threads
         first, last = chain.grids[0], chain.grids[-1]
         # The spatial axes, in array order. A single slice that stays one is a picture.
         self._letters = "".join(first if len(first) >= len(last) else last)
@@ -52,7 +52,7 @@ class Mapping:
     @property
     def inverse(self) -> Mapping:
         """The mapping from the output back to the input's grid."""
-        return Mapping(self._chain.inverse())
+        return Mapping(self._chain.inverse(), self._threads)
 
     def points(self, xy: ArrayLike) -> Array:
         """Where points of the input lie in the output.
@@ -88,9 +88,9 @@ class Mapping:
         ``axes`` are the spatial ones, as in ``resamp.warp``. Within the input's outer edges its
         border is repeated, and beyond them the result is ``fill``. It antialiases if the steps
         did. ``argmax`` is an axis of class scores, which become a label map; ``fill`` is then the
-        label outside.
+        label outside. ``threads`` are by default those of the recipe.
         """
-        from resamp.plans.following import Following, followed
+        from resamp.plans import following
 
         x, letters = as_array("x", x, "mapping.apply"), self._letters
         x = x if x.dtype.isnative else x.astype(native(x.dtype))
@@ -104,13 +104,15 @@ class Mapping:
         mode, fill = bind(choice, "mode", mode, MODES), as_fill(fill, x.dtype, argmax is None)
         if argmax is None and x.dtype.kind in "iu":
             _refuse_saturation(fill, x.dtype)
-        how = Following(dict(zip(letters, found, strict=True)), mode, fill, argmax)
-        result = followed(x, self._chain, how, parse_threads("threads", threads))
+        how = following.Following(dict(zip(letters, found, strict=True)), mode, fill, argmax)
+        result = following.followed(
+            x, self._chain, how, parse_threads("threads", threads) or self._threads
+        )
         assert isinstance(result, Planned)
         return compute_whole(result)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mapping, (self._chain,)
+        return Mapping, (self._chain, self._threads)
 
     def __repr__(self) -> str:
         return f"<resamp.Mapping from {shape_text(self._lengths(0))} to {shape_text(self.sizes)}>"

@@ -156,7 +156,7 @@ class Recipe:
             source = _blank_picture(picture)
         else:
             source = _source_of(picture)
-        return mappings.Mapping(Pipeline(steps, source, None).grid_chain())
+        return mappings.Mapping(Pipeline(steps, source, None).grid_chain(), self._threads)
 
     def to_onnx(self, path: FilePath) -> None:
         """Write a model whose ``input`` is an H×W×3 uint8 picture of any height and width."""

@@ -40,6 +40,8 @@ class GridChange(NamedTuple):
     # Whether the input's border serves every output, as in a resize, so that none is filled.
     repeats_border: bool = False
     antialias: bool = False
+    # Whether some outputs may lie beyond the input.
+    may_pad: bool = False
 
     def inverse(self) -> GridChange:
         if self.matrix is not None:
@@ -55,7 +57,7 @@ class GridChange(NamedTuple):
                 raise _no_inverse()
             sign = 1 if step > 0 else -1
             lines[source] = Line(letter, -first * sign, denominator * sign, step * sign)
-        return self._replace(lines=lines)
+        return self._replace(lines=lines, may_pad=not self.repeats_border)
 
 
 def _no_inverse() -> ResampError:
@@ -108,6 +110,8 @@ class GridChain(NamedTuple):
         warps = [k + 1 for k, change in enumerate(self.changes) if change.matrix is not None]
         first = max(warps, default=0)
         grids, changes = self.grids[first:], self.changes[first:]
+        if not any(change.may_pad for change in changes):
+            grids, changes = grids[-1:], ()
         window = {letter: range(length) for letter, length in grids[0].items()}
         for change, (before, after) in zip(changes, itertools.pairwise(grids), strict=True):
             shown, window = window, {letter: range(length) for letter, length in after.items()}

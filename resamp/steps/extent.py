@@ -113,7 +113,8 @@ class Extent(PixelStep):
         return image.windowed(stage.data, stage.details.starts)
 
     def grid_change(self, stage: Stage) -> GridChange:
-        return GridChange({a: Line(a, start) for a, start in stage.details.starts.items()})
+        lines = {letter: Line(letter, start) for letter, start in stage.details.starts.items()}
+        return GridChange(lines, may_pad=True)
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
         lengths = dict(zip(stage.pixels.axes, stage.data.shape, strict=True))

@@ -180,6 +180,7 @@ class Resize(PixelStep):
                 if k in lines and a in "XYZ"
             },
             repeats_border=not spec.crops,
+            may_pad=spec.crops,
             antialias=spec.antialias or spec.filter.overlaps,
         )
 

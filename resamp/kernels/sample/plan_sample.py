@@ -27,7 +27,7 @@ _LEAST_UNITS = 256
 _LEAST_GROUP = 32  # channels, since each group locates the points again
 _BAND_POINTS, _SLAB_LAYERS = 12_288, 32
 _ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
-_CACHED_BYTES = 1 << 19
+_CACHED_BYTES = 1 << 16
 _WIDEST_VECTOR = 16
 _CALL_WORDS = len(SampleCall._fields)
 # The words that follow a call, for each of the other axes and for each axis's ticks.
