@@ -12,6 +12,7 @@ from resamp_cli.files_in_out import carry_out, flags_for
     "resamp gridsample photo.png tilted.png --rotate 30 --expand",
     "resamp gridsample cells.ome.tif upright.ome.tif --deskew 31.8",
     "resamp gridsample brain.nii.gz out.nii -r reference.nii.gz -t warp.nii.gz -t affine.mat",
+    "resamp gridsample scores.nii.gz seg.nii.gz -r original.nii.gz --argmax",
     "resamp gridsample reference.nii.gz back.nii.gz -r brain.nii.gz -t '[affine.mat,1]'",
 )
 @flags_for("warp")
@@ -20,6 +21,6 @@ def command(**flags: Any) -> None:
 
     --grid, --flow and --theta follow ONNX GridSample. -r works in physical space by ITK's rules,
     as antsApplyTransforms does; without -t, the headers alone align the two images. --rotate
-    and --deskew go by the voxel size, and --matrix by pixels.
+    and --deskew go by the voxel size, and --matrix by pixels; the three may be given together.
     """
     carry_out("warp", "warping", flags)

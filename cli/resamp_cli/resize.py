@@ -12,6 +12,7 @@ from resamp_cli.files_in_out import carry_out, flags_for
     "resamp resize photo.png input.npy --size 256x256 --fit outside --extent 224x224 \\",
     "    --like torchvision --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --to-layout CYX",
     "resamp resize brain.nii.gz iso.nii.gz --spacing 1 --mode cubic",
+    "resamp resize tilted_dicom/ ct.nii.gz --spacing 1 --upright --crop-to nonzero --margin 10mm",
     "resamp resize *.jpg --out-dir small --size 224x224",
 )
 @flags_for("resize")
