@@ -203,7 +203,9 @@ class WarpPlan(Plan):
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
         points = size(self._spatial(region))
-        kept = 8 * len(self.axes) * points if isinstance(self.points, RememberedPoints) else 0
+        kept = 0
+        if isinstance(self.points, RememberedPoints) and self._is_searched(self._spatial(region)):
+            kept = 8 * len(self.axes) * points
         if self._splines:
             sides = zip(extent(self._spatial(needed)), self._lengths, self._rims, strict=True)
             # A part has a rim at one end at most, unless it is nearly all of the axis.
@@ -213,6 +215,14 @@ class WarpPlan(Plan):
                 values += 3 * size(region)
             kept += values * self._splines[0].weights.itemsize
         return kept + POINT_BYTES * min(points, min(threads, _MOST_WORKERS) * SLAB_POINTS)
+
+    def _is_searched(self, spatial: Region) -> bool:
+        """Whether computing this region starts with a walk over its points."""
+        if spatial != whole(self.points.shape):
+            return True
+        # A spline's prefilter may skip what no point needs, unless the walk costs more than that.
+        is_worthwhile = self.points.is_affine or 8 * size(spatial) <= math.prod(self._lengths)
+        return bool(self._splines) and is_worthwhile
 
     def _spatial(self, by_axis: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(by_axis[axis] for axis in self.axes)
@@ -264,8 +274,8 @@ class WarpPlan(Plan):
             make = self.points.keep
 
         def visit(slab: Region) -> None:
-            points = make(slab)
-            spans.append([self._span(points[..., -1 - k], n) for k, n in enumerate(self._lengths)])
+            components = np.split(make(slab), len(self.axes), axis=-1)
+            spans.append(list(map(self._span, reversed(components), self._lengths)))
 
         if self.points.is_affine and self.spec.padding_mode != "reflection":
             ends = [
@@ -361,12 +371,10 @@ class WarpPlan(Plan):
         self, source: Array, held: Region, spatial: Region, out: Array, threads: int | None
     ) -> None:
         last = range(-len(self.axes), 0)
-        is_whole = spatial == whole(self.points.shape)
-        if is_whole and not self.points.is_affine and 8 * size(spatial) > size(held):
-            # A search would cost more than it saves.
-            windows = tuple(slice(-axis.rim, axis.length + axis.rim) for axis in self._splines)
-        else:
+        if self._is_searched(spatial):
             windows = self._windows(spatial)
+        else:
+            windows = tuple(slice(-axis.rim, axis.length + axis.rim) for axis in self._splines)
         needed = self._needed(windows)
         box = spline.box_around(windows, needed)
         part = self._with_spatial(whole(source.shape), within(needed, held))
