@@ -23,6 +23,7 @@ SHORTEST_SIDE = 8
 GUESSES = 3
 # How far a convention shifts the picture, in its output's pixels: not at all, or as "asymmetric".
 LAGS = (0, 0.5)
+LINED_UP = 1e-4  # the share of the result's variance that such a place leaves unexplained
 WIDEST_MARGIN = 64  # around a foreground
 
 
@@ -65,6 +66,7 @@ def reframed(pair: Pair) -> Iterator[Pair]:
         for count in range(rank + 1)
         for axes in itertools.combinations(range(rank), count)
     }
+    flips = _plausible_flips(overlay, pair, flips)
     yield from _stretched(overlay, pair, flips)
     placed = []
     for flip, axes in flips.items():
@@ -76,6 +78,20 @@ def reframed(pair: Pair) -> Iterator[Pair]:
     for _, flip, anchor in sorted(placed)[:GUESSES]:
         if flip or anchor != "center":
             yield from framed(pair.flipped(flip), anchor)
+
+
+def _plausible_flips(
+    overlay: Overlay, pair: Pair, flips: dict[str, tuple[int, ...]]
+) -> dict[str, tuple[int, ...]]:
+    """If the input lines up with the result as it is, only the flips that line up too."""
+    filling = [Place(0, n / m) for n, m in zip(pair.lengths, pair.out_lengths, strict=True)]
+
+    def lines_up(axes: tuple[int, ...]) -> bool:
+        own = overlay.against(np.flip(pair.result, axes))
+        own.cut(FINE[len(filling)])
+        return bool(own.misfit(filling) <= LINED_UP * np.square(own.means).sum())
+
+    return {flip: axes for flip, axes in flips.items() if lines_up(axes)} if lines_up(()) else flips
 
 
 def _stretched(

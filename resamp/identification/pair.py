@@ -78,8 +78,10 @@ class Pair:
     @cached_property
     def ranges(self) -> tuple[Array, Array]:
         """The least and the greatest input of each channel."""
-        pixels = self.source.reshape(-1, self.source.shape[-1])
-        return np.fmin.reduce(pixels), np.fmax.reduce(pixels)
+        # NumPy reduces one channel at a time many times faster than all of them together.
+        channels = [each.ravel() for each in np.moveaxis(self.source, -1, 0)]
+        least = np.array([np.fmin.reduce(channel) for channel in channels])
+        return least, np.array([np.fmax.reduce(channel) for channel in channels])
 
     def extended(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
         return replace(self, resized=lengths, starts=starts)
