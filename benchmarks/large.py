@@ -49,8 +49,6 @@ def command(*arguments: str) -> None:
 
 def in_memory(job: str, source: str, out: str) -> None:
     """The same job on the loaded volume, in one piece."""
-    from dataclasses import replace
-
     import numpy as np
 
     import resamp
@@ -63,7 +61,7 @@ def in_memory(job: str, source: str, out: str) -> None:
         y = np.asarray(image.warp(theta=np.array(THETA), size=small_shape(x.shape)[::-1]).data)
     else:
         y = resamp.resize(x, scales=[SCALE] * 3, mode="linear", antialias=True)
-    resamp.write(out, replace(image, data=y))
+    resamp.write(out, resamp.Image(y, image.axes, image.geometry, image.metadata))
 
 
 def with_dask_image(job: str, source: str, out: str) -> None:
