@@ -90,9 +90,9 @@ class Draw:
             return [], {name: values}
         return [None if values is None else i64(*values)], {}
 
-    def node(self):
+    def node(self, form=None):
         """The model, and the value of its input. The other inputs are constants."""
-        inputs, attributes = FORMS[self.op](self)
+        inputs, attributes = (form or FORMS[self.op])(self)
         attributes = {k: v for k, v in attributes.items() if k in self.schema.attributes}
         self.inputs, self.attributes = inputs, attributes
         names = ["" if value is None else f"i{index}" for index, value in enumerate(inputs)]

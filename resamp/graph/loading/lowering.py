@@ -15,7 +15,7 @@ from onnx import AttributeProto, helper
 from resamp.core.errors import ResampError
 from resamp.graph.loading import resampling, signatures
 from resamp.graph.loading.settings import LIFT, Limits
-from resamp.graph.loading.structure import CONTROL, RESAMPLING, Graph, Node
+from resamp.graph.loading.structure import CONTROL, RESAMPLING, SAMPLING_LAYERS, Graph, Node
 from resamp.graph.loading.tensors import dtype_of, read_only, sparse_array, tensor_array
 
 Scope = ChainMap[str, None]
@@ -153,7 +153,7 @@ class Lowered:
         node.captures = tuple(dict.fromkeys(n for g in node.graphs.values() for n in g.captures))
         if node.op == "Constant":
             node.attributes = {"value": _constant(node.attributes)}
-        elif node.op in RESAMPLING:
+        elif node.op in RESAMPLING + SAMPLING_LAYERS:
             node.attributes, remarks = resampling.read_attributes(node)
             self.remarks += [f"{node.label}: {remark}" for remark in remarks]
         elif node.op in CONTROL:

@@ -1,8 +1,9 @@
-"""Resize, Upsample, GridSample, AffineGrid and Clip at each opset, as our specs.
+"""The operators that run on our kernels, at each opset, as our specs.
 
 Execution and shape inference both read their nodes through this module.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, 
 from resamp.core.errors import ResampError
 from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
-from resamp.graph.loading.structure import Node
+from resamp.graph.loading.structure import SAMPLING_LAYERS, Node
 
 T = TypeVar("T")
 
@@ -28,6 +29,9 @@ def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
     if node.op == "GridSample":
         modes = ("bilinear", "bicubic") if node.version < 20 else ("linear", "cubic")
         return {"mode": (*modes, "nearest"), "padding_mode": PADDING_MODES}
+    if node.op == "RoiAlign":
+        coordinates = ("half_pixel", "output_half_pixel")
+        return {"mode": ("avg", "max"), "coordinate_transformation_mode": coordinates}
     if is_early(node):
         return {"mode": ("nearest", "linear")}
     at_opset = {
@@ -73,6 +77,8 @@ def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
             )
     if faults:
         raise ResampError("; ".join(faults))
+    if node.op in SAMPLING_LAYERS:
+        return _layer_attributes(node, attributes), remarks
     if node.op == "Clip":
         default = {"min": -FLOAT32_MAX, "max": FLOAT32_MAX} if node.version == 6 else {}
         return default | attributes, remarks
@@ -89,6 +95,27 @@ def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
     if scales is not None:
         attributes["scales"] = np.array(scales, np.float32)
     return attributes, remarks
+
+
+def _layer_attributes(node: Node, given: dict[str, Any]) -> dict[str, Any]:
+    """RoiAlign's or DeformConv's, with the defaults filled in."""
+    least = {"group": 1, "offset_group": 1}
+    defaults: dict[str, Any] = {}
+    if node.op == "RoiAlign":
+        least = {"output_height": 1, "output_width": 1, "sampling_ratio": 0}
+        coordinates = "half_pixel" if node.version >= 16 else "output_half_pixel"
+        defaults = {
+            "mode": "avg",
+            "spatial_scale": 1.0,
+            "coordinate_transformation_mode": coordinates,
+        }
+    attributes = defaults | least | given
+    for name, bound in least.items():
+        if attributes[name] < bound:
+            raise ResampError(f"{name} must be {bound} or more, but is {attributes[name]}")
+    if not math.isfinite(attributes.get("spatial_scale", 1)):
+        raise ResampError(f"spatial_scale must be finite, not {attributes['spatial_scale']}")
+    return attributes
 
 
 def resize_inputs(node: Node, inputs: Sequence[T | None]) -> tuple[T | None, T | None, T | None]:

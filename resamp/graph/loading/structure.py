@@ -12,6 +12,8 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 
 RESAMPLING = ("Resize", "Upsample", "GridSample", "AffineGrid", "Clip")
+# These run on our kernels too, but onnx infers their shapes.
+SAMPLING_LAYERS = ("RoiAlign", "DeformConv")
 CONTROL = ("If", "Loop", "Scan", "SequenceMap", "call")
 PROBLEMS_SHOWN = 50
 

@@ -16,7 +16,7 @@ from resamp.graph.loading.tensors import along, working_type
 from resamp.graph.operators.windows import BLOCK, Axis, blocks, on_threads, taps_of, window_axes
 
 # With fewer columns than this, a product spends its time on reading the weights.
-_LEAST_COLUMNS = 256
+LEAST_COLUMNS = 256
 # Up to so many multiplications, OpenBLAS can multiply matrices where they lie, without packing.
 _SMALL_PRODUCT = 10**6
 _VECTOR = 16
@@ -27,7 +27,7 @@ def conv(node: Node, x: Array, w: Array, bias: Array | None = None) -> Sequence[
     return [y.astype(x.dtype, copy=False)]
 
 
-def _groups(node: Node, x: Array, w: Array, bias: Array | None) -> tuple[int, int]:
+def count_groups(node: Node, x: Array, w: Array, bias: Array | None) -> tuple[int, int]:
     """The number of groups, and of the output's channels."""
     groups = node.attributes.get("group", 1)
     taken, made = w.shape[1] * groups, len(w)
@@ -45,7 +45,7 @@ def _groups(node: Node, x: Array, w: Array, bias: Array | None) -> tuple[int, in
 
 def convolved(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
     axes = window_axes(node, x.shape[2:], w.shape[2:])
-    groups, channels = _groups(node, x, w, bias)
+    groups, channels = count_groups(node, x, w, bias)
     y = np.empty((len(x), channels, *(axis.length for axis in axes)), x.dtype)
     if not (y.size and w.size):
         y[...] = 0 if bias is None else along(bias, 1, y.ndim)
@@ -55,11 +55,11 @@ def convolved(node: Node, x: Array, w: Array, bias: Array | None = None) -> Arra
     small = _SMALL_PRODUCT // (w.size // groups) // _VECTOR * _VECTOR
     first, line = axes[0], math.prod(y.shape[3:])
     if first.dilation == 1 and first.kernel > first.stride and min(small, line) >= 2 * _VECTOR:
-        _by_lines(x, w, bias, axes, y, min(small, max(points, _LEAST_COLUMNS)))
+        _by_lines(x, w, bias, axes, y, min(small, max(points, LEAST_COLUMNS)))
     else:  # the whole image is one line
         axes = [Axis(1, 1, 1, 0, 0, 1), *axes]
         x, w, lined = (array[:, :, None] for array in (x, w, y))
-        _by_lines(x, w, bias, axes, lined, max(2 * points, _LEAST_COLUMNS))
+        _by_lines(x, w, bias, axes, lined, max(2 * points, LEAST_COLUMNS))
     return y
 
 
@@ -114,22 +114,43 @@ def _aligned(rows: tuple[int, ...], length: int, dtype: np.dtype[Any]) -> Array:
 def conv_transpose(node: Node, x: Array, w: Array, bias: Array | None = None) -> Sequence[Array]:
     """Each input point's products with the whole kernel, added in at that point's window."""
     axes = window_axes(node, x.shape[2:], w.shape[2:])
-    groups, channels = _groups(node, x, w, bias)
+    groups, channels = count_groups(node, x, w, bias)
     dtype, depth, rows = working_type(x.dtype), len(w) // groups, math.prod(w.shape[1:])
     weights = w.astype(dtype, copy=False).reshape(groups, depth, rows).swapaxes(1, 2)
     y = np.empty((len(x), channels, *(axis.length for axis in axes)), dtype)
     y[...] = 0 if bias is None else along(bias, 1, y.ndim)
-    points = max(3 * BLOCK // max(groups * rows, 1), _LEAST_COLUMNS)
+    points = max(3 * BLOCK // max(groups * rows, 1), LEAST_COLUMNS)
     for batch, *place in blocks((len(x), *x.shape[2:]), points):
         part = x[batch, :, *place].astype(dtype, copy=False)
         products = weights @ part.reshape(len(part), groups, depth, math.prod(part.shape[2:]))
         products = products.reshape(len(part), channels, *w.shape[2:], *part.shape[2:])
-        by_axis = (_landings(axis, span) for axis, span in zip(axes, place, strict=True))
-        for landing in itertools.product(*by_axis):
-            tap, kept, targets = zip(*landing, strict=True)
-            target = y[batch, :, *targets]
-            target += products[:, :, *tap, *kept]
+        _add_windows(y[batch], products, axes, place)
     return [y.astype(x.dtype, copy=False)]
+
+
+def columns_to_image(node: Node, x: Array, image: Array, block: Array) -> Sequence[Array]:
+    """Col2Im, which is the last step of a transposed convolution."""
+    lengths, kernel = image.tolist(), block.tolist()
+    axes = window_axes(node, lengths, kernel)
+    counts, taps = [axis.length for axis in axes], math.prod(kernel)
+    if x.ndim != 3 or x.shape[1] % taps or x.shape[2] != math.prod(counts):
+        raise ResampError(
+            f"its input has shape {list(x.shape)}, but these blocks need "
+            f"[N, C × {taps}, {math.prod(counts)}]"
+        )
+    y = np.zeros((len(x), x.shape[1] // taps, *lengths), working_type(x.dtype))
+    onto_image = [axis._replace(length=n) for axis, n in zip(axes, lengths, strict=True)]
+    _add_windows(y, x.reshape(*y.shape[:2], *kernel, *counts), onto_image, whole(counts))
+    return [y.astype(x.dtype, copy=False)]
+
+
+def _add_windows(y: Array, windows: Array, axes: Sequence[Axis], place: Sequence[slice]) -> None:
+    """Add [N, C, *kernel, *points], the windows of the points in ``place``, to what they cover."""
+    by_axis = (_landings(axis, span) for axis, span in zip(axes, place, strict=True))
+    for landing in itertools.product(*by_axis):
+        tap, kept, targets = zip(*landing, strict=True)
+        target = y[:, :, *targets]
+        target += windows[:, :, *tap, *kept]
 
 
 def _landings(axis: Axis, span: slice) -> Iterator[tuple[int, slice, slice]]:

@@ -1,15 +1,17 @@
 """Normalisations and activations that onnx's reference gets wrong, lacks, or is slow on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
+from resamp.core.regions import Region
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import along, working_type
-from resamp.graph.operators.windows import BLOCK, blocks
+from resamp.graph.operators.error_function import error_function
+from resamp.graph.operators.windows import BLOCK, blocks, on_threads
 
 
 def batch_normalization(node: Node, x: Array, *statistics: Array) -> Sequence[Array]:
@@ -93,5 +95,33 @@ def parametric_relu(node: Node, x: Array, slope: Array) -> Sequence[Array]:
 
 
 def erf(node: Node, x: Array) -> Sequence[Array]:
-    """The reference's has only float32's digits."""
-    return [np.fromiter(map(math.erf, x.flat), np.float64, x.size).astype(x.dtype).reshape(x.shape)]
+    return [_by_blocks(error_function, x)]
+
+
+def gelu(node: Node, x: Array) -> Sequence[Array]:
+    is_approximate = node.attributes.get("approximate") == b"tanh"
+
+    def compute(values: Array) -> Array:
+        if is_approximate:
+            y = np.tanh(math.sqrt(2 / math.pi) * values * (1 + 0.044715 * values * values))
+        else:
+            y = error_function(values * math.sqrt(0.5))
+        y += 1
+        y *= 0.5
+        y *= values
+        return y
+
+    return [_by_blocks(compute, x)]
+
+
+def _by_blocks(function: Callable[[Array], Array], x: Array) -> Array:
+    """Apply an elementwise function of many passes to blocks that stay in the cache."""
+    y = np.empty(x.shape, x.dtype)
+    source, target = x.reshape(-1), y.reshape(-1)
+    dtype = np.result_type(working_type(x.dtype), np.float32)
+
+    def fill(block: Region) -> None:
+        target[block] = function(source[block].astype(dtype, copy=False))
+
+    on_threads(fill, blocks(source.shape, BLOCK // 4))
+    return y

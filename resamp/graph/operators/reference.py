@@ -14,7 +14,10 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import working_type
-from resamp.graph.operators import convolution, layers, pooling, quantized
+from resamp.graph.operators import convolution, indexing, layers, pooling, quantized
+from resamp.graph.operators.deform_conv import deform_conv
+from resamp.graph.operators.roi_align import roi_align
+from resamp.graph.operators.suppression import non_max_suppression
 
 Operator = Callable[..., Sequence[Any]]
 
@@ -22,22 +25,23 @@ Operator = Callable[..., Sequence[Any]]
 _LATER_FORM = {
     ("DequantizeLinear", 10): ("DequantizeLinear", 19),
     ("DequantizeLinear", 13): ("DequantizeLinear", 19),
-    ("Scatter", 9): ("ScatterElements", 11),
-    ("Scatter", 11): ("ScatterElements", 11),
 }
 # Attributes that the reference is told, unless the node has them: it uses the newest defaults.
 _EARLIER_DEFAULTS: dict[tuple[str, int], dict[str, Any]] = {
-    ("RoiAlign", 10): {"coordinate_transformation_mode": "output_half_pixel"},
     ("Selu", 1): {"alpha": 1.6732, "gamma": 1.0507},
 }
 # The reference gets these wrong in some form, lacks one, or is slow on them.
 _OWN: dict[str, Operator] = {
     "AveragePool": pooling.average_pool,
     "BatchNormalization": layers.batch_normalization,
+    "Col2Im": convolution.columns_to_image,
     "Conv": convolution.conv,
     "ConvInteger": quantized.conv_integer,
     "ConvTranspose": convolution.conv_transpose,
+    "DeformConv": deform_conv,
     "Erf": layers.erf,
+    "GatherND": indexing.gather_nd,
+    "Gelu": layers.gelu,
     "GlobalAveragePool": pooling.global_average_pool,
     "GlobalLpPool": pooling.lp_pool,
     "GroupNormalization": layers.group_normalization,
@@ -46,13 +50,19 @@ _OWN: dict[str, Operator] = {
     "MatMulInteger": quantized.matmul_integer,
     "MaxPool": pooling.max_pool,
     "MeanVarianceNormalization": layers.mean_variance_normalization,
+    "NonMaxSuppression": non_max_suppression,
     "PRelu": layers.parametric_relu,
     "QLinearConv": quantized.conv,
     "Relu": layers.relu,
+    "RoiAlign": roi_align,
+    "Scatter": indexing.scatter_elements,
+    "ScatterElements": indexing.scatter_elements,
+    "ScatterND": indexing.scatter_nd,
     "Shape": lambda node, x: [
         np.array(x.shape[node.attributes.get("start") : node.attributes.get("end")], np.int64)
     ],
     "Sigmoid": layers.sigmoid,
+    "Unique": indexing.unique,
 }
 # The reference gets these right once their inputs are put another way.
 _REPHRASED: dict[str, Operator] = {
@@ -66,15 +76,14 @@ _MENDED = {
     op: release
     for release, ops in {
         (1, 21): "CenterCropPad ReduceL1 ReduceLogSum",
-        (1, 22): "Attention QLinearMatMul ScatterElements",
+        (1, 22): "Attention QLinearMatMul",
         (1, 23): "OneHot",
-        (1, 24): "DynamicQuantizeLinear GlobalMaxPool LRN Unique "
-        "LayerNormalization LpNormalization",
+        (1, 24): "DynamicQuantizeLinear GlobalMaxPool LRN LayerNormalization LpNormalization",
     }.items()
     for op in ops.split()
 }
 _RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
-_SUMMING = ("CumSum", "LogSoftmax", "Softmax")
+_SUMMING = ("CumSum", "Einsum", "Gemm", "LogSoftmax", "MatMul", "Softmax")
 
 
 def reference_operator(node: Node) -> Operator:
@@ -213,11 +222,14 @@ def _as_rows(x: Array, axis: int) -> Array:
 
 
 def _rounded_once(operator: Operator) -> Operator:
-    """The reference sums 16-bit floats as such, and a sum stops growing at 2,048 times a term."""
+    """The reference sums 16-bit floats as such: slowly, and a sum stops growing at 2,048 terms."""
 
-    def run(x: Array, *rest: Any) -> Sequence[Array]:
-        [y] = operator(x.astype(working_type(x.dtype), copy=False), *rest)
-        return [y.astype(x.dtype, copy=False)]
+    def run(*inputs: Array | None) -> Sequence[Array]:
+        dtype = np.asarray(inputs[0]).dtype
+        [y] = operator(
+            *(x if x is None else x.astype(working_type(x.dtype), copy=False) for x in inputs)
+        )
+        return [y.astype(dtype, copy=False)]
 
     return run
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from resamp.core.errors import ResampError
 from resamp.graph.loading.settings import ALWAYS_FITS, Settings
-from resamp.graph.loading.structure import CONTROL, RESAMPLING, Graph, Node, one_line
+from resamp.graph.loading.structure import CONTROL, RESAMPLING, SAMPLING_LAYERS, Graph, Node, one_line
 from resamp.graph.operators.reference import Operator, reference_operator
 from resamp.graph.running.control import Control
 from resamp.graph.running.native import native_operator
@@ -41,8 +41,9 @@ class Timing:
 
     @property
     def engine(self) -> str:
-        op = self.node.op
-        return "resamp" if op in RESAMPLING else "control" if op in CONTROL else "reference"
+        if self.node.op in RESAMPLING + SAMPLING_LAYERS:
+            return "resamp"
+        return "control" if self.node.op in CONTROL else "reference"
 
 
 @dataclass
