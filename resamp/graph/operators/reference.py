@@ -14,7 +14,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import working_type
-from resamp.graph.operators import convolution, indexing, layers, pooling, quantized
+from resamp.graph.operators import convolution, indexing, layers, pooling, quantized, short_axes
 from resamp.graph.operators.deform_conv import deform_conv
 from resamp.graph.operators.roi_align import roi_align
 from resamp.graph.operators.suppression import non_max_suppression
@@ -71,6 +71,11 @@ _REPHRASED: dict[str, Operator] = {
     "QLinearMatMul": quantized.by_rows,
     "QuantizeLinear": quantized.within_int32,
 }
+# The reference is slow on some shapes of these, and is given the others.
+_SHORT_AXES: dict[str, Operator] = {
+    "Concat": short_axes.concatenate,
+    "ReduceSum": short_axes.reduce_sum,
+}
 # The release of onnx from which the reference no longer gives wrong values for these.
 _MENDED = {
     op: release
@@ -121,6 +126,8 @@ def reference_operator(node: Node) -> Operator:
         if node.op == "QuantizeLinear":
             told["precision"] = None  # it is that of the division, which is done by then
         operator = _evaluator(node, told)
+    if node.op in _SHORT_AXES:
+        operator = functools.partial(_SHORT_AXES[node.op], node, operator)
     if node.op in _SUMMING or node.op.startswith("Reduce"):
         operator = _rounded_once(operator)
     if rephrase := _REPHRASED.get(node.op):
