@@ -106,7 +106,12 @@ def export(network: nn.Module, tensors: list[Any]) -> tuple[onnx.ModelProto, dic
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            network.eval(), tuple(tensors), file, input_names=[*feeds], opset_version=20, dynamo=False
+            network.eval(),
+            tuple(tensors),
+            file,
+            input_names=[*feeds],
+            opset_version=20,
+            dynamo=False,
         )
     return onnx.load_from_string(file.getvalue()), feeds
 

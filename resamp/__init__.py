@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from resamp.api.describing import info
     from resamp.api.image import Image
     from resamp.api.mappings import Mapping
-    from resamp.api.models import infer_shapes, load_model, run, run_files
+    from resamp.api.models import fix, fix_file, infer_shapes, load_model, run, run_files
     from resamp.api.opening import open as open
     from resamp.api.opening import read, write
     from resamp.api.recipe import Recipe
@@ -34,9 +34,9 @@ __version__ = VERSION
 # Without ``open``, which would hide the builtin.
 __all__ = [
     "CHOICES", "OPTIONS", "Geometry", "Image", "Mapping", "Recipe", "ResampError", "ResampWarning",
-    "affine_grid",
-    "backend", "batch", "cache", "clip", "compare", "grid_sample", "identify", "infer_shapes",
-    "info", "limits", "load_model", "read", "resize", "run", "run_files", "warp", "write",
+    "affine_grid", "backend", "batch", "cache", "clip", "compare", "fix", "fix_file", "grid_sample",
+    "identify", "infer_shapes", "info", "limits", "load_model", "read", "resize", "run",
+    "run_files", "warp", "write",
 ]  # fmt: skip
 
 _HOMES = {
@@ -48,7 +48,7 @@ _HOMES = {
     "api.image": ("Image",),
     "api.mappings": ("Mapping",),
     "api.opening": ("open", "read", "write"),
-    "api.models": ("infer_shapes", "load_model", "run", "run_files"),
+    "api.models": ("fix", "fix_file", "infer_shapes", "load_model", "run", "run_files"),
     "api.recipe": ("Recipe",),
     "core.choices": ("CHOICES",),
     "options.table": ("OPTIONS",),

@@ -17,6 +17,7 @@ import resamp
 # The keywords whose flags have other names.
 FLAGS = {"overwrite": "--force", "unlimited": "--no-limits", "reference": "-r", "transforms": "-t"}
 FLAGS |= {"inputs": "--input", "outputs": "--output", "inputs=": "-i", "outputs=": "-o"}
+FLAGS |= {"input_shapes": "--input-shape"}
 BAR_DELAY = 1.0
 BAR_INTERVAL = 0.1
 BAR_WIDTH = 30

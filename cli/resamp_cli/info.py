@@ -18,13 +18,7 @@ LONGEST_TEXT = 160
 )
 @click.argument("path", type=options.PATH, metavar="FILE")
 @options.declared("open")
-@options.value(
-    "--input-shape",
-    "[NAME=]1,3,H,W",
-    "A model input's shape, to settle its symbols. Repeat it for each input.",
-    multiple=True,
-    section="Models",
-)
+@options.input_shape
 @options.for_models
 @options.printing
 def command(path: str, as_json: bool, **flags: Any) -> None:

@@ -130,6 +130,20 @@ quiet = switch(
 printing = together(
     switch("--json", "Print the result as JSON.", "as_json", section=GENERAL), quiet
 )
+input_shape = value(
+    "--input-shape",
+    "[NAME=]1,3,H,W",
+    "A model input's shape, to settle its symbols. Repeat it for each input.",
+    multiple=True,
+    section="Models",
+)
+no_limits = switch(
+    "--no-limits",
+    "Lift the limits on a model: 8 GiB a tensor, 24 levels of nesting, 100,000 nodes and "
+    "100,000 loop trips.",
+    "unlimited",
+    section="Models",
+)
 for_models = together(
     one_of(
         "--like",
@@ -137,11 +151,5 @@ for_models = together(
         "Take a model's output lengths and nearest indices as that runtime does.",
         section="Models",
     ),
-    switch(
-        "--no-limits",
-        "Lift the limits on a model: 8 GiB a tensor, 24 levels of nesting, 100,000 nodes and "
-        "100,000 loop trips.",
-        "unlimited",
-        section="Models",
-    ),
+    no_limits,
 )

@@ -7,6 +7,7 @@ COMMANDS = {
     "gridsample": "Warp by a grid, a flow, a matrix or registration transforms.",
     "clip": "Clip values to bounds, percentiles or a CT window.",
     "run": "Run a small ONNX model.",
+    "fix": "Rewrite the nodes of an ONNX model on which runtimes disagree.",
     "info": "Describe a picture, a volume or a model.",
     "compare": "Tell whether two files hold the same values.",
     "identify": "Find which resize turned one picture into another.",

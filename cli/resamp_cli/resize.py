@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import resamp
 from resamp_cli import options
 from resamp_cli.files_in_out import carry_out, flags_for
 
@@ -15,11 +16,20 @@ from resamp_cli.files_in_out import carry_out, flags_for
     "resamp resize tilted_dicom/ ct.nii.gz --spacing 1 --upright --crop-to nonzero --margin 10mm",
     "resamp resize *.jpg --out-dir small --size 224x224",
 )
+@options.path(
+    "--config",
+    "FILE",
+    "Prepare pictures as a Hugging Face preprocessor_config.json or a timm config.json says. "
+    "Other flags replace its settings.",
+    section="Size",
+)
 @flags_for("resize")
-def command(**flags: Any) -> None:
+def command(config: str | None, **flags: Any) -> None:
     """Resize a picture or a volume, as ONNX Resize does.
 
     Give one of --size, --scale, --spacing, --bin and --shape. Only the spatial axes change unless
     you name others. The type and the metadata are kept, and spacing and origin follow the pixels.
     """
+    if config is not None:
+        flags = resamp.Recipe.from_config(config).keywords | options.given(flags)
     carry_out("resize", "resizing", flags)

@@ -16,6 +16,7 @@ CHECKING = "Checking a model"
     "resamp run preprocess.onnx -i photo.jpg -o out.npy",
     "resamp run resize.onnx -i x=photo.png -i scales=1,1,2.5,2.5 -o big.png --dtype uint8",
     "resamp run preprocess.onnx *.jpg --color rgb --out-dir tensors",
+    "resamp run model.onnx -i photo.jpg --against onnxruntime",
     "resamp run model.onnx --test-data . --like onnxruntime",
 )
 @click.argument("model", metavar="MODEL", type=options.PATH)
@@ -30,7 +31,8 @@ CHECKING = "Checking a model"
 @options.path(
     "-o --output",
     "[NAME=]FILE",
-    "Where an output goes; an unnamed .npz takes all.  [default: print a summary]",
+    "Where an output or an inner value goes; an unnamed .npz takes all outputs.  "
+    "[default: print a summary]",
     "outputs",
     multiple=True,
 )
@@ -52,12 +54,23 @@ CHECKING = "Checking a model"
     section=CHECKING,
 )
 @options.value(
-    "--rtol", "R", "For --test-data.  [default: 1e-3; integers 0]", type=TOLERANCE, section=CHECKING
+    "--against",
+    None,
+    "Run each node there too, and name the first whose result differs; exit 1 if one does.",
+    type=click.Choice(("onnxruntime",), case_sensitive=False),
+    section=CHECKING,
+)
+@options.value(
+    "--rtol",
+    "R",
+    "For --test-data and --against.  [default: 1e-3; integers 0]",
+    type=TOLERANCE,
+    section=CHECKING,
 )
 @options.value(
     "--atol",
     "A",
-    "For --test-data.  [default: 1e-5 of the peak; integers 0]",
+    "For the same.  [default: 1e-5 of the peak, more for 16-bit floats; integers 0]",
     type=TOLERANCE,
     section=CHECKING,
 )
@@ -70,7 +83,7 @@ CHECKING = "Checking a model"
 @options.declared("write", "threads", "dry_run")
 @options.printing
 def command(as_json: bool, further: tuple[str, ...], **flags: Any) -> None:
-    """Run an ONNX model. Resize, Upsample, GridSample, AffineGrid and Clip use resamp's kernels.
+    """Run an ONNX model. The operators that resample, and Clip, use resamp's kernels.
 
     A picture or volume is fitted to the input that the model declares: batch axis, channels first
     or last, and type. Its values are not rescaled unless you ask. NAME= may be left out when the
@@ -88,12 +101,29 @@ def command(as_json: bool, further: tuple[str, ...], **flags: Any) -> None:
         console.show_json(report)
     elif "results" in report:
         console.show_table([_verdict_row(verdict) for verdict in report["results"]])
+    elif "differs" in report:
+        _show_comparison(report)
     elif flags["dry_run"] or not flags["outputs"]:
         console.show_table([_summary_row(facts) for facts in report["outputs"]])
     if "profile" in report and not as_json:
         _show_profile(report["profile"])
     if not report.get("passed", True):
         raise click.exceptions.Exit(1)
+
+
+def _show_comparison(report: dict[str, Any]) -> None:
+    if differs := report["differs"]:
+        place = f"node {differs['node']!r} ({differs['operator']}) differs: "
+        console.show(place * (differs["node"] is not None) + differs["detail"])
+        if differs["note"]:
+            console.show(console.as_flags(differs["note"]))
+        return
+    console.show(f"no node differs in onnxruntime; {report['compared']} compared")
+    if report["skipped"]:
+        console.show(f"not compared, as random or of another type: {', '.join(report['skipped'])}")
+    for name, error in report["errors"].items():
+        if error is not None:
+            console.show(f"{name}: largest difference of the whole runs {error:.3g}")
 
 
 def _verdict_row(verdict: dict[str, Any]) -> list[str]:

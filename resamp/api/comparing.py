@@ -124,7 +124,7 @@ def identify(
 
 def _has_series(value: Data) -> bool:
     found = detect(name_of(value)) if is_path(value) else None
-    return found.has_series if found else is_path(value) and name_of(value).endswith(".pb")
+    return found.has_series if found else holds_tensors(value)
 
 
 def _raster(value: Data, **reading: Any) -> Raster:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from resamp.api.models import infer_shapes
+from resamp.api.models import infer_shapes, parse_input_shapes
 from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core import description, levels
 from resamp.core.errors import ResampError
@@ -38,8 +38,7 @@ def info(
             raise ResampError(
                 "`level`, `layout`, `series` and `auto_orient=False` do not apply to a model"
             )
-        texts = [input_shape] if isinstance(input_shape, str) else input_shape
-        return _model_facts(path, texts, like, unlimited)
+        return _model_facts(path, input_shape, like, unlimited)
     reading: dict[str, Any] = {
         "series": series,
         "layout": layout,
@@ -77,12 +76,9 @@ def _is_model(path: str) -> bool:
 
 
 def _model_facts(
-    path: str, texts: Sequence[str], like: str | None, unlimited: bool
+    path: str, texts: str | Sequence[str], like: str | None, unlimited: bool
 ) -> dict[str, Any]:
-    given = dict(map(_named_shape, texts))
-    if len(given) < len(texts):
-        raise ResampError("`input_shape` is given twice for one input: write NAME=1,3,224,224")
-    shapes = infer_shapes(path, given, like=like, unlimited=unlimited)
+    shapes = infer_shapes(path, parse_input_shapes(texts), like=like, unlimited=unlimited)
     inner = {n: v for n, v in shapes.items() if n not in shapes.inputs and n not in shapes.outputs}
     sections = {"inputs": shapes.inputs, "outputs": shapes.outputs, "values": inner}
     listed = {
@@ -93,23 +89,3 @@ def _model_facts(
         for title, values in sections.items()
     }
     return {"opsets": shapes.opsets, **listed, "notes": shapes.notes}
-
-
-def _named_shape(text: str) -> tuple[str, list[int | str | None]]:
-    name, _, written = text.rpartition("=")
-    written = written.strip().strip("[]()").strip().removesuffix(",")
-    separator = "[x×]" if re.fullmatch(r"\d+(\s*[x×]\s*\d+)+", written) else r",|(?<=\w)\s+(?=\w)"
-    lengths: list[int | str | None] = []
-    for word in map(str.strip, re.split(separator, written) if written else ()):
-        if word in ("?", "-1", "None"):
-            lengths.append(None)
-        elif word.isascii() and word.isdigit() and len(word) < 19:
-            lengths.append(int(word))
-        elif word.isidentifier():
-            lengths.append(word)
-        else:
-            raise ResampError(
-                f"`input_shape={text!r}`: {word!r} is no length; write NAME=1,3,224,224, with a "
-                "word for a length that stays unknown"
-            )
-    return name, lengths

@@ -6,15 +6,16 @@ onnx is slow to import, so it is imported by the first call and not with this mo
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resamp.core.errors import ResampError
+from resamp.core.errors import ResampError, warn
 from resamp.core.settings import using
 
 if TYPE_CHECKING:
-    from resamp.graph.loading.source import Source
+    from resamp.graph.loading.source import ModelProto, Source
     from resamp.graph.running.model import Model
     from resamp.graph.shapes.report import Shapes
 
@@ -68,12 +69,61 @@ def infer_shapes(
     return infer(model, input_shapes or {}, like=like, unlimited=unlimited)
 
 
+def fix(
+    model: Source,
+    like: str | None = None,
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    *,
+    unlimited: bool = False,
+) -> ModelProto:
+    """A copy of the model in which each node that has a portability note is rewritten.
+
+    Runtimes then agree on ONNX's exact result, or with ``like`` on "torch"'s or "onnxruntime"'s.
+    The copy takes only the ``input_shapes`` that are given, and holds any external data itself.
+    Each node that cannot be rewritten gets a warning.
+    """
+    from resamp.graph.files.saving import embed_data
+    from resamp.graph.loading.source import read_model
+    from resamp.graph.repair.model import Repair
+
+    proto, folder = read_model(model)
+    repair = Repair(proto, folder, like, input_shapes or {}, unlimited)
+    for each in repair.left:
+        warn(f"node {each['node']!r} ({each['operator']}) is left as it was: {each['reason']}")
+    embed_data(repair.model, folder)
+    return repair.model
+
+
+def fix_file(
+    model: Source,
+    out: str | os.PathLike[str],
+    *,
+    like: str | None = None,
+    input_shape: str | Sequence[str] = (),
+    unlimited: bool = False,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """As ``resamp fix``, giving what its ``--json`` prints. A shape is "[NAME=]1,3,H,W"."""
+    from resamp.formats.io.atomic import check_target
+    from resamp.graph.files.saving import refuse_overwriting, save_model
+    from resamp.graph.loading.source import read_model
+    from resamp.graph.repair.model import Repair
+
+    check_target(out := os.fspath(out), overwrite)
+    proto, folder = read_model(model)
+    refuse_overwriting(out, model, proto, folder)
+    repair = Repair(proto, folder, like, parse_input_shapes(input_shape), unlimited)
+    save_model(repair.model, folder, out, overwrite)
+    return {"output": out, "changed": repair.changed, "left": repair.left}
+
+
 def run_files(
     model: Source,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     *,
     test_data: str | os.PathLike[str] | None = None,
+    against: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     like: str | None = None,
@@ -86,15 +136,25 @@ def run_files(
     The further keywords are the command's other flags. As there, ``overwrite`` is off. With
     ``out_dir``, it gives the fields of ``batch``'s result.
     """
+    from resamp.core.arguments import choice
+    from resamp.graph.checking.against import Comparison
     from resamp.graph.files.data_sets import verdicts
+    from resamp.graph.files.inputs import split_output
+    from resamp.graph.loading.source import read_model
+    from resamp.graph.running.model import Model
 
-    for_files = {"inputs": inputs or None, "outputs": outputs or None, **keywords}
-    if test_data is None and (rtol is not None or atol is not None):
-        raise ResampError("`rtol` and `atol` apply only to `test_data`")
+    for_files = {"inputs": inputs or None, "outputs": outputs or None, "against": against}
+    for_files |= keywords
+    if test_data is None and against is None and (rtol is not None or atol is not None):
+        raise ResampError("`rtol` and `atol` apply only to `test_data` and `against`")
     for name, value in for_files.items():
         if test_data is not None and (value or (name, value) == ("auto_orient", False)):
             raise ResampError(f"`{name}` does not apply to `test_data`, which has its own files")
-    loaded = load_model(model, like=like, threads=threads, unlimited=unlimited)
+    # A model whose shapes fit only with another runtime's lengths has a node that differs.
+    loaded = Model(*read_model(model), like, threads, unlimited, checks_shapes=against is None)
+    if against is not None:
+        choice("`against`", against, ["onnxruntime"])
+        keywords["comparison"] = Comparison(loaded, rtol, atol)
     if test_data is not None:
         return verdicts(loaded, Path(test_data), rtol, atol)
     many = {name: keywords.pop(name) for name in _FOR_MANY if name in keywords}
@@ -102,11 +162,38 @@ def run_files(
         return _run_each(loaded, model, inputs, outputs, threads, keywords, **many)
     if stray := [name for name, value in many.items() if value]:
         raise ResampError(f"`{stray[0]}` does not apply to one run: it needs `out_dir`")
-    from resamp.graph.files.inputs import split_output
-
-    named = [split_output(os.fspath(each), loaded.outputs) for each in outputs]
+    named = [split_output(os.fspath(each), loaded.value_names) for each in outputs]
     with using(threads=threads):
         return _run_once(loaded, model, inputs, named, keywords)
+
+
+def parse_input_shapes(texts: str | Sequence[str]) -> dict[str, list[int | str | None]]:
+    """Each text is "[NAME=]1,3,H,W"."""
+    texts = [texts] if isinstance(texts, str) else texts
+    shapes = dict(map(_named_shape, texts))
+    if len(shapes) < len(texts):
+        raise ResampError("`input_shape` is given twice for one input: write NAME=1,3,224,224")
+    return shapes
+
+
+def _named_shape(text: str) -> tuple[str, list[int | str | None]]:
+    name, _, written = text.rpartition("=")
+    written = written.strip().strip("[]()").strip().removesuffix(",")
+    separator = "[x×]" if re.fullmatch(r"\d+(\s*[x×]\s*\d+)+", written) else r",|(?<=\w)\s+(?=\w)"
+    lengths: list[int | str | None] = []
+    for word in map(str.strip, re.split(separator, written) if written else ()):
+        if word in ("?", "-1", "None"):
+            lengths.append(None)
+        elif word.isascii() and word.isdigit() and len(word) < 19:
+            lengths.append(int(word))
+        elif word.isidentifier():
+            lengths.append(word)
+        else:
+            raise ResampError(
+                f"`input_shape={text!r}`: {word!r} is no length; write NAME=1,3,224,224, with a "
+                "word for a length that stays unknown"
+            )
+    return name, lengths
 
 
 def _run_once(
@@ -145,9 +232,10 @@ def _run_each(
     from resamp.formats.files.trees import Entry
     from resamp.graph.files.inputs import split_name
 
-    if outputs or keywords.get("profile"):
-        flag = "outputs" if outputs else "profile"
-        raise ResampError(f"`{flag}` is for one run: it excludes `out_dir`")
+    for_one = {"outputs": outputs, "profile": keywords.get("profile")}
+    for flag, value in (for_one | {"against": keywords.get("comparison")}).items():
+        if value:
+            raise ResampError(f"`{flag}` is for one run: it excludes `out_dir`")
     shared = [each for each in map(os.fspath, inputs) if split_name(each, loaded.graph.inputs)[0]]
     if not (sources := [each for each in map(os.fspath, inputs) if each not in shared]):
         raise ResampError("`out_dir` runs the model on each input that has no NAME=: give some")

@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -21,7 +21,7 @@ from resamp.core.raster import Raster
 from resamp.formats.files.sources import as_raster, is_source
 from resamp.options.geometry import NONZERO, Spans, parse_crop, parse_flip, parse_rotation
 from resamp.options.operations import ResizeOptions
-from resamp.options.values import parse_threads
+from resamp.options.values import AUTO, parse_threads
 from resamp.pipeline.planning import Pipeline
 from resamp.pipeline.step import Step
 from resamp.pipeline.stream import load
@@ -29,6 +29,9 @@ from resamp.steps import sizes
 from resamp.steps.assembly import Assembly, assemble, require_a_step
 from resamp.steps.channels import for_channels
 from resamp.steps.interpolation import Interpolation
+
+if TYPE_CHECKING:
+    from resamp.graph.loading.source import Source
 
 _MOST_SAMPLES = 4
 # The height and the width of a picture that has nothing special about its size.
@@ -158,17 +161,41 @@ class Recipe:
             source = _source_of(picture)
         return mappings.Mapping(Pipeline(steps, source, None).grid_chain(), self._threads)
 
-    def to_onnx(self, path: FilePath) -> None:
-        """Write a model whose ``input`` is an H×W×3 uint8 picture of any height and width."""
-        from resamp.formats.io.atomic import atomic_file
-        from resamp.graph.export.model import model_of
+    @classmethod
+    def from_config(cls, config: FilePath | Mapping[str, Any]) -> "Recipe":
+        """The preparation in a Hugging Face ``preprocessor_config.json`` or a timm ``config.json``.
 
-        if self._options.crop_to is not None:
+        ``config`` is that file, the model's folder, or the file's content as a dict. A setting
+        that a Recipe cannot follow is refused.
+        """
+        from resamp.presets.configs import config_keywords
+
+        return cls(**config_keywords(config))
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those that were given: ``Recipe(**recipe.keywords)`` does the same."""
+        return copy.deepcopy(self._keywords)
+
+    def to_onnx(self, path: FilePath, model: "Source | None" = None, batch: bool = False) -> None:
+        """Write a model whose ``input`` is an H×W×3 uint8 picture of any height and width.
+
+        With ``batch`` it is N×H×W×3. ``model``, a path or a ModelProto, is a network that takes
+        the prepared picture: the file then holds both, and has the network's outputs.
+        """
+        from resamp.graph.export.model import model_of
+        from resamp.graph.files.saving import save_preparation
+
+        options, steps = self._options, self._steps
+        if options.crop_to is not None:
             raise ResampError("`crop_to` has no one box for every picture: give `crop`")
-        pipeline = Pipeline(self._steps, _example(self._options.crop or ()), None)
-        model = model_of(list(pipeline.applied_stages()), any_size=True)
-        with atomic_file(path) as file:
-            file.write(model.SerializeToString())
+        if batch and AUTO in (options.mean, options.std):
+            raise ResampError("a `batch` would share one mean and std: give them as numbers")
+        if batch and options.to_layout and "Q" not in options.to_layout:
+            keywords: dict[str, Any] = self._keywords | {"to_layout": f"Q{options.to_layout}"}
+            steps = Recipe(**keywords)._steps
+        pipeline = Pipeline(steps, _example(options.crop or (), batch), None)
+        save_preparation(model_of(list(pipeline.applied_stages()), any_size=True), model, path)
 
     def __repr__(self) -> str:
         given = (f"{name}={value!r}" for name, value in self._keywords.items())
@@ -225,11 +252,12 @@ def _blank_picture(given: Sequence[Any]) -> Raster:
     return Raster(np.ndarray(shape, np.uint8, b"\0", strides=(0, 0, 0)), "YXS")
 
 
-def _example(crop: Spans) -> Raster:
-    """An RGB picture with room for the crop."""
+def _example(crop: Spans, is_batch: bool) -> Raster:
+    """An RGB picture with room for the crop, or two of them."""
     spans = dict(crop)
     sides = [n + sum(abs(end or 0) for end in spans.get(axis, ())) for axis, n in _TYPICAL.items()]
-    return Raster(np.broadcast_to(np.uint8(0), (*sides, 3)), "YXS")
+    shape, axes = ((2, *sides, 3), "QYXS") if is_batch else ((*sides, 3), "YXS")
+    return Raster(np.broadcast_to(np.uint8(0), shape), axes)
 
 
 def _source_of(picture: Any) -> Raster:

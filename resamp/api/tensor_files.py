@@ -1,6 +1,7 @@
-"""The .pb files that ``run`` writes, as images for ``info`` and ``compare``."""
+"""The .npz and .pb files that ``run`` writes, as images to describe and compare."""
 
 import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from resamp.formats.files.sources import as_raster, is_path, name_of
 
 
 def holds_tensors(source: Any) -> bool:
-    """Whether this is a .pb file of a tensor or a sequence, which no format can read."""
-    if not (is_path(source) and name_of(source).lower().endswith(".pb") and os.path.isfile(source)):
+    """Whether this is a .npz file, or a .pb file of tensors, which no format can read."""
+    if not (is_path(source) and os.path.isfile(source)):
         return False
+    if (suffix := Path(source).suffix.lower()) != ".pb":
+        return suffix == ".npz" and zipfile.is_zipfile(source)
     from resamp.graph.files import tensor_files
 
     return detect(name_of(source)) is None and bool(tensor_files.stored_tensors(Path(source)))
@@ -24,4 +27,6 @@ def stored_tensor(
     """Such a file as an image. The other keywords of ``open`` mean nothing to it."""
     from resamp.graph.files import tensor_files
 
-    return as_raster(tensor_files.as_image(Path(source), series), layout=layout)
+    is_archive = Path(source).suffix.lower() == ".npz"
+    read = tensor_files.npz_as_image if is_archive else tensor_files.as_image
+    return as_raster(read(Path(source), series), layout=layout)

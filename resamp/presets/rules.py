@@ -28,12 +28,13 @@ Ratio = tuple[Numbers, Numbers]
 
 @dataclass(frozen=True)
 class Axis:
-    """What a formula knows of one axis. The first three are int64; the scale is float64."""
+    """What a formula knows of one axis. The first three are int64; the next two are float64."""
 
     index: Numbers
     length: Numbers
     out_length: Numbers
     scale: Numbers
+    step: Numbers  # the scale's reciprocal
     span: tuple[Fraction, Fraction]
 
     @staticmethod
@@ -43,6 +44,7 @@ class Axis:
             np.int64(axis.length),
             np.int64(axis.out_length),
             np.float64(axis.scale),
+            np.reciprocal(np.float64(axis.scale)),
             axis.span,
         )
 

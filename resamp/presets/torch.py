@@ -19,12 +19,12 @@ def scaled_length(length: Numbers, scale: float64) -> Numbers:
 
 
 def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
-    return np.floor(axis.index.astype(float32) * np.reciprocal(axis.scale).astype(float32))
+    return np.floor(axis.index.astype(float32) * axis.step.astype(float32))
 
 
 def nearest_exact(axis: Axis, spec: ResizeSpec) -> Numbers:
     """The position is one fused multiply-add, so it is rounded to float32 only once."""
-    step = np.reciprocal(axis.scale).astype(float32).astype(float64)
+    step = axis.step.astype(float32).astype(float64)
     position = ((axis.index.astype(float64) + 0.5) * step - 0.5).astype(float32)
     return np.floor(position + float32(0.5))
 

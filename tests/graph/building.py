@@ -1,5 +1,6 @@
 """Small models for the tests, and the means to run them elsewhere."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,17 @@ def in_onnxruntime(model, **inputs):
         return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)[0]
     except refusals:
         return None
+
+
+def in_openvino(model):
+    """A function from the inputs to the first output."""
+    # Its top module would import a converter that reports its use over the network.
+    sys.modules.setdefault("openvino.tools.ovc", None)
+    openvino = pytest.importorskip("openvino")
+    core = openvino.Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
+    return lambda **inputs: compiled(inputs)[0]
 
 
 def resamp_command(*arguments):

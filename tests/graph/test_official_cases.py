@@ -23,7 +23,9 @@ OTHERS = (
     # Those that resamp computes itself, or corrects.
     "basic_conv|batchnorm|conv|convinteger|convtranspose|cumsum|erf|flatten|globalaveragepool|"
     "group_normalization|instancenorm|logsoftmax|lppool|matmulinteger|maxpool|mvn|onehot|prelu|"
-    "qlinearconv|qlinearmatmul|quantizelinear|reduce|relu|sequence_insert"
+    "qlinearconv|qlinearmatmul|quantizelinear|reduce|relu|sequence_insert|"
+    "basic_deform_conv|col2im|deform_conv|einsum|gathernd|gelu|gemm|matmul|nonmaxsuppression|"
+    "roialign|scatter|scatternd|unique"
 )
 # This case counts as padding what ceil_mode lets a window overhang. The text's pads do not include
 # it, nor do onnxruntime's or torch's; test_windows.py has the values that they give.

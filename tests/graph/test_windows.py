@@ -105,7 +105,7 @@ def test_random_windows_follow_the_text_whole_and_in_blocks(op, block, monkeypat
     if block:
         monkeypatch.setattr(pooling, "BLOCK", block)
         monkeypatch.setattr(convolution, "BLOCK", block)
-        monkeypatch.setattr(convolution, "_LEAST_COLUMNS", block)
+        monkeypatch.setattr(convolution, "LEAST_COLUMNS", block)
     for rank, count in ((1, 60), (2, 40), (3, 8)):
         for seed in range(count):
             draw = Draw(op, 22, rank, 3 * seed + bool(block))  # float32

@@ -17,14 +17,14 @@ from resamp.graph.export.values import Graph, Value
 from resamp.presets.rules import Axis, NearestRule, Numbers
 
 # The types of onnxruntime's Where that the others can pass through unharmed.
-_WHERE_TYPES = {"bool": "u1", "int16": "i4", "uint16": "i4", "uint64": "i8", "float16": "f4"}
+WHERE_TYPES = {"bool": "u1", "int16": "i4", "uint16": "i4", "uint64": "i8", "float16": "f4"}
 
 
 def pick(x: Value, axis: int, where: Stretch | AxisMap, spec: ResizeSpec) -> Value:
     """Nearest along one axis."""
     if isinstance(where, AxisMap):
         return x.then("Gather", taps.nearest_indices(where, spec).astype(np.int64), axis=axis)
-    return x.then("Gather", _clamped(_nearest(x.graph, where, spec), where), axis=axis)
+    return x.then("Gather", clamp(_nearest(x.graph, where, spec), where), axis=axis)
 
 
 def _nearest(graph: Graph, stretch: Stretch, spec: ResizeSpec) -> Numbers:
@@ -52,9 +52,12 @@ def filter_axis(
         indices = x.graph.value(start[:, None], np.int64) + offsets
     else:
         indices, weights = _taps(x.graph, where, spec)
-    weights = along(x.graph.value(weights, x.dtype), axis, rank)
+    may_be_zero = isinstance(weights, Value) or not weights.astype(x.dtype).all()
+    weights = along(x.graph.value(weights, x.dtype), axis, rank, own_rank=2)
     products: Numbers = x.then("Gather", indices, axis=axis) * weights
-    if x.graph.input.dtype.kind == "f":  # a NaN under a weight of zero must not spread
+    if (
+        x.graph.input.dtype.kind == "f" and may_be_zero
+    ):  # a NaN under a weight of zero must not spread
         products = np.where(weights == 0, 0, products)
     return products.then("ReduceSum", x.graph.vector([axis + 1]), keepdims=0)
 
@@ -69,7 +72,7 @@ def _taps(graph: Graph, stretch: Stretch, spec: ResizeSpec) -> tuple[Numbers, Nu
     wanted = np.floor(position).astype(np.int64) + (graph.arange(2 * reach) + (1 - reach))
     distances = np.abs(wanted.astype(np.float64) - position) * squeeze
     weights = spec.filter.weights(distances, spec.cubic_coeff_a)
-    indices = _clamped(wanted, stretch)
+    indices = clamp(wanted, stretch)
     if spec.exclude_outside:
         weights = np.where(indices == wanted, weights, 0)
     return indices, weights / weights.then("ReduceSum", graph.vector([1]))
@@ -83,7 +86,7 @@ def fill_outside(
     fill: Any,
 ) -> Value:
     """tf_crop_and_resize's extrapolation_value, which is already of x's type."""
-    y: Any = x.astype(_WHERE_TYPES.get(x.dtype.name, x.dtype))
+    y: Any = x.astype(WHERE_TYPES.get(x.dtype.name, x.dtype))
     for axis, where in places:
         outside = along(x.graph.value(_outside(x.graph, where, spec)), axis, rank)
         y = np.where(outside, fill.astype(y.dtype), y)
@@ -102,8 +105,9 @@ def _outside(graph: Graph, where: Stretch | AxisMap, spec: ResizeSpec) -> Number
 
 
 def _axis(i: Numbers, stretch: Stretch) -> Axis:
-    return Axis(i, stretch.length, stretch.out_length, stretch.scale, stretch.span)
+    step = stretch.ratio[1].astype(np.float64) / stretch.ratio[0].astype(np.float64)
+    return Axis(i, stretch.length, stretch.out_length, stretch.scale, step, stretch.span)
 
 
-def _clamped(indices: Numbers, stretch: Stretch) -> Numbers:
+def clamp(indices: Numbers, stretch: Stretch) -> Numbers:
     return np.minimum(np.maximum(indices, 0), stretch.length - 1)

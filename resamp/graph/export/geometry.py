@@ -59,11 +59,17 @@ class Stretch:
                 return (n - 1) * (2 * start * gaps + half_gaps * (end - start)), 2 * unit * gaps
 
 
-def stretches(spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int]) -> list[Stretch]:
-    """The geometry of those of the spec's axes that are in ``axes``, in ascending order."""
+def stretches(
+    spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int], sizes: Sequence[Numbers] = ()
+) -> list[Stretch]:
+    """The geometry of those of the spec's axes that are in ``axes``, in ascending order.
+
+    ``sizes`` take the place of the spec's.
+    """
+    sizes = sizes or [np.int64(size) for size in spec.sizes or ()]
     listed = resized_axes(spec, len(lengths))
     roi = spec.roi or (Fraction(0),) * len(listed) + (Fraction(1),) * len(listed)
-    fit = _fit_ratio(spec, [lengths[axis] for axis in listed])
+    fit = _fit_ratio(spec, sizes, [lengths[axis] for axis in listed])
     policy = spec.convention.fitted_lengths or FitRule(exactly_fitted)
     assert isinstance(policy, FitRule)
     fitted, fit = policy.fit([lengths[axis] for axis in listed], fit) if fit else ([], None)
@@ -87,18 +93,20 @@ def stretches(spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int])
                 ratio = np.where(m < 1, np.int64(1), fit[0]), np.where(m < 1, n, fit[1])
                 m = np.maximum(m, 1)
         else:
-            m, keeps_scale = np.int64((spec.sizes or ())[k]), False
+            m, keeps_scale = sizes[k], False
         m = m.astype(np.int64)
         span = (roi[k], roi[k + len(listed)])
         found.append(Stretch(axis, n, m, ratio if keeps_scale else (m, n), span, not keeps_scale))
     return sorted((s for s in found if s.axis in axes), key=lambda stretch: stretch.axis)
 
 
-def _fit_ratio(spec: ResizeSpec, lengths: Sequence[Numbers]) -> Ratio | None:
+def _fit_ratio(
+    spec: ResizeSpec, sizes: Sequence[Numbers], lengths: Sequence[Numbers]
+) -> Ratio | None:
     """The size that binds under an aspect policy, over its axis's length."""
-    if spec.keep_aspect_ratio_policy == "stretch":
+    if spec.keep_aspect_ratio_policy == "stretch" or not sizes:
         return None
-    pairs: list[Ratio] = list(zip(map(np.int64, spec.sizes or ()), lengths, strict=True))
+    pairs: list[Ratio] = list(zip(sizes, lengths, strict=True))
     (p, q), *others = pairs
     for m, n in others:
         binds = m * q < p * n if spec.keep_aspect_ratio_policy == "not_larger" else m * q > p * n

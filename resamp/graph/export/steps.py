@@ -113,16 +113,20 @@ def trace_extending(x: Value, job: AppliedStage, step: Extent) -> Traced:
         spans[axis] = low, high = np.maximum(start, 0), np.minimum(start + size, lengths[axis])
         before[axis], after[axis] = low - start, start + size - high
         out_names[axis] = f"extended_{names[axis]}" if isinstance(size, Value) else int(size)
+        lengths[axis] = size
     y = _sliced(x, spans).astype(PADDED_AS.get(x.dtype.name, x.dtype))
     pads, fills = x.graph.vector([*before, *after]), bound.pixel.ravel().astype(y.dtype)
     if len(np.unique(fills)) == 1:
-        return Traced(y.then("Pad", pads, fills[0]), names, out_names)
-    axis = bound.pixel.shape.index(len(fills))  # Pad takes just one value
-    first, *others = (
-        y.then("Gather", x.graph.vector([k]), axis=axis).then("Pad", pads, fill)
-        for k, fill in enumerate(fills)
-    )
-    return Traced(first.then("Concat", *others, axis=axis), names, out_names)
+        y = y.then("Pad", pads, fills[0])
+    else:
+        axis = bound.pixel.shape.index(len(fills))  # Pad takes just one value
+        first, *others = (
+            y.then("Gather", x.graph.vector([k]), axis=axis).then("Pad", pads, fill)
+            for k, fill in enumerate(fills)
+        )
+        y = first.then("Concat", *others, axis=axis)
+    # This moves nothing. It tells shape inference the lengths that the sums above come to.
+    return Traced(y.then("Reshape", x.graph.vector(lengths)), names, out_names)
 
 
 def trace_argmax(x: Value, job: AppliedStage, step: Argmax) -> Traced:

@@ -62,10 +62,10 @@ def transposed(x: Value, order: Sequence[int]) -> Value:
     return x if list(order) == sorted(order) else x.then("Transpose", perm=list(order))
 
 
-def along(x: Numbers, axis: int, rank: int) -> Numbers:
+def along(x: Numbers, axis: int, rank: int, own_rank: int = 1) -> Numbers:
     """A value whose last axis stands for ``axis``, shaped to broadcast against ``rank`` axes."""
-    trailing = rank - 1 - axis
-    return x.then("Unsqueeze", x.graph.vector(range(-trailing, 0))) if trailing else x
+    added = range(own_rank, own_rank + rank - 1 - axis)
+    return x.then("Unsqueeze", x.graph.vector(added)) if added else x
 
 
 class ChannelsFirst:

@@ -93,10 +93,10 @@ class Value(NDArrayOperatorsMixin):
 
 
 class Graph:
-    """One input, called "input", and the nodes that lead to one output."""
+    """One input, and the nodes that lead to one output. Their names start with ``prefix``."""
 
-    def __init__(self, dtype: DTypeLike) -> None:
-        self.input = Value(self, "input", dtype)
+    def __init__(self, dtype: DTypeLike, input_name: str = "input", prefix: str = "") -> None:
+        self.input, self._prefix = Value(self, input_name, dtype), prefix
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         # Each distinct constant and node is made once.
@@ -108,8 +108,9 @@ class Graph:
         array = np.asarray(number, dtype)
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._made:
-            self._made[key] = Value(self, f"constant_{len(self._constants)}", array.dtype)
-            self._constants.append(numpy_helper.from_array(array, self._made[key].name))
+            name = f"{self._prefix}constant_{len(self._constants)}"
+            self._made[key] = Value(self, name, array.dtype)
+            self._constants.append(numpy_helper.from_array(array, name))
         return self._made[key]
 
     def node(self, operator: str, *inputs: Numbers, dtype: DTypeLike, **attributes: Any) -> Value:
@@ -119,7 +120,7 @@ class Graph:
             names.pop()
         key = (operator, *names, repr(attributes))
         if key not in self._made:
-            name = f"{operator.lower()}_{len(self._nodes)}"
+            name = f"{self._prefix}{operator.lower()}_{len(self._nodes)}"
             self._nodes.append(helper.make_node(operator, names, [name], name, **attributes))
             self._made[key] = Value(self, name, dtype)
         return self._made[key]
@@ -143,6 +144,20 @@ class Graph:
         ]
         return parts[0].then("Concat", *parts[1:], axis=0) if parts[1:] else parts[0]
 
+    def parts_for(
+        self, output: Value, name: str
+    ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
+        """The nodes and the constants that ``output`` needs. It gets this name."""
+        if output is self.input:
+            output = output.then("Identity")
+        needed, nodes = {output.name}, []
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                nodes.append(node)
+        nodes[0].output[0] = name
+        return nodes[::-1], [constant for constant in self._constants if constant.name in needed]
+
     def model(
         self,
         output: Value,
@@ -152,20 +167,13 @@ class Graph:
         output_shape: Sequence[int | str],
     ) -> onnx.ModelProto:
         """The model that computes ``output``, without the nodes that it does not need."""
-        if output is self.input:
-            output = output.then("Identity")
-        needed, nodes = {output.name}, []
-        for node in reversed(self._nodes):
-            if node.output[0] in needed:
-                needed.update(node.input)
-                nodes.append(node)
-        nodes[0].output[0] = "output"
+        nodes, constants = self.parts_for(output, "output")
         graph = helper.make_graph(
-            nodes[::-1],
+            nodes,
             name,
             [helper.make_tensor_value_info("input", tensor_type(self.input.dtype), input_shape)],
             [helper.make_tensor_value_info("output", tensor_type(output.dtype), output_shape)],
-            [constant for constant in self._constants if constant.name in needed],
+            constants,
         )
         return helper.make_model(
             graph,

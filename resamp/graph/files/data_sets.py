@@ -5,15 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from resamp.core.errors import ResampError
+from resamp.graph.checking.tolerances import compare_values
 from resamp.graph.files.tensor_files import read_pb, stored_name
-from resamp.graph.loading.tensors import type_name
 from resamp.graph.running.model import Model
-
-RTOL = 1e-3  # that of onnx's own test runner
-ATOL_OF_PEAK = 1e-5  # float32 sums err in proportion to their terms, however small the result
 
 
 def verdicts(model: Model, folder: Path, rtol: float | None, atol: float | None) -> dict[str, Any]:
@@ -38,7 +33,7 @@ def _rows(model: Model, folder: Path, rtol: float | None, atol: float | None) ->
         )
         for name, path in files.items():
             expected = read_pb(path, model.outputs[name], model.limits)
-            yield data_set.name, name, *_compared(results[name], expected, rtol, atol)
+            yield data_set.name, name, *compare_values(results[name], expected, rtol, atol)
 
 
 def _data_sets(folder: Path) -> list[Path]:
@@ -61,40 +56,3 @@ def _by_name(paths: list[Path], names: tuple[str, ...]) -> dict[str, Path]:
     """The files by the names stored in them, when those are all the model's."""
     named = {stored_name(path): path for path in paths}
     return named if len(named) == len(paths) and set(named) <= set(names) else {}
-
-
-def _compared(
-    result: Any, expected: Any, rtol: float | None, atol: float | None
-) -> tuple[bool, str, float | None]:
-    if isinstance(result, list) and isinstance(expected, list):
-        if len(result) != len(expected):
-            return False, f"{len(result)} items, expected {len(expected)}", None
-        items = (_compared(a, b, rtol, atol) for a, b in zip(result, expected, strict=True))
-        return next((item for item in items if not item[0]), (True, "every item agrees", None))
-    if not isinstance(result, np.ndarray) or not isinstance(expected, np.ndarray):
-        same = result is None and expected is None
-        return same, "no value" if same else "another kind of value than expected", None
-    if result.shape != expected.shape:
-        return False, f"shape {list(result.shape)}, expected {list(expected.shape)}", None
-    if result.dtype != expected.dtype:
-        return False, f"type {type_name(result.dtype)}, expected {type_name(expected.dtype)}", None
-    agree = np.asarray(result == expected)
-    largest = None
-    if result.dtype.kind != "O":
-        wide = np.complex128 if result.dtype.kind == "c" else np.float64
-        ours, theirs = result.astype(wide), expected.astype(wide)
-        agree |= np.isnan(ours) & np.isnan(theirs)
-        with np.errstate(invalid="ignore", over="ignore"):
-            errors = np.where(agree, 0, np.abs(ours - theirs))
-        largest = float(errors.max(initial=0))
-        size = np.where(np.isfinite(theirs), np.abs(theirs), 0)
-        if result.dtype.kind not in "biu":
-            rtol = RTOL if rtol is None else rtol
-            atol = ATOL_OF_PEAK * size.max(initial=0) if atol is None else atol
-        if rtol or atol:
-            agree |= errors <= (atol or 0) + (rtol or 0) * size
-    detail = "equal" if largest is None else f"largest error {largest:.3g}"
-    if not agree.all():
-        detail = f"{np.count_nonzero(~agree)} of {agree.size} values differ"
-        detail += "" if largest is None else f", largest error {largest:.3g}"
-    return bool(agree.all()), detail, largest

@@ -71,13 +71,16 @@ class Outputs:
 
     def _names(self, name: str, path: str) -> list[str]:
         names = list(self.model.outputs)
-        if name in names:
+        if name in self.model.graph.outputs:
             return [name]
         if not name and (len(names) == 1 or _tensor_suffix(path) == ".npz"):
             return names
         listed = ", ".join(map(repr, names))
         if name:
-            raise ResampError(f"the model has no output {name!r}; its outputs are {listed}")
+            raise ResampError(
+                f"the model has no output {name!r}, nor such a value in its main graph; its "
+                f"outputs are {listed}, and `resamp info` lists its values"
+            )
         raise ResampError(
             f"the model's outputs are {listed}: write `outputs=NAME=FILE`, or `outputs=FILE.npz`"
         )

@@ -7,6 +7,7 @@ from typing import Any
 from resamp.core.arguments import choice
 from resamp.core.errors import ResampError
 from resamp.formats.contract import WriteOptions
+from resamp.graph.checking.against import Comparison
 from resamp.graph.files.inputs import read_inputs, split_name
 from resamp.graph.files.outputs import Output, Outputs, summary
 from resamp.graph.running.model import Model
@@ -35,9 +36,13 @@ def run_on_files(
     overwrite: bool = False,
     profile: bool = False,
     dry_run: bool = False,
+    comparison: Comparison | None = None,
 ) -> dict[str, Any]:
-    if profile and dry_run:
-        raise ResampError("`profile` does not apply to `dry_run`, which runs nothing")
+    if (profile or comparison) and dry_run:
+        flag = "profile" if profile else "against"
+        raise ResampError(f"`{flag}` does not apply to `dry_run`, which runs nothing")
+    if inner := {name for name, _ in outputs}.intersection(model.value_names) - {*model.outputs}:
+        model = model.with_values(sorted(inner))
     channels = channels and choice("`channels`", channels, ("first", "last"))
     values = ConvertOptions({"color": color, "dtype": dtype})
     color, dtype = values.color, values.dtype
@@ -56,13 +61,18 @@ def run_on_files(
         if rescale and not dtype:
             raise ResampError("`rescale` does not apply: no input is a picture, and no `dtype`")
     feeds = {name: fit.array for name, fit in fitted.items()}
+    compared = comparison.report(feeds) if comparison else {}
+    if compared.get("differs") and not (outputs or profile):
+        return compared
     findings = model.foreseen(feeds)
     files.check(fitted, findings)
     if dry_run:
-        return {"outputs": [summary(n, value_type(findings.values[n])) for n in model.outputs]}
+        return {
+            "outputs": [summary(n, value_type(findings.values[n])) for n in model.graph.outputs]
+        }
     results, timings = model.profiled(feeds) if profile else (model.run(feeds), [])
     files.write(results)
-    report = {"outputs": [summary(*item) for item in results.items()]}
+    report = {"outputs": [summary(*item) for item in results.items()], **compared}
     keys = ("node", "op", "engine", "calls", "ms")
     rows = (
         (t.node.name, t.node.proto.op_type, t.engine, t.calls, t.seconds * 1e3) for t in timings

@@ -148,6 +148,17 @@ def as_image(path: Path, series: int | str | None) -> Raster:
     return Raster(array, guess_axes(array.shape), None, metadata | named)
 
 
+def npz_as_image(path: Path, series: int | str | None) -> Raster:
+    """One array of the file, with guessed axes. Each is a series."""
+    arrays = read_npz(path, settings_for(None, True, None).limits)
+    if not arrays:
+        raise ResampError(f"{path} holds no array: save it again")
+    listed = [Series(name, array.shape, "", array.dtype.name) for name, array in arrays.items()]
+    name = listed[chosen(str(path), listed, series)].name
+    metadata = {"format": "NumPy archive", "axes_guessed": True, "name": name}
+    return Raster(arrays[name], guess_axes(arrays[name].shape), None, metadata)
+
+
 def read_pb(path: Path, wanted: ValueType, limits: Limits) -> Any:
     """Protobuf does not say what a file holds, so the model's declaration has to."""
     content = path.read_bytes()

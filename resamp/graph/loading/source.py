@@ -14,6 +14,7 @@ from resamp.core.errors import ResampError
 from resamp.core.text import file_text
 from resamp.graph.loading.structure import one_line
 
+ModelProto = onnx.ModelProto
 Source = str | os.PathLike[str] | onnx.ModelProto
 
 LARGEST_FILE = 2**31  # protobuf's own bound

@@ -54,7 +54,7 @@ def tensor_array(tensor: onnx.TensorProto, folder: Path | None, limits: Limits) 
         raise ResampError(f"its shape {list(tensor.dims)} has a negative length")
     limits.check_tensor(tensor.dims, dtype)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        content = _external_bytes(tensor, folder, math.prod(tensor.dims) * dtype.itemsize)
+        content = external_bytes(tensor, folder)
         tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
     try:
         return read_only(numpy_helper.to_array(tensor))
@@ -79,7 +79,8 @@ def sparse_array(sparse: onnx.SparseTensorProto, folder: Path | None, limits: Li
     return read_only(dense)
 
 
-def _external_bytes(tensor: onnx.TensorProto, folder: Path | None, size: int) -> bytes:
+def external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
+    size = math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     if folder is None:

@@ -74,6 +74,6 @@ def _tap_positions(axes: Sequence[Axis], dtype: np.dtype[np.generic]) -> Array:
     rank = len(axes)
     taps = np.indices([axis.kernel for axis in axes]).reshape(rank, -1).T
     outputs = np.indices([axis.length for axis in axes]).reshape(rank, -1).T
-    taps = taps * [axis.dilation for axis in axes]
+    reaches = taps * [axis.dilation for axis in axes]
     starts = outputs * [axis.stride for axis in axes] - [axis.before for axis in axes]
-    return np.add(taps[:, :, None].astype(dtype), starts.T.astype(dtype, order="C"))
+    return np.add(reaches[:, :, None].astype(dtype), starts.T.astype(dtype, order="C"))

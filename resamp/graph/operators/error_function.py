@@ -12,7 +12,7 @@ from resamp.core.dtypes import DType
 _NODES_PER_UNIT = 2048
 _LAST_NODE = 6 * _NODES_PER_UNIT  # from 6 on, erf is 1 even in float64
 # By the bytes of a float: the terms after which the rest is below its rounding error.
-_TERMS = {4: 2, 8: 5}
+_TERMS = {4: 2, 8: 6}
 
 
 def error_function(x: Array) -> Array:

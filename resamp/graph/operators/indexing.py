@@ -31,7 +31,7 @@ def scatter_elements(node: Node, data: Array, indices: Array, updates: Array) ->
     _check_updates(updates, indices.shape)
     if indices.ndim != data.ndim:
         raise ResampError(f"its indices have {indices.ndim} axes, and its data has {data.ndim}")
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[node.attributes.get("axis", 0)] = indices
     return [_scatter(node, data, tuple(places), updates)]
 
@@ -48,19 +48,45 @@ def _scatter(node: Node, data: Array, places: tuple[Array, ...], updates: Array)
     y = data.copy()
     if reduction == "none":
         y[places] = updates
+    elif reduction == "mean":
+        return _scatter_mean(data, places, updates)
     elif reduction in _REDUCTIONS:
         _REDUCTIONS[reduction].at(y, places, updates)
     else:
-        raise ResampError(f"unknown reduction {reduction!r}: use none, {', '.join(_REDUCTIONS)}")
+        raise ResampError(
+            f"unknown reduction {reduction!r}: use none, mean, {', '.join(_REDUCTIONS)}"
+        )
     return y
+
+
+def _scatter_mean(data: Array, places: tuple[Array, ...], updates: Array) -> Array:
+    """Of each value and its updates. Integers are rounded down."""
+    if data.dtype.kind in "bcO":
+        raise ResampError("reduction 'mean' needs real numbers: add a Cast")
+    counts = np.ones(data.shape, np.int64)
+    np.add.at(counts, places, 1)
+    if data.dtype.kind in "iu":  # Python's integers cannot overflow.
+        totals = data.astype(object)
+        np.add.at(totals, places, updates.astype(object))
+        return np.asarray(totals // counts, data.dtype)
+    means = data.astype(np.float64) / counts
+    np.add.at(means, places, updates.astype(np.float64) / counts[places])
+    return means.astype(data.dtype)
 
 
 def unique(node: Node, x: Array) -> Sequence[Array]:
     axis = node.attributes.get("axis")
-    values, firsts, inverse, counts = np.unique(x, True, True, True, axis)
-    inverse = inverse.reshape(-1)
+    keys = x.reshape(-1) if axis is None else _sort_keys(np.moveaxis(x, axis, 0))
+    _, firsts, inverse, counts = np.unique(keys, True, True, True)
     if not node.attributes.get("sorted", 1):
         order = np.argsort(firsts)
-        values, firsts, counts = values.take(order, axis or 0), firsts[order], counts[order]
-        inverse = np.argsort(order)[inverse]
-    return [values, *(each.astype(np.int64) for each in (firsts, inverse, counts))]
+        firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
+    return [x.take(firsts, axis), *(each.astype(np.int64) for each in (firsts, inverse, counts))]
+
+
+def _sort_keys(slices: Array) -> Array:
+    """A string of bytes for each slice, which sorts as its values do."""
+    if not slices.size:
+        return np.zeros(len(slices))
+    ranks = np.unique(slices.reshape(-1), return_inverse=True)[1].astype(">u8")
+    return ranks.view(f"V{ranks.nbytes // len(slices)}")

@@ -10,7 +10,14 @@ import numpy as np
 
 from resamp.core.errors import ResampError
 from resamp.graph.loading.settings import ALWAYS_FITS, Settings
-from resamp.graph.loading.structure import CONTROL, RESAMPLING, SAMPLING_LAYERS, Graph, Node, one_line
+from resamp.graph.loading.structure import (
+    CONTROL,
+    RESAMPLING,
+    SAMPLING_LAYERS,
+    Graph,
+    Node,
+    one_line,
+)
 from resamp.graph.operators.reference import Operator, reference_operator
 from resamp.graph.running.control import Control
 from resamp.graph.running.native import native_operator
@@ -25,6 +32,7 @@ _BOUNDED = frozenset(
     Squeeze Sub Tanh Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 _WIDEST_ELEMENT = 16
+Watcher = Callable[[Node, Sequence[Any], Sequence[Any]], None]
 
 
 class NodeError(ResampError):
@@ -52,6 +60,8 @@ class Run:
 
     settings: Settings
     timings: dict[Node, Timing] | None = None
+    # Is called with each node, its inputs and its results.
+    watch: Watcher | None = None
     trips: int = 0
 
     def count_trip(self) -> None:
@@ -120,6 +130,8 @@ class Program:
             ) from error
         if len(results) < len(node.outputs):
             raise NodeError(f"{node.label}: onnx's reference gives only {len(results)} outputs")
+        if run.watch is not None:
+            run.watch(node, inputs, results)
         for name, result in zip(node.outputs, results, strict=False):
             if name:
                 values[name] = result

@@ -18,7 +18,7 @@ from resamp.graph.loading.settings import settings_for
 from resamp.graph.loading.structure import refuse_if_any
 from resamp.graph.loading.tensors import read_only, type_name
 from resamp.graph.running import encoded, fitting
-from resamp.graph.running.execution import Program, Run, Timing
+from resamp.graph.running.execution import Program, Run, Timing, Watcher
 from resamp.graph.shapes import report
 from resamp.graph.shapes.inference import Findings, symbols
 from resamp.graph.shapes.report import ValueType, fits, shape_text, value_type
@@ -38,19 +38,22 @@ class Model:
         like: str | None,
         threads: int | None,
         unlimited: bool,
+        checks_shapes: bool = True,
     ) -> None:
+        """Without ``checks_shapes``, shapes that do not fit are left for the run to find."""
         # A copy, since the caller may go on to change a ModelProto.
-        self._arguments = copy.deepcopy(proto), folder, like, threads, unlimited
-        self._settings = settings_for(like, unlimited, threads)
-        self.limits = self._settings.limits
+        self.source = copy.deepcopy(proto), folder
+        self._arguments = *self.source, like, threads, unlimited, checks_shapes
+        self.settings = settings_for(like, unlimited, threads)
+        self.limits = self.settings.limits
         lowered = Lowered(proto, folder, self.limits)
         self.graph = graph = lowered.graph
         self._stored_axes = lowered.properties.get("resamp.stored_axes")
         self._declared, self._fresh = report.declared_inputs(graph)
         # A default can be overridden, so nothing is refused now for its values' sake.
-        findings = report.analyse(graph, self._declared, self._settings, self._fresh)
-        problems = lowered.problems + findings.problems + findings.refusals
-        self._program = Program(graph, self._settings, problems)
+        findings = report.analyse(graph, self._declared, self.settings, self._fresh)
+        problems = lowered.problems + (findings.problems + findings.refusals) * checks_shapes
+        self._program = Program(graph, self.settings, problems)
         refuse_if_any(problems)
         for remark in lowered.remarks:
             warn(remark)
@@ -67,13 +70,29 @@ class Model:
         An array must have the declared type and shape. Numbers and lists are converted, and an
         Image is fitted as ``resamp run`` fits a file. An ImageDecoder takes a path or bytes too.
         """
-        return self._run(inputs, Run(self._settings))
+        return self._run(inputs, Run(self.settings))
 
     # The methods below serve the package and are not part of the public surface.
 
     def profiled(self, inputs: Any) -> tuple[dict[str, Any], list[Timing]]:
-        run = Run(self._settings, timings={})
+        run = Run(self.settings, timings={})
         return self._run(inputs, run), list((run.timings or {}).values())
+
+    def watched(self, inputs: Any, watch: Watcher) -> dict[str, Any]:
+        return self._run(inputs, Run(self.settings, watch=watch))
+
+    @property
+    def value_names(self) -> list[str]:
+        """Of the main graph, without those inside an If, a Loop or a function."""
+        made = (name for node in self.graph.nodes for name in node.outputs if name)
+        return [*self.graph.inputs, *self.graph.constants, *made]
+
+    def with_values(self, names: Sequence[str]) -> "Model":
+        """The same model, whose runs give these inner values after its outputs."""
+        other = copy.copy(self)
+        other.graph = replace(self.graph, outputs=tuple(dict.fromkeys([*self.outputs, *names])))
+        other._program = Program(other.graph, self.settings, [])
+        return other
 
     def in_order(self, values: Sequence[Any]) -> dict[str, Any]:
         """Name inputs given by position: those without a default, or else all of them."""
@@ -111,13 +130,13 @@ class Model:
             name: self._declared[name] if self._declared[name].container else of_value(value)
             for name, value in self._feeds(inputs).items()
         }
-        findings = report.analyse(self.graph, known, self._settings, self._fresh)
+        findings = report.analyse(self.graph, known, self.settings, self._fresh)
         refuse_if_any(findings.problems + findings.refusals)
         return findings
 
     def _run(self, inputs: Any, run: Run) -> dict[str, Any]:
         feeds = self._feeds(inputs)
-        with np.errstate(all="ignore"), using(threads=self._settings.threads):
+        with np.errstate(all="ignore"), using(threads=self.settings.threads):
             results = self._program.run(run, feeds)
         outputs: dict[str, Any] = {}
         for name, result in zip(self.graph.outputs, results, strict=True):

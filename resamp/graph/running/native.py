@@ -25,7 +25,7 @@ Operator = Callable[..., Sequence[Any]]
 _bind_resize = cached(ArrayResize)
 
 
-class _UnmadeGrid(NamedTuple):
+class UnmadeGrid(NamedTuple):
     """An AffineGrid's result, whose points GridSample's kernel makes as it goes."""
 
     theta: Array
@@ -71,11 +71,11 @@ def _resize(node: Node, settings: Settings) -> Operator:
 def _grid_sample(node: Node, settings: Settings) -> Operator:
     spec = sample_spec(**node.attributes)
 
-    def grid_sample(x: Array, grid: Array | _UnmadeGrid) -> Sequence[Array]:
+    def grid_sample(x: Array, grid: Array | UnmadeGrid) -> Sequence[Array]:
         settings.limits.check_tensor((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
-        dtype = grid.theta.dtype if isinstance(grid, _UnmadeGrid) else grid.dtype
+        dtype = grid.theta.dtype if isinstance(grid, UnmadeGrid) else grid.dtype
         sampler = bind_grid_sampler(spec, x.shape, x.dtype, grid.shape, dtype)
-        if isinstance(grid, _UnmadeGrid):
+        if isinstance(grid, UnmadeGrid):
             if sampler.is_one_call:
                 return [sampler.sample_thetas(x, grid.theta, grid.align_corners, settings.threads)]
             grid = grid.made()
@@ -110,7 +110,7 @@ def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
             and theta.dtype in (np.float32, np.float64)
             and float(np.abs(theta).max()) < LARGEST_TERM
         ):
-            return [_UnmadeGrid(theta, shape, align_corners, made)]
+            return [UnmadeGrid(theta, shape, align_corners, made)]
         return [made()]
 
     return affine_grid

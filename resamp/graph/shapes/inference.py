@@ -28,7 +28,11 @@ class Sighting:
     node: Node
     inputs: Sequence[Known | None]
     output: Known
+    # As in ``shape_rules.Resized``.
     spec: ResizeSpec | None
+    template: ResizeSpec | None
+    # The If, Loop and function nodes in which it lies, the outermost first.
+    callers: tuple[Node, ...]
 
 
 @dataclass
@@ -59,11 +63,13 @@ class Inference:
     # False inside a branch or a loop that may never run.
     certain: bool = True
     loop_depth: int = 0
+    callers: tuple[Node, ...] = ()
 
     def inside(self, node: Node, part: str, *, certain: bool) -> Inference:
         prefix = f"{self.prefix}{node.name}/{part}/"
         depth = self.loop_depth + (node.op not in ("If", "call"))
-        return replace(self, prefix=prefix, certain=self.certain and certain, loop_depth=depth)
+        certain, callers = self.certain and certain, (*self.callers, node)
+        return replace(self, prefix=prefix, certain=certain, loop_depth=depth, callers=callers)
 
     def on_trial(self) -> Inference:
         """For a pass whose findings do not count."""
@@ -120,7 +126,7 @@ class Inference:
         # An empty tensor is an absent input, whatever its type.
         others = [None if k is None or k.is_empty else k.dtype for k in inputs[1:]]
         check_types(node, [first.dtype, *others])
-        spec = None
+        spec = template = None
         if node.op == "Clip":
             output = shape_rules.clipped(node, inputs)
         elif node.op == "GridSample":
@@ -129,10 +135,11 @@ class Inference:
             output = Known(first.dtype, shape_rules.affine_grid(first, second, self.fresh))
         else:
             resized = shape_rules.resized(node, inputs, self.settings.convention, self.fresh)
-            output, spec = Known(first.dtype, resized.shape), resized.spec
+            output = Known(first.dtype, resized.shape)
+            spec, template = resized.spec, resized.template
             if resized.refusal:
                 self.refuse(node, resized.refusal)
-        self.findings.sightings.append(Sighting(node, inputs, output, spec))
+        self.findings.sightings.append(Sighting(node, inputs, output, spec, template, self.callers))
         return output
 
 

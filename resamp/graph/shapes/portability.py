@@ -3,8 +3,9 @@
 What is said of onnxruntime holds for its CPU provider, and the tests check it there.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -13,27 +14,41 @@ import numpy as np
 from resamp.core import spec as specs
 from resamp.core.coordinates import axis_maps, lengths_and_scales, resized_axes
 from resamp.core.spec import Convention, ResizeSpec
+from resamp.core.taps import nearest_indices
 from resamp.graph.loading.settings import convention_of
 from resamp.graph.loading.tensors import type_name
 from resamp.graph.shapes.inference import Sighting
-from resamp.graph.shapes.values import Known
+from resamp.graph.shapes.torch_calls import torch_spec
+from resamp.graph.shapes.values import Known, scaled_symbol
 
 # Tried in place of a symbol, to find one at which the runtimes part.
 TRIAL_LENGTHS = (1080, 1920, 720, 1280, 480, 640, 224, 256, 512, 1000, *range(2, 101))
+# Tried in place of a size that is computed at run time. Ties need a common factor.
+_TRIAL_SIZES = (46, 82, 94, 122) * len(TRIAL_LENGTHS)
+_COMMON_RATIOS = [Fraction(k) ** power for k in range(1, 33) for power in (1, -1)]
 LONGEST_COMPARED = 2**20
+_SAME_POSITION = 0.01  # of a pixel; a float32 scale alone moves a position by less
 _ONNXRUNTIME_RESIZES = ("float16", "float32", "int8", "int32", "uint8")
 _THROUGH_FLOAT = "Cast to float32 before it, and Round, Clip and Cast back after it"
 
 
-def notes(sighting: Sighting) -> Iterator[str]:
+Notes = Iterator[tuple[str, str]]
+Trial = tuple[ResizeSpec, list[int]]
+_GATHER = "Gather with the indices written out"
+_GATHER_AND_WEIGH = "Gather each output's inputs, and weigh them"
+
+
+def notes(sighting: Sighting, asks_torch: bool = False) -> Iterator[str]:
+    """With ``asks_torch``, also where onnxruntime departs from the call that torch exported."""
     node = sighting.node
     finders = {"Clip": _clip, "GridSample": _grid_sample, "Resize": _resize, "Upsample": _resize}
-    if node.op in finders:
-        for difference, remedy in finders[node.op](sighting, sighting.inputs[0] or Known()):
-            yield f"{node.label}: {difference}. Portable: {remedy}."
-
-
-Notes = Iterator[tuple[str, str]]
+    if node.op not in finders:
+        return
+    found = list(finders[node.op](sighting, sighting.inputs[0] or Known()))
+    if asks_torch:
+        found += _first_found(_torch_departure, sighting, list(_trials(sighting)))
+    for difference, remedy in found:
+        yield f"{node.label}: {difference}. Portable: {remedy}."
 
 
 def _both_ways(spec: ResizeSpec) -> tuple[ResizeSpec, ResizeSpec]:
@@ -98,18 +113,53 @@ def _resize(sighting: Sighting, x: Known) -> Notes:
     after = sighting.output.shape
     if x.shape is None or after is None:
         return
+    trials = list(_trials(sighting))
     if spec is None:
         if attributes["mode"] == "cubic" and len(after) not in (2, 4):
             yield from _resize_axes("cubic", False, [2] * len(after))
+        yield from _first_found(_nearest_ties, sighting, trials)
         return
-    trials = list(_trial_shapes(x.shape, after))
-    scales = [axis.scale for axis in axis_maps(_both_ways(spec)[0], trials[0])]
+    scales = [axis.scale for axis in axis_maps(_both_ways(spec)[0], trials[0][1])]
     yield from _resize_axes(spec.mode, spec.antialias, scales)
     for finder in (_lengths, _skipped_axes, _nearest_ties):
-        found = (finder(sighting, spec, shape) for shape in trials)
-        if note := next(filter(None, found), None):
-            example = "for some input lengths the results differ: " if len(trials) > 1 else ""
-            yield example + note[0], note[1]
+        yield from _first_found(finder, sighting, trials)
+
+
+def _first_found(
+    finder: Callable[[Sighting, ResizeSpec, list[int]], tuple[str, str] | None],
+    sighting: Sighting,
+    trials: Sequence[Trial],
+) -> Notes:
+    if note := next(filter(None, (finder(sighting, *trial) for trial in trials)), None):
+        example = "for some input lengths the results differ: " if len(trials) > 1 else ""
+        yield example + note[0], note[1]
+
+
+def _trials(sighting: Sighting) -> Iterator[Trial]:
+    """Resizes that the node may be asked for: just one, unless a length or a size is unknown."""
+    before, after = (sighting.inputs[0] or Known()).shape, sighting.output.shape
+    if before is None or after is None:
+        return
+    if sighting.spec:
+        yield from ((sighting.spec, shape) for shape in _trial_shapes(before, after))
+    elif (spec := sighting.template) and spec.keep_aspect_ratio_policy == "stretch":
+        shapes = itertools.cycle(_trial_shapes(before, after))
+        for size, shape in zip(_TRIAL_SIZES, shapes, strict=False):
+            sizes = tuple(
+                _trial_size(before[axis], after[axis], shape[axis], size)
+                for axis in resized_axes(spec, len(shape))
+            )
+            yield spec._replace(sizes=sizes), shape
+
+
+def _trial_size(before: int | str, after: int | str, length: int, any_size: int) -> int:
+    """A size such as 2*h follows the length that stands for h."""
+    if isinstance(after, int):
+        return after
+    for ratio in _COMMON_RATIOS:
+        if scaled_symbol(str(before), ratio) == after:
+            return max(math.floor(length * ratio), 1)
+    return any_size if length else 0
 
 
 def _trial_shapes(before: Sequence[int | str], after: Sequence[int | str]) -> Iterator[list[int]]:
@@ -173,11 +223,11 @@ def _lengths(sighting: Sighting, spec: ResizeSpec, shape: list[int]) -> tuple[st
     if difference is None:
         return None
     if spec.sizes:
-        return difference, "work the lengths out, and give them as sizes with no policy"
+        return difference, _GATHER if spec.mode == "nearest" else _GATHER_AND_WEIGH
     return (
         f"{difference} (a float32 scale is a little off the number written, and onnxruntime "
         "rounds the product)",
-        "give sizes instead of scales",
+        "keep the scale, and Slice to the exact length; sizes would move every sample",
     )
 
 
@@ -191,14 +241,12 @@ def _skipped_axes(sighting: Sighting, spec: ResizeSpec, shape: list[int]) -> tup
             return (
                 f"axis {axis} keeps its length {ours.length}, so onnxruntime copies it, where it "
                 f"is resampled here in steps of {float(ours.step):.4g}",
-                "use a scale of exactly 1 to copy it, or GridSample to resample it",
+                _GATHER if spec.mode == "nearest" else _GATHER_AND_WEIGH,
             )
     return None
 
 
 def _indices(sighting: Sighting, spec: ResizeSpec, axis: specs.AxisMap) -> list[int]:
-    from resamp.core.taps import nearest_indices
-
     if sighting.node.version <= 10:
         spec = spec._replace(nearest_mode="ceil" if axis.scale < 1 else "floor")
     return list(np.clip(nearest_indices(axis, spec), 0, axis.length - 1).tolist())
@@ -219,8 +267,42 @@ def _nearest_ties(sighting: Sighting, spec: ResizeSpec, shape: list[int]) -> tup
                 f"nearest ties on axis {axis}, {ours.length} → {ours.out_length}: "
                 f"{len(differing)} of {ours.out_length} indices differ; output {index} takes "
                 f"input {our_pick} by the exact rule and {their_pick} in onnxruntime",
-                "Gather with the indices written out",
+                _GATHER,
             )
+    return None
+
+
+def _torch_departure(
+    sighting: Sighting, spec: ResizeSpec, shape: list[int]
+) -> tuple[str, str] | None:
+    if (trained := torch_spec(sighting.node, spec)) is None:
+        return None
+    served, remedy = _both_ways(spec)[1], "`resamp fix` with `like='torch'` keeps torch's values"
+    maps = zip(axis_maps(trained, shape), axis_maps(served, shape), strict=True)
+    for axis, (own, other) in enumerate(maps):
+        step = f"axis {axis}, {own.length} → {own.out_length}"
+        if own.out_length != other.out_length:
+            return f"torch makes {step}, where onnxruntime makes it {other.out_length}", remedy
+        if own.length < 2 or not 0 < own.out_length <= LONGEST_COMPARED:
+            continue
+        if spec.mode == "nearest":
+            ours = nearest_indices(own, trained).astype(np.float64)
+            theirs = np.array(_indices(sighting, served, other), np.float64)
+        else:
+            ours, theirs = (
+                float(each.first) + float(each.step) * np.arange(own.out_length)
+                for each in (own, other)
+            )
+        if (differing := np.flatnonzero(np.abs(ours - theirs) > _SAME_POSITION)).size:
+            index = differing[0]
+            return (
+                f"on {step}, output {index} lies at input {ours[index]:.4g} in torch and at "
+                f"{theirs[index]:.4g} in onnxruntime; {len(differing)} outputs differ",
+                remedy,
+            )
+    for name in ("exclude_outside", *["cubic_coeff_a"] * (spec.mode == "cubic")):
+        if spec.antialias and getattr(trained, name) != getattr(served, name):
+            return f"torch antialiases with {name}={getattr(trained, name):g}", remedy
     return None
 
 
@@ -230,15 +312,15 @@ def _grid_sample(sighting: Sighting, x: Known) -> Notes:
     if x.dtype is not None and x.dtype.name not in ("float16", "float32", "float64"):
         yield f"onnxruntime has no GridSample for {type_name(x.dtype)}", _THROUGH_FLOAT
     if spatial not in (None, 2, 3):
-        yield f"onnxruntime refuses {spatial}-D GridSample", "reshape the input to 2-D or 3-D"
+        yield f"onnxruntime refuses {spatial}-D GridSample", "GatherND each tap, and weigh them"
     elif attributes["mode"] == "cubic" and spatial == 3:
-        yield "onnxruntime and torch refuse 3-D cubic", "use linear"
+        yield "onnxruntime and torch refuse 3-D cubic", "GatherND each tap, and weigh them"
     elif attributes["mode"] == "cubic" and attributes.get("padding_mode") == "border":
         yield (
             "cubic with border padding clamps each tap, here and in onnxruntime, but "
             "onnx.reference clamps the point: [1, 2, 4, 8] at 1.2 with align_corners gives 8.441, "
             "and 8 there",
-            "Clip the grid to -1..1 first",
+            "GatherND each tap, and weigh them",
         )
 
 

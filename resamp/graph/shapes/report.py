@@ -12,7 +12,7 @@ from resamp.graph.loading.settings import Settings, settings_for
 from resamp.graph.loading.source import Source, read_model
 from resamp.graph.loading.structure import Graph, refuse_if_any
 from resamp.graph.loading.tensors import dtype_of, type_name
-from resamp.graph.shapes import portability
+from resamp.graph.shapes import portability, torch_calls
 from resamp.graph.shapes.inference import Findings, Inference, symbols
 from resamp.graph.shapes.values import Fresh, Known, Length, of_type
 
@@ -84,21 +84,31 @@ def analyse(
     return inference.findings
 
 
-def infer(
-    source: Source, input_shapes: Mapping[str, Sequence[Any]], *, like: str | None, unlimited: bool
-) -> Shapes:
+def analyse_shapes(
+    graph: Graph,
+    input_shapes: Mapping[str, Sequence[Any]],
+    settings: Settings,
+    with_defaults: bool = True,
+) -> Findings:
     """A shape given under the empty name belongs to the model's only input."""
-    settings = settings_for(like, unlimited)
-    lowered = Lowered(*read_model(source), settings.limits)
-    graph = lowered.graph
     if not isinstance(input_shapes, Mapping):
         raise ResampError("input_shapes must map each input's name to its shape")
     given = {
         input_name(graph, name): _checked_shape(name, shape) for name, shape in input_shapes.items()
     }
     declared, fresh = declared_inputs(graph, [n for shape in given.values() for n in shape])
-    inputs = _settled({n: declared[n] for n in (*graph.required, *given)}, given)
-    findings = analyse(graph, inputs, settings, fresh)
+    names = (*graph.required, *given) if with_defaults else graph.inputs
+    return analyse(graph, _settled({n: declared[n] for n in names}, given), settings, fresh)
+
+
+def infer(
+    source: Source, input_shapes: Mapping[str, Sequence[Any]], *, like: str | None, unlimited: bool
+) -> Shapes:
+    settings = settings_for(like, unlimited)
+    model, folder = read_model(source)
+    lowered = Lowered(model, folder, settings.limits)
+    graph, asks_torch = lowered.graph, model.producer_name == torch_calls.PRODUCER
+    findings = analyse_shapes(graph, input_shapes, settings)
     refuse_if_any(lowered.problems + findings.problems)
 
     shapes = Shapes({name: value_type(known) for name, known in findings.values.items()})
@@ -109,7 +119,7 @@ def infer(
         *(f"{text} (a run is refused)" for text in findings.refusals),
         *(f"{text} (a run that gets there fails)" for text in findings.doubts),
         *lowered.remarks,
-        *(note for sighting in findings.sightings for note in portability.notes(sighting)),
+        *(note for each in findings.sightings for note in portability.notes(each, asks_torch)),
         *_misdeclared(graph, findings),
     ]
     shapes.notes = list(dict.fromkeys(notes))

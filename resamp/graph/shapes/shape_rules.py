@@ -23,6 +23,8 @@ class Resized:
     spec: ResizeSpec | None = None
     # Why a run would be refused, though the rank can be told.
     refusal: str | None = None
+    # The spec with 1 for each size that is not known, when nothing else is unknown.
+    template: ResizeSpec | None = None
 
 
 def resized(
@@ -83,8 +85,12 @@ def resized(
     lengths = [after.get(axis, length) for axis, length in enumerate(shape)]
     # A size that is the axis's own symbol leaves it alone, as its stand-in does an axis of 1.
     settled = [n for n, own in zip(numbers, before, strict=True) if spec.scales or n != own]
-    complete = boxes is not None and all(map(_is_number, (*settled, *boxes)))
-    return Resized(tuple(fresh() if n is None else n for n in lengths), spec if complete else None)
+    has_box = boxes is not None and all(map(_is_number, boxes))
+    return Resized(
+        tuple(fresh() if n is None else n for n in lengths),
+        spec if has_box and all(map(_is_number, settled)) else None,
+        template=spec if has_box and spec.sizes else None,
+    )
 
 
 def _is_number(entry: Any) -> bool:

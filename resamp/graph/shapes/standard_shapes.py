@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
+from resamp.core.coordinates import named_axes
 from resamp.core.errors import ResampError
 from resamp.graph.loading.signatures import check_types
 from resamp.graph.loading.structure import Node, one_line
@@ -33,6 +34,9 @@ def standard_outputs(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -
     given = [known for known in inputs if known is not None]
     shape = _from_symbols(node, given) if outputs and outputs[0].lengths is None else None
     if shape is not None:
+        inferred = outputs[0].shape or [None] * len(shape)
+        # Where onnx could tell a length, it stands.
+        shape = [n if isinstance(n, int) else own for n, own in zip(inferred, shape, strict=True)]
         lengths = tuple(fresh() if length is None else length for length in shape)
         return [Known(outputs[0].dtype, lengths)]
     return outputs
@@ -109,6 +113,8 @@ def _from_symbols(node: Node, inputs: list[Known]) -> Sequence[Length | None] | 
         start, limit, step = inputs
         symbol = limit.partial.item() if limit.partial is not None else None
         return [symbol] if start.only == 0 and step.only == 1 else None
+    if node.op in ("Pad", "Slice"):
+        return _with_axes_kept(node, inputs)
     if node.op not in ("ConstantOfShape", "Expand", "Reshape"):
         return None
     entries = inputs[-1].entries
@@ -124,6 +130,20 @@ def _from_symbols(node: Node, inputs: list[Known]) -> Sequence[Length | None] | 
     rank = max(len(source), len(target))
     padded = ([1] * (rank - len(shape)) + list(shape) for shape in (source, target))
     return [_broadcast(a, b) for a, b in zip(*padded, strict=True)]
+
+
+def _with_axes_kept(node: Node, inputs: list[Known]) -> Sequence[Length | None] | None:
+    """The lengths of the axes that a Pad or a Slice leaves alone, whatever it does to others."""
+    shape = inputs[0].shape
+    if shape is None or len(inputs) != len(node.inputs):
+        return None
+    if node.op == "Slice" and len(inputs) > 3 and inputs[3].data is not None:
+        changed = named_axes(inputs[3].data.tolist(), len(shape))
+    elif node.op == "Pad" and len(inputs) in (2, 3) and (pads := inputs[1].entries) is not None:
+        changed = tuple(k % len(shape) for k, pad in enumerate(pads.tolist()) if pad != 0)
+    else:
+        return None
+    return [None if axis in changed else length for axis, length in enumerate(shape)]
 
 
 def _broadcast(a: Length | None, b: Length | None) -> Length | None:

@@ -1,0 +1,1 @@
+"""Comparing a run with stored outputs, or with another runtime."""

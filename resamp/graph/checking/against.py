@@ -1,0 +1,193 @@
+"""Find the first node on which onnxruntime and resamp disagree.
+
+Each node runs alone in onnxruntime, on the very inputs that it had here. So rounding that has built
+up in earlier nodes is blamed on none.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from resamp.core.errors import ResampError
+from resamp.graph.checking.tolerances import Verdict, compare_values, peak, share_of_peak
+from resamp.graph.loading.structure import CONTROL, RESAMPLING, SAMPLING_LAYERS, Node, one_line
+from resamp.graph.loading.tensors import is_numpys_own
+from resamp.graph.operators.reference import standalone
+from resamp.graph.running.execution import NodeError
+from resamp.graph.running.model import Model
+from resamp.graph.running.native import UnmadeGrid
+from resamp.graph.shapes import portability
+from resamp.graph.shapes.inference import Inference, symbols
+from resamp.graph.shapes.values import Known, of_value, to_type
+
+# No two runtimes draw the same numbers.
+_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+# A result of these can be far smaller than the terms whose rounding it carries.
+_CANCELLING = ("Reduce", "AveragePool", "GlobalAveragePool", "CumSum", "Einsum", "Gemm", "MatMul")
+_INTERPOLATING = (*(op for op in RESAMPLING if op != "Clip"), *SAMPLING_LAYERS)
+# Runtimes locate a sample in float32, so it is off by about this share of its axis's length.
+_POSITION_ERROR = 2**-22
+
+
+class Difference(NamedTuple):
+    """``node`` and ``operator`` are None if onnxruntime runs each node, but not the model."""
+
+    node: str | None
+    operator: str | None
+    max_error: float | None
+    detail: str
+    note: str | None = None
+
+
+class _Found(NodeError):
+    """Ends a run at its first difference, since later nodes may not fit what that node makes."""
+
+    def __init__(self, difference: Difference) -> None:
+        super().__init__(difference.detail)
+        self.difference = difference
+
+
+class Comparison:
+    """With onnxruntime's CPU provider. A tolerance that is given replaces that of the type."""
+
+    def __init__(self, model: Model, rtol: float | None, atol: float | None) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise ResampError(
+                "`against='onnxruntime'` needs that runtime: pip install onnxruntime"
+            ) from None
+        self._runtime, self._model, self._rtol, self._atol = onnxruntime, model, rtol, atol
+        self._sessions: dict[bytes, Any] = {}
+        self._compared: set[Node] = set()
+        self._skipped: set[Node] = set()
+
+    def report(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """``differs`` is the first difference. Without one, ``errors`` has those of the outputs."""
+        difference, errors = None, {}
+        try:
+            errors = self._output_errors(feeds, self._model.watched(feeds, self._check_node))
+        except _Found as found:
+            difference = found.difference
+        return {
+            "passed": difference is None,
+            "differs": difference and difference._asdict(),
+            "compared": len(self._compared),
+            "skipped": sorted(node.name for node in self._skipped),
+            "errors": errors,
+        }
+
+    def _check_node(self, node: Node, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        """The nodes inside an If, a Loop or a function come here on their own."""
+        if node.op in (*CONTROL, "Constant"):
+            return
+        inputs, results = list(map(_as_array, inputs)), list(map(_as_array, results))
+        given = {f"i{k}": value for k, value in enumerate(inputs) if value is not None}
+        passes_through = all(map(_can_be_passed, (*given.values(), *results)))
+        if not passes_through or "Optional" in node.op or node.op.startswith(_RANDOM):
+            self._skipped.add(node)
+            return
+        self._compared.add(node)
+        try:
+            theirs = self._session(_model_of(node, given), optimises=False).run(None, given)
+        except Exception as error:  # its errors have no base class
+            verdicts = [Verdict(False, f"onnxruntime refuses it: {one_line(error)}")]
+        else:
+            ours = [result for name, result in zip(node.outputs, results, strict=False) if name]
+            verdicts = [self._judge(node, inputs, *pair) for pair in zip(ours, theirs, strict=True)]
+        if failed := next((verdict for verdict in verdicts if not verdict.passed), None):
+            note = self._explain(node, inputs)
+            raise _Found(Difference(node.name, node.op, failed.max_error, failed.detail, note))
+
+    def _judge(self, node: Node, inputs: Sequence[Any], ours: Any, theirs: Any) -> Verdict:
+        atol = self._atol
+        if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
+            if ours.shape != theirs.shape:
+                shapes = list(ours.shape), list(theirs.shape)
+                return Verdict(False, "its shape is {} here and {} in onnxruntime".format(*shapes))
+            if atol is None and ours.dtype.kind == "f":
+                atol = _rounding_of(node, inputs, ours)
+        return compare_values(theirs, ours, self._rtol, atol)
+
+    def _explain(self, node: Node, inputs: Sequence[Any]) -> str | None:
+        """The node's portability notes, for these very inputs."""
+        inference = Inference(self._model.settings, symbols())
+        inference.node(node, [None if value is None else of_value(value) for value in inputs])
+        notes = [note for each in inference.findings.sightings for note in portability.notes(each)]
+        return " ".join(notes) or None
+
+    def _output_errors(self, feeds: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+        """With the whole model run there as it would be deployed."""
+        given = {name: value for name, value in feeds.items() if value is not None}
+        if not all(map(_can_be_passed, (*given.values(), *ours.values()))):
+            return {}
+        proto, folder = self._model.source
+        names = list(self._model.outputs)
+        try:
+            theirs = self._session(proto, optimises=True, folder=folder).run(names, given)
+        except Exception as error:  # its errors have no base class
+            detail = f"onnxruntime runs each node, but refuses the model: {one_line(error)}"
+            raise _Found(Difference(None, None, None, detail)) from None
+        pairs = zip(names, theirs, strict=True)
+        return {name: compare_values(value, ours[name]).max_error for name, value in pairs}
+
+    def _session(self, model: onnx.ModelProto, optimises: bool, folder: Path | None = None) -> Any:
+        content = model.SerializeToString()
+        if content not in self._sessions:
+            options = self._runtime.SessionOptions()
+            options.log_severity_level, options.intra_op_num_threads = 4, 1
+            options.enable_cpu_mem_arena = False  # or each session would keep its node's memory
+            if not optimises:
+                levels = self._runtime.GraphOptimizationLevel
+                options.graph_optimization_level = levels.ORT_DISABLE_ALL
+            if folder is not None:
+                key = "session.model_external_initializers_file_folder_path"
+                options.add_session_config_entry(key, str(folder))
+            self._sessions[content] = self._runtime.InferenceSession(
+                content, options, providers=["CPUExecutionProvider"]
+            )
+        return self._sessions[content]
+
+
+def _as_array(value: Any) -> Any:
+    if isinstance(value, UnmadeGrid):
+        return value.made()
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _can_be_passed(value: Any) -> bool:
+    """onnxruntime's Python interface has only NumPy's types, and an empty list has no type."""
+    if isinstance(value, list):
+        return bool(value) and all(map(_can_be_passed, value))
+    return isinstance(value, np.ndarray) and is_numpys_own(value.dtype)
+
+
+def _model_of(node: Node, given: Mapping[str, Any]) -> onnx.ModelProto:
+    """The node alone. Its inputs have types and no shapes, so that like nodes share a session."""
+    proto = standalone(node)
+    proto.input[:] = [name if name in given else "" for name in proto.input]
+    inputs = []
+    for name, value in given.items():
+        is_list = isinstance(value, list)
+        declared = to_type(Known((value[0] if is_list else value).dtype))
+        assert declared is not None
+        declared = helper.make_sequence_type_proto(declared) if is_list else declared
+        inputs.append(helper.make_value_info(name, declared))
+    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+    opsets = [helper.make_opsetid(proto.domain, node.opsets[proto.domain])]
+    graph = helper.make_graph([proto], "node", inputs, outputs)
+    return helper.make_model_gen_version(graph, opset_imports=opsets)
+
+
+def _rounding_of(node: Node, inputs: Sequence[Any], result: np.ndarray[Any, Any]) -> float:
+    """How far rounding alone can move any value of a float result."""
+    share, magnitude = share_of_peak(result.dtype), peak(result)
+    if node.op.startswith(_CANCELLING) or node.op in _INTERPOLATING:
+        magnitude = max(magnitude, peak(inputs[0]))
+    if node.op in _INTERPOLATING:
+        share += _POSITION_ERROR * max(inputs[0].shape, default=0)
+    return share * magnitude

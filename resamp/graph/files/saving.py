@@ -1,0 +1,86 @@
+"""Write models, whose tensors may lie in other files."""
+
+import copy
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import EncodeError
+
+from resamp.core.errors import ResampError
+from resamp.formats.io.atomic import atomic_file, check_target, follow_link
+from resamp.formats.io.folders import refuse_replacing
+from resamp.graph.loading.source import LARGEST_FILE, Source, read_model
+from resamp.graph.loading.tensors import external_bytes
+from resamp.graph.loading.walking import external_tensors
+from resamp.graph.repair.network import join_network
+
+# A tensor that starts on a page can be mapped into memory.
+_PAGE = 4096
+
+
+def embed_data(model: onnx.ModelProto, folder: Path | None) -> None:
+    for tensor in external_tensors(model):
+        tensor.raw_data = external_bytes(tensor, folder)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+
+def data_files(model: onnx.ModelProto, folder: Path | None) -> list[str]:
+    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
+    return [os.path.join(folder or "", entry.value) for entry in entries if entry.key == "location"]
+
+
+def refuse_overwriting(
+    out: str, source: Source, model: onnx.ModelProto, folder: Path | None
+) -> None:
+    """``model`` and ``folder`` were read from ``source``, whose files the output must spare."""
+    own = [] if isinstance(source, onnx.ModelProto) else [os.fspath(source)]
+    refuse_replacing(out, [*own, *data_files(model, folder)])
+
+
+def save_preparation(
+    preparation: onnx.ModelProto, network: Source | None, out: str | os.PathLike[str]
+) -> None:
+    """With a network behind it, and all of its data in the one file."""
+    model = preparation
+    if network is not None:
+        model, folder = read_model(network)
+        refuse_overwriting(os.fspath(out), network, model, folder)
+        embed_data(model := copy.deepcopy(model), folder)
+        model = join_network(preparation, model)
+    with atomic_file(out) as file:
+        file.write(serialised(model))
+
+
+def serialised(model: onnx.ModelProto) -> bytes:
+    with suppress(EncodeError):
+        if len(content := model.SerializeToString()) < LARGEST_FILE:
+            return bytes(content)
+    raise ResampError(
+        "the model would exceed the 2 GiB that one ONNX file holds: use a smaller one"
+    )
+
+
+def save_model(model: onnx.ModelProto, folder: Path | None, out: str, overwrite: bool) -> None:
+    """External data lies in ``folder``. A model beside it shares it; any other gets OUT.data."""
+    check_target(out, overwrite)
+    tensors, target = external_tensors(model), follow_link(out)
+    if not tensors or (folder and os.path.samefile(folder, os.path.dirname(target))):
+        with atomic_file(out, overwrite) as file:
+            file.write(serialised(model))
+        return
+    check_target(data_path := f"{target}.data", overwrite)
+    refuse_replacing(data_path, data_files(model, folder))
+    with atomic_file(out, overwrite) as file, atomic_file(data_path, overwrite) as data:
+        for tensor in tensors:
+            data.write(bytes(-data.tell() % _PAGE))
+            place = {"location": os.path.basename(data_path), "offset": data.tell()}
+            place["length"] = data.write(external_bytes(tensor, folder))
+            tensor.ClearField("external_data")
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+        file.write(serialised(model))
+        if overwrite:  # An old model must never be found with the new data.
+            Path(target).unlink(missing_ok=True)
