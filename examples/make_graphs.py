@@ -36,13 +36,27 @@ WARP = """
         [sample] warped = GridSample <mode = "linear", padding_mode = "border"> (volume, grid)
     }
 """
+# What torch exports for F.interpolate(x.relu(), size=(32, 64)).sigmoid().
+HEAD = """
+    <ir_version: 8, opset_import: ["" : 18], producer_name: "pytorch">
+    head (float[1, 1, 14, 26] features) => (float[1, 1, 32, 64] mask)
+    <int64[4] sizes = {1, 1, 32, 64}>
+    {
+        [activate] active = Relu (features)
+        [enlarge] large = Resize <
+            mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"
+        > (active, "", "", sizes)
+        [squash] mask = Sigmoid (large)
+    }
+"""
 
 
 def write(folder: Path) -> None:
     PREPROCESS.to_onnx(folder / "preprocess.onnx")
-    warp = onnx.parser.parse_model(WARP)
-    onnx.checker.check_model(warp, full_check=True)
-    onnx.save(warp, folder / "warp3d.onnx")
+    for name, text in (("warp3d.onnx", WARP), ("head.onnx", HEAD)):
+        model = onnx.parser.parse_model(text)
+        onnx.checker.check_model(model, full_check=True)
+        onnx.save(model, folder / name)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,20 @@ def test_a_scale_of_0_7():
     assert "length 10 × 0.7 gives 6 by the exact rule and 7 in onnxruntime" in note(model)
     assert [y.shape for y in both(model, x)] == [(2, 6), (2, 7)]
     np.testing.assert_allclose(*both(model, x, like="onnxruntime"), atol=1e-4)
-    assert_portable(one_node("Resize", x, None, None, i64(2, 7), mode="linear"), x)
+    exact = resamp.run(model, x)["y"]
+    np.testing.assert_allclose(in_onnxruntime(model, x=x)[:, :6], exact, atol=1e-4)  # the advice
+    sized = one_node("Resize", x, None, None, i64(2, 6), mode="linear")
+    assert np.abs(resamp.run(sized, x)["y"] - exact).min() > 0.1
+
+
+def test_an_ordinary_model_from_torch_has_no_note():
+    nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    linear = {"mode": "linear", "coordinate_transformation_mode": "pytorch_half_pixel"}
+    for scale, attributes in itertools.product((0.25, 0.5, 2, 4), (nearest, linear)):
+        scales, shape = f32(1, 1, scale, scale), ["n", 3, "h", "w"]
+        model = one_node("Resize", ramp(1), None, scales, shape=shape, **attributes)
+        model.producer_name = "pytorch"
+        assert resamp.infer_shapes(model).notes == []
 
 
 def test_a_symbolic_length_gets_a_true_example():

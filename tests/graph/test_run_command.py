@@ -110,7 +110,7 @@ def test_bfloat16_is_written_only_where_it_can_be_held():
     assert np.load("y.npy").tolist() == [1.5, -2]
 
 
-@pytest.mark.parametrize("name", ["preprocess", "warp3d"])
+@pytest.mark.parametrize("name", ["head", "preprocess", "warp3d"])
 def test_the_examples_are_what_their_script_makes(name):
     spec = importlib.util.spec_from_file_location("make_graphs", EXAMPLES / "make_graphs.py")
     spec.loader.exec_module(script := importlib.util.module_from_spec(spec))

@@ -285,6 +285,8 @@ def _torch_departure(
             return f"torch makes {step}, where onnxruntime makes it {other.out_length}", remedy
         if own.length < 2 or not 0 < own.out_length <= LONGEST_COMPARED:
             continue
+        if own.out_length == 1 != (sighting.output.shape or ())[axis]:
+            continue  # Only a trial is so short, and it would put a note on every halving.
         if spec.mode == "nearest":
             ours = nearest_indices(own, trained).astype(np.float64)
             theirs = np.array(_indices(sighting, served, other), np.float64)
@@ -297,7 +299,7 @@ def _torch_departure(
             index = differing[0]
             return (
                 f"on {step}, output {index} lies at input {ours[index]:.4g} in torch and at "
-                f"{theirs[index]:.4g} in onnxruntime; {len(differing)} outputs differ",
+                f"{theirs[index]:.4g} in onnxruntime, and {len(differing)} of {len(ours)} differ",
                 remedy,
             )
     for name in ("exclude_outside", *["cubic_coeff_a"] * (spec.mode == "cubic")):
