@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from resamp.core.arguments import whole_number
+from resamp.core.arguments import flag, whole_number
 from resamp.core.errors import ResampError
 from resamp.core.fractions import real_number
 
@@ -105,7 +105,7 @@ def _config_file(path: Path) -> Path:
 
 def _read_json(path: Path) -> Settings:
     try:
-        settings = json.loads(path.read_bytes())
+        settings = json.loads(path.read_bytes(), parse_float=_whole_if_it_is)
     except OSError as error:
         raise ResampError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -113,6 +113,11 @@ def _read_json(path: Path) -> Settings:
     if not isinstance(settings, dict):
         raise ResampError(f"{path} holds no settings: name a preprocessor_config.json")
     return settings
+
+
+def _whole_if_it_is(text: str) -> float:
+    """JSON has one kind of number, so 224.0 is a size too."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _unsupported(key: str, value: Any) -> ResampError:
@@ -157,8 +162,8 @@ def _from_transformers(given: Mapping[str, Any], model_type: str | None) -> Sett
         is_off = (
             value is None or value is False or (key, value) == ("data_format", "channels_first")
         )
-        if key in settings:
-            settings[key] = settings[key] if value is None else value
+        if key in settings and value is not None:
+            settings[key] = flag(key, value) if isinstance(settings[key], bool) else value
         elif not (key in _UNRELATED or is_off):
             raise _unsupported(key, value)
 

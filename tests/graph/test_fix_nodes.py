@@ -244,6 +244,9 @@ def test_a_rewritten_grid_sample_gives_the_exact_values(runtime):
         }
         x = values(rng, (2, 3, *rng.integers(2, 7, rank)), dtype)
         grid = rng.uniform(-2, 2, (2, *rng.integers(1, 5, rank), rank)).astype("f4")
+        if runtime == "onnxruntime" and dtype == "f4":
+            grid.flat[0] = pick(rng, (np.nan, np.inf, -1e30))
+            grid.flat[0] = np.nan if given["padding_mode"] == "reflection" else grid.flat[0]
         shape = pick(rng, (None, [2, "c", *"dhw"[-rank:]]))
         model = one_node("GridSample", x, grid, shape=shape, **given)
         if resamp.infer_shapes(model).notes:

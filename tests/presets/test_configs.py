@@ -117,7 +117,7 @@ def test_the_command_takes_a_folder_and_flags_replace_its_settings(tmp_path):
 
 
 def test_a_file_that_names_no_processor_takes_its_models(tmp_path):
-    (tmp_path / "preprocessor_config.json").write_text('{"size": 64}')
+    (tmp_path / "preprocessor_config.json").write_text('{"size": 64.0, "resample": 3.0}')
     (tmp_path / "config.json").write_text('{"model_type": "convnext"}')
     assert resamp.Recipe.from_config(tmp_path).keywords["size"] == (73, 73)
     with pytest.raises(resamp.ResampError, match="name the preprocessor_config"):
@@ -132,6 +132,7 @@ def test_a_file_that_names_no_processor_takes_its_models(tmp_path):
         ({"size_divisor": 32}, "size_divisor"),
         ({"crop_pct": 0.9}, "crop_pct"),
         ({"do_pad": True}, "do_pad"),
+        ({"do_resize": "never"}, "do_resize"),
         ({"resample": 5}, "resample"),
         ({"size": {"max_height": 9, "max_width": 9}}, "max_height"),
         ({"size": {"longest_edge": 9}}, "longest_edge"),

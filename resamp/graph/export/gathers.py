@@ -56,7 +56,7 @@ def filter_axis(
     weights = along(x.graph.value(weights, x.dtype), axis, rank, own_rank=2)
     products: Numbers = x.then("Gather", indices, axis=axis) * weights
     if (
-        x.graph.input.dtype.kind == "f" and may_be_zero
+        x.graph.input.dtype.kind not in "biu" and may_be_zero
     ):  # a NaN under a weight of zero must not spread
         products = np.where(weights == 0, 0, products)
     return products.then("ReduceSum", x.graph.vector([axis + 1]), keepdims=0)

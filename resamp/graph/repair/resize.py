@@ -42,6 +42,8 @@ def rewrite_resize(graph: Fragment, sighting: Sighting, spec: ResizeSpec | None)
             "constants"
         )
     dtype, rank = graph.input.dtype, len(sighting.output.shape)
+    if dtype.hasobject:
+        raise ResampError("onnxruntime gathers rows of text wrongly: resize indices into the text")
     spec, lengths = spec.for_type(dtype), graph.lengths(rank)
     sizes = _sizes(graph, spec, lengths)
     moving = _moving_axes(spec, lengths, sizes)

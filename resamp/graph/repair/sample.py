@@ -20,6 +20,7 @@ from resamp.presets.rules import Numbers
 
 CUBIC_COEFFICIENT = -0.75
 MOST_TAPS = 256
+_BEYOND = 4  # so far from the edge, no tap lies in the picture
 # Along one axis: a tap's index, and its weight, which is 0 in the padding.
 Tap = tuple[Numbers, Numbers]
 
@@ -64,7 +65,7 @@ def _sample_by_taps(x: Value, grid: Value, lengths: Sequence[Numbers], spec: Sam
         indices = first.then("Concat", *others, axis=-1) if others else first
         weight = functools.reduce(operator.mul, weights).astype(x.dtype)
         term: Numbers = pixels.then("GatherND", indices, batch_dims=1) * weight
-        if graph.input.dtype.kind == "f":  # a NaN under a weight of zero must not spread
+        if graph.input.dtype.kind not in "biu":  # a NaN under a weight of zero must not spread
             term = np.where(weight == 0, 0, term)
         terms.append(term)
     return transposed(functools.reduce(operator.add, terms), [0, rank + 1, *range(1, rank + 1)])
@@ -76,8 +77,11 @@ def _taps(coordinates: Numbers, length: Numbers, spec: SampleSpec) -> list[Tap]:
         position = (coordinates + 1) / 2 * (n - 1)
     else:
         position = ((coordinates + 1) * n - 1) / 2
+    if spec.padding_mode != "reflection":  # An infinity lies beyond the edge; a NaN stays.
+        low, high = -_BEYOND, n + _BEYOND
+        position = np.where(position < low, low, np.where(position > high, high, position))
     if spec.mode == "nearest":
-        places, weights = [np.rint(position)], [1]
+        places, weights = [np.rint(position)], [position - position + 1]
     else:
         assert spec.filter.weights
         below, reach = np.floor(position), int(spec.filter.support)
@@ -93,7 +97,7 @@ def _taps(coordinates: Numbers, length: Numbers, spec: SampleSpec) -> list[Tap]:
             weight = (inside == place).astype(coordinates.dtype) * weight
         # A NaN may become any integer, so the index is bounded again.
         index = np.minimum(np.maximum(inside.astype(np.int64), 0), length - 1)
-        taps.append((index, coordinates.graph.value(weight, coordinates.dtype)))
+        taps.append((index, weight))
     return taps
 
 
