@@ -51,6 +51,8 @@ def parsed(words):
 def in_python(command, paths, keywords):
     if command == "info":
         return resamp.info(*paths, **keywords)
+    if command == "fix":
+        return resamp.fix_file(*paths, **keywords)
     if command == "run":
         report = resamp.run_files(paths[0], paths[1:] + keywords.pop("inputs", []), **keywords)
         return report | {"failed": list(report["failed"])} if "failed" in report else report
@@ -97,12 +99,14 @@ def test_a_command_is_a_method_and_a_flag_is_a_keyword(page, tmp_path, monkeypat
             continue
         # A budget counts the whole process, which here holds what other tests left.
         words = ["8G" if word == "400M" else word for word in words]
+        status = int("||" in words)  # A command that is meant to exit with 1 is written so.
+        words = words[: words.index("||")] if status else words
         monkeypatch.chdir(shell)
         typed = [
             each for word in words for each in (sorted(glob.glob(word)) if "*" in word else [word])
         ]
         result = CliRunner().invoke(cli, [*typed, "--json"])
-        assert result.exit_code == 0, result.stderr
+        assert result.exit_code == status, result.stderr
         monkeypatch.chdir(python)
         facts = in_python(words[0], *parsed(words[1:]))
         assert without_times(json.dumps(facts)) == without_times(result.stdout), words

@@ -1,5 +1,6 @@
 """Small models for the tests, and the means to run them elsewhere."""
 
+import functools
 import sys
 from pathlib import Path
 
@@ -66,12 +67,17 @@ def in_onnxruntime(model, **inputs):
         return None
 
 
-def in_openvino(model):
-    """A function from the inputs to the first output."""
+@functools.cache
+def openvino_core():
+    """Just one: several leave a freed signal stack behind, and the next signal ends the process."""
     # Its top module would import a converter that reports its use over the network.
     sys.modules.setdefault("openvino.tools.ovc", None)
-    openvino = pytest.importorskip("openvino")
-    core = openvino.Core()
+    return pytest.importorskip("openvino").Core()
+
+
+def in_openvino(model):
+    """A function from the inputs to the first output."""
+    core = openvino_core()
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
     return lambda **inputs: compiled(inputs)[0]

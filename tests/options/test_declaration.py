@@ -40,7 +40,8 @@ def test_a_signature_has_the_declared_keywords_and_defaults(function, tables, ow
 def test_a_command_has_a_flag_for_each_keyword(name, method):
     tables = OPTIONS[method] | OPTIONS["open"] | OPTIONS["write"] | OPTIONS["batch"]
     flags = [each for each in cli.get_command(None, name).params if isinstance(each, click.Option)]
-    assert sorted(each.name for each in flags) == sorted([*tables, "as_json", "quiet"])
+    own = ["as_json", "quiet", *["config"] * (name == "resize")]  # that is Recipe.from_config
+    assert sorted(each.name for each in flags) == sorted([*tables, *own])
 
 
 def test_a_misspelt_keyword_fails_at_once():
