@@ -9,6 +9,7 @@ import pytest
 
 import resamp
 from graph.building import EXAMPLES, refusal, resamp_command
+from versions import has
 
 PHOTO = PIL.Image.open(EXAMPLES / "photo.png").convert("RGB")
 PICTURES = [PHOTO, PHOTO.crop((5, 9, 206, 500)), PHOTO.crop((0, 0, 150, 97))]
@@ -19,14 +20,14 @@ PROCESSORS = (
 TIMM = {"input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.95}
 
 
-def assert_within_rounding(prepare, reference):
-    """Each of Pillow's two passes may round a tie the other way, and few do."""
+def assert_same_values(prepare, reference):
+    if not has("pillow", "13"):
+        pytest.skip("an earlier Pillow makes its passes in another order")
     level = np.max(1 / 255 / np.array(prepare.keywords.get("std", 1 / 255)))
     for picture in PICTURES:
         ours, theirs = prepare(picture).astype(float), np.asarray(reference(picture), float)
         assert ours.shape == theirs.shape, prepare
-        levels = np.abs(ours - theirs) / level
-        assert levels.max() < 2.01 and levels.mean() < 0.1, prepare
+        assert np.abs(ours - theirs).max() < level / 100, prepare
 
 
 def in_transformers(name, config):
@@ -63,7 +64,7 @@ def test_defaults_and_random_settings_of_each_processor(name):
     rng = np.random.default_rng(list(name.encode()))
     for settings in [{}, {"size": 50}, *(random_settings(rng, name) for _ in range(12))]:
         config = {"image_processor_type": f"{name}ImageProcessor", **settings}
-        assert_within_rounding(resamp.Recipe.from_config(config), in_transformers(name, config))
+        assert_same_values(resamp.Recipe.from_config(config), in_transformers(name, config))
 
 
 def downloaded(model, name):
@@ -86,7 +87,7 @@ def downloaded(model, name):
 def test_published_models(model, name):
     path = downloaded(model, "preprocessor_config.json")
     reference = in_transformers(name, json.loads(Path(path).read_bytes()))
-    assert_within_rounding(resamp.Recipe.from_config(path), reference)
+    assert_same_values(resamp.Recipe.from_config(path), reference)
 
 
 def as_timm_resnet18(picture):
@@ -101,12 +102,12 @@ def as_timm_resnet18(picture):
 
 def test_timms_published_resnet():
     path = downloaded("timm/resnet18.a1_in1k", "config.json")
-    assert_within_rounding(resamp.Recipe.from_config(path), as_timm_resnet18)
+    assert_same_values(resamp.Recipe.from_config(path), as_timm_resnet18)
 
 
 def test_the_command_takes_a_folder_and_flags_replace_its_settings(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": TIMM}), "utf-8-sig")
-    assert_within_rounding(prepare := resamp.Recipe.from_config(tmp_path), as_timm_resnet18)
+    assert_same_values(prepare := resamp.Recipe.from_config(tmp_path), as_timm_resnet18)
     words = "resize", EXAMPLES / "photo.png", (out := tmp_path / "x.npy"), "--config", tmp_path
     assert resamp_command(*words).exit_code == 0
     np.testing.assert_array_equal(np.load(out), prepare(PHOTO))

@@ -29,11 +29,20 @@ def scatter_nd(node: Node, data: Array, indices: Array, updates: Array) -> Seque
 
 def scatter_elements(node: Node, data: Array, indices: Array, updates: Array) -> Sequence[Array]:
     _check_updates(updates, indices.shape)
+    return [_scatter(node, data, _element_places(node, data, indices), updates)]
+
+
+def gather_elements(node: Node, data: Array, indices: Array) -> Sequence[Array]:
+    return [data[_element_places(node, data, indices)]]
+
+
+def _element_places(node: Node, data: Array, indices: Array) -> tuple[Array, ...]:
+    """Each index's own place, but along the node's axis its value."""
     if indices.ndim != data.ndim:
         raise ResampError(f"its indices have {indices.ndim} axes, and its data has {data.ndim}")
     places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[node.attributes.get("axis", 0)] = indices
-    return [_scatter(node, data, tuple(places), updates)]
+    return tuple(places)
 
 
 def _check_updates(updates: Array, wanted: tuple[int, ...]) -> None:

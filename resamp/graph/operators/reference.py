@@ -40,6 +40,7 @@ _OWN: dict[str, Operator] = {
     "ConvTranspose": convolution.conv_transpose,
     "DeformConv": deform_conv,
     "Erf": layers.erf,
+    "GatherElements": indexing.gather_elements,
     "GatherND": indexing.gather_nd,
     "Gelu": layers.gelu,
     "GlobalAveragePool": pooling.global_average_pool,
