@@ -124,7 +124,9 @@ def identify(
 
 def _has_series(value: Data) -> bool:
     found = detect(name_of(value)) if is_path(value) else None
-    return found.has_series if found else holds_tensors(value)
+    if found:
+        return found.has_series
+    return is_path(value) and name_of(value).lower().endswith((".npz", ".pb"))
 
 
 def _raster(value: Data, **reading: Any) -> Raster:

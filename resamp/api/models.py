@@ -154,7 +154,7 @@ def run_files(
     loaded = Model(*read_model(model), like, threads, unlimited, checks_shapes=against is None)
     if against is not None:
         choice("`against`", against, ["onnxruntime"])
-        keywords["comparison"] = Comparison(loaded, rtol, atol)
+        keywords["comparison"] = Comparison(rtol, atol)
     if test_data is not None:
         return verdicts(loaded, Path(test_data), rtol, atol)
     many = {name: keywords.pop(name) for name in _FOR_MANY if name in keywords}

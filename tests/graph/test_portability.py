@@ -37,6 +37,7 @@ def test_a_scale_of_0_7():
     assert "length 10 × 0.7 gives 6 by the exact rule and 7 in onnxruntime" in note(model)
     assert [y.shape for y in both(model, x)] == [(2, 6), (2, 7)]
     np.testing.assert_allclose(*both(model, x, like="onnxruntime"), atol=1e-4)
+    assert_portable(one_node("Resize", x, None, None, i64(2, 7), mode="linear"), x)
     exact = resamp.run(model, x)["y"]
     np.testing.assert_allclose(in_onnxruntime(model, x=x)[:, :6], exact, atol=1e-4)  # the advice
     sized = one_node("Resize", x, None, None, i64(2, 6), mode="linear")

@@ -4,6 +4,7 @@ Each node runs alone in onnxruntime, on the very inputs that it had here. So rou
 up in earlier nodes is blamed on none.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from onnx import helper
 
 from resamp.core.errors import ResampError
 from resamp.graph.checking.tolerances import Verdict, compare_values, peak, share_of_peak
+from resamp.graph.loading.settings import Settings
 from resamp.graph.loading.structure import CONTROL, RESAMPLING, SAMPLING_LAYERS, Node, one_line
 from resamp.graph.loading.tensors import is_numpys_own
 from resamp.graph.operators.reference import standalone
@@ -54,34 +56,41 @@ class _Found(NodeError):
 class Comparison:
     """With onnxruntime's CPU provider. A tolerance that is given replaces that of the type."""
 
-    def __init__(self, model: Model, rtol: float | None, atol: float | None) -> None:
+    def __init__(self, rtol: float | None, atol: float | None) -> None:
         try:
             import onnxruntime
         except ImportError:
             raise ResampError(
                 "`against='onnxruntime'` needs that runtime: pip install onnxruntime"
             ) from None
-        self._runtime, self._model, self._rtol, self._atol = onnxruntime, model, rtol, atol
+        self._runtime, self._rtol, self._atol = onnxruntime, rtol, atol
         self._sessions: dict[bytes, Any] = {}
         self._compared: set[Node] = set()
         self._skipped: set[Node] = set()
 
-    def report(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """``differs`` is the first difference. Without one, ``errors`` has those of the outputs."""
-        difference, errors = None, {}
+    def run(self, model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A report, and the model's results unless a node that differs ended the run.
+
+        ``differs`` is the first difference. Without one, ``errors`` has those of the outputs.
+        """
+        difference, results, errors = None, {}, {}
         try:
-            errors = self._output_errors(feeds, self._model.watched(feeds, self._check_node))
+            results = model.watched(feeds, functools.partial(self._check_node, model.settings))
+            errors = self._output_errors(model, feeds, results)
         except _Found as found:
             difference = found.difference
-        return {
+        report = {
             "passed": difference is None,
             "differs": difference and difference._asdict(),
             "compared": len(self._compared),
             "skipped": sorted(node.name for node in self._skipped),
             "errors": errors,
         }
+        return report, results
 
-    def _check_node(self, node: Node, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+    def _check_node(
+        self, settings: Settings, node: Node, inputs: Sequence[Any], results: Sequence[Any]
+    ) -> None:
         """The nodes inside an If, a Loop or a function come here on their own."""
         if node.op in (*CONTROL, "Constant"):
             return
@@ -100,7 +109,7 @@ class Comparison:
             ours = [result for name, result in zip(node.outputs, results, strict=False) if name]
             verdicts = [self._judge(node, inputs, *pair) for pair in zip(ours, theirs, strict=True)]
         if failed := next((verdict for verdict in verdicts if not verdict.passed), None):
-            note = self._explain(node, inputs)
+            note = _explain(node, inputs, settings)
             raise _Found(Difference(node.name, node.op, failed.max_error, failed.detail, note))
 
     def _judge(self, node: Node, inputs: Sequence[Any], ours: Any, theirs: Any) -> Verdict:
@@ -113,20 +122,15 @@ class Comparison:
                 atol = _rounding_of(node, inputs, ours)
         return compare_values(theirs, ours, self._rtol, atol)
 
-    def _explain(self, node: Node, inputs: Sequence[Any]) -> str | None:
-        """The node's portability notes, for these very inputs."""
-        inference = Inference(self._model.settings, symbols())
-        inference.node(node, [None if value is None else of_value(value) for value in inputs])
-        notes = [note for each in inference.findings.sightings for note in portability.notes(each)]
-        return " ".join(notes) or None
-
-    def _output_errors(self, feeds: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+    def _output_errors(
+        self, model: Model, feeds: Mapping[str, Any], results: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """With the whole model run there as it would be deployed."""
+        ours = {name: results[name] for name in model.outputs}
         given = {name: value for name, value in feeds.items() if value is not None}
         if not all(map(_can_be_passed, (*given.values(), *ours.values()))):
             return {}
-        proto, folder = self._model.source
-        names = list(self._model.outputs)
+        (proto, folder), names = model.source, list(ours)
         try:
             theirs = self._session(proto, optimises=True, folder=folder).run(names, given)
         except Exception as error:  # its errors have no base class
@@ -151,6 +155,14 @@ class Comparison:
                 content, options, providers=["CPUExecutionProvider"]
             )
         return self._sessions[content]
+
+
+def _explain(node: Node, inputs: Sequence[Any], settings: Settings) -> str | None:
+    """The node's portability notes, for these very inputs."""
+    inference = Inference(settings, symbols())
+    inference.node(node, [None if value is None else of_value(value) for value in inputs])
+    notes = [note for each in inference.findings.sightings for note in portability.notes(each)]
+    return " ".join(notes) or None
 
 
 def _as_array(value: Any) -> Any:

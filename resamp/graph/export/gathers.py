@@ -33,13 +33,18 @@ def _nearest(graph: Graph, stretch: Stretch, spec: ResizeSpec) -> Numbers:
         indices = rule.formula(_axis(i, stretch), spec).astype(np.int64)
         return np.where(stretch.ratio[0] == stretch.ratio[1], i, indices)
     numerators, denominator = stretch.positions(i, spec.coordinate_transformation_mode)
-    added = {
+    added = rounding_offset(spec.nearest_mode, denominator)
+    return np.maximum(2 * numerators + added, 0) // (2 * denominator)
+
+
+def rounding_offset(nearest_mode: str, denominator: Numbers) -> Numbers:
+    """What to add to a position before its floor is taken, over twice its denominator."""
+    return {
         "floor": 0,
         "ceil": 2 * denominator - 1,
         "round_prefer_floor": denominator - 1,
         "round_prefer_ceil": denominator,
-    }[spec.nearest_mode]
-    return np.maximum(2 * numerators + added, 0) // (2 * denominator)
+    }[nearest_mode]
 
 
 def filter_axis(
@@ -55,9 +60,8 @@ def filter_axis(
     may_be_zero = isinstance(weights, Value) or not weights.astype(x.dtype).all()
     weights = along(x.graph.value(weights, x.dtype), axis, rank, own_rank=2)
     products: Numbers = x.then("Gather", indices, axis=axis) * weights
-    if (
-        x.graph.input.dtype.kind not in "biu" and may_be_zero
-    ):  # a NaN under a weight of zero must not spread
+    # A NaN under a weight of zero must not spread.
+    if x.graph.input.dtype.kind not in "biu" and may_be_zero:
         products = np.where(weights == 0, 0, products)
     return products.then("ReduceSum", x.graph.vector([axis + 1]), keepdims=0)
 

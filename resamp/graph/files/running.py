@@ -61,7 +61,7 @@ def run_on_files(
         if rescale and not dtype:
             raise ResampError("`rescale` does not apply: no input is a picture, and no `dtype`")
     feeds = {name: fit.array for name, fit in fitted.items()}
-    compared = comparison.report(feeds) if comparison else {}
+    compared, results = comparison.run(model, feeds) if comparison else ({}, {})
     if compared.get("differs") and not (outputs or profile):
         return compared
     findings = model.foreseen(feeds)
@@ -70,7 +70,7 @@ def run_on_files(
         return {
             "outputs": [summary(n, value_type(findings.values[n])) for n in model.graph.outputs]
         }
-    results, timings = model.profiled(feeds) if profile else (model.run(feeds), [])
+    results, timings = model.profiled(feeds) if profile else (results or model.run(feeds), [])
     files.write(results)
     report = {"outputs": [summary(*item) for item in results.items()], **compared}
     keys = ("node", "op", "engine", "calls", "ms")

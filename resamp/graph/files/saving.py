@@ -48,7 +48,9 @@ def save_preparation(
     if network is not None:
         model, folder = read_model(network)
         refuse_overwriting(os.fspath(out), network, model, folder)
-        embed_data(model := copy.deepcopy(model), folder)
+        if model is network:  # The caller's own stays as it is.
+            model = copy.deepcopy(model)
+        embed_data(model, folder)
         model = join_network(preparation, model)
     with atomic_file(out) as file:
         file.write(serialised(model))

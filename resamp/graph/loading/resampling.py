@@ -6,6 +6,7 @@ Execution and shape inference both read their nodes through this module.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, TypeVar
 
 import numpy as np
@@ -51,6 +52,11 @@ def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
 def is_early(node: Node) -> bool:
     """Upsample and Resize 10 have no attributes for coordinates and rounding."""
     return node.op in ("Resize", "Upsample") and node.version <= 10
+
+
+def early_rounding(scale: Fraction | float) -> str:
+    """Until opset 10, nearest rounds up on an axis that shrinks, and else down."""
+    return "ceil" if scale < 1 else "floor"
 
 
 def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
@@ -149,7 +155,7 @@ class _CeilWhereShrinking:
     def __call__(self, axis: AxisMap, spec: ResizeSpec) -> NDArray[np.int64]:
         from resamp.core.taps import nearest_indices
 
-        rounding = "ceil" if axis.scale < 1 else "floor"
+        rounding = early_rounding(axis.scale)
         return nearest_indices(
             axis, spec._replace(nearest_mode=rounding, convention=self.convention)
         )

@@ -4,6 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
+FunctionKey = tuple[str, str, str]
+
+
+def function_key(item: onnx.NodeProto | onnx.FunctionProto) -> FunctionKey:
+    """A function has the same key as the nodes that call it."""
+    name = item.op_type if isinstance(item, onnx.NodeProto) else item.name
+    return item.domain, name, item.overload
+
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """These nodes, and those of the graphs in their attributes."""

@@ -4,7 +4,6 @@ import functools
 import math
 
 import numpy as np
-from numpy.polynomial import hermite
 
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
@@ -38,6 +37,6 @@ def _coefficients(dtype: DType) -> Array:
     bell = 2 / math.sqrt(math.pi) * np.exp(-np.square(nodes))
     rows = [np.array([math.erf(node) for node in nodes.tolist()])]
     for power in range(1, _TERMS[dtype.itemsize]):
-        derivative = hermite.Hermite.basis(power - 1)(-nodes) * bell
+        derivative = np.polynomial.Hermite.basis(power - 1)(-nodes) * bell
         rows.append(derivative / (math.factorial(power) * _NODES_PER_UNIT**power))
     return np.array(rows, dtype)

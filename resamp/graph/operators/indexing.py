@@ -54,11 +54,11 @@ def _check_updates(updates: Array, wanted: tuple[int, ...]) -> None:
 
 def _scatter(node: Node, data: Array, places: tuple[Array, ...], updates: Array) -> Array:
     reduction = node.attributes.get("reduction", b"none").decode(errors="replace")
+    if reduction == "mean":
+        return _scatter_mean(data, places, updates)
     y = data.copy()
     if reduction == "none":
         y[places] = updates
-    elif reduction == "mean":
-        return _scatter_mean(data, places, updates)
     elif reduction in _REDUCTIONS:
         _REDUCTIONS[reduction].at(y, places, updates)
     else:

@@ -14,7 +14,7 @@ from resamp.core.spec import ResizeSpec
 from resamp.graph.loading.lowering import Lowered
 from resamp.graph.loading.settings import NO_LIMITS, Limits, Settings, convention_of
 from resamp.graph.loading.structure import RESAMPLING, SAMPLING_LAYERS, Graph, Node, refuse_if_any
-from resamp.graph.loading.walking import all_nodes, names_in
+from resamp.graph.loading.walking import FunctionKey, all_nodes, function_key, names_in
 from resamp.graph.repair.fragment import Fragment
 from resamp.graph.repair.resize import rewrite_resize
 from resamp.graph.repair.sample import rewrite_clip, rewrite_grid_sample
@@ -24,7 +24,6 @@ from resamp.graph.shapes.values import Known, of_type, to_type
 
 # The nodes that lead to a graph: each an If, a Loop or a call of a function.
 Callers = tuple[Node, ...]
-FunctionKey = tuple[str, str, str]
 
 
 class Repair:
@@ -53,7 +52,7 @@ class Repair:
             findings = self._analyse(lowered.graph, input_shapes, with_defaults=False)
             self._certain = _by_place(findings)
         self._names = names_in(source)
-        self._functions = {_key(each): each for each in source.functions}
+        self._functions = {function_key(each): each for each in source.functions}
         self._versions: dict[FunctionKey, list[onnx.FunctionProto]] = {}
         self._orphans: set[str] = set()
         self.changed: list[dict[str, Any]] = []
@@ -86,12 +85,12 @@ class Repair:
     def _rewrite_graph(self, proto: onnx.GraphProto, graph: Graph, callers: Callers) -> bool:
         """Whether anything changed."""
         nodes = self._rewrite_nodes(graph, callers)
-        if nodes is not None:
-            del proto.node[:]
-            proto.node.extend(nodes)
-        if nodes is not None or not callers:
-            self._correct_shapes(proto, callers)
-        return nodes is not None
+        if nodes is None:
+            return False
+        del proto.node[:]
+        proto.node.extend(nodes)
+        self._correct_shapes(proto, callers)
+        return True
 
     def _rewrite_nodes(self, graph: Graph, callers: Callers) -> list[onnx.NodeProto] | None:
         """None if all of them stay as they are."""
@@ -102,13 +101,14 @@ class Repair:
         return [proto for node, protos in pairs for proto in protos or [node.proto]]
 
     def _rewrite_node(self, node: Node, callers: Callers) -> list[onnx.NodeProto] | None:
+        if not node.graphs and node.op not in RESAMPLING + SAMPLING_LAYERS:
+            return None
         proto = onnx.NodeProto()
-        if node.graphs or node.op in RESAMPLING + SAMPLING_LAYERS:
-            proto.CopyFrom(node.proto)
+        proto.CopyFrom(node.proto)
         if node.op == "call":
             if (body := self._rewrite_nodes(node.graphs["body"], (*callers, node))) is None:
                 return None
-            proto.op_type = self._version_with(_key(node.proto), body).name
+            proto.op_type = self._version_with(function_key(node.proto), body).name
             return [proto]
         if node.graphs:
             inner = [each for each in proto.attribute if each.name in node.graphs]
@@ -183,32 +183,35 @@ class Repair:
         functions.extend(each for versions in self._versions.values() for each in versions)
         calls = list(self._calls_from(self.model.graph.node))
         for key, (first, *_) in self._versions.items():
-            if key not in map(_key, calls):
-                del functions[[_key(each) for each in functions].index(key)]
+            if key not in map(function_key, calls):
+                del functions[[function_key(each) for each in functions].index(key)]
                 for call in calls:
-                    if _key(call) == _key(first):
+                    if function_key(call) == function_key(first):
                         call.op_type = key[1]
-                next(each for each in functions if _key(each) == _key(first)).name = key[1]
+                next(
+                    each for each in functions if function_key(each) == function_key(first)
+                ).name = key[1]
 
     def _calls_from(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-        functions = {_key(each): each for each in self.model.functions}
+        functions = {function_key(each): each for each in self.model.functions}
         for node in all_nodes(nodes):
-            if _key(node) in functions:
+            if function_key(node) in functions:
                 yield node
-                yield from self._calls_from(functions[_key(node)].node)
+                yield from self._calls_from(functions[function_key(node)].node)
 
     def _drop_orphans(self) -> None:
         """onnxruntime warns of each initializer that nothing reads, such as the old scales."""
         graph = self.model.graph
         used = {name for node in all_nodes(graph.node) for name in node.input}
         used |= {value.name for value in (*graph.input, *graph.output)}
+        unused = self._orphans - used
         for index in reversed(range(len(graph.initializer))):
-            if graph.initializer[index].name in self._orphans - used:
+            if graph.initializer[index].name in unused:
                 del graph.initializer[index]
 
     def _correct_shapes(self, proto: onnx.GraphProto, callers: Callers) -> None:
         """An exporter declares its own lengths, which need not be those that the nodes now give."""
-        for value in (*proto.output, *proto.value_info) if self.changed else ():
+        for value in (*proto.output, *proto.value_info):
             stated = of_type(value.type, symbols()).shape
             found = self._findings.values.get(value.name, Known())
             if callers and stated:
@@ -224,11 +227,6 @@ class Repair:
 
 def _by_place(findings: Findings) -> dict[tuple[Callers, Node], Sighting]:
     return {(each.callers, each.node): each for each in findings.sightings}
-
-
-def _key(item: onnx.NodeProto | onnx.FunctionProto) -> FunctionKey:
-    name = item.op_type if isinstance(item, onnx.NodeProto) else item.name
-    return item.domain, name, item.overload
 
 
 def _record(node: Node, notes: list[str], **outcome: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from resamp.graph.export.values import IR_VERSION
 from resamp.graph.loading.signatures import standard_domain
 from resamp.graph.loading.structure import one_line
 from resamp.graph.loading.tensors import type_name
-from resamp.graph.loading.walking import all_graphs, all_nodes, model_nodes, names_in
+from resamp.graph.loading.walking import all_graphs, all_nodes, function_key, model_nodes, names_in
 from resamp.graph.repair.model import Repair
 from resamp.graph.shapes.inference import Sighting, symbols
 from resamp.graph.shapes.report import fits, shape_text
@@ -94,10 +94,9 @@ def _rename(model: onnx.ModelProto, old: str, new: str) -> None:
     for graph in all_graphs(model):
         for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
             value.name = new if value.name == old else value.name
-    for names in (
-        names for node in all_nodes(model.graph.node) for names in (node.input, node.output)
-    ):
-        names[:] = [new if name == old else name for name in names]
+    for node in all_nodes(model.graph.node):
+        for names in (node.input, node.output):
+            names[:] = [new if name == old else name for name in names]
 
 
 def _at_recent_opset(network: onnx.ModelProto) -> onnx.ModelProto:
@@ -147,9 +146,9 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """onnx's converter leaves functions behind, and its inliner forgets their defaults."""
     if not model.functions:
         return model
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    functions = {function_key(each): each for each in model.functions}
     for node in model_nodes(model):
-        if function := functions.get((node.domain, node.op_type, node.overload)):
+        if function := functions.get(function_key(node)):
             given = {attribute.name for attribute in node.attribute}
             node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
     return onnx.inliner.inline_local_functions(model)

@@ -20,7 +20,7 @@ from resamp.graph.export import gathers
 from resamp.graph.export.geometry import Stretch, stretches
 from resamp.graph.export.tensors import converted
 from resamp.graph.export.values import Value
-from resamp.graph.loading.resampling import is_early
+from resamp.graph.loading.resampling import early_rounding, is_early
 from resamp.graph.repair.fragment import Fragment
 from resamp.graph.shapes.inference import Sighting
 from resamp.presets.rules import NearestRule, Numbers
@@ -142,11 +142,11 @@ def _in_floats(where: Stretch | AxisMap) -> Stretch | AxisMap:
 
 
 def _spec_of_axis(sighting: Sighting, spec: ResizeSpec, where: Stretch | AxisMap) -> ResizeSpec:
-    """Resize 10 rounds up on an axis that shrinks, and else down."""
     if not is_early(sighting.node) or spec.convention.name == "torch":
         return spec
-    shrinks = not isinstance(where.scale, Value) and where.scale < 1
-    return spec._replace(nearest_mode="ceil" if shrinks else "floor")
+    # Only an axis that grows has a scale that the graph works out.
+    scale = 1 if isinstance(where.scale, Value) else where.scale
+    return spec._replace(nearest_mode=early_rounding(scale))
 
 
 def _pick(x: Value, axis: int, where: Stretch | AxisMap, spec: ResizeSpec) -> Value:
@@ -161,14 +161,8 @@ def _pick(x: Value, axis: int, where: Stretch | AxisMap, spec: ResizeSpec) -> Va
     if mode not in _BY_SCALE_ALONE:
         raise ResampError(f"{mode} at this scale is exact only for known lengths: {_NEEDS_SHAPES}")
     [line] = axis_maps(spec._replace(scales=(scale,), axes=None), [_LONGEST])
-    # No two positions lie closer together than this, so it moves a tie and nothing else.
-    nudge = Fraction(1, 4 * scale.numerator)
-    added = {
-        "floor": Fraction(0),
-        "ceil": 1 - nudge,
-        "round_prefer_floor": Fraction(1, 2) - nudge,
-        "round_prefer_ceil": Fraction(1, 2),
-    }[spec.nearest_mode]
+    denominator = 2 * scale.numerator  # of every position
+    added = Fraction(gathers.rounding_offset(spec.nearest_mode, denominator), 2 * denominator)
     indices = _floor_line(x.graph.arange(where.out_length), line.step, line.first + added)
     if mode == "pytorch_half_pixel":  # It puts a lone output at 0.
         indices = indices * np.minimum(where.out_length - 1, 1)

@@ -15,6 +15,7 @@ from resamp.core import spec as specs
 from resamp.core.coordinates import axis_maps, lengths_and_scales, resized_axes
 from resamp.core.spec import Convention, ResizeSpec
 from resamp.core.taps import nearest_indices
+from resamp.graph.loading.resampling import early_rounding
 from resamp.graph.loading.settings import convention_of
 from resamp.graph.loading.tensors import type_name
 from resamp.graph.shapes.inference import Sighting
@@ -35,6 +36,7 @@ _THROUGH_FLOAT = "Cast to float32 before it, and Round, Clip and Cast back after
 Notes = Iterator[tuple[str, str]]
 Trial = tuple[ResizeSpec, list[int]]
 _GATHER = "Gather with the indices written out"
+_GATHER_TAPS = "GatherND each tap, and weigh them"
 _GATHER_AND_WEIGH = "Gather each output's inputs, and weigh them"
 
 
@@ -143,22 +145,25 @@ def _trials(sighting: Sighting) -> Iterator[Trial]:
     if sighting.spec:
         yield from ((sighting.spec, shape) for shape in _trial_shapes(before, after))
     elif (spec := sighting.template) and spec.keep_aspect_ratio_policy == "stretch":
+        axes = resized_axes(spec, len(before))
+        ratios = {axis: _common_ratio(before[axis], after[axis]) for axis in axes}
         shapes = itertools.cycle(_trial_shapes(before, after))
         for size, shape in zip(_TRIAL_SIZES, shapes, strict=False):
-            sizes = tuple(
-                _trial_size(before[axis], after[axis], shape[axis], size)
-                for axis in resized_axes(spec, len(shape))
-            )
+            sizes = tuple(_trial_size(after[k], ratios[k], shape[k], size) for k in axes)
             yield spec._replace(sizes=sizes), shape
 
 
-def _trial_size(before: int | str, after: int | str, length: int, any_size: int) -> int:
+def _common_ratio(before: int | str, after: int | str) -> Fraction | None:
+    """2 for h and 2*h."""
+    return next((r for r in _COMMON_RATIOS if scaled_symbol(str(before), r) == after), None)
+
+
+def _trial_size(after: int | str, ratio: Fraction | None, length: int, any_size: int) -> int:
     """A size such as 2*h follows the length that stands for h."""
     if isinstance(after, int):
         return after
-    for ratio in _COMMON_RATIOS:
-        if scaled_symbol(str(before), ratio) == after:
-            return max(math.floor(length * ratio), 1)
+    if ratio is not None:
+        return max(math.floor(length * ratio), 1)
     return any_size if length else 0
 
 
@@ -248,7 +253,7 @@ def _skipped_axes(sighting: Sighting, spec: ResizeSpec, shape: list[int]) -> tup
 
 def _indices(sighting: Sighting, spec: ResizeSpec, axis: specs.AxisMap) -> list[int]:
     if sighting.node.version <= 10:
-        spec = spec._replace(nearest_mode="ceil" if axis.scale < 1 else "floor")
+        spec = spec._replace(nearest_mode=early_rounding(axis.scale))
     return list(np.clip(nearest_indices(axis, spec), 0, axis.length - 1).tolist())
 
 
@@ -314,15 +319,15 @@ def _grid_sample(sighting: Sighting, x: Known) -> Notes:
     if x.dtype is not None and x.dtype.name not in ("float16", "float32", "float64"):
         yield f"onnxruntime has no GridSample for {type_name(x.dtype)}", _THROUGH_FLOAT
     if spatial not in (None, 2, 3):
-        yield f"onnxruntime refuses {spatial}-D GridSample", "GatherND each tap, and weigh them"
+        yield f"onnxruntime refuses {spatial}-D GridSample", _GATHER_TAPS
     elif attributes["mode"] == "cubic" and spatial == 3:
-        yield "onnxruntime and torch refuse 3-D cubic", "GatherND each tap, and weigh them"
+        yield "onnxruntime and torch refuse 3-D cubic", _GATHER_TAPS
     elif attributes["mode"] == "cubic" and attributes.get("padding_mode") == "border":
         yield (
             "cubic with border padding clamps each tap, here and in onnxruntime, but "
             "onnx.reference clamps the point: [1, 2, 4, 8] at 1.2 with align_corners gives 8.441, "
             "and 8 there",
-            "GatherND each tap, and weigh them",
+            _GATHER_TAPS,
         )
 
 
