@@ -19,6 +19,9 @@ DIFFERS = 1
 @click.argument("second", type=options.PATH, metavar="B")
 @options.value("--atol", "A", "The absolute tolerance.  [default: 0]", type=float)
 @options.value("--rtol", "R", "The tolerance relative to B.  [default: 0]", type=float)
+@options.switch(
+    "--world", "Match voxels by their places in space, where B is A with its axes reordered."
+)
 @options.path(
     "--diff", "PICTURE", "Draw the largest error at each y and x; white is the largest of all."
 )

@@ -11,7 +11,7 @@ from resamp_cli import console, options
 def flags_for(method: str) -> options.Decorator:
     """The flags of a command that opens an image, calls this method and writes the result."""
     return options.together(
-        click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="IN OUT"),
+        click.argument("paths", nargs=-1, type=options.PATH, metavar="IN OUT"),
         options.declared("open"),
         options.declared(method, without=tuple(resamp.OPTIONS["open"])),
         options.declared("batch"),
@@ -23,22 +23,27 @@ def flags_for(method: str) -> options.Decorator:
 def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
     """Open each input, call this method of its image, and write the result."""
     flags = options.given(flags)
-    paths, as_json = flags.pop("paths"), flags.pop("as_json")
+    paths, as_json = flags.pop("paths", ()), flags.pop("as_json")
     own, reads = resamp.OPTIONS[method], resamp.OPTIONS["open"]
     keywords = {name: flags[name] for name in own if name in flags}
     flags = {name: value for name, value in flags.items() if name in reads or name not in own}
     if "out_dir" in flags:
         flags[method] = keywords
-        with console.progress(label if flags["recursive"] else f"{label} {len(paths)} files"):
+        if "files_from" in flags:
+            flags["files_from"] = options.piped(flags["files_from"])
+        elif not paths:
+            raise click.UsageError("no input is named: name some, or give --files-from LIST")
+        is_counted = not (flags["recursive"] or flags.keys() & {"files_from", "series"})
+        with console.progress(f"{label} {len(paths)} files" if is_counted else label):
             batch = resamp.batch(map(options.piped, paths), **flags)
         return show_batch(batch._asdict(), flags["out_dir"], flags["dry_run"], as_json)
-    for name in ("recursive", "skip_existing"):
+    for name in resamp.OPTIONS["batch"]:
         if flags.pop(name, None):
             raise click.UsageError(
                 console.as_flags(f"`{name}` does not apply to one OUT: it needs `out_dir`")
             )
     if len(paths) != 2:
-        count = "only one file is" if len(paths) == 1 else f"{len(paths)} files are"
+        count = {0: "no file is", 1: "only one file is"}.get(len(paths), f"{len(paths)} files are")
         raise click.UsageError(f"{count} named: give IN and OUT, or any inputs and --out-dir DIR")
     reading = {n: flags.pop(n) for n in reads if n in flags}
     if paths[1] == "-" and as_json and not flags["dry_run"]:

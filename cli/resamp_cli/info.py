@@ -41,7 +41,10 @@ def command(path: str, as_json: bool, **flags: Any) -> None:
 
 
 def _show_series(facts: dict[str, Any]) -> None:
-    listed = [each | {"shape": console.shape_text(each["shape"])} for each in facts.pop("series")]
+    listed = facts.pop("series")
+    for each in listed:
+        if "shape" in each:
+            each["shape"] = console.shape_text(each["shape"])
     console.show_fields(options.given(facts))
     console.show_table([list(listed[0]), *([*map(str, each.values())] for each in listed)])
 

@@ -6,6 +6,7 @@ COMMANDS = {
     "convert": "Change the format; crop, pad, reorient or normalise.",
     "gridsample": "Warp by a grid, a flow, a matrix or registration transforms.",
     "clip": "Clip values to bounds, percentiles or a CT window.",
+    "view": "Draw a picture to look at: three planes, channels, outlines.",
     "run": "Run a small ONNX model.",
     "fix": "Rewrite the nodes of an ONNX model on which runtimes disagree.",
     "info": "Describe a picture, a volume or a model.",

@@ -93,6 +93,7 @@ def command(as_json: bool, further: tuple[str, ...], **flags: Any) -> None:
     if further and flags["out_dir"] is None:
         raise click.UsageError(f"{further[0]} needs -i or -o before it, or else --out-dir DIR")
     flags["inputs"] += further
+    flags["files_from"] = flags["files_from"] and options.piped(flags["files_from"])
     with console.progress("running"):
         report = resamp.run_files(**flags)
     if flags["out_dir"] is not None:

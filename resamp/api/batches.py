@@ -13,16 +13,29 @@ from resamp.core import settings
 from resamp.core.arguments import one_of
 from resamp.core.errors import ResampError
 from resamp.formats.files import trees
+from resamp.formats.files.listing import FileList
+from resamp.formats.files.naming import fill_placeholders, has_placeholders
 from resamp.formats.files.registry import format_for, suffix_for
+from resamp.formats.files.sources import is_path
+from resamp.options.declaration import Options
 from resamp.options.files import InputOptions, OutputOptions
 from resamp.options.operations import ClipOptions, ConvertOptions, ResizeOptions, WarpOptions
+from resamp.options.table import OPTIONS
 from resamp.options.values import parse_threads
+from resamp.options.viewing import ViewOptions
 from resamp.pipeline import machine
 from resamp.pipeline.step import Operation
 from resamp.steps.assembly import assemble_clip, assemble_resize, assemble_steps
 
 # The batch itself sees to these, for all its files together.
 _OF_THE_BATCH = ("format", "threads", "max_memory")
+_OPTIONS_OF: dict[str, type[Options]] = {
+    "resize": ResizeOptions,
+    "warp": WarpOptions,
+    "clip": ClipOptions,
+    "convert": ConvertOptions,
+    "view": ViewOptions,
+}
 
 
 def batch(
@@ -33,6 +46,9 @@ def batch(
     warp: Mapping[str, Any] | None = None,
     clip: Mapping[str, Any] | None = None,
     convert: Mapping[str, Any] | None = None,
+    view: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    files_from: FileList | None = None,
     recursive: bool = False,
     skip_existing: bool = False,
     series: int | str | None = None,
@@ -58,23 +74,25 @@ def batch(
 ) -> Batch:
     """As a command with ``--out-dir``: many files, side by side. A bad one does not stop the rest.
 
-    One of ``resize``, ``warp``, ``clip`` and ``convert`` has the keywords of that method of
-    ``Image``. The further keywords are those of ``open`` and ``Image.write``. With ``recursive``, a
-    folder stands for the images under it, whose tree is mirrored; of several, each keeps its name.
+    One of ``resize``, ``warp``, ``clip``, ``convert`` and ``view`` has the keywords of that method
+    of ``Image``. A path among them may hold the input's ``{dir}``, ``{parent}``, ``{stem}`` and
+    ``{series}``. The further keywords are those of ``open`` and ``Image.write``. With
+    ``recursive``, a folder stands for the images under it, whose tree is mirrored; of several, each
+    keeps its name.
     """
     given = keywords_of(locals())
-    ways = {"resize": resize, "warp": warp, "clip": clip, "convert": convert}
+    ways = {"resize": resize, "warp": warp, "clip": clip, "convert": convert, "view": view}
     way = one_of(ways, "what to do")
     if emit_onnx is not None:
         raise ResampError("`emit_onnx` writes one model, for one input: it excludes `out_dir`")
-    reading = InputOptions({name: given.get(name) for name in InputOptions.declared}).given
-    output = {name: given.get(name) for name in OutputOptions.declared if name not in _OF_THE_BATCH}
+    reading = InputOptions({key: given.get(key) for key in InputOptions.declared}).given
+    output = {key: given.get(key) for key in OutputOptions.declared if key not in _OF_THE_BATCH}
     plain, resuming = OutputOptions(output), OutputOptions(output | {"resume": True})
     threads = parse_threads("threads", threads)
     room = machine.available() // (2 * most_workers(threads))
 
     def carry_out(entry: trees.Entry, out: str, is_alone: bool) -> Written:
-        history = open_history(entry.path, reading | dict(entry.reading)).then(operation, None)
+        history = open_history(entry.path, entry.reading).then(job.operation_for(entry), None)
         # Pictures are held whole, so those too large to be held side by side take turns.
         if not is_alone and 3 * (history.start.data.nbytes + history.data.nbytes) > room:
             raise NeedsRoom
@@ -82,11 +100,14 @@ def batch(
         return writing.write(history, out, resuming if resumes else plain)
 
     with settings.using(max_memory=max_memory, threads=threads):
-        operation = _assemble(way, ways[way] or {}, trust_paths)
+        job = _Job(way, ways[way] or {}, trust_paths)
+        format = "png" if format is None and way == "view" else format
         return for_files(
             carry_out,
             sources,
             os.fspath(out_dir),
+            name=name,
+            files_from=files_from,
             recursive=recursive,
             suffix=None if format is None else suffix_for(format),
             skip_existing=skip_existing,
@@ -94,19 +115,51 @@ def batch(
             threads=threads,
             # A budget or a cluster serves just one file.
             is_serial=bool(settings.current().max_memory or scheduler),
-            series=series,
-            shared_inputs=operation.files,
+            reading=reading,
+            further_inputs=job.files_for,
         )
 
 
-def _assemble(way: str, keywords: Mapping[str, Any], trust_paths: bool) -> Operation:
+class _Job:
+    """What a batch does to each input. The files that its options name are read once, unless
+    their paths have placeholders: then they are read for each input, and fail that one alone."""
+
+    def __init__(self, way: str, keywords: Mapping[str, Any], trust_paths: bool) -> None:
+        self._way, self._keywords = way, dict(keywords)
+        if "trust_paths" in OPTIONS[way]:
+            self._keywords.setdefault("trust_paths", trust_paths)
+        _OPTIONS_OF[way](self._keywords)  # A mistyped option is refused once, for all inputs.
+        self._file_options = [key for key in keywords if OPTIONS[way][key].names_files]
+        is_shared = not any(has_placeholders(keywords[key]) for key in self._file_options)
+        self._shared = _assemble(way, self._keywords) if is_shared else None
+
+    def operation_for(self, entry: trees.Entry) -> Operation:
+        return self._shared or _assemble(self._way, self._keywords | self._filled(entry))
+
+    def files_for(self, entry: trees.Entry) -> Iterable[str]:
+        """The files that the steps will read beside this input. None of them is opened."""
+        if self._shared:
+            return self._shared.files
+        filled = self._filled(entry)
+        if self._way != "warp":
+            return [os.fspath(each) for each in filled.values() if is_path(each)]
+        from resamp.steps.warp_assembly import files_named
+
+        return files_named(WarpOptions(filled))
+
+    def _filled(self, entry: trees.Entry) -> dict[str, Any]:
+        return {key: fill_placeholders(self._keywords[key], entry) for key in self._file_options}
+
+
+def _assemble(way: str, keywords: Mapping[str, Any]) -> Operation:
     if way == "warp":
         from resamp.steps.warp_assembly import assemble_warp
 
-        return assemble_warp(WarpOptions({"trust_paths": trust_paths, **keywords}))
+        return assemble_warp(WarpOptions(keywords))
+    if way == "view":
+        from resamp.viewing.step import assemble_view
+
+        return assemble_view(ViewOptions(keywords))
     if way == "clip":
         return assemble_clip(ClipOptions(keywords))
-    if way == "resize":
-        return assemble_resize(ResizeOptions(keywords))
-    ConvertOptions(keywords)  # It refuses a size, which a convert does not take.
-    return assemble_steps(ResizeOptions(keywords))
+    return (assemble_resize if way == "resize" else assemble_steps)(ResizeOptions(keywords))

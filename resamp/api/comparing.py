@@ -35,6 +35,7 @@ def compare(
     atol: float = 0,
     rtol: float = 0,
     *,
+    world: bool = False,
     diff: FilePath | None = None,
     overwrite: bool = True,
     series: int | str | None = None,
@@ -46,7 +47,8 @@ def compare(
     """Tell, block by block, whether two files, images or arrays hold the same real values.
 
     Values differ where |a − b| > atol + rtol × |b|; NaN equals NaN. ``diff`` is a file that gets a
-    picture of the largest error at each y and x.
+    picture of the largest error at each y and x. With ``world``, b's axes are first permuted and
+    mirrored so that its voxels lie where a's do.
     """
     if not (atol >= 0 and rtol >= 0):
         raise ResampError("`atol` and `rtol` must be 0 or more")
@@ -67,6 +69,8 @@ def compare(
         inputs = [*_files(a, first), *_files(b, second)]
         picture = Destination(WriteOptions(os.fspath(diff), overwrite), inputs)
     with using(max_memory=max_memory):
+        if world:
+            second = comparing.reorient_like(first, second)
         second, errors = comparing.aligned(first, second), None
         if picture and first.shape == second.shape:
             require_memory(16 * first.length("Y") * first.length("X"), "the picture of differences")

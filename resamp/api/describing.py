@@ -11,6 +11,7 @@ from resamp.core.errors import ResampError
 from resamp.formats.common.series import SeveralSeries
 from resamp.formats.files.registry import detect, picked_level
 from resamp.formats.files.sources import Source, is_path, name_of, open_source
+from resamp.options.values import ALL
 from resamp.pipeline import palettes
 
 MODEL_SUFFIXES = (
@@ -40,7 +41,7 @@ def info(
             )
         return _model_facts(path, input_shape, like, unlimited)
     reading: dict[str, Any] = {
-        "series": series,
+        "series": None if series == ALL else series,
         "layout": layout,
         "auto_orient": auto_orient is not False,
         "trust_paths": trust_paths,

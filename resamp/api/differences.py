@@ -10,12 +10,15 @@ from resamp.core.arrays import Array, read_region
 from resamp.core.description import facts
 from resamp.core.dtypes import scaled
 from resamp.core.errors import ResampError
-from resamp.core.raster import UNSCALED, Raster
+from resamp.core.raster import UNSCALED, Geometry, Raster
 from resamp.core.regions import Region, slab_shape, split, within
 from resamp.core.units import METRES
 from resamp.formats.common.layout import arranged, squeezed
+from resamp.pipeline.planning import apply_steps
 from resamp.pipeline.stream import blocks
+from resamp.steps.orient import Orient
 from resamp.transforms.vectors import Stored
+from resamp.transforms.worlds import map_between
 
 PIECE = 1 << 17
 # In voxels. Headers hold float32, and a quaternion loses more.
@@ -62,6 +65,26 @@ def aligned(a: Raster, b: Raster) -> Raster:
     if "Q" in axes or any(a.length(axis) != named.length(axis) for axis in axes):
         return b
     return arranged(replace(named, data=Stored(b.data).get()), a.axes)
+
+
+def reorient_like(a: Raster, b: Raster) -> Raster:
+    """B with its spatial axes permuted and mirrored, so that each voxel lies where A's does."""
+    if a.geometry is None or b.geometry is None:
+        raise ResampError(
+            f"`world` needs a geometry, and {'B' if a.geometry else 'A'} has none: drop it"
+        )
+    # With A's indices for a world, to point along the world's axes is to run as A does.
+    in_a = replace(b, geometry=Geometry(map_between(b, a), space="RAS"))
+    turned = apply_steps([Orient("RAS")], in_a)
+    is_same_size = all(a.length(axis) == turned.length(axis) for axis in "XYZ")
+    if not is_same_size or displacement(
+        replace(a, geometry=Geometry(np.eye(4), space="RAS")), turned
+    ):
+        raise ResampError(
+            "`world` matches two orders of the same voxels, but B lies on another grid: take it "
+            "to A's first, with resamp gridsample B OUT -r A"
+        )
+    return replace(turned, geometry=a.geometry)
 
 
 def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | None) -> Comparison:

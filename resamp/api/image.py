@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -15,13 +16,17 @@ from resamp.api.history import History
 from resamp.api.report import Written
 from resamp.core import description
 from resamp.core.arrays import Array, LazyArray
+from resamp.core.errors import ResampError, quietly
 from resamp.core.extras import optional
 from resamp.core.metadata import Metadata
+from resamp.core.plan import source_of
 from resamp.core.raster import Geometry, HasRaster, Raster
+from resamp.formats.common.reductions import reductions
 from resamp.formats.files.sources import Source, as_raster
 from resamp.options.files import OutputOptions
 from resamp.options.operations import ClipOptions, ResizeOptions, WarpOptions
 from resamp.options.values import parse_threads
+from resamp.options.viewing import ViewOptions
 from resamp.pipeline.indexing import indexed
 from resamp.pipeline.step import Operation
 from resamp.pipeline.stream import load
@@ -32,6 +37,8 @@ FilePath = str | os.PathLike[str]
 Numbers = str | float | Sequence[float | str | None] | Mapping[str, float | str] | Array
 # Where a flag names a file, an image or an array serves too.
 Data = Source | HasRaster | ArrayLike
+# In bytes. A notebook's cell must not wait for a larger source that has no pyramid.
+_MOST_READ_FOR_NOTEBOOK = 4 << 30
 
 
 class Image(HasRaster):
@@ -258,6 +265,26 @@ class Image(HasRaster):
         """
         return self._then(assemble_clip(ClipOptions(keywords_of(locals(), "threads"))), threads)
 
+    def view(
+        self,
+        *,
+        at: str | Mapping[str, int] | None = None,
+        project: str | None = None,
+        overlay: Data | None = None,
+        against: Data | None = None,
+        window: Numbers | None = None,
+        size: Numbers | None = None,
+        threads: int | None = None,
+    ) -> Image:
+        """As ``resamp view``: an 8-bit RGB picture to look at, with three planes of a volume.
+
+        ``overlay`` is a label map to outline, and ``against`` an image to show in a checkerboard.
+        """
+        options = ViewOptions(keywords_of(locals(), "threads"))
+        from resamp.viewing.step import assemble_view
+
+        return self._then(assemble_view(options), threads)
+
     def write(
         self,
         path: FilePath | IO[bytes],
@@ -304,6 +331,31 @@ class Image(HasRaster):
 
         return self.data if hasattr(self.data, "dask") else from_lazy(self._values())
 
+    def to_xarray(self, lazy: bool = False) -> Any:
+        """The real values as a ``DataArray``, with the geometry as its coordinates.
+
+        With ``lazy`` it wraps a Dask array.
+        """
+        from resamp.formats.libraries import xarray_images
+
+        def values_of(raster: Raster) -> Any:
+            image = image_of(History(raster))
+            return image.to_dask() if lazy else image.to_numpy()
+
+        return xarray_images.from_raster(self.__raster__(), values_of)
+
+    def to_nibabel(self) -> Any:
+        """The real values as a ``Nifti1Image``, with the header that a NIfTI file would get."""
+        from resamp.formats.libraries import nibabel_images
+
+        return nibabel_images.from_raster(self.__raster__())
+
+    def to_sitk(self) -> Any:
+        """The real values as a SimpleITK image, placed in LPS and in millimetres."""
+        from resamp.formats.libraries import simpleitk_images
+
+        return simpleitk_images.from_raster(self.__raster__())
+
     def to_onnx(self, path: FilePath) -> None:
         """Write the steps that lead to this image as one ONNX model, as ``--emit-onnx`` does."""
         from resamp.api import writing
@@ -332,6 +384,22 @@ class Image(HasRaster):
 
     def __repr__(self) -> str:
         return f"<resamp.Image {description.summary(self._outline())}>"
+
+    def _repr_png_(self) -> bytes | None:
+        """The picture that a notebook shows. With None, it shows the text of ``repr`` instead."""
+        import PIL.Image
+
+        file = io.BytesIO()
+        try:
+            data = self.__raster__().data
+            if source_of(data).nbytes > _MOST_READ_FOR_NOTEBOOK and not reductions(data):
+                return None
+            with quietly():
+                picture = PIL.Image.fromarray(self.view().to_numpy())
+        except ResampError:
+            return None
+        picture.save(file, "PNG", compress_level=1)
+        return file.getvalue()
 
     def __raster__(self) -> Raster:
         self._history.refuse_changed_inputs()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -11,10 +11,18 @@ from resamp.api.report import Written
 from resamp.api.side_by_side import Done, Work, in_processes, on_threads
 from resamp.core import settings
 from resamp.core.errors import ResampError, edited_warnings
+from resamp.formats.common.series import sharing_headers
 from resamp.formats.files import trees
 from resamp.formats.files.ledger import Ledger, identity, sharing
+from resamp.formats.files.listing import FileList, find_inputs, read_description, read_file_list
+from resamp.formats.files.naming import (
+    NameTemplate,
+    default_name,
+    fill_placeholders,
+    has_placeholders,
+)
 from resamp.formats.files.registry import split_suffix
-from resamp.formats.files.sources import is_path, name_of
+from resamp.formats.files.sources import is_path
 from resamp.formats.io.folders import JOURNAL, follow_link, is_url
 from resamp.runtime.threads import default_threads
 
@@ -47,37 +55,46 @@ def for_files(
     sources: Iterable[str | os.PathLike[str]],
     out_dir: str | os.PathLike[str],
     *,
+    name: str | None = None,
+    files_from: FileList | None = None,
     recursive: bool = False,
     suffix: str | None = None,
     skip_existing: bool = False,
     overwrite: bool = False,
     threads: int | None = None,
     is_serial: bool = False,
-    series: int | str | None = None,
-    shared_inputs: Sequence[str] = (),
+    reading: Mapping[str, Any] = {},
+    further_inputs: Callable[[trees.Entry], Iterable[str]] = lambda entry: (),
 ) -> Batch:
-    """``work`` takes an input, the path of its output, and whether it has the machine to itself."""
+    """Run ``work`` on each input, and collect the results and the failures.
+
+    ``work`` takes an input, the path of its output, and whether it has the machine to itself.
+    ``further_inputs`` gives the other files that it reads for one, which no output may replace.
+    """
     if skip_existing and overwrite:
         raise ResampError("`skip_existing` and `overwrite=True` conflict: give one of them")
-    names: Any = [sources] if is_path(sources) else sources
-    if not all(map(is_path, names := list(names))):
-        raise ResampError("`out_dir` names each output after its input: give files, not a stream")
-    found = _find_inputs(list(map(name_of, names)), os.fspath(out_dir), recursive, series)
-    entries = {entry.name: entry for entry in found.images}
-    outputs = {
-        name: os.path.join(out_dir, entry.folder, entry.stem + (suffix or entry.suffix))
-        for name, entry in entries.items()
-    }
+    if recursive and has_placeholders(out_dir):
+        raise ResampError(
+            "`recursive` mirrors a tree in one folder: drop the placeholder from `out_dir`"
+        )
+    template = None if name is None else NameTemplate(name)
+    named: Any = [sources] if is_path(sources) else sources
+    named = [*named, *(() if files_from is None else read_file_list(files_from))]
+    with sharing_headers():
+        found = find_inputs(named, os.fspath(out_dir), recursive, reading)
+        entries = {entry.name: entry for entry in found.images}
+        outputs, outcomes = _name_outputs(entries, os.fspath(out_dir), template, suffix)
     _refuse_landing_on_inputs(entries, outputs)
-    outcomes: dict[str, Any] = dict(_clashes(outputs))
+    outcomes |= _clashes(outputs)
     skipped = {
         source: out
         for source, out in outputs.items()
         if skip_existing and source not in outcomes and _is_finished(out)
     }
-    attempted = [source for source in outputs if source not in skipped]
+    attempted = [source for source in entries if source not in skipped]
     pending = [source for source in attempted if source not in outcomes]
-    ledger = Ledger([*(entry.path for entry in entries.values()), *shared_inputs])
+    read = ((entry.path, *further_inputs(entry)) for entry in entries.values())
+    ledger = Ledger(path for paths in read for path in paths)
     report = settings.current().progress
     large: list[str] = []
 
@@ -97,8 +114,8 @@ def for_files(
         if report:
             report(len(outcomes), len(attempted))
 
-    folders = {os.path.join(out_dir, entries[source].folder) for source in pending}
-    with sharing(ledger), _making({os.fspath(out_dir), *folders}):
+    folders = {os.path.dirname(outputs[source].rstrip(os.sep)) for source in pending}
+    with sharing(ledger), sharing_headers(), _making(folders):
         if not is_serial:
             paths = {source: outputs[source] for source in pending}
             _run_side_by_side(partial(attempt, is_alone=False), paths, done, threads)
@@ -137,20 +154,23 @@ def _may_use_processes(outputs: Iterable[str]) -> bool:
     return can_fork()
 
 
-def _find_inputs(
-    sources: Sequence[str], out_dir: str, recursive: bool, series: int | str | None
-) -> trees.Tree:
-    found = trees.Tree([], [])
-    for source in sources:
-        if not (recursive and trees.is_tree(source)):
-            found.images.append(trees.entry_for(source))
+def _name_outputs(
+    entries: Mapping[str, trees.Entry],
+    out_dir: str,
+    template: NameTemplate | None,
+    suffix: str | None,
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The path of each input's output, and the error of each input that cannot have one."""
+    outputs, errors = {}, {}
+    for source, entry in entries.items():
+        try:
+            stem = template.name_for(entry, read_description) if template else default_name(entry)
+        except ResampError as error:
+            errors[source] = error
             continue
-        # Several trees, such as one for each class of a data set, must not merge.
-        top = os.path.basename(os.path.abspath(source)) if len(set(sources)) > 1 else ""
-        tree = trees.images_under(source, out_dir, top, splits_series=series is None)
-        found.images.extend(tree.images)
-        found.passed_over.extend(tree.passed_over)
-    return found
+        folder = os.path.join(fill_placeholders(out_dir, entry), entry.folder)
+        outputs[source] = os.path.join(folder, stem + (suffix or entry.suffix))
+    return outputs, errors
 
 
 def _is_finished(out: str) -> bool:
@@ -168,7 +188,7 @@ def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
             other = sources[source == sources[0]]
             message = (
                 f"{source} and {other} would both be written to {outputs[source]}: "
-                "run them apart, with different `out_dir`"
+                "tell them apart with `name='{parent}_{stem}'` or the like, or run them apart"
             )
             yield source, ResampError(message)
 
@@ -183,8 +203,8 @@ def _refuse_landing_on_inputs(
         folder, name = os.path.split(follow_link(path))
         return os.path.join(real_folder(folder), name)
 
-    read = ((e.path, name) for name, e in entries.items() if not (e.reading or is_url(e.path)))
-    inputs = {real_path(path): name for path, name in read}
+    whole = (e for e in entries.values() if not (e.reading.get("is_shallow") or is_url(e.path)))
+    inputs = {real_path(entry.path): entry.name for entry in whole}
 
     @cache
     def inputs_around(folder: str) -> list[str]:
@@ -194,6 +214,8 @@ def _refuse_landing_on_inputs(
 
     for source, out in outputs.items():
         real = real_path(out)
+        if entries[source].is_one_of_several and real in inputs:
+            raise ResampError(f"the output {out} would replace all series with one: change `name`")
         for other in (inputs.get(real, source), *inputs_around(os.path.dirname(real))):
             if other != source:
                 raise ResampError(

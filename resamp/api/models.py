@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from resamp.graph.shapes.report import Shapes
 
 Keywords = dict[str, Any]
-_FOR_MANY = ("out_dir", "recursive", "format", "skip_existing")
+_FOR_MANY = ("name", "files_from", "out_dir", "recursive", "format", "skip_existing")
 
 
 def load_model(
@@ -228,28 +228,38 @@ def _run_each(
     """One run for each input without a name. Those with a name serve all runs."""
     from resamp.api.many_files import for_files
     from resamp.api.report import Written
+    from resamp.formats.files.naming import fill_placeholders
     from resamp.formats.files.registry import suffix_for
     from resamp.formats.files.trees import Entry
     from resamp.graph.files.inputs import split_name
+    from resamp.options.files import InputOptions
 
     for_one = {"outputs": outputs, "profile": keywords.get("profile")}
     for flag, value in (for_one | {"against": keywords.get("comparison")}).items():
         if value:
             raise ResampError(f"`{flag}` is for one run: it excludes `out_dir`")
     shared = [each for each in map(os.fspath, inputs) if split_name(each, loaded.graph.inputs)[0]]
-    if not (sources := [each for each in map(os.fspath, inputs) if each not in shared]):
+    sources = [each for each in map(os.fspath, inputs) if each not in shared]
+    if not sources and many.get("files_from") is None:
         raise ResampError("`out_dir` runs the model on each input that has no NAME=: give some")
     suffix = "." + (format or ("npy" if len(loaded.outputs) == 1 else "npz")).lstrip(".").lower()
 
+    reading = InputOptions({key: keywords.pop(key, None) for key in InputOptions.declared}).given
+
+    def named_for(entry: Entry) -> list[str]:
+        return [fill_placeholders(each, entry) for each in shared]
+
+    def further_inputs(entry: Entry) -> list[str]:
+        return [split_name(each, loaded.graph.inputs)[1] for each in named_for(entry)]
+
     def work(entry: Entry, out: str, is_alone: bool) -> Written:
         own = keywords | dict(entry.reading)
-        report = _run_once(loaded, model, [entry.path, *shared], [("", out)], own)
+        report = _run_once(loaded, model, [entry.path, *named_for(entry)], [("", out)], own)
         return Written({"input": entry.path, "output": out, **report}, f"{entry.name} → {out}", {})
 
     many["suffix"] = suffix if suffix in (".npz", ".pb") else suffix_for(suffix)
     overwrite = keywords.get("overwrite", False)
     # A model's tensors may be large, and its nodes use the threads.
     with using(notes=lambda text: None):
-        return for_files(
-            work, sources, **many, overwrite=overwrite, threads=threads, is_serial=True
-        )._asdict()
+        many |= {"overwrite": overwrite, "reading": reading, "further_inputs": further_inputs}
+        return for_files(work, sources, **many, threads=threads, is_serial=True)._asdict()

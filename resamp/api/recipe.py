@@ -18,6 +18,7 @@ from resamp.core.dtypes import native
 from resamp.core.errors import ResampError
 from resamp.core.framing import check_fill_count
 from resamp.core.raster import Raster
+from resamp.formats.files.catalogue import converter_for
 from resamp.formats.files.sources import as_raster, is_source
 from resamp.options.geometry import NONZERO, Spans, parse_crop, parse_flip, parse_rotation
 from resamp.options.operations import ResizeOptions
@@ -266,10 +267,8 @@ def _source_of(picture: Any) -> Raster:
             history = history_of(picture)
             history.refuse_changed_inputs()
             return as_raster(history.result()) if history.calls else history.with_label_guess()
-        if is_source(picture):
+        if is_source(picture) or converter_for(picture):
             return open_history(picture, {}).with_label_guess()
-        if hasattr(picture, "dims"):  # xarray names the axes.
-            return as_raster(picture)
         if (pillow := sys.modules.get("PIL.Image")) and isinstance(picture, pillow.Image):
             from resamp.api.pillow_images import from_pillow
 

@@ -15,7 +15,8 @@ from resamp.formats.fields import private_fields
 from resamp.formats.fields.losses import loss_warning
 from resamp.formats.files.destination import Destination
 from resamp.formats.zarr import groups, labels, ome, series_xml, staging
-from resamp.formats.zarr.collection import AllImages, Collection, listed
+from resamp.formats.zarr.acquisition import Acquisition
+from resamp.formats.zarr.collection import AllImages, Collection, ImageSet
 from resamp.formats.zarr.layout import Contents, Part
 from resamp.pipeline import budget, machine
 from resamp.plans.batch import BatchPlan
@@ -36,16 +37,21 @@ def fit_store(
         with quietly():  # A declared label map is not blended, unless the steps say so.
             declared = history.replayed(history.start.with_metadata(labels=True))
         history = history._replace(calls=declared.calls)
+    if is_labels and isinstance(data := history.start.data, AllImages):
+        raise ResampError(
+            f"{data.path} holds several images, but a label image is one: give `series`"
+        )
     # An image that was made from another's parts may no longer lie under its labels.
-    history, fitted = _fit_whole(history, fit) if history.name else fit(history)
+    history, fitted = _fit_whole(history, fit, is_labels) if history.name else fit(history)
     if history.name and not destination.keeps_private:
         fitted = _without_private(fitted)
     staging.refuse_deleting(destination.options.path, fitted.layout.paths)
     return history, fitted
 
 
-def _fit_whole(history: History, fit: Fit) -> tuple[History, Fitted]:
+def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fitted]:
     source = history.start
+    collection: ImageSet
     with _each_warning_once():
         if isinstance(data := source.data, AllImages):
             collection = data.collection
@@ -53,6 +59,9 @@ def _fit_whole(history: History, fit: Fit) -> tuple[History, Fitted]:
         elif location := source.metadata.get("collection"):
             collection = Collection(location, groups.attributes_at(location) or {})
             images = dict.fromkeys(collection.images, source)
+        elif source.metadata.is_only_series and not is_labels:
+            collection = Acquisition(history.name or "", {0: source})
+            images = {path: collection.open(path) for path in collection.images}
         else:
             return _with_labels(*fit(history))
         first, fitted = _all_images(collection, images, history, fit)
@@ -87,7 +96,7 @@ def _each_warning_once() -> Iterator[None]:
 
 
 def _all_images(
-    collection: Collection, images: dict[str, Raster], steps: History, fit: Fit
+    collection: ImageSet, images: dict[str, Raster], steps: History, fit: Fit
 ) -> tuple[History, Fitted]:
     histories, jobs = {}, {}
     for path, image in images.items():
@@ -96,28 +105,22 @@ def _all_images(
     # Under a budget, a step that passes over an image's values does not hold on to them.
     limit = budget.explicit() or machine.resident() + machine.available() // 2
     with settings.using(max_memory=limit):
-        measure_all(list(histories.values()))
+        if collection.shares_statistics:
+            measure_all(list(histories.values()))
         for path, history in histories.items():
             with _naming(collection.place(path)):
                 jobs[path] = _with_labels(*fit(history))
     history, first = next(iter(jobs.values()))
     version = first.layout.version
     contents = first.layout._replace(parts={}, groups={}, is_plate=collection.is_plate)
-    notes = []
     with groups.explained(collection.location):
-        for path, attrs in collection.groups.items():
+        for path, attrs in collection.group_attributes().items():
             contents.groups[path] = ome.in_version(attrs, version)
         for path, (_, fitted) in jobs.items():
             contents.take(path, fitted.layout)
-        if (listing := groups.attributes_at(collection.location, "OME")) is not None:
-            contents.groups["OME"] = ome.in_version(listing, version)
-        if collection.xml:
-            pairs = {path: (job.start, made.image) for path, (job, made) in jobs.items()}
-            contents = contents._replace(files=_ome_xml(collection, pairs))
-        if names := collection.left_out():
-            notes.append(f"it does not carry the store's {listed(names)}")
-    if collection.absent:
-        notes.append(f"{listed(collection.absent)} of the input are listed, but are not there")
+        pairs = {path: (job.start, made.image) for path, (job, made) in jobs.items()}
+        contents = contents._replace(files=_ome_xml(collection, pairs))
+        notes = collection.omissions()
     # The first image's losses are told with the write's own.
     told = {loss_warning("Zarr", first), None}
     for message in dict.fromkeys(loss_warning("Zarr", fitted) for _, fitted in jobs.values()):
@@ -134,16 +137,15 @@ def _naming(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from error
 
 
-def _ome_xml(collection: Collection, pairs: dict[str, tuple[Raster, Raster]]) -> dict[str, bytes]:
+def _ome_xml(collection: ImageSet, pairs: dict[str, tuple[Raster, Raster]]) -> dict[str, bytes]:
     try:
-        ordered = [pairs[path] for path in collection.xml_order]
-        xml, dropped = series_xml.updated(collection.xml or b"", ordered)
+        xml, dropped = collection.ome_xml(pairs)
     except (LookupError, ValueError, SyntaxError):
         warn(f"{series_xml.FILE} is left out: it cannot be made to describe the new images")
         return {}
     for title in dropped:
         warn(f"dropped from {series_xml.FILE}, as untrue of the new images: {title}")
-    return {series_xml.FILE: xml}
+    return {series_xml.FILE: xml} if xml else {}
 
 
 def _holding(fitted: Fitted, contents: Contents) -> Fitted:

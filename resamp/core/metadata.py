@@ -309,6 +309,10 @@ class Metadata(dict[str, Any]):
     format = Lasting[str](shown=True)
     name = Lasting[str](shown=True, of_file=True)
     series = Lasting[int](shown=True)
+    # What a DICOM series or an HDF5 dataset is called. It names outputs only on request.
+    series_description = Lasting[str](of_file=True)
+    # All of its file's series were asked for, and it is the only one: a store is a collection.
+    is_only_series = Lasting[bool](of_file=True)
     axes_guessed = Lasting[bool](of_file=True)
     # Where the file does not establish its axes: the refusal that only `layout` averts.
     needs_layout = Lasting[str]()
@@ -374,6 +378,8 @@ class Metadata(dict[str, Any]):
     display_ranges = Field(
         "display ranges", shown=True, along="C", per="C", partial=True, revalue=_display_ranges
     )
+    # DICOM's window, as one display range. It serves ``view``, and no writer carries it.
+    preferred_window = Field(along="CS", revalue=_display_ranges)
     display_limits = Field(along="C", per="C", revalue=_display_ranges)
     viewer_settings = Field(regrid=_viewer_settings)
     luts = Field[list[Array]]("LUTs", along="C", per="C")

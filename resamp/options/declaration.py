@@ -47,6 +47,10 @@ class Option(Generic[T]):
         """Called only for an option that was not given."""
         return None
 
+    @property
+    def names_files(self) -> bool:
+        return self.type.form in ("path", "paths")
+
     def described(self, section: str, help: str) -> Option[T]:
         """The same option, as another command presents it."""
         return Option(self.type, section, help, self.default, " ".join(self.flags))

@@ -16,9 +16,10 @@ class InputOptions(Options):
         "Name the input's axes in array order, such as ZYX, YXS or TCYX.",
     )
     series = Option(
-        ValueType(take_as_given, "N"),
+        ValueType(values.parse_series, "N|all"),
         INPUT,
-        "Which of a file's images to read, by name or by number from 0.",
+        "Which of a file's images to read, by name or by number from 0. With all, a Zarr output "
+        "is a collection of them, and --out-dir gets a file for each.",
     )
     level = Option(
         ValueType(take_as_given, "N"),
@@ -64,7 +65,7 @@ class OutputOptions(Options):
     levels = Option(
         ValueType(values.parse_levels, "N|auto"),
         LARGE,
-        "Write a pyramid of N levels, the full size included, to .ome.zarr or .ome.tif.",
+        "Write a pyramid of N levels, the full size included, to .ome.zarr, .ome.tif or .tif.",
     )
     pyramid = Option(
         word_type(PYRAMIDS),
@@ -101,7 +102,19 @@ class BatchOptions(Options):
     out_dir = Option(
         FILE._replace(metavar="DIR"),
         MANY,
-        "Take every file named as an input, and write each result here under the same name.",
+        "Take every file named as an input, and write each result here under the same name. "
+        "Flags that name a file may then hold the input's {dir}, {parent}, {stem} and {series}.",
+    )
+    name = Option(
+        ValueType(take_as_given, "TEMPLATE"),
+        MANY,
+        "With --out-dir: the outputs' names, without the suffix, such as '{parent}_{stem}' or "
+        "'{series}_{description}'.",
+    )
+    files_from = Option(
+        FILE._replace(metavar="LIST"),
+        MANY,
+        "With --out-dir: a text file with an input on each line, or - for standard input.",
     )
     recursive = Option(
         SWITCH,

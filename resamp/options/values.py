@@ -13,7 +13,7 @@ from resamp.core.filters import MODES
 from resamp.options import numbers
 from resamp.options.declaration import ValueType
 
-AUTO, MEAN, NONE = "auto", "mean", "none"
+ALL, AUTO, MEAN, NONE = "all", "auto", "mean", "none"
 # A number for each channel, or one for all; or AUTO.
 PerChannel = tuple[float, ...] | str
 _LEAST_FLOAT32 = 2.0**-149
@@ -146,6 +146,11 @@ def parse_levels(name: str, given: Any) -> int | str:
         if (count := numbers.parse_length(name, given)) < 10_000:
             return count
     raise ResampError(f"`{name}={given!r}` is not a number from 1, nor auto")
+
+
+def parse_series(name: str, given: Any) -> int | str:
+    """A number or a name, which only the file can check; or ALL, in any letter case."""
+    return ALL if isinstance(given, str) and given.strip().lower() == ALL else given
 
 
 def parse_name(name: str, given: Any) -> str:

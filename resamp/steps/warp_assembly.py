@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,12 +38,6 @@ _STACK_AXES = "CTZ"
 def assemble_warp(options: WarpOptions) -> Operation:
     way = _chosen_way(options)
     matrices, output_grid = _split_axes(options.matrix), _output_grid(options)
-    transforms = options.transforms
-    if not isinstance(transforms, list | tuple):
-        transforms = [] if transforms is None else [transforms]
-    files = _files_of(
-        [options.grid, options.flow, options.theta, *matrices.values(), options.reference]
-    )
     padding = options.padding or "zeros"
     if way not in ("grid", "flow", "theta"):
         padding = "itk" if way == "reference" else padding.replace("zeros", "fill")
@@ -60,11 +54,9 @@ def assemble_warp(options: WarpOptions) -> Operation:
     with settings.using(trust_paths=options.trust_paths):
         if way == "reference":
             from resamp.steps.registration import WarpOntoReference
-            from resamp.transforms.files import parse_argument, read_chain
+            from resamp.transforms.files import read_chain
 
-            named = (parse_argument(os.fsdecode(each)) for each in transforms if is_path(each))
-            files += [*(path for each in named for path in each.paths), *_files_of(transforms)]
-            chain = read_chain(transforms)
+            chain = read_chain(_transforms_of(options))
             with as_further_file(options.reference):
                 warp = WarpOntoReference(*common, as_raster(options.reference), chain)
         elif way == "theta":
@@ -81,7 +73,7 @@ def assemble_warp(options: WarpOptions) -> Operation:
             warp = WarpByMotions(*common, stacks, own_size, *angles, bool(options.expand))
     warp = replace(warp, output_grid=output_grid)
     before = [SetSpacing(options.set_spacing)] if options.set_spacing else []
-    return Operation((*before, warp, *after), tuple(files), options.nodata)
+    return Operation((*before, warp, *after), tuple(files_named(options)), options.nodata)
 
 
 def _has_own_size(options: WarpOptions) -> bool:
@@ -99,12 +91,25 @@ def _output_grid(options: WarpOptions) -> OutputGrid | None:
     return OutputGrid(target, bool(options.upright)) if target or options.upright else None
 
 
-def _files_of(given: Any) -> list[str]:
-    """The files that these paths name, or that these images read."""
+def _transforms_of(options: WarpOptions) -> Sequence[Any]:
+    transforms = options.transforms
+    if isinstance(transforms, list | tuple):
+        return transforms
+    return [] if transforms is None else [transforms]
+
+
+def files_named(options: WarpOptions) -> list[str]:
+    """The files that a warp's options name, and those that the images among them read."""
+    transforms = _transforms_of(options)
+    matrices = _split_axes(options.matrix).values()
+    given = [options.grid, options.flow, options.theta, *matrices, options.reference, *transforms]
     paths = [os.fspath(each) for each in given if is_path(each)]
-    return paths + [
-        path_of(each.__raster__().data) for each in given if isinstance(each, HasRaster)
-    ]
+    paths += [path_of(each.__raster__().data) for each in given if isinstance(each, HasRaster)]
+    for each in filter(is_path, transforms):
+        from resamp.transforms.files import parse_argument
+
+        paths += parse_argument(os.fsdecode(each)).paths
+    return paths
 
 
 def _chosen_way(options: WarpOptions) -> str:

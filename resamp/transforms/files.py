@@ -46,6 +46,10 @@ def read_transforms(given: Any) -> list[Transform]:
     """
     if isinstance(given, str) and given == "identity" and not os.path.exists(given):
         return [Affine("identity", np.eye(4), "the headers", HEADERS)]  # ANTs' word for none
+    if hasattr(given, "TransformPoint"):
+        from resamp.transforms import simpleitk_transforms
+
+        return simpleitk_transforms.transforms_of(given)
     argument = parse_argument(name := name_of(given))
     with as_further_file(argument.path):
         found = _in_file(argument.path) if is_path(given) else [_in_memory(given, name)]
@@ -83,17 +87,11 @@ def parse_argument(argument: str) -> Argument:
 
 
 def _in_memory(value: Any, name: str) -> Transform:
-    if type(value).__module__.startswith("SimpleITK"):
-        way = "WriteImage" if type(value).__name__ == "Image" else "WriteTransform"
-        raise ResampError(
-            f"`transforms` has a SimpleITK {type(value).__name__}: save it with sitk.{way}, "
-            "and give that file"
-        )
     image = kept_for_later(value)
     if image.dtype.kind not in "iuf":
         raise ResampError(
             f"`transforms` has a {type(value).__name__} that is no matrix and no field: "
-            "give a file, a 4×4 array or an image of vectors"
+            "give a file, a 4×4 array, an image of vectors or a SimpleITK transform"
         )
     if image.geometry is None and (image.data.ndim == 2 or image.shape[1:] == (4, 4)):
         return fsl.flirt(np.array(image.data, float), name)

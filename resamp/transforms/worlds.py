@@ -11,6 +11,7 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.units import unit_factor
 from resamp.formats.common.conversions import RAS_TO_LPS
+from resamp.transforms.kinds import inverse
 
 _SCANNER = 1
 _PROJECTED, _GEOGRAPHIC, _USER_DEFINED, _DOUBLES = 3072, 2048, 32767, 34736
@@ -54,6 +55,20 @@ class World:
             factor = 1.0  # ITK ignores its units.
         affine = RAS_TO_LPS @ affine if image.geometry.space else affine
         return planar(np.diag([factor, factor, factor, 1]) @ affine, self.rank)
+
+
+def map_between(source: Raster, target: Raster) -> Array:
+    """The 4×4 map from an index of one image to that of the same place in another, by the headers.
+
+    Two pictures that are no patient's count as one plane, whatever their z.
+    """
+    check_projections(target, source, has_transforms=False)
+    pair = (source, target)
+    is_flat = all(x.length("Z") == 1 and not (x.geometry and x.geometry.space) for x in pair)
+    world = World(source, target, rank := 2 if is_flat else 3, is_itks=False, in_mm=False)
+    matrix, held = np.eye(4), [*range(rank), 3]
+    matrix[np.ix_(held, held)] = inverse(world.of(target), "an image's affine") @ world.of(source)
+    return matrix
 
 
 def to_fsl(image: Raster, rank: int) -> Array:

@@ -18,20 +18,10 @@ from formats.microscopy.instrument_files import write_lif, write_nd2
 from resamp import Image, ResampError
 
 
-class Labelled:
-    """What xarray's DataArray offers."""
-
-    def __init__(self, data, dims):
-        self.data, self.dims, self.shape, self.dtype = data, dims, data.shape, data.dtype
-
-    def __array__(self, dtype=None, copy=None):
-        return self.data
-
-
 @pytest.mark.parametrize("dims", ["TZCYX", "zyx", "cyx", "xy", ("time", "y", "x")])
 def test_an_arrays_own_axis_names_are_followed(noise, dims):
     x = noise((3, 6, 2, 5, 4)[-len(dims) :])
-    resamp.write("out.ome.tif", Labelled(x, tuple(dims)))
+    resamp.write("out.ome.tif", pytest.importorskip("xarray").Variable(tuple(dims), x))
     letters = "".join(name[0].upper() for name in dims)
     assert_array_equal(resamp.open("out.ome.tif").convert(to_layout=letters), x)
 

@@ -15,11 +15,16 @@ SIGNATURES = [
     (Image.convert, ["convert"], OF_A_CALL),
     (Image.warp, ["warp"], OF_A_CALL),
     (Image.clip, ["clip"], OF_A_CALL),
+    (Image.view, ["view"], OF_A_CALL),
     (Image.write, ["write"], {"self", "path"}),
     (resamp.Recipe.__init__, ["resize"], OF_A_CALL),
     (resamp.open, ["open"], {"source"}),
     (resamp.read, ["open"], {"path"}),
-    (resamp.batch, ["open", "write", "batch"], {"sources", "resize", "warp", "clip", "convert"}),
+    (
+        resamp.batch,
+        ["open", "write", "batch"],
+        {"sources", "resize", "warp", "clip", "convert", "view"},
+    ),
 ]
 
 
@@ -35,7 +40,13 @@ def test_a_signature_has_the_declared_keywords_and_defaults(function, tables, ow
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [("resize", "resize"), ("convert", "convert"), ("gridsample", "warp"), ("clip", "clip")],
+    [
+        ("resize", "resize"),
+        ("convert", "convert"),
+        ("gridsample", "warp"),
+        ("clip", "clip"),
+        ("view", "view"),
+    ],
 )
 def test_a_command_has_a_flag_for_each_keyword(name, method):
     tables = OPTIONS[method] | OPTIONS["open"] | OPTIONS["write"] | OPTIONS["batch"]

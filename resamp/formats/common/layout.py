@@ -1,6 +1,5 @@
 """Names for axes, and putting them in the order that a format needs."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,19 +12,6 @@ from resamp.options.geometry import check_letters, parse_layout
 from resamp.plans import views
 
 _MOST_CHANNELS = 4
-# What xarray's users call each axis.
-_DIMENSIONS = {
-    name: letter
-    for letter, names in {
-        "X": "x width col column lon longitude",
-        "Y": "y height row lat latitude",
-        "Z": "z depth plane slice",
-        "T": "t time frame",
-        "C": "c ch channel channels band",
-        "S": "s sample samples rgb rgba",
-    }.items()
-    for name in names.split()
-}
 
 # For each EXIF orientation: whether x and y swap, and the axes that are then reversed.
 _ORIENTATIONS = {
@@ -50,15 +36,6 @@ def guess_axes(shape: tuple[int, ...]) -> str:
     if rank == 3:
         return "CYX" if shape[0] <= _MOST_CHANNELS else "ZYX"
     return {0: "", 1: "X", 2: "YX", 4: "QCYX"}.get(rank, "CZYX".rjust(rank, "Q"))
-
-
-def axes_of_dimensions(names: Iterable[object]) -> str:
-    """The letters for the names of an array's dimensions; empty if none of them is known."""
-    axes = ""
-    for name in names:
-        letter = _DIMENSIONS.get(str(name).lower(), "Q")
-        axes += "Q" if letter in axes else letter
-    return axes if axes.strip("Q") else ""
 
 
 def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:

@@ -1,13 +1,22 @@
 """Choosing one of the images that a file or a folder holds."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
 
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 
+T = TypeVar("T")
+
 _MOST_LISTED = 8
+# A batch's threads work on about so many files at a time.
+_FILES_REMEMBERED = 4
+_parser: ContextVar[Callable[..., Any]] = ContextVar("parser", default=operator.call)
 
 
 class Series(NamedTuple):
@@ -25,6 +34,8 @@ class SeveralSeries(ResampError):
     """No series was chosen. ``series`` is the list that ``info`` gives in place of an image."""
 
     series: list[dict[str, Any]]
+    # The values of `series` that open the images, without thumbnails and the like.
+    keys: Sequence[int | str]
 
     def whole(self, reading: Mapping[str, Any]) -> Raster:
         """An image that stands for all of them, in a format that can be resampled as a whole."""
@@ -46,6 +57,7 @@ def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int
     if choice is not None:
         raise ResampError(f"{path} has no one series {choice!r} {rest} `series=N`")
     error = SeveralSeries(f"{path} holds {len(series)} series {rest} `series=N`")
+    error.keys = range(len(series))
     error.series = [
         {
             "series": k,
@@ -58,3 +70,18 @@ def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int
         for k, (name, shape, axes, dtype, note, _) in enumerate(series)
     ]
     raise error
+
+
+@contextmanager
+def sharing_headers() -> Iterator[None]:
+    """Inside the block, a file's header is parsed once for all of its series, not for each."""
+    token = _parser.set(functools.lru_cache(_FILES_REMEMBERED)(operator.call))
+    try:
+        yield
+    finally:
+        _parser.reset(token)
+
+
+def parse_shared(parse: Callable[..., T], *arguments: Any) -> T:
+    """Call a function that parses a header, or reuse its result inside ``sharing_headers``."""
+    return _parser.get()(parse, *arguments)

@@ -7,7 +7,7 @@ as a title that someone typed, is not searched. Authors and copyright notices st
 import copy
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ _TAGS = (
     r"|0008[|,_](0050|008[01]|009[0-6]|1010|1040|1048|1050|1060|1070)"
     r"|0018[|,_]1000|0020[|,_]0010|0032[|,_]1032)(?![0-9a-f])"
 )
+_IDENTIFIES = re.compile(r"(?i)patient'?s?[\W_]*(name|id|birth)|0010[|,_]?00[123]0")
 _DICOM_EXTENSION = 2
 _LONGEST_NAME = 120
 
@@ -58,6 +59,35 @@ def without_private(image: Raster) -> Raster:
             if not cleaned:
                 del metadata[key]
     return replace(image, metadata=Metadata(metadata, withheld=withheld)) if withheld else image
+
+
+def strike_names(text: str, names: str) -> str:
+    """Replace each word of ``names`` in the text by "…". A short one counts only as a word."""
+    for word in sorted(re.findall(r"[^\W_]{2,}", names), key=len, reverse=True):
+        if word.lower() in text.lower():
+            alone = rf"(?<![^\W_]){word}(?![^\W_])"
+            text = re.sub(word if len(word) > 3 else alone, "…", text, flags=re.IGNORECASE)
+    return text
+
+
+def without_patient(text: str, metadata: Metadata) -> str:
+    """Strike from an image's name what its OME annotations or attributes say of the patient."""
+    pairs = list(_json_pairs(metadata.store_attributes))
+    for group in (metadata.annotations or {}).get("beside", ()):
+        for element in group.iter():
+            pairs.append((element.get("K"), element.text))
+            pairs.append((element.findtext("{*}Key"), element.findtext("{*}Value")))
+    names = [str(value) for key, value in pairs if value and _IDENTIFIES.search(str(key))]
+    return strike_names(text, " ".join(names))
+
+
+def _json_pairs(value: Any) -> Iterator[tuple[Any, Any]]:
+    """The keys and values of nested dictionaries and lists, at every depth."""
+    if isinstance(value, dict):
+        yield from value.items()
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _json_pairs(item)
 
 
 def clean_json(value: Any) -> Any:

@@ -2,9 +2,11 @@
 
 import functools
 import importlib
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from resamp.formats.contract import Format
+from resamp.core.raster import Raster
+from resamp.formats.contract import Format, on_use
 
 
 class Listing(NamedTuple):
@@ -46,6 +48,7 @@ CATALOGUE = (
     Listing("pictures.webp", (".webp",)),
     Listing("pictures.gif", (".gif",)),
     Listing("pictures.avif", (".avif",)),
+    Listing("pictures.heic", (".heic", ".heif", ".hif")),
     Listing("pictures.jpeg2000", (".jp2", ".jpf", ".jpx", ".j2k", ".j2c", ".jpc")),
     Listing("npy", (".npy",)),
     Listing("medical.analyze", (".hdr",), _PAIRED),
@@ -72,6 +75,21 @@ CATALOGUE = (
     Listing("zarr", (".ome.zarr", ".zarr")),
     SLICES,
 )  # fmt: skip
+# The modules in ``resamp.formats.libraries``, by a library's package and its images' base class.
+_LIBRARIES = {
+    ("xarray", "DataArray"): "xarray_images",
+    ("xarray", "Variable"): "xarray_images",
+    ("nibabel", "SpatialImage"): "nibabel_images",
+    ("SimpleITK", "Image"): "simpleitk_images",
+}
+
+
+def converter_for(value: object) -> Callable[[Any], Raster] | None:
+    """The function that makes a raster of this value, if it is another library's image."""
+    for base in type(value).__mro__:
+        if module := _LIBRARIES.get((base.__module__.partition(".")[0], base.__name__)):
+            return on_use("resamp.formats.libraries", f"{module}.to_raster")
+    return None
 
 
 def _index() -> dict[str, list[Listing]]:

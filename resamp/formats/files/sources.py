@@ -1,7 +1,6 @@
 """Whatever a caller gives as an image: a path, a URL, bytes, a file, an array or an image."""
 
 import io
-import math
 import os
 import re
 import weakref
@@ -9,22 +8,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 import numpy as np
 
 from resamp.core import settings
-from resamp.core.arrays import Array, LazyArray
-from resamp.core.dtypes import native
+from resamp.core.arrays import LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.levels import offering
 from resamp.core.plan import Planned
 from resamp.core.raster import Raster
-from resamp.core.regions import Region
-from resamp.formats.common.layout import axes_of_dimensions, check_axes, guess_axes, with_layout
+from resamp.formats.common.layout import check_axes, guess_axes, with_layout
+from resamp.formats.common.other_arrays import as_data
 from resamp.formats.common.reductions import reductions
 from resamp.formats.common.series import SeveralSeries
 from resamp.formats.contract import ReadOptions
+from resamp.formats.files.catalogue import converter_for
 from resamp.formats.files.registry import open_as, open_image, picture_format
 from resamp.formats.io.folders import OutsideFolder, without_file_scheme
 from resamp.formats.io.memory_files import MemoryFile
@@ -38,7 +37,7 @@ _MOST_HELD, _HELD_UNDER_A_BUDGET = 64 * budget.MIB, 4 * budget.MIB
 _STREAMS = {"<stdin>": "standard input", "<stdout>": "standard output"}
 
 
-def is_path(value: Any) -> bool:
+def is_path(value: Any) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(value, str | os.PathLike)
 
 
@@ -60,10 +59,14 @@ def open_source(
     options = ReadOptions(**reading)
     if is_path(source):
         return open_image(name_of(source), options, layout, level)
+    if converter_for(source):
+        if options.series not in (None, 0, "0"):
+            raise ResampError("`series` does not apply to an image in memory: drop it")
+        return as_raster(source, layout=layout, level=level)
     if not is_source(source) or isinstance(source, io.TextIOBase):
         raise ResampError(
-            f"cannot open a {type(source).__name__}: give a path, bytes or a binary file, "
-            "or wrap an array in resamp.Image"
+            f"cannot open a {type(source).__name__}: give a path, bytes, a binary file, or an "
+            "image of xarray, nibabel or SimpleITK; or wrap an array in resamp.Image"
         )
     start, rest = _read_start(source)
     file = MemoryFile(name_of(source), start)
@@ -114,13 +117,13 @@ def as_raster(value: Any, **reading: Any) -> Raster:
     if hasattr(value, "__raster__"):
         value = value.__raster__()
     if isinstance(value, Raster):
-        image = Raster(_as_data(value.data), value.axes, value.geometry, value.metadata)
+        image = Raster(as_data(value.data), value.axes, value.geometry, value.metadata)
     elif is_source(value):
         return open_source(value, **reading)
-    elif axes := axes_of_dimensions(getattr(value, "dims", ())):  # an xarray.DataArray
-        image = Raster(_as_data(value), axes)
+    elif converter := converter_for(value):
+        image = converter(value)
     else:
-        data = _as_data(value)
+        data = as_data(value)
         image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
     _check_given_axes(image.axes, image.shape)
     if reading.get("level") not in (None, 0, "0"):
@@ -161,41 +164,6 @@ def kept_for_later(value: Any) -> Raster:
     if isinstance(data, np.ndarray) and data.flags.writeable and not isinstance(owner, np.memmap):
         image.data = data.copy("K")
     return image
-
-
-def _as_data(values: Any) -> Array | LazyArray:
-    if (type(values) is np.ndarray and values.dtype.isnative) or isinstance(values, LazyArray):
-        return values
-    if hasattr(values, "dims"):  # xarray's wraps an array of NumPy, Dask or Zarr.
-        values = values.data
-    if hasattr(values, "chunks"):  # It may not fit in memory, so it goes block by block.
-        return _Chunked(values)
-    if hasattr(values, "filled") and np.any(values.mask):
-        raise ResampError("the array's mask would be lost: say what is to be there, with .filled()")
-    data = np.asarray(values)
-    return data.astype(native(data.dtype), copy=False)
-
-
-class _Chunked(LazyArray):
-    """Another library's array, such as Zarr's or Dask's."""
-
-    def __init__(self, array: Any) -> None:
-        if any(map(math.isnan, array.shape)):
-            raise ResampError("the Dask array's shape is unknown: call its compute_chunk_sizes()")
-        self.array, self.shape, self.dtype = array, tuple(array.shape), native(array.dtype)
-        self.is_portable = not hasattr(array, "__dask_graph__")
-        self.chunks = array.chunks if self.is_portable else getattr(array, "chunksize", None)
-
-    def stamp(self) -> bytes:
-        """Nothing tells whether the files behind it have changed, so no job on it resumes."""
-        return os.urandom(16)
-
-    def footprint(self, region: Region) -> int:
-        """The region's chunks are held as well as their concatenation."""
-        return 2 * super().footprint(region)
-
-    def read(self, region: Region) -> Array:
-        return np.asarray(self.array[region], self.dtype)
 
 
 class _Copy:

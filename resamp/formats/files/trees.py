@@ -30,11 +30,13 @@ class Entry(NamedTuple):
     folder: str = ""
     # Keywords for opening it.
     reading: Mapping[str, Any] = {}
+    # Whether the batch has other series of the same file or folder.
+    is_one_of_several: bool = False
 
     @property
     def name(self) -> str:
-        series = self.reading.get("series")
-        return self.path if series is None else f"{self.path} (series {series})"
+        series = f" (series {self.reading['series']})" if self.is_one_of_several else ""
+        return self.path + series
 
 
 class Tree(NamedTuple):
@@ -109,9 +111,7 @@ def _series_entries(
             yield entry_for(files[0], mirror)
         elif series[1:]:
             reading = {"is_shallow": True, "series": number}
-            yield whole._replace(
-                stem=f"{whole.stem}_{number}", folder=parent_mirror, reading=reading
-            )
+            yield whole._replace(folder=parent_mirror, reading=reading, is_one_of_several=True)
         else:
             yield whole._replace(folder=parent_mirror, reading={"is_shallow": True})
 

@@ -9,7 +9,7 @@ from resamp.core.errors import ResampError, ResampWarning, brief
 
 # Sound files that users bring: a pattern for the first bytes, and else the usual suffixes.
 _FOREIGN = {
-    "HEIF": (rb"....ftyp(hei|hev|m[is]f1)", ""),
+    "a HEIF sequence, or HEIF with a rare codec": (rb"....ftyp(hev|m[is]f1)", ""),
     "a video": (rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", ""),
     "NetCDF": (rb"CDF[\x01\x02\x05]", ""),
     "MATLAB data": (rb"MATLAB ", ""),

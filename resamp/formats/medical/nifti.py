@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from resamp.core.arrays import Data
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
 from resamp.core.text import decoded_text
@@ -47,6 +48,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     path = nifti_header.header_file(path, _is_header)
     header, extensions = _read_header(path)
     data, axes = nifti_header.voxels(path, header, is_pair=b"+" not in header["magic"].item())
+    return describe(data, axes, header, extensions)
+
+
+def describe(data: Data, axes: str, header: Any, extensions: list[tuple[int, bytes]]) -> Raster:
+    """Give the voxels the geometry and the metadata that a header states."""
     metadata = _read_metadata(header, extensions, axes)
     if "S" in axes:
         metadata.pop("scaling", None)
@@ -210,10 +216,10 @@ def _fit_axes(image: Raster) -> Raster:
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     encoding = "gzip" if options.path.lower().endswith(".gz") else "raw"
-    write_volume(file, image.data, options, encoding, _header_bytes(image))
+    write_volume(file, image.data, options, encoding, header_bytes(image))
 
 
-def _header_bytes(image: Raster) -> bytes:
+def header_bytes(image: Raster) -> bytes:
     metadata, shape = image.metadata, image.shape
     dtype: Any = image.dtype
     if "S" in image.axes:

@@ -106,7 +106,12 @@ def voxels(path: str, header: Any, is_pair: bool) -> tuple[LazyArray, str]:
     is_bare = is_pair and os.path.getsize(path) == offset + math.prod(shape) * dtype.itemsize
     encoding = "raw" if is_bare and not path.lower().endswith(".gz") else encoding_of(path)
     data = stored_array(path, shape, dtype, encoding, skip=offset)
-    return data, "XYZTCQQ"[:rank][::-1] + "S" * len(samples)
+    return data, axes_of(rank) + "S" * len(samples)
+
+
+def axes_of(rank: int) -> str:
+    """The letters of so many dimensions, in array order: NIfTI's first is the array's last."""
+    return "XYZTCQQ"[:rank][::-1]
 
 
 def scaling(header: Any) -> tuple[float, float] | None:

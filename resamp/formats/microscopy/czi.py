@@ -17,7 +17,7 @@ from resamp.core.extras import optional
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent
 from resamp.formats.common.layout import squeezed
-from resamp.formats.common.series import Series, chosen
+from resamp.formats.common.series import Series, chosen, parse_shared
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.microscopy import instruments
 
@@ -73,14 +73,19 @@ def _opened(path: str) -> Any:
     return optional("pylibCZIrw.czi", "microscopy", purpose).open_czi(path)
 
 
-def open_image(path: str, options: ReadOptions) -> Raster:
+def _read_header(path: str) -> tuple[list[_Scene], list[Series], Any]:
+    """The scenes, their list for a user, and the root of the XML."""
     from xml.etree import ElementTree
 
     with _opened(path) as file:
         scenes, root = _scenes(path, file), ElementTree.fromstring(file.raw_metadata)
     if not scenes:
         raise ResampError(f"{path} holds no pixels at their full size; export it as OME-TIFF")
-    listed = [_listed(scene, scenes, root) for scene in scenes]
+    return scenes, [_listed(scene, scenes, root) for scene in scenes], root
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    scenes, listed, root = parse_shared(_read_header, path)
     scene = scenes[number := chosen(path, listed, options.series)]
     if scene.kind not in _TYPES:
         raise NotImplementedError("pixels that are complex, or integers of 32 bits")

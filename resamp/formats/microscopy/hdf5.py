@@ -59,6 +59,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             raise ResampError(f"{path} is HDF5 without an image: no dataset has two or more axes")
         number = chosen(path, list(map(_listed, found)), options.series)
         image = _described(_Dataset(path, found[number]), found[number])
+        image = image.with_metadata(series_description=found[number].name[1:])
     return image.with_metadata(series=number) if found[1:] else image
 
 

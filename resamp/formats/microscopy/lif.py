@@ -13,7 +13,7 @@ from resamp.core.extras import optional
 from resamp.core.raster import Raster
 from resamp.core.regions import whole
 from resamp.core.units import is_length, unit_factor
-from resamp.formats.common.series import Series, chosen
+from resamp.formats.common.series import Series, chosen, parse_shared
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.io.refusals import require_bytes
 from resamp.formats.io.stored_arrays import stored_array
@@ -30,7 +30,8 @@ _COLOURS = {
 _MOST_TILES = 1 << 20
 
 
-def open_image(path: str, options: ReadOptions) -> Raster:
+def _read_header(path: str) -> tuple[list[tuple[Any, int]], list[Series]]:
+    """Each series as one of liffile's images and a tile's number, and their list for a user."""
     with optional("liffile", "microscopy", "reading Leica LIF").LifFile(path) as file:
         # Raw photon counts are in a coding that Leica does not publish.
         images = [image for image in file.images if not image.is_flim]
@@ -40,19 +41,23 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         if sum(counts) > _MOST_TILES:
             raise NotImplementedError(f"{sum(counts):,} tiles")
         found = [(image, k) for image, n in zip(images, counts, strict=True) for k in range(n)]
-        listed = [_listed(*each) for each in found]
-        image, tile = found[number := chosen(path, listed, options.series)]
-        steps, origin = _placement(image, tile)
-        return instruments.measured(
-            _pixels(path, image, tile),
-            listed[number].axes,
-            {axis: steps[axis] for axis in "XYZ"},
-            origin,
-            name=listed[number].name,
-            series=number if found[1:] else None,
-            **instruments.timing([0, steps["T"]] if steps["T"] else []),
-            **_channels(image),
-        )
+        return found, [_listed(*each) for each in found]
+
+
+def open_image(path: str, options: ReadOptions) -> Raster:
+    found, listed = parse_shared(_read_header, path)
+    image, tile = found[number := chosen(path, listed, options.series)]
+    steps, origin = _placement(image, tile)
+    return instruments.measured(
+        _pixels(path, image, tile),
+        listed[number].axes,
+        {axis: steps[axis] for axis in "XYZ"},
+        origin,
+        name=listed[number].name,
+        series=number if found[1:] else None,
+        **instruments.timing([0, steps["T"]] if steps["T"] else []),
+        **_channels(image),
+    )
 
 
 def _listed(image: Any, tile: int) -> Series:

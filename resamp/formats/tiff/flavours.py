@@ -9,7 +9,7 @@ from tifffile import COMPRESSION
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.core.units import SECONDS
+from resamp.core.units import METRES, SECONDS
 from resamp.formats.common.conversions import frameless, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.contract import Fitted, WriteOptions
@@ -80,15 +80,19 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         image = palettes.as_colours(image)  # TIFF's palette has no alpha.
     if image.dtype.kind not in "biufc" and image.dtype.name != "bfloat16":
         raise cannot_hold("TIFF", f"{image.dtype} values", "write .npy")
-    wants_ome = options.path.lower().endswith((".ome.tif", ".ome.tiff", ".ome.btf")) or has_pyramid(
-        options
-    )
+    is_named_ome = options.path.lower().endswith((".ome.tif", ".ome.tiff", ".ome.btf"))
+    is_one_plane = set(squeezed(image).axes) <= set("YXS")
+    # OpenSlide finds a picture's levels only as pages. A stack's must be OME-TIFF's SubIFDs.
+    has_level_pages = has_pyramid(options) and is_one_plane and not is_named_ome
+    wants_ome = is_named_ome or (has_pyramid(options) and not has_level_pages)
+    if has_level_pages:
+        image = arranged(squeezed(image), "YXS", squeeze=True)
     image, notes = widened(
         image, {"bfloat16": np.float32} | ({"float16": np.float32} if wants_ome else {})
     )
     image = _with_planes_last(image)
-    has_slope = _is_gdals(image) or ("imagej" in image.metadata and imagej.holds(image))
-    if wants_ome or not has_slope:
+    stays_imagej = "imagej" in image.metadata and imagej.holds(image) and not has_level_pages
+    if wants_ome or not (_is_gdals(image) or stays_imagej):
         image, scaled = real_values(image)
         notes += scaled
     if wants_ome:
@@ -96,7 +100,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if image.geometry and image.geometry.space and not image.geometry.unit:
         image = replace(image, geometry=replace(image.geometry, unit="mm"))
     image = frameless(image)
-    flavour = OME if wants_ome else _flavour(image)
+    flavour = OME if wants_ome else PLAIN if has_level_pages else _flavour(image)
     if flavour == OME:
         image = replace(image, geometry=image.measured_geometry())
     _check_compression(image, options)
@@ -207,4 +211,6 @@ def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
         kept.add("palette")
     if packs_bits(image, options):
         kept.add("bits")
+    if has_pyramid(options) and image.geometry and image.geometry.unit in METRES:
+        kept.add("geometry")  # The spacing is stored as the resolution.
     return kept | _GEOTIFF_KEPT if "geotiff" in metadata else kept

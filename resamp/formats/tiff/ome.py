@@ -5,6 +5,7 @@ import html
 import math
 import re
 import sys
+from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -209,8 +210,7 @@ def document(image: Raster, planar: bool) -> bytes:
     def carried(place: str, tags: tuple[str, ...]) -> list[Element]:
         return [element for element in annotations.get(place, ()) if element.tag in tags]
 
-    root = Element("OME", {"xmlns": _SCHEMA, "Creator": "resamp"})
-    root.set(f"{{{_INSTANCE}}}schemaLocation", f"{_SCHEMA} {_SCHEMA}/ome.xsd")
+    root = _new_root()
     root.extend(carried("beside", _BEFORE_IMAGE))
     node = SubElement(
         root, "Image", ID=annotations.get("id") or "Image:0", Name=metadata.get("name", "Image0")
@@ -219,12 +219,33 @@ def document(image: Raster, planar: bool) -> bytes:
     if "description" in metadata:
         SubElement(node, "Description").text = metadata["description"]
     node.extend(carried("inside", _BEFORE_PIXELS))
-    node.append(_pixels(image, planar))
+    count = image.length("T") * image.length("C") * image.length("Z")
+    node.append(_pixels(image, planar, Element("TiffData", IFD="0", PlaneCount=str(count))))
     node.extend(carried("inside", ("AnnotationRef",)))
     root.extend(carried("beside", _AFTER_IMAGE))
     root = _without_dangling(root)
     if metadata.get("ome", {}).get("has_unnamed_axis"):
         _declare_unnamed_axis(root, image.length("T"))
+    return _serialise(root)
+
+
+def document_without_pixels(images: Sequence[Raster]) -> bytes:
+    """The document for images whose pixels are stored elsewhere, as in a Zarr collection."""
+    root = _new_root()
+    for number, image in enumerate(images):
+        name = image.metadata.get("name", f"Image{number}")
+        node = SubElement(root, "Image", ID=f"Image:{number}", Name=name)
+        node.append(_pixels(image, True, Element("MetadataOnly"), number))
+    return _serialise(root)
+
+
+def _new_root() -> Element:
+    root = Element("OME", {"xmlns": _SCHEMA, "Creator": "resamp"})
+    root.set(f"{{{_INSTANCE}}}schemaLocation", f"{_SCHEMA} {_SCHEMA}/ome.xsd")
+    return root
+
+
+def _serialise(root: Element) -> bytes:
     text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return b'<?xml version="1.0" encoding="UTF-8"?>' + text.encode("ascii", "xmlcharrefreplace")
 
@@ -262,11 +283,12 @@ def _length_spelling(unit: str | None) -> str:
     return _SPELLINGS.get(unit) or (str(unit) if is_length(unit) else "reference frame")
 
 
-def _pixels(image: Raster, planar: bool) -> Element:
+def _pixels(image: Raster, planar: bool, storage: Element, image_number: int = 0) -> Element:
+    """``storage`` is the element that says where the pixels are."""
     metadata, samples = image.metadata, image.length("S")
     order = [axis for axis in reversed(image.axes) if axis in "ZCT"]
     order += [axis for axis in "ZCT" if axis not in order]
-    pixels = Element("Pixels", ID="Pixels:0", DimensionOrder="XY" + "".join(order))
+    pixels = Element("Pixels", ID=f"Pixels:{image_number}", DimensionOrder="XY" + "".join(order))
     pixels.set("Type", TYPES[image.dtype.name])
     pixels.set("BigEndian", str(sys.byteorder == "big").lower())
     for axis in "XYZCT":
@@ -283,14 +305,13 @@ def _pixels(image: Raster, planar: bool) -> Element:
     if "time_step" in metadata and (unit := metadata.get("time_unit", "s")) in SECONDS:
         pixels.set("TimeIncrement", f"{metadata['time_step']:.15g}")
         pixels.set("TimeIncrementUnit", _SPELLINGS.get(unit, unit))
-    pixels.extend(_channels(image))
-    count = image.length("T") * image.length("C") * image.length("Z")
-    SubElement(pixels, "TiffData", IFD="0", PlaneCount=str(count))
+    pixels.extend(_channels(image, image_number))
+    pixels.append(storage)
     pixels.extend(_planes(image, order[::-1]))
     return pixels
 
 
-def _channels(image: Raster) -> list[Element]:
+def _channels(image: Raster, image_number: int) -> list[Element]:
     metadata, count = image.metadata, image.length("C")
     channels = [Element("Channel") for _ in range(count)]
     originals = metadata.get("annotations", {}).get("channels", ())
@@ -298,7 +319,8 @@ def _channels(image: Raster) -> list[Element]:
         if len(originals) == count:
             channel.attrib.update(originals[number].attrib)
             channel.extend(originals[number])
-        channel.attrib.update(ID=f"Channel:0:{number}", SamplesPerPixel=str(image.length("S")))
+        channel.set("ID", f"Channel:{image_number}:{number}")
+        channel.set("SamplesPerPixel", str(image.length("S")))
     for channel, name in zip(channels, metadata.get("channel_names", ()), strict=False):
         channel.set("Name", name)
     for channel, color in zip(channels, metadata.get("channel_colors", ()), strict=False):

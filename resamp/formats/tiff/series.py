@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tifffile
 
 from resamp.core.errors import ResampError, warn
-from resamp.formats.common.series import Series, chosen
+from resamp.formats.common.series import Series, SeveralSeries, chosen
 from resamp.formats.io.folders import check_named_file
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.tiff import ome
@@ -191,6 +191,8 @@ def _choose(path: str, tiff: Any, choice: Choice) -> Any:
     try:
         return everything[chosen(path, listed, choice)]
     except ResampError as error:
+        if isinstance(error, SeveralSeries):
+            error.keys = [k for k in error.keys if not _is_side_picture(everything[k])] or [0]
         if everything[1:] and all(each.shape == tiff.pages.first.shape for each in everything):
             error.args = (f"{error}, or stack them with `series={PAGES!r}`",)
         raise

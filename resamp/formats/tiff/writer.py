@@ -54,7 +54,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         for level, data in enumerate(arrays):
             own: dict[str, Any] = {"subfiletype": 1, "metadata": None}
             if level == 0:
-                own = _description_arguments(image, kept) | {"subifds": len(arrays) - 1 or None}
+                own = _description_arguments(image, kept)
+                if image.metadata["tiff"]["flavour"] == flavours.OME:
+                    own["subifds"] = len(arrays) - 1 or None
             if image.metadata.color == "lab" and shared["photometric"] == "cielab":
                 data = colors.with_lab_signs_flipped(image.with_data(data)).data
             own |= _resolution_arguments(image, data.shape)

@@ -1,5 +1,6 @@
 """A plate, a well or a bioformats2raw group: several images that are resampled as a whole."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,15 +19,57 @@ from resamp.formats.zarr.array import import_zarr
 LISTED = 8
 
 
-class Collection:
-    """Paths are relative to its root, whose own is empty."""
+class ImageSet:
+    """Images that are written to one store. Paths are relative to its root, whose own is empty."""
+
+    # The file, folder or URL that holds them, and their names by their paths in the store.
+    location: str
+    images: dict[str, str]
+    is_plate = False
+    # Whether percentiles, and a mean that is found, are those of all the images together.
+    shares_statistics = False
+
+    @abstractmethod
+    def place(self, path: str) -> str:
+        """What a message calls the image."""
+
+    @abstractmethod
+    def open(self, path: str, **reading: Any) -> Raster: ...
+
+    @abstractmethod
+    def group_attributes(self) -> dict[str, dict[str, Any]]:
+        """The attributes of the groups that are no images, by their paths."""
+
+    @abstractmethod
+    def ome_xml(self, pairs: Mapping[str, tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
+        """From each image before and after: any OME-XML, and the titles of what it has lost."""
+
+    @abstractmethod
+    def refusal(self) -> ResampError:
+        """The error for a caller who takes it for one image."""
+
+    def omissions(self) -> list[str]:
+        """Notes on what the new store will lack."""
+        return []
+
+    def as_one_image(self, reading: Mapping[str, Any]) -> Raster:
+        """An image that stands for all of them. It has the first one's shape and metadata."""
+        first = self.open(next(iter(self.images)), **reading)
+        data = AllImages(self, reading, first)
+        return replace(first, data=data).with_metadata(several_images=True)
+
+
+class Collection(ImageSet):
+    """The images of a store."""
+
+    shares_statistics = True
 
     def __init__(self, location: str, attrs: dict[str, Any]) -> None:
         self.location = location
         self.is_plate = not {"plate", "well"}.isdisjoint(ome.ome_part(attrs))
         # The attributes of the groups above the images, and the images' names.
         self.groups: dict[str, dict[str, Any]] = {}
-        self.images: dict[str, str] = {}
+        self.images = {}
         # What the metadata list, but the store lacks.
         self.absent: list[str] = []
         self._visit("", attrs)
@@ -71,7 +114,24 @@ class Collection:
         pairs = zip(self.xml_order, series_xml.names(self.xml), strict=False)
         return [path for path, own in pairs if own == name]
 
-    def left_out(self) -> list[str]:
+    def group_attributes(self) -> dict[str, dict[str, Any]]:
+        listing = groups.attributes_at(self.location, "OME")
+        return self.groups | ({} if listing is None else {"OME": listing})
+
+    def ome_xml(self, pairs: Mapping[str, tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
+        if not self.xml:
+            return b"", []
+        return series_xml.updated(self.xml, [pairs[path] for path in self.xml_order])
+
+    def omissions(self) -> list[str]:
+        notes = []
+        if names := self._left_out():
+            notes.append(f"it does not carry the store's {listed(names)}")
+        if self.absent:
+            notes.append(f"{listed(self.absent)} of the input are listed, but are not there")
+        return notes
+
+    def _left_out(self) -> list[str]:
         """The nodes, such as tables, that are no part of its layout."""
         paths = [*self.groups, *self.images, "OME"]
         return [
@@ -96,7 +156,7 @@ def listed(names: list[str]) -> str:
 class SeveralImages(SeveralSeries):
     def __init__(self, collection: Collection) -> None:
         super().__init__(str(collection.refusal()))
-        self.collection = collection
+        self.collection, self.keys = collection, list(collection.images)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ResampError, self.args
@@ -117,15 +177,13 @@ class SeveralImages(SeveralSeries):
         ]
 
     def whole(self, reading: Mapping[str, Any]) -> Raster:
-        first = self.collection.open(next(iter(self.collection.images)), **reading)
-        data = AllImages(self.collection, reading, first)
-        return replace(first, data=data).with_metadata(several_images=True)
+        return self.collection.as_one_image(reading)
 
 
 class AllImages(LazyArray):
     """Stands for each image of a collection, in the first one's shape. It cannot be read."""
 
-    def __init__(self, collection: Collection, reading: Mapping[str, Any], first: Raster) -> None:
+    def __init__(self, collection: ImageSet, reading: Mapping[str, Any], first: Raster) -> None:
         self.collection, self.reading = collection, reading
         self.shape, self.dtype, self.path = first.shape, first.dtype, collection.location
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import LazyArray
+from resamp.core.display import DISTINCT_COLOURS, RGB, WHITE, stated_windows
 from resamp.core.dtypes import full_range
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit
@@ -56,10 +57,6 @@ _KNOWN_ATTRIBUTES = (
 )
 _GROUP_KEYS = ("plate", "well", "labels", "series", "bioformats2raw.layout")
 _CHANNEL_SETTINGS = ("active", "inverted", "family", "coefficient")
-WHITE = (255, 255, 255)
-RGB = ((255, 0, 0), (0, 255, 0), (0, 0, 255), WHITE)
-# For channels of which nothing is known. Were all white, they would merge into one.
-DISTINCT = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")
 
 
 def axis_names(axes: str) -> list[str]:
@@ -144,22 +141,10 @@ def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
     return {"path": str(index), "coordinateTransformations": transforms}
 
 
-def _given_windows(image: Raster) -> list[Any]:
-    """Each channel's, or None. The type's whole range is what programs write for want of one."""
-    count = image.length("C") * image.length("S")
-    ranges = [*(image.metadata.display_ranges or ()), *[None] * count]
-    return [
-        shown
-        if shown and np.isfinite(shown).all() and tuple(shown) != full_range(image.dtype)
-        else None
-        for shown in ranges[:count]
-    ]
-
-
 def lacks_windows(image: Raster) -> bool:
     metadata = image.metadata
     is_shown = not (metadata.labels or metadata.label_table or metadata.display_limits)
-    return is_shown and image.dtype.kind in "iuf" and None in _given_windows(image)
+    return is_shown and image.dtype.kind in "iuf" and None in stated_windows(image)
 
 
 def _channels(image: Raster, windows: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -167,13 +152,13 @@ def _channels(image: Raster, windows: Sequence[Any]) -> tuple[list[Any], list[An
     names, colors, ranges = (list(image.metadata.get(key) or ()) for key in CHANNEL_KEYS)
     count = image.length("C") * image.length("S")
     if "S" in image.axes and count in (3, 4) and image.metadata.get("color", "rgb") == "rgb":
-        colors = colors if len(colors) == count else list(RGB[:count])
+        colors = colors if len(colors) == count else [*RGB, WHITE][:count]
     viewer, limits = image.metadata.viewer_settings or {}, image.metadata.display_limits or []
     is_bare = not (names or colors or ranges or viewer or limits)
     if is_bare and not any(windows):
         return [], []
     settings, channels, chosen = viewer.get("channels", []), [], []
-    for k, given in enumerate(_given_windows(image)):
+    for k, given in enumerate(stated_windows(image)):
         low, high = map(float, full_range(image.dtype))
         found = windows[k] if windows and not given else None
         start, end = map(float, given or found or (low, high))
@@ -182,12 +167,12 @@ def _channels(image: Raster, windows: Sequence[Any]) -> tuple[list[Any], list[An
         window = {"min": min(low, start), "max": max(high, end), "start": start, "end": end}
         own: dict[str, Any] = {"window": window} if found else {}
         own |= (
-            {"color": DISTINCT[k % len(DISTINCT)]}
+            {"color": _hexadecimal(DISTINCT_COLOURS[k % len(DISTINCT_COLOURS)])}
             if is_bare and "C" in image.axes and count > 1
             else {}
         )
         channel = {
-            "color": "".join(f"{int(part):02X}" for part in color[:3]),
+            "color": _hexadecimal(color),
             "window": window,
             "active": True,
             **(settings[k] if len(settings) == count else {}),
@@ -196,6 +181,10 @@ def _channels(image: Raster, windows: Sequence[Any]) -> tuple[list[Any], list[An
         channels.append(channel | ({"label": str(names[k])} if names[k:] and names[k] else {}))
         chosen.append(own)
     return channels, chosen
+
+
+def _hexadecimal(color: Sequence[int]) -> str:
+    return "".join(f"{int(part):02X}" for part in color[:3])
 
 
 def ome_part(attrs: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -15,6 +15,7 @@ from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import guess_axes
+from resamp.formats.common.series import SeveralSeries
 from resamp.formats.contract import ReadOptions
 from resamp.formats.io.folders import is_url, local_path, refuse_unfinished
 from resamp.formats.zarr import groups, ome, stores
@@ -163,4 +164,10 @@ def _chosen(location: str, names: list[str], series: int | str | None) -> int:
     if series in names:
         return names.index(str(series))
     numbered = listed([f"{number}: {name}" for number, name in enumerate(names)])
-    raise ResampError(f"{location} holds {len(names)} images ({numbered}): pick with `series`")
+    message = f"{location} holds {len(names)} images ({numbered}): pick with `series`"
+    if series is not None:
+        raise ResampError(message)
+    error = SeveralSeries(message)
+    error.keys = range(len(names))
+    error.series = [{"series": number, "name": name} for number, name in enumerate(names)]
+    raise error

@@ -7,13 +7,28 @@ from xml.etree.ElementTree import Element
 from resamp.core.raster import Raster
 from resamp.core.units import METRES
 from resamp.formats.fields.private_fields import clean_ome
-from resamp.formats.tiff.ome import TYPES
+from resamp.formats.tiff.ome import TYPES, document_without_pixels
 
 FILE = "OME/METADATA.ome.xml"
+_DESCRIBED = (
+    *("name", "channel_names", "channel_colors", "bits"),
+    *("unknown_spacing", "time_step", "time_unit"),
+)
 
 
 def names(xml: bytes) -> list[str | None]:
     return [image.get("Name") for image in ElementTree.fromstring(xml).findall("{*}Image")]
+
+
+def describe(images: Sequence[Raster]) -> bytes:
+    """A new document for these images, with what OME-Zarr's own metadata say of each."""
+    plain = []
+    for image in images:
+        # The store has one axis beside time and space, whatever that holds.
+        axes = image.axes.replace("S", "C").replace("Q", "C")
+        metadata = {key: image.metadata[key] for key in _DESCRIBED if key in image.metadata}
+        plain.append(Raster(image.data, axes, image.geometry, metadata))
+    return document_without_pixels(plain)
 
 
 def updated(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
@@ -55,8 +70,9 @@ def _parse(xml: bytes) -> Element:
 
 
 def _set_measures(pixels: Element, old: Raster, new: Raster) -> None:
-    for axis in "XYZCT":
+    for axis in "XYZT":
         pixels.set(f"Size{axis}", str(new.length(axis)))
+    pixels.set("SizeC", str(new.length("C") * new.length("S") * new.length("Q")))
     if new.dtype != old.dtype:
         pixels.set("Type", TYPES[new.dtype.name])
         pixels.attrib.pop("SignificantBits", None)

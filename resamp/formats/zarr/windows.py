@@ -6,21 +6,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
+from resamp.core.display import Window, window_from_sample
 from resamp.core.raster import Raster
 from resamp.core.regions import block_region, grid_shape
 from resamp.pipeline.budget import MIB
 from resamp.pipeline.stream import block_shape
 
-# A few hot pixels must not darken the rest.
-PERCENTILES = (0.1, 99.9)
 # For a channel: at most this many images and bytes are read, in blocks, and values sorted.
 IMAGES, SAMPLE_BYTES, BLOCK_BYTES, VALUES = 16, 24 * MIB, MIB, 2**19
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
-Window = tuple[float, float] | None
 
-
-def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Window]:
+def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Window | None]:
     """For each channel of the image, one window for all these images' stored levels.
 
     None is the type's whole range. The samples of a colour picture share theirs.
@@ -37,7 +34,7 @@ def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Wi
     return windows * image.length("S")
 
 
-def _window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window:
+def _window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window | None:
     ends, sample = [], []
     for array in arrays:
         for values, count in _blocks(array, image.axes, channel, SAMPLE_BYTES // len(arrays)):
@@ -49,11 +46,7 @@ def _window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window:
                 ends += [float(values.min()), float(values.max())]
                 # An odd stride does not keep to a few columns.
                 sample.append(values[:: values.size * count * len(arrays) // VALUES | 1].copy())
-    if not sample:
-        return None
-    low, high = np.percentile(np.concatenate(sample), PERCENTILES, method="nearest").tolist()
-    choices = (low, high), (min(ends), max(ends)), (min(0, low), max(0, low))
-    return next(((float(start), float(end)) for start, end in choices if start < end), None)
+    return window_from_sample(np.concatenate(sample), ends) if sample else None
 
 
 def _blocks(array: LazyArray, axes: str, channel: int, nbytes: int) -> Iterator[tuple[Array, int]]:

@@ -1,7 +1,7 @@
 """DICOM, read only: a file, or a folder and all below it.
 
 ``headers`` turns each file into frames, ``stacks`` sorts those into volumes, and ``pixels`` decodes
-them. Only numbers about the pixels and their places get as far as an image.
+them. An image gets only numbers about the pixels and their places, and the series' description.
 """
 
 import itertools

@@ -24,7 +24,7 @@ _KEYWORDS = """SOPClassUID SOPInstanceUID SeriesInstanceUID SeriesNumber SeriesD
     ComplexImageComponent StackID ReferencedSegmentNumber SegmentationType DiffusionBValue
     DiffusionGradientOrientation DiffusionGradientDirectionSequence ImagePlanePixelSpacing
     NominalScannedPixelSpacing SequenceOfUltrasoundRegions PixelAspectRatio PixelPaddingValue
-    PixelPaddingRangeLimit"""
+    PixelPaddingRangeLimit WindowCenter WindowWidth"""
 _PALETTE = (0x00281101, 0x00281102, 0x00281103, *range(0x00281201, 0x00281205))
 _SEGMENTED_PALETTE = range(0x00281221, 0x00281225)
 # They are read only to be struck from a series' description.
@@ -39,7 +39,7 @@ TAGS = [
 _GROUPS = """PlanePosition PlaneOrientation PixelMeasures PixelValueTransformation FrameContent
     MRImageFrameType CTImageFrameType MREcho MRTimingAndRelatedParameters MRDiffusion
     CardiacSynchronization SegmentIdentification DiffusionGradientDirection
-    RealWorldValueMapping DetectorInformation"""
+    RealWorldValueMapping DetectorInformation FrameVOILUT"""
 _GROUP_TAGS = [keyword_dict[f"{name}Sequence"] for name in _GROUPS.split()]
 
 

@@ -15,6 +15,7 @@ import pydicom
 from pydicom.filereader import read_partial
 
 from resamp.core.errors import ResampError
+from resamp.formats.fields.private_fields import strike_names
 from resamp.formats.io.byte_reading import DEFLATE_RATIO, encoding_of, open_stream
 from resamp.formats.io.refusals import Damaged, require_bytes
 from resamp.formats.medical.dicom import is_index, mosaics
@@ -42,7 +43,7 @@ Vector = tuple[float, ...]
 class SeriesFacts(NamedTuple):
     uid: str
     number: float
-    # For the list of series alone.
+    # They tell the series apart, and have any patient's name struck from them.
     modality: str
     description: str
     is_localiser: bool
@@ -73,6 +74,8 @@ class Frame(NamedTuple):
     aspect: float
     # The stored value outside the scanned region, and the other end of a range of such values.
     padding: tuple[int, ...]
+    # The real values that are shown black and white, if the header says.
+    window: tuple[float, ...]
     instance: str
     unread: tuple[str, ...]
     # Why its pixels cannot be read. That matters only once its series is chosen.
@@ -321,6 +324,7 @@ def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
         bool(fields.hint("FrameTime")),
         _aspect(fields),
         _padding(fields, pixels.coding),
+        _window(fields),
         fields.text("SOPInstanceUID"),
         tuple(title for title, is_held in unread.items() if is_held),
         problem,
@@ -357,13 +361,12 @@ def _padding(fields: Fields, coding: Coding) -> tuple[int, ...]:
 
 def _without_patient(fields: Fields, keyword: str) -> str:
     """Staff sometimes type a name into a description."""
-    text = fields.text(keyword)
-    words = re.findall(r"[^\W_]{2,}", " ".join(map(fields.text, PATIENT)))
-    for word in sorted(words, key=len, reverse=True):
-        if word.lower() in text.lower():
-            alone = rf"(?<![^\W_]){word}(?![^\W_])"
-            text = re.sub(word if len(word) > 3 else alone, "…", text, flags=re.IGNORECASE)
-    return text
+    return strike_names(fields.text(keyword), " ".join(map(fields.text, PATIENT)))
+
+
+def _window(fields: Fields) -> tuple[float, ...]:
+    centre, width = fields.hint("WindowCenter"), fields.hint("WindowWidth")
+    return (centre - width / 2, centre + width / 2) if width > 0 else ()
 
 
 def _moment(fields: Fields) -> float:

@@ -15,7 +15,7 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.extras import optional
 from resamp.core.raster import Geometry, Raster
 from resamp.formats.common.conversions import RAS_TO_LPS
-from resamp.formats.common.series import Series, chosen
+from resamp.formats.common.series import Series, chosen, parse_shared
 from resamp.formats.contract import ReadOptions
 from resamp.formats.files.catalogue import DICOM
 from resamp.formats.files.registry import is_named_like_image
@@ -46,7 +46,7 @@ def series_among(folder: str, paths: list[str]) -> tuple[list[str], list[list[st
         return [], []
     try:
         with reading(folder):
-            stacks = _stacks_in(folder, is_shallow=True)
+            stacks = parse_shared(_stacks_in, folder, True)
     except ResampError:
         return ours, [ours]
     by_path = {os.path.abspath(path): path for path in paths}
@@ -72,7 +72,7 @@ def _stacks_in(path: str, is_shallow: bool) -> list["Stack"]:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    found = _stacks_in(path, options.is_shallow)
+    found = parse_shared(_stacks_in, path, options.is_shallow)
     if not found:
         cause = "an index: give its folder" if is_index(path) else "such as a report or a plan"
         raise ResampError(f"{path} is DICOM without an image, {cause}")
@@ -152,6 +152,8 @@ def _metadata(stack: "Stack") -> dict[str, Any]:
         "labels": first.series.is_mask,
         "unknown_spacing": unknown * (stack.affine is not None),
         "unread": unread,
+        "series_description": first.series.description,
+        "preferred_window": list(filter(None, [stack.frames[len(stack.frames) // 2].window])),
     }
     if facts["white_is_zero"]:  # Inverting then swaps the ends of the stored range.
         metadata["black"] = sum(_real(first.pixels, end) for end in first.pixels.coding.range)

@@ -7,11 +7,11 @@ import numpy as np
 
 from resamp.core.arrays import LazyArray
 from resamp.core.errors import ResampError
-from resamp.core.raster import UNSCALED, Geometry, Raster
+from resamp.core.raster import UNSCALED, Raster
 from resamp.core.text import decoded_text
-from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.formats.contract import ReadOptions
 from resamp.formats.medical import data_files
+from resamp.formats.medical.itk_images import ItkGrid, from_itk_layout
 from resamp.formats.medical.metaimage.header import TYPES, Header
 
 _PLACING = ("ElementSpacing", "ElementSize", "Offset", "TransformMatrix")
@@ -32,11 +32,6 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         data = _data(header, file, (*lengths[::-1], *[channels] * (channels > 1)), options)
     own = {"compressed": header.is_true("CompressedData"), "modality": fields.get("Modality")}
     metadata: dict[str, Any] = {"metaimage": own}
-    axes = "XYZT".ljust(rank, "Q")[:rank][::-1]
-    if channels == 3 and data.dtype == np.uint8:
-        axes, metadata["color"] = axes + "S", "rgb"
-    elif channels > 1:
-        axes += "C"
     if fields.get("Comment"):
         metadata["description"] = fields["Comment"]
     # ITK adds notes of its own to whatever it has read.
@@ -46,26 +41,20 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     intercept = header.numbers("ElementToIntensityFunctionOffset", 0).item()
     if slope and (slope, intercept) != UNSCALED:
         metadata["scaling"] = slope, intercept
-    if not fields.keys() & _PLACING:
-        return Raster(data, axes, None, metadata)
+    grid = _grid(header, rank) if fields.keys() & _PLACING else None
+    unit = fields.get("DistanceUnits", "").lower()
+    image = from_itk_layout(data, rank, grid, unit if unit in ("um", "mm", "cm") else None)
+    return image.with_metadata(**metadata)
+
+
+def _grid(header: Header, rank: int) -> ItkGrid:
+    count, fields = min(rank, 3), header.fields
     spacing = header.numbers(_PLACING["ElementSpacing" not in fields], 1, rank)
     origin = header.numbers("Offset", 0, rank)
-    if rank > 3:
-        times = {"time_step": spacing[3] * (spacing[3] != 1), "time_origin": origin[3]}
-        metadata |= {key: float(value) for key, value in times.items() if value}
-    return Raster(data, axes, _geometry(header, spacing, origin), metadata)
-
-
-def _geometry(header: Header, spacing: Any, origin: Any) -> Geometry:
-    rank, count, fields = len(spacing), min(len(spacing), 3), header.fields
-    # Each row is the direction of one axis.
     directions = header.numbers("TransformMatrix", np.eye(rank), rank**2).reshape(rank, rank)
-    affine = np.eye(4)
-    affine[:count, :count] = (directions.T * spacing)[:count, :count]
-    affine[:count, 3] = origin[:count]
     if not spacing[:count].all():
         raise header.invalid(_PLACING["ElementSpacing" not in fields], "lengths other than 0")
-    if not np.linalg.det(affine):
+    if not np.linalg.det(directions[:count, :count]):
         raise header.invalid("TransformMatrix", "a direction for each axis")
     sides = fields.get("AnatomicalOrientation", "").upper()
     if rank == 3 and "TransformMatrix" not in fields and re.fullmatch("(?!RAI)[RLAPSI]{3}", sides):
@@ -74,11 +63,7 @@ def _geometry(header: Header, spacing: Any, origin: Any) -> Geometry:
             f"programs disagree on such a file: add the line {_matrix_line(sides)!r} to follow "
             "it, or remove it to have the axes run along L, P and S, as ITK does"
         )
-    stated = fields.get("DistanceUnits", "").lower()
-    unit = stated if stated in ("um", "mm", "cm") else None
-    if rank < 3:
-        return Geometry(affine, unit)
-    return Geometry(RAS_TO_LPS @ affine + 0.0, unit or "mm", "RAS")
+    return ItkGrid(spacing, origin, directions)
 
 
 def _matrix_line(sides: str) -> str:

@@ -4,21 +4,16 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.core.units import SECONDS
-from resamp.formats.common import vectors
-from resamp.formats.common.conversions import WIDER, frameless, real_values, widened
-from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.contract import Fitted, WriteOptions
 from resamp.formats.io.byte_writing import write_volume
 from resamp.formats.io.refusals import cannot_hold
-from resamp.formats.medical import millimetres as medical
+from resamp.formats.medical import itk_images
 from resamp.formats.medical.data_files import check_data_name
 from resamp.formats.medical.metaimage.header import FIELDS, TYPES
 
@@ -55,37 +50,17 @@ def _pairs(image: Raster) -> dict[str, str]:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    image, scaled = real_values(image)
-    image, retyped = widened(image, WIDER)
+    fitted = itk_images.fit_to_itk(image)
+    image, kept = fitted.image, set(fitted.kept)
     if image.dtype.name not in TYPES.values():
         raise cannot_hold("MetaImage", f"{image.dtype} values", "write .npy")
     if data_path := _data_path(image, options):
         if "%" in os.path.basename(data_path):
             raise ResampError("in a .mhd file's name, ITK takes % for a number: write .mha")
         check_data_name(data_path, "MetaImage", ".mha")
-    image, reframed = vectors.in_lps(image)
-    image, measured = medical.in_millimetres(image)
-    kept = {"geometry", "origin", "direction", "resolution"}
-    if image.metadata.get("time_unit", "s") in SECONDS:
-        kept |= {"time_step", "time_origin"}
-    kept |= {"intent"} if vectors.is_plain_vector(image) else set()
     kept |= {"description"} if _is_storable(image.metadata.description or "") else set()
     kept |= {"pairs"} if _pairs(image) == image.metadata.pairs else set()
-    return Fitted(
-        _fit_axes(image), kept, scaled + retyped + reframed + measured, data_file=data_path
-    )
-
-
-def _fit_axes(image: Raster) -> Raster:
-    """The axes are told by their order: a pixel's components, x, y, z, time, and one more."""
-    image = squeezed(image, keep="XYZ")
-    axes = image.axes if "T" in image.axes else image.axes.replace("Q", "T", 1)
-    if "C" in axes and "S" in axes:
-        axes = axes.replace("C", "Q" if "T" in axes else "T")
-    is_flat = image.geometry is None or not image.geometry.affine[2, [0, 1, 3]].any()
-    rank = max(2 if is_flat else 3, *("XYZTQ".find(axis) + 1 for axis in axes + "X"))
-    order = "XYZTQ"[:rank][::-1] + "".join(axis for axis in "CS" if axis in axes)
-    return arranged(replace(image, axes=axes), order)
+    return fitted._replace(kept=kept, data_file=data_path)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -112,13 +87,13 @@ def _header_bytes(image: Raster, options: WriteOptions, data_size: int) -> bytes
 
 
 def _fields(image: Raster) -> dict[str, Any]:
-    has_components = image.axes[-1] in "CS"
+    has_components = itk_images.has_components(image)
     lengths = image.shape[::-1][has_components:]
     name = next(name for name, dtype in TYPES.items() if dtype == image.dtype.name)
     fields = {"ObjectType": "Image", "NDims": len(lengths), "BinaryData": True}
     fields["BinaryDataByteOrderMSB"] = sys.byteorder == "big"
     if image.geometry or image.metadata.keys() & {"time_step", "time_origin"}:
-        fields |= _place(image, len(lengths))
+        fields |= _place(image)
     fields |= {"DimSize": _numbers(lengths), "ElementType": f"MET_{name}"}
     if has_components:
         fields["ElementNumberOfChannels"] = image.shape[-1]
@@ -127,21 +102,12 @@ def _fields(image: Raster) -> dict[str, Any]:
     return fields | {key: t for key, t in texts.items() if t and _is_storable(t)} | _pairs(image)
 
 
-def _place(image: Raster, rank: int) -> dict[str, str]:
-    geometry, count = frameless(image).geometry, min(rank, 3)
-    steps, origin = np.eye(rank), np.zeros(rank)
-    if geometry:
-        steps[:count, :count] = geometry.affine[:count, :count].T
-        origin[:count] = geometry.origin[:count]
-    if rank > 3 and (seconds := SECONDS.get(image.metadata.get("time_unit", "s"))):
-        steps[3, 3] = image.metadata.get("time_step", 1 / seconds) * seconds
-        origin[3] = image.metadata.get("time_origin", 0) * seconds
-    steps = np.where(steps.any(axis=1, keepdims=True), steps, np.eye(rank))
-    spacing = np.linalg.norm(steps, axis=1)
-    fields = {"TransformMatrix": _numbers((steps / spacing[:, None]).ravel())}
-    fields |= {"Offset": _numbers(origin), "ElementSpacing": _numbers(spacing)}
-    if rank == 3:  # It names the side that each axis comes from.
-        nearest = [(np.abs(step).argmax(), step) for step in steps]
+def _place(image: Raster) -> dict[str, str]:
+    grid, geometry = itk_images.itk_grid(image), image.geometry
+    fields = {"TransformMatrix": _numbers(grid.directions.ravel())}
+    fields |= {"Offset": _numbers(grid.origin), "ElementSpacing": _numbers(grid.spacing)}
+    if len(grid.spacing) == 3:  # It names the side that each axis comes from.
+        nearest = [(np.abs(step).argmax(), step) for step in grid.directions]
         fields["AnatomicalOrientation"] = "".join(
             ("RL", "AP", "IS")[k][int(step[k] < 0)] for k, step in nearest
         )

@@ -1,9 +1,12 @@
-"""What neither library tells of an AVIF's boxes (ISO 23008-12), or lets us put in them."""
+"""The boxes of AVIF and HEIC files (ISO 23008-12) that the codec libraries do not read or write."""
 
 import struct
 from collections.abc import Iterator
 from fractions import Fraction
 
+import numpy as np
+
+from resamp.core.arrays import Array
 from resamp.formats.pictures import boxes
 from resamp.formats.pictures.boxes import Box, box
 
@@ -34,6 +37,23 @@ def properties(content: bytes) -> list[Box]:
     listed, wrap = list(boxes.boxes(found[b"ipco"])), _ESSENTIAL << 8 * (found[b"ipma"][3] % 2)
     own = dict(_associations(found[b"ipma"])).get(int.from_bytes(meta[b"pitm"][4:]), [])
     return [listed[index % wrap - 1] for index in own if index % wrap]
+
+
+def orientation(own: list[Box]) -> int:
+    """The EXIF orientation that equals a picture's rotations and mirrorings, in their order."""
+
+    def show(turns: int, mirror_axis: int | None, corners: Array) -> Array:
+        turned = np.rot90(corners, turns)
+        return turned if mirror_axis is None else np.flip(turned, mirror_axis)
+
+    stored = shown = np.arange(4).reshape(2, 2)
+    for kind, value in own:
+        if kind == b"irot":
+            shown = show(value[0] % 4, None, shown)
+        elif kind == b"imir":
+            shown = show(0, value[0] % 2, shown)
+    matches = (code for code, turn in _TURNS.items() if (show(*turn, stored) == shown).all())
+    return next(matches, 1)
 
 
 def visible(clap: memoryview | None, size: tuple[int, int]) -> tuple[slice, ...]:

@@ -1,0 +1,89 @@
+"""The inputs of a batch: named, listed in a file, found under a folder, or a file's series."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+from resamp.core.errors import ResampError, quietly
+from resamp.core.text import file_text
+from resamp.formats.common.series import SeveralSeries
+from resamp.formats.fields.private_fields import without_patient
+from resamp.formats.files import trees
+from resamp.formats.files.sources import is_path, name_of, open_source
+from resamp.formats.io.refusals import reading as refusing_damage
+from resamp.options.values import ALL
+
+FileList = str | os.PathLike[str] | IO[bytes] | IO[str]
+_LARGEST_LIST = 256 << 20
+
+
+def read_file_list(source: FileList) -> list[str]:
+    """The paths in a text file, one on each line. Empty lines and comments are skipped."""
+    name = name_of(source, "the given list")
+    with refusing_damage(name):
+        if isinstance(source, str | os.PathLike):
+            with open(name, "rb") as file:
+                content: bytes | str = file.read(_LARGEST_LIST + 1)
+        else:
+            content = source.read(_LARGEST_LIST + 1)
+    text = content if isinstance(content, str) else file_text(content)
+    if len(content) > _LARGEST_LIST or "\0" in text:
+        raise ResampError(
+            f"{name} is no list of files: `files_from` takes up to 256 MB of text, with a path on "
+            "each line"
+        )
+    if paths := list(filter(None, map(_listed_path, text.split("\n")))):
+        return paths
+    raise ResampError(f"{name} lists no files: write a path on each line")
+
+
+def _listed_path(line: str) -> str:
+    """Spreadsheets and Windows' "Copy as path" put quotes around a path."""
+    if os.path.lexists(line):
+        return line
+    path = line.strip().strip('"')
+    return "" if path.startswith("#") and not os.path.lexists(path) else path
+
+
+def find_inputs(
+    sources: Sequence[Any], out_dir: str, recursive: bool, reading: Mapping[str, Any]
+) -> trees.Tree:
+    """An entry for each image, with all the keywords that open it."""
+    if not all(map(is_path, sources)):
+        raise ResampError("`out_dir` names each output after its input: give files, not a stream")
+    names, series = list(map(name_of, sources)), reading.get("series")
+    found, are_several = trees.Tree([], []), len(set(names)) > 1
+    for name in names:
+        if not (recursive and trees.is_tree(name)):
+            found.images.append(trees.entry_for(name))
+            continue
+        # Several trees, such as one for each class of a data set, must not merge.
+        top = os.path.basename(os.path.abspath(name)) if are_several else ""
+        tree = trees.images_under(name, out_dir, top, splits_series=series in (None, ALL))
+        found.images.extend(tree.images)
+        found.passed_over.extend(tree.passed_over)
+    shared = {key: value for key, value in reading.items() if (key, value) != ("series", ALL)}
+    entries = [each._replace(reading=shared | dict(each.reading)) for each in found.images]
+    if series == ALL:
+        entries = [one for each in entries for one in _split_series(each)]
+    return found._replace(images=entries)
+
+
+def _split_series(entry: trees.Entry) -> list[trees.Entry]:
+    """An entry for each series. An input that cannot be opened stays one, and fails in its turn."""
+    try:
+        with quietly():
+            open_source(entry.path, **entry.reading)
+    except SeveralSeries as several:
+        readings = ({**entry.reading, "series": key} for key in several.keys)
+        return [entry._replace(reading=each, is_one_of_several=True) for each in readings]
+    except ResampError:
+        pass
+    return [entry]
+
+
+def read_description(entry: trees.Entry) -> str:
+    """A DICOM series' description, or the name of a scene or a position; never a patient's name."""
+    with quietly():
+        metadata = open_source(entry.path, **entry.reading).metadata
+    return without_patient(metadata.series_description or metadata.name or "", metadata)

@@ -1,0 +1,113 @@
+"""Placeholders such as {stem}, in a batch's output names and in the options that name files."""
+
+import os
+import re
+import string
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from resamp.core.errors import ResampError
+from resamp.formats.files.registry import is_named_like_image
+from resamp.formats.files.sources import is_path
+from resamp.formats.files.trees import Entry
+from resamp.formats.io.folders import is_url
+
+_PATH_PLACEHOLDER = re.compile(r"\{(dir|parent|stem|series)\}")
+_NAME_FIELDS = ("parent", "stem", "series", "description")
+# Windows takes these names for devices, with any suffix.
+_DEVICE_NAME = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")
+# A name may have 255 bytes, and a character takes up to four.
+_MOST_CHARACTERS = 48
+
+
+def _path_fields(entry: Entry) -> dict[str, Any]:
+    """What the placeholders stand for, but for the description, which is inside the file."""
+    if is_url(entry.path):
+        folder = entry.path.rstrip("/").rpartition("/")[0]
+        parent = folder.rpartition("/")[2]
+    else:
+        folder = os.path.dirname(os.path.abspath(entry.path))
+        parent = os.path.basename(folder)
+        if os.path.basename(typed := entry.path.rstrip("/" + os.sep)) not in (".", ".."):
+            folder = os.path.dirname(typed) or os.curdir
+    series = safe_text(str(entry.reading.get("series") or 0))
+    number = int(series) if series.isdecimal() else series
+    return {"dir": folder, "parent": parent, "stem": entry.stem, "series": number}
+
+
+def has_placeholders(value: Any) -> bool:
+    """Whether a path, or any path in a list or a mapping, has a placeholder."""
+    if isinstance(value, Mapping):
+        return any(map(has_placeholders, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(has_placeholders, value))
+    return is_path(value) and bool(_PATH_PLACEHOLDER.search(os.fsdecode(value)))
+
+
+def fill_placeholders(value: Any, entry: Entry) -> Any:
+    """Fill in a path, or each path in a list or a mapping. Any other value stays as it is."""
+    if not has_placeholders(value):
+        return value
+    if isinstance(value, Mapping):
+        return {key: fill_placeholders(item, entry) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [fill_placeholders(item, entry) for item in value]
+    fields = _path_fields(entry)
+    return _PATH_PLACEHOLDER.sub(lambda found: str(fields[found[1]]), os.fsdecode(value))
+
+
+def safe_text(text: str) -> str:
+    """Reduce text from a file to letters, digits, "+", "-" and "_", which any system takes.
+
+    "../T1 MPRAGE" becomes "T1_MPRAGE". Without dots it can neither leave a folder nor add a suffix.
+    """
+    safe = re.sub(r"[^\w+-]+", "_", text)[:_MOST_CHARACTERS].strip("_-")
+    return safe + "_0" if _DEVICE_NAME.fullmatch(safe) else safe
+
+
+class NameTemplate:
+    """The option ``name``, checked: an output's path under the batch's folder, less its suffix."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        placeholders = ", ".join(f"{{{field}}}" for field in _NAME_FIELDS)
+        try:
+            parsed = list(string.Formatter().parse(text))
+            self.fields = {field for _, field, _, _ in parsed if field is not None}
+            if not self.fields <= set(_NAME_FIELDS):
+                raise ValueError
+            example = text.format(**dict.fromkeys(_NAME_FIELDS, "a") | {"series": 0})
+        except (ValueError, LookupError):
+            raise ResampError(
+                f"`name={text!r}` has an unknown placeholder: use {placeholders}"
+            ) from None
+        if not _stays_inside(example):
+            raise ResampError(
+                f"`name={text!r}` is no name inside `out_dir`: write it like {{stem}}"
+            )
+        if is_named_like_image(example):
+            raise ResampError(
+                f"`name={text!r}` ends in a suffix: drop that, and give it to `format`"
+            )
+
+    def name_for(self, entry: Entry, describe: Callable[[Entry], str]) -> str:
+        """``describe`` reads an input's description, and is called only if that is needed."""
+        fields = _path_fields(entry)
+        if "description" in self.fields:
+            fields["description"] = safe_text(describe(entry)) or "unnamed"
+        name = self.text.format(**fields)
+        if not _stays_inside(name):
+            raise ResampError(f"`name` comes to {name!r}, which is not inside `out_dir`: change it")
+        return os.path.normpath(name)
+
+
+def _stays_inside(name: str) -> bool:
+    parts = re.split(r"[/\\]", name)
+    return not os.path.splitdrive(name)[0] and all(part.strip(". ") for part in parts)
+
+
+def default_name(entry: Entry) -> str:
+    """The input's own stem, with the series after it if that is one of several."""
+    return (
+        f"{entry.stem}_{_path_fields(entry)['series']}" if entry.is_one_of_several else entry.stem
+    )

@@ -1,0 +1,82 @@
+"""nibabel images. They pass through a NIfTI header, so they mean what a NIfTI file would."""
+
+import io
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.dtypes import native
+from resamp.core.errors import warn
+from resamp.core.extras import optional
+from resamp.core.raster import UNSCALED, Raster
+from resamp.formats.common.conversions import real_values
+from resamp.formats.contract import WriteOptions
+from resamp.formats.fields.losses import loss_warning
+from resamp.formats.medical import nifti, nifti_header
+from resamp.pipeline.stream import load
+
+_NIFTI_2_HEADER_BYTES = 540
+
+
+def to_raster(image: Any) -> Raster:
+    """Load the voxels of any spatial image, with x as the last axis."""
+    import nibabel
+    from numpy.lib.recfunctions import structured_to_unstructured
+
+    values, scaling = _stored_values(image)
+    # A new image has its own copy of the header, which nibabel brings into line with the affine.
+    kind = type(image) if isinstance(image, nibabel.Nifti1Pair) else nibabel.Nifti2Image
+    own = kind(image.dataobj, image.affine, image.header).header
+    header = nifti_header.read(io.BytesIO(own.binaryblock))
+    data, axes = values.T, nifti_header.axes_of(values.ndim)
+    if data.dtype.names:  # RGB or RGBA
+        data, axes = structured_to_unstructured(data), axes + "S"
+    extensions = [(each.get_code(), each.content) for each in own.extensions]
+    result = nifti.describe(data.astype(native(data.dtype), copy=False), axes, header, extensions)
+    result.metadata.pop("scaling", None)
+    if scaling != UNSCALED:
+        result.metadata["scaling"] = scaling
+    if not isinstance(image, nibabel.Nifti1Pair):
+        result.metadata["nifti"]["version"] = 1
+    return _with_exact_affine(result, image.affine)
+
+
+def _stored_values(image: Any) -> tuple[Array, tuple[float, float]]:
+    """The voxels, with the slope and the intercept that a file still has beside them."""
+    from nibabel.arrayproxy import ArrayProxy
+
+    proxy = image.dataobj
+    if type(proxy) is ArrayProxy:  # Its subclasses scale each volume on its own.
+        return proxy.get_unscaled(), (float(proxy.slope), float(proxy.inter))
+    return np.asarray(proxy), UNSCALED
+
+
+def _with_exact_affine(image: Raster, affine: Array | None) -> Raster:
+    """The object's affine has 64 bits, where its header may have 32."""
+    forms = image.metadata["forms"]
+    if affine is None or not forms or image.geometry is None:
+        return image
+    name, (code, _) = next(iter(forms.items()))
+    affine = np.array(affine, np.float64)
+    image = replace(image, geometry=replace(image.geometry, affine=affine))
+    return image.with_metadata(forms=forms | {name: (code, affine)})
+
+
+def from_raster(image: Raster) -> Any:
+    """A NIfTI image in memory. It holds real values, since nibabel scales only what it loads."""
+    nibabel = optional("nibabel", None, "to_nibabel")
+    fitted = nifti.fit(real_values(image)[0], WriteOptions("image.nii"))
+    if message := loss_warning("NIfTI", fitted):
+        warn(message)
+    image, block = fitted.image, nifti.header_bytes(fitted.image)
+    is_second = int(np.frombuffer(block, np.int32, 1)[0]) == _NIFTI_2_HEADER_BYTES
+    kind = nibabel.Nifti2Image if is_second else nibabel.Nifti1Image
+    header = kind.header_class.from_fileobj(io.BytesIO(block))
+    values = np.require(load(image.data), requirements="W")
+    if "S" in image.axes:
+        values = np.ascontiguousarray(values).view(header.get_data_dtype())[..., 0]
+    is_placed = image.geometry is not None and image.geometry.space is not None
+    affine = image.geometry.affine if image.geometry and is_placed else header.get_best_affine()
+    return kind(values.T, affine, header)

@@ -1,0 +1,186 @@
+"""xarray's DataArrays. The dimensions name the axes, and evenly spaced coordinates place them.
+
+Coordinates along x, y and z are world positions where each axis runs along the world's. Otherwise
+they are distances along the axes, and world = attrs["origin"] + attrs["direction"] @ (x, y, z).
+Either way the geometry stays true when xarray slices the array.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resamp.core.arrays import Array
+from resamp.core.errors import ResampError, warn
+from resamp.core.extras import optional
+from resamp.core.raster import Geometry, Raster
+from resamp.core.units import in_one_unit
+from resamp.formats.common.conversions import real_values
+from resamp.formats.common.layout import guess_axes
+from resamp.formats.common.other_arrays import as_data
+
+# What xarray's users call each axis.
+_NAMES = {
+    "X": "x width col column lon longitude",
+    "Y": "y height row lat latitude",
+    "Z": "z depth plane slice",
+    "T": "t time frame",
+    "C": "c ch channel channels band",
+    "S": "s sample samples rgb rgba",
+}
+_LETTERS = {name: letter for letter, names in _NAMES.items() for name in names.split()}
+# The metadata that say what the values mean. They pass as attributes of the same names.
+_VALUE_FIELDS = ("labels", "color", "alpha", "alpha_index", "bits", "nodata")
+# How far a coordinate may lie from an even spacing, as a share of the step.
+_UNEVENNESS = 1e-3
+
+
+class _Ticks(NamedTuple):
+    """Evenly spaced coordinates."""
+
+    first: float
+    # None for a single coordinate that does not say.
+    step: float | None
+    unit: str | None
+
+
+def to_raster(array: Any) -> Raster:
+    """Wrap the array's data, which stay lazy if they are Dask's."""
+    import xarray
+
+    if isinstance(array, xarray.Variable):
+        array = xarray.DataArray(array)
+    data, axes = as_data(array.data), _axes_of(array.dims)
+    if not axes:
+        return Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
+    # A coordinate without a dimension still places the plane that was picked along it.
+    picked = [name for name, each in array.coords.items() if not each.ndim]
+    names = {_LETTERS.get(str(name).lower()): name for name in picked}
+    names |= dict(zip(axes, array.dims, strict=True))
+    coordinates = {a: array.coords[name] for a, name in names.items() if name in array.coords}
+    metadata = {key: array.attrs[key] for key in _VALUE_FIELDS if key in array.attrs}
+    metadata = {key: value for key, value in metadata.items() if _is_field(key, value)}
+    metadata["xarray"] = {"name": array.name, "dims": {a: names[a] for a in axes if a != "Q"}}
+    if "C" in axes and "C" in coordinates and coordinates["C"].dtype.kind in "UO":
+        metadata["channel_names"] = list(map(str, coordinates["C"].values))
+    if "T" in axes and "T" in coordinates:
+        metadata |= _timing(_even_ticks(coordinates["T"]))
+    ticks = [_even_ticks(coordinates[a]) if a in coordinates else None for a in "XYZ"]
+    if not any(each and each.step for each in ticks):
+        return Raster(data, axes, None, metadata)
+    geometry, unknown = _geometry(ticks, array.attrs)
+    return Raster(
+        data, axes, geometry, metadata | ({"unknown_spacing": unknown} if unknown else {})
+    )
+
+
+def _axes_of(dimensions: tuple[Any, ...]) -> str:
+    """The letters for the dimensions' names; empty if none of them is known."""
+    axes = ""
+    for name in dimensions:
+        letter = _LETTERS.get(str(name).lower(), "Q")
+        axes += "Q" if letter in axes else letter
+    return axes if axes.strip("Q") else ""
+
+
+def _is_field(key: str, value: Any) -> bool:
+    """Whether an attribute has our meaning: others use names such as "labels" and "color" too."""
+    words = {"color": ("gray", "rgb", "cmyk", "lab"), "alpha": ("straight", "premultiplied")}
+    if key in words:
+        return isinstance(value, str) and value in words[key]
+    return isinstance(value, int | np.integer) or (key == "nodata" and np.isreal(value) is True)
+
+
+def _even_ticks(coordinate: Any) -> _Ticks | None:
+    """None for coordinates that are no numbers, or that are uneven, of which it warns."""
+    values, unit = np.atleast_1d(coordinate.values), coordinate.attrs.get("units")
+    if values.dtype.kind in "mM":
+        start = values[0] if values.dtype.kind == "M" else np.timedelta64(0)
+        values, unit = (values - start) / np.timedelta64(1, "s"), "s"
+    if values.dtype.kind not in "iuf" or values.ndim > 1 or not len(values):
+        return None
+    first, last = float(values[0]), float(values[-1])
+    if len(values) == 1:
+        return _Ticks(first, coordinate.attrs.get("step"), unit)
+    even, step = np.linspace(first, last, len(values), retstep=True)
+    rounding = 2 * np.spacing(np.abs(values).max()) if values.dtype.kind == "f" else 0
+    if step and np.abs(values - even).max() <= _UNEVENNESS * abs(step) + rounding:
+        return _Ticks(first, float(step), unit)
+    warn(f"the coordinates along {coordinate.name} are uneven, so they are left out")
+    return None
+
+
+def _timing(ticks: _Ticks | None) -> dict[str, Any]:
+    if ticks is None or not ticks.step or ticks.step < 0:
+        return {}
+    fields = {"time_step": ticks.step, "time_origin": ticks.first, "time_unit": ticks.unit}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[Geometry, str]:
+    """The geometry from the ticks along x, y and z, and the axes whose spacing is not known."""
+    unit, factors, unknown = in_one_unit([each and each.unit for each in ticks])
+    affine = np.eye(4)
+    for k, each in enumerate(ticks):
+        if each is not None:
+            affine[k, k], affine[k, 3] = (each.step or 1) * factors[k], each.first * factors[k]
+        if each is None or not each.step:
+            unknown += "XYZ"[k]
+    if np.shape(attrs.get("direction", ())) == (3, 3) and np.shape(attrs.get("origin", ())) == (3,):
+        to_world = np.eye(4)
+        to_world[:3, :3], to_world[:3, 3] = attrs["direction"], attrs["origin"]
+        affine = to_world @ affine
+    space = "RAS" if str(attrs.get("space")) == "RAS" else None
+    return Geometry(affine, unit, space), "".join(axis for axis in "XYZ" if axis in unknown)
+
+
+def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> Any:
+    """A DataArray of the real values. ``values_of`` gives those as a NumPy or a Dask array."""
+    xarray = optional("xarray", None, "to_xarray")
+    image = real_values(image)[0]
+    metadata, own = image.metadata, image.metadata.get("xarray", {})
+    names = {letter: letter.lower() for letter in "XYZTCS"} | own.get("dims", {})
+    dimensions = [names.get(letter, f"q{k}") for k, letter in enumerate(image.axes)]
+    if len(set(dimensions)) < len(dimensions):
+        raise ResampError(f"the axes {image.axes} would share a name among {dimensions}")
+    attrs = {key: metadata[key] for key in _VALUE_FIELDS if key in metadata}
+    # NetCDF has no attributes that are true or false.
+    attrs |= {"labels": 1} if image.is_label_map else {}
+    coordinates: dict[str, Any] = {}
+
+    def add_ticks(letter: str, ticks: _Ticks) -> None:
+        values: Array = ticks.first + np.arange(image.length(letter)) * (ticks.step or 1)
+        facts = {"units": ticks.unit, "step": ticks.step if len(values) == 1 else None}
+        facts = {key: value for key, value in facts.items() if value}
+        along = (names[letter], values) if letter in image.axes else ((), values[0])
+        coordinates[names[letter]] = (*along, facts)
+
+    if image.geometry:
+        spatial, placing = _spatial_ticks(image, image.geometry)
+        attrs |= placing
+        for letter, ticks in spatial.items():
+            add_ticks(letter, ticks)
+    if "T" in image.axes and metadata.time_step:
+        add_ticks("T", _Ticks(metadata.time_origin or 0, metadata.time_step, metadata.time_unit))
+    if "C" in image.axes and len(metadata.channel_names or ()) == image.length("C"):
+        coordinates[names["C"]] = metadata.channel_names
+    return xarray.DataArray(values_of(image), coordinates, dimensions, own.get("name"), attrs)
+
+
+def _spatial_ticks(image: Raster, geometry: Geometry) -> tuple[dict[str, _Ticks], dict[str, Any]]:
+    """The ticks of each axis that has a place, and the attributes that take them to the world."""
+    columns = geometry.affine[:3, :3]
+    attrs: dict[str, Any] = {"space": geometry.space} if geometry.space else {}
+    steps, firsts = columns.diagonal(), geometry.origin
+    if not np.array_equal(columns, np.diag(steps)):
+        steps, firsts = np.array(geometry.spacing), (0.0, 0.0, 0.0)
+        attrs |= {"origin": np.array(geometry.origin), "direction": columns / steps}
+    unknown = image.metadata.unknown_spacing or ""
+    ticks = {}
+    for letter, first, step in zip("XYZ", firsts, steps.tolist(), strict=True):
+        if letter in unknown:  # One plane of an unknown thickness may still have a place.
+            if first and image.length(letter) == 1:
+                ticks[letter] = _Ticks(first, None, geometry.unit)
+        elif letter in image.axes or (first, step) != (0, 1):
+            ticks[letter] = _Ticks(first, step, geometry.unit)
+    return ticks, attrs

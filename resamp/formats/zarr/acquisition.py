@@ -1,0 +1,45 @@
+"""All series of a file in another format, laid out as bioformats2raw lays them out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from resamp.core.errors import ResampError
+from resamp.core.raster import Raster
+from resamp.formats.zarr import series_xml
+from resamp.formats.zarr.collection import ImageSet
+
+_LAYOUT_VERSION = 3
+
+
+class Acquisition(ImageSet):
+    """Its images get the paths 0, 1, 2 and so on, in the file's order."""
+
+    def __init__(self, location: str, series: Mapping[int | str, Raster]) -> None:
+        """``series`` has each image by the value of `series` that opens it."""
+        self.location = location
+        self._series = {str(number): pair for number, pair in enumerate(series.items())}
+        self.images = dict.fromkeys(self._series, "")
+
+    def place(self, path: str) -> str:
+        return f"{self.location} (series {self._series[path][0]})"
+
+    def open(self, path: str, **reading: Any) -> Raster:
+        """In a collection an image needs a name, so a DICOM series takes its description."""
+        _, image = self._series[path]
+        name = image.metadata.name or image.metadata.series_description
+        return image.with_metadata(name=name) if name else image
+
+    def group_attributes(self) -> dict[str, dict[str, Any]]:
+        return {
+            "": {"bioformats2raw.layout": _LAYOUT_VERSION},
+            "OME": {"series": list(self.images)},
+        }
+
+    def ome_xml(self, pairs: Mapping[str, tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
+        return series_xml.describe([new for _, new in pairs.values()]), []
+
+    def refusal(self) -> ResampError:
+        return ResampError(
+            f"{self.location} holds {len(self.images)} series: write them to .ome.zarr, or to a "
+            "file each with `out_dir`, or pick one with `series=N`"
+        )

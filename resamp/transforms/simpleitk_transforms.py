@@ -1,0 +1,32 @@
+"""SimpleITK's transform objects, as the records that an ITK file of them would hold."""
+
+from typing import Any
+
+import numpy as np
+
+from resamp.transforms import itk
+from resamp.transforms.kinds import Affine, Transform
+
+
+def transforms_of(transform: Any) -> list[Transform]:
+    """The transform's parts, in the order in which they act on a point of the reference."""
+    import SimpleITK
+
+    transform, rank = transform.Downcast(), transform.GetDimension()
+    kind = transform.GetName()
+    name = f"the SimpleITK {kind}"
+    if kind == "CompositeTransform":  # Its last part acts first.
+        parts = map(transform.GetNthTransform, reversed(range(transform.GetNumberOfTransforms())))
+        found = [each for part in parts for each in transforms_of(part)]
+        return found or [Affine(name, np.eye(rank + 1))]
+    if transform.GetTransformEnum() == SimpleITK.sitkIdentity:
+        return [Affine(name, np.eye(rank + 1))]
+    if kind == "DisplacementFieldTransform":  # GetParameters would make a tuple of every number.
+        parameters = SimpleITK.GetArrayFromImage(transform.GetDisplacementField()).ravel()
+    else:
+        parameters = np.array(transform.GetParameters())
+    order = f"_{transform.GetOrder()}" if kind == "BSplineTransform" else ""
+    record = itk.Record(f"{kind}_double_{rank}_{rank}{order}")
+    record.numbers["parameters"] = parameters
+    record.numbers["fixedparameters"] = np.array(transform.GetFixedParameters())
+    return itk.transforms_of([record], name)
