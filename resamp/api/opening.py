@@ -82,7 +82,10 @@ def _open_all_series(source: Source, reading: Mapping[str, Any]) -> Raster:
             return several.whole(reading)
         except SeveralSeries as several:
             keys = several.keys
-        series = {key: open_source(source, series=key, **reading) for key in keys}
+        try:
+            series = {key: open_source(source, series=key, **reading) for key in keys}
+        except ResampError as error:
+            raise ResampError(f"{error}; or convert the other series with `out_dir`") from error
     return Acquisition(name_of(source), series).as_one_image(reading)
 
 

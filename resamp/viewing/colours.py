@@ -120,10 +120,13 @@ def _window_from_values(image: Raster, panels: Sequence[Array]) -> Window:
 
 def add_channels(values: Array, windows: Sequence[Window], channels: Sequence[Channel]) -> Array:
     """The RGB picture of rows × columns × channels. With no ``channels``, the values are RGB."""
-    low, high = np.array(windows, np.float32).T
+    # NumPy is slow to broadcast over a pixel's few samples, so one window for all is a scalar.
+    low, high = np.array(windows[0] if len(set(windows)) == 1 else windows, np.float32).T
     with np.errstate(over="ignore", invalid="ignore"):
-        scaled = (values - low) * (255 / (high - low)) + np.float32(0.5)
-    levels = np.fmin(np.fmax(scaled, 0), 255).astype(np.uint8)  # NaN becomes 0.
+        scaled = values - low
+        scaled *= 255 / (high - low)
+        scaled += 0.5
+    levels = np.fmin(np.fmax(scaled, 0, out=scaled), 255, out=scaled).astype(np.uint8)  # NaN is 0.
     if not channels:
         return levels
     total = np.zeros((*values.shape[:2], 3), np.uint16)

@@ -31,7 +31,7 @@ from resamp.viewing.projections import project
 
 # A stored level serves if its voxels are at most this many pixels of the picture wide.
 _COARSEST_LEVEL = math.sqrt(2)
-# A voxel that covers so many pixels each way is drawn as a block, since blending would hide it.
+# Where a voxel of the main image covers so many pixels each way, voxels are drawn as blocks.
 _BLOCK_PIXELS = 16
 # In voxels. Headers hold float32, so a plane that is meant to be a slice may miss it by this.
 _SLACK = 1e-3
@@ -213,7 +213,8 @@ def _sample(volume: Volume, panel: Panel, is_labels: bool, threads: int | None) 
     reach = _voxels_per_pixel(to_index)
     if not is_labels and (reach > 1).any():
         image, to_index = _shrink(image, to_index, reach, threads)
-    mode = "nearest" if is_labels or reach.max() <= 1 / _BLOCK_PIXELS else "linear"
+    has_large_voxels = _voxels_per_pixel(panel.to_index).max() <= 1 / _BLOCK_PIXELS
+    mode = "nearest" if is_labels or has_large_voxels else "linear"
     image = _warp(image, to_index, (panel.width, panel.height, 1), mode, is_labels, threads)
     values = load(real_values(image)[0].data)
     return values[0] if image.axes == "ZYXS" else np.moveaxis(values[:, 0], 0, -1)

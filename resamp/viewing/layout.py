@@ -191,7 +191,7 @@ def _planes_of(image: Raster) -> list[_Plane]:
         if is_placed:
             plane = plane._replace(marks=_patient_marks(edges @ plane.to_index_steps))
         elif is_volume(image):
-            plane = plane._replace(marks=Marks(right=right[0].lower(), bottom=down[0].lower()))
+            plane = plane._replace(marks=Marks(left=down[0].lower(), bottom=right[0].lower()))
         planes.append(plane)
     return planes
 

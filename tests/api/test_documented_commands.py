@@ -25,7 +25,7 @@ SWITCHES = {
 }
 SHORT = {"-r": "reference", "-t": "transforms", "-i": "inputs", "-o": "outputs", "-R": "recursive"}
 OF_THE_OUTPUT = ("quality", "compression", "levels", "chunks", "zarr_version", "max_memory")
-OF_THE_OUTPUT += ("emit_onnx", "dry_run", "format", "skip_existing", "recursive", "pyramid")
+OF_THE_OUTPUT += ("emit_onnx", "dry_run", "format", "skip_existing", "recursive", "pyramid", "name")
 
 
 def commands(page):

@@ -79,6 +79,17 @@ def test_the_least_budget_holds_and_gives_the_in_memory_bits(job, volume, monkey
     assert_same_bits(resamp.read(out).data, np.load("whole.npy"))
 
 
+@pytest.mark.parametrize("project", ["max", "mean"])
+@pytest.mark.parametrize("source", ["in.nii.gz", "in.ome.zarr"])
+def test_a_projection_streams_within_the_budget(source, project, volume):
+    resamp.write(source, volume)
+    result, peak = run("view", source, "out.png", f"--project={project}", "--max-memory=160M")
+    assert result.returncode == 0, result.stderr
+    assert peak <= 160 * 2**20 < volume.nbytes + 64 * 2**20
+    expected = resamp.Image(volume, "ZYX", resamp.open(source).geometry).view(project=project)
+    assert np.abs(resamp.read("out.png").data.astype(int) - expected).max() <= 1
+
+
 @pytest.mark.parametrize("shape", [(1, 2_000_000), (2_000_000, 1), (700_000, 2, 2)])
 def test_a_filter_of_millions_of_taps_is_refused_in_time_and_then_fits(shape):
     np.save("in.npy", np.ones(shape, np.uint8))
