@@ -145,7 +145,7 @@ def test_the_copy_of_bytes_lives_as_long_as_it_is_needed():
 
 @pytest.mark.parametrize("source", [np.zeros((2, 2)), io.StringIO("text"), None])
 def test_what_cannot_be_opened(source):
-    with pytest.raises(ResampError, match="give a path, bytes or a binary file"):
+    with pytest.raises(ResampError, match="give a path, bytes, a binary file"):
         resamp.open(source)
 
 

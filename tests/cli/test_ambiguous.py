@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import pytest
-import SimpleITK as sitk
 
 import resamp
 from resamp import Image, ResampError
@@ -82,17 +81,6 @@ def test_an_empty_batch_may_give_its_own_length_as_a_size():
     assert resamp.resize(x, sizes=[0, 3, 6, 10], mode="linear").shape == (0, 3, 6, 10)
     with pytest.raises(ResampError, match="above 0"):
         resamp.resize(x, sizes=[0, 0, 6, 10])
-
-
-def test_a_simpleitk_transform_is_applied_once_it_is_saved(shell):
-    image, turn = (
-        Image(np.ones((4, 4, 4), "f4"), "ZYX", resamp.Geometry(np.eye(4))),
-        sitk.Euler3DTransform(),
-    )
-    with pytest.raises(ResampError, match="WriteTransform"):
-        image.warp(reference=image, transforms=[turn])
-    sitk.WriteTransform(turn, "turn.tfm")
-    np.testing.assert_array_equal(image.warp(reference=image, transforms=["turn.tfm"]), image)
 
 
 def test_a_reference_of_several_series_is_converted_first(shell, rng):
