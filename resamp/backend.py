@@ -1,7 +1,4 @@
-"""resamp as an ``onnx.backend`` module, for onnx's test runner and tools built on that interface.
-
-``prepare`` passes ``like``, ``threads`` and ``unlimited`` on to ``resamp.load_model``.
-"""
+"""resamp as an ``onnx.backend`` module, for onnx's test runner and the tools built on it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,10 +29,50 @@ class _Prepared(BackendRep):
 
 
 def supports_device(device: str) -> bool:
+    """Tell whether models can run on a device.
+
+    Parameters
+    ----------
+    device : str
+        The device's name, such as ``"CPU"`` or ``"CUDA:0"``.
+
+    Returns
+    -------
+    bool
+        True for the CPU.
+
+    Examples
+    --------
+    >>> resamp.backend.supports_device("CUDA:0")
+    False
+    """
     return device.partition(":")[0] == "CPU"
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+    """Check and prepare a model for many runs.
+
+    Parameters
+    ----------
+    model : ModelProto
+        The model.
+    device : str
+        Only ``"CPU"`` is supported.
+    kwargs : optional
+        ``like``, ``threads`` and ``unlimited`` go to ``resamp.load_model``. Others are ignored.
+
+    Returns
+    -------
+    onnx.backend.base.BackendRep
+        Its method ``run`` takes the inputs by name or in the model's order.
+
+    Examples
+    --------
+    >>> import onnx
+    >>> prepared = resamp.backend.prepare(onnx.load("examples/head.onnx"))
+    >>> prepared.run([np.zeros((1, 1, 14, 26), np.float32)])["mask"].shape
+    (1, 1, 32, 64)
+    """
     if not supports_device(device):
         raise ResampError(f"resamp runs on the CPU only, not on {device}")
     # The test runner hands its tolerances to every backend.
@@ -44,6 +81,24 @@ def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Backe
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+    """Tell whether resamp can run a model.
+
+    Parameters
+    ----------
+    model, device, kwargs
+        As in ``prepare``.
+
+    Returns
+    -------
+    bool
+        False if ``prepare`` refuses it.
+
+    Examples
+    --------
+    >>> import onnx
+    >>> resamp.backend.is_compatible(onnx.load("examples/head.onnx"))
+    True
+    """
     try:
         prepare(model, device, **kwargs)
     except ResampError:
@@ -54,13 +109,60 @@ def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) ->
 def run_model(
     model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any
 ) -> tuple[Any, ...]:
+    """Prepare a model, and run it once.
+
+    Parameters
+    ----------
+    model, device, kwargs
+        As in ``prepare``.
+    inputs : list or dict
+        The inputs, in the model's order or by name.
+
+    Returns
+    -------
+    tuple
+        The outputs, which can be indexed by position or by name.
+
+    Examples
+    --------
+    >>> import onnx
+    >>> model = onnx.load("examples/head.onnx")
+    >>> resamp.backend.run_model(model, [np.zeros((1, 1, 14, 26), np.float32)])[0].shape
+    (1, 1, 32, 64)
+    """
     return prepare(model, device, **kwargs).run(inputs)
 
 
 def run_node(
     node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
 ) -> tuple[Any, ...]:
-    """Run one node, at ``opset_version`` or else at the newest opset that has its operator."""
+    """Run one node.
+
+    Parameters
+    ----------
+    node : NodeProto
+        The node.
+    inputs : list or dict
+        Its inputs, in order or by name.
+    device : str
+        Only ``"CPU"`` is supported.
+    outputs_info : optional
+        Ignored, since the outputs' types are inferred.
+    kwargs : optional
+        As in ``prepare``; and ``opset_version``, by default the newest that has the operator.
+
+    Returns
+    -------
+    tuple
+        The outputs.
+
+    Examples
+    --------
+    >>> import onnx
+    >>> node = onnx.helper.make_node("Clip", ["x", "low"], ["y"])
+    >>> resamp.backend.run_node(node, [np.float32([-1, 2]), np.float32(0)])[0]
+    array([0., 2.], dtype=float32)
+    """
     if not isinstance(inputs, Mapping):
         names = node.input if len(inputs) == len(node.input) else list(filter(None, node.input))
         if len(inputs) != len(names):

@@ -13,7 +13,24 @@ __all__ = ["clear", "warm"]
 
 
 def warm(*dtypes: str) -> tuple[int, str]:
-    """Compile the kernels for these types, or the usual ones. Gives their number and folder."""
+    """Compile the kernels now, so that no later call has to.
+
+    Parameters
+    ----------
+    dtypes : str
+        The types to compile for. By default they are uint8, uint16, int16 and float32.
+
+    Returns
+    -------
+    tuple
+        The number of kernels that are ready, and their folder.
+
+    Examples
+    --------
+    >>> count, folder = resamp.cache.warm("int16")
+    >>> count > 0
+    True
+    """
     folder = cache.writable_folder()
     variants = variants_for(tuple(choice("`dtype`", name, TYPES) for name in dtypes) or TUNED_TYPES)
     for done, variant in enumerate(variants, 1):
@@ -23,7 +40,19 @@ def warm(*dtypes: str) -> tuple[int, str]:
 
 
 def clear() -> int:
-    """Delete the compiled kernels, and nothing else in their folder. Gives their number."""
+    """Delete the compiled kernels, and nothing else in their folder.
+
+    Returns
+    -------
+    int
+        The number of kernels that were deleted.
+
+    Examples
+    --------
+    >>> deleted = resamp.cache.clear()
+    >>> resamp.cache.clear()
+    0
+    """
     paths = cache.stored_files()
     for path in paths:
         with contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Warping an array, through a matrix or at the points of a grid."""
+"""The array functions ``warp``, ``grid_sample`` and ``affine_grid``."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -53,19 +53,49 @@ def warp(
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array:
-    """Warp x through a matrix: 2×3 or 3×3 for a picture, 3×4 or 4×4 for a volume.
+    """Warp an array through an affine or a perspective matrix, with no grid in between.
 
-    The matrix takes an output pixel to an input pixel, x first, with centres on whole numbers;
-    with ``forward`` it goes the other way. ``axes`` are the spatial ones, and ``sizes`` are their
-    lengths in the output. The padding "zeros" holds ``fill``, which may have a number for each step
-    along the last of the other axes.
+    Parameters
+    ----------
+    x : array
+        A NumPy array, a CPU tensor or a Dask array.
+    matrix : array
+        The map from an output pixel to an input pixel, x first, with pixel centres on whole
+        numbers: 2×3 or 3×3 for a picture, 3×4 or 4×4 for a volume. A singular one is refused,
+        unless the output is a single plane or line.
+    sizes : list, optional
+        The output's lengths along the spatial axes, in array order. By default they stay.
+    axes : list, optional
+        The spatial axes. By default they are the last ones; but a last axis of up to 4, after
+        longer ones, holds a pixel's samples, as in an H×W×3 picture.
+    mode, padding_mode : str
+        As in ``grid_sample``. Reflection repeats the edge sample.
+    fill : float or list
+        What the padding ``"zeros"`` holds. It is blended in, and in label mode it has a vote.
+        Several numbers are for the last of the other axes.
+    flow : array, optional
+        Displacements in output voxels, x first on the last axis: output p samples
+        matrix(p + flow(p)). It lies on the output's grid, or on a coarser one whose corner samples
+        are the output's corner voxels, and is then interpolated linearly.
+    antialias : bool
+        Widen the filter along each input axis by as much as the map shrinks it. Towards a horizon
+        the widening stops, at no less than 32 times, or 8 in a volume.
+    forward : bool
+        The matrix takes the input to the output, as OpenCV's does by default.
+    out : array or tensor, optional
+        Where to put the result. It must have the result's shape and type.
+    threads : int, optional
+        The number of threads. By default it is that of the CPUs available.
 
-    With a ``flow``, output p samples matrix(p + flow(p)). Its last axis holds displacements in
-    output voxels, x first. It lies on the output's grid, or on a coarser one whose corner samples
-    are the output's corner voxels, and is then interpolated linearly.
+    Returns
+    -------
+    ndarray
+        The result, of the input's type. A Dask array gives a lazy one.
 
-    By default the spatial axes are the last ones. But a last axis of up to 4, after longer ones,
-    holds a pixel's samples, as in an H×W×3 picture.
+    Examples
+    --------
+    >>> resamp.warp(np.uint8([[10, 20, 30]]), [[1, 0, 1], [0, 1, 0]], fill=99)
+    array([[20, 30, 99]], dtype=uint8)
     """
     if threads is not None:
         threads = parse_threads("threads", threads)
@@ -139,11 +169,36 @@ def grid_sample(
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array:
-    """ONNX GridSample: x of shape [N, C, *spatial] at the points of a grid [N, *any, d].
+    """Compute ONNX GridSample: interpolate an array at the points of a grid.
 
-    The grid's last axis is x, y, z, each from −1 to 1 across the input. ``mode`` is nearest,
-    linear, cubic, lanczos, bspline or label; ``padding_mode`` is zeros, border or reflection. The
-    padding "zeros" holds ``fill``, which may have a number for each channel.
+    Parameters
+    ----------
+    x : array
+        The input, of shape [N, C, ...], as a NumPy array, a CPU tensor or a Dask array.
+    grid : array
+        The points, of shape [N, ..., d]. The last axis has x, y and z, each from −1 to 1.
+    mode : str
+        nearest, linear or cubic; or lanczos, bspline or label, which ONNX lacks.
+    padding_mode : str
+        zeros, border or reflection.
+    align_corners : bool
+        Whether −1 and 1 are the centres of the corner pixels, and not their outer edges.
+    fill : float or list
+        What the padding ``"zeros"`` holds, or a number for each channel.
+    out : array or tensor, optional
+        Where to put the result. It must have the result's shape and type.
+    threads : int, optional
+        The number of threads. By default it is that of the CPUs available.
+
+    Returns
+    -------
+    ndarray
+        An array of shape [N, C, ...] and of the input's type. A Dask array gives a lazy one.
+
+    Examples
+    --------
+    >>> resamp.grid_sample(np.float32([[[[0, 8]]]]), np.float32([[[[0, 0], [0.25, 0]]]]))
+    array([[[[4., 6.]]]], dtype=float32)
     """
     if threads is not None:
         threads = parse_threads("threads", threads)
@@ -183,10 +238,31 @@ def affine_grid(
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array:
-    """ONNX AffineGrid: the grid for ``grid_sample`` that matrices [N, d, d + 1] make.
+    """Compute ONNX AffineGrid: the points for ``grid_sample`` that affine matrices make.
 
-    ``size`` is the shape wanted from ``grid_sample``: [N, C, *spatial]. The grid has theta's type,
-    or float64 if theta is written in whole numbers and is not an array.
+    Parameters
+    ----------
+    theta : array
+        The matrices, of shape [N, 2, 3] or [N, 3, 4].
+    size : list
+        The shape that ``grid_sample`` is to return, [N, C, ...].
+    align_corners : bool
+        As in ``grid_sample``.
+    out : array or tensor, optional
+        Where to put the result. It must have the result's shape and type.
+    threads : int, optional
+        The number of threads. By default it is that of the CPUs available.
+
+    Returns
+    -------
+    ndarray
+        The grid, of theta's type, or float64 if theta is a list of whole numbers.
+
+    Examples
+    --------
+    >>> resamp.affine_grid([[[1, 0, 0], [0, 1, 0]]], [1, 1, 1, 2])[0, 0]
+    array([[-0.5,  0. ],
+           [ 0.5,  0. ]])
     """
     threads, align_corners = parse_threads("threads", threads), flag("align_corners", align_corners)
     matrices, lengths = as_array("theta", theta, "warp"), listed("size", size, whole_number) or ()

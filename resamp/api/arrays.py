@@ -1,4 +1,4 @@
-"""Resizing and clipping arrays."""
+"""The array functions ``resize`` and ``clip``."""
 
 from typing import Any
 
@@ -52,17 +52,60 @@ def resize(
     out: Any = None,
     threads: int | None = None,
 ) -> Array:
-    """ONNX Resize. Give ``scales`` or ``sizes``, for every axis or for those in ``axes``.
+    """Compute ONNX Resize on an array.
 
-    The arguments have ONNX's names and values; ``mode`` may also be area, lanczos, bspline or
-    label. One that is left out takes the value of the library that ``like`` names, else ONNX's
-    default: nearest, half_pixel, round_prefer_floor, a cubic coefficient of −0.75, no antialias.
-    Samples equal to ``nodata``, which may be NaN, get no weight.
+    The arguments have ONNX's names and defaults, so the mode is nearest and there is no
+    antialiasing, unlike in ``Image.resize``. Give ``scales`` or ``sizes``.
 
-    ``argmax`` is an axis of class scores. The result drops it, and has the class with the largest
-    interpolated score, in the smallest unsigned type. The scores are never held at that size.
+    Parameters
+    ----------
+    x : array
+        A NumPy array, a CPU tensor or a Dask array.
+    roi : list, optional
+        For ``tf_crop_and_resize``: all the starts, and then all the ends.
+    scales, sizes : list, optional
+        A factor or a length for each axis in array order, or for each of ``axes``.
+    mode : str, optional
+        nearest, linear or cubic; or area, lanczos, bspline or label, which ONNX lacks.
+    coordinate_transformation_mode : str, optional
+        half_pixel (the default), half_pixel_symmetric, pytorch_half_pixel, align_corners,
+        asymmetric, tf_half_pixel_for_nn or tf_crop_and_resize.
+    nearest_mode : str, optional
+        round_prefer_floor (the default), round_prefer_ceil, floor or ceil.
+    cubic_coeff_a : float, optional
+        The cubic filter's coefficient, −0.75 by default.
+    exclude_outside : bool, optional
+        Give no weight to taps beyond the edge.
+    extrapolation_value : float, optional
+        The value where ``roi`` leaves the input, 0 by default.
+    antialias : bool, optional
+        Widen the filter when shrinking.
+    axes : list, optional
+        The axes to resize. By default they are all.
+    keep_aspect_ratio_policy : str, optional
+        stretch (the default), not_larger or not_smaller.
+    like : str, optional
+        The library whose convention fills in the arguments that are left out.
+    nodata : float, optional
+        A value, or NaN, that gets no weight. It is not for Dask arrays.
+    argmax : int, optional
+        An axis of class scores. The result drops it, and has the class with the largest
+        interpolated score, in the smallest unsigned type. Beside the input and the output this
+        takes at most 64 MB. It is not for Dask arrays.
+    out : array or tensor, optional
+        Where to put the result. It must have the result's shape and type.
+    threads : int, optional
+        The number of threads. By default it is that of the CPUs available.
 
-    An H×W×3 picture is ``resize(x, sizes=[h, w], axes=[0, 1], mode="linear")``.
+    Returns
+    -------
+    ndarray
+        The result, of the input's type. A Dask array gives a lazy one.
+
+    Examples
+    --------
+    >>> resamp.resize(np.float32([0, 4]), sizes=[4], mode="linear")
+    array([0., 1., 3., 4.], dtype=float32)
     """
     rules = mode, coordinate_transformation_mode, nearest_mode, keep_aspect_ratio_policy, like
     attributes = *rules, cubic_coeff_a, exclude_outside, extrapolation_value, antialias
@@ -153,7 +196,29 @@ def clip(
     out: Any = None,
     threads: int | None = None,
 ) -> Array:
-    """ONNX Clip. A bound that is None or NaN is no bound; NaN in x stays. ``out`` may be x."""
+    """Compute ONNX Clip on an array. NaN in the input passes through.
+
+    Parameters
+    ----------
+    x : array
+        A NumPy array, a CPU tensor or a Dask array.
+    min, max : float, optional
+        The bounds. None or NaN leaves that side open.
+    out : array or tensor, optional
+        Where to put the result. It may be ``x`` itself.
+    threads : int, optional
+        The number of threads. By default it is that of the CPUs available.
+
+    Returns
+    -------
+    ndarray
+        The result, of the input's type. A Dask array gives a lazy one.
+
+    Examples
+    --------
+    >>> resamp.clip(np.int16([-5, 3, 300]), 0, 255)
+    array([  0,   3, 255], dtype=int16)
+    """
     threads = parse_threads("threads", threads)
     if is_dask(x):
         return on_dask(out).clip(x, min, max)

@@ -1,4 +1,4 @@
-"""``batch``: one operation on many files."""
+"""The function ``batch``, which applies one operation to many files."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -72,13 +72,51 @@ def batch(
     dry_run: bool = False,
     threads: int | None = None,
 ) -> Batch:
-    """As a command with ``--out-dir``: many files, side by side. A bad one does not stop the rest.
+    """Apply one operation to many files in parallel, as a command with ``--out-dir`` does.
 
-    One of ``resize``, ``warp``, ``clip``, ``convert`` and ``view`` has the keywords of that method
-    of ``Image``. A path among them may hold the input's ``{dir}``, ``{parent}``, ``{stem}`` and
-    ``{series}``. The further keywords are those of ``open`` and ``Image.write``. With
-    ``recursive``, a folder stands for the images under it, whose tree is mirrored; of several, each
-    keeps its name.
+    A bad file does not stop the rest. A path among the keywords may hold the placeholders
+    ``{dir}``, ``{parent}``, ``{stem}`` and ``{series}``, which are filled in for each input.
+
+    Parameters
+    ----------
+    sources : list of paths
+        The inputs.
+    out_dir : path
+        The folder for the outputs.
+    resize, warp, clip, convert, view : dict, optional
+        Give one: the keywords for that method of ``Image``.
+    name : str, optional
+        The outputs' names without the suffix, such as ``"{parent}_{stem}"``.
+    files_from : path or file, optional
+        A text file with a further input on each line.
+    recursive : bool
+        Take every image under a folder, and mirror its tree.
+    skip_existing : bool
+        Leave finished outputs alone, and resume unfinished stores.
+    series, layout, auto_orient, level, trust_paths : optional
+        As in ``open``. With ``series="all"``, each series gets an output of its own.
+    format : str, optional
+        The outputs' suffix. By default each keeps its input's, and a view is a PNG.
+    overwrite : bool
+        Replace outputs that exist.
+    keep_private, quality, compression, levels, pyramid, chunks, zarr_version : optional
+        As in ``Image.write``.
+    resume, max_memory, scheduler, dry_run, threads : optional
+        As in ``Image.write``.
+    emit_onnx : None
+        Refused, since a model describes the job on one input.
+
+    Returns
+    -------
+    named tuple
+        ``results`` has the report of each output, ``skipped`` the inputs that were left alone,
+        ``failed`` each failed input's error, and ``passed_over`` the files that are no image.
+
+    Examples
+    --------
+    >>> done = resamp.batch(["examples/photo.png", "absent.png"], "small", resize={"size": "64x"})
+    >>> len(done.results), list(done.failed)
+    (1, ['absent.png'])
     """
     given = keywords_of(locals())
     ways = {"resize": resize, "warp": warp, "clip": clip, "convert": convert, "view": view}

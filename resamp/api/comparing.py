@@ -1,4 +1,4 @@
-"""``compare`` and ``identify``: two images, and how the one relates to the other."""
+"""The functions ``compare`` and ``identify``, which tell how two images relate."""
 
 from __future__ import annotations
 
@@ -44,11 +44,36 @@ def compare(
     trust_paths: bool = False,
     max_memory: int | str | None = None,
 ) -> Comparison:
-    """Tell, block by block, whether two files, images or arrays hold the same real values.
+    """Tell whether two images hold the same real values, reading them block by block.
 
-    Values differ where |a − b| > atol + rtol × |b|; NaN equals NaN. ``diff`` is a file that gets a
-    picture of the largest error at each y and x. With ``world``, b's axes are first permuted and
-    mirrored so that its voxels lie where a's do.
+    Parameters
+    ----------
+    a, b : path, Image or array
+        The two images. Named axes are matched by their letters.
+    atol, rtol : float
+        Values differ where abs(a − b) > atol + rtol × abs(b). NaN equals NaN.
+    world : bool
+        First permute and mirror the axes of ``b``, so that its voxels lie where those of ``a`` do.
+    diff : path, optional
+        A file that gets a picture of the largest error at each y and x.
+    overwrite : bool
+        Replace that file if it exists.
+    series, layout, auto_orient, trust_paths : optional
+        As in ``open``.
+    max_memory : int or str, optional
+        A bound on the process's peak memory.
+
+    Returns
+    -------
+    object
+        It is true if the two are equal. Its attributes are ``equal``, ``values``, ``differing``,
+        ``max_error``, ``max_at`` and ``mean_error``.
+
+    Examples
+    --------
+    >>> found = resamp.compare(np.uint8([[1, 2, 3]]), np.uint8([[1, 2, 5]]), atol=1)
+    >>> bool(found), found.differing, found.max_at
+    (False, 1, (0, 2))
     """
     if not (atol >= 0 and rtol >= 0):
         raise ResampError("`atol` and `rtol` must be 0 or more")
@@ -94,11 +119,32 @@ def identify(
     result_layout: str | None = None,
     threads: int | None = None,
 ) -> Report:
-    """The conventions by which a resize of ``source`` gives ``result``, best first.
+    """Find the conventions and steps by which a resize of one image gives another.
 
-    The list is empty if none does. It also has ``misses`` and ``notes``, and each match has the
-    keys of ``resamp identify --json`` as attributes. Unless ``auto_orient`` says, a file's EXIF
-    orientation is tried both ways.
+    Parameters
+    ----------
+    source, result : path, Image or array
+        The input, and what some other program made of it.
+    series, layout, trust_paths : optional
+        As in ``open``, for the source.
+    auto_orient : bool, optional
+        Whether the source's EXIF orientation was applied. By default both are tried.
+    result_layout : str, optional
+        The result's axes, such as ``"CYX"``.
+    threads : int, optional
+        The number of threads. By default it is that of the CPUs available.
+
+    Returns
+    -------
+    list
+        The matches, best first, each with the keys of ``resamp identify --json`` as attributes.
+        The list also has ``misses`` and ``notes``.
+
+    Examples
+    --------
+    >>> photo = resamp.open("examples/photo.png")
+    >>> "opencv" in resamp.identify(photo, photo.resize("224x", like="opencv"))[0].like
+    True
     """
     from resamp.identification.candidates import flags
     from resamp.identification.jpeg import saved_jpeg

@@ -1,4 +1,4 @@
-"""``info``: what a file is."""
+"""The function ``info``, which describes a file."""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +32,30 @@ def info(
     like: str | None = None,
     unlimited: bool = False,
 ) -> dict[str, Any]:
-    """What ``resamp info --json`` prints for a picture, a volume or a model. It reads no pixels."""
+    """Describe a picture, a volume or an ONNX model, without reading any pixels.
+
+    Parameters
+    ----------
+    source : path, bytes or binary file
+        What to describe.
+    series, layout, auto_orient, level, trust_paths : optional
+        For an image, as in ``open``.
+    input_shape : str or list of str
+        For a model, the shapes that settle its symbols, each as ``"[NAME=]1,3,H,W"``.
+    like, unlimited : optional
+        For a model, as in ``load_model``.
+
+    Returns
+    -------
+    dict
+        What ``resamp info --json`` prints.
+
+    Examples
+    --------
+    >>> facts = resamp.info("examples/brain.nii.gz")
+    >>> facts["format"], facts["axes"], facts["shape"]
+    ('NIfTI', 'ZYX', [40, 80, 72])
+    """
     path, is_tensor = name_of(source), holds_tensors(source)
     if is_path(source) and not is_tensor and detect(path) is None and _is_model(path):
         if (series, layout, auto_orient, level) != (None,) * 4:

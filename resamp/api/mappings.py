@@ -1,4 +1,4 @@
-"""``Mapping``: the geometry of some steps, for masks, points and boxes."""
+"""The class ``Mapping``: the geometry of some steps, for masks, points and boxes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,13 @@ from resamp.pipeline.tiler import compute_whole
 class Mapping:
     """Where some steps take each pixel of their input, in two or three dimensions.
 
-    ``Recipe.mapping`` and ``Image.mapping`` make one. It pickles.
+    ``Recipe.mapping`` and ``Image.mapping`` make one, and it pickles. It is the geometry alone:
+    ``to_layout`` is no part of it, and neither is a preset's own filter.
+
+    Examples
+    --------
+    >>> resamp.open("examples/photo.png").resize("384x").mapping
+    <resamp.Mapping from 512×768 to 256×384>
     """
 
     __slots__ = ("_chain", "_letters", "_threads")
@@ -55,17 +61,43 @@ class Mapping:
         return Mapping(self._chain.inverse(), self._threads)
 
     def points(self, xy: ArrayLike) -> Array:
-        """Where points of the input lie in the output.
+        """Find where points of the input lie in the output.
 
-        They are N×2 or N×3, x first, and a pixel's centre is a whole number, as in OpenCV.
+        Parameters
+        ----------
+        xy : array
+            N×2 or N×3 points, x first. A pixel's centre is a whole number, as in OpenCV.
+
+        Returns
+        -------
+        ndarray
+            The moved points.
+
+        Examples
+        --------
+        >>> resamp.Recipe(scale=2).mapping((10, 10)).points([[0, 3]])
+        array([[0.5, 6.5]])
         """
         return self._moved(self._coordinates("points", xy, len(self._letters)))
 
     def boxes(self, xyxy: ArrayLike) -> Array:
-        """The boxes of the output around these boxes of the input. They are not clipped.
+        """Find the boxes of the output that hold these boxes of the input.
 
-        Each is its low corner and its high one, x first. The first pixel's outer corner is 0, as
-        in COCO.
+        Parameters
+        ----------
+        xyxy : array
+            N×4 or N×6 boxes, each its low corner and then its high one, x first. The first pixel's
+            outer corner is 0, as in COCO.
+
+        Returns
+        -------
+        ndarray
+            The moved boxes, which are not clipped. A box that is turned gives the box around it.
+
+        Examples
+        --------
+        >>> resamp.Recipe(scale=2).mapping((10, 10)).boxes([[0, 3, 4, 5]])
+        array([[ 0.,  6.,  8., 10.]])
         """
         rank = len(self._letters)
         ends = self._coordinates("boxes", xyxy, 2 * rank)
@@ -85,10 +117,34 @@ class Mapping:
     ) -> Array:
         """Take an array of the input's size to the output's grid, in one interpolation.
 
-        ``axes`` are the spatial ones, as in ``resamp.warp``. Within the input's outer edges its
-        border is repeated, and beyond them the result is ``fill``. It antialiases if the steps
-        did. ``argmax`` is an axis of class scores, which become a label map; ``fill`` is then the
-        label outside. ``threads`` are by default those of the recipe.
+        It antialiases if the steps did. Unlike the steps, it lets its filter read beyond a crop, so
+        the outermost pixels can differ from theirs.
+
+        Parameters
+        ----------
+        x : array
+            A mask, class scores or any other array.
+        mode : str
+            The filter. Use label or nearest for a mask.
+        fill : float or tuple
+            The value beyond the input's outer edges and where the steps pad. It is not blended in.
+        axes : list, optional
+            The spatial axes of ``x``, as in ``resamp.warp``.
+        argmax : int, optional
+            An axis of class scores, which become a label map. ``fill`` is then a label.
+        threads : int, optional
+            The number of threads. By default it is the recipe's.
+
+        Returns
+        -------
+        ndarray
+            The array on the output's grid.
+
+        Examples
+        --------
+        >>> mapping = resamp.Recipe(extent="4x1").mapping((1, 2))
+        >>> mapping.apply(np.uint8([[1, 2]]), mode="label", fill=255)
+        array([[255,   1,   2, 255]], dtype=uint8)
         """
         from resamp.plans import following
 

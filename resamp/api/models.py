@@ -26,10 +26,30 @@ _FOR_MANY = ("name", "files_from", "out_dir", "recursive", "format", "skip_exist
 def load_model(
     model: Source, *, like: str | None = None, threads: int | None = None, unlimited: bool = False
 ) -> Model:
-    """Check and prepare a model, given as a path or a ModelProto, for many calls of ``run``.
+    """Check and prepare an ONNX model once, for many runs.
 
-    ``like="onnxruntime"`` takes that runtime's output lengths and nearest indices.
-    ``unlimited=True`` lifts the limits on tensor size, nesting, node count and loop trips.
+    Parameters
+    ----------
+    model : path or ModelProto
+        The model.
+    like : str, optional
+        ``"onnxruntime"`` takes that runtime's output lengths and nearest indices.
+    threads : int, optional
+        The number of threads. By default it is that of the CPUs available.
+    unlimited : bool
+        Lift the limits on tensor size, nesting, node count and loop trips.
+
+    Returns
+    -------
+    object
+        Its method ``run`` takes the inputs as ``resamp.run`` does. Its ``inputs`` and ``outputs``
+        have each one's ``dtype`` and ``shape`` by name. Threads may share it, and it pickles.
+
+    Examples
+    --------
+    >>> model = resamp.load_model("examples/head.onnx")
+    >>> model.run(np.zeros((1, 1, 14, 26), np.float32))["mask"].shape
+    (1, 1, 32, 64)
     """
     from resamp.graph.loading.source import read_model
     from resamp.graph.running.model import Model
@@ -45,9 +65,28 @@ def run(
     threads: int | None = None,
     unlimited: bool = False,
 ) -> dict[str, Any]:
-    """Run a model once, and give its outputs by name.
+    """Run an ONNX model once.
 
-    ``inputs`` maps names to arrays or Images; a model with one input also takes the value alone.
+    Parameters
+    ----------
+    model : path or ModelProto
+        The model.
+    inputs : dict, array or Image
+        The inputs by name, or the value of the only one. An array must have the declared type and
+        shape; numbers and lists are converted, and an image is fitted as ``resamp run`` fits a
+        file. A sequence's tensors must have the declared type, and may differ in shape.
+    like, threads, unlimited : optional
+        As in ``load_model``.
+
+    Returns
+    -------
+    dict
+        The outputs by name, as new arrays in C order.
+
+    Examples
+    --------
+    >>> resamp.run("examples/preprocess.onnx", resamp.read("examples/photo.jpg"))["output"].shape
+    (1, 3, 224, 224)
     """
     loaded = load_model(model, like=like, threads=threads, unlimited=unlimited)
     return loaded.run(loaded.checked(inputs))
@@ -60,9 +99,27 @@ def infer_shapes(
     like: str | None = None,
     unlimited: bool = False,
 ) -> Shapes:
-    """The ``dtype`` and ``shape`` of every value by name, without running the model.
+    """Infer the type and the shape of every value in an ONNX model, without running it.
 
-    An unknown length is a string. The result also has ``inputs``, ``outputs`` and ``notes``.
+    Parameters
+    ----------
+    model : path or ModelProto
+        The model.
+    input_shapes : dict, optional
+        Shapes by input name, to settle the model's symbols.
+    like, unlimited : optional
+        As in ``load_model``.
+
+    Returns
+    -------
+    dict
+        Each value's ``dtype`` and ``shape`` by name, where an unknown length is a string. The
+        dictionary also has the attributes ``inputs``, ``outputs`` and ``notes``.
+
+    Examples
+    --------
+    >>> resamp.infer_shapes("examples/warp3d.onnx", {"volume": [1, 1, "n", 30, 40]})["grid"].shape
+    (1, 'n', 30, 40, 3)
     """
     from resamp.graph.shapes.report import infer
 
@@ -76,11 +133,30 @@ def fix(
     *,
     unlimited: bool = False,
 ) -> ModelProto:
-    """A copy of the model in which each node that has a portability note is rewritten.
+    """Rewrite the nodes of an ONNX model on which runtimes disagree.
 
-    Runtimes then agree on ONNX's exact result, or with ``like`` on "torch"'s or "onnxruntime"'s.
-    The copy takes only the ``input_shapes`` that are given, and holds any external data itself.
     Each node that cannot be rewritten gets a warning.
+
+    Parameters
+    ----------
+    model : path or ModelProto
+        The model, which is not changed.
+    like : str, optional
+        ``"torch"`` or ``"onnxruntime"``, for that library's result in place of ONNX's exact one.
+    input_shapes : dict, optional
+        Shapes by input name. The new model is smaller, and takes only those.
+    unlimited : bool
+        As in ``load_model``.
+
+    Returns
+    -------
+    onnx.ModelProto
+        A copy of the model, which holds any external data itself.
+
+    Examples
+    --------
+    >>> "Resize" in [node.op_type for node in resamp.fix("examples/head.onnx").graph.node]
+    False
     """
     from resamp.graph.files.saving import embed_data
     from resamp.graph.loading.source import read_model
@@ -103,7 +179,31 @@ def fix_file(
     unlimited: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """As ``resamp fix``, giving what its ``--json`` prints. A shape is "[NAME=]1,3,H,W"."""
+    """Rewrite a model's nodes as ``fix`` does, and save the result, as ``resamp fix`` does.
+
+    Parameters
+    ----------
+    model : path or ModelProto
+        The model.
+    out : path
+        The new model's file. External data stays external.
+    like, unlimited : optional
+        As in ``fix``.
+    input_shape : str or list of str
+        The inputs' shapes, each as ``"[NAME=]1,3,H,W"``.
+    overwrite : bool
+        Replace ``out`` if it exists.
+
+    Returns
+    -------
+    dict
+        What ``resamp fix --json`` prints: the nodes that were ``changed``, and those ``left``.
+
+    Examples
+    --------
+    >>> resamp.fix_file("examples/head.onnx", "portable.onnx")["changed"][0]["node"]
+    'enlarge'
+    """
     from resamp.formats.io.atomic import check_target
     from resamp.graph.files.saving import refuse_overwriting, save_model
     from resamp.graph.loading.source import read_model
@@ -131,10 +231,35 @@ def run_files(
     threads: int | None = None,
     **keywords: Any,
 ) -> dict[str, Any]:
-    """As ``resamp run``, giving what its ``--json`` prints. A file is "FILE" or "NAME=FILE".
+    """Run an ONNX model from files to files, as ``resamp run`` does.
 
-    The further keywords are the command's other flags. As there, ``overwrite`` is off. With
-    ``out_dir``, it gives the fields of ``batch``'s result.
+    Parameters
+    ----------
+    model : path or ModelProto
+        The model.
+    inputs, outputs : list of str
+        The files, each as ``"FILE"`` or ``"NAME=FILE"``.
+    test_data : path, optional
+        A folder of ONNX's test data sets, to run and compare.
+    against : str, optional
+        ``"onnxruntime"``, to find the first node whose result differs there.
+    rtol, atol : float, optional
+        The tolerances of those two comparisons.
+    like, unlimited, threads : optional
+        As in ``load_model``.
+    keywords : optional
+        The command's other flags, such as ``out_dir`` and ``overwrite``, which is off.
+
+    Returns
+    -------
+    dict
+        What ``resamp run --json`` prints. With ``out_dir``, it has ``batch``'s fields.
+
+    Examples
+    --------
+    >>> report = resamp.run_files("examples/preprocess.onnx", ["examples/photo.jpg"], ["x.npy"])
+    >>> report["outputs"][0]["shape"]
+    [1, 3, 224, 224]
     """
     from resamp.core.arguments import choice
     from resamp.graph.checking.against import Comparison

@@ -1,4 +1,4 @@
-"""``open``, ``read`` and ``write``: images from files, and into them."""
+"""Opening, reading and writing images: the functions ``open``, ``read`` and ``write``."""
 
 import os
 from collections.abc import Mapping
@@ -32,19 +32,38 @@ def open(
     *,
     trust_paths: bool = False,
 ) -> Image:
-    """Read the header of a file, a folder, a URL, bytes or a binary file object.
+    """Open an image, and read only its header. The format is recognised by the content.
 
-    ``source`` may also be an xarray ``DataArray``, a nibabel image or a SimpleITK image.
+    ``from resamp import *`` leaves this name out, since it would hide the builtin.
 
-    The format is recognised by content. ``series`` picks one of several images in a file, by
-    number or name. ``layout`` names the axes ("ZYX") where the file does not, or does so wrongly.
-    With ``auto_orient``, an EXIF orientation is applied. ``level`` picks a level of a stored
-    pyramid, 0 being the full size. A header may name data outside its own folder only with
-    ``trust_paths``.
+    Parameters
+    ----------
+    source : path, bytes, binary file or another library's image
+        A file, a folder or a Zarr URL; a file's content; or an xarray ``DataArray``, a nibabel
+        image or a SimpleITK image.
+    series : int or str, optional
+        One of a file's several images, by number or by name. With ``"all"``, and for a plate or a
+        collection with no ``series``, the result stands for every image: it has the first one's
+        shape, takes any steps, and can only be written to OME-Zarr.
+    layout : str, optional
+        The axes in array order, such as ``"ZYX"``, where the file names none or wrong ones.
+    auto_orient : bool
+        Turn a picture as its EXIF orientation says.
+    level : int, optional
+        The level of a stored pyramid, where 0 is the full size.
+    trust_paths : bool
+        Let a header name data outside its own folder.
 
-    With ``series="all"``, and for a plate or a bioformats2raw store with no ``series``, the image
-    stands for all of the file's own. It has the first one's shape, takes any steps, and can only
-    be written to OME-Zarr.
+    Returns
+    -------
+    Image
+        A lazy image.
+
+    Examples
+    --------
+    >>> cells = resamp.open("examples/cells.ome.tif")
+    >>> cells.axes, cells.shape, cells.metadata["channel_names"]
+    ('ZCYX', (16, 2, 128, 160), ['nuclei', 'membranes'])
     """
     return image_of(open_history(source, InputOptions(keywords_of(locals(), "source")).given))
 
@@ -98,7 +117,25 @@ def read(
     level: int | str | None = None,
     trust_paths: bool = False,
 ) -> Image:
-    """As ``open``, with the pixels loaded."""
+    """Open an image, and load its pixels.
+
+    Parameters
+    ----------
+    path : path, bytes, binary file or another library's image
+        Whatever ``open`` takes.
+    series, layout, auto_orient, level, trust_paths : optional
+        As in ``open``.
+
+    Returns
+    -------
+    Image
+        An image whose ``data`` is a NumPy array in native byte order.
+
+    Examples
+    --------
+    >>> resamp.read("examples/photo.png").data.shape
+    (512, 768, 3)
+    """
     history = open_history(path, InputOptions(keywords_of(locals(), "path")).given)
     image = history.source
     colours = (palettes.loaded(image, load) or image).data
@@ -128,7 +165,27 @@ def write(
     max_memory: int | str | None = None,
     scheduler: Any = None,
 ) -> None:
-    """As ``Image.write``, for a bare array too. ``mode`` is how a pyramid's levels are made."""
+    """Write an image or a bare array to a file.
+
+    Parameters
+    ----------
+    path : path
+        The file, whose suffix names the format.
+    image : Image, array or another library's image
+        What to write. The axes of a bare array are guessed.
+    quality, compression, overwrite, keep_private, threads, levels, pyramid, chunks : optional
+        As in ``Image.write``.
+    zarr_version, resume, max_memory, scheduler : optional
+        As in ``Image.write``.
+    mode : str, optional
+        The filter that makes a pyramid's levels.
+
+    Examples
+    --------
+    >>> resamp.write("black.png", np.zeros((20, 30), np.uint8))
+    >>> resamp.open("black.png").axes
+    'YX'
+    """
     options = OutputOptions(keywords_of(locals(), "path", "image", "mode"))
     from resamp.api import writing
 

@@ -1,4 +1,4 @@
-"""``Recipe``: one preparation for any number of pictures."""
+"""The class ``Recipe``: one preparation for any number of pictures."""
 
 import copy
 import sys
@@ -40,9 +40,28 @@ _TYPICAL = {"Y": 487, "X": 641}
 
 
 class Recipe:
-    """The keywords of ``Image.resize``, checked once. Call it with a picture to get an array.
+    """A model's preparation of its pictures, checked once and applied by calling it.
 
-    It pickles, threads may share it, and it is safe in a forked child.
+    A recipe pickles, threads may share it, and it is safe in a forked child.
+
+    Parameters
+    ----------
+    size, shape, scale, spacing, bin, fit, shrink_only, max_side, upright, round : optional
+        How large the result is, as in ``Image.resize``.
+    mode, antialias, like, coord, nearest_mode, cubic_a, exclude_outside, roi : optional
+        The filter and its coordinates, as in ``Image.resize``.
+    linear_light, argmax, draft : bool
+        As in ``Image.resize``.
+    set_spacing, orient, crop, crop_to, margin, flip, color : optional
+        The steps before the resize, as in ``Image.convert``.
+    extent, multiple, anchor, mean, std, to_layout, fill, nodata, dtype, threads : optional
+        The steps after it and the result's type, as in ``Image.convert``.
+
+    Examples
+    --------
+    >>> prepare = resamp.Recipe("256x256", fit="outside", extent="224x224", std=1, to_layout="CYX")
+    >>> prepare("examples/photo.jpg").shape
+    (3, 224, 224)
     """
 
     def __init__(
@@ -113,12 +132,28 @@ class Recipe:
         rotate: Numbers | None = None,
         matrix: ArrayLike | None = None,
     ) -> Array:
-        """``picture`` is an H×W or H×W×C array or tensor, a Pillow image, an ``Image``, or whatever
-        ``open`` takes. The result is a new array.
+        """Prepare one picture. It is interpolated once, whatever the steps.
 
-        ``crop`` and ``flip`` take the place of the recipe's own. ``matrix``, as in ``resamp.warp``,
-        and then ``rotate``, in degrees about the centre, act on the picture before the crop. It is
-        still interpolated once.
+        Parameters
+        ----------
+        picture : array, tensor, Pillow image, Image, path or bytes
+            An array or a tensor is H×W or H×W×C. A file is turned as its EXIF orientation says.
+        crop, flip : optional
+            This call's crop and flip, in place of the recipe's own.
+        rotate : float, optional
+            Degrees counter-clockwise about the centre, applied before the crop.
+        matrix : array, optional
+            A matrix as ``resamp.warp`` takes it, applied before the rotation.
+
+        Returns
+        -------
+        ndarray
+            A new array.
+
+        Examples
+        --------
+        >>> resamp.Recipe("64x64")("examples/photo.png", crop="300x300+20+50", rotate=10).shape
+        (64, 64, 3)
         """
         steps = self._steps
         if not (crop is flip is rotate is matrix is None):
@@ -146,9 +181,24 @@ class Recipe:
         rotate: Numbers | None = None,
         matrix: ArrayLike | None = None,
     ) -> mappings.Mapping:
-        """The geometry of the same call, with which masks, points and boxes follow the picture.
+        """Return the geometry of a call, with which masks, points and boxes follow the picture.
 
-        ``picture`` may also be just its shape, ``(height, width)``.
+        Parameters
+        ----------
+        picture : picture or tuple
+            What the call takes, or just its ``(height, width)``.
+        crop, flip, rotate, matrix : optional
+            As in the call.
+
+        Returns
+        -------
+        Mapping
+            The map from the picture to the result.
+
+        Examples
+        --------
+        >>> resamp.Recipe("50x50").mapping((100, 100), flip="x").boxes([[0, 0, 20, 40]])
+        array([[40.,  0., 50., 20.]])
         """
         assembly = _reframed(self._geometry, crop, flip)
         steps = assembly.moves(_turn_for(assembly, rotate, matrix))
@@ -164,10 +214,26 @@ class Recipe:
 
     @classmethod
     def from_config(cls, config: FilePath | Mapping[str, Any]) -> "Recipe":
-        """The preparation in a Hugging Face ``preprocessor_config.json`` or a timm ``config.json``.
+        """Make the recipe that a published model's configuration describes.
 
-        ``config`` is that file, the model's folder, or the file's content as a dict. A setting
-        that a Recipe cannot follow is refused.
+        A setting that a recipe cannot follow is refused.
+
+        Parameters
+        ----------
+        config : path or dict
+            A Hugging Face ``preprocessor_config.json`` or a timm ``config.json``: the file, the
+            model's folder, or the file's content.
+
+        Returns
+        -------
+        Recipe
+            One that gives RGB with the channels first.
+
+        Examples
+        --------
+        >>> config = {"image_processor_type": "ViTImageProcessor", "size": 224}
+        >>> resamp.Recipe.from_config(config)("examples/photo.jpg").shape
+        (3, 224, 224)
         """
         from resamp.presets.configs import config_keywords
 
@@ -175,14 +241,27 @@ class Recipe:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """Those that were given: ``Recipe(**recipe.keywords)`` does the same."""
+        """The keywords that were given, so that ``Recipe(**recipe.keywords)`` does the same."""
         return copy.deepcopy(self._keywords)
 
     def to_onnx(self, path: FilePath, model: "Source | None" = None, batch: bool = False) -> None:
-        """Write a model whose ``input`` is an H×W×3 uint8 picture of any height and width.
+        """Write the recipe as an ONNX model whose ``input`` is H×W×3 uint8, of any size.
 
-        With ``batch`` it is N×H×W×3. ``model``, a path or a ModelProto, is a network that takes
-        the prepared picture: the file then holds both, and has the network's outputs.
+        Parameters
+        ----------
+        path : path
+            The model's file.
+        model : path or ModelProto, optional
+            A network that takes the prepared picture. The file then holds both, and has the
+            network's outputs.
+        batch : bool
+            Make the input N×H×W×3.
+
+        Examples
+        --------
+        >>> resamp.Recipe("32x32", std=1).to_onnx("prepare.onnx")
+        >>> resamp.infer_shapes("prepare.onnx")["output"].shape
+        (32, 32, 3)
         """
         from resamp.graph.export.model import model_of
         from resamp.graph.files.saving import save_preparation
