@@ -69,7 +69,7 @@ def memory_floor(job: Workload) -> Thunk:
 
 
 def allowed_error(job: Workload) -> float:
-    """The accuracy table of docs/semantics.md."""
+    """The accuracy table of docs/reference/semantics.md."""
     if job.op == "Clip" or job.attrs["mode"] == "nearest":
         return 0.0
     largest = float(job.x.max())

@@ -1,4 +1,4 @@
-"""Seeded inputs, and the accuracy table of docs/semantics.md as assertions."""
+"""Seeded inputs, and the accuracy table of docs/reference/semantics.md as assertions."""
 
 import itertools
 

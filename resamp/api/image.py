@@ -755,7 +755,7 @@ class Image(HasRaster):
         return np.array(self.to_numpy(), dtype, copy=copy if is_held else None)
 
     def __getitem__(self, index: Any) -> Any:
-        """Index the image as NumPy would. Numbers and slices compute only the box that they pick."""
+        """Index the image as NumPy would. Numbers and slices compute only what they pick."""
         return indexed(self._values(), index)
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """Each command in the docs gives the files and the facts that its Python form gives."""
 
 import glob
+import itertools
 import json
 import re
 import shlex
@@ -29,7 +30,7 @@ OF_THE_OUTPUT += ("emit_onnx", "dry_run", "format", "skip_existing", "recursive"
 
 
 def commands(page):
-    text = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.M | re.S))
+    text = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
     found = re.findall(r'(?:^|/bin/)(resamp .*|python -c "[^"]*")', text.replace("\\\n", ""), re.M)
     return list(map(shlex.split, found))
 
@@ -66,10 +67,10 @@ def in_python(command, paths, keywords):
         }
     method = {"gridsample": "warp"}.get(command, command)
     output = {name: keywords.pop(name) for name in OF_THE_OUTPUT if name in keywords}
-    if folder := keywords.pop("out_dir", None):
-        batch = resamp.batch(paths, folder, **{method: keywords}, **output)
-        return batch._asdict() | {"failed": list(batch.failed)}
     reading = {name: keywords.pop(name) for name in ("series", "level") if name in keywords}
+    if folder := keywords.pop("out_dir", None):
+        batch = resamp.batch(paths, folder, **{method: keywords}, **reading, **output)
+        return batch._asdict() | {"failed": list(batch.failed)}
     return getattr(resamp.open(paths[0], **reading), method)(**keywords).write(paths[1], **output)
 
 
@@ -81,7 +82,7 @@ def without_times(text):
     return json.loads(re.sub(r'"ms": [^,\s}]+', '"ms": 0', text))
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if commands(page)]
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if commands(page)]
 
 
 @pytest.mark.filterwarnings("ignore::resamp.ResampWarning")
@@ -100,7 +101,7 @@ def test_a_command_is_a_method_and_a_flag_is_a_keyword(page, tmp_path, monkeypat
         # A budget counts the whole process, which here holds what other tests left.
         words = ["8G" if word == "400M" else word for word in words]
         status = int("||" in words)  # A command that is meant to exit with 1 is written so.
-        words = words[: words.index("||")] if status else words
+        words = list(itertools.takewhile(lambda word: word not in ("|", "||"), words))
         monkeypatch.chdir(shell)
         typed = [
             each for word in words for each in (sorted(glob.glob(word)) if "*" in word else [word])
