@@ -97,7 +97,7 @@ def test_the_frame_of_vectors_is_kept_or_named():
         resamp.open("in.nrrd").write("out.nii")
 
 
-@pytest.mark.parametrize("name", ["new\nline.nhdr", os.fsdecode(b"caf\xe9.nhdr")])
+@pytest.mark.parametrize("name", ["new\nline.nhdr", "caf\udce9.nhdr"])
 def test_a_name_that_a_header_cannot_hold_is_refused(name):
     with pytest.raises(ResampError, match="cannot name the data file"):
         resamp.write(name, np.ones((5, 6, 7), np.uint8))
