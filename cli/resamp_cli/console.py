@@ -28,6 +28,7 @@ _state = SimpleNamespace(quiet=False, bar_is_shown=False, said=set(), lock=threa
 
 
 def reset() -> None:
+    """Forget the last command's quiet flag, and which warnings and notes it printed."""
     _state.quiet, _state.said = False, set()
 
 
@@ -36,32 +37,37 @@ def be_quiet(is_quiet: bool) -> None:
 
 
 def printable(text: str) -> str:
-    """Text from a file or a file name must not drive the terminal."""
+    """Escape control characters, since text from a file must not drive the terminal."""
     return "".join(
         letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
     )
 
 
 def show(text: str) -> None:
+    """Print a result, on stdout."""
     _write(text, sys.stdout)
 
 
 def say(text: str) -> None:
+    """Print a remark on stderr, unless the command is to be quiet."""
     if not _state.quiet:
         _write(text, sys.stderr)
 
 
 def note(text: str) -> None:
+    """Print one of the library's notes as a remark, once."""
     if text not in _state.said:
         _state.said.add(text)
         say(as_flags(text))
 
 
 def complain(text: str) -> None:
+    """Print a warning or an error on stderr, even if the command is to be quiet."""
     _write(f"resamp: {text}", sys.stderr)
 
 
 def warn(message: str) -> None:
+    """Print one of the library's warnings, once."""
     if message not in _state.said:
         _state.said.add(message)
         complain(f"warning: {as_flags(message)}")
@@ -83,7 +89,7 @@ def as_flags(text: str) -> str:
 
 
 def explain(error: Exception) -> str:
-    """The cause of a failure, as the user should read it."""
+    """Describe the cause of a failure, as the user should read it."""
     if isinstance(error, resamp.ResampError):
         return as_flags(str(error))
     if isinstance(error, click.ClickException):
@@ -100,6 +106,7 @@ def explain(error: Exception) -> str:
 
 
 def _write(text: str, stream: Any) -> None:
+    """Print a line in the stream's own encoding, after erasing any progress bar."""
     if stream is None:
         return
     encoding = getattr(stream, "encoding", None) or "utf-8"
@@ -113,7 +120,9 @@ def _write(text: str, stream: Any) -> None:
 
 
 def _send(text: str, stream: Any) -> None:
-    """A terminal that has hung up takes no more remarks, which is no fault of the job's."""
+    """Write to a stream. An error on stderr is ignored: a terminal that hangs up is no fault of the
+    job's.
+    """
     try:
         stream.write(text)
         stream.flush()
@@ -129,6 +138,7 @@ def show_json(value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value to the types that JSON has. A number that is not finite becomes None."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if hasattr(value, "__dataclass_fields__"):
@@ -170,7 +180,7 @@ def show_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 
 @contextmanager
 def progress(label: str) -> Iterator[None]:
-    """On a terminal, a bar for the library's work appears after a second."""
+    """Show a bar for the library's work inside the block, on a terminal and after a second."""
     if _state.quiet or sys.stderr is None or not sys.stderr.isatty():
         yield
         return

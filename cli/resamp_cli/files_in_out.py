@@ -1,4 +1,4 @@
-"""What resize, convert, gridsample and clip share: their flags, and carrying out the job."""
+"""What the commands that turn an image into a file share: their flags, and running the job."""
 
 from typing import Any
 
@@ -9,7 +9,9 @@ from resamp_cli import console, options
 
 
 def flags_for(method: str) -> options.Decorator:
-    """The flags of a command that opens an image, calls this method and writes the result."""
+    """Declare the flags of a command that opens an image, calls this method and writes the
+    result.
+    """
     return options.together(
         click.argument("paths", nargs=-1, type=options.PATH, metavar="IN OUT"),
         options.declared("open"),
@@ -62,6 +64,7 @@ def carry_out(method: str, label: str, flags: dict[str, Any]) -> None:
 
 
 def show_batch(batch: dict[str, Any], folder: str, dry_run: bool, as_json: bool) -> None:
+    """Print a batch's failures and its last line, and exit with 2 if any input failed."""
     causes = {path: console.explain(error) for path, error in batch["failed"].items()}
     failed = [{"path": p, "error": c if p in c else f"{p}: {c}"} for p, c in causes.items()]
     if as_json:

@@ -25,6 +25,8 @@ ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGXCPU", "SIGUSR1", "SIGUSR2", "SIGBREA
 
 
 class Commands(click.Group):
+    """The group of commands. Each is imported only when it is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -91,7 +93,7 @@ def cli() -> None:
 
 @contextmanager
 def _without_logging() -> Iterator[None]:
-    """tifffile and Dask log the faults that we report in a line."""
+    """Silence logging inside the block, since tifffile and Dask log the faults that we report."""
     logging.disable(logging.CRITICAL)
     try:
         yield
@@ -100,7 +102,7 @@ def _without_logging() -> Iterator[None]:
 
 
 def handle_signals() -> None:
-    """A request to end unwinds the stack, like Ctrl-C, which removes half-written files."""
+    """Make a request to end unwind the stack as Ctrl-C does, which removes half-written files."""
     for name in ENDING_SIGNALS:
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
@@ -109,13 +111,13 @@ def handle_signals() -> None:
 
 
 def _end(number: int, _: Any) -> None:
-    """A hang-up often comes twice, and the second must not cut the cleaning short."""
+    """Exit on a signal, once. A hang-up often comes twice, and must not cut the cleaning short."""
     if not isinstance(sys.exception(), SystemExit):
         sys.exit(128 + number)
 
 
 def _repeat_interruption(lost: Any) -> None:
-    """A signal that lands in a destructor or an import's callback would be dropped."""
+    """Raise a signal again if it landed in a destructor or an import's callback, which drop it."""
     if lost.exc_type not in (KeyboardInterrupt, SystemExit):
         return sys.__unraisablehook__(lost)
     number = signal.SIGINT if lost.exc_type is KeyboardInterrupt else lost.exc_value.code - 128

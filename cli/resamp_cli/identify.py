@@ -66,6 +66,9 @@ def _title(match: Any) -> str:
 
 
 def _details(match: Any, is_best: bool) -> list[str]:
+    """List the lines under a match: its command, the libraries' calls, and for the best what is
+    open.
+    """
     lines = [f"resamp resize IN OUT {shlex.join(match.flags)}"]
     calls = dict.fromkeys(f"{way.like}: {way.call}" for way in match.ways if way.call)
     lines += list(calls)[:6]
@@ -78,6 +81,7 @@ def _details(match: Any, is_best: bool) -> list[str]:
 
 
 def _afterwards(match: Any) -> list[str]:
+    """Describe what was done after the resize and is not in the match's flags."""
     is_left_to_do = match.swapped_channels and "bgr" not in match.flags
     lines = ["then red and blue are swapped (RGB/BGR)"] if is_left_to_do else []
     if "--mean" in match.flags:

@@ -1,4 +1,4 @@
-"""Flags. Those that are keywords of the library are made from its declaration, resamp.OPTIONS."""
+"""Declares flags. Those that are keywords of the library are made from ``resamp.OPTIONS``."""
 
 import sys
 from collections import defaultdict
@@ -52,12 +52,12 @@ def command(name: str, *lines: str) -> Callable[[Any], click.Command]:
 
 
 def examples(*lines: str) -> str:
-    """An epilog that click does not wrap."""
+    """Format example lines as an epilogue that click does not wrap."""
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
 def piped(name: str, stream: str = "stdin") -> Any:
-    """The path, or for - the standard stream."""
+    """Return the path as it is, or for "-" the standard stream."""
     if name != "-":
         return name
     if (file := getattr(sys, stream)) is None or file.isatty():
@@ -67,6 +67,8 @@ def piped(name: str, stream: str = "stdin") -> Any:
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Combine decorators into one, in the order in which they would be written."""
+
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -76,13 +78,18 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def declared(function: str, *names: str, without: tuple[str, ...] = ()) -> Decorator:
-    """The flags for these keywords of one of the library's functions, or for all of them."""
+    """Declare the flags for these keywords of one of the library's functions, or for all of
+    them.
+    """
     table = resamp.OPTIONS[function]
     return together(*(_flag_for(table[name]) for name in names or table if name not in without))
 
 
 def _flag_for(option: Any) -> Decorator:
-    """It passes its text on as it is, for the library to parse."""
+    """Declare the flag for one keyword.
+
+    It passes its text on as it is, for the library to parse.
+    """
     word, kind = option.name.replace("_", "-"), option.type
     flags = " ".join(option.flags) or f"--{word}"
     if kind.form in ("switch", "on/off"):
@@ -95,27 +102,30 @@ def _flag_for(option: Any) -> Decorator:
 
 
 def value(flags: str, metavar: str | None, help: str, *names: str, **more: Any) -> Decorator:
+    """Declare a flag that takes a value. ``flags`` are its spellings, such as "-o --output"."""
     return click.option(*flags.split(), *names, cls=Flag, metavar=metavar, help=help, **more)
 
 
 def path(flags: str, metavar: str, help: str, *names: str, **more: Any) -> Decorator:
+    """Declare a flag that takes a path."""
     return value(flags, metavar, help, *names, type=PATH, **more)
 
 
 def one_of(
     flag: str, keyword: str, help: str, metavar: str | None = None, **more: Any
 ) -> Decorator:
+    """Declare a flag that takes one of the words in ``resamp.CHOICES[keyword]``."""
     return value(flag, metavar, help, type=click.Choice(resamp.CHOICES[keyword], False), **more)
 
 
 def switch(flags: str, help: str, *names: str, **more: Any) -> Decorator:
-    """One that has a --no- form is None when neither is given."""
+    """Declare a flag without a value. One that has a --no- form is None when neither is given."""
     unset = None if "/" in flags else False
     return value(flags, None, help, *names, is_flag=True, default=unset, **more)
 
 
 def given(keywords: dict[str, Any]) -> dict[str, Any]:
-    """Flags that were left out are left out, so that the library's defaults hold."""
+    """Drop the flags that were left out, so that the library's defaults hold."""
     return {name: value for name, value in keywords.items() if value not in (None, ())}
 
 

@@ -1,4 +1,4 @@
-"""What the array functions accept as inputs and as ``out``."""
+"""Checks and conversions for the arguments of the array functions."""
 
 import math
 import sys
@@ -23,11 +23,16 @@ def is_dask(value: Any) -> bool:
 
 
 def is_image(value: Any) -> bool:
-    """Without importing the class, which an array call does not need."""
+    """Whether the value is an ``Image``. That class is not imported, since an array call does not
+    need it.
+    """
     return hasattr(value, "__raster__")
 
 
 def as_array(name: str, value: Any, method: str) -> Array:
+    """Convert an argument to a NumPy array. A refusal calls it ``name``, and points an image to its
+    ``method``.
+    """
     if type(value) is np.ndarray:
         return value
     if is_image(value):
@@ -50,6 +55,9 @@ def as_array(name: str, value: Any, method: str) -> Array:
 
 
 def on_dask(out: Any) -> Any:
+    """Import the array functions for Dask, after refusing ``out``, which a lazy result
+    cannot fill.
+    """
     if out is not None:
         raise ResampError("out= does not apply to a Dask array: store the lazy result instead")
     from resamp.pipeline import dask_arrays
@@ -58,7 +66,7 @@ def on_dask(out: Any) -> Any:
 
 
 def checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: Array) -> Array:
-    """``out`` itself, or an array on a tensor's memory."""
+    """Check that ``out`` can take the result, and return it as an array on the same memory."""
     if not isinstance(out, np.ndarray):
         if not hasattr(out, "data_ptr"):
             raise ResampError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
@@ -75,13 +83,14 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: 
 
 
 def whole_numbers(name: str, values: Any) -> tuple[int, ...] | None:
+    """Convert a list of whole numbers to a tuple, quickly if they are plain ints."""
     if type(values) in (list, tuple) and all(type(value) is int for value in values):
         return tuple(values)
     return listed(f"`{name}`", values, whole_number)
 
 
 def class_axis(argmax: Any, rank: int) -> int | None:
-    """The axis that ``argmax`` names, counted from 0."""
+    """Check the axis that ``argmax`` names, and count it from 0."""
     if argmax is None:
         return None
     if isinstance(argmax, bool) or not -rank <= whole_number("`argmax`", argmax) < rank:
@@ -94,7 +103,10 @@ def class_axis(argmax: Any, rank: int) -> int | None:
 def find_spatial_axes(
     axes: Any, shape: tuple[int, ...], rank: int, classes: int | None = None
 ) -> tuple[int, ...]:
-    """Those that are given, or else the last ones, but for a pixel's samples or the classes."""
+    """Return the spatial axes that are given, or else the last ``rank`` axes.
+
+    The default skips the axis of ``classes``, and a short last axis that holds a pixel's samples.
+    """
     count, others = len(shape), [axis for axis in range(len(shape)) if axis != classes]
     if len(others) < rank:
         raise ResampError(f"x has shape {shape}, but `matrix` is for {rank} axes")
@@ -112,7 +124,10 @@ def find_spatial_axes(
 
 
 def as_fill(fill: Any, dtype: dtypes.DType, is_stored: bool = True) -> float | tuple[float, ...]:
-    """One number, or one for each channel. With ``is_stored``, the type must be able to hold it."""
+    """Check a fill, which is one number or one for each channel.
+
+    With ``is_stored``, it goes into an array of this type, which must be able to hold it.
+    """
     if is_sequence(fill):
         fills = tuple(_fill_number(each, dtype, is_stored) for each in fill)
         return fills[0] if len(fills) == 1 else fills
@@ -131,9 +146,10 @@ def _fill_number(fill: Any, dtype: dtypes.DType, is_stored: bool) -> float:
 
 
 def as_key(values: Any) -> tuple[Any, Any] | None:
-    """A list of numbers and their types, since a float32 scale is not the float that equals it.
+    """Make a cache key of a list of numbers: the numbers and their types.
 
-    What is no list stays as it is, for the checks to refuse.
+    The types count, since a float32 scale gives other lengths than the Python float that equals it.
+    A value that is no list is kept as it is, for the later checks to refuse.
     """
     if values is None:
         return None
@@ -146,7 +162,7 @@ def as_key(values: Any) -> tuple[Any, Any] | None:
 
 
 def bind(function: Callable[..., T], *arguments: Any, by_shape: bool = False) -> T:
-    """Memoised, unless an argument is so odd that it cannot be a key."""
+    """Call a function through the cache of bindings, or directly if an argument is unhashable."""
     try:
         return (bindings.call_by_shape if by_shape else bindings.call)(function, *arguments)
     except TypeError:

@@ -129,7 +129,7 @@ def warp(
 def _warp_shape(
     in_shape: tuple[int, ...], rank: int, sizes: Any, axes: Any
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The spatial axes, and their lengths in the output."""
+    """Find a warp's spatial axes, and their lengths in the output."""
     axes = find_spatial_axes(axes and axes[0], in_shape, rank)
     shape = whole_numbers("sizes", sizes and sizes[0]) or tuple(in_shape[axis] for axis in axes)
     if sizes is not None and (len(shape) != len(axes) or min(shape) < 1):
@@ -142,6 +142,7 @@ def _warp_shape(
 def _bind_warp(
     dtype: dtypes.DType, mode: str, padding_mode: str, fill: Any, antialias: Any, fill_text: str
 ) -> SampleSpec:
+    """Check a warp's attributes. ``fill_text`` only serves to tell cache keys apart."""
     spec = _bind_sampling(dtype, mode, padding_mode, False, fill, fill_text)
     padding_mode = "fill" if spec.padding_mode == "zeros" else spec.padding_mode
     if flag("antialias", antialias) and spec.mode == "nearest":
@@ -152,6 +153,7 @@ def _bind_warp(
 def _bind_sampling(
     dtype: dtypes.DType, mode: str, padding_mode: str, align_corners: Any, fill: Any, fill_text: str
 ) -> SampleSpec:
+    """Check GridSample's attributes and the fill, for an input of this type."""
     spec, fill = sample_spec(mode, padding_mode, align_corners), as_fill(fill, dtype)
     if fill != 0 and spec.padding_mode != "zeros":
         raise ResampError(f"`fill` does not apply to `padding_mode={padding_mode!r}`: leave it out")

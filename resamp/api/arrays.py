@@ -137,7 +137,10 @@ def resize(
 
 
 def _spec(attributes: tuple[Any, ...], lists: tuple[Any, ...], sizes: Any = None) -> ResizeSpec:
-    """Plain sizes that are not given have stand-ins."""
+    """Build a resize's attributes from the parts of its cache key.
+
+    Plain sizes are only counted in the key, so where they are not given, ones stand in for them.
+    """
     given = dict(zip(_ATTRIBUTES, attributes, strict=True))
     for name, key in zip(("roi", "scales", "sizes", "axes"), lists, strict=True):
         given[name] = sizes or [1] * key if type(key) is int else key and key[0]
@@ -153,6 +156,7 @@ def _bind_resize(
 def _resize_lazily(
     x: Any, spec: ResizeSpec, nodata: Any, argmax: Any, like: str | None, out: Any
 ) -> Any:
+    """Resize a Dask array, after refusing what needs more than one operator."""
     clamps = spec.convention.clamps and spec.filter.overshoots
     if nodata is not None or argmax is not None or clamps:
         name = "nodata" if nodata is not None else f"like={like!r}" if clamps else "argmax"
@@ -168,7 +172,9 @@ def _plan_in_steps(
     argmax: int | None,
     threads: int | None,
 ) -> Planned:
-    """With no-data, class scores, or a library that clamps. What a roi leaves out is missing."""
+    """Plan a resize that needs the pipeline: one with no-data, class scores, or a library that
+    clamps.
+    """
     from resamp.core.raster import Raster
     from resamp.pipeline.planning import Pipeline
     from resamp.pipeline.step import Step

@@ -159,8 +159,11 @@ def batch(
 
 
 class _Job:
-    """What a batch does to each input. The files that its options name are read once, unless
-    their paths have placeholders: then they are read for each input, and fail that one alone."""
+    """The operation that a batch applies to each input.
+
+    The files that its options name are read once. If their paths have placeholders they are read
+    for each input instead, and a bad one fails that input alone.
+    """
 
     def __init__(self, way: str, keywords: Mapping[str, Any], trust_paths: bool) -> None:
         self._way, self._keywords = way, dict(keywords)
@@ -175,7 +178,7 @@ class _Job:
         return self._shared or _assemble(self._way, self._keywords | self._filled(entry))
 
     def files_for(self, entry: trees.Entry) -> Iterable[str]:
-        """The files that the steps will read beside this input. None of them is opened."""
+        """List the files that the steps will read beside this input, without opening them."""
         if self._shared:
             return self._shared.files
         filled = self._filled(entry)
@@ -190,6 +193,7 @@ class _Job:
 
 
 def _assemble(way: str, keywords: Mapping[str, Any]) -> Operation:
+    """Make the steps of the ``Image`` method that has this name."""
     if way == "warp":
         from resamp.steps.warp_assembly import assemble_warp
 

@@ -180,12 +180,14 @@ def _has_series(value: Data) -> bool:
 
 
 def _raster(value: Data, **reading: Any) -> Raster:
+    """Open a file, an image or an array. A file may also be the .npz or .pb that ``run`` writes."""
     if holds_tensors(value):
         return stored_tensor(value, **reading)
     return as_raster(value, **reading)
 
 
 def _files(given: Data, image: Raster) -> list[str]:
+    """List the files that an argument reads, which the picture of differences must not replace."""
     named = [name_of(given)] if is_path(given) else []
     named += history_of(given).inputs if isinstance(given, Image) else []
     return list(filter(None, [*named, path_of(image.data), *paths_of(image.data)]))

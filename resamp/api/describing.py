@@ -87,6 +87,7 @@ def info(
 
 
 def _is_model(path: str) -> bool:
+    """Whether a file that is no image is an ONNX model, by its suffix or its first bytes."""
     if path.lower().endswith(MODEL_SUFFIXES):
         return True
     try:

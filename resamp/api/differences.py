@@ -1,4 +1,4 @@
-"""How two images differ, in real units, block by block."""
+"""Measures how two images differ, in real units and block by block."""
 
 import math
 from dataclasses import dataclass, replace
@@ -27,7 +27,9 @@ SAME_PLACE = 0.01
 
 @dataclass
 class Comparison:
-    """The keys of ``resamp compare --json``. Where the shapes differ, there are no ``values``."""
+    """The result of ``compare``, with the keys of its ``--json``. Where the shapes differ,
+    ``values`` is 0.
+    """
 
     equal: bool
     a: dict[str, Any]
@@ -43,15 +45,15 @@ class Comparison:
 
 
 def picture_of(errors: Array) -> Raster:
-    """Black where the two agree, and white where they differ most."""
+    """Draw errors as a picture: black where the images agree, and white where they differ most."""
     peak = errors[np.isfinite(errors)].max(initial=0) or 1
     return Raster(np.ceil(np.minimum(errors / peak, 1) * 255).astype(np.uint8), "YX")
 
 
 def aligned(a: Raster, b: Raster) -> Raster:
-    """B with its axes as A has them, where both files have the same ones.
+    """Put B's axes in A's order, if both images have the same axes with the same lengths.
 
-    One file's guessed axes count only when the shapes differ as they stand.
+    Where one file's axes are only a guess, B is left alone if the shapes agree as they are.
     """
     guesses = sum(bool(image.metadata.axes_guessed) for image in (a, b))
     if a.axes == b.axes or guesses == 2 or (guesses and a.shape == b.shape):
@@ -68,7 +70,7 @@ def aligned(a: Raster, b: Raster) -> Raster:
 
 
 def reorient_like(a: Raster, b: Raster) -> Raster:
-    """B with its spatial axes permuted and mirrored, so that each voxel lies where A's does."""
+    """Permute and mirror B's spatial axes, so that each of its voxels lies where A's does."""
     if a.geometry is None or b.geometry is None:
         raise ResampError(
             f"`world` needs a geometry, and {'B' if a.geometry else 'A'} has none: drop it"
@@ -88,8 +90,11 @@ def reorient_like(a: Raster, b: Raster) -> Raster:
 
 
 def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | None) -> Comparison:
-    """Values differ where |a − b| > atol + rtol × |b|. NaN equals NaN, and is infinitely far
-    from any number. ``errors`` gets the largest error at each y and x."""
+    """Compare two images' values. They differ where |a − b| > atol + rtol × |b|.
+
+    NaN equals NaN, and is infinitely far from any number. ``errors`` receives the largest error at
+    each y and x.
+    """
     result = Comparison(a.shape == b.shape, facts(a), facts(b))
     if not result.equal:
         return replace(result, max_error=math.inf, mean_error=math.inf)
@@ -116,9 +121,9 @@ def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | N
 
 
 def displacement(a: Raster, b: Raster) -> float | None:
-    """The farthest that two images of one shape put a voxel apart, in A's smallest voxel sides.
+    """Measure how far apart two headers put the same voxel at most, in A's smallest voxel sides.
 
-    None when they agree, or when either has no geometry to go by.
+    Return None if they agree, or if either has no geometry to go by.
     """
     if a.geometry is None or b.geometry is None or a.geometry.space != b.geometry.space:
         return None
@@ -136,6 +141,7 @@ def _real(values: Array, image: Raster) -> Array:
 
 
 def _error(a: Array, b: Array) -> Array:
+    """Compute |a − b| as float64, with 0 where both are NaN and infinity where one is."""
     if np.result_type(a, b).kind in "iu":
         # Exact beyond 2^53: the difference always fits the unsigned type.
         larger, smaller = np.maximum(a, b), np.minimum(a, b)
@@ -148,6 +154,7 @@ def _error(a: Array, b: Array) -> Array:
 
 
 def _record(result: Comparison, error: Array, piece: Region, plane: list[int], errors: Any) -> None:
+    """Add one piece's errors to the result's statistics, and to the picture of errors."""
     worst = np.unravel_index(error.argmax(), error.shape)
     if error[worst] > result.max_error:
         result.max_error = float(error[worst])

@@ -1,4 +1,4 @@
-"""What an ``Image`` is made of: its source, and the calls that lead from there."""
+"""What an ``Image`` is made of: its source, and the method calls that lead from there to it."""
 
 from __future__ import annotations
 
@@ -24,11 +24,17 @@ Stamp = tuple[int, int] | None
 
 
 class Call(NamedTuple):
+    """One call of a method such as ``resize``: its steps, and those steps planned for this
+    image.
+    """
+
     operation: Operation
     pipeline: Pipeline
 
 
 class History(NamedTuple):
+    """An image's source, the calls made on it so far, and the files that they read."""
+
     # As it was opened or given. Its data may be another library's array.
     source: Raster
     calls: tuple[Call, ...] = ()
@@ -41,7 +47,7 @@ class History(NamedTuple):
     colours: Data | None = None
 
     def then(self, operation: Operation, threads: int | None) -> History:
-        """With one more call, which is checked and planned now."""
+        """Return this history with one more call, which is checked and planned now."""
         if self.calls:
             if any(step.reads_values for step in operation.steps):
                 self.measure()
@@ -57,14 +63,14 @@ class History(NamedTuple):
         return History(self.source, (*self.calls, call), self.name, self.path, inputs)
 
     def replayed(self, source: Raster, calls: Iterable[Call] | None = None) -> History:
-        """The same calls, or these, on another image."""
+        """Apply the same calls, or the given ones, to another source image."""
         history = History(source)
         for operation, pipeline in self.calls if calls is None else calls:
             history = history.then(operation, pipeline.threads)
         return history
 
     def with_dtype(self, dtype: np.dtype[np.generic]) -> History:
-        """The last call again, with its one rounding made to another type."""
+        """Plan the last call again, so that it rounds its result to another type."""
         operation, old = self.calls[-1]
         operation = operation.with_dtype(dtype)
         with quietly():
@@ -80,7 +86,7 @@ class History(NamedTuple):
 
     @property
     def data(self) -> Data:
-        """The result's, of which only the shape and the type hold before it is measured."""
+        """The lazy result. Until it is measured, only its shape and its type are valid."""
         return self.calls[-1].pipeline.data if self.calls else self.source.data
 
     @property
@@ -89,14 +95,17 @@ class History(NamedTuple):
 
     @property
     def start(self) -> Raster:
-        """The source as the first call took it."""
+        """The source as the first call took it, with any guess that it is a label map."""
         return self.calls[0].pipeline.source if self.calls else self.with_codes()
 
     def outline(self) -> Raster:
-        """The result, without a pass over any values."""
+        """Describe the result without a pass over any values, so any statistics are still
+        missing.
+        """
         return self.calls[-1].pipeline.outline() if self.calls else self.with_codes()
 
     def result(self) -> Raster:
+        """Return the finished lazy result, after any passes over the values that it needs."""
         self.measure()
         return self.outline()
 
@@ -106,31 +115,36 @@ class History(NamedTuple):
             measure_all([self])
 
     def grid_chain(self) -> GridChain:
+        """List the grids that the pixels pass through in all the calls."""
         chain = GridChain((spatial_lengths(self.source.axes, self.source.shape),))
         for call in self.calls:
             chain = chain.joined(call.pipeline.grid_chain())
         return chain
 
     def with_codes(self) -> Raster:
-        """The source. A palette picture's colours know their codes, unless they were edited."""
+        """Return the source. A palette picture keeps its link to its indices, unless its colours
+        were edited.
+        """
         image = as_raster(self.source)
         if self.colours is not None and np.array_equal(self.colours, image.data):
             image.data = self.colours
         return image
 
     def with_label_guess(self) -> Raster:
+        """Return the source, marked as a label map if it is named like one and looks like one."""
         # The images of a plate are judged each on its own, when they are written.
         image = self.with_codes()
         return image if "several_images" in image.metadata else with_label_guess(image, self.path)
 
     def refuse_changed_inputs(self) -> None:
+        """Refuse to go on if a file that is read lazily has changed since it was opened."""
         for path, then in self.inputs.items():
             if then != _stamp(_status(path)):
                 raise ResampError(f"{path} has changed or gone since it was opened: open it again")
 
 
 def measure_all(histories: Sequence[History]) -> None:
-    """Measure images that took the same calls. Their statistics are those of them all."""
+    """Find the statistics for images that took the same calls, from all their values together."""
     before: Sequence[Pipeline] = ()
     for calls in zip(*(history.calls for history in histories), strict=True):
         pipelines = [call.pipeline for call in calls]
@@ -152,5 +166,5 @@ def _stamp(status: os.stat_result | None) -> Stamp:
 
 
 def stamps(paths: Iterable[str]) -> dict[str, Stamp]:
-    """The stamp of each of these files and folders that exists, by its absolute path."""
+    """Record the size and the time of each path that exists, by its absolute path."""
     return {os.path.abspath(path): _stamp(found) for path in paths if (found := _status(path))}

@@ -762,7 +762,7 @@ class Image(HasRaster):
         return f"<resamp.Image {description.summary(self._outline())}>"
 
     def _repr_png_(self) -> bytes | None:
-        """The picture that a notebook shows. With None, it shows the text of ``repr`` instead."""
+        """Draw the picture that a notebook shows. With None, it shows the text of ``repr``."""
         import PIL.Image
 
         file = io.BytesIO()
@@ -778,14 +778,17 @@ class Image(HasRaster):
         return file.getvalue()
 
     def __raster__(self) -> Raster:
+        """Return the image as a raster whose values are ready to be read."""
         self._history.refuse_changed_inputs()
         self._history.measure()
         return as_raster(self._outline())
 
     def _outline(self) -> Raster:
+        """Describe the image without a pass over its values."""
         return self._history.outline() if self._history.calls else self._history.source
 
     def _values(self) -> Array | LazyArray:
+        """Return the stored values, lazy or not, after checking that their files are unchanged."""
         history = self._history
         history.refuse_changed_inputs()
         history.measure()
@@ -796,6 +799,7 @@ class Image(HasRaster):
 
 
 def image_of(history: History) -> Image:
+    """Wrap a history in an ``Image``, without the copy of metadata that the constructor makes."""
     image = Image.__new__(Image)
     image._history = history
     return image
@@ -806,13 +810,15 @@ def history_of(image: Image) -> History:
 
 
 def writable(values: Array) -> Array:
-    """The array if it is in C order and may be changed, and else such a copy."""
+    """Return the array itself if it is writable and in C order, and otherwise such a copy."""
     flags = values.flags
     return values if flags.c_contiguous and flags.writeable else np.array(values, order="C")
 
 
 def keywords_of(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
-    """Those of a function's arguments that were given, from its ``locals()``."""
+    """Collect the arguments that are not None from a function's ``locals()``, but for those
+    named.
+    """
     given = {name: value for name, value in arguments.items() if value is not None}
     for name in ("self", *without):
         given.pop(name, None)

@@ -1,4 +1,4 @@
-"""Running a job on each of many files, several at a time."""
+"""Runs a job on each of many files, several at a time."""
 
 import contextlib
 import os
@@ -31,11 +31,13 @@ _MANY = 24
 
 
 class NeedsRoom(Exception):
-    """Raised by the work on a file that is too large to be held beside others."""
+    """Raised by the work on a file that is too large to be held beside others, so that it is run
+    alone.
+    """
 
 
 class Batch(NamedTuple):
-    """Each file is in one of these, in the order given."""
+    """What became of each input of a batch. The lists keep the order of the inputs."""
 
     results: list[Written]
     skipped: list[str]
@@ -45,7 +47,10 @@ class Batch(NamedTuple):
 
 
 def most_workers(threads: int | None) -> int:
-    """Unless the threads are given, one more file than CPUs fills the waits for the disk."""
+    """Choose how many files are worked on at once.
+
+    Unless the threads are given, it is one more than the CPUs, which fills the waits for the disk.
+    """
     cpus = threads or default_threads()
     return cpus + 1 if threads is None and cpus > 1 else cpus
 
@@ -129,6 +134,9 @@ def for_files(
 def _run_side_by_side(
     work: Work, outputs: Mapping[str, str], done: Done, threads: int | None
 ) -> None:
+    """Work on the files in parallel: in forked processes if there are many, and otherwise on
+    threads.
+    """
     cpus, sources = threads or default_threads(), list(outputs)
     if cpus > 1 and len(sources) >= _MANY and _may_use_processes(outputs.values()):
         # The first file loads the modules and the kernels, which the processes then inherit.
@@ -144,7 +152,9 @@ def _run_side_by_side(
 
 
 def _may_use_processes(outputs: Iterable[str]) -> bool:
-    """Not where a link could lead the side files of two outputs to one place."""
+    """Whether the batch may fork. It may not where a link could lead two outputs' side files to one
+    place.
+    """
     from resamp.runtime.processes import can_fork
 
     for folder in {os.path.dirname(out.rstrip(os.sep)) for out in outputs}:
@@ -160,7 +170,9 @@ def _name_outputs(
     template: NameTemplate | None,
     suffix: str | None,
 ) -> tuple[dict[str, str], dict[str, Any]]:
-    """The path of each input's output, and the error of each input that cannot have one."""
+    """Work out the path of each input's output, and the error of each input that cannot
+    have one.
+    """
     outputs, errors = {}, {}
     for source, entry in entries.items():
         try:
@@ -174,12 +186,14 @@ def _name_outputs(
 
 
 def _is_finished(out: str) -> bool:
-    """A store still has its journal if its job was killed while it tidied up."""
+    """Whether an output is complete. A store keeps its journal if its job was killed while tidying
+    up.
+    """
     return os.path.exists(out) and not os.path.exists(os.path.join(out, JOURNAL))
 
 
 def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
-    """The inputs that share an output with another, and the error of each."""
+    """Yield each input that shares its output with another, together with its error."""
     by_output = defaultdict(list)
     for source, out in outputs.items():
         by_output[identity(out)].append(source)
@@ -196,6 +210,7 @@ def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
 def _refuse_landing_on_inputs(
     entries: Mapping[str, trees.Entry], outputs: Mapping[str, str]
 ) -> None:
+    """Refuse the batch if an output would replace another input, or lie inside one."""
     # A series is only some of its folder's files, so outputs may lie beside them.
     real_folder = cache(os.path.realpath)
 
@@ -225,7 +240,9 @@ def _refuse_landing_on_inputs(
 
 @contextlib.contextmanager
 def _making(folders: Iterable[str]) -> Iterator[None]:
-    """Make the folders. Those that are new, and still empty after the block, are removed."""
+    """Make the folders for a block. Those that are new, and still empty after it, are removed
+    again.
+    """
     new: list[str] = []
     try:
         for folder in sorted(folders):
@@ -238,7 +255,7 @@ def _making(folders: Iterable[str]) -> Iterator[None]:
 
 
 def _make_folder(folder: str) -> list[str]:
-    """Gives the folders that were made, the deepest first."""
+    """Make a folder with its parents, and return those that are new, the deepest first."""
     missing, path = [], os.path.abspath(folder)
     while not os.path.lexists(path):
         missing.append(path)

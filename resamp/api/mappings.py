@@ -174,10 +174,12 @@ class Mapping:
         return f"<resamp.Mapping from {shape_text(self._lengths(0))} to {shape_text(self.sizes)}>"
 
     def _lengths(self, grid: int) -> tuple[int, ...]:
+        """Return the spatial lengths of the first grid (0) or the last (−1), in array order."""
         lengths = self._chain.grids[grid]
         return tuple([lengths.get(letter, 1) for letter in self._letters])
 
     def _coordinates(self, name: str, given: ArrayLike, count: int) -> Array:
+        """Check that each row has ``count`` numbers, and convert them to float64."""
         numbers = as_array(f"`{name}`", given, "mapping")
         if numbers.shape == (0,):
             numbers = numbers.reshape(0, count)
@@ -189,6 +191,7 @@ class Mapping:
         return numbers.astype(np.float64)
 
     def _moved(self, points: Array) -> Array:
+        """Take points of the input, x first, to the output."""
         letters = "".join(sorted(self._letters, reverse=True))
         forward = for_axes(self._chain.inverse().matrix(), letters)
         moved = points @ forward[:, :-1].T + forward[:, -1]
@@ -197,7 +200,9 @@ class Mapping:
 
 
 def _refuse_saturation(fill: float | tuple[float, ...], dtype: DType) -> None:
-    """In a mask, such as one that is to be filled with −100, that would give another label."""
+    """Refuse a fill that the type cannot hold: in a mask, a saturated −100 would be another
+    label.
+    """
     low, high = full_range(dtype)
     for each in fill if isinstance(fill, tuple) else [fill]:
         if not low <= each <= high:

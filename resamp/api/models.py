@@ -1,4 +1,4 @@
-"""Run ONNX models, and infer their shapes without running them.
+"""The functions that run, inspect and fix ONNX models.
 
 onnx is slow to import, so it is imported by the first call and not with this module.
 """
@@ -293,7 +293,7 @@ def run_files(
 
 
 def parse_input_shapes(texts: str | Sequence[str]) -> dict[str, list[int | str | None]]:
-    """Each text is "[NAME=]1,3,H,W"."""
+    """Parse texts of the form "[NAME=]1,3,H,W" into shapes by input name."""
     texts = [texts] if isinstance(texts, str) else texts
     shapes = dict(map(_named_shape, texts))
     if len(shapes) < len(texts):
@@ -328,6 +328,7 @@ def _run_once(
     outputs: Sequence[tuple[str, str]],
     keywords: Keywords,
 ) -> dict[str, Any]:
+    """Run a model on one set of files, after checking that no output would replace the model."""
     from resamp.formats.files.sources import is_path, name_of
     from resamp.formats.io.atomic import check_name
     from resamp.formats.io.folders import refuse_replacing
@@ -350,7 +351,7 @@ def _run_each(
     format: str | None = None,
     **many: Any,
 ) -> dict[str, Any]:
-    """One run for each input without a name. Those with a name serve all runs."""
+    """Run a model once for each input that has no name. Those with a name serve every run."""
     from resamp.api.many_files import for_files
     from resamp.api.report import Written
     from resamp.formats.files.naming import fill_placeholders

@@ -69,7 +69,10 @@ def open(
 
 
 def open_history(source: Source, reading: Mapping[str, Any]) -> History:
-    """``reading`` has parsed input options, and may have any field of ``ReadOptions`` too."""
+    """Open a source as an image with no steps yet.
+
+    ``reading`` has the parsed input options, and may have any field of ``ReadOptions`` too.
+    """
     others = {name: reading[name] for name in reading.keys() - {"series"}}
     if reading.get("series") == ALL:
         image = _open_all_series(source, others)

@@ -1,4 +1,4 @@
-"""A Pillow image as an array, with what its mode and its ``info`` say of the values."""
+"""Converts a Pillow image to a raster, with what its mode and its ``info`` say of the values."""
 
 import os
 from typing import Any
@@ -22,6 +22,10 @@ _MEANINGS: dict[str, dict[str, Any]] = {
 
 
 def from_pillow(picture: Any) -> Raster:
+    """Convert a Pillow image.
+
+    If it came from a file, that file's name may mark it as a label map.
+    """
     name = getattr(picture, "filename", None)
     return with_label_guess(
         _raster_of(picture), os.path.abspath(os.fsdecode(name)) if name else None
@@ -49,7 +53,7 @@ def _raster_of(picture: Any) -> Raster:
 
 
 def _with_colour_key(values: Array, key: Any) -> Raster:
-    """The pixels that equal the key are transparent, as they are when the file is opened."""
+    """Add an alpha channel that makes the pixels of the key's colour transparent."""
     pixels = np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
     pixels = pixels.astype(native(pixels.dtype), copy=False)
     alpha = (pixels != key).any(axis=-1) * pixels.dtype.type(full_range(pixels.dtype)[1])

@@ -289,7 +289,7 @@ class Recipe:
 
 
 def _reframed(assembly: Assembly, crop: Any, flip: Any) -> Assembly:
-    """With a call's crop and flip in place of the recipe's own."""
+    """Put a call's crop and flip in place of the recipe's own."""
     if crop is None and flip is None:
         return assembly
     first, spans, letters = assembly[:3]
@@ -302,7 +302,7 @@ def _reframed(assembly: Assembly, crop: Any, flip: Any) -> Assembly:
 
 
 def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
-    """None for what moves nothing."""
+    """Make the step for a call's matrix and rotation. Return None if they move nothing."""
     if rotate is None and matrix is None:
         return None
     from resamp.plans.matrices import to_square
@@ -320,12 +320,13 @@ def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
 
 
 def _check_for_warp(how: Interpolation, option: str) -> bool:
-    """Whether the warp antialiases."""
+    """Refuse a filter that a warp lacks, and return whether the warp antialiases."""
     how.refuse_for_warp(option)
     return how.antialiases(how.mode_for(is_labels=False, is_light=False))
 
 
 def _blank_picture(given: Sequence[Any]) -> Raster:
+    """Make a picture of this shape that takes no memory, for a mapping to be planned on."""
     shape = whole_numbers("picture", given) or ()
     _check_shape(shape)
     shape = (*shape, _MOST_SAMPLES)[:3]
@@ -333,7 +334,9 @@ def _blank_picture(given: Sequence[Any]) -> Raster:
 
 
 def _example(crop: Spans, is_batch: bool) -> Raster:
-    """An RGB picture with room for the crop, or two of them."""
+    """Make a blank RGB picture with room for the crop, or a batch of two, to export a model
+    from.
+    """
     spans = dict(crop)
     sides = [n + sum(abs(end or 0) for end in spans.get(axis, ())) for axis, n in _TYPICAL.items()]
     shape, axes = ((2, *sides, 3), "QYXS") if is_batch else ((*sides, 3), "YXS")
@@ -341,6 +344,7 @@ def _example(crop: Spans, is_batch: bool) -> Raster:
 
 
 def _source_of(picture: Any) -> Raster:
+    """Convert whatever a recipe is called with to a raster."""
     if type(picture) is not np.ndarray:
         if isinstance(picture, Image):
             history = history_of(picture)

@@ -12,7 +12,9 @@ from resamp.pipeline.step import PixelStep
 
 
 class Written(dict[str, Any]):
-    """What a command's ``--json`` prints. As text it is the command's line of success."""
+    """The report of a write. As a dictionary it is what ``--json`` prints, and as text the line of
+    success.
+    """
 
     def __init__(self, facts: dict[str, Any], line: str, plan: dict[str, Any]) -> None:
         """``plan`` has the rows that ``--dry-run`` prints."""
@@ -24,7 +26,7 @@ class Written(dict[str, Any]):
 
 
 def modes_of(history: History) -> list[str]:
-    """The filters of the steps that resample, in their order."""
+    """List the filters of the steps that resample, in their order."""
     stages = (stage for call in history.calls for stage in call.pipeline.stages)
     modes = (each.step.mode_of(each) for each in stages if isinstance(each.step, PixelStep))
     return list(filter(None, modes))
@@ -33,6 +35,7 @@ def modes_of(history: History) -> list[str]:
 def write_report(
     history: History, path: str, fitted: Fitted, is_dry_run: bool, pyramid_mode: str | None
 ) -> Written:
+    """Describe a finished or a dry write. ``fitted`` is the image as its format stores it."""
     source, stored, name = history.start, fitted.image, history.name
     operator, attributes = _operation(history.calls[-1].pipeline) if history.calls else (None, {})
     stages = [stage for call in history.calls for stage in call.pipeline.stages]
@@ -65,7 +68,7 @@ def write_report(
 
 
 def _operation(pipeline: Pipeline) -> tuple[str | None, dict[str, Any]]:
-    """The ONNX operator at the heart of a call, and the attributes of all its steps."""
+    """Find the ONNX operator at the heart of a call, and the attributes of all its steps."""
     operator: str | None = None
     attributes: dict[str, Any] = {}
     for stage in pipeline.stages:
@@ -78,6 +81,9 @@ def _operation(pipeline: Pipeline) -> tuple[str | None, dict[str, Any]]:
 
 
 def _remark(source: Raster, fitted: Fitted, bounds: dict[str, Any], is_label_mode: bool) -> str:
+    """Write the end of the line of success: what was guessed, clipped, left out or written
+    besides.
+    """
     remark = ""
     if source.metadata.axes_guessed and len(source.shape) > 2:
         remark = " (the axes are a guess; `layout` names them)"
@@ -104,4 +110,5 @@ def _bound_text(bound: float | None) -> str:
 
 
 def _long_axes(image: Raster) -> str:
+    """Return the letters of the axes that are longer than 1, with samples counted as channels."""
     return "".join(axis for axis in image.axes if image.length(axis) > 1).replace("S", "C")

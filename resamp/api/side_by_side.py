@@ -1,4 +1,4 @@
-"""Running a job on many files side by side: on threads, or in processes if there are many."""
+"""Runs work on many files in parallel, on threads or in forked processes."""
 
 import pickle
 import threading
@@ -21,7 +21,7 @@ class _Stopped(BaseException):
 
 
 def on_threads(work: Work, names: Sequence[str], done: Done, workers: int, threads: int) -> None:
-    """Each of the workers may use so many threads."""
+    """Work on the inputs with so many ``workers``, each of which may use so many ``threads``."""
     stopping = threading.Event()
 
     def heed_stop(done: int = 0, total: int = 0) -> None:
@@ -37,7 +37,10 @@ def on_threads(work: Work, names: Sequence[str], done: Done, workers: int, threa
 
 
 def in_processes(work: Work, groups: Sequence[Sequence[str]], done: Done, workers: int) -> None:
-    """The files of a group go to one process. Their warnings and notes are given here."""
+    """Work on the inputs in forked processes. The files of a group go to the same one.
+
+    Their warnings and notes are collected, and given in this process.
+    """
     from resamp.runtime.processes import map_unordered
 
     def run(group: Sequence[str]) -> tuple[list[tuple[str, Any]], list[str], list[str]]:
@@ -61,7 +64,7 @@ def in_processes(work: Work, groups: Sequence[Sequence[str]], done: Done, worker
 
 
 def _portable(outcome: Any) -> Any:
-    """Not every error survives pickling."""
+    """Make an outcome fit to send between processes, since not every error survives pickling."""
     try:
         return pickle.loads(pickle.dumps(outcome)) if isinstance(outcome, Exception) else outcome
     except Exception:
@@ -69,7 +72,10 @@ def _portable(outcome: Any) -> Any:
 
 
 def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
-    """Keep the work off the main thread: Ctrl-C there could leave a lock held that others need."""
+    """Run the work on another thread, and wait for it.
+
+    On the main thread, Ctrl-C could interrupt it while it holds a lock that others need.
+    """
     finished = threading.Event()
     may_begin = threading.Event()  # so an interruption while the thread starts finds nothing begun
     failures: list[BaseException] = []

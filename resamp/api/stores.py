@@ -1,4 +1,6 @@
-"""Whole OME-Zarr stores: the same steps for each image of a plate, and for each image's labels."""
+"""Applies the same steps to all that an OME-Zarr output holds: each image of a set, and its
+labels.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,9 +31,10 @@ Fit = Callable[[History], tuple[History, Fitted]]
 def fit_store(
     history: History, fit: Fit, destination: Destination, is_labels: bool
 ) -> tuple[History, Fitted]:
-    """As ``fit``, with all else that the source's store holds. Its first image stands for it.
+    """Plan a store's contents: the image as ``fit`` gives it, and all else that its source holds.
 
-    An output that ``is_labels`` is added to another store's.
+    The first image stands for the whole in the result. An output that ``is_labels`` is added to
+    another store's labels.
     """
     if is_labels and any(FILTERS[mode].mixes for mode in modes_of(history)):
         with quietly():  # A declared label map is not blended, unless the steps say so.
@@ -50,6 +53,7 @@ def fit_store(
 
 
 def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fitted]:
+    """Plan one image with its labels, or every image of the set that the source stands for."""
     source = history.start
     collection: ImageSet
     with _each_warning_once():
@@ -69,7 +73,7 @@ def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fi
 
 
 def _without_private(fitted: Fitted) -> Fitted:
-    """For what a store holds beside its images, whose own fields are gone already."""
+    """Remove the private fields from the store's groups, its OME-XML and its further images."""
     contents: Contents = fitted.layout
     cleaned = contents._replace(
         parts={
@@ -84,6 +88,7 @@ def _without_private(fitted: Fitted) -> Fitted:
 
 @contextmanager
 def _each_warning_once() -> Iterator[None]:
+    """Inside the block, drop any warning that repeats an earlier one."""
     told: set[str] = set()
 
     def once(message: str) -> str:
@@ -98,6 +103,9 @@ def _each_warning_once() -> Iterator[None]:
 def _all_images(
     collection: ImageSet, images: dict[str, Raster], steps: History, fit: Fit
 ) -> tuple[History, Fitted]:
+    """Apply the calls of ``steps`` to each image, and gather the results in one store's
+    contents.
+    """
     histories, jobs = {}, {}
     for path, image in images.items():
         with _naming(collection.place(path)), quietly():  # The steps have given their warnings.
@@ -131,6 +139,7 @@ def _all_images(
 
 @contextmanager
 def _naming(place: str) -> Iterator[None]:
+    """Put an image's name before the message of any refusal inside the block."""
     try:
         yield
     except ResampError as error:
@@ -138,6 +147,10 @@ def _naming(place: str) -> Iterator[None]:
 
 
 def _ome_xml(collection: ImageSet, pairs: dict[str, tuple[Raster, Raster]]) -> dict[str, bytes]:
+    """Make the collection's OME-XML by its path.
+
+    It is left out if it cannot describe the images.
+    """
     try:
         xml, dropped = collection.ome_xml(pairs)
     except (LookupError, ValueError, SyntaxError):
@@ -149,6 +162,7 @@ def _ome_xml(collection: ImageSet, pairs: dict[str, tuple[Raster, Raster]]) -> d
 
 
 def _holding(fitted: Fitted, contents: Contents) -> Fitted:
+    """Replace a planned store's contents, and update what the report says of them."""
     storage = {**fitted.storage, "tasks": contents.task_count}
     if len(contents.parts) > 1:
         storage["images"] = list(contents.parts)
@@ -156,6 +170,7 @@ def _holding(fitted: Fitted, contents: Contents) -> Fitted:
 
 
 def _with_labels(history: History, fitted: Fitted) -> tuple[History, Fitted]:
+    """Add the source's label images to the store's contents, each taken through the same steps."""
     contents, source = fitted.layout, history.start
     if contents.host or "zarr" not in source.metadata:
         return history, fitted
@@ -179,7 +194,7 @@ def _with_labels(history: History, fitted: Fitted) -> tuple[History, Fitted]:
 
 
 def _followed(source: Raster, name: str, steps: History, image: Part) -> Part:
-    """The label image of this name, taken to the grid that the steps take its image to."""
+    """Take the label image of this name to the grid that the steps take its image to."""
     codes, repeated = labels.on_grid_of(source, name)
     # The pipeline's own steps hold the image's foreground, which need not be the labels'.
     calls = [

@@ -1,4 +1,6 @@
-"""Writing to an open file, such as a pipe. It gets its first byte only once the image is whole."""
+"""Writes to an open file, such as a pipe, which gets its first byte only once the image is
+whole.
+"""
 
 import io
 import os
@@ -17,9 +19,10 @@ Target = str | os.PathLike[str] | IO[bytes]
 def write(
     save: Callable[[str, bool], Written], path: Any, format: str | None, is_dry_run: bool
 ) -> Written:
-    """``save`` writes to a path, with or without side files.
+    """Save an image to a path, or by way of a temporary file to a stream.
 
-    Writers go back and forth in a file, which a pipe cannot, so a stream gets a finished copy.
+    ``save`` writes to a path, with or without side files. Writers seek back and forth in their
+    file, which a pipe cannot do, so a stream gets a finished copy.
     """
     if is_path(path):
         if format is not None:

@@ -1,4 +1,4 @@
-"""The .npz and .pb files that ``run`` writes, as images to describe and compare."""
+"""Opens the .npz and .pb files that ``run`` writes, as images to describe and compare."""
 
 import os
 import zipfile
@@ -24,7 +24,10 @@ def holds_tensors(source: Any) -> bool:
 def stored_tensor(
     source: Any, series: int | str | None = None, layout: str | None = None, **others: Any
 ) -> Raster:
-    """Such a file as an image. The other keywords of ``open`` mean nothing to it."""
+    """Open one array of a .npz or .pb file as an image.
+
+    The other keywords of ``open`` are ignored.
+    """
     from resamp.graph.files import tensor_files
 
     is_archive = Path(source).suffix.lower() == ".npz"

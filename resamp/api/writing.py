@@ -1,4 +1,4 @@
-"""Carrying out an image's steps into a file."""
+"""Computes an image's steps into a file."""
 
 import os
 from collections.abc import Iterable
@@ -26,7 +26,10 @@ from resamp.steps.codes import as_label_codes
 def write(
     history: History, target: streams.Target, options: OutputOptions, mode: str | None = None
 ) -> Written:
-    """``mode`` is how a pyramid's levels are made, where that is not to follow from the steps."""
+    """Write an image to a path or a stream, and report on it.
+
+    ``mode`` is the filter for a pyramid's levels, where that is not to follow from the steps.
+    """
     history.refuse_changed_inputs()
     if not history.calls and (options.levels or palettes.has_colours(history.start)):
         history = history._replace(source=as_label_codes(history.with_label_guess()), colours=None)
@@ -37,6 +40,7 @@ def write(
 def _write_path(
     history: History, options: OutputOptions, mode: str, path: str, has_side_files: bool
 ) -> Written:
+    """Check the destination, convert the image for its format, and write it within the limits."""
     if options.pyramid and options.levels is None:
         raise ResampError("`pyramid` chooses what `levels` halves: give that too")
     # A dry run harms nothing, so it may describe a job whose output is there already.
@@ -78,7 +82,8 @@ def _write_path(
 
 
 def _fit(destination: Destination, history: History) -> tuple[History, Fitted]:
-    """The steps as they will be carried out, and their result as the format stores it.
+    """Convert the result to what the format stores, and return the steps as they will be carried
+    out.
 
     What the format cannot hold is refused before any pass over the values.
     """
@@ -99,7 +104,9 @@ def _fit(destination: Destination, history: History) -> tuple[History, Fitted]:
 
 
 def _pyramid_mode(history: History) -> str:
-    """That of the last step that has one, but never one that would mix labels or holes."""
+    """Choose the filter for a pyramid: the last step's, but never one that blends labels or
+    no-data.
+    """
     image, mode = history.outline(), ["linear", *modes_of(history)][-1]
     if (image.is_label_map or palettes.has_codes(image)) and mode != "nearest":
         return "label"
@@ -107,6 +114,7 @@ def _pyramid_mode(history: History) -> str:
 
 
 def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
+    """Refuse a path for the exported model that is one of the job's other files, or is taken."""
     others = list(others)
     if identity(path) in map(identity, others) or Ledger(others).readers_of(path):
         raise ResampError(f"`emit_onnx={path!r}` is an input or the output: rename it")
@@ -114,6 +122,7 @@ def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
 
 
 def model_bytes(history: History) -> bytes:
+    """Export all of an image's steps as one serialised ONNX model."""
     if not history.calls:
         raise ResampError("the image has no steps to put in a model: resize, warp or clip it first")
     from resamp.graph.export.model import model_of

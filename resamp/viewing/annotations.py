@@ -21,7 +21,9 @@ _MOST_NAME_LETTERS = 24
 def annotate(
     canvas: Array, layout: PictureLayout, caption: str, legend: Sequence[Channel]
 ) -> Array:
-    """The picture with its text. The footer has the bar and the caption, and then the legend."""
+    """Add the marks and the footer, whose lines have the scale bar with the caption, and the
+    legend.
+    """
     picture = Image.fromarray(canvas)
     pen = ImageDraw.Draw(picture)
     pen.font = ImageFont.load_default(layout.font_size)
@@ -76,7 +78,7 @@ def _draw_scale_bar(
 def _draw_legend(
     pen: ImageDraw.ImageDraw, legend: Sequence[Channel], size: int, middle: int
 ) -> None:
-    """A square of each channel's colour, and its name or its number."""
+    """Draw a square of each channel's colour, with its name or its number."""
     left = size
     for channel in legend:
         pen.rectangle(

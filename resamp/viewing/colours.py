@@ -82,9 +82,9 @@ def _default_colours(count: int, shown: int) -> Sequence[Colour]:
 def choose_windows(
     image: Raster, numbers: Sequence[int], panels: Sequence[Array], trusts_file: bool
 ) -> list[Window]:
-    """For each channel of the panels: the file's own window, or else one from the values.
+    """Choose a window for each channel of the panels: the file's own, or else one from the values.
 
-    ``numbers`` are those channels' in the image. The samples of a colour share one window.
+    ``numbers`` are those channels' numbers in the image. The samples of a colour share one window.
     """
     stated = display.stated_windows(image)
     if image.metadata.preferred_window and not any(stated):
@@ -102,7 +102,9 @@ def choose_windows(
 
 
 def _window_from_values(image: Raster, panels: Sequence[Array]) -> Window:
-    """Percentiles; but a picture is shown as it is stored, unless it would be nearly black."""
+    """Take percentiles as the window. A picture keeps its full range, unless it would be nearly
+    black.
+    """
     is_photo = is_colour(image) and image.dtype == np.uint8 and image.scaling == UNSCALED
     if is_photo:
         return 0, image.full_scale
@@ -119,7 +121,10 @@ def _window_from_values(image: Raster, panels: Sequence[Array]) -> Window:
 
 
 def add_channels(values: Array, windows: Sequence[Window], channels: Sequence[Channel]) -> Array:
-    """The RGB picture of rows × columns × channels. With no ``channels``, the values are RGB."""
+    """Window each channel of rows × columns × channels, and add up their colours.
+
+    With no ``channels``, the values are red, green and blue already.
+    """
     # NumPy is slow to broadcast over a pixel's few samples, so one window for all is a scalar.
     low, high = np.array(windows[0] if len(set(windows)) == 1 else windows, np.float32).T
     with np.errstate(over="ignore", invalid="ignore"):
@@ -152,7 +157,9 @@ def paint_labels(picture: Array, image: Raster, labels: Array, outline_width: in
 
 
 def _near_edges(labels: Array, width: int) -> Array:
-    """The pixels within this many of another label, along a row or a column; with 0, all."""
+    """Mark the pixels within ``width`` of another label, along a row or a column. A width of 0
+    marks all.
+    """
     is_near = np.full(labels.shape[:2], width == 0)
     for values, marks in ((labels, is_near), (labels.swapaxes(0, 1), is_near.T)):
         for shift in range(1, width + 1):
@@ -185,6 +192,6 @@ def _own_label_colours(image: Raster, layer: int) -> dict[int, Colour]:
 
 
 def _distinct_colour(label: int) -> Colour:
-    """Label 1 is red."""
+    """Give a label a colour that differs from its neighbours' in number. Label 1 is red."""
     shares = colorsys.hsv_to_rgb((label - 1) * _HUE_STEP % 1, _LABEL_SATURATION, 1)
     return tuple(round(255 * share) for share in shares)

@@ -21,7 +21,7 @@ _BYTES_PER_VALUE = 16
 
 
 def draw(scene: Scene, threads: int | None) -> Array:
-    """The finished picture, as rows × columns × RGB."""
+    """Read what the scene shows, and return the finished picture as rows × columns × RGB."""
     layout, panels = scene.layout, scene.layout.panels
     layers = [each for each in (scene.main, scene.against, scene.overlay) if each]
     count = sum(len(each.channels) + 1 for each in layers)
@@ -67,7 +67,7 @@ def _in_colour(scene: Scene, layer: Layer, panels: Sequence[Array]) -> list[Arra
 
 
 def _checkerboard(first: Array, second: Array, side: int) -> Array:
-    """Squares of the two pictures in turn. The one at the top left is the first's."""
+    """Take squares of the two pictures in turn. The one at the top left is the first's."""
     rows, columns = (np.arange(length) // side % 2 for length in first.shape[:2])
     return np.where((rows[:, np.newaxis] == columns)[..., np.newaxis], first, second)
 

@@ -70,7 +70,7 @@ def is_colour(image: Raster) -> bool:
 def read_panels(
     layers: Sequence[Layer], panels: Sequence[Panel], projection: str | None, threads: int | None
 ) -> list[list[Array]]:
-    """For each layer and panel, the real values as rows × columns × channels.
+    """Read the real values of each layer on each panel, as rows × columns × channels.
 
     Where a layer has no value, intensities are NaN and labels are 0. The main layer comes first.
     """
@@ -89,6 +89,7 @@ def read_panels(
 
 
 def _open_volume(layer: Layer, panels: Sequence[Panel], threads: int | None) -> Volume:
+    """Choose a layer's level, time point and channels, and bring its values into one plain form."""
     image, from_main = layer.image, layer.from_main
     if level := _level_for(layer, panels):
         image = replace(image, data=level.open())
@@ -152,14 +153,14 @@ def _label_codes(scaling: tuple[float, float], nodata: float | None, stored: Arr
 
 
 def _as_rgb(image: Raster, is_labels: bool, threads: int | None) -> Raster:
-    """What is transparent is shown on white, and in a label map it is no label."""
+    """Convert any colours to RGB. What is transparent becomes white, or in a label map no label."""
     fill = None if image.alpha_index is None or is_labels else image.full_scale
     steps = assemble_steps(ResizeOptions({"color": "rgb", "fill": fill})).steps
     return apply_steps(steps, image, threads)
 
 
 def _level_for(layer: Layer, panels: Sequence[Panel]) -> Level | None:
-    """The smallest reduced version that has about the detail of the picture, if there is one."""
+    """Find the smallest reduced version that has about the picture's detail, if there is one."""
     if layer.is_labels and not layer.image.is_label_map:
         return None  # Whatever made its levels may have blended the labels.
     per_pixel = np.max([_voxels_per_pixel(layer.from_main @ p.to_index) for p in panels], axis=0)
@@ -188,7 +189,9 @@ def _held_if_read_whole(volume: Volume) -> Volume:
 
 
 def _on_grid_of(main: Volume, volume: Volume, is_labels: bool, threads: int | None) -> Raster:
-    """The volume on the main one's grid, so that both are projected along the same rays."""
+    """Resample a volume onto the main one's grid, so that both are projected along the same
+    rays.
+    """
     matrix = volume.from_main @ np.linalg.inv(main.from_main)
     size = [main.image.length(axis) for axis in "XYZ"]
     is_same_size = size == [volume.image.length(axis) for axis in "XYZ"]
@@ -200,7 +203,7 @@ def _on_grid_of(main: Volume, volume: Volume, is_labels: bool, threads: int | No
 
 
 def _flattened(projection: Raster, from_main: Array, normal: str) -> Volume:
-    """A projection holds for any position along its axis."""
+    """Wrap a projection as a volume that has the same values at every position along its axis."""
     from_main = from_main.copy()
     from_main["XYZ".index(normal)] = 0
     return Volume(projection, from_main)
@@ -221,7 +224,7 @@ def _sample(volume: Volume, panel: Panel, is_labels: bool, threads: int | None) 
 
 
 def _crop_to_panel(image: Raster, to_index: Array, panel: Panel) -> tuple[Raster, Array]:
-    """The box of voxels that the panel passes through, and the map to that box's indices."""
+    """Crop to the voxels that the panel passes through, and return the map to the new indices."""
     edges = itertools.product((-0.5, panel.width - 0.5), (-0.5, panel.height - 0.5), [0], [1])
     corners = to_index[:3] @ np.transpose(list(edges))
     to_box, region = to_index.copy(), list(whole(image.shape))

@@ -55,6 +55,8 @@ class Panel(NamedTuple):
 
 
 class PictureLayout(NamedTuple):
+    """The size of the whole picture, and the places of its panels and its text."""
+
     width: int
     height: int
     panels: list[Panel]
@@ -89,7 +91,9 @@ def is_volume(image: Raster) -> bool:
 
 
 def metres_per_unit(image: Raster) -> float | None:
-    """The size of the world's unit; None unless the spacing along x and y is a real measure."""
+    """Return the size of the world's unit, or None unless the spacing along x and y is a real
+    measure.
+    """
     geometry = image.measured_geometry()
     is_printed = image.geometry is None and min(image.metadata.resolution or [0]) < _FINEST_PRINT
     if geometry is None or is_printed or not {"X", "Y"} <= set(image.calibrated_axes):
@@ -149,19 +153,21 @@ def _default_side(image: Raster) -> int:
 
 
 def _cell_sizes(sides: Sequence[tuple[int, float]]) -> list[float]:
-    """The largest side in each row, or in each column, from pairs of its number and a side."""
+    """Find the largest side in each row, or in each column, from pairs of its number and a side."""
     count = max(number for number, _ in sides) + 1
     return [max(side for number, side in sides if number == k) for k in range(count)]
 
 
 def _in_pixels(cells: Sequence[float], scale: float, margin: int) -> list[int]:
-    """The cells' sizes with their margins, rounded so that the errors do not add up."""
+    """Convert the cells' sizes to pixels with their margins, rounded so that errors do not
+    add up.
+    """
     edges = np.rint(np.cumsum([0, *cells]) * scale)
     return [max(int(size), 1) + 2 * margin for size in np.diff(edges)]
 
 
 def _pixel_to_index(image: Raster, plane: _Plane, size: tuple[int, int], position: int) -> Array:
-    """The panel's edges are the plane's, and its centre is the plane's centre."""
+    """Make the map from a panel's pixels to indices, so that the plane fills the panel exactly."""
     matrix = np.zeros((4, 4))
     matrix[:3, :2] = plane.to_index_steps * np.divide(plane.extent, size)
     middle = np.array([position if a == plane.normal else (image.length(a) - 1) / 2 for a in "XYZ"])
@@ -170,7 +176,7 @@ def _pixel_to_index(image: Raster, plane: _Plane, size: tuple[int, int], positio
 
 
 def _planes_of(image: Raster) -> list[_Plane]:
-    """Three planes of a volume; of any other image, the one that it lies in."""
+    """List the three planes of a volume, or the one plane that any other image lies in."""
     edges = _voxel_edges(image)
     # Which image axis runs to the right and which runs down, each with its sign.
     directions: list[list[tuple[str, int]]]
@@ -197,14 +203,16 @@ def _planes_of(image: Raster) -> list[_Plane]:
 
 
 def _along(direction: str, nearest: Mapping[int, tuple[str, int]]) -> tuple[str, int]:
-    """The image axis, and the sign along it, that is nearest to a direction such as "L"."""
+    """Find the image axis, and the sign along it, that is nearest to a direction such as "L"."""
     world_axis, world_sign = DIRECTIONS[direction]
     axis, sign = nearest[world_axis]
     return axis, sign * world_sign
 
 
 def _voxel_edges(image: Raster) -> Array:
-    """A voxel's edges along x, y and z, as columns. One of unknown length is as long as x's."""
+    """Return a voxel's edges along x, y and z as columns. One of unknown length is made as long as
+    x's.
+    """
     geometry = image.measured_geometry()
     if geometry is None:
         dots_x, dots_y = image.metadata.aspect or (1, 1)
@@ -230,7 +238,10 @@ def _plane(
     down: tuple[str, int],
     cell: tuple[int, int],
 ) -> _Plane:
-    """The axis ``down`` is drawn upright. A sheared plane, as of a tilted CT, stays sheared."""
+    """Work out a plane's true shape, with the axis ``down`` drawn upright.
+
+    A sheared plane, as of a tilted CT, is drawn as a parallelogram.
+    """
     signed_axes = np.zeros((3, 2))
     for column, (axis, sign) in enumerate((right, down)):
         signed_axes["XYZ".index(axis), column] = sign
@@ -247,13 +258,15 @@ def _plane(
 
 
 def _patient_marks(world_steps: Array) -> Marks:
-    """From the RAS vectors that point right and down, which are the two columns."""
+    """Name a panel's edges, from the two RAS column vectors that point right and down."""
     right, down = world_steps.T
     return Marks(*map(_direction_letters, (-right, right, -down, down)))
 
 
 def _direction_letters(vector: Array) -> str:
-    """The patient's direction that a vector points to, such as "R", or "RA" if it is oblique."""
+    """Name the patient's direction that a vector points to, such as "R", or "RA" if it is
+    oblique.
+    """
     parts = {letter: sign * vector[axis] for letter, (axis, sign) in DIRECTIONS.items()}
     first, second, *_ = sorted(parts, key=parts.__getitem__, reverse=True)
     return first + second if parts[second] > _NOTABLE_LEAN * np.linalg.norm(vector) else first

@@ -20,7 +20,7 @@ _BYTES_PER_VALUE = 20
 
 
 def project(image: Raster, kind: str) -> dict[str, Raster]:
-    """The "max" or "mean" projection along each of X, Y and Z. NaN is skipped."""
+    """Compute the "max" or "mean" projection along each of X, Y and Z, skipping NaN."""
     axes = {letter: image.axes.index(letter) for letter in "XYZ"}
     count = sum(math.prod(image.shape) // image.shape[axis] for axis in axes.values())
     require_memory(count * _BYTES_PER_VALUE, "the projections")
@@ -61,7 +61,9 @@ def _add_block(region: Region, block: Array, reducer: _Reducer) -> None:
 
 
 class _Extreme(_Reducer):
-    """The stored value of the largest real one: under a negative slope, that is the smallest."""
+    """A maximum projection. Under a negative slope, the largest real value is the smallest stored
+    one.
+    """
 
     def __init__(self, image: Raster, axis: int) -> None:
         super().__init__(image, axis)
@@ -81,6 +83,8 @@ class _Extreme(_Reducer):
 
 
 class _Mean(_Reducer):
+    """A mean projection, from the sum and the count of the finite values along each ray."""
+
     def __init__(self, image: Raster, axis: int) -> None:
         super().__init__(image, axis)
         self.sums, self.counts = np.zeros(self.shape), np.zeros(self.shape, np.int64)

@@ -20,6 +20,8 @@ from resamp.viewing.layout import PictureLayout, is_volume, lay_out, metres_per_
 
 
 class Scene(NamedTuple):
+    """Everything that is decided about a view before any pixel is read."""
+
     main: Layer
     against: Layer | None
     overlay: Layer | None
@@ -102,7 +104,7 @@ def _caption(image: Raster, projection: str | None, position: Mapping[str, int])
 
 
 def _named_indices(image: Raster, at: Sequence[tuple[str, int]]) -> dict[str, int]:
-    """The indices that the user named, checked. One below 0 counts from the end."""
+    """Check the indices that the user named. One below 0 counts from the end."""
     indices = {}
     for letter, index in at:
         axis = colours.channel_axis(image) if letter == "C" else letter
@@ -116,8 +118,11 @@ def _named_indices(image: Raster, at: Sequence[tuple[str, int]]) -> dict[str, in
 
 
 def _place(option: str, main: Raster, other: Raster) -> Array:
-    """The map from the main image's indices to the other's. Without geometry, both must have the
-    same proportions, and are taken to cover the same extent."""
+    """Find the map from the main image's indices to another image's, by their headers.
+
+    Without geometry, the two must have the same proportions, and are taken to cover the same
+    extent.
+    """
     if main.geometry and other.geometry:
         return map_between(main, other)
     own, others = (np.array([each.length(axis) for axis in "XYZ"]) for each in (main, other))

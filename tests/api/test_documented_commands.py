@@ -82,7 +82,9 @@ def without_times(text):
     return json.loads(re.sub(r'"ms": [^,\s}]+', '"ms": 0', text))
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if commands(page)]
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if commands(page)
+]
 
 
 @pytest.mark.filterwarnings("ignore::resamp.ResampWarning")
