@@ -34,7 +34,7 @@ def whole_number(name: str, value: Any) -> int:
     return int(number)
 
 
-def listed(name: str, values: Any, read: Callable[[str, Any], Any]) -> tuple[Any, ...] | None:
+def listed(name: str, values: Any, check_item: Callable[[str, Any], Any]) -> tuple[Any, ...] | None:
     """A 1-D input as a tuple, or None when it is absent or empty."""
     if values is None:
         return None
@@ -48,14 +48,16 @@ def listed(name: str, values: Any, read: Callable[[str, Any], Any]) -> tuple[Any
             )
     if any(np.ndim(value) for value in values):
         raise ResampError(f"{name} must be 1-D, one number for each axis, but is nested")
-    return tuple(read(name, value) for value in values) or None
+    return tuple(check_item(name, value) for value in values) or None
 
 
-def one_of(ways: Mapping[str, Any], question: str) -> str:
+def one_of(alternatives: Mapping[str, Any], question: str) -> str:
     """The name of the only one that is given."""
-    given = [name for name, value in ways.items() if value is not None]
+    given = [name for name, value in alternatives.items() if value is not None]
     if len(given) > 1:
         raise ResampError(f"{' and '.join(f'`{n}`' for n in given)} conflict: give one of them")
     if not given:
-        raise ResampError(f"say {question}: give {in_words([f'`{n}`' for n in ways], 'or')}")
+        raise ResampError(
+            f"say {question}: give {in_words([f'`{n}`' for n in alternatives], 'or')}"
+        )
     return given[0]

@@ -40,7 +40,7 @@ KEYS = frozenset(
     ]
 )
 # Lists with an entry for each volume. Some may be one number for all.
-_PER_VOLUME = [
+_PER_VOLUME_KEYS = [
     "VolumeTiming",
     "FrameTimesStart",
     "FrameDuration",
@@ -59,20 +59,22 @@ _PER_VOLUME = [
     "VascularCrushingVENC",
 ]
 # These count the voxels along the phase-encoding axis.
-_OF_PHASE_LENGTH = ("EffectiveEchoSpacing", "ReconMatrixPE", "BandwidthPerPixelPhaseEncode")
-_DIRECTIONS = ("PhaseEncodingDirection", "PhaseEncodingAxis", "SliceEncodingDirection")
+_PHASE_LENGTH_KEYS = ("EffectiveEchoSpacing", "ReconMatrixPE", "BandwidthPerPixelPhaseEncode")
+_DIRECTION_KEYS = ("PhaseEncodingDirection", "PhaseEncodingAxis", "SliceEncodingDirection")
 
 
-def on_new_grid(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+def regrid_fields(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     """The fields that can be made true of the new grid, in their order."""
     changes: dict[str, Any] = {}
     if grid.moves("XYZ"):
-        changes |= {key: _direction(fields[key], grid) for key in _DIRECTIONS if key in fields}
+        changes |= {
+            key: _new_direction(fields[key], grid) for key in _DIRECTION_KEYS if key in fields
+        }
         if changes.get("PhaseEncodingAxis"):  # It has no sign.
             changes["PhaseEncodingAxis"] = changes["PhaseEncodingAxis"][0]
-        changes |= _readout(fields, grid) | _slices(fields, grid)
+        changes |= _readout_changes(fields, grid) | _slice_changes(fields, grid)
     if grid.moves("T"):
-        changes |= _volumes(fields, grid)
+        changes |= _volume_changes(fields, grid)
     return {
         key: value
         for key, value in (fields | changes).items()
@@ -80,13 +82,13 @@ def on_new_grid(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     }
 
 
-def _old_axis(direction: Any) -> int | None:
+def _axis_index(direction: Any) -> int | None:
     return "ijk".index(direction[0]) if direction in ("i", "j", "k", "i-", "j-", "k-") else None
 
 
-def _direction(direction: Any, grid: Regrid) -> str | None:
+def _new_direction(direction: Any, grid: Regrid) -> str | None:
     """A direction such as "j-", along the new axes; None if it runs along none of them."""
-    old, signs = _old_axis(direction), grid.permutation
+    old, signs = _axis_index(direction), grid.permutation
     if old is None or signs is None:
         return None
     new = int(np.abs(signs[old]).argmax())
@@ -95,31 +97,31 @@ def _direction(direction: Any, grid: Regrid) -> str | None:
 
 def _old_indices(direction: Any, grid: Regrid) -> list[int] | None:
     """For each voxel along the axis that takes this one's place, its old index, if it has one."""
-    old, moved = _old_axis(direction), _direction(direction, grid)
-    if old is None or moved is None or grid.index_map is None:
+    old, new_direction = _axis_index(direction), _new_direction(direction, grid)
+    if old is None or new_direction is None or grid.index_map is None:
         return None
-    new = "ijk".index(moved[0])
+    new = "ijk".index(new_direction[0])
     step, first = grid.index_map[old, [new, 3]].tolist()
     if abs(step) != 1 or first % 1:
         return None
     return [int(first + step * k) for k in range(grid.after.get("XYZ"[new], 1))]
 
 
-def _readout(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+def _readout_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     """Distortion correction takes a shift in voxels from these, so they need the old voxel size."""
-    given = fields.get("PhaseEncodingDirection", fields.get("PhaseEncodingAxis"))
+    phase_direction = fields.get("PhaseEncodingDirection", fields.get("PhaseEncodingAxis"))
     changes: dict[str, Any] = {}
-    for direction in ["i", "j"] if _old_axis(given) is None else [given]:
+    for direction in ["i", "j"] if _axis_index(phase_direction) is None else [phase_direction]:
         indices = _old_indices(direction, grid)
         if indices is None:
             changes["TotalReadoutTime"] = None
-        length = grid.before.get("XYZ"[_old_axis(direction) or 0], 1)
+        length = grid.before.get("XYZ"[_axis_index(direction) or 0], 1)
         if indices is None or len(indices) != length:
-            changes |= dict.fromkeys(_OF_PHASE_LENGTH)
+            changes |= dict.fromkeys(_PHASE_LENGTH_KEYS)
     return changes
 
 
-def _slices(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+def _slice_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     direction, times = fields.get("SliceEncodingDirection", "k"), fields.get("SliceTiming")
     indices = _old_indices(direction, grid)
     if indices is None:
@@ -131,7 +133,7 @@ def _slices(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     # Under "k-" the list starts at the last slice. We write it from the first, which more
     # programs heed.
     times = times[::-1] if direction.endswith("-") else times
-    axis = (_direction(direction, grid) or "k")[0]
+    axis = (_new_direction(direction, grid) or "k")[0]
     is_named = axis != "k" or "SliceEncodingDirection" in fields
     return {
         "SliceTiming": [times[k] for k in indices],
@@ -139,10 +141,10 @@ def _slices(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     }
 
 
-def _volumes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+def _volume_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     count = grid.before.get("T", 1)
-    lists = [key for key in _PER_VOLUME if isinstance(fields.get(key), list)]
+    lists = [key for key in _PER_VOLUME_KEYS if isinstance(fields.get(key), list)]
     lists = [key for key in lists if len(fields[key]) == count]
     if grid.starts is not None:
-        return {key: fields[key][grid.taken("T")] for key in lists}
+        return {key: fields[key][grid.window_slice("T")] for key in lists}
     return dict.fromkeys([*lists, "RepetitionTime", "SliceTiming"])

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_MOST_ENTRIES = 512
+_MAX_ENTRIES = 512
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-call, call_by_shape = (functools.lru_cache(_MOST_ENTRIES)(_call) for _ in range(2))
+call, call_by_shape = (functools.lru_cache(_MAX_ENTRIES)(_call) for _ in range(2))
 
 
 def cached(function: Function) -> Function:

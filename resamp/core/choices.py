@@ -35,7 +35,7 @@ LIBRARIES = {
 PIPELINES = {
     name: (name, "PRESET") for name in ("torchvision", "transformers", "ultralytics", "nnunet")
 }
-PYRAMIDS = ("all", "xy", "iso")
+PYRAMID_KINDS = ("all", "xy", "iso")
 ZARR_VERSIONS = ("0.5", "0.4")
 RUNTIMES = ("onnx", "onnxruntime")
 TYPES = (

@@ -29,12 +29,12 @@ def named_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return resolved
 
 
-_remembered_axes = functools.lru_cache(64)(named_axes)
+_cached_axes = functools.lru_cache(64)(named_axes)
 
 
 def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
     """The axes that the spec's numbers belong to, after checking that the counts match."""
-    axes = _remembered_axes(spec.axes, rank)
+    axes = _cached_axes(spec.axes, rank)
     name, numbers = ("scales", spec.scales) if spec.scales else ("sizes", spec.sizes or ())
     if len(numbers) != len(axes):
         raise ResampError(
@@ -59,13 +59,15 @@ def lengths_and_scales(
         rule = spec.convention.scaled_length or scaled_length
         result = [rule(n, scale) for n, scale in zip(lengths, spec.scales, strict=True)]
     else:
-        result = _sized_lengths(spec, lengths, sizes or spec.sizes or ())
+        result = _lengths_for_sizes(spec, lengths, sizes or spec.sizes or ())
     if any(length > LONGEST_AXIS for length, _ in result):
         raise ResampError("an output length overflows int64: use a smaller scale or size")
     return result
 
 
-def _sized_lengths(spec: ResizeSpec, lengths: Sequence[int], sizes: Sequence[int]) -> list[Scaled]:
+def _lengths_for_sizes(
+    spec: ResizeSpec, lengths: Sequence[int], sizes: Sequence[int]
+) -> list[Scaled]:
     """Only an axis that is empty already, as a batch of no items is, may have the size 0."""
     policy = spec.keep_aspect_ratio_policy
     pairs = list(zip(sizes, lengths, strict=True))
@@ -87,18 +89,18 @@ def scaled_length(length: int, scale: Fraction) -> Scaled:
 
 
 def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
-    size, its_length = binding_side(lengths, sizes, policy)
-    ratio = Fraction(size, its_length)
-    return [((2 * n * size + its_length) // (2 * its_length), ratio) for n in lengths]
+    size, side_length = binding_side(lengths, sizes, policy)
+    ratio = Fraction(size, side_length)
+    return [((2 * n * size + side_length) // (2 * side_length), ratio) for n in lengths]
 
 
 def binding_side(lengths: Sequence[int], box: Sequence[int], policy: str) -> tuple[int, int]:
     """Under an aspect policy: the side of the box that sets the ratio, and its input length."""
-    size, its_length, sign = box[0], lengths[0], 1 if policy == "not_larger" else -1
+    size, side_length, sign = box[0], lengths[0], 1 if policy == "not_larger" else -1
     for m, n in zip(box, lengths, strict=True):
-        if sign * m * its_length < sign * size * n:
-            size, its_length = m, n
-    return size, its_length
+        if sign * m * side_length < sign * size * n:
+            size, side_length = m, n
+    return size, side_length
 
 
 def axis_maps(
@@ -107,25 +109,34 @@ def axis_maps(
     """The coordinate map of each axis of an input. ``sizes`` take the place of the spec's."""
     axes, mode = resized_axes(spec, len(shape)), spec.coordinate_transformation_mode
     sizes, ratios = sizes or spec.sizes, None
-    is_plain = spec.keep_aspect_ratio_policy == "stretch" and 0 not in shape
-    if not (sizes and is_plain and max(sizes) <= LONGEST_AXIS and 0 not in sizes):
+    is_stretch = spec.keep_aspect_ratio_policy == "stretch" and 0 not in shape
+    if not (sizes and is_stretch and max(sizes) <= LONGEST_AXIS and 0 not in sizes):
         scaled = lengths_and_scales(spec, [shape[k] for k in axes], sizes)
         sizes, ratios = zip(*scaled, strict=True)
     maps: list[Any] = [None] * len(shape)
     for k, axis in enumerate(axes):
         n, m = shape[axis], sizes[k]
-        p, q = ratios[k].as_integer_ratio() if ratios else (m // (g := math.gcd(m, n)), n // g)
+        p, q = (
+            ratios[k].as_integer_ratio()
+            if ratios
+            else (m // (divisor := math.gcd(m, n)), n // divisor)
+        )
         span = (spec.roi[k], spec.roi[k + len(axes)]) if spec.roi else WHOLE_SPAN
         if p != q or (spec.roi and span != WHOLE_SPAN):
-            first, step, denominator = _line(mode, n, m, p, q, span)
-            g = math.gcd(first, step, denominator)
+            first, step, denominator = _coordinate_line(mode, n, m, p, q, span)
+            divisor = math.gcd(first, step, denominator)
             maps[axis] = AxisMap(
-                n, m, (p, q), (first // g, step // g, denominator // g), False, span
+                n,
+                m,
+                (p, q),
+                (first // divisor, step // divisor, denominator // divisor),
+                False,
+                span,
             )
     if len(axes) < len(shape) or None in maps:
         maps = [found or untouched(n) for found, n in zip(maps, shape, strict=True)]
-    for axis, own in spec.axis_modes:
-        maps[axis] = maps[axis] if maps[axis].untouched else maps[axis]._replace(mode=own)
+    for axis, axis_mode in spec.axis_modes:
+        maps[axis] = maps[axis] if maps[axis].untouched else maps[axis]._replace(mode=axis_mode)
     adjust = spec.convention.adjust_maps
     return tuple(adjust(maps, spec) if adjust else maps)
 
@@ -149,7 +160,7 @@ def output_shape(spec: ResizeSpec, shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(axis.out_length for axis in axis_maps(spec, shape))
 
 
-def _line(
+def _coordinate_line(
     coordinate_mode: str, n: int, m: int, p: int, q: int, span: tuple[Fraction, Fraction]
 ) -> tuple[int, int, int]:
     """Every coordinate mode is a line: the first of m positions among n inputs at the scale p/q,
@@ -176,4 +187,4 @@ def _line(
 
 def stretched_line(coordinate_mode: str, n: int, m: int) -> tuple[int, int, int]:
     """The line for a given size above 1, with no crop. Each number is linear in n and m."""
-    return _line(coordinate_mode, n, m, m, n, WHOLE_SPAN)
+    return _coordinate_line(coordinate_mode, n, m, m, n, WHOLE_SPAN)

@@ -25,9 +25,11 @@ def outline(image: Raster) -> str:
 def summary(image: Raster) -> str:
     if image.geometry is None:
         return outline(image)
-    sides = zip("XYZ", image.geometry.spacing, strict=True)
-    measured = set(image.axes) - set(image.metadata.unknown_spacing or "")
-    spacing = " ".join(f"{axis.lower()}={side:.5g}" for axis, side in sides if axis in measured)
+    spacings = zip("XYZ", image.geometry.spacing, strict=True)
+    calibrated = set(image.axes) - set(image.metadata.unknown_spacing or "")
+    spacing = " ".join(
+        f"{axis.lower()}={step:.5g}" for axis, step in spacings if axis in calibrated
+    )
     return f"{outline(image)}, spacing {spacing} {image.geometry.unit or ''}".rstrip()
 
 
@@ -46,30 +48,30 @@ def facts(image: Raster) -> dict[str, Any]:
     }
 
 
-def levels(image: Raster, reduced: Iterable[Level]) -> list[dict[str, Any]]:
+def levels(image: Raster, overviews: Iterable[Level]) -> list[dict[str, Any]]:
     """The shape of each level of a pyramid, the full size first, and its spacing if it has one."""
-    listed: list[dict[str, Any]] = [{"shape": list(image.shape)}]
+    entries: list[dict[str, Any]] = [{"shape": list(image.shape)}]
     spacing = facts(image).get("spacing")
-    for level in reduced:
+    for level in overviews:
         # A palette's levels are of its codes, which lack the last axis.
-        listed.append({"shape": [*level.shape, *image.shape[len(level.shape) :]]})
+        entries.append({"shape": [*level.shape, *image.shape[len(level.shape) :]]})
         if spacing:
             steps = index_map(level, image.axes[: len(level.shape)]).diagonal()[: len(spacing)]
-            listed[0]["spacing"], listed[-1]["spacing"] = spacing, (steps * spacing).tolist()
-    return listed
+            entries[0]["spacing"], entries[-1]["spacing"] = spacing, (steps * spacing).tolist()
+    return entries
 
 
 def details(metadata: Metadata) -> dict[str, Any]:
     """The short values of the metadata, and under "also" the titles of the rest."""
-    shown = {rule.key: _plain(value) for rule, value in known(metadata) if rule.shown}
+    shown = {field.key: _to_json_value(value) for field, value in known(metadata) if field.shown}
     if metadata.durations:
         shown["duration_ms"] = float(sum(metadata.durations))
-    rest = [rule.title for rule, _ in known(metadata) if rule.title and not rule.shown]
-    return shown | {"also": rest} if rest else shown
+    titles = [field.title for field, _ in known(metadata) if field.title and not field.shown]
+    return shown | {"also": titles} if titles else shown
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_to_json_value(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return str(value) if isinstance(value, float) and not np.isfinite(value) else value

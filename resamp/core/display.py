@@ -27,10 +27,10 @@ def stated_windows(image: Raster) -> list[Window | None]:
     count = image.length("C") * image.length("S")
     ranges = [*(image.metadata.display_ranges or ()), *[None] * count]
     return [
-        (shown[0], shown[1])
-        if shown and np.isfinite(shown).all() and tuple(shown) != full_range(image.dtype)
+        (window[0], window[1])
+        if window and np.isfinite(window).all() and tuple(window) != full_range(image.dtype)
         else None
-        for shown in ranges[:count]
+        for window in ranges[:count]
     ]
 
 
@@ -41,5 +41,5 @@ def window_from_sample(sample: Array, extremes: Sequence[float]) -> Window | Non
     gets the range from 0.
     """
     low, high = np.percentile(sample, PERCENTILES, method="nearest").tolist()
-    choices = (low, high), (min(extremes), max(extremes)), (min(0, low), max(0, low))
-    return next(((float(start), float(end)) for start, end in choices if start < end), None)
+    candidates = (low, high), (min(extremes), max(extremes)), (min(0, low), max(0, low))
+    return next(((float(start), float(end)) for start, end in candidates if start < end), None)

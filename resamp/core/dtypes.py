@@ -11,8 +11,8 @@ from resamp.core.errors import ResampError
 
 DType = np.dtype[Any]
 
-_SINGLE = ("uint8", "int8", "uint16", "int16", "float16", "bfloat16", "float32")
-_DOUBLE = ("uint32", "int32", "uint64", "int64", "float64")
+_SUMMED_IN_FLOAT32 = ("uint8", "int8", "uint16", "int16", "float16", "bfloat16", "float32")
+_SUMMED_IN_FLOAT64 = ("uint32", "int32", "uint64", "int64", "float64")
 
 
 def native(dtype: DTypeLike) -> DType:
@@ -28,7 +28,7 @@ def name(dtype: DType) -> str:
 
 def is_number(dtype: DType) -> bool:
     """Whether the kernels can compute with this type."""
-    return name(dtype) in _SINGLE + _DOUBLE
+    return name(dtype) in _SUMMED_IN_FLOAT32 + _SUMMED_IN_FLOAT64
 
 
 def is_float(dtype: DType) -> bool:
@@ -53,7 +53,7 @@ def require_number(dtype: DType, mode: str) -> None:
 
 def real_for(*dtypes: DType) -> str:
     """The type in which sums are made."""
-    return "float32" if all(name(dtype) in _SINGLE for dtype in dtypes) else "float64"
+    return "float32" if all(name(dtype) in _SUMMED_IN_FLOAT32 for dtype in dtypes) else "float64"
 
 
 def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
@@ -65,8 +65,10 @@ def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
         limits = np.iinfo(dtype.name)
         low, high = limits.min, limits.max
         if values.dtype.kind in "iu":
-            own = np.iinfo(values.dtype.name)
-            return np.asarray(values.clip(max(low, own.min), min(high, own.max))).astype(dtype)
+            source_limits = np.iinfo(values.dtype.name)
+            return np.asarray(
+                values.clip(max(low, source_limits.min), min(high, source_limits.max))
+            ).astype(dtype)
         rounded = np.array(values, real_for(values.dtype, dtype))
         np.rint(rounded, out=rounded)
         rounded[np.isnan(rounded)] = 0

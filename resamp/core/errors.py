@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-_editors: ContextVar[tuple[Callable[[str], str], ...]] = ContextVar("editors", default=())
+_warning_editors: ContextVar[tuple[Callable[[str], str], ...]] = ContextVar("editors", default=())
 
 
 class ResampError(ValueError):
@@ -31,13 +31,13 @@ class ResampWarning(UserWarning):
     """The work goes on, but the user should know something about its result."""
 
 
-def brief(cause: object, most: int = 200) -> str:
+def brief(cause: object, max_length: int = 200) -> str:
     """Another library's words, as part of a line."""
-    return " ".join(str(cause).split()).rstrip(".")[:most] or type(cause).__name__
+    return " ".join(str(cause).split()).rstrip(".")[:max_length] or type(cause).__name__
 
 
 def warn(message: str) -> None:
-    for edit in _editors.get():
+    for edit in _warning_editors.get():
         message = message and edit(message)
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("resamp."):
@@ -49,11 +49,11 @@ def warn(message: str) -> None:
 @contextmanager
 def edited_warnings(edit: Callable[[str], str]) -> Iterator[None]:
     """Pass this thread's warnings through a function. One that it empties is not given."""
-    token = _editors.set((edit, *_editors.get()))
+    token = _warning_editors.set((edit, *_warning_editors.get()))
     try:
         yield
     finally:
-        _editors.reset(token)
+        _warning_editors.reset(token)
 
 
 def quietly() -> AbstractContextManager[None]:

@@ -16,5 +16,5 @@ def optional(module: str, extra: str | None, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         missing = (error.name or module).partition(".")[0]
-        way_out = install_hint(extra) if extra else f"run `pip install {module}`"
-        raise ResampError(f"{purpose} needs the package {missing}: {way_out}") from error
+        remedy = install_hint(extra) if extra else f"run `pip install {module}`"
+        raise ResampError(f"{purpose} needs the package {missing}: {remedy}") from error

@@ -49,10 +49,10 @@ def _keys_cubic(distance: Any, a: float) -> Any:
 def _lanczos(distance: Any, a: float) -> Any:
     """Kernels have no sine, so this is its series, good to the last bits up to a right angle."""
     angle = (1.5 - abs(distance - 1.5)) * (math.pi / 3)
-    third, n = 1.0 + 0 * angle, 21
+    sinc_third, n = 1.0 + 0 * angle, 21
     while n > 1:
-        third, n = 1 - third * (angle * angle * (1 / (n * n - n))), n - 2
-    square = (third * angle) * (third * angle)
+        sinc_third, n = 1 - sinc_third * (angle * angle * (1 / (n * n - n))), n - 2
+    square = (sinc_third * angle) * (sinc_third * angle)
     # A tap of weight zero is never read, so the zeros must be exact.
     product = square * (3 - 4 * square) * ((distance != 1) & (distance != 2)) * (3 / math.pi**2)
     is_centre = distance < 1e-100
@@ -69,8 +69,8 @@ def _cardinal_spline(distance: Any, a: float) -> Any:
     while bit >= 1:
         is_set = t >= bit
         t, power, bit = t - is_set * bit, power * power * (1 + is_set * (POLE - 1)), bit / 2
-    first, later = 1 + t - (2 + 3 * POLE) * t * t, 3 * power * t * (1 - (1 + POLE) * t)
-    return (1 - t) * ((distance < 1) * first + (distance >= 1) * later)
+    main_lobe, side_lobe = 1 + t - (2 + 3 * POLE) * t * t, 3 * power * t * (1 - (1 + POLE) * t)
+    return (1 - t) * ((distance < 1) * main_lobe + (distance >= 1) * side_lobe)
 
 
 FILTERS = {

@@ -19,7 +19,7 @@ from resamp.core.errors import ResampError
 
 # The length of each spatial axis by its letter, in array order. An axis that is absent has 1.
 Lengths = Mapping[str, int]
-_PLACES = {"X": 0, "Y": 1, "Z": 2}
+_MATRIX_INDEX = {"X": 0, "Y": 1, "Z": 2}
 _IDENTITY = np.eye(4)
 
 
@@ -46,7 +46,7 @@ class GridChange(NamedTuple):
     def inverse(self) -> GridChange:
         if self.matrix is not None:
             if np.linalg.matrix_rank(self.matrix) < 4:
-                raise _no_inverse()
+                raise _no_inverse_error()
             inverse = np.linalg.inv(self.matrix)
             if not self.matrix[3, :3].any():  # Rounding must not make it a perspective.
                 inverse[3, :3] = 0
@@ -54,13 +54,13 @@ class GridChange(NamedTuple):
         lines = {}
         for letter, (source, first, step, denominator) in self.lines.items():
             if not step:
-                raise _no_inverse()
+                raise _no_inverse_error()
             sign = 1 if step > 0 else -1
             lines[source] = Line(letter, -first * sign, denominator * sign, step * sign)
         return self._replace(lines=lines, may_pad=not self.repeats_border)
 
 
-def _no_inverse() -> ResampError:
+def _no_inverse_error() -> ResampError:
     return ResampError("this mapping flattens an axis, so it has no inverse")
 
 
@@ -88,7 +88,7 @@ class GridChain(NamedTuple):
         for change in self.changes:
             if change.matrix is not None:
                 return None
-            lines = _composed(lines, change.lines)
+            lines = _compose_lines(lines, change.lines)
         return lines
 
     def matrix(self) -> Array:
@@ -97,7 +97,7 @@ class GridChain(NamedTuple):
         lines: Mapping[str, Line] = {}
         for change in self.changes:
             if change.matrix is None:
-                lines = _composed(lines, change.lines)
+                lines = _compose_lines(lines, change.lines)
             else:
                 factors += [matrix_of(lines), change.matrix] if lines else [change.matrix]
                 lines = {}
@@ -107,17 +107,17 @@ class GridChain(NamedTuple):
 
     def window(self) -> dict[str, range]:
         """The part of the last grid that is no padding. After a matrix, all of a grid counts."""
-        warps = [k + 1 for k, change in enumerate(self.changes) if change.matrix is not None]
-        first = max(warps, default=0)
+        after_warps = [k + 1 for k, change in enumerate(self.changes) if change.matrix is not None]
+        first = max(after_warps, default=0)
         grids, changes = self.grids[first:], self.changes[first:]
         if not any(change.may_pad for change in changes):
             grids, changes = grids[-1:], ()
         window = {letter: range(length) for letter, length in grids[0].items()}
         for change, (before, after) in zip(changes, itertools.pairwise(grids), strict=True):
-            shown, window = window, {letter: range(length) for letter, length in after.items()}
+            previous, window = window, {letter: range(length) for letter, length in after.items()}
             for letter in after:
                 line = change.lines.get(letter) or Line(letter)
-                part = shown.get(line.source, range(1))
+                part = previous.get(line.source, range(1))
                 open_ends = (False, False)
                 if change.repeats_border:
                     open_ends = part.start == 0, part.stop == before.get(line.source, 1)
@@ -126,32 +126,32 @@ class GridChain(NamedTuple):
 
 
 def spatial_lengths(axes: str, shape: tuple[int, ...]) -> dict[str, int]:
-    return {letter: shape[axis] for axis, letter in enumerate(axes) if letter in _PLACES}
+    return {letter: shape[axis] for axis, letter in enumerate(axes) if letter in _MATRIX_INDEX}
 
 
 def matrix_of(lines: Mapping[str, Line]) -> Array:
     matrix = _IDENTITY.copy()
     for letter, (source, first, step, denominator) in lines.items():
-        row = _PLACES[source]
+        row = _MATRIX_INDEX[source]
         matrix[row, row], matrix[row, 3] = 0.0, first / denominator
-        matrix[row, _PLACES[letter]] = step / denominator
+        matrix[row, _MATRIX_INDEX[letter]] = step / denominator
     return matrix
 
 
 @functools.cache
-def _places_of(letters: str) -> Array:
-    return np.array([*(_PLACES[letter] for letter in reversed(letters)), 3])
+def _matrix_indices(letters: str) -> Array:
+    return np.array([*(_MATRIX_INDEX[letter] for letter in reversed(letters)), 3])
 
 
 def for_axes(matrix: Array, letters: str) -> Array:
     """The square matrix of just these axes, the last one first. It may be a stack of matrices."""
-    kept = _places_of(letters)
+    kept = _matrix_indices(letters)
     return matrix.take(kept, -2).take(kept, -1)
 
 
 def from_axes(square: Array, letters: str) -> Array:
     """The 4×4 matrix of which ``for_axes`` gives this square."""
-    kept, matrix = _places_of(letters), np.eye(4)
+    kept, matrix = _matrix_indices(letters), np.eye(4)
     matrix[np.ix_(kept, kept)] = square
     return matrix
 
@@ -159,10 +159,10 @@ def from_axes(square: Array, letters: str) -> Array:
 def moved_axes(matrix: Array) -> str:
     """The letters of the axes that a matrix moves, or moves others by."""
     differs = matrix != np.eye(4)
-    return "".join(a for a, k in _PLACES.items() if differs[k].any() or differs[:, k].any())
+    return "".join(a for a, k in _MATRIX_INDEX.items() if differs[k].any() or differs[:, k].any())
 
 
-def _composed(earlier: Mapping[str, Line], later: Mapping[str, Line]) -> Mapping[str, Line]:
+def _compose_lines(earlier: Mapping[str, Line], later: Mapping[str, Line]) -> Mapping[str, Line]:
     if not earlier:
         return later
     lines = dict(earlier)

@@ -75,7 +75,7 @@ class Planned(LazyArray):
     def __reduce__(self) -> tuple[Any, ...]:
         # With the lower links first, pickle meets each one's source before it, and never recurses.
         lower = [link for link in links_of(self.source) if type(link) is Planned]
-        return _relinked, (lower, self.source, self.plan, self.threads, self.levels)
+        return _unpickle_link, (lower, self.source, self.plan, self.threads, self.levels)
 
     def read(self, region: Region) -> Array:
         links = links_of(self)
@@ -86,7 +86,7 @@ class Planned(LazyArray):
         return values
 
 
-def _relinked(
+def _unpickle_link(
     lower: list[Planned], source: Data, plan: Plan, threads: int | None, levels: Sequence[Any]
 ) -> Planned:
     link = Planned(source, plan, threads)

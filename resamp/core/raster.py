@@ -11,7 +11,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import full_range
-from resamp.core.metadata import Metadata, Revalue, counted, regridded, revalued
+from resamp.core.metadata import Metadata, ValueChange, counted, regridded, revalued
 from resamp.core.regrid import Regrid
 
 UNSCALED = (1.0, 0.0)
@@ -82,20 +82,20 @@ class Raster:
     def resampled(self, data: Array | LazyArray, index_map: Array) -> Raster:
         """This image on another grid. The 4×4 map takes a new index (x, y, z, 1) to an old one."""
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
-        return self._regridded(data, geometry, np.asarray(index_map), None)
+        return self._with_grid(data, geometry, np.asarray(index_map), None)
 
     def windowed(self, data: Array | LazyArray, starts: Mapping[str, int]) -> Raster:
         """A window on this image, which starts at these indices of the axes with these letters."""
         index_map = np.eye(4)
         index_map[:3, 3] = [starts.get(axis, 0) for axis in "XYZ"]
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
-        return self._regridded(data, geometry, index_map, None, starts)
+        return self._with_grid(data, geometry, index_map, None, starts)
 
     def placed_on(self, data: Array | LazyArray, reference: Raster) -> Raster:
         """This image, resampled onto the grid of ``reference``."""
-        return self._regridded(data, reference.geometry, None, reference.metadata)
+        return self._with_grid(data, reference.geometry, None, reference.metadata)
 
-    def _regridded(
+    def _with_grid(
         self,
         data: Any,
         geometry: Geometry | None,
@@ -124,7 +124,7 @@ class Raster:
 
         Each is a number, or has one for each channel.
         """
-        change = Revalue(self.scaling, np.ravel(gain), np.ravel(offset), data.dtype)
+        change = ValueChange(self.scaling, np.ravel(gain), np.ravel(offset), data.dtype)
         return replace(self, data=data, metadata=revalued(self.metadata, change))
 
     def with_metadata(self, **fields: Any) -> Raster:
@@ -156,9 +156,9 @@ class Raster:
     def nifti_forms(self) -> dict[str, tuple[int, Array]]:
         """NIfTI's sform and qform, unless the geometry has been replaced since."""
         forms = self.metadata.forms or {}
-        for _, ruling in forms.values():
-            is_true = self.geometry and np.allclose(ruling, self.geometry.affine, 1e-9, 1e-9)
-            return forms if is_true else {}
+        for _, affine in forms.values():
+            is_current = self.geometry and np.allclose(affine, self.geometry.affine, 1e-9, 1e-9)
+            return forms if is_current else {}
         return {}
 
     @property
@@ -171,8 +171,8 @@ class Raster:
         if (geometry := self.measured_geometry()) is None:
             return ""
         unknown = self.metadata.unknown_spacing or ""
-        is_printed = "resolution" in self.metadata and geometry.unit == "mm"
-        if geometry.spacing[2] == 1 and ("Z" not in self.axes or is_printed):
+        is_print_resolution = "resolution" in self.metadata and geometry.unit == "mm"
+        if geometry.spacing[2] == 1 and ("Z" not in self.axes or is_print_resolution):
             unknown += "Z"
         return "".join(axis for axis in "XYZ" if axis not in unknown)
 

@@ -43,11 +43,11 @@ def overlap(first: Region, second: Region) -> Region:
 
 def split(region: Region, tile: Sequence[int]) -> Iterator[Region]:
     """The region in tiles of at most this shape, in C order."""
-    cuts = [
-        [slice(low, min(low + size, part.stop)) for low in range(part.start, part.stop, size)]
-        for part, size in zip(region, tile, strict=True)
+    slices = [
+        [slice(low, min(low + length, part.stop)) for low in range(part.start, part.stop, length)]
+        for part, length in zip(region, tile, strict=True)
     ]
-    return itertools.product(*cuts)
+    return itertools.product(*slices)
 
 
 def slab_shape(shape: Sequence[int], elements: int) -> tuple[int, ...]:

@@ -9,13 +9,13 @@ from resamp.core.arrays import Array
 
 Lengths = Mapping[str, int]
 # Each spatial axis's row of a map, and what that row holds in the identity.
-_UNMOVED = {"X": (0, [1, 0, 0, 0]), "Y": (1, [0, 1, 0, 0]), "Z": (2, [0, 0, 1, 0])}
+_IDENTITY_ROWS = {"X": (0, [1, 0, 0, 0]), "Y": (1, [0, 1, 0, 0]), "Z": (2, [0, 0, 1, 0])}
 
 
 def axes_along(matrix: Array, rows: str) -> str:
     """The letters of the matrix's columns that have a part in the rows with these letters."""
-    parts = matrix[[*map("XYZ".index, rows)]]
-    return "".join(axis for k, axis in enumerate("XYZ") if parts[:, k].any())
+    coefficients = matrix[[*map("XYZ".index, rows)]]
+    return "".join(axis for k, axis in enumerate("XYZ") if coefficients[:, k].any())
 
 
 class Regrid(NamedTuple):
@@ -28,11 +28,11 @@ class Regrid(NamedTuple):
     after: Lengths
     index_map: Array | None
     # The fields as they were, for a rule that needs a second one.
-    source: Mapping[str, Any] = {}
+    old_metadata: Mapping[str, Any] = {}
     # Where the new grid is a window on the old one: the index at which it starts, by axis letter.
     starts: Lengths | None = None
 
-    def taken(self, axis: str) -> slice:
+    def window_slice(self, axis: str) -> slice:
         """The part of an axis that a window takes."""
         start = (self.starts or {}).get(axis, 0)
         return slice(start, start + self.after.get(axis, 1))
@@ -41,13 +41,13 @@ class Regrid(NamedTuple):
         for axis in axes:
             if self.before.get(axis) != self.after.get(axis):
                 return True
-            if axis in _UNMOVED:
-                row, unmoved = _UNMOVED[axis]
-                if self.index_map is None or self.index_map[row].tolist() != unmoved:
+            if axis in _IDENTITY_ROWS:
+                row, identity_row = _IDENTITY_ROWS[axis]
+                if self.index_map is None or self.index_map[row].tolist() != identity_row:
                     return True
         return False
 
-    def successors(self, axes: str) -> str:
+    def new_axes_along(self, axes: str) -> str:
         """The new axes that run along these old ones."""
         return "XYZ" if self.index_map is None else axes_along(self.index_map, axes)
 

@@ -73,11 +73,11 @@ def note(text: str) -> None:
 
 def parse_memory(size: int | str) -> int:
     """Bytes from "400M", "1.5G" or "2GiB", in powers of 1024, or "400MB", in powers of 1000."""
-    found = re.fullmatch(
+    match = re.fullmatch(
         r"(\d{1,18}(?:\.\d*)?|\.\d+) *(?:([kmgt])(ib?|b)?|b)?", str(size).strip().lower()
     )
-    if found:
-        number, prefix, ending = found.groups()
+    if match:
+        number, prefix, ending = match.groups()
         power = "kmgt".index(prefix) + 1 if prefix else 0
         if count := int(float(number) * (1000 if ending == "b" else 1024) ** power):
             return count

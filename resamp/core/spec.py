@@ -57,12 +57,12 @@ class WeightRounding(NamedTuple):
     """Weights become multiples of a unit (unless 0), halves away from zero; then are lifted."""
 
     unit: float
-    lift: float
+    gain: float
 
     def __call__(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.unit:
             weights = np.sign(weights) * np.floor(np.abs(weights) / self.unit + 0.5) * self.unit
-        return weights * self.lift
+        return weights * self.gain
 
 
 # An axis's output length, and the scale that enters its coordinates.
@@ -125,7 +125,7 @@ class ResizeSpec(NamedTuple):
     convention: Convention = ONNX
     # The axes that have another mode. If any mixes or overshoots, ``mode`` does too.
     axis_modes: tuple[tuple[int, str], ...] = ()
-    sums_singles: bool = False
+    sums_in_float32: bool = False
     # Whether labels vote with their overlap with the output pixel, and not with linear weights.
     votes_by_area: bool = False
     # Whether a side that an aspect policy would make 0 long is 1 long. In ONNX it is not.
@@ -146,11 +146,11 @@ class ResizeSpec(NamedTuple):
         """This spec as it applies to an input of the type, and its output. No length changes."""
         convention = dict(self.convention.by_type).get(dtype.name, self.convention)
         modes = self.mode, *(mode for _, mode in self.axis_modes)
-        is_cut = any(FILTERS[mode].single_support for mode in modes)
-        singles = is_cut and real_for(dtype, *others) == "float32"
-        if convention is self.convention and singles == self.sums_singles:
+        can_truncate = any(FILTERS[mode].single_support for mode in modes)
+        in_float32 = can_truncate and real_for(dtype, *others) == "float32"
+        if convention is self.convention and in_float32 == self.sums_in_float32:
             return self
-        return self._replace(convention=convention, sums_singles=singles)
+        return self._replace(convention=convention, sums_in_float32=in_float32)
 
 
 class SampleSpec(NamedTuple):
@@ -184,7 +184,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "exclude_outside": flag,
     "extrapolation_value": real_number,
     "antialias": flag,
-    "axes": partial(listed, read=whole_number),
+    "axes": partial(listed, check_item=whole_number),
     "keep_aspect_ratio_policy": partial(choice, allowed=POLICIES),
 }
 
@@ -200,12 +200,12 @@ def resize_attributes(**given: Any) -> dict[str, Any]:
     return fields
 
 
-def _leading_mode(axis_modes: Mapping[int, str]) -> tuple[str, tuple[tuple[int, str], ...]]:
+def _split_axis_modes(axis_modes: Mapping[int, str]) -> tuple[str, tuple[tuple[int, str], ...]]:
     filters = {axis: FILTERS[choice("mode", mode, MODES)] for axis, mode in axis_modes.items()}
-    lead = max(filters.values(), key=lambda each: (each.overshoots, each.mixes, each.window))
-    if lead.mixes and FILTERS["label"] in filters.values():
-        raise ResampError(f"label mode cannot be mixed with {lead.name}: only with nearest")
-    return lead.name, tuple((axis, each.name) for axis, each in filters.items() if each != lead)
+    main = max(filters.values(), key=lambda each: (each.overshoots, each.mixes, each.window))
+    if main.mixes and FILTERS["label"] in filters.values():
+        raise ResampError(f"label mode cannot be mixed with {main.name}: only with nearest")
+    return main.name, tuple((axis, each.name) for axis, each in filters.items() if each != main)
 
 
 def resize_spec(
@@ -222,7 +222,7 @@ def resize_spec(
     ``axis_modes`` takes the place of ``mode``, with one for each axis that may change.
     """
     if axis_modes:
-        attributes["mode"], others = _leading_mode(axis_modes)
+        attributes["mode"], other_modes = _split_axis_modes(axis_modes)
     fields = resize_attributes(**attributes)
     if fields["coordinate_transformation_mode"] == "tf_crop_and_resize":
         fields["roi"] = listed("roi", roi, to_fraction)
@@ -230,7 +230,7 @@ def resize_spec(
         scales=listed("scales", scales, to_fraction),
         sizes=listed("sizes", sizes, whole_number),
         convention=convention,
-        axis_modes=others if axis_modes else (),
+        axis_modes=other_modes if axis_modes else (),
         **fields,
     )
     if spec.scales and spec.sizes:

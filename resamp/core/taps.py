@@ -34,7 +34,7 @@ def filter_of(axis: AxisMap, spec: ResizeSpec) -> Filter:
 
 
 def support(chosen: Filter, spec: ResizeSpec) -> int:
-    return (spec.sums_singles and chosen.single_support) or chosen.support
+    return (spec.sums_in_float32 and chosen.single_support) or chosen.support
 
 
 def is_picked(axis: AxisMap, spec: ResizeSpec) -> bool:
@@ -50,11 +50,11 @@ def squeeze(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int]:
     return axis.ratio if spec.antialias and axis.ratio[0] < axis.ratio[1] else (1, 1)
 
 
-def _clamped(values: Array, low: int, high: int) -> Array:
+def _clamp(values: Array, low: int, high: int) -> Array:
     return np.minimum(np.maximum(values, low), high)  # np.clip is slow to start
 
 
-def reach(axis: AxisMap, spec: ResizeSpec) -> int:
+def filter_radius(axis: AxisMap, spec: ResizeSpec) -> int:
     """How many inputs the filter covers on each side of a position."""
     if (axis.mode or spec.mode) == "nearest":
         return 1
@@ -79,7 +79,7 @@ def round_up_from(spec: ResizeSpec, denominator: int) -> int:
 def tap_count(axis: AxisMap, spec: ResizeSpec) -> int:
     if is_picked(axis, spec):
         return 1
-    return min(2 * reach(axis, spec), axis.length)
+    return min(2 * filter_radius(axis, spec), axis.length)
 
 
 def inside(axis: AxisMap, spec: ResizeSpec) -> range:
@@ -108,13 +108,14 @@ def source_span(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> slice:
     count, (first, step, denominator) = tap_count(axis, spec), axis.line
     if not is_picked(axis, spec):
         starts = [
-            (first + i * step) // denominator - reach(axis, spec) + 1 for i in (low, high - 1)
+            (first + i * step) // denominator - filter_radius(axis, spec) + 1
+            for i in (low, high - 1)
         ]
     elif spec.convention.nearest_indices:
-        starts = _foreign_indices(axis, spec)[[low, high - 1]].tolist()
+        starts = _convention_indices(axis, spec)[[low, high - 1]].tolist()
     else:
-        nudge = denominator - round_up_from(spec, denominator)
-        starts = [(first + i * step + nudge) // denominator for i in (low, high - 1)]
+        rounding_offset = denominator - round_up_from(spec, denominator)
+        starts = [(first + i * step + rounding_offset) // denominator for i in (low, high - 1)]
     first, last = sorted(min(max(start, 0), axis.length - count) for start in starts)
     return slice(first, last + count)
 
@@ -127,12 +128,12 @@ def _positions(axis: AxisMap, low: int, high: int, headroom: int) -> tuple[Array
     first, step, denominator = axis.line
     largest = max(abs(first) + abs(step) * max(high, 1), denominator * headroom)
     numerators = first + step * np.arange(low, high, dtype=np.int64 if largest < 2**53 else object)
-    whole = _clamped(numerators // denominator, -(2**62), 2**62).astype(np.int64, copy=False)
+    whole = _clamp(numerators // denominator, -(2**62), 2**62).astype(np.int64, copy=False)
     return whole, numerators % denominator, denominator
 
 
 @functools.lru_cache(16)
-def _foreign_indices(axis: AxisMap, spec: ResizeSpec) -> Array:
+def _convention_indices(axis: AxisMap, spec: ResizeSpec) -> Array:
     assert spec.convention.nearest_indices
     return np.clip(spec.convention.nearest_indices(axis, spec), 0, axis.length - 1)
 
@@ -144,17 +145,17 @@ def nearest_indices(
     if axis.untouched:
         return np.arange(low, high)
     if spec.convention.nearest_indices:
-        return _foreign_indices(axis, spec)[low:high]
+        return _convention_indices(axis, spec)[low:high]
     whole, remainder, denominator = _positions(axis, low, high, 2)
-    return _clamped(whole + (remainder >= round_up_from(spec, denominator)), 0, axis.length - 1)
+    return _clamp(whole + (remainder >= round_up_from(spec, denominator)), 0, axis.length - 1)
 
 
 def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisTaps:
     """Taps whose weights are the filter's own values, not yet scaled to sum to 1."""
-    (p, q), side, count = squeeze(axis, spec), reach(axis, spec), tap_count(axis, spec)
-    headroom = max((side + 1) * p, q)
+    (p, q), radius, count = squeeze(axis, spec), filter_radius(axis, spec), tap_count(axis, spec)
+    headroom = max((radius + 1) * p, q)
     whole, remainder, denominator = _positions(axis, low, high, headroom)
-    offsets = np.arange(1 - side, side + 1)
+    offsets = np.arange(1 - radius, radius + 1)
     gaps = np.abs(offsets.astype(remainder.dtype) * denominator - remainder[:, None])
     distances = gaps * p / (denominator * q)
     chosen = filter_of(axis, spec)
@@ -164,15 +165,15 @@ def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisT
     if chosen.overlaps:
         values = np.minimum(values, min(p, 2 * q - p) / q)
 
-    start = _clamped(whole + (1 - side), 0, axis.length - count)
-    at_edge = np.flatnonzero((whole < side - 1) | (whole + side >= axis.length))
-    wanted = whole[at_edge, None] + offsets
-    clamped, edge_values = _clamped(wanted, 0, axis.length - 1), values[at_edge]
+    start = _clamp(whole + (1 - radius), 0, axis.length - count)
+    at_edge = np.flatnonzero((whole < radius - 1) | (whole + radius >= axis.length))
+    indices = whole[at_edge, None] + offsets
+    clamped, edge_values = _clamp(indices, 0, axis.length - 1), values[at_edge]
     if spec.exclude_outside:
-        kept = np.where(wanted == clamped, edge_values, 0.0)
+        kept = np.where(indices == clamped, edge_values, 0.0)
         edge_values = np.where(kept.sum(axis=1, keepdims=True) == 0, edge_values, kept)
-    places = clamped - start[at_edge, None] + count * np.arange(len(at_edge))[:, None]
-    folded = np.bincount(places.ravel(), edge_values.ravel(), len(at_edge) * count)
+    bins = clamped - start[at_edge, None] + count * np.arange(len(at_edge))[:, None]
+    folded = np.bincount(bins.ravel(), edge_values.ravel(), len(at_edge) * count)
     values = values[:, :count]
     values[at_edge] = folded.reshape(-1, count)
     return AxisTaps(start, values)

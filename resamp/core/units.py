@@ -20,7 +20,7 @@ _RARE_METRES = {
     **{"ft": 0.3048, "yd": 0.9144, "mi": 1609.344},
     **{"ua": 149597870700.0, "ly": 9460730472580800.0, "pc": 3.085677581491367e16},
 }
-_LENGTHS = METRES | _RARE_METRES
+_ALL_METRES = METRES | _RARE_METRES
 _PREFIXES = {
     **{"yocto": "y", "zepto": "z", "atto": "a", "femto": "f", "pico": "p", "nano": "n"},
     **{"micro": "u", "milli": "m", "centi": "c", "deci": "d", "": "", "deca": "da", "hecto": "h"},
@@ -39,7 +39,7 @@ _SPELLINGS = {
 def length_unit(spelling: object) -> str | None:
     """The one name of a unit that files spell in many ways; None for no unit."""
     text = str(spelling or "").strip()
-    if text in _LENGTHS:
+    if text in _ALL_METRES:
         return text
     word = text.lower()
     if word in ("", "pixel", "pixels", "unknown"):
@@ -48,14 +48,14 @@ def length_unit(spelling: object) -> str | None:
 
 
 def is_length(unit: str | None) -> bool:
-    return unit in _LENGTHS
+    return unit in _ALL_METRES
 
 
 def unit_factor(unit: str | None, wanted: str | None) -> float:
     """Takes a number from one unit to the other; 1 unless both are lengths."""
-    if unit not in _LENGTHS or wanted not in _LENGTHS:
+    if unit not in _ALL_METRES or wanted not in _ALL_METRES:
         return 1.0
-    return float(Fraction(str(_LENGTHS[unit])) / Fraction(str(_LENGTHS[wanted])))
+    return float(Fraction(str(_ALL_METRES[unit])) / Fraction(str(_ALL_METRES[wanted])))
 
 
 def in_one_unit(spellings: Sequence[object]) -> tuple[str | None, list[float], str]:
@@ -68,6 +68,8 @@ def in_one_unit(spellings: Sequence[object]) -> tuple[str | None, list[float], s
     if unit in _RARE_METRES:
         ratios = {name: max(unit_factor(unit, name), unit_factor(name, unit)) for name in METRES}
         unit = min(("pm", "mm", "m", "km"), key=ratios.__getitem__)
-    others = zip("XYZ", units, strict=False)
-    unknown = "".join(axis for axis, own in others if own != unit and not is_length(own))
-    return unit, [unit_factor(own, unit) for own in units], unknown
+    by_axis = zip("XYZ", units, strict=False)
+    unknown = "".join(
+        axis for axis, axis_unit in by_axis if axis_unit != unit and not is_length(axis_unit)
+    )
+    return unit, [unit_factor(axis_unit, unit) for axis_unit in units], unknown

@@ -51,7 +51,7 @@ class Option(Generic[T]):
     def names_files(self) -> bool:
         return self.type.form in ("path", "paths")
 
-    def described(self, section: str, help: str) -> Option[T]:
+    def with_help(self, section: str, help: str) -> Option[T]:
         """The same option, as another command presents it."""
         return Option(self.type, section, help, self.default, " ".join(self.flags))
 

@@ -1,6 +1,6 @@
 """The options for reading an input, writing an output, and doing so for many files."""
 
-from resamp.core.choices import PYRAMIDS, ZARR_VERSIONS
+from resamp.core.choices import PYRAMID_KINDS, ZARR_VERSIONS
 from resamp.options import geometry, sides, values
 from resamp.options.declaration import Option, Options, ValueType
 from resamp.options.operations import WarpOptions
@@ -40,7 +40,7 @@ class OutputOptions(Options):
         "The quality of a lossy output, from 1 to 100: JPEG, WebP, AVIF, JPEG XL or JPEG 2000.",
     )
     compression = Option(
-        ValueType(values.parse_name, "NAME"),
+        ValueType(values.parse_any_word, "NAME"),
         OUTPUT,
         "The output's compression, such as none, deflate, lzw or zstd.",
     )
@@ -68,7 +68,7 @@ class OutputOptions(Options):
         "Write a pyramid of N levels, the full size included, to .ome.zarr, .ome.tif or .tif.",
     )
     pyramid = Option(
-        word_type(PYRAMIDS),
+        word_type(PYRAMID_KINDS),
         LARGE,
         "The axes that --levels halves: all; not z; or z once the voxels are near cubic.  "
         "[default: iso for a Zarr store whose voxel size is known, else all]",
@@ -80,7 +80,7 @@ class OutputOptions(Options):
         "(every axis).",
     )
     zarr_version = Option(
-        word_type(ZARR_VERSIONS)._replace(parse=values.parse_name),
+        word_type(ZARR_VERSIONS)._replace(parse=values.parse_any_word),
         LARGE,
         "The OME-Zarr version to write.  [default: 0.5]",
     )

@@ -20,9 +20,9 @@ NONZERO = "nonzero"
 # Where an axis can point to: the world's axis in RAS, and the sign along it.
 DIRECTIONS = {letter: (k // 2, 1 - 2 * (k % 2)) for k, letter in enumerate("RLAPSI")}
 _AXIS_SYNONYMS = str.maketrans("NDHW", "QZYX")
-_AXES = {letter: letter.upper() for letter in "xyz"}
-_BOX = r"(?a)(\d{1,30})x(\d{1,30})(?:x(\d{1,30}))?\+(\d{1,30})\+(\d{1,30})(?:\+(\d{1,30}))?"
-_SPAN = r"(?a)(-?\d{1,30})?:(-?\d{1,30})?|(-?\d{1,30})"
+_SINGLE_AXES = {letter: letter.upper() for letter in "xyz"}
+_BOX_PATTERN = r"(?a)(\d{1,30})x(\d{1,30})(?:x(\d{1,30}))?\+(\d{1,30})\+(\d{1,30})(?:\+(\d{1,30}))?"
+_SPAN_PATTERN = r"(?a)(-?\d{1,30})?:(-?\d{1,30})?|(-?\d{1,30})"
 
 
 def parse_crop(name: str, given: Any) -> Spans:
@@ -30,7 +30,7 @@ def parse_crop(name: str, given: Any) -> Spans:
     pairs: list[tuple[Any, Any]]
     if isinstance(given, str):
         text = "".join(given.lower().replace("×", "x").split())
-        if (box := re.fullmatch(_BOX, text)) and bool(box[3]) == bool(box[6]):
+        if (box := re.fullmatch(_BOX_PATTERN, text)) and bool(box[3]) == bool(box[6]):
             width, height, depth, x, y, z = map(int, box.groups(0))
             sides = ("X", (x, x + width)), ("Y", (y, y + height)), ("Z", (z, z + depth))
             return sides if box[3] else sides[:2]
@@ -63,22 +63,22 @@ def _parse_span(name: str, given: Any) -> Span | None:
             return None
         given = given.start, given.stop
     elif isinstance(given, str):
-        if not (found := re.fullmatch(_SPAN, given.replace(" ", ""))):
+        if not (match := re.fullmatch(_SPAN_PATTERN, given.replace(" ", ""))):
             return None
-        given = found[3] or found.groups()[:2]
+        given = match[3] or match.groups()[:2]
     if not numbers.is_sequence(given):
-        index = numbers.parse_whole(name, given)
+        index = numbers.parse_whole_number(name, given)
         return index, index + 1 or None
     if len(given) != 2:
         return None
-    start, stop = (None if end is None else numbers.parse_whole(name, end) for end in given)
+    start, stop = (None if end is None else numbers.parse_whole_number(name, end) for end in given)
     return start, stop
 
 
 def parse_flip(name: str, given: Any) -> str:
     """The letters of the axes to mirror, from "x", "x,y" or ("x", "y"). There may be none."""
-    if type(given) is str and given in _AXES:
-        return _AXES[given]
+    if type(given) is str and given in _SINGLE_AXES:
+        return _SINGLE_AXES[given]
     text = "".join(map(str, given)) if numbers.is_sequence(given) else str(given)
     letters = "".join(text.replace(",", " ").split()).upper()
     if len(set(letters) & set("XYZ")) < len(letters):
@@ -97,7 +97,7 @@ def parse_foreground(name: str, given: Any) -> Any:
 def parse_margin(name: str, given: Any) -> numbers.Distance:
     """Whole pixels, or a length with its unit."""
     with suppress(ResampError):
-        if (pixels := numbers.parse_whole(name, given)) >= 0:
+        if (pixels := numbers.parse_whole_number(name, given)) >= 0:
             return numbers.Distance(Fraction(pixels), None)
     with suppress(ResampError):
         if re.fullmatch(r"\s*[0.]+\s*[^\d\s.]+\s*", str(given)):  # such as 0mm
@@ -141,11 +141,11 @@ def check_letters(axes: str, source: str) -> None:
             raise ResampError(f"{source} names {letter} twice; only Q may repeat")
 
 
-def parse_rotation(name: str, given: Any, unnamed: str = "z") -> tuple[Angle, ...]:
+def parse_rotation(name: str, given: Any, default_axis: str = "z") -> tuple[Angle, ...]:
     """30, "x=10,z=30", {"x": 10, "z": 30} or (10, 0, 30), as axes and degrees in that order."""
     pairs: list[tuple[Any, Any]]
     if isinstance(given, float) and math.isfinite(given):
-        return ((unnamed.upper(), float(given)),)
+        return ((default_axis.upper(), float(given)),)
     if isinstance(given, Mapping):
         pairs = list(given.items())
     elif isinstance(given, str) and "=" in given:
@@ -153,7 +153,7 @@ def parse_rotation(name: str, given: Any, unnamed: str = "z") -> tuple[Angle, ..
     elif numbers.is_sequence(given) and len(given) == 3:
         pairs = list(zip("xyz", given, strict=True))
     else:
-        pairs = [(unnamed, given)]
+        pairs = [(default_axis, given)]
     angles = {}
     for axis, angle in pairs:
         letter, degrees = str(axis).strip().upper(), _parse_degrees(name, angle)
@@ -168,9 +168,9 @@ def parse_rotation(name: str, given: Any, unnamed: str = "z") -> tuple[Angle, ..
 
 def _parse_degrees(name: str, given: Any) -> float | None:
     if isinstance(given, str):
-        pattern = rf"(?ai)\s*({numbers.DECIMAL})\s*(?:°|deg)?\s*"
-        found = re.fullmatch(pattern, given.replace("\u2212", "-"))
-        return float(found[1]) if found else None
+        pattern = rf"(?ai)\s*({numbers.DECIMAL_PATTERN})\s*(?:°|deg)?\s*"
+        match = re.fullmatch(pattern, given.replace("\u2212", "-"))
+        return float(match[1]) if match else None
     try:
         return float(numbers.parse_fraction(name, given))
     except (ResampError, OverflowError):

@@ -11,9 +11,9 @@ from resamp.core.fractions import to_fraction
 from resamp.core.units import METRES, length_unit
 
 # The digits are limited so that no flag can ask for a number of a billion places.
-DECIMAL = r"[+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[+-]?\d{1,2})?"
-_FRACTION = rf"(?ai)({DECIMAL})\s*(?:/\s*({DECIMAL})|(%))?"
-_WHOLE = r"(?a)\s*[+-]?\d{1,30}\s*"
+DECIMAL_PATTERN = r"[+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[+-]?\d{1,2})?"
+_FRACTION_PATTERN = rf"(?ai)({DECIMAL_PATTERN})\s*(?:/\s*({DECIMAL_PATTERN})|(%))?"
+_WHOLE_PATTERN = r"(?a)\s*[+-]?\d{1,30}\s*"
 
 
 class Distance(NamedTuple):
@@ -42,7 +42,7 @@ def parse_fraction(name: str, given: Any) -> Fraction:
         number = to_fraction(f"`{name}`", given)
         # A float that is no simple fraction means the decimal that was typed, as a flag does.
         return Fraction(str(given)) if isinstance(given, float) and number == given else number
-    match = re.fullmatch(_FRACTION, given.strip())
+    match = re.fullmatch(_FRACTION_PATTERN, given.strip())
     if not match:
         raise ResampError(f"`{name}`: {given!r} is not a number such as 2, 0.5, 1/3 or 50%")
     divisor = Fraction(match[2] or (100 if match[3] else 1))
@@ -54,20 +54,20 @@ def parse_fraction(name: str, given: Any) -> Fraction:
 def parse_positive(name: str, given: Any) -> Fraction:
     number = parse_fraction(name, given)
     if number <= 0:
-        raise _not_positive(name, given)
+        raise _not_positive_error(name, given)
     return number
 
 
-def _not_positive(name: str, given: Any) -> ResampError:
+def _not_positive_error(name: str, given: Any) -> ResampError:
     return ResampError(f"`{name}`: each number must be above 0, but one is {str(given).strip()}")
 
 
-def parse_whole(name: str, given: Any) -> int:
+def parse_whole_number(name: str, given: Any) -> int:
     """A number of pixels, which may be negative."""
     if type(given) is int:
         return given
     if isinstance(given, str):
-        if re.fullmatch(_WHOLE, given):
+        if re.fullmatch(_WHOLE_PATTERN, given):
             return int(given)
     elif (number := to_fraction(f"`{name}`", given)).denominator == 1:
         return int(number)
@@ -76,8 +76,8 @@ def parse_whole(name: str, given: Any) -> int:
 
 
 def parse_length(name: str, given: Any) -> int:
-    if (length := parse_whole(name, given)) <= 0:
-        raise _not_positive(name, given)
+    if (length := parse_whole_number(name, given)) <= 0:
+        raise _not_positive_error(name, given)
     return length
 
 
@@ -96,7 +96,9 @@ def parse_distance(name: str, given: Any) -> Distance:
 def parse_number(name: str, given: Any) -> float:
     """A pixel's value. A whole number stays an int, which is exact beyond 2^53."""
     is_whole = (
-        re.fullmatch(_WHOLE, given) if isinstance(given, str) else isinstance(given, Integral)
+        re.fullmatch(_WHOLE_PATTERN, given)
+        if isinstance(given, str)
+        else isinstance(given, Integral)
     )
     try:
         number = int(given) if is_whole else float(given)

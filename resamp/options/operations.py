@@ -12,7 +12,7 @@ _MODE_HELP = (
 )
 
 
-def _one_of(keyword: str) -> str:
+def _choices_help(keyword: str) -> str:
     return f"One of: {', '.join(CHOICES[keyword])}"
 
 
@@ -81,7 +81,8 @@ class ConvertOptions(ValueOptions):
     anchor = Option(
         word_type(CHOICES["anchor"], "PLACE"),
         STEPS,
-        f"Where the image sits in --extent or --multiple. {_one_of('anchor')}.  [default: center]",
+        f"Where the image sits in --extent or --multiple. {_choices_help('anchor')}.  "
+        "[default: center]",
     )
     mean = Option(
         ValueType(values.parse_per_channel, "A,B,C|auto"),
@@ -159,14 +160,14 @@ class ResizeOptions(ConvertOptions):
     mode = Option(
         ValueType(values.parse_modes, "FILTER", CHOICES["mode"]),
         FILTER,
-        f"{_one_of('mode')}; with another for one axis, bspline,z=nearest. {_MODE_HELP}",
+        f"{_choices_help('mode')}; with another for one axis, bspline,z=nearest. {_MODE_HELP}",
     )
     antialias = Option(
         ON_OR_OFF,
         FILTER,
         "Widen the filter when shrinking.  [default: on, unless nearest or --like]",
     )
-    like = Option(_LIKE, FILTER, f"Follow a library's convention. {_one_of('like')}.")
+    like = Option(_LIKE, FILTER, f"Follow a library's convention. {_choices_help('like')}.")
     linear_light = Option(
         SWITCH, FILTER, "Take the values as sRGB, and filter them as light.", False
     )
@@ -185,12 +186,14 @@ class ResizeOptions(ConvertOptions):
         False,
     )
     coord = Option(
-        word_type(CHOICES["coord"], "MODE"), ONNX, f"{_one_of('coord')}.  [default: half_pixel]"
+        word_type(CHOICES["coord"], "MODE"),
+        ONNX,
+        f"{_choices_help('coord')}.  [default: half_pixel]",
     )
     nearest_mode = Option(
         word_type(CHOICES["nearest_mode"], "RULE"),
         ONNX,
-        f"{_one_of('nearest_mode')}.  [default: round_prefer_floor]",
+        f"{_choices_help('nearest_mode')}.  [default: round_prefer_floor]",
     )
     cubic_a = Option(
         ValueType(numbers.parse_number, "A"), ONNX, "Cubic's coefficient.  [default: -0.75]"
@@ -249,16 +252,16 @@ class WarpOptions(ValueOptions):
     )
     spacing: Option[sides.Sides[numbers.Distance] | str] = ResizeOptions.declared[
         "spacing"
-    ].described(GRID, "The same field of view at this voxel size: 1, 0.5x0.5x2, 0.2um, or iso.")
-    size = ResizeOptions.declared["size"].described(
+    ].with_help(GRID, "The same field of view at this voxel size: 1, 0.5x0.5x2, 0.2um, or iso.")
+    size = ResizeOptions.declared["size"].with_help(
         GRID,
         "The same field of view in so many pixels. With --matrix alone, it is the size of the "
         "output that the matrix counts in.",
     )
-    upright: Option[bool] = ResizeOptions.declared["upright"].described(
+    upright: Option[bool] = ResizeOptions.declared["upright"].with_help(
         GRID, "Make the axes parallel to the world's, on a grid that holds the whole result."
     )
-    set_spacing = ConvertOptions.declared["set_spacing"].described(
+    set_spacing = ConvertOptions.declared["set_spacing"].with_help(
         MATRICES, ConvertOptions.declared["set_spacing"].help
     )
     grid = Option(
@@ -280,7 +283,7 @@ class WarpOptions(ValueOptions):
     padding = Option(
         word_type(CHOICES["padding"]), FILTER, "What lies outside the input.  [default: zeros]"
     )
-    fill = ConvertOptions.declared["fill"].described(
+    fill = ConvertOptions.declared["fill"].with_help(
         FILTER,
         "The value outside the input, or one for each channel; not with --grid, --flow or "
         "--theta.  [default: 0]",

@@ -27,33 +27,33 @@ class Sides(NamedTuple, Generic[T]):
 
 
 def _parse_sides(
-    name: str, given: Any, read: Callable[[str, Any], T], may_leave_one_out: bool = False
+    name: str, given: Any, parse_item: Callable[[str, Any], T], may_leave_one_out: bool = False
 ) -> Sides[T]:
     """Text, a mapping by axis letter, a sequence with x first, or one value."""
     items: Sequence[Any]
     if isinstance(given, Mapping):
-        return _parse_named(name, given, list(given.items()), read)
+        return _parse_named(name, given, list(given.items()), parse_item)
     if isinstance(given, str):
         if "=" in given:
             pairs = [item.partition("=")[::2] for item in numbers.split_list(name, given)]
-            return _parse_named(name, given, pairs, read)
+            return _parse_named(name, given, pairs, parse_item)
         if "," in given:
-            way_out = ", or use `shape` for array order" if name == "size" else ""
+            remedy = ", or use `shape` for array order" if name == "size" else ""
             raise ResampError(
                 f"`{name}={given!r}`: write x first, as in WxH, or name the axes, as in "
-                f"z=…,y=…{way_out}"
+                f"z=…,y=…{remedy}"
             )
         items = [part.strip() or None for part in given.lower().replace("×", "x").split("x")]
     else:
         items = given if is_sequence(given) else [given]
     if len(items) == 1:
-        return Sides(every=read(name, "" if items[0] is None else items[0]))
+        return Sides(every=parse_item(name, "" if items[0] is None else items[0]))
     if not 2 <= len(items) <= 3:
         raise ResampError(f"`{name}={given!r}` has {len(items)} sides: give x, y and at most z")
     named, empty = [], ""
     for letter, item in zip("XYZ", items, strict=False):
         if item is not None:
-            named.append((letter, read(name, item)))
+            named.append((letter, parse_item(name, item)))
         elif may_leave_one_out and letter != "Z" and not empty:
             empty = letter
         else:
@@ -62,21 +62,21 @@ def _parse_sides(
 
 
 def _parse_named(
-    name: str, given: Any, pairs: Sequence[tuple[Any, Any]], read: Callable[[str, Any], T]
+    name: str, given: Any, pairs: Sequence[tuple[Any, Any]], parse_item: Callable[[str, Any], T]
 ) -> Sides[T]:
     letters = [str(letter).strip().upper() for letter, _ in pairs]
     if not pairs or len(set(letters)) < len(letters) or any(len(each) != 1 for each in letters):
         raise ResampError(f"`{name}={given!r}`: name each axis once, by its letter: z=…,y=…")
-    values = (read(name, value) for _, value in pairs)
+    values = (parse_item(name, value) for _, value in pairs)
     return Sides(tuple(zip(letters, values, strict=True)))
 
 
-def _parse_listed(name: str, given: Any, read: Callable[[str, Any], T]) -> Sides[T]:
+def _parse_listed(name: str, given: Any, parse_item: Callable[[str, Any], T]) -> Sides[T]:
     if isinstance(given, str) and "," not in given and re.search("[xX×]", given):
         raise ResampError(
             f"`{name}={given!r}`: write commas in array order, or use `size`, x first"
         )
-    return Sides(listed=tuple(read(name, item) for item in numbers.split_list(name, given)))
+    return Sides(listed=tuple(parse_item(name, item) for item in numbers.split_list(name, given)))
 
 
 def _is_list_text(given: Any) -> bool:
@@ -100,10 +100,10 @@ def parse_scale(name: str, given: Any) -> Sides[Fraction]:
 
 
 def parse_bin(name: str, given: Any) -> Sides[int]:
-    return _parse_sides(name, given, _parse_block)
+    return _parse_sides(name, given, _parse_bin_factor)
 
 
-def _parse_block(name: str, given: Any) -> int:
+def _parse_bin_factor(name: str, given: Any) -> int:
     try:
         return numbers.parse_length(name, given)
     except ResampError:

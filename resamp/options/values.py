@@ -16,7 +16,7 @@ from resamp.options.declaration import ValueType
 ALL, AUTO, MEAN, NONE = "all", "auto", "mean", "none"
 # A number for each channel, or one for all; or AUTO.
 PerChannel = tuple[float, ...] | str
-_LEAST_FLOAT32 = 2.0**-149
+_SMALLEST_FLOAT32 = 2.0**-149
 
 
 class Modes(NamedTuple):
@@ -111,14 +111,14 @@ def parse_fill(name: str, given: Any) -> float | tuple[float, ...] | str:
 
 def parse_divisors(name: str, given: Any) -> PerChannel:
     values = parse_per_channel(name, given)
-    if isinstance(values, tuple) and min(values) < _LEAST_FLOAT32:
+    if isinstance(values, tuple) and min(values) < _SMALLEST_FLOAT32:
         raise ResampError(f"`{name}` divides, so each number must be above 0, not {min(values):g}")
     return values
 
 
 def parse_percentiles(name: str, given: Any) -> tuple[float, float]:
-    shares = given.replace("%", "") if isinstance(given, str) else given
-    low, high = numbers.parse_pair(name, shares, "1,99")
+    bare = given.replace("%", "") if isinstance(given, str) else given
+    low, high = numbers.parse_pair(name, bare, "1,99")
     if not 0 <= low <= high <= 100:
         raise ResampError(f"`{name}={given!r}` must rise, within 0 to 100")
     return low, high
@@ -153,7 +153,7 @@ def parse_series(name: str, given: Any) -> int | str:
     return ALL if isinstance(given, str) and given.strip().lower() == ALL else given
 
 
-def parse_name(name: str, given: Any) -> str:
+def parse_any_word(name: str, given: Any) -> str:
     """A word or a number that only the output's format can check, such as a compression."""
     return str(given).strip().lower()
 

@@ -13,12 +13,12 @@ from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, block_region, bounds, grid_shape, size, split, whole, within
 from resamp.pipeline import budget, cluster
-from resamp.pipeline.pyramid import reduced
+from resamp.pipeline.pyramid import downsample_level
 from resamp.pipeline.rawfile import RawFile
-from resamp.pipeline.stream import Stream, least_memory
+from resamp.pipeline.stream import BlockStream, least_memory
 from resamp.runtime.threads import default_threads, ordered_map
 
-WRITING_BYTES = 80 * budget.MIB
+WRITER_THREADS_BYTES = 80 * budget.MIB
 
 
 class BlockStore(NamedTuple):
@@ -34,11 +34,11 @@ class BlockStore(NamedTuple):
     write: Callable[..., None]
     write_bytes: int
     # Whether an earlier run has written a block, and the note that this one has.
-    has: Callable[[int], bool]
-    record: Callable[[int], None]
+    is_written: Callable[[int], bool]
+    mark_written: Callable[[int], None]
 
 
-Level = tuple[Array | LazyArray, BlockStore]
+LevelToStore = tuple[Array | LazyArray, BlockStore]
 
 
 class Pyramid(NamedTuple):
@@ -48,14 +48,14 @@ class Pyramid(NamedTuple):
     stores: Sequence[BlockStore]
     mode: str
 
-    def levels(self) -> list[Level]:
+    def levels(self) -> list[LevelToStore]:
         sources = [self.data]
         finer: list[Array | LazyArray] = [store.stored for store in self.stores]
         if isinstance(self.data, np.ndarray | RawFile):  # Reading it again beats decoding its copy.
             finer[0] = self.data
         for data, (fine, coarse) in zip(finer, itertools.pairwise(self.stores), strict=False):
             steps = list(map(operator.truediv, coarse.factors, fine.factors))
-            sources.append(reduced(data, coarse.stored.shape, steps, self.mode))
+            sources.append(downsample_level(data, coarse.stored.shape, steps, self.mode))
         return list(zip(sources, self.stores, strict=True))
 
 
@@ -70,8 +70,8 @@ def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
     rounds = itertools.zip_longest(*images) if client else zip(levels)
     done, total = 0, sum(source.nbytes for source, _ in levels)
     with settings.using(granted=is_budgeted or settings.current().granted):
-        for together in rounds:
-            for (source, store), number in _fill(list(filter(None, together)), client):
+        for round_levels in rounds:
+            for (source, store), number in _store_levels(list(filter(None, round_levels)), client):
                 block = block_region(source.shape, store.block, number)
                 done += size(block) * source.dtype.itemsize
                 settings.report(done, total)
@@ -79,43 +79,49 @@ def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
 
 def _least_memory(data: Array | LazyArray, store: BlockStore) -> int:
     reading = least_memory(data, store.block, 1) if isinstance(data, LazyArray) else 0
-    return reading + store.write_bytes * _writers(store)
+    return reading + store.write_bytes * _writer_threads(store)
 
 
-def _writers(store: BlockStore) -> int:
+def _writer_threads(store: BlockStore) -> int:
     """Large chunks get fewer threads, so that the least budget stays near one block's."""
-    return max(min(default_threads(), WRITING_BYTES // store.write_bytes), 1)
+    return max(min(default_threads(), WRITER_THREADS_BYTES // store.write_bytes), 1)
 
 
-def _fill(levels: Sequence[Level], client: Any) -> Iterator[tuple[Level, int]]:
+def _store_levels(
+    levels: Sequence[LevelToStore], client: Any
+) -> Iterator[tuple[LevelToStore, int]]:
     """Gives each block's level and number once it is stored and recorded."""
     work = []
     for level in levels:
         data, store = level
         numbers = range(math.prod(grid_shape(data.shape, store.block)))
-        pending = [number for number in numbers if not store.has(number)]
+        pending = [number for number in numbers if not store.is_written(number)]
         yield from ((level, number) for number in set(numbers).difference(pending))
         work += [(level, pending)] if pending else []
     if client is None:
-        stored = ((k, n) for k, (level, pending) in enumerate(work) for n in _here(*level, pending))
+        stored = (
+            (k, n)
+            for k, (level, pending) in enumerate(work)
+            for n in _store_locally(*level, pending)
+        )
     else:
-        jobs = ((_recipe(*level), pending) for level, pending in work)
-        stored = ((k, number) for k, number, _ in cluster.results(client, jobs))
+        jobs = ((_cluster_job(*level), pending) for level, pending in work)
+        stored = ((k, number) for k, number, _ in cluster.run_jobs(client, jobs))
     with closing(stored):  # After a fault, no thread may go on writing.
         for k, number in stored:
             level = _, store = work[k][0]
-            store.record(number)
+            store.mark_written(number)
             yield level, number
 
 
-def _recipe(data: Any, store: BlockStore) -> cluster.Recipe:
+def _cluster_job(data: Any, store: BlockStore) -> cluster.Recipe:
     copies = 1 + -(-store.write_bytes // (math.prod(store.block) * data.dtype.itemsize))
     return cluster.Recipe(data, store.block, store.write, copies, budget.explicit())
 
 
-def _here(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Iterator[int]:
+def _store_locally(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Iterator[int]:
     numbers = {bounds(block_region(data.shape, store.block, n)): n for n in pending}
-    threads = _writers(store)
+    threads = _writer_threads(store)
 
     def groups(shape: Sequence[int]) -> Iterator[Region]:
         """Neighbouring blocks are computed together, as they share much of their source."""
@@ -124,7 +130,7 @@ def _here(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Ite
             wanted = [part for part in parts if bounds(part) in numbers]
             yield from [group] if wanted == parts else wanted
 
-    def written(group: Region, values: Array) -> Iterator[int]:
+    def write_group(group: Region, values: Array) -> Iterator[int]:
         """A block to a thread is faster than all threads on each block."""
         parts = list(split(group, store.block))
 
@@ -135,10 +141,12 @@ def _here(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Ite
         return ordered_map(write, parts, min(threads, len(parts)))
 
     if isinstance(data, LazyArray):
-        stream = Stream(data, store.block, 1, store.write_bytes * threads, reports=False)
+        stream = BlockStream(
+            data, store.block, 1, store.write_bytes * threads, reports_progress=False
+        )
         computed = stream.blocks(groups(stream.block))
     else:
         computed = ((group, data[group]) for group in groups(data.shape))
     for group, values in computed:
-        yield from written(group, values)
+        yield from write_group(group, values)
         del values

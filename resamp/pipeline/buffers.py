@@ -19,10 +19,10 @@ class Buffers:
         self._loans: list[tuple[Array, weakref.ref[Array]]] = []
         self._largest = 0
 
-    def bytes_with(self, nbytes: int) -> int:
+    def peak_bytes(self, nbytes: int) -> int:
         """The most that is resident from now until an array of that size has been lent and used."""
-        lent = sum(loan() is not None for _, loan in self._loans)
-        return max(lent + 1, len(self._loans)) * max(self._largest, nbytes)
+        in_use = sum(loan() is not None for _, loan in self._loans)
+        return max(in_use + 1, len(self._loans)) * max(self._largest, nbytes)
 
     def lend(self, shape: tuple[int, ...], dtype: DType) -> Array:
         nbytes = math.prod(shape) * dtype.itemsize

@@ -36,10 +36,10 @@ CONNECT_SECONDS = 4
 # How long a job waits for a cluster without workers, which may be starting or restarting them.
 PATIENCE_SECONDS = 60.0
 # Dask spills at this share of a worker's memory limit, and soon after pauses and kills.
-WORKER_SHARE = 0.6
+WORKER_MEMORY_FRACTION = 0.6
 # Tasks are submitted this many at a time: a scheduler takes minutes to drop tens of thousands.
 BATCH = 2048
-SUMMARY_BYTES = 64 * budget.MIB
+SUMMARY_BLOCK_BYTES = 64 * budget.MIB
 
 _NOT_YET = object()
 
@@ -64,13 +64,13 @@ def connected(address: Any) -> Iterator[Any]:
         yield address
         return
     address = str(getattr(address, "scheduler_address", address))
-    found = re.fullmatch(r"(?:(?:tcp|tls)://)?[^\s/]+:(\d{1,5})/?", address)
-    if not found or not 0 < int(found[1]) < 2**16:
+    match = re.fullmatch(r"(?:(?:tcp|tls)://)?[^\s/]+:(\d{1,5})/?", address)
+    if not match or not 0 < int(match[1]) < 2**16:
         raise ResampError(f"{address!r} is not a scheduler's address: write tcp://HOST:PORT")
     distributed = optional("distributed", "dask", "`scheduler`")
     outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def connect() -> None:
+    def try_to_connect() -> None:
         try:
             options = {"timeout": CONNECT_SECONDS, "set_as_default": False, "name": "resamp"}
             outcome.put(distributed.Client(address.rstrip("/"), **options))
@@ -78,7 +78,7 @@ def connected(address: Any) -> Iterator[Any]:
             outcome.put(error)
 
     # Dask's own timeout ends when the port accepts: it would wait for ever for a greeting.
-    threading.Thread(target=connect, daemon=True).start()
+    threading.Thread(target=try_to_connect, daemon=True).start()
     try:
         client = outcome.get(timeout=2 * CONNECT_SECONDS)
     except queue.Empty:
@@ -111,39 +111,45 @@ def check_source(data: Array | LazyArray) -> None:
         )
 
 
-def send(client: Any, recipe: Recipe) -> Any:
+def send(client: Any, job: Recipe) -> Any:
     """A task that holds the recipe. Unlike scattered data, it is made again if its worker dies."""
     # The scheduler unpickles each task, and may lack resamp: so tasks name only Python's functions.
-    packed = pickle.dumps(_Unpacked(pickle.dumps(recipe)))
-    with _through_scheduler():
-        return client.submit(pickle.loads, packed, key=f"recipe-{uuid.uuid4().hex}")
+    pickled = pickle.dumps(_PickledJob(pickle.dumps(job)))
+    with _translate_scheduler_errors():
+        return client.submit(pickle.loads, pickled, key=f"recipe-{uuid.uuid4().hex}")
 
 
-def submit(client: Any, sent: Any, numbers: Sequence[int]) -> list[Any]:
+def submit(client: Any, job_future: Any, numbers: Sequence[int]) -> list[Any]:
     """One task for each block."""
-    keys = [f"{sent.key.replace('recipe', 'block')}-{number}" for number in numbers]
-    with _through_scheduler():
-        return client.map(operator.call, [sent] * len(numbers), numbers, key=keys)
+    keys = [f"{job_future.key.replace('recipe', 'block')}-{number}" for number in numbers]
+    with _translate_scheduler_errors():
+        return client.map(operator.call, [job_future] * len(numbers), numbers, key=keys)
 
 
-def results(
+def run_jobs(
     client: Any, jobs: Iterable[tuple[Recipe, Sequence[int]]]
 ) -> Iterator[tuple[int, int, Any]]:
     """As blocks finish: the job's number, the block's, and the consumer's result."""
 
     def batches() -> Iterator[dict[Any, tuple[int, int]]]:
-        for job, (recipe, numbers) in enumerate(jobs):
-            sent = send(client, recipe)
+        for job_number, (job, numbers) in enumerate(jobs):
+            job_future = send(client, job)
             for first in range(0, len(numbers), BATCH):
                 batch = numbers[first : first + BATCH]
-                yield dict(zip(submit(client, sent, batch), ((job, n) for n in batch), strict=True))
+                yield dict(
+                    zip(
+                        submit(client, job_future, batch),
+                        ((job_number, n) for n in batch),
+                        strict=True,
+                    )
+                )
 
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
     waiting = batches()
-    told: set[str] = set()
+    warned: set[str] = set()
     # Once nothing refers to a future, the cluster forgets its task and never runs it again.
     pending: dict[Any, tuple[int, int]] = {}
-    watch = _Watch(client)
+    watchdog = _Watchdog(client)
     while True:
         while len(pending) < BATCH and (batch := next(waiting, None)):
             pending |= batch
@@ -154,30 +160,30 @@ def results(
         try:
             future = finished.get(timeout=1)
         except queue.Empty:
-            watch.check()
+            watchdog.check()
             continue
         if (result := _result(future)) is _NOT_YET:
-            watch.check()
+            watchdog.check()
             future.add_done_callback(finished.put)
         else:
-            watch.staffed_at = time.monotonic()
+            watchdog.workers_seen_at = time.monotonic()
             value, *warnings = result
-            for message in sorted(set(warnings) - told):
-                told.add(message)
+            for message in sorted(set(warnings) - warned):
+                warned.add(message)
                 warn(message)
             yield *pending.pop(future), value
 
 
 @contextmanager
-def _through_scheduler() -> Iterator[None]:
+def _translate_scheduler_errors() -> Iterator[None]:
     """Dask tells of a lost connection by exceptions of many types."""
     try:
         yield
     except Exception as error:
-        raise _scheduler_lost(error) from error
+        raise _scheduler_lost_error(error) from error
 
 
-def _scheduler_lost(error: BaseException) -> Interrupted:
+def _scheduler_lost_error(error: BaseException) -> Interrupted:
     return Interrupted(f"the scheduler went away, or cancelled the job ({brief(error, 80)})")
 
 
@@ -186,31 +192,31 @@ def summaries(
 ) -> Iterator[Any]:
     """The function's result for each block, in any order."""
     check_source(data)
-    chain = Tiler(data)
-    unit = chain.chunks if chain.source.shape == data.shape else None
-    elements = SUMMARY_BYTES // data.dtype.itemsize
+    tiler = Tiler(data)
+    unit = tiler.chunks if tiler.source.shape == data.shape else None
+    elements = SUMMARY_BLOCK_BYTES // data.dtype.itemsize
     block = block_shape(data.shape, unit, elements) if unit else slab_shape(data.shape, elements)
     count = math.prod(grid_shape(data.shape, block))
-    recipe = Recipe(data, block, function, 1, budget.explicit())
+    job = Recipe(data, block, function, 1, budget.explicit())
     with connected(address) as client:
-        for done, (*_, summary) in enumerate(results(client, [(recipe, range(count))]), 1):
+        for done, (*_, summary) in enumerate(run_jobs(client, [(job, range(count))]), 1):
             settings.report(done * data.nbytes // count, data.nbytes)
             yield summary
 
 
-class _Watch:
+class _Watchdog:
     """Ends the wait for a cluster that has lost its scheduler, or all its workers for too long."""
 
     def __init__(self, client: Any) -> None:
-        self.client, self.staffed_at = client, time.monotonic()
+        self.client, self.workers_seen_at = client, time.monotonic()
 
     def check(self) -> None:
         client = self.client
-        with _through_scheduler():
+        with _translate_scheduler_errors():
             workers = client.sync(client.scheduler.ncores, callback_timeout=PATIENCE_SECONDS)
         if workers:
-            self.staffed_at = time.monotonic()
-        elif time.monotonic() - self.staffed_at > PATIENCE_SECONDS:
+            self.workers_seen_at = time.monotonic()
+        elif time.monotonic() - self.workers_seen_at > PATIENCE_SECONDS:
             raise Interrupted(
                 f"the cluster has had no workers for {PATIENCE_SECONDS:g} s: "
                 f"start some with `dask worker {client.scheduler.address}`"
@@ -218,14 +224,14 @@ class _Watch:
 
 
 def _result(future: Any) -> Any:
-    async def gathered() -> Any:
+    async def gather_result() -> Any:
         return await future.client.gather(future, asynchronous=True)
 
     try:
         if future.status == "error" or future.cancelled():
             return future.result(timeout=CONNECT_SECONDS)
         # result()'s timeout does not cover the fetch, which waits for ever if no worker is left.
-        return future.client.sync(gathered, callback_timeout=CONNECT_SECONDS)
+        return future.client.sync(gather_result, callback_timeout=CONNECT_SECONDS)
     except ResampError:
         raise
     except Exception as error:
@@ -233,47 +239,47 @@ def _result(future: Any) -> Any:
         if isinstance(error, TimeoutError) and future.status != "error":
             return _NOT_YET
         if future.status != "error":  # No task raised this: it is the fetch that failed.
-            raise _scheduler_lost(error) from error
+            raise _scheduler_lost_error(error) from error
         if type(error).__name__ == "KilledWorker":
             raise Interrupted(
                 "workers died again and again on one task: give them more memory, or fewer threads"
             ) from error
-        lacks = isinstance(error, ImportError | FileNotFoundError)
-        hint = ": each needs resamp, and the same paths as here" * lacks
+        is_missing = isinstance(error, ImportError | FileNotFoundError)
+        hint = ": each needs resamp, and the same paths as here" * is_missing
         raise Interrupted(f"a worker failed ({brief(error)}){hint}") from error
 
 
 # What follows runs on the workers.
 
 
-def _unpack(version: str, packed: bytes) -> _Unpacked:
+def _unpickle_job(version: str, pickled: bytes) -> _PickledJob:
     if version != VERSION:
         raise Interrupted(f"a worker has resamp {VERSION}, but this is {version}: install the same")
-    return _Unpacked(packed)
+    return _PickledJob(pickled)
 
 
-class _Unpacked:
+class _PickledJob:
     """A recipe that travels between workers as its bytes, whatever its source has cached."""
 
-    def __init__(self, packed: bytes) -> None:
-        self.packed = packed
+    def __init__(self, pickled: bytes) -> None:
+        self.pickled = pickled
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (VERSION, self.packed)
+        return _unpickle_job, (VERSION, self.pickled)
 
     def __call__(self, number: int) -> tuple[Any, ...]:
-        return _run(number, self)
+        return _run_task(number, self)
 
     @cached_property
     def shared(self) -> Recipe:
-        return pickle.loads(self.packed)
+        return pickle.loads(self.pickled)
 
     def for_one_task(self) -> Recipe:
         # Tasks on one worker must not move each other's place in a stream.
-        return pickle.loads(self.packed) if Tiler(self.shared.data).sequential else self.shared
+        return pickle.loads(self.pickled) if Tiler(self.shared.data).sequential else self.shared
 
 
-def _run(number: int, recipe: _Unpacked) -> tuple[Any, ...]:
+def _run_task(number: int, job: _PickledJob) -> tuple[Any, ...]:
     """The consumer's result, then any warnings, which nobody would see on a worker."""
     warnings: set[str] = set()
 
@@ -282,41 +288,41 @@ def _run(number: int, recipe: _Unpacked) -> tuple[Any, ...]:
         return ""
 
     with edited_warnings(keep):
-        value = _consumed(number, recipe.for_one_task())
+        value = _consume_block(number, job.for_one_task())
     return value, *warnings
 
 
-def _consumed(number: int, job: Recipe) -> Any:
-    chain = Tiler(job.data, threads=1)  # Dask runs a task on each core already.
+def _consume_block(number: int, job: Recipe) -> Any:
+    tiler = Tiler(job.data, threads=1)  # Dask runs a task on each core already.
     region = block_region(job.data.shape, job.block, number)
-    beside_tiles = size(region) * job.data.dtype.itemsize * job.copies + chain.overhead
-    allowance = _task_allowance(beside_tiles + chain.least_memory(), job.max_memory)
-    values = chain.fill(region, allowance - beside_tiles)
-    source = chain.source
+    fixed_bytes = size(region) * job.data.dtype.itemsize * job.copies + tiler.overhead
+    allowance = _task_allowance(fixed_bytes + tiler.least_memory(), job.max_memory)
+    values = tiler.fill(region, allowance - fixed_bytes)
+    source = tiler.source
     if isinstance(source, LazyArray) and source.sequential and number == 0:
         source.read(tuple(slice(n - 1, n) for n in source.shape))  # the checksum is at the end
     return job.consume(region, values)
 
 
 @functools.cache
-def _idle_size() -> int:
+def _idle_bytes() -> int:
     """The worker's resident size before its first task, with room for our code."""
     machine.return_freed_memory()
-    return machine.resident() + 96 * budget.MIB + budget.MARGIN
+    return machine.resident() + 96 * budget.MIB + budget.MARGIN_BYTES
 
 
-def _task_allowance(least: int, max_memory: int | None) -> int:
+def _task_allowance(minimum: int, max_memory: int | None) -> int:
     from distributed import get_worker
 
     worker = get_worker()
     threads = worker.state.nthreads
     limit = worker.memory_manager.memory_limit or machine.available()
-    enough = _idle_size() + least * threads
+    enough = _idle_bytes() + minimum * threads
     if max_memory is not None and enough > max_memory:
         raise Interrupted(
             f"a budget of {budget.size_text(max_memory)} is too small for a worker with {threads} "
             f"threads: the least that would do is "
-            f"`max_memory={budget.size_text(enough + 2 * budget.JITTER)!r}`"
+            f"`max_memory={budget.size_text(enough + 2 * budget.JITTER_BYTES)!r}`"
         )
-    room = min(int(limit * WORKER_SHARE), max_memory or limit) - _idle_size()
-    return max(least, room // threads)
+    room = min(int(limit * WORKER_MEMORY_FRACTION), max_memory or limit) - _idle_bytes()
+    return max(minimum, room // threads)

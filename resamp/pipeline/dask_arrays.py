@@ -41,15 +41,17 @@ CHUNK_BYTES = 32 * 2**20
 
 
 def resize(x: Any, spec: ResizeSpec) -> Any:
-    x = _dask_array(x)
-    plan = plan_resize(x.shape, _native(x), spec)
+    x = _as_dask_array(x)
+    plan = plan_resize(x.shape, _checked_dtype(x), spec)
     lengths = zip(x.chunks, plan.out_shape, plan.maps, strict=True)
     # Shrinking keeps the number of chunks, and enlarging their size, so no task outgrows one.
     chunks = [
-        old if axis.untouched else _even(m, math.ceil(max(old) * min(m / max(sum(old), 1), 1)))
+        old
+        if axis.untouched
+        else _regular_chunks(m, math.ceil(max(old) * min(m / max(sum(old), 1), 1)))
         for old, m, axis in lengths
     ]
-    return _planned("resize", x, plan, chunks)
+    return _apply_plan("resize", x, plan, chunks)
 
 
 def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
@@ -57,39 +59,45 @@ def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
 
     A lazy grid's points are not known in time for that: each task gets whole spatial axes.
     """
-    x = _dask_array(x)
-    lazy = isinstance(grid, da.Array)
-    grid = _dask_array(grid) if lazy else np.array(grid)  # Its caller may reuse the array.
+    x = _as_dask_array(x)
+    is_grid_lazy = isinstance(grid, da.Array)
+    grid = (
+        _as_dask_array(grid) if is_grid_lazy else np.array(grid)
+    )  # Its caller may reuse the array.
     shape = grid_sample_shape(x.shape, grid.shape)
     axes = tuple(range(1, x.ndim - 1))
     # Building a plan makes the checks of types, before anything is computed.
     points = GridPoints(np.zeros((1,) * len(axes) + (len(axes),), grid.dtype))
-    dtype = WarpPlan(x.shape[1:], _native(x), axes, points, spec).out_dtype
+    dtype = WarpPlan(x.shape[1:], _checked_dtype(x), axes, points, spec).out_dtype
     if not math.prod(shape):
         return da.empty(shape, dtype=dtype)
-    if lazy:
-        return _sampled_lazily(x, grid, spec, dtype)
+    if is_grid_lazy:
+        return _sample_with_lazy_grid(x, grid, spec, dtype)
     sides = zip(shape[2:], x.chunksize[2:], strict=True)
-    chunks = [x.chunks[1], *(_even(length, side) for length, side in sides)]
-    plans = (WarpPlan(x.shape[1:], _native(x), axes, GridPoints(item), spec) for item in grid)
-    return da.stack([_planned("grid-sample", x[n], plan, chunks) for n, plan in enumerate(plans)])
+    chunks = [x.chunks[1], *(_regular_chunks(length, side) for length, side in sides)]
+    plans = (
+        WarpPlan(x.shape[1:], _checked_dtype(x), axes, GridPoints(item), spec) for item in grid
+    )
+    return da.stack(
+        [_apply_plan("grid-sample", x[n], plan, chunks) for n, plan in enumerate(plans)]
+    )
 
 
 def checked(x: Any) -> Any:
     """The Dask array, once its shape is known to be known, and it has no mask."""
-    _native(x := _dask_array(x))
+    _checked_dtype(x := _as_dask_array(x))
     return x
 
 
 def warp(x: Any, plan: Plan, axes: Sequence[int]) -> Any:
     chunks = list(x.chunks)
     for axis in axes:
-        chunks[axis] = _even(plan.out_shape[axis], x.chunksize[axis])
-    return _planned("warp", x, plan, chunks)
+        chunks[axis] = _regular_chunks(plan.out_shape[axis], x.chunksize[axis])
+    return _apply_plan("warp", x, plan, chunks)
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
-    plan = ClipPlan((0,), _native(x), min, max)
+    plan = ClipPlan((0,), _checked_dtype(x), min, max)
     meta = np.empty((0,) * x.ndim, plan.out_dtype)
     return x.map_blocks(_clip_chunk, copy.deepcopy((min, max)), meta=meta, token="clip")
 
@@ -98,37 +106,37 @@ def from_lazy(data: Array | LazyArray) -> Any:
     """In chunks of whole source chunks, where the shape is still the source's."""
     if not isinstance(data, LazyArray) or not data.nbytes or not data.shape:
         return da.from_array(np.asarray(data))
-    chain = Tiler(data)
-    unit = (chain.source.shape == data.shape and chain.chunks) or (1,) * data.ndim
+    tiler = Tiler(data)
+    unit = (tiler.source.shape == data.shape and tiler.chunks) or (1,) * data.ndim
     chunks = block_shape(data.shape, unit, CHUNK_BYTES // data.dtype.itemsize)
     meta = np.empty((0,) * data.ndim, data.dtype)
-    return da.from_array(data, chunks, name=False, fancy=False, getitem=_picked, meta=meta)
+    return da.from_array(data, chunks, name=False, fancy=False, getitem=_read_chunk, meta=meta)
 
 
-def _picked(data: LazyArray, index: Any, *_: Any) -> Array:
+def _read_chunk(data: LazyArray, index: Any, *_: Any) -> Array:
     with using(threads=THREADS):
         return indexed(data, index)
 
 
-def _dask_array(x: Any) -> Any:
+def _as_dask_array(x: Any) -> Any:
     x = da.asarray(x)
     if any(math.isnan(length) for length in x.shape):
         raise ResampError("the Dask array's shape is unknown: call its compute_chunk_sizes() first")
     return x
 
 
-def _native(x: Any) -> np.dtype[Any]:
+def _checked_dtype(x: Any) -> np.dtype[Any]:
     if isinstance(x._meta, np.ma.MaskedArray):
         raise ResampError("a masked array's mask would be ignored: fill it first")
     return x.dtype.newbyteorder("=")
 
 
-def _even(length: int, most: int) -> tuple[int, ...]:
-    full, rest = divmod(length, max(most, 1))
-    return (max(most, 1),) * full + ((rest,) if rest or not full else ())
+def _regular_chunks(length: int, chunk_length: int) -> tuple[int, ...]:
+    full, rest = divmod(length, max(chunk_length, 1))
+    return (max(chunk_length, 1),) * full + ((rest,) if rest or not full else ())
 
 
-def _edges(chunks: Sequence[Sequence[int]]) -> list[list[int]]:
+def _chunk_edges(chunks: Sequence[Sequence[int]]) -> list[list[int]]:
     return [list(itertools.accumulate(lengths, initial=0)) for lengths in chunks]
 
 
@@ -136,13 +144,13 @@ def _chunk_region(edges: Sequence[Sequence[int]], index: Sequence[int]) -> Regio
     return tuple(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges, index, strict=True))
 
 
-def _planned(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) -> Any:
+def _apply_plan(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) -> Any:
     if not math.prod(plan.out_shape):
         return da.empty(plan.out_shape, dtype=plan.out_dtype)
     name = f"{label}-{tokenize(x, plan, chunks)}"
-    shared = f"plan-{name}"
-    graph: dict[Any, Any] = {shared: DataNode(shared, plan)}
-    in_edges, out_edges = _edges(x.chunks), _edges(chunks)
+    plan_key = f"plan-{name}"
+    graph: dict[Any, Any] = {plan_key: DataNode(plan_key, plan)}
+    in_edges, out_edges = _chunk_edges(x.chunks), _chunk_edges(chunks)
     for index in np.ndindex(*map(len, chunks)):
         region = _chunk_region(out_edges, index)
         needed = plan.source_region(region)
@@ -151,11 +159,11 @@ def _planned(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) ->
             for cuts, part in zip(in_edges, needed, strict=True)
         ]
         touched = list(itertools.product(*spans))
-        places = [_chunk_region(in_edges, other) for other in touched]
+        piece_regions = [_chunk_region(in_edges, other) for other in touched]
         pieces = [TaskRef((x.name, *other)) for other in touched]
         key = (name, *index)
-        job = partial(_run_chunk, (region, needed, places, _native(x)))
-        graph[key] = Task(key, job, TaskRef(shared), *pieces)
+        job = partial(_run_chunk, (region, needed, piece_regions, _checked_dtype(x)))
+        graph[key] = Task(key, job, TaskRef(plan_key), *pieces)
     layers = HighLevelGraph.from_collections(name, graph, dependencies=[x])
     meta = np.empty((0,) * len(chunks), plan.out_dtype)
     return da.Array(layers, name, tuple(map(tuple, chunks)), meta=meta)
@@ -163,14 +171,14 @@ def _planned(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) ->
 
 def _run_chunk(job: tuple[Region, Region, list[Region], Any], plan: Plan, *pieces: Array) -> Array:
     """One output region, from the input chunks at these places."""
-    region, needed, places, dtype = job
+    region, needed, piece_regions, dtype = job
     source = np.empty(extent(needed), dtype)
-    for place, piece in zip(places, pieces, strict=True):
-        copy_overlap(np.asarray(piece), place, source, needed)
+    for piece_region, piece in zip(piece_regions, pieces, strict=True):
+        copy_overlap(np.asarray(piece), piece_region, source, needed)
     return plan.run(source, region, threads=THREADS)
 
 
-def _sampled_lazily(x: Any, grid: Any, spec: SampleSpec, dtype: np.dtype[Any]) -> Any:
+def _sample_with_lazy_grid(x: Any, grid: Any, spec: SampleSpec, dtype: np.dtype[Any]) -> Any:
     spatial = range(2, x.ndim)
     x = x.rechunk({0: 1} | dict.fromkeys(spatial, -1))
     grid = grid.rechunk({0: 1, grid.ndim - 1: -1})

@@ -42,11 +42,11 @@ def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the out
         )
 
 
-def require_compressed(path: str, nbytes: int, is_hopeful: bool) -> None:
+def require_compressed(path: str, nbytes: int, assume_compressible: bool) -> None:
     """The loose check, for any format; one that does not compress makes an exact one itself."""
     what = f"an output of {size_text(nbytes)}, even if compressed {BEST_COMPRESSION} to 1,"
     require_disk(path, nbytes // BEST_COMPRESSION, what)
-    if is_hopeful or nbytes < SMALL:
+    if assume_compressible or nbytes < SMALL:
         return
     if nbytes // USUAL_COMPRESSION > (free := free_disk(folder := nearest_folder(path))):
         raise ResampError(

@@ -20,7 +20,7 @@ def file_stamp(path: str | os.PathLike[str]) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class _Describer(pickle.Pickler):
+class _HashingPickler(pickle.Pickler):
     """Pickles by value, with the state of each file that is named, and without thread counts."""
 
     def __init__(self) -> None:
@@ -47,9 +47,9 @@ class _Describer(pickle.Pickler):
 
 def fingerprint(*parts: Any) -> str | None:
     """None for a job that cannot be described, such as one with a local function in it."""
-    describer = _Describer()
+    pickler = _HashingPickler()
     try:
-        describer.dump((VERSION, parts))
+        pickler.dump((VERSION, parts))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError, RecursionError):
         return None
-    return describer.digest.hexdigest()
+    return pickler.digest.hexdigest()

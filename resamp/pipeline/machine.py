@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from resamp.runtime import cgroups
 
 # For a system that tells us nothing.
-ASSUMED_RESIDENT = 200 * 2**20
-ASSUMED_AVAILABLE = 8 * 2**30
+ASSUMED_RESIDENT_BYTES = 200 * 2**20
+ASSUMED_AVAILABLE_BYTES = 8 * 2**30
 
 
-def _figures(path: str) -> dict[str, int]:
+def _read_counters(path: str) -> dict[str, int]:
     """The "name value [kB]" lines of a kernel file, in bytes; empty when there is no such file."""
     return {
         words[0].rstrip(":"): int(words[1]) * (1024 if words[-1] == "kB" else 1)
@@ -22,7 +22,7 @@ def _figures(path: str) -> dict[str, int]:
 
 def resident() -> int:
     """This process's resident bytes, mapped pages included."""
-    if size := _figures(f"{cgroups.PROC}/self/status").get("VmRSS"):
+    if size := _read_counters(f"{cgroups.PROC}/self/status").get("VmRSS"):
         return size
     try:
         import psutil
@@ -30,7 +30,7 @@ def resident() -> int:
         return int(psutil.Process().memory_info().rss)
     except ImportError:
         if sys.platform != "darwin":
-            return ASSUMED_RESIDENT
+            return ASSUMED_RESIDENT_BYTES
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -38,29 +38,29 @@ def resident() -> int:
 
 def available() -> int:
     """The bytes that this process could still take without swapping or being killed."""
-    return max(0, min(_machine_room(), *_container_rooms(), _address_room()))
+    return max(0, min(_free_in_machine(), *_free_in_cgroups(), _free_address_space()))
 
 
-def _machine_room() -> int:
-    if room := _figures(f"{cgroups.PROC}/meminfo").get("MemAvailable"):
+def _free_in_machine() -> int:
+    if room := _read_counters(f"{cgroups.PROC}/meminfo").get("MemAvailable"):
         return room
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError, OSError):
-        return ASSUMED_AVAILABLE
+        return ASSUMED_AVAILABLE_BYTES
 
 
-def _container_rooms() -> Iterator[int]:
+def _free_in_cgroups() -> Iterator[int]:
     """The room under the limit of our control group and of each one above it."""
     for folder in cgroups.folders("memory"):
         for limit_file, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
             limit = "".join(cgroups.lines(f"{folder}/{limit_file}"))
             if limit.isdecimal():  # else it is "max", or not there
                 # The page cache also counts as used, but gives way.
-                yield int(limit) - _figures(f"{folder}/memory.stat").get(used, 0)
+                yield int(limit) - _read_counters(f"{folder}/memory.stat").get(used, 0)
 
 
-def _address_room() -> int:
+def _free_address_space() -> int:
     """The room under ``ulimit -v``, which batch systems use."""
     if sys.platform != "linux":
         return sys.maxsize
@@ -69,7 +69,7 @@ def _address_room() -> int:
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit == resource.RLIM_INFINITY:
         return sys.maxsize
-    return limit - _figures(f"{cgroups.PROC}/self/status").get("VmSize", 0)
+    return limit - _read_counters(f"{cgroups.PROC}/self/status").get("VmSize", 0)
 
 
 def return_freed_memory() -> None:

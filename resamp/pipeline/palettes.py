@@ -16,7 +16,7 @@ from resamp.core.raster import Raster
 from resamp.plans import views
 from resamp.plans.pixelwise import Pixelwise, PixelwisePlan
 
-_OF_A_FORM = ("palette", "nodata", "color", "alpha", "alpha_index")
+_FORM_KEYS = ("palette", "nodata", "color", "alpha", "alpha_index")
 
 
 class Colours(Planned):
@@ -36,17 +36,17 @@ class Colours(Planned):
         return Colours, (self.codes, self.own), {"levels": self.levels}
 
 
-class _Codes(Planned):
+class _PaletteCodes(Planned):
     """Holds on to the colours, which may own the file that both are read from."""
 
-    def __init__(self, shown: Any) -> None:
-        colours = colours_behind(shown)
+    def __init__(self, colour_data: Any) -> None:
+        colours = colours_behind(colour_data)
         assert colours
         super().__init__(colours.codes, views.ReshapePlan(colours.codes, colours.codes.shape))
-        self.shown = shown
+        self.colour_data = colour_data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Codes, (self.shown,)
+        return _PaletteCodes, (self.colour_data,)
 
 
 def _look_up(table: Array, codes: Array) -> Array:
@@ -77,18 +77,20 @@ def has_colours(image: Raster) -> bool:
     return as_codes(image) is not image
 
 
-def _in_form(image: Raster, data: views.Data, axes: str, own: dict[str, Any]) -> Raster:
-    shared = {key: value for key, value in image.metadata.items() if key not in _OF_A_FORM}
-    return Raster(data, axes, image.geometry, shared | own)
+def _with_form(image: Raster, data: views.Data, axes: str, form_metadata: dict[str, Any]) -> Raster:
+    shared = {key: value for key, value in image.metadata.items() if key not in _FORM_KEYS}
+    return Raster(data, axes, image.geometry, shared | form_metadata)
 
 
 def as_colours(image: Raster) -> Raster:
     if not has_codes(image):
         return image
-    own = {key: image.metadata[key] for key in ("palette", "nodata") if key in image.metadata}
-    data = Colours(image.data, own)
-    meaning = {"color": "rgb"} | ({"alpha": "straight"} if data.shape[-1] == 4 else {})
-    return _in_form(image, data, image.axes + "S", meaning)
+    code_metadata = {
+        key: image.metadata[key] for key in ("palette", "nodata") if key in image.metadata
+    }
+    data = Colours(image.data, code_metadata)
+    colour_metadata = {"color": "rgb"} | ({"alpha": "straight"} if data.shape[-1] == 4 else {})
+    return _with_form(image, data, image.axes + "S", colour_metadata)
 
 
 def as_codes(image: Raster) -> Raster:
@@ -96,12 +98,12 @@ def as_codes(image: Raster) -> Raster:
     colours = colours_behind(image.data)
     if colours is None or image.axes[-1] != "S":
         return image
-    return _in_form(image, codes_behind(image.data), image.axes[:-1], colours.own)
+    return _with_form(image, codes_behind(image.data), image.axes[:-1], colours.own)
 
 
 def codes_behind(data: views.Data) -> views.Data:
     """The codes of data that are a palette's colours."""
-    return data.codes if isinstance(data, Colours) else _Codes(data)
+    return data.codes if isinstance(data, Colours) else _PaletteCodes(data)
 
 
 def move_codes(data: views.Data, move: Callable[[views.Data], views.Data]) -> Colours:

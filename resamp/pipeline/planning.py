@@ -12,7 +12,7 @@ from resamp.core.plan import Planned
 from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat, pixel_format
 from resamp.pipeline.step import ImageStep, PixelStep, Stage, Step
-from resamp.pipeline.summaries import held
+from resamp.pipeline.summaries import load_if_small
 
 
 class AppliedStage(NamedTuple):
@@ -47,7 +47,9 @@ class Pipeline:
                 resolved = step.resolve(self.outline())
                 waiting += reversed(resolved)
                 if step.reads_values:
-                    self.steps = [s for e in self.steps for s in (resolved if e is step else [e])]
+                    self.steps = [
+                        new for old in self.steps for new in (resolved if old is step else [old])
+                    ]
             elif stage := self._plan(step, pixels, data):
                 self.stages.append(stage)
                 pixels, data = stage.pixels, stage.data
@@ -112,10 +114,10 @@ class Pipeline:
             return self.stages[number - 1].pixels, self.stages[number - 1].data
         return self._source_pixels, self.source.data
 
-    def _pending(self) -> list[int]:
+    def _pending_numbers(self) -> list[int]:
         return [number for number, stage in enumerate(self.stages) if stage.is_pending]
 
-    def _settle(self, number: int, step: PixelStep, pixels: PixelFormat, data: Data) -> None:
+    def _replan_stage(self, number: int, step: PixelStep, pixels: PixelFormat, data: Data) -> None:
         """Plan a stage again, with what was measured. Later stages go on reading the same link."""
         stage = self.stages[number]
         with quietly():
@@ -127,7 +129,7 @@ class Pipeline:
 
 def measure_together(pipelines: Sequence[Pipeline], sources: Sequence[Raster]) -> None:
     """Measure pipelines of the same steps. Their statistics are those of all the images."""
-    for numbers in zip(*(each._pending() for each in pipelines), strict=True):
+    for numbers in zip(*(each._pending_numbers() for each in pipelines), strict=True):
         members = list(zip(pipelines, numbers, strict=True))
         first = pipelines[0].stages[numbers[0]].step
         assert isinstance(first, PixelStep)
@@ -143,12 +145,12 @@ def _measure_stage(members: Sequence[tuple[Pipeline, int]]) -> None:
     pipeline, number = members[0]
     step = pipeline.stages[number].step
     assert isinstance(step, PixelStep)
-    inputs = [each._input_of(own) for each, own in members]
+    inputs = [each._input_of(its_number) for each, its_number in members]
     if step.finds_statistics and len(inputs) == 1:
-        inputs = [(pixels, held(data)) for pixels, data in inputs]
+        inputs = [(pixels, load_if_small(data)) for pixels, data in inputs]
     measured = step.measure(inputs, pipeline.threads)
-    for (each, own), (pixels, data) in zip(members, inputs, strict=True):
-        each._settle(own, measured, pixels, data)
+    for (each, its_number), (pixels, data) in zip(members, inputs, strict=True):
+        each._replan_stage(its_number, measured, pixels, data)
 
 
 def apply_steps(steps: Sequence[Step], image: Raster, threads: int | None = None) -> Raster:

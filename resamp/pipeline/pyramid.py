@@ -20,9 +20,9 @@ from resamp.plans.picking import picked
 from resamp.plans.resize import plan_resize
 
 # "auto" stops at the first level with no halved side longer than this.
-THUMBNAIL = 256
+THUMBNAIL_SIDE = 256
 # Set aside from the start for the TIFF writer, so that a budget is refused before the work.
-WRITING_BYTES = 32 * budget.MIB
+TIFF_WRITER_BYTES = 32 * budget.MIB
 
 
 def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> list[tuple[int, ...]]:
@@ -39,13 +39,13 @@ def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> li
     def longest(level: int) -> int:
         return max(image.shape[k] >> max(level + 1 - start, 0) for k, start in starts.items())
 
-    most = next(level for level in itertools.count() if longest(level) <= 1) + 1
+    max_levels = next(level for level in itertools.count() if longest(level) <= 1) + 1
     if levels == "auto":
-        levels = next(level for level in range(most) if longest(level) <= THUMBNAIL) + 1
-    if isinstance(levels, str) or not 1 <= levels <= most:
+        levels = next(level for level in range(max_levels) if longest(level) <= THUMBNAIL_SIDE) + 1
+    if isinstance(levels, str) or not 1 <= levels <= max_levels:
         raise ResampError(
             f"`levels={levels!r}` does not suit a longest side of {longest(0)}: "
-            f"use 1 to {most}, or auto"
+            f"use 1 to {max_levels}, or auto"
         )
     return [tuple(k for k in starts if level >= starts[k]) for level in range(1, levels)]
 
@@ -55,12 +55,12 @@ def _halvings_until_cubic(image: Raster) -> int:
     if image.geometry is None or image.calibrated_axes != "XYZ":
         warn("`pyramid='iso'` takes the voxels as cubic: state their size with `set_spacing`")
         return 0
-    *across, deep = (step or 1.0 for step in image.geometry.spacing)
+    *xy_spacing, z_spacing = (step or 1.0 for step in image.geometry.spacing)
     possible = max(image.length("X"), image.length("Y")).bit_length() - 1
-    return min(max(round(math.log2(deep / max(across))), 0), possible)
+    return min(max(round(math.log2(z_spacing / max(xy_spacing))), 0), possible)
 
 
-def reduced(
+def downsample_level(
     data: Array | LazyArray, shape: Sequence[int], steps: Sequence[float], mode: str
 ) -> Planned:
     """The next level, whose pixels are ``steps`` times as large.
@@ -69,19 +69,19 @@ def reduced(
     says. Along any other axis both levels cover the same extent.
     """
     mode = "nearest" if data.dtype.kind not in "iuf" else mode
-    scales, tables = {}, [np.arange(length) for length in data.shape]
+    scales, indices = {}, [np.arange(length) for length in data.shape]
     for axis, (old, new, step) in enumerate(zip(data.shape, shape, steps, strict=True)):
-        whole = round(step)
+        whole_step = round(step)
         if (
             old != new
-            and math.isclose(step, whole, rel_tol=1e-6)
-            and abs(new * whole - old) < whole
+            and math.isclose(step, whole_step, rel_tol=1e-6)
+            and abs(new * whole_step - old) < whole_step
         ):
-            scales[axis] = Fraction(1, whole)
-            tables[axis] = np.arange(max(old, new * whole)).clip(max=old - 1)
+            scales[axis] = Fraction(1, whole_step)
+            indices[axis] = np.arange(max(old, new * whole_step)).clip(max=old - 1)
         elif old != new:
             scales[axis] = Fraction(new, old)
-    data, scales = picked(data, tables), scales or {0: Fraction(1)}
+    data, scales = picked(data, indices), scales or {0: Fraction(1)}
     spec = resize_spec(
         axes=list(scales), scales=list(scales.values()), mode=mode, antialias=mode != "nearest"
     )
@@ -96,26 +96,30 @@ def stored_levels(
 
     TIFF halves only y and x, and has no place for a level's offset: all cover the same extent.
     """
-    steps = halvings(image, levels, "xy")
-    if pyramid and image.length("Z") > 1 and halvings(image, len(steps) + 1, pyramid) != steps:
+    halved_axes = halvings(image, levels, "xy")
+    if (
+        pyramid
+        and image.length("Z") > 1
+        and halvings(image, len(halved_axes) + 1, pyramid) != halved_axes
+    ):
         warn(f"TIFF keeps every z plane at each level: for `pyramid={pyramid!r}`, write .ome.zarr")
     with ExitStack() as stack:
-        arrays = [_kept(image.data, stack) if steps else image.data]
-        for axes in steps:
+        arrays = [_materialise(image.data, stack) if halved_axes else image.data]
+        for axes in halved_axes:
             old = arrays[-1].shape
             shape = [-(-n // 2) if k in axes else n for k, n in enumerate(old)]
-            level = reduced(arrays[-1], shape, np.divide(old, shape).tolist(), mode)
-            arrays.append(_kept(level, stack))
+            level = downsample_level(arrays[-1], shape, np.divide(old, shape).tolist(), mode)
+            arrays.append(_materialise(level, stack))
         yield arrays
 
 
-def _kept(data: Array | LazyArray, stack: ExitStack) -> Array | LazyArray:
+def _materialise(data: Array | LazyArray, stack: ExitStack) -> Array | LazyArray:
     if not isinstance(data, LazyArray):
         return data
     if budget.explicit() is None and data.nbytes <= budget.allowance(0) // 4:
         return load(data)
     spool = Spool(data.shape, data.dtype)
     stack.callback(spool.close)
-    for _, block in blocks(data, reserve=WRITING_BYTES):
+    for _, block in blocks(data, reserve=TIFF_WRITER_BYTES):
         spool.append(block)
     return spool

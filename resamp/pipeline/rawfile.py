@@ -22,7 +22,7 @@ SEEK_BYTES = 16 * 2**10
 BUFFER_BYTES = 2**19
 # One thread cannot copy as fast as the page cache, or a fast disk, delivers.
 PIECE_BYTES = 8 * 2**20
-MOST_THREADS = 4
+MAX_THREADS = 4
 
 
 def first_element(region: Region, shape: Sequence[int]) -> int:
@@ -55,23 +55,25 @@ class RawFile(LazyArray):
 
         def read_piece(piece: Region) -> None:
             target = out[within(piece, region)] if region else out
-            with self._opened() as file:
-                self._gather(file, piece, target)
+            with self._open() as file:
+                self._read_into(file, piece, target)
             if not self.stored.isnative:
                 target.byteswap(inplace=True)
 
         pieces = split(region, slab_shape(out.shape, PIECE_BYTES // max(out.itemsize, 1)))
-        worth = min(MOST_THREADS, out.nbytes // PIECE_BYTES + 1)
-        for_each(read_piece, pieces, min(default_threads(), worth) if worth > 1 else 1)
+        useful_threads = min(MAX_THREADS, out.nbytes // PIECE_BYTES + 1)
+        for_each(
+            read_piece, pieces, min(default_threads(), useful_threads) if useful_threads > 1 else 1
+        )
         return out.view(self.dtype)
 
-    def _opened(self) -> AbstractContextManager[IO[bytes]]:
+    def _open(self) -> AbstractContextManager[IO[bytes]]:
         return open(self.path, "rb", buffering=0)
 
-    def _gather(self, file: IO[bytes], region: Region, out: Array) -> None:
+    def _read_into(self, file: IO[bytes], region: Region, out: Array) -> None:
         if not region:
             return self._read_run(file, region, out)
-        wide = self._widened(region)
+        wide = self._widen(region)
         axis = last_cut_axis(wide, self.shape)
         run = extent(wide)[axis:]
         if wide != region:
@@ -87,7 +89,7 @@ class RawFile(LazyArray):
                 self._read_run(file, piece, rows)
                 target[...] = rows[wanted]
 
-    def _widened(self, region: Region) -> Region:
+    def _widen(self, region: Region) -> Region:
         """The region with those inner axes made whole whose gaps are cheaper to read than skip."""
         while axis := last_cut_axis(region, self.shape):
             stride = math.prod(self.shape[axis + 1 :]) * self.stored.itemsize
@@ -124,14 +126,14 @@ class Spool(RawFile):
         self._file.write(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
         self._file.flush()
 
-    def put(self, region: Region, values: Array) -> None:
+    def write_region(self, region: Region, values: Array) -> None:
         axis = last_cut_axis(region, self.shape)
         for run in split(region, (1,) * axis + extent(region)[axis:]):
             self._file.seek(first_element(run, self.shape) * self.dtype.itemsize)
             self.append(values[within(run, region)])
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _open(self) -> Iterator[Any]:
         if hasattr(os, "preadv"):
             yield _PositionalReader(self._file.fileno())
         else:  # Windows, which has no forks

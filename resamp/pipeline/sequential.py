@@ -23,7 +23,7 @@ class Rewindable(LazyArray):
     def __init__(self, source: LazyArray) -> None:
         self.source, self.shape, self.dtype = source, source.shape, source.dtype
         self.overhead = source.overhead + 2 * PIECE_BYTES
-        self._kept: tuple[Region, Array] | None = None
+        self._previous: tuple[Region, Array] | None = None
         self._position = 0
         self._spool: Spool | None = None
 
@@ -34,49 +34,49 @@ class Rewindable(LazyArray):
         if self._spool is not None:
             return self._spool.read(region)
         out = np.empty(extent(region), self.dtype)
-        rest = self._reuse(region, out)
+        rest = self._copy_from_previous(region, out)
         if not all(extent(rest)):
             return out
-        self._kept = None
+        self._previous = None
         if first_element(rest, self.shape) < self._position:
             del out
-            self._spool = self._copy()
+            self._spool = self._copy_to_spool()
             self.sequential = False
             return self._spool.read(region)
         for piece in self._pieces(rest):
             out[within(piece, region)] = self.source.read(piece)
-        self._kept = region, out
+        self._previous = region, out
         self._position = first_element(_last_element(region), self.shape) + 1
         return out
 
     def finish(self) -> None:
         """Read to the end, where the checksum is: a crop must not pass damaged data."""
-        self._kept = None
+        self._previous = None
         if self._spool is not None:
             self._spool.close()
         elif self._position < math.prod(self.shape):
             self.source.read(_last_element(whole(self.shape)))
 
-    def _reuse(self, region: Region, out: Array) -> Region:
+    def _copy_from_previous(self, region: Region, out: Array) -> Region:
         """Copy the leading part of the region from the one that is kept; gives the rest."""
-        if self._kept is None:
+        if self._previous is None:
             return region
-        kept, values = self._kept
-        beyond = [k for k, part in enumerate(region) if part.stop > kept[k].stop]
-        if len(beyond) > 1 or not all(
-            old.start <= new.start < old.stop for old, new in zip(kept, region, strict=True)
+        previous, values = self._previous
+        advancing_axes = [k for k, part in enumerate(region) if part.stop > previous[k].stop]
+        if len(advancing_axes) > 1 or not all(
+            old.start <= new.start < old.stop for old, new in zip(previous, region, strict=True)
         ):
             return region
-        shared = overlap(kept, region)
-        out[within(shared, region)] = values[within(shared, kept)]
-        axis = beyond[0] if beyond else 0
+        shared = overlap(previous, region)
+        out[within(shared, region)] = values[within(shared, previous)]
+        axis = advancing_axes[0] if advancing_axes else 0
         return (*region[:axis], slice(shared[axis].stop, region[axis].stop), *region[axis + 1 :])
 
     def _pieces(self, region: Region) -> list[Region]:
         # Cut as the whole array would be, so that a narrow region's pieces span little of it too.
         return list(split(region, slab_shape(self.shape, PIECE_BYTES // self.dtype.itemsize)))
 
-    def _copy(self) -> Spool:
+    def _copy_to_spool(self) -> Spool:
         spool = Spool(self.shape, self.dtype)
         for piece in self._pieces(whole(self.shape)):
             spool.append(self.source.read(piece))

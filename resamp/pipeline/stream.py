@@ -22,8 +22,8 @@ from resamp.pipeline.tiler import Tiler, compute_whole
 COMFORTABLE = 256 * budget.MIB
 LEAST_BLOCK = budget.MIB
 # Decoding the source this many times over costs more than keeping a raw copy of it.
-WORTH_A_COPY = 2.5
-WORTH_A_WARNING = 1024 * budget.MIB
+COPY_ABOVE_REREADS = 2.5
+WARN_ABOVE_SOURCE_BYTES = 1024 * budget.MIB
 # Blocks of an array that is in memory already; a strided one is copied this much at a time.
 VIEW_BYTES = 8 * budget.MIB
 
@@ -41,11 +41,14 @@ def blocks(
         return iter(())
     if not isinstance(data, LazyArray):
         shape = block_shape(data.shape, unit, VIEW_BYTES // data.itemsize)
-        return ((region, _plain(data[region])) for region in split(whole(data.shape), shape))
+        return (
+            (region, _to_native_contiguous(data[region]))
+            for region in split(whole(data.shape), shape)
+        )
     if _is_small(data, copies):
-        return iter([(whole(data.shape), _plain(load(data)))])
+        return iter([(whole(data.shape), _to_native_contiguous(load(data)))])
     # A loop's variable still holds one block while the next is made.
-    stream = Stream(data, unit, copies + 1, reserve)
+    stream = BlockStream(data, unit, copies + 1, reserve)
     return stream.blocks(split(whole(data.shape), stream.block))
 
 
@@ -58,7 +61,7 @@ def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
     source = source_of(data)
     if _is_small(data, copies) and not (isinstance(source, LazyArray) and source.sequential):
         return compute_whole(data) if isinstance(data, Planned) else data.read(whole(data.shape))
-    stream = Stream(data, data.shape, copies)
+    stream = BlockStream(data, data.shape, copies)
     [(_, values)] = stream.blocks([whole(data.shape)])
     return values
 
@@ -71,7 +74,7 @@ def block_shape(shape: Sequence[int], unit: Sequence[int], elements: int) -> tup
     return tuple(min(k * u, n) for k, u, n in zip(counts, unit, shape, strict=True))
 
 
-class Stream:
+class BlockStream:
     """Shares the allowance between the blocks handed out and the tiles that fill them."""
 
     def __init__(
@@ -80,65 +83,70 @@ class Stream:
         unit: Sequence[int],
         copies: int,
         reserve: int = 0,
-        reports: bool = True,
+        reports_progress: bool = True,
     ) -> None:
-        self.unit, self.copies, self.reports = unit, copies, reports
-        self.chain = _rewindable(Tiler(data))
+        self.unit, self.copies, self.reports_progress = unit, copies, reports_progress
+        self.tiler = _make_rewindable(Tiler(data))
         allowance = budget.allowance(reserve + least_memory(data, unit, copies)) - reserve
-        allowance = self._hold_warp_source(allowance) - self.chain.overhead
-        times = self._plan(allowance)
-        if times > WORTH_A_COPY and self._copy_source(allowance):
-            times = self._plan(allowance)
-        if times > 8 and self.chain.source.nbytes > WORTH_A_WARNING:
+        allowance = self._load_warp_source(allowance) - self.tiler.overhead
+        rereads = self._choose_blocks(allowance)
+        if rereads > COPY_ABOVE_REREADS and self._copy_source(allowance):
+            rereads = self._choose_blocks(allowance)
+        if rereads > 8 and self.tiler.source.nbytes > WARN_ABOVE_SOURCE_BYTES:
             warn(
-                f"with this little memory the input is read about {times:.0f} times over: "
+                f"with this little memory the input is read about {rereads:.0f} times over: "
                 "a larger `max_memory` would be faster"
             )
 
     def blocks(self, regions: Iterable[Region]) -> Iterator[tuple[Region, Array]]:
-        total, done = math.prod(self.chain.shape), 0
+        total, done = math.prod(self.tiler.shape), 0
 
         def advance(elements: int) -> None:
             nonlocal done
             done += elements
-            if self.reports:
-                settings.report(done * self.chain.dtype.itemsize, total * self.chain.dtype.itemsize)
+            if self.reports_progress:
+                settings.report(done * self.tiler.dtype.itemsize, total * self.tiler.dtype.itemsize)
 
-        results = None if self.block == self.chain.shape else Buffers()
+        result_pool = None if self.block == self.tiler.shape else Buffers()
         for region in regions:
-            yield region, _filled(self.chain, region, self.tile_allowance, advance, results)
-        self.chain.release()
-        if isinstance(self.chain.source, Rewindable):
-            self.chain.source.finish()
+            yield (
+                region,
+                _fill_region(self.tiler, region, self.tile_allowance, advance, result_pool),
+            )
+        self.tiler.release()
+        if isinstance(self.tiler.source, Rewindable):
+            self.tiler.source.finish()
 
-    def _plan(self, allowance: int) -> float:
+    def _choose_blocks(self, allowance: int) -> float:
         """Choose the blocks and tiles; gives how many times over they read the source."""
         trial = min(allowance, COMFORTABLE)
         while True:
-            if (times := self._share(trial, 2)) < 1.2:
-                return times
+            if (rereads := self._split_allowance(trial, 2)) < 1.2:
+                return rereads
             if trial == allowance:
-                _, parts = min((times, 2), *((self._share(trial, n), n) for n in (3, 5)))
-                return self._share(trial, parts)
+                _, parts = min(
+                    (rereads, 2), *((self._split_allowance(trial, n), n) for n in (3, 5))
+                )
+                return self._split_allowance(trial, parts)
             trial = min(allowance, 2 * trial)
 
-    def _share(self, allowance: int, parts: int) -> float:
+    def _split_allowance(self, allowance: int, parts: int) -> float:
         """Give the blocks one of so many parts of what is spare, and the tiles the rest."""
-        chain = self.chain
-        least_tile = chain.least_memory()
+        tiler = self.tiler
+        least_tile = tiler.least_memory()
         share = (allowance - least_tile) // parts
-        elements = max(share // self.copies, LEAST_BLOCK) // chain.dtype.itemsize
-        self.block = self._evened(block_shape(chain.shape, self.unit, elements))
-        held = math.prod(self.block) * chain.dtype.itemsize * self.copies
+        elements = max(share // self.copies, LEAST_BLOCK) // tiler.dtype.itemsize
+        self.block = self._align_block(block_shape(tiler.shape, self.unit, elements))
+        held = math.prod(self.block) * tiler.dtype.itemsize * self.copies
         self.tile_allowance = max(allowance - held, least_tile)
-        return self._rereading() if isinstance(chain.source, LazyArray) else 1.0
+        return self._estimate_rereads() if isinstance(tiler.source, LazyArray) else 1.0
 
-    def _evened(self, block: Sequence[int]) -> tuple[int, ...]:
+    def _align_block(self, block: Sequence[int]) -> tuple[int, ...]:
         """Blocks that end where the source's chunks do if they can, and else are of one length."""
-        chain = self.chain
-        chunks = chain.chunks if chain.source.shape == chain.shape else None
+        tiler = self.tiler
+        chunks = tiler.chunks if tiler.source.shape == tiler.shape else None
         lengths = []
-        for k, (length, unit, full) in enumerate(zip(block, self.unit, chain.shape, strict=True)):
+        for k, (length, unit, full) in enumerate(zip(block, self.unit, tiler.shape, strict=True)):
             if length < full and chunks and length >= (step := math.lcm(unit, chunks[k])):
                 length -= length % step
             elif length < full:
@@ -146,81 +154,92 @@ class Stream:
             lengths.append(length)
         return tuple(lengths)
 
-    def _rereading(self) -> float:
+    def _estimate_rereads(self) -> float:
         """How many times over the source would be read, judged by the block in the middle."""
-        chain = self.chain
-        starts = (n // 2 // b * b for n, b in zip(chain.shape, self.block, strict=True))
+        tiler = self.tiler
+        starts = (n // 2 // b * b for n, b in zip(tiler.shape, self.block, strict=True))
         middle = tuple(slice(low, low + b) for low, b in zip(starts, self.block, strict=True))
         # A warp's tiles are found by computing their points, so one has to do.
-        count = 1 if chain.searches else 16
-        tiles = list(itertools.islice(chain.tiles(middle, self.tile_allowance), count))
-        everything = whole(chain.shape)
-        share_of_work = sum(map(chain.work, tiles)) / max(chain.work(chain.trace(everything)), 1)
+        count = 1 if tiler.searches else 16
+        tiles = list(itertools.islice(tiler.tiles(middle, self.tile_allowance), count))
+        everything = whole(tiler.shape)
+        share_of_work = sum(map(tiler.read_cost, tiles)) / max(
+            tiler.read_cost(tiler.trace(everything)), 1
+        )
         return share_of_work * size(everything) / sum(size(tile[-1]) for tile in tiles)
 
     def _copy_source(self, allowance: int) -> bool:
         """Decode a source in chunks just once, into a temporary file, if the disk has room."""
-        chain, source = self.chain, self.chain.source
+        tiler, source = self.tiler, self.tiler.source
         if not isinstance(source, LazyArray) or not source.chunks:
             return False
-        is_needed = 2 * size(chain.trace(whole(chain.shape), exact=False)[0]) > size(
+        is_mostly_needed = 2 * size(tiler.trace(whole(tiler.shape), exact=False)[0]) > size(
             whole(source.shape)
         )
         room = disk.free_disk(disk.scratch_folder()) // 2
-        if not is_needed or source.nbytes + math.prod(chain.shape) * chain.dtype.itemsize > room:
+        if (
+            not is_mostly_needed
+            or source.nbytes + math.prod(tiler.shape) * tiler.dtype.itemsize > room
+        ):
             return False
         spool = Spool(source.shape, source.dtype)
         elements = min(allowance, COMFORTABLE) // 4 // source.dtype.itemsize
         block = block_shape(source.shape, source.chunks, elements)
-        with settings.using(granted=True, threads=chain.threads):
+        with settings.using(granted=True, threads=tiler.threads):
             for region in split(whole(source.shape), block):
-                spool.put(region, source.read(region))
-        chain.start_from(spool)
+                spool.write_region(region, source.read(region))
+        tiler.replace_source(spool)
         return True
 
-    def _hold_warp_source(self, allowance: int) -> int:
+    def _load_warp_source(self, allowance: int) -> int:
         """Load a warp's source if it fits and much of it is needed; gives what memory is left.
 
         Then no tile has to find its source region, which would compute its points twice.
         """
-        chain = self.chain
-        first = next((k for k, plan in enumerate(chain.plans) if plan.searches), None)
-        if first is None or not isinstance(source := chain.steps[first].source, LazyArray):
+        tiler = self.tiler
+        first = next((k for k, plan in enumerate(tiler.plans) if plan.searches), None)
+        if first is None or not isinstance(source := tiler.steps[first].source, LazyArray):
             return allowance
-        before = _rewindable(Tiler(source))
-        left = allowance - source.nbytes - chain.overhead
-        least = _least_block_bytes(chain, self.unit) * self.copies + chain.least_memory()
-        needed = size(chain.trace(whole(chain.shape), exact=False)[first]) * source.dtype.itemsize
+        source_tiler = _make_rewindable(Tiler(source))
+        left = allowance - source.nbytes - tiler.overhead
+        least = _least_block_bytes(tiler, self.unit) * self.copies + tiler.least_memory()
+        needed = size(tiler.trace(whole(tiler.shape), exact=False)[first]) * source.dtype.itemsize
         if left < max(least, source.nbytes // 4) or source.nbytes > 4 * needed + COMFORTABLE:
             return allowance
-        values = _filled(before, whole(source.shape), left + (0 if before.steps else source.nbytes))
-        if isinstance(before.source, Rewindable):
-            before.source.finish()
-        chain.start_from(values, first)
+        values = _fill_region(
+            source_tiler, whole(source.shape), left + (0 if source_tiler.steps else source.nbytes)
+        )
+        if isinstance(source_tiler.source, Rewindable):
+            source_tiler.source.finish()
+        tiler.replace_source(values, first)
         return left
 
 
-def _filled(
-    chain: Tiler, region: Region, allowance: int, done: Any = None, results: Buffers | None = None
+def _fill_region(
+    tiler: Tiler,
+    region: Region,
+    allowance: int,
+    on_tile: Any = None,
+    result_pool: Buffers | None = None,
 ) -> Array:
     with settings.using(granted=True):
-        return _plain(chain.fill(region, allowance, done, results))
+        return _to_native_contiguous(tiler.fill(region, allowance, on_tile, result_pool))
 
 
 def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
     """The fewest further bytes with which the data can be had in these units."""
-    chain = _rewindable(Tiler(data))
+    tiler = _make_rewindable(Tiler(data))
     # What a plan loads on first use (a kernel, a displacement field) is measured afterwards.
     with settings.using(granted=True):
-        tile = chain.least_memory()
+        tile = tiler.least_memory()
         if budget.explicit() is not None and tile < COMFORTABLE:
-            chain.load_kernels()
-    return chain.overhead + tile + _least_block_bytes(chain, unit) * copies
+            tiler.load_kernels()
+    return tiler.overhead + tile + _least_block_bytes(tiler, unit) * copies
 
 
-def _least_block_bytes(chain: Tiler, unit: Sequence[int]) -> int:
-    itemsize = chain.dtype.itemsize
-    return math.prod(block_shape(chain.shape, unit, LEAST_BLOCK // itemsize)) * itemsize
+def _least_block_bytes(tiler: Tiler, unit: Sequence[int]) -> int:
+    itemsize = tiler.dtype.itemsize
+    return math.prod(block_shape(tiler.shape, unit, LEAST_BLOCK // itemsize)) * itemsize
 
 
 def _is_small(data: LazyArray, copies: int) -> bool:
@@ -237,11 +256,11 @@ def _is_small(data: LazyArray, copies: int) -> bool:
     return Tiler(data).total_bytes + (copies - 1) * data.nbytes <= budget.SMALL
 
 
-def _rewindable(chain: Tiler) -> Tiler:
-    if isinstance(chain.source, LazyArray) and chain.source.sequential:
-        chain.start_from(Rewindable(chain.source))
-    return chain
+def _make_rewindable(tiler: Tiler) -> Tiler:
+    if isinstance(tiler.source, LazyArray) and tiler.source.sequential:
+        tiler.replace_source(Rewindable(tiler.source))
+    return tiler
 
 
-def _plain(values: Array) -> Array:
+def _to_native_contiguous(values: Array) -> Array:
     return np.asarray(values, values.dtype.newbyteorder("="), order="C")

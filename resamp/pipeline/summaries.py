@@ -13,7 +13,7 @@ from resamp.pipeline.stream import blocks, least_memory, load
 T = TypeVar("T")
 
 # This much is computed once and kept, rather than again for each pass.
-WORTH_HOLDING = 2**28
+MAX_LOADED_BYTES = 2**28
 
 
 def summaries(data: Array | LazyArray, function: Callable[[Region, Array], T]) -> Iterator[T]:
@@ -23,11 +23,13 @@ def summaries(data: Array | LazyArray, function: Callable[[Region, Array], T]) -
 
         return cluster.summaries(address, data, function)
     if isinstance(data, LazyArray) and data.nbytes and budget.explicit() is not None:
-        budget.allowance(least_memory(data, (1,) * data.ndim, 2), later=budget.LATER_STEPS)
+        budget.allowance(
+            least_memory(data, (1,) * data.ndim, 2), later_bytes=budget.LATER_STEPS_BYTES
+        )
     return itertools.starmap(function, blocks(data))
 
 
-def held(data: Array | LazyArray) -> Array | LazyArray:
+def load_if_small(data: Array | LazyArray) -> Array | LazyArray:
     limits = current()
-    is_large = limits.max_memory or limits.scheduler or data.nbytes > WORTH_HOLDING
+    is_large = limits.max_memory or limits.scheduler or data.nbytes > MAX_LOADED_BYTES
     return data if is_large else load(data)

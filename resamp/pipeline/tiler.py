@@ -14,23 +14,23 @@ from resamp.core.regions import Region, extent, size, whole, within
 from resamp.core.settings import using
 from resamp.pipeline import budget
 from resamp.pipeline.buffers import Buffers
-from resamp.pipeline.passes import Trace, run_pass, split_passes, working_bytes
+from resamp.pipeline.passes import RegionTrace, run_pass, split_passes, working_bytes
 from resamp.pipeline.rawfile import SEEK_BYTES, last_cut_axis
 from resamp.plans.views import ReshapePlan
 from resamp.runtime.threads import default_threads
 
 # Below this, the cost of a tile is Python's, not the pixels'.
 LEAST_TILE = 4 * 2**20
-_MOST_FOR_LOADING = 24 << 20
+_MAX_WARM_UP_SCRATCH_BYTES = 24 << 20
 
 
 def compute_whole(data: Planned, out: Array | None = None) -> Array:
     """All of a result that is small enough to be one tile."""
     links = links_of(data)
     source, plans = links[0].source, [link.plan for link in links]
-    is_held = not isinstance(source, LazyArray) or source.is_decoded_whole
+    is_in_memory = not isinstance(source, LazyArray) or source.is_decoded_whole
     trace = trace_regions(plans[1:], whole(data.shape))
-    if is_held and plans[0].takes_whole_source:
+    if is_in_memory and plans[0].takes_whole_source:
         trace.insert(0, whole(source.shape))
     else:
         trace.insert(0, plans[0].source_region(trace[0]))
@@ -47,20 +47,21 @@ class Tiler:
     def __init__(self, data: Array | LazyArray, threads: int | None = None) -> None:
         self.shape, self.dtype = data.shape, data.dtype
         self.steps = [Planned(s.source, s.plan, threads or s.threads) for s in links_of(data)]
-        self.start_from(source_of(data))
+        self.replace_source(source_of(data))
 
-    def start_from(self, source: Array | LazyArray, step: int = 0) -> None:
+    def replace_source(self, source: Array | LazyArray, step: int = 0) -> None:
         """Take this for the input of that step, and forget the steps before it."""
         self.source, self.steps = source, self.steps[step:]
         self.plans = [
-            each.plan.for_tiles(not k and _is_plain(source)) for k, each in enumerate(self.steps)
+            each.plan.for_tiles(not k and _is_native_contiguous(source))
+            for k, each in enumerate(self.steps)
         ]
         self.searches = any(plan.searches for plan in self.plans)
         # For the source's tile and each step's, where it is known to be no view of another array.
         self._buffers: dict[int, Buffers] = {}
         if isinstance(source, LazyArray) and source.takes_out:
             self._buffers[0] = Buffers()
-        self._views: set[int] = set()
+        self._view_stages: set[int] = set()
         lazy = source if isinstance(source, LazyArray) else LazyArray
         self.chunks, self.path, self.paths = lazy.chunks, lazy.path, lazy.paths
 
@@ -81,13 +82,13 @@ class Tiler:
         """A bound on what computing the whole result at once holds."""
         return self.overhead + self.memory([whole(a.shape) for a in (self.source, *self.steps)])
 
-    def trace(self, region: Region, exact: bool = True) -> Trace:
+    def trace(self, region: Region, exact: bool = True) -> RegionTrace:
         regions = [region]
         for plan in reversed(self.plans):
             regions.insert(0, (plan.source_region if exact else plan.estimated_region)(regions[0]))
         return regions
 
-    def memory(self, trace: Trace) -> int:
+    def memory(self, trace: RegionTrace) -> int:
         """The most bytes held at once while a region is computed, as far as the trace goes."""
         source = self.source
         held = size(trace[0]) * source.dtype.itemsize
@@ -95,17 +96,21 @@ class Tiler:
             peak = source.footprint(trace[0])
         else:
             # Kernels take a run of memory as it is, and a copy of anything else.
-            held = peak = 0 if _is_plain(source) and _runs(trace[0], source.shape) == 1 else held
+            held = peak = (
+                0
+                if _is_native_contiguous(source) and _run_count(trace[0], source.shape) == 1
+                else held
+            )
         # A sequential source keeps this tile's input while the next one's is read.
         kept = held if self.sequential else 0
         for first, last in split_passes(self.plans[: len(trace) - 1]):
             plans = self.plans[first:last]
-            made = size(trace[last]) * plans[-1].out_dtype.itemsize
+            result_bytes = size(trace[last]) * plans[-1].out_dtype.itemsize
             working = working_bytes(plans, trace[first : last + 1], self.threads)
-            peak, held = max(peak, held + working + made), made
+            peak, held = max(peak, held + working + result_bytes), result_bytes
         return peak + kept
 
-    def work(self, trace: Trace) -> int:
+    def read_cost(self, trace: RegionTrace) -> int:
         """What reading a region's source costs, in bytes copied."""
         region, shape = trace[0], self.source.shape
         itemsize = self.source.dtype.itemsize
@@ -113,7 +118,7 @@ class Tiler:
             spans = zip(region, chunks, strict=True)
             touched = math.prod(-(-part.stop // n) - part.start // n for part, n in spans)
             return touched * (math.prod(chunks) * itemsize + SEEK_BYTES)
-        runs = _runs(region, shape)
+        runs = _run_count(region, shape)
         axis = last_cut_axis(region, shape)
         gap = (shape[axis] - extent(region)[axis]) * math.prod(shape[axis + 1 :]) * itemsize
         if not self.sequential:
@@ -126,11 +131,11 @@ class Tiler:
         elements = (tuple(slice(i, i + 1) for i in index) for index in zip(*places, strict=True))
         return LEAST_TILE + max((self.memory(self.trace(e)) for e in elements), default=0)
 
-    def tiles(self, region: Region, allowance: int) -> Iterator[Trace]:
+    def tiles(self, region: Region, allowance: int) -> Iterator[RegionTrace]:
         """The region, halved until each part can be computed within the allowance."""
         trace = self.trace(region, exact=False)
-        guess_fits = self.memory(trace) <= allowance
-        if guess_fits or size(region) <= 1:
+        estimate_fits = self.memory(trace) <= allowance
+        if estimate_fits or size(region) <= 1:
             if self.searches:
                 trace = self.trace(region)
             if self.memory(trace) <= allowance or size(region) <= 1:
@@ -139,61 +144,67 @@ class Tiler:
         axes = [k for k, n in enumerate(extent(region)) if n > 1]
         if self._reads_in_place() and extent(region)[axes[0]] >= 4 * max(self.chunks or [1]):
             axes = axes[:1]  # so that the halves stay contiguous
-        cuts = [cut for axis in axes for cut in self._cuts(region, axis)]
-        if guess_fits:  # the corners misled, so they cannot tell which cut is best
+        cuts = [cut for axis in axes for cut in self._candidate_cuts(region, axis)]
+        if estimate_fits:  # the corners misled, so they cannot tell which cut is best
             best = min(cuts, key=lambda halves: max(extent(halves[1])))
         else:
-            best = min(cuts, key=lambda halves: self._waste(trace, halves))
+            best = min(cuts, key=lambda halves: self._cut_cost(trace, halves))
         for half in best:
             yield from self.tiles(half, allowance)
 
-    def _cuts(self, region: Region, axis: int) -> Iterator[tuple[Region, Region]]:
+    def _candidate_cuts(self, region: Region, axis: int) -> Iterator[tuple[Region, Region]]:
         """In the middle, and for a source in chunks also a little aside.
 
         Halves that meet at the edge of a chunk both need the chunks on either side of it.
         """
         before, part, after = region[:axis], region[axis], region[axis + 1 :]
-        middle, aside = (part.start + part.stop) // 2, (part.stop - part.start) // 24
+        middle, shift = (part.start + part.stop) // 2, (part.stop - part.start) // 24
         is_chunked = self.chunks and not self.searches
-        for cut in (middle, middle - aside, middle + aside) if aside and is_chunked else (middle,):
+        for cut in (middle, middle - shift, middle + shift) if shift and is_chunked else (middle,):
             yield (
                 (*before, slice(part.start, cut), *after),
                 (*before, slice(cut, part.stop), *after),
             )
 
-    def _waste(self, parent: Trace, halves: tuple[Region, Region]) -> float:
+    def _cut_cost(self, parent: RegionTrace, halves: tuple[Region, Region]) -> float:
         """The reading that a cut adds, for the memory that it saves."""
         traces = [self.trace(half, exact=False) for half in halves]
-        added = sum(map(self.work, traces)) / max(self.work(parent), 1) - 1
+        added = sum(map(self.read_cost, traces)) / max(self.read_cost(parent), 1) - 1
         saved = 1 - sum(map(self.memory, traces)) / 2 / max(self.memory(parent), 1)
         return (max(added, 0) + 0.01) / max(saved, 1e-6)
 
-    def compute(self, trace: Trace, out: Array | None = None, reuses: bool = False) -> Array:
-        def lent(stage: int) -> Array | None:
+    def compute(
+        self, trace: RegionTrace, out: Array | None = None, reuse_buffers: bool = False
+    ) -> Array:
+        def output_buffer(stage: int) -> Array | None:
             if stage == len(self.steps) and out is not None and out.flags.c_contiguous:
                 return out
-            if reuses and stage in self._buffers:
+            if reuse_buffers and stage in self._buffers:
                 dtype = self.plans[stage - 1].out_dtype if stage else self.source.dtype
                 return self._buffers[stage].lend(extent(trace[stage]), dtype)
             return None
 
         source: Any = self.source
         with using(threads=self.threads):
-            fills = 0 in self._buffers
+            reads_into_buffer = 0 in self._buffers
             if out is not None and out.flags.c_contiguous and self._reads_in_place():
                 source.read(trace[0], out.reshape(extent(trace[0])))
                 return out
-            values = source.read(trace[0], lent(0)) if fills else read_region(source, trace[0])
+            values = (
+                source.read(trace[0], output_buffer(0))
+                if reads_into_buffer
+                else read_region(source, trace[0])
+            )
         for first, stage in split_passes(self.plans):
-            target, threads = lent(stage), self.steps[stage - 1].threads
-            made = run_pass(
+            target, threads = output_buffer(stage), self.steps[stage - 1].threads
+            result = run_pass(
                 self.plans[first:stage], values, trace[first : stage + 1], target, threads
             )
-            if target is None and np.may_share_memory(made, values):
-                self._views.add(stage)
-            elif target is None and made.size and stage not in self._views:
+            if target is None and np.may_share_memory(result, values):
+                self._view_stages.add(stage)
+            elif target is None and result.size and stage not in self._view_stages:
                 self._buffers.setdefault(stage, Buffers())
-            values = made
+            values = result
         if out is None:
             return values
         if not np.may_share_memory(values, out):
@@ -204,44 +215,52 @@ class Tiler:
         """Whether the source can read a tile straight into a contiguous part of the result."""
         return 0 in self._buffers and all(isinstance(plan, ReshapePlan) for plan in self.plans)
 
-    def _can_reuse(self, trace: Trace, allowance: int) -> bool:
+    def _can_reuse(self, trace: RegionTrace, allowance: int) -> bool:
         """Whether the tiles of all steps fit at once. Else each is freed as soon as it is used."""
         itemsizes = [self.source.dtype.itemsize, *(plan.out_dtype.itemsize for plan in self.plans)]
         sizes = [size(region) * n for region, n in zip(trace, itemsizes, strict=True)]
         reading = self.memory(trace[:1])
         steps = zip(self.plans, itertools.pairwise(trace), strict=True)
         scratch = max((plan.scratch_bytes(*pair, self.threads) for plan, pair in steps), default=0)
-        made = sum(n for stage, n in enumerate(sizes) if stage and stage not in self._views)
-        spare = sum(each.bytes_with(sizes[k]) - sizes[k] for k, each in self._buffers.items())
-        if reading + scratch + made + spare > allowance:
+        results = sum(
+            n for stage, n in enumerate(sizes) if stage and stage not in self._view_stages
+        )
+        spare = sum(each.peak_bytes(sizes[k]) - sizes[k] for k, each in self._buffers.items())
+        if reading + scratch + results + spare > allowance:
             self.release()
-        return reading + scratch + made <= allowance
+        return reading + scratch + results <= allowance
 
     def release(self) -> None:
         for buffers in self._buffers.values():
             buffers.release()
 
     def fill(
-        self, region: Region, allowance: int, done: Any = None, results: Buffers | None = None
+        self,
+        region: Region,
+        allowance: int,
+        on_tile: Any = None,
+        result_pool: Buffers | None = None,
     ) -> Array:
         """The region's values, holding at most the allowance beside them.
 
         ``done`` is called with the number of elements in each finished tile. With ``results``,
         more regions will follow, and the values may lie in memory that is lent.
         """
-        out, make = None, results.lend if results else np.empty
+        out, allocate = None, result_pool.lend if result_pool else np.empty
         for trace in self.tiles(region, allowance):
             if budget.explicit() is not None:
                 budget.make_room(self.memory(trace))
-            is_all = trace[-1] == region
-            reuses = bool(results or not is_all) and self._can_reuse(trace, allowance)
-            if is_all and not (results and len(self.steps) in self._buffers):
-                out = self.compute(trace, None, reuses)
+            is_only_tile = trace[-1] == region
+            reuse_buffers = bool(result_pool or not is_only_tile) and self._can_reuse(
+                trace, allowance
+            )
+            if is_only_tile and not (result_pool and len(self.steps) in self._buffers):
+                out = self.compute(trace, None, reuse_buffers)
             else:
-                out = make(extent(region), self.dtype) if out is None else out
-                self.compute(trace, out[within(trace[-1], region)], reuses)
-            if done:
-                done(size(trace[-1]))
+                out = allocate(extent(region), self.dtype) if out is None else out
+                self.compute(trace, out[within(trace[-1], region)], reuse_buffers)
+            if on_tile:
+                on_tile(size(trace[-1]))
         assert out is not None
         return out
 
@@ -251,14 +270,14 @@ class Tiler:
             element = tuple(slice(n // 2, n // 2 + 1) for n in step.shape)
             needed = step.plan.source_region(element)
             # A very long filter could break the budget before it is checked.
-            if step.plan.scratch_bytes(needed, element, 1) < _MOST_FOR_LOADING:
+            if step.plan.scratch_bytes(needed, element, 1) < _MAX_WARM_UP_SCRATCH_BYTES:
                 zeros = np.zeros(extent(needed), step.source.dtype)
                 step.plan.run(zeros, element, None, step.threads)
 
 
-def _is_plain(data: Array | LazyArray) -> bool:
+def _is_native_contiguous(data: Array | LazyArray) -> bool:
     return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative
 
 
-def _runs(region: Region, shape: tuple[int, ...]) -> int:
+def _run_count(region: Region, shape: tuple[int, ...]) -> int:
     return math.prod(extent(region)[: last_cut_axis(region, shape)])
