@@ -92,7 +92,8 @@ def _new_direction(direction: Any, grid: Regrid) -> str | None:
     if old is None or signs is None:
         return None
     new = int(np.abs(signs[old]).argmax())
-    return "ijk"[new] + "-" * bool(direction.endswith("-") != (signs[old, new] < 0))
+    is_reversed = direction.endswith("-") != (signs[old, new] < 0)
+    return "ijk"[new] + ("-" if is_reversed else "")
 
 
 def _old_indices(direction: Any, grid: Regrid) -> list[int] | None:

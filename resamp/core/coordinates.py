@@ -96,7 +96,8 @@ def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) ->
 
 def binding_side(lengths: Sequence[int], box: Sequence[int], policy: str) -> tuple[int, int]:
     """Under an aspect policy: the side of the box that sets the ratio, and its input length."""
-    size, side_length, sign = box[0], lengths[0], 1 if policy == "not_larger" else -1
+    size, side_length = box[0], lengths[0]
+    sign = 1 if policy == "not_larger" else -1
     for m, n in zip(box, lengths, strict=True):
         if sign * m * side_length < sign * size * n:
             size, side_length = m, n
@@ -116,11 +117,11 @@ def axis_maps(
     maps: list[Any] = [None] * len(shape)
     for k, axis in enumerate(axes):
         n, m = shape[axis], sizes[k]
-        p, q = (
-            ratios[k].as_integer_ratio()
-            if ratios
-            else (m // (divisor := math.gcd(m, n)), n // divisor)
-        )
+        if ratios:
+            p, q = ratios[k].as_integer_ratio()
+        else:
+            divisor = math.gcd(m, n)
+            p, q = m // divisor, n // divisor
         span = (spec.roi[k], spec.roi[k + len(axes)]) if spec.roi else WHOLE_SPAN
         if p != q or (spec.roi and span != WHOLE_SPAN):
             first, step, denominator = _coordinate_line(mode, n, m, p, q, span)

@@ -11,7 +11,10 @@ from resamp.core.spec import Scaled
 def cut(axis: str, span: tuple[int | None, int | None], length: int) -> slice:
     """The part of an axis that a crop takes."""
     start, stop = (span[0] or 0), (length if span[1] is None else span[1])
-    start, stop = start + length * (start < 0), stop + length * (stop < 0)
+    if start < 0:
+        start += length
+    if stop < 0:
+        stop += length
     if not 0 <= start < stop <= length:
         asked = ":".join("" if end is None else str(end) for end in span)
         fault = "is empty" if 0 <= stop <= start < length else "leaves the input"
@@ -30,9 +33,10 @@ def overlap(start: int, size: int, length: int) -> tuple[slice, slice]:
 
 def check_fill_count(count: int, channels: int) -> None:
     if count != channels:
+        noun = "channel" if channels == 1 else "channels"
         raise ResampError(
             f"`fill` has {count} numbers, but the image has {channels} "
-            f"channel{'s' * (channels != 1)}: give one for each, or one for all"
+            f"{noun}: give one for each, or one for all"
         )
 
 
@@ -45,6 +49,8 @@ class RoundedLength:
     keeps_scale: bool = True
 
     def __call__(self, length: int, scale: Fraction) -> Scaled:
-        exact = length * scale + Fraction(self.how == "nearest", 2)
+        exact = length * scale
+        if self.how == "nearest":
+            exact += Fraction(1, 2)
         rounded = math.ceil(exact) if self.how == "ceil" else math.floor(exact)
         return rounded, scale if self.keeps_scale or not rounded else Fraction(rounded, length)

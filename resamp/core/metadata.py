@@ -152,7 +152,7 @@ def _regrid_thicknesses(by_axis: dict[str, float], grid: Regrid) -> PartlyKept:
             row = grid.index_map["XYZ".index(axis)]
             if sorted(abs(row[:3])) == [0, 0, 1] and row[3] % 1 == 0:
                 kept[grid.new_axes_along(axis)] = value
-    return PartlyKept(kept, "the slice thickness" * (len(kept) < len(by_axis)))
+    return PartlyKept(kept, "the slice thickness" if len(kept) < len(by_axis) else "")
 
 
 def _regrid_extensions(extensions: list[tuple[int, bytes]], grid: Regrid) -> PartlyKept:
@@ -164,9 +164,11 @@ def _regrid_extensions(extensions: list[tuple[int, bytes]], grid: Regrid) -> Par
 
 
 def _regrid_nrrd_pairs(pairs: dict[str, str], grid: Regrid) -> PartlyKept:
-    patterns = [_SPATIAL_NRRD_KEYS] * grid.moves("XYZ") + [_PER_VOLUME_NRRD_KEYS] * grid.moves(
-        "TCQ"
-    )
+    patterns = []
+    if grid.moves("XYZ"):
+        patterns.append(_SPATIAL_NRRD_KEYS)
+    if grid.moves("TCQ"):
+        patterns.append(_PER_VOLUME_NRRD_KEYS)
     stale = [key for key in pairs if any(re.fullmatch(each, key) for each in patterns)]
     kept = {key: value for key, value in pairs.items() if key not in stale}
     return PartlyKept(kept, _abbreviate_list("the NRRD fields", stale))
@@ -184,8 +186,8 @@ def _regrid_label_table(table: dict[str, Any], grid: Regrid) -> PartlyKept:
 
 
 def _abbreviate_list(title: str, names: list[str]) -> str:
-    text = ", ".join(names[:3]) + ", …" * (len(names) > 3)
-    return text and f"{title} {text}"
+    text = ", ".join(names[:3]) + (", …" if len(names) > 3 else "")
+    return f"{title} {text}" if text else ""
 
 
 def _regrid_viewer_settings(settings: dict[str, Any], grid: Regrid) -> dict[str, Any]:
@@ -561,8 +563,9 @@ def counted(metadata: Metadata, lengths: Lengths) -> Metadata:
         if field.per and value is not None and len(value):
             count = math.prod(lengths.get(axis, 1) for axis in field.per)
             # Some formats count a pixel's samples as channels.
-            counts = count, count * lengths.get("S", 1) if field.per == "C" else count
-            if len(value) not in counts and not (field.partial and len(value) < count):
+            with_samples = count * lengths.get("S", 1) if field.per == "C" else count
+            is_allowed_prefix = field.partial and len(value) < count
+            if len(value) not in (count, with_samples) and not is_allowed_prefix:
                 _drop_field(result, field)
     return result
 

@@ -156,10 +156,10 @@ class Raster:
     def nifti_forms(self) -> dict[str, tuple[int, Array]]:
         """NIfTI's sform and qform, unless the geometry has been replaced since."""
         forms = self.metadata.forms or {}
-        for _, affine in forms.values():
-            is_current = self.geometry and np.allclose(affine, self.geometry.affine, 1e-9, 1e-9)
-            return forms if is_current else {}
-        return {}
+        if not forms or not self.geometry:
+            return {}
+        _, affine = next(iter(forms.values()))
+        return forms if np.allclose(affine, self.geometry.affine, 1e-9, 1e-9) else {}
 
     @property
     def is_label_map(self) -> bool:

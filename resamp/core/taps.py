@@ -34,7 +34,9 @@ def filter_of(axis: AxisMap, spec: ResizeSpec) -> Filter:
 
 
 def support(chosen: Filter, spec: ResizeSpec) -> int:
-    return (spec.sums_in_float32 and chosen.single_support) or chosen.support
+    if spec.sums_in_float32 and chosen.single_support:
+        return chosen.single_support
+    return chosen.support
 
 
 def is_picked(axis: AxisMap, spec: ResizeSpec) -> bool:

@@ -18,7 +18,7 @@ Angle = tuple[str, float]
 
 NONZERO = "nonzero"
 # Where an axis can point to: the world's axis in RAS, and the sign along it.
-DIRECTIONS = {letter: (k // 2, 1 - 2 * (k % 2)) for k, letter in enumerate("RLAPSI")}
+DIRECTIONS = {"R": (0, 1), "L": (0, -1), "A": (1, 1), "P": (1, -1), "S": (2, 1), "I": (2, -1)}
 _AXIS_SYNONYMS = str.maketrans("NDHW", "QZYX")
 _SINGLE_AXES = {letter: letter.upper() for letter in "xyz"}
 _BOX_PATTERN = r"(?a)(\d{1,30})x(\d{1,30})(?:x(\d{1,30}))?\+(\d{1,30})\+(\d{1,30})(?:\+(\d{1,30}))?"
@@ -129,7 +129,9 @@ def parse_orientation(name: str, given: Any) -> str:
 def parse_layout(name: str, given: Any) -> str:
     """Axis letters. N, D, H and W stand for Q, Z, Y and X."""
     axes = str(given).strip().upper().translate(_AXIS_SYNONYMS)
-    check_letters(axes or " " * (name == "to_layout"), f"`{name}={given!r}`")
+    # Only an input may have no axes. For an output, a space stands in as a letter to refuse.
+    letters = " " if not axes and name == "to_layout" else axes
+    check_letters(letters, f"`{name}={given!r}`")
     return axes
 
 

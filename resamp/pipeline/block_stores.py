@@ -97,7 +97,8 @@ def _store_levels(
         numbers = range(math.prod(grid_shape(data.shape, store.block)))
         pending = [number for number in numbers if not store.is_written(number)]
         yield from ((level, number) for number in set(numbers).difference(pending))
-        work += [(level, pending)] if pending else []
+        if pending:
+            work.append((level, pending))
     if client is None:
         stored = (
             (k, n)
@@ -109,7 +110,8 @@ def _store_levels(
         stored = ((k, number) for k, number, _ in cluster.run_jobs(client, jobs))
     with closing(stored):  # After a fault, no thread may go on writing.
         for k, number in stored:
-            level = _, store = work[k][0]
+            level, _ = work[k]
+            _, store = level
             store.mark_written(number)
             yield level, number
 

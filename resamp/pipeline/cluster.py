@@ -245,7 +245,7 @@ def _result(future: Any) -> Any:
                 "workers died again and again on one task: give them more memory, or fewer threads"
             ) from error
         is_missing = isinstance(error, ImportError | FileNotFoundError)
-        hint = ": each needs resamp, and the same paths as here" * is_missing
+        hint = ": each needs resamp, and the same paths as here" if is_missing else ""
         raise Interrupted(f"a worker failed ({brief(error)}){hint}") from error
 
 

@@ -107,7 +107,8 @@ def from_lazy(data: Array | LazyArray) -> Any:
     if not isinstance(data, LazyArray) or not data.nbytes or not data.shape:
         return da.from_array(np.asarray(data))
     tiler = Tiler(data)
-    unit = (tiler.source.shape == data.shape and tiler.chunks) or (1,) * data.ndim
+    source_chunks = tiler.chunks if tiler.source.shape == data.shape else None
+    unit = source_chunks or (1,) * data.ndim
     chunks = block_shape(data.shape, unit, CHUNK_BYTES // data.dtype.itemsize)
     meta = np.empty((0,) * data.ndim, data.dtype)
     return da.from_array(data, chunks, name=False, fancy=False, getitem=_read_chunk, meta=meta)
@@ -132,8 +133,10 @@ def _checked_dtype(x: Any) -> np.dtype[Any]:
 
 
 def _regular_chunks(length: int, chunk_length: int) -> tuple[int, ...]:
-    full, rest = divmod(length, max(chunk_length, 1))
-    return (max(chunk_length, 1),) * full + ((rest,) if rest or not full else ())
+    chunk_length = max(chunk_length, 1)
+    full, rest = divmod(length, chunk_length)
+    chunks = (chunk_length,) * full
+    return (*chunks, rest) if rest or not full else chunks
 
 
 def _chunk_edges(chunks: Sequence[Sequence[int]]) -> list[list[int]]:

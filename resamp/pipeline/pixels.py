@@ -127,7 +127,7 @@ def _transfer_curve(image: Raster) -> tuple[float | None, int | None]:
     if curve := chunks.get(b"cICP", b"")[1:2]:
         if curve[0] not in (_CICP_LINEAR, _CICP_SRGB):
             return None, curve[0]
-        return 1.0 if curve[0] == _CICP_LINEAR else None, None
+        return (1.0 if curve[0] == _CICP_LINEAR else None), None
     if not gamma or "icc" in metadata or b"sRGB" in chunks or abs(gamma - _SRGB_GAMMA) < 0.01:
         return None, None
     return gamma, None

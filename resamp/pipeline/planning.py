@@ -47,9 +47,7 @@ class Pipeline:
                 resolved = step.resolve(self.outline())
                 waiting += reversed(resolved)
                 if step.reads_values:
-                    self.steps = [
-                        new for old in self.steps for new in (resolved if old is step else [old])
-                    ]
+                    self.steps = _replace_step(self.steps, step, resolved)
             elif stage := self._plan(step, pixels, data):
                 self.stages.append(stage)
                 pixels, data = stage.pixels, stage.data
@@ -127,14 +125,24 @@ class Pipeline:
         stage.step, stage.details, stage.is_pending = step, final.details, False
 
 
+def _replace_step(steps: Sequence[Step], old: Step, new: Sequence[Step]) -> list[Step]:
+    result: list[Step] = []
+    for step in steps:
+        result += new if step is old else [step]
+    return result
+
+
 def measure_together(pipelines: Sequence[Pipeline], sources: Sequence[Raster]) -> None:
     """Measure pipelines of the same steps. Their statistics are those of all the images."""
     for numbers in zip(*(each._pending_numbers() for each in pipelines), strict=True):
         members = list(zip(pipelines, numbers, strict=True))
         first = pipelines[0].stages[numbers[0]].step
         assert isinstance(first, PixelStep)
-        for group in [members] if first.finds_statistics else [[each] for each in members]:
-            _measure_stage(group)
+        if first.finds_statistics:
+            _measure_stage(members)
+        else:
+            for member in members:
+                _measure_stage([member])
     for pipeline, source in zip(pipelines, sources, strict=True):
         if pipeline.is_outline:
             pipeline._images = [source if pipeline.source_is_outline else pipeline.source]

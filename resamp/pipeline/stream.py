@@ -107,12 +107,9 @@ class BlockStream:
             if self.reports_progress:
                 settings.report(done * self.tiler.dtype.itemsize, total * self.tiler.dtype.itemsize)
 
-        result_pool = None if self.block == self.tiler.shape else Buffers()
+        pool = None if self.block == self.tiler.shape else Buffers()
         for region in regions:
-            yield (
-                region,
-                _fill_region(self.tiler, region, self.tile_allowance, advance, result_pool),
-            )
+            yield region, _fill_region(self.tiler, region, self.tile_allowance, advance, pool)
         self.tiler.release()
         if isinstance(self.tiler.source, Rewindable):
             self.tiler.source.finish()
@@ -124,9 +121,8 @@ class BlockStream:
             if (rereads := self._split_allowance(trial, 2)) < 1.2:
                 return rereads
             if trial == allowance:
-                _, parts = min(
-                    (rereads, 2), *((self._split_allowance(trial, n), n) for n in (3, 5))
-                )
+                others = [(self._split_allowance(trial, n), n) for n in (3, 5)]
+                _, parts = min((rereads, 2), *others)
                 return self._split_allowance(trial, parts)
             trial = min(allowance, 2 * trial)
 
@@ -163,9 +159,8 @@ class BlockStream:
         count = 1 if tiler.searches else 16
         tiles = list(itertools.islice(tiler.tiles(middle, self.tile_allowance), count))
         everything = whole(tiler.shape)
-        share_of_work = sum(map(tiler.read_cost, tiles)) / max(
-            tiler.read_cost(tiler.trace(everything)), 1
-        )
+        sampled_cost = sum(map(tiler.read_cost, tiles))
+        share_of_work = sampled_cost / max(tiler.read_cost(tiler.trace(everything)), 1)
         return share_of_work * size(everything) / sum(size(tile[-1]) for tile in tiles)
 
     def _copy_source(self, allowance: int) -> bool:
@@ -173,14 +168,11 @@ class BlockStream:
         tiler, source = self.tiler, self.tiler.source
         if not isinstance(source, LazyArray) or not source.chunks:
             return False
-        is_mostly_needed = 2 * size(tiler.trace(whole(tiler.shape), exact=False)[0]) > size(
-            whole(source.shape)
-        )
+        needed = tiler.trace(whole(tiler.shape), exact=False)[0]
+        is_mostly_needed = 2 * size(needed) > size(whole(source.shape))
         room = disk.free_disk(disk.scratch_folder()) // 2
-        if (
-            not is_mostly_needed
-            or source.nbytes + math.prod(tiler.shape) * tiler.dtype.itemsize > room
-        ):
+        result_bytes = math.prod(tiler.shape) * tiler.dtype.itemsize
+        if not is_mostly_needed or source.nbytes + result_bytes > room:
             return False
         spool = Spool(source.shape, source.dtype)
         elements = min(allowance, COMFORTABLE) // 4 // source.dtype.itemsize
@@ -206,9 +198,8 @@ class BlockStream:
         needed = size(tiler.trace(whole(tiler.shape), exact=False)[first]) * source.dtype.itemsize
         if left < max(least, source.nbytes // 4) or source.nbytes > 4 * needed + COMFORTABLE:
             return allowance
-        values = _fill_region(
-            source_tiler, whole(source.shape), left + (0 if source_tiler.steps else source.nbytes)
-        )
+        tile_allowance = left + (0 if source_tiler.steps else source.nbytes)
+        values = _fill_region(source_tiler, whole(source.shape), tile_allowance)
         if isinstance(source_tiler.source, Rewindable):
             source_tiler.source.finish()
         tiler.replace_source(values, first)

@@ -36,7 +36,8 @@ def compute_whole(data: Planned, out: Array | None = None) -> Array:
         trace.insert(0, plans[0].source_region(trace[0]))
     values = read_region(source, trace[0])
     for first, last in split_passes(plans):
-        target, threads = out if last == len(plans) else None, links[last - 1].threads
+        target = out if last == len(plans) else None
+        threads = links[last - 1].threads
         values = run_pass(plans[first:last], values, trace[first : last + 1], target, threads)
     return values
 
@@ -46,14 +47,16 @@ class Tiler:
 
     def __init__(self, data: Array | LazyArray, threads: int | None = None) -> None:
         self.shape, self.dtype = data.shape, data.dtype
-        self.steps = [Planned(s.source, s.plan, threads or s.threads) for s in links_of(data)]
+        self.steps = [
+            Planned(link.source, link.plan, threads or link.threads) for link in links_of(data)
+        ]
         self.replace_source(source_of(data))
 
-    def replace_source(self, source: Array | LazyArray, step: int = 0) -> None:
+    def replace_source(self, source: Array | LazyArray, first_link: int = 0) -> None:
         """Take this for the input of that step, and forget the steps before it."""
-        self.source, self.steps = source, self.steps[step:]
+        self.source, self.steps = source, self.steps[first_link:]
         self.plans = [
-            each.plan.for_tiles(not k and _is_native_contiguous(source))
+            each.plan.for_tiles(k == 0 and _is_native_contiguous(source))
             for k, each in enumerate(self.steps)
         ]
         self.searches = any(plan.searches for plan in self.plans)
@@ -75,7 +78,7 @@ class Tiler:
 
     @cached_property
     def threads(self) -> int:
-        return max((step.threads or 0 for step in self.steps), default=0) or default_threads()
+        return max((link.threads or 0 for link in self.steps), default=0) or default_threads()
 
     @property
     def total_bytes(self) -> int:
@@ -160,7 +163,8 @@ class Tiler:
         before, part, after = region[:axis], region[axis], region[axis + 1 :]
         middle, shift = (part.start + part.stop) // 2, (part.stop - part.start) // 24
         is_chunked = self.chunks and not self.searches
-        for cut in (middle, middle - shift, middle + shift) if shift and is_chunked else (middle,):
+        cuts = (middle, middle - shift, middle + shift) if shift and is_chunked else (middle,)
+        for cut in cuts:
             yield (
                 (*before, slice(part.start, cut), *after),
                 (*before, slice(cut, part.stop), *after),
@@ -220,8 +224,8 @@ class Tiler:
         itemsizes = [self.source.dtype.itemsize, *(plan.out_dtype.itemsize for plan in self.plans)]
         sizes = [size(region) * n for region, n in zip(trace, itemsizes, strict=True)]
         reading = self.memory(trace[:1])
-        steps = zip(self.plans, itertools.pairwise(trace), strict=True)
-        scratch = max((plan.scratch_bytes(*pair, self.threads) for plan, pair in steps), default=0)
+        pairs = zip(self.plans, itertools.pairwise(trace), strict=True)
+        scratch = max((plan.scratch_bytes(*pair, self.threads) for plan, pair in pairs), default=0)
         results = sum(
             n for stage, n in enumerate(sizes) if stage and stage not in self._view_stages
         )
@@ -246,7 +250,8 @@ class Tiler:
         ``done`` is called with the number of elements in each finished tile. With ``results``,
         more regions will follow, and the values may lie in memory that is lent.
         """
-        out, allocate = None, result_pool.lend if result_pool else np.empty
+        out = None
+        allocate = result_pool.lend if result_pool else np.empty
         for trace in self.tiles(region, allowance):
             if budget.explicit() is not None:
                 budget.make_room(self.memory(trace))
@@ -266,13 +271,13 @@ class Tiler:
 
     def load_kernels(self) -> None:
         """Run each step on zeros, so that its code is resident before memory is measured."""
-        for step in self.steps:
-            element = tuple(slice(n // 2, n // 2 + 1) for n in step.shape)
-            needed = step.plan.source_region(element)
+        for link in self.steps:
+            element = tuple(slice(n // 2, n // 2 + 1) for n in link.shape)
+            needed = link.plan.source_region(element)
             # A very long filter could break the budget before it is checked.
-            if step.plan.scratch_bytes(needed, element, 1) < _MAX_WARM_UP_SCRATCH_BYTES:
-                zeros = np.zeros(extent(needed), step.source.dtype)
-                step.plan.run(zeros, element, None, step.threads)
+            if link.plan.scratch_bytes(needed, element, 1) < _MAX_WARM_UP_SCRATCH_BYTES:
+                zeros = np.zeros(extent(needed), link.source.dtype)
+                link.plan.run(zeros, element, None, link.threads)
 
 
 def _is_native_contiguous(data: Array | LazyArray) -> bool:
