@@ -12,6 +12,9 @@ from resamp.core.regions import Region, extent, overlap, whole, within
 
 Array = NDArray[Any]
 
+# Copies of a chunk that exist while it is read: as stored, decoded, and reordered.
+_CHUNK_COPIES = 3
+
 
 class LazyArray:
     """``np.asarray`` loads all of it. Instances pickle small, so a cluster can share them."""
@@ -43,7 +46,9 @@ class LazyArray:
     def footprint(self, region: Region) -> int:
         """The most bytes that reading the region holds at once: the result, and a chunk as it is
         stored, decoded and reordered."""
-        decoding = 3 * math.prod(self.chunks) if self.chunks and not self.overhead else 0
+        decoding = (
+            _CHUNK_COPIES * math.prod(self.chunks) if self.chunks and not self.overhead else 0
+        )
         return (math.prod(extent(region)) + decoding) * self.dtype.itemsize
 
     def stamp(self) -> bytes | None:

@@ -7,6 +7,9 @@ from typing import Any
 
 from resamp.core.errors import ResampError
 
+# The largest denominator of a fraction that a float may be taken to stand for.
+_MAX_DENOMINATOR = 10**6
+
 
 def real_number(name: str, value: Any) -> float:
     try:
@@ -29,5 +32,5 @@ def to_fraction(name: str, value: Any) -> Fraction:
     exact = Fraction(number)
     if getattr(value, "itemsize", 8) < 8:
         return exact
-    simple = exact.limit_denominator(10**6)
+    simple = exact.limit_denominator(_MAX_DENOMINATOR)
     return simple if float(simple) == number else exact

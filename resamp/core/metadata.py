@@ -39,6 +39,8 @@ _PER_VOLUME_NRRD_KEYS = r"DWMRI_.*|MultiVolume\..*|axis \d+ index .*|(pix)?dim\[
 _MEASUREMENT_KEYS = (
     r"(?i)area|volume|size|count|centroid|b(ounding.?)?box|perimeter|length|pixel|voxel"
 )
+# A warning lists at most this many of the keys that were dropped from one field.
+_MAX_NAMES_LISTED = 3
 
 
 class PartlyKept(NamedTuple):
@@ -186,7 +188,7 @@ def _regrid_label_table(table: dict[str, Any], grid: Regrid) -> PartlyKept:
 
 
 def _abbreviate_list(title: str, names: list[str]) -> str:
-    text = ", ".join(names[:3]) + (", …" if len(names) > 3 else "")
+    text = ", ".join(names[:_MAX_NAMES_LISTED]) + (", …" if len(names) > _MAX_NAMES_LISTED else "")
     return f"{title} {text}" if text else ""
 
 

@@ -15,6 +15,9 @@ from resamp.core.metadata import Metadata, ValueChange, counted, regridded, reva
 from resamp.core.regrid import Regrid
 
 UNSCALED = (1.0, 0.0)
+_MM_PER_INCH = 25.4
+# The relative and the absolute tolerance within which two affines count as the same.
+_AFFINE_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +162,8 @@ class Raster:
         if not forms or not self.geometry:
             return {}
         _, affine = next(iter(forms.values()))
-        return forms if np.allclose(affine, self.geometry.affine, 1e-9, 1e-9) else {}
+        is_current = np.allclose(affine, self.geometry.affine, _AFFINE_TOLERANCE, _AFFINE_TOLERANCE)
+        return forms if is_current else {}
 
     @property
     def is_label_map(self) -> bool:
@@ -180,7 +184,7 @@ class Raster:
         """The geometry or, failing that, the one that the print resolution implies."""
         if self.geometry or not self.metadata.resolution:
             return self.geometry
-        x, y = (25.4 / dots for dots in self.metadata.resolution)
+        x, y = (_MM_PER_INCH / dots for dots in self.metadata.resolution)
         return Geometry(np.diag([x, y, 1.0, 1.0]), "mm")
 
 

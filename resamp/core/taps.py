@@ -20,6 +20,10 @@ ROUND_UP = {
     "round_prefer_floor": (1, 2),
     "round_prefer_ceil": (1, 1),
 }
+# float64 holds every whole number below this exactly.
+_FLOAT64_EXACT_LIMIT = 2**53
+# Positions are clamped to ± this many pixels, so that adding an offset cannot overflow int64.
+_MAX_POSITION = 2**62
 
 
 class AxisTaps(NamedTuple):
@@ -129,9 +133,10 @@ def _positions(axis: AxisMap, low: int, high: int, headroom: int) -> tuple[Array
     """
     first, step, denominator = axis.line
     largest = max(abs(first) + abs(step) * max(high, 1), denominator * headroom)
-    numerators = first + step * np.arange(low, high, dtype=np.int64 if largest < 2**53 else object)
-    whole = _clamp(numerators // denominator, -(2**62), 2**62).astype(np.int64, copy=False)
-    return whole, numerators % denominator, denominator
+    dtype = np.int64 if largest < _FLOAT64_EXACT_LIMIT else object
+    numerators = first + step * np.arange(low, high, dtype=dtype)
+    whole = _clamp(numerators // denominator, -_MAX_POSITION, _MAX_POSITION)
+    return whole.astype(np.int64, copy=False), numerators % denominator, denominator
 
 
 @functools.lru_cache(16)

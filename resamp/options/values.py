@@ -17,6 +17,8 @@ ALL, AUTO, MEAN, NONE = "all", "auto", "mean", "none"
 # A number for each channel, or one for all; or AUTO.
 PerChannel = tuple[float, ...] | str
 _SMALLEST_FLOAT32 = 2.0**-149
+# A count of pyramid levels from this on is refused at once, before the image's size is known.
+_LEVELS_LIMIT = 10_000
 
 
 class Modes(NamedTuple):
@@ -143,7 +145,7 @@ def parse_levels(name: str, given: Any) -> int | str:
     if isinstance(given, str) and given.strip().lower() == AUTO:
         return AUTO
     with suppress(ResampError):
-        if (count := numbers.parse_length(name, given)) < 10_000:
+        if (count := numbers.parse_length(name, given)) < _LEVELS_LIMIT:
             return count
     raise ResampError(f"`{name}={given!r}` is not a number from 1, nor auto")
 

@@ -8,6 +8,10 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
 
+# A new buffer is larger than was asked for by one part in this many. Tiles differ a little in size,
+# and a page costs nothing until it is touched.
+_SLACK_DIVISOR = 16
+
 
 class Buffers:
     """For one use, such as a step's result. Memory is lent again once no array refers to it."""
@@ -31,8 +35,8 @@ class Buffers:
         memory = next((m for m, loan in self._loans if loan() is None and m.size >= nbytes), None)
         self._loans = [each for each in self._loans if each[1]() is not None]
         self._largest = max(self._largest, nbytes)
-        if memory is None:  # Tiles differ a little, and a page costs nothing until it is touched.
-            memory = np.empty(nbytes + nbytes // 16, np.uint8)
+        if memory is None:
+            memory = np.empty(nbytes + nbytes // _SLACK_DIVISOR, np.uint8)
         # By way of a memoryview, so that every view refers to the loan and not to the memory.
         loan = np.frombuffer(memory.data, np.uint8, nbytes)
         self._loans.append((memory, weakref.ref(loan)))

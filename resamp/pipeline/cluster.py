@@ -40,6 +40,10 @@ WORKER_MEMORY_FRACTION = 0.6
 # Tasks are submitted this many at a time: a scheduler takes minutes to drop tens of thousands.
 BATCH = 2048
 SUMMARY_BLOCK_BYTES = 64 * budget.MIB
+# What importing resamp and loading its kernels may add to a worker's resident size.
+WORKER_CODE_BYTES = 96 * budget.MIB
+# When no task has finished for this long, the cluster's health is checked.
+POLL_SECONDS = 1
 
 _NOT_YET = object()
 
@@ -158,7 +162,7 @@ def run_jobs(
         if not pending:
             return
         try:
-            future = finished.get(timeout=1)
+            future = finished.get(timeout=POLL_SECONDS)
         except queue.Empty:
             watchdog.check()
             continue
@@ -308,7 +312,7 @@ def _consume_block(number: int, job: Recipe) -> Any:
 def _idle_bytes() -> int:
     """The worker's resident size before its first task, with room for our code."""
     machine.return_freed_memory()
-    return machine.resident() + 96 * budget.MIB + budget.MARGIN_BYTES
+    return machine.resident() + WORKER_CODE_BYTES + budget.MARGIN_BYTES
 
 
 def _task_allowance(minimum: int, max_memory: int | None) -> int:

@@ -14,6 +14,8 @@ from resamp.pipeline import palettes
 DECLARED, GUESSED = "declared", "guessed"
 # What PNG's gAMA says of sRGB, and the numbers of two curves in its cICP chunk.
 _SRGB_GAMMA, _CICP_LINEAR, _CICP_SRGB = 0.45455, 8, 13
+# A gamma that differs from sRGB's by less than this is taken to be sRGB.
+_GAMMA_TOLERANCE = 0.01
 
 
 class PixelFormat(NamedTuple):
@@ -128,6 +130,7 @@ def _transfer_curve(image: Raster) -> tuple[float | None, int | None]:
         if curve[0] not in (_CICP_LINEAR, _CICP_SRGB):
             return None, curve[0]
         return (1.0 if curve[0] == _CICP_LINEAR else None), None
-    if not gamma or "icc" in metadata or b"sRGB" in chunks or abs(gamma - _SRGB_GAMMA) < 0.01:
+    is_overridden = "icc" in metadata or b"sRGB" in chunks
+    if not gamma or is_overridden or abs(gamma - _SRGB_GAMMA) < _GAMMA_TOLERANCE:
         return None, None
     return gamma, None

@@ -23,6 +23,11 @@ from resamp.plans.resize import plan_resize
 THUMBNAIL_SIDE = 256
 # Set aside from the start for the TIFF writer, so that a budget is refused before the work.
 TIFF_WRITER_BYTES = 32 * budget.MIB
+# Without a budget, a level stays in memory if it takes at most one part in this many of the
+# allowance. A larger one goes to a temporary file.
+_IN_MEMORY_DIVISOR = 4
+# The relative tolerance within which a step between two levels counts as a whole number.
+_WHOLE_STEP_TOLERANCE = 1e-6
 
 
 def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> list[tuple[int, ...]]:
@@ -74,7 +79,7 @@ def downsample_level(
         whole_step = round(step)
         if (
             old != new
-            and math.isclose(step, whole_step, rel_tol=1e-6)
+            and math.isclose(step, whole_step, rel_tol=_WHOLE_STEP_TOLERANCE)
             and abs(new * whole_step - old) < whole_step
         ):
             scales[axis] = Fraction(1, whole_step)
@@ -116,7 +121,7 @@ def stored_levels(
 def _materialise(data: Array | LazyArray, stack: ExitStack) -> Array | LazyArray:
     if not isinstance(data, LazyArray):
         return data
-    if budget.explicit() is None and data.nbytes <= budget.allowance(0) // 4:
+    if budget.explicit() is None and data.nbytes <= budget.allowance(0) // _IN_MEMORY_DIVISOR:
         return load(data)
     spool = Spool(data.shape, data.dtype)
     stack.callback(spool.close)

@@ -23,9 +23,24 @@ COMFORTABLE = 256 * budget.MIB
 LEAST_BLOCK = budget.MIB
 # Decoding the source this many times over costs more than keeping a raw copy of it.
 COPY_ABOVE_REREADS = 2.5
+# The user is warned if a source larger than this is read more than this many times over.
+WARN_ABOVE_REREADS = 8
 WARN_ABOVE_SOURCE_BYTES = 1024 * budget.MIB
 # Blocks of an array that is in memory already; a strided one is copied this much at a time.
 VIEW_BYTES = 8 * budget.MIB
+# A division of the memory is good enough if it reads the source fewer times over than this.
+_ACCEPTABLE_REREADS = 1.2
+# The blocks get one of so many parts of the spare memory, and the tiles the rest. The further
+# divisions favour the tiles, and are tried only if even the whole allowance rereads too much.
+_USUAL_PARTS, _FURTHER_PARTS = 2, (3, 5)
+# How many tiles are sampled to estimate the rereading.
+_SAMPLED_TILES = 16
+# A source is copied to a temporary file in blocks of one part in this many of the allowance.
+_COPY_BLOCK_DIVISOR = 4
+# A warp's source is loaded only if the memory left over is at least one part in this many of it.
+_WARP_SPARE_DIVISOR = 4
+# Nor is it loaded if it exceeds this many times the part that is needed, plus COMFORTABLE_BYTES.
+_WARP_MAX_EXCESS = 4
 
 
 def blocks(
@@ -92,7 +107,7 @@ class BlockStream:
         rereads = self._choose_blocks(allowance)
         if rereads > COPY_ABOVE_REREADS and self._copy_source(allowance):
             rereads = self._choose_blocks(allowance)
-        if rereads > 8 and self.tiler.source.nbytes > WARN_ABOVE_SOURCE_BYTES:
+        if rereads > WARN_ABOVE_REREADS and self.tiler.source.nbytes > WARN_ABOVE_SOURCE_BYTES:
             warn(
                 f"with this little memory the input is read about {rereads:.0f} times over: "
                 "a larger `max_memory` would be faster"
@@ -118,11 +133,11 @@ class BlockStream:
         """Choose the blocks and tiles; gives how many times over they read the source."""
         trial = min(allowance, COMFORTABLE)
         while True:
-            if (rereads := self._split_allowance(trial, 2)) < 1.2:
+            if (rereads := self._split_allowance(trial, _USUAL_PARTS)) < _ACCEPTABLE_REREADS:
                 return rereads
             if trial == allowance:
-                others = [(self._split_allowance(trial, n), n) for n in (3, 5)]
-                _, parts = min((rereads, 2), *others)
+                others = [(self._split_allowance(trial, n), n) for n in _FURTHER_PARTS]
+                _, parts = min((rereads, _USUAL_PARTS), *others)
                 return self._split_allowance(trial, parts)
             trial = min(allowance, 2 * trial)
 
@@ -156,7 +171,7 @@ class BlockStream:
         starts = (n // 2 // b * b for n, b in zip(tiler.shape, self.block, strict=True))
         middle = tuple(slice(low, low + b) for low, b in zip(starts, self.block, strict=True))
         # A warp's tiles are found by computing their points, so one has to do.
-        count = 1 if tiler.searches else 16
+        count = 1 if tiler.searches else _SAMPLED_TILES
         tiles = list(itertools.islice(tiler.tiles(middle, self.tile_allowance), count))
         everything = whole(tiler.shape)
         sampled_cost = sum(map(tiler.read_cost, tiles))
@@ -175,7 +190,7 @@ class BlockStream:
         if not is_mostly_needed or source.nbytes + result_bytes > room:
             return False
         spool = Spool(source.shape, source.dtype)
-        elements = min(allowance, COMFORTABLE) // 4 // source.dtype.itemsize
+        elements = min(allowance, COMFORTABLE) // _COPY_BLOCK_DIVISOR // source.dtype.itemsize
         block = block_shape(source.shape, source.chunks, elements)
         with settings.using(granted=True, threads=tiler.threads):
             for region in split(whole(source.shape), block):
@@ -196,7 +211,8 @@ class BlockStream:
         left = allowance - source.nbytes - tiler.overhead
         least = _least_block_bytes(tiler, self.unit) * self.copies + tiler.least_memory()
         needed = size(tiler.trace(whole(tiler.shape), exact=False)[first]) * source.dtype.itemsize
-        if left < max(least, source.nbytes // 4) or source.nbytes > 4 * needed + COMFORTABLE:
+        is_too_tight = left < max(least, source.nbytes // _WARP_SPARE_DIVISOR)
+        if is_too_tight or source.nbytes > _WARP_MAX_EXCESS * needed + COMFORTABLE:
             return allowance
         tile_allowance = left + (0 if source_tiler.steps else source.nbytes)
         values = _fill_region(source_tiler, whole(source.shape), tile_allowance)

@@ -22,6 +22,16 @@ from resamp.runtime.threads import default_threads
 # Below this, the cost of a tile is Python's, not the pixels'.
 LEAST_TILE = 4 * 2**20
 _MAX_WARM_UP_SCRATCH_BYTES = 24 << 20
+# A tile that is read straight into the result is cut along its outermost axis, as long as that
+# is at least this many times the longest side of a chunk.
+_MIN_CHUNKS_FOR_OUTER_CUT = 4
+# A cut is also tried off centre, by one part in this many of the axis's length.
+_OFF_CENTRE_DIVISOR = 24
+# Added to the fraction of reading that a cut adds, so that cuts which add none are still ranked
+# by the memory that they save.
+_BASE_CUT_COST = 0.01
+# The least fraction of memory that a cut is taken to save, which avoids a division by zero.
+_MIN_SAVING = 1e-6
 
 
 def compute_whole(data: Planned, out: Array | None = None) -> Array:
@@ -145,7 +155,8 @@ class Tiler:
                 yield trace
                 return
         axes = [k for k, n in enumerate(extent(region)) if n > 1]
-        if self._reads_in_place() and extent(region)[axes[0]] >= 4 * max(self.chunks or [1]):
+        long_enough = _MIN_CHUNKS_FOR_OUTER_CUT * max(self.chunks or [1])
+        if self._reads_in_place() and extent(region)[axes[0]] >= long_enough:
             axes = axes[:1]  # so that the halves stay contiguous
         cuts = [cut for axis in axes for cut in self._candidate_cuts(region, axis)]
         if estimate_fits:  # the corners misled, so they cannot tell which cut is best
@@ -161,7 +172,8 @@ class Tiler:
         Halves that meet at the edge of a chunk both need the chunks on either side of it.
         """
         before, part, after = region[:axis], region[axis], region[axis + 1 :]
-        middle, shift = (part.start + part.stop) // 2, (part.stop - part.start) // 24
+        middle = (part.start + part.stop) // 2
+        shift = (part.stop - part.start) // _OFF_CENTRE_DIVISOR
         is_chunked = self.chunks and not self.searches
         cuts = (middle, middle - shift, middle + shift) if shift and is_chunked else (middle,)
         for cut in cuts:
@@ -175,7 +187,7 @@ class Tiler:
         traces = [self.trace(half, exact=False) for half in halves]
         added = sum(map(self.read_cost, traces)) / max(self.read_cost(parent), 1) - 1
         saved = 1 - sum(map(self.memory, traces)) / 2 / max(self.memory(parent), 1)
-        return (max(added, 0) + 0.01) / max(saved, 1e-6)
+        return (max(added, 0) + _BASE_CUT_COST) / max(saved, _MIN_SAVING)
 
     def compute(
         self, trace: RegionTrace, out: Array | None = None, reuse_buffers: bool = False
