@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array
 import numpy as np
@@ -38,6 +38,16 @@ da: Any = dask.array
 # Dask runs a task on each core already.
 THREADS = 1
 CHUNK_BYTES = 32 * 2**20
+
+
+class _ChunkJob(NamedTuple):
+    """What the task for one output chunk needs to know, beside the plan and its input chunks."""
+
+    region: Region
+    source_region: Region
+    # Where each of the input chunks that it is given lies in the whole input.
+    piece_regions: list[Region]
+    source_dtype: np.dtype[Any]
 
 
 def resize(x: Any, spec: ResizeSpec) -> Any:
@@ -165,20 +175,19 @@ def _apply_plan(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]])
         piece_regions = [_chunk_region(in_edges, other) for other in touched]
         pieces = [TaskRef((x.name, *other)) for other in touched]
         key = (name, *index)
-        job = partial(_run_chunk, (region, needed, piece_regions, _checked_dtype(x)))
+        job = partial(_run_chunk, _ChunkJob(region, needed, piece_regions, _checked_dtype(x)))
         graph[key] = Task(key, job, TaskRef(plan_key), *pieces)
     layers = HighLevelGraph.from_collections(name, graph, dependencies=[x])
     meta = np.empty((0,) * len(chunks), plan.out_dtype)
     return da.Array(layers, name, tuple(map(tuple, chunks)), meta=meta)
 
 
-def _run_chunk(job: tuple[Region, Region, list[Region], Any], plan: Plan, *pieces: Array) -> Array:
+def _run_chunk(job: _ChunkJob, plan: Plan, *pieces: Array) -> Array:
     """One output region, from the input chunks at these places."""
-    region, needed, piece_regions, dtype = job
-    source = np.empty(extent(needed), dtype)
-    for piece_region, piece in zip(piece_regions, pieces, strict=True):
-        copy_overlap(np.asarray(piece), piece_region, source, needed)
-    return plan.run(source, region, threads=THREADS)
+    source = np.empty(extent(job.source_region), job.source_dtype)
+    for piece_region, piece in zip(job.piece_regions, pieces, strict=True):
+        copy_overlap(np.asarray(piece), piece_region, source, job.source_region)
+    return plan.run(source, job.region, threads=THREADS)
 
 
 def _sample_with_lazy_grid(x: Any, grid: Any, spec: SampleSpec, dtype: np.dtype[Any]) -> Any:
