@@ -76,7 +76,7 @@ class Tiler:
             self._buffers[0] = Buffers()
         self._view_stages: set[int] = set()
         lazy = source if isinstance(source, LazyArray) else LazyArray
-        self.chunks, self.path, self.paths = lazy.chunks, lazy.path, lazy.paths
+        self.chunks, self.path = lazy.chunks, lazy.path
 
     @property
     def sequential(self) -> bool:
