@@ -1,7 +1,7 @@
 """Checks of single arguments. Each names the parameter that it refuses."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.fractions import to_fraction
 from resamp.core.text import in_words
 
+T = TypeVar("T")
 
-def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+
+def choice(name: str, value: object, allowed: Collection[str]) -> str:
     """An attribute's value among those allowed. Letter case is forgiven, with a note."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
@@ -21,7 +23,7 @@ def choice(name: str, value: Any, allowed: Collection[str]) -> str:
     return value.lower()
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise ResampError(f"{name} is {value!r}: use 0 or 1")
     return bool(value)
@@ -34,7 +36,7 @@ def whole_number(name: str, value: Any) -> int:
     return int(number)
 
 
-def listed(name: str, values: Any, check_item: Callable[[str, Any], Any]) -> tuple[Any, ...] | None:
+def listed(name: str, values: Any, check_item: Callable[[str, Any], T]) -> tuple[T, ...] | None:
     """A 1-D input as a tuple, or None when it is absent or empty."""
     if values is None:
         return None
@@ -51,7 +53,7 @@ def listed(name: str, values: Any, check_item: Callable[[str, Any], Any]) -> tup
     return tuple(check_item(name, value) for value in values) or None
 
 
-def one_of(alternatives: Mapping[str, Any], question: str) -> str:
+def one_of(alternatives: Mapping[str, object], question: str) -> str:
     """The name of the only one that is given."""
     given = [name for name, value in alternatives.items() if value is not None]
     if len(given) > 1:

@@ -14,7 +14,7 @@ from resamp.core.raster import Raster
 _type_text = functools.lru_cache(64)(str)
 
 
-def shape_text(shape: Iterable[Any]) -> str:
+def shape_text(shape: Iterable[object]) -> str:
     return "×".join(map(str, shape)) or "scalar"
 
 

@@ -17,7 +17,7 @@ class ProcessLock:
     def __init__(self) -> None:
         self._locks: dict[int, threading.Lock] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["ProcessLock"], tuple[()]]:
         return ProcessLock, ()
 
     def __enter__(self) -> None:
@@ -34,7 +34,7 @@ class cached_property(Generic[T]):
         self._compute = compute
         self.__doc__ = compute.__doc__
 
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
+    def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:
             raise AttributeError(f"{self._compute.__name__} is an attribute of each instance")
         value = vars(instance)[self._compute.__name__] = self._compute(instance)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import full_range
@@ -100,9 +101,9 @@ class Raster:
 
     def _with_grid(
         self,
-        data: Any,
+        data: Array | LazyArray,
         geometry: Geometry | None,
-        index_map: Any,
+        index_map: Array | None,
         reference: Metadata | None,
         starts: Mapping[str, int] | None = None,
     ) -> Raster:
@@ -121,7 +122,7 @@ class Raster:
         return result
 
     def with_real_values(
-        self, data: Array | LazyArray, gain: Any = 1.0, offset: Any = 0.0
+        self, data: Array | LazyArray, gain: ArrayLike = 1.0, offset: ArrayLike = 0.0
     ) -> Raster:
         """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``.
 

@@ -249,7 +249,7 @@ def resize_spec(
 
 
 def sample_spec(
-    mode: Any = "linear", padding_mode: Any = "zeros", align_corners: Any = False
+    mode: object = "linear", padding_mode: object = "zeros", align_corners: object = False
 ) -> SampleSpec:
     """Check GridSample's attributes."""
     return SampleSpec(

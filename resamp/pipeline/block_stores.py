@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from resamp.pipeline.pyramid import downsample_level
 from resamp.pipeline.rawfile import RawFile
 from resamp.pipeline.stream import BlockStream, least_memory
 from resamp.runtime.threads import default_threads, ordered_map
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 WRITER_THREADS_BYTES = 80 * budget.MIB
 
@@ -88,7 +91,7 @@ def _writer_threads(store: BlockStore) -> int:
 
 
 def _store_levels(
-    levels: Sequence[LevelToStore], client: Any
+    levels: Sequence[LevelToStore], client: "Client | None"
 ) -> Iterator[tuple[LevelToStore, int]]:
     """Gives each block's level and number once it is stored and recorded."""
     work = []

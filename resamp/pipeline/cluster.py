@@ -18,7 +18,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
@@ -31,6 +31,9 @@ from resamp.core.version import VERSION
 from resamp.pipeline import budget, machine
 from resamp.pipeline.stream import block_shape
 from resamp.pipeline.tiler import Tiler
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 CONNECT_SECONDS = 4
 # How long a job waits for a cluster without workers, which may be starting or restarting them.
@@ -59,7 +62,7 @@ class Recipe:
 
 
 @contextmanager
-def connected(address: Any) -> Iterator[Any]:
+def connected(address: Any) -> Iterator[Client]:
     """A client of the scheduler at this address, or a refusal within seconds.
 
     A caller's own client is used as it is, and stays open. A cluster stands for its address.
@@ -115,7 +118,7 @@ def check_source(data: Array | LazyArray) -> None:
         )
 
 
-def send(client: Any, job: Recipe) -> Any:
+def send(client: Client, job: Recipe) -> Future[Any]:
     """A task that holds the recipe. Unlike scattered data, it is made again if its worker dies."""
     # The scheduler unpickles each task, and may lack resamp: so tasks name only Python's functions.
     pickled = pickle.dumps(_PickledJob(pickle.dumps(job)))
@@ -123,7 +126,7 @@ def send(client: Any, job: Recipe) -> Any:
         return client.submit(pickle.loads, pickled, key=f"recipe-{uuid.uuid4().hex}")
 
 
-def submit(client: Any, job_future: Any, numbers: Sequence[int]) -> list[Any]:
+def submit(client: Client, job_future: Any, numbers: Sequence[int]) -> list[Future[Any]]:
     """One task for each block."""
     keys = [f"{job_future.key.replace('recipe', 'block')}-{number}" for number in numbers]
     with _translate_scheduler_errors():
@@ -131,11 +134,11 @@ def submit(client: Any, job_future: Any, numbers: Sequence[int]) -> list[Any]:
 
 
 def run_jobs(
-    client: Any, jobs: Iterable[tuple[Recipe, Sequence[int]]]
+    client: Client, jobs: Iterable[tuple[Recipe, Sequence[int]]]
 ) -> Iterator[tuple[int, int, Any]]:
     """As blocks finish: the job's number, the block's, and the consumer's result."""
 
-    def batches() -> Iterator[dict[Any, tuple[int, int]]]:
+    def batches() -> Iterator[dict[Future[Any], tuple[int, int]]]:
         for job_number, (job, numbers) in enumerate(jobs):
             job_future = send(client, job)
             for first in range(0, len(numbers), BATCH):
@@ -148,11 +151,11 @@ def run_jobs(
                     )
                 )
 
-    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
     waiting = batches()
     warned: set[str] = set()
     # Once nothing refers to a future, the cluster forgets its task and never runs it again.
-    pending: dict[Any, tuple[int, int]] = {}
+    pending: dict[Future[Any], tuple[int, int]] = {}
     watchdog = _Watchdog(client)
     while True:
         while len(pending) < BATCH and (batch := next(waiting, None)):
@@ -227,7 +230,7 @@ class _Watchdog:
             )
 
 
-def _result(future: Any) -> Any:
+def _result(future: Future[Any]) -> Any:
     async def gather_result() -> Any:
         return await future.client.gather(future, asynchronous=True)
 

@@ -34,6 +34,7 @@ from resamp.plans.resize import plan_resize
 from resamp.plans.warp import WarpPlan
 
 da: Any = dask.array
+DaskArray = dask.array.Array
 
 # Dask runs a task on each core already.
 THREADS = 1
@@ -50,7 +51,7 @@ class _ChunkJob(NamedTuple):
     source_dtype: np.dtype[Any]
 
 
-def resize(x: Any, spec: ResizeSpec) -> Any:
+def resize(x: Any, spec: ResizeSpec) -> DaskArray:
     x = _as_dask_array(x)
     plan = plan_resize(x.shape, _checked_dtype(x), spec)
     lengths = zip(x.chunks, plan.out_shape, plan.maps, strict=True)
@@ -64,7 +65,7 @@ def resize(x: Any, spec: ResizeSpec) -> Any:
     return _apply_plan("resize", x, plan, chunks)
 
 
-def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
+def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> DaskArray:
     """With a grid in memory, a task takes only the input chunks that its points touch.
 
     A lazy grid's points are not known in time for that: each task gets whole spatial axes.
@@ -93,26 +94,26 @@ def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> Any:
     )
 
 
-def checked(x: Any) -> Any:
+def checked(x: Any) -> DaskArray:
     """The Dask array, once its shape is known to be known, and it has no mask."""
     _checked_dtype(x := _as_dask_array(x))
     return x
 
 
-def warp(x: Any, plan: Plan, axes: Sequence[int]) -> Any:
+def warp(x: Any, plan: Plan, axes: Sequence[int]) -> DaskArray:
     chunks = list(x.chunks)
     for axis in axes:
         chunks[axis] = _regular_chunks(plan.out_shape[axis], x.chunksize[axis])
     return _apply_plan("warp", x, plan, chunks)
 
 
-def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+def clip(x: DaskArray, min: Any = None, max: Any = None) -> DaskArray:
     plan = ClipPlan((0,), _checked_dtype(x), min, max)
     meta = np.empty((0,) * x.ndim, plan.out_dtype)
     return x.map_blocks(_clip_chunk, copy.deepcopy((min, max)), meta=meta, token="clip")
 
 
-def from_lazy(data: Array | LazyArray) -> Any:
+def from_lazy(data: Array | LazyArray) -> DaskArray:
     """In chunks of whole source chunks, where the shape is still the source's."""
     if not isinstance(data, LazyArray) or not data.nbytes or not data.shape:
         return da.from_array(np.asarray(data))
@@ -129,14 +130,14 @@ def _read_chunk(data: LazyArray, index: Any, *_: Any) -> Array:
         return indexed(data, index)
 
 
-def _as_dask_array(x: Any) -> Any:
+def _as_dask_array(x: Any) -> DaskArray:
     x = da.asarray(x)
     if any(math.isnan(length) for length in x.shape):
         raise ResampError("the Dask array's shape is unknown: call its compute_chunk_sizes() first")
     return x
 
 
-def _checked_dtype(x: Any) -> np.dtype[Any]:
+def _checked_dtype(x: DaskArray) -> np.dtype[Any]:
     if isinstance(x._meta, np.ma.MaskedArray):
         raise ResampError("a masked array's mask would be ignored: fill it first")
     return x.dtype.newbyteorder("=")
@@ -157,7 +158,7 @@ def _chunk_region(edges: Sequence[Sequence[int]], index: Sequence[int]) -> Regio
     return tuple(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges, index, strict=True))
 
 
-def _apply_plan(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) -> Any:
+def _apply_plan(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) -> DaskArray:
     if not math.prod(plan.out_shape):
         return da.empty(plan.out_shape, dtype=plan.out_dtype)
     name = f"{label}-{tokenize(x, plan, chunks)}"
@@ -190,7 +191,9 @@ def _run_chunk(job: _ChunkJob, plan: Plan, *pieces: Array) -> Array:
     return plan.run(source, job.region, threads=THREADS)
 
 
-def _sample_with_lazy_grid(x: Any, grid: Any, spec: SampleSpec, dtype: np.dtype[Any]) -> Any:
+def _sample_with_lazy_grid(
+    x: DaskArray, grid: DaskArray, spec: SampleSpec, dtype: np.dtype[Any]
+) -> DaskArray:
     spatial = range(2, x.ndim)
     x = x.rechunk({0: 1} | dict.fromkeys(spatial, -1))
     grid = grid.rechunk({0: 1, grid.ndim - 1: -1})

@@ -4,7 +4,6 @@ import hashlib
 import os
 import pickle
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ class _HashingPickler(pickle.Pickler):
         super().__init__(SimpleNamespace(write=self.digest.update), protocol=5)
         self.fast = True  # no memo: whether two equal objects are one must not matter
 
-    def persistent_id(self, value: Any) -> Any:
+    def persistent_id(self, value: object) -> object:
         if isinstance(value, str | os.PathLike) and os.path.isabs(value) and os.path.isfile(value):
             return repr(file_stamp(value)).encode() + os.fsencode(value)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -45,7 +44,7 @@ class _HashingPickler(pickle.Pickler):
         return value.stamp()
 
 
-def fingerprint(*parts: Any) -> str | None:
+def fingerprint(*parts: object) -> str | None:
     """None for a job that cannot be described, such as one with a local function in it."""
     pickler = _HashingPickler()
     try:

@@ -39,7 +39,7 @@ class Colours(Planned):
 class _PaletteCodes(Planned):
     """Holds on to the colours, which may own the file that both are read from."""
 
-    def __init__(self, colour_data: Any) -> None:
+    def __init__(self, colour_data: views.Data) -> None:
         colours = colours_behind(colour_data)
         assert colours
         super().__init__(colours.codes, views.ReshapePlan(colours.codes, colours.codes.shape))
@@ -53,7 +53,7 @@ def _look_up(table: Array, codes: Array) -> Array:
     return table.take(codes[..., 0], axis=0)
 
 
-def colours_behind(data: Any) -> Colours | None:
+def colours_behind(data: views.Data) -> Colours | None:
     """The palette's colours that these data are, if they still know their codes."""
     while isinstance(data, Planned) and data.source.shape == data.shape:
         if not isinstance(data.plan, views.ReshapePlan):
@@ -135,7 +135,7 @@ def kept(image: Raster) -> set[str]:
     return set() if held(image) is None else {"palette"}
 
 
-def loaded(image: Raster, load: Any) -> Raster | None:
+def loaded(image: Raster, load: Callable[[views.Data], Array]) -> Raster | None:
     """The same colours over codes that are in memory, if there are codes."""
     coded = as_codes(image)
     return None if coded is image else as_colours(replace(coded, data=load(coded.data)))

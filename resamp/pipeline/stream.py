@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -226,7 +225,7 @@ def _fill_region(
     tiler: Tiler,
     region: Region,
     allowance: int,
-    on_tile: Any = None,
+    on_tile: Callable[[int], None] | None = None,
     result_pool: Buffers | None = None,
 ) -> Array:
     with settings.using(granted=True):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -254,7 +254,7 @@ class Tiler:
         self,
         region: Region,
         allowance: int,
-        on_tile: Any = None,
+        on_tile: Callable[[int], None] | None = None,
         result_pool: Buffers | None = None,
     ) -> Array:
         """The region's values, holding at most the allowance beside them.
