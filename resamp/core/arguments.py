@@ -1,4 +1,4 @@
-"""Checks of single arguments. Each names the parameter that it refuses."""
+"""Checks of single arguments. Each takes the parameter's name, for its error message."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def choice(name: str, value: object, allowed: Collection[str]) -> str:
-    """An attribute's value among those allowed. Letter case is forgiven, with a note."""
+    """Return the value in lower case, or refuse it if it is not one of those allowed.
+
+    Bytes are decoded. A value in the wrong letter case is accepted, with a warning.
+    """
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if not isinstance(value, str) or value.lower() not in allowed:
@@ -24,12 +27,14 @@ def choice(name: str, value: object, allowed: Collection[str]) -> str:
 
 
 def flag(name: str, value: object) -> bool:
+    """Return 0 or 1 as a bool, and refuse anything else."""
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise ResampError(f"{name} is {value!r}: use 0 or 1")
     return bool(value)
 
 
 def whole_number(name: str, value: Any) -> int:
+    """Return the value as an int. A float is accepted if it has no fractional part."""
     number = to_fraction(name, value)
     if number.denominator != 1:
         raise ResampError(f"{name} must be whole numbers, not {value}")
@@ -37,7 +42,7 @@ def whole_number(name: str, value: Any) -> int:
 
 
 def listed(name: str, values: Any, check_item: Callable[[str, Any], T]) -> tuple[T, ...] | None:
-    """A 1-D input as a tuple, or None when it is absent or empty."""
+    """Return a 1-D input as a tuple of checked items, or None if it is absent or empty."""
     if values is None:
         return None
     if not isinstance(values, list | tuple | range):
@@ -54,7 +59,10 @@ def listed(name: str, values: Any, check_item: Callable[[str, Any], T]) -> tuple
 
 
 def one_of(alternatives: Mapping[str, object], question: str) -> str:
-    """The name of the only one that is given."""
+    """Return the name of the only alternative that is not None. Refuse none, or several.
+
+    ``question`` completes the message "say …" when none is given, as "where to clip" does.
+    """
     given = [name for name, value in alternatives.items() if value is not None]
     if len(given) > 1:
         raise ResampError(f"{' and '.join(f'`{n}`' for n in given)} conflict: give one of them")

@@ -17,42 +17,54 @@ _CHUNK_COPIES = 3
 
 
 class LazyArray:
-    """``np.asarray`` loads all of it. Instances pickle small, so a cluster can share them."""
+    """The base class of arrays whose values are read or computed on demand, by region.
+
+    ``np.asarray`` loads all of one. An instance must be small when pickled, so that it can be sent
+    to a cluster's workers.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    # The least that a read decodes (a TIFF strip, a Zarr chunk); None when any region is cheap.
+    # The smallest block that a read decodes, such as a TIFF strip or a Zarr chunk. None if any
+    # region is cheap to read.
     chunks: tuple[int, ...] | None = None
-    # True when going back means starting again, as in a gzip stream: read it in C order.
+    # True if seeking back means decoding from the start, as in a gzip stream. Such an array should
+    # be read in C order.
     sequential: bool = False
-    # Bytes that reading holds whatever the region, such as a picture that is decoded whole.
+    # The bytes that a read holds whatever its region, such as a picture that is decoded whole.
     overhead: int = 0
-    # The file, folder or URL that is read, and all the files of a set.
+    # The file, folder or URL that is read; and, if the array spans several files, all of them.
     path: str = ""
     paths: Sequence[str] = ()
-    # False when another process could not read it, given this object.
+    # False if another process could not read the values from a pickled copy of this object.
     is_portable: bool = True
-    # True when ``read`` also takes ``out``, a C-order array to fill, so that tiles share memory.
+    # True if ``read`` also takes ``out``, a C-order array to fill, so that tiles can share a
+    # buffer.
     takes_out: bool = False
-    # True when any read decodes all of it, so that reading all of it costs nothing more.
+    # True if any read decodes the whole array, so that asking for all of it costs nothing more.
     is_decoded_whole: bool = False
-    # Its reduced versions, the largest first: see ``core.levels``.
+    # Its overviews, the largest first. Each is a ``core.levels.Level``.
     levels: Sequence[Any] = ()
 
     @abstractmethod
     def read(self, region: Region) -> Array:
-        """The values in the region, in native byte order. The caller must not change them."""
+        """Read the region's values, in native byte order. The caller must not change them."""
 
     def footprint(self, region: Region) -> int:
-        """The most bytes that reading the region holds at once: the result, and a chunk as it is
-        stored, decoded and reordered."""
+        """Return the peak bytes that reading the region holds, not counting ``overhead``.
+
+        By default this is the result, plus one chunk as it is stored, decoded and reordered.
+        """
         decoding = (
             _CHUNK_COPIES * math.prod(self.chunks) if self.chunks and not self.overhead else 0
         )
         return (math.prod(extent(region)) + decoding) * self.dtype.itemsize
 
     def stamp(self) -> bytes | None:
-        """What tells whether the data changed, where the state of its files does not."""
+        """Return bytes that change when the values do, for a job's fingerprint.
+
+        None means that the sizes and times of the array's files are enough to tell.
+        """
         return None
 
     @property
@@ -67,16 +79,21 @@ class LazyArray:
         return np.array(self.read(whole(self.shape)), dtype=dtype, copy=copy or None)
 
 
+# An image's values, in memory or lazy.
 Data = Array | LazyArray
 
 
 def read_region(data: Array | LazyArray, region: Region) -> Array:
+    """Read a region of either kind of array. A NumPy array gives a view."""
     if isinstance(data, LazyArray):
         return data.read(region)
     return data[region] if region else data[...]  # An empty index would give a scalar.
 
 
 def copy_overlap(values: Array, place: Region, out: Array, region: Region) -> None:
-    """Copy what the values at ``place`` have in common with ``out``, which holds ``region``."""
+    """Copy the overlap of two regions from ``values`` into ``out``.
+
+    ``values`` holds the region ``place`` of some larger array, and ``out`` holds ``region``.
+    """
     common = overlap(place, region)
     out[within(common, region)] = values[within(common, place)]

@@ -1,4 +1,8 @@
-"""The fields of a BIDS side file that depend on the image's grid (BIDS specification, MRI, PET)."""
+"""Updates the fields of a BIDS JSON side file that depend on the image's grid.
+
+The fields are those of the BIDS specification for MRI and PET. Each ``_…_changes`` function returns
+the fields to replace, where a value of None means that the field is to be removed.
+"""
 
 from typing import Any
 
@@ -6,7 +10,7 @@ import numpy as np
 
 from resamp.core.regrid import Regrid
 
-# What a JSON file must have one of, to count as the side file of the image that shares its name.
+# A JSON file that shares an image's name counts as its side file only if it has one of these keys.
 KEYS = frozenset(
     [
         "AcquisitionTime",
@@ -39,7 +43,7 @@ KEYS = frozenset(
         "VolumeTiming",
     ]
 )
-# Lists with an entry for each volume. Some may be one number for all.
+# Fields that are lists with an entry for each volume. Some may also be one number for all volumes.
 _PER_VOLUME_KEYS = [
     "VolumeTiming",
     "FrameTimesStart",
@@ -58,13 +62,14 @@ _PER_VOLUME_KEYS = [
     "RepetitionTimePreparation",
     "VascularCrushingVENC",
 ]
-# These count the voxels along the phase-encoding axis.
+# Fields that depend on the number of voxels along the phase-encoding axis.
 _PHASE_LENGTH_KEYS = ("EffectiveEchoSpacing", "ReconMatrixPE", "BandwidthPerPixelPhaseEncode")
+# Fields that name an axis, such as "j" or "j-".
 _DIRECTION_KEYS = ("PhaseEncodingDirection", "PhaseEncodingAxis", "SliceEncodingDirection")
 
 
 def regrid_fields(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
-    """The fields that can be made true of the new grid, in their order."""
+    """Update the fields for the new grid, in their order, and omit those that cannot be updated."""
     changes: dict[str, Any] = {}
     if grid.moves("XYZ"):
         changes |= {
@@ -83,11 +88,12 @@ def regrid_fields(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
 
 
 def _axis_index(direction: Any) -> int | None:
+    """Return 0, 1 or 2 for a direction such as "j-", or None if the value is not a direction."""
     return "ijk".index(direction[0]) if direction in ("i", "j", "k", "i-", "j-", "k-") else None
 
 
 def _new_direction(direction: Any, grid: Regrid) -> str | None:
-    """A direction such as "j-", along the new axes; None if it runs along none of them."""
+    """Express a direction such as "j-" in the new axes. None if it runs along none of them."""
     old, signs = _axis_index(direction), grid.permutation
     if old is None or signs is None:
         return None
@@ -97,7 +103,10 @@ def _new_direction(direction: Any, grid: Regrid) -> str | None:
 
 
 def _old_indices(direction: Any, grid: Regrid) -> list[int] | None:
-    """For each voxel along the axis that takes this one's place, its old index, if it has one."""
+    """Return the old index of each voxel along the new axis that replaces this direction's.
+
+    Return None unless the new voxels are old ones, at most shifted by whole voxels or flipped.
+    """
     old, new_direction = _axis_index(direction), _new_direction(direction, grid)
     if old is None or new_direction is None or grid.index_map is None:
         return None
@@ -109,7 +118,11 @@ def _old_indices(direction: Any, grid: Regrid) -> list[int] | None:
 
 
 def _readout_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
-    """Distortion correction takes a shift in voxels from these, so they need the old voxel size."""
+    """Remove the readout fields that no longer hold along the phase-encoding axis.
+
+    Distortion correction derives a shift in voxels from them, so they need the old voxel size. If
+    the axis is not stated, both i and j must qualify.
+    """
     phase_direction = fields.get("PhaseEncodingDirection", fields.get("PhaseEncodingAxis"))
     changes: dict[str, Any] = {}
     for direction in ["i", "j"] if _axis_index(phase_direction) is None else [phase_direction]:
@@ -123,6 +136,7 @@ def _readout_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
 
 
 def _slice_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+    """Crop and reorder the slice times, or remove the slice fields if the slices are new ones."""
     direction, times = fields.get("SliceEncodingDirection", "k"), fields.get("SliceTiming")
     indices = _old_indices(direction, grid)
     if indices is None:
@@ -132,7 +146,7 @@ def _slice_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
     if not isinstance(times, list) or not 0 <= min(indices) <= max(indices) < len(times):
         return {"SliceTiming": None}
     # Under "k-" the list starts at the last slice. We write it from the first, which more
-    # programs heed.
+    # programs honour.
     times = times[::-1] if direction.endswith("-") else times
     axis = (_new_direction(direction, grid) or "k")[0]
     is_named = axis != "k" or "SliceEncodingDirection" in fields
@@ -143,6 +157,7 @@ def _slice_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
 
 
 def _volume_changes(fields: dict[str, Any], grid: Regrid) -> dict[str, Any]:
+    """Crop the per-volume lists, or remove them and the timing if the time axis was resampled."""
     count = grid.before.get("T", 1)
     lists = [key for key in _PER_VOLUME_KEYS if isinstance(fields.get(key), list)]
     lists = [key for key in lists if len(fields[key]) == count]

@@ -1,8 +1,8 @@
-"""The one cache of bound work.
+"""The shared caches for work that is done once for each kind of image, or for each shape.
 
-Binding a step to a kind of image chooses its kernels and conversions, which takes longer than a
-small job. So every function that binds is memoised, and they all share this cache. What is worked
-out for one shape is kept apart, so that a stream of new shapes never pushes a binding out.
+To bind a step is to choose its kernels and conversions for one pixel format. That takes longer than
+a small job, so every function that binds is memoised, in one cache that they all share. Results
+that depend on a shape go in a second cache, so that a stream of new shapes never evicts a binding.
 """
 
 import functools
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# The capacity of each of the two caches.
 _MAX_ENTRIES = 512
 
 
@@ -17,6 +18,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
+# Each takes a function and its arguments, and returns the memoised result.
 call, call_by_shape = (functools.lru_cache(_MAX_ENTRIES)(_call) for _ in range(2))
 
 
@@ -26,7 +28,7 @@ def cached(function: Function) -> Function:
 
 
 def cached_by_shape(function: Function) -> Function:
-    """The same for a function whose arguments include a shape or strides."""
+    """Memoise as ``cached`` does, for a function whose arguments include a shape or strides."""
     return cast(Function, functools.partial(call_by_shape, function))
 
 
@@ -35,5 +37,6 @@ def forget_shapes() -> None:
 
 
 def clear() -> None:
+    """Empty both caches."""
     call.cache_clear()
     forget_shapes()

@@ -1,4 +1,4 @@
-"""The values that each keyword can take. It imports no NumPy, since ``--help`` lists them."""
+"""The allowed values of each keyword. This module imports no NumPy, since ``--help`` lists them."""
 
 from resamp.core.filters import MODES, SAMPLING_MODES
 
@@ -12,7 +12,7 @@ COORDINATE_MODES = (
     "tf_crop_and_resize",
 )
 NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
-# What ``fit`` calls each keep_aspect_ratio_policy.
+# From each value of ``fit`` to ONNX's keep_aspect_ratio_policy.
 FITS = {"stretch": "stretch", "inside": "not_larger", "outside": "not_smaller"}
 POLICIES = tuple(FITS.values())
 COLORS = ("rgb", "bgr", "gray", "index")
@@ -22,7 +22,7 @@ ANCHORS = (
 )
 ROUNDINGS = ("floor", "nearest", "ceil")
 PADDING_MODES = ("zeros", "border", "reflection")
-# A library's name -> the module in ``presets`` and the name of its preset there.
+# From a library's name to its module in ``presets``, and the name of the preset in that module.
 LIBRARIES = {
     "pillow": ("pillow", "PRESET"),
     "pillow12": ("pillow", "PRESET_12"),
@@ -31,12 +31,14 @@ LIBRARIES = {
     "onnxruntime": ("onnxruntime", "PRESET"),
     "onnx": ("rules", "ONNX"),
 }
-# The same, for the libraries that prepare a model's input with one of those, or with SciPy.
+# The same table for libraries that prepare a model's input, using one of those above or SciPy.
 PIPELINES = {
     name: (name, "PRESET") for name in ("torchvision", "transformers", "ultralytics", "nnunet")
 }
+# Which axes a pyramid halves: all spatial ones, only x and y, or z too once voxels are near cubic.
 PYRAMID_KINDS = ("all", "xy", "iso")
 ZARR_VERSIONS = ("0.5", "0.4")
+# The runtimes whose behaviour a model's run can follow.
 RUNTIMES = ("onnx", "onnxruntime")
 TYPES = (
     *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),

@@ -1,7 +1,8 @@
-"""The exact rules for a resize's output lengths, and for where its outputs fall.
+"""The exact rules for a resize's output lengths, and for each output's position in the input.
 
 Execution and shape inference share them. All geometry is in whole numbers, so no rounding error can
-move a length or a nearest index.
+move a length or a nearest index. In the formulas, n is an input length, m is an output length and
+p/q is the scale.
 """
 
 import functools
@@ -13,11 +14,12 @@ from typing import Any
 from resamp.core.errors import ResampError
 from resamp.core.spec import WHOLE_SPAN, AxisMap, ResizeSpec, Scaled, line_of
 
+# ONNX holds lengths as int64.
 LONGEST_AXIS = 2**63 - 1
 
 
 def named_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
-    """The listed axes counted from 0, in the order given; all of them when none is listed."""
+    """Check a list of axes and make negative ones count from 0. An empty list means all axes."""
     if not axes:
         return tuple(range(rank))
     for axis in axes:
@@ -33,7 +35,7 @@ _cached_axes = functools.lru_cache(64)(named_axes)
 
 
 def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
-    """The axes that the spec's numbers belong to, after checking that the counts match."""
+    """Return the axes that the spec resizes. Refuse scales, sizes or a roi of the wrong count."""
     axes = _cached_axes(spec.axes, rank)
     name, numbers = ("scales", spec.scales) if spec.scales else ("sizes", spec.sizes or ())
     if len(numbers) != len(axes):
@@ -51,9 +53,9 @@ def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
 def lengths_and_scales(
     spec: ResizeSpec, lengths: Sequence[int], sizes: Sequence[int] | None = None
 ) -> list[Scaled]:
-    """The one rule for output lengths: (length, coordinate scale) of each resized axis.
+    """Compute the output length and the coordinate scale of each resized axis.
 
-    ``sizes`` take the place of the spec's.
+    This is the project's one rule for output lengths. ``sizes``, if given, replace the spec's.
     """
     if spec.scales:
         rule = spec.convention.scaled_length or scaled_length
@@ -68,7 +70,10 @@ def lengths_and_scales(
 def _lengths_for_sizes(
     spec: ResizeSpec, lengths: Sequence[int], sizes: Sequence[int]
 ) -> list[Scaled]:
-    """Only an axis that is empty already, as a batch of no items is, may have the size 0."""
+    """Compute lengths and scales from requested sizes, under the spec's aspect ratio policy.
+
+    Only an axis that is empty already, as a batch of no items is, may have the size 0.
+    """
     policy = spec.keep_aspect_ratio_policy
     pairs = list(zip(sizes, lengths, strict=True))
     if any(n and not m for m, n in pairs):
@@ -85,17 +90,23 @@ def _lengths_for_sizes(
 
 
 def scaled_length(length: int, scale: Fraction) -> Scaled:
+    """Apply ONNX's rule for a scale: the length is rounded down, and the scale stays as given."""
     return math.floor(length * scale), scale
 
 
 def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+    """Apply ONNX's rule for keeping the aspect ratio: one scale for all, and halves round up."""
     size, side_length = binding_side(lengths, sizes, policy)
     ratio = Fraction(size, side_length)
     return [((2 * n * size + side_length) // (2 * side_length), ratio) for n in lengths]
 
 
 def binding_side(lengths: Sequence[int], box: Sequence[int], policy: str) -> tuple[int, int]:
-    """Under an aspect policy: the side of the box that sets the ratio, and its input length."""
+    """Find the side of the box that sets the scale when the aspect ratio is kept.
+
+    Return that side's size and the input's length along it. It has the least ratio under
+    "not_larger", and otherwise the greatest.
+    """
     size, side_length = box[0], lengths[0]
     sign = 1 if policy == "not_larger" else -1
     for m, n in zip(box, lengths, strict=True):
@@ -107,10 +118,11 @@ def binding_side(lengths: Sequence[int], box: Sequence[int], policy: str) -> tup
 def axis_maps(
     spec: ResizeSpec, shape: Sequence[int], sizes: Sequence[int] | None = None
 ) -> tuple[AxisMap, ...]:
-    """The coordinate map of each axis of an input. ``sizes`` take the place of the spec's."""
+    """Compute the coordinate map of every axis of an input. ``sizes`` replace the spec's."""
     axes, mode = resized_axes(spec, len(shape)), spec.coordinate_transformation_mode
     sizes, ratios = sizes or spec.sizes, None
     is_stretch = spec.keep_aspect_ratio_policy == "stretch" and 0 not in shape
+    # Plain, valid sizes skip this general rule, since making fractions is slow.
     if not (sizes and is_stretch and max(sizes) <= LONGEST_AXIS and 0 not in sizes):
         scaled = lengths_and_scales(spec, [shape[k] for k in axes], sizes)
         sizes, ratios = zip(*scaled, strict=True)
@@ -144,11 +156,15 @@ def axis_maps(
 
 @functools.lru_cache(256)
 def untouched(length: int) -> AxisMap:
+    """Return the identity map, for an axis that is not resized."""
     return AxisMap(length, length, untouched=True)
 
 
 def pass_order(spec: ResizeSpec, maps: Sequence[AxisMap]) -> tuple[int, ...]:
-    """The axes that change, in the order of a convention that rounds between passes."""
+    """Return the resized axes in the order of their passes, for conventions that round between.
+
+    The last axis comes first, unless the convention's ``height_first`` swaps the first two passes.
+    """
     order = [axis for axis in reversed(range(len(maps))) if not maps[axis].untouched]
     if len(order) >= 2 and spec.convention.height_first:
         x, y = maps[order[0]], maps[order[1]]
@@ -164,8 +180,11 @@ def output_shape(spec: ResizeSpec, shape: Sequence[int]) -> tuple[int, ...]:
 def _coordinate_line(
     coordinate_mode: str, n: int, m: int, p: int, q: int, span: tuple[Fraction, Fraction]
 ) -> tuple[int, int, int]:
-    """Every coordinate mode is a line: the first of m positions among n inputs at the scale p/q,
-    the step, and their denominator."""
+    """Express a coordinate mode as a linear map, and return (first, step, denominator).
+
+    Output i of m lies at (first + i × step) / denominator among n inputs, at the scale p/q.
+    ``span`` is the axis's roi, which only tf_crop_and_resize uses.
+    """
     match coordinate_mode:
         case "align_corners" | "pytorch_half_pixel" if m <= 1:
             return 0, q, p
@@ -187,5 +206,8 @@ def _coordinate_line(
 
 
 def stretched_line(coordinate_mode: str, n: int, m: int) -> tuple[int, int, int]:
-    """The line for a given size above 1, with no crop. Each number is linear in n and m."""
+    """Return (first, step, denominator) for resizing n to a size m above 1, with no crop.
+
+    Each of the three numbers is linear in n and m.
+    """
     return _coordinate_line(coordinate_mode, n, m, m, n, WHOLE_SPAN)

@@ -1,4 +1,4 @@
-"""An image in words, and as what ``--json`` prints."""
+"""Descriptions of an image: as one line of text, and as the dictionaries that ``--json`` prints."""
 
 import functools
 from collections.abc import Iterable
@@ -10,19 +10,22 @@ from resamp.core.levels import Level, index_map
 from resamp.core.metadata import Metadata, known
 from resamp.core.raster import Raster
 
-# NumPy works a type's name out anew each time.
+# Cached, since NumPy computes a dtype's name anew each time.
 _type_text = functools.lru_cache(64)(str)
 
 
 def shape_text(shape: Iterable[object]) -> str:
+    """Format a shape, as in "480×640×3"."""
     return "×".join(map(str, shape)) or "scalar"
 
 
 def outline(image: Raster) -> str:
+    """Format the shape, the axes and the dtype, as in "480×640×3 YXS uint8"."""
     return f"{shape_text(image.shape)} {image.axes} {_type_text(image.dtype)}"
 
 
 def summary(image: Raster) -> str:
+    """Format the shape, the axes and the dtype, followed by the spacing if there is a geometry."""
     if image.geometry is None:
         return outline(image)
     spacings = zip("XYZ", image.geometry.spacing, strict=True)
@@ -34,7 +37,10 @@ def summary(image: Raster) -> str:
 
 
 def facts(image: Raster) -> dict[str, Any]:
-    """Spacing, origin and affine are x first; the shape is in array order."""
+    """Describe the array and its geometry as JSON values.
+
+    Spacing, origin and affine are x first; the shape is in array order.
+    """
     basics = {"shape": list(image.shape), "dtype": _type_text(image.dtype), "axes": image.axes}
     if (geometry := image.geometry) is None:
         return basics
@@ -49,7 +55,7 @@ def facts(image: Raster) -> dict[str, Any]:
 
 
 def levels(image: Raster, overviews: Iterable[Level]) -> list[dict[str, Any]]:
-    """The shape of each level of a pyramid, the full size first, and its spacing if it has one."""
+    """List the shape of each pyramid level, the full size first, with its spacing if it has one."""
     entries: list[dict[str, Any]] = [{"shape": list(image.shape)}]
     spacing = facts(image).get("spacing")
     for level in overviews:
@@ -62,7 +68,7 @@ def levels(image: Raster, overviews: Iterable[Level]) -> list[dict[str, Any]]:
 
 
 def details(metadata: Metadata) -> dict[str, Any]:
-    """The short values of the metadata, and under "also" the titles of the rest."""
+    """Describe the metadata: the values of short fields, and the others' titles under "also"."""
     shown = {field.key: _to_json_value(value) for field, value in known(metadata) if field.shown}
     if metadata.durations:
         shown["duration_ms"] = float(sum(metadata.durations))
@@ -71,6 +77,7 @@ def details(metadata: Metadata) -> dict[str, Any]:
 
 
 def _to_json_value(value: Any) -> Any:
+    """Convert NumPy scalars to Python's, tuples to lists, and NaN or infinity to text."""
     if isinstance(value, list | tuple):
         return [_to_json_value(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value

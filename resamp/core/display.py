@@ -8,14 +8,15 @@ from resamp.core.arrays import Array
 from resamp.core.dtypes import full_range
 from resamp.core.raster import Raster
 
-# The values that are shown black and white.
+# The value that is shown as black, and the one that is shown as white.
 Window = tuple[float, float]
 
-# A few hot pixels must not darken the rest.
+# The ends of an automatic window. They are not 0 and 100, so that a few hot pixels do not darken
+# the rest.
 PERCENTILES = (0.1, 99.9)
 WHITE = (255, 255, 255)
 RGB = ((255, 0, 0), (0, 255, 0), (0, 0, 255))
-# For channels of which nothing is known. Were all white, they would merge into one.
+# Colours for channels that declare none. If all were white, they would merge into one.
 DISTINCT_COLOURS = (
     *((0, 255, 0), (255, 0, 255), (0, 255, 255)),
     *((255, 255, 0), (255, 0, 0), (0, 0, 255)),
@@ -23,7 +24,10 @@ DISTINCT_COLOURS = (
 
 
 def stated_windows(image: Raster) -> list[Window | None]:
-    """Each channel's window, or None. Programs write the type's whole range for want of one."""
+    """Return the display window that the file states for each channel, or None for that channel.
+
+    A window of the dtype's whole range counts as none, since programs write that as a placeholder.
+    """
     count = image.length("C") * image.length("S")
     ranges = [*(image.metadata.display_ranges or ()), *[None] * count]
     return [
@@ -35,10 +39,10 @@ def stated_windows(image: Raster) -> list[Window | None]:
 
 
 def window_from_sample(sample: Array, extremes: Sequence[float]) -> Window | None:
-    """The percentiles of some finite values; None if all of them are 0.
+    """Choose a display window from the percentiles of a sample of finite values.
 
     A signal too sparse for percentiles gets the range of the ``extremes``, and a constant image
-    gets the range from 0.
+    gets the range from 0. Return None if all values are 0.
     """
     low, high = np.percentile(sample, PERCENTILES, method="nearest").tolist()
     candidates = (low, high), (min(extremes), max(extremes)), (min(0, low), max(0, low))

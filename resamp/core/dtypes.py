@@ -16,13 +16,14 @@ _SUMMED_IN_FLOAT64 = ("uint32", "int32", "uint64", "int64", "float64")
 
 
 def native(dtype: DTypeLike) -> DType:
+    """Return the dtype in this machine's byte order."""
     dtype = np.dtype(dtype)
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 @functools.lru_cache(256)
 def name(dtype: DType) -> str:
-    """NumPy works this out in Python at each use, which a small job would feel."""
+    """Return ``dtype.name``, cached: NumPy computes it in Python each time, which is slow."""
     return dtype.name
 
 
@@ -32,12 +33,12 @@ def is_number(dtype: DType) -> bool:
 
 
 def is_float(dtype: DType) -> bool:
-    """bfloat16 too, which NumPy does not count."""
+    """Whether this is a floating-point type, including bfloat16, which NumPy does not count."""
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
 def float_limits(dtype: DType) -> tuple[float, float, float]:
-    """The step from 1 to the next number, the least normal number, and the largest."""
+    """Return a float type's epsilon, its smallest normal number and its largest number."""
     if dtype.name == "bfloat16":
         return 2.0**-7, 2.0**-126, 2.0**128 - 2.0**120
     limits = np.finfo(dtype)
@@ -45,6 +46,7 @@ def float_limits(dtype: DType) -> tuple[float, float, float]:
 
 
 def require_number(dtype: DType, mode: str) -> None:
+    """Refuse a dtype that this mode cannot interpolate. Label mode also takes bool."""
     if not is_number(dtype) and not (mode == "label" and dtype.kind == "b"):
         raise ResampError(
             f"mode {mode} cannot interpolate {dtype}: use mode nearest, or convert to a number type"
@@ -52,12 +54,18 @@ def require_number(dtype: DType, mode: str) -> None:
 
 
 def real_for(*dtypes: DType) -> str:
-    """The type in which sums are made."""
+    """Return the name of the float type in which values of these dtypes are summed.
+
+    It is "float32" if each is float32 or a number type of at most 16 bits, and otherwise "float64".
+    """
     return "float32" if all(name(dtype) in _SUMMED_IN_FLOAT32 for dtype in dtypes) else "float64"
 
 
 def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
-    """To integers: halves go to even, overflow saturates and NaN is 0. Else a plain cast."""
+    """Convert values to a dtype, rounding and saturating if it is an integer type.
+
+    Halves round to even, and NaN becomes 0. Conversion to any other type is a plain cast.
+    """
     values, dtype = np.asarray(values), np.dtype(dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
@@ -79,7 +87,7 @@ def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
 
 
 def convert_number(number: float, dtype: DType) -> Array:
-    """As ``convert``, but an int keeps the digits that a float64 would round away."""
+    """Convert one number as ``convert`` does, but keep an int's digits that float64 would lose."""
     is_exact = isinstance(number, int) and dtype.kind in "iu"
     if is_exact and full_range(dtype)[0] <= number <= full_range(dtype)[1]:
         return np.array(number, dtype)
@@ -87,6 +95,7 @@ def convert_number(number: float, dtype: DType) -> Array:
 
 
 def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
+    """Allocate an uninitialised array, or refuse with a clear message if it does not fit."""
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
@@ -97,7 +106,7 @@ def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
 
 
 def full_range(dtype: DType) -> tuple[float, float]:
-    """An integer type's least and greatest value; 0 and 1 for any other."""
+    """Return an integer type's least and greatest value, or 0 and 1 for any other type."""
     if dtype.kind not in "iu":
         return 0.0, 1.0
     count = 256**dtype.itemsize
@@ -105,5 +114,5 @@ def full_range(dtype: DType) -> tuple[float, float]:
 
 
 def scaled(scaling: tuple[float, float], stored: Array) -> Array:
-    """Real values, in at least float64."""
+    """Convert stored values to real ones with a (slope, intercept), in at least float64."""
     return stored.astype(np.result_type(stored.dtype, np.float64)) * scaling[0] + scaling[1]

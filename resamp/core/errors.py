@@ -1,7 +1,7 @@
-"""How resamp refuses and warns.
+"""The exceptions that resamp raises, and the way that it issues warnings.
 
-A message names a parameter in backticks, as `size` or `mode='label'`. The command line spells
-these as its flags.
+A message names a parameter in backticks, as `size` or `mode='label'`. The command line spells these
+as its flags.
 """
 
 import sys
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
+# The functions that this thread's warnings pass through, the innermost first.
 _warning_editors: ContextVar[tuple[Callable[[str], str], ...]] = ContextVar("editors", default=())
 
 
@@ -24,7 +25,7 @@ class ResampError(ValueError):
 
 
 class Interrupted(ResampError):
-    """The job was sound but could not go on; what it finished is worth keeping."""
+    """A valid job could not go on, as when its cluster is lost. What it finished can be kept."""
 
 
 class ResampWarning(UserWarning):
@@ -32,11 +33,12 @@ class ResampWarning(UserWarning):
 
 
 def brief(cause: object, max_length: int = 200) -> str:
-    """Another library's words, as part of a line."""
+    """Shorten another library's error to one line, for quoting inside a message of ours."""
     return " ".join(str(cause).split()).rstrip(".")[:max_length] or type(cause).__name__
 
 
 def warn(message: str) -> None:
+    """Issue a ``ResampWarning``, attributed to the first caller outside resamp."""
     for edit in _warning_editors.get():
         message = message and edit(message)
     level, frame = 1, sys._getframe()
@@ -48,7 +50,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def edited_warnings(edit: Callable[[str], str]) -> Iterator[None]:
-    """Pass this thread's warnings through a function. One that it empties is not given."""
+    """Pass this thread's warnings through ``edit`` inside the block. An empty result drops one."""
     token = _warning_editors.set((edit, *_warning_editors.get()))
     try:
         yield
@@ -57,5 +59,5 @@ def edited_warnings(edit: Callable[[str], str]) -> Iterator[None]:
 
 
 def quietly() -> AbstractContextManager[None]:
-    """Give no warnings inside the block, which repeats work that has given them."""
+    """Drop all warnings inside the block. Use it for repeated work that has already warned."""
     return edited_warnings(lambda message: "")

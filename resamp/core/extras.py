@@ -1,4 +1,4 @@
-"""Packages that are installed only on request."""
+"""Imports of optional dependencies, with advice on installing those that are missing."""
 
 import importlib
 from typing import Any
@@ -11,7 +11,11 @@ def install_hint(extra: str) -> str:
 
 
 def optional(module: str, extra: str | None, purpose: str) -> Any:
-    """Import a module, or refuse with how to get it: by one of our extras, or else by its name."""
+    """Import an optional module, or refuse with the command that installs it.
+
+    ``extra`` is the extra of ours that provides it, or None to install it by its own name.
+    ``purpose`` starts the message: "… needs the package …".
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,6 +1,7 @@
-"""The filters. A record in FILTERS is all that resizing, the commands and their help need.
+"""The interpolation filters: their weight functions and their properties.
 
-NumPy is imported on use, since ``--help`` lists these names.
+A record in ``FILTERS`` is all that resizing, the commands and their help need. NumPy is imported
+only on use, since ``--help`` lists the filters' names.
 """
 
 import math
@@ -9,26 +10,31 @@ from typing import Any, NamedTuple
 
 
 class Filter(NamedTuple):
+    """An interpolation filter, which users choose by its name with ``mode``."""
+
     name: str
-    # (distances in inputs, from 0 to the support; cubic_coeff_a) -> weights, which need not sum
-    # to 1. None for nearest.
+    # Takes distances in input pixels, from 0 to the support, and cubic_coeff_a. Returns weights,
+    # which need not sum to 1. None for nearest.
     weights: Callable[[Any, float], Any] | None
-    # The distance from which the weight is zero.
+    # The filter's radius in input pixels: from this distance on, the weight is zero.
     support: int = 1
-    # Whether a result is a weighted sum of the inputs, and not one of them.
+    # Whether a result is a weighted sum of the inputs, rather than one of them.
     mixes: bool = True
     # Whether a result can leave the range of its inputs.
     overshoots: bool = False
-    # The mode that stands for it in an ONNX model, and in other libraries.
+    # The mode that stands for it in an ONNX model and in other libraries, if any does.
     onnx: str | None = None
-    # GridSample's taps along an axis, or 0 where ``kernels.sample.locate`` lacks these weights.
+    # The number of taps along an axis in GridSample and warps. It is 0 if ``kernels.sample.locate``
+    # lacks these weights, so that the filter only resizes.
     window: int = 0
     # Whether the weights are plain arithmetic on one number, which Numba can compile, or are
     # written out in ``kernels.resize.tables``. Others are tabulated in NumPy, more slowly.
     is_compiled: bool = False
-    # For weights that never end: where they can be cut if the sums are float32.
+    # For a filter whose weights never reach zero: the smaller support that is accurate enough when
+    # the sums are float32. Otherwise 0.
     single_support: int = 0
-    # Whether it is the overlap of two pixels: a tent as wide as both, cut off at the narrower.
+    # Whether the weight is the overlap of an input pixel with the output pixel. That is a tent as
+    # wide as both together, with its top cut off at the width of the narrower.
     overlaps: bool = False
 
 
@@ -39,7 +45,7 @@ def _tent(distance: Any, a: float) -> Any:
 
 
 def _keys_cubic(distance: Any, a: float) -> Any:
-    """Factored, so that the distances 1 and 2 give exactly zero."""
+    """Keys's cubic convolution kernel, factored so that distances 1 and 2 give exactly zero."""
     import numpy as np
 
     d = np.minimum(distance, 2.0)
@@ -47,7 +53,11 @@ def _keys_cubic(distance: Any, a: float) -> Any:
 
 
 def _lanczos(distance: Any, a: float) -> Any:
-    """Kernels have no sine, so this is its series, good to the last bits up to a right angle."""
+    """The Lanczos kernel with three lobes: sinc(d) × sinc(d / 3).
+
+    Compiled kernels have no sine, so sin(πd / 3) comes from its Taylor series, which is good to the
+    last bits up to a right angle. The triple-angle formula then gives sin(πd).
+    """
     angle = (1.5 - abs(distance - 1.5)) * (math.pi / 3)
     sinc_third, n = 1.0 + 0 * angle, 21
     while n > 1:
@@ -59,12 +69,17 @@ def _lanczos(distance: Any, a: float) -> Any:
     return product / (distance * distance + is_centre) + is_centre
 
 
-# The cubic B-spline's prefilter has the weights √3 × POLE ** |k|.
+# The pole of the cubic B-spline's prefilter, whose weights are √3 × pole ** |k|.
 POLE = math.sqrt(3) - 2
 
 
 def _cardinal_spline(distance: Any, a: float) -> Any:
-    """The B-spline and its prefilter together: past 1, each lobe is POLE times the one before."""
+    """The cubic B-spline and its prefilter as one kernel.
+
+    Past the distance 1, each lobe is the one before it times the prefilter's pole. The loop splits
+    the distance into its fraction ``t`` and its whole part, bit by bit, and raises the pole to that
+    whole part.
+    """
     t, power, bit = distance, 1.0 + 0 * distance, 16.0
     while bit >= 1:
         is_set = t >= bit
@@ -82,7 +97,7 @@ FILTERS = {
         Filter("label", _tent, mixes=False, onnx="nearest", window=2, is_compiled=True),
         Filter("area", _tent, is_compiled=True, overlaps=True),
         Filter("lanczos", _lanczos, 3, overshoots=True, window=6, is_compiled=True),
-        # What is cut stays within the accuracy table on three axes, whatever the input.
+        # Truncated at these supports, it keeps the documented accuracy on three axes for any input.
         Filter(
             "bspline",
             _cardinal_spline,
@@ -95,5 +110,7 @@ FILTERS = {
     )
 }
 MODES = tuple(FILTERS)
+# The modes that GridSample and warps take.
 SAMPLING_MODES = tuple(name for name in MODES if FILTERS[name].window)
+# The modes that ONNX itself defines.
 ONNX_MODES = tuple(name for name in MODES if FILTERS[name].onnx == name)

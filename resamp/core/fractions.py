@@ -1,4 +1,4 @@
-"""Numbers as exact fractions. It imports no NumPy, since the options' parsers use it."""
+"""Numbers as exact fractions. This module imports no NumPy, since the options' parsers use it."""
 
 import math
 from fractions import Fraction
@@ -12,6 +12,7 @@ _MAX_DENOMINATOR = 10**6
 
 
 def real_number(name: str, value: Any) -> float:
+    """Return the value as a float, and refuse text or anything else that is not a number."""
     try:
         if not isinstance(value, str | bytes):
             return float(value)
@@ -21,7 +22,11 @@ def real_number(name: str, value: Any) -> float:
 
 
 def to_fraction(name: str, value: Any) -> Fraction:
-    """A float32 is its exact binary value; any wider float is the simple fraction behind it."""
+    """Convert a finite number to the fraction that it stands for.
+
+    A float64 becomes the simple fraction that rounds to it, if there is one: 0.1 is 1/10. A
+    float32, or a narrower float, becomes its exact binary value.
+    """
     if isinstance(value, Fraction):
         return value
     if isinstance(value, Integral):

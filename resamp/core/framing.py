@@ -1,4 +1,4 @@
-"""The arithmetic around a resize: where a crop and an extent lie, and how a length is rounded."""
+"""Index arithmetic for the steps around a resize: crops, extents and rounded lengths."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,10 @@ from resamp.core.spec import Scaled
 
 
 def cut(axis: str, span: tuple[int | None, int | None], length: int) -> slice:
-    """The part of an axis that a crop takes."""
+    """Resolve a crop's start and stop to a slice. Refuse one that is empty or leaves the axis.
+
+    As in a Python slice, either end may be None or count from the end.
+    """
     start, stop = (span[0] or 0), (length if span[1] is None else span[1])
     if start < 0:
         start += length
@@ -26,7 +29,10 @@ def cut(axis: str, span: tuple[int | None, int | None], length: int) -> slice:
 
 
 def overlap(start: int, size: int, length: int) -> tuple[slice, slice]:
-    """Where an extent and its input meet: in the input, and in the extent."""
+    """Return where an extent overlaps its input, as a slice of the input and one of the extent.
+
+    The extent has ``size`` pixels from the input's index ``start``, which is negative for padding.
+    """
     low, high = max(start, 0), min(start + size, length)
     return slice(low, high), slice(low - start, high - start)
 
@@ -42,10 +48,12 @@ def check_fill_count(count: int, channels: int) -> None:
 
 @dataclass(frozen=True)
 class RoundedLength:
-    """The length for a scale: the floor, the ceiling, or the nearest, with halves rounded up."""
+    """A rule for the output length at a scale, to serve as a ``Convention.scaled_length``."""
 
+    # "floor", "ceil", or "nearest", which rounds halves up.
     how: str
-    # False for a library that takes only sizes, so that out/in enters its coordinates.
+    # Whether coordinates use the scale as given. It is False for a library that takes only sizes,
+    # whose coordinates use the ratio of the rounded length to the input's.
     keeps_scale: bool = True
 
     def __call__(self, length: int, scale: Fraction) -> Scaled:

@@ -1,7 +1,7 @@
-"""How each step's grid lies on the one before it, and how a run of steps composes.
+"""The map from each step's output grid to its input grid, and the composition of those maps.
 
 A step that moves each axis on its own is described in whole numbers, so that no rounding error can
-move a nearest index. Any other has a matrix. Matrices here are 4×4 and x first.
+move a nearest index. Any other step has a matrix. Matrices here are 4×4 and x first.
 """
 
 from __future__ import annotations
@@ -17,14 +17,19 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 
-# The length of each spatial axis by its letter, in array order. An axis that is absent has 1.
+# The length of each spatial axis by its letter, in array order. An absent axis has the length 1.
 Lengths = Mapping[str, int]
+# Each spatial axis's row and column in a 4×4 matrix.
 _MATRIX_INDEX = {"X": 0, "Y": 1, "Z": 2}
 _IDENTITY = np.eye(4)
 
 
 class Line(NamedTuple):
-    """Output i lies at (first + i × step) / denominator along the input's axis ``source``."""
+    """An exact linear map from the indices of one output axis to those of one input axis.
+
+    Output i lies at (first + i × step) / denominator along the input's axis with the letter
+    ``source``.
+    """
 
     source: str
     first: int = 0
@@ -33,17 +38,21 @@ class Line(NamedTuple):
 
 
 class GridChange(NamedTuple):
-    """From an output's index to an input's: lines for the axes that move, or else a matrix."""
+    """One step's map from an output index to an input index.
+
+    It has either a line for each output axis that moves, by its letter, or else a matrix.
+    """
 
     lines: Mapping[str, Line] = {}
     matrix: Array | None = None
-    # Whether the input's border serves every output, as in a resize, so that none is filled.
+    # Whether outputs beyond the input repeat its border, as in a resize, instead of being filled.
     repeats_border: bool = False
     antialias: bool = False
     # Whether some outputs may lie beyond the input.
     may_pad: bool = False
 
     def inverse(self) -> GridChange:
+        """Return the map in the other direction. Refuse if this one flattens an axis."""
         if self.matrix is not None:
             if np.linalg.matrix_rank(self.matrix) < 4:
                 raise _no_inverse_error()
@@ -65,12 +74,16 @@ def _no_inverse_error() -> ResampError:
 
 
 class GridChain(NamedTuple):
-    """Some changes, and the grids on either side of each."""
+    """A sequence of grid changes, with the grids between them.
+
+    ``changes[k]`` maps an index of ``grids[k + 1]`` to one of ``grids[k]``.
+    """
 
     grids: tuple[Lengths, ...]
     changes: tuple[GridChange, ...] = ()
 
     def joined(self, later: GridChain) -> GridChain:
+        """Return this chain followed by one that starts from its last grid."""
         if not (self.changes and later.changes):
             return later if later.changes else self
         return GridChain((*self.grids, *later.grids[1:]), (*self.changes, *later.changes))
@@ -83,7 +96,7 @@ class GridChain(NamedTuple):
         return any(change.antialias for change in self.changes)
 
     def lines(self) -> Mapping[str, Line] | None:
-        """The lines of the whole chain. None if it has a matrix."""
+        """Compose the whole chain into one line for each axis. Return None if it has a matrix."""
         lines: Mapping[str, Line] = {}
         for change in self.changes:
             if change.matrix is not None:
@@ -92,7 +105,7 @@ class GridChain(NamedTuple):
         return lines
 
     def matrix(self) -> Array:
-        """From an index of the last grid to one of the first."""
+        """Compose the whole chain into one matrix, from the last grid's index to the first's."""
         factors: list[Array] = []
         lines: Mapping[str, Line] = {}
         for change in self.changes:
@@ -106,7 +119,11 @@ class GridChain(NamedTuple):
         return functools.reduce(np.dot, factors)
 
     def window(self) -> dict[str, range]:
-        """The part of the last grid that is no padding. After a matrix, all of a grid counts."""
+        """Return the range along each axis of the last grid that is not padding.
+
+        Only the changes after the last matrix are followed: all of a warp's output counts as
+        content.
+        """
         after_warps = [k + 1 for k, change in enumerate(self.changes) if change.matrix is not None]
         first = max(after_warps, default=0)
         grids, changes = self.grids[first:], self.changes[first:]
@@ -130,6 +147,7 @@ def spatial_lengths(axes: str, shape: tuple[int, ...]) -> dict[str, int]:
 
 
 def matrix_of(lines: Mapping[str, Line]) -> Array:
+    """Build the 4×4 matrix that does what these lines do."""
     matrix = _IDENTITY.copy()
     for letter, (source, first, step, denominator) in lines.items():
         row = _MATRIX_INDEX[source]
@@ -140,29 +158,35 @@ def matrix_of(lines: Mapping[str, Line]) -> Array:
 
 @functools.cache
 def _matrix_indices(letters: str) -> Array:
+    """Return the rows of a 4×4 matrix for these axes, the last axis first, and then row 3."""
     return np.array([*(_MATRIX_INDEX[letter] for letter in reversed(letters)), 3])
 
 
 def for_axes(matrix: Array, letters: str) -> Array:
-    """The square matrix of just these axes, the last one first. It may be a stack of matrices."""
+    """Extract the homogeneous matrix of just these axes from a 4×4 one, or from each of a stack.
+
+    The letters are in array order, and the result has the last one first: "YX" gives a 3×3 matrix
+    for (x, y, 1).
+    """
     kept = _matrix_indices(letters)
     return matrix.take(kept, -2).take(kept, -1)
 
 
 def from_axes(square: Array, letters: str) -> Array:
-    """The 4×4 matrix of which ``for_axes`` gives this square."""
+    """Embed the matrix of these axes in the 4×4 identity. This undoes ``extract_submatrix``."""
     kept, matrix = _matrix_indices(letters), np.eye(4)
     matrix[np.ix_(kept, kept)] = square
     return matrix
 
 
 def moved_axes(matrix: Array) -> str:
-    """The letters of the axes that a matrix moves, or moves others by."""
+    """Return the letters of the axes whose row or column differs from the identity's."""
     differs = matrix != np.eye(4)
     return "".join(a for a, k in _MATRIX_INDEX.items() if differs[k].any() or differs[:, k].any())
 
 
 def _compose_lines(earlier: Mapping[str, Line], later: Mapping[str, Line]) -> Mapping[str, Line]:
+    """Compose two steps' lines into a map from the later one's output to the earlier's input."""
     if not earlier:
         return later
     lines = dict(earlier)
@@ -176,10 +200,13 @@ def _compose_lines(earlier: Mapping[str, Line], later: Mapping[str, Line]) -> Ma
 
 
 def _outputs_within(line: Line, outputs: range, part: range, open_ends: tuple[bool, bool]) -> range:
-    """The outputs that lie within the outer edges of this part of the input."""
+    """Return the outputs whose positions lie within the outer pixel edges of a part of the input.
+
+    ``open_ends`` says whether the part extends without limit at its low end and at its high end.
+    """
     if not part:
         return part
-    # In halves of the line's unit, counted from its first output.
+    # The part's edges, relative to the first output, in units of 1 / (2 × denominator) pixels.
     low, high = (
         (2 * end - 1) * line.denominator - 2 * line.first for end in (part.start, part.stop)
     )

@@ -1,6 +1,7 @@
-"""Reduced versions of an image that its file offers: a pyramid's levels, or a JPEG's drafts.
+"""Overviews: smaller versions of an image, from its file's pyramid or from a JPEG's decoder.
 
-They hang on the full-size array, not on the metadata, so no other pixels can inherit them.
+They are attached to the full-size lazy array, not to the metadata, so that an image with other
+pixels can never inherit them.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,21 +14,29 @@ from resamp.core.raster import Raster
 
 
 class Level(NamedTuple):
-    """Its tuples have a number for each axis of the full array, and its data have that type."""
+    """One overview of an image, and how its grid lies on the full-size one.
+
+    Each tuple has a number for each axis of the full-size array, and the data have that array's
+    dtype.
+    """
 
     shape: tuple[int, ...]
-    # Called only for the level that is used. It pickles small, as a ``partial`` does.
+    # Opens the level's data. It is called only for the level that is used, and must be small when
+    # pickled, as a ``partial`` is.
     open: Callable[[], Array | LazyArray]
-    # The size of its pixels, in full-size ones. By default both cover the same extent.
+    # The size of its pixels, in full-size pixels. By default both grids cover the same extent.
     steps: tuple[float, ...] = ()
-    # The full-size index of its first pixel's centre. By default both start at the same edge.
+    # The full-size index of its first pixel's centre. By default both grids start at the same edge.
     firsts: tuple[float, ...] = ()
-    # False for one that a decoder makes, which serves only `draft`.
+    # False for a level that a decoder makes on request, which only the option `draft` uses.
     is_stored: bool = True
 
 
 def offering(image: Raster, levels: Iterable[Level]) -> Raster:
-    """The image, whose lazy data now know of these levels. The largest comes first."""
+    """Attach overviews, the largest first, to the image's lazy data in place. Return the image.
+
+    Their default steps and first centres are filled in. Data in memory cannot carry overviews.
+    """
     complete = []
     for level in levels:
         steps = level.steps or tuple(n / m for n, m in zip(image.shape, level.shape, strict=True))
@@ -43,12 +52,12 @@ def levels_of(data: Array | LazyArray) -> list[Level]:
 
 
 def stored_levels(image: Raster) -> list[Level]:
-    """Level 1 and those after it."""
+    """Return the overviews that the file stores: its pyramid from level 1 on."""
     return [level for level in levels_of(image.data) if level.is_stored]
 
 
 def index_map(level: Level, axes: str) -> Array:
-    """The 4×4 map from the level's index (x, y, z, 1) to the full-size one."""
+    """Return the 4×4 map from the level's index (x, y, z, 1) to the full-size one."""
     matrix = np.eye(4)
     for axis, step, first in zip(axes, level.steps, level.firsts, strict=True):
         if axis in "XYZ":
@@ -58,7 +67,7 @@ def index_map(level: Level, axes: str) -> Array:
 
 
 def at_level(image: Raster, level: Level) -> Raster:
-    """The image on the level's grid. It offers the smaller levels in its turn."""
+    """Open an overview as an image on its own grid, with the smaller overviews attached to it."""
     levels = levels_of(image.data)
     smaller = (
         each._replace(

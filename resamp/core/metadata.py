@@ -24,18 +24,21 @@ from resamp.core.regrid import Lengths, Regrid
 T = TypeVar("T")
 _ALL_AXES = "XYZTCSQ"
 
-# NIfTI's extensions by code, with the axes that each depends on: comments, provenance and label
-# tables on none; diffusion tables, frame times and spectra on the list of volumes. Any other,
-# such as a DICOM or an AFNI header, restates the grid or is unknown.
+# From the code of a NIfTI extension to the axes that it depends on. Comments, provenance and label
+# tables depend on none; diffusion tables, frame times and spectra depend on the list of volumes.
+# Any other extension, such as a DICOM or an AFNI header, restates the grid or is unknown, so it
+# depends on all axes.
 _EXTENSION_AXES = dict.fromkeys((6, 8, 12, 30), "") | dict.fromkeys(
     (18, 20, 22, 24, 26, 34, 44), "TCQ"
 )
-# NRRD's pairs are free text. These are what ITK copies from DICOM and NIfTI, and Slicer's lists.
+# NRRD's key/value pairs are free text. These patterns match the keys that describe the spatial axes
+# or the list of volumes: those that ITK copies from DICOM and NIfTI, and Slicer's lists.
 _SPATIAL_NRRD_KEYS = (
     r"0028\|00(10|11|30|34)|0020\|(0032|0037|1041)|0018\|(0050|0088)|ITK_original_.*"
     r"|(pix)?dim\[[123]\]|dim_info|slice_.*|srow_[xyz]|qoffset_[xyz]|quatern_[bcd]|[qs]to_xyz|qfac"
 )
 _PER_VOLUME_NRRD_KEYS = r"DWMRI_.*|MultiVolume\..*|axis \d+ index .*|(pix)?dim\[[4-7]\]"
+# Matches the names of label properties that are measured on the grid.
 _MEASUREMENT_KEYS = (
     r"(?i)area|volume|size|count|centroid|b(ounding.?)?box|perimeter|length|pixel|voxel"
 )
@@ -44,28 +47,33 @@ _MAX_NAMES_LISTED = 3
 
 
 class PartlyKept(NamedTuple):
-    """What a rule keeps of a field, and a name for what it drops."""
+    """A rule's result that keeps part of a field: the new value, and a title for the rest."""
 
     value: Any
     dropped: str
 
 
 class SourceGrid(NamedTuple):
-    """A picture's stored width and height, and the 4×4 map from today's index to the stored one."""
+    """A picture's grid as it was stored in its file, which its EXIF and XMP data refer to."""
 
+    # The stored width and height.
     size: tuple[int, int]
+    # The 4×4 map from the current index to the stored one, or None if it is not known.
     index_map: Array | None
 
     def compose(self, index_map: Array | None) -> SourceGrid:
+        """Extend the map by a further change of grid."""
         if self.index_map is None or index_map is None:
             return SourceGrid(self.size, None)
         return SourceGrid(self.size, self.index_map @ index_map)
 
 
 class ValueChange(NamedTuple):
-    """New values = gain × real values + offset, where real values = slope × stored + intercept.
+    """A linear conversion of an image's values, for the rules that update its metadata.
 
-    There is a gain and an offset for each channel, or one for all.
+    New values = gain × real values + offset, where real values = slope × stored values + intercept,
+    and ``scaling`` is that slope and intercept. There is a gain and an offset for each channel, or
+    one for all. ``dtype`` is the new values' type.
     """
 
     scaling: tuple[float, float]
@@ -75,7 +83,7 @@ class ValueChange(NamedTuple):
 
 
 def densities(resolution: tuple[float, ...], index_map: Array | None) -> tuple[float, ...]:
-    """Pixels per length along the new x and y."""
+    """Convert a resolution, in pixels per unit of length along x and y, to the new grid."""
     steps = np.linalg.norm(np.asarray(index_map)[:2, :2] / np.reshape(resolution, (2, 1)), axis=0)
     # Zero steps arise where an axis shrinks to one sample under align_corners.
     new = (1 / step if step else n for n, step in zip(resolution, steps.tolist(), strict=True))
@@ -91,16 +99,21 @@ def _regrid_pixdim(spacing: tuple[float, ...], grid: Regrid) -> tuple[float, ...
 
 
 def _regrid_unknown_spacing(axes: str, grid: Regrid) -> str:
+    """Name the new axes that run along the old axes whose spacing is unknown."""
     return grid.new_axes_along(axes) or axes
 
 
 def _regrid_encoding_axes(axes: tuple[str, ...], grid: Regrid) -> tuple[str, ...] | None:
+    """Rename the frequency, phase and slice axes. None if one is now spread over several axes."""
     new = tuple(axis and grid.new_axes_along(axis) for axis in axes)
     return None if any(len(axis) > 1 for axis in new) else new
 
 
 def _regrid_slice_timing(timing: dict[str, Any], grid: Regrid) -> dict[str, Any] | None:
-    """It holds while each new slice is one of the old, in order, along any axis, either way."""
+    """Update NIfTI's slice timing, or return None if it no longer holds.
+
+    It holds while the new slices are exactly the old ones, in order or reversed, along any axis.
+    """
     old = grid.old_metadata.get("encoding_axes", [""])[-1] or "Z"
     new = grid.new_axes_along(old)
     if grid.index_map is None or len(new) != 1 or grid.before.get(old) != grid.after.get(new):
@@ -125,7 +138,10 @@ def _regrid_slice_timing(timing: dict[str, Any], grid: Regrid) -> dict[str, Any]
 def _regrid_gradients(
     gradients: list[tuple[float, ...]], grid: Regrid
 ) -> list[tuple[float, ...]] | None:
-    """They follow a permutation of the axes. A warp turns them itself, since it knows the world."""
+    """Permute and flip the diffusion gradients with the axes. Return None for any other change.
+
+    A warp rotates the gradients itself, since it knows the transform in world space.
+    """
     if (permutation := grid.permutation) is None:
         return None
     return list(map(tuple, (np.array(gradients) @ permutation + 0.0).tolist()))
@@ -139,13 +155,14 @@ def _regrid_bids(fields: dict[str, Any], grid: Regrid) -> PartlyKept:
 
 
 def _revalue_bids(fields: dict[str, Any], change: ValueChange) -> dict[str, Any]:
+    """Remove the BIDS field Units if the real values change."""
     if _keep_if_unscaled(fields, change) is None:
         return {key: value for key, value in fields.items() if key != "Units"}
     return fields
 
 
 def _regrid_thicknesses(by_axis: dict[str, float], grid: Regrid) -> PartlyKept:
-    """A slice is as thick as before if it is only moved, or its axis renamed."""
+    """Keep each slice thickness whose slices are only shifted, flipped or put on another axis."""
     kept = {}
     for axis, value in by_axis.items():
         if grid.starts is not None or not grid.moves(axis):
@@ -158,6 +175,7 @@ def _regrid_thicknesses(by_axis: dict[str, float], grid: Regrid) -> PartlyKept:
 
 
 def _regrid_extensions(extensions: list[tuple[int, bytes]], grid: Regrid) -> PartlyKept:
+    """Drop the NIfTI extensions that depend on an axis that changes."""
     stale = {code for code, _ in extensions if grid.moves(_EXTENSION_AXES.get(code, _ALL_AXES))}
     kept = [each for each in extensions if each[0] not in stale]
     return PartlyKept(
@@ -166,6 +184,7 @@ def _regrid_extensions(extensions: list[tuple[int, bytes]], grid: Regrid) -> Par
 
 
 def _regrid_nrrd_pairs(pairs: dict[str, str], grid: Regrid) -> PartlyKept:
+    """Drop the NRRD key/value pairs that describe an axis that changes."""
     patterns = []
     if grid.moves("XYZ"):
         patterns.append(_SPATIAL_NRRD_KEYS)
@@ -177,7 +196,7 @@ def _regrid_nrrd_pairs(pairs: dict[str, str], grid: Regrid) -> PartlyKept:
 
 
 def _regrid_label_table(table: dict[str, Any], grid: Regrid) -> PartlyKept:
-    """Colours and classes stay. Measurements, such as an area in pixels, go."""
+    """Keep the labels' colours and classes, but drop measurements, such as an area in pixels."""
     rows = table.get("properties", ())
     numeric_keys = {key for row in rows for key, value in row.items() if not isinstance(value, str)}
     stale = sorted(key for key in numeric_keys if re.search(_MEASUREMENT_KEYS, key))
@@ -188,12 +207,17 @@ def _regrid_label_table(table: dict[str, Any], grid: Regrid) -> PartlyKept:
 
 
 def _abbreviate_list(title: str, names: list[str]) -> str:
+    """Return the title followed by the first few names, or nothing if there are no names."""
     text = ", ".join(names[:_MAX_NAMES_LISTED]) + (", …" if len(names) > _MAX_NAMES_LISTED else "")
     return f"{title} {text}" if text else ""
 
 
 def _regrid_viewer_settings(settings: dict[str, Any], grid: Regrid) -> dict[str, Any]:
-    """The plane that is shown first stays as far along its axis."""
+    """Update OME-Zarr's rendering settings.
+
+    The plane that is shown first stays as far along its axis. The channels' settings follow a crop
+    of the channels, and are dropped if the channels change in any other way.
+    """
     defaults = dict(settings.get("rdefs", {}))
     for axis in "ZT":
         if isinstance(plane := defaults.get(f"default{axis}"), int):
@@ -213,22 +237,26 @@ def _regrid_viewer_settings(settings: dict[str, Any], grid: Regrid) -> dict[str,
 def _regrid_forms(
     forms: dict[str, tuple[int, Array]], grid: Regrid
 ) -> dict[str, tuple[int, Array]]:
+    """Compose NIfTI's sform and qform with the change of grid."""
     return {name: (code, affine @ grid.index_map) for name, (code, affine) in forms.items()}
 
 
 def _regrid_control_points(points: Array, grid: Regrid) -> Array:
+    """Convert the pixel coordinates of ground control points, in their first two columns."""
     points, inverse = np.array(points), np.linalg.pinv(np.asarray(grid.index_map))
     points[:, :2] = points[:, :2] @ inverse[:2, :2].T + inverse[:2, 3]
     return points
 
 
 def _regrid_time_step(step: float, grid: Regrid) -> float:
+    """Scale the time step if the time axis was resized. A crop leaves it as it is."""
     if grid.starts:
         return step
     return step * (grid.before.get("T", 1) / grid.after.get("T", 1))
 
 
 def _regrid_time_origin(first: float, grid: Regrid) -> float:
+    """Return the time of the first frame after the time axis was cropped or resized."""
     step = grid.old_metadata.get("time_step", 1.0)
     return float(
         first + grid.window_slice("T").start * step + (_regrid_time_step(step, grid) - step) / 2
@@ -236,6 +264,7 @@ def _regrid_time_origin(first: float, grid: Regrid) -> float:
 
 
 def _regrid_durations(durations: list[float], grid: Regrid) -> list[float]:
+    """Resample the frames' durations to the new number of frames, keeping their sum."""
     if not grid.moves("T") or len(durations) != (old := grid.before["T"]):
         return durations
     boundaries = np.linspace(0, old, grid.after["T"] + 1)
@@ -243,7 +272,10 @@ def _regrid_durations(durations: list[float], grid: Regrid) -> list[float]:
 
 
 def _regrid_planes(planes: dict[str, Array], grid: Regrid) -> dict[str, Array] | None:
-    """Each new plane's time and stage offset, interpolated between the old planes' (T, C, Z)."""
+    """Interpolate each plane's time and stage offset, in (T, C, Z) arrays, onto the new planes.
+
+    Return None if the new planes are tilted against the old ones, or lie on another image's grid.
+    """
     if grid.index_map is None or grid.index_map[2, :2].any():
         return None
     lengths = [(grid.before.get(axis, 1), grid.after.get(axis, 1)) for axis in "TC"]
@@ -275,6 +307,7 @@ def _revalue_display_ranges(
 
 
 def _revalue_nodata(stored: float, change: ValueChange) -> float:
+    """Convert the no-data value as the pixels are converted, including their rounding."""
     value = (stored * change.scaling[0] + change.scaling[1]) * change.gain[0] + change.offset[0]
     if change.dtype.kind in "iu":
         return float(convert(value, change.dtype))
@@ -282,38 +315,47 @@ def _revalue_nodata(stored: float, change: ValueChange) -> float:
 
 
 def _keep_if_unscaled(value: T, change: ValueChange) -> T | None:
+    """The rule for a field about real values: it holds only with a gain of 1 and no offset."""
     return value if (change.gain == 1).all() and not change.offset.any() else None
 
 
 def _always_drop(value: T, change: ValueChange) -> T | None:
+    """The rule for a field about stored values: no conversion keeps it true."""
     return None
 
 
+# Every field of ``Metadata`` by its key. A field enters itself when it is declared.
 FIELDS: dict[str, MetadataField[Any]] = {}
 
 
 @dataclass
 class MetadataField(Generic[T]):
-    """A key of the metadata, its type, and its rule. With no rule it holds on one grid."""
+    """The declaration of a metadata key: its type, its title and the rules that keep it true.
 
-    # What a warning calls it. One with no title is only a hint for the writers.
+    With no rule, the field holds only on its present grid. As an attribute of a ``Metadata``, it
+    gives the key's value.
+    """
+
+    # What a warning calls the field. One with no title is only a hint for the writers, and is
+    # dropped silently.
     title: str = ""
     # Whether ``info`` prints its value, and not just its title.
     shown: bool = False
-    # It is dropped, with a warning, when one of these axes changes. By default that is any
-    # axis, unless it has ``regrid``.
+    # The field is dropped, with a warning, when one of these axes changes. None means any axis, or
+    # no axis if the field has a ``regrid`` rule.
     depends_on: str | None = None
-    # It has an entry for each step along these axes, the last of which runs fastest; with
-    # ``partial``, for the first few.
+    # The field is a list with an entry for each index along these axes, of which the last runs
+    # fastest. With ``partial``, the list may cover only the first few.
     per: str = ""
     partial: bool = False
-    # Its value on a new grid, or None to drop it with a warning.
+    # Returns the field's value on a new grid, or None to drop it with a warning.
     regrid: Callable[[T, Regrid], T | PartlyKept | None] | None = None
-    # It describes the grid, so an image that is put on another's takes the other's.
+    # Whether it describes the grid, so that an image resampled onto a reference takes the
+    # reference's value.
     of_grid: bool = False
-    # Its value when the pixels' values are converted, or None to drop it.
+    # Returns the field's value after the pixels' values are converted, or None to drop it.
     revalue: Callable[[T, ValueChange], T | None] | None = None
-    # It describes one file, and would be untrue of a stack of them.
+    # Whether it describes one file, and would be wrong for a stack of files.
     of_file: bool = False
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -325,30 +367,33 @@ class MetadataField(Generic[T]):
 
 @dataclass
 class InvariantField(MetadataField[T]):
-    """A field that is true of any grid."""
+    """A field that stays true on any grid."""
 
     depends_on: str | None = ""
 
 
 class Metadata(dict[str, Any]):
-    """A dictionary. Its fields are also attributes, which are None where it lacks the key.
+    """An image's metadata: a dictionary whose declared keys can also be read as attributes.
 
-    Any other key is kept as it is: there a format puts, under its name, how its file was stored.
+    An attribute is None where the key is absent. Any undeclared key is carried along unchanged. A
+    format uses such a key, under its own name, to record how its file was stored.
     """
 
     format = InvariantField[str](shown=True)
     name = InvariantField[str](shown=True, of_file=True)
     series = InvariantField[int](shown=True)
-    # What a DICOM series or an HDF5 dataset is called. It names outputs only on request.
+    # The name of a DICOM series or an HDF5 dataset. It is used to name outputs only on request.
     series_description = InvariantField[str](of_file=True)
-    # All of its file's series were asked for, and it is the only one: a store is a collection.
+    # All of the file's series were asked for, and this is the only one. A Zarr output is then still
+    # written as a collection.
     is_only_series = InvariantField[bool](of_file=True)
     axes_guessed = InvariantField[bool](of_file=True)
-    # Where the file does not establish its axes: the refusal that only `layout` averts.
+    # If the file does not establish its axes: the error message to raise unless `layout` is given.
     needs_layout = InvariantField[str]()
+    # Whether the grid has changed since the image was read.
     regridded = InvariantField[bool]()
     # For the writer's warning: the titles of the fields that were dropped, and of what the file
-    # holds but no reader takes.
+    # holds but the reader does not take.
     dropped = InvariantField[list[str]]()
     unread = InvariantField[list[str]]()
     # The keys from which private fields were removed.
@@ -362,18 +407,19 @@ class Metadata(dict[str, Any]):
     scaling = InvariantField[tuple[float, float]](shown=True, revalue=_always_drop)
     value_unit = InvariantField[str](revalue=_keep_if_unscaled)
     labels = InvariantField[bool](shown=True, revalue=_keep_if_unscaled)
-    # It declares no labels, but is named like a label map and looks like one.
+    # The file declares no labels, but it is named like a label map and its values look like one.
     looks_like_labels = InvariantField[bool](revalue=_keep_if_unscaled)
-    # For a palette's codes: a picture format without a palette is to get their colours.
+    # For a palette's codes: a picture format that has no palette should get their colours.
     prefers_colours = InvariantField[bool]()
     label_table = MetadataField[dict[str, Any]](
         "label colours and properties", regrid=_regrid_label_table, revalue=_keep_if_unscaled
     )
     lossy = InvariantField[bool]()
-    # The top of its unsigned type, or of its declared bits, is white: it is a picture.
+    # The largest value of the unsigned dtype, or of the declared bits, is white: this is a picture.
     has_white = InvariantField[bool](revalue=_always_drop)
-    # DICOM's stored values outside the scanned region: the one that stands for all, and the
-    # other end of their range. A filter gives them no weight; to any other step they are values.
+    # DICOM's padding: the stored value that marks samples outside the scanned region, and the other
+    # end of the range of such values. A filter gives them no weight; to any other step they are
+    # ordinary values.
     padding = InvariantField[tuple[float, float]](revalue=_always_drop)
     palette = MetadataField[Array]("the palette", depends_on="S", revalue=_keep_if_unscaled)
 
@@ -381,9 +427,10 @@ class Metadata(dict[str, Any]):
     icc = MetadataField[bytes]("the ICC profile", depends_on="S")
     exif = InvariantField[bytes]("EXIF", of_file=True)
     orientation = InvariantField[int]("the orientation tag", shown=True)
+    # The EXIF orientation that has already been applied to the pixels.
     oriented = InvariantField[int](shown=True, of_file=True)
     xmp = InvariantField[bytes]("XMP")
-    # The grid that EXIF and XMP speak of, once it is no longer the image's.
+    # The grid that EXIF and XMP refer to, once it is no longer the image's.
     source_grid = InvariantField[SourceGrid]()
     iptc = InvariantField[bytes]("IPTC")
     further_pictures = InvariantField[bool](
@@ -417,13 +464,13 @@ class Metadata(dict[str, Any]):
         partial=True,
         revalue=_revalue_display_ranges,
     )
-    # DICOM's window, as one display range. It serves ``view``, and no writer carries it.
+    # DICOM's window, as one display range. Only ``view`` uses it, and no writer stores it.
     preferred_window = MetadataField(depends_on="CS", revalue=_revalue_display_ranges)
     display_limits = MetadataField(depends_on="C", per="C", revalue=_revalue_display_ranges)
     viewer_settings = MetadataField(regrid=_regrid_viewer_settings)
     luts = MetadataField[list[Array]]("LUTs", depends_on="C", per="C")
     white_is_zero = InvariantField[bool]("the inverting LUT")
-    # With that, the value that is black, where it is not the top of the type.
+    # With ``white_is_zero``: the value that is black, if it is not the dtype's largest.
     black = InvariantField[float](revalue=_always_drop)
     plane_labels = MetadataField[list[str]](
         "slice labels", depends_on="TCZ", per="TZC", partial=True
@@ -432,7 +479,7 @@ class Metadata(dict[str, Any]):
     time_step = MetadataField("the time step", shown=True, regrid=_regrid_time_step)
     time_origin = MetadataField("the time of the first frame", regrid=_regrid_time_origin)
     time_unit = InvariantField[str](shown=True)
-    # The axes whose spacing only stands in for one that the file does not give.
+    # The axes whose spacing is a placeholder, because the file gives none.
     unknown_spacing = MetadataField(regrid=_regrid_unknown_spacing, of_grid=True)
     calibration = InvariantField[dict[str, Any]](
         "ImageJ's calibration curve", revalue=_keep_if_unscaled
@@ -441,7 +488,7 @@ class Metadata(dict[str, Any]):
     annotations = InvariantField[dict[str, Any]]("OME instrument data and annotations")
     store_attributes = MetadataField[dict[str, Any]]("the store's own attributes")
     label_images = InvariantField[list[str]]("the label images", shown=True, of_file=True)
-    # The kind of a TIFF that has an instrument maker's own fields.
+    # For a TIFF with an instrument maker's own fields: which kind it is.
     vendor = InvariantField[str]()
     regions = InvariantField[bool]("OME regions of interest")
 
@@ -449,7 +496,7 @@ class Metadata(dict[str, Any]):
     nodata = InvariantField("the no-data value", shown=True, revalue=_revalue_nodata)
     geotiff = InvariantField[dict[str, Any]]("the map projection", of_grid=True)
     gdal = InvariantField[str]("GDAL metadata", revalue=_keep_if_unscaled)
-    # The suffix of the world file that placed it.
+    # The suffix of the world file that gave the image its geometry.
     world_file = InvariantField[str](of_grid=True, of_file=True)
     camera_model = InvariantField[bool]("the RPC camera model")
     control_points = MetadataField(
@@ -459,8 +506,9 @@ class Metadata(dict[str, Any]):
     # Medical volumes.
     nifti = InvariantField[dict[str, Any]](of_file=True)
     nrrd = InvariantField[dict[str, Any]](of_file=True)
+    # NIfTI's sform and qform by name, each as its code and its affine.
     forms = MetadataField(regrid=_regrid_forms, of_grid=True, of_file=True)
-    # NIfTI's own voxel size, where it is not the sform's. ITK and FSL go by it.
+    # NIfTI's own voxel size, where it differs from the sform's. ITK and FSL use this one.
     pixdim = MetadataField(regrid=_regrid_pixdim, of_grid=True, of_file=True)
     extensions = MetadataField("NIfTI extensions", regrid=_regrid_extensions)
     intent = InvariantField[dict[str, Any]]("the NIfTI intent", revalue=_keep_if_unscaled)
@@ -469,7 +517,7 @@ class Metadata(dict[str, Any]):
     )
     slice_timing = MetadataField("slice timing", regrid=_regrid_slice_timing)
     b_values = MetadataField[list[float]]("the b-values", depends_on="T", per="T", of_file=True)
-    # For each volume, the parts of its diffusion gradient along the image's x, y and z.
+    # For each volume, the components of its diffusion gradient along the image's x, y and z.
     gradients = MetadataField(
         "the diffusion gradients", depends_on="T", per="T", regrid=_regrid_gradients, of_file=True
     )
@@ -485,12 +533,17 @@ _DECLARATION_ORDER = {key: place for place, key in enumerate(FIELDS)}
 
 
 def known(metadata: Mapping[str, Any]) -> list[tuple[MetadataField[Any], Any]]:
-    """The fields that have a rule, in the order of their declaration."""
+    """Return each declared field that is present, with its value, in the order of declaration."""
     keys = sorted(metadata.keys() & _DECLARATION_ORDER.keys(), key=_DECLARATION_ORDER.__getitem__)
     return [(FIELDS[key], metadata[key]) for key in keys]
 
 
 def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = None) -> Metadata:
+    """Return the metadata for a new grid: each field is updated by its rule, kept, or dropped.
+
+    ``reference`` is the metadata of the image whose grid the new one is, if any. The fields that
+    describe a grid are then taken from it.
+    """
     if not grid.moves(_ALL_AXES):
         return metadata
     result, grid = Metadata(metadata, regridded=True), grid._replace(old_metadata=metadata)
@@ -528,7 +581,7 @@ def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = Non
 
 
 def _entries_in_window(entries: list[Any] | None, axes: str, grid: Regrid) -> list[Any] | None:
-    """The entries of a list that a window takes; None if it reaches beyond them."""
+    """Select the entries of a per-index list that a crop keeps. None if an axis has grown."""
     entries = [] if entries is None else entries
     if axes == "C" and len(entries) > grid.before.get("C", 1):  # Its samples count as channels.
         axes = "CS"
@@ -540,7 +593,7 @@ def _entries_in_window(entries: list[Any] | None, axes: str, grid: Regrid) -> li
 
 
 def without(metadata: Metadata, keys: Iterable[str]) -> Metadata:
-    """A copy without these fields. The writer's warning names those that were there."""
+    """Return a copy without these fields. The writer's warning will name those that were there."""
     result = Metadata(metadata)
     for key in keys:
         if key in result:
@@ -549,6 +602,7 @@ def without(metadata: Metadata, keys: Iterable[str]) -> Metadata:
 
 
 def revalued(metadata: Metadata, change: ValueChange) -> Metadata:
+    """Return the metadata for converted values: fields that have a rule are updated or dropped."""
     result = Metadata(metadata)
     for field, value in known(metadata):
         if field.revalue:
@@ -559,7 +613,10 @@ def revalued(metadata: Metadata, change: ValueChange) -> Metadata:
 
 
 def counted(metadata: Metadata, lengths: Lengths) -> Metadata:
-    """Without the lists that do not match their axes, as after a caller has picked a channel."""
+    """Return a copy without the lists whose lengths do not match their axes.
+
+    That happens when a caller picks one channel of the data, but keeps all of the metadata.
+    """
     result = Metadata(metadata)
     for field, value in known(metadata):
         if field.per and value is not None and len(value):
@@ -578,5 +635,6 @@ def _drop_field(metadata: Metadata, field: MetadataField[Any]) -> None:
 
 
 def _record_dropped(metadata: Metadata, dropped: str) -> None:
+    """Add a title, unless it is empty, to the list that the writer's warning is made from."""
     if dropped:
         metadata["dropped"] = [*(metadata.dropped or ()), dropped]

@@ -1,4 +1,4 @@
-"""What the tiler asks of an operation, and the lazy array that an operation makes."""
+"""``Plan``, the interface between an operation and the tiler, and the lazy result of a plan."""
 
 from __future__ import annotations
 
@@ -12,68 +12,81 @@ from resamp.core.regions import Region
 
 
 class Plan:
-    """An operation on an array of known shape and type. Plans pickle small.
+    """An operation, prepared for an input of known shape and dtype, that computes any region.
 
-    Any region of the output has the same bits as that region of the whole result.
+    Any region of the output has the same bits as that region of the whole result. A plan must be
+    small when pickled.
     """
 
     in_shape: tuple[int, ...]
     out_shape: tuple[int, ...]
     out_dtype: DType
-    # True when finding a source region means computing its points, as in a warp.
+    # True if finding a source region means computing where every output samples, as in a warp.
     searches = False
-    # True when ``run`` also takes the whole input in place of a region's source region.
+    # True if ``run`` also accepts the whole input in place of just the source region.
     takes_whole_source = False
-    # True when it only rearranges, so that its result is a view of its source.
+    # True if it only rearranges values, so that its result is a view of its source.
     is_view = False
-    # True when it writes an ``out`` of any strides as fast as it could be copied there.
+    # True if it writes an ``out`` of any strides as fast as a result could be copied there.
     writes_any_strides = False
-    # True when its result is so much smaller than its input that the input must never be held.
+    # True if its input is so much larger than its result that the input must never be held whole,
+    # as with the scores of an argmax.
     reduces = False
 
     @abstractmethod
     def source_region(self, region: Region) -> Region:
-        """The part of the input that this part of the output needs."""
+        """Return the region of the input that this region of the output needs."""
 
     @abstractmethod
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        """This region of the output, from an array that holds just its source region."""
+        """Compute a region of the output, from an array that holds just its source region."""
 
     def estimated_region(self, region: Region) -> Region:
-        """Nearly the source region, found quickly."""
+        """Return a quick approximation of the source region, for estimates of cost."""
         return self.source_region(region)
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        """What ``run`` holds beside its source and its result."""
+        """Return the bytes that ``run`` holds beside its source, ``needed``, and its result."""
         return 0
 
     def lends_output_to(self, previous: Plan) -> bool:
-        """Whether the previous plan had better write straight into this one's output."""
+        """Whether the previous plan should write straight into this one's output.
+
+        A plan that only pads or reorders saves a copy that way.
+        """
         return False
 
     def prepare_output(self, out: Array, region: Region) -> Array | None:
-        """Fill all of ``out`` but the place of the source's values, and return that place.
+        """Fill the padding of ``out``, and return the view where the source's values belong.
 
-        None if this region has no such place. It is called only if ``lends_output_to`` agrees.
+        Return None if this region has no such values. This is called, in place of ``run``, only if
+        ``lends_output_to`` is true.
         """
         return None
 
     def for_tiles(self, source_is_held: bool) -> Plan:
-        """A plan for one caller that goes from tile to tile, so it may remember the last."""
+        """Return a plan for one caller that goes from tile to tile, so it may keep state.
+
+        ``source_in_memory`` says that the whole input is a contiguous array in memory.
+        """
         return self
 
 
 class Planned(LazyArray):
-    """What a plan makes of a source: each output region pulls the source region that it needs."""
+    """The lazy result of a plan: reading a region computes it from the source region it needs.
+
+    The source may be another of these, so that consecutive plans form a chain of links.
+    """
 
     def __init__(self, source: Array | LazyArray, plan: Plan, threads: int | None = None) -> None:
         self.source, self.plan, self.threads = source, plan, threads
         self.shape, self.dtype = plan.out_shape, plan.out_dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # With the lower links first, pickle meets each one's source before it, and never recurses.
+        # Listing the earlier links first makes pickle meet each link's source before the link, so a
+        # long chain causes no deep recursion.
         lower = [link for link in links_of(self.source) if type(link) is Planned]
         return _unpickle_link, (lower, self.source, self.plan, self.threads, self.levels)
 
@@ -89,13 +102,14 @@ class Planned(LazyArray):
 def _unpickle_link(
     lower: list[Planned], source: Data, plan: Plan, threads: int | None, levels: Sequence[Any]
 ) -> Planned:
+    """Rebuild a link. ``lower`` is unused: it only sets the order in which links are pickled."""
     link = Planned(source, plan, threads)
     link.levels = levels
     return link
 
 
 def links_of(data: Data) -> list[Planned]:
-    """The plans that make these data, from the first to the last."""
+    """Return the chain of planned arrays that computes these data, from first to last."""
     links = []
     while isinstance(data, Planned):
         links.append(data)
@@ -104,26 +118,29 @@ def links_of(data: Data) -> list[Planned]:
 
 
 def source_of(data: Data) -> Data:
-    """The file or the array that is read for these data."""
+    """Return the array at the start of the chain: a file's lazy array, or one in memory."""
     while isinstance(data, Planned):
         data = data.source
     return data
 
 
 def path_of(data: Data) -> str:
-    """The file, folder or URL that is read for these data; empty for an array in memory."""
+    """Return the file, folder or URL that these data come from; empty for an array in memory."""
     source = source_of(data)
     return source.path if isinstance(source, LazyArray) else ""
 
 
 def paths_of(data: Data) -> Sequence[str]:
-    """All the files of the set that is read for these data, if it is one."""
+    """Return all the files that these data come from, if their source is a set of files."""
     source = source_of(data)
     return source.paths if isinstance(source, LazyArray) else ()
 
 
 def trace_regions(plans: Sequence[Plan], region: Region) -> list[Region]:
-    """The regions of the source and of each plan's output that this region of the result needs."""
+    """Trace a region of the result back through the plans.
+
+    Return the region that is needed of the source, followed by that of each plan's output.
+    """
     regions = [region]
     for plan in reversed(plans):
         regions.append(plan.source_region(regions[-1]))

@@ -1,4 +1,4 @@
-"""An array with what it means: its axes, its place in the world, and its metadata."""
+"""``Raster``, the library's internal image: an array with its axes, geometry and metadata."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from resamp.core.dtypes import full_range
 from resamp.core.metadata import Metadata, ValueChange, counted, regridded, revalued
 from resamp.core.regrid import Regrid
 
+# The slope and intercept of an image whose stored values are its real ones.
 UNSCALED = (1.0, 0.0)
 _MM_PER_INCH = 25.4
 # The relative and the absolute tolerance within which two affines count as the same.
@@ -46,7 +47,11 @@ class Geometry:
 
 @dataclass(eq=False, init=False, repr=False, slots=True)
 class Raster:
-    """An array with its axes, its geometry and its metadata. Methods give changed copies."""
+    """An array with its axes, its geometry and its metadata. Methods return changed copies.
+
+    ``axes`` has a letter for each axis of the data: X, Y and Z in space, T for time, C for
+    channels, S for the samples of one pixel, and Q for anything else.
+    """
 
     data: Array | LazyArray
     axes: str
@@ -84,19 +89,25 @@ class Raster:
         return slope, intercept
 
     def resampled(self, data: Array | LazyArray, index_map: Array) -> Raster:
-        """This image on another grid. The 4×4 map takes a new index (x, y, z, 1) to an old one."""
+        """Return this image with data on another grid, and its geometry and metadata updated.
+
+        The 4×4 ``index_map`` takes a new index (x, y, z, 1) to an old one.
+        """
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
         return self._with_grid(data, geometry, np.asarray(index_map), None)
 
     def windowed(self, data: Array | LazyArray, starts: Mapping[str, int]) -> Raster:
-        """A window on this image, which starts at these indices of the axes with these letters."""
+        """Return this image with data that are a crop of it, or a padded version.
+
+        ``starts`` gives the old index of the first new pixel, by axis letter.
+        """
         index_map = np.eye(4)
         index_map[:3, 3] = [starts.get(axis, 0) for axis in "XYZ"]
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
         return self._with_grid(data, geometry, index_map, None, starts)
 
     def placed_on(self, data: Array | LazyArray, reference: Raster) -> Raster:
-        """This image, resampled onto the grid of ``reference``."""
+        """Return this image with data that were resampled onto the grid of ``reference``."""
         return self._with_grid(data, reference.geometry, None, reference.metadata)
 
     def _with_grid(
@@ -114,7 +125,7 @@ class Raster:
         return result
 
     def with_data(self, data: Array | LazyArray) -> Raster:
-        """Other values on the same grid and in the same units."""
+        """Return this image with other data, on the same grid and in the same units."""
         result = Raster(data, self.axes, self.geometry, self.metadata)
         if data.dtype != self.data.dtype:
             result.metadata.pop("bits", None)
@@ -124,28 +135,31 @@ class Raster:
     def with_real_values(
         self, data: Array | LazyArray, gain: ArrayLike = 1.0, offset: ArrayLike = 0.0
     ) -> Raster:
-        """On the same grid, ``data`` = ``gain`` × this image's real values + ``offset``.
+        """Return this image with converted values on the same grid, and its metadata updated.
 
-        Each is a number, or has one for each channel.
+        ``data`` must be ``gain`` × this image's real values + ``offset``. Each of those is one
+        number, or has one for each channel.
         """
         change = ValueChange(self.scaling, np.ravel(gain), np.ravel(offset), data.dtype)
         return replace(self, data=data, metadata=revalued(self.metadata, change))
 
     def with_metadata(self, **fields: Any) -> Raster:
-        """A copy, with these fields added or replaced."""
+        """Return a copy with these metadata fields added or replaced."""
         return Raster(self.data, self.axes, self.geometry, {**self.metadata, **fields})
 
     @property
     def lengths(self) -> dict[str, int]:
+        """The length of each axis, by its letter."""
         return dict(zip(self.axes, self.shape, strict=False))
 
     @property
     def spatial_axes(self) -> tuple[int, ...]:
+        """The positions of X, Y and Z among the array's axes."""
         return tuple(axis for axis, letter in enumerate(self.axes) if letter in "XYZ")
 
     @property
     def alpha_index(self) -> int | None:
-        """Which sample, along S, the file declares to be alpha."""
+        """The index along S of the sample that the file declares to be alpha, if any."""
         if "alpha" not in self.metadata or self.length("S") < 2:
             return None
         return int(self.metadata.get("alpha_index", self.length("S") - 1))
@@ -158,7 +172,7 @@ class Raster:
 
     @property
     def nifti_forms(self) -> dict[str, tuple[int, Array]]:
-        """NIfTI's sform and qform, unless the geometry has been replaced since."""
+        """NIfTI's sform and qform, or nothing if the geometry no longer matches the first."""
         forms = self.metadata.forms or {}
         if not forms or not self.geometry:
             return {}
@@ -172,7 +186,7 @@ class Raster:
 
     @property
     def calibrated_axes(self) -> str:
-        """Those of X, Y and Z whose spacing is a measure, not the 1 that stands in for none."""
+        """Those of X, Y and Z whose spacing was measured, and is not a placeholder of 1."""
         if (geometry := self.measured_geometry()) is None:
             return ""
         unknown = self.metadata.unknown_spacing or ""
@@ -182,7 +196,7 @@ class Raster:
         return "".join(axis for axis in "XYZ" if axis not in unknown)
 
     def measured_geometry(self) -> Geometry | None:
-        """The geometry or, failing that, the one that the print resolution implies."""
+        """Return the geometry or, failing that, the one that the print resolution implies."""
         if self.geometry or not self.metadata.resolution:
             return self.geometry
         x, y = (_MM_PER_INCH / dots for dots in self.metadata.resolution)
@@ -190,10 +204,10 @@ class Raster:
 
 
 class HasRaster:
-    """An object that stands for a raster, as ``resamp.Image`` does."""
+    """An object that wraps a raster, as ``resamp.Image`` does."""
 
     __slots__ = ()
 
     @abstractmethod
     def __raster__(self) -> Raster:
-        """The raster, whose values are ready to be read."""
+        """Return the raster, with its values ready to be read."""

@@ -1,4 +1,7 @@
-"""The settings that work runs under. Each thread and each asyncio task has its own."""
+"""The settings that work runs under, such as the memory budget and the number of threads.
+
+Each thread and each asyncio task has its own. ``current()`` returns them.
+"""
 
 import os
 import re
@@ -9,10 +12,14 @@ from typing import Any, NamedTuple
 
 from resamp.core.errors import ResampError
 
+# Called with the work done so far, and the work in all.
 Progress = Callable[[int, int], None]
 
 
 class Settings(NamedTuple):
+    """The settings in force. A field that is None has not been set."""
+
+    # The budget for the process's peak resident memory, in bytes.
     max_memory: int | None = None
     # A Dask scheduler's address, or a client of it.
     scheduler: Any = None
@@ -20,11 +27,15 @@ class Settings(NamedTuple):
     client: Any = None
     threads: int | None = None
     progress: Progress | None = None
+    # Called with each remark for the user that is not a warning.
     notes: Callable[[str], None] | None = None
+    # The folder for temporary files.
     scratch: str | os.PathLike[str] | None = None
-    # While a job opens its further files, such as a reference: whether their headers are trusted.
+    # Whether the headers of a job's further files, such as a reference, may name data outside their
+    # own folder.
     trust_paths: bool = False
-    # Inside work whose memory was granted as a whole, so that its parts need not ask again.
+    # True inside work whose memory was checked against the budget as a whole, so that its parts
+    # need not be checked again.
     granted: bool = False
 
 
@@ -34,7 +45,7 @@ current = _current.get
 
 @contextmanager
 def using(**given: Any) -> Iterator[None]:
-    """Change the settings inside a ``with`` block. One that is None stays as it is."""
+    """Override settings inside a ``with`` block. A value of None leaves its setting as it is."""
     changed = {name: value for name, value in given.items() if value is not None}
     if "max_memory" in changed:
         changed["max_memory"] = parse_memory(changed["max_memory"])
@@ -62,17 +73,22 @@ def limits(
 
 
 def report(done: int, total: int) -> None:
+    """Pass the progress to the user's callback, if there is one."""
     if progress := current().progress:
         progress(done, total)
 
 
 def note(text: str) -> None:
+    """Pass a remark to the user's callback, if there is one."""
     if notes := current().notes:
         notes(text)
 
 
 def parse_memory(size: int | str) -> int:
-    """Bytes from "400M", "1.5G" or "2GiB", in powers of 1024, or "400MB", in powers of 1000."""
+    """Parse an amount of memory into bytes.
+
+    "400M", "1.5G" and "2GiB" are in powers of 1024, and "400MB" is in powers of 1000.
+    """
     match = re.fullmatch(
         r"(\d{1,18}(?:\.\d*)?|\.\d+) *(?:([kmgt])(ib?|b)?|b)?", str(size).strip().lower()
     )

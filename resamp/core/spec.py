@@ -1,4 +1,4 @@
-"""The attributes of Resize and GridSample, checked."""
+"""The checked attributes of Resize and GridSample, and other libraries' departures from them."""
 
 from __future__ import annotations
 
@@ -18,22 +18,23 @@ from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, SAMPLING_MODES, Filter
 from resamp.core.fractions import real_number, to_fraction
 
+# The roi of an axis that is not cropped, as fractions of its length.
 WHOLE_SPAN = (Fraction(0), Fraction(1))
 
 
 class AxisMap(NamedTuple):
-    """Where the outputs of one axis fall: output i sits at input position first + i × step.
+    """The coordinate map of one axis of a resize: output i lies at input first + i × step.
 
     It holds whole numbers in lowest terms, since making fractions takes longer than a small job.
     """
 
     length: int
     out_length: int
-    ratio: tuple[int, int] = (1, 1)  # the scale
+    ratio: tuple[int, int] = (1, 1)  # the scale's numerator and denominator
     line: tuple[int, int, int] = (0, 1, 1)  # first, step, and their denominator
-    untouched: bool = False
+    untouched: bool = False  # whether the axis is copied as it is
     span: tuple[Fraction, Fraction] = WHOLE_SPAN  # the axis's part of the roi
-    mode: str | None = None  # where it is not the spec's
+    mode: str | None = None  # the axis's own filter, if it is not the spec's
 
     @property
     def scale(self) -> Fraction:
@@ -49,12 +50,17 @@ class AxisMap(NamedTuple):
 
 
 def line_of(first: Fraction, step: Fraction) -> tuple[int, int, int]:
+    """Put two fractions over one denominator, and return (first, step, denominator)."""
     denominator = math.lcm(first.denominator, step.denominator)
     return int(first * denominator), int(step * denominator), denominator
 
 
 class WeightRounding(NamedTuple):
-    """Weights become multiples of a unit (unless 0), halves away from zero; then are lifted."""
+    """An adjustment of filter weights that imitates a library's fixed-point arithmetic.
+
+    Weights are rounded to multiples of ``unit``, unless that is 0, with halves away from zero. They
+    are then multiplied by ``gain``.
+    """
 
     unit: float
     gain: float
@@ -65,40 +71,43 @@ class WeightRounding(NamedTuple):
         return weights * self.gain
 
 
-# An axis's output length, and the scale that enters its coordinates.
+# An axis's output length, and the scale that its coordinates are computed with.
 Scaled = tuple[int, Fraction]
 
 
 class Convention(NamedTuple):
-    """Where another library departs from ONNX in ways that no attribute expresses.
+    """The ways in which another library's resize departs from ONNX that no attribute expresses.
 
-    The functions must be importable by name: plans are hashed, and pickled for a cluster.
+    A function that is None leaves ONNX's rule in force. The functions must be importable by name,
+    because plans are hashed, and pickled for a cluster.
     """
 
     name: str = "onnx"
-    # From an input length and a given scale.
+    # Computes the output length and scale from an input length and a requested scale.
     scaled_length: Callable[[int, Fraction], Scaled] | None = None
-    # From the input lengths, the sizes and a keep_aspect_ratio_policy other than stretch.
+    # Computes them from the input lengths, the sizes, and a keep_aspect_ratio_policy other than
+    # stretch.
     fitted_lengths: Callable[[Sequence[int], Sequence[int], str], list[Scaled]] | None = None
-    # The last word on the coordinate maps, such as leaving an axis alone.
+    # Makes final changes to the coordinate maps, such as leaving an axis alone.
     adjust_maps: Callable[[Sequence[AxisMap], ResizeSpec], Sequence[AxisMap]] | None = None
-    # The coordinate modes in which that changes nothing when sizes are given.
+    # The coordinate modes in which ``adjust_maps`` changes nothing when sizes are given.
     plain_modes: tuple[str, ...] = ()
-    # The input index of every output of an axis; the caller clamps it to the axis.
+    # Computes nearest's input index for every output of an axis. The caller clamps them.
     nearest_indices: Callable[[AxisMap, ResizeSpec], NDArray[np.int64]] | None = None
-    # 32 or 64 where those are floor(i × (1 / scale)) in floats of so many bits.
+    # 32 or 64 if those indices are floor(i × (1 / scale)) in floats of so many bits; otherwise 0.
     nearest_product_bits: int = 0
-    # Under tf_crop_and_resize, which outputs of an axis take extrapolation_value.
+    # Under tf_crop_and_resize, marks the outputs of an axis that take extrapolation_value.
     outside: Callable[[AxisMap, ResizeSpec], NDArray[np.bool_]] | None = None
-    # Integer results are rounded and saturated after each axis, in the order of `pass_order`.
+    # Whether integer results are rounded and saturated after each axis, in ``pass_order``.
     rounds_between_passes: bool = False
-    # With that: between the passes values are only saturated, and are rounded once, at the end.
+    # With that: whether values are only saturated between the passes, and rounded once, at the end.
     passes_keep_fractions: bool = False
-    # (height, width, new height, new width) -> whether the height is resized before the width.
+    # From (height, width, new height, new width), whether the height is resized before the width.
     height_first: Callable[[Any, Any, Any, Any], Any] | None = None
     # Applied to the finished weights of linear and cubic. Sums are then taken in float64.
     adjust_weights: WeightRounding | None = None
-    # Results stay within the range of the input, for each index of the axes that are not filtered.
+    # Whether results are clamped to the input's range, which is found separately for each index of
+    # the axes that are not filtered.
     clamps: bool = False
     # The conventions that replace this one for inputs of some types, by the type's name.
     by_type: tuple[tuple[str, Convention], ...] = ()
@@ -123,12 +132,15 @@ class ResizeSpec(NamedTuple):
     antialias: bool = False
     keep_aspect_ratio_policy: str = "stretch"
     convention: Convention = ONNX
-    # The axes that have another mode. If any mixes or overshoots, ``mode`` does too.
+    # The axes whose filter is not ``mode``, each with its own. If any of them blends or overshoots,
+    # so does ``mode``.
     axis_modes: tuple[tuple[int, str], ...] = ()
+    # Whether the sums are float32 and a filter may therefore use its shorter ``float32_support``.
     sums_in_float32: bool = False
     # Whether labels vote with their overlap with the output pixel, and not with linear weights.
     votes_by_area: bool = False
-    # Whether a side that an aspect policy would make 0 long is 1 long. In ONNX it is not.
+    # Whether a side that an aspect ratio policy would round to 0 gets the length 1. In ONNX it does
+    # not.
     keeps_a_pixel: bool = False
     # In label mode, the no-data value, which wins only with over half of the weight.
     missing_label: float | None = None
@@ -140,10 +152,14 @@ class ResizeSpec(NamedTuple):
 
     @property
     def crops(self) -> bool:
+        """Whether the roi applies, so that some outputs may lie outside the input."""
         return self.coordinate_transformation_mode == "tf_crop_and_resize"
 
     def for_type(self, dtype: DType, *others: DType) -> ResizeSpec:
-        """This spec as it applies to an input of the type, and its output. No length changes."""
+        """Specialise this spec to the input's dtype, and to the output's if that is another.
+
+        This chooses the convention for the dtype and the precision of the sums. No length changes.
+        """
         convention = dict(self.convention.by_type).get(dtype.name, self.convention)
         modes = self.mode, *(mode for _, mode in self.axis_modes)
         can_truncate = any(FILTERS[mode].single_support for mode in modes)
@@ -154,14 +170,15 @@ class ResizeSpec(NamedTuple):
 
 
 class SampleSpec(NamedTuple):
-    """How points are sampled: GridSample's attributes, and what physical-space warps add.
+    """How points are sampled: GridSample's attributes, and what warps in physical space add.
 
-    With ``in_voxels`` a point is an array index, not a fraction in −1..1. The padding mode
-    ``"itk"`` needs that: it is border inside [−0.5, n − 0.5), ``fill`` outside, and its nearest
-    rounds halves up. The modes ``"zeros"`` and ``"fill"`` both hold ``fill``, but only the second
-    gives it to a point that has no location. ``missing_label`` is as in ``ResizeSpec``.
+    With ``in_voxels``, a point is an array index, not a fraction in −1..1. The padding mode
+    ``"itk"`` needs that: it repeats the border inside [−0.5, n − 0.5), gives ``fill`` outside, and
+    rounds halves up in nearest mode. The padding modes ``"zeros"`` and ``"fill"`` both give
+    ``fill`` outside the input, but only the second also gives it to a point that has no location.
 
-    A fill of several numbers has one for each step along the array's last axis.
+    A fill of several numbers has one for each index along the array's last axis. ``missing_label``
+    is as in ``ResizeSpec``.
     """
 
     mode: str = "linear"
@@ -176,6 +193,7 @@ class SampleSpec(NamedTuple):
         return FILTERS[self.mode]
 
 
+# For each attribute of Resize, the function that checks and converts its value.
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "mode": partial(choice, allowed=MODES),
     "coordinate_transformation_mode": partial(choice, allowed=COORDINATE_MODES),
@@ -190,7 +208,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 
 
 def resize_attributes(**given: Any) -> dict[str, Any]:
-    """Check what can be checked without roi, scales and sizes; gives ResizeSpec's fields."""
+    """Check Resize's attributes apart from its inputs. Return them as fields of ``ResizeSpec``."""
     fields = {name: ResizeSpec._field_defaults[name] for name in _CHECKS}
     fields |= {name: _CHECKS[name](name, value) for name, value in given.items()}
     if not math.isfinite(fields["cubic_coeff_a"]):
@@ -201,6 +219,10 @@ def resize_attributes(**given: Any) -> dict[str, Any]:
 
 
 def _split_axis_modes(axis_modes: Mapping[int, str]) -> tuple[str, tuple[tuple[int, str], ...]]:
+    """Split a mode for each axis into the spec's main mode and the axes that have another.
+
+    The main mode is the most demanding: one that overshoots, or else blends, or else has most taps.
+    """
     filters = {axis: FILTERS[choice("mode", mode, MODES)] for axis, mode in axis_modes.items()}
     main = max(filters.values(), key=lambda each: (each.overshoots, each.mixes, each.window))
     if main.mixes and FILTERS["label"] in filters.values():
@@ -217,9 +239,9 @@ def resize_spec(
     axis_modes: Mapping[int, str] | None = None,
     **attributes: Any,
 ) -> ResizeSpec:
-    """Check Resize's inputs and attributes, given by their ONNX names.
+    """Check Resize's inputs and attributes, given by their ONNX names, and build the spec.
 
-    ``axis_modes`` takes the place of ``mode``, with one for each axis that may change.
+    ``axis_modes`` takes the place of ``mode``, with a mode for each axis that may change.
     """
     if axis_modes:
         attributes["mode"], other_modes = _split_axis_modes(axis_modes)
@@ -251,7 +273,7 @@ def resize_spec(
 def sample_spec(
     mode: object = "linear", padding_mode: object = "zeros", align_corners: object = False
 ) -> SampleSpec:
-    """Check GridSample's attributes."""
+    """Check GridSample's attributes, and build the spec."""
     return SampleSpec(
         mode=choice("mode", mode, SAMPLING_MODES),
         padding_mode=choice("padding_mode", padding_mode, PADDING_MODES),

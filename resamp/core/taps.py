@@ -1,8 +1,11 @@
-"""From an axis's coordinate map to the inputs and weights of each output.
+"""Computes a resize's taps along one axis: which inputs each output reads, with what weights.
 
 Positions are whole numbers over one denominator, so an output's taps do not depend on which other
-outputs are worked out with it. ``resize.tables`` does the same in compiled code; it is handed the
-results from here for other filters, and for ratios too fine for 64 bits.
+outputs are computed with it. ``kernels.resize.tables`` does the same in compiled code. It is handed
+the results from here for filters that are not compiled, and for ratios too fine for 64 bits.
+
+Where a function takes ``low`` and ``high``, it covers the outputs from ``low`` up to, but not
+including, ``high``.
 """
 
 import functools
@@ -14,6 +17,8 @@ from resamp.core.arrays import Array
 from resamp.core.filters import FILTERS, Filter
 from resamp.core.spec import AxisMap, ResizeSpec
 
+# For each nearest_mode, (a, b) such that a position rounds up when its remainder is at least (a ×
+# denominator + b) // 2.
 ROUND_UP = {
     "floor": (2, 0),
     "ceil": (0, 2),
@@ -27,7 +32,10 @@ _MAX_POSITION = 2**62
 
 
 class AxisTaps(NamedTuple):
-    """Output i is the sum over k of weights[i, k] × input[start[i] + k]. Edges are folded in."""
+    """The taps of one axis: output i is the sum over k of weights[i, k] × input[start[i] + k].
+
+    The weights of taps beyond an edge are already folded into those of the inputs.
+    """
 
     start: Array
     weights: Array
@@ -38,18 +46,22 @@ def filter_of(axis: AxisMap, spec: ResizeSpec) -> Filter:
 
 
 def support(chosen: Filter, spec: ResizeSpec) -> int:
+    """Return the filter's radius before any widening, at the precision of this spec's sums."""
     if spec.sums_in_float32 and chosen.single_support:
         return chosen.single_support
     return chosen.support
 
 
 def is_picked(axis: AxisMap, spec: ResizeSpec) -> bool:
-    """Whether each output is one input along this axis."""
+    """Whether each output is a copy of one input along this axis."""
     return axis.untouched or (axis.mode or spec.mode) == "nearest"
 
 
 def squeeze(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int]:
-    """The ratio by which distances shrink before the filter weighs them."""
+    """Return the ratio (p, q) by which distances are multiplied before the filter weighs them.
+
+    A ratio below 1 widens the filter, as antialiasing does when it shrinks an axis.
+    """
     if filter_of(axis, spec).overlaps:  # an output pixel is as wide as the step, if there is one
         _, step, denominator = axis.line
         return 2 * denominator, denominator + (abs(step) or denominator)
@@ -61,7 +73,7 @@ def _clamp(values: Array, low: int, high: int) -> Array:
 
 
 def filter_radius(axis: AxisMap, spec: ResizeSpec) -> int:
-    """How many inputs the filter covers on each side of a position."""
+    """Return how many inputs the widened filter covers on each side of a position."""
     if (axis.mode or spec.mode) == "nearest":
         return 1
     p, q = squeeze(axis, spec)
@@ -69,7 +81,7 @@ def filter_radius(axis: AxisMap, spec: ResizeSpec) -> int:
 
 
 def width(axis: AxisMap, spec: ResizeSpec) -> int:
-    """The most inputs that one output gives weight to, were the axis endless."""
+    """Return the most inputs that one output gives weight to, ignoring the ends of the axis."""
     if is_picked(axis, spec):
         return 1
     p, q = squeeze(axis, spec)
@@ -77,19 +89,20 @@ def width(axis: AxisMap, spec: ResizeSpec) -> int:
 
 
 def round_up_from(spec: ResizeSpec, denominator: int) -> int:
-    """The least remainder at which nearest takes the next input."""
+    """Return the least remainder, over this denominator, at which nearest takes the next input."""
     a, b = ROUND_UP[spec.nearest_mode]
     return (a * denominator + b) // 2
 
 
 def tap_count(axis: AxisMap, spec: ResizeSpec) -> int:
+    """Return the number of taps in each row of this axis's table."""
     if is_picked(axis, spec):
         return 1
     return min(2 * filter_radius(axis, spec), axis.length)
 
 
 def inside(axis: AxisMap, spec: ResizeSpec) -> range:
-    """The outputs that are interpolated. A crop fills the others, which lie beyond the input."""
+    """Return the outputs that are interpolated. Under a roi, the others lie outside the input."""
     everything = range(axis.out_length)
     if not spec.crops or axis.untouched:
         return everything
@@ -106,7 +119,7 @@ def inside(axis: AxisMap, spec: ResizeSpec) -> range:
 
 
 def source_span(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> slice:
-    """The inputs that the outputs from low to high may read."""
+    """Return the range of inputs that these outputs may read."""
     if axis.untouched:
         return slice(low, high)
     if high <= low:
@@ -127,9 +140,10 @@ def source_span(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> slice:
 
 
 def _positions(axis: AxisMap, low: int, high: int, headroom: int) -> tuple[Array, Array, int]:
-    """Each position's whole part, its remainder, and their denominator.
+    """Return each output position's whole part and remainder, and their denominator.
 
-    Remainders are Python integers if, times ``headroom``, float64 could not hold them exactly.
+    Remainders are Python integers if float64 could not hold them exactly once they are multiplied
+    by ``headroom``.
     """
     first, step, denominator = axis.line
     largest = max(abs(first) + abs(step) * max(high, 1), denominator * headroom)
@@ -141,6 +155,7 @@ def _positions(axis: AxisMap, low: int, high: int, headroom: int) -> tuple[Array
 
 @functools.lru_cache(16)
 def _convention_indices(axis: AxisMap, spec: ResizeSpec) -> Array:
+    """Return nearest's indices for the whole axis by another library's rule, clamped."""
     assert spec.convention.nearest_indices
     return np.clip(spec.convention.nearest_indices(axis, spec), 0, axis.length - 1)
 
@@ -148,6 +163,7 @@ def _convention_indices(axis: AxisMap, spec: ResizeSpec) -> Array:
 def nearest_indices(
     axis: AxisMap, spec: ResizeSpec, low: int = 0, high: int | None = None
 ) -> Array:
+    """Return the input index that nearest mode picks for each of these outputs."""
     high = axis.out_length if high is None else high
     if axis.untouched:
         return np.arange(low, high)
@@ -158,7 +174,7 @@ def nearest_indices(
 
 
 def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisTaps:
-    """Taps whose weights are the filter's own values, not yet scaled to sum to 1."""
+    """Compute taps whose weights are the filter's own values, not yet scaled to sum to 1."""
     (p, q), radius, count = squeeze(axis, spec), filter_radius(axis, spec), tap_count(axis, spec)
     headroom = max((radius + 1) * p, q)
     whole, remainder, denominator = _positions(axis, low, high, headroom)
@@ -172,6 +188,8 @@ def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisT
     if chosen.overlaps:
         values = np.minimum(values, min(p, 2 * q - p) / q)
 
+    # Near an edge, a tap beyond the input adds its weight to the border pixel. With exclude_outside
+    # it is dropped instead, unless that would leave no weight at all.
     start = _clamp(whole + (1 - radius), 0, axis.length - count)
     at_edge = np.flatnonzero((whole < radius - 1) | (whole + radius >= axis.length))
     indices = whole[at_edge, None] + offsets
@@ -187,6 +205,7 @@ def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisT
 
 
 def axis_taps(axis: AxisMap, spec: ResizeSpec, low: int = 0, high: int | None = None) -> AxisTaps:
+    """Compute the final taps: normalised, and then adjusted as the convention asks."""
     high = axis.out_length if high is None else high
     if is_picked(axis, spec):
         return AxisTaps(nearest_indices(axis, spec, low, high), np.ones((high - low, 1)))

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
-# The lengths that a geometry can be in. A file in any other is read in the nearest of these.
+# The units that a geometry can be in, with their sizes. A file in any other is converted to a
+# nearby one of these.
 METRES = {
     **{"angstrom": 1e-10, "pm": 1e-12, "nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2},
     **{"m": 1.0, "km": 1e3, "inch": 0.0254},
@@ -12,7 +13,7 @@ SECONDS = {
     **{"fs": 1e-15, "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "ms": 1e-3},
     **{"s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0},
 }
-# The rest of what OME-XML and OME-Zarr can state, by symbol. Letter case matters here.
+# The other lengths that OME-XML and OME-Zarr can state, by symbol. Letter case matters here.
 _RARE_METRES = {
     **{"ym": 1e-24, "zm": 1e-21, "am": 1e-18, "fm": 1e-15, "dm": 0.1, "dam": 10.0, "hm": 100.0},
     **{"Mm": 1e6, "Gm": 1e9, "Tm": 1e12, "Pm": 1e15, "Em": 1e18, "Zm": 1e21, "Ym": 1e24},
@@ -27,6 +28,7 @@ _PREFIXES = {
     **{"kilo": "k", "mega": "M", "giga": "G", "tera": "T", "peta": "P", "exa": "E"},
     **{"zetta": "Z", "yotta": "Y"},
 }
+# From a lower-case spelling to the unit's symbol.
 _SPELLINGS = {
     **{name + end: f"{p}m" for name, p in _PREFIXES.items() for end in ("meter", "metre")},
     **{"µm": "um", "μm": "um", "micron": "um", "in": "inch", "inches": "inch"},
@@ -37,7 +39,11 @@ _SPELLINGS = {
 
 
 def length_unit(spelling: object) -> str | None:
-    """The one name of a unit that files spell in many ways; None for no unit."""
+    """Return the standard name of a unit that files spell in many ways: "microns" gives "um".
+
+    Return None for no unit, which includes "pixel". Text that is not recognised is returned as it
+    is.
+    """
     text = str(spelling or "").strip()
     if text in _ALL_METRES:
         return text
@@ -52,16 +58,17 @@ def is_length(unit: str | None) -> bool:
 
 
 def unit_factor(unit: str | None, wanted: str | None) -> float:
-    """Takes a number from one unit to the other; 1 unless both are lengths."""
+    """Return the factor that converts from one unit to the other; 1 unless both are lengths."""
     if unit not in _ALL_METRES or wanted not in _ALL_METRES:
         return 1.0
     return float(Fraction(str(_ALL_METRES[unit])) / Fraction(str(_ALL_METRES[wanted])))
 
 
 def in_one_unit(spellings: Sequence[object]) -> tuple[str | None, list[float], str]:
-    """From the units of x, y and z: one for all, each axis's factor, and the axes that have none.
+    """Choose one unit for x, y and z, given the unit that a file states for each.
 
-    The last are those whose numbers cannot be put in that unit, as slices beside microns.
+    Return that unit, the factor that converts each axis's numbers to it, and the letters of the
+    axes that cannot be converted, such as one counted in slices beside others in microns.
     """
     units = list(map(length_unit, spellings))
     unit = next(filter(is_length, units), None) or next(filter(None, units), None)

@@ -1,1 +1,3 @@
+"""The package's version, which the build also reads from here."""
+
 VERSION = "0.3.0"

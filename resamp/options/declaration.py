@@ -1,4 +1,4 @@
-"""How an option is declared, and how a set of them is checked."""
+"""The classes that declare an option, and that parse the arguments of one call."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ T = TypeVar("T")
 
 
 class ValueType(NamedTuple, Generic[T]):
-    """The values that an option takes."""
+    """The type of an option's value: how it is parsed, and how the command line presents it."""
 
-    # From the option's name and what was given, as a flag's text or as a Python value.
+    # Takes the option's name and what was given, as a flag's text or as a Python value.
     parse: Callable[[str, Any], T]
-    # What stands for the value in ``--help``.
+    # The placeholder for the value in ``--help``.
     metavar: str = ""
     # The words that a shell may complete.
     choices: Sequence[str] = ()
@@ -24,7 +24,10 @@ class ValueType(NamedTuple, Generic[T]):
 
 
 class Option(Generic[T]):
-    """One keyword, which is also a flag. As an attribute of an ``Options`` it is the value."""
+    """The declaration of one keyword, which is also a flag.
+
+    Read as an attribute of an ``Options`` instance, it gives the parsed value instead.
+    """
 
     name: str
 
@@ -36,7 +39,11 @@ class Option(Generic[T]):
         default: object = None,
         flags: str = "",
     ) -> None:
-        """``flags`` are needed only where they are not the name with two hyphens before it."""
+        """Declare an option, under the heading ``section`` in ``--help``.
+
+        ``flags`` are its spellings, such as "-f --force". They are needed only where they are not
+        just the name with two hyphens before it.
+        """
         self.type, self.section, self.help = type, section, help
         self.default, self.flags = default, flags.split()
 
@@ -44,7 +51,7 @@ class Option(Generic[T]):
         self.name = name
 
     def __get__(self, options: Options, owner: type) -> T | None:
-        """Called only for an option that was not given."""
+        """Return None: the option was not given, or else the instance's value would hide this."""
         return None
 
     @property
@@ -52,13 +59,17 @@ class Option(Generic[T]):
         return self.type.form in ("path", "paths")
 
     def with_help(self, section: str, help: str) -> Option[T]:
-        """The same option, as another command presents it."""
+        """Return the same option with the section and the help that another command gives it."""
         return Option(self.type, section, help, self.default, " ".join(self.flags))
 
 
 class Options:
-    """The arguments of one call, parsed. An option that was left at its default is None."""
+    """The parsed arguments of one call. A subclass declares its options as class attributes.
 
+    An option that was left at its default reads as None. ``given`` holds all the others.
+    """
+
+    # Every option of the class and of its bases, by name.
     declared: ClassVar[dict[str, Option[Any]]] = {}
 
     def __init_subclass__(cls) -> None:

@@ -6,10 +6,13 @@ from resamp.options.declaration import Option, Options, ValueType
 from resamp.options.operations import WarpOptions
 from resamp.options.values import FILE, ON_OR_OFF, SWITCH, take_as_given, word_type
 
+# The headings of sections in ``--help``.
 INPUT, OUTPUT, MANY, LARGE, GENERAL = "Input", "Output", "Many files", "Large files", "General"
 
 
 class InputOptions(Options):
+    """The options for opening a file."""
+
     layout = Option(
         ValueType(geometry.parse_layout, "AXES"),
         INPUT,
@@ -33,6 +36,8 @@ class InputOptions(Options):
 
 
 class OutputOptions(Options):
+    """The options for writing a result."""
+
     overwrite = Option(SWITCH, OUTPUT, "Replace an existing output.", True, "-f --force")
     quality = Option(
         ValueType(values.parse_quality, "N"),
@@ -99,6 +104,8 @@ class OutputOptions(Options):
 
 
 class BatchOptions(Options):
+    """The options for running one operation on many files."""
+
     out_dir = Option(
         FILE._replace(metavar="DIR"),
         MANY,

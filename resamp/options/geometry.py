@@ -1,4 +1,4 @@
-"""Options that say where and which way: crops, regions, orientations, layouts and angles."""
+"""Parsers for geometric options: crops, flips, regions, orientations, layouts and angles."""
 
 import math
 import re
@@ -12,12 +12,13 @@ from resamp.options import numbers
 
 # A start and a stop, as in a slice: either may be None, or count from the end.
 Span = tuple[int | None, int | None]
-# By axis letter.
+# Pairs of an axis letter and its span.
 Spans = tuple[tuple[str, Span], ...]
+# An axis letter and an angle in degrees.
 Angle = tuple[str, float]
 
 NONZERO = "nonzero"
-# Where an axis can point to: the world's axis in RAS, and the sign along it.
+# For each anatomical direction: the number of its axis in RAS space, and its sign along that axis.
 DIRECTIONS = {"R": (0, 1), "L": (0, -1), "A": (1, 1), "P": (1, -1), "S": (2, 1), "I": (2, -1)}
 _AXIS_SYNONYMS = str.maketrans("NDHW", "QZYX")
 _SINGLE_AXES = {letter: letter.upper() for letter in "xyz"}
@@ -26,7 +27,10 @@ _SPAN_PATTERN = r"(?a)(-?\d{1,30})?:(-?\d{1,30})?|(-?\d{1,30})"
 
 
 def parse_crop(name: str, given: Any) -> Spans:
-    """``WxH+X+Y``; or by name, an index or a start and a stop."""
+    """Parse a crop: "WxH+X+Y", "WxHxD+X+Y+Z", or an index or a span for each named axis.
+
+    Named axes may be text, as in "x=10:110,c=0", or a mapping.
+    """
     pairs: list[tuple[Any, Any]]
     if isinstance(given, str):
         text = "".join(given.lower().replace("×", "x").split())
@@ -57,7 +61,7 @@ def parse_crop(name: str, given: Any) -> Spans:
 
 
 def _parse_span(name: str, given: Any) -> Span | None:
-    """None for what is neither an index nor a start and a stop."""
+    """Parse an index, or a start and a stop, into a span. Return None for anything else."""
     if isinstance(given, slice | range):
         if given.step not in (None, 1):
             return None
@@ -76,7 +80,7 @@ def _parse_span(name: str, given: Any) -> Span | None:
 
 
 def parse_flip(name: str, given: Any) -> str:
-    """The letters of the axes to mirror, from "x", "x,y" or ("x", "y"). There may be none."""
+    """Parse "x", "x,y" or ("x", "y") into the letters of the axes to mirror. There may be none."""
     if type(given) is str and given in _SINGLE_AXES:
         return _SINGLE_AXES[given]
     text = "".join(map(str, given)) if numbers.is_sequence(given) else str(given)
@@ -90,12 +94,12 @@ def parse_flip(name: str, given: Any) -> str:
 
 
 def parse_foreground(name: str, given: Any) -> Any:
-    """NONZERO, or a mask, which the library reads later."""
+    """Recognise the word "nonzero". Anything else is a mask, which the library reads later."""
     return NONZERO if isinstance(given, str) and given.strip().lower() == NONZERO else given
 
 
 def parse_margin(name: str, given: Any) -> numbers.Distance:
-    """Whole pixels, or a length with its unit."""
+    """Parse a margin of 0 or more: whole pixels, or a length with its unit."""
     with suppress(ResampError):
         if (pixels := numbers.parse_whole_number(name, given)) >= 0:
             return numbers.Distance(Fraction(pixels), None)
@@ -110,6 +114,7 @@ def parse_margin(name: str, given: Any) -> numbers.Distance:
 
 
 def parse_roi(name: str, given: Any) -> tuple[Fraction, ...]:
+    """Parse a roi: all the starts and then all the ends, as fractions of the axes."""
     parts = numbers.split_list(name, given)
     if not parts or (isinstance(given, str) and not given.strip()):
         raise ResampError(f"`{name}` is empty: give starts, then ends, such as 0.1,0.2,0.9,0.8")
@@ -117,6 +122,7 @@ def parse_roi(name: str, given: Any) -> tuple[Fraction, ...]:
 
 
 def parse_orientation(name: str, given: Any) -> str:
+    """Parse an anatomical orientation code, such as "RAS" or "LPS"."""
     code = str(given).strip().upper().removesuffix("+")  # as nibabel's manual writes it
     if sorted(DIRECTIONS.get(letter, (-1,))[0] for letter in code) != [0, 1, 2]:
         raise ResampError(
@@ -127,7 +133,7 @@ def parse_orientation(name: str, given: Any) -> str:
 
 
 def parse_layout(name: str, given: Any) -> str:
-    """Axis letters. N, D, H and W stand for Q, Z, Y and X."""
+    """Parse axis letters. N, D, H and W are accepted for Q, Z, Y and X."""
     axes = str(given).strip().upper().translate(_AXIS_SYNONYMS)
     # Only an input may have no axes. For an output, a space stands in as a letter to refuse.
     letters = " " if not axes and name == "to_layout" else axes
@@ -136,6 +142,7 @@ def parse_layout(name: str, given: Any) -> str:
 
 
 def check_letters(axes: str, source: str) -> None:
+    """Refuse unknown or repeated axis letters. ``source`` names their origin in the message."""
     for letter in axes:
         if letter not in "XYZTCSQ":
             raise ResampError(f"{source} has the letter {letter!r}; use X, Y, Z, T, C, S and Q")
@@ -144,7 +151,11 @@ def check_letters(axes: str, source: str) -> None:
 
 
 def parse_rotation(name: str, given: Any, default_axis: str = "z") -> tuple[Angle, ...]:
-    """30, "x=10,z=30", {"x": 10, "z": 30} or (10, 0, 30), as axes and degrees in that order."""
+    """Parse rotations into (axis, degrees) pairs, in the order given.
+
+    The forms are "x=10,z=30", {"x": 10, "z": 30}, (10, 0, 30) for x, y and z, or one angle about
+    ``default_axis``.
+    """
     pairs: list[tuple[Any, Any]]
     if isinstance(given, float) and math.isfinite(given):
         return ((default_axis.upper(), float(given)),)
@@ -169,6 +180,7 @@ def parse_rotation(name: str, given: Any, default_axis: str = "z") -> tuple[Angl
 
 
 def _parse_degrees(name: str, given: Any) -> float | None:
+    """Parse an angle, which may end in "°" or "deg". Return None if it is not a number."""
     if isinstance(given, str):
         pattern = rf"(?ai)\s*({numbers.DECIMAL_PATTERN})\s*(?:°|deg)?\s*"
         match = re.fullmatch(pattern, given.replace("\u2212", "-"))
@@ -180,6 +192,7 @@ def _parse_degrees(name: str, given: Any) -> float | None:
 
 
 def parse_deskew(name: str, given: Any) -> Angle:
+    """Parse a light sheet's angle, along y unless x is named, into degrees between 0 and 180."""
     (axis, angle), *others = parse_rotation(name, given, "y")
     if others or axis == "Z":
         raise ResampError(f"`{name}={given!r}`: give one angle, along x or y")

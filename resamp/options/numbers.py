@@ -1,4 +1,4 @@
-"""Single numbers, read exactly from a flag's text or from a Python value."""
+"""Parsers for single numbers, which read a flag's text or a Python value exactly."""
 
 import math
 import re
@@ -17,6 +17,8 @@ _WHOLE_PATTERN = r"(?a)\s*[+-]?\d{1,30}\s*"
 
 
 class Distance(NamedTuple):
+    """A length with its unit."""
+
     number: Fraction
     # None stands for the file's own unit.
     unit: str | None
@@ -28,7 +30,7 @@ def is_sequence(given: Any) -> bool:
 
 
 def split_list(name: str, given: Any) -> list[Any]:
-    """The items of a sequence, or of text with commas. One number is a list of one."""
+    """Split a sequence, or text with commas, into a flat list. One number is a list of one."""
     if isinstance(given, str):
         return given.strip().strip("()[]").split(",")
     if not is_sequence(given):
@@ -37,7 +39,7 @@ def split_list(name: str, given: Any) -> list[Any]:
 
 
 def parse_fraction(name: str, given: Any) -> Fraction:
-    """0.5, 1/3 or 50%."""
+    """Parse a number such as 0.5, 1/3 or 50% into an exact fraction."""
     if not isinstance(given, str):
         number = to_fraction(f"`{name}`", given)
         # A float that is no simple fraction means the decimal that was typed, as a flag does.
@@ -63,7 +65,7 @@ def _not_positive_error(name: str, given: Any) -> ResampError:
 
 
 def parse_whole_number(name: str, given: Any) -> int:
-    """A number of pixels, which may be negative."""
+    """Parse a whole number of pixels, which may be negative."""
     if type(given) is int:
         return given
     if isinstance(given, str):
@@ -76,13 +78,14 @@ def parse_whole_number(name: str, given: Any) -> int:
 
 
 def parse_length(name: str, given: Any) -> int:
+    """Parse a whole number above 0."""
     if (length := parse_whole_number(name, given)) <= 0:
         raise _not_positive_error(name, given)
     return length
 
 
 def parse_distance(name: str, given: Any) -> Distance:
-    """2, 0.5mm or 2.2A."""
+    """Parse a positive length with an optional unit, such as 2, 0.5mm or 2.2A."""
     if not isinstance(given, str):
         return Distance(parse_positive(name, given), None)
     number, unit = re.split(r"(?=[^\d.]*\Z)", given.strip().lower(), maxsplit=1)
@@ -94,7 +97,7 @@ def parse_distance(name: str, given: Any) -> Distance:
 
 
 def parse_number(name: str, given: Any) -> float:
-    """A pixel's value. A whole number stays an int, which is exact beyond 2^53."""
+    """Parse any number, such as a pixel's value. An int stays one, so it is exact beyond 2^53."""
     is_whole = (
         re.fullmatch(_WHOLE_PATTERN, given)
         if isinstance(given, str)
@@ -104,11 +107,12 @@ def parse_number(name: str, given: Any) -> float:
         number = int(given) if is_whole else float(given)
     except (TypeError, ValueError):
         raise ResampError(f"`{name}`: {given!r} is not a number") from None
-    # One NaN serves for all, since as a key it equals only itself.
+    # Always the same NaN object: a cache key that holds a NaN matches only that very object.
     return math.nan if number != number else number
 
 
 def parse_pair(name: str, given: Any, example: str) -> tuple[float, float]:
+    """Parse two finite numbers. ``example`` is shown in the error message."""
     parts = split_list(name, given)
     if len(parts) != 2:
         raise ResampError(

@@ -5,6 +5,7 @@ from resamp.options import geometry, numbers, sides, values
 from resamp.options.declaration import Option, Options, ValueType
 from resamp.options.values import FILE, FILES, ON_OR_OFF, SWITCH, word_type
 
+# The headings of sections in ``--help``.
 SIZE, FILTER, STEPS, ONNX = "Size", "Filter", "Steps, in their order", "ONNX's other attributes"
 _LIKE = word_type(CHOICES["like"], "LIBRARY")
 _MODE_HELP = (
@@ -17,7 +18,7 @@ def _choices_help(keyword: str) -> str:
 
 
 class ValueOptions(Options):
-    """What all four take."""
+    """The options that resize, convert, warp and clip all take."""
 
     nodata = Option(
         ValueType(values.parse_nodata, "VALUE"),
@@ -34,6 +35,8 @@ class ValueOptions(Options):
 
 
 class ConvertOptions(ValueOptions):
+    """The options of convert: the steps that need no interpolation. Resize takes them too."""
+
     set_spacing = Option(
         ValueType(sides.parse_voxel_size, "SIZE"),
         STEPS,
@@ -110,6 +113,8 @@ class ConvertOptions(ValueOptions):
 
 
 class ResizeOptions(ConvertOptions):
+    """The options of resize: the size and the filter, in addition to those of convert."""
+
     size = Option(
         ValueType(sides.parse_size, "WxH[xD]"),
         SIZE,
@@ -213,6 +218,8 @@ GRID = "The output's grid"
 
 
 class WarpOptions(ValueOptions):
+    """The options of warp: registrations, rotations and matrices, and ONNX's GridSample."""
+
     reference = Option(
         FILE,
         REGISTRATION,
@@ -297,6 +304,8 @@ BOUNDS = "Bounds"
 
 
 class ClipOptions(ValueOptions):
+    """The options of clip: the ways to give its bounds, and whether to rescale."""
+
     min = Option(ValueType(numbers.parse_number, "A"), BOUNDS, "The lower bound.  [default: none]")
     max = Option(ValueType(numbers.parse_number, "B"), BOUNDS, "The upper bound.  [default: none]")
     percentile = Option(

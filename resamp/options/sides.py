@@ -1,4 +1,4 @@
-"""A value for each side or axis: 640x480, z=40,y=256, or a list in array order."""
+"""Parsers for options with a value for each axis: 640x480, z=40,y=256, or a list in array order."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,9 +14,9 @@ ISOTROPIC = "iso"
 
 
 class Sides(NamedTuple, Generic[T]):
-    """Values for some of an image's axes, in one of three forms."""
+    """Values for some of an image's axes. Only one of the first three fields is set."""
 
-    # By axis letter.
+    # Pairs of an axis letter and its value.
     named: tuple[tuple[str, T], ...] = ()
     # One value for every spatial axis.
     every: T | None = None
@@ -29,7 +29,10 @@ class Sides(NamedTuple, Generic[T]):
 def _parse_sides(
     name: str, given: Any, parse_item: Callable[[str, Any], T], may_leave_one_out: bool = False
 ) -> Sides[T]:
-    """Text, a mapping by axis letter, a sequence with x first, or one value."""
+    """Parse "WxHxD", "z=…,y=…", a mapping by axis letter, a sequence with x first, or one value.
+
+    With ``may_leave_one_out``, either x or y may be empty, as in "640x".
+    """
     items: Sequence[Any]
     if isinstance(given, Mapping):
         return _parse_named(name, given, list(given.items()), parse_item)
@@ -64,6 +67,7 @@ def _parse_sides(
 def _parse_named(
     name: str, given: Any, pairs: Sequence[tuple[Any, Any]], parse_item: Callable[[str, Any], T]
 ) -> Sides[T]:
+    """Parse (letter, value) pairs, and refuse an axis that is named twice."""
     letters = [str(letter).strip().upper() for letter, _ in pairs]
     if not pairs or len(set(letters)) < len(letters) or any(len(each) != 1 for each in letters):
         raise ResampError(f"`{name}={given!r}`: name each axis once, by its letter: z=…,y=…")
@@ -72,6 +76,7 @@ def _parse_named(
 
 
 def _parse_listed(name: str, given: Any, parse_item: Callable[[str, Any], T]) -> Sides[T]:
+    """Parse a value for every axis, in array order."""
     if isinstance(given, str) and "," not in given and re.search("[xX×]", given):
         raise ResampError(
             f"`{name}={given!r}`: write commas in array order, or use `size`, x first"
@@ -80,11 +85,12 @@ def _parse_listed(name: str, given: Any, parse_item: Callable[[str, Any], T]) ->
 
 
 def _is_list_text(given: Any) -> bool:
+    """Whether it is text such as "1,1,2,2", with commas but no axis names."""
     return isinstance(given, str) and "," in given and "=" not in given
 
 
 def parse_size(name: str, given: Any) -> Sides[int]:
-    """A lone number is the length of a line, and suits no picture."""
+    """Parse a size in pixels. A lone number is the length of a 1-D array, and suits no picture."""
     return _parse_sides(name, given, numbers.parse_length, may_leave_one_out=True)
 
 
@@ -93,6 +99,7 @@ def parse_shape(name: str, given: Any) -> Sides[int]:
 
 
 def parse_scale(name: str, given: Any) -> Sides[Fraction]:
+    """Parse scale factors: one for all, some by side or by name, or a list for every axis."""
     # Space has three sides, so more scales than that can only be one for each axis.
     if _is_list_text(given) or (is_sequence(given) and len(given) > 3):
         return _parse_listed(name, given, numbers.parse_positive)
@@ -113,6 +120,7 @@ def _parse_bin_factor(name: str, given: Any) -> int:
 
 
 def parse_extent(name: str, given: Any) -> Sides[int]:
+    """Parse the size to crop or pad to, which must name its sides among x, y and z."""
     sides = parse_size(name, given)
     if sides.every is not None:
         raise ResampError(f"`{name}={given!r}` names no side: write x first, such as 224x224")
@@ -129,7 +137,7 @@ def parse_multiple(name: str, given: Any) -> Sides[int]:
 
 
 def parse_voxel_size(name: str, given: Any) -> Sides[Distance]:
-    """A unit at the end serves every number that has none."""
+    """Parse a voxel size. A unit on the last number applies to every number that has none."""
     sides = _parse_sides(name, given, numbers.parse_distance)
     if any(letter not in "XYZ" for letter, _ in sides.named):
         raise ResampError(f"`{name}={given!r}`: only x, y and z have a spacing")
@@ -139,13 +147,14 @@ def parse_voxel_size(name: str, given: Any) -> Sides[Distance]:
 
 
 def parse_spacing(name: str, given: Any) -> Sides[Distance] | str:
+    """Parse a voxel size, or the word "iso"."""
     if isinstance(given, str) and given.strip().lower() == ISOTROPIC:
         return ISOTROPIC
     return parse_voxel_size(name, given)
 
 
 def parse_chunks(name: str, given: Any) -> Sides[int]:
-    """Unlike the others, a sequence has every axis, in array order."""
+    """Parse a chunk size. Here, unlike in a size, a sequence has every axis, in array order."""
     if _is_list_text(given) or (is_sequence(given) and len(given) > 1):
         return _parse_listed(name, given, numbers.parse_length)
     return _parse_sides(name, given, numbers.parse_length)

@@ -1,4 +1,4 @@
-"""The declarations by the function or method that takes them: ``resamp.OPTIONS``."""
+"""``resamp.OPTIONS``: the declared options of each public function or method, by its name."""
 
 from resamp.options.files import BatchOptions, InputOptions, OutputOptions
 from resamp.options.operations import ClipOptions, ConvertOptions, ResizeOptions, WarpOptions

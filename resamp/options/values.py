@@ -1,4 +1,4 @@
-"""Options that are words, switches, files, or say something of the pixels' values."""
+"""Parsers and types for options that are words, switches, files or pixel values."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from resamp.core.filters import MODES
 from resamp.options import numbers
 from resamp.options.declaration import ValueType
 
+# Words that some options take in place of a number or a name.
 ALL, AUTO, MEAN, NONE = "all", "auto", "mean", "none"
 # A number for each channel, or one for all; or AUTO.
 PerChannel = tuple[float, ...] | str
@@ -22,14 +23,14 @@ _LEVELS_LIMIT = 10_000
 
 
 class Modes(NamedTuple):
-    """The filter of all axes, if one was named, and those of single axes by their letters."""
+    """The parsed `mode`: a filter for all axes, if one was named, and any for single axes."""
 
     default: str | None = None
     by_axis: tuple[tuple[str, str], ...] = ()
 
 
 def parse_word(name: str, given: Any, allowed: Sequence[str]) -> str:
-    """One of the allowed words, in any letter case."""
+    """Parse one of the allowed words, in any letter case."""
     word = given.strip().lower() if isinstance(given, str) else None
     if word is None or word not in allowed:
         raise ResampError(f"unknown `{name}` {given!r}: use one of {', '.join(allowed)}")
@@ -37,6 +38,7 @@ def parse_word(name: str, given: Any, allowed: Sequence[str]) -> str:
 
 
 def word_type(allowed: Sequence[str], metavar: str = "") -> ValueType[str]:
+    """Build the type of an option that takes one of these words."""
     metavar = metavar or f"[{'|'.join(allowed)}]"
     return ValueType(partial(parse_word, allowed=allowed), metavar, allowed)
 
@@ -48,10 +50,11 @@ def parse_switch(name: str, given: Any) -> bool:
 
 
 def take_as_given(name: str, given: Any) -> Any:
-    """For what the library reads later, such as a file or an array."""
+    """Return the value unchecked. The library reads it later, as it does a file or an array."""
     return given
 
 
+# A switch has one flag. An on/off option also has a --no-… flag.
 SWITCH = ValueType(parse_switch, form="switch")
 ON_OR_OFF = ValueType(parse_switch, form="on/off")
 FILE = ValueType(take_as_given, "FILE", form="path")
@@ -59,7 +62,7 @@ FILES = ValueType(take_as_given, "FILE", form="paths")
 
 
 def parse_modes(name: str, given: Any) -> Modes:
-    """``bspline,z=nearest``."""
+    """Parse a filter for all axes and any for single ones, as in "bspline,z=nearest"."""
     if isinstance(given, Mapping):
         pairs = [(str(axis), mode) for axis, mode in given.items()]
     else:
@@ -75,7 +78,7 @@ def parse_modes(name: str, given: Any) -> Modes:
 
 
 def parse_dtype(name: str, given: Any) -> str:
-    """The type's name, from anything that NumPy takes for one."""
+    """Parse anything that NumPy takes for a dtype into the name of a supported one."""
     given = given.strip().lower() if isinstance(given, str) else given
     if not isinstance(given, str) or given not in TYPES:
         import numpy as np
@@ -86,12 +89,14 @@ def parse_dtype(name: str, given: Any) -> str:
 
 
 def parse_nodata(name: str, given: Any) -> float | str:
+    """Parse a number, or the word "none"."""
     if isinstance(given, str) and given.strip().lower() == NONE:
         return NONE
     return numbers.parse_number(name, given)
 
 
 def parse_per_channel(name: str, given: Any) -> PerChannel:
+    """Parse finite numbers, one for each channel or one for all, or the word "auto"."""
     if isinstance(given, str) and given.strip().lower() == AUTO:
         return AUTO
     items = numbers.split_list(name, given)
@@ -102,7 +107,7 @@ def parse_per_channel(name: str, given: Any) -> PerChannel:
 
 
 def parse_fill(name: str, given: Any) -> float | tuple[float, ...] | str:
-    """One value, one for each channel, or MEAN."""
+    """Parse one value, one for each channel, or the word "mean"."""
     if isinstance(given, str) and given.strip().lower() == MEAN:
         return MEAN
     values = tuple(numbers.parse_number(name, item) for item in numbers.split_list(name, given))
@@ -112,6 +117,7 @@ def parse_fill(name: str, given: Any) -> float | tuple[float, ...] | str:
 
 
 def parse_divisors(name: str, given: Any) -> PerChannel:
+    """Parse as ``parse_per_channel`` does, but refuse a number that is not positive in float32."""
     values = parse_per_channel(name, given)
     if isinstance(values, tuple) and min(values) < _SMALLEST_FLOAT32:
         raise ResampError(f"`{name}` divides, so each number must be above 0, not {min(values):g}")
@@ -127,7 +133,7 @@ def parse_percentiles(name: str, given: Any) -> tuple[float, float]:
 
 
 def parse_window(name: str, given: Any) -> tuple[float, float]:
-    """The bounds of a window that is given by its level and its width."""
+    """Parse a window's level and width, and return its lower and upper bound."""
     level, width = numbers.parse_pair(name, given, "40,400")
     if width <= 0:
         raise ResampError(f"`{name}={given!r}` is LEVEL,WIDTH: the width must be above 0")
@@ -142,6 +148,7 @@ def parse_quality(name: str, given: Any) -> int:
 
 
 def parse_levels(name: str, given: Any) -> int | str:
+    """Parse a number of pyramid levels, or the word "auto"."""
     if isinstance(given, str) and given.strip().lower() == AUTO:
         return AUTO
     with suppress(ResampError):
@@ -151,16 +158,17 @@ def parse_levels(name: str, given: Any) -> int | str:
 
 
 def parse_series(name: str, given: Any) -> int | str:
-    """A number or a name, which only the file can check; or ALL, in any letter case."""
+    """Recognise the word "all". Any other number or name is left for the file's reader to check."""
     return ALL if isinstance(given, str) and given.strip().lower() == ALL else given
 
 
 def parse_any_word(name: str, given: Any) -> str:
-    """A word or a number that only the output's format can check, such as a compression."""
+    """Return the value as lower-case text, such as a compression that only a format can check."""
     return str(given).strip().lower()
 
 
 def parse_threads(name: str, given: Any) -> int | None:
+    """Check a number of threads. None stands for all that are available."""
     if given is None or (type(given) is int and given > 0):
         return given
     if not isinstance(given, Integral) or given < 1:

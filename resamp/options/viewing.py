@@ -9,11 +9,12 @@ from resamp.options.values import FILE, word_type
 
 VIEW = "View"
 PROJECTIONS = ("max", "mean")
+# The limits on the width and the height of the picture, in pixels.
 SMALLEST_SIDE, LARGEST_SIDE = 16, 8192
 
 
 def parse_position(name: str, given: Any) -> tuple[tuple[str, int], ...]:
-    """An index for each named axis, as in x=40,z=12,t=3."""
+    """Parse an index for each named axis, as in x=40,z=12,t=3."""
     refusal = ResampError(f"`{name}={given!r}`: give one index for each named axis, as in x=40,t=3")
     try:
         spans = geometry.parse_crop(name, given)
@@ -28,7 +29,7 @@ def parse_position(name: str, given: Any) -> tuple[tuple[str, int], ...]:
 
 
 def parse_picture_size(name: str, given: Any) -> tuple[int | None, int | None]:
-    """The width and the height, of which one may be left open."""
+    """Parse the picture's width and height, of which one may be left open."""
     size = dict(sides.parse_size(name, given).named)
     if not size or not size.keys() <= {"X", "Y"}:
         raise ResampError(f"`{name}={given!r}`: give the picture's width or height, as in 1200x")
@@ -40,6 +41,8 @@ def parse_picture_size(name: str, given: Any) -> tuple[int | None, int | None]:
 
 
 class ViewOptions(Options):
+    """The options of view: what to show, and how large."""
+
     at = Option(
         ValueType(parse_position, "x=N,..."),
         VIEW,

@@ -1,4 +1,4 @@
-"""Fills outputs that take their blocks in any order, level by level, here or on a cluster."""
+"""Writes pyramids to stores that take their blocks in any order, locally or on a cluster."""
 
 import itertools
 import math
@@ -21,40 +21,46 @@ from resamp.runtime.threads import default_threads, ordered_map
 if TYPE_CHECKING:
     from distributed import Client
 
+# The most that the writing threads may hold together, unless one alone needs more.
 WRITER_THREADS_BYTES = 80 * budget.MIB
 
 
 class BlockStore(NamedTuple):
-    """One level of an output. Its blocks are numbered in C order."""
+    """The storage for one pyramid level of an output. Its blocks are numbered in C order."""
 
-    # Reads what has been written.
+    # Reads back what has been written.
     stored: LazyArray
     # A pixel's size along each axis, in pixels of the full size.
     factors: tuple[float, ...]
+    # The shape of the blocks that ``write`` takes.
     block: tuple[int, ...]
-    # Takes a region, its values and optionally threads. It must pickle, and holds ``write_bytes``
-    # on each thread.
+    # Stores a block, given its region, its values and optionally a number of threads. It must
+    # pickle, and holds ``write_bytes`` on each thread.
     write: Callable[..., None]
     write_bytes: int
-    # Whether an earlier run has written a block, and the note that this one has.
+    # For resuming, by a block's number: ask whether an earlier run wrote it, and record that this
+    # run has.
     is_written: Callable[[int], bool]
     mark_written: Callable[[int], None]
 
 
+# A level's values, and the store that they go to.
 LevelToStore = tuple[Array | LazyArray, BlockStore]
 
 
 class Pyramid(NamedTuple):
-    """The first store gets the data, and each other the one before it, reduced."""
+    """An image's data, the stores of its levels, and the filter that makes the smaller levels."""
 
     data: Array | LazyArray
     stores: Sequence[BlockStore]
     mode: str
 
     def levels(self) -> list[LevelToStore]:
+        """Pair each store with its values: first the data, then each previous level downsampled."""
         sources = [self.data]
         finer: list[Array | LazyArray] = [store.stored for store in self.stores]
-        if isinstance(self.data, np.ndarray | RawFile):  # Reading it again beats decoding its copy.
+        # Reading uncompressed data again is faster than decoding their stored copy.
+        if isinstance(self.data, np.ndarray | RawFile):
             finer[0] = self.data
         for data, (fine, coarse) in zip(finer, itertools.pairwise(self.stores), strict=False):
             steps = list(map(operator.truediv, coarse.factors, fine.factors))
@@ -63,6 +69,7 @@ class Pyramid(NamedTuple):
 
 
 def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
+    """Compute and store every block of these pyramids that is not yet written, with progress."""
     images, client = [each.levels() for each in pyramids], settings.current().client
     levels = list(itertools.chain(*images))
     is_budgeted = client is None and budget.explicit() is not None
@@ -81,19 +88,26 @@ def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
 
 
 def _least_memory(data: Array | LazyArray, store: BlockStore) -> int:
+    """Return the fewest bytes with which a level can be computed and written."""
     reading = least_memory(data, store.block, 1) if isinstance(data, LazyArray) else 0
     return reading + store.write_bytes * _writer_threads(store)
 
 
 def _writer_threads(store: BlockStore) -> int:
-    """Large chunks get fewer threads, so that the least budget stays near one block's."""
+    """Return how many threads write blocks at once.
+
+    Large chunks get fewer threads, so that the least budget stays near that of one block.
+    """
     return max(min(default_threads(), WRITER_THREADS_BYTES // store.write_bytes), 1)
 
 
 def _store_levels(
     levels: Sequence[LevelToStore], client: "Client | None"
 ) -> Iterator[tuple[LevelToStore, int]]:
-    """Gives each block's level and number once it is stored and recorded."""
+    """Store these levels' blocks, and yield each one's level and number once it is recorded.
+
+    Blocks that an earlier run wrote are yielded first, without being written again.
+    """
     work = []
     for level in levels:
         data, store = level
@@ -120,23 +134,28 @@ def _store_levels(
 
 
 def _cluster_job(data: Any, store: BlockStore) -> cluster.Recipe:
+    """Describe the writing of one level as a job for a cluster's workers."""
     copies = 1 + -(-store.write_bytes // (math.prod(store.block) * data.dtype.itemsize))
     return cluster.Recipe(data, store.block, store.write, copies, budget.explicit())
 
 
 def _store_locally(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Iterator[int]:
+    """Compute and write the pending blocks in this process, and yield their numbers."""
     numbers = {bounds(block_region(data.shape, store.block, n)): n for n in pending}
     threads = _writer_threads(store)
 
     def groups(shape: Sequence[int]) -> Iterator[Region]:
-        """Neighbouring blocks are computed together, as they share much of their source."""
+        """Yield the regions to compute: whole groups, or the pending blocks of a partial one.
+
+        Neighbouring blocks are computed together, as they share much of their source.
+        """
         for group in split(whole(data.shape), shape):
             parts = list(split(group, store.block))
             wanted = [part for part in parts if bounds(part) in numbers]
             yield from [group] if wanted == parts else wanted
 
     def write_group(group: Region, values: Array) -> Iterator[int]:
-        """A block to a thread is faster than all threads on each block."""
+        """Write a group's blocks, one to a thread, which is faster than all threads on each."""
         parts = list(split(group, store.block))
 
         def write(part: Region) -> int:

@@ -1,4 +1,4 @@
-"""How much memory work may take, and the refusal of what cannot fit."""
+"""The memory budget: how much work may take, and the refusal of work that cannot fit."""
 
 import math
 
@@ -9,21 +9,22 @@ from resamp.pipeline import machine
 MIB = 2**20
 # Kept back from --max-memory for what no estimate covers: stacks, small buffers, late imports.
 MARGIN_BYTES = 24 * MIB
-# Added to the least budget that we name, as no two runs have quite the same resident size.
+# Added to the least budget that an error message suggests, as no two runs have quite the same
+# resident size.
 JITTER_BYTES = 4 * MIB
 # What loading the kernels and writing the output may add, when a step before them is refused.
 LATER_STEPS_BYTES = 128 * MIB
-# Without a budget, work this small is not worth asking the system about.
+# Without a budget, work of at most this size runs without asking the system what is free.
 SMALL = 64 * MIB
 
 
 def explicit() -> int | None:
-    """The budget that the user set, if any."""
+    """Return the budget that the user set, in bytes, or None if there is none."""
     return settings.current().max_memory
 
 
 def size_text(nbytes: int) -> str:
-    """A size as --max-memory takes it, rounded up."""
+    """Format a number of bytes as --max-memory takes it, rounded up, as in "400M"."""
     for letter, unit in (("T", 2**40), ("G", 2**30), ("M", MIB), ("K", 2**10)):
         if nbytes >= 10 * unit or (nbytes >= unit and nbytes % unit == 0):
             return f"{-(-nbytes // unit)}{letter}"
@@ -31,10 +32,11 @@ def size_text(nbytes: int) -> str:
 
 
 def allowance(minimum: int, what: str = "this job", later_bytes: int = 0) -> int:
-    """The further bytes that work may hold: ``least`` or more, or else a refusal.
+    """Return how many further bytes work may hold. Refuse if even ``minimum`` does not fit.
 
-    Without a budget it is half of what is free, and more only for work that needs more.
-    ``later`` is what steps that cannot be planned yet will need; a refusal allows for it.
+    Without a budget, this is half of the free memory, or ``minimum`` if that is more. ``what``
+    names the work in an error message. ``later_bytes`` is what steps that cannot be planned yet
+    will need: it is added to the budget that the message suggests.
     """
     budget = explicit()
     free = machine.available()
@@ -59,12 +61,12 @@ def allowance(minimum: int, what: str = "this job", later_bytes: int = 0) -> int
 
 
 def require_memory(nbytes: int, what: str) -> None:
-    """Refuse, before it is allocated, what the budget or the machine cannot hold."""
+    """Refuse an allocation in advance if the budget or the machine cannot hold it."""
     if not settings.current().granted and (nbytes > SMALL or explicit() is not None):
         allowance(nbytes, what, LATER_STEPS_BYTES)
 
 
 def make_room(nbytes: int) -> None:
-    """Have freed memory given back to the system, if so many more bytes would break the budget."""
+    """Give freed memory back to the system if this many more bytes would break the budget."""
     if (budget := explicit()) and machine.resident() + nbytes + MARGIN_BYTES > budget:
         machine.return_freed_memory()

@@ -1,4 +1,7 @@
-"""Memory that goes from tile to tile. The system zeroes fresh pages, more slowly than it reads."""
+"""Buffers that are reused from tile to tile.
+
+The system must zero fresh pages, which takes longer than reading a tile into them.
+"""
 
 import math
 import weakref
@@ -14,21 +17,27 @@ _SLACK_DIVISOR = 16
 
 
 class Buffers:
-    """For one use, such as a step's result. Memory is lent again once no array refers to it."""
+    """A pool of buffers for one purpose, such as one step's result.
+
+    A buffer is lent again once no array refers to it, so nothing has to be handed back.
+    """
 
     def __init__(self) -> None:
         self.release()
 
     def release(self) -> None:
+        """Forget all buffers. Each is freed once no array refers to it."""
+        # Each buffer, with a weak reference to the array that was last lent from it.
         self._loans: list[tuple[Array, weakref.ref[Array]]] = []
         self._largest = 0
 
     def peak_bytes(self, nbytes: int) -> int:
-        """The most that is resident from now until an array of that size has been lent and used."""
+        """Return the most that the pool holds until an array of this size is lent and used."""
         in_use = sum(loan() is not None for _, loan in self._loans)
         return max(in_use + 1, len(self._loans)) * max(self._largest, nbytes)
 
     def lend(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """Return an uninitialised array, in a free buffer if one is large enough."""
         nbytes = math.prod(shape) * dtype.itemsize
         if not nbytes or dtype.hasobject:
             return np.empty(shape, dtype)
@@ -37,7 +46,8 @@ class Buffers:
         self._largest = max(self._largest, nbytes)
         if memory is None:
             memory = np.empty(nbytes + nbytes // _SLACK_DIVISOR, np.uint8)
-        # By way of a memoryview, so that every view refers to the loan and not to the memory.
+        # Going through a memoryview makes every view refer to the loan, not to the buffer, so the
+        # weak reference stays alive for as long as any view does.
         loan = np.frombuffer(memory.data, np.uint8, nbytes)
         self._loans.append((memory, weakref.ref(loan)))
         return loan.view(dtype).reshape(shape)

@@ -1,7 +1,7 @@
-"""A lazy array's blocks, computed and consumed by the workers of a Dask cluster.
+"""Computes and consumes the blocks of a lazy array on the workers of a Dask cluster.
 
-The job is sent once, as a recipe. A task is the number of a block; its worker reads the source
-and hands the block to the consumer there, so no pixels travel between machines.
+A job's description is sent once, and each task is just the number of a block. Its worker reads the
+source and hands the block to the consumer there, so no pixels travel between machines.
 """
 
 from __future__ import annotations
@@ -35,37 +35,44 @@ from resamp.pipeline.tiler import Tiler
 if TYPE_CHECKING:
     from distributed import Client, Future
 
+# The timeout for connecting to the scheduler, for closing, and for fetching one result.
 CONNECT_SECONDS = 4
 # How long a job waits for a cluster without workers, which may be starting or restarting them.
 PATIENCE_SECONDS = 60.0
-# Dask spills at this share of a worker's memory limit, and soon after pauses and kills.
+# Dask spills at this fraction of a worker's memory limit, and soon after pauses and kills it.
 WORKER_MEMORY_FRACTION = 0.6
 # Tasks are submitted this many at a time: a scheduler takes minutes to drop tens of thousands.
 BATCH = 2048
+# The size of the blocks in a pass that only summarises the values.
 SUMMARY_BLOCK_BYTES = 64 * budget.MIB
 # What importing resamp and loading its kernels may add to a worker's resident size.
 WORKER_CODE_BYTES = 96 * budget.MIB
 # When no task has finished for this long, the cluster's health is checked.
 POLL_SECONDS = 1
 
+# Stands for a result that could not be fetched in time, and must be waited for again.
 _NOT_YET = object()
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """A job for the workers: a lazy array, the shape of its blocks, and what to do with each."""
+
     data: LazyArray
     block: tuple[int, ...]
     consume: Callable[[Region, Array], Any]
     # How many buffers of a block's size the consumer holds, the block included.
     copies: int
+    # The budget of each worker process, in bytes.
     max_memory: int | None = None
 
 
 @contextmanager
 def connected(address: Any) -> Iterator[Client]:
-    """A client of the scheduler at this address, or a refusal within seconds.
+    """Connect to the scheduler at this address for a ``with`` block, or refuse within seconds.
 
-    A caller's own client is used as it is, and stays open. A cluster stands for its address.
+    A caller's own client is used as it is, and stays open. A cluster object stands for its
+    scheduler's address.
     """
     if hasattr(address, "submit") and hasattr(address, "scheduler"):
         yield address
@@ -103,6 +110,7 @@ def connected(address: Any) -> Iterator[Client]:
 
 
 def check_source(data: Array | LazyArray) -> None:
+    """Refuse data whose source the workers cannot read, and warn of one that will be slow."""
     source = source_of(data)
     if not isinstance(source, LazyArray):
         raise ResampError(
@@ -119,7 +127,10 @@ def check_source(data: Array | LazyArray) -> None:
 
 
 def send(client: Client, job: Recipe) -> Future[Any]:
-    """A task that holds the recipe. Unlike scattered data, it is made again if its worker dies."""
+    """Send the job to the cluster as a task, and return that task's future.
+
+    Unlike scattered data, a task's result is made again if its worker dies.
+    """
     # The scheduler unpickles each task, and may lack resamp: so tasks name only Python's functions.
     pickled = pickle.dumps(_PickledJob(pickle.dumps(job)))
     with _translate_scheduler_errors():
@@ -127,7 +138,7 @@ def send(client: Client, job: Recipe) -> Future[Any]:
 
 
 def submit(client: Client, job_future: Any, numbers: Sequence[int]) -> list[Future[Any]]:
-    """One task for each block."""
+    """Submit a task for each of these blocks, and return their futures."""
     keys = [f"{job_future.key.replace('recipe', 'block')}-{number}" for number in numbers]
     with _translate_scheduler_errors():
         return client.map(operator.call, [job_future] * len(numbers), numbers, key=keys)
@@ -136,7 +147,10 @@ def submit(client: Client, job_future: Any, numbers: Sequence[int]) -> list[Futu
 def run_jobs(
     client: Client, jobs: Iterable[tuple[Recipe, Sequence[int]]]
 ) -> Iterator[tuple[int, int, Any]]:
-    """As blocks finish: the job's number, the block's, and the consumer's result."""
+    """Run jobs, each on the blocks with the given numbers, and relay the workers' warnings.
+
+    As each block finishes, yield the job's number, the block's number and the consumer's result.
+    """
 
     def batches() -> Iterator[dict[Future[Any], tuple[int, int]]]:
         for job_number, (job, numbers) in enumerate(jobs):
@@ -183,7 +197,7 @@ def run_jobs(
 
 @contextmanager
 def _translate_scheduler_errors() -> Iterator[None]:
-    """Dask tells of a lost connection by exceptions of many types."""
+    """Report any exception as a lost scheduler, which Dask signals by many types of exception."""
     try:
         yield
     except Exception as error:
@@ -197,7 +211,7 @@ def _scheduler_lost_error(error: BaseException) -> Interrupted:
 def summaries(
     address: Any, data: LazyArray, function: Callable[[Region, Array], Any]
 ) -> Iterator[Any]:
-    """The function's result for each block, in any order."""
+    """Apply a function to each block on the cluster, and yield the results in any order."""
     check_source(data)
     tiler = Tiler(data)
     unit = tiler.chunks if tiler.source.shape == data.shape else None
@@ -231,6 +245,11 @@ class _Watchdog:
 
 
 def _result(future: Future[Any]) -> Any:
+    """Fetch a finished task's result, or return ``_NOT_YET`` if it was lost with its worker.
+
+    Failures are translated into errors that say what to do.
+    """
+
     async def gather_result() -> Any:
         return await future.client.gather(future, asynchronous=True)
 
@@ -266,7 +285,10 @@ def _unpickle_job(version: str, pickled: bytes) -> _PickledJob:
 
 
 class _PickledJob:
-    """A recipe that travels between workers as its bytes, whatever its source has cached."""
+    """A job that travels between workers as its original bytes, whatever its source has cached.
+
+    Calling it with a block's number runs that block's task.
+    """
 
     def __init__(self, pickled: bytes) -> None:
         self.pickled = pickled
@@ -279,15 +301,17 @@ class _PickledJob:
 
     @cached_property
     def shared(self) -> Recipe:
+        """The job, unpickled once for all the tasks on this worker."""
         return pickle.loads(self.pickled)
 
     def for_one_task(self) -> Recipe:
-        # Tasks on one worker must not move each other's place in a stream.
+        """Return the job for one task, which gets its own copy if the source is sequential."""
+        # Tasks on one worker must not move each other's position in a stream.
         return pickle.loads(self.pickled) if Tiler(self.shared.data).sequential else self.shared
 
 
 def _run_task(number: int, job: _PickledJob) -> tuple[Any, ...]:
-    """The consumer's result, then any warnings, which nobody would see on a worker."""
+    """Run one task. Return the consumer's result, then any warnings, for the client to show."""
     warnings: set[str] = set()
 
     def keep(message: str) -> str:
@@ -300,6 +324,7 @@ def _run_task(number: int, job: _PickledJob) -> tuple[Any, ...]:
 
 
 def _consume_block(number: int, job: Recipe) -> Any:
+    """Compute one block within the task's share of memory, and pass it to the job's consumer."""
     tiler = Tiler(job.data, threads=1)  # Dask runs a task on each core already.
     region = block_region(job.data.shape, job.block, number)
     fixed_bytes = size(region) * job.data.dtype.itemsize * job.copies + tiler.overhead
@@ -313,12 +338,13 @@ def _consume_block(number: int, job: Recipe) -> Any:
 
 @functools.cache
 def _idle_bytes() -> int:
-    """The worker's resident size before its first task, with room for our code."""
+    """Return the worker's resident size before its first task, with room for our code."""
     machine.return_freed_memory()
     return machine.resident() + WORKER_CODE_BYTES + budget.MARGIN_BYTES
 
 
 def _task_allowance(minimum: int, max_memory: int | None) -> int:
+    """Return one task's share of the worker's memory. Refuse if the budget is below the minimum."""
     from distributed import get_worker
 
     worker = get_worker()

@@ -1,7 +1,7 @@
-"""The operators on Dask arrays: lazy, and with the in-memory bits for any chunking.
+"""Resize, GridSample, warp and Clip on Dask arrays: lazy, and bit-exact for any chunking.
 
-Each output chunk is a region of the plan for the whole array. Its task takes the input chunks
-that the region's source touches, so there is no overlap to choose and no seam.
+Each output chunk is a region of the plan for the whole array. Its task takes the input chunks that
+its source region touches, so there is no overlap to choose and no seam.
 """
 
 import bisect
@@ -38,6 +38,7 @@ DaskArray = dask.array.Array
 
 # Dask runs a task on each core already.
 THREADS = 1
+# The size of the chunks when one of our lazy arrays becomes a Dask array.
 CHUNK_BYTES = 32 * 2**20
 
 
@@ -66,9 +67,10 @@ def resize(x: Any, spec: ResizeSpec) -> DaskArray:
 
 
 def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> DaskArray:
-    """With a grid in memory, a task takes only the input chunks that its points touch.
+    """Sample a Dask array at the points of a grid, which is in memory or lazy.
 
-    A lazy grid's points are not known in time for that: each task gets whole spatial axes.
+    With a grid in memory, a task takes only the input chunks that its points touch. A lazy grid's
+    points are not known when the graph is built, so each task gets whole spatial axes.
     """
     x = _as_dask_array(x)
     is_grid_lazy = isinstance(grid, da.Array)
@@ -95,12 +97,13 @@ def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> DaskArray:
 
 
 def checked(x: Any) -> DaskArray:
-    """The Dask array, once its shape is known to be known, and it has no mask."""
+    """Return the input as a Dask array. Refuse one that has an unknown shape or a mask."""
     _checked_dtype(x := _as_dask_array(x))
     return x
 
 
 def warp(x: Any, plan: Plan, axes: Sequence[int]) -> DaskArray:
+    """Apply a warp's plan. The warped ``axes`` keep the input's chunk size."""
     chunks = list(x.chunks)
     for axis in axes:
         chunks[axis] = _regular_chunks(plan.out_shape[axis], x.chunksize[axis])
@@ -114,7 +117,7 @@ def clip(x: DaskArray, min: Any = None, max: Any = None) -> DaskArray:
 
 
 def from_lazy(data: Array | LazyArray) -> DaskArray:
-    """In chunks of whole source chunks, where the shape is still the source's."""
+    """Wrap data as a Dask array, in multiples of the source's chunks if the shape is unchanged."""
     if not isinstance(data, LazyArray) or not data.nbytes or not data.shape:
         return da.from_array(np.asarray(data))
     tiler = Tiler(data)
@@ -138,12 +141,14 @@ def _as_dask_array(x: Any) -> DaskArray:
 
 
 def _checked_dtype(x: DaskArray) -> np.dtype[Any]:
+    """Return the array's dtype in native byte order. Refuse a masked array."""
     if isinstance(x._meta, np.ma.MaskedArray):
         raise ResampError("a masked array's mask would be ignored: fill it first")
     return x.dtype.newbyteorder("=")
 
 
 def _regular_chunks(length: int, chunk_length: int) -> tuple[int, ...]:
+    """Cut an axis into chunks of this length and a shorter last one: 10 by 4 is (4, 4, 2)."""
     chunk_length = max(chunk_length, 1)
     full, rest = divmod(length, chunk_length)
     chunks = (chunk_length,) * full
@@ -151,6 +156,7 @@ def _regular_chunks(length: int, chunk_length: int) -> tuple[int, ...]:
 
 
 def _chunk_edges(chunks: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Return the indices at which the chunks start along each axis, followed by its length."""
     return [list(itertools.accumulate(lengths, initial=0)) for lengths in chunks]
 
 
@@ -159,6 +165,7 @@ def _chunk_region(edges: Sequence[Sequence[int]], index: Sequence[int]) -> Regio
 
 
 def _apply_plan(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]]) -> DaskArray:
+    """Build the Dask array of a plan's result, with a task for each of these output chunks."""
     if not math.prod(plan.out_shape):
         return da.empty(plan.out_shape, dtype=plan.out_dtype)
     name = f"{label}-{tokenize(x, plan, chunks)}"
@@ -184,7 +191,7 @@ def _apply_plan(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]])
 
 
 def _run_chunk(job: _ChunkJob, plan: Plan, *pieces: Array) -> Array:
-    """One output region, from the input chunks at these places."""
+    """Compute one output chunk, after assembling its source region from the input chunks."""
     source = np.empty(extent(job.source_region), job.source_dtype)
     for piece_region, piece in zip(job.piece_regions, pieces, strict=True):
         copy_overlap(np.asarray(piece), piece_region, source, job.source_region)
@@ -194,6 +201,7 @@ def _run_chunk(job: _ChunkJob, plan: Plan, *pieces: Array) -> Array:
 def _sample_with_lazy_grid(
     x: DaskArray, grid: DaskArray, spec: SampleSpec, dtype: np.dtype[Any]
 ) -> DaskArray:
+    """Build GridSample's result with a task for each batch item, channel chunk and grid chunk."""
     spatial = range(2, x.ndim)
     x = x.rechunk({0: 1} | dict.fromkeys(spatial, -1))
     grid = grid.rechunk({0: 1, grid.ndim - 1: -1})

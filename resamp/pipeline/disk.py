@@ -1,4 +1,4 @@
-"""Where temporary copies go, and the refusal of what a disk has no room for."""
+"""The folder for temporary files, and checks that a disk has room for what will be written."""
 
 import os
 import sys
@@ -7,12 +7,12 @@ from resamp.core.errors import ResampError
 from resamp.core.settings import current
 from resamp.pipeline.budget import MIB, SMALL, size_text
 
-# Measured data hardly ever compress further than the first; labels and masks than the second.
+# Compression ratios. Measured data hardly ever exceed the first, or labels and masks the second.
 USUAL_COMPRESSION, BEST_COMPRESSION = 10, 200
 
 
 def nearest_folder(path: str | os.PathLike[str]) -> str:
-    """The path itself, or else the innermost folder on the way to it that exists."""
+    """Return the path if it is a folder, or else its innermost ancestor that exists."""
     folder = os.path.abspath(path)
     while not os.path.isdir(folder) and folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
@@ -26,6 +26,7 @@ def scratch_folder() -> str:
 
 
 def free_disk(folder: str) -> int:
+    """Return the free bytes on the disk that holds this folder."""
     import shutil
 
     disk = shutil.disk_usage(folder)
@@ -34,7 +35,7 @@ def free_disk(folder: str) -> int:
 
 
 def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the output") -> None:
-    """Refuse what the disk that will hold this path has no room for."""
+    """Refuse if the disk that will hold this path has no room for this many bytes."""
     if nbytes >= MIB and nbytes > (free := free_disk(folder := nearest_folder(path))):
         raise ResampError(
             f"{what} needs {size_text(nbytes)} of disk, but {folder} has {size_text(free)} "
@@ -43,7 +44,11 @@ def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the out
 
 
 def require_compressed(path: str, nbytes: int, assume_compressible: bool) -> None:
-    """The loose check, for any format; one that does not compress makes an exact one itself."""
+    """Refuse an output of this uncompressed size if it would not fit even when compressed.
+
+    Unless ``assume_compressible``, a large output must also fit at the usual ratio. This loose
+    check suits any format; one that does not compress makes an exact check itself.
+    """
     what = f"an output of {size_text(nbytes)}, even if compressed {BEST_COMPRESSION} to 1,"
     require_disk(path, nbytes // BEST_COMPRESSION, what)
     if assume_compressible or nbytes < SMALL:

@@ -14,13 +14,18 @@ from resamp.pipeline.stream import blocks
 
 
 def file_stamp(path: str | os.PathLike[str]) -> tuple[int, ...]:
+    """Return a file's size and times, which change whenever its content does."""
     # The change time also moves when a file is overwritten and its modification time put back.
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class _HashingPickler(pickle.Pickler):
-    """Pickles by value, with the state of each file that is named, and without thread counts."""
+    """Hashes an object by pickling it by value into a digest.
+
+    The stamp of every file that it names is included. Thread counts are left out, since they do not
+    change a result.
+    """
 
     def __init__(self) -> None:
         self.digest = hashlib.sha256()
@@ -28,6 +33,7 @@ class _HashingPickler(pickle.Pickler):
         self.fast = True  # no memo: whether two equal objects are one must not matter
 
     def persistent_id(self, value: object) -> object:
+        """Return what to hash in place of a value, or None to pickle the value as usual."""
         if isinstance(value, str | os.PathLike) and os.path.isabs(value) and os.path.isfile(value):
             return repr(file_stamp(value)).encode() + os.fsencode(value)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -45,7 +51,10 @@ class _HashingPickler(pickle.Pickler):
 
 
 def fingerprint(*parts: object) -> str | None:
-    """None for a job that cannot be described, such as one with a local function in it."""
+    """Return a digest of these objects, their files' stamps and resamp's version.
+
+    Return None for a job that cannot be pickled, such as one with a local function in it.
+    """
     pickler = _HashingPickler()
     try:
         pickler.dump((VERSION, parts))

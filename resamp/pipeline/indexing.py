@@ -12,7 +12,10 @@ from resamp.pipeline.tiler import Tiler
 
 
 def indexed(data: Array | LazyArray, index: Any) -> Any:
-    """Numbers and slices need only the box that holds them; any other index needs everything."""
+    """Index an array as NumPy would, computing no more of a lazy one than is needed.
+
+    Integers and slices need only their bounding box. Any other index loads the whole array.
+    """
     if not isinstance(data, LazyArray):
         return data[index]
     items = list(index if isinstance(index, tuple) else (index,))
@@ -37,6 +40,7 @@ def indexed(data: Array | LazyArray, index: Any) -> Any:
 
 
 def _read_within_budget(data: LazyArray, region: Region) -> Array:
+    """Compute a region of a lazy array, in tiles if the budget requires it."""
     if region == whole(data.shape):
         return load(data)
     tiler, result_bytes = Tiler(data), size(region) * data.dtype.itemsize

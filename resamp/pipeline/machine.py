@@ -1,4 +1,4 @@
-"""What this process holds, and what the machine or its container has left."""
+"""Measures the memory that this process holds, and what its machine or container has left."""
 
 import os
 import sys
@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from resamp.runtime import cgroups
 
-# For a system that tells us nothing.
+# Fallbacks for a system that reports nothing.
 ASSUMED_RESIDENT_BYTES = 200 * 2**20
 ASSUMED_AVAILABLE_BYTES = 8 * 2**30
 
 
 def _read_counters(path: str) -> dict[str, int]:
-    """The "name value [kB]" lines of a kernel file, in bytes; empty when there is no such file."""
+    """Read the "name value [kB]" lines of a kernel file, in bytes. A missing file has none."""
     return {
         words[0].rstrip(":"): int(words[1]) * (1024 if words[-1] == "kB" else 1)
         for words in map(str.split, cgroups.lines(path))
@@ -21,7 +21,7 @@ def _read_counters(path: str) -> dict[str, int]:
 
 
 def resident() -> int:
-    """This process's resident bytes, mapped pages included."""
+    """Return this process's resident bytes, mapped pages included."""
     if size := _read_counters(f"{cgroups.PROC}/self/status").get("VmRSS"):
         return size
     try:
@@ -37,11 +37,12 @@ def resident() -> int:
 
 
 def available() -> int:
-    """The bytes that this process could still take without swapping or being killed."""
+    """Return the bytes that this process could still take without swapping or being killed."""
     return max(0, min(_free_in_machine(), *_free_in_cgroups(), _free_address_space()))
 
 
 def _free_in_machine() -> int:
+    """Return the machine's available bytes or, if it does not report them, its total."""
     if room := _read_counters(f"{cgroups.PROC}/meminfo").get("MemAvailable"):
         return room
     try:
@@ -51,17 +52,17 @@ def _free_in_machine() -> int:
 
 
 def _free_in_cgroups() -> Iterator[int]:
-    """The room under the limit of our control group and of each one above it."""
+    """Yield the bytes left under the limit of our control group, and of each one above it."""
     for folder in cgroups.folders("memory"):
         for limit_file, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
             limit = "".join(cgroups.lines(f"{folder}/{limit_file}"))
             if limit.isdecimal():  # else it is "max", or not there
-                # The page cache also counts as used, but gives way.
+                # The page cache is left out: it counts as used, but is freed on demand.
                 yield int(limit) - _read_counters(f"{folder}/memory.stat").get(used, 0)
 
 
 def _free_address_space() -> int:
-    """The room under ``ulimit -v``, which batch systems use."""
+    """Return the bytes left under ``ulimit -v``, which batch systems use."""
     if sys.platform != "linux":
         return sys.maxsize
     import resource

@@ -1,6 +1,8 @@
-"""A palette picture has two forms: its codes, beside a "palette", and the colours that they show.
+"""Converts a palette picture between its two forms: codes and colours.
 
-It opens as colours. These remember their codes, for the steps and formats that can keep them.
+The codes are indices into the metadata field "palette". The colours are the RGB or RGBA values that
+those look up. A palette picture opens as colours, whose lazy array remembers its codes, so that the
+steps and formats that can keep the codes do.
 """
 
 from collections.abc import Callable, Collection
@@ -16,11 +18,16 @@ from resamp.core.raster import Raster
 from resamp.plans import views
 from resamp.plans.pixelwise import Pixelwise, PixelwisePlan
 
+# The metadata keys that hold for only one of the two forms.
 _FORM_KEYS = ("palette", "nodata", "color", "alpha", "alpha_index")
 
 
 class Colours(Planned):
-    """``own`` is the metadata that are true only of the codes."""
+    """A lazy array of the colours that a palette's codes look up, which remembers those codes.
+
+    ``code_metadata`` has the fields that hold only for the codes: the palette, and any no-data
+    code.
+    """
 
     def __init__(self, codes: views.Data, own: dict[str, Any]) -> None:
         self.codes, self.own = codes, own
@@ -37,7 +44,7 @@ class Colours(Planned):
 
 
 class _PaletteCodes(Planned):
-    """Holds on to the colours, which may own the file that both are read from."""
+    """The codes behind a palette's colours. It keeps those alive, as they may own the file."""
 
     def __init__(self, colour_data: views.Data) -> None:
         colours = colours_behind(colour_data)
@@ -54,7 +61,10 @@ def _look_up(table: Array, codes: Array) -> Array:
 
 
 def colours_behind(data: views.Data) -> Colours | None:
-    """The palette's colours that these data are, if they still know their codes."""
+    """Return the palette colours that these data are, looking through reshapes that do nothing.
+
+    Return None if the data are not a palette's colours, or no longer know their codes.
+    """
     while isinstance(data, Planned) and data.source.shape == data.shape:
         if not isinstance(data.plan, views.ReshapePlan):
             break
@@ -63,12 +73,13 @@ def colours_behind(data: views.Data) -> Colours | None:
 
 
 def padded(palette: Array, count: int) -> Array:
-    """A copy with at least this many entries. The further ones are opaque black."""
+    """Return a copy of the palette with at least this many entries, padded with opaque black."""
     black = np.array([0, 0, 0, 255][: palette.shape[1]], np.uint8)
     return np.vstack([palette, np.tile(black, (max(count - len(palette), 0), 1))]).astype(np.uint8)
 
 
 def has_codes(image: Raster) -> bool:
+    """Whether it is a palette picture in the form of its codes."""
     return "palette" in image.metadata and "S" not in image.axes and image.dtype in ("u1", "u2")
 
 
@@ -78,11 +89,13 @@ def has_colours(image: Raster) -> bool:
 
 
 def _with_form(image: Raster, data: views.Data, axes: str, form_metadata: dict[str, Any]) -> Raster:
+    """Return the image with one form's data and metadata in place of the other's."""
     shared = {key: value for key, value in image.metadata.items() if key not in _FORM_KEYS}
     return Raster(data, axes, image.geometry, shared | form_metadata)
 
 
 def as_colours(image: Raster) -> Raster:
+    """Convert a palette picture from codes to colours. Any other image is returned as it is."""
     if not has_codes(image):
         return image
     code_metadata = {
@@ -94,7 +107,7 @@ def as_colours(image: Raster) -> Raster:
 
 
 def as_codes(image: Raster) -> Raster:
-    """Any other image stays as it is."""
+    """Convert a palette picture from colours to codes. Any other image is returned as it is."""
     colours = colours_behind(image.data)
     if colours is None or image.axes[-1] != "S":
         return image
@@ -102,40 +115,41 @@ def as_codes(image: Raster) -> Raster:
 
 
 def codes_behind(data: views.Data) -> views.Data:
-    """The codes of data that are a palette's colours."""
+    """Return the codes of data that are a palette's colours."""
     return data.codes if isinstance(data, Colours) else _PaletteCodes(data)
 
 
 def move_codes(data: views.Data, move: Callable[[views.Data], views.Data]) -> Colours:
-    """Crop or turn a palette's colours by their codes, so that the result still knows them."""
+    """Apply a crop or a turn to the codes behind these colours, and return the new colours."""
     colours = colours_behind(data)
     assert colours
     return Colours(move(codes_behind(data)), colours.own)
 
 
 def for_format(image: Raster, types: Collection[str] = ("uint8",)) -> Raster:
-    """The codes, for a format that has a palette for these types."""
+    """Return the image as codes if a format's palette supports their dtype, or else unchanged."""
     coded = as_codes(image)
     return coded if coded.dtype.name in types else image
 
 
 def is_clear(image: Raster) -> bool:
-    """Whether the palette has alpha, which not every format's can hold."""
+    """Whether the image's palette has alpha, which not every format's palette can hold."""
     return np.shape(as_codes(image).metadata.get("palette", ()))[1:] == (4,)
 
 
 def held(image: Raster, types: Collection[str] = ("uint8",)) -> Array | None:
-    """The palette that a fitted image is to be written with."""
+    """Return the palette to write with the image, or None unless it is codes of these dtypes."""
     if not has_codes(image) or image.dtype.name not in types:
         return None
     return image.metadata["palette"][: 256**image.dtype.itemsize]
 
 
 def kept(image: Raster) -> set[str]:
+    """Return the metadata keys that a format with an 8-bit palette keeps: "palette", or none."""
     return set() if held(image) is None else {"palette"}
 
 
 def loaded(image: Raster, load: Callable[[views.Data], Array]) -> Raster | None:
-    """The same colours over codes that are in memory, if there are codes."""
+    """Load a palette picture's codes, and return its colours over them. None for other images."""
     coded = as_codes(image)
     return None if coded is image else as_colours(replace(coded, data=load(coded.data)))

@@ -1,4 +1,7 @@
-"""Running consecutive plans on one tile, in bands that fit the cache where the tile does not."""
+"""Runs consecutive plans on one tile, in cache-sized bands if their intermediates are large.
+
+A pass is a group of consecutive plans that run band by band together.
+"""
 
 import itertools
 import math
@@ -10,25 +13,28 @@ from resamp.core.plan import Plan, trace_regions
 from resamp.core.regions import Region, extent, size, split, within
 from resamp.runtime.threads import default_threads, for_each
 
-# The regions of the source and of each plan's output that one region of the result needs.
+# For one region of a result: the region needed of the source, then that of each plan's output.
 RegionTrace = list[Region]
 
-# Where a result between two plans would have more bytes than this, they run band by band.
+# Plans run band by band if a result between two of them would be larger than this.
 _BANDED_FROM = 4 << 20
-# In elements: small enough to stay in the cache, and large enough that Python's part is small.
+# The size of a band: small enough to stay in the cache, and large enough that Python's share of the
+# time is small.
 BAND = 1 << 20
-# Neighbouring bands both compute what a filter reaches across. They stay large enough for this.
+# Neighbouring bands both compute the halo that a filter reaches across. Bands stay large enough
+# that the work grows by no more than this factor.
 _MAX_WORK_RATIO = 1.25
-# The input of a plan that reduces is held in at most so many bands, which are never larger.
+# At most this many bands of a reduction's input are held at once. The limit on extra work does not
+# apply to them, so they are always cut down to the size of a band.
 _MAX_REDUCTION_BANDS = 6
-# An axis no longer than this holds a pixel's samples, and is not cut into bands.
+# An axis no longer than this is taken to hold a pixel's samples, and is not cut into bands.
 _MAX_SAMPLES = 4
 
 
 def split_passes(plans: Sequence[Plan]) -> list[tuple[int, int]]:
-    """The runs of plans that go band by band together.
+    """Group the plans into passes, and return the start and stop index of each.
 
-    One that searches runs on its own, unless its result is to be reduced.
+    A plan with data-dependent bounds runs on its own, unless a later plan reduces its result.
     """
     cuts = [
         k
@@ -45,7 +51,7 @@ def _has_reduction(plans: Sequence[Plan]) -> bool:
 def run_pass(
     plans: Sequence[Plan], source: Array, trace: RegionTrace, out: Array | None, threads: int | None
 ) -> Array:
-    """The last region of the trace, from a source that holds the first."""
+    """Compute the last region of the trace, from a source that holds the first."""
     if len(plans) == 1:
         return plans[0].run(source, trace[1], out, threads)
     if not _needs_bands(plans, trace):
@@ -78,7 +84,7 @@ def run_pass(
 
 
 def working_bytes(plans: Sequence[Plan], trace: RegionTrace, threads: int) -> int:
-    """The most that ``run_pass`` holds beside its source and its result."""
+    """Return the peak bytes that ``run_pass`` holds beside its source and its result."""
     workers = 1
     if len(plans) > 1 and _needs_bands(plans, trace):
         band = _middle_band(trace[-1], _band_shape(plans, trace[-1]))
@@ -91,12 +97,12 @@ def working_bytes(plans: Sequence[Plan], trace: RegionTrace, threads: int) -> in
         for plan, after, region in zip(plans, [*plans[1:], None], trace[1:], strict=True)
         if after and not (plan.is_view or after.lends_output_to(plan))
     ]
-    # Each is freed once the next has been made.
+    # Each intermediate is freed once the next has been made, so only two are alive at a time.
     return workers * (scratch + max(map(sum, itertools.pairwise([0, *intermediates, 0]))))
 
 
 def _worker_count(plans: Sequence[Plan], bands: int, threads: int) -> int:
-    """How many bands are in hand at once. Each of them gets its share of the threads."""
+    """Return how many bands are computed at once. Each gets its share of the threads."""
     return max(min(threads, bands, _MAX_REDUCTION_BANDS if _has_reduction(plans) else bands), 1)
 
 
@@ -110,7 +116,10 @@ def _estimated_trace(plans: Sequence[Plan], region: Region) -> RegionTrace:
 def _run_plans(
     plans: Sequence[Plan], values: Array, trace: RegionTrace, out: Array | None, threads: int | None
 ) -> Array:
-    """Run each plan once. One that only pads or reorders has the plan before it write in place."""
+    """Run each plan once, without bands.
+
+    A plan that only pads or reorders is not run: the plan before it writes into its output.
+    """
     outs: list[Array | None] = [None] * len(plans)
     outs[-1], finished = out, {}
     for k in range(len(plans) - 1, 0, -1):
@@ -136,7 +145,7 @@ def _needs_bands(plans: Sequence[Plan], trace: RegionTrace) -> bool:
 
 
 def _band_shape(plans: Sequence[Plan], region: Region) -> tuple[int, ...]:
-    """The region's shape, halved along whichever axis adds the least work, until it is small."""
+    """Choose the shape of a band: halve the region, where that adds least work, until it fits."""
 
     def sizes(band: tuple[int, ...]) -> list[int]:
         return list(map(size, _estimated_trace(plans, _middle_band(region, band))))
@@ -159,5 +168,6 @@ def _band_shape(plans: Sequence[Plan], region: Region) -> tuple[int, ...]:
 
 
 def _middle_band(region: Region, shape: tuple[int, ...]) -> Region:
+    """Return a band of this shape at the centre of the region, as a typical one for estimates."""
     starts = ((part.start + part.stop - n) // 2 for part, n in zip(region, shape, strict=True))
     return tuple(slice(low, low + n) for low, n in zip(starts, shape, strict=True))

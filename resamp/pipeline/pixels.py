@@ -1,4 +1,4 @@
-"""What a step may know of an image when it is bound: its type, and what its values mean."""
+"""``PixelFormat``: all that a step may know of an image when it chooses its kernels."""
 
 from __future__ import annotations
 
@@ -11,15 +11,19 @@ from resamp.core.dtypes import DType, full_range
 from resamp.core.raster import UNSCALED, Raster
 from resamp.pipeline import palettes
 
+# How an image is known to be a label map: it says so, or it only looks like one.
 DECLARED, GUESSED = "declared", "guessed"
-# What PNG's gAMA says of sRGB, and the numbers of two curves in its cICP chunk.
+# The value of PNG's gAMA chunk for sRGB, and the codes of two transfer curves in its cICP chunk.
 _SRGB_GAMMA, _CICP_LINEAR, _CICP_SRGB = 0.45455, 8, 13
 # A gamma that differs from sRGB's by less than this is taken to be sRGB.
 _GAMMA_TOLERANCE = 0.01
 
 
 class PixelFormat(NamedTuple):
-    """A kind of image. Images of one kind differ only in their size, place and content."""
+    """An image's dtype and axes, and the meaning of its values, as a hashable cache key.
+
+    Images with the same format differ only in their size, geometry and content.
+    """
 
     dtype: DType
     axes: str
@@ -29,10 +33,12 @@ class PixelFormat(NamedTuple):
     # The value of full white, and of full opacity.
     full_scale: float
     color: str | None = None
-    # Which sample is alpha, whether the colours are multiplied by it, and whether it is a mask.
+    # Which sample is alpha, whether the colours are multiplied by it, and whether it is a TIFF's
+    # mask.
     alpha: int | None = None
     is_premultiplied: bool = False
     is_masked: bool = False
+    # The slope and intercept that take stored values to real ones.
     scaling: tuple[float, float] = UNSCALED
     nodata: float | None = None
     # The ends of the range of DICOM's padding values.
@@ -41,21 +47,25 @@ class PixelFormat(NamedTuple):
     labels: str | None = None
     # Whether the values are a palette's codes.
     has_palette: bool = False
-    # For a palette's colours that still know their codes: the format of those.
+    # For a palette's colours that still know their codes: the format of those codes.
     codes: PixelFormat | None = None
-    # For codes: the first that is transparent.
+    # For a palette's codes: the first one that is fully transparent.
     clear_code: int | None = None
+    # Whether zero is white.
     is_inverted: bool = False
-    # The power of light that the values are, if they are not sRGB; or a curve that is not known.
+    # For values that are not sRGB: the power of linear light that they are, or else the cICP code
+    # of a curve that is not supported.
     gamma: float | None = None
     unknown_curve: int | None = None
-    # Whether 16 bits are measurements, as a gray scan's are, and not shades from black to white.
+    # Whether 16-bit values are measurements, as in a gray scan, rather than shades from black to
+    # white.
     is_scan: bool = False
     axes_guessed: bool = False
     # Whether Z was made by stacking colour pictures, which need not be slices.
     stacks_photos: bool = False
+    # Whether a GeoTIFF's bands differ in scale or offset, so that ``scaling`` cannot describe them.
     has_unlike_scales: bool = False
-    # The format before a step of the same call changed the type or the colours.
+    # The format before an earlier step of the same call changed the dtype or the colours.
     original: PixelFormat | None = None
 
     @property
@@ -68,7 +78,7 @@ class PixelFormat(NamedTuple):
         return self._replace(dtype=dtype, full_scale=full_range(dtype)[1])
 
     def with_shape(self, shape: tuple[int, ...]) -> PixelFormat:
-        """After a step that may have changed the number of channels or samples."""
+        """Return the format after a step that may have changed the count of channels or samples."""
         lengths = dict(zip(self.axes, shape, strict=True))
         result = self._replace(channels=lengths.get("C", 1), samples=lengths.get("S", 1))
         if result.samples == self.samples:
@@ -77,6 +87,7 @@ class PixelFormat(NamedTuple):
 
 
 def pixel_format(image: Raster) -> PixelFormat:
+    """Derive an image's pixel format from its data and its metadata."""
     pixels, metadata = bare_format(image.data, image.axes), image.metadata
     coded = palettes.as_codes(image) if pixels.samples > 2 else image
     if coded is not image:
@@ -111,7 +122,7 @@ def pixel_format(image: Raster) -> PixelFormat:
 
 
 def bare_format(data: Data, axes: str) -> PixelFormat:
-    """The format of an array of which nothing is known but its axes."""
+    """Return the format of an array that has no metadata."""
     channels = data.shape[axes.index("C")] if "C" in axes else 1
     samples = data.shape[axes.index("S")] if "S" in axes else 1
     return _bare_format(data.dtype, axes, channels, samples)
@@ -123,7 +134,10 @@ def _bare_format(dtype: DType, axes: str, channels: int, samples: int) -> PixelF
 
 
 def _transfer_curve(image: Raster) -> tuple[float | None, int | None]:
-    """In PNG's order: cICP, then a profile or the sRGB chunk, then gAMA."""
+    """Return the image's ``gamma`` and ``unknown_curve``. Both are None for sRGB.
+
+    The order of precedence is PNG's: cICP, then a profile or the sRGB chunk, then gAMA.
+    """
     metadata = image.metadata
     chunks, gamma = metadata.get("color_chunks") or {}, metadata.get("gamma")
     if curve := chunks.get(b"cICP", b"")[1:2]:

@@ -1,4 +1,9 @@
-"""One call's steps, planned for one image."""
+"""``Pipeline``: the steps of one call, planned for one image.
+
+Some steps need a pass over the values, such as for percentiles. That pass is called measuring, and
+it waits until the values are wanted. Until then the result is an outline: its shape, dtype and
+geometry are right, but its values are not.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +21,7 @@ from resamp.pipeline.summaries import load_if_small
 
 
 class AppliedStage(NamedTuple):
-    """A stage with the images on either side of it."""
+    """A stage, with its input image and its result."""
 
     stage: Stage
     source: Raster
@@ -24,7 +29,7 @@ class AppliedStage(NamedTuple):
 
 
 class Pipeline:
-    """Steps and their source. Making one checks them and plans them.
+    """A list of steps, planned for a source image. Constructing one checks the steps.
 
     That reads no values, unless they decide the result's shape, as in a crop to the foreground.
     """
@@ -32,11 +37,11 @@ class Pipeline:
     def __init__(
         self, steps: Sequence[Step], source: Raster, threads: int | None, is_outline: bool = False
     ) -> None:
-        """A source that ``is_outline`` is the result of steps that are still to be measured."""
-        # A step that reads values is replaced by those that do the same without reading.
+        """Plan the steps. ``is_outline`` says that the source itself is still to be measured."""
+        # A step that reads values is replaced below by steps that do the same without reading.
         self.steps, self.threads = steps, threads
         self.stages: list[Stage] = []
-        # The source, and the results of as many stages as have been described.
+        # The source, followed by the results of as many stages as have been described so far.
         self._images = [source]
         self._source_pixels = pixels = pixel_format(source)
         self.source_is_outline = self.is_outline = is_outline
@@ -55,6 +60,7 @@ class Pipeline:
         self.pixels, self.data = pixels, data
 
     def _plan(self, step: Step, pixels: PixelFormat, data: Data) -> Stage | None:
+        """Plan one step on the result so far. Return None if it has nothing to do."""
         if isinstance(step, PixelStep):
             return step.plan(pixels, data, self.threads)
         assert isinstance(step, ImageStep)
@@ -69,9 +75,10 @@ class Pipeline:
         return self._images[0]
 
     def outline(self) -> Raster:
-        """The result, without a pass over any values.
+        """Return the result with its geometry and metadata, without a pass over any values.
 
-        While it ``is_outline``, its shape, type and geometry are right, but its values are not.
+        While ``is_outline`` is true, its shape, dtype and geometry are right, but its values are
+        not.
         """
         images = self._images
         for stage in self.stages[len(images) - 1 :]:
@@ -83,13 +90,13 @@ class Pipeline:
         return images[-1]
 
     def grid_chain(self) -> GridChain:
-        """The grids that the pixels pass through."""
+        """Return the grids that the pixels pass through, and the maps between them."""
         axes, shape = self._source_pixels.axes, self.source.data.shape
         grids: list[Lengths] = []
         changes: list[GridChange] = []
         for stage in self.stages:
             change = stage.step.grid_change(stage) if isinstance(stage.step, PixelStep) else None
-            if change and not changes:  # Until now, steps may have named the axes anew.
+            if change and not changes:  # Earlier steps may have renamed the axes.
                 grids.append(spatial_lengths(axes, shape))
             axes, shape = stage.pixels.axes, stage.data.shape
             if change:
@@ -104,7 +111,10 @@ class Pipeline:
         return map(AppliedStage, self.stages, self._images, self._images[1:])
 
     def measure(self, source: Raster) -> None:
-        """Make the passes over the values that the stages need. ``source`` is now final."""
+        """Make the passes over the values that the stages need.
+
+        ``source`` is the final source, which replaces one that was only an outline.
+        """
         measure_together([self], [source])
 
     def _input_of(self, number: int) -> tuple[PixelFormat, Data]:
@@ -116,7 +126,10 @@ class Pipeline:
         return [number for number, stage in enumerate(self.stages) if stage.is_pending]
 
     def _replan_stage(self, number: int, step: PixelStep, pixels: PixelFormat, data: Data) -> None:
-        """Plan a stage again, with what was measured. Later stages go on reading the same link."""
+        """Plan a stage again with what was measured.
+
+        Its lazy array is changed in place, since later stages already refer to it.
+        """
         stage = self.stages[number]
         with quietly():
             final = step.plan(pixels, data, self.threads)
@@ -133,7 +146,7 @@ def _replace_step(steps: Sequence[Step], old: Step, new: Sequence[Step]) -> list
 
 
 def measure_together(pipelines: Sequence[Pipeline], sources: Sequence[Raster]) -> None:
-    """Measure pipelines of the same steps. Their statistics are those of all the images."""
+    """Measure pipelines that have the same steps, with statistics taken over all their images."""
     for numbers in zip(*(each._pending_numbers() for each in pipelines), strict=True):
         members = list(zip(pipelines, numbers, strict=True))
         first = pipelines[0].stages[numbers[0]].step
@@ -150,6 +163,7 @@ def measure_together(pipelines: Sequence[Pipeline], sources: Sequence[Raster]) -
 
 
 def _measure_stage(members: Sequence[tuple[Pipeline, int]]) -> None:
+    """Measure one stage jointly over these (pipeline, stage number) pairs, and replan each."""
     pipeline, number = members[0]
     step = pipeline.stages[number].step
     assert isinstance(step, PixelStep)
@@ -162,7 +176,7 @@ def _measure_stage(members: Sequence[tuple[Pipeline, int]]) -> None:
 
 
 def apply_steps(steps: Sequence[Step], image: Raster, threads: int | None = None) -> Raster:
-    """The lazy result of these steps, with whatever they need measured."""
+    """Plan and measure these steps on an image, and return the lazy result."""
     pipeline = Pipeline(steps, image, threads)
     pipeline.measure(image)
     return pipeline.outline()

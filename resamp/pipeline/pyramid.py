@@ -1,4 +1,4 @@
-"""Pyramids: each level is the one before it, halved."""
+"""Builds pyramids, in which each level is the one before it, halved."""
 
 import itertools
 import math
@@ -19,9 +19,9 @@ from resamp.pipeline.stream import blocks, load
 from resamp.plans.picking import picked
 from resamp.plans.resize import plan_resize
 
-# "auto" stops at the first level with no halved side longer than this.
+# In pixels. `levels="auto"` stops at the first level with no halved side longer than this.
 THUMBNAIL_SIDE = 256
-# Set aside from the start for the TIFF writer, so that a budget is refused before the work.
+# Set aside from the start for the TIFF writer, so that a small budget is refused before the work.
 TIFF_WRITER_BYTES = 32 * budget.MIB
 # Without a budget, a level stays in memory if it takes at most one part in this many of the
 # allowance. A larger one goes to a temporary file.
@@ -31,7 +31,10 @@ _WHOLE_STEP_TOLERANCE = 1e-6
 
 
 def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> list[tuple[int, ...]]:
-    """For each level after the first, the axes along which it is halved."""
+    """Return the axes that are halved for each level after the first.
+
+    ``levels`` and ``pyramid`` are the options of those names. Too many levels are refused.
+    """
     if levels is None:
         return []
     # The first level that each axis is halved for.
@@ -56,7 +59,7 @@ def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> li
 
 
 def _halvings_until_cubic(image: Raster) -> int:
-    """How often x and y are halved before their spacing is within √2 of z's."""
+    """Return how often x and y must be halved before their spacing is within √2 of z's."""
     if image.geometry is None or image.calibrated_axes != "XYZ":
         warn("`pyramid='iso'` takes the voxels as cubic: state their size with `set_spacing`")
         return 0
@@ -68,10 +71,10 @@ def _halvings_until_cubic(image: Raster) -> int:
 def downsample_level(
     data: Array | LazyArray, shape: Sequence[int], steps: Sequence[float], mode: str
 ) -> Planned:
-    """The next level, whose pixels are ``steps`` times as large.
+    """Plan the next level of a pyramid, whose pixels are ``steps`` times as large on each axis.
 
-    Whole steps are exact: a last pixel that is not whole is dropped or filled out, as the shape
-    says. Along any other axis both levels cover the same extent.
+    A whole step is kept exactly: a partial last pixel is dropped, or completed by repeating the
+    border, as ``shape`` says. Along any other axis both levels cover the same extent.
     """
     mode = "nearest" if data.dtype.kind not in "iuf" else mode
     scales, indices = {}, [np.arange(length) for length in data.shape]
@@ -97,9 +100,10 @@ def downsample_level(
 def stored_levels(
     image: Raster, levels: int | str | None, pyramid: str | None, mode: str
 ) -> Iterator[list[Array | LazyArray]]:
-    """A TIFF pyramid, full size first, each level computed once and kept until the end.
+    """Compute the levels of a TIFF pyramid, full size first, and keep them for a ``with`` block.
 
-    TIFF halves only y and x, and has no place for a level's offset: all cover the same extent.
+    Each level is computed only once. TIFF halves only y and x, and has no field for a level's
+    offset, so all levels cover the same extent.
     """
     halved_axes = halvings(image, levels, "xy")
     if (
@@ -119,6 +123,7 @@ def stored_levels(
 
 
 def _materialise(data: Array | LazyArray, stack: ExitStack) -> Array | LazyArray:
+    """Compute lazy data once: into memory if they are small, or else into a temporary file."""
     if not isinstance(data, LazyArray):
         return data
     if budget.explicit() is None and data.nbytes <= budget.allowance(0) // _IN_MEMORY_DIVISOR:

@@ -1,4 +1,7 @@
-"""Uncompressed arrays in files, read by region. Nothing is mapped: mapped pages stay resident."""
+"""Uncompressed arrays in files, read by region.
+
+Nothing is memory-mapped, because mapped pages stay resident and count against the budget.
+"""
 
 import math
 import os
@@ -16,17 +19,18 @@ from resamp.core.regions import Region, extent, slab_shape, split, whole, within
 from resamp.pipeline import disk
 from resamp.runtime.threads import default_threads, for_each
 
-# A call to the system costs as much as copying this many bytes, so shorter gaps are read through.
+# A system call costs as much as copying this many bytes, so shorter gaps are read, not skipped.
 SEEK_BYTES = 16 * 2**10
-# Gaps are read through a buffer that stays in the CPU's cache.
+# Rows with gaps are read through a buffer of this size, which stays in the CPU's cache.
 BUFFER_BYTES = 2**19
-# One thread cannot copy as fast as the page cache, or a fast disk, delivers.
+# A large read is cut into pieces of this size for a few threads, since one thread cannot copy as
+# fast as the page cache, or a fast disk, delivers.
 PIECE_BYTES = 8 * 2**20
 MAX_THREADS = 4
 
 
 def first_element(region: Region, shape: Sequence[int]) -> int:
-    """The place in C order of the region's first element."""
+    """Return the flat index, in C order, of the region's first element."""
     index = 0
     for part, length in zip(region, shape, strict=True):
         index = index * length + part.start
@@ -34,12 +38,15 @@ def first_element(region: Region, shape: Sequence[int]) -> int:
 
 
 def last_cut_axis(region: Region, shape: Sequence[int]) -> int:
-    """The innermost axis that the region does not cover; its runs in C order start there."""
+    """Return the innermost axis that the region does not cover, or 0 if it covers them all.
+
+    From that axis inward, the region is contiguous in C order.
+    """
     return max((k for k, n in enumerate(extent(region)) if n != shape[k]), default=0)
 
 
 class RawFile(LazyArray):
-    """An array stored in C order from ``offset`` on, in either byte order."""
+    """An array stored in a file in C order from the byte ``offset`` on, in either byte order."""
 
     takes_out = True
 
@@ -71,6 +78,7 @@ class RawFile(LazyArray):
         return open(self.path, "rb", buffering=0)
 
     def _read_into(self, file: IO[bytes], region: Region, out: Array) -> None:
+        """Read a region into ``out``, one contiguous run at a time, reading through short gaps."""
         if not region:
             return self._read_run(file, region, out)
         wide = self._widen(region)
@@ -90,7 +98,7 @@ class RawFile(LazyArray):
                 target[...] = rows[wanted]
 
     def _widen(self, region: Region) -> Region:
-        """The region with those inner axes made whole whose gaps are cheaper to read than skip."""
+        """Widen the region to all of each inner axis whose gaps are cheaper to read than skip."""
         while axis := last_cut_axis(region, self.shape):
             stride = math.prod(self.shape[axis + 1 :]) * self.stored.itemsize
             gap = (self.shape[axis] - extent(region)[axis]) * stride
@@ -100,6 +108,7 @@ class RawFile(LazyArray):
         return region
 
     def _read_run(self, file: Any, run: Region, into: Array) -> None:
+        """Read a region that is contiguous in the file."""
         file.seek(self.offset + first_element(run, self.shape) * self.stored.itemsize)
         rest = into.reshape(-1).view(np.uint8).data
         while rest:
@@ -109,7 +118,7 @@ class RawFile(LazyArray):
 
 
 class Spool(RawFile):
-    """An array kept in a temporary file, which has no name and so outlives no kill."""
+    """An array kept in a temporary file. The file has no name, so even a kill leaves nothing."""
 
     def __init__(self, shape: Sequence[int], dtype: DTypeLike) -> None:
         import tempfile
@@ -122,11 +131,12 @@ class Spool(RawFile):
         self.close = weakref.finalize(self, self._file.close)
 
     def append(self, block: Array) -> None:
-        """Add the next run in C order. All are added before any is read."""
+        """Write the next values in C order. All must be written before any is read."""
         self._file.write(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
         self._file.flush()
 
     def write_region(self, region: Region, values: Array) -> None:
+        """Write the values of any region, at their place in the file."""
         axis = last_cut_axis(region, self.shape)
         for run in split(region, (1,) * axis + extent(region)[axis:]):
             self._file.seek(first_element(run, self.shape) * self.dtype.itemsize)

@@ -1,4 +1,4 @@
-"""Tiles from a source that is only fast going forward, such as a gzip stream."""
+"""Random access to a source that is only fast going forward, such as a gzip stream."""
 
 import math
 
@@ -8,14 +8,15 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, extent, overlap, slab_shape, split, whole, within
 from resamp.pipeline.rawfile import Spool, first_element
 
+# The source is read in pieces of at most this size.
 PIECE_BYTES = 4 * 2**20
 
 
 class Rewindable(LazyArray):
-    """Decodes its source at most twice, however the regions are asked for.
+    """Wraps a sequential source so that it is decoded at most twice, in any order of reads.
 
-    Neighbouring tiles share a margin, so the last region is kept. A job that goes further back
-    (a flip, a rotation) is served from an uncompressed temporary copy.
+    Neighbouring tiles share a halo, so the previous region is kept. A job that goes further back,
+    such as a flip or a rotation, is served from an uncompressed temporary copy.
     """
 
     sequential = True
@@ -24,6 +25,7 @@ class Rewindable(LazyArray):
         self.source, self.shape, self.dtype = source, source.shape, source.dtype
         self.overhead = source.overhead + 2 * PIECE_BYTES
         self._previous: tuple[Region, Array] | None = None
+        # The flat index just past the last element that has been read from the source.
         self._position = 0
         self._spool: Spool | None = None
 
@@ -50,7 +52,7 @@ class Rewindable(LazyArray):
         return out
 
     def finish(self) -> None:
-        """Read to the end, where the checksum is: a crop must not pass damaged data."""
+        """Read to the end of the source, where its checksum is, so that a crop finds damage too."""
         self._previous = None
         if self._spool is not None:
             self._spool.close()
@@ -58,7 +60,7 @@ class Rewindable(LazyArray):
             self.source.read(_last_element(whole(self.shape)))
 
     def _copy_from_previous(self, region: Region, out: Array) -> Region:
-        """Copy the leading part of the region from the one that is kept; gives the rest."""
+        """Copy the start of the region from the previous one. Return the part still to be read."""
         if self._previous is None:
             return region
         previous, values = self._previous
@@ -77,6 +79,7 @@ class Rewindable(LazyArray):
         return list(split(region, slab_shape(self.shape, PIECE_BYTES // self.dtype.itemsize)))
 
     def _copy_to_spool(self) -> Spool:
+        """Decode the whole source into a temporary file."""
         spool = Spool(self.shape, self.dtype)
         for piece in self._pieces(whole(self.shape)):
             spool.append(self.source.read(piece))

@@ -1,4 +1,4 @@
-"""What a step offers the pipeline.
+"""The interface between a step, such as a crop or a resize, and the pipeline that plans it.
 
 Each decision is made as early as it can be. A step is made from the options, once for a call or a
 recipe. It is bound to a pixel format once for each kind of image, which chooses its kernels; the
@@ -21,21 +21,25 @@ from resamp.pipeline.pixels import PixelFormat
 
 
 class Step:
-    """A frozen dataclass. Steps are compared by identity, so that they are quick to look up."""
+    """The base class of steps, each of which is one operation on an image.
+
+    A subclass is a frozen dataclass. Steps are compared by identity, so that they are quick to look
+    up in a cache.
+    """
 
     # Whether ``resolve`` reads the image's values, since they decide the result's shape.
     reads_values: ClassVar[bool] = False
 
     def for_labels(self) -> Step | None:
-        """The step that takes an image's labels to the same grid; None if this moves nothing."""
+        """Return the step that takes a label map to the same grid; None if this moves no pixel."""
         return self
 
     def for_geometry(self) -> Step | None:
-        """The same for a pipeline that is only asked where its pixels lie."""
+        """Return the step to use when only the result's grid is wanted, or None to skip it."""
         return self.for_labels()
 
     def with_dtype(self, dtype: DType) -> Step:
-        """The same step, but giving this type, if it is the one that rounds the result."""
+        """Return this step with another output dtype, if it is the one that rounds the result."""
         return self
 
     def needs_image(self, pixels: PixelFormat) -> bool:
@@ -43,7 +47,7 @@ class Step:
         return False
 
     def resolve(self, image: Raster) -> Sequence[Step]:
-        """If it needs the image: the steps that do its work on this one."""
+        """Return the steps that do this one's work on this image. Called if ``needs_image``."""
         raise NotImplementedError
 
 
@@ -52,14 +56,14 @@ class Stage:
     """A step as it was planned for one image."""
 
     step: PixelStep | ImageStep
-    # Its lazy result.
+    # The format and the lazy values of its result.
     pixels: PixelFormat
     data: Data
     # What the step keeps of its binding and its plan, to describe or to export the result.
     details: Any = None
     # What is done beyond the step's own operation, such as "linear light".
     notes: tuple[str, ...] = ()
-    # Whether the result is only an outline until a pass has been made over the input's values.
+    # Whether the result's values are wrong until ``measure`` has made a pass over the input's.
     is_pending: bool = False
 
 
@@ -68,51 +72,52 @@ class ImageStep(Step):
 
     @abstractmethod
     def apply(self, image: Raster, threads: int | None) -> Raster:
-        """The lazy result."""
+        """Return the resulting image, whose values are lazy."""
 
     def applies_to(self, pixels: PixelFormat) -> bool:
+        """Whether the step has anything to do for an image of this format."""
         return True
 
     def notes(self, source: PixelFormat) -> tuple[str, ...]:
-        """The notes of its stage."""
+        """Return what is done beyond the step's own operation, for ``Stage.notes``."""
         return ()
 
     def attributes(self) -> dict[str, Any]:
-        """What ``--json`` and ``--dry-run`` say of it."""
+        """Return the step's settings, as ``--json`` and ``--dry-run`` report them."""
         return {}
 
 
 class PixelStep(Step):
     """A step that is planned from a pixel format and a shape alone."""
 
-    # The ONNX operator at its heart, if it has one.
+    # The ONNX operator that does its main work, if there is one.
     operator: ClassVar[str | None] = None
-    # Whether what ``measure`` finds are statistics. They are shared by the images of a plate, and
-    # the input is worth holding, since it is read again.
+    # Whether ``measure`` finds statistics. If so, the images of a plate share them, and the input
+    # is worth keeping in memory, since it is read again.
     finds_statistics: ClassVar[bool] = False
 
     @abstractmethod
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage | None:
-        """None if it has nothing to do. It reads no values."""
+        """Plan the step without reading any values. Return None if it has nothing to do."""
 
     @abstractmethod
     def describe(self, stage: Stage, image: Raster) -> Raster:
-        """The stage's result with its geometry and metadata, given its input's."""
+        """Return the stage's result with its geometry and metadata, given its input image."""
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
-        """What ``--json`` and ``--dry-run`` say of it."""
+        """Return the step's settings, as ``--json`` and ``--dry-run`` report them."""
         return {}
 
     def grid_change(self, stage: Stage) -> GridChange | None:
-        """How the result's grid lies on the input's, if the step moves any pixel."""
+        """Return the map from the result's grid to the input's; None if no pixel moves."""
         return None
 
     def mode_of(self, stage: Stage) -> str | None:
-        """Its filter, if it resamples."""
+        """Return the name of the stage's filter, or None if it does not resample."""
         return None
 
     def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> PixelStep:
-        """For a pending stage: the step with what it needs to know of these inputs' values."""
+        """Read these inputs' values for a pending stage. Return the step with what was found."""
         raise NotImplementedError
 
 
@@ -120,16 +125,16 @@ class Operation(NamedTuple):
     """The steps of one command, or of one call of a method."""
 
     steps: tuple[Step, ...]
-    # What they read beside the image.
+    # The files that the steps read beside the image, such as a reference.
     files: tuple[str, ...] = ()
     # The no-data value that the caller named, if any.
     nodata: float | str | None = None
 
     def for_labels(self) -> Operation:
-        """What takes an image's labels to the same grid."""
+        """Return the operation that takes a label map of the image to the same grid."""
         steps = (step.for_labels() for step in self.steps)
         return Operation(tuple(filter(None, steps)), self.files)
 
     def with_dtype(self, dtype: DType) -> Operation:
-        """The same steps, with their one rounding made to this type."""
+        """Return the same steps, with the one that rounds the result giving this dtype."""
         return self._replace(steps=tuple(step.with_dtype(dtype) for step in self.steps))

@@ -1,4 +1,4 @@
-"""A lazy array's values, block after block or all at once, within the budget."""
+"""Computes a lazy array's values within the memory budget, block by block or all at once."""
 
 import itertools
 import math
@@ -19,13 +19,14 @@ from resamp.pipeline.tiler import Tiler, compute_whole
 
 # More memory than this buys no speed, unless small tiles would read the source many times over.
 COMFORTABLE = 256 * budget.MIB
+# Blocks are allowed at least this size, however tight the budget.
 LEAST_BLOCK = budget.MIB
 # Decoding the source this many times over costs more than keeping a raw copy of it.
 COPY_ABOVE_REREADS = 2.5
 # The user is warned if a source larger than this is read more than this many times over.
 WARN_ABOVE_REREADS = 8
 WARN_ABOVE_SOURCE_BYTES = 1024 * budget.MIB
-# Blocks of an array that is in memory already; a strided one is copied this much at a time.
+# The size of the blocks of an array that is in memory. A strided one is copied this much at a time.
 VIEW_BYTES = 8 * budget.MIB
 # A division of the memory is good enough if it reads the source fewer times over than this.
 _ACCEPTABLE_REREADS = 1.2
@@ -45,10 +46,13 @@ _WARP_MAX_EXCESS = 4
 def blocks(
     data: Array | LazyArray, unit: Sequence[int] | None = None, *, copies: int = 1, reserve: int = 0
 ) -> Iterator[tuple[Region, Array]]:
-    """The data in blocks of whole units, the units in C order. A unit is one element by default.
+    """Yield the data as (region, values) blocks in C order, each contiguous and in native order.
+
+    A block consists of whole units, such as the chunks of an output. ``unit`` is their shape, and
+    is one element by default.
 
     The consumer holds ``copies`` buffers of a block's size, the block included, and ``reserve``
-    further bytes. A budget that is too small is refused here, before the first block.
+    further bytes. A budget that is too small is refused by this call, before the first block.
     """
     unit = unit or (1,) * data.ndim
     if not math.prod(data.shape):
@@ -67,7 +71,7 @@ def blocks(
 
 
 def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
-    """All of the data, if the budget and the machine have room for this many copies."""
+    """Compute all of the data. Refuse if the budget or the machine cannot hold this many copies."""
     if not isinstance(data, LazyArray):
         return data
     if not math.prod(data.shape):
@@ -81,7 +85,10 @@ def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
 
 
 def block_shape(shape: Sequence[int], unit: Sequence[int], elements: int) -> tuple[int, ...]:
-    """The largest run of whole units that has at most this many elements; one unit at least."""
+    """Return the largest block of whole units, consecutive in C order, within this many elements.
+
+    The block has at least one unit.
+    """
     unit = [min(u, n) for u, n in zip(unit, shape, strict=True)]
     grid = [-(-n // u) for n, u in zip(shape, unit, strict=True)]
     counts = slab_shape(grid, elements // math.prod(unit))
@@ -89,7 +96,11 @@ def block_shape(shape: Sequence[int], unit: Sequence[int], elements: int) -> tup
 
 
 class BlockStream:
-    """Shares the allowance between the blocks handed out and the tiles that fill them."""
+    """Computes a lazy array block by block, dividing the memory between blocks and tiles.
+
+    Constructing one chooses the block shape, ``block``. It may also load the source, or copy it to
+    a temporary file, if the tiles would otherwise read it many times.
+    """
 
     def __init__(
         self,
@@ -113,6 +124,7 @@ class BlockStream:
             )
 
     def blocks(self, regions: Iterable[Region]) -> Iterator[tuple[Region, Array]]:
+        """Compute each of these regions in turn, and yield it with its values."""
         total, done = math.prod(self.tiler.shape), 0
 
         def advance(elements: int) -> None:
@@ -129,7 +141,10 @@ class BlockStream:
             self.tiler.source.finish()
 
     def _choose_blocks(self, allowance: int) -> float:
-        """Choose the blocks and tiles; gives how many times over they read the source."""
+        """Choose the block and tile sizes. Return how many times over they read the source.
+
+        This starts from a comfortable amount of memory, and doubles it only to avoid rereading.
+        """
         trial = min(allowance, COMFORTABLE)
         while True:
             if (rereads := self._split_allowance(trial, _USUAL_PARTS)) < _ACCEPTABLE_REREADS:
@@ -141,7 +156,10 @@ class BlockStream:
             trial = min(allowance, 2 * trial)
 
     def _split_allowance(self, allowance: int, parts: int) -> float:
-        """Give the blocks one of so many parts of what is spare, and the tiles the rest."""
+        """Give the blocks one of so many parts of the spare memory, and the tiles the rest.
+
+        Return how many times over the source would then be read.
+        """
         tiler = self.tiler
         least_tile = tiler.least_memory()
         share = (allowance - least_tile) // parts
@@ -152,7 +170,7 @@ class BlockStream:
         return self._estimate_rereads() if isinstance(tiler.source, LazyArray) else 1.0
 
     def _align_block(self, block: Sequence[int]) -> tuple[int, ...]:
-        """Blocks that end where the source's chunks do if they can, and else are of one length."""
+        """Shrink a block to end on the source's chunks or, failing that, to divide axes evenly."""
         tiler = self.tiler
         chunks = tiler.chunks if tiler.source.shape == tiler.shape else None
         lengths = []
@@ -165,7 +183,7 @@ class BlockStream:
         return tuple(lengths)
 
     def _estimate_rereads(self) -> float:
-        """How many times over the source would be read, judged by the block in the middle."""
+        """Estimate how many times over the source would be read, from the middle block."""
         tiler = self.tiler
         starts = (n // 2 // b * b for n, b in zip(tiler.shape, self.block, strict=True))
         middle = tuple(slice(low, low + b) for low, b in zip(starts, self.block, strict=True))
@@ -178,7 +196,11 @@ class BlockStream:
         return share_of_work * size(everything) / sum(size(tile[-1]) for tile in tiles)
 
     def _copy_source(self, allowance: int) -> bool:
-        """Decode a source in chunks just once, into a temporary file, if the disk has room."""
+        """Decode a chunked source once, into a temporary file. Return whether this was done.
+
+        It is done only if over half of the source is needed, and the copy and the result together
+        take no more than half of the free disk.
+        """
         tiler, source = self.tiler, self.tiler.source
         if not isinstance(source, LazyArray) or not source.chunks:
             return False
@@ -198,7 +220,7 @@ class BlockStream:
         return True
 
     def _load_warp_source(self, allowance: int) -> int:
-        """Load a warp's source if it fits and much of it is needed; gives what memory is left.
+        """Load a warp's source if it fits and much of it is needed. Return the allowance left.
 
         Then no tile has to find its source region, which would compute its points twice.
         """
@@ -228,14 +250,16 @@ def _fill_region(
     on_tile: Callable[[int], None] | None = None,
     result_pool: Buffers | None = None,
 ) -> Array:
+    """Compute a region within an allowance that has already been checked against the budget."""
     with settings.using(granted=True):
         return _to_native_contiguous(tiler.fill(region, allowance, on_tile, result_pool))
 
 
 def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
-    """The fewest further bytes with which the data can be had in these units."""
+    """Return the fewest further bytes with which the data can be computed in these units."""
     tiler = _make_rewindable(Tiler(data))
-    # What a plan loads on first use (a kernel, a displacement field) is measured afterwards.
+    # Load now what a plan loads on first use (a kernel, a displacement field), so that it counts
+    # when the resident size is measured afterwards.
     with settings.using(granted=True):
         tile = tiler.least_memory()
         if budget.explicit() is not None and tile < COMFORTABLE:
@@ -249,7 +273,7 @@ def _least_block_bytes(tiler: Tiler, unit: Sequence[int]) -> int:
 
 
 def _is_small(data: LazyArray, copies: int) -> bool:
-    """Whether computing all of it at once is not worth asking the system about."""
+    """Whether the data can be computed at once, without asking the system what memory is free."""
     if budget.explicit() is not None:
         return False
     link: Array | LazyArray = data
@@ -263,6 +287,7 @@ def _is_small(data: LazyArray, copies: int) -> bool:
 
 
 def _make_rewindable(tiler: Tiler) -> Tiler:
+    """Wrap the tiler's source if it is sequential, so that tiles may be read in any order."""
     if isinstance(tiler.source, LazyArray) and tiler.source.sequential:
         tiler.replace_source(Rewindable(tiler.source))
     return tiler

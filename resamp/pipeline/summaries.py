@@ -1,4 +1,4 @@
-"""A pass over all of an array's values, before the job that needs what it finds."""
+"""Passes over all of an array's values, such as for statistics that a later step needs."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -12,12 +12,15 @@ from resamp.pipeline.stream import blocks, least_memory, load
 
 T = TypeVar("T")
 
-# This much is computed once and kept, rather than again for each pass.
+# Data of up to this size are computed once and kept, rather than again for each pass.
 MAX_LOADED_BYTES = 2**28
 
 
 def summaries(data: Array | LazyArray, function: Callable[[Region, Array], T]) -> Iterator[T]:
-    """The function's result for each block, in any order. For a cluster, it must pickle."""
+    """Apply a function to each block, and yield the results in any order.
+
+    If a scheduler is set, the blocks are computed on its cluster, and the function must pickle.
+    """
     if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
         from resamp.pipeline import cluster
 
@@ -30,6 +33,7 @@ def summaries(data: Array | LazyArray, function: Callable[[Region, Array], T]) -
 
 
 def load_if_small(data: Array | LazyArray) -> Array | LazyArray:
+    """Load data that will be read again, unless they are large or a budget or cluster is set."""
     limits = current()
     is_large = limits.max_memory or limits.scheduler or data.nbytes > MAX_LOADED_BYTES
     return data if is_large else load(data)

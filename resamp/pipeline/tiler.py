@@ -1,4 +1,4 @@
-"""Computing a lazy result in tiles that fit the budget."""
+"""Computes a lazy result in tiles that fit the memory budget."""
 
 import itertools
 import math
@@ -19,8 +19,9 @@ from resamp.pipeline.rawfile import SEEK_BYTES, last_cut_axis
 from resamp.plans.views import ReshapePlan
 from resamp.runtime.threads import default_threads
 
-# Below this, the cost of a tile is Python's, not the pixels'.
+# Tiles are allowed at least this much memory. Below it, Python's overhead outweighs the pixels.
 LEAST_TILE = 4 * 2**20
+# A plan is run to load its kernels only if one element needs less scratch memory than this.
 _MAX_WARM_UP_SCRATCH_BYTES = 24 << 20
 # A tile that is read straight into the result is cut along its outermost axis, as long as that
 # is at least this many times the longest side of a chunk.
@@ -35,7 +36,7 @@ _MIN_SAVING = 1e-6
 
 
 def compute_whole(data: Planned, out: Array | None = None) -> Array:
-    """All of a result that is small enough to be one tile."""
+    """Compute all of a result that is small enough to be one tile."""
     links = links_of(data)
     source, plans = links[0].source, [link.plan for link in links]
     is_in_memory = not isinstance(source, LazyArray) or source.is_decoded_whole
@@ -53,7 +54,11 @@ def compute_whole(data: Planned, out: Array | None = None) -> Array:
 
 
 class Tiler:
-    """A lazy result as a source and its plans: what a region of it costs, and how to cut it."""
+    """Cuts regions of a lazy result into tiles that fit an allowance, and computes them.
+
+    It sees the result as a source and a chain of plans. In its methods, stage 0 is the source and
+    stage k is the output of the k-th plan, which is also how a trace is indexed.
+    """
 
     def __init__(self, data: Array | LazyArray, threads: int | None = None) -> None:
         self.shape, self.dtype = data.shape, data.dtype
@@ -63,17 +68,18 @@ class Tiler:
         self.replace_source(source_of(data))
 
     def replace_source(self, source: Array | LazyArray, first_link: int = 0) -> None:
-        """Take this for the input of that step, and forget the steps before it."""
+        """Make this array the input of the link with that number, and drop the earlier links."""
         self.source, self.steps = source, self.steps[first_link:]
         self.plans = [
             each.plan.for_tiles(k == 0 and _is_native_contiguous(source))
             for k, each in enumerate(self.steps)
         ]
         self.searches = any(plan.searches for plan in self.plans)
-        # For the source's tile and each step's, where it is known to be no view of another array.
+        # A buffer pool for each stage whose tile is known not to be a view of another array.
         self._buffers: dict[int, Buffers] = {}
         if isinstance(source, LazyArray) and source.takes_out:
             self._buffers[0] = Buffers()
+        # The stages whose tiles have turned out to be views, and so need no buffer.
         self._view_stages: set[int] = set()
         lazy = source if isinstance(source, LazyArray) else LazyArray
         self.chunks, self.path = lazy.chunks, lazy.path
@@ -92,23 +98,27 @@ class Tiler:
 
     @property
     def total_bytes(self) -> int:
-        """A bound on what computing the whole result at once holds."""
+        """An upper bound on the memory that computing the whole result at once holds."""
         return self.overhead + self.memory([whole(a.shape) for a in (self.source, *self.steps)])
 
     def trace(self, region: Region, exact: bool = True) -> RegionTrace:
+        """Return the region that each stage must supply for this region of the result.
+
+        Without ``exact``, a warp's source region is only estimated, which is much faster.
+        """
         regions = [region]
         for plan in reversed(self.plans):
             regions.insert(0, (plan.source_region if exact else plan.estimated_region)(regions[0]))
         return regions
 
     def memory(self, trace: RegionTrace) -> int:
-        """The most bytes held at once while a region is computed, as far as the trace goes."""
+        """Return the peak bytes held while a tile is computed, up to the trace's last stage."""
         source = self.source
         held = size(trace[0]) * source.dtype.itemsize
         if isinstance(source, LazyArray):
             peak = source.footprint(trace[0])
         else:
-            # Kernels take a run of memory as it is, and a copy of anything else.
+            # Kernels use a contiguous part of an array in place, and a copy of anything else.
             held = peak = (
                 0
                 if _is_native_contiguous(source) and _run_count(trace[0], source.shape) == 1
@@ -124,7 +134,7 @@ class Tiler:
         return peak + kept
 
     def read_cost(self, trace: RegionTrace) -> int:
-        """What reading a region's source costs, in bytes copied."""
+        """Estimate the cost of reading a tile's source region, in bytes copied."""
         region, shape = trace[0], self.source.shape
         itemsize = self.source.dtype.itemsize
         if chunks := self.chunks:
@@ -139,13 +149,16 @@ class Tiler:
         return size(region) * itemsize + (runs - 1) * gap
 
     def least_memory(self) -> int:
-        """The smallest allowance under which any region can be computed."""
+        """Return the smallest allowance under which any region can be computed.
+
+        It is judged by the first, the middle and the last element of the result.
+        """
         places = ([0, (n - 1) // 2, n - 1] for n in self.shape)
         elements = (tuple(slice(i, i + 1) for i in index) for index in zip(*places, strict=True))
         return LEAST_TILE + max((self.memory(self.trace(e)) for e in elements), default=0)
 
     def tiles(self, region: Region, allowance: int) -> Iterator[RegionTrace]:
-        """The region, halved until each part can be computed within the allowance."""
+        """Halve the region until each part fits the allowance, and yield the parts' traces."""
         trace = self.trace(region, exact=False)
         estimate_fits = self.memory(trace) <= allowance
         if estimate_fits or size(region) <= 1:
@@ -159,7 +172,7 @@ class Tiler:
         if self._reads_in_place() and extent(region)[axes[0]] >= long_enough:
             axes = axes[:1]  # so that the halves stay contiguous
         cuts = [cut for axis in axes for cut in self._candidate_cuts(region, axis)]
-        if estimate_fits:  # the corners misled, so they cannot tell which cut is best
+        if estimate_fits:  # The estimate was wrong, so it cannot tell which cut is best.
             best = min(cuts, key=lambda halves: max(extent(halves[1])))
         else:
             best = min(cuts, key=lambda halves: self._cut_cost(trace, halves))
@@ -167,9 +180,10 @@ class Tiler:
             yield from self.tiles(half, allowance)
 
     def _candidate_cuts(self, region: Region, axis: int) -> Iterator[tuple[Region, Region]]:
-        """In the middle, and for a source in chunks also a little aside.
+        """Yield ways to halve a region along an axis: in the middle, and perhaps off centre.
 
-        Halves that meet at the edge of a chunk both need the chunks on either side of it.
+        Cuts off centre are tried for a chunked source, since halves that meet at the edge of a
+        chunk both need the chunks on either side of it.
         """
         before, part, after = region[:axis], region[axis], region[axis + 1 :]
         middle = (part.start + part.stop) // 2
@@ -183,7 +197,7 @@ class Tiler:
             )
 
     def _cut_cost(self, parent: RegionTrace, halves: tuple[Region, Region]) -> float:
-        """The reading that a cut adds, for the memory that it saves."""
+        """Score a cut by the reading that it adds, divided by the memory that it saves."""
         traces = [self.trace(half, exact=False) for half in halves]
         added = sum(map(self.read_cost, traces)) / max(self.read_cost(parent), 1) - 1
         saved = 1 - sum(map(self.memory, traces)) / 2 / max(self.memory(parent), 1)
@@ -192,6 +206,11 @@ class Tiler:
     def compute(
         self, trace: RegionTrace, out: Array | None = None, reuse_buffers: bool = False
     ) -> Array:
+        """Compute one tile, into ``out`` if it is given.
+
+        With ``reuse_buffers``, each stage's tile goes into a buffer from that stage's pool.
+        """
+
         def output_buffer(stage: int) -> Array | None:
             if stage == len(self.steps) and out is not None and out.flags.c_contiguous:
                 return out
@@ -232,7 +251,11 @@ class Tiler:
         return 0 in self._buffers and all(isinstance(plan, ReshapePlan) for plan in self.plans)
 
     def _can_reuse(self, trace: RegionTrace, allowance: int) -> bool:
-        """Whether the tiles of all steps fit at once. Else each is freed as soon as it is used."""
+        """Return whether the tiles of all stages fit at once, so that buffers can be reused.
+
+        If not, each tile must be freed as soon as it is used. The pools are released here if they
+        hold more than the allowance has room for.
+        """
         itemsizes = [self.source.dtype.itemsize, *(plan.out_dtype.itemsize for plan in self.plans)]
         sizes = [size(region) * n for region, n in zip(trace, itemsizes, strict=True)]
         reading = self.memory(trace[:1])
@@ -247,6 +270,7 @@ class Tiler:
         return reading + scratch + results <= allowance
 
     def release(self) -> None:
+        """Let go of the buffers in every stage's pool."""
         for buffers in self._buffers.values():
             buffers.release()
 
@@ -257,10 +281,11 @@ class Tiler:
         on_tile: Callable[[int], None] | None = None,
         result_pool: Buffers | None = None,
     ) -> Array:
-        """The region's values, holding at most the allowance beside them.
+        """Compute a region tile by tile, holding at most the allowance beside the result.
 
-        ``done`` is called with the number of elements in each finished tile. With ``results``,
-        more regions will follow, and the values may lie in memory that is lent.
+        ``on_tile`` is called with the number of elements in each finished tile. A caller that will
+        ask for more regions passes ``result_pool``, and the result may then lie in one of its
+        buffers.
         """
         out = None
         allocate = result_pool.lend if result_pool else np.empty
@@ -282,7 +307,7 @@ class Tiler:
         return out
 
     def load_kernels(self) -> None:
-        """Run each step on zeros, so that its code is resident before memory is measured."""
+        """Run each plan on zeros, so that its code is resident before memory is measured."""
         for link in self.steps:
             element = tuple(slice(n // 2, n // 2 + 1) for n in link.shape)
             needed = link.plan.source_region(element)
@@ -297,4 +322,5 @@ def _is_native_contiguous(data: Array | LazyArray) -> bool:
 
 
 def _run_count(region: Region, shape: tuple[int, ...]) -> int:
+    """Return the number of contiguous runs that a region has in a C-order array."""
     return math.prod(extent(region)[: last_cut_axis(region, shape)])
