@@ -67,7 +67,6 @@ def one_of(alternatives: Mapping[str, object], question: str) -> str:
     if len(given) > 1:
         raise ResampError(f"{' and '.join(f'`{n}`' for n in given)} conflict: give one of them")
     if not given:
-        raise ResampError(
-            f"say {question}: give {in_words([f'`{n}`' for n in alternatives], 'or')}"
-        )
+        names = in_words([f"`{name}`" for name in alternatives], "or")
+        raise ResampError(f"say {question}: give {names}")
     return given[0]
