@@ -32,7 +32,8 @@ class Colours(Planned):
     def __init__(self, codes: views.Data, own: dict[str, Any]) -> None:
         self.codes, self.own = codes, own
         table = padded(own["palette"], 256**codes.dtype.itemsize)
-        if own.get("nodata") in range(len(table)):  # No colour can stand for it, but alpha can.
+        # No colour can stand for the no-data code, but transparency can.
+        if own.get("nodata") in range(len(table)):
             table = np.pad(table, ((0, 0), (0, 4 - table.shape[1])), constant_values=255)
             table[int(own["nodata"]), 3] = 0
         source = views.reshaped(codes, (*codes.shape, 1))

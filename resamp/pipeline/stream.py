@@ -281,7 +281,8 @@ def _is_small(data: LazyArray, copies: int) -> bool:
     while isinstance(link, Planned):
         nbytes, link = nbytes + link.nbytes, link.source
     nbytes += link.nbytes + (link.overhead if isinstance(link, LazyArray) else 0)
-    if 2 * nbytes * copies <= budget.SMALL:  # The rest is room for tables and scratch memory.
+    # The factor of 2 leaves room for tables and scratch memory.
+    if 2 * nbytes * copies <= budget.SMALL:
         return True
     return Tiler(data).total_bytes + (copies - 1) * data.nbytes <= budget.SMALL
 
