@@ -27,8 +27,16 @@ _INTEROPERABILITY_IFD, _SUB_IFDS, _STRIP_OFFSETS, _STRIP_LENGTHS = 40965, 330, 2
 _PRIVATE = (GPS_IFD, 316, 42032, 42033, 42037, 50735, 42016, 37500, 50740)
 # The bytes of one value, by the number of its type.
 _VALUE_BYTES = {3: 2, 4: 4, 5: 8, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
-_SHORT, _LONG, _RATIONAL = 3, 4, 5
-_RATIOS, _FLOATS = (_RATIONAL, 10), {11: "f", 12: "d"}
+_SHORT, _LONG, _RATIONAL, _SIGNED_RATIONAL, _FLOAT, _DOUBLE = 3, 4, 5, 10, 11, 12
+_RATIOS, _FLOATS = (_RATIONAL, _SIGNED_RATIONAL), {_FLOAT: "f", _DOUBLE: "d"}
+# The size of a directory's entry: 2 bytes of tag, 2 of type, 4 of count and 4 of value or offset.
+_ENTRY_BYTES = 12
+# Values of the tag ResolutionUnit.
+_INCH, _CENTIMETRE = 2, 3
+# The denominator with which a fraction is stored, unless its numerator would overflow.
+_MAX_DENOMINATOR = 10**6
+# A resolution outside these bounds is taken to be absent or corrupt.
+MIN_RESOLUTION, MAX_RESOLUTION = 1e-20, 1e20
 
 
 class _Directory:
@@ -38,8 +46,10 @@ class _Directory:
         self.block = block
         self.order = "<" if block.startswith(b"II") else ">"
         self.start = start = self.unpack("I", 4) if offset is None else offset
-        self.link = start + 2 + 12 * self.unpack("H", start)
-        self.entries = {self.unpack("H", at): at for at in range(start + 2, self.link, 12)}
+        self.link = start + 2 + _ENTRY_BYTES * self.unpack("H", start)
+        self.entries = {
+            self.unpack("H", at): at for at in range(start + 2, self.link, _ENTRY_BYTES)
+        }
 
     def unpack(self, code: str, at: int) -> int:
         return struct.unpack_from(self.order + code, self.block, at)[0]
@@ -50,7 +60,7 @@ class _Directory:
             return 0
         kind = self.unpack("H", at + 2)
         if kind in _FLOATS:
-            return self.unpack(_FLOATS[kind], self._place(at, kind == 12))
+            return self.unpack(_FLOATS[kind], self._place(at, kind == _DOUBLE))
         if kind in _RATIOS:
             offset = self.unpack("I", at + 8)
             return self.unpack("I", offset) / (self.unpack("I", offset + 4) or 1)
@@ -62,10 +72,10 @@ class _Directory:
             return
         kind = self.unpack("H", at + 2)
         if kind in _FLOATS:
-            place = self._place(at, kind == 12)
+            place = self._place(at, kind == _DOUBLE)
             struct.pack_into(self.order + _FLOATS[kind], self.block, place, value)
         elif kind in _RATIOS:
-            denominator = 1 if value % 1 == 0 else max(1, min(10**6, int(2**31 / value)))
+            denominator = 1 if value % 1 == 0 else max(1, min(_MAX_DENOMINATOR, int(2**31 / value)))
             fraction = round(value * denominator), denominator
             struct.pack_into(self.order + "II", self.block, self.unpack("I", at + 8), *fraction)
         elif kind == _SHORT and value < 2**16:
@@ -85,10 +95,16 @@ class _Directory:
         if (at := self.entries.pop(tag, None)) is None:
             return
         self.unpack("I", self.link)  # raises if the directory is cut
-        self.block[at : self.link + 4] = self.block[at + 12 : self.link + 4] + bytes(12)
-        self.entries = {key: place - 12 * (place > at) for key, place in self.entries.items()}
-        self.link -= 12
-        struct.pack_into(self.order + "H", self.block, self.start, (self.link - self.start) // 12)
+        self.block[at : self.link + 4] = self.block[at + _ENTRY_BYTES : self.link + 4] + bytes(
+            _ENTRY_BYTES
+        )
+        self.entries = {
+            key: place - _ENTRY_BYTES * (place > at) for key, place in self.entries.items()
+        }
+        self.link -= _ENTRY_BYTES
+        struct.pack_into(
+            self.order + "H", self.block, self.start, (self.link - self.start) // _ENTRY_BYTES
+        )
 
     def spans(self) -> Iterator[slice]:
         """The parts of the block that hold this directory, its values and its thumbnail."""
@@ -116,7 +132,7 @@ def resolution(block: bytes) -> tuple[float, float] | None:
     """In dots per inch."""
     with suppress(struct.error):
         main = _Directory(bytearray(block))
-        factor = {0: 1, 2: 1, 3: 2.54}.get(int(main.get(_RESOLUTION_UNIT)), 0)
+        factor = {0: 1, _INCH: 1, _CENTIMETRE: 2.54}.get(int(main.get(_RESOLUTION_UNIT)), 0)
         return main.get(_RESOLUTIONS[0]) * factor, main.get(_RESOLUTIONS[1]) * factor
     return None
 
@@ -179,7 +195,7 @@ def _mended(image: Raster) -> tuple[bytes, list[str]]:
         main = _Directory(block)
         main.set(ORIENTATION, metadata.get("orientation", 1))
         if "resolution" in metadata:
-            main.set(_RESOLUTION_UNIT, 2)
+            main.set(_RESOLUTION_UNIT, _INCH)
             for tag, dots in zip(_RESOLUTIONS, metadata["resolution"], strict=True):
                 main.set(tag, dots)
         else:
@@ -216,7 +232,7 @@ def _move_densities(
     directory: _Directory, tags: tuple[int, int], source: SourceGrid, edits: Sequence[float]
 ) -> bool:
     x, y = (directory.get(tag) * edit for tag, edit in zip(tags, edits, strict=True))
-    if not all(1e-20 < n < 1e20 for n in (x or y, y or x)):
+    if not all(MIN_RESOLUTION < n < MAX_RESOLUTION for n in (x or y, y or x)):
         return True
     if source.index_map is None:
         for tag in tags:

@@ -36,6 +36,8 @@ _TAGS = (
 _IDENTIFIES = re.compile(r"(?i)patient'?s?[\W_]*(name|id|birth)|0010[|,_]?00[123]0")
 _DICOM_EXTENSION = 2
 _LONGEST_NAME = 120
+# A word of up to this many letters is redacted only where it stands alone.
+_MAX_SHORT_WORD = 3
 
 
 def is_private(name: object) -> bool:
@@ -66,7 +68,9 @@ def strike_names(text: str, names: str) -> str:
     for word in sorted(re.findall(r"[^\W_]{2,}", names), key=len, reverse=True):
         if word.lower() in text.lower():
             alone = rf"(?<![^\W_]){word}(?![^\W_])"
-            text = re.sub(word if len(word) > 3 else alone, "…", text, flags=re.IGNORECASE)
+            text = re.sub(
+                word if len(word) > _MAX_SHORT_WORD else alone, "…", text, flags=re.IGNORECASE
+            )
     return text
 
 

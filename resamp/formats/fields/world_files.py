@@ -15,6 +15,8 @@ FORMATS = ("TIFF", "PNG", "JPEG", "BMP", "GIF", "WebP", "JPEG 2000")
 _NO_PROJECTION = {"keys": (), "doubles": (), "texts": "", "z_scale": 0.0}
 # The columns of the matrix that the file lists: a step in x, a step in y, the first pixel's centre.
 _LISTED = np.s_[:2, [0, 1, 3]]
+# No more of a world file is read than this.
+_MAX_FILE_BYTES = 4096
 
 
 def _beside(stem: str, *suffixes: str) -> list[str]:
@@ -45,7 +47,7 @@ def described(image: Raster, path: str) -> Raster:
     if image.geometry or "control_points" in image.metadata or not (names := existing(path)):
         return image
     with open(names[0], "rb") as file:
-        affine = _parse(file.read(4096))
+        affine = _parse(file.read(_MAX_FILE_BYTES))
     if affine is None:
         warn(f"{names[0]} is left out: a world file has six numbers that place the picture")
         return image
@@ -81,7 +83,7 @@ def kept_keys(image: Raster) -> set[str]:
 def agrees(path: str, content: bytes) -> bool:
     """Whether the file gives the same place as this content."""
     with open(path, "rb") as file:
-        old, new = _parse(file.read(4096)), _parse(content)
+        old, new = _parse(file.read(_MAX_FILE_BYTES)), _parse(content)
     return old is not None and new is not None and np.array_equal(old, new)
 
 

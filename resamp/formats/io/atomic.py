@@ -12,6 +12,8 @@ from resamp.formats.io.folders import follow_link
 
 # A small picture is written in one call.
 _BUFFER_BYTES = 1 << 16
+# A hidden file's name starts with at most this many characters of its target's name.
+MAX_NAME_PREFIX = 48
 
 
 def check_name(path: str, out: str) -> os.stat_result | None:
@@ -47,7 +49,7 @@ def check_target(path: str, overwrite: bool) -> None:
 
 def staging_path(target: str) -> str:
     folder, name = os.path.split(target)
-    return os.path.join(folder, f".{name[:48]}.{os.urandom(4).hex()}.part")
+    return os.path.join(folder, f".{name[:MAX_NAME_PREFIX]}.{os.urandom(4).hex()}.part")
 
 
 @contextmanager

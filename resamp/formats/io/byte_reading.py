@@ -9,6 +9,9 @@ from typing import Any
 PIECE = 1 << 20
 # The most that deflate can expand a byte.
 DEFLATE_RATIO = 1032
+# How many of a file's first bytes its format is recognised by.
+_HEAD_BYTES = 512
+_GZIP_SIGNATURE = b"\x1f\x8b"
 
 
 @contextmanager
@@ -58,12 +61,12 @@ class _Inflating(io.RawIOBase):
 def encoding_of(path: str) -> str:
     """For the formats whose whole file may be gzipped."""
     with open(path, "rb") as file:
-        return "gzip" if file.read(2) == b"\x1f\x8b" else "raw"
+        return "gzip" if file.read(2) == _GZIP_SIGNATURE else "raw"
 
 
 def decoded_head(path: str) -> bytes:
     with open_stream(path, encoding_of(path)) as stream:
-        return bytes(stream.read(512))
+        return bytes(stream.read(_HEAD_BYTES))
 
 
 def discard(stream: Any, count: float = math.inf) -> int:

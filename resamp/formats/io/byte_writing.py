@@ -19,6 +19,17 @@ from resamp.runtime.threads import ordered_map
 QUEUE_BYTES = 24 << 20
 _ISAL_LEVEL = 2
 _SAMPLE = 1 << 13
+# ISA-L is used if its output for the sample is at most this many times the size of zlib's.
+_MAX_ISAL_SIZE_RATIO = 1.12
+# The most bytes for one system call, so that Ctrl-C is noticed during a long write.
+_MAX_WRITE_BYTES = 64 * PIECE
+# zlib's ``wbits`` for deflate data with no header or checksum.
+_RAW_DEFLATE = -15
+# The gzip header has no name and no date, so that equal data give equal files.
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+_ZLIB_HEADER = b"\x78\x9c"
+# An empty deflate block that is marked as the last.
+_FINAL_BLOCK = b"\x03\0"
 
 
 def byte_runs(data: Array | LazyArray, reserve: int = 0) -> Iterator[memoryview]:
@@ -30,8 +41,8 @@ def byte_runs(data: Array | LazyArray, reserve: int = 0) -> Iterator[memoryview]
 
 def write_raw(file: BinaryIO, runs: Iterable[bytes | memoryview]) -> None:
     for run in runs:
-        for start in range(0, len(run), 64 * PIECE):  # In parts, so that Ctrl-C is seen.
-            file.write(run[start : start + 64 * PIECE])
+        for start in range(0, len(run), _MAX_WRITE_BYTES):
+            file.write(run[start : start + _MAX_WRITE_BYTES])
         del run
 
 
@@ -55,9 +66,9 @@ def _deflate(piece: bytes, level: int | None) -> bytes:
 
     coder: Any
     if level is None and _suits_isal(piece):
-        coder = isal_zlib.compressobj(_ISAL_LEVEL, wbits=-15)
+        coder = isal_zlib.compressobj(_ISAL_LEVEL, wbits=_RAW_DEFLATE)
     else:
-        coder = zlib.compressobj(-1 if level is None else level, wbits=-15)
+        coder = zlib.compressobj(-1 if level is None else level, wbits=_RAW_DEFLATE)
     return coder.compress(piece) + coder.flush(zlib.Z_SYNC_FLUSH)
 
 
@@ -76,7 +87,9 @@ def _suits_isal(piece: bytes) -> bool:
     if not changes.any():
         return True
     sample = parts[changes.argmax()].tobytes()
-    return len(isal_zlib.compress(sample, _ISAL_LEVEL)) <= 1.12 * len(zlib.compress(sample))
+    return len(isal_zlib.compress(sample, _ISAL_LEVEL)) <= _MAX_ISAL_SIZE_RATIO * len(
+        zlib.compress(sample)
+    )
 
 
 def write_deflated(
@@ -99,11 +112,10 @@ def write_deflated(
             checksum, length = add(piece, checksum), length + len(piece)
             yield piece
 
-    # No name and no date: equal data, equal files.
-    file.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff" if is_gzip else b"\x78\x9c")
+    file.write(_GZIP_HEADER if is_gzip else _ZLIB_HEADER)
     for packed in ordered_map(lambda piece: _deflate(piece, level), counted(), threads):
         file.write(packed)
-    file.write(b"\x03\0")  # the final block
+    file.write(_FINAL_BLOCK)
     file.write(struct.pack("<II", checksum, length % 2**32) if is_gzip else checksum.to_bytes(4))
 
 

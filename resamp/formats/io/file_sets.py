@@ -13,7 +13,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, TextIO
 
-from resamp.formats.io.atomic import atomic_file, create_staged, lock, place_new, writing
+from resamp.formats.io.atomic import (
+    MAX_NAME_PREFIX,
+    atomic_file,
+    create_staged,
+    lock,
+    place_new,
+    writing,
+)
 
 
 class _Member(NamedTuple):
@@ -28,7 +35,7 @@ class _Member(NamedTuple):
 
     def hidden(self, suffix: str) -> str:
         folder, name = os.path.split(self.target)
-        return os.path.join(folder, f".{name[:48]}.{self.token}.{suffix}")
+        return os.path.join(folder, f".{name[:MAX_NAME_PREFIX]}.{self.token}.{suffix}")
 
     def is_placed(self) -> bool:
         staged = self.hidden("part")
@@ -61,7 +68,9 @@ def atomic_files(paths: Sequence[str], overwrite: bool) -> Iterator[list[BinaryI
 
 def _journal_path(path: str) -> str:
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:48]}.{zlib.crc32(os.fsencode(name)):08x}.journal")
+    return os.path.join(
+        folder, f".{name[:MAX_NAME_PREFIX]}.{zlib.crc32(os.fsencode(name)):08x}.journal"
+    )
 
 
 def _swap(members: list[_Member]) -> None:

@@ -23,6 +23,8 @@ _FOREIGN = {
 }
 # How tifffile, Pillow and the codecs say that they lack a feature.
 _UNSUPPORTED = re.compile("not supported|unsupported|not implemented|exceeds.* limit", re.I)
+# How many of a file's first bytes a foreign format is recognised by.
+_HEAD_BYTES = 512
 
 
 class Damaged(ResampError):
@@ -56,7 +58,7 @@ def reading(path: str) -> Iterator[None]:
 
 def foreign_format(path: str) -> str | None:
     with reading(path), open(path, "rb") as file:
-        head = file.read(512)
+        head = file.read(_HEAD_BYTES)
     names = [name for name, (start, _) in _FOREIGN.items() if re.match(start, head, re.DOTALL)]
     names += [n for n, (_, ends) in _FOREIGN.items() if path.lower().endswith(tuple(ends.split()))]
     return names[0] if names else None

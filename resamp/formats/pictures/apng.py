@@ -9,6 +9,8 @@ import numpy as np
 from resamp.core.arrays import Array
 
 CLEAR, RESTORE = 1, 2
+# The denominator of a frame's duration, where the file gives 0.
+_DEFAULT_TICKS_PER_SECOND = 100
 
 
 class Frame(NamedTuple):
@@ -29,7 +31,7 @@ class Frame(NamedTuple):
 
     @property
     def milliseconds(self) -> float:
-        return 1000 * self.ticks / (self.per_second or 100)
+        return 1000 * self.ticks / (self.per_second or _DEFAULT_TICKS_PER_SECOND)
 
 
 def copies_only(frames: list[Frame], has_alpha: bool) -> bool:

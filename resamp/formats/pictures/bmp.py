@@ -16,6 +16,13 @@ from resamp.pipeline import palettes
 _HOLDS = picture.Holds("BMP", longest_side=2**31 - 1, types=("bool", "uint8"), alpha=True)
 _BIT_FIELDS = 3
 _RUN_LENGTH_RATIO = 1 << 12  # Far above a run's 128, for the jumps over blank rows.
+# The factor by which Pillow divides a file's dots per metre.
+_PILLOW_INCHES_PER_METRE = 39.3701
+# The most bytes of pixels that leave room for the headers and a palette in a 32-bit file size.
+_MAX_DATA_BYTES = 2**32 - 2048
+# A higher resolution, in dots per inch, is clipped to this, so that it fits its field.
+_MAX_DPI = 10**7
+_FILE_HEADER_BYTES, _V4_HEADER_BYTES = 14, 108
 
 
 def _pillow_image(file: BinaryIO) -> Any:
@@ -34,7 +41,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     else:
         require_bytes(path, bmp.width * bmp.height, held * _RUN_LENGTH_RATIO)
     mode = bmp.mode
-    dots = [picture.whole_dots(round(n * 39.3701)) for n in bmp.info.get("dpi", ())]
+    dots = [
+        picture.whole_dots(round(n * _PILLOW_INCHES_PER_METRE)) for n in bmp.info.get("dpi", ())
+    ]
     palette = picture.palette_of(bmp) if mode == "P" else None
     metadata = {"resolution": picture.dots_per_inch(dots), "palette": palette}
     return picture.opened(path, partial(_decode, mode), bmp.size, mode, metadata, options)
@@ -50,7 +59,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     image = picture.fit_picture(image, _HOLDS._replace(palette=not is_clear))
     if (
         image.length("X") * (4 if image.length("S") == 2 else image.length("S")) + 3
-    ) * image.length("Y") > 2**32 - 2048:
+    ) * image.length("Y") > _MAX_DATA_BYTES:
         raise cannot_hold("BMP", "more than 4 GB", "write .tif")
     notes = ["its palette has no alpha"] if is_clear and palettes.kept(image) else []
     return Fitted(image, {"alpha", "resolution", *palettes.kept(image)}, notes)
@@ -58,7 +67,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     pixels = picture.load_frames(image)[0]
-    dots = [min(n, 10**7) for n in image.metadata.get("resolution", (0, 0))]
+    dots = [min(n, _MAX_DPI) for n in image.metadata.get("resolution", (0, 0))]
     if image.length("S") in (2, 4):
         _save_with_alpha(file, pixels, dots)
         return
@@ -74,9 +83,11 @@ def _save_with_alpha(file: BinaryIO, pixels: Array, dots: list[float]) -> None:
     """With a version 4 header, whose masks declare the alpha. Pillow's leaves it as padding."""
     height, width, samples = pixels.shape
     size, per_metre = 4 * width * height, [round(n * picture.INCHES_PER_METRE) for n in dots]
-    header = struct.pack("<IiiHHIIii8x", 108, width, height, 1, 32, _BIT_FIELDS, size, *per_metre)
+    header = struct.pack(
+        "<IiiHHIIii8x", _V4_HEADER_BYTES, width, height, 1, 32, _BIT_FIELDS, size, *per_metre
+    )
     header += struct.pack("<4I4s48x", 0xFF0000, 0xFF00, 0xFF, 0xFF000000, b"BGRs")
-    start = 14 + len(header)
+    start = _FILE_HEADER_BYTES + len(header)
     file.write(struct.pack("<2sI4xI", b"BM", start + size, start) + header)
     order = [2, 1, 0, 3] if samples == 4 else [0, 0, 0, 1]
     file.writelines(row[:, order].tobytes() for row in pixels[::-1])

@@ -24,6 +24,10 @@ _LZW_RATIO = 4096
 _KEEP, _CLEAR = 1, 2
 # In ms. Browsers show a frame with a shorter delay than two ticks for ten ticks.
 _TICK, _SHORTEST_TICKS = 10, 2
+# A canvas of up to this many pixels is believed, however few bytes its first frame has.
+_MAX_UNCHECKED_PIXELS = 1 << 24
+# A pixel is written as opaque from this alpha on, and otherwise as transparent.
+_ALPHA_THRESHOLD = 128
 
 
 def _sub_blocks(file: BinaryIO) -> bytes:
@@ -63,9 +67,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
                 if not metadata["durations"]:
                     # Pillow shows transparency only where the first frame declares it.
                     clear = control[3] if control[0] & 1 else None
-                    require_bytes(path, width * height, max(packed * _LZW_RATIO, 1 << 24))
+                    require_bytes(
+                        path, width * height, max(packed * _LZW_RATIO, _MAX_UNCHECKED_PIXELS)
+                    )
                 width, height = max(width, left + columns), max(height, top + rows)
-                metadata["durations"].append(10 * int.from_bytes(control[1:3], "little"))
+                metadata["durations"].append(_TICK * int.from_bytes(control[1:3], "little"))
                 control = bytes(4)
             elif kind == _EXTENSION:
                 label, content = file.read(1), _sub_blocks(file)
@@ -105,7 +111,7 @@ def _decode(mode: str, path: str) -> Array:
 
 def _hidden_codes(image: Raster) -> list[int]:
     palette = palettes.as_codes(image).metadata.get("palette", np.empty((0, 3)))
-    return np.flatnonzero(palette[:, 3:] < 128).tolist()
+    return np.flatnonzero(palette[:, 3:] < _ALPHA_THRESHOLD).tolist()
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
@@ -176,7 +182,11 @@ def _coded_frames(frames: Array, timed: list[tuple[int, int]]) -> Iterator[tuple
     colours = np.broadcast_to(pixels[..., : pixels.shape[-1] - has_alpha], (*frames.shape[:3], 3))
 
     def shown(number: int) -> Array:
-        return pixels[number, ..., -1] >= 128 if has_alpha else np.ones(frames.shape[1:3], bool)
+        return (
+            pixels[number, ..., -1] >= _ALPHA_THRESHOLD
+            if has_alpha
+            else np.ones(frames.shape[1:3], bool)
+        )
 
     previous = None  # the frame that the canvas shows, unless it is empty
     for (number, ticks), (following, _) in zip(timed, [*timed[1:], timed[0]], strict=True):

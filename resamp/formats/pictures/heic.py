@@ -22,7 +22,8 @@ _INVERSE_ORIENTATIONS = {6: 8, 8: 6}
 _FIRST_SWAPPING_ORIENTATION = 5
 # ITU-T H.273's code for samples that are stored as RGB, as lossless files have them.
 _IDENTITY_MATRIX = 0
-_UNSPECIFIED = 2
+# The decoder's peak memory, as a multiple of the size of the pixels.
+_DECODING_COPIES = 4
 
 
 def _recognises(path: str, head: bytes) -> bool:
@@ -51,7 +52,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         "unread": _unread_parts(heif, content) or None,
     }
     codes = [
-        colours.get(key, _UNSPECIFIED) for key in ("color_primaries", "transfer_characteristics")
+        colours.get(key, picture.UNSPECIFIED)
+        for key in ("color_primaries", "transfer_characteristics")
     ]
     if max(codes) < 256:
         metadata["color_chunks"] = picture.colour_space(*codes)
@@ -64,7 +66,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         metadata,
         options,
         np.uint8 if bits == 8 else np.uint16,
-        copies=4,
+        copies=_DECODING_COPIES,
         orientation=orientation,
     )
     return picture.with_white(image, 2**bits - 1)

@@ -76,6 +76,18 @@ _PICTURE_LIST_TAG, _PREVIEW = 0xB002, 1
 _LONGEST_SEGMENT = 65533
 _SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
 _MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")
+# A block is 8×8 pixels.
+_BLOCK_PIXELS = 64
+# The end marker is first looked for in this many bytes at the end of the file.
+_TAIL_BYTES = 64
+# A scan is checked before it is decoded if it declares more pixels than both of these allow.
+_PLAUSIBLE_PIXELS_PER_BYTE, _MAX_UNCHECKED_PIXELS = 16, 1 << 24
+# The factors by which libjpeg can shrink a picture as it decodes it.
+_DRAFT_FACTORS = (2, 4, 8)
+# If a quality below this is asked for, colour is subsampled.
+_FULL_CHROMA_QUALITY = 90
+# The largest density that JFIF can hold.
+_MAX_DENSITY = 65535
 
 
 def _segments(file: BinaryIO) -> Segments:
@@ -148,14 +160,14 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         _check_frame(path, frame)
         scan = file.tell()
         room = file.seek(0, os.SEEK_END) - scan
-        if not (_has_end(file, scan + max(room - 64, 0)) or _has_end(file, scan)):
+        if not (_has_end(file, scan + max(room - _TAIL_BYTES, 0)) or _has_end(file, scan)):
             raise Damaged(path, "it has no end mark")
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
     components, first = segments[-1][1][:2]
     is_single_scan = kind in _BASELINE and components == samples
     coding = _Coding(kind, bits, height, width, samples, scan, first == frame[6], is_single_scan)
     # Under Huffman coding, a block of 8×8 pixels takes at least a bit.
-    if kind <= _LOSSLESS and width * height > room * 8 * 64:
+    if kind <= _LOSSLESS and width * height > room * 8 * _BLOCK_PIXELS:
         raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
     if max(width, height) > _HOLDS.longest_side:
         raise _not_read(path, f"a JPEG of more than {_HOLDS.longest_side} pixels a side")
@@ -193,7 +205,7 @@ class _WithDrafts(Decoded):
 
     @cached_property
     def levels(self) -> list[Level]:  # type: ignore[override]
-        return [self._draft(shrink) for shrink in (2, 4, 8) if shrink <= min(self.shape[:2])]
+        return [self._draft(shrink) for shrink in _DRAFT_FACTORS if shrink <= min(self.shape[:2])]
 
     def _draft(self, shrink: int) -> Level:
         shape = (*(-(-length // shrink) for length in self.shape[:2]), *self.shape[2:])
@@ -270,11 +282,14 @@ def _decode(coding: _Coding, path: str, shrink: int = 1) -> Array:
     if kind == _PROGRESSIVE and coding.starts_with_first:
         # The first scan alone has a bit or more for every block of the first component.
         following = _MARKER.search(content, scan)
-        if following and width * height > (following.start() - scan) * 8 * 64:
+        if following and width * height > (following.start() - scan) * 8 * _BLOCK_PIXELS:
             raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
     can_check = bits == 8 and coding.is_single_scan
     # So many pixels from so few bytes are a blank page or a false header: look before allocating.
-    if can_check and (samples == 4 or width * height > max(16 * len(content), 1 << 24)):
+    if can_check and (
+        samples == 4
+        or width * height > max(_PLAUSIBLE_PIXELS_PER_BYTE * len(content), _MAX_UNCHECKED_PIXELS)
+    ):
         _require_whole_scan(content, scan)
         can_check = False
     if samples == 4 or shrink > 1:  # Pillow knows Adobe's inverted CMYK, and reduced sizes.
@@ -345,7 +360,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         segments.append((_ICC[0], _ICC[1] + bytes([number, len(parts)]) + part))
     if image.length("S") < 4 or image.metadata.keys() & {"resolution", "aspect"}:
         dots = image.metadata.resolution or _whole_ratio(*image.metadata.get("aspect", (1, 1)))
-        dots = tuple(min(max(round(n), 1), 65535) for n in dots)
+        dots = tuple(min(max(round(n), 1), _MAX_DENSITY) for n in dots)
         density = struct.pack(">BHH", "resolution" in image.metadata, *dots)
         segments.insert(0, (_JFIF[0], _JFIF[1] + b"\1\1" + density + bytes(2)))
     file.write(_START)
@@ -356,7 +371,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def _whole_ratio(x: float, y: float) -> tuple[int, int]:
-    ratio = Fraction(min(x, y) / max(x, y)).limit_denominator(65535).as_integer_ratio()
+    ratio = Fraction(min(x, y) / max(x, y)).limit_denominator(_MAX_DENSITY).as_integer_ratio()
     return ratio if x < y else ratio[::-1]
 
 
@@ -371,7 +386,11 @@ def _encode(pixels: Array, image: Raster, options: WriteOptions) -> bytes | byte
     encode = partial(imagecodecs.jpeg_encode, level=quality, optimize=False)
     if image.length("S") > 1:
         # Colour is thinned only as the source's was, unless a low quality is asked for.
-        subsampling = "420" if asked and asked < 90 else image.metadata.get("subsampling", "444")
+        subsampling = (
+            "420"
+            if asked and asked < _FULL_CHROMA_QUALITY
+            else image.metadata.get("subsampling", "444")
+        )
         encode = partial(encode, subsampling=subsampling)
     return encode_in_bands(pixels, encode, options.threads)
 

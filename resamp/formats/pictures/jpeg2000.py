@@ -27,6 +27,17 @@ _CMYK, _LAB, _SRGB, _GRAY = 12, 14, 16, 17
 _EXIF, _XMP = b"JpgTiffExif->JP2", bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 _GEOTIFF = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _ALPHAS, _OTHER = {1: "straight", 2: "premultiplied"}, 65535
+# The marker of the segment that gives the coding style (COD).
+_CODING_STYLE = b"\xff\x52"
+# The offset in a codestream of the first component's three bytes: its depth, and its subsampling
+# in x and y. The depth code is the number of bits less one, plus 128 for signed samples.
+_COMPONENTS_OFFSET = 42
+# The decoder's working memory, in bytes for each sample.
+_DECODING_BYTES_PER_SAMPLE = 8
+# The most channels that are written.
+_MAX_CHANNELS = 4095
+# A quality q asks for a PSNR of 28 + q // 5 dB, which is near that of a JPEG of that quality.
+_BASE_PSNR_DB, _QUALITY_PER_DB = 28, 5
 
 
 def _parts(content: bytes | bytearray) -> tuple[memoryview, dict[bytes, memoryview]]:
@@ -43,9 +54,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if codestream[:4] != _CODESTREAM:
         raise Damaged(path, "it has no codestream")
     right, bottom, left, top, samples, form = struct.unpack_from(">4I16xHB", codestream, 8)
-    if len(set(codestream[42 : 42 + 3 * samples : 3])) > 1:
+    if len(set(codestream[_COMPONENTS_OFFSET : _COMPONENTS_OFFSET + 3 * samples : 3])) > 1:
         raise NotImplementedError("channels of different depths")
-    if codestream[43:45] != b"\1\1":
+    if codestream[_COMPONENTS_OFFSET + 1 : _COMPONENTS_OFFSET + 3] != b"\1\1":
         raise NotImplementedError("a subsampled first channel")
     bits, is_signed = form % 128 + 1, form >= 128
     dtype = np.dtype(f"{'i' if is_signed else 'u'}{1 if bits <= 8 else 2 if bits <= 16 else 4}")
@@ -62,7 +73,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         "lossy": _is_irreversible(codestream) or None,
         "unread": [title for title, is_there in lost.items() if is_there] or None,
     }
-    size, copies = (right - left, bottom - top), 1 + 8 / dtype.itemsize
+    size, copies = (right - left, bottom - top), 1 + _DECODING_BYTES_PER_SAMPLE / dtype.itemsize
     decode = partial(_decode, mode == "P")
     image = picture.opened(path, decode, size, mode, metadata, options, dtype, copies)
     is_level = mode != "P" and not is_signed and bits <= 16
@@ -102,7 +113,7 @@ def _resolution(found: dict[bytes, memoryview]) -> tuple[float, float] | None:
 
 def _is_irreversible(codestream: memoryview, at: int = 2) -> bool:
     """The marker COD names the wavelet."""
-    while at < len(codestream) and codestream[at : at + 2] != b"\xff\x52":
+    while at < len(codestream) and codestream[at : at + 2] != _CODING_STYLE:
         at += 2 + int.from_bytes(codestream[at + 2 : at + 4])
     return codestream[at + 13 : at + 14] == b"\0"
 
@@ -121,7 +132,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     picture.quality(image, options)
     is_bare = options.path.lower().endswith(_BARE)
     image = picture.fit_picture(image, _HOLDS._replace(cmyk=not is_bare))
-    if image.data.nbytes >= 2**32 or image.length("S") > 4095:
+    if image.data.nbytes >= 2**32 or image.length("S") > _MAX_CHANNELS:
         raise cannot_hold("JPEG 2000", "more than 4 GB, or 4095 channels", "write .tif")
     kept = {"color", "alpha", "icc", "exif", "orientation", "xmp", "resolution"}
     return Fitted(picture.within_depth(image), {"bits"} if is_bare else {"bits", *kept})
@@ -131,7 +142,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     pixels, quality = picture.load_frames(image)[0], picture.quality(image, options)
     codestream = imagecodecs.jpeg2k_encode(
         pixels.reshape(*pixels.shape[:2], -1),
-        quality and 28 + quality // 5,  # the PSNR in dB, near that of a JPEG of this quality
+        quality and _BASE_PSNR_DB + quality // _QUALITY_PER_DB,
         codecformat="j2k",
         planar=False,
         bitspersample=picture.depth(image),
@@ -140,7 +151,11 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     if options.path.lower().endswith(_BARE):
         file.write(codestream)
         return
-    file.write(_SIGNATURE + box(b"ftyp", b"jp2 \0\0\0\0jp2 ") + _header(image, codestream[42]))
+    file.write(
+        _SIGNATURE
+        + box(b"ftyp", b"jp2 \0\0\0\0jp2 ")
+        + _header(image, codestream[_COMPONENTS_OFFSET])
+    )
     for name, content in ((_EXIF, exif.current(image)), (_XMP, xmp.current(image))):
         file.write(content and box(b"uuid", name, content))
     file.write(box(b"jp2c", codestream))

@@ -16,13 +16,15 @@ _BAND_PIXELS = 1 << 20
 _LARGEST_UNIT = 16  # the side of a coded unit whose colour is subsampled
 _FRAME, _SCAN, _RESTART_INTERVAL, _FIRST_RESTART = 0xC0, 0xDA, 0xDD, 0xD0
 _END = b"\xff\xd9"
+# A picture of fewer bands than this is encoded in one piece.
+_MIN_BANDS = 3
 
 
 def encode_in_bands(pixels: Array, encode: Encoder, threads: int | None) -> bytes | bytearray:
     """``encode`` makes a baseline JPEG. The bytes do not depend on the number of threads."""
     height, width = pixels.shape[:2]
     rows = -(-_BAND_PIXELS // (width * _LARGEST_UNIT)) * _LARGEST_UNIT
-    if height < 3 * rows:
+    if height < _MIN_BANDS * rows:
         return encode(pixels)
     bands = ordered_map(
         encode, (pixels[top : top + rows] for top in range(0, height, rows)), threads

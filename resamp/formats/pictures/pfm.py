@@ -20,11 +20,14 @@ from resamp.formats.pictures import picture
 from resamp.plans import views
 
 _EXACT = dict.fromkeys(("bool", "uint8", "int8", "uint16", "int16", "float16", "bfloat16"), "f4")
+_MAX_HEADER_BYTES = 256
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open_file(path) as file:
-        header = re.match(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+)(?:[ \t\r]*\n|\s)", file.read(256))
+        header = re.match(
+            rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+)(?:[ \t\r]*\n|\s)", file.read(_MAX_HEADER_BYTES)
+        )
     if not header:
         raise Damaged(path, "its header is incomplete")
     samples, meaning = picture.MODES["RGB" if header[1] == b"F" else "L"]

@@ -40,6 +40,10 @@ SRGB = (1, 13)
 DEFAULT_DURATION = 100.0
 _BAND_PIXELS = 1 << 22
 _XMP_ORIENTATION = rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])"""
+# The H.273 code for primaries, a transfer curve or a matrix that the file does not specify.
+UNSPECIFIED = 2
+# A writer's peak memory, as a multiple of the size of the pixels that it encodes.
+_ENCODING_COPIES = 3
 
 
 def opened(
@@ -130,7 +134,10 @@ def _checked(bits: int, values: Array) -> Array:
 
 def colour_space(primaries: int, transfer: int) -> dict[bytes, bytes] | None:
     """The "color_chunks" for these H.273 codes, in which 2 is unspecified; None for sRGB."""
-    codes = (1 if primaries == 2 else primaries), (13 if transfer == 2 else transfer)
+    codes = (
+        (1 if primaries == UNSPECIFIED else primaries),
+        (13 if transfer == UNSPECIFIED else transfer),
+    )
     return None if codes == SRGB else {b"cICP": bytes([*codes, 0, 1])}
 
 
@@ -218,7 +225,7 @@ def to_pillow(pixels: Array, image: Raster) -> Any:
 
 def load_frames(image: Raster) -> Array:
     """The pixels of a fitted picture, with a first axis for frames even if there is one."""
-    pixels = load(image.data, copies=3)
+    pixels = load(image.data, copies=_ENCODING_COPIES)
     return pixels if "T" in image.axes else pixels[np.newaxis]
 
 
@@ -327,7 +334,12 @@ def _straight(white: float, pixels: Array) -> Array:
 def dots_per_inch(values: Any) -> tuple[float, float] | None:
     """A file's resolution, if it is one."""
     x, y = map(float, values or (0, 0))
-    return (x, y) if 1e-20 < x < 1e20 and 1e-20 < y < 1e20 else None
+    return (
+        (x, y)
+        if exif.MIN_RESOLUTION < x < exif.MAX_RESOLUTION
+        and exif.MIN_RESOLUTION < y < exif.MAX_RESOLUTION
+        else None
+    )
 
 
 def aspect(densities: Any) -> tuple[float, float] | None:

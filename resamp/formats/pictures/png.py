@@ -42,6 +42,13 @@ _INDEXED = 3
 _COLOR_CHUNKS = (b"cHRM", b"sRGB", b"cICP")
 _XMP_KEYWORD = "XML:com.adobe.xmp"
 _LONGEST_TEXT = 1 << 24
+# The gAMA chunk holds the gamma times this.
+_GAMMA_SCALE = 1e5
+# A pixel aspect ratio is stored as two integers, of which the larger is this.
+_ASPECT_SCALE = 10**6
+_MAX_KEYWORD_BYTES = 79
+# The peak memory of decoding a still of 8 or 16 bits, as a multiple of the size of its pixels.
+_DECODING_COPIES = 2
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -64,7 +71,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     elif depth == 1 and mode == "L" and not frames:
         mode = "1"
     dtype = np.uint16 if depth == 16 else np.uint8
-    copies = PILLOW_COPIES if frames or depth < 8 else 2
+    copies = PILLOW_COPIES if frames or depth < 8 else _DECODING_COPIES
     decode = partial(_decode, mode, frames)
     return picture.opened(path, decode, (width, height), mode, metadata, options, dtype, copies)
 
@@ -112,7 +119,7 @@ def _read_metadata(
     if b"acTL" in first:
         metadata["loop"] = int.from_bytes(first[b"acTL"][4:])
     if b"gAMA" in first:
-        metadata["gamma"] = int.from_bytes(first[b"gAMA"]) / 1e5
+        metadata["gamma"] = int.from_bytes(first[b"gAMA"]) / _GAMMA_SCALE
     if first.get(b"pHYs", b"")[8:] == b"\1":
         per_metre = struct.unpack_from(">II", first[b"pHYs"])
         metadata["resolution"] = picture.dots_per_inch([picture.whole_dots(n) for n in per_metre])
@@ -205,7 +212,7 @@ def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
     if "icc" in metadata:
         yield b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata["icc"])
     if "gamma" in metadata:
-        yield b"gAMA", round(metadata["gamma"] * 1e5).to_bytes(4)
+        yield b"gAMA", round(metadata["gamma"] * _GAMMA_SCALE).to_bytes(4)
     yield from metadata.get("color_chunks", {}).items()
     if "resolution" in metadata:
         x, y = (
@@ -214,7 +221,9 @@ def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
         )
         yield b"pHYs", struct.pack(">IIB", x, y, 1)
     elif "aspect" in metadata:
-        x, y = (max(round(n / max(metadata["aspect"]) * 10**6), 1) for n in metadata["aspect"])
+        x, y = (
+            max(round(n / max(metadata["aspect"]) * _ASPECT_SCALE), 1) for n in metadata["aspect"]
+        )
         yield b"pHYs", struct.pack(">IIB", x, y, 0)
     if block := exif.current(image):
         yield b"eXIf", block
@@ -224,7 +233,10 @@ def _metadata_chunks(image: Raster) -> Iterator[Chunk]:
     if "xmp" in metadata:
         text[_XMP_KEYWORD] = decoded_text(xmp.current(image))
     for keyword, value in text.items():
-        name = keyword.replace("\0", " ").encode("latin-1", "replace")[:79] or b"Comment"
+        name = (
+            keyword.replace("\0", " ").encode("latin-1", "replace")[:_MAX_KEYWORD_BYTES]
+            or b"Comment"
+        )
         if value.isascii() and keyword != _XMP_KEYWORD:
             yield b"tEXt", name + b"\0" + value.replace("\0", " ").encode()
         else:

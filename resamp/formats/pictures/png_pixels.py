@@ -34,6 +34,10 @@ _PASSES = (
 )
 _LONGEST_CHUNK = 1 << 20
 _BAND_BYTES = 1 << 19  # which stay in the cache from one library to the next
+# A chunk's length, type and checksum take this many bytes.
+_CHUNK_OVERHEAD_BYTES = 12
+# A picture of no more bands than this is not worth a second thread.
+_MAX_UNTHREADED_BANDS = 2
 
 
 class Header(NamedTuple):
@@ -66,7 +70,7 @@ def read_chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes
     place, kind = file.seek(len(SIGNATURE)), b""
     while kind != b"IEND":
         length, kind = struct.unpack(">I4s", file.read(8).ljust(8, b"\0"))
-        place += length + 12
+        place += length + _CHUNK_OVERHEAD_BYTES
         if place > size:
             raise Damaged(path, "it ends before its last chunk")
         if kind in (b"IDAT", b"fdAT") and not pixels:
@@ -104,7 +108,11 @@ def decode(header: Header, colours: list[Chunk], packed: bytes) -> Array:
                 if not (top or left):
                     pixels = np.empty((header.height, header.width, part.shape[2]), part.dtype)
                 pixels[top::down, left::across] = part
-    elif header.depth >= 8 and not colours and header.filtered_bytes > 2 * _BAND_BYTES:
+    elif (
+        header.depth >= 8
+        and not colours
+        and header.filtered_bytes > _MAX_UNTHREADED_BANDS * _BAND_BYTES
+    ):
         pixels = _decode_bands(header, inflate)
     else:
         pixels = _unfilter(header, colours, inflate(header))
@@ -161,7 +169,9 @@ def encode(
         header = Header(frame.shape[1], frame.shape[0], 8 * pixels.itemsize, color_type)
         tops = _band_tops(header)
         filter_band = partial(_filter_band, pixels, level is None, tops.step)
-        rows = b"".join(ordered_map(filter_band, tops, threads if len(tops) > 2 else 1))
+        rows = b"".join(
+            ordered_map(filter_band, tops, threads if len(tops) > _MAX_UNTHREADED_BANDS else 1)
+        )
     return header, imagecodecs.deflate_encode(rows, 1 if level is None else level)
 
 

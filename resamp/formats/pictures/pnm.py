@@ -24,6 +24,10 @@ _LONGEST_HEADER = 1 << 16
 _COMMENT = rb"#[^\r\n]*+"
 _NUMBER = rb"(?:\s|%s)++(\d+)" % _COMMENT
 _TUPLE_TYPES = {1: b"GRAYSCALE", 2: b"GRAYSCALE_ALPHA", 3: b"RGB", 4: b"RGB_ALPHA"}
+# The kinds, by the digit after the P. Those below binary PBM are text.
+_TEXT_PBM, _TEXT_PPM, _BINARY_PBM, _BINARY_PGM, _BINARY_PPM, _PAM = 1, 3, 4, 5, 6, 7
+# The peak memory of decoding text, and packed bits, as a multiple of the size of the result.
+_TEXT_COPIES, _BITS_COPIES = 24, 2
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -33,21 +37,21 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if not (width and height and samples and 0 < white < 2**16):
         raise Damaged(path, f"it declares {width}×{height}×{samples} values of up to {white}")
     shape = (height, width, samples) if samples > 1 else (height, width)
-    dtype = np.dtype(bool if kind in (1, 4) else "u1" if white < 256 else "u2")
+    dtype = np.dtype(bool if kind in (_TEXT_PBM, _BINARY_PBM) else "u1" if white < 256 else "u2")
     held = file_size(path) - start
-    length = (width + 7) // 8 * height if kind == 4 else math.prod(shape) * dtype.itemsize
+    length = (width + 7) // 8 * height if kind == _BINARY_PBM else math.prod(shape) * dtype.itemsize
     data: views.Data
-    if kind < 4:
+    if kind < _BINARY_PBM:
         require_bytes(path, math.prod(shape), held)
-        data = Decoded(path, partial(_from_text, start, white, dtype), shape, dtype, 24)
-    elif kind == 4:
+        data = Decoded(path, partial(_from_text, start, white, dtype), shape, dtype, _TEXT_COPIES)
+    elif kind == _BINARY_PBM:
         require_bytes(path, length, held)
-        data = Decoded(path, partial(_from_bits, start, shape), shape, dtype, 2)
+        data = Decoded(path, partial(_from_bits, start, shape), shape, dtype, _BITS_COPIES)
     else:
         data = stored_array(path, shape, dtype.newbyteorder(">"), skip=start)
         _refuse_translated(path, head[start - 1 : start + 1], held - length)
     image = Raster(data, "YXS"[: len(shape)], None, meaning).with_metadata(has_white=True)
-    if kind > 3 and held > 2 * length:
+    if kind > _TEXT_PPM and held > 2 * length:
         image = noting_unread(image, "the file's further pictures")
     if white not in (255, 65535) and dtype.kind != "b":
         image = picture.with_white(image, white)
@@ -60,18 +64,18 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 def _header(path: str, head: bytes) -> tuple[int, list[int], dict[str, str], int]:
     """The P number; width, height, samples and maxval; what the samples mean; where they start."""
     kind = int(head[1:2])
-    if kind == 7 and (found := re.match(rb"(?s).*?\nENDHDR[ \t\r]*\n", head)):
+    if kind == _PAM and (found := re.match(rb"(?s).*?\nENDHDR[ \t\r]*\n", head)):
         fields = dict(re.findall(rb"(?m)^[ \t]*(\w+)[ \t]+(\S+)", found[0]))
         numbers = [int(fields.get(key, 0)) for key in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")]
         name = fields.get(b"TUPLTYPE", b"").replace(b"BLACKANDWHITE", b"GRAYSCALE")
         modes = {(n, t): picture.mode_of(n > 2, n % 2 == 0) for n, t in _TUPLE_TYPES.items()}
         mode = (modes | {(4, b"CMYK"): "CMYK"}).get((numbers[2], name))
         return kind, numbers, picture.MODES[mode][1] if mode else {}, found.end()
-    count = 2 if kind in (1, 4) else 3
+    count = 2 if kind in (_TEXT_PBM, _BINARY_PBM) else 3
     if not (found := re.match(b"P[1-6]" + _NUMBER * count + rb"(?:%s)?\s" % _COMMENT, head)):
         raise Damaged(path, "its header is incomplete")
     width, height, white = [*map(int, found.groups()), 1][:3]
-    samples, meaning = picture.MODES["RGB" if kind in (3, 6) else "L"]
+    samples, meaning = picture.MODES["RGB" if kind in (_TEXT_PPM, _BINARY_PPM) else "L"]
     return kind, [width, height, samples, white], meaning, found.end()
 
 
@@ -128,7 +132,10 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         header = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL %d\nTUPLTYPE %s\nENDHDR\n"
         file.write(header % (width, height, samples, white, _TUPLE_TYPES[samples]))
     else:
-        file.write(b"P%d\n%d %d\n%d\n" % (5 if samples == 1 else 6, width, height, white))
+        file.write(
+            b"P%d\n%d %d\n%d\n"
+            % (_BINARY_PGM if samples == 1 else _BINARY_PPM, width, height, white)
+        )
     is_swapped = not image.dtype.newbyteorder(">").isnative
     data = views.mapped(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data
     write_raw(file, byte_runs(data))

@@ -23,13 +23,21 @@ _HOLDS = picture.Holds("WebP", longest_side=16383, alpha=True, frames=True)
 _PIXEL_CHUNKS = (b"ALPH", b"VP8 ", b"VP8L")
 _HAS_ICC, _HAS_ALPHA, _HAS_EXIF, _HAS_XMP, _IS_ANIMATED = 0x20, 0x10, 0x08, 0x04, 0x02
 _NO_BLENDING = b"\x02"
+# The offsets of the first chunk in a file, and in a frame's ANMF chunk.
+_FILE_HEADER_BYTES, _FRAME_HEADER_BYTES = 12, 16
+# The VP8 and VP8L headers hold each side in 14 bits.
+_SIDE_MASK = 0x3FFF
+# A canvas may be this many times as long as the longest frame before it counts as damage.
+_MAX_CANVAS_FACTOR = 4
+# In lossless coding, libwebp takes the quality as the effort to spend, from 0 to 100.
+_LOSSLESS_EFFORT = 50
 
 
 def _number(content: bytes, start: int, length: int) -> int:
     return int.from_bytes(content[start : start + length], "little")
 
 
-def _chunks(content: bytes, at: int = 12) -> Iterator[tuple[bytes, bytes]]:
+def _chunks(content: bytes, at: int = _FILE_HEADER_BYTES) -> Iterator[tuple[bytes, bytes]]:
     while at + 8 <= len(content):
         length = _number(content, at + 4, 4)
         yield content[at : at + 4], content[at + 8 : at + 8 + length]
@@ -48,7 +56,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     chunks = list(_chunks(content))
     found = dict(chunks)
     frames = [frame for kind, frame in chunks if kind == b"ANMF"]
-    kinds = found.keys() | {kind for frame in frames for kind, _ in _chunks(frame, 16)}
+    kinds = found.keys() | {
+        kind for frame in frames for kind, _ in _chunks(frame, _FRAME_HEADER_BYTES)
+    }
     size, has_alpha = _canvas(path, found)
     metadata: dict[str, Any] = {
         "icc": found.get(b"ICCP"),
@@ -69,13 +79,13 @@ def _canvas(path: str, found: dict[bytes, bytes]) -> tuple[tuple[int, int], bool
     has_alpha = bool(lossless >> 28 & 1) or b"ALPH" in found
     if header := found.get(b"VP8X"):
         size = _number(header, 4, 3) + 1, _number(header, 7, 3) + 1
-        if max(size) > 4 * _HOLDS.longest_side:
+        if max(size) > _MAX_CANVAS_FACTOR * _HOLDS.longest_side:
             raise Damaged(path, f"its header declares {size[0]}×{size[1]} pixels, too many")
         return size, has_alpha or bool(header[0] & _HAS_ALPHA)
     if b"VP8L" in found:
-        return ((lossless & 0x3FFF) + 1, (lossless >> 14 & 0x3FFF) + 1), has_alpha
+        return ((lossless & _SIDE_MASK) + 1, (lossless >> 14 & _SIDE_MASK) + 1), has_alpha
     lossy = found.get(b"VP8 ", b"")
-    return (_number(lossy, 6, 2) & 0x3FFF, _number(lossy, 8, 2) & 0x3FFF), False
+    return (_number(lossy, 6, 2) & _SIDE_MASK, _number(lossy, 8, 2) & _SIDE_MASK), False
 
 
 def _decode(mode: str, path: str) -> Array:
@@ -97,7 +107,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def _encode(frame: Array, image: Raster, options: WriteOptions) -> bytes:
-    settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": 50}
+    settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": _LOSSLESS_EFFORT}
     if quality := picture.quality(image, options):
         settings = {"quality": quality}
     content = io.BytesIO()

@@ -23,6 +23,9 @@ _COLORS = {
 }
 _JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _JPEG_2000_YCBCR = 33003
+_YCBCR_COEFFICIENTS, _REFERENCE_BLACK_WHITE = 529, 532
+# TIFF's default weights of red, green and blue in brightness, as numerators and denominators.
+_DEFAULT_LUMA = (299, 1000, 587, 1000, 114, 1000)
 
 
 def is_subsampled(page: Any) -> bool:
@@ -73,7 +76,10 @@ def interpreted(image: Raster, page: Any, intensities: bool) -> Raster:
     if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
         return with_lab_signs_flipped(image)
     if _is_stored_ycbcr(page) and not is_subsampled(page):
-        ratios = page.tags.valueof(529, (299, 1000, 587, 1000, 114, 1000)), page.tags.valueof(532)
+        ratios = (
+            page.tags.valueof(_YCBCR_COEFFICIENTS, _DEFAULT_LUMA),
+            page.tags.valueof(_REFERENCE_BLACK_WHITE),
+        )
         luma, levels = (pairs and np.divide(pairs[::2], pairs[1::2]) for pairs in ratios)
         middle = (image.full_scale + 1) / 2
         default = np.array(

@@ -34,6 +34,13 @@ _SAME_COMPRESSION = {
     COMPRESSION.ZSTD: "zstd",
     COMPRESSION.PACKBITS: "packbits",
 }
+# A tile's sides are multiples of the first number, up to the second, in pixels.
+_TILE_MULTIPLE, _MAX_TILE_SIDE = 16, 1 << 14
+# For the worst-case size of a file: the factors by which compression and a pyramid may grow the
+# data, and the bytes for each page's directory.
+_COMPRESSION_GROWTH, _PYRAMID_GROWTH, _PAGE_OVERHEAD_BYTES = 1.5, 1.6, 1024
+# A file that might be larger than this is written as BigTIFF.
+_MAX_CLASSIC_BYTES = 4e9
 
 
 def compression_of(image: Raster, options: WriteOptions) -> str:
@@ -54,7 +61,7 @@ def tile_shape(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
     """Tiles for a pyramid, by request, or as the source had; else strips. ImageJ reads no tiles."""
     if (chunks := options.chunks) is not None:
         lengths = dict(zip(image.axes, chunk_shape(chunks, image.axes, image.shape), strict=True))
-        if any(lengths[axis] % 16 or lengths[axis] > 1 << 14 for axis in "YX"):
+        if any(lengths[axis] % _TILE_MULTIPLE or lengths[axis] > _MAX_TILE_SIDE for axis in "YX"):
             raise ResampError(f"`chunks={chunks!r}`: TIFF tiles are multiples of 16, up to 16384")
         return lengths["Y"], lengths["X"]
     was_tiled = image.metadata.get("tiff", {}).get("tiled")
@@ -65,10 +72,13 @@ def tile_shape(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
 
 def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
     """Decided before the pixels are seen, so by the most that they could take."""
-    growth = 1.0 if compression_of(image, options) == "none" else 1.5
-    growth *= 1.6 if has_pyramid(options) else 1.0
+    growth = 1.0 if compression_of(image, options) == "none" else _COMPRESSION_GROWTH
+    growth *= _PYRAMID_GROWTH if has_pyramid(options) else 1.0
     pages = math.prod(image.shape) // (image.length("X") * image.length("Y"))
-    return options.path.lower().endswith(".btf") or image.data.nbytes * growth + 1024 * pages > 4e9
+    return (
+        options.path.lower().endswith(".btf")
+        or image.data.nbytes * growth + _PAGE_OVERHEAD_BYTES * pages > _MAX_CLASSIC_BYTES
+    )
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:

@@ -26,6 +26,8 @@ _FIRST_CENTRE = (0.5, 0.5, 0)
 _CORNER_MARK = {"resamp_origin": "corner"}
 _SPELLINGS = {"angstrom": "Å"}
 _TIME_UNITS = {"sec": "s", "msec": "ms", "usec": "us", "µs": "us", "hr": "h"}
+_RESOLUTION_UNIT_TAG = 296
+_MICROMETRES_PER_CM = 1e4
 
 
 def _unescaped(value: object) -> str:
@@ -91,9 +93,12 @@ def _geometry(fields: dict[str, Any], page: Any) -> tuple[Geometry | None, str]:
     spacing = [1 / d for d in dots or (1, 1)] + [abs(_number(fields, "spacing", 1)) or 1]
     if unit in (None, "um") and dots and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
         # As Bio-Formats and Micro-Manager write it, and as ImageJ reads it.
-        unit, spacing[:2] = "um", [1e4 / d for d in dots]
+        unit, spacing[:2] = "um", [_MICROMETRES_PER_CM / d for d in dots]
     elif (
-        unit is None and dots and 296 in page.tags and page.resolutionunit == tifffile.RESUNIT.INCH
+        unit is None
+        and dots
+        and _RESOLUTION_UNIT_TAG in page.tags
+        and page.resolutionunit == tifffile.RESUNIT.INCH
     ):
         unit = None if dots == (1, 1) else "inch"
     zeros = [_number(fields, f"{name}origin", 0) for name in "xyz"]

@@ -48,6 +48,8 @@ _OF_STORAGE = {
 }
 _TIMES = ("DeltaT", "ExposureTime")
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+# Stage positions within this fraction of a voxel of the geometry's need no table of their own.
+_POSITION_TOLERANCE = 1e-6
 
 
 def _parse(xml: str) -> Element:
@@ -189,7 +191,7 @@ def _read_planes(
                 table -= _expected_positions(geometry, axis, shape)
                 geometry.affine[axis, 3] = table[np.isfinite(table)][0]
                 table -= geometry.affine[axis, 3]
-                if np.allclose(table, 0, atol=1e-6 * geometry.spacing[axis]):
+                if np.allclose(table, 0, atol=_POSITION_TOLERANCE * geometry.spacing[axis]):
                     del tables[f"Position{name}"]
                 metadata["ome"]["positioned"] = metadata["ome"].get("positioned", "") + name
     if tables:

@@ -22,12 +22,21 @@ from resamp.formats.io.decoded import Decoded
 from resamp.formats.tiff import colors, levels
 from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import Place, opened_series
+from resamp.formats.tiff.tags import LONG
 from resamp.pipeline import palettes
 from resamp.pipeline.tiler import Tiler
 
 _PHOTOMETRIC, ORIENTATION, _COLOR_MAP = 262, 274, 320
 # In the other kinds, one description speaks for all the pages.
 _OF_OWN_PAGES = ("generic", "uniform", "shaped", "pages")
+# The size of a palette for 16-bit indices: three SHORTs for each.
+_MAX_COLOR_MAP_BYTES = 6 << 16
+# The peak memory of decoding page by page, as a multiple of the size of the result.
+_DECODING_COPIES = 2
+# The peak memory of a masked read, as a multiple of the size of its result.
+_MASKING_COPIES = 6
+# A chunk is in memory three times while it is read: stored, decoded and reordered.
+_CHUNK_COPIES = 3
 
 
 def _look(tiff: Any, offset: int, orientation: int) -> tuple[Any, ...]:
@@ -44,10 +53,10 @@ def _look(tiff: Any, offset: int, orientation: int) -> tuple[Any, ...]:
     entry = tiff.byteorder + ("HHQ8s" if tiff.is_bigtiff else "HHI4s")
     for code, kind, length, value in struct.iter_unpack(entry, entries):
         if code in (_PHOTOMETRIC, ORIENTATION):
-            found[code] = struct.unpack_from(tiff.byteorder + "HI"[kind == 4], value)[0]
+            found[code] = struct.unpack_from(tiff.byteorder + "HI"[kind == LONG], value)[0]
         elif code == _COLOR_MAP:
             file.seek(struct.unpack(form.offsetformat, value)[0])
-            found[code] = hash(file.read(min(2 * length, 6 << 16)))
+            found[code] = hash(file.read(min(2 * length, _MAX_COLOR_MAP_BYTES)))
             file.seek(end)
     return found.get(_PHOTOMETRIC), found[ORIENTATION], found.get(_COLOR_MAP)
 
@@ -96,7 +105,7 @@ def one_by_one(image: Raster, path: str, series: Any, options: ReadOptions) -> R
         warn(f"the pages of {path} differ in orientation, and their tags are not kept")
         first.metadata.pop("orientation", None)
     shape = (*image.shape[:count], *first.shape)
-    data = Decoded(path, partial(_decode, options), shape, first.dtype, copies=2)
+    data = Decoded(path, partial(_decode, options), shape, first.dtype, copies=_DECODING_COPIES)
     return Raster(
         data, image.axes[:count] + first.axes, image.geometry, image.metadata | first.metadata
     )
@@ -121,10 +130,12 @@ class Masked(LazyArray):
             shape[self.axis : self.axis + 1] = [image.length("S") + 1]
         chain = Tiler(image.data)
         self.shape, self.path, self.overhead = tuple(shape), chain.path, chain.overhead
-        self._decoding = sum(3 * int(np.prod(Tiler(d).chunks or 0)) for d in (image.data, mask))
+        self._decoding = sum(
+            _CHUNK_COPIES * int(np.prod(Tiler(d).chunks or 0)) for d in (image.data, mask)
+        )
 
     def footprint(self, region: Region) -> int:
-        return 6 * super().footprint(region) + self._decoding * self.dtype.itemsize
+        return _MASKING_COPIES * super().footprint(region) + self._decoding * self.dtype.itemsize
 
     def read(self, region: Region) -> Array:
         rank, axis = self.values.ndim, self.axis

@@ -34,6 +34,12 @@ _RATIOS = {
 }
 _SMALLEST_THREADED_PAGE = 1 << 16
 _LARGEST_THREADED_SEGMENT = 2 * PIECE
+# Threaded decoding is allowed the memory of this many segments.
+_SEGMENTS_IN_FLIGHT = 16
+# A thread is given about this many bytes of decoded segments at a time.
+_BATCH_BYTES = PIECE // 2
+# A JPEG segment must have its end marker within this many bytes of its end.
+_JPEG_TAIL_BYTES = 4096
 
 
 class _Page(NamedTuple):
@@ -140,7 +146,7 @@ class PageArray(LazyArray):
             segment = math.prod(self.chunks) * self.dtype.itemsize
             page = planes * height * width * samples * self.dtype.itemsize
             self.threaded = page >= _SMALLEST_THREADED_PAGE and segment <= _LARGEST_THREADED_SEGMENT
-            self.overhead = 16 * segment if self.threaded else 0
+            self.overhead = _SEGMENTS_IN_FLIGHT * segment if self.threaded else 0
 
     def read(self, region: Region, out: Array | None = None) -> Array:
         out = np.empty(extent(region), self.dtype) if out is None else out
@@ -189,7 +195,7 @@ class PageArray(LazyArray):
 
     def _batches(self, region: Region) -> Iterator[list[_Segment]]:
         """Segments of one page, enough of them to be worth a thread's while."""
-        count = max(1, PIECE // 2 // (math.prod(self.chunks or ()) * self.dtype.itemsize))
+        count = max(1, _BATCH_BYTES // (math.prod(self.chunks or ()) * self.dtype.itemsize))
         for place, page in self._pages_in(region):
             segments = self._segments(page, place, region)
             while batch := list(itertools.islice(segments, count)):
@@ -223,6 +229,8 @@ def _decode(file: Any, segment: _Segment) -> Array:
     content = file.read(page.lengths[number])
     tables = {"jpegtables": page.jpeg_tables, "jpegheader": keyframe.jpegheader}
     is_jpeg = keyframe.compression == COMPRESSION.JPEG and keyframe.jpegheader is None
-    if is_jpeg and b"\xff\xd9" not in content[-4096:]:  # The decoder would fill in gray.
+    if (
+        is_jpeg and b"\xff\xd9" not in content[-_JPEG_TAIL_BYTES:]
+    ):  # The decoder would fill in gray.
         raise Damaged(page.path, "a JPEG strip or tile has no end")
     return keyframe.decode(content, number, **tables)[0]

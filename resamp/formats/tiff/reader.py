@@ -18,6 +18,9 @@ from resamp.formats.tiff.pixels import series_data
 from resamp.formats.tiff.series import Choice, Place, opened_series
 from resamp.plans import views
 
+# The EXIF orientations that swap the width and the height.
+_SWAPPING_ORIENTATIONS = (5, 6, 7, 8)
+
 
 class _Look(NamedTuple):
     """How the full size is read, for its levels: their pages need not repeat the tags."""
@@ -83,7 +86,7 @@ def _stored(path: str, choice: Choice, series: Any) -> views.Data:
 
 
 def _level(path: str, place: Place, level: Any, image: Raster, look: _Look) -> Level:
-    is_swapped = look.turn in (5, 6, 7, 8)
+    is_swapped = look.turn in _SWAPPING_ORIENTATIONS
     sides = {axis: level.shape[level.axes.index(axis)] for axis in "YX" if axis in level.axes}
     sides = dict(zip("XY", sides.values(), strict=True)) if is_swapped else sides
     shape = tuple(sides.get(axis, n) for axis, n in zip(image.axes, image.shape, strict=True))

@@ -21,6 +21,9 @@ _EXIF_TEXTS = (271, 272, 306, 315, 33432)
 # tifffile writes no EXIF directories. These free codes hold their places in the sorted tags.
 _PLACEHOLDERS = {exif.EXIF_IFD: 34664, exif.GPS_IFD: 34854}
 _INTEROPERABILITY_IFD = 40965
+_X_RESOLUTION, _Y_RESOLUTION = 282, 283
+# From this magnitude on, a float does not hold every integer.
+_FLOAT_INTEGER_LIMIT = 2**53
 
 
 def raw_value(page: Any, code: int) -> bytes | None:
@@ -33,7 +36,7 @@ def raw_value(page: Any, code: int) -> bytes | None:
 
 def resolution(page: Any) -> tuple[float, float] | None:
     """Pixels per unit, whichever that is."""
-    ratios = [page.tags.valueof(code) for code in (282, 283)]
+    ratios = [page.tags.valueof(code) for code in (_X_RESOLUTION, _Y_RESOLUTION)]
     if not all(isinstance(ratio, tuple) and len(ratio) == 2 and ratio[1] for ratio in ratios):
         return None
     return picture.dots_per_inch([top / bottom for top, bottom in ratios])
@@ -60,7 +63,7 @@ def read(page: Any) -> dict[str, Any]:
     with suppress(TypeError, ValueError):
         text = page.tags.valueof(_NODATA)
         metadata["nodata"] = float(text)
-        if page.dtype.kind in "iu" and abs(float(text)) >= 2**53:
+        if page.dtype.kind in "iu" and abs(float(text)) >= _FLOAT_INTEGER_LIMIT:
             metadata["nodata"] = int(text)
     return metadata
 

@@ -10,6 +10,9 @@ from resamp.core.raster import Geometry, Raster
 from resamp.formats.common.conversions import noting_unread
 
 _WITHOUT_FIELDS = ("generic", "uniform", "pages")
+# The warning names at most this many fields of a description.
+_MAX_LISTED_KEYS = 5
+_MICROMETRES_PER_METRE = 1e6
 
 
 def described(image: Raster, tiff: Any, series: Any) -> Raster:
@@ -18,12 +21,12 @@ def described(image: Raster, tiff: Any, series: Any) -> Raster:
     if series.kind == "shaped":
         layout = {"shape", "axes", "truncated", "name"}
         keys = sorted({key for fields in tiff.shaped_metadata for key in fields} - layout)
-        title = f"the fields of tifffile's description ({', '.join(keys[:5])})"
+        title = f"the fields of tifffile's description ({', '.join(keys[:_MAX_LISTED_KEYS])})"
         return noting_unread(image, title) if keys else image
     image = noting_unread(image, f"the acquisition settings in the {series.kind} tags")
     sides = [0.0] * 3
     if series.kind == "lsm":
-        sides = [tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 for axis in "XYZ"]
+        sides = [tiff.lsm_metadata[f"VoxelSize{axis}"] * _MICROMETRES_PER_METRE for axis in "XYZ"]
     elif series.kind == "svs" and series is tiff.series[0]:
         match = re.search(r"\|\s*MPP\s*=\s*(\d+\.?\d*)", series.keyframe.description)
         sides[:2] = [float(match[1]) if match else 0] * 2

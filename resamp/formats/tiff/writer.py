@@ -27,6 +27,16 @@ from resamp.runtime.threads import ordered_map
 _STRIP_BYTES = 1 << 18
 _JPEG_QUALITY = 95
 _PHOTOMETRICS = {"rgb": ("rgb", 3), "cmyk": ("separated", 4), "lab": ("cielab", 3)}
+# The height of a JPEG strip is a multiple of this, which is that of a subsampled block.
+_JPEG_ROW_MULTIPLE = 16
+# The memory budget keeps room for at least this many segments in the encoding queue.
+_QUEUED_SEGMENTS = 24
+# The memory kept for the pieces of an uncompressed image that are on their way to the file.
+_RAW_RESERVE_BYTES = 4 * byte_reading.PIECE
+# Planes of no more bytes than this are not worth compressing on threads.
+_MAX_UNTHREADED_PLANE_BYTES = 1 << 15
+# Scales an 8-bit colour to the 16 bits of a TIFF palette: 255 × 257 = 65535.
+_PALETTE_SCALE = 257
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -50,7 +60,10 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         if "palette" in kept:
             count = 256**image.dtype.itemsize
             colormap = palettes.padded(image.metadata["palette"], count)[:count, :3].T
-            shared |= {"photometric": "palette", "colormap": colormap.astype(np.uint16) * 257}
+            shared |= {
+                "photometric": "palette",
+                "colormap": colormap.astype(np.uint16) * _PALETTE_SCALE,
+            }
         for level, data in enumerate(arrays):
             own: dict[str, Any] = {"subfiletype": 1, "metadata": None}
             if level == 0:
@@ -172,7 +185,7 @@ class _Coding:
         row = image.length("X") * (image.shape[-1] if self.trailing else 1) * dtype.itemsize
         self.rows = max(1, _STRIP_BYTES // row)
         if self.compression == "jpeg":
-            self.rows = -(-self.rows // 16) * 16
+            self.rows = -(-self.rows // _JPEG_ROW_MULTIPLE) * _JPEG_ROW_MULTIPLE
         self.plain = self.compression == "none" and not self.packed and not self.tile
 
     def arguments(self) -> dict[str, Any]:
@@ -187,17 +200,19 @@ class _Coding:
 
     def segments(self, data: views.Data) -> Iterator[bytes]:
         if self.plain:
-            return even_pieces(byte_runs(data, 4 * byte_reading.PIECE))
+            return even_pieces(byte_runs(data, _RAW_RESERVE_BYTES))
         data = data if self.trailing else views.reshaped(data, (*data.shape, 1))
         size = self.tile or (self.rows, data.shape[-2])
         unit = (*[1] * (data.ndim - 3), *size, data.shape[-1])
         segment_bytes = math.prod(unit) * data.dtype.itemsize
-        pieces = _pieces(data, unit, reserve=max(QUEUE_BYTES // 2, 24 * segment_bytes))
+        pieces = _pieces(
+            data, unit, reserve=max(QUEUE_BYTES // 2, _QUEUED_SEGMENTS * segment_bytes)
+        )
         plane_bytes = math.prod(data.shape[-3:]) * data.dtype.itemsize
         busy = (
             self.compression != "none"
             and data.nbytes > byte_reading.PIECE
-            and plane_bytes > 1 << 15
+            and plane_bytes > _MAX_UNTHREADED_PLANE_BYTES
         )
         return ordered_map(self._encode, pieces, self.threads if busy else 1)
 

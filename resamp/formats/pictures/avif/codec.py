@@ -26,6 +26,12 @@ _MOST_PIXELS = 16384**2
 _IS_DEEP, _HAS_12_BITS, _IS_GRAY = 0x40, 0x20, 0x10
 _AS_RGB = 0
 _SPEED = 6  # Pillow's. The encoder's own default takes many times as long.
+# The decoder's peak memory, as a multiple of the size of the pixels.
+_DECODING_COPIES = 5
+# From this quality on, colour is not subsampled.
+_FULL_CHROMA_QUALITY = 90
+# The H.273 codes of primaries and a transfer curve that are left to the profile, or to the reader.
+_UNSPECIFIED_CODES = (picture.UNSPECIFIED, picture.UNSPECIFIED)
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -36,7 +42,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     form = (dict(own).get(b"av1C") or content[content.index(b"av1C") + 4 :][:4])[2]
     bits = (12 if form & _HAS_12_BITS else 10) if form & _IS_DEEP else 8
     codes = (struct.unpack_from(">3H", part, 4) for _, part in own if part[:4] == b"nclx")
-    primaries, transfer, matrix = next(codes, (2, 2, 2))
+    primaries, transfer, matrix = next(codes, (*_UNSPECIFIED_CODES, picture.UNSPECIFIED))
     block = avif.info.get("exif", b"")  # Pillow puts the container's orientation in it.
     brands = bytes(boxes.first(content)[b"ftyp"])
     metadata: dict[str, Any] = {
@@ -61,7 +67,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         metadata,
         options,
         np.uint8 if bits == 8 else np.uint16,
-        copies=5,
+        copies=_DECODING_COPIES,
         orientation=exif.orientation(metadata["exif"] or b"") or 1,
     )
     return picture.with_white(image, 2**bits - 1)
@@ -112,7 +118,11 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
             written := io.BytesIO(),
             "AVIF",
             quality=quality,
-            subsampling="4:0:0" if image.length("S") < 3 else "4:4:4" if quality >= 90 else "4:2:0",
+            subsampling="4:0:0"
+            if image.length("S") < 3
+            else "4:4:4"
+            if quality >= _FULL_CHROMA_QUALITY
+            else "4:2:0",
             max_threads=default_threads(),
             **({"icc_profile": icc, "exif": block, "xmp": packet} if rest else {}),
             append_images=rest,
@@ -130,7 +140,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
                 numthreads=default_threads(),
             )
         )
-    content = _with_colours(content, (2, 2) if icc else picture.colour_codes(image) or (2, 2))
+    content = _with_colours(
+        content, _UNSPECIFIED_CODES if icc else picture.colour_codes(image) or _UNSPECIFIED_CODES
+    )
     if len(frames) == 1:
         orientation = image.metadata.get("orientation", 1)
         content = container.with_metadata(content, icc, block, packet, orientation)

@@ -23,6 +23,10 @@ _STREAM_BOXES = {b"jxlc": 0, b"jxlp": 4}
 _LONGEST_BOX = 1 << 24
 # libjxl works in float32.
 _COPIES = 8
+# The two bits of the header that select a depth of 12.
+_TWELVE_BIT_SELECTOR = 2
+# libjxl 0.13 fails on some floats of both signs, and with less effort than this on most.
+_FLOAT_EFFORT = 7
 
 
 def _parts(content: bytes | bytearray) -> tuple[bytearray, dict[bytes, memoryview]]:
@@ -66,7 +70,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     metadata: dict[str, Any] = {
         **picture.exif_fields(block[4 + int.from_bytes(block[:4]) :]),
         "xmp": _unpacked(found, b"xml ") or None,
-        "color_chunks": picture.colour_space(header.primaries or 2, transfer or 2),
+        "color_chunks": picture.colour_space(
+            header.primaries or picture.UNSPECIFIED, transfer or picture.UNSPECIFIED
+        ),
         "alpha": "premultiplied" if header.is_premultiplied else None,
         "lossy": header.is_xyb or b"jbrd" in found or None,
         "unread": [title for title, is_there in lost.items() if is_there] or None,
@@ -98,7 +104,7 @@ def _decode(path: str) -> Array:
     converts = _comes_linear(header) and not header.is_float and header.bits <= 16
     # Linear light in 8 bits has lost the shadows. In XYB the depth only says what to decode to.
     if deepens := converts and header.bits in (8, 10):
-        bits.overwrite(codestream, header.bits_at, 2, 2)
+        bits.overwrite(codestream, header.bits_at, 2, _TWELVE_BIT_SELECTOR)
     pixels = imagecodecs.jpegxl_decode(
         codestream, keeporientation=True, numthreads=default_threads()
     )
@@ -142,8 +148,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         content = imagecodecs.jpegxl_encode(
             pixels.reshape(*pixels.shape[:2], -1),
             quality,
-            # libjxl 0.13 fails on some floats of both signs, and with less effort on most.
-            effort=7 if image.dtype == np.float32 else None,
+            effort=_FLOAT_EFFORT if image.dtype == np.float32 else None,
             lossless=not quality,
             bitspersample=picture.depth(image),
             numthreads=default_threads(),

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-ALPHA, BLACK = 0, 4
+ALPHA, _SPOT_COLOUR_CHANNEL, BLACK, _SENSOR_FILTER_CHANNEL = 0, 2, 4, 5
 LINEAR, SRGB = 8, 13
 _RATIOS = ("1", "6/5", "4/3", "3/2", "16/9", "5/4", "2")
 _SIDE = (9, 1), (13, 1), (18, 1), (30, 1)
@@ -11,6 +11,7 @@ _PREVIEW_EIGHTHS = (0, 16), (0, 32), (5, 1), (9, 33)
 _COORDINATE = (19, 0), (19, 0), (20, 0), (21, 0)
 _GRAY, _D65, _CUSTOM, _P3 = 1, 1, 2, 11
 _LONGEST = 1 << 16
+_SIGNATURE_BITS = 16
 
 
 class Header:
@@ -25,7 +26,7 @@ class Header:
     bits_at = transfer_at = 0
 
     def __init__(self, codestream: bytes | bytearray) -> None:
-        self._content, self._at = codestream[:_LONGEST], 16
+        self._content, self._at = codestream[:_LONGEST], _SIGNATURE_BITS
         self.size = self._size()
         self.extra_channels: list[int] = []
         if self._take(1):
@@ -94,9 +95,9 @@ class Header:
         self._take(8 * self._coded((0, 0), (4, 0), (5, 16), (10, 48)))  # its name
         if kind == ALPHA:
             self.is_premultiplied |= bool(self._take(1))
-        elif kind == 2:  # a spot colour
+        elif kind == _SPOT_COLOUR_CHANNEL:
             self._take(64)
-        elif kind == 5:  # a sensor's filter
+        elif kind == _SENSOR_FILTER_CHANNEL:
             self._coded((0, 0), (2, 0), (4, 0), (8, 0))
         return kind
 
