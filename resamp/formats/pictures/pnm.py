@@ -3,7 +3,7 @@
 import math
 import re
 from functools import partial
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -30,10 +30,24 @@ _TEXT_PBM, _TEXT_PPM, _BINARY_PBM, _BINARY_PGM, _BINARY_PPM, _PAM = 1, 3, 4, 5, 
 _TEXT_COPIES, _BITS_COPIES = 24, 2
 
 
+class _PnmHeader(NamedTuple):
+    """What a Netpbm header says, and where it ends."""
+
+    # The digit after the P.
+    kind: int
+    width: int
+    height: int
+    samples: int
+    white: int
+    # The colour and alpha fields that say what the samples mean.
+    meaning: dict[str, str]
+    start: int
+
+
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open_file(path) as file:
         head = file.read(_LONGEST_HEADER)
-    kind, (width, height, samples, white), meaning, start = _header(path, head)
+    kind, width, height, samples, white, meaning, start = _header(path, head)
     if not (width and height and samples and 0 < white < 2**16):
         raise Damaged(path, f"it declares {width}×{height}×{samples} values of up to {white}")
     shape = (height, width, samples) if samples > 1 else (height, width)
@@ -61,22 +75,24 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return image
 
 
-def _header(path: str, head: bytes) -> tuple[int, list[int], dict[str, str], int]:
-    """The P number; width, height, samples and maxval; what the samples mean; where they start."""
+def _header(path: str, head: bytes) -> _PnmHeader:
     kind = int(head[1:2])
     if kind == _PAM and (found := re.match(rb"(?s).*?\nENDHDR[ \t\r]*\n", head)):
         fields = dict(re.findall(rb"(?m)^[ \t]*(\w+)[ \t]+(\S+)", found[0]))
-        numbers = [int(fields.get(key, 0)) for key in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")]
+        width, height, samples, white = (
+            int(fields.get(key, 0)) for key in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")
+        )
         name = fields.get(b"TUPLTYPE", b"").replace(b"BLACKANDWHITE", b"GRAYSCALE")
         modes = {(n, t): picture.mode_of(n > 2, n % 2 == 0) for n, t in _TUPLE_TYPES.items()}
-        mode = (modes | {(4, b"CMYK"): "CMYK"}).get((numbers[2], name))
-        return kind, numbers, picture.MODES[mode][1] if mode else {}, found.end()
+        mode = (modes | {(4, b"CMYK"): "CMYK"}).get((samples, name))
+        meaning = picture.MODES[mode][1] if mode else {}
+        return _PnmHeader(kind, width, height, samples, white, meaning, found.end())
     count = 2 if kind in (_TEXT_PBM, _BINARY_PBM) else 3
     if not (found := re.match(b"P[1-6]" + _NUMBER * count + rb"(?:%s)?\s" % _COMMENT, head)):
         raise Damaged(path, "its header is incomplete")
     width, height, white = [*map(int, found.groups()), 1][:3]
     samples, meaning = picture.MODES["RGB" if kind in (_TEXT_PPM, _BINARY_PPM) else "L"]
-    return kind, [width, height, samples, white], meaning, found.end()
+    return _PnmHeader(kind, width, height, samples, white, meaning, found.end())
 
 
 def _refuse_translated(path: str, header_end: bytes, spare: int) -> None:
