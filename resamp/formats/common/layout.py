@@ -111,8 +111,9 @@ def oriented(image: Raster, orientation: int | None, apply: bool) -> Raster:
     order = [image.axes.index(a) if a in "XY" else i for i, a in enumerate(source_axes)]
     data = views.transposed(image.data, order, [image.axes.index(axis) for axis in flips])
     geometry = image.geometry
-    for key in metadata.keys() & {"resolution", "aspect"} if swap else ():
-        metadata[key] = metadata[key][::-1]
+    if swap:
+        for key in metadata.keys() & {"resolution", "aspect"}:
+            metadata[key] = metadata[key][::-1]
     to_stored = np.eye(4)
     for k in map("XY".index, flips):
         to_stored[k, [k, 3]] = -1, data.shape[image.axes.index("XY"[k])] - 1

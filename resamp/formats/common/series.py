@@ -49,11 +49,13 @@ def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int
     found = [k for k, each in enumerate(series) if choice in (None, each.name, *each.aliases)]
     if len(found) == 1:
         return found[0]
-    listed = [
-        f"{k}: {f'{each.name!r} ' * bool(each.name)}{shape_text(each.shape)} {each.note}".rstrip()
-        for k, each in enumerate(series[:_MOST_LISTED])
-    ]
-    rest = f"({'; '.join(listed + ['…'] * (len(series) > _MOST_LISTED))}); choose one with"
+    listed = []
+    for k, each in enumerate(series[:_MOST_LISTED]):
+        label = f"{each.name!r} " if each.name else ""
+        listed.append(f"{k}: {label}{shape_text(each.shape)} {each.note}".rstrip())
+    if len(series) > _MOST_LISTED:
+        listed.append("…")
+    rest = f"({'; '.join(listed)}); choose one with"
     if choice is not None:
         raise ResampError(f"{path} has no one series {choice!r} {rest} `series=N`")
     error = SeveralSeries(f"{path} holds {len(series)} series {rest} `series=N`")

@@ -26,14 +26,16 @@ def _stem(path: str) -> str:
 def _path(stem: str, suffix: str) -> str:
     """Some programs call the tables .bvals and .bvecs."""
     is_plural = not os.path.isfile(stem + suffix) and os.path.isfile(f"{stem}{suffix}s")
-    return stem + suffix + "s" * is_plural
+    return f"{stem}{suffix}s" if is_plural else stem + suffix
 
 
 def existing(path: str) -> list[str]:
     """The side files that lie beside this volume."""
     stem = _stem(path)
-    tables = filter(os.path.isfile, (_path(stem, ".bval"), _path(stem, ".bvec")))
-    return [*tables, *[stem + ".json"] * (_read_fields(stem + ".json") is not None)]
+    paths = list(filter(os.path.isfile, (_path(stem, ".bval"), _path(stem, ".bvec"))))
+    if _read_fields(stem + ".json") is not None:
+        paths.append(stem + ".json")
+    return paths
 
 
 def described(image: Raster, path: str) -> Raster:

@@ -86,7 +86,9 @@ class _Directory:
     def shorts(self, tag: int) -> np.ndarray:
         """The tag's list of up to four numbers, to be changed in place."""
         at = self.entries[tag]
-        count = min(self.unpack("I", at + 4), 4) * (self.unpack("H", at + 2) == _SHORT)
+        count = min(self.unpack("I", at + 4), 4)
+        if self.unpack("H", at + 2) != _SHORT:
+            count = 0
         place = self._place(at, count > 2)
         return np.frombuffer(memoryview(self.block)[place:], self.order + "u2", count)
 
@@ -99,7 +101,8 @@ class _Directory:
             _ENTRY_BYTES
         )
         self.entries = {
-            key: place - _ENTRY_BYTES * (place > at) for key, place in self.entries.items()
+            key: place - _ENTRY_BYTES if place > at else place
+            for key, place in self.entries.items()
         }
         self.link -= _ENTRY_BYTES
         struct.pack_into(

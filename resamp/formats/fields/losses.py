@@ -36,8 +36,10 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
     if fitted.notes:
         parts.append(("" if lost else f"{format_name} output: ") + "; ".join(fitted.notes))
     stale = list(image.metadata.dropped or ())
-    stale += exif.untrue(image) if "exif" in kept else []
-    stale += xmp.untrue(image) if "xmp" in kept else []
+    if "exif" in kept:
+        stale += exif.untrue(image)
+    if "xmp" in kept:
+        stale += xmp.untrue(image)
     if stale:
         parts.append(f"dropped, as untrue of the new grid: {in_words(list(dict.fromkeys(stale)))}")
     return "; ".join(parts) or None

@@ -90,8 +90,9 @@ def _json_pairs(value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(value, dict):
         yield from value.items()
         value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        yield from _json_pairs(item)
+    if isinstance(value, list):
+        for item in value:
+            yield from _json_pairs(item)
 
 
 def clean_json(value: Any) -> Any:

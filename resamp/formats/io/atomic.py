@@ -60,7 +60,10 @@ def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterato
         with writing(os.fspath(path), overwrite):
             with create_staged(staged, target if overwrite else None) as file:
                 yield file
-            (os.replace if overwrite else place_new)(staged, target)
+            if overwrite:
+                os.replace(staged, target)
+            else:
+                place_new(staged, target)
     finally:
         with suppress(OSError):
             os.unlink(staged)

@@ -45,8 +45,10 @@ def refuse_unfinished(folder: str) -> None:
     """An output that is still being built, or an array in it, is no input."""
     place = os.path.realpath(folder)
     while not (place.endswith(UNFINISHED) and os.path.exists(os.path.join(place, JOURNAL))):
-        if place == (place := os.path.dirname(place)):
+        parent = os.path.dirname(place)
+        if parent == place:
             return
+        place = parent
     raise ResampError(f"{place} is an unfinished output: finish its job with `resume`")
 
 
@@ -96,6 +98,8 @@ def _holds(outer: str, inner: str) -> bool:
     if not os.path.exists(outer):
         return False
     while not (os.path.exists(inner) and os.path.samefile(outer, inner)):
-        if inner == (inner := os.path.dirname(inner)):
+        parent = os.path.dirname(inner)
+        if parent == inner:
             return False
+        inner = parent
     return True

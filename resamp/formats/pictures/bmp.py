@@ -57,9 +57,9 @@ def _decode(mode: str, path: str) -> Array:
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     is_clear = palettes.is_clear(image)
     image = picture.fit_picture(image, _HOLDS._replace(palette=not is_clear))
-    if (
-        image.length("X") * (4 if image.length("S") == 2 else image.length("S")) + 3
-    ) * image.length("Y") > _MAX_DATA_BYTES:
+    pixel_bytes = 4 if image.length("S") == 2 else image.length("S")
+    row_bytes = image.length("X") * pixel_bytes + 3  # with the most padding that a row can have
+    if row_bytes * image.length("Y") > _MAX_DATA_BYTES:
         raise cannot_hold("BMP", "more than 4 GB", "write .tif")
     notes = ["its palette has no alpha"] if is_clear and palettes.kept(image) else []
     return Fitted(image, {"alpha", "resolution", *palettes.kept(image)}, notes)

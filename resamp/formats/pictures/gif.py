@@ -49,7 +49,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     control, clear, previous = bytes(4), None, b""
     with open_file(path) as file:
         width, height, flags, ratio = struct.unpack("<6xHHBxB", file.read(13))
-        metadata["aspect"] = picture.aspect(ratio and (64, ratio + 15))
+        metadata["aspect"] = picture.aspect((64, ratio + 15) if ratio else None)
         _skip_palette(file, flags)
         while (kind := file.read(1)) != _TRAILER:
             if not kind:
@@ -126,7 +126,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         )
     if (is_clear or image.length("S") in (2, 4)) and image.metadata.format != "GIF":
         notes.append("it has no partial transparency, so alpha is cut at one half")
-    if hidden[1:] and palettes.kept(image):
+    if len(hidden) > 1 and palettes.kept(image):
         notes.append(f"only one code can be transparent, which is {hidden[0]}")
     return Fitted(image, {"alpha", "durations", "description", *palettes.kept(image)}, notes)
 
@@ -179,7 +179,7 @@ def _coded_frames(frames: Array, timed: list[tuple[int, int]]) -> Iterator[tuple
     """Each frame's changed pixels, and the keywords that Pillow writes them with."""
     pixels = frames.reshape(*frames.shape[:3], -1)
     has_alpha = pixels.shape[-1] in (2, 4)
-    colours = np.broadcast_to(pixels[..., : pixels.shape[-1] - has_alpha], (*frames.shape[:3], 3))
+    colours = np.broadcast_to(pixels[..., :-1] if has_alpha else pixels, (*frames.shape[:3], 3))
 
     def shown(number: int) -> Array:
         return (
@@ -200,7 +200,7 @@ def _coded_frames(frames: Array, timed: list[tuple[int, int]]) -> Iterator[tuple
         coded, clear = _indexed(colours[number][box], drawn[box], has_alpha)
         settings = {
             "offset": (box[1].start, box[0].start),
-            "duration": _TICK * min(ticks, 65535) if timed[1:] else 0,
+            "duration": _TICK * min(ticks, 65535) if len(timed) > 1 else 0,
             "disposal": _CLEAR if clears else _KEEP,
         }
         yield coded, settings | ({} if clear is None else {"transparency": clear})
@@ -226,7 +226,7 @@ def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[Any, int | 
         visible = PIL.Image.fromarray(colours[drawn][np.newaxis])
         if is_masked and not has_alpha and len(visible.getcolors(256) or ()) == 256:
             return _indexed(colours, np.ones_like(drawn), False)  # It needs every code.
-        visible = visible.quantize(256 - is_masked)
+        visible = visible.quantize(255 if is_masked else 256)
         indices[drawn] = np.asarray(visible)[0]
         palette = (visible.getpalette() or [])[: 3 * (int(indices.max()) + 1)]
     clear = len(palette) // 3 if is_masked else None

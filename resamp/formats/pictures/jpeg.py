@@ -176,7 +176,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     metadata["jpeg_quality"] = _quality_of(segments) if bits == 8 else None
     dtype = np.uint16 if bits > 8 else np.uint8
     # Over several scans, libjpeg holds every coefficient, in two bytes.
-    copies = (1 if is_single_scan else 3) + 2 * (samples == 4)
+    copies = 1 if is_single_scan else 3
+    if samples == 4:  # CMYK goes through Pillow.
+        copies += 2
     size, mode, decode = (width, height), _MODES[samples], partial(_decode, coding)
     has_drafts = bits == 8 and kind in (*_BASELINE, _PROGRESSIVE)
     array = _WithDrafts if has_drafts else Decoded
@@ -278,7 +280,8 @@ def _has_further_pictures(index: bytes) -> bool:
 
 
 def _decode(coding: _Coding, path: str, shrink: int = 1) -> Array:
-    content, (kind, bits, height, width, samples, scan, *_) = read_file(path), coding
+    content = read_file(path)
+    kind, bits, height, width, samples, scan, *_ = coding
     if kind == _PROGRESSIVE and coding.starts_with_first:
         # The first scan alone has a bit or more for every block of the first component.
         following = _MARKER.search(content, scan)
@@ -286,10 +289,8 @@ def _decode(coding: _Coding, path: str, shrink: int = 1) -> Array:
             raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
     can_check = bits == 8 and coding.is_single_scan
     # So many pixels from so few bytes are a blank page or a false header: look before allocating.
-    if can_check and (
-        samples == 4
-        or width * height > max(_PLAUSIBLE_PIXELS_PER_BYTE * len(content), _MAX_UNCHECKED_PIXELS)
-    ):
+    plausible_pixels = max(_PLAUSIBLE_PIXELS_PER_BYTE * len(content), _MAX_UNCHECKED_PIXELS)
+    if can_check and (samples == 4 or width * height > plausible_pixels):
         _require_whole_scan(content, scan)
         can_check = False
     if samples == 4 or shrink > 1:  # Pillow knows Adobe's inverted CMYK, and reduced sizes.

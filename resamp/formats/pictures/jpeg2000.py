@@ -59,11 +59,12 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if codestream[_COMPONENTS_OFFSET + 1 : _COMPONENTS_OFFSET + 3] != b"\1\1":
         raise NotImplementedError("a subsampled first channel")
     bits, is_signed = form % 128 + 1, form >= 128
-    dtype = np.dtype(f"{'i' if is_signed else 'u'}{1 if bits <= 8 else 2 if bits <= 16 else 4}")
+    itemsize = 1 if bits <= 8 else 2 if bits <= 16 else 4
+    dtype = np.dtype(f"{'i' if is_signed else 'u'}{itemsize}")
     mode, metadata = _colours(samples, found)
+    has_gml = b"gml.data" in bytes(found.get(b"asoc", b"")[:64])
     lost = {
-        "the map projection": _GEOTIFF in found
-        or b"gml.data" in bytes(found.get(b"asoc", b"")[:64]),
+        "the map projection": _GEOTIFF in found or has_gml,
         "the JPEG 2000's XML": b"xml " in found,
     }
     metadata |= picture.exif_fields(bytes(found.get(_EXIF, b"")))
@@ -157,7 +158,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         + _header(image, codestream[_COMPONENTS_OFFSET])
     )
     for name, content in ((_EXIF, exif.current(image)), (_XMP, xmp.current(image))):
-        file.write(content and box(b"uuid", name, content))
+        if content:
+            file.write(box(b"uuid", name, content))
     file.write(box(b"jp2c", codestream))
 
 

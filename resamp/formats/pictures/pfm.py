@@ -31,9 +31,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if not header:
         raise Damaged(path, "its header is incomplete")
     samples, meaning = picture.MODES["RGB" if header[1] == b"F" else "L"]
-    shape, scale = (int(header[3]), int(header[2]), 3)[: 2 + (samples > 1)], float(header[4])
+    height, width, scale = int(header[3]), int(header[2]), float(header[4])
+    shape = (height, width, samples) if samples > 1 else (height, width)
     if 0 in shape or not 0 < abs(scale) < math.inf:
-        raise Damaged(path, f"it declares {shape[1]}×{shape[0]} pixels and a scale of {scale}")
+        raise Damaged(path, f"it declares {width}×{height} pixels and a scale of {scale}")
     # A sample may begin with the byte of a blank, so the file's size settles where they start.
     start = max(header.end(4) + 1, min(header.end(), file_size(path) - 4 * math.prod(shape)))
     data = stored_array(path, shape, np.dtype("<f4" if scale < 0 else ">f4"), skip=start)

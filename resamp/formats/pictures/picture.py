@@ -85,7 +85,8 @@ def opened(
 
 
 def mode_of(is_colour: bool, has_alpha: bool) -> str:
-    return ("RGB" if is_colour else "L") + "A" * has_alpha
+    mode = "RGB" if is_colour else "L"
+    return mode + "A" if has_alpha else mode
 
 
 def with_white(image: Raster, white: int) -> Raster:
@@ -334,12 +335,8 @@ def _straight(white: float, pixels: Array) -> Array:
 def dots_per_inch(values: Any) -> tuple[float, float] | None:
     """A file's resolution, if it is one."""
     x, y = map(float, values or (0, 0))
-    return (
-        (x, y)
-        if exif.MIN_RESOLUTION < x < exif.MAX_RESOLUTION
-        and exif.MIN_RESOLUTION < y < exif.MAX_RESOLUTION
-        else None
-    )
+    low, high = exif.MIN_RESOLUTION, exif.MAX_RESOLUTION
+    return (x, y) if low < x < high and low < y < high else None
 
 
 def aspect(densities: Any) -> tuple[float, float] | None:

@@ -58,12 +58,14 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if b"CgBI" in first:
         raise ResampError(f"{path} is an iOS-only PNG (CgBI); export it again as a standard one")
     width, height, depth, color_type = struct.unpack_from(">IIBB", first.get(b"IHDR", b""))
-    stored_samples, modes = png_pixels.SAMPLES[color_type], _MODES[color_type]
+    stored_samples = png_pixels.SAMPLES[color_type]
+    plain_mode, transparent_mode = _MODES[color_type]
     packed = sum(length for kind, _, length in chunks if kind == b"IDAT")
     require_bytes(path, width * height * stored_samples * depth // 8, packed * DEFLATE_RATIO)
     if max(width, height) > _HOLDS.longest_side:
         raise ResampError(f"{path} has a side of over a million pixels, libpng's limit; use TIFF")
-    mode, metadata = modes[b"tRNS" in first], _read_metadata(first, chunks)
+    mode = transparent_mode if b"tRNS" in first else plain_mode
+    metadata = _read_metadata(first, chunks)
     frames = _frames(path, first, chunks, width, height)
     metadata["durations"] = [frame.milliseconds for frame in frames] or None
     if color_type == _INDEXED and (not frames or apng.copies_only(frames, b"tRNS" in first)):
@@ -202,8 +204,11 @@ def _all_chunks(image: Raster, level: int | None, threads: int | None) -> Iterat
             yield b"fcTL", sequence.to_bytes(4) + place + struct.pack(">HHBB", *delay, 0, 0)
             sequence += 1
         for _, part in png_pixels.data_chunks(packed):
-            yield (b"fdAT", sequence.to_bytes(4) + part) if number else (b"IDAT", part)
-            sequence += bool(number)
+            if number == 0:
+                yield b"IDAT", part
+            else:
+                yield b"fdAT", sequence.to_bytes(4) + part
+                sequence += 1
     yield b"IEND", b""
 
 

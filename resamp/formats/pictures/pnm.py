@@ -120,7 +120,7 @@ def _from_bits(start: int, shape: tuple[int, ...], path: str) -> Array:
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     name = options.path[-3:].upper()
-    types = ("uint8", "uint16") + ("bool",) * (name in ("PBM", "PNM"))
+    types = ("uint8", "uint16", "bool") if name in ("PBM", "PNM") else ("uint8", "uint16")
     image = picture.fit_picture(image, picture.Holds(name, 2**31, types, alpha=name == "PAM"))
     if name in ("PBM", "PGM") and "S" in image.axes:
         raise cannot_hold(name, "colour", "write .ppm, or use `color='gray'`")

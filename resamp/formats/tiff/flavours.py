@@ -75,10 +75,8 @@ def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
     growth = 1.0 if compression_of(image, options) == "none" else _COMPRESSION_GROWTH
     growth *= _PYRAMID_GROWTH if has_pyramid(options) else 1.0
     pages = math.prod(image.shape) // (image.length("X") * image.length("Y"))
-    return (
-        options.path.lower().endswith(".btf")
-        or image.data.nbytes * growth + _PAGE_OVERHEAD_BYTES * pages > _MAX_CLASSIC_BYTES
-    )
+    worst_case_bytes = image.data.nbytes * growth + _PAGE_OVERHEAD_BYTES * pages
+    return options.path.lower().endswith(".btf") or worst_case_bytes > _MAX_CLASSIC_BYTES
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:

@@ -138,7 +138,8 @@ def _read_annotations(
     beside = [c for c in root if c.tag in _BEFORE_IMAGE + _AFTER_IMAGE and (len(c) or c.attrib)]
     inside = [c for c in node if c.tag in (*_BEFORE_DESCRIPTION, *_BEFORE_PIXELS, "AnnotationRef")]
     if not is_current:  # Older schemas spell these otherwise; the date and optics are alike.
-        unread += ["the instrument data and annotations of an older OME schema"] * bool(beside)
+        if beside:
+            unread.append("the instrument data and annotations of an older OME schema")
         beside, inside = [], node.findall("AcquisitionDate")
         channels = [Element("Channel", channel.attrib) for channel in channels]
     if any(unread):
@@ -340,8 +341,10 @@ def _planes(image: Raster, order: list[str]) -> list[Element]:
                 offsets = tables.get(f"Position{name}", 0)
                 tables[f"Position{name}"] = offsets + _expected_positions(geometry, axis, shape)
     unit = own.get("position_unit", _length_spelling(geometry.unit if geometry else "um"))
+    if not tables:
+        return []
     planes = []
-    for index in np.ndindex(*map(image.length, order)) if tables else ():
+    for index in np.ndindex(*map(image.length, order)):
         place = dict(zip(order, index, strict=True))
         plane = Element("Plane", {f"The{axis}": str(place[axis]) for axis in "ZCT"})
         for name, table in sorted(tables.items()):

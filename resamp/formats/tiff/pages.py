@@ -53,7 +53,8 @@ def _look(tiff: Any, offset: int, orientation: int) -> tuple[Any, ...]:
     entry = tiff.byteorder + ("HHQ8s" if tiff.is_bigtiff else "HHI4s")
     for code, kind, length, value in struct.iter_unpack(entry, entries):
         if code in (_PHOTOMETRIC, ORIENTATION):
-            found[code] = struct.unpack_from(tiff.byteorder + "HI"[kind == LONG], value)[0]
+            letter = "I" if kind == LONG else "H"
+            found[code] = struct.unpack_from(tiff.byteorder + letter, value)[0]
         elif code == _COLOR_MAP:
             file.seek(struct.unpack(form.offsetformat, value)[0])
             found[code] = hash(file.read(min(2 * length, _MAX_COLOR_MAP_BYTES)))
@@ -180,5 +181,5 @@ def with_mask(image: Raster, path: str, series: Any, masks: list[tuple[Place, An
     data = Masked(image, series_data(path, place, mask), missing)
     if missing is not None:
         return replace(image, data=data).with_metadata(nodata=missing)
-    image = replace(image, data=data, axes=image.axes + "S" * ("S" not in image.axes))
+    image = replace(image, data=data, axes=image.axes if "S" in image.axes else image.axes + "S")
     return image.with_metadata(alpha="straight", tiff=image.metadata["tiff"] | {"masked": True})

@@ -115,16 +115,9 @@ def _refuse_absurd_counts(path: str, tiff: Any) -> None:
         int(n) for n in re.findall(r"""(?:PlaneCount|NumPlanes)\s*=\s*["']\s*\+?(\d+)""", xml)
     ]
     for pixels in re.findall(r"<(?:\w+:)?Pixels\s[^>]*", xml):
-        counts.append(
-            math.prod(
-                map(
-                    int,
-                    re.findall(
-                        r"""Size[ZCT]\s*=\s*["']\s*\+?(\d+)""", re.sub(r"Physical\w+", "", pixels)
-                    ),
-                )
-            )
-        )
+        attributes = re.sub(r"Physical\w+", "", pixels)  # PhysicalSizeZ is no count.
+        sizes = re.findall(r"""Size[ZCT]\s*=\s*["']\s*\+?(\d+)""", attributes)
+        counts.append(math.prod(map(int, sizes)))
     if sum(counts) <= _FEW_PLANES:
         return
     files = {path, *(os.path.join(os.path.dirname(path), name) for name in ome.data_files(xml))}
@@ -193,6 +186,6 @@ def _choose(path: str, tiff: Any, choice: Choice) -> Any:
     except ResampError as error:
         if isinstance(error, SeveralSeries):
             error.keys = [k for k in error.keys if not _is_side_picture(everything[k])] or [0]
-        if everything[1:] and all(each.shape == tiff.pages.first.shape for each in everything):
+        if len(everything) > 1 and all(each.shape == tiff.pages.first.shape for each in everything):
             error.args = (f"{error}, or stack them with `series={PAGES!r}`",)
         raise

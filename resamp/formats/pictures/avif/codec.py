@@ -114,15 +114,15 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     icc, block, packet = image.metadata.icc or b"", exif.current(image), xmp.current(image)
     if quality and image.dtype == np.uint8:
         first, *rest = (picture.to_pillow(np.ascontiguousarray(each), image) for each in frames)
+        if image.length("S") < 3:
+            subsampling = "4:0:0"
+        else:
+            subsampling = "4:4:4" if quality >= _FULL_CHROMA_QUALITY else "4:2:0"
         first.save(
             written := io.BytesIO(),
             "AVIF",
             quality=quality,
-            subsampling="4:0:0"
-            if image.length("S") < 3
-            else "4:4:4"
-            if quality >= _FULL_CHROMA_QUALITY
-            else "4:2:0",
+            subsampling=subsampling,
             max_threads=default_threads(),
             **({"icc_profile": icc, "exif": block, "xmp": packet} if rest else {}),
             append_images=rest,
@@ -140,9 +140,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
                 numthreads=default_threads(),
             )
         )
-    content = _with_colours(
-        content, _UNSPECIFIED_CODES if icc else picture.colour_codes(image) or _UNSPECIFIED_CODES
-    )
+    codes = None if icc else picture.colour_codes(image)
+    content = _with_colours(content, codes or _UNSPECIFIED_CODES)
     if len(frames) == 1:
         orientation = image.metadata.get("orientation", 1)
         content = container.with_metadata(content, icc, block, packet, orientation)

@@ -51,7 +51,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     extras, has_alpha = header.extra_channels, bits.ALPHA in header.extra_channels
     if bits.BLACK in extras:
         raise NotImplementedError("CMYK in JPEG XL")
-    dtype = np.dtype(f"{'f' if header.is_float else 'u'}{1 + (header.bits > 8)}")
+    dtype = np.dtype(f"{'f' if header.is_float else 'u'}{2 if header.bits > 8 else 1}")
     dtype = np.dtype(np.float32) if header.bits > 16 else dtype
     mode: str | int = picture.mode_of(not header.is_gray, has_alpha)
     if _is_planar(header):
@@ -62,7 +62,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         "the ICC profile": header.has_icc and not header.is_xyb,
         "the ICC profile (the colours are converted to sRGB's)": _comes_linear(header),
         "the colour primaries and curve": not (header.primaries and transfer),
-        "the JPEG XL's further channels": len(extras) > has_alpha,
+        "the JPEG XL's further channels": len(extras) > (1 if has_alpha else 0),
         "the gain map": b"jhgm" in found,
         "frame timing": header.plays is not None,
     }

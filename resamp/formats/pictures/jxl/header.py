@@ -47,7 +47,7 @@ class Header:
         if self._at > 8 * len(self._content):
             raise ValueError("it ends in its header")
         word = int.from_bytes(self._content[start // 8 : self._at // 8 + 1], "little")
-        return word >> start % 8 & (1 << count) - 1
+        return (word >> (start % 8)) & ((1 << count) - 1)
 
     def _coded(self, *forms: tuple[int, int]) -> int:
         """Two bits choose among four forms: so many more bits, and a number to add."""
@@ -126,7 +126,7 @@ class Header:
 def overwrite(codestream: bytearray, at: int, count: int, value: int) -> None:
     """Set the field of at most 8 bits that starts at this bit."""
     pair = slice(at // 8, at // 8 + 2)
-    word = (
-        int.from_bytes(codestream[pair], "little") & ~((1 << count) - 1 << at % 8) | value << at % 8
-    )
+    shift = at % 8
+    mask = ((1 << count) - 1) << shift
+    word = (int.from_bytes(codestream[pair], "little") & ~mask) | (value << shift)
     codestream[pair] = word.to_bytes(2, "little")
