@@ -1,8 +1,11 @@
 """Carrying meaning into a format that lacks a field for it."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +15,9 @@ from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
 from resamp.plans import views
 from resamp.plans.pixelwise import Pixelwise
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 # For formats that have only C's types.
 WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
@@ -52,7 +58,7 @@ def real_values(image: Raster) -> tuple[Raster, list[str]]:
     return result, [note]
 
 
-def widened(image: Raster, types: dict[str, Any]) -> tuple[Raster, list[str]]:
+def widened(image: Raster, types: Mapping[str, DTypeLike]) -> tuple[Raster, list[str]]:
     """The values in a wider type, if theirs is among those that a format lacks."""
     name = image.dtype.name
     if name not in types:

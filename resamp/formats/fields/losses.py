@@ -1,10 +1,10 @@
 """The one warning that names what an output does not carry."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.metadata import known
 from resamp.core.raster import Geometry
 from resamp.core.text import in_words
@@ -12,7 +12,7 @@ from resamp.formats.contract import Fitted
 from resamp.formats.fields import exif, xmp
 
 
-def ramps(colors: Iterable[Any] | None) -> list[Any]:
+def ramps(colors: Iterable[Sequence[float]] | None) -> list[Array]:
     """The LUTs that say no more than these channel colours do."""
     return [np.rint(np.outer(c, np.arange(256) / 255)).astype(np.uint8) for c in colors or ()]
 

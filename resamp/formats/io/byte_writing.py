@@ -129,7 +129,7 @@ def write_volume(
     byte_order: Any = "=",
 ) -> None:
     """The header, the data and the footer as one stream: raw, gzip or zlib."""
-    runs: Iterable[Any] = byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
+    runs: Iterable[bytes | memoryview] = byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
     if not (stored := data.dtype.newbyteorder(byte_order)).isnative:
         pieces = (np.frombuffer(piece, data.dtype) for piece in even_pieces(runs))
         runs = (piece.astype(stored).tobytes() for piece in pieces)

@@ -1,9 +1,11 @@
 """GIF, through Pillow. Frames are read as they are shown, and written as what has changed."""
 
+from __future__ import annotations
+
 import struct
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -15,6 +17,10 @@ from resamp.formats.io.memory_files import open_file
 from resamp.formats.io.refusals import Damaged, require_bytes
 from resamp.formats.pictures import picture
 from resamp.pipeline import palettes
+
+if TYPE_CHECKING:
+    import PIL.Image
+    from PIL.GifImagePlugin import GifImageFile
 
 _HOLDS = picture.Holds("GIF", longest_side=65535, alpha=True, frames=True)
 _FRAME, _EXTENSION, _TRAILER = b",", b"!", b";"
@@ -88,7 +94,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return picture.opened(path, partial(_decode, mode), (width, height), mode, metadata, options)
 
 
-def _pillow_image(file: BinaryIO) -> Any:
+def _pillow_image(file: BinaryIO) -> GifImageFile:
     from PIL.GifImagePlugin import GifImageFile
 
     return GifImageFile(file)
@@ -175,7 +181,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     file.write(_TRAILER)
 
 
-def _coded_frames(frames: Array, timed: list[tuple[int, int]]) -> Iterator[tuple[Any, Any]]:
+def _coded_frames(
+    frames: Array, timed: list[tuple[int, int]]
+) -> Iterator[tuple[PIL.Image.Image, dict[str, Any]]]:
     """Each frame's changed pixels, and the keywords that Pillow writes them with."""
     pixels = frames.reshape(*frames.shape[:3], -1)
     has_alpha = pixels.shape[-1] in (2, 4)
@@ -213,7 +221,7 @@ def _box_around(mask: Array) -> tuple[slice, slice]:
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
-def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[Any, int | None]:
+def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[PIL.Image.Image, int | None]:
     """The pixels with a palette of their own, and its transparent code if it has one.
 
     The colours are exact if they fit. The pixels that are not drawn get no say in the palette.

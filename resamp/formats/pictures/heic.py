@@ -1,9 +1,11 @@
 """HEIC, as phones write it. It is read only, through the Pillow plugin pillow-heif."""
 
+from __future__ import annotations
+
 import io
 import re
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +17,9 @@ from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.io.memory_files import read_file
 from resamp.formats.pictures import boxes, picture
 from resamp.formats.pictures.avif import container
+
+if TYPE_CHECKING:
+    from pillow_heif import HeifFile
 
 # Every other EXIF orientation undoes itself.
 _INVERSE_ORIENTATIONS = {6: 8, 8: 6}
@@ -31,7 +36,7 @@ def _recognises(path: str, head: bytes) -> bool:
     return bool(re.match(rb"(?s)....ftyp(....)*hei[cxms]", head[: int.from_bytes(head[:4])]))
 
 
-def _parse(content: bytes) -> Any:
+def _parse(content: bytes) -> HeifFile:
     """Parse the boxes. The pixels are decoded on first use, at the depth that the file has."""
     plugin = optional("pillow_heif", "heic", "reading HEIC")
     return plugin.open_heif(io.BytesIO(content), convert_hdr_to_8bit=False, hdr_to_16bit=False)
@@ -72,7 +77,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return picture.with_white(image, 2**bits - 1)
 
 
-def _unread_parts(heif: Any, content: bytes) -> list[str]:
+def _unread_parts(heif: HeifFile, content: bytes) -> list[str]:
     """Name what the file holds beside its primary picture, for the writer's warning."""
     has_gain_map = b"tmap" in bytes(boxes.first(content)[b"ftyp"])
     parts = {

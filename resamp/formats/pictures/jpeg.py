@@ -4,6 +4,8 @@ That takes a third of the time of importing Pillow and copying its pixels. But i
 half a file, so Pillow, which does not, checks whatever looks unfinished.
 """
 
+from __future__ import annotations
+
 import functools
 import io
 import os
@@ -13,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from fractions import Fraction
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -31,6 +33,9 @@ from resamp.formats.io.memory_files import open_file, read_file
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.pictures import picture
 from resamp.formats.pictures.jpeg_bands import encode_in_bands
+
+if TYPE_CHECKING:
+    from PIL.JpegImagePlugin import JpegImageFile
 
 Segments = list[tuple[int, bytes]]
 
@@ -323,7 +328,7 @@ def _require_whole_scan(content: bytes, scan: int) -> None:
     jpeg.load()
 
 
-def _pillow_image(content: bytes) -> Any:
+def _pillow_image(content: bytes) -> JpegImageFile:
     from PIL import JpegImagePlugin
 
     return JpegImagePlugin.JpegImageFile(io.BytesIO(content))

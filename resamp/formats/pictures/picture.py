@@ -1,10 +1,12 @@
 """What the picture formats share: most are decoded whole, and hold gray or RGB pixels."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,6 +24,9 @@ from resamp.formats.io.refusals import Damaged, cannot_hold
 from resamp.pipeline import palettes
 from resamp.pipeline.stream import load
 from resamp.plans import views
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 # Pillow's modes that we read as they are: the samples of a pixel, and what they mean.
 MODES = {
@@ -176,7 +181,7 @@ def xmp_orientation(metadata: Mapping[str, Any]) -> int | None:
     return int(found[1]) if found else None
 
 
-def to_array(picture: Any, mode: str, out: Array | None = None) -> Array:
+def to_array(picture: PIL.Image.Image, mode: str, out: Array | None = None) -> Array:
     """A Pillow image's pixels. Large ones go in bands, since Pillow holds two more copies."""
     import PIL.Image
 
@@ -197,7 +202,7 @@ def to_array(picture: Any, mode: str, out: Array | None = None) -> Array:
     return out
 
 
-def frames_to_array(picture: Any, mode: str) -> Array:
+def frames_to_array(picture: PIL.Image.Image, mode: str) -> Array:
     """Every frame of a Pillow image, each as it is shown."""
     numbers = range(getattr(picture, "n_frames", 1))
     out = np.empty((len(numbers), picture.height, picture.width, MODES[mode][0]), np.uint8)
@@ -207,7 +212,7 @@ def frames_to_array(picture: Any, mode: str) -> Array:
     return out
 
 
-def palette_of(picture: Any) -> Array:
+def palette_of(picture: PIL.Image.Image) -> Array:
     """That of a Pillow image that is not yet loaded. Pillow drops one that is a ramp of grays."""
     if picture.palette is None:
         return np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3)
@@ -216,7 +221,7 @@ def palette_of(picture: Any) -> Array:
     return entries.reshape(-1, len(layout))[:256, [layout.index(letter) for letter in "RGB"]]
 
 
-def to_pillow(pixels: Array, image: Raster) -> Any:
+def to_pillow(pixels: Array, image: Raster) -> PIL.Image.Image:
     import PIL.Image
 
     if image.metadata.color == "cmyk":
@@ -332,7 +337,7 @@ def _straight(white: float, pixels: Array) -> Array:
     return result
 
 
-def dots_per_inch(values: Any) -> tuple[float, float] | None:
+def dots_per_inch(values: Iterable[float] | None) -> tuple[float, float] | None:
     """A file's resolution, if it is one."""
     x, y = map(float, values or (0, 0))
     low, high = exif.MIN_RESOLUTION, exif.MAX_RESOLUTION

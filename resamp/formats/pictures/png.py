@@ -86,7 +86,11 @@ def _palette(colours: bytes, alphas: bytes | None) -> Array:
 
 
 def _frames(
-    path: str, first: dict[bytes, bytes], chunks: list[Any], width: int, height: int
+    path: str,
+    first: dict[bytes, bytes],
+    chunks: list[tuple[bytes, bytes, int]],
+    width: int,
+    height: int,
 ) -> list[apng.Frame]:
     """Those of an animation; a still has none."""
     frames = [apng.Frame.of(content) for kind, content, _ in chunks if kind == b"fcTL"]

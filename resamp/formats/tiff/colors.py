@@ -1,11 +1,11 @@
 """Turns a TIFF's stored samples into values that can be filtered, and says what they mean."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
@@ -13,8 +13,11 @@ from resamp.core.metadata import Metadata
 from resamp.core.raster import Raster
 from resamp.plans import views
 
-ALPHAS = {EXTRASAMPLE.UNASSALPHA: "straight", EXTRASAMPLE.ASSOCALPHA: "premultiplied"}
-_COLORS = {
+ALPHAS: dict[int, str] = {
+    EXTRASAMPLE.UNASSALPHA: "straight",
+    EXTRASAMPLE.ASSOCALPHA: "premultiplied",
+}
+_COLORS: dict[int, str] = {
     PHOTOMETRIC.RGB: "rgb",
     PHOTOMETRIC.YCBCR: "rgb",
     PHOTOMETRIC.SEPARATED: "cmyk",
@@ -28,7 +31,7 @@ _YCBCR_COEFFICIENTS, _REFERENCE_BLACK_WHITE = 529, 532
 _DEFAULT_LUMA = (299, 1000, 587, 1000, 114, 1000)
 
 
-def is_subsampled(page: Any) -> bool:
+def is_subsampled(page: TiffPage) -> bool:
     """tifffile does not undo chroma subsampling outside JPEG; libtiff does."""
     return bool(_is_stored_ycbcr(page) and page.subsampling != (1, 1) and page.dtype == np.uint8)
 
@@ -41,12 +44,12 @@ def decode_subsampled(numbers: list[int], path: str) -> Array:
     return np.stack([imagecodecs.tiff_decode(content, n, asrgb=True)[..., :3] for n in numbers])
 
 
-def _is_stored_ycbcr(page: Any) -> bool:
+def _is_stored_ycbcr(page: TiffPage) -> bool:
     by_codec = page.compression in (*_JPEGS, _JPEG_2000_YCBCR) and page.planarconfig == 1
     return page.photometric == PHOTOMETRIC.YCBCR and not by_codec
 
 
-def interpreted(image: Raster, page: Any, intensities: bool) -> Raster:
+def interpreted(image: Raster, page: TiffPage, intensities: bool) -> Raster:
     """With ``intensities``, as in microscopy, a palette is only a way to show the values."""
     metadata, data = Metadata(image.metadata), image.data
     photometric, bits = page.photometric, int(np.max(page.bitspersample))
@@ -95,7 +98,7 @@ def with_lab_signs_flipped(image: Raster) -> Raster:
     return _per_pixel(image, _flip_lab_signs)
 
 
-def _per_pixel(image: Raster, function: Any) -> Raster:
+def _per_pixel(image: Raster, function: Callable[[Array], Array]) -> Raster:
     """Apply a function that takes the samples on the last axis."""
     data, rank = image.data, len(image.axes)
     if "S" not in image.axes:

@@ -3,14 +3,19 @@
 tifffile only logs such damage, and goes on with fewer pages or fewer tags.
 """
 
+from __future__ import annotations
+
 import math
 import struct
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.formats.io.refusals import Damaged
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage
 
 _SUB_DIRECTORIES, _STRIP_OFFSETS = 330, 273
 # The bytes of one value, by the number of its type. An unknown type counts as the last, with none.
@@ -19,7 +24,7 @@ _MOST_ENTRIES = 4096
 _HEADER_BYTES = 8
 
 
-def check_directories(path: str, tiff: Any) -> None:
+def check_directories(path: str, tiff: TiffFile) -> None:
     """``tiff`` is an open ``TiffFile``."""
     if not tiff.pages:
         raise Damaged(path, "it holds no image")
@@ -38,14 +43,14 @@ def check_directories(path: str, tiff: Any) -> None:
         is_main_chain = False
 
 
-def check_strip_count(path: str, page: Any) -> None:
+def check_strip_count(path: str, page: TiffPage) -> None:
     """More strips than the height needs mean that one of the two is wrong."""
     tag = page.tags.get(_STRIP_OFFSETS)
     if tag and not (page.is_tiled or page.is_lsm) and tag.count > math.prod(page.chunked):
         raise Damaged(path, f"a page needs {math.prod(page.chunked)} strips, and lists {tag.count}")
 
 
-def _chain(path: str, tiff: Any, offset: int, seen: set[int], is_main: bool) -> list[bytes]:
+def _chain(path: str, tiff: TiffFile, offset: int, seen: set[int], is_main: bool) -> list[bytes]:
     """The entries of each directory from this one on. Chains of sub-directories may join."""
     file, form, tables = tiff.filehandle, tiff.tiff, []
     while offset and offset not in seen:
@@ -64,13 +69,13 @@ def _chain(path: str, tiff: Any, offset: int, seen: set[int], is_main: bool) -> 
     return tables
 
 
-def _entry_type(tiff: Any) -> np.dtype[Any]:
+def _entry_type(tiff: TiffFile) -> np.dtype[Any]:
     word = "u8" if tiff.is_bigtiff else "u4"
     fields = [("tag", "u2"), ("type", "u2"), ("count", word), ("value", word)]
     return np.dtype(fields).newbyteorder(tiff.byteorder)
 
 
-def _check_values(path: str, tiff: Any, entries: Array) -> None:
+def _check_values(path: str, tiff: TiffFile, entries: Array) -> None:
     """Values that do not fit in their entry are stored at the offset that it holds."""
     lengths = _VALUE_BYTES.take(entries["type"], mode="clip") * entries["count"].astype(float)
     offsets = entries["value"]
@@ -80,7 +85,7 @@ def _check_values(path: str, tiff: Any, entries: Array) -> None:
         raise Damaged(path, f"the values of tag {lost[0]} lie outside it")
 
 
-def _listed_offsets(tiff: Any, entry: Any) -> list[int]:
+def _listed_offsets(tiff: TiffFile, entry: np.void) -> list[int]:
     count, value = int(entry["count"]), int(entry["value"])
     width = 8 if _VALUE_BYTES.take(entry["type"], mode="clip") == 8 else 4
     if count * width <= entry["value"].itemsize:

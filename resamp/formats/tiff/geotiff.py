@@ -1,14 +1,20 @@
 """GeoTIFF. The placement becomes the image's geometry, so that it follows the pixels."""
 
+from __future__ import annotations
+
 import re
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.raster import UNSCALED, Geometry, Raster
 from resamp.core.text import decoded_text
 from resamp.formats.tiff.tags import DOUBLE, SHORT, Tag, raw_value, text_tag
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
 
 _SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
 _KEYS, _DOUBLES, _TEXTS, _GDAL_METADATA, _CAMERA_MODEL = 34735, 34736, 34737, 42112, 50844
@@ -18,7 +24,7 @@ _STATISTICS = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
 _SCALING = re.compile(r'\s*<Item ([^>]*\brole="(scale|offset)"[^>]*)>([^<]*)</Item>')
 
 
-def is_placed(page: Any) -> bool:
+def is_placed(page: TiffPage) -> bool:
     return any(code in page.tags for code in (_TIE_POINTS, _TRANSFORMATION, _CAMERA_MODEL, _KEYS))
 
 
@@ -26,14 +32,14 @@ def _key(keys: tuple[int, ...], name: int) -> int | None:
     return next((keys[at + 3] for at in range(4, len(keys) - 3, 4) if keys[at] == name), None)
 
 
-def _first_centre(keys: tuple[int, ...]) -> Any:
+def _first_centre(keys: tuple[int, ...]) -> Array:
     """Takes an index to raster coordinates, which usually count from the first pixel's corner."""
     shift = np.eye(4)
     shift[:2, 3] = 0 if _key(keys, _RASTER_TYPE) == _PIXEL_IS_POINT else 0.5
     return shift
 
 
-def described(image: Raster, page: Any) -> Raster:
+def described(image: Raster, page: TiffPage) -> Raster:
     def numbers(code: int) -> tuple[Any, ...]:
         return tuple(np.ravel(page.tags.valueof(code, ())).tolist())
 
@@ -62,7 +68,7 @@ def described(image: Raster, page: Any) -> Raster:
     return Raster(image.data, image.axes, Geometry(affine @ _first_centre(keys), unit), metadata)
 
 
-def with_bands(image: Raster, page: Any) -> Raster:
+def with_bands(image: Raster, page: TiffPage) -> Raster:
     """GDAL's metadata. A scale and an offset that all bands share are the image's slope."""
     text = _STATISTICS.sub("", decoded_text((raw_value(page, _GDAL_METADATA) or b"").rstrip(b"\0")))
     bands = [{"scale": 1.0, "offset": 0.0} for _ in range(page.samplesperpixel)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit, length_unit
 from resamp.formats.fields.losses import ramps
@@ -51,7 +52,7 @@ def _number(fields: dict[str, Any], key: str, default: float) -> float:
     return float(value) if isinstance(value, int | float) and np.isfinite(value) else default
 
 
-def described(image: Raster, fields: dict[str, Any], page: Any) -> Raster:
+def described(image: Raster, fields: dict[str, Any], page: tifffile.TiffPage) -> Raster:
     metadata = dict(image.metadata)
     own = metadata["imagej"] = {key: fields[key] for key in _SETTINGS if key in fields}
     if "Properties" in fields:
@@ -86,7 +87,7 @@ def described(image: Raster, fields: dict[str, Any], page: Any) -> Raster:
     return Raster(image.data, image.axes, geometry, metadata)
 
 
-def _geometry(fields: dict[str, Any], page: Any) -> tuple[Geometry | None, str]:
+def _geometry(fields: dict[str, Any], page: tifffile.TiffPage) -> tuple[Geometry | None, str]:
     """The geometry, and the axes that have no unit though others do."""
     dots = tags.resolution(page)
     unit = length_unit(_unescaped(fields.get("unit", "")))
@@ -120,7 +121,7 @@ def holds(image: Raster) -> bool:
     return in_order and image.dtype.name in ("uint8", "uint16", "int16", "float32")
 
 
-def luts(image: Raster) -> list[Any]:
+def luts(image: Raster) -> list[Array]:
     found = image.metadata.get("luts", ramps(image.metadata.channel_colors))
     return [np.asarray(lut, np.uint8) for lut in found]
 

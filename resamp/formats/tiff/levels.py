@@ -1,15 +1,20 @@
 """Finds the reduced versions of a series: SubIFDs, overviews, and the levels of a slide."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from resamp.formats.tiff import colors
 from resamp.formats.tiff.series import Place, is_named_side_picture
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPageSeries
 
 # Here tifffile takes any page of half the size for a level, though it may be another picture.
 _BY_SIZE_ALONE = ("generic", "uniform", "shaped", "imagej")
 
 
-def every_level(tiff: Any) -> dict[Place, Any]:
+def every_level(tiff: TiffFile) -> dict[Place, TiffPageSeries]:
     return {
         Place(number, level): each
         for number, series in enumerate(tiff.series)
@@ -17,7 +22,7 @@ def every_level(tiff: Any) -> dict[Place, Any]:
     }
 
 
-def reduced(tiff: Any, series: Any) -> dict[Place, Any]:
+def reduced(tiff: TiffFile, series: TiffPageSeries) -> dict[Place, TiffPageSeries]:
     """The largest comes first."""
     if series not in tiff.series:
         return {}
@@ -37,11 +42,11 @@ def reduced(tiff: Any, series: Any) -> dict[Place, Any]:
     return dict(sorted(usable, key=lambda pair: -pair[1].size))
 
 
-def _is_marked(series: Any) -> bool:
+def _is_marked(series: TiffPageSeries) -> bool:
     return bool(series.keyframe.is_reduced or series.keyframe.is_subifd)
 
 
-def _lies_under(level: Any, series: Any) -> bool:
+def _lies_under(level: TiffPageSeries, series: TiffPageSeries) -> bool:
     """Whether its page is a SubIFD of the series' own, or follows it with no full one between."""
     page, (start, *_) = level.keyframe, series.keyframe.treeindex
     if page.is_subifd:
@@ -50,7 +55,7 @@ def _lies_under(level: Any, series: Any) -> bool:
     return page.index > start and all(each.is_reduced or each.is_mask for each in between)
 
 
-def _is_reduction(level: Any, series: Any) -> bool:
+def _is_reduction(level: TiffPageSeries, series: TiffPageSeries) -> bool:
     page = level.keyframe
     if (level.axes, level.dtype) != (series.axes, series.dtype) or level.size >= series.size:
         return False

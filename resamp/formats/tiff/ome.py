@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS, in_one_unit, is_length, length_unit, unit_factor
 
@@ -127,7 +128,11 @@ def described(image: Raster, xml: str, number: int, name: str | None) -> Raster:
 
 
 def _read_annotations(
-    root: Element, node: Element, channels: list[Element], is_current: bool, metadata: Any
+    root: Element,
+    node: Element,
+    channels: list[Element],
+    is_current: bool,
+    metadata: dict[str, Any],
 ) -> dict[str, Any] | None:
     unread = []
     for group in root.findall("StructuredAnnotations"):
@@ -200,7 +205,7 @@ def _read_planes(
     return geometry
 
 
-def _expected_positions(geometry: Geometry, axis: int, shape: tuple[int, ...]) -> Any:
+def _expected_positions(geometry: Geometry, axis: int, shape: tuple[int, ...]) -> Array:
     step = math.copysign(geometry.spacing[2], geometry.affine[2, 2])  # A scan may run downwards.
     steps = np.arange(shape[2]) * step * (axis == 2)
     return np.broadcast_to(geometry.origin[axis] + steps, shape)

@@ -3,11 +3,13 @@
 tifffile takes one page's tags for those of its whole series.
 """
 
+from __future__ import annotations
+
 import os
 import struct
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +28,9 @@ from resamp.formats.tiff.tags import LONG
 from resamp.pipeline import palettes
 from resamp.pipeline.tiler import Tiler
 
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage, TiffPageSeries
+
 _PHOTOMETRIC, ORIENTATION, _COLOR_MAP = 262, 274, 320
 # In the other kinds, one description speaks for all the pages.
 _OF_OWN_PAGES = ("generic", "uniform", "shaped", "pages")
@@ -39,7 +44,7 @@ _MASKING_COPIES = 6
 _CHUNK_COPIES = 3
 
 
-def _look(tiff: Any, offset: int, orientation: int) -> tuple[Any, ...]:
+def _look(tiff: TiffFile, offset: int, orientation: int) -> tuple[Any, ...]:
     """How a page is to be shown, from its directory's bytes: a parse takes far longer.
 
     The file is left at the offset of the next directory.
@@ -62,7 +67,7 @@ def _look(tiff: Any, offset: int, orientation: int) -> tuple[Any, ...]:
     return found.get(_PHOTOMETRIC), found[ORIENTATION], found.get(_COLOR_MAP)
 
 
-def are_unlike(tiff: Any, series: Any) -> bool:
+def are_unlike(tiff: TiffFile, series: Any) -> bool:
     if series.kind not in _OF_OWN_PAGES or len(series) < 2:
         return False
     usual = _usual_orientation(series)
@@ -77,12 +82,12 @@ def are_unlike(tiff: Any, series: Any) -> bool:
     return len(looks) > 1
 
 
-def _usual_orientation(series: Any) -> int:
+def _usual_orientation(series: TiffPageSeries) -> int:
     """That of a page with no tag. tifffile may write a series' tags on its first page alone."""
     return int(series.keyframe.tags.valueof(ORIENTATION, 1)) if series.kind == "shaped" else 1
 
 
-def _shown(page: Any, series: Any, values: Array, auto_orient: bool) -> Raster:
+def _shown(page: TiffPage, series: TiffPageSeries, values: Array, auto_orient: bool) -> Raster:
     image = colors.interpreted(Raster(values, page.axes), page, intensities=False)
     orientation = int(page.tags.valueof(ORIENTATION, _usual_orientation(series)))
     return palettes.as_colours(oriented(image, orientation, auto_orient))
@@ -122,7 +127,7 @@ def _decode(options: ReadOptions, path: str) -> Array:
 class Masked(LazyArray):
     """With an ``axis``, the mask is a further sample along it. Else holes get ``missing``."""
 
-    def __init__(self, image: Raster, mask: Any, missing: float | None) -> None:
+    def __init__(self, image: Raster, mask: Array | LazyArray, missing: float | None) -> None:
         self.values, self.mask, self.missing, self.dtype = image.data, mask, missing, image.dtype
         self.plane = [image.axes.index(axis) for axis in "YX"]
         self.axis = (image.axes + "S").index("S") if missing is None else None
@@ -151,7 +156,9 @@ class Masked(LazyArray):
         return pixels[(*[slice(None)] * axis, region[axis])]
 
 
-def masks_for(tiff: Any, level: Any = None) -> list[tuple[Place, Any]]:
+def masks_for(
+    tiff: TiffFile, level: TiffPageSeries | None = None
+) -> list[tuple[Place, TiffPageSeries]]:
     """The full-size masks, or those of a reduced level's size."""
     masks = [pair for pair in levels.every_level(tiff).items() if pair[1].keyframe.is_mask]
     if level is None:
@@ -160,7 +167,9 @@ def masks_for(tiff: Any, level: Any = None) -> list[tuple[Place, Any]]:
     return [pair for pair in masks if pair[1].shape == size]
 
 
-def with_mask(image: Raster, path: str, series: Any, masks: list[tuple[Place, Any]]) -> Raster:
+def with_mask(
+    image: Raster, path: str, series: TiffPageSeries, masks: list[tuple[Place, TiffPageSeries]]
+) -> Raster:
     """A transparency mask becomes no-data, or else alpha where the type has no value to spare."""
     if os.path.isfile(beside := path + ".msk"):
         image = noting_unread(image, f"the mask in {os.path.basename(beside)}")

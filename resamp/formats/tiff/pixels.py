@@ -7,10 +7,10 @@ import math
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from tifffile import COMPRESSION
+from tifffile import COMPRESSION, TiffFrame, TiffPage, TiffPageSeries
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, extent, overlap, within
@@ -57,7 +57,7 @@ class _Segment(NamedTuple):
     region: Region
 
 
-def series_data(path: str, choice: Choice, series: Any) -> LazyArray | Array:
+def series_data(path: str, choice: Choice, series: TiffPageSeries) -> LazyArray | Array:
     keyframe, shape = series.keyframe, tuple(series.shape)
     if keyframe.dtype is None or 0 in shape:
         raise Damaged(path, "it declares no pixels, or samples of an unknown type")
@@ -88,7 +88,7 @@ def _is_plain(keyframe: Any) -> bool:
     return bool(keyframe.is_final and keyframe.bitspersample == 8 * keyframe.dtype.itemsize)
 
 
-def _page(page: Any) -> _Page:
+def _page(page: TiffPage | TiffFrame) -> _Page:
     path = page.parent.filehandle.path
     return _Page(path, page.dataoffsets, page.databytecounts, page.keyframe, page.jpegtables)
 
@@ -213,13 +213,13 @@ class PageArray(LazyArray):
                 out[within(shared, region)] = values
 
 
-def _segment_size(keyframe: Any) -> tuple[int, int]:
+def _segment_size(keyframe: TiffPage) -> tuple[int, int]:
     if keyframe.is_tiled:
         return keyframe.tilelength, keyframe.tilewidth
     return min(keyframe.rowsperstrip or 2**32, keyframe.imagelength), keyframe.imagewidth
 
 
-def _decode(file: Any, segment: _Segment) -> Array:
+def _decode(file: BinaryIO, segment: _Segment) -> Array:
     """The values as (1, y, x, samples), or one value for a segment that was left out."""
     page, number = segment.page, segment.number
     keyframe = page.keyframe

@@ -4,7 +4,7 @@ import os
 from functools import partial
 from typing import Any, NamedTuple
 
-from tifffile import RESUNIT
+from tifffile import RESUNIT, TiffPageSeries
 
 from resamp.core.levels import Level, offering
 from resamp.core.raster import Raster
@@ -85,7 +85,7 @@ def _stored(path: str, choice: Choice, series: Any) -> views.Data:
     return data
 
 
-def _level(path: str, place: Place, level: Any, image: Raster, look: _Look) -> Level:
+def _level(path: str, place: Place, level: TiffPageSeries, image: Raster, look: _Look) -> Level:
     is_swapped = look.turn in _SWAPPING_ORIENTATIONS
     sides = {axis: level.shape[level.axes.index(axis)] for axis in "YX" if axis in level.axes}
     sides = dict(zip("XY", sides.values(), strict=True)) if is_swapped else sides
@@ -103,7 +103,7 @@ def _level_data(path: str, place: Place, look: _Look) -> views.Data:
     return oriented(image, look.turn, apply=True).data
 
 
-def _axes(series: Any) -> str:
+def _axes(series: TiffPageSeries) -> str:
     """Our letters for tifffile's. Unnamed pages are taken for slices, but OME-XML names its own."""
     tifffile_axes = series.axes
     letters = [

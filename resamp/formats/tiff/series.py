@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-import tifffile
+from tifffile import TiffFile, TiffPageSeries
 
 from resamp.core.errors import ResampError, warn
 from resamp.formats.common.series import Series, SeveralSeries, chosen
@@ -50,20 +50,18 @@ def opened_series(path: str, choice: Choice, trust_paths: bool = True) -> Iterat
         yield tiff, series
 
 
-def _open(path: str, choice: Choice, trust_paths: bool) -> Any:
+def _open(path: str, choice: Choice, trust_paths: bool) -> TiffFile:
     if choice == PAGES:
-        return tifffile.TiffFile(
-            path, is_ome=False, is_imagej=False, is_shaped=False, is_mmstack=False
-        )
+        return TiffFile(path, is_ome=False, is_imagej=False, is_shaped=False, is_mmstack=False)
     if not _is_tiff(path):  # An OME set's companion file stands for any of its TIFFs.
         xml = _companion_xml(path)
         if not (names := ome.data_files(xml)):
             raise ResampError(f"{path} holds OME-XML that names no TIFF: give the image's own file")
         _check_names(path, names, trust_paths)
-        return tifffile.TiffFile(os.path.join(os.path.dirname(path), names[0]), omexml=xml)
+        return TiffFile(os.path.join(os.path.dirname(path), names[0]), omexml=xml)
     # Micro-Manager's own index has no channel names or sizes; its OME-XML has.
     with ExitStack() as stack:
-        tiff = stack.enter_context(tifffile.TiffFile(path, is_mmstack=False))
+        tiff = stack.enter_context(TiffFile(path, is_mmstack=False))
         xml = (tiff.ome_metadata if tiff.pages and tiff.is_ome else None) or ""
         if (other := _with_whole_description(path, xml, trust_paths)) is not None:
             return other
@@ -71,11 +69,11 @@ def _open(path: str, choice: Choice, trust_paths: bool) -> Any:
         return tiff
 
 
-def _with_whole_description(path: str, xml: str, trust_paths: bool) -> Any:
+def _with_whole_description(path: str, xml: str, trust_paths: bool) -> TiffFile | None:
     """The file opened anew, if its own OME-XML is not the one to go by; else None."""
     if (name := ome.metadata_file(xml)) is None:
         if (renamed := ome.with_own_name(xml, os.path.basename(path))) is not None:
-            return tifffile.TiffFile(path, omexml=renamed, is_mmstack=False)
+            return TiffFile(path, omexml=renamed, is_mmstack=False)
         _check_names(path, ome.data_files(xml), trust_paths)
         return None
     _check_names(path, [name], trust_paths)
@@ -85,10 +83,10 @@ def _with_whole_description(path: str, xml: str, trust_paths: bool) -> Any:
         return None
     if not _is_tiff(master):
         _check_names(path, ome.data_files(xml := _companion_xml(master)), trust_paths)
-        return tifffile.TiffFile(path, omexml=xml)
-    with tifffile.TiffFile(master, is_mmstack=False) as tiff:
+        return TiffFile(path, omexml=xml)
+    with TiffFile(master, is_mmstack=False) as tiff:
         _check_names(master, ome.data_files(tiff.ome_metadata or ""), trust_paths)
-    return tifffile.TiffFile(master, is_mmstack=False)
+    return TiffFile(master, is_mmstack=False)
 
 
 def _is_tiff(path: str) -> bool:
@@ -106,7 +104,7 @@ def _check_names(path: str, names: list[str], trust_paths: bool) -> None:
         check_named_file(path, os.path.join(os.path.dirname(path), name), trust_paths)
 
 
-def _refuse_absurd_counts(path: str, tiff: Any) -> None:
+def _refuse_absurd_counts(path: str, tiff: TiffFile) -> None:
     """tifffile makes a list as long as OME-XML says, before it looks for the planes."""
     xml = tiff.ome_metadata if tiff.is_ome else None
     if not xml:
@@ -126,7 +124,7 @@ def _refuse_absurd_counts(path: str, tiff: Any) -> None:
         raise ResampError(f"{path} declares more planes than it holds; {_WAY_OUT}")
 
 
-def _refuse_incomplete(path: str, tiff: Any, series: Any) -> None:
+def _refuse_incomplete(path: str, tiff: Any, series: TiffPageSeries) -> None:
     if series.kind == "ome":
         if all(page is not None for page in series):
             return
@@ -144,7 +142,7 @@ def _refuse_incomplete(path: str, tiff: Any, series: Any) -> None:
     raise ResampError(f"{path} declares more planes than it holds; {_WAY_OUT}")
 
 
-def _declared_planes(tiff: Any, series: Any) -> int:
+def _declared_planes(tiff: Any, series: TiffPageSeries) -> int:
     """What tifffile's own description says, where tifffile has set it aside as not fitting."""
     if not tiff.is_shaped or series.is_truncated:
         return 0
@@ -152,24 +150,24 @@ def _declared_planes(tiff: Any, series: Any) -> int:
     return math.prod(shape[: -len(page)]) if tuple(shape[-len(page) :]) == page else 0
 
 
-def _page_stack(path: str, tiff: Any) -> Any:
+def _page_stack(path: str, tiff: Any) -> TiffPageSeries:
     pages = [page for page in tiff.pages if not page.is_reduced] or [tiff.pages.first]
     first = pages[0]
     if any((page.shape, page.dtype) != (first.shape, first.dtype) for page in pages):
         raise ResampError(f"the pages of {path} differ in size or type; give `series` a number")
     shape, axes = (len(pages), *first.shape), "Z" + first.axes
-    return tifffile.TiffPageSeries(pages, shape, first.dtype, axes, kind=PAGES)
+    return TiffPageSeries(pages, shape, first.dtype, axes, kind=PAGES)
 
 
-def is_named_side_picture(series: Any) -> bool:
+def is_named_side_picture(series: TiffPageSeries) -> bool:
     return bool(_SIDE_PICTURES.fullmatch(series.name or "") and len(series) == 1)
 
 
-def _is_side_picture(series: Any) -> bool:
+def _is_side_picture(series: TiffPageSeries) -> bool:
     return series.keyframe.is_reduced or series.keyframe.is_mask or is_named_side_picture(series)
 
 
-def _choose(path: str, tiff: Any, choice: Choice) -> Any:
+def _choose(path: str, tiff: Any, choice: Choice) -> TiffPageSeries:
     everything = tiff.series
     if not everything:
         raise Damaged(path, "it holds no image")

@@ -1,9 +1,11 @@
 """The tags of an ordinary TIFF picture: profile, description, XMP, IPTC and EXIF."""
 
+from __future__ import annotations
+
 import struct
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import tifffile
 
@@ -11,6 +13,9 @@ from resamp.core.raster import Raster
 from resamp.core.text import decoded_text
 from resamp.formats.fields import exif, xmp
 from resamp.formats.pictures import picture
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 Tag = tuple[int, int, int, Any, bool]
 
@@ -26,7 +31,7 @@ _X_RESOLUTION, _Y_RESOLUTION = 282, 283
 _FLOAT_INTEGER_LIMIT = 2**53
 
 
-def raw_value(page: Any, code: int) -> bytes | None:
+def raw_value(page: tifffile.TiffPage, code: int) -> bytes | None:
     if (tag := page.tags.get(code)) is None:
         return None
     with open(page.parent.filehandle.path, "rb") as file:
@@ -34,7 +39,7 @@ def raw_value(page: Any, code: int) -> bytes | None:
         return file.read(min(tag.valuebytecount, page.parent.filehandle.size))
 
 
-def resolution(page: Any) -> tuple[float, float] | None:
+def resolution(page: tifffile.TiffPage) -> tuple[float, float] | None:
     """Pixels per unit, whichever that is."""
     ratios = [page.tags.valueof(code) for code in (_X_RESOLUTION, _Y_RESOLUTION)]
     if not all(isinstance(ratio, tuple) and len(ratio) == 2 and ratio[1] for ratio in ratios):
@@ -68,7 +73,7 @@ def read(page: Any) -> dict[str, Any]:
     return metadata
 
 
-def _read_exif(page: Any) -> bytes | None:
+def _read_exif(page: tifffile.TiffPage) -> bytes | None:
     codes = [code for code in (*_EXIF_TEXTS, *_PLACEHOLDERS) if code in page.tags]
     if not codes:
         return None
@@ -87,11 +92,11 @@ def _read_exif(page: Any) -> bytes | None:
     return None
 
 
-def _directory(block: Any, code: int) -> dict[int, Any]:
+def _directory(block: PIL.Image.Exif, code: int) -> dict[int, Any]:
     return {tag: v for tag, v in block.get_ifd(code).items() if tag != _INTEROPERABILITY_IFD}
 
 
-def _parsed_exif(image: Raster) -> Any:
+def _parsed_exif(image: Raster) -> PIL.Image.Exif:
     import PIL.Image
 
     block = PIL.Image.Exif()

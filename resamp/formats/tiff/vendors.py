@@ -1,13 +1,18 @@
 """TIFF variants with fields of their own. The pixel size is taken; the rest is only noted."""
 
+from __future__ import annotations
+
 import itertools
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from resamp.core.raster import Geometry, Raster
 from resamp.formats.common.conversions import noting_unread
+
+if TYPE_CHECKING:
+    from tifffile import TiffPageSeries
 
 _WITHOUT_FIELDS = ("generic", "uniform", "pages")
 # The warning names at most this many fields of a description.
@@ -15,7 +20,7 @@ _MAX_LISTED_KEYS = 5
 _MICROMETRES_PER_METRE = 1e6
 
 
-def described(image: Raster, tiff: Any, series: Any) -> Raster:
+def described(image: Raster, tiff: Any, series: TiffPageSeries) -> Raster:
     if series.kind in _WITHOUT_FIELDS:
         return image
     if series.kind == "shaped":

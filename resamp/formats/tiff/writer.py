@@ -235,12 +235,16 @@ class _Coding:
             return bytes(imagecodecs.packbits_encode(rows.view(np.uint8), axis=-1))
         return bytes(self._compressor()(values))
 
-    def _compressor(self) -> Callable[[Array], Any]:
+    def _compressor(self) -> Callable[[Array], bytes | bytearray]:
         if self.compression == "none":
             return np.ndarray.tobytes
         if self.compression != "jpeg":
             return getattr(imagecodecs, f"{self.compression}_encode")
-        color: Any = {"colorspace": "RGB", "outcolorspace": "YCBCR", "subsampling": (2, 2)}
+        color: dict[str, Any] = {
+            "colorspace": "RGB",
+            "outcolorspace": "YCBCR",
+            "subsampling": (2, 2),
+        }
         return partial(
             imagecodecs.jpeg_encode, level=self.quality, **(color if self.interleaved else {})
         )
