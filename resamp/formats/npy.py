@@ -18,24 +18,28 @@ from resamp.formats.io.stored_arrays import stored_array
 from resamp.pipeline import disk
 from resamp.plans import views
 
-_LONGEST_HEADER = 1 << 20
+_MAX_HEADER_BYTES = 1 << 20
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open(path, "rb") as file:
-        is_first = npy_format.read_magic(file) == (1, 0)
-        length = file.read(2 if is_first else 4)
-        text = file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
-        start = file.tell()
-    read = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
+        is_version_1 = npy_format.read_magic(file) == (1, 0)
+        length_field = file.read(2 if is_version_1 else 4)
+        text = file.read(min(int.from_bytes(length_field, "little"), _MAX_HEADER_BYTES))
+        data_offset = file.tell()
+    read_header = (
+        npy_format.read_array_header_1_0 if is_version_1 else npy_format.read_array_header_2_0
+    )
     # Python 2 wrote lengths as 5L, which NumPy reads only with a warning.
-    shape, fortran_order, dtype = read(io.BytesIO(length + re.sub(rb"(?<=\d)L", b" ", text)))
+    shape, fortran_order, dtype = read_header(
+        io.BytesIO(length_field + re.sub(rb"(?<=\d)L", b" ", text))
+    )
     if dtype.hasobject or dtype.kind == "V":
         raise ResampError(f"{path} holds Python objects or records; save a plain array instead")
     if min(shape, default=0) < 0:
         raise Damaged(path, f"its shape is {shape}")
     data: views.Data = stored_array(
-        path, shape[::-1] if fortran_order else shape, dtype, skip=start
+        path, shape[::-1] if fortran_order else shape, dtype, skip=data_offset
     )
     if 0 in shape or not shape:
         data = np.load(path).astype(dtype.newbyteorder("="))
@@ -47,9 +51,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     if image.dtype.hasobject:
         raise cannot_hold(".npy", "Python objects safely", "convert them to numbers or text")
-    image, scaled = real_values(image)
-    image, retyped = widened(image, {"bfloat16": np.float32})
-    return Fitted(image, (), scaled + retyped)
+    image, scaling_notes = real_values(image)
+    image, dtype_notes = widened(image, {"bfloat16": np.float32})
+    return Fitted(image, (), scaling_notes + dtype_notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:

@@ -53,17 +53,17 @@ def real_values(image: Raster) -> tuple[Raster, list[str]]:
     data = views.mapped(image.data, partial(scaled, image.scaling), dtype)
     note = f"it has no scl_slope, so the real values are stored, as {dtype}"
     result = image.with_real_values(data)
-    if (missing := result.metadata.nodata) is not None:  # rounded as the holes are
-        result = result.with_metadata(nodata=convert(missing, dtype).item())
+    if (nodata := result.metadata.nodata) is not None:  # rounded as the holes are
+        result = result.with_metadata(nodata=convert(nodata, dtype).item())
     return result, [note]
 
 
-def widened(image: Raster, types: Mapping[str, DTypeLike]) -> tuple[Raster, list[str]]:
+def widened(image: Raster, wider_dtypes: Mapping[str, DTypeLike]) -> tuple[Raster, list[str]]:
     """The values in a wider type, if theirs is among those that a format lacks."""
     name = image.dtype.name
-    if name not in types:
+    if name not in wider_dtypes:
         return image, []
-    data = views.mapped(image.data, np.asarray, types[name])
+    data = views.mapped(image.data, np.asarray, wider_dtypes[name])
     return image.with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]
 
 
@@ -75,14 +75,14 @@ def with_black_at_zero(image: Raster, threads: int | None = None) -> Raster:
     black = image.metadata.get("black", low + image.full_scale)
     if image.dtype.kind == "u":
         black = min(black, high)
-    data = Pixelwise(partial(_inverted, black), image.dtype).of(image.data, threads)
+    data = Pixelwise(partial(_invert, black), image.dtype).of(image.data, threads)
     result = image.with_data(data)
     for key in ("white_is_zero", "black", "padding", "display_ranges"):
         result.metadata.pop(key, None)
     return result
 
 
-def _inverted(black: float, values: Array) -> Array:
+def _invert(black: float, values: Array) -> Array:
     return convert(black - values.astype(np.float64), values.dtype)
 
 

@@ -11,7 +11,7 @@ from resamp.core.regrid import Regrid
 from resamp.options.geometry import check_letters, parse_layout
 from resamp.plans import views
 
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 
 # For each EXIF orientation: whether x and y swap, and the axes that are then reversed.
 _ORIENTATIONS = {
@@ -28,13 +28,13 @@ _ORIENTATIONS = {
 def guess_axes(shape: tuple[int, ...]) -> str:
     """The likeliest axes of a bare array: a short last or first axis holds channels."""
     rank = len(shape)
-    if rank == 3 and shape[-1] <= _MOST_CHANNELS:
+    if rank == 3 and shape[-1] <= _MAX_CHANNELS:
         return "YXS"
     # A batch is left alone, so taking a colour volume for one mixes nothing.
-    if rank in (4, 5) and shape[-1] <= _MOST_CHANNELS < shape[1]:
+    if rank in (4, 5) and shape[-1] <= _MAX_CHANNELS < shape[1]:
         return "QYXS" if rank == 4 else "QZYXS"
     if rank == 3:
-        return "CYX" if shape[0] <= _MOST_CHANNELS else "ZYX"
+        return "CYX" if shape[0] <= _MAX_CHANNELS else "ZYX"
     return {0: "", 1: "X", 2: "YX", 4: "QCYX"}.get(rank, "CZYX".rjust(rank, "Q"))
 
 
@@ -51,19 +51,19 @@ def with_layout(image: Raster, layout: str) -> Raster:
     check_axes(axes, image.shape, f"`layout={layout!r}`")
     metadata = Metadata(image.metadata)
     metadata.pop("axes_guessed", None)
-    renamed = dict(zip(axes, image.axes, strict=True))
-    if any(renamed.get(axis, axis) != axis for axis in "TCZ"):
+    old_letters = dict(zip(axes, image.axes, strict=True))
+    if any(old_letters.get(axis, axis) != axis for axis in "TCZ"):
         metadata.pop("planes", None)
-    if "C" in image.axes and renamed.get("C") != "C":  # Its channels are no vectors now.
+    if "C" in image.axes and old_letters.get("C") != "C":  # Its channels are no vectors now.
         metadata.pop("intent", None)
     result = replace(image, axes=axes, metadata=metadata)
     # A spacing belongs to an axis of the array, whatever it is called.
-    old = [renamed.get(axis, axis) for axis in "XYZ"]
-    if image.geometry and sorted(old) == list("XYZ") and old != list("XYZ"):
-        turn = np.eye(4)[:, [*map("XYZ".index, old), 3]]
-        geometry = replace(image.geometry, affine=image.geometry.affine @ turn)
+    old_xyz = [old_letters.get(axis, axis) for axis in "XYZ"]
+    if image.geometry and sorted(old_xyz) == list("XYZ") and old_xyz != list("XYZ"):
+        permutation = np.eye(4)[:, [*map("XYZ".index, old_xyz), 3]]
+        geometry = replace(image.geometry, affine=image.geometry.affine @ permutation)
         before = result.lengths | {axis: image.length(axis) for axis in "XYZ" if axis in axes}
-        metadata = regridded(metadata, Regrid(before, result.lengths, turn))
+        metadata = regridded(metadata, Regrid(before, result.lengths, permutation))
         result = replace(result, geometry=geometry, metadata=metadata)
     return result
 
@@ -99,26 +99,26 @@ def arranged(image: Raster, order: str, squeeze: bool = False) -> Raster:
     return replace(image, data=data, axes=order)
 
 
-def oriented(image: Raster, orientation: int | None, apply: bool) -> Raster:
+def orient_image(image: Raster, orientation: int | None, apply: bool) -> Raster:
     """Turn the pixels as an EXIF or TIFF orientation says, or else keep it as metadata."""
     if orientation not in _ORIENTATIONS:
         return image
     metadata = dict(image.metadata)
     if not apply:
         return image.with_metadata(orientation=orientation)
-    swap, flips = _ORIENTATIONS[orientation]
-    source_axes = image.axes.translate(str.maketrans("XY", "YX")) if swap else image.axes
+    swaps_xy, flipped_axes = _ORIENTATIONS[orientation]
+    source_axes = image.axes.translate(str.maketrans("XY", "YX")) if swaps_xy else image.axes
     order = [image.axes.index(a) if a in "XY" else i for i, a in enumerate(source_axes)]
-    data = views.transposed(image.data, order, [image.axes.index(axis) for axis in flips])
+    data = views.transposed(image.data, order, [image.axes.index(axis) for axis in flipped_axes])
     geometry = image.geometry
-    if swap:
+    if swaps_xy:
         for key in metadata.keys() & {"resolution", "aspect"}:
             metadata[key] = metadata[key][::-1]
     to_stored = np.eye(4)
-    for k in map("XY".index, flips):
+    for k in map("XY".index, flipped_axes):
         to_stored[k, [k, 3]] = -1, data.shape[image.axes.index("XY"[k])] - 1
     size = image.length("X"), image.length("Y")
-    metadata["source_grid"] = SourceGrid(size, to_stored[[1, 0, 2, 3]] if swap else to_stored)
-    if swap and geometry:
+    metadata["source_grid"] = SourceGrid(size, to_stored[[1, 0, 2, 3]] if swaps_xy else to_stored)
+    if swaps_xy and geometry:
         geometry = replace(geometry, affine=geometry.affine[[1, 0, 2, 3]][:, [1, 0, 2, 3]])
     return Raster(data, image.axes, geometry, {**metadata, "oriented": orientation})

@@ -19,14 +19,14 @@ def as_data(values: Any) -> Data:
     if hasattr(values, "dims"):  # xarray's wraps an array of NumPy, Dask or Zarr.
         values = values.data
     if hasattr(values, "chunks"):  # It may not fit in memory, so it goes block by block.
-        return _Chunked(values)
+        return _ChunkedArray(values)
     if hasattr(values, "filled") and np.any(values.mask):
         raise ResampError("the array's mask would be lost: say what is to be there, with .filled()")
     data = np.asarray(values)
     return data.astype(native(data.dtype), copy=False)
 
 
-class _Chunked(LazyArray):
+class _ChunkedArray(LazyArray):
     """Another library's array, such as Zarr's or Dask's."""
 
     def __init__(self, array: Any) -> None:

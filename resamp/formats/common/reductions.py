@@ -15,11 +15,11 @@ def reductions(data: views.Data) -> list[Level]:
     """Reduced versions of these very values, the largest first."""
     if levels_of(data) or not isinstance(data, Planned):
         return levels_of(data)
-    seen = (_through(data.plan, level) for level in reductions(data.source))
-    return [level for level in seen if level and all(level.shape)]
+    viewed = (_apply_plan(data.plan, level) for level in reductions(data.source))
+    return [level for level in viewed if level and all(level.shape)]
 
 
-def _through(plan: Plan, level: Level) -> Level | None:
+def _apply_plan(plan: Plan, level: Level) -> Level | None:
     axes = list(zip(level.shape, level.steps, level.firsts, strict=True))
     view: Callable[[views.Data], views.Data]
     if isinstance(plan, views.TransposePlan):
@@ -31,8 +31,8 @@ def _through(plan: Plan, level: Level) -> Level | None:
     elif isinstance(plan, views.ReshapePlan):
         if any(axis[:2] != (1, 1) for axis, n in zip(axes, plan.in_shape, strict=True) if n == 1):
             return None
-        long = (axis for axis, n in zip(axes, plan.in_shape, strict=True) if n != 1)
-        axes = [(1, 1, 0) if n == 1 else next(long) for n in plan.out_shape]
+        long_axes = (axis for axis, n in zip(axes, plan.in_shape, strict=True) if n != 1)
+        axes = [(1, 1, 0) if n == 1 else next(long_axes) for n in plan.out_shape]
         view = partial(views.reshaped, shape=[length for length, _, _ in axes])
     elif isinstance(plan, PixelwisePlan):
         shape = plan.change.shape(level.shape)
@@ -40,10 +40,10 @@ def _through(plan: Plan, level: Level) -> Level | None:
         view = plan.change.of
     elif isinstance(plan, views.CropPlan):
         parts = plan.region
-        region = tuple(_covering(part, *axis) for part, axis in zip(parts, axes, strict=True))
+        region = tuple(_covering_slice(part, *axis) for part, axis in zip(parts, axes, strict=True))
         axes = [
-            (length, step, first + own.start * step - part.start)
-            for length, (_, step, first), own, part in zip(
+            (length, step, first + level_part.start * step - part.start)
+            for length, (_, step, first), level_part, part in zip(
                 extent(region), axes, region, parts, strict=True
             )
         ]
@@ -51,16 +51,16 @@ def _through(plan: Plan, level: Level) -> Level | None:
     else:
         return None
     shape, steps, firsts = zip(*axes, strict=True)
-    return Level(shape, partial(_opened, view, level.open), steps, firsts, level.is_stored)
+    return Level(shape, partial(_open_view, view, level.open), steps, firsts, level.is_stored)
 
 
-def _covering(part: slice, length: int, step: float, first: float) -> slice:
+def _covering_slice(part: slice, length: int, step: float, first: float) -> slice:
     """The level's pixels that overlap this span of full-size ones."""
     low, high = (round((end - 0.5 - first) / step + 0.5, 6) for end in (part.start, part.stop))
     return slice(min(max(math.floor(low), 0), length), min(max(math.ceil(high), 0), length))
 
 
-def _opened(
-    view: Callable[[views.Data], views.Data], source: Callable[[], views.Data]
+def _open_view(
+    view: Callable[[views.Data], views.Data], open_source: Callable[[], views.Data]
 ) -> views.Data:
-    return view(source())
+    return view(open_source())

@@ -13,10 +13,10 @@ from resamp.core.raster import Raster
 
 T = TypeVar("T")
 
-_MOST_LISTED = 8
+_MAX_LISTED_SERIES = 8
 # A batch's threads work on about so many files at a time.
-_FILES_REMEMBERED = 4
-_parser: ContextVar[Callable[..., Any]] = ContextVar("parser", default=operator.call)
+_CACHED_HEADERS = 4
+_call_parser: ContextVar[Callable[..., Any]] = ContextVar("parser", default=operator.call)
 
 
 class Series(NamedTuple):
@@ -46,19 +46,19 @@ def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int
     """The place in the list of the series with this number or name, or of the only one."""
     if str(choice).isdecimal() and int(str(choice)) < len(series):
         return int(str(choice))
-    found = [k for k, each in enumerate(series) if choice in (None, each.name, *each.aliases)]
-    if len(found) == 1:
-        return found[0]
+    matches = [k for k, each in enumerate(series) if choice in (None, each.name, *each.aliases)]
+    if len(matches) == 1:
+        return matches[0]
     listed = []
-    for k, each in enumerate(series[:_MOST_LISTED]):
+    for k, each in enumerate(series[:_MAX_LISTED_SERIES]):
         label = f"{each.name!r} " if each.name else ""
         listed.append(f"{k}: {label}{shape_text(each.shape)} {each.note}".rstrip())
-    if len(series) > _MOST_LISTED:
+    if len(series) > _MAX_LISTED_SERIES:
         listed.append("…")
-    rest = f"({'; '.join(listed)}); choose one with"
+    advice = f"({'; '.join(listed)}); choose one with"
     if choice is not None:
-        raise ResampError(f"{path} has no one series {choice!r} {rest} `series=N`")
-    error = SeveralSeries(f"{path} holds {len(series)} series {rest} `series=N`")
+        raise ResampError(f"{path} has no one series {choice!r} {advice} `series=N`")
+    error = SeveralSeries(f"{path} holds {len(series)} series {advice} `series=N`")
     error.keys = range(len(series))
     error.series = [
         {
@@ -77,13 +77,13 @@ def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int
 @contextmanager
 def sharing_headers() -> Iterator[None]:
     """Inside the block, a file's header is parsed once for all of its series, not for each."""
-    token = _parser.set(functools.lru_cache(_FILES_REMEMBERED)(operator.call))
+    token = _call_parser.set(functools.lru_cache(_CACHED_HEADERS)(operator.call))
     try:
         yield
     finally:
-        _parser.reset(token)
+        _call_parser.reset(token)
 
 
 def parse_shared(parse: Callable[..., T], *arguments: Any) -> T:
     """Call a function that parses a header, or reuse its result inside ``sharing_headers``."""
-    return _parser.get()(parse, *arguments)
+    return _call_parser.get()(parse, *arguments)

@@ -12,7 +12,7 @@ from resamp.plans.pixelwise import Pixelwise
 VECTORS, TENSORS = "vectors", "tensors"
 # NIfTI's intents. As in ITK, displacements are in RAS, and other vectors in LPS.
 RAS_INTENT, LPS_INTENT = 1006, 1007
-_INTENTS = {1004: TENSORS, 1005: TENSORS, RAS_INTENT: VECTORS, LPS_INTENT: VECTORS}
+_KIND_BY_INTENT = {1004: TENSORS, 1005: TENSORS, RAS_INTENT: VECTORS, LPS_INTENT: VECTORS}
 # ITK reads channels from NIfTI only under the intent of vectors. This name says that they are none.
 CHANNELS_NAME = "channels"
 # By the first two letters of a NRRD's space, where it is not LPS: the signs that lead there.
@@ -22,10 +22,10 @@ _NRRD_SIGNS = {"ra": (-1, -1, 1), "la": (1, -1, 1)}
 def declared(image: Raster) -> str:
     """VECTORS or TENSORS, or an empty text for channels that point nowhere."""
     intent = image.metadata.intent or {}
-    found = _INTENTS.get(intent.get("intent_code", 0), "")
-    kind = image.metadata.get("nrrd", {}).get("kinds", {}).get("C", "").lower()
-    if "matrix" in kind or kind.endswith(("vector", "gradient", "normal")):
-        found = TENSORS if "matrix" in kind else VECTORS
+    found = _KIND_BY_INTENT.get(intent.get("intent_code", 0), "")
+    nrrd_kind = image.metadata.get("nrrd", {}).get("kinds", {}).get("C", "").lower()
+    if "matrix" in nrrd_kind or nrrd_kind.endswith(("vector", "gradient", "normal")):
+        found = TENSORS if "matrix" in nrrd_kind else VECTORS
     if intent.get("intent_name") == CHANNELS_NAME.encode() or image.length("C") == 1:
         return ""
     # ITK calls any list of channels a vector. One in space has a signed part for each axis.
@@ -51,17 +51,19 @@ def frame(image: Raster) -> Array:
 def multiplier(image: Raster, matrix: Array) -> Pixelwise:
     """The function of the image's pixels that multiplies each vector by this 3×3 matrix."""
     count, dtype = image.length("C"), np.result_type(image.dtype, np.float32)
-    function = partial(_multiplied, matrix[:count, :count].astype(dtype), image.metadata.nodata)
+    function = partial(
+        _multiply_vectors, matrix[:count, :count].astype(dtype), image.metadata.nodata
+    )
     return Pixelwise(function, dtype, image.axes.index("C"), count)
 
 
-def _multiplied(matrix: Array, missing: float | None, vectors: Array) -> Array:
+def _multiply_vectors(matrix: Array, nodata: float | None, vectors: Array) -> Array:
     """Term by term, so that the bits do not depend on how many vectors there are."""
     result = np.zeros(vectors.shape, matrix.dtype)
     for row, column in np.argwhere(matrix):
         result[..., row] += matrix[row, column] * vectors[..., column]
-    if missing is not None:
-        result[(vectors == missing).any(axis=-1)] = missing
+    if nodata is not None:
+        result[(vectors == nodata).any(axis=-1)] = nodata
     return result
 
 
@@ -74,8 +76,8 @@ def in_lps(image: Raster) -> tuple[Raster, list[str]]:
     image.metadata.pop("measurement_frame", None)
     if intent := image.metadata.intent:
         image = image.with_metadata(intent=intent | {"intent_code": LPS_INTENT})
-    if own := image.metadata.nrrd:
-        image = image.with_metadata(nrrd=own | {"space": None})
+    if nrrd_fields := image.metadata.nrrd:
+        image = image.with_metadata(nrrd=nrrd_fields | {"space": None})
     return image, [*notes, "its vectors are in LPS, so their components are converted"]
 
 

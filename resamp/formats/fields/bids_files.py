@@ -16,14 +16,14 @@ from resamp.formats.fields.private_fields import clean_json
 
 # The formats that keep the directions of the axes, which all three files refer to.
 FORMATS = ("NIfTI", "Analyze", "NRRD", "MetaImage", "MGH")
-_LARGEST_FILE = 1 << 24
+_MAX_FILE_BYTES = 1 << 24
 
 
 def _stem(path: str) -> str:
     return re.sub(r"(?i)(\.seg(?=\.nrrd$))?\.[^./\\]+(\.gz)?$", "", path)
 
 
-def _path(stem: str, suffix: str) -> str:
+def _table_path(stem: str, suffix: str) -> str:
     """Some programs call the tables .bvals and .bvecs."""
     is_plural = not os.path.isfile(stem + suffix) and os.path.isfile(f"{stem}{suffix}s")
     return f"{stem}{suffix}s" if is_plural else stem + suffix
@@ -32,7 +32,7 @@ def _path(stem: str, suffix: str) -> str:
 def existing(path: str) -> list[str]:
     """The side files that lie beside this volume."""
     stem = _stem(path)
-    paths = list(filter(os.path.isfile, (_path(stem, ".bval"), _path(stem, ".bvec"))))
+    paths = list(filter(os.path.isfile, (_table_path(stem, ".bval"), _table_path(stem, ".bvec"))))
     if _read_fields(stem + ".json") is not None:
         paths.append(stem + ".json")
     return paths
@@ -45,28 +45,28 @@ def described(image: Raster, path: str) -> Raster:
         found["bids"] = fields
     elif _is_broken_bids(name := stem + ".json"):
         image = noting_unread(image, f"{os.path.basename(name)}, which is not valid JSON")
-    if (table := _read_table(name := _path(stem, ".bval"))) is not None:
+    if (table := _read_table(name := _table_path(stem, ".bval"))) is not None:
         if table.size == volumes:
             found["b_values"] = table.ravel().tolist()
         else:
-            image = _with_unfit(image, name)
-    if (table := _read_table(name := _path(stem, ".bvec"))) is not None:
+            image = _with_mismatch_note(image, name)
+    if (table := _read_table(name := _table_path(stem, ".bvec"))) is not None:
         table = table.T if table.shape == (3, volumes) else table
         if table.shape == (volumes, 3):
             found["gradients"] = list(map(tuple, (table * _fsl_signs(image)).tolist()))
         else:
-            image = _with_unfit(image, name)
+            image = _with_mismatch_note(image, name)
     return image.with_metadata(**found) if found else image
 
 
-def _with_unfit(image: Raster, name: str) -> Raster:
+def _with_mismatch_note(image: Raster, name: str) -> Raster:
     title = f"{os.path.basename(name)}, which has no entry for each of the input's volumes"
     return noting_unread(image, title)
 
 
 def _is_broken_bids(path: str) -> bool:
     """Whether the file names a BIDS field but does not parse, as after a slip in an editor."""
-    content = _content(path) or b"null"
+    content = _read_content(path) or b"null"
     try:
         json.loads(content)
     except (ValueError, RecursionError):
@@ -78,9 +78,11 @@ def contents(image: Raster, path: str) -> dict[str, bytes]:
     """The side files that the image needs when it is written to this path."""
     stem, metadata, files = _stem(path), image.metadata, {}
     if metadata.b_values:
-        files[_path(stem, ".bval")] = _table_bytes(np.array([metadata.b_values]))
+        files[_table_path(stem, ".bval")] = _format_table(np.array([metadata.b_values]))
     if metadata.gradients:
-        files[_path(stem, ".bvec")] = _table_bytes((_fsl_signs(image) * metadata.gradients).T)
+        files[_table_path(stem, ".bvec")] = _format_table(
+            (_fsl_signs(image) * metadata.gradients).T
+        )
     if metadata.bids:
         files[stem + ".json"] = (json.dumps(metadata.bids, indent=2) + "\n").encode()
     return files
@@ -109,17 +111,17 @@ def _fsl_signs(image: Raster) -> Array:
     return np.array([-1.0 if is_reversed else 1.0, 1.0, 1.0])
 
 
-def _content(path: str) -> bytes | None:
+def _read_content(path: str) -> bytes | None:
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:
-        return file.read(_LARGEST_FILE)
+        return file.read(_MAX_FILE_BYTES)
 
 
 def _read_fields(path: str) -> dict[str, Any] | None:
     """None for a file that is absent, or is some other JSON, such as annotations or a report."""
     try:
-        fields = json.loads(_content(path) or b"null")
+        fields = json.loads(_read_content(path) or b"null")
     except (ValueError, RecursionError):
         return None
     return fields if isinstance(fields, dict) and fields.keys() & bids.KEYS else None
@@ -127,7 +129,7 @@ def _read_fields(path: str) -> dict[str, Any] | None:
 
 def _read_table(path: str) -> Array | None:
     """A file that is no table of numbers gives an empty one."""
-    content = _content(path)
+    content = _read_content(path)
     return None if content is None else _parse_table(content)
 
 
@@ -139,5 +141,5 @@ def _parse_table(content: bytes) -> Array:
         return np.empty(0)
 
 
-def _table_bytes(table: Array) -> bytes:
+def _format_table(table: Array) -> bytes:
     return "".join(" ".join(f"{n + 0.0:.10g}" for n in row) + "\n" for row in table).encode()

@@ -16,19 +16,19 @@ from resamp.core.raster import Raster
 
 PREFIX = b"Exif\0\0"
 ORIENTATION, EXIF_IFD, GPS_IFD = 274, 34665, 34853
-_WIDTHS, _HEIGHTS = (256, 40962), (257, 40963)
-_RESOLUTIONS, _RESOLUTION_UNIT = (282, 283), 296
-_FOCAL_PLANE_RESOLUTIONS = (41486, 41487)
+_WIDTH_TAGS, _HEIGHT_TAGS = (256, 40962), (257, 40963)
+_RESOLUTION_TAGS, _RESOLUTION_UNIT = (282, 283), 296
+_FOCAL_PLANE_RESOLUTION_TAGS = (41486, 41487)
 _THUMBNAIL_OFFSET, _THUMBNAIL_LENGTH = 513, 514
-_SUBJECTS = (37396, 41492)
+_SUBJECT_TAGS = (37396, 41492)
 _INTEROPERABILITY_IFD, _SUB_IFDS, _STRIP_OFFSETS, _STRIP_LENGTHS = 40965, 330, 273, 279
 # The GPS directory; the host computer, the owner, and the serial numbers of the body and the lens;
 # the picture's unique number; and the makers' own data, which repeat all of these.
-_PRIVATE = (GPS_IFD, 316, 42032, 42033, 42037, 50735, 42016, 37500, 50740)
+_PRIVATE_TAGS = (GPS_IFD, 316, 42032, 42033, 42037, 50735, 42016, 37500, 50740)
 # The bytes of one value, by the number of its type.
 _VALUE_BYTES = {3: 2, 4: 4, 5: 8, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
 _SHORT, _LONG, _RATIONAL, _SIGNED_RATIONAL, _FLOAT, _DOUBLE = 3, 4, 5, 10, 11, 12
-_RATIOS, _FLOATS = (_RATIONAL, _SIGNED_RATIONAL), {_FLOAT: "f", _DOUBLE: "d"}
+_RATIONAL_TYPES, _FLOAT_TYPES = (_RATIONAL, _SIGNED_RATIONAL), {_FLOAT: "f", _DOUBLE: "d"}
 # The size of a directory's entry: 2 bytes of tag, 2 of type, 4 of count and 4 of value or offset.
 _ENTRY_BYTES = 12
 # Values of the tag ResolutionUnit.
@@ -46,97 +46,101 @@ class _Directory:
         self.block = block
         self.order = "<" if block.startswith(b"II") else ">"
         self.start = start = self.unpack("I", 4) if offset is None else offset
-        self.link = start + 2 + _ENTRY_BYTES * self.unpack("H", start)
+        self.link_offset = start + 2 + _ENTRY_BYTES * self.unpack("H", start)
         self.entries = {
-            self.unpack("H", at): at for at in range(start + 2, self.link, _ENTRY_BYTES)
+            self.unpack("H", entry): entry
+            for entry in range(start + 2, self.link_offset, _ENTRY_BYTES)
         }
 
-    def unpack(self, code: str, at: int) -> int:
-        return struct.unpack_from(self.order + code, self.block, at)[0]
+    def unpack(self, code: str, offset: int) -> int:
+        return struct.unpack_from(self.order + code, self.block, offset)[0]
 
     def get(self, tag: int) -> float:
         """The tag's number; 0 if it has none."""
-        if (at := self.entries.get(tag)) is None:
+        if (entry := self.entries.get(tag)) is None:
             return 0
-        kind = self.unpack("H", at + 2)
-        if kind in _FLOATS:
-            return self.unpack(_FLOATS[kind], self._place(at, kind == _DOUBLE))
-        if kind in _RATIOS:
-            offset = self.unpack("I", at + 8)
+        kind = self.unpack("H", entry + 2)
+        if kind in _FLOAT_TYPES:
+            return self.unpack(_FLOAT_TYPES[kind], self._value_offset(entry, kind == _DOUBLE))
+        if kind in _RATIONAL_TYPES:
+            offset = self.unpack("I", entry + 8)
             return self.unpack("I", offset) / (self.unpack("I", offset + 4) or 1)
-        return self.unpack("H" if kind == _SHORT else "I", at + 8)
+        return self.unpack("H" if kind == _SHORT else "I", entry + 8)
 
     def set(self, tag: int, value: float) -> None:
         """Change a tag, if it is there."""
-        if (at := self.entries.get(tag)) is None or self.get(tag) == value:
+        if (entry := self.entries.get(tag)) is None or self.get(tag) == value:
             return
-        kind = self.unpack("H", at + 2)
-        if kind in _FLOATS:
-            place = self._place(at, kind == _DOUBLE)
-            struct.pack_into(self.order + _FLOATS[kind], self.block, place, value)
-        elif kind in _RATIOS:
+        kind = self.unpack("H", entry + 2)
+        if kind in _FLOAT_TYPES:
+            value_offset = self._value_offset(entry, kind == _DOUBLE)
+            struct.pack_into(self.order + _FLOAT_TYPES[kind], self.block, value_offset, value)
+        elif kind in _RATIONAL_TYPES:
             denominator = 1 if value % 1 == 0 else max(1, min(_MAX_DENOMINATOR, int(2**31 / value)))
             fraction = round(value * denominator), denominator
-            struct.pack_into(self.order + "II", self.block, self.unpack("I", at + 8), *fraction)
+            struct.pack_into(self.order + "II", self.block, self.unpack("I", entry + 8), *fraction)
         elif kind == _SHORT and value < 2**16:
-            struct.pack_into(self.order + "HH", self.block, at + 8, round(value), 0)
+            struct.pack_into(self.order + "HH", self.block, entry + 8, round(value), 0)
         else:
-            struct.pack_into(self.order + "HII", self.block, at + 2, _LONG, 1, round(value))
+            struct.pack_into(self.order + "HII", self.block, entry + 2, _LONG, 1, round(value))
 
-    def shorts(self, tag: int) -> np.ndarray:
+    def view_shorts(self, tag: int) -> np.ndarray:
         """The tag's list of up to four numbers, to be changed in place."""
-        at = self.entries[tag]
-        count = min(self.unpack("I", at + 4), 4)
-        if self.unpack("H", at + 2) != _SHORT:
+        entry = self.entries[tag]
+        count = min(self.unpack("I", entry + 4), 4)
+        if self.unpack("H", entry + 2) != _SHORT:
             count = 0
-        place = self._place(at, count > 2)
-        return np.frombuffer(memoryview(self.block)[place:], self.order + "u2", count)
+        value_offset = self._value_offset(entry, count > 2)
+        return np.frombuffer(memoryview(self.block)[value_offset:], self.order + "u2", count)
 
     def remove(self, tag: int) -> None:
         """The later entries and the link move up."""
-        if (at := self.entries.pop(tag, None)) is None:
+        if (entry := self.entries.pop(tag, None)) is None:
             return
-        self.unpack("I", self.link)  # raises if the directory is cut
-        self.block[at : self.link + 4] = self.block[at + _ENTRY_BYTES : self.link + 4] + bytes(
-            _ENTRY_BYTES
-        )
+        self.unpack("I", self.link_offset)  # raises if the directory is cut
+        self.block[entry : self.link_offset + 4] = self.block[
+            entry + _ENTRY_BYTES : self.link_offset + 4
+        ] + bytes(_ENTRY_BYTES)
         self.entries = {
-            key: place - _ENTRY_BYTES if place > at else place
-            for key, place in self.entries.items()
+            other_tag: offset - _ENTRY_BYTES if offset > entry else offset
+            for other_tag, offset in self.entries.items()
         }
-        self.link -= _ENTRY_BYTES
+        self.link_offset -= _ENTRY_BYTES
         struct.pack_into(
-            self.order + "H", self.block, self.start, (self.link - self.start) // _ENTRY_BYTES
+            self.order + "H",
+            self.block,
+            self.start,
+            (self.link_offset - self.start) // _ENTRY_BYTES,
         )
 
     def spans(self) -> Iterator[slice]:
         """The parts of the block that hold this directory, its values and its thumbnail."""
-        yield slice(self.start, self.link + 4)
-        for at in self.entries.values():
-            length = self.unpack("I", at + 4) * _VALUE_BYTES.get(self.unpack("H", at + 2), 1)
-            start = self._place(at, length > 4)
+        yield slice(self.start, self.link_offset + 4)
+        for entry in self.entries.values():
+            length = self.unpack("I", entry + 4) * _VALUE_BYTES.get(self.unpack("H", entry + 2), 1)
+            start = self._value_offset(entry, length > 4)
             if start + length <= len(self.block):
                 yield slice(start, start + length)
         for tags in ((_THUMBNAIL_OFFSET, _THUMBNAIL_LENGTH), (_STRIP_OFFSETS, _STRIP_LENGTHS)):
             start, length = (int(self.get(tag)) for tag in tags)
             yield slice(start, start + length)
 
-    def _place(self, at: int, is_long: bool) -> int:
-        return self.unpack("I", at + 8) if is_long else at + 8
+    def _value_offset(self, entry: int, is_indirect: bool) -> int:
+        return self.unpack("I", entry + 8) if is_indirect else entry + 8
 
 
-def orientation(block: bytes) -> int | None:
+def read_orientation(block: bytes) -> int | None:
     with suppress(struct.error):
         return int(_Directory(bytearray(block)).get(ORIENTATION))
     return None
 
 
-def resolution(block: bytes) -> tuple[float, float] | None:
+def read_resolution(block: bytes) -> tuple[float, float] | None:
     """In dots per inch."""
     with suppress(struct.error):
         main = _Directory(bytearray(block))
         factor = {0: 1, _INCH: 1, _CENTIMETRE: 2.54}.get(int(main.get(_RESOLUTION_UNIT)), 0)
-        return main.get(_RESOLUTIONS[0]) * factor, main.get(_RESOLUTIONS[1]) * factor
+        return main.get(_RESOLUTION_TAGS[0]) * factor, main.get(_RESOLUTION_TAGS[1]) * factor
     return None
 
 
@@ -149,14 +153,16 @@ def without_private(block: bytes) -> bytes:
     edited = bytearray(block.removeprefix(PREFIX))
     try:
         directories = [main := _Directory(edited)]
-        if offset := main.unpack("I", main.link):  # the thumbnail's
+        if offset := main.unpack("I", main.link_offset):  # the thumbnail's
             directories.append(_Directory(edited, offset))
         for parent, tag in ((0, EXIF_IFD), (-1, _INTEROPERABILITY_IFD)):
             if offset := int(directories[parent].get(tag)):
                 directories.append(_Directory(edited, offset))
-        if not any(tag in each.entries for each in directories for tag in (*_PRIVATE, _SUB_IFDS)):
+        if not any(
+            tag in each.entries for each in directories for tag in (*_PRIVATE_TAGS, _SUB_IFDS)
+        ):
             return block
-        for directory, tag in itertools.product(directories, (*_PRIVATE, _SUB_IFDS)):
+        for directory, tag in itertools.product(directories, (*_PRIVATE_TAGS, _SUB_IFDS)):
             directory.remove(tag)
         spans = [slice(0, 8), *(span for each in directories for span in each.spans())]
     except (struct.error, ValueError, OverflowError):
@@ -167,20 +173,20 @@ def without_private(block: bytes) -> bytes:
     return bytes(cleaned)
 
 
-def current(image: Raster) -> bytes:
+def build_block(image: Raster) -> bytes:
     """The image's EXIF, true of its present size and orientation; empty if it has none."""
     metadata = image.metadata
     if "exif" in metadata:
-        return _mended(image)[0]
+        return _update_exif(image)[0]
     if "orientation" not in metadata:
         return b""
     entry = struct.pack("<HHIHH", ORIENTATION, _SHORT, 1, metadata["orientation"], 0)
     return b"II*\0\x08\0\0\0\x01\0" + entry + bytes(4)
 
 
-def untrue(image: Raster) -> list[str]:
+def dropped_fields(image: Raster) -> list[str]:
     """Name the fields that are left out of the image's EXIF, since they cannot follow the grid."""
-    return list(dict.fromkeys(_mended(image)[1])) if "exif" in image.metadata else []
+    return list(dict.fromkeys(_update_exif(image)[1])) if "exif" in image.metadata else []
 
 
 def source_grid(image: Raster) -> SourceGrid:
@@ -189,7 +195,7 @@ def source_grid(image: Raster) -> SourceGrid:
     return image.metadata.source_grid or SourceGrid(size, np.eye(4))
 
 
-def _mended(image: Raster) -> tuple[bytes, list[str]]:
+def _update_exif(image: Raster) -> tuple[bytes, list[str]]:
     metadata, source = image.metadata, source_grid(image)
     block = bytearray(metadata["exif"].removeprefix(PREFIX))
     lost: list[str] = []
@@ -199,42 +205,44 @@ def _mended(image: Raster) -> tuple[bytes, list[str]]:
         main.set(ORIENTATION, metadata.get("orientation", 1))
         if "resolution" in metadata:
             main.set(_RESOLUTION_UNIT, _INCH)
-            for tag, dots in zip(_RESOLUTIONS, metadata["resolution"], strict=True):
+            for tag, dots in zip(_RESOLUTION_TAGS, metadata["resolution"], strict=True):
                 main.set(tag, dots)
         else:
-            _move_densities(main, _RESOLUTIONS, source, (1, 1))
-        lost += move(main, image, source)
+            _regrid_resolution(main, _RESOLUTION_TAGS, source, (1, 1))
+        lost += _regrid_directory(main, image, source)
         if offset := int(main.get(EXIF_IFD)):
-            lost += move(_Directory(block, offset), image, source)
+            lost += _regrid_directory(_Directory(block, offset), image, source)
         if "regridded" in metadata or "oriented" in metadata:
             _remove_thumbnail(main)
     return bytes(block), lost
 
 
-def move(directory: _Directory, image: Raster, source: SourceGrid) -> list[str]:
+def _regrid_directory(directory: _Directory, image: Raster, source: SourceGrid) -> list[str]:
     """Put a directory's sizes and places on the new grid, and name those that cannot be."""
     # An editor may have resized the picture and left EXIF on the camera's grid.
-    stated = directory.get(_WIDTHS[1]), directory.get(_HEIGHTS[1])
-    edits = [n / (own or n) for n, own in zip(source.size, stated, strict=True)]
+    stated_size = directory.get(_WIDTH_TAGS[1]), directory.get(_HEIGHT_TAGS[1])
+    edit_scales = [
+        n / (stated_length or n) for n, stated_length in zip(source.size, stated_size, strict=True)
+    ]
     size = image.length("X"), image.length("Y")
-    for tags, length in zip((_WIDTHS, _HEIGHTS), size, strict=True):
+    for tags, length in zip((_WIDTH_TAGS, _HEIGHT_TAGS), size, strict=True):
         for tag in tags:
             directory.set(tag, length)
     lost = []
     # Photogrammetry works out the sensor's size from these and the picture's size.
-    if not _move_densities(directory, _FOCAL_PLANE_RESOLUTIONS, source, edits):
+    if not _regrid_resolution(directory, _FOCAL_PLANE_RESOLUTION_TAGS, source, edit_scales):
         lost.append("EXIF's focal-plane resolution")
-    for tag in directory.entries.keys() & _SUBJECTS:
-        if not _move_subject(directory.shorts(tag), source, edits, size):
+    for tag in directory.entries.keys() & _SUBJECT_TAGS:
+        if not _regrid_subject(directory.view_shorts(tag), source, edit_scales, size):
             directory.remove(tag)
             lost.append("EXIF's subject area")
     return lost
 
 
-def _move_densities(
-    directory: _Directory, tags: tuple[int, int], source: SourceGrid, edits: Sequence[float]
+def _regrid_resolution(
+    directory: _Directory, tags: tuple[int, int], source: SourceGrid, edit_scales: Sequence[float]
 ) -> bool:
-    x, y = (directory.get(tag) * edit for tag, edit in zip(tags, edits, strict=True))
+    x, y = (directory.get(tag) * scale for tag, scale in zip(tags, edit_scales, strict=True))
     if not all(MIN_RESOLUTION < n < MAX_RESOLUTION for n in (x or y, y or x)):
         return True
     if source.index_map is None:
@@ -246,17 +254,17 @@ def _move_densities(
     return True
 
 
-def _move_subject(
-    numbers: np.ndarray, source: SourceGrid, edits: Sequence[float], size: tuple[int, int]
+def _regrid_subject(
+    numbers: np.ndarray, source: SourceGrid, edit_scales: Sequence[float], size: tuple[int, int]
 ) -> bool:
     """A centre, and perhaps a diameter, or a width and a height."""
     if source.index_map is None or len(numbers) < 2:
         return False
     inverse = np.linalg.pinv(source.index_map)
-    centre = inverse[:2, :2] @ ((numbers[:2] + 0.5) * edits - 0.5) + inverse[:2, 3]
+    centre = inverse[:2, :2] @ ((numbers[:2] + 0.5) * edit_scales - 0.5) + inverse[:2, 3]
     if not ((centre >= -0.5) & (centre < np.subtract(size, 0.5))).all():
         return False
-    sides = np.abs(inverse[:2, :2]) @ (np.resize(numbers[2:], 2) * edits)
+    sides = np.abs(inverse[:2, :2]) @ (np.resize(numbers[2:], 2) * edit_scales)
     numbers[:] = np.rint([*centre, *sides]).clip(0, 65535)[: len(numbers)]
     return True
 
@@ -264,9 +272,9 @@ def _move_subject(
 def _remove_thumbnail(main: _Directory) -> None:
     """It would go on showing the picture as it was before a turn or a crop."""
     block = main.block
-    if not (offset := main.unpack("I", main.link)):
+    if not (offset := main.unpack("I", main.link_offset)):
         return
-    block[main.link : main.link + 4] = bytes(4)
+    block[main.link_offset : main.link_offset + 4] = bytes(4)
     thumbnail = _Directory(block, offset)
     start, length = int(thumbnail.get(_THUMBNAIL_OFFSET)), int(thumbnail.get(_THUMBNAIL_LENGTH))
     if block.startswith(b"\xff\xd8", start):

@@ -37,9 +37,9 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
         parts.append(("" if lost else f"{format_name} output: ") + "; ".join(fitted.notes))
     stale = list(image.metadata.dropped or ())
     if "exif" in kept:
-        stale += exif.untrue(image)
+        stale += exif.dropped_fields(image)
     if "xmp" in kept:
-        stale += xmp.untrue(image)
+        stale += xmp.dropped_fields(image)
     if stale:
         parts.append(f"dropped, as untrue of the new grid: {in_words(list(dict.fromkeys(stale)))}")
     return "; ".join(parts) or None
@@ -49,10 +49,12 @@ def _lost_geometry(geometry: Geometry | None, fitted: Fitted) -> list[str]:
     if geometry is None:
         return []
     axes = geometry.affine[:3, :3]
-    turned = not np.allclose(axes, np.diag(geometry.spacing), atol=1e-6 * np.abs(axes).max())
-    present = {
+    is_turned = not np.allclose(axes, np.diag(geometry.spacing), atol=1e-6 * np.abs(axes).max())
+    parts = {
         "geometry": ("the spacing", True),
         "origin": ("the origin", any(geometry.origin)),
-        "direction": ("the orientation in space", turned or geometry.space is not None),
+        "direction": ("the orientation in space", is_turned or geometry.space is not None),
     }
-    return [name for key, (name, held) in present.items() if held and key not in fitted.kept]
+    return [
+        name for key, (name, is_present) in parts.items() if is_present and key not in fitted.kept
+    ]

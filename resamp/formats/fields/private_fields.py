@@ -18,9 +18,9 @@ from resamp.formats.fields import exif, xmp
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-_GPS = r"GPS|Gps|(?<![A-Za-z])gps"
+_GPS_PATTERN = r"GPS|Gps|(?<![A-Za-z])gps"
 # Matched against a name in lower case, without its spaces and punctuation.
-_NAMES = (
+_NAME_PATTERN = (
     r"latitude|longt?itude|absolutealtitude|ownername|username|serialn(o|um)|makernote"
     r"|patients?(name|id|birth|sex|age|size|weight|height|address|tele|mother|comment|insur|ident)"
     r"|physician|operator|institution|stationname|accessionnumber|studyid|medicalrecord"
@@ -28,14 +28,14 @@ _NAMES = (
 )
 # DICOM's groups for the patient and the visit, any private group, and the elements elsewhere that
 # name the hospital, its staff, the order and the machine.
-_TAGS = (
+_DICOM_TAG_PATTERN = (
     r"(?<![0-9a-f])(00(10|38)[|,_][0-9a-f]{4}|[0-9a-f]{3}[13579bdf]\|[0-9a-f]{4}"
     r"|0008[|,_](0050|008[01]|009[0-6]|1010|1040|1048|1050|1060|1070)"
     r"|0018[|,_]1000|0020[|,_]0010|0032[|,_]1032)(?![0-9a-f])"
 )
-_IDENTIFIES = re.compile(r"(?i)patient'?s?[\W_]*(name|id|birth)|0010[|,_]?00[123]0")
+_PATIENT_IDENTITY = re.compile(r"(?i)patient'?s?[\W_]*(name|id|birth)|0010[|,_]?00[123]0")
 _DICOM_EXTENSION = 2
-_LONGEST_NAME = 120
+_MAX_NAME_LENGTH = 120
 # A word of up to this many letters is redacted only where it stands alone.
 _MAX_SHORT_WORD = 3
 
@@ -44,9 +44,9 @@ def is_private(name: object) -> bool:
     """Whether a field of this name, such as "0010|0010" or "exif:GPSLatitude", is private."""
     text = str(name).lower()
     return bool(
-        re.search(_GPS, str(name))
-        or re.search(_NAMES, re.sub("[^a-z0-9]", "", text))
-        or re.search(_TAGS, text)
+        re.search(_GPS_PATTERN, str(name))
+        or re.search(_NAME_PATTERN, re.sub("[^a-z0-9]", "", text))
+        or re.search(_DICOM_TAG_PATTERN, text)
     )
 
 
@@ -67,32 +67,32 @@ def strike_names(text: str, names: str) -> str:
     """Replace each word of ``names`` in the text by "…". A short one counts only as a word."""
     for word in sorted(re.findall(r"[^\W_]{2,}", names), key=len, reverse=True):
         if word.lower() in text.lower():
-            alone = rf"(?<![^\W_]){word}(?![^\W_])"
+            whole_word = rf"(?<![^\W_]){word}(?![^\W_])"
             text = re.sub(
-                word if len(word) > _MAX_SHORT_WORD else alone, "…", text, flags=re.IGNORECASE
+                word if len(word) > _MAX_SHORT_WORD else whole_word, "…", text, flags=re.IGNORECASE
             )
     return text
 
 
 def without_patient(text: str, metadata: Metadata) -> str:
     """Strike from an image's name what its OME annotations or attributes say of the patient."""
-    pairs = list(_json_pairs(metadata.store_attributes))
+    pairs = list(_iter_json_pairs(metadata.store_attributes))
     for group in (metadata.annotations or {}).get("beside", ()):
         for element in group.iter():
             pairs.append((element.get("K"), element.text))
             pairs.append((element.findtext("{*}Key"), element.findtext("{*}Value")))
-    names = [str(value) for key, value in pairs if value and _IDENTIFIES.search(str(key))]
+    names = [str(value) for key, value in pairs if value and _PATIENT_IDENTITY.search(str(key))]
     return strike_names(text, " ".join(names))
 
 
-def _json_pairs(value: Any) -> Iterator[tuple[Any, Any]]:
+def _iter_json_pairs(value: Any) -> Iterator[tuple[Any, Any]]:
     """The keys and values of nested dictionaries and lists, at every depth."""
     if isinstance(value, dict):
         yield from value.items()
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from _json_pairs(item)
+            yield from _iter_json_pairs(item)
 
 
 def clean_json(value: Any) -> Any:
@@ -112,14 +112,14 @@ def _clean_text(text: str) -> str:
 
 
 def _is_private_line(line: str) -> bool:
-    field = re.match(rf"([^=]{{1,{_LONGEST_NAME}}}?)(=|:\s)", line)
+    field = re.match(rf"([^=]{{1,{_MAX_NAME_LENGTH}}}?)(=|:\s)", line)
     return bool(field and is_private(field[1]))
 
 
 def _clean_xmp(packet: bytes) -> bytes:
     names = set(re.findall(rb"[\s<]([\w-]+:[\w-]+)", packet))
     private = [re.escape(name) for name in names if is_private(name.partition(b":")[2].decode())]
-    return xmp.without(packet, b"|".join(private))[0] if private else packet
+    return xmp.remove_properties(packet, b"|".join(private))[0] if private else packet
 
 
 def _clean_gdal(xml: str) -> str:

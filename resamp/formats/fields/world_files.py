@@ -14,12 +14,12 @@ from resamp.formats.common.conversions import noting_unread
 FORMATS = ("TIFF", "PNG", "JPEG", "BMP", "GIF", "WebP", "JPEG 2000")
 _NO_PROJECTION = {"keys": (), "doubles": (), "texts": "", "z_scale": 0.0}
 # The columns of the matrix that the file lists: a step in x, a step in y, the first pixel's centre.
-_LISTED = np.s_[:2, [0, 1, 3]]
+_STORED_ENTRIES = np.s_[:2, [0, 1, 3]]
 # No more of a world file is read than this.
 _MAX_FILE_BYTES = 4096
 
 
-def _beside(stem: str, *suffixes: str) -> list[str]:
+def _find_files(stem: str, *suffixes: str) -> list[str]:
     """The files that have this stem and one of the suffixes, each in one letter case."""
     found = []
     for suffix in suffixes:
@@ -31,7 +31,7 @@ def _beside(stem: str, *suffixes: str) -> list[str]:
     return found
 
 
-def _suffixes(suffix: str) -> list[str]:
+def _world_suffixes(suffix: str) -> list[str]:
     """For .png: .pgw, .pngw and .wld, in the order in which GDAL tries them."""
     return [suffix[:2] + suffix[-1] + "w", suffix + "w", ".wld"] if suffix else []
 
@@ -39,7 +39,7 @@ def _suffixes(suffix: str) -> list[str]:
 def existing(path: str) -> list[str]:
     """The world files that lie beside this picture."""
     stem, suffix = os.path.splitext(path)
-    return _beside(stem, *_suffixes(suffix))
+    return _find_files(stem, *_world_suffixes(suffix))
 
 
 def described(image: Raster, path: str) -> Raster:
@@ -47,14 +47,14 @@ def described(image: Raster, path: str) -> Raster:
     if image.geometry or "control_points" in image.metadata or not (names := existing(path)):
         return image
     with open(names[0], "rb") as file:
-        affine = _parse(file.read(_MAX_FILE_BYTES))
+        affine = _parse_affine(file.read(_MAX_FILE_BYTES))
     if affine is None:
         warn(f"{names[0]} is left out: a world file has six numbers that place the picture")
         return image
     if "oriented" in image.metadata:  # The file places the pixels as they are stored.
         affine = affine @ image.metadata["source_grid"].index_map
     stem, suffix = os.path.splitext(path)
-    for projection in _beside(stem, ".prj", suffix + ".aux.xml")[:1]:
+    for projection in _find_files(stem, ".prj", suffix + ".aux.xml")[:1]:
         image = noting_unread(image, f"what {os.path.basename(projection)} says of the map")
     return replace(image, geometry=Geometry(affine)).with_metadata(
         geotiff=image.metadata.geotiff or dict(_NO_PROJECTION),
@@ -67,10 +67,13 @@ def contents(image: Raster, path: str) -> dict[str, bytes]:
     if image.geometry is None or "geotiff" not in image.metadata:
         return {}
     names = existing(path)
-    if not names and (own := image.metadata.world_file):
+    if not names and (source_suffix := image.metadata.world_file):
         stem, suffix = os.path.splitext(path)
-        names = [stem + (own if own == ".wld" else _suffixes(suffix.lower())[0])]
-    numbers = image.geometry.affine[_LISTED].T.ravel().tolist()
+        names = [
+            stem
+            + (source_suffix if source_suffix == ".wld" else _world_suffixes(suffix.lower())[0])
+        ]
+    numbers = image.geometry.affine[_STORED_ENTRIES].T.ravel().tolist()
     return dict.fromkeys(names, "".join(f"{n + 0.0!r}\n" for n in numbers).encode())
 
 
@@ -83,15 +86,15 @@ def kept_keys(image: Raster) -> set[str]:
 def agrees(path: str, content: bytes) -> bool:
     """Whether the file gives the same place as this content."""
     with open(path, "rb") as file:
-        old, new = _parse(file.read(_MAX_FILE_BYTES)), _parse(content)
+        old, new = _parse_affine(file.read(_MAX_FILE_BYTES)), _parse_affine(content)
     return old is not None and new is not None and np.array_equal(old, new)
 
 
-def _parse(content: bytes) -> Array | None:
+def _parse_affine(content: bytes) -> Array | None:
     affine = np.eye(4)
     try:
         words = file_text(content).replace(",", ".").split()[:6]
-        affine[_LISTED] = np.array(words, float).reshape(3, 2).T
+        affine[_STORED_ENTRIES] = np.array(words, float).reshape(3, 2).T
     except ValueError:
         return None
     return affine if np.isfinite(affine).all() and np.linalg.det(affine) else None

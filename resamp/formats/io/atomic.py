@@ -26,10 +26,12 @@ def check_name(path: str, out: str) -> os.stat_result | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:
-        raise ResampError(f"cannot write {out}: {_cause(error)}; choose another name") from error
+        raise ResampError(
+            f"cannot write {out}: {_describe_error(error)}; choose another name"
+        ) from error
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     return (getattr(error, "strerror", None) or str(error)).lower()
 
 
@@ -57,19 +59,19 @@ def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterato
     """A hidden file beside ``path`` that takes its place if the block ends well."""
     staged = staging_path(target := follow_link(os.fspath(path)))
     try:
-        with writing(os.fspath(path), overwrite):
-            with create_staged(staged, target if overwrite else None) as file:
+        with translate_write_errors(os.fspath(path), overwrite):
+            with create_staging_file(staged, target if overwrite else None) as file:
                 yield file
             if overwrite:
                 os.replace(staged, target)
             else:
-                place_new(staged, target)
+                place_without_overwrite(staged, target)
     finally:
         with suppress(OSError):
             os.unlink(staged)
 
 
-def create_staged(staged: str, target: str | None) -> BinaryIO:
+def create_staging_file(staged: str, target: str | None) -> BinaryIO:
     """Open a new file, with the permissions of the one that it may replace."""
     file = open(staged, "x+b", _BUFFER_BYTES)  # noqa: SIM115
     if target is not None:
@@ -79,14 +81,14 @@ def create_staged(staged: str, target: str | None) -> BinaryIO:
 
 
 @contextmanager
-def writing(path: str, overwrite: bool) -> Iterator[None]:
+def translate_write_errors(path: str, overwrite: bool) -> Iterator[None]:
     """Turn the system's errors, while this output is written, into one line."""
     try:
         yield
     except OSError as error:
         if isinstance(error, FileExistsError) and not overwrite:
             raise appeared(path) from error
-        raise ResampError(f"cannot write {path}: {_cause(error)}") from error
+        raise ResampError(f"cannot write {path}: {_describe_error(error)}") from error
 
 
 def lock(descriptor: int, waits: bool = True) -> bool:
@@ -104,7 +106,7 @@ def lock(descriptor: int, waits: bool = True) -> bool:
     return True
 
 
-def place_new(staged: str, target: str) -> None:
+def place_without_overwrite(staged: str, target: str) -> None:
     """Unlike a rename, making a link fails where the name is taken."""
     try:
         os.link(staged, target)

@@ -19,11 +19,11 @@ def open_stream(path: str, encoding: str, start: int = 0) -> Iterator[Any]:
     """The decoded bytes of a file from ``start`` on: raw, gzip, bzip2, zlib or bare deflate."""
     with open(path, "rb") as file:
         file.seek(start)
-        with decoding_stream(file, encoding) as stream:
+        with wrap_in_decoder(file, encoding) as stream:
             yield stream
 
 
-def decoding_stream(file: Any, encoding: str) -> Any:
+def wrap_in_decoder(file: Any, encoding: str) -> Any:
     """A binary stream that decodes the file from its present position."""
     if encoding == "gzip":
         from isal import igzip
@@ -33,27 +33,27 @@ def decoding_stream(file: Any, encoding: str) -> Any:
         import bz2
 
         return bz2.BZ2File(file)
-    return file if encoding == "raw" else io.BufferedReader(_Inflating(file, encoding))
+    return file if encoding == "raw" else io.BufferedReader(_InflateStream(file, encoding))
 
 
-class _Inflating(io.RawIOBase):
+class _InflateStream(io.RawIOBase):
     def __init__(self, file: Any, encoding: str) -> None:
         from isal import igzip_lib
 
         flag = igzip_lib.DECOMP_ZLIB if encoding == "zlib" else igzip_lib.DECOMP_DEFLATE
-        self.file, self.coder = file, igzip_lib.IgzipDecompressor(flag)
+        self.file, self.decompressor = file, igzip_lib.IgzipDecompressor(flag)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while not self.coder.eof:
-            packed = self.file.read(PIECE // 8) if self.coder.needs_input else b""
-            is_dry = self.coder.needs_input and not packed
-            if piece := self.coder.decompress(packed, min(len(buffer), PIECE)):
+        while not self.decompressor.eof:
+            compressed = self.file.read(PIECE // 8) if self.decompressor.needs_input else b""
+            is_exhausted = self.decompressor.needs_input and not compressed
+            if piece := self.decompressor.decompress(compressed, min(len(buffer), PIECE)):
                 buffer[: len(piece)] = piece
                 return len(piece)
-            if is_dry and not self.coder.eof:
+            if is_exhausted and not self.decompressor.eof:
                 raise EOFError("its data end early")
         return 0
 

@@ -18,7 +18,7 @@ from resamp.runtime.threads import ordered_map
 # What a writer's queue of pieces may hold, compressed copies included.
 QUEUE_BYTES = 24 << 20
 _ISAL_LEVEL = 2
-_SAMPLE = 1 << 13
+_SAMPLE_BYTES = 1 << 13
 # ISA-L is used if its output for the sample is at most this many times the size of zlib's.
 _MAX_ISAL_SIZE_RATIO = 1.12
 # The most bytes for one system call, so that Ctrl-C is noticed during a long write.
@@ -64,12 +64,12 @@ def _deflate(piece: bytes, level: int | None) -> bytes:
     """Deflate blocks that end on a whole byte, so that pieces can simply be joined."""
     from isal import isal_zlib
 
-    coder: Any
+    compressor: Any
     if level is None and _suits_isal(piece):
-        coder = isal_zlib.compressobj(_ISAL_LEVEL, wbits=_RAW_DEFLATE)
+        compressor = isal_zlib.compressobj(_ISAL_LEVEL, wbits=_RAW_DEFLATE)
     else:
-        coder = zlib.compressobj(-1 if level is None else level, wbits=_RAW_DEFLATE)
-    return coder.compress(piece) + coder.flush(zlib.Z_SYNC_FLUSH)
+        compressor = zlib.compressobj(-1 if level is None else level, wbits=_RAW_DEFLATE)
+    return compressor.compress(piece) + compressor.flush(zlib.Z_SYNC_FLUSH)
 
 
 def _suits_isal(piece: bytes) -> bool:
@@ -79,10 +79,10 @@ def _suits_isal(piece: bytes) -> bool:
     """
     from isal import isal_zlib
 
-    parts = np.frombuffer(piece, np.uint64, len(piece) // _SAMPLE * _SAMPLE // 8)
+    parts = np.frombuffer(piece, np.uint64, len(piece) // _SAMPLE_BYTES * _SAMPLE_BYTES // 8)
     if not parts.size:
         return False
-    parts = parts.reshape(-1, _SAMPLE // 8)
+    parts = parts.reshape(-1, _SAMPLE_BYTES // 8)
     changes = np.count_nonzero(parts[:, 1:] != parts[:, :-1], axis=1)
     if not changes.any():
         return True
@@ -103,18 +103,18 @@ def write_deflated(
     from isal import isal_zlib
 
     is_gzip = encoding == "gzip"
-    add = isal_zlib.crc32 if is_gzip else isal_zlib.adler32
-    checksum, length = add(b""), 0
+    update_checksum = isal_zlib.crc32 if is_gzip else isal_zlib.adler32
+    checksum, length = update_checksum(b""), 0
 
-    def counted() -> Iterator[bytes]:
+    def checksum_pieces() -> Iterator[bytes]:
         nonlocal checksum, length
         for piece in even_pieces(runs):
-            checksum, length = add(piece, checksum), length + len(piece)
+            checksum, length = update_checksum(piece, checksum), length + len(piece)
             yield piece
 
     file.write(_GZIP_HEADER if is_gzip else _ZLIB_HEADER)
-    for packed in ordered_map(lambda piece: _deflate(piece, level), counted(), threads):
-        file.write(packed)
+    for compressed in ordered_map(lambda piece: _deflate(piece, level), checksum_pieces(), threads):
+        file.write(compressed)
     file.write(_FINAL_BLOCK)
     file.write(struct.pack("<II", checksum, length % 2**32) if is_gzip else checksum.to_bytes(4))
 
@@ -130,9 +130,9 @@ def write_volume(
 ) -> None:
     """The header, the data and the footer as one stream: raw, gzip or zlib."""
     runs: Iterable[bytes | memoryview] = byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
-    if not (stored := data.dtype.newbyteorder(byte_order)).isnative:
+    if not (stored_dtype := data.dtype.newbyteorder(byte_order)).isnative:
         pieces = (np.frombuffer(piece, data.dtype) for piece in even_pieces(runs))
-        runs = (piece.astype(stored).tobytes() for piece in pieces)
+        runs = (piece.astype(stored_dtype).tobytes() for piece in pieces)
     runs = itertools.chain([header], runs, [footer])
     if encoding == "raw":
         disk.require_disk(options.path, data.nbytes)

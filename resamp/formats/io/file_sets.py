@@ -16,14 +16,14 @@ from typing import BinaryIO, NamedTuple, TextIO
 from resamp.formats.io.atomic import (
     MAX_NAME_PREFIX,
     atomic_file,
-    create_staged,
+    create_staging_file,
     lock,
-    place_new,
-    writing,
+    place_without_overwrite,
+    translate_write_errors,
 )
 
 
-class _Member(NamedTuple):
+class _SetMember(NamedTuple):
     path: str
     # Makes the names of its hidden files unique.
     token: str
@@ -33,12 +33,12 @@ class _Member(NamedTuple):
     def target(self) -> str:
         return os.path.realpath(self.path)  # A link is written through, not replaced.
 
-    def hidden(self, suffix: str) -> str:
+    def hidden_path(self, suffix: str) -> str:
         folder, name = os.path.split(self.target)
         return os.path.join(folder, f".{name[:MAX_NAME_PREFIX]}.{self.token}.{suffix}")
 
     def is_placed(self) -> bool:
-        staged = self.hidden("part")
+        staged = self.hidden_path("part")
         if not os.path.exists(self.target):
             return False
         return not os.path.exists(staged) or os.path.samefile(staged, self.target)
@@ -51,19 +51,19 @@ def atomic_files(paths: Sequence[str], overwrite: bool) -> Iterator[list[BinaryI
         with atomic_file(paths[0], overwrite) as file:
             yield [file]
         return
-    members = [_Member(path, os.urandom(4).hex(), False) for path in paths]
+    members = [_SetMember(path, os.urandom(4).hex(), False) for path in paths]
     try:
-        with writing(paths[0], overwrite):
+        with translate_write_errors(paths[0], overwrite):
             with ExitStack() as stack:
                 yield [
-                    stack.enter_context(create_staged(each.hidden("part"), each.target))
+                    stack.enter_context(create_staging_file(each.hidden_path("part"), each.target))
                     for each in members
                 ]
-            _swap([m._replace(replaces=overwrite and os.path.exists(m.path)) for m in members])
+            _swap_in([m._replace(replaces=overwrite and os.path.exists(m.path)) for m in members])
     finally:
         for member in members:
             with suppress(OSError):
-                os.unlink(member.hidden("part"))
+                os.unlink(member.hidden_path("part"))
 
 
 def _journal_path(path: str) -> str:
@@ -73,7 +73,7 @@ def _journal_path(path: str) -> str:
     )
 
 
-def _swap(members: list[_Member]) -> None:
+def _swap_in(members: list[_SetMember]) -> None:
     recover(members[0].path)
     name = _journal_path(members[0].path)
     with open(name, "x") as journal:
@@ -83,11 +83,11 @@ def _swap(members: list[_Member]) -> None:
             journal.flush()
             for member in members:
                 if member.replaces:
-                    os.rename(member.target, member.hidden("old"))
+                    os.rename(member.target, member.hidden_path("old"))
             for member in reversed(members):
-                place_new(member.hidden("part"), member.target)
+                place_without_overwrite(member.hidden_path("part"), member.target)
         finally:
-            _settle(members)
+            _commit_or_roll_back(members)
             _remove_journal(journal)
 
 
@@ -97,19 +97,19 @@ def _remove_journal(journal: TextIO) -> None:
         os.unlink(journal.name)
 
 
-def _settle(members: list[_Member]) -> None:
+def _commit_or_roll_back(members: list[_SetMember]) -> None:
     """Keep the new files if the first is in place, and else bring the old ones back."""
-    is_whole = members[0].is_placed()
+    is_complete = members[0].is_placed()
     for member in reversed(members):
-        old = member.hidden("old")
-        if os.path.exists(old) and is_whole:
+        old = member.hidden_path("old")
+        if os.path.exists(old) and is_complete:
             os.unlink(old)
         elif os.path.exists(old):
             os.replace(old, member.target)
-        elif not (is_whole or member.replaces) and member.is_placed():
+        elif not (is_complete or member.replaces) and member.is_placed():
             os.unlink(member.path)
         with suppress(FileNotFoundError):
-            os.unlink(member.hidden("part"))
+            os.unlink(member.hidden_path("part"))
 
 
 def recover(path: str) -> bool:
@@ -124,9 +124,13 @@ def recover(path: str) -> bool:
         with suppress(ValueError, TypeError, LookupError):  # cut short, before any rename
             folder = os.path.dirname(path)
             members = [
-                _Member(os.path.join(folder, os.path.basename(own)), os.path.basename(token), old)
-                for own, token, old in json.load(journal)
+                _SetMember(
+                    os.path.join(folder, os.path.basename(member_path)),
+                    os.path.basename(token),
+                    replaces,
+                )
+                for member_path, token, replaces in json.load(journal)
             ]
-            _settle(members)
+            _commit_or_roll_back(members)
         _remove_journal(journal)
     return True

@@ -43,13 +43,13 @@ def follow_link(path: str) -> str:
 
 def refuse_unfinished(folder: str) -> None:
     """An output that is still being built, or an array in it, is no input."""
-    place = os.path.realpath(folder)
-    while not (place.endswith(UNFINISHED) and os.path.exists(os.path.join(place, JOURNAL))):
-        parent = os.path.dirname(place)
-        if parent == place:
+    ancestor = os.path.realpath(folder)
+    while not (ancestor.endswith(UNFINISHED) and os.path.exists(os.path.join(ancestor, JOURNAL))):
+        parent = os.path.dirname(ancestor)
+        if parent == ancestor:
             return
-        place = parent
-    raise ResampError(f"{place} is an unfinished output: finish its job with `resume`")
+        ancestor = parent
+    raise ResampError(f"{ancestor} is an unfinished output: finish its job with `resume`")
 
 
 class OutsideFolder(ResampError):
@@ -58,7 +58,7 @@ class OutsideFolder(ResampError):
 
 def check_named_file(header: str, path: str, trust_paths: bool) -> None:
     """Refuse a file outside the header's folder: a stranger's header could name any of ours."""
-    folders = (os.path.dirname(each(header)) for each in (os.path.abspath, os.path.realpath))
+    folders = (os.path.dirname(resolve(header)) for resolve in (os.path.abspath, os.path.realpath))
     real = os.path.realpath(path)
     if not trust_paths and not any(
         real.startswith(os.path.join(os.path.realpath(folder), "")) for folder in folders
@@ -78,9 +78,13 @@ def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
     for name in inputs:
         target = os.path.realpath(out)
         source = local_path(name)
-        if source is None or (os.path.isfile(source) and _holds(source, target)):
+        if source is None or (os.path.isfile(source) and _contains(source, target)):
             continue
-        if _holds(source, target) or _holds(target, source) or _holds(target + UNFINISHED, source):
+        if (
+            _contains(source, target)
+            or _contains(target, source)
+            or _contains(target + UNFINISHED, source)
+        ):
             raise ResampError(f"the input {name} and the output {out} overlap: write elsewhere")
 
 
@@ -93,7 +97,7 @@ def refuse_replacing(out: str, inputs: Iterable[str]) -> None:
                 raise ResampError(f"the output {out} would replace the input {name}: rename it")
 
 
-def _holds(outer: str, inner: str) -> bool:
+def _contains(outer: str, inner: str) -> bool:
     """By identity, not by name: letter case and mounts give one folder several names."""
     if not os.path.exists(outer):
         return False

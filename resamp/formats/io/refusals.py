@@ -8,7 +8,7 @@ from typing import Any
 from resamp.core.errors import ResampError, ResampWarning, brief
 
 # Sound files that users bring: a pattern for the first bytes, and else the usual suffixes.
-_FOREIGN = {
+_FOREIGN_FORMATS = {
     "a HEIF sequence, or HEIF with a rare codec": (rb"....ftyp(hev|m[is]f1)", ""),
     "a video": (rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", ""),
     "NetCDF": (rb"CDF[\x01\x02\x05]", ""),
@@ -22,7 +22,7 @@ _FOREIGN = {
     "ONNX data": (rb"(?!)", ".pb .onnx"),
 }
 # How tifffile, Pillow and the codecs say that they lack a feature.
-_UNSUPPORTED = re.compile("not supported|unsupported|not implemented|exceeds.* limit", re.I)
+_UNSUPPORTED_MESSAGE = re.compile("not supported|unsupported|not implemented|exceeds.* limit", re.I)
 # How many of a file's first bytes a foreign format is recognised by.
 _HEAD_BYTES = 512
 
@@ -48,7 +48,9 @@ def reading(path: str) -> Iterator[None]:
     except Exception as error:  # Codecs answer bad bytes with exceptions of every type.
         if isinstance(error, OSError) and error.filename and error.strerror:
             raise ResampError(f"cannot read {error.filename}: {error.strerror.lower()}") from error
-        if isinstance(error, NotImplementedError | ImportError) or _UNSUPPORTED.search(str(error)):
+        if isinstance(error, NotImplementedError | ImportError) or _UNSUPPORTED_MESSAGE.search(
+            str(error)
+        ):
             raise ResampError(
                 f"{path} declares a feature that resamp does not read ({brief(error)}); "
                 "export it again in a plainer form"
@@ -59,8 +61,16 @@ def reading(path: str) -> Iterator[None]:
 def foreign_format(path: str) -> str | None:
     with reading(path), open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
-    names = [name for name, (start, _) in _FOREIGN.items() if re.match(start, head, re.DOTALL)]
-    names += [n for n, (_, ends) in _FOREIGN.items() if path.lower().endswith(tuple(ends.split()))]
+    names = [
+        name
+        for name, (pattern, _) in _FOREIGN_FORMATS.items()
+        if re.match(pattern, head, re.DOTALL)
+    ]
+    names += [
+        n
+        for n, (_, suffixes) in _FOREIGN_FORMATS.items()
+        if path.lower().endswith(tuple(suffixes.split()))
+    ]
     return names[0] if names else None
 
 
@@ -70,5 +80,5 @@ def require_bytes(path: str, declared: int, held: int) -> None:
         raise Damaged(path, cause)
 
 
-def cannot_hold(format_name: str, what: str, way_out: str) -> ResampError:
-    return ResampError(f"{format_name} cannot hold {what}; {way_out}")
+def cannot_hold(format_name: str, what: str, advice: str) -> ResampError:
+    return ResampError(f"{format_name} cannot hold {what}; {advice}")

@@ -19,8 +19,8 @@ from resamp.formats.io.byte_reading import (
     DEFLATE_RATIO,
     PIECE,
     decoded_size,
-    decoding_stream,
     discard,
+    wrap_in_decoder,
 )
 from resamp.formats.io.decoded import Decoded
 from resamp.formats.io.memory_files import MemoryFile, file_size, read_file
@@ -28,7 +28,7 @@ from resamp.formats.io.refusals import Damaged, reading, require_bytes
 from resamp.pipeline.rawfile import RawFile, first_element
 
 # A paused decoder holds about a megabyte, so only the arrays that were read last keep theirs.
-_MOST_PAUSED = 64
+_MAX_PAUSED_DECODERS = 64
 
 
 def stored_array(
@@ -41,41 +41,47 @@ def stored_array(
 ) -> LazyArray:
     """The array ``skip`` bytes into the stream at ``start``, once it is seen to be all there."""
     needed = skip + math.prod(shape) * dtype.itemsize
-    held = file_size(path) - start
+    available = file_size(path) - start
     if encoding == "raw":
-        require_bytes(path, needed - skip, held - skip)
+        require_bytes(path, needed - skip, available - skip)
         if isinstance(path, MemoryFile):
             return Decoded(
-                path, partial(_unpack, dtype, shape, start + skip), shape, native(dtype), 1
+                path,
+                partial(_read_from_memory, dtype, shape, start + skip),
+                shape,
+                native(dtype),
+                1,
             )
         return RawFile(os.path.abspath(path), start + skip, shape, dtype)
     if encoding != "bzip2":
-        require_bytes(path, needed, held * DEFLATE_RATIO)
+        require_bytes(path, needed, available * DEFLATE_RATIO)
     # A gzip file ends with its length. If that agrees, the checksum can wait for the real read.
-    if encoding == "bzip2" or (encoding == "gzip" and _last_word(path) != needed % 2**32):
+    if encoding == "bzip2" or (encoding == "gzip" and _read_gzip_length(path) != needed % 2**32):
         require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
     return CompressedArray(os.path.abspath(path), shape, dtype, encoding, start, skip)
 
 
-def _unpack(dtype: np.dtype[Any], shape: tuple[int, ...], offset: int, file: str) -> Array:
+def _read_from_memory(
+    dtype: np.dtype[Any], shape: tuple[int, ...], offset: int, file: str
+) -> Array:
     return np.frombuffer(read_file(file), dtype, math.prod(shape), offset).astype(native(dtype))
 
 
-def _last_word(path: str) -> int:
+def _read_gzip_length(path: str) -> int:
     with open(path, "rb") as file:
         file.seek(-4, os.SEEK_END)
         return int.from_bytes(file.read(), "little")
 
 
 class _ResumableFile(io.RawIOBase):
-    """A place in a file. The file is open only inside ``resumed``."""
+    """A place in a file. The file is open only inside ``reopen``."""
 
     def __init__(self, path: str, offset: int) -> None:
         self._path, self._offset = path, offset
         self._file: BinaryIO | None = None
 
     @contextmanager
-    def resumed(self) -> Iterator[None]:
+    def reopen(self) -> Iterator[None]:
         with open(self._path, "rb") as self._file:
             self._file.seek(self._offset)
             yield
@@ -94,7 +100,7 @@ class _Decoder:
 
     def __init__(self, path: str, encoding: str, start: int) -> None:
         self.file = _ResumableFile(path, start)
-        self.stream = decoding_stream(self.file, encoding)
+        self.stream = wrap_in_decoder(self.file, encoding)
         self.position = 0
 
     def read_into(self, run: Array, offset: int) -> bool:
@@ -137,18 +143,20 @@ class CompressedArray(LazyArray):
         with reading(self.path):
             if decoder is None or decoder.position > self._offset(rows):
                 decoder = _Decoder(self.path, self.encoding, self.start)
-            with decoder.file.resumed():
+            with decoder.file.reopen():
                 self._read_rows(decoder, rows, out, region)
                 if is_last:
                     discard(decoder.stream)
         if not is_last:
-            _pause(self, decoder)
+            _pause_decoder(self, decoder)
         return out if self.stored.isnative else out.byteswap(inplace=True)
 
     def _read_rows(self, decoder: _Decoder, rows: Region, out: Array, region: Region) -> None:
-        limit = slab_shape(self.shape, PIECE // self.dtype.itemsize)
-        ragged = max((a for a, n in enumerate(extent(rows)) if n != self.shape[a]), default=0)
-        for piece in split(rows, (1,) * ragged + limit[ragged:]):
+        max_piece = slab_shape(self.shape, PIECE // self.dtype.itemsize)
+        last_partial_axis = max(
+            (a for a, n in enumerate(extent(rows)) if n != self.shape[a]), default=0
+        )
+        for piece in split(rows, (1,) * last_partial_axis + max_piece[last_partial_axis:]):
             if rows == region:
                 run = out[within(piece, region)]
             else:
@@ -165,8 +173,8 @@ class CompressedArray(LazyArray):
 _paused: weakref.WeakKeyDictionary[CompressedArray, _Decoder] = weakref.WeakKeyDictionary()
 
 
-def _pause(array: CompressedArray, decoder: _Decoder) -> None:
+def _pause_decoder(array: CompressedArray, decoder: _Decoder) -> None:
     _paused[array] = decoder
-    for reference in _paused.keyrefs()[:-_MOST_PAUSED]:
+    for reference in _paused.keyrefs()[:-_MAX_PAUSED_DECODERS]:
         if (oldest := reference()) is not None:
             _paused.pop(oldest, None)

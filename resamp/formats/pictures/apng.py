@@ -8,12 +8,12 @@ import numpy as np
 
 from resamp.core.arrays import Array
 
-CLEAR, RESTORE = 1, 2
+_DISPOSE_TO_BACKGROUND, _DISPOSE_TO_PREVIOUS = 1, 2
 # The denominator of a frame's duration, where the file gives 0.
 _DEFAULT_TICKS_PER_SECOND = 100
 
 
-class Frame(NamedTuple):
+class FrameControl(NamedTuple):
     """An fcTL chunk."""
 
     width: int
@@ -21,45 +21,51 @@ class Frame(NamedTuple):
     left: int
     top: int
     ticks: int
-    per_second: int
+    ticks_per_second: int
     disposal: int
     blends: int
 
     @classmethod
-    def of(cls, content: bytes) -> "Frame":
+    def parse(cls, content: bytes) -> "FrameControl":
         return cls(*struct.unpack_from(">4I2H2B", content, 4))
 
     @property
     def milliseconds(self) -> float:
-        return 1000 * self.ticks / (self.per_second or _DEFAULT_TICKS_PER_SECOND)
+        return 1000 * self.ticks / (self.ticks_per_second or _DEFAULT_TICKS_PER_SECOND)
 
 
-def copies_only(frames: list[Frame], has_alpha: bool) -> bool:
+def shows_only_stored_pixels(frames: list[FrameControl], has_alpha: bool) -> bool:
     """Whether every pixel shown is one that is stored, so that a palette's codes can tell it."""
-    clears = frames[0].disposal == RESTORE or any(f.disposal == CLEAR for f in frames[:-1])
+    clears = frames[0].disposal == _DISPOSE_TO_PREVIOUS or any(
+        f.disposal == _DISPOSE_TO_BACKGROUND for f in frames[:-1]
+    )
     return not clears and not (has_alpha and any(frame.blends for frame in frames[1:]))
 
 
-def compose(frames: list[Frame], pixels: Iterable[Array], out: Array) -> Array:
+def compose_frames(frames: list[FrameControl], pixels: Iterable[Array], out: Array) -> Array:
     """``out`` is (frames, y, x, samples); with an even number of samples the last is alpha."""
     canvas = np.zeros_like(out[0])
     for number, (frame, values) in enumerate(zip(frames, pixels, strict=True)):
-        place = np.s_[frame.top : frame.top + frame.height, frame.left : frame.left + frame.width]
+        rectangle = np.s_[
+            frame.top : frame.top + frame.height, frame.left : frame.left + frame.width
+        ]
         blends = frame.blends and number and out.shape[-1] % 2 == 0
         out[number] = canvas
-        out[number][place] = _over(values, canvas[place]) if blends else values
-        if frame.disposal != RESTORE:
-            canvas[place] = 0 if frame.disposal == CLEAR else out[number][place]
+        out[number][rectangle] = _blend_over(values, canvas[rectangle]) if blends else values
+        if frame.disposal != _DISPOSE_TO_PREVIOUS:
+            canvas[rectangle] = (
+                0 if frame.disposal == _DISPOSE_TO_BACKGROUND else out[number][rectangle]
+            )
     return out
 
 
-def _over(front: Array, back: Array) -> Array:
+def _blend_over(front: Array, back: Array) -> Array:
     opaque = np.iinfo(front.dtype).max
     result = np.where(front[..., -1:] == 0, back, front)
-    partly = (front[..., -1] > 0) & (front[..., -1] < opaque)
-    near, far = front[partly].astype(np.float32), back[partly].astype(np.float32)
-    through = far[:, -1:] * (1 - near[:, -1:] / opaque)
-    alpha = near[:, -1:] + through
-    colour = (near * near[:, -1:] + far * through)[:, :-1] / alpha
-    result[partly] = np.rint(np.hstack([colour, alpha]))
+    is_translucent = (front[..., -1] > 0) & (front[..., -1] < opaque)
+    upper, lower = front[is_translucent].astype(np.float32), back[is_translucent].astype(np.float32)
+    lower_weight = lower[:, -1:] * (1 - upper[:, -1:] / opaque)
+    alpha = upper[:, -1:] + lower_weight
+    colour = (upper * upper[:, -1:] + lower * lower_weight)[:, :-1] / alpha
+    result[is_translucent] = np.rint(np.hstack([colour, alpha]))
     return result

@@ -13,9 +13,11 @@ from resamp.formats.io.refusals import cannot_hold, require_bytes
 from resamp.formats.pictures import picture
 from resamp.pipeline import palettes
 
-_HOLDS = picture.Holds("BMP", longest_side=2**31 - 1, types=("bool", "uint8"), alpha=True)
+_CAPABILITIES = picture.Capabilities(
+    "BMP", max_side=2**31 - 1, dtypes=("bool", "uint8"), alpha=True
+)
 _BIT_FIELDS = 3
-_RUN_LENGTH_RATIO = 1 << 12  # Far above a run's 128, for the jumps over blank rows.
+_MAX_RUN_LENGTH_RATIO = 1 << 12  # Far above a run's 128, for the jumps over blank rows.
 # The factor by which Pillow divides a file's dots per metre.
 _PILLOW_INCHES_PER_METRE = 39.3701
 # The most bytes of pixels that leave room for the headers and a palette in a 32-bit file size.
@@ -25,7 +27,7 @@ _MAX_DPI = 10**7
 _FILE_HEADER_BYTES, _V4_HEADER_BYTES = 14, 108
 
 
-def _pillow_image(file: BinaryIO) -> Any:
+def _open_with_pillow(file: BinaryIO) -> Any:
     from PIL.BmpImagePlugin import BmpImageFile
 
     return BmpImageFile(file)
@@ -33,56 +35,59 @@ def _pillow_image(file: BinaryIO) -> Any:
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open_file(path) as file:
-        bmp = _pillow_image(file)
+        bmp = _open_with_pillow(file)
     tile = bmp.tile[0]
-    held = file_size(path) - tile.offset
+    available = file_size(path) - tile.offset
     if tile.codec_name == "raw":
-        require_bytes(path, tile.args[1] * bmp.height - 3, held)  # Less the last row's padding.
+        require_bytes(
+            path, tile.args[1] * bmp.height - 3, available
+        )  # Less the last row's padding.
     else:
-        require_bytes(path, bmp.width * bmp.height, held * _RUN_LENGTH_RATIO)
+        require_bytes(path, bmp.width * bmp.height, available * _MAX_RUN_LENGTH_RATIO)
     mode = bmp.mode
-    dots = [
-        picture.whole_dots(round(n * _PILLOW_INCHES_PER_METRE)) for n in bmp.info.get("dpi", ())
+    dpi = [
+        picture.dpi_from_per_metre(round(n * _PILLOW_INCHES_PER_METRE))
+        for n in bmp.info.get("dpi", ())
     ]
-    palette = picture.palette_of(bmp) if mode == "P" else None
-    metadata = {"resolution": picture.dots_per_inch(dots), "palette": palette}
-    return picture.opened(path, partial(_decode, mode), bmp.size, mode, metadata, options)
+    palette = picture.read_palette(bmp) if mode == "P" else None
+    metadata = {"resolution": picture.valid_resolution(dpi), "palette": palette}
+    return picture.make_raster(path, partial(_decode, mode), bmp.size, mode, metadata, options)
 
 
 def _decode(mode: str, path: str) -> Array:
     with open_file(path) as file:
-        return picture.to_array(_pillow_image(file), mode)
+        return picture.pillow_to_array(_open_with_pillow(file), mode)
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    is_clear = palettes.is_clear(image)
-    image = picture.fit_picture(image, _HOLDS._replace(palette=not is_clear))
+    has_palette_alpha = palettes.is_clear(image)
+    image = picture.fit_picture(image, _CAPABILITIES._replace(palette=not has_palette_alpha))
     pixel_bytes = 4 if image.length("S") == 2 else image.length("S")
     row_bytes = image.length("X") * pixel_bytes + 3  # with the most padding that a row can have
     if row_bytes * image.length("Y") > _MAX_DATA_BYTES:
         raise cannot_hold("BMP", "more than 4 GB", "write .tif")
-    notes = ["its palette has no alpha"] if is_clear and palettes.kept(image) else []
+    notes = ["its palette has no alpha"] if has_palette_alpha and palettes.kept(image) else []
     return Fitted(image, {"alpha", "resolution", *palettes.kept(image)}, notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     pixels = picture.load_frames(image)[0]
-    dots = [min(n, _MAX_DPI) for n in image.metadata.get("resolution", (0, 0))]
+    dpi = [min(n, _MAX_DPI) for n in image.metadata.get("resolution", (0, 0))]
     if image.length("S") in (2, 4):
-        _save_with_alpha(file, pixels, dots)
+        _save_with_alpha(file, pixels, dpi)
         return
     content = io.BytesIO()  # Given a real file, Pillow would not notice a short write.
     bmp = picture.to_pillow(pixels, image)
     if (palette := palettes.held(image)) is not None:
         bmp.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
-    bmp.save(content, "BMP", dpi=dots)
+    bmp.save(content, "BMP", dpi=dpi)
     file.write(content.getbuffer())
 
 
-def _save_with_alpha(file: BinaryIO, pixels: Array, dots: list[float]) -> None:
+def _save_with_alpha(file: BinaryIO, pixels: Array, dpi: list[float]) -> None:
     """With a version 4 header, whose masks declare the alpha. Pillow's leaves it as padding."""
     height, width, samples = pixels.shape
-    size, per_metre = 4 * width * height, [round(n * picture.INCHES_PER_METRE) for n in dots]
+    size, per_metre = 4 * width * height, [round(n * picture.INCHES_PER_METRE) for n in dpi]
     header = struct.pack(
         "<IiiHHIIii8x", _V4_HEADER_BYTES, width, height, 1, 32, _BIT_FIELDS, size, *per_metre
     )

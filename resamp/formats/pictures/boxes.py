@@ -10,16 +10,16 @@ def boxes(content: Content, start: int = 0) -> Iterator[Box]:
     """Each box's type and content, from ``start`` to the end."""
     rest = memoryview(content)[start:]
     while len(rest) >= 8:
-        kind, length, header = bytes(rest[4:8]), int.from_bytes(rest[:4]) or len(rest), 8
+        kind, length, header_bytes = bytes(rest[4:8]), int.from_bytes(rest[:4]) or len(rest), 8
         if length == 1:
-            length, header = int.from_bytes(rest[8:16]), 16
-        if not header <= length <= len(rest):
+            length, header_bytes = int.from_bytes(rest[8:16]), 16
+        if not header_bytes <= length <= len(rest):
             raise ValueError(f"its {ascii(kind)[1:]} box does not fit in it")
-        yield kind, rest[header:length]
+        yield kind, rest[header_bytes:length]
         rest = rest[length:]
 
 
-def first(content: Content, start: int = 0) -> dict[bytes, memoryview]:
+def index_by_type(content: Content, start: int = 0) -> dict[bytes, memoryview]:
     """The first box of each type."""
     return dict(reversed(list(boxes(content, start))))
 

@@ -22,21 +22,21 @@ if TYPE_CHECKING:
     import PIL.Image
     from PIL.GifImagePlugin import GifImageFile
 
-_HOLDS = picture.Holds("GIF", longest_side=65535, alpha=True, frames=True)
+_CAPABILITIES = picture.Capabilities("GIF", max_side=65535, alpha=True, frames=True)
 _FRAME, _EXTENSION, _TRAILER = b",", b"!", b";"
 _CONTROL, _COMMENT, _APPLICATION = b"\xf9", b"\xfe", b"\xff"
-_LOOPING = b"NETSCAPE2.0"
-_LZW_RATIO = 4096
-_KEEP, _CLEAR = 1, 2
+_LOOP_APPLICATION = b"NETSCAPE2.0"
+_MAX_LZW_RATIO = 4096
+_DISPOSE_KEEP, _DISPOSE_CLEAR = 1, 2
 # In ms. Browsers show a frame with a shorter delay than two ticks for ten ticks.
-_TICK, _SHORTEST_TICKS = 10, 2
+_TICK_MS, _MIN_TICKS = 10, 2
 # A canvas of up to this many pixels is believed, however few bytes its first frame has.
 _MAX_UNCHECKED_PIXELS = 1 << 24
 # A pixel is written as opaque from this alpha on, and otherwise as transparent.
 _ALPHA_THRESHOLD = 128
 
 
-def _sub_blocks(file: BinaryIO) -> bytes:
+def _read_sub_blocks(file: BinaryIO) -> bytes:
     parts = []
     while (length := file.read(1)) != b"\0":
         if not length:
@@ -52,10 +52,10 @@ def _skip_palette(file: BinaryIO, flags: int) -> None:
 def open_image(path: str, options: ReadOptions) -> Raster:
     """Walks the blocks itself: Pillow takes a file cut between two frames for a shorter one."""
     metadata: dict[str, Any] = {"durations": [], "loop": 1}
-    control, clear, previous = bytes(4), None, b""
+    control, transparent_index, previous = bytes(4), None, b""
     with open_file(path) as file:
         width, height, flags, ratio = struct.unpack("<6xHHBxB", file.read(13))
-        metadata["aspect"] = picture.aspect((64, ratio + 15) if ratio else None)
+        metadata["aspect"] = picture.valid_aspect((64, ratio + 15) if ratio else None)
         _skip_palette(file, flags)
         while (kind := file.read(1)) != _TRAILER:
             if not kind:
@@ -68,54 +68,60 @@ def open_image(path: str, options: ReadOptions) -> Raster:
                 left, top, columns, rows, flags = struct.unpack("<HHHHB", file.read(9))
                 _skip_palette(file, flags)
                 file.seek(1, 1)
-                packed = len(_sub_blocks(file))
-                require_bytes(path, columns * rows, packed * _LZW_RATIO)
+                compressed_bytes = len(_read_sub_blocks(file))
+                require_bytes(path, columns * rows, compressed_bytes * _MAX_LZW_RATIO)
                 if not metadata["durations"]:
                     # Pillow shows transparency only where the first frame declares it.
-                    clear = control[3] if control[0] & 1 else None
+                    transparent_index = control[3] if control[0] & 1 else None
                     require_bytes(
-                        path, width * height, max(packed * _LZW_RATIO, _MAX_UNCHECKED_PIXELS)
+                        path,
+                        width * height,
+                        max(compressed_bytes * _MAX_LZW_RATIO, _MAX_UNCHECKED_PIXELS),
                     )
                 width, height = max(width, left + columns), max(height, top + rows)
-                metadata["durations"].append(_TICK * int.from_bytes(control[1:3], "little"))
+                metadata["durations"].append(_TICK_MS * int.from_bytes(control[1:3], "little"))
                 control = bytes(4)
             elif kind == _EXTENSION:
-                label, content = file.read(1), _sub_blocks(file)
+                label, content = file.read(1), _read_sub_blocks(file)
                 if label == _CONTROL:
                     control = content.ljust(4, b"\0")
                 elif label == _COMMENT and content:
                     metadata["description"] = decoded_text(content)
-                elif label == _APPLICATION and content.startswith(_LOOPING):
+                elif label == _APPLICATION and content.startswith(_LOOP_APPLICATION):
                     repeats = int.from_bytes(content[12:14], "little")
                     metadata["loop"] = repeats and repeats + 1  # GIF leaves out the first play.
-    mode = "RGB" if clear is None else "RGBA"
+    mode = "RGB" if transparent_index is None else "RGBA"
     if len(metadata["durations"]) == 1:  # In an animation each frame has its own codes.
-        mode, metadata["palette"] = "P", _palette(path, clear)
-    return picture.opened(path, partial(_decode, mode), (width, height), mode, metadata, options)
+        mode, metadata["palette"] = "P", _read_palette(path, transparent_index)
+    return picture.make_raster(
+        path, partial(_decode, mode), (width, height), mode, metadata, options
+    )
 
 
-def _pillow_image(file: BinaryIO) -> GifImageFile:
+def _open_with_pillow(file: BinaryIO) -> GifImageFile:
     from PIL.GifImagePlugin import GifImageFile
 
     return GifImageFile(file)
 
 
-def _palette(path: str, clear: int | None) -> Array:
+def _read_palette(path: str, transparent_index: int | None) -> Array:
     with open_file(path) as file:
-        palette = picture.palette_of(_pillow_image(file))
-    if clear is None:
+        palette = picture.read_palette(_open_with_pillow(file))
+    if transparent_index is None:
         return palette
-    palette = palettes.padded(palette, clear + 1)
-    return np.column_stack([palette, (np.arange(len(palette)) != clear) * np.uint8(255)])
+    palette = palettes.padded(palette, transparent_index + 1)
+    return np.column_stack(
+        [palette, (np.arange(len(palette)) != transparent_index) * np.uint8(255)]
+    )
 
 
 def _decode(mode: str, path: str) -> Array:
     with open_file(path) as file:
-        gif = _pillow_image(file)
+        gif = _open_with_pillow(file)
         return np.asarray(gif) if mode == "P" else picture.frames_to_array(gif, mode)
 
 
-def _hidden_codes(image: Raster) -> list[int]:
+def _transparent_indices(image: Raster) -> list[int]:
     palette = palettes.as_codes(image).metadata.get("palette", np.empty((0, 3)))
     return np.flatnonzero(palette[:, 3:] < _ALPHA_THRESHOLD).tolist()
 
@@ -123,37 +129,37 @@ def _hidden_codes(image: Raster) -> list[int]:
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     is_still = image.length("T") == 1  # In an animation each frame gets its own palette.
     image = image if is_still else palettes.as_colours(image)
-    hidden, is_clear = _hidden_codes(image), palettes.is_clear(image)
-    holds = _HOLDS._replace(palette=is_still and len(hidden) < 2)
-    image, notes = picture.fit_picture(image, holds), []
-    if (count := len(_timed_frames(image))) < image.length("T"):
+    transparent, has_palette_alpha = _transparent_indices(image), palettes.is_clear(image)
+    capabilities = _CAPABILITIES._replace(palette=is_still and len(transparent) < 2)
+    image, notes = picture.fit_picture(image, capabilities), []
+    if (count := len(_schedule_frames(image))) < image.length("T"):
         notes.append(
             f"it plays at most 50 frames a second, so it has {count} of the {image.length('T')}"
         )
-    if (is_clear or image.length("S") in (2, 4)) and image.metadata.format != "GIF":
+    if (has_palette_alpha or image.length("S") in (2, 4)) and image.metadata.format != "GIF":
         notes.append("it has no partial transparency, so alpha is cut at one half")
-    if len(hidden) > 1 and palettes.kept(image):
-        notes.append(f"only one code can be transparent, which is {hidden[0]}")
+    if len(transparent) > 1 and palettes.kept(image):
+        notes.append(f"only one code can be transparent, which is {transparent[0]}")
     return Fitted(image, {"alpha", "durations", "description", *palettes.kept(image)}, notes)
 
 
-def _timed_frames(image: Raster) -> list[tuple[int, int]]:
+def _schedule_frames(image: Raster) -> list[tuple[int, int]]:
     """The number of each frame that is written, and its ticks.
 
     A frame that is too short to play stays on for the time of the next, which is left out. A GIF's
     own short delays stay, since they play the same in the output.
     """
-    ticks = picture.durations(image, _TICK)
-    if image.metadata.format == "GIF" or sum(ticks) < _SHORTEST_TICKS:
+    ticks = picture.frame_ticks(image, _TICK_MS)
+    if image.metadata.format == "GIF" or sum(ticks) < _MIN_TICKS:
         return list(enumerate(ticks))
-    timed: list[tuple[int, int]] = []
+    schedule: list[tuple[int, int]] = []
     for number, count in enumerate(ticks):
-        if timed and timed[-1][1] < _SHORTEST_TICKS:
-            timed[-1] = timed[-1][0], timed[-1][1] + count
+        if schedule and schedule[-1][1] < _MIN_TICKS:
+            schedule[-1] = schedule[-1][0], schedule[-1][1] + count
         else:
-            timed.append((number, count))
-    timed[-1] = timed[-1][0], max(timed[-1][1], _SHORTEST_TICKS)
-    return timed
+            schedule.append((number, count))
+    schedule[-1] = schedule[-1][0], max(schedule[-1][1], _MIN_TICKS)
+    return schedule
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -165,31 +171,33 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     plays = image.metadata.get("loop", 0)
     if len(frames) > 1 and plays != 1:
         repeats = min(max(plays - 1, 0), 65535).to_bytes(2, "little")
-        file.write(_EXTENSION + _APPLICATION + b"\x0b" + _LOOPING + b"\3\1" + repeats + b"\0")
+        file.write(
+            _EXTENSION + _APPLICATION + b"\x0b" + _LOOP_APPLICATION + b"\3\1" + repeats + b"\0"
+        )
     if comment := image.metadata.get("description", "").encode(errors="replace"):
         parts = (comment[start : start + 255] for start in range(0, len(comment), 255))
         file.write(_EXTENSION + _COMMENT + b"".join(bytes([len(p)]) + p for p in parts) + b"\0")
     if (palette := palettes.held(image)) is not None:
-        coded = picture.to_pillow(np.ascontiguousarray(frames[0]), image)
-        coded.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
-        codes = _hidden_codes(image)
-        hidden: dict[str, Any] = {"transparency": codes[0]} if codes else {}
-        file.writelines(GifImagePlugin.getdata(coded, include_color_table=True, **hidden))
+        indexed = picture.to_pillow(np.ascontiguousarray(frames[0]), image)
+        indexed.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
+        transparent = _transparent_indices(image)
+        transparency: dict[str, Any] = {"transparency": transparent[0]} if transparent else {}
+        file.writelines(GifImagePlugin.getdata(indexed, include_color_table=True, **transparency))
     else:
-        for coded, settings in _coded_frames(frames, _timed_frames(image)):
-            file.writelines(GifImagePlugin.getdata(coded, include_color_table=True, **settings))
+        for indexed, settings in _iter_frame_updates(frames, _schedule_frames(image)):
+            file.writelines(GifImagePlugin.getdata(indexed, include_color_table=True, **settings))
     file.write(_TRAILER)
 
 
-def _coded_frames(
-    frames: Array, timed: list[tuple[int, int]]
+def _iter_frame_updates(
+    frames: Array, schedule: list[tuple[int, int]]
 ) -> Iterator[tuple[PIL.Image.Image, dict[str, Any]]]:
     """Each frame's changed pixels, and the keywords that Pillow writes them with."""
     pixels = frames.reshape(*frames.shape[:3], -1)
     has_alpha = pixels.shape[-1] in (2, 4)
     colours = np.broadcast_to(pixels[..., :-1] if has_alpha else pixels, (*frames.shape[:3], 3))
 
-    def shown(number: int) -> Array:
+    def opaque_mask(number: int) -> Array:
         return (
             pixels[number, ..., -1] >= _ALPHA_THRESHOLD
             if has_alpha
@@ -197,31 +205,34 @@ def _coded_frames(
         )
 
     previous = None  # the frame that the canvas shows, unless it is empty
-    for (number, ticks), (following, _) in zip(timed, [*timed[1:], timed[0]], strict=True):
-        drawn = shown(number)
+    for (number, ticks), (following, _) in zip(schedule, [*schedule[1:], schedule[0]], strict=True):
+        drawn = opaque_mask(number)
         # Only clearing a frame's own box makes a pixel transparent again.
-        clears = bool((drawn & ~shown(following)).any())
+        clears = bool((drawn & ~opaque_mask(following)).any())
         box = np.s_[0 : frames.shape[1], 0 : frames.shape[2]]
         if previous is not None:
-            drawn &= (colours[number] != colours[previous]).any(axis=-1) | ~shown(previous)
-            box = box if clears else _box_around(drawn)
-        coded, clear = _indexed(colours[number][box], drawn[box], has_alpha)
+            drawn &= (colours[number] != colours[previous]).any(axis=-1) | ~opaque_mask(previous)
+            box = box if clears else _bounding_box(drawn)
+        indexed, transparent_index = _quantise(colours[number][box], drawn[box], has_alpha)
         settings = {
             "offset": (box[1].start, box[0].start),
-            "duration": _TICK * min(ticks, 65535) if len(timed) > 1 else 0,
-            "disposal": _CLEAR if clears else _KEEP,
+            "duration": _TICK_MS * min(ticks, 65535) if len(schedule) > 1 else 0,
+            "disposal": _DISPOSE_CLEAR if clears else _DISPOSE_KEEP,
         }
-        yield coded, settings | ({} if clear is None else {"transparency": clear})
+        yield (
+            indexed,
+            settings | ({} if transparent_index is None else {"transparency": transparent_index}),
+        )
         previous = None if clears else number
 
 
-def _box_around(mask: Array) -> tuple[slice, slice]:
+def _bounding_box(mask: Array) -> tuple[slice, slice]:
     """One pixel, if the mask is empty."""
     rows, columns = (np.flatnonzero(mask.any(axis)).tolist() or [0] for axis in (1, 0))
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
-def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[PIL.Image.Image, int | None]:
+def _quantise(colours: Array, drawn: Array, has_alpha: bool) -> tuple[PIL.Image.Image, int | None]:
     """The pixels with a palette of their own, and its transparent code if it has one.
 
     The colours are exact if they fit. The pixels that are not drawn get no say in the palette.
@@ -233,17 +244,17 @@ def _indexed(colours: Array, drawn: Array, has_alpha: bool) -> tuple[PIL.Image.I
     if drawn.any():
         visible = PIL.Image.fromarray(colours[drawn][np.newaxis])
         if is_masked and not has_alpha and len(visible.getcolors(256) or ()) == 256:
-            return _indexed(colours, np.ones_like(drawn), False)  # It needs every code.
+            return _quantise(colours, np.ones_like(drawn), False)  # It needs every code.
         visible = visible.quantize(255 if is_masked else 256)
         indices[drawn] = np.asarray(visible)[0]
         palette = (visible.getpalette() or [])[: 3 * (int(indices.max()) + 1)]
-    clear = len(palette) // 3 if is_masked else None
-    if clear is not None:
-        indices[~drawn] = clear
+    transparent_index = len(palette) // 3 if is_masked else None
+    if transparent_index is not None:
+        indices[~drawn] = transparent_index
         palette += [0, 0, 0]
     result = PIL.Image.fromarray(indices)
     result.putpalette(palette)
-    return result, clear
+    return result, transparent_index
 
 
 FORMAT = Format(

@@ -12,7 +12,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.extras import optional
 from resamp.core.raster import Raster
-from resamp.formats.common.layout import oriented
+from resamp.formats.common.layout import orient_image
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.io.memory_files import read_file
 from resamp.formats.pictures import boxes, picture
@@ -61,25 +61,25 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         for key in ("color_primaries", "transfer_characteristics")
     ]
     if max(codes) < 256:
-        metadata["color_chunks"] = picture.colour_space(*codes)
-    orientation = container.orientation(container.properties(content))
-    image = picture.opened(
+        metadata["color_chunks"] = picture.chunks_from_colour_codes(*codes)
+    orientation = container.read_orientation(container.read_properties(content))
+    image = picture.make_raster(
         path,
         partial(_decode, orientation),
         heif.size[::-1] if orientation >= _FIRST_SWAPPING_ORIENTATION else heif.size,
-        picture.mode_of(heif.mode.startswith("RGB"), heif.has_alpha),
+        picture.pillow_mode(heif.mode.startswith("RGB"), heif.has_alpha),
         metadata,
         options,
         np.uint8 if bits == 8 else np.uint16,
         copies=_DECODING_COPIES,
         orientation=orientation,
     )
-    return picture.with_white(image, 2**bits - 1)
+    return picture.with_white_level(image, 2**bits - 1)
 
 
 def _unread_parts(heif: HeifFile, content: bytes) -> list[str]:
     """Name what the file holds beside its primary picture, for the writer's warning."""
-    has_gain_map = b"tmap" in bytes(boxes.first(content)[b"ftyp"])
+    has_gain_map = b"tmap" in bytes(boxes.index_by_type(content)[b"ftyp"])
     parts = {
         "the file's further pictures": len(heif) > 1,
         "the depth map": heif.info["depth_images"],
@@ -92,7 +92,7 @@ def _decode(orientation: int, path: str) -> Array:
     """Decode the pixels as they are stored. libheif turns them, so a view turns them back."""
     shown = np.asarray(_parse(read_file(path)))
     inverse = _INVERSE_ORIENTATIONS.get(orientation, orientation)
-    return np.asarray(oriented(Raster(shown, "YXS"[: shown.ndim]), inverse, apply=True).data)
+    return np.asarray(orient_image(Raster(shown, "YXS"[: shown.ndim]), inverse, apply=True).data)
 
 
 FORMAT = Format("HEIC", _recognises, open_image)

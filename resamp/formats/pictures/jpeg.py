@@ -40,10 +40,10 @@ if TYPE_CHECKING:
 Segments = list[tuple[int, bytes]]
 
 DEFAULT_QUALITY = 95
-_HOLDS = picture.Holds("JPEG", longest_side=65500, cmyk=True)
+_CAPABILITIES = picture.Capabilities("JPEG", max_side=65500, cmyk=True)
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
-_START, _END = b"\xff\xd8", b"\xff\xd9"
-_SCAN, _TABLES = 0xDA, 0xDB
+_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
+_START_OF_SCAN, _QUANTISATION_TABLES = 0xDA, 0xDB
 # The quantisation table for brightness in ITU-T T.81, annex K.
 _STANDARD_TABLE = (
     (16, 11, 10, 16, 24, 40, 51, 61),
@@ -56,8 +56,8 @@ _STANDARD_TABLE = (
     (72, 92, 95, 98, 112, 100, 103, 99),
 )
 _BASELINE, _PROGRESSIVE, _LOSSLESS = (0xC0, 0xC1), 0xC2, 0xC3
-_FRAMES = (*_BASELINE, _PROGRESSIVE, _LOSSLESS, 0xC9, 0xCA)
-_OTHER_KINDS = {
+_FRAME_MARKERS = (*_BASELINE, _PROGRESSIVE, _LOSSLESS, 0xC9, 0xCA)
+_UNSUPPORTED_FRAMES = {
     0xF7: "JPEG-LS",
     0xCB: "an arithmetic-coded lossless JPEG",
     0xDE: "a hierarchical JPEG",
@@ -66,21 +66,24 @@ _OTHER_KINDS = {
 _JFIF = 0xE0, b"JFIF\0"
 _EXIF = 0xE1, exif.PREFIX
 _XMP = 0xE1, b"http://ns.adobe.com/xap/1.0/\0"
-_MORE_XMP = 0xE1, b"http://ns.adobe.com/xmp/extension/\0"
+_EXTENDED_XMP = 0xE1, b"http://ns.adobe.com/xmp/extension/\0"
 _ICC = 0xE2, b"ICC_PROFILE\0"
 _MULTI_PICTURE = 0xE2, b"MPF\0"
 _PHOTOSHOP = 0xED, b"Photoshop 3.0\0"
 _COMMENT = 0xFE, b""
-_KINDS = _JFIF, _EXIF, _XMP, _MORE_XMP, _ICC, _MULTI_PICTURE, _PHOTOSHOP, _COMMENT
-_STARTS = {marker: [start for own, start in _KINDS if own == marker] for marker, _ in _KINDS}
+_METADATA_SEGMENTS = _JFIF, _EXIF, _XMP, _EXTENDED_XMP, _ICC, _MULTI_PICTURE, _PHOTOSHOP, _COMMENT
+_PREFIXES = {
+    marker: [prefix for other, prefix in _METADATA_SEGMENTS if other == marker]
+    for marker, _ in _METADATA_SEGMENTS
+}
 # By JFIF's number for a unit of length: how many of it make an inch.
-_INCHES = {1: 1, 2: 2.54}
+_UNITS_PER_INCH = {1: 1, 2: 2.54}
 _IPTC_RESOURCE = b"8BIM\4\4\0\0"
 _PATH_RESOURCE = re.compile(b"8BIM(\x07[\xd0-\xff]|[\x08-\x0a].|\x0b[\0-\xb7])", re.S)
-_PICTURE_LIST_TAG, _PREVIEW = 0xB002, 1
-_LONGEST_SEGMENT = 65533
+_PICTURE_LIST_TAG, _PREVIEW_TYPE = 0xB002, 1
+_MAX_SEGMENT_BYTES = 65533
 _SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
-_MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")
+_NEXT_MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")
 # A block is 8×8 pixels.
 _BLOCK_PIXELS = 64
 # The end marker is first looked for in this many bytes at the end of the file.
@@ -95,32 +98,32 @@ _FULL_CHROMA_QUALITY = 90
 _MAX_DENSITY = 65535
 
 
-def _segments(file: BinaryIO) -> Segments:
+def _read_segments(file: BinaryIO) -> Segments:
     """Each marker and its content, up to the header of the first scan."""
-    file.seek(len(_START))
+    file.seek(len(_START_OF_IMAGE))
     segments: Segments = []
     marker = 0
-    while marker != _SCAN and len(start := file.read(4)) == 4:
-        if start[0] == 0xFF and 0xC0 <= start[1] < 0xFF and not 0xD0 <= start[1] <= 0xD9:
-            marker = start[1]
-            segments.append((marker, file.read(max(0, start[2] * 256 + start[3] - 2))))
+    while marker != _START_OF_SCAN and len(header := file.read(4)) == 4:
+        if header[0] == 0xFF and 0xC0 <= header[1] < 0xFF and not 0xD0 <= header[1] <= 0xD9:
+            marker = header[1]
+            segments.append((marker, file.read(max(0, header[2] * 256 + header[3] - 2))))
         else:  # Some writers leave stray bytes between segments.
             file.seek(-3, os.SEEK_CUR)
     return segments
 
 
-def _frame(path: str, segments: Segments) -> tuple[int, bytes]:
-    if not segments or segments[-1][0] != _SCAN:
+def _find_frame_header(path: str, segments: Segments) -> tuple[int, bytes]:
+    if not segments or segments[-1][0] != _START_OF_SCAN:
         raise Damaged(path, "it ends within its header")
     for marker, content in segments:
-        if marker in _FRAMES:
+        if marker in _FRAME_MARKERS:
             return marker, content
-        if marker in _OTHER_KINDS:
-            raise _not_read(path, _OTHER_KINDS[marker])
+        if marker in _UNSUPPORTED_FRAMES:
+            raise _unsupported_error(path, _UNSUPPORTED_FRAMES[marker])
     raise Damaged(path, "it has no frame header")
 
 
-def _not_read(path: str, kind: str) -> ResampError:
+def _unsupported_error(path: str, kind: str) -> ResampError:
     return ResampError(f"{path} is {kind}, which resamp does not read; convert it to PNG or TIFF")
 
 
@@ -130,11 +133,11 @@ def _check_frame(path: str, frame: bytes) -> None:
     if not samples or len(frame) != 6 + 3 * samples:
         raise Damaged(path, f"it declares {samples} components")
     if samples not in _MODES or (samples == 4 and bits != 8):
-        raise _not_read(path, f"a JPEG of {samples} components of {bits} bits")
+        raise _unsupported_error(path, f"a JPEG of {samples} components of {bits} bits")
     if width and not height:
-        raise _not_read(path, "a JPEG that gives its height after its pixels")
+        raise _unsupported_error(path, "a JPEG that gives its height after its pixels")
     if _has_fractional_sampling(frame[7::3]):
-        raise _not_read(path, "a JPEG whose colours are subsampled by a fraction")
+        raise _unsupported_error(path, "a JPEG whose colours are subsampled by a fraction")
 
 
 @functools.lru_cache(64)
@@ -144,7 +147,7 @@ def _has_fractional_sampling(samplings: bytes) -> bool:
     return any(each.all() and (each.max() % each).any() for each in factors)
 
 
-class _Coding(NamedTuple):
+class _JpegCoding(NamedTuple):
     """What the header says of how the pixels are coded."""
 
     kind: int
@@ -153,32 +156,39 @@ class _Coding(NamedTuple):
     width: int
     samples: int
     # Where the first scan's data start; whether they hold the first component, and all of them.
-    scan: int
-    starts_with_first: bool
+    scan_offset: int
+    scan_has_first_component: bool
     is_single_scan: bool
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open_file(path) as file:
-        segments = _segments(file)
-        kind, frame = _frame(path, segments)
+        segments = _read_segments(file)
+        kind, frame = _find_frame_header(path, segments)
         _check_frame(path, frame)
-        scan = file.tell()
-        room = file.seek(0, os.SEEK_END) - scan
-        if not (_has_end(file, scan + max(room - _TAIL_BYTES, 0)) or _has_end(file, scan)):
+        scan_offset = file.tell()
+        scan_bytes = file.seek(0, os.SEEK_END) - scan_offset
+        if not (
+            _has_end_marker(file, scan_offset + max(scan_bytes - _TAIL_BYTES, 0))
+            or _has_end_marker(file, scan_offset)
+        ):
             raise Damaged(path, "it has no end mark")
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
-    components, first = segments[-1][1][:2]
-    is_single_scan = kind in _BASELINE and components == samples
-    coding = _Coding(kind, bits, height, width, samples, scan, first == frame[6], is_single_scan)
+    scan_components, first_component = segments[-1][1][:2]
+    is_single_scan = kind in _BASELINE and scan_components == samples
+    coding = _JpegCoding(
+        kind, bits, height, width, samples, scan_offset, first_component == frame[6], is_single_scan
+    )
     # Under Huffman coding, a block of 8×8 pixels takes at least a bit.
-    if kind <= _LOSSLESS and width * height > room * 8 * _BLOCK_PIXELS:
+    if kind <= _LOSSLESS and width * height > scan_bytes * 8 * _BLOCK_PIXELS:
         raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
-    if max(width, height) > _HOLDS.longest_side:
-        raise _not_read(path, f"a JPEG of more than {_HOLDS.longest_side} pixels a side")
+    if max(width, height) > _CAPABILITIES.max_side:
+        raise _unsupported_error(
+            path, f"a JPEG of more than {_CAPABILITIES.max_side} pixels a side"
+        )
     metadata = _read_metadata(segments) | {"lossy": True, "bits": bits if 8 < bits < 16 else None}
     metadata["subsampling"] = _SUBSAMPLINGS.get(frame[7::3])
-    metadata["jpeg_quality"] = _quality_of(segments) if bits == 8 else None
+    metadata["jpeg_quality"] = _estimate_quality(segments) if bits == 8 else None
     dtype = np.uint16 if bits > 8 else np.uint8
     # Over several scans, libjpeg holds every coefficient, in two bytes.
     copies = 1 if is_single_scan else 3
@@ -186,14 +196,16 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         copies += 2
     size, mode, decode = (width, height), _MODES[samples], partial(_decode, coding)
     has_drafts = bits == 8 and kind in (*_BASELINE, _PROGRESSIVE)
-    array = _WithDrafts if has_drafts else Decoded
-    return picture.opened(path, decode, size, mode, metadata, options, dtype, copies, array=array)
+    array_class = _DraftableArray if has_drafts else Decoded
+    return picture.make_raster(
+        path, decode, size, mode, metadata, options, dtype, copies, array_class=array_class
+    )
 
 
-def _quality_of(segments: Segments) -> int | None:
+def _estimate_quality(segments: Segments) -> int | None:
     """The quality at which libjpeg quantises brightness as this file does, or nearest to that."""
     for marker, content in segments:
-        if marker == _TABLES and content[:1] == b"\0" and len(content) > 64:
+        if marker == _QUANTISATION_TABLES and content[:1] == b"\0" and len(content) > 64:
             return _nearest_quality(sum(content[1:65]))
     return None
 
@@ -207,14 +219,16 @@ def _nearest_quality(total: int) -> int:
     return int(qualities[np.abs(tables.sum(axis=1) - total).argmin()])
 
 
-class _WithDrafts(Decoded):
+class _DraftableArray(Decoded):
     """libjpeg can shrink each block of 8×8 as it decodes. A part of a block counts in full."""
 
     @cached_property
     def levels(self) -> list[Level]:  # type: ignore[override]
-        return [self._draft(shrink) for shrink in _DRAFT_FACTORS if shrink <= min(self.shape[:2])]
+        return [
+            self._draft_level(shrink) for shrink in _DRAFT_FACTORS if shrink <= min(self.shape[:2])
+        ]
 
-    def _draft(self, shrink: int) -> Level:
+    def _draft_level(self, shrink: int) -> Level:
         shape = (*(-(-length // shrink) for length in self.shape[:2]), *self.shape[2:])
         copies = PILLOW_COPIES + (self.copies - 1) * shrink**2
         decode = partial(self.decode, shrink=shrink)  # type: ignore[call-arg]
@@ -223,41 +237,45 @@ class _WithDrafts(Decoded):
         return Level(shape, opener, steps, tuple((step - 1) / 2 for step in steps), False)
 
 
-def _has_end(file: BinaryIO, start: int) -> bool:
+def _has_end_marker(file: BinaryIO, start: int) -> bool:
     """Phones put clips and depth maps after the end mark."""
     file.seek(start)
-    return _END in file.read()
+    return _END_OF_IMAGE in file.read()
 
 
 def _read_metadata(segments: Segments) -> dict[str, Any]:
     found: dict[tuple[int, bytes], list[bytes]] = {}
     for marker, content in segments:
-        for start in _STARTS.get(marker, ()):
-            if content.startswith(start):
-                found.setdefault((marker, start), []).append(content[len(start) :])
-    block = found[_EXIF][0] if _EXIF in found else b""
-    metadata = _resolution(found[_JFIF][0] if _JFIF in found else b"", block)
+        for prefix in _PREFIXES.get(marker, ()):
+            if content.startswith(prefix):
+                found.setdefault((marker, prefix), []).append(content[len(prefix) :])
+    exif_block = found[_EXIF][0] if _EXIF in found else b""
+    metadata = _read_resolution(found[_JFIF][0] if _JFIF in found else b"", exif_block)
     if found.keys() - {_JFIF}:
-        metadata |= _described(defaultdict(lambda: [b""], found))
+        metadata |= _parse_metadata(defaultdict(lambda: [b""], found))
     return {key: value for key, value in metadata.items() if value}
 
 
-def _resolution(jfif: bytes, exif_block: bytes) -> dict[str, Any]:
+def _read_resolution(jfif: bytes, exif_block: bytes) -> dict[str, Any]:
     unit, *density = struct.unpack_from(">BHH", jfif.ljust(7, b"\0"), 2)
-    dots = picture.dots_per_inch([n * _INCHES[unit] for n in density]) if unit in _INCHES else None
-    finer = picture.dots_per_inch(exif.resolution(exif_block)) if exif_block else None
+    dpi = (
+        picture.valid_resolution([n * _UNITS_PER_INCH[unit] for n in density])
+        if unit in _UNITS_PER_INCH
+        else None
+    )
+    exif_dpi = picture.valid_resolution(exif.read_resolution(exif_block)) if exif_block else None
     # JFIF holds whole numbers, so EXIF is the finer record, unless an editor has left it stale.
-    if finer and (not dots or all(abs(a - b) <= 1 for a, b in zip(finer, dots, strict=True))):
-        dots = finer
-    return {"resolution": dots} if dots else {"aspect": picture.aspect(density)}
+    if exif_dpi and (not dpi or all(abs(a - b) <= 1 for a, b in zip(exif_dpi, dpi, strict=True))):
+        dpi = exif_dpi
+    return {"resolution": dpi} if dpi else {"aspect": picture.valid_aspect(density)}
 
 
-def _described(found: Mapping[tuple[int, bytes], list[bytes]]) -> dict[str, Any]:
+def _parse_metadata(found: Mapping[tuple[int, bytes], list[bytes]]) -> dict[str, Any]:
     """``found`` has the contents of each kind of segment, and one empty one if there is none."""
     photoshop = b"".join(found[_PHOTOSHOP])
     iptc = photoshop.partition(_IPTC_RESOURCE)[2]
     unread = {
-        "extended XMP": any(found[_MORE_XMP]),
+        "extended XMP": any(found[_EXTENDED_XMP]),
         "Photoshop's paths": _PATH_RESOURCE.search(photoshop),
     }
     return {
@@ -266,7 +284,7 @@ def _described(found: Mapping[tuple[int, bytes], list[bytes]]) -> dict[str, Any]
         "exif": found[_EXIF][0],
         "xmp": found[_XMP][0],
         "iptc": iptc[4 : 4 + int.from_bytes(iptc[:4])],
-        "unread": [title for title, is_there in unread.items() if is_there],
+        "unread": [title for title, is_present in unread.items() if is_present],
         "further_pictures": _has_further_pictures(found[_MULTI_PICTURE][0]),
         "description": "\n".join(decoded_text(text.rstrip(b"\0")) for text in found[_COMMENT]),
     }
@@ -279,34 +297,34 @@ def _has_further_pictures(index: bytes) -> bool:
     if entry < 0 or entry + 12 > len(index):
         return False
     size, start = struct.unpack_from(order + "II", index, entry + 4)
-    places = range(start + 16, min(start + size, len(index) - 3), 16)
-    kinds = (struct.unpack_from(order + "I", index, place)[0] >> 16 & 0xFF for place in places)
-    return any(kind != _PREVIEW for kind in kinds)
+    offsets = range(start + 16, min(start + size, len(index) - 3), 16)
+    kinds = (struct.unpack_from(order + "I", index, offset)[0] >> 16 & 0xFF for offset in offsets)
+    return any(kind != _PREVIEW_TYPE for kind in kinds)
 
 
-def _decode(coding: _Coding, path: str, shrink: int = 1) -> Array:
+def _decode(coding: _JpegCoding, path: str, shrink: int = 1) -> Array:
     content = read_file(path)
-    kind, bits, height, width, samples, scan, *_ = coding
-    if kind == _PROGRESSIVE and coding.starts_with_first:
+    kind, bits, height, width, samples, scan_offset, *_ = coding
+    if kind == _PROGRESSIVE and coding.scan_has_first_component:
         # The first scan alone has a bit or more for every block of the first component.
-        following = _MARKER.search(content, scan)
-        if following and width * height > (following.start() - scan) * 8 * _BLOCK_PIXELS:
+        following = _NEXT_MARKER.search(content, scan_offset)
+        if following and width * height > (following.start() - scan_offset) * 8 * _BLOCK_PIXELS:
             raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
     can_check = bits == 8 and coding.is_single_scan
     # So many pixels from so few bytes are a blank page or a false header: look before allocating.
     plausible_pixels = max(_PLAUSIBLE_PIXELS_PER_BYTE * len(content), _MAX_UNCHECKED_PIXELS)
     if can_check and (samples == 4 or width * height > plausible_pixels):
-        _require_whole_scan(content, scan)
+        _require_whole_scan(content, scan_offset)
         can_check = False
     if samples == 4 or shrink > 1:  # Pillow knows Adobe's inverted CMYK, and reduced sizes.
-        jpeg = _pillow_image(content)
+        jpeg = _open_with_pillow(content)
         jpeg.draft(None, (width // shrink, height // shrink))
         jpeg.decodermaxblock = len(content)  # in one go, so that other threads are not held up
-        pixels = picture.to_array(jpeg, _MODES[samples])
+        pixels = picture.pillow_to_array(jpeg, _MODES[samples])
     else:
         pixels = imagecodecs.jpeg_decode(content)
     if can_check and _ends_in_gray(pixels, 8 // shrink):
-        _require_whole_scan(content, scan)
+        _require_whole_scan(content, scan_offset)
     return pixels
 
 
@@ -320,70 +338,70 @@ def _ends_in_gray(pixels: Array, side: int) -> bool:
     return all(abs(0.299 * r + 0.587 * g + 0.114 * b - 128) < 2 for r, g, b in colours)
 
 
-def _require_whole_scan(content: bytes, scan: int) -> None:
+def _require_whole_scan(content: bytes, scan_offset: int) -> None:
     """Without its end mark, an unfinished scan runs out of data, and Pillow raises."""
     look_ahead = bytes(16)
-    jpeg = _pillow_image(content[: content.find(_END, scan)] + look_ahead)
+    jpeg = _open_with_pillow(content[: content.find(_END_OF_IMAGE, scan_offset)] + look_ahead)
     jpeg.draft(None, (1, 1))  # An eighth of the size is enough to tell.
     jpeg.load()
 
 
-def _pillow_image(content: bytes) -> JpegImageFile:
+def _open_with_pillow(content: bytes) -> JpegImageFile:
     from PIL import JpegImagePlugin
 
     return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
 
 
-def _short_segments(image: Raster) -> dict[str, tuple[int, bytes]]:
+def _build_single_segments(image: Raster) -> dict[str, tuple[int, bytes]]:
     """The metadata that must each fit one segment, and do."""
     iptc = image.metadata.get("iptc", b"")
     resource = _IPTC_RESOURCE + len(iptc).to_bytes(4) + iptc + bytes(len(iptc) % 2)
     contents = {
-        "exif": (_EXIF, exif.current(image)),
-        "xmp": (_XMP, xmp.current(image)),
+        "exif": (_EXIF, exif.build_block(image)),
+        "xmp": (_XMP, xmp.build_packet(image)),
         "iptc": (_PHOTOSHOP, iptc and resource),
         "description": (_COMMENT, image.metadata.get("description", "").encode(errors="replace")),
     }
     return {
-        key: (marker, start + content)
-        for key, ((marker, start), content) in contents.items()
-        if content and len(start + content) <= _LONGEST_SEGMENT
+        key: (marker, prefix + content)
+        for key, ((marker, prefix), content) in contents.items()
+        if content and len(prefix + content) <= _MAX_SEGMENT_BYTES
     }
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    image = picture.fit_picture(image, _HOLDS)
-    kept = {"color", "icc", "orientation", "resolution", "aspect", *_short_segments(image)}
+    image = picture.fit_picture(image, _CAPABILITIES)
+    kept = {"color", "icc", "orientation", "resolution", "aspect", *_build_single_segments(image)}
     return Fitted(image, kept)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    coded = _encode(picture.load_frames(image)[0], image, options)
-    segments = list(_short_segments(image).values())
-    icc, room = image.metadata.get("icc", b""), _LONGEST_SEGMENT - len(_ICC[1]) - 2
-    parts = [icc[start : start + room] for start in range(0, len(icc), room)]
+    encoded = _encode(picture.load_frames(image)[0], image, options)
+    segments = list(_build_single_segments(image).values())
+    icc, part_bytes = image.metadata.get("icc", b""), _MAX_SEGMENT_BYTES - len(_ICC[1]) - 2
+    parts = [icc[start : start + part_bytes] for start in range(0, len(icc), part_bytes)]
     for number, part in enumerate(parts, 1):
         segments.append((_ICC[0], _ICC[1] + bytes([number, len(parts)]) + part))
     if image.length("S") < 4 or image.metadata.keys() & {"resolution", "aspect"}:
-        dots = image.metadata.resolution or _whole_ratio(*image.metadata.get("aspect", (1, 1)))
+        dots = image.metadata.resolution or _integer_ratio(*image.metadata.get("aspect", (1, 1)))
         dots = tuple(min(max(round(n), 1), _MAX_DENSITY) for n in dots)
         density = struct.pack(">BHH", "resolution" in image.metadata, *dots)
         segments.insert(0, (_JFIF[0], _JFIF[1] + b"\1\1" + density + bytes(2)))
-    file.write(_START)
+    file.write(_START_OF_IMAGE)
     for marker, content in segments:
         file.write(struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content)
-    own_jfif = 2 + int.from_bytes(coded[4:6]) if coded[3] == _JFIF[0] else 0
-    file.write(memoryview(coded)[len(_START) + own_jfif :])
+    encoder_jfif_bytes = 2 + int.from_bytes(encoded[4:6]) if encoded[3] == _JFIF[0] else 0
+    file.write(memoryview(encoded)[len(_START_OF_IMAGE) + encoder_jfif_bytes :])
 
 
-def _whole_ratio(x: float, y: float) -> tuple[int, int]:
+def _integer_ratio(x: float, y: float) -> tuple[int, int]:
     ratio = Fraction(min(x, y) / max(x, y)).limit_denominator(_MAX_DENSITY).as_integer_ratio()
     return ratio if x < y else ratio[::-1]
 
 
 def _encode(pixels: Array, image: Raster, options: WriteOptions) -> bytes | bytearray:
-    asked = options.quality
-    quality = asked or image.metadata.jpeg_quality or DEFAULT_QUALITY
+    requested = options.quality
+    quality = requested or image.metadata.jpeg_quality or DEFAULT_QUALITY
     if image.length("S") == 4:
         content = io.BytesIO()
         picture.to_pillow(pixels, image).save(content, "JPEG", quality=quality)
@@ -394,7 +412,7 @@ def _encode(pixels: Array, image: Raster, options: WriteOptions) -> bytes | byte
         # Colour is thinned only as the source's was, unless a low quality is asked for.
         subsampling = (
             "420"
-            if asked and asked < _FULL_CHROMA_QUALITY
+            if requested and requested < _FULL_CHROMA_QUALITY
             else image.metadata.get("subsampling", "444")
         )
         encode = partial(encode, subsampling=subsampling)
@@ -403,7 +421,7 @@ def _encode(pixels: Array, image: Raster, options: WriteOptions) -> bytes | byte
 
 FORMAT = Format(
     "JPEG",
-    lambda path, head: head.startswith(_START),
+    lambda path, head: head.startswith(_START_OF_IMAGE),
     open_image,
     Writer(fit, save, ("quality",)),
 )

@@ -13,9 +13,9 @@ from resamp.runtime.threads import ordered_map
 Encoder = Callable[[Array], bytes | bytearray]
 
 _BAND_PIXELS = 1 << 20
-_LARGEST_UNIT = 16  # the side of a coded unit whose colour is subsampled
-_FRAME, _SCAN, _RESTART_INTERVAL, _FIRST_RESTART = 0xC0, 0xDA, 0xDD, 0xD0
-_END = b"\xff\xd9"
+_MAX_MCU_SIDE = 16  # the side of a coded unit whose colour is subsampled
+_BASELINE_FRAME, _START_OF_SCAN, _RESTART_INTERVAL, _FIRST_RESTART = 0xC0, 0xDA, 0xDD, 0xD0
+_END_OF_IMAGE = b"\xff\xd9"
 # A picture of fewer bands than this is encoded in one piece.
 _MIN_BANDS = 3
 
@@ -23,28 +23,36 @@ _MIN_BANDS = 3
 def encode_in_bands(pixels: Array, encode: Encoder, threads: int | None) -> bytes | bytearray:
     """``encode`` makes a baseline JPEG. The bytes do not depend on the number of threads."""
     height, width = pixels.shape[:2]
-    rows = -(-_BAND_PIXELS // (width * _LARGEST_UNIT)) * _LARGEST_UNIT
-    if height < _MIN_BANDS * rows:
+    band_rows = -(-_BAND_PIXELS // (width * _MAX_MCU_SIDE)) * _MAX_MCU_SIDE
+    if height < _MIN_BANDS * band_rows:
         return encode(pixels)
     bands = ordered_map(
-        encode, (pixels[top : top + rows] for top in range(0, height, rows)), threads
+        encode, (pixels[top : top + band_rows] for top in range(0, height, band_rows)), threads
     )
     first = next(bands)
-    frame, scan = _find_segment(first, _FRAME), _find_segment(first, _SCAN)
-    across, down = divmod(first[frame + 11], 16)  # the first component's blocks in a unit
-    units = -(-width // (8 * across)) * (rows // (8 * down))
-    joined = bytearray(first[:scan])
-    struct.pack_into(">H", joined, frame + 5, height)
-    joined += struct.pack(">BBHH", 0xFF, _RESTART_INTERVAL, 4, units) + first[scan : -len(_END)]
-    data = scan + 2 + int.from_bytes(first[scan + 2 : scan + 4])
+    frame_offset, scan_offset = (
+        _find_segment(first, _BASELINE_FRAME),
+        _find_segment(first, _START_OF_SCAN),
+    )
+    across, down = divmod(first[frame_offset + 11], 16)  # the first component's blocks in a unit
+    mcus_per_band = -(-width // (8 * across)) * (band_rows // (8 * down))
+    joined = bytearray(first[:scan_offset])
+    struct.pack_into(">H", joined, frame_offset + 5, height)
+    joined += (
+        struct.pack(">BBHH", 0xFF, _RESTART_INTERVAL, 4, mcus_per_band)
+        + first[scan_offset : -len(_END_OF_IMAGE)]
+    )
+    data_offset = scan_offset + 2 + int.from_bytes(first[scan_offset + 2 : scan_offset + 4])
     for number, band in enumerate(bands):
-        joined += bytes([0xFF, _FIRST_RESTART + number % 8]) + band[data : -len(_END)]
-    joined += _END
+        joined += (
+            bytes([0xFF, _FIRST_RESTART + number % 8]) + band[data_offset : -len(_END_OF_IMAGE)]
+        )
+    joined += _END_OF_IMAGE
     return joined
 
 
-def _find_segment(coded: bytes | bytearray, marker: int) -> int:
-    place = 2
-    while coded[place + 1] != marker:
-        place += 2 + int.from_bytes(coded[place + 2 : place + 4])
-    return place
+def _find_segment(encoded: bytes | bytearray, marker: int) -> int:
+    offset = 2
+    while encoded[offset + 1] != marker:
+        offset += 2 + int.from_bytes(encoded[offset + 2 : offset + 4])
+    return offset

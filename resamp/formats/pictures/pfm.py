@@ -19,7 +19,9 @@ from resamp.formats.io.stored_arrays import stored_array
 from resamp.formats.pictures import picture
 from resamp.plans import views
 
-_EXACT = dict.fromkeys(("bool", "uint8", "int8", "uint16", "int16", "float16", "bfloat16"), "f4")
+_EXACT_IN_FLOAT32 = dict.fromkeys(
+    ("bool", "uint8", "int8", "uint16", "int16", "float16", "bfloat16"), "f4"
+)
 _MAX_HEADER_BYTES = 256
 
 
@@ -30,36 +32,36 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         )
     if not header:
         raise Damaged(path, "its header is incomplete")
-    samples, meaning = picture.MODES["RGB" if header[1] == b"F" else "L"]
+    samples, mode_metadata = picture.MODES["RGB" if header[1] == b"F" else "L"]
     height, width, scale = int(header[3]), int(header[2]), float(header[4])
     shape = (height, width, samples) if samples > 1 else (height, width)
     if 0 in shape or not 0 < abs(scale) < math.inf:
         raise Damaged(path, f"it declares {width}×{height} pixels and a scale of {scale}")
     # A sample may begin with the byte of a blank, so the file's size settles where they start.
-    start = max(header.end(4) + 1, min(header.end(), file_size(path) - 4 * math.prod(shape)))
-    data = stored_array(path, shape, np.dtype("<f4" if scale < 0 else ">f4"), skip=start)
-    metadata = meaning | ({} if abs(scale) == 1 else {"pfm_scale": abs(scale)})
-    return Raster(_upside_down(data), "YXS"[: len(shape)], None, metadata)
+    data_offset = max(header.end(4) + 1, min(header.end(), file_size(path) - 4 * math.prod(shape)))
+    data = stored_array(path, shape, np.dtype("<f4" if scale < 0 else ">f4"), skip=data_offset)
+    metadata = mode_metadata | ({} if abs(scale) == 1 else {"pfm_scale": abs(scale)})
+    return Raster(_flip_rows(data), "YXS"[: len(shape)], None, metadata)
 
 
-def _upside_down(data: views.Data) -> views.Data:
+def _flip_rows(data: views.Data) -> views.Data:
     return views.transposed(data, range(data.ndim), [0])
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    image, scaled = real_values(image)
-    image, retyped = widened(image, _EXACT)
+    image, scaling_notes = real_values(image)
+    image, dtype_notes = widened(image, _EXACT_IN_FLOAT32)
     if image.dtype != np.float32:
         raise cannot_hold("PFM", f"{image.dtype} values", "write .tif, or use `dtype='float32'`")
-    image = picture.fit_picture(image, picture.Holds("PFM", 2**31, ("float32",)))
-    return Fitted(image, {"pfm_scale"}, scaled + retyped)
+    image = picture.fit_picture(image, picture.Capabilities("PFM", 2**31, ("float32",)))
+    return Fitted(image, {"pfm_scale"}, scaling_notes + dtype_notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     scale = float(image.metadata.get("pfm_scale", 1)) * (-1 if np.little_endian else 1)
     kind = "PF" if "S" in image.axes else "Pf"
     file.write(f"{kind}\n{image.length('X')} {image.length('Y')}\n{scale}\n".encode())
-    write_raw(file, byte_runs(_upside_down(image.data)))
+    write_raw(file, byte_runs(_flip_rows(image.data)))
 
 
 FORMAT = Format(

@@ -16,7 +16,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.units import SECONDS
 from resamp.formats.common.conversions import with_black_at_zero
-from resamp.formats.common.layout import arranged, oriented, squeezed
+from resamp.formats.common.layout import arranged, orient_image, squeezed
 from resamp.formats.contract import ReadOptions, WriteOptions
 from resamp.formats.fields import exif
 from resamp.formats.io.decoded import PILLOW_COPIES, Decoded
@@ -41,8 +41,8 @@ MODES = {
 INCHES_PER_METRE = 1 / 0.0254
 DEFAULT_QUALITY = 90
 # What a file that says nothing is taken to be, as the primaries and transfer curve of ITU-T H.273.
-SRGB = (1, 13)
-DEFAULT_DURATION = 100.0
+SRGB_CODES = (1, 13)
+DEFAULT_DURATION_MS = 100.0
 _BAND_PIXELS = 1 << 22
 _XMP_ORIENTATION = rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])"""
 # The H.273 code for primaries, a transfer curve or a matrix that the file does not specify.
@@ -51,7 +51,7 @@ UNSPECIFIED = 2
 _ENCODING_COPIES = 3
 
 
-def opened(
+def make_raster(
     path: str,
     decode: Callable[[str], Array],
     size: tuple[int, int],
@@ -61,15 +61,18 @@ def opened(
     dtype: DTypeLike = np.uint8,
     copies: float = PILLOW_COPIES,
     orientation: int | None = None,
-    array: type[Decoded] = Decoded,
+    array_class: type[Decoded] = Decoded,
 ) -> Raster:
     """A picture of this (width, height); an animation if the metadata time several frames.
 
     ``mode`` is one of ``MODES``, or the number of a pixel's samples where they are mere data.
     ``orientation`` is for a format whose own header overrules EXIF and XMP.
     """
-    samples, meaning = MODES[mode] if isinstance(mode, str) else (mode, {})
-    metadata = {**meaning, **{key: value for key, value in metadata.items() if value is not None}}
+    samples, mode_metadata = MODES[mode] if isinstance(mode, str) else (mode, {})
+    metadata = {
+        **mode_metadata,
+        **{key: value for key, value in metadata.items() if value is not None},
+    }
     if min(*size, samples) < 1:
         raise Damaged(path, "it declares no pixels")
     metadata["has_white"] = True
@@ -82,54 +85,56 @@ def opened(
     else:
         metadata.pop("durations", None)
         metadata.pop("loop", None)
-    data = array(path, decode, shape, bool if mode == "1" else dtype, copies)
+    data = array_class(path, decode, shape, bool if mode == "1" else dtype, copies)
     if not orientation and "exif" in metadata:
-        orientation = exif.orientation(metadata["exif"])
+        orientation = exif.read_orientation(metadata["exif"])
     orientation = orientation or xmp_orientation(metadata)
-    return oriented(Raster(data, axes, None, metadata), orientation, options.auto_orient)
+    return orient_image(Raster(data, axes, None, metadata), orientation, options.auto_orient)
 
 
-def mode_of(is_colour: bool, has_alpha: bool) -> str:
+def pillow_mode(is_colour: bool, has_alpha: bool) -> str:
     mode = "RGB" if is_colour else "L"
     return mode + "A" if has_alpha else mode
 
 
-def with_white(image: Raster, white: int) -> Raster:
+def with_white_level(image: Raster, white: int) -> Raster:
     """Stored values whose white is this one. A depth of 9 to 15 bits stays; any other stretches."""
     if white == (full := image.full_scale):
         return image
     if white > 255 and white.bit_count() == white.bit_length():
         return image.with_metadata(bits=white.bit_length())
-    return image.with_data(views.mapped(image.data, partial(_stretched, white, full), image.dtype))
+    return image.with_data(views.mapped(image.data, partial(_rescale, white, full), image.dtype))
 
 
-def _stretched(white: float, new_white: float, values: Array) -> Array:
+def _rescale(white: float, new_white: float, values: Array) -> Array:
     return np.rint(np.minimum(values, white) * (new_white / white))
 
 
-def depth(image: Raster) -> int:
+def bit_depth(image: Raster) -> int:
     return (image.dtype == np.uint16 and image.metadata.bits) or 8 * image.dtype.itemsize
 
 
-def at_depth(image: Raster, bits: int) -> tuple[Raster, list[str]]:
+def scale_to_depth(image: Raster, bits: int) -> tuple[Raster, list[str]]:
     """A uint16 image scaled to a depth that its format has, and a note that says so."""
-    if image.dtype != np.uint16 or depth(image) == bits:
+    if image.dtype != np.uint16 or bit_depth(image) == bits:
         return image, []
-    note = f"it has no {depth(image)}-bit samples, so they are scaled to {bits}"
+    note = f"it has no {bit_depth(image)}-bit samples, so they are scaled to {bits}"
     old, new = image.full_scale, 2**bits - 1
-    data = views.mapped(image.data, partial(_stretched, old, new), np.uint16)
+    data = views.mapped(image.data, partial(_rescale, old, new), np.uint16)
     result = image.with_real_values(data, new / old)
     return (result.with_metadata(bits=bits) if bits < 16 else result), [note]
 
 
-def within_depth(image: Raster) -> Raster:
+def with_depth_check(image: Raster) -> Raster:
     """For a format that stores just the declared bits, and would wrap or clip a larger value."""
     if image.full_scale == 65535 or image.dtype != np.uint16:
         return image
-    return image.with_data(views.mapped(image.data, partial(_checked, depth(image)), np.uint16))
+    return image.with_data(
+        views.mapped(image.data, partial(_check_depth, bit_depth(image)), np.uint16)
+    )
 
 
-def _checked(bits: int, values: Array) -> Array:
+def _check_depth(bits: int, values: Array) -> Array:
     if values.max(initial=0) >> bits:
         raise ResampError(
             f"the image declares {bits} bits, but holds the value {values.max()}: "
@@ -138,13 +143,13 @@ def _checked(bits: int, values: Array) -> Array:
     return values
 
 
-def colour_space(primaries: int, transfer: int) -> dict[bytes, bytes] | None:
+def chunks_from_colour_codes(primaries: int, transfer: int) -> dict[bytes, bytes] | None:
     """The "color_chunks" for these H.273 codes, in which 2 is unspecified; None for sRGB."""
     codes = (
         (1 if primaries == UNSPECIFIED else primaries),
         (13 if transfer == UNSPECIFIED else transfer),
     )
-    return None if codes == SRGB else {b"cICP": bytes([*codes, 0, 1])}
+    return None if codes == SRGB_CODES else {b"cICP": bytes([*codes, 0, 1])}
 
 
 def colour_codes(image: Raster) -> tuple[int, ...] | None:
@@ -152,10 +157,10 @@ def colour_codes(image: Raster) -> tuple[int, ...] | None:
     chunks = image.metadata.color_chunks or {}
     if b"cICP" in chunks:
         return tuple(chunks[b"cICP"][:2]) if chunks[b"cICP"][2:] == b"\0\1" else None
-    return SRGB if b"sRGB" in chunks or not chunks else None
+    return SRGB_CODES if b"sRGB" in chunks or not chunks else None
 
 
-def quality(image: Raster, options: WriteOptions) -> int | None:
+def choose_quality(image: Raster, options: WriteOptions) -> int | None:
     """None for lossless: the default, unless the pixels are 8-bit ones from a lossy source."""
     if options.quality and options.compression == "lossless":
         raise ResampError("`quality` does not apply to `compression='lossless'`")
@@ -167,12 +172,12 @@ def quality(image: Raster, options: WriteOptions) -> int | None:
 def exif_fields(block: bytes | None) -> dict[str, Any]:
     """The metadata of a format that has no resolution of its own."""
     block = (block or b"").removeprefix(exif.PREFIX)
-    return {"exif": block or None, "resolution": dots_per_inch(exif.resolution(block))}
+    return {"exif": block or None, "resolution": valid_resolution(exif.read_resolution(block))}
 
 
-def kept_by_exif(image: Raster) -> set[str]:
-    has_dots = dots_per_inch(exif.resolution(exif.current(image)))
-    return {"exif", "resolution"} if has_dots else {"exif"}
+def keys_kept_by_exif(image: Raster) -> set[str]:
+    has_resolution = valid_resolution(exif.read_resolution(exif.build_block(image)))
+    return {"exif", "resolution"} if has_resolution else {"exif"}
 
 
 def xmp_orientation(metadata: Mapping[str, Any]) -> int | None:
@@ -181,7 +186,7 @@ def xmp_orientation(metadata: Mapping[str, Any]) -> int | None:
     return int(found[1]) if found else None
 
 
-def to_array(picture: PIL.Image.Image, mode: str, out: Array | None = None) -> Array:
+def pillow_to_array(picture: PIL.Image.Image, mode: str, out: Array | None = None) -> Array:
     """A Pillow image's pixels. Large ones go in bands, since Pillow holds two more copies."""
     import PIL.Image
 
@@ -208,11 +213,11 @@ def frames_to_array(picture: PIL.Image.Image, mode: str) -> Array:
     out = np.empty((len(numbers), picture.height, picture.width, MODES[mode][0]), np.uint8)
     for number, frame in zip(numbers, out, strict=True):
         picture.seek(number)
-        to_array(picture, mode, frame)
+        pillow_to_array(picture, mode, frame)
     return out
 
 
-def palette_of(picture: PIL.Image.Image) -> Array:
+def read_palette(picture: PIL.Image.Image) -> Array:
     """That of a Pillow image that is not yet loaded. Pillow drops one that is a ramp of grays."""
     if picture.palette is None:
         return np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3)
@@ -235,22 +240,22 @@ def load_frames(image: Raster) -> Array:
     return pixels if "T" in image.axes else pixels[np.newaxis]
 
 
-def durations(image: Raster, tick: float) -> list[int]:
+def frame_ticks(image: Raster, tick_ms: float) -> list[int]:
     """Each frame's time in ticks of this many ms, rounded so that errors do not add up."""
     frames, metadata = image.length("T"), image.metadata
     times = metadata.get("durations", ())
     if len(times) != frames:
         unit = SECONDS.get(metadata.get("time_unit", "s"), 1.0)
-        times = [metadata.get("time_step", 0) * unit * 1000 or DEFAULT_DURATION] * frames
-    return np.diff(np.rint(np.cumsum([0, *times]) / tick)).astype(int).tolist()
+        times = [metadata.get("time_step", 0) * unit * 1000 or DEFAULT_DURATION_MS] * frames
+    return np.diff(np.rint(np.cumsum([0, *times]) / tick_ms)).astype(int).tolist()
 
 
-class Holds(NamedTuple):
+class Capabilities(NamedTuple):
     """What a picture format can hold."""
 
     name: str
-    longest_side: int
-    types: tuple[str, ...] = ("uint8",)
+    max_side: int
+    dtypes: tuple[str, ...] = ("uint8",)
     alpha: bool = False
     frames: bool = False
     cmyk: bool = False
@@ -259,67 +264,75 @@ class Holds(NamedTuple):
     bands: bool = False
 
 
-def fit_picture(image: Raster, holds: Holds) -> Raster:
+def fit_picture(image: Raster, capabilities: Capabilities) -> Raster:
     """The image as YX, YXS, TYX or TYXS with straight alpha, or the reason that it cannot be."""
     # A no-data code would be lost, where the colours have it as alpha.
-    if holds.palette and "nodata" not in palettes.as_codes(image).metadata:
+    if capabilities.palette and "nodata" not in palettes.as_codes(image).metadata:
         image = palettes.for_format(image)
     elif image.metadata.prefers_colours:
         image = palettes.as_colours(image)
-    image = _fit_axes(with_black_at_zero(image), holds)
-    name, color, samples = holds.name, image.metadata.color, image.length("S")
-    if max(image.length("X"), image.length("Y")) > holds.longest_side:
-        raise cannot_hold(name, f"more than {holds.longest_side} pixels a side", "write .tif")
-    if color == "lab" or (color == "cmyk" and not (holds.cmyk and samples == 4)):
-        way_out = "write .tif or .jpg" if color == "cmyk" and samples == 4 else "write .tif"
-        raise cannot_hold(name, f"{'Lab' if color == 'lab' else 'CMYK'} colours", way_out)
+    image = _fit_axes(with_black_at_zero(image), capabilities)
+    name, color, samples = capabilities.name, image.metadata.color, image.length("S")
+    if max(image.length("X"), image.length("Y")) > capabilities.max_side:
+        raise cannot_hold(name, f"more than {capabilities.max_side} pixels a side", "write .tif")
+    if color == "lab" or (color == "cmyk" and not (capabilities.cmyk and samples == 4)):
+        advice = "write .tif or .jpg" if color == "cmyk" and samples == 4 else "write .tif"
+        raise cannot_hold(name, f"{'Lab' if color == 'lab' else 'CMYK'} colours", advice)
     has_alpha = image.alpha_index == samples - 1
-    bare = samples == 4 and color is None  # A bare array of four samples is written as RGBA.
-    is_data = samples > 4 or (samples in (2, 4) and color != "cmyk" and not (has_alpha or bare))
-    if is_data and not (holds.bands and image.alpha_index in (None, samples - 1)):
+    is_bare_rgba = (
+        samples == 4 and color is None
+    )  # A bare array of four samples is written as RGBA.
+    is_data = samples > 4 or (
+        samples in (2, 4) and color != "cmyk" and not (has_alpha or is_bare_rgba)
+    )
+    if is_data and not (capabilities.bands and image.alpha_index in (None, samples - 1)):
         raise cannot_hold(name, f"{samples} channels of data", "write .tif or .npy")
-    if (has_alpha or bare) and not holds.alpha:
+    if (has_alpha or is_bare_rgba) and not capabilities.alpha:
         raise cannot_hold(name, "alpha", "write .png, .webp or .tif")
-    image = _fit_type(image, holds)
+    image = _fit_dtype(image, capabilities)
     if has_alpha and image.metadata["alpha"] == "premultiplied":
-        data = views.mapped(image.data, partial(_straight, image.full_scale), image.dtype, samples)
+        data = views.mapped(
+            image.data, partial(_unpremultiply, image.full_scale), image.dtype, samples
+        )
         image = replace(image, data=data).with_metadata(alpha="straight")
     return image
 
 
-def _fit_axes(image: Raster, holds: Holds) -> Raster:
+def _fit_axes(image: Raster, capabilities: Capabilities) -> Raster:
     image = squeezed(image)
-    as_colors = (3, 4) if image.metadata.axes_guessed else (3,)
-    if "S" not in image.axes and image.length("C") in as_colors:
+    colour_lengths = (3, 4) if image.metadata.axes_guessed else (3,)
+    if "S" not in image.axes and image.length("C") in colour_lengths:
         image = replace(image, axes=image.axes.replace("C", "S"))
     for axis, length in zip(image.axes, image.shape, strict=True):
-        if axis == "T" and not holds.frames:
-            raise cannot_hold(holds.name, f"{length} frames", "write .gif, .webp, .png or .tif")
+        if axis == "T" and not capabilities.frames:
+            raise cannot_hold(
+                capabilities.name, f"{length} frames", "write .gif, .webp, .png or .tif"
+            )
         if axis in "ZCQ":
             what = {"Z": "slices", "C": "channels", "Q": "images"}[axis]
-            way_out = "write .tif, .nii.gz or .npy"
+            advice = "write .tif, .nii.gz or .npy"
             if image.metadata.axes_guessed:
-                way_out += f", or correct the axes ({image.axes}) with `layout`"
-            raise cannot_hold(holds.name, f"{length} {what}", way_out)
+                advice += f", or correct the axes ({image.axes}) with `layout`"
+            raise cannot_hold(capabilities.name, f"{length} {what}", advice)
     return arranged(image, "".join(a for a in "TYXS" if a in image.axes or a in "YX"))
 
 
-def _fit_type(image: Raster, holds: Holds) -> Raster:
+def _fit_dtype(image: Raster, capabilities: Capabilities) -> Raster:
     dtype = image.dtype
-    if dtype.kind == "b" and ("bool" not in holds.types or image.axes != "YX"):
+    if dtype.kind == "b" and ("bool" not in capabilities.dtypes or image.axes != "YX"):
         return image.with_data(
             views.mapped(image.data, partial(np.multiply, np.uint8(255)), np.uint8)
         )
-    if dtype.name not in holds.types and dtype == np.uint16 and _may_lose_depth(image):
+    if dtype.name not in capabilities.dtypes and dtype == np.uint16 and _may_lose_depth(image):
         white = image.full_scale
-        data = views.mapped(image.data, partial(_stretched, white, 255), np.uint8)
+        data = views.mapped(image.data, partial(_rescale, white, 255), np.uint8)
         return image.with_real_values(data, 255 / white)
-    if dtype.name not in holds.types:
+    if dtype.name not in capabilities.dtypes:
         what = "16 bits" if dtype == np.uint16 else f"{dtype} values"
         formats = ".png or .tif" if dtype == np.uint16 else ".tif or .npy"
-        way_out = "resamp clip --percentile 0,100 --rescale --dtype uint8"
+        command = "resamp clip --percentile 0,100 --rescale --dtype uint8"
         raise cannot_hold(
-            holds.name, what, f"write {formats}, or map the values onto 8 bits: {way_out}"
+            capabilities.name, what, f"write {formats}, or map the values onto 8 bits: {command}"
         )
     return image
 
@@ -330,27 +343,27 @@ def _may_lose_depth(image: Raster) -> bool:
     return bool(image.metadata.has_white) and not is_coded and image.scaling == UNSCALED
 
 
-def _straight(white: float, pixels: Array) -> Array:
+def _unpremultiply(white: float, pixels: Array) -> Array:
     alpha = pixels[..., -1:]
     result = np.rint(np.minimum(pixels * (white / np.maximum(alpha, 1)), white))
     result[..., -1:] = alpha
     return result
 
 
-def dots_per_inch(values: Iterable[float] | None) -> tuple[float, float] | None:
+def valid_resolution(values: Iterable[float] | None) -> tuple[float, float] | None:
     """A file's resolution, if it is one."""
     x, y = map(float, values or (0, 0))
     low, high = exif.MIN_RESOLUTION, exif.MAX_RESOLUTION
     return (x, y) if low < x < high and low < y < high else None
 
 
-def aspect(densities: Any) -> tuple[float, float] | None:
+def valid_aspect(densities: Any) -> tuple[float, float] | None:
     """A resolution with no unit says something only if the pixels are not square."""
-    found = dots_per_inch(densities)
+    found = valid_resolution(densities)
     return found if found and found[0] != found[1] else None
 
 
-def whole_dots(per_metre: int) -> float:
+def dpi_from_per_metre(per_metre: int) -> float:
     """300 dpi is stored as 11811 a metre, which is 299.9994."""
     dots = per_metre / INCHES_PER_METRE
     return round(dots) if round(round(dots) * INCHES_PER_METRE) == per_metre else dots

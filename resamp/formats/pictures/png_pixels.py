@@ -23,16 +23,16 @@ Chunk = tuple[bytes, bytes | memoryview]
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # The stored samples of a pixel, by the colour type.
-SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
-_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the samples of a pixel
-_HEADER = struct.Struct(">IIBBBBB")
+SAMPLES_BY_COLOR_TYPE = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_COLOR_TYPE_BY_SAMPLES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the samples of a pixel
+_HEADER_STRUCT = struct.Struct(">IIBBBBB")
 _ADAM7 = 1
 # Each of its passes: the first row and column, and the steps between rows and between columns.
-_PASSES = (
+_ADAM7_PASSES = (
     *((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4)),
     *((2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)),
 )
-_LONGEST_CHUNK = 1 << 20
+_MAX_IDAT_BYTES = 1 << 20
 _BAND_BYTES = 1 << 19  # which stay in the cache from one library to the next
 # A chunk's length, type and checksum take this many bytes.
 _CHUNK_OVERHEAD_BYTES = 12
@@ -40,7 +40,7 @@ _CHUNK_OVERHEAD_BYTES = 12
 _MAX_UNTHREADED_BANDS = 2
 
 
-class Header(NamedTuple):
+class ImageHeader(NamedTuple):
     """The IHDR chunk."""
 
     width: int
@@ -52,29 +52,31 @@ class Header(NamedTuple):
     interlace: int = 0
 
     @classmethod
-    def of(cls, content: bytes) -> "Header":
-        return cls(*_HEADER.unpack(content))
+    def parse(cls, content: bytes) -> "ImageHeader":
+        return cls(*_HEADER_STRUCT.unpack(content))
 
-    def packed(self) -> bytes:
-        return _HEADER.pack(*self)
+    def pack(self) -> bytes:
+        return _HEADER_STRUCT.pack(*self)
 
     @property
     def filtered_bytes(self) -> int:
         """Of all rows, without interlacing. Each starts with the number of its filter."""
-        return self.height * (1 + (self.width * SAMPLES[self.color_type] * self.depth + 7) // 8)
+        return self.height * (
+            1 + (self.width * SAMPLES_BY_COLOR_TYPE[self.color_type] * self.depth + 7) // 8
+        )
 
 
-def read_chunks(file: BinaryIO, path: str, pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:
+def read_chunks(file: BinaryIO, path: str, with_pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:
     """Each chunk's type, content and length. Without ``pixels``, theirs are skipped unread."""
     size = file.seek(0, os.SEEK_END)
-    place, kind = file.seek(len(SIGNATURE)), b""
+    offset, kind = file.seek(len(SIGNATURE)), b""
     while kind != b"IEND":
         length, kind = struct.unpack(">I4s", file.read(8).ljust(8, b"\0"))
-        place += length + _CHUNK_OVERHEAD_BYTES
-        if place > size:
+        offset += length + _CHUNK_OVERHEAD_BYTES
+        if offset > size:
             raise Damaged(path, "it ends before its last chunk")
-        if kind in (b"IDAT", b"fdAT") and not pixels:
-            file.seek(place)
+        if kind in (b"IDAT", b"fdAT") and not with_pixels:
+            file.seek(offset)
             yield kind, b"", length
             continue
         content = file.read(length)
@@ -91,82 +93,88 @@ def write_chunks(file: BinaryIO, chunks: Iterable[Chunk]) -> None:
         file.write(isal_zlib.crc32(content, isal_zlib.crc32(kind)).to_bytes(4))
 
 
-def decode(header: Header, colours: list[Chunk], packed: bytes) -> Array:
+def decode(header: ImageHeader, colour_chunks: list[Chunk], compressed: bytes) -> Array:
     """One frame as H×W×C. ``colours`` are the PLTE and tRNS chunks that are to be applied."""
     stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-    feed = iter([packed])  # the stream keeps what it has not used
+    feed = iter([compressed])  # the stream keeps what it has not used
 
-    def inflate(part: Header) -> bytes:
+    def inflate(part: ImageHeader) -> bytes:
         return b"" if stream.eof else stream.decompress(next(feed, b""), part.filtered_bytes)
 
     if header.interlace == _ADAM7:  # Each pass is filtered as a small picture of its own.
-        for top, left, down, across in _PASSES:
+        for top, left, down, across in _ADAM7_PASSES:
             rows, columns = range(top, header.height, down), range(left, header.width, across)
             if rows and columns:
-                own = header._replace(width=len(columns), height=len(rows), interlace=0)
-                part = _unfilter(own, colours, inflate(own))
+                pass_header = header._replace(width=len(columns), height=len(rows), interlace=0)
+                part = _unfilter(pass_header, colour_chunks, inflate(pass_header))
                 if not (top or left):
                     pixels = np.empty((header.height, header.width, part.shape[2]), part.dtype)
                 pixels[top::down, left::across] = part
     elif (
         header.depth >= 8
-        and not colours
+        and not colour_chunks
         and header.filtered_bytes > _MAX_UNTHREADED_BANDS * _BAND_BYTES
     ):
         pixels = _decode_bands(header, inflate)
     else:
-        pixels = _unfilter(header, colours, inflate(header))
+        pixels = _unfilter(header, colour_chunks, inflate(header))
     if not stream.eof:
         stream.decompress(b"", 1)  # which reaches the checksum
     return pixels
 
 
-def _unfilter(header: Header, colours: list[Chunk], rows: bytes) -> Array:
+def _unfilter(header: ImageHeader, colour_chunks: list[Chunk], rows: bytes) -> Array:
     stored = imagecodecs.deflate_encode(rows, 0)
     del rows
-    chunks = [(b"IHDR", header.packed()), *colours, *data_chunks(stored), (b"IEND", b"")]
+    chunks = [(b"IHDR", header.pack()), *colour_chunks, *split_into_idat(stored), (b"IEND", b"")]
     write_chunks(file := io.BytesIO(), chunks)
     del chunks, stored
     return imagecodecs.png_decode(file.getvalue()).reshape(header.height, header.width, -1)
 
 
-def _decode_bands(header: Header, inflate: Callable[[Header], bytes]) -> Array:
+def _decode_bands(header: ImageHeader, inflate: Callable[[ImageHeader], bytes]) -> Array:
     """A second thread inflates each band while the one before it is unfiltered.
 
     A row's filter refers to the row above, so that row leads each band, unfiltered.
     """
     dtype = np.dtype(f"u{header.depth // 8}")
-    pixels = np.empty((header.height, header.width, SAMPLES[header.color_type]), dtype)
+    pixels = np.empty(
+        (header.height, header.width, SAMPLES_BY_COLOR_TYPE[header.color_type]), dtype
+    )
     tops = _band_tops(header)
-    parts = [header._replace(height=min(tops.step, header.height - top)) for top in tops]
+    band_headers = [header._replace(height=min(tops.step, header.height - top)) for top in tops]
     above = np.zeros_like(pixels[0])
-    for top, part, rows in zip(tops, parts, read_ahead(map(inflate, parts)), strict=True):
-        leader = b"\0" + above.astype(dtype.newbyteorder(">")).tobytes()
-        band = _unfilter(part._replace(height=part.height + 1), [], leader + rows)
-        pixels[top : top + part.height], above = band[1:], band[-1]
+    for top, band_header, rows in zip(
+        tops, band_headers, read_ahead(map(inflate, band_headers)), strict=True
+    ):
+        leading_row = b"\0" + above.astype(dtype.newbyteorder(">")).tobytes()
+        band = _unfilter(
+            band_header._replace(height=band_header.height + 1), [], leading_row + rows
+        )
+        pixels[top : top + band_header.height], above = band[1:], band[-1]
     return pixels
 
 
-def _band_tops(header: Header) -> range:
+def _band_tops(header: ImageHeader) -> range:
     return range(0, header.height, -(-_BAND_BYTES * header.height // header.filtered_bytes))
 
 
 def encode(
     frame: Array, level: int | None, threads: int | None
-) -> tuple[Header, bytes | bytearray]:
+) -> tuple[ImageHeader, bytes | bytearray]:
     """A frame's header and its compressed rows.
 
     With no level it takes Paeth's filter for all rows, and libdeflate's fastest level. On a photo
     that is three times as fast as libpng's level 4, and as small.
     """
     if frame.dtype == bool:
-        header = Header(frame.shape[1], frame.shape[0], 1, 0)
+        header = ImageHeader(frame.shape[1], frame.shape[0], 1, 0)
         rows = np.pad(np.packbits(frame, axis=1), ((0, 0), (1, 0))).tobytes()  # with filter 0
     else:
         # imagecodecs would take a gray picture of 4 columns or fewer for a row of colours.
         pixels = np.ascontiguousarray(frame.reshape(*frame.shape[:2], -1))
-        color_type = _COLOR_TYPES[pixels.shape[2]]
-        header = Header(frame.shape[1], frame.shape[0], 8 * pixels.itemsize, color_type)
+        color_type = _COLOR_TYPE_BY_SAMPLES[pixels.shape[2]]
+        header = ImageHeader(frame.shape[1], frame.shape[0], 8 * pixels.itemsize, color_type)
         tops = _band_tops(header)
         filter_band = partial(_filter_band, pixels, level is None, tops.step)
         rows = b"".join(
@@ -175,16 +183,16 @@ def encode(
     return header, imagecodecs.deflate_encode(rows, 1 if level is None else level)
 
 
-def _filter_band(pixels: Array, by_paeth: bool, height: int, top: int) -> bytes:
+def _filter_band(pixels: Array, use_paeth: bool, height: int, top: int) -> bytes:
     """The filtered rows from ``top``. libpng is given the row above them too."""
     band = pixels[max(top - 1, 0) : top + height]
-    choice = imagecodecs.PNG.FILTER.PAETH if by_paeth else None
+    choice = imagecodecs.PNG.FILTER.PAETH if use_paeth else None
     file = io.BytesIO(imagecodecs.png_encode(band, 0, filter=choice))
     chunks, stream = read_chunks(file, "the PNG encoder's output", True), isal_zlib.decompressobj()
     rows = b"".join([stream.decompress(part) for kind, part, _ in chunks if kind == b"IDAT"])
     return rows[1 + band[0].nbytes :] if top else rows
 
 
-def data_chunks(packed: bytes | bytearray) -> list[Chunk]:
-    starts, whole = range(0, len(packed), _LONGEST_CHUNK), memoryview(packed)
-    return [(b"IDAT", whole[start : start + _LONGEST_CHUNK]) for start in starts]
+def split_into_idat(compressed: bytes | bytearray) -> list[Chunk]:
+    starts, view = range(0, len(compressed), _MAX_IDAT_BYTES), memoryview(compressed)
+    return [(b"IDAT", view[start : start + _MAX_IDAT_BYTES]) for start in starts]

@@ -20,7 +20,7 @@ from resamp.formats.io.stored_arrays import stored_array
 from resamp.formats.pictures import picture
 from resamp.plans import views
 
-_LONGEST_HEADER = 1 << 16
+_MAX_HEADER_BYTES = 1 << 16
 _COMMENT = rb"#[^\r\n]*+"
 _NUMBER = rb"(?:\s|%s)++(\d+)" % _COMMENT
 _TUPLE_TYPES = {1: b"GRAYSCALE", 2: b"GRAYSCALE_ALPHA", 3: b"RGB", 4: b"RGB_ALPHA"}
@@ -38,101 +38,107 @@ class _PnmHeader(NamedTuple):
     width: int
     height: int
     samples: int
-    white: int
+    maxval: int
     # The colour and alpha fields that say what the samples mean.
-    meaning: dict[str, str]
-    start: int
+    metadata: dict[str, str]
+    data_offset: int
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open_file(path) as file:
-        head = file.read(_LONGEST_HEADER)
-    kind, width, height, samples, white, meaning, start = _header(path, head)
-    if not (width and height and samples and 0 < white < 2**16):
-        raise Damaged(path, f"it declares {width}×{height}×{samples} values of up to {white}")
+        head = file.read(_MAX_HEADER_BYTES)
+    kind, width, height, samples, maxval, metadata, data_offset = _parse_header(path, head)
+    if not (width and height and samples and 0 < maxval < 2**16):
+        raise Damaged(path, f"it declares {width}×{height}×{samples} values of up to {maxval}")
     shape = (height, width, samples) if samples > 1 else (height, width)
-    dtype = np.dtype(bool if kind in (_TEXT_PBM, _BINARY_PBM) else "u1" if white < 256 else "u2")
-    held = file_size(path) - start
-    length = (width + 7) // 8 * height if kind == _BINARY_PBM else math.prod(shape) * dtype.itemsize
+    dtype = np.dtype(bool if kind in (_TEXT_PBM, _BINARY_PBM) else "u1" if maxval < 256 else "u2")
+    available = file_size(path) - data_offset
+    data_bytes = (
+        (width + 7) // 8 * height if kind == _BINARY_PBM else math.prod(shape) * dtype.itemsize
+    )
     data: views.Data
     if kind < _BINARY_PBM:
-        require_bytes(path, math.prod(shape), held)
-        data = Decoded(path, partial(_from_text, start, white, dtype), shape, dtype, _TEXT_COPIES)
+        require_bytes(path, math.prod(shape), available)
+        data = Decoded(
+            path, partial(_decode_text, data_offset, maxval, dtype), shape, dtype, _TEXT_COPIES
+        )
     elif kind == _BINARY_PBM:
-        require_bytes(path, length, held)
-        data = Decoded(path, partial(_from_bits, start, shape), shape, dtype, _BITS_COPIES)
+        require_bytes(path, data_bytes, available)
+        data = Decoded(path, partial(_decode_bits, data_offset, shape), shape, dtype, _BITS_COPIES)
     else:
-        data = stored_array(path, shape, dtype.newbyteorder(">"), skip=start)
-        _refuse_translated(path, head[start - 1 : start + 1], held - length)
-    image = Raster(data, "YXS"[: len(shape)], None, meaning).with_metadata(has_white=True)
-    if kind > _TEXT_PPM and held > 2 * length:
+        data = stored_array(path, shape, dtype.newbyteorder(">"), skip=data_offset)
+        _refuse_crlf(path, head[data_offset - 1 : data_offset + 1], available - data_bytes)
+    image = Raster(data, "YXS"[: len(shape)], None, metadata).with_metadata(has_white=True)
+    if kind > _TEXT_PPM and available > 2 * data_bytes:
         image = noting_unread(image, "the file's further pictures")
-    if white not in (255, 65535) and dtype.kind != "b":
-        image = picture.with_white(image, white)
+    if maxval not in (255, 65535) and dtype.kind != "b":
+        image = picture.with_white_level(image, maxval)
         if "bits" not in image.metadata:
             stretch = f"the values are stretched to {image.full_scale}"
-            image = noting_unread(image, f"the maxval of {white} ({stretch})")
+            image = noting_unread(image, f"the maxval of {maxval} ({stretch})")
     return image
 
 
-def _header(path: str, head: bytes) -> _PnmHeader:
+def _parse_header(path: str, head: bytes) -> _PnmHeader:
     kind = int(head[1:2])
     if kind == _PAM and (found := re.match(rb"(?s).*?\nENDHDR[ \t\r]*\n", head)):
         fields = dict(re.findall(rb"(?m)^[ \t]*(\w+)[ \t]+(\S+)", found[0]))
-        width, height, samples, white = (
+        width, height, samples, maxval = (
             int(fields.get(key, 0)) for key in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")
         )
         name = fields.get(b"TUPLTYPE", b"").replace(b"BLACKANDWHITE", b"GRAYSCALE")
-        modes = {(n, t): picture.mode_of(n > 2, n % 2 == 0) for n, t in _TUPLE_TYPES.items()}
+        modes = {(n, t): picture.pillow_mode(n > 2, n % 2 == 0) for n, t in _TUPLE_TYPES.items()}
         mode = (modes | {(4, b"CMYK"): "CMYK"}).get((samples, name))
-        meaning = picture.MODES[mode][1] if mode else {}
-        return _PnmHeader(kind, width, height, samples, white, meaning, found.end())
+        metadata = picture.MODES[mode][1] if mode else {}
+        return _PnmHeader(kind, width, height, samples, maxval, metadata, found.end())
     count = 2 if kind in (_TEXT_PBM, _BINARY_PBM) else 3
     if not (found := re.match(b"P[1-6]" + _NUMBER * count + rb"(?:%s)?\s" % _COMMENT, head)):
         raise Damaged(path, "its header is incomplete")
-    width, height, white = [*map(int, found.groups()), 1][:3]
-    samples, meaning = picture.MODES["RGB" if kind in (_TEXT_PPM, _BINARY_PPM) else "L"]
-    return _PnmHeader(kind, width, height, samples, white, meaning, found.end())
+    width, height, maxval = [*map(int, found.groups()), 1][:3]
+    samples, metadata = picture.MODES["RGB" if kind in (_TEXT_PPM, _BINARY_PPM) else "L"]
+    return _PnmHeader(kind, width, height, samples, maxval, metadata, found.end())
 
 
-def _refuse_translated(path: str, header_end: bytes, spare: int) -> None:
+def _refuse_crlf(path: str, header_end: bytes, spare_bytes: int) -> None:
     """Readers disagree on whether the line feed is the first sample."""
-    if header_end == b"\r\n" and spare > 0:
+    if header_end == b"\r\n" and spare_bytes > 0:
         raise Damaged(path, "it is binary, but was saved as text with CR LF line ends")
 
 
-def _from_text(start: int, white: int, dtype: np.dtype, path: str) -> Array:
+def _decode_text(data_offset: int, maxval: int, dtype: np.dtype, path: str) -> Array:
     with open_file(path) as file:
-        text = re.sub(_COMMENT, b"", file.read()[start:])
+        text = re.sub(_COMMENT, b"", file.read()[data_offset:])
     if dtype.kind == "b":  # Bits need no space between them.
         values = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")
     else:
         values = np.fromstring(text, np.int64, sep=" ")
-    if not 0 <= values.min() <= values.max() <= white:
-        raise Damaged(path, f"it holds values outside 0 to {white}")
+    if not 0 <= values.min() <= values.max() <= maxval:
+        raise Damaged(path, f"it holds values outside 0 to {maxval}")
     return values == 0 if dtype.kind == "b" else values.astype(dtype)
 
 
-def _from_bits(start: int, shape: tuple[int, ...], path: str) -> Array:
-    rows = np.frombuffer(read_file(path), np.uint8, (shape[1] + 7) // 8 * shape[0], start)
+def _decode_bits(data_offset: int, shape: tuple[int, ...], path: str) -> Array:
+    rows = np.frombuffer(read_file(path), np.uint8, (shape[1] + 7) // 8 * shape[0], data_offset)
     return np.unpackbits(rows.reshape(shape[0], -1), axis=1, count=shape[1]) == 0
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     name = options.path[-3:].upper()
-    types = ("uint8", "uint16", "bool") if name in ("PBM", "PNM") else ("uint8", "uint16")
-    image = picture.fit_picture(image, picture.Holds(name, 2**31, types, alpha=name == "PAM"))
+    dtypes = ("uint8", "uint16", "bool") if name in ("PBM", "PNM") else ("uint8", "uint16")
+    image = picture.fit_picture(
+        image, picture.Capabilities(name, 2**31, dtypes, alpha=name == "PAM")
+    )
     if name in ("PBM", "PGM") and "S" in image.axes:
         raise cannot_hold(name, "colour", "write .ppm, or use `color='gray'`")
     if name == "PBM" and image.dtype != bool:
         raise cannot_hold(name, "grays", "write .pgm; `mode='nearest'` keeps a 1-bit picture so")
     if name == "PPM" and "S" not in image.axes:
         image = arranged(image, "YXS")
-        image = image.with_data(views.mapped(image.data, _tripled, image.dtype, 3))
-    return Fitted(picture.within_depth(image), {"alpha", "bits"})
+        image = image.with_data(views.mapped(image.data, _gray_to_rgb, image.dtype, 3))
+    return Fitted(picture.with_depth_check(image), {"alpha", "bits"})
 
 
-def _tripled(grays: Array) -> Array:
+def _gray_to_rgb(grays: Array) -> Array:
     return grays.repeat(3, -1)
 
 
@@ -143,14 +149,14 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         file.write(np.packbits(~picture.load_frames(image)[0], axis=1).tobytes())
         return
     # A maxval under 256 would declare samples of one byte.
-    white = max(image.full_scale, 256) if image.dtype == np.uint16 else 255
+    maxval = max(image.full_scale, 256) if image.dtype == np.uint16 else 255
     if options.path.lower().endswith(".pam"):
         header = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL %d\nTUPLTYPE %s\nENDHDR\n"
-        file.write(header % (width, height, samples, white, _TUPLE_TYPES[samples]))
+        file.write(header % (width, height, samples, maxval, _TUPLE_TYPES[samples]))
     else:
         file.write(
             b"P%d\n%d %d\n%d\n"
-            % (_BINARY_PGM if samples == 1 else _BINARY_PPM, width, height, white)
+            % (_BINARY_PGM if samples == 1 else _BINARY_PPM, width, height, maxval)
         )
     is_swapped = not image.dtype.newbyteorder(">").isnative
     data = views.mapped(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data

@@ -19,7 +19,7 @@ from resamp.formats.io.memory_files import file_size, open_file
 from resamp.formats.io.refusals import Damaged, require_bytes
 from resamp.formats.pictures import picture
 
-_HOLDS = picture.Holds("WebP", longest_side=16383, alpha=True, frames=True)
+_CAPABILITIES = picture.Capabilities("WebP", max_side=16383, alpha=True, frames=True)
 _PIXEL_CHUNKS = (b"ALPH", b"VP8 ", b"VP8L")
 _HAS_ICC, _HAS_ALPHA, _HAS_EXIF, _HAS_XMP, _IS_ANIMATED = 0x20, 0x10, 0x08, 0x04, 0x02
 _NO_BLENDING = b"\x02"
@@ -33,64 +33,70 @@ _MAX_CANVAS_FACTOR = 4
 _LOSSLESS_EFFORT = 50
 
 
-def _number(content: bytes, start: int, length: int) -> int:
+def _read_uint(content: bytes, start: int, length: int) -> int:
     return int.from_bytes(content[start : start + length], "little")
 
 
-def _chunks(content: bytes, at: int = _FILE_HEADER_BYTES) -> Iterator[tuple[bytes, bytes]]:
-    while at + 8 <= len(content):
-        length = _number(content, at + 4, 4)
-        yield content[at : at + 4], content[at + 8 : at + 8 + length]
-        at += 8 + length + length % 2
+def _iter_chunks(content: bytes, offset: int = _FILE_HEADER_BYTES) -> Iterator[tuple[bytes, bytes]]:
+    while offset + 8 <= len(content):
+        length = _read_uint(content, offset + 4, 4)
+        yield content[offset : offset + 4], content[offset + 8 : offset + 8 + length]
+        offset += 8 + length + length % 2
 
 
-def _chunk(kind: bytes, content: bytes) -> bytes:
+def _make_chunk(kind: bytes, content: bytes) -> bytes:
     return kind + len(content).to_bytes(4, "little") + content + bytes(len(content) % 2)
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with open_file(path) as file:
         content = file.read(8)
-        require_bytes(path, _number(content, 4, 4), file_size(path) - 8)
-        content += file.read(_number(content, 4, 4))
-    chunks = list(_chunks(content))
-    found = dict(chunks)
+        require_bytes(path, _read_uint(content, 4, 4), file_size(path) - 8)
+        content += file.read(_read_uint(content, 4, 4))
+    chunks = list(_iter_chunks(content))
+    by_type = dict(chunks)
     frames = [frame for kind, frame in chunks if kind == b"ANMF"]
-    kinds = found.keys() | {
-        kind for frame in frames for kind, _ in _chunks(frame, _FRAME_HEADER_BYTES)
+    kinds = by_type.keys() | {
+        kind for frame in frames for kind, _ in _iter_chunks(frame, _FRAME_HEADER_BYTES)
     }
-    size, has_alpha = _canvas(path, found)
+    size, has_alpha = _read_canvas(path, by_type)
     metadata: dict[str, Any] = {
-        "icc": found.get(b"ICCP"),
-        **picture.exif_fields(found.get(b"EXIF")),
-        "xmp": found.get(b"XMP "),
+        "icc": by_type.get(b"ICCP"),
+        **picture.exif_fields(by_type.get(b"EXIF")),
+        "xmp": by_type.get(b"XMP "),
         "lossy": b"VP8 " in kinds or None,
     }
     if frames:
-        metadata["durations"] = [_number(frame, 12, 3) for frame in frames]
-        metadata["loop"] = _number(found.get(b"ANIM", b""), 4, 2)
+        metadata["durations"] = [_read_uint(frame, 12, 3) for frame in frames]
+        metadata["loop"] = _read_uint(by_type.get(b"ANIM", b""), 4, 2)
     mode = "RGBA" if has_alpha else "RGB"
-    return picture.opened(path, partial(_decode, mode), size, mode, metadata, options)
+    return picture.make_raster(path, partial(_decode, mode), size, mode, metadata, options)
 
 
-def _canvas(path: str, found: dict[bytes, bytes]) -> tuple[tuple[int, int], bool]:
+def _read_canvas(path: str, by_type: dict[bytes, bytes]) -> tuple[tuple[int, int], bool]:
     """The size, and whether there is alpha. Pillow would allocate the canvas twice to tell."""
-    lossless = _number(found.get(b"VP8L", b""), 1, 4)
-    has_alpha = bool(lossless >> 28 & 1) or b"ALPH" in found
-    if header := found.get(b"VP8X"):
-        size = _number(header, 4, 3) + 1, _number(header, 7, 3) + 1
-        if max(size) > _MAX_CANVAS_FACTOR * _HOLDS.longest_side:
+    lossless_header = _read_uint(by_type.get(b"VP8L", b""), 1, 4)
+    has_alpha = bool(lossless_header >> 28 & 1) or b"ALPH" in by_type
+    if header := by_type.get(b"VP8X"):
+        size = _read_uint(header, 4, 3) + 1, _read_uint(header, 7, 3) + 1
+        if max(size) > _MAX_CANVAS_FACTOR * _CAPABILITIES.max_side:
             raise Damaged(path, f"its header declares {size[0]}×{size[1]} pixels, too many")
         return size, has_alpha or bool(header[0] & _HAS_ALPHA)
-    if b"VP8L" in found:
-        return ((lossless & _SIDE_MASK) + 1, (lossless >> 14 & _SIDE_MASK) + 1), has_alpha
-    lossy = found.get(b"VP8 ", b"")
-    return (_number(lossy, 6, 2) & _SIDE_MASK, _number(lossy, 8, 2) & _SIDE_MASK), False
+    if b"VP8L" in by_type:
+        return (
+            (lossless_header & _SIDE_MASK) + 1,
+            (lossless_header >> 14 & _SIDE_MASK) + 1,
+        ), has_alpha
+    lossy_header = by_type.get(b"VP8 ", b"")
+    return (
+        _read_uint(lossy_header, 6, 2) & _SIDE_MASK,
+        _read_uint(lossy_header, 8, 2) & _SIDE_MASK,
+    ), False
 
 
 def _decode(mode: str, path: str) -> Array:
     with open_file(path) as file:
-        if b"ANMF" in dict(_chunks(content := file.read())):
+        if b"ANMF" in dict(_iter_chunks(content := file.read())):
             from PIL.WebPImagePlugin import WebPImageFile
 
             return picture.frames_to_array(WebPImageFile(io.BytesIO(content)), mode)
@@ -98,9 +104,9 @@ def _decode(mode: str, path: str) -> Array:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    picture.quality(image, options)
-    image = picture.fit_picture(image, _HOLDS)
-    kept = {"alpha", "orientation", "xmp", "durations", *picture.kept_by_exif(image)}
+    picture.choose_quality(image, options)
+    image = picture.fit_picture(image, _CAPABILITIES)
+    kept = {"alpha", "orientation", "xmp", "durations", *picture.keys_kept_by_exif(image)}
     if image.length("S") > 2:  # WebP is always RGB, which a gray profile does not describe.
         kept.add("icc")
     return Fitted(image, kept)
@@ -108,40 +114,40 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 def _encode(frame: Array, image: Raster, options: WriteOptions) -> bytes:
     settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": _LOSSLESS_EFFORT}
-    if quality := picture.quality(image, options):
+    if quality := picture.choose_quality(image, options):
         settings = {"quality": quality}
     content = io.BytesIO()
     picture.to_pillow(np.ascontiguousarray(frame), image).save(content, "WEBP", **settings)
     return b"".join(
-        _chunk(*pair) for pair in _chunks(content.getvalue()) if pair[0] in _PIXEL_CHUNKS
+        _make_chunk(*pair) for pair in _iter_chunks(content.getvalue()) if pair[0] in _PIXEL_CHUNKS
     )
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    coded = [_encode(frame, image, options) for frame in picture.load_frames(image)]
+    encoded = [_encode(frame, image, options) for frame in picture.load_frames(image)]
     size = b"".join((image.length(axis) - 1).to_bytes(3, "little") for axis in "XY")
     icc = image.metadata.get("icc", b"") if image.length("S") > 2 else b""
-    block, packet = exif.current(image), xmp.current(image)
+    exif_block, xmp_packet = exif.build_block(image), xmp.build_packet(image)
     present = {
         _HAS_ICC: icc,
         _HAS_ALPHA: image.length("S") in (2, 4),
-        _HAS_EXIF: block,
-        _HAS_XMP: packet,
-        _IS_ANIMATED: len(coded) > 1,
+        _HAS_EXIF: exif_block,
+        _HAS_XMP: xmp_packet,
+        _IS_ANIMATED: len(encoded) > 1,
     }
     flags = sum(flag for flag, value in present.items() if value)
-    if len(coded) > 1:
+    if len(encoded) > 1:
         plays = min(image.metadata.get("loop", 0), 65535).to_bytes(2, "little")
-        times = (min(ms, 2**24 - 1).to_bytes(3, "little") for ms in picture.durations(image, 1))
-        coded = [_chunk(b"ANIM", bytes(4) + plays)] + [
-            _chunk(b"ANMF", bytes(6) + size + time + _NO_BLENDING + frame)
-            for frame, time in zip(coded, times, strict=True)
+        times = (min(ms, 2**24 - 1).to_bytes(3, "little") for ms in picture.frame_ticks(image, 1))
+        encoded = [_make_chunk(b"ANIM", bytes(4) + plays)] + [
+            _make_chunk(b"ANMF", bytes(6) + size + time + _NO_BLENDING + frame)
+            for frame, time in zip(encoded, times, strict=True)
         ]
     before = [(b"VP8X", flags.to_bytes(4, "little") + size if flags else b""), (b"ICCP", icc)]
-    after = [(b"EXIF", block), (b"XMP ", packet)]
-    parts = [_chunk(*pair) for pair in before if pair[1]] + coded
-    parts += [_chunk(*pair) for pair in after if pair[1]]
-    file.write(_chunk(b"RIFF", b"WEBP" + b"".join(parts)))
+    after = [(b"EXIF", exif_block), (b"XMP ", xmp_packet)]
+    parts = [_make_chunk(*pair) for pair in before if pair[1]] + encoded
+    parts += [_make_chunk(*pair) for pair in after if pair[1]]
+    file.write(_make_chunk(b"RIFF", b"WEBP" + b"".join(parts)))
 
 
 FORMAT = Format(

@@ -7,12 +7,12 @@ time, so that neither a stack nor one huge plane has to fit in memory.
 from resamp.formats.contract import Format, Writer, on_use
 from resamp.formats.medical.dicom import is_dicom
 
-_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def _recognises(path: str, head: bytes) -> bool:
     is_companion = path.lower().endswith(".ome") and b"<" in head
-    return is_companion or (head[:4] in _MARKS and not is_dicom(head))
+    return is_companion or (head[:4] in _SIGNATURES and not is_dicom(head))
 
 
 FORMAT = Format(

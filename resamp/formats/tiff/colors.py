@@ -13,7 +13,7 @@ from resamp.core.metadata import Metadata
 from resamp.core.raster import Raster
 from resamp.plans import views
 
-ALPHAS: dict[int, str] = {
+ALPHA_KINDS: dict[int, str] = {
     EXTRASAMPLE.UNASSALPHA: "straight",
     EXTRASAMPLE.ASSOCALPHA: "premultiplied",
 }
@@ -24,7 +24,12 @@ _COLORS: dict[int, str] = {
     PHOTOMETRIC.CIELAB: "lab",
     PHOTOMETRIC.ICCLAB: "lab",
 }
-_JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEG_COMPRESSIONS = (
+    COMPRESSION.JPEG,
+    COMPRESSION.OJPEG,
+    COMPRESSION.ALT_JPEG,
+    COMPRESSION.JPEG_LOSSY,
+)
 _JPEG_2000_YCBCR = 33003
 _YCBCR_COEFFICIENTS, _REFERENCE_BLACK_WHITE = 529, 532
 # TIFF's default weights of red, green and blue in brightness, as numerators and denominators.
@@ -36,21 +41,25 @@ def is_subsampled(page: TiffPage) -> bool:
     return bool(_is_stored_ycbcr(page) and page.subsampling != (1, 1) and page.dtype == np.uint8)
 
 
-def decode_subsampled(numbers: list[int], path: str) -> Array:
+def decode_subsampled(page_numbers: list[int], path: str) -> Array:
     import imagecodecs
 
     with open(path, "rb") as file:
         content = file.read()
-    return np.stack([imagecodecs.tiff_decode(content, n, asrgb=True)[..., :3] for n in numbers])
+    return np.stack(
+        [imagecodecs.tiff_decode(content, n, asrgb=True)[..., :3] for n in page_numbers]
+    )
 
 
 def _is_stored_ycbcr(page: TiffPage) -> bool:
-    by_codec = page.compression in (*_JPEGS, _JPEG_2000_YCBCR) and page.planarconfig == 1
-    return page.photometric == PHOTOMETRIC.YCBCR and not by_codec
+    codec_converts = (
+        page.compression in (*_JPEG_COMPRESSIONS, _JPEG_2000_YCBCR) and page.planarconfig == 1
+    )
+    return page.photometric == PHOTOMETRIC.YCBCR and not codec_converts
 
 
-def interpreted(image: Raster, page: TiffPage, intensities: bool) -> Raster:
-    """With ``intensities``, as in microscopy, a palette is only a way to show the values."""
+def interpret_samples(image: Raster, page: TiffPage, is_scientific: bool) -> Raster:
+    """With ``is_scientific``, as in microscopy, a palette is only a way to show the values."""
     metadata, data = Metadata(image.metadata), image.data
     photometric, bits = page.photometric, int(np.max(page.bitspersample))
     samples = page.samplesperpixel
@@ -59,23 +68,23 @@ def interpreted(image: Raster, page: TiffPage, intensities: bool) -> Raster:
         del metadata["color"]
     else:
         for number, kind in enumerate(page.extrasamples, samples - len(page.extrasamples)):
-            if kind in ALPHAS and "alpha" not in metadata:
-                metadata |= {"alpha": ALPHAS[kind], "alpha_index": number}
+            if kind in ALPHA_KINDS and "alpha" not in metadata:
+                metadata |= {"alpha": ALPHA_KINDS[kind], "alpha_index": number}
     if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         colors = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
-        if not intensities:
+        if not is_scientific:
             return _with_palette(replace(image, metadata=metadata), colors.T.astype(np.uint8))
         if colors.shape[1] == 256:
             metadata.setdefault("luts", [colors.astype(np.uint8)] * image.length("C"))
     if data.dtype == np.uint8 and bits < 8:
-        data = views.mapped(data, partial(_times, 255 / (2**bits - 1)), np.uint8)
+        data = views.mapped(data, partial(_scale, 255 / (2**bits - 1)), np.uint8)
     elif data.dtype == np.uint16 and bits < 16:
         metadata["bits"] = bits
     image = replace(image, data=data, metadata=metadata)
     if photometric == PHOTOMETRIC.MINISWHITE:
-        if intensities or data.dtype.kind not in "bu":
+        if is_scientific or data.dtype.kind not in "bu":
             return image.with_metadata(white_is_zero=True)
-        return _per_pixel(image, partial(_inverted, int(image.full_scale)))
+        return _map_pixels(image, partial(_invert_gray, int(image.full_scale)))
     if photometric == PHOTOMETRIC.CIELAB and data.dtype.kind == "u":
         return with_lab_signs_flipped(image)
     if _is_stored_ycbcr(page) and not is_subsampled(page):
@@ -83,22 +92,22 @@ def interpreted(image: Raster, page: TiffPage, intensities: bool) -> Raster:
             page.tags.valueof(_YCBCR_COEFFICIENTS, _DEFAULT_LUMA),
             page.tags.valueof(_REFERENCE_BLACK_WHITE),
         )
-        luma, levels = (pairs and np.divide(pairs[::2], pairs[1::2]) for pairs in ratios)
+        luma, reference = (pairs and np.divide(pairs[::2], pairs[1::2]) for pairs in ratios)
         middle = (image.full_scale + 1) / 2
         default = np.array(
             [0, image.full_scale, middle, image.full_scale, middle, image.full_scale]
         )
-        levels = default if levels is None else levels
-        return _per_pixel(image, partial(_rgb_from_ycbcr, luma, levels, image.full_scale))
+        reference = default if reference is None else reference
+        return _map_pixels(image, partial(_rgb_from_ycbcr, luma, reference, image.full_scale))
     return image
 
 
 def with_lab_signs_flipped(image: Raster) -> Raster:
     """TIFF stores a and b signed beside an unsigned L; offset, all three can be filtered."""
-    return _per_pixel(image, _flip_lab_signs)
+    return _map_pixels(image, _flip_lab_signs)
 
 
-def _per_pixel(image: Raster, function: Callable[[Array], Array]) -> Raster:
+def _map_pixels(image: Raster, function: Callable[[Array], Array]) -> Raster:
     """Apply a function that takes the samples on the last axis."""
     data, rank = image.data, len(image.axes)
     if "S" not in image.axes:
@@ -123,20 +132,20 @@ def _with_palette(image: Raster, colors: Array) -> Raster:
     metadata["color"] = "rgb"
     if "alpha_index" in metadata:
         metadata["alpha_index"] += 2
-    data = views.mapped(data, partial(_look_up, colors), np.uint8, data.shape[-1] + 2)
+    data = views.mapped(data, partial(_look_up_colors, colors), np.uint8, data.shape[-1] + 2)
     return Raster(data, image.axes, image.geometry, metadata)
 
 
-def _look_up(colors: Array, pixels: Array) -> Array:
+def _look_up_colors(colors: Array, pixels: Array) -> Array:
     found = colors.take(pixels[..., 0], axis=0, mode="clip")
     return np.concatenate([found, pixels[..., 1:]], axis=-1)
 
 
-def _times(factor: float, values: Array) -> Array:
+def _scale(factor: float, values: Array) -> Array:
     return np.rint(values * np.float32(factor))
 
 
-def _inverted(white: int, pixels: Array) -> Array:
+def _invert_gray(white: int, pixels: Array) -> Array:
     result = pixels.copy()
     result[..., 0] ^= pixels.dtype.type(white)
     return result
@@ -148,10 +157,10 @@ def _flip_lab_signs(pixels: Array) -> Array:
     return result
 
 
-def _rgb_from_ycbcr(luma: Array, levels: Array, white: float, pixels: Array) -> Array:
+def _rgb_from_ycbcr(luma: Array, reference: Array, white: float, pixels: Array) -> Array:
     """Section 21 of TIFF 6.0."""
-    spans = np.array([white, white // 2, white // 2]) / (levels[1::2] - levels[::2])
-    y, cb, cr = np.moveaxis(((pixels[..., :3] - levels[::2]) * spans).astype(np.float32), -1, 0)
+    spans = np.array([white, white // 2, white // 2]) / (reference[1::2] - reference[::2])
+    y, cb, cr = np.moveaxis(((pixels[..., :3] - reference[::2]) * spans).astype(np.float32), -1, 0)
     red, blue = y + cr * (2 - 2 * luma[0]), y + cb * (2 - 2 * luma[2])
     green = (y - luma[0] * red - luma[2] * blue) / luma[1]
     result = pixels.copy()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _SUB_DIRECTORIES, _STRIP_OFFSETS = 330, 273
 # The bytes of one value, by the number of its type. An unknown type counts as the last, with none.
 _VALUE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8, 0])
-_MOST_ENTRIES = 4096
+_MAX_ENTRIES = 4096
 _HEADER_BYTES = 8
 
 
@@ -34,12 +34,14 @@ def check_directories(path: str, tiff: TiffFile) -> None:
     starts, is_main_chain = [tiff.pages.first.offset], True
     while starts:
         tables = [
-            table for start in starts for table in _chain(path, tiff, start, seen, is_main_chain)
+            table
+            for start in starts
+            for table in _read_chain(path, tiff, start, seen, is_main_chain)
         ]
-        entries = np.frombuffer(b"".join(tables), _entry_type(tiff))
+        entries = np.frombuffer(b"".join(tables), _entry_dtype(tiff))
         _check_values(path, tiff, entries)
         children = entries[entries["tag"] == _SUB_DIRECTORIES]
-        starts = [start for entry in children for start in _listed_offsets(tiff, entry)]
+        starts = [start for entry in children for start in _read_sub_directory_offsets(tiff, entry)]
         is_main_chain = False
 
 
@@ -50,26 +52,28 @@ def check_strip_count(path: str, page: TiffPage) -> None:
         raise Damaged(path, f"a page needs {math.prod(page.chunked)} strips, and lists {tag.count}")
 
 
-def _chain(path: str, tiff: TiffFile, offset: int, seen: set[int], is_main: bool) -> list[bytes]:
+def _read_chain(
+    path: str, tiff: TiffFile, offset: int, seen: set[int], is_main: bool
+) -> list[bytes]:
     """The entries of each directory from this one on. Chains of sub-directories may join."""
-    file, form, tables = tiff.filehandle, tiff.tiff, []
+    file, tiff_format, tables = tiff.filehandle, tiff.tiff, []
     while offset and offset not in seen:
         seen.add(offset)
-        if offset + form.tagnosize > file.size:
+        if offset + tiff_format.tagnosize > file.size:
             raise Damaged(path, f"a directory starts at byte {offset:,}, beyond its end")
         file.seek(offset)
-        [count] = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
-        length = count * form.tagsize
-        if count > _MOST_ENTRIES or file.tell() + length + form.offsetsize > file.size:
+        [count] = struct.unpack(tiff_format.tagnoformat, file.read(tiff_format.tagnosize))
+        length = count * tiff_format.tagsize
+        if count > _MAX_ENTRIES or file.tell() + length + tiff_format.offsetsize > file.size:
             raise Damaged(path, f"the directory at byte {offset:,} is incomplete")
         tables.append(file.read(length))
-        [offset] = struct.unpack(form.offsetformat, file.read(form.offsetsize))
+        [offset] = struct.unpack(tiff_format.offsetformat, file.read(tiff_format.offsetsize))
     if offset and is_main:
         raise Damaged(path, "its directories form a circle")
     return tables
 
 
-def _entry_type(tiff: TiffFile) -> np.dtype[Any]:
+def _entry_dtype(tiff: TiffFile) -> np.dtype[Any]:
     word = "u8" if tiff.is_bigtiff else "u4"
     fields = [("tag", "u2"), ("type", "u2"), ("count", word), ("value", word)]
     return np.dtype(fields).newbyteorder(tiff.byteorder)
@@ -85,7 +89,7 @@ def _check_values(path: str, tiff: TiffFile, entries: Array) -> None:
         raise Damaged(path, f"the values of tag {lost[0]} lie outside it")
 
 
-def _listed_offsets(tiff: TiffFile, entry: np.void) -> list[int]:
+def _read_sub_directory_offsets(tiff: TiffFile, entry: np.void) -> list[int]:
     count, value = int(entry["count"]), int(entry["value"])
     width = 8 if _VALUE_BYTES.take(entry["type"], mode="clip") == 8 else 4
     if count * width <= entry["value"].itemsize:

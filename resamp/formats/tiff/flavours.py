@@ -21,14 +21,14 @@ from resamp.plans import views
 
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
 
-_TILE = (256, 256)
+_DEFAULT_TILE = (256, 256)
 _ALWAYS_KEPT = {
     *("alpha", "color", "icc", "xmp", "iptc", "orientation", "nodata", "white_is_zero"),
     "resolution",
 }
-PALETTE_TYPES = ("uint8", "uint16")
+_PALETTE_DTYPES = ("uint8", "uint16")
 _GEOTIFF_KEPT = {"geotiff", "control_points", "geometry", "origin", "direction"}
-_SAME_COMPRESSION = {
+_REUSED_COMPRESSIONS = {
     COMPRESSION.NONE: "none",
     COMPRESSION.LZW: "lzw",
     COMPRESSION.ZSTD: "zstd",
@@ -43,14 +43,14 @@ _COMPRESSION_GROWTH, _PYRAMID_GROWTH, _PAGE_OVERHEAD_BYTES = 1.5, 1.6, 1024
 _MAX_CLASSIC_BYTES = 4e9
 
 
-def compression_of(image: Raster, options: WriteOptions) -> str:
+def choose_compression(image: Raster, options: WriteOptions) -> str:
     """The user's choice; else a TIFF source's, with deflate for those that lose or are rare."""
     if options.compression or options.quality:
         return options.compression or "jpeg"
     if "bits" in image.metadata:  # tifffile packs odd depths only uncompressed.
         return "none"
     source = image.metadata.get("tiff", {}).get("compression", COMPRESSION.NONE)
-    return _SAME_COMPRESSION.get(source, "deflate")
+    return _REUSED_COMPRESSIONS.get(source, "deflate")
 
 
 def has_pyramid(options: WriteOptions) -> bool:
@@ -66,13 +66,13 @@ def tile_shape(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
         return lengths["Y"], lengths["X"]
     was_tiled = image.metadata.get("tiff", {}).get("tiled")
     if has_pyramid(options) or (was_tiled and image.metadata["tiff"]["flavour"] != IMAGEJ):
-        return _TILE
+        return _DEFAULT_TILE
     return None
 
 
 def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
     """Decided before the pixels are seen, so by the most that they could take."""
-    growth = 1.0 if compression_of(image, options) == "none" else _COMPRESSION_GROWTH
+    growth = 1.0 if choose_compression(image, options) == "none" else _COMPRESSION_GROWTH
     growth *= _PYRAMID_GROWTH if has_pyramid(options) else 1.0
     pages = math.prod(image.shape) // (image.length("X") * image.length("Y"))
     worst_case_bytes = image.data.nbytes * growth + _PAGE_OVERHEAD_BYTES * pages
@@ -80,9 +80,9 @@ def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    if (coded := palettes.as_codes(image)) is not image and not palettes.is_clear(image):
+    if (indexed := palettes.as_codes(image)) is not image and not palettes.is_clear(image):
         with suppress(ResampError):
-            if "palette" in (fitted := fit(coded, options)).kept:
+            if "palette" in (fitted := fit(indexed, options)).kept:
                 return fitted
     if image.metadata.prefers_colours and palettes.is_clear(image):
         image = palettes.as_colours(image)  # TIFF's palette has no alpha.
@@ -99,16 +99,16 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         image, {"bfloat16": np.float32} | ({"float16": np.float32} if wants_ome else {})
     )
     image = _with_planes_last(image)
-    stays_imagej = "imagej" in image.metadata and imagej.holds(image) and not has_level_pages
-    if wants_ome or not (_is_gdals(image) or stays_imagej):
-        image, scaled = real_values(image)
-        notes += scaled
+    stays_imagej = "imagej" in image.metadata and imagej.can_hold(image) and not has_level_pages
+    if wants_ome or not (_needs_gdal_tags(image) or stays_imagej):
+        image, scaling_notes = real_values(image)
+        notes += scaling_notes
     if wants_ome:
-        image = _fitted_to_ome(image)
+        image = _fit_to_ome(image)
     if image.geometry and image.geometry.space and not image.geometry.unit:
         image = replace(image, geometry=replace(image.geometry, unit="mm"))
     image = frameless(image)
-    flavour = OME if wants_ome else PLAIN if has_level_pages else _flavour(image)
+    flavour = OME if wants_ome else PLAIN if has_level_pages else _choose_flavour(image)
     if flavour == OME:
         image = replace(image, geometry=image.measured_geometry())
     _check_compression(image, options)
@@ -119,17 +119,17 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     return Fitted(image, kept, notes)
 
 
-def _is_gdals(image: Raster) -> bool:
+def _needs_gdal_tags(image: Raster) -> bool:
     """Whether it is to be a plain TIFF with GDAL's tags, which hold a slope."""
     metadata = image.metadata
-    has_bands = "gdal" in metadata or metadata.get("tiff", {}).get("scaled")
-    return "geotiff" in metadata or bool(has_bands and not image.geometry)
+    has_band_metadata = "gdal" in metadata or metadata.get("tiff", {}).get("scaled")
+    return "geotiff" in metadata or bool(has_band_metadata and not image.geometry)
 
 
 def _with_planes_last(image: Raster) -> Raster:
     """Pages end in YX, YXS or, when planar, SYX."""
-    bare = image.geometry is None and "channel_names" not in image.metadata
-    if bare and image.axes.endswith("YXC") and "S" not in image.axes and image.length("C") > 1:
+    is_bare = image.geometry is None and "channel_names" not in image.metadata
+    if is_bare and image.axes.endswith("YXC") and "S" not in image.axes and image.length("C") > 1:
         return image  # Nothing needs ImageJ or OME, so the array can stay as it is.
     if image.length("S") == 1:
         image = squeezed(image, keep="TZCQYX")
@@ -144,15 +144,15 @@ def _with_planes_last(image: Raster) -> Raster:
     return replace(image, data=views.transposed(image.data, order), axes=axes)
 
 
-def _fitted_to_ome(image: Raster) -> Raster:
+def _fit_to_ome(image: Raster) -> Raster:
     if image.dtype.name not in ome.TYPES:
         raise cannot_hold(
             "OME-TIFF", f"{image.dtype} values", "use `dtype='float64'`, or write .tif"
         )
     image = squeezed(image, keep="TZCYXS")
     if "T" not in image.axes and "Q" in image.axes:
-        own = image.metadata.get("ome", {}) | {"has_unnamed_axis": True}
-        image = replace(image, axes=image.axes.replace("Q", "T", 1)).with_metadata(ome=own)
+        ome_fields = image.metadata.get("ome", {}) | {"has_unnamed_axis": True}
+        image = replace(image, axes=image.axes.replace("Q", "T", 1)).with_metadata(ome=ome_fields)
     if "Q" in image.axes:
         raise cannot_hold(
             "OME-TIFF", f"the axes {image.axes}", "pick one with `crop='q=0'`, or write .npy"
@@ -162,39 +162,41 @@ def _fitted_to_ome(image: Raster) -> Raster:
     return image
 
 
-def _flavour(image: Raster) -> str:
+def _choose_flavour(image: Raster) -> str:
     metadata = image.metadata
-    ome_holds = image.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
+    ome_can_hold = image.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
     is_stack = any(axis in image.axes for axis in "TZC")
-    if _is_gdals(image) or (palettes.has_codes(image) and not image.geometry):
+    if _needs_gdal_tags(image) or (palettes.has_codes(image) and not image.geometry):
         return PLAIN
-    if ome_holds and ("ome" in metadata or "channel_names" in metadata):
+    if ome_can_hold and ("ome" in metadata or "channel_names" in metadata):
         return OME
     is_picture = any(key in metadata for key in ("resolution", "aspect", "bits"))
-    if imagej.holds(image) and (
+    if imagej.can_hold(image) and (
         "imagej" in metadata or image.geometry or (is_stack and not is_picture)
     ):
         return IMAGEJ
-    return OME if ome_holds and (image.geometry or "time_step" in metadata) else PLAIN
+    return OME if ome_can_hold and (image.geometry or "time_step" in metadata) else PLAIN
 
 
 def _check_compression(image: Raster, options: WriteOptions) -> None:
-    if compression_of(image, options) != "jpeg":
+    if choose_compression(image, options) != "jpeg":
         if options.quality:
             raise ResampError(f"`quality` does not apply to `compression={options.compression!r}`")
         return
-    plain_colors = image.metadata.get("color", "rgb") in ("gray", "rgb")
-    rgb = image.axes[-1] == "S" and image.length("S") == 3 and image.metadata.color != "gray"
-    gray = "S" not in image.axes and image.axes[-1] == "X"
-    if image.dtype != np.uint8 or not plain_colors or not (rgb or gray):
+    has_plain_colors = image.metadata.get("color", "rgb") in ("gray", "rgb")
+    is_rgb = image.axes[-1] == "S" and image.length("S") == 3 and image.metadata.color != "gray"
+    is_gray = "S" not in image.axes and image.axes[-1] == "X"
+    if image.dtype != np.uint8 or not has_plain_colors or not (is_rgb or is_gray):
         what = "anything but 8-bit gray or interleaved RGB"
         raise cannot_hold("JPEG in TIFF", what, "use `compression='deflate'`")
 
 
 def packs_bits(image: Raster, options: WriteOptions) -> bool:
     """Whether a depth such as 12 bits is stored as such."""
-    plain = image.metadata["tiff"]["flavour"] == PLAIN and compression_of(image, options) == "none"
-    return plain and "bits" in image.metadata and image.dtype == np.uint16
+    is_plain = (
+        image.metadata["tiff"]["flavour"] == PLAIN and choose_compression(image, options) == "none"
+    )
+    return is_plain and "bits" in image.metadata and image.dtype == np.uint16
 
 
 def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
@@ -205,17 +207,17 @@ def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
     if not needs_bigtiff(image, options):
         kept.add("exif")
     if metadata["tiff"]["flavour"] == IMAGEJ:
-        return kept | imagej.KEPT | {"scaling"}
+        return kept | imagej.KEPT_KEYS | {"scaling"}
     if metadata["tiff"]["flavour"] == OME:
-        kept |= ome.KEPT
+        kept |= ome.KEPT_KEYS
         if metadata.get("time_unit", "s") not in SECONDS:
             kept.remove("time_step")
         return kept
-    if not tags.is_structure(metadata.get("description", "")):
+    if not tags.is_layout_description(metadata.get("description", "")):
         kept.add("description")
     kept |= {"gdal", "scaling"} | (set() if image.geometry else {"aspect"})
-    is_exact = compression_of(image, options) != "jpeg" and image.axes[-1] == "X"
-    if is_exact and palettes.held(image, PALETTE_TYPES) is not None:
+    is_exact = choose_compression(image, options) != "jpeg" and image.axes[-1] == "X"
+    if is_exact and palettes.held(image, _PALETTE_DTYPES) is not None:
         kept.add("palette")
     if packs_bits(image, options):
         kept.add("bits")

@@ -13,30 +13,30 @@ from resamp.core.units import in_one_unit, length_unit
 from resamp.formats.fields.losses import ramps
 from resamp.formats.tiff import tags
 
-AXES = "TZCYXS"
-KEPT = {
+_AXIS_ORDER = "TZCYXS"
+KEPT_KEYS = {
     *("geometry", "origin", "description", "display_ranges", "luts", "channel_colors"),
     *("plane_labels", "overlays", "time_step", "calibration"),
 }
-_SETTINGS = ("mode", "loop", "fps", "inverty")
-_CALIBRATION = ("cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")
+_DISPLAY_FIELDS = ("mode", "loop", "fps", "inverty")
+_CALIBRATION_FIELDS = ("cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")
 _STRAIGHT_LINE = 0
 # ImageJ counts x and y from the first pixel's corner, and z from the first slice.
 _FIRST_CENTRE = (0.5, 0.5, 0)
 # A file of ours without this line counts x and y from the first pixel's centre.
 _CORNER_MARK = {"resamp_origin": "corner"}
-_SPELLINGS = {"angstrom": "Å"}
+_UNIT_SPELLINGS = {"angstrom": "Å"}
 _TIME_UNITS = {"sec": "s", "msec": "ms", "usec": "us", "µs": "us", "hr": "h"}
 _RESOLUTION_UNIT_TAG = 296
 _MICROMETRES_PER_CM = 1e4
 
 
-def _unescaped(value: object) -> str:
+def _unescape(value: object) -> str:
     """Escaped twice too, as our first release wrote it on a tifffile that escapes."""
     return re.sub(r"\\(?:u005C)?u([0-9a-fA-F]{4})", lambda m: chr(int(m[1], 16)), str(value))
 
 
-def _escaped(value: object) -> object:
+def _escape(value: object) -> object:
     """Text in ImageJ's own escapes, so that it cannot start another line of the description."""
     if not isinstance(value, str):
         return str(value).lower() if isinstance(value, bool) else value
@@ -47,21 +47,23 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _number(fields: dict[str, Any], key: str, default: float) -> float:
+def _read_number(fields: dict[str, Any], key: str, default: float) -> float:
     value = fields.get(key)
     return float(value) if isinstance(value, int | float) and np.isfinite(value) else default
 
 
-def described(image: Raster, fields: dict[str, Any], page: tifffile.TiffPage) -> Raster:
+def attach_metadata(image: Raster, fields: dict[str, Any], page: tifffile.TiffPage) -> Raster:
     metadata = dict(image.metadata)
-    own = metadata["imagej"] = {key: fields[key] for key in _SETTINGS if key in fields}
+    imagej_fields = metadata["imagej"] = {
+        key: fields[key] for key in _DISPLAY_FIELDS if key in fields
+    }
     if "Properties" in fields:
-        own["Properties"] = fields["Properties"]
-    if fields.get("cf") == _STRAIGHT_LINE and _number(fields, "c1", 0):
-        metadata["scaling"] = _number(fields, "c1", 1), _number(fields, "c0", 0)
-        metadata["value_unit"] = _unescaped(fields.get("vunit", ""))
+        imagej_fields["Properties"] = fields["Properties"]
+    if fields.get("cf") == _STRAIGHT_LINE and _read_number(fields, "c1", 0):
+        metadata["scaling"] = _read_number(fields, "c1", 1), _read_number(fields, "c0", 0)
+        metadata["value_unit"] = _unescape(fields.get("vunit", ""))
     elif "cf" in fields:
-        metadata["calibration"] = {key: fields[key] for key in _CALIBRATION if key in fields}
+        metadata["calibration"] = {key: fields[key] for key in _CALIBRATION_FIELDS if key in fields}
     slope, intercept = metadata.get("scaling", (1, 0))
     limits = fields.get("Ranges") or [fields[key] for key in ("min", "max") if key in fields]
     if limits and len(limits) % 2 == 0:
@@ -76,22 +78,22 @@ def described(image: Raster, fields: dict[str, Any], page: tifffile.TiffPage) ->
         metadata["description"] = fields["Info"]
     if overlays := {key: fields[key] for key in ("ROI", "Overlays") if key in fields}:
         metadata["overlays"] = overlays
-    if _number(fields, "finterval", 0) > 0:
-        unit = _unescaped(fields.get("tunit", "s"))
+    if _read_number(fields, "finterval", 0) > 0:
+        unit = _unescape(fields.get("tunit", "s"))
         metadata |= {"time_step": fields["finterval"], "time_unit": _TIME_UNITS.get(unit, unit)}
-    geometry, unknown = _geometry(fields, page)
-    if "Z" not in image.axes and "spacing" not in fields and "Z" not in unknown:
-        unknown += "Z"  # In a stack, ImageJ leaves out a spacing of 1.
-    if geometry and unknown:
-        metadata["unknown_spacing"] = unknown
+    geometry, unknown_axes = _read_geometry(fields, page)
+    if "Z" not in image.axes and "spacing" not in fields and "Z" not in unknown_axes:
+        unknown_axes += "Z"  # In a stack, ImageJ leaves out a spacing of 1.
+    if geometry and unknown_axes:
+        metadata["unknown_spacing"] = unknown_axes
     return Raster(image.data, image.axes, geometry, metadata)
 
 
-def _geometry(fields: dict[str, Any], page: tifffile.TiffPage) -> tuple[Geometry | None, str]:
+def _read_geometry(fields: dict[str, Any], page: tifffile.TiffPage) -> tuple[Geometry | None, str]:
     """The geometry, and the axes that have no unit though others do."""
-    dots = tags.resolution(page)
-    unit = length_unit(_unescaped(fields.get("unit", "")))
-    spacing = [1 / d for d in dots or (1, 1)] + [abs(_number(fields, "spacing", 1)) or 1]
+    dots = tags.read_resolution(page)
+    unit = length_unit(_unescape(fields.get("unit", "")))
+    spacing = [1 / d for d in dots or (1, 1)] + [abs(_read_number(fields, "spacing", 1)) or 1]
     if unit in (None, "um") and dots and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
         # As Bio-Formats and Micro-Manager write it, and as ImageJ reads it.
         unit, spacing[:2] = "um", [_MICROMETRES_PER_CM / d for d in dots]
@@ -102,34 +104,39 @@ def _geometry(fields: dict[str, Any], page: tifffile.TiffPage) -> tuple[Geometry
         and page.resolutionunit == tifffile.RESUNIT.INCH
     ):
         unit = None if dots == (1, 1) else "inch"
-    zeros = [_number(fields, f"{name}origin", 0) for name in "xyz"]
-    units = [_unescaped(fields.get(f"{name}unit", unit or "")) for name in "xyz"]
-    unit, factors, unknown = in_one_unit(units)
-    if unit is None and spacing == [1, 1, 1] and not any(zeros):
+    origin_pixels = [_read_number(fields, f"{name}origin", 0) for name in "xyz"]
+    units = [_unescape(fields.get(f"{name}unit", unit or "")) for name in "xyz"]
+    unit, factors, unknown_axes = in_one_unit(units)
+    if unit is None and spacing == [1, 1, 1] and not any(origin_pixels):
         return None, ""
-    from_centre = page.software == "resamp" and not _CORNER_MARK.items() <= fields.items()
+    counts_from_centre = page.software == "resamp" and not _CORNER_MARK.items() <= fields.items()
     affine = np.diag([*np.multiply(spacing, factors), 1.0])
-    affine[:3, 3] = np.subtract(0 if from_centre else _FIRST_CENTRE, zeros) * affine.diagonal()[:3]
-    return Geometry(affine, unit), unknown
+    affine[:3, 3] = (
+        np.subtract(0 if counts_from_centre else _FIRST_CENTRE, origin_pixels)
+        * affine.diagonal()[:3]
+    )
+    return Geometry(affine, unit), unknown_axes
 
 
-def holds(image: Raster) -> bool:
-    in_order = "".join(axis for axis in AXES if axis in image.axes) == image.axes
+def can_hold(image: Raster) -> bool:
+    in_order = "".join(axis for axis in _AXIS_ORDER if axis in image.axes) == image.axes
     if "S" in image.axes:
         is_rgb = image.length("S") == 3 and image.metadata.get("color", "rgb") == "rgb"
         return in_order and is_rgb and image.dtype == np.uint8
     return in_order and image.dtype.name in ("uint8", "uint16", "int16", "float32")
 
 
-def luts(image: Raster) -> list[Array]:
+def channel_luts(image: Raster) -> list[Array]:
     found = image.metadata.get("luts", ramps(image.metadata.channel_colors))
     return [np.asarray(lut, np.uint8) for lut in found]
 
 
-def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
+def build_description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
     metadata = image.metadata
-    own = metadata.get("imagej", {})
-    fields = {key: own[key] for key in _SETTINGS if key in own} | metadata.get("calibration", {})
+    imagej_fields = metadata.get("imagej", {})
+    fields = {
+        key: imagej_fields[key] for key in _DISPLAY_FIELDS if key in imagej_fields
+    } | metadata.get("calibration", {})
     slope, intercept = image.scaling
     if (slope, intercept) != (1, 0):
         fields |= {"cf": _STRAIGHT_LINE, "c0": intercept, "c1": slope}
@@ -142,33 +149,36 @@ def description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
         if metadata.get("time_unit", "s") != "s":
             fields["tunit"] = metadata["time_unit"]
     if geometry := image.geometry:
-        unit, known = _SPELLINGS.get(geometry.unit or "", geometry.unit), image.calibrated_axes
+        unit, calibrated = (
+            _UNIT_SPELLINGS.get(geometry.unit or "", geometry.unit),
+            image.calibrated_axes,
+        )
         fields |= _CORNER_MARK
         if unit:
-            fields["unit"] = first = unit if "X" in known else "pixel"
-            units = {a: unit if a in known else "pixel" for a in "YZ" if a in image.axes}
-            fields |= {f"{a.lower()}unit": own for a, own in units.items() if own != first}
-        if "Z" in known:
+            fields["unit"] = x_unit = unit if "X" in calibrated else "pixel"
+            units = {a: unit if a in calibrated else "pixel" for a in "YZ" if a in image.axes}
+            fields |= {f"{a.lower()}unit": other for a, other in units.items() if other != x_unit}
+        if "Z" in calibrated:
             fields["spacing"] = geometry.spacing[2]
-        places = zip("xyz", _FIRST_CENTRE, geometry.origin, geometry.spacing, strict=True)
-        for name, centre, origin, step in places:
-            if step and (zero := round(centre - origin / step, 9)):
-                fields[f"{name}origin"] = zero
+        per_axis = zip("xyz", _FIRST_CENTRE, geometry.origin, geometry.spacing, strict=True)
+        for name, centre, origin, step in per_axis:
+            if step and (origin_pixel := round(centre - origin / step, 9)):
+                fields[f"{name}origin"] = origin_pixel
     binary = {
         "Info": metadata.get("description"),
         "Labels": metadata.get("plane_labels"),
         "Ranges": tuple(limits) if len(limits) > 2 else None,
-        "LUTs": luts(image),
-        "Properties": own.get("Properties"),
+        "LUTs": channel_luts(image),
+        "Properties": imagej_fields.get("Properties"),
         **metadata.get("overlays", {}),
     }
     if binary["LUTs"] and image.length("C") > 1:
         fields.setdefault("mode", "color")
-    mode = _escaped(fields.pop("mode", None if "S" in image.axes else "grayscale"))
+    mode = _escape(fields.pop("mode", None if "S" in image.axes else "grayscale"))
     settings: Any = {"mode": mode, "loop": fields.pop("loop", None), "rgb": "S" in image.axes}
     text = tifffile.imagej_description(image.shape, image.axes, **settings)
     # Only some releases of tifffile escape, so the other lines are ours.
-    text += "".join(f"{key}={_escaped(value)}\n" for key, value in fields.items())
+    text += "".join(f"{key}={_escape(value)}\n" for key, value in fields.items())
     present = {key: value for key, value in binary.items() if value}
     order: Any = "<" if sys.byteorder == "little" else ">"
     return text, list(tifffile.imagej_metadata_tag(present, order))

@@ -5,48 +5,50 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from resamp.formats.tiff import colors
-from resamp.formats.tiff.series import Place, is_named_side_picture
+from resamp.formats.tiff.series import LevelIndex, is_named_side_picture
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPageSeries
 
 # Here tifffile takes any page of half the size for a level, though it may be another picture.
-_BY_SIZE_ALONE = ("generic", "uniform", "shaped", "imagej")
+_KINDS_MATCHED_BY_SIZE = ("generic", "uniform", "shaped", "imagej")
 
 
-def every_level(tiff: TiffFile) -> dict[Place, TiffPageSeries]:
+def all_levels(tiff: TiffFile) -> dict[LevelIndex, TiffPageSeries]:
     return {
-        Place(number, level): each
+        LevelIndex(number, level): each
         for number, series in enumerate(tiff.series)
         for level, each in enumerate(series.levels)
     }
 
 
-def reduced(tiff: TiffFile, series: TiffPageSeries) -> dict[Place, TiffPageSeries]:
+def find_reduced(tiff: TiffFile, series: TiffPageSeries) -> dict[LevelIndex, TiffPageSeries]:
     """The largest comes first."""
     if series not in tiff.series:
         return {}
-    found, own = every_level(tiff), tiff.series.index(series)
-    if series.kind in _BY_SIZE_ALONE:
+    found, series_number = all_levels(tiff), tiff.series.index(series)
+    if series.kind in _KINDS_MATCHED_BY_SIZE:
         # tifffile leaves uneven steps, such as 2, 4 and 16, as series of their own.
-        whole = [s for s in found.values() if not (_is_marked(s) or s.keyframe.is_mask)]
-        is_alone = len(whole) == 1 and whole[0] is series
+        full_sizes = [
+            s for s in found.values() if not (_is_marked_as_level(s) or s.keyframe.is_mask)
+        ]
+        is_alone = len(full_sizes) == 1 and full_sizes[0] is series
         found = {
-            place: each
-            for place, each in found.items()
-            if _is_marked(each) and (is_alone or _lies_under(each, series))
+            index: each
+            for index, each in found.items()
+            if _is_marked_as_level(each) and (is_alone or _belongs_to(each, series))
         }
     else:
-        found = {place: each for place, each in found.items() if place.series == own}
-    usable = [(place, each) for place, each in found.items() if _is_reduction(each, series)]
+        found = {index: each for index, each in found.items() if index.series == series_number}
+    usable = [(index, each) for index, each in found.items() if _is_reduction(each, series)]
     return dict(sorted(usable, key=lambda pair: -pair[1].size))
 
 
-def _is_marked(series: TiffPageSeries) -> bool:
+def _is_marked_as_level(series: TiffPageSeries) -> bool:
     return bool(series.keyframe.is_reduced or series.keyframe.is_subifd)
 
 
-def _lies_under(level: TiffPageSeries, series: TiffPageSeries) -> bool:
+def _belongs_to(level: TiffPageSeries, series: TiffPageSeries) -> bool:
     """Whether its page is a SubIFD of the series' own, or follows it with no full one between."""
     page, (start, *_) = level.keyframe, series.keyframe.treeindex
     if page.is_subifd:
@@ -64,7 +66,7 @@ def _is_reduction(level: TiffPageSeries, series: TiffPageSeries) -> bool:
     pairs = list(zip(series.axes, series.shape, level.shape, strict=True))
     if any(m != n for axis, n, m in pairs if axis not in "YX"):
         return False
-    if series.kind not in _BY_SIZE_ALONE:
+    if series.kind not in _KINDS_MATCHED_BY_SIZE:
         return True
     # A preview of other proportions is cropped or padded.
     ratios = [(m / n, 1 / n) for axis, n, m in pairs if axis in "YX"]

@@ -16,7 +16,7 @@ from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS, in_one_unit, is_length, length_unit, unit_factor
 
-KEPT = {
+KEPT_KEYS = {
     *("geometry", "origin", "description", "channel_names", "channel_colors", "time_step"),
     *("planes", "annotations", "bits"),
 }
@@ -26,8 +26,8 @@ TYPES = {
     **{"complex64": "complex", "complex128": "double-complex"},
 }
 _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
-_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
-_SPELLINGS = {"um": "µm", "us": "µs", "inch": "in", "angstrom": "Å", None: "pixel"}
+_XSI_NAMESPACE = "http://www.w3.org/2001/XMLSchema-instance"
+_UNIT_SPELLINGS = {"um": "µm", "us": "µs", "inch": "in", "angstrom": "Å", None: "pixel"}
 # What stays true on any grid, in the schema's order: beside the image, and within it.
 _BEFORE_IMAGE = (
     *("Rights", "Project", "Dataset", "Folder", "Experiment", "Plate", "Screen"),
@@ -43,12 +43,12 @@ _MODULO = "openmicroscopy.org/omero/dimension/modulo"
 _MODULO_SCHEMA = "http://www.openmicroscopy.org/Schemas/Additions/2011-09"
 _UNNAMED_AXIS = "Annotation:UnnamedAxis"
 # Annotations that say how the planes are stored, and whether to tell that they are left out.
-_OF_STORAGE = {
+_STORAGE_ANNOTATIONS = {
     "openmicroscopy.org/PyramidResolution": "",
     _MODULO: "the meaning of OME's further (modulo) axes",
 }
-_TIMES = ("DeltaT", "ExposureTime")
-_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_TIME_ATTRIBUTES = ("DeltaT", "ExposureTime")
+_INVALID_XML_CHARACTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # Stage positions within this fraction of a voxel of the geometry's need no table of their own.
 _POSITION_TOLERANCE = 1e-6
 
@@ -75,7 +75,7 @@ def data_files(xml: str) -> list[str]:
     return sorted({node.get("FileName", "") for node in _parse(xml).iter("UUID")} - {""})
 
 
-def with_own_name(xml: str, name: str) -> str | None:
+def with_file_name(xml: str, name: str) -> str | None:
     """The XML of a file that was renamed or copied, with its present name; None for any other.
 
     Without an identifier of its own, as in Micro-Manager's, a file knows itself only by its name.
@@ -87,7 +87,7 @@ def with_own_name(xml: str, name: str) -> str | None:
     return re.sub(r"""FileName\s*=\s*("[^"]*"|'[^']*')""", lambda _: attribute, xml)
 
 
-def _number(element: Element, name: str) -> float:
+def _read_number(element: Element, name: str) -> float:
     try:
         return float(element.get(name, "nan"))
     except ValueError:
@@ -98,7 +98,7 @@ def _time_unit(element: Element, name: str) -> str:
     return element.get(name + "Unit", "s").replace("µ", "u")
 
 
-def described(image: Raster, xml: str, number: int, name: str | None) -> Raster:
+def attach_metadata(image: Raster, xml: str, number: int, name: str | None) -> Raster:
     root = _parse(xml)
     nodes = [node for node in root.findall("Image") if node.find("Pixels/TiffData") is not None]
     named = [node for node in nodes if node.get("Name") == name]
@@ -109,8 +109,8 @@ def described(image: Raster, xml: str, number: int, name: str | None) -> Raster:
         metadata["name"] = node.get("Name")
     if description := node.findtext("Description"):
         metadata["description"] = description
-    if _number(pixels, "TimeIncrement") > 0:
-        metadata["time_step"] = _number(pixels, "TimeIncrement")
+    if _read_number(pixels, "TimeIncrement") > 0:
+        metadata["time_step"] = _read_number(pixels, "TimeIncrement")
         metadata["time_unit"] = _time_unit(pixels, "TimeIncrement")
     channels = pixels.findall("Channel")
     if len(channels) == image.length("C"):
@@ -131,42 +131,42 @@ def _read_annotations(
     root: Element,
     node: Element,
     channels: list[Element],
-    is_current: bool,
+    is_current_schema: bool,
     metadata: dict[str, Any],
 ) -> dict[str, Any] | None:
     unread = []
     for group in root.findall("StructuredAnnotations"):
-        for each in [each for each in group if each.get("Namespace") in _OF_STORAGE]:
+        for each in [each for each in group if each.get("Namespace") in _STORAGE_ANNOTATIONS]:
             group.remove(each)
             if each.get("ID") != _UNNAMED_AXIS:
-                unread.append(_OF_STORAGE[each.get("Namespace", "")])
+                unread.append(_STORAGE_ANNOTATIONS[each.get("Namespace", "")])
     beside = [c for c in root if c.tag in _BEFORE_IMAGE + _AFTER_IMAGE and (len(c) or c.attrib)]
     inside = [c for c in node if c.tag in (*_BEFORE_DESCRIPTION, *_BEFORE_PIXELS, "AnnotationRef")]
-    if not is_current:  # Older schemas spell these otherwise; the date and optics are alike.
+    if not is_current_schema:  # Older schemas spell these otherwise; the date and optics are alike.
         if beside:
             unread.append("the instrument data and annotations of an older OME schema")
         beside, inside = [], node.findall("AcquisitionDate")
         channels = [Element("Channel", channel.attrib) for channel in channels]
     if any(unread):
         metadata["unread"] = [*metadata.get("unread", ()), *dict.fromkeys(filter(None, unread))]
-    basic = {"ID", "Name", "Color", "SamplesPerPixel"}
-    has_optics = any(channel.attrib.keys() - basic for channel in channels)
+    basic_attributes = {"ID", "Name", "Color", "SamplesPerPixel"}
+    has_optics = any(channel.attrib.keys() - basic_attributes for channel in channels)
     if not (beside or has_optics or any(c.tag != "AnnotationRef" for c in inside)):
         return None
     return {"beside": beside, "inside": inside, "channels": channels, "id": node.get("ID")}
 
 
 def _read_spacing(pixels: Element, metadata: dict[str, Any]) -> Geometry | None:
-    sizes = {axis: _number(pixels, f"PhysicalSize{axis}") for axis in "XYZ"}
+    sizes = {axis: _read_number(pixels, f"PhysicalSize{axis}") for axis in "XYZ"}
     given = [axis for axis, size in sizes.items() if 0 < size < np.inf]
     units = [axis in given and pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "XYZ"]
-    unit, factors, bare = in_one_unit(units)
-    if given and (unknown := "".join(a for a in "XYZ" if a in bare or a not in given)):
+    unit, factors, unitless = in_one_unit(units)
+    if given and (unknown := "".join(a for a in "XYZ" if a in unitless or a not in given)):
         metadata["unknown_spacing"] = unknown
-    sides = [
+    spacing = [
         sizes[a] * factor if a in given else 1 for a, factor in zip("XYZ", factors, strict=True)
     ]
-    return Geometry(np.diag([*sides, 1.0]), unit) if given else None
+    return Geometry(np.diag([*spacing, 1.0]), unit) if given else None
 
 
 def _read_planes(
@@ -180,17 +180,22 @@ def _read_planes(
         index = tuple(int(plane.get(f"The{axis}", 0)) for axis in "TCZ")
         if not all(0 <= i < length for i, length in zip(index, shape, strict=True)):
             continue
-        for name in plane.attrib.keys() & {*_TIMES, "PositionX", "PositionY", "PositionZ"}:
-            if name in _TIMES:
+        for name in plane.attrib.keys() & {
+            *_TIME_ATTRIBUTES,
+            "PositionX",
+            "PositionY",
+            "PositionZ",
+        }:
+            if name in _TIME_ATTRIBUTES:
                 factor = SECONDS.get(_time_unit(plane, name), 1.0)
             else:
-                own_unit = length_unit(plane.get(name + "Unit", "reference frame"))
-                factor = unit_factor(own_unit, unit)
-                if not is_length(own_unit):
+                position_unit = length_unit(plane.get(name + "Unit", "reference frame"))
+                factor = unit_factor(position_unit, unit)
+                if not is_length(position_unit):
                     metadata["ome"]["position_unit"] = plane.get(name + "Unit")
             if name not in tables:
                 tables[name] = np.full(shape, np.nan)
-            tables[name][index] = _number(plane, name) * factor
+            tables[name][index] = _read_number(plane, name) * factor
     if geometry:
         for axis, name in enumerate("XYZ"):
             if np.isfinite(table := tables.get(f"Position{name}", np.nan)).any():
@@ -211,7 +216,7 @@ def _expected_positions(geometry: Geometry, axis: int, shape: tuple[int, ...]) -
     return np.broadcast_to(geometry.origin[axis] + steps, shape)
 
 
-def document(image: Raster, planar: bool) -> bytes:
+def build_xml(image: Raster, planar: bool) -> bytes:
     metadata = image.metadata
     annotations = metadata.get("annotations", {})
 
@@ -228,10 +233,10 @@ def document(image: Raster, planar: bool) -> bytes:
         SubElement(node, "Description").text = metadata["description"]
     node.extend(carried("inside", _BEFORE_PIXELS))
     count = image.length("T") * image.length("C") * image.length("Z")
-    node.append(_pixels(image, planar, Element("TiffData", IFD="0", PlaneCount=str(count))))
+    node.append(_build_pixels(image, planar, Element("TiffData", IFD="0", PlaneCount=str(count))))
     node.extend(carried("inside", ("AnnotationRef",)))
     root.extend(carried("beside", _AFTER_IMAGE))
-    root = _without_dangling(root)
+    root = _without_dangling_references(root)
     if metadata.get("ome", {}).get("has_unnamed_axis"):
         _declare_unnamed_axis(root, image.length("T"))
     return _serialise(root)
@@ -243,18 +248,18 @@ def document_without_pixels(images: Sequence[Raster]) -> bytes:
     for number, image in enumerate(images):
         name = image.metadata.get("name", f"Image{number}")
         node = SubElement(root, "Image", ID=f"Image:{number}", Name=name)
-        node.append(_pixels(image, True, Element("MetadataOnly"), number))
+        node.append(_build_pixels(image, True, Element("MetadataOnly"), number))
     return _serialise(root)
 
 
 def _new_root() -> Element:
     root = Element("OME", {"xmlns": _SCHEMA, "Creator": "resamp"})
-    root.set(f"{{{_INSTANCE}}}schemaLocation", f"{_SCHEMA} {_SCHEMA}/ome.xsd")
+    root.set(f"{{{_XSI_NAMESPACE}}}schemaLocation", f"{_SCHEMA} {_SCHEMA}/ome.xsd")
     return root
 
 
 def _serialise(root: Element) -> bytes:
-    text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
+    text = _INVALID_XML_CHARACTER.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return b'<?xml version="1.0" encoding="UTF-8"?>' + text.encode("ascii", "xmlcharrefreplace")
 
 
@@ -268,30 +273,32 @@ def _declare_unnamed_axis(root: Element, length: int) -> None:
     SubElement(modulo, "ModuloAlongT", Type="other", Start="0", End=str(length - 1))
 
 
-def _without_dangling(root: Element) -> Element:
+def _without_dangling_references(root: Element) -> Element:
     """Without the references to what is left behind, such as other images and regions."""
     root = copy.deepcopy(root)
 
-    def refers(element: Element) -> bool:
+    def is_reference(element: Element) -> bool:
         return element.tag.endswith(("Ref", "Settings")) or element.tag == "Leader"
 
-    held = {element.get("ID") for element in root.iter() if not refers(element)} | {None}
+    defined_ids = {element.get("ID") for element in root.iter() if not is_reference(element)} | {
+        None
+    }
     # What an annotation holds is its writer's own.
     for parent in [each for top in root if top.tag not in _AFTER_IMAGE for each in top.iter()]:
         # A manipulation cannot be without its regions.
         parent[:] = [
             child
             for child in parent
-            if child.get("ID") in held and child.tag != "MicrobeamManipulation"
+            if child.get("ID") in defined_ids and child.tag != "MicrobeamManipulation"
         ]
     return root
 
 
 def _length_spelling(unit: str | None) -> str:
-    return _SPELLINGS.get(unit) or (str(unit) if is_length(unit) else "reference frame")
+    return _UNIT_SPELLINGS.get(unit) or (str(unit) if is_length(unit) else "reference frame")
 
 
-def _pixels(image: Raster, planar: bool, storage: Element, image_number: int = 0) -> Element:
+def _build_pixels(image: Raster, planar: bool, storage: Element, image_number: int = 0) -> Element:
     """``storage`` is the element that says where the pixels are."""
     metadata, samples = image.metadata, image.length("S")
     order = [axis for axis in reversed(image.axes) if axis in "ZCT"]
@@ -312,14 +319,14 @@ def _pixels(image: Raster, planar: bool, storage: Element, image_number: int = 0
             pixels.set(f"PhysicalSize{axis}Unit", _length_spelling(geometry.unit))
     if "time_step" in metadata and (unit := metadata.get("time_unit", "s")) in SECONDS:
         pixels.set("TimeIncrement", f"{metadata['time_step']:.15g}")
-        pixels.set("TimeIncrementUnit", _SPELLINGS.get(unit, unit))
-    pixels.extend(_channels(image, image_number))
+        pixels.set("TimeIncrementUnit", _UNIT_SPELLINGS.get(unit, unit))
+    pixels.extend(_build_channels(image, image_number))
     pixels.append(storage)
-    pixels.extend(_planes(image, order[::-1]))
+    pixels.extend(_build_planes(image, order[::-1]))
     return pixels
 
 
-def _channels(image: Raster, image_number: int) -> list[Element]:
+def _build_channels(image: Raster, image_number: int) -> list[Element]:
     metadata, count = image.metadata, image.length("C")
     channels = [Element("Channel") for _ in range(count)]
     originals = metadata.get("annotations", {}).get("channels", ())
@@ -336,26 +343,26 @@ def _channels(image: Raster, image_number: int) -> list[Element]:
     return channels
 
 
-def _planes(image: Raster, order: list[str]) -> list[Element]:
-    shape, own = tuple(image.length(axis) for axis in "TCZ"), image.metadata.get("ome", {})
+def _build_planes(image: Raster, order: list[str]) -> list[Element]:
+    shape, ome_fields = tuple(image.length(axis) for axis in "TCZ"), image.metadata.get("ome", {})
     tables = {k: v for k, v in image.metadata.get("planes", {}).items() if v.shape == shape}
     if geometry := image.geometry:
         for axis, name in enumerate("XYZ"):
-            measured = name not in (image.metadata.unknown_spacing or "")
-            if (measured and geometry.origin[axis]) or name in own.get("positioned", ""):
+            is_measured = name not in (image.metadata.unknown_spacing or "")
+            if (is_measured and geometry.origin[axis]) or name in ome_fields.get("positioned", ""):
                 offsets = tables.get(f"Position{name}", 0)
                 tables[f"Position{name}"] = offsets + _expected_positions(geometry, axis, shape)
-    unit = own.get("position_unit", _length_spelling(geometry.unit if geometry else "um"))
+    unit = ome_fields.get("position_unit", _length_spelling(geometry.unit if geometry else "um"))
     if not tables:
         return []
     planes = []
     for index in np.ndindex(*map(image.length, order)):
-        place = dict(zip(order, index, strict=True))
-        plane = Element("Plane", {f"The{axis}": str(place[axis]) for axis in "ZCT"})
+        indices = dict(zip(order, index, strict=True))
+        plane = Element("Plane", {f"The{axis}": str(indices[axis]) for axis in "ZCT"})
         for name, table in sorted(tables.items()):
-            if np.isfinite(value := table[place["T"], place["C"], place["Z"]]):
+            if np.isfinite(value := table[indices["T"], indices["C"], indices["Z"]]):
                 plane.set(name, f"{value:.12g}")
-                if name in _TIMES or unit:
-                    plane.set(name + "Unit", "s" if name in _TIMES else unit)
+                if name in _TIME_ATTRIBUTES or unit:
+                    plane.set(name + "Unit", "s" if name in _TIME_ATTRIBUTES else unit)
         planes.append(plane)
     return planes

@@ -18,12 +18,12 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.formats.common.conversions import noting_unread
-from resamp.formats.common.layout import oriented
+from resamp.formats.common.layout import orient_image
 from resamp.formats.contract import ReadOptions
 from resamp.formats.io.decoded import Decoded
 from resamp.formats.tiff import colors, levels
-from resamp.formats.tiff.pixels import series_data
-from resamp.formats.tiff.series import Place, opened_series
+from resamp.formats.tiff.pixels import open_series_data
+from resamp.formats.tiff.series import LevelIndex, open_series
 from resamp.formats.tiff.tags import LONG
 from resamp.pipeline import palettes
 from resamp.pipeline.tiler import Tiler
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _PHOTOMETRIC, ORIENTATION, _COLOR_MAP = 262, 274, 320
 # In the other kinds, one description speaks for all the pages.
-_OF_OWN_PAGES = ("generic", "uniform", "shaped", "pages")
+_KINDS_WITH_PAGE_TAGS = ("generic", "uniform", "shaped", "pages")
 # The size of a palette for 16-bit indices: three SHORTs for each.
 _MAX_COLOR_MAP_BYTES = 6 << 16
 # The peak memory of decoding page by page, as a multiple of the size of the result.
@@ -44,62 +44,73 @@ _MASKING_COPIES = 6
 _CHUNK_COPIES = 3
 
 
-def _look(tiff: TiffFile, offset: int, orientation: int) -> tuple[Any, ...]:
+def _read_appearance(tiff: TiffFile, offset: int, default_orientation: int) -> tuple[Any, ...]:
     """How a page is to be shown, from its directory's bytes: a parse takes far longer.
 
     The file is left at the offset of the next directory.
     """
-    file, form = tiff.filehandle, tiff.tiff
+    file, tiff_format = tiff.filehandle, tiff.tiff
     file.seek(offset)
-    (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
-    found: dict[int, Any] = {ORIENTATION: orientation}
-    entries = file.read(count * form.tagsize)
+    (count,) = struct.unpack(tiff_format.tagnoformat, file.read(tiff_format.tagnosize))
+    found: dict[int, Any] = {ORIENTATION: default_orientation}
+    entries = file.read(count * tiff_format.tagsize)
     end = file.tell()
-    entry = tiff.byteorder + ("HHQ8s" if tiff.is_bigtiff else "HHI4s")
-    for code, kind, length, value in struct.iter_unpack(entry, entries):
+    entry_format = tiff.byteorder + ("HHQ8s" if tiff.is_bigtiff else "HHI4s")
+    for code, kind, length, value in struct.iter_unpack(entry_format, entries):
         if code in (_PHOTOMETRIC, ORIENTATION):
             letter = "I" if kind == LONG else "H"
             found[code] = struct.unpack_from(tiff.byteorder + letter, value)[0]
         elif code == _COLOR_MAP:
-            file.seek(struct.unpack(form.offsetformat, value)[0])
+            file.seek(struct.unpack(tiff_format.offsetformat, value)[0])
             found[code] = hash(file.read(min(2 * length, _MAX_COLOR_MAP_BYTES)))
             file.seek(end)
     return found.get(_PHOTOMETRIC), found[ORIENTATION], found.get(_COLOR_MAP)
 
 
-def are_unlike(tiff: TiffFile, series: Any) -> bool:
-    if series.kind not in _OF_OWN_PAGES or len(series) < 2:
+def differ_in_appearance(tiff: TiffFile, series: Any) -> bool:
+    if series.kind not in _KINDS_WITH_PAGE_TAGS or len(series) < 2:
         return False
-    usual = _usual_orientation(series)
+    default = _default_orientation(series)
     if len(series) < len(tiff.pages):
-        return len({_look(tiff, page.offset, usual) for page in series if page.offset}) > 1
-    looks, offset, file, form = set(), tiff.pages.first.offset, tiff.filehandle, tiff.tiff
-    for _ in range(len(tiff.pages)):
-        looks.add(_look(tiff, offset, usual))
-        (offset,) = struct.unpack(
-            form.offsetformat, file.read(form.offsetsize).ljust(form.offsetsize)
+        return (
+            len({_read_appearance(tiff, page.offset, default) for page in series if page.offset})
+            > 1
         )
-    return len(looks) > 1
+    appearances, offset, file, tiff_format = (
+        set(),
+        tiff.pages.first.offset,
+        tiff.filehandle,
+        tiff.tiff,
+    )
+    for _ in range(len(tiff.pages)):
+        appearances.add(_read_appearance(tiff, offset, default))
+        (offset,) = struct.unpack(
+            tiff_format.offsetformat,
+            file.read(tiff_format.offsetsize).ljust(tiff_format.offsetsize),
+        )
+    return len(appearances) > 1
 
 
-def _usual_orientation(series: TiffPageSeries) -> int:
+def _default_orientation(series: TiffPageSeries) -> int:
     """That of a page with no tag. tifffile may write a series' tags on its first page alone."""
     return int(series.keyframe.tags.valueof(ORIENTATION, 1)) if series.kind == "shaped" else 1
 
 
-def _shown(page: TiffPage, series: TiffPageSeries, values: Array, auto_orient: bool) -> Raster:
-    image = colors.interpreted(Raster(values, page.axes), page, intensities=False)
-    orientation = int(page.tags.valueof(ORIENTATION, _usual_orientation(series)))
-    return palettes.as_colours(oriented(image, orientation, auto_orient))
+def _interpret_page(
+    page: TiffPage, series: TiffPageSeries, values: Array, auto_orient: bool
+) -> Raster:
+    image = colors.interpret_samples(Raster(values, page.axes), page, is_scientific=False)
+    orientation = int(page.tags.valueof(ORIENTATION, _default_orientation(series)))
+    return palettes.as_colours(orient_image(image, orientation, auto_orient))
 
 
-def one_by_one(image: Raster, path: str, series: Any, options: ReadOptions) -> Raster:
+def interpret_each_page(image: Raster, path: str, series: Any, options: ReadOptions) -> Raster:
     """The series with each page turned and coloured by its own tags."""
     shown = []
     for page in (each.aspage() for each in series):
         blank = np.broadcast_to(np.zeros((), page.dtype), page.shape)
-        shown.append(_shown(page, series, blank, options.auto_orient))
-    first, count = shown[0], len(image.axes) - len(series.keyframe.axes)
+        shown.append(_interpret_page(page, series, blank, options.auto_orient))
+    first, leading_axes = shown[0], len(image.axes) - len(series.keyframe.axes)
     if len({(each.shape, each.dtype) for each in shown}) > 1:
         raise ResampError(
             f"the pages of {path} differ in size or colour once their own tags are applied: "
@@ -110,57 +121,74 @@ def one_by_one(image: Raster, path: str, series: Any, options: ReadOptions) -> R
     if len({each.metadata.orientation for each in shown}) > 1:
         warn(f"the pages of {path} differ in orientation, and their tags are not kept")
         first.metadata.pop("orientation", None)
-    shape = (*image.shape[:count], *first.shape)
-    data = Decoded(path, partial(_decode, options), shape, first.dtype, copies=_DECODING_COPIES)
+    shape = (*image.shape[:leading_axes], *first.shape)
+    data = Decoded(
+        path, partial(_decode_pages, options), shape, first.dtype, copies=_DECODING_COPIES
+    )
     return Raster(
-        data, image.axes[:count] + first.axes, image.geometry, image.metadata | first.metadata
+        data,
+        image.axes[:leading_axes] + first.axes,
+        image.geometry,
+        image.metadata | first.metadata,
     )
 
 
-def _decode(options: ReadOptions, path: str) -> Array:
-    with opened_series(path, options.series) as (_, series):
+def _decode_pages(options: ReadOptions, path: str) -> Array:
+    with open_series(path, options.series) as (_, series):
         pages = (each.aspage() for each in series)
-        shown = (_shown(p, series, p.asarray(maxworkers=1), options.auto_orient) for p in pages)
+        shown = (
+            _interpret_page(p, series, p.asarray(maxworkers=1), options.auto_orient) for p in pages
+        )
         return np.stack([np.asarray(each.data) for each in shown])
 
 
-class Masked(LazyArray):
-    """With an ``axis``, the mask is a further sample along it. Else holes get ``missing``."""
+class MaskedArray(LazyArray):
+    """With an ``axis``, the mask is a further sample along it. Else holes get ``nodata_value``."""
 
-    def __init__(self, image: Raster, mask: Array | LazyArray, missing: float | None) -> None:
-        self.values, self.mask, self.missing, self.dtype = image.data, mask, missing, image.dtype
+    def __init__(self, image: Raster, mask: Array | LazyArray, nodata_value: float | None) -> None:
+        self.values, self.mask, self.nodata_value, self.dtype = (
+            image.data,
+            mask,
+            nodata_value,
+            image.dtype,
+        )
         self.plane = [image.axes.index(axis) for axis in "YX"]
-        self.axis = (image.axes + "S").index("S") if missing is None else None
+        self.axis = (image.axes + "S").index("S") if nodata_value is None else None
         self.opaque, shape = image.full_scale, list(image.shape)
         if self.axis is not None:
             shape[self.axis : self.axis + 1] = [image.length("S") + 1]
-        chain = Tiler(image.data)
-        self.shape, self.path, self.overhead = tuple(shape), chain.path, chain.overhead
-        self._decoding = sum(
+        tiler = Tiler(image.data)
+        self.shape, self.path, self.overhead = tuple(shape), tiler.path, tiler.overhead
+        self._decoding_elements = sum(
             _CHUNK_COPIES * int(np.prod(Tiler(d).chunks or 0)) for d in (image.data, mask)
         )
 
     def footprint(self, region: Region) -> int:
-        return _MASKING_COPIES * super().footprint(region) + self._decoding * self.dtype.itemsize
+        return (
+            _MASKING_COPIES * super().footprint(region)
+            + self._decoding_elements * self.dtype.itemsize
+        )
 
     def read(self, region: Region) -> Array:
         rank, axis = self.values.ndim, self.axis
-        own = [slice(0, n) if k == axis else region[k] for k, n in enumerate(self.values.shape)]
-        values = read_region(self.values, tuple(own))
+        values_region = [
+            slice(0, n) if k == axis else region[k] for k, n in enumerate(self.values.shape)
+        ]
+        values = read_region(self.values, tuple(values_region))
         valid = read_region(self.mask, tuple(region[k] for k in self.plane)) != 0
         valid = np.expand_dims(valid, [k for k in range(self.ndim) if k not in self.plane])
         if axis is None:
-            return np.where(valid, values, self.dtype.type(self.missing))
+            return np.where(valid, values, self.dtype.type(self.nodata_value))
         values = values[..., None] if axis == rank else values
         pixels = np.concatenate([values, valid * self.dtype.type(self.opaque)], axis)
         return pixels[(*[slice(None)] * axis, region[axis])]
 
 
-def masks_for(
+def find_masks(
     tiff: TiffFile, level: TiffPageSeries | None = None
-) -> list[tuple[Place, TiffPageSeries]]:
+) -> list[tuple[LevelIndex, TiffPageSeries]]:
     """The full-size masks, or those of a reduced level's size."""
-    masks = [pair for pair in levels.every_level(tiff).items() if pair[1].keyframe.is_mask]
+    masks = [pair for pair in levels.all_levels(tiff).items() if pair[1].keyframe.is_mask]
     if level is None:
         return [pair for pair in masks if not (pair[0].level or pair[1].keyframe.is_reduced)]
     size = level.keyframe.imagelength, level.keyframe.imagewidth
@@ -168,27 +196,29 @@ def masks_for(
 
 
 def with_mask(
-    image: Raster, path: str, series: TiffPageSeries, masks: list[tuple[Place, TiffPageSeries]]
+    image: Raster, path: str, series: TiffPageSeries, masks: list[tuple[LevelIndex, TiffPageSeries]]
 ) -> Raster:
     """A transparency mask becomes no-data, or else alpha where the type has no value to spare."""
-    if os.path.isfile(beside := path + ".msk"):
-        image = noting_unread(image, f"the mask in {os.path.basename(beside)}")
+    if os.path.isfile(mask_file := path + ".msk"):
+        image = noting_unread(image, f"the mask in {os.path.basename(mask_file)}")
     if not masks or series.keyframe.is_mask:
         return image
-    (place, mask), dtype = masks[0], image.dtype
-    missing = image.metadata.nodata
-    if missing is None and dtype.kind in "if":
-        missing = np.nan if dtype.kind == "f" else np.iinfo(dtype).min
+    (index, mask), dtype = masks[0], image.dtype
+    nodata_value = image.metadata.nodata
+    if nodata_value is None and dtype.kind in "if":
+        nodata_value = np.nan if dtype.kind == "f" else np.iinfo(dtype).min
     with np.errstate(all="ignore"):
         is_usable = (
-            missing is None or dtype.kind == "f" or np.array(missing).astype(dtype) == missing
+            nodata_value is None
+            or dtype.kind == "f"
+            or np.array(nodata_value).astype(dtype) == nodata_value
         )
-    is_usable &= missing is not None or not ({"alpha", "palette"} & image.metadata.keys())
+    is_usable &= nodata_value is not None or not ({"alpha", "palette"} & image.metadata.keys())
     fits = len(masks) == len(series) == 1 and mask.shape == (image.length("Y"), image.length("X"))
     if not (fits and is_usable and dtype.kind in "iuf"):
-        return noting_unread(image, f"the transparency mask (`series={place.series}` reads it)")
-    data = Masked(image, series_data(path, place, mask), missing)
-    if missing is not None:
-        return replace(image, data=data).with_metadata(nodata=missing)
+        return noting_unread(image, f"the transparency mask (`series={index.series}` reads it)")
+    data = MaskedArray(image, open_series_data(path, index, mask), nodata_value)
+    if nodata_value is not None:
+        return replace(image, data=data).with_metadata(nodata=nodata_value)
     image = replace(image, data=data, axes=image.axes if "S" in image.axes else image.axes + "S")
     return image.with_metadata(alpha="straight", tiff=image.metadata["tiff"] | {"masked": True})

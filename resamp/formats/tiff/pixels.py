@@ -17,13 +17,13 @@ from resamp.core.regions import Region, extent, overlap, within
 from resamp.formats.io.byte_reading import DEFLATE_RATIO, PIECE
 from resamp.formats.io.decoded import Decoded
 from resamp.formats.io.refusals import Damaged, reading, require_bytes
-from resamp.formats.tiff.series import Choice, opened_series
+from resamp.formats.tiff.series import SeriesChoice, open_series
 from resamp.pipeline.rawfile import RawFile
 from resamp.plans import views
 from resamp.runtime.threads import codec_threads, for_each
 
 # The most that each compression can expand a byte, where it has such a limit.
-_RATIOS = {
+_MAX_EXPANSION = {
     COMPRESSION.NONE: 1,
     COMPRESSION.PACKBITS: 64,
     COMPRESSION.ADOBE_DEFLATE: DEFLATE_RATIO,
@@ -32,8 +32,8 @@ _RATIOS = {
     COMPRESSION.ZSTD: 1 << 15,
     COMPRESSION.JPEG: 8 * 64 * 8,
 }
-_SMALLEST_THREADED_PAGE = 1 << 16
-_LARGEST_THREADED_SEGMENT = 2 * PIECE
+_MIN_THREADED_PAGE_BYTES = 1 << 16
+_MAX_THREADED_SEGMENT_BYTES = 2 * PIECE
 # Threaded decoding is allowed the memory of this many segments.
 _SEGMENTS_IN_FLIGHT = 16
 # A thread is given about this many bytes of decoded segments at a time.
@@ -42,7 +42,7 @@ _BATCH_BYTES = PIECE // 2
 _JPEG_TAIL_BYTES = 4096
 
 
-class _Page(NamedTuple):
+class _StoredPage(NamedTuple):
     path: str
     offsets: tuple[int, ...]
     lengths: tuple[int, ...]
@@ -52,34 +52,38 @@ class _Page(NamedTuple):
 
 
 class _Segment(NamedTuple):
-    page: _Page
+    page: _StoredPage
     number: int
     region: Region
 
 
-def series_data(path: str, choice: Choice, series: TiffPageSeries) -> LazyArray | Array:
+def open_series_data(path: str, choice: SeriesChoice, series: TiffPageSeries) -> LazyArray | Array:
     keyframe, shape = series.keyframe, tuple(series.shape)
     if keyframe.dtype is None or 0 in shape:
         raise Damaged(path, "it declares no pixels, or samples of an unknown type")
     if series.dataoffset is not None and not series.is_multifile and _is_plain(keyframe):
-        _check_page(_page(keyframe))
-        stored = keyframe.dtype.newbyteorder(keyframe.parent.byteorder)
-        home = keyframe.parent.filehandle
-        require_bytes(path, series.nbytes, home.size - series.dataoffset)
-        return RawFile(home.path, series.dataoffset, shape, stored)
+        _check_page(_locate_page(keyframe))
+        stored_dtype = keyframe.dtype.newbyteorder(keyframe.parent.byteorder)
+        handle = keyframe.parent.filehandle
+        require_bytes(path, series.nbytes, handle.size - series.dataoffset)
+        return RawFile(handle.path, series.dataoffset, shape, stored_dtype)
     pages = PageArray(path, choice, series)
     # The series' shape is the pages' with the first axis split, and axes of length 1 anywhere.
     plane = [length for length in keyframe.shaped if length > 1]
     lengths = [length for length in shape if length > 1]
-    lead = lengths[: len(lengths) - len(plane)]
-    if lead + plane == lengths and math.prod(lead) == len(pages.pages) and keyframe.imagedepth == 1:
-        pages.split_pages(tuple(lead))
+    page_axes = lengths[: len(lengths) - len(plane)]
+    if (
+        page_axes + plane == lengths
+        and math.prod(page_axes) == len(pages.pages)
+        and keyframe.imagedepth == 1
+    ):
+        pages.split_pages(tuple(page_axes))
         return views.reshaped(pages, shape)
-    return Decoded(path, partial(_whole_series, choice), shape, keyframe.dtype)
+    return Decoded(path, partial(_decode_series, choice), shape, keyframe.dtype)
 
 
-def _whole_series(choice: Choice, path: str) -> Array:
-    with opened_series(path, choice) as (_, series):
+def _decode_series(choice: SeriesChoice, path: str) -> Array:
+    with open_series(path, choice) as (_, series):
         return series.asarray(maxworkers=1)
 
 
@@ -88,12 +92,12 @@ def _is_plain(keyframe: Any) -> bool:
     return bool(keyframe.is_final and keyframe.bitspersample == 8 * keyframe.dtype.itemsize)
 
 
-def _page(page: TiffPage | TiffFrame) -> _Page:
+def _locate_page(page: TiffPage | TiffFrame) -> _StoredPage:
     path = page.parent.filehandle.path
-    return _Page(path, page.dataoffsets, page.databytecounts, page.keyframe, page.jpegtables)
+    return _StoredPage(path, page.dataoffsets, page.databytecounts, page.keyframe, page.jpegtables)
 
 
-def _check_page(page: _Page) -> None:
+def _check_page(page: _StoredPage) -> None:
     keyframe, count = page.keyframe, math.prod(page.keyframe.chunked)
     if min(len(page.offsets), len(page.lengths)) < count:
         raise Damaged(page.path, f"a page needs {count} strips or tiles, and lists fewer")
@@ -103,7 +107,7 @@ def _check_page(page: _Page) -> None:
         if keyframe.is_tiled or keyframe.is_geotiff:
             return  # Slide scanners and GDAL leave out what is blank.
         raise Damaged(page.path, "a strip was never written")
-    if ratio := _RATIOS.get(keyframe.compression):
+    if ratio := _MAX_EXPANSION.get(keyframe.compression):
         samples = keyframe.imagewidth * keyframe.imagelength
         if keyframe.is_tiled:  # Tiles are stored whole, however little of them is in use.
             samples = max(samples, keyframe.tilewidth * keyframe.tilelength)
@@ -112,10 +116,10 @@ def _check_page(page: _Page) -> None:
         require_bytes(page.path, samples * bits // 8, sum(page.lengths) * ratio)
 
 
-def _reopened(path: str, choice: Choice, lead: tuple[int, ...]) -> PageArray:
-    with reading(path), opened_series(path, choice) as (_, series):
+def _reopen(path: str, choice: SeriesChoice, page_axes: tuple[int, ...]) -> PageArray:
+    with reading(path), open_series(path, choice) as (_, series):
         pages = PageArray(path, choice, series)
-    pages.split_pages(lead)
+    pages.split_pages(page_axes)
     return pages
 
 
@@ -124,11 +128,11 @@ class PageArray(LazyArray):
 
     takes_out = True
 
-    def __init__(self, path: str, choice: Choice, series: Any) -> None:
+    def __init__(self, path: str, choice: SeriesChoice, series: Any) -> None:
         self.path, self.choice = os.path.abspath(path), choice
         self.keyframe = series.keyframe
         self.dtype = self.keyframe.dtype.newbyteorder("=")
-        self.pages = [_page(page) for page in series]
+        self.pages = [_locate_page(page) for page in series]
         self.paths = sorted({page.path for page in self.pages})
         for page in self.pages:
             _check_page(page)
@@ -136,17 +140,20 @@ class PageArray(LazyArray):
         self.split_pages((len(self.pages),))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self.path, self.choice, self.shape[:-4])
+        return _reopen, (self.path, self.choice, self.shape[:-4])
 
-    def split_pages(self, lead: tuple[int, ...]) -> None:
+    def split_pages(self, page_axes: tuple[int, ...]) -> None:
         planes, _, height, width, samples = self.keyframe.shaped
-        self.shape = (*lead, planes, height, width, samples)
+        self.shape = (*page_axes, planes, height, width, samples)
         if not _is_plain(self.keyframe):
-            self.chunks = (*[1] * len(lead), 1, *_segment_size(self.keyframe), samples)
-            segment = math.prod(self.chunks) * self.dtype.itemsize
-            page = planes * height * width * samples * self.dtype.itemsize
-            self.threaded = page >= _SMALLEST_THREADED_PAGE and segment <= _LARGEST_THREADED_SEGMENT
-            self.overhead = _SEGMENTS_IN_FLIGHT * segment if self.threaded else 0
+            self.chunks = (*[1] * len(page_axes), 1, *_segment_size(self.keyframe), samples)
+            segment_bytes = math.prod(self.chunks) * self.dtype.itemsize
+            page_bytes = planes * height * width * samples * self.dtype.itemsize
+            self.threaded = (
+                page_bytes >= _MIN_THREADED_PAGE_BYTES
+                and segment_bytes <= _MAX_THREADED_SEGMENT_BYTES
+            )
+            self.overhead = _SEGMENTS_IN_FLIGHT * segment_bytes if self.threaded else 0
 
     def read(self, region: Region, out: Array | None = None) -> Array:
         out = np.empty(extent(region), self.dtype) if out is None else out
@@ -154,50 +161,56 @@ class PageArray(LazyArray):
             return out
         with reading(self.path):
             if self.chunks is None:
-                for place, page in self._pages_in(region):
-                    self._read_plain(page, place, region, out)
+                for page_region, page in self._iter_pages(region):
+                    self._read_plain(page, page_region, region, out)
                 return out
             decode = partial(self._decode_into, out, region)
             is_threaded = self.threaded and out.nbytes > PIECE
-            for_each(decode, self._batches(region), codec_threads() if is_threaded else 1)
+            for_each(decode, self._iter_batches(region), codec_threads() if is_threaded else 1)
         return out
 
-    def _pages_in(self, region: Region) -> Iterator[tuple[Region, _Page]]:
+    def _iter_pages(self, region: Region) -> Iterator[tuple[Region, _StoredPage]]:
         for index in itertools.product(*(range(part.start, part.stop) for part in region[:-4])):
             number = int(np.ravel_multi_index(index, self.shape[:-4])) if index else 0
             yield tuple(slice(i, i + 1) for i in index), self.pages[number]
 
-    def _read_plain(self, page: _Page, place: Region, region: Region, out: Array) -> None:
-        consecutive = page.offsets[-1] - page.offsets[0] == sum(page.lengths[:-1])
-        if consecutive and _is_plain(page.keyframe):
-            stored = self.dtype.newbyteorder(page.keyframe.parent.byteorder)
-            values = RawFile(page.path, page.offsets[0], self.shape[-4:], stored)
-            out[within(place, region[:-4])] = values.read(region[-4:])
+    def _read_plain(
+        self, page: _StoredPage, page_region: Region, region: Region, out: Array
+    ) -> None:
+        is_contiguous = page.offsets[-1] - page.offsets[0] == sum(page.lengths[:-1])
+        if is_contiguous and _is_plain(page.keyframe):
+            stored_dtype = self.dtype.newbyteorder(page.keyframe.parent.byteorder)
+            values = RawFile(page.path, page.offsets[0], self.shape[-4:], stored_dtype)
+            out[within(page_region, region[:-4])] = values.read(region[-4:])
         else:
-            self._decode_into(out, region, list(self._segments(page, place, region)))
+            self._decode_into(out, region, list(self._iter_segments(page, page_region, region)))
 
-    def _segments(self, page: _Page, place: Region, region: Region) -> Iterator[_Segment]:
+    def _iter_segments(
+        self, page: _StoredPage, page_region: Region, region: Region
+    ) -> Iterator[_Segment]:
         planes, rows, columns, _ = region[-4:]
-        tall, wide = _segment_size(page.keyframe)
-        down, across = -(-self.shape[-3] // tall), -(-self.shape[-2] // wide)
+        height, width = _segment_size(page.keyframe)
+        segments_down, segments_across = -(-self.shape[-3] // height), -(-self.shape[-2] // width)
         for plane, row, column in itertools.product(
             range(planes.start, planes.stop),
-            range(rows.start // tall, -(-rows.stop // tall)),
-            range(columns.start // wide, -(-columns.stop // wide)),
+            range(rows.start // height, -(-rows.stop // height)),
+            range(columns.start // width, -(-columns.stop // width)),
         ):
             box = (
                 slice(plane, plane + 1),
-                slice(row * tall, (row + 1) * tall),
-                slice(column * wide, (column + 1) * wide),
+                slice(row * height, (row + 1) * height),
+                slice(column * width, (column + 1) * width),
                 slice(0, self.shape[-1]),
             )
-            yield _Segment(page, (plane * down + row) * across + column, (*place, *box))
+            yield _Segment(
+                page, (plane * segments_down + row) * segments_across + column, (*page_region, *box)
+            )
 
-    def _batches(self, region: Region) -> Iterator[list[_Segment]]:
+    def _iter_batches(self, region: Region) -> Iterator[list[_Segment]]:
         """Segments of one page, enough of them to be worth a thread's while."""
         count = max(1, _BATCH_BYTES // (math.prod(self.chunks or ()) * self.dtype.itemsize))
-        for place, page in self._pages_in(region):
-            segments = self._segments(page, place, region)
+        for page_region, page in self._iter_pages(region):
+            segments = self._iter_segments(page, page_region, region)
             while batch := list(itertools.islice(segments, count)):
                 yield batch
 
@@ -205,7 +218,7 @@ class PageArray(LazyArray):
         with open(segments[0].page.path, "rb", buffering=0) as file:
             for segment in segments:
                 shared = overlap(segment.region, region)
-                values = _decode(file, segment)
+                values = _decode_segment(file, segment)
                 if values.ndim:
                     values = values[within(shared, segment.region)[-4:]]
                     if values.shape != extent(shared)[-4:]:
@@ -219,7 +232,7 @@ def _segment_size(keyframe: TiffPage) -> tuple[int, int]:
     return min(keyframe.rowsperstrip or 2**32, keyframe.imagelength), keyframe.imagewidth
 
 
-def _decode(file: BinaryIO, segment: _Segment) -> Array:
+def _decode_segment(file: BinaryIO, segment: _Segment) -> Array:
     """The values as (1, y, x, samples), or one value for a segment that was left out."""
     page, number = segment.page, segment.number
     keyframe = page.keyframe

@@ -19,74 +19,76 @@ from resamp.formats.tiff.directories import check_directories, check_strip_count
 # The value of --series that ignores the file's description, and stacks its pages as they come.
 PAGES = "pages"
 
-_SIDE_PICTURES = re.compile("thumbnail|overview|(label|macro)( image)?", re.IGNORECASE)
-_WAY_OUT = f"get a whole copy, or take the pages that it has with `series={PAGES!r}`"
+_SIDE_PICTURE_NAME = re.compile("thumbnail|overview|(label|macro)( image)?", re.IGNORECASE)
+_INCOMPLETE_ADVICE = f"get a whole copy, or take the pages that it has with `series={PAGES!r}`"
 # A plane's directory takes over 100 bytes, and OME-XML counts the plane twice.
-_FEW_PLANES, _LEAST_PLANE_BYTES = 1 << 20, 16
+_MAX_UNCHECKED_PLANES, _MIN_BYTES_PER_PLANE = 1 << 20, 16
 
 
-class Place(NamedTuple):
+class LevelIndex(NamedTuple):
     """A level, by its place in tifffile's lists."""
 
     series: int
     level: int
 
 
-Choice = int | str | Place | None
+SeriesChoice = int | str | LevelIndex | None
 
 
 @contextmanager
-def opened_series(path: str, choice: Choice, trust_paths: bool = True) -> Iterator[tuple[Any, Any]]:
+def open_series(
+    path: str, choice: SeriesChoice, trust_paths: bool = True
+) -> Iterator[tuple[Any, Any]]:
     """The file that describes the image (in an OME set it may be another), and the series.
 
     The files that it names are checked when it is first opened, and trusted from then on.
     """
-    with _open(path, choice, trust_paths) as tiff:
+    with _open_tiff(path, choice, trust_paths) as tiff:
         check_directories(path, tiff)
         _refuse_absurd_counts(path, tiff)
-        series = _page_stack(path, tiff) if choice == PAGES else _choose(path, tiff, choice)
+        series = _stack_pages(path, tiff) if choice == PAGES else _choose_series(path, tiff, choice)
         check_strip_count(path, series.keyframe)
         _refuse_incomplete(path, tiff, series)
         yield tiff, series
 
 
-def _open(path: str, choice: Choice, trust_paths: bool) -> TiffFile:
+def _open_tiff(path: str, choice: SeriesChoice, trust_paths: bool) -> TiffFile:
     if choice == PAGES:
         return TiffFile(path, is_ome=False, is_imagej=False, is_shaped=False, is_mmstack=False)
     if not _is_tiff(path):  # An OME set's companion file stands for any of its TIFFs.
-        xml = _companion_xml(path)
+        xml = _read_companion(path)
         if not (names := ome.data_files(xml)):
             raise ResampError(f"{path} holds OME-XML that names no TIFF: give the image's own file")
-        _check_names(path, names, trust_paths)
+        _check_named_files(path, names, trust_paths)
         return TiffFile(os.path.join(os.path.dirname(path), names[0]), omexml=xml)
     # Micro-Manager's own index has no channel names or sizes; its OME-XML has.
     with ExitStack() as stack:
         tiff = stack.enter_context(TiffFile(path, is_mmstack=False))
         xml = (tiff.ome_metadata if tiff.pages and tiff.is_ome else None) or ""
-        if (other := _with_whole_description(path, xml, trust_paths)) is not None:
+        if (other := _reopen_with_set_xml(path, xml, trust_paths)) is not None:
             return other
         stack.pop_all()
         return tiff
 
 
-def _with_whole_description(path: str, xml: str, trust_paths: bool) -> TiffFile | None:
+def _reopen_with_set_xml(path: str, xml: str, trust_paths: bool) -> TiffFile | None:
     """The file opened anew, if its own OME-XML is not the one to go by; else None."""
     if (name := ome.metadata_file(xml)) is None:
-        if (renamed := ome.with_own_name(xml, os.path.basename(path))) is not None:
+        if (renamed := ome.with_file_name(xml, os.path.basename(path))) is not None:
             return TiffFile(path, omexml=renamed, is_mmstack=False)
-        _check_names(path, ome.data_files(xml), trust_paths)
+        _check_named_files(path, ome.data_files(xml), trust_paths)
         return None
-    _check_names(path, [name], trust_paths)
-    master = os.path.join(os.path.dirname(path), name)
-    if not os.path.isfile(master):
+    _check_named_files(path, [name], trust_paths)
+    main_file = os.path.join(os.path.dirname(path), name)
+    if not os.path.isfile(main_file):
         warn(f"{path} belongs to an OME set whose main file, {name}, is missing; it is read alone")
         return None
-    if not _is_tiff(master):
-        _check_names(path, ome.data_files(xml := _companion_xml(master)), trust_paths)
+    if not _is_tiff(main_file):
+        _check_named_files(path, ome.data_files(xml := _read_companion(main_file)), trust_paths)
         return TiffFile(path, omexml=xml)
-    with TiffFile(master, is_mmstack=False) as tiff:
-        _check_names(master, ome.data_files(tiff.ome_metadata or ""), trust_paths)
-    return TiffFile(master, is_mmstack=False)
+    with TiffFile(main_file, is_mmstack=False) as tiff:
+        _check_named_files(main_file, ome.data_files(tiff.ome_metadata or ""), trust_paths)
+    return TiffFile(main_file, is_mmstack=False)
 
 
 def _is_tiff(path: str) -> bool:
@@ -94,12 +96,12 @@ def _is_tiff(path: str) -> bool:
         return file.read(2) in (b"II", b"MM")
 
 
-def _companion_xml(path: str) -> str:
+def _read_companion(path: str) -> str:
     with open(path, encoding="utf-8-sig") as file:
         return file.read()
 
 
-def _check_names(path: str, names: list[str], trust_paths: bool) -> None:
+def _check_named_files(path: str, names: list[str], trust_paths: bool) -> None:
     for name in names:
         check_named_file(path, os.path.join(os.path.dirname(path), name), trust_paths)
 
@@ -116,12 +118,12 @@ def _refuse_absurd_counts(path: str, tiff: TiffFile) -> None:
         attributes = re.sub(r"Physical\w+", "", pixels)  # PhysicalSizeZ is no count.
         sizes = re.findall(r"""Size[ZCT]\s*=\s*["']\s*\+?(\d+)""", attributes)
         counts.append(math.prod(map(int, sizes)))
-    if sum(counts) <= _FEW_PLANES:
+    if sum(counts) <= _MAX_UNCHECKED_PLANES:
         return
     files = {path, *(os.path.join(os.path.dirname(path), name) for name in ome.data_files(xml))}
-    held = sum(os.path.getsize(file) for file in files if os.path.isfile(file))
-    if sum(counts) > held // _LEAST_PLANE_BYTES:
-        raise ResampError(f"{path} declares more planes than it holds; {_WAY_OUT}")
+    total_bytes = sum(os.path.getsize(file) for file in files if os.path.isfile(file))
+    if sum(counts) > total_bytes // _MIN_BYTES_PER_PLANE:
+        raise ResampError(f"{path} declares more planes than it holds; {_INCOMPLETE_ADVICE}")
 
 
 def _refuse_incomplete(path: str, tiff: Any, series: TiffPageSeries) -> None:
@@ -132,14 +134,16 @@ def _refuse_incomplete(path: str, tiff: Any, series: TiffPageSeries) -> None:
         folder = os.path.dirname(path)
         absent = [name for name in names if not os.path.isfile(os.path.join(folder, name))]
         if absent and len(names) > 1:
-            raise ResampError(f"{path} is one of an OME set that lacks {absent[0]}; {_WAY_OUT}")
+            raise ResampError(
+                f"{path} is one of an OME set that lacks {absent[0]}; {_INCOMPLETE_ADVICE}"
+            )
     else:
-        short = not series.is_truncated and series.size > len(series) * series.keyframe.size
+        is_short = not series.is_truncated and series.size > len(series) * series.keyframe.size
         # tifffile sets ImageJ's description aside where it declares more than the file holds.
-        short |= tiff.is_imagej and series.kind in ("generic", "uniform")
-        if not short and _declared_planes(tiff, series) <= len(tiff.pages):
+        is_short |= tiff.is_imagej and series.kind in ("generic", "uniform")
+        if not is_short and _declared_planes(tiff, series) <= len(tiff.pages):
             return
-    raise ResampError(f"{path} declares more planes than it holds; {_WAY_OUT}")
+    raise ResampError(f"{path} declares more planes than it holds; {_INCOMPLETE_ADVICE}")
 
 
 def _declared_planes(tiff: Any, series: TiffPageSeries) -> int:
@@ -150,7 +154,7 @@ def _declared_planes(tiff: Any, series: TiffPageSeries) -> int:
     return math.prod(shape[: -len(page)]) if tuple(shape[-len(page) :]) == page else 0
 
 
-def _page_stack(path: str, tiff: Any) -> TiffPageSeries:
+def _stack_pages(path: str, tiff: Any) -> TiffPageSeries:
     pages = [page for page in tiff.pages if not page.is_reduced] or [tiff.pages.first]
     first = pages[0]
     if any((page.shape, page.dtype) != (first.shape, first.dtype) for page in pages):
@@ -160,30 +164,30 @@ def _page_stack(path: str, tiff: Any) -> TiffPageSeries:
 
 
 def is_named_side_picture(series: TiffPageSeries) -> bool:
-    return bool(_SIDE_PICTURES.fullmatch(series.name or "") and len(series) == 1)
+    return bool(_SIDE_PICTURE_NAME.fullmatch(series.name or "") and len(series) == 1)
 
 
 def _is_side_picture(series: TiffPageSeries) -> bool:
     return series.keyframe.is_reduced or series.keyframe.is_mask or is_named_side_picture(series)
 
 
-def _choose(path: str, tiff: Any, choice: Choice) -> TiffPageSeries:
-    everything = tiff.series
-    if not everything:
+def _choose_series(path: str, tiff: Any, choice: SeriesChoice) -> TiffPageSeries:
+    all_series = tiff.series
+    if not all_series:
         raise Damaged(path, "it holds no image")
-    if isinstance(choice, Place):
-        return everything[choice.series].levels[choice.level]
+    if isinstance(choice, LevelIndex):
+        return all_series[choice.series].levels[choice.level]
     if choice is None:
-        main = [series for series in everything if not _is_side_picture(series)] or everything[:1]
-        largest = max(everything, key=lambda series: series.size)
+        main = [series for series in all_series if not _is_side_picture(series)] or all_series[:1]
+        largest = max(all_series, key=lambda series: series.size)
         if len(main) == 1 and (main[0] is largest or not largest.name):
             return main[0]
-    listed = [Series(s.name or "", tuple(s.shape), s.axes, str(s.dtype)) for s in everything]
+    listed = [Series(s.name or "", tuple(s.shape), s.axes, str(s.dtype)) for s in all_series]
     try:
-        return everything[chosen(path, listed, choice)]
+        return all_series[chosen(path, listed, choice)]
     except ResampError as error:
         if isinstance(error, SeveralSeries):
-            error.keys = [k for k in error.keys if not _is_side_picture(everything[k])] or [0]
-        if len(everything) > 1 and all(each.shape == tiff.pages.first.shape for each in everything):
+            error.keys = [k for k in error.keys if not _is_side_picture(all_series[k])] or [0]
+        if len(all_series) > 1 and all(each.shape == tiff.pages.first.shape for each in all_series):
             error.args = (f"{error}, or stack them with `series={PAGES!r}`",)
         raise

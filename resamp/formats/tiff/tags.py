@@ -22,7 +22,7 @@ Tag = tuple[int, int, int, Any, bool]
 BYTE, ASCII, SHORT, LONG, UNDEFINED, DOUBLE = 1, 2, 3, 4, 7, 12
 _DESCRIPTION, _XMP, _IPTC, _ICC, _NODATA = 270, 700, 33723, 34675, 42113
 # Make, Model, DateTime, Artist and Copyright: TIFF keeps these of EXIF's tags among its own.
-_EXIF_TEXTS = (271, 272, 306, 315, 33432)
+_EXIF_TEXT_TAGS = (271, 272, 306, 315, 33432)
 # tifffile writes no EXIF directories. These free codes hold their places in the sorted tags.
 _PLACEHOLDERS = {exif.EXIF_IFD: 34664, exif.GPS_IFD: 34854}
 _INTEROPERABILITY_IFD = 40965
@@ -31,7 +31,7 @@ _X_RESOLUTION, _Y_RESOLUTION = 282, 283
 _FLOAT_INTEGER_LIMIT = 2**53
 
 
-def raw_value(page: tifffile.TiffPage, code: int) -> bytes | None:
+def read_raw_value(page: tifffile.TiffPage, code: int) -> bytes | None:
     if (tag := page.tags.get(code)) is None:
         return None
     with open(page.parent.filehandle.path, "rb") as file:
@@ -39,29 +39,29 @@ def raw_value(page: tifffile.TiffPage, code: int) -> bytes | None:
         return file.read(min(tag.valuebytecount, page.parent.filehandle.size))
 
 
-def resolution(page: tifffile.TiffPage) -> tuple[float, float] | None:
+def read_resolution(page: tifffile.TiffPage) -> tuple[float, float] | None:
     """Pixels per unit, whichever that is."""
     ratios = [page.tags.valueof(code) for code in (_X_RESOLUTION, _Y_RESOLUTION)]
     if not all(isinstance(ratio, tuple) and len(ratio) == 2 and ratio[1] for ratio in ratios):
         return None
-    return picture.dots_per_inch([top / bottom for top, bottom in ratios])
+    return picture.valid_resolution([numerator / denominator for numerator, denominator in ratios])
 
 
-def is_structure(description: str) -> bool:
+def is_layout_description(description: str) -> bool:
     """Whether readers would take the text for an account of the file's layout."""
-    starts = ("ImageJ=", "SCIFIO=", "shape=", "Aperio ")
-    shaped = description.startswith("{") and '"shape":' in description
-    return shaped or description.startswith(starts) or description.rstrip().endswith("OME>")
+    prefixes = ("ImageJ=", "SCIFIO=", "shape=", "Aperio ")
+    is_shaped = description.startswith("{") and '"shape":' in description
+    return is_shaped or description.startswith(prefixes) or description.rstrip().endswith("OME>")
 
 
-def read(page: Any) -> dict[str, Any]:
-    description = decoded_text((raw_value(page, _DESCRIPTION) or b"").rstrip(b"\0"))
+def read_metadata(page: Any) -> dict[str, Any]:
+    description = decoded_text((read_raw_value(page, _DESCRIPTION) or b"").rstrip(b"\0"))
     metadata: dict[str, Any] = {
-        "icc": raw_value(page, _ICC),
-        "xmp": raw_value(page, _XMP),
-        "iptc": raw_value(page, _IPTC),
+        "icc": read_raw_value(page, _ICC),
+        "xmp": read_raw_value(page, _XMP),
+        "iptc": read_raw_value(page, _IPTC),
         "exif": _read_exif(page),
-        "description": None if is_structure(description) else description.strip(),
+        "description": None if is_layout_description(description) else description.strip(),
         "tiff": {"compression": int(page.compression), "tiled": page.is_tiled},
     }
     metadata = {key: value for key, value in metadata.items() if value}
@@ -74,7 +74,7 @@ def read(page: Any) -> dict[str, Any]:
 
 
 def _read_exif(page: tifffile.TiffPage) -> bytes | None:
-    codes = [code for code in (*_EXIF_TEXTS, *_PLACEHOLDERS) if code in page.tags]
+    codes = [code for code in (*_EXIF_TEXT_TAGS, *_PLACEHOLDERS) if code in page.tags]
     if not codes:
         return None
     import PIL.Image
@@ -86,46 +86,50 @@ def _read_exif(page: tifffile.TiffPage) -> bytes | None:
     with open(page.parent.filehandle.path, "rb") as file, suppress(Exception):
         found.load_from_fp(file, page.offset)
         for code in codes:
-            kept[code] = _directory(found, code) if code in _PLACEHOLDERS else found[code]
+            kept[code] = _exif_directory(found, code) if code in _PLACEHOLDERS else found[code]
         kept[exif.ORIENTATION] = 1  # A place for the writers to fill.
         return kept.tobytes().removeprefix(exif.PREFIX)
     return None
 
 
-def _directory(block: PIL.Image.Exif, code: int) -> dict[int, Any]:
+def _exif_directory(block: PIL.Image.Exif, code: int) -> dict[int, Any]:
     return {tag: v for tag, v in block.get_ifd(code).items() if tag != _INTEROPERABILITY_IFD}
 
 
-def _parsed_exif(image: Raster) -> PIL.Image.Exif:
+def _parse_exif(image: Raster) -> PIL.Image.Exif:
     import PIL.Image
 
     block = PIL.Image.Exif()
     with suppress(Exception):
-        block.load(exif.current(image))
+        block.load(exif.build_block(image))
     return block
 
 
-def text_tag(code: int, text: str) -> Tag:
+def make_text_tag(code: int, text: str) -> Tag:
     return code, ASCII, 0, text.replace("\0", " ").encode(errors="replace"), True
 
 
-def extra_tags(image: Raster, kept: Collection[str]) -> list[Tag]:
+def build_extra_tags(image: Raster, kept: Collection[str]) -> list[Tag]:
     metadata = image.metadata
     tags: list[Tag] = []
-    if packet := xmp.current(image):
+    if packet := xmp.build_packet(image):
         tags.append((_XMP, BYTE, len(packet), packet, True))
     if "iptc" in metadata:
         tags.append((_IPTC, UNDEFINED, len(metadata["iptc"]), metadata["iptc"], True))
     if "orientation" in metadata:
         tags.append((exif.ORIENTATION, SHORT, 1, metadata["orientation"], False))
     if "nodata" in metadata:
-        missing = metadata["nodata"]
-        tags.append(text_tag(_NODATA, format(missing, "" if type(missing) is int else ".17g")))
+        nodata = metadata["nodata"]
+        tags.append(make_text_tag(_NODATA, format(nodata, "" if type(nodata) is int else ".17g")))
     if "exif" in metadata and "exif" in kept:
-        block = _parsed_exif(image)
-        tags += [text_tag(code, str(block[code])) for code in _EXIF_TEXTS if block.get(code)]
+        block = _parse_exif(image)
         tags += [
-            (spare, LONG, 1, 0, True) for code, spare in _PLACEHOLDERS.items() if code in block
+            make_text_tag(code, str(block[code])) for code in _EXIF_TEXT_TAGS if block.get(code)
+        ]
+        tags += [
+            (placeholder, LONG, 1, 0, True)
+            for code, placeholder in _PLACEHOLDERS.items()
+            if code in block
         ]
     return tags
 
@@ -134,16 +138,18 @@ def append_exif(file: BinaryIO, image: Raster) -> None:
     """Add the EXIF and GPS directories to a finished classic TIFF, in the placeholders' stead."""
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
-    block = _parsed_exif(image)
+    block = _parse_exif(image)
     file.seek(0)
     with tifffile.TiffFile(file) as tiff:
         order, written = tiff.byteorder, tiff.pages.first.tags
         entries = {
-            code: written[spare].offset for code, spare in _PLACEHOLDERS.items() if spare in written
+            code: written[placeholder].offset
+            for code, placeholder in _PLACEHOLDERS.items()
+            if placeholder in written
         }
     for code, entry in entries.items():
         directory = ImageFileDirectory_v2(prefix=b"II" if order == "<" else b"MM", group=code)
-        for tag, value in _directory(block, code).items():
+        for tag, value in _exif_directory(block, code).items():
             directory[tag] = value
         offset = (file.seek(0, 2) + 1) // 2 * 2
         file.seek(offset)

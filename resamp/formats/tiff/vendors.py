@@ -14,31 +14,31 @@ from resamp.formats.common.conversions import noting_unread
 if TYPE_CHECKING:
     from tifffile import TiffPageSeries
 
-_WITHOUT_FIELDS = ("generic", "uniform", "pages")
+_KINDS_WITHOUT_FIELDS = ("generic", "uniform", "pages")
 # The warning names at most this many fields of a description.
 _MAX_LISTED_KEYS = 5
 _MICROMETRES_PER_METRE = 1e6
 
 
-def described(image: Raster, tiff: Any, series: TiffPageSeries) -> Raster:
-    if series.kind in _WITHOUT_FIELDS:
+def attach_metadata(image: Raster, tiff: Any, series: TiffPageSeries) -> Raster:
+    if series.kind in _KINDS_WITHOUT_FIELDS:
         return image
     if series.kind == "shaped":
-        layout = {"shape", "axes", "truncated", "name"}
-        keys = sorted({key for fields in tiff.shaped_metadata for key in fields} - layout)
+        layout_keys = {"shape", "axes", "truncated", "name"}
+        keys = sorted({key for fields in tiff.shaped_metadata for key in fields} - layout_keys)
         title = f"the fields of tifffile's description ({', '.join(keys[:_MAX_LISTED_KEYS])})"
         return noting_unread(image, title) if keys else image
     image = noting_unread(image, f"the acquisition settings in the {series.kind} tags")
-    sides = [0.0] * 3
+    spacing = [0.0] * 3
     if series.kind == "lsm":
-        sides = [tiff.lsm_metadata[f"VoxelSize{axis}"] * _MICROMETRES_PER_METRE for axis in "XYZ"]
+        spacing = [tiff.lsm_metadata[f"VoxelSize{axis}"] * _MICROMETRES_PER_METRE for axis in "XYZ"]
     elif series.kind == "svs" and series is tiff.series[0]:
         match = re.search(r"\|\s*MPP\s*=\s*(\d+\.?\d*)", series.keyframe.description)
-        sides[:2] = [float(match[1]) if match else 0] * 2
+        spacing[:2] = [float(match[1]) if match else 0] * 2
     metadata = {**image.metadata, "vendor": series.kind}
-    if not any(sides):
+    if not any(spacing):
         return Raster(image.data, image.axes, None, metadata)
-    if not all(sides):
-        metadata["unknown_spacing"] = "".join(itertools.compress("XYZ", np.equal(sides, 0)))
-    geometry = Geometry(np.diag([side or 1.0 for side in (*sides, 1.0)]), "um")
+    if not all(spacing):
+        metadata["unknown_spacing"] = "".join(itertools.compress("XYZ", np.equal(spacing, 0)))
+    geometry = Geometry(np.diag([step or 1.0 for step in (*spacing, 1.0)]), "um")
     return Raster(image.data, image.axes, geometry, metadata)

@@ -25,7 +25,7 @@ from resamp.plans import views
 from resamp.runtime.threads import ordered_map
 
 _STRIP_BYTES = 1 << 18
-_JPEG_QUALITY = 95
+_DEFAULT_JPEG_QUALITY = 95
 _PHOTOMETRICS = {"rgb": ("rgb", 3), "cmyk": ("separated", 4), "lab": ("cielab", 3)}
 # The height of a JPEG strip is a multiple of this, which is that of a subsampled block.
 _JPEG_ROW_MULTIPLE = 16
@@ -41,10 +41,10 @@ _PALETTE_SCALE = 257
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     kept = flavours.kept_keys(image, options)
-    coding = _Coding(image, options)
-    if coding.compression == "none":
+    encoder = _SegmentEncoder(image, options)
+    if encoder.compression == "none":
         disk.require_disk(
-            options.path, image.data.nbytes * coding.bits // (8 * image.dtype.itemsize)
+            options.path, image.data.nbytes * encoder.bits // (8 * image.dtype.itemsize)
         )
     with ExitStack() as stack:
         arrays = [image.data]
@@ -56,24 +56,30 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         writer = tifffile.TiffWriter(
             file, bigtiff=flavours.needs_bigtiff(image, options), ome=False
         )
-        shared = _sample_arguments(image, coding.compression) | coding.arguments()
+        shared_arguments = _sample_arguments(image, encoder.compression) | encoder.arguments()
         if "palette" in kept:
             count = 256**image.dtype.itemsize
             colormap = palettes.padded(image.metadata["palette"], count)[:count, :3].T
-            shared |= {
+            shared_arguments |= {
                 "photometric": "palette",
                 "colormap": colormap.astype(np.uint16) * _PALETTE_SCALE,
             }
         for level, data in enumerate(arrays):
-            own: dict[str, Any] = {"subfiletype": 1, "metadata": None}
+            level_arguments: dict[str, Any] = {"subfiletype": 1, "metadata": None}
             if level == 0:
-                own = _description_arguments(image, kept)
+                level_arguments = _description_arguments(image, kept)
                 if image.metadata["tiff"]["flavour"] == flavours.OME:
-                    own["subifds"] = len(arrays) - 1 or None
-            if image.metadata.color == "lab" and shared["photometric"] == "cielab":
+                    level_arguments["subifds"] = len(arrays) - 1 or None
+            if image.metadata.color == "lab" and shared_arguments["photometric"] == "cielab":
                 data = colors.with_lab_signs_flipped(image.with_data(data)).data
-            own |= _resolution_arguments(image, data.shape)
-            writer.write(coding.segments(data), shape=data.shape, dtype=data.dtype, **shared, **own)
+            level_arguments |= _resolution_arguments(image, data.shape)
+            writer.write(
+                encoder.encode_segments(data),
+                shape=data.shape,
+                dtype=data.dtype,
+                **shared_arguments,
+                **level_arguments,
+            )
         writer.close()
     if "exif" in kept and "exif" in image.metadata:
         tags.append_exif(file, image)
@@ -88,22 +94,22 @@ def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
     """Always explicit: left to guess, tifffile takes any axis of length 3 for RGB."""
     metadata, samples = image.metadata, _sample_count(image)
     color = metadata.get("color", "rgb" if samples in (3, 4) else "gray")
-    photometric, needed = _PHOTOMETRICS.get(color, ("minisblack", 1))
-    if samples < needed or (color == "lab" and image.dtype.kind != "u"):
-        photometric, needed = "minisblack", 1
+    photometric, colour_samples = _PHOTOMETRICS.get(color, ("minisblack", 1))
+    if samples < colour_samples or (color == "lab" and image.dtype.kind != "u"):
+        photometric, colour_samples = "minisblack", 1
     if photometric == "minisblack" and "white_is_zero" in metadata:
         photometric = "miniswhite"
     arguments: dict[str, Any] = {"photometric": photometric, "iccprofile": metadata.get("icc")}
     if samples > 1:
-        kinds = {name: kind for kind, name in colors.ALPHAS.items()}
+        kinds = {name: kind for kind, name in colors.ALPHA_KINDS.items()}
         arguments["planarconfig"] = "separate" if image.axes.endswith("SYX") else "contig"
         arguments["extrasamples"] = [
             kinds[metadata["alpha"]] if number == image.alpha_index else 0
-            for number in range(needed, samples)
+            for number in range(colour_samples, samples)
         ] or None
     elif metadata["tiff"]["flavour"] == flavours.IMAGEJ and image.dtype == np.uint8:
         # ImageJ reads the one LUT of an 8-bit image from the palette.
-        luts = imagej.luts(image)
+        luts = imagej.channel_luts(image)
         if len(luts) == 1 and compression != "jpeg":
             arguments |= {"photometric": "palette", "colormap": luts[0].astype(np.uint16) << 8}
     return arguments
@@ -111,19 +117,19 @@ def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
 
 def _description_arguments(image: Raster, kept: set[str]) -> dict[str, Any]:
     metadata, flavour = image.metadata, image.metadata["tiff"]["flavour"]
-    extra = tags.extra_tags(image, kept)
+    extra = tags.build_extra_tags(image, kept)
     description: str | bytes | None = None
     if flavour == flavours.OME:
-        description = ome.document(image, planar=image.axes.endswith("SYX"))
+        description = ome.build_xml(image, planar=image.axes.endswith("SYX"))
     elif flavour == flavours.IMAGEJ:
-        description, binary = imagej.description_and_tags(image)
+        description, binary = imagej.build_description_and_tags(image)
         extra += binary
     elif "description" in kept and "description" in metadata:
-        description = tags.text_tag(0, metadata["description"])[3]
+        description = tags.make_text_tag(0, metadata["description"])[3]
     if "geotiff" in kept:
-        extra += geotiff.tags(image)
+        extra += geotiff.build_tags(image)
     if "gdal" in kept:
-        extra += geotiff.band_tags(image, _sample_count(image))
+        extra += geotiff.build_gdal_tags(image, _sample_count(image))
     needs_axes = flavour == flavours.PLAIN and image.axes not in ("YX", "YXS", "SYX")
     return {
         "description": description,
@@ -151,84 +157,88 @@ def _resolution_arguments(image: Raster, shape: tuple[int, ...]) -> dict[str, An
     return {"resolution": resolution, "resolutionunit": unit}
 
 
-def _pieces(data: views.Data, unit: tuple[int, ...], reserve: int) -> Iterator[Array]:
+def _iter_segment_values(
+    data: views.Data, segment_shape: tuple[int, ...], reserve: int
+) -> Iterator[Array]:
     """The values of each strip or tile."""
     if isinstance(data, np.ndarray):
-        return (data[region] for region in split(whole(data.shape), unit))
+        return (data[region] for region in split(whole(data.shape), segment_shape))
     # Copies, since a segment may wait in the queue when its block's turn is over.
     return (
         block[region].copy()
-        for _, block in blocks(data, unit, reserve=reserve)
-        for region in split(whole(block.shape), unit)
+        for _, block in blocks(data, segment_shape, reserve=reserve)
+        for region in split(whole(block.shape), segment_shape)
     )
 
 
-class _Coding:
+class _SegmentEncoder:
     """How pages are cut into segments, and how each is compressed."""
 
     def __init__(self, image: Raster, options: WriteOptions) -> None:
         dtype, flavour = image.dtype, image.metadata["tiff"]["flavour"]
-        self.compression = flavours.compression_of(image, options)
-        self.threads, self.quality = options.threads, options.quality or _JPEG_QUALITY
-        self.interleaved = image.axes[-1] != "X" and image.shape[-1] > 1
-        self.trailing = image.axes[-1] != "X"
-        self.packed = dtype.kind == "b" or flavours.packs_bits(image, options)
-        self.bits = (image.metadata.bits or 1) if self.packed else 8 * dtype.itemsize
+        self.compression = flavours.choose_compression(image, options)
+        self.threads, self.quality = options.threads, options.quality or _DEFAULT_JPEG_QUALITY
+        self.is_interleaved = image.axes[-1] != "X" and image.shape[-1] > 1
+        self.has_sample_axis = image.axes[-1] != "X"
+        self.is_packed = dtype.kind == "b" or flavours.packs_bits(image, options)
+        self.bits = (image.metadata.bits or 1) if self.is_packed else 8 * dtype.itemsize
         # ImageJ reads neither tiles nor the predictor for floats.
-        predictable = "iu" if flavour == flavours.IMAGEJ else "iuf"
-        self.predicted = (
+        predictor_kinds = "iu" if flavour == flavours.IMAGEJ else "iuf"
+        self.uses_predictor = (
             self.compression in ("deflate", "lzw", "zstd")
-            and dtype.kind in predictable
+            and dtype.kind in predictor_kinds
             and (dtype.itemsize <= 4 or dtype.kind == "f")
         )
         self.tile = flavours.tile_shape(image, options)
-        row = image.length("X") * (image.shape[-1] if self.trailing else 1) * dtype.itemsize
-        self.rows = max(1, _STRIP_BYTES // row)
+        row_bytes = (
+            image.length("X") * (image.shape[-1] if self.has_sample_axis else 1) * dtype.itemsize
+        )
+        self.strip_rows = max(1, _STRIP_BYTES // row_bytes)
         if self.compression == "jpeg":
-            self.rows = -(-self.rows // _JPEG_ROW_MULTIPLE) * _JPEG_ROW_MULTIPLE
-        self.plain = self.compression == "none" and not self.packed and not self.tile
+            self.strip_rows = -(-self.strip_rows // _JPEG_ROW_MULTIPLE) * _JPEG_ROW_MULTIPLE
+        self.is_raw = self.compression == "none" and not self.is_packed and not self.tile
 
     def arguments(self) -> dict[str, Any]:
         compression = {"none": None, "deflate": "adobe_deflate"}
         return {
             "compression": compression.get(self.compression, self.compression),
-            "predictor": self.predicted,
-            "bitspersample": self.bits if self.packed else None,
+            "predictor": self.uses_predictor,
+            "bitspersample": self.bits if self.is_packed else None,
             "tile": self.tile,
-            "rowsperstrip": None if self.tile else self.rows,
+            "rowsperstrip": None if self.tile else self.strip_rows,
         }
 
-    def segments(self, data: views.Data) -> Iterator[bytes]:
-        if self.plain:
+    def encode_segments(self, data: views.Data) -> Iterator[bytes]:
+        if self.is_raw:
             return even_pieces(byte_runs(data, _RAW_RESERVE_BYTES))
-        data = data if self.trailing else views.reshaped(data, (*data.shape, 1))
-        size = self.tile or (self.rows, data.shape[-2])
-        unit = (*[1] * (data.ndim - 3), *size, data.shape[-1])
-        segment_bytes = math.prod(unit) * data.dtype.itemsize
-        pieces = _pieces(
-            data, unit, reserve=max(QUEUE_BYTES // 2, _QUEUED_SEGMENTS * segment_bytes)
+        data = data if self.has_sample_axis else views.reshaped(data, (*data.shape, 1))
+        size = self.tile or (self.strip_rows, data.shape[-2])
+        segment_shape = (*[1] * (data.ndim - 3), *size, data.shape[-1])
+        segment_bytes = math.prod(segment_shape) * data.dtype.itemsize
+        pieces = _iter_segment_values(
+            data, segment_shape, reserve=max(QUEUE_BYTES // 2, _QUEUED_SEGMENTS * segment_bytes)
         )
         plane_bytes = math.prod(data.shape[-3:]) * data.dtype.itemsize
-        busy = (
+        is_threaded = (
             self.compression != "none"
             and data.nbytes > byte_reading.PIECE
             and plane_bytes > _MAX_UNTHREADED_PLANE_BYTES
         )
-        return ordered_map(self._encode, pieces, self.threads if busy else 1)
+        return ordered_map(self._encode, pieces, self.threads if is_threaded else 1)
 
     def _encode(self, values: Array) -> bytes:
         values = np.ascontiguousarray(values.reshape(values.shape[-3:]), native(values.dtype))
         if self.tile and values.shape[:2] != self.tile:
-            margins = [(0, n - held) for n, held in zip(self.tile, values.shape, strict=False)]
+            margins = [(0, n - length) for n, length in zip(self.tile, values.shape, strict=False)]
             values = np.pad(values, [*margins, (0, 0)], mode="edge")
         rows = values.reshape(len(values), -1)
         if self.bits == 1:
             values = rows = np.packbits(rows, axis=1)
-        elif self.packed:
+        elif self.is_packed:
             rows = np.minimum(rows, 2**self.bits - 1)
             bits = np.unpackbits(rows.astype(">u2", "C")[..., None].view(np.uint8), axis=-1)
             return np.packbits(bits[..., -self.bits :].reshape(len(rows), -1), axis=1).tobytes()
-        if self.predicted:
+        if self.uses_predictor:
             predictor = "floatpred_encode" if values.dtype.kind == "f" else "delta_encode"
             values = getattr(imagecodecs, predictor)(values, axis=-2)
         if self.compression == "packbits":  # Runs must not cross from row to row.
@@ -246,5 +256,5 @@ class _Coding:
             "subsampling": (2, 2),
         }
         return partial(
-            imagecodecs.jpeg_encode, level=self.quality, **(color if self.interleaved else {})
+            imagecodecs.jpeg_encode, level=self.quality, **(color if self.is_interleaved else {})
         )

@@ -2,131 +2,131 @@
 
 from fractions import Fraction
 
-ALPHA, _SPOT_COLOUR_CHANNEL, BLACK, _SENSOR_FILTER_CHANNEL = 0, 2, 4, 5
-LINEAR, SRGB = 8, 13
-_RATIOS = ("1", "6/5", "4/3", "3/2", "16/9", "5/4", "2")
+ALPHA_CHANNEL, _SPOT_COLOUR_CHANNEL, BLACK_CHANNEL, _SENSOR_FILTER_CHANNEL = 0, 2, 4, 5
+LINEAR_TRANSFER, SRGB_TRANSFER = 8, 13
+_ASPECT_RATIOS = ("1", "6/5", "4/3", "3/2", "16/9", "5/4", "2")
 _SIDE = (9, 1), (13, 1), (18, 1), (30, 1)
 _PREVIEW_SIDE = (6, 1), (8, 65), (10, 321), (12, 1345)
 _PREVIEW_EIGHTHS = (0, 16), (0, 32), (5, 1), (9, 33)
 _COORDINATE = (19, 0), (19, 0), (20, 0), (21, 0)
 _GRAY, _D65, _CUSTOM, _P3 = 1, 1, 2, 11
-_LONGEST = 1 << 16
+_MAX_HEADER_BYTES = 1 << 16
 _SIGNATURE_BITS = 16
 
 
 class Header:
-    """The fields, with their defaults. ``bits_at`` and ``transfer_at`` are two fields' places."""
+    """The fields, with their defaults. ``depth_position`` and ``transfer_position`` are two fields' places."""
 
     orientation, bits, is_float, is_premultiplied = 1, 8, False, False
     # Lossy files are coded in the colour space XYB, whatever they say of their own.
     is_xyb, is_gray, has_icc = True, False, False
     # In the codes of ITU-T H.273; 0 for what has none.
-    primaries, transfer = 1, SRGB
+    primaries, transfer = 1, SRGB_TRANSFER
     plays: int | None = None
-    bits_at = transfer_at = 0
+    depth_position = transfer_position = 0
 
     def __init__(self, codestream: bytes | bytearray) -> None:
-        self._content, self._at = codestream[:_LONGEST], _SIGNATURE_BITS
-        self.size = self._size()
+        self._content, self._position = codestream[:_MAX_HEADER_BYTES], _SIGNATURE_BITS
+        self.size = self._read_size()
         self.extra_channels: list[int] = []
-        if self._take(1):
+        if self._read_bits(1):
             return
-        if self._take(1):
+        if self._read_bits(1):
             self._read_presentation()
-        self.bits_at = self._at + 1
-        self.is_float, self.bits = self._depth()
-        self._take(1)
-        count = self._coded((0, 0), (0, 1), (4, 2), (12, 1))
-        self.extra_channels = [self._extra_channel() for _ in range(count)]
-        self.is_xyb = bool(self._take(1))
-        if not self._take(1):
+        self.depth_position = self._position + 1
+        self.is_float, self.bits = self._read_depth()
+        self._read_bits(1)
+        count = self._read_u32((0, 0), (0, 1), (4, 2), (12, 1))
+        self.extra_channels = [self._read_extra_channel() for _ in range(count)]
+        self.is_xyb = bool(self._read_bits(1))
+        if not self._read_bits(1):
             self._read_colours()
 
-    def _take(self, count: int) -> int:
-        start, self._at = self._at, self._at + count
-        if self._at > 8 * len(self._content):
+    def _read_bits(self, count: int) -> int:
+        start, self._position = self._position, self._position + count
+        if self._position > 8 * len(self._content):
             raise ValueError("it ends in its header")
-        word = int.from_bytes(self._content[start // 8 : self._at // 8 + 1], "little")
+        word = int.from_bytes(self._content[start // 8 : self._position // 8 + 1], "little")
         return (word >> (start % 8)) & ((1 << count) - 1)
 
-    def _coded(self, *forms: tuple[int, int]) -> int:
+    def _read_u32(self, *forms: tuple[int, int]) -> int:
         """Two bits choose among four forms: so many more bits, and a number to add."""
-        count, offset = forms[self._take(2)]
-        return self._take(count) + offset
+        count, offset = forms[self._read_bits(2)]
+        return self._read_bits(count) + offset
 
-    def _enum(self) -> int:
-        return self._coded((0, 0), (0, 1), (4, 2), (6, 18))
+    def _read_enum(self) -> int:
+        return self._read_u32((0, 0), (0, 1), (4, 2), (6, 18))
 
-    def _size(self, is_preview: bool = False) -> tuple[int, int]:
-        in_eighths = self._take(1)
+    def _read_size(self, is_preview: bool = False) -> tuple[int, int]:
+        in_eighths = self._read_bits(1)
 
-        def side() -> int:
+        def read_side() -> int:
             if is_preview:
-                return self._coded(*(_PREVIEW_EIGHTHS if in_eighths else _PREVIEW_SIDE))
-            return 8 * (self._take(5) + 1) if in_eighths else self._coded(*_SIDE)
+                return self._read_u32(*(_PREVIEW_EIGHTHS if in_eighths else _PREVIEW_SIDE))
+            return 8 * (self._read_bits(5) + 1) if in_eighths else self._read_u32(*_SIDE)
 
-        height, ratio = side(), self._take(3)
-        return int(height * Fraction(_RATIOS[ratio - 1])) if ratio else side(), height
+        height, ratio = read_side(), self._read_bits(3)
+        return int(height * Fraction(_ASPECT_RATIOS[ratio - 1])) if ratio else read_side(), height
 
     def _read_presentation(self) -> None:
-        self.orientation = self._take(3) + 1
+        self.orientation = self._read_bits(3) + 1
         for is_preview in (False, True):
-            if self._take(1):
-                self._size(is_preview)
-        if self._take(1):
-            self._coded((0, 0), (0, 0), (10, 0), (30, 0))  # ticks a second, as a ratio
-            self._coded((0, 0), (0, 0), (8, 0), (10, 0))
-            self.plays = self._coded((0, 0), (3, 0), (16, 0), (32, 0))
-            self._take(1)
+            if self._read_bits(1):
+                self._read_size(is_preview)
+        if self._read_bits(1):
+            self._read_u32((0, 0), (0, 0), (10, 0), (30, 0))  # ticks a second, as a ratio
+            self._read_u32((0, 0), (0, 0), (8, 0), (10, 0))
+            self.plays = self._read_u32((0, 0), (3, 0), (16, 0), (32, 0))
+            self._read_bits(1)
 
-    def _depth(self) -> tuple[bool, int]:
-        if not self._take(1):
-            return False, self._coded((0, 8), (0, 10), (0, 12), (6, 1))
-        bits = self._coded((0, 32), (0, 16), (0, 24), (6, 1))
-        self._take(4)
+    def _read_depth(self) -> tuple[bool, int]:
+        if not self._read_bits(1):
+            return False, self._read_u32((0, 8), (0, 10), (0, 12), (6, 1))
+        bits = self._read_u32((0, 32), (0, 16), (0, 24), (6, 1))
+        self._read_bits(4)
         return True, bits
 
-    def _extra_channel(self) -> int:
-        if self._take(1):
-            return ALPHA
-        kind = self._enum()
-        self._depth()
-        self._coded((0, 0), (0, 0), (0, 0), (3, 0))  # its subsampling
-        self._take(8 * self._coded((0, 0), (4, 0), (5, 16), (10, 48)))  # its name
-        if kind == ALPHA:
-            self.is_premultiplied |= bool(self._take(1))
+    def _read_extra_channel(self) -> int:
+        if self._read_bits(1):
+            return ALPHA_CHANNEL
+        kind = self._read_enum()
+        self._read_depth()
+        self._read_u32((0, 0), (0, 0), (0, 0), (3, 0))  # its subsampling
+        self._read_bits(8 * self._read_u32((0, 0), (4, 0), (5, 16), (10, 48)))  # its name
+        if kind == ALPHA_CHANNEL:
+            self.is_premultiplied |= bool(self._read_bits(1))
         elif kind == _SPOT_COLOUR_CHANNEL:
-            self._take(64)
+            self._read_bits(64)
         elif kind == _SENSOR_FILTER_CHANNEL:
-            self._coded((0, 0), (2, 0), (4, 0), (8, 0))
+            self._read_u32((0, 0), (2, 0), (4, 0), (8, 0))
         return kind
 
     def _read_colours(self) -> None:
-        self.has_icc = bool(self._take(1))
-        self.is_gray = self._enum() == _GRAY
+        self.has_icc = bool(self._read_bits(1))
+        self.is_gray = self._read_enum() == _GRAY
         if self.has_icc:
             return
-        white = self._named(coordinates=2)
-        primaries = 1 if self.is_gray else self._named(coordinates=6)
+        white = self._read_chromaticity(coordinates=2)
+        primaries = 1 if self.is_gray else self._read_chromaticity(coordinates=6)
         # H.273 counts the white point among the primaries.
         self.primaries = {(1, _D65): 1, (9, _D65): 9, (_P3, _P3): 11, (_P3, _D65): 12}.get(
             (primaries, white), 0
         )
-        has_gamma = self._take(1)
-        self.transfer_at = self._at + 2
-        self.transfer = 0 if has_gamma else self._enum()
+        has_gamma = self._read_bits(1)
+        self.transfer_position = self._position + 2
+        self.transfer = 0 if has_gamma else self._read_enum()
 
-    def _named(self, coordinates: int) -> int:
-        name = self._enum()
+    def _read_chromaticity(self, coordinates: int) -> int:
+        name = self._read_enum()
         for _ in range(coordinates if name == _CUSTOM else 0):
-            self._coded(*_COORDINATE)
+            self._read_u32(*_COORDINATE)
         return name
 
 
-def overwrite(codestream: bytearray, at: int, count: int, value: int) -> None:
+def overwrite_bits(codestream: bytearray, position: int, count: int, value: int) -> None:
     """Set the field of at most 8 bits that starts at this bit."""
-    pair = slice(at // 8, at // 8 + 2)
-    shift = at % 8
+    pair = slice(position // 8, position // 8 + 2)
+    shift = position % 8
     mask = ((1 << count) - 1) << shift
     word = (int.from_bytes(codestream[pair], "little") & ~mask) | (value << shift)
     codestream[pair] = word.to_bytes(2, "little")
