@@ -1,6 +1,7 @@
-"""What a format declares. Each module in ``files.catalogue`` has a ``Format`` named FORMAT.
+"""The interface that every file format implements.
 
-It may be imported just to be asked about a file, so it imports its codecs only on use.
+Each module that ``files.catalogue`` lists has a ``Format`` named FORMAT. A module may be imported
+just to be asked whether it recognises a file, so it imports its codecs only when it needs them.
 """
 
 import importlib
@@ -10,28 +11,36 @@ from typing import Any, BinaryIO, NamedTuple
 from resamp.core.raster import Raster
 from resamp.options.sides import Sides
 
+# The values of `compression` that name a zlib level.
 ZLIB_LEVELS = tuple("0123456789")
 
 
 class ReadOptions(NamedTuple):
+    """The options that a reader is given."""
+
+    # The number or name of the image to open, in a file or folder that holds several.
     series: int | str | None = None
+    # Whether to turn the pixels as the file's EXIF or TIFF orientation says.
     auto_orient: bool = True
     # Whether a header may name files outside its own folder.
     trust_paths: bool = False
-    # For a series that ``Format.series_among`` found: only the folder's own files are read.
+    # Whether to leave out subfolders, as for a series that ``Format.group_into_series`` found.
     is_shallow: bool = False
 
 
 class WriteOptions(NamedTuple):
+    """The output's path, and the options that a writer is given."""
+
     path: str
     overwrite: bool = True
     threads: int | None = None
-    # How the levels of a pyramid are made.
+    # The resize mode with which the levels of a pyramid are made.
     mode: str = "linear"
+    # Whether to keep GPS positions, serial numbers and patient fields.
     keep_private: bool = False
     # False for an output that goes down a pipe, and so can have no files beside it.
     has_side_files: bool = True
-    # A writer gets only those of these that it declares.
+    # The remaining fields are None unless the writer lists them in ``Writer.options``.
     quality: int | None = None
     compression: str | None = None
     levels: int | str | None = None
@@ -39,60 +48,71 @@ class WriteOptions(NamedTuple):
     chunks: Sides[int] | None = None
     zarr_version: str | None = None
     resume: bool | None = None
+    # A Dask scheduler's address, or a client of it.
     scheduler: Any = None
 
 
 class Fitted(NamedTuple):
-    """An image as a format will store it."""
+    """An image converted to what a format can store, and a record of what the file will keep."""
 
     image: Raster
-    # The metadata keys that the file will carry, and of the geometry "geometry" (the spacing),
-    # "origin" and "direction".
+    # The metadata keys that the file will carry. Three more keys stand for the parts of the
+    # geometry: "geometry" (the spacing), "origin" and "direction".
     kept: Collection[str]
-    # Anything else that the user should know.
+    # Remarks for the writer's warning, such as that the dtype had to change.
     notes: Sequence[str] = ()
-    # For a folder: how it is cut, as a dry run prints it, and as ``save_folder`` needs it.
+    # For a folder: how it is divided, as a dry run prints it.
     storage: Mapping[str, Any] = {}
+    # For a folder: whatever its format's ``save_folder`` needs to write it.
     layout: Any = None
-    # For a header that is stored apart from its voxels: the path of those.
+    # For a header that is stored apart from its voxels: the path of the voxels' file.
     data_file: str | None = None
     # The content of each side file that is to be written, by its path.
     side_files: Mapping[str, bytes] = {}
 
 
 class Writer(NamedTuple):
-    # Refuses what the format cannot hold, and arranges the rest. It touches no pixels.
+    """The functions that write a format, and the options that they take."""
+
+    # Converts an image to what the format can store, or raises. It reads no pixels.
     fit: Callable[[Raster, WriteOptions], Fitted]
     # Writes the fitted image to an open file, which is renamed into place afterwards.
     save: Callable[[BinaryIO, Raster, WriteOptions], None] | None = None
+    # The optional fields of ``WriteOptions`` that it takes. The others are refused.
     options: tuple[str, ...] = ()
+    # The values that `compression` may have.
     compressions: tuple[str, ...] = ()
-    # In place of ``save``, where ``fit`` names a data file. That is the second of the open files.
+    # Called instead of ``save`` if ``fit`` names a data file, which is the second open file.
     save_pair: Callable[[BinaryIO, BinaryIO, Raster, WriteOptions], None] | None = None
-    # In place of ``save``, for an output that is a folder.
+    # For an output that is a folder: these check the target and write it, instead of ``save``.
     check_folder: Callable[[WriteOptions], None] | None = None
     save_folder: Callable[[Fitted, WriteOptions], None] | None = None
-    # Whether an output whose name has no format's suffix is this one's, by where it lies.
+    # Tells from its location whether an output with no known suffix belongs to this format.
     claims: Callable[[str], bool] | None = None
 
 
 class Format(NamedTuple):
+    """How one file format is recognised, opened and written."""
+
     name: str
-    # Given the path and the file's first 512 bytes; a folder or a URL has none.
+    # Tells from the path and the first 512 bytes whether a file has this format. For a folder or a
+    # URL the bytes are empty.
     recognises: Callable[[str, bytes], bool]
-    # Reads the header, checks it against the file's size, and gives lazy data. A file with
-    # reduced versions gives the full size through ``core.levels.offering``.
+    # Reads the header, checks it against the file's size, and returns an image with lazy data. For
+    # a pyramid it returns the full size, with the levels of ``core.levels`` attached.
     open: Callable[[str, ReadOptions], Raster]
+    # None for a format that is only read.
     writer: Writer | None = None
+    # Whether one file may hold several images, among which `series` chooses.
     has_series: bool = False
-    # The other files that hold the image that is opened by this path, whether they exist or not.
+    # Lists the other files that hold the image at this path, whether they exist or not.
     data_files: Callable[[str], list[str]] | None = None
-    # For a format whose images are made of a folder's loose files: given all of a folder's files,
-    # those that are this format's, and the files of each image in the order of their series.
+    # For a format whose images are made of a folder's loose files, as in DICOM. Given a folder and
+    # all its files, it returns those of this format, and the files of each image in series order.
     series_among: Callable[[str, list[str]], tuple[list[str], list[list[str]]]] | None = None
 
 
 def on_use(package: str, name: str) -> Callable[..., Any]:
-    """The function "module.function" of a format's package, imported when it is called."""
+    """Return a stand-in for a package's "module.function" that imports it when it is called."""
     module, _, function = f"{package}.{name}".rpartition(".")
     return lambda *arguments: getattr(importlib.import_module(module), function)(*arguments)

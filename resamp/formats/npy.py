@@ -22,6 +22,7 @@ _MAX_HEADER_BYTES = 1 << 20
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
+    """Open the array lazily, and guess its axes from its shape."""
     with open(path, "rb") as file:
         is_version_1 = npy_format.read_magic(file) == (1, 0)
         length_field = file.read(2 if is_version_1 else 4)
@@ -49,6 +50,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Apply any slope and intercept, and widen bfloat16, since .npy can declare neither."""
     if image.dtype.hasobject:
         raise cannot_hold(".npy", "Python objects safely", "convert them to numbers or text")
     image, scaling_notes = real_values(image)
@@ -57,6 +59,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    """Write the header, and then stream the values in C order."""
     data = image.data
     if 0 in data.shape or not data.shape:
         np.save(file, np.asarray(data))

@@ -1,1 +1,1 @@
-"""What the formats share."""
+"""What the formats share for axes, values, series and pyramid levels."""

@@ -1,4 +1,4 @@
-"""Carrying meaning into a format that lacks a field for it."""
+"""Conversions of values and geometry, for a format that lacks a field to describe them."""
 
 from __future__ import annotations
 
@@ -19,26 +19,30 @@ from resamp.plans.pixelwise import Pixelwise
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-# For formats that have only C's types.
+# The dtype to store instead of each that is missing from a format with only C's types.
 WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
+# Converts world coordinates between the two patient frames. It is its own inverse.
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def in_unit(geometry: Geometry, unit: str) -> Geometry:
-    """The same geometry in another unit; both must be in ``METRES``."""
+    """Convert the geometry to another unit of length. Both units must be in ``METRES``."""
     factor = METRES[geometry.unit or ""] / METRES[unit]
     return replace(geometry, affine=np.diag([factor] * 3 + [1.0]) @ geometry.affine, unit=unit)
 
 
 def in_ras(geometry: Geometry) -> Geometry:
-    """A world that names no frame counts as LPS, as in ITK and Slicer."""
+    """Convert the geometry to RAS. One that names no frame counts as LPS, as in ITK and Slicer."""
     if geometry.space:
         return geometry
     return Geometry(RAS_TO_LPS @ geometry.affine, geometry.unit, "RAS")
 
 
 def frameless(image: Raster) -> Raster:
-    """For a format that names no frame: a patient's world as LPS, which is how it is read back."""
+    """Convert a geometry in RAS to LPS, and drop the name of its frame.
+
+    This is for a format that cannot name a frame: its coordinates are read back as LPS.
+    """
     geometry = image.geometry
     if geometry is None or geometry.space is None:
         return image
@@ -46,20 +50,26 @@ def frameless(image: Raster) -> Raster:
 
 
 def real_values(image: Raster) -> tuple[Raster, list[str]]:
-    """For a format with no slope and intercept: the real values, and a note that says so."""
+    """Apply the slope and intercept to the values, for a format that cannot store them.
+
+    Return the image and, if it has changed, a note for the writer's warning.
+    """
     if image.scaling == (1, 0):
         return image, []
     dtype = np.result_type(image.dtype, np.float32)
     data = views.mapped(image.data, partial(scaled, image.scaling), dtype)
     note = f"it has no scl_slope, so the real values are stored, as {dtype}"
     result = image.with_real_values(data)
-    if (nodata := result.metadata.nodata) is not None:  # rounded as the holes are
+    if (nodata := result.metadata.nodata) is not None:  # Round it as the pixels are rounded.
         result = result.with_metadata(nodata=convert(nodata, dtype).item())
     return result, [note]
 
 
 def widened(image: Raster, wider_dtypes: Mapping[str, DTypeLike]) -> tuple[Raster, list[str]]:
-    """The values in a wider type, if theirs is among those that a format lacks."""
+    """Convert the values to the dtype that ``wider_dtypes`` gives for theirs, if it gives one.
+
+    Return the image and, if it has changed, a note for the writer's warning.
+    """
     name = image.dtype.name
     if name not in wider_dtypes:
         return image, []
@@ -68,7 +78,10 @@ def widened(image: Raster, wider_dtypes: Mapping[str, DTypeLike]) -> tuple[Raste
 
 
 def with_black_at_zero(image: Raster, threads: int | None = None) -> Raster:
-    """A white-is-zero image, such as DICOM's MONOCHROME1, inverted so that it looks the same."""
+    """Invert a white-is-zero image, such as DICOM's MONOCHROME1, so that it looks the same.
+
+    Any other image is returned as it is.
+    """
     if not image.metadata.white_is_zero or image.dtype.kind not in "iuf":
         return image
     low, high = full_range(image.dtype)
@@ -87,5 +100,5 @@ def _invert(black: float, values: Array) -> Array:
 
 
 def noting_unread(image: Raster, title: str) -> Raster:
-    """With one more thing that its file holds, and that a writer's warning is to name."""
+    """Record something that the file holds but is not read, so that a writer warns of its loss."""
     return image.with_metadata(unread=[*image.metadata.get("unread", ()), title])

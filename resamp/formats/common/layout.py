@@ -1,4 +1,4 @@
-"""Names for axes, and putting them in the order that a format needs."""
+"""Names the axes of an array, and puts them in the order that a format needs."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from resamp.core.regrid import Regrid
 from resamp.options.geometry import check_letters, parse_layout
 from resamp.plans import views
 
+# An axis of at most this length may be guessed to hold channels.
 _MAX_CHANNELS = 4
 
 # For each EXIF orientation: whether x and y swap, and the axes that are then reversed.
@@ -26,11 +27,11 @@ _ORIENTATIONS = {
 
 
 def guess_axes(shape: tuple[int, ...]) -> str:
-    """The likeliest axes of a bare array: a short last or first axis holds channels."""
+    """Guess the axis letters of a bare array: a short last or first axis holds channels."""
     rank = len(shape)
     if rank == 3 and shape[-1] <= _MAX_CHANNELS:
         return "YXS"
-    # A batch is left alone, so taking a colour volume for one mixes nothing.
+    # A batch axis (Q) is left alone, so mistaking a colour volume for a batch mixes no slices.
     if rank in (4, 5) and shape[-1] <= _MAX_CHANNELS < shape[1]:
         return "QYXS" if rank == 4 else "QZYXS"
     if rank == 3:
@@ -39,6 +40,7 @@ def guess_axes(shape: tuple[int, ...]) -> str:
 
 
 def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:
+    """Raise unless the letters are valid and match the rank. ``source`` names them in the error."""
     if len(axes) != len(shape):
         lengths = "×".join(map(str, shape))
         raise ResampError(f"{source} names {len(axes)} axes, but there are {len(shape)}: {lengths}")
@@ -46,7 +48,7 @@ def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:
 
 
 def with_layout(image: Raster, layout: str) -> Raster:
-    """The image with its axes named by the user."""
+    """Relabel the image's axes as the user's `layout` says. The array is not transposed."""
     axes = parse_layout("layout", layout)
     check_axes(axes, image.shape, f"`layout={layout!r}`")
     metadata = Metadata(image.metadata)
@@ -54,7 +56,7 @@ def with_layout(image: Raster, layout: str) -> Raster:
     old_letters = dict(zip(axes, image.axes, strict=True))
     if any(old_letters.get(axis, axis) != axis for axis in "TCZ"):
         metadata.pop("planes", None)
-    if "C" in image.axes and old_letters.get("C") != "C":  # Its channels are no vectors now.
+    if "C" in image.axes and old_letters.get("C") != "C":  # The channels are no longer vectors.
         metadata.pop("intent", None)
     result = replace(image, axes=axes, metadata=metadata)
     # A spacing belongs to an axis of the array, whatever it is called.
@@ -69,7 +71,7 @@ def with_layout(image: Raster, layout: str) -> Raster:
 
 
 def squeezed(image: Raster, keep: str = "YX") -> Raster:
-    """Without the axes of length 1, but for those in ``keep``."""
+    """Remove the axes of length 1, except those whose letters are in ``keep``."""
     if 1 not in image.shape:
         return image.with_metadata()
     pairs = [
@@ -82,7 +84,11 @@ def squeezed(image: Raster, keep: str = "YX") -> Raster:
 
 
 def arranged(image: Raster, order: str, squeeze: bool = False) -> Raster:
-    """The axes in this order; those that the image lacks get length 1, unless ``squeeze``."""
+    """Transpose the image so that its axes are in this order, such as "ZYX".
+
+    Axes that the image lacks are added with length 1, unless ``squeeze`` is set. An axis that is
+    not in ``order`` is removed if its length is 1, and refused otherwise.
+    """
     image = squeezed(image, keep=order.replace("Q", ""))
     if image.axes == order:
         return image
@@ -100,7 +106,10 @@ def arranged(image: Raster, order: str, squeeze: bool = False) -> Raster:
 
 
 def orient_image(image: Raster, orientation: int | None, apply: bool) -> Raster:
-    """Turn the pixels as an EXIF or TIFF orientation says, or else keep it as metadata."""
+    """Turn and mirror the pixels as an EXIF or TIFF orientation says.
+
+    Without ``apply``, only record the orientation in the metadata.
+    """
     if orientation not in _ORIENTATIONS:
         return image
     metadata = dict(image.metadata)
@@ -114,6 +123,7 @@ def orient_image(image: Raster, orientation: int | None, apply: bool) -> Raster:
     if swaps_xy:
         for key in metadata.keys() & {"resolution", "aspect"}:
             metadata[key] = metadata[key][::-1]
+    # The map from a new index to the stored one, which EXIF, XMP and world files refer to.
     to_stored = np.eye(4)
     for k in map("XY".index, flipped_axes):
         to_stored[k, [k, 3]] = -1, data.shape[image.axes.index("XY"[k])] - 1

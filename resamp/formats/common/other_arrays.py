@@ -1,4 +1,4 @@
-"""Other libraries' arrays, such as Zarr's and Dask's, as data that the tiler can read."""
+"""Wraps other libraries' arrays, such as Zarr's and Dask's, so that the tiler can read them."""
 
 import math
 import os
@@ -13,12 +13,12 @@ from resamp.core.regions import Region
 
 
 def as_data(values: Any) -> Data:
-    """The values in native byte order. An array in chunks stays lazy."""
+    """Convert an array-like to data in native byte order. A chunked array stays lazy."""
     if (type(values) is np.ndarray and values.dtype.isnative) or isinstance(values, LazyArray):
         return values
-    if hasattr(values, "dims"):  # xarray's wraps an array of NumPy, Dask or Zarr.
+    if hasattr(values, "dims"):  # An xarray object wraps a NumPy, Dask or Zarr array.
         values = values.data
-    if hasattr(values, "chunks"):  # It may not fit in memory, so it goes block by block.
+    if hasattr(values, "chunks"):  # It may not fit in memory, so it is read block by block.
         return _ChunkedArray(values)
     if hasattr(values, "filled") and np.any(values.mask):
         raise ResampError("the array's mask would be lost: say what is to be there, with .filled()")
@@ -27,7 +27,7 @@ def as_data(values: Any) -> Data:
 
 
 class _ChunkedArray(LazyArray):
-    """Another library's array, such as Zarr's or Dask's."""
+    """A lazy view of another library's chunked array, such as Zarr's or Dask's."""
 
     def __init__(self, array: Any) -> None:
         if any(map(math.isnan, array.shape)):
@@ -37,11 +37,11 @@ class _ChunkedArray(LazyArray):
         self.chunks = array.chunks if self.is_portable else getattr(array, "chunksize", None)
 
     def stamp(self) -> bytes:
-        """Nothing tells whether the files behind it have changed, so no job on it resumes."""
+        """Return random bytes, so that no job resumes: we cannot tell if the files have changed."""
         return os.urandom(16)
 
     def footprint(self, region: Region) -> int:
-        """The region's chunks are held as well as their concatenation."""
+        """Count a read twice, since its chunks are in memory as well as their concatenation."""
         return 2 * super().footprint(region)
 
     def read(self, region: Region) -> Array:

@@ -1,4 +1,4 @@
-"""A file's levels, seen through the turns, crops and conversions that have been put on it."""
+"""Finds a file's pyramid levels through the transposes, crops and conversions applied to it."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,10 @@ from resamp.plans.pixelwise import PixelwisePlan
 
 
 def reductions(data: views.Data) -> list[Level]:
-    """Reduced versions of these very values, the largest first."""
+    """List the reduced versions of these data, the largest first.
+
+    If the data are a lazy view of a file, apply the same view to each of the file's levels.
+    """
     if levels_of(data) or not isinstance(data, Planned):
         return levels_of(data)
     viewed = (_apply_plan(data.plan, level) for level in reductions(data.source))
@@ -20,6 +23,8 @@ def reductions(data: views.Data) -> list[Level]:
 
 
 def _apply_plan(plan: Plan, level: Level) -> Level | None:
+    """Apply a view's plan to one level of its source. Return None if the level cannot follow it."""
+    # For each axis: the level's length, and its pixel size and first centre in full-size pixels.
     axes = list(zip(level.shape, level.steps, level.firsts, strict=True))
     view: Callable[[views.Data], views.Data]
     if isinstance(plan, views.TransposePlan):
@@ -55,7 +60,7 @@ def _apply_plan(plan: Plan, level: Level) -> Level | None:
 
 
 def _covering_slice(part: slice, length: int, step: float, first: float) -> slice:
-    """The level's pixels that overlap this span of full-size ones."""
+    """Return the slice of a level's pixels that overlap ``part``, a slice of full-size pixels."""
     low, high = (round((end - 0.5 - first) / step + 0.5, 6) for end in (part.start, part.stop))
     return slice(min(max(math.floor(low), 0), length), min(max(math.ceil(high), 0), length))
 

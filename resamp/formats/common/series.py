@@ -1,4 +1,4 @@
-"""Choosing one of the images that a file or a folder holds."""
+"""Chooses one series, that is one image, among those that a file or a folder holds."""
 
 import functools
 import operator
@@ -13,13 +13,17 @@ from resamp.core.raster import Raster
 
 T = TypeVar("T")
 
+# An error message lists at most this many series.
 _MAX_LISTED_SERIES = 8
-# A batch's threads work on about so many files at a time.
+# How many parsed headers are cached. A batch's threads work on about so many files at a time.
 _CACHED_HEADERS = 4
+# Calls a function that parses a header: directly, or through the cache of ``cache_headers``.
 _call_parser: ContextVar[Callable[..., Any]] = ContextVar("parser", default=operator.call)
 
 
 class Series(NamedTuple):
+    """A summary of one series, for listing it and for choosing it."""
+
     name: str
     shape: tuple[int, ...]
     axes: str
@@ -31,19 +35,26 @@ class Series(NamedTuple):
 
 
 class SeveralSeries(ResampError):
-    """No series was chosen. ``series`` is the list that ``info`` gives in place of an image."""
+    """The input holds several series, and none was chosen."""
 
+    # A summary of each series, which ``info`` gives in place of an image.
     series: list[dict[str, Any]]
     # The values of `series` that open the images, without thumbnails and the like.
     keys: Sequence[int | str]
 
     def whole(self, reading: Mapping[str, Any]) -> Raster:
-        """An image that stands for all of them, in a format that can be resampled as a whole."""
+        """Return one image that stands for all the series, or else raise this error.
+
+        A format that can be resampled as a whole, such as a Zarr collection, overrides it.
+        """
         raise self
 
 
 def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int:
-    """The place in the list of the series with this number or name, or of the only one."""
+    """Return the index of the series with this number or name, or of the only series.
+
+    Raise ``SeveralSeries`` if there are several and ``choice`` is None.
+    """
     if str(choice).isdecimal() and int(str(choice)) < len(series):
         return int(str(choice))
     matches = [k for k, each in enumerate(series) if choice in (None, each.name, *each.aliases)]
@@ -76,7 +87,7 @@ def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int
 
 @contextmanager
 def sharing_headers() -> Iterator[None]:
-    """Inside the block, a file's header is parsed once for all of its series, not for each."""
+    """Cache parsed headers inside the block, so that a file is parsed once for all its series."""
     token = _call_parser.set(functools.lru_cache(_CACHED_HEADERS)(operator.call))
     try:
         yield
@@ -85,5 +96,5 @@ def sharing_headers() -> Iterator[None]:
 
 
 def parse_shared(parse: Callable[..., T], *arguments: Any) -> T:
-    """Call a function that parses a header, or reuse its result inside ``sharing_headers``."""
+    """Call a function that parses a header, or reuse its result inside ``cache_headers``."""
     return _call_parser.get()(parse, *arguments)

@@ -1,4 +1,4 @@
-"""Images whose channels are the parts of a vector or a tensor, and the frame that those are in."""
+"""Images whose channels are the components of a vector or a tensor, and their coordinate frame."""
 
 from functools import partial
 
@@ -10,17 +10,19 @@ from resamp.formats.common.conversions import RAS_TO_LPS, real_values
 from resamp.plans.pixelwise import Pixelwise
 
 VECTORS, TENSORS = "vectors", "tensors"
-# NIfTI's intents. As in ITK, displacements are in RAS, and other vectors in LPS.
+# NIfTI's intent codes for vectors. As in ITK, displacements are in RAS, and other vectors in LPS.
 RAS_INTENT, LPS_INTENT = 1006, 1007
+# What the channels are, by NIfTI's intent code. 1004 and 1005 are general and symmetric matrices.
 _KIND_BY_INTENT = {1004: TENSORS, 1005: TENSORS, RAS_INTENT: VECTORS, LPS_INTENT: VECTORS}
-# ITK reads channels from NIfTI only under the intent of vectors. This name says that they are none.
+# ITK reads channels from NIfTI only under the vector intent. This intent name marks channels that
+# have that intent but are not vectors.
 CHANNELS_NAME = "channels"
-# By the first two letters of a NRRD's space, where it is not LPS: the signs that lead there.
+# The signs that convert a NRRD's space to LPS, by its first two initials. LPS itself needs none.
 _NRRD_SIGNS = {"ra": (-1, -1, 1), "la": (1, -1, 1)}
 
 
 def declared(image: Raster) -> str:
-    """VECTORS or TENSORS, or an empty text for channels that point nowhere."""
+    """Return what the metadata declare the channels to be: VECTORS, TENSORS, or "" for neither."""
     intent = image.metadata.intent or {}
     found = _KIND_BY_INTENT.get(intent.get("intent_code", 0), "")
     nrrd_kind = image.metadata.get("nrrd", {}).get("kinds", {}).get("C", "").lower()
@@ -28,7 +30,7 @@ def declared(image: Raster) -> str:
         found = TENSORS if "matrix" in nrrd_kind else VECTORS
     if intent.get("intent_name") == CHANNELS_NAME.encode() or image.length("C") == 1:
         return ""
-    # ITK calls any list of channels a vector. One in space has a signed part for each axis.
+    # ITK calls any list of channels a vector. A spatial one has a signed component per axis.
     is_signed = image.dtype.kind in "if" or image.scaling[1] < 0
     is_spatial = image.length("C") == 3 and "Z" in image.axes
     is_spatial |= image.length("C") == 2 and image.length("Z") == 1
@@ -36,7 +38,7 @@ def declared(image: Raster) -> str:
 
 
 def frame(image: Raster) -> Array:
-    """The 3×3 matrix from the stored parts of a vector, or of a NRRD's gradient, to LPS."""
+    """Return the 3×3 matrix that takes a stored vector, or a NRRD's gradient, to LPS."""
     if (image.metadata.intent or {}).get("intent_code") == RAS_INTENT and image.length("C") == 3:
         return RAS_TO_LPS[:3, :3]
     space = (image.metadata.get("nrrd", {}).get("space") or "").lower()
@@ -49,7 +51,7 @@ def frame(image: Raster) -> Array:
 
 
 def multiplier(image: Raster, matrix: Array) -> Pixelwise:
-    """The function of the image's pixels that multiplies each vector by this 3×3 matrix."""
+    """Return a per-pixel function that multiplies each of the image's vectors by a 3×3 matrix."""
     count, dtype = image.length("C"), np.result_type(image.dtype, np.float32)
     function = partial(
         _multiply_vectors, matrix[:count, :count].astype(dtype), image.metadata.nodata
@@ -58,7 +60,10 @@ def multiplier(image: Raster, matrix: Array) -> Pixelwise:
 
 
 def _multiply_vectors(matrix: Array, nodata: float | None, vectors: Array) -> Array:
-    """Term by term, so that the bits do not depend on how many vectors there are."""
+    """Multiply the vectors on the last axis by a matrix. One with any no-data becomes all no-data.
+
+    The sum is taken term by term, so that its bits do not depend on how many vectors there are.
+    """
     result = np.zeros(vectors.shape, matrix.dtype)
     for row, column in np.argwhere(matrix):
         result[..., row] += matrix[row, column] * vectors[..., column]
@@ -68,7 +73,10 @@ def _multiply_vectors(matrix: Array, nodata: float | None, vectors: Array) -> Ar
 
 
 def in_lps(image: Raster) -> tuple[Raster, list[str]]:
-    """For a format that cannot name its vectors' frame, and a note if their parts change."""
+    """Convert the components of vectors to LPS, for a format that cannot name their frame.
+
+    Return the image and, if it has changed, notes for the writer's warning.
+    """
     if declared(image) != VECTORS or np.array_equal(matrix := frame(image), np.eye(3)):
         return image, []
     image, notes = real_values(image)
@@ -82,7 +90,7 @@ def in_lps(image: Raster) -> tuple[Raster, list[str]]:
 
 
 def is_plain_vector(image: Raster) -> bool:
-    """Whether its NIfTI intent says no more than ITK does by giving a pixel components."""
+    """Return whether the NIfTI intent is just the one that ITK gives any pixel with components."""
     intent = image.metadata.intent or {}
     is_unnamed = intent.get("intent_name") in (b"", "", CHANNELS_NAME.encode())
     return intent.get("intent_code") == LPS_INTENT and is_unnamed

@@ -1,4 +1,7 @@
-"""A medical volume's side files: .bval and .bvec as FSL has them, and BIDS' .json."""
+"""The side files of a medical volume: FSL's .bval and .bvec tables, and the .json of BIDS.
+
+The module implements ``side_files.SideFiles``.
+"""
 
 import json
 import os
@@ -16,21 +19,23 @@ from resamp.formats.fields.private_fields import clean_json
 
 # The formats that keep the directions of the axes, which all three files refer to.
 FORMATS = ("NIfTI", "Analyze", "NRRD", "MetaImage", "MGH")
+# No more of a side file is read than this.
 _MAX_FILE_BYTES = 1 << 24
 
 
 def _stem(path: str) -> str:
+    """Return the path without its suffix, which may be a double one: .nii.gz or .seg.nrrd."""
     return re.sub(r"(?i)(\.seg(?=\.nrrd$))?\.[^./\\]+(\.gz)?$", "", path)
 
 
 def _table_path(stem: str, suffix: str) -> str:
-    """Some programs call the tables .bvals and .bvecs."""
+    """Return the path of a table: .bval or .bvec, unless only .bvals or .bvecs exists."""
     is_plural = not os.path.isfile(stem + suffix) and os.path.isfile(f"{stem}{suffix}s")
     return f"{stem}{suffix}s" if is_plural else stem + suffix
 
 
 def existing(path: str) -> list[str]:
-    """The side files that lie beside this volume."""
+    """List the side files that lie beside this volume."""
     stem = _stem(path)
     paths = list(filter(os.path.isfile, (_table_path(stem, ".bval"), _table_path(stem, ".bvec"))))
     if _read_fields(stem + ".json") is not None:
@@ -39,7 +44,7 @@ def existing(path: str) -> list[str]:
 
 
 def described(image: Raster, path: str) -> Raster:
-    """The image, with what its side files say of it."""
+    """Add the b-values, gradients and BIDS fields from the side files to the image's metadata."""
     stem, volumes, found = _stem(path), image.length("T"), dict[str, Any]()
     if (fields := _read_fields(stem + ".json")) is not None:
         found["bids"] = fields
@@ -60,12 +65,13 @@ def described(image: Raster, path: str) -> Raster:
 
 
 def _with_mismatch_note(image: Raster, name: str) -> Raster:
+    """Record that a table was not read, since it does not match the number of volumes."""
     title = f"{os.path.basename(name)}, which has no entry for each of the input's volumes"
     return noting_unread(image, title)
 
 
 def _is_broken_bids(path: str) -> bool:
-    """Whether the file names a BIDS field but does not parse, as after a slip in an editor."""
+    """Return whether the file names a BIDS field but does not parse, as after a slip in editing."""
     content = _read_content(path) or b"null"
     try:
         json.loads(content)
@@ -75,7 +81,7 @@ def _is_broken_bids(path: str) -> bool:
 
 
 def contents(image: Raster, path: str) -> dict[str, bytes]:
-    """The side files that the image needs when it is written to this path."""
+    """Build the side files for an image that is written to this path: their content, by path."""
     stem, metadata, files = _stem(path), image.metadata, {}
     if metadata.b_values:
         files[_table_path(stem, ".bval")] = _format_table(np.array([metadata.b_values]))
@@ -89,12 +95,12 @@ def contents(image: Raster, path: str) -> dict[str, bytes]:
 
 
 def kept_keys(image: Raster) -> set[str]:
-    """What of the image its side files carry."""
+    """Return the metadata keys that the side files carry."""
     return {"b_values", "gradients", "bids"}
 
 
 def agrees(path: str, content: bytes) -> bool:
-    """Whether the file says the same as this content, but for its layout and private fields."""
+    """Return whether the file matches this content, apart from formatting and private fields."""
     if path.endswith(".json"):
         return clean_json(_read_fields(path)) == clean_json(json.loads(content))
     old, new = _read_table(path), _parse_table(content)
@@ -105,7 +111,10 @@ def agrees(path: str, content: bytes) -> bool:
 
 
 def _fsl_signs(image: Raster) -> Array:
-    """FSL reverses x in an image whose axes are right-handed in the patient."""
+    """Return the signs that convert a gradient between FSL's axes and the image's.
+
+    FSL reverses x in an image whose axes are right-handed in the patient.
+    """
     geometry = image.geometry
     is_reversed = geometry and geometry.space and np.linalg.det(geometry.affine[:3, :3]) > 0
     return np.array([-1.0 if is_reversed else 1.0, 1.0, 1.0])
@@ -119,7 +128,10 @@ def _read_content(path: str) -> bytes | None:
 
 
 def _read_fields(path: str) -> dict[str, Any] | None:
-    """None for a file that is absent, or is some other JSON, such as annotations or a report."""
+    """Read a BIDS .json file. Return None if it is absent, invalid, or has no BIDS field.
+
+    A file of the same name may be some other JSON, such as annotations or a report.
+    """
     try:
         fields = json.loads(_read_content(path) or b"null")
     except (ValueError, RecursionError):
@@ -128,12 +140,13 @@ def _read_fields(path: str) -> dict[str, Any] | None:
 
 
 def _read_table(path: str) -> Array | None:
-    """A file that is no table of numbers gives an empty one."""
+    """Read a table of numbers. Return None if the file is absent, and an empty array if invalid."""
     content = _read_content(path)
     return None if content is None else _parse_table(content)
 
 
 def _parse_table(content: bytes) -> Array:
+    """Parse rows of numbers with spaces, commas or semicolons between them, and # comments."""
     lines = (line.partition("#")[0].strip(" \t,;") for line in file_text(content).splitlines())
     try:
         return np.array([re.split(r"[\s,;]+", line) for line in lines if line], float)

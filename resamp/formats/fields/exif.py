@@ -1,7 +1,7 @@
-"""Reads and corrects EXIF in place.
+"""Reads and updates an EXIF block in place.
 
 Maker notes hold absolute offsets, so EXIF that is parsed and written anew loses them. Here every
-byte stays where it is. It also spares a JPEG run the import of a TIFF parser.
+byte stays where it is. This also spares a run on a JPEG the import of a TIFF parser.
 """
 
 import itertools
@@ -14,19 +14,24 @@ import numpy as np
 from resamp.core.metadata import SourceGrid, densities
 from resamp.core.raster import Raster
 
+# What precedes the EXIF block in a JPEG segment, and in some other files.
 PREFIX = b"Exif\0\0"
+# Tag numbers. An IFD (image file directory) is a table of tags.
 ORIENTATION, EXIF_IFD, GPS_IFD = 274, 34665, 34853
+# ImageWidth and PixelXDimension; ImageLength and PixelYDimension.
 _WIDTH_TAGS, _HEIGHT_TAGS = (256, 40962), (257, 40963)
 _RESOLUTION_TAGS, _RESOLUTION_UNIT = (282, 283), 296
 _FOCAL_PLANE_RESOLUTION_TAGS = (41486, 41487)
 _THUMBNAIL_OFFSET, _THUMBNAIL_LENGTH = 513, 514
+# SubjectArea and SubjectLocation.
 _SUBJECT_TAGS = (37396, 41492)
 _INTEROPERABILITY_IFD, _SUB_IFDS, _STRIP_OFFSETS, _STRIP_LENGTHS = 40965, 330, 273, 279
-# The GPS directory; the host computer, the owner, and the serial numbers of the body and the lens;
-# the picture's unique number; and the makers' own data, which repeat all of these.
+# The private tags: the GPS directory; the host computer, the owner, and the serial numbers of the
+# body and the lens; the picture's unique number; and the makers' own data, which repeat all these.
 _PRIVATE_TAGS = (GPS_IFD, 316, 42032, 42033, 42037, 50735, 42016, 37500, 50740)
-# The bytes of one value, by the number of its type.
+# The size in bytes of one value, by type code. Any other type counts as one byte.
 _VALUE_BYTES = {3: 2, 4: 4, 5: 8, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
+# Type codes. The floats come with their letters in ``struct``.
 _SHORT, _LONG, _RATIONAL, _SIGNED_RATIONAL, _FLOAT, _DOUBLE = 3, 4, 5, 10, 11, 12
 _RATIONAL_TYPES, _FLOAT_TYPES = (_RATIONAL, _SIGNED_RATIONAL), {_FLOAT: "f", _DOUBLE: "d"}
 # The size of a directory's entry: 2 bytes of tag, 2 of type, 4 of count and 4 of value or offset.
@@ -40,9 +45,14 @@ MIN_RESOLUTION, MAX_RESOLUTION = 1e-20, 1e20
 
 
 class _Directory:
-    """One IFD: a count, entries of 12 bytes (tag, type, count, value or offset), and a link."""
+    """One IFD of an EXIF block, which it edits in place.
+
+    An IFD is a count, entries of 12 bytes (tag, type, count, and a value or its offset), and a link
+    to the next IFD. ``entries`` gives the offset of each tag's entry.
+    """
 
     def __init__(self, block: bytearray, offset: int | None = None) -> None:
+        """Parse the directory at this offset, or by default the block's first."""
         self.block = block
         self.order = "<" if block.startswith(b"II") else ">"
         self.start = start = self.unpack("I", 4) if offset is None else offset
@@ -56,7 +66,7 @@ class _Directory:
         return struct.unpack_from(self.order + code, self.block, offset)[0]
 
     def get(self, tag: int) -> float:
-        """The tag's number; 0 if it has none."""
+        """Return the tag's value as one number, or 0 if the tag is absent."""
         if (entry := self.entries.get(tag)) is None:
             return 0
         kind = self.unpack("H", entry + 2)
@@ -68,7 +78,7 @@ class _Directory:
         return self.unpack("H" if kind == _SHORT else "I", entry + 8)
 
     def set(self, tag: int, value: float) -> None:
-        """Change a tag, if it is there."""
+        """Change a tag's value. A tag that is absent is not added."""
         if (entry := self.entries.get(tag)) is None or self.get(tag) == value:
             return
         kind = self.unpack("H", entry + 2)
@@ -85,7 +95,7 @@ class _Directory:
             struct.pack_into(self.order + "HII", self.block, entry + 2, _LONG, 1, round(value))
 
     def view_shorts(self, tag: int) -> np.ndarray:
-        """The tag's list of up to four numbers, to be changed in place."""
+        """Return a writable view of the tag's first four SHORTs. It is empty for any other type."""
         entry = self.entries[tag]
         count = min(self.unpack("I", entry + 4), 4)
         if self.unpack("H", entry + 2) != _SHORT:
@@ -94,10 +104,10 @@ class _Directory:
         return np.frombuffer(memoryview(self.block)[value_offset:], self.order + "u2", count)
 
     def remove(self, tag: int) -> None:
-        """The later entries and the link move up."""
+        """Remove a tag's entry, if there is one, by moving up the later entries and the link."""
         if (entry := self.entries.pop(tag, None)) is None:
             return
-        self.unpack("I", self.link_offset)  # raises if the directory is cut
+        self.unpack("I", self.link_offset)  # This raises if the directory is truncated.
         self.block[entry : self.link_offset + 4] = self.block[
             entry + _ENTRY_BYTES : self.link_offset + 4
         ] + bytes(_ENTRY_BYTES)
@@ -114,7 +124,7 @@ class _Directory:
         )
 
     def spans(self) -> Iterator[slice]:
-        """The parts of the block that hold this directory, its values and its thumbnail."""
+        """Yield the parts of the block that hold this directory, its values and its thumbnail."""
         yield slice(self.start, self.link_offset + 4)
         for entry in self.entries.values():
             length = self.unpack("I", entry + 4) * _VALUE_BYTES.get(self.unpack("H", entry + 2), 1)
@@ -126,17 +136,19 @@ class _Directory:
             yield slice(start, start + length)
 
     def _value_offset(self, entry: int, is_indirect: bool) -> int:
+        """Return the offset of an entry's value. One of over 4 bytes is stored indirectly."""
         return self.unpack("I", entry + 8) if is_indirect else entry + 8
 
 
 def read_orientation(block: bytes) -> int | None:
+    """Read the orientation tag. Return 0 if it is absent, and None if the block is corrupt."""
     with suppress(struct.error):
         return int(_Directory(bytearray(block)).get(ORIENTATION))
     return None
 
 
 def read_resolution(block: bytes) -> tuple[float, float] | None:
-    """In dots per inch."""
+    """Read the x and y resolution in dots per inch: 0 if absent, None if the block is corrupt."""
     with suppress(struct.error):
         main = _Directory(bytearray(block))
         factor = {0: 1, _INCH: 1, _CENTIMETRE: 2.54}.get(int(main.get(_RESOLUTION_UNIT)), 0)
@@ -145,15 +157,15 @@ def read_resolution(block: bytes) -> tuple[float, float] | None:
 
 
 def without_private(block: bytes) -> bytes:
-    """The EXIF without its GPS position, owner, serial numbers and maker notes.
+    """Return the EXIF block without its GPS position, owner, serial numbers and maker notes.
 
-    Bytes that no remaining tag refers to become zeros, so nothing can be dug out of the file.
+    Bytes that no remaining tag refers to become zeros, so nothing can be recovered from the file.
     EXIF that cannot be parsed might hold anything, and gives an empty result.
     """
     edited = bytearray(block.removeprefix(PREFIX))
     try:
         directories = [main := _Directory(edited)]
-        if offset := main.unpack("I", main.link_offset):  # the thumbnail's
+        if offset := main.unpack("I", main.link_offset):  # The next directory is the thumbnail's.
             directories.append(_Directory(edited, offset))
         for parent, tag in ((0, EXIF_IFD), (-1, _INTEROPERABILITY_IFD)):
             if offset := int(directories[parent].get(tag)):
@@ -174,7 +186,10 @@ def without_private(block: bytes) -> bytes:
 
 
 def build_block(image: Raster) -> bytes:
-    """The image's EXIF, true of its present size and orientation; empty if it has none."""
+    """Build the EXIF block to write, updated to the image's size and orientation.
+
+    An image without EXIF gets a block with just its orientation, or an empty one if it has none.
+    """
     metadata = image.metadata
     if "exif" in metadata:
         return _update_exif(image)[0]
@@ -190,12 +205,13 @@ def dropped_fields(image: Raster) -> list[str]:
 
 
 def source_grid(image: Raster) -> SourceGrid:
-    """The grid that the image's EXIF and XMP describe."""
+    """Return the grid that the image's EXIF and XMP describe, and its map from the present one."""
     size = image.length("X"), image.length("Y")
     return image.metadata.source_grid or SourceGrid(size, np.eye(4))
 
 
 def _update_exif(image: Raster) -> tuple[bytes, list[str]]:
+    """Update a copy of the image's EXIF to its grid. Return it, and the names of dropped fields."""
     metadata, source = image.metadata, source_grid(image)
     block = bytearray(metadata["exif"].removeprefix(PREFIX))
     lost: list[str] = []
@@ -218,7 +234,7 @@ def _update_exif(image: Raster) -> tuple[bytes, list[str]]:
 
 
 def _regrid_directory(directory: _Directory, image: Raster, source: SourceGrid) -> list[str]:
-    """Put a directory's sizes and places on the new grid, and name those that cannot be."""
+    """Update a directory's sizes and positions to the new grid, and name the fields it drops."""
     # An editor may have resized the picture and left EXIF on the camera's grid.
     stated_size = directory.get(_WIDTH_TAGS[1]), directory.get(_HEIGHT_TAGS[1])
     edit_scales = [
@@ -242,6 +258,11 @@ def _regrid_directory(directory: _Directory, image: Raster, source: SourceGrid) 
 def _regrid_resolution(
     directory: _Directory, tags: tuple[int, int], source: SourceGrid, edit_scales: Sequence[float]
 ) -> bool:
+    """Update a pair of x and y resolution tags to the new grid.
+
+    Remove them and return False if no matrix relates the grids. ``edit_scales`` are the factors by
+    which an editor had already resized the picture without updating its EXIF.
+    """
     x, y = (directory.get(tag) * scale for tag, scale in zip(tags, edit_scales, strict=True))
     if not all(MIN_RESOLUTION < n < MAX_RESOLUTION for n in (x or y, y or x)):
         return True
@@ -257,7 +278,10 @@ def _regrid_resolution(
 def _regrid_subject(
     numbers: np.ndarray, source: SourceGrid, edit_scales: Sequence[float], size: tuple[int, int]
 ) -> bool:
-    """A centre, and perhaps a diameter, or a width and a height."""
+    """Move a subject area onto the new grid, in place. Return False if it has to be dropped.
+
+    The numbers are a centre, and then perhaps a diameter, or a width and a height.
+    """
     if source.index_map is None or len(numbers) < 2:
         return False
     inverse = np.linalg.pinv(source.index_map)
@@ -270,7 +294,7 @@ def _regrid_subject(
 
 
 def _remove_thumbnail(main: _Directory) -> None:
-    """It would go on showing the picture as it was before a turn or a crop."""
+    """Unlink and erase the thumbnail, which would show the picture before any turn or crop."""
     block = main.block
     if not (offset := main.unpack("I", main.link_offset)):
         return

@@ -1,4 +1,4 @@
-"""The one warning that names what an output does not carry."""
+"""Builds the one warning that names everything that an output does not carry."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,11 +13,12 @@ from resamp.formats.fields import exif, xmp
 
 
 def ramps(colors: Iterable[Sequence[float]] | None) -> list[Array]:
-    """The LUTs that say no more than these channel colours do."""
+    """Return a 3×256 lookup table for each channel colour: a linear ramp from black to it."""
     return [np.rint(np.outer(c, np.arange(256) / 255)).astype(np.uint8) for c in colors or ()]
 
 
 def loss_warning(format_name: str, fitted: Fitted) -> str | None:
+    """Return the warning about what the output loses or changes, or None if there is nothing."""
     image, kept = fitted.image, set(fitted.kept)
     luts, colors = image.metadata.luts, image.metadata.channel_colors
     if luts and "channel_colors" in kept and np.array_equal(ramps(colors), luts):
@@ -46,6 +47,7 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
 
 
 def _lost_geometry(geometry: Geometry | None, fitted: Fitted) -> list[str]:
+    """Name the parts of the geometry that the image has but the file will not keep."""
     if geometry is None:
         return []
     axes = geometry.affine[:3, :3]

@@ -18,6 +18,7 @@ from resamp.formats.fields import exif, xmp
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
+# Matched against a field's name as it is spelled.
 _GPS_PATTERN = r"GPS|Gps|(?<![A-Za-z])gps"
 # Matched against a name in lower case, without its spaces and punctuation.
 _NAME_PATTERN = (
@@ -33,15 +34,18 @@ _DICOM_TAG_PATTERN = (
     r"|0008[|,_](0050|008[01]|009[0-6]|1010|1040|1048|1050|1060|1070)"
     r"|0018[|,_]1000|0020[|,_]0010|0032[|,_]1032)(?![0-9a-f])"
 )
+# Matches the names and DICOM tags of a patient's name, ID and date of birth.
 _PATIENT_IDENTITY = re.compile(r"(?i)patient'?s?[\W_]*(name|id|birth)|0010[|,_]?00[123]0")
+# The code of the NIfTI extension that holds a DICOM header.
 _DICOM_EXTENSION = 2
+# In a line of text, at most this many characters before "=" or ": " count as a field's name.
 _MAX_NAME_LENGTH = 120
 # A word of up to this many letters is redacted only where it stands alone.
 _MAX_SHORT_WORD = 3
 
 
 def is_private(name: object) -> bool:
-    """Whether a field of this name, such as "0010|0010" or "exif:GPSLatitude", is private."""
+    """Return whether a field's name, such as "0010|0010" or "exif:GPSLatitude", is private."""
     text = str(name).lower()
     return bool(
         re.search(_GPS_PATTERN, str(name))
@@ -51,7 +55,7 @@ def is_private(name: object) -> bool:
 
 
 def without_private(image: Raster) -> Raster:
-    """The image without its private fields. "withheld" lists the keys that have changed."""
+    """Return the image without private fields. Its "withheld" lists the keys that have changed."""
     metadata, withheld = Metadata(image.metadata), []
     for key in _CLEANERS.keys() & metadata.keys():
         cleaned = _CLEANERS[key](metadata[key])
@@ -64,7 +68,7 @@ def without_private(image: Raster) -> Raster:
 
 
 def strike_names(text: str, names: str) -> str:
-    """Replace each word of ``names`` in the text by "…". A short one counts only as a word."""
+    """Replace each word of ``names`` in the text by "…". A short one must match a whole word."""
     for word in sorted(re.findall(r"[^\W_]{2,}", names), key=len, reverse=True):
         if word.lower() in text.lower():
             whole_word = rf"(?<![^\W_]){word}(?![^\W_])"
@@ -75,7 +79,7 @@ def strike_names(text: str, names: str) -> str:
 
 
 def without_patient(text: str, metadata: Metadata) -> str:
-    """Strike from an image's name what its OME annotations or attributes say of the patient."""
+    """Redact from the text any patient's name, ID or birth date in OME or Zarr metadata."""
     pairs = list(_iter_json_pairs(metadata.store_attributes))
     for group in (metadata.annotations or {}).get("beside", ()):
         for element in group.iter():
@@ -86,7 +90,7 @@ def without_patient(text: str, metadata: Metadata) -> str:
 
 
 def _iter_json_pairs(value: Any) -> Iterator[tuple[Any, Any]]:
-    """The keys and values of nested dictionaries and lists, at every depth."""
+    """Yield the keys and values of nested dictionaries and lists, at every depth."""
     if isinstance(value, dict):
         yield from value.items()
         value = list(value.values())
@@ -96,14 +100,17 @@ def _iter_json_pairs(value: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def clean_json(value: Any) -> Any:
-    """Nested dictionaries and lists, without the entries that have private names."""
+    """Copy nested dictionaries and lists, without the entries that have private names."""
     if isinstance(value, dict):
         return {key: clean_json(item) for key, item in value.items() if not is_private(key)}
     return [clean_json(item) for item in value] if isinstance(value, list) else value
 
 
 def _clean_text(text: str) -> str:
-    """JSON, or lines such as "0010,0010  Patient's Name: …", as ImageJ and Bio-Formats write."""
+    """Remove the private fields from JSON text, or from lines that each hold one field.
+
+    ImageJ and Bio-Formats write lines such as "0010,0010  Patient's Name: …".
+    """
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError):
@@ -117,19 +124,23 @@ def _is_private_line(line: str) -> bool:
 
 
 def _clean_xmp(packet: bytes) -> bytes:
+    """Remove the properties that have private names from an XMP packet."""
     names = set(re.findall(rb"[\s<]([\w-]+:[\w-]+)", packet))
     private = [re.escape(name) for name in names if is_private(name.partition(b":")[2].decode())]
     return xmp.remove_properties(packet, b"|".join(private))[0] if private else packet
 
 
 def _clean_gdal(xml: str) -> str:
-    """Only what GDAL copied from EXIF: the latitudes among its other items define the map."""
+    """Remove the private items that GDAL copied from EXIF. Its other latitudes define the map."""
     item = r"""\s*<Item name=["'](EXIF_[^"']*)["'][^>]*>[^<]*</Item>"""
     return re.sub(item, lambda found: "" if is_private(found[1]) else found[0], xml)
 
 
 def _clean_extensions(extensions: list[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
-    """NIfTI's extensions: a DICOM header goes, and text is cleaned, as MR spectra's JSON is."""
+    """Drop a DICOM header from NIfTI's extensions, and clean the text of the others.
+
+    MR spectra, for example, keep JSON there.
+    """
     cleaned = []
     for code, content in extensions:
         text = content.rstrip(b"\0").decode(errors="surrogateescape")
@@ -141,6 +152,7 @@ def _clean_extensions(extensions: list[tuple[int, bytes]]) -> list[tuple[int, by
 
 
 def _clean_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
+    """Return a cleaned copy of the OME annotations, or the same object if none is private."""
     from xml.etree.ElementTree import Element
 
     cleaned, has_changed = dict(annotations), False
@@ -153,7 +165,10 @@ def _clean_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
 
 
 def clean_ome(root: "Element") -> bool:
-    """Remove OME-XML's people, serial numbers and private key/value pairs. True if it had any."""
+    """Remove OME-XML's people, serial numbers and private key/value pairs, in place.
+
+    Return whether it had any.
+    """
     has_changed = False
     for parent in list(root.iter()):
         kept = [child for child in parent if not _is_private_element(child)]
@@ -173,6 +188,7 @@ def _is_private_element(element: "Element") -> bool:
     return is_person or is_private(tag) or is_private(key)
 
 
+# For each metadata key that may hold private fields: the function that returns it without them.
 _CLEANERS: dict[str, Callable[[Any], Any]] = {
     "exif": exif.without_private,
     "xmp": _clean_xmp,

@@ -1,4 +1,4 @@
-"""The small files that describe an image from beside it. Each format has at most one kind."""
+"""Side files: small files beside an image that describe it. Each format has at most one kind."""
 
 from typing import Protocol
 
@@ -7,20 +7,26 @@ from resamp.formats.fields import bids_files, world_files
 
 
 class SideFiles(Protocol):
-    """What ``bids_files`` and ``world_files`` offer. A path is that of the image."""
+    """The interface of the modules ``bids_files`` and ``world_files``."""
 
-    def existing(self, path: str) -> list[str]: ...
+    def existing(self, path: str) -> list[str]:
+        """List the side files that lie beside the image at this path."""
 
-    def described(self, image: Raster, path: str) -> Raster: ...
+    def described(self, image: Raster, path: str) -> Raster:
+        """Add what the side files say to the image that was read from this path."""
 
-    def contents(self, image: Raster, path: str) -> dict[str, bytes]: ...
+    def contents(self, image: Raster, path: str) -> dict[str, bytes]:
+        """Build the side files for an image written to this path: their content, by path."""
 
-    def kept_keys(self, image: Raster) -> set[str]: ...
+    def kept_keys(self, image: Raster) -> set[str]:
+        """Return the keys of the metadata and the geometry that the side files carry."""
 
-    def agrees(self, path: str, content: bytes) -> bool: ...
+    def agrees(self, path: str, content: bytes) -> bool:
+        """Return whether the side file at this path already says the same as this content."""
 
 
 def side_files_of(format_name: str) -> SideFiles | None:
+    """Return the module that handles this format's side files, or None if it has none."""
     if format_name in world_files.FORMATS:
         return world_files
     return bids_files if format_name in bids_files.FORMATS else None

@@ -1,4 +1,7 @@
-"""World files: six numbers beside a picture, which put it on a map."""
+"""World files: six numbers in a file beside a picture, which place it on a map.
+
+The module implements ``side_files.SideFiles``.
+"""
 
 import os
 from dataclasses import replace
@@ -12,15 +15,17 @@ from resamp.core.text import file_text
 from resamp.formats.common.conversions import noting_unread
 
 FORMATS = ("TIFF", "PNG", "JPEG", "BMP", "GIF", "WebP", "JPEG 2000")
+# The "geotiff" metadata of a map that has a position but no projection.
 _NO_PROJECTION = {"keys": (), "doubles": (), "texts": "", "z_scale": 0.0}
-# The columns of the matrix that the file lists: a step in x, a step in y, the first pixel's centre.
+# The entries of the 4×4 affine that the file lists, column by column: a step in x, a step in y, and
+# the first pixel's centre.
 _STORED_ENTRIES = np.s_[:2, [0, 1, 3]]
 # No more of a world file is read than this.
 _MAX_FILE_BYTES = 4096
 
 
 def _find_files(stem: str, *suffixes: str) -> list[str]:
-    """The files that have this stem and one of the suffixes, each in one letter case."""
+    """List the files that have this stem and one of the suffixes, in lower or else upper case."""
     found = []
     for suffix in suffixes:
         for name in (stem + suffix.lower(), stem + suffix.upper()):
@@ -32,18 +37,18 @@ def _find_files(stem: str, *suffixes: str) -> list[str]:
 
 
 def _world_suffixes(suffix: str) -> list[str]:
-    """For .png: .pgw, .pngw and .wld, in the order in which GDAL tries them."""
+    """List a world file's suffixes in the order that GDAL tries: .pgw, .pngw, .wld for .png."""
     return [suffix[:2] + suffix[-1] + "w", suffix + "w", ".wld"] if suffix else []
 
 
 def existing(path: str) -> list[str]:
-    """The world files that lie beside this picture."""
+    """List the world files that lie beside this picture."""
     stem, suffix = os.path.splitext(path)
     return _find_files(stem, *_world_suffixes(suffix))
 
 
 def described(image: Raster, path: str) -> Raster:
-    """The image at the place that its world file gives. As in GDAL, its own tags come first."""
+    """Give the image the geometry of its world file. As in GDAL, its own tags take precedence."""
     if image.geometry or "control_points" in image.metadata or not (names := existing(path)):
         return image
     with open(names[0], "rb") as file:
@@ -63,7 +68,10 @@ def described(image: Raster, path: str) -> Raster:
 
 
 def contents(image: Raster, path: str) -> dict[str, bytes]:
-    """A map gets a world file if its source had one, or if one beside the output would be stale."""
+    """Build the world files for an image that is written to this path: their content, by path.
+
+    A map gets one if its source had one, or if one that lies beside the output would be stale.
+    """
     if image.geometry is None or "geotiff" not in image.metadata:
         return {}
     names = existing(path)
@@ -78,19 +86,20 @@ def contents(image: Raster, path: str) -> dict[str, bytes]:
 
 
 def kept_keys(image: Raster) -> set[str]:
-    """What of the image a world file carries."""
+    """Return the keys of the metadata and the geometry that a world file carries."""
     has_projection = image.metadata.geotiff != _NO_PROJECTION
     return {"geometry", "origin", "direction"} | (set() if has_projection else {"geotiff"})
 
 
 def agrees(path: str, content: bytes) -> bool:
-    """Whether the file gives the same place as this content."""
+    """Return whether the world file gives the same affine as this content."""
     with open(path, "rb") as file:
         old, new = _parse_affine(file.read(_MAX_FILE_BYTES)), _parse_affine(content)
     return old is not None and new is not None and np.array_equal(old, new)
 
 
 def _parse_affine(content: bytes) -> Array | None:
+    """Parse a world file into a 4×4 affine. Return None unless it is finite and invertible."""
     affine = np.eye(4)
     try:
         words = file_text(content).replace(",", ".").split()[:6]

@@ -1,4 +1,4 @@
-"""Corrects an XMP packet in place, as text, so that all else in it stays as it was written."""
+"""Updates an XMP packet by editing its text, so that all else in it stays as it was written."""
 
 import re
 
@@ -8,19 +8,22 @@ from resamp.core.metadata import densities
 from resamp.core.raster import Raster
 from resamp.formats.fields.exif import source_grid
 
-# The properties that count pixels along x, and along y. They follow a plain resize.
+# The properties that count pixels along x, and along y. A plain resize scales them.
 _PIXEL_PROPERTIES = (
     rb"GPano:(?:CroppedAreaImageWidth|FullPanoWidth|CroppedAreaLeft)Pixels"
     rb"|drone-dji:Calibrated(?:OpticalCenterX|FocalLength)",
     rb"GPano:(?:CroppedAreaImageHeight|FullPanoHeight|CroppedAreaTop)Pixels"
     rb"|drone-dji:CalibratedOpticalCenterY",
 )
-# Those in fractions of the picture, which a plain resize leaves true.
+# The properties that are in fractions of the picture, which a plain resize leaves true.
 _FRACTION_PROPERTIES = rb"mwg-rs:Regions|MP:RegionInfo|Iptc4xmpExt:ImageRegion"
+# The properties that any change of the grid makes untrue.
 _GRID_BOUND_PROPERTIES = rb"exif:Subject(?:Area|Location)|drone-dji:DewarpData"
+# A template that matches a numeric attribute or element, given a pattern for its name. Its groups
+# are the text before the number, the number, and any denominator.
 _NUMERIC_PROPERTY = rb"""((?:%s)(?:\s*=\s*["']|>))([-+]?[0-9]+(?:\.[0-9]*)?)(?:/([1-9][0-9]*))?"""
-# Those that declare data outside the packet, which no writer carries: the video of a motion photo,
-# a gain map, a depth map, a second view, a sound, and the extended XMP that holds some of these.
+# The properties that declare data outside the packet, which no writer carries: a motion photo's
+# video, a gain map, a depth map, a second view, a sound, and the extended XMP that holds some.
 _ATTACHMENT_PROPERTIES = (
     rb"G?Container:Directory|G?Camera:(?:MotionPhoto|MicroVideo)\w*|Device:\w+"
     rb"|(?:hdrgm|HDRGainMap|apdi|GDepth|GImage|GAudio):\w+|xmpNote:HasExtendedXMP"
@@ -31,7 +34,10 @@ _VIDEO_PATTERN = (
 
 
 def build_packet(image: Raster) -> bytes:
-    """The image's XMP, whose copies of the orientation and size would else undo ours."""
+    """Build the XMP packet to write, updated to the image's grid. It is empty if there is no XMP.
+
+    XMP has its own copies of the orientation and the size, which would otherwise contradict ours.
+    """
     return _update_xmp(image)[0] if image.metadata.xmp else b""
 
 
@@ -41,11 +47,12 @@ def dropped_fields(image: Raster) -> list[str]:
 
 
 def declares_video(packet: bytes) -> bool:
-    """Whether the packet is that of a motion photo, which has a video after its picture."""
+    """Return whether the packet is that of a motion photo, which has a video after its picture."""
     return bool(re.search(_VIDEO_PATTERN, packet))
 
 
 def _update_xmp(image: Raster) -> tuple[bytes, list[str]]:
+    """Update the image's XMP to its grid. Return it, and the names of the dropped properties."""
     packet, source = (
         remove_properties(image.metadata["xmp"], _ATTACHMENT_PROPERTIES)[0],
         source_grid(image),
@@ -58,6 +65,7 @@ def _update_xmp(image: Raster) -> tuple[bytes, list[str]]:
     }
     for names, value in values.items():
         packet = re.sub(_NUMERIC_PROPERTY % names, rb"\g<1>%d" % value, packet)
+    # Compare the actual 2×3 map from new to stored indices with that of a plain resize.
     steps = np.divide(source.size, size)
     plain_resize = np.column_stack([np.diag(steps), (steps - 1) / 2])
     actual_map = (
@@ -87,12 +95,13 @@ def _update_xmp(image: Raster) -> tuple[bytes, list[str]]:
 
 
 def _read_number(packet: bytes, name: bytes) -> float:
+    """Return the value of a numeric property, or 0 if it is absent."""
     match = re.search(_NUMERIC_PROPERTY % name, packet)
     return float(match[2]) / float(match[3] or 1) if match else 0
 
 
 def _scale_properties(packet: bytes, names: bytes, factor: float) -> bytes:
-    """Each number keeps its kind: a ratio, a decimal or a whole number."""
+    """Multiply these properties by a factor. Each stays a ratio, a decimal or a whole number."""
 
     def scale_match(match: re.Match[bytes]) -> bytes:
         value = float(match[2]) / float(match[3] or 1) * factor
@@ -104,7 +113,7 @@ def _scale_properties(packet: bytes, names: bytes, factor: float) -> bytes:
 
 
 def remove_properties(packet: bytes, names: bytes) -> tuple[bytes, list[bytes]]:
-    """The packet without these properties, and those that it had: attributes or elements."""
+    """Remove the attributes and elements that match. Return the packet, and the names removed."""
     attribute = rb"""\s(%s)\s*=\s*(?:"[^"]*"|'[^']*')""" % names
     element = rb"<(%s)(?=[\s/>])(?:[^>]*/>|.*?</\2\s*>)" % names
     pattern = re.compile(attribute + b"|" + element, re.S)

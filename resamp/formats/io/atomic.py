@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic writes: a file is written under a hidden name, and renamed when it is complete."""
 
 import os
 import stat
@@ -10,16 +10,16 @@ from typing import BinaryIO
 from resamp.core.errors import ResampError
 from resamp.formats.io.folders import follow_link
 
-# A small picture is written in one call.
+# The write buffer. It is large enough for a small picture to be written in one system call.
 _BUFFER_BYTES = 1 << 16
 # A hidden file's name starts with at most this many characters of its target's name.
 MAX_NAME_PREFIX = 48
 
 
 def check_name(path: str, out: str) -> os.stat_result | None:
-    """Refuse a path, needed for this output, that the file system does not take.
+    """Raise if the file system rejects a path that the output ``out`` needs, such as one too long.
 
-    Gives the status of what is there already, if anything is.
+    Return the status of what is at the path already, or None if nothing is.
     """
     try:
         return os.stat(path)
@@ -50,13 +50,14 @@ def check_target(path: str, overwrite: bool) -> None:
 
 
 def staging_path(target: str) -> str:
+    """Return a new hidden name beside the target, under which to write it."""
     folder, name = os.path.split(target)
     return os.path.join(folder, f".{name[:MAX_NAME_PREFIX]}.{os.urandom(4).hex()}.part")
 
 
 @contextmanager
 def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterator[BinaryIO]:
-    """A hidden file beside ``path`` that takes its place if the block ends well."""
+    """Open a hidden file beside ``path``, and rename it to ``path`` unless the block raises."""
     staged = staging_path(target := follow_link(os.fspath(path)))
     try:
         with translate_write_errors(os.fspath(path), overwrite):
@@ -72,7 +73,7 @@ def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterato
 
 
 def create_staging_file(staged: str, target: str | None) -> BinaryIO:
-    """Open a new file, with the permissions of the one that it may replace."""
+    """Create and open the file ``staged``, with the permissions of ``target`` if that exists."""
     file = open(staged, "x+b", _BUFFER_BYTES)  # noqa: SIM115
     if target is not None:
         with suppress(OSError):  # Usually there is no old file; some disks have no modes.
@@ -82,7 +83,7 @@ def create_staging_file(staged: str, target: str | None) -> BinaryIO:
 
 @contextmanager
 def translate_write_errors(path: str, overwrite: bool) -> Iterator[None]:
-    """Turn the system's errors, while this output is written, into one line."""
+    """Turn an OSError that the block raises while it writes ``path`` into a one-line error."""
     try:
         yield
     except OSError as error:
@@ -92,7 +93,11 @@ def translate_write_errors(path: str, overwrite: bool) -> Iterator[None]:
 
 
 def lock(descriptor: int, waits: bool = True) -> bool:
-    """Lock an open file until it is closed. False if another process has it, and we do not wait."""
+    """Lock an open file exclusively, until it is closed.
+
+    Return False only if another process holds the lock and ``waits`` is off. Where there are no
+    locks, as on Windows, do nothing and return True.
+    """
     if sys.platform == "win32":
         return True
     import fcntl
@@ -107,10 +112,14 @@ def lock(descriptor: int, waits: bool = True) -> bool:
 
 
 def place_without_overwrite(staged: str, target: str) -> None:
-    """Unlike a rename, making a link fails where the name is taken."""
+    """Give the staged file the target's name, or raise FileExistsError if that name is taken.
+
+    It makes a hard link, since a rename would silently replace the other file. The caller removes
+    the staged name.
+    """
     try:
         os.link(staged, target)
-    except OSError:  # FAT and many shares have no links. Claiming the name fails alike.
+    except OSError:  # FAT and many shares have no links. An exclusive create fails likewise.
         open(target, "xb").close()
         try:
             os.replace(staged, target)
@@ -120,6 +129,7 @@ def place_without_overwrite(staged: str, target: str) -> None:
 
 
 def appeared(path: str) -> ResampError:
+    """Build the error for an output that someone else created while we were writing it."""
     return ResampError(
         f"{path} appeared during the work, and is left as it is: "
         "choose another name, or add `overwrite=True` to replace it"

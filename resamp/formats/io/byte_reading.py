@@ -1,4 +1,4 @@
-"""Reading the bytes of a file that may be compressed."""
+"""Reads the bytes of a file that may be compressed."""
 
 import io
 import math
@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+# How many bytes are read, decompressed or compressed at a time.
 PIECE = 1 << 20
-# The most that deflate can expand a byte.
+# The most bytes that one byte of deflate data can expand to.
 DEFLATE_RATIO = 1032
 # How many of a file's first bytes its format is recognised by.
 _HEAD_BYTES = 512
@@ -16,7 +17,10 @@ _GZIP_SIGNATURE = b"\x1f\x8b"
 
 @contextmanager
 def open_stream(path: str, encoding: str, start: int = 0) -> Iterator[Any]:
-    """The decoded bytes of a file from ``start`` on: raw, gzip, bzip2, zlib or bare deflate."""
+    """Open a stream of a file's decompressed bytes, from the file offset ``start`` on.
+
+    The encoding is "raw", "gzip", "bzip2", "zlib", or anything else for bare deflate.
+    """
     with open(path, "rb") as file:
         file.seek(start)
         with wrap_in_decoder(file, encoding) as stream:
@@ -24,7 +28,7 @@ def open_stream(path: str, encoding: str, start: int = 0) -> Iterator[Any]:
 
 
 def wrap_in_decoder(file: Any, encoding: str) -> Any:
-    """A binary stream that decodes the file from its present position."""
+    """Wrap an open file in a binary stream that decompresses it from its current position."""
     if encoding == "gzip":
         from isal import igzip
 
@@ -37,6 +41,8 @@ def wrap_in_decoder(file: Any, encoding: str) -> Any:
 
 
 class _InflateStream(io.RawIOBase):
+    """A readable stream that decompresses zlib or bare deflate data with ISA-L."""
+
     def __init__(self, file: Any, encoding: str) -> None:
         from isal import igzip_lib
 
@@ -59,18 +65,22 @@ class _InflateStream(io.RawIOBase):
 
 
 def encoding_of(path: str) -> str:
-    """For the formats whose whole file may be gzipped."""
+    """Return "gzip" or "raw" by the file's signature, for formats that may be gzipped whole."""
     with open(path, "rb") as file:
         return "gzip" if file.read(2) == _GZIP_SIGNATURE else "raw"
 
 
 def decoded_head(path: str) -> bytes:
+    """Read the first 512 bytes of a file, after decompressing it if it is gzipped."""
     with open_stream(path, encoding_of(path)) as stream:
         return bytes(stream.read(_HEAD_BYTES))
 
 
 def discard(stream: Any, count: float = math.inf) -> int:
-    """Read on for ``count`` bytes or to the end, where the checksum is checked."""
+    """Read and drop ``count`` bytes, or all that remain, and return how many there were.
+
+    Reaching the end of a compressed stream verifies its checksum.
+    """
     done = 0
     while done < count and (piece := stream.read(int(min(PIECE, count - done)))):
         done += len(piece)
@@ -78,5 +88,6 @@ def discard(stream: Any, count: float = math.inf) -> int:
 
 
 def decoded_size(path: str, encoding: str, start: int) -> int:
+    """Decompress the stream at the file offset ``start``, just to count its bytes."""
     with open_stream(path, encoding, start) as stream:
         return discard(stream)

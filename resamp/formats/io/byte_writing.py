@@ -1,4 +1,4 @@
-"""Writing an array as one run of bytes, plain, gzip or zlib, within the memory budget."""
+"""Writes an array as one stream of bytes, raw, gzip or zlib, within the memory budget."""
 
 import itertools
 import struct
@@ -15,9 +15,11 @@ from resamp.pipeline import disk
 from resamp.pipeline.stream import blocks
 from resamp.runtime.threads import ordered_map
 
-# What a writer's queue of pieces may hold, compressed copies included.
+# The memory that a writer's queue of pieces may hold, compressed copies included.
 QUEUE_BYTES = 24 << 20
+# The compression level of ISA-L, whose levels run from 0 to 3.
 _ISAL_LEVEL = 2
+# The size of the sample on which ISA-L and zlib are compared.
 _SAMPLE_BYTES = 1 << 13
 # ISA-L is used if its output for the sample is at most this many times the size of zlib's.
 _MAX_ISAL_SIZE_RATIO = 1.12
@@ -33,13 +35,18 @@ _FINAL_BLOCK = b"\x03\0"
 
 
 def byte_runs(data: Array | LazyArray, reserve: int = 0) -> Iterator[memoryview]:
-    """The array's bytes in C order; each run is valid only until the next is asked for."""
+    """Yield the array's bytes in C order, a block at a time.
+
+    Each run of bytes is valid only until the next is asked for. ``reserve`` is how many bytes of
+    the memory budget to leave to the caller.
+    """
     for _, block in blocks(data, reserve=reserve):
         yield block.reshape(-1).view(np.uint8).data
         del block
 
 
 def write_raw(file: BinaryIO, runs: Iterable[bytes | memoryview]) -> None:
+    """Write runs of bytes to the file, uncompressed."""
     for run in runs:
         for start in range(0, len(run), _MAX_WRITE_BYTES):
             file.write(run[start : start + _MAX_WRITE_BYTES])
@@ -47,7 +54,10 @@ def write_raw(file: BinaryIO, runs: Iterable[bytes | memoryview]) -> None:
 
 
 def even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
-    """Copies of the bytes, cut in the same places however the runs were."""
+    """Yield copies of the bytes in pieces of ``PIECE_BYTES``, and then the remainder.
+
+    The cuts do not depend on the lengths of the runs.
+    """
     rest = b""
     for run in runs:
         start = 0
@@ -61,7 +71,7 @@ def even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
 
 
 def _deflate(piece: bytes, level: int | None) -> bytes:
-    """Deflate blocks that end on a whole byte, so that pieces can simply be joined."""
+    """Compress a piece to deflate blocks that end on a byte boundary, so pieces can be joined."""
     from isal import isal_zlib
 
     compressor: Any
@@ -73,9 +83,10 @@ def _deflate(piece: bytes, level: int | None) -> bytes:
 
 
 def _suits_isal(piece: bytes) -> bool:
-    """Whether isal packs the piece's busiest part nearly as well as zlib, which is 8× slower.
+    """Return whether ISA-L compresses the piece nearly as well as zlib, which is 8× slower.
 
-    It does with anything measured; labels and smooth synthetic data it leaves twice as large.
+    They are compared on the sample in which values change most often. ISA-L passes with measured
+    data; it leaves labels and smooth synthetic data twice as large.
     """
     from isal import isal_zlib
 
@@ -99,7 +110,10 @@ def write_deflated(
     level: int | None,
     threads: int | None,
 ) -> None:
-    """One gzip member or zlib stream, as every reader takes, from pieces packed side by side."""
+    """Compress the bytes in pieces on several threads, and write them as one gzip or zlib stream.
+
+    The result is a single gzip member, which every reader accepts.
+    """
     from isal import isal_zlib
 
     is_gzip = encoding == "gzip"
@@ -128,7 +142,7 @@ def write_volume(
     footer: bytes = b"",
     byte_order: Any = "=",
 ) -> None:
-    """The header, the data and the footer as one stream: raw, gzip or zlib."""
+    """Write the header, the array and the footer as one stream: raw, gzip or zlib."""
     runs: Iterable[bytes | memoryview] = byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
     if not (stored_dtype := data.dtype.newbyteorder(byte_order)).isnative:
         pieces = (np.frombuffer(piece, data.dtype) for piece in even_pieces(runs))

@@ -1,16 +1,17 @@
-"""Reads ``chunks``: the shape of a Zarr chunk, or of a TIFF tile."""
+"""Turns the option `chunks` into the shape of a Zarr chunk or of a TIFF tile."""
 
 from collections.abc import Sequence
 
 from resamp.core.errors import ResampError
 from resamp.options.sides import Sides
 
+# The default lengths of a chunk, by axis letter. Any other axis gets 1.
 VOLUME_CHUNK = {"Z": 32, "Y": 128, "X": 128}
 PICTURE_CHUNK = {"Y": 512, "X": 512}
 
 
 def chunk_shape(chunks: Sides[int] | None, axes: str, shape: Sequence[int]) -> tuple[int, ...]:
-    """The axes that ``chunks`` leaves out keep their default."""
+    """Return a chunk's length along each axis. Those that ``chunks`` leaves out get the default."""
     is_volume = "Z" in axes and shape[axes.index("Z")] > 1
     lengths = dict(VOLUME_CHUNK if is_volume else PICTURE_CHUNK)
     if chunks is not None:
@@ -19,11 +20,12 @@ def chunk_shape(chunks: Sides[int] | None, axes: str, shape: Sequence[int]) -> t
 
 
 def _given_lengths(chunks: Sides[int], axes: str) -> dict[str, int]:
+    """Return the lengths that the user gave, by axis letter."""
     if chunks.every:
         return dict.fromkeys("XYZ", chunks.every)
     if len(chunks.listed) == len(axes):
         return dict(zip(axes, chunks.listed, strict=True))
-    # The store calls a pixel's samples its channels.
+    # In a Zarr store a pixel's samples (S) are the channel axis, so the user calls them C.
     renamed = {"C": "S"} if "S" in axes else {}
     named = {renamed.get(letter, letter): length for letter, length in chunks.named}
     if named and named.keys() <= set(axes):

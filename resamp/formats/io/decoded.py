@@ -1,4 +1,4 @@
-"""Arrays that are decoded whole."""
+"""Lazy arrays for codecs that can only decode a whole image at once."""
 
 import math
 import os
@@ -15,12 +15,13 @@ from resamp.formats.io.memory_files import MemoryFile, file_size
 from resamp.formats.io.refusals import Damaged, reading
 from resamp.pipeline.budget import require_memory
 
-# Pillow holds a pixel in four bytes, and an expanded palette picture twice.
+# Pillow's peak memory in decoding, as a multiple of the result's size. It holds a pixel in four
+# bytes, and an expanded palette picture twice.
 PILLOW_COPIES = 3.0
 
 
 class Decoded(LazyArray):
-    """Pixels that one call decodes in full, when they are first needed."""
+    """A lazy array that is decoded in full by one call when it is first read, and then cached."""
 
     is_decoded_whole = True
 
@@ -32,7 +33,11 @@ class Decoded(LazyArray):
         dtype: DTypeLike,
         copies: float = PILLOW_COPIES,
     ) -> None:
-        """``copies`` is how many times their size the call holds, the result included."""
+        """Prepare to call ``decode(file)``.
+
+        ``copies`` is that call's peak memory as a multiple of the array's size, the result
+        included.
+        """
         self.path = "" if isinstance(file, MemoryFile) else os.path.abspath(file)
         self.file, self.decode, self.copies = self.path or file, decode, copies
         self.shape, self.dtype = shape, np.dtype(dtype)

@@ -1,9 +1,9 @@
-"""Several files that replace their old versions together, such as a header and its data.
+"""Replaces several files together, such as a header and its data.
 
-No system call renames two files at once. So the first file of a set, by which it is opened, steps
-aside before the others change, and comes back last: in between no program can open the set. A
-hidden journal lists the renames. If the process is killed among them, the next one that reads or
-writes the set undoes them.
+No system call renames two files at once. So the first file of a set, by which it is opened, is
+moved aside before the others change, and is put in place last: in between, no program can open the
+set. A hidden journal lists the renames. If the process is killed among them, the next one that
+reads or writes the set undoes them.
 """
 
 import json
@@ -24,9 +24,12 @@ from resamp.formats.io.atomic import (
 
 
 class _SetMember(NamedTuple):
+    """One file of a set. Its fields are an entry of the journal."""
+
     path: str
-    # Makes the names of its hidden files unique.
+    # Random text that makes the names of its hidden files unique.
     token: str
+    # Whether it replaces an existing file.
     replaces: bool
 
     @property
@@ -34,10 +37,12 @@ class _SetMember(NamedTuple):
         return os.path.realpath(self.path)  # A link is written through, not replaced.
 
     def hidden_path(self, suffix: str) -> str:
+        """Return the path of its new content (suffix "part") or of its old content ("old")."""
         folder, name = os.path.split(self.target)
         return os.path.join(folder, f".{name[:MAX_NAME_PREFIX]}.{self.token}.{suffix}")
 
     def is_placed(self) -> bool:
+        """Return whether the target exists and is the new file."""
         staged = self.hidden_path("part")
         if not os.path.exists(self.target):
             return False
@@ -46,7 +51,10 @@ class _SetMember(NamedTuple):
 
 @contextmanager
 def atomic_files(paths: Sequence[str], overwrite: bool) -> Iterator[list[BinaryIO]]:
-    """Hidden files that take these names, all in one folder, if the block ends well."""
+    """Open a hidden file for each path, and rename them all into place unless the block raises.
+
+    The paths must be in one folder. The first is the file by which the set is opened.
+    """
     if len(paths) == 1:
         with atomic_file(paths[0], overwrite) as file:
             yield [file]
@@ -67,6 +75,7 @@ def atomic_files(paths: Sequence[str], overwrite: bool) -> Iterator[list[BinaryI
 
 
 def _journal_path(path: str) -> str:
+    """Return the path of the journal for the set whose first file this is."""
     folder, name = os.path.split(path)
     return os.path.join(
         folder, f".{name[:MAX_NAME_PREFIX]}.{zlib.crc32(os.fsencode(name)):08x}.journal"
@@ -74,6 +83,7 @@ def _journal_path(path: str) -> str:
 
 
 def _swap_in(members: list[_SetMember]) -> None:
+    """Write the journal, move the old files aside, and put the new ones in place in reverse."""
     recover(members[0].path)
     name = _journal_path(members[0].path)
     with open(name, "x") as journal:
@@ -98,7 +108,7 @@ def _remove_journal(journal: TextIO) -> None:
 
 
 def _commit_or_roll_back(members: list[_SetMember]) -> None:
-    """Keep the new files if the first is in place, and else bring the old ones back."""
+    """Delete the old files if the first new one is in place, and otherwise restore them."""
     is_complete = members[0].is_placed()
     for member in reversed(members):
         old = member.hidden_path("old")
@@ -113,15 +123,15 @@ def _commit_or_roll_back(members: list[_SetMember]) -> None:
 
 
 def recover(path: str) -> bool:
-    """Settle the set that this file opens, if a process was killed while replacing it.
+    """Finish or undo the replacement of a set of files, if a process was killed in the middle.
 
-    False if there was nothing to settle.
+    ``path`` is the set's first file. Return False if there was nothing to recover.
     """
     if "\0" in path or not os.access(name := _journal_path(path), os.F_OK):
         return False
     with suppress(OSError), open(name) as journal:
         lock(journal.fileno())  # A process that is still at work holds the lock.
-        with suppress(ValueError, TypeError, LookupError):  # cut short, before any rename
+        with suppress(ValueError, TypeError, LookupError):  # A cut journal means no renames yet.
             folder = os.path.dirname(path)
             members = [
                 _SetMember(

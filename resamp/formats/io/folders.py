@@ -1,4 +1,4 @@
-"""What inputs and outputs that are folders have in common."""
+"""Paths, URLs and folders: resolves them, and checks that inputs and outputs do not collide."""
 
 import os
 import re
@@ -6,20 +6,24 @@ from collections.abc import Iterable
 
 from resamp.core.errors import ResampError
 
-# An output folder has this after its name until it is whole.
+# An output folder has this suffix until it is complete.
 UNFINISHED = ".partial"
-# In such a folder, this file records how far the work has come.
+# The file in an unfinished folder that records how far the work has come.
 JOURNAL = "resamp-journal.txt"
+# A folder with one of these files is a Zarr array or group.
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def is_url(path: str) -> bool:
-    """It starts with a scheme (RFC 3986), or with fsspec's chain of them. C: is a drive."""
+    """Return whether the path starts with a URL scheme (RFC 3986), or fsspec's chain of them.
+
+    A single letter, as in C:, is a drive.
+    """
     return ":" in path and bool(re.match(r"(?ai)(\w+::)*[a-z][\w+.-]+://|file:/", path))
 
 
 def without_file_scheme(path: str) -> str:
-    """The path that a file URL stands for (RFC 8089). Any other name stays as it is."""
+    """Convert a file URL (RFC 8089) to a path. Return any other name as it is."""
     if ":" not in path or not (scheme := re.match(r"(?i)file:(//localhost(?=/)|//|(?=/))", path)):
         return path
     from urllib.parse import unquote_to_bytes
@@ -29,20 +33,20 @@ def without_file_scheme(path: str) -> str:
 
 
 def local_path(path: str) -> str | None:
-    """The real path behind a name or a file URL; None for any other URL."""
+    """Return the real path of a name or a file URL, or None for any other URL."""
     path = without_file_scheme(path)
     return None if is_url(path) else os.path.realpath(path)
 
 
 def follow_link(path: str) -> str:
-    """An absolute path to the entry that a write changes: a link is written through."""
+    """Return the absolute path that a write changes: for a symbolic link, that of its target."""
     if os.path.islink(path) or not os.path.basename(path).strip("."):
         return os.path.realpath(path)
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def refuse_unfinished(folder: str) -> None:
-    """An output that is still being built, or an array in it, is no input."""
+    """Raise if the folder is an output that is still being built, or lies inside one."""
     ancestor = os.path.realpath(folder)
     while not (ancestor.endswith(UNFINISHED) and os.path.exists(os.path.join(ancestor, JOURNAL))):
         parent = os.path.dirname(ancestor)
@@ -57,7 +61,10 @@ class OutsideFolder(ResampError):
 
 
 def check_named_file(header: str, path: str, trust_paths: bool) -> None:
-    """Refuse a file outside the header's folder: a stranger's header could name any of ours."""
+    """Raise if a header names a file outside its own folder, unless ``trust_paths`` is set.
+
+    A header from a stranger could otherwise make us read any of the user's files.
+    """
     folders = (os.path.dirname(resolve(header)) for resolve in (os.path.abspath, os.path.realpath))
     real = os.path.realpath(path)
     if not trust_paths and not any(
@@ -70,7 +77,10 @@ def check_named_file(header: str, path: str, trust_paths: bool) -> None:
 
 
 def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
-    """Neither may lie in the other. A single file may replace itself: it is written beside."""
+    """Raise if the output is a URL, or if it and an input lie one inside the other.
+
+    A single file may replace itself, since the output is first written beside it.
+    """
     if is_url(out):
         raise ResampError(f"{out} is a URL: outputs go to a local or mounted file system")
     if not (os.path.isdir(out) or os.path.lexists(follow_link(out) + UNFINISHED)):
@@ -89,7 +99,10 @@ def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
 
 
 def refuse_replacing(out: str, inputs: Iterable[str]) -> None:
-    """For inputs of which the output is no new version, such as a model or a reference."""
+    """Raise if the output is one of these inputs.
+
+    This is for inputs of which the output is not a new version, such as a model or a reference.
+    """
     if os.path.isfile(out):
         for name in inputs:
             source = local_path(name)
@@ -98,7 +111,10 @@ def refuse_replacing(out: str, inputs: Iterable[str]) -> None:
 
 
 def _contains(outer: str, inner: str) -> bool:
-    """By identity, not by name: letter case and mounts give one folder several names."""
+    """Return whether ``inner`` is ``outer`` or lies inside it.
+
+    Files are compared by identity, since letter case and mounts give one folder several names.
+    """
     if not os.path.exists(outer):
         return False
     while not (os.path.exists(inner) and os.path.samefile(outer, inner)):

@@ -1,4 +1,4 @@
-"""Files that are held in memory, and the calls by which a reader takes either kind of file."""
+"""Files that are held in memory, and functions that accept either such a file or a path."""
 
 import io
 import os
@@ -6,7 +6,10 @@ from typing import BinaryIO
 
 
 class MemoryFile(str):
-    """A file's content. As text it is a name for messages, so it goes wherever a path does."""
+    """A file's content, in a ``str`` subclass so that it can be passed wherever a path can.
+
+    The text is only a name for messages.
+    """
 
     content: bytes
 

@@ -1,4 +1,4 @@
-"""How a damaged input, and an image that a format cannot hold, are refused."""
+"""The errors for a damaged input, and for an image that a format cannot hold."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from typing import Any
 
 from resamp.core.errors import ResampError, ResampWarning, brief
 
-# Sound files that users bring: a pattern for the first bytes, and else the usual suffixes.
+# Formats that users bring but we do not read as images. Each has a pattern for its first bytes, and
+# the suffixes that identify it if no pattern matches.
 _FOREIGN_FORMATS = {
     "a HEIF sequence, or HEIF with a rare codec": (rb"....ftyp(hev|m[is]f1)", ""),
     "a video": (rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", ""),
@@ -21,14 +22,14 @@ _FOREIGN_FORMATS = {
     "a zip archive": (rb"PK\x03\x04", ""),
     "ONNX data": (rb"(?!)", ".pb .onnx"),
 }
-# How tifffile, Pillow and the codecs say that they lack a feature.
+# Matches the messages with which tifffile, Pillow and the codecs say that they lack a feature.
 _UNSUPPORTED_MESSAGE = re.compile("not supported|unsupported|not implemented|exceeds.* limit", re.I)
 # How many of a file's first bytes a foreign format is recognised by.
 _HEAD_BYTES = 512
 
 
 class Damaged(ResampError):
-    """A file that does not hold what it says."""
+    """A file is corrupt or truncated: it does not hold what its header says."""
 
     def __init__(self, path: str, cause: object) -> None:
         self.path, self.cause = path, brief(cause)
@@ -40,7 +41,7 @@ class Damaged(ResampError):
 
 @contextmanager
 def reading(path: str) -> Iterator[None]:
-    """Turn whatever a parser or codec raises over a file into one line."""
+    """Turn whatever a parser or codec raises in the block into a one-line error about ``path``."""
     try:
         yield
     except (ResampError, ResampWarning, MemoryError):
@@ -59,6 +60,7 @@ def reading(path: str) -> Iterator[None]:
 
 
 def foreign_format(path: str) -> str | None:
+    """Return the name of the file's format if it is a known one that we do not read, else None."""
     with reading(path), open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
     names = [
@@ -75,10 +77,12 @@ def foreign_format(path: str) -> str | None:
 
 
 def require_bytes(path: str, declared: int, held: int) -> None:
+    """Raise ``DamagedFile`` if a header declares more bytes than the file can supply."""
     if declared > held:
         cause = f"its header declares {declared:,} bytes of data; it holds at most {max(held, 0):,}"
         raise Damaged(path, cause)
 
 
 def cannot_hold(format_name: str, what: str, advice: str) -> ResampError:
+    """Build the error for an image that a format cannot store, with advice on what to do."""
     return ResampError(f"{format_name} cannot hold {what}; {advice}")

@@ -1,4 +1,4 @@
-"""Arrays that are stored as one run of bytes, plain or compressed, as in NIfTI and NRRD."""
+"""Lazy arrays that are stored as one run of bytes, raw or compressed, as in NIfTI and NRRD."""
 
 import io
 import math
@@ -39,7 +39,11 @@ def stored_array(
     start: int = 0,
     skip: int = 0,
 ) -> LazyArray:
-    """The array ``skip`` bytes into the stream at ``start``, once it is seen to be all there."""
+    """Check that a file holds all of a C-order array, and return it as a lazy array.
+
+    ``start`` is the file offset at which the stream begins, and ``skip`` is how many decompressed
+    bytes come before the array.
+    """
     needed = skip + math.prod(shape) * dtype.itemsize
     available = file_size(path) - start
     if encoding == "raw":
@@ -68,13 +72,14 @@ def _read_from_memory(
 
 
 def _read_gzip_length(path: str) -> int:
+    """Read the last four bytes of a gzip file: its decompressed length, modulo 2³²."""
     with open(path, "rb") as file:
         file.seek(-4, os.SEEK_END)
         return int.from_bytes(file.read(), "little")
 
 
 class _ResumableFile(io.RawIOBase):
-    """A place in a file. The file is open only inside ``reopen``."""
+    """A file that remembers its offset while it is closed. It is open only inside ``reopen``."""
 
     def __init__(self, path: str, offset: int) -> None:
         self._path, self._offset = path, offset
@@ -96,7 +101,7 @@ class _ResumableFile(io.RawIOBase):
 
 
 class _Decoder:
-    """A compressed stream that has been decoded up to ``position``."""
+    """A compressed stream, of which ``position`` decompressed bytes have been read."""
 
     def __init__(self, path: str, encoding: str, start: int) -> None:
         self.file = _ResumableFile(path, start)
@@ -104,7 +109,7 @@ class _Decoder:
         self.position = 0
 
     def read_into(self, run: Array, offset: int) -> bool:
-        """Fill the array from this offset on; False if the stream ends first."""
+        """Fill ``run`` from this offset in the stream. Return False if the stream ends first."""
         self.position += discard(self.stream, offset - self.position)
         self.position += self.stream.readinto(run.reshape(-1).view(np.uint8).data)
         return self.position == offset + run.nbytes
@@ -112,17 +117,19 @@ class _Decoder:
 
 @dataclass(eq=False)
 class CompressedArray(LazyArray):
-    """An array in a compressed stream. Reading its last element checks the checksum.
+    """A lazy array in a compressed stream. Reading its last element verifies the checksum.
 
-    Between reads it keeps its decoder, so that plane after plane decodes the file once. A read
-    takes the decoder for itself, and opens the file anew: no thread or forked child shares a
+    Between reads it keeps its decoder, so that reading plane after plane decodes the file once. A
+    read takes the decoder for itself, and opens the file anew: no thread or forked child shares a
     lock or a file offset with another.
     """
 
     path: str = field()
     shape: tuple[int, ...]
+    # The dtype in the file's byte order.
     stored: np.dtype[Any]
     encoding: str
+    # The stream's offset in the file, and the array's offset in the decompressed stream.
     start: int
     skip: int
     sequential = True
@@ -152,7 +159,9 @@ class CompressedArray(LazyArray):
         return out if self.stored.isnative else out.byteswap(inplace=True)
 
     def _read_rows(self, decoder: _Decoder, rows: Region, out: Array, region: Region) -> None:
+        """Decompress ``rows`` piece by piece, and put what lies in ``region`` into ``out``."""
         max_piece = slab_shape(self.shape, PIECE // self.dtype.itemsize)
+        # A piece must be contiguous in the stream, so it has length 1 on the axes before this one.
         last_partial_axis = max(
             (a for a, n in enumerate(extent(rows)) if n != self.shape[a]), default=0
         )
@@ -167,6 +176,7 @@ class CompressedArray(LazyArray):
                 out[within(piece[:-1], region[:-1])] = run[..., region[-1]]
 
     def _offset(self, region: Region) -> int:
+        """Return the offset of the region's first element in the decompressed stream."""
         return self.skip + first_element(region, self.shape) * self.dtype.itemsize
 
 
@@ -174,6 +184,7 @@ _paused: weakref.WeakKeyDictionary[CompressedArray, _Decoder] = weakref.WeakKeyD
 
 
 def _pause_decoder(array: CompressedArray, decoder: _Decoder) -> None:
+    """Keep the decoder for the array's next read, and drop the oldest if there are too many."""
     _paused[array] = decoder
     for reference in _paused.keyrefs()[:-_MAX_PAUSED_DECODERS]:
         if (oldest := reference()) is not None:

@@ -1,4 +1,4 @@
-"""An APNG's frames, each as it is shown: section 11.3.6 of the PNG specification, 3rd edition."""
+"""Composes an APNG's frames as they are shown (PNG specification, 3rd edition, section 11.3.6)."""
 
 import struct
 from collections.abc import Iterable
@@ -8,13 +8,14 @@ import numpy as np
 
 from resamp.core.arrays import Array
 
+# Disposal methods: after a frame is shown, its rectangle is cleared, or restored to what it was.
 _DISPOSE_TO_BACKGROUND, _DISPOSE_TO_PREVIOUS = 1, 2
 # The denominator of a frame's duration, where the file gives 0.
 _DEFAULT_TICKS_PER_SECOND = 100
 
 
 class FrameControl(NamedTuple):
-    """An fcTL chunk."""
+    """An fcTL chunk: one frame's rectangle, duration, disposal and blending."""
 
     width: int
     height: int
@@ -35,7 +36,7 @@ class FrameControl(NamedTuple):
 
 
 def shows_only_stored_pixels(frames: list[FrameControl], has_alpha: bool) -> bool:
-    """Whether every pixel shown is one that is stored, so that a palette's codes can tell it."""
+    """Return whether no pixel is cleared or blended, so that palette indices can describe all."""
     clears = frames[0].disposal == _DISPOSE_TO_PREVIOUS or any(
         f.disposal == _DISPOSE_TO_BACKGROUND for f in frames[:-1]
     )
@@ -43,7 +44,10 @@ def shows_only_stored_pixels(frames: list[FrameControl], has_alpha: bool) -> boo
 
 
 def compose_frames(frames: list[FrameControl], pixels: Iterable[Array], out: Array) -> Array:
-    """``out`` is (frames, y, x, samples); with an even number of samples the last is alpha."""
+    """Draw each frame's pixels on the canvas, and store the canvas as it is shown in ``out``.
+
+    ``out`` is (frames, y, x, samples). With an even number of samples, the last is alpha.
+    """
     canvas = np.zeros_like(out[0])
     for number, (frame, values) in enumerate(zip(frames, pixels, strict=True)):
         rectangle = np.s_[
@@ -60,6 +64,7 @@ def compose_frames(frames: list[FrameControl], pixels: Iterable[Array], out: Arr
 
 
 def _blend_over(front: Array, back: Array) -> Array:
+    """Composite ``front`` over ``back``. Both have straight alpha as their last sample."""
     opaque = np.iinfo(front.dtype).max
     result = np.where(front[..., -1:] == 0, back, front)
     is_translucent = (front[..., -1] > 0) & (front[..., -1] < opaque)

@@ -16,8 +16,11 @@ from resamp.pipeline import palettes
 _CAPABILITIES = picture.Capabilities(
     "BMP", max_side=2**31 - 1, dtypes=("bool", "uint8"), alpha=True
 )
+# The compression code that says that the header has a bit mask for each channel.
 _BIT_FIELDS = 3
-_MAX_RUN_LENGTH_RATIO = 1 << 12  # Far above a run's 128, for the jumps over blank rows.
+# The most pixels that a byte of run-length data is believed to give. A run gives 128 at most, but
+# a jump over blank rows gives more.
+_MAX_RUN_LENGTH_RATIO = 1 << 12
 # The factor by which Pillow divides a file's dots per metre.
 _PILLOW_INCHES_PER_METRE = 39.3701
 # The most bytes of pixels that leave room for the headers and a palette in a 32-bit file size.
@@ -85,7 +88,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def _save_with_alpha(file: BinaryIO, pixels: Array, dpi: list[float]) -> None:
-    """With a version 4 header, whose masks declare the alpha. Pillow's leaves it as padding."""
+    """Write BGRA with a version 4 header, whose masks declare alpha. Pillow's calls it padding."""
     height, width, samples = pixels.shape
     size, per_metre = 4 * width * height, [round(n * picture.INCHES_PER_METRE) for n in dpi]
     header = struct.pack(

@@ -23,12 +23,16 @@ if TYPE_CHECKING:
     from PIL.GifImagePlugin import GifImageFile
 
 _CAPABILITIES = picture.Capabilities("GIF", max_side=65535, alpha=True, frames=True)
+# The bytes that introduce each kind of block.
 _FRAME, _EXTENSION, _TRAILER = b",", b"!", b";"
+# The labels of extension blocks.
 _CONTROL, _COMMENT, _APPLICATION = b"\xf9", b"\xfe", b"\xff"
 _LOOP_APPLICATION = b"NETSCAPE2.0"
+# The most pixels that one byte of LZW data can expand to.
 _MAX_LZW_RATIO = 4096
+# Disposal methods: after a frame is shown, its rectangle stays, or becomes transparent.
 _DISPOSE_KEEP, _DISPOSE_CLEAR = 1, 2
-# In ms. Browsers show a frame with a shorter delay than two ticks for ten ticks.
+# Delays are counted in ticks. Browsers show a frame with a delay under two ticks for ten ticks.
 _TICK_MS, _MIN_TICKS = 10, 2
 # A canvas of up to this many pixels is believed, however few bytes its first frame has.
 _MAX_UNCHECKED_PIXELS = 1 << 24
@@ -37,6 +41,7 @@ _ALPHA_THRESHOLD = 128
 
 
 def _read_sub_blocks(file: BinaryIO) -> bytes:
+    """Read and join the length-prefixed sub-blocks that make up one block's data."""
     parts = []
     while (length := file.read(1)) != b"\0":
         if not length:
@@ -46,11 +51,15 @@ def _read_sub_blocks(file: BinaryIO) -> bytes:
 
 
 def _skip_palette(file: BinaryIO, flags: int) -> None:
+    """Seek past the colour table that a header's flags declare, if they declare one."""
     file.seek(3 << ((flags & 7) + 1) if flags & 0x80 else 0, 1)
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    """Walks the blocks itself: Pillow takes a file cut between two frames for a shorter one."""
+    """Open a GIF. A still picture gives palette indices, and an animation gives RGB or RGBA.
+
+    The blocks are parsed here, since Pillow takes a file cut between two frames for a shorter one.
+    """
     metadata: dict[str, Any] = {"durations": [], "loop": 1}
     control, transparent_index, previous = bytes(4), None, b""
     with open_file(path) as file:
@@ -91,7 +100,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
                     repeats = int.from_bytes(content[12:14], "little")
                     metadata["loop"] = repeats and repeats + 1  # GIF leaves out the first play.
     mode = "RGB" if transparent_index is None else "RGBA"
-    if len(metadata["durations"]) == 1:  # In an animation each frame has its own codes.
+    if len(metadata["durations"]) == 1:  # In an animation each frame has its own palette.
         mode, metadata["palette"] = "P", _read_palette(path, transparent_index)
     return picture.make_raster(
         path, partial(_decode, mode), (width, height), mode, metadata, options
@@ -105,6 +114,7 @@ def _open_with_pillow(file: BinaryIO) -> GifImageFile:
 
 
 def _read_palette(path: str, transparent_index: int | None) -> Array:
+    """Read a still picture's palette, with an alpha column if it has a transparent index."""
     with open_file(path) as file:
         palette = picture.read_palette(_open_with_pillow(file))
     if transparent_index is None:
@@ -122,6 +132,7 @@ def _decode(mode: str, path: str) -> Array:
 
 
 def _transparent_indices(image: Raster) -> list[int]:
+    """List the indices of the image's palette whose alpha is under one half."""
     palette = palettes.as_codes(image).metadata.get("palette", np.empty((0, 3)))
     return np.flatnonzero(palette[:, 3:] < _ALPHA_THRESHOLD).tolist()
 
@@ -144,7 +155,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def _schedule_frames(image: Raster) -> list[tuple[int, int]]:
-    """The number of each frame that is written, and its ticks.
+    """Return the number of each frame that is to be written, and its delay in ticks.
 
     A frame that is too short to play stays on for the time of the next, which is left out. A GIF's
     own short delays stay, since they play the same in the output.
@@ -163,7 +174,7 @@ def _schedule_frames(image: Raster) -> list[tuple[int, int]]:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    """Frame by frame: Pillow's own writer would merge those that are equal."""
+    """Write the frames one by one, since Pillow's own writer would merge those that are equal."""
     from PIL import GifImagePlugin
 
     frames = picture.load_frames(image)
@@ -192,7 +203,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 def _iter_frame_updates(
     frames: Array, schedule: list[tuple[int, int]]
 ) -> Iterator[tuple[PIL.Image.Image, dict[str, Any]]]:
-    """Each frame's changed pixels, and the keywords that Pillow writes them with."""
+    """Yield each frame's changed rectangle as a palette image, and Pillow's keywords for it."""
     pixels = frames.reshape(*frames.shape[:3], -1)
     has_alpha = pixels.shape[-1] in (2, 4)
     colours = np.broadcast_to(pixels[..., :-1] if has_alpha else pixels, (*frames.shape[:3], 3))
@@ -227,15 +238,16 @@ def _iter_frame_updates(
 
 
 def _bounding_box(mask: Array) -> tuple[slice, slice]:
-    """One pixel, if the mask is empty."""
+    """Return the rows and columns of a mask's bounding box: one pixel if the mask is empty."""
     rows, columns = (np.flatnonzero(mask.any(axis)).tolist() or [0] for axis in (1, 0))
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
 def _quantise(colours: Array, drawn: Array, has_alpha: bool) -> tuple[PIL.Image.Image, int | None]:
-    """The pixels with a palette of their own, and its transparent code if it has one.
+    """Quantise colours to a Pillow palette image. Return it, and its transparent index or None.
 
-    The colours are exact if they fit. The pixels that are not drawn get no say in the palette.
+    The colours are exact if they fit. Pixels outside the mask ``drawn`` become transparent, and do
+    not affect the palette.
     """
     import PIL.Image
 
@@ -244,7 +256,7 @@ def _quantise(colours: Array, drawn: Array, has_alpha: bool) -> tuple[PIL.Image.
     if drawn.any():
         visible = PIL.Image.fromarray(colours[drawn][np.newaxis])
         if is_masked and not has_alpha and len(visible.getcolors(256) or ()) == 256:
-            return _quantise(colours, np.ones_like(drawn), False)  # It needs every code.
+            return _quantise(colours, np.ones_like(drawn), False)  # It needs every index.
         visible = visible.quantize(255 if is_masked else 256)
         indices[drawn] = np.asarray(visible)[0]
         palette = (visible.getpalette() or [])[: 3 * (int(indices.max()) + 1)]

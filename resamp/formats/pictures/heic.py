@@ -32,7 +32,7 @@ _DECODING_COPIES = 4
 
 
 def _recognises(path: str, head: bytes) -> bool:
-    """The first box lists the file's brands, of which one must be HEVC's."""
+    """Return whether one of HEVC's brands is among those that the file's first box lists."""
     return bool(re.match(rb"(?s)....ftyp(....)*hei[cxms]", head[: int.from_bytes(head[:4])]))
 
 

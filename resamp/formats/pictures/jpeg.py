@@ -1,7 +1,7 @@
 """JPEG. imagecodecs codes the pixels straight to and from an array; the segments are handled here.
 
-That takes a third of the time of importing Pillow and copying its pixels. But imagecodecs accepts
-half a file, so Pillow, which does not, checks whatever looks unfinished.
+That takes a third of the time of importing Pillow and copying its pixels. But imagecodecs accepts a
+truncated file, so Pillow, which does not, checks whatever looks unfinished.
 """
 
 from __future__ import annotations
@@ -37,10 +37,13 @@ from resamp.formats.pictures.jpeg_bands import encode_in_bands
 if TYPE_CHECKING:
     from PIL.JpegImagePlugin import JpegImageFile
 
+# The marker and the content of each segment.
 Segments = list[tuple[int, bytes]]
 
+# The quality of an output for which none is given, unless the source was a JPEG too.
 DEFAULT_QUALITY = 95
 _CAPABILITIES = picture.Capabilities("JPEG", max_side=65500, cmyk=True)
+# Pillow's mode, by the number of components.
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
 _START_OF_SCAN, _QUANTISATION_TABLES = 0xDA, 0xDB
@@ -55,6 +58,7 @@ _STANDARD_TABLE = (
     (49, 64, 78, 87, 103, 121, 120, 101),
     (72, 92, 95, 98, 112, 100, 103, 99),
 )
+# The markers of frame headers, which say how the pixels are coded. 0xC9 and 0xCA are arithmetic.
 _BASELINE, _PROGRESSIVE, _LOSSLESS = (0xC0, 0xC1), 0xC2, 0xC3
 _FRAME_MARKERS = (*_BASELINE, _PROGRESSIVE, _LOSSLESS, 0xC9, 0xCA)
 _UNSUPPORTED_FRAMES = {
@@ -62,7 +66,7 @@ _UNSUPPORTED_FRAMES = {
     0xCB: "an arithmetic-coded lossless JPEG",
     0xDE: "a hierarchical JPEG",
 }
-# Each kind of metadata: its marker, and how its segments begin.
+# Each kind of metadata segment: its marker, and the prefix of its content.
 _JFIF = 0xE0, b"JFIF\0"
 _EXIF = 0xE1, exif.PREFIX
 _XMP = 0xE1, b"http://ns.adobe.com/xap/1.0/\0"
@@ -72,17 +76,22 @@ _MULTI_PICTURE = 0xE2, b"MPF\0"
 _PHOTOSHOP = 0xED, b"Photoshop 3.0\0"
 _COMMENT = 0xFE, b""
 _METADATA_SEGMENTS = _JFIF, _EXIF, _XMP, _EXTENDED_XMP, _ICC, _MULTI_PICTURE, _PHOTOSHOP, _COMMENT
+# The prefixes that the segments with each marker may have.
 _PREFIXES = {
     marker: [prefix for other, prefix in _METADATA_SEGMENTS if other == marker]
     for marker, _ in _METADATA_SEGMENTS
 }
-# By JFIF's number for a unit of length: how many of it make an inch.
+# By JFIF's code for a unit of length: how many of that unit make an inch.
 _UNITS_PER_INCH = {1: 1, 2: 2.54}
+# How the resources in Photoshop's segment begin: that of IPTC, and those of paths.
 _IPTC_RESOURCE = b"8BIM\4\4\0\0"
 _PATH_RESOURCE = re.compile(b"8BIM(\x07[\xd0-\xff]|[\x08-\x0a].|\x0b[\0-\xb7])", re.S)
+# In a multi-picture index: the tag that lists the pictures, and the type of a preview.
 _PICTURE_LIST_TAG, _PREVIEW_TYPE = 0xB002, 1
 _MAX_SEGMENT_BYTES = 65533
+# The chroma subsampling, by the sampling factors of the three components.
 _SUBSAMPLINGS = {b"\x22\x11\x11": "420", b"\x21\x11\x11": "422"}
+# Matches the marker that ends a scan: not a stuffed zero, a restart marker or a fill byte.
 _NEXT_MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")
 # A block is 8×8 pixels.
 _BLOCK_PIXELS = 64
@@ -99,7 +108,7 @@ _MAX_DENSITY = 65535
 
 
 def _read_segments(file: BinaryIO) -> Segments:
-    """Each marker and its content, up to the header of the first scan."""
+    """Read each segment's marker and content, up to and including the header of the first scan."""
     file.seek(len(_START_OF_IMAGE))
     segments: Segments = []
     marker = 0
@@ -113,6 +122,7 @@ def _read_segments(file: BinaryIO) -> Segments:
 
 
 def _find_frame_header(path: str, segments: Segments) -> tuple[int, bytes]:
+    """Return the marker and the content of the frame header, or raise if there is no usable one."""
     if not segments or segments[-1][0] != _START_OF_SCAN:
         raise Damaged(path, "it ends within its header")
     for marker, content in segments:
@@ -128,7 +138,7 @@ def _unsupported_error(path: str, kind: str) -> ResampError:
 
 
 def _check_frame(path: str, frame: bytes) -> None:
-    """The standard allows more than libjpeg decodes."""
+    """Raise for a frame header that is invalid, or is valid but beyond what libjpeg decodes."""
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
     if not samples or len(frame) != 6 + 3 * samples:
         raise Damaged(path, f"it declares {samples} components")
@@ -142,22 +152,27 @@ def _check_frame(path: str, frame: bytes) -> None:
 
 @functools.lru_cache(64)
 def _has_fractional_sampling(samplings: bytes) -> bool:
-    """Each byte has one component's factors across and down."""
+    """Return whether some component's sampling factor does not divide the largest one.
+
+    Each byte holds one component's horizontal and vertical factors.
+    """
     factors = np.divmod(list(samplings), 16)
     return any(each.all() and (each.max() % each).any() for each in factors)
 
 
 class _JpegCoding(NamedTuple):
-    """What the header says of how the pixels are coded."""
+    """What a JPEG's header says of how its pixels are coded."""
 
+    # The marker of the frame header.
     kind: int
     bits: int
     height: int
     width: int
     samples: int
-    # Where the first scan's data start; whether they hold the first component, and all of them.
+    # Where the first scan's data start in the file.
     scan_offset: int
     scan_has_first_component: bool
+    # Whether the file is baseline, with all its components in the first scan.
     is_single_scan: bool
 
 
@@ -203,7 +218,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _estimate_quality(segments: Segments) -> int | None:
-    """The quality at which libjpeg quantises brightness as this file does, or nearest to that."""
+    """Estimate the libjpeg quality that the file was saved with, from its brightness table."""
     for marker, content in segments:
         if marker == _QUANTISATION_TABLES and content[:1] == b"\0" and len(content) > 64:
             return _nearest_quality(sum(content[1:65]))
@@ -212,7 +227,10 @@ def _estimate_quality(segments: Segments) -> int | None:
 
 @functools.cache
 def _nearest_quality(total: int) -> int:
-    """From the sum of a table's steps. libjpeg scales the standard's table by a percentage."""
+    """Return the quality whose quantisation table has the sum nearest to ``total``.
+
+    libjpeg makes its tables by scaling the standard's table by a percentage.
+    """
     qualities = np.arange(100, 0, -1)
     percentages = np.where(qualities < 50, 5000 // qualities, 200 - 2 * qualities)
     tables = ((np.outer(percentages, _STANDARD_TABLE) + 50) // 100).clip(1, 255)
@@ -220,7 +238,10 @@ def _nearest_quality(total: int) -> int:
 
 
 class _DraftableArray(Decoded):
-    """libjpeg can shrink each block of 8×8 as it decodes. A part of a block counts in full."""
+    """A JPEG's pixels, with drafts at 1/2, 1/4 and 1/8 of the size as their levels.
+
+    libjpeg can shrink each block of 8×8 as it decodes. A draft's size is rounded up.
+    """
 
     @cached_property
     def levels(self) -> list[Level]:  # type: ignore[override]
@@ -238,7 +259,10 @@ class _DraftableArray(Decoded):
 
 
 def _has_end_marker(file: BinaryIO, start: int) -> bool:
-    """Phones put clips and depth maps after the end mark."""
+    """Return whether an end marker follows this offset.
+
+    It need not be at the very end: phones put clips and depth maps after it.
+    """
     file.seek(start)
     return _END_OF_IMAGE in file.read()
 
@@ -257,6 +281,7 @@ def _read_metadata(segments: Segments) -> dict[str, Any]:
 
 
 def _read_resolution(jfif: bytes, exif_block: bytes) -> dict[str, Any]:
+    """Return the "resolution" metadata from JFIF or EXIF, or else the "aspect" from JFIF."""
     unit, *density = struct.unpack_from(">BHH", jfif.ljust(7, b"\0"), 2)
     dpi = (
         picture.valid_resolution([n * _UNITS_PER_INCH[unit] for n in density])
@@ -271,7 +296,10 @@ def _read_resolution(jfif: bytes, exif_block: bytes) -> dict[str, Any]:
 
 
 def _parse_metadata(found: Mapping[tuple[int, bytes], list[bytes]]) -> dict[str, Any]:
-    """``found`` has the contents of each kind of segment, and one empty one if there is none."""
+    """Turn the metadata segments into metadata fields.
+
+    ``found`` has the contents of each kind of segment, and one empty content for an absent kind.
+    """
     photoshop = b"".join(found[_PHOTOSHOP])
     iptc = photoshop.partition(_IPTC_RESOURCE)[2]
     unread = {
@@ -291,7 +319,7 @@ def _parse_metadata(found: Mapping[tuple[int, bytes], list[bytes]]) -> dict[str,
 
 
 def _has_further_pictures(index: bytes) -> bool:
-    """Whether a multi-picture index lists more than the main picture and its previews."""
+    """Return whether a multi-picture index lists more than the main picture and its previews."""
     order = "<" if index.startswith(b"II") else ">"
     entry = index.find(struct.pack(order + "HH", _PICTURE_LIST_TAG, 7))
     if entry < 0 or entry + 12 > len(index):
@@ -303,6 +331,7 @@ def _has_further_pictures(index: bytes) -> bool:
 
 
 def _decode(coding: _JpegCoding, path: str, shrink: int = 1) -> Array:
+    """Decode the pixels at 1/``shrink`` of their size. Raise if the scan proves truncated."""
     content = read_file(path)
     kind, bits, height, width, samples, scan_offset, *_ = coding
     if kind == _PROGRESSIVE and coding.scan_has_first_component:
@@ -329,7 +358,10 @@ def _decode(coding: _JpegCoding, path: str, shrink: int = 1) -> Array:
 
 
 def _ends_in_gray(pixels: Array, side: int) -> bool:
-    """Where a scan ends early, libjpeg makes the remaining blocks mid-gray, and only warns."""
+    """Return whether the last block, of ``side`` pixels a side, is mid-gray.
+
+    Where a scan ends early, libjpeg makes the remaining blocks mid-gray, and only warns.
+    """
     height, width = pixels.shape[:2]
     block = pixels[(height - 1) // side * side :, (width - 1) // side * side :]
     if block.ndim == 2:
@@ -339,7 +371,10 @@ def _ends_in_gray(pixels: Array, side: int) -> bool:
 
 
 def _require_whole_scan(content: bytes, scan_offset: int) -> None:
-    """Without its end mark, an unfinished scan runs out of data, and Pillow raises."""
+    """Raise if the scan ends before its last block.
+
+    Pillow is given the file without its end marker, so that an unfinished scan runs out of data.
+    """
     look_ahead = bytes(16)
     jpeg = _open_with_pillow(content[: content.find(_END_OF_IMAGE, scan_offset)] + look_ahead)
     jpeg.draft(None, (1, 1))  # An eighth of the size is enough to tell.
@@ -353,7 +388,10 @@ def _open_with_pillow(content: bytes) -> JpegImageFile:
 
 
 def _build_single_segments(image: Raster) -> dict[str, tuple[int, bytes]]:
-    """The metadata that must each fit one segment, and do."""
+    """Build the marker and content for each metadata key that has to fit in one segment.
+
+    What is too long is left out.
+    """
     iptc = image.metadata.get("iptc", b"")
     resource = _IPTC_RESOURCE + len(iptc).to_bytes(4) + iptc + bytes(len(iptc) % 2)
     contents = {
@@ -376,6 +414,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    """Write our own metadata segments, and then the encoder's output without its JFIF segment."""
     encoded = _encode(picture.load_frames(image)[0], image, options)
     segments = list(_build_single_segments(image).values())
     icc, part_bytes = image.metadata.get("icc", b""), _MAX_SEGMENT_BYTES - len(_ICC[1]) - 2
@@ -395,11 +434,13 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def _integer_ratio(x: float, y: float) -> tuple[int, int]:
+    """Approximate the ratio x : y by integers that fit in JFIF's density fields."""
     ratio = Fraction(min(x, y) / max(x, y)).limit_denominator(_MAX_DENSITY).as_integer_ratio()
     return ratio if x < y else ratio[::-1]
 
 
 def _encode(pixels: Array, image: Raster, options: WriteOptions) -> bytes | bytearray:
+    """Encode the pixels as a JPEG without metadata. The source's quality is the default."""
     requested = options.quality
     quality = requested or image.metadata.jpeg_quality or DEFAULT_QUALITY
     if image.length("S") == 4:
@@ -409,7 +450,7 @@ def _encode(pixels: Array, image: Raster, options: WriteOptions) -> bytes | byte
     pixels = np.ascontiguousarray(pixels.reshape(*pixels.shape[:2], -1))
     encode = partial(imagecodecs.jpeg_encode, level=quality, optimize=False)
     if image.length("S") > 1:
-        # Colour is thinned only as the source's was, unless a low quality is asked for.
+        # Colour is subsampled only as the source's was, unless a low quality is asked for.
         subsampling = (
             "420"
             if requested and requested < _FULL_CHROMA_QUALITY

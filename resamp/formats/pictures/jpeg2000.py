@@ -22,10 +22,13 @@ _CAPABILITIES = picture.Capabilities(
     "JPEG 2000", 2**31 - 1, ("uint8", "uint16", "int8", "int16"), alpha=True, cmyk=True, bands=True
 )
 _CODESTREAM_START, _SIGNATURE = b"\xff\x4f\xff\x51", box(b"jP  ", b"\r\n\x87\n")
+# The suffixes of files that hold a bare codestream, with no boxes.
 _CODESTREAM_SUFFIXES = (".j2k", ".j2c", ".jpc")
+# The codes of colour spaces in the colr box.
 _CMYK, _LAB, _SRGB, _GRAY = 12, 14, 16, 17
 _EXIF_UUID, _XMP_UUID = b"JpgTiffExif->JP2", bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 _GEOTIFF_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+# The roles of channels in the cdef box. Role 0 is a colour.
 _ALPHA_ROLES, _UNSPECIFIED_ROLE = {1: "straight", 2: "premultiplied"}, 65535
 # The marker of the segment that gives the coding style (COD).
 _CODING_STYLE = b"\xff\x52"
@@ -41,7 +44,7 @@ _BASE_PSNR_DB, _QUALITY_PER_DB = 28, 5
 
 
 def _split_file(content: bytes | bytearray) -> tuple[memoryview, dict[bytes, memoryview]]:
-    """The codestream, and the boxes in and beside the header by their type or UUID."""
+    """Return the codestream, and the top-level and header boxes by their type or UUID."""
     if content.startswith(_CODESTREAM_START):
         return memoryview(content), {}
     box_contents = boxes.index_by_type(content)
@@ -88,6 +91,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 def _read_colours(
     samples: int, box_contents: dict[bytes, memoryview]
 ) -> tuple[str | int, dict[str, Any]]:
+    """Return the mode for ``picture.make_raster``, and the colour, alpha and palette metadata."""
     colr, metadata = bytes(box_contents.get(b"colr", b"")), dict[str, Any]()
     space = int.from_bytes(colr[3:7]) if colr[:1] == b"\1" else None
     if colr[:1] in (b"\2", b"\3"):
@@ -112,6 +116,7 @@ def _read_colours(
 
 
 def _read_resolution(box_contents: dict[bytes, memoryview]) -> tuple[float, float] | None:
+    """Read the capture resolution, or else the display resolution, in dots per inch."""
     children = boxes.index_by_type(box_contents.get(b"res ", b""))
     if not (content := children.get(b"resc") or children.get(b"resd")):
         return None
@@ -124,13 +129,14 @@ def _read_resolution(box_contents: dict[bytes, memoryview]) -> tuple[float, floa
 
 
 def _is_irreversible(codestream: memoryview, offset: int = 2) -> bool:
-    """The marker COD names the wavelet."""
+    """Return whether the COD segment names the irreversible wavelet, which is lossy."""
     while offset < len(codestream) and codestream[offset : offset + 2] != _CODING_STYLE:
         offset += 2 + int.from_bytes(codestream[offset + 2 : offset + 4])
     return codestream[offset + 13 : offset + 14] == b"\0"
 
 
 def _decode(as_indices: bool, path: str) -> Array:
+    """Decode the pixels. For palette indices, decode the bare codestream, which has no palette."""
     content = bytearray(read_file(path))
     codestream, box_contents = _split_file(content)
     if (colr := box_contents.get(b"colr")) and colr[0] != 1:
@@ -141,7 +147,7 @@ def _decode(as_indices: bool, path: str) -> Array:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    picture.choose_quality(image, options)
+    picture.choose_quality(image, options)  # This raises if the options conflict.
     is_bare = options.path.lower().endswith(_CODESTREAM_SUFFIXES)
     image = picture.fit_picture(image, _CAPABILITIES._replace(cmyk=not is_bare))
     if image.data.nbytes >= 2**32 or image.length("S") > _MAX_CHANNELS:
@@ -178,6 +184,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def _build_header_box(image: Raster, depth_code: int) -> bytes:
+    """Build the jp2h box: the size, the colour space, any alpha channel and any resolution."""
     metadata, samples = image.metadata, image.length("S")
     lengths = struct.pack(
         ">IIH4B", image.length("Y"), image.length("X"), samples, depth_code, 7, 0, 0

@@ -1,4 +1,4 @@
-"""Encoding a large JPEG in bands, on threads.
+"""Encodes a large JPEG in horizontal bands, on several threads.
 
 With the standard Huffman tables, bands of whole blocks are coded independently of each other, as
 restart intervals are. So their scans, joined by restart markers, are the scan of the whole picture.
@@ -12,8 +12,11 @@ from resamp.runtime.threads import ordered_map
 
 Encoder = Callable[[Array], bytes | bytearray]
 
+# A band has at least this many pixels.
 _BAND_PIXELS = 1 << 20
-_MAX_MCU_SIDE = 16  # the side of a coded unit whose colour is subsampled
+# The side in pixels of a minimum coded unit (MCU) whose colour is subsampled.
+_MAX_MCU_SIDE = 16
+# Markers. Restart markers count from the first, modulo 8.
 _BASELINE_FRAME, _START_OF_SCAN, _RESTART_INTERVAL, _FIRST_RESTART = 0xC0, 0xDA, 0xDD, 0xD0
 _END_OF_IMAGE = b"\xff\xd9"
 # A picture of fewer bands than this is encoded in one piece.
@@ -21,7 +24,10 @@ _MIN_BANDS = 3
 
 
 def encode_in_bands(pixels: Array, encode: Encoder, threads: int | None) -> bytes | bytearray:
-    """``encode`` makes a baseline JPEG. The bytes do not depend on the number of threads."""
+    """Encode bands with ``encode``, which must make a baseline JPEG, and join them into one file.
+
+    The bytes do not depend on the number of threads.
+    """
     height, width = pixels.shape[:2]
     band_rows = -(-_BAND_PIXELS // (width * _MAX_MCU_SIDE)) * _MAX_MCU_SIDE
     if height < _MIN_BANDS * band_rows:
@@ -34,7 +40,7 @@ def encode_in_bands(pixels: Array, encode: Encoder, threads: int | None) -> byte
         _find_segment(first, _BASELINE_FRAME),
         _find_segment(first, _START_OF_SCAN),
     )
-    across, down = divmod(first[frame_offset + 11], 16)  # the first component's blocks in a unit
+    across, down = divmod(first[frame_offset + 11], 16)  # the first component's blocks per MCU
     mcus_per_band = -(-width // (8 * across)) * (band_rows // (8 * down))
     joined = bytearray(first[:scan_offset])
     struct.pack_into(">H", joined, frame_offset + 5, height)
@@ -52,6 +58,7 @@ def encode_in_bands(pixels: Array, encode: Encoder, threads: int | None) -> byte
 
 
 def _find_segment(encoded: bytes | bytearray, marker: int) -> int:
+    """Return the offset of the first segment that has this marker."""
     offset = 2
     while encoded[offset + 1] != marker:
         offset += 2 + int.from_bytes(encoded[offset + 2 : offset + 4])

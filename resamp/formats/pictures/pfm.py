@@ -19,6 +19,7 @@ from resamp.formats.io.stored_arrays import stored_array
 from resamp.formats.pictures import picture
 from resamp.plans import views
 
+# The dtypes that are widened to float32, which holds all their values.
 _EXACT_IN_FLOAT32 = dict.fromkeys(
     ("bool", "uint8", "int8", "uint16", "int16", "float16", "bfloat16"), "f4"
 )
@@ -37,7 +38,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     shape = (height, width, samples) if samples > 1 else (height, width)
     if 0 in shape or not 0 < abs(scale) < math.inf:
         raise Damaged(path, f"it declares {width}×{height} pixels and a scale of {scale}")
-    # A sample may begin with the byte of a blank, so the file's size settles where they start.
+    # The first sample may begin with a whitespace byte, so the file's size settles where it starts.
     data_offset = max(header.end(4) + 1, min(header.end(), file_size(path) - 4 * math.prod(shape)))
     data = stored_array(path, shape, np.dtype("<f4" if scale < 0 else ">f4"), skip=data_offset)
     metadata = mode_metadata | ({} if abs(scale) == 1 else {"pfm_scale": abs(scale)})

@@ -1,4 +1,8 @@
-"""What the picture formats share: most are decoded whole, and hold gray or RGB pixels."""
+"""What the picture formats share: most are decoded whole, and hold gray or RGB pixels.
+
+A reader describes its file to ``make_raster``. A writer declares its ``Capabilities``, and
+``fit_picture`` converts an image to them.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ from resamp.plans import views
 if TYPE_CHECKING:
     import PIL.Image
 
-# Pillow's modes that we read as they are: the samples of a pixel, and what they mean.
+# The Pillow modes that are read unconverted: the samples in a pixel, and their metadata.
 MODES = {
     "1": (1, {"color": "gray"}),
     "L": (1, {"color": "gray"}),
@@ -39,10 +43,13 @@ MODES = {
     "CMYK": (4, {"color": "cmyk"}),
 }
 INCHES_PER_METRE = 1 / 0.0254
+# The quality of a lossy output for which none is given, from 1 to 100.
 DEFAULT_QUALITY = 90
-# What a file that says nothing is taken to be, as the primaries and transfer curve of ITU-T H.273.
+# The ITU-T H.273 codes of sRGB's primaries and transfer curve. A file that says nothing has these.
 SRGB_CODES = (1, 13)
+# How long a frame is shown if nothing says.
 DEFAULT_DURATION_MS = 100.0
+# A Pillow image of more pixels than this is copied to an array in bands of this size.
 _BAND_PIXELS = 1 << 22
 _XMP_ORIENTATION = rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])"""
 # The H.273 code for primaries, a transfer curve or a matrix that the file does not specify.
@@ -63,10 +70,12 @@ def make_raster(
     orientation: int | None = None,
     array_class: type[Decoded] = Decoded,
 ) -> Raster:
-    """A picture of this (width, height); an animation if the metadata time several frames.
+    """Make the lazy, oriented image of a picture file whose header has been parsed.
 
-    ``mode`` is one of ``MODES``, or the number of a pixel's samples where they are mere data.
-    ``orientation`` is for a format whose own header overrules EXIF and XMP.
+    ``decode(path)`` is called when the pixels are first read, and ``copies`` is its peak memory as
+    a multiple of their size. ``size`` is (width, height). ``mode`` is one of ``MODES``, or else the
+    number of samples in a pixel. Metadata that are None are left out, and several "durations" make
+    an animation. ``orientation`` is for a format whose own header overrules EXIF and XMP.
     """
     samples, mode_metadata = MODES[mode] if isinstance(mode, str) else (mode, {})
     metadata = {
@@ -93,12 +102,17 @@ def make_raster(
 
 
 def pillow_mode(is_colour: bool, has_alpha: bool) -> str:
+    """Return the Pillow mode for these samples: "L", "LA", "RGB" or "RGBA"."""
     mode = "RGB" if is_colour else "L"
     return mode + "A" if has_alpha else mode
 
 
 def with_white_level(image: Raster, white: int) -> Raster:
-    """Stored values whose white is this one. A depth of 9 to 15 bits stays; any other stretches."""
+    """Account for a file whose white is the stored value ``white``.
+
+    A depth of 9 to 15 bits, such as a white of 4095, is recorded in the metadata and the values
+    stay. For any other white, they are scaled to the full range of the dtype.
+    """
     if white == (full := image.full_scale):
         return image
     if white > 255 and white.bit_count() == white.bit_length():
@@ -107,15 +121,17 @@ def with_white_level(image: Raster, white: int) -> Raster:
 
 
 def _rescale(white: float, new_white: float, values: Array) -> Array:
+    """Clip the values at ``white``, and scale them so that it becomes ``new_white``."""
     return np.rint(np.minimum(values, white) * (new_white / white))
 
 
 def bit_depth(image: Raster) -> int:
+    """Return the bits in a sample: those that a uint16 image declares, or else the dtype's."""
     return (image.dtype == np.uint16 and image.metadata.bits) or 8 * image.dtype.itemsize
 
 
 def scale_to_depth(image: Raster, bits: int) -> tuple[Raster, list[str]]:
-    """A uint16 image scaled to a depth that its format has, and a note that says so."""
+    """Scale a uint16 image to this bit depth. Return it, with a note if it has changed."""
     if image.dtype != np.uint16 or bit_depth(image) == bits:
         return image, []
     note = f"it has no {bit_depth(image)}-bit samples, so they are scaled to {bits}"
@@ -126,7 +142,10 @@ def scale_to_depth(image: Raster, bits: int) -> tuple[Raster, list[str]]:
 
 
 def with_depth_check(image: Raster) -> Raster:
-    """For a format that stores just the declared bits, and would wrap or clip a larger value."""
+    """Make reading a uint16 image raise if a value exceeds the bit depth that it declares.
+
+    This is for a format that stores just the declared bits, and would wrap or clip a larger value.
+    """
     if image.full_scale == 65535 or image.dtype != np.uint16:
         return image
     return image.with_data(
@@ -144,7 +163,10 @@ def _check_depth(bits: int, values: Array) -> Array:
 
 
 def chunks_from_colour_codes(primaries: int, transfer: int) -> dict[bytes, bytes] | None:
-    """The "color_chunks" for these H.273 codes, in which 2 is unspecified; None for sRGB."""
+    """Return the "color_chunks" metadata for these H.273 codes, or None for sRGB.
+
+    An unspecified code counts as sRGB's.
+    """
     codes = (
         (1 if primaries == UNSPECIFIED else primaries),
         (13 if transfer == UNSPECIFIED else transfer),
@@ -153,7 +175,10 @@ def chunks_from_colour_codes(primaries: int, transfer: int) -> dict[bytes, bytes
 
 
 def colour_codes(image: Raster) -> tuple[int, ...] | None:
-    """The reverse; None where the chunks give a space that has no such codes."""
+    """Return the H.273 codes of the image's primaries and transfer curve.
+
+    Return None if its "color_chunks" give a colour space that has no such codes.
+    """
     chunks = image.metadata.color_chunks or {}
     if b"cICP" in chunks:
         return tuple(chunks[b"cICP"][:2]) if chunks[b"cICP"][2:] == b"\0\1" else None
@@ -161,7 +186,10 @@ def colour_codes(image: Raster) -> tuple[int, ...] | None:
 
 
 def choose_quality(image: Raster, options: WriteOptions) -> int | None:
-    """None for lossless: the default, unless the pixels are 8-bit ones from a lossy source."""
+    """Choose the quality to encode with, or None for lossless. Raise if the options conflict.
+
+    The default is lossless, unless the pixels are 8-bit ones from a lossy source.
+    """
     if options.quality and options.compression == "lossless":
         raise ResampError("`quality` does not apply to `compression='lossless'`")
     was_lossy = image.metadata.lossy and image.dtype == np.uint8
@@ -170,24 +198,28 @@ def choose_quality(image: Raster, options: WriteOptions) -> int | None:
 
 
 def exif_fields(block: bytes | None) -> dict[str, Any]:
-    """The metadata of a format that has no resolution of its own."""
+    """Return the "exif" and "resolution" metadata, for a format whose resolution is in its EXIF."""
     block = (block or b"").removeprefix(exif.PREFIX)
     return {"exif": block or None, "resolution": valid_resolution(exif.read_resolution(block))}
 
 
 def keys_kept_by_exif(image: Raster) -> set[str]:
+    """Return the metadata keys that writing the image's EXIF preserves."""
     has_resolution = valid_resolution(exif.read_resolution(exif.build_block(image)))
     return {"exif", "resolution"} if has_resolution else {"exif"}
 
 
 def xmp_orientation(metadata: Mapping[str, Any]) -> int | None:
-    """It counts where there is no tag, as it does in Pillow."""
+    """Read the orientation from XMP. As in Pillow, it counts where there is no orientation tag."""
     found = "xmp" in metadata and re.search(_XMP_ORIENTATION, metadata["xmp"])
     return int(found[1]) if found else None
 
 
 def pillow_to_array(picture: PIL.Image.Image, mode: str, out: Array | None = None) -> Array:
-    """A Pillow image's pixels. Large ones go in bands, since Pillow holds two more copies."""
+    """Copy a Pillow image's pixels, in this mode, to ``out`` or to a new array.
+
+    A large one is copied in bands, since Pillow holds two more copies of what it converts.
+    """
     import PIL.Image
 
     if picture.mode != mode:
@@ -208,7 +240,7 @@ def pillow_to_array(picture: PIL.Image.Image, mode: str, out: Array | None = Non
 
 
 def frames_to_array(picture: PIL.Image.Image, mode: str) -> Array:
-    """Every frame of a Pillow image, each as it is shown."""
+    """Copy every frame of a Pillow image, as shown, to an array of (frames, y, x, samples)."""
     numbers = range(getattr(picture, "n_frames", 1))
     out = np.empty((len(numbers), picture.height, picture.width, MODES[mode][0]), np.uint8)
     for number, frame in zip(numbers, out, strict=True):
@@ -218,7 +250,10 @@ def frames_to_array(picture: PIL.Image.Image, mode: str) -> Array:
 
 
 def read_palette(picture: PIL.Image.Image) -> Array:
-    """That of a Pillow image that is not yet loaded. Pillow drops one that is a ramp of grays."""
+    """Read the RGB palette of a Pillow image that is not yet loaded.
+
+    Pillow drops a palette that is a ramp of grays, so that is what a missing one stands for.
+    """
     if picture.palette is None:
         return np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3)
     layout, content = picture.palette.getdata()
@@ -227,6 +262,7 @@ def read_palette(picture: PIL.Image.Image) -> Array:
 
 
 def to_pillow(pixels: Array, image: Raster) -> PIL.Image.Image:
+    """Wrap one frame of ``image`` in a Pillow image. Its metadata tell CMYK from RGBA."""
     import PIL.Image
 
     if image.metadata.color == "cmyk":
@@ -235,13 +271,16 @@ def to_pillow(pixels: Array, image: Raster) -> PIL.Image.Image:
 
 
 def load_frames(image: Raster) -> Array:
-    """The pixels of a fitted picture, with a first axis for frames even if there is one."""
+    """Load a fitted picture's pixels, with a first axis for frames even if there is only one."""
     pixels = load(image.data, copies=_ENCODING_COPIES)
     return pixels if "T" in image.axes else pixels[np.newaxis]
 
 
 def frame_ticks(image: Raster, tick_ms: float) -> list[int]:
-    """Each frame's time in ticks of this many ms, rounded so that errors do not add up."""
+    """Return each frame's duration as a whole number of ticks of ``tick_ms``.
+
+    The rounding errors do not add up: three frames of 33.3 ms get 3, 4 and 3 ticks of 10 ms.
+    """
     frames, metadata = image.length("T"), image.metadata
     times = metadata.get("durations", ())
     if len(times) != frames:
@@ -253,20 +292,26 @@ def frame_ticks(image: Raster, tick_ms: float) -> list[int]:
 class Capabilities(NamedTuple):
     """What a picture format can hold."""
 
+    # The format's name in messages.
     name: str
+    # The largest width or height, in pixels.
     max_side: int
     dtypes: tuple[str, ...] = ("uint8",)
     alpha: bool = False
+    # Whether it can hold an animation.
     frames: bool = False
     cmyk: bool = False
     palette: bool = False
-    # Samples that are neither colour nor alpha.
+    # Whether it can hold samples that are neither colour nor alpha, as in multispectral images.
     bands: bool = False
 
 
 def fit_picture(image: Raster, capabilities: Capabilities) -> Raster:
-    """The image as YX, YXS, TYX or TYXS with straight alpha, or the reason that it cannot be."""
-    # A no-data code would be lost, where the colours have it as alpha.
+    """Convert the image to what a picture format can hold, or raise an error that says why not.
+
+    The result has the axes YX, YXS, TYX or TYXS, and any alpha is straight.
+    """
+    # A palette would lose a no-data index, whereas the expanded colours show it as alpha.
     if capabilities.palette and "nodata" not in palettes.as_codes(image).metadata:
         image = palettes.for_format(image)
     elif image.metadata.prefers_colours:
@@ -279,9 +324,8 @@ def fit_picture(image: Raster, capabilities: Capabilities) -> Raster:
         advice = "write .tif or .jpg" if color == "cmyk" and samples == 4 else "write .tif"
         raise cannot_hold(name, f"{'Lab' if color == 'lab' else 'CMYK'} colours", advice)
     has_alpha = image.alpha_index == samples - 1
-    is_bare_rgba = (
-        samples == 4 and color is None
-    )  # A bare array of four samples is written as RGBA.
+    # An array of four samples with no colour metadata is written as RGBA.
+    is_bare_rgba = samples == 4 and color is None
     is_data = samples > 4 or (
         samples in (2, 4) and color != "cmyk" and not (has_alpha or is_bare_rgba)
     )
@@ -299,6 +343,7 @@ def fit_picture(image: Raster, capabilities: Capabilities) -> Raster:
 
 
 def _fit_axes(image: Raster, capabilities: Capabilities) -> Raster:
+    """Put the axes in the order TYXS, taking three channels for RGB. Raise if others remain."""
     image = squeezed(image)
     colour_lengths = (3, 4) if image.metadata.axes_guessed else (3,)
     if "S" not in image.axes and image.length("C") in colour_lengths:
@@ -318,6 +363,7 @@ def _fit_axes(image: Raster, capabilities: Capabilities) -> Raster:
 
 
 def _fit_dtype(image: Raster, capabilities: Capabilities) -> Raster:
+    """Convert bool or uint16 to uint8 if the format needs it. Raise for other missing dtypes."""
     dtype = image.dtype
     if dtype.kind == "b" and ("bool" not in capabilities.dtypes or image.axes != "YX"):
         return image.with_data(
@@ -338,12 +384,13 @@ def _fit_dtype(image: Raster, capabilities: Capabilities) -> Raster:
 
 
 def _may_lose_depth(image: Raster) -> bool:
-    """Whether its values are shades, which look the same in fewer bits, and no measurements."""
+    """Return whether the values are shades, which look the same in fewer bits, not measurements."""
     is_coded = image.is_label_map or "palette" in image.metadata
     return bool(image.metadata.has_white) and not is_coded and image.scaling == UNSCALED
 
 
 def _unpremultiply(white: float, pixels: Array) -> Array:
+    """Convert pixels with premultiplied alpha, which is their last sample, to straight alpha."""
     alpha = pixels[..., -1:]
     result = np.rint(np.minimum(pixels * (white / np.maximum(alpha, 1)), white))
     result[..., -1:] = alpha
@@ -351,19 +398,22 @@ def _unpremultiply(white: float, pixels: Array) -> Array:
 
 
 def valid_resolution(values: Iterable[float] | None) -> tuple[float, float] | None:
-    """A file's resolution, if it is one."""
+    """Return a file's x and y resolution as floats, or None if it is absent, zero or absurd."""
     x, y = map(float, values or (0, 0))
     low, high = exif.MIN_RESOLUTION, exif.MAX_RESOLUTION
     return (x, y) if low < x < high and low < y < high else None
 
 
 def valid_aspect(densities: Any) -> tuple[float, float] | None:
-    """A resolution with no unit says something only if the pixels are not square."""
+    """Return a resolution that has no unit, or None unless it says that pixels are not square."""
     found = valid_resolution(densities)
     return found if found and found[0] != found[1] else None
 
 
 def dpi_from_per_metre(per_metre: int) -> float:
-    """300 dpi is stored as 11811 a metre, which is 299.9994."""
+    """Convert dots per metre to dots per inch, preferring a whole number that is stored alike.
+
+    300 dpi is stored as 11811 per metre, which would otherwise come back as 299.9994.
+    """
     dots = per_metre / INCHES_PER_METRE
     return round(dots) if round(round(dots) * INCHES_PER_METRE) == per_metre else dots

@@ -44,9 +44,11 @@ _MODES = {
     4: ("LA", "LA"),
     6: ("RGBA", "RGBA"),
 }
+# The colour type of a palette picture.
 _INDEXED = 3
 _COLOR_CHUNKS = (b"cHRM", b"sRGB", b"cICP")
 _XMP_KEYWORD = "XML:com.adobe.xmp"
+# The most that a compressed text or profile is expanded to.
 _MAX_INFLATED_BYTES = 1 << 24
 # The gAMA chunk holds the gamma times this.
 _GAMMA_SCALE = 1e5
@@ -94,6 +96,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _parse_palette(colours: bytes, alphas: bytes | None) -> Array:
+    """Combine the PLTE chunk and any tRNS chunk into a table of RGB or RGBA rows."""
     palette = np.frombuffer(colours, np.uint8).reshape(-1, 3)[:256]
     if alphas is None:
         return palette
@@ -107,7 +110,7 @@ def _read_frame_controls(
     width: int,
     height: int,
 ) -> list[apng.FrameControl]:
-    """Those of an animation; a still has none."""
+    """Parse and check the fcTL chunks of an animation. Return none for a still picture."""
     frames = [apng.FrameControl.parse(content) for kind, content, _ in chunks if kind == b"fcTL"]
     if b"acTL" not in first_by_type or len(frames) < 2:
         return []
@@ -125,6 +128,7 @@ def _inflate(compressed: bytes) -> bytes:
 def _read_metadata(
     first_by_type: dict[bytes, bytes], chunks: list[tuple[bytes, bytes, int]]
 ) -> dict[str, Any]:
+    """Turn the ancillary chunks into metadata fields. Those that are None are absent."""
     metadata: dict[str, Any] = {}
     text: dict[str, str] = {}
     for kind, content, _ in chunks:
@@ -164,7 +168,10 @@ def _read_metadata(
 
 
 def _decode(mode: str, frames: list[apng.FrameControl], path: str) -> Array:
-    """libpng gets each frame as a still, without the chunks that it might complain about."""
+    """Decode the picture, or all the frames of an animation.
+
+    libpng gets each frame as a still picture, without the chunks that it might complain about.
+    """
     shared_chunks: dict[bytes, bytes] = {}
     parts: list[list[bytes]] = [[]]  # An animation may start with a still for old viewers.
     with open_file(path) as file:
@@ -177,7 +184,7 @@ def _decode(mode: str, frames: list[apng.FrameControl], path: str) -> Array:
                 shared_chunks.setdefault(kind, content)
     header = ImageHeader.parse(shared_chunks.pop(b"IHDR"))
     width, height, depth = header[:3]
-    if mode == "P":  # Codes are stored as grays are.
+    if mode == "P":  # Indices are stored as grays are, so decode them as those.
         shared_chunks, header = {}, header._replace(color_type=0)
 
     def decode_frame(width: int, height: int, data: list[bytes]) -> Array:
@@ -207,7 +214,10 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def _iter_chunks(image: Raster, level: int | None, threads: int | None) -> Iterator[Chunk]:
-    """Frames are stored whole: Pillow's writer would merge those that are equal."""
+    """Yield all the file's chunks. Every frame is stored whole.
+
+    Pillow's writer is not used, since it would merge frames that are equal.
+    """
     frames = picture.load_frames(image)
     sequence = 0
     for number, (frame, ms) in enumerate(zip(frames, picture.frame_ticks(image, 1), strict=True)):

@@ -1,7 +1,7 @@
-"""A PNG's chunks and its rows of pixels.
+"""Reads and writes a PNG's chunks, and codes its rows of pixels.
 
 libpng filters and unfilters the rows. Its zlib would take most of the time, so it only ever sees
-stored blocks, and ISA-L and libdeflate do the inflating and deflating.
+uncompressed deflate blocks, and ISA-L and libdeflate do the inflating and deflating.
 """
 
 import io
@@ -19,13 +19,15 @@ from resamp.core.arrays import Array
 from resamp.formats.io.refusals import Damaged
 from resamp.runtime.threads import ordered_map, read_ahead
 
+# A chunk's type and content.
 Chunk = tuple[bytes, bytes | memoryview]
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # The stored samples of a pixel, by the colour type.
 SAMPLES_BY_COLOR_TYPE = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
-_COLOR_TYPE_BY_SAMPLES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the samples of a pixel
+_COLOR_TYPE_BY_SAMPLES = {1: 0, 2: 4, 3: 2, 4: 6}
 _HEADER_STRUCT = struct.Struct(">IIBBBBB")
+# The code of Adam7 interlacing.
 _ADAM7 = 1
 # Each of its passes: the first row and column, and the steps between rows and between columns.
 _ADAM7_PASSES = (
@@ -33,7 +35,8 @@ _ADAM7_PASSES = (
     *((2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)),
 )
 _MAX_IDAT_BYTES = 1 << 20
-_BAND_BYTES = 1 << 19  # which stay in the cache from one library to the next
+# The size of a band of rows, which stays in the CPU's cache from one library to the next.
+_BAND_BYTES = 1 << 19
 # A chunk's length, type and checksum take this many bytes.
 _CHUNK_OVERHEAD_BYTES = 12
 # A picture of no more bands than this is not worth a second thread.
@@ -41,7 +44,7 @@ _MAX_UNTHREADED_BANDS = 2
 
 
 class ImageHeader(NamedTuple):
-    """The IHDR chunk."""
+    """The IHDR chunk: the size of a picture, and how its pixels are stored."""
 
     width: int
     height: int
@@ -60,14 +63,17 @@ class ImageHeader(NamedTuple):
 
     @property
     def filtered_bytes(self) -> int:
-        """Of all rows, without interlacing. Each starts with the number of its filter."""
+        """The size of all filtered rows, without interlacing. Each has a byte for its filter."""
         return self.height * (
             1 + (self.width * SAMPLES_BY_COLOR_TYPE[self.color_type] * self.depth + 7) // 8
         )
 
 
 def read_chunks(file: BinaryIO, path: str, with_pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:
-    """Each chunk's type, content and length. Without ``pixels``, theirs are skipped unread."""
+    """Yield each chunk's type, content and length, and verify its checksum.
+
+    Without ``with_pixels``, the chunks of pixel data are skipped, and their content is empty.
+    """
     size = file.seek(0, os.SEEK_END)
     offset, kind = file.seek(len(SIGNATURE)), b""
     while kind != b"IEND":
@@ -86,6 +92,7 @@ def read_chunks(file: BinaryIO, path: str, with_pixels: bool) -> Iterator[tuple[
 
 
 def write_chunks(file: BinaryIO, chunks: Iterable[Chunk]) -> None:
+    """Write a whole PNG file: the signature, and these chunks with their lengths and checksums."""
     file.write(SIGNATURE)
     for kind, content in chunks:
         file.write(len(content).to_bytes(4) + kind)
@@ -94,9 +101,12 @@ def write_chunks(file: BinaryIO, chunks: Iterable[Chunk]) -> None:
 
 
 def decode(header: ImageHeader, colour_chunks: list[Chunk], compressed: bytes) -> Array:
-    """One frame as H×W×C. ``colours`` are the PLTE and tRNS chunks that are to be applied."""
+    """Decode one frame's zlib stream to an array of (y, x, samples).
+
+    ``colour_chunks`` are the PLTE and tRNS chunks that are to be applied.
+    """
     stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-    feed = iter([compressed])  # the stream keeps what it has not used
+    feed = iter([compressed])  # It is fed once: the stream keeps what it has not used.
 
     def inflate(part: ImageHeader) -> bytes:
         return b"" if stream.eof else stream.decompress(next(feed, b""), part.filtered_bytes)
@@ -119,11 +129,12 @@ def decode(header: ImageHeader, colour_chunks: list[Chunk], compressed: bytes) -
     else:
         pixels = _unfilter(header, colour_chunks, inflate(header))
     if not stream.eof:
-        stream.decompress(b"", 1)  # which reaches the checksum
+        stream.decompress(b"", 1)  # This reaches the checksum, and so verifies it.
     return pixels
 
 
 def _unfilter(header: ImageHeader, colour_chunks: list[Chunk], rows: bytes) -> Array:
+    """Undo the row filters, by wrapping the rows in an uncompressed PNG for libpng to decode."""
     stored = imagecodecs.deflate_encode(rows, 0)
     del rows
     chunks = [(b"IHDR", header.pack()), *colour_chunks, *split_into_idat(stored), (b"IEND", b"")]
@@ -133,9 +144,9 @@ def _unfilter(header: ImageHeader, colour_chunks: list[Chunk], rows: bytes) -> A
 
 
 def _decode_bands(header: ImageHeader, inflate: Callable[[ImageHeader], bytes]) -> Array:
-    """A second thread inflates each band while the one before it is unfiltered.
+    """Decode in bands. A second thread inflates each while the one before it is unfiltered.
 
-    A row's filter refers to the row above, so that row leads each band, unfiltered.
+    A row's filter refers to the row above, so that row is put in front of each band, unfiltered.
     """
     dtype = np.dtype(f"u{header.depth // 8}")
     pixels = np.empty(
@@ -156,13 +167,14 @@ def _decode_bands(header: ImageHeader, inflate: Callable[[ImageHeader], bytes]) 
 
 
 def _band_tops(header: ImageHeader) -> range:
+    """Return the first row of each band. The range's step is the height of a band."""
     return range(0, header.height, -(-_BAND_BYTES * header.height // header.filtered_bytes))
 
 
 def encode(
     frame: Array, level: int | None, threads: int | None
 ) -> tuple[ImageHeader, bytes | bytearray]:
-    """A frame's header and its compressed rows.
+    """Filter and compress one frame. Return its header and its zlib stream.
 
     With no level it takes Paeth's filter for all rows, and libdeflate's fastest level. On a photo
     that is three times as fast as libpng's level 4, and as small.
@@ -184,7 +196,7 @@ def encode(
 
 
 def _filter_band(pixels: Array, use_paeth: bool, height: int, top: int) -> bytes:
-    """The filtered rows from ``top``. libpng is given the row above them too."""
+    """Filter ``height`` rows from row ``top`` on. libpng is given the row above them too."""
     band = pixels[max(top - 1, 0) : top + height]
     choice = imagecodecs.PNG.FILTER.PAETH if use_paeth else None
     file = io.BytesIO(imagecodecs.png_encode(band, 0, filter=choice))
@@ -194,5 +206,6 @@ def _filter_band(pixels: Array, use_paeth: bool, height: int, top: int) -> bytes
 
 
 def split_into_idat(compressed: bytes | bytearray) -> list[Chunk]:
+    """Split a zlib stream into IDAT chunks."""
     starts, view = range(0, len(compressed), _MAX_IDAT_BYTES), memoryview(compressed)
     return [(b"IDAT", view[start : start + _MAX_IDAT_BYTES]) for start in starts]

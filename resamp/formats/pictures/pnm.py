@@ -1,4 +1,8 @@
-"""Netpbm's PBM, PGM, PPM and PAM. Their binary samples are streamed; Pillow would cut 16 bits."""
+"""Netpbm's PBM, PGM, PPM and PAM. Binary samples are streamed; Pillow would cut 16 bits to 8.
+
+The digit after the P gives the kind: 1 to 3 are PBM, PGM and PPM as text, 4 to 6 are the same in
+binary, and 7 is PAM.
+"""
 
 import math
 import re
@@ -23,6 +27,7 @@ from resamp.plans import views
 _MAX_HEADER_BYTES = 1 << 16
 _COMMENT = rb"#[^\r\n]*+"
 _NUMBER = rb"(?:\s|%s)++(\d+)" % _COMMENT
+# PAM's name for what the samples mean, by their number.
 _TUPLE_TYPES = {1: b"GRAYSCALE", 2: b"GRAYSCALE_ALPHA", 3: b"RGB", 4: b"RGB_ALPHA"}
 # The kinds, by the digit after the P. Those below binary PBM are text.
 _TEXT_PBM, _TEXT_PPM, _BINARY_PBM, _BINARY_PGM, _BINARY_PPM, _PAM = 1, 3, 4, 5, 6, 7
@@ -80,6 +85,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _parse_header(path: str, head: bytes) -> _PnmHeader:
+    """Parse the header from the file's first bytes. PBM has no maxval, and gets 1."""
     kind = int(head[1:2])
     if kind == _PAM and (found := re.match(rb"(?s).*?\nENDHDR[ \t\r]*\n", head)):
         fields = dict(re.findall(rb"(?m)^[ \t]*(\w+)[ \t]+(\S+)", found[0]))
@@ -100,12 +106,16 @@ def _parse_header(path: str, head: bytes) -> _PnmHeader:
 
 
 def _refuse_crlf(path: str, header_end: bytes, spare_bytes: int) -> None:
-    """Readers disagree on whether the line feed is the first sample."""
+    """Raise for a binary file whose line ends were converted to CR LF.
+
+    Readers disagree on whether the line feed after the header is the first sample.
+    """
     if header_end == b"\r\n" and spare_bytes > 0:
         raise Damaged(path, "it is binary, but was saved as text with CR LF line ends")
 
 
 def _decode_text(data_offset: int, maxval: int, dtype: np.dtype, path: str) -> Array:
+    """Parse samples that are written as decimal text. In PBM, 0 is white, and becomes True."""
     with open_file(path) as file:
         text = re.sub(_COMMENT, b"", file.read()[data_offset:])
     if dtype.kind == "b":  # Bits need no space between them.
@@ -118,11 +128,13 @@ def _decode_text(data_offset: int, maxval: int, dtype: np.dtype, path: str) -> A
 
 
 def _decode_bits(data_offset: int, shape: tuple[int, ...], path: str) -> Array:
+    """Unpack the rows of a binary PBM, in which 0 is white, and becomes True."""
     rows = np.frombuffer(read_file(path), np.uint8, (shape[1] + 7) // 8 * shape[0], data_offset)
     return np.unpackbits(rows.reshape(shape[0], -1), axis=1, count=shape[1]) == 0
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Convert the image to the kind that the output's suffix names."""
     name = options.path[-3:].upper()
     dtypes = ("uint8", "uint16", "bool") if name in ("PBM", "PNM") else ("uint8", "uint16")
     image = picture.fit_picture(

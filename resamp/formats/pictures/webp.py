@@ -21,7 +21,9 @@ from resamp.formats.pictures import picture
 
 _CAPABILITIES = picture.Capabilities("WebP", max_side=16383, alpha=True, frames=True)
 _PIXEL_CHUNKS = (b"ALPH", b"VP8 ", b"VP8L")
+# The flags of the VP8X chunk.
 _HAS_ICC, _HAS_ALPHA, _HAS_EXIF, _HAS_XMP, _IS_ANIMATED = 0x20, 0x10, 0x08, 0x04, 0x02
+# The flags of an animation's frame that replaces the canvas.
 _NO_BLENDING = b"\x02"
 # The offsets of the first chunk in a file, and in a frame's ANMF chunk.
 _FILE_HEADER_BYTES, _FRAME_HEADER_BYTES = 12, 16
@@ -34,10 +36,12 @@ _LOSSLESS_EFFORT = 50
 
 
 def _read_uint(content: bytes, start: int, length: int) -> int:
+    """Read an unsigned little-endian number of ``length`` bytes."""
     return int.from_bytes(content[start : start + length], "little")
 
 
 def _iter_chunks(content: bytes, offset: int = _FILE_HEADER_BYTES) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the type and content of each RIFF chunk, from this offset on."""
     while offset + 8 <= len(content):
         length = _read_uint(content, offset + 4, 4)
         yield content[offset : offset + 4], content[offset + 8 : offset + 8 + length]
@@ -45,6 +49,7 @@ def _iter_chunks(content: bytes, offset: int = _FILE_HEADER_BYTES) -> Iterator[t
 
 
 def _make_chunk(kind: bytes, content: bytes) -> bytes:
+    """Build a RIFF chunk, padded to an even length."""
     return kind + len(content).to_bytes(4, "little") + content + bytes(len(content) % 2)
 
 
@@ -74,7 +79,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _read_canvas(path: str, by_type: dict[bytes, bytes]) -> tuple[tuple[int, int], bool]:
-    """The size, and whether there is alpha. Pillow would allocate the canvas twice to tell."""
+    """Read the canvas's width and height, and whether it has alpha.
+
+    Pillow would allocate the canvas twice just to tell.
+    """
     lossless_header = _read_uint(by_type.get(b"VP8L", b""), 1, 4)
     has_alpha = bool(lossless_header >> 28 & 1) or b"ALPH" in by_type
     if header := by_type.get(b"VP8X"):
@@ -104,7 +112,7 @@ def _decode(mode: str, path: str) -> Array:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    picture.choose_quality(image, options)
+    picture.choose_quality(image, options)  # This raises if the options conflict.
     image = picture.fit_picture(image, _CAPABILITIES)
     kept = {"alpha", "orientation", "xmp", "durations", *picture.keys_kept_by_exif(image)}
     if image.length("S") > 2:  # WebP is always RGB, which a gray profile does not describe.
@@ -113,6 +121,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def _encode(frame: Array, image: Raster, options: WriteOptions) -> bytes:
+    """Encode one frame with Pillow, and return just the chunks that hold its pixels."""
     settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": _LOSSLESS_EFFORT}
     if quality := picture.choose_quality(image, options):
         settings = {"quality": quality}

@@ -1,4 +1,4 @@
-"""Turns a TIFF's stored samples into values that can be filtered, and says what they mean."""
+"""Converts a TIFF's stored samples to values that can be filtered, and records what they mean."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,6 +30,7 @@ _JPEG_COMPRESSIONS = (
     COMPRESSION.ALT_JPEG,
     COMPRESSION.JPEG_LOSSY,
 )
+# Aperio's compression code for JPEG 2000 in YCbCr.
 _JPEG_2000_YCBCR = 33003
 _YCBCR_COEFFICIENTS, _REFERENCE_BLACK_WHITE = 529, 532
 # TIFF's default weights of red, green and blue in brightness, as numerators and denominators.
@@ -37,11 +38,12 @@ _DEFAULT_LUMA = (299, 1000, 587, 1000, 114, 1000)
 
 
 def is_subsampled(page: TiffPage) -> bool:
-    """tifffile does not undo chroma subsampling outside JPEG; libtiff does."""
+    """Return whether the page has chroma subsampling outside JPEG, which only libtiff undoes."""
     return bool(_is_stored_ycbcr(page) and page.subsampling != (1, 1) and page.dtype == np.uint8)
 
 
 def decode_subsampled(page_numbers: list[int], path: str) -> Array:
+    """Decode the pages with these numbers to RGB, with libtiff."""
     import imagecodecs
 
     with open(path, "rb") as file:
@@ -52,6 +54,7 @@ def decode_subsampled(page_numbers: list[int], path: str) -> Array:
 
 
 def _is_stored_ycbcr(page: TiffPage) -> bool:
+    """Return whether the page is in YCbCr and its codec does not convert that to RGB."""
     codec_converts = (
         page.compression in (*_JPEG_COMPRESSIONS, _JPEG_2000_YCBCR) and page.planarconfig == 1
     )
@@ -59,7 +62,12 @@ def _is_stored_ycbcr(page: TiffPage) -> bool:
 
 
 def interpret_samples(image: Raster, page: TiffPage, is_scientific: bool) -> Raster:
-    """With ``is_scientific``, as in microscopy, a palette is only a way to show the values."""
+    """Apply the page's photometric interpretation, and record its colour, alpha and bit depth.
+
+    YCbCr becomes RGB, white-is-zero is inverted, and depths under 8 bits are scaled to 8. With
+    ``is_scientific``, as in microscopy, a palette or white-is-zero is only a way to show the
+    values, and is kept as metadata.
+    """
     metadata, data = Metadata(image.metadata), image.data
     photometric, bits = page.photometric, int(np.max(page.bitspersample))
     samples = page.samplesperpixel
@@ -103,12 +111,15 @@ def interpret_samples(image: Raster, page: TiffPage, is_scientific: bool) -> Ras
 
 
 def with_lab_signs_flipped(image: Raster) -> Raster:
-    """TIFF stores a and b signed beside an unsigned L; offset, all three can be filtered."""
+    """Convert Lab's a and b from signed to offset values, or back.
+
+    TIFF stores them signed beside an unsigned L. With an offset, all three can be filtered alike.
+    """
     return _map_pixels(image, _flip_lab_signs)
 
 
 def _map_pixels(image: Raster, function: Callable[[Array], Array]) -> Raster:
-    """Apply a function that takes the samples on the last axis."""
+    """Apply a function that takes the samples on the last axis, wherever the image has them."""
     data, rank = image.data, len(image.axes)
     if "S" not in image.axes:
         data = views.mapped(views.reshaped(data, (*data.shape, 1)), function, data.dtype, 1)
@@ -119,7 +130,7 @@ def _map_pixels(image: Raster, function: Callable[[Array], Array]) -> Raster:
 
 
 def _with_palette(image: Raster, colors: Array) -> Raster:
-    """Codes with further samples beside them are read as colours."""
+    """Attach the palette to an image of indices. With extra samples, expand it to RGB instead."""
     if "S" not in image.axes:
         del image.metadata["color"]
         is_byte = image.dtype.itemsize == 1
@@ -137,6 +148,7 @@ def _with_palette(image: Raster, colors: Array) -> Raster:
 
 
 def _look_up_colors(colors: Array, pixels: Array) -> Array:
+    """Replace each pixel's first sample by its palette colour, and keep the other samples."""
     found = colors.take(pixels[..., 0], axis=0, mode="clip")
     return np.concatenate([found, pixels[..., 1:]], axis=-1)
 
@@ -146,6 +158,7 @@ def _scale(factor: float, values: Array) -> Array:
 
 
 def _invert_gray(white: int, pixels: Array) -> Array:
+    """Invert the first sample of each pixel, and leave any extra samples as they are."""
     result = pixels.copy()
     result[..., 0] ^= pixels.dtype.type(white)
     return result
@@ -158,7 +171,10 @@ def _flip_lab_signs(pixels: Array) -> Array:
 
 
 def _rgb_from_ycbcr(luma: Array, reference: Array, white: float, pixels: Array) -> Array:
-    """Section 21 of TIFF 6.0."""
+    """Convert YCbCr to RGB as in section 21 of TIFF 6.0.
+
+    ``luma`` is the tag YCbCrCoefficients, and ``reference`` is ReferenceBlackWhite.
+    """
     spans = np.array([white, white // 2, white // 2]) / (reference[1::2] - reference[::2])
     y, cb, cr = np.moveaxis(((pixels[..., :3] - reference[::2]) * spans).astype(np.float32), -1, 0)
     red, blue = y + cr * (2 - 2 * luma[0]), y + cb * (2 - 2 * luma[2])

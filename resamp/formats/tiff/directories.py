@@ -17,15 +17,17 @@ from resamp.formats.io.refusals import Damaged
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
 
+# Tag numbers.
 _SUB_DIRECTORIES, _STRIP_OFFSETS = 330, 273
-# The bytes of one value, by the number of its type. An unknown type counts as the last, with none.
+# The size in bytes of one value, by type code. An unknown type gets the last entry, which is 0.
 _VALUE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8, 0])
+# A directory of more entries than this counts as damaged.
 _MAX_ENTRIES = 4096
 _HEADER_BYTES = 8
 
 
 def check_directories(path: str, tiff: TiffFile) -> None:
-    """``tiff`` is an open ``TiffFile``."""
+    """Raise if a directory or sub-directory, or any of its values, lies outside the file."""
     if not tiff.pages:
         raise Damaged(path, "it holds no image")
     if tiff.is_scanimage and not tiff.is_bigtiff:
@@ -46,7 +48,7 @@ def check_directories(path: str, tiff: TiffFile) -> None:
 
 
 def check_strip_count(path: str, page: TiffPage) -> None:
-    """More strips than the height needs mean that one of the two is wrong."""
+    """Raise if a page lists more strips than its height needs, since one of the two is wrong."""
     tag = page.tags.get(_STRIP_OFFSETS)
     if tag and not (page.is_tiled or page.is_lsm) and tag.count > math.prod(page.chunked):
         raise Damaged(path, f"a page needs {math.prod(page.chunked)} strips, and lists {tag.count}")
@@ -55,7 +57,10 @@ def check_strip_count(path: str, page: TiffPage) -> None:
 def _read_chain(
     path: str, tiff: TiffFile, offset: int, seen: set[int], is_main: bool
 ) -> list[bytes]:
-    """The entries of each directory from this one on. Chains of sub-directories may join."""
+    """Read the entries of each directory in the chain that starts at this offset.
+
+    Reaching one that is in ``seen`` is damage in the main chain. Sub-directories' chains may join.
+    """
     file, tiff_format, tables = tiff.filehandle, tiff.tiff, []
     while offset and offset not in seen:
         seen.add(offset)
@@ -74,13 +79,14 @@ def _read_chain(
 
 
 def _entry_dtype(tiff: TiffFile) -> np.dtype[Any]:
+    """Return the structured dtype of a directory entry in this file."""
     word = "u8" if tiff.is_bigtiff else "u4"
     fields = [("tag", "u2"), ("type", "u2"), ("count", word), ("value", word)]
     return np.dtype(fields).newbyteorder(tiff.byteorder)
 
 
 def _check_values(path: str, tiff: TiffFile, entries: Array) -> None:
-    """Values that do not fit in their entry are stored at the offset that it holds."""
+    """Raise if a value that is too long for its entry is stored at an offset outside the file."""
     lengths = _VALUE_BYTES.take(entries["type"], mode="clip") * entries["count"].astype(float)
     offsets = entries["value"]
     is_outside = (offsets < _HEADER_BYTES) | (offsets + lengths > tiff.filehandle.size)
@@ -90,6 +96,7 @@ def _check_values(path: str, tiff: TiffFile, entries: Array) -> None:
 
 
 def _read_sub_directory_offsets(tiff: TiffFile, entry: np.void) -> list[int]:
+    """Read the offsets that a SubIFDs entry lists."""
     count, value = int(entry["count"]), int(entry["value"])
     width = 8 if _VALUE_BYTES.take(entry["type"], mode="clip") == 8 else 4
     if count * width <= entry["value"].itemsize:

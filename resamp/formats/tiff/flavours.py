@@ -1,4 +1,4 @@
-"""Chooses the kind of TIFF that keeps the most of an image, and fits the image to it."""
+"""Chooses the flavour of TIFF that keeps the most of an image, and fits the image to it."""
 
 import math
 from contextlib import suppress
@@ -22,12 +22,14 @@ from resamp.plans import views
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
 
 _DEFAULT_TILE = (256, 256)
+# The metadata keys that every flavour carries.
 _ALWAYS_KEPT = {
     *("alpha", "color", "icc", "xmp", "iptc", "orientation", "nodata", "white_is_zero"),
     "resolution",
 }
 _PALETTE_DTYPES = ("uint8", "uint16")
 _GEOTIFF_KEPT = {"geotiff", "control_points", "geometry", "origin", "direction"}
+# An output keeps its TIFF source's compression if it is one of these.
 _REUSED_COMPRESSIONS = {
     COMPRESSION.NONE: "none",
     COMPRESSION.LZW: "lzw",
@@ -44,7 +46,11 @@ _MAX_CLASSIC_BYTES = 4e9
 
 
 def choose_compression(image: Raster, options: WriteOptions) -> str:
-    """The user's choice; else a TIFF source's, with deflate for those that lose or are rare."""
+    """Return the user's compression, or else a TIFF source's, or else "none".
+
+    Deflate takes the place of a source's compression that is lossy or rare. A `quality` by itself
+    asks for JPEG.
+    """
     if options.compression or options.quality:
         return options.compression or "jpeg"
     if "bits" in image.metadata:  # tifffile packs odd depths only uncompressed.
@@ -58,7 +64,11 @@ def has_pyramid(options: WriteOptions) -> bool:
 
 
 def tile_shape(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
-    """Tiles for a pyramid, by request, or as the source had; else strips. ImageJ reads no tiles."""
+    """Return the height and width of a tile, or None for strips.
+
+    Tiles are used on request, for a pyramid, or if the source had them and the output is not for
+    ImageJ, which reads no tiles.
+    """
     if (chunks := options.chunks) is not None:
         lengths = dict(zip(image.axes, chunk_shape(chunks, image.axes, image.shape), strict=True))
         if any(lengths[axis] % _TILE_MULTIPLE or lengths[axis] > _MAX_TILE_SIDE for axis in "YX"):
@@ -71,7 +81,10 @@ def tile_shape(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
 
 
 def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
-    """Decided before the pixels are seen, so by the most that they could take."""
+    """Return whether to write BigTIFF: for .btf, or if the file might be too large without.
+
+    It is decided before the pixels are compressed, so it goes by the most that they could take.
+    """
     growth = 1.0 if choose_compression(image, options) == "none" else _COMPRESSION_GROWTH
     growth *= _PYRAMID_GROWTH if has_pyramid(options) else 1.0
     pages = math.prod(image.shape) // (image.length("X") * image.length("Y"))
@@ -80,6 +93,7 @@ def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Choose the flavour, record it in the "tiff" metadata, and convert the image to suit it."""
     if (indexed := palettes.as_codes(image)) is not image and not palettes.is_clear(image):
         with suppress(ResampError):
             if "palette" in (fitted := fit(indexed, options)).kept:
@@ -113,21 +127,21 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         image = replace(image, geometry=image.measured_geometry())
     _check_compression(image, options)
     image = image.with_metadata(tiff={**image.metadata.get("tiff", {}), "flavour": flavour})
-    tile_shape(image, options)
+    tile_shape(image, options)  # This raises if `chunks` does not suit TIFF.
     if "palette" in (kept := kept_keys(image, options)) and palettes.is_clear(image):
         notes.append("its palette has no alpha")
     return Fitted(image, kept, notes)
 
 
 def _needs_gdal_tags(image: Raster) -> bool:
-    """Whether it is to be a plain TIFF with GDAL's tags, which hold a slope."""
+    """Return whether the output is to be a plain TIFF with GDAL's tags, which can hold a slope."""
     metadata = image.metadata
     has_band_metadata = "gdal" in metadata or metadata.get("tiff", {}).get("scaled")
     return "geotiff" in metadata or bool(has_band_metadata and not image.geometry)
 
 
 def _with_planes_last(image: Raster) -> Raster:
-    """Pages end in YX, YXS or, when planar, SYX."""
+    """Reorder the axes so that they end as a page does: in YX, YXS or, when planar, SYX."""
     is_bare = image.geometry is None and "channel_names" not in image.metadata
     if is_bare and image.axes.endswith("YXC") and "S" not in image.axes and image.length("C") > 1:
         return image  # Nothing needs ImageJ or OME, so the array can stay as it is.
@@ -145,6 +159,7 @@ def _with_planes_last(image: Raster) -> Raster:
 
 
 def _fit_to_ome(image: Raster) -> Raster:
+    """Convert the axes to OME's, storing an unnamed axis as time. Raise if OME cannot hold them."""
     if image.dtype.name not in ome.TYPES:
         raise cannot_hold(
             "OME-TIFF", f"{image.dtype} values", "use `dtype='float64'`, or write .tif"
@@ -163,6 +178,7 @@ def _fit_to_ome(image: Raster) -> Raster:
 
 
 def _choose_flavour(image: Raster) -> str:
+    """Choose between PLAIN, IMAGEJ and OME, for an output whose name and options leave it open."""
     metadata = image.metadata
     ome_can_hold = image.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
     is_stack = any(axis in image.axes for axis in "TZC")
@@ -179,6 +195,7 @@ def _choose_flavour(image: Raster) -> str:
 
 
 def _check_compression(image: Raster, options: WriteOptions) -> None:
+    """Raise if `quality` comes without JPEG compression, or if JPEG cannot hold the image."""
     if choose_compression(image, options) != "jpeg":
         if options.quality:
             raise ResampError(f"`quality` does not apply to `compression={options.compression!r}`")
@@ -192,7 +209,7 @@ def _check_compression(image: Raster, options: WriteOptions) -> None:
 
 
 def packs_bits(image: Raster, options: WriteOptions) -> bool:
-    """Whether a depth such as 12 bits is stored as such."""
+    """Return whether a depth such as 12 bits is stored packed, and not in 16 bits."""
     is_plain = (
         image.metadata["tiff"]["flavour"] == PLAIN and choose_compression(image, options) == "none"
     )
@@ -200,6 +217,7 @@ def packs_bits(image: Raster, options: WriteOptions) -> bool:
 
 
 def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
+    """Return the metadata keys that the file will carry, for an image that has been fitted."""
     metadata = image.metadata
     kept = set(_ALWAYS_KEPT)
     if metadata.get("color") == "lab" and image.dtype.kind != "u":

@@ -1,4 +1,4 @@
-"""GeoTIFF. The placement becomes the image's geometry, so that it follows the pixels."""
+"""GeoTIFF and GDAL's tags. The georeferencing becomes the geometry, so it follows the pixels."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from resamp.formats.tiff.tags import DOUBLE, SHORT, Tag, make_text_tag, read_raw
 if TYPE_CHECKING:
     from tifffile import TiffPage
 
+# Tag numbers.
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
 _GEO_KEYS, _GEO_DOUBLES, _GEO_TEXTS, _GDAL_METADATA, _CAMERA_MODEL = (
     34735,
@@ -24,8 +25,10 @@ _GEO_KEYS, _GEO_DOUBLES, _GEO_TEXTS, _GDAL_METADATA, _CAMERA_MODEL = (
     42112,
     50844,
 )
+# Two GeoKeys, each with the value that matters here.
 _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
 _LINEAR_UNITS, _METRE = 3076, 9001
+# Items of GDAL's XML: a band's statistics, which would be stale, and its scale or offset.
 _STATISTICS_ITEM = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
 _SCALING_ITEM = re.compile(r'\s*<Item ([^>]*\brole="(scale|offset)"[^>]*)>([^<]*)</Item>')
 
@@ -37,19 +40,25 @@ def is_georeferenced(page: TiffPage) -> bool:
 
 
 def _read_geo_key(keys: tuple[int, ...], key_id: int) -> int | None:
+    """Return a GeoKey's value from the key directory, which has four numbers for each, or None."""
     return next(
         (keys[start + 3] for start in range(4, len(keys) - 3, 4) if keys[start] == key_id), None
     )
 
 
 def _index_to_raster(keys: tuple[int, ...]) -> Array:
-    """Takes an index to raster coordinates, which usually count from the first pixel's corner."""
+    """Return the 4×4 map from a pixel's index to GeoTIFF's raster coordinates.
+
+    Those count from the first pixel's corner, unless the file says PixelIsPoint.
+    """
     shift = np.eye(4)
     shift[:2, 3] = 0 if _read_geo_key(keys, _RASTER_TYPE) == _PIXEL_IS_POINT else 0.5
     return shift
 
 
 def attach_georeferencing(image: Raster, page: TiffPage) -> Raster:
+    """Read the GeoTIFF tags: the projection, and an affine geometry or else control points."""
+
     def read_numbers(code: int) -> tuple[Any, ...]:
         return tuple(np.ravel(page.tags.valueof(code, ())).tolist())
 
@@ -83,7 +92,7 @@ def attach_georeferencing(image: Raster, page: TiffPage) -> Raster:
 
 
 def attach_gdal_metadata(image: Raster, page: TiffPage) -> Raster:
-    """GDAL's metadata. A scale and an offset that all bands share are the image's slope."""
+    """Read GDAL's metadata. A scale and offset that all bands share become the image's scaling."""
     text = _STATISTICS_ITEM.sub(
         "", decoded_text((read_raw_value(page, _GDAL_METADATA) or b"").rstrip(b"\0"))
     )
@@ -103,6 +112,7 @@ def attach_gdal_metadata(image: Raster, page: TiffPage) -> Raster:
 
 
 def build_gdal_tags(image: Raster, samples: int) -> list[Tag]:
+    """Build GDAL's metadata tag, with the image's scaling as each band's scale and offset."""
     text = image.metadata.gdal or ""
     if image.scaling != UNSCALED:
         items = "".join(
@@ -116,6 +126,7 @@ def build_gdal_tags(image: Raster, samples: int) -> list[Tag]:
 
 
 def build_tags(image: Raster) -> list[Tag]:
+    """Build the GeoTIFF tags from the image's projection, and its geometry or control points."""
     fields = image.metadata["geotiff"]
     shift = _index_to_raster(fields["keys"])
     doubles = {_GEO_DOUBLES: fields["doubles"]}

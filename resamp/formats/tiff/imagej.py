@@ -1,4 +1,7 @@
-"""ImageJ's hyperstacks: calibration in the description, and LUTs and the rest in a tag."""
+"""Reads and writes the metadata of ImageJ's hyperstacks.
+
+The calibration is in the description, and the lookup tables and the rest are in a binary tag.
+"""
 
 import re
 import sys
@@ -13,18 +16,23 @@ from resamp.core.units import in_one_unit, length_unit
 from resamp.formats.fields.losses import ramps
 from resamp.formats.tiff import tags
 
+# The only order of axes that ImageJ has.
 _AXIS_ORDER = "TZCYXS"
+# The metadata keys that this flavour carries, beyond those of any TIFF.
 KEPT_KEYS = {
     *("geometry", "origin", "description", "display_ranges", "luts", "channel_colors"),
     *("plane_labels", "overlays", "time_step", "calibration"),
 }
+# Fields of the description: how the stack is shown, and the curve from stored to real values.
 _DISPLAY_FIELDS = ("mode", "loop", "fps", "inverty")
 _CALIBRATION_FIELDS = ("cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")
+# The value of "cf", the calibration function, for real = c0 + c1 × stored.
 _STRAIGHT_LINE = 0
 # ImageJ counts x and y from the first pixel's corner, and z from the first slice.
 _FIRST_CENTRE = (0.5, 0.5, 0)
 # A file of ours without this line counts x and y from the first pixel's centre.
 _CORNER_MARK = {"resamp_origin": "corner"}
+# ImageJ's names for our units of length, and our names for its units of time.
 _UNIT_SPELLINGS = {"angstrom": "Å"}
 _TIME_UNITS = {"sec": "s", "msec": "ms", "usec": "us", "µs": "us", "hr": "h"}
 _RESOLUTION_UNIT_TAG = 296
@@ -32,12 +40,16 @@ _MICROMETRES_PER_CM = 1e4
 
 
 def _unescape(value: object) -> str:
-    """Escaped twice too, as our first release wrote it on a tifffile that escapes."""
+    """Decode ImageJ's Unicode escapes.
+
+    Text that was escaped twice is decoded too: our first release wrote it so, with a tifffile that
+    also escapes.
+    """
     return re.sub(r"\\(?:u005C)?u([0-9a-fA-F]{4})", lambda m: chr(int(m[1], 16)), str(value))
 
 
 def _escape(value: object) -> object:
-    """Text in ImageJ's own escapes, so that it cannot start another line of the description."""
+    """Spell a value for the description. Text is escaped, so that it cannot start another line."""
     if not isinstance(value, str):
         return str(value).lower() if isinstance(value, bool) else value
     return re.sub(r"[^ -<>-\[\]-~]", lambda match: f"\\u{min(ord(match[0]), 0xFFFD):04X}", value)
@@ -48,11 +60,13 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _read_number(fields: dict[str, Any], key: str, default: float) -> float:
+    """Return a field's value if it is a finite number, and otherwise the default."""
     value = fields.get(key)
     return float(value) if isinstance(value, int | float) and np.isfinite(value) else default
 
 
 def attach_metadata(image: Raster, fields: dict[str, Any], page: tifffile.TiffPage) -> Raster:
+    """Add the metadata and the geometry from ImageJ's fields, as tifffile has parsed them."""
     metadata = dict(image.metadata)
     imagej_fields = metadata["imagej"] = {
         key: fields[key] for key in _DISPLAY_FIELDS if key in fields
@@ -90,7 +104,7 @@ def attach_metadata(image: Raster, fields: dict[str, Any], page: tifffile.TiffPa
 
 
 def _read_geometry(fields: dict[str, Any], page: tifffile.TiffPage) -> tuple[Geometry | None, str]:
-    """The geometry, and the axes that have no unit though others do."""
+    """Return the geometry or None, and the axes that have no unit though others do."""
     dots = tags.read_resolution(page)
     unit = length_unit(_unescape(fields.get("unit", "")))
     spacing = [1 / d for d in dots or (1, 1)] + [abs(_read_number(fields, "spacing", 1)) or 1]
@@ -119,6 +133,7 @@ def _read_geometry(fields: dict[str, Any], page: tifffile.TiffPage) -> tuple[Geo
 
 
 def can_hold(image: Raster) -> bool:
+    """Return whether ImageJ can hold the image's dtype, samples and order of axes."""
     in_order = "".join(axis for axis in _AXIS_ORDER if axis in image.axes) == image.axes
     if "S" in image.axes:
         is_rgb = image.length("S") == 3 and image.metadata.get("color", "rgb") == "rgb"
@@ -127,11 +142,13 @@ def can_hold(image: Raster) -> bool:
 
 
 def channel_luts(image: Raster) -> list[Array]:
+    """Return the channels' lookup tables: the image's own, or else ramps to the channel colours."""
     found = image.metadata.get("luts", ramps(image.metadata.channel_colors))
     return [np.asarray(lut, np.uint8) for lut in found]
 
 
 def build_description_and_tags(image: Raster) -> tuple[str, list[tags.Tag]]:
+    """Build ImageJ's description text, and the tags that hold its binary metadata."""
     metadata = image.metadata
     imagej_fields = metadata.get("imagej", {})
     fields = {

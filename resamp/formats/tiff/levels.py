@@ -10,11 +10,13 @@ from resamp.formats.tiff.series import LevelIndex, is_named_side_picture
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPageSeries
 
-# Here tifffile takes any page of half the size for a level, though it may be another picture.
+# In these kinds of series, tifffile takes any page of half the size for a level, though it may be
+# another picture.
 _KINDS_MATCHED_BY_SIZE = ("generic", "uniform", "shaped", "imagej")
 
 
 def all_levels(tiff: TiffFile) -> dict[LevelIndex, TiffPageSeries]:
+    """Return every level of every series in the file, full sizes included, by its index."""
     return {
         LevelIndex(number, level): each
         for number, series in enumerate(tiff.series)
@@ -23,7 +25,7 @@ def all_levels(tiff: TiffFile) -> dict[LevelIndex, TiffPageSeries]:
 
 
 def find_reduced(tiff: TiffFile, series: TiffPageSeries) -> dict[LevelIndex, TiffPageSeries]:
-    """The largest comes first."""
+    """Find the reduced levels of a series, the largest first."""
     if series not in tiff.series:
         return {}
     found, series_number = all_levels(tiff), tiff.series.index(series)
@@ -45,11 +47,12 @@ def find_reduced(tiff: TiffFile, series: TiffPageSeries) -> dict[LevelIndex, Tif
 
 
 def _is_marked_as_level(series: TiffPageSeries) -> bool:
+    """Return whether the first page is flagged as reduced, or is a SubIFD."""
     return bool(series.keyframe.is_reduced or series.keyframe.is_subifd)
 
 
 def _belongs_to(level: TiffPageSeries, series: TiffPageSeries) -> bool:
-    """Whether its page is a SubIFD of the series' own, or follows it with no full one between."""
+    """Return whether the level is the series' SubIFD, or follows it with no full page between."""
     page, (start, *_) = level.keyframe, series.keyframe.treeindex
     if page.is_subifd:
         return bool(page.treeindex[0] == start)
@@ -58,6 +61,7 @@ def _belongs_to(level: TiffPageSeries, series: TiffPageSeries) -> bool:
 
 
 def _is_reduction(level: TiffPageSeries, series: TiffPageSeries) -> bool:
+    """Return whether the level's axes, dtype and shape suit a smaller copy of the series."""
     page = level.keyframe
     if (level.axes, level.dtype) != (series.axes, series.dtype) or level.size >= series.size:
         return False

@@ -1,4 +1,4 @@
-"""OME-XML. It is built as a tree, never as text, so that a name can only ever be a name."""
+"""Reads and writes OME-XML. It is built as a tree, never as text, so no name can inject markup."""
 
 import copy
 import html
@@ -16,10 +16,12 @@ from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS, in_one_unit, is_length, length_unit, unit_factor
 
+# The metadata keys that this flavour carries, beyond those of any TIFF.
 KEPT_KEYS = {
     *("geometry", "origin", "description", "channel_names", "channel_colors", "time_step"),
     *("planes", "annotations", "bits"),
 }
+# OME's name for each dtype that it has.
 TYPES = {
     **{name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")},
     **{"float32": "float", "float64": "double", "bool": "bit"},
@@ -27,8 +29,10 @@ TYPES = {
 }
 _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _XSI_NAMESPACE = "http://www.w3.org/2001/XMLSchema-instance"
+# OME's names for units, where they differ from ours.
 _UNIT_SPELLINGS = {"um": "µm", "us": "µs", "inch": "in", "angstrom": "Å", None: "pixel"}
-# What stays true on any grid, in the schema's order: beside the image, and within it.
+# The elements that stay true on any grid, and so are carried over. They are grouped by where the
+# schema puts them: first those beside the Image element, and then those inside it.
 _BEFORE_IMAGE = (
     *("Rights", "Project", "Dataset", "Folder", "Experiment", "Plate", "Screen"),
     *("Experimenter", "ExperimenterGroup", "Instrument"),
@@ -39,10 +43,13 @@ _BEFORE_PIXELS = (
     *("ExperimentRef", "ExperimenterGroupRef", "InstrumentRef", "ObjectiveSettings"),
     *("ImagingEnvironment", "StageLabel"),
 )
+# A modulo annotation describes axes beyond OME's own, which are folded into Z, C or T.
 _MODULO = "openmicroscopy.org/omero/dimension/modulo"
 _MODULO_SCHEMA = "http://www.openmicroscopy.org/Schemas/Additions/2011-09"
+# The ID of the modulo annotation that we write.
 _UNNAMED_AXIS = "Annotation:UnnamedAxis"
-# Annotations that say how the planes are stored, and whether to tell that they are left out.
+# Annotations that say how the planes are stored, and so are not carried over: by namespace, what
+# the writer's warning calls each, or "" for no warning.
 _STORAGE_ANNOTATIONS = {
     "openmicroscopy.org/PyramidResolution": "",
     _MODULO: "the meaning of OME's further (modulo) axes",
@@ -54,7 +61,7 @@ _POSITION_TOLERANCE = 1e-6
 
 
 def _parse(xml: str) -> Element:
-    """The tree, with OME's namespace taken off its tags."""
+    """Parse the XML, and take OME's namespace off its tags."""
     root = ElementTree.fromstring(xml)
     for element in root.iter():
         if element.tag.startswith("{http://www.openmicroscopy.org/Schemas/OME/"):
@@ -63,22 +70,23 @@ def _parse(xml: str) -> Element:
 
 
 def metadata_file(xml: str | None) -> str | None:
-    """The file that describes the set, if this one holds only pixels."""
+    """Return the name of the file that describes the set, if this one holds only pixels."""
     if not xml or "BinaryOnly" not in xml:
         return None
     return next((node.get("MetadataFile") for node in _parse(xml).iter("BinaryOnly")), None)
 
 
 def data_files(xml: str) -> list[str]:
+    """List the names of the TIFF files in which the XML says that the pixels are."""
     if "FileName" not in xml:
         return []
     return sorted({node.get("FileName", "") for node in _parse(xml).iter("UUID")} - {""})
 
 
 def with_file_name(xml: str, name: str) -> str | None:
-    """The XML of a file that was renamed or copied, with its present name; None for any other.
+    """Correct the file name in the XML of a file that was renamed or copied. Else return None.
 
-    Without an identifier of its own, as in Micro-Manager's, a file knows itself only by its name.
+    Without a UUID of its own, as in Micro-Manager's files, a file knows itself only by its name.
     """
     names = data_files(xml)
     if len(names) != 1 or names == [name] or _parse(xml).get("UUID"):
@@ -88,6 +96,7 @@ def with_file_name(xml: str, name: str) -> str | None:
 
 
 def _read_number(element: Element, name: str) -> float:
+    """Return an attribute as a float, or NaN if it is absent or invalid."""
     try:
         return float(element.get(name, "nan"))
     except ValueError:
@@ -95,10 +104,12 @@ def _read_number(element: Element, name: str) -> float:
 
 
 def _time_unit(element: Element, name: str) -> str:
+    """Return the unit of the attribute with this name, in our spelling."""
     return element.get(name + "Unit", "s").replace("µ", "u")
 
 
 def attach_metadata(image: Raster, xml: str, number: int, name: str | None) -> Raster:
+    """Add the metadata and geometry of one Image element, found by its name or else its number."""
     root = _parse(xml)
     nodes = [node for node in root.findall("Image") if node.find("Pixels/TiffData") is not None]
     named = [node for node in nodes if node.get("Name") == name]
@@ -134,6 +145,10 @@ def _read_annotations(
     is_current_schema: bool,
     metadata: dict[str, Any],
 ) -> dict[str, Any] | None:
+    """Collect the elements to carry over to an output, or return None if there are none.
+
+    Those that cannot be carried are recorded in ``metadata`` as unread.
+    """
     unread = []
     for group in root.findall("StructuredAnnotations"):
         for each in [each for each in group if each.get("Namespace") in _STORAGE_ANNOTATIONS]:
@@ -157,6 +172,7 @@ def _read_annotations(
 
 
 def _read_spacing(pixels: Element, metadata: dict[str, Any]) -> Geometry | None:
+    """Read the voxel size as a geometry, and record in ``metadata`` the axes that have none."""
     sizes = {axis: _read_number(pixels, f"PhysicalSize{axis}") for axis in "XYZ"}
     given = [axis for axis, size in sizes.items() if 0 < size < np.inf]
     units = [axis in given and pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "XYZ"]
@@ -172,7 +188,11 @@ def _read_spacing(pixels: Element, metadata: dict[str, Any]) -> Geometry | None:
 def _read_planes(
     image: Raster, pixels: Element, geometry: Geometry | None, metadata: dict[str, Any]
 ) -> Geometry | None:
-    """The first plane's position is the origin; "planes" keeps how the others depart from it."""
+    """Read the planes' times and stage positions, and return the geometry with its origin set.
+
+    The first plane's position is the origin. The "planes" metadata get the times, and how far each
+    plane's position departs from the geometry, as arrays of (T, C, Z).
+    """
     shape = tuple(image.length(axis) for axis in "TCZ")
     unit = geometry.unit if geometry else "um"
     tables: dict[str, Any] = {}
@@ -211,12 +231,14 @@ def _read_planes(
 
 
 def _expected_positions(geometry: Geometry, axis: int, shape: tuple[int, ...]) -> Array:
+    """Return each plane's stage position along one world axis, as the geometry implies it."""
     step = math.copysign(geometry.spacing[2], geometry.affine[2, 2])  # A scan may run downwards.
     steps = np.arange(shape[2]) * step * (axis == 2)
     return np.broadcast_to(geometry.origin[axis] + steps, shape)
 
 
 def build_xml(image: Raster, planar: bool) -> bytes:
+    """Build the OME-XML for a TIFF of this image. ``planar`` means samples in separate planes."""
     metadata = image.metadata
     annotations = metadata.get("annotations", {})
 
@@ -243,7 +265,7 @@ def build_xml(image: Raster, planar: bool) -> bytes:
 
 
 def document_without_pixels(images: Sequence[Raster]) -> bytes:
-    """The document for images whose pixels are stored elsewhere, as in a Zarr collection."""
+    """Build the OME-XML for images whose pixels are stored elsewhere, as in a Zarr collection."""
     root = _new_root()
     for number, image in enumerate(images):
         name = image.metadata.get("name", f"Image{number}")
@@ -259,12 +281,13 @@ def _new_root() -> Element:
 
 
 def _serialise(root: Element) -> bytes:
+    """Return the document in ASCII, with the characters that XML forbids replaced."""
     text = _INVALID_XML_CHARACTER.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return b'<?xml version="1.0" encoding="UTF-8"?>' + text.encode("ascii", "xmlcharrefreplace")
 
 
 def _declare_unnamed_axis(root: Element, length: int) -> None:
-    """OME has only z, channels and time. A modulo annotation says that T is something else."""
+    """Add a modulo annotation that says that T is not time. OME has only z, channels and time."""
     SubElement(root.findall("Image")[0], "AnnotationRef", ID=_UNNAMED_AXIS)
     if (group := root.find("StructuredAnnotations")) is None:
         group = SubElement(root, "StructuredAnnotations")
@@ -274,7 +297,7 @@ def _declare_unnamed_axis(root: Element, length: int) -> None:
 
 
 def _without_dangling_references(root: Element) -> Element:
-    """Without the references to what is left behind, such as other images and regions."""
+    """Copy the tree without references to what is left out, such as other images and regions."""
     root = copy.deepcopy(root)
 
     def is_reference(element: Element) -> bool:
@@ -283,9 +306,9 @@ def _without_dangling_references(root: Element) -> Element:
     defined_ids = {element.get("ID") for element in root.iter() if not is_reference(element)} | {
         None
     }
-    # What an annotation holds is its writer's own.
+    # The content of an annotation is free-form, so it is left alone.
     for parent in [each for top in root if top.tag not in _AFTER_IMAGE for each in top.iter()]:
-        # A manipulation cannot be without its regions.
+        # A manipulation must refer to regions, and those are left out.
         parent[:] = [
             child
             for child in parent
@@ -295,11 +318,12 @@ def _without_dangling_references(root: Element) -> Element:
 
 
 def _length_spelling(unit: str | None) -> str:
+    """Return OME's name for a unit of length."""
     return _UNIT_SPELLINGS.get(unit) or (str(unit) if is_length(unit) else "reference frame")
 
 
 def _build_pixels(image: Raster, planar: bool, storage: Element, image_number: int = 0) -> Element:
-    """``storage`` is the element that says where the pixels are."""
+    """Build the Pixels element. ``storage`` is the child that says where the pixels are."""
     metadata, samples = image.metadata, image.length("S")
     order = [axis for axis in reversed(image.axes) if axis in "ZCT"]
     order += [axis for axis in "ZCT" if axis not in order]
@@ -327,6 +351,7 @@ def _build_pixels(image: Raster, planar: bool, storage: Element, image_number: i
 
 
 def _build_channels(image: Raster, image_number: int) -> list[Element]:
+    """Build the Channel elements, with the source's optical settings if the count still matches."""
     metadata, count = image.metadata, image.length("C")
     channels = [Element("Channel") for _ in range(count)]
     originals = metadata.get("annotations", {}).get("channels", ())
@@ -344,6 +369,10 @@ def _build_channels(image: Raster, image_number: int) -> list[Element]:
 
 
 def _build_planes(image: Raster, order: list[str]) -> list[Element]:
+    """Build the Plane elements, with times and stage positions, or none if there are no such data.
+
+    ``order`` has the letters Z, C and T, from the slowest axis to the fastest.
+    """
     shape, ome_fields = tuple(image.length(axis) for axis in "TCZ"), image.metadata.get("ome", {})
     tables = {k: v for k, v in image.metadata.get("planes", {}).items() if v.shape == shape}
     if geometry := image.geometry:

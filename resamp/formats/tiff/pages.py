@@ -1,4 +1,4 @@
-"""What each page says of itself, and the pages that are masks.
+"""Handles pages whose tags differ within a series, and pages that are transparency masks.
 
 tifffile takes one page's tags for those of its whole series.
 """
@@ -31,8 +31,10 @@ from resamp.pipeline.tiler import Tiler
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage, TiffPageSeries
 
+# Tag numbers.
 _PHOTOMETRIC, ORIENTATION, _COLOR_MAP = 262, 274, 320
-# In the other kinds, one description speaks for all the pages.
+# The kinds of series in which each page's own tags count. In the others, one description speaks for
+# all the pages.
 _KINDS_WITH_PAGE_TAGS = ("generic", "uniform", "shaped", "pages")
 # The size of a palette for 16-bit indices: three SHORTs for each.
 _MAX_COLOR_MAP_BYTES = 6 << 16
@@ -45,9 +47,10 @@ _CHUNK_COPIES = 3
 
 
 def _read_appearance(tiff: TiffFile, offset: int, default_orientation: int) -> tuple[Any, ...]:
-    """How a page is to be shown, from its directory's bytes: a parse takes far longer.
+    """Read a page's photometric interpretation, its orientation, and a hash of its palette.
 
-    The file is left at the offset of the next directory.
+    They are taken from the directory's bytes, since parsing the page takes far longer. The file is
+    left at the link to the next directory.
     """
     file, tiff_format = tiff.filehandle, tiff.tiff
     file.seek(offset)
@@ -68,6 +71,7 @@ def _read_appearance(tiff: TiffFile, offset: int, default_orientation: int) -> t
 
 
 def differ_in_appearance(tiff: TiffFile, series: Any) -> bool:
+    """Return whether the series' pages differ in photometric mode, orientation or palette."""
     if series.kind not in _KINDS_WITH_PAGE_TAGS or len(series) < 2:
         return False
     default = _default_orientation(series)
@@ -92,20 +96,24 @@ def differ_in_appearance(tiff: TiffFile, series: Any) -> bool:
 
 
 def _default_orientation(series: TiffPageSeries) -> int:
-    """That of a page with no tag. tifffile may write a series' tags on its first page alone."""
+    """Return the orientation of a page that has no tag for it.
+
+    tifffile may write a series' tags on its first page alone.
+    """
     return int(series.keyframe.tags.valueof(ORIENTATION, 1)) if series.kind == "shaped" else 1
 
 
 def _interpret_page(
     page: TiffPage, series: TiffPageSeries, values: Array, auto_orient: bool
 ) -> Raster:
+    """Make the image of one page's values, turned and coloured by the page's own tags."""
     image = colors.interpret_samples(Raster(values, page.axes), page, is_scientific=False)
     orientation = int(page.tags.valueof(ORIENTATION, _default_orientation(series)))
     return palettes.as_colours(orient_image(image, orientation, auto_orient))
 
 
 def interpret_each_page(image: Raster, path: str, series: Any, options: ReadOptions) -> Raster:
-    """The series with each page turned and coloured by its own tags."""
+    """Open a series with each page turned and coloured by its own tags. It is decoded whole."""
     shown = []
     for page in (each.aspage() for each in series):
         blank = np.broadcast_to(np.zeros((), page.dtype), page.shape)
@@ -143,7 +151,11 @@ def _decode_pages(options: ReadOptions, path: str) -> Array:
 
 
 class MaskedArray(LazyArray):
-    """With an ``axis``, the mask is a further sample along it. Else holes get ``nodata_value``."""
+    """An image combined with its transparency mask.
+
+    Pixels that the mask hides become ``nodata_value``. If that is None, the mask is instead
+    appended to the samples as alpha, along ``axis``.
+    """
 
     def __init__(self, image: Raster, mask: Array | LazyArray, nodata_value: float | None) -> None:
         self.values, self.mask, self.nodata_value, self.dtype = (
@@ -187,7 +199,7 @@ class MaskedArray(LazyArray):
 def find_masks(
     tiff: TiffFile, level: TiffPageSeries | None = None
 ) -> list[tuple[LevelIndex, TiffPageSeries]]:
-    """The full-size masks, or those of a reduced level's size."""
+    """List the file's full-size masks, or those of a reduced level's size."""
     masks = [pair for pair in levels.all_levels(tiff).items() if pair[1].keyframe.is_mask]
     if level is None:
         return [pair for pair in masks if not (pair[0].level or pair[1].keyframe.is_reduced)]
@@ -198,7 +210,10 @@ def find_masks(
 def with_mask(
     image: Raster, path: str, series: TiffPageSeries, masks: list[tuple[LevelIndex, TiffPageSeries]]
 ) -> Raster:
-    """A transparency mask becomes no-data, or else alpha where the type has no value to spare."""
+    """Apply a transparency mask as no-data, or as alpha where the dtype has no value to spare.
+
+    A mask that cannot be applied is recorded as unread.
+    """
     if os.path.isfile(mask_file := path + ".msk"):
         image = noting_unread(image, f"the mask in {os.path.basename(mask_file)}")
     if not masks or series.keyframe.is_mask:

@@ -22,7 +22,7 @@ from resamp.pipeline.rawfile import RawFile
 from resamp.plans import views
 from resamp.runtime.threads import codec_threads, for_each
 
-# The most that each compression can expand a byte, where it has such a limit.
+# The most bytes that one compressed byte can expand to, for the compressions with such a limit.
 _MAX_EXPANSION = {
     COMPRESSION.NONE: 1,
     COMPRESSION.PACKBITS: 64,
@@ -32,6 +32,7 @@ _MAX_EXPANSION = {
     COMPRESSION.ZSTD: 1 << 15,
     COMPRESSION.JPEG: 8 * 64 * 8,
 }
+# Segments are decoded on threads only if pages are large enough and segments small enough.
 _MIN_THREADED_PAGE_BYTES = 1 << 16
 _MAX_THREADED_SEGMENT_BYTES = 2 * PIECE
 # Threaded decoding is allowed the memory of this many segments.
@@ -43,6 +44,8 @@ _JPEG_TAIL_BYTES = 4096
 
 
 class _StoredPage(NamedTuple):
+    """Where one page's segments (its strips or tiles) lie in a file, and how they are coded."""
+
     path: str
     offsets: tuple[int, ...]
     lengths: tuple[int, ...]
@@ -52,12 +55,18 @@ class _StoredPage(NamedTuple):
 
 
 class _Segment(NamedTuple):
+    """One strip or tile: its page, its number in that page, and its region of the ``PageArray``."""
+
     page: _StoredPage
     number: int
     region: Region
 
 
 def open_series_data(path: str, choice: SeriesChoice, series: TiffPageSeries) -> LazyArray | Array:
+    """Return a series' stored values as a lazy array of the cheapest kind that can read them.
+
+    That is raw bytes if they are contiguous, else one segment at a time, or else a whole decode.
+    """
     keyframe, shape = series.keyframe, tuple(series.shape)
     if keyframe.dtype is None or 0 in shape:
         raise Damaged(path, "it declares no pixels, or samples of an unknown type")
@@ -88,7 +97,7 @@ def _decode_series(choice: SeriesChoice, path: str) -> Array:
 
 
 def _is_plain(keyframe: Any) -> bool:
-    """Whether a page's bytes are its array."""
+    """Return whether a page's bytes are its array, with nothing to decompress or unpack."""
     return bool(keyframe.is_final and keyframe.bitspersample == 8 * keyframe.dtype.itemsize)
 
 
@@ -98,6 +107,7 @@ def _locate_page(page: TiffPage | TiffFrame) -> _StoredPage:
 
 
 def _check_page(page: _StoredPage) -> None:
+    """Raise if a page's segments are missing, outside the file, or too short for its size."""
     keyframe, count = page.keyframe, math.prod(page.keyframe.chunked)
     if min(len(page.offsets), len(page.lengths)) < count:
         raise Damaged(page.path, f"a page needs {count} strips or tiles, and lists fewer")
@@ -117,6 +127,7 @@ def _check_page(page: _StoredPage) -> None:
 
 
 def _reopen(path: str, choice: SeriesChoice, page_axes: tuple[int, ...]) -> PageArray:
+    """Open the file again to rebuild a ``PageArray`` that is being unpickled."""
     with reading(path), open_series(path, choice) as (_, series):
         pages = PageArray(path, choice, series)
     pages.split_pages(page_axes)
@@ -124,7 +135,11 @@ def _reopen(path: str, choice: SeriesChoice, page_axes: tuple[int, ...]) -> Page
 
 
 class PageArray(LazyArray):
-    """Its axes are those of the pages, then planar samples, y, x and interleaved samples."""
+    """The pages of a series as a lazy array, which decodes only the segments that a read touches.
+
+    Its axes are those along which the pages are stacked, and then four for each page: planar
+    samples, y, x and interleaved samples.
+    """
 
     takes_out = True
 
@@ -143,6 +158,7 @@ class PageArray(LazyArray):
         return _reopen, (self.path, self.choice, self.shape[:-4])
 
     def split_pages(self, page_axes: tuple[int, ...]) -> None:
+        """Stack the pages along axes of these lengths, and choose the chunks and threading."""
         planes, _, height, width, samples = self.keyframe.shaped
         self.shape = (*page_axes, planes, height, width, samples)
         if not _is_plain(self.keyframe):
@@ -170,6 +186,7 @@ class PageArray(LazyArray):
         return out
 
     def _iter_pages(self, region: Region) -> Iterator[tuple[Region, _StoredPage]]:
+        """Yield each page in the region, after its own region on the page axes."""
         for index in itertools.product(*(range(part.start, part.stop) for part in region[:-4])):
             number = int(np.ravel_multi_index(index, self.shape[:-4])) if index else 0
             yield tuple(slice(i, i + 1) for i in index), self.pages[number]
@@ -177,6 +194,7 @@ class PageArray(LazyArray):
     def _read_plain(
         self, page: _StoredPage, page_region: Region, region: Region, out: Array
     ) -> None:
+        """Read part of an uncompressed page into ``out``, directly if the page is contiguous."""
         is_contiguous = page.offsets[-1] - page.offsets[0] == sum(page.lengths[:-1])
         if is_contiguous and _is_plain(page.keyframe):
             stored_dtype = self.dtype.newbyteorder(page.keyframe.parent.byteorder)
@@ -188,6 +206,7 @@ class PageArray(LazyArray):
     def _iter_segments(
         self, page: _StoredPage, page_region: Region, region: Region
     ) -> Iterator[_Segment]:
+        """Yield the page's segments that overlap the region."""
         planes, rows, columns, _ = region[-4:]
         height, width = _segment_size(page.keyframe)
         segments_down, segments_across = -(-self.shape[-3] // height), -(-self.shape[-2] // width)
@@ -207,7 +226,7 @@ class PageArray(LazyArray):
             )
 
     def _iter_batches(self, region: Region) -> Iterator[list[_Segment]]:
-        """Segments of one page, enough of them to be worth a thread's while."""
+        """Yield lists of segments of one page, each long enough to be worth a thread's while."""
         count = max(1, _BATCH_BYTES // (math.prod(self.chunks or ()) * self.dtype.itemsize))
         for page_region, page in self._iter_pages(region):
             segments = self._iter_segments(page, page_region, region)
@@ -215,6 +234,7 @@ class PageArray(LazyArray):
                 yield batch
 
     def _decode_into(self, out: Array, region: Region, segments: list[_Segment]) -> None:
+        """Decode segments of one page, and copy their overlap with ``region`` into ``out``."""
         with open(segments[0].page.path, "rb", buffering=0) as file:
             for segment in segments:
                 shared = overlap(segment.region, region)
@@ -227,13 +247,14 @@ class PageArray(LazyArray):
 
 
 def _segment_size(keyframe: TiffPage) -> tuple[int, int]:
+    """Return the height and width of a page's tiles or strips."""
     if keyframe.is_tiled:
         return keyframe.tilelength, keyframe.tilewidth
     return min(keyframe.rowsperstrip or 2**32, keyframe.imagelength), keyframe.imagewidth
 
 
 def _decode_segment(file: BinaryIO, segment: _Segment) -> Array:
-    """The values as (1, y, x, samples), or one value for a segment that was left out."""
+    """Decode a segment to (1, y, x, samples), or to a single value if the file leaves it out."""
     page, number = segment.page, segment.number
     keyframe = page.keyframe
     if not page.offsets[number] or not page.lengths[number]:

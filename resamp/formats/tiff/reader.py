@@ -1,4 +1,4 @@
-"""A TIFF series as an image."""
+"""Opens a TIFF series as an image, with its metadata, its mask and its pyramid levels."""
 
 import os
 from functools import partial
@@ -23,11 +23,12 @@ _SWAPPING_ORIENTATIONS = (5, 6, 7, 8)
 
 
 class _Interpretation(NamedTuple):
-    """How the full size is read, for its levels: their pages need not repeat the tags."""
+    """How the full size was interpreted. Its levels do likewise, since they may lack the tags."""
 
     is_scientific: bool
     is_masked: bool
     nodata: float | None
+    # The EXIF orientation that was applied, if any.
     orientation: int | None
 
 
@@ -82,6 +83,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _open_stored_values(path: str, choice: SeriesChoice, series: Any) -> views.Data:
+    """Return the series' stored values, lazily. Subsampled YCbCr is decoded whole, to RGB."""
     data = open_series_data(path, choice, series)
     if colors.is_subsampled(series.keyframe):
         decode = partial(colors.decode_subsampled, [each.index for each in series])
@@ -96,6 +98,7 @@ def _describe_level(
     image: Raster,
     interpretation: _Interpretation,
 ) -> Level:
+    """Describe a reduced level: its shape once it is oriented, and how to open it."""
     is_swapped = interpretation.orientation in _SWAPPING_ORIENTATIONS
     sides = {axis: level.shape[level.axes.index(axis)] for axis in "YX" if axis in level.axes}
     sides = dict(zip("XY", sides.values(), strict=True)) if is_swapped else sides
@@ -104,6 +107,7 @@ def _describe_level(
 
 
 def _open_level(path: str, index: LevelIndex, interpretation: _Interpretation) -> views.Data:
+    """Open a reduced level's data, interpreted and oriented as the full size was."""
     with reading(path), open_series(path, index) as (tiff, level):
         metadata: dict[str, Any] = {"tiff": {}, "nodata": interpretation.nodata}
         image = Raster(
@@ -116,7 +120,10 @@ def _open_level(path: str, index: LevelIndex, interpretation: _Interpretation) -
 
 
 def _axis_letters(series: TiffPageSeries) -> str:
-    """Our letters for tifffile's. Unnamed pages are taken for slices, but OME-XML names its own."""
+    """Translate tifffile's axis letters to ours.
+
+    Pages along an unnamed axis are taken for slices, except in OME, whose XML names its axes.
+    """
     tifffile_axes = series.axes
     letters = [
         a if a in "XYZTCS" and a not in tifffile_axes[:i] else "Q"
@@ -131,6 +138,7 @@ def _axis_letters(series: TiffPageSeries) -> str:
 
 
 def _read_dpi(page: Any) -> tuple[float, float] | None:
+    """Read the page's resolution in dots per inch. Return None if it has none, or no unit."""
     per_inch = {RESUNIT.INCH: 1.0, RESUNIT.CENTIMETER: 2.54}.get(page.resolutionunit)
     dots = tags.read_resolution(page)
     return (dots[0] * per_inch, dots[1] * per_inch) if dots and per_inch else None

@@ -1,4 +1,4 @@
-"""Opens a TIFF file, finds the series that the user means, and sees that all of it is there."""
+"""Opens a TIFF file, finds the series that the user means, and checks that all of it is there."""
 
 import math
 import os
@@ -19,19 +19,22 @@ from resamp.formats.tiff.directories import check_directories, check_strip_count
 # The value of --series that ignores the file's description, and stacks its pages as they come.
 PAGES = "pages"
 
+# The names of a slide's associated images, which are not the scan itself.
 _SIDE_PICTURE_NAME = re.compile("thumbnail|overview|(label|macro)( image)?", re.IGNORECASE)
 _INCOMPLETE_ADVICE = f"get a whole copy, or take the pages that it has with `series={PAGES!r}`"
-# A plane's directory takes over 100 bytes, and OME-XML counts the plane twice.
+# OME-XML that declares more planes than the first number needs the second's bytes for each. That is
+# safe: a plane's directory takes over 100 bytes, and the XML counts the plane twice.
 _MAX_UNCHECKED_PLANES, _MIN_BYTES_PER_PLANE = 1 << 20, 16
 
 
 class LevelIndex(NamedTuple):
-    """A level, by its place in tifffile's lists."""
+    """A level's indices in tifffile's lists: ``tiff.series[series].levels[level]``."""
 
     series: int
     level: int
 
 
+# A series' number or name, one of its levels, or None for the file's main image.
 SeriesChoice = int | str | LevelIndex | None
 
 
@@ -39,9 +42,10 @@ SeriesChoice = int | str | LevelIndex | None
 def open_series(
     path: str, choice: SeriesChoice, trust_paths: bool = True
 ) -> Iterator[tuple[Any, Any]]:
-    """The file that describes the image (in an OME set it may be another), and the series.
+    """Open and check a TIFF, and yield it with the chosen series.
 
-    The files that it names are checked when it is first opened, and trusted from then on.
+    In an OME set, the file that is yielded may be another one, which describes the image. The files
+    that it names are checked when it is first opened, and trusted from then on.
     """
     with _open_tiff(path, choice, trust_paths) as tiff:
         check_directories(path, tiff)
@@ -53,6 +57,7 @@ def open_series(
 
 
 def _open_tiff(path: str, choice: SeriesChoice, trust_paths: bool) -> TiffFile:
+    """Open the ``TiffFile`` whose description covers the whole image."""
     if choice == PAGES:
         return TiffFile(path, is_ome=False, is_imagej=False, is_shaped=False, is_mmstack=False)
     if not _is_tiff(path):  # An OME set's companion file stands for any of its TIFFs.
@@ -72,7 +77,10 @@ def _open_tiff(path: str, choice: SeriesChoice, trust_paths: bool) -> TiffFile:
 
 
 def _reopen_with_set_xml(path: str, xml: str, trust_paths: bool) -> TiffFile | None:
-    """The file opened anew, if its own OME-XML is not the one to go by; else None."""
+    """Open the image again with the right OME-XML. Return None if the file's own is right.
+
+    It is not if the file was renamed, or if it only points to its set's main or companion file.
+    """
     if (name := ome.metadata_file(xml)) is None:
         if (renamed := ome.with_file_name(xml, os.path.basename(path))) is not None:
             return TiffFile(path, omexml=renamed, is_mmstack=False)
@@ -102,12 +110,16 @@ def _read_companion(path: str) -> str:
 
 
 def _check_named_files(path: str, names: list[str], trust_paths: bool) -> None:
+    """Raise if any of the files that the OME-XML names lies outside the folder of ``path``."""
     for name in names:
         check_named_file(path, os.path.join(os.path.dirname(path), name), trust_paths)
 
 
 def _refuse_absurd_counts(path: str, tiff: TiffFile) -> None:
-    """tifffile makes a list as long as OME-XML says, before it looks for the planes."""
+    """Raise if the OME-XML declares more planes than its files could possibly hold.
+
+    tifffile makes a list as long as the XML says, before it looks for the planes.
+    """
     xml = tiff.ome_metadata if tiff.is_ome else None
     if not xml:
         return
@@ -127,6 +139,7 @@ def _refuse_absurd_counts(path: str, tiff: TiffFile) -> None:
 
 
 def _refuse_incomplete(path: str, tiff: Any, series: TiffPageSeries) -> None:
+    """Raise if planes that the file's description declares are missing."""
     if series.kind == "ome":
         if all(page is not None for page in series):
             return
@@ -147,7 +160,10 @@ def _refuse_incomplete(path: str, tiff: Any, series: TiffPageSeries) -> None:
 
 
 def _declared_planes(tiff: Any, series: TiffPageSeries) -> int:
-    """What tifffile's own description says, where tifffile has set it aside as not fitting."""
+    """Return how many planes tifffile's own "shaped" description declares, or 0 if it does not.
+
+    tifffile silently sets aside a description that does not fit the file.
+    """
     if not tiff.is_shaped or series.is_truncated:
         return 0
     shape, page = tiff.shaped_metadata[0]["shape"], tiff.pages.first.shape
@@ -155,6 +171,7 @@ def _declared_planes(tiff: Any, series: TiffPageSeries) -> int:
 
 
 def _stack_pages(path: str, tiff: Any) -> TiffPageSeries:
+    """Make one series of all the full-size pages, stacked along Z."""
     pages = [page for page in tiff.pages if not page.is_reduced] or [tiff.pages.first]
     first = pages[0]
     if any((page.shape, page.dtype) != (first.shape, first.dtype) for page in pages):
@@ -164,6 +181,7 @@ def _stack_pages(path: str, tiff: Any) -> TiffPageSeries:
 
 
 def is_named_side_picture(series: TiffPageSeries) -> bool:
+    """Return whether the series is one page that is named as a thumbnail, label or the like."""
     return bool(_SIDE_PICTURE_NAME.fullmatch(series.name or "") and len(series) == 1)
 
 
@@ -172,6 +190,7 @@ def _is_side_picture(series: TiffPageSeries) -> bool:
 
 
 def _choose_series(path: str, tiff: Any, choice: SeriesChoice) -> TiffPageSeries:
+    """Return the chosen series or level. The default is the only one that is no side picture."""
     all_series = tiff.series
     if not all_series:
         raise Damaged(path, "it holds no image")

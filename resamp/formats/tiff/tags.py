@@ -1,4 +1,4 @@
-"""The tags of an ordinary TIFF picture: profile, description, XMP, IPTC and EXIF."""
+"""Reads and writes an ordinary TIFF picture's tags: profile, description, XMP, IPTC and EXIF."""
 
 from __future__ import annotations
 
@@ -17,13 +17,18 @@ from resamp.formats.pictures import picture
 if TYPE_CHECKING:
     import PIL.Image
 
+# A tag as tifffile takes it: its number, type, count and value, and whether only the first page of
+# a series gets it.
 Tag = tuple[int, int, int, Any, bool]
 
+# TIFF's type codes.
 BYTE, ASCII, SHORT, LONG, UNDEFINED, DOUBLE = 1, 2, 3, 4, 7, 12
+# Tag numbers.
 _DESCRIPTION, _XMP, _IPTC, _ICC, _NODATA = 270, 700, 33723, 34675, 42113
 # Make, Model, DateTime, Artist and Copyright: TIFF keeps these of EXIF's tags among its own.
 _EXIF_TEXT_TAGS = (271, 272, 306, 315, 33432)
-# tifffile writes no EXIF directories. These free codes hold their places in the sorted tags.
+# tifffile writes no EXIF or GPS directory. These unused tag numbers hold their places in the sorted
+# tags, until ``append_exif`` overwrites them.
 _PLACEHOLDERS = {exif.EXIF_IFD: 34664, exif.GPS_IFD: 34854}
 _INTEROPERABILITY_IFD = 40965
 _X_RESOLUTION, _Y_RESOLUTION = 282, 283
@@ -32,6 +37,7 @@ _FLOAT_INTEGER_LIMIT = 2**53
 
 
 def read_raw_value(page: tifffile.TiffPage, code: int) -> bytes | None:
+    """Read a tag's bytes from the file, bypassing tifffile. Return None if it is absent."""
     if (tag := page.tags.get(code)) is None:
         return None
     with open(page.parent.filehandle.path, "rb") as file:
@@ -40,7 +46,7 @@ def read_raw_value(page: tifffile.TiffPage, code: int) -> bytes | None:
 
 
 def read_resolution(page: tifffile.TiffPage) -> tuple[float, float] | None:
-    """Pixels per unit, whichever that is."""
+    """Read the page's x and y resolution in pixels per unit, whatever that unit is."""
     ratios = [page.tags.valueof(code) for code in (_X_RESOLUTION, _Y_RESOLUTION)]
     if not all(isinstance(ratio, tuple) and len(ratio) == 2 and ratio[1] for ratio in ratios):
         return None
@@ -48,13 +54,14 @@ def read_resolution(page: tifffile.TiffPage) -> tuple[float, float] | None:
 
 
 def is_layout_description(description: str) -> bool:
-    """Whether readers would take the text for an account of the file's layout."""
+    """Return whether readers would take this description for an account of the file's layout."""
     prefixes = ("ImageJ=", "SCIFIO=", "shape=", "Aperio ")
     is_shaped = description.startswith("{") and '"shape":' in description
     return is_shaped or description.startswith(prefixes) or description.rstrip().endswith("OME>")
 
 
 def read_metadata(page: Any) -> dict[str, Any]:
+    """Read the metadata that any TIFF page may have, whatever its flavour."""
     description = decoded_text((read_raw_value(page, _DESCRIPTION) or b"").rstrip(b"\0"))
     metadata: dict[str, Any] = {
         "icc": read_raw_value(page, _ICC),
@@ -74,6 +81,7 @@ def read_metadata(page: Any) -> dict[str, Any]:
 
 
 def _read_exif(page: tifffile.TiffPage) -> bytes | None:
+    """Gather the page's EXIF tags and directories into an EXIF block, or return None."""
     codes = [code for code in (*_EXIF_TEXT_TAGS, *_PLACEHOLDERS) if code in page.tags]
     if not codes:
         return None
@@ -93,10 +101,12 @@ def _read_exif(page: tifffile.TiffPage) -> bytes | None:
 
 
 def _exif_directory(block: PIL.Image.Exif, code: int) -> dict[int, Any]:
+    """Return the tags of the EXIF or GPS directory, without the pointer to a further directory."""
     return {tag: v for tag, v in block.get_ifd(code).items() if tag != _INTEROPERABILITY_IFD}
 
 
 def _parse_exif(image: Raster) -> PIL.Image.Exif:
+    """Parse the image's updated EXIF with Pillow, ignoring any error."""
     import PIL.Image
 
     block = PIL.Image.Exif()
@@ -106,10 +116,12 @@ def _parse_exif(image: Raster) -> PIL.Image.Exif:
 
 
 def make_text_tag(code: int, text: str) -> Tag:
+    """Make an ASCII tag. A NUL would end the text, so it becomes a space."""
     return code, ASCII, 0, text.replace("\0", " ").encode(errors="replace"), True
 
 
 def build_extra_tags(image: Raster, kept: Collection[str]) -> list[Tag]:
+    """Build the tags for XMP, IPTC, the orientation, the no-data value and EXIF."""
     metadata = image.metadata
     tags: list[Tag] = []
     if packet := xmp.build_packet(image):
@@ -135,7 +147,10 @@ def build_extra_tags(image: Raster, kept: Collection[str]) -> list[Tag]:
 
 
 def append_exif(file: BinaryIO, image: Raster) -> None:
-    """Add the EXIF and GPS directories to a finished classic TIFF, in the placeholders' stead."""
+    """Append the EXIF and GPS directories to a finished classic TIFF, and link them in.
+
+    The links overwrite the placeholder tags that ``build_extra_tags`` put in the first page.
+    """
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
     block = _parse_exif(image)

@@ -1,4 +1,4 @@
-"""TIFF variants with fields of their own. The pixel size is taken; the rest is only noted."""
+"""Instrument makers' TIFF variants. The pixel size is read, and the rest is recorded as unread."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from resamp.formats.common.conversions import noting_unread
 if TYPE_CHECKING:
     from tifffile import TiffPageSeries
 
+# The kinds of series, as tifffile calls them, that have no fields beyond plain TIFF's.
 _KINDS_WITHOUT_FIELDS = ("generic", "uniform", "pages")
 # The warning names at most this many fields of a description.
 _MAX_LISTED_KEYS = 5
@@ -21,6 +22,7 @@ _MICROMETRES_PER_METRE = 1e6
 
 
 def attach_metadata(image: Raster, tiff: Any, series: TiffPageSeries) -> Raster:
+    """Add the pixel size of a Zeiss LSM or Aperio SVS file, and note any other vendor's fields."""
     if series.kind in _KINDS_WITHOUT_FIELDS:
         return image
     if series.kind == "shaped":

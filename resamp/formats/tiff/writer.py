@@ -24,8 +24,10 @@ from resamp.pipeline.stream import blocks
 from resamp.plans import views
 from resamp.runtime.threads import ordered_map
 
+# The size that a strip aims for, before compression.
 _STRIP_BYTES = 1 << 18
 _DEFAULT_JPEG_QUALITY = 95
+# For each "color": tifffile's photometric name, and how many samples it needs.
 _PHOTOMETRICS = {"rgb": ("rgb", 3), "cmyk": ("separated", 4), "lab": ("cielab", 3)}
 # The height of a JPEG strip is a multiple of this, which is that of a subsampled block.
 _JPEG_ROW_MULTIPLE = 16
@@ -40,6 +42,7 @@ _PALETTE_SCALE = 257
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    """Write the full-size image and any pyramid levels, and then the EXIF directories."""
     kept = flavours.kept_keys(image, options)
     encoder = _SegmentEncoder(image, options)
     if encoder.compression == "none":
@@ -86,12 +89,15 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def _sample_count(image: Raster) -> int:
-    """tifffile's plain files also take a last axis of channels for samples."""
+    """Return the samples in a stored pixel. In a plain file, a last axis of channels counts too."""
     return image.shape[-1] if image.axes[-1] == "C" else image.length("S")
 
 
 def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
-    """Always explicit: left to guess, tifffile takes any axis of length 3 for RGB."""
+    """Return tifffile's keywords that say what a pixel's samples mean.
+
+    They are always explicit: left to guess, tifffile takes any axis of length 3 for RGB.
+    """
     metadata, samples = image.metadata, _sample_count(image)
     color = metadata.get("color", "rgb" if samples in (3, 4) else "gray")
     photometric, colour_samples = _PHOTOMETRICS.get(color, ("minisblack", 1))
@@ -116,6 +122,7 @@ def _sample_arguments(image: Raster, compression: str) -> dict[str, Any]:
 
 
 def _description_arguments(image: Raster, kept: set[str]) -> dict[str, Any]:
+    """Return tifffile's keywords for the description and the extra tags of the full-size image."""
     metadata, flavour = image.metadata, image.metadata["tiff"]["flavour"]
     extra = tags.build_extra_tags(image, kept)
     description: str | bytes | None = None
@@ -140,6 +147,7 @@ def _description_arguments(image: Raster, kept: set[str]) -> dict[str, Any]:
 
 
 def _resolution_arguments(image: Raster, shape: tuple[int, ...]) -> dict[str, Any]:
+    """Return tifffile's keywords for the resolution of the pyramid level that has this shape."""
     geometry, flavour = image.geometry, image.metadata["tiff"]["flavour"]
     if geometry and flavour == flavours.IMAGEJ:
         dots, unit = [1 / (step or 1) for step in geometry.spacing[:2]], "none"
@@ -160,7 +168,7 @@ def _resolution_arguments(image: Raster, shape: tuple[int, ...]) -> dict[str, An
 def _iter_segment_values(
     data: views.Data, segment_shape: tuple[int, ...], reserve: int
 ) -> Iterator[Array]:
-    """The values of each strip or tile."""
+    """Yield the values of each strip or tile, in the order in which they are stored."""
     if isinstance(data, np.ndarray):
         return (data[region] for region in split(whole(data.shape), segment_shape))
     # Copies, since a segment may wait in the queue when its block's turn is over.
@@ -172,7 +180,7 @@ def _iter_segment_values(
 
 
 class _SegmentEncoder:
-    """How pages are cut into segments, and how each is compressed."""
+    """Cuts an image's pages into segments (strips or tiles), and compresses each."""
 
     def __init__(self, image: Raster, options: WriteOptions) -> None:
         dtype, flavour = image.dtype, image.metadata["tiff"]["flavour"]
@@ -199,6 +207,7 @@ class _SegmentEncoder:
         self.is_raw = self.compression == "none" and not self.is_packed and not self.tile
 
     def arguments(self) -> dict[str, Any]:
+        """Return tifffile's keywords that declare how the segments are cut and compressed."""
         compression = {"none": None, "deflate": "adobe_deflate"}
         return {
             "compression": compression.get(self.compression, self.compression),
@@ -209,6 +218,7 @@ class _SegmentEncoder:
         }
 
     def encode_segments(self, data: views.Data) -> Iterator[bytes]:
+        """Yield the encoded bytes of the data, in order. Large data are compressed on threads."""
         if self.is_raw:
             return even_pieces(byte_runs(data, _RAW_RESERVE_BYTES))
         data = data if self.has_sample_axis else views.reshaped(data, (*data.shape, 1))
@@ -227,6 +237,7 @@ class _SegmentEncoder:
         return ordered_map(self._encode, pieces, self.threads if is_threaded else 1)
 
     def _encode(self, values: Array) -> bytes:
+        """Encode one segment: pad a tile, pack the bits, apply the predictor, and compress."""
         values = np.ascontiguousarray(values.reshape(values.shape[-3:]), native(values.dtype))
         if self.tile and values.shape[:2] != self.tile:
             margins = [(0, n - length) for n, length in zip(self.tile, values.shape, strict=False)]

@@ -6,7 +6,7 @@ from resamp.formats.contract import Format, Writer, on_use
 
 
 def _recognises(path: str, head: bytes) -> bool:
-    """It may be any of the brands that the first box lists."""
+    """Return whether AVIF is among the brands that the file's first box lists."""
     return bool(re.match(rb"(?s)....ftyp(....)*avi[fs]", head[: int.from_bytes(head[:4])]))
 
 

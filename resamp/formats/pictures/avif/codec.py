@@ -1,4 +1,8 @@
-"""AVIF's pixels. Pillow has just 8 lossy bits; imagecodecs has no metadata or lossy gray."""
+"""Reads and writes AVIF.
+
+It takes two libraries: Pillow has only lossy 8-bit coding, and imagecodecs has neither metadata nor
+lossy gray.
+"""
 
 import io
 import struct
@@ -20,12 +24,15 @@ from resamp.formats.pictures import boxes, picture
 from resamp.formats.pictures.avif import container
 from resamp.runtime.threads import default_threads
 
-# Beyond these, libavif does not read what it wrote.
+# Beyond this side and this number of pixels, libavif cannot read what it wrote.
 _CAPABILITIES = picture.Capabilities("AVIF", 32768, ("uint8", "uint16"), alpha=True, frames=True)
 _MAX_PIXELS = 16384**2
+# Flags in the third byte of the av1C box, which is the AV1 configuration.
 _HIGH_BIT_DEPTH, _TWELVE_BIT, _MONOCHROME = 0x40, 0x20, 0x10
+# The H.273 matrix code for samples that are stored as RGB, as in lossless files.
 _IDENTITY_MATRIX = 0
-_ENCODER_SPEED = 6  # Pillow's. The encoder's own default takes many times as long.
+# Pillow's default speed. The encoder's own default takes many times as long.
+_ENCODER_SPEED = 6
 # The decoder's peak memory, as a multiple of the size of the pixels.
 _DECODING_COPIES = 5
 # From this quality on, colour is not subsampled.
@@ -74,8 +81,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _decode(mode: str, bits: int, rows: slice, columns: slice, path: str) -> Array:
+    """Decode every frame, and crop it to these rows and columns."""
     content = read_file(path)
-    if bits == 8:  # The two round their colours differently, and most models know Pillow's.
+    if bits == 8:  # The libraries round colours differently, and most models know Pillow's.
         return picture.frames_to_array(AvifImageFile(io.BytesIO(content)), mode)[:, rows, columns]
     pixels = imagecodecs.avif_decode(content, numthreads=default_threads())
     if pixels.dtype != np.uint16:
@@ -84,7 +92,7 @@ def _decode(mode: str, bits: int, rows: slice, columns: slice, path: str) -> Arr
 
 
 def _choose_quality(image: Raster, options: WriteOptions) -> int | None:
-    """An animation is always lossy."""
+    """Choose the quality to encode with, or None for lossless. An animation is always lossy."""
     is_animation = "T" in image.axes
     if is_animation and (image.dtype != np.uint8 or options.compression == "lossless"):
         raise ResampError("an AVIF animation is written only lossy and in 8 bits; write .png")
@@ -120,6 +128,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    """Encode with Pillow if the result is lossy and 8-bit, and otherwise with imagecodecs."""
     frames, quality = picture.load_frames(image), _choose_quality(image, options)
     icc, exif_block, xmp_packet = (
         image.metadata.icc or b"",
@@ -163,7 +172,10 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def _with_colour_codes(content: bytes, codes: tuple[int, ...]) -> bytes:
-    """The codes in the boxes overrule those in the pixels' stream, which comes after them."""
+    """Set the H.273 primaries and transfer curve in each nclx box before the coded pixels.
+
+    The codes in the boxes overrule those in the AV1 stream.
+    """
     data_offset = len(content) - len(boxes.index_by_type(content)[b"mdat"])
     first, *rest = content[:data_offset].split(b"colrnclx")
     new_start = b"colrnclx" + struct.pack(">2H", *codes)

@@ -10,7 +10,7 @@ from resamp.core.arrays import Array
 from resamp.formats.pictures import boxes
 from resamp.formats.pictures.boxes import Box, box
 
-# For each EXIF orientation: the quarter turns to the left, and then the mirror's axis.
+# For each EXIF orientation: the quarter turns to the left, and then the axis to mirror, if any.
 _ORIENTATION_TRANSFORMS = {
     2: (0, 1),
     3: (2, None),
@@ -20,11 +20,15 @@ _ORIENTATION_TRANSFORMS = {
     7: (3, 0),
     8: (1, None),
 }
+# The top bit of a property's index, which says that a reader must not ignore the property.
 _ESSENTIAL = 0x80
 
 
 def _iter_associations(ipma: memoryview) -> Iterator[tuple[int, list[int]]]:
-    """Each item's number, and those of its properties, from 1, as they are stored."""
+    """Parse the ipma box: yield each item's ID and the indices of its properties.
+
+    The indices are as stored: they count from 1, and their top bit is the "essential" flag.
+    """
     offset, id_bytes, index_bytes = 8, 4 if ipma[0] else 2, 1 + ipma[3] % 2
     while offset < len(ipma):
         start = offset + id_bytes + 1
@@ -37,7 +41,7 @@ def _iter_associations(ipma: memoryview) -> Iterator[tuple[int, list[int]]]:
 
 
 def read_properties(content: bytes) -> list[Box]:
-    """Those of the main picture. An animation need have none."""
+    """List the property boxes of the primary picture. An animation need not have any."""
     meta = boxes.index_by_type(boxes.index_by_type(content).get(b"meta", b""), 4)
     if not meta.keys() >= {b"iprp", b"pitm"}:
         return []
@@ -51,7 +55,7 @@ def read_properties(content: bytes) -> list[Box]:
 
 
 def read_orientation(property_boxes: list[Box]) -> int:
-    """The EXIF orientation that equals a picture's rotations and mirrorings, in their order."""
+    """Return the EXIF orientation that equals a picture's irot and imir boxes, in their order."""
 
     def transform(turns: int, mirror_axis: int | None, corners: Array) -> Array:
         turned = np.rot90(corners, turns)
@@ -72,7 +76,10 @@ def read_orientation(property_boxes: list[Box]) -> int:
 
 
 def crop_slices(clap: memoryview | None, size: tuple[int, int]) -> tuple[slice, ...]:
-    """The rows and columns that a "clean aperture" leaves: a size, and an offset of the centre."""
+    """Return the rows and columns that a "clean aperture" (clap) box leaves visible.
+
+    The box gives a width, a height and an offset of the centre, each as a fraction.
+    """
     fields = struct.unpack(">8i", clap) if clap else (size[0], 1, size[1], 1, 0, 1, 0, 1)
     numbers = [Fraction(*pair) for pair in zip(fields[::2], fields[1::2], strict=True)]
     parts = []
@@ -85,7 +92,7 @@ def crop_slices(clap: memoryview | None, size: tuple[int, int]) -> tuple[slice, 
 
 
 def read_durations(content: bytes, frames: int) -> list[float] | None:
-    """Each frame's time in ms, from the first track that has this many."""
+    """Read each frame's duration in ms from the first track with this many frames, if any has."""
     for kind, track in boxes.boxes(boxes.index_by_type(content).get(b"moov", b"")):
         if kind == b"trak":
             media = boxes.index_by_type(boxes.index_by_type(track)[b"mdia"])
@@ -104,7 +111,10 @@ def read_durations(content: bytes, frames: int) -> list[float] | None:
 def with_metadata(
     content: bytes, icc: bytes, exif: bytes, xmp: bytes, exif_orientation: int
 ) -> bytes:
-    """Adds these to a still as libavif writes it: the picture is item 1, and alpha item 2."""
+    """Add a profile, EXIF, XMP and an orientation to a still picture that libavif wrote.
+
+    It relies on libavif's layout, in which the picture is item 1 and its alpha is item 2.
+    """
     top = boxes.index_by_type(content)
     meta = dict(boxes.boxes(top[b"meta"], 4))
     locations = struct.iter_unpack(">H4xII", meta[b"iloc"][8:])
@@ -131,10 +141,12 @@ def with_metadata(
         inner = (box(*pair) for pair in (changed | {b"iloc": rows}).items() if pair[1])
         return box(b"ftyp", top[b"ftyp"]) + box(b"meta", bytes(4), *inner)
 
+    # The header holds the items' offsets, which depend on its length: so it is built twice.
     return build_header(len(build_header(0)) + 8) + box(b"mdat", *items.values())
 
 
 def _with_properties(iprp: memoryview, icc: bytes, exif_orientation: int) -> bytes:
+    """Return the content of the iprp box, with a profile and an orientation added."""
     children = boxes.index_by_type(iprp)
     property_boxes = [box(*pair) for pair in boxes.boxes(children[b"ipco"])]
     associations = dict(_iter_associations(children[b"ipma"]))

@@ -1,4 +1,4 @@
-"""JPEG XL's pixels and boxes. imagecodecs neither gives nor takes a profile or a frame's time."""
+"""Reads and writes JPEG XL. imagecodecs neither gives nor takes a profile or a frame's duration."""
 
 from typing import Any, BinaryIO
 
@@ -20,10 +20,12 @@ _CAPABILITIES = picture.Capabilities(
     "JPEG XL", 2**30, ("uint8", "uint16", "float16", "float32"), alpha=True
 )
 _SIGNATURE = boxes.box(b"JXL ", b"\r\n\x87\n") + boxes.box(b"ftyp", b"jxl \0\0\0\0jxl ")
-# The codestream comes whole, or in parts that each start with a number.
+# The boxes that hold the codestream, and how many bytes to skip in each. It comes whole, or in
+# parts that each start with a number.
 _STREAM_BOXES = {b"jxlc": 0, b"jxlp": 4}
+# The most that a Brotli-compressed box may expand to.
 _MAX_BOX_BYTES = 1 << 24
-# libjxl works in float32.
+# The decoder's peak memory, as a multiple of the size of the pixels. libjxl works in float32.
 _DECODING_COPIES = 8
 # The two bits of the header that select a depth of 12.
 _TWELVE_BIT_SELECTOR = 2
@@ -32,7 +34,10 @@ _FLOAT_EFFORT = 7
 
 
 def _split_file(content: bytes | bytearray) -> tuple[bytearray, dict[bytes, memoryview]]:
-    """A copy of the codestream, and the other boxes."""
+    """Return a copy of the codestream, and the boxes by type.
+
+    A Brotli-compressed box is listed under b"brob" followed by the type of what it holds.
+    """
     if not content.startswith(b"\0"):
         return bytearray(content), {}
     box_contents = list(boxes.boxes(content))
@@ -42,6 +47,7 @@ def _split_file(content: bytes | bytearray) -> tuple[bytearray, dict[bytes, memo
 
 
 def _read_box(box_contents: dict[bytes, memoryview], kind: bytes) -> bytes:
+    """Return the content of the box of this type, decompressed. It is empty if there is none."""
     if compressed := box_contents.get(b"brob" + kind):
         return bytes(imagecodecs.brotli_decode(bytes(compressed[4:]), out=_MAX_BOX_BYTES))
     return bytes(box_contents.get(kind, b""))
@@ -58,7 +64,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     mode: str | int = picture.pillow_mode(not header.is_gray, has_alpha)
     if _is_planar(header):
         mode, extras = 1 + len(extras), []
-    # Left in linear light are only the floats among the files that `_decode` converts to sRGB.
+    # Of the files that decode to linear light, ``_decode`` converts all but the floats to sRGB.
     transfer = (
         bitstream.LINEAR_TRANSFER
         if _decodes_to_linear(header) and dtype.kind == "f"
@@ -104,17 +110,24 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _is_planar(header: Header) -> bool:
-    """imagecodecs gives the further channels only of a gray picture with no alpha."""
+    """Return whether imagecodecs decodes the file to planes: gray, and then extra channels.
+
+    It gives the extra channels only of a gray picture with no alpha.
+    """
     extras = header.extra_channels
     return header.is_gray and bool(extras) and bitstream.ALPHA_CHANNEL not in extras
 
 
 def _decodes_to_linear(header: Header) -> bool:
-    """Without a colour manager, libjxl gives a lossy file that has a profile in linear sRGB."""
+    """Return whether libjxl gives linear sRGB, as it does for a lossy file that has a profile.
+
+    It has no colour manager with which to apply the profile.
+    """
     return header.is_xyb and header.has_icc
 
 
 def _decode(path: str) -> Array:
+    """Decode every frame, unturned. Integers that come in linear light are converted to sRGB."""
     codestream, _ = _split_file(read_file(path))
     header = Header(codestream)
     needs_srgb = _decodes_to_linear(header) and not header.is_float and header.bits <= 16
@@ -133,6 +146,10 @@ def _decode(path: str) -> Array:
 
 
 def _linear_to_srgb(pixels: Array, depth: int, header: Header) -> Array:
+    """Convert linear values of ``depth`` bits to sRGB at the header's depth, by lookup table.
+
+    Alpha and other extra channels are only rescaled.
+    """
     light = np.linspace(0, 1, 2**depth)
     curve = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
     tables = np.rint(np.stack([curve, light]) * (2**header.bits - 1))
@@ -160,6 +177,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def _output_transfer(image: Raster) -> int:
+    """Return the H.273 code of the transfer curve that the output declares: linear or sRGB."""
     is_linear = image.dtype != np.uint8 and picture.colour_codes(image) == (
         1,
         bitstream.LINEAR_TRANSFER,
