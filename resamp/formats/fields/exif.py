@@ -108,20 +108,15 @@ class _Directory:
         if (entry := self.entries.pop(tag, None)) is None:
             return
         self.unpack("I", self.link_offset)  # This raises if the directory is truncated.
-        self.block[entry : self.link_offset + 4] = self.block[
-            entry + _ENTRY_BYTES : self.link_offset + 4
-        ] + bytes(_ENTRY_BYTES)
+        end = self.link_offset + 4
+        self.block[entry:end] = self.block[entry + _ENTRY_BYTES : end] + bytes(_ENTRY_BYTES)
         self.entries = {
             other_tag: offset - _ENTRY_BYTES if offset > entry else offset
             for other_tag, offset in self.entries.items()
         }
         self.link_offset -= _ENTRY_BYTES
-        struct.pack_into(
-            self.order + "H",
-            self.block,
-            self.start,
-            (self.link_offset - self.start) // _ENTRY_BYTES,
-        )
+        count = (self.link_offset - self.start) // _ENTRY_BYTES
+        struct.pack_into(self.order + "H", self.block, self.start, count)
 
     def spans(self) -> Iterator[slice]:
         """Yield the parts of the block that hold this directory, its values and its thumbnail."""
@@ -170,11 +165,10 @@ def without_private(block: bytes) -> bytes:
         for parent, tag in ((0, EXIF_IFD), (-1, _INTEROPERABILITY_IFD)):
             if offset := int(directories[parent].get(tag)):
                 directories.append(_Directory(edited, offset))
-        if not any(
-            tag in each.entries for each in directories for tag in (*_PRIVATE_TAGS, _SUB_IFDS)
-        ):
+        unwanted = (*_PRIVATE_TAGS, _SUB_IFDS)
+        if not any(tag in each.entries for each in directories for tag in unwanted):
             return block
-        for directory, tag in itertools.product(directories, (*_PRIVATE_TAGS, _SUB_IFDS)):
+        for directory, tag in itertools.product(directories, unwanted):
             directory.remove(tag)
         spans = [slice(0, 8), *(span for each in directories for span in each.spans())]
     except (struct.error, ValueError, OverflowError):

@@ -98,9 +98,8 @@ def _suits_isal(piece: bytes) -> bool:
     if not changes.any():
         return True
     sample = parts[changes.argmax()].tobytes()
-    return len(isal_zlib.compress(sample, _ISAL_LEVEL)) <= _MAX_ISAL_SIZE_RATIO * len(
-        zlib.compress(sample)
-    )
+    isal_bytes = len(isal_zlib.compress(sample, _ISAL_LEVEL))
+    return isal_bytes <= _MAX_ISAL_SIZE_RATIO * len(zlib.compress(sample))
 
 
 def write_deflated(

@@ -49,9 +49,8 @@ def reading(path: str) -> Iterator[None]:
     except Exception as error:  # Codecs answer bad bytes with exceptions of every type.
         if isinstance(error, OSError) and error.filename and error.strerror:
             raise ResampError(f"cannot read {error.filename}: {error.strerror.lower()}") from error
-        if isinstance(error, NotImplementedError | ImportError) or _UNSUPPORTED_MESSAGE.search(
-            str(error)
-        ):
+        lacks_code = isinstance(error, NotImplementedError | ImportError)
+        if lacks_code or _UNSUPPORTED_MESSAGE.search(str(error)):
             raise ResampError(
                 f"{path} declares a feature that resamp does not read ({brief(error)}); "
                 "export it again in a plainer form"

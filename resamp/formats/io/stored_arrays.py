@@ -49,13 +49,8 @@ def stored_array(
     if encoding == "raw":
         require_bytes(path, needed - skip, available - skip)
         if isinstance(path, MemoryFile):
-            return Decoded(
-                path,
-                partial(_read_from_memory, dtype, shape, start + skip),
-                shape,
-                native(dtype),
-                1,
-            )
+            decode = partial(_read_from_memory, dtype, shape, start + skip)
+            return Decoded(path, decode, shape, native(dtype), copies=1)
         return RawFile(os.path.abspath(path), start + skip, shape, dtype)
     if encoding != "bzip2":
         require_bytes(path, needed, available * DEFLATE_RATIO)

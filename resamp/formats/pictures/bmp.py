@@ -42,9 +42,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     tile = bmp.tile[0]
     available = file_size(path) - tile.offset
     if tile.codec_name == "raw":
-        require_bytes(
-            path, tile.args[1] * bmp.height - 3, available
-        )  # Less the last row's padding.
+        # The last row may lack its padding, of up to 3 bytes.
+        require_bytes(path, tile.args[1] * bmp.height - 3, available)
     else:
         require_bytes(path, bmp.width * bmp.height, available * _MAX_RUN_LENGTH_RATIO)
     mode = bmp.mode

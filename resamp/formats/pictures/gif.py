@@ -209,11 +209,9 @@ def _iter_frame_updates(
     colours = np.broadcast_to(pixels[..., :-1] if has_alpha else pixels, (*frames.shape[:3], 3))
 
     def opaque_mask(number: int) -> Array:
-        return (
-            pixels[number, ..., -1] >= _ALPHA_THRESHOLD
-            if has_alpha
-            else np.ones(frames.shape[1:3], bool)
-        )
+        if not has_alpha:
+            return np.ones(frames.shape[1:3], bool)
+        return pixels[number, ..., -1] >= _ALPHA_THRESHOLD
 
     previous = None  # the frame that the canvas shows, unless it is empty
     for (number, ticks), (following, _) in zip(schedule, [*schedule[1:], schedule[0]], strict=True):

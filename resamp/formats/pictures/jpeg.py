@@ -183,10 +183,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         _check_frame(path, frame)
         scan_offset = file.tell()
         scan_bytes = file.seek(0, os.SEEK_END) - scan_offset
-        if not (
-            _has_end_marker(file, scan_offset + max(scan_bytes - _TAIL_BYTES, 0))
-            or _has_end_marker(file, scan_offset)
-        ):
+        tail_offset = scan_offset + max(scan_bytes - _TAIL_BYTES, 0)
+        if not (_has_end_marker(file, tail_offset) or _has_end_marker(file, scan_offset)):
             raise Damaged(path, "it has no end mark")
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
     scan_components, first_component = segments[-1][1][:2]

@@ -51,9 +51,8 @@ def _split_file(content: bytes | bytearray) -> tuple[memoryview, dict[bytes, mem
     by_uuid = {
         bytes(part[:16]): part[16:] for kind, part in boxes.boxes(content) if kind == b"uuid"
     }
-    return box_contents.get(b"jp2c", memoryview(b"")), box_contents | boxes.index_by_type(
-        box_contents.get(b"jp2h", b"")
-    ) | by_uuid
+    in_header = boxes.index_by_type(box_contents.get(b"jp2h", b""))
+    return box_contents.get(b"jp2c", memoryview(b"")), box_contents | in_header | by_uuid
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:

@@ -64,9 +64,8 @@ class ImageHeader(NamedTuple):
     @property
     def filtered_bytes(self) -> int:
         """The size of all filtered rows, without interlacing. Each has a byte for its filter."""
-        return self.height * (
-            1 + (self.width * SAMPLES_BY_COLOR_TYPE[self.color_type] * self.depth + 7) // 8
-        )
+        row_bits = self.width * SAMPLES_BY_COLOR_TYPE[self.color_type] * self.depth
+        return self.height * (1 + (row_bits + 7) // 8)
 
 
 def read_chunks(file: BinaryIO, path: str, with_pixels: bool) -> Iterator[tuple[bytes, bytes, int]]:

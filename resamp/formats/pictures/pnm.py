@@ -166,10 +166,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         header = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL %d\nTUPLTYPE %s\nENDHDR\n"
         file.write(header % (width, height, samples, maxval, _TUPLE_TYPES[samples]))
     else:
-        file.write(
-            b"P%d\n%d %d\n%d\n"
-            % (_BINARY_PGM if samples == 1 else _BINARY_PPM, width, height, maxval)
-        )
+        kind = _BINARY_PGM if samples == 1 else _BINARY_PPM
+        file.write(b"P%d\n%d %d\n%d\n" % (kind, width, height, maxval))
     is_swapped = not image.dtype.newbyteorder(">").isnative
     data = views.mapped(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data
     write_raw(file, byte_runs(data))

@@ -91,15 +91,11 @@ def _read_canvas(path: str, by_type: dict[bytes, bytes]) -> tuple[tuple[int, int
             raise Damaged(path, f"its header declares {size[0]}×{size[1]} pixels, too many")
         return size, has_alpha or bool(header[0] & _HAS_ALPHA)
     if b"VP8L" in by_type:
-        return (
-            (lossless_header & _SIDE_MASK) + 1,
-            (lossless_header >> 14 & _SIDE_MASK) + 1,
-        ), has_alpha
+        size = (lossless_header & _SIDE_MASK) + 1, (lossless_header >> 14 & _SIDE_MASK) + 1
+        return size, has_alpha
     lossy_header = by_type.get(b"VP8 ", b"")
-    return (
-        _read_uint(lossy_header, 6, 2) & _SIDE_MASK,
-        _read_uint(lossy_header, 8, 2) & _SIDE_MASK,
-    ), False
+    size = _read_uint(lossy_header, 6, 2) & _SIDE_MASK, _read_uint(lossy_header, 8, 2) & _SIDE_MASK
+    return size, False
 
 
 def _decode(mode: str, path: str) -> Array:

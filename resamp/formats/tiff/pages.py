@@ -76,10 +76,8 @@ def differ_in_appearance(tiff: TiffFile, series: Any) -> bool:
         return False
     default = _default_orientation(series)
     if len(series) < len(tiff.pages):
-        return (
-            len({_read_appearance(tiff, page.offset, default) for page in series if page.offset})
-            > 1
-        )
+        offsets = (page.offset for page in series if page.offset)
+        return len({_read_appearance(tiff, offset, default) for offset in offsets}) > 1
     appearances, offset, file, tiff_format = (
         set(),
         tiff.pages.first.offset,

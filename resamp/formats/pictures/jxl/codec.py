@@ -138,11 +138,9 @@ def _decode(path: str) -> Array:
         codestream, keeporientation=True, numthreads=default_threads()
     )
     pixels = np.moveaxis(pixels, -3, -1) if _is_planar(header) else pixels
-    return (
-        _linear_to_srgb(pixels, 12 if uses_12_bits else header.bits, header)
-        if needs_srgb
-        else pixels
-    )
+    if not needs_srgb:
+        return pixels
+    return _linear_to_srgb(pixels, 12 if uses_12_bits else header.bits, header)
 
 
 def _linear_to_srgb(pixels: Array, depth: int, header: Header) -> Array:
