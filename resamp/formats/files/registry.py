@@ -21,8 +21,6 @@ from resamp.pipeline.palettes import as_colours
 
 _HEAD_BYTES = 512
 _DEFAULTS = ReadOptions()
-# The keywords that say how an input is opened.
-READING = ("series", "layout", "auto_orient", "level", "trust_paths")
 
 
 def every_format() -> Iterator[Format]:
