@@ -40,7 +40,8 @@ def check_options(name: str, writer: Writer, options: WriteOptions) -> None:
     for option in OPTIONS:
         if getattr(options, option) is not None and option not in writer.options:
             has_quality = option == "compression" and "quality" in writer.options
-            raise ResampError(unusable(name, option) + ", or use `quality`" * has_quality)
+            hint = ", or use `quality`" if has_quality else ""
+            raise ResampError(unusable(name, option) + hint)
     if writer.compressions and options.compression not in (None, *writer.compressions):
         choices = ", ".join(writer.compressions)
         raise ResampError(f"{name} has no `compression={options.compression!r}`; use {choices}")

@@ -126,7 +126,8 @@ def _not_read(path: str) -> ResampError:
     if name := foreign_format(path):
         return ResampError(f"{path} is {name}, which is not read as an image")
     # Only so short a file can have lost the bytes by which it is recognised.
-    what = "cut short or " * (os.path.getsize(path) < _HEAD_BYTES) + "in an unknown format"
+    is_short = os.path.getsize(path) < _HEAD_BYTES
+    what = "cut short or in an unknown format" if is_short else "in an unknown format"
     return ResampError(f"{path} is {what}: export it as TIFF, PNG or NIfTI")
 
 

@@ -81,7 +81,8 @@ def images_under(root: str, without: str, top: str, splits_series: bool) -> Tree
         for each in every_format():
             if each.series_among:
                 taken, series = each.series_among(folder, files)
-                series = series if splits_series or not series[1:] else [taken]
+                if len(series) > 1 and not splits_series:
+                    series = [taken]
                 is_alone = len(taken) == len(entries)
                 tree.images.extend(_series_entries(folder, series, is_alone, mirror, parent_mirror))
                 files = sorted(set(files).difference(taken))
@@ -107,9 +108,9 @@ def _series_entries(
     """A series is named after its folder; one that is a single file among others, after that."""
     uses, whole = Counter(path for files in series for path in files), entry_for(folder)
     for number, files in enumerate(series):
-        if len(files) == uses[files[0]] == 1 and (series[1:] or not is_alone):
+        if len(files) == uses[files[0]] == 1 and (len(series) > 1 or not is_alone):
             yield entry_for(files[0], mirror)
-        elif series[1:]:
+        elif len(series) > 1:
             reading = {"is_shallow": True, "series": number}
             yield whole._replace(folder=parent_mirror, reading=reading, is_one_of_several=True)
         else:

@@ -48,8 +48,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if image.length("T") > 1 and 0 < header["pixdim"][4] < np.inf:
         image = image.with_metadata(time_step=float(str(header["pixdim"][4])))
     code, matrix = header.tobytes()[_ORIENT], nifti_header.stem(path) + ".mat"
-    doubts = [f"its orient code ({code})"] * (1 <= code <= 5)
-    doubts += [os.path.basename(matrix)] * os.path.isfile(matrix)
+    doubts = []
+    if 1 <= code <= 5:
+        doubts.append(f"its orient code ({code})")
+    if os.path.isfile(matrix):
+        doubts.append(os.path.basename(matrix))
     if doubts:  # Programs disagree on these, so the image claims no directions at all.
         unplaced = Geometry(np.diag([*nifti_header.spacing(header), 1]), "mm")
         title = f"the directions that the Analyze input gives by {in_words(doubts)}"

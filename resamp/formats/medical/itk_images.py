@@ -82,7 +82,7 @@ def has_components(image: Raster) -> bool:
 
 def itk_grid(image: Raster) -> ItkGrid:
     """The grid of a fitted image, with time in seconds."""
-    rank = len(image.axes) - has_components(image)
+    rank = len(image.axes) - 1 if has_components(image) else len(image.axes)
     geometry, count = frameless(image).geometry, min(rank, 3)
     steps, origin = np.eye(rank), np.zeros(rank)
     if geometry:

@@ -53,7 +53,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         raise ResampError(f"{path} is a FreeSurfer warp: convert it with mri_warp_convert --outitk")
     if code not in _TYPES:
         raise ResampError(f"{path} has the MGH data type {code}, which is not read")
-    shape, dtype = (*[frames] * (frames > 1), *lengths[::-1]), np.dtype(_TYPES[code])
+    shape = (frames, *lengths[::-1]) if frames > 1 else tuple(lengths[::-1])
+    dtype = np.dtype(_TYPES[code])
     data, footer = _voxels_and_footer(path, shape, dtype.newbyteorder(">"))
     if is_placed <= 0:
         warn(f"{path} states no geometry: as in FreeSurfer, it is taken as 1 mm voxels in LIA")
@@ -110,7 +111,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, retyped = widened(image, WIDER | {"int8": np.int16})
     if image.dtype.name not in _TYPES.values():
         other = {"f": "float32", "i": "int32", "u": "int32"}.get(image.dtype.kind)
-        way_out = f"use `dtype={other!r}`, or " * bool(other) + "write .nii.gz"
+        way_out = f"use `dtype={other!r}`, or write .nii.gz" if other else "write .nii.gz"
         raise cannot_hold("MGH", f"{image.dtype} values", way_out)
     image, measured = in_millimetres(squeezed(image, keep="XYZ"))
     notes = scaled + retyped + measured

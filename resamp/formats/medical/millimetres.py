@@ -18,4 +18,6 @@ def in_millimetres(image: Raster) -> tuple[Raster, list[str]]:
 
 def made_up_spacing(image: Raster) -> list[str]:
     axes = " and ".join(a for a in "XYZ" if image.length(a) > 1 and a not in image.calibrated_axes)
-    return [f"it states a spacing in {axes.lower()}, which the input does not give"] * bool(axes)
+    if not axes:
+        return []
+    return [f"it states a spacing in {axes.lower()}, which the input does not give"]

@@ -71,11 +71,13 @@ def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
         extensions = []
         # In a pair, the extensions run to the end of the header's file.
         end = int(header["vox_offset"]) if b"+" in header["magic"].item() else 2**31
-        at = header.itemsize + 4 if stream.read(4)[:1].strip(b"\0") else end
+        has_extensions = stream.read(4)[:1].strip(b"\0")
+        at = header.itemsize + 4 if has_extensions else end
         while at + 16 <= end and (size := int.from_bytes(stream.read(4), order)):
             if not 8 <= size <= min(end - at, 1 << 27):
                 raise Damaged(path, f"an extension declares {size:,} bytes")
-            extensions.append((int.from_bytes(stream.read(4), order), stream.read(size - 8)))
+            code = int.from_bytes(stream.read(4), order)
+            extensions.append((code, stream.read(size - 8)))
             at += size
     return header, extensions
 
@@ -183,9 +185,11 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if (unit := metadata.time_unit) and unit not in (*SECONDS, *_TIME_UNITS.values()):
         notes.append(f"it has no unit {unit!r}")
     kept = {"geometry", "origin", "direction", "resolution", "time_step", "time_origin", "scaling"}
-    kept |= set() if image.geometry else {"aspect"}
+    if not image.geometry:
+        kept.add("aspect")
     kept |= {"intent", "slice_timing", "encoding_axes", "extensions"}
-    kept |= {"alpha"} if "S" in image.axes else set()
+    if "S" in image.axes:
+        kept.add("alpha")
     if len(metadata.get("description", "").encode(errors="replace")) <= _LONGEST_DESCRIPTION:
         kept.add("description")
     if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
@@ -210,7 +214,7 @@ def _fit_axes(image: Raster) -> Raster:
     elif "T" not in axes and image.metadata.get("nrrd", {}).get("kinds", {}).get("C") == "list":
         axes = axes.replace("C", "T")
     rank = max(("XYZTCQ".find(axis) + 1 for axis in axes), default=1)
-    order = "XYZTCQ"[: max(rank, 1)][::-1] + "S" * is_rgb
+    order = "XYZTCQ"[: max(rank, 1)][::-1] + ("S" if is_rgb else "")
     return arranged(replace(image, axes=axes), order)
 
 
@@ -268,7 +272,8 @@ def _set_geometry(header: Any, image: Raster) -> None:
         return  # The source claimed no place in the world, and neither does the result.
     if not forms or not image.nifti_forms:
         affine = geometry.affine
-        forms = {"sform": (next(iter((forms or {}).values()), [_SCANNER])[0], affine)}
+        code = next(iter(forms.values()))[0] if forms else _SCANNER
+        forms = {"sform": (code, affine)}
         if not _is_sheared(geometry):  # A qform has no shear.
             forms["qform"] = forms["sform"]
     for name, (code, matrix) in forms.items():

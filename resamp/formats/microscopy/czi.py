@@ -46,10 +46,11 @@ class _Scene(instruments.Planes):
         boxes = np.array(list(blocks.boxes))
         self.corner = boxes[:, :2].min(0).tolist()
         width, height = ((boxes[:, :2] + boxes[:, 2:]).max(0) - self.corner).tolist()
-        samples = [3] * kind.startswith("Bgr")
+        samples = [3] if kind.startswith("Bgr") else []
         shape = *map(len, self.indices), height, width, *samples
         super().__init__(path, shape, _TYPES.get(kind, "uint8"), 3)
-        self.chunks = (1, 1, 1, *boxes[:, :1:-1].max(0).tolist(), *samples)
+        tile_width, tile_height = boxes[:, 2:].max(0).tolist()
+        self.chunks = (1, 1, 1, tile_height, tile_width, *samples)
         self.axes = "TCZYXS"[: len(shape)]
 
     def footprint(self, region: Region) -> int:
@@ -102,7 +103,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         dict(zip("XYZ", steps, strict=True)),
         _origin(root, scene, steps),
         name=listed[number].name,
-        series=number if scenes[1:] else None,
+        series=number if len(scenes) > 1 else None,
         **fields | ({"color": "rgb", "channel_colors": None} if "S" in scene.axes else {}),
     )
     return squeezed(image)
@@ -162,9 +163,10 @@ def _channels(root: Any, numbers: Any) -> dict[str, Any]:
     shown = listed("Metadata/DisplaySetting/")
     colors = [re.fullmatch("(?i)#(..)?([0-9a-f]{6})", n.findtext("Color", "")) for n in shown]
     names = ([node.get("Name", "") for node in nodes] for nodes in (listed(_IMAGE), shown))
+    rgb = [tuple(bytes.fromhex(color[2])) for color in colors if color]
     return {
         "channel_names": next(filter(any, names), []),
-        "channel_colors": [tuple(bytes.fromhex(c[2])) for c in colors if c] * all(colors),
+        "channel_colors": rgb if all(colors) else [],
     }
 
 

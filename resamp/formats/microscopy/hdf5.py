@@ -60,7 +60,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         number = chosen(path, list(map(_listed, found)), options.series)
         image = _described(_Dataset(path, found[number]), found[number])
         image = image.with_metadata(series_description=found[number].name[1:])
-    return image.with_metadata(series=number) if found[1:] else image
+    return image.with_metadata(series=number) if len(found) > 1 else image
 
 
 def _is_image(node: Any) -> bool:

@@ -63,7 +63,9 @@ def _named_files(path: str, file: Any) -> list[tuple[str, bool]]:
 def _found(path: str, name: str) -> str:
     """Where HDF5 finds a linked file: as named, beside the link, or in the working folder."""
     folder, tail = os.path.dirname(path), os.path.basename(name) if os.path.isabs(name) else name
-    places = [name] * os.path.isabs(name) + [os.path.join(folder, tail), tail]
+    places = [os.path.join(folder, tail), tail]
+    if os.path.isabs(name):
+        places.insert(0, name)
     return os.path.abspath(next(filter(os.path.exists, places), places[0]))
 
 

@@ -82,6 +82,7 @@ def _described(data: _Volumes, info: Any) -> Raster:
     ranges = [tuple(map(float, text(each, "ColorRange").split())) for each in channels]
     clock = [text(info.get("TimeInfo", info), f"TimePoint{k + 1}") for k in range(frames)]
     moments = list(map(datetime.fromisoformat, clock)) if all(clock) and frames > 1 else []
+    rgb = [tuple(round(255 * v) for v in color.clip(0, 1)) for color in colors]
     return instruments.measured(
         data,
         "TCZYX",
@@ -89,9 +90,8 @@ def _described(data: _Volumes, info: Any) -> Raster:
         (low * factor + steps / 2).tolist(),
         unit,
         channel_names=[text(c, "Name").replace("(name not specified)", "") for c in channels],
-        channel_colors=[tuple(round(255 * v) for v in color.clip(0, 1)) for color in colors]
-        * all(len(color) == 3 for color in colors),
-        display_ranges=ranges * all(len(each) == 2 for each in ranges),
+        channel_colors=rgb if all(len(color) == 3 for color in colors) else [],
+        display_ranges=ranges if all(len(each) == 2 for each in ranges) else [],
         **instruments.timing([(moment - moments[0]).total_seconds() for moment in moments]),
     )
 

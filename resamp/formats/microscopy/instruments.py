@@ -80,7 +80,9 @@ def measured(
 def warn_of_absent(path: str, what: str, absent: Iterable[str], count: int, total: int) -> None:
     """Name the first of the planes or frames that a file lacks."""
     if count:
-        named = "; ".join(itertools.islice(absent, _MOST_NAMED)) + "; …" * (count > _MOST_NAMED)
+        named = "; ".join(itertools.islice(absent, _MOST_NAMED))
+        if count > _MOST_NAMED:
+            named += "; …"
         warn(f"{path} lacks {count} of its {total} {what}, which are read as zeros ({named})")
 
 

@@ -54,7 +54,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         {axis: steps[axis] for axis in "XYZ"},
         origin,
         name=listed[number].name,
-        series=number if found[1:] else None,
+        series=number if len(found) > 1 else None,
         **instruments.timing([0, steps["T"]] if steps["T"] else []),
         **_channels(image),
     )
@@ -65,7 +65,7 @@ def _listed(image: Any, tile: int) -> Series:
     # The steps of a spectrum serve as channels, where there are no others.
     channels = next((label for label in ("C", *_WAVELENGTHS) if label in sizes), None)
     axes = "".join("C" if a == channels else a if a in [*"XYZTS"] else "Q" for a in sizes)
-    name = image.path + f"/tile {tile}" * (_TILES in image.sizes)
+    name = f"{image.path}/tile {tile}" if _TILES in image.sizes else image.path
     return Series(name, tuple(sizes.values()), axes, image.dtype.name, aliases=(image.name,))
 
 
@@ -97,7 +97,7 @@ def _pixels(path: str, image: Any, tile: int) -> views.Data:
     )
     data = views.reshaped(data, _listed(image, tile).shape)
     is_reversed = "S" in labels and _channel_nodes(image)[0].get("ChannelTag") == _BLUE
-    return views.transposed(data, range(data.ndim), [data.ndim - 1] * is_reversed)
+    return views.transposed(data, range(data.ndim), [data.ndim - 1] if is_reversed else [])
 
 
 def _placement(image: Any, tile: int) -> tuple[dict[str, float], list[float]]:
@@ -106,7 +106,8 @@ def _placement(image: Any, tile: int) -> tuple[dict[str, float], list[float]]:
     for axis in _DIMENSIONS.keys() & image.sizes:
         facts = _dimension(image, axis)
         # The unit of y is the second in a line scan.
-        if facts["Unit"] == "s" if axis == "T" else is_length(facts["Unit"]):
+        has_expected_unit = facts["Unit"] == "s" if axis == "T" else is_length(facts["Unit"])
+        if has_expected_unit:
             factor = unit_factor(facts["Unit"], "um")
             steps[axis] = float(facts["Length"]) * factor / (image.sizes[axis] - 1)
             if axis != "T":

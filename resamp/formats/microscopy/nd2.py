@@ -44,7 +44,8 @@ class _Frames(instruments.Planes):
     def footprint(self, region: Region) -> int:
         """The library maps the file, so the rows that a read has touched stay until it ends."""
         channels, _, width, samples = self.shape[self.rank :]
-        rows = math.prod(extent(region)[: self.rank]) * extent(region)[-3] * (not self.is_packed)
+        frames = math.prod(extent(region)[: self.rank])
+        rows = 0 if self.is_packed else frames * extent(region)[-3]
         return super().footprint(region) + rows * channels * width * samples * self.dtype.itemsize
 
     def fill(self, targets: instruments.Targets, part: Region) -> None:
@@ -75,7 +76,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         data = _Frames(path, file, number)
         held = np.isin(data.numbers, _stored_frames(path))
         image = _described(
-            data, file, held, name=names[number], series=number if names[1:] else None
+            data, file, held, name=names[number], series=number if len(names) > 1 else None
         )
     loops = data.axes[: data.rank].lower()
     absent = (",".join(map("{}={}".format, loops, index)) for index in np.argwhere(~held))

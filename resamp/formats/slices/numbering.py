@@ -88,7 +88,7 @@ def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]
         )
     others = unnumbered + [name for key in series if key != stacks[0] for name in series[key]]
     if others:
-        more = f" and {len(others) - 1} more" if others[1:] else ""
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
         warn(f"left out of the stack in {folder}, as not named like its slices: {others[0]}{more}")
     return stacks[0], series[stacks[0]]
 

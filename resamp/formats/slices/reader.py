@@ -34,7 +34,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     opened = registry.open_image(paths[0], options)
     # Any file of a multi-file OME set opens all of them, with the set's own axes.
     in_the_set = paths_of(opened.data)
-    if paths[1:] and set(map(os.path.realpath, paths)) <= set(map(os.path.realpath, in_the_set)):
+    if len(paths) > 1 and set(map(os.path.realpath, paths)) <= set(
+        map(os.path.realpath, in_the_set)
+    ):
         return opened
     first = squeezed(opened)
     if clash := set(files.axes) & set(first.axes):
@@ -66,7 +68,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
     """The first slice's, with the step along z that the slices' positions give, if they do."""
-    if not (first.geometry and last.geometry and files.axes == "Z" and files.names[1:]):
+    if not (first.geometry and last.geometry and files.axes == "Z" and len(files.names) > 1):
         return first.geometry
     affine = first.geometry.affine.copy()
     step = (last.geometry.affine - affine)[:3, 3] / (len(files.names) - 1)

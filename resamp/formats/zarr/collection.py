@@ -34,7 +34,8 @@ class ImageSet:
         """What a message calls the image."""
 
     @abstractmethod
-    def open(self, path: str, **reading: Any) -> Raster: ...
+    def open(self, path: str, **reading: Any) -> Raster:
+        """Open the image at this path."""
 
     @abstractmethod
     def group_attributes(self) -> dict[str, dict[str, Any]]:
@@ -150,7 +151,8 @@ class Collection(ImageSet):
 
 
 def listed(names: list[str]) -> str:
-    return ", ".join(names[:LISTED]) + ", ..." * (len(names) > LISTED)
+    text = ", ".join(names[:LISTED])
+    return text + ", ..." if len(names) > LISTED else text
 
 
 class SeveralImages(SeveralSeries):

@@ -79,7 +79,8 @@ def _nearest(label: Raster, image: Raster, axis: str) -> Any:
     own, other = (each.geometry or Geometry(np.eye(4)) for each in (label, image))
     if own.unit in METRES and other.unit in METRES:
         own = in_unit(own, other.unit or "")
-    step, first = (np.linalg.inv(own.affine) @ other.affine)[k := "XYZ".index(axis), [k, 3]]
+    row = "XYZ".index(axis)
+    step, first = (np.linalg.inv(own.affine) @ other.affine)[row, [row, 3]]
     # A tie goes down: labels of half the size often have no offset, and mean pairs of pixels.
     indices = np.ceil(first + step * np.arange(image.length(axis)) - 0.500001).astype(int)
     # A coarse level's first and last pixels may end a little short of the image's.

@@ -67,12 +67,12 @@ def attributes(
     part: Part, version: str, windows: Sequence[Any] = (), depth: int = 0
 ) -> dict[str, Any]:
     """The attributes of an image's group. Labels lie ``depth`` groups below their image."""
-    image, levels, mode, hosts = part
+    image, levels, mode, inherited = part
     multiscale: dict[str, Any] = {
         "name": str(image.metadata.get("name", "image")),
         "axes": [_axis(name, image) for name in axis_names(image.axes)],
         "datasets": [_dataset(index, level, image) for index, level in enumerate(levels)],
-        **hosts,
+        **inherited,
     }
     if len(levels) > 1:
         multiscale["type"] = mode
@@ -85,12 +85,17 @@ def attributes(
             ome["omero"]["rdefs"] = defaults
     if image.metadata.label_table or (image.metadata.labels and image.dtype.kind in "iu"):
         ome["image-label"] = {"version": version, **image.metadata.get("label_table", {})}
-        ome["image-label"] |= {"source": {"image": "../" * depth}} if depth else {}
+        if depth:
+            ome["image-label"]["source"] = {"image": "../" * depth}
     own = {key: image.metadata[key] for key in OWN_KEYS if key in image.metadata}
-    own |= {"samples": True} if "S" in image.axes else {}
-    own |= {"labels": True} if image.metadata.labels else {}
-    own |= {} if image.geometry else {"calibrated": False}
-    own |= {"display_chosen": chosen} if any(chosen) else {}
+    if "S" in image.axes:
+        own["samples"] = True
+    if image.metadata.labels:
+        own["labels"] = True
+    if not image.geometry:
+        own["calibrated"] = False
+    if any(chosen):
+        own["display_chosen"] = chosen
     if version == "0.4":
         multiscale["version"] = version
     else:
@@ -163,14 +168,11 @@ def _channels(image: Raster, windows: Sequence[Any]) -> tuple[list[Any], list[An
         found = windows[k] if windows and not given else None
         start, end = map(float, given or found or (low, high))
         color = colors[k] if k < len(colors) and colors[k] else WHITE
-        low, high = sorted(limits[k]) if limits[k:] else (low, high)
+        low, high = sorted(limits[k]) if k < len(limits) else (low, high)
         window = {"min": min(low, start), "max": max(high, end), "start": start, "end": end}
         own: dict[str, Any] = {"window": window} if found else {}
-        own |= (
-            {"color": _hexadecimal(DISTINCT_COLOURS[k % len(DISTINCT_COLOURS)])}
-            if is_bare and "C" in image.axes and count > 1
-            else {}
-        )
+        if is_bare and "C" in image.axes and count > 1:
+            own["color"] = _hexadecimal(DISTINCT_COLOURS[k % len(DISTINCT_COLOURS)])
         channel = {
             "color": _hexadecimal(color),
             "window": window,
@@ -178,7 +180,7 @@ def _channels(image: Raster, windows: Sequence[Any]) -> tuple[list[Any], list[An
             **(settings[k] if len(settings) == count else {}),
             **own,
         }
-        channels.append(channel | ({"label": str(names[k])} if names[k:] and names[k] else {}))
+        channels.append(channel | ({"label": str(names[k])} if k < len(names) and names[k] else {}))
         chosen.append(own)
     return channels, chosen
 

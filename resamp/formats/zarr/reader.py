@@ -30,7 +30,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     with groups.explained(path):
         store = stores.read_only(location)
         if (node := groups.node_in(store)) is None:
-            hint = "check the name" + ", and download any other format first" * is_url(location)
+            hint = "check the name"
+            if is_url(location):
+                hint += ", and download any other format first"
             if getattr(store, "has_refused", False):
                 hint = "the server answers 403, so check the name and your access"
             raise ResampError(f"there is no Zarr array or group at {path}: {hint}")

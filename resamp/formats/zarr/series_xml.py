@@ -94,4 +94,4 @@ def _scale(element: Element, key: str, factor: float) -> None:
 def _remove(parent: Element, tag: str, title: str) -> list[str]:
     found = parent.find(tag) is not None
     parent[:] = [child for child in parent if child.tag != tag]
-    return [title] * found
+    return [title] if found else []

@@ -123,7 +123,7 @@ def refuse_deleting(out: str, renewed: Collection[str]) -> None:
         listed = names if len(names) <= LISTED else [*names[:LISTED], f"{len(names) - LISTED} more"]
         raise ResampError(
             f"replacing {out} would delete {in_words(listed, 'and')} in it: "
-            f"move or delete {'them' if names[1:] else 'that'} first, or write elsewhere"
+            f"move or delete {'them' if len(names) > 1 else 'that'} first, or write elsewhere"
         )
 
 

@@ -159,7 +159,7 @@ _BROKEN_CONNECTIONS = {
 
 
 class _Forbidden(Interrupted):
-    pass
+    """The server answered 403, or access was denied in some other way."""
 
 
 def read_only(location: str) -> Reading:

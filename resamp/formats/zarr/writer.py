@@ -159,9 +159,8 @@ def _windows(contents: Contents, stored: dict[str, list[BlockStore]]) -> dict[st
     for path, (image, *_) in contents.parts.items():
         if ome.lacks_windows(image):
             channels = image.axes, image.length("C"), image.length("S"), image.dtype
-            alike[
-                (channels, str(image.metadata.channel_names)) if contents.is_plate else path
-            ].append(path)
+            key = (channels, str(image.metadata.channel_names)) if contents.is_plate else path
+            alike[key].append(path)
     shown: dict[str, list[Any]] = {}
     for paths in alike.values():
         pyramids = [[store.stored for store in stored[path]] for path in paths]

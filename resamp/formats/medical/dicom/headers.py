@@ -96,10 +96,18 @@ def read_frames(path: str, parsed: dict[Any, Any]) -> list[Frame]:
     raise Damaged(path, "its DICOM header cannot be parsed")
 
 
+class _PixelElement(NamedTuple):
+    """The header of the data element that holds the pixels."""
+
+    tag: int
+    vr: str | None
+    length: int
+
+
 class _File:
     def __init__(self, path: str, file: Any, encoding: str, parsed: dict[Any, Any]) -> None:
         self.path, self.parsed, self.encoding, self.start = path, parsed, encoding, 0
-        self.pixel_element: tuple[int, str | None, int] | None = None
+        self.pixel_element: _PixelElement | None = None
         self.last_group = 0
         self.dataset = read_partial(file, self._is_pixels, force=True, specific_tags=TAGS)
         self.fields = Fields(path, [self.dataset], parsed)
@@ -114,7 +122,7 @@ class _File:
     def _is_pixels(self, tag: int, vr: str | None, length: int) -> bool:
         self.last_group = tag >> 16
         if self.last_group == 0x7FE0 and int(tag) in _PIXEL_KINDS:
-            self.pixel_element = int(tag), vr, length
+            self.pixel_element = _PixelElement(int(tag), vr, length)
             return True
         return False
 
@@ -168,7 +176,7 @@ class _File:
         tag, vr, length = self.pixel_element
         number = self.fields.number
         allocated = int(number("BitsAllocated"))
-        kind = _PIXEL_KINDS[tag] or "ui"[bool(number("PixelRepresentation"))]
+        kind = _PIXEL_KINDS[tag] or ("i" if number("PixelRepresentation") else "u")
         stored = allocated if kind == "f" else int(number("BitsStored")) or allocated
         shape = int(number("Rows")), int(number("Columns"))
         if min(shape) < 1 or not 0 < stored <= allocated:
@@ -180,7 +188,7 @@ class _File:
             codec=CODECS.get(self.syntax, "?") if length == _UNDEFINED_LENGTH else "",
             shape=shape,
             samples=samples,
-            photometric=self.fields.text("PhotometricInterpretation") or _GRAYS[1],
+            photometric=self.fields.text("PhotometricInterpretation") or "MONOCHROME2",
             is_planar=bool(number("PlanarConfiguration")),
             kind=kind,
             allocated=allocated,
@@ -215,14 +223,17 @@ class _File:
         start = self.file.tell()
         samples = 2 if coding.photometric == "YBR_FULL_422" else coding.samples
         bits = math.prod(coding.shape) * samples * coding.allocated
-        held = min(self.pixel_element[2], self.held - start)
+        held = min(self.pixel_element.length, self.held - start)
         require_bytes(self.path, max(-(-count * bits // 8), 1), held if count > 0 else 0)
         word = 8 * (coding.swapped or 1)
-        firsts = (k * bits for k in range(count))
-        return [
-            (start + at // word * word // 8, start - (at + bits) // -word * word // 8, at % word)
-            for at in firsts
-        ]
+        spans = []
+        for k in range(count):
+            first_word, skipped_bits = divmod(k * bits, word)
+            stop_word = -(-(k + 1) * bits // word)
+            spans.append(
+                (start + first_word * word // 8, start + stop_word * word // 8, skipped_bits)
+            )
+        return spans
 
     def _fragments(self, count: int) -> list[tuple[int, int, int]]:
         table = pydicom.encaps.parse_basic_offsets(self.file)
@@ -237,9 +248,9 @@ class _File:
         if len(table) == count:
             starts = [starts[0] + offset for offset in table]
         elif len(items) != count:  # Each frame's code begins as the first one's does.
-            starts = [at for at in starts if items[at] == items[starts[0]]][
-                : None if count > 1 else 1
-            ]
+            starts = [at for at in starts if items[at] == items[starts[0]]]
+            if count <= 1:
+                starts = starts[:1]
         if len(starts) != count or not items.keys() >= set(starts):
             raise Damaged(self.path, f"it declares {count} frames, but holds other than that")
         stops = [*starts[1:], self.file.tell() - 8]
@@ -272,7 +283,10 @@ class _File:
             )
             return
         step = self.fields.number("SpacingBetweenSlices", "SliceThickness") or 1.0
-        for window, position in mosaics.tiles(frame[2:5], shape, side, count, normal, step):
+        tiles = mosaics.tiles(
+            frame.position, frame.orientation, frame.spacing, shape, side, count, normal, step
+        )
+        for window, position in tiles:
             yield frame._replace(pixels=frame.pixels._replace(window=window), position=position)
 
 
@@ -284,10 +298,10 @@ def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
     spacing = fields.numbers(*_SPACINGS)[::-1] or _ultrasound_spacing(fields)
     types = fields.values("FrameType", "ImageType")
     series = SeriesFacts(
-        fields.text("SeriesInstanceUID"),
-        fields.hint("SeriesNumber"),
-        _without_patient(fields, "Modality"),
-        _without_patient(fields, "SeriesDescription"),
+        uid=fields.text("SeriesInstanceUID"),
+        number=fields.hint("SeriesNumber"),
+        modality=_without_patient(fields, "Modality"),
+        description=_without_patient(fields, "SeriesDescription"),
         is_localiser=bool({"LOCALIZER", "SCOUT"} & set(types)),
         segment=fields.number("ReferencedSegmentNumber"),
         is_mask=fields.text("SegmentationType") in ("BINARY", "LABELMAP"),
@@ -310,24 +324,29 @@ def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
         != (1, 0),
     }
     return Frame(
-        pixels,
-        series,
-        position,
-        orientation,
-        (spacing * 2)[:2] if spacing and min(spacing) > 0 else (),
-        abs(fields.hint("SpacingBetweenSlices")) or abs(fields.hint("SliceThickness")),
-        contrast,
-        (temporal, round(b_value), gradient),
-        (*order, fields.hint("InstanceNumber"), fields.numbers("DimensionIndexValues"), index),
-        clocks,
-        fields.hint("FrameTime", "RepetitionTime") / 1000,
-        bool(fields.hint("FrameTime")),
-        _aspect(fields),
-        _padding(fields, pixels.coding),
-        _window(fields),
-        fields.text("SOPInstanceUID"),
-        tuple(title for title, is_held in unread.items() if is_held),
-        problem,
+        pixels=pixels,
+        series=series,
+        position=position,
+        orientation=orientation,
+        spacing=(spacing * 2)[:2] if spacing and min(spacing) > 0 else (),
+        thickness=abs(fields.hint("SpacingBetweenSlices")) or abs(fields.hint("SliceThickness")),
+        contrast=contrast,
+        volume=(temporal, round(b_value), gradient),
+        order=(
+            *order,
+            fields.hint("InstanceNumber"),
+            fields.numbers("DimensionIndexValues"),
+            index,
+        ),
+        clocks=clocks,
+        interval=fields.hint("FrameTime", "RepetitionTime") / 1000,
+        is_film=bool(fields.hint("FrameTime")),
+        aspect=_aspect(fields),
+        padding=_padding(fields, pixels.coding),
+        window=_window(fields),
+        instance=fields.text("SOPInstanceUID"),
+        unread=tuple(title for title, is_held in unread.items() if is_held),
+        problem=problem,
     )
 
 

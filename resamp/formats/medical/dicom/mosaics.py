@@ -1,7 +1,7 @@
 """Siemens' mosaics: a volume's slices side by side in one picture, told by a private header."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ def slices(dataset: Any) -> tuple[int, list[float]]:
     """How many it holds, or 0 for no mosaic, and the direction in which they follow each other."""
     for tag in SIEMENS_HEADERS:
         content = dataset.get_item(tag).value if tag in dataset else None
-        is_header = isinstance(content, bytes) and content.startswith(b"SV10")
-        if is_header and (count := _numbers(content, b"NumberOfImagesInMosaic", 1)):
+        if not (isinstance(content, bytes) and content.startswith(b"SV10")):
+            continue
+        if count := _numbers(content, b"NumberOfImagesInMosaic", 1):
             return int(count[0]), _numbers(content, b"SliceNormalVector", 3)
     return 0, []
 
@@ -35,10 +36,16 @@ def _numbers(content: Any, name: bytes, count: int) -> list[float]:
 
 
 def tiles(
-    place: Any, shape: tuple[int, ...], side: int, count: int, normal: list[float], step: float
+    position: Sequence[float],
+    orientation: Sequence[float],
+    spacing: Sequence[float],
+    shape: tuple[int, ...],
+    side: int,
+    count: int,
+    normal: list[float],
+    step: float,
 ) -> Iterator[tuple[tuple[slice, slice], tuple[float, ...]]]:
     """Each slice's part of the picture, and its position."""
-    position, orientation, spacing = place
     rows, columns = shape[0] // side, shape[1] // side
     directions = np.reshape(orientation, (2, 3))
     # The stated position is that of a slice as large as the whole picture, with the same centre.

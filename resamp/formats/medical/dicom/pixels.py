@@ -49,7 +49,7 @@ class Coding(NamedTuple):
 
     @property
     def range(self) -> tuple[int, int]:
-        least = -(self.kind == "i") << self.stored - 1
+        least = -(1 << (self.stored - 1)) if self.kind == "i" else 0
         return least, least + (1 << self.stored) - 1
 
 
@@ -69,9 +69,15 @@ class Pixels(NamedTuple):
     window: tuple[slice, slice] | None = None
 
     @property
+    def span(self) -> tuple[int, int, int]:
+        """Where the frame lies in its stream. The slices of a mosaic share one span."""
+        return self.start, self.stop, self.skipped_bits
+
+    @property
     def shape(self) -> tuple[int, ...]:
         is_colour = self.coding.samples > 1 or (self.table is not None and self.table.ndim > 1)
-        return *(extent(self.window) if self.window else self.coding.shape), *[3] * is_colour
+        plane = extent(self.window) if self.window else self.coding.shape
+        return (*plane, 3) if is_colour else plane
 
 
 def real_type(frames: Sequence[Pixels]) -> np.dtype[Any]:
@@ -102,7 +108,9 @@ class FrameStack(LazyArray):
         self.shape, self.dtype = (*grid, *present[0].shape), real_type(present)
         self.chunks = (1,) * len(grid) + present[0].shape
         samples = math.prod(present[0].coding.shape) * math.prod(present[0].shape[2:])
-        self._decoding = samples * _DECODING_BYTES + 3 * PIECE * (present[0].encoding != "raw")
+        self._decoding = samples * _DECODING_BYTES
+        if present[0].encoding != "raw":
+            self._decoding += 3 * PIECE
 
     def footprint(self, region: Region) -> int:
         decoding = self._threads(region) * self._decoding
@@ -122,9 +130,8 @@ class FrameStack(LazyArray):
             if (frame := self.frames[int(number)]) is None:
                 out[place] = 0
             else:
-                tasks[frame.path, frame.encoding == "raw" and frame.start].append(
-                    (frame, out[place])
-                )
+                start = frame.start if frame.encoding == "raw" else 0
+                tasks[frame.path, start].append((frame, out[place]))
         for_each(
             lambda task: _read(task, inner), tasks.values(), min(len(tasks), self._threads(region))
         )
@@ -132,11 +139,12 @@ class FrameStack(LazyArray):
 
 
 def _read(task: list[tuple[Pixels, Array]], region: Region) -> None:
-    path, encoding, stream_start = task[0][0][:3]
+    first, _ = task[0]
+    path, encoding, stream_start = first.path, first.encoding, first.stream_start
     with reading(path), open_stream(path, encoding, stream_start) as stream:
         content, span = b"", (0, 0, 0)
-        for frame, out in sorted(task, key=lambda pair: pair[0][3:6]):
-            if frame[3:6] != span:
+        for frame, out in sorted(task, key=lambda pair: pair[0].span):
+            if frame.span != span:
                 if encoding == "raw":
                     stream.seek(frame.start)
                 else:
@@ -144,7 +152,7 @@ def _read(task: list[tuple[Pixels, Array]], region: Region) -> None:
                 # Frames of single bits may share a byte.
                 shared = content[frame.start - span[0] :] if frame.start < span[1] else b""
                 size = frame.stop - frame.start
-                content, span = shared + stream.read(size - len(shared)), frame[3:6]
+                content, span = shared + stream.read(size - len(shared)), frame.span
                 if len(content) < size:
                     raise Damaged(path, "its pixels end early")
                 stored = _decoded(frame, content)
@@ -184,7 +192,7 @@ def _decoded(frame: Pixels, content: bytes) -> Array:
         values = values.astype(coding.dtype, copy=False)
         if unused := coding.allocated - coding.stored:
             high = coding.high if coding.codec in _BIT_FOR_BIT else coding.stored - 1
-            values = values << coding.allocated - 1 - high >> unused
+            values = (values << (coding.allocated - 1 - high)) >> unused
     values = values.reshape(shape)
     if coding.photometric.startswith("YBR_FULL") and coding.codec != "jpeg":
         from pydicom.pixels import convert_color_space

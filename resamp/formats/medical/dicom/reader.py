@@ -77,7 +77,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         cause = "an index: give its folder" if is_index(path) else "such as a report or a plan"
         raise ResampError(f"{path} is DICOM without an image, {cause}")
     number = chosen(path, list(map(_listed, found)), options.series)
-    stack, name = found[number], f"series {number} of {path}" if found[1:] else path
+    stack, name = found[number], f"series {number} of {path}" if len(found) > 1 else path
     if stack.problem:
         raise ResampError(f"cannot read {name} as an image: {stack.problem}")
     if stack.caution:
@@ -85,7 +85,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     volumes = range(max(map(len, stack.columns)))
     frames = [column[t].pixels if column else None for t in volumes for column in stack.columns]
     data = FrameStack(os.path.abspath(path), frames, tuple(stack.grid.values()))
-    metadata = _metadata(stack) | ({"series": number} if found[1:] else {})
+    metadata = _metadata(stack) | ({"series": number} if len(found) > 1 else {})
     return Raster(data, _axes(stack), _geometry(stack), metadata)
 
 
@@ -117,8 +117,12 @@ def _axes(stack: "Stack") -> str:
 
 def _listed(stack: "Stack") -> Series:
     series = stack.first.series
-    notes = [f"segment {series.segment:g}"] * bool(series.segment) + [stack.contrast]
-    notes += ["localiser"] * series.is_localiser + [stack.problem.partition(";")[0]]
+    notes = [
+        f"segment {series.segment:g}" if series.segment else "",
+        stack.contrast,
+        "localiser" if series.is_localiser else "",
+        stack.problem.partition(";")[0],
+    ]
     words = series.modality, f"{series.number:.0f}", series.description
     return Series(
         " ".join(filter(None, words)),
@@ -143,14 +147,16 @@ def _metadata(stack: "Stack") -> dict[str, Any]:
         metadata |= {"time_step": step, "time_unit": "s"}
     elif "T" in stack.grid and len({frame.clocks for frame in stack.columns[0]}) > 1:
         unread.append("the times of the volumes, which give no one step")
-    unknown = "XY" * (not first.spacing) + "Z" * (len(stack.columns) == 1 and not first.thickness)
+    unknown = "" if first.spacing else "XY"
+    if len(stack.columns) == 1 and not first.thickness:
+        unknown += "Z"
     facts = {
         "color": "rgb" if "S" in _axes(stack) else None,
         "white_is_zero": first.pixels.coding.photometric == "MONOCHROME1",
         "aspect": (first.aspect, 1.0) if first.aspect != 1 and not first.spacing else None,
         "padding": _padding(stack),
         "labels": first.series.is_mask,
-        "unknown_spacing": unknown * (stack.affine is not None),
+        "unknown_spacing": "" if stack.affine is None else unknown,
         "unread": unread,
         "series_description": first.series.description,
         "preferred_window": list(filter(None, [stack.frames[len(stack.frames) // 2].window])),

@@ -39,8 +39,9 @@ def stacks(frames: Iterable[Frame]) -> list["Stack"]:
         known = planes[key, len(plane)]
         if not (near := [each for each in known if math.dist(each, plane) < _SAME_DIRECTION]):
             known.append(plane)
-        # Nothing says that pictures with no position belong together.
-        groups[key, (*near, plane)[0], bool(frame.position) or pixels.path].append(frame)
+        matching_plane = near[0] if near else plane
+        # Nothing says that pictures with no position belong together: each file is a stack.
+        groups[key, matching_plane, bool(frame.position) or pixels.path].append(frame)
     return [stack for group in groups.values() for stack in _by_contrast(group)]
 
 
@@ -48,8 +49,12 @@ def _by_contrast(frames: list[Frame]) -> Iterator["Stack"]:
     """Echoes, or magnitude and phase, are images of their own, and no time series."""
     whole = Stack(frames)
     contrasts = ({frame.contrast for frame in column} for column in whole.columns)
+    # The parts of the contrast in which the frames at any one position differ.
     mixed = {
-        k for kinds in contrasts for k, of in enumerate(zip(*kinds, strict=True)) if len({*of}) > 1
+        k
+        for kinds in contrasts
+        for k, values in enumerate(zip(*kinds, strict=True))
+        if len(set(values)) > 1
     }
     if not mixed:
         yield whole
@@ -153,9 +158,9 @@ class Stack:
         """A segmentation leaves out the slices that a segment does not reach."""
         least = np.diff(heights).min()
         step = self.first.thickness or least
-        step = (
-            step if abs(least / step - round(least / step)) < _EVEN < step / least < 1.01 else least
-        )
+        is_multiple = abs(least / step - round(least / step)) < _EVEN
+        if not (is_multiple and _EVEN < step / least < 1.01):
+            step = least
         counts = np.rint(np.diff(heights) / step).astype(int)
         if counts.sum() < _MOST_EMPTY_SLICES:
             columns = self.columns[:1]
@@ -205,10 +210,13 @@ def _unevenness(gaps: Array) -> str:
     # A run of wide gaps is rather a part that was scanned more coarsely.
     is_sparse = wide.size and not (np.diff(wide, 2) == 0).any()
     if is_sparse and np.abs(gaps - steps * usual).max() < _NEARLY_EVEN / 2 * usual:
-        missing, after = int(steps.sum()) - len(gaps), [str(k + 1) for k in wide[:4]]
+        missing = int(steps.sum()) - len(gaps)
+        after = [str(k + 1) for k in wide[:4]]
+        if len(wide) > 4:
+            after.append("others")
         return (
             f"{missing} of its slices {'is' if missing == 1 else 'are'} missing, after slice "
-            f"{in_words(after + ['others'] * (len(wide) > 4))} of {len(gaps) + 1} by position "
+            f"{in_words(after)} of {len(gaps) + 1} by position "
             f"(they are {usual:.4g} mm apart); add the missing files"
         )
     return (

@@ -29,7 +29,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             raise header.invalid("NDims" if "NDims" in fields else "DimSize", "ten axes at most")
         lengths = header.integers("DimSize", 1, rank)
         [channels] = header.integers("ElementNumberOfChannels", 1)
-        data = _data(header, file, (*lengths[::-1], *[channels] * (channels > 1)), options)
+        shape = (*lengths[::-1], channels) if channels > 1 else tuple(lengths[::-1])
+        data = _data(header, file, shape, options)
     own = {"compressed": header.is_true("CompressedData"), "modality": fields.get("Modality")}
     metadata: dict[str, Any] = {"metaimage": own}
     if fields.get("Comment"):
@@ -49,11 +50,12 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 def _grid(header: Header, rank: int) -> ItkGrid:
     count, fields = min(rank, 3), header.fields
-    spacing = header.numbers(_PLACING["ElementSpacing" not in fields], 1, rank)
+    spacing_field = "ElementSpacing" if "ElementSpacing" in fields else "ElementSize"
+    spacing = header.numbers(spacing_field, 1, rank)
     origin = header.numbers("Offset", 0, rank)
     directions = header.numbers("TransformMatrix", np.eye(rank), rank**2).reshape(rank, rank)
     if not spacing[:count].all():
-        raise header.invalid(_PLACING["ElementSpacing" not in fields], "lengths other than 0")
+        raise header.invalid(spacing_field, "lengths other than 0")
     if not np.linalg.det(directions[:count, :count]):
         raise header.invalid("TransformMatrix", "a direction for each axis")
     sides = fields.get("AnatomicalOrientation", "").upper()
@@ -82,7 +84,8 @@ def _data(
     dtype = np.dtype(TYPES[name]).newbyteorder(order)
     is_local = header.fields["ElementDataFile"].upper() == "LOCAL"
     [skip] = header.integers("HeaderSize", 0, least=-1)
-    start = skip if skip > 0 else file.tell() * is_local
+    header_end = file.tell() if is_local else 0
+    start = skip if skip > 0 else header_end
 
     def part(path: str, shape: tuple[int, ...]) -> LazyArray:
         encoding = "raw" if header.is_true("BinaryData", True) else "ascii"
@@ -116,7 +119,8 @@ def _names(header: Header, file: BinaryIO) -> list[str]:
     elif pattern := re.fullmatch(r"([^%]*%\d{0,2}d[^%]*?)((?:\s+-?\d+){0,3})", value):
         given = list(map(int, pattern[2].split()))
         first = given[0] if given else 1
-        last, step = given[1] if given[1:] else first + slices - 1, given[2] if given[2:] else 1
+        last = given[1] if len(given) > 1 else first + slices - 1
+        step = given[2] if len(given) > 2 else 1
         numbers = range(first, last + int(np.sign(step)), step or 1)[: data_files.MOST_FILES]
         names, count = [pattern[1] % number for number in numbers], slices
     else:

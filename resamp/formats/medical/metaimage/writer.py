@@ -29,9 +29,9 @@ def _is_packed(image: Raster, options: WriteOptions) -> bool:
 
 def _data_path(image: Raster, options: WriteOptions) -> str | None:
     stem, suffix = os.path.splitext(options.path)
-    return (
-        stem + (".raw", ".zraw")[_is_packed(image, options)] if suffix.lower() == ".mhd" else None
-    )
+    if suffix.lower() != ".mhd":
+        return None
+    return stem + (".zraw" if _is_packed(image, options) else ".raw")
 
 
 def _is_storable(text: str) -> bool:
@@ -58,8 +58,10 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         if "%" in os.path.basename(data_path):
             raise ResampError("in a .mhd file's name, ITK takes % for a number: write .mha")
         check_data_name(data_path, "MetaImage", ".mha")
-    kept |= {"description"} if _is_storable(image.metadata.description or "") else set()
-    kept |= {"pairs"} if _pairs(image) == image.metadata.pairs else set()
+    if _is_storable(image.metadata.description or ""):
+        kept.add("description")
+    if _pairs(image) == image.metadata.pairs:
+        kept.add("pairs")
     return fitted._replace(kept=kept, data_file=data_path)
 
 
@@ -88,7 +90,7 @@ def _header_bytes(image: Raster, options: WriteOptions, data_size: int) -> bytes
 
 def _fields(image: Raster) -> dict[str, Any]:
     has_components = itk_images.has_components(image)
-    lengths = image.shape[::-1][has_components:]
+    lengths = (image.shape[:-1] if has_components else image.shape)[::-1]
     name = next(name for name, dtype in TYPES.items() if dtype == image.dtype.name)
     fields = {"ObjectType": "Image", "NDims": len(lengths), "BinaryData": True}
     fields["BinaryDataByteOrderMSB"] = sys.byteorder == "big"

@@ -198,5 +198,6 @@ def header_bytes(fields: dict[str, str], pairs: dict[str, str]) -> bytes:
         # A key must not read as a comment or, to pynrrd, as a field.
         safe = _escaped(key).replace(":=", ": =").lstrip("#")
         taken = "".join(safe.partition(":")[0].lower().split()) in _FIELDS
-        lines.append(f"{'_' * taken}{safe or '_'}:={_escaped(value)}")
+        prefix = "_" if taken else ""
+        lines.append(f"{prefix}{safe or '_'}:={_escaped(value)}")
     return "\n".join([*lines, "", ""]).encode(errors="replace")

@@ -71,8 +71,10 @@ def _name_axes(per_axis: list[dict[str, Any]]) -> str:
             choices = "T"
         elif spatial:
             choices = "XYZT"
+        elif kind in _COLOR_KINDS:
+            choices = "S"
         else:
-            choices = "S" if kind in _COLOR_KINDS else "CT" if kind == "list" else "C"
+            choices = "CT" if kind == "list" else "C"
         letters += next((letter for letter in choices if letter not in letters), "Q")
     return letters[::-1]
 
@@ -111,7 +113,8 @@ def _aligned_geometry(spatial: list[dict[str, Any]]) -> Placement:
         is_cell = axis.get("centerings", "cell").lower() != "node"
         step = axis.get("spacings", np.nan)
         if not np.isfinite(step):
-            step = (high - low) / max(axis["sizes"] - (not is_cell), 1)
+            intervals = axis["sizes"] if is_cell else axis["sizes"] - 1
+            step = (high - low) / max(intervals, 1)
         if np.isfinite(step) and step:
             affine[column, column], known = step, True
             affine[column, 3] = np.nan_to_num(low + step / 2 * is_cell)

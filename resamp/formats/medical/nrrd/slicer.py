@@ -33,7 +33,11 @@ class Extents:
         self.low, self.high = np.full((3, slots), 2**62), np.full((3, slots), -1)
 
     def _segments(self) -> list[str]:
-        return [key[:-7] for key in self.pairs if re.fullmatch(r"Segment\d+_Extent", key)]
+        return [
+            key.removesuffix("_Extent")
+            for key in self.pairs
+            if re.fullmatch(r"Segment\d+_Extent", key)
+        ]
 
     def _label(self, segment: str) -> int:
         """Old files give each segment a layer, and no label: any value counts, shown as 0."""
@@ -62,9 +66,8 @@ class Extents:
 
     def _extent(self, segment: str) -> str:
         layer = self.pairs.get(f"{segment}_Layer", segment.removeprefix("Segment")).strip()
-        first = min(int(layer) if layer.isdecimal() else 0, self.layers - 1) * (
-            len(self.labels) + 1
-        )
+        layer_index = min(int(layer) if layer.isdecimal() else 0, self.layers - 1)
+        first = layer_index * (len(self.labels) + 1)
         slots = slice(first, first + len(self.labels) + 1)
         if label := self._label(segment):
             slot = first + int(np.searchsorted(self.labels, label))

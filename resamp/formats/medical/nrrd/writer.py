@@ -61,7 +61,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if spatial != "ZYX"[3 - len(spatial) :] or not spatial:  # NRRD tells them only by their order.
         wanted = "ZYX" if "Z" in spatial else "YX"
         others = "".join(axis for axis in image.axes if axis not in "XYZS")
-        image = arranged(image, others + wanted + "S" * ("S" in image.axes))
+        image = arranged(image, others + wanted + ("S" if "S" in image.axes else ""))
     kept = _KEPT | ({"alpha"} if _kind(image, "S") == "RGBA-color" else set())
     if vectors.is_plain_vector(image):
         kept |= {"intent"}  # as the kind of its axis
@@ -230,7 +230,9 @@ def _space_fields(image: Raster) -> dict[str, str]:
         fields, rank = {"space dimension": str(count)}, count
     else:
         unnamed = own_space in ("scanner-xyz", "3d-right-handed", "3d-left-handed")
-        fields, rank = fields or ({"space": own_space} if unnamed else {"space dimension": "3"}), 3
+        if not fields:
+            fields = {"space": own_space} if unnamed else {"space dimension": "3"}
+        rank = 3
     columns = [affine[:rank, "XYZ".index(a)] if a in "XYZ" else None for a in image.axes[::-1]]
     fields["space directions"] = header.vectors(columns)
     fields["space origin"] = header.vectors([affine[:rank, 3]])

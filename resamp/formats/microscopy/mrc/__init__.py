@@ -11,7 +11,9 @@ _DELTAVISION = -16224
 
 def byte_order(head: bytes) -> str:
     """The one in which the header makes sense, if any. Many files lack the marks for it."""
-    for order in "<>" * (len(head) >= 212):
+    if len(head) < 212:
+        return ""
+    for order in "<>":
         *lengths, mode, column, row, section, maker = struct.unpack_from(
             order + "4i48x3i20xh", head
         )

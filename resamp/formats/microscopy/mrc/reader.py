@@ -21,10 +21,8 @@ _ACQUISITION_HEADERS = (b"SERI", b"FEI1", b"FEI2", b"AGAR")
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    mrcfile, encoding = (
-        optional("mrcfile", "microscopy", "reading MRC"),
-        byte_reading.encoding_of(path),
-    )
+    mrcfile = optional("mrcfile", "microscopy", "reading MRC")
+    encoding = byte_reading.encoding_of(path)
     layout = mrcfile.dtypes.HEADER_DTYPE
     with byte_reading.open_stream(path, encoding) as stream:
         raw = stream.read(layout.itemsize)
@@ -49,11 +47,15 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     labels = (
         decoded_text(each).strip("\0 ") for each in header["label"][: max(header["nlabl"], 0)]
     )
+    unread = []
+    if 1 < header["ispg"] % 400 <= 230:
+        unread.append("the crystal's cell and space group")
+    if header["nsymbt"]:
+        unread.append("MRC's extended header")
     fields = {
         "description": "\n".join(filter(None, labels)),
         "needs_layout": _doubt(path, header, shape, axes),
-        "unread": ["the crystal's cell and space group"] * bool(1 < header["ispg"] % 400 <= 230)
-        + ["MRC's extended header"] * bool(header["nsymbt"]),
+        "unread": unread,
     }
     geometry = _geometry(path, header, stored, flags, axes, fields)
     return Raster(data, axes, geometry, {key: value for key, value in fields.items() if value})
@@ -94,7 +96,8 @@ def _dtype(mrcfile: Any, header: Any, flags: int | None) -> np.dtype[Any]:
     """Bytes are signed by the standard, but unsigned in IMOD's and many older files."""
     if header["mode"] == 0:
         is_high = header["dmin"] >= 0 and header["dmax"] > 127
-        return np.dtype("u1" if (is_high if flags is None else not flags & _SIGNED_BYTES) else "i1")
+        is_unsigned = is_high if flags is None else not flags & _SIGNED_BYTES
+        return np.dtype("u1" if is_unsigned else "i1")
     try:
         return np.dtype(mrcfile.utils.dtype_from_mode(header["mode"]))
     except ValueError:

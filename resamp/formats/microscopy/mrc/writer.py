@@ -51,7 +51,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         notes += made_up_spacing(image)
         geometry = conversions.in_unit(geometry, "angstrom") if geometry.unit else geometry
         image = conversions.frameless(replace(image, geometry=geometry))
-        kept |= {"geometry", "origin", *["direction"] * _is_upright(image.geometry)}
+        kept |= {"geometry", "origin"}
+        if _is_upright(image.geometry):
+            kept.add("direction")
     if _labels(image):
         kept.add("description")
     return Fitted(image, kept, notes)
@@ -108,6 +110,10 @@ def _header(image: Raster) -> Any:
     header = np.zeros((), mrcfile.dtypes.HEADER_DTYPE)
     width, height, depth, count = map(image.length, "XYZQ")
     labels = _labels(image)
+    if "Z" in image.axes:
+        space_group = 401 if count > 1 else 1
+    else:
+        space_group = 0
     fields = {
         **{"nx": width, "ny": height, "nz": depth * count, "mx": width, "my": height, "mz": depth},
         **{
@@ -121,7 +127,7 @@ def _header(image: Raster) -> Any:
         **dict(zip(("dmin", "dmax", "dmean", "rms"), _UNDETERMINED, strict=True)),
         "mode": mrcfile.utils.mode_from_dtype(image.dtype),
         "machst": mrcfile.utils.machine_stamp_from_byte_order(),
-        "ispg": 0 if "Z" not in image.axes else 401 if count > 1 else 1,
+        "ispg": space_group,
         "nlabl": len(labels),
         "label": labels + [""] * (_LABELS - len(labels)),
     }
