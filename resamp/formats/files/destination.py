@@ -28,6 +28,8 @@ OPTIONS = WriteOptions._fields[WriteOptions._fields.index("quality") :]
 _HEADER_SUFFIXES = (".nhdr", ".mhd", ".nrrd", ".mha")
 _PROFILE_COLORS = {b"GRAY": "gray", b"RGB ": "rgb", b"CMYK": "cmyk", b"Lab ": "lab"}
 _FARTHEST = 1e20  # many headers hold float32, and in another unit
+# Where that signature lies in a profile, in bytes.
+_ICC_COLOUR_SPACE_FIELD = slice(16, 20)
 
 
 def unusable(name: str, option: str) -> str:
@@ -206,7 +208,7 @@ def _without_unfit_profile(fitted: Fitted) -> Fitted:
     samples = image.shape[-1] if image.axes[-1] == "C" else image.length("S")
     is_colour = samples >= 3 or "palette" in fitted.kept
     color = image.metadata.color or ("rgb" if is_colour else "gray")
-    if _PROFILE_COLORS.get(profile[16:20], color) == color:
+    if _PROFILE_COLORS.get(profile[_ICC_COLOUR_SPACE_FIELD], color) == color:
         return fitted
     metadata = Metadata(image.metadata)
     del metadata["icc"]

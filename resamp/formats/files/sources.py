@@ -33,7 +33,10 @@ from resamp.plans import views
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 _USUAL_AXES = ("YXS", "YX", "ZYX", "CYX")
-_MOST_HELD, _HELD_UNDER_A_BUDGET = 64 * budget.MIB, 4 * budget.MIB
+# How many bytes of a stream are read into memory, without and with an explicit memory budget. A
+# longer stream is copied to a temporary file.
+_MOST_HELD = 64 * budget.MIB
+_HELD_UNDER_A_BUDGET = 4 * budget.MIB
 _STREAMS = {"<stdin>": "standard input", "<stdout>": "standard output"}
 
 

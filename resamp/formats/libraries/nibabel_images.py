@@ -17,8 +17,6 @@ from resamp.formats.fields.losses import loss_warning
 from resamp.formats.medical import nifti, nifti_header
 from resamp.pipeline.stream import load
 
-_NIFTI_2_HEADER_BYTES = 540
-
 
 def to_raster(image: Any) -> Raster:
     """Load the voxels of any spatial image, with x as the last axis."""
@@ -71,7 +69,7 @@ def from_raster(image: Raster) -> Any:
     if message := loss_warning("NIfTI", fitted):
         warn(message)
     image, block = fitted.image, nifti.header_bytes(fitted.image)
-    is_second = int(np.frombuffer(block, np.int32, 1)[0]) == _NIFTI_2_HEADER_BYTES
+    is_second = int(np.frombuffer(block, np.int32, 1)[0]) == nifti_header.NIFTI2_HEADER_BYTES
     kind = nibabel.Nifti2Image if is_second else nibabel.Nifti1Image
     header = kind.header_class.from_fileobj(io.BytesIO(block))
     values = np.require(load(image.data), requirements="W")

@@ -12,9 +12,11 @@ from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.io.byte_reading import decoded_head, encoding_of, open_stream
 from resamp.formats.medical import nifti_header
 
-_SIZE = 348
+_SIZE = nifti_header.NIFTI1_HEADER_BYTES
 # Fields that NIfTI gave another use: Mayo's code for the slices' plane, and SPM's origin.
 _ORIENT, _ORIGIN = 252, 253
+# The orient codes other than the default, 0: coronal, sagittal, and the three flipped planes.
+_OTHER_ORIENT_CODES = range(1, 6)
 
 
 def _is_header(path: str) -> bool:
@@ -22,7 +24,7 @@ def _is_header(path: str) -> bool:
     is_sized = len(head) >= _SIZE and head[:4] in (_SIZE.to_bytes(4), _SIZE.to_bytes(4, "little"))
     # Any other name is more likely a NIfTI file that has lost its mark.
     is_named = path.lower().endswith((".hdr", ".hdr.gz"))
-    return is_sized and is_named and head[344:_SIZE] not in (b"n+1\0", b"ni1\0")
+    return is_sized and is_named and not nifti_header.has_nifti1_magic(head)
 
 
 def _recognises(path: str, head: bytes) -> bool:
@@ -49,7 +51,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         image = image.with_metadata(time_step=float(str(header["pixdim"][4])))
     code, matrix = header.tobytes()[_ORIENT], nifti_header.stem(path) + ".mat"
     doubts = []
-    if 1 <= code <= 5:
+    if code in _OTHER_ORIENT_CODES:
         doubts.append(f"its orient code ({code})")
     if os.path.isfile(matrix):
         doubts.append(os.path.basename(matrix))

@@ -27,17 +27,25 @@ from resamp.formats.medical.millimetres import made_up_spacing
 
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
 _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
+_LENGTH_UNIT_BITS, _TIME_UNIT_BITS = 0x07, 0x38
 _LABEL_INTENT, _NEURONAMES_INTENT, _VECTOR_INTENT = 1002, 1003, 1007
 _SCANNER = 1
 _INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
 _SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
 _ENCODED = ("", "X", "Y", "Z")
 _LONGEST_DESCRIPTION = 80
+# NIfTI-1 holds lengths as int16, so an axis of this length or more needs NIfTI-2.
+_NIFTI1_LENGTH_LIMIT = 2**15
+# An extension starts with its size and its code, and is padded to a multiple of 16 bytes.
+_EXTENSION_HEADER_BYTES, _EXTENSION_ALIGNMENT = 8, 16
+_MAX_EXTENSION_BYTES = 1 << 27
+# The cosine between two axes above which they count as sheared.
+_SHEAR_TOLERANCE = 1e-4
 
 
 def _is_header(path: str) -> bool:
     head = decoded_head(path)
-    return head[344:348] in (b"n+1\0", b"ni1\0") or head[4:8] in (b"n+2\0", b"ni2\0")
+    return nifti_header.has_nifti1_magic(head) or nifti_header.has_nifti2_magic(head)
 
 
 def _recognises(path: str, head: bytes) -> bool:
@@ -71,13 +79,13 @@ def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
         extensions = []
         # In a pair, the extensions run to the end of the header's file.
         end = int(header["vox_offset"]) if b"+" in header["magic"].item() else 2**31
-        has_extensions = stream.read(4)[:1].strip(b"\0")
-        at = header.itemsize + 4 if has_extensions else end
-        while at + 16 <= end and (size := int.from_bytes(stream.read(4), order)):
-            if not 8 <= size <= min(end - at, 1 << 27):
+        has_extensions = stream.read(nifti_header.EXTENSION_FLAG_BYTES)[:1].strip(b"\0")
+        at = header.itemsize + nifti_header.EXTENSION_FLAG_BYTES if has_extensions else end
+        while at + _EXTENSION_ALIGNMENT <= end and (size := int.from_bytes(stream.read(4), order)):
+            if not _EXTENSION_HEADER_BYTES <= size <= min(end - at, _MAX_EXTENSION_BYTES):
                 raise Damaged(path, f"an extension declares {size:,} bytes")
             code = int.from_bytes(stream.read(4), order)
-            extensions.append((code, stream.read(size - 8)))
+            extensions.append((code, stream.read(size - _EXTENSION_HEADER_BYTES)))
             at += size
     return header, extensions
 
@@ -93,7 +101,7 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
     metadata: dict[str, Any] = {
         "forms": _read_forms(header),
         "nifti": {
-            "version": 2 if header.itemsize == 540 else 1,
+            "version": 2 if header.itemsize == nifti_header.NIFTI2_HEADER_BYTES else 1,
             "intent_code": int(header["intent_code"]),
             "intent_name": _text(header["intent_name"]),
             "fields": fields(("aux_file",)),
@@ -107,7 +115,7 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
         channels = max(int(header["dim"][5]), 1) if "C" in axes else 1
         metadata["display_ranges"] = [tuple(fields(("cal_min", "cal_max")).values())] * channels
     if "T" in axes and 0 < header["pixdim"][4] < np.inf:
-        unit = _TIME_UNITS.get(int(header["xyzt_units"]) & 0x38)
+        unit = _TIME_UNITS.get(int(header["xyzt_units"]) & _TIME_UNIT_BITS)
         if unit or header["pixdim"][4] != 1:
             metadata["time_step"] = float(str(header["pixdim"][4]))
         if unit:
@@ -142,7 +150,7 @@ def _read_forms(header: Any) -> dict[str, tuple[int, Any]]:
 
 
 def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]]) -> Geometry:
-    unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & 0x07)
+    unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & _LENGTH_UNIT_BITS)
     for _, affine in forms.values():
         return Geometry(affine, unit, "RAS")
     return Geometry(np.diag([*nifti_header.spacing(header), 1.0]), unit)
@@ -229,7 +237,9 @@ def header_bytes(image: Raster) -> bytes:
     if "S" in image.axes:
         dtype, shape = np.dtype((np.uint8, shape[-1:])), shape[:-1]
     own = metadata.get("nifti", {})
-    header = nifti_header.new(shape[::-1], dtype, own.get("version") == 2 or max(shape) >= 2**15)
+    header = nifti_header.new(
+        shape[::-1], dtype, own.get("version") == 2 or max(shape) >= _NIFTI1_LENGTH_LIMIT
+    )
     header["scl_slope"], header["scl_inter"] = image.scaling
     if image.length("C") > 1 and not own:
         header["intent_code"] = _VECTOR_INTENT
@@ -251,15 +261,18 @@ def header_bytes(image: Raster) -> bytes:
     _set_time(header, image)
     extensions = b""
     for code, content in metadata.get("extensions", ()):
-        size = (len(content) + 8 + 15) // 16 * 16
-        extensions += struct.pack("=ii", size, code) + content.ljust(size - 8, b"\0")
-    header["vox_offset"] = header.itemsize + 4 + len(extensions)
+        unpadded = len(content) + _EXTENSION_HEADER_BYTES
+        size = (unpadded + _EXTENSION_ALIGNMENT - 1) // _EXTENSION_ALIGNMENT * _EXTENSION_ALIGNMENT
+        extensions += struct.pack("=ii", size, code) + content.ljust(
+            size - _EXTENSION_HEADER_BYTES, b"\0"
+        )
+    header["vox_offset"] = header.itemsize + nifti_header.EXTENSION_FLAG_BYTES + len(extensions)
     return header.tobytes() + bytes([bool(extensions), 0, 0, 0]) + extensions
 
 
 def _is_sheared(geometry: Geometry) -> bool:
     columns = geometry.affine[:3, :3] / np.maximum(geometry.spacing, 1e-300)
-    return not np.allclose(columns.T @ columns, np.eye(3), atol=1e-4)
+    return not np.allclose(columns.T @ columns, np.eye(3), atol=_SHEAR_TOLERANCE)
 
 
 def _set_geometry(header: Any, image: Raster) -> None:

@@ -32,6 +32,22 @@ _CODES |= {512: "u2", 768: "u4", 1024: "i8", 1280: "u8", 1792: "c16", 2304: "(4,
 TYPES = {code: np.dtype(name) for code, name in _CODES.items()}
 _ONE_BIT, _UNREAD_TYPES = 1, (0, 255, 1536, 2048)
 PAIRED = (".img", ".img.gz")
+NIFTI1_HEADER_BYTES, NIFTI2_HEADER_BYTES = 348, 540
+# After the header come four bytes, the first of which says whether extensions follow.
+EXTENSION_FLAG_BYTES = 4
+_MAX_RANK = 7
+# How near 1 a quaternion's squared vector must be to count as a half turn: 3 float32 epsilons.
+_HALF_TURN_TOLERANCE = 3.6e-7
+
+
+def has_nifti1_magic(head: bytes) -> bool:
+    """Whether a file's first bytes are marked as NIfTI-1, either a single file or a pair."""
+    return head[344:348] in (b"n+1\0", b"ni1\0")
+
+
+def has_nifti2_magic(head: bytes) -> bool:
+    """Whether a file's first bytes are marked as NIfTI-2, either a single file or a pair."""
+    return head[4:8] in (b"n+2\0", b"ni2\0")
 
 
 def _record(is_second: bool) -> np.dtype[Any]:
@@ -41,7 +57,7 @@ def _record(is_second: bool) -> np.dtype[Any]:
 
 def read(stream: Any) -> Any:
     start = stream.read(8)
-    record = _record(start[4:] in (b"n+2\0", b"ni2\0"))
+    record = _record(has_nifti2_magic(start))
     is_little = int.from_bytes(start[:4], "little") == record.itemsize
     block = start + stream.read(record.itemsize - 8)
     return np.ndarray((), record.newbyteorder("<" if is_little else ">"), block)
@@ -51,7 +67,7 @@ def new(lengths: tuple[int, ...], dtype: np.dtype[Any], is_second: bool) -> Any:
     header: Any = np.zeros((), _record(is_second))
     header["sizeof_hdr"] = header.itemsize
     header["magic"] = b"n+2\0\r\n\x1a\n" if is_second else b"n+1"
-    header["dim"], header["pixdim"] = (len(lengths), *lengths, *[1] * (7 - len(lengths))), 1
+    header["dim"], header["pixdim"] = (len(lengths), *lengths, *[1] * (_MAX_RANK - len(lengths))), 1
     header["datatype"] = next(code for code, each in TYPES.items() if each == dtype)
     header["bitpix"] = 8 * dtype.itemsize
     return header
@@ -91,7 +107,7 @@ def voxels(path: str, header: Any, is_pair: bool) -> tuple[LazyArray, str]:
     if lengths == [-1, 1, 1] or code == _ONE_BIT:
         kind = "packed bits" if lengths[0] > 0 else "FreeSurfer's values on a surface"
         raise ResampError(f"{path} holds {kind}, which resamp does not read")
-    if not 1 <= rank <= 7 or min(lengths) < 1:
+    if not 1 <= rank <= _MAX_RANK or min(lengths) < 1:
         raise Damaged(path, f"its dimensions are {header['dim'].tolist()}")
     if code in _UNREAD_TYPES:
         raise ResampError(f"{path} has NIfTI data type {code}, which is not read")
@@ -99,7 +115,9 @@ def voxels(path: str, header: Any, is_pair: bool) -> tuple[LazyArray, str]:
         raise Damaged(path, f"its data type is {code}")
     dtype, samples = TYPES[code].base, TYPES[code].shape
     dtype = dtype if header["dim"].dtype.isnative else dtype.newbyteorder()
-    offset = max(int(header["vox_offset"]), 0 if is_pair else header.itemsize + 4)
+    offset = max(
+        int(header["vox_offset"]), 0 if is_pair else header.itemsize + EXTENSION_FLAG_BYTES
+    )
     path = _image_file(path) if is_pair else path
     shape = *lengths[::-1], *samples
     # Bare voxels may well begin as a gzip file does.
@@ -128,7 +146,7 @@ def spacing(header: Any) -> Array:
 def qform(header: Any) -> Array:
     vector = header["quatern"].astype(float)
     # Near 1, float32 cannot tell the turn from a half turn, and niftilib takes it for one.
-    if (square := vector @ vector) > 1 - 3.6e-7:
+    if (square := vector @ vector) > 1 - _HALF_TURN_TOLERANCE:
         vector, square = vector / np.sqrt(square), 1.0
     cross = np.cross(np.eye(3), vector)
     turn = np.eye(3) + 2 * np.sqrt(1 - square) * cross + 2 * cross @ cross

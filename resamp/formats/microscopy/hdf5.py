@@ -18,6 +18,8 @@ from resamp.formats.microscopy import hdf5_files, imaris, instruments
 
 # What is read, and how ilastik would show the values.
 _KNOWN = {"axistags", "axis_units", "element_size_um", "DIMENSION_LABELS", "display_mode", "drange"}
+# How many unread attributes a warning names.
+_MAX_LISTED = 5
 
 
 class _Dataset(instruments.Planes):
@@ -106,7 +108,7 @@ def _described(data: _Dataset, dataset: Any) -> Raster:
     if steps.get("T", 0) > 0 and (time_unit := units.get("t", "").replace("sec", "s")) in SECONDS:
         fields |= {"time_step": steps["T"], "time_unit": time_unit}
     if others := sorted(set(dataset.attrs) - _KNOWN):
-        fields["unread"] = [f"the dataset's attributes ({', '.join(others[:5])})"]
+        fields["unread"] = [f"the dataset's attributes ({', '.join(others[:_MAX_LISTED])})"]
     return instruments.measured(data, named or guess_axes(data.shape), sides, unit=unit, **fields)
 
 

@@ -22,7 +22,10 @@ from resamp.plans import views
 
 _DESCRIPTION = "Data/Image/ImageDescription/"
 _DIMENSIONS = {"X": 1, "Y": 2, "Z": 3, "T": 4}
-_TILES, _WAVELENGTHS, _BLUE = "M", ("λ", "Λ"), "3"
+# liffile's labels for the tiles of a scan, and for the emission and excitation wavelengths.
+_TILES, _WAVELENGTHS = "M", ("λ", "Λ")
+# The ChannelTag of a colour camera's blue samples.
+_BLUE = "3"
 _COLOURS = {
     **{"Red": (255, 0, 0), "Green": (0, 255, 0), "Blue": (0, 0, 255), "Gray": (255, 255, 255)},
     **{"Cyan": (0, 255, 255), "Magenta": (255, 0, 255), "Yellow": (255, 255, 0)},

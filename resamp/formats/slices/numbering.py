@@ -16,6 +16,8 @@ SUFFIXES = tuple(end for each in CATALOGUE for end in each.suffixes if end not i
 NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 # The word before a number, where a name has several that count.
 AXIS_WORDS = {"T": "t|time|tp|tm|frame", "C": "c|ch|channel|w", "Z": "z|slice|plane"}
+# A step between two slices' numbers of more than this many times the smallest is a gap.
+_GAP_RATIO = 1.5
 
 
 class Numbering(NamedTuple):
@@ -103,5 +105,5 @@ def _axis(word: str) -> str:
 def _gap(names: list[str], numbers: tuple[float, ...]) -> tuple[str, str] | None:
     steps = [after - before for before, after in itertools.pairwise(numbers)]
     least = min(steps)
-    jumps = (k for k, step in enumerate(steps) if step > 1.5 * least > 0)
+    jumps = (k for k, step in enumerate(steps) if step > _GAP_RATIO * least > 0)
     return next(((names[k], names[k + 1]) for k in jumps), None)

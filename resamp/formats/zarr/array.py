@@ -26,6 +26,11 @@ COMPLETE = {"resamp": {"every_chunk_stored": True}}
 # zarr holds all of a request's chunks at once, stored and decoded, so requests are kept small.
 REQUEST_BYTES = 8 * MIB
 REQUEST_CHUNKS = 1024
+# How many copies of a chunk each thread of the direct reader holds: as it is stored, decoded, and
+# a third that the heap may keep.
+_DIRECT_CHUNK_COPIES = 3
+# How many times its own size a request to zarr holds.
+_REQUEST_COPIES = 4
 
 
 def import_zarr() -> Any:
@@ -69,10 +74,9 @@ class ZarrArray(LazyArray):
 
     def footprint(self, region: Region) -> int:
         if self._direct:
-            # A thread holds a chunk as it is stored, and decoded; the heap may keep a third.
-            held = 3 * self._chunk_bytes * self._threads()
+            held = _DIRECT_CHUNK_COPIES * self._chunk_bytes * self._threads()
         else:
-            held = 4 * max(self._chunk_bytes, min(REQUEST_BYTES, self.nbytes))
+            held = _REQUEST_COPIES * max(self._chunk_bytes, min(REQUEST_BYTES, self.nbytes))
         return math.prod(extent(region)) * self.dtype.itemsize + held
 
     def read(self, region: Region, out: Array | None = None) -> Array:

@@ -22,6 +22,10 @@ from resamp.runtime.threads import for_each
 # These need no settings to decode, and numcodecs knows them by the same names.
 SELF_DESCRIBING = ("blosc", "zstd", "gzip", "crc32c")
 ABSENT = 2**64 - 1
+# The bytes of a number in a shard's index, and of each checksum after it.
+_INDEX_NUMBER_BYTES, _CHECKSUM_BYTES = 8, 4
+# How many shards' indices one read remembers.
+_CACHED_INDICES = 64
 
 
 class Encoding:
@@ -86,7 +90,7 @@ class DirectReader:
     def read(self, region: Region, out: Array, threads: int) -> None:
         lengths = self.chunk.shape
         blank = np.broadcast_to(np.array(0 if self.fill is None else self.fill, out.dtype), lengths)
-        indices = functools.lru_cache(maxsize=64)(self._read_index)
+        indices = functools.lru_cache(maxsize=_CACHED_INDICES)(self._read_index)
 
         def place(numbers: tuple[int, ...]) -> None:
             box = tuple(slice(k * n, k * n + n) for k, n in zip(numbers, lengths, strict=True))
@@ -120,7 +124,9 @@ class DirectReader:
 
     def _read_index(self, key: str) -> Array:
         assert self.index
-        size = 8 * math.prod(self.index.shape) + 4 * len(self.index.codecs)
+        size = _INDEX_NUMBER_BYTES * math.prod(self.index.shape) + _CHECKSUM_BYTES * len(
+            self.index.codecs
+        )
         with open(f"{self.folder}/{key}", "rb") as file:
             length = os.fstat(file.fileno()).st_size
             if length < size:

@@ -28,6 +28,8 @@ from resamp.plans.picking import picked
 
 # What a label image takes from its image, beside the geometry.
 _OF_THE_GRID = ("time_step", "time_origin", "time_unit", "unknown_spacing")
+# Subtracted from an index before it is rounded up: a little over a half, so that a tie goes down.
+_ROUNDING_OFFSET = 0.500001
 
 
 def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
@@ -82,7 +84,7 @@ def _nearest(label: Raster, image: Raster, axis: str) -> Any:
     row = "XYZ".index(axis)
     step, first = (np.linalg.inv(own.affine) @ other.affine)[row, [row, 3]]
     # A tie goes down: labels of half the size often have no offset, and mean pairs of pixels.
-    indices = np.ceil(first + step * np.arange(image.length(axis)) - 0.500001).astype(int)
+    indices = np.ceil(first + step * np.arange(image.length(axis)) - _ROUNDING_OFFSET).astype(int)
     # A coarse level's first and last pixels may end a little short of the image's.
     length = label.length(axis)
     return np.where((indices >= -1) & (indices <= length), indices.clip(0, length - 1), -1)

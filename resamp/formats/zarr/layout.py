@@ -21,10 +21,12 @@ from resamp.pipeline.pyramid import halvings
 # Blosc takes less than 2 GB at a time.
 LARGEST_CHUNK = 1024 * MIB
 
-# A shard is a task and a file. It grows with the volume, to keep their number near MANY_SHARDS.
+# A shard is one task and one file. Normally it has at most this many bytes and this many chunks.
 SHARD_BYTES = 16 * MIB
 SHARD_CHUNKS = 64
+# In a volume, the pixels along x and y at which a shard goes on along z instead.
 SHARD_SIDE = 1024
+# In a large image, shards grow to keep their number near this, but not beyond so many bytes.
 MANY_SHARDS = 20_000
 LARGEST_SHARD = 256 * MIB
 

@@ -23,6 +23,8 @@ from resamp.runtime.threads import ordered_map
 
 BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
 ZSTD = {"id": "zstd", "level": 1}
+# How many chunks each thread holds: one padded, compressed and checksummed, and two that wait.
+_CHUNK_COPIES = 5
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class ShardWriter:
 
     def memory(self, itemsize: int) -> int:
         """For each thread: a chunk that is padded, compressed and summed, and two that wait."""
-        return 5 * math.prod(self.chunks) * itemsize
+        return _CHUNK_COPIES * math.prod(self.chunks) * itemsize
 
     def __call__(self, region: Region, values: Array, threads: int = 1) -> None:
         if not os.path.isdir(self.folder):

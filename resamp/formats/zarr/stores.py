@@ -15,10 +15,14 @@ from resamp.core.extras import install_hint
 from resamp.formats.io.folders import ZARR_MARKERS, is_url
 
 METADATA = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
-# What may go away by itself (RFC 9110 and 6585), and the seconds before each further try.
+# The HTTP statuses of faults that may go away by themselves (RFC 9110 and 6585).
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+# The seconds before each further try, and the most that a server's Retry-After can ask for.
 PAUSES = (0.25, 0.5, 1, 2, 4)
 LONGEST_PAUSE = 30
+# Each pause is multiplied by a random factor in this range.
+PAUSE_JITTER = (0.75, 1.25)
+# How long a server may take to connect, or to send more data.
 SILENT_SECONDS = 60
 
 
@@ -138,7 +142,7 @@ class Remote(Reading):
                     raise Interrupted(message) from error
                 asked = (getattr(error, "headers", None) or {}).get("Retry-After", "")
                 least = min(int(asked), LONGEST_PAUSE) if asked.isdecimal() else 0
-            await asyncio.sleep(max(least, pause * random.uniform(0.75, 1.25)))
+            await asyncio.sleep(max(least, pause * random.uniform(*PAUSE_JITTER)))
 
     def _may_pass(self, error: BaseException) -> bool:
         if status := getattr(error, "status", None):

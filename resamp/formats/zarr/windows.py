@@ -12,9 +12,16 @@ from resamp.core.regions import block_region, grid_shape
 from resamp.pipeline.budget import MIB
 from resamp.pipeline.stream import block_shape
 
-# For a channel: at most this many images and bytes are read, in blocks, and values sorted.
-IMAGES, SAMPLE_BYTES, BLOCK_BYTES, VALUES = 16, 24 * MIB, MIB, 2**19
+# The limits on one channel's sample: the images that it is taken from, the bytes that are read
+# in all and in one block, and roughly how many values are sorted.
+IMAGES = 16
+SAMPLE_BYTES = 24 * MIB
+BLOCK_BYTES = MIB
+VALUES = 2**19
+# Multiples of this, modulo 1, are spread evenly.
 _GOLDEN = (math.sqrt(5) - 1) / 2
+# An 8-bit image with a window that ends above this needs no stretching.
+_BRIGHT_UINT8 = 127
 
 
 def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Window | None]:
@@ -29,7 +36,7 @@ def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Wi
         or _window(image, channel, [each[-1] for each in pyramids])
         for channel in range(image.length("C"))
     ]
-    if image.dtype == np.uint8 and any(window and window[1] > 127 for window in windows):
+    if image.dtype == np.uint8 and any(window and window[1] > _BRIGHT_UINT8 for window in windows):
         windows = [None] * len(windows)  # It is bright enough, and stretching would shift colours.
     return windows * image.length("S")
 

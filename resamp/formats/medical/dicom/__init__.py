@@ -16,13 +16,16 @@ from resamp.formats.io.folders import ZARR_MARKERS
 _BARE_START = rb"(?s)[\x02\x08]\0[\0-\x16]\0(([\1-\x7f]\0\0\0)|(UL|OB|CS|UI|DA)[\0-\x7f]\0)"
 _WHOLE_SLIDE = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 _SAMPLED_FILES, _SAMPLED_FOLDERS = 12, 200
+_PREAMBLE_BYTES = 128
+# Every UID that the standard defines starts with this.
+_STANDARD_UID_ROOT = b"1.2.840.10008."
 
 
 def is_dicom(head: bytes) -> bool:
     """A microscope's slide that is a TIFF file as well counts as that."""
-    if head[128:132] == b"DICM":
+    if head.startswith(b"DICM", _PREAMBLE_BYTES):
         return not (head[:2] in (b"II", b"MM") and _WHOLE_SLIDE in head)
-    return bool(re.match(_BARE_START, head)) and b"1.2.840.10008." in head
+    return bool(re.match(_BARE_START, head)) and _STANDARD_UID_ROOT in head
 
 
 def is_dicom_file(path: str) -> bool:

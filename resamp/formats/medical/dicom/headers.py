@@ -33,10 +33,20 @@ _SPACINGS = (
     "ImagePlanePixelSpacing",
     "NominalScannedPixelSpacing",
 )
-_CENTIMETRES = 3  # as a unit of an ultrasound region
+# The code for centimetres among the units of an ultrasound region.
+_CENTIMETRES = 3
 _INDEX_CLASS = "1.2.840.10008.1.3.10"
-_PIXEL_GROUP = 0x0028
-_META_START = 144  # the preamble, the mark, and the element that gives the meta group's length
+# The groups of the tags that describe the pixels, and of those that hold them.
+_PIXEL_GROUP, _PIXEL_DATA_GROUP = 0x0028, 0x7FE0
+# The bytes of the preamble, of "DICM", and of the element that gives the meta group's length.
+_META_START = 144
+# The bytes before the pixel data's value, without and with an explicit value representation (VR).
+_IMPLICIT_VR_HEADER_BYTES, _EXPLICIT_VR_HEADER_BYTES = 8, 12
+# Compressed pixel data are a sequence of items, each with a tag and a length before it.
+_ITEM_TAG, _SEQUENCE_END_TAG = b"\xfe\xff\0\xe0", b"\xfe\xff\xdd\xe0"
+_ITEM_HEADER_BYTES = 8
+# A lookup table is expanded to an entry for every stored value, which takes at most so many bits.
+_MAX_LOOKUP_BITS = 16
 Vector = tuple[float, ...]
 
 
@@ -121,7 +131,7 @@ class _File:
 
     def _is_pixels(self, tag: int, vr: str | None, length: int) -> bool:
         self.last_group = tag >> 16
-        if self.last_group == 0x7FE0 and int(tag) in _PIXEL_KINDS:
+        if self.last_group == _PIXEL_DATA_GROUP and int(tag) in _PIXEL_KINDS:
             self.pixel_element = _PixelElement(int(tag), vr, length)
             return True
         return False
@@ -132,7 +142,9 @@ class _File:
             if self._is_cut_short():
                 raise Damaged(self.path, "it ends before its pixels")
             return []
-        self.file.seek(8 if self.pixel_element[1] is None else 12, io.SEEK_CUR)
+        is_implicit = self.pixel_element.vr is None
+        header_bytes = _IMPLICIT_VR_HEADER_BYTES if is_implicit else _EXPLICIT_VR_HEADER_BYTES
+        self.file.seek(header_bytes, io.SEEK_CUR)
         count = int(fields.number("NumberOfFrames")) or 1
         coding = self._coding()
         problem = self._problem(coding)
@@ -238,11 +250,11 @@ class _File:
     def _fragments(self, count: int) -> list[tuple[int, int, int]]:
         table = pydicom.encaps.parse_basic_offsets(self.file)
         items = {}  # the first bytes of each, by its place
-        while (header := self.file.read(8))[:4] == b"\xfe\xff\0\xe0":
+        while (header := self.file.read(_ITEM_HEADER_BYTES))[:4] == _ITEM_TAG:
             at, (length,) = self.file.tell(), struct.unpack("<4xI", header)
-            items[at - 8] = self.file.read(min(length, 2))
+            items[at - _ITEM_HEADER_BYTES] = self.file.read(min(length, 2))
             self.file.seek(at + length)
-        if header[:4] != b"\xfe\xff\xdd\xe0" or not items:
+        if header[:4] != _SEQUENCE_END_TAG or not items:
             raise Damaged(self.path, "its pixels end early")
         starts = list(items)
         if len(table) == count:
@@ -253,7 +265,7 @@ class _File:
                 starts = starts[:1]
         if len(starts) != count or not items.keys() >= set(starts):
             raise Damaged(self.path, f"it declares {count} frames, but holds other than that")
-        stops = [*starts[1:], self.file.tell() - 8]
+        stops = [*starts[1:], self.file.tell() - _ITEM_HEADER_BYTES]
         return [(start, stop, 0) for start, stop in zip(starts, stops, strict=True)]
 
     def _table(self, coding: Coding) -> Any:
@@ -263,7 +275,7 @@ class _File:
         is_palette = coding.photometric == "PALETTE COLOR"
         if not is_palette and not self.fields.values("ModalityLUTSequence"):
             return None
-        if coding.stored > 16:
+        if coding.stored > _MAX_LOOKUP_BITS:
             raise Damaged(self.path, "it has a table of values for more than 16 bits")
         values = np.arange(coding.range[0], coding.range[1] + 1)
         if is_palette:

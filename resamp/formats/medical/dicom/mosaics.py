@@ -9,7 +9,9 @@ import numpy as np
 from resamp.formats.medical.dicom.fields import SIEMENS_HEADERS
 
 # An entry of that header: its name, and then this much up to its first item.
-_ENTRY_BYTES, _ITEM = 84, struct.Struct("<4xi8x")
+_ENTRY_BYTES = 84
+# What comes before each item's text, which holds its length.
+_ITEM = struct.Struct("<4xi8x")
 
 
 def slices(dataset: Any) -> tuple[int, list[float]]:

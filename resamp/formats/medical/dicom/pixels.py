@@ -25,6 +25,11 @@ _BIT_FOR_BIT = ("", "rle", "deflate")
 _MOST_THREADS = 8
 # For each sample of a frame: as stored, as a codec holds it, and as float64 on its way.
 _DECODING_BYTES = 32
+# Reading a compressed file holds this many bytes more, in its buffers.
+_STREAM_BYTES = 3 * PIECE
+_JPEG_END_OF_IMAGE, _JPEG_START_OF_SCAN = b"\xff\xd9", b"\xff\xda"
+# An RLE frame starts with this many uint32: the number of its segments, and each one's offset.
+_RLE_HEADER_WORDS = 16
 
 
 class Coding(NamedTuple):
@@ -110,7 +115,7 @@ class FrameStack(LazyArray):
         samples = math.prod(present[0].coding.shape) * math.prod(present[0].shape[2:])
         self._decoding = samples * _DECODING_BYTES
         if present[0].encoding != "raw":
-            self._decoding += 3 * PIECE
+            self._decoding += _STREAM_BYTES
 
     def footprint(self, region: Region) -> int:
         decoding = self._threads(region) * self._decoding
@@ -226,7 +231,7 @@ def _decompressed(frame: Pixels, content: bytes) -> Array:
     if coding.codec == "deflate":
         size = -(-math.prod(coding.shape) * coding.samples * coding.allocated // 8)
         return _unpacked(frame, zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size))
-    if b"\xff\xd9" not in content:  # A decoder would make up the rest.
+    if _JPEG_END_OF_IMAGE not in content:  # A decoder would make up the rest.
         raise Damaged(frame.path, "a frame's code has no end")
     if coding.codec in ("jpegls", "jpeg2k"):
         values = getattr(imagecodecs, f"{coding.codec}_decode")(content)
@@ -235,7 +240,7 @@ def _decompressed(frame: Pixels, content: bytes) -> Array:
     if coding.samples == 1:
         return imagecodecs.jpeg_decode(content)
     # The code's own mark of YCbCr comes first. Without any, libjpeg would take RGB for YCbCr.
-    marks = content[: content.find(b"\xff\xda")]
+    marks = content[: content.find(_JPEG_START_OF_SCAN)]
     is_marked = re.search(rb"(?s)JFIF\0|Adobe.{6}\x01", marks)
     is_plain = coding.codec != "jpeg" or (coding.photometric == "RGB" and not is_marked)
     return imagecodecs.jpeg_decode(
@@ -248,7 +253,7 @@ def _run_lengths(frame: Pixels, content: bytes) -> Array:
     import imagecodecs
 
     coding, size = frame.coding, math.prod(frame.coding.shape)
-    count, *starts = np.frombuffer(content, "<u4", 16).tolist()
+    count, *starts = np.frombuffer(content, "<u4", _RLE_HEADER_WORDS).tolist()
     segments = zip(starts[:count], [*starts[1:count], len(content)], strict=False)
     planes = [imagecodecs.packbits_decode(content[start:stop]) for start, stop in segments]
     if count != coding.samples * coding.dtype.itemsize or not all(

@@ -16,6 +16,8 @@ from resamp.formats.medical.dicom.headers import Frame
 _SAME_DIRECTION = 2e-4
 # In mm: positions written to two decimals, and to one.
 _SAME_PLACE, _COARSE_PLACE = 0.011, 0.101
+# The cosine between a frame's rows and columns above which they are not at a right angle.
+_MAX_SKEW = 0.01
 # Of the step between slices: what may pass in silence, and what as rounding.
 _EVEN, _NEARLY_EVEN = 0.01, 0.2
 # A frame's ``order`` starts with its temporal position, its acquisition's number and two clocks.
@@ -23,6 +25,14 @@ _COUNTERS = 4
 # In seconds. A shorter repetition time is that of a line, not of a volume.
 _SHORTEST_VOLUME_TIME = 0.1
 _MOST_EMPTY_SLICES = 1 << 16
+# A segmentation's stated thickness may be at most this many times its smallest gap.
+_MAX_THICKNESS_RATIO = 1.01
+# In seconds: how much the steps between volumes may vary on a clock with whole seconds. On any
+# other clock, it is a share of the step plus a constant.
+_WHOLE_SECOND_SLACK = 1.0
+_RELATIVE_TIME_SLACK, _TIME_SLACK = 0.02, 0.005
+# How many gaps a message about missing slices lists.
+_MAX_LISTED_GAPS = 4
 
 
 def stacks(frames: Iterable[Frame]) -> list["Stack"]:
@@ -86,7 +96,7 @@ class Stack:
 
     def _sorted_by_position(self) -> Array:
         x, y = (v / np.linalg.norm(v) for v in np.reshape(self.first.orientation, (2, 3)))
-        if abs(x @ y) > 0.01:
+        if abs(x @ y) > _MAX_SKEW:
             self._refuse("its rows and columns are not at a right angle; get a fresh copy")
             x, y = np.eye(3)[:2]
         normal = np.cross(x, y) / np.linalg.norm(np.cross(x, y))
@@ -159,7 +169,7 @@ class Stack:
         least = np.diff(heights).min()
         step = self.first.thickness or least
         is_multiple = abs(least / step - round(least / step)) < _EVEN
-        if not (is_multiple and _EVEN < step / least < 1.01):
+        if not (is_multiple and _EVEN < step / least < _MAX_THICKNESS_RATIO):
             step = least
         counts = np.rint(np.diff(heights) / step).astype(int)
         if counts.sum() < _MOST_EMPTY_SLICES:
@@ -190,12 +200,18 @@ class Stack:
 
 def _even_step(times: Array, stated: float) -> float | None:
     steps = np.diff(times)
-    # Some clocks have only whole seconds.
-    slack = 1.0 if not (times % 1).any() else 0.02 * abs(np.median(steps)) + 0.005
+    if (times % 1).any():
+        slack = _RELATIVE_TIME_SLACK * abs(np.median(steps)) + _TIME_SLACK
+    else:
+        slack = _WHOLE_SECOND_SLACK
     # A scanner may stamp the first volume before its calibration, so the first step proves nothing.
     for trusted in (steps, steps[1:]):
         is_even = trusted.size and np.ptp(trusted) <= slack
-        if is_even and stated and abs(stated - trusted.mean()) < max(slack / len(trusted), 0.005):
+        if (
+            is_even
+            and stated
+            and abs(stated - trusted.mean()) < max(slack / len(trusted), _TIME_SLACK)
+        ):
             return stated
     is_contradicted = len(steps) == 1 and stated >= _SHORTEST_VOLUME_TIME
     if steps.mean() <= 0 or np.ptp(steps) > slack or is_contradicted:
@@ -211,8 +227,8 @@ def _unevenness(gaps: Array) -> str:
     is_sparse = wide.size and not (np.diff(wide, 2) == 0).any()
     if is_sparse and np.abs(gaps - steps * usual).max() < _NEARLY_EVEN / 2 * usual:
         missing = int(steps.sum()) - len(gaps)
-        after = [str(k + 1) for k in wide[:4]]
-        if len(wide) > 4:
+        after = [str(k + 1) for k in wide[:_MAX_LISTED_GAPS]]
+        if len(wide) > _MAX_LISTED_GAPS:
             after.append("others")
         return (
             f"{missing} of its slices {'is' if missing == 1 else 'are'} missing, after slice "

@@ -30,6 +30,8 @@ _KEPT = {
     *("time_origin", "thicknesses", "measurement_frame"),
 }
 _DATA_SUFFIXES = {"raw": ".raw", "gzip": ".raw.gz", "bzip2": ".raw.bz2", "ascii": ".txt"}
+# In the "ascii" encoding.
+_VALUES_PER_LINE = 16
 
 
 def _encoding(image: Raster, options: WriteOptions) -> str:
@@ -124,8 +126,10 @@ def _write_data(
     else:
         for piece in byte_writing.even_pieces(runs):
             values = np.frombuffer(piece, image.dtype)
-            for start in range(0, len(values), 16):
-                file.write(" ".join(map(str, values[start : start + 16])).encode() + b"\n")
+            for start in range(0, len(values), _VALUES_PER_LINE):
+                file.write(
+                    " ".join(map(str, values[start : start + _VALUES_PER_LINE])).encode() + b"\n"
+                )
 
 
 def _kind(image: Raster, axis: str) -> str:

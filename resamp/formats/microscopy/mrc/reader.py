@@ -15,9 +15,15 @@ from resamp.formats.io.stored_arrays import stored_array
 from resamp.formats.microscopy.mrc import STACKS, VOLUMES, byte_order
 from resamp.plans import views
 
-# IMOD's mark, and its flags for bytes that are signed and for an origin with the standard's sign.
-_IMOD, _SIGNED_BYTES, _STANDARD_ORIGIN = 1146047817, 1, 4
+# IMOD's stamp, and the byte at which it lies. Its flags follow it.
+_IMOD, _IMOD_OFFSET = 1146047817, 152
+# IMOD's flags for signed bytes, and for an origin that has the standard's sign.
+_SIGNED_BYTES, _STANDARD_ORIGIN = 1, 4
 _ACQUISITION_HEADERS = (b"SERI", b"FEI1", b"FEI2", b"AGAR")
+# Space groups 2 to 230 are a crystal's. A stack of volumes adds 400 to the number.
+_LAST_SPACE_GROUP, _VOLUME_STACK_OFFSET = 230, 400
+# The first ``nversion`` of the 2014 standard.
+_MRC2014_VERSION = 20140
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -29,7 +35,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     require_bytes(path, layout.itemsize, len(raw))
     order: Any = byte_order(raw)
     header = np.frombuffer(raw, layout.newbyteorder(order))[0]
-    mark, flags = np.frombuffer(raw, order + "i4", 2, 152)
+    mark, flags = np.frombuffer(raw, order + "i4", 2, _IMOD_OFFSET)
     flags = flags if mark == _IMOD else None
     stored = _fields(header, "mapc mapr maps")
     stored = stored if any(stored) else [1, 2, 3]
@@ -48,7 +54,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         decoded_text(each).strip("\0 ") for each in header["label"][: max(header["nlabl"], 0)]
     )
     unread = []
-    if 1 < header["ispg"] % 400 <= 230:
+    if 1 < header["ispg"] % _VOLUME_STACK_OFFSET <= _LAST_SPACE_GROUP:
         unread.append("the crystal's cell and space group")
     if header["nsymbt"]:
         unread.append("MRC's extended header")
@@ -67,7 +73,7 @@ def _fields(header: Any, names: str) -> list[int]:
 
 def _shape(path: str, header: Any) -> tuple[tuple[int, ...], str]:
     sections, rows, columns, depth, group = _fields(header, "nz ny nx mz ispg")
-    if group > 400 and 0 < depth < sections and sections % depth == 0:
+    if group > _VOLUME_STACK_OFFSET and 0 < depth < sections and sections % depth == 0:
         return (sections // depth, depth, rows, columns), "QZYX"
     # A microscope's program adds a record for each picture that it takes.
     is_acquired = header["nsymbt"] > 0 and bytes(header["exttyp"]) in _ACQUISITION_HEADERS
@@ -115,7 +121,7 @@ def _geometry(
     sides = [float(f"{side:.8g}") for side in np.where(known, lengths / counts.clip(1), 1)]
     affine = np.eye(4)
     affine[:3, :3] = _directions(path, angles) * sides
-    if flags is not None and not flags & _STANDARD_ORIGIN and header["nversion"] < 20140:
+    if flags is not None and not flags & _STANDARD_ORIGIN and header["nversion"] < _MRC2014_VERSION:
         origin = -origin
     # Files without the mark are older than the field. As in ChimeraX, it overrules the offsets.
     if header["map"].startswith(b"MAP") and origin.any() and np.isfinite(origin).all():

@@ -25,6 +25,10 @@ _WIDER = {"bool": np.int8, "uint8": np.uint16, "bfloat16": np.float32}
 _LABELS, _LABEL_LENGTH = 10, 80
 # How the standard says that the least, the greatest, the mean and the deviation are not known.
 _UNDETERMINED = 0, -1, -2, -1
+# The space group of a picture or a stack of them, of a volume, and of a stack of volumes.
+_PICTURE_GROUP, _VOLUME_GROUP, _VOLUME_STACK_GROUP = 0, 1, 401
+# The header's ``nversion``: the 2014 standard, revision 1.
+_VERSION = 20141
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
@@ -111,9 +115,9 @@ def _header(image: Raster) -> Any:
     width, height, depth, count = map(image.length, "XYZQ")
     labels = _labels(image)
     if "Z" in image.axes:
-        space_group = 401 if count > 1 else 1
+        space_group = _VOLUME_STACK_GROUP if count > 1 else _VOLUME_GROUP
     else:
-        space_group = 0
+        space_group = _PICTURE_GROUP
     fields = {
         **{"nx": width, "ny": height, "nz": depth * count, "mx": width, "my": height, "mz": depth},
         **{
@@ -122,7 +126,7 @@ def _header(image: Raster) -> Any:
             "maps": 3,
             "cellb": (90, 90, 90),
             "map": b"MAP ",
-            "nversion": 20141,
+            "nversion": _VERSION,
         },
         **dict(zip(("dmin", "dmax", "dmean", "rms"), _UNDETERMINED, strict=True)),
         "mode": mrcfile.utils.mode_from_dtype(image.dtype),
