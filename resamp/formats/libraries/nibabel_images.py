@@ -1,8 +1,10 @@
 """nibabel images. They pass through a NIfTI header, so they mean what a NIfTI file would."""
 
+from __future__ import annotations
+
 import io
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from resamp.formats.contract import WriteOptions
 from resamp.formats.fields.losses import loss_warning
 from resamp.formats.medical import nifti, nifti_header
 from resamp.pipeline.stream import load
+
+if TYPE_CHECKING:
+    from nibabel.nifti1 import Nifti1Image
 
 
 def to_raster(image: Any) -> Raster:
@@ -62,7 +67,7 @@ def _with_exact_affine(image: Raster, affine: Array | None) -> Raster:
     return image.with_metadata(forms=forms | {name: (code, affine)})
 
 
-def from_raster(image: Raster) -> Any:
+def from_raster(image: Raster) -> Nifti1Image:
     """A NIfTI image in memory. It holds real values, since nibabel scales only what it loads."""
     nibabel = optional("nibabel", None, "to_nibabel")
     fitted = nifti.fit(real_values(image)[0], WriteOptions("image.nii"))

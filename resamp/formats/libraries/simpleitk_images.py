@@ -1,6 +1,8 @@
 """SimpleITK images."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,8 +14,11 @@ from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.medical import itk_images
 from resamp.pipeline.stream import load
 
+if TYPE_CHECKING:
+    import SimpleITK
 
-def to_raster(image: Any) -> Raster:
+
+def to_raster(image: SimpleITK.Image) -> Raster:
     """Copy the pixels, and take the grid as ITK does: in LPS, and for a volume in millimetres."""
     import SimpleITK
 
@@ -25,7 +30,7 @@ def to_raster(image: Any) -> Raster:
     return itk_images.from_itk_layout(SimpleITK.GetArrayFromImage(image), rank, grid)
 
 
-def from_raster(image: Raster) -> Any:
+def from_raster(image: Raster) -> SimpleITK.Image:
     """The image that SimpleITK would read from a MetaImage file of this one."""
     sitk = optional("SimpleITK", None, "to_sitk")
     fitted = itk_images.fit_to_itk(image)

@@ -5,8 +5,10 @@ they are distances along the axes, and world = attrs["origin"] + attrs["directio
 Either way the geometry stays true when xarray slices the array.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,9 @@ from resamp.core.units import in_one_unit
 from resamp.formats.common.conversions import real_values
 from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.other_arrays import as_data
+
+if TYPE_CHECKING:
+    import xarray
 
 # What xarray's users call each axis.
 _NAMES = {
@@ -44,7 +49,7 @@ class _Ticks(NamedTuple):
     unit: str | None
 
 
-def to_raster(array: Any) -> Raster:
+def to_raster(array: xarray.DataArray | xarray.Variable) -> Raster:
     """Wrap the array's data, which stay lazy if they are Dask's."""
     import xarray
 
@@ -74,7 +79,7 @@ def to_raster(array: Any) -> Raster:
     )
 
 
-def _axes_of(dimensions: tuple[Any, ...]) -> str:
+def _axes_of(dimensions: tuple[Hashable, ...]) -> str:
     """The letters for the dimensions' names; empty if none of them is known."""
     axes = ""
     for name in dimensions:
@@ -91,7 +96,7 @@ def _is_field(key: str, value: Any) -> bool:
     return isinstance(value, int | np.integer) or (key == "nodata" and np.isreal(value) is True)
 
 
-def _even_ticks(coordinate: Any) -> _Ticks | None:
+def _even_ticks(coordinate: xarray.DataArray) -> _Ticks | None:
     """None for coordinates that are no numbers, or that are uneven, of which it warns."""
     values, unit = np.atleast_1d(coordinate.values), coordinate.attrs.get("units")
     if values.dtype.kind in "mM":
@@ -134,7 +139,7 @@ def _geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[Geomet
     return Geometry(affine, unit, space), "".join(axis for axis in "XYZ" if axis in unknown)
 
 
-def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> Any:
+def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> xarray.DataArray:
     """A DataArray of the real values. ``values_of`` gives those as a NumPy or a Dask array."""
     xarray = optional("xarray", None, "to_xarray")
     image = real_values(image)[0]

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from resamp.core.arrays import LazyArray
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS
@@ -77,7 +78,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return Raster(data, "TZYX"[-len(shape) :], Geometry(affine, "mm", "RAS"), metadata)
 
 
-def _voxels_and_footer(path: str, shape: tuple[int, ...], dtype: Any) -> tuple[Any, bytes]:
+def _voxels_and_footer(
+    path: str, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> tuple[LazyArray, bytes]:
     encoding, size = byte_reading.encoding_of(path), math.prod(shape) * dtype.itemsize
     with byte_reading.open_stream(path, encoding) as stream:
         if encoding == "raw":

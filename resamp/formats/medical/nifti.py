@@ -5,11 +5,11 @@ The data stay in the order and type of their storage: ZYX, and integers beside t
 
 import struct
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
-from resamp.core.arrays import Data
+from resamp.core.arrays import Array, Data
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
 from resamp.core.text import decoded_text
@@ -59,7 +59,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return describe(data, axes, header, extensions)
 
 
-def describe(data: Data, axes: str, header: Any, extensions: list[tuple[int, bytes]]) -> Raster:
+def describe(data: Data, axes: str, header: Array, extensions: list[tuple[int, bytes]]) -> Raster:
     """Give the voxels the geometry and the metadata that a header states."""
     metadata = _read_metadata(header, extensions, axes)
     if "S" in axes:
@@ -72,10 +72,10 @@ def describe(data: Data, axes: str, header: Any, extensions: list[tuple[int, byt
     return Raster(data, axes, geometry, metadata)
 
 
-def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
+def _read_header(path: str) -> tuple[Array, list[tuple[int, bytes]]]:
     with open_stream(path, encoding_of(path)) as stream:
         header = nifti_header.read(stream)
-        order: Any = "big" if header["dim"].dtype.str[0] == ">" else "little"
+        order: Literal["big", "little"] = "big" if header["dim"].dtype.str[0] == ">" else "little"
         extensions = []
         # In a pair, the extensions run to the end of the header's file.
         end = int(header["vox_offset"]) if b"+" in header["magic"].item() else 2**31
@@ -90,11 +90,11 @@ def _read_header(path: str) -> tuple[Any, list[tuple[int, bytes]]]:
     return header, extensions
 
 
-def _text(field: Any) -> str:
+def _text(field: Array) -> str:
     return decoded_text(field.item().partition(b"\0")[0])
 
 
-def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) -> dict[str, Any]:
+def _read_metadata(header: Array, extensions: list[tuple[int, bytes]], axes: str) -> dict[str, Any]:
     def fields(names: tuple[str, ...]) -> dict[str, Any]:
         return {name: header[name].item() for name in names}
 
@@ -135,7 +135,7 @@ def _read_metadata(header: Any, extensions: list[tuple[int, bytes]], axes: str) 
     return metadata
 
 
-def _read_forms(header: Any) -> dict[str, tuple[int, Any]]:
+def _read_forms(header: Array) -> dict[str, tuple[int, Array]]:
     """The sform and qform that are set: each one's code and matrix, the one that rules first."""
     forms = {}
     if header["sform_code"] > 0:
@@ -149,7 +149,7 @@ def _read_forms(header: Any) -> dict[str, tuple[int, Any]]:
     }
 
 
-def _read_geometry(header: Any, forms: dict[str, tuple[int, Any]]) -> Geometry:
+def _read_geometry(header: Array, forms: dict[str, tuple[int, Array]]) -> Geometry:
     unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & _LENGTH_UNIT_BITS)
     for _, affine in forms.values():
         return Geometry(affine, unit, "RAS")
@@ -233,7 +233,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 def header_bytes(image: Raster) -> bytes:
     metadata, shape = image.metadata, image.shape
-    dtype: Any = image.dtype
+    dtype = image.dtype
     if "S" in image.axes:
         dtype, shape = np.dtype((np.uint8, shape[-1:])), shape[:-1]
     own = metadata.get("nifti", {})
@@ -275,7 +275,7 @@ def _is_sheared(geometry: Geometry) -> bool:
     return not np.allclose(columns.T @ columns, np.eye(3), atol=_SHEAR_TOLERANCE)
 
 
-def _set_geometry(header: Any, image: Raster) -> None:
+def _set_geometry(header: Array, image: Raster) -> None:
     geometry = image.geometry or in_ras(Geometry(np.eye(4)))
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
     header["xyzt_units"] = codes.get(geometry.unit or "", 0)
@@ -299,7 +299,7 @@ def _set_geometry(header: Any, image: Raster) -> None:
         header[f"{name}_code"] = code
 
 
-def _set_time(header: Any, image: Raster) -> None:
+def _set_time(header: Array, image: Raster) -> None:
     if "T" not in image.axes:
         return
     step, unit = image.metadata.get("time_step", 1.0), image.metadata.time_unit

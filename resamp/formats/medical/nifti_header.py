@@ -7,7 +7,7 @@ that where pydicom is installed.
 import math
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def _record(is_second: bool) -> np.dtype[Any]:
     return np.dtype([tuple(word.split(":")) for word in words])
 
 
-def read(stream: Any) -> Any:
+def read(stream: BinaryIO) -> Array:
     start = stream.read(8)
     record = _record(has_nifti2_magic(start))
     is_little = int.from_bytes(start[:4], "little") == record.itemsize
@@ -63,8 +63,8 @@ def read(stream: Any) -> Any:
     return np.ndarray((), record.newbyteorder("<" if is_little else ">"), block)
 
 
-def new(lengths: tuple[int, ...], dtype: np.dtype[Any], is_second: bool) -> Any:
-    header: Any = np.zeros((), _record(is_second))
+def new(lengths: tuple[int, ...], dtype: np.dtype[Any], is_second: bool) -> Array:
+    header = np.zeros((), _record(is_second))
     header["sizeof_hdr"] = header.itemsize
     header["magic"] = b"n+2\0\r\n\x1a\n" if is_second else b"n+1"
     header["dim"], header["pixdim"] = (len(lengths), *lengths, *[1] * (_MAX_RANK - len(lengths))), 1
@@ -99,7 +99,7 @@ def _image_file(path: str) -> str:
     raise ResampError(f"{path} is only a header, and its data, {stem(path)}.img, are missing")
 
 
-def voxels(path: str, header: Any, is_pair: bool) -> tuple[LazyArray, str]:
+def voxels(path: str, header: Array, is_pair: bool) -> tuple[LazyArray, str]:
     """The data and their axes."""
     rank, code = int(header["dim"][0]), int(header["datatype"])
     lengths = [int(length) for length in header["dim"][1 : rank + 1]]
@@ -132,18 +132,18 @@ def axes_of(rank: int) -> str:
     return "XYZTCQQ"[:rank][::-1]
 
 
-def scaling(header: Any) -> tuple[float, float] | None:
+def scaling(header: Array) -> tuple[float, float] | None:
     slope, intercept = float(header["scl_slope"]), float(np.nan_to_num(header["scl_inter"]))
     is_set = slope != 0 and np.isfinite(slope) and (slope, intercept) != (1, 0)
     return (slope, intercept) if is_set else None
 
 
-def spacing(header: Any) -> Array:
+def spacing(header: Array) -> Array:
     sides = np.abs(header["pixdim"][1:4].astype(float))
     return np.where((sides > 0) & (sides < np.inf), sides, 1.0)
 
 
-def qform(header: Any) -> Array:
+def qform(header: Array) -> Array:
     vector = header["quatern"].astype(float)
     # Near 1, float32 cannot tell the turn from a half turn, and niftilib takes it for one.
     if (square := vector @ vector) > 1 - _HALF_TURN_TOLERANCE:
@@ -156,7 +156,7 @@ def qform(header: Any) -> Array:
     return affine
 
 
-def set_qform(header: Any, affine: Array) -> None:
+def set_qform(header: Array, affine: Array) -> None:
     sides = np.linalg.norm(affine[:3, :3], axis=0)
     handedness = np.sign(np.linalg.det(affine[:3, :3]))
     turn = affine[:3, :3] / sides * [1, 1, handedness]

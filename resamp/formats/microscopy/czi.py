@@ -3,12 +3,16 @@
 Each scene is a series, as is each view, illumination, phase and type of pixel within it.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +24,11 @@ from resamp.formats.common.layout import squeezed
 from resamp.formats.common.series import Series, chosen, parse_shared
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.microscopy import instruments
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+    from pylibCZIrw.czi import CziReader
 
 _TYPES = {
     **{"Gray8": "uint8", "Gray16": "uint16", "Gray32Float": "float32"},
@@ -69,12 +78,12 @@ class _Scene(instruments.Planes):
                 out[...] = values[..., ::-1][..., samples[0] if samples else 0]
 
 
-def _opened(path: str) -> Any:
+def _opened(path: str) -> AbstractContextManager[CziReader]:
     purpose = "on Python 3.13 or earlier, reading Zeiss CZI"
     return optional("pylibCZIrw.czi", "microscopy", purpose).open_czi(path)
 
 
-def _read_header(path: str) -> tuple[list[_Scene], list[Series], Any]:
+def _read_header(path: str) -> tuple[list[_Scene], list[Series], Element]:
     """The scenes, their list for a user, and the root of the XML."""
     from xml.etree import ElementTree
 
@@ -109,7 +118,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return squeezed(image)
 
 
-def _scenes(path: str, file: Any) -> list[_Scene]:
+def _scenes(path: str, file: CziReader) -> list[_Scene]:
     groups: dict[tuple[Any, str], _Blocks] = defaultdict(_Blocks)
 
     def note(_: int, block: Any) -> bool:
@@ -126,11 +135,11 @@ def _scenes(path: str, file: Any) -> list[_Scene]:
     return [_Scene(path, kind, dict(place), groups[place, kind]) for place, kind in sorted(groups)]
 
 
-def _scene_node(root: Any, scene: _Scene) -> Any:
+def _scene_node(root: Element, scene: _Scene) -> Element | None:
     return root.find(f"{_IMAGE}S/Scenes/Scene[@Index='{scene.place.get('S', 0)}']")
 
 
-def _origin(root: Any, scene: _Scene, steps: list[float]) -> list[float]:
+def _origin(root: Element, scene: _Scene, steps: list[float]) -> list[float]:
     """In µm: on the stage, if the file says where the scene's centre lay; else among its scenes."""
     origin = np.multiply(steps, [*scene.corner, scene.indices[2][0]])
     if (node := _scene_node(root, scene)) is None:
@@ -145,7 +154,7 @@ def _origin(root: Any, scene: _Scene, steps: list[float]) -> list[float]:
     return origin.tolist()
 
 
-def _listed(scene: _Scene, scenes: list[_Scene], root: Any) -> Series:
+def _listed(scene: _Scene, scenes: list[_Scene], root: Element) -> Series:
     node = _scene_node(root, scene)
     name = "" if node is None else node.get("Name", "")
     ends = scenes[0].place, scenes[-1].place
@@ -155,8 +164,8 @@ def _listed(scene: _Scene, scenes: list[_Scene], root: Any) -> Series:
     return Series(" ".join(filter(None, words)), shape, axes, scene.dtype.name)
 
 
-def _channels(root: Any, numbers: Any) -> dict[str, Any]:
-    def listed(place: str) -> list[Any]:
+def _channels(root: Element, numbers: Sequence[int]) -> dict[str, Any]:
+    def listed(place: str) -> list[Element]:
         nodes = root.findall(place + "Channels/Channel")
         return [nodes[k] for k in numbers] if 0 <= numbers[0] <= numbers[-1] < len(nodes) else []
 
@@ -170,7 +179,7 @@ def _channels(root: Any, numbers: Any) -> dict[str, Any]:
     }
 
 
-def _times(root: Any, frames: Any) -> list[float]:
+def _times(root: Element, frames: range) -> list[float]:
     offsets = root.findtext(_IMAGE + "T/Positions/List/Offsets", "").split()
     if step := float(root.findtext(_IMAGE + "T/Positions/Interval/Increment") or 0):
         return [0, step][: len(frames)]

@@ -1,8 +1,10 @@
 """HDF5, read only. Each dataset of two or more axes is a series, named by its path."""
 
+from __future__ import annotations
+
 import json
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from resamp.formats.common.series import Series, chosen
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.microscopy import hdf5_files, imaris, instruments
 
+if TYPE_CHECKING:
+    import h5py
+
 # What is read, and how ilastik would show the values.
 _KNOWN = {"axistags", "axis_units", "element_size_um", "DIMENSION_LABELS", "display_mode", "drange"}
 # How many unread attributes a warning names.
@@ -23,7 +28,7 @@ _MAX_LISTED = 5
 
 
 class _Dataset(instruments.Planes):
-    def __init__(self, path: str, dataset: Any) -> None:
+    def __init__(self, path: str, dataset: h5py.Dataset) -> None:
         self.stored = native(dataset.dtype)
         super().__init__(path, dataset.shape, _value_type(dataset), 0)
         self.name, self.chunks = dataset.name, hdf5_files.readable(dataset).chunks
@@ -34,13 +39,13 @@ class _Dataset(instruments.Planes):
                 hdf5_files.readable(file[self.name]).read_direct(out.view(self.stored), part)
 
 
-def _bigdataviewer_setup(dataset: Any) -> Any:
+def _bigdataviewer_setup(dataset: h5py.Dataset) -> h5py.Group | None:
     """The group that describes the dataset, if that is a view of BigDataViewer's; else None."""
     found = re.fullmatch(r"/t\d+(/s\d+)/\d+/cells", dataset.name)
     return dataset.file[found[1]] if found and f"{found[1]}/resolutions" in dataset.file else None
 
 
-def _value_type(dataset: Any) -> np.dtype[Any]:
+def _value_type(dataset: h5py.Dataset) -> np.dtype[Any]:
     """BigDataViewer stores uint16 as int16, unless it names the type."""
     dtype, setup = native(dataset.dtype), _bigdataviewer_setup(dataset)
     if dtype != np.int16 or setup is None:
@@ -55,7 +60,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             return imaris.open_image(path, options)
         if "minc-2.0" in file:  # Its values need a scale for each slice.
             raise ResampError(f"{path} is MINC, which is not read: convert it with mnc2nii")
-        found: list[Any] = []
+        found: list[h5py.Dataset] = []
         file.visititems(lambda _, node: found.append(node) if _is_image(node) else None)
         if not found:
             raise ResampError(f"{path} is HDF5 without an image: no dataset has two or more axes")
@@ -65,26 +70,26 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return image.with_metadata(series=number) if len(found) > 1 else image
 
 
-def _is_image(node: Any) -> bool:
+def _is_image(node: h5py.HLObject) -> bool:
     if re.fullmatch(r"/s\d+/(resolutions|subdivisions)", node.name):  # BigDataViewer's tables
         return False
     return getattr(node, "ndim", 0) > 1 and node.size > 0 and node.dtype.kind in "biufc"
 
 
-def _listed(dataset: Any) -> Series:
+def _listed(dataset: h5py.Dataset) -> Series:
     axes = _named_axes(dataset) or guess_axes(dataset.shape)
     name = dataset.name
     return Series(name[1:], dataset.shape, axes, _value_type(dataset).name, aliases=(name,))
 
 
-def _tags(dataset: Any) -> list[dict[str, Any]]:
+def _tags(dataset: h5py.Dataset) -> list[dict[str, Any]]:
     """ilastik's description of each axis, or else HDF5's own labels."""
     if described := hdf5_files.text(dataset, "axistags"):
         return list(json.loads(described)["axes"])
     return [{"key": label} for label in dataset.attrs.get("DIMENSION_LABELS", ())]
 
 
-def _named_axes(dataset: Any) -> str:
+def _named_axes(dataset: h5py.Dataset) -> str:
     keys = [np.str_(tag["key"]).upper() for tag in _tags(dataset)]
     axes = "".join(key if key in [*"XYZTC"] and keys.count(key) == 1 else "Q" for key in keys)
     if len(axes) == dataset.ndim and "X" in axes and "Y" in axes:
@@ -93,7 +98,7 @@ def _named_axes(dataset: Any) -> str:
     return "ZYX" if is_volume and dataset.ndim == 3 else ""
 
 
-def _described(data: _Dataset, dataset: Any) -> Raster:
+def _described(data: _Dataset, dataset: h5py.Dataset) -> Raster:
     named = _named_axes(dataset)
     steps = {a: float(t.get("resolution", 0)) for a, t in zip(named, _tags(dataset), strict=False)}
     units = (

@@ -1,8 +1,10 @@
 """Opening HDF5 files, and checking that a dataset's values can be had."""
 
+from __future__ import annotations
+
 import os
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,20 +13,23 @@ from resamp.core.extras import optional
 from resamp.core.text import decoded_text
 from resamp.formats.io.folders import check_named_file
 
+if TYPE_CHECKING:
+    import h5py
+
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
-def opened(path: str, name: str = "HDF5") -> Any:
+def opened(path: str, name: str = "HDF5") -> h5py.File:
     return optional("h5py", "microscopy", f"reading {name}").File(path, "r")
 
 
-def text(node: Any, attribute: str) -> str:
+def text(node: h5py.HLObject, attribute: str) -> str:
     """An attribute that is a string, or an array of characters; empty if there is none."""
     parts = np.ravel(node.attrs.get(attribute, ""))
     return decoded_text(b"".join(p if isinstance(p, bytes) else str(p).encode() for p in parts))
 
 
-def check_reach(path: str, file: Any, trust_paths: bool) -> None:
+def check_reach(path: str, file: h5py.File, trust_paths: bool) -> None:
     """Refuse a file whose links, external storage or virtual datasets lead out of its folder.
 
     The files that they lead to are checked in their turn. No link is followed unchecked.
@@ -41,7 +46,7 @@ def check_reach(path: str, file: Any, trust_paths: bool) -> None:
                 pending += _named_files(name, other)
 
 
-def _named_files(path: str, file: Any) -> list[tuple[str, bool]]:
+def _named_files(path: str, file: h5py.File) -> list[tuple[str, bool]]:
     """Each file that HDF5 would open for this one, and whether that is HDF5 too."""
     import h5py
 
@@ -69,7 +74,7 @@ def _found(path: str, name: str) -> str:
     return os.path.abspath(next(filter(os.path.exists, places), places[0]))
 
 
-def readable(dataset: Any) -> Any:
+def readable(dataset: h5py.Dataset) -> h5py.Dataset:
     """The dataset. HDF5 would call an unknown codec damage, and read a lost file as zeros."""
     import h5py
 

@@ -1,9 +1,11 @@
 """Imaris 5.5, read only: HDF5 with a padded volume for each level, time point and channel."""
 
+from __future__ import annotations
+
 import itertools
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,12 +22,15 @@ from resamp.formats.microscopy import hdf5_files, instruments
 from resamp.formats.microscopy.hdf5_files import text
 from resamp.plans import views
 
+if TYPE_CHECKING:
+    import h5py
+
 _VOLUME = "DataSet/ResolutionLevel {}/TimePoint {}/Channel {}"
 FIRST_VOLUME = _VOLUME.format(0, 0, 0)
 
 
 class _Volumes(instruments.Planes):
-    def __init__(self, path: str, file: Any, level: int) -> None:
+    def __init__(self, path: str, file: h5py.File, level: int) -> None:
         first = file[_VOLUME.format(level, 0, 0)]
         data = hdf5_files.readable(first["Data"])
         lengths = [int(text(first, f"ImageSize{axis}")) for axis in "ZYX"]
@@ -69,7 +74,7 @@ def _step(full: int, reduced: int) -> float:
     return next(powers, full / reduced)
 
 
-def _described(data: _Volumes, info: Any) -> Raster:
+def _described(data: _Volumes, info: h5py.Group) -> Raster:
     frames, count, *lengths = data.shape
     low, high = (
         np.array([float(text(info["Image"], f"Ext{end}{k}") or 0) for k in range(3)])

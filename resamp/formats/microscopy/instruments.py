@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native
@@ -33,7 +34,7 @@ class Planes(LazyArray):
 
     takes_out = True
 
-    def __init__(self, path: str, shape: Sequence[int], dtype: Any, rank: int) -> None:
+    def __init__(self, path: str, shape: Sequence[int], dtype: DTypeLike, rank: int) -> None:
         self.path, self.shape, self.dtype = os.path.abspath(path), tuple(shape), native(dtype)
         self.rank = rank
 

@@ -3,8 +3,10 @@
 Each image is a series, as is each tile of a tile scan.
 """
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from resamp.formats.io.stored_arrays import stored_array
 from resamp.formats.microscopy import instruments
 from resamp.plans import views
 
+if TYPE_CHECKING:
+    from liffile import LifImageABC
+
 _DESCRIPTION = "Data/Image/ImageDescription/"
 _DIMENSIONS = {"X": 1, "Y": 2, "Z": 3, "T": 4}
 # liffile's labels for the tiles of a scan, and for the emission and excitation wavelengths.
@@ -33,7 +38,7 @@ _COLOURS = {
 _MOST_TILES = 1 << 20
 
 
-def _read_header(path: str) -> tuple[list[tuple[Any, int]], list[Series]]:
+def _read_header(path: str) -> tuple[list[tuple[LifImageABC, int]], list[Series]]:
     """Each series as one of liffile's images and a tile's number, and their list for a user."""
     with optional("liffile", "microscopy", "reading Leica LIF").LifFile(path) as file:
         # Raw photon counts are in a coding that Leica does not publish.
@@ -63,7 +68,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     )
 
 
-def _listed(image: Any, tile: int) -> Series:
+def _listed(image: LifImageABC, tile: int) -> Series:
     sizes = {label: n for label, n in image.sizes.items() if label != _TILES}
     # The steps of a spectrum serve as channels, where there are no others.
     channels = next((label for label in ("C", *_WAVELENGTHS) if label in sizes), None)
@@ -72,17 +77,17 @@ def _listed(image: Any, tile: int) -> Series:
     return Series(name, tuple(sizes.values()), axes, image.dtype.name, aliases=(image.name,))
 
 
-def _dimension(image: Any, axis: str) -> dict[str, str]:
+def _dimension(image: LifImageABC, axis: str) -> dict[str, str]:
     place = f"{_DESCRIPTION}Dimensions/DimensionDescription[@DimID='{_DIMENSIONS[axis]}']"
     return next((node.attrib for node in image.xml_element.iterfind(place)), {})
 
 
-def _channel_nodes(image: Any) -> list[Any]:
+def _channel_nodes(image: LifImageABC) -> list[Any]:
     nodes = image.xml_element.findall(_DESCRIPTION + "Channels/ChannelDescription")
     return sorted(nodes, key=lambda node: int(node.get("BytesInc")))
 
 
-def _pixels(path: str, image: Any, tile: int) -> views.Data:
+def _pixels(path: str, image: LifImageABC, tile: int) -> views.Data:
     labels, stored, block = list(image.sizes), dict(image.sizes), image.memory_block
     if "".join(labels).rstrip("S").endswith("YX"):  # Rows may be padded.
         pixel = image.dtype.itemsize * stored.get("S", 1)
@@ -103,7 +108,7 @@ def _pixels(path: str, image: Any, tile: int) -> views.Data:
     return views.transposed(data, range(data.ndim), [data.ndim - 1] if is_reversed else [])
 
 
-def _placement(image: Any, tile: int) -> tuple[dict[str, float], list[float]]:
+def _placement(image: LifImageABC, tile: int) -> tuple[dict[str, float], list[float]]:
     """A length runs from the first centre to the last, and is negative if the scan ran back."""
     steps, origin = dict.fromkeys(_DIMENSIONS, 0.0), np.zeros(3)
     for axis in _DIMENSIONS.keys() & image.sizes:
@@ -122,7 +127,7 @@ def _placement(image: Any, tile: int) -> tuple[dict[str, float], list[float]]:
     return steps, origin.round(9).tolist()
 
 
-def _channels(image: Any) -> dict[str, Any]:
+def _channels(image: LifImageABC) -> dict[str, Any]:
     if "S" in image.sizes:
         return {"color": "rgb" if image.sizes["S"] == 3 else None}
     if "C" not in image.sizes and (

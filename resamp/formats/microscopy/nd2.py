@@ -1,10 +1,12 @@
 """Nikon ND2, read only. A frame holds all channels; each stage position is a series."""
 
+from __future__ import annotations
+
 import math
 import os
 import re
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +20,9 @@ from resamp.formats.common.series import Series, chosen
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.microscopy import instruments
+
+if TYPE_CHECKING:
+    from nd2 import ND2File
 
 _MAGIC, _OLD_MAGIC = b"\xda\xce\xbe\x0a", b"\0\0\0\x0cjP  "
 _POSITIONS = "P"
@@ -56,7 +61,7 @@ class _Frames(instruments.Planes):
                 out[...] = frame.reshape(self.shape[self.rank :])[..., ::-1][part]
 
 
-def _opened(path: str) -> Any:
+def _opened(path: str) -> ND2File:
     return optional("nd2", "microscopy", "reading Nikon ND2").ND2File(path)
 
 
@@ -128,7 +133,7 @@ def _stage_position(file: Any, frames: Array) -> Array | None:
     return found if found.any() else None
 
 
-def _times(file: Any, frames: Any) -> list[float]:
+def _times(file: Any, frames: Array) -> list[float]:
     try:
         return [file.frame_metadata(int(k)).channels[0].time.relativeTimeMs / 1000 for k in frames]
     except IndexError:  # Not every file has the table.

@@ -10,14 +10,17 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from resamp.core.arrays import Array, copy_overlap
 from resamp.core.regions import Region
 from resamp.runtime.threads import for_each
+
+if TYPE_CHECKING:
+    from numcodecs.abc import Codec
 
 # These need no settings to decode, and numcodecs knows them by the same names.
 SELF_DESCRIBING = ("blosc", "zstd", "gzip", "crc32c")
@@ -31,10 +34,10 @@ _CACHED_INDICES = 64
 class Encoding:
     """An array's bytes in C order, and the codecs that were then applied to them."""
 
-    def __init__(self, dtype: np.dtype[Any], shape: Sequence[int], codecs: Sequence[Any]) -> None:
+    def __init__(self, dtype: np.dtype[Any], shape: Sequence[int], codecs: Sequence[Codec]) -> None:
         self.dtype, self.shape, self.codecs = dtype, tuple(shape), codecs
 
-    def decode(self, content: Any) -> Array:
+    def decode(self, content: bytes) -> Array:
         for codec in reversed(self.codecs):
             content = codec.decode(content)
         return np.frombuffer(content, self.dtype).reshape(self.shape)
@@ -100,7 +103,7 @@ class DirectReader:
         spans = [range(p.start // n, -(-p.stop // n)) for p, n in zip(region, lengths, strict=True)]
         for_each(place, itertools.product(*spans), min(threads, math.prod(map(len, spans))))
 
-    def _stored(self, numbers: tuple[int, ...], indices: Any) -> bytes | None:
+    def _stored(self, numbers: tuple[int, ...], indices: Callable[[str], Array]) -> bytes | None:
         counts = self.index.shape[:-1] if self.index else (1,) * len(numbers)
         shard, inner = zip(*map(divmod, numbers, counts), strict=True)
         key = self.key(shard)

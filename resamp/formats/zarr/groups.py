@@ -1,16 +1,21 @@
 """Opens a store's nodes, and finds what its groups hold."""
 
+from __future__ import annotations
+
 import json
 import os
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from resamp.core.errors import ResampError, brief
 from resamp.formats.io.folders import UNFINISHED, ZARR_MARKERS, is_url
 from resamp.formats.zarr import ome, stores
 from resamp.formats.zarr.array import failure, import_zarr
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
 
 
 @contextmanager
@@ -38,7 +43,7 @@ def _is_from_zarr(error: Exception) -> bool:
     return any(frame.f_globals["__name__"].startswith("zarr.") for frame, _ in frames)
 
 
-def node_in(store: Any) -> Any:
+def node_in(store: Store) -> Any:
     """Read-only: in any other mode, zarr makes a group out of a mistyped name."""
     zarr = import_zarr()
     try:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.description import outline
 from resamp.core.errors import ResampError
 from resamp.core.levels import at_level, stored_levels
@@ -76,7 +77,7 @@ def _each_level(image: Raster) -> list[Raster]:
     return [plain, *(at_level(plain, level) for level in stored_levels(image))]
 
 
-def _nearest(label: Raster, image: Raster, axis: str) -> Any:
+def _nearest(label: Raster, image: Raster, axis: str) -> Array:
     """The label's index under each of the image's, by their places in the world."""
     own, other = (each.geometry or Geometry(np.eye(4)) for each in (label, image))
     if own.unit in METRES and other.unit in METRES:

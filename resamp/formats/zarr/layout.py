@@ -15,6 +15,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, block_region, grid_shape, slab_shape
 from resamp.formats.io.chunks import chunk_shape
+from resamp.options.sides import Sides
 from resamp.pipeline.budget import MIB
 from resamp.pipeline.pyramid import halvings
 
@@ -95,7 +96,7 @@ class Contents(NamedTuple):
 
 
 def lay_out(
-    image: Raster, levels: int | str | None, chunks: Any, pyramid: str | None = None
+    image: Raster, levels: int | str | None, chunks: Sides[int] | None, pyramid: str | None = None
 ) -> list[Level]:
     shape, factors, grids = image.shape, (1,) * len(image.shape), []
     for halved in [(), *halvings(image, levels, pyramid)]:
@@ -106,7 +107,11 @@ def lay_out(
     return on_grids(image, grids, chunks)
 
 
-def on_grids(image: Raster, grids: Iterable[tuple[Any, Any]], chunks: Any) -> list[Level]:
+def on_grids(
+    image: Raster,
+    grids: Iterable[tuple[tuple[int, ...], tuple[float, ...]]],
+    chunks: Sides[int] | None,
+) -> list[Level]:
     """The levels that have these shapes and factors."""
     wanted, levels = chunk_shape(chunks, image.axes, image.shape), []
     for shape, factors in grids:

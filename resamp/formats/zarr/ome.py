@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arrays import LazyArray
-from resamp.core.display import DISTINCT_COLOURS, RGB, WHITE, stated_windows
+from resamp.core.arrays import Array, LazyArray
+from resamp.core.display import DISTINCT_COLOURS, RGB, WHITE, Window, stated_windows
 from resamp.core.dtypes import full_range
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit
@@ -64,7 +64,7 @@ def axis_names(axes: str) -> list[str]:
 
 
 def attributes(
-    part: Part, version: str, windows: Sequence[Any] = (), depth: int = 0
+    part: Part, version: str, windows: Sequence[Window | None] = (), depth: int = 0
 ) -> dict[str, Any]:
     """The attributes of an image's group. Labels lie ``depth`` groups below their image."""
     image, levels, mode, inherited = part
@@ -152,7 +152,9 @@ def lacks_windows(image: Raster) -> bool:
     return is_shown and image.dtype.kind in "iuf" and None in stated_windows(image)
 
 
-def _channels(image: Raster, windows: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def _channels(
+    image: Raster, windows: Sequence[Window | None]
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The channels, and what we chose of each. ``windows`` are for those that have none."""
     names, colors, ranges = (list(image.metadata.get(key) or ()) for key in CHANNEL_KEYS)
     count = image.length("C") * image.length("S")
@@ -250,7 +252,7 @@ def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: in
     return Raster(data, names, geometry, metadata)
 
 
-def placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Any, Any]:
+def placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Array, Array]:
     """The scale and shift of the dataset's transforms, followed by the whole multiscale's."""
     scale, shift = np.ones(rank), np.zeros(rank)
     for owner in owners:
@@ -271,7 +273,7 @@ def placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def _geometry(
-    names: str, units: Mapping[str, str], scale: Any, shift: Any, metadata: dict[str, Any]
+    names: str, units: Mapping[str, str], scale: Array, shift: Array, metadata: dict[str, Any]
 ) -> Geometry:
     affine, (unit, factors, bare) = np.eye(4), in_one_unit(list(map(units.get, "XYZ")))
     for row, letter in enumerate("XYZ"):

@@ -1,12 +1,14 @@
 """Finds the image in a Zarr store."""
 
+from __future__ import annotations
+
 import copy
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +23,9 @@ from resamp.formats.io.folders import is_url, local_path, refuse_unfinished
 from resamp.formats.zarr import groups, ome, stores
 from resamp.formats.zarr.array import ZarrArray, failure, import_zarr
 from resamp.formats.zarr.collection import Collection, SeveralImages, listed
+
+if TYPE_CHECKING:
+    import zarr
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -66,7 +71,7 @@ def _plain_image(location: str, node: Any) -> Raster:
     return Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
 
 
-def _level_image(location: str, node: Any) -> Raster | None:
+def _level_image(location: str, node: zarr.Array[Any]) -> Raster | None:
     """An array that is a level of a pyramid takes its axes and geometry from the group above."""
     above, name = stores.around(location.replace(os.sep, "/"))
     try:
@@ -82,7 +87,7 @@ def _level_image(location: str, node: Any) -> Raster | None:
     return None
 
 
-def _group_image(location: str, group: Any, series: int | str | None) -> Raster:
+def _group_image(location: str, group: zarr.Group, series: int | str | None) -> Raster:
     attrs = dict(group.attrs)
     if not re.match(r"0\.[0-5]\b", version := str(ome.ome_part(attrs).get("version", "0.4"))):
         raise ResampError(
@@ -108,7 +113,9 @@ def _group_image(location: str, group: Any, series: int | str | None) -> Raster:
     return offering(image, _levels(location, group, multiscales[number], image))
 
 
-def _levels(location: str, group: Any, multiscale: Any, image: Raster) -> Iterator[Level]:
+def _levels(
+    location: str, group: zarr.Group, multiscale: Mapping[str, Any], image: Raster
+) -> Iterator[Level]:
     """Up to the first that is missing or is not this image reduced in space."""
     (first, *others), rank = multiscale["datasets"], len(image.axes)
     scale, shift = ome.placement(rank, first)
@@ -129,7 +136,7 @@ def _levels(location: str, group: Any, multiscale: Any, image: Raster) -> Iterat
             yield level
 
 
-def _member(location: str, group: Any, series: int | str | None) -> str:
+def _member(location: str, group: zarr.Group, series: int | str | None) -> str:
     """The path to follow from a group that is no image. A listing comes last: servers have none."""
     attrs, wanted = dict(group.attrs), str(series).strip("/")
     if not (names := groups.members(location, attrs)):

@@ -6,11 +6,13 @@ spend three times as long in copying them. A shard's file is
     chunk, chunk, ..., (offset, length) for each place in the shard as uint64, CRC32C of those
 """
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from resamp.core.regions import Region, grid_shape, overlap, split
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.direct import ABSENT
 from resamp.runtime.threads import ordered_map
+
+if TYPE_CHECKING:
+    from numcodecs.abc import Codec
 
 BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
 ZSTD = {"id": "zstd", "level": 1}
@@ -89,7 +94,7 @@ class ShardWriter:
             yield content
         yield self._codecs()[-1].encode(index)
 
-    def _codecs(self) -> list[Any]:
+    def _codecs(self) -> list[Codec]:
         import_zarr()  # which also has Blosc keep to the caller's thread
         import numcodecs
 
@@ -103,7 +108,7 @@ class ShardWriter:
             numcodecs.get_codec({"id": "crc32c"}),
         ]
 
-    def _store(self, key: Iterable[Any], pieces: Iterable[Any]) -> None:
+    def _store(self, key: Iterable[str | int], pieces: Iterable[Any]) -> None:
         """Whole or not at all: a task may be killed, or run twice at once."""
         path = os.path.join(self.folder, *map(str, key))
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -1,10 +1,12 @@
 """The zarr library's stores, for reading. This is imported only once zarr is known to be there."""
 
+from __future__ import annotations
+
 import asyncio
 import random
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
@@ -13,6 +15,10 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 from resamp.core.errors import Interrupted, ResampError, brief
 from resamp.core.extras import install_hint
 from resamp.formats.io.folders import ZARR_MARKERS, is_url
+
+if TYPE_CHECKING:
+    from zarr.abc.store import ByteRequest
+    from zarr.core.buffer import Buffer, BufferPrototype
 
 METADATA = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
 # The HTTP statuses of faults that may go away by themselves (RFC 9110 and 6585).
@@ -50,7 +56,9 @@ class Reading(WrapperStore[Store]):
     absent: str | None = None
     forbidden: str | None = None
 
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
         value = await self._value(key, prototype, byte_range)
         if not key.endswith(METADATA):
             if value is None:
@@ -59,7 +67,9 @@ class Reading(WrapperStore[Store]):
                 raise ValueError(f"the chunk file {key} is cut short")
         return value
 
-    async def _value(self, key: str, prototype: Any, byte_range: Any) -> Any:
+    async def _value(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None
+    ) -> Buffer | None:
         return await self._store.get(key, prototype, byte_range)
 
 
@@ -72,7 +82,9 @@ class Remote(Reading):
     # Without the right to list a bucket, S3 and its like answer 403 for a key that is absent.
     _hides_absence = False
 
-    async def _value(self, key: str, prototype: Any, byte_range: Any) -> Any:
+    async def _value(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None
+    ) -> Buffer | None:
         try:
             value = await self._fetched(key, prototype, byte_range)
         except _Forbidden:
@@ -94,7 +106,7 @@ class Remote(Reading):
                 return value[-length:]
         return value
 
-    async def _may_be_absent(self, key: str, prototype: Any) -> bool:
+    async def _may_be_absent(self, key: str, prototype: BufferPrototype) -> bool:
         """Whether what cannot exist is forbidden alike, while our access has not run out."""
         if not self._hides_absence:
             try:
@@ -104,7 +116,9 @@ class Remote(Reading):
                 self._hides_absence = True
         return bool(self._served and await self._fetched(self._served, prototype) is not None)
 
-    async def _fetched(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+    async def _fetched(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
         web = _web_parts(self.location)
         # zarr would take a slash off the query's end.
         key = quote(key) + re.sub("/$", "%2F", web[1]) if web else key

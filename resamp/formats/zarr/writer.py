@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arguments import choice
+from resamp.core.display import Window
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common.conversions import frameless, real_values, widened
@@ -153,7 +154,9 @@ def _store(staging: Staging, contents: Contents, path: str, index: int, entry: i
     )
 
 
-def _windows(contents: Contents, stored: dict[str, list[BlockStore]]) -> dict[str, list[Any]]:
+def _windows(
+    contents: Contents, stored: dict[str, list[BlockStore]]
+) -> dict[str, list[Window | None]]:
     """For the images that have none. A plate's fields share theirs, so that wells compare."""
     alike = defaultdict(list)
     for path, (image, *_) in contents.parts.items():
@@ -161,7 +164,7 @@ def _windows(contents: Contents, stored: dict[str, list[BlockStore]]) -> dict[st
             channels = image.axes, image.length("C"), image.length("S"), image.dtype
             key = (channels, str(image.metadata.channel_names)) if contents.is_plate else path
             alike[key].append(path)
-    shown: dict[str, list[Any]] = {}
+    shown: dict[str, list[Window | None]] = {}
     for paths in alike.values():
         pyramids = [[store.stored for store in stored[path]] for path in paths]
         shown |= dict.fromkeys(paths, windows.from_data(contents.parts[paths[0]].image, pyramids))

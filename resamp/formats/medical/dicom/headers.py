@@ -14,6 +14,7 @@ import numpy as np
 import pydicom
 from pydicom.filereader import read_partial
 
+from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.formats.fields.private_fields import strike_names
 from resamp.formats.io.byte_reading import DEFLATE_RATIO, encoding_of, open_stream
@@ -268,7 +269,7 @@ class _File:
         stops = [*starts[1:], self.file.tell() - _ITEM_HEADER_BYTES]
         return [(start, stop, 0) for start, stop in zip(starts, stops, strict=True)]
 
-    def _table(self, coding: Coding) -> Any:
+    def _table(self, coding: Coding) -> Array | None:
         """The colour or the real value of every stored one, from the least up."""
         from pydicom.pixels import apply_color_lut, apply_modality_lut
 

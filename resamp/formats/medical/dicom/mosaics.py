@@ -2,9 +2,9 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
+from pydicom import Dataset
 
 from resamp.formats.medical.dicom.fields import SIEMENS_HEADERS
 
@@ -14,7 +14,7 @@ _ENTRY_BYTES = 84
 _ITEM = struct.Struct("<4xi8x")
 
 
-def slices(dataset: Any) -> tuple[int, list[float]]:
+def slices(dataset: Dataset) -> tuple[int, list[float]]:
     """How many it holds, or 0 for no mosaic, and the direction in which they follow each other."""
     for tag in SIEMENS_HEADERS:
         content = dataset.get_item(tag).value if tag in dataset else None
@@ -25,7 +25,7 @@ def slices(dataset: Any) -> tuple[int, list[float]]:
     return 0, []
 
 
-def _numbers(content: Any, name: bytes, count: int) -> list[float]:
+def _numbers(content: bytes, name: bytes, count: int) -> list[float]:
     at = content.find(name + b"\0") + _ENTRY_BYTES
     if at < _ENTRY_BYTES or int.from_bytes(content[at - 8 : at - 4], "little") < count:
         return []

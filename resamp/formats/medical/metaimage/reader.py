@@ -1,7 +1,7 @@
 """A MetaImage file as an image."""
 
 import re
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def _data(
     name = header.fields["ElementType"].upper().removeprefix("MET_").removesuffix("_ARRAY")
     if name not in TYPES:
         raise header.invalid("ElementType", "a type of number, such as MET_SHORT")
-    order: Any = ">" if header.is_true("BinaryDataByteOrderMSB") else "<"
+    order: Literal["<", ">"] = ">" if header.is_true("BinaryDataByteOrderMSB") else "<"
     dtype = np.dtype(TYPES[name]).newbyteorder(order)
     is_local = header.fields["ElementDataFile"].upper() == "LOCAL"
     [skip] = header.integers("HeaderSize", 0, least=-1)

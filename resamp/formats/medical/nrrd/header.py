@@ -183,7 +183,7 @@ def numbers(values: Iterable[float]) -> str:
     return " ".join(map(_number, values))
 
 
-def vectors(rows: Iterable[Any]) -> str:
+def vectors(rows: Iterable[Iterable[float] | None]) -> str:
     return " ".join("none" if r is None else f"({','.join(map(_number, r))})" for r in rows)
 
 

@@ -1,5 +1,7 @@
 """An MRC file as an image with the axes ZYX, in whatever order it stores them."""
 
+from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -67,11 +69,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return Raster(data, axes, geometry, {key: value for key, value in fields.items() if value})
 
 
-def _fields(header: Any, names: str) -> list[int]:
+def _fields(header: np.void, names: str) -> list[int]:
     return [int(header[name]) for name in names.split()]
 
 
-def _shape(path: str, header: Any) -> tuple[tuple[int, ...], str]:
+def _shape(path: str, header: np.void) -> tuple[tuple[int, ...], str]:
     sections, rows, columns, depth, group = _fields(header, "nz ny nx mz ispg")
     if group > _VOLUME_STACK_OFFSET and 0 < depth < sections and sections % depth == 0:
         return (sections // depth, depth, rows, columns), "QZYX"
@@ -85,7 +87,7 @@ def _shape(path: str, header: Any) -> tuple[tuple[int, ...], str]:
     return (sections, rows, columns), "ZYX"
 
 
-def _doubt(path: str, header: Any, shape: tuple[int, ...], axes: str) -> str:
+def _doubt(path: str, header: np.void, shape: tuple[int, ...], axes: str) -> str:
     """The refusal for a file whose space group says "pictures", and whose cell says "volume".
 
     Tilt series and RELION's maps are both written so. A cube, or a volume's suffix, settles it.
@@ -98,7 +100,7 @@ def _doubt(path: str, header: Any, shape: tuple[int, ...], axes: str) -> str:
     )
 
 
-def _dtype(mrcfile: Any, header: Any, flags: int | None) -> np.dtype[Any]:
+def _dtype(mrcfile: ModuleType, header: np.void, flags: int | None) -> np.dtype[Any]:
     """Bytes are signed by the standard, but unsigned in IMOD's and many older files."""
     if header["mode"] == 0:
         is_high = header["dmin"] >= 0 and header["dmax"] > 127
@@ -111,7 +113,12 @@ def _dtype(mrcfile: Any, header: Any, flags: int | None) -> np.dtype[Any]:
 
 
 def _geometry(
-    path: str, header: Any, stored: list[int], flags: int | None, axes: str, fields: dict[str, Any]
+    path: str,
+    header: np.void,
+    stored: list[int],
+    flags: int | None,
+    axes: str,
+    fields: dict[str, Any],
 ) -> Geometry | None:
     lengths, angles, origin = (_decimals(header[name]) for name in ("cella", "cellb", "origin"))
     counts = np.array(_fields(header, "mx my mz"))
@@ -133,7 +140,7 @@ def _geometry(
     return Geometry(affine + 0.0, "angstrom")
 
 
-def _decimals(numbers: Any) -> Array:
+def _decimals(numbers: Iterable[np.float32]) -> Array:
     """The shortest decimals that give these three float32."""
     return np.array([float(str(number)) for number in numbers])
 

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.extras import optional
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES
@@ -92,7 +93,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     file.write(header.tobytes())
 
 
-def _write_and_measure(file: BinaryIO, pieces: Iterator[bytes], dtype: Any) -> tuple[float, ...]:
+def _write_and_measure(
+    file: BinaryIO, pieces: Iterator[bytes], dtype: np.dtype[Any]
+) -> tuple[float, ...]:
     parts = []
     for piece in filter(None, pieces):
         file.write(piece)
@@ -108,7 +111,7 @@ def _write_and_measure(file: BinaryIO, pieces: Iterator[bytes], dtype: Any) -> t
     return least.min(), greatest.max(), mean, math.sqrt(variance)
 
 
-def _header(image: Raster) -> Any:
+def _header(image: Raster) -> Array:
     import mrcfile
 
     header = np.zeros((), mrcfile.dtypes.HEADER_DTYPE)
