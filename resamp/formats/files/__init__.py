@@ -1,1 +1,1 @@
-"""From a path to its format: opening inputs, and placing outputs."""
+"""Finding a path's format, opening inputs, and deciding where outputs go."""

@@ -10,14 +10,17 @@ from resamp.formats.contract import Format, on_use
 
 
 class Listing(NamedTuple):
-    # In ``resamp.formats``.
+    """A format's row in the catalogue: its module and its suffixes, known without importing it."""
+
+    # The module that declares the format, relative to ``resamp.formats``.
     module: str
-    # Those that name the format in an output's name, the usual one first.
+    # The suffixes that select this format for an output, the usual one first.
     suffixes: tuple[str, ...]
-    # Those that only inputs have.
+    # Further suffixes, which only inputs have.
     input_suffixes: tuple[str, ...] = ()
 
     def load(self) -> Format:
+        """Import the format's module, and return the format that it declares."""
         return _declared_in(self.module)
 
     @property
@@ -26,7 +29,7 @@ class Listing(NamedTuple):
 
     @property
     def is_picture(self) -> bool:
-        """Whether its reader also takes a ``MemoryFile``."""
+        """Whether it is a picture format. The readers of these also take a file in memory."""
         return self.module.startswith("pictures.")
 
 
@@ -35,9 +38,11 @@ def _declared_in(module: str) -> Format:
     return importlib.import_module(f"resamp.formats.{module}").FORMAT
 
 
+# The data file of an Analyze or NIfTI pair, whose header is in a .hdr file.
 _PAIRED = (".img", ".img.gz")
 DICOM = Listing("medical.dicom", (".dcm",), (".dcm.gz", ".dicom", ".ima"))
-# For a folder that no other format recognises, or that is asked for by no suffix.
+# The fallback for an input folder that no other format recognises, and for an output folder whose
+# name has no format's suffix.
 SLICES = Listing("slices", ())
 # A file is offered first to the formats that its suffix names, and then to all, in this order.
 # Those with a short or a missing signature come after the others. But DICOM comes before TIFF,
@@ -75,7 +80,8 @@ CATALOGUE = (
     Listing("zarr", (".ome.zarr", ".zarr")),
     SLICES,
 )  # fmt: skip
-# The modules in ``resamp.formats.libraries``, by a library's package and its images' base class.
+# The module in ``resamp.formats.libraries`` that converts another library's images, by that
+# library's package and the name of its images' base class.
 _LIBRARIES = {
     ("xarray", "DataArray"): "xarray_images",
     ("xarray", "Variable"): "xarray_images",
@@ -85,7 +91,7 @@ _LIBRARIES = {
 
 
 def converter_for(value: object) -> Callable[[Any], Raster] | None:
-    """The function that makes a raster of this value, if it is another library's image."""
+    """Return the function that converts another library's image to a raster, or else None."""
     for base in type(value).__mro__:
         if module := _LIBRARIES.get((base.__module__.partition(".")[0], base.__name__)):
             return on_use("resamp.formats.libraries", f"{module}.to_raster")
@@ -104,7 +110,10 @@ _BY_SUFFIX = _index()
 
 
 def named_by(name: str) -> tuple[str, list[Listing]]:
-    """The longest known suffix of a file's name, in lower case, and the formats that have it."""
+    """Return a name's longest known suffix, in lower case, and the formats that have it.
+
+    "a.ome.tif" matches ".ome.tif", not ".tif". An unknown suffix gives ("", []).
+    """
     _, dot, rest = name.lower().partition(".")
     while dot:
         if listings := _BY_SUFFIX.get(dot + rest):

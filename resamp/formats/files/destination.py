@@ -1,4 +1,4 @@
-"""One write. Its format, options and target are decided here, once, before any work."""
+"""The destination of one write: its format, options and path, checked before any work is done."""
 
 import os
 from collections.abc import Iterable
@@ -24,21 +24,27 @@ from resamp.formats.io.folders import refuse_overlap, refuse_replacing
 from resamp.formats.io.refusals import cannot_hold
 from resamp.pipeline import disk
 
+# The options that only some formats take: the fields of ``WriteOptions`` from ``quality`` on.
 OPTIONS = WriteOptions._fields[WriteOptions._fields.index("quality") :]
+# The files whose header can name a separate data file.
 _HEADER_SUFFIXES = (".nhdr", ".mhd", ".nrrd", ".mha")
+# Our name for each colour space signature of an ICC profile.
 _PROFILE_COLORS = {b"GRAY": "gray", b"RGB ": "rgb", b"CMYK": "cmyk", b"Lab ": "lab"}
-_FARTHEST = 1e20  # many headers hold float32, and in another unit
+# The limit on a voxel size or an origin. Many headers hold these as float32, and in another unit.
+_FARTHEST = 1e20
 # Where that signature lies in a profile, in bytes.
 _ICC_COLOUR_SPACE_FIELD = slice(16, 20)
 
 
 def unusable(name: str, option: str) -> str:
+    """Say that a format does not take an option, and which formats do."""
     cause = "cannot hold a pyramid" if option == "levels" else "has no use for it"
     suffixes = in_words(suffixes_with(option), "or")
     return f"`{option}` does not apply to {name}, which {cause}: drop it, or write {suffixes}"
 
 
 def check_options(name: str, writer: Writer, options: WriteOptions) -> None:
+    """Raise an error for an option or a compression that the format's writer does not take."""
     for option in OPTIONS:
         if getattr(options, option) is not None and option not in writer.options:
             has_quality = option == "compression" and "quality" in writer.options
@@ -50,11 +56,16 @@ def check_options(name: str, writer: Writer, options: WriteOptions) -> None:
 
 
 class Destination:
+    """Where and how one image is written. Construct it, ``fit`` the image, and ``write`` that."""
+
     def __init__(
         self, options: WriteOptions, inputs: Iterable[str] = (), original: str | None = None
     ) -> None:
-        """``inputs`` are the files and folders that are read meanwhile. Only the ``original`` among
-        them, of which the output is a new version, may be replaced."""
+        """Choose the format, and check the options and the output's path.
+
+        ``inputs`` are the files and folders that are read during the write. The output may replace
+        none of them except the ``original``, of which it is a new version.
+        """
         path, inputs = options.path, list(inputs)
         exists = check_name(path, path) is not None
         refuse_overlap(path, inputs)
@@ -72,7 +83,7 @@ class Destination:
             check_target(path, options.overwrite)
 
     def claim(self, path: str, output: str) -> None:
-        """Refuse a file of an output that would land on an input, or on another output."""
+        """Reserve a file for an output. Refuse one that an input or another output has."""
         if readers := self._other_readers(path):
             part = "" if identity(path) == identity(readers[0]) else "a part of "
             raise ResampError(
@@ -81,7 +92,7 @@ class Destination:
         self._ledgers[-1].claim(path, output)
 
     def _other_readers(self, path: str) -> list[str]:
-        """The inputs that have this file, but for one that is rewritten in place."""
+        """List the inputs that this file is a part of, except one that is rewritten in place."""
         if not os.access(path, os.F_OK):
             return []
         readers = [reader for ledger in self._ledgers for reader in ledger.readers_of(path)]
@@ -91,6 +102,10 @@ class Destination:
         return [reader for reader in readers if identity(reader) not in replaced]
 
     def fit(self, image: Raster) -> Fitted:
+        """Adapt an image to the format, and reserve its data file and side files.
+
+        Nothing is written yet.
+        """
         if 0 in image.shape and self.format.name != "npy":
             raise cannot_hold(self.format.name, "an array with no elements", "write .npy")
         if image.geometry and not abs(image.geometry.affine).max() < _FARTHEST:
@@ -98,7 +113,8 @@ class Destination:
                 f"the voxel size or the origin is over {_FARTHEST:g}, or no number: "
                 "correct the input's header, or `set_spacing`"
             )
-        if len(files := paths_of(image.data)) > 1:  # The rest of a set is no use without one.
+        # No file of a multi-file input may be replaced: the others would be useless without it.
+        if len(files := paths_of(image.data)) > 1:
             refuse_replacing(self.options.path, files)
         image = Raster(
             image.data, image.axes, image.geometry, counted(image.metadata, image.lengths)
@@ -112,9 +128,11 @@ class Destination:
 
     @property
     def keeps_private(self) -> bool:
+        """Whether private fields are kept: on request, or when a file is rewritten in place."""
         return self.options.keep_private or self._original is not None
 
     def _claim_data_file(self, path: str) -> None:
+        """Reserve the data file of a detached header, unless another header names it."""
         header = self.options.path
         if identity(path) == identity(header):
             raise ResampError(f"{path} and {header} are one file: choose another name")
@@ -124,6 +142,7 @@ class Destination:
             raise ResampError(f"{path} holds the data of {other}: choose another output name")
 
     def _with_side_files(self, fitted: Fitted) -> Fitted:
+        """Add the side files to be written. Refuse an old one that would become untrue."""
         kind, path = side_files_of(self.format.name), self.options.path
         if kind is None or not self.options.has_side_files:
             return fitted
@@ -135,7 +154,8 @@ class Destination:
                 )
         changed = {}
         for name, content in contents.items():
-            # One that is true already is left as it is, so two formats of one image can share it.
+            # Another input's side file that is already correct is left as it is, so that two
+            # formats of one image can share it.
             if self._other_readers(name) and kind.agrees(name, content):
                 continue
             self.claim(name, path)
@@ -145,6 +165,7 @@ class Destination:
         return fitted._replace(kept=kept, side_files=changed)
 
     def write(self, fitted: Fitted) -> None:
+        """Check the disk space, write the image, and warn of what the format has dropped."""
         options, data = self.options, fitted.image.data
         if not options.resume:
             is_hopeful = options.overwrite or options.mode == "label"
@@ -164,6 +185,7 @@ class Destination:
             warn(message)
 
     def _save_files(self, fitted: Fitted) -> None:
+        """Write the main file, any data file and the side files, as one atomic set."""
         paths = [self.options.path, *filter(None, [fitted.data_file]), *fitted.side_files]
         with file_sets.atomic_files(paths, self.options.overwrite) as opened:
             files = dict(zip(paths, opened, strict=True))
@@ -183,9 +205,9 @@ def is_same_entry(source: str, out: str) -> bool:
 
 
 def _other_header(data_file: str, header: str) -> str | None:
-    """Another header beside the data file that names it.
+    """Find another header in the same folder that names this data file, or return None.
 
-    Where the header that is replaced names it too, only those of the same stem are read: in a
+    If the header that is being replaced names it too, only headers of the same stem are read. In a
     folder of pairs, reading all of them for each output would take quadratic time.
     """
     wanted, folder = identity(data_file), os.path.dirname(header)
@@ -201,7 +223,7 @@ def _other_header(data_file: str, header: str) -> str | None:
 
 
 def _without_unfit_profile(fitted: Fitted) -> Fitted:
-    """An ICC profile names the colours that it is for, and viewers reject one for any others."""
+    """Drop an ICC profile that is for another colour space, since viewers reject such a profile."""
     image = fitted.image
     if "icc" not in fitted.kept or not (profile := image.metadata.icc):
         return fitted

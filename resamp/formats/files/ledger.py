@@ -1,4 +1,4 @@
-"""Keeps each file of an output off the files of the inputs, and off those of other outputs."""
+"""Keeps an output from overwriting a file of an input, or a file of another output."""
 
 import os
 import sys
@@ -13,9 +13,10 @@ from resamp.formats.io.folders import follow_link
 
 
 def identity(path: str) -> object:
-    """What all names of one file share: links, letter case and mounts give it several.
+    """Return a key that is equal for all names of one file.
 
-    A rename replaces only one of a file's hard links, so these count as different files.
+    Symbolic links, letter case and mounts give a file several names. Hard links count as different
+    files, since a rename replaces only one of them.
     """
     try:
         status = os.stat(path)
@@ -27,7 +28,7 @@ def identity(path: str) -> object:
 
 
 def _place(path: str) -> object:
-    """The folder and the name of a file, which need not exist."""
+    """Return a key made of a file's folder and its name. The file need not exist."""
     folder, name = os.path.split(follow_link(path))
     name = name if sys.platform == "linux" else name.casefold()
     with suppress(OSError):
@@ -45,7 +46,7 @@ class Ledger:
 
     @cached_property
     def _readers(self) -> dict[object, list[str]]:
-        """By file, the inputs that it is a part of. Their headers are read once, and on demand."""
+        """The inputs that each file is a part of. Their headers are read once, on demand."""
         readers: dict[object, list[str]] = {}
         for source in self._inputs:
             for path in filter(os.path.isfile, files_of(source)):
@@ -53,11 +54,11 @@ class Ledger:
         return readers
 
     def readers_of(self, path: str) -> list[str]:
-        """The inputs of which this file is a part."""
+        """List the inputs of which this file is a part."""
         return self._readers.get(identity(path), []) if os.path.isfile(path) else []
 
     def claim(self, path: str, output: str) -> None:
-        """Reserve a file for this output."""
+        """Reserve a file for this output, or raise an error if another output has it."""
         other = self._claims.setdefault(_place(path), output)
         if other != output:
             raise ResampError(f"{other} and {output} would both write {path}: rename one of them")
@@ -69,7 +70,7 @@ shared_ledger = _shared.get
 
 @contextmanager
 def sharing(ledger: Ledger) -> Iterator[None]:
-    """Every write inside the block heeds this ledger too."""
+    """Make every write inside the block check this ledger as well as its own."""
     token = _shared.set(ledger)
     try:
         yield

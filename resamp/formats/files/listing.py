@@ -1,4 +1,4 @@
-"""The inputs of a batch: named, listed in a file, found under a folder, or a file's series."""
+"""Finds the inputs of a batch: named, listed in a file, under a folder, or a file's series."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _LARGEST_LIST = 256 << 20
 
 
 def read_file_list(source: FileList) -> list[str]:
-    """The paths in a text file, one on each line. Empty lines and comments are skipped."""
+    """Read the paths in a text file, one on each line. Empty lines and comments are skipped."""
     name = name_of(source, "the given list")
     with refusing_damage(name):
         if isinstance(source, str | os.PathLike):
@@ -38,7 +38,11 @@ def read_file_list(source: FileList) -> list[str]:
 
 
 def _listed_path(line: str) -> str:
-    """Spreadsheets and Windows' "Copy as path" put quotes around a path."""
+    """Return the path on one line of a list, or "" for a blank line or a comment.
+
+    Quotes are removed, since spreadsheets and Windows' "Copy as path" put them around a path. A
+    line that names an existing file is taken as it is.
+    """
     if os.path.lexists(line):
         return line
     path = line.strip().strip('"')
@@ -48,7 +52,7 @@ def _listed_path(line: str) -> str:
 def find_inputs(
     sources: Sequence[Any], out_dir: str, recursive: bool, reading: Mapping[str, Any]
 ) -> trees.Tree:
-    """An entry for each image, with all the keywords that open it."""
+    """Make an entry for each image of a batch, with all the keywords that open it."""
     if not all(map(is_path, sources)):
         raise ResampError("`out_dir` names each output after its input: give files, not a stream")
     names, series = list(map(name_of, sources)), reading.get("series")
@@ -70,7 +74,10 @@ def find_inputs(
 
 
 def _split_series(entry: trees.Entry) -> list[trees.Entry]:
-    """An entry for each series. An input that cannot be opened stays one, and fails in its turn."""
+    """Make an entry for each series of an input.
+
+    An input that cannot be opened stays one entry, so that it fails when its turn comes.
+    """
     try:
         with quietly():
             open_source(entry.path, **entry.reading)
@@ -83,7 +90,10 @@ def _split_series(entry: trees.Entry) -> list[trees.Entry]:
 
 
 def read_description(entry: trees.Entry) -> str:
-    """A DICOM series' description, or the name of a scene or a position; never a patient's name."""
+    """Read a DICOM series' description, or a scene's name, with any patient's name removed.
+
+    The name of a stage position counts as a scene's.
+    """
     with quietly():
         metadata = open_source(entry.path, **entry.reading).metadata
     return without_patient(metadata.series_description or metadata.name or "", metadata)

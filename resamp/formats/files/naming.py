@@ -14,14 +14,15 @@ from resamp.formats.io.folders import is_url
 
 _PATH_PLACEHOLDER = re.compile(r"\{(dir|parent|stem|series)\}")
 _NAME_FIELDS = ("parent", "stem", "series", "description")
-# Windows takes these names for devices, with any suffix.
+# Windows takes these names for devices, whatever their suffix.
 _DEVICE_NAME = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")
-# A name may have 255 bytes, and a character takes up to four.
+# The most characters that text from a file adds to a name. A name may have 255 bytes, and a
+# character takes up to four.
 _MOST_CHARACTERS = 48
 
 
 def _path_fields(entry: Entry) -> dict[str, Any]:
-    """What the placeholders stand for, but for the description, which is inside the file."""
+    """Return the value of each placeholder except {description}, which needs the file opened."""
     if is_url(entry.path):
         folder = entry.path.rstrip("/").rpartition("/")[0]
         parent = folder.rpartition("/")[2]
@@ -66,7 +67,7 @@ def safe_text(text: str) -> str:
 
 
 class NameTemplate:
-    """The option ``name``, checked: an output's path under the batch's folder, less its suffix."""
+    """The checked ``name`` option: an output's path under ``out_dir``, without its suffix."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -91,7 +92,10 @@ class NameTemplate:
             )
 
     def name_for(self, entry: Entry, describe: Callable[[Entry], str]) -> str:
-        """``describe`` reads an input's description, and is called only if that is needed."""
+        """Fill in the template for one input.
+
+        ``describe`` reads the input's description. It is called only if the template needs that.
+        """
         fields = _path_fields(entry)
         if "description" in self.fields:
             fields["description"] = safe_text(describe(entry)) or "unnamed"
@@ -102,12 +106,13 @@ class NameTemplate:
 
 
 def _stays_inside(name: str) -> bool:
+    """Whether a path stays inside the folder that it is joined to, on any operating system."""
     parts = re.split(r"[/\\]", name)
     return not os.path.splitdrive(name)[0] and all(part.strip(". ") for part in parts)
 
 
 def default_name(entry: Entry) -> str:
-    """The input's own stem, with the series after it if that is one of several."""
+    """Return the input's own stem, followed by its series if that is one of several."""
     return (
         f"{entry.stem}_{_path_fields(entry)['series']}" if entry.is_one_of_several else entry.stem
     )

@@ -19,16 +19,18 @@ from resamp.formats.io.memory_files import MemoryFile
 from resamp.formats.io.refusals import foreign_format, reading
 from resamp.pipeline.palettes import as_colours
 
+# How many of a file's first bytes a format is given to recognise it by.
 _HEAD_BYTES = 512
 _DEFAULTS = ReadOptions()
 
 
 def every_format() -> Iterator[Format]:
-    """Imported one by one."""
+    """Yield every format, importing each only when it is reached."""
     return (listing.load() for listing in CATALOGUE)
 
 
 def _name(path: str) -> str:
+    """Return the last part of a path, ignoring a trailing slash."""
     return os.path.basename(path.rstrip("/" + os.sep))
 
 
@@ -37,13 +39,17 @@ def is_named_like_image(path: str) -> bool:
 
 
 def split_suffix(path: str) -> tuple[str, str]:
-    """The stem and suffix of a file's name; ".nii.gz" and its like are one suffix."""
+    """Split a file's name into its stem and suffix. ".nii.gz" and its like are one suffix."""
     length = len(named_by(name := _name(path))[0])
     return (name[:-length], name[-length:]) if length else os.path.splitext(name)
 
 
 def format_for(path: str) -> tuple[Format, Writer]:
-    """The format that an output's name asks for."""
+    """Return the format and the writer that an output's path asks for.
+
+    The suffix decides. Without a known one, a format may claim the path by where it lies, as Zarr
+    does IMAGE/labels/NAME. A trailing slash, a "##" pattern or an existing folder means slices.
+    """
     suffix, listings = named_by(name := _name(path))
     found = next((each.load() for each in listings if suffix in each.suffixes), None)
     if found is None and "##" not in name:
@@ -64,7 +70,7 @@ def format_for(path: str) -> tuple[Format, Writer]:
 
 
 def suffix_for(format: str) -> str:
-    """The suffix that the keyword names, once it is known that it can be written."""
+    """Turn the ``format`` keyword into a suffix, or raise an error if it cannot be written."""
     suffix = "." + str(format).lstrip(".")
     if os.sep in suffix or "/" in suffix:
         raise ResampError(f"`format` takes a suffix, such as png or nii.gz, not {suffix[1:]!r}")
@@ -73,20 +79,23 @@ def suffix_for(format: str) -> str:
 
 
 def suffixes_with(option: str) -> list[str]:
-    """The usual suffix of each format that is written, or that takes this option."""
+    """List the usual suffix of each format whose writer takes this option; for "", of all."""
     writers = ((each.load().writer, each.suffixes[0]) for each in CATALOGUE if each.suffixes)
     return sorted(end for writer, end in writers if writer and option in ("", *writer.options))
 
 
 def picture_format(file: MemoryFile) -> Listing | None:
-    """The file's format, if it is one that is read from memory."""
+    """Return the catalogue's row for a picture in memory, or None for any other content."""
     head = file.content[:_HEAD_BYTES]
     pictures = (listing for listing in CATALOGUE if listing.is_picture)
     return next((each for each in pictures if each.load().recognises(file, head)), None)
 
 
 def listing_of(path: str) -> Listing | None:
-    """None for an input in no known format."""
+    """Find an input's row in the catalogue by its content. Return None for an unknown file.
+
+    A folder or a URL that no format recognises is taken for a folder of slices.
+    """
     head = b""
     with reading(path):
         mode = stat.S_IFDIR if is_url(path) else os.stat(path).st_mode
@@ -103,14 +112,15 @@ def listing_of(path: str) -> Listing | None:
 
 
 def detect(path: str) -> Format | None:
+    """Detect an input's format by its content. Return None if it is unknown."""
     listing = listing_of(path)
     return listing.load() if listing else None
 
 
 def files_of(path: str) -> list[str]:
-    """The image's own path, and those of its data files and side files.
+    """List all of an image's files: its own path first, then its side files and data files.
 
-    One that cannot be read has no others.
+    For a file that cannot be read, the list has only its own path.
     """
     paths = [path]
     with suppress(ResampError), reading(path):
@@ -123,6 +133,7 @@ def files_of(path: str) -> list[str]:
 
 
 def _not_read(path: str) -> ResampError:
+    """Make the error for a file that no format recognises."""
     if name := foreign_format(path):
         return ResampError(f"{path} is {name}, which is not read as an image")
     # Only so short a file can have lost the bytes by which it is recognised.
@@ -132,6 +143,7 @@ def _not_read(path: str) -> ResampError:
 
 
 def picked_level(image: Raster, level: int | str | None, path: str) -> Raster:
+    """Return the image at this level of its stored pyramid. None and 0 mean the full size."""
     if level is None:
         return image
     levels, text = stored_levels(image), str(level).strip()
@@ -147,7 +159,7 @@ def open_image(
     layout: str | None = None,
     level: int | str | None = None,
 ) -> Raster:
-    """The pixels stay in the file until they are asked for."""
+    """Detect a path's format and open it. The pixels stay in the file until they are needed."""
     if not os.path.exists(path):
         file_sets.recover(path)
     if not (listing := DICOM if options.is_shallow else listing_of(path)):
@@ -158,6 +170,7 @@ def open_image(
 def open_as(
     listing: Listing, path: str, options: ReadOptions, layout: str | None, level: int | str | None
 ) -> Raster:
+    """Open a path in a known format, and apply its side files, ``level`` and ``layout``."""
     found = listing.load()
     if options.series not in (None, 0, "0") and not found.has_series and listing is not SLICES:
         raise ResampError(f"`series` does not apply: {path} is {found.name}, which holds one image")

@@ -1,4 +1,4 @@
-"""Whatever a caller gives as an image: a path, a URL, bytes, a file, an array or an image."""
+"""Opens whatever a caller gives as an image: a path, a URL, bytes, a file, an array or an image."""
 
 import io
 import os
@@ -32,6 +32,7 @@ from resamp.pipeline.disk import scratch_folder
 from resamp.plans import views
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+# Axes that are known to be valid, and so skip the check of their letters.
 _USUAL_AXES = ("YXS", "YX", "ZYX", "CYX")
 # How many bytes of a stream are read into memory, without and with an explicit memory budget. A
 # longer stream is copied to a temporary file.
@@ -45,12 +46,14 @@ def is_path(value: Any) -> TypeGuard[str | os.PathLike[str]]:
 
 
 def name_of(value: Any, otherwise: str = "the given data") -> str:
+    """Return what messages call a source: its path, a standard stream's name, or ``otherwise``."""
     if is_path(value):
         return without_file_scheme(os.fsdecode(value))
     return _STREAMS.get(str(getattr(value, "name", "")), otherwise)
 
 
 def is_source(value: Any) -> bool:
+    """Whether a value is something to open (a path, bytes or a file), and not an array."""
     is_file = hasattr(value, "read") and not hasattr(value, "shape")
     return is_file or is_path(value) or isinstance(value, bytes | bytearray | memoryview)
 
@@ -58,7 +61,11 @@ def is_source(value: Any) -> bool:
 def open_source(
     source: Any, layout: str | None = None, level: int | str | None = None, **reading: Any
 ) -> Raster:
-    """``reading`` has fields of ``ReadOptions``."""
+    """Open a path, a URL, bytes, a binary file or another library's image.
+
+    The further keywords are fields of ``ReadOptions``. A picture is decoded from memory if it is
+    small enough. Any other bytes or stream are first copied to a temporary file.
+    """
     options = ReadOptions(**reading)
     if is_path(source):
         return open_image(name_of(source), options, layout, level)
@@ -94,7 +101,7 @@ def open_source(
         return image
     reading |= {"layout": layout, "level": level}
     full = _FromCopy(image.data, copy, reading)
-    # Not `full.level`: a circle of references would put off the removal of the copy.
+    # Not `full.open_level`: that reference cycle would delay the removal of the copy.
     levels = (
         level._replace(open=partial(_FromCopy(image.data, copy, reading).level, number))
         for number, level in enumerate(reductions(image.data))
@@ -103,7 +110,7 @@ def open_source(
 
 
 def _read_start(source: Any) -> tuple[bytes, IO[bytes] | None]:
-    """As much of the content as is safely held in memory, and the stream if it has more."""
+    """Read as much as may be held in memory. Return it, and the stream if that may have more."""
     if not hasattr(source, "read"):
         return bytes(source), None
     with suppress(AttributeError, OSError):  # A pipe is read from where it is.
@@ -116,7 +123,11 @@ def _read_start(source: Any) -> tuple[bytes, IO[bytes] | None]:
 
 
 def as_raster(value: Any, **reading: Any) -> Raster:
-    """With data that the tiler can read, and axes that suit it. Only a file has a series."""
+    """Turn any source, array or image into a raster whose data the tiler can read.
+
+    Its axes are checked against its shape, or guessed for a bare array. Of the keywords, ``series``
+    applies only to a file.
+    """
     if hasattr(value, "__raster__"):
         value = value.__raster__()
     if isinstance(value, Raster):
@@ -141,8 +152,11 @@ def _check_given_axes(axes: str, shape: tuple[int, ...]) -> None:
 
 @contextmanager
 def as_further_file(source: Any) -> Iterator[None]:
-    """Around the opening of a job's reference, field or grid, to which `series` and `layout` do
-    not apply: a refusal that names one of them then says how to use it."""
+    """Add advice to an error from opening a secondary input, such as a reference or a field.
+
+    `series` and `layout` apply only to a job's main input. So an error that suggests one of them
+    also says to convert the file that way first.
+    """
     try:
         yield
     except ResampError as error:
@@ -155,9 +169,10 @@ def as_further_file(source: Any) -> Iterator[None]:
 
 
 def kept_for_later(value: Any) -> Raster:
-    """As ``as_raster``, for a lazy result, which must not change when its caller reuses an array.
+    """As ``as_raster``, but copy a writeable array, for a lazy result that reads it later.
 
-    One that is read-only or mapped from a file is not copied: it may not fit in memory twice.
+    The result must not change when the caller reuses the array. One that is read-only or mapped
+    from a file is not copied: it may not fit in memory twice.
     """
     image = as_raster(value)
     data = image.data
@@ -170,7 +185,10 @@ def kept_for_later(value: Any) -> Raster:
 
 
 class _Copy:
-    """A stream's content in a private folder, since readers reopen their file for each region."""
+    """A stream's content in a private temporary folder, which is removed with this object.
+
+    Readers need a path, since they reopen their file for each region.
+    """
 
     def __init__(self, start: bytes, rest: IO[bytes] | None) -> None:
         import shutil
@@ -187,7 +205,11 @@ class _Copy:
 
 
 class _FromCopy(Planned):
-    """Keeps the copy for as long as its data are needed. It pickles as the bytes."""
+    """An array that is read from a temporary copy, and keeps the copy alive while it is needed.
+
+    It pickles as the file's bytes. ``level_number`` is its place among the file's reduced versions,
+    or None for the full size.
+    """
 
     def __init__(
         self, data: views.Data, copy: _Copy, reading: dict[str, Any], number: int | None = None
@@ -204,5 +226,6 @@ class _FromCopy(Planned):
 
 
 def _reopened(content: bytes, reading: dict[str, Any], number: int | None = None) -> views.Data:
+    """Rebuild a pickled ``_TemporaryCopyArray`` from its file's bytes."""
     data = open_source(content, **reading).data
     return data if number is None else reductions(data)[number].open()

@@ -1,4 +1,4 @@
-"""The images under a folder."""
+"""Finds the images under a folder, for a recursive batch."""
 
 import os
 import re
@@ -24,29 +24,36 @@ class Entry(NamedTuple):
     """One image of a batch."""
 
     path: str
-    # Its output's name is made of these. The folder is relative to that of all outputs.
+    # The output's name is made of these. ``folder`` is relative to the batch's output folder.
     stem: str
     suffix: str
     folder: str = ""
-    # Keywords for opening it.
+    # The keywords that open the image.
     reading: Mapping[str, Any] = {}
     # Whether the batch has other series of the same file or folder.
     is_one_of_several: bool = False
 
     @property
     def name(self) -> str:
+        """What reports call the image: its path, and its series if that is one of several."""
         series = f" (series {self.reading['series']})" if self.is_one_of_several else ""
         return self.path + series
 
 
 class Tree(NamedTuple):
+    """The images that a search has found, and the files that it has passed over."""
+
     images: list[Entry]
-    # The files that are no image, and no part of one.
+    # The files that are neither an image nor a part of one.
     passed_over: list[str]
 
 
 def entry_for(path: str, folder: str = "") -> Entry:
-    """A file or a folder that is one image. Only a format's suffix is taken off its name."""
+    """Make the entry for a file or a folder that is one image.
+
+    A file that is recognised only by its content keeps its whole name as the stem, and gets its
+    format's usual suffix.
+    """
     name = os.path.basename(path.rstrip("/") if is_url(path) else os.path.abspath(path))
     stem, suffix = split_suffix(name)
     if os.path.isdir(path) and not suffix.lower().endswith(".zarr"):
@@ -59,7 +66,7 @@ def entry_for(path: str, folder: str = "") -> Entry:
 
 
 def is_tree(path: str) -> bool:
-    """Whether it is a folder, and not itself one image, as a Zarr store is."""
+    """Whether a path is a folder to search, and not itself one image, as a Zarr store is."""
     with reading(path):
         return os.path.isdir(path) and not any(
             each.recognises(path, b"") for each in every_format() if not each.series_among
@@ -67,10 +74,11 @@ def is_tree(path: str) -> bool:
 
 
 def images_under(root: str, without: str, top: str, splits_series: bool) -> Tree:
-    """All images, in order. Hidden names and the folder ``without`` are not looked at.
+    """Find all images under a folder, in order of their names.
 
-    Their outputs' folders mirror the tree, below ``top``. Unless it ``splits_series``, a folder
-    with several series is one entry, for a caller who picks one of them.
+    Hidden names and ``excluded_folder`` are skipped. The outputs' folders mirror the tree, below
+    ``out_prefix``. Without ``splits_series``, a folder with several series is one entry, for a
+    caller who picks one of them.
     """
     tree = Tree([], [])
 
@@ -105,7 +113,11 @@ def images_under(root: str, without: str, top: str, splits_series: bool) -> Tree
 def _series_entries(
     folder: str, series: list[list[str]], is_alone: bool, mirror: str, parent_mirror: str
 ) -> Iterator[Entry]:
-    """A series is named after its folder; one that is a single file among others, after that."""
+    """Yield an entry for each series among a folder's loose files.
+
+    A series is named after its folder, unless it is a single file among other things: then it is
+    named after that file. ``fills_folder`` says that the folder holds nothing but these series.
+    """
     uses, whole = Counter(path for files in series for path in files), entry_for(folder)
     for number, files in enumerate(series):
         if len(files) == uses[files[0]] == 1 and (len(series) > 1 or not is_alone):
@@ -118,7 +130,11 @@ def _series_entries(
 
 
 def _add_files(tree: Tree, files: list[str], mirror: str) -> None:
-    """A file counts by its suffix or, unless it is a part of another image, by its content."""
+    """Add each file to the tree, as an image or as passed over.
+
+    A file counts as an image by its suffix or, unless it is a part of another image, by its
+    content.
+    """
     names = {path.lower() for path in files}
     named = list(filter(is_named_like_image, files))
     others = set(files).difference(named)
@@ -138,6 +154,6 @@ def _is_image(path: str) -> bool:
 
 
 def _has_header(name: str, names: set[str]) -> bool:
-    """Either half of a pair opens the same image."""
+    """Whether this is an .img file whose .hdr is also there. Either half opens the same image."""
     stem = re.fullmatch(r"(.*)\.img(\.\w+)?", name)
     return stem is not None and any(f"{stem[1]}.hdr{end}" in names for end in ("", stem[2]))

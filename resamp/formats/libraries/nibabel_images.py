@@ -1,4 +1,4 @@
-"""nibabel images. They pass through a NIfTI header, so they mean what a NIfTI file would."""
+"""Converts nibabel images, by way of a NIfTI header, so that they mean what a NIfTI file would."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def to_raster(image: Any) -> Raster:
 
 
 def _stored_values(image: Any) -> tuple[Array, tuple[float, float]]:
-    """The voxels, with the slope and the intercept that a file still has beside them."""
+    """Load the voxels as they are stored, with the slope and intercept that still apply to them."""
     from nibabel.arrayproxy import ArrayProxy
 
     proxy = image.dataobj
@@ -57,7 +57,7 @@ def _stored_values(image: Any) -> tuple[Array, tuple[float, float]]:
 
 
 def _with_exact_affine(image: Raster, affine: Array | None) -> Raster:
-    """The object's affine has 64 bits, where its header may have 32."""
+    """Replace the header's affine, which may be float32, with the object's own float64 one."""
     forms = image.metadata["forms"]
     if affine is None or not forms or image.geometry is None:
         return image
@@ -68,7 +68,10 @@ def _with_exact_affine(image: Raster, affine: Array | None) -> Raster:
 
 
 def from_raster(image: Raster) -> Nifti1Image:
-    """A NIfTI image in memory. It holds real values, since nibabel scales only what it loads."""
+    """Make a NIfTI image in memory.
+
+    It holds real values, since nibabel applies a slope only to what it loads from a file.
+    """
     nibabel = optional("nibabel", None, "to_nibabel")
     fitted = nifti.fit(real_values(image)[0], WriteOptions("image.nii"))
     if message := loss_warning("NIfTI", fitted):

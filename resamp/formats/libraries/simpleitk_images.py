@@ -1,4 +1,4 @@
-"""SimpleITK images."""
+"""Converts SimpleITK images to rasters and back."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def to_raster(image: SimpleITK.Image) -> Raster:
 
 
 def from_raster(image: Raster) -> SimpleITK.Image:
-    """The image that SimpleITK would read from a MetaImage file of this one."""
+    """Make the image that SimpleITK would read from a MetaImage file of this one."""
     sitk = optional("SimpleITK", None, "to_sitk")
     fitted = itk_images.fit_to_itk(image)
     image, is_vector = fitted.image, itk_images.has_components(fitted.image)

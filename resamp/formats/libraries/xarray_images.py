@@ -1,4 +1,4 @@
-"""xarray's DataArrays. The dimensions name the axes, and evenly spaced coordinates place them.
+"""Converts xarray's DataArrays. Dimensions name the axes, and even coordinates place them.
 
 Coordinates along x, y and z are world positions where each axis runs along the world's. Otherwise
 they are distances along the axes, and world = attrs["origin"] + attrs["direction"] @ (x, y, z).
@@ -41,10 +41,10 @@ _UNEVENNESS = 1e-3
 
 
 class _Ticks(NamedTuple):
-    """Evenly spaced coordinates."""
+    """Evenly spaced coordinates along one axis."""
 
     first: float
-    # None for a single coordinate that does not say.
+    # None for a single coordinate that has no "step" attribute.
     step: float | None
     unit: str | None
 
@@ -80,7 +80,7 @@ def to_raster(array: xarray.DataArray | xarray.Variable) -> Raster:
 
 
 def _axes_of(dimensions: tuple[Hashable, ...]) -> str:
-    """The letters for the dimensions' names; empty if none of them is known."""
+    """Return the axis letter for each dimension's name, or "" if none of the names is known."""
     axes = ""
     for name in dimensions:
         letter = _LETTERS.get(str(name).lower(), "Q")
@@ -97,7 +97,10 @@ def _is_field(key: str, value: Any) -> bool:
 
 
 def _even_ticks(coordinate: xarray.DataArray) -> _Ticks | None:
-    """None for coordinates that are no numbers, or that are uneven, of which it warns."""
+    """Read a coordinate's start and step, with times in seconds.
+
+    Return None for coordinates that are not numbers, and, with a warning, for uneven ones.
+    """
     values, unit = np.atleast_1d(coordinate.values), coordinate.attrs.get("units")
     if values.dtype.kind in "mM":
         start = values[0] if values.dtype.kind == "M" else np.timedelta64(0)
@@ -116,6 +119,7 @@ def _even_ticks(coordinate: xarray.DataArray) -> _Ticks | None:
 
 
 def _timing(ticks: _Ticks | None) -> dict[str, Any]:
+    """Return the metadata for a time axis with these ticks. Only a rising one has any."""
     if ticks is None or not ticks.step or ticks.step < 0:
         return {}
     fields = {"time_step": ticks.step, "time_origin": ticks.first, "time_unit": ticks.unit}
@@ -123,7 +127,7 @@ def _timing(ticks: _Ticks | None) -> dict[str, Any]:
 
 
 def _geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[Geometry, str]:
-    """The geometry from the ticks along x, y and z, and the axes whose spacing is not known."""
+    """Return the geometry from the ticks along x, y and z, and the axes of unknown spacing."""
     unit, factors, unknown = in_one_unit([each and each.unit for each in ticks])
     affine = np.eye(4)
     for k, each in enumerate(ticks):
@@ -140,7 +144,7 @@ def _geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[Geomet
 
 
 def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> xarray.DataArray:
-    """A DataArray of the real values. ``values_of`` gives those as a NumPy or a Dask array."""
+    """Make a DataArray of the real values. ``values_of`` gives those as a NumPy or Dask array."""
     xarray = optional("xarray", None, "to_xarray")
     image = real_values(image)[0]
     metadata, own = image.metadata, image.metadata.get("xarray", {})
@@ -173,7 +177,10 @@ def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> xarray.Dat
 
 
 def _spatial_ticks(image: Raster, geometry: Geometry) -> tuple[dict[str, _Ticks], dict[str, Any]]:
-    """The ticks of each axis that has a place, and the attributes that take them to the world."""
+    """Return the ticks of each axis that has a position, and the attributes for the world map.
+
+    The attributes "origin" and "direction" are there only if the axes do not run along the world's.
+    """
     columns = geometry.affine[:3, :3]
     attrs: dict[str, Any] = {"space": geometry.space} if geometry.space else {}
     steps, firsts = columns.diagonal(), geometry.origin

@@ -1,4 +1,4 @@
-"""Analyze 7.5, read as SPM and FSL read it."""
+"""Reads Analyze 7.5, with the conventions of SPM and FSL."""
 
 import os
 from dataclasses import replace
@@ -13,16 +13,18 @@ from resamp.formats.io.byte_reading import decoded_head, encoding_of, open_strea
 from resamp.formats.medical import nifti_header
 
 _SIZE = nifti_header.NIFTI1_HEADER_BYTES
-# Fields that NIfTI gave another use: Mayo's code for the slices' plane, and SPM's origin.
+# The byte offsets of two fields that NIfTI gave another use: Mayo's code for the slices' plane, and
+# SPM's origin, which is a voxel index that counts from 1.
 _ORIENT, _ORIGIN = 252, 253
 # The orient codes other than the default, 0: coronal, sagittal, and the three flipped planes.
 _OTHER_ORIENT_CODES = range(1, 6)
 
 
 def _is_header(path: str) -> bool:
+    """Whether a file is an Analyze header: a .hdr of the right size, without NIfTI's magic."""
     head = decoded_head(path)
     is_sized = len(head) >= _SIZE and head[:4] in (_SIZE.to_bytes(4), _SIZE.to_bytes(4, "little"))
-    # Any other name is more likely a NIfTI file that has lost its mark.
+    # A file with any other name is more likely NIfTI that has lost its magic string.
     is_named = path.lower().endswith((".hdr", ".hdr.gz"))
     return is_sized and is_named and not nifti_header.has_nifti1_magic(head)
 
@@ -32,12 +34,14 @@ def _recognises(path: str, head: bytes) -> bool:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
+    """Open a pair by either of its files. Its axes are taken as LAS, unless it suggests others."""
     path = nifti_header.header_file(path, _is_header)
     with open_stream(path, encoding_of(path)) as stream:
         header = nifti_header.read(stream)
     data, axes = nifti_header.voxels(path, header, is_pair=True)
     lengths = np.maximum(header["dim"][1:4].astype(int), 1)
     origin = np.frombuffer(header.tobytes(), header["dim"].dtype, 3, _ORIGIN) - 1.0
+    # An origin that is unset, or far outside the volume, gives way to the centre.
     if (origin == -1).all() or (np.abs(origin - lengths / 2) > 1.5 * lengths).any():
         origin = (lengths - 1) / 2
     affine = np.diag([*nifti_header.spacing(header) * [-1, 1, 1], 1])
@@ -55,7 +59,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         doubts.append(f"its orient code ({code})")
     if os.path.isfile(matrix):
         doubts.append(os.path.basename(matrix))
-    if doubts:  # Programs disagree on these, so the image claims no directions at all.
+    # Programs disagree on how to apply these, so the image claims no directions at all.
+    if doubts:
         unplaced = Geometry(np.diag([*nifti_header.spacing(header), 1]), "mm")
         title = f"the directions that the Analyze input gives by {in_words(doubts)}"
         return replace(image, geometry=unplaced).with_metadata(forms={}, unread=[title])

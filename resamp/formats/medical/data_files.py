@@ -1,4 +1,7 @@
-"""The voxels behind a text header, in its own file or in others, as in NRRD and MetaImage."""
+"""Opens the voxels of a format with a text header, such as NRRD or MetaImage.
+
+They follow the header in its own file, or lie in one or more data files that it names.
+"""
 
 import math
 import os
@@ -18,17 +21,21 @@ from resamp.formats.io.folders import check_named_file
 from resamp.formats.io.refusals import Damaged, require_bytes
 from resamp.formats.io.stored_arrays import stored_array
 
+# The most data files that a numbered pattern is expanded to.
 MOST_FILES = 1 << 20
 Shape = tuple[int, ...]
 
 
 def beside(path: str, names: Sequence[str]) -> list[str]:
-    """The paths of the data files that this header names."""
+    """Return the paths of the data files that this header names, relative to its folder."""
     return [os.path.join(os.path.dirname(os.path.abspath(path)), name) for name in names]
 
 
 def checked(path: str, names: Sequence[str], options: ReadOptions) -> list[str]:
-    """As ``beside``, once each file is known to be there, and within the header's reach."""
+    """As ``resolve_paths``, but refuse a file that is missing or outside the header's folder.
+
+    With ``trust_paths``, a file may lie anywhere.
+    """
     files = beside(path, names)
     for name, file in zip(names, files, strict=True):
         check_named_file(path, file, options.trust_paths)
@@ -40,7 +47,7 @@ def checked(path: str, names: Sequence[str], options: ReadOptions) -> list[str]:
 def joined(
     path: str, files: Sequence[str], shape: Shape, part: Callable[[str, Shape], LazyArray]
 ) -> LazyArray:
-    """The array of which each file holds an equal part, which ``part`` opens."""
+    """Open the array of which each file holds an equal part. ``open_part`` opens one file."""
     if not files or math.prod(shape) % len(files):
         raise Damaged(path, f"its {len(files)} data files cannot hold equal parts")
     if len(files) == 1:
@@ -56,7 +63,11 @@ def _concatenated(parts: list[LazyArray], path: str) -> Array:
 def encoded_array(
     path: str, shape: Shape, dtype: np.dtype[Any], encoding: str, start: int, skip: int
 ) -> LazyArray:
-    """As ``stored_array``, also for "ascii" and "hex". With a skip of -1 the data come last."""
+    """Open the array in one file, which may be raw, compressed, "ascii" or "hex".
+
+    The encoded stream begins at byte ``start``, and the data ``skip`` bytes into it. A skip of -1
+    means that the data are the last bytes of the stream.
+    """
     count, held = math.prod(shape), os.path.getsize(path) - start
     if skip < -1:
         raise Damaged(path, f"its byte skip is {skip}")
@@ -71,6 +82,7 @@ def encoded_array(
 
 
 def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path: str) -> Array:
+    """Parse values that are written as decimal text, or as hexadecimal bytes."""
     with open(path, "rb") as file:
         file.seek(start)
         text = file.read().decode("latin-1")
@@ -84,7 +96,10 @@ def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path
 
 
 def check_data_name(path: str, format_name: str, attached: str) -> None:
-    """Refuse an output's data file that its header could not name."""
+    """Refuse a name for an output's data file that its text header could not hold.
+
+    ``attached_suffix`` is that of the format's single-file form, which the message suggests.
+    """
     if re.search("[\0-\x1f\ud800-\udfff]", name := os.path.basename(path)):
         raise ResampError(
             f"a {format_name} header cannot name the data file {name!a}: "

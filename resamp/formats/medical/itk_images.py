@@ -19,7 +19,7 @@ from resamp.formats.medical.millimetres import in_millimetres
 
 
 class ItkGrid(NamedTuple):
-    """Where the pixels lie. Each array has an entry for each axis, x first."""
+    """ITK's spacing, origin and direction. Each array has an entry for each axis, x first."""
 
     spacing: Array
     origin: Array
@@ -64,7 +64,10 @@ def fit_to_itk(image: Raster) -> Fitted:
 
 
 def _in_itk_order(image: Raster) -> Raster:
-    """ITK tells the axes by their order: a pixel's components, x, y, z, time, and one more."""
+    """Arrange the axes for ITK, which knows them only by their order.
+
+    From the fastest, they are a pixel's components, x, y, z, time, and one more.
+    """
     image = squeezed(image, keep="XYZ")
     axes = image.axes if "T" in image.axes else image.axes.replace("Q", "T", 1)
     if "C" in axes and "S" in axes:
@@ -81,7 +84,7 @@ def has_components(image: Raster) -> bool:
 
 
 def itk_grid(image: Raster) -> ItkGrid:
-    """The grid of a fitted image, with time in seconds."""
+    """Return the ITK grid of a fitted image, with time in seconds."""
     rank = len(image.axes) - 1 if has_components(image) else len(image.axes)
     geometry, count = frameless(image).geometry, min(rank, 3)
     steps, origin = np.eye(rank), np.zeros(rank)

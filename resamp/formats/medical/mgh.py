@@ -1,6 +1,7 @@
-"""FreeSurfer's MGH, and MGZ, which is the same in gzip. All numbers are big-endian.
+"""Reads and writes FreeSurfer's MGH, and MGZ, which is MGH in gzip.
 
-After the voxels come the scan's parameters, and then tags: a colour table, a history, and more.
+All numbers are big-endian. After the voxels comes a footer: the scan's parameters, and then tags,
+such as a colour table and a history.
 """
 
 import math
@@ -25,21 +26,27 @@ from resamp.formats.io.refusals import Damaged, cannot_hold, require_bytes
 from resamp.formats.io.stored_arrays import CompressedArray, stored_array
 from resamp.formats.medical.millimetres import in_millimetres
 
-# The intent and the version; x, y, z and frames; the type; degrees of freedom; whether the rest
-# is set; the spacing, the direction of each axis, and the place of the middle.
+# The header's fields: the intent and the version; the lengths along x, y, z and the frames; the
+# type; the degrees of freedom; whether the geometry is set; and the geometry, which is the spacing,
+# the direction of each axis, and the position of the centre.
 _HEADER = struct.Struct(">xhB4iiih15f")
+# The byte at which the voxels start.
 _DATA_START = 284
 _TYPES = {0: "uint8", 1: "int32", 3: "float32", 4: "int16", 10: "uint16"}
 _LABEL_INTENT, _WARP_INTENTS = 1, (3, 4)
+# The geometry of a file that sets none: 1 mm voxels in LIA, centred on the origin.
 _CORONAL = (1, 1, 1, -1, 0, 0, 0, 0, -1, 0, 1, 0, 0, 0, 0)
-# The repetition time in ms, the flip angle, the echo and inversion times, the field of view.
+# The scan's parameters: the repetition time in ms, the flip angle, the echo and inversion times,
+# and the field of view.
 _PARAMETERS = struct.Struct(">5f")
 _COLOUR_TAG, _OLD_TRANSFORM_TAG = 1, 30
+# What a warning calls the colour table.
 _COLOURS = "FreeSurfer's colour table"
 _LONGEST_FOOTER = 1 << 26
 
 
 def _recognises(path: str, head: bytes) -> bool:
+    """Whether the header's first fields are plausible. MGH has no magic number."""
     if not head or len(head := byte_reading.decoded_head(path)) < _HEADER.size:
         return False
     intent, version, *lengths, code = _HEADER.unpack_from(head)[:7]
@@ -81,6 +88,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 def _voxels_and_footer(
     path: str, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> tuple[LazyArray, bytes]:
+    """Open the voxels lazily, and read the footer. A gzip file is decoded once to reach that."""
     encoding, size = byte_reading.encoding_of(path), math.prod(shape) * dtype.itemsize
     with byte_reading.open_stream(path, encoding) as stream:
         if encoding == "raw":
@@ -99,15 +107,20 @@ def _voxels_and_footer(
 
 
 def _has_colours(tags: bytes) -> bool:
-    """The colour table states no length, so the tags are followed only as far as that."""
+    """Whether the footer's tags include a colour table.
+
+    The table states no length, so the tags can be followed only as far as that.
+    """
     at = 0
     while (tag := int.from_bytes(tags[at : at + 4])) > _COLOUR_TAG:
+        # A tag has 4 bytes for its code and 8 for its length, but the old transform has 4 for each.
         start = at + (8 if tag == _OLD_TRANSFORM_TAG else 12)
         at = start + int.from_bytes(tags[at + 4 : start])
     return tag == _COLOUR_TAG
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Convert an image to real values of an MGH type, in mm, with at most one axis of frames."""
     if options.compression is not None and options.path.lower().endswith(".mgh"):
         raise ResampError("`compression` does not apply to .mgh; write .mgz")
     image, scaled = real_values(image)

@@ -1,4 +1,7 @@
-"""What ITK and FreeSurfer take for granted: lengths in mm, and a spacing along every axis."""
+"""Helps to write formats that assume lengths in mm and a spacing along every axis.
+
+ITK and FreeSurfer both do.
+"""
 
 from dataclasses import replace
 
@@ -8,7 +11,7 @@ from resamp.formats.common.conversions import in_unit
 
 
 def in_millimetres(image: Raster) -> tuple[Raster, list[str]]:
-    """For a format that has one unit and states every spacing; with notes of what that hides."""
+    """Convert the geometry to mm. Also return notes on a unit or a spacing that will be wrong."""
     if (geometry := image.measured_geometry()) is None or geometry.unit is None:
         return image, []
     if geometry.unit not in METRES:
@@ -17,6 +20,7 @@ def in_millimetres(image: Raster) -> tuple[Raster, list[str]]:
 
 
 def made_up_spacing(image: Raster) -> list[str]:
+    """Return a note if the output will state a spacing along an axis where the input has none."""
     axes = " and ".join(a for a in "XYZ" if image.length(a) > 1 and a not in image.calibrated_axes)
     if not axes:
         return []

@@ -1,6 +1,7 @@
-"""NIfTI-1 and NIfTI-2.
+"""Reads and writes NIfTI-1 and NIfTI-2.
 
-The data stay in the order and type of their storage: ZYX, and integers beside their slope.
+The data keep the order and the type in which they are stored: the axes are ZYX, and scaled integers
+stay integers, with their slope and intercept in the metadata.
 """
 
 import struct
@@ -25,13 +26,16 @@ from resamp.formats.io.refusals import Damaged, cannot_hold
 from resamp.formats.medical import nifti_header
 from resamp.formats.medical.millimetres import made_up_spacing
 
+# The codes in ``xyzt_units``, which holds both units, each in its own bits.
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
 _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
 _LENGTH_UNIT_BITS, _TIME_UNIT_BITS = 0x07, 0x38
 _LABEL_INTENT, _NEURONAMES_INTENT, _VECTOR_INTENT = 1002, 1003, 1007
+# The sform or qform code for the scanner's own coordinates.
 _SCANNER = 1
 _INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
 _SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
+# ``dim_info`` has two bits each for the frequency, phase and slice axes, which index this.
 _ENCODED = ("", "X", "Y", "Z")
 _LONGEST_DESCRIPTION = 80
 # NIfTI-1 holds lengths as int16, so an axis of this length or more needs NIfTI-2.
@@ -44,6 +48,7 @@ _SHEAR_TOLERANCE = 1e-4
 
 
 def _is_header(path: str) -> bool:
+    """Whether a file starts with a NIfTI header of either version."""
     head = decoded_head(path)
     return nifti_header.has_nifti1_magic(head) or nifti_header.has_nifti2_magic(head)
 
@@ -60,7 +65,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def describe(data: Data, axes: str, header: Array, extensions: list[tuple[int, bytes]]) -> Raster:
-    """Give the voxels the geometry and the metadata that a header states."""
+    """Make a raster of the voxels, with the geometry and the metadata that a header states."""
     metadata = _read_metadata(header, extensions, axes)
     if "S" in axes:
         metadata.pop("scaling", None)
@@ -73,6 +78,7 @@ def describe(data: Data, axes: str, header: Array, extensions: list[tuple[int, b
 
 
 def _read_header(path: str) -> tuple[Array, list[tuple[int, bytes]]]:
+    """Read the header, and the code and content of each extension."""
     with open_stream(path, encoding_of(path)) as stream:
         header = nifti_header.read(stream)
         order: Literal["big", "little"] = "big" if header["dim"].dtype.str[0] == ">" else "little"
@@ -91,6 +97,7 @@ def _read_header(path: str) -> tuple[Array, list[tuple[int, bytes]]]:
 
 
 def _text(field: Array) -> str:
+    """Decode a text field up to its first null byte."""
     return decoded_text(field.item().partition(b"\0")[0])
 
 
@@ -136,7 +143,7 @@ def _read_metadata(header: Array, extensions: list[tuple[int, bytes]], axes: str
 
 
 def _read_forms(header: Array) -> dict[str, tuple[int, Array]]:
-    """The sform and qform that are set: each one's code and matrix, the one that rules first."""
+    """Return the code and the affine of each usable form. The sform, which rules, comes first."""
     forms = {}
     if header["sform_code"] > 0:
         forms["sform"] = int(header["sform_code"]), np.vstack([header["srow"], [0, 0, 0, 1]])
@@ -150,6 +157,7 @@ def _read_forms(header: Array) -> dict[str, tuple[int, Array]]:
 
 
 def _read_geometry(header: Array, forms: dict[str, tuple[int, Array]]) -> Geometry:
+    """Return the geometry of the ruling form or, if there is none, just the voxel size."""
     unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & _LENGTH_UNIT_BITS)
     for _, affine in forms.values():
         return Geometry(affine, unit, "RAS")
@@ -157,6 +165,7 @@ def _read_geometry(header: Array, forms: dict[str, tuple[int, Array]]) -> Geomet
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Adapt an image's type, axes and units to NIfTI, and list the metadata that it keeps."""
     if options.compression is not None and not options.path.lower().endswith(".gz"):
         raise ResampError("`compression` does not apply to .nii; write .nii.gz")
     image, notes = widened(image, WIDER)
@@ -206,7 +215,10 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def _fit_axes(image: Raster) -> Raster:
-    """x, y, z, then time, then the components of a vector; RGB is a type of its own."""
+    """Arrange the axes in NIfTI's order: x, y, z, time, and then a vector's components.
+
+    8-bit RGB and RGBA are data types of their own, so their samples stay together.
+    """
     image = squeezed(image, keep="XYZTC" if "nifti" in image.metadata else "XYZT")
     axes = image.axes
     is_rgb = (
@@ -232,6 +244,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def header_bytes(image: Raster) -> bytes:
+    """Encode all that comes before a fitted image's voxels: the header and its extensions."""
     metadata, shape = image.metadata, image.shape
     dtype = image.dtype
     if "S" in image.axes:
@@ -276,6 +289,10 @@ def _is_sheared(geometry: Geometry) -> bool:
 
 
 def _set_geometry(header: Array, image: Raster) -> None:
+    """Set the length unit, the voxel size, the sform and the qform.
+
+    The source's own forms are kept while they still match the geometry.
+    """
     geometry = image.geometry or in_ras(Geometry(np.eye(4)))
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
     header["xyzt_units"] = codes.get(geometry.unit or "", 0)
@@ -300,6 +317,7 @@ def _set_geometry(header: Array, image: Raster) -> None:
 
 
 def _set_time(header: Array, image: Raster) -> None:
+    """Set the time step, offset and unit. A time unit that NIfTI lacks becomes seconds."""
     if "T" not in image.axes:
         return
     step, unit = image.metadata.get("time_step", 1.0), image.metadata.time_unit

@@ -1,7 +1,7 @@
 """The binary header of NIfTI-1 and NIfTI-2, and of Analyze, from which NIfTI-1 grew.
 
-nibabel has these too, but takes longer to import than a small volume takes to resize, and twice
-that where pydicom is installed.
+A header is a NumPy structured array with no axes. nibabel parses these headers too, but takes
+longer to import than a small volume takes to resize, and twice that where pydicom is installed.
 """
 
 import math
@@ -17,6 +17,7 @@ from resamp.formats.io.byte_reading import encoding_of
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.io.stored_arrays import stored_array
 
+# The fields of each version in the file's order, as name:dtype.
 _FIRST = """sizeof_hdr:i4 unused:V35 dim_info:u1 dim:8i2 intent_p1:f4 intent_p2:f4 intent_p3:f4
     intent_code:i2 datatype:i2 bitpix:i2 slice_start:i2 pixdim:8f4 vox_offset:f4 scl_slope:f4
     scl_inter:f4 slice_end:i2 slice_code:u1 xyzt_units:u1 cal_max:f4 cal_min:f4 slice_duration:f4
@@ -27,9 +28,11 @@ _SECOND = """sizeof_hdr:i4 magic:S8 datatype:i2 bitpix:i2 dim:8i8 intent_p1:f8 i
     slice_duration:f8 toffset:f8 slice_start:i8 slice_end:i8 descrip:S80 aux_file:S24 qform_code:i4
     sform_code:i4 quatern:3f8 qoffset:3f8 srow:(3,4)f8 slice_code:i4 xyzt_units:i4 intent_code:i4
     intent_name:S16 dim_info:u1 unused:V15"""
+# By the header's ``datatype`` code. RGB and RGBA are types of their own.
 _CODES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 32: "c8", 64: "f8", 128: "(3,)u1", 256: "i1"}
 _CODES |= {512: "u2", 768: "u4", 1024: "i8", 1280: "u8", 1792: "c16", 2304: "(4,)u1"}
 TYPES = {code: np.dtype(name) for code, name in _CODES.items()}
+# Valid codes that are not read: packed bits; "unknown", "all", float128 and complex256.
 _ONE_BIT, _UNREAD_TYPES = 1, (0, 255, 1536, 2048)
 PAIRED = (".img", ".img.gz")
 NIFTI1_HEADER_BYTES, NIFTI2_HEADER_BYTES = 348, 540
@@ -56,6 +59,7 @@ def _record(is_second: bool) -> np.dtype[Any]:
 
 
 def read(stream: BinaryIO) -> Array:
+    """Read a header of either version, in either byte order."""
     start = stream.read(8)
     record = _record(has_nifti2_magic(start))
     is_little = int.from_bytes(start[:4], "little") == record.itemsize
@@ -64,6 +68,7 @@ def read(stream: BinaryIO) -> Array:
 
 
 def new(lengths: tuple[int, ...], dtype: np.dtype[Any], is_second: bool) -> Array:
+    """Make a header for data with these lengths, x first, and this type, with a spacing of 1."""
     header = np.zeros((), _record(is_second))
     header["sizeof_hdr"] = header.itemsize
     header["magic"] = b"n+2\0\r\n\x1a\n" if is_second else b"n+1"
@@ -74,18 +79,19 @@ def new(lengths: tuple[int, ...], dtype: np.dtype[Any], is_second: bool) -> Arra
 
 
 def stem(path: str) -> str:
+    """Return the path without its suffix, and without a .gz after that."""
     return os.path.splitext(path[:-3] if path.lower().endswith(".gz") else path)[0]
 
 
 def header_file(path: str, is_header: Callable[[str], bool]) -> str:
-    """The header beside an .img file, whose own content is only voxels; else the file itself."""
+    """Return the header beside an .img file, which holds only voxels, or else the path itself."""
     ends = (".hdr", ".hdr.gz", ".HDR", ".HDR.GZ") if path.lower().endswith(PAIRED) else ()
     names = (stem(path) + end for end in ends)
     return next((name for name in names if os.path.isfile(name) and is_header(name)), path)
 
 
 def paired_files(path: str) -> list[str]:
-    """Both halves of a pair, in any of their spellings; none for a single file."""
+    """List every name that either half of a pair may have. A single file gives an empty list."""
     ends = (".hdr", ".hdr.gz", *PAIRED)
     if not path.lower().endswith(ends):
         return []
@@ -93,6 +99,7 @@ def paired_files(path: str) -> list[str]:
 
 
 def _image_file(path: str) -> str:
+    """Find the data file of a pair, given its header's path."""
     for suffix in (".img", ".img.gz", ".IMG", ".IMG.GZ"):
         if os.path.exists(stem(path) + suffix):
             return stem(path) + suffix
@@ -100,7 +107,7 @@ def _image_file(path: str) -> str:
 
 
 def voxels(path: str, header: Array, is_pair: bool) -> tuple[LazyArray, str]:
-    """The data and their axes."""
+    """Check the header's dimensions and type, and return the lazy data and their axes."""
     rank, code = int(header["dim"][0]), int(header["datatype"])
     lengths = [int(length) for length in header["dim"][1 : rank + 1]]
     lengths[3:] = [length or 1 for length in lengths[3:]]  # Some writers leave unused ones at 0.
@@ -120,7 +127,7 @@ def voxels(path: str, header: Array, is_pair: bool) -> tuple[LazyArray, str]:
     )
     path = _image_file(path) if is_pair else path
     shape = *lengths[::-1], *samples
-    # Bare voxels may well begin as a gzip file does.
+    # Uncompressed voxels may happen to begin as a gzip file does, so the file's size decides.
     is_bare = is_pair and os.path.getsize(path) == offset + math.prod(shape) * dtype.itemsize
     encoding = "raw" if is_bare and not path.lower().endswith(".gz") else encoding_of(path)
     data = stored_array(path, shape, dtype, encoding, skip=offset)
@@ -128,24 +135,27 @@ def voxels(path: str, header: Array, is_pair: bool) -> tuple[LazyArray, str]:
 
 
 def axes_of(rank: int) -> str:
-    """The letters of so many dimensions, in array order: NIfTI's first is the array's last."""
+    """Return the axis letters for this rank, in array order: NIfTI's first is the array's last."""
     return "XYZTCQQ"[:rank][::-1]
 
 
 def scaling(header: Array) -> tuple[float, float] | None:
+    """Return the slope and the intercept, or None if they are unset or change nothing."""
     slope, intercept = float(header["scl_slope"]), float(np.nan_to_num(header["scl_inter"]))
     is_set = slope != 0 and np.isfinite(slope) and (slope, intercept) != (1, 0)
     return (slope, intercept) if is_set else None
 
 
 def spacing(header: Array) -> Array:
+    """Return the voxel size along x, y and z from ``pixdim``, with 1 for an unusable value."""
     sides = np.abs(header["pixdim"][1:4].astype(float))
     return np.where((sides > 0) & (sides < np.inf), sides, 1.0)
 
 
 def qform(header: Array) -> Array:
+    """Build the qform's 4×4 affine from the quaternion, the voxel size and the offset."""
     vector = header["quatern"].astype(float)
-    # Near 1, float32 cannot tell the turn from a half turn, and niftilib takes it for one.
+    # Near 1, float32 cannot tell the rotation from a half turn, and niftilib takes it for one.
     if (square := vector @ vector) > 1 - _HALF_TURN_TOLERANCE:
         vector, square = vector / np.sqrt(square), 1.0
     cross = np.cross(np.eye(3), vector)
@@ -157,6 +167,7 @@ def qform(header: Array) -> Array:
 
 
 def set_qform(header: Array, affine: Array) -> None:
+    """Store an affine as the qform: the nearest rotation, the voxel size and the offset."""
     sides = np.linalg.norm(affine[:3, :3], axis=0)
     handedness = np.sign(np.linalg.det(affine[:3, :3]))
     turn = affine[:3, :3] / sides * [1, 1, handedness]

@@ -1,4 +1,4 @@
-"""Zeiss CZI, read only, through Zeiss' own pylibCZIrw, which also lays out a mosaic's tiles.
+"""Reads Zeiss CZI through Zeiss' own pylibCZIrw, which also lays out a mosaic's tiles.
 
 Each scene is a series, as is each view, illumination, phase and type of pixel within it.
 """
@@ -34,23 +34,29 @@ _TYPES = {
     **{"Gray8": "uint8", "Gray16": "uint16", "Gray32Float": "float32"},
     **{"Bgr24": "uint8", "Bgr48": "uint16", "Bgr96Float": "float32"},
 }
+# The XML path of the nodes that describe each dimension.
 _IMAGE = "Metadata/Information/Image/Dimensions/"
 
 
 @dataclass
 class _Blocks:
-    """The full-size blocks of one series: their (t, c, z), and their (x, y, width, height)."""
+    """The full-size subblocks of one series: their (t, c, z), and their (x, y, width, height)."""
 
     planes: set[tuple[int, ...]] = field(default_factory=set)
     boxes: set[tuple[int, ...]] = field(default_factory=set)
 
 
 class _Scene(instruments.Planes):
+    """One series as a lazy array with the axes TCZYX, and S for colour.
+
+    ``coordinates`` has its index along CZI's other dimensions, such as the scene and the view.
+    """
+
     def __init__(self, path: str, kind: str, place: dict[str, int], blocks: _Blocks) -> None:
         self.kind, self.place, self.held = kind, place, blocks.planes
         self.is_mosaic = len(blocks.boxes) > 1
         times, channels, depths = map(sorted, map(set, zip(*blocks.planes, strict=True)))
-        # A channel may be left out; a gap in time or depth must stay one.
+        # A missing channel is left out, but a gap in time or depth stays a gap.
         self.indices = range(times[0], times[-1] + 1), channels, range(depths[0], depths[-1] + 1)
         boxes = np.array(list(blocks.boxes))
         self.corner = boxes[:, :2].min(0).tolist()
@@ -63,7 +69,7 @@ class _Scene(instruments.Planes):
         self.axes = "TCZYXS"[: len(shape)]
 
     def footprint(self, region: Region) -> int:
-        """The library composes a plane's part, and copies it."""
+        """Add two copies of a plane's part: the library composes it, and then copies it."""
         pixels = math.prod(extent(region)[3:5]) * math.prod(self.shape[5:])
         return super().footprint(region) + 2 * pixels * self.dtype.itemsize
 
@@ -84,7 +90,7 @@ def _opened(path: str) -> AbstractContextManager[CziReader]:
 
 
 def _read_header(path: str) -> tuple[list[_Scene], list[Series], Element]:
-    """The scenes, their list for a user, and the root of the XML."""
+    """Return the series as arrays, their summaries for a user, and the root of the XML."""
     from xml.etree import ElementTree
 
     with _opened(path) as file:
@@ -119,6 +125,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _scenes(path: str, file: CziReader) -> list[_Scene]:
+    """Group the file's full-size subblocks into series, in the order of their coordinates."""
     groups: dict[tuple[Any, str], _Blocks] = defaultdict(_Blocks)
 
     def note(_: int, block: Any) -> bool:
@@ -140,7 +147,11 @@ def _scene_node(root: Element, scene: _Scene) -> Element | None:
 
 
 def _origin(root: Element, scene: _Scene, steps: list[float]) -> list[float]:
-    """In µm: on the stage, if the file says where the scene's centre lay; else among its scenes."""
+    """Return the position of the first voxel, in µm.
+
+    It is on the stage, if the file says where the scene's centre lay, and otherwise relative to the
+    file's other scenes.
+    """
     origin = np.multiply(steps, [*scene.corner, scene.indices[2][0]])
     if (node := _scene_node(root, scene)) is None:
         return origin.tolist()
@@ -155,6 +166,7 @@ def _origin(root: Element, scene: _Scene, steps: list[float]) -> list[float]:
 
 
 def _listed(scene: _Scene, scenes: list[_Scene], root: Element) -> Series:
+    """Describe a series for a user, by its scene's name and the coordinates that set it apart."""
     node = _scene_node(root, scene)
     name = "" if node is None else node.get("Name", "")
     ends = scenes[0].place, scenes[-1].place
@@ -165,6 +177,8 @@ def _listed(scene: _Scene, scenes: list[_Scene], root: Element) -> Series:
 
 
 def _channels(root: Element, numbers: Sequence[int]) -> dict[str, Any]:
+    """Return the names and colours of the channels with these numbers."""
+
     def listed(place: str) -> list[Element]:
         nodes = root.findall(place + "Channels/Channel")
         return [nodes[k] for k in numbers] if 0 <= numbers[0] <= numbers[-1] < len(nodes) else []
@@ -180,6 +194,7 @@ def _channels(root: Element, numbers: Sequence[int]) -> dict[str, Any]:
 
 
 def _times(root: Element, frames: range) -> list[float]:
+    """Return these frames' times in seconds. If the file states an interval, two are enough."""
     offsets = root.findtext(_IMAGE + "T/Positions/List/Offsets", "").split()
     if step := float(root.findtext(_IMAGE + "T/Positions/Interval/Increment") or 0):
         return [0, step][: len(frames)]

@@ -1,4 +1,4 @@
-"""HDF5, read only. Each dataset of two or more axes is a series, named by its path."""
+"""Reads HDF5. Each dataset of two or more axes is a series, named by its path."""
 
 from __future__ import annotations
 
@@ -21,13 +21,16 @@ from resamp.formats.microscopy import hdf5_files, imaris, instruments
 if TYPE_CHECKING:
     import h5py
 
-# What is read, and how ilastik would show the values.
+# The attributes that are read, and those that only say how ilastik shows the values. Any other is
+# reported as unread.
 _KNOWN = {"axistags", "axis_units", "element_size_um", "DIMENSION_LABELS", "display_mode", "drange"}
 # How many unread attributes a warning names.
 _MAX_LISTED = 5
 
 
 class _Dataset(instruments.Planes):
+    """One dataset as a lazy array."""
+
     def __init__(self, path: str, dataset: h5py.Dataset) -> None:
         self.stored = native(dataset.dtype)
         super().__init__(path, dataset.shape, _value_type(dataset), 0)
@@ -40,13 +43,13 @@ class _Dataset(instruments.Planes):
 
 
 def _bigdataviewer_setup(dataset: h5py.Dataset) -> h5py.Group | None:
-    """The group that describes the dataset, if that is a view of BigDataViewer's; else None."""
+    """Return the group that describes a BigDataViewer view, or None for any other dataset."""
     found = re.fullmatch(r"/t\d+(/s\d+)/\d+/cells", dataset.name)
     return dataset.file[found[1]] if found and f"{found[1]}/resolutions" in dataset.file else None
 
 
 def _value_type(dataset: h5py.Dataset) -> np.dtype[Any]:
-    """BigDataViewer stores uint16 as int16, unless it names the type."""
+    """Return the values' dtype. BigDataViewer stores uint16 as int16, unless it says int16."""
     dtype, setup = native(dataset.dtype), _bigdataviewer_setup(dataset)
     if dtype != np.int16 or setup is None:
         return dtype
@@ -71,6 +74,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _is_image(node: h5py.HLObject) -> bool:
+    """Whether a node is a dataset of numbers that has two or more axes and is not empty."""
     if re.fullmatch(r"/s\d+/(resolutions|subdivisions)", node.name):  # BigDataViewer's tables
         return False
     return getattr(node, "ndim", 0) > 1 and node.size > 0 and node.dtype.kind in "biufc"
@@ -83,13 +87,14 @@ def _listed(dataset: h5py.Dataset) -> Series:
 
 
 def _tags(dataset: h5py.Dataset) -> list[dict[str, Any]]:
-    """ilastik's description of each axis, or else HDF5's own labels."""
+    """Return ilastik's description of each axis, or else HDF5's own dimension labels."""
     if described := hdf5_files.text(dataset, "axistags"):
         return list(json.loads(described)["axes"])
     return [{"key": label} for label in dataset.attrs.get("DIMENSION_LABELS", ())]
 
 
 def _named_axes(dataset: h5py.Dataset) -> str:
+    """Return the axis letters that the dataset's attributes establish, or "" if they do not."""
     keys = [np.str_(tag["key"]).upper() for tag in _tags(dataset)]
     axes = "".join(key if key in [*"XYZTC"] and keys.count(key) == 1 else "Q" for key in keys)
     if len(axes) == dataset.ndim and "X" in axes and "Y" in axes:
@@ -99,6 +104,7 @@ def _named_axes(dataset: h5py.Dataset) -> str:
 
 
 def _described(data: _Dataset, dataset: h5py.Dataset) -> Raster:
+    """Make a raster with the axes, the spacing and the time step from the dataset's attributes."""
     named = _named_axes(dataset)
     steps = {a: float(t.get("resolution", 0)) for a, t in zip(named, _tags(dataset), strict=False)}
     units = (

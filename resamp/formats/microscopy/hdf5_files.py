@@ -1,4 +1,4 @@
-"""Opening HDF5 files, and checking that a dataset's values can be had."""
+"""Opens HDF5 files, and checks that their values can be read, and lie where they may."""
 
 from __future__ import annotations
 
@@ -20,11 +20,12 @@ MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
 def opened(path: str, name: str = "HDF5") -> h5py.File:
+    """Open a file for reading. ``format_name`` is for the message if h5py is not installed."""
     return optional("h5py", "microscopy", f"reading {name}").File(path, "r")
 
 
 def text(node: h5py.HLObject, attribute: str) -> str:
-    """An attribute that is a string, or an array of characters; empty if there is none."""
+    """Read an attribute that is a string or an array of characters. An absent one gives ""."""
     parts = np.ravel(node.attrs.get(attribute, ""))
     return decoded_text(b"".join(p if isinstance(p, bytes) else str(p).encode() for p in parts))
 
@@ -32,7 +33,7 @@ def text(node: h5py.HLObject, attribute: str) -> str:
 def check_reach(path: str, file: h5py.File, trust_paths: bool) -> None:
     """Refuse a file whose links, external storage or virtual datasets lead out of its folder.
 
-    The files that they lead to are checked in their turn. No link is followed unchecked.
+    The files that they lead to are checked too. No link is followed unchecked.
     """
     if trust_paths:
         return
@@ -47,7 +48,7 @@ def check_reach(path: str, file: h5py.File, trust_paths: bool) -> None:
 
 
 def _named_files(path: str, file: h5py.File) -> list[tuple[str, bool]]:
-    """Each file that HDF5 would open for this one, and whether that is HDF5 too."""
+    """List each file that HDF5 would open for this one, and whether that is HDF5 too."""
     import h5py
 
     named: list[tuple[str, bool]] = []
@@ -66,7 +67,7 @@ def _named_files(path: str, file: h5py.File) -> list[tuple[str, bool]]:
 
 
 def _found(path: str, name: str) -> str:
-    """Where HDF5 finds a linked file: as named, beside the link, or in the working folder."""
+    """Find a linked file as HDF5 does: as named, beside the link, or in the working folder."""
     folder, tail = os.path.dirname(path), os.path.basename(name) if os.path.isabs(name) else name
     places = [os.path.join(folder, tail), tail]
     if os.path.isabs(name):
@@ -75,7 +76,10 @@ def _found(path: str, name: str) -> str:
 
 
 def readable(dataset: h5py.Dataset) -> h5py.Dataset:
-    """The dataset. HDF5 would call an unknown codec damage, and read a lost file as zeros."""
+    """Return the dataset, after checking that its codecs and its source files are there.
+
+    HDF5 itself would report an unknown codec as damage, and read a missing file as zeros.
+    """
     import h5py
 
     path, properties = dataset.file.filename, dataset.id.get_create_plist()

@@ -1,4 +1,4 @@
-"""Imaris 5.5, read only: HDF5 with a padded volume for each level, time point and channel."""
+"""Reads Imaris 5.5: HDF5 with a padded volume for each level, time point and channel."""
 
 from __future__ import annotations
 
@@ -25,18 +25,22 @@ from resamp.plans import views
 if TYPE_CHECKING:
     import h5py
 
+# The path of a volume's group, given its level, time point and channel.
 _VOLUME = "DataSet/ResolutionLevel {}/TimePoint {}/Channel {}"
 FIRST_VOLUME = _VOLUME.format(0, 0, 0)
 
 
 class _Volumes(instruments.Planes):
+    """One resolution level as a lazy array with the axes TCZYX, without its padding."""
+
     def __init__(self, path: str, file: h5py.File, level: int) -> None:
         first = file[_VOLUME.format(level, 0, 0)]
         data = hdf5_files.readable(first["Data"])
         lengths = [int(text(first, f"ImageSize{axis}")) for axis in "ZYX"]
         if not all(0 < n <= held for n, held in zip(lengths, data.shape, strict=True)):
             raise Damaged(path, "it declares a larger image than it holds")
-        # Not by the group's parent: behind an external link, that lies in another file.
+        # This is not found as the first volume's ancestor: behind an external link, that lies in
+        # another file.
         times = file[f"DataSet/ResolutionLevel {level}"]
         super().__init__(path, (len(times), len(times["TimePoint 0"]), *lengths), data.dtype, 2)
         self.level, self.chunks = level, data.chunks and (1, 1, *data.chunks)
@@ -64,17 +68,23 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _level(data: _Volumes, image: Raster) -> Level:
+    """Describe a reduced level, with the axes that the full-size image has."""
     shape = tuple(data.shape["TCZYX".index(axis)] for axis in image.axes)
     return Level(shape, partial(views.reshaped, data, shape), tuple(map(_step, image.shape, shape)))
 
 
 def _step(full: int, reduced: int) -> float:
-    """Each level averages pairs of voxels, and drops one that is left over."""
+    """Return the size of a level's voxel along one axis, in full-size voxels.
+
+    Each level averages pairs of voxels, and drops one that is left over. So 101 to 25 is a factor
+    of 4. Lengths that no halving explains give their ratio.
+    """
     powers = (2**k for k in range(full.bit_length()) if full >> k == reduced)
     return next(powers, full / reduced)
 
 
 def _described(data: _Volumes, info: h5py.Group) -> Raster:
+    """Make a raster with the geometry, the channels and the times from the DataSetInfo group."""
     frames, count, *lengths = data.shape
     low, high = (
         np.array([float(text(info["Image"], f"Ext{end}{k}") or 0) for k in range(3)])

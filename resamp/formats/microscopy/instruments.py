@@ -1,4 +1,4 @@
-"""What the microscopes' formats share: planes that a library reads, and what they measure."""
+"""What the microscope formats share: lazy arrays of planes, and their geometry and timing."""
 
 import itertools
 import math
@@ -18,18 +18,19 @@ from resamp.core.regions import Region, extent
 from resamp.formats.io.refusals import reading
 from resamp.plans import views
 
-# Of the step between frames: how far a camera's clock may be off an even beat.
+# How far a frame's time may lie from an even spacing, as a share of the step between frames.
 _JITTER = 0.1
+# How many missing planes a warning names.
 _MOST_NAMED = 5
 
-# The index of a plane along the first axes, and the array that is to get its values.
+# For each plane to read: its index along the leading axes, and the array that gets its values.
 Targets = Iterable[tuple[tuple[int, ...], Array]]
 
 
 class Planes(LazyArray):
-    """An array whose first ``rank`` axes count the planes, or volumes, of a file.
+    """A lazy array whose first ``outer_rank`` axes index the planes, or volumes, of a file.
 
-    The file is open only during a read, so the array pickles small and outlasts a fork.
+    The file is open only during a read, so the array pickles small and survives a fork.
     """
 
     takes_out = True
@@ -40,7 +41,7 @@ class Planes(LazyArray):
 
     @abstractmethod
     def fill(self, targets: Targets, part: Region) -> None:
-        """Put this part of each plane into its array."""
+        """Read this part of each plane into its target array."""
 
     def read(self, region: Region, out: Array | None = None) -> Array:
         out = np.empty(extent(region), self.dtype) if out is None else out
@@ -54,7 +55,10 @@ class Planes(LazyArray):
 
 
 def without_ones(axes: str, shape: Sequence[int]) -> tuple[str, tuple[int, ...]]:
-    """These formats give every axis a length, 1 where the acquisition had no such axis."""
+    """Return the axes and the shape without the axes of length 1, except y and x.
+
+    These formats give every axis a length, which is 1 where the acquisition had no such axis.
+    """
     kept = [(axis, n) for axis, n in zip(axes, shape, strict=True) if n != 1 or axis in "YX"]
     return "".join(axis for axis, _ in kept), tuple(n for _, n in kept)
 
@@ -67,7 +71,10 @@ def measured(
     unit: str | None = "um",
     **fields: Any,
 ) -> Raster:
-    """``steps`` has the spacing by axis letter, 0 for none. Empty fields are left out."""
+    """Make a raster with an axis-aligned geometry and these metadata fields.
+
+    ``steps`` has the spacing by axis letter, with 0 for unknown. Empty fields are left out.
+    """
     known = {axis: step for axis, step in steps.items() if 0 < abs(step) < math.inf}
     affine = np.diag([*(float(f"{known.get(axis, 1):.15g}") for axis in "XYZ"), 1])
     affine[:3, 3] = np.nan_to_num(origin, posinf=0, neginf=0)
@@ -79,7 +86,7 @@ def measured(
 
 
 def warn_of_absent(path: str, what: str, absent: Iterable[str], count: int, total: int) -> None:
-    """Name the first of the planes or frames that a file lacks."""
+    """Warn that a file lacks ``count`` of its planes or frames, and name the first few."""
     if count:
         named = "; ".join(itertools.islice(absent, _MOST_NAMED))
         if count > _MOST_NAMED:
@@ -88,7 +95,7 @@ def warn_of_absent(path: str, what: str, absent: Iterable[str], count: int, tota
 
 
 def timing(seconds: Sequence[float]) -> dict[str, Any]:
-    """The fields for frames at these times."""
+    """Return the metadata for frames at these times: a time step, or a note if they are uneven."""
     if len(seconds) < 2:
         return {}
     even, step = np.linspace(seconds[0], seconds[-1], len(seconds), retstep=True)

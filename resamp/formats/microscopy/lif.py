@@ -1,4 +1,4 @@
-"""Leica LIF, read only. liffile finds the images, whose pixels are stored plainly.
+"""Reads Leica LIF. liffile finds the images, and their uncompressed pixels are read here.
 
 Each image is a series, as is each tile of a tile scan.
 """
@@ -26,11 +26,13 @@ if TYPE_CHECKING:
     from liffile import LifImageABC
 
 _DESCRIPTION = "Data/Image/ImageDescription/"
+# Each axis's DimID in the XML.
 _DIMENSIONS = {"X": 1, "Y": 2, "Z": 3, "T": 4}
 # liffile's labels for the tiles of a scan, and for the emission and excitation wavelengths.
 _TILES, _WAVELENGTHS = "M", ("λ", "Λ")
 # The ChannelTag of a colour camera's blue samples.
 _BLUE = "3"
+# By the name of a channel's LUT.
 _COLOURS = {
     **{"Red": (255, 0, 0), "Green": (0, 255, 0), "Blue": (0, 0, 255), "Gray": (255, 255, 255)},
     **{"Cyan": (0, 255, 255), "Magenta": (255, 0, 255), "Yellow": (255, 255, 0)},
@@ -39,7 +41,7 @@ _MOST_TILES = 1 << 20
 
 
 def _read_header(path: str) -> tuple[list[tuple[LifImageABC, int]], list[Series]]:
-    """Each series as one of liffile's images and a tile's number, and their list for a user."""
+    """Return each series as a liffile image and a tile's number, and their summaries for a user."""
     with optional("liffile", "microscopy", "reading Leica LIF").LifFile(path) as file:
         # Raw photon counts are in a coding that Leica does not publish.
         images = [image for image in file.images if not image.is_flim]
@@ -69,6 +71,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _listed(image: LifImageABC, tile: int) -> Series:
+    """Describe one tile of an image, with our letters for its axes."""
     sizes = {label: n for label, n in image.sizes.items() if label != _TILES}
     # The steps of a spectrum serve as channels, where there are no others.
     channels = next((label for label in ("C", *_WAVELENGTHS) if label in sizes), None)
@@ -78,16 +81,19 @@ def _listed(image: LifImageABC, tile: int) -> Series:
 
 
 def _dimension(image: LifImageABC, axis: str) -> dict[str, str]:
+    """Return the XML attributes that describe an axis, or none if the image lacks it."""
     place = f"{_DESCRIPTION}Dimensions/DimensionDescription[@DimID='{_DIMENSIONS[axis]}']"
     return next((node.attrib for node in image.xml_element.iterfind(place)), {})
 
 
 def _channel_nodes(image: LifImageABC) -> list[Any]:
+    """List the XML nodes of the channels, in the order in which they are stored."""
     nodes = image.xml_element.findall(_DESCRIPTION + "Channels/ChannelDescription")
     return sorted(nodes, key=lambda node: int(node.get("BytesInc")))
 
 
 def _pixels(path: str, image: LifImageABC, tile: int) -> views.Data:
+    """Open one tile's pixels lazily, without row padding, and with colour samples as RGB."""
     labels, stored, block = list(image.sizes), dict(image.sizes), image.memory_block
     if "".join(labels).rstrip("S").endswith("YX"):  # Rows may be padded.
         pixel = image.dtype.itemsize * stored.get("S", 1)
@@ -109,11 +115,15 @@ def _pixels(path: str, image: LifImageABC, tile: int) -> views.Data:
 
 
 def _placement(image: LifImageABC, tile: int) -> tuple[dict[str, float], list[float]]:
-    """A length runs from the first centre to the last, and is negative if the scan ran back."""
+    """Return the step along each axis, in µm or seconds, and the origin in µm.
+
+    LIF gives an axis's length from the first centre to the last. It is negative if the scan ran
+    backwards.
+    """
     steps, origin = dict.fromkeys(_DIMENSIONS, 0.0), np.zeros(3)
     for axis in _DIMENSIONS.keys() & image.sizes:
         facts = _dimension(image, axis)
-        # The unit of y is the second in a line scan.
+        # In a line scan, y is measured in seconds.
         has_expected_unit = facts["Unit"] == "s" if axis == "T" else is_length(facts["Unit"])
         if has_expected_unit:
             factor = unit_factor(facts["Unit"], "um")
@@ -128,6 +138,7 @@ def _placement(image: LifImageABC, tile: int) -> tuple[dict[str, float], list[fl
 
 
 def _channels(image: LifImageABC) -> dict[str, Any]:
+    """Return the channels' names and colours. A spectrum's are named by their wavelengths."""
     if "S" in image.sizes:
         return {"color": "rgb" if image.sizes["S"] == 3 else None}
     if "C" not in image.sizes and (
@@ -140,7 +151,7 @@ def _channels(image: LifImageABC) -> dict[str, Any]:
 
 
 def _dyes(image: Any, nodes: list[Any]) -> list[str]:
-    """Each channel's own dye; else those of the settings, if they list one for each channel."""
+    """Name each channel by its own dye, or else by the settings, if they list one for each."""
     own = [node.findtext("ChannelProperty[Key='DyeName']/Value", "") for node in nodes]
     settings = image.xml_element.findall("Data/Image/Attachment[@Name='HardwareSetting']/*")
     camera = [

@@ -1,4 +1,4 @@
-"""Nikon ND2, read only. A frame holds all channels; each stage position is a series."""
+"""Reads Nikon ND2. A frame holds all channels, and each stage position is a series."""
 
 from __future__ import annotations
 
@@ -25,12 +25,17 @@ if TYPE_CHECKING:
     from nd2 import ND2File
 
 _MAGIC, _OLD_MAGIC = b"\xda\xce\xbe\x0a", b"\0\0\0\x0cjP  "
+# The nd2 package's label for the loop over stage positions.
 _POSITIONS = "P"
 _MOST_FRAMES = 1 << 24
 
 
 class _Frames(instruments.Planes):
-    """The loops of one position, then channels, y, x and the samples of a colour camera."""
+    """The frames of one stage position as a lazy array.
+
+    Its axes are the experiment's loops, then the channels, y, x and a colour camera's samples.
+    ``frame_numbers`` has the file's frame for each index of the loops.
+    """
 
     def __init__(self, path: str, file: Any, position: int) -> None:
         loops = {axis: n for axis, n in file.sizes.items() if axis not in "CYXS"}
@@ -47,7 +52,7 @@ class _Frames(instruments.Planes):
         self.chunks = (1,) * self.rank + (frame[0], frame[1] if self.is_packed else 1, *frame[2:])
 
     def footprint(self, region: Region) -> int:
-        """The library maps the file, so the rows that a read has touched stay until it ends."""
+        """Add the rows that a read touches: the library maps the file, so they stay in memory."""
         channels, _, width, samples = self.shape[self.rank :]
         frames = math.prod(extent(region)[: self.rank])
         rows = 0 if self.is_packed else frames * extent(region)[-3]
@@ -90,7 +95,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _stored_frames(path: str) -> list[int]:
-    """The numbers of the frames in the table of chunks, to which the file's last word points."""
+    """List the numbers of the frames that the file holds.
+
+    They are in the table of chunks, to which the file's last 8 bytes point.
+    """
     with open(path, "rb") as file:
         file.seek(-8, os.SEEK_END)
         file.seek(int.from_bytes(file.read(), "little"))
@@ -98,6 +106,7 @@ def _stored_frames(path: str) -> list[int]:
 
 
 def _described(data: _Frames, file: Any, held: Array, **fields: Any) -> Raster:
+    """Make a raster with the file's spacing, stage position, channels and times."""
     channels = file.metadata.channels
     volume = channels[0].volume
     facts = zip(
@@ -115,7 +124,7 @@ def _described(data: _Frames, file: Any, held: Array, **fields: Any) -> Raster:
     stack = next((loop.parameters for loop in file.experiment if loop.type == "ZStackLoop"), None)
     if stack is not None and not stack.bottomToTop:
         steps[2] = -steps[2]
-    # The stage gives the place of the picture's centre, and of the stack's home plane.
+    # The stage position is that of the picture's centre, in the stack's home plane.
     centre = (data.shape[-2] - 1) / 2, (data.shape[-3] - 1) / 2, stack.homeIndex if stack else 0
     stage = _stage_position(file, data.numbers[held])
     origin = (0, 0, 0) if stage is None else (stage - np.multiply(steps, centre)).tolist()
@@ -124,7 +133,7 @@ def _described(data: _Frames, file: Any, held: Array, **fields: Any) -> Raster:
 
 
 def _stage_position(file: Any, frames: Array) -> Array | None:
-    """That of the first of these frames, in µm."""
+    """Return the stage position of the first of these frames, in µm, or None if it is unknown."""
     try:
         position = file.frame_metadata(int(frames[0])).channels[0].position.stagePositionUm
     except IndexError:  # Not every file has the table.
@@ -134,6 +143,7 @@ def _stage_position(file: Any, frames: Array) -> Array | None:
 
 
 def _times(file: Any, frames: Array) -> list[float]:
+    """Return these frames' times in seconds, or an empty list if they are unknown."""
     try:
         return [file.frame_metadata(int(k)).channels[0].time.relativeTimeMs / 1000 for k in frames]
     except IndexError:  # Not every file has the table.

@@ -1,4 +1,4 @@
-"""A folder of numbered pictures as one volume."""
+"""Reads and writes a folder of numbered pictures as one volume."""
 
 from resamp.formats.contract import Format, Writer, on_use
 

@@ -1,4 +1,4 @@
-"""Which files of a folder are slices, and what their numbers mean."""
+"""Works out which files of a folder are slices, and what the numbers in their names mean."""
 
 import itertools
 import math
@@ -10,18 +10,19 @@ from typing import NamedTuple
 from resamp.core.errors import ResampError, warn
 from resamp.formats.files.catalogue import CATALOGUE
 
-# Beside pictures, these are their sources, their notes or a store made of them.
+# Files with these suffixes are not slices. In a folder of pictures they are the pictures' sources,
+# their notes, or a store made of them.
 _NO_SLICES = (".dcm", ".hdr", ".rec", ".zarr", ".ome.zarr")
 SUFFIXES = tuple(end for each in CATALOGUE for end in each.suffixes if end not in _NO_SLICES)
 NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
-# The word before a number, where a name has several that count.
+# The words that mark the number after them as an axis, for names in which several numbers vary.
 AXIS_WORDS = {"T": "t|time|tp|tm|frame", "C": "c|ch|channel|w", "Z": "z|slice|plane"}
 # A step between two slices' numbers of more than this many times the smallest is a gap.
 _GAP_RATIO = 1.5
 
 
 class Numbering(NamedTuple):
-    """The files in C order of a grid with these axes."""
+    """A folder's slice files, in C order of a grid with these axes and this shape."""
 
     names: list[str]
     axes: str
@@ -33,6 +34,11 @@ class Numbering(NamedTuple):
 
 
 def numbering(folder: str) -> Numbering:
+    """Sort a folder's slices by the numbers in their names, and find the axes that those count.
+
+    One number that differs in every name gives a Z axis. Otherwise each varying number needs a word
+    before it, as in c1_z005.tif.
+    """
     words, numbers = _series(folder)
     names = sorted(numbers, key=numbers.__getitem__)
     for first, second in itertools.pairwise(names):
@@ -40,7 +46,7 @@ def numbering(folder: str) -> Numbering:
             raise ResampError(f"{first} and {second} in {folder} have the same number: remove one")
     columns = zip(*(numbers[name] for name in names), strict=True)
     counting = {k: column for k, column in enumerate(columns) if len(set(column)) > 1}
-    # A number that is in every name just once settles the order; the others are dates or the like.
+    # A number that differs in every name settles the order. The others are dates or the like.
     own = [column for column in counting.values() if len(set(column)) == len(names)]
     if own or not counting:
         is_marked = not own or any(_axis(words[k]) == "Z" for k in counting)
@@ -62,7 +68,10 @@ def numbering(folder: str) -> Numbering:
 
 
 def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
-    """The words that the slices' names share, and the numbers in each name."""
+    """Find the folder's one series of numbered pictures, and warn of any other picture.
+
+    Return the words that its names share, and the numbers in each name.
+    """
     series: dict[tuple[str, ...], dict[str, tuple[float, ...]]] = defaultdict(dict)
     unnumbered = []
     for name in sorted(os.listdir(folder)):
@@ -96,6 +105,7 @@ def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]
 
 
 def _axis(word: str) -> str:
+    """Return the axis that the text before a number names, or "?" if it names none."""
     for letter, pattern in AXIS_WORDS.items():
         if re.search(f"(?<![a-z])({pattern})[-_= ]?$", word):
             return letter
@@ -103,6 +113,7 @@ def _axis(word: str) -> str:
 
 
 def _gap(names: list[str], numbers: tuple[float, ...]) -> tuple[str, str] | None:
+    """Return the two names between which the numbers first jump, or None if they never do."""
     steps = [after - before for before, after in itertools.pairwise(numbers)]
     least = min(steps)
     jumps = (k for k, step in enumerate(steps) if step > _GAP_RATIO * least > 0)

@@ -1,4 +1,4 @@
-"""Reads the slices that a region needs, and no others."""
+"""Opens a folder of slices as a lazy array, which reads only the slices that a region needs."""
 
 import itertools
 import math
@@ -27,6 +27,10 @@ MOST_THREADS = 4
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
+    """Open a folder as a stack, with the metadata of its first slice.
+
+    Only the first and the last slice are opened now.
+    """
     refuse_unfinished(path)
     folder = os.path.abspath(path)
     files = numbering(path)
@@ -45,6 +49,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             "to treat files one by one, use `recursive` and `out_dir`"
         )
     last = SliceStack(folder, files, first, options).open(len(files.names) - 1)
+    # Palette indices are kept, in place of colours, if the last slice has the same palette.
     if _kind(coded := palettes.as_codes(first)) == _kind(palettes.as_codes(last)):
         first = coded
     stack = SliceStack(folder, files, first, options)
@@ -67,7 +72,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
-    """The first slice's, with the step along z that the slices' positions give, if they do."""
+    """Return the first slice's geometry, with the step along z from the slices' positions.
+
+    If those give no step, the first slice's own stays.
+    """
     if not (first.geometry and last.geometry and files.axes == "Z" and len(files.names) > 1):
         return first.geometry
     affine = first.geometry.affine.copy()
@@ -78,7 +86,7 @@ def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
 
 
 def _kind(image: Raster) -> str:
-    """What all of a stack's slices must share."""
+    """Describe what all slices of a stack must share: shape, type, scaling, palette and no-data."""
     scaling = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
     palette = image.metadata.palette
     if palette is not None:
@@ -89,6 +97,8 @@ def _kind(image: Raster) -> str:
 
 
 class SliceStack(LazyArray):
+    """A lazy array of one file for each slice. A file is opened anew for each read."""
+
     def __init__(self, folder: str, files: Numbering, first: Raster, options: ReadOptions) -> None:
         self.path, self.options, self.grid = folder, options, files.shape
         self.paths = [os.path.join(folder, name) for name in files.names]
@@ -100,12 +110,14 @@ class SliceStack(LazyArray):
             self.chunks = one + chain.chunks
         elif chain.chunks or chain.overhead:
             self.chunks = one + first.shape
-        # What reading a slice holds: this much, and so many times the part that is asked for.
+        # Reading a slice holds a fixed number of bytes, and some copies of the part that is asked
+        # for.
         element = whole((1,) * first.data.ndim)
         self._fixed = chain.overhead + chain.memory(chain.trace(element))
         self._copies = 1 + 2 * len(chain.steps)
 
     def open(self, number: int) -> Raster:
+        """Open one slice, and check that it is like the first."""
         image = squeezed(registry.open_image(self.paths[number], self.options))
         image = palettes.as_codes(image) if self.of_codes else image
         if _kind(image) != self.kind:

@@ -1,4 +1,4 @@
-"""Writes a file for each slice into a hidden folder, which takes OUT's name once it is whole."""
+"""Writes a file for each slice into a hidden folder, which is renamed once it is complete."""
 
 import os
 import re
@@ -26,12 +26,17 @@ from resamp.runtime.threads import default_threads, ordered_map
 PLACEHOLDER = re.compile("##+")
 DEFAULT_PATTERN = "slice_####.tif"
 MOST_THREADS = 4
-# An encoder holds a slice converted, in its own layout, and compressed.
+# How many times a slice's size an encoder holds: it has the slice converted, in its own layout, and
+# compressed.
 ENCODING_COPIES = 4
 
 
 def _folder_and_pattern(out: str) -> tuple[str, str]:
-    """One # is common in ordinary names; two or more stand for the slice's number."""
+    """Split an output's path into its folder and the pattern of its files' names.
+
+    Two or more # stand for the slice's number, since a single # is common in ordinary names. A path
+    without them is the folder, and gets the default pattern.
+    """
     folder, pattern = (
         os.path.split(out) if "##" in os.path.basename(out) else (out, DEFAULT_PATTERN)
     )
@@ -39,6 +44,7 @@ def _folder_and_pattern(out: str) -> tuple[str, str]:
 
 
 def check_folder(options: WriteOptions) -> None:
+    """Refuse an output folder that has no parent, or that exists and is in use or not empty."""
     folder, _ = _folder_and_pattern(out := options.path)
     if not os.path.isdir(parent := os.path.dirname(folder)):
         raise ResampError(f"cannot write {out}: there is no folder {parent}; make it first")
@@ -51,6 +57,8 @@ def check_folder(options: WriteOptions) -> None:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Put the slice axis first, and fit a blank slice to learn what the slices' format keeps."""
+    # Keep palette indices, in place of colours, if the format stores them without loss.
     if (coded := palettes.as_codes(image)) is not image:
         with suppress(ResampError):
             if "palette" in (fitted := fit(coded, options)).kept and not fitted.notes:
@@ -77,6 +85,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save_folder(fitted: Fitted, options: WriteOptions) -> None:
+    """Stream the slices, encode them on threads, and then rename the folder into place."""
     path, image, writer = options.path, fitted.image, fitted.layout
     folder, _ = _folder_and_pattern(path)
     data = image.data
@@ -115,14 +124,14 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
 
 
 def _file_name(out: str, number: int, count: int) -> str:
-    """Numbers are as wide as the last one, so that the names also sort as text."""
+    """Return a slice's file name. Numbers are padded to one width, so that names sort as text."""
     width = len(str(count - 1))
     pattern = _folder_and_pattern(out)[1]
     return PLACEHOLDER.sub(lambda marks: str(number).zfill(max(width, len(marks[0]))), pattern)
 
 
 def _slice(stack: Raster, values: Array | LazyArray, number: int) -> Raster:
-    """One slice, still with its axis, so that a format can record where it lies."""
+    """Make a raster of one slice. It keeps its axis, so that a format can record where it lies."""
     shift = np.eye(4)
     shift[2, 3] = number if stack.axes[0] == "Z" else 0
     return stack.resampled(values, shift)

@@ -1,4 +1,4 @@
-"""OME-Zarr 0.4 and 0.5, and for reading also plain Zarr arrays, local or at a URL."""
+"""Reads and writes OME-Zarr 0.4 and 0.5. It also reads plain Zarr arrays, and stores at URLs."""
 
 import os
 
@@ -12,7 +12,10 @@ def _recognises(path: str, head: bytes) -> bool:
 
 
 def host_of(path: str) -> str | None:
-    """For an output IMAGE/labels/NAME, the image. A name with a format's suffix is that format."""
+    """For an output path IMAGE/labels/NAME, return IMAGE. For any other, return None.
+
+    IMAGE must be a Zarr store. A NAME that ends in .zarr is a store of its own.
+    """
     folder, name = os.path.split(os.path.abspath(path))
     host, group = os.path.split(folder)
     is_labels = group == "labels" and not name.lower().endswith(".zarr")

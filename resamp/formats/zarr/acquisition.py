@@ -1,4 +1,4 @@
-"""All series of a file in another format, laid out as bioformats2raw lays them out."""
+"""Presents all series of a file in another format as one store, in bioformats2raw's layout."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,10 +12,10 @@ _LAYOUT_VERSION = 3
 
 
 class Acquisition(ImageSet):
-    """Its images get the paths 0, 1, 2 and so on, in the file's order."""
+    """The series of one file or folder. They get the paths 0, 1, 2 and so on, in its order."""
 
     def __init__(self, location: str, series: Mapping[int | str, Raster]) -> None:
-        """``series`` has each image by the value of `series` that opens it."""
+        """``series`` has each image, keyed by the value of the `series` option that opens it."""
         self.location = location
         self._series = {str(number): pair for number, pair in enumerate(series.items())}
         self.images = dict.fromkeys(self._series, "")
@@ -24,7 +24,7 @@ class Acquisition(ImageSet):
         return f"{self.location} (series {self._series[path][0]})"
 
     def open(self, path: str, **reading: Any) -> Raster:
-        """In a collection an image needs a name, so a DICOM series takes its description."""
+        """Return an image. In a collection it needs a name, so DICOM's takes its description."""
         _, image = self._series[path]
         name = image.metadata.name or image.metadata.series_description
         return image.with_metadata(name=name) if name else image

@@ -1,4 +1,4 @@
-"""One Zarr array, read by region."""
+"""A lazy array that reads one Zarr array by region."""
 
 import hashlib
 import itertools
@@ -20,7 +20,8 @@ from resamp.pipeline.budget import MIB
 from resamp.pipeline.fingerprint import file_stamp
 from resamp.runtime.threads import default_threads
 
-# We store every chunk, even one of zeros. The attribute outlives other programs' edits.
+# The attributes that mark an array as written by us. We store every chunk, even one of zeros, so a
+# missing one is a loss. But the mark outlives other programs' edits, so it is no proof.
 COMPLETE = {"resamp": {"every_chunk_stored": True}}
 
 # zarr holds all of a request's chunks at once, stored and decoded, so requests are kept small.
@@ -34,11 +35,16 @@ _REQUEST_COPIES = 4
 
 
 def import_zarr() -> Any:
+    """Import zarr, or raise an error that says how to install it."""
     return optional("zarr", "zarr", "Zarr")
 
 
 def failure(location: str, error: Exception, is_damage: bool = True) -> ResampError:
-    """A fault of the disk may pass. What zarr has no code for is no fault of the store's."""
+    """Turn an exception from reading a store into our own error.
+
+    A fault of the disk may pass, so it is an interruption. A feature or a codec that zarr lacks is
+    not called damage, and neither is anything else unless ``is_damage``.
+    """
     if isinstance(error, OSError) and error.errno is not None:
         return Interrupted(f"cannot read {location} ({brief(error)})")
     lacks_code = isinstance(error, ImportError | NotImplementedError)
@@ -51,7 +57,7 @@ def failure(location: str, error: Exception, is_damage: bool = True) -> ResampEr
 
 
 class ZarrArray(LazyArray):
-    """The array at ``key`` in a store; the store is opened anew wherever this is unpickled."""
+    """The array at ``key`` in a store. The store is opened anew wherever this is unpickled."""
 
     chunks: tuple[int, ...]
     takes_out = True
@@ -64,7 +70,8 @@ class ZarrArray(LazyArray):
         self._chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
         self.zarr_format = opened.metadata.zarr_format
         self.complete = opened.attrs.get("resamp") == COMPLETE["resamp"]
-        # By process id. A forked child opens its own, since a remote store holds connections.
+        # The opened array, by process id. A forked child opens its own, since a remote store holds
+        # connections.
         self._arrays = {} if self.complete else {os.getpid(): opened}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,7 +106,11 @@ class ZarrArray(LazyArray):
         return out
 
     def _tell_of_absent_chunks(self) -> None:
-        """They are the fill value, as Zarr defines, but two kinds may be a loss."""
+        """Warn once of missing chunks, where they may be a loss.
+
+        Zarr defines a missing chunk as the fill value. That is suspect if the server answered 403,
+        or if we wrote every chunk. In an output that is still being built, it is an error.
+        """
         reader = self._direct or self._opened().store
         if reader.absent and self.complete and self.path.endswith(UNFINISHED):
             raise Interrupted(f"the chunk file {reader.absent} has gone from {self.path}")
@@ -119,7 +130,10 @@ class ZarrArray(LazyArray):
             )
 
     def stamp(self) -> bytes:
-        """Changes when the array does. A web server lists no files: there only metadata counts."""
+        """Return a digest that changes when the array does.
+
+        A web server lists no files, so there only the metadata file counts.
+        """
         digest = hashlib.sha256(repr((self.path, self.key, self.shape, self.dtype)).encode())
         for entry in self._listing():
             digest.update(repr(entry).encode())
@@ -127,14 +141,17 @@ class ZarrArray(LazyArray):
 
     @cached_property
     def _direct(self) -> DirectReader | None:
+        """Our own faster reader, for a local array with common codecs. Otherwise None."""
         if is_url(self.path) or not self.shape:
             return None
         return DirectReader.of(f"{self.path}/{self.key}", self._opened())
 
     def _threads(self) -> int:
+        """Count the direct reader's threads. Large chunks bring that down to as few as two."""
         return min(default_threads(), max(2 * REQUEST_BYTES // self._chunk_bytes, 2))
 
     def _opened(self) -> Any:
+        """Return zarr's own array, which is opened once in each process."""
         if os.getpid() not in self._arrays:
             from resamp.formats.zarr import stores
 
@@ -144,7 +161,7 @@ class ZarrArray(LazyArray):
         return self._arrays[os.getpid()]
 
     def _requests(self, region: Region) -> Iterator[Region]:
-        """The region, cut only between chunks."""
+        """Split a region, only between chunks, into requests that are small enough for zarr."""
         spans = list(zip(region, self.chunks, strict=True))
         touched = [-(-part.stop // n) - part.start // n for part, n in spans]
         most = min(REQUEST_BYTES // self._chunk_bytes, REQUEST_CHUNKS)
@@ -158,6 +175,7 @@ class ZarrArray(LazyArray):
         return itertools.product(*cuts)
 
     def _listing(self) -> Iterator[Any]:
+        """Yield the name of each of the array's files, with facts that change when it does."""
         root = f"{self.path}/{self.key}".rstrip("/")
         if not is_url(root):
             for folder, inner, names in os.walk(root):

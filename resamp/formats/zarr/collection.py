@@ -1,4 +1,4 @@
-"""A plate, a well or a bioformats2raw group: several images that are resampled as a whole."""
+"""Sets of images that are resampled as a whole: a plate, a well or a bioformats2raw group."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -20,18 +20,22 @@ LISTED = 8
 
 
 class ImageSet:
-    """Images that are written to one store. Paths are relative to its root, whose own is empty."""
+    """Several images that are written to one store.
 
-    # The file, folder or URL that holds them, and their names by their paths in the store.
+    Paths are relative to the store's root, whose own path is "".
+    """
+
+    # The file, folder or URL that holds the images.
     location: str
+    # Each image's name, by its path in the store.
     images: dict[str, str]
     is_plate = False
-    # Whether percentiles, and a mean that is found, are those of all the images together.
+    # Whether measured statistics, such as percentiles and a mean, are those of all images together.
     shares_statistics = False
 
     @abstractmethod
     def place(self, path: str) -> str:
-        """What a message calls the image."""
+        """Return what a message calls the image at this path."""
 
     @abstractmethod
     def open(self, path: str, **reading: Any) -> Raster:
@@ -39,43 +43,47 @@ class ImageSet:
 
     @abstractmethod
     def group_attributes(self) -> dict[str, dict[str, Any]]:
-        """The attributes of the groups that are no images, by their paths."""
+        """Return the attributes of the groups that are not images, by their paths."""
 
     @abstractmethod
     def ome_xml(self, pairs: Mapping[str, tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
-        """From each image before and after: any OME-XML, and the titles of what it has lost."""
+        """Return any OME-XML for the new store, and the titles of what it has lost.
+
+        ``pairs`` has each image before and after its steps.
+        """
 
     @abstractmethod
     def refusal(self) -> ResampError:
-        """The error for a caller who takes it for one image."""
+        """Make the error for a caller who takes the set for one image."""
 
     def omissions(self) -> list[str]:
-        """Notes on what the new store will lack."""
+        """List notes on what the new store will lack."""
         return []
 
     def as_one_image(self, reading: Mapping[str, Any]) -> Raster:
-        """An image that stands for all of them. It has the first one's shape and metadata."""
+        """Return a placeholder for all the images, with the first one's shape and metadata."""
         first = self.open(next(iter(self.images)), **reading)
         data = AllImages(self, reading, first)
         return replace(first, data=data).with_metadata(several_images=True)
 
 
 class Collection(ImageSet):
-    """The images of a store."""
+    """The images of an existing Zarr store."""
 
     shares_statistics = True
 
     def __init__(self, location: str, attrs: dict[str, Any]) -> None:
         self.location = location
         self.is_plate = not {"plate", "well"}.isdisjoint(ome.ome_part(attrs))
-        # The attributes of the groups above the images, and the images' names.
+        # The attributes of the groups above the images, by their paths.
         self.groups: dict[str, dict[str, Any]] = {}
         self.images = {}
-        # What the metadata list, but the store lacks.
+        # The paths that the metadata list, but that the store lacks.
         self.absent: list[str] = []
         self._visit("", attrs)
 
     def _visit(self, path: str, attrs: dict[str, Any] | None) -> None:
+        """Record the node at this path as missing, as an image, or as a group with its members."""
         if attrs is None:
             self.absent.append(path)
         elif multiscales := ome.ome_part(attrs).get("multiscales"):
@@ -89,6 +97,7 @@ class Collection(ImageSet):
                 self._visit(inner, groups.attributes_at(self.location, inner))
 
     def place(self, path: str) -> str:
+        """Return the image's own location, which is also what a message calls it."""
         return stores.inside(self.location, path) if path else self.location
 
     def open(self, path: str, **reading: Any) -> Raster:
@@ -96,6 +105,7 @@ class Collection(ImageSet):
 
     @cached_property
     def xml(self) -> bytes | None:
+        """The OME-XML of a bioformats2raw store, or None if there is none."""
         if "bioformats2raw.layout" not in ome.ome_part(self.groups[""]):
             return None
         core, store = import_zarr().core, stores.read_only(self.location)
@@ -108,7 +118,7 @@ class Collection(ImageSet):
         return groups.series_order(self.location) or ([] if self.is_plate else list(self.images))
 
     def named(self, name: str) -> list[str]:
-        """The paths of the images that have this name, in their own metadata or in the OME-XML."""
+        """List the paths of the images with this name, in their own metadata or in the OME-XML."""
         found = [path for path, own in self.images.items() if own == name]
         if found or not self.xml:
             return found
@@ -133,7 +143,7 @@ class Collection(ImageSet):
         return notes
 
     def _left_out(self) -> list[str]:
-        """The nodes, such as tables, that are no part of its layout."""
+        """List the nodes, such as tables, that are no part of the store's layout."""
         paths = [*self.groups, *self.images, "OME"]
         return [
             f"{group}/{name}".lstrip("/")
@@ -151,11 +161,14 @@ class Collection(ImageSet):
 
 
 def listed(names: list[str]) -> str:
+    """Join the first few names with commas, for a message."""
     text = ", ".join(names[:LISTED])
     return text + ", ..." if len(names) > LISTED else text
 
 
 class SeveralImages(SeveralSeries):
+    """The error for a store with several images, when none of them was chosen."""
+
     def __init__(self, collection: Collection) -> None:
         super().__init__(str(collection.refusal()))
         self.collection, self.keys = collection, list(collection.images)
@@ -165,7 +178,7 @@ class SeveralImages(SeveralSeries):
 
     @property
     def series(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        """On demand, since it opens each image."""
+        """A summary of each image. It is made on demand, since that opens them all."""
         return [
             {
                 "series": path,
@@ -183,7 +196,7 @@ class SeveralImages(SeveralSeries):
 
 
 class AllImages(LazyArray):
-    """Stands for each image of a collection, in the first one's shape. It cannot be read."""
+    """A placeholder for all images of a set, in the first one's shape. It cannot be read."""
 
     def __init__(self, collection: ImageSet, reading: Mapping[str, Any], first: Raster) -> None:
         self.collection, self.reading = collection, reading

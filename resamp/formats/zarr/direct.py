@@ -1,4 +1,4 @@
-"""Chunks of a local array with common codecs, decoded on threads straight into the result.
+"""Reads a local array with common codecs, decoding its chunks on threads into the result.
 
 zarr copies each chunk several times, all on one thread, and reading is most of a job's time. Any
 other array is read by zarr.
@@ -22,8 +22,9 @@ from resamp.runtime.threads import for_each
 if TYPE_CHECKING:
     from numcodecs.abc import Codec
 
-# These need no settings to decode, and numcodecs knows them by the same names.
+# The codecs that need no settings to decode, and that numcodecs knows by the same names.
 SELF_DESCRIBING = ("blosc", "zstd", "gzip", "crc32c")
+# In a shard's index, both the offset and the length of a chunk that is not stored.
 ABSENT = 2**64 - 1
 # The bytes of a number in a shard's index, and of each checksum after it.
 _INDEX_NUMBER_BYTES, _CHECKSUM_BYTES = 8, 4
@@ -32,7 +33,7 @@ _CACHED_INDICES = 64
 
 
 class Encoding:
-    """An array's bytes in C order, and the codecs that were then applied to them."""
+    """Decodes a chunk or a shard's index: bytes in C order, to which codecs were then applied."""
 
     def __init__(self, dtype: np.dtype[Any], shape: Sequence[int], codecs: Sequence[Codec]) -> None:
         self.dtype, self.shape, self.codecs = dtype, tuple(shape), codecs
@@ -46,6 +47,7 @@ class Encoding:
 def _encoding(
     codecs: Sequence[Mapping[str, Any]], dtype: np.dtype[Any], shape: Sequence[int]
 ) -> Encoding | None:
+    """Make the decoder for a Zarr 3 list of codecs, or return None if any is uncommon."""
     import numcodecs
 
     first, *names = (codec["name"] for codec in codecs)
@@ -57,18 +59,20 @@ def _encoding(
 
 
 class DirectReader:
+    """Reads the chunk files or shard files of one local array."""
+
     def __init__(self, folder: str, array: Any, chunk: Encoding) -> None:
         self.folder, self.chunk = folder, chunk
-        # The first file that was not there.
+        # The key of the first file that was found to be missing.
         self.absent: str | None = None
         self.key, self.fill = array.metadata.encode_chunk_key, array.fill_value
-        # Where each chunk lies in its shard; None when a file is one chunk.
+        # For the index that says where each chunk lies in its shard. None when a file is one chunk.
         self.index: Encoding | None = None
         self.index_is_last = True
 
     @classmethod
     def of(cls, folder: str, array: Any) -> DirectReader | None:
-        """None for an array whose layout is not one of the common ones."""
+        """Make a reader for this array, or return None if its layout is not a common one."""
         metadata = array.metadata
         if metadata.zarr_format == 2:
             codecs = [metadata.compressor] if metadata.compressor else []
@@ -91,6 +95,7 @@ class DirectReader:
         return reader
 
     def read(self, region: Region, out: Array, threads: int) -> None:
+        """Fill ``out`` with the region. A missing chunk gives the fill value."""
         lengths = self.chunk.shape
         blank = np.broadcast_to(np.array(0 if self.fill is None else self.fill, out.dtype), lengths)
         indices = functools.lru_cache(maxsize=_CACHED_INDICES)(self._read_index)
@@ -104,6 +109,7 @@ class DirectReader:
         for_each(place, itertools.product(*spans), min(threads, math.prod(map(len, spans))))
 
     def _stored(self, numbers: tuple[int, ...], indices: Callable[[str], Array]) -> bytes | None:
+        """Read a chunk's encoded bytes, or return None if it is not stored."""
         counts = self.index.shape[:-1] if self.index else (1,) * len(numbers)
         shard, inner = zip(*map(divmod, numbers, counts), strict=True)
         key = self.key(shard)
@@ -126,6 +132,7 @@ class DirectReader:
             return None
 
     def _read_index(self, key: str) -> Array:
+        """Read a shard's index, which has an offset and a length for each chunk."""
         assert self.index
         size = _INDEX_NUMBER_BYTES * math.prod(self.index.shape) + _CHECKSUM_BYTES * len(
             self.index.codecs

@@ -20,14 +20,15 @@ if TYPE_CHECKING:
 
 @contextmanager
 def explained(path: str) -> Iterator[None]:
-    """Turns whatever zarr, or faulty metadata, raise into one line."""
+    """Turn whatever zarr, or faulty metadata, raise inside the block into a one-line error."""
     try:
         yield
     except (ResampError, MemoryError):
         raise
     except Exception as error:
         if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
-            if is_url(path):  # such as a page to log in, sent for every name
+            # A server may send its login page, for example, for every name.
+            if is_url(path):
                 raise ResampError(f"what {path} sends is not Zarr's JSON: check it") from error
             raise failure(path, error) from error
         if isinstance(error, OSError) or _is_from_zarr(error):
@@ -44,7 +45,10 @@ def _is_from_zarr(error: Exception) -> bool:
 
 
 def node_in(store: Store) -> Any:
-    """Read-only: in any other mode, zarr makes a group out of a mistyped name."""
+    """Open the array or group at a store's root, or return None if there is none.
+
+    It is opened read-only: in any other mode, zarr makes a group out of a mistyped name.
+    """
     zarr = import_zarr()
     try:
         return zarr.open(store=store, mode="r")
@@ -53,7 +57,7 @@ def node_in(store: Store) -> Any:
 
 
 def attributes_at(location: str, path: str = "") -> dict[str, Any] | None:
-    """None where there is no node."""
+    """Read the attributes of the node at this path in a store, or None if there is no node."""
     location = stores.inside(location, path) if path else location
     if not (is_url(location) or os.path.isdir(location)):
         return None
@@ -62,7 +66,10 @@ def attributes_at(location: str, path: str = "") -> dict[str, Any] | None:
 
 
 def inner_paths(paths: Iterable[str]) -> list[str]:
-    """Metadata name the folders of an output too, so they must not lead out of it."""
+    """Return these paths without outer slashes or repeats. Refuse any that leaves the store.
+
+    Paths from metadata also name the folders of an output.
+    """
     paths = [path.strip("/") for path in paths]
     for path in paths:
         if {"", ".", ".."} & set(path.split("/")) or "\\" in path or os.path.splitdrive(path)[0]:
@@ -71,7 +78,7 @@ def inner_paths(paths: Iterable[str]) -> list[str]:
 
 
 def members(location: str, attrs: dict[str, Any]) -> list[str]:
-    """The wells of a plate, the fields of a well, or the images of a bioformats2raw group."""
+    """List the wells of a plate, the fields of a well, or the images of a bioformats2raw group."""
     own = ome.ome_part(attrs)
     if "plate" in own:
         return inner_paths(well["path"] for well in own["plate"]["wells"])
@@ -87,18 +94,18 @@ def members(location: str, attrs: dict[str, Any]) -> list[str]:
 
 
 def series_order(location: str) -> list[str]:
-    """The paths of the images that bioformats2raw's OME-XML describes, if they are listed."""
+    """List the image paths in the order of bioformats2raw's OME-XML, if the store gives that."""
     return inner_paths(ome.ome_part(attributes_at(location, "OME") or {}).get("series", ()))
 
 
 def label_names(location: str) -> list[str]:
-    """The paths within an image's labels: those listed, and on a disk the unlisted too."""
+    """List the names in an image's labels group: those listed, and on a disk the unlisted too."""
     names = inner_paths(ome.ome_part(attributes_at(location, "labels") or {}).get("labels", ()))
     return names + unlisted(stores.inside(location, "labels"), names)
 
 
 def unlisted(location: str, paths: Iterable[str]) -> list[str]:
-    """The nodes in a local group that none of the paths leads into."""
+    """List the nodes in a local group that none of these paths leads into."""
     known = {path.strip("/").split("/")[0] for path in paths}
     return [
         name

@@ -1,4 +1,4 @@
-"""Label images: on their image's grid and levels, and in its list."""
+"""Label images: puts them on their image's grid and levels, and adds them to its list."""
 
 import os
 import sys
@@ -27,16 +27,17 @@ from resamp.pipeline import palettes
 from resamp.plans import views
 from resamp.plans.picking import picked
 
-# What a label image takes from its image, beside the geometry.
+# The metadata that a label image takes from its image, along with the geometry.
 _OF_THE_GRID = ("time_step", "time_origin", "time_unit", "unknown_spacing")
 # Subtracted from an index before it is rounded up: a little over a half, so that a tie goes down.
 _ROUNDING_OFFSET = 0.500001
 
 
 def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
-    """A label image of an image that was just opened, in that image's very shape and world.
+    """Open a label image of a freshly opened image, in exactly that image's shape and geometry.
 
-    Also its own length, 0 or 1, along each axis of time or channels that it had to be repeated on.
+    Labels that have no time or channel axis, or one of length 1, are repeated along it. The second
+    result has, for each such axis, 0 if the labels lacked it and 1 if they had it.
     """
     place = image.metadata["zarr"]
     full = reader.open_image(place["group"], ReadOptions(place["series"]))
@@ -67,18 +68,23 @@ def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
 
 
 def unrepeated(label: Raster, repeated: Mapping[str, int]) -> Raster:
+    """Undo the repetition of ``open_on_image_grid``, given its record of the repeated axes."""
     tables = [np.arange(1 if axis in repeated else n) for axis, n in label.lengths.items()]
     kept = "".join(axis for axis in label.axes if repeated.get(axis, 1))
     return squeezed(replace(label, data=picked(label.data, tables)), keep=kept)
 
 
 def _each_level(image: Raster) -> list[Raster]:
+    """List the image at each level of its pyramid, the full size first, each with a geometry."""
     plain = replace(image, geometry=image.geometry or Geometry(np.eye(4)))
     return [plain, *(at_level(plain, level) for level in stored_levels(image))]
 
 
 def _nearest(label: Raster, image: Raster, axis: str) -> Array:
-    """The label's index under each of the image's, by their places in the world."""
+    """Return the label's nearest index for each of the image's along an axis, or -1 outside it.
+
+    They are matched by their positions in the world.
+    """
     own, other = (each.geometry or Geometry(np.eye(4)) for each in (label, image))
     if own.unit in METRES and other.unit in METRES:
         own = in_unit(own, other.unit or "")
@@ -92,13 +98,14 @@ def _nearest(label: Raster, image: Raster, axis: str) -> Array:
 
 
 def _in_world_of(image: Raster, label: Raster) -> Raster:
+    """Give the label image this image's geometry and timing, and mark it as labels."""
     metadata = {key: value for key, value in label.metadata.items() if key not in _OF_THE_GRID}
     metadata |= {key: image.metadata[key] for key in _OF_THE_GRID if key in image.metadata}
     return Raster(label.data, label.axes, image.geometry, metadata | {"labels": True})
 
 
 def beside(label: Raster, image: Part) -> Part:
-    """A label image that went through its image's steps, on that image's levels."""
+    """Lay out a label image that went through its image's steps, with that image's levels."""
     axes = image.image.axes.replace("S", "C")
     label = arranged(label, axes, squeeze=True)
     places = list(map(axes.index, label.axes))
@@ -116,7 +123,10 @@ def beside(label: Raster, image: Part) -> Part:
 
 
 def _check_lengths(label: Raster, image: Raster) -> None:
-    """Each is the image's, or 1 where the labels hold for all of that axis."""
+    """Refuse labels whose shape does not match the image's.
+
+    A length may also be 1, except along x and y: the labels then hold for all of that axis.
+    """
     lengths = {axis.replace("S", "C"): length for axis, length in image.lengths.items()}
     for axis, own in zip(label.axes, label.shape, strict=True):
         if own != lengths.get(axis, 1) and (own != 1 or axis in "YX"):
@@ -124,7 +134,10 @@ def _check_lengths(label: Raster, image: Raster) -> None:
 
 
 def added(label: Raster, host: str, options: WriteOptions) -> tuple[Part, str]:
-    """A label image on the levels of the stored image ``host``, and that image's version."""
+    """Lay out labels that are to be added to a stored image, with that image's levels.
+
+    Also return that image's OME-Zarr version, which the labels must share.
+    """
     with groups.explained(host):
         attrs = ome.ome_part(groups.attributes_at(host) or {})
         if not attrs.get("multiscales"):
@@ -161,7 +174,7 @@ def added(label: Raster, host: str, options: WriteOptions) -> tuple[Part, str]:
 
 
 def _as_labels(image: Raster) -> Raster:
-    """Whole numbers, with a palette as their colours, and no display settings."""
+    """Convert to integer labels, with any palette as their colours, and no display settings."""
     image = palettes.as_codes(image)
     if image.dtype.kind == "b":
         image = image.with_data(views.mapped(image.data, np.asarray, np.uint8))
@@ -178,8 +191,10 @@ def _as_labels(image: Raster) -> Raster:
 
 
 def _with_axes_of(image: Raster, label: Raster, host: str) -> Raster:
+    """Give the labels the image's axes, or raise an error if their lengths do not match."""
     axes, label = image.axes.replace("S", "C"), squeezed(label)
-    if label.metadata.axes_guessed or "Q" in label.axes:  # Then their lengths must tell.
+    # Axes without a meaning are matched with the image's last ones that are longer than 1.
+    if label.metadata.axes_guessed or "Q" in label.axes:
         long = [axis for axis in axes if axis in "YX" or (image.length(axis) > 1 and axis != "C")]
         if len(long) >= len(label.axes):
             label = replace(label, axes="".join(long[-len(label.axes) :]))
@@ -195,7 +210,7 @@ def _with_axes_of(image: Raster, label: Raster, host: str) -> Raster:
 
 
 def register(host: str, name: str, version: str) -> None:
-    """Put a finished label image on its image's list. zarr replaces each file in one step."""
+    """Add a finished label image to its image's list. zarr replaces each file atomically."""
     zarr, folder = import_zarr(), os.path.join(host, "labels")
     store, form = zarr.storage.LocalStore(folder), 2 if version == "0.4" else 3
     descriptor = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
@@ -216,11 +231,14 @@ def register(host: str, name: str, version: str) -> None:
 
 
 def _consolidate(folder: str) -> None:
-    """A group that keeps a copy of all the metadata below it would hide the new labels."""
+    """Refresh the consolidated metadata of this group and of each group above it.
+
+    A group that keeps a copy of all the metadata below it would otherwise hide the new labels.
+    """
     zarr = import_zarr()
     while (group := groups.node_in(stores.read_only(folder))) is not None:
         if getattr(group.metadata, "consolidated_metadata", None) is not None:
-            with warnings.catch_warnings(action="ignore"):  # that Zarr 3 does not specify it yet
+            with warnings.catch_warnings(action="ignore"):  # Zarr 3 does not specify this yet.
                 zarr.consolidate_metadata(
                     zarr.storage.LocalStore(folder), zarr_format=group.metadata.zarr_format
                 )

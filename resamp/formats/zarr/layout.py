@@ -1,6 +1,6 @@
-"""How a Zarr output is cut into levels, shards and chunks.
+"""Plans how a Zarr output is divided into levels, shards and chunks.
 
-The cut depends on the result alone, never on the budget or the cluster, so that any machine can
+The layout depends on the result alone, never on the budget or the cluster, so that any machine can
 resume a job and all write the same files.
 """
 
@@ -19,7 +19,7 @@ from resamp.options.sides import Sides
 from resamp.pipeline.budget import MIB
 from resamp.pipeline.pyramid import halvings
 
-# Blosc takes less than 2 GB at a time.
+# The most bytes in a chunk. Blosc takes less than 2 GB at a time.
 LARGEST_CHUNK = 1024 * MIB
 
 # A shard is one task and one file. Normally it has at most this many bytes and this many chunks.
@@ -34,6 +34,8 @@ LARGEST_SHARD = 256 * MIB
 
 @dataclass(frozen=True)
 class Level:
+    """One level of an output's pyramid: its shape, and the shapes of its chunks and shards."""
+
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
     shard: tuple[int, ...]
@@ -45,10 +47,11 @@ class Level:
         return math.prod(grid_shape(self.shape, self.shard))
 
     def region(self, number: int) -> Region:
+        """Return the region of the shard with this number, in C order."""
         return block_region(self.shape, self.shard, number)
 
     def keys(self, number: int, sharded: bool) -> Iterator[str]:
-        """The files of a shard. Zarr 2 has no shards: there it is a group of chunk files."""
+        """Yield the keys of a shard's files. Zarr 2 has no shards, so there it is many chunks."""
         unit, prefix = (self.shard, ("c",)) if sharded else (self.chunks, ())
         spans = zip(self.region(number), unit, strict=True)
         indices = itertools.product(*(range(p.start // n, -(-p.stop // n)) for p, n in spans))
@@ -56,41 +59,44 @@ class Level:
 
 
 class Part(NamedTuple):
-    """One image of an output."""
+    """One image of an output store, with the layout of its levels."""
 
     image: Raster
     levels: list[Level]
-    # How each level is made from the one before it.
+    # The resize mode that makes each level from the one before it.
     mode: str
-    # For labels that join a stored image: its axes and transforms, word for word.
+    # For labels that are added to a stored image: that image's axes and transforms, verbatim.
     placement: Mapping[str, Any] = {}
 
 
 class Contents(NamedTuple):
-    """All that an output holds, by paths from its root, whose own is empty."""
+    """Everything that an output store holds, by paths from its root, whose own path is ""."""
 
     version: str
     compression: str
     parts: dict[str, Part]
-    # The attributes of the groups that are no images.
+    # The attributes of the groups that are not images.
     groups: dict[str, dict[str, Any]]
+    # Any other files, such as the OME-XML.
     files: Mapping[str, bytes] = {}
     # Whether its images are fields of one experiment, which should be shown alike.
     is_plate: bool = False
-    # The stored image whose labels this output joins.
+    # If the output is a label image that is added to a stored image, that image's path.
     host: str | None = None
 
     @property
     def task_count(self) -> int:
+        """The number of shards in all levels of all images."""
         return sum(level.shard_count for part in self.parts.values() for level in part.levels)
 
     @property
     def paths(self) -> set[str]:
-        """Those of all its groups, and of the folders on the way to them."""
+        """The paths of all its groups, and of the folders on the way to them."""
         named = {"", *self.parts, *self.groups}
         return {folder for path in named for folder in itertools.accumulate(path.split("/"), join)}
 
     def take(self, path: str, inner: "Contents") -> None:
+        """Add another store's images and groups to this one, below ``path``."""
         self.parts.update({f"{path}/{key}".rstrip("/"): each for key, each in inner.parts.items()})
         self.groups.update({f"{path}/{key}": attrs for key, attrs in inner.groups.items()})
 
@@ -98,6 +104,7 @@ class Contents(NamedTuple):
 def lay_out(
     image: Raster, levels: int | str | None, chunks: Sides[int] | None, pyramid: str | None = None
 ) -> list[Level]:
+    """Plan an image's pyramid, in which each level halves some axes of the one before it."""
     shape, factors, grids = image.shape, (1,) * len(image.shape), []
     for halved in [(), *halvings(image, levels, pyramid)]:
         steps = [min(n, 2) if k in halved else 1 for k, n in enumerate(shape)]
@@ -112,7 +119,7 @@ def on_grids(
     grids: Iterable[tuple[tuple[int, ...], tuple[float, ...]]],
     chunks: Sides[int] | None,
 ) -> list[Level]:
-    """The levels that have these shapes and factors."""
+    """Choose the chunks and shards for levels with these shapes and reduction factors."""
     wanted, levels = chunk_shape(chunks, image.axes, image.shape), []
     for shape, factors in grids:
         chunk = tuple(map(min, wanted, shape))
@@ -124,9 +131,10 @@ def on_grids(
 def _shard_shape(
     axes: str, shape: Sequence[int], chunk: Sequence[int], itemsize: int
 ) -> tuple[int, ...]:
-    """A shard grows along x first, then y, so that it needs few of a stack's planes.
+    """Choose a shard's shape, which is a whole number of chunks along each axis.
 
-    In a volume it stops at SHARD_SIDE and goes on along z: a thin strip is mostly margin.
+    A shard grows along x first, then y, so that it needs few of a stack's planes. In a volume it
+    stops at SHARD_SIDE and goes on along z, since a thin strip is mostly halo.
     """
     chunk_bytes = math.prod(chunk) * itemsize
     if chunk_bytes > LARGEST_CHUNK:
@@ -138,6 +146,6 @@ def _shard_shape(
         square = math.ceil(math.sqrt(count / grid[-3]))
         room[-2:] = (min(grid[k], max(SHARD_SIDE // chunk[k], square, 1)) for k in (-2, -1))
     counts = slab_shape(room, count)
-    # As many shards along each axis, but of even lengths.
+    # Keep the number of shards along each axis, but even out their lengths.
     even = (-(-n // -(-n // k)) for n, k in zip(grid, counts, strict=True))
     return tuple(k * length for k, length in zip(even, chunk, strict=True))

@@ -1,4 +1,4 @@
-"""OME-Zarr's JSON, versions 0.4 and 0.5, from an Image and back."""
+"""Converts between a raster's metadata and OME-Zarr's JSON attributes, versions 0.4 and 0.5."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit
 from resamp.formats.zarr.layout import Level, Part
 
+# OME-Zarr's name for each of our units.
 LENGTH_UNITS = {
     "pm": "picometer",
     "nm": "nanometer",
@@ -38,9 +39,11 @@ TIME_UNITS = {
 SHORT_UNITS = {name: short for short, name in TIME_UNITS.items()}
 
 AXIS_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
-# What OME-Zarr has no word for stands under the key "resamp", which other readers pass over.
+# The metadata that OME-Zarr has no field for. They are stored under the key "resamp", which other
+# readers ignore.
 OWN_KEYS = ("alpha", "alpha_index", "color", "bits", "description")
 CHANNEL_KEYS = ("channel_names", "channel_colors", "display_ranges")
+# The metadata that a store always carries.
 KEPT = {
     *("name", "time_step", "time_origin", "time_unit", "labels", "label_table", "store_attributes"),
     *OWN_KEYS,
@@ -55,18 +58,24 @@ _KNOWN_ATTRIBUTES = (
     "resamp",
     "bioformats2raw.layout",
 )
+# OME's keys in a group that is not an image.
 _GROUP_KEYS = ("plate", "well", "labels", "series", "bioformats2raw.layout")
 _CHANNEL_SETTINGS = ("active", "inverted", "family", "coefficient")
 
 
 def axis_names(axes: str) -> list[str]:
+    """Return OME's name for each axis. A pixel's samples are its channels."""
     return list(axes.replace("S", "C").lower())
 
 
 def attributes(
     part: Part, version: str, windows: Sequence[Window | None] = (), depth: int = 0
 ) -> dict[str, Any]:
-    """The attributes of an image's group. Labels lie ``depth`` groups below their image."""
+    """Build the attributes of an image's group.
+
+    ``windows`` are the display windows for channels that state none. A label image lies ``depth``
+    groups below its own image.
+    """
     image, levels, mode, inherited = part
     multiscale: dict[str, Any] = {
         "name": str(image.metadata.get("name", "image")),
@@ -104,7 +113,10 @@ def attributes(
 
 
 def in_version(attrs: Mapping[str, Any], version: str, **changes: Any) -> dict[str, Any]:
-    """The attributes of a group that is no image, such as a plate or a well, in this version."""
+    """Convert the attributes of a group that is not an image, such as a plate, to this version.
+
+    ``changes`` replace OME's own keys.
+    """
     own = dict(attrs["ome"]) if "ome" in attrs else {k: attrs[k] for k in _GROUP_KEYS if k in attrs}
     other = {key: value for key, value in attrs.items() if key not in (*own, "ome")}
     own = {key: value for key, value in own.items() if key != "version"} | changes
@@ -119,6 +131,7 @@ def in_version(attrs: Mapping[str, Any], version: str, **changes: Any) -> dict[s
 
 
 def _axis(name: str, image: Raster) -> dict[str, str]:
+    """Build an axis's entry in "axes", with its unit if that is known."""
     unit = None
     if name == "t":
         unit = TIME_UNITS.get(image.metadata.get("time_unit", ""))
@@ -128,6 +141,7 @@ def _axis(name: str, image: Raster) -> dict[str, str]:
 
 
 def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
+    """Build a level's entry in "datasets": its path, scale and translation."""
     geometry = image.geometry or Geometry(np.eye(4))
     steps = dict(zip("XYZ", geometry.spacing, strict=True))
     steps["T"] = float(image.metadata.time_step or 1)
@@ -147,6 +161,7 @@ def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
 
 
 def lacks_windows(image: Raster) -> bool:
+    """Whether the image holds intensities, and a channel of it has no display window yet."""
     metadata = image.metadata
     is_shown = not (metadata.labels or metadata.label_table or metadata.display_limits)
     return is_shown and image.dtype.kind in "iuf" and None in stated_windows(image)
@@ -155,7 +170,11 @@ def lacks_windows(image: Raster) -> bool:
 def _channels(
     image: Raster, windows: Sequence[Window | None]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """The channels, and what we chose of each. ``windows`` are for those that have none."""
+    """Build the "omero" entry of each channel, and a record of what we chose for each.
+
+    ``windows`` are for the channels that state none. The record lets a reader tell our choice of
+    window and colour from the image's own.
+    """
     names, colors, ranges = (list(image.metadata.get(key) or ()) for key in CHANNEL_KEYS)
     count = image.length("C") * image.length("S")
     if "S" in image.axes and count in (3, 4) and image.metadata.get("color", "rgb") == "rgb":
@@ -192,12 +211,12 @@ def _hexadecimal(color: Sequence[int]) -> str:
 
 
 def ome_part(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Version 0.5 has its keys under "ome"."""
+    """Return the mapping that holds OME's keys. Version 0.5 has them under "ome"."""
     return attrs["ome"] if isinstance(attrs.get("ome"), Mapping) else attrs
 
 
 def letters(names: Sequence[Any], types: Sequence[Any]) -> str:
-    """Our letter for each axis, by its name if that is a usual one, and else by its type."""
+    """Return our letter for each axis, by its name if that is a usual one, and else by its type."""
     known = {"time": "T", "channel": "C", "channels": "C", "ch": "C"} | {
         k: k.upper() for k in "tczyx"
     }
@@ -213,7 +232,10 @@ def letters(names: Sequence[Any], types: Sequence[Any]) -> str:
 
 
 def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: int) -> Raster:
-    """One level of one of a group's multiscales. Faulty JSON raises what Python raises."""
+    """Make a raster of one level of one of a group's multiscales.
+
+    Faulty JSON raises whatever Python raises, which the caller turns into a message.
+    """
     ome, own = ome_part(attrs), attrs.get("resamp", {})
     multiscale = ome["multiscales"][series]
     # Before 0.4 an axis was just a name, and before 0.3 there were always these five.
@@ -253,7 +275,7 @@ def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: in
 
 
 def placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Array, Array]:
-    """The scale and shift of the dataset's transforms, followed by the whole multiscale's."""
+    """Compose the transforms of a dataset, and then of its multiscale, into a scale and a shift."""
     scale, shift = np.ones(rank), np.zeros(rank)
     for owner in owners:
         for transform in owner.get("coordinateTransformations") or ():
@@ -275,6 +297,7 @@ def placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Array, Array]:
 def _geometry(
     names: str, units: Mapping[str, str], scale: Array, shift: Array, metadata: dict[str, Any]
 ) -> Geometry:
+    """Build the geometry, and note in ``metadata`` the axes whose spacing or unit is unknown."""
     affine, (unit, factors, bare) = np.eye(4), in_one_unit(list(map(units.get, "XYZ")))
     for row, letter in enumerate("XYZ"):
         if letter in names:
@@ -290,10 +313,12 @@ def _geometry(
 def _channel_metadata(
     omero: Mapping[str, Any], own: Mapping[str, Any], count: int, dtype: np.dtype[Any]
 ) -> dict[str, Any]:
+    """Read the channels' names, colours and windows, leaving out what is only a default."""
     channels = omero.get("channels") or []
     if len(channels) != count:
         return {}
-    # What we chose is no fact of the image: it is chosen anew, and its loss is no loss.
+    # A window or a colour that we chose is no fact of the image. It is ignored here, so that it is
+    # chosen anew, and no writer warns of losing it.
     if len(chosen := own.get("display_chosen", ())) == count:
         channels = [
             {key: value for key, value in channel.items() if ours.get(key) != value}

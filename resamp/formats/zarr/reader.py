@@ -1,4 +1,4 @@
-"""Finds the image in a Zarr store."""
+"""Finds the image that the user means in a Zarr store, and opens it."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
+    """Open an array, an OME-Zarr image, or the chosen member of any other group."""
     location = local_path(path) or path.rstrip("/")
     if not is_url(location):
         refuse_unfinished(location)
@@ -50,18 +51,20 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         name = _member(location, node, options.series)
         is_container = options.series is None and bool(groups.members(location, dict(node.attrs)))
     image = open_image(stores.inside(location, name), ReadOptions())
-    # Its only image stands for it, and a new store gets the same structure.
+    # A container with one image opens as that image. A new store then gets the same structure.
     image.metadata.pop("collection", None)
     return image.with_metadata(collection=location) if is_container else image
 
 
 def _array(location: str, key: str, node: Any) -> ZarrArray:
+    """Wrap zarr's array as a lazy array, unless it holds something other than numbers."""
     if node.dtype.kind not in "biufc":
         raise ResampError(f"{location} holds values of type {node.dtype}, not numbers")
     return ZarrArray(location, key, node)
 
 
 def _plain_image(location: str, node: Any) -> Raster:
+    """Open an array without OME metadata. Its dimension names give the axes, or else a guess."""
     data = _array(location, "", node)
     names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
     if names and len(names) == data.ndim:
@@ -72,11 +75,15 @@ def _plain_image(location: str, node: Any) -> Raster:
 
 
 def _level_image(location: str, node: zarr.Array[Any]) -> Raster | None:
-    """An array that is a level of a pyramid takes its axes and geometry from the group above."""
+    """Open an array that is a level of a pyramid, with the axes and geometry from its group.
+
+    Return None if the group above it does not list it as a level.
+    """
     above, name = stores.around(location.replace(os.sep, "/"))
     try:
         attrs = groups.attributes_at(above) or {}
-    except Exception as error:  # What lies above the array is not ours to judge.
+    # A parent that cannot be read is no fault of the array's, unless the fault may pass.
+    except Exception as error:
         if getattr(error.__cause__, "status", None) in stores.PASSING_STATUSES:
             raise
         return None
@@ -88,6 +95,7 @@ def _level_image(location: str, node: zarr.Array[Any]) -> Raster | None:
 
 
 def _group_image(location: str, group: zarr.Group, series: int | str | None) -> Raster:
+    """Open the full size of one of a group's multiscale images, with its levels attached."""
     attrs = dict(group.attrs)
     if not re.match(r"0\.[0-5]\b", version := str(ome.ome_part(attrs).get("version", "0.4"))):
         raise ResampError(
@@ -116,7 +124,7 @@ def _group_image(location: str, group: zarr.Group, series: int | str | None) -> 
 def _levels(
     location: str, group: zarr.Group, multiscale: Mapping[str, Any], image: Raster
 ) -> Iterator[Level]:
-    """Up to the first that is missing or is not this image reduced in space."""
+    """Yield the reduced levels, up to the first that is missing or is not a spatial reduction."""
     (first, *others), rank = multiscale["datasets"], len(image.axes)
     scale, shift = ome.placement(rank, first)
     scale[scale == 0] = 1
@@ -137,7 +145,10 @@ def _levels(
 
 
 def _member(location: str, group: zarr.Group, series: int | str | None) -> str:
-    """The path to follow from a group that is no image. A listing comes last: servers have none."""
+    """Choose the path to follow from a group that is not an image.
+
+    Listing the group's folder is the last resort, since web servers cannot do that.
+    """
     attrs, wanted = dict(group.attrs), str(series).strip("/")
     if not (names := groups.members(location, attrs)):
         names = groups.inner_paths(ome.ome_part(attrs).get("labels", ()))
@@ -164,6 +175,7 @@ def _member(location: str, group: zarr.Group, series: int | str | None) -> str:
 
 
 def _chosen(location: str, names: list[str], series: int | str | None) -> int:
+    """Return the index of the name that ``series`` picks, by number or name, or of the only one."""
     if not names:
         raise ResampError(f"{location} is a Zarr group with no array in it")
     if series is None and len(names) == 1:

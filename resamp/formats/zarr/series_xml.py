@@ -1,4 +1,7 @@
-"""The OME-XML that bioformats2raw keeps beside its images. It repeats their sizes and types."""
+"""Writes and updates the OME-XML that bioformats2raw keeps beside its images.
+
+That document repeats the images' sizes and types, so it has to follow when they change.
+"""
 
 from collections.abc import Sequence
 from xml.etree import ElementTree
@@ -10,6 +13,7 @@ from resamp.formats.fields.private_fields import clean_ome
 from resamp.formats.tiff.ome import TYPES, document_without_pixels
 
 FILE = "OME/METADATA.ome.xml"
+# The metadata that a new document takes from each image.
 _DESCRIBED = (
     *("name", "channel_names", "channel_colors", "bits"),
     *("unknown_spacing", "time_step", "time_unit"),
@@ -21,7 +25,7 @@ def names(xml: bytes) -> list[str | None]:
 
 
 def describe(images: Sequence[Raster]) -> bytes:
-    """A new document for these images, with what OME-Zarr's own metadata say of each."""
+    """Make a new document for these images, with what OME-Zarr's own metadata say of each."""
     plain = []
     for image in images:
         # The store has one axis beside time and space, whatever that holds.
@@ -32,7 +36,10 @@ def describe(images: Sequence[Raster]) -> bytes:
 
 
 def updated(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
-    """The document for each image before and after, and the titles of what it no longer has."""
+    """Update the document, given each image before and after its steps.
+
+    Also return the titles of what was removed as no longer true.
+    """
     root, dropped = _parse(xml), []
     for node, (old, new) in zip(root.findall("Image"), images, strict=True):
         [pixels] = node.findall("Pixels")
@@ -54,13 +61,13 @@ def updated(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes,
 
 
 def without_private(xml: bytes) -> bytes:
-    """The document without its people, serial numbers and private key/value pairs."""
+    """Return the document without its people, serial numbers and private key/value pairs."""
     root = _parse(xml)
     return ElementTree.tostring(root, "UTF-8", xml_declaration=True) if clean_ome(root) else xml
 
 
 def _parse(xml: bytes) -> Element:
-    """The tree, with its namespace as an attribute of the root, and not in every tag."""
+    """Parse the document, with its namespace as an attribute of the root, and not in every tag."""
     root = ElementTree.fromstring(xml)
     namespace = root.tag[: root.tag.find("}") + 1]
     for element in root.iter():
@@ -70,6 +77,7 @@ def _parse(xml: bytes) -> Element:
 
 
 def _set_measures(pixels: Element, old: Raster, new: Raster) -> None:
+    """Set a Pixels element's lengths, type, voxel size and time step to the new image's."""
     for axis in "XYZT":
         pixels.set(f"Size{axis}", str(new.length(axis)))
     pixels.set("SizeC", str(new.length("C") * new.length("S") * new.length("Q")))
@@ -92,6 +100,7 @@ def _scale(element: Element, key: str, factor: float) -> None:
 
 
 def _remove(parent: Element, tag: str, title: str) -> list[str]:
+    """Remove the children with this tag. Return the title in a list if there were any."""
     found = parent.find(tag) is not None
     parent[:] = [child for child in parent if child.tag != tag]
     return [title] if found else []

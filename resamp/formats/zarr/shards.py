@@ -1,4 +1,4 @@
-"""Stores whole shards. Two writers that shared one would lose each other's pixels.
+"""Writes whole shards, since two writers that shared one would lose each other's pixels.
 
 zarr writes the metadata, but the chunks are encoded here, on threads, with its codecs: it would
 spend three times as long in copying them. A shard's file is
@@ -26,7 +26,9 @@ from resamp.runtime.threads import ordered_map
 if TYPE_CHECKING:
     from numcodecs.abc import Codec
 
+# The compression level for each codec inside Blosc, which Zarr 3 outputs use.
 BLOSC_LEVELS = {"lz4": 5, "zstd": 1}
+# The compressor of Zarr 2 outputs.
 ZSTD = {"id": "zstd", "level": 1}
 # How many chunks each thread holds: one padded, compressed and checksummed, and two that wait.
 _CHUNK_COPIES = 5
@@ -34,7 +36,10 @@ _CHUNK_COPIES = 5
 
 @dataclass(frozen=True)
 class ShardWriter:
-    """Without ``sharded`` (Zarr 2), a shard is only a group of chunks, each in its own file."""
+    """A function, which can be pickled, that encodes and writes one shard of an array.
+
+    Without ``sharded`` (Zarr 2), a shard is only a group of chunks, each in its own file.
+    """
 
     folder: str
     chunks: tuple[int, ...]
@@ -43,7 +48,7 @@ class ShardWriter:
     compression: str = "lz4"
 
     def storage(self) -> dict[str, Any]:
-        """The arguments with which ``zarr.create_array`` declares what is written here."""
+        """Return the arguments with which ``zarr.create_array`` declares what is written here."""
         if not self.sharded:
             keys = {"name": "v2", "separator": "/"}
             return {"zarr_format": 2, "compressors": ZSTD, "chunk_key_encoding": keys}
@@ -56,10 +61,11 @@ class ShardWriter:
         }
 
     def memory(self, itemsize: int) -> int:
-        """For each thread: a chunk that is padded, compressed and summed, and two that wait."""
+        """Return the bytes that each encoding thread holds."""
         return _CHUNK_COPIES * math.prod(self.chunks) * itemsize
 
     def __call__(self, region: Region, values: Array, threads: int = 1) -> None:
+        """Write the shard that covers this region. Chunks at the edge are padded with zeros."""
         if not os.path.isdir(self.folder):
             raise Interrupted(
                 f"a worker cannot see {self.folder}: "
@@ -86,6 +92,7 @@ class ShardWriter:
                 self._store(place, [content])
 
     def _with_index(self, encoded: Iterable[tuple[tuple[int, ...], Any]]) -> Iterator[Any]:
+        """Yield the pieces of a shard's file: each encoded chunk, and then the index."""
         counts = grid_shape(self.shard, self.chunks)
         index, offset = np.full((*counts, 2), ABSENT, "<u8"), 0
         for place, content in encoded:
@@ -95,7 +102,8 @@ class ShardWriter:
         yield self._codecs()[-1].encode(index)
 
     def _codecs(self) -> list[Codec]:
-        import_zarr()  # which also has Blosc keep to the caller's thread
+        """Return the codecs to apply in order. In Zarr 3, the last is the checksum."""
+        import_zarr()  # Importing zarr also keeps Blosc on the caller's thread.
         import numcodecs
 
         if not self.sharded:
@@ -109,7 +117,7 @@ class ShardWriter:
         ]
 
     def _store(self, key: Iterable[str | int], pieces: Iterable[Any]) -> None:
-        """Whole or not at all: a task may be killed, or run twice at once."""
+        """Write one file atomically, since a task may be killed, or run twice at once."""
         path = os.path.join(self.folder, *map(str, key))
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(torn := f"{path}.{os.urandom(16).hex()}.partial", "xb") as file:
@@ -118,4 +126,5 @@ class ShardWriter:
 
 
 def _place(region: Region, unit: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the index of the chunk or shard, of shape ``unit``, in which a region starts."""
     return tuple(part.start // n for part, n in zip(region, unit, strict=True))

@@ -1,6 +1,6 @@
-"""An output store is built beside its target, with a journal of its shards, and then renamed.
+"""Builds an output store in a staging folder, with a journal of its shards, and then renames it.
 
-Zarr reads a missing chunk as zeros, so a store that is cut short must never bear OUT's name.
+Zarr reads a missing chunk as zeros, so an unfinished store must never have the output's name.
 """
 
 import contextlib
@@ -19,19 +19,22 @@ from resamp.formats.io.atomic import appeared, check_name, lock
 from resamp.formats.io.folders import JOURNAL, UNFINISHED, ZARR_MARKERS, refuse_unfinished
 from resamp.formats.zarr import host_of
 
+# What a store may hold beside its chunks and the files that mark its nodes.
 OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", JOURNAL)
 # What file managers leave in a folder. On disks without extended attributes, macOS keeps those of
 # each file in a "._NAME" beside it.
 SYSTEM_FILE = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.+")
-# The old OUT waits under this name inside the new one, until that has taken its place.
+# The old output waits under this name inside the new one, until that has taken its place.
 REPLACED = "replaced" + UNFINISHED
 CHUNK_NAME = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
+# A shard's temporary file, which a killed task leaves behind.
 TORN_NAME = re.compile(r".*\.[0-9a-f]{32}\.partial")
+# More names than this are not listed in a message.
 LISTED = 8
 
 
 def check_folder(options: WriteOptions) -> None:
-    """Refuse an OUT that may not be replaced, and an unfinished run that would be lost."""
+    """Refuse an output that may not be replaced, and an unfinished run that would be lost."""
     out, overwrite, resume = options.path, options.overwrite, options.resume
     target = Path(out).resolve()
     staging = Path(f"{target}{UNFINISHED}")
@@ -68,11 +71,15 @@ def check_folder(options: WriteOptions) -> None:
 
 
 def _entries(folder: Path) -> list[Path]:
+    """List what a folder holds, apart from the files that file managers leave."""
     return [path for path in sorted(folder.iterdir()) if not SYSTEM_FILE.fullmatch(path.name)]
 
 
 def _refuse_other_files(store: Path) -> None:
-    """A folder of the user's own files becomes a "store" by one mistyped ``zarr.open``."""
+    """Refuse to replace a store that holds a file that is no part of Zarr.
+
+    A folder of the user's own files becomes a "store" by one mistyped ``zarr.open``.
+    """
     in_array = {str(store.parent): False}
     for folder, inner, names in os.walk(store):
         if REPLACED in inner and JOURNAL in names:
@@ -92,13 +99,17 @@ def _refuse_other_files(store: Path) -> None:
 
 
 def _is_array(folder: str, names: list[str]) -> bool:
+    """Whether a folder with these files is a Zarr array, and not a group."""
     return ".zarray" in names or (
         "zarr.json" in names and b'"chunk_grid"' in Path(folder, "zarr.json").read_bytes()
     )
 
 
 def _beside_the_image(store: Path, renewed: Collection[str], at: str = "") -> list[str]:
-    """What a store holds beside its levels and the renewed groups: labels, tables, more images."""
+    """List the folders that replacing a store would lose: labels, tables and further images.
+
+    These are all but its levels, and the groups that the new store also has.
+    """
     if not store.is_dir() or _is_array(str(store), os.listdir(store)):
         return []
     levels = set()
@@ -128,7 +139,10 @@ def refuse_deleting(out: str, renewed: Collection[str]) -> None:
 
 
 def _read_journal(path: Path) -> tuple[str, dict[tuple[int, int], int]]:
-    """The first line is the job's fingerprint; each other is a shard's array, number and bytes."""
+    """Return a journal's fingerprint, and the bytes of each finished shard by (array, number).
+
+    The first line is the job's fingerprint. Each other line is a shard's array, number and bytes.
+    """
     try:
         # What follows the last newline was cut short.
         lines = path.read_text(errors="replace").split("\n")[:-1]
@@ -140,11 +154,14 @@ def _read_journal(path: Path) -> tuple[str, dict[tuple[int, int], int]]:
 
 
 class Staging:
-    """Made by ``staged``, which holds it for one process."""
+    """The folder in which a store is built, and its journal.
+
+    ``stage_store`` makes it, and locks it for one process.
+    """
 
     def __init__(self, target: Path) -> None:
         self.target, self.path = target, Path(f"{target}{UNFINISHED}")
-        self.made_parent = not target.parent.exists()  # an image's first labels
+        self.made_parent = not target.parent.exists()  # as for an image's first labels
         self.path.mkdir(parents=True, exist_ok=True)
         self.journal = open(self.path / JOURNAL, "a", buffering=1)  # noqa: SIM115
         self.finished: dict[tuple[int, int], int] = {}
@@ -155,12 +172,12 @@ class Staging:
             raise ResampError(f"another process is writing {self.target}: wait for it")
 
     def restore_replaced(self) -> None:
-        """Bring the old OUT back, if it has stepped aside and nothing has taken its place."""
+        """Bring the old output back, if it was moved aside and nothing has taken its place."""
         if os.path.lexists(self.path / REPLACED) and not self.target.exists():
             (self.path / REPLACED).rename(self.target)
 
     def discard(self) -> None:
-        """The journal goes last: while it is there, the folder is known to be ours."""
+        """Remove the folder. The journal goes last, since it shows that the folder is ours."""
         with contextlib.suppress(OSError):
             self._clear()
             self.journal.close()
@@ -170,11 +187,13 @@ class Staging:
                 self.target.parent.rmdir()
 
     def _clear(self) -> None:
+        """Remove everything but the journal."""
         for entry in self.path.iterdir():
             if entry.name != JOURNAL:
                 _remove(entry)
 
     def begin(self, fingerprint: str | None, resume: bool, overwrite: bool) -> None:
+        """Resume from the journal if that is asked for and the job is the same, or start afresh."""
         recorded, finished = _read_journal(self.path / JOURNAL)
         if finished and not (resume or overwrite):
             raise appeared(str(self.path))
@@ -186,24 +205,27 @@ class Staging:
                     "without `resume` to start again"
                 )
             self.finished, self.resumed = finished, True
-            self.journal.write("-\n")  # spoils a line that was cut short
+            # If the last line was cut short, this ends it so that it cannot be parsed.
+            self.journal.write("-\n")
             return
         self.journal.truncate(0)
         self._clear()
         self.journal.write(f"{fingerprint}\n")
 
     def stored_bytes(self, keys: Iterable[str]) -> int | None:
-        """The size of a shard's files; None when one is missing."""
+        """Return the total size of a shard's files, or None if one is missing."""
         try:
             return sum(os.stat(f"{self.path}/{key}").st_size for key in keys)
         except FileNotFoundError:
             return None
 
     def is_finished(self, array: int, number: int, keys: Iterable[str]) -> bool:
+        """Whether the journal has this shard, and its files still have the recorded size."""
         size = self.finished.get((array, number))
         return size is not None and size == self.stored_bytes(keys)
 
     def record(self, array: int, number: int, keys: Iterable[str]) -> None:
+        """Add a shard that has just been written to the journal."""
         size = self.stored_bytes(keys)
         if size is None:
             raise Interrupted(
@@ -220,7 +242,8 @@ class Staging:
                 Path(folder, name).unlink(missing_ok=True)
         if sys.platform == "win32":
             self.journal.close()  # an open file stops a rename there
-        # No rename replaces a full folder, so the old one steps aside until the new one is there.
+        # No rename replaces a full folder, so the old one is moved aside until the new one is
+        # there.
         try:
             if self.target.exists() and overwrite:
                 _remove(self.path / REPLACED)
@@ -247,7 +270,7 @@ def _remove(path: Path) -> None:
 
 
 def _take_back(target: Path, fingerprint: str | None) -> None:
-    """A store of this job that was killed after its rename counts as unfinished again."""
+    """Move a store back to its staging folder if this job was killed just after the rename."""
     staging = Path(f"{target}{UNFINISHED}")
     if not staging.exists() and _read_journal(target / JOURNAL)[0] == fingerprint:
         with open(target / JOURNAL) as journal:
@@ -264,9 +287,10 @@ def staged(
     renewed: Collection[str],
     register: Callable[[], None],
 ) -> Iterator[Staging]:
-    """The folder to build in. It becomes OUT on success, and stays if it is worth resuming.
+    """Provide the folder to build a store in. It becomes the output on success.
 
-    ``renewed`` has the paths of its groups. ``register`` is called once it has its name.
+    After a failure it stays if it is worth resuming. ``new_groups`` has the paths of the store's
+    groups. ``register`` is called once the store has its name.
     """
     target = Path(options.path).resolve()
     if options.resume and target.is_dir():
@@ -281,7 +305,7 @@ def staged(
         try:
             yield staging
         except BaseException as error:
-            # Mending a damaged input changes it, and then no run could be resumed.
+            # Repairing a damaged input changes it, and then no run could be resumed.
             bad_input = isinstance(error, ResampError) and not isinstance(error, Interrupted)
             if not staging.finished or (bad_input and not staging.resumed):
                 staging.discard()
@@ -292,7 +316,8 @@ def staged(
                     f"{staging.path.name}"
                 ) from error
             raise
-        # The job may have taken hours, in which something else took OUT's name, or joined it.
+        # The job may have taken hours, in which something else may have taken the output's name, or
+        # been added to it.
         if options.overwrite:
             check_folder(options)
             refuse_deleting(options.path, renewed)

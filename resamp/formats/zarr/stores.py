@@ -1,4 +1,7 @@
-"""The zarr library's stores, for reading. This is imported only once zarr is known to be there."""
+"""Read-only wrappers of zarr's stores, local and remote, that track missing chunks and retry.
+
+This module is imported only once zarr is known to be installed.
+"""
 
 from __future__ import annotations
 
@@ -33,25 +36,32 @@ SILENT_SECONDS = 60
 
 
 def _web_parts(location: str) -> tuple[str, str] | None:
-    """A web address up to the end of its path, and its query, which goes after every key."""
+    """Split an HTTP address into the part up to its path's end, and its query.
+
+    The query has to follow every key. Return None for any other location.
+    """
     found = re.match(r"(?i)(https?)(://[^?#]*)(\?[^#]*)?", location)
     return found and (found[1].lower() + found[2].rstrip("/"), found[3] or "")
 
 
 def inside(location: str, name: str) -> str:
+    """Return the location of a name inside a folder or a URL."""
     web = _web_parts(location)
     return f"{web[0]}/{quote(name)}{web[1]}" if web else f"{location}/{name}"
 
 
 def around(location: str) -> tuple[str, str]:
-    """What holds this location, and the name that it has there."""
+    """Split a location into its parent's location and its own name."""
     path, query = (web := _web_parts(location)) or (location, "")
     above, _, name = path.rpartition("/")
     return above + query, unquote(name) if web else name
 
 
 class Reading(WrapperStore[Store]):
-    """Remembers what was not there. zarr reads on a thread of its own, which could not warn."""
+    """A store that remembers the first chunk that was missing, and the first that was forbidden.
+
+    zarr reads on a thread of its own, which could not warn, so the array warns afterwards.
+    """
 
     absent: str | None = None
     forbidden: str | None = None
@@ -74,10 +84,13 @@ class Reading(WrapperStore[Store]):
 
 
 class Remote(Reading):
+    """A store at a URL. It retries transient faults, and tells 403 for "absent" from "denied"."""
+
     _store: FsspecStore
     location = ""
-    # Whether anything was forbidden, and a key that was served.
+    # Whether the server has answered 403 to anything.
     has_refused = False
+    # A metadata key that the server has sent, with which our access can be tested again.
     _served: str | None = None
     # Without the right to list a bucket, S3 and its like answer 403 for a key that is absent.
     _hides_absence = False
@@ -107,7 +120,10 @@ class Remote(Reading):
         return value
 
     async def _may_be_absent(self, key: str, prototype: BufferPrototype) -> bool:
-        """Whether what cannot exist is forbidden alike, while our access has not run out."""
+        """Whether a 403 for this key may only mean that it is absent.
+
+        That is so if a key that cannot exist gets 403 too, while one that was served still is.
+        """
         if not self._hides_absence:
             try:
                 await self._fetched(f"{key}.absent", prototype)
@@ -119,6 +135,7 @@ class Remote(Reading):
     async def _fetched(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
+        """Get a key's value, with retries. On a web server, the query goes after the key."""
         web = _web_parts(self.location)
         # zarr would take a slash off the query's end.
         key = quote(key) + re.sub("/$", "%2F", web[1]) if web else key
@@ -132,7 +149,10 @@ class Remote(Reading):
             yield unquote(name) if _web_parts(self.location) else name
 
     async def files(self, key: str, metadata: str) -> dict[str, Any]:
-        """What is known of each file of an array. A web server tells only of the one asked for."""
+        """Return what the server says of each file of the array at ``key``.
+
+        A web server cannot list files, so there it is only the file named ``metadata``.
+        """
         system, folder = self._store.fs, f"{self._store.path}/{key}".rstrip("/")
         if not _web_parts(self.location):
             return await self._retried(lambda: system._find(folder, detail=True))
@@ -140,6 +160,7 @@ class Remote(Reading):
         return {metadata: await self._retried(lambda: system._info(url))}
 
     async def _retried(self, request: Callable[[], Awaitable[Any]]) -> Any:
+        """Make a request, and repeat it after a pause while its fault is transient."""
         pauses = iter(PAUSES)
         while True:
             try:
@@ -167,7 +188,8 @@ class Remote(Reading):
         return bool(kinds & _BROKEN_CONNECTIONS)
 
 
-# By name, since aiohttp is there only for some URLs.
+# The exceptions that mean a broken connection. They are given by name, since aiohttp is needed only
+# for some URLs.
 _BROKEN_CONNECTIONS = {
     "ClientConnectionError",
     "ClientPayloadError",
@@ -181,6 +203,7 @@ class _Forbidden(Interrupted):
 
 
 def read_only(location: str) -> Reading:
+    """Open the store in a folder or at a URL for reading."""
     if not is_url(location):
         return Reading(LocalStore(location, read_only=True))
     web = _web_parts(location)

@@ -1,4 +1,4 @@
-"""A display window from an image's values, so that viewers do not show it black."""
+"""Chooses a display window from an image's values, so that viewers do not show it black."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,9 +25,9 @@ _BRIGHT_UINT8 = 127
 
 
 def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Window | None]:
-    """For each channel of the image, one window for all these images' stored levels.
+    """Choose a window for each channel, from the stored levels of all these images together.
 
-    None is the type's whole range. The samples of a colour picture share theirs.
+    None means the type's whole range. The samples of a colour picture share one window.
     """
     pyramids = pyramids[:: -(-len(pyramids) // IMAGES)]
     # A sample of the full size may miss a sparse signal, which the smallest level still shows.
@@ -42,6 +42,7 @@ def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Wi
 
 
 def _window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window | None:
+    """Choose one channel's window from a sample of these arrays' finite values, without no-data."""
     ends, sample = [], []
     for array in arrays:
         for values, count in _blocks(array, image.axes, channel, SAMPLE_BYTES // len(arrays)):
@@ -57,14 +58,15 @@ def _window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window 
 
 
 def _blocks(array: LazyArray, axes: str, channel: int, nbytes: int) -> Iterator[tuple[Array, int]]:
-    """Blocks from all over a channel, flat, each with their number."""
+    """Yield flattened blocks from all over a channel, each with the number of blocks in all."""
     shape = [1 if axis == "C" else n for axis, n in zip(axes, array.shape, strict=True)]
     unit = [n if a == "S" else c for a, n, c in zip(axes, shape, array.chunks or (), strict=True)]
     block = block_shape(shape, unit, BLOCK_BYTES // array.dtype.itemsize)
     total = math.prod(grid_shape(shape, block))
     count = min(total, max(nbytes // (math.prod(block) * array.dtype.itemsize), 1))
     for k in range(count):
-        # One from each stretch, but not at the same place in each, which may be the margin.
+        # Take one block from each run of blocks, but not from the same place in each, which might
+        # always be the margin.
         first, stop = total * k // count, total * (k + 1) // count
         region = list(
             block_region(shape, block, first + int((0.5 + k * _GOLDEN) % 1 * (stop - first)))

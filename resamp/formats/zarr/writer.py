@@ -1,4 +1,4 @@
-"""Fits an image to OME-Zarr, and makes a store for the shards of its levels."""
+"""Adapts an image to OME-Zarr, and writes a store: the shards of each level, then the groups."""
 
 import itertools
 import os
@@ -32,6 +32,10 @@ COMPRESSIONS = {"0.5": ("lz4", "zstd"), "0.4": ("zstd",)}
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Adapt an image to OME-Zarr, and plan its levels, chunks and shards.
+
+    An output named IMAGE/labels/NAME takes the levels and the version of IMAGE.
+    """
     import_zarr()
     version = choice("zarr_version", str(options.zarr_version or "0.5"), COMPRESSIONS)
     notes: list[str] = []
@@ -61,6 +65,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def _storable(image: Raster) -> tuple[Raster, list[str]]:
+    """Convert to real values in OME's order of axes, with notes on what changes or is lost."""
     image, scaled = real_values(image)
     image, retyped = widened(image, {"bfloat16": np.float32})
     if image.dtype.kind not in "biufc":
@@ -74,7 +79,7 @@ def _storable(image: Raster) -> tuple[Raster, list[str]]:
 
 
 def _in_ome_order(image: Raster) -> Raster:
-    """Time, one axis of channels or of any other kind, then z, y and x."""
+    """Arrange the axes as time, one axis of channels or of any other kind, and then z, y and x."""
     if len(set("XYZ") & set(image.axes)) < 2:
         raise cannot_hold("OME-Zarr", f"the axes {image.axes}", "name Y and X with `layout`")
     has_others = "S" in image.axes or "Q" in squeezed(image).axes
@@ -89,6 +94,7 @@ def _in_ome_order(image: Raster) -> Raster:
 
 
 def save_folder(fitted: Fitted, options: WriteOptions) -> None:
+    """Build the whole store in a staging folder, which then takes the output's name."""
     contents: Contents = fitted.layout
     parts, version = contents.parts, contents.version
     if len(parts) > 1 and not options.resume:
@@ -128,6 +134,7 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
 
 
 def _depth_below_image(path: str, parts: Collection[str]) -> int:
+    """Count how many groups a label image lies below its image, or return 0 if it has none."""
     names = path.split("/")
     return next(
         (len(names) - k for k in range(len(names)) if path and "/".join(names[:k]) in parts), 0
@@ -135,7 +142,10 @@ def _depth_below_image(path: str, parts: Collection[str]) -> int:
 
 
 def _store(staging: Staging, contents: Contents, path: str, index: int, entry: int) -> BlockStore:
-    """A level of the image at this path. The journal knows it as ``entry``."""
+    """Create the array for one level of the image at this path, and return the way to fill it.
+
+    The journal knows the array by ``array_number``.
+    """
     part, key, sharded = contents.parts[path], join(path, str(index)), contents.version != "0.4"
     level, folder = part.levels[index], str(staging.path / key)
     write = ShardWriter(folder, level.chunks, level.shard, sharded, contents.compression)
@@ -157,7 +167,10 @@ def _store(staging: Staging, contents: Contents, path: str, index: int, entry: i
 def _windows(
     contents: Contents, stored: dict[str, list[BlockStore]]
 ) -> dict[str, list[Window | None]]:
-    """For the images that have none. A plate's fields share theirs, so that wells compare."""
+    """Choose display windows for the images that have none, by their paths.
+
+    The fields of a plate share theirs, so that wells can be compared.
+    """
     alike = defaultdict(list)
     for path, (image, *_) in contents.parts.items():
         if ome.lacks_windows(image):
@@ -178,6 +191,7 @@ def _write_group(folder: Path, attrs: dict[str, Any], version: str) -> None:
 
 
 def _create_array(write: ShardWriter, part: Part, level: Level) -> Any:
+    """Write the metadata of one level's array, and return zarr's object for it."""
     zarr, files = import_zarr(), dict[str, Any]()
     names = [axis["name"] for axis in part.placement.get("axes", ())]
     array = zarr.create_array(
@@ -194,7 +208,10 @@ def _create_array(write: ShardWriter, part: Part, level: Level) -> Any:
 
 
 def _write_metadata(folder: Path, files: dict[str, Any]) -> None:
-    """zarr would write on a thread of its own, which Ctrl-C does not stop."""
+    """Write the metadata files that zarr has made in memory.
+
+    zarr itself would write them on a thread of its own, which Ctrl-C does not stop.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / name).write_bytes(content.to_bytes())

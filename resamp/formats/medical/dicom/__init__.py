@@ -1,7 +1,8 @@
-"""DICOM, read only: a file, or a folder and all below it.
+"""Reads DICOM: a file, or a folder and everything below it.
 
 ``headers`` turns each file into frames, ``stacks`` sorts those into volumes, and ``pixels`` decodes
-them. An image gets only numbers about the pixels and their places, and the series' description.
+them. Of a header, an image gets only numbers about the pixels and their positions, and the series'
+description.
 """
 
 import itertools
@@ -14,7 +15,9 @@ from resamp.formats.io.folders import ZARR_MARKERS
 
 # Without the preamble, a file starts with an early element of group 2 or 8, which is short.
 _BARE_START = rb"(?s)[\x02\x08]\0[\0-\x16]\0(([\1-\x7f]\0\0\0)|(UL|OB|CS|UI|DA)[\0-\x7f]\0)"
+# The SOP class of whole-slide microscopy.
 _WHOLE_SLIDE = b"1.2.840.10008.5.1.4.1.1.77.1.6"
+# To recognise a folder, at most this many files of each kind are read, in so many folders.
 _SAMPLED_FILES, _SAMPLED_FOLDERS = 12, 200
 _PREAMBLE_BYTES = 128
 # Every UID that the standard defines starts with this.
@@ -22,24 +25,32 @@ _STANDARD_UID_ROOT = b"1.2.840.10008."
 
 
 def is_dicom(head: bytes) -> bool:
-    """A microscope's slide that is a TIFF file as well counts as that."""
+    """Whether a file's first bytes are DICOM's, with or without the preamble.
+
+    A whole-slide image that is a TIFF file as well counts as TIFF.
+    """
     if head.startswith(b"DICM", _PREAMBLE_BYTES):
         return not (head[:2] in (b"II", b"MM") and _WHOLE_SLIDE in head)
     return bool(re.match(_BARE_START, head)) and _STANDARD_UID_ROOT in head
 
 
 def is_dicom_file(path: str) -> bool:
+    """Whether a file is DICOM, which may be gzipped."""
     from resamp.formats.io.byte_reading import decoded_head
 
     return is_dicom(decoded_head(path))
 
 
 def is_index(path: str) -> bool:
+    """Whether a file is named like a DICOMDIR, the index of a disc."""
     return os.path.basename(path).upper().startswith("DICOMDIR")
 
 
 def files_by_folder(top: str) -> Iterator[list[str]]:
-    """A link to nowhere is listed, since it may be a slice that is missing."""
+    """Yield the files of each folder in a tree, in order, without the hidden ones.
+
+    A broken link is listed, since it may be a slice that is missing.
+    """
 
     def fail(error: OSError) -> None:
         raise error
@@ -68,6 +79,10 @@ def _is_mostly_dicom(paths: list[str]) -> bool | None:
 
 
 def _recognises(path: str, head: bytes) -> bool:
+    """Whether a path is a DICOM file, or a tree whose first folder of images is mostly DICOM.
+
+    A DICOMDIR also marks a tree as DICOM.
+    """
     if head:
         return is_dicom_file(path) if head.startswith(b"\x1f\x8b") else is_dicom(head)
     if not os.path.isdir(path) or any(os.path.exists(f"{path}/{name}") for name in ZARR_MARKERS):

@@ -1,4 +1,4 @@
-"""The fields of a DICOM header. Only those that are listed here are taken from the file."""
+"""Looks up the fields of a DICOM header. Only those that are listed here are read from a file."""
 
 import math
 from collections.abc import MutableSequence, Sequence
@@ -27,15 +27,16 @@ _KEYWORDS = """SOPClassUID SOPInstanceUID SeriesInstanceUID SeriesNumber SeriesD
     PixelPaddingRangeLimit WindowCenter WindowWidth"""
 _PALETTE = (0x00281101, 0x00281102, 0x00281103, *range(0x00281201, 0x00281205))
 _SEGMENTED_PALETTE = range(0x00281221, 0x00281225)
-# They are read only to be struck from a series' description.
+# These are read only so that their values can be removed from a series' description.
 PATIENT = ("PatientName", "PatientID", "PatientBirthDate")
-# Where Siemens' own header of the image lies, in whichever block of its group.
+# The tags that may hold Siemens' private CSA image header, one for each block of its group.
 SIEMENS_HEADERS = (0x00291010, 0x00291110, 0x00291210)
 TAGS = [
     *(keyword_dict[keyword] for keyword in (*_KEYWORDS.split(), *PATIENT)),
     *(*_PALETTE, *_SEGMENTED_PALETTE, *SIEMENS_HEADERS),
 ]
-# The functional groups, in which an enhanced file has such fields for each frame or for all.
+# The functional groups. An enhanced multi-frame file nests such fields in these, for each frame or
+# for all frames.
 _GROUPS = """PlanePosition PlaneOrientation PixelMeasures PixelValueTransformation FrameContent
     MRImageFrameType CTImageFrameType MREcho MRTimingAndRelatedParameters MRDiffusion
     CardiacSynchronization SegmentIdentification DiffusionGradientDirection
@@ -44,16 +45,21 @@ _GROUP_TAGS = [keyword_dict[f"{name}Sequence"] for name in _GROUPS.split()]
 
 
 class Fields:
-    """A frame's own fields, then those that all frames share, then the file's."""
+    """A frame's fields, by keyword.
+
+    The first dataset that has a field wins: the frame's own functional groups, then those that all
+    frames share, and then the file's top level.
+    """
 
     def __init__(self, path: str, datasets: Sequence[Dataset], parsed: dict[Any, Any]) -> None:
-        """``parsed`` saves parsing again what the files of a folder have in common."""
+        """``cache`` holds parsed values, so that what a folder's files share is parsed once."""
         self.path, self.parsed = path, parsed
         self.holders: dict[int, Dataset] = {}
         for dataset in reversed(datasets):
             self._add(dataset)
 
     def _add(self, dataset: Dataset) -> None:
+        """Index a dataset's tags and those in its functional groups, overriding earlier ones."""
         tags = dict.fromkeys(map(int, dataset.keys()), dataset)
         for tag in _GROUP_TAGS:
             if tag in tags and dataset[tag].value:
@@ -61,7 +67,7 @@ class Fields:
         self.holders |= tags
 
     def values(self, *keywords: str) -> tuple[Any, ...]:
-        """Those of the first of these fields that has any."""
+        """Return the values of the first of these fields that has any."""
         for tag in map(keyword_dict.__getitem__, keywords):
             if (holder := self.holders.get(tag)) is None:
                 continue
@@ -76,10 +82,15 @@ class Fields:
         return ()
 
     def text(self, *keywords: str) -> str:
+        """Return the values as one string, joined by spaces."""
         return " ".join(map(str, self.values(*keywords))).strip()
 
     def numbers(self, *keywords: str, count: int | None = None) -> tuple[float, ...]:
-        """Empty for a field that is absent. A refusal never quotes what it holds instead."""
+        """Return the values as finite numbers, ``count`` of them if that is given.
+
+        An absent field gives an empty tuple. An invalid one raises an error, which never quotes
+        what the field holds.
+        """
         try:
             numbers = tuple(map(float, self.values(*keywords)))
         except (ValueError, TypeError):
@@ -89,10 +100,11 @@ class Fields:
         return numbers
 
     def number(self, *keywords: str, default: float = 0) -> float:
+        """Return the first value as a number, or the default if the field is absent."""
         return (*self.numbers(*keywords), default)[0]
 
     def hint(self, *keywords: str) -> float:
-        """A number that the image can do without: 0 where it is absent or malformed."""
+        """Return a number that the image can do without: 0 if it is absent or malformed."""
         try:
             return self.number(*keywords)
         except Damaged:

@@ -1,4 +1,4 @@
-"""A DICOM file as a list of frames: where each lies in the file, and where in the patient."""
+"""Parses a DICOM file into frames, each with its position in the file and in the patient."""
 
 import datetime
 import io
@@ -23,11 +23,14 @@ from resamp.formats.medical.dicom import is_index, mosaics
 from resamp.formats.medical.dicom.fields import PATIENT, TAGS, Fields
 from resamp.formats.medical.dicom.pixels import CODECS, Coding, Pixels
 
+# The tags of float, double and integer pixel data, with their dtype's kind. That of integers
+# depends on PixelRepresentation.
 _PIXEL_KINDS = {0x7FE00008: "f", 0x7FE00009: "f", 0x7FE00010: ""}
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _COLORS = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 _GRAYS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR")
-# Each has the distance between rows first.
+# The fields that may give the pixel spacing, the best first. Each has the distance between rows
+# before that between columns.
 _SPACINGS = (
     "PixelSpacing",
     "ImagerPixelSpacing",
@@ -52,9 +55,11 @@ Vector = tuple[float, ...]
 
 
 class SeriesFacts(NamedTuple):
+    """What a frame's header says about the series that it belongs to."""
+
     uid: str
     number: float
-    # They tell the series apart, and have any patient's name struck from them.
+    # These two tell the series apart for a user. Any patient's name has been removed from them.
     modality: str
     description: str
     is_localiser: bool
@@ -64,22 +69,31 @@ class SeriesFacts(NamedTuple):
 
 
 class Frame(NamedTuple):
+    """One 2-D picture of a file: how to read it, where it lies, and how it sorts among others.
+
+    A tuple is empty where the header does not give it.
+    """
+
     pixels: Pixels
     series: SeriesFacts
-    # In LPS and mm: the first pixel's centre, the directions of x and y, the steps along them.
+    # In LPS and mm: the first pixel's centre, the directions of x and y, and the pixel spacing
+    # along them.
     position: Vector
     orientation: Vector
     spacing: Vector
     # The distance to the next slice, as the header has it.
     thickness: float
-    # What tells frames at one position apart: as images of their own, or as volumes of one.
+    # Frames at one position that differ in these (echo, image type, stack) are separate images.
     contrast: tuple[tuple[str, str], ...]
+    # Which volume of an image it belongs to: its temporal position, b-value and gradient.
     volume: tuple[float, float, Vector]
+    # The key that sorts the frames at one position.
     order: tuple[Any, ...]
-    # In seconds: the time of day and of the trigger, and the stated interval between frames.
+    # In seconds: the acquisition and trigger times, and the stated interval between frames.
     clocks: tuple[float, float]
     interval: float
-    # Whether the interval is a film's, and not MR's repetition time, which need not be a volume's.
+    # Whether the interval is a cine loop's frame time. Otherwise it is MR's repetition time, which
+    # need not be the time between volumes.
     is_film: bool
     # The height of a pixel over its width, where nothing gives its size.
     aspect: float
@@ -88,13 +102,17 @@ class Frame(NamedTuple):
     # The real values that are shown black and white, if the header says.
     window: tuple[float, ...]
     instance: str
+    # For a writer's warning: what the header holds that the image does not get.
     unread: tuple[str, ...]
     # Why its pixels cannot be read. That matters only once its series is chosen.
     problem: str
 
 
 def read_frames(path: str, parsed: dict[Any, Any]) -> list[Frame]:
-    """Empty for a file that is no image, such as a report or an index."""
+    """Read a file's header into frames. A file that is no image, such as a report, has none.
+
+    ``cache`` holds parsed values, and is shared by the files of a folder.
+    """
     try:
         with open_stream(path, encoding := encoding_of(path)) as file:
             return _File(path, file, encoding, parsed).frames()
@@ -103,7 +121,8 @@ def read_frames(path: str, parsed: dict[Any, Any]) -> list[Frame]:
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise
-    # pydicom's own words, and its traceback, may quote the header.
+    # This is raised outside the handler, since pydicom's message and traceback may quote the
+    # header.
     raise Damaged(path, "its DICOM header cannot be parsed")
 
 
@@ -116,6 +135,8 @@ class _PixelElement(NamedTuple):
 
 
 class _File:
+    """An open file whose header has been parsed, up to the start of its pixel data."""
+
     def __init__(self, path: str, file: Any, encoding: str, parsed: dict[Any, Any]) -> None:
         self.path, self.parsed, self.encoding, self.start = path, parsed, encoding, 0
         self.pixel_element: _PixelElement | None = None
@@ -123,6 +144,7 @@ class _File:
         self.dataset = read_partial(file, self._is_pixels, force=True, specific_tags=TAGS)
         self.fields = Fields(path, [self.dataset], parsed)
         self.syntax = pydicom.uid.UID(self.dataset.file_meta.get("TransferSyntaxUID") or "")
+        # The most bytes that the file can hold once it is decompressed.
         self.file, self.held = file, os.path.getsize(path)
         if self.syntax == pydicom.uid.DeflatedExplicitVRLittleEndian and encoding == "raw":
             self.file, self.encoding = self.dataset.buffer, "deflate"
@@ -131,6 +153,7 @@ class _File:
             self.held *= DEFLATE_RATIO
 
     def _is_pixels(self, tag: int, vr: str | None, length: int) -> bool:
+        """Tell pydicom to stop parsing at the pixel data, and record that element's header."""
         self.last_group = tag >> 16
         if self.last_group == _PIXEL_DATA_GROUP and int(tag) in _PIXEL_KINDS:
             self.pixel_element = _PixelElement(int(tag), vr, length)
@@ -138,6 +161,7 @@ class _File:
         return False
 
     def frames(self) -> list[Frame]:
+        """List the file's frames. Each slice of a mosaic is a frame of its own."""
         fields, dataset = self.fields, self.dataset
         if self.pixel_element is None:
             if self._is_cut_short():
@@ -159,7 +183,8 @@ class _File:
         for index, span in enumerate(spans):
             if own or shared:
                 fields = Fields(self.path, [*own[index : index + 1], *shared, dataset], self.parsed)
-            if dose := fields.number("DoseGridScaling"):  # It overrules any rescale beside it.
+            # A dose's scaling overrules any rescale slope beside it.
+            if dose := fields.number("DoseGridScaling"):
                 rescale = dose, 0.0
             else:
                 rescale = fields.number("RescaleSlope") or 1.0, fields.number("RescaleIntercept")
@@ -173,7 +198,10 @@ class _File:
         return [tile for frame in frames for tile in self._tiles(frame)]
 
     def _is_cut_short(self) -> bool:
-        """For a file without pixels. A whole one is an index, a report, raw data or the like."""
+        """Whether a file without pixel data is a truncated image.
+
+        A complete file without them is an index, a report, raw data or the like.
+        """
         stored_class = self.dataset.file_meta.get("MediaStorageSOPClassUID") or ""
         kind = pydicom.uid.UID(self.fields.text("SOPClassUID") or stored_class)
         if kind == _INDEX_CLASS or is_index(self.path):
@@ -185,6 +213,7 @@ class _File:
         return "Image Storage" in kind.name and self.last_group <= _PIXEL_GROUP
 
     def _coding(self) -> Coding:
+        """Read how the pixels are stored. The codec is "?" for an unknown transfer syntax."""
         assert self.pixel_element
         tag, vr, length = self.pixel_element
         number = self.fields.number
@@ -211,6 +240,7 @@ class _File:
         )
 
     def _problem(self, coding: Coding) -> str:
+        """Say why the pixels cannot be read and what to do about it, or return "" if they can."""
         if coding.codec == "?":
             is_named = self.syntax.name != self.syntax
             name = self.syntax.name if is_named else "a compression that is not known here"
@@ -229,7 +259,7 @@ class _File:
         return ""
 
     def _spans(self, coding: Coding, count: int) -> list[tuple[int, int, int]]:
-        """Each frame's first byte, the byte after its last, and the bits to skip at its start."""
+        """Return each frame's first byte, the byte after its last, and the bits to skip."""
         assert self.pixel_element
         if coding.codec:
             return self._fragments(count)
@@ -238,6 +268,7 @@ class _File:
         bits = math.prod(coding.shape) * samples * coding.allocated
         held = min(self.pixel_element.length, self.held - start)
         require_bytes(self.path, max(-(-count * bits // 8), 1), held if count > 0 else 0)
+        # A span is a whole number of words, since a big-endian file is swapped word by word.
         word = 8 * (coding.swapped or 1)
         spans = []
         for k in range(count):
@@ -249,8 +280,10 @@ class _File:
         return spans
 
     def _fragments(self, count: int) -> list[tuple[int, int, int]]:
+        """Find the spans of compressed frames, each of which is one or more fragments."""
         table = pydicom.encaps.parse_basic_offsets(self.file)
-        items = {}  # the first bytes of each, by its place
+        # The first two bytes of each fragment, by its offset in the file.
+        items = {}
         while (header := self.file.read(_ITEM_HEADER_BYTES))[:4] == _ITEM_TAG:
             at, (length,) = self.file.tell(), struct.unpack("<4xI", header)
             items[at - _ITEM_HEADER_BYTES] = self.file.read(min(length, 2))
@@ -260,7 +293,8 @@ class _File:
         starts = list(items)
         if len(table) == count:
             starts = [starts[0] + offset for offset in table]
-        elif len(items) != count:  # Each frame's code begins as the first one's does.
+        # Without an offset table, a fragment starts a frame if it begins as the first one does.
+        elif len(items) != count:
             starts = [at for at in starts if items[at] == items[starts[0]]]
             if count <= 1:
                 starts = starts[:1]
@@ -270,7 +304,10 @@ class _File:
         return [(start, stop, 0) for start, stop in zip(starts, stops, strict=True)]
 
     def _table(self, coding: Coding) -> Array | None:
-        """The colour or the real value of every stored one, from the least up."""
+        """Tabulate the colour or the real value of every stored value, from the least up.
+
+        Return None if the file has neither a palette nor a modality LUT.
+        """
         from pydicom.pixels import apply_color_lut, apply_modality_lut
 
         is_palette = coding.photometric == "PALETTE COLOR"
@@ -284,6 +321,7 @@ class _File:
         return apply_modality_lut(values, self.dataset)
 
     def _tiles(self, frame: Frame) -> Iterator[Frame]:
+        """Yield a frame for each slice of a mosaic. Any other frame is yielded as it is."""
         count, normal = mosaics.slices(self.dataset)
         if frame.problem or not (count or "MOSAIC" in self.fields.values("ImageType")):
             yield frame
@@ -304,6 +342,7 @@ class _File:
 
 
 def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
+    """Collect what the header says of one frame, which is number ``index`` in its file."""
     position = fields.numbers("ImagePositionPatient", count=3)
     orientation = fields.numbers("ImageOrientationPatient", count=6)
     if not position or not any(orientation[:3]) or not any(orientation[3:]):
@@ -364,7 +403,10 @@ def _frame(fields: Fields, pixels: Pixels, index: int, problem: str) -> Frame:
 
 
 def _ultrasound_spacing(fields: Fields) -> Vector:
-    """In mm, if all regions that show space, and not a spectrum or a trace, agree on it."""
+    """Return an ultrasound picture's pixel spacing in mm, if all its spatial regions agree on it.
+
+    Regions that show a spectrum or a trace do not count.
+    """
     found = {
         tuple(round(abs(region.get(f"PhysicalDelta{axis}") or 0) * 10, 12) for axis in "XY")
         for region in fields.values("SequenceOfUltrasoundRegions")
@@ -374,6 +416,7 @@ def _ultrasound_spacing(fields: Fields) -> Vector:
 
 
 def _aspect(fields: Fields) -> float:
+    """Return a pixel's height over its width, or 1 if the header gives no valid ratio."""
     with suppress(Damaged, ValueError):
         height, width = fields.numbers("PixelAspectRatio")
         return height / width if min(height, width) > 0 else 1.0
@@ -381,6 +424,7 @@ def _aspect(fields: Fields) -> float:
 
 
 def _padding(fields: Fields, coding: Coding) -> tuple[int, ...]:
+    """Return both ends of the range of stored values that pad the picture, if there are any."""
     if not fields.values("PixelPaddingValue") or coding.kind == "f" or coding.samples > 1:
         return ()
     ends = (
@@ -392,17 +436,21 @@ def _padding(fields: Fields, coding: Coding) -> tuple[int, ...]:
 
 
 def _without_patient(fields: Fields, keyword: str) -> str:
-    """Staff sometimes type a name into a description."""
+    """Return a field's text without the patient's name, which staff sometimes type into it."""
     return strike_names(fields.text(keyword), " ".join(map(fields.text, PATIENT)))
 
 
 def _window(fields: Fields) -> tuple[float, ...]:
+    """Return the real values that are shown as black and as white, if the header says."""
     centre, width = fields.hint("WindowCenter"), fields.hint("WindowWidth")
     return (centre - width / 2, centre + width / 2) if width > 0 else ()
 
 
 def _moment(fields: Fields) -> float:
-    """When the frame was taken, in seconds; 0 if that is not known."""
+    """Return when the frame was taken, in seconds, or 0 if that is not known.
+
+    Only the differences between these times have a meaning.
+    """
     day = re.sub(r"\D", "", fields.text("AcquisitionDate")).rjust(8, "0")
     text = fields.text("FrameAcquisitionDateTime")
     if not text:
@@ -412,19 +460,24 @@ def _moment(fields: Fields) -> float:
         return 0.0
     days = 0
     with suppress(ValueError):
-        days = datetime.date.fromisoformat(parts[1]).toordinal() % 10_000  # Keeps the digits.
+        # Fewer days leave a float enough digits for fractions of a second.
+        days = datetime.date.fromisoformat(parts[1]).toordinal() % 10_000
     return ((days * 24 + int(parts[2])) * 60 + int(parts[3])) * 60 + float(parts[4])
 
 
 def _placed(frames: list[Frame], fields: Fields) -> list[Frame]:
-    """Older multi-frame files give one position, and a rule for the rest or none."""
+    """Give each frame of an older multi-frame file its own position.
+
+    Such a file has one position, and either a rule for the other frames or none.
+    """
     first, count = frames[0], len(frames)
     step = fields.hint("SpacingBetweenSlices")
-    if offsets := fields.numbers("GridFrameOffsetVector", count=count):  # a dose
+    if offsets := fields.numbers("GridFrameOffsetVector", count=count):  # an RT dose
         distances = np.subtract(offsets, offsets[0])
     elif fields.hint("FrameTime"):
         return frames
-    elif step:  # In nuclear medicine, its sign counts.
+    # In nuclear medicine, the step's sign gives the direction.
+    elif step:
         slices = fields.numbers("SliceVector", count=count) or range(1, count + 1)
         distances = np.subtract(slices, 1) * step
     else:  # Projections, or else unknown: the position is not every frame's.

@@ -1,4 +1,7 @@
-"""Siemens' mosaics: a volume's slices side by side in one picture, told by a private header."""
+"""Splits Siemens' mosaics, which hold a volume's slices side by side in one picture.
+
+The private CSA header says how many slices there are.
+"""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -8,14 +11,17 @@ from pydicom import Dataset
 
 from resamp.formats.medical.dicom.fields import SIEMENS_HEADERS
 
-# An entry of that header: its name, and then this much up to its first item.
+# The bytes from the start of a CSA entry's name to its first item.
 _ENTRY_BYTES = 84
 # What comes before each item's text, which holds its length.
 _ITEM = struct.Struct("<4xi8x")
 
 
 def slices(dataset: Dataset) -> tuple[int, list[float]]:
-    """How many it holds, or 0 for no mosaic, and the direction in which they follow each other."""
+    """Return a mosaic's number of slices, and the direction in which they follow each other.
+
+    The number is 0 if the file is no mosaic.
+    """
     for tag in SIEMENS_HEADERS:
         content = dataset.get_item(tag).value if tag in dataset else None
         if not (isinstance(content, bytes) and content.startswith(b"SV10")):
@@ -26,6 +32,7 @@ def slices(dataset: Dataset) -> tuple[int, list[float]]:
 
 
 def _numbers(content: bytes, name: bytes, count: int) -> list[float]:
+    """Read ``count`` numbers from the CSA entry with this name, or none if any is missing."""
     at = content.find(name + b"\0") + _ENTRY_BYTES
     if at < _ENTRY_BYTES or int.from_bytes(content[at - 8 : at - 4], "little") < count:
         return []
@@ -47,7 +54,11 @@ def tiles(
     normal: list[float],
     step: float,
 ) -> Iterator[tuple[tuple[slice, slice], tuple[float, ...]]]:
-    """Each slice's part of the picture, and its position."""
+    """Yield each slice's region of the picture, and its position in the patient.
+
+    The picture has ``tiles_per_side`` rows and columns of tiles, of which the first ``count`` are
+    slices, ``step`` mm apart.
+    """
     rows, columns = shape[0] // side, shape[1] // side
     directions = np.reshape(orientation, (2, 3))
     # The stated position is that of a slice as large as the whole picture, with the same centre.

@@ -1,4 +1,4 @@
-"""Decodes the frames that a region needs, and no others, into real values."""
+"""Decodes DICOM frames into real values. Only the frames that a region needs are read."""
 
 import math
 import re
@@ -15,15 +15,17 @@ from resamp.formats.io.byte_reading import PIECE, discard, open_stream
 from resamp.formats.io.refusals import Damaged, reading
 from resamp.runtime.threads import default_threads, for_each
 
+# For each codec, the last numbers of its transfer syntaxes' UIDs.
 _SYNTAXES = {"jpeg": (50, 51, 53, 55), "lossless jpeg": (57, 70), "jpegls": (80, 81)}
 _SYNTAXES["jpeg2k"] = (90, 91, 201, 202, 203)
-# By transfer syntax.
+# The codec of each transfer syntax, by its UID.
 CODECS = {f"1.2.840.10008.1.2.4.{n}": codec for codec, ends in _SYNTAXES.items() for n in ends}
 CODECS |= {"1.2.840.10008.1.2.5": "rle", "1.2.840.10008.1.2.8.1": "deflate"}
-# These give the samples as they would be stored without a codec.
+# These codecs give each sample with all its bits, as it would be stored without a codec.
 _BIT_FOR_BIT = ("", "rle", "deflate")
 _MOST_THREADS = 8
-# For each sample of a frame: as stored, as a codec holds it, and as float64 on its way.
+# The bytes that decoding needs for each sample of a frame: as it is stored, as a codec holds it,
+# and as float64 on its way to a real value.
 _DECODING_BYTES = 32
 # Reading a compressed file holds this many bytes more, in its buffers.
 _STREAM_BYTES = 3 * PIECE
@@ -33,19 +35,20 @@ _RLE_HEADER_WORDS = 16
 
 
 class Coding(NamedTuple):
-    """How a frame is stored. Without a codec its samples simply follow each other."""
+    """How a frame's pixels are stored. Without a codec, the samples simply follow each other."""
 
     codec: str
     shape: tuple[int, int]
     samples: int
     photometric: str
     is_planar: bool
-    # "u", "i" or "f"; the bits of a sample, how many of them count, and the highest of those.
+    # The dtype's kind: "u", "i" or "f".
     kind: str
+    # The bits that a sample takes, how many of them hold its value, and the highest of those.
     allocated: int
     stored: int
     high: int
-    # In a big-endian file, the bytes of a word.
+    # In a big-endian file, the bytes of each word that has to be swapped. Otherwise 0.
     swapped: int
 
     @property
@@ -54,23 +57,27 @@ class Coding(NamedTuple):
 
     @property
     def range(self) -> tuple[int, int]:
+        """The least and the greatest integer that the stored bits can hold."""
         least = -(1 << (self.stored - 1)) if self.kind == "i" else 0
         return least, least + (1 << self.stored) - 1
 
 
 class Pixels(NamedTuple):
-    """One frame: the stream that holds it, its bytes there, and the way to its real values."""
+    """Where one frame's pixels lie in a file, and how they become real values."""
 
+    # The file, how the whole of it is compressed, and the byte at which that stream starts.
     path: str
     encoding: str
     stream_start: int
+    # The frame's bytes in the decompressed stream, and the bits to skip at their start.
     start: int
     stop: int
     skipped_bits: int
     coding: Coding
+    # The slope and the intercept, and any lookup table, which starts at the least stored value.
     rescale: tuple[float, float]
     table: Array | None
-    # Its part of a mosaic.
+    # For a slice of a mosaic, its region of the picture.
     window: tuple[slice, slice] | None = None
 
     @property
@@ -86,7 +93,11 @@ class Pixels(NamedTuple):
 
 
 def real_type(frames: Sequence[Pixels]) -> np.dtype[Any]:
-    """Integers, no narrower than those stored, if they can hold every real value; else floats."""
+    """Choose the dtype for these frames' real values.
+
+    It is an integer type, no narrower than the stored one, if that can hold every real value.
+    Otherwise it is a float type.
+    """
     kinds = {(each.coding, each.rescale) for each in frames if each.table is None}
     tables = {each.table.dtype for each in frames if each.table is not None}
     stored = np.result_type(*tables, *(coding.dtype for coding, _ in kinds))
@@ -102,7 +113,7 @@ def real_type(frames: Sequence[Pixels]) -> np.dtype[Any]:
 
 
 class FrameStack(LazyArray):
-    """Frames in C order of a grid. One that is None is all zeros."""
+    """A lazy array of frames, in C order of a grid. A frame that is None is all zeros."""
 
     takes_out = True
 
@@ -144,6 +155,7 @@ class FrameStack(LazyArray):
 
 
 def _read(task: list[tuple[Pixels, Array]], region: Region) -> None:
+    """Read this region of several frames of one file, each into its own output array."""
     first, _ = task[0]
     path, encoding, stream_start = first.path, first.encoding, first.stream_start
     with reading(path), open_stream(path, encoding, stream_start) as stream:
@@ -167,6 +179,7 @@ def _read(task: list[tuple[Pixels, Array]], region: Region) -> None:
 
 
 def _store_real(frame: Pixels, stored: Array, samples: Region, out: Array) -> None:
+    """Convert stored values by the frame's lookup table or rescale, and put them in ``out``."""
     if frame.table is not None:
         stored = frame.table[stored.astype(np.int32) - frame.coding.range[0]]
     stored, (slope, intercept) = stored[:, :, *samples], frame.rescale
@@ -182,6 +195,7 @@ def _store_real(frame: Pixels, stored: Array, samples: Region, out: Array) -> No
 
 
 def _decoded(frame: Pixels, content: bytes) -> Array:
+    """Decode a frame's bytes into its stored values, with YCbCr converted to RGB."""
     coding = frame.coding
     shape = (*coding.shape, coding.samples)
     values = _decompressed(frame, content) if coding.codec else _unpacked(frame, content)
@@ -207,6 +221,7 @@ def _decoded(frame: Pixels, content: bytes) -> Array:
 
 
 def _unpacked(frame: Pixels, content: bytes) -> Array:
+    """Unpack uncompressed bytes into an array of rows, columns and samples."""
     coding, count = frame.coding, math.prod(frame.coding.shape)
     if coding.swapped > 1:
         content = np.frombuffer(content, f"u{coding.swapped}").byteswap().tobytes()
@@ -214,7 +229,8 @@ def _unpacked(frame: Pixels, content: bytes) -> Array:
     if coding.allocated == 1:
         values = np.unpackbits(values.view(np.uint8), bitorder="little")
     values = values[frame.skipped_bits // coding.allocated :]
-    if coding.photometric == "YBR_FULL_422":  # Two brightnesses, and the colour that they share.
+    # Each pair of pixels is stored as two luma values, and the two chroma values that they share.
+    if coding.photometric == "YBR_FULL_422":
         values = values[: 2 * count].reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]]
     elif coding.is_planar:
         values = values[: count * coding.samples].reshape(-1, count).T
@@ -222,6 +238,7 @@ def _unpacked(frame: Pixels, content: bytes) -> Array:
 
 
 def _decompressed(frame: Pixels, content: bytes) -> Array:
+    """Join a frame's fragments, and decode them with its codec."""
     import imagecodecs
     from pydicom.encaps import generate_fragments
 
@@ -239,7 +256,8 @@ def _decompressed(frame: Pixels, content: bytes) -> Array:
         return np.moveaxis(values, 0, -1) if is_planar else values
     if coding.samples == 1:
         return imagecodecs.jpeg_decode(content)
-    # The code's own mark of YCbCr comes first. Without any, libjpeg would take RGB for YCbCr.
+    # A JFIF or Adobe marker that says YCbCr overrules the DICOM header. Without any marker, libjpeg
+    # would take RGB for YCbCr.
     marks = content[: content.find(_JPEG_START_OF_SCAN)]
     is_marked = re.search(rb"(?s)JFIF\0|Adobe.{6}\x01", marks)
     is_plain = coding.codec != "jpeg" or (coding.photometric == "RGB" and not is_marked)
@@ -249,7 +267,11 @@ def _decompressed(frame: Pixels, content: bytes) -> Array:
 
 
 def _run_lengths(frame: Pixels, content: bytes) -> Array:
-    """A PackBits segment for each byte of each sample, the highest first, maybe with padding."""
+    """Decode DICOM's run-length encoding.
+
+    It has a PackBits segment for each byte of each sample, the highest byte first. A segment may be
+    padded.
+    """
     import imagecodecs
 
     coding, size = frame.coding, math.prod(frame.coding.shape)

@@ -1,4 +1,4 @@
-"""Finds the series that the user means, and makes an image of it."""
+"""Finds the DICOM series that the user means, and makes a raster of it."""
 
 import itertools
 import os
@@ -28,9 +28,9 @@ if TYPE_CHECKING:
 
 
 def series_among(folder: str, paths: list[str]) -> tuple[list[str], list[list[str]]]:
-    """The folder's DICOM files, and those of each of its series.
+    """Return the DICOM files among a folder's, and the files of each of its series.
 
-    Where they cannot be sorted they count as one series, whose conversion then tells the cause.
+    Files that cannot be sorted count as one series, whose conversion then reports the cause.
     """
     unnamed = [
         path
@@ -55,18 +55,20 @@ def series_among(folder: str, paths: list[str]) -> tuple[list[str], list[list[st
 
 
 def _is_readable_dicom(path: str) -> bool:
+    """Whether a path is a DICOM file. One that cannot be read is not."""
     with suppress(ResampError), reading(path):
         return os.path.isfile(path) and is_dicom_file(path)
     return False
 
 
 def _stacks_in(path: str, is_shallow: bool) -> list["Stack"]:
+    """Read the headers in a file or a folder, and sort their frames into stacks."""
     optional("pydicom", "medical", "reading DICOM")
     from resamp.formats.medical.dicom.headers import read_frames
     from resamp.formats.medical.dicom.stacks import stacks
 
     parsed: dict[Any, Any] = {}
-    with warnings.catch_warnings(action="ignore"):  # pydicom's quote the header.
+    with warnings.catch_warnings(action="ignore"):  # pydicom's warnings quote the header.
         names = _files(path, is_shallow)
         return stacks(frame for name in names for frame in read_frames(name, parsed))
 
@@ -90,12 +92,17 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _files(path: str, is_shallow: bool) -> Iterator[str]:
+    """Yield the DICOM files to read: the file itself, or those of a folder and its subfolders.
+
+    With ``is_shallow``, the subfolders are left out. A DICOMDIR in a folder always is.
+    """
     if not os.path.isdir(path):
         yield path
         return
     for names in itertools.islice(files_by_folder(path), 1 if is_shallow else None):
         ours = dict.fromkeys(name for name in names if _is_dicom(name))
-        # A slice at the end of a stack would leave no gap to show that it is broken.
+        # A broken slice at the end of a stack would leave no gap to show that it is missing. So any
+        # file that is named like a slice, apart from its digits, must be DICOM.
         patterns = {re.sub(r"\d+", "0", name) for name in ours}
         for name in names:
             is_named = (
@@ -107,6 +114,7 @@ def _files(path: str, is_shallow: bool) -> Iterator[str]:
 
 
 def _is_dicom(path: str) -> bool:
+    """Whether a file is DICOM. One that cannot be read raises an error."""
     with reading(path):
         return is_dicom_file(path)
 
@@ -116,6 +124,7 @@ def _axes(stack: "Stack") -> str:
 
 
 def _listed(stack: "Stack") -> Series:
+    """Describe a stack for the list of series that a user chooses from."""
     series = stack.first.series
     notes = [
         f"segment {series.segment:g}" if series.segment else "",
@@ -135,12 +144,14 @@ def _listed(stack: "Stack") -> Series:
 
 
 def _geometry(stack: "Stack") -> Geometry | None:
+    """Return the stack's geometry in RAS or, without positions, just its pixel spacing."""
     if stack.affine is not None:
         return Geometry(RAS_TO_LPS @ stack.affine + 0.0, "mm", "RAS")
     return Geometry(np.diag([*spacing, 1, 1]), "mm") if (spacing := stack.first.spacing) else None
 
 
 def _metadata(stack: "Stack") -> dict[str, Any]:
+    """Collect the stack's metadata, leaving out the fields that are empty."""
     first, metadata = stack.first, dict[str, Any]()
     unread = list(dict.fromkeys(title for frame in stack.frames for title in frame.unread))
     if "T" in stack.grid and (step := stack.time_step()):
@@ -167,13 +178,14 @@ def _metadata(stack: "Stack") -> dict[str, Any]:
 
 
 def _real(pixels: Pixels, stored: int) -> float:
+    """Convert one stored value by the frame's lookup table, or else its slope and intercept."""
     if pixels.table is not None:
         return pixels.table[stored - pixels.coding.range[0]].item()
     return stored * pixels.rescale[0] + pixels.rescale[1]
 
 
 def _padding(stack: "Stack") -> tuple[float, ...] | None:
-    """The real values that pad, if they are the same in every frame."""
+    """Return the range of real values that pad the picture, if it is the same in every frame."""
     frames = [frame for frame in stack.frames if frame.padding and frame.pixels.table is None]
     found = {tuple(_real(frame.pixels, end) for end in frame.padding) for frame in frames}
     if len(found) != 1 or len(frames) < len(stack.frames):

@@ -12,18 +12,22 @@ from resamp.core.arrays import Array
 from resamp.core.text import in_words
 from resamp.formats.medical.dicom.headers import Frame
 
-# Directions closer than this are one. Scanners write them to about six digits.
+# Frames whose direction cosines and log spacings are closer than this lie alike. Scanners write
+# them to about six digits.
 _SAME_DIRECTION = 2e-4
-# In mm: positions written to two decimals, and to one.
+# In mm: how far equal positions may differ if they are written to two decimals, and to one.
 _SAME_PLACE, _COARSE_PLACE = 0.011, 0.101
 # The cosine between a frame's rows and columns above which they are not at a right angle.
 _MAX_SKEW = 0.01
-# Of the step between slices: what may pass in silence, and what as rounding.
+# As shares of the step between slices: how far a slice may lie off an even grid without a warning,
+# and how far it may lie off as the result of rounding.
 _EVEN, _NEARLY_EVEN = 0.01, 0.2
-# A frame's ``order`` starts with its temporal position, its acquisition's number and two clocks.
+# How many entries at the start of a frame's ``sort_key`` tell of time: its temporal position, its
+# acquisition number and its two times.
 _COUNTERS = 4
 # In seconds. A shorter repetition time is that of a line, not of a volume.
 _SHORTEST_VOLUME_TIME = 0.1
+# A segmentation's empty slices are restored only if the stack stays shorter than this.
 _MOST_EMPTY_SLICES = 1 << 16
 # A segmentation's stated thickness may be at most this many times its smallest gap.
 _MAX_THICKNESS_RATIO = 1.01
@@ -36,7 +40,10 @@ _MAX_LISTED_GAPS = 4
 
 
 def stacks(frames: Iterable[Frame]) -> list["Stack"]:
-    """In the order of their series' numbers. A second copy of a file adds nothing."""
+    """Group frames by series, size, orientation, spacing and contrast.
+
+    The stacks are in the order of their series' numbers. A second copy of a file adds nothing.
+    """
     unique = {
         (f.instance or f.pixels.path, f.series, f.position, f.order, f.contrast): f for f in frames
     }
@@ -56,7 +63,10 @@ def stacks(frames: Iterable[Frame]) -> list["Stack"]:
 
 
 def _by_contrast(frames: list[Frame]) -> Iterator["Stack"]:
-    """Echoes, or magnitude and phase, are images of their own, and no time series."""
+    """Yield one stack for each contrast among these frames.
+
+    Echoes, or magnitude and phase, are images of their own, and not a time series.
+    """
     whole = Stack(frames)
     contrasts = ({frame.contrast for frame in column} for column in whole.columns)
     # The parts of the contrast in which the frames at any one position differ.
@@ -77,13 +87,17 @@ def _by_contrast(frames: list[Frame]) -> Iterator["Stack"]:
 
 
 class Stack:
-    """Frames of one size and orientation. ``columns`` has those at each position, in time."""
+    """Frames of one size and orientation, sorted into a volume or a series of volumes.
+
+    ``frames_by_slice`` has the frames at each position, in the order of their volumes. ``problem``
+    says why they form no regular grid, and ``warning`` that they lie a little off it.
+    """
 
     def __init__(self, frames: list[Frame], contrast: str = "") -> None:
         self.first, self.contrast, self.frames = frames[0], contrast, frames
         self.problem = next((frame.problem for frame in frames if frame.problem), "")
         self.caution = ""
-        # In LPS; None for frames with no place in the patient.
+        # The affine in LPS, or None for frames with no position in the patient.
         self.affine: Array | None = None
         self.columns = [frames]
         if self.first.position:
@@ -92,9 +106,14 @@ class Stack:
             self._find_step(self.affine)
 
     def _refuse(self, problem: str) -> None:
+        """Record why the stack cannot be read, unless there is a reason already."""
         self.problem = self.problem or problem
 
     def _sorted_by_position(self) -> Array:
+        """Group the frames into slices along their normal, and return a first affine.
+
+        Its step along z is the header's thickness, which ``_find_step`` then corrects.
+        """
         x, y = (v / np.linalg.norm(v) for v in np.reshape(self.first.orientation, (2, 3)))
         if abs(x @ y) > _MAX_SKEW:
             self._refuse("its rows and columns are not at a right angle; get a fresh copy")
@@ -113,7 +132,7 @@ class Stack:
         return affine
 
     def _match_volumes(self) -> None:
-        """Every position needs the same volumes, in the order that the first has."""
+        """Check that every slice has the same volumes, and put them in the first slice's order."""
         counts = Counter(map(len, self.columns))
         if len(counts) > 1:
             self._refuse(
@@ -138,7 +157,10 @@ class Stack:
                 column[:] = [waiting[volume].pop() for volume in wanted]
 
     def _find_step(self, affine: Array) -> None:
-        """The step is from the first slice to the last. With a gantry tilt it is oblique."""
+        """Set the affine's step along z, and check that the slices lie on that even grid.
+
+        The step is the mean from the first slice to the last. With a gantry tilt it is oblique.
+        """
         places = np.array([column[0].position for column in self.columns]) - affine[:3, 3]
         normal = affine[:3, 2] / np.linalg.norm(affine[:3, 2])
         heights = places @ normal
@@ -165,7 +187,7 @@ class Stack:
             self.caution = f"lie up to {max(error, aside):.2g} mm off the even grid that they get"
 
     def _restore_empty_slices(self, heights: Array) -> None:
-        """A segmentation leaves out the slices that a segment does not reach."""
+        """Insert the empty slices that a segmentation omits where a segment does not reach."""
         least = np.diff(heights).min()
         step = self.first.thickness or least
         is_multiple = abs(least / step - round(least / step)) < _EVEN
@@ -180,6 +202,7 @@ class Stack:
 
     @property
     def grid(self) -> dict[str, int]:
+        """The lengths of the axes before y and x: T or Q for several volumes, and Z."""
         volumes = max(map(len, self.columns))
         lengths = {"T" if self._is_in_time() else "Q": volumes} if volumes > 1 else {}
         return lengths | ({} if self.affine is None else {"Z": len(self.columns)})
@@ -190,7 +213,10 @@ class Stack:
         return self.first.is_film or any(len(set(values)) > 1 for values in counters)
 
     def time_step(self) -> float | None:
-        """In seconds, where the first clock that runs, or else a film's frame time, gives one."""
+        """Return the seconds between volumes, or None if there is no even step.
+
+        It comes from the first clock that advances, or else from a cine loop's frame time.
+        """
         stated = self.first.interval
         for times in np.transpose([frame.clocks for frame in self.columns[0]]):
             if np.diff(times).all():
@@ -199,6 +225,10 @@ class Stack:
 
 
 def _even_step(times: Array, stated: float) -> float | None:
+    """Return the step between evenly spaced times, or None.
+
+    The interval that the header states is preferred, if the times agree with it.
+    """
     steps = np.diff(times)
     if (times % 1).any():
         slack = _RELATIVE_TIME_SLACK * abs(np.median(steps)) + _TIME_SLACK
@@ -220,10 +250,11 @@ def _even_step(times: Array, stated: float) -> float | None:
 
 
 def _unevenness(gaps: Array) -> str:
+    """Explain uneven gaps between slices: either some are missing, or the spacing varies."""
     usual = np.sort(gaps)[(len(gaps) - 1) // 2]
     steps = np.rint(gaps / usual)
     wide = np.flatnonzero(steps > 1)
-    # A run of wide gaps is rather a part that was scanned more coarsely.
+    # Wide gaps at regular intervals are more likely a part that was scanned more coarsely.
     is_sparse = wide.size and not (np.diff(wide, 2) == 0).any()
     if is_sparse and np.abs(gaps - steps * usual).max() < _NEARLY_EVEN / 2 * usual:
         missing = int(steps.sum()) - len(gaps)

@@ -1,10 +1,14 @@
-"""ITK's MetaImage: lines of "Name = value", and the voxels after them (.mha) or beside (.mhd)."""
+"""Reads and writes ITK's MetaImage.
+
+A header of "Name = value" lines is followed by the voxels (.mha), or names their file (.mhd).
+"""
 
 import re
 
 from resamp.formats.contract import Format, Writer, on_use
 
-# It has no mark of its own, and a long comment may come before all but the first of these.
+# MetaImage has no magic number, so it is recognised by one of these fields. A long comment may come
+# before all but the first.
 _FIELD = rb"(?mi)^(\xef\xbb\xbf)?[ \t]*(ObjectType[ \t]*[=:][ \t]*Image|(NDims|DimSize)[ \t]*[=:])"
 
 

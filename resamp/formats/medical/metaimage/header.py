@@ -1,4 +1,4 @@
-"""The text of a MetaImage header."""
+"""Parses the text header of a MetaImage file."""
 
 import re
 from typing import BinaryIO
@@ -10,6 +10,7 @@ from resamp.core.errors import ResampError
 from resamp.core.text import decoded_text
 from resamp.formats.io.refusals import Damaged
 
+# The NumPy type for each ElementType, without its "MET_". The first match is the one written.
 TYPES = {
     **{"CHAR": "int8", "UCHAR": "uint8", "SHORT": "int16", "USHORT": "uint16", "INT": "int32"},
     **{"UINT": "uint32", "LONG_LONG": "int64", "ULONG_LONG": "uint64", "FLOAT": "float32"},
@@ -20,6 +21,7 @@ _NAMES = """ObjectType ObjectSubType NDims DimSize ElementType ElementNumberOfCh
     TransformMatrix ElementSpacing ElementSize DistanceUnits AnatomicalOrientation CenterOfRotation
     ElementToIntensityFunctionSlope ElementToIntensityFunctionOffset ElementMin ElementMax
     ElementNBits Comment Name Modality AcquisitionDate ID ParentID Color SequenceID TransformType"""
+# Each field's usual name, by its name or a synonym in lower case.
 FIELDS = {name.lower(): name for name in _NAMES.split()} | {
     **dict.fromkeys(("position", "origin", "imageposition"), "Offset"),
     **dict.fromkeys(("rotation", "orientation"), "TransformMatrix"),
@@ -29,12 +31,15 @@ _LONGEST_LINE = 1 << 20
 
 
 class Header:
-    """Reads as far as ElementDataFile, which comes last."""
+    """A header's fields as text, with methods that parse and check them.
+
+    The file is read up to ElementDataFile, which comes last, and is left just after that line.
+    """
 
     def __init__(self, path: str, file: BinaryIO) -> None:
         self.path = path
         self.fields: dict[str, str] = {}
-        # What MetaIO has no name for.
+        # The lines whose names MetaIO does not define.
         self.pairs: dict[str, str] = {}
         for number, raw in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
             line = decoded_text(raw).lstrip("\ufeff").strip().rstrip("\0\x1a")
@@ -49,6 +54,7 @@ class Header:
                 raise Damaged(path, f"its header, which ElementDataFile ends, has no {name}")
 
     def _read_line(self, place: str, line: str) -> None:
+        """Add one line's field or key/value pair. ``location`` is for messages."""
         if not (parts := re.fullmatch(r"([^=:]+?)\s*[=:]\s*(.*)", line, re.DOTALL)):
             raise ResampError(f"{place}: {line[:40]!r} is no MetaImage field; correct or remove it")
         name, value = FIELDS.get(parts[1].lower()), parts[2]
@@ -58,12 +64,14 @@ class Header:
             raise ResampError(f"{place}: {name} is given twice; remove one")
 
     def invalid(self, name: str, wanted: str) -> ResampError:
+        """Make the error for a field whose value is not what is ``wanted``."""
         value = self.fields[name][:60]
         return ResampError(
             f"{self.path} has {name} = {value!r}, which must be {wanted}; correct it"
         )
 
     def numbers(self, name: str, default: object, count: int = 1) -> Array:
+        """Parse a field as ``count`` finite numbers. An absent one gives the default, repeated."""
         if name not in self.fields:
             return np.broadcast_to(np.ravel(np.array(default, float)), count)
         try:
@@ -75,12 +83,14 @@ class Header:
         return values
 
     def integers(self, name: str, default: int, count: int = 1, least: int = 1) -> list[int]:
+        """Parse a field as ``count`` whole numbers, none below ``minimum``."""
         values = self.numbers(name, default, count)
         if (values % 1).any() or (values < least).any():
             raise self.invalid(name, f"whole, and at least {least}")
         return list(map(int, values))
 
     def is_true(self, name: str, default: bool = False) -> bool:
+        """Parse a field as a boolean, by its first character: T or 1, F or 0."""
         if (value := self.fields.get(name, str(default))[:1].upper()) not in tuple("T1F0"):
             raise self.invalid(name, "True or False")
         return value in "T1"

@@ -1,4 +1,4 @@
-"""A MetaImage file as an image."""
+"""Opens a MetaImage file as a raster."""
 
 import re
 from typing import Any, BinaryIO, Literal
@@ -14,6 +14,7 @@ from resamp.formats.medical import data_files
 from resamp.formats.medical.itk_images import ItkGrid, from_itk_layout
 from resamp.formats.medical.metaimage.header import TYPES, Header
 
+# A file with none of these fields has no geometry.
 _PLACING = ("ElementSpacing", "ElementSize", "Offset", "TransformMatrix")
 _MOST_AXES = 10
 
@@ -49,6 +50,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _grid(header: Header, rank: int) -> ItkGrid:
+    """Read and check the spacing, the origin and the directions."""
     count, fields = min(rank, 3), header.fields
     spacing_field = "ElementSpacing" if "ElementSpacing" in fields else "ElementSize"
     spacing = header.numbers(spacing_field, 1, rank)
@@ -69,7 +71,7 @@ def _grid(header: Header, rank: int) -> ItkGrid:
 
 
 def _matrix_line(sides: str) -> str:
-    """The directions, in LPS, of axes that come from these sides of the patient."""
+    """Format the TransformMatrix line, in LPS, for axes that start at these anatomical sides."""
     directions = {"R": "1 0 0", "L": "-1 0 0", "A": "0 1 0", "P": "0 -1 0", "I": "0 0 1"}
     return "TransformMatrix = " + " ".join(directions.get(side, "0 0 -1") for side in sides)
 
@@ -77,6 +79,7 @@ def _matrix_line(sides: str) -> str:
 def _data(
     header: Header, file: BinaryIO, shape: tuple[int, ...], options: ReadOptions
 ) -> LazyArray:
+    """Open the voxels, which follow the header or lie in its data files."""
     name = header.fields["ElementType"].upper().removeprefix("MET_").removesuffix("_ARRAY")
     if name not in TYPES:
         raise header.invalid("ElementType", "a type of number, such as MET_SHORT")
@@ -102,6 +105,7 @@ def _data(
 
 
 def detached_files(path: str) -> list[str]:
+    """List the data files that a header names. One with LOCAL data has none."""
     with open(path, "rb") as file:
         header = Header(path, file)
         is_local = header.fields["ElementDataFile"].upper() == "LOCAL"
@@ -109,7 +113,11 @@ def detached_files(path: str) -> list[str]:
 
 
 def _names(header: Header, file: BinaryIO) -> list[str]:
-    """One name, the lines after LIST, or a printf pattern with its first, last and step."""
+    """Expand ElementDataFile into the names of the data files.
+
+    It is one name, or LIST with the names on the next lines, or a printf pattern with its first,
+    last and step.
+    """
     value = header.fields["ElementDataFile"]
     lengths = header.integers("DimSize", 1, len(header.fields["DimSize"].split()))
     slices = lengths[-1]

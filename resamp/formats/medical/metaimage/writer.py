@@ -22,12 +22,16 @@ _LONGEST_TEXT = 254
 
 
 def _is_packed(image: Raster, options: WriteOptions) -> bool:
-    """The user's choice, else a MetaImage source's. Otherwise not, as in ITK."""
+    """Whether to compress: as the user says, else as a MetaImage source was.
+
+    Otherwise the data are not compressed, as in ITK.
+    """
     was = image.metadata.get("metaimage", {}).get("compressed", False)
     return was if options.compression is None else options.compression == "zlib"
 
 
 def _data_path(image: Raster, options: WriteOptions) -> str | None:
+    """Return the data file's path for a .mhd output, or None for .mha."""
     stem, suffix = os.path.splitext(options.path)
     if suffix.lower() != ".mhd":
         return None
@@ -35,12 +39,16 @@ def _data_path(image: Raster, options: WriteOptions) -> str | None:
 
 
 def _is_storable(text: str) -> bool:
-    """Whether MetaIO reads it back as it is. After an empty value it would take the next line."""
+    """Whether MetaIO would read this text back unchanged.
+
+    Empty text is not storable, since MetaIO would take the next line for the value.
+    """
     is_line = re.fullmatch(r"(?![=:\s])[^\0-\x1f\ud800-\udfff]+", text)
     return bool(is_line) and len(text.encode()) <= _LONGEST_TEXT
 
 
 def _pairs(image: Raster) -> dict[str, str]:
+    """Return the key/value pairs that can be stored, and that would not be mistaken for fields."""
     return {
         key: value
         for key, value in (image.metadata.pairs or {}).items()
@@ -50,6 +58,7 @@ def _pairs(image: Raster) -> dict[str, str]:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Adapt an image to ITK's model, and list the metadata that the header can hold."""
     fitted = itk_images.fit_to_itk(image)
     image, kept = fitted.image, set(fitted.kept)
     if image.dtype.name not in TYPES.values():
@@ -66,6 +75,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    """Write the header and the voxels, and then the header again, with the compressed size."""
     start = file.write(_header_bytes(image, options, 0))
     write_volume(file, image.data, options, "zlib" if _is_packed(image, options) else "raw")
     size = file.tell() - start
@@ -79,7 +89,7 @@ def save_pair(file: BinaryIO, data_file: BinaryIO, image: Raster, options: Write
 
 
 def _header_bytes(image: Raster, options: WriteOptions, data_size: int) -> bytes:
-    """Its length does not depend on the size of the data."""
+    """Encode the header. Its length does not depend on ``data_size``, so it can be overwritten."""
     fields = _fields(image) | {"CompressedData": _is_packed(image, options)}
     if _is_packed(image, options):
         fields["CompressedDataSize"] = f"{data_size:<20}"
@@ -89,6 +99,7 @@ def _header_bytes(image: Raster, options: WriteOptions, data_size: int) -> bytes
 
 
 def _fields(image: Raster) -> dict[str, Any]:
+    """Collect all of the header's fields except those about compression and the data file."""
     has_components = itk_images.has_components(image)
     lengths = (image.shape[:-1] if has_components else image.shape)[::-1]
     name = next(name for name, dtype in TYPES.items() if dtype == image.dtype.name)
@@ -105,10 +116,12 @@ def _fields(image: Raster) -> dict[str, Any]:
 
 
 def _place(image: Raster) -> dict[str, str]:
+    """Format the fields that place the image in the world."""
     grid, geometry = itk_images.itk_grid(image), image.geometry
     fields = {"TransformMatrix": _numbers(grid.directions.ravel())}
     fields |= {"Offset": _numbers(grid.origin), "ElementSpacing": _numbers(grid.spacing)}
-    if len(grid.spacing) == 3:  # It names the side that each axis comes from.
+    # AnatomicalOrientation names the side of the patient at which each axis starts.
+    if len(grid.spacing) == 3:
         nearest = [(np.abs(step).argmax(), step) for step in grid.directions]
         fields["AnatomicalOrientation"] = "".join(
             ("RL", "AP", "IS")[k][int(step[k] < 0)] for k, step in nearest
@@ -117,4 +130,5 @@ def _place(image: Raster) -> dict[str, str]:
 
 
 def _numbers(values: Iterable[float]) -> str:
+    """Format numbers exactly, without a trailing ".0" or a negative zero."""
     return " ".join(repr(float(value) + 0.0).removesuffix(".0") for value in values)

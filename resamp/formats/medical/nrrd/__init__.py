@@ -1,4 +1,4 @@
-"""NRRD, attached or detached. pynrrd parses the fields; the voxels are streamed here.
+"""Reads and writes NRRD, with an attached or a detached header.
 
 Arrays are in the C order of their storage, so per-axis lists run the other way than in the file.
 """

@@ -1,4 +1,4 @@
-"""The text of a NRRD header: fields ("name: value") and key/value pairs ("key:=value")."""
+"""Parses and formats a NRRD header: fields ("name: value") and key/value pairs ("key:=value")."""
 
 import re
 import shlex
@@ -12,6 +12,7 @@ from resamp.core.errors import ResampError
 from resamp.core.text import decoded_text
 from resamp.formats.io.refusals import Damaged
 
+# The other spellings that NRRD allows for each NumPy type.
 _TYPE_NAMES = {
     "int8": ("signed char", "char"),
     "uint8": ("uchar", "unsigned char"),
@@ -24,8 +25,9 @@ _TYPE_NAMES = {
     "float32": ("float",),
     "float64": ("double",),
 }
+# The spelling that is written for each NumPy type.
 TYPES = {name: names[0] if "float" in name else name for name, names in _TYPE_NAMES.items()}
-# Teem reads a field's name with or without its spaces.
+# Each field's name, by its spelling without spaces: Teem reads a name with or without them.
 _FIELDS = {
     name.replace(" ", ""): name
     for name in (
@@ -38,6 +40,7 @@ _FIELDS = {
 } | {"centers": "centerings"}
 _LONGEST_LINE = 1 << 24
 LPS = "left-posterior-superior"
+# The signs that take x, y and z from each anatomical space to RAS.
 _SIGNS = {
     "right-anterior-superior": (1, 1, 1),
     "left-anterior-superior": (-1, 1, 1),
@@ -46,15 +49,18 @@ _SIGNS = {
 
 
 class Header(NamedTuple):
+    """A parsed header. Its per-axis fields are in the file's order, the fastest axis first."""
+
     fields: dict[str, Any]
     pairs: dict[str, str]
     # The lines after "data file: LIST".
     listed_files: list[str]
-    # Where attached data begin.
+    # The byte at which attached data begin.
     end: int
 
 
 def read_header(path: str, file: BinaryIO) -> Header:
+    """Parse a header up to its first blank line, and check that it has the required fields."""
     header = Header({}, {}, [], 0)
     if b"\r" in file.readline(_LONGEST_LINE).rstrip():
         raise ResampError(f"{path} ends its lines in CR alone; save it with LF or CRLF")
@@ -74,6 +80,7 @@ def read_header(path: str, file: BinaryIO) -> Header:
 
 
 def _read_line(place: str, line: str, header: Header) -> None:
+    """Add one line's field or key/value pair to the header. ``location`` is for messages."""
     spelling, colon, value = line.partition(":")
     name = _FIELDS.get("".join(spelling.lower().split()))
     if ":=" in line and (name is None or value.startswith("=")):
@@ -106,7 +113,7 @@ def _parse_lengths(text: str) -> list[int]:
 
 
 def _parse_vectors(text: str) -> Array:
-    """A row for each "(x,y,z)", and a row of NaN for each "none"."""
+    """Parse vectors into a matrix: a row for each "(x,y,z)", and a row of NaN for each "none"."""
     if re.sub(_VECTOR, "", text := text.lower()).strip():
         raise ValueError(text)
     rows = [[*map(float, row.split(","))] if row else None for row in re.findall(_VECTOR, text)]
@@ -120,7 +127,7 @@ def _parse_vector(text: str) -> Array:
 
 
 _VECTOR = r"\(([^()]+)\)|none"
-# Any other field is text.
+# The parser of each field's value. Any other field is text.
 _PARSERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("type", "encoding", "endian", "space"), _parse_keyword),
     **dict.fromkeys(("dimension", "space dimension", "line skip", "byte skip"), int),
@@ -135,6 +142,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 
 
 def stored_type(path: str, fields: dict[str, Any], binary: bool) -> np.dtype[Any]:
+    """Return the dtype of the stored values. Only ``binary`` data have a byte order."""
     spelling = fields["type"].removesuffix("_t")
     names = [name for name, others in _TYPE_NAMES.items() if spelling in (name, *others)]
     if not names:
@@ -148,7 +156,7 @@ def stored_type(path: str, fields: dict[str, Any], binary: bool) -> np.dtype[Any
 
 
 def patient_space(spelling: str) -> str | None:
-    """The full name of an anatomical frame, such as "LPS"; None for any other space."""
+    """Return the full name of an anatomical space, such as "LPS", or None for any other space."""
     name = spelling.lower().replace(" ", "-").replace("_", "-").removesuffix("-time")
     for full in _SIGNS:
         initials = "".join(word[0] for word in full.split("-"))
@@ -158,7 +166,7 @@ def patient_space(spelling: str) -> str | None:
 
 
 def flip(space: str) -> Array:
-    """Takes that frame to RAS, and back."""
+    """Return the 4×4 matrix that takes an anatomical space to RAS. It is its own inverse."""
     return np.diag([*_SIGNS[space], 1.0])
 
 
@@ -171,10 +179,12 @@ def _escaped(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Replace line breaks and all other control characters but the tab with spaces."""
     return re.sub("[\0-\x08\n-\x1f]", " ", text)
 
 
 def quoted(texts: Iterable[str]) -> str:
+    """Format a list of strings, each in double quotes."""
     plain = (one_line(text).rstrip("\\").replace('"', '\\"') for text in texts)
     return " ".join(f'"{text}"' for text in plain)
 
@@ -184,14 +194,17 @@ def numbers(values: Iterable[float]) -> str:
 
 
 def vectors(rows: Iterable[Iterable[float] | None]) -> str:
+    """Format each row as "(x,y,z)", or as "none" if it is None."""
     return " ".join("none" if r is None else f"({','.join(map(_number, r))})" for r in rows)
 
 
 def _number(value: float) -> str:
+    """Format a number exactly, without a trailing ".0" or a negative zero."""
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
 def header_bytes(fields: dict[str, str], pairs: dict[str, str]) -> bytes:
+    """Encode a whole header, including the blank line that ends it."""
     lines = ["NRRD0005" if "measurement frame" in fields else "NRRD0004"]
     lines += [f"{name}: {one_line(value)}" for name, value in fields.items()]
     for key, value in pairs.items():

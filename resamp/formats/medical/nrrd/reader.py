@@ -1,4 +1,4 @@
-"""A NRRD file as an image."""
+"""Opens a NRRD file as a raster."""
 
 import math
 import re
@@ -27,7 +27,7 @@ _PER_AXIS = (
 _SPATIAL_KINDS = ("domain", "space", "none", "???")
 _COLOR_KINDS = ("rgb-color", "3-color", "rgba-color", "4-color")
 
-# A geometry, and the axes whose spacing it only stands in for.
+# A geometry, and the letters of the axes whose spacing in it is only a placeholder.
 Placement = tuple[Geometry | None, str]
 
 
@@ -53,11 +53,13 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _direction(axis: dict[str, Any]) -> Array | None:
+    """Return an axis's space direction, or None if it has none."""
     direction = axis.get("space directions")
     return None if direction is None or np.isnan(direction).all() else np.asarray(direction, float)
 
 
 def _name_axes(per_axis: list[dict[str, Any]]) -> str:
+    """Choose a letter for each axis from its kind, label and direction, in array order."""
     letters = ""
     for axis in reversed(per_axis):
         kind, label = axis.get("kinds", "none").lower(), axis.get("labels", "").lower()
@@ -80,6 +82,7 @@ def _name_axes(per_axis: list[dict[str, Any]]) -> str:
 
 
 def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Placement:
+    """Read the geometry from the space directions and origin, or else from the older fields."""
     affine = np.eye(4)
     spatial = [axes[letter] for letter in "XYZ" if letter in axes]
     if "space directions" not in fields and "space origin" not in fields:
@@ -105,7 +108,7 @@ def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Placem
 
 
 def _aligned_geometry(spatial: list[dict[str, Any]]) -> Placement:
-    """From the older fields: spacings, or the ends of each axis."""
+    """Read an axis-aligned geometry from the older fields: spacings, or the ends of each axis."""
     unit, factors, unknown = in_one_unit([axis.get("units") for axis in spatial])
     affine, known = np.eye(4), False
     for column, axis in enumerate(spatial):
@@ -125,6 +128,7 @@ def _aligned_geometry(spatial: list[dict[str, Any]]) -> Placement:
 
 
 def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
+    """Collect the metadata. The key "nrrd" records how the file was stored, for the writer."""
     fields = header.fields
     own = {
         "space": fields.get("space"),
@@ -170,13 +174,14 @@ def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
 
 
 def detached_files(path: str) -> list[str]:
+    """List the data files that a detached header names. An attached one has none."""
     with open(path, "rb") as file:
         header = read_header(path, file)
     return data_files.beside(path, _names(header)) if "data file" in header.fields else []
 
 
 def _names(header: Header) -> list[str]:
-    """One name, a list, or a printf pattern with its first, last and step."""
+    """Expand "data file": one name, a list, or a printf pattern with its first, last and step."""
     value = header.fields["data file"]
     names = header.listed_files or [value]
     if match := re.fullmatch(r"(\S*%\d{0,2}d\S*)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?", value):
@@ -187,6 +192,7 @@ def _names(header: Header) -> list[str]:
 
 
 def _data(path: str, header: Header, shape: tuple[int, ...], options: ReadOptions) -> LazyArray:
+    """Open the voxels, which follow the header or lie in its data files."""
     fields = header.fields
     encoding = _ENCODINGS.get(fields["encoding"])
     if encoding is None:

@@ -1,4 +1,4 @@
-"""The fields of a 3D Slicer segmentation that depend on the grid."""
+"""Updates the fields of a 3D Slicer segmentation that depend on the grid."""
 
 import re
 from collections.abc import Iterator
@@ -12,27 +12,31 @@ from resamp.formats.io.byte_reading import PIECE
 from resamp.formats.io.byte_writing import QUEUE_BYTES
 from resamp.pipeline.stream import blocks
 
+# The extent of a segment with no voxels: the first and last index along x, y and z.
 _EMPTY = "0 -1 0 -1 0 -1"
 _REFERENCE = re.compile(r"(Reference image geometry\|)[^|&]*")
 
 
 def is_stale(image: Raster) -> bool:
+    """Whether the image is a Slicer segmentation whose grid has changed since it was read."""
     pairs = image.metadata.get("pairs", ())
     return "regridded" in image.metadata and any(key.startswith("Segment") for key in pairs)
 
 
 class Extents:
-    """Finds each segment's bounding box as the voxels pass on their way to the file."""
+    """Finds each segment's bounding box while the voxels stream to the file."""
 
     def __init__(self, image: Raster) -> None:
         self.image, self.pairs = image, image.metadata["pairs"]
         self.layers = image.length("C")
         self.labels = np.unique([0, *(self._label(name) for name in self._segments())])
-        # One more slot for each layer gathers the values that no segment has.
+        # Each layer has a slot for each label, and one more for the values that no segment has.
+        # ``low`` and ``high`` hold each slot's first and last index along x, y and z.
         slots = self.layers * (len(self.labels) + 1)
         self.low, self.high = np.full((3, slots), 2**62), np.full((3, slots), -1)
 
     def _segments(self) -> list[str]:
+        """List the prefix of each segment's keys, such as "Segment0"."""
         return [
             key.removesuffix("_Extent")
             for key in self.pairs
@@ -40,17 +44,22 @@ class Extents:
         ]
 
     def _label(self, segment: str) -> int:
-        """Old files give each segment a layer, and no label: any value counts, shown as 0."""
+        """Return a segment's label value, or 0 if any value in its layer counts.
+
+        Old files give each segment a layer of its own, and no label value.
+        """
         value = self.pairs.get(f"{segment}_LabelValue", "").strip()
         return int(value) if value.lstrip("-").isdecimal() else 0
 
     def byte_runs(self) -> Iterator[memoryview]:
+        """Yield the voxels' bytes block by block, and measure each block on the way."""
         for region, block in blocks(self.image.data, reserve=QUEUE_BYTES + 16 * PIECE):
             for piece in split(whole(block.shape), slab_shape(block.shape, PIECE // 4)):
                 self._measure(block[piece], region, piece)
             yield block.reshape(-1).view(np.uint8).data
 
     def _measure(self, values: Array, region: Region, piece: Region) -> None:
+        """Widen the bounding boxes by one piece of the block that lies at ``region``."""
         found = np.nonzero(values)
         held = values[found]
         index = {
@@ -65,6 +74,7 @@ class Extents:
             np.maximum.at(self.high[row], slot, index.get(axis, 0))
 
     def _extent(self, segment: str) -> str:
+        """Format a segment's bounding box as Slicer does."""
         layer = self.pairs.get(f"{segment}_Layer", segment.removeprefix("Segment")).strip()
         layer_index = min(int(layer) if layer.isdecimal() else 0, self.layers - 1)
         first = layer_index * (len(self.labels) + 1)
@@ -76,7 +86,10 @@ class Extents:
         return " ".join(map(str, np.stack([low, high], 1).ravel())) if high[0] >= 0 else _EMPTY
 
     def true_pairs(self) -> dict[str, str]:
-        """The key/value pairs, once all voxels have passed. The new grid is the reference."""
+        """Return the key/value pairs for the new grid, once all voxels have been measured.
+
+        The new grid also becomes the segmentation's reference geometry.
+        """
         pairs = dict(self.pairs)
         for segment in self._segments():
             pairs[f"{segment}_Extent"] = self._extent(segment)

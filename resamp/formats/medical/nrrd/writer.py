@@ -25,6 +25,7 @@ from resamp.formats.medical.data_files import check_data_name
 from resamp.formats.medical.nrrd import header, slicer
 from resamp.pipeline import disk
 
+# The metadata that a NRRD file always carries.
 _KEPT = {
     *("geometry", "origin", "direction", "resolution", "description", "pairs", "time_step"),
     *("time_origin", "thicknesses", "measurement_frame"),
@@ -35,17 +36,19 @@ _VALUES_PER_LINE = 16
 
 
 def _encoding(image: Raster, options: WriteOptions) -> str:
-    """The user's choice, else a NRRD source's, else gzip."""
+    """Choose the encoding: the user's, else that of a NRRD source, else gzip."""
     chosen = options.compression or image.metadata.get("nrrd", {}).get("encoding", "gzip")
     return chosen if chosen in _DATA_SUFFIXES else "raw"
 
 
 def _data_path(image: Raster, options: WriteOptions) -> str | None:
+    """Return the data file's path for a .nhdr output, or None for an attached header."""
     stem, suffix = os.path.splitext(options.path)
     return stem + _DATA_SUFFIXES[_encoding(image, options)] if suffix.lower() == ".nhdr" else None
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Adapt an image's values, units and axes to NRRD, and list the metadata that it keeps."""
     image, scaled = real_values(image)
     image, retyped = widened(image, WIDER)
     if image.dtype.name not in header.TYPES:
@@ -60,7 +63,8 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         if geometry and geometry.space and geometry.unit in METRES:
             geometry = in_unit(geometry, "mm")  # ITK and Slicer take a patient's space to be in mm.
     spatial = "".join(axis for axis in image.axes if axis in "XYZ")
-    if spatial != "ZYX"[3 - len(spatial) :] or not spatial:  # NRRD tells them only by their order.
+    # NRRD knows x, y and z only by their order.
+    if spatial != "ZYX"[3 - len(spatial) :] or not spatial:
         wanted = "ZYX" if "Z" in spatial else "YX"
         others = "".join(axis for axis in image.axes if axis not in "XYZS")
         image = arranged(image, others + wanted + ("S" if "S" in image.axes else ""))
@@ -77,7 +81,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         file.write(_header_bytes(image, options, image.metadata.pairs or {}))
         _write_voxels(file, image, options)
         return
-    # The header depends on the voxels, so they wait in a file.
+    # The segments' extents in the header depend on the voxels, so those go to a temporary file
+    # first.
     with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as waiting:
         save_pair(file, waiting, image, options)
         waiting.seek(0)
@@ -85,6 +90,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 
 def save_pair(file: BinaryIO, data_file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    """Write the voxels to the data file, and then the header, which may depend on them."""
     pairs = _write_voxels(data_file, image, options)
     file.write(_header_bytes(image, options, pairs))
 
@@ -98,7 +104,7 @@ def _header_bytes(image: Raster, options: WriteOptions, pairs: dict[str, str]) -
 
 
 def _write_voxels(file: BinaryIO, image: Raster, options: WriteOptions) -> dict[str, str]:
-    """Gives the key/value pairs that are true of what was written."""
+    """Write the voxels, and return the key/value pairs that are true of what was written."""
     encoding = _encoding(image, options)
     if encoding == "raw":
         disk.require_disk(options.path, image.data.nbytes)
@@ -114,6 +120,7 @@ def _write_voxels(file: BinaryIO, image: Raster, options: WriteOptions) -> dict[
 def _write_data(
     file: BinaryIO, runs: Iterable[memoryview], image: Raster, encoding: str, threads: int | None
 ) -> None:
+    """Write runs of bytes in this encoding."""
     if encoding == "raw":
         byte_writing.write_raw(file, runs)
     elif encoding == "gzip":
@@ -133,6 +140,7 @@ def _write_data(
 
 
 def _kind(image: Raster, axis: str) -> str:
+    """Choose the NRRD kind of the axis with this letter."""
     if axis in "XYZ":
         return "domain"
     own = image.metadata.get("nrrd", {}).get("kinds", {}).get(axis, "domain")
@@ -144,13 +152,14 @@ def _kind(image: Raster, axis: str) -> str:
             return "RGBA-color" if straight else "4-color"
     if axis in "CQ" and own not in ("domain", "space"):
         return own
-    # Also for time: ITK refuses a file with more axes of a domain kind than its space has.
+    # Time is a list too: ITK refuses a file with more axes of a domain kind than its space has.
     intent = image.metadata.intent
     is_vector = axis == "C" and intent and intent["intent_name"] != vectors.CHANNELS_NAME.encode()
     return "vector" if axis == "S" or is_vector else "list"
 
 
 def _fields(image: Raster) -> dict[str, str]:
+    """Format all of the header's fields except the encoding and the data file."""
     metadata, axes = image.metadata, image.axes[::-1]
     own = metadata.get("nrrd", {})
     fields = {
@@ -194,7 +203,7 @@ def _fields(image: Raster) -> dict[str, str]:
 
 
 def _space_and_time_fields(image: Raster) -> dict[str, str]:
-    """A 4-D image as ITK writes it, with time as the fourth dimension of its space."""
+    """Format the space of a 4-D image as ITK does, with time as its fourth dimension."""
     assert image.geometry
     directions = np.diag([1, 1, 1, image.metadata.get("time_step", 1.0)])
     directions[:3, :3] = image.geometry.affine[:3, :3]
@@ -211,7 +220,7 @@ def _space_and_time_fields(image: Raster) -> dict[str, str]:
 
 
 def _space_units(image: Raster) -> list[str]:
-    """Empty for a dimension in which only axes without a measured spacing run."""
+    """List the unit of each world dimension: "" where only axes of unknown spacing run along it."""
     assert image.geometry
     runs = (set(axes_along(image.geometry.affine, row)) & set(image.axes) for row in "XYZ")
     is_bare = (axes and axes.isdisjoint(image.calibrated_axes) for axes in runs)
@@ -219,6 +228,7 @@ def _space_units(image: Raster) -> list[str]:
 
 
 def _space_fields(image: Raster) -> dict[str, str]:
+    """Format the space with its directions, origin, units and measurement frame."""
     assert image.geometry
     affine, unit, metadata = image.geometry.affine, image.geometry.unit, image.metadata
     count = sum(axis in "XYZ" for axis in image.axes)
@@ -240,7 +250,7 @@ def _space_fields(image: Raster) -> dict[str, str]:
     columns = [affine[:rank, "XYZ".index(a)] if a in "XYZ" else None for a in image.axes[::-1]]
     fields["space directions"] = header.vectors(columns)
     fields["space origin"] = header.vectors([affine[:rank, 3]])
-    # A patient's space without units is only taken to be in mm.
+    # If the source gave no units for a patient's space, mm was only assumed, and is not written.
     is_assumed = metadata.get("nrrd", {}).get("has_units") is False and "space" in fields
     if unit and not (is_assumed and unit == "mm"):
         fields["space units"] = header.quoted(_space_units(image)[:rank])

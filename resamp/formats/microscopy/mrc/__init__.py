@@ -1,18 +1,23 @@
-"""MRC and CCP4 maps, with mrcfile's description of the header. The pixels are stored plainly."""
+"""Reads and writes MRC and CCP4 maps. mrcfile gives the header's layout; the pixels are raw."""
 
 import struct
 
 from resamp.formats.contract import Format, Writer, on_use
 
+# The suffixes that mean a stack of 2-D pictures, and those that mean a volume.
 STACKS = (".mrcs", ".mrcs.gz", ".st", ".ali")
 VOLUMES = (".rec", ".map", ".map.gz", ".ccp4")
+# The ID at byte 96 of a DeltaVision file, whose header is otherwise much like MRC's.
 _DELTAVISION = -16224
 # Where a header has the four bytes "MAP ".
 _MAP_OFFSET = 208
 
 
 def byte_order(head: bytes) -> str:
-    """The one in which the header makes sense, if any. Many files lack the marks for it."""
+    """Return "<" or ">", whichever makes the header plausible, or "" if neither does.
+
+    Many files lack the stamp that would say.
+    """
     if len(head) < _MAP_OFFSET + 4:
         return ""
     for order in "<>":

@@ -1,4 +1,4 @@
-"""An MRC file as an image with the axes ZYX, in whatever order it stores them."""
+"""Opens an MRC file as a raster with the axes ZYX, in whatever order the file stores them."""
 
 from collections.abc import Iterable
 from types import ModuleType
@@ -21,6 +21,7 @@ from resamp.plans import views
 _IMOD, _IMOD_OFFSET = 1146047817, 152
 # IMOD's flags for signed bytes, and for an origin that has the standard's sign.
 _SIGNED_BYTES, _STANDARD_ORIGIN = 1, 4
+# The types of extended header that microscopes' programs write.
 _ACQUISITION_HEADERS = (b"SERI", b"FEI1", b"FEI2", b"AGAR")
 # Space groups 2 to 230 are a crystal's. A stack of volumes adds 400 to the number.
 _LAST_SPACE_GROUP, _VOLUME_STACK_OFFSET = 230, 400
@@ -70,10 +71,12 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _fields(header: np.void, names: str) -> list[int]:
+    """Read the header fields with these names, which are separated by spaces."""
     return [int(header[name]) for name in names.split()]
 
 
 def _shape(path: str, header: np.void) -> tuple[tuple[int, ...], str]:
+    """Decide whether the file is a picture, a stack of pictures, a volume or a stack of volumes."""
     sections, rows, columns, depth, group = _fields(header, "nz ny nx mz ispg")
     if group > _VOLUME_STACK_OFFSET and 0 < depth < sections and sections % depth == 0:
         return (sections // depth, depth, rows, columns), "QZYX"
@@ -88,9 +91,10 @@ def _shape(path: str, header: np.void) -> tuple[tuple[int, ...], str]:
 
 
 def _doubt(path: str, header: np.void, shape: tuple[int, ...], axes: str) -> str:
-    """The refusal for a file whose space group says "pictures", and whose cell says "volume".
+    """Return the error for a file that may be either a stack or a volume, or "" for any other.
 
-    Tilt series and RELION's maps are both written so. A cube, or a volume's suffix, settles it.
+    Its space group says "pictures" and its cell says "volume". Tilt series and RELION's maps are
+    both written so. A cubic shape, or a volume's suffix, settles it.
     """
     if axes != "ZYX" or header["ispg"] or len(set(shape)) == 1 or path.lower().endswith(VOLUMES):
         return ""
@@ -101,7 +105,10 @@ def _doubt(path: str, header: np.void, shape: tuple[int, ...], axes: str) -> str
 
 
 def _dtype(mrcfile: ModuleType, header: np.void, flags: int | None) -> np.dtype[Any]:
-    """Bytes are signed by the standard, but unsigned in IMOD's and many older files."""
+    """Return the pixels' dtype.
+
+    Bytes are signed by the standard, but unsigned in IMOD's and many older files.
+    """
     if header["mode"] == 0:
         is_high = header["dmin"] >= 0 and header["dmax"] > 127
         is_unsigned = is_high if flags is None else not flags & _SIGNED_BYTES
@@ -120,6 +127,10 @@ def _geometry(
     axes: str,
     fields: dict[str, Any],
 ) -> Geometry | None:
+    """Read the geometry in ångströms, and add the metadata that go with it to ``fields``.
+
+    Return None if the cell gives no spacing along x or y.
+    """
     lengths, angles, origin = (_decimals(header[name]) for name in ("cella", "cellb", "origin"))
     counts = np.array(_fields(header, "mx my mz"))
     known = np.isfinite(lengths) & (lengths > 0) & (counts > 0) & [True, True, "Z" in axes]
@@ -130,7 +141,8 @@ def _geometry(
     affine[:3, :3] = _directions(path, angles) * sides
     if flags is not None and not flags & _STANDARD_ORIGIN and header["nversion"] < _MRC2014_VERSION:
         origin = -origin
-    # Files without the mark are older than the field. As in ChimeraX, it overrules the offsets.
+    # Files without "MAP" are older than the origin field. As in ChimeraX, an origin overrules the
+    # start offsets.
     if header["map"].startswith(b"MAP") and origin.any() and np.isfinite(origin).all():
         affine[:3, 3] = origin
     elif any(starts := _fields(header, "nxstart nystart nzstart")):
@@ -141,12 +153,12 @@ def _geometry(
 
 
 def _decimals(numbers: Iterable[np.float32]) -> Array:
-    """The shortest decimals that give these three float32."""
+    """Widen float32 numbers by their shortest decimals, so that 1.1 is not 1.10000002."""
     return np.array([float(str(number)) for number in numbers])
 
 
 def _directions(path: str, degrees: Array) -> Array:
-    """The cell's edges, as columns: the first along x, and the second in the plane of x and y."""
+    """Return the cell's edges as unit columns: the first along x, the second in the xy plane."""
     if not degrees.any() or (degrees == 90).all():
         return np.eye(3)
     a, b, c = np.cos(np.radians(np.nan_to_num(degrees, posinf=0, neginf=0))).round(15)

@@ -1,4 +1,4 @@
-"""MRC2014, with x, y and z as columns, rows and sections."""
+"""Writes MRC2014, with x, y and z as columns, rows and sections."""
 
 import math
 from collections.abc import Iterator
@@ -21,10 +21,11 @@ from resamp.formats.microscopy.mrc import STACKS
 from resamp.pipeline import disk
 
 _TYPES = ("int8", "int16", "uint16", "float16", "float32", "complex64")
-# Programs disagree on the sign of a byte.
+# The wider type for each that MRC lacks. uint8 is one, as programs disagree on the sign of a byte.
 _WIDER = {"bool": np.int8, "uint8": np.uint16, "bfloat16": np.float32}
+# The header has room for this many text labels, of so many characters each.
 _LABELS, _LABEL_LENGTH = 10, 80
-# How the standard says that the least, the greatest, the mean and the deviation are not known.
+# The values by which the standard marks the minimum, maximum, mean and RMS deviation as unknown.
 _UNDETERMINED = 0, -1, -2, -1
 # The space group of a picture or a stack of them, of a volume, and of a stack of volumes.
 _PICTURE_GROUP, _VOLUME_GROUP, _VOLUME_STACK_GROUP = 0, 1, 401
@@ -33,6 +34,7 @@ _VERSION = 20141
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
+    """Adapt an image's values, axes and units to MRC, and list the metadata that it keeps."""
     optional("mrcfile", "microscopy", "writing MRC")
     image, scaled = conversions.real_values(image)
     image, retyped = conversions.widened(image, _WIDER)
@@ -73,15 +75,17 @@ def _is_upright(geometry: Any) -> bool:
 
 
 def _labels(image: Raster) -> list[str]:
-    """The description's lines, or none if they do not fit."""
+    """Return the description's lines as the header's labels, or none if they do not fit."""
     lines = [line for line in (image.metadata.description or "").splitlines() if line.strip()]
     fits = all(len(s) <= _LABEL_LENGTH and s.isascii() and s.isprintable() for s in lines)
     return lines if fits and len(lines) <= _LABELS else []
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
+    """Write the header and the voxels, and then the header again, with their statistics."""
     header = _header(image)
-    if options.path.lower().endswith(".gz"):  # There is no going back to add the statistics.
+    # A gzip stream cannot be rewritten, so it gets no statistics.
+    if options.path.lower().endswith(".gz"):
         byte_writing.write_volume(file, image.data, options, "gzip", header.tobytes())
         return
     disk.require_disk(options.path, image.data.nbytes)
@@ -96,6 +100,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 def _write_and_measure(
     file: BinaryIO, pieces: Iterator[bytes], dtype: np.dtype[Any]
 ) -> tuple[float, ...]:
+    """Write the pieces, and return their values' minimum, maximum, mean and standard deviation."""
     parts = []
     for piece in filter(None, pieces):
         file.write(piece)
@@ -112,6 +117,7 @@ def _write_and_measure(
 
 
 def _header(image: Raster) -> Array:
+    """Build the header of a fitted image, with its statistics marked as unknown."""
     import mrcfile
 
     header = np.zeros((), mrcfile.dtypes.HEADER_DTYPE)
@@ -146,6 +152,7 @@ def _header(image: Raster) -> Array:
 
 
 def _cell(image: Raster, geometry: Geometry) -> dict[str, Any]:
+    """Return the header fields for the geometry: the cell's lengths and angles, and the origin."""
     edges, sides = geometry.affine[:3, :3], np.array(geometry.spacing)
     directions = edges / np.where(sides, sides, 1)
     cosines = (directions.T @ directions)[[1, 0, 0], [2, 2, 1]].clip(-1, 1)
