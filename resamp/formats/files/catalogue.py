@@ -21,7 +21,7 @@ class Listing(NamedTuple):
 
     def load(self) -> Format:
         """Import the format's module, and return the format that it declares."""
-        return _declared_in(self.module)
+        return _import_format(self.module)
 
     @property
     def all_suffixes(self) -> tuple[str, ...]:
@@ -34,12 +34,12 @@ class Listing(NamedTuple):
 
 
 @functools.cache
-def _declared_in(module: str) -> Format:
+def _import_format(module: str) -> Format:
     return importlib.import_module(f"resamp.formats.{module}").FORMAT
 
 
 # The data file of an Analyze or NIfTI pair, whose header is in a .hdr file.
-_PAIRED = (".img", ".img.gz")
+_IMG_SUFFIXES = (".img", ".img.gz")
 DICOM = Listing("medical.dicom", (".dcm",), (".dcm.gz", ".dicom", ".ima"))
 # The fallback for an input folder that no other format recognises, and for an output folder whose
 # name has no format's suffix.
@@ -56,12 +56,12 @@ CATALOGUE = (
     Listing("pictures.heic", (".heic", ".heif", ".hif")),
     Listing("pictures.jpeg2000", (".jp2", ".jpf", ".jpx", ".j2k", ".j2c", ".jpc")),
     Listing("npy", (".npy",)),
-    Listing("medical.analyze", (".hdr",), _PAIRED),
+    Listing("medical.analyze", (".hdr",), _IMG_SUFFIXES),
     DICOM,
     Listing("tiff", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf"), (
         ".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".lsm", ".stk", ".tf8",
     )),
-    Listing("medical.nifti", (".nii.gz", ".nii"), (".hdr", *_PAIRED)),
+    Listing("medical.nifti", (".nii.gz", ".nii"), (".hdr", *_IMG_SUFFIXES)),
     Listing("medical.nrrd", (".nrrd", ".seg.nrrd", ".nhdr")),
     Listing("medical.metaimage", (".mha", ".mhd")),
     Listing("microscopy.czi", (".czi",)),
@@ -82,7 +82,7 @@ CATALOGUE = (
 )  # fmt: skip
 # The module in ``resamp.formats.libraries`` that converts another library's images, by that
 # library's package and the name of its images' base class.
-_LIBRARIES = {
+_CONVERTER_MODULES = {
     ("xarray", "DataArray"): "xarray_images",
     ("xarray", "Variable"): "xarray_images",
     ("nibabel", "SpatialImage"): "nibabel_images",
@@ -93,30 +93,30 @@ _LIBRARIES = {
 def converter_for(value: object) -> Callable[[Any], Raster] | None:
     """Return the function that converts another library's image to a raster, or else None."""
     for base in type(value).__mro__:
-        if module := _LIBRARIES.get((base.__module__.partition(".")[0], base.__name__)):
+        if module := _CONVERTER_MODULES.get((base.__module__.partition(".")[0], base.__name__)):
             return on_use("resamp.formats.libraries", f"{module}.to_raster")
     return None
 
 
-def _index() -> dict[str, list[Listing]]:
+def _index_by_suffix() -> dict[str, list[Listing]]:
     by_suffix: dict[str, list[Listing]] = {}
-    for listing in CATALOGUE:
-        for suffix in listing.all_suffixes:
-            by_suffix.setdefault(suffix, []).append(listing)
+    for entry in CATALOGUE:
+        for suffix in entry.all_suffixes:
+            by_suffix.setdefault(suffix, []).append(entry)
     return by_suffix
 
 
-_BY_SUFFIX = _index()
+_BY_SUFFIX = _index_by_suffix()
 
 
-def named_by(name: str) -> tuple[str, list[Listing]]:
+def match_suffix(name: str) -> tuple[str, list[Listing]]:
     """Return a name's longest known suffix, in lower case, and the formats that have it.
 
     "a.ome.tif" matches ".ome.tif", not ".tif". An unknown suffix gives ("", []).
     """
     _, dot, rest = name.lower().partition(".")
     while dot:
-        if listings := _BY_SUFFIX.get(dot + rest):
-            return dot + rest, listings
+        if entries := _BY_SUFFIX.get(dot + rest):
+            return dot + rest, entries
         _, dot, rest = rest.partition(".")
     return "", []

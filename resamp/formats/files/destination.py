@@ -17,7 +17,7 @@ from resamp.formats.fields.losses import loss_warning
 from resamp.formats.fields.private_fields import without_private
 from resamp.formats.fields.side_files import side_files_of
 from resamp.formats.files.ledger import Ledger, identity, shared_ledger
-from resamp.formats.files.registry import files_of, format_for, suffixes_with
+from resamp.formats.files.registry import files_of, format_for, writable_suffixes
 from resamp.formats.io import file_sets
 from resamp.formats.io.atomic import check_name, check_target
 from resamp.formats.io.folders import refuse_overlap, refuse_replacing
@@ -25,31 +25,31 @@ from resamp.formats.io.refusals import cannot_hold
 from resamp.pipeline import disk
 
 # The options that only some formats take: the fields of ``WriteOptions`` from ``quality`` on.
-OPTIONS = WriteOptions._fields[WriteOptions._fields.index("quality") :]
+_FORMAT_OPTIONS = WriteOptions._fields[WriteOptions._fields.index("quality") :]
 # The files whose header can name a separate data file.
 _HEADER_SUFFIXES = (".nhdr", ".mhd", ".nrrd", ".mha")
 # Our name for each colour space signature of an ICC profile.
-_PROFILE_COLORS = {b"GRAY": "gray", b"RGB ": "rgb", b"CMYK": "cmyk", b"Lab ": "lab"}
+_ICC_COLOUR_SPACES = {b"GRAY": "gray", b"RGB ": "rgb", b"CMYK": "cmyk", b"Lab ": "lab"}
 # The limit on a voxel size or an origin. Many headers hold these as float32, and in another unit.
-_FARTHEST = 1e20
+_MAX_COORDINATE = 1e20
 # Where that signature lies in a profile, in bytes.
 _ICC_COLOUR_SPACE_FIELD = slice(16, 20)
 
 
-def unusable(name: str, option: str) -> str:
+def _unsupported_option_message(name: str, option: str) -> str:
     """Say that a format does not take an option, and which formats do."""
     cause = "cannot hold a pyramid" if option == "levels" else "has no use for it"
-    suffixes = in_words(suffixes_with(option), "or")
+    suffixes = in_words(writable_suffixes(option), "or")
     return f"`{option}` does not apply to {name}, which {cause}: drop it, or write {suffixes}"
 
 
 def check_options(name: str, writer: Writer, options: WriteOptions) -> None:
     """Raise an error for an option or a compression that the format's writer does not take."""
-    for option in OPTIONS:
+    for option in _FORMAT_OPTIONS:
         if getattr(options, option) is not None and option not in writer.options:
             has_quality = option == "compression" and "quality" in writer.options
             hint = ", or use `quality`" if has_quality else ""
-            raise ResampError(unusable(name, option) + hint)
+            raise ResampError(_unsupported_option_message(name, option) + hint)
     if writer.compressions and options.compression not in (None, *writer.compressions):
         choices = ", ".join(writer.compressions)
         raise ResampError(f"{name} has no `compression={options.compression!r}`; use {choices}")
@@ -84,22 +84,22 @@ class Destination:
 
     def claim(self, path: str, output: str) -> None:
         """Reserve a file for an output. Refuse one that an input or another output has."""
-        if readers := self._other_readers(path):
-            part = "" if identity(path) == identity(readers[0]) else "a part of "
+        if owners := self._inputs_using(path):
+            part = "" if identity(path) == identity(owners[0]) else "a part of "
             raise ResampError(
-                f"the output {path} would replace {part}the input {readers[0]}: choose another name"
+                f"the output {path} would replace {part}the input {owners[0]}: choose another name"
             )
         self._ledgers[-1].claim(path, output)
 
-    def _other_readers(self, path: str) -> list[str]:
+    def _inputs_using(self, path: str) -> list[str]:
         """List the inputs that this file is a part of, except one that is rewritten in place."""
         if not os.access(path, os.F_OK):
             return []
-        readers = [reader for ledger in self._ledgers for reader in ledger.readers_of(path)]
-        if not readers or self._original is None:
-            return readers
+        owners = [owner for ledger in self._ledgers for owner in ledger.readers_of(path)]
+        if not owners or self._original is None:
+            return owners
         replaced = set(map(identity, files_of(self._original)))
-        return [reader for reader in readers if identity(reader) not in replaced]
+        return [owner for owner in owners if identity(owner) not in replaced]
 
     def fit(self, image: Raster) -> Fitted:
         """Adapt an image to the format, and reserve its data file and side files.
@@ -108,9 +108,9 @@ class Destination:
         """
         if 0 in image.shape and self.format.name != "npy":
             raise cannot_hold(self.format.name, "an array with no elements", "write .npy")
-        if image.geometry and not abs(image.geometry.affine).max() < _FARTHEST:
+        if image.geometry and not abs(image.geometry.affine).max() < _MAX_COORDINATE:
             raise ResampError(
-                f"the voxel size or the origin is over {_FARTHEST:g}, or no number: "
+                f"the voxel size or the origin is over {_MAX_COORDINATE:g}, or no number: "
                 "correct the input's header, or `set_spacing`"
             )
         # No file of a multi-file input may be replaced: the others would be useless without it.
@@ -121,7 +121,7 @@ class Destination:
         )
         if not self.keeps_private:
             image = without_private(image)
-        fitted = _without_unfit_profile(self.writer.fit(image, self.options))
+        fitted = _drop_mismatched_profile(self.writer.fit(image, self.options))
         if fitted.data_file:
             self._claim_data_file(fitted.data_file)
         return self._with_side_files(fitted)
@@ -138,7 +138,7 @@ class Destination:
             raise ResampError(f"{path} and {header} are one file: choose another name")
         self.claim(path, header)
         check_target(path, self.options.overwrite)
-        if os.path.isfile(path) and (other := _other_header(path, header)):
+        if os.path.isfile(path) and (other := _find_other_header(path, header)):
             raise ResampError(f"{path} holds the data of {other}: choose another output name")
 
     def _with_side_files(self, fitted: Fitted) -> Fitted:
@@ -156,7 +156,7 @@ class Destination:
         for name, content in contents.items():
             # Another input's side file that is already correct is left as it is, so that two
             # formats of one image can share it.
-            if self._other_readers(name) and kind.agrees(name, content):
+            if self._inputs_using(name) and kind.agrees(name, content):
                 continue
             self.claim(name, path)
             check_target(name, self.options.overwrite)
@@ -168,8 +168,8 @@ class Destination:
         """Check the disk space, write the image, and warn of what the format has dropped."""
         options, data = self.options, fitted.image.data
         if not options.resume:
-            is_hopeful = options.overwrite or options.mode == "label"
-            disk.require_compressed(options.path, data.nbytes, is_hopeful)
+            assume_compressible = options.overwrite or options.mode == "label"
+            disk.require_compressed(options.path, data.nbytes, assume_compressible)
         with ExitStack() as stack:
             if options.scheduler is not None:
                 from resamp.pipeline import cluster
@@ -204,7 +204,7 @@ def is_same_entry(source: str, out: str) -> bool:
     return not os.path.islink(out) or os.lstat(out).st_ino == os.lstat(source).st_ino
 
 
-def _other_header(data_file: str, header: str) -> str | None:
+def _find_other_header(data_file: str, header: str) -> str | None:
     """Find another header in the same folder that names this data file, or return None.
 
     If the header that is being replaced names it too, only headers of the same stem are read. In a
@@ -222,7 +222,7 @@ def _other_header(data_file: str, header: str) -> str | None:
     return next((other for other in others if wanted in map(identity, files_of(other)[1:])), None)
 
 
-def _without_unfit_profile(fitted: Fitted) -> Fitted:
+def _drop_mismatched_profile(fitted: Fitted) -> Fitted:
     """Drop an ICC profile that is for another colour space, since viewers reject such a profile."""
     image = fitted.image
     if "icc" not in fitted.kept or not (profile := image.metadata.icc):
@@ -230,7 +230,7 @@ def _without_unfit_profile(fitted: Fitted) -> Fitted:
     samples = image.shape[-1] if image.axes[-1] == "C" else image.length("S")
     is_colour = samples >= 3 or "palette" in fitted.kept
     color = image.metadata.color or ("rgb" if is_colour else "gray")
-    if _PROFILE_COLORS.get(profile[_ICC_COLOUR_SPACE_FIELD], color) == color:
+    if _ICC_COLOUR_SPACES.get(profile[_ICC_COLOUR_SPACE_FIELD], color) == color:
         return fitted
     metadata = Metadata(image.metadata)
     del metadata["icc"]

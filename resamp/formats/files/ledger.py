@@ -21,13 +21,15 @@ def identity(path: str) -> object:
     try:
         status = os.stat(path)
     except OSError:
-        return _place(path)
+        return _folder_entry_key(path)
     return (
-        (status.st_dev, status.st_ino) if status.st_nlink == 1 and status.st_ino else _place(path)
+        (status.st_dev, status.st_ino)
+        if status.st_nlink == 1 and status.st_ino
+        else _folder_entry_key(path)
     )
 
 
-def _place(path: str) -> object:
+def _folder_entry_key(path: str) -> object:
     """Return a key made of a file's folder and its name. The file need not exist."""
     folder, name = os.path.split(follow_link(path))
     name = name if sys.platform == "linux" else name.casefold()
@@ -45,21 +47,21 @@ class Ledger:
         self._claims: dict[object, str] = {}
 
     @cached_property
-    def _readers(self) -> dict[object, list[str]]:
+    def _inputs_by_file(self) -> dict[object, list[str]]:
         """The inputs that each file is a part of. Their headers are read once, on demand."""
-        readers: dict[object, list[str]] = {}
+        inputs_by_file: dict[object, list[str]] = {}
         for source in self._inputs:
             for path in filter(os.path.isfile, files_of(source)):
-                readers.setdefault(identity(path), []).append(source)
-        return readers
+                inputs_by_file.setdefault(identity(path), []).append(source)
+        return inputs_by_file
 
     def readers_of(self, path: str) -> list[str]:
         """List the inputs of which this file is a part."""
-        return self._readers.get(identity(path), []) if os.path.isfile(path) else []
+        return self._inputs_by_file.get(identity(path), []) if os.path.isfile(path) else []
 
     def claim(self, path: str, output: str) -> None:
         """Reserve a file for this output, or raise an error if another output has it."""
-        other = self._claims.setdefault(_place(path), output)
+        other = self._claims.setdefault(_folder_entry_key(path), output)
         if other != output:
             raise ResampError(f"{other} and {output} would both write {path}: rename one of them")
 

@@ -14,7 +14,7 @@ from resamp.formats.io.refusals import reading as refusing_damage
 from resamp.options.values import ALL
 
 FileList = str | os.PathLike[str] | IO[bytes] | IO[str]
-_LARGEST_LIST = 256 << 20
+_MAX_LIST_BYTES = 256 << 20
 
 
 def read_file_list(source: FileList) -> list[str]:
@@ -23,21 +23,21 @@ def read_file_list(source: FileList) -> list[str]:
     with refusing_damage(name):
         if isinstance(source, str | os.PathLike):
             with open(name, "rb") as file:
-                content: bytes | str = file.read(_LARGEST_LIST + 1)
+                content: bytes | str = file.read(_MAX_LIST_BYTES + 1)
         else:
-            content = source.read(_LARGEST_LIST + 1)
+            content = source.read(_MAX_LIST_BYTES + 1)
     text = content if isinstance(content, str) else file_text(content)
-    if len(content) > _LARGEST_LIST or "\0" in text:
+    if len(content) > _MAX_LIST_BYTES or "\0" in text:
         raise ResampError(
             f"{name} is no list of files: `files_from` takes up to 256 MB of text, with a path on "
             "each line"
         )
-    if paths := list(filter(None, map(_listed_path, text.split("\n")))):
+    if paths := list(filter(None, map(_parse_path_line, text.split("\n")))):
         return paths
     raise ResampError(f"{name} lists no files: write a path on each line")
 
 
-def _listed_path(line: str) -> str:
+def _parse_path_line(line: str) -> str:
     """Return the path on one line of a list, or "" for a blank line or a comment.
 
     Quotes are removed, since spreadsheets and Windows' "Copy as path" put them around a path. A
@@ -50,23 +50,25 @@ def _listed_path(line: str) -> str:
 
 
 def find_inputs(
-    sources: Sequence[Any], out_dir: str, recursive: bool, reading: Mapping[str, Any]
+    sources: Sequence[Any], out_dir: str, recursive: bool, read_options: Mapping[str, Any]
 ) -> trees.Tree:
     """Make an entry for each image of a batch, with all the keywords that open it."""
     if not all(map(is_path, sources)):
         raise ResampError("`out_dir` names each output after its input: give files, not a stream")
-    names, series = list(map(name_of, sources)), reading.get("series")
+    names, series = list(map(name_of, sources)), read_options.get("series")
     found, are_several = trees.Tree([], []), len(set(names)) > 1
     for name in names:
-        if not (recursive and trees.is_tree(name)):
+        if not (recursive and trees.is_searchable_folder(name)):
             found.images.append(trees.entry_for(name))
             continue
         # Several trees, such as one for each class of a data set, must not merge.
-        top = os.path.basename(os.path.abspath(name)) if are_several else ""
-        tree = trees.images_under(name, out_dir, top, splits_series=series in (None, ALL))
+        out_prefix = os.path.basename(os.path.abspath(name)) if are_several else ""
+        tree = trees.find_images_under(
+            name, out_dir, out_prefix, splits_series=series in (None, ALL)
+        )
         found.images.extend(tree.images)
         found.passed_over.extend(tree.passed_over)
-    shared = {key: value for key, value in reading.items() if (key, value) != ("series", ALL)}
+    shared = {key: value for key, value in read_options.items() if (key, value) != ("series", ALL)}
     entries = [each._replace(reading=shared | dict(each.reading)) for each in found.images]
     if series == ALL:
         entries = [one for each in entries for one in _split_series(each)]
@@ -82,8 +84,8 @@ def _split_series(entry: trees.Entry) -> list[trees.Entry]:
         with quietly():
             open_source(entry.path, **entry.reading)
     except SeveralSeries as several:
-        readings = ({**entry.reading, "series": key} for key in several.keys)
-        return [entry._replace(reading=each, is_one_of_several=True) for each in readings]
+        options_by_series = ({**entry.reading, "series": key} for key in several.keys)
+        return [entry._replace(reading=each, is_one_of_several=True) for each in options_by_series]
     except ResampError:
         pass
     return [entry]

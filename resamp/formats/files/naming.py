@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from resamp.core.errors import ResampError
-from resamp.formats.files.registry import is_named_like_image
+from resamp.formats.files.registry import has_image_suffix
 from resamp.formats.files.sources import is_path
 from resamp.formats.files.trees import Entry
 from resamp.formats.io.folders import is_url
@@ -18,10 +18,10 @@ _NAME_FIELDS = ("parent", "stem", "series", "description")
 _DEVICE_NAME = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")
 # The most characters that text from a file adds to a name. A name may have 255 bytes, and a
 # character takes up to four.
-_MOST_CHARACTERS = 48
+_MAX_CHARACTERS = 48
 
 
-def _path_fields(entry: Entry) -> dict[str, Any]:
+def _placeholder_values(entry: Entry) -> dict[str, Any]:
     """Return the value of each placeholder except {description}, which needs the file opened."""
     if is_url(entry.path):
         folder = entry.path.rstrip("/").rpartition("/")[0]
@@ -29,9 +29,9 @@ def _path_fields(entry: Entry) -> dict[str, Any]:
     else:
         folder = os.path.dirname(os.path.abspath(entry.path))
         parent = os.path.basename(folder)
-        if os.path.basename(typed := entry.path.rstrip("/" + os.sep)) not in (".", ".."):
-            folder = os.path.dirname(typed) or os.curdir
-    series = safe_text(str(entry.reading.get("series") or 0))
+        if os.path.basename(given_path := entry.path.rstrip("/" + os.sep)) not in (".", ".."):
+            folder = os.path.dirname(given_path) or os.curdir
+    series = sanitise_name(str(entry.reading.get("series") or 0))
     number = int(series) if series.isdecimal() else series
     return {"dir": folder, "parent": parent, "stem": entry.stem, "series": number}
 
@@ -53,16 +53,16 @@ def fill_placeholders(value: Any, entry: Entry) -> Any:
         return {key: fill_placeholders(item, entry) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [fill_placeholders(item, entry) for item in value]
-    fields = _path_fields(entry)
+    fields = _placeholder_values(entry)
     return _PATH_PLACEHOLDER.sub(lambda found: str(fields[found[1]]), os.fsdecode(value))
 
 
-def safe_text(text: str) -> str:
+def sanitise_name(text: str) -> str:
     """Reduce text from a file to letters, digits, "+", "-" and "_", which any system takes.
 
     "../T1 MPRAGE" becomes "T1_MPRAGE". Without dots it can neither leave a folder nor add a suffix.
     """
-    safe = re.sub(r"[^\w+-]+", "_", text)[:_MOST_CHARACTERS].strip("_-")
+    safe = re.sub(r"[^\w+-]+", "_", text)[:_MAX_CHARACTERS].strip("_-")
     return safe + "_0" if _DEVICE_NAME.fullmatch(safe) else safe
 
 
@@ -86,7 +86,7 @@ class NameTemplate:
             raise ResampError(
                 f"`name={text!r}` is no name inside `out_dir`: write it like {{stem}}"
             )
-        if is_named_like_image(example):
+        if has_image_suffix(example):
             raise ResampError(
                 f"`name={text!r}` ends in a suffix: drop that, and give it to `format`"
             )
@@ -96,9 +96,9 @@ class NameTemplate:
 
         ``describe`` reads the input's description. It is called only if the template needs that.
         """
-        fields = _path_fields(entry)
+        fields = _placeholder_values(entry)
         if "description" in self.fields:
-            fields["description"] = safe_text(describe(entry)) or "unnamed"
+            fields["description"] = sanitise_name(describe(entry)) or "unnamed"
         name = self.text.format(**fields)
         if not _stays_inside(name):
             raise ResampError(f"`name` comes to {name!r}, which is not inside `out_dir`: change it")
@@ -114,5 +114,7 @@ def _stays_inside(name: str) -> bool:
 def default_name(entry: Entry) -> str:
     """Return the input's own stem, followed by its series if that is one of several."""
     return (
-        f"{entry.stem}_{_path_fields(entry)['series']}" if entry.is_one_of_several else entry.stem
+        f"{entry.stem}_{_placeholder_values(entry)['series']}"
+        if entry.is_one_of_several
+        else entry.stem
     )

@@ -12,7 +12,7 @@ from resamp.core.raster import Raster
 from resamp.formats.common.layout import with_layout
 from resamp.formats.contract import Format, ReadOptions, Writer
 from resamp.formats.fields.side_files import side_files_of
-from resamp.formats.files.catalogue import CATALOGUE, DICOM, SLICES, Listing, named_by
+from resamp.formats.files.catalogue import CATALOGUE, DICOM, SLICES, Listing, match_suffix
 from resamp.formats.io import file_sets
 from resamp.formats.io.folders import is_url
 from resamp.formats.io.memory_files import MemoryFile
@@ -21,26 +21,26 @@ from resamp.pipeline.palettes import as_colours
 
 # How many of a file's first bytes a format is given to recognise it by.
 _HEAD_BYTES = 512
-_DEFAULTS = ReadOptions()
+_DEFAULT_OPTIONS = ReadOptions()
 
 
-def every_format() -> Iterator[Format]:
+def iter_formats() -> Iterator[Format]:
     """Yield every format, importing each only when it is reached."""
-    return (listing.load() for listing in CATALOGUE)
+    return (entry.load() for entry in CATALOGUE)
 
 
-def _name(path: str) -> str:
+def _base_name(path: str) -> str:
     """Return the last part of a path, ignoring a trailing slash."""
     return os.path.basename(path.rstrip("/" + os.sep))
 
 
-def is_named_like_image(path: str) -> bool:
-    return bool(named_by(_name(path))[0])
+def has_image_suffix(path: str) -> bool:
+    return bool(match_suffix(_base_name(path))[0])
 
 
 def split_suffix(path: str) -> tuple[str, str]:
     """Split a file's name into its stem and suffix. ".nii.gz" and its like are one suffix."""
-    length = len(named_by(name := _name(path))[0])
+    length = len(match_suffix(name := _base_name(path))[0])
     return (name[:-length], name[-length:]) if length else os.path.splitext(name)
 
 
@@ -50,23 +50,23 @@ def format_for(path: str) -> tuple[Format, Writer]:
     The suffix decides. Without a known one, a format may claim the path by where it lies, as Zarr
     does IMAGE/labels/NAME. A trailing slash, a "##" pattern or an existing folder means slices.
     """
-    suffix, listings = named_by(name := _name(path))
-    found = next((each.load() for each in listings if suffix in each.suffixes), None)
+    suffix, entries = match_suffix(name := _base_name(path))
+    found = next((each.load() for each in entries if suffix in each.suffixes), None)
     if found is None and "##" not in name:
         claimed = (
-            f for f in every_format() if f.writer and f.writer.claims and f.writer.claims(path)
+            f for f in iter_formats() if f.writer and f.writer.claims and f.writer.claims(path)
         )
         found = next(claimed, None)
-    is_folder = found and found.writer and found.writer.save_folder
+    writes_folder = found and found.writer and found.writer.save_folder
     wants_folder = path.endswith(("/", os.sep)) or "##" in name
-    if not is_folder and (wants_folder or (found is None and os.path.isdir(path))):
+    if not writes_folder and (wants_folder or (found is None and os.path.isdir(path))):
         found = SLICES.load()
     if found and found.writer:
         return found, found.writer
     suffix = split_suffix(path)[1]
     cause = f"the suffix {suffix} names no format" if suffix else "it has no suffix"
     cause = f"{found.name} is only read" if found else cause
-    raise ResampError(f"cannot write {path}: {cause}; use one of {' '.join(suffixes_with(''))}")
+    raise ResampError(f"cannot write {path}: {cause}; use one of {' '.join(writable_suffixes(''))}")
 
 
 def suffix_for(format: str) -> str:
@@ -78,20 +78,22 @@ def suffix_for(format: str) -> str:
     return suffix
 
 
-def suffixes_with(option: str) -> list[str]:
+def writable_suffixes(option: str) -> list[str]:
     """List the usual suffix of each format whose writer takes this option; for "", of all."""
     writers = ((each.load().writer, each.suffixes[0]) for each in CATALOGUE if each.suffixes)
-    return sorted(end for writer, end in writers if writer and option in ("", *writer.options))
+    return sorted(
+        suffix for writer, suffix in writers if writer and option in ("", *writer.options)
+    )
 
 
 def picture_format(file: MemoryFile) -> Listing | None:
     """Return the catalogue's row for a picture in memory, or None for any other content."""
     head = file.content[:_HEAD_BYTES]
-    pictures = (listing for listing in CATALOGUE if listing.is_picture)
+    pictures = (entry for entry in CATALOGUE if entry.is_picture)
     return next((each for each in pictures if each.load().recognises(file, head)), None)
 
 
-def listing_of(path: str) -> Listing | None:
+def find_format_entry(path: str) -> Listing | None:
     """Find an input's row in the catalogue by its content. Return None for an unknown file.
 
     A folder or a URL that no format recognises is taken for a folder of slices.
@@ -105,16 +107,16 @@ def listing_of(path: str) -> Listing | None:
                     raise ResampError(f"{path} is empty (0 bytes); get a fresh copy")
         elif not stat.S_ISDIR(mode):
             raise ResampError(f"{path} is not a regular file; save its content to a file first")
-        for listing in (*named_by(_name(path))[1], *CATALOGUE):
-            if listing.load().recognises(path, head):
-                return listing
+        for entry in (*match_suffix(_base_name(path))[1], *CATALOGUE):
+            if entry.load().recognises(path, head):
+                return entry
     return None if head else SLICES
 
 
 def detect(path: str) -> Format | None:
     """Detect an input's format by its content. Return None if it is unknown."""
-    listing = listing_of(path)
-    return listing.load() if listing else None
+    entry = find_format_entry(path)
+    return entry.load() if entry else None
 
 
 def files_of(path: str) -> list[str]:
@@ -132,7 +134,7 @@ def files_of(path: str) -> list[str]:
     return paths
 
 
-def _not_read(path: str) -> ResampError:
+def _unknown_format_error(path: str) -> ResampError:
     """Make the error for a file that no format recognises."""
     if name := foreign_format(path):
         return ResampError(f"{path} is {name}, which is not read as an image")
@@ -148,31 +150,31 @@ def picked_level(image: Raster, level: int | str | None, path: str) -> Raster:
         return image
     levels, text = stored_levels(image), str(level).strip()
     if text not in map(str, range(len(levels) + 1)):
-        held = f"levels 0 to {len(levels)}" if levels else "no pyramid, only level 0"
-        raise ResampError(f"there is no `level={level!r}`: {path} has {held}")
+        available = f"levels 0 to {len(levels)}" if levels else "no pyramid, only level 0"
+        raise ResampError(f"there is no `level={level!r}`: {path} has {available}")
     return at_level(image, levels[int(text) - 1]) if int(text) else image
 
 
 def open_image(
     path: str,
-    options: ReadOptions = _DEFAULTS,
+    options: ReadOptions = _DEFAULT_OPTIONS,
     layout: str | None = None,
     level: int | str | None = None,
 ) -> Raster:
     """Detect a path's format and open it. The pixels stay in the file until they are needed."""
     if not os.path.exists(path):
         file_sets.recover(path)
-    if not (listing := DICOM if options.is_shallow else listing_of(path)):
-        raise _not_read(path)
-    return open_as(listing, path, options, layout, level)
+    if not (entry := DICOM if options.is_shallow else find_format_entry(path)):
+        raise _unknown_format_error(path)
+    return open_as(entry, path, options, layout, level)
 
 
 def open_as(
-    listing: Listing, path: str, options: ReadOptions, layout: str | None, level: int | str | None
+    entry: Listing, path: str, options: ReadOptions, layout: str | None, level: int | str | None
 ) -> Raster:
     """Open a path in a known format, and apply its side files, ``level`` and ``layout``."""
-    found = listing.load()
-    if options.series not in (None, 0, "0") and not found.has_series and listing is not SLICES:
+    found = entry.load()
+    if options.series not in (None, 0, "0") and not found.has_series and entry is not SLICES:
         raise ResampError(f"`series` does not apply: {path} is {found.name}, which holds one image")
     if settings.current().trust_paths:
         options = options._replace(trust_paths=True)
@@ -182,11 +184,11 @@ def open_as(
         if not isinstance(path, MemoryFile) and (side_files := side_files_of(found.name)):
             image = side_files.described(image, path)
         image = as_colours(picked_level(image, level, path))
-    if (doubt := image.metadata.pop("needs_layout", None)) and layout is None:
-        raise ResampError(doubt)
+    if (layout_problem := image.metadata.pop("needs_layout", None)) and layout is None:
+        raise ResampError(layout_problem)
     if layout is None:
         return image
-    if listing is SLICES:
+    if entry is SLICES:
         image.metadata.pop("slices", None)
         if image.axes[-1] == "S" and len(layout.strip()) == len(image.axes) - 1:
             layout = layout.strip() + "S"

@@ -36,9 +36,9 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 _USUAL_AXES = ("YXS", "YX", "ZYX", "CYX")
 # How many bytes of a stream are read into memory, without and with an explicit memory budget. A
 # longer stream is copied to a temporary file.
-_MOST_HELD = 64 * budget.MIB
-_HELD_UNDER_A_BUDGET = 4 * budget.MIB
-_STREAMS = {"<stdin>": "standard input", "<stdout>": "standard output"}
+_BUFFER_BYTES = 64 * budget.MIB
+_BUFFER_BYTES_UNDER_BUDGET = 4 * budget.MIB
+_STREAM_NAMES = {"<stdin>": "standard input", "<stdout>": "standard output"}
 
 
 def is_path(value: Any) -> TypeGuard[str | os.PathLike[str]]:
@@ -49,7 +49,7 @@ def name_of(value: Any, otherwise: str = "the given data") -> str:
     """Return what messages call a source: its path, a standard stream's name, or ``otherwise``."""
     if is_path(value):
         return without_file_scheme(os.fsdecode(value))
-    return _STREAMS.get(str(getattr(value, "name", "")), otherwise)
+    return _STREAM_NAMES.get(str(getattr(value, "name", "")), otherwise)
 
 
 def is_source(value: Any) -> bool:
@@ -59,14 +59,14 @@ def is_source(value: Any) -> bool:
 
 
 def open_source(
-    source: Any, layout: str | None = None, level: int | str | None = None, **reading: Any
+    source: Any, layout: str | None = None, level: int | str | None = None, **read_options: Any
 ) -> Raster:
     """Open a path, a URL, bytes, a binary file or another library's image.
 
     The further keywords are fields of ``ReadOptions``. A picture is decoded from memory if it is
     small enough. Any other bytes or stream are first copied to a temporary file.
     """
-    options = ReadOptions(**reading)
+    options = ReadOptions(**read_options)
     if is_path(source):
         return open_image(name_of(source), options, layout, level)
     if converter_for(source):
@@ -80,9 +80,9 @@ def open_source(
         )
     start, rest = _read_start(source)
     file = MemoryFile(name_of(source), start)
-    if rest is None and (listing := picture_format(file)):
-        return open_as(listing, file, options, layout, level)
-    copy = _Copy(start, rest)
+    if rest is None and (entry := picture_format(file)):
+        return open_as(entry, file, options, layout, level)
+    copy = _TemporaryCopy(start, rest)
     try:
         # The copy is alone in its folder, so an untrusted header can name no other file.
         with settings.using(trust_paths=False):
@@ -99,12 +99,16 @@ def open_source(
         raise ResampError(message) from error
     if not isinstance(image.data, LazyArray):
         return image
-    reading |= {"layout": layout, "level": level}
-    full = _FromCopy(image.data, copy, reading)
+    read_options |= {"layout": layout, "level": level}
+    full = _TemporaryCopyArray(image.data, copy, read_options)
     # Not `full.open_level`: that reference cycle would delay the removal of the copy.
     levels = (
-        level._replace(open=partial(_FromCopy(image.data, copy, reading).level, number))
-        for number, level in enumerate(reductions(image.data))
+        level._replace(
+            open=partial(
+                _TemporaryCopyArray(image.data, copy, read_options).open_level, level_number
+            )
+        )
+        for level_number, level in enumerate(reductions(image.data))
     )
     return offering(replace(image, data=full), levels)
 
@@ -115,14 +119,14 @@ def _read_start(source: Any) -> tuple[bytes, IO[bytes] | None]:
         return bytes(source), None
     with suppress(AttributeError, OSError):  # A pipe is read from where it is.
         source.seek(0)
-    parts, room = [], _MOST_HELD if budget.explicit() is None else _HELD_UNDER_A_BUDGET
+    parts, room = [], _BUFFER_BYTES if budget.explicit() is None else _BUFFER_BYTES_UNDER_BUDGET
     while room > 0 and (part := source.read(min(room, budget.MIB))):
         parts.append(part)
         room -= len(part)
     return b"".join(parts), None if room > 0 else source
 
 
-def as_raster(value: Any, **reading: Any) -> Raster:
+def as_raster(value: Any, **read_options: Any) -> Raster:
     """Turn any source, array or image into a raster whose data the tiler can read.
 
     Its axes are checked against its shape, or guessed for a bare array. Of the keywords, ``series``
@@ -133,16 +137,16 @@ def as_raster(value: Any, **reading: Any) -> Raster:
     if isinstance(value, Raster):
         image = Raster(as_data(value.data), value.axes, value.geometry, value.metadata)
     elif is_source(value):
-        return open_source(value, **reading)
+        return open_source(value, **read_options)
     elif converter := converter_for(value):
         image = converter(value)
     else:
         data = as_data(value)
         image = Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
     _check_given_axes(image.axes, image.shape)
-    if reading.get("level") not in (None, 0, "0"):
+    if read_options.get("level") not in (None, 0, "0"):
         raise ResampError("`level` does not apply to an array or an open image: give the file")
-    return with_layout(image, reading["layout"]) if reading.get("layout") else image
+    return with_layout(image, read_options["layout"]) if read_options.get("layout") else image
 
 
 def _check_given_axes(axes: str, shape: tuple[int, ...]) -> None:
@@ -184,7 +188,7 @@ def kept_for_later(value: Any) -> Raster:
     return image
 
 
-class _Copy:
+class _TemporaryCopy:
     """A stream's content in a private temporary folder, which is removed with this object.
 
     Readers need a path, since they reopen their file for each region.
@@ -194,9 +198,11 @@ class _Copy:
         import shutil
         import tempfile
 
-        folder, owner = tempfile.mkdtemp(prefix="resamp-", dir=scratch_folder()), os.getpid()
+        folder, owner_pid = tempfile.mkdtemp(prefix="resamp-", dir=scratch_folder()), os.getpid()
         # A forked child must not remove what its parent still reads.
-        weakref.finalize(self, lambda: shutil.rmtree(folder, True) if os.getpid() == owner else 0)
+        weakref.finalize(
+            self, lambda: shutil.rmtree(folder, True) if os.getpid() == owner_pid else 0
+        )
         self.path = os.path.join(os.path.abspath(folder), "data")
         with open(self.path, "wb") as file:
             file.write(start)
@@ -204,7 +210,7 @@ class _Copy:
                 shutil.copyfileobj(rest, file)
 
 
-class _FromCopy(Planned):
+class _TemporaryCopyArray(Planned):
     """An array that is read from a temporary copy, and keeps the copy alive while it is needed.
 
     It pickles as the file's bytes. ``level_number`` is its place among the file's reduced versions,
@@ -212,20 +218,28 @@ class _FromCopy(Planned):
     """
 
     def __init__(
-        self, data: views.Data, copy: _Copy, reading: dict[str, Any], number: int | None = None
+        self,
+        data: views.Data,
+        copy: _TemporaryCopy,
+        read_options: dict[str, Any],
+        level_number: int | None = None,
     ) -> None:
         super().__init__(data, views.ReshapePlan(data, data.shape))
-        self.copy, self.reading, self.number = copy, reading, number
+        self.copy, self.read_options, self.level_number = copy, read_options, level_number
 
-    def level(self, number: int) -> LazyArray:
-        return _FromCopy(reductions(self.source)[number].open(), self.copy, self.reading, number)
+    def open_level(self, level_number: int) -> LazyArray:
+        return _TemporaryCopyArray(
+            reductions(self.source)[level_number].open(), self.copy, self.read_options, level_number
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         with open(self.copy.path, "rb") as file:
-            return _reopened, (file.read(), self.reading, self.number)
+            return _reopen, (file.read(), self.read_options, self.level_number)
 
 
-def _reopened(content: bytes, reading: dict[str, Any], number: int | None = None) -> views.Data:
+def _reopen(
+    content: bytes, read_options: dict[str, Any], level_number: int | None = None
+) -> views.Data:
     """Rebuild a pickled ``_TemporaryCopyArray`` from its file's bytes."""
-    data = open_source(content, **reading).data
-    return data if number is None else reductions(data)[number].open()
+    data = open_source(content, **read_options).data
+    return data if level_number is None else reductions(data)[level_number].open()

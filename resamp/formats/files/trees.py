@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from resamp.core.errors import ResampError
 from resamp.formats.files.registry import (
     detect,
-    every_format,
     files_of,
-    is_named_like_image,
-    listing_of,
+    find_format_entry,
+    has_image_suffix,
+    iter_formats,
     split_suffix,
 )
 from resamp.formats.io.folders import UNFINISHED, is_url
@@ -58,22 +58,24 @@ def entry_for(path: str, folder: str = "") -> Entry:
     stem, suffix = split_suffix(name)
     if os.path.isdir(path) and not suffix.lower().endswith(".zarr"):
         return Entry(path, name, os.sep, folder)  # Its output is a folder of slices.
-    if not is_named_like_image(name):
+    if not has_image_suffix(name):
         with suppress(ResampError):
-            if (found := listing_of(path)) and found.suffixes:
+            if (found := find_format_entry(path)) and found.suffixes:
                 return Entry(path, name, found.suffixes[0], folder)
     return Entry(path, stem, suffix, folder)
 
 
-def is_tree(path: str) -> bool:
+def is_searchable_folder(path: str) -> bool:
     """Whether a path is a folder to search, and not itself one image, as a Zarr store is."""
     with reading(path):
         return os.path.isdir(path) and not any(
-            each.recognises(path, b"") for each in every_format() if not each.series_among
+            each.recognises(path, b"") for each in iter_formats() if not each.series_among
         )
 
 
-def images_under(root: str, without: str, top: str, splits_series: bool) -> Tree:
+def find_images_under(
+    root: str, excluded_folder: str, out_prefix: str, splits_series: bool
+) -> Tree:
     """Find all images under a folder, in order of their names.
 
     Hidden names and ``excluded_folder`` are skipped. The outputs' folders mirror the tree, below
@@ -82,61 +84,76 @@ def images_under(root: str, without: str, top: str, splits_series: bool) -> Tree
     """
     tree = Tree([], [])
 
-    def walk(folder: str, mirror: str, parent_mirror: str, above: tuple[str, ...]) -> None:
+    def walk(
+        folder: str, out_folder: str, parent_out_folder: str, ancestors: tuple[str, ...]
+    ) -> None:
         with reading(folder), os.scandir(folder) as listing:
             entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
         files = [entry.path for entry in entries if not entry.is_dir()]
-        for each in every_format():
+        for each in iter_formats():
             if each.series_among:
-                taken, series = each.series_among(folder, files)
+                series_files, series = each.series_among(folder, files)
                 if len(series) > 1 and not splits_series:
-                    series = [taken]
-                is_alone = len(taken) == len(entries)
-                tree.images.extend(_series_entries(folder, series, is_alone, mirror, parent_mirror))
-                files = sorted(set(files).difference(taken))
-        _add_files(tree, files, mirror)
+                    series = [series_files]
+                fills_folder = len(series_files) == len(entries)
+                tree.images.extend(
+                    _series_entries(folder, series, fills_folder, out_folder, parent_out_folder)
+                )
+                files = sorted(set(files).difference(series_files))
+        _add_files(tree, files, out_folder)
         for entry in filter(os.DirEntry.is_dir, entries):
             real = os.path.realpath(entry)
-            if real in above or real.endswith(UNFINISHED):  # A link may lead back up.
+            if real in ancestors or real.endswith(UNFINISHED):  # A link may lead back up.
                 continue
-            if is_tree(entry.path):
-                walk(entry.path, os.path.join(mirror, entry.name), mirror, (*above, real))
+            if is_searchable_folder(entry.path):
+                walk(
+                    entry.path, os.path.join(out_folder, entry.name), out_folder, (*ancestors, real)
+                )
             else:
-                tree.images.append(entry_for(entry.path, mirror))
+                tree.images.append(entry_for(entry.path, out_folder))
 
-    walk(root, top, "", (os.path.realpath(without), os.path.realpath(root)))
+    walk(root, out_prefix, "", (os.path.realpath(excluded_folder), os.path.realpath(root)))
     if not tree.images:
         raise ResampError(f"there are no images under {root}: name another folder")
     return tree
 
 
 def _series_entries(
-    folder: str, series: list[list[str]], is_alone: bool, mirror: str, parent_mirror: str
+    folder: str,
+    series: list[list[str]],
+    fills_folder: bool,
+    out_folder: str,
+    parent_out_folder: str,
 ) -> Iterator[Entry]:
     """Yield an entry for each series among a folder's loose files.
 
     A series is named after its folder, unless it is a single file among other things: then it is
     named after that file. ``fills_folder`` says that the folder holds nothing but these series.
     """
-    uses, whole = Counter(path for files in series for path in files), entry_for(folder)
+    series_per_file, folder_entry = (
+        Counter(path for files in series for path in files),
+        entry_for(folder),
+    )
     for number, files in enumerate(series):
-        if len(files) == uses[files[0]] == 1 and (len(series) > 1 or not is_alone):
-            yield entry_for(files[0], mirror)
+        if len(files) == series_per_file[files[0]] == 1 and (len(series) > 1 or not fills_folder):
+            yield entry_for(files[0], out_folder)
         elif len(series) > 1:
-            reading = {"is_shallow": True, "series": number}
-            yield whole._replace(folder=parent_mirror, reading=reading, is_one_of_several=True)
+            read_options = {"is_shallow": True, "series": number}
+            yield folder_entry._replace(
+                folder=parent_out_folder, reading=read_options, is_one_of_several=True
+            )
         else:
-            yield whole._replace(folder=parent_mirror, reading={"is_shallow": True})
+            yield folder_entry._replace(folder=parent_out_folder, reading={"is_shallow": True})
 
 
-def _add_files(tree: Tree, files: list[str], mirror: str) -> None:
+def _add_files(tree: Tree, files: list[str], out_folder: str) -> None:
     """Add each file to the tree, as an image or as passed over.
 
     A file counts as an image by its suffix or, unless it is a part of another image, by its
     content.
     """
     names = {path.lower() for path in files}
-    named = list(filter(is_named_like_image, files))
+    named = list(filter(has_image_suffix, files))
     others = set(files).difference(named)
     if others:
         parts = {os.path.realpath(part) for path in named for part in files_of(path)[1:]}
@@ -144,7 +161,7 @@ def _add_files(tree: Tree, files: list[str], mirror: str) -> None:
     found = [path for path in named if not _has_header(path.lower(), names)]
     for path in sorted(others):
         (found if _is_image(path) else tree.passed_over).append(path)
-    tree.images.extend(entry_for(path, mirror) for path in sorted(found))
+    tree.images.extend(entry_for(path, out_folder) for path in sorted(found))
 
 
 def _is_image(path: str) -> bool:

@@ -28,16 +28,18 @@ def to_raster(image: Any) -> Raster:
     import nibabel
     from numpy.lib.recfunctions import structured_to_unstructured
 
-    values, scaling = _stored_values(image)
+    values, scaling = _load_stored_values(image)
     # A new image has its own copy of the header, which nibabel brings into line with the affine.
-    kind = type(image) if isinstance(image, nibabel.Nifti1Pair) else nibabel.Nifti2Image
-    own = kind(image.dataobj, image.affine, image.header).header
-    header = nifti_header.read(io.BytesIO(own.binaryblock))
+    image_class = type(image) if isinstance(image, nibabel.Nifti1Pair) else nibabel.Nifti2Image
+    nibabel_header = image_class(image.dataobj, image.affine, image.header).header
+    header = nifti_header.read(io.BytesIO(nibabel_header.binaryblock))
     data, axes = values.T, nifti_header.axes_of(values.ndim)
     if data.dtype.names:  # RGB or RGBA
         data, axes = structured_to_unstructured(data), axes + "S"
-    extensions = [(each.get_code(), each.content) for each in own.extensions]
-    result = nifti.describe(data.astype(native(data.dtype), copy=False), axes, header, extensions)
+    extensions = [(each.get_code(), each.content) for each in nibabel_header.extensions]
+    result = nifti.build_raster(
+        data.astype(native(data.dtype), copy=False), axes, header, extensions
+    )
     result.metadata.pop("scaling", None)
     if scaling != UNSCALED:
         result.metadata["scaling"] = scaling
@@ -46,7 +48,7 @@ def to_raster(image: Any) -> Raster:
     return _with_exact_affine(result, image.affine)
 
 
-def _stored_values(image: Any) -> tuple[Array, tuple[float, float]]:
+def _load_stored_values(image: Any) -> tuple[Array, tuple[float, float]]:
     """Load the voxels as they are stored, with the slope and intercept that still apply to them."""
     from nibabel.arrayproxy import ArrayProxy
 
@@ -77,12 +79,16 @@ def from_raster(image: Raster) -> Nifti1Image:
     if message := loss_warning("NIfTI", fitted):
         warn(message)
     image, block = fitted.image, nifti.header_bytes(fitted.image)
-    is_second = int(np.frombuffer(block, np.int32, 1)[0]) == nifti_header.NIFTI2_HEADER_BYTES
-    kind = nibabel.Nifti2Image if is_second else nibabel.Nifti1Image
-    header = kind.header_class.from_fileobj(io.BytesIO(block))
+    is_nifti2 = int(np.frombuffer(block, np.int32, 1)[0]) == nifti_header.NIFTI2_HEADER_BYTES
+    image_class = nibabel.Nifti2Image if is_nifti2 else nibabel.Nifti1Image
+    header = image_class.header_class.from_fileobj(io.BytesIO(block))
     values = np.require(load(image.data), requirements="W")
     if "S" in image.axes:
         values = np.ascontiguousarray(values).view(header.get_data_dtype())[..., 0]
-    is_placed = image.geometry is not None and image.geometry.space is not None
-    affine = image.geometry.affine if image.geometry and is_placed else header.get_best_affine()
-    return kind(values.T, affine, header)
+    is_in_patient_space = image.geometry is not None and image.geometry.space is not None
+    affine = (
+        image.geometry.affine
+        if image.geometry and is_in_patient_space
+        else header.get_best_affine()
+    )
+    return image_class(values.T, affine, header)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import xarray
 
 # What xarray's users call each axis.
-_NAMES = {
+_DIMENSION_NAMES = {
     "X": "x width col column lon longitude",
     "Y": "y height row lat latitude",
     "Z": "z depth plane slice",
@@ -33,11 +33,13 @@ _NAMES = {
     "C": "c ch channel channels band",
     "S": "s sample samples rgb rgba",
 }
-_LETTERS = {name: letter for letter, names in _NAMES.items() for name in names.split()}
+_AXIS_LETTERS = {
+    name: letter for letter, names in _DIMENSION_NAMES.items() for name in names.split()
+}
 # The metadata that say what the values mean. They pass as attributes of the same names.
 _VALUE_FIELDS = ("labels", "color", "alpha", "alpha_index", "bits", "nodata")
 # How far a coordinate may lie from an even spacing, as a share of the step.
-_UNEVENNESS = 1e-3
+_SPACING_TOLERANCE = 1e-3
 
 
 class _Ticks(NamedTuple):
@@ -59,21 +61,21 @@ def to_raster(array: xarray.DataArray | xarray.Variable) -> Raster:
     if not axes:
         return Raster(data, guess_axes(data.shape), metadata={"axes_guessed": True})
     # A coordinate without a dimension still places the plane that was picked along it.
-    picked = [name for name, each in array.coords.items() if not each.ndim]
-    names = {_LETTERS.get(str(name).lower()): name for name in picked}
+    scalar_names = [name for name, each in array.coords.items() if not each.ndim]
+    names = {_AXIS_LETTERS.get(str(name).lower()): name for name in scalar_names}
     names |= dict(zip(axes, array.dims, strict=True))
     coordinates = {a: array.coords[name] for a, name in names.items() if name in array.coords}
     metadata = {key: array.attrs[key] for key in _VALUE_FIELDS if key in array.attrs}
-    metadata = {key: value for key, value in metadata.items() if _is_field(key, value)}
+    metadata = {key: value for key, value in metadata.items() if _is_our_attribute(key, value)}
     metadata["xarray"] = {"name": array.name, "dims": {a: names[a] for a in axes if a != "Q"}}
     if "C" in axes and "C" in coordinates and coordinates["C"].dtype.kind in "UO":
         metadata["channel_names"] = list(map(str, coordinates["C"].values))
     if "T" in axes and "T" in coordinates:
-        metadata |= _timing(_even_ticks(coordinates["T"]))
-    ticks = [_even_ticks(coordinates[a]) if a in coordinates else None for a in "XYZ"]
+        metadata |= _time_metadata(_read_ticks(coordinates["T"]))
+    ticks = [_read_ticks(coordinates[a]) if a in coordinates else None for a in "XYZ"]
     if not any(each and each.step for each in ticks):
         return Raster(data, axes, None, metadata)
-    geometry, unknown = _geometry(ticks, array.attrs)
+    geometry, unknown = _read_geometry(ticks, array.attrs)
     return Raster(
         data, axes, geometry, metadata | ({"unknown_spacing": unknown} if unknown else {})
     )
@@ -83,12 +85,12 @@ def _axes_of(dimensions: tuple[Hashable, ...]) -> str:
     """Return the axis letter for each dimension's name, or "" if none of the names is known."""
     axes = ""
     for name in dimensions:
-        letter = _LETTERS.get(str(name).lower(), "Q")
+        letter = _AXIS_LETTERS.get(str(name).lower(), "Q")
         axes += "Q" if letter in axes else letter
     return axes if axes.strip("Q") else ""
 
 
-def _is_field(key: str, value: Any) -> bool:
+def _is_our_attribute(key: str, value: Any) -> bool:
     """Whether an attribute has our meaning: others use names such as "labels" and "color" too."""
     words = {"color": ("gray", "rgb", "cmyk", "lab"), "alpha": ("straight", "premultiplied")}
     if key in words:
@@ -96,7 +98,7 @@ def _is_field(key: str, value: Any) -> bool:
     return isinstance(value, int | np.integer) or (key == "nodata" and np.isreal(value) is True)
 
 
-def _even_ticks(coordinate: xarray.DataArray) -> _Ticks | None:
+def _read_ticks(coordinate: xarray.DataArray) -> _Ticks | None:
     """Read a coordinate's start and step, with times in seconds.
 
     Return None for coordinates that are not numbers, and, with a warning, for uneven ones.
@@ -112,13 +114,13 @@ def _even_ticks(coordinate: xarray.DataArray) -> _Ticks | None:
         return _Ticks(first, coordinate.attrs.get("step"), unit)
     even, step = np.linspace(first, last, len(values), retstep=True)
     rounding = 2 * np.spacing(np.abs(values).max()) if values.dtype.kind == "f" else 0
-    if step and np.abs(values - even).max() <= _UNEVENNESS * abs(step) + rounding:
+    if step and np.abs(values - even).max() <= _SPACING_TOLERANCE * abs(step) + rounding:
         return _Ticks(first, float(step), unit)
     warn(f"the coordinates along {coordinate.name} are uneven, so they are left out")
     return None
 
 
-def _timing(ticks: _Ticks | None) -> dict[str, Any]:
+def _time_metadata(ticks: _Ticks | None) -> dict[str, Any]:
     """Return the metadata for a time axis with these ticks. Only a rising one has any."""
     if ticks is None or not ticks.step or ticks.step < 0:
         return {}
@@ -126,7 +128,7 @@ def _timing(ticks: _Ticks | None) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
-def _geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[Geometry, str]:
+def _read_geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[Geometry, str]:
     """Return the geometry from the ticks along x, y and z, and the axes of unknown spacing."""
     unit, factors, unknown = in_one_unit([each and each.unit for each in ticks])
     affine = np.eye(4)
@@ -147,8 +149,8 @@ def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> xarray.Dat
     """Make a DataArray of the real values. ``values_of`` gives those as a NumPy or Dask array."""
     xarray = optional("xarray", None, "to_xarray")
     image = real_values(image)[0]
-    metadata, own = image.metadata, image.metadata.get("xarray", {})
-    names = {letter: letter.lower() for letter in "XYZTCS"} | own.get("dims", {})
+    metadata, source_names = image.metadata, image.metadata.get("xarray", {})
+    names = {letter: letter.lower() for letter in "XYZTCS"} | source_names.get("dims", {})
     dimensions = [names.get(letter, f"q{k}") for k, letter in enumerate(image.axes)]
     if len(set(dimensions)) < len(dimensions):
         raise ResampError(f"the axes {image.axes} would share a name among {dimensions}")
@@ -159,21 +161,23 @@ def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> xarray.Dat
 
     def add_ticks(letter: str, ticks: _Ticks) -> None:
         values: Array = ticks.first + np.arange(image.length(letter)) * (ticks.step or 1)
-        facts = {"units": ticks.unit, "step": ticks.step if len(values) == 1 else None}
-        facts = {key: value for key, value in facts.items() if value}
+        tick_attrs = {"units": ticks.unit, "step": ticks.step if len(values) == 1 else None}
+        tick_attrs = {key: value for key, value in tick_attrs.items() if value}
         along = (names[letter], values) if letter in image.axes else ((), values[0])
-        coordinates[names[letter]] = (*along, facts)
+        coordinates[names[letter]] = (*along, tick_attrs)
 
     if image.geometry:
-        spatial, placing = _spatial_ticks(image, image.geometry)
-        attrs |= placing
+        spatial, world_attrs = _spatial_ticks(image, image.geometry)
+        attrs |= world_attrs
         for letter, ticks in spatial.items():
             add_ticks(letter, ticks)
     if "T" in image.axes and metadata.time_step:
         add_ticks("T", _Ticks(metadata.time_origin or 0, metadata.time_step, metadata.time_unit))
     if "C" in image.axes and len(metadata.channel_names or ()) == image.length("C"):
         coordinates[names["C"]] = metadata.channel_names
-    return xarray.DataArray(values_of(image), coordinates, dimensions, own.get("name"), attrs)
+    return xarray.DataArray(
+        values_of(image), coordinates, dimensions, source_names.get("name"), attrs
+    )
 
 
 def _spatial_ticks(image: Raster, geometry: Geometry) -> tuple[dict[str, _Ticks], dict[str, Any]]:

@@ -22,21 +22,21 @@ from resamp.formats.io.refusals import Damaged, require_bytes
 from resamp.formats.io.stored_arrays import stored_array
 
 # The most data files that a numbered pattern is expanded to.
-MOST_FILES = 1 << 20
+MAX_FILES = 1 << 20
 Shape = tuple[int, ...]
 
 
-def beside(path: str, names: Sequence[str]) -> list[str]:
+def resolve_paths(path: str, names: Sequence[str]) -> list[str]:
     """Return the paths of the data files that this header names, relative to its folder."""
     return [os.path.join(os.path.dirname(os.path.abspath(path)), name) for name in names]
 
 
-def checked(path: str, names: Sequence[str], options: ReadOptions) -> list[str]:
+def resolve_and_check(path: str, names: Sequence[str], options: ReadOptions) -> list[str]:
     """As ``resolve_paths``, but refuse a file that is missing or outside the header's folder.
 
     With ``trust_paths``, a file may lie anywhere.
     """
-    files = beside(path, names)
+    files = resolve_paths(path, names)
     for name, file in zip(names, files, strict=True):
         check_named_file(path, file, options.trust_paths)
         if not os.path.isfile(file):
@@ -44,23 +44,23 @@ def checked(path: str, names: Sequence[str], options: ReadOptions) -> list[str]:
     return files
 
 
-def joined(
-    path: str, files: Sequence[str], shape: Shape, part: Callable[[str, Shape], LazyArray]
+def join_files(
+    path: str, files: Sequence[str], shape: Shape, open_part: Callable[[str, Shape], LazyArray]
 ) -> LazyArray:
     """Open the array of which each file holds an equal part. ``open_part`` opens one file."""
     if not files or math.prod(shape) % len(files):
         raise Damaged(path, f"its {len(files)} data files cannot hold equal parts")
     if len(files) == 1:
-        return part(files[0], shape)
-    parts = [part(file, (math.prod(shape) // len(files),)) for file in files]
-    return Decoded(path, partial(_concatenated, parts), shape, parts[0].dtype)
+        return open_part(files[0], shape)
+    parts = [open_part(file, (math.prod(shape) // len(files),)) for file in files]
+    return Decoded(path, partial(_concatenate, parts), shape, parts[0].dtype)
 
 
-def _concatenated(parts: list[LazyArray], path: str) -> Array:
+def _concatenate(parts: list[LazyArray], path: str) -> Array:
     return np.concatenate([np.asarray(part) for part in parts])
 
 
-def encoded_array(
+def open_encoded_array(
     path: str, shape: Shape, dtype: np.dtype[Any], encoding: str, start: int, skip: int
 ) -> LazyArray:
     """Open the array in one file, which may be raw, compressed, "ascii" or "hex".
@@ -68,15 +68,15 @@ def encoded_array(
     The encoded stream begins at byte ``start``, and the data ``skip`` bytes into it. A skip of -1
     means that the data are the last bytes of the stream.
     """
-    count, held = math.prod(shape), os.path.getsize(path) - start
+    count, available = math.prod(shape), os.path.getsize(path) - start
     if skip < -1:
         raise Damaged(path, f"its byte skip is {skip}")
     if encoding in ("ascii", "hex"):
-        require_bytes(path, count, held)
+        require_bytes(path, count, available)
         decode = partial(_read_text, start + max(skip, 0), encoding, dtype, count)
         return Decoded(path, decode, shape, dtype.newbyteorder("="))
     if skip == -1:
-        size = held if encoding == "raw" else decoded_size(path, encoding, start)
+        size = available if encoding == "raw" else decoded_size(path, encoding, start)
         skip = max(0, size - count * dtype.itemsize)
     return stored_array(path, shape, dtype, encoding, start, skip)
 
@@ -95,7 +95,7 @@ def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path
     return np.array(words, dtype.newbyteorder("="))
 
 
-def check_data_name(path: str, format_name: str, attached: str) -> None:
+def check_data_name(path: str, format_name: str, attached_suffix: str) -> None:
     """Refuse a name for an output's data file that its text header could not hold.
 
     ``attached_suffix`` is that of the format's single-file form, which the message suggests.
@@ -103,5 +103,5 @@ def check_data_name(path: str, format_name: str, attached: str) -> None:
     if re.search("[\0-\x1f\ud800-\udfff]", name := os.path.basename(path)):
         raise ResampError(
             f"a {format_name} header cannot name the data file {name!a}: "
-            f"choose a name in UTF-8 with no control character, or write {attached}"
+            f"choose a name in UTF-8 with no control character, or write {attached_suffix}"
         )

@@ -15,7 +15,7 @@ from resamp.formats.common import vectors
 from resamp.formats.common.conversions import RAS_TO_LPS, WIDER, frameless, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.contract import Fitted
-from resamp.formats.medical.millimetres import in_millimetres
+from resamp.formats.medical.millimetres import convert_to_millimetres
 
 
 class ItkGrid(NamedTuple):
@@ -41,9 +41,11 @@ def from_itk_layout(data: Data, rank: int, grid: ItkGrid | None, unit: str | Non
         metadata["time_step"] = float(grid.spacing[3])
     if rank > 3 and grid.origin[3]:
         metadata["time_origin"] = float(grid.origin[3])
-    count, affine = min(rank, 3), np.eye(4)
-    affine[:count, :count] = (grid.directions.T * grid.spacing)[:count, :count]
-    affine[:count, 3] = grid.origin[:count]
+    spatial_rank, affine = min(rank, 3), np.eye(4)
+    affine[:spatial_rank, :spatial_rank] = (grid.directions.T * grid.spacing)[
+        :spatial_rank, :spatial_rank
+    ]
+    affine[:spatial_rank, 3] = grid.origin[:spatial_rank]
     if rank < 3:
         return Raster(data, axes, Geometry(affine, unit), metadata)
     return Raster(data, axes, Geometry(RAS_TO_LPS @ affine + 0.0, unit or "mm", "RAS"), metadata)
@@ -51,19 +53,21 @@ def from_itk_layout(data: Data, rank: int, grid: ItkGrid | None, unit: str | Non
 
 def fit_to_itk(image: Raster) -> Fitted:
     """Convert an image to real values, millimetres, LPS vectors and ITK's order of axes."""
-    image, scaled = real_values(image)
-    image, retyped = widened(image, WIDER)
-    image, reframed = vectors.in_lps(image)
-    image, measured = in_millimetres(image)
+    image, scaling_notes = real_values(image)
+    image, dtype_notes = widened(image, WIDER)
+    image, vector_notes = vectors.in_lps(image)
+    image, unit_notes = convert_to_millimetres(image)
     kept = {"geometry", "origin", "direction", "resolution"}
     if image.metadata.get("time_unit", "s") in SECONDS:
         kept |= {"time_step", "time_origin"}
     if vectors.is_plain_vector(image):
         kept.add("intent")
-    return Fitted(_in_itk_order(image), kept, scaled + retyped + reframed + measured)
+    return Fitted(
+        _to_itk_order(image), kept, scaling_notes + dtype_notes + vector_notes + unit_notes
+    )
 
 
-def _in_itk_order(image: Raster) -> Raster:
+def _to_itk_order(image: Raster) -> Raster:
     """Arrange the axes for ITK, which knows them only by their order.
 
     From the fastest, they are a pixel's components, x, y, z, time, and one more.
@@ -86,11 +90,11 @@ def has_components(image: Raster) -> bool:
 def itk_grid(image: Raster) -> ItkGrid:
     """Return the ITK grid of a fitted image, with time in seconds."""
     rank = len(image.axes) - 1 if has_components(image) else len(image.axes)
-    geometry, count = frameless(image).geometry, min(rank, 3)
+    geometry, spatial_rank = frameless(image).geometry, min(rank, 3)
     steps, origin = np.eye(rank), np.zeros(rank)
     if geometry:
-        steps[:count, :count] = geometry.affine[:count, :count].T
-        origin[:count] = geometry.origin[:count]
+        steps[:spatial_rank, :spatial_rank] = geometry.affine[:spatial_rank, :spatial_rank].T
+        origin[:spatial_rank] = geometry.origin[:spatial_rank]
     if rank > 3 and (seconds := SECONDS.get(image.metadata.get("time_unit", "s"))):
         steps[3, 3] = image.metadata.get("time_step", 1 / seconds) * seconds
         origin[3] = image.metadata.get("time_origin", 0) * seconds

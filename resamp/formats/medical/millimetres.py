@@ -10,16 +10,16 @@ from resamp.core.units import METRES
 from resamp.formats.common.conversions import in_unit
 
 
-def in_millimetres(image: Raster) -> tuple[Raster, list[str]]:
+def convert_to_millimetres(image: Raster) -> tuple[Raster, list[str]]:
     """Convert the geometry to mm. Also return notes on a unit or a spacing that will be wrong."""
     if (geometry := image.measured_geometry()) is None or geometry.unit is None:
         return image, []
     if geometry.unit not in METRES:
         return image, [f"it has no unit {geometry.unit!r}"]
-    return replace(image, geometry=in_unit(geometry, "mm")), made_up_spacing(image)
+    return replace(image, geometry=in_unit(geometry, "mm")), invented_spacing_notes(image)
 
 
-def made_up_spacing(image: Raster) -> list[str]:
+def invented_spacing_notes(image: Raster) -> list[str]:
     """Return a note if the output will state a spacing along an axis where the input has none."""
     axes = " and ".join(a for a in "XYZ" if image.length(a) > 1 and a not in image.calibrated_axes)
     if not axes:

@@ -24,7 +24,7 @@ from resamp.formats.io.byte_reading import decoded_head, encoding_of, open_strea
 from resamp.formats.io.byte_writing import write_volume
 from resamp.formats.io.refusals import Damaged, cannot_hold
 from resamp.formats.medical import nifti_header
-from resamp.formats.medical.millimetres import made_up_spacing
+from resamp.formats.medical.millimetres import invented_spacing_notes
 
 # The codes in ``xyzt_units``, which holds both units, each in its own bits.
 _LENGTH_UNITS = {1: "m", 2: "mm", 3: "um"}
@@ -32,12 +32,12 @@ _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}
 _LENGTH_UNIT_BITS, _TIME_UNIT_BITS = 0x07, 0x38
 _LABEL_INTENT, _NEURONAMES_INTENT, _VECTOR_INTENT = 1002, 1003, 1007
 # The sform or qform code for the scanner's own coordinates.
-_SCANNER = 1
+_SCANNER_FORM_CODE = 1
 _INTENT_FIELDS = ("intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3")
 _SLICE_FIELDS = ("slice_code", "slice_start", "slice_end", "slice_duration")
 # ``dim_info`` has two bits each for the frequency, phase and slice axes, which index this.
-_ENCODED = ("", "X", "Y", "Z")
-_LONGEST_DESCRIPTION = 80
+_DIM_INFO_AXES = ("", "X", "Y", "Z")
+_MAX_DESCRIPTION_BYTES = 80
 # NIfTI-1 holds lengths as int16, so an axis of this length or more needs NIfTI-2.
 _NIFTI1_LENGTH_LIMIT = 2**15
 # An extension starts with its size and its code, and is padded to a multiple of 16 bytes.
@@ -54,24 +54,26 @@ def _is_header(path: str) -> bool:
 
 
 def _recognises(path: str, head: bytes) -> bool:
-    return bool(head) and _is_header(nifti_header.header_file(path, _is_header))
+    return bool(head) and _is_header(nifti_header.find_header_file(path, _is_header))
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    path = nifti_header.header_file(path, _is_header)
+    path = nifti_header.find_header_file(path, _is_header)
     header, extensions = _read_header(path)
-    data, axes = nifti_header.voxels(path, header, is_pair=b"+" not in header["magic"].item())
-    return describe(data, axes, header, extensions)
+    data, axes = nifti_header.open_voxels(path, header, is_pair=b"+" not in header["magic"].item())
+    return build_raster(data, axes, header, extensions)
 
 
-def describe(data: Data, axes: str, header: Array, extensions: list[tuple[int, bytes]]) -> Raster:
+def build_raster(
+    data: Data, axes: str, header: Array, extensions: list[tuple[int, bytes]]
+) -> Raster:
     """Make a raster of the voxels, with the geometry and the metadata that a header states."""
     metadata = _read_metadata(header, extensions, axes)
     if "S" in axes:
         metadata.pop("scaling", None)
         metadata |= {"color": "rgb"} | ({"alpha": "straight"} if data.shape[-1] == 4 else {})
     geometry = _read_geometry(header, metadata["forms"])
-    spacing, rank = nifti_header.spacing(header), int(header["dim"][0])
+    spacing, rank = nifti_header.read_spacing(header), int(header["dim"][0])
     if not np.allclose(spacing[:rank], geometry.spacing[:rank], rtol=1e-5, atol=0):
         metadata["pixdim"] = tuple(spacing.tolist())
     return Raster(data, axes, geometry, metadata)
@@ -86,17 +88,19 @@ def _read_header(path: str) -> tuple[Array, list[tuple[int, bytes]]]:
         # In a pair, the extensions run to the end of the header's file.
         end = int(header["vox_offset"]) if b"+" in header["magic"].item() else 2**31
         has_extensions = stream.read(nifti_header.EXTENSION_FLAG_BYTES)[:1].strip(b"\0")
-        at = header.itemsize + nifti_header.EXTENSION_FLAG_BYTES if has_extensions else end
-        while at + _EXTENSION_ALIGNMENT <= end and (size := int.from_bytes(stream.read(4), order)):
-            if not _EXTENSION_HEADER_BYTES <= size <= min(end - at, _MAX_EXTENSION_BYTES):
+        offset = header.itemsize + nifti_header.EXTENSION_FLAG_BYTES if has_extensions else end
+        while offset + _EXTENSION_ALIGNMENT <= end and (
+            size := int.from_bytes(stream.read(4), order)
+        ):
+            if not _EXTENSION_HEADER_BYTES <= size <= min(end - offset, _MAX_EXTENSION_BYTES):
                 raise Damaged(path, f"an extension declares {size:,} bytes")
             code = int.from_bytes(stream.read(4), order)
             extensions.append((code, stream.read(size - _EXTENSION_HEADER_BYTES)))
-            at += size
+            offset += size
     return header, extensions
 
 
-def _text(field: Array) -> str:
+def _field_text(field: Array) -> str:
     """Decode a text field up to its first null byte."""
     return decoded_text(field.item().partition(b"\0")[0])
 
@@ -110,13 +114,13 @@ def _read_metadata(header: Array, extensions: list[tuple[int, bytes]], axes: str
         "nifti": {
             "version": 2 if header.itemsize == nifti_header.NIFTI2_HEADER_BYTES else 1,
             "intent_code": int(header["intent_code"]),
-            "intent_name": _text(header["intent_name"]),
+            "intent_name": _field_text(header["intent_name"]),
             "fields": fields(("aux_file",)),
         },
     }
-    if scaling := nifti_header.scaling(header):
+    if scaling := nifti_header.read_scaling(header):
         metadata["scaling"] = scaling
-    if description := _text(header["descrip"]):
+    if description := _field_text(header["descrip"]):
         metadata["description"] = description
     if header["cal_max"] > header["cal_min"]:
         channels = max(int(header["dim"][5]), 1) if "C" in axes else 1
@@ -130,7 +134,7 @@ def _read_metadata(header: Array, extensions: list[tuple[int, bytes]], axes: str
     if "T" in axes and header["toffset"] and np.isfinite(header["toffset"]):
         metadata["time_origin"] = float(str(header["toffset"]))
     if info := int(header["dim_info"]) & 0x3F:
-        metadata["encoding_axes"] = tuple(_ENCODED[info >> shift & 3] for shift in (0, 2, 4))
+        metadata["encoding_axes"] = tuple(_DIM_INFO_AXES[info >> shift & 3] for shift in (0, 2, 4))
     if header["intent_code"]:
         metadata["intent"] = fields(_INTENT_FIELDS)
     if header["intent_code"] in (_LABEL_INTENT, _NEURONAMES_INTENT):
@@ -148,7 +152,7 @@ def _read_forms(header: Array) -> dict[str, tuple[int, Array]]:
     if header["sform_code"] > 0:
         forms["sform"] = int(header["sform_code"]), np.vstack([header["srow"], [0, 0, 0, 1]])
     if header["qform_code"] > 0:
-        forms["qform"] = int(header["qform_code"]), nifti_header.qform(header)
+        forms["qform"] = int(header["qform_code"]), nifti_header.read_qform(header)
     return {
         name: (code, affine)
         for name, (code, affine) in forms.items()
@@ -161,7 +165,7 @@ def _read_geometry(header: Array, forms: dict[str, tuple[int, Array]]) -> Geomet
     unit = _LENGTH_UNITS.get(int(header["xyzt_units"]) & _LENGTH_UNIT_BITS)
     for _, affine in forms.values():
         return Geometry(affine, unit, "RAS")
-    return Geometry(np.diag([*nifti_header.spacing(header), 1.0]), unit)
+    return Geometry(np.diag([*nifti_header.read_spacing(header), 1.0]), unit)
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
@@ -172,14 +176,14 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if "nrrd" in image.metadata:
         if vectors.declared(image) == vectors.TENSORS:
             raise cannot_hold("NIfTI", "the order and the frame of a NRRD's tensors", "write .nrrd")
-        image, reframed = vectors.in_lps(image)
-        notes += reframed
+        image, vector_notes = vectors.in_lps(image)
+        notes += vector_notes
     if image.dtype not in nifti_header.TYPES.values():
         raise cannot_hold("NIfTI", f"{image.dtype} values", "write .npy")
     image = _fit_axes(image)
     metadata, geometry = image.metadata, image.measured_geometry()
-    if geometry is None and (dots := metadata.aspect):
-        geometry = Geometry(np.diag([1, dots[0] / dots[1], 1, 1]))
+    if geometry is None and (aspect := metadata.aspect):
+        geometry = Geometry(np.diag([1, aspect[0] / aspect[1], 1, 1]))
     if geometry and metadata.get("forms") != {}:
         geometry = in_ras(geometry)
     if geometry and geometry.unit in METRES and geometry.unit not in _LENGTH_UNITS.values():
@@ -187,7 +191,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     elif geometry and geometry.unit and geometry.unit not in METRES:
         notes.append(f"it has no unit {geometry.unit!r}")
     if geometry and geometry.unit:
-        notes += made_up_spacing(image)
+        notes += invented_spacing_notes(image)
     if (
         geometry
         and image.geometry
@@ -207,7 +211,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     kept |= {"intent", "slice_timing", "encoding_axes", "extensions"}
     if "S" in image.axes:
         kept.add("alpha")
-    if len(metadata.get("description", "").encode(errors="replace")) <= _LONGEST_DESCRIPTION:
+    if len(metadata.get("description", "").encode(errors="replace")) <= _MAX_DESCRIPTION_BYTES:
         kept.add("description")
     if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
         kept.add("display_ranges")
@@ -249,25 +253,29 @@ def header_bytes(image: Raster) -> bytes:
     dtype = image.dtype
     if "S" in image.axes:
         dtype, shape = np.dtype((np.uint8, shape[-1:])), shape[:-1]
-    own = metadata.get("nifti", {})
-    header = nifti_header.new(
-        shape[::-1], dtype, own.get("version") == 2 or max(shape) >= _NIFTI1_LENGTH_LIMIT
+    nifti_fields = metadata.get("nifti", {})
+    header = nifti_header.create(
+        shape[::-1], dtype, nifti_fields.get("version") == 2 or max(shape) >= _NIFTI1_LENGTH_LIMIT
     )
     header["scl_slope"], header["scl_inter"] = image.scaling
-    if image.length("C") > 1 and not own:
+    if image.length("C") > 1 and not nifti_fields:
         header["intent_code"] = _VECTOR_INTENT
         # MetaImage does not say whether its channels are vectors, and ITK takes them for such.
         if not vectors.declared(image) and "metaimage" not in metadata:
             header["intent_name"] = vectors.CHANNELS_NAME
     elif metadata.get("labels"):
         header["intent_code"] = _LABEL_INTENT
-    for fields in (own.get("fields"), metadata.get("intent"), metadata.get("slice_timing")):
+    for fields in (
+        nifti_fields.get("fields"),
+        metadata.get("intent"),
+        metadata.get("slice_timing"),
+    ):
         for name, value in (fields or {}).items():
             header[name] = value
-    for place, axis in enumerate(metadata.encoding_axes or ()):
-        header["dim_info"] |= _ENCODED.index(axis) << 2 * place
+    for position, axis in enumerate(metadata.encoding_axes or ()):
+        header["dim_info"] |= _DIM_INFO_AXES.index(axis) << 2 * position
     description = metadata.get("description", "").encode(errors="replace")
-    header["descrip"] = description[:_LONGEST_DESCRIPTION].decode(errors="ignore").encode()
+    header["descrip"] = description[:_MAX_DESCRIPTION_BYTES].decode(errors="ignore").encode()
     if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
         header["cal_min"], header["cal_max"] = metadata["display_ranges"][0]
     _set_geometry(header, image)
@@ -302,7 +310,7 @@ def _set_geometry(header: Array, image: Raster) -> None:
         return  # The source claimed no place in the world, and neither does the result.
     if not forms or not image.nifti_forms:
         affine = geometry.affine
-        code = next(iter(forms.values()))[0] if forms else _SCANNER
+        code = next(iter(forms.values()))[0] if forms else _SCANNER_FORM_CODE
         forms = {"sform": (code, affine)}
         if not _is_sheared(geometry):  # A qform has no shear.
             forms["qform"] = forms["sform"]

@@ -35,25 +35,31 @@ _TYPES = {
     **{"Bgr24": "uint8", "Bgr48": "uint16", "Bgr96Float": "float32"},
 }
 # The XML path of the nodes that describe each dimension.
-_IMAGE = "Metadata/Information/Image/Dimensions/"
+_DIMENSIONS_PATH = "Metadata/Information/Image/Dimensions/"
 
 
 @dataclass
-class _Blocks:
+class _Subblocks:
     """The full-size subblocks of one series: their (t, c, z), and their (x, y, width, height)."""
 
     planes: set[tuple[int, ...]] = field(default_factory=set)
     boxes: set[tuple[int, ...]] = field(default_factory=set)
 
 
-class _Scene(instruments.Planes):
+class _Scene(instruments.PlaneArray):
     """One series as a lazy array with the axes TCZYX, and S for colour.
 
     ``coordinates`` has its index along CZI's other dimensions, such as the scene and the view.
     """
 
-    def __init__(self, path: str, kind: str, place: dict[str, int], blocks: _Blocks) -> None:
-        self.kind, self.place, self.held = kind, place, blocks.planes
+    def __init__(
+        self, path: str, pixel_type: str, coordinates: dict[str, int], blocks: _Subblocks
+    ) -> None:
+        self.pixel_type, self.coordinates, self.stored_planes = (
+            pixel_type,
+            coordinates,
+            blocks.planes,
+        )
         self.is_mosaic = len(blocks.boxes) > 1
         times, channels, depths = map(sorted, map(set, zip(*blocks.planes, strict=True)))
         # A missing channel is left out, but a gap in time or depth stays a gap.
@@ -61,9 +67,9 @@ class _Scene(instruments.Planes):
         boxes = np.array(list(blocks.boxes))
         self.corner = boxes[:, :2].min(0).tolist()
         width, height = ((boxes[:, :2] + boxes[:, 2:]).max(0) - self.corner).tolist()
-        samples = [3] if kind.startswith("Bgr") else []
+        samples = [3] if pixel_type.startswith("Bgr") else []
         shape = *map(len, self.indices), height, width, *samples
-        super().__init__(path, shape, _TYPES.get(kind, "uint8"), 3)
+        super().__init__(path, shape, _TYPES.get(pixel_type, "uint8"), 3)
         tile_width, tile_height = boxes[:, 2:].max(0).tolist()
         self.chunks = (1, 1, 1, tile_height, tile_width, *samples)
         self.axes = "TCZYXS"[: len(shape)]
@@ -73,18 +79,25 @@ class _Scene(instruments.Planes):
         pixels = math.prod(extent(region)[3:5]) * math.prod(self.shape[5:])
         return super().footprint(region) + 2 * pixels * self.dtype.itemsize
 
-    def fill(self, targets: instruments.Targets, part: Region) -> None:
+    def read_planes(self, targets: instruments.PlaneTargets, part: Region) -> None:
         rows, columns, *samples = part
         left, top = self.corner
         box = left + columns.start, top + rows.start, *extent((columns, rows))
-        with _opened(self.path) as file:
+        with _open_czi(self.path) as file:
             for index, out in targets:
-                at = {a: known[k] for a, known, k in zip("TCZ", self.indices, index, strict=True)}
-                values = file.read(box, self.place | at, self.place.get("S"), pixel_type=self.kind)
+                plane = {
+                    a: known[k] for a, known, k in zip("TCZ", self.indices, index, strict=True)
+                }
+                values = file.read(
+                    box,
+                    self.coordinates | plane,
+                    self.coordinates.get("S"),
+                    pixel_type=self.pixel_type,
+                )
                 out[...] = values[..., ::-1][..., samples[0] if samples else 0]
 
 
-def _opened(path: str) -> AbstractContextManager[CziReader]:
+def _open_czi(path: str) -> AbstractContextManager[CziReader]:
     purpose = "on Python 3.13 or earlier, reading Zeiss CZI"
     return optional("pylibCZIrw.czi", "microscopy", purpose).open_czi(path)
 
@@ -93,57 +106,62 @@ def _read_header(path: str) -> tuple[list[_Scene], list[Series], Element]:
     """Return the series as arrays, their summaries for a user, and the root of the XML."""
     from xml.etree import ElementTree
 
-    with _opened(path) as file:
-        scenes, root = _scenes(path, file), ElementTree.fromstring(file.raw_metadata)
+    with _open_czi(path) as file:
+        scenes, root = _find_scenes(path, file), ElementTree.fromstring(file.raw_metadata)
     if not scenes:
         raise ResampError(f"{path} holds no pixels at their full size; export it as OME-TIFF")
-    return scenes, [_listed(scene, scenes, root) for scene in scenes], root
+    return scenes, [_summarise(scene, scenes, root) for scene in scenes], root
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    scenes, listed, root = parse_shared(_read_header, path)
-    scene = scenes[number := chosen(path, listed, options.series)]
-    if scene.kind not in _TYPES:
+    scenes, summaries, root = parse_shared(_read_header, path)
+    scene = scenes[number := chosen(path, summaries, options.series)]
+    if scene.pixel_type not in _TYPES:
         raise NotImplementedError("pixels that are complex, or integers of 32 bits")
     total = math.prod(scene.shape[:3])
-    absent = (each for each in itertools.product(*scene.indices) if each not in scene.held)
+    absent = (each for each in itertools.product(*scene.indices) if each not in scene.stored_planes)
     names = ("t={},c={},z={}".format(*each) for each in absent)
-    instruments.warn_of_absent(path, "planes", names, total - len(scene.held), total)
+    instruments.warn_of_missing(path, "planes", names, total - len(scene.stored_planes), total)
     distances = (root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{a}']/Value") for a in "XYZ")
     steps = [float(metres or 0) * 1e6 for metres in distances]
-    fields = _channels(root, scene.indices[1]) | instruments.timing(_times(root, scene.indices[0]))
-    image = instruments.measured(
+    fields = _channel_metadata(root, scene.indices[1]) | instruments.time_metadata(
+        _frame_times(root, scene.indices[0])
+    )
+    image = instruments.build_raster(
         scene,
         scene.axes,
         dict(zip("XYZ", steps, strict=True)),
         _origin(root, scene, steps),
-        name=listed[number].name,
+        name=summaries[number].name,
         series=number if len(scenes) > 1 else None,
         **fields | ({"color": "rgb", "channel_colors": None} if "S" in scene.axes else {}),
     )
     return squeezed(image)
 
 
-def _scenes(path: str, file: CziReader) -> list[_Scene]:
+def _find_scenes(path: str, file: CziReader) -> list[_Scene]:
     """Group the file's full-size subblocks into series, in the order of their coordinates."""
-    groups: dict[tuple[Any, str], _Blocks] = defaultdict(_Blocks)
+    groups: dict[tuple[Any, str], _Subblocks] = defaultdict(_Subblocks)
 
-    def note(_: int, block: Any) -> bool:
-        box, place = block.logicalRect, block.coordinate.to_dict()
+    def add_subblock(_: int, block: Any) -> bool:
+        box, coordinates = block.logicalRect, block.coordinate.to_dict()
         if (box.w, box.h) == (block.physicalSize.w, block.physicalSize.h):
-            plane = tuple(place.pop(axis, 0) for axis in "TCZ")
-            others = sorted(place.items(), key=lambda pair: (pair[0] != "S", pair))
+            plane = tuple(coordinates.pop(axis, 0) for axis in "TCZ")
+            others = sorted(coordinates.items(), key=lambda pair: (pair[0] != "S", pair))
             blocks = groups[tuple(others), block.pixelType.name]
             blocks.planes.add(plane)
             blocks.boxes.add((box.x, box.y, box.w, box.h))
         return True
 
-    file.enumerate_subblocks(note)
-    return [_Scene(path, kind, dict(place), groups[place, kind]) for place, kind in sorted(groups)]
+    file.enumerate_subblocks(add_subblock)
+    return [
+        _Scene(path, pixel_type, dict(coordinates), groups[coordinates, pixel_type])
+        for coordinates, pixel_type in sorted(groups)
+    ]
 
 
 def _scene_node(root: Element, scene: _Scene) -> Element | None:
-    return root.find(f"{_IMAGE}S/Scenes/Scene[@Index='{scene.place.get('S', 0)}']")
+    return root.find(f"{_DIMENSIONS_PATH}S/Scenes/Scene[@Index='{scene.coordinates.get('S', 0)}']")
 
 
 def _origin(root: Element, scene: _Scene, steps: list[float]) -> list[float]:
@@ -165,27 +183,34 @@ def _origin(root: Element, scene: _Scene, steps: list[float]) -> list[float]:
     return origin.tolist()
 
 
-def _listed(scene: _Scene, scenes: list[_Scene], root: Element) -> Series:
+def _summarise(scene: _Scene, scenes: list[_Scene], root: Element) -> Series:
     """Describe a series for a user, by its scene's name and the coordinates that set it apart."""
     node = _scene_node(root, scene)
     name = "" if node is None else node.get("Name", "")
-    ends = scenes[0].place, scenes[-1].place
-    own = [f"{a}{k}" for a, k in scene.place.items() if any(end.get(a) != k for end in ends)]
-    words = [name, *(word for word in own if not (name and word[0] == "S"))]
-    axes, shape = instruments.without_ones(scene.axes, scene.shape)
+    ends = scenes[0].coordinates, scenes[-1].coordinates
+    distinguishing = [
+        f"{a}{k}" for a, k in scene.coordinates.items() if any(end.get(a) != k for end in ends)
+    ]
+    words = [name, *(word for word in distinguishing if not (name and word[0] == "S"))]
+    axes, shape = instruments.drop_unit_axes(scene.axes, scene.shape)
     return Series(" ".join(filter(None, words)), shape, axes, scene.dtype.name)
 
 
-def _channels(root: Element, numbers: Sequence[int]) -> dict[str, Any]:
+def _channel_metadata(root: Element, numbers: Sequence[int]) -> dict[str, Any]:
     """Return the names and colours of the channels with these numbers."""
 
-    def listed(place: str) -> list[Element]:
-        nodes = root.findall(place + "Channels/Channel")
+    def channel_nodes(parent_path: str) -> list[Element]:
+        nodes = root.findall(parent_path + "Channels/Channel")
         return [nodes[k] for k in numbers] if 0 <= numbers[0] <= numbers[-1] < len(nodes) else []
 
-    shown = listed("Metadata/DisplaySetting/")
-    colors = [re.fullmatch("(?i)#(..)?([0-9a-f]{6})", n.findtext("Color", "")) for n in shown]
-    names = ([node.get("Name", "") for node in nodes] for nodes in (listed(_IMAGE), shown))
+    display_nodes = channel_nodes("Metadata/DisplaySetting/")
+    colors = [
+        re.fullmatch("(?i)#(..)?([0-9a-f]{6})", n.findtext("Color", "")) for n in display_nodes
+    ]
+    names = (
+        [node.get("Name", "") for node in nodes]
+        for nodes in (channel_nodes(_DIMENSIONS_PATH), display_nodes)
+    )
     rgb = [tuple(bytes.fromhex(color[2])) for color in colors if color]
     return {
         "channel_names": next(filter(any, names), []),
@@ -193,10 +218,10 @@ def _channels(root: Element, numbers: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _times(root: Element, frames: range) -> list[float]:
+def _frame_times(root: Element, frames: range) -> list[float]:
     """Return these frames' times in seconds. If the file states an interval, two are enough."""
-    offsets = root.findtext(_IMAGE + "T/Positions/List/Offsets", "").split()
-    if step := float(root.findtext(_IMAGE + "T/Positions/Interval/Increment") or 0):
+    offsets = root.findtext(_DIMENSIONS_PATH + "T/Positions/List/Offsets", "").split()
+    if step := float(root.findtext(_DIMENSIONS_PATH + "T/Positions/Interval/Increment") or 0):
         return [0, step][: len(frames)]
     return list(map(float, offsets[frames.start : frames.stop]))
 

@@ -23,23 +23,32 @@ if TYPE_CHECKING:
 
 # The attributes that are read, and those that only say how ilastik shows the values. Any other is
 # reported as unread.
-_KNOWN = {"axistags", "axis_units", "element_size_um", "DIMENSION_LABELS", "display_mode", "drange"}
+_KNOWN_ATTRIBUTES = {
+    "axistags",
+    "axis_units",
+    "element_size_um",
+    "DIMENSION_LABELS",
+    "display_mode",
+    "drange",
+}
 # How many unread attributes a warning names.
 _MAX_LISTED = 5
 
 
-class _Dataset(instruments.Planes):
+class _DatasetArray(instruments.PlaneArray):
     """One dataset as a lazy array."""
 
     def __init__(self, path: str, dataset: h5py.Dataset) -> None:
-        self.stored = native(dataset.dtype)
+        self.stored_dtype = native(dataset.dtype)
         super().__init__(path, dataset.shape, _value_type(dataset), 0)
-        self.name, self.chunks = dataset.name, hdf5_files.readable(dataset).chunks
+        self.name, self.chunks = dataset.name, hdf5_files.require_readable(dataset).chunks
 
-    def fill(self, targets: instruments.Targets, part: Region) -> None:
-        with hdf5_files.opened(self.path) as file:
+    def read_planes(self, targets: instruments.PlaneTargets, part: Region) -> None:
+        with hdf5_files.open_file(self.path) as file:
             for _, out in targets:
-                hdf5_files.readable(file[self.name]).read_direct(out.view(self.stored), part)
+                hdf5_files.require_readable(file[self.name]).read_direct(
+                    out.view(self.stored_dtype), part
+                )
 
 
 def _bigdataviewer_setup(dataset: h5py.Dataset) -> h5py.Group | None:
@@ -53,13 +62,13 @@ def _value_type(dataset: h5py.Dataset) -> np.dtype[Any]:
     dtype, setup = native(dataset.dtype), _bigdataviewer_setup(dataset)
     if dtype != np.int16 or setup is None:
         return dtype
-    return dtype if hdf5_files.text(setup, "dataType") == "int16" else np.dtype(np.uint16)
+    return dtype if hdf5_files.attribute_text(setup, "dataType") == "int16" else np.dtype(np.uint16)
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    with hdf5_files.opened(path) as file:
+    with hdf5_files.open_file(path) as file:
         hdf5_files.check_reach(path, file, options.trust_paths)
-        if imaris.FIRST_VOLUME in file:
+        if imaris.FIRST_VOLUME_PATH in file:
             return imaris.open_image(path, options)
         if "minc-2.0" in file:  # Its values need a scale for each slice.
             raise ResampError(f"{path} is MINC, which is not read: convert it with mnc2nii")
@@ -67,8 +76,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         file.visititems(lambda _, node: found.append(node) if _is_image(node) else None)
         if not found:
             raise ResampError(f"{path} is HDF5 without an image: no dataset has two or more axes")
-        number = chosen(path, list(map(_listed, found)), options.series)
-        image = _described(_Dataset(path, found[number]), found[number])
+        number = chosen(path, list(map(_summarise, found)), options.series)
+        image = _build_raster(_DatasetArray(path, found[number]), found[number])
         image = image.with_metadata(series_description=found[number].name[1:])
     return image.with_metadata(series=number) if len(found) > 1 else image
 
@@ -80,22 +89,22 @@ def _is_image(node: h5py.HLObject) -> bool:
     return getattr(node, "ndim", 0) > 1 and node.size > 0 and node.dtype.kind in "biufc"
 
 
-def _listed(dataset: h5py.Dataset) -> Series:
+def _summarise(dataset: h5py.Dataset) -> Series:
     axes = _named_axes(dataset) or guess_axes(dataset.shape)
     name = dataset.name
     return Series(name[1:], dataset.shape, axes, _value_type(dataset).name, aliases=(name,))
 
 
-def _tags(dataset: h5py.Dataset) -> list[dict[str, Any]]:
+def _axis_tags(dataset: h5py.Dataset) -> list[dict[str, Any]]:
     """Return ilastik's description of each axis, or else HDF5's own dimension labels."""
-    if described := hdf5_files.text(dataset, "axistags"):
+    if described := hdf5_files.attribute_text(dataset, "axistags"):
         return list(json.loads(described)["axes"])
     return [{"key": label} for label in dataset.attrs.get("DIMENSION_LABELS", ())]
 
 
 def _named_axes(dataset: h5py.Dataset) -> str:
     """Return the axis letters that the dataset's attributes establish, or "" if they do not."""
-    keys = [np.str_(tag["key"]).upper() for tag in _tags(dataset)]
+    keys = [np.str_(tag["key"]).upper() for tag in _axis_tags(dataset)]
     axes = "".join(key if key in [*"XYZTC"] and keys.count(key) == 1 else "Q" for key in keys)
     if len(axes) == dataset.ndim and "X" in axes and "Y" in axes:
         return axes
@@ -103,24 +112,32 @@ def _named_axes(dataset: h5py.Dataset) -> str:
     return "ZYX" if is_volume and dataset.ndim == 3 else ""
 
 
-def _described(data: _Dataset, dataset: h5py.Dataset) -> Raster:
+def _build_raster(data: _DatasetArray, dataset: h5py.Dataset) -> Raster:
     """Make a raster with the axes, the spacing and the time step from the dataset's attributes."""
     named = _named_axes(dataset)
-    steps = {a: float(t.get("resolution", 0)) for a, t in zip(named, _tags(dataset), strict=False)}
+    steps = {
+        a: float(t.get("resolution", 0)) for a, t in zip(named, _axis_tags(dataset), strict=False)
+    }
     units = (
-        json.loads(hdf5_files.text(dataset, "axis_units") or "{}") if any(steps.values()) else {}
+        json.loads(hdf5_files.attribute_text(dataset, "axis_units") or "{}")
+        if any(steps.values())
+        else {}
     )
-    unit, factors, bare = in_one_unit([units.get(axis) for axis in "xyz"])
-    sides = {a: steps.get(a, 0) * k for a, k in zip("XYZ", factors, strict=True) if a not in bare}
+    unit, factors, unitless = in_one_unit([units.get(axis) for axis in "xyz"])
+    spacing = {
+        a: steps.get(a, 0) * k for a, k in zip("XYZ", factors, strict=True) if a not in unitless
+    }
     if "element_size_um" in dataset.attrs:
         sizes = np.ravel(dataset.attrs["element_size_um"]).astype(str).astype(float)
-        sides, unit = dict(zip("XYZ", sizes[::-1].tolist(), strict=False)), "um"
+        spacing, unit = dict(zip("XYZ", sizes[::-1].tolist(), strict=False)), "um"
     fields: dict[str, Any] = {} if named else {"axes_guessed": True}
     if steps.get("T", 0) > 0 and (time_unit := units.get("t", "").replace("sec", "s")) in SECONDS:
         fields |= {"time_step": steps["T"], "time_unit": time_unit}
-    if others := sorted(set(dataset.attrs) - _KNOWN):
+    if others := sorted(set(dataset.attrs) - _KNOWN_ATTRIBUTES):
         fields["unread"] = [f"the dataset's attributes ({', '.join(others[:_MAX_LISTED])})"]
-    return instruments.measured(data, named or guess_axes(data.shape), sides, unit=unit, **fields)
+    return instruments.build_raster(
+        data, named or guess_axes(data.shape), spacing, unit=unit, **fields
+    )
 
 
 FORMAT = Format(

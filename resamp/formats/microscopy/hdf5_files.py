@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
-def opened(path: str, name: str = "HDF5") -> h5py.File:
+def open_file(path: str, format_name: str = "HDF5") -> h5py.File:
     """Open a file for reading. ``format_name`` is for the message if h5py is not installed."""
-    return optional("h5py", "microscopy", f"reading {name}").File(path, "r")
+    return optional("h5py", "microscopy", f"reading {format_name}").File(path, "r")
 
 
-def text(node: h5py.HLObject, attribute: str) -> str:
+def attribute_text(node: h5py.HLObject, attribute: str) -> str:
     """Read an attribute that is a string or an array of characters. An absent one gives ""."""
     parts = np.ravel(node.attrs.get(attribute, ""))
     return decoded_text(b"".join(p if isinstance(p, bytes) else str(p).encode() for p in parts))
@@ -37,17 +37,17 @@ def check_reach(path: str, file: h5py.File, trust_paths: bool) -> None:
     """
     if trust_paths:
         return
-    pending, seen = _named_files(path, file), {os.path.realpath(path)}
+    pending, seen = _external_files(path, file), {os.path.realpath(path)}
     while pending:
         name, is_hdf5 = pending.pop()
         check_named_file(path, name, trust_paths)
         if is_hdf5 and os.path.realpath(name) not in seen and os.path.isfile(name):
             seen.add(os.path.realpath(name))
-            with opened(name) as other:
-                pending += _named_files(name, other)
+            with open_file(name) as other:
+                pending += _external_files(name, other)
 
 
-def _named_files(path: str, file: h5py.File) -> list[tuple[str, bool]]:
+def _external_files(path: str, file: h5py.File) -> list[tuple[str, bool]]:
     """List each file that HDF5 would open for this one, and whether that is HDF5 too."""
     import h5py
 
@@ -55,27 +55,27 @@ def _named_files(path: str, file: h5py.File) -> list[tuple[str, bool]]:
 
     def visit(name: bytes, link: Any) -> None:
         if link.type == h5py.h5l.TYPE_EXTERNAL:
-            named.append((_found(path, os.fsdecode(file.id.links.get_val(name)[0])), True))
+            named.append((_resolve_link(path, os.fsdecode(file.id.links.get_val(name)[0])), True))
         elif link.type == h5py.h5l.TYPE_HARD and isinstance(node := file[name], h5py.Dataset):
             # HDF5 looks for raw storage from the working folder.
             named.extend((os.path.abspath(each[0]), False) for each in node.external or ())
             sources = {each.file_name for each in node.virtual_sources()} if node.is_virtual else ()
-            named.extend((_found(path, each), True) for each in sources if each != ".")
+            named.extend((_resolve_link(path, each), True) for each in sources if each != ".")
 
     file.id.links.visit(visit, info=True)
     return named
 
 
-def _found(path: str, name: str) -> str:
+def _resolve_link(path: str, name: str) -> str:
     """Find a linked file as HDF5 does: as named, beside the link, or in the working folder."""
     folder, tail = os.path.dirname(path), os.path.basename(name) if os.path.isabs(name) else name
-    places = [os.path.join(folder, tail), tail]
+    candidates = [os.path.join(folder, tail), tail]
     if os.path.isabs(name):
-        places.insert(0, name)
-    return os.path.abspath(next(filter(os.path.exists, places), places[0]))
+        candidates.insert(0, name)
+    return os.path.abspath(next(filter(os.path.exists, candidates), candidates[0]))
 
 
-def readable(dataset: h5py.Dataset) -> h5py.Dataset:
+def require_readable(dataset: h5py.Dataset) -> h5py.Dataset:
     """Return the dataset, after checking that its codecs and its source files are there.
 
     HDF5 itself would report an unknown codec as damage, and read a missing file as zeros.
@@ -95,7 +95,9 @@ def readable(dataset: h5py.Dataset) -> h5py.Dataset:
     for name in (
         {each.file_name for each in dataset.virtual_sources()} if dataset.is_virtual else ()
     ):
-        places = (os.path.join(os.path.dirname(path), n) for n in (name, os.path.basename(name)))
-        if not any(map(os.path.exists, places)):
+        candidates = (
+            os.path.join(os.path.dirname(path), n) for n in (name, os.path.basename(name))
+        )
+        if not any(map(os.path.exists, candidates)):
             raise ResampError(f"{path} takes its values from {name}: put that file beside it")
     return dataset

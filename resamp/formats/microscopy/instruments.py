@@ -19,15 +19,15 @@ from resamp.formats.io.refusals import reading
 from resamp.plans import views
 
 # How far a frame's time may lie from an even spacing, as a share of the step between frames.
-_JITTER = 0.1
+_TIME_TOLERANCE = 0.1
 # How many missing planes a warning names.
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 # For each plane to read: its index along the leading axes, and the array that gets its values.
-Targets = Iterable[tuple[tuple[int, ...], Array]]
+PlaneTargets = Iterable[tuple[tuple[int, ...], Array]]
 
 
-class Planes(LazyArray):
+class PlaneArray(LazyArray):
     """A lazy array whose first ``outer_rank`` axes index the planes, or volumes, of a file.
 
     The file is open only during a read, so the array pickles small and survives a fork.
@@ -35,26 +35,26 @@ class Planes(LazyArray):
 
     takes_out = True
 
-    def __init__(self, path: str, shape: Sequence[int], dtype: DTypeLike, rank: int) -> None:
+    def __init__(self, path: str, shape: Sequence[int], dtype: DTypeLike, outer_rank: int) -> None:
         self.path, self.shape, self.dtype = os.path.abspath(path), tuple(shape), native(dtype)
-        self.rank = rank
+        self.outer_rank = outer_rank
 
     @abstractmethod
-    def fill(self, targets: Targets, part: Region) -> None:
+    def read_planes(self, targets: PlaneTargets, part: Region) -> None:
         """Read this part of each plane into its target array."""
 
     def read(self, region: Region, out: Array | None = None) -> Array:
         out = np.empty(extent(region), self.dtype) if out is None else out
-        outer = region[: self.rank]
-        places = itertools.product(*(range(each.start, each.stop) for each in outer))
+        outer = region[: self.outer_rank]
+        indices = itertools.product(*(range(each.start, each.stop) for each in outer))
         if out.size:
-            targets = zip(places, (out[k] for k in np.ndindex(extent(outer))), strict=True)
+            targets = zip(indices, (out[k] for k in np.ndindex(extent(outer))), strict=True)
             with reading(self.path):
-                self.fill(targets, region[self.rank :])
+                self.read_planes(targets, region[self.outer_rank :])
         return out
 
 
-def without_ones(axes: str, shape: Sequence[int]) -> tuple[str, tuple[int, ...]]:
+def drop_unit_axes(axes: str, shape: Sequence[int]) -> tuple[str, tuple[int, ...]]:
     """Return the axes and the shape without the axes of length 1, except y and x.
 
     These formats give every axis a length, which is 1 where the acquisition had no such axis.
@@ -63,7 +63,7 @@ def without_ones(axes: str, shape: Sequence[int]) -> tuple[str, tuple[int, ...]]
     return "".join(axis for axis, _ in kept), tuple(n for _, n in kept)
 
 
-def measured(
+def build_raster(
     data: views.Data,
     axes: str,
     steps: Mapping[str, float],
@@ -85,20 +85,20 @@ def measured(
     return Raster(data, axes, Geometry(affine, unit) if known else None, metadata)
 
 
-def warn_of_absent(path: str, what: str, absent: Iterable[str], count: int, total: int) -> None:
+def warn_of_missing(path: str, what: str, absent: Iterable[str], count: int, total: int) -> None:
     """Warn that a file lacks ``count`` of its planes or frames, and name the first few."""
     if count:
-        named = "; ".join(itertools.islice(absent, _MOST_NAMED))
-        if count > _MOST_NAMED:
+        named = "; ".join(itertools.islice(absent, _MAX_LISTED))
+        if count > _MAX_LISTED:
             named += "; …"
         warn(f"{path} lacks {count} of its {total} {what}, which are read as zeros ({named})")
 
 
-def timing(seconds: Sequence[float]) -> dict[str, Any]:
+def time_metadata(seconds: Sequence[float]) -> dict[str, Any]:
     """Return the metadata for frames at these times: a time step, or a note if they are uneven."""
     if len(seconds) < 2:
         return {}
     even, step = np.linspace(seconds[0], seconds[-1], len(seconds), retstep=True)
-    if np.abs(even - seconds).max() < _JITTER * step:
+    if np.abs(even - seconds).max() < _TIME_TOLERANCE * step:
         return {"time_step": float(f"{step:.9g}"), "time_unit": "s"}
     return {"unread": ["the times of the frames, which are uneven"]}

@@ -25,19 +25,19 @@ from resamp.plans import views
 if TYPE_CHECKING:
     from liffile import LifImageABC
 
-_DESCRIPTION = "Data/Image/ImageDescription/"
+_DESCRIPTION_PATH = "Data/Image/ImageDescription/"
 # Each axis's DimID in the XML.
-_DIMENSIONS = {"X": 1, "Y": 2, "Z": 3, "T": 4}
+_DIMENSION_IDS = {"X": 1, "Y": 2, "Z": 3, "T": 4}
 # liffile's labels for the tiles of a scan, and for the emission and excitation wavelengths.
-_TILES, _WAVELENGTHS = "M", ("λ", "Λ")
+_TILE_LABEL, _WAVELENGTH_LABELS = "M", ("λ", "Λ")
 # The ChannelTag of a colour camera's blue samples.
-_BLUE = "3"
+_BLUE_TAG = "3"
 # By the name of a channel's LUT.
 _COLOURS = {
     **{"Red": (255, 0, 0), "Green": (0, 255, 0), "Blue": (0, 0, 255), "Gray": (255, 255, 255)},
     **{"Cyan": (0, 255, 255), "Magenta": (255, 0, 255), "Yellow": (255, 255, 0)},
 }
-_MOST_TILES = 1 << 20
+_MAX_TILES = 1 << 20
 
 
 def _read_header(path: str) -> tuple[list[tuple[LifImageABC, int]], list[Series]]:
@@ -47,89 +47,95 @@ def _read_header(path: str) -> tuple[list[tuple[LifImageABC, int]], list[Series]
         images = [image for image in file.images if not image.is_flim]
         if not images:
             raise ResampError(f"{path} holds no image but FLIM data; export it as OME-TIFF")
-        counts = [image.sizes.get(_TILES, 1) for image in images]
-        if sum(counts) > _MOST_TILES:
+        counts = [image.sizes.get(_TILE_LABEL, 1) for image in images]
+        if sum(counts) > _MAX_TILES:
             raise NotImplementedError(f"{sum(counts):,} tiles")
         found = [(image, k) for image, n in zip(images, counts, strict=True) for k in range(n)]
-        return found, [_listed(*each) for each in found]
+        return found, [_summarise(*each) for each in found]
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    found, listed = parse_shared(_read_header, path)
-    image, tile = found[number := chosen(path, listed, options.series)]
-    steps, origin = _placement(image, tile)
-    return instruments.measured(
-        _pixels(path, image, tile),
-        listed[number].axes,
+    found, summaries = parse_shared(_read_header, path)
+    image, tile = found[number := chosen(path, summaries, options.series)]
+    steps, origin = _steps_and_origin(image, tile)
+    return instruments.build_raster(
+        _open_pixels(path, image, tile),
+        summaries[number].axes,
         {axis: steps[axis] for axis in "XYZ"},
         origin,
-        name=listed[number].name,
+        name=summaries[number].name,
         series=number if len(found) > 1 else None,
-        **instruments.timing([0, steps["T"]] if steps["T"] else []),
-        **_channels(image),
+        **instruments.time_metadata([0, steps["T"]] if steps["T"] else []),
+        **_channel_metadata(image),
     )
 
 
-def _listed(image: LifImageABC, tile: int) -> Series:
+def _summarise(image: LifImageABC, tile: int) -> Series:
     """Describe one tile of an image, with our letters for its axes."""
-    sizes = {label: n for label, n in image.sizes.items() if label != _TILES}
+    sizes = {label: n for label, n in image.sizes.items() if label != _TILE_LABEL}
     # The steps of a spectrum serve as channels, where there are no others.
-    channels = next((label for label in ("C", *_WAVELENGTHS) if label in sizes), None)
+    channels = next((label for label in ("C", *_WAVELENGTH_LABELS) if label in sizes), None)
     axes = "".join("C" if a == channels else a if a in [*"XYZTS"] else "Q" for a in sizes)
-    name = f"{image.path}/tile {tile}" if _TILES in image.sizes else image.path
+    name = f"{image.path}/tile {tile}" if _TILE_LABEL in image.sizes else image.path
     return Series(name, tuple(sizes.values()), axes, image.dtype.name, aliases=(image.name,))
 
 
-def _dimension(image: LifImageABC, axis: str) -> dict[str, str]:
+def _dimension_attributes(image: LifImageABC, axis: str) -> dict[str, str]:
     """Return the XML attributes that describe an axis, or none if the image lacks it."""
-    place = f"{_DESCRIPTION}Dimensions/DimensionDescription[@DimID='{_DIMENSIONS[axis]}']"
-    return next((node.attrib for node in image.xml_element.iterfind(place)), {})
+    xml_path = (
+        f"{_DESCRIPTION_PATH}Dimensions/DimensionDescription[@DimID='{_DIMENSION_IDS[axis]}']"
+    )
+    return next((node.attrib for node in image.xml_element.iterfind(xml_path)), {})
 
 
 def _channel_nodes(image: LifImageABC) -> list[Any]:
     """List the XML nodes of the channels, in the order in which they are stored."""
-    nodes = image.xml_element.findall(_DESCRIPTION + "Channels/ChannelDescription")
+    nodes = image.xml_element.findall(_DESCRIPTION_PATH + "Channels/ChannelDescription")
     return sorted(nodes, key=lambda node: int(node.get("BytesInc")))
 
 
-def _pixels(path: str, image: LifImageABC, tile: int) -> views.Data:
+def _open_pixels(path: str, image: LifImageABC, tile: int) -> views.Data:
     """Open one tile's pixels lazily, without row padding, and with colour samples as RGB."""
     labels, stored, block = list(image.sizes), dict(image.sizes), image.memory_block
     if "".join(labels).rstrip("S").endswith("YX"):  # Rows may be padded.
-        pixel = image.dtype.itemsize * stored.get("S", 1)
-        stored["X"] = max(int(_dimension(image, "Y")["BytesInc"]) // pixel, stored["X"])
+        pixel_bytes = image.dtype.itemsize * stored.get("S", 1)
+        stored["X"] = max(
+            int(_dimension_attributes(image, "Y")["BytesInc"]) // pixel_bytes, stored["X"]
+        )
     shape = tuple(stored.values())
-    for axis in _DIMENSIONS.keys() & stored:
+    for axis in _DIMENSION_IDS.keys() & stored:
         stride = math.prod(shape[labels.index(axis) + 1 :]) * image.dtype.itemsize
-        if int(_dimension(image, axis)["BytesInc"]) != stride:
+        if int(_dimension_attributes(image, axis)["BytesInc"]) != stride:
             raise NotImplementedError(f"gaps between its steps along {axis.lower()}")
     require_bytes(path, math.prod(shape) * image.dtype.itemsize, block.size)
     region = dict(zip(labels, whole(image.shape), strict=True))
-    region |= {_TILES: slice(tile, tile + 1)} if _TILES in region else {}
+    region |= {_TILE_LABEL: slice(tile, tile + 1)} if _TILE_LABEL in region else {}
     data = views.window(
         stored_array(path, shape, image.dtype, skip=block.offset), (*region.values(),)
     )
-    data = views.reshaped(data, _listed(image, tile).shape)
-    is_reversed = "S" in labels and _channel_nodes(image)[0].get("ChannelTag") == _BLUE
-    return views.transposed(data, range(data.ndim), [data.ndim - 1] if is_reversed else [])
+    data = views.reshaped(data, _summarise(image, tile).shape)
+    is_bgr = "S" in labels and _channel_nodes(image)[0].get("ChannelTag") == _BLUE_TAG
+    return views.transposed(data, range(data.ndim), [data.ndim - 1] if is_bgr else [])
 
 
-def _placement(image: LifImageABC, tile: int) -> tuple[dict[str, float], list[float]]:
+def _steps_and_origin(image: LifImageABC, tile: int) -> tuple[dict[str, float], list[float]]:
     """Return the step along each axis, in µm or seconds, and the origin in µm.
 
     LIF gives an axis's length from the first centre to the last. It is negative if the scan ran
     backwards.
     """
-    steps, origin = dict.fromkeys(_DIMENSIONS, 0.0), np.zeros(3)
-    for axis in _DIMENSIONS.keys() & image.sizes:
-        facts = _dimension(image, axis)
+    steps, origin = dict.fromkeys(_DIMENSION_IDS, 0.0), np.zeros(3)
+    for axis in _DIMENSION_IDS.keys() & image.sizes:
+        attributes = _dimension_attributes(image, axis)
         # In a line scan, y is measured in seconds.
-        has_expected_unit = facts["Unit"] == "s" if axis == "T" else is_length(facts["Unit"])
+        has_expected_unit = (
+            attributes["Unit"] == "s" if axis == "T" else is_length(attributes["Unit"])
+        )
         if has_expected_unit:
-            factor = unit_factor(facts["Unit"], "um")
-            steps[axis] = float(facts["Length"]) * factor / (image.sizes[axis] - 1)
+            factor = unit_factor(attributes["Unit"], "um")
+            steps[axis] = float(attributes["Length"]) * factor / (image.sizes[axis] - 1)
             if axis != "T":
-                origin["XYZ".index(axis)] = float(facts["Origin"]) * factor
+                origin["XYZ".index(axis)] = float(attributes["Origin"]) * factor
     scan = image.tilescan
     # Where the stage's axes are not the camera's, its positions say nothing of ours.
     if scan and tile < len(scan.tiles) and not (scan.flip_x or scan.flip_y or scan.swap_xy):
@@ -137,20 +143,20 @@ def _placement(image: LifImageABC, tile: int) -> tuple[dict[str, float], list[fl
     return steps, origin.round(9).tolist()
 
 
-def _channels(image: LifImageABC) -> dict[str, Any]:
+def _channel_metadata(image: LifImageABC) -> dict[str, Any]:
     """Return the channels' names and colours. A spectrum's are named by their wavelengths."""
     if "S" in image.sizes:
         return {"color": "rgb" if image.sizes["S"] == 3 else None}
     if "C" not in image.sizes and (
-        label := next(filter(image.coords.__contains__, _WAVELENGTHS), "")
+        label := next(filter(image.coords.__contains__, _WAVELENGTH_LABELS), "")
     ):
         return {"channel_names": [f"{metres * 1e9:.4g} nm" for metres in image.coords[label]]}
     nodes = _channel_nodes(image)
     colors = [_COLOURS.get(node.get("LUTName"), _COLOURS["Gray"]) for node in nodes]
-    return {"channel_names": _dyes(image, nodes), "channel_colors": colors}
+    return {"channel_names": _dye_names(image, nodes), "channel_colors": colors}
 
 
-def _dyes(image: Any, nodes: list[Any]) -> list[str]:
+def _dye_names(image: Any, nodes: list[Any]) -> list[str]:
     """Name each channel by its own dye, or else by the settings, if they list one for each."""
     own = [node.findtext("ChannelProperty[Key='DyeName']/Value", "") for node in nodes]
     settings = image.xml_element.findall("Data/Image/Attachment[@Name='HardwareSetting']/*")

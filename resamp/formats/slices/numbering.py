@@ -12,8 +12,10 @@ from resamp.formats.files.catalogue import CATALOGUE
 
 # Files with these suffixes are not slices. In a folder of pictures they are the pictures' sources,
 # their notes, or a store made of them.
-_NO_SLICES = (".dcm", ".hdr", ".rec", ".zarr", ".ome.zarr")
-SUFFIXES = tuple(end for each in CATALOGUE for end in each.suffixes if end not in _NO_SLICES)
+_NON_SLICE_SUFFIXES = (".dcm", ".hdr", ".rec", ".zarr", ".ome.zarr")
+SUFFIXES = tuple(
+    end for each in CATALOGUE for end in each.suffixes if end not in _NON_SLICE_SUFFIXES
+)
 NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 # The words that mark the number after them as an axis, for names in which several numbers vary.
 AXIS_WORDS = {"T": "t|time|tp|tm|frame", "C": "c|ch|channel|w", "Z": "z|slice|plane"}
@@ -33,26 +35,28 @@ class Numbering(NamedTuple):
     gap: tuple[str, str] | None = None
 
 
-def numbering(folder: str) -> Numbering:
+def find_numbering(folder: str) -> Numbering:
     """Sort a folder's slices by the numbers in their names, and find the axes that those count.
 
     One number that differs in every name gives a Z axis. Otherwise each varying number needs a word
     before it, as in c1_z005.tif.
     """
-    words, numbers = _series(folder)
+    words, numbers = _find_series(folder)
     names = sorted(numbers, key=numbers.__getitem__)
     for first, second in itertools.pairwise(names):
         if numbers[first] == numbers[second]:
             raise ResampError(f"{first} and {second} in {folder} have the same number: remove one")
     columns = zip(*(numbers[name] for name in names), strict=True)
-    counting = {k: column for k, column in enumerate(columns) if len(set(column)) > 1}
+    varying = {k: column for k, column in enumerate(columns) if len(set(column)) > 1}
     # A number that differs in every name settles the order. The others are dates or the like.
-    own = [column for column in counting.values() if len(set(column)) == len(names)]
-    if own or not counting:
-        is_marked = not own or any(_axis(words[k]) == "Z" for k in counting)
-        return Numbering(names, "Z", (len(names),), is_marked, _gap(names, own[0]) if own else None)
-    axes = "".join(_axis(words[k]) for k in counting)
-    shape = tuple(len(set(column)) for column in counting.values())
+    unique = [column for column in varying.values() if len(set(column)) == len(names)]
+    if unique or not varying:
+        is_marked = not unique or any(_axis_for_word(words[k]) == "Z" for k in varying)
+        return Numbering(
+            names, "Z", (len(names),), is_marked, _find_gap(names, unique[0]) if unique else None
+        )
+    axes = "".join(_axis_for_word(words[k]) for k in varying)
+    shape = tuple(len(set(column)) for column in varying.values())
     if "?" in axes or len(set(axes)) < len(axes):
         raise ResampError(
             f"several numbers count up in the names in {folder} ({names[0]} to {names[-1]}): "
@@ -67,7 +71,7 @@ def numbering(folder: str) -> Numbering:
     return Numbering(names, axes, shape)
 
 
-def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
+def _find_series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
     """Find the folder's one series of numbered pictures, and warn of any other picture.
 
     Return the words that its names share, and the numbers in each name.
@@ -104,7 +108,7 @@ def _series(folder: str) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]
     return stacks[0], series[stacks[0]]
 
 
-def _axis(word: str) -> str:
+def _axis_for_word(word: str) -> str:
     """Return the axis that the text before a number names, or "?" if it names none."""
     for letter, pattern in AXIS_WORDS.items():
         if re.search(f"(?<![a-z])({pattern})[-_= ]?$", word):
@@ -112,7 +116,7 @@ def _axis(word: str) -> str:
     return "?"
 
 
-def _gap(names: list[str], numbers: tuple[float, ...]) -> tuple[str, str] | None:
+def _find_gap(names: list[str], numbers: tuple[float, ...]) -> tuple[str, str] | None:
     """Return the two names between which the numbers first jump, or None if they never do."""
     steps = [after - before for before, after in itertools.pairwise(numbers)]
     least = min(steps)

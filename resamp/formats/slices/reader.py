@@ -18,12 +18,12 @@ from resamp.formats.common.layout import squeezed
 from resamp.formats.contract import ReadOptions
 from resamp.formats.files import registry
 from resamp.formats.io.folders import refuse_unfinished
-from resamp.formats.slices.numbering import Numbering, numbering
+from resamp.formats.slices.numbering import Numbering, find_numbering
 from resamp.pipeline import palettes
 from resamp.pipeline.tiler import Tiler
 from resamp.runtime.threads import default_threads, for_each
 
-MOST_THREADS = 4
+MAX_THREADS = 4
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -33,13 +33,13 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     """
     refuse_unfinished(path)
     folder = os.path.abspath(path)
-    files = numbering(path)
+    files = find_numbering(path)
     paths = [os.path.join(folder, name) for name in files.names]
     opened = registry.open_image(paths[0], options)
     # Any file of a multi-file OME set opens all of them, with the set's own axes.
-    in_the_set = paths_of(opened.data)
+    set_paths = paths_of(opened.data)
     if len(paths) > 1 and set(map(os.path.realpath, paths)) <= set(
-        map(os.path.realpath, in_the_set)
+        map(os.path.realpath, set_paths)
     ):
         return opened
     first = squeezed(opened)
@@ -48,13 +48,13 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             f"{files.names[0]} in {path} is no slice: it has a {clash.pop()} axis of its own; "
             "to treat files one by one, use `recursive` and `out_dir`"
         )
-    last = SliceStack(folder, files, first, options).open(len(files.names) - 1)
+    last = SliceStack(folder, files, first, options).open_slice(len(files.names) - 1)
     # Palette indices are kept, in place of colours, if the last slice has the same palette.
-    if _kind(coded := palettes.as_codes(first)) == _kind(palettes.as_codes(last)):
-        first = coded
+    if _signature(as_indices := palettes.as_codes(first)) == _signature(palettes.as_codes(last)):
+        first = as_indices
     stack = SliceStack(folder, files, first, options)
-    own = {rule.key for rule in FIELDS.values() if rule.of_file}
-    metadata = {key: value for key, value in first.metadata.items() if key not in own}
+    per_file_keys = {rule.key for rule in FIELDS.values() if rule.of_file}
+    metadata = {key: value for key, value in first.metadata.items() if key not in per_file_keys}
     is_photo = first.metadata.format == "JPEG" or first.metadata.lossy
     if not files.is_marked and is_photo:
         metadata["needs_layout"] = (
@@ -85,15 +85,15 @@ def _geometry(first: Raster, last: Raster, files: Numbering) -> Geometry | None:
     return replace(first.geometry, affine=affine)
 
 
-def _kind(image: Raster) -> str:
+def _signature(image: Raster) -> str:
     """Describe what all slices of a stack must share: shape, type, scaling, palette and no-data."""
-    scaling = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
+    details = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
     palette = image.metadata.palette
     if palette is not None:
-        scaling += f" with the palette {zlib.crc32(palettes.padded(palette, 256).tobytes()):08x}"
+        details += f" with the palette {zlib.crc32(palettes.padded(palette, 256).tobytes()):08x}"
     if image.metadata.nodata is not None:
-        scaling += f" with no-data {image.metadata.nodata:g}"
-    return f"{'×'.join(map(str, image.shape))} {image.dtype}{scaling}"
+        details += f" with no-data {image.metadata.nodata:g}"
+    return f"{'×'.join(map(str, image.shape))} {image.dtype}{details}"
 
 
 class SliceStack(LazyArray):
@@ -103,48 +103,51 @@ class SliceStack(LazyArray):
         self.path, self.options, self.grid = folder, options, files.shape
         self.paths = [os.path.join(folder, name) for name in files.names]
         self.shape, self.dtype = (*files.shape, *first.shape), first.dtype
-        self.kind, self.of_codes = _kind(first), palettes.has_codes(first)
-        chain = Tiler(first.data)
+        self.signature, self.has_palette_indices = _signature(first), palettes.has_codes(first)
+        tiler = Tiler(first.data)
         one = (1,) * len(files.shape)
-        if chain.chunks and chain.source.shape == first.shape:
-            self.chunks = one + chain.chunks
-        elif chain.chunks or chain.overhead:
+        if tiler.chunks and tiler.source.shape == first.shape:
+            self.chunks = one + tiler.chunks
+        elif tiler.chunks or tiler.overhead:
             self.chunks = one + first.shape
         # Reading a slice holds a fixed number of bytes, and some copies of the part that is asked
         # for.
         element = whole((1,) * first.data.ndim)
-        self._fixed = chain.overhead + chain.memory(chain.trace(element))
-        self._copies = 1 + 2 * len(chain.steps)
+        self._fixed_bytes = tiler.overhead + tiler.memory(tiler.trace(element))
+        self._copies = 1 + 2 * len(tiler.steps)
 
-    def open(self, number: int) -> Raster:
+    def open_slice(self, number: int) -> Raster:
         """Open one slice, and check that it is like the first."""
         image = squeezed(registry.open_image(self.paths[number], self.options))
-        image = palettes.as_codes(image) if self.of_codes else image
-        if _kind(image) != self.kind:
+        image = palettes.as_codes(image) if self.has_palette_indices else image
+        if _signature(image) != self.signature:
             raise ResampError(
-                f"{self.paths[number]} is {_kind(image)}, but {os.path.basename(self.paths[0])} is "
-                f"{self.kind}: the slices of a stack must be alike"
+                f"{self.paths[number]} is {_signature(image)}, but "
+                f"{os.path.basename(self.paths[0])} is {self.signature}: "
+                "the slices of a stack must be alike"
             )
         return image
 
     def footprint(self, region: Region) -> int:
         lengths, itemsize = extent(region), self.dtype.itemsize
-        one_slice = self._fixed + self._copies * math.prod(lengths[len(self.grid) :]) * itemsize
+        one_slice = (
+            self._fixed_bytes + self._copies * math.prod(lengths[len(self.grid) :]) * itemsize
+        )
         return math.prod(lengths) * itemsize + self._threads(region) * one_slice
 
     def read(self, region: Region) -> Array:
         out = np.empty(extent(region), self.dtype)
         outer, inner = region[: len(self.grid)], region[len(self.grid) :]
 
-        def read_slice(place: tuple[int, ...]) -> None:
-            index = [part.start + k for part, k in zip(outer, place, strict=True)]
+        def read_slice(position: tuple[int, ...]) -> None:
+            index = [part.start + k for part, k in zip(outer, position, strict=True)]
             number = int(np.ravel_multi_index(index, self.grid))
-            out[place] = read_region(self.open(number).data, inner)
+            out[position] = read_region(self.open_slice(number).data, inner)
 
-        places = itertools.product(*map(range, extent(outer))) if out.size else ()
-        for_each(read_slice, places, self._threads(region))
+        positions = itertools.product(*map(range, extent(outer))) if out.size else ()
+        for_each(read_slice, positions, self._threads(region))
         return out
 
     def _threads(self, region: Region) -> int:
         count = math.prod(extent(region)[: len(self.grid)])
-        return max(1, min(count, default_threads(), MOST_THREADS))
+        return max(1, min(count, default_threads(), MAX_THREADS))

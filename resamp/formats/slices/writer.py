@@ -25,7 +25,7 @@ from resamp.runtime.threads import default_threads, ordered_map
 
 PLACEHOLDER = re.compile("##+")
 DEFAULT_PATTERN = "slice_####.tif"
-MOST_THREADS = 4
+MAX_THREADS = 4
 # How many times a slice's size an encoder holds: it has the slice converted, in its own layout, and
 # compressed.
 ENCODING_COPIES = 4
@@ -59,9 +59,9 @@ def check_folder(options: WriteOptions) -> None:
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     """Put the slice axis first, and fit a blank slice to learn what the slices' format keeps."""
     # Keep palette indices, in place of colours, if the format stores them without loss.
-    if (coded := palettes.as_codes(image)) is not image:
+    if (as_indices := palettes.as_codes(image)) is not image:
         with suppress(ResampError):
-            if "palette" in (fitted := fit(coded, options)).kept and not fitted.notes:
+            if "palette" in (fitted := fit(as_indices, options)).kept and not fitted.notes:
                 return fitted
     letter = next((letter for letter in "ZTQC" if letter in image.axes), None)
     if letter is None:
@@ -71,12 +71,12 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     axes = "".join(image.axes[k] for k in order)
     stack = replace(image, data=views.transposed(image.data, order), axes=axes)
     blank = np.broadcast_to(np.zeros((), stack.dtype), (1, *stack.shape[1:]))
-    one = options._replace(path=_file_name(options.path, 0, 1))
-    found, writer = format_for(one.path)
+    slice_options = options._replace(path=_file_name(options.path, 0, 1))
+    found, writer = format_for(slice_options.path)
     if not writer.save:
         raise ResampError(f"slices cannot be {found.name}: use a pattern such as stack/z###.tif")
-    check_options(found.name, writer, one)
-    fitted = writer.fit(_slice(stack, blank, 0), one)
+    check_options(found.name, writer, slice_options)
+    fitted = writer.fit(_make_slice(stack, blank, 0), slice_options)
     if fitted.image.scaling != stack.scaling:
         stack, _ = real_values(stack)
     if "direction" not in fitted.kept:
@@ -90,7 +90,7 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
     folder, _ = _folder_and_pattern(path)
     data = image.data
     count, slice_bytes = data.shape[0], data.nbytes // data.shape[0]
-    threads = 1 if budget.explicit() and slice_bytes > budget.SMALL // 4 else MOST_THREADS
+    threads = 1 if budget.explicit() and slice_bytes > budget.SMALL // 4 else MAX_THREADS
     threads = min(threads, options.threads or default_threads())
     reserve = threads * ENCODING_COPIES * slice_bytes + QUEUE_BYTES
     stream = blocks(data, (1, *data.shape[1:]), reserve=reserve)
@@ -99,12 +99,14 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
     def write(numbered: tuple[int, Array]) -> None:
         number, values = numbered
         name = os.path.join(staged, _file_name(path, number, count))
-        one = options._replace(path=name, threads=1)
-        own = writer.fit(_slice(image, values, number), one)
+        slice_options = options._replace(path=name, threads=1)
+        fitted_slice = writer.fit(_make_slice(image, values, number), slice_options)
         with ExitStack() as stack:
-            paths = filter(None, [name, own.data_file])
+            paths = filter(None, [name, fitted_slice.data_file])
             files = [stack.enter_context(open(each, "x+b")) for each in paths]
-            (writer.save_pair if own.data_file else writer.save)(*files, own.image, one)
+            (writer.save_pair if fitted_slice.data_file else writer.save)(
+                *files, fitted_slice.image, slice_options
+            )
 
     try:
         os.mkdir(staged)
@@ -130,7 +132,7 @@ def _file_name(out: str, number: int, count: int) -> str:
     return PLACEHOLDER.sub(lambda marks: str(number).zfill(max(width, len(marks[0]))), pattern)
 
 
-def _slice(stack: Raster, values: Array | LazyArray, number: int) -> Raster:
+def _make_slice(stack: Raster, values: Array | LazyArray, number: int) -> Raster:
     """Make a raster of one slice. It keeps its axis, so that a format can record where it lies."""
     shift = np.eye(4)
     shift[2, 3] = number if stack.axes[0] == "Z" else 0

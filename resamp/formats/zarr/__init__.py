@@ -17,9 +17,9 @@ def host_of(path: str) -> str | None:
     IMAGE must be a Zarr store. A NAME that ends in .zarr is a store of its own.
     """
     folder, name = os.path.split(os.path.abspath(path))
-    host, group = os.path.split(folder)
+    parent_image, group = os.path.split(folder)
     is_labels = group == "labels" and not name.lower().endswith(".zarr")
-    return host if is_labels and _recognises(host, b"") else None
+    return parent_image if is_labels and _recognises(parent_image, b"") else None
 
 
 FORMAT = Format(

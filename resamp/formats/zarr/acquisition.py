@@ -23,7 +23,7 @@ class Acquisition(ImageSet):
     def place(self, path: str) -> str:
         return f"{self.location} (series {self._series[path][0]})"
 
-    def open(self, path: str, **reading: Any) -> Raster:
+    def open(self, path: str, **read_options: Any) -> Raster:
         """Return an image. In a collection it needs a name, so DICOM's takes its description."""
         _, image = self._series[path]
         name = image.metadata.name or image.metadata.series_description
@@ -36,7 +36,7 @@ class Acquisition(ImageSet):
         }
 
     def ome_xml(self, pairs: Mapping[str, tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
-        return series_xml.describe([new for _, new in pairs.values()]), []
+        return series_xml.create_document([new for _, new in pairs.values()]), []
 
     def refusal(self) -> ResampError:
         return ResampError(

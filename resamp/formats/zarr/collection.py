@@ -16,7 +16,7 @@ from resamp.formats.zarr import groups, ome, series_xml, stores
 from resamp.formats.zarr.array import import_zarr
 
 # More images than this are not listed in a message.
-LISTED = 8
+MAX_LISTED = 8
 
 
 class ImageSet:
@@ -38,7 +38,7 @@ class ImageSet:
         """Return what a message calls the image at this path."""
 
     @abstractmethod
-    def open(self, path: str, **reading: Any) -> Raster:
+    def open(self, path: str, **read_options: Any) -> Raster:
         """Open the image at this path."""
 
     @abstractmethod
@@ -60,10 +60,10 @@ class ImageSet:
         """List notes on what the new store will lack."""
         return []
 
-    def as_one_image(self, reading: Mapping[str, Any]) -> Raster:
+    def as_one_image(self, read_options: Mapping[str, Any]) -> Raster:
         """Return a placeholder for all the images, with the first one's shape and metadata."""
-        first = self.open(next(iter(self.images)), **reading)
-        data = AllImages(self, reading, first)
+        first = self.open(next(iter(self.images)), **read_options)
+        data = AllImages(self, read_options, first)
         return replace(first, data=data).with_metadata(several_images=True)
 
 
@@ -74,41 +74,43 @@ class Collection(ImageSet):
 
     def __init__(self, location: str, attrs: dict[str, Any]) -> None:
         self.location = location
-        self.is_plate = not {"plate", "well"}.isdisjoint(ome.ome_part(attrs))
+        self.is_plate = not {"plate", "well"}.isdisjoint(ome.ome_attributes(attrs))
         # The attributes of the groups above the images, by their paths.
         self.groups: dict[str, dict[str, Any]] = {}
         self.images = {}
         # The paths that the metadata list, but that the store lacks.
-        self.absent: list[str] = []
+        self.missing: list[str] = []
         self._visit("", attrs)
 
     def _visit(self, path: str, attrs: dict[str, Any] | None) -> None:
         """Record the node at this path as missing, as an image, or as a group with its members."""
         if attrs is None:
-            self.absent.append(path)
-        elif multiscales := ome.ome_part(attrs).get("multiscales"):
+            self.missing.append(path)
+        elif multiscales := ome.ome_attributes(attrs).get("multiscales"):
             self.images[path] = str(multiscales[0].get("name") or "")
         else:
             self.groups[path] = attrs
-            for name in groups.members(self.place(path), attrs):
-                inner = f"{path}/{name}".lstrip("/")
-                if (row := inner.rpartition("/")[0]) not in self.groups:
-                    self.groups[row] = groups.attributes_at(self.location, row) or {}
-                self._visit(inner, groups.attributes_at(self.location, inner))
+            for name in groups.member_paths(self.place(path), attrs):
+                member_path = f"{path}/{name}".lstrip("/")
+                if (parent_path := member_path.rpartition("/")[0]) not in self.groups:
+                    self.groups[parent_path] = (
+                        groups.attributes_at(self.location, parent_path) or {}
+                    )
+                self._visit(member_path, groups.attributes_at(self.location, member_path))
 
     def place(self, path: str) -> str:
         """Return the image's own location, which is also what a message calls it."""
-        return stores.inside(self.location, path) if path else self.location
+        return stores.join_location(self.location, path) if path else self.location
 
-    def open(self, path: str, **reading: Any) -> Raster:
-        return open_source(self.place(path), series=0, **reading)
+    def open(self, path: str, **read_options: Any) -> Raster:
+        return open_source(self.place(path), series=0, **read_options)
 
     @cached_property
     def xml(self) -> bytes | None:
         """The OME-XML of a bioformats2raw store, or None if there is none."""
-        if "bioformats2raw.layout" not in ome.ome_part(self.groups[""]):
+        if "bioformats2raw.layout" not in ome.ome_attributes(self.groups[""]):
             return None
-        core, store = import_zarr().core, stores.read_only(self.location)
+        core, store = import_zarr().core, stores.open_read_only(self.location)
         found = core.sync.sync(store.get(series_xml.FILE, core.buffer.default_buffer_prototype()))
         return found and found.to_bytes()
 
@@ -117,13 +119,13 @@ class Collection(ImageSet):
         """The images' paths, in the order in which the OME-XML has them."""
         return groups.series_order(self.location) or ([] if self.is_plate else list(self.images))
 
-    def named(self, name: str) -> list[str]:
+    def find_by_name(self, name: str) -> list[str]:
         """List the paths of the images with this name, in their own metadata or in the OME-XML."""
-        found = [path for path, own in self.images.items() if own == name]
+        found = [path for path, image_name in self.images.items() if image_name == name]
         if found or not self.xml:
             return found
-        pairs = zip(self.xml_order, series_xml.names(self.xml), strict=False)
-        return [path for path, own in pairs if own == name]
+        pairs = zip(self.xml_order, series_xml.image_names(self.xml), strict=False)
+        return [path for path, image_name in pairs if image_name == name]
 
     def group_attributes(self) -> dict[str, dict[str, Any]]:
         listing = groups.attributes_at(self.location, "OME")
@@ -132,38 +134,38 @@ class Collection(ImageSet):
     def ome_xml(self, pairs: Mapping[str, tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
         if not self.xml:
             return b"", []
-        return series_xml.updated(self.xml, [pairs[path] for path in self.xml_order])
+        return series_xml.update_document(self.xml, [pairs[path] for path in self.xml_order])
 
     def omissions(self) -> list[str]:
         notes = []
-        if names := self._left_out():
-            notes.append(f"it does not carry the store's {listed(names)}")
-        if self.absent:
-            notes.append(f"{listed(self.absent)} of the input are listed, but are not there")
+        if names := self._unlisted_nodes():
+            notes.append(f"it does not carry the store's {format_names(names)}")
+        if self.missing:
+            notes.append(f"{format_names(self.missing)} of the input are listed, but are not there")
         return notes
 
-    def _left_out(self) -> list[str]:
+    def _unlisted_nodes(self) -> list[str]:
         """List the nodes, such as tables, that are no part of the store's layout."""
         paths = [*self.groups, *self.images, "OME"]
         return [
             f"{group}/{name}".lstrip("/")
             for group in self.groups
-            for name in groups.unlisted(
+            for name in groups.unlisted_nodes(
                 self.place(group), (p[len(group) :] for p in paths if p.startswith(group))
             )
         ]
 
     def refusal(self) -> ResampError:
         return ResampError(
-            f"{self.location} holds {len(self.images)} images ({listed(list(self.images))}): "
+            f"{self.location} holds {len(self.images)} images ({format_names(list(self.images))}): "
             "pick one with `series`, or write them all to .ome.zarr"
         )
 
 
-def listed(names: list[str]) -> str:
+def format_names(names: list[str]) -> str:
     """Join the first few names with commas, for a message."""
-    text = ", ".join(names[:LISTED])
-    return text + ", ..." if len(names) > LISTED else text
+    text = ", ".join(names[:MAX_LISTED])
+    return text + ", ..." if len(names) > MAX_LISTED else text
 
 
 class SeveralImages(SeveralSeries):
@@ -191,15 +193,17 @@ class SeveralImages(SeveralSeries):
             for path, name in self.collection.images.items()
         ]
 
-    def whole(self, reading: Mapping[str, Any]) -> Raster:
-        return self.collection.as_one_image(reading)
+    def whole(self, read_options: Mapping[str, Any]) -> Raster:
+        return self.collection.as_one_image(read_options)
 
 
 class AllImages(LazyArray):
     """A placeholder for all images of a set, in the first one's shape. It cannot be read."""
 
-    def __init__(self, collection: ImageSet, reading: Mapping[str, Any], first: Raster) -> None:
-        self.collection, self.reading = collection, reading
+    def __init__(
+        self, collection: ImageSet, read_options: Mapping[str, Any], first: Raster
+    ) -> None:
+        self.collection, self.reading = collection, read_options
         self.shape, self.dtype, self.path = first.shape, first.dtype, collection.location
 
     def read(self, region: Region) -> Array:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from resamp.core.errors import ResampError, brief
 from resamp.formats.io.folders import UNFINISHED, ZARR_MARKERS, is_url
 from resamp.formats.zarr import ome, stores
-from resamp.formats.zarr.array import failure, import_zarr
+from resamp.formats.zarr.array import import_zarr, read_error
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
@@ -30,9 +30,9 @@ def explained(path: str) -> Iterator[None]:
             # A server may send its login page, for example, for every name.
             if is_url(path):
                 raise ResampError(f"what {path} sends is not Zarr's JSON: check it") from error
-            raise failure(path, error) from error
+            raise read_error(path, error) from error
         if isinstance(error, OSError) or _is_from_zarr(error):
-            raise failure(path, error, is_damage=False) from error
+            raise read_error(path, error, is_damage=False) from error
         raise ResampError(
             f"the OME metadata of {path} are not understood ({brief(error)}): "
             "convert it to OME-Zarr 0.4 or 0.5"
@@ -44,7 +44,7 @@ def _is_from_zarr(error: Exception) -> bool:
     return any(frame.f_globals["__name__"].startswith("zarr.") for frame, _ in frames)
 
 
-def node_in(store: Store) -> Any:
+def open_node(store: Store) -> Any:
     """Open the array or group at a store's root, or return None if there is none.
 
     It is opened read-only: in any other mode, zarr makes a group out of a mistyped name.
@@ -58,14 +58,14 @@ def node_in(store: Store) -> Any:
 
 def attributes_at(location: str, path: str = "") -> dict[str, Any] | None:
     """Read the attributes of the node at this path in a store, or None if there is no node."""
-    location = stores.inside(location, path) if path else location
+    location = stores.join_location(location, path) if path else location
     if not (is_url(location) or os.path.isdir(location)):
         return None
-    node = node_in(stores.read_only(location))
+    node = open_node(stores.open_read_only(location))
     return None if node is None else dict(node.attrs)
 
 
-def inner_paths(paths: Iterable[str]) -> list[str]:
+def check_inner_paths(paths: Iterable[str]) -> list[str]:
     """Return these paths without outer slashes or repeats. Refuse any that leaves the store.
 
     Paths from metadata also name the folders of an output.
@@ -77,14 +77,14 @@ def inner_paths(paths: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def members(location: str, attrs: dict[str, Any]) -> list[str]:
+def member_paths(location: str, attrs: dict[str, Any]) -> list[str]:
     """List the wells of a plate, the fields of a well, or the images of a bioformats2raw group."""
-    own = ome.ome_part(attrs)
-    if "plate" in own:
-        return inner_paths(well["path"] for well in own["plate"]["wells"])
-    if "well" in own:
-        return inner_paths(field["path"] for field in own["well"]["images"])
-    if "bioformats2raw.layout" not in own:
+    ome_attrs = ome.ome_attributes(attrs)
+    if "plate" in ome_attrs:
+        return check_inner_paths(well["path"] for well in ome_attrs["plate"]["wells"])
+    if "well" in ome_attrs:
+        return check_inner_paths(field["path"] for field in ome_attrs["well"]["images"])
+    if "bioformats2raw.layout" not in ome_attrs:
         return []
     names = series_order(location)
     if not names:
@@ -95,16 +95,20 @@ def members(location: str, attrs: dict[str, Any]) -> list[str]:
 
 def series_order(location: str) -> list[str]:
     """List the image paths in the order of bioformats2raw's OME-XML, if the store gives that."""
-    return inner_paths(ome.ome_part(attributes_at(location, "OME") or {}).get("series", ()))
+    return check_inner_paths(
+        ome.ome_attributes(attributes_at(location, "OME") or {}).get("series", ())
+    )
 
 
 def label_names(location: str) -> list[str]:
     """List the names in an image's labels group: those listed, and on a disk the unlisted too."""
-    names = inner_paths(ome.ome_part(attributes_at(location, "labels") or {}).get("labels", ()))
-    return names + unlisted(stores.inside(location, "labels"), names)
+    names = check_inner_paths(
+        ome.ome_attributes(attributes_at(location, "labels") or {}).get("labels", ())
+    )
+    return names + unlisted_nodes(stores.join_location(location, "labels"), names)
 
 
-def unlisted(location: str, paths: Iterable[str]) -> list[str]:
+def unlisted_nodes(location: str, paths: Iterable[str]) -> list[str]:
     """List the nodes in a local group that none of these paths leads into."""
     known = {path.strip("/").split("/")[0] for path in paths}
     return [

@@ -21,14 +21,14 @@ from resamp.formats.contract import ReadOptions, WriteOptions
 from resamp.formats.io.atomic import lock
 from resamp.formats.zarr import groups, ome, reader, stores
 from resamp.formats.zarr.array import import_zarr
-from resamp.formats.zarr.layout import Part, on_grids
+from resamp.formats.zarr.layout import Part, plan_levels_on_grids
 from resamp.options.sides import Sides
 from resamp.pipeline import palettes
 from resamp.plans import views
 from resamp.plans.picking import picked
 
 # The metadata that a label image takes from its image, along with the geometry.
-_OF_THE_GRID = ("time_step", "time_origin", "time_unit", "unknown_spacing")
+_GRID_KEYS = ("time_step", "time_origin", "time_unit", "unknown_spacing")
 # Subtracted from an index before it is rounded up: a little over a half, so that a tie goes down.
 _ROUNDING_OFFSET = 0.500001
 
@@ -39,57 +39,63 @@ def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
     Labels that have no time or channel axis, or one of length 1, are repeated along it. The second
     result has, for each such axis, 0 if the labels lacked it and 1 if they had it.
     """
-    place = image.metadata["zarr"]
-    full = reader.open_image(place["group"], ReadOptions(place["series"]))
-    label = reader.open_image(stores.inside(place["group"], f"labels/{name}"), ReadOptions(0))
-    base = next((each for each in _each_level(full) if each.shape == image.shape), None)
-    axes, own_axes = full.axes.replace("S", "C"), label.axes
-    if base is None or len(set(axes)) < len(axes) or not set("YX") <= set(own_axes):
+    source = image.metadata["zarr"]
+    full = reader.open_image(source["group"], ReadOptions(source["series"]))
+    label = reader.open_image(
+        stores.join_location(source["group"], f"labels/{name}"), ReadOptions(0)
+    )
+    image_level = next((each for each in _all_levels(full) if each.shape == image.shape), None)
+    axes, label_axes = full.axes.replace("S", "C"), label.axes
+    if image_level is None or len(set(axes)) < len(axes) or not set("YX") <= set(label_axes):
         raise ResampError(f"{outline(label)} does not suit the image")
     if all(label.length(axis) == full.length(axis) for axis in "YX"):
         label = replace(label, geometry=full.geometry)  # Many programs write no scale for labels.
-    sizes = _each_level(label)
-    large = [each for each in sizes if each.length("X") >= base.length("X")]
-    label = arranged(large[-1] if large else label, axes)
-    tables, repeated, called = [], {}, image.axes.replace("S", "C")
-    for axis, letter, own, length in zip(axes, called, label.shape, image.shape, strict=True):
-        if own == 1 and letter not in "XYZ":
-            repeated[letter] = int(axis in own_axes)
-        if own == length:
-            tables.append(np.arange(own))
-        elif own == 1:
-            tables.append(np.zeros(length, int))
+    label_levels = _all_levels(label)
+    large_enough = [each for each in label_levels if each.length("X") >= image_level.length("X")]
+    label = arranged(large_enough[-1] if large_enough else label, axes)
+    index_tables, repeated, letters = [], {}, image.axes.replace("S", "C")
+    for axis, letter, label_length, length in zip(
+        axes, letters, label.shape, image.shape, strict=True
+    ):
+        if label_length == 1 and letter not in "XYZ":
+            repeated[letter] = int(axis in label_axes)
+        if label_length == length:
+            index_tables.append(np.arange(label_length))
+        elif label_length == 1:
+            index_tables.append(np.zeros(length, int))
         elif axis in "XYZ":
-            tables.append(_nearest(label, base, axis))
+            index_tables.append(_nearest_indices(label, image_level, axis))
         else:
             raise ResampError(f"{outline(label)} does not suit the image")
-    label = replace(label, data=picked(label.data, tables), axes=called)
-    return _in_world_of(image, label), repeated
+    label = replace(label, data=picked(label.data, index_tables), axes=letters)
+    return _with_geometry_of(image, label), repeated
 
 
 def unrepeated(label: Raster, repeated: Mapping[str, int]) -> Raster:
     """Undo the repetition of ``open_on_image_grid``, given its record of the repeated axes."""
-    tables = [np.arange(1 if axis in repeated else n) for axis, n in label.lengths.items()]
+    index_tables = [np.arange(1 if axis in repeated else n) for axis, n in label.lengths.items()]
     kept = "".join(axis for axis in label.axes if repeated.get(axis, 1))
-    return squeezed(replace(label, data=picked(label.data, tables)), keep=kept)
+    return squeezed(replace(label, data=picked(label.data, index_tables)), keep=kept)
 
 
-def _each_level(image: Raster) -> list[Raster]:
+def _all_levels(image: Raster) -> list[Raster]:
     """List the image at each level of its pyramid, the full size first, each with a geometry."""
     plain = replace(image, geometry=image.geometry or Geometry(np.eye(4)))
     return [plain, *(at_level(plain, level) for level in stored_levels(image))]
 
 
-def _nearest(label: Raster, image: Raster, axis: str) -> Array:
+def _nearest_indices(label: Raster, image: Raster, axis: str) -> Array:
     """Return the label's nearest index for each of the image's along an axis, or -1 outside it.
 
     They are matched by their positions in the world.
     """
-    own, other = (each.geometry or Geometry(np.eye(4)) for each in (label, image))
-    if own.unit in METRES and other.unit in METRES:
-        own = in_unit(own, other.unit or "")
+    label_geometry, image_geometry = (
+        each.geometry or Geometry(np.eye(4)) for each in (label, image)
+    )
+    if label_geometry.unit in METRES and image_geometry.unit in METRES:
+        label_geometry = in_unit(label_geometry, image_geometry.unit or "")
     row = "XYZ".index(axis)
-    step, first = (np.linalg.inv(own.affine) @ other.affine)[row, [row, 3]]
+    step, first = (np.linalg.inv(label_geometry.affine) @ image_geometry.affine)[row, [row, 3]]
     # A tie goes down: labels of half the size often have no offset, and mean pairs of pixels.
     indices = np.ceil(first + step * np.arange(image.length(axis)) - _ROUNDING_OFFSET).astype(int)
     # A coarse level's first and last pixels may end a little short of the image's.
@@ -97,10 +103,10 @@ def _nearest(label: Raster, image: Raster, axis: str) -> Array:
     return np.where((indices >= -1) & (indices <= length), indices.clip(0, length - 1), -1)
 
 
-def _in_world_of(image: Raster, label: Raster) -> Raster:
+def _with_geometry_of(image: Raster, label: Raster) -> Raster:
     """Give the label image this image's geometry and timing, and mark it as labels."""
-    metadata = {key: value for key, value in label.metadata.items() if key not in _OF_THE_GRID}
-    metadata |= {key: image.metadata[key] for key in _OF_THE_GRID if key in image.metadata}
+    metadata = {key: value for key, value in label.metadata.items() if key not in _GRID_KEYS}
+    metadata |= {key: image.metadata[key] for key in _GRID_KEYS if key in image.metadata}
     return Raster(label.data, label.axes, image.geometry, metadata | {"labels": True})
 
 
@@ -108,18 +114,18 @@ def beside(label: Raster, image: Part) -> Part:
     """Lay out a label image that went through its image's steps, with that image's levels."""
     axes = image.image.axes.replace("S", "C")
     label = arranged(label, axes, squeeze=True)
-    places = list(map(axes.index, label.axes))
+    label_axes = list(map(axes.index, label.axes))
     _check_lengths(label, image.image)
 
-    def own(values: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(values[k] for k in places)
+    def on_label_axes(values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(values[k] for k in label_axes)
 
     grids = [
-        (tuple(map(min, own(level.shape), label.shape)), own(level.factors))
+        (tuple(map(min, on_label_axes(level.shape), label.shape)), on_label_axes(level.factors))
         for level in image.levels
     ]
-    levels = on_grids(label, grids, Sides(listed=own(image.levels[0].chunks)))
-    return Part(_in_world_of(image.image, label), levels, "label")
+    levels = plan_levels_on_grids(label, grids, Sides(listed=on_label_axes(image.levels[0].chunks)))
+    return Part(_with_geometry_of(image.image, label), levels, "label")
 
 
 def _check_lengths(label: Raster, image: Raster) -> None:
@@ -128,30 +134,32 @@ def _check_lengths(label: Raster, image: Raster) -> None:
     A length may also be 1, except along x and y: the labels then hold for all of that axis.
     """
     lengths = {axis.replace("S", "C"): length for axis, length in image.lengths.items()}
-    for axis, own in zip(label.axes, label.shape, strict=True):
-        if own != lengths.get(axis, 1) and (own != 1 or axis in "YX"):
+    for axis, label_length in zip(label.axes, label.shape, strict=True):
+        if label_length != lengths.get(axis, 1) and (label_length != 1 or axis in "YX"):
             raise ResampError(f"{outline(label)} does not lie on the image's {outline(image)}")
 
 
-def added(label: Raster, host: str, options: WriteOptions) -> tuple[Part, str]:
+def lay_out_for_stored_image(
+    label: Raster, parent_image: str, options: WriteOptions
+) -> tuple[Part, str]:
     """Lay out labels that are to be added to a stored image, with that image's levels.
 
     Also return that image's OME-Zarr version, which the labels must share.
     """
-    with groups.explained(host):
-        attrs = ome.ome_part(groups.attributes_at(host) or {})
+    with groups.explained(parent_image):
+        attrs = ome.ome_attributes(groups.attributes_at(parent_image) or {})
         if not attrs.get("multiscales"):
             raise ResampError(
-                f"there is no OME-Zarr image at {host} to add labels to: check the name; "
+                f"there is no OME-Zarr image at {parent_image} to add labels to: check the name; "
                 "in a plate or a collection, add them to one of its images"
             )
-        image, multiscale = reader.open_image(host, ReadOptions(0)), attrs["multiscales"][0]
+        image, multiscale = reader.open_image(parent_image, ReadOptions(0)), attrs["multiscales"][0]
         version = str(attrs.get("version") or multiscale.get("version") or "0.4")
-        groups.label_names(host)  # A list that cannot be read is not written over.
+        groups.label_names(parent_image)  # A list that cannot be read is not written over.
         datasets, smaller = multiscale["datasets"], stored_levels(image)
         if version not in ("0.4", "0.5") or len(datasets) != len(smaller) + 1:
             raise ResampError(
-                f"{host} is not OME-Zarr 0.4 or 0.5 with all its levels: convert it first"
+                f"{parent_image} is not OME-Zarr 0.4 or 0.5 with all its levels: convert it first"
             )
         placement = {
             key: multiscale[key]
@@ -162,15 +170,21 @@ def added(label: Raster, host: str, options: WriteOptions) -> tuple[Part, str]:
             {"path": str(k), "coordinateTransformations": dataset["coordinateTransformations"]}
             for k, dataset in enumerate(datasets)
         ]
-    for name, own in {"levels": len(datasets), "pyramid": None, "zarr_version": version}.items():
-        if str(getattr(options, name)) not in ("None", str(own)):
-            raise ResampError(f"`{name}` does not apply: labels take the levels and form of {host}")
-    label = _in_world_of(image, _with_axes_of(image, _as_labels(label), host))
+    for name, required in {
+        "levels": len(datasets),
+        "pyramid": None,
+        "zarr_version": version,
+    }.items():
+        if str(getattr(options, name)) not in ("None", str(required)):
+            raise ResampError(
+                f"`{name}` does not apply: labels take the levels and form of {parent_image}"
+            )
+    label = _with_geometry_of(image, _with_axes_of(image, _as_labels(label), parent_image))
     label = label.with_metadata(name=os.path.basename(os.path.abspath(options.path)))
     grids = [(tuple(map(min, level.shape, label.shape)), level.steps) for level in smaller]
     grids.insert(0, (label.shape, (1,) * len(label.shape)))
     mode = "nearest" if options.mode == "nearest" else "label"
-    return Part(label, on_grids(label, grids, options.chunks), mode, placement), version
+    return Part(label, plan_levels_on_grids(label, grids, options.chunks), mode, placement), version
 
 
 def _as_labels(image: Raster) -> Raster:
@@ -190,53 +204,56 @@ def _as_labels(image: Raster) -> Raster:
     return Raster(image.data, image.axes, image.geometry, metadata)
 
 
-def _with_axes_of(image: Raster, label: Raster, host: str) -> Raster:
+def _with_axes_of(image: Raster, label: Raster, parent_image: str) -> Raster:
     """Give the labels the image's axes, or raise an error if their lengths do not match."""
     axes, label = image.axes.replace("S", "C"), squeezed(label)
     # Axes without a meaning are matched with the image's last ones that are longer than 1.
     if label.metadata.axes_guessed or "Q" in label.axes:
-        long = [axis for axis in axes if axis in "YX" or (image.length(axis) > 1 and axis != "C")]
-        if len(long) >= len(label.axes):
-            label = replace(label, axes="".join(long[-len(label.axes) :]))
+        candidates = [
+            axis for axis in axes if axis in "YX" or (image.length(axis) > 1 and axis != "C")
+        ]
+        if len(candidates) >= len(label.axes):
+            label = replace(label, axes="".join(candidates[-len(label.axes) :]))
     try:
         _check_lengths(label, image)
     except ResampError as error:
         size = "x".join(str(image.length(axis)) for axis in "XYZ" if axis in axes)
         raise ResampError(
-            f"{error} in {host}: name its axes with `layout`, or resize it to `size={size!r}`"
+            f"{error} in {parent_image}: name its axes with `layout`, "
+            f"or resize it to `size={size!r}`"
         ) from None
     label = arranged(label, axes, squeeze=True)
     return replace(label, data=views.reshaped(label.data, list(map(label.length, axes))), axes=axes)
 
 
-def register(host: str, name: str, version: str) -> None:
+def register(parent_image: str, name: str, version: str) -> None:
     """Add a finished label image to its image's list. zarr replaces each file atomically."""
-    zarr, folder = import_zarr(), os.path.join(host, "labels")
-    store, form = zarr.storage.LocalStore(folder), 2 if version == "0.4" else 3
+    zarr, folder = import_zarr(), os.path.join(parent_image, "labels")
+    store, zarr_format = zarr.storage.LocalStore(folder), 2 if version == "0.4" else 3
     descriptor = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
     try:
         if descriptor is not None:  # Other jobs may be adding labels to the same image.
             lock(descriptor)
         old = groups.attributes_at(folder)
-        names = list(dict.fromkeys([*ome.ome_part(old or {}).get("labels", ()), name]))
+        names = list(dict.fromkeys([*ome.ome_attributes(old or {}).get("labels", ()), name]))
         attrs = ome.in_version(old or {}, version, labels=names)
         if old is None:
-            zarr.create_group(store, zarr_format=form, attributes=attrs)
+            zarr.create_group(store, zarr_format=zarr_format, attributes=attrs)
         else:
-            zarr.open_group(store, mode="r+", zarr_format=form).update_attributes(attrs)
-        _consolidate(folder)
+            zarr.open_group(store, mode="r+", zarr_format=zarr_format).update_attributes(attrs)
+        _reconsolidate(folder)
     finally:
         if descriptor is not None:
             os.close(descriptor)
 
 
-def _consolidate(folder: str) -> None:
+def _reconsolidate(folder: str) -> None:
     """Refresh the consolidated metadata of this group and of each group above it.
 
     A group that keeps a copy of all the metadata below it would otherwise hide the new labels.
     """
     zarr = import_zarr()
-    while (group := groups.node_in(stores.read_only(folder))) is not None:
+    while (group := groups.open_node(stores.open_read_only(folder))) is not None:
         if getattr(group.metadata, "consolidated_metadata", None) is not None:
             with warnings.catch_warnings(action="ignore"):  # Zarr 3 does not specify this yet.
                 zarr.consolidate_metadata(

@@ -20,7 +20,7 @@ from resamp.pipeline.budget import MIB
 from resamp.pipeline.pyramid import halvings
 
 # The most bytes in a chunk. Blosc takes less than 2 GB at a time.
-LARGEST_CHUNK = 1024 * MIB
+MAX_CHUNK_BYTES = 1024 * MIB
 
 # A shard is one task and one file. Normally it has at most this many bytes and this many chunks.
 SHARD_BYTES = 16 * MIB
@@ -28,12 +28,12 @@ SHARD_CHUNKS = 64
 # In a volume, the pixels along x and y at which a shard goes on along z instead.
 SHARD_SIDE = 1024
 # In a large image, shards grow to keep their number near this, but not beyond so many bytes.
-MANY_SHARDS = 20_000
-LARGEST_SHARD = 256 * MIB
+TARGET_SHARD_COUNT = 20_000
+MAX_SHARD_BYTES = 256 * MIB
 
 
 @dataclass(frozen=True)
-class Level:
+class LevelLayout:
     """One level of an output's pyramid: its shape, and the shapes of its chunks and shards."""
 
     shape: tuple[int, ...]
@@ -62,11 +62,11 @@ class Part(NamedTuple):
     """One image of an output store, with the layout of its levels."""
 
     image: Raster
-    levels: list[Level]
+    levels: list[LevelLayout]
     # The resize mode that makes each level from the one before it.
     mode: str
     # For labels that are added to a stored image: that image's axes and transforms, verbatim.
-    placement: Mapping[str, Any] = {}
+    inherited_multiscale: Mapping[str, Any] = {}
 
 
 class Contents(NamedTuple):
@@ -103,7 +103,7 @@ class Contents(NamedTuple):
 
 def lay_out(
     image: Raster, levels: int | str | None, chunks: Sides[int] | None, pyramid: str | None = None
-) -> list[Level]:
+) -> list[LevelLayout]:
     """Plan an image's pyramid, in which each level halves some axes of the one before it."""
     shape, factors, grids = image.shape, (1,) * len(image.shape), []
     for halved in [(), *halvings(image, levels, pyramid)]:
@@ -111,20 +111,20 @@ def lay_out(
         shape = tuple(n // step for n, step in zip(shape, steps, strict=True))
         factors = tuple(factor * step for factor, step in zip(factors, steps, strict=True))
         grids.append((shape, factors))
-    return on_grids(image, grids, chunks)
+    return plan_levels_on_grids(image, grids, chunks)
 
 
-def on_grids(
+def plan_levels_on_grids(
     image: Raster,
     grids: Iterable[tuple[tuple[int, ...], tuple[float, ...]]],
     chunks: Sides[int] | None,
-) -> list[Level]:
+) -> list[LevelLayout]:
     """Choose the chunks and shards for levels with these shapes and reduction factors."""
     wanted, levels = chunk_shape(chunks, image.axes, image.shape), []
     for shape, factors in grids:
         chunk = tuple(map(min, wanted, shape))
         shard = _shard_shape(image.axes, shape, chunk, image.dtype.itemsize)
-        levels.append(Level(shape, chunk, shard, factors))
+        levels.append(LevelLayout(shape, chunk, shard, factors))
     return levels
 
 
@@ -137,15 +137,17 @@ def _shard_shape(
     stops at SHARD_SIDE and goes on along z, since a thin strip is mostly halo.
     """
     chunk_bytes = math.prod(chunk) * itemsize
-    if chunk_bytes > LARGEST_CHUNK:
+    if chunk_bytes > MAX_CHUNK_BYTES:
         raise ResampError("`chunks` makes chunks of over 1 GB, which cannot be stored: use less")
     grid = grid_shape(shape, chunk)
-    count = max(min(SHARD_BYTES // chunk_bytes, SHARD_CHUNKS), -(-math.prod(grid) // MANY_SHARDS))
-    count, room = min(count, LARGEST_SHARD // chunk_bytes), list(grid)
+    chunks_per_shard = max(
+        min(SHARD_BYTES // chunk_bytes, SHARD_CHUNKS), -(-math.prod(grid) // TARGET_SHARD_COUNT)
+    )
+    chunks_per_shard, max_counts = min(chunks_per_shard, MAX_SHARD_BYTES // chunk_bytes), list(grid)
     if "Z" in axes:
-        square = math.ceil(math.sqrt(count / grid[-3]))
-        room[-2:] = (min(grid[k], max(SHARD_SIDE // chunk[k], square, 1)) for k in (-2, -1))
-    counts = slab_shape(room, count)
+        square = math.ceil(math.sqrt(chunks_per_shard / grid[-3]))
+        max_counts[-2:] = (min(grid[k], max(SHARD_SIDE // chunk[k], square, 1)) for k in (-2, -1))
+    counts = slab_shape(max_counts, chunks_per_shard)
     # Keep the number of shards along each axis, but even out their lengths.
     even = (-(-n // -(-n // k)) for n, k in zip(grid, counts, strict=True))
     return tuple(k * length for k, length in zip(even, chunk, strict=True))

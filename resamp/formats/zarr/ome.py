@@ -11,7 +11,7 @@ from resamp.core.display import DISTINCT_COLOURS, RGB, WHITE, Window, stated_win
 from resamp.core.dtypes import full_range
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import in_one_unit
-from resamp.formats.zarr.layout import Level, Part
+from resamp.formats.zarr.layout import LevelLayout, Part
 
 # OME-Zarr's name for each of our units.
 LENGTH_UNITS = {
@@ -36,17 +36,17 @@ TIME_UNITS = {
     "h": "hour",
     "d": "day",
 }
-SHORT_UNITS = {name: short for short, name in TIME_UNITS.items()}
+SHORT_TIME_UNITS = {name: short for short, name in TIME_UNITS.items()}
 
 AXIS_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 # The metadata that OME-Zarr has no field for. They are stored under the key "resamp", which other
 # readers ignore.
-OWN_KEYS = ("alpha", "alpha_index", "color", "bits", "description")
+RESAMP_KEYS = ("alpha", "alpha_index", "color", "bits", "description")
 CHANNEL_KEYS = ("channel_names", "channel_colors", "display_ranges")
 # The metadata that a store always carries.
-KEPT = {
+KEPT_METADATA = {
     *("name", "time_step", "time_origin", "time_unit", "labels", "label_table", "store_attributes"),
-    *OWN_KEYS,
+    *RESAMP_KEYS,
     *CHANNEL_KEYS,
 }
 # The attributes that are read here, or that only say how a store was made.
@@ -68,7 +68,7 @@ def axis_names(axes: str) -> list[str]:
     return list(axes.replace("S", "C").lower())
 
 
-def attributes(
+def image_attributes(
     part: Part, version: str, windows: Sequence[Window | None] = (), depth: int = 0
 ) -> dict[str, Any]:
     """Build the attributes of an image's group.
@@ -79,15 +79,15 @@ def attributes(
     image, levels, mode, inherited = part
     multiscale: dict[str, Any] = {
         "name": str(image.metadata.get("name", "image")),
-        "axes": [_axis(name, image) for name in axis_names(image.axes)],
-        "datasets": [_dataset(index, level, image) for index, level in enumerate(levels)],
+        "axes": [_axis_entry(name, image) for name in axis_names(image.axes)],
+        "datasets": [_dataset_entry(index, level, image) for index, level in enumerate(levels)],
         **inherited,
     }
     if len(levels) > 1:
         multiscale["type"] = mode
         multiscale["metadata"] = {"description": "Each level is the one before it, reduced."}
     ome: dict[str, Any] = {"multiscales": [multiscale]}
-    channels, chosen = _channels(image, windows)
+    channels, chosen = _omero_channels(image, windows)
     if channels:
         ome["omero"] = {"channels": channels}
         if defaults := image.metadata.get("viewer_settings", {}).get("rdefs"):
@@ -96,20 +96,24 @@ def attributes(
         ome["image-label"] = {"version": version, **image.metadata.get("label_table", {})}
         if depth:
             ome["image-label"]["source"] = {"image": "../" * depth}
-    own = {key: image.metadata[key] for key in OWN_KEYS if key in image.metadata}
+    resamp_attrs = {key: image.metadata[key] for key in RESAMP_KEYS if key in image.metadata}
     if "S" in image.axes:
-        own["samples"] = True
+        resamp_attrs["samples"] = True
     if image.metadata.labels:
-        own["labels"] = True
+        resamp_attrs["labels"] = True
     if not image.geometry:
-        own["calibrated"] = False
+        resamp_attrs["calibrated"] = False
     if any(chosen):
-        own["display_chosen"] = chosen
+        resamp_attrs["display_chosen"] = chosen
     if version == "0.4":
         multiscale["version"] = version
     else:
         ome = {"ome": {"version": version, **ome}}
-    return image.metadata.get("store_attributes", {}) | ome | ({"resamp": own} if own else {})
+    return (
+        image.metadata.get("store_attributes", {})
+        | ome
+        | ({"resamp": resamp_attrs} if resamp_attrs else {})
+    )
 
 
 def in_version(attrs: Mapping[str, Any], version: str, **changes: Any) -> dict[str, Any]:
@@ -117,20 +121,26 @@ def in_version(attrs: Mapping[str, Any], version: str, **changes: Any) -> dict[s
 
     ``changes`` replace OME's own keys.
     """
-    own = dict(attrs["ome"]) if "ome" in attrs else {k: attrs[k] for k in _GROUP_KEYS if k in attrs}
-    other = {key: value for key, value in attrs.items() if key not in (*own, "ome")}
-    own = {key: value for key, value in own.items() if key != "version"} | changes
-    own |= {key: own[key] | {"version": version} for key in ("plate", "well") if key in own}
-    if plate := own.get("plate"):  # Before 0.4 a well had only its path.
+    ome_attrs = (
+        dict(attrs["ome"]) if "ome" in attrs else {k: attrs[k] for k in _GROUP_KEYS if k in attrs}
+    )
+    other = {key: value for key, value in attrs.items() if key not in (*ome_attrs, "ome")}
+    ome_attrs = {key: value for key, value in ome_attrs.items() if key != "version"} | changes
+    ome_attrs |= {
+        key: ome_attrs[key] | {"version": version} for key in ("plate", "well") if key in ome_attrs
+    }
+    if plate := ome_attrs.get("plate"):  # Before 0.4 a well had only its path.
         rows, columns = ([each["name"] for each in plate[key]] for key in ("rows", "columns"))
         plate["wells"] = wells = list(map(dict, plate["wells"]))
         for well in (well for well in wells if "rowIndex" not in well):
             row, column = well["path"].split("/")
             well.update(rowIndex=rows.index(row), columnIndex=columns.index(column))
-    return other | ({"ome": {"version": version, **own}} if own and version != "0.4" else own)
+    return other | (
+        {"ome": {"version": version, **ome_attrs}} if ome_attrs and version != "0.4" else ome_attrs
+    )
 
 
-def _axis(name: str, image: Raster) -> dict[str, str]:
+def _axis_entry(name: str, image: Raster) -> dict[str, str]:
     """Build an axis's entry in "axes", with its unit if that is known."""
     unit = None
     if name == "t":
@@ -140,7 +150,7 @@ def _axis(name: str, image: Raster) -> dict[str, str]:
     return {"name": name, "type": AXIS_TYPES.get(name, "other")} | ({"unit": unit} if unit else {})
 
 
-def _dataset(index: int, level: Level, image: Raster) -> dict[str, Any]:
+def _dataset_entry(index: int, level: LevelLayout, image: Raster) -> dict[str, Any]:
     """Build a level's entry in "datasets": its path, scale and translation."""
     geometry = image.geometry or Geometry(np.eye(4))
     steps = dict(zip("XYZ", geometry.spacing, strict=True))
@@ -167,7 +177,7 @@ def lacks_windows(image: Raster) -> bool:
     return is_shown and image.dtype.kind in "iuf" and None in stated_windows(image)
 
 
-def _channels(
+def _omero_channels(
     image: Raster, windows: Sequence[Window | None]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Build the "omero" entry of each channel, and a record of what we chose for each.
@@ -180,8 +190,8 @@ def _channels(
     if "S" in image.axes and count in (3, 4) and image.metadata.get("color", "rgb") == "rgb":
         colors = colors if len(colors) == count else [*RGB, WHITE][:count]
     viewer, limits = image.metadata.viewer_settings or {}, image.metadata.display_limits or []
-    is_bare = not (names or colors or ranges or viewer or limits)
-    if is_bare and not any(windows):
+    has_no_settings = not (names or colors or ranges or viewer or limits)
+    if has_no_settings and not any(windows):
         return [], []
     settings, channels, chosen = viewer.get("channels", []), [], []
     for k, given in enumerate(stated_windows(image)):
@@ -191,31 +201,31 @@ def _channels(
         color = colors[k] if k < len(colors) and colors[k] else WHITE
         low, high = sorted(limits[k]) if k < len(limits) else (low, high)
         window = {"min": min(low, start), "max": max(high, end), "start": start, "end": end}
-        own: dict[str, Any] = {"window": window} if found else {}
-        if is_bare and "C" in image.axes and count > 1:
-            own["color"] = _hexadecimal(DISTINCT_COLOURS[k % len(DISTINCT_COLOURS)])
+        our_choice: dict[str, Any] = {"window": window} if found else {}
+        if has_no_settings and "C" in image.axes and count > 1:
+            our_choice["color"] = _hex_colour(DISTINCT_COLOURS[k % len(DISTINCT_COLOURS)])
         channel = {
-            "color": _hexadecimal(color),
+            "color": _hex_colour(color),
             "window": window,
             "active": True,
             **(settings[k] if len(settings) == count else {}),
-            **own,
+            **our_choice,
         }
         channels.append(channel | ({"label": str(names[k])} if k < len(names) and names[k] else {}))
-        chosen.append(own)
+        chosen.append(our_choice)
     return channels, chosen
 
 
-def _hexadecimal(color: Sequence[int]) -> str:
+def _hex_colour(color: Sequence[int]) -> str:
     return "".join(f"{int(part):02X}" for part in color[:3])
 
 
-def ome_part(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+def ome_attributes(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return the mapping that holds OME's keys. Version 0.5 has them under "ome"."""
     return attrs["ome"] if isinstance(attrs.get("ome"), Mapping) else attrs
 
 
-def letters(names: Sequence[Any], types: Sequence[Any]) -> str:
+def axis_letters(names: Sequence[Any], types: Sequence[Any]) -> str:
     """Return our letter for each axis, by its name if that is a usual one, and else by its type."""
     known = {"time": "T", "channel": "C", "channels": "C", "ch": "C"} | {
         k: k.upper() for k in "tczyx"
@@ -231,33 +241,33 @@ def letters(names: Sequence[Any], types: Sequence[Any]) -> str:
     return "".join(found)
 
 
-def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: int) -> Raster:
+def build_raster(data: LazyArray, attrs: Mapping[str, Any], series: int, level: int) -> Raster:
     """Make a raster of one level of one of a group's multiscales.
 
     Faulty JSON raises whatever Python raises, which the caller turns into a message.
     """
-    ome, own = ome_part(attrs), attrs.get("resamp", {})
+    ome, resamp_attrs = ome_attributes(attrs), attrs.get("resamp", {})
     multiscale = ome["multiscales"][series]
     # Before 0.4 an axis was just a name, and before 0.3 there were always these five.
     axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
     if len(axes) != data.ndim:
         raise ValueError(f"it names {len(axes)} axes for an array that has {data.ndim}")
-    names = letters([axis["name"] for axis in axes], [axis.get("type") for axis in axes])
+    names = axis_letters([axis["name"] for axis in axes], [axis.get("type") for axis in axes])
     units = {
-        letter: SHORT_UNITS.get(axis["unit"], str(axis["unit"]))
+        letter: SHORT_TIME_UNITS.get(axis["unit"], str(axis["unit"]))
         for letter, axis in zip(names, axes, strict=True)
         if axis.get("unit")
     }
-    scale, shift = placement(data.ndim, multiscale["datasets"][level], multiscale)
-    metadata = {key: own[key] for key in OWN_KEYS if key in own}
-    if own.get("samples"):
+    scale, shift = compose_transforms(data.ndim, multiscale["datasets"][level], multiscale)
+    metadata = {key: resamp_attrs[key] for key in RESAMP_KEYS if key in resamp_attrs}
+    if resamp_attrs.get("samples"):
         names = names.replace("C", "S")
     else:
         count = data.shape[names.index("C")] if "C" in names else 1
-        metadata |= _channel_metadata(ome.get("omero") or {}, own, count, data.dtype)
+        metadata |= _channel_metadata(ome.get("omero") or {}, resamp_attrs, count, data.dtype)
     if multiscale.get("name") not in (None, "", "image"):
         metadata["name"] = str(multiscale["name"])
-    if "image-label" in ome or own.get("labels"):
+    if "image-label" in ome or resamp_attrs.get("labels"):
         metadata["labels"] = True
     table = ome.get("image-label") or {}
     if table := {key: table[key] for key in ("colors", "properties") if table.get(key)}:
@@ -269,12 +279,12 @@ def image_from(data: LazyArray, attrs: Mapping[str, Any], series: int, level: in
     if "T" in names and ("T" in units or scale[names.index("T")] != 1):
         metadata["time_step"] = float(scale[names.index("T")])
         metadata |= {"time_unit": units["T"]} if "T" in units else {}
-    calibrated = own.get("calibrated", True) or level > 0
-    geometry = _geometry(names, units, scale, shift, metadata) if calibrated else None
+    calibrated = resamp_attrs.get("calibrated", True) or level > 0
+    geometry = _read_geometry(names, units, scale, shift, metadata) if calibrated else None
     return Raster(data, names, geometry, metadata)
 
 
-def placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Array, Array]:
+def compose_transforms(rank: int, *owners: Mapping[str, Any]) -> tuple[Array, Array]:
     """Compose the transforms of a dataset, and then of its multiscale, into a scale and a shift."""
     scale, shift = np.ones(rank), np.zeros(rank)
     for owner in owners:
@@ -294,24 +304,24 @@ def placement(rank: int, *owners: Mapping[str, Any]) -> tuple[Array, Array]:
     return scale, shift
 
 
-def _geometry(
+def _read_geometry(
     names: str, units: Mapping[str, str], scale: Array, shift: Array, metadata: dict[str, Any]
 ) -> Geometry:
     """Build the geometry, and note in ``metadata`` the axes whose spacing or unit is unknown."""
-    affine, (unit, factors, bare) = np.eye(4), in_one_unit(list(map(units.get, "XYZ")))
+    affine, (unit, factors, unitless) = np.eye(4), in_one_unit(list(map(units.get, "XYZ")))
     for row, letter in enumerate("XYZ"):
         if letter in names:
             affine[row, row] = scale[names.index(letter)] * factors[row] or 1.0
             affine[row, 3] = shift[names.index(letter)] * factors[row]
-    if bare:
-        metadata["unknown_spacing"] = bare
-    if odd := [f"the unit of {a.lower()} ({units[a]})" for a in bare if a in units]:
-        metadata["unread"] = odd
+    if unitless:
+        metadata["unknown_spacing"] = unitless
+    if unread_units := [f"the unit of {a.lower()} ({units[a]})" for a in unitless if a in units]:
+        metadata["unread"] = unread_units
     return Geometry(affine, unit)
 
 
 def _channel_metadata(
-    omero: Mapping[str, Any], own: Mapping[str, Any], count: int, dtype: np.dtype[Any]
+    omero: Mapping[str, Any], resamp_attrs: Mapping[str, Any], count: int, dtype: np.dtype[Any]
 ) -> dict[str, Any]:
     """Read the channels' names, colours and windows, leaving out what is only a default."""
     channels = omero.get("channels") or []
@@ -319,7 +329,7 @@ def _channel_metadata(
         return {}
     # A window or a colour that we chose is no fact of the image. It is ignored here, so that it is
     # chosen anew, and no writer warns of losing it.
-    if len(chosen := own.get("display_chosen", ())) == count:
+    if len(chosen := resamp_attrs.get("display_chosen", ())) == count:
         channels = [
             {key: value for key, value in channel.items() if ours.get(key) != value}
             for channel, ours in zip(channels, chosen, strict=True)

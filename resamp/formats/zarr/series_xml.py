@@ -14,28 +14,28 @@ from resamp.formats.tiff.ome import TYPES, document_without_pixels
 
 FILE = "OME/METADATA.ome.xml"
 # The metadata that a new document takes from each image.
-_DESCRIBED = (
+_DESCRIBED_KEYS = (
     *("name", "channel_names", "channel_colors", "bits"),
     *("unknown_spacing", "time_step", "time_unit"),
 )
 
 
-def names(xml: bytes) -> list[str | None]:
+def image_names(xml: bytes) -> list[str | None]:
     return [image.get("Name") for image in ElementTree.fromstring(xml).findall("{*}Image")]
 
 
-def describe(images: Sequence[Raster]) -> bytes:
+def create_document(images: Sequence[Raster]) -> bytes:
     """Make a new document for these images, with what OME-Zarr's own metadata say of each."""
     plain = []
     for image in images:
         # The store has one axis beside time and space, whatever that holds.
         axes = image.axes.replace("S", "C").replace("Q", "C")
-        metadata = {key: image.metadata[key] for key in _DESCRIBED if key in image.metadata}
+        metadata = {key: image.metadata[key] for key in _DESCRIBED_KEYS if key in image.metadata}
         plain.append(Raster(image.data, axes, image.geometry, metadata))
     return document_without_pixels(plain)
 
 
-def updated(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
+def update_document(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
     """Update the document, given each image before and after its steps.
 
     Also return the titles of what was removed as no longer true.
@@ -43,20 +43,20 @@ def updated(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes,
     root, dropped = _parse(xml), []
     for node, (old, new) in zip(root.findall("Image"), images, strict=True):
         [pixels] = node.findall("Pixels")
-        _set_measures(pixels, old, new)
+        _update_pixels_element(pixels, old, new)
         if any(old.length(axis) != new.length(axis) for axis in "TCZ"):
-            dropped += _remove(pixels, "Plane", "plane times and stage positions")
+            dropped += _remove_children(pixels, "Plane", "plane times and stage positions")
         if old.length("C") != new.length("C"):
             by_name = {channel.get("Name"): channel for channel in pixels.findall("Channel")}
             kept = [by_name.get(name) for name in new.metadata.channel_names or [""]]
-            lost = _remove(pixels, "Channel", "the OME-XML's channels")
+            lost = _remove_children(pixels, "Channel", "the OME-XML's channels")
             if None in kept or len(set(kept)) != new.length("C"):
                 dropped += lost
             else:
                 pixels[:0] = [channel for channel in kept if channel is not None]
         if new.metadata.regridded:
-            _remove(node, "ROIRef", "")
-            dropped += _remove(root, "ROI", "OME regions of interest")
+            _remove_children(node, "ROIRef", "")
+            dropped += _remove_children(root, "ROI", "OME regions of interest")
     return ElementTree.tostring(root, "UTF-8", xml_declaration=True), dropped
 
 
@@ -76,7 +76,7 @@ def _parse(xml: bytes) -> Element:
     return root
 
 
-def _set_measures(pixels: Element, old: Raster, new: Raster) -> None:
+def _update_pixels_element(pixels: Element, old: Raster, new: Raster) -> None:
     """Set a Pixels element's lengths, type, voxel size and time step to the new image's."""
     for axis in "XYZT":
         pixels.set(f"Size{axis}", str(new.length(axis)))
@@ -90,16 +90,18 @@ def _set_measures(pixels: Element, old: Raster, new: Raster) -> None:
             size = new.geometry.spacing[k] * float(METRES[new.geometry.unit or ""] / METRES["um"])
             pixels.attrib |= {key: f"{size:.15g}", f"{key}Unit": "µm"}
         elif new.geometry and old.geometry:
-            _scale(pixels, key, new.geometry.spacing[k] / old.geometry.spacing[k])
-    _scale(pixels, "TimeIncrement", (new.metadata.time_step or 1) / (old.metadata.time_step or 1))
+            _scale_attribute(pixels, key, new.geometry.spacing[k] / old.geometry.spacing[k])
+    _scale_attribute(
+        pixels, "TimeIncrement", (new.metadata.time_step or 1) / (old.metadata.time_step or 1)
+    )
 
 
-def _scale(element: Element, key: str, factor: float) -> None:
+def _scale_attribute(element: Element, key: str, factor: float) -> None:
     if key in element.attrib:
         element.set(key, f"{float(element.attrib[key]) * factor:.15g}")
 
 
-def _remove(parent: Element, tag: str, title: str) -> list[str]:
+def _remove_children(parent: Element, tag: str, title: str) -> list[str]:
     """Remove the children with this tag. Return the title in a list if there were any."""
     found = parent.find(tag) is not None
     parent[:] = [child for child in parent if child.tag != tag]

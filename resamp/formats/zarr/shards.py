@@ -20,7 +20,7 @@ from resamp.core.arrays import Array, copy_overlap
 from resamp.core.errors import Interrupted
 from resamp.core.regions import Region, grid_shape, overlap, split
 from resamp.formats.zarr.array import import_zarr
-from resamp.formats.zarr.direct import ABSENT
+from resamp.formats.zarr.direct import ABSENT_CHUNK
 from resamp.runtime.threads import ordered_map
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class ShardWriter:
     sharded: bool = True
     compression: str = "lz4"
 
-    def storage(self) -> dict[str, Any]:
+    def array_arguments(self) -> dict[str, Any]:
         """Return the arguments with which ``zarr.create_array`` declares what is written here."""
         if not self.sharded:
             keys = {"name": "v2", "separator": "/"}
@@ -60,7 +60,7 @@ class ShardWriter:
             "compressors": [blosc, codecs.Crc32cCodec()],
         }
 
-    def memory(self, itemsize: int) -> int:
+    def bytes_per_thread(self, itemsize: int) -> int:
         """Return the bytes that each encoding thread holds."""
         return _CHUNK_COPIES * math.prod(self.chunks) * itemsize
 
@@ -72,10 +72,12 @@ class ShardWriter:
                 "write to a file system that every machine has under the same path"
             )
         codecs = self._codecs()
-        places = [_place(part, self.chunks) for part in split(region, self.chunks)]
+        chunk_indices = [_grid_index(part, self.chunks) for part in split(region, self.chunks)]
 
-        def encode(place: tuple[int, ...]) -> Any:
-            box = tuple(slice(k * n, k * n + n) for k, n in zip(place, self.chunks, strict=True))
+        def encode(chunk_index: tuple[int, ...]) -> Any:
+            box = tuple(
+                slice(k * n, k * n + n) for k, n in zip(chunk_index, self.chunks, strict=True)
+            )
             allocate = np.empty if overlap(box, region) == box else np.zeros
             content = allocate(self.chunks, values.dtype.newbyteorder("<"))
             copy_overlap(values, region, content, box)
@@ -84,19 +86,25 @@ class ShardWriter:
             return content
 
         # Each chunk is written while the next are encoded.
-        encoded = zip(places, ordered_map(encode, places, min(threads, len(places))), strict=True)
+        encoded = zip(
+            chunk_indices,
+            ordered_map(encode, chunk_indices, min(threads, len(chunk_indices))),
+            strict=True,
+        )
         if self.sharded:
-            self._store(("c", *_place(region, self.shard)), self._with_index(encoded))
+            self._write_file(
+                ("c", *_grid_index(region, self.shard)), self._chunks_then_index(encoded)
+            )
         else:
-            for place, content in encoded:
-                self._store(place, [content])
+            for chunk_index, content in encoded:
+                self._write_file(chunk_index, [content])
 
-    def _with_index(self, encoded: Iterable[tuple[tuple[int, ...], Any]]) -> Iterator[Any]:
+    def _chunks_then_index(self, encoded: Iterable[tuple[tuple[int, ...], Any]]) -> Iterator[Any]:
         """Yield the pieces of a shard's file: each encoded chunk, and then the index."""
         counts = grid_shape(self.shard, self.chunks)
-        index, offset = np.full((*counts, 2), ABSENT, "<u8"), 0
-        for place, content in encoded:
-            index[tuple(np.mod(place, counts))] = offset, len(content)
+        index, offset = np.full((*counts, 2), ABSENT_CHUNK, "<u8"), 0
+        for chunk_index, content in encoded:
+            index[tuple(np.mod(chunk_index, counts))] = offset, len(content)
             offset += len(content)
             yield content
         yield self._codecs()[-1].encode(index)
@@ -116,15 +124,15 @@ class ShardWriter:
             numcodecs.get_codec({"id": "crc32c"}),
         ]
 
-    def _store(self, key: Iterable[str | int], pieces: Iterable[Any]) -> None:
+    def _write_file(self, key: Iterable[str | int], pieces: Iterable[Any]) -> None:
         """Write one file atomically, since a task may be killed, or run twice at once."""
         path = os.path.join(self.folder, *map(str, key))
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(torn := f"{path}.{os.urandom(16).hex()}.partial", "xb") as file:
+        with open(temporary := f"{path}.{os.urandom(16).hex()}.partial", "xb") as file:
             file.writelines(pieces)
-        os.replace(torn, path)
+        os.replace(temporary, path)
 
 
-def _place(region: Region, unit: tuple[int, ...]) -> tuple[int, ...]:
+def _grid_index(region: Region, unit: tuple[int, ...]) -> tuple[int, ...]:
     """Return the index of the chunk or shard, of shape ``unit``, in which a region starts."""
     return tuple(part.start // n for part, n in zip(region, unit, strict=True))

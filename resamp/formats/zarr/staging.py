@@ -28,9 +28,9 @@ SYSTEM_FILE = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.+")
 REPLACED = "replaced" + UNFINISHED
 CHUNK_NAME = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 # A shard's temporary file, which a killed task leaves behind.
-TORN_NAME = re.compile(r".*\.[0-9a-f]{32}\.partial")
+TEMPORARY_SHARD_NAME = re.compile(r".*\.[0-9a-f]{32}\.partial")
 # More names than this are not listed in a message.
-LISTED = 8
+MAX_LISTED = 8
 
 
 def check_folder(options: WriteOptions) -> None:
@@ -39,10 +39,10 @@ def check_folder(options: WriteOptions) -> None:
     target = Path(out).resolve()
     staging = Path(f"{target}{UNFINISHED}")
     check_name(str(staging), f"{out} by way of {staging.name}")
-    if host := host_of(out):
+    if parent_image := host_of(out):
         if target.is_file() or target.name.startswith(".") or target.name in ZARR_MARKERS:
             raise ResampError(f"{out} cannot name a label image: choose another name")
-        refuse_unfinished(host)
+        refuse_unfinished(parent_image)
     elif not target.parent.is_dir():
         raise ResampError(f"the folder {target.parent} does not exist: make it first")
     if target.is_dir() and _entries(target):
@@ -81,16 +81,19 @@ def _refuse_other_files(store: Path) -> None:
     A folder of the user's own files becomes a "store" by one mistyped ``zarr.open``.
     """
     in_array = {str(store.parent): False}
-    for folder, inner, names in os.walk(store):
-        if REPLACED in inner and JOURNAL in names:
-            inner.remove(REPLACED)
+    for folder, subfolders, names in os.walk(store):
+        if REPLACED in subfolders and JOURNAL in names:
+            subfolders.remove(REPLACED)
         holds_chunks = in_array[os.path.dirname(folder)] or _is_array(folder, names)
         in_array[folder] = holds_chunks
         for name in names:
             is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or (store / JOURNAL).exists())
             is_known = name in (*ZARR_MARKERS, *OTHER_FILES, REPLACED)
             if not (
-                is_chunk or is_known or TORN_NAME.fullmatch(name) or SYSTEM_FILE.fullmatch(name)
+                is_chunk
+                or is_known
+                or TEMPORARY_SHARD_NAME.fullmatch(name)
+                or SYSTEM_FILE.fullmatch(name)
             ):
                 raise ResampError(
                     f"{os.path.join(folder, name)} is no part of a Zarr store, so even "
@@ -105,7 +108,7 @@ def _is_array(folder: str, names: list[str]) -> bool:
     )
 
 
-def _beside_the_image(store: Path, renewed: Collection[str], at: str = "") -> list[str]:
+def _find_extra_nodes(store: Path, new_groups: Collection[str], prefix: str = "") -> list[str]:
     """List the folders that replacing a store would lose: labels, tables and further images.
 
     These are all but its levels, and the groups that the new store also has.
@@ -121,17 +124,21 @@ def _beside_the_image(store: Path, renewed: Collection[str], at: str = "") -> li
             levels |= {str(dataset["path"]).split("/")[0] for dataset in datasets}
     others = []
     for path in sorted(store.iterdir()):
-        if path.name == "labels" or at + path.name in renewed:
-            others += _beside_the_image(path, renewed, f"{at}{path.name}/")
+        if path.name == "labels" or prefix + path.name in new_groups:
+            others += _find_extra_nodes(path, new_groups, f"{prefix}{path.name}/")
         elif path.is_dir() and path.name not in (*levels, REPLACED):
-            others.append(at + path.name)
+            others.append(prefix + path.name)
     return others
 
 
-def refuse_deleting(out: str, renewed: Collection[str]) -> None:
+def refuse_deleting(out: str, new_groups: Collection[str]) -> None:
     """Refuse to replace a store that holds more than the groups that the new one will have."""
-    if names := _beside_the_image(Path(out).resolve(), renewed):
-        listed = names if len(names) <= LISTED else [*names[:LISTED], f"{len(names) - LISTED} more"]
+    if names := _find_extra_nodes(Path(out).resolve(), new_groups):
+        listed = (
+            names
+            if len(names) <= MAX_LISTED
+            else [*names[:MAX_LISTED], f"{len(names) - MAX_LISTED} more"]
+        )
         raise ResampError(
             f"replacing {out} would delete {in_words(listed, 'and')} in it: "
             f"move or delete {'them' if len(names) > 1 else 'that'} first, or write elsewhere"
@@ -238,7 +245,7 @@ class Staging:
     def publish(self, overwrite: bool, register: Callable[[], None]) -> None:
         """Give the store its name. Until its journal is gone, ``resume`` can repeat this."""
         for folder, _, names in os.walk(self.path):
-            for name in filter(TORN_NAME.fullmatch, names):
+            for name in filter(TEMPORARY_SHARD_NAME.fullmatch, names):
                 Path(folder, name).unlink(missing_ok=True)
         if sys.platform == "win32":
             self.journal.close()  # an open file stops a rename there
@@ -269,7 +276,7 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _take_back(target: Path, fingerprint: str | None) -> None:
+def _reopen_interrupted(target: Path, fingerprint: str | None) -> None:
     """Move a store back to its staging folder if this job was killed just after the rename."""
     staging = Path(f"{target}{UNFINISHED}")
     if not staging.exists() and _read_journal(target / JOURNAL)[0] == fingerprint:
@@ -284,7 +291,7 @@ def _take_back(target: Path, fingerprint: str | None) -> None:
 def staged(
     options: WriteOptions,
     fingerprint: str | None,
-    renewed: Collection[str],
+    new_groups: Collection[str],
     register: Callable[[], None],
 ) -> Iterator[Staging]:
     """Provide the folder to build a store in. It becomes the output on success.
@@ -294,7 +301,7 @@ def staged(
     """
     target = Path(options.path).resolve()
     if options.resume and target.is_dir():
-        _take_back(target, fingerprint)
+        _reopen_interrupted(target, fingerprint)
         if target.exists():
             check_folder(options._replace(resume=None))
     staging = Staging(target)
@@ -320,5 +327,5 @@ def staged(
         # been added to it.
         if options.overwrite:
             check_folder(options)
-            refuse_deleting(options.path, renewed)
+            refuse_deleting(options.path, new_groups)
         staging.publish(options.overwrite, register)

@@ -14,26 +14,26 @@ from resamp.pipeline.stream import block_shape
 
 # The limits on one channel's sample: the images that it is taken from, the bytes that are read
 # in all and in one block, and roughly how many values are sorted.
-IMAGES = 16
+MAX_IMAGES = 16
 SAMPLE_BYTES = 24 * MIB
 BLOCK_BYTES = MIB
-VALUES = 2**19
+SAMPLE_VALUES = 2**19
 # Multiples of this, modulo 1, are spread evenly.
-_GOLDEN = (math.sqrt(5) - 1) / 2
+_GOLDEN_FRACTION = (math.sqrt(5) - 1) / 2
 # An 8-bit image with a window that ends above this needs no stretching.
 _BRIGHT_UINT8 = 127
 
 
-def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Window | None]:
+def choose_windows(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Window | None]:
     """Choose a window for each channel, from the stored levels of all these images together.
 
     None means the type's whole range. The samples of a colour picture share one window.
     """
-    pyramids = pyramids[:: -(-len(pyramids) // IMAGES)]
+    pyramids = pyramids[:: -(-len(pyramids) // MAX_IMAGES)]
     # A sample of the full size may miss a sparse signal, which the smallest level still shows.
     windows = [
-        _window(image, channel, [each[0] for each in pyramids])
-        or _window(image, channel, [each[-1] for each in pyramids])
+        _channel_window(image, channel, [each[0] for each in pyramids])
+        or _channel_window(image, channel, [each[-1] for each in pyramids])
         for channel in range(image.length("C"))
     ]
     if image.dtype == np.uint8 and any(window and window[1] > _BRIGHT_UINT8 for window in windows):
@@ -41,23 +41,29 @@ def from_data(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Wi
     return windows * image.length("S")
 
 
-def _window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window | None:
+def _channel_window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window | None:
     """Choose one channel's window from a sample of these arrays' finite values, without no-data."""
-    ends, sample = [], []
+    extremes, sample = [], []
     for array in arrays:
-        for values, count in _blocks(array, image.axes, channel, SAMPLE_BYTES // len(arrays)):
+        for values, count in _sample_blocks(
+            array, image.axes, channel, SAMPLE_BYTES // len(arrays)
+        ):
             if values.dtype.kind == "f":
                 values = values[np.isfinite(values)]
             if image.metadata.nodata is not None:
                 values = values[values != image.metadata.nodata]
             if values.size:
-                ends += [float(values.min()), float(values.max())]
+                extremes += [float(values.min()), float(values.max())]
                 # An odd stride does not keep to a few columns.
-                sample.append(values[:: values.size * count * len(arrays) // VALUES | 1].copy())
-    return window_from_sample(np.concatenate(sample), ends) if sample else None
+                sample.append(
+                    values[:: values.size * count * len(arrays) // SAMPLE_VALUES | 1].copy()
+                )
+    return window_from_sample(np.concatenate(sample), extremes) if sample else None
 
 
-def _blocks(array: LazyArray, axes: str, channel: int, nbytes: int) -> Iterator[tuple[Array, int]]:
+def _sample_blocks(
+    array: LazyArray, axes: str, channel: int, nbytes: int
+) -> Iterator[tuple[Array, int]]:
     """Yield flattened blocks from all over a channel, each with the number of blocks in all."""
     shape = [1 if axis == "C" else n for axis, n in zip(axes, array.shape, strict=True)]
     unit = [n if a == "S" else c for a, n, c in zip(axes, shape, array.chunks or (), strict=True)]
@@ -69,7 +75,9 @@ def _blocks(array: LazyArray, axes: str, channel: int, nbytes: int) -> Iterator[
         # always be the margin.
         first, stop = total * k // count, total * (k + 1) // count
         region = list(
-            block_region(shape, block, first + int((0.5 + k * _GOLDEN) % 1 * (stop - first)))
+            block_region(
+                shape, block, first + int((0.5 + k * _GOLDEN_FRACTION) % 1 * (stop - first))
+            )
         )
         if "C" in axes:
             region[axes.index("C")] = slice(channel, channel + 1)

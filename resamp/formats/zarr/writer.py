@@ -19,8 +19,8 @@ from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.contract import Fitted, WriteOptions
 from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.zarr import host_of, ome, windows
-from resamp.formats.zarr.array import COMPLETE, ZarrArray, import_zarr
-from resamp.formats.zarr.layout import Contents, Level, Part, lay_out
+from resamp.formats.zarr.array import ALL_CHUNKS_STORED, ZarrArray, import_zarr
+from resamp.formats.zarr.layout import Contents, LevelLayout, Part, lay_out
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.formats.zarr.staging import Staging, staged
 from resamp.pipeline import disk
@@ -39,12 +39,12 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     import_zarr()
     version = choice("zarr_version", str(options.zarr_version or "0.5"), COMPRESSIONS)
     notes: list[str] = []
-    if host := host_of(options.path):
+    if parent_image := host_of(options.path):
         from resamp.formats.zarr import labels
 
-        part, version = labels.added(image, host, options)
+        part, version = labels.lay_out_for_stored_image(image, parent_image, options)
     else:
-        image, notes = _storable(image)
+        image, notes = _make_storable(image)
         pyramid = options.pyramid or ("iso" if image.calibrated_axes == "XYZ" else "all")
         levels = lay_out(image, options.levels, options.chunks, pyramid)
         part = Part(image, levels, options.mode)
@@ -54,23 +54,25 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
             f"OME-Zarr {version} has no `compression={options.compression!r}`: "
             f"use {' or '.join(offered)}"
         )
-    contents = Contents(version, options.compression or offered[0], {"": part}, {}, host=host)
+    contents = Contents(
+        version, options.compression or offered[0], {"": part}, {}, host=parent_image
+    )
     storage = {
         "levels": [list(level.shape) for level in part.levels],
         "chunks": list(part.levels[0].chunks),
         "shard": list(part.levels[0].shard),
         "tasks": contents.task_count,
     }
-    return Fitted(part.image, ome.KEPT | {"geometry", "origin"}, notes, storage, contents)
+    return Fitted(part.image, ome.KEPT_METADATA | {"geometry", "origin"}, notes, storage, contents)
 
 
-def _storable(image: Raster) -> tuple[Raster, list[str]]:
+def _make_storable(image: Raster) -> tuple[Raster, list[str]]:
     """Convert to real values in OME's order of axes, with notes on what changes or is lost."""
-    image, scaled = real_values(image)
-    image, retyped = widened(image, {"bfloat16": np.float32})
+    image, scaling_notes = real_values(image)
+    image, dtype_notes = widened(image, {"bfloat16": np.float32})
     if image.dtype.kind not in "biufc":
         raise cannot_hold("OME-Zarr", f"values of type {image.dtype}", "write .npy")
-    image, notes = _in_ome_order(frameless(image)), [*scaled, *retyped]
+    image, notes = _to_ome_order(frameless(image)), [*scaling_notes, *dtype_notes]
     if (unit := image.geometry and image.geometry.unit) and unit not in ome.LENGTH_UNITS:
         notes.append(f"it has no unit {unit!r}")
     if "T" in image.axes and (unit := image.metadata.time_unit) and unit not in ome.TIME_UNITS:
@@ -78,7 +80,7 @@ def _storable(image: Raster) -> tuple[Raster, list[str]]:
     return image, notes
 
 
-def _in_ome_order(image: Raster) -> Raster:
+def _to_ome_order(image: Raster) -> Raster:
     """Arrange the axes as time, one axis of channels or of any other kind, and then z, y and x."""
     if len(set("XYZ") & set(image.axes)) < 2:
         raise cannot_hold("OME-Zarr", f"the axes {image.axes}", "name Y and X with `layout`")
@@ -101,7 +103,7 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
         total = sum(part.image.data.nbytes for part in parts.values() if part.mode != "label")
         disk.require_compressed(options.path, total, options.overwrite)
     jobs = {
-        path: (part.image.data, part.levels, ome.attributes(part, version))
+        path: (part.image.data, part.levels, ome.image_attributes(part, version))
         for path, part in parts.items()
     }
     job = fingerprint(contents._replace(parts=jobs))  # type: ignore[arg-type]
@@ -114,19 +116,22 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
             labels.register(contents.host, Path(os.path.abspath(options.path)).name, version)
 
     with staged(options, job, paths, register) as staging:
-        numbers, stored = itertools.count(), {}
+        array_numbers, stored = itertools.count(), {}
         for path, part in parts.items():
             stored[path] = [
-                _store(staging, contents, path, k, next(numbers)) for k in range(len(part.levels))
+                _create_level(staging, contents, path, k, next(array_numbers))
+                for k in range(len(part.levels))
             ]
         store_pyramids([Pyramid(p.image.data, stored[path], p.mode) for path, p in parts.items()])
-        shown = _windows(contents, stored)
+        windows_by_path = _windows(contents, stored)
         # The root is last of all: without it no reader takes the folder for an image.
         for path in sorted(paths, reverse=True):
             attrs = contents.groups.get(path, {})
             if path in parts:
                 depth = 2 if contents.host else _depth_below_image(path, parts)
-                attrs = ome.attributes(parts[path], version, shown.get(path, ()), depth)
+                attrs = ome.image_attributes(
+                    parts[path], version, windows_by_path.get(path, ()), depth
+                )
             _write_group(staging.path / path, attrs, version)
         for path, content in contents.files.items():
             (staging.path / path).parent.mkdir(exist_ok=True)
@@ -141,13 +146,19 @@ def _depth_below_image(path: str, parts: Collection[str]) -> int:
     )
 
 
-def _store(staging: Staging, contents: Contents, path: str, index: int, entry: int) -> BlockStore:
+def _create_level(
+    staging: Staging, contents: Contents, path: str, level_index: int, array_number: int
+) -> BlockStore:
     """Create the array for one level of the image at this path, and return the way to fill it.
 
     The journal knows the array by ``array_number``.
     """
-    part, key, sharded = contents.parts[path], join(path, str(index)), contents.version != "0.4"
-    level, folder = part.levels[index], str(staging.path / key)
+    part, key, sharded = (
+        contents.parts[path],
+        join(path, str(level_index)),
+        contents.version != "0.4",
+    )
+    level, folder = part.levels[level_index], str(staging.path / key)
     write = ShardWriter(folder, level.chunks, level.shard, sharded, contents.compression)
 
     def files(number: int) -> Iterator[str]:
@@ -158,9 +169,9 @@ def _store(staging: Staging, contents: Contents, path: str, index: int, entry: i
         level.factors,
         level.shard,
         write,
-        write.memory(part.image.dtype.itemsize),
-        lambda number: staging.is_finished(entry, number, files(number)),
-        lambda number: staging.record(entry, number, files(number)),
+        write.bytes_per_thread(part.image.dtype.itemsize),
+        lambda number: staging.is_finished(array_number, number, files(number)),
+        lambda number: staging.record(array_number, number, files(number)),
     )
 
 
@@ -171,37 +182,39 @@ def _windows(
 
     The fields of a plate share theirs, so that wells can be compared.
     """
-    alike = defaultdict(list)
+    paths_by_group = defaultdict(list)
     for path, (image, *_) in contents.parts.items():
         if ome.lacks_windows(image):
             channels = image.axes, image.length("C"), image.length("S"), image.dtype
             key = (channels, str(image.metadata.channel_names)) if contents.is_plate else path
-            alike[key].append(path)
-    shown: dict[str, list[Window | None]] = {}
-    for paths in alike.values():
+            paths_by_group[key].append(path)
+    windows_by_path: dict[str, list[Window | None]] = {}
+    for paths in paths_by_group.values():
         pyramids = [[store.stored for store in stored[path]] for path in paths]
-        shown |= dict.fromkeys(paths, windows.from_data(contents.parts[paths[0]].image, pyramids))
-    return shown
+        windows_by_path |= dict.fromkeys(
+            paths, windows.choose_windows(contents.parts[paths[0]].image, pyramids)
+        )
+    return windows_by_path
 
 
 def _write_group(folder: Path, attrs: dict[str, Any], version: str) -> None:
-    zarr, form, files = import_zarr(), 2 if version == "0.4" else 3, dict[str, Any]()
-    zarr.create_group(zarr.storage.MemoryStore(files), zarr_format=form, attributes=attrs)
+    zarr, zarr_format, files = import_zarr(), 2 if version == "0.4" else 3, dict[str, Any]()
+    zarr.create_group(zarr.storage.MemoryStore(files), zarr_format=zarr_format, attributes=attrs)
     _write_metadata(folder, files)
 
 
-def _create_array(write: ShardWriter, part: Part, level: Level) -> Any:
+def _create_array(write: ShardWriter, part: Part, level: LevelLayout) -> Any:
     """Write the metadata of one level's array, and return zarr's object for it."""
     zarr, files = import_zarr(), dict[str, Any]()
-    names = [axis["name"] for axis in part.placement.get("axes", ())]
+    names = [axis["name"] for axis in part.inherited_multiscale.get("axes", ())]
     array = zarr.create_array(
         zarr.storage.MemoryStore(files),
         shape=level.shape,
         dtype=part.image.dtype.newbyteorder("<"),
         chunks=level.chunks,
         dimension_names=(names or ome.axis_names(part.image.axes)) if write.sharded else None,
-        attributes=COMPLETE,
-        **write.storage(),
+        attributes=ALL_CHUNKS_STORED,
+        **write.array_arguments(),
     )
     _write_metadata(Path(write.folder), files)
     return array

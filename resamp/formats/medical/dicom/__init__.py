@@ -14,9 +14,11 @@ from resamp.formats.contract import Format, on_use
 from resamp.formats.io.folders import ZARR_MARKERS
 
 # Without the preamble, a file starts with an early element of group 2 or 8, which is short.
-_BARE_START = rb"(?s)[\x02\x08]\0[\0-\x16]\0(([\1-\x7f]\0\0\0)|(UL|OB|CS|UI|DA)[\0-\x7f]\0)"
+_START_WITHOUT_PREAMBLE = (
+    rb"(?s)[\x02\x08]\0[\0-\x16]\0(([\1-\x7f]\0\0\0)|(UL|OB|CS|UI|DA)[\0-\x7f]\0)"
+)
 # The SOP class of whole-slide microscopy.
-_WHOLE_SLIDE = b"1.2.840.10008.5.1.4.1.1.77.1.6"
+_WHOLE_SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 # To recognise a folder, at most this many files of each kind are read, in so many folders.
 _SAMPLED_FILES, _SAMPLED_FOLDERS = 12, 200
 _PREAMBLE_BYTES = 128
@@ -30,8 +32,8 @@ def is_dicom(head: bytes) -> bool:
     A whole-slide image that is a TIFF file as well counts as TIFF.
     """
     if head.startswith(b"DICM", _PREAMBLE_BYTES):
-        return not (head[:2] in (b"II", b"MM") and _WHOLE_SLIDE in head)
-    return bool(re.match(_BARE_START, head)) and _STANDARD_UID_ROOT in head
+        return not (head[:2] in (b"II", b"MM") and _WHOLE_SLIDE_CLASS in head)
+    return bool(re.match(_START_WITHOUT_PREAMBLE, head)) and _STANDARD_UID_ROOT in head
 
 
 def is_dicom_file(path: str) -> bool:
@@ -41,7 +43,7 @@ def is_dicom_file(path: str) -> bool:
     return is_dicom(decoded_head(path))
 
 
-def is_index(path: str) -> bool:
+def is_dicomdir(path: str) -> bool:
     """Whether a file is named like a DICOMDIR, the index of a disc."""
     return os.path.basename(path).upper().startswith("DICOMDIR")
 
@@ -55,8 +57,10 @@ def files_by_folder(top: str) -> Iterator[list[str]]:
     def fail(error: OSError) -> None:
         raise error
 
-    for folder, inner, names in os.walk(top, onerror=fail):
-        inner[:] = sorted(name for name in inner if name[0] != "." and name != "lost+found")
+    for folder, subfolders, names in os.walk(top, onerror=fail):
+        subfolders[:] = sorted(
+            name for name in subfolders if name[0] != "." and name != "lost+found"
+        )
         paths = (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
         yield [path for path in paths if not os.path.exists(path) or os.path.isfile(path)]
 
@@ -65,17 +69,22 @@ def _is_mostly_dicom(paths: list[str]) -> bool | None:
     """Whether a folder's own files are DICOM rather than pictures; None if they are neither."""
     from resamp.formats.slices.numbering import SUFFIXES
 
-    def count(paths: list[str]) -> float:
+    def estimate_dicom_count(paths: list[str]) -> float:
         sample = [
             each for each in paths[:: len(paths) // _SAMPLED_FILES + 1] if os.path.exists(each)
         ]
         return sum(map(is_dicom_file, sample)) * len(paths) / max(len(sample), 1)
 
-    named = [each for each in paths if each.lower().endswith(SUFFIXES)]
-    others = [each for each in paths if not each.lower().endswith(SUFFIXES) and not is_index(each)]
-    misnamed = count(named)
-    ours, pictures = count(others) + misnamed, len(named) - misnamed
-    return ours > pictures if ours or pictures > 1 else None
+    named_like_pictures = [each for each in paths if each.lower().endswith(SUFFIXES)]
+    others = [
+        each for each in paths if not each.lower().endswith(SUFFIXES) and not is_dicomdir(each)
+    ]
+    misnamed = estimate_dicom_count(named_like_pictures)
+    dicom_count, picture_count = (
+        estimate_dicom_count(others) + misnamed,
+        len(named_like_pictures) - misnamed,
+    )
+    return dicom_count > picture_count if dicom_count or picture_count > 1 else None
 
 
 def _recognises(path: str, head: bytes) -> bool:
@@ -88,7 +97,7 @@ def _recognises(path: str, head: bytes) -> bool:
     if not os.path.isdir(path) or any(os.path.exists(f"{path}/{name}") for name in ZARR_MARKERS):
         return False
     for paths in itertools.islice(files_by_folder(path), _SAMPLED_FOLDERS):
-        if (verdict := any(map(is_index, paths)) or _is_mostly_dicom(paths)) is not None:
+        if (verdict := any(map(is_dicomdir, paths)) or _is_mostly_dicom(paths)) is not None:
             return verdict
     return False
 

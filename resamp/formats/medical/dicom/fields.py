@@ -25,15 +25,15 @@ _KEYWORDS = """SOPClassUID SOPInstanceUID SeriesInstanceUID SeriesNumber SeriesD
     DiffusionGradientOrientation DiffusionGradientDirectionSequence ImagePlanePixelSpacing
     NominalScannedPixelSpacing SequenceOfUltrasoundRegions PixelAspectRatio PixelPaddingValue
     PixelPaddingRangeLimit WindowCenter WindowWidth"""
-_PALETTE = (0x00281101, 0x00281102, 0x00281103, *range(0x00281201, 0x00281205))
-_SEGMENTED_PALETTE = range(0x00281221, 0x00281225)
+_PALETTE_TAGS = (0x00281101, 0x00281102, 0x00281103, *range(0x00281201, 0x00281205))
+_SEGMENTED_PALETTE_TAGS = range(0x00281221, 0x00281225)
 # These are read only so that their values can be removed from a series' description.
-PATIENT = ("PatientName", "PatientID", "PatientBirthDate")
+PATIENT_KEYWORDS = ("PatientName", "PatientID", "PatientBirthDate")
 # The tags that may hold Siemens' private CSA image header, one for each block of its group.
-SIEMENS_HEADERS = (0x00291010, 0x00291110, 0x00291210)
+SIEMENS_CSA_TAGS = (0x00291010, 0x00291110, 0x00291210)
 TAGS = [
-    *(keyword_dict[keyword] for keyword in (*_KEYWORDS.split(), *PATIENT)),
-    *(*_PALETTE, *_SEGMENTED_PALETTE, *SIEMENS_HEADERS),
+    *(keyword_dict[keyword] for keyword in (*_KEYWORDS.split(), *PATIENT_KEYWORDS)),
+    *(*_PALETTE_TAGS, *_SEGMENTED_PALETTE_TAGS, *SIEMENS_CSA_TAGS),
 ]
 # The functional groups. An enhanced multi-frame file nests such fields in these, for each frame or
 # for all frames.
@@ -44,17 +44,17 @@ _GROUPS = """PlanePosition PlaneOrientation PixelMeasures PixelValueTransformati
 _GROUP_TAGS = [keyword_dict[f"{name}Sequence"] for name in _GROUPS.split()]
 
 
-class Fields:
+class DicomFields:
     """A frame's fields, by keyword.
 
     The first dataset that has a field wins: the frame's own functional groups, then those that all
     frames share, and then the file's top level.
     """
 
-    def __init__(self, path: str, datasets: Sequence[Dataset], parsed: dict[Any, Any]) -> None:
+    def __init__(self, path: str, datasets: Sequence[Dataset], cache: dict[Any, Any]) -> None:
         """``cache`` holds parsed values, so that what a folder's files share is parsed once."""
-        self.path, self.parsed = path, parsed
-        self.holders: dict[int, Dataset] = {}
+        self.path, self.cache = path, cache
+        self.dataset_by_tag: dict[int, Dataset] = {}
         for dataset in reversed(datasets):
             self._add(dataset)
 
@@ -64,21 +64,21 @@ class Fields:
         for tag in _GROUP_TAGS:
             if tag in tags and dataset[tag].value:
                 self._add(dataset[tag].value[0])
-        self.holders |= tags
+        self.dataset_by_tag |= tags
 
     def values(self, *keywords: str) -> tuple[Any, ...]:
         """Return the values of the first of these fields that has any."""
         for tag in map(keyword_dict.__getitem__, keywords):
-            if (holder := self.holders.get(tag)) is None:
+            if (holder := self.dataset_by_tag.get(tag)) is None:
                 continue
             raw = holder.get_item(tag)
             key = (tag, raw.value, raw.is_little_endian) if type(raw) is RawDataElement else None
-            if key is None or key not in self.parsed:
+            if key is None or key not in self.cache:
                 value = holder[tag].value
                 listed = value if isinstance(value, MutableSequence) else [value]
-                self.parsed[key] = tuple(each for each in listed if each not in (None, ""))
-            if self.parsed[key]:
-                return tuple(self.parsed[key])
+                self.cache[key] = tuple(each for each in listed if each not in (None, ""))
+            if self.cache[key]:
+                return tuple(self.cache[key])
         return ()
 
     def text(self, *keywords: str) -> str:
@@ -103,7 +103,7 @@ class Fields:
         """Return the first value as a number, or the default if the field is absent."""
         return (*self.numbers(*keywords), default)[0]
 
-    def hint(self, *keywords: str) -> float:
+    def number_or_zero(self, *keywords: str) -> float:
         """Return a number that the image can do without: 0 if it is absent or malformed."""
         try:
             return self.number(*keywords)

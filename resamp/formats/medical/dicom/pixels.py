@@ -22,11 +22,11 @@ _SYNTAXES["jpeg2k"] = (90, 91, 201, 202, 203)
 CODECS = {f"1.2.840.10008.1.2.4.{n}": codec for codec, ends in _SYNTAXES.items() for n in ends}
 CODECS |= {"1.2.840.10008.1.2.5": "rle", "1.2.840.10008.1.2.8.1": "deflate"}
 # These codecs give each sample with all its bits, as it would be stored without a codec.
-_BIT_FOR_BIT = ("", "rle", "deflate")
-_MOST_THREADS = 8
+_BIT_EXACT_CODECS = ("", "rle", "deflate")
+_MAX_THREADS = 8
 # The bytes that decoding needs for each sample of a frame: as it is stored, as a codec holds it,
 # and as float64 on its way to a real value.
-_DECODING_BYTES = 32
+_DECODING_BYTES_PER_SAMPLE = 32
 # Reading a compressed file holds this many bytes more, in its buffers.
 _STREAM_BYTES = 3 * PIECE
 _JPEG_END_OF_IMAGE, _JPEG_START_OF_SCAN = b"\xff\xd9", b"\xff\xda"
@@ -34,7 +34,7 @@ _JPEG_END_OF_IMAGE, _JPEG_START_OF_SCAN = b"\xff\xd9", b"\xff\xda"
 _RLE_HEADER_WORDS = 16
 
 
-class Coding(NamedTuple):
+class PixelEncoding(NamedTuple):
     """How a frame's pixels are stored. Without a codec, the samples simply follow each other."""
 
     codec: str
@@ -45,24 +45,24 @@ class Coding(NamedTuple):
     # The dtype's kind: "u", "i" or "f".
     kind: str
     # The bits that a sample takes, how many of them hold its value, and the highest of those.
-    allocated: int
-    stored: int
-    high: int
+    bits_allocated: int
+    bits_stored: int
+    high_bit: int
     # In a big-endian file, the bytes of each word that has to be swapped. Otherwise 0.
-    swapped: int
+    swap_bytes: int
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(f"{self.kind}{max(self.allocated // 8, 1)}")
+        return np.dtype(f"{self.kind}{max(self.bits_allocated // 8, 1)}")
 
     @property
-    def range(self) -> tuple[int, int]:
+    def stored_range(self) -> tuple[int, int]:
         """The least and the greatest integer that the stored bits can hold."""
-        least = -(1 << (self.stored - 1)) if self.kind == "i" else 0
-        return least, least + (1 << self.stored) - 1
+        least = -(1 << (self.bits_stored - 1)) if self.kind == "i" else 0
+        return least, least + (1 << self.bits_stored) - 1
 
 
-class Pixels(NamedTuple):
+class FramePixels(NamedTuple):
     """Where one frame's pixels lie in a file, and how they become real values."""
 
     # The file, how the whole of it is compressed, and the byte at which that stream starts.
@@ -73,12 +73,12 @@ class Pixels(NamedTuple):
     start: int
     stop: int
     skipped_bits: int
-    coding: Coding
+    coding: PixelEncoding
     # The slope and the intercept, and any lookup table, which starts at the least stored value.
     rescale: tuple[float, float]
-    table: Array | None
+    lookup_table: Array | None
     # For a slice of a mosaic, its region of the picture.
-    window: tuple[slice, slice] | None = None
+    tile: tuple[slice, slice] | None = None
 
     @property
     def span(self) -> tuple[int, int, int]:
@@ -87,24 +87,28 @@ class Pixels(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        is_colour = self.coding.samples > 1 or (self.table is not None and self.table.ndim > 1)
-        plane = extent(self.window) if self.window else self.coding.shape
+        is_colour = self.coding.samples > 1 or (
+            self.lookup_table is not None and self.lookup_table.ndim > 1
+        )
+        plane = extent(self.tile) if self.tile else self.coding.shape
         return (*plane, 3) if is_colour else plane
 
 
-def real_type(frames: Sequence[Pixels]) -> np.dtype[Any]:
+def real_type(frames: Sequence[FramePixels]) -> np.dtype[Any]:
     """Choose the dtype for these frames' real values.
 
     It is an integer type, no narrower than the stored one, if that can hold every real value.
     Otherwise it is a float type.
     """
-    kinds = {(each.coding, each.rescale) for each in frames if each.table is None}
-    tables = {each.table.dtype for each in frames if each.table is not None}
+    kinds = {(each.coding, each.rescale) for each in frames if each.lookup_table is None}
+    tables = {each.lookup_table.dtype for each in frames if each.lookup_table is not None}
     stored = np.result_type(*tables, *(coding.dtype for coding, _ in kinds))
     if all(rescale == (1, 0) for _, rescale in kinds):
         return stored
     if stored.kind != "f" and not any(part % 1 for _, rescale in kinds for part in rescale):
-        ends = [end * slope + shift for coding, (slope, shift) in kinds for end in coding.range]
+        ends = [
+            end * slope + shift for coding, (slope, shift) in kinds for end in coding.stored_range
+        ]
         ends += [np.iinfo(dtype).max for dtype in tables]
         for dtype in map(np.dtype, ("i2", "u2", "i4", "i8")):
             if np.iinfo(dtype).min <= min(ends) and max(ends) <= np.iinfo(dtype).max:
@@ -117,24 +121,26 @@ class FrameStack(LazyArray):
 
     takes_out = True
 
-    def __init__(self, path: str, frames: Sequence[Pixels | None], grid: tuple[int, ...]) -> None:
+    def __init__(
+        self, path: str, frames: Sequence[FramePixels | None], grid: tuple[int, ...]
+    ) -> None:
         self.path, self.frames, self.grid = path, frames, grid
         present = list(filter(None, frames))
         self.paths = sorted({each.path for each in present})
         self.shape, self.dtype = (*grid, *present[0].shape), real_type(present)
         self.chunks = (1,) * len(grid) + present[0].shape
         samples = math.prod(present[0].coding.shape) * math.prod(present[0].shape[2:])
-        self._decoding = samples * _DECODING_BYTES
+        self._decoding_bytes = samples * _DECODING_BYTES_PER_SAMPLE
         if present[0].encoding != "raw":
-            self._decoding += _STREAM_BYTES
+            self._decoding_bytes += _STREAM_BYTES
 
     def footprint(self, region: Region) -> int:
-        decoding = self._threads(region) * self._decoding
+        decoding = self._threads(region) * self._decoding_bytes
         return math.prod(extent(region)) * self.dtype.itemsize + decoding
 
     def _threads(self, region: Region) -> int:
         count = math.prod(extent(region)[: len(self.grid)])
-        return max(1, min(count, default_threads(), _MOST_THREADS))
+        return max(1, min(count, default_threads(), _MAX_THREADS))
 
     def read(self, region: Region, out: Array | None = None) -> Array:
         out = np.empty(extent(region), self.dtype) if out is None else out
@@ -149,18 +155,20 @@ class FrameStack(LazyArray):
                 start = frame.start if frame.encoding == "raw" else 0
                 tasks[frame.path, start].append((frame, out[place]))
         for_each(
-            lambda task: _read(task, inner), tasks.values(), min(len(tasks), self._threads(region))
+            lambda task: _read_frames_into(task, inner),
+            tasks.values(),
+            min(len(tasks), self._threads(region)),
         )
         return out
 
 
-def _read(task: list[tuple[Pixels, Array]], region: Region) -> None:
+def _read_frames_into(targets: list[tuple[FramePixels, Array]], region: Region) -> None:
     """Read this region of several frames of one file, each into its own output array."""
-    first, _ = task[0]
+    first, _ = targets[0]
     path, encoding, stream_start = first.path, first.encoding, first.stream_start
     with reading(path), open_stream(path, encoding, stream_start) as stream:
         content, span = b"", (0, 0, 0)
-        for frame, out in sorted(task, key=lambda pair: pair[0].span):
+        for frame, out in sorted(targets, key=lambda pair: pair[0].span):
             if frame.span != span:
                 if encoding == "raw":
                     stream.seek(frame.start)
@@ -172,16 +180,16 @@ def _read(task: list[tuple[Pixels, Array]], region: Region) -> None:
                 content, span = shared + stream.read(size - len(shared)), frame.span
                 if len(content) < size:
                     raise Damaged(path, "its pixels end early")
-                stored = _decoded(frame, content)
-            _store_real(frame, stored[frame.window or ()][region[:2]], region[2:], out)
+                stored = _decode_frame(frame, content)
+            _write_real_values(frame, stored[frame.tile or ()][region[:2]], region[2:], out)
         if encoding != "raw":
             discard(stream)  # up to its checksum
 
 
-def _store_real(frame: Pixels, stored: Array, samples: Region, out: Array) -> None:
+def _write_real_values(frame: FramePixels, stored: Array, samples: Region, out: Array) -> None:
     """Convert stored values by the frame's lookup table or rescale, and put them in ``out``."""
-    if frame.table is not None:
-        stored = frame.table[stored.astype(np.int32) - frame.coding.range[0]]
+    if frame.lookup_table is not None:
+        stored = frame.lookup_table[stored.astype(np.int32) - frame.coding.stored_range[0]]
     stored, (slope, intercept) = stored[:, :, *samples], frame.rescale
     if out.dtype.kind == "f" and frame.rescale != (1, 0):
         out[...] = stored * np.float64(slope) + intercept
@@ -194,24 +202,24 @@ def _store_real(frame: Pixels, stored: Array, samples: Region, out: Array) -> No
         out += np.int64(intercept).astype(out.dtype)
 
 
-def _decoded(frame: Pixels, content: bytes) -> Array:
+def _decode_frame(frame: FramePixels, content: bytes) -> Array:
     """Decode a frame's bytes into its stored values, with YCbCr converted to RGB."""
     coding = frame.coding
     shape = (*coding.shape, coding.samples)
-    values = _decompressed(frame, content) if coding.codec else _unpacked(frame, content)
+    values = _decompress(frame, content) if coding.codec else _unpack(frame, content)
     if values.size != math.prod(shape) or values.shape[:2] != coding.shape:
         raise Damaged(frame.path, "its pixels do not match its header")
     is_signed = values.dtype.kind == "i"
-    if coding.codec not in _BIT_FOR_BIT and is_signed == (coding.kind == "i"):
+    if coding.codec not in _BIT_EXACT_CODECS and is_signed == (coding.kind == "i"):
         # A lossy codec may overshoot.
         values = values.astype(np.result_type(values, coding.dtype), copy=False)
-        values = np.clip(values, *coding.range).astype(coding.dtype, copy=False)
+        values = np.clip(values, *coding.stored_range).astype(coding.dtype, copy=False)
     elif coding.kind != "f":
         # The other bits may hold anything, such as an overlay. This also extends the sign.
         values = values.astype(coding.dtype, copy=False)
-        if unused := coding.allocated - coding.stored:
-            high = coding.high if coding.codec in _BIT_FOR_BIT else coding.stored - 1
-            values = (values << (coding.allocated - 1 - high)) >> unused
+        if unused := coding.bits_allocated - coding.bits_stored:
+            high = coding.high_bit if coding.codec in _BIT_EXACT_CODECS else coding.bits_stored - 1
+            values = (values << (coding.bits_allocated - 1 - high)) >> unused
     values = values.reshape(shape)
     if coding.photometric.startswith("YBR_FULL") and coding.codec != "jpeg":
         from pydicom.pixels import convert_color_space
@@ -220,15 +228,15 @@ def _decoded(frame: Pixels, content: bytes) -> Array:
     return values if coding.samples > 1 else values[..., 0]
 
 
-def _unpacked(frame: Pixels, content: bytes) -> Array:
+def _unpack(frame: FramePixels, content: bytes) -> Array:
     """Unpack uncompressed bytes into an array of rows, columns and samples."""
     coding, count = frame.coding, math.prod(frame.coding.shape)
-    if coding.swapped > 1:
-        content = np.frombuffer(content, f"u{coding.swapped}").byteswap().tobytes()
+    if coding.swap_bytes > 1:
+        content = np.frombuffer(content, f"u{coding.swap_bytes}").byteswap().tobytes()
     values = np.frombuffer(content, coding.dtype.newbyteorder("<"))
-    if coding.allocated == 1:
+    if coding.bits_allocated == 1:
         values = np.unpackbits(values.view(np.uint8), bitorder="little")
-    values = values[frame.skipped_bits // coding.allocated :]
+    values = values[frame.skipped_bits // coding.bits_allocated :]
     # Each pair of pixels is stored as two luma values, and the two chroma values that they share.
     if coding.photometric == "YBR_FULL_422":
         values = values[: 2 * count].reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]]
@@ -237,17 +245,17 @@ def _unpacked(frame: Pixels, content: bytes) -> Array:
     return values.ravel()[: count * coding.samples].reshape(*coding.shape, -1)
 
 
-def _decompressed(frame: Pixels, content: bytes) -> Array:
+def _decompress(frame: FramePixels, content: bytes) -> Array:
     """Join a frame's fragments, and decode them with its codec."""
     import imagecodecs
     from pydicom.encaps import generate_fragments
 
     coding, content = frame.coding, b"".join(generate_fragments(content))
     if coding.codec == "rle":
-        return _run_lengths(frame, content)
+        return _decode_rle(frame, content)
     if coding.codec == "deflate":
-        size = -(-math.prod(coding.shape) * coding.samples * coding.allocated // 8)
-        return _unpacked(frame, zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size))
+        size = -(-math.prod(coding.shape) * coding.samples * coding.bits_allocated // 8)
+        return _unpack(frame, zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size))
     if _JPEG_END_OF_IMAGE not in content:  # A decoder would make up the rest.
         raise Damaged(frame.path, "a frame's code has no end")
     if coding.codec in ("jpegls", "jpeg2k"):
@@ -258,15 +266,15 @@ def _decompressed(frame: Pixels, content: bytes) -> Array:
         return imagecodecs.jpeg_decode(content)
     # A JFIF or Adobe marker that says YCbCr overrules the DICOM header. Without any marker, libjpeg
     # would take RGB for YCbCr.
-    marks = content[: content.find(_JPEG_START_OF_SCAN)]
-    is_marked = re.search(rb"(?s)JFIF\0|Adobe.{6}\x01", marks)
-    is_plain = coding.codec != "jpeg" or (coding.photometric == "RGB" and not is_marked)
+    markers = content[: content.find(_JPEG_START_OF_SCAN)]
+    is_marked = re.search(rb"(?s)JFIF\0|Adobe.{6}\x01", markers)
+    is_rgb = coding.codec != "jpeg" or (coding.photometric == "RGB" and not is_marked)
     return imagecodecs.jpeg_decode(
-        content, colorspace="RGB" if is_plain else None, outcolorspace="RGB"
+        content, colorspace="RGB" if is_rgb else None, outcolorspace="RGB"
     )
 
 
-def _run_lengths(frame: Pixels, content: bytes) -> Array:
+def _decode_rle(frame: FramePixels, content: bytes) -> Array:
     """Decode DICOM's run-length encoding.
 
     It has a PackBits segment for each byte of each sample, the highest byte first. A segment may be

@@ -9,12 +9,14 @@ from resamp.formats.contract import Format, Writer, on_use
 
 # MetaImage has no magic number, so it is recognised by one of these fields. A long comment may come
 # before all but the first.
-_FIELD = rb"(?mi)^(\xef\xbb\xbf)?[ \t]*(ObjectType[ \t]*[=:][ \t]*Image|(NDims|DimSize)[ \t]*[=:])"
+_IDENTIFYING_FIELD = (
+    rb"(?mi)^(\xef\xbb\xbf)?[ \t]*(ObjectType[ \t]*[=:][ \t]*Image|(NDims|DimSize)[ \t]*[=:])"
+)
 
 
 def _recognises(path: str, head: bytes) -> bool:
     text = head.partition(b"\0")[0].replace(b"\r", b"\n")
-    return not head.startswith(b"NRRD") and bool(re.search(_FIELD, text))
+    return not head.startswith(b"NRRD") and bool(re.search(_IDENTIFYING_FIELD, text))
 
 
 FORMAT = Format(

@@ -27,10 +27,10 @@ FIELDS = {name.lower(): name for name in _NAMES.split()} | {
     **dict.fromkeys(("rotation", "orientation"), "TransformMatrix"),
     "elementbyteordermsb": "BinaryDataByteOrderMSB",
 }
-_LONGEST_LINE = 1 << 20
+_MAX_LINE_BYTES = 1 << 20
 
 
-class Header:
+class MetaImageHeader:
     """A header's fields as text, with methods that parse and check them.
 
     The file is read up to ElementDataFile, which comes last, and is left just after that line.
@@ -41,29 +41,31 @@ class Header:
         self.fields: dict[str, str] = {}
         # The lines whose names MetaIO does not define.
         self.pairs: dict[str, str] = {}
-        for number, raw in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+        for line_number, raw in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
             line = decoded_text(raw).lstrip("\ufeff").strip().rstrip("\0\x1a")
-            if "\r" in line and number == 1:
+            if "\r" in line and line_number == 1:
                 raise ResampError(f"{path} ends its lines in CR alone; save it with LF or CRLF")
             if line and not line.startswith(("#", "//")):
-                self._read_line(f"{path}, line {number}", line)
+                self._read_line(f"{path}, line {line_number}", line)
             if "ElementDataFile" in self.fields:
                 break
         for name in ("DimSize", "ElementType", "ElementDataFile"):
             if name not in self.fields:
                 raise Damaged(path, f"its header, which ElementDataFile ends, has no {name}")
 
-    def _read_line(self, place: str, line: str) -> None:
+    def _read_line(self, location: str, line: str) -> None:
         """Add one line's field or key/value pair. ``location`` is for messages."""
         if not (parts := re.fullmatch(r"([^=:]+?)\s*[=:]\s*(.*)", line, re.DOTALL)):
-            raise ResampError(f"{place}: {line[:40]!r} is no MetaImage field; correct or remove it")
+            raise ResampError(
+                f"{location}: {line[:40]!r} is no MetaImage field; correct or remove it"
+            )
         name, value = FIELDS.get(parts[1].lower()), parts[2]
         if name is None:
             self.pairs[parts[1]] = value
         elif self.fields.setdefault(name, value).split() != value.split() and name != "Comment":
-            raise ResampError(f"{place}: {name} is given twice; remove one")
+            raise ResampError(f"{location}: {name} is given twice; remove one")
 
-    def invalid(self, name: str, wanted: str) -> ResampError:
+    def invalid_field_error(self, name: str, wanted: str) -> ResampError:
         """Make the error for a field whose value is not what is ``wanted``."""
         value = self.fields[name][:60]
         return ResampError(
@@ -79,18 +81,18 @@ class Header:
         except ValueError:
             values = np.empty(0)
         if len(values) != count or not np.isfinite(values).all():
-            raise self.invalid(name, "a number" if count == 1 else f"{count} numbers")
+            raise self.invalid_field_error(name, "a number" if count == 1 else f"{count} numbers")
         return values
 
-    def integers(self, name: str, default: int, count: int = 1, least: int = 1) -> list[int]:
+    def integers(self, name: str, default: int, count: int = 1, minimum: int = 1) -> list[int]:
         """Parse a field as ``count`` whole numbers, none below ``minimum``."""
         values = self.numbers(name, default, count)
-        if (values % 1).any() or (values < least).any():
-            raise self.invalid(name, f"whole, and at least {least}")
+        if (values % 1).any() or (values < minimum).any():
+            raise self.invalid_field_error(name, f"whole, and at least {minimum}")
         return list(map(int, values))
 
     def is_true(self, name: str, default: bool = False) -> bool:
         """Parse a field as a boolean, by its first character: T or 1, F or 0."""
         if (value := self.fields.get(name, str(default))[:1].upper()) not in tuple("T1F0"):
-            raise self.invalid(name, "True or False")
+            raise self.invalid_field_error(name, "True or False")
         return value in "T1"

@@ -38,17 +38,17 @@ _FIELDS = {
         *("measurement frame", "block size"),
     )
 } | {"centers": "centerings"}
-_LONGEST_LINE = 1 << 24
+_MAX_LINE_BYTES = 1 << 24
 LPS = "left-posterior-superior"
 # The signs that take x, y and z from each anatomical space to RAS.
-_SIGNS = {
+_SIGNS_TO_RAS = {
     "right-anterior-superior": (1, 1, 1),
     "left-anterior-superior": (-1, 1, 1),
     LPS: (-1, -1, 1),
 }
 
 
-class Header(NamedTuple):
+class NrrdHeader(NamedTuple):
     """A parsed header. Its per-axis fields are in the file's order, the fastest axis first."""
 
     fields: dict[str, Any]
@@ -59,42 +59,44 @@ class Header(NamedTuple):
     end: int
 
 
-def read_header(path: str, file: BinaryIO) -> Header:
+def read_header(path: str, file: BinaryIO) -> NrrdHeader:
     """Parse a header up to its first blank line, and check that it has the required fields."""
-    header = Header({}, {}, [], 0)
-    if b"\r" in file.readline(_LONGEST_LINE).rstrip():
+    header = NrrdHeader({}, {}, [], 0)
+    if b"\r" in file.readline(_MAX_LINE_BYTES).rstrip():
         raise ResampError(f"{path} ends its lines in CR alone; save it with LF or CRLF")
-    number = 1
-    while line := decoded_text(file.readline(_LONGEST_LINE)).strip("\r\n"):
-        number += 1
+    line_number = 1
+    while line := decoded_text(file.readline(_MAX_LINE_BYTES)).strip("\r\n"):
+        line_number += 1
         if not line.strip():
             break
         if header.fields.get("data file", "").split()[:1] == ["LIST"]:
             header.listed_files.append(line.strip())
         elif not line.lstrip().startswith("#"):
-            _read_line(f"{path}, line {number}", line, header)
+            _read_line(f"{path}, line {line_number}", line, header)
     for name in ("type", "sizes", "encoding"):
         if name not in header.fields:
             raise Damaged(path, f"its header has no {name!r} before its first blank line")
     return header._replace(end=file.tell())
 
 
-def _read_line(place: str, line: str, header: Header) -> None:
+def _read_line(location: str, line: str, header: NrrdHeader) -> None:
     """Add one line's field or key/value pair to the header. ``location`` is for messages."""
     spelling, colon, value = line.partition(":")
     name = _FIELDS.get("".join(spelling.lower().split()))
     if ":=" in line and (name is None or value.startswith("=")):
         key, _, value = line.partition(":=")
-        header.pairs[_unescaped(key)] = _unescaped(value.rstrip())
+        header.pairs[_unescape(key)] = _unescape(value.rstrip())
         return
     if not colon or name is None:
-        raise ResampError(f"{place}: {line[:40]!r} is no NRRD field; correct or remove that line")
+        raise ResampError(
+            f"{location}: {line[:40]!r} is no NRRD field; correct or remove that line"
+        )
     try:
         parsed = _PARSERS.get(name, str)(value := value.strip())
     except ValueError:
-        raise ResampError(f"{place}: {value[:60]!r} is no valid {name}; correct it") from None
+        raise ResampError(f"{location}: {value[:60]!r} is no valid {name}; correct it") from None
     if name in header.fields and str(header.fields[name]) != str(parsed):
-        raise ResampError(f"{place}: {name} is given twice; remove one")
+        raise ResampError(f"{location}: {name} is given twice; remove one")
     header.fields[name] = parsed
 
 
@@ -158,47 +160,47 @@ def stored_type(path: str, fields: dict[str, Any], binary: bool) -> np.dtype[Any
 def patient_space(spelling: str) -> str | None:
     """Return the full name of an anatomical space, such as "LPS", or None for any other space."""
     name = spelling.lower().replace(" ", "-").replace("_", "-").removesuffix("-time")
-    for full in _SIGNS:
+    for full in _SIGNS_TO_RAS:
         initials = "".join(word[0] for word in full.split("-"))
         if name in (full, full.replace("-", ""), initials, initials + "t"):
             return full
     return None
 
 
-def flip(space: str) -> Array:
+def flip_to_ras(space: str) -> Array:
     """Return the 4×4 matrix that takes an anatomical space to RAS. It is its own inverse."""
-    return np.diag([*_SIGNS[space], 1.0])
+    return np.diag([*_SIGNS_TO_RAS[space], 1.0])
 
 
-def _unescaped(text: str) -> str:
+def _unescape(text: str) -> str:
     return re.sub(r"\\([n\\])", lambda match: "\n" if match[1] == "n" else "\\", text)
 
 
-def _escaped(text: str) -> str:
-    return one_line(text.replace("\\", "\\\\").replace("\r\n", "\n").replace("\n", "\\n"))
+def _escape(text: str) -> str:
+    return to_one_line(text.replace("\\", "\\\\").replace("\r\n", "\n").replace("\n", "\\n"))
 
 
-def one_line(text: str) -> str:
+def to_one_line(text: str) -> str:
     """Replace line breaks and all other control characters but the tab with spaces."""
     return re.sub("[\0-\x08\n-\x1f]", " ", text)
 
 
-def quoted(texts: Iterable[str]) -> str:
+def format_strings(texts: Iterable[str]) -> str:
     """Format a list of strings, each in double quotes."""
-    plain = (one_line(text).rstrip("\\").replace('"', '\\"') for text in texts)
+    plain = (to_one_line(text).rstrip("\\").replace('"', '\\"') for text in texts)
     return " ".join(f'"{text}"' for text in plain)
 
 
-def numbers(values: Iterable[float]) -> str:
-    return " ".join(map(_number, values))
+def format_numbers(values: Iterable[float]) -> str:
+    return " ".join(map(_format_number, values))
 
 
-def vectors(rows: Iterable[Iterable[float] | None]) -> str:
+def format_vectors(rows: Iterable[Iterable[float] | None]) -> str:
     """Format each row as "(x,y,z)", or as "none" if it is None."""
-    return " ".join("none" if r is None else f"({','.join(map(_number, r))})" for r in rows)
+    return " ".join("none" if r is None else f"({','.join(map(_format_number, r))})" for r in rows)
 
 
-def _number(value: float) -> str:
+def _format_number(value: float) -> str:
     """Format a number exactly, without a trailing ".0" or a negative zero."""
     return repr(float(value) + 0.0).removesuffix(".0")
 
@@ -206,11 +208,11 @@ def _number(value: float) -> str:
 def header_bytes(fields: dict[str, str], pairs: dict[str, str]) -> bytes:
     """Encode a whole header, including the blank line that ends it."""
     lines = ["NRRD0005" if "measurement frame" in fields else "NRRD0004"]
-    lines += [f"{name}: {one_line(value)}" for name, value in fields.items()]
+    lines += [f"{name}: {to_one_line(value)}" for name, value in fields.items()]
     for key, value in pairs.items():
         # A key must not read as a comment or, to pynrrd, as a field.
-        safe = _escaped(key).replace(":=", ": =").lstrip("#")
-        taken = "".join(safe.partition(":")[0].lower().split()) in _FIELDS
-        prefix = "_" if taken else ""
-        lines.append(f"{prefix}{safe or '_'}:={_escaped(value)}")
+        safe = _escape(key).replace(":=", ": =").lstrip("#")
+        is_field_name = "".join(safe.partition(":")[0].lower().split()) in _FIELDS
+        prefix = "_" if is_field_name else ""
+        lines.append(f"{prefix}{safe or '_'}:={_escape(value)}")
     return "\n".join([*lines, "", ""]).encode(errors="replace")

@@ -14,13 +14,19 @@ from resamp.core.units import in_one_unit
 from resamp.formats.contract import ReadOptions
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.medical import data_files
-from resamp.formats.medical.nrrd.header import Header, flip, patient_space, read_header, stored_type
+from resamp.formats.medical.nrrd.header import (
+    NrrdHeader,
+    flip_to_ras,
+    patient_space,
+    read_header,
+    stored_type,
+)
 
 _ENCODINGS = {
     **{"raw": "raw", "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"},
     **{"ascii": "ascii", "text": "ascii", "txt": "ascii", "hex": "hex"},
 }
-_PER_AXIS = (
+_PER_AXIS_FIELDS = (
     *("sizes", "kinds", "labels", "units", "spacings", "thicknesses", "centerings"),
     *("axis mins", "axis maxs", "space directions"),
 )
@@ -28,7 +34,7 @@ _SPATIAL_KINDS = ("domain", "space", "none", "???")
 _COLOR_KINDS = ("rgb-color", "3-color", "rgba-color", "4-color")
 
 # A geometry, and the letters of the axes whose spacing in it is only a placeholder.
-Placement = tuple[Geometry | None, str]
+GeometryAndUnknownAxes = tuple[Geometry | None, str]
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
@@ -36,23 +42,25 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         header = read_header(path, file)
     fields = header.fields
     rank = fields.get("dimension", len(fields["sizes"]))
-    for name in fields.keys() & _PER_AXIS:
+    for name in fields.keys() & _PER_AXIS_FIELDS:
         if len(fields[name]) != rank:
             raise Damaged(path, f"it has {rank} axes, but {len(fields[name])} {name}")
     shape = tuple(map(int, fields["sizes"][::-1]))
     if min(shape, default=0) < 1:
         raise Damaged(path, f"its sizes are {shape[::-1]}")
-    per_axis = [{n: fields[n][a] for n in _PER_AXIS if n in fields} for a in range(rank)][::-1]
+    per_axis = [{n: fields[n][a] for n in _PER_AXIS_FIELDS if n in fields} for a in range(rank)][
+        ::-1
+    ]
     axes = _name_axes(per_axis)
     by_letter = dict(zip(axes, per_axis, strict=True))
-    metadata = _metadata(header, by_letter)
-    geometry, unknown = _geometry(path, fields, by_letter)
+    metadata = _read_metadata(header, by_letter)
+    geometry, unknown = _read_geometry(path, fields, by_letter)
     if geometry and unknown:
         metadata["unknown_spacing"] = unknown
-    return Raster(_data(path, header, shape, options), axes, geometry, metadata)
+    return Raster(_open_data(path, header, shape, options), axes, geometry, metadata)
 
 
-def _direction(axis: dict[str, Any]) -> Array | None:
+def _space_direction(axis: dict[str, Any]) -> Array | None:
     """Return an axis's space direction, or None if it has none."""
     direction = axis.get("space directions")
     return None if direction is None or np.isnan(direction).all() else np.asarray(direction, float)
@@ -64,7 +72,7 @@ def _name_axes(per_axis: list[dict[str, Any]]) -> str:
     for axis in reversed(per_axis):
         kind, label = axis.get("kinds", "none").lower(), axis.get("labels", "").lower()
         if "space directions" in axis:
-            spatial = _direction(axis) is not None
+            spatial = _space_direction(axis) is not None
         else:
             # Without kinds, an axis that lacks the spacing that the others have is a list.
             unspaced = np.isnan(axis.get("spacings", 1)) and "kinds" not in axis
@@ -81,14 +89,16 @@ def _name_axes(per_axis: list[dict[str, Any]]) -> str:
     return letters[::-1]
 
 
-def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Placement:
+def _read_geometry(
+    path: str, fields: dict[str, Any], axes: dict[str, Any]
+) -> GeometryAndUnknownAxes:
     """Read the geometry from the space directions and origin, or else from the older fields."""
     affine = np.eye(4)
     spatial = [axes[letter] for letter in "XYZ" if letter in axes]
     if "space directions" not in fields and "space origin" not in fields:
-        return _aligned_geometry(spatial)
+        return _read_aligned_geometry(spatial)
     for column, axis in enumerate(spatial):
-        if (direction := _direction(axis)) is not None:
+        if (direction := _space_direction(axis)) is not None:
             affine[:3, column] = np.pad(direction[:3], (0, 3 - len(direction[:3])))
         elif np.isfinite(axis.get("spacings", np.nan)):
             affine[column, column] = axis["spacings"]
@@ -99,15 +109,15 @@ def _geometry(path: str, fields: dict[str, Any], axes: dict[str, Any]) -> Placem
     affine[: len(origin), 3] = origin
     if not np.isfinite(affine).all():
         raise Damaged(path, "its space directions are not finite")
-    unit, factors, bare = in_one_unit(fields.get("space units", ())[:3])
+    unit, factors, unitless_rows = in_one_unit(fields.get("space units", ())[:3])
     affine[: len(factors)] *= np.reshape(factors, (-1, 1))
-    unknown = axes_along(affine, bare)
+    unknown = axes_along(affine, unitless_rows)
     if space := patient_space(fields.get("space", "")):
-        return Geometry(flip(space) @ affine + 0.0, unit or "mm", "RAS"), unknown
+        return Geometry(flip_to_ras(space) @ affine + 0.0, unit or "mm", "RAS"), unknown
     return Geometry(affine, unit), unknown
 
 
-def _aligned_geometry(spatial: list[dict[str, Any]]) -> Placement:
+def _read_aligned_geometry(spatial: list[dict[str, Any]]) -> GeometryAndUnknownAxes:
     """Read an axis-aligned geometry from the older fields: spacings, or the ends of each axis."""
     unit, factors, unknown = in_one_unit([axis.get("units") for axis in spatial])
     affine, known = np.eye(4), False
@@ -127,10 +137,10 @@ def _aligned_geometry(spatial: list[dict[str, Any]]) -> Placement:
     return Geometry(affine, unit) if known else None, unknown
 
 
-def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
+def _read_metadata(header: NrrdHeader, axes: dict[str, Any]) -> dict[str, Any]:
     """Collect the metadata. The key "nrrd" records how the file was stored, for the writer."""
     fields = header.fields
-    own = {
+    nrrd_fields = {
         "space": fields.get("space"),
         "encoding": _ENCODINGS.get(fields["encoding"]),
         "kinds": {a: axis["kinds"] for a, axis in axes.items() if "kinds" in axis},
@@ -139,7 +149,7 @@ def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
         "spacings_only": "spacings" in fields
         and not fields.keys() & {"space directions", "space origin"},
     }
-    metadata: dict[str, Any] = {"nrrd": own}
+    metadata: dict[str, Any] = {"nrrd": nrrd_fields}
     names = {"content": "description", "sample units": "value_unit"}
     metadata |= {key: fields[name] for name, key in names.items() if fields.get(name)}
     if "measurement frame" in fields:
@@ -156,11 +166,11 @@ def _metadata(header: Header, axes: dict[str, Any]) -> dict[str, Any]:
         if axes["S"]["kinds"].lower() == "rgba-color":
             metadata["alpha"] = "straight"
     if "T" in axes:
-        direction = _direction(axes["T"])
+        direction = _space_direction(axes["T"])
         step = axes["T"].get("spacings", np.nan) if direction is None else np.linalg.norm(direction)
         unit, first = axes["T"].get("units"), axes["T"].get("axis mins", np.nan)
         if direction is not None and len(origin := fields.get("space origin", ())) == 4:
-            own["time_in_space"], first = True, origin[3]
+            nrrd_fields["time_in_space"], first = True, origin[3]
             unit = "".join(fields.get("space units", ())[3:4])
         elif axes["T"].get("centerings", "cell").lower() != "node":
             first += np.nan_to_num(step) / 2
@@ -177,21 +187,27 @@ def detached_files(path: str) -> list[str]:
     """List the data files that a detached header names. An attached one has none."""
     with open(path, "rb") as file:
         header = read_header(path, file)
-    return data_files.beside(path, _names(header)) if "data file" in header.fields else []
+    return (
+        data_files.resolve_paths(path, _data_file_names(header))
+        if "data file" in header.fields
+        else []
+    )
 
 
-def _names(header: Header) -> list[str]:
+def _data_file_names(header: NrrdHeader) -> list[str]:
     """Expand "data file": one name, a list, or a printf pattern with its first, last and step."""
     value = header.fields["data file"]
     names = header.listed_files or [value]
     if match := re.fullmatch(r"(\S*%\d{0,2}d\S*)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?", value):
         first, last, step = map(int, match.groups()[1:4])
-        numbers = range(first, last + int(np.sign(step)), step)[: data_files.MOST_FILES]
+        numbers = range(first, last + int(np.sign(step)), step)[: data_files.MAX_FILES]
         names = [match[1] % number for number in numbers]
     return names
 
 
-def _data(path: str, header: Header, shape: tuple[int, ...], options: ReadOptions) -> LazyArray:
+def _open_data(
+    path: str, header: NrrdHeader, shape: tuple[int, ...], options: ReadOptions
+) -> LazyArray:
     """Open the voxels, which follow the header or lie in its data files."""
     fields = header.fields
     encoding = _ENCODINGS.get(fields["encoding"])
@@ -200,9 +216,13 @@ def _data(path: str, header: Header, shape: tuple[int, ...], options: ReadOption
         raise ResampError(f"{path} has the encoding {fields['encoding']!r}; resamp reads {known}")
     dtype = stored_type(path, fields, binary=encoding != "ascii")
     detached = "data file" in fields
-    files = data_files.checked(path, _names(header), options) if detached else [path]
+    files = (
+        data_files.resolve_and_check(path, _data_file_names(header), options)
+        if detached
+        else [path]
+    )
 
-    def part(name: str, shape: tuple[int, ...]) -> LazyArray:
+    def open_part(name: str, shape: tuple[int, ...]) -> LazyArray:
         with open(name, "rb") as file:
             file.seek(0 if detached else header.end)
             for _ in range(fields.get("line skip", 0)):
@@ -210,6 +230,6 @@ def _data(path: str, header: Header, shape: tuple[int, ...], options: ReadOption
                     break
             start = file.tell()
         skip = fields.get("byte skip", 0)
-        return data_files.encoded_array(name, shape, dtype, encoding, start, skip)
+        return data_files.open_encoded_array(name, shape, dtype, encoding, start, skip)
 
-    return data_files.joined(path, files, shape, part)
+    return data_files.join_files(path, files, shape, open_part)

@@ -13,17 +13,17 @@ from resamp.formats.io.byte_writing import QUEUE_BYTES
 from resamp.pipeline.stream import blocks
 
 # The extent of a segment with no voxels: the first and last index along x, y and z.
-_EMPTY = "0 -1 0 -1 0 -1"
-_REFERENCE = re.compile(r"(Reference image geometry\|)[^|&]*")
+_EMPTY_EXTENT = "0 -1 0 -1 0 -1"
+_REFERENCE_GEOMETRY = re.compile(r"(Reference image geometry\|)[^|&]*")
 
 
-def is_stale(image: Raster) -> bool:
+def has_stale_extents(image: Raster) -> bool:
     """Whether the image is a Slicer segmentation whose grid has changed since it was read."""
     pairs = image.metadata.get("pairs", ())
     return "regridded" in image.metadata and any(key.startswith("Segment") for key in pairs)
 
 
-class Extents:
+class SegmentExtents:
     """Finds each segment's bounding box while the voxels stream to the file."""
 
     def __init__(self, image: Raster) -> None:
@@ -60,20 +60,22 @@ class Extents:
 
     def _measure(self, values: Array, region: Region, piece: Region) -> None:
         """Widen the bounding boxes by one piece of the block that lies at ``region``."""
-        found = np.nonzero(values)
-        held = values[found]
+        positions = np.nonzero(values)
+        nonzero_values = values[positions]
         index = {
             axis: at + outer.start + inner.start
-            for axis, at, outer, inner in zip(self.image.axes, found, region, piece, strict=True)
+            for axis, at, outer, inner in zip(
+                self.image.axes, positions, region, piece, strict=True
+            )
         }
-        slot = np.searchsorted(self.labels, held).clip(max=len(self.labels) - 1)
-        slot[self.labels[slot] != held] = len(self.labels)
+        slot = np.searchsorted(self.labels, nonzero_values).clip(max=len(self.labels) - 1)
+        slot[self.labels[slot] != nonzero_values] = len(self.labels)
         slot += index.get("C", 0) * (len(self.labels) + 1)
         for row, axis in enumerate("XYZ"):
             np.minimum.at(self.low[row], slot, index.get(axis, 0))
             np.maximum.at(self.high[row], slot, index.get(axis, 0))
 
-    def _extent(self, segment: str) -> str:
+    def _format_extent(self, segment: str) -> str:
         """Format a segment's bounding box as Slicer does."""
         layer = self.pairs.get(f"{segment}_Layer", segment.removeprefix("Segment")).strip()
         layer_index = min(int(layer) if layer.isdecimal() else 0, self.layers - 1)
@@ -83,21 +85,23 @@ class Extents:
             slot = first + int(np.searchsorted(self.labels, label))
             slots = slice(slot, slot + 1)
         low, high = self.low[:, slots].min(axis=1), self.high[:, slots].max(axis=1)
-        return " ".join(map(str, np.stack([low, high], 1).ravel())) if high[0] >= 0 else _EMPTY
+        return (
+            " ".join(map(str, np.stack([low, high], 1).ravel())) if high[0] >= 0 else _EMPTY_EXTENT
+        )
 
-    def true_pairs(self) -> dict[str, str]:
+    def updated_pairs(self) -> dict[str, str]:
         """Return the key/value pairs for the new grid, once all voxels have been measured.
 
         The new grid also becomes the segmentation's reference geometry.
         """
         pairs = dict(self.pairs)
         for segment in self._segments():
-            pairs[f"{segment}_Extent"] = self._extent(segment)
+            pairs[f"{segment}_Extent"] = self._format_extent(segment)
         if "Segmentation_ReferenceImageExtentOffset" in pairs:
             pairs["Segmentation_ReferenceImageExtentOffset"] = "0 0 0"
         if (key := "Segmentation_ConversionParameters") in pairs:
             affine = self.image.geometry.affine if self.image.geometry else np.eye(4)
             ends = [end for axis in "XYZ" for end in (0, self.image.length(axis) - 1)]
             text = "".join(f"{value + 0.0:.17g};" for value in (*affine.ravel(), *ends))
-            pairs[key] = _REFERENCE.sub(lambda match: match[1] + text, pairs[key])
+            pairs[key] = _REFERENCE_GEOMETRY.sub(lambda match: match[1] + text, pairs[key])
         return pairs

@@ -5,15 +5,15 @@ import struct
 from resamp.formats.contract import Format, Writer, on_use
 
 # The suffixes that mean a stack of 2-D pictures, and those that mean a volume.
-STACKS = (".mrcs", ".mrcs.gz", ".st", ".ali")
-VOLUMES = (".rec", ".map", ".map.gz", ".ccp4")
+STACK_SUFFIXES = (".mrcs", ".mrcs.gz", ".st", ".ali")
+VOLUME_SUFFIXES = (".rec", ".map", ".map.gz", ".ccp4")
 # The ID at byte 96 of a DeltaVision file, whose header is otherwise much like MRC's.
-_DELTAVISION = -16224
+_DELTAVISION_ID = -16224
 # Where a header has the four bytes "MAP ".
 _MAP_OFFSET = 208
 
 
-def byte_order(head: bytes) -> str:
+def detect_byte_order(head: bytes) -> str:
     """Return "<" or ">", whichever makes the header plausible, or "" if neither does.
 
     Many files lack the stamp that would say.
@@ -30,7 +30,7 @@ def byte_order(head: bytes) -> str:
             3,
         ]
         is_sane = min(lengths) > 0 and 0 <= mode < 256 and 0 <= column < 4 and abs(row) < 4
-        if is_marked and is_sane and maker != _DELTAVISION:
+        if is_marked and is_sane and maker != _DELTAVISION_ID:
             return order
     return ""
 
@@ -38,7 +38,7 @@ def byte_order(head: bytes) -> str:
 def _recognises(path: str, head: bytes) -> bool:
     from resamp.formats.io.byte_reading import decoded_head
 
-    return bool(head and byte_order(decoded_head(path)))
+    return bool(head and detect_byte_order(decoded_head(path)))
 
 
 FORMAT = Format(
