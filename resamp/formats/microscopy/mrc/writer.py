@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -25,12 +25,23 @@ _TYPES = ("int8", "int16", "uint16", "float16", "float32", "complex64")
 _WIDER = {"bool": np.int8, "uint8": np.uint16, "bfloat16": np.float32}
 # The header has room for this many text labels, of so many characters each.
 _MAX_LABELS, _LABEL_LENGTH = 10, 80
-# The values by which the standard marks the minimum, maximum, mean and RMS deviation as unknown.
-_UNKNOWN_STATISTICS = 0, -1, -2, -1
 # The space group of a picture or a stack of them, of a volume, and of a stack of volumes.
 _PICTURE_GROUP, _VOLUME_GROUP, _VOLUME_STACK_GROUP = 0, 1, 401
 # The header's ``nversion``: the 2014 standard, revision 1.
 _VERSION = 20141
+
+
+class _Statistics(NamedTuple):
+    """The header's dmin, dmax, dmean and rms."""
+
+    minimum: float
+    maximum: float
+    mean: float
+    deviation: float
+
+
+# The values by which the standard marks the statistics as unknown.
+_UNKNOWN_STATISTICS = _Statistics(0, -1, -2, -1)
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
@@ -99,7 +110,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
 
 def _write_and_measure(
     file: BinaryIO, pieces: Iterator[bytes], dtype: np.dtype[Any]
-) -> tuple[float, ...]:
+) -> _Statistics:
     """Write the pieces, and return their values' minimum, maximum, mean and standard deviation."""
     parts = []
     for piece in filter(None, pieces):
@@ -113,7 +124,7 @@ def _write_and_measure(
     counts, least, greatest, means, variances = np.transpose(parts)
     mean = np.average(means, weights=counts)
     variance = np.average(variances + (means - mean) ** 2, weights=counts)
-    return least.min(), greatest.max(), mean, math.sqrt(variance)
+    return _Statistics(least.min(), greatest.max(), mean, math.sqrt(variance))
 
 
 def _build_header(image: Raster) -> Array:
