@@ -130,10 +130,8 @@ def _series_entries(
     A series is named after its folder, unless it is a single file among other things: then it is
     named after that file. ``fills_folder`` says that the folder holds nothing but these series.
     """
-    series_per_file, folder_entry = (
-        Counter(path for files in series for path in files),
-        entry_for(folder),
-    )
+    series_per_file = Counter(path for files in series for path in files)
+    folder_entry = entry_for(folder)
     for number, files in enumerate(series):
         if len(files) == series_per_file[files[0]] == 1 and (len(series) > 1 or not fills_folder):
             yield entry_for(files[0], out_folder)

@@ -156,10 +156,8 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    geometry, mgh_fields = (
-        in_ras(image.geometry or Geometry(np.eye(4))),
-        image.metadata.get("mgh", {}),
-    )
+    geometry = in_ras(image.geometry or Geometry(np.eye(4)))
+    mgh_fields = image.metadata.get("mgh", {})
     lengths, spacing = [*map(image.length, "XYZT")], np.array(geometry.spacing)
     directions = geometry.affine[:3, :3] / np.where(spacing, spacing, 1)
     centre = (geometry.affine @ [*np.divide(lengths[:3], 2), 1])[:3]

@@ -55,11 +55,9 @@ class _Scene(instruments.PlaneArray):
     def __init__(
         self, path: str, pixel_type: str, coordinates: dict[str, int], blocks: _Subblocks
     ) -> None:
-        self.pixel_type, self.coordinates, self.stored_planes = (
-            pixel_type,
-            coordinates,
-            blocks.planes,
-        )
+        self.pixel_type = pixel_type
+        self.coordinates = coordinates
+        self.stored_planes = blocks.planes
         self.is_mosaic = len(blocks.boxes) > 1
         times, channels, depths = map(sorted, map(set, zip(*blocks.planes, strict=True)))
         # A missing channel is left out, but a gap in time or depth stays a gap.

@@ -93,10 +93,8 @@ class DirectReader:
         ):
             return None
         reader = cls(folder, array, chunk_decoder)
-        reader.index_decoder, reader.index_is_last = (
-            index_decoder,
-            sharding["index_location"] == "end",
-        )
+        reader.index_decoder = index_decoder
+        reader.index_is_last = sharding["index_location"] == "end"
         return reader
 
     def read(self, region: Region, out: Array, threads: int) -> None:

@@ -153,11 +153,9 @@ def _create_level(
 
     The journal knows the array by ``array_number``.
     """
-    part, key, sharded = (
-        contents.parts[path],
-        join(path, str(level_index)),
-        contents.version != "0.4",
-    )
+    part = contents.parts[path]
+    key = join(path, str(level_index))
+    sharded = contents.version != "0.4"
     level, folder = part.levels[level_index], str(staging.path / key)
     write = ShardWriter(folder, level.chunks, level.shard, sharded, contents.compression)
 

@@ -80,10 +80,8 @@ def _is_mostly_dicom(paths: list[str]) -> bool | None:
         each for each in paths if not each.lower().endswith(SUFFIXES) and not is_dicomdir(each)
     ]
     misnamed = estimate_dicom_count(named_like_pictures)
-    dicom_count, picture_count = (
-        estimate_dicom_count(others) + misnamed,
-        len(named_like_pictures) - misnamed,
-    )
+    dicom_count = estimate_dicom_count(others) + misnamed
+    picture_count = len(named_like_pictures) - misnamed
     return dicom_count > picture_count if dicom_count or picture_count > 1 else None
 
 
