@@ -17,6 +17,8 @@ Bound = float | None
 _DOUBLE = np.dtype(np.float64)
 # Below this product of two ranges' lengths, float32 rounds every result as exact arithmetic does.
 _EXACT_IN_SINGLES = 1 << 23
+# The relative error up to which a bound counts as a whole stored value. Slopes are often float32.
+_WHOLE_BOUND_TOLERANCE = 2e-7
 
 
 class Bounds(NamedTuple):
@@ -104,7 +106,9 @@ def stored_bounds(
     def stored(real: float) -> float:
         value = (real - intercept) / slope
         # A float32 slope of 0.1 must not make the stored 10 fall short of the bound 1.
-        is_whole = math.isfinite(value) and math.isclose(value, round(value), rel_tol=2e-7)
+        is_whole = math.isfinite(value) and math.isclose(
+            value, round(value), rel_tol=_WHOLE_BOUND_TOLERANCE
+        )
         return round(value) if is_whole and dtype.kind in "iu" else value
 
     if low is not None and high is not None and low > high:

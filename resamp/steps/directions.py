@@ -22,6 +22,8 @@ from resamp.plans.pixelwise import PixelwisePlan
 
 _GRADIENT_KEY = re.compile(r"DWMRI_(gradient|B-matrix|NEX)_(\d+)")
 _UPPER_TRIANGLE = np.triu_indices(3)
+# An entry of a rotation matrix that is this close to −1, 0 or 1 is snapped to it.
+_SNAP_TOLERANCE = 1e-7
 
 
 def has_directions(image: Raster) -> bool:
@@ -44,7 +46,7 @@ def rotations(source: Raster, result: Raster, matrices: Array, letters: str) -> 
     backwards = _edges(source) @ steps @ np.linalg.pinv(_edges(result))
     left, _, right = np.linalg.svd(backwards)
     turns = (left @ right).transpose(0, 2, 1)
-    return np.where(np.abs(turns - turns.round()) < 1e-7, turns.round(), turns) + 0.0
+    return np.where(np.abs(turns - turns.round()) < _SNAP_TOLERANCE, turns.round(), turns) + 0.0
 
 
 def _edges(image: Raster) -> Array:

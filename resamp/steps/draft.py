@@ -18,6 +18,8 @@ from resamp.plans.resize_grid import ResizeGrid
 
 # A level's place is kept to this many parts of a pixel, so that the taps fit in 64 bits.
 _FINEST = 1 << 20
+# In pixels. A level's length that falls this far short of a whole number still counts as that.
+_LENGTH_TOLERANCE = 1e-6
 
 
 class Draft(NamedTuple):
@@ -49,7 +51,9 @@ def _suffices(axis: AxisMap, step: float) -> bool:
     """Whether a level with pixels of this size has as many along the axis as the output would."""
     if step == 1 or axis.untouched or not axis.step:
         return step == 1
-    return math.floor(axis.length / step + 1e-6) >= max(axis.length // abs(axis.step), 1)
+    return math.floor(axis.length / step + _LENGTH_TOLERANCE) >= max(
+        axis.length // abs(axis.step), 1
+    )
 
 
 def _on_level(maps: tuple[AxisMap, ...], level: Level) -> tuple[AxisMap, ...]:

@@ -17,6 +17,9 @@ from resamp.pipeline.tiler import Tiler
 _WORD = re.compile(r"(seg|dseg|aseg|segmentation|label|labelmap|mask)s?|labelst[rs]|atlas(es)?")
 # The values are judged by so many blocks, of about so many samples, spread evenly over the image.
 _MOST_BLOCKS, _BLOCK_SAMPLES = 64, 1 << 18
+# How far a real value may be from a whole number when it is stored as a scaled integer: half a
+# step of the slope, but no more than the first, plus the second for rounding error.
+_MAX_QUANTISATION_ERROR, _ROUNDING_ERROR = 0.1, 1e-6
 
 
 def with_label_guess(image: Raster, path: str | None) -> Raster:
@@ -72,6 +75,7 @@ def _is_whole(stored: Array, scaling: tuple[float, float]) -> bool:
         return True
     real = stored * np.float64(scaling[0]) + scaling[1]
     # Whole numbers that were stored beside a slope have been rounded to its steps.
-    tolerance = 0 if stored.dtype.kind == "f" else min(abs(scaling[0]) / 2, 0.1) + 1e-6
+    half_step = min(abs(scaling[0]) / 2, _MAX_QUANTISATION_ERROR)
+    tolerance = 0 if stored.dtype.kind == "f" else half_step + _ROUNDING_ERROR
     with np.errstate(invalid="ignore"):
         return not (np.abs(real - np.rint(real)) > tolerance).any()

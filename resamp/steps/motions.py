@@ -19,8 +19,16 @@ from resamp.core.raster import Raster
 from resamp.plans.matrices import check_invertible
 from resamp.transforms.kinds import inverse
 
-_SLACK = 1e-4  # of a pixel, which does not make an output longer
+# In pixels. A length that exceeds a whole number by less than this is not rounded up.
+_SLACK = 1e-4
+# An output axis of this many pixels or more is refused.
 _LONGEST = 2**31
+# Matrices whose mean scale is within this of 1 count as keeping the voxel size.
+_SCALE_TOLERANCE = 0.05
+# Slices count as tilted if each is offset within its plane by more than this share of their gap.
+_TILT_TOLERANCE = 1e-5
+# An entry of a rotation matrix that is this close to a whole number is snapped to it.
+_SNAP_TOLERANCE = 1e-12
 
 
 class Motion(NamedTuple):
@@ -80,7 +88,7 @@ def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expan
     if is_affine and len(matrices) == 1:
         return Motion(letters, matrices, lengths_out, _completed(matrices[0], size), moves=False)
     growth = np.abs(np.linalg.det(matrices[:, :3, :3])) ** (1 / rank)
-    keeps_size = bool(is_affine and np.allclose(growth, 1, rtol=0, atol=0.05))
+    keeps_size = bool(is_affine and np.allclose(growth, 1, rtol=0, atol=_SCALE_TOLERANCE))
     return Motion(letters, matrices, lengths_out, grid, has_voxel_size=keeps_size)
 
 
@@ -120,13 +128,14 @@ def by_angles(
         # The same lengths and angles, in a frame whose x and y are those of the slices.
         sides = np.linalg.qr(sides @ grid[:3, :3]).R
         sides *= np.sign(sides.diagonal())[:, None]
-        if abs(sides[:2, 2]).max() > 1e-5 * sides[2, 2] and "Z" in image.axes:  # a gantry tilt
+        if abs(sides[:2, 2]).max() > _TILT_TOLERANCE * sides[2, 2] and "Z" in image.axes:
+            # Under a gantry tilt, even a rotation about z is a 3-D warp.
             letters = letters_for(image, "XYZ", "")
         back = np.eye(4)
         for axis, angle in turns:
             back[:3, :3] = back[:3, :3] @ _turn("XYZ".index(axis), angle)
         back[:3, :3] = np.linalg.solve(sides, back[:3, :3] @ sides)
-        back = np.where(np.abs(back - np.round(back)) < 1e-12, np.round(back), back)
+        back = np.where(np.abs(back - np.round(back)) < _SNAP_TOLERANCE, np.round(back), back)
         centre = (size - 1) / 2
         back = _shift(centre) @ back @ _shift(-centre)
         matrix = matrix @ back

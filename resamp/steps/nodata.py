@@ -13,6 +13,10 @@ from resamp.core.raster import UNSCALED
 from resamp.pipeline.pixels import PixelFormat
 from resamp.plans.stages import Converter, Stage, operation, readable
 
+# GDAL takes floats that are a few steps apart for equal, so a valid float is kept this many
+# relative epsilons away from the no-data value.
+_FLOAT_GAP_EPSILONS = 8
+
 
 def holds(dtype: DType, value: float) -> bool:
     if dtype.kind in "iu":
@@ -116,10 +120,10 @@ class NoData(NamedTuple):
 def _values_beside(value: float, dtype: DType) -> tuple[float, float]:
     """The nearest below and above that count as other values. At a type's end, both are one."""
     step: float = 1
-    if is_float(dtype):  # GDAL takes floats within a few steps for equal
+    if is_float(dtype):
         epsilon, tiny, largest = float_limits(dtype)
         if math.isinf(value):
             return (math.copysign(largest, value),) * 2
-        step = max(8 * epsilon * abs(value), tiny)
+        step = max(_FLOAT_GAP_EPSILONS * epsilon * abs(value), tiny)
     sides = [side for side in (value - step, value + step) if holds(dtype, side)]
     return sides[0], sides[-1]

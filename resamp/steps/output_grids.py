@@ -28,6 +28,8 @@ from resamp.transforms.kinds import inverse
 # Headers hold float32, so an axis that is parallel to the world's may lean by this many radians.
 _MOST_LEAN = 1e-5
 _SLACK = 1e-3  # of a voxel, which does not make an output longer
+# An upright grid of this many voxels or more is refused.
+_MAX_VOXELS = LONGEST_AXIS // 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +102,7 @@ class Upright(Step):
         old, size = image.geometry.affine, np.array([image.length(letter) for letter in "XYZ"])
         to_index = inverse(old, "the input's affine")
         spans = np.abs(np.linalg.solve(edges, old[:3, :3])) @ size
-        if not math.prod(spans.tolist()) < LONGEST_AXIS // 16:
+        if not math.prod(spans.tolist()) < _MAX_VOXELS:
             raise ResampError("`spacing` is too small: the output's length overflows")
         new_size = np.maximum(np.ceil(spans - _SLACK), 1).astype(np.int64)
         lengths = dict(zip("XYZ", new_size.tolist(), strict=True))

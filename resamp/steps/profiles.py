@@ -10,11 +10,14 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError, brief
 from resamp.core.raster import Raster
 
+# The bytes of an ICC profile's header that name the colour space of its data.
+_COLOUR_SPACE_FIELD = slice(16, 20)
+
 
 def cmyk_profile(image: Raster) -> bytes | None:
     """The image's profile, once it is known to be usable; None if it has none for CMYK."""
     profile = image.metadata.icc
-    if not profile or profile[16:20] != b"CMYK":
+    if not profile or profile[_COLOUR_SPACE_FIELD] != b"CMYK":
         return None
     way_out = "to convert by the plain formula, add `like='pillow'`"
     if image.dtype not in ("u1", "u2") or image.metadata.bits:

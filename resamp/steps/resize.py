@@ -33,6 +33,9 @@ from resamp.steps.sizes import AxisTargets, Target
 from resamp.steps.value_routes import KernelRequest
 from resamp.steps.value_stages import Kernel
 
+# Warn if the antialiasing of a roi is more than this many times as wide as the region needs.
+_EXCESS_BLUR_RATIO = 1.1
+
 
 class BoundSizes(NamedTuple):
     """A resize's attributes and its rule for lengths, for one kind of image."""
@@ -287,7 +290,7 @@ def _is_sharp_region(how: Interpolation, spec: ResizeSpec, maps: Sequence[AxisMa
     # Typed fractions miss a region's ends by a little, so a pixel more is not yet a shrink.
     if all((abs(line.step) - 1) * max(line.out_length - 1, 1) <= 1 for line in maps):
         return True
-    if any(1 / line.scale > 1.1 * max(abs(float(line.step)), 1) for line in maps):
+    if any(1 / line.scale > _EXCESS_BLUR_RATIO * max(abs(float(line.step)), 1) for line in maps):
         warn(
             "ONNX sizes the antialiasing of `roi` by the whole input, which blurs the region "
             "more than it needs: use `antialias=False`, or cut the region out with `crop`"

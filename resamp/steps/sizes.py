@@ -18,6 +18,12 @@ from resamp.steps.axes import by_axis, by_letter, is_single_slice, spatial_axes
 # Headers hold float32, so a length that should be whole comes out a little beside it.
 WHOLE_LENGTH_TOLERANCE = {"abs_tol": 1e-4, "rel_tol": 1e-6}
 FLOAT32_EPSILON = 2.0**-23
+# The largest denominator of the simple fraction that a ratio of spacings is taken to mean.
+_MAX_SCALE_DENOMINATOR = 10**6
+# A slice's thickness within this relative error of the requested spacing needs no warning.
+_THICKNESS_TOLERANCE = 1e-4
+# A length times a size of this much or more could overflow the int64 of a preset's formula.
+_MAX_FORMULA_PRODUCT = 2**61
 
 
 class Target(NamedTuple):
@@ -86,7 +92,7 @@ def sizes_for(targets: AxisTargets, shape: tuple[int, ...], like: str | None) ->
 def _open_side(length: int, size: int, its_length: int, like: str | None) -> int:
     """The side that ``640x`` leaves open, from the other one's size and length."""
     its_length = max(its_length, 1)
-    if max(length, its_length) * size >= 2**61:  # beyond the formula's int64
+    if max(length, its_length) * size >= _MAX_FORMULA_PRODUCT:
         return length * size // its_length
     side = preset(like).open_side(np.int64(length), (np.int64(size), np.int64(its_length)))
     return max(int(side), 1)
@@ -138,7 +144,7 @@ def find_spacings(
     }
     if sides.every and "Z" not in unknown and len(asked) < len(spatial_axes(axes)):
         thickness = geometry.spacing[2]
-        if not math.isclose(next(iter(new.values())), thickness, rel_tol=1e-4):
+        if not math.isclose(next(iter(new.values())), thickness, rel_tol=_THICKNESS_TOLERANCE):
             warn(
                 f"`spacing` leaves the single slice alone, {thickness:g} thick: "
                 "name x and y to ask for just that, or z as well to change it"
@@ -174,7 +180,7 @@ def _scale_for(length: int, step: float) -> Fraction:
     if round(out_length) and math.isclose(out_length, round(out_length), **WHOLE_LENGTH_TOLERANCE):
         return Fraction(round(out_length), length)
     exact = 1 / Fraction(step)
-    simple = exact.limit_denominator(10**6)
+    simple = exact.limit_denominator(_MAX_SCALE_DENOMINATOR)
     is_meant = abs(simple - exact) <= exact * FLOAT32_EPSILON
     return simple if is_meant and math.floor(length * simple) == math.floor(out_length) else exact
 

@@ -25,6 +25,10 @@ from resamp.transforms.kinds import FSL, Transform, inverse
 # Headers hold float32, so two of one grid differ by about as much.
 _ALIGNED = 2e-7
 _ON_THE_EDGE = 1e-9
+# A matrix entry is snapped to a multiple of 1 / _SNAP_DENOMINATOR if it is within a tolerance of
+# one: the first for the linear part, and the second, in voxels, for the translation.
+_SNAP_DENOMINATOR = 1024
+_LINEAR_TOLERANCE, _TRANSLATION_TOLERANCE = math.ldexp(1, -46), 1e-10
 
 
 @dataclass(eq=False)
@@ -112,7 +116,7 @@ def _is_aligned(matrix: Array, shape: tuple[int, ...]) -> bool:
 def _tidied(matrix: Array) -> Array:
     """Without the last bits of rounding, which would decide ties between aligned grids."""
     with np.errstate(all="ignore"):
-        simple = np.round(matrix * 1024) / 1024
-        tolerance = np.full(matrix.shape, math.ldexp(1, -46))
-        tolerance[..., -1] = 1e-10
+        simple = np.round(matrix * _SNAP_DENOMINATOR) / _SNAP_DENOMINATOR
+        tolerance = np.full(matrix.shape, _LINEAR_TOLERANCE)
+        tolerance[..., -1] = _TRANSLATION_TOLERANCE
         return np.where(np.abs(matrix - simple) <= tolerance, simple, matrix)

@@ -16,6 +16,10 @@ from resamp.runtime.launch import Launch
 from resamp.transforms.vectors import Vectors
 
 _NO_AXIS = FieldAxis(0.0, 0, 0.0, 0.0, 0.0, -math.inf, math.inf)
+# The kernel takes a box as six words: its start and its extent, each x first.
+_BOX_WORDS = 6
+# How many rows of the field the kernel prefetches ahead of the one that it reads.
+_PREFETCH_ROWS = 8
 
 
 @dataclass(eq=False)
@@ -43,19 +47,19 @@ class Displacement:
         """Make or replace the region's points, which ``room_for`` holds. An inverse gives the
         square of each point's miss, in the field's voxels."""
         count, spare = size(region), 3 - len(region)
-        box = np.empty(6 + (count + MOST_LANES) * self.is_inverse, np.int64)
+        box = np.empty(_BOX_WORDS + (count + MOST_LANES) * self.is_inverse, np.int64)
         if self.start is None:
-            box[:6] = 0, 0, 0, count, 1, 1
+            box[:_BOX_WORDS] = 0, 0, 0, count, 1, 1
         else:
             firsts = [part.start for part in reversed(region)]
-            box[:6] = *firsts, *[0] * spare, *extent(region)[::-1], *[1] * spare
+            box[:_BOX_WORDS] = *firsts, *[0] * spare, *extent(region)[::-1], *[1] * spare
         if self.is_held():
             function, job, values = self._on_all()
         else:
             held = self._needed(room[:count], region)
             function, job, values = self._call(self.vectors.part(held), held)
         Launch(function, job.address, 1, 0, SCRATCH_BYTES)(values, room, 1, address(box))
-        return box[6 : 6 + count].view(np.float64)
+        return box[_BOX_WORDS : _BOX_WORDS + count].view(np.float64)
 
     def is_held(self) -> bool:
         return self.is_inverse or not isinstance(self.vectors.stored.get(), LazyArray)
@@ -107,7 +111,7 @@ class Displacement:
         start, push, onward = map(_padded, (self.start, self.push, self.onward))
         lanes = np.arange(MOST_LANES, dtype=np.float64)
         follows = start[:, 0].tolist() == [1, 0, 0]
-        ahead = 8 * int(y.stride) + (self.taps - 1) * z.tap_step
+        ahead = _PREFETCH_ROWS * int(y.stride) + (self.taps - 1) * z.tap_step
         job = DisplaceJob(
             x, y, z, run_step, ahead, follows, self.beyond, lanes, start, push, onward
         )

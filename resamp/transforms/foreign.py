@@ -5,6 +5,10 @@ import re
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 
+# NIfTI intent codes: all of FSL's own, and those of FNIRT's fields and coefficients among them.
+_FSL_INTENTS = range(2005, 2019)
+_FNIRT_FIELD_INTENT, _FNIRT_COEFFICIENT_INTENTS = 2006, (2007, 2008, 2009)
+
 _LONE_NUMBER = r"[ \t]*[-+.\de]+[ \t]*\n"
 _REGISTER, _LTA = "a FreeSurfer register.dat", "a FreeSurfer transform"
 _FNIRT_FIELD, _COEFFICIENTS = "a FNIRT field", "a file of FNIRT coefficients"
@@ -49,9 +53,9 @@ def refuse_field(image: Raster, name: str) -> None:
     nifti = image.metadata.nifti or {"intent_code": 0, "intent_name": ""}
     kinds = {
         _NIFTYREG: nifti["intent_name"].startswith("NREG"),
-        _FNIRT_FIELD: nifti["intent_code"] == 2006,
-        _COEFFICIENTS: nifti["intent_code"] in (2007, 2008, 2009),
-        "an FSL topup field or its coefficients": nifti["intent_code"] in range(2005, 2019),
+        _FNIRT_FIELD: nifti["intent_code"] == _FNIRT_FIELD_INTENT,
+        _COEFFICIENTS: nifti["intent_code"] in _FNIRT_COEFFICIENT_INTENTS,
+        "an FSL topup field or its coefficients": nifti["intent_code"] in _FSL_INTENTS,
         "an SPM deformation, of positions": nifti["intent_name"] == "Mapping",
     }
     for kind in filter(kinds.__getitem__, kinds):

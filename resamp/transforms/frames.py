@@ -22,6 +22,14 @@ from resamp.transforms.kinds import (
 )
 from resamp.transforms.worlds import World, check_projections, planar, to_fsl
 
+# Two affines whose entries differ by no more than this describe the same grid.
+_SAME_GRID_TOLERANCE = 1e-2
+# A FLIRT matrix stays in the plane if the x, y and offset terms of its z row are within this of 0.
+_IN_PLANE_TOLERANCE = 1e-6
+# A matrix hardly moves anything if all its entries are less than this from the identity's. For the
+# translation, that is in millimetres.
+_STILL_TOLERANCE = 1
+
 
 class Placed(NamedTuple):
     field: Field
@@ -116,7 +124,7 @@ def _fsl_steps(run: Sequence[Transform], world: World) -> Iterator[Step]:
 def _step(transform: Transform, world: World) -> Step:
     rank, is_fsls = world.rank, transform.tool == FSL
     if isinstance(transform, Affine) and is_fsls and rank == 2:
-        if not np.allclose(transform.matrix[..., 2, [0, 1, 3]], 0, atol=1e-6):
+        if not np.allclose(transform.matrix[..., 2, [0, 1, 3]], 0, atol=_IN_PLANE_TOLERANCE):
             raise ResampError(f"{transform.name} leaves the plane, but the images are 2-D")
         return planar(transform.matrix, rank)
     if transform.rank != rank:
@@ -138,10 +146,10 @@ def _is_motion(run: Sequence[Transform]) -> bool:
 def _refuse_doubtful_motion(motion: Transform, reference: Raster, moving: Raster) -> None:
     """Matrices that hardly move anything may have been made within the series."""
     assert isinstance(motion, Affine)
-    is_still = np.abs(motion.matrix - np.eye(4)).max(axis=(1, 2)).min() < 1
+    is_still = np.abs(motion.matrix - np.eye(4)).max(axis=(1, 2)).min() < _STILL_TOLERANCE
     world = World(reference, moving, 3, is_itks=False, in_mm=False)
     own, other = _from_fsl(moving, world), _from_fsl(reference, world)
-    if is_still and not np.allclose(own, other, rtol=0, atol=1e-2):
+    if is_still and not np.allclose(own, other, rtol=0, atol=_SAME_GRID_TOLERANCE):
         raise ResampError(
             f"{motion.name} may align the volumes with each other, or lead onto the reference's "
             "grid: for the first, put `transforms='identity'` before it; for the second, name "
@@ -151,7 +159,9 @@ def _refuse_doubtful_motion(motion: Transform, reference: Raster, moving: Raster
 
 def _refuse_reversal(transforms: Sequence[Transform], moving: Raster, reference: Raster) -> None:
     def lies_on(image: Raster, affine: Array) -> bool:
-        return bool(image.geometry and np.allclose(image.geometry.affine, affine, 0, 1e-2))
+        return bool(
+            image.geometry and np.allclose(image.geometry.affine, affine, 0, _SAME_GRID_TOLERANCE)
+        )
 
     for each in transforms:
         if isinstance(each, Affine) and each.made_for and len(transforms) == 1:

@@ -12,6 +12,8 @@ from resamp.transforms.text import finite, number
 
 _VOXEL_TO_VOXEL, _RAS_TO_RAS = 0, 1
 _TO_RAS = "convert it with lta_convert --inlta FILE --outlta OUT.lta"
+# How far each entry of the last row may be from 0 0 0 1.
+_LAST_ROW_TOLERANCE = 1e-4
 
 
 def is_lta(text: str) -> bool:
@@ -29,7 +31,7 @@ def lta(text: str, name: str) -> Affine:
             f"of type 0 (voxels) or 1 (RAS) was expected: {_TO_RAS}"
         )
     matrix = _numbers(head, r"1\s+4\s+4\s", 16, name, "matrix").reshape(4, 4)
-    if not np.allclose(matrix[3], [0, 0, 0, 1], rtol=0, atol=1e-4):
+    if not np.allclose(matrix[3], [0, 0, 0, 1], rtol=0, atol=_LAST_ROW_TOLERANCE):
         raise ResampError(f"{name}: its matrix does not end in 0 0 0 1: make it again")
     matrix[3] = 0, 0, 0, 1
     infos = dict(zip(rest[::2], rest[1::2], strict=True))

@@ -17,6 +17,10 @@ from resamp.transforms.worlds import to_fsl
 
 FNIRT_FIELD = 2006
 _VOLUME = re.compile(r"MAT_(\d+)", re.ASCII)
+# How far each entry of a matrix's last row may be from 0 0 0 1.
+_LAST_ROW_TOLERANCE = 1e-6
+# The number of voxels of a field that are read at a time to measure its spread.
+_SLAB_VOXELS = 1 << 16
 
 
 def flirt(numbers: Array, name: str) -> Affine:
@@ -25,7 +29,9 @@ def flirt(numbers: Array, name: str) -> Affine:
     if numbers.ndim == 2 and (numbers.shape[1] == 12 or name.endswith(".1D")):
         raise foreign.refusal(name, "an AFNI matrix")
     matrices = numbers.reshape(-1, 4, 4) if is_shaped else np.zeros((0, 4, 4))
-    if not len(matrices) or not np.allclose(matrices[:, 3], [0, 0, 0, 1], rtol=0, atol=1e-6):
+    if not len(matrices) or not np.allclose(
+        matrices[:, 3], [0, 0, 0, 1], rtol=0, atol=_LAST_ROW_TOLERANCE
+    ):
         raise ResampError(
             f"{name} has {'×'.join(map(str, numbers.shape))} numbers, but a FLIRT matrix has 4×4 "
             "and ends in 0 0 0 1; an AffineGrid matrix goes with `theta`"
@@ -91,6 +97,6 @@ def _spread(data: Array | LazyArray) -> float:
         values = np.nan_to_num(read_region(data, (*slab, slice(0, 3)))[:, ::2, ::2].reshape(-1, 3))
         return np.array([[len(values)] * 3, values.sum(0, float), np.square(values).sum(0, float)])
 
-    slabs = split(whole(data.shape[:3]), slab_shape(data.shape[:3], 1 << 16))
+    slabs = split(whole(data.shape[:3]), slab_shape(data.shape[:3], _SLAB_VOXELS))
     count, total, squares = functools.reduce(np.add, map(moments, slabs))
     return float(np.sqrt(np.abs(squares / count - (total / count) ** 2)).sum())

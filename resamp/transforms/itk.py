@@ -19,6 +19,11 @@ from resamp.transforms.text import finite, number
 # The name, the rank, and a B-spline's order if that is not 3.
 _CLASS = re.compile(r"(\w+?)_(?:double|float)_([23])_\2(?:_([0-3]))?", re.ASCII)
 _MATLAB_HEADER = 20
+# The thousands of that header's type word are its byte order, and the rest is the type of number.
+_MATLAB_BIG_ENDIAN, _MATLAB_FLOAT64, _MATLAB_FLOAT32 = 1000, 0, 10
+# A binary file's first class name is looked for within this many bytes of its start.
+_CLASS_NAME_END = 300
+_DEFAULT_SPLINE_ORDER = 3
 
 
 @dataclass
@@ -33,7 +38,7 @@ def is_text(text: str) -> bool:
 
 
 def is_binary(content: bytes) -> bool:
-    start = content[_MATLAB_HEADER:300]
+    start = content[_MATLAB_HEADER:_CLASS_NAME_END]
     return bool(re.match(rb"\w+Transform\w*_(double|float)(_\d){2,3}\0", start))
 
 
@@ -73,13 +78,14 @@ def _matlab_vector(content: bytes, at: int, name: str) -> tuple[str, Array, int]
     damaged = ResampError(f"{name} is a cut or damaged ITK transform: make it again")
     if at + _MATLAB_HEADER > len(content):
         raise damaged
-    order = "<" if struct.unpack_from("<I", content, at)[0] < 1000 else ">"
+    order = "<" if struct.unpack_from("<I", content, at)[0] < _MATLAB_BIG_ENDIAN else ">"
     kind, rows, columns, imaginary, letters = struct.unpack_from(f"{order}5I", content, at)
     start = at + _MATLAB_HEADER + letters
     label = content[at + _MATLAB_HEADER : start].rstrip(b"\0").decode("latin-1")
-    if kind % 1000 not in (0, 10) or imaginary:
+    precision = kind % _MATLAB_BIG_ENDIAN
+    if precision not in (_MATLAB_FLOAT64, _MATLAB_FLOAT32) or imaginary:
         raise damaged
-    dtype = np.dtype(order + ("f4" if kind % 1000 else "f8"))
+    dtype = np.dtype(order + ("f4" if precision == _MATLAB_FLOAT32 else "f8"))
     end = start + rows * columns * dtype.itemsize
     if end > len(content):
         raise damaged
@@ -115,7 +121,8 @@ def _transform(record: Record, name: str) -> Transform:
             parameters = finite(np.asarray(parameters, np.float64), name)
             return Affine(name, itk_matrices.matrix_of(kind, rank, parameters, fixed, name))
         if itk_grids.is_grid(kind):
-            return itk_grids.field_of(kind, rank, int(match[3] or 3), parameters, fixed, name)
+            order = int(match[3] or _DEFAULT_SPLINE_ORDER)
+            return itk_grids.field_of(kind, rank, order, parameters, fixed, name)
     raise ResampError(
         f"{name} holds an ITK {record.kind[:60]!r}, but a 2-D or 3-D matrix, B-spline or "
         "displacement field was expected: convert it to a displacement field"

@@ -17,8 +17,16 @@ from resamp.transforms.chain import ChainPoints
 from resamp.transforms.displacements import room_for
 from resamp.transforms.kinds import Field, Transform
 
+# Roughly the most points at which an inverse is tested. A larger grid is subsampled.
 _MOST_TRIED = 1 << 21
-_STEPS_MEASURED = 24  # along an axis
+# The most points along an axis at which a chain's scale is measured.
+_STEPS_MEASURED = 24
+# A chain must shrink by more than this factor to be antialiased.
+_MIN_SHRINK = 1.05
+# In voxels: half the side of the central block that is tried first for a point inside the input.
+_CENTRE_RADIUS = 4
+# The number of points that are made at a time.
+_SLAB_POINTS = 1 << 16
 
 
 def reaches(points: Points, lengths: Sequence[int]) -> bool:
@@ -29,7 +37,10 @@ def reaches(points: Points, lengths: Sequence[int]) -> bool:
         block = points.block(region)
         return bool(((block >= -0.5) & (block < ends)).all(axis=-1).any())
 
-    middle = tuple(slice(max(n // 2 - 4, 0), min(n // 2 + 4, n)) for n in points.shape)
+    middle = tuple(
+        slice(max(n // 2 - _CENTRE_RADIUS, 0), min(n // 2 + _CENTRE_RADIUS, n))
+        for n in points.shape
+    )
     return any(map(any_inside, itertools.chain([middle], _slabs(points.shape))))
 
 
@@ -86,7 +97,9 @@ def widen(chains: Sequence[Points]) -> None:
     steps = steps[np.isfinite(steps).all(axis=1)]
     if len(steps):
         # A field's own small stretches are no reason to blur.
-        widths = tuple(width if width > 1.05 else 1.0 for width in np.median(steps, 0).tolist())
+        widths = tuple(
+            width if width > _MIN_SHRINK else 1.0 for width in np.median(steps, 0).tolist()
+        )
         for chain in chains:
             assert isinstance(chain, ChainPoints)
             chain.widths = widths
@@ -101,7 +114,7 @@ def _thinned(points: ChainPoints, apart: int, shift: Array | float = 0) -> Chain
 
 
 def _slabs(shape: tuple[int, ...]) -> Iterator[Region]:
-    return split(whole(shape), slab_shape(shape, 1 << 16))
+    return split(whole(shape), slab_shape(shape, _SLAB_POINTS))
 
 
 def _layers(shape: tuple[int, ...]) -> Iterator[Region]:

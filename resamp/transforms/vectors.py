@@ -12,6 +12,10 @@ from resamp.pipeline import budget, machine
 from resamp.pipeline.rawfile import Spool
 from resamp.pipeline.stream import blocks, load
 
+# An array is held in memory if it takes at most 1/16 of an explicit budget. Without a budget, one
+# that is costly to decode may take 1/4 of the available memory.
+_BUDGET_DIVISOR, _AVAILABLE_DIVISOR = 16, 4
+
 
 class Stored:
     """A file's array, kept where any region is cheap: in memory, in its file, or in a spool."""
@@ -41,9 +45,9 @@ class Stored:
     def room(data: LazyArray) -> int:
         """The most bytes that are worth holding in memory."""
         if limit := budget.explicit():
-            return limit // 16
+            return limit // _BUDGET_DIVISOR
         needs_decoding = data.sequential or data.chunks or data.overhead
-        return machine.available() // 4 if needs_decoding else budget.SMALL
+        return machine.available() // _AVAILABLE_DIVISOR if needs_decoding else budget.SMALL
 
     def _hold(self, data: Array | LazyArray) -> Array | LazyArray:
         if not isinstance(data, LazyArray):

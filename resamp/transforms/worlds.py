@@ -13,8 +13,16 @@ from resamp.core.units import unit_factor
 from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.transforms.kinds import inverse
 
+# NIfTI's code for a form in scanner coordinates.
 _SCANNER = 1
-_PROJECTED, _GEOGRAPHIC, _USER_DEFINED, _DOUBLES = 3072, 2048, 32767, 34736
+# NIfTI's forms count as equal, and a form as free of shear, within this error in each entry.
+_FORM_TOLERANCE = 1e-4
+# The GeoTIFF keys for the EPSG code of a projected and of a geographic coordinate system.
+_PROJECTED, _GEOGRAPHIC = 3072, 2048
+# The code of a coordinate system that is defined by further keys.
+_USER_DEFINED = 32767
+# The TIFF tag that holds the values of keys that are floats.
+_DOUBLES = 34736
 # The keys that place a point on the earth; not the citations, nor those of heights.
 _CRS_KEYS = {*range(2048, 4096)} - {2049, 3073}
 
@@ -122,8 +130,10 @@ def _itk_form(image: Raster, affine: Array) -> Array:
     if len(forms) == 2:
         (code, sform), qform = forms["sform"], forms["qform"][1]
         columns = _directions(sform)
-        is_rigid = np.allclose(columns @ columns.T, np.eye(3), rtol=0, atol=1e-4)
-        if not (is_rigid and code == _SCANNER) and not np.allclose(sform, qform, 0, 1e-4):
+        is_rigid = np.allclose(columns @ columns.T, np.eye(3), rtol=0, atol=_FORM_TOLERANCE)
+        if not (is_rigid and code == _SCANNER) and not np.allclose(
+            sform, qform, 0, _FORM_TOLERANCE
+        ):
             return qform
     if forms and image.metadata.pixdim:
         affine = affine.copy()
