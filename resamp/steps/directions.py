@@ -6,7 +6,6 @@ They follow the rotation that is nearest to the matrix, so they keep their lengt
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -111,7 +110,7 @@ def with_turned_gradients(source: Raster, result: Raster, turns: Array | None, a
     return replace(result, metadata=metadata)
 
 
-def _turned_pair(key: str, text: str, turns: Sequence[Any] | Array) -> str:
+def _turned_pair(key: str, text: str, turns: Sequence[Array] | Array) -> str:
     """A NRRD's gradient or B-matrix, turned. It raises if that cannot be done."""
     if not (found := _GRADIENT_KEY.fullmatch(key)):
         return text

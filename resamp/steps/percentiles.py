@@ -8,11 +8,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
+from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
 from resamp.kernels.values.statistics_records import DIGIT_BITS
@@ -83,7 +83,7 @@ def _count(data: Sequence[Array | LazyArray], histogram: _Histogram) -> dict[int
     return dict(zip(histogram.prefixes, counts, strict=True))
 
 
-def _value(key: int, dtype: np.dtype[Any]) -> float:
+def _value(key: int, dtype: DType) -> float:
     top = 1 << (8 * dtype.itemsize - 1)
     if dtype.kind == "f":
         raw = key ^ (top if key >= top else 2 * top - 1)

@@ -2,13 +2,16 @@
 
 import functools
 import io
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError, brief
 from resamp.core.raster import Raster
+
+if TYPE_CHECKING:
+    from PIL.ImageCms import ImageCmsTransform
 
 # The bytes of an ICC profile's header that name the colour space of its data.
 _COLOUR_SPACE_FIELD = slice(16, 20)
@@ -32,7 +35,7 @@ def cmyk_profile(image: Raster) -> bytes | None:
 
 
 @functools.lru_cache(4)
-def _transform(profile: bytes) -> Any:
+def _transform(profile: bytes) -> "ImageCmsTransform":
     from PIL import ImageCms
 
     profiles = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")

@@ -1,7 +1,7 @@
 """ITK's transforms in HDF5, as in ANTs' and fMRIPrep's composites: a numbered group for each."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
@@ -11,6 +11,9 @@ from resamp.core.regions import Region
 from resamp.formats.io.refusals import reading
 from resamp.formats.microscopy import hdf5_files
 from resamp.transforms.itk import Record
+
+if TYPE_CHECKING:
+    import h5py
 
 MAGIC = b"\x89HDF"
 
@@ -24,11 +27,11 @@ def records(path: str) -> list[Record] | None:
         return [_record(groups[str(k)], path) for k in range(len(groups))]
 
 
-def _opened(path: str) -> Any:
+def _opened(path: str) -> "h5py.File":
     return optional("h5py", "medical", f"{path}, an HDF5 file,").File(path, "r")
 
 
-def _record(group: Any, path: str) -> Record:
+def _record(group: "h5py.Group", path: str) -> Record:
     record = Record(group["TransformType"].asstr()[...].item())
     for name in ("Parameters", "FixedParameters"):
         for key in (f"Transform{name}", f"Tranform{name}"):  # ITK misspelt them for years
@@ -38,7 +41,7 @@ def _record(group: Any, path: str) -> Record:
 
 
 class _Numbers(LazyArray):
-    def __init__(self, dataset: Any, path: str) -> None:
+    def __init__(self, dataset: "h5py.Dataset", path: str) -> None:
         self.path, self.key = os.path.abspath(path), dataset.name
         self.shape, self.dtype = dataset.shape, native(dataset.dtype)
         if dataset.ndim != 1 or self.dtype.kind != "f":

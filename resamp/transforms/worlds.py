@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -113,7 +112,7 @@ def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -
         )
 
 
-def _projection(image: Raster) -> dict[int, Any]:
+def _projection(image: Raster) -> dict[int, int | Sequence[float]]:
     own = image.metadata.geotiff or {"keys": ()}
     keys = own["keys"]
     entries = (keys[at : at + 4] for at in range(4, len(keys) - 3, 4))
