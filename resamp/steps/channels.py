@@ -63,9 +63,10 @@ def for_channels(
     for name, values in (("mean", means), ("std", stds)):
         if len(values) not in (1, count):
             hint = ", or convert it with `color='rgb'`" if len(values) == 3 and count < 5 else ""
+            noun = "channel" if count == 1 else "channels"
             raise ResampError(
                 f"`{name}` has {len(values)} numbers, but the image has {count} "
-                f"channel{'s' * (count != 1)}: give one for each, or one for all{hint}"
+                f"{noun}: give one for each, or one for all{hint}"
             )
     return means * (count // len(means)), stds * (count // len(stds))
 

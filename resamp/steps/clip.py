@@ -64,13 +64,16 @@ class Clip(PixelStep):
         return not self.rescale and self.dtype is None
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
-        notes = [EXPANDED_BITS] * (pixels.dtype.kind == "b")
+        notes = [EXPANDED_BITS] if pixels.dtype.kind == "b" else []
         pixels, data = _with_ordered_values(pixels, data, threads)
         dtype, missing = np.dtype(self.dtype or pixels.dtype), self._nodata(pixels)
         axis = channel_axis(pixels, "per_channel") if self.per_channel else None
-        notes += [FOUND_PERCENTILES] * (self.percentiles is not None)
-        notes += ["keeping alpha as it is"] * (pixels.alpha is not None)
-        notes += [KEPT_NODATA] * (missing is not None)
+        if self.percentiles is not None:
+            notes.append(FOUND_PERCENTILES)
+        if pixels.alpha is not None:
+            notes.append("keeping alpha as it is")
+        if missing is not None:
+            notes.append(KEPT_NODATA)
         target = full_range(dtype) if self.rescale else None
         bounds = [Bounds(low, high, target) for low, high in self.bounds or [(0, 1)]]
         plans = [self._plan(pixels, data.shape, each, missing) for each in bounds]

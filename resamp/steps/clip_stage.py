@@ -42,11 +42,14 @@ def clipping_stage(
         # The integers' own type is exact beyond 2^53. A bound beyond its range may still lie
         # within the output's, so they are clipped in both.
         stage += (_clip_integers(pixels.dtype, bounds, alpha),)
-        stage += (count_saturated(pixels.dtype, dtype),) * watches
+        if watches:
+            stage += (count_saturated(pixels.dtype, dtype),)
         stage += rounding, _clip_integers(dtype, bounds, alpha)
     else:
         stage += _in_singles(pixels, dtype, bounds) or _in_doubles(pixels, bounds)
-        stage += (count_saturated(_DOUBLE, dtype),) * watches + (rounding,)
+        if watches:
+            stage += (count_saturated(_DOUBLE, dtype),)
+        stage += (rounding,)
     if missing:
         # A result that moves off the no-data value stays within the bounds.
         top = high if target is None else target[1]

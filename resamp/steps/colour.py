@@ -183,7 +183,8 @@ def _background(step: Colour, pixels: PixelFormat, is_seen: bool) -> tuple[float
     if not is_seen:
         return (pixels.full_scale,)
     reals, (slope, intercept) = fill if isinstance(fill, tuple) else (fill or 0,), pixels.scaling
-    return tuple((real - intercept) / slope for real in reals[:: -1 if step.color == "bgr" else 1])
+    red_first = reals[::-1] if step.color == "bgr" else reals
+    return tuple((real - intercept) / slope for real in red_first)
 
 
 def _with_samples(pixels: PixelFormat) -> PixelFormat:

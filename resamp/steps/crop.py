@@ -58,7 +58,8 @@ class Crop(PixelStep):
                 alpha = pixels.alpha if pixels.alpha in range(taken["S"].stop) else None
                 cut = cut._replace(color=pixels.color, alpha=alpha)
             pixels = cut
-        return Stage(self, pixels, result, taken, (FOUND_FOREGROUND,) * self.is_found)
+        notes = (FOUND_FOREGROUND,) if self.is_found else ()
+        return Stage(self, pixels, result, taken, notes)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         taken = stage.details
@@ -66,7 +67,9 @@ class Crop(PixelStep):
         metadata = image.metadata
         if "S" not in taken or (stage.pixels.color is None and stage.pixels.alpha is None):
             return result
-        keys = ["color", "icc", *(["alpha", "alpha_index"] * (stage.pixels.alpha is not None))]
+        keys = ["color", "icc"]
+        if stage.pixels.alpha is not None:
+            keys += ["alpha", "alpha_index"]
         kept = {key: metadata[key] for key in keys if key in metadata}
         return result.with_metadata(**kept, dropped=metadata.dropped or [])
 

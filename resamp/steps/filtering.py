@@ -124,7 +124,7 @@ def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: Kernel) -> 
         takes_codes=bool(codes),
         missing=router.missing,
         pixel_axis=router.axis if router.alpha is not None or router.has_colour_labels else None,
-        notes=(*router.notes, *[KEPT_CODES] * bool(codes)),
+        notes=(*router.notes, KEPT_CODES) if codes else tuple(router.notes),
     )
 
 

@@ -110,7 +110,8 @@ def by_angles(
 ) -> Motion:
     """A deskew, and then turns about the centre of its result."""
     leaves_plane = any(axis != "Z" and angle % 360 for axis, angle in turns)
-    what = "`deskew`" if deskew else "`rotate`" + " about x or y" * leaves_plane
+    rotate = "`rotate` about x or y" if leaves_plane else "`rotate`"
+    what = "`deskew`" if deskew else rotate
     letters = letters_for(image, "XYZ" if deskew or leaves_plane else "XY", what + " needs them")
     sides = _sides(image, letters, what, needs_scale=bool(deskew))
     matrix, grid, size, corners = np.eye(4), np.eye(4), _size(image), _corners(image)
@@ -120,7 +121,7 @@ def by_angles(
         shear = step * cos / side
         growth = int(_whole(np.array(abs(shear) * (size[2] - 1)), least=0))
         size[along] += growth
-        grid[2, 2], grid[along, 3] = sin, -growth * (shear < 0)
+        grid[2, 2], grid[along, 3] = sin, -growth if shear < 0 else 0
         matrix[along, 2:] = -shear, grid[along, 3]
         # Each plane moves as a whole, so its two faces move alike.
         corners[:, along] += shear * np.clip(corners[:, 2], 0, size[2] - 1) - grid[along, 3]
@@ -190,7 +191,7 @@ def _turn(axis: int, degrees: float) -> Array:
     axis. A picture is seen along z, since its y runs down."""
     (cos, sin), first, second = _cos_sin(degrees), (axis + 1) % 3, (axis + 2) % 3
     matrix = np.eye(3)
-    matrix[np.ix_(*[[first, second]] * 2)] = [[cos, -sin], [sin, cos]]
+    matrix[np.ix_([first, second], [first, second])] = [[cos, -sin], [sin, cos]]
     return matrix
 
 

@@ -59,7 +59,8 @@ def carried(value: float, dtype: DType) -> float:
     if is_float(dtype) and not holds(dtype, value):
         value = math.copysign(float_limits(dtype)[2], value)
     elif not is_float(dtype) and value != value:
-        value = full_range(dtype)[dtype.kind == "u"]
+        low, high = full_range(dtype)
+        value = high if dtype.kind == "u" else low
     return np.array(value, dtype).item() if holds(dtype, value) else convert(value, dtype).item()
 
 

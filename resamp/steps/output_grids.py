@@ -94,7 +94,8 @@ class Upright(Step):
             for axis, side in sizes.find_spacings(resize.target.sides, image)[1].items():
                 spacing["XYZ".index(image.axes[axis])] = side
             resize = None
-        return [self._onto(image, directions * spacing), *filter(None, [resize])]
+        warp = self._onto(image, directions * spacing)
+        return [warp, resize] if resize else [warp]
 
     def _onto(self, image: Raster, edges: Array) -> Move:
         """``edges`` are those of an output voxel, as columns."""
@@ -136,7 +137,8 @@ class OutputGrid(NamedTuple):
             is_spaced = self.target.option == "spacing"
             how = Interpolation(coordinates="half_pixel_symmetric" if is_spaced else None)
             resize = Resize(self.target, how, Conversion())
-        steps = [Upright(resize)] if self.is_upright else [*filter(None, [resize])]
+        step = Upright(resize) if self.is_upright else resize
+        steps = [step] if step else []
         lengths = spatial_lengths(result.axes, result.shape)
         metadata = {rule.key: value for rule, value in known(result.metadata) if rule.of_grid}
         blank = np.broadcast_to(np.uint8(0), [*lengths.values()])

@@ -92,7 +92,9 @@ class Router:
         self.alpha = pixels.alpha if has_samples else None
         scaling = pixels.scaling if self.gives_real_units else UNSCALED
         self.missing = missing and missing.carried_to(self.out_dtype, scaling, self.alpha)
-        self.notes = [EXPANDED_BITS] * self.expands_bits + [REAL_UNITS] * self.gives_real_units
+        self.notes = [EXPANDED_BITS] if self.expands_bits else []
+        if self.gives_real_units:
+            self.notes.append(REAL_UNITS)
         self._choose_fill(fill)
 
     def _choose_fill(self, fill: float | Numbers | None) -> None:
@@ -130,8 +132,9 @@ class Router:
             takes_pixels = self.alpha is not None and (to_light or self.missing)
             route = mix() if takes_pixels else self._for_each_fill(mix)
         is_plain = route == ValueRoute(KernelRequest(self.stored, self.stored))
-        self.notes += [KEPT_NODATA] * bool(self.missing and not is_plain)
-        before = (EXPAND_BITS,) * self.expands_bits + route.before
+        if self.missing and not is_plain:
+            self.notes.append(KEPT_NODATA)
+        before = (EXPAND_BITS, *route.before) if self.expands_bits else route.before
         return route._replace(before=before, watches_range=self.watches_range)
 
     def _for_each_fill(self, find_route: Callable[[], ValueRoute]) -> ValueRoute:
@@ -181,7 +184,7 @@ class Router:
         holds_fills = all(nodata.holds(dtype, fill) for fill in self.fills if fill)
         if is_converted and dtype.kind in "biu" and not holds_fills:
             # The kernel copies values in their own type, which must hold the fill too.
-            stage = (operation("expand_bits", np.uint8(1)),) * (dtype.kind == "b")
+            stage = (operation("expand_bits", np.uint8(1)),) if dtype.kind == "b" else ()
             dtype = np.result_type(dtype, np.float32)
             before = (Converter((*stage, operation("cast", element=dtype.name)), dtype),)
         label = self.missing.value if self.missing and self.kernel.mode == "label" else None
@@ -243,7 +246,8 @@ class Router:
         pairs = []
         if linear_light:
             self.notes.append(LINEAR_LIGHT)
-            pairs += [(unweigh, weigh)] * (alpha is not None and pixels.is_premultiplied)
+            if alpha is not None and pixels.is_premultiplied:
+                pairs.append((unweigh, weigh))
             pairs.append(self._curves())
         if alpha is not None and (linear_light or (heeds_alpha and not pixels.is_premultiplied)):
             self.notes.append(PREMULTIPLIED)

@@ -47,7 +47,8 @@ class Displacement:
         """Make or replace the region's points, which ``room_for`` holds. An inverse gives the
         square of each point's miss, in the field's voxels."""
         count, spare = size(region), 3 - len(region)
-        box = np.empty(_BOX_WORDS + (count + MOST_LANES) * self.is_inverse, np.int64)
+        residual_words = count + MOST_LANES if self.is_inverse else 0
+        box = np.empty(_BOX_WORDS + residual_words, np.int64)
         if self.start is None:
             box[:_BOX_WORDS] = 0, 0, 0, count, 1, 1
         else:
@@ -98,7 +99,7 @@ class Displacement:
         axes = [
             FieldAxis(
                 stride=stride,
-                tap_step=stride * (length >= self.taps),
+                tap_step=stride if length >= self.taps else 0,
                 low=part.start,
                 last_window=max(part.stop - self.taps, part.start),
                 end=max(length - self.taps + 1, 0),

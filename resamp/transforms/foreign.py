@@ -58,5 +58,6 @@ def refuse_field(image: Raster, name: str) -> None:
         "an FSL topup field or its coefficients": nifti["intent_code"] in _FSL_INTENTS,
         "an SPM deformation, of positions": nifti["intent_name"] == "Mapping",
     }
-    for kind in filter(kinds.__getitem__, kinds):
-        raise refusal(name, kind)
+    for kind, matches in kinds.items():
+        if matches:
+            raise refusal(name, kind)

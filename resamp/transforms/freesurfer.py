@@ -60,7 +60,8 @@ def _grid(info: str, name: str) -> Array:
 def _numbers(text: str, start: str, count: int, name: str, what: str) -> Array:
     match = re.search(rf"^\s*{start}(.*)", text, re.M | re.S)
     values = [number(word) for word in match[1].split()[: count + 1]] if match else []
-    if len([*values, None][: [*values, None].index(None)]) != count:
+    leading_numbers = [*values, None].index(None)
+    if leading_numbers != count:
         wanted = f"{count} numbers" if count > 1 else "a number"
         raise ResampError(
             f"{name} is a cut or damaged FreeSurfer LTA, whose {what} needs {wanted}: make it again"

@@ -96,7 +96,8 @@ def _matlab_vector(content: bytes, at: int, name: str) -> tuple[str, Array, int]
 def transforms_of(records: list[Record], name: str) -> list[Transform]:
     """In the order in which they act."""
     is_composite = bool(records) and records[0].kind.startswith("CompositeTransform_")
-    parts = [_transform(record, name) for record in records[is_composite:]]
+    part_records = records[1:] if is_composite else records
+    parts = [_transform(record, name) for record in part_records]
     if not parts:
         raise ResampError(
             f"{name} is an empty or packed composite: save its transforms as .h5 or .tfm"

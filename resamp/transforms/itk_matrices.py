@@ -16,13 +16,15 @@ Builder = Callable[[Array, Array, int], tuple[Array, Array]]
 
 
 def is_matrix(kind: str, rank: int) -> bool:
-    return rank in KINDS.get(kind.removeprefix("Centered"), [{}])[0]
+    entry = KINDS.get(kind.removeprefix("Centered"))
+    return entry is not None and rank in entry[0]
 
 
 def matrix_of(kind: str, rank: int, parameters: Array, fixed: Array, name: str) -> Array:
     counts, build = KINDS[kind.removeprefix("Centered")]
     is_centred = kind.startswith("Centered")
-    if len(parameters) != (count := counts[rank] + rank * is_centred):
+    count = counts[rank] + rank if is_centred else counts[rank]
+    if len(parameters) != count:
         raise ResampError(f"{name} has {len(parameters)} parameters, but {kind} needs {count}")
     if is_centred:  # The centre is among the parameters, before the translation.
         own = np.s_[-2 * rank : -rank]
