@@ -1,1 +1,1 @@
-"""The steps that an image can take, each a frozen dataclass, and how options become steps."""
+"""The steps of a pipeline, each a frozen dataclass, and the code that builds them from options."""

@@ -1,4 +1,4 @@
-"""Checking that the options of a resize or a convert agree with each other."""
+"""Checks that the options of a resize or a convert are consistent with each other."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from resamp.options.values import MEAN
 from resamp.presets.resolve import preset
 from resamp.steps.interpolation import CROP, Interpolation
 
+# The options that say how large the output is. At most one may be given.
 WAYS = ("size", "shape", "scale", "spacing", "bin")
 _A_SIZE = "`size`, `shape`, `scale` or `spacing`"
 
@@ -16,7 +17,11 @@ _A_SIZE = "`size`, `shape`, `scale` or `spacing`"
 def refuse_what_does_not_apply(
     options: ResizeOptions, way: str | None, how: Interpolation, may_turn: bool
 ) -> None:
-    """With ``may_turn``, a recipe's call may add a warp, which has a filter and a fill."""
+    """Refuse options that conflict, or that would have no effect in this call.
+
+    ``size_option`` is the one of ``SIZE_OPTIONS`` that was given, if any. With ``may_warp``, a call
+    of a recipe may add a warp later, so the options of a filter and a fill still apply.
+    """
     _refuse_conflicts(options)
     warps, pads = options.upright or may_turn, options.extent or options.multiple
     mode = how.mode_for(is_labels=False, is_light=False)
@@ -36,7 +41,7 @@ def refuse_what_does_not_apply(
         "draft",
     )
     own_step = "its own step, which `roi`, `coord='align_corners'` and that `like` would change"
-    # Each option, whether it applies, and what it needs if it does not.
+    # Each rule is an option, whether it applies, and what it needs if it does not.
     rules: list[tuple[str, object, str]] = [
         *((name, is_sized, _A_SIZE) for name in of_filters),
         ("antialias", is_sized or (warps and not way), _A_SIZE),
@@ -80,11 +85,13 @@ def refuse_what_does_not_apply(
         raise ResampError("`fit` needs a box, but `size` has an empty side: give both sides")
     if options.upright:
         how.refuse_for_warp("upright")
-    if way:  # It refuses a filter that the library lacks, and modes that cannot be mixed.
+    # Building a spec refuses a filter that the library lacks, and modes that cannot be mixed.
+    if way:
         how.spec(mode, dict(enumerate(named)) if how.modes.by_axis else {}, None, sizes=[1])
 
 
 def _refuse_conflicts(options: ResizeOptions) -> None:
+    """Refuse pairs of options that contradict each other."""
     normalises = options.mean or options.std
     if normalises and np.dtype(options.dtype or float).kind != "f":
         raise ResampError(

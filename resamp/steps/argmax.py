@@ -1,4 +1,4 @@
-"""From class scores to a label map."""
+"""The argmax step, which turns class scores into a label map."""
 
 import math
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from resamp.steps.channels import MeanFill, channel_axis
 from resamp.steps.filtering import Conversion
 from resamp.steps.value_stages import KEPT_NODATA
 
+# Metadata keys that describe the scores, and would be wrong for the labels.
 _OF_PICTURES = ("color", "alpha", "alpha_index", "icc", "gamma", "color_chunks", "white_is_zero")
 _OF_CHANNELS = ("channel_names", "channel_colors", "luts", "viewer_settings", "planes")
 _OF_TIME = ("time_step", "time_origin", "time_unit", "durations", "b_values", "gradients")
@@ -26,11 +27,14 @@ _OF_TIME = ("time_step", "time_origin", "time_unit", "durations", "b_values", "g
 
 @dataclass(frozen=True, eq=False)
 class Argmax(PixelStep):
-    """Its stage's details are the axis of the classes. A missing score never wins."""
+    """Replaces the axis of classes by the index of the highest score. A missing score never wins.
+
+    The details of its stage are the number of the class axis.
+    """
 
     # The label where every score is missing.
     no_class: int = 0
-    # By default the channels; in an image that has none, the volumes of a series.
+    # The class axis. By default it is the channels, or without channels the volumes of a series.
     axis: int | None = None
 
     def for_labels(self) -> None:
@@ -46,7 +50,7 @@ class Argmax(PixelStep):
         return Stage(self, labels._replace(labels=DECLARED), result, axis, notes)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
-        """What was said of the scores is not said of the labels, but for the classes' names."""
+        """Drop the metadata that described the scores. Channel names become the labels' names."""
         axis, shape = stage.details, stage.data.shape
         one_class = views.reshaped(stage.data, (*shape[:axis], 1, *shape[axis:]))
         stale = {*_OF_PICTURES, *_OF_CHANNELS, *(key for key in FIELDS if FIELDS[key].revalue)}
@@ -64,9 +68,10 @@ class Argmax(PixelStep):
 
 
 def with_argmax(conversion: Conversion) -> tuple[Conversion, list[Step]]:
-    """How scores are filtered in place of this conversion, and the steps that follow the filter.
+    """Return the conversion for filtering scores, and the steps that then make labels of them.
 
-    Scores are plain numbers, and are not rounded. The type and the fill are those of the labels.
+    Scores are filtered as plain numbers and are not rounded. The dtype and the fill of
+    ``conversion`` apply to the labels instead.
     """
     fill, dtype = conversion.fill, conversion.dtype
     assert not isinstance(fill, MeanFill)
@@ -77,6 +82,7 @@ def with_argmax(conversion: Conversion) -> tuple[Conversion, list[Step]]:
 
 
 def _class_axis(pixels: PixelFormat, shape: tuple[int, ...]) -> int:
+    """Find the axis of the classes: the channels, or else the only T or Q axis longer than 1."""
     if (axis := channel_axis(pixels, "argmax")) is not None:
         return axis
     series = [k for k, letter in enumerate(pixels.axes) if letter in "TQ" and shape[k] > 1]

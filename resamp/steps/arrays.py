@@ -1,4 +1,4 @@
-"""The one-step pipelines that the array functions and a graph's nodes run."""
+"""The resize of a bare array, as the array functions and a graph's Resize nodes run it."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,10 @@ from resamp.plans.strides import inverse, memory_order
 
 
 class ArrayResize:
-    """A resize, bound to a type and a rank, of values that are plain numbers.
+    """A resize of plain numbers, bound to one dtype and rank and reusable for any shape.
 
-    It works in the order of the input's memory, so a Fortran-order or channels-last array is as
-    fast as any, and gives an output in that order too.
+    It follows the memory order of the input, so a Fortran-order or channels-last array is as fast
+    as any other, and its output has the same order.
     """
 
     def __init__(self, spec: ResizeSpec, dtype: dtypes.DType, rank: int) -> None:
@@ -25,7 +25,7 @@ class ArrayResize:
         self.rule = SizeRule(self._resizer.spec, rank)
 
     def run(self, x: Array, grid: ResizeGrid, out: Array | None, threads: int | None) -> Array:
-        """``grid`` is the rule's for x."""
+        """Resize ``x``. ``grid`` must be the one that ``self.rule`` gives for its shape."""
         order = memory_order(x)
         # Rounding between passes makes their order part of the result.
         if order is None or self._resizer.planner.rounds_between_passes(grid.changed):
@@ -45,6 +45,10 @@ def _reordered(
     sizes: tuple[int, ...] | ResizeGrid,
     order: Sequence[int],
 ) -> ResizeGrid:
-    """The grid of the transposed array, cached by the sizes that it asks for."""
+    """Return the resize grid for the array transposed to ``order``.
+
+    ``sizes`` is the output sizes for a plain stretch, which make a good cache key, or else the
+    original grid.
+    """
     maps = sizes.maps if isinstance(sizes, ResizeGrid) else axis_maps(rule.stretched, shape, sizes)
     return ResizeGrid.of_maps([maps[axis] for axis in order])

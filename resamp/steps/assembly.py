@@ -1,4 +1,4 @@
-"""From the options of resize, convert and clip to their steps, after checking that they agree."""
+"""Builds the steps of resize, convert and clip from their options, after checking the options."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ from resamp.steps.orient import Flip, Orient
 from resamp.steps.resize import Resize
 from resamp.steps.sizes import Target
 
+# The options that ask for a step. A resize needs at least one of them.
 _STEPS = {
     *WAYS,
     *("set_spacing", "orient", "crop", "crop_to", "flip", "color", "upright", "argmax"),
@@ -37,22 +38,31 @@ _STEPS = {
 
 
 class Assembly(NamedTuple):
-    """The steps of a resize or a convert, in parts, of which a recipe's call may replace some."""
+    """The steps of a resize or a convert, in groups, so that a call of a recipe can replace some.
 
+    The groups run in the order of the fields, from ``first`` to ``last``.
+    """
+
+    # Before the crop: setting the spacing, the crop to the foreground, and orienting.
     first: tuple[Step, ...]
     crop: Spans
     flip: str
     colouring: tuple[Step, ...]
+    # The resize, or the cast that takes its place.
     sizing: tuple[Step, ...]
+    # The argmax, the extent, normalising and the layout.
     last: tuple[Step, ...]
     is_upright: bool
     interpolation: Interpolation
     conversion: Conversion
-    # What they read beside the image.
+    # The files that the steps read, apart from the image.
     files: tuple[str, ...]
 
     def steps(self, turn: Step | None = None) -> tuple[Step, ...]:
-        """``turn`` is a warp that acts on the input before the crop."""
+        """Return the steps to run, with an optional warp that acts on the input before the crop.
+
+        With a warp or ``upright``, the steps that move pixels are fused into one ``SinglePass``.
+        """
         if turn is None and not self.is_upright:
             return (
                 *self.first,
@@ -73,11 +83,13 @@ class Assembly(NamedTuple):
         return (*self.first, *before, *self.colouring, single_pass, *self.last)
 
     def moves(self, turn: Step | None = None) -> tuple[Step, ...]:
-        """For the result of ``for_geometry``: its steps, one by one."""
+        """Return the steps without fusing any. Call this on the result of ``for_geometry``."""
         turning = () if turn is None else (turn,)
         return (*self.first, *turning, *self._framing(self.crop), *self.sizing, *self.last)
 
     def for_geometry(self) -> Assembly:
+        """Return an assembly that only works out where the pixels go, not their values."""
+
         def moving(steps: Sequence[Step]) -> tuple[Step, ...]:
             return tuple(filter(None, (step.for_geometry() for step in steps)))
 
@@ -91,20 +103,21 @@ class Assembly(NamedTuple):
 
 
 def assemble_resize(options: ResizeOptions) -> Operation:
+    """Build the operation of a resize, which must ask for at least one step."""
     require_a_step(options)
     return assemble_steps(options)
 
 
 def require_a_step(options: ResizeOptions) -> None:
-    """With no size, some other step must be asked for."""
+    """Refuse options that ask for neither a size nor any other step."""
     if not options.given.keys() & _STEPS:
         one_of(dict.fromkeys(WAYS), "how large")
 
 
 def assemble_steps(options: ResizeOptions) -> Operation:
-    """The steps of a resize or a convert, in their order."""
+    """Build the operation of a resize or a convert, or reuse the one cached for these options."""
     has_mask = options.crop_to is not None and options.crop_to is not NONZERO
-    # A mask may have changed since the last call.
+    # An operation with a mask is not cached, since the mask may have changed since the last call.
     return _operation(options) if has_mask else _remembered_operation(options)
 
 
@@ -117,7 +130,11 @@ _remembered_operation = cached(_operation)
 
 
 def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
-    """Each step is imported only if it is used. With ``may_turn``, a warp may join them later."""
+    """Check the options of a resize or a convert, and build its steps in groups.
+
+    With ``may_warp``, a warp may be added to them later. The modules of the rarer steps are
+    imported only when they are used.
+    """
     ways = {name: options.given[name] for name in WAYS if name in options.given}
     way = one_of(ways, "how large") if ways else None
     how = _interpolation(options)
@@ -152,7 +169,7 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
     elif resize:
         sizing.append(resize)
     elif normalises and not (options.extent or options.multiple):
-        sizing.append(Cast(Conversion(nodata=nodata)))  # It is converted as it is stored.
+        sizing.append(Cast(Conversion(nodata=nodata)))  # Normalising converts the dtype itself.
     else:
         sizing.append(Cast(conversion))
     return Assembly(
@@ -170,7 +187,7 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
 
 
 def _first_steps(options: ResizeOptions, way: str | None) -> tuple[list[Step], tuple[str, ...]]:
-    """Those before the crop, and the files that they read."""
+    """Build the steps that come before the crop, and list the files that they read."""
     steps: list[Step] = []
     files: tuple[str, ...] = ()
     if options.set_spacing:
@@ -196,7 +213,7 @@ def _first_steps(options: ResizeOptions, way: str | None) -> tuple[list[Step], t
 
 
 def _last_steps(options: ResizeOptions) -> list[Step]:
-    """The extent, normalising and the layout."""
+    """Build the steps that come after the resize: the extent, normalising and the layout."""
     steps: list[Step] = []
     like, fill, ignores_nodata = options.like, options.fill, options.nodata == NONE
     if options.mean or options.std:
@@ -210,7 +227,9 @@ def _last_steps(options: ResizeOptions) -> list[Step]:
         place = options.anchor or "center", options.multiple is not None
         if not isinstance(fill, str):
             steps.insert(0, Extent(sides, like, fill, ignores_nodata, *place))
-        else:  # What is added after normalising is 0 exactly, and counts in no statistics.
+        else:
+            # For fill='mean', pad after normalising: the padding is then exactly 0, and is left
+            # out of the statistics.
             steps.append(Extent(sides, like, 0, True, *place))
             if AUTO in (options.mean, options.std) and options.extent:
                 steps.insert(0, Extent(sides, like, 0, True, *place, pads=False))
@@ -222,6 +241,7 @@ def _last_steps(options: ResizeOptions) -> list[Step]:
 
 
 def _interpolation(options: ResizeOptions) -> Interpolation:
+    """Collect the options that choose the filter and the coordinate map."""
     coordinates = options.coord or (CROP if options.roi else None)
     if coordinates is None and options.spacing and not preset(options.like).spaced_length:
         coordinates = "half_pixel_symmetric"  # which keeps the centre
@@ -243,9 +263,11 @@ def _interpolation(options: ResizeOptions) -> Interpolation:
 
 
 def assemble_clip(options: ClipOptions) -> Operation:
+    """Check the options of a clip, and build its operation."""
     from resamp.steps.clip import Clip
 
-    ways = {"min": options.min if options.max is None else None, "max": options.max}  # as one
+    # `min` and `max` together count as one way to give the bounds.
+    ways = {"min": options.min if options.max is None else None, "max": options.max}
     one_of(ways | {"percentile": options.percentile, "window": options.window}, "where to clip")
     if options.per_channel and options.percentile is None:
         raise ResampError("`per_channel` does not apply here: it needs `percentile`")

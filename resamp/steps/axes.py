@@ -1,4 +1,4 @@
-"""Matching the sides that an option names to the axes of an image."""
+"""Matches the per-axis values of an option, such as x=640,y=480, to the axes of an image."""
 
 from collections.abc import Collection, Iterable
 from typing import TypeVar
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def spatial_axes(axes: str) -> tuple[int, ...]:
-    """Where X, Y and Z are among the axes, in array order."""
+    """Return the positions of X, Y and Z in array order. Refuse an image that has none of them."""
     if not axes:
         raise ResampError("the input is a single number: give an array with at least one axis")
     if not (found := tuple(k for k, letter in enumerate(axes) if letter in "XYZ")):
@@ -19,12 +19,12 @@ def spatial_axes(axes: str) -> tuple[int, ...]:
 
 
 def is_single_slice(axes: str, shape: tuple[int, ...]) -> bool:
-    """A single slice is a picture, whatever the format calls it."""
+    """Whether there is a Z axis of length 1. Such an image counts as 2-D, whatever its format."""
     return "Z" in axes and shape[axes.index("Z")] == 1
 
 
 def picture_axes(axes: str, is_slice: bool) -> tuple[int, ...]:
-    """The spatial axes, without the z of a single slice."""
+    """Return the spatial axes, leaving out the Z of a single slice unless it is the only one."""
     found = spatial_axes(axes)
     return tuple(k for k in found if not (is_slice and axes[k] == "Z")) or found
 
@@ -32,7 +32,11 @@ def picture_axes(axes: str, is_slice: bool) -> tuple[int, ...]:
 def by_letter(
     option: str, named: Iterable[tuple[str, T]], axes: str, idle: Collection[T] = ()
 ) -> dict[str, T]:
-    """An axis that the image lacks has length 1, so it may be given a value that is ``idle``."""
+    """Return an option's values by axis letter, refusing a letter that names no single axis.
+
+    An axis that the image lacks counts as having length 1, so it may be given one of the
+    ``no_op_values``, such as a bin of 1. That value is dropped.
+    """
     kept = {}
     for letter, value in named:
         if axes.count(letter) == 1:
@@ -48,7 +52,7 @@ def by_letter(
 def by_axis(
     option: str, sides: Sides[T], axes: str, is_slice: bool, idle: Collection[T] = ()
 ) -> dict[int, T]:
-    """The value of each axis that the sides speak of, by the axis's number."""
+    """Return the value that ``sides`` gives for each axis, keyed by the axis's position."""
     if sides.every is not None:
         return dict.fromkeys(picture_axes(axes, is_slice), sides.every)
     if not sides.listed:

@@ -1,4 +1,4 @@
-"""A change of type, or a new no-data value, with no filter."""
+"""The cast step, which changes the dtype or declares a no-data value without any filter."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,11 +11,14 @@ from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.steps.filtering import Conversion, bind_values
 from resamp.steps.value_stages import Kernel
 
+# A cast is bound like a nearest resize in which no pixel moves.
 _COPY = Kernel("nearest", moves=False, may_take_codes=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Cast(PixelStep):
+    """Converts the values as a resize would, but leaves every pixel where it is."""
+
     conversion: Conversion
 
     def for_labels(self) -> None:

@@ -1,4 +1,4 @@
-"""Options that have a value for each channel: a mean, a std and a fill."""
+"""Resolves the options that have a value for each channel: `mean`, `std` and `fill`."""
 
 from dataclasses import dataclass
 
@@ -15,18 +15,21 @@ Numbers = tuple[float, ...]
 
 @dataclass(frozen=True)
 class MeanFill:
-    """The fill that normalising turns into 0."""
+    """Stands for ``fill='mean'``: the colour that normalising turns into 0."""
 
     mean: PerChannel
     like: str | None
 
 
-# In real units. None leaves it to the image.
+# A fill, in real units. With None, the image decides: no-data, transparent or 0.
 Fill = float | Numbers | MeanFill | None
 
 
 def fill_for(fill: Fill, pixels: PixelFormat) -> float | Numbers | None:
-    """One number, or one for each channel. Colours alone are opaque in an image with alpha."""
+    """Resolve a fill for this pixel format, to one number or to one for each channel.
+
+    If the image has alpha and the fill gives only the colours, it is opaque.
+    """
     if fill is None or isinstance(fill, int | float):
         return fill
     count = pixels.channels * pixels.samples
@@ -46,7 +49,11 @@ def fill_for(fill: Fill, pixels: PixelFormat) -> float | Numbers | None:
 
 
 def library_fill(library: Preset, pixels: PixelFormat) -> float | None:
-    """It scales with an unsigned input's white. Among labels it would be a new one."""
+    """Return the value that the library pads with, or None if it has none.
+
+    The library's value is out of 255, and is scaled to the white of an unsigned input. It is not
+    used for a label map, where it would be a new label.
+    """
     if library.fill is None or pixels.labels or pixels.has_codes:
         return None
     original = pixels.original or pixels
@@ -57,7 +64,10 @@ def library_fill(library: Preset, pixels: PixelFormat) -> float | None:
 def for_channels(
     mean: PerChannel | None, std: PerChannel | None, count: int
 ) -> tuple[Numbers, Numbers]:
-    """A mean and a std for each channel. One that is not given, or not yet found, is neutral."""
+    """Expand a mean and a std to one value for each of ``count`` channels.
+
+    A mean that is not given, or is still to be measured, becomes 0, and such a std becomes 1.
+    """
     means = mean if isinstance(mean, tuple) else (0.0,)
     stds = std if isinstance(std, tuple) else (1.0,)
     for name, values in (("mean", means), ("std", stds)):
@@ -72,9 +82,11 @@ def for_channels(
 
 
 def white_of(pixels: PixelFormat, like: str | None = None) -> float:
-    """What is 1 to a mean and a std: the top of 8 and 16 unsigned bits, and else a real 1.
+    """Return the value that counts as 1 for `mean` and `std`.
 
-    The 16 bits of a gray volume or of DICOM are measurements, except to a library of pictures.
+    That is full scale for unscaled uint8 and uint16, and otherwise 1. A 16-bit gray volume or DICOM
+    image holds measurements and not shades, so it also has 1, unless ``like`` names a picture
+    library.
     """
     if pixels.dtype not in ("u1", "u2") or pixels.scaling != UNSCALED:
         return 1.0
@@ -84,7 +96,7 @@ def white_of(pixels: PixelFormat, like: str | None = None) -> float:
 
 
 def channel_axis(pixels: PixelFormat, option: str) -> int | None:
-    """Samples count as channels."""
+    """Return the position of the C or S axis that is longer than 1, or None if neither is."""
     if pixels.channels > 1 and pixels.samples > 1:
         raise ResampError(
             f"`{option}` needs one axis of channels, but the input has both C and S "

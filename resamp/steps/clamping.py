@@ -1,4 +1,4 @@
-"""Keeping a filter's overshoot within the range of its input, as scikit-image does."""
+"""Clamps a filter's overshoot to the range of its input, as scikit-image does."""
 
 from functools import partial
 
@@ -18,14 +18,18 @@ from resamp.steps.filtering import BoundValues
 
 
 def is_clamped(spec: ResizeSpec) -> bool:
-    """A crop is not, since its fill may lie anywhere."""
+    """Whether the result of this resize is to be clamped.
+
+    A resize with a roi is not, since its fill may lie outside the input's range.
+    """
     return spec.convention.clamps and spec.filter.overshoots and not spec.crops
 
 
 def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: BoundValues) -> Array:
-    """The least stored values, stacked on the greatest.
+    """Find the input's minimum and maximum stored values, stacked along a new first axis.
 
-    Each channel has a range of its own, and so has each slice along an axis of nearest.
+    Each channel has a range of its own, and so has each slice along an axis whose mode is nearest.
+    The two arrays broadcast against the result of the resize.
     """
     maps, modes = grid.maps, dict(spec.axis_modes)
     filtered = tuple(
@@ -41,9 +45,12 @@ def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: Boun
 
 
 def clamped(result: Data, ends: Array | None, values: BoundValues, threads: int | None) -> Planned:
-    """A resize's result within its input's range, or with no bounds while that is not known."""
+    """Clamp a resize's result, lazily, to the ``limits`` that ``measure_range`` found.
+
+    Until those are measured they are None, and nothing is clamped.
+    """
     ends = np.array([-np.inf, np.inf]) if ends is None else ends
-    if (scaling := values.source.scaling) != values.result.scaling:  # It is in real units.
+    if (scaling := values.source.scaling) != values.result.scaling:  # The result is in real units.
         ends = scaled(scaling, ends)
         ends = ends[::-1] if scaling[0] < 0 else ends
     missing = values.missing
@@ -55,7 +62,7 @@ def clamped(result: Data, ends: Array | None, values: BoundValues, threads: int 
 def _range(
     data: Array | LazyArray, axes: tuple[int, ...], missing: tuple[float, float] | None
 ) -> Array:
-    """The least values over these axes, stacked on the greatest."""
+    """Reduce the data over these axes to its valid minimum and maximum, block by block."""
     measure = partial(_block_range, axes, missing)
     if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
         from resamp.pipeline import cluster
@@ -67,12 +74,14 @@ def _range(
     low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
     for place, least, greatest in parts:
         low[place], high[place] = np.fmin(low[place], least), np.fmax(high[place], greatest)
-    return np.where(low <= high, [low, high], [high, low])  # no valid value sets no bound
+    # Where no value is valid, the limits become −inf and inf.
+    return np.where(low <= high, [low, high], [high, low])
 
 
 def _block_range(
     axes: tuple[int, ...], missing: tuple[float, float] | None, region: Region, block: Array
 ) -> tuple[Region, Array, Array]:
+    """Return the region of the reduced array that a block affects, with its minimum and maximum."""
     if missing is not None:
         low, high = (convert_number(end, block.dtype) for end in missing)
         block = np.where((block >= low) & (block <= high), np.float32(np.nan), block)
@@ -85,7 +94,10 @@ def _block_range(
 
 
 class ClampPlan(Plan):
-    """``ends`` are the lower bounds and the upper ones, each of which broadcasts to the shape."""
+    """Clamps an array to limits that may vary from place to place, leaving no-data as it is.
+
+    ``limits`` holds the lower and the upper limits, each of which broadcasts to the shape.
+    """
 
     def __init__(
         self, shape: tuple[int, ...], dtype: DType, ends: Array, missing: float | None

@@ -1,4 +1,4 @@
-"""Clip an image's values, in its real units, and map them onto a type's range if asked."""
+"""The clip step, which clips values in real units and can rescale them to a dtype's range."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ FOUND_PERCENTILES = "finding the percentiles (the bounds are this input's)"
 
 
 class ClipDetails(NamedTuple):
+    """The details of a ``Clip``'s stage, for its metadata, its report and the ONNX export."""
+
     # One for all values, or one for each channel.
     bounds: list[Bounds]
     missing: NoData | None
@@ -41,6 +43,11 @@ class ClipDetails(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Clip(PixelStep):
+    """Clips to given bounds or to percentiles. Alpha and no-data are not clipped.
+
+    With ``rescale``, the bounds are then mapped onto the full range of the output's dtype.
+    """
+
     # One pair for all values, or one for each channel. None until the percentiles are found.
     bounds: Sequence[tuple[Bound, Bound]] | None
     percentiles: tuple[float, float] | None = None
@@ -60,7 +67,7 @@ class Clip(PixelStep):
 
     @property
     def _is_plain(self) -> bool:
-        """A plain clip keeps the stored type, and with it any slope."""
+        """Whether the clip keeps the stored dtype, and with it any slope and intercept."""
         return not self.rescale and self.dtype is None
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
@@ -91,6 +98,7 @@ class Clip(PixelStep):
     def _plan(
         self, pixels: PixelFormat, shape: tuple[int, ...], bounds: Bounds, missing: NoData | None
     ) -> Plan:
+        """Plan the clip for one pair of bounds."""
         dtype = np.dtype(self.dtype or pixels.dtype)
         if self._is_plain:
             low, high = stored_bounds(pixels.dtype, pixels.scaling, bounds.min, bounds.max)
@@ -103,6 +111,7 @@ class Clip(PixelStep):
         return PixelwisePlan(shape, Converter(stage, dtype, axis, pixels.samples, saturation))
 
     def _nodata(self, pixels: PixelFormat) -> NoData | None:
+        """Return the no-data value of the input and of the result, if there is one."""
         missing = nodata.find_nodata(pixels, self.nodata)
         scaling = UNSCALED if self._is_plain else pixels.scaling
         dtype = np.dtype(self.dtype or pixels.dtype)
@@ -129,7 +138,7 @@ class Clip(PixelStep):
         return {"min": lows, "max": highs, "rescale_to": target}
 
     def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Clip:
-        """The inputs' values must mean the same."""
+        """Find the percentiles of all the inputs together. Their values must mean the same."""
         inputs = [_with_ordered_values(*each, threads) for each in inputs]
         first = inputs[0][0]
         colours = [_without_alpha(*each, threads) for each in inputs]
@@ -150,7 +159,9 @@ class Clip(PixelStep):
     def _find_bounds(
         self, pixels: PixelFormat, data: Sequence[Data], threads: int | None
     ) -> tuple[float, float]:
+        """Find the two percentiles of these arrays together, in real units."""
         slope, intercept = pixels.scaling
+        # A negative slope reverses the order of the stored values.
         first, second = (share if slope > 0 else 100 - share for share in self.percentiles or ())
         found = percentiles(data, (first, second), nodata.find_nodata(pixels, self.nodata), threads)
         low, high = found if pixels.scaling == UNSCALED else (slope * v + intercept for v in found)
@@ -164,6 +175,7 @@ class Clip(PixelStep):
 def _with_ordered_values(
     pixels: PixelFormat, data: Data, threads: int | None
 ) -> tuple[PixelFormat, Data]:
+    """Refuse values that cannot be clipped, and expand 1-bit values to 0 and 255."""
     if pixels.dtype.kind not in "biuf":
         raise ResampError(f"{pixels.dtype} values have no order, so they cannot be clipped")
     if pixels.has_unlike_scales:
@@ -177,7 +189,10 @@ def _with_ordered_values(
 
 
 def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data:
-    """The values that count. Those that a transparency mask hides become NaN."""
+    """Drop alpha, leaving the values that count towards percentiles.
+
+    Values that a transparency mask hides become NaN.
+    """
     if pixels.alpha is None:
         return data
     colours = tuple(k for k in range(pixels.samples) if k != pixels.alpha)
@@ -190,6 +205,7 @@ def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data
 
 
 def _channels(data: views.Data, axis: int | None) -> list[views.Data]:
+    """Split the data into a lazy view of each channel."""
     if axis is None:
         return [data]
     return [

@@ -1,4 +1,4 @@
-"""The operations that take stored values to real ones, clip them, map them, and round once."""
+"""Builds the kernel operations of a clip: scale to real units, clip, rescale, and round once."""
 
 import math
 from typing import NamedTuple
@@ -13,16 +13,18 @@ from resamp.plans.saturation import may_saturate
 from resamp.plans.stages import Operation, Stage, count_saturated, operation
 from resamp.steps.nodata import NoData
 
+# One end of a clip's range. None leaves that end open.
 Bound = float | None
 _DOUBLE = np.dtype(np.float64)
-# Below this product of two ranges' lengths, float32 rounds every result as exact arithmetic does.
+# While the width of the window times the width of the output range is below this, float32 rounds
+# every result as exact arithmetic does.
 _EXACT_IN_SINGLES = 1 << 23
 # The relative error up to which a bound counts as a whole stored value. Slopes are often float32.
 _WHOLE_BOUND_TOLERANCE = 2e-7
 
 
 class Bounds(NamedTuple):
-    """In real units, with the range that they are mapped onto, if any."""
+    """The bounds of a clip in real units, and the range that they are rescaled to, if any."""
 
     min: Bound
     max: Bound
@@ -32,15 +34,15 @@ class Bounds(NamedTuple):
 def clipping_stage(
     pixels: PixelFormat, dtype: DType, bounds: Bounds, missing: NoData | None
 ) -> tuple[Stage, bool]:
-    """The stage that gives this type, and whether it counts the results that saturate."""
+    """Build the operations that clip to ``dtype``, and say whether they count saturated results."""
     (_, high, target), alpha = bounds, pixels.alpha
     is_unscaled = pixels.scaling == UNSCALED
     watches = target is None and may_saturate(pixels.dtype if is_unscaled else _DOUBLE, dtype)
     rounding = operation("round_to", element=dtype.name)
     stage = missing.finding(pixels.dtype, pixels.samples) if missing else ()
     if pixels.dtype.kind in "iu" and dtype.kind in "iu" and target is None and is_unscaled:
-        # The integers' own type is exact beyond 2^53. A bound beyond its range may still lie
-        # within the output's, so they are clipped in both.
+        # Integers are clipped in their own dtype, which is exact beyond 2^53. A bound outside the
+        # input's range may still lie within the output's, so they are clipped in both dtypes.
         stage += (_clip_integers(pixels.dtype, bounds, alpha),)
         if watches:
             stage += (count_saturated(pixels.dtype, dtype),)
@@ -51,7 +53,7 @@ def clipping_stage(
             stage += (count_saturated(_DOUBLE, dtype),)
         stage += (rounding,)
     if missing:
-        # A result that moves off the no-data value stays within the bounds.
+        # A valid result that is nudged off the no-data value must stay within the bounds.
         top = high if target is None else target[1]
         is_top = top is not None and missing.result >= (top if dtype.kind == "f" else np.floor(top))
         stage += missing.marking(dtype, "below" if is_top else "nearer")
@@ -64,6 +66,7 @@ def _clip_integers(dtype: DType, bounds: Bounds, alpha: int | None) -> Operation
 
 
 def _in_doubles(pixels: PixelFormat, bounds: Bounds) -> Stage:
+    """Build the operations that scale, clip and rescale in float64. They suit any input."""
     (low, high, target), alpha = bounds, pixels.alpha
     stage = [operation("cast", element="float64")]
     if pixels.scaling != UNSCALED:
@@ -79,7 +82,10 @@ def _in_doubles(pixels: PixelFormat, bounds: Bounds) -> Stage:
 
 
 def _in_singles(pixels: PixelFormat, dtype: DType, bounds: Bounds) -> Stage:
-    """The same for a window of whole numbers onto a few levels, as from CT to bytes; else empty."""
+    """Build the operations that clip and rescale in float32, or none if that would be inexact.
+
+    It is exact for a window with whole ends and few output levels, as from CT values to bytes.
+    """
     (low, high, target), (slope, intercept) = bounds, pixels.scaling
     are_small = all(each.kind in "iu" and each.itemsize <= 2 for each in (pixels.dtype, dtype))
     if not are_small or pixels.alpha is not None or slope <= 0:
@@ -101,7 +107,7 @@ def _in_singles(pixels: PixelFormat, dtype: DType, bounds: Bounds) -> Stage:
 def stored_bounds(
     dtype: DType, scaling: tuple[float, float], low: Bound, high: Bound
 ) -> list[Bound]:
-    """Bounds in real units as stored values."""
+    """Convert bounds from real units to stored values, and return the lower one first."""
     if scaling == UNSCALED:
         return [low, high]
     slope, intercept = scaling

@@ -1,4 +1,4 @@
-"""Changing between the two forms of a palette picture: its colours, and their codes."""
+"""Switches a palette label map from its colours to its codes, the indices into the palette."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from resamp.pipeline.step import ImageStep
 
 @dataclass(frozen=True, eq=False)
 class KeepLabelCodes(ImageStep):
-    """A palette picture that is a label map goes on as its codes."""
+    """Replaces the colours of a palette picture by its codes, if it is a label map."""
 
     def applies_to(self, pixels: PixelFormat) -> bool:
         return bool(pixels.labels and pixels.codes)
@@ -20,6 +20,6 @@ class KeepLabelCodes(ImageStep):
 
 
 def as_label_codes(image: Raster) -> Raster:
-    """A palette picture that is a label map as its codes; any other image as it is."""
+    """Return a palette label map as its codes, and any other image unchanged."""
     coded = palettes.as_codes(image) if image.is_label_map else image
     return image if coded is image else coded.with_metadata(prefers_colours=True)

@@ -1,4 +1,4 @@
-"""The colour step: RGB, BGR or gray from any picture, or a palette's codes."""
+"""The steps of `color`, which convert a picture to RGB, BGR, gray or its palette indices."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ _BYTE = np.dtype(np.uint8)
 
 @dataclass(frozen=True, eq=False)
 class TakeCodes(ImageStep):
-    """``color="index"``."""
+    """Replaces the colours of a palette picture by their indices, for ``color="index"``."""
 
     def for_labels(self) -> None:
         return None
@@ -48,7 +48,7 @@ class TakeCodes(ImageStep):
 
 @dataclass(frozen=True, eq=False)
 class Show(ImageStep):
-    """Codes become their colours, and white-is-zero values are inverted."""
+    """Looks palette indices up in their palette, and inverts white-is-zero values."""
 
     def applies_to(self, pixels: PixelFormat) -> bool:
         return pixels.has_codes or pixels.is_inverted
@@ -58,26 +58,30 @@ class Show(ImageStep):
 
 
 class BoundColour(NamedTuple):
+    """A ``Colour`` step bound to one pixel format."""
+
     # The input's axes, with the samples named S, or added as the last axis.
     axes: str
     conversion: ColourConversion
-    # Empty where the values stay as they are.
+    # The functions to apply to the pixels, in order. Empty if the values stay as they are.
     changes: list[PixelChange]
     result: PixelFormat
 
 
 @dataclass(frozen=True, eq=False)
 class Colour(PixelStep):
-    """Alpha goes over ``fill``, in real units, unless the library has its own way.
+    """Converts to RGB, BGR or gray, and removes alpha.
 
-    Gray has no axis for samples. No format knows BGR, so its samples go on as plain ones.
+    Transparent pixels are composited over ``fill``, in real units, unless the library in ``like``
+    has its own rule. A gray result has no S axis. No file format knows BGR, so a BGR result has no
+    colour space in its metadata.
     """
 
     color: str
     fill: Fill = None
     nodata: float | str | None = None
     like: str | None = None
-    # The ICC profile of CMYK, once it has been looked for; empty if there is none.
+    # The ICC profile of a CMYK input. None until it is looked for, and empty if there is none.
     profile: bytes | None = None
 
     def for_labels(self) -> None:
@@ -130,6 +134,7 @@ def colour_steps(
     nodata: float | str | None = None,
     like: str | None = None,
 ) -> list[Step]:
+    """Build the steps for a value of `color`."""
     return [TakeCodes()] if color == "index" else [Show(), Colour(color, fill, nodata, like)]
 
 
@@ -152,7 +157,10 @@ def _bind(step: Colour, pixels: PixelFormat) -> BoundColour:
 
 
 def _conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
-    """Where the image says nothing of its samples, three are RGB and four are RGBA."""
+    """Work out the input's colour space and alpha, and the conversion from them.
+
+    If the metadata do not say, three samples are RGB and four are RGBA.
+    """
     alpha = 3 if (pixels.samples, pixels.alpha, pixels.color) == (4, None, None) else pixels.alpha
     count = pixels.samples - (alpha is not None)
     own = pixels.color if pixels.color in ("rgb", "lab", "cmyk") else None
@@ -177,7 +185,10 @@ def _conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
 
 
 def _background(step: Colour, pixels: PixelFormat, is_seen: bool) -> tuple[float, ...]:
-    """The stored values under alpha, red first. A fill is in the order of the result."""
+    """Return the stored values that transparent pixels are composited over, red first.
+
+    If the fill is not used, that is white. A fill is given in the channel order of the result.
+    """
     result = pixels._replace(channels=1, samples=SAMPLE_COUNTS[step.color], alpha=None)
     fill = fill_for(step.fill, result) if is_seen or isinstance(step.fill, tuple) else None
     if not is_seen:
@@ -188,7 +199,11 @@ def _background(step: Colour, pixels: PixelFormat, is_seen: bool) -> tuple[float
 
 
 def _with_samples(pixels: PixelFormat) -> PixelFormat:
-    """Three channels are colours, as they are to the picture formats."""
+    """Return the pixel format with an S axis, which is added if there is only one channel.
+
+    Three channels count as colour samples, as they do for the picture formats. So do four, if the
+    axes were guessed.
+    """
     if "S" in pixels.axes:
         return pixels
     if pixels.channels == 3 or (pixels.channels == 4 and pixels.axes_guessed):

@@ -1,4 +1,4 @@
-"""Converting pixels to RGB, BGR or gray."""
+"""Builds the kernel operations that convert gray, RGB, Lab or CMYK pixels to RGB, BGR or gray."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,33 +12,37 @@ from resamp.plans.stages import Converter, Stage, operation, readable
 from resamp.steps import profiles
 from resamp.steps.nodata import NoData
 
+# The number of samples in a pixel of each colour space, without alpha.
 SAMPLE_COUNTS = {"gray": 1, "rgb": 3, "bgr": 3, "lab": 3, "cmyk": 4}
 
 
 @dataclass(frozen=True)
 class ColourConversion:
-    """From the ``source`` colours to ``color``. The samples keep their type."""
+    """A conversion from the colour space ``source`` to ``color``, which keeps the dtype."""
 
     color: str
     source: str
     alpha: int | None = None
     is_premultiplied: bool = False
     white: float = 255
-    # One value for all colours, or one for each of red, green and blue.
+    # What shows through alpha: one value for all colours, or one each for red, green and blue.
     background: tuple[float, ...] = (0,)
     missing: NoData | None = None
-    # Whether the colour under alpha is taken as it is, and not laid over the background.
+    # Whether alpha is simply dropped, instead of compositing the colour over the background.
     drops_alpha: bool = False
     # The ICC profile of CMYK, if the conversion is to follow one.
     profile: bytes | None = None
 
     @property
     def _colour_count(self) -> int:
-        """How many there are beside alpha. Gray becomes three over a coloured background."""
+        """The number of colour samples when alpha is applied.
+
+        Gray becomes three samples over a coloured background.
+        """
         return len(self.background) if self.source == "gray" else 3
 
     def changes(self, dtype: DType, axis: int, samples: int) -> list[PixelChange]:
-        """What converts pixels of this type, which have so many samples along the axis."""
+        """Build the functions that convert pixels with ``samples`` samples along ``axis``."""
         dtype, count = readable(dtype), SAMPLE_COUNTS[self.source]
         changes: list[PixelChange] = []
         colours = tuple(range(count)) if self.source != "gray" else (0,) * self._colour_count
@@ -59,7 +63,10 @@ class ColourConversion:
         return [*changes, Converter(stage, dtype, axis, len(made))]
 
     def _converting(self, dtype: DType) -> Stage:
-        """For the colours, followed by any alpha. Each conversion is rounded to the stored type."""
+        """Build the operations for a pixel that holds its colours and then any alpha.
+
+        Each conversion is rounded to the stored dtype.
+        """
         to_real = operation("cast", element=np.result_type(dtype, np.float32).name)
         to_stored = operation("cast", element=dtype.name)
         stage: Stage = ()
@@ -81,5 +88,5 @@ class ColourConversion:
 
 
 def _with_srgb(profile: bytes, pixels: Array) -> Array:
-    """CMYK pixels, each followed by its sRGB."""
+    """Append three sRGB samples to each CMYK pixel."""
     return np.concatenate([pixels, profiles.cmyk_to_srgb(pixels[..., :4], profile)], axis=-1)

@@ -1,4 +1,4 @@
-"""The crop: a window within the image."""
+"""The crop step, which takes a window that lies within the image."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,19 +19,23 @@ from resamp.steps.sizes import block_lengths
 
 FOUND_FOREGROUND = "finding the foreground"
 _COLOUR_COUNTS = {"gray": 1, "rgb": 3, "lab": 3, "cmyk": 4}
+# The spans that cover an axis of length 1, and so may be given for an axis that is absent.
 _WHOLE_SPANS = [(0, 1), (None, None)]
 
 
 @dataclass(frozen=True, eq=False)
 class Crop(PixelStep):
-    """Its stage's details are the slices that it takes, by axis letter."""
+    """Takes a range of each named axis, as a lazy view.
+
+    The details of its stage are the slices that it takes, by axis letter.
+    """
 
     spans: Spans
-    # Whether the spans were found in the input's values.
+    # Whether the spans came from `crop_to`, and not from the user.
     is_found: bool = field(default=False, kw_only=True)
 
     def spans_for(self, axes: str, shape: tuple[int, ...]) -> dict[str, Span]:
-        """What is asked of each axis. Where there are no channels, c picks a pixel's samples."""
+        """Return the span of each axis by letter. Without channels, c selects a pixel's samples."""
         spans = self.spans
         if "S" in axes and "C" in dict(spans) and ("C" not in axes or shape[axes.index("C")] == 1):
             is_taken = "S" in dict(spans)
@@ -83,7 +87,7 @@ class Crop(PixelStep):
 
 @dataclass(frozen=True, eq=False)
 class CropToBlocks(Crop):
-    """Leaves the part of each axis that whole blocks fill."""
+    """Crops the end of each axis to a whole number of `bin`'s blocks."""
 
     blocks: Sides[int]
 
@@ -93,5 +97,5 @@ class CropToBlocks(Crop):
 
 
 def _keeps_colours(pixels: PixelFormat, taken: slice) -> bool:
-    """Colours that are all there stay colours, and alpha beside them stays alpha."""
+    """Whether a slice of the samples holds all the colours, so that they keep their meaning."""
     return not taken.start and taken.stop >= _COLOUR_COUNTS.get(pixels.color or "", pixels.samples)

@@ -1,4 +1,4 @@
-"""Vectors and diffusion gradients turn with the image that a matrix turns.
+"""Rotates vector channels and diffusion gradients along with the image that a matrix warps.
 
 They follow the rotation that is nearest to the matrix, so they keep their lengths.
 """
@@ -19,6 +19,7 @@ from resamp.formats.common.conversions import frameless, real_values
 from resamp.plans.batch import BatchPlan
 from resamp.plans.pixelwise import PixelwisePlan
 
+# The key-value pairs in which a diffusion NRRD holds its gradients.
 _GRADIENT_KEY = re.compile(r"DWMRI_(gradient|B-matrix|NEX)_(\d+)")
 _UPPER_TRIANGLE = np.triu_indices(3)
 # An entry of a rotation matrix that is this close to −1, 0 or 1 is snapped to it.
@@ -32,10 +33,10 @@ def has_directions(image: Raster) -> bool:
 
 
 def rotations(source: Raster, result: Raster, matrices: Array, letters: str) -> Array | None:
-    """How each of a warp's matrices turns the content, in LPS. None for a perspective.
+    """Find the 3×3 rotation of the content, in LPS, under each of a warp's matrices.
 
-    The matrices are square, and take an output index to an input index; ``letters`` names their
-    axes, the last one first.
+    Return None if any is a perspective. The matrices are square, and map an output index to an
+    input index, the last axis first. ``letters`` names their axes in array order.
     """
     if matrices[:, -1, :-1].any():
         return None
@@ -49,22 +50,23 @@ def rotations(source: Raster, result: Raster, matrices: Array, letters: str) -> 
 
 
 def _edges(image: Raster) -> Array:
-    """The edges of a voxel in LPS, as columns."""
+    """Return the edge vectors of a voxel in LPS, as columns."""
     geometry = frameless(image).geometry
     return np.eye(3) if geometry is None else geometry.affine[:3, :3]
 
 
 def changes_values(image: Raster, turns: Array | None) -> bool:
-    """Whether the image's channels point somewhere, and do not all stay as they are."""
+    """Whether the channels are vectors or tensors that these rotations would change."""
     return bool(vectors.declared(image)) and (turns is None or not (turns == np.eye(3)).all())
 
 
 def with_turned_values(
     image: Raster, turns: Array | None, axis: int, threads: int | None
 ) -> Raster:
-    """The image with its vectors turned, as floats. Several turns are for the items along an axis.
+    """Rotate the image's vectors lazily, giving floats.
 
-    With no ``turns``, each place turns in its own way.
+    Several rotations are one for each item along ``axis``. None means that the rotation varies from
+    place to place, which is refused, as are tensors.
     """
     kind = vectors.declared(image)
     moves_apart = turns is not None and len(turns) > 1 and image.axes[axis] == "C"
@@ -84,11 +86,14 @@ def with_turned_values(
 
 
 def with_turned_gradients(source: Raster, result: Raster, turns: Array | None, axis: int) -> Raster:
-    """The result with the source's gradients, which are left out where they cannot follow."""
+    """Give the result the source's diffusion gradients, rotated.
+
+    They are dropped if there is no single rotation for each volume.
+    """
     is_by_volume = turns is not None and (len(turns) == 1 or source.axes[axis] not in "XYZ")
     metadata = without(result.metadata, [])
     if gradients := source.metadata.gradients:
-        # The rules for a new grid, which know nothing of turns, may have dropped them.
+        # The metadata rules for a new grid know nothing of rotations, and may have dropped them.
         titles = [title for title in metadata.dropped or () if "gradients" not in title]
         metadata.update(gradients=gradients, dropped=titles)
         if turns is not None and is_by_volume and len(turns) in (1, len(gradients)):
@@ -111,7 +116,10 @@ def with_turned_gradients(source: Raster, result: Raster, turns: Array | None, a
 
 
 def _turned_pair(key: str, text: str, turns: Sequence[Array] | Array) -> str:
-    """A NRRD's gradient or B-matrix, turned. It raises if that cannot be done."""
+    """Rotate the text of a NRRD's gradient or B-matrix. Return that of any other key unchanged.
+
+    Raise ValueError or IndexError if it cannot be rotated.
+    """
     if not (found := _GRADIENT_KEY.fullmatch(key)):
         return text
     turn = turns[int(found[2]) if len(turns) > 1 else 0]

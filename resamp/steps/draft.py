@@ -1,6 +1,7 @@
-"""``draft``: a resize that reads the smallest reduced version that is large enough.
+"""The `draft` option: a resize reads the smallest reduced level that is large enough.
 
-Its outputs fall where those of the full-size job do, so lengths and geometry are that job's.
+The output pixels lie where those of the full-size resize do, so the shape and the geometry of the
+result are the same.
 """
 
 import math
@@ -16,14 +17,14 @@ from resamp.core.spec import AxisMap, ResizeSpec, line_of
 from resamp.formats.common.reductions import reductions
 from resamp.plans.resize_grid import ResizeGrid
 
-# A level's place is kept to this many parts of a pixel, so that the taps fit in 64 bits.
+# The largest denominator of a level's step and offset, so that the taps fit in 64 bits.
 _FINEST = 1 << 20
 # In pixels. A level's length that falls this far short of a whole number still counts as that.
 _LENGTH_TOLERANCE = 1e-6
 
 
 class Draft(NamedTuple):
-    """What stands in for the resize's own input, attributes and grid."""
+    """A reduced level, with the spec and the grid that resize it in place of the full image."""
 
     data: Data
     spec: ResizeSpec
@@ -35,9 +36,12 @@ class Draft(NamedTuple):
 
 
 def find_draft(data: Data, spec: ResizeSpec, maps: tuple[AxisMap, ...]) -> Draft | None:
-    """None where the full size has to be read."""
+    """Find the smallest reduced level that is large enough for the resize.
+
+    Return None if only the full size is.
+    """
     if spec.crops:
-        # What lies outside the input is decided by its pixels' centres, which a level moves.
+        # The input's pixel centres decide which outputs are filled, and a level has other centres.
         if any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
             return None
         spec = spec._replace(coordinate_transformation_mode="half_pixel", roi=None)
@@ -48,7 +52,7 @@ def find_draft(data: Data, spec: ResizeSpec, maps: tuple[AxisMap, ...]) -> Draft
 
 
 def _suffices(axis: AxisMap, step: float) -> bool:
-    """Whether a level with pixels of this size has as many along the axis as the output would."""
+    """Whether a level with pixels ``step`` wide has at least the output's resolution."""
     if step == 1 or axis.untouched or not axis.step:
         return step == 1
     return math.floor(axis.length / step + _LENGTH_TOLERANCE) >= max(
@@ -57,6 +61,7 @@ def _suffices(axis: AxisMap, step: float) -> bool:
 
 
 def _on_level(maps: tuple[AxisMap, ...], level: Level) -> tuple[AxisMap, ...]:
+    """Rewrite the coordinate maps so that they index the level instead of the full image."""
     moved = []
     for axis, length, *place in zip(maps, level.shape, level.steps, level.firsts, strict=True):
         step, first = (Fraction(number).limit_denominator(_FINEST) for number in place)

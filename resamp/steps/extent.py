@@ -1,4 +1,4 @@
-"""The extent: a window of a given size on the image, which may pad it."""
+"""The step of `extent` and `multiple`, which crops or pads the image to a given size."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +23,8 @@ from resamp.steps.axes import by_axis, is_single_slice
 from resamp.steps.channels import Numbers, channel_axis, fill_for, library_fill
 from resamp.steps.value_stages import check_fill
 
-# For each anchor, the axes along which the image sits at the start, and those where at the end.
+# For each anchor: the axes on which the image is aligned with the start of the window, and those on
+# which it is aligned with the end. On any other axis it is centred.
 ANCHORED_AXES = {
     "center": ("", ""),
     "top": ("Y", ""),
@@ -40,7 +41,7 @@ ANCHORED_AXES = {
 def anchored_start(
     anchor: str, library: rules.Preset, letter: str, length: rules.Numbers, size: rules.Numbers
 ) -> rules.Numbers:
-    """The index at which a window of this size starts. A negative one is padding."""
+    """Return the input index at which a window of this size starts. A negative one is padding."""
     at_start, at_end = ANCHORED_AXES[anchor]
     if letter in at_start:
         return 0
@@ -48,24 +49,32 @@ def anchored_start(
 
 
 class BoundExtent(NamedTuple):
+    """An ``Extent`` bound to one pixel format."""
+
     library: rules.Preset
-    # The number that is given for each axis, by the axis's own number.
+    # The size, or the multiple, by the position of each axis that has one.
     sizes: dict[int, int]
-    # The stored values that pad, in a shape that broadcasts against the image.
+    # The stored values of a padding pixel, in a shape that broadcasts against the image.
     pixel: Array
-    # In real units, where they are not the no-data value. They are checked only if they are used.
+    # The fill in real units, or empty if it is the no-data value. It is checked against the dtype
+    # only for an image that is padded.
     fills: Numbers
 
 
 class ExtentDetails(NamedTuple):
+    """The details of an ``Extent``'s stage, for its metadata, its report and the ONNX export."""
+
     binding: BoundExtent
-    # The input's index at which each of those axes starts. A negative one is padding.
+    # The input index at which the window starts, by axis letter. A negative one is padding.
     starts: dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)
 class Extent(PixelStep):
-    """``fill`` is in real units. By default what is added is missing, or transparent, or 0."""
+    """Crops or pads each named axis to its size, with the image placed by ``anchor``.
+
+    ``fill`` is in real units. By default the padding is no-data, or transparent, or 0.
+    """
 
     sizes: Sides[int]
     like: str | None
@@ -83,10 +92,14 @@ class Extent(PixelStep):
     def place(
         self, library: rules.Preset, letter: str, length: rules.Numbers, size: rules.Numbers
     ) -> tuple[rules.Numbers, rules.Numbers]:
-        """Where the window starts along an axis, and its length, as a preset's formula."""
+        """Return the start and the length of the window along one axis.
+
+        Like a preset's formulas, it never branches on a length, so that the ONNX export can trace
+        it.
+        """
         if self.is_multiple:
             size = (length + size - 1) // size * size
-        if not self.pads:
+        if not self.pads:  # min(length, size)
             size = length - ((length - size) + abs(length - size)) // 2
         return anchored_start(self.anchor, library, letter, length, size), size
 
@@ -148,6 +161,7 @@ def _bind(step: Extent, pixels: PixelFormat, is_slice: bool) -> BoundExtent:
 
 
 def _stored(real: float, pixels: PixelFormat) -> Array:
+    """Convert a value from real units to the stored dtype."""
     slope, intercept = pixels.scaling
     stored = real if pixels.scaling == UNSCALED else (real - intercept) / slope
     exact = np.array(stored, pixels.dtype) if nodata.holds(pixels.dtype, stored) else stored
@@ -155,7 +169,10 @@ def _stored(real: float, pixels: PixelFormat) -> Array:
 
 
 def _code_for(data: Data, pixel: Array) -> Array | None:
-    """A code that shows as this pixel; any that is transparent serves for one that is."""
+    """Find a palette index whose colour is this pixel, or return None.
+
+    Any transparent entry matches a transparent pixel.
+    """
     colours = palettes.colours_behind(data)
     assert colours
     codes = np.arange(len(colours.own["palette"]), dtype=colours.codes.dtype)

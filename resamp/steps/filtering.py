@@ -1,4 +1,4 @@
-"""What a resize, a warp and a change of type share: which values go to the kernel, and how."""
+"""Binds the value conversions around a kernel, for a resize, a warp or a cast."""
 
 from __future__ import annotations
 
@@ -27,21 +27,22 @@ KEPT_CODES = "taking the palette's codes"
 
 
 class Conversion(NamedTuple):
-    """What the options say of the values."""
+    """The options that say how values are treated: their dtype, no-data, fill and linear light."""
 
     dtype: str | None = None
     nodata: float | str | None = None
     fill: Fill = None
     linear_light: bool = False
     like: str | None = None
-    # Whether a mean or an argmax follows, before which only a library may round.
+    # Whether normalising or an argmax follows. The result then stays in floats, unless the library
+    # in ``like`` rounds it.
     is_unrounded: bool = False
 
     def for_labels(self) -> Conversion:
         return Conversion(like=self.like)
 
     def out_dtype(self, dtype: dtypes.DType) -> dtypes.DType | None:
-        """None keeps the stored type, and with it any slope."""
+        """Return the dtype of the result. None keeps the stored dtype, and with it any slope."""
         if not self.is_unrounded:
             return None if self.dtype is None else np.dtype(self.dtype)
         if preset(self.like).rounds or dtype.kind not in "biuf":
@@ -50,13 +51,13 @@ class Conversion(NamedTuple):
 
 
 class BoundValues(NamedTuple):
-    """The conversions around a kernel, for one pixel format."""
+    """The conversions around a kernel, bound to one pixel format."""
 
     source: PixelFormat
     result: PixelFormat
     kernel: Kernel
     route: ValueRoute
-    # Whether a palette's codes stand in for its colours, as a pixel of one sample.
+    # Whether the palette indices are resampled in place of the colours, as pixels of one sample.
     takes_codes: bool
     missing: NoData | None
     # The axis of a pixel's samples, if they have to stay together.
@@ -64,7 +65,7 @@ class BoundValues(NamedTuple):
     notes: tuple[str, ...]
 
     def kernel_source(self, data: Data) -> Data:
-        """The stored values that are filtered."""
+        """Return the array that is resampled: the data, or the palette indices behind them."""
         if not self.takes_codes:
             return data
         codes = palettes.codes_behind(data)
@@ -73,7 +74,11 @@ class BoundValues(NamedTuple):
     def filtered(
         self, source: Data, make_plan: PlanMaker | None, results: int, threads: int | None
     ) -> Data:
-        """The result, which has so many samples, from the kernel's source."""
+        """Return the lazy result of converting and filtering the array from ``kernel_source``.
+
+        ``out_size`` is the number of samples in the result. Without ``make_plan`` there is no
+        filter.
+        """
         mode = self.kernel.mode
         if (self.source.labels or self.source.has_palette) and FILTERS[mode].mixes:
             warn(
@@ -86,7 +91,10 @@ class BoundValues(NamedTuple):
     def describe(
         self, image: Raster, place: Callable[[Raster], Raster], prefers_colours: bool
     ) -> Raster:
-        """``place`` puts the image that was filtered on the result's grid, with its data."""
+        """Return the result with the metadata that say what its values now mean.
+
+        ``place`` takes the image that was filtered, and returns it with the result's data and grid.
+        """
         result = place(palettes.as_codes(image) if self.takes_codes else image)
         if REAL_UNITS in self.notes:
             result = result.with_real_values(result.data)
@@ -103,6 +111,7 @@ class BoundValues(NamedTuple):
 
 @cached
 def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: Kernel) -> BoundValues:
+    """Choose the conversions that take this pixel format through this kernel."""
     mixes, dtype = FILTERS[kernel.mode].mixes, conversion.out_dtype(pixels.dtype)
     fill = fill_for(conversion.fill, pixels) if kernel.has_outside else None
     takes_codes = kernel.may_take_codes and kernel.keeps_pixels and not isinstance(fill, tuple)
@@ -129,6 +138,7 @@ def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: Kernel) -> 
 
 
 def _result_format(source: PixelFormat, router: Router, decodes: bool) -> PixelFormat:
+    """Work out the pixel format of the result."""
     original, labels, missing = source.original or source, source.labels, router.missing
     if router.expands_bits:
         original = original.with_dtype(router.stored)

@@ -1,4 +1,4 @@
-"""A crop to the box around an image's nonzero values, or around a mask."""
+"""The step of `crop_to`, which crops to the bounding box of the nonzero values or of a mask."""
 
 import math
 from collections.abc import Sequence
@@ -27,20 +27,24 @@ from resamp.steps.axes import spatial_axes
 from resamp.steps.codes import as_label_codes
 from resamp.steps.crop import Crop
 
-# Of a pixel. Headers hold float32, so a mask's edge may lie this far beyond the one that it means.
+# In pixels. Headers hold float32, so a mask's edge may lie this far beyond the intended one.
 _SLACK = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class CropToForeground(Step):
-    """With no ``mask``, the image is its own."""
+    """Finds the bounding box of ``mask``, adds the margin, and resolves to a ``Crop``.
+
+    Without a mask, it takes the box of the image's own foreground.
+    """
 
     mask: Raster | None
     margin: Distance | None
-    # The channels and the time points that a crop picks, which alone are looked at.
+    # The channels and time points that `crop` selects. Only these are searched.
     picked: Spans
     nodata: float | str | None
-    # Whether the image's voxel size was stated anew, so that its header no longer says its grid.
+    # Whether `set_spacing` changed the image's voxel size, so that its geometry cannot be compared
+    # with the mask's.
     is_respaced: bool
 
     reads_values = True
@@ -75,6 +79,7 @@ class CropToForeground(Step):
         return [Crop(tuple(spans), is_found=True)]
 
     def _margin_along(self, letter: str, image: Raster) -> int:
+        """Return the margin along one axis in whole pixels, rounded up."""
         if self.margin is None or self.margin.unit is None:
             return int(self.margin.number) if self.margin else 0
         geometry = image.measured_geometry()
@@ -90,7 +95,7 @@ class CropToForeground(Step):
         return math.ceil(length / geometry.spacing["XYZ".index(letter)] - _SLACK)
 
     def _to_image(self, mask: Raster, image: Raster, letters: str) -> Array:
-        """The matrix from the mask's indices to the image's, the last of the letters first."""
+        """Return the matrix from the mask's indices to the image's, the last letter first."""
         are_placed = mask.geometry is not None and image.geometry is not None
         is_alike = all(mask.length(letter) == image.length(letter) for letter in "XYZ")
         if is_alike and (self.is_respaced or not are_placed):
@@ -114,9 +119,11 @@ class CropToForeground(Step):
 def _find_box(
     image: Raster, letters: str, matrix: Array, missing: float | str | None
 ) -> Array | None:
-    """The low and the high edges of the foreground, through the matrix, in the letters' order.
+    """Find the bounding box of the foreground, mapped through ``matrix``, or None if it is empty.
 
-    Where some of the image is transparent, the foreground is the rest.
+    The two rows are the low and the high pixel edges, in the order of ``letters``. If part of the
+    image is transparent, the foreground is the rest. Otherwise it is whatever is neither zero nor
+    missing.
     """
     pixels, (slope, intercept) = pixel_format(image), image.scaling
     axes = tuple(image.axes.find(letter) for letter in letters)
@@ -150,6 +157,7 @@ def _is_all_set(region: Region, block: Array) -> bool:
 def _box_of(
     data: Data, axes: tuple[int, ...], matrix: Array, background: Sequence[tuple[float, float]]
 ) -> Array | None:
+    """Find the bounding box of the values that lie in none of the ``background`` ranges."""
     boxes = summaries(data, partial(_box_of_block, axes, matrix, background))
     if not (found := [box for box in boxes if box is not None]):
         return None
@@ -165,7 +173,10 @@ def _box_of_block(
     region: Region,
     block: Array,
 ) -> Array | None:
-    """The least and the greatest centres. An axis of −1 is one that the block lacks."""
+    """Find the lowest and the highest mapped centres of one block's foreground pixels.
+
+    Return None if it has none. In ``axes``, −1 stands for an axis that the block lacks.
+    """
     is_set = block == block if block.dtype.kind in "fc" else np.ones((), bool)
     for low, high in background:
         is_set = is_set & (block != low if low == high else (block < low) | (block > high))
@@ -178,7 +189,7 @@ def _box_of_block(
     if not (rows := np.argwhere(is_set.any(axis=-1))).shape[0]:
         return None
     if matrix[:-1, 1:-1].astype(bool).sum(axis=1)[matrix[:-1, 0] != 0].any():
-        # The rows lie aslant, so the box rests on the ends of any of them.
+        # The rows are oblique after the mapping, so the ends of any row may touch the box.
         held = is_set[tuple(rows.T)]
         ends = held.argmax(axis=1), held.shape[1] - 1 - held[:, ::-1].argmax(axis=1)
     else:

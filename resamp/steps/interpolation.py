@@ -1,4 +1,4 @@
-"""How a resize interpolates, and the ONNX attributes that this comes to."""
+"""The options that choose a resize's filter, and their translation to ONNX attributes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,11 +13,15 @@ from resamp.options.values import Modes
 from resamp.presets.resolve import preset, resolve_spec
 from resamp.presets.rules import FitRule, exactly_fitted
 
+# ONNX's coordinate mode for a resize with a roi.
 CROP = "tf_crop_and_resize"
 
 
 class Interpolation(NamedTuple):
-    """What the options say of the filter. None leaves it to the image, or to the library."""
+    """The options that choose the filter, the coordinate map and the rule for output lengths.
+
+    A field that is None is decided by the image, or by the library in ``like``.
+    """
 
     modes: Modes = Modes()
     like: str | None = None
@@ -35,17 +39,22 @@ class Interpolation(NamedTuple):
     shrinks_only: bool = False
 
     def mode_for(self, is_labels: bool, is_light: bool) -> str:
-        """The one that is given; else label mode for a label map, or the library's."""
+        """Return the mode that was given, or else the default for this kind of image.
+
+        A label map defaults to label mode, except in linear light or under a library that has no
+        default mode. Anything else takes the library's default, or area for `bin`, or linear.
+        """
         given, own = self.modes.default, preset(self.like).mode
         if is_labels and not (given or is_light) and (own or not self.like):
             return "label"
         return given or own or ("area" if self.is_binning else "linear")
 
     def antialiases(self, mode: str) -> bool:
+        """Whether a resize in this mode would antialias."""
         return _antialiases(self, mode)
 
     def refuse_for_warp(self, option: str) -> None:
-        """Refuse what only a resize can do, since this option makes a warp of it."""
+        """Refuse the options that only a resize supports, since ``option`` makes the job a warp."""
         own = {
             "`bin`": self.is_binning,
             "`mode='area'`": self.modes.default == "area",
@@ -61,7 +70,11 @@ class Interpolation(NamedTuple):
     def spec(
         self, mode: str, axis_modes: Mapping[int, str], fill: float | None, **inputs: Any
     ) -> ResizeSpec:
-        """``axis_modes`` has one for each axis that may change, if any axis has its own."""
+        """Build the ONNX attributes. ``inputs`` are the sizes or scales, the axes and the roi.
+
+        ``axis_modes`` is empty, unless some axis has a mode of its own. It then lists every axis
+        that may change.
+        """
         antialias = self.antialias
         if antialias is None and self.like is None:
             antialias = bool({*(axis_modes.values() or [mode])} - {"nearest", "area"})
@@ -85,7 +98,7 @@ class Interpolation(NamedTuple):
         )
 
     def _with_own_lengths(self, convention: Convention) -> Convention:
-        """With the rounding and the limits that were asked for, in place of its own."""
+        """Return the convention with the user's `round`, `max_side` and `shrink_only` applied."""
         changes: dict[str, Any] = {}
         if self.rounding:
             keeps_scale = getattr(convention.scaled_length, "keeps_scale", True)

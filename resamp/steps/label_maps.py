@@ -14,8 +14,10 @@ from resamp.pipeline import palettes
 from resamp.pipeline.stream import block_shape
 from resamp.pipeline.tiler import Tiler
 
+# The words in a file's or a folder's name that suggest a label map.
 _WORD = re.compile(r"(seg|dseg|aseg|segmentation|label|labelmap|mask)s?|labelst[rs]|atlas(es)?")
-# The values are judged by so many blocks, of about so many samples, spread evenly over the image.
+# The values are judged from at most this many blocks, of about this many samples each, spread
+# evenly over the image.
 _MOST_BLOCKS, _BLOCK_SAMPLES = 64, 1 << 18
 # How far a real value may be from a whole number when it is stored as a scaled integer: half a
 # step of the slope, but no more than the first, plus the second for rounding error.
@@ -23,21 +25,24 @@ _MAX_QUANTISATION_ERROR, _ROUNDING_ERROR = 0.1, 1e-6
 
 
 def with_label_guess(image: Raster, path: str | None) -> Raster:
-    """The image, marked if it is named like a label map and looks like one."""
+    """Return the image, marked as a likely label map if both its name and its values suggest so."""
     if path is None or image.is_label_map or not is_named_like_labels(path):
         return image
     return image.with_metadata(looks_like_labels=True) if _looks_like_labels(image) else image
 
 
 def is_named_like_labels(path: str) -> bool:
-    """By a whole word of the file's name, or of the name of the folder that holds it."""
+    """Whether the name of the file or of its folder has a whole word such as "seg" or "mask"."""
     folder, name = os.path.split(path.rstrip("/" + os.sep))
     names = re.sub("(?<=[a-z])(?=[A-Z])", " ", f"{os.path.basename(folder)} {name}")
     return any(map(_WORD.fullmatch, re.findall("[a-z]+", names.lower())))
 
 
 def _looks_like_labels(image: Raster) -> bool:
-    """One channel of whole numbers, in which most samples that are not 0 equal their neighbour."""
+    """Whether the values look like labels: one channel of whole numbers, in flat regions.
+
+    Along some axis, most nonzero samples must equal their neighbour. All zeros also count.
+    """
     image = palettes.as_codes(image)
     has_channels = image.length("C") * image.length("S") > 1
     if has_channels or image.dtype.kind not in "biuf" or not math.prod(image.shape):
@@ -59,22 +64,26 @@ def _looks_like_labels(image: Raster) -> bool:
 
 
 def _sampled_blocks(image: Raster) -> Iterator[Array]:
-    """In C order, so that a compressed stream is decoded once."""
+    """Read blocks that are spread evenly over the image.
+
+    They come in C order, so that a compressed stream is decoded only once.
+    """
     chain = Tiler(image.data)
     chunks = chain.chunks if chain.source.shape == image.shape else None
     block = block_shape(image.shape, chunks or (1,) * len(image.shape), _BLOCK_SAMPLES)
     count = math.prod(grid_shape(image.shape, block))
-    # A step of the golden ratio does not fall into step with the rows of blocks.
+    # Stepping by the golden ratio avoids landing in the same column of every row of blocks.
     spread = np.arange(_MOST_BLOCKS) * (math.sqrt(5) - 1) / 2 % 1 * count
     numbers = range(count) if count <= _MOST_BLOCKS else np.unique(spread.astype(np.int64))
     return (read_region(image.data, block_region(image.shape, block, n)) for n in numbers)
 
 
 def _is_whole(stored: Array, scaling: tuple[float, float]) -> bool:
+    """Whether all the values are whole numbers in real units."""
     if stored.dtype.kind != "f" and scaling == UNSCALED:
         return True
     real = stored * np.float64(scaling[0]) + scaling[1]
-    # Whole numbers that were stored beside a slope have been rounded to its steps.
+    # Whole numbers that were stored with a slope have been rounded to multiples of it.
     half_step = min(abs(scaling[0]) / 2, _MAX_QUANTISATION_ERROR)
     tolerance = 0 if stored.dtype.kind == "f" else half_step + _ROUNDING_ERROR
     with np.errstate(invalid="ignore"):

@@ -1,4 +1,4 @@
-"""The layout: the result's axes in a given order."""
+"""The step of `to_layout`, which puts the axes of the result in a given order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,17 +18,22 @@ from resamp.plans.store import LayoutPlan, Store
 
 
 class BoundLayout(NamedTuple):
+    """A ``ToLayout`` step bound to one pixel format and shape."""
+
     pixels: PixelFormat
     # The input's axis for each letter of the layout, or None where it has none.
     order: tuple[int | None, ...]
     out_shape: tuple[int, ...]
-    # None where no value moves.
+    # None if a reshape is enough.
     plan: LayoutPlan | None
 
 
 @dataclass(frozen=True, eq=False)
 class Layout(PixelStep):
-    """A letter that the input lacks gets length 1, and an axis of length 1 may be left out."""
+    """Transposes the image to the order of the letters in ``axes``.
+
+    A letter that the input lacks gets length 1, and an axis of length 1 may be left out.
+    """
 
     axes: str
 
@@ -57,7 +62,10 @@ class Layout(PixelStep):
 
 @cached_by_shape
 def _bind(step: Layout, pixels: PixelFormat, shape: tuple[int, ...]) -> BoundLayout:
-    """The shape counts, since an axis of length 1 has no place of its own."""
+    """Work out the transposition.
+
+    It depends on the shape, since an axis of length 1 can be moved or dropped without a copy.
+    """
     order = _order_for(pixels.axes, shape, step.axes)
     kept = [axis for axis in order if axis is not None]
     out_shape = tuple(1 if axis is None else shape[axis] for axis in order)
@@ -70,6 +78,10 @@ def _bind(step: Layout, pixels: PixelFormat, shape: tuple[int, ...]) -> BoundLay
 
 
 def _order_for(axes: str, shape: Sequence[int], layout: str) -> tuple[int | None, ...]:
+    """Return the input axis for each letter of the layout, or None for an axis of length 1.
+
+    C and S stand in for each other, unless the layout has both.
+    """
     free = [k for k, length in enumerate(shape) if length != 1]
     order: list[int | None] = []
     for letter in layout:

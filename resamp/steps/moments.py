@@ -11,7 +11,10 @@ from resamp.plans.statistics import measure_columns
 
 
 def measure_moments(data: Data, axis: int | None, threads: int | None) -> Array:
-    """For each channel: how many finite values, their mean, and their squared distances from it."""
+    """Measure each channel along ``axis``, and return an array of shape (3, channels).
+
+    Its rows are the count of finite values, their mean, and their sum of squared deviations.
+    """
     count = 1 if axis is None else data.shape[axis]
     totals = np.zeros((3, count))
     for part in summaries(data, partial(_block_moments, axis, count, threads)):
@@ -22,6 +25,7 @@ def measure_moments(data: Data, axis: int | None, threads: int | None) -> Array:
 def _block_moments(
     axis: int | None, count: int, threads: int | None, region: Region, block: Array
 ) -> Array:
+    """Measure one block. The channels that lie outside it get zeros."""
     totals = np.zeros((3, count))
     if axis is None:
         return _pooled(measure_columns(block.ravel("K"), 1, threads))
@@ -34,7 +38,7 @@ def _block_moments(
 
 
 def _pooled(parts: Array) -> Array:
-    """The moments of all the parts together. Their shape is (3, parts, channels)."""
+    """Combine the moments of many parts, from shape (3, parts, channels) to (3, channels)."""
     counts, means, squares = parts
     total = counts.sum(axis=0)
     # The sums are taken about one of the means, so that a constant has no rounding error.
@@ -44,7 +48,7 @@ def _pooled(parts: Array) -> Array:
 
 
 def merge_moments(first: Array, second: Array) -> Array:
-    """Chan's rule for the moments of two sets."""
+    """Combine the moments of two sets of values, by Chan's parallel algorithm."""
     seen, step = first[0] + second[0], second[1] - first[1]
     share = second[0] / np.maximum(seen, 1)
     return np.array(

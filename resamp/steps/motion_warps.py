@@ -1,4 +1,4 @@
-"""Warps by matrices of pixels, a deskew and rotations."""
+"""The warp of `matrix`, `deskew` and `rotate`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ from resamp.steps.warp import Warp, asked_lengths, item_axis, unbatched
 
 
 class MatrixStack(NamedTuple):
-    """Square matrices of pixels: one, or one for each item along an axis, which may be named."""
+    """Square matrices in pixel coordinates: one, or one for each item along an axis.
+
+    ``letter`` is that axis, if the user named it.
+    """
 
     squares: Array
     letter: str | None
@@ -29,10 +32,10 @@ class MatrixStack(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class WarpByMotions(Warp):
-    """By stacks of matrices, a deskew and rotations, which act on the input in that order."""
+    """Warps by stacks of matrices, a deskew and rotations, which act on the input in that order."""
 
     stacks: Sequence[MatrixStack]
-    # Of the output that the matrices count in.
+    # The size of the output to whose pixels the matrices refer.
     size: Sides[int] | None
     deskew: Angle | None
     rotations: tuple[Angle, ...]
@@ -65,7 +68,10 @@ class WarpByMotions(Warp):
         )
 
     def _by_stacks(self, image: Raster) -> tuple[Motion, list[int]]:
-        """With a matrix for each item of the batch, in C order, and the axes of that batch."""
+        """Multiply the stacks out into one motion, and return it with its batch axes.
+
+        The motion has a matrix for each combination of items along those axes, in C order.
+        """
         letters = "ZYX"[1 - max(stack.squares.shape[-1] for stack in self.stacks) :]
         product, batch_axes = None, []
         for stack in self.stacks:
@@ -90,7 +96,7 @@ def _lengths_of(motion: Motion) -> Lengths:
 
 
 def _stack_axis(image: Raster, stack: MatrixStack, warped: str) -> int:
-    """The axis that has an item for each of the matrices."""
+    """Find the axis that has one item for each matrix of the stack. Refuse an ambiguous one."""
     count = len(stack.squares)
     found = f"`matrix` has {count} matrices"
     named = {None: "TCQSZ", "C": "CS"}.get(stack.letter, stack.letter or "")

@@ -1,4 +1,4 @@
-"""A matrix, a rotation or a deskew, as matrices between pixels and the grid of the result.
+"""Turns a matrix, a rotation or a deskew into pixel matrices and an output grid.
 
 Matrices here are 4×4 and x first, whatever the image's rank and the order of its axes.
 """
@@ -32,21 +32,23 @@ _SNAP_TOLERANCE = 1e-12
 
 
 class Motion(NamedTuple):
+    """A warp by matrices, with the size and the position of its output grid."""
+
     # The axes that are warped, in array order.
     letters: str
     # From an output pixel to an input pixel: one for all items, or one for each.
     matrices: Array
-    # The output's x, y and z.
+    # The output's lengths along x, y and z.
     size: tuple[int, ...]
-    # Where the output's grid lies, in the input's indices.
+    # From an output index to the input index that has the same position in the world.
     grid: Array
-    # Whether the content moves in the world. If not, ``grid`` is the one matrix.
+    # Whether the content moves in the world. If not, ``grid`` is the only matrix of ``matrices``.
     moves: bool = True
-    # False where the output's voxels have no one size, as under a perspective.
+    # False if the output's voxels differ in size, as under a perspective.
     has_voxel_size: bool = True
 
     def then(self, later: Motion, axes: str) -> Motion:
-        """This motion, followed by one of its result. ``axes`` are the image's."""
+        """Compose this motion with a later one on its result. ``axes`` are the image's."""
         return Motion(
             "".join(letter for letter in axes if letter in self.letters + later.letters),
             self.matrices @ later.matrices,
@@ -58,12 +60,17 @@ class Motion(NamedTuple):
 
 
 def at_rest(image: Raster) -> Motion:
+    """Return the motion that leaves the image as it is."""
     letters = letters_for(image, "XY", "a warp needs them")
     return Motion(letters, np.eye(4)[None], tuple(_size(image).tolist()), np.eye(4), moves=False)
 
 
 def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expand: bool) -> Motion:
-    """``lengths`` are those of the output that are not the input's."""
+    """Build the motion of a stack of square matrices.
+
+    ``lengths`` has the output's lengths where they differ from the input's. With ``expand``, the
+    output is instead just large enough to hold the whole input.
+    """
     rank = squares.shape[-1] - 1
     letters = letters_for(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
     if not lengths.keys() <= set(letters):
@@ -75,7 +82,8 @@ def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expan
     grid = np.eye(4)
     if expand:
         low, high = _bounds(_corners(image), matrices)
-        first = np.floor(low + 0.5 + _SLACK)  # whole pixels, so that a whole shift stays one
+        # The origin moves by whole pixels, so that a shift by whole pixels stays one.
+        first = np.floor(low + 0.5 + _SLACK)
         size, grid = _whole(high + 0.5 - first), _shift(first)
         size[rank:], grid[rank:3, 3] = _size(image)[rank:], 0
         matrices = matrices @ grid
@@ -93,7 +101,11 @@ def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expan
 
 
 def _completed(matrix: Array, size: Array) -> Array:
-    """A plane's or a line's matrix may be singular. Its grid then gets axes at right angles."""
+    """Make a singular matrix invertible, so that it can define a grid.
+
+    The matrix of a plane or a line may be singular. Its axes of length 1 are then set at right
+    angles to the others.
+    """
     if np.linalg.matrix_rank(matrix[:3, :3]) == 3:
         return matrix
     completed, is_long = matrix.copy(), size > 1
@@ -108,7 +120,10 @@ def by_angles(
     turns: Sequence[tuple[str, float]],
     expand: bool,
 ) -> Motion:
-    """A deskew, and then turns about the centre of its result."""
+    """Build the motion of a deskew, followed by rotations about the centre of its result.
+
+    Each is given as an axis letter and an angle in degrees.
+    """
     leaves_plane = any(axis != "Z" and angle % 360 for axis, angle in turns)
     rotate = "`rotate` about x or y" if leaves_plane else "`rotate`"
     what = "`deskew`" if deskew else rotate
@@ -126,7 +141,7 @@ def by_angles(
         # Each plane moves as a whole, so its two faces move alike.
         corners[:, along] += shear * np.clip(corners[:, 2], 0, size[2] - 1) - grid[along, 3]
     if turns:
-        # The same lengths and angles, in a frame whose x and y are those of the slices.
+        # The same voxel edges, in a frame whose x and y lie in the plane of the slices.
         sides = np.linalg.qr(sides @ grid[:3, :3]).R
         sides *= np.sign(sides.diagonal())[:, None]
         if abs(sides[:2, 2]).max() > _TILT_TOLERANCE * sides[2, 2] and "Z" in image.axes:
@@ -149,7 +164,11 @@ def by_angles(
 
 
 def turn_about_centre(image: Raster, turns: Sequence[tuple[str, float]]) -> Array:
-    """The matrix of ``by_angles``. For square pixels it takes only plain arithmetic."""
+    """Return the 4×4 matrix of rotations about the image's centre.
+
+    This is the matrix of ``motion_from_angles``, with a fast path for one rotation of square
+    pixels.
+    """
     has_scale = image.geometry or "resolution" in image.metadata or "aspect" in image.metadata
     if has_scale or len(turns) > 1 or turns[0][0] != "Z" or "YX" not in image.axes:
         return by_angles(image, None, turns, False).matrices[0]
@@ -162,6 +181,10 @@ def turn_about_centre(image: Raster, turns: Sequence[tuple[str, float]]) -> Arra
 
 
 def letters_for(image: Raster, needed: str, cause: str) -> str:
+    """Return the ``needed`` axis letters in array order, refusing an image that lacks any.
+
+    ``cause`` says in the message why they are needed.
+    """
     if not set(needed) <= set(image.axes):
         raise ResampError(
             f"the input ({shape_text(image.shape)} {image.axes}) lacks some of the axes {needed}, "
@@ -171,7 +194,7 @@ def letters_for(image: Raster, needed: str, cause: str) -> str:
 
 
 def _sides(image: Raster, letters: str, what: str, needs_scale: bool) -> Array:
-    """A voxel's edges, as columns. With no size at all, it is a cube."""
+    """Return the edge vectors of a voxel, as columns. A voxel of unknown size is a cube."""
     known, geometry = image.calibrated_axes, image.measured_geometry()
     lacking = [axis.lower() for axis in "XYZ" if axis in letters and axis not in known]
     if lacking and (needs_scale or len(lacking) < len(letters)):
@@ -182,13 +205,16 @@ def _sides(image: Raster, letters: str, what: str, needs_scale: bool) -> Array:
     if geometry is None:
         x, y = image.metadata.aspect or (1, 1)
         return np.diag([1 / x, 1 / y, 1])
-    inverse(geometry.affine, "the input's affine")
+    inverse(geometry.affine, "the input's affine")  # only to refuse a singular one
     return geometry.affine[:3, :3]
 
 
 def _turn(axis: int, degrees: float) -> Array:
-    """From an output to an input, for a turn that is counter-clockwise to one who looks along the
-    axis. A picture is seen along z, since its y runs down."""
+    """Return the 3×3 output-to-input matrix of a rotation about one axis.
+
+    The rotation is counter-clockwise when looking along the axis. A picture is seen along z, since
+    its y runs down.
+    """
     (cos, sin), first, second = _cos_sin(degrees), (axis + 1) % 3, (axis + 2) % 3
     matrix = np.eye(3)
     matrix[np.ix_([first, second], [first, second])] = [[cos, -sin], [sin, cos]]
@@ -196,18 +222,19 @@ def _turn(axis: int, degrees: float) -> Array:
 
 
 def _cos_sin(degrees: float) -> tuple[float, float]:
-    """Exact where they are whole or half."""
+    """Return the cosine and the sine of an angle, exactly where they are 0, ±0.5 or ±1."""
     radians = math.radians(degrees % 360)
     cos, sin = math.cos(radians), math.sin(radians)
     return (round(cos, 15), round(sin, 15)) if degrees % 30 == 0 else (cos, sin)
 
 
 def _corners(image: Raster) -> Array:
+    """Return the eight outer corners of the image, as rows of (x, y, z, 1)."""
     return np.array(list(itertools.product(*((-0.5, n - 0.5) for n in _size(image)), [1])))
 
 
 def _bounds(corners: Array, matrices: Array) -> tuple[Array, Array]:
-    """The box, in output pixels, that holds the input's corners under every matrix."""
+    """Find the bounding box, in output pixels, of the input's corners under all the matrices."""
     if (np.linalg.matrix_rank(matrices) == 4).all():
         points = corners @ np.linalg.inv(matrices).transpose(0, 2, 1)
         divisors = points[..., 3:]
@@ -221,6 +248,7 @@ def _bounds(corners: Array, matrices: Array) -> tuple[Array, Array]:
 
 
 def _whole(lengths: Array, least: int = 1) -> Array:
+    """Round lengths up to whole pixels, refusing any that is too long."""
     if not lengths.max() < _LONGEST:
         raise ResampError(
             f"the output would be {lengths.max():.3g} pixels long: check the voxel size and the map"

@@ -1,4 +1,4 @@
-"""No-data: which stored value is missing, and how it stays apart from the valid ones."""
+"""Finds an image's no-data value, and builds the operations that keep it apart from valid data."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _FLOAT_GAP_EPSILONS = 8
 
 
 def holds(dtype: DType, value: float) -> bool:
+    """Whether the dtype can store the value: exactly for integers, without overflow for floats."""
     if dtype.kind in "iu":
         low, high = full_range(dtype)
         return low <= value <= high and value == int(value)
@@ -26,7 +27,10 @@ def holds(dtype: DType, value: float) -> bool:
 
 
 def missing_value(pixels: PixelFormat, given: float | str | None) -> float | None:
-    """The caller's, or else the file's. None if no sample can be missing."""
+    """Return the stored no-data value: the one that was given, or else the file's.
+
+    Return None if no sample can be missing.
+    """
     value = pixels.nodata if given is None else given
     if value is None or isinstance(value, str):
         return None
@@ -41,12 +45,13 @@ def missing_value(pixels: PixelFormat, given: float | str | None) -> float | Non
 
 
 def find_nodata(pixels: PixelFormat, given: float | str | None) -> NoData | None:
+    """Return ``missing_value`` as a ``NoData`` whose result has the same value, or None."""
     value = missing_value(pixels, given)
     return None if value is None else NoData(value, value)
 
 
 def mark_as_nan(pixels: PixelFormat) -> Converter | None:
-    """What turns the image's missing samples into NaN, if it can have any."""
+    """Build the converter that turns missing samples into NaN, or None if there can be none."""
     if (missing := find_nodata(pixels, None)) is None:
         return None
     finding, dtype = missing.finding(pixels.dtype, 1), np.result_type(pixels.dtype, np.float32)
@@ -55,7 +60,11 @@ def mark_as_nan(pixels: PixelFormat) -> Converter | None:
 
 
 def carried(value: float, dtype: DType) -> float:
-    """The no-data value in another type: itself, or else an end of the type's range."""
+    """Convert a no-data value to another dtype.
+
+    A value that does not fit becomes an end of the dtype's range. NaN becomes the maximum of an
+    unsigned dtype, and the minimum of a signed one.
+    """
     if is_float(dtype) and not holds(dtype, value):
         value = math.copysign(float_limits(dtype)[2], value)
     elif not is_float(dtype) and value != value:
@@ -65,16 +74,17 @@ def carried(value: float, dtype: DType) -> float:
 
 
 class NoData(NamedTuple):
-    """The no-data value of a step's input, and of its result.
+    """The no-data value of a step's input, and that of its result.
 
-    Beside alpha a pixel is missing as a whole, when all its colours are, and is then transparent.
+    In an image with alpha, a pixel is missing only if all its colours are. It then becomes
+    transparent.
     """
 
     value: float
     result: float
     alpha: int | None = None
-    # For DICOM's padding, the other end of its range. It is no declared no-data value, so a valid
-    # result may equal it.
+    # For DICOM's pixel padding, the other end of its range. Padding is not a declared no-data
+    # value, so a valid result may equal it.
     padding_limit: float | None = None
 
     @property
@@ -83,21 +93,22 @@ class NoData(NamedTuple):
 
     @property
     def ends(self) -> tuple[float, float]:
-        """The least and the greatest value that is missing, beside NaN."""
+        """The lowest and the highest missing value. The range is empty if no-data is NaN."""
         if math.isnan(self.value):
             return math.inf, -math.inf
         limit = self.value if self.padding_limit is None else self.padding_limit
         return min(self.value, limit), max(self.value, limit)
 
     def carried_to(self, dtype: DType, scaling: tuple[float, float], alpha: int | None) -> NoData:
-        """For a result of this type, to which a slope and an intercept have been applied."""
+        """Return a copy for a result of this dtype, to which ``scaling`` has been applied."""
         real = self.value if scaling == UNSCALED else self.value * scaling[0] + scaling[1]
         return self._replace(result=carried(real, dtype), alpha=alpha)
 
     def finding(self, dtype: DType, samples: int, any_colour: bool = False) -> Stage:
-        """The operation that finds what is missing in pixels of this type.
+        """Build the operation that detects missing samples in pixels of this dtype.
 
-        Without alpha each sample stands alone, unless ``any_colour`` makes the whole pixel missing.
+        Without alpha each sample is judged alone. With ``any_colour``, one missing colour makes the
+        whole pixel missing.
         """
         is_whole = any_colour or self.alpha is not None
         colours = tuple(k for k in range(samples) if k != self.alpha) if is_whole else (0,)
@@ -105,9 +116,9 @@ class NoData(NamedTuple):
         return (operation("find_missing", *ends, samples=colours, needs_all=not any_colour),)
 
     def marking(self, dtype: DType, side: str = "nearer") -> Stage:
-        """The operations that mark missing results, and move valid ones off the no-data value.
+        """Build the operations that set missing results to no-data, and nudge valid ones off it.
 
-        They move to the side that is "nearer", "below" or "above", as far as the type allows.
+        ``side`` says which way they move: "nearer", "below" or "above", as far as the dtype allows.
         """
         value = np.array(self.result, dtype)
         mark = operation("mark_missing", value, alpha=self.alpha)
@@ -119,7 +130,10 @@ class NoData(NamedTuple):
 
 
 def _values_beside(value: float, dtype: DType) -> tuple[float, float]:
-    """The nearest below and above that count as other values. At a type's end, both are one."""
+    """Return the nearest values below and above that count as different from this one.
+
+    At an end of the dtype's range there is only one, which is returned twice.
+    """
     step: float = 1
     if is_float(dtype):
         epsilon, tiny, largest = float_limits(dtype)

@@ -1,4 +1,4 @@
-"""Normalising for a model: (value − mean) ÷ std."""
+"""The step of `mean` and `std`, which normalises values for a model: (value − mean) ÷ std."""
 
 from __future__ import annotations
 
@@ -28,13 +28,17 @@ from resamp.steps.value_stages import KEPT_NODATA
 
 
 class BoundNormalise(NamedTuple):
-    """(real values ÷ white − mean) ÷ std, with a mean and a std for each step along the axis."""
+    """A ``Normalise`` step bound to one pixel format.
+
+    It computes (real value ÷ white − mean) ÷ std, with a mean and a std for each channel along
+    ``axis``.
+    """
 
     axis: int | None
     white: float
     mean: Numbers
     std: Numbers
-    # Makes what is missing NaN, since any number could be a valid result.
+    # Turns missing samples into NaN, since any number could be a valid result.
     marking: Converter | None
     store: Store
     result: PixelFormat
@@ -42,12 +46,14 @@ class BoundNormalise(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Normalise(PixelStep):
+    """Normalises each channel. A mean or a std of "auto" is measured from the input."""
+
     mean: PerChannel | None
     std: PerChannel | None
     dtype: str
     like: str | None
     ignores_nodata: bool
-    # Which of "mean" and "std" were found in the input.
+    # Which of "mean" and "std" were measured, and not given.
     found: tuple[str, ...] = ()
 
     finds_statistics = True
@@ -84,7 +90,7 @@ class Normalise(PixelStep):
         return replace(self, **found, found=tuple(found))
 
     def _moments(self, pixels: PixelFormat, data: Data, threads: int | None) -> Array:
-        """In real units, as shares of white."""
+        """Measure the moments of each channel in real units, divided by the white level."""
         bound, (slope, intercept) = _bind(self, pixels), pixels.scaling
         values = bound.marking.of(data, threads) if bound.marking else data
         counts, means, squares = measure_moments(values, bound.axis, threads)
@@ -129,5 +135,5 @@ def _bind(step: Normalise, pixels: PixelFormat) -> BoundNormalise:
 
 
 def _steady(values: Array) -> Numbers:
-    """Without the last digits, which depend on how the sums were cut into blocks."""
+    """Round to ten digits. Those beyond depend on how the sums were split into blocks."""
     return tuple(float(f"{value:.10g}") for value in values)

@@ -1,4 +1,4 @@
-"""Mirroring axes, and putting a volume's in the order of the patient's. Nothing is interpolated."""
+"""The steps of `flip` and `orient`, which mirror and reorder axes without interpolation."""
 
 from __future__ import annotations
 
@@ -23,18 +23,19 @@ from resamp.steps.axes import by_letter
 
 
 class Permutation(NamedTuple):
-    """The array's axes are put in any ``order``, and then those in ``flips`` are reversed."""
+    """A transposition to ``order``, unless that is empty, and then a reversal of the ``flips``."""
 
-    # The input's axes and shape, with any axis that a slice lacks and needs.
+    # The input's axes and shape, plus any axis of length 1 that a slice needs to be reoriented.
     axes: str
     shape: tuple[int, ...]
     order: tuple[int, ...]
     flips: tuple[int, ...]
+    # For each output axis by letter, the input axis and the indices that it reads.
     lines: dict[str, Line]
 
 
 class Permute(PixelStep):
-    """Its stage's details are a ``Permutation``."""
+    """The base of ``Flip`` and ``Orient``. The details of its stage are a ``Permutation``."""
 
     @abstractmethod
     def permutation_for(self, axes: str, shape: tuple[int, ...]) -> Permutation: ...
@@ -59,7 +60,8 @@ class Permute(PixelStep):
         axes, shape, _, _, lines = stage.details
         index_map = matrix_of(lines)
         source = Raster(views.reshaped(image.data, shape), axes, image.geometry, image.metadata)
-        if "slice_timing" in image.metadata and not index_map[2, 2]:  # z no longer goes unsaid
+        if "slice_timing" in image.metadata and not index_map[2, 2]:
+            # The slice axis is z by default. It is about to move, so it must be stated.
             *others, slices = image.metadata.encoding_axes or ("", "", "")
             source = source.with_metadata(encoding_axes=(*others, slices or "Z"))
         return source.resampled(stage.data, index_map)
@@ -70,6 +72,8 @@ class Permute(PixelStep):
 
 @dataclass(frozen=True, eq=False)
 class Flip(Permute):
+    """Mirrors the axes that are named in ``letters``."""
+
     letters: str
 
     def permutation_for(self, axes: str, shape: tuple[int, ...]) -> Permutation:
@@ -83,10 +87,10 @@ class Flip(Permute):
 
 @dataclass(frozen=True, eq=False)
 class Orient(Permute):
-    """``code`` says where x, y and z are to point to, such as RAS."""
+    """Reorders and mirrors x, y and z to point in the directions of ``code``, such as RAS."""
 
     code: str
-    # Once the image has been seen.
+    # None until ``resolve`` has seen the image's geometry.
     permutation: Permutation | None = None
 
     def needs_image(self, pixels: PixelFormat) -> bool:
@@ -104,6 +108,7 @@ class Orient(Permute):
 
 
 def _permutation_towards(code: str, image: Raster) -> Permutation:
+    """Find the permutation that brings the image's axes nearest to the directions of ``code``."""
     nearest = nearest_axes(image, "orient")
     old, signs = zip(*(nearest[DIRECTIONS[letter][0]] for letter in code), strict=True)
     sources = dict(zip("XYZ", old, strict=True))
@@ -127,9 +132,9 @@ def _permutation_towards(code: str, image: Raster) -> Permutation:
 
 
 def nearest_axes(image: Raster, option: str) -> dict[int, tuple[str, int]]:
-    """For each axis of the world: the image's axis that is nearest to it, and its sign.
+    """Map each world axis (0, 1, 2) to the letter of the nearest image axis, and its sign.
 
-    They are judged by the nearest rotation, so neither spacing nor shear sways them.
+    The axes are compared through the nearest rotation, so spacing and shear have no influence.
     """
     if image.geometry is None or image.geometry.space is None:
         raise ResampError(

@@ -1,4 +1,4 @@
-"""An output's grid that follows from its input's: at another voxel size, or upright."""
+"""Output grids that derive from the input's: upright, or with another size or voxel spacing."""
 
 import math
 from collections.abc import Sequence
@@ -25,21 +25,25 @@ from resamp.steps.resize import Resize
 from resamp.steps.sizes import Target
 from resamp.transforms.kinds import inverse
 
-# Headers hold float32, so an axis that is parallel to the world's may lean by this many radians.
+# In radians. Headers hold float32, so an axis that is parallel to the world's may be this far off.
 _MOST_LEAN = 1e-5
-_SLACK = 1e-3  # of a voxel, which does not make an output longer
+# In voxels. A length that exceeds a whole number by less than this is not rounded up.
+_SLACK = 1e-3
 # An upright grid of this many voxels or more is refused.
 _MAX_VOXELS = LONGEST_AXIS // 16
 
 
 @dataclass(frozen=True, eq=False)
 class Move(PixelStep):
-    """Stands for a warp in a pipeline that is only asked where its pixels lie. It has no values."""
+    """Stands in for a warp in a pipeline that only works out where the pixels go.
+
+    Its result has the right shape, but its values mean nothing.
+    """
 
     change: GridChange
-    # Of the axes whose lengths change.
+    # The new lengths of the axes that change.
     lengths: Lengths = field(default_factory=dict)
-    # The result's place, as that of a reference, unless it is the input's.
+    # An image that has the result's geometry. None keeps the input's.
     reference: Raster | None = None
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
@@ -59,9 +63,10 @@ class Move(PixelStep):
 
 @dataclass(frozen=True, eq=False)
 class Upright(Step):
-    """The grid that holds all of the input, with each axis along the world's nearest to it.
+    """Finds a grid that holds the whole input, with each axis along the nearest world axis.
 
-    It comes to a ``Move``, unless the input is upright already. The resize counts in that grid.
+    It resolves to a ``GeometryOnlyWarp``, unless the input is upright already. The sizes of
+    ``resize`` refer to the upright grid.
     """
 
     resize: Resize | None
@@ -98,7 +103,10 @@ class Upright(Step):
         return [warp, resize] if resize else [warp]
 
     def _onto(self, image: Raster, edges: Array) -> Move:
-        """``edges`` are those of an output voxel, as columns."""
+        """Build the warp onto a grid that is centred on the input and covers it.
+
+        ``edges`` are the edge vectors of an output voxel, as columns.
+        """
         assert image.geometry
         old, size = image.geometry.affine, np.array([image.length(letter) for letter in "XYZ"])
         to_index = inverse(old, "the input's affine")
@@ -117,7 +125,7 @@ class Upright(Step):
         affine[:3, 3] = old[:3] @ [*(size - 1) / 2, 1] - edges @ (new_size - 1) / 2
         matrix = to_index @ affine
         matrix[3] = 0, 0, 0, 1
-        # NIfTI's two forms agree on the new grid, whatever the input's other one said.
+        # NIfTI's sform and qform both get the new grid, even if they differed in the input.
         codes = [code for code, _ in image.nifti_forms.values()]
         metadata = {"forms": dict.fromkeys(("sform", "qform"), (codes[0], affine))} if codes else {}
         reference = Raster(image.data, image.axes, replace(image.geometry, affine=affine), metadata)
@@ -125,13 +133,13 @@ class Upright(Step):
 
 
 class OutputGrid(NamedTuple):
-    """What a warp's options say of its result's grid. The field of view stays."""
+    """The grid that `size`, `spacing` or `upright` ask of a warp. The field of view is kept."""
 
     target: Target | None = None
     is_upright: bool = False
 
     def over(self, result: Raster) -> tuple[GridChain, Raster]:
-        """The way from the grid of this result to the new one, and a reference on that."""
+        """Return the chain from the grid of ``result`` to the new grid, and an image on that."""
         resize = None
         if self.target:
             is_spaced = self.target.option == "spacing"

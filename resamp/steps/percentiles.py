@@ -1,4 +1,4 @@
-"""Exact percentiles of an array of any size, in a pass over it for each 16 bits of its type.
+"""Exact percentiles of an array of any size, by radix selection: one pass for each 16 bits.
 
 Values are mapped to unsigned keys that sort as they do. Each pass counts the next 16 bits of the
 keys that share the wanted value's leading bits, and so settles those bits.
@@ -29,9 +29,9 @@ def percentiles(
     missing: NoData | None,
     threads: int | None,
 ) -> list[float]:
-    """Those of all the arrays' values together, as ``numpy.nanpercentile`` gives them.
+    """Compute two percentiles of all the arrays' values together, like ``numpy.nanpercentile``.
 
-    NaN is ignored, and neighbours are interpolated.
+    NaN and no-data are ignored, and neighbouring ranks are interpolated linearly.
     """
     dtype = readable(np.result_type(*(each.dtype for each in data)))
     ends = missing.ends if missing else (math.inf, -math.inf)
@@ -66,7 +66,10 @@ def percentiles(
 
 @dataclass(frozen=True)
 class _Histogram:
-    """Counts one digit of the keys that have each prefix."""
+    """Counts, in one block, the digit at ``shift`` of the keys that start with each prefix.
+
+    The values within the range ``missing`` are left out.
+    """
 
     shift: int
     prefixes: tuple[int, ...]
@@ -78,12 +81,14 @@ class _Histogram:
 
 
 def _count(data: Sequence[Array | LazyArray], histogram: _Histogram) -> dict[int, Array]:
+    """Make one pass over all the arrays, and return the histogram of each prefix."""
     parts = (part for each in data for part in summaries(each, histogram))
     counts = sum(parts, next(parts, np.zeros((1, 1), np.int64)))
     return dict(zip(histogram.prefixes, counts, strict=True))
 
 
 def _value(key: int, dtype: DType) -> float:
+    """Convert a sort key back to the value that it stands for."""
     top = 1 << (8 * dtype.itemsize - 1)
     if dtype.kind == "f":
         raw = key ^ (top if key >= top else 2 * top - 1)
@@ -92,6 +97,7 @@ def _value(key: int, dtype: DType) -> float:
 
 
 def _between(low: float, high: float, share: float) -> float:
+    """Interpolate linearly. An infinite ``low`` is returned as it is."""
     if low == high or math.isinf(low):
         return low
     return low + (high - low) * share

@@ -1,4 +1,4 @@
-"""CMYK to sRGB through an ICC profile, with Little CMS."""
+"""Converts CMYK to sRGB through an ICC profile, with Little CMS."""
 
 import functools
 import io
@@ -18,7 +18,7 @@ _COLOUR_SPACE_FIELD = slice(16, 20)
 
 
 def cmyk_profile(image: Raster) -> bytes | None:
-    """The image's profile, once it is known to be usable; None if it has none for CMYK."""
+    """Return the image's CMYK profile, or None if it has none. Refuse one that cannot be used."""
     profile = image.metadata.icc
     if not profile or profile[_COLOUR_SPACE_FIELD] != b"CMYK":
         return None
@@ -44,7 +44,7 @@ def _transform(profile: bytes) -> "ImageCmsTransform":
 
 
 def cmyk_to_srgb(pixels: Array, profile: bytes) -> Array:
-    """The samples are on the last axis, and keep their type."""
+    """Convert pixels whose samples are on the last axis. The dtype is kept."""
     row = np.ascontiguousarray(pixels).reshape(1, -1, 4)
     if pixels.dtype == np.uint8:
         import PIL.Image

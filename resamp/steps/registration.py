@@ -1,4 +1,4 @@
-"""A warp onto a reference's grid, through registration transforms, by ITK's rules."""
+"""The warp onto a reference's grid through registration transforms, which follows ITK's rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +16,14 @@ from resamp.steps.warp import NameAxes, Warp, item_axis
 from resamp.transforms.chain import chain_points
 from resamp.transforms.kinds import Affine, Field, Transform
 
-# ITK takes these formats' print resolution for a pixel size, so its transforms count in it.
+# ITK takes the print resolution of these formats as the pixel size, so its transforms do too.
 MEASURED_BY_RESOLUTION = ("JPEG", "TIFF")
 
 
 @dataclass(frozen=True, eq=False)
 class WarpOntoReference(Warp):
+    """Resamples the image onto the grid of ``reference``, through a chain of transforms."""
+
     reference: Raster
     transforms: Sequence[Transform]
 
@@ -54,11 +56,16 @@ class WarpOntoReference(Warp):
         )
         assert isinstance(sample, Sample)
         if not any(isinstance(each, Field) for each in self.transforms):
-            sample = sample.surveyed(image.shape)  # That reads nothing, so it need not wait.
+            # Without a field, the checks read no data, so they need not wait for the write.
+            sample = sample.surveyed(image.shape)
         return [*steps, *before, sample]
 
     def _depth_for(self, image: Raster) -> NameAxes | None:
-        """A picture that has a place in a patient is a volume of one slice, beside a volume."""
+        """Return the step that gives a 2-D image a Z axis of length 1, or None if it needs none.
+
+        It needs one if it has a position in a patient, the reference is a volume, and no transform
+        is 2-D.
+        """
         is_placed = image.geometry is not None and image.geometry.space is not None
         is_planar = any(each.rank == 2 for each in self.transforms)
         if "Z" in image.axes or self.reference.length("Z") == 1 or not is_placed or is_planar:
@@ -67,7 +74,7 @@ class WarpOntoReference(Warp):
         return NameAxes(axes[:place] + "Z" + axes[place:], (*shape[:place], 1, *shape[place:]))
 
     def _volumes_axis(self, image: Raster, letters: str) -> int:
-        """The axis along which a series of matrices has one for each volume."""
+        """Find the axis along which a series has one matrix for each volume, or else 0."""
         axes = set()
         for each in self.transforms:
             if isinstance(each, Affine) and each.is_series:
@@ -80,7 +87,10 @@ class WarpOntoReference(Warp):
         return axes.pop() if axes else 0
 
     def _shared_axes(self, image: Raster, reference: Raster) -> str:
-        """The letters of the space that both lie in. A single slice can count as a picture."""
+        """Return the spatial axes that both images have, in the image's array order.
+
+        A volume of one slice can count as 2-D.
+        """
         pair = (image, reference)
         depths = [each.length("Z") if "Z" in each.axes else 0 for each in pair]
         is_plane = not all(depths) or any(each.rank == 2 for each in self.transforms)
@@ -96,11 +106,13 @@ class WarpOntoReference(Warp):
 
 
 def _as_itk_measures(image: Raster) -> Raster:
+    """Return the image with the geometry that ITK would read from its file."""
     is_measured = image.metadata.format in MEASURED_BY_RESOLUTION
     return replace(image, geometry=image.measured_geometry()) if is_measured else image
 
 
 def _check_worlds(image: Raster, reference: Raster, has_transforms: bool) -> None:
+    """Refuse two images whose headers cannot align them, and warn if only one is anatomical."""
     for role, own, other in (
         ("input", image.geometry, reference.geometry),
         ("reference", reference.geometry, image.geometry),

@@ -1,4 +1,4 @@
-"""The resize: an image's spatial axes change, and its geometry follows the pixels."""
+"""The resize step, which resamples an image's axes and updates its geometry to match."""
 
 from __future__ import annotations
 
@@ -38,22 +38,24 @@ _EXCESS_BLUR_RATIO = 1.1
 
 
 class BoundSizes(NamedTuple):
-    """A resize's attributes and its rule for lengths, for one kind of image."""
+    """A resize's ONNX attributes and its rule for output lengths, bound to one pixel format."""
 
     targets: AxisTargets
     rule: SizeRule
-    # Whether the sizes depend on each image's shape, so that the rule's spec has stand-ins.
+    # Whether the sizes depend on each image's shape. The rule's spec then holds placeholders.
     sizes_vary: bool
 
 
 class BoundFilter:
-    """A resize's kernels and conversions, for one kind of image and of change."""
+    """A resize's kernels and conversions, bound to one pixel format and set of changed axes."""
 
     def __init__(self, spec: ResizeSpec, values: BoundValues) -> None:
         self.spec, self.values = spec, values
         self._resizer = self._bind_resizer(values.route.request)
 
     def plan(self, grid: ResizeGrid, source: Data, threads: int | None) -> Data:
+        """Return the lazy result of resizing ``source`` on this grid."""
+
         def make_plan(
             shape: tuple[int, ...],
             request: KernelRequest,
@@ -75,10 +77,12 @@ class BoundFilter:
 
 
 class ResizeDetails(NamedTuple):
+    """The details of a ``Resize``'s stage, for its metadata, its report and the ONNX export."""
+
     targets: AxisTargets
     filter: BoundFilter
     grid: ResizeGrid
-    # This image's own, where the spec has stand-ins.
+    # The sizes for this image, if the bound spec holds only placeholders.
     sizes: Sequence[int] | None
 
     @property
@@ -89,14 +93,18 @@ class ResizeDetails(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Resize(PixelStep):
-    # The array functions give ONNX's attributes themselves.
+    """Resizes an image to a size, a scale, a voxel spacing or a bin factor."""
+
+    # The option as it was given; or a spacing once it is resolved for an image; or, from the array
+    # functions, the ONNX attributes themselves.
     target: Target | AxisTargets | ResizeSpec
     interpolation: Interpolation
     conversion: Conversion
     draft: bool = False
-    # False after a change of colours, which the codes would undo.
+    # Whether a palette's indices may be resampled in place of its colours. False after a colour
+    # conversion, which that would undo.
     may_take_codes: bool = True
-    # Under a convention that clamps: the input's least values, stacked on its greatest.
+    # For a library that clamps: the input's minimum and maximum, once they have been measured.
     input_range: Array | None = None
 
     operator = "Resize"
@@ -137,6 +145,7 @@ class Resize(PixelStep):
         return self._filter(details, data, threads)
 
     def _filter(self, details: ResizeDetails, data: Data, threads: int | None) -> Stage:
+        """Build the stage, with the draft and the clamping if they apply."""
         bound, grid = details.filter, details.grid
         spec, values = bound.spec, bound.values
         source, notes = values.kernel_source(data), values.notes
@@ -211,6 +220,7 @@ class Resize(PixelStep):
 
 @cached
 def _bind_sizes(step: Resize, pixels: PixelFormat, is_slice: bool) -> BoundSizes:
+    """Translate the options into ONNX attributes for the axes of this pixel format."""
     axes, how, targets = pixels.axes, step.interpolation, step.target
     if isinstance(targets, ResizeSpec):
         return BoundSizes(AxisTargets("sizes", ()), SizeRule(targets, len(axes)), False)
@@ -246,6 +256,7 @@ def _bind_sizes(step: Resize, pixels: PixelFormat, is_slice: bool) -> BoundSizes
 def _bind_filter(
     step: Resize, pixels: PixelFormat, rule: SizeRule, changed: tuple[bool, ...], is_sharp: bool
 ) -> BoundFilter:
+    """Choose the kernels and conversions. ``changed`` says which axes are resampled."""
     moved = [letter for letter, is_changed in zip(pixels.axes, changed, strict=True) if is_changed]
     if "Z" in moved and pixels.stacks_photos:
         raise ResampError(
@@ -268,7 +279,7 @@ def _bind_filter(
 def _roi_spans(
     roi: Sequence[Fraction], axes: str, is_slice: bool
 ) -> dict[int, tuple[Fraction, Fraction]]:
-    """The part of each axis that the roi crops."""
+    """Return the start and the end, from 0 to 1, of each axis that the roi crops."""
     if not roi:
         return {}
     cropped = spatial_axes(axes)
@@ -284,10 +295,13 @@ def _roi_spans(
 
 
 def _is_sharp_region(how: Interpolation, spec: ResizeSpec, maps: Sequence[AxisMap]) -> bool:
-    """Whether a roi goes without the default antialiasing, which ONNX sizes by the whole input."""
+    """Whether to turn the default antialiasing off, because the roi is not being shrunk.
+
+    ONNX sizes the antialiasing by the whole input. Warn if that blurs a shrunk region too much.
+    """
     if not spec.antialias or how.antialias is not None or how.like is not None:
         return False
-    # Typed fractions miss a region's ends by a little, so a pixel more is not yet a shrink.
+    # Rounded decimals miss a region's ends a little, so one pixel too many is not yet a shrink.
     if all((abs(line.step) - 1) * max(line.out_length - 1, 1) <= 1 for line in maps):
         return True
     if any(1 / line.scale > _EXCESS_BLUR_RATIO * max(abs(float(line.step)), 1) for line in maps):
@@ -299,7 +313,7 @@ def _is_sharp_region(how: Interpolation, spec: ResizeSpec, maps: Sequence[AxisMa
 
 
 def _with_other_samples(grid: ResizeGrid, shape: tuple[int, ...]) -> ResizeGrid:
-    """The grid for an array in which a pixel's samples have become another number of elements."""
+    """Adapt the grid to an array whose pixels were converted to another number of samples."""
     pairs = zip(grid.maps, shape, strict=True)
     return ResizeGrid.of_maps([axis if axis.length == n else untouched(n) for axis, n in pairs])
 
@@ -307,10 +321,10 @@ def _with_other_samples(grid: ResizeGrid, shape: tuple[int, ...]) -> ResizeGrid:
 def index_map(
     axes: str, maps: Sequence[AxisMap], steps: Mapping[int, float] | None = None
 ) -> Array:
-    """The 4×4 map from an output index (x, y, z, 1) to an input index.
+    """Return the 4×4 map from an output index (x, y, z, 1) to an input index.
 
-    ``steps`` replace those of the maps, about the output's centre. They differ by a header's
-    rounding at most, and make an asked-for spacing come out exactly.
+    ``steps`` replace the steps of the maps, keeping the output's centre in place. They differ by a
+    header's rounding error at most, and make a requested spacing come out exactly.
     """
     matrix = np.identity(4)
     for axis, (name, line) in enumerate(zip(axes, maps, strict=True)):

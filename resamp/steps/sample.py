@@ -1,4 +1,4 @@
-"""Sampling an image at a warp's points. Every kind of warp ends in this step."""
+"""The step that samples an image at a warp's points. Every kind of warp resolves to it."""
 
 from __future__ import annotations
 
@@ -34,16 +34,21 @@ from resamp.transforms.surveys import convergence, reaches, widen
 
 
 class Placement(NamedTuple):
-    """Where a warp's result lies: on a reference's grid, or on a grid in the input's indices."""
+    """Where a warp's result lies in the world.
+
+    It has either the grid of ``reference``, or the grid that ``index_map`` maps to the input's
+    indices.
+    """
 
     reference: Raster | None = None
     index_map: Array | None = None
     # Whether the content moves in the world, so that the index map does not say where it went.
     moves_content: bool = True
-    # False where the output's voxels have no one size, as under a perspective.
+    # False if the output's voxels differ in size, as under a perspective.
     has_voxel_size: bool = True
 
     def place(self, image: Raster, data: Data) -> Raster:
+        """Return the image with the result's data and geometry."""
         if self.reference is not None:
             return image.placed_on(data, self.reference)
         assert self.index_map is not None
@@ -51,23 +56,26 @@ class Placement(NamedTuple):
         return result.placed_on(data, result) if self.moves_content else result
 
     def outline(self, image: Raster, lengths: Lengths) -> Raster:
-        """The result without its values, given the lengths of the axes that change."""
+        """Return the result with placeholder values, given the lengths of the axes that change."""
         shape = [lengths.get(letter, n) for letter, n in zip(image.axes, image.shape, strict=True)]
         result = self.place(image, np.broadcast_to(np.zeros((), image.dtype), shape))
         return result if self.has_voxel_size else _without_voxel_size(result)
 
 
 class Registration(NamedTuple):
-    """The transforms of a warp onto a reference."""
+    """The transforms of a warp onto a reference, and what the report says of them."""
 
     transforms: Sequence[Transform]
-    # Each as it was understood.
+    # For each transform: its name, the kind that it was read as, and how well it was inverted.
     names: tuple[str, ...]
+    # Whether ``SampleAtPoints.check_registration`` has run.
     is_surveyed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Sample(PixelStep):
+    """Interpolates the image at a point for each output pixel, like ONNX's GridSample."""
+
     spec: SampleSpec
     # The spatial axes, in array order.
     axes: tuple[int, ...]
@@ -77,13 +85,15 @@ class Sample(PixelStep):
     conversion: Conversion
     # The length of each axis along which the items have points of their own.
     batch: Mapping[int, int]
-    # The square matrices that say the same as the points, if the map is one.
+    # The square matrices that give the same points, if the warp is by matrices.
     matrices: Array | None
     antialias: bool = False
     prefers_colours: bool = True
-    # How each item's content turns, for an image that has directions. None under a field.
+    # The rotation of each item's content, for an image with vectors or gradients. None if the warp
+    # is by a field.
     turns: Array | None = None
-    # The map as it was given, for reports and for ONNX. Each has a batch axis only for a batch.
+    # The map as it was given, for the report and the ONNX export. Each of the three has a batch
+    # axis only if there is a batch.
     grid: Data | None = None
     theta: Array | None = None
     matrix: Array | None = None
@@ -120,6 +130,10 @@ class Sample(PixelStep):
         saturation: Saturation | None,
         items: Mapping[int, int],
     ) -> Plan:
+        """Plan the warp for one item, or a batch of such plans. This is a ``PlanMaker``.
+
+        ``items`` has the index along each batch axis that has been split already.
+        """
         number = 0
         for axis, count in self.batch.items():
             if axis not in items:
@@ -137,7 +151,11 @@ class Sample(PixelStep):
         return self.surveyed(data.shape)
 
     def surveyed(self, shape: tuple[int, ...]) -> Sample:
-        """Look at where a registration's points lie, which means reading its fields."""
+        """Check where a registration's points land, and return the step marked as checked.
+
+        This reads the fields. It warns if no point is inside the input, reports how well each
+        inverse converges, and measures the antialiasing.
+        """
         assert self.registration
         transforms, names = self.registration.transforms, list(self.registration.names)
         if not any(reaches(each, [shape[axis] for axis in self.axes]) for each in self.points):
@@ -201,6 +219,7 @@ class Sample(PixelStep):
 
 
 def _without_voxel_size(image: Raster) -> Raster:
+    """Drop the geometry and the metadata of the grid, and record that they were dropped."""
     metadata = without(image.metadata, [rule.key for rule in FIELDS.values() if rule.of_grid])
     if image.geometry:
         metadata["dropped"] = [*(metadata.dropped or ()), "the voxel size and the origin"]

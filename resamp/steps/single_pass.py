@@ -1,4 +1,4 @@
-"""A crop, a flip and a resize that come with a warp, as one interpolation."""
+"""Fuses a warp with the crop, the flip and the resize after it, so as to interpolate only once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +33,10 @@ from resamp.steps.warp import Warp
 
 @dataclass(frozen=True, eq=False)
 class Turn(Step):
-    """A matrix and then a rotation, within the input's own grid. It comes to a ``Move``."""
+    """The `matrix` and then the `rotate` of a call of a recipe, on the input's own grid.
+
+    It resolves to a ``GeometryOnlyWarp``, for a ``SinglePass`` to carry out.
+    """
 
     square: Array | None
     angles: Sequence[Angle]
@@ -54,9 +57,10 @@ class Turn(Step):
 
 @dataclass(frozen=True, eq=False)
 class SinglePass(Step):
-    """The ``moves`` are planned only to learn where their pixels lie, unless none is a warp.
+    """Runs several steps that move pixels as one warp.
 
-    As in a resize, the input's border is repeated up to its outer edges.
+    The steps are planned only to find their combined matrix. If none turns out to be a warp, they
+    run as they are. As in a resize, the input's border pixels extend to its outer edges.
     """
 
     moves: tuple[Step, ...]
@@ -97,6 +101,7 @@ class SinglePass(Step):
         return warp.sampling_steps(image, axes, [points], placement, square[None], matrix=square)
 
     def _warp_for(self, pixels: PixelFormat) -> Warp:
+        """Build the warp that has the resize's mode, antialiasing and fill."""
         how, conversion = self.interpolation, self.conversion
         mode = how.mode_for(bool(pixels.labels or pixels.has_codes), conversion.linear_light)
         if conversion.fill is None and how.like:

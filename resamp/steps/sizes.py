@@ -1,4 +1,4 @@
-"""The ways to say how large an output should be, and the ONNX inputs that each comes to."""
+"""Translates `size`, `shape`, `scale`, `bin` and `spacing` into Resize's sizes or scales."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from resamp.options.sides import ISOTROPIC, Sides
 from resamp.presets.resolve import preset
 from resamp.steps.axes import by_axis, by_letter, is_single_slice, spatial_axes
 
-# Headers hold float32, so a length that should be whole comes out a little beside it.
+# Headers hold float32, so a length that should be a whole number can be slightly off.
 WHOLE_LENGTH_TOLERANCE = {"abs_tol": 1e-4, "rel_tol": 1e-6}
 FLOAT32_EPSILON = 2.0**-23
 # The largest denominator of the simple fraction that a ratio of spacings is taken to mean.
@@ -27,7 +27,7 @@ _MAX_FORMULA_PRODUCT = 2**61
 
 
 class Target(NamedTuple):
-    """How large a resize's output is to be."""
+    """The requested size of a resize's output, as the user gave it."""
 
     # The option that says so: size, shape, scale, bin or spacing.
     option: str
@@ -35,25 +35,27 @@ class Target(NamedTuple):
 
 
 class AxisTargets(NamedTuple):
-    """A target as Resize's "sizes" or "scales", by the numbers of an image's axes."""
+    """A ``SizeTarget`` matched to an image's axes, as Resize's sizes or scales."""
 
+    # "sizes" or "scales".
     keyword: str
+    # Pairs of an axis's position and its size or scale.
     numbers: tuple[tuple[int, int | Fraction], ...]
     # False when the numbers were worked out from one image's shape or spacing.
     suits_any_shape: bool = True
     # The axis whose size follows from the aspect ratio, as the height does in 640x, and the axis
-    # that it follows. Among the numbers it has a stand-in.
+    # that it follows. Its entry in ``numbers`` is a placeholder.
     open_side: tuple[int, int] | None = None
-    # Whether the numbers are the lengths of blocks, of which the sizes are the counts.
+    # Whether the numbers are `bin`'s block lengths. Each size is then the number of whole blocks.
     are_blocks: bool = False
     # Whether an axis that is shorter than its size stays as it is.
     are_limits: bool = False
-    # Where a voxel size was asked for: the exact step of each axis, in input voxels.
+    # For `spacing`: the exact distance between outputs along each axis, in input voxels.
     steps: tuple[tuple[int, float], ...] = ()
 
 
 def match_target(target: Target, axes: str, is_slice: bool) -> AxisTargets:
-    """For any target but a spacing."""
+    """Match any target but a spacing to the axes of an image."""
     option, sides = target
     assert isinstance(sides, Sides)
     if option == "bin":
@@ -70,6 +72,7 @@ def match_target(target: Target, axes: str, is_slice: bool) -> AxisTargets:
 
 
 def refuse_lone_size(sides: Sides[int], axes: str) -> None:
+    """Refuse a `size` of one number for a picture, since it does not say which side is meant."""
     if (n := sides.every) is not None and "Y" in axes:
         raise ResampError(
             f"`size='{n}'` names no side: write {n}x{n}, or {n}x or x{n} to keep the aspect ratio"
@@ -77,7 +80,7 @@ def refuse_lone_size(sides: Sides[int], axes: str) -> None:
 
 
 def sizes_for(targets: AxisTargets, shape: tuple[int, ...], like: str | None) -> dict[int, int]:
-    """The sizes for an image of this shape, by axis."""
+    """Work out the output sizes for an image of this shape, by the position of each axis."""
     sizes = {axis: int(number) for axis, number in targets.numbers}
     if targets.are_limits:
         sizes = {axis: min(size, shape[axis]) for axis, size in sizes.items()}
@@ -90,7 +93,7 @@ def sizes_for(targets: AxisTargets, shape: tuple[int, ...], like: str | None) ->
 
 
 def _open_side(length: int, size: int, its_length: int, like: str | None) -> int:
-    """The side that ``640x`` leaves open, from the other one's size and length."""
+    """Compute the side that ``640x`` leaves open, so that the aspect ratio is kept."""
     its_length = max(its_length, 1)
     if max(length, its_length) * size >= _MAX_FORMULA_PRODUCT:
         return length * size // its_length
@@ -99,7 +102,7 @@ def _open_side(length: int, size: int, its_length: int, like: str | None) -> int
 
 
 def block_lengths(blocks: Sides[int], axes: str, shape: tuple[int, ...]) -> dict[int, int]:
-    """The length of ``bin``'s blocks along each axis."""
+    """Return `bin`'s block length along each axis, refusing one that is longer than its axis."""
     lengths = by_axis("bin", blocks, axes, is_single_slice(axes, shape), idle=[1])
     for axis, block in lengths.items():
         if block > shape[axis]:
@@ -111,14 +114,14 @@ def block_lengths(blocks: Sides[int], axes: str, shape: tuple[int, ...]) -> dict
 
 
 def match_spacing(sides: Sides[Distance] | str, image: Raster, like: str | None) -> AxisTargets:
-    """The scales, or a library's sizes, that give this image that voxel size."""
+    """Find the scales, or a library's sizes, that give the image the requested voxel spacing."""
     return _spaced_targets(image, *find_spacings(sides, image), like)
 
 
 def find_spacings(
     sides: Sides[Distance] | str, image: Raster
 ) -> tuple[dict[int, float], dict[int, float]]:
-    """The old and the new spacing of each axis that the sides speak of, in the image's unit."""
+    """Return the old and the new spacing of each axis that is named, in the image's unit."""
     geometry, axes = image.measured_geometry(), image.axes
     if geometry is None:
         raise ResampError(
@@ -155,6 +158,7 @@ def find_spacings(
 def _spaced_targets(
     image: Raster, old: Mapping[int, float], new: Mapping[int, float], like: str | None
 ) -> AxisTargets:
+    """Turn old and new spacings into scales, or into sizes by the rule of the library."""
     shape, steps = image.shape, {axis: new[axis] / old[axis] for axis in new}
     scales = {axis: _scale_for(shape[axis], step) for axis, step in steps.items()}
     if (rule := preset(like).spaced_length) is None:
@@ -174,6 +178,10 @@ def refuse_empty_axis(letter: str, length: int, out_length: int) -> None:
 
 
 def _scale_for(length: int, step: float) -> Fraction:
+    """Return the scale 1 ÷ ``step`` as a fraction, without the rounding error of a float32 header.
+
+    It prefers the scale that gives a whole output length, and then a simple fraction.
+    """
     out_length = length / step
     if not math.isfinite(out_length):
         raise ResampError("`spacing` is too small: the output's length overflows")
@@ -186,6 +194,7 @@ def _scale_for(length: int, step: float) -> Fraction:
 
 
 def in_unit(option: str, distance: Distance, file_unit: str | None) -> float:
+    """Convert a distance to the file's unit. One without a unit is taken to be in it already."""
     number, unit = distance
     if unit is None:
         return float(number)

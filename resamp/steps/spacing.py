@@ -1,4 +1,4 @@
-"""State an image's voxel size, where its file has none or a wrong one."""
+"""The step of `set_spacing`, for a file that has no voxel size or a wrong one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from resamp.steps.axes import is_single_slice, picture_axes
 
 @dataclass(frozen=True, eq=False)
 class SetSpacing(ImageStep):
-    """The axes keep their directions, and the first voxel its place. No value changes."""
+    """Sets the voxel size. The values, the directions of the axes and the origin are kept."""
 
     sides: Sides[Distance]
 
@@ -29,6 +29,7 @@ class SetSpacing(ImageStep):
 
 
 def _with_spacing(image: Raster, sides: Mapping[str, Distance]) -> Raster:
+    """Return the image with these spacings, by axis letter, and its metadata updated to match."""
     old = image.geometry or (
         image.measured_geometry() if "X" not in sides or "Y" not in sides else None
     )
@@ -36,7 +37,8 @@ def _with_spacing(image: Raster, sides: Mapping[str, Distance]) -> Raster:
     old = old or Geometry(np.eye(4))
     old_unit = old.unit or ("mm" if old.space else None)
     unit = next((own for _, own in reversed(list(sides.values())) if own), None)
-    if unit and not is_length(old_unit):  # what it gave of other axes is in no unit, or in another
+    if unit and not is_length(old_unit):
+        # The file's spacings for the other axes cannot be converted to the new unit.
         unknown = set("XYZ")
     affine = np.diag([unit_factor(old_unit, unit)] * 3 + [1.0]) @ old.affine
     for k, axis in enumerate("XYZ"):
@@ -53,7 +55,7 @@ def _with_spacing(image: Raster, sides: Mapping[str, Distance]) -> Raster:
         metadata.pop(key, None)
     if lacking := "".join(a for a in "XYZ" if a in unknown and a in image.axes and a not in sides):
         metadata["unknown_spacing"] = lacking
-    if planes := metadata.planes:  # how far each plane lies from where the spacing puts it
+    if planes := metadata.planes:  # Their positions are offsets from where the spacing puts them.
         factor = unit_factor(old_unit, unit)
         metadata["planes"] = {
             name: table * factor if name.startswith("Position") else table

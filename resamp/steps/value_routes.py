@@ -1,4 +1,4 @@
-"""The way that values take from an image, through a filter's kernel, to the result."""
+"""The route of an image's values through a kernel: the conversions before, in and after it."""
 
 from __future__ import annotations
 
@@ -15,42 +15,49 @@ from resamp.plans.stages import Converter, Stages
 
 
 class KernelRequest(NamedTuple):
-    """What a filter's plan is made for. With stages, the types are those between them."""
+    """The dtypes, the fill and the stages that a kernel is to be planned for.
+
+    With stages, ``dtype`` and ``out_dtype`` are those between the load and the store stage.
+    """
 
     dtype: DType
     out_dtype: DType
-    # Several numbers are for the steps along the last axis.
+    # The value outside the input. A tuple has one for each index along the last axis.
     fill: float | tuple[float, ...] = 0.0
+    # In label mode, the label that stands for no-data.
     missing_label: float | None = None
     stages: Stages | None = None
 
 
-# From a shape, a request, what counts saturated results, and the index that is taken along each
-# axis that the shape has just one item of.
+# Plans a kernel. Its arguments are the input's shape, the request, the counter of saturated
+# results, and the index along each axis that has been split into single items.
 PlanMaker = Callable[[tuple[int, ...], KernelRequest, Saturation | None, Mapping[int, int]], Plan]
 
 
 class ValueRoute(NamedTuple):
-    """The way from stored values to results.
+    """The conversions that take stored values through a kernel to the result.
 
-    A filter that mixes has the stages in its own kernel. Converters before and after a kernel are
-    for one that copies or votes, and for pixels that a kernel cannot take whole.
+    A blending filter runs the load and store stages inside its own kernel. The converters
+    ``before`` and ``after`` are for a kernel that copies or votes, and for pixels that a kernel
+    cannot take whole.
     """
 
     request: KernelRequest
     before: tuple[Converter, ...] = ()
     after: tuple[Converter, ...] = ()
-    # Whether the converters need a new last axis, for the plane that weighs what is missing.
+    # Whether the converters need a new last axis, for the plane that holds the no-data weights.
     adds_axis: bool = False
-    # Where the planes between the converters differ in their fill: each one's.
+    # The fill of each plane between the converters, if these differ.
     plane_fills: tuple[float, ...] = ()
-    # Where the channels differ in their fill: their axis, and each one's route.
+    # If the channels have different fills: their axis, and a route for each.
     channel_axis: int | None = None
     channel_routes: tuple[ValueRoute, ...] = ()
+    # Whether to count the results that the output's dtype cannot hold.
     watches_range: bool = False
 
     @property
     def dtype(self) -> DType:
+        """The dtype of the result."""
         if self.after:
             return self.after[-1].dtype
         return (self.request.stages or self.request).out_dtype
@@ -58,7 +65,11 @@ class ValueRoute(NamedTuple):
     def follow(
         self, data: Data, make_plan: PlanMaker | None, results: int, threads: int | None
     ) -> Data:
-        """The data converted and filtered; there are so many ``results``. None is no filter."""
+        """Return the lazy result of converting and filtering the data.
+
+        ``out_size`` is the number of samples in the result. Without ``make_plan`` there is no
+        filter.
+        """
         saturation = Saturation(self.dtype, results) if self.watches_range else None
         if self.adds_axis:
             data = views.reshaped(data, (*data.shape, 1))
@@ -78,6 +89,7 @@ class ValueRoute(NamedTuple):
         saturation: Saturation | None,
         items: Mapping[int, int],
     ) -> Plan:
+        """Plan the kernel: once, or once for each channel or plane if their fills differ."""
         axis, routes = self.channel_axis, self.channel_routes
         if self.plane_fills and not routes:
             requests = (self.request._replace(fill=fill) for fill in self.plane_fills)

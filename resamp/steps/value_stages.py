@@ -1,4 +1,7 @@
-"""Choosing the load and store stages that let an image's values keep their meaning in a filter."""
+"""Chooses the load and store stages that keep the meaning of an image's values in a filter.
+
+They deal with alpha, linear light, no-data, a slope and an intercept, and 1-bit values.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -28,7 +31,7 @@ from resamp.steps.channels import Numbers, channel_axis
 from resamp.steps.nodata import NoData
 from resamp.steps.value_routes import KernelRequest, ValueRoute
 
-# What a job's report says was done to the values.
+# The notes with which a job's report says what was done to the values.
 EXPANDED_BITS = "1-bit to 0/255"
 REAL_UNITS = "scl_slope"
 LINEAR_LIGHT = "linear light"
@@ -40,29 +43,31 @@ EXPAND_BITS = Converter((operation("expand_bits", np.uint8(255)),), _BYTE)
 
 
 class Kernel(NamedTuple):
-    """What the stages around a kernel depend on."""
+    """The properties of a resampling kernel that the conversions around it depend on."""
 
     mode: str
     # Whether any pixel moves. If none does, colour that is hidden under alpha can stay.
     moves: bool = True
-    # False where a pixel's samples are themselves resampled, and so are plain data.
+    # False if the S axis is itself resampled, so that a pixel's samples are plain data.
     keeps_pixels: bool = True
+    # Whether a palette's indices may be resampled in place of its colours.
     may_take_codes: bool = True
     # Whether some outputs may lie outside the input.
     has_outside: bool = False
-    # Whether it rounds between its passes, in the stored type.
+    # Whether it rounds to the stored dtype between its passes.
     rounds_in_passes: bool = False
-    # False for a warp by a spline, which reads coefficients and not the input itself.
+    # Whether the stages can run inside it. They cannot in a B-spline warp, which reads coefficients
+    # and not the input itself.
     takes_stages: bool = True
-    # Whether it takes a fill for each step along the array's last axis.
+    # Whether it accepts a fill for each index along the array's last axis.
     takes_pixel_fill: bool = False
 
 
 class Router:
-    """Finds the route for one kind of image through one kernel.
+    """Builds the ``ValueRoute`` for one pixel format and one kernel.
 
-    ``dtype`` is the type that was asked for, which is then in real units. Where the kernel
-    ``has_outside``, that gets ``fill``, in real units. By default it is missing, or else 0.
+    ``dtype`` is the dtype that was asked for, if any, and the result is then in real units. Outputs
+    that lie outside the input get ``fill``, in real units. By default they are no-data, or else 0.
     """
 
     def __init__(
@@ -98,13 +103,14 @@ class Router:
         self._choose_fill(fill)
 
     def _choose_fill(self, fill: float | Numbers | None) -> None:
+        """Set the stored values of the fill, and whether outputs outside the input are no-data."""
         (slope, intercept), missing = self.pixels.scaling, self.missing
         if missing and missing.is_padding:
             fill = fill or 0.0
         self.is_outside_missing = bool(
             missing and fill in (None, missing.value * slope + intercept)
         )
-        # As they are stored: one for all channels, or one for each.
+        # Stored values: one for all channels, or one for each.
         self.fills: Numbers = (0.0,)
         if self.kernel.has_outside and missing and self.is_outside_missing:
             self.fills = (missing.value,)
@@ -114,10 +120,11 @@ class Router:
             for each in reals:
                 check_fill(each, self.out_dtype, scaling)
             self.fills = tuple((each - intercept) / slope for each in reals)
-        # That of the channel whose route is being found.
+        # The fill of the channel whose route is being built.
         self.fill = self.fills[0]
 
     def route(self, linear_light: bool, like: str | None) -> ValueRoute:
+        """Build the route, and add what it does to the values to ``notes``."""
         if linear_light:
             _check_linear_light(self.pixels, self.kernel)
         if self.has_colour_labels:
@@ -138,7 +145,10 @@ class Router:
         return route._replace(before=before, watches_range=self.watches_range)
 
     def _for_each_fill(self, find_route: Callable[[], ValueRoute]) -> ValueRoute:
-        """For a kernel that takes each channel on its own."""
+        """Build one route, or one for each channel if they have fills of their own.
+
+        This is for a kernel that treats the channels independently.
+        """
         if len(self.fills) == 1:
             return find_route()
         routes = []
@@ -155,7 +165,7 @@ class Router:
     # The last operations of every route
 
     def _finish(self, dtype: DType) -> Stage:
-        """From a kernel's results, of this type, to the output's units and type."""
+        """Build the operations from a kernel's results, of ``dtype``, to the output's values."""
         stage: Stage = ()
         if self.gives_real_units:
             dtype = np.dtype(np.float64)
@@ -166,7 +176,7 @@ class Router:
         return stage + (self.missing.marking(self.out_dtype) if self.missing else ())
 
     def _finish_copies(self, dtype: DType) -> tuple[Converter, ...]:
-        """The same after a kernel that gives stored values, if they need it."""
+        """Build the converter, if one is needed, to follow a kernel that gives stored values."""
         if dtype == self.out_dtype == self.stored and not self.gives_real_units:
             return ()
         stage = self.missing.finding(dtype, self.pixels.samples) if self.missing else ()
@@ -178,6 +188,7 @@ class Router:
     # Kernels that copy or vote
 
     def _copy(self) -> ValueRoute:
+        """Build the route for nearest or label mode, which only pick among the input's values."""
         dtype = self.stored
         before: tuple[Converter, ...] = ()
         is_converted = self.out_dtype != dtype or self.gives_real_units
@@ -193,13 +204,14 @@ class Router:
 
     @property
     def has_colour_labels(self) -> bool:
+        """Whether label mode takes each pixel's samples together, as one label of up to 64 bits."""
         pixels, dtype = self.pixels, self.stored
         fits = dtype.kind == "u" and 1 < pixels.samples <= 8 // dtype.itemsize
         is_vote = self.kernel.mode == "label" and self.axis is not None
         return is_vote and fits and not pixels.axes_guessed
 
     def _vote_on_colours(self) -> ValueRoute:
-        """A pixel's samples are packed into one number, so that a colour votes as one label."""
+        """Build the route that packs each pixel into one integer, so that a colour is one label."""
         stored, samples, bits = self.stored, self.pixels.samples, 8 * self.stored.itemsize
         packed = np.dtype(np.uint32 if bits * samples <= 32 else np.uint64)
 
@@ -218,15 +230,16 @@ class Router:
         after = Converter((unpacking,), stored, self.axis, samples), *self._finish_copies(stored)
         return ValueRoute(KernelRequest(packed, packed, fill, missing), (pack,), after)
 
-    # Kernels that mix
+    # Kernels that blend
 
     def _premultiplies_as_pillow(self, like: str | None) -> bool:
+        """Whether alpha is to be premultiplied in 8 bits, to match the library in ``like``."""
         is_straight = self.alpha is not None and not self.pixels.is_premultiplied
         is_plain = self.stored == self.out_dtype == _BYTE and not (any(self.fills) or self.missing)
         return is_straight and is_plain and preset(like).premultiplies and not self.gives_real_units
 
     def _mix_as_pillow(self) -> ValueRoute:
-        """Pillow rounds to bytes before its filter and after it."""
+        """Build the route that premultiplies as Pillow does, rounding to bytes on both sides."""
         before, after = (
             Converter((operation(name, alpha=self.alpha),), _BYTE, self.axis, self.pixels.samples)
             for name in ("premultiply_as_pillow", "unpremultiply_as_pillow")
@@ -235,7 +248,10 @@ class Router:
         return ValueRoute(KernelRequest(_BYTE, _BYTE), (before,), (after,))
 
     def _light_stages(self, linear_light: bool, like: str | None) -> tuple[Stage, Stage]:
-        """The operations that make values add up as light does, and those that undo them."""
+        """Build the operations that make values safe to blend, and those that undo them.
+
+        They decode to linear light if that was asked for, and premultiply by alpha.
+        """
         pixels, alpha = self.pixels, self.alpha
         weigh, unweigh = (
             operation(name, 1 / self.white, alpha=alpha)
@@ -255,7 +271,7 @@ class Router:
         return tuple(do for do, _ in pairs), tuple(undo for _, undo in reversed(pairs))
 
     def _curves(self) -> tuple[Operation, Operation]:
-        """From encoded values to light, and back."""
+        """Build the operations that decode gamma or sRGB to linear light, and encode it again."""
         white, alpha = self.white, self.alpha
         if gamma := self.pixels.gamma:
             decode = operation("apply_gamma", 1 / white, 1 / gamma, 1, alpha=alpha)
@@ -266,6 +282,7 @@ class Router:
         return decode, operation("encode_srgb", white, alpha=alpha)
 
     def _mix(self, to_light: Stage, from_light: Stage) -> ValueRoute:
+        """Build the route for a blending filter, given the stages from ``_light_stages``."""
         stored, working, missing = self.stored, self.working, self.missing
         if not (to_light or missing):
             return self._mix_stored_values()
@@ -293,10 +310,11 @@ class Router:
         )
 
     def _fill_pixel(self, samples: int) -> Numbers:
+        """Return the stored fill for each sample of a pixel."""
         return self.fills if len(self.fills) == samples > 1 else (self.fill,) * samples
 
     def _padding(self, to_light: Stage, samples: int) -> Numbers:
-        """A pixel of the fill, as the filter takes it."""
+        """Return a pixel of the fill as the filter sees it, after ``to_light``."""
         fills = self._fill_pixel(samples)
         if not (to_light and any(fills)) or self.is_outside_missing:
             return fills
@@ -309,7 +327,10 @@ class Router:
         return tuple(pixel.tolist())
 
     def _mix_stored_values(self) -> ValueRoute:
-        """Real units and the range are judged by the unrounded sums."""
+        """Build the route for a blending filter whose input needs no conversion.
+
+        The slope is applied to the unrounded sums, and saturation is judged by them.
+        """
         stored, out_dtype, working = self.stored, self.out_dtype, self.working
         if not self.gives_real_units:
             if out_dtype in (stored, working):
@@ -325,12 +346,13 @@ class Router:
 
 
 def require_real_numbers(dtype: DType) -> None:
-    """Refuse a change of type that would lose what the values are, as complex to real does."""
+    """Refuse to change the dtype of values that are not real numbers, such as complex ones."""
     if dtype.kind not in "biuf" and not dtypes.is_number(dtype):
         raise ResampError(f"`dtype` converts real numbers, and the input is {dtype}: drop it")
 
 
 def _check_linear_light(pixels: PixelFormat, kernel: Kernel) -> None:
+    """Refuse `linear_light` for an image or a filter to which it does not apply."""
     colour, mode = pixels.color or "gray", kernel.mode
     reasons = {
         f"`mode={mode!r}`, which mixes no values": not FILTERS[mode].mixes,
@@ -352,7 +374,7 @@ def _check_linear_light(pixels: PixelFormat, kernel: Kernel) -> None:
 
 
 def check_fill(fill: float, dtype: DType, scaling: tuple[float, float]) -> None:
-    """Refuse a fill, in real units, that lies beyond the type. One within it is rounded."""
+    """Refuse a fill, in real units, that is outside an integer dtype's range after rounding."""
     if dtype.kind not in "iu":
         return
     (slope, intercept), (low, high) = scaling, dtypes.full_range(dtype)

@@ -1,4 +1,8 @@
-"""What all warps share, and those of ONNX. Each comes to points, and a place for the result."""
+"""The base class of all warps, and the warps by a grid, a flow or AffineGrid's theta.
+
+Once it has seen the image, each warp resolves to the points to sample and the placement of the
+result.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,7 @@ from resamp.transforms.vectors import Vectors
 
 @dataclass(frozen=True, eq=False)
 class NameAxes(ImageStep):
-    """Gives the axes other letters. The shape may have further axes of length 1."""
+    """Gives the axes other letters. ``shape`` may add axes of length 1."""
 
     axes: str
     shape: tuple[int, ...]
@@ -48,7 +52,10 @@ class NameAxes(ImageStep):
 
 @dataclass(frozen=True, eq=False)
 class TurnVectors(ImageStep):
-    """With no ``turns``, each place turns in its own way."""
+    """Rotates an image's vector channels, ahead of the warp that moves them.
+
+    ``rotations`` is None if the rotation varies from place to place, which is refused.
+    """
 
     turns: Array | None
     batch_axis: int
@@ -61,6 +68,8 @@ class TurnVectors(ImageStep):
 
 
 class Regridding(NamedTuple):
+    """The change from a warp's own output grid to the grid that was asked for."""
+
     chain: GridChain
     # From a new index to an old one.
     matrix: Array
@@ -72,10 +81,11 @@ class Regridding(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Warp(Step):
-    """What all kinds share. Their files have been read, or opened, already."""
+    """The settings that all warps share. Any files of the warp have been read or opened already."""
 
-    # Its mode stands in until the image is known, unless one was given.
+    # Its mode is a placeholder until the image is known.
     spec: SampleSpec
+    # The mode that was given. By default it is label for a label map, and otherwise linear.
     mode: str | None
     conversion: Conversion
     antialias: bool
@@ -100,7 +110,11 @@ class Warp(Step):
         batch_axes: Sequence[int] = (0,),
         **given: Any,
     ) -> list[Step]:
-        """``matrices`` say the same as the points, if the map is one. ``given`` goes to Sample."""
+        """Build the steps that sample the image at these points, rotating its vectors first.
+
+        ``matrices`` give the same points, if the warp is by matrices. ``fields`` are passed on to
+        ``SampleAtPoints``.
+        """
         is_labels = image.is_label_map or palettes.has_codes(image)
         mode = self.mode or (
             "label" if is_labels and not self.conversion.linear_light else "linear"
@@ -127,7 +141,10 @@ class Warp(Step):
     def regrid(
         self, image: Raster, placement: Placement, lengths: Lengths, may_change: str
     ) -> Regridding:
-        """From the map's own grid, which has these lengths, to the one that was asked for."""
+        """Find the change from the warp's own output grid, of these lengths, to ``output_grid``.
+
+        Refuse it if it changes an axis whose letter is not in ``may_change``.
+        """
         assert self.output_grid
         chain, reference = self.output_grid.over(placement.outline(image, lengths))
         matrix, before, after = chain.matrix(), chain.grids[0], chain.grids[-1]
@@ -141,7 +158,7 @@ class Warp(Step):
         return Regridding(chain, matrix, after, "".join(moved), placement)
 
     def _covering(self, image: Raster, axes: tuple[int, ...], shape: tuple[int, ...]) -> Placement:
-        """The picture moves within its field of view, which the output covers anew."""
+        """Return the placement of an output of this shape that covers the input's field of view."""
         coordinates = "align_corners" if self.spec.align_corners else "half_pixel"
         cover = ResizeSpec(sizes=shape, axes=axes, coordinate_transformation_mode=coordinates)
         return Placement(index_map=index_map(image.axes, axis_maps(cover, image.shape)))
@@ -149,7 +166,7 @@ class Warp(Step):
 
 @dataclass(frozen=True, eq=False)
 class WarpByVectors(Warp):
-    """By a grid of points, or by a flow. There is one array of vectors for each item of a batch."""
+    """Warps by a grid of points or by a flow, with one array of vectors for each batch item."""
 
     vectors: Sequence[Vectors]
     is_flow: bool
@@ -176,7 +193,7 @@ class WarpByVectors(Warp):
 
 @dataclass(frozen=True, eq=False)
 class WarpByTheta(Warp):
-    """By AffineGrid's matrices, one for each item of a batch."""
+    """Warps by AffineGrid's matrices, with one for each batch item."""
 
     theta: Array
     size: Sides[int] | None
@@ -201,7 +218,7 @@ class WarpByTheta(Warp):
             shape, in_pixels = tuple(new.lengths[letter] for letter in letters), squares[:, :-1]
         points: list[Points]
         given: dict[str, Any]
-        if self.antialias or self.output_grid:  # These count in pixels.
+        if self.antialias or self.output_grid:  # These need pixel coordinates.
             points = [MatrixPoints(to_square(each), shape, self.antialias) for each in in_pixels]
             given = {"spec": self.spec._replace(in_voxels=True), "matrix": in_pixels}
         else:
@@ -211,10 +228,12 @@ class WarpByTheta(Warp):
 
 
 def unbatched(matrices: Array) -> Array:
+    """Drop the batch axis of a stack that holds only one matrix."""
     return matrices[0] if len(matrices) == 1 else matrices
 
 
 def asked_lengths(size: Sides[int] | None, image: Raster) -> dict[int, int]:
+    """Return the output lengths that `size` asks for, by the position of each axis."""
     if size is None:
         return {}
     is_slice = is_single_slice(image.axes, image.shape)
@@ -225,7 +244,11 @@ def asked_lengths(size: Sides[int] | None, image: Raster) -> dict[int, int]:
 def _fit_to_points(
     image: Raster, rank: int, batch: int, found: str
 ) -> tuple[list[Step], Raster, tuple[int, ...]]:
-    """The steps that fit the image to points of this rank, their result, and its spatial axes."""
+    """Check the image against points of this rank and batch size, naming its axes if needed.
+
+    Return the steps that name the axes, the image after them, and its spatial axes. ``subject``
+    describes the points at the start of a message.
+    """
     steps: list[Step] = []
     is_tensor = image.metadata.axes_guessed and image.data.ndim == rank + 2 and rank <= 3
     space = "ZYX"[-rank:]
@@ -250,7 +273,10 @@ def _fit_to_points(
 
 
 def item_axis(image: Raster, count: int, preferred: str, warped: str, found: str) -> int:
-    """The first of these axes that has an item for each of so many matrices."""
+    """Find the first of the ``preferred`` axes that is not warped and has length ``count``.
+
+    ``subject`` describes the matrices at the start of a message.
+    """
     letters = [axis for axis in preferred if axis in image.axes and axis not in warped]
     fitting = [axis for axis in letters if image.length(axis) == count]
     if count > 1 and not fitting:

@@ -1,4 +1,4 @@
-"""From a warp's options to its steps. The files that they name are read here, once."""
+"""Builds the steps of a warp from its options. The files that they name are read here, once."""
 
 import os
 import re
@@ -28,7 +28,7 @@ from resamp.steps.spacing import SetSpacing
 from resamp.steps.warp import Warp, WarpByTheta, WarpByVectors
 from resamp.transforms import grids
 
-# The last three may be given together.
+# The options that say how to warp. Only the last three may be combined.
 _WAYS = ("grid", "flow", "theta", "reference", "matrix", "deskew", "rotate")
 _MOTIONS = _WAYS[4:]
 # The axes that a stack of matrices may be for, in the order in which they act on the input.
@@ -36,6 +36,7 @@ _STACK_AXES = "CTZ"
 
 
 def assemble_warp(options: WarpOptions) -> Operation:
+    """Check the options of a warp, read its files, and build its operation."""
     way = _chosen_way(options)
     matrices, output_grid = _split_axes(options.matrix), _output_grid(options)
     padding = options.padding or "zeros"
@@ -77,12 +78,13 @@ def assemble_warp(options: WarpOptions) -> Operation:
 
 
 def _has_own_size(options: WarpOptions) -> bool:
-    """Whether ``size`` is that of the output which the map counts in, and no new grid over that."""
+    """Whether `size` is the output size that the map refers to, not a resize of its result."""
     is_matrix_alone = options.matrix is not None and not (options.deskew or options.rotate)
     return options.theta is not None or (is_matrix_alone and not options.expand)
 
 
 def _output_grid(options: WarpOptions) -> OutputGrid | None:
+    """Return the grid that `size`, `spacing` or `upright` ask for, or None for the warp's own."""
     ways = {"size": None if _has_own_size(options) else options.size, "spacing": options.spacing}
     target = None
     if any(ways.values()):
@@ -92,6 +94,7 @@ def _output_grid(options: WarpOptions) -> OutputGrid | None:
 
 
 def _transforms_of(options: WarpOptions) -> Sequence[Any]:
+    """Return `transforms` as a sequence, whether none, one or several were given."""
     transforms = options.transforms
     if isinstance(transforms, list | tuple):
         return transforms
@@ -99,7 +102,7 @@ def _transforms_of(options: WarpOptions) -> Sequence[Any]:
 
 
 def files_named(options: WarpOptions) -> list[str]:
-    """The files that a warp's options name, and those that the images among them read."""
+    """List the files that a warp's options name, and those that the images among them read."""
     transforms = _transforms_of(options)
     matrices = _split_axes(options.matrix).values()
     given = [options.grid, options.flow, options.theta, *matrices, options.reference, *transforms]
@@ -113,6 +116,7 @@ def files_named(options: WarpOptions) -> list[str]:
 
 
 def _chosen_way(options: WarpOptions) -> str:
+    """Return the name of the option that says how to warp, refusing options that do not suit it."""
     given = options.given
     is_chained = not isinstance(options.transforms, list | tuple | None) or options.transforms
     if is_chained and options.reference is None:
@@ -146,7 +150,11 @@ def _chosen_way(options: WarpOptions) -> str:
 
 
 def _split_axes(matrix: Any) -> dict[str | None, Any]:
-    """Each stack of matrices by the axis that it is for, as in t=drift.npy, in their order."""
+    """Return the stacks in `matrix` by their axis letter, in the order in which they act.
+
+    The letter comes from a prefix, as in t=drift.npy, or from a mapping's key. It is None for a
+    stack that names no axis.
+    """
     pairs: list[tuple[str | None, Any]]
     if isinstance(matrix, Mapping):
         pairs = [(str(axis).upper(), stack) for axis, stack in matrix.items()]
@@ -165,6 +173,7 @@ def _split_axes(matrix: Any) -> dict[str | None, Any]:
 
 
 def _split_axis(matrix: Any) -> tuple[str | None, Any]:
+    """Split off a prefix such as t=, unless a file has that very name."""
     if isinstance(matrix, str) and re.match("(?i)[tcz]=", matrix) and not os.path.exists(matrix):
         return matrix[0].upper(), matrix[2:]
     return None, matrix

@@ -1,1 +1,1 @@
-"""Where each output point comes from: grids, flows, matrices and registration transforms."""
+"""Reads grids, flows, matrices and registration transforms, and turns them into a warp's points."""

@@ -1,7 +1,7 @@
-"""A chain of transforms, from the voxels of a reference to the voxels of a moving image.
+"""Composes a chain of transforms, from the voxels of a reference to those of a moving image.
 
-Matrices that follow one another are multiplied beforehand, so a chain is a matrix,
-and one more step for each field.
+Consecutive matrices are multiplied beforehand, so a chain is one matrix, plus one ``Displacement``
+for each field.
 """
 
 import functools
@@ -21,9 +21,10 @@ from resamp.transforms.displacements import Displacement, room_for
 from resamp.transforms.frames import Placed, in_one_frame
 from resamp.transforms.kinds import FSL, Transform, inverse
 
-# Of a length: how far from a field's own voxels points may lie, and be taken to lie on them.
-# Headers hold float32, so two of one grid differ by about as much.
+# How far points may lie from a field's voxel centres and still count as on them, as a share of the
+# longest axis. Headers hold float32, so two headers of one grid differ by about this much.
 _ALIGNED = 2e-7
+# In grid cells. It widens a B-spline's domain, so that a point on the edge counts as inside.
 _ON_THE_EDGE = 1e-9
 # A matrix entry is snapped to a multiple of 1 / _SNAP_DENOMINATOR if it is within a tolerance of
 # one: the first for the linear part, and the second, in voxels, for the translation.
@@ -33,7 +34,7 @@ _LINEAR_TOLERANCE, _TRANSLATION_TOLERANCE = math.ldexp(1, -46), 1e-10
 
 @dataclass(eq=False)
 class ChainPoints(Points):
-    """The moving image's indices for each voxel of the reference, made block by block."""
+    """The moving image's indices for each voxel of the reference, through one or more fields."""
 
     shape: tuple[int, ...]
     displacements: tuple[Displacement, ...]
@@ -49,6 +50,7 @@ class ChainPoints(Points):
         steps = self.displacements
         if not all(step.is_held() for step in steps):
             return None
+        # The chain's matrix if every displacement were zero.
         rough = functools.reduce(lambda matrix, step: step.onward @ matrix, steps, steps[0].start)
         words = np.append(np.asarray(rough).view(np.int64), [step.addresses() for step in steps])
         return KernelPoints("fields", words, self.ticks(region), len(steps))
@@ -62,12 +64,14 @@ def chain_points(
     antialias: bool = False,
     grid: tuple[Array, Lengths] | None = None,
 ) -> list[Points]:
-    """The points of all volumes, or of each. ``letters`` are the moving image's spatial axes in
-    array order; the output keeps that order.
+    """Build the points that map the reference's voxels into the moving image.
 
-    The first transform is the first to act on a point of the reference. A ``grid`` takes the
-    place of the reference's own. It is the 4×4 matrix from its indices to the reference's, and its
-    lengths.
+    The list has one entry for all volumes, or one for each if a transform is a series. ``letters``
+    are the moving image's spatial axes in array order, and the output keeps that order. The first
+    transform is the first to act on a point of the reference.
+
+    ``grid`` replaces the reference's own grid. It is the 4×4 matrix from the new indices to the
+    reference's, and the new lengths.
     """
     rank, shape = len(letters), tuple(map(reference.length, letters))
     order = np.eye(rank + 1)[[*("XYZ".index(letter) for letter in reversed(letters)), rank]]
@@ -109,12 +113,16 @@ def chain_points(
 
 
 def _is_aligned(matrix: Array, shape: tuple[int, ...]) -> bool:
+    """Whether the matrix maps every voxel of this shape onto a voxel centre."""
     drift = np.abs(matrix - np.round(matrix)) @ [*shape[::-1], 1]
     return bool(drift.max() <= _ALIGNED * max(shape))
 
 
 def _tidied(matrix: Array) -> Array:
-    """Without the last bits of rounding, which would decide ties between aligned grids."""
+    """Snap entries that differ from a simple fraction only by rounding error.
+
+    That error would otherwise decide ties between aligned grids.
+    """
     with np.errstate(all="ignore"):
         simple = np.round(matrix * _SNAP_DENOMINATOR) / _SNAP_DENOMINATOR
         tolerance = np.full(matrix.shape, _LINEAR_TOLERANCE)

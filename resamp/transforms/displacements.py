@@ -1,4 +1,4 @@
-"""One field of a chain, as a call of ``kernels.sample.displace``."""
+"""Applies one displacement field of a chain to points, by calling ``kernels.sample.displace``."""
 
 import itertools
 import math
@@ -15,6 +15,7 @@ from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 from resamp.transforms.vectors import Vectors
 
+# The z axis of a 2-D field.
 _NO_AXIS = FieldAxis(0.0, 0, 0.0, 0.0, 0.0, -math.inf, math.inf)
 # The kernel takes a box as six words: its start and its extent, each x first.
 _BOX_WORDS = 6
@@ -24,28 +25,39 @@ _PREFETCH_ROWS = 8
 
 @dataclass(eq=False)
 class Displacement:
-    """It takes points in the field's indices. The matrices are square."""
+    """One field of a chain, with the square matrices around it.
+
+    It takes points in the field's indices, adds the interpolated vectors, and maps the results on.
+    """
 
     vectors: Vectors
-    # Along an axis: 2 for a field, 1 if only its own voxels are met, and a B-spline's order + 1.
+    # The taps along each axis: 2 for a field, 1 if the points lie on its voxel centres, and the
+    # order + 1 for a B-spline.
     taps: int
-    # How far within its outermost voxels the field ends, and what is added to a point beyond.
+    # How far inside its outermost voxel centres the field ends, in voxels.
     margin: float
+    # What is added to a point outside the field: 0, or NaN.
     beyond: float
     is_inverse: bool
-    # For a chain's first field: from an output's index, the last axis first, to the field's.
+    # For a chain's first field, the map from an output index, the last axis first, to the field's.
     start: Array | None
+    # From a stored vector to a step in the field's indices.
     push: Array
+    # From the field's indices to those of the next field, or of the moving image.
     onward: Array
-    # The call on all of the vectors, once it is prepared. It holds addresses, so it is not pickled.
+    # The kernel call for the whole field, once it is prepared. It holds addresses, so it is not
+    # pickled.
     _kept: list[tuple[int, Packed, Array]] = field(default_factory=list, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Displacement, tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
     def move(self, room: Array, region: Region) -> Array:
-        """Make or replace the region's points, which ``room_for`` holds. An inverse gives the
-        square of each point's miss, in the field's voxels."""
+        """Displace the region's points in place, in a buffer from ``allocate_points``.
+
+        A chain's first field makes the points itself. For an inverse, return the squared residual
+        of each point, in the field's voxels. Otherwise return an empty array.
+        """
         count, spare = size(region), 3 - len(region)
         residual_words = count + MOST_LANES if self.is_inverse else 0
         box = np.empty(_BOX_WORDS + residual_words, np.int64)
@@ -63,20 +75,25 @@ class Displacement:
         return box[_BOX_WORDS : _BOX_WORDS + count].view(np.float64)
 
     def is_held(self) -> bool:
+        """Whether the whole field is used from memory. An inverse always loads all of it."""
         return self.is_inverse or not isinstance(self.vectors.stored.get(), LazyArray)
 
     def addresses(self) -> tuple[int, int, int]:
-        """Of the kernel, its job and all of the vectors. They last as long as this does."""
+        """Return the addresses of the kernel, its job and the whole field.
+
+        They stay valid for as long as this object lives.
+        """
         function, job, values = self._on_all()
         return function, job.address, address(values)
 
     def _on_all(self) -> tuple[int, Packed, Array]:
-        if not self._kept:  # Of two threads' calls, the first serves both.
+        """Return the kernel call for the whole field, which is prepared on first use."""
+        if not self._kept:  # If two threads race here, both use the call that is appended first.
             self._kept.append(self._call(self.vectors.loaded(), whole(self.vectors.shape)))
         return self._kept[0]
 
     def _needed(self, points: Array, region: Region) -> Region:
-        """The part of the field that holds every point's window."""
+        """Find the region of the field that holds the taps of all these points."""
         if self.start is not None:
             ends = itertools.product(*((p.start, p.stop - 1) for p in reversed(region)), [1])
             points = np.array(list(ends)) @ self.start.T
@@ -89,8 +106,12 @@ class Displacement:
         return (*reversed(parts), slice(0, rank))
 
     def _call(self, values: Array, held: Region) -> tuple[int, Packed, Array]:
+        """Prepare the kernel call for ``values``, which hold this region of the field.
+
+        Return the kernel's address, its job, and the values in a layout that it can read.
+        """
         *lengths, rank = self.vectors.shape
-        if values.shape[-2] < self.taps:  # a run along x must be whole
+        if values.shape[-2] < self.taps:  # The kernel reads all the taps along x at once.
             values = values.repeat(self.taps, axis=-2)
         is_planar = values.strides[-2] == values.itemsize
         if not is_planar and values.strides[-2:] != (rank * values.itemsize, values.itemsize):
@@ -121,6 +142,7 @@ class Displacement:
 
 
 def room_for(region: Region) -> Array:
+    """Allocate a buffer for a region's points, with spare rows for the kernel's last vector."""
     count = size(region)
     room = np.empty((count + MOST_LANES, len(region)))
     room[count:] = 0
@@ -128,6 +150,7 @@ def room_for(region: Region) -> Array:
 
 
 def _padded(matrix: Array | None) -> Array:
+    """Embed a 2-D or 3-D matrix in the 3×4 form that the kernel takes. None gives zeros."""
     padded = np.zeros((3, 4))
     if matrix is not None:
         rank = len(matrix) - 1

@@ -1,4 +1,7 @@
-"""Displacement fields that are images, in any format. They are ITK's, unless marked as FSL's."""
+"""Reads a displacement field from an image in any format.
+
+It is taken to follow ITK's conventions, unless its NIfTI intent marks it as FSL's.
+"""
 
 import numpy as np
 
@@ -9,12 +12,15 @@ from resamp.transforms import foreign, fsl
 from resamp.transforms.kinds import Field
 from resamp.transforms.vectors import Stored, Vectors
 
+# NIfTI intent codes. As in ITK, vectors are in LPS and displacements are in RAS.
 NIFTI_VECTOR = 1007
 NIFTI_DISPLACEMENT = 1006
+# The code of AFNI's NIfTI header extension.
 _AFNI_EXTENSION = 4
 
 
 def field_of(image: Raster, name: str) -> Field:
+    """Interpret an image as a displacement field, refusing one whose frame is not known."""
     nifti = image.metadata.nifti
     intent = (nifti or image.metadata.intent or {}).get("intent_code")
     if intent != fsl.FNIRT_FIELD:
@@ -44,7 +50,10 @@ def field_of(image: Raster, name: str) -> Field:
 
 
 def _vectors(image: Raster, name: str) -> Vectors:
-    """The one axis beside space holds the components, whatever the format calls it."""
+    """View the image as a vector for each voxel.
+
+    The one non-spatial axis holds the components, whatever the format calls it.
+    """
     others = [axis for axis in image.axes if axis not in "XYZ" and image.length(axis) > 1]
     rank = image.length(others[0]) if len(others) == 1 else 0
     spatial = "ZYX"[3 - rank :] if rank in (2, 3) else "?"
@@ -64,6 +73,7 @@ def _vectors(image: Raster, name: str) -> Vectors:
 
 
 def _is_lps_nrrd(image: Raster) -> bool:
+    """Whether a NRRD's vectors are in LPS, with no other measurement frame."""
     frame = image.metadata.measurement_frame
     is_turned = frame is not None and not np.array_equal(frame, np.eye(len(frame)))
     space = image.metadata["nrrd"].get("space") or "LPS"

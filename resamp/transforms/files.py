@@ -1,4 +1,4 @@
-"""Registration transforms, each recognised by its content, never by its name."""
+"""Reads the arguments of `transforms`. A file is recognised by its content, never by its name."""
 
 import os
 import re
@@ -20,7 +20,10 @@ EXPECTED = "one of ITK's, ANTs', FSL's or FreeSurfer's was expected"
 
 
 class Argument(NamedTuple):
-    """``FILE``, ``[FILE,1]`` for its inverse, or ``[FILE,in=IMAGE,ref=IMAGE]``."""
+    """One argument of `transforms`, parsed.
+
+    It is written ``FILE``, ``[FILE,1]`` for the inverse, or ``[FILE,in=IMAGE,ref=IMAGE]``.
+    """
 
     path: str
     is_inverse: bool = False
@@ -34,15 +37,15 @@ class Argument(NamedTuple):
 
 
 def read_chain(arguments: Sequence[Any]) -> list[Transform]:
-    """In the order in which they act on a point of the reference."""
+    """Read all the transforms, in the order in which they act on a point of the reference."""
     return [transform for argument in arguments for transform in read_transforms(argument)]
 
 
 def read_transforms(given: Any) -> list[Transform]:
-    """An ``Argument``'s text, as antsApplyTransforms takes it. A composite has several, in the
-    order in which they act.
+    """Read one argument of `transforms`. A composite gives several, in the order that they act.
 
-    An image is a field. An array is what its numbers are in a file: FLIRT's matrices.
+    Text has the syntax of antsApplyTransforms. An image is a displacement field. An array holds
+    FLIRT matrices, as a file of bare numbers does. A SimpleITK transform is also accepted.
     """
     if isinstance(given, str) and given == "identity" and not os.path.exists(given):
         return [Affine("identity", np.eye(4), "the headers", HEADERS)]  # ANTs' word for none
@@ -65,11 +68,13 @@ def read_transforms(given: Any) -> list[Transform]:
 
 
 def _end_image(path: str | None) -> Raster | None:
+    """Open the image that in= or ref= names, if any."""
     with as_further_file(path):
         return open_image(path) if path else None
 
 
 def parse_argument(argument: str) -> Argument:
+    """Parse the bracket syntax. The name of an existing file is always taken literally."""
     if not argument.startswith("[") or os.path.exists(argument):
         return Argument(argument)
     inner, *named = re.split(r",\s*(in|ref)\s*=", argument[1:-1])
@@ -87,6 +92,7 @@ def parse_argument(argument: str) -> Argument:
 
 
 def _in_memory(value: Any, name: str) -> Transform:
+    """Interpret an array or an image as FLIRT matrices or as a displacement field."""
     image = kept_for_later(value)
     if image.dtype.kind not in "iuf":
         raise ResampError(
@@ -99,6 +105,7 @@ def _in_memory(value: Any, name: str) -> Transform:
 
 
 def _in_file(path: str) -> list[Transform]:
+    """Recognise the format at a path and read its transforms. Bare numbers are FLIRT's."""
     if os.path.isdir(path) or is_url(path):
         return [_in_folder(path)]
     content = text.head(path)
@@ -123,6 +130,7 @@ def _in_file(path: str) -> list[Transform]:
 
 
 def _in_folder(path: str) -> Transform:
+    """Read a folder or a URL, as MCFLIRT's matrices or else as a displacement field."""
     with reading(path):
         motion = None if is_url(path) else fsl.mcflirt(path)
     if motion is not None:

@@ -1,4 +1,7 @@
-"""Other tools' transforms. Each has a frame of its own, so it is refused by name."""
+"""Recognises the transforms of unsupported tools, and refuses them with advice.
+
+Each uses a coordinate frame of its own, so reading it as a supported kind would misplace the image.
+"""
 
 import re
 
@@ -13,7 +16,7 @@ _LONE_NUMBER = r"[ \t]*[-+.\de]+[ \t]*\n"
 _REGISTER, _LTA = "a FreeSurfer register.dat", "a FreeSurfer transform"
 _FNIRT_FIELD, _COEFFICIENTS = "a FNIRT field", "a file of FNIRT coefficients"
 _NIFTYREG = "NiftyReg's control points or its kind of field"
-# Nothing but their labels tells these from a FLIRT matrix.
+# A pattern for the text of each kind of matrix file. The numbers alone look like FLIRT's.
 _MATRICES = {
     _REGISTER: rf"^(?:{_LONE_NUMBER}){{3}}[ \t]*(?:[-+.\de]+[ \t]+){{3}}[-+.\d]",
     "a MINC transform": r"mni transform",
@@ -24,6 +27,7 @@ _MATRICES = {
     "a BrainVoyager transform": r"^FileVersion:",
     "another tool's matrix, in RAS": r"\bras\b",
 }
+# How to convert each kind to a supported one.
 _WAYS_OUT = {
     _REGISTER: "run lta_convert --inreg FILE --src MOVING --trg TARGET --outlta OUT.lta",
     "a MINC transform": "run lta_convert --inmni FILE --src MOVING --trg TARGET --outlta OUT.lta",
@@ -37,6 +41,7 @@ _WAYS_OUT = {
 
 
 def refusal(name: str, kind: str) -> ResampError:
+    """Build the error for a transform of this kind, which says how to convert it."""
     way_out = _WAYS_OUT.get(kind, "convert it to an ITK transform")
     return ResampError(
         f"{name} is {kind}, with a frame of its own: {way_out}, and give that with `transforms`"
@@ -44,12 +49,14 @@ def refusal(name: str, kind: str) -> ResampError:
 
 
 def refuse_matrix(text: str, name: str) -> None:
+    """Refuse the text of a matrix file if it bears the marks of another tool."""
     for kind, pattern in _MATRICES.items():
         if re.search(pattern, text, re.I | re.M):
             raise refusal(name, kind)
 
 
 def refuse_field(image: Raster, name: str) -> None:
+    """Refuse an image whose NIfTI intent marks it as NiftyReg's, FSL's or SPM's."""
     nifti = image.metadata.nifti or {"intent_code": 0, "intent_name": ""}
     kinds = {
         _NIFTYREG: nifti["intent_name"].startswith("NREG"),

@@ -1,4 +1,4 @@
-"""Several tools' transforms, joined by the matrices that lead from one's frame to the next."""
+"""Joins the transforms of several tools, with the matrices that convert between their frames."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -32,18 +32,25 @@ _STILL_TOLERANCE = 1
 
 
 class Placed(NamedTuple):
+    """A displacement field, with the position of its grid."""
+
     field: Field
-    # From the field's indices to the frame in hand.
+    # From the field's indices to the frame that the points are in when they reach it.
     affine: Array
 
 
+# One link of a chain: a matrix, a stack of matrices, or a field.
 Step = Array | Placed
 
 
 def in_one_frame(
     transforms: Sequence[Transform], moving: Raster, reference: Raster, rank: int
 ) -> list[Step]:
-    """The steps from the reference's indices to the moving image's, x first."""
+    """List the matrices and fields that lead from the reference's indices to the moving image's.
+
+    Coordinates are x first. Each run of FSL's transforms is wrapped in conversions to and from
+    FSL's frame.
+    """
     check_projections(moving, reference, bool(transforms))
     _refuse_reversal(transforms, moving, reference)
     # "identity" matters only before MCFLIRT's matrices: it says that they stay on the input's grid.
@@ -56,7 +63,7 @@ def in_one_frame(
     world = World(reference, moving, rank, ITK in tools, in_mm=FREESURFER in tools)
 
     def beside(neighbours: Sequence[Transform]) -> World:
-        """Only ITK has its own reading of a header, so an image follows the tool next to it."""
+        """Return the world of the nearest tool but FSL. Only ITK reads headers in its own way."""
         tool = next((each.tool for each in neighbours if each.tool != FSL), None)
         return world if tool == ITK else world.by_headers()
 
@@ -77,11 +84,15 @@ def in_one_frame(
 
 
 def _from_fsl(image: Raster, world: World) -> Array:
+    """Return the matrix from an image's FSL coordinates to the world."""
     return world.of(image) @ inverse(to_fsl(image, world.rank), "an image's voxel size")
 
 
 def _known_ends(transform: Transform) -> Ends:
-    """Those that the user names. A field's header tells one; a matrix has no header."""
+    """Return the images in whose frames an FSL transform starts and ends, or None if unknown.
+
+    The user may name them. A field's own header also gives one of them, but a matrix has no header.
+    """
     start, end = transform.ends
     if isinstance(transform, Field) and transform.is_inverse:
         return start, end or transform.image
@@ -91,9 +102,9 @@ def _known_ends(transform: Transform) -> Ends:
 def _ends(
     run: Sequence[Transform], reference: Raster | None, moving: Raster | None
 ) -> tuple[Raster, Raster]:
-    """The images in whose frames FSL's transforms start and end.
+    """Find the images in whose frames a run of FSL's transforms starts and ends.
 
-    The reference and the moving image are given where the run stands at that end of the chain.
+    ``reference`` and ``moving`` are given only if the run is at that end of the chain.
     """
     start, end = _known_ends(run[0])[0], _known_ends(run[-1])[1] or moving
     if start is None and end is not None and _is_motion(run):
@@ -112,7 +123,10 @@ def _ends(
 
 
 def _fsl_steps(run: Sequence[Transform], world: World) -> Iterator[Step]:
-    """Neighbours share a frame, unless the user names a different image for each."""
+    """Yield the links of a run of FSL's transforms.
+
+    Neighbours share a frame, unless the user names a different image for each.
+    """
     world = world.by_headers()
     for previous, each in itertools.pairwise([None, *run]):
         assert each is not None
@@ -122,6 +136,7 @@ def _fsl_steps(run: Sequence[Transform], world: World) -> Iterator[Step]:
 
 
 def _step(transform: Transform, world: World) -> Step:
+    """Return the link for one transform, refusing one whose rank does not suit the images."""
     rank, is_fsls = world.rank, transform.tool == FSL
     if isinstance(transform, Affine) and is_fsls and rank == 2:
         if not np.allclose(transform.matrix[..., 2, [0, 1, 3]], 0, atol=_IN_PLANE_TOLERANCE):
@@ -140,11 +155,16 @@ def _step(transform: Transform, world: World) -> Step:
 
 
 def _is_motion(run: Sequence[Transform]) -> bool:
+    """Whether all the transforms are series of matrices, as motion correction makes."""
     return all(isinstance(each, Affine) and each.is_series for each in run)
 
 
 def _refuse_doubtful_motion(motion: Transform, reference: Raster, moving: Raster) -> None:
-    """Matrices that hardly move anything may have been made within the series."""
+    """Refuse a series of matrices if it is unclear which grid they lead to.
+
+    If one of them hardly moves anything, they may align the volumes with each other and not with
+    the reference. That matters only if the two images have different FSL frames.
+    """
     assert isinstance(motion, Affine)
     is_still = np.abs(motion.matrix - np.eye(4)).max(axis=(1, 2)).min() < _STILL_TOLERANCE
     world = World(reference, moving, 3, is_itks=False, in_mm=False)
@@ -158,6 +178,8 @@ def _refuse_doubtful_motion(motion: Transform, reference: Raster, moving: Raster
 
 
 def _refuse_reversal(transforms: Sequence[Transform], moving: Raster, reference: Raster) -> None:
+    """Refuse a lone transform whose file says that it was made for the opposite direction."""
+
     def lies_on(image: Raster, affine: Array) -> bool:
         return bool(
             image.geometry and np.allclose(image.geometry.affine, affine, 0, _SAME_GRID_TOLERANCE)

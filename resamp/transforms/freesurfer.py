@@ -1,4 +1,4 @@
-"""FreeSurfer's LTA files: a matrix from a source to a destination, and the grids of both."""
+"""Reads FreeSurfer's LTA files, which hold a matrix and the grids of its source and destination."""
 
 import re
 
@@ -10,6 +10,7 @@ from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.transforms.kinds import FREESURFER, Affine, inverse
 from resamp.transforms.text import finite, number
 
+# The supported values of an LTA's type.
 _VOXEL_TO_VOXEL, _RAS_TO_RAS = 0, 1
 _TO_RAS = "convert it with lta_convert --inlta FILE --outlta OUT.lta"
 # How far each entry of the last row may be from 0 0 0 1.
@@ -21,7 +22,10 @@ def is_lta(text: str) -> bool:
 
 
 def lta(text: str, name: str) -> Affine:
-    """As the file has it, from the moving image to the reference, but in LPS."""
+    """Parse an LTA into a matrix in LPS.
+
+    It keeps the file's direction, from the moving image to the reference.
+    """
     text = re.sub("#.*", "", text.lower())
     head, *rest = re.split(r"^\s*(src|dst)\s+volume\s+info", text, flags=re.M)
     [kind], [count] = (_numbers(head, rf"{key}\s*=", 1, name, key) for key in ("type", "nxforms"))
@@ -48,7 +52,10 @@ def lta(text: str, name: str) -> Affine:
 
 
 def _grid(info: str, name: str) -> Array:
-    """From an index to RAS. ``cras`` is where the index of half the size lies."""
+    """Parse a volume info block into the affine from an index to RAS.
+
+    ``cras`` is the position of the index size ÷ 2.
+    """
     keys = ("volume", "voxelsize", "xras", "yras", "zras", "cras")
     size, spacing, *axes, centre = (_numbers(info, rf"{k}\s*=", 3, name, k) for k in keys)
     affine = np.eye(4)
@@ -58,6 +65,7 @@ def _grid(info: str, name: str) -> Array:
 
 
 def _numbers(text: str, start: str, count: int, name: str, what: str) -> Array:
+    """Parse exactly ``count`` numbers that follow the pattern ``start`` at the start of a line."""
     match = re.search(rf"^\s*{start}(.*)", text, re.M | re.S)
     values = [number(word) for word in match[1].split()[: count + 1]] if match else []
     leading_numbers = [*values, None].index(None)

@@ -1,4 +1,7 @@
-"""FSL's transforms: FLIRT matrices, MCFLIRT folders and FNIRT fields, all in ``worlds.to_fsl``."""
+"""Reads FSL's transforms: FLIRT matrices, MCFLIRT folders and FNIRT fields.
+
+All are in FSL's scaled voxel coordinates, which ``worlds.to_fsl`` defines.
+"""
 
 import functools
 import os
@@ -15,6 +18,7 @@ from resamp.transforms.kinds import FSL, Affine, Field, series
 from resamp.transforms.vectors import Stored, Vectors
 from resamp.transforms.worlds import to_fsl
 
+# The NIfTI intent code of a FNIRT field.
 FNIRT_FIELD = 2006
 _VOLUME = re.compile(r"MAT_(\d+)", re.ASCII)
 # How far each entry of a matrix's last row may be from 0 0 0 1.
@@ -24,7 +28,10 @@ _SLAB_VOXELS = 1 << 16
 
 
 def flirt(numbers: Array, name: str) -> Affine:
-    """As the file has it, from the moving image to the reference. Several may follow each other."""
+    """Interpret numbers as one FLIRT matrix, or as a series with one for each volume.
+
+    They keep the file's direction, from the moving image to the reference.
+    """
     is_shaped = numbers.ndim in (2, 3) and numbers.shape[-1] == 4 and not numbers.shape[-2] % 4
     if numbers.ndim == 2 and (numbers.shape[1] == 12 or name.endswith(".1D")):
         raise foreign.refusal(name, "an AFNI matrix")
@@ -43,7 +50,7 @@ def flirt(numbers: Array, name: str) -> Affine:
 
 
 def mcflirt(folder: str) -> Affine | None:
-    """As ``flirt``, for a folder of MAT_0000, MAT_0001, ...; None if it has no such file."""
+    """Read a folder of MAT_0000, MAT_0001, … as a series. Return None if it has no such file."""
     matches = filter(None, map(_VOLUME.fullmatch, os.listdir(folder)))
     found = sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches)
     matrices = []
@@ -58,13 +65,14 @@ def mcflirt(folder: str) -> Affine | None:
 
 
 def fnirt(name: str, image: Raster, vectors: Vectors) -> Field:
+    """Interpret vectors as a FNIRT field, which may hold displacements or absolute positions."""
     relative = _Relative(vectors, to_fsl(image, 3) / image.scaling[0])
     vectors = Vectors(_StoredRelative(relative), (0, 1, 2), 3)
     return Field(name, image, vectors, (image.scaling[0],) * 3, "FNIRT field", FSL)
 
 
 class _Relative(LazyArray):
-    """A field of positions, less each voxel's own."""
+    """A field of absolute positions as displacements: each voxel's own position is subtracted."""
 
     def __init__(self, vectors: Vectors, to_frame: Array) -> None:
         self.vectors, self.to_frame = vectors, to_frame
@@ -78,8 +86,11 @@ class _Relative(LazyArray):
 
 
 class _StoredRelative(Stored):
-    """No header tells positions from displacements. As in FSL, a field holds positions if taking
-    each voxel's own away makes it vary less."""
+    """The displacements of a FNIRT field, whether its file holds those or absolute positions.
+
+    No header tells the two apart. As in FSL, it holds positions if subtracting each voxel's own
+    makes it vary less.
+    """
 
     def __init__(self, relative: _Relative) -> None:
         super().__init__(relative)
@@ -93,6 +104,8 @@ class _StoredRelative(Stored):
 
 
 def _spread(data: Array | LazyArray) -> float:
+    """Sum the standard deviations of the three components, over every other row and column."""
+
     def moments(slab: Region) -> Array:
         values = np.nan_to_num(read_region(data, (*slab, slice(0, 3)))[:, ::2, ::2].reshape(-1, 3))
         return np.array([[len(values)] * 3, values.sum(0, float), np.square(values).sum(0, float)])

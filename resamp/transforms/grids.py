@@ -1,4 +1,4 @@
-"""Files of coordinates in an array's own terms: ONNX grids, flows, and AffineGrid matrices."""
+"""Reads the warps that are in array coordinates: ONNX grids, flows, theta and pixel matrices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,10 @@ _NPY_MAGIC = b"\x93NUMPY"
 
 
 def read_vectors(keyword: str, source: Any) -> list[Vectors]:
-    """A grid or a flow, (*spatial, d) or (N, *spatial, d): one array for each batch item."""
+    """Open a grid or a flow, and return its vectors for each batch item.
+
+    Its shape is (*spatial, d) or (N, *spatial, d).
+    """
     image, name = kept_for_later(source), f"`{keyword}` {name_of(source)}"
     if image.scaling != UNSCALED:
         raise ResampError(f"{name} has a slope or an intercept: save it as floats")
@@ -48,13 +51,17 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
 
 
 def _is_field_in_space(image: Raster) -> bool:
-    """Marked as ITK marks its fields, on a grid where lengths in LPS are not steps in voxels."""
+    """Whether the image is marked as ITK marks its fields, and is not on a grid of unit voxels.
+
+    Its vectors are then lengths in LPS, which differ from steps in voxels.
+    """
     if not (vectors.declared(image) and (geometry := frameless(image).geometry)):
         return False
     return not np.allclose(geometry.affine[:3, :3], np.eye(3))
 
 
 def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
+    """View a NIfTI's data, whose first array axis holds the components, as vectors."""
     rank = data.shape[0]
     if rank not in (2, 3) or any(n != 1 for n in data.shape[1:-rank]) or len(axes) <= rank:
         raise ResampError(
@@ -65,7 +72,7 @@ def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
 
 
 def read_theta(source: Any) -> Array:
-    """AffineGrid's matrices, (N, d, d + 1). A square matrix may keep its last row of 0 … 0 1."""
+    """Read AffineGrid's matrices as (N, d, d + 1). A square one must end in the row 0 … 0 1."""
     name = name_of(source)
     theta = found = _numbers("theta", source)
     if theta.shape in ((6,), (12,), (1, 6), (1, 12)):
@@ -90,7 +97,7 @@ def read_theta(source: Any) -> Array:
 def theta_in_pixels(
     theta: Array, lengths: Sequence[int], out_lengths: Sequence[int], align_corners: bool
 ) -> Array:
-    """The same maps from an output pixel to an input pixel."""
+    """Convert AffineGrid's normalised matrices to ones from an output pixel to an input pixel."""
     own, out = np.array(lengths[::-1]), np.array(out_lengths[::-1])
     gaps = np.maximum(out - align_corners, 1)
     from_pixels = np.diag([*2 / gaps, 1])
@@ -102,8 +109,11 @@ def theta_in_pixels(
 
 
 def read_matrices(source: Any) -> Array:
-    """``resamp.warp``'s matrices, as a stack. In a table each has a row, or they follow each other
-    with their last rows of 0 … 0 1."""
+    """Read the matrices of `matrix` as a stack.
+
+    A table has either one flattened matrix in each row, or square matrices below each other that
+    each end in 0 … 0 1.
+    """
     found = _numbers("matrix", source)
     width = found.shape[-1] if found.ndim else 0
     if found.ndim < 3 and width in (6, 9, 12, 16):
@@ -122,6 +132,7 @@ def read_matrices(source: Any) -> Array:
 
 
 def _numbers(keyword: str, source: Any) -> Array:
+    """Read a file or an array as finite float64 numbers."""
     name = name_of(source)
     found = _matrix_file(keyword, name) if is_path(source) else np.asarray(as_raster(source).data)
     if found.dtype.kind not in "iuf":
@@ -130,6 +141,7 @@ def _numbers(keyword: str, source: Any) -> Array:
 
 
 def _matrix_file(keyword: str, path: str) -> Array:
+    """Read a matrix from a text or .npy file, refusing the transforms of registration tools."""
     content = text.head(path)
     if content.startswith(_NPY_MAGIC):
         return np.asarray(open_image(path).data)
@@ -149,7 +161,7 @@ def _matrix_file(keyword: str, path: str) -> Array:
 
 
 class FlowPoints(Points):
-    """Output p samples p + flow[p], in voxels."""
+    """The points of a flow: output p samples the input at p + flow[p], in voxels."""
 
     def __init__(self, flow: Vectors) -> None:
         self.flow, self.shape = flow, flow.shape[:-1]

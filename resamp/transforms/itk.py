@@ -1,7 +1,7 @@
-"""ITK's transform files, as ANTs, SimpleITK and Slicer write them, in text or binary.
+"""Reads ITK's transform files, in text or binary, as ANTs, SimpleITK and Slicer write them.
 
-A file lists records. After a composite's own record they are its parts, of which the last acts
-first. Several with no composite are one matrix for each volume.
+A file is a list of records. If the first is a composite, the others are its parts, and the last
+part acts first. Several records without a composite are one matrix for each volume.
 """
 
 import re
@@ -16,8 +16,10 @@ from resamp.transforms import itk_grids, itk_matrices
 from resamp.transforms.kinds import ITK, Affine, Transform, series
 from resamp.transforms.text import finite, number
 
-# The name, the rank, and a B-spline's order if that is not 3.
+# Matches a class name such as AffineTransform_double_3_3. The groups are the name, the rank, and a
+# B-spline's order if that is not 3.
 _CLASS = re.compile(r"(\w+?)_(?:double|float)_([23])_\2(?:_([0-3]))?", re.ASCII)
+# The bytes in the header of a MATLAB 4 variable, which its name follows.
 _MATLAB_HEADER = 20
 # The thousands of that header's type word are its byte order, and the rest is the type of number.
 _MATLAB_BIG_ENDIAN, _MATLAB_FLOAT64, _MATLAB_FLOAT32 = 1000, 0, 10
@@ -28,21 +30,26 @@ _DEFAULT_SPLINE_ORDER = 3
 
 @dataclass
 class Record:
+    """One transform as an ITK file lists it: its class name and its parameter arrays."""
+
     kind: str
-    # "parameters" and "fixedparameters"
+    # The keys are "parameters" and "fixedparameters".
     numbers: dict[str, Array | LazyArray] = field(default_factory=dict)
 
 
 def is_text(text: str) -> bool:
+    """Whether the text is an ITK transform file."""
     return bool(re.search(r"^\W*(Insight Transform File|Transform[ \t]*:)", text, re.M | re.I))
 
 
 def is_binary(content: bytes) -> bool:
+    """Whether the bytes are the start of an ITK transform in a MATLAB 4 file."""
     start = content[_MATLAB_HEADER:_CLASS_NAME_END]
     return bool(re.match(rb"\w+Transform\w*_(double|float)(_\d){2,3}\0", start))
 
 
 def text_records(text: str, name: str) -> list[Record]:
+    """Parse the Transform, Parameters and FixedParameters lines of a text file."""
     records: list[Record] = []
     for place, line in enumerate(text.split("\n"), 1):
         key, _, rest = (part.strip() for part in line.partition("#")[0].partition(":"))
@@ -62,7 +69,10 @@ def text_records(text: str, name: str) -> list[Record]:
 
 
 def binary_records(content: bytes, name: str) -> list[Record]:
-    """A MATLAB 4 file: for each transform a vector named after its class, then one named fixed."""
+    """Parse a MATLAB 4 file.
+
+    For each transform it has a vector that is named after the class, and then one named "fixed".
+    """
     records: list[Record] = []
     at = 0
     while at < len(content):
@@ -75,6 +85,7 @@ def binary_records(content: bytes, name: str) -> list[Record]:
 
 
 def _matlab_vector(content: bytes, at: int, name: str) -> tuple[str, Array, int]:
+    """Parse the variable at this offset. Return its name, its values and the next offset."""
     damaged = ResampError(f"{name} is a cut or damaged ITK transform: make it again")
     if at + _MATLAB_HEADER > len(content):
         raise damaged
@@ -94,7 +105,7 @@ def _matlab_vector(content: bytes, at: int, name: str) -> tuple[str, Array, int]
 
 
 def transforms_of(records: list[Record], name: str) -> list[Transform]:
-    """In the order in which they act."""
+    """Convert a file's records to transforms, in the order in which they act."""
     is_composite = bool(records) and records[0].kind.startswith("CompositeTransform_")
     part_records = records[1:] if is_composite else records
     parts = [_transform(record, name) for record in part_records]
@@ -114,6 +125,7 @@ def transforms_of(records: list[Record], name: str) -> list[Transform]:
 
 
 def _transform(record: Record, name: str) -> Transform:
+    """Convert one record to a matrix or a field, refusing a class that is not supported."""
     if match := _CLASS.fullmatch(record.kind):
         kind, rank = match[1], int(match[2])
         parameters = record.numbers.get("parameters", np.zeros(0))

@@ -1,4 +1,4 @@
-"""The transforms on a grid that an ITK file can hold: displacement fields and B-splines.
+"""Builds the ITK transforms that are defined on a grid: displacement fields and B-splines.
 
 The fixed parameters are the grid's size, origin, spacing and direction.
 """
@@ -24,12 +24,14 @@ _INVERSE = "Inverse"  # 3D Slicer's mark on a transform that is to be applied ba
 
 
 def is_grid(kind: str) -> bool:
+    """Whether this ITK class is a displacement field or a B-spline."""
     return kind.removeprefix(_INVERSE) in _SPLINES + _FIELDS
 
 
 def field_of(
     kind: str, rank: int, order: int, parameters: Array | LazyArray, fixed: Array, name: str
 ) -> Field:
+    """Build the field from a record's parameters. ``order`` matters only for a B-spline."""
     is_spline = kind.removeprefix(_INVERSE) in _SPLINES
     size, least = fixed[:rank], order + 1 if is_spline else 1
     if len(fixed) != rank * (rank + 3) or (size % 1).any() or size.min() < least:
@@ -43,7 +45,7 @@ def field_of(
     affine[:rank, :rank] = fixed[3 * rank :].reshape(rank, rank) * fixed[2 * rank : 3 * rank]
     affine[:rank, 3] = fixed[rank : 2 * rank]
     data: Array | LazyArray
-    if is_spline:  # a whole grid for each component
+    if is_spline:  # The components follow each other, each as a whole grid.
         data = np.moveaxis(finite(np.asarray(parameters), name).reshape(rank, *shape), 0, -1)
     elif isinstance(parameters, LazyArray):
         data = _Folded(parameters, (*shape, rank))
@@ -61,7 +63,7 @@ def field_of(
 
 
 class _Folded(LazyArray):
-    """A long list of numbers as an array."""
+    """A flat lazy array, reshaped. It is read in whole slabs along the first axis."""
 
     sequential = True
 

@@ -1,4 +1,7 @@
-"""ITK's transforms in HDF5, as in ANTs' and fMRIPrep's composites: a numbered group for each."""
+"""Reads ITK's transforms from HDF5, such as the composites of ANTs and fMRIPrep.
+
+The file has a numbered group for each transform.
+"""
 
 import os
 from typing import TYPE_CHECKING
@@ -19,7 +22,7 @@ MAGIC = b"\x89HDF"
 
 
 def records(path: str) -> list[Record] | None:
-    """None for an HDF5 file of another kind."""
+    """Read the file's records, with lazy parameters. Return None for another kind of HDF5 file."""
     with reading(path), _opened(path) as file:
         hdf5_files.check_reach(path, file, settings.current().trust_paths)
         if (groups := file.get("TransformGroup")) is None:
@@ -41,6 +44,8 @@ def _record(group: "h5py.Group", path: str) -> Record:
 
 
 class _Numbers(LazyArray):
+    """A 1-D dataset of floats, read lazily. The file is open only during a read."""
+
     def __init__(self, dataset: "h5py.Dataset", path: str) -> None:
         self.path, self.key = os.path.abspath(path), dataset.name
         self.shape, self.dtype = dataset.shape, native(dataset.dtype)

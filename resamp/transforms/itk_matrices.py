@@ -1,4 +1,4 @@
-"""ITK's linear transforms.
+"""Builds the matrices of ITK's linear transforms from their parameters.
 
 Each takes a point p of the reference to M (p − centre) + centre + translation, in LPS.
 """
@@ -11,16 +11,18 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.transforms.text import finite
 
-# (parameters, fixed parameters, rank) -> (M, translation)
+# A function from the parameters, the fixed parameters and the rank to M and the translation.
 Builder = Callable[[Array, Array, int], tuple[Array, Array]]
 
 
 def is_matrix(kind: str, rank: int) -> bool:
+    """Whether this ITK class is a supported linear transform at this rank."""
     entry = KINDS.get(kind.removeprefix("Centered"))
     return entry is not None and rank in entry[0]
 
 
 def matrix_of(kind: str, rank: int, parameters: Array, fixed: Array, name: str) -> Array:
+    """Build the square homogeneous matrix of a linear transform, checking its parameter counts."""
     counts, build = KINDS[kind.removeprefix("Centered")]
     is_centred = kind.startswith("Centered")
     count = counts[rank] + rank if is_centred else counts[rank]
@@ -60,6 +62,7 @@ def _affine(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
 
 
 def _euler(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
+    """Rotate by Euler angles. In 3-D, a nonzero fourth fixed parameter selects ZYX, not ZXY."""
     if rank == 2:
         return _turn(parameters[0], 0, 1, 2), parameters[1:]
     x, y, z = (_turn(parameters[k], (k + 1) % 3, (k + 2) % 3, 3) for k in range(3))
@@ -68,6 +71,7 @@ def _euler(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
 
 
 def _versor(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
+    """Rotate by a unit quaternion, of which the parameters give only the vector part."""
     axis = parameters[:3] / max(float(np.linalg.norm(parameters[:3])), 1.0)
     quaternion = np.append(axis, np.sqrt(max(1 - float(axis @ axis), 0.0)))
     return _rotation(quaternion), parameters[3:6] if len(parameters) > 3 else np.zeros(3)
@@ -89,7 +93,7 @@ def _log_scale(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array
 
 
 def _scale_skew(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
-    """ITK adds these scales and skews to the rotation; it does not multiply."""
+    """Add the scales and the skews to the rotation. ITK does not multiply by them here."""
     matrix, translation = _versor(parameters, fixed, rank)
     if len(parameters) > 9:
         matrix[~np.eye(3, dtype=bool)] += parameters[9:]
@@ -104,6 +108,7 @@ def _composed_scale_skew(parameters: Array, fixed: Array, rank: int) -> tuple[Ar
 
 
 def _turn(angle: float, first: int, second: int, rank: int) -> Array:
+    """Return the matrix that rotates axis ``first`` towards axis ``second``, in radians."""
     matrix = np.eye(rank)
     matrix[first, first] = matrix[second, second] = np.cos(angle)
     matrix[second, first], matrix[first, second] = np.sin(angle), -np.sin(angle)
@@ -111,13 +116,14 @@ def _turn(angle: float, first: int, second: int, rank: int) -> Array:
 
 
 def _rotation(quaternion: Array) -> Array:
+    """Return the rotation matrix of a quaternion (x, y, z, w)."""
     x, y, z, w = quaternion
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
     vector = quaternion[:3]
     return (w * w - vector @ vector) * np.eye(3) + 2 * np.outer(vector, vector) + 2 * w * cross
 
 
-# Class -> (its number of parameters at each rank, builder)
+# For each ITK class: its number of parameters at each rank, and its builder.
 KINDS: dict[str, tuple[dict[int, int], Builder]] = {
     "AffineTransform": ({2: 6, 3: 12}, _affine),
     "MatrixOffsetTransformBase": ({2: 6, 3: 12}, _affine),

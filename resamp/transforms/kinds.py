@@ -1,7 +1,7 @@
-"""What every tool's transforms come to: matrices and fields.
+"""The two forms that every tool's transforms are read into: matrices and displacement fields.
 
 Each takes points of the reference towards the moving image. ITK's and FreeSurfer's do so in LPS,
-and FSL's in its scaled voxels.
+and FSL's in its scaled voxel coordinates.
 """
 
 from collections.abc import Sequence
@@ -16,22 +16,25 @@ from resamp.transforms.text import finite
 from resamp.transforms.vectors import Vectors
 
 ITK, FSL, FREESURFER = "ITK", "FSL", "FreeSurfer"
-# The tool of "identity", which leaves it to the headers.
+# The tool of the transform "identity", which leaves the alignment to the headers.
 HEADERS = ""
 
 
+# The images in whose frames an FSL transform starts and ends. None is one that is not known.
 Ends = tuple[Raster | None, Raster | None]
 
 
 class Affine(NamedTuple):
+    """A linear transform, or a series with one for each volume."""
+
     name: str
     # A square matrix, or a stack with one for each volume.
     matrix: Array
     kind: str = "ITK affine"
     tool: str = ITK
-    # Where the file tells: the RAS affines of the reference and of the image that it was made for.
+    # The RAS affines of the reference and of the moving image, if the file records them.
     made_for: tuple[Array, ...] = ()
-    # For FSL's, where the user names them: the images whose frames it leads from, and to.
+    # For FSL's transforms, the images that the user names with in= and ref=.
     ends: Ends = (None, None)
 
     @property
@@ -47,11 +50,15 @@ class Affine(NamedTuple):
 
 
 class Field(NamedTuple):
-    """Adds to each point the vector there, times ``signs``. The image gives the grid."""
+    """A transform that adds to each point the vector at that point, times ``component_scales``.
+
+    ``image`` gives the geometry of the vectors' grid.
+    """
 
     name: str
     image: Raster
     vectors: Vectors
+    # A factor for each component: the file's slope, negated where RAS has to become LPS.
     signs: tuple[float, ...]
     kind: str = "displacement field"
     tool: str = ITK
@@ -72,11 +79,13 @@ Transform = Affine | Field
 
 
 def series(name: str, matrices: Sequence[Array] | Array, kind: str, tool: str) -> Affine:
+    """Build a transform that has one matrix for each volume."""
     kind = f"{len(matrices)} {kind}, one for each volume"
     return Affine(name, np.array(matrices), kind, tool)
 
 
 def inverse(matrix: Array, name: str) -> Array:
+    """Invert an affine or a stack of them. If one is singular, refuse it under this name."""
     linear = matrix[..., :-1, :-1]
     rank = np.min(np.linalg.matrix_rank(linear)) if np.isfinite(matrix).all() else 0
     if rank < (needed := linear.shape[-1]):

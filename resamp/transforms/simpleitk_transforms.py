@@ -1,4 +1,4 @@
-"""SimpleITK's transform objects, as the records that an ITK file of them would hold."""
+"""Reads SimpleITK's transform objects, by way of the records that an ITK file would hold."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from resamp.transforms.kinds import Affine, Transform
 
 
 def transforms_of(transform: Any) -> list[Transform]:
-    """The transform's parts, in the order in which they act on a point of the reference."""
+    """Return the transform's parts, in the order in which they act on a point of the reference."""
     import SimpleITK
 
     transform, rank = transform.Downcast(), transform.GetDimension()

@@ -1,4 +1,8 @@
-"""What a look at a chain's points tells, before any is sampled."""
+"""Checks and measurements of a registration's points, made before the image is sampled.
+
+They find whether any point lands in the input, how well the inverse of each field converges, and
+how much antialiasing is needed.
+"""
 
 import itertools
 import math
@@ -47,9 +51,10 @@ def reaches(points: Points, lengths: Sequence[int]) -> bool:
 def convergence(
     points: Points, transforms: Sequence[Transform], has_fill: bool
 ) -> Iterator[tuple[int, str]]:
-    """The place of each field that is inverted, and how well.
+    """Test each inverted field, and yield its index in ``transforms`` with a report of the result.
 
-    Points that have no inverse lie outside the input. They are refused unless the user gave a fill.
+    Points whose inverse is not found count as outside the input. They are refused unless the user
+    gave a fill.
     """
     places = [k for k, each in enumerate(transforms) if isinstance(each, Field) and each.is_inverse]
     if not places:
@@ -82,8 +87,11 @@ def convergence(
 
 
 def widen(chains: Sequence[Points]) -> None:
-    """Antialias through fields: along each axis of the input, by as much as the first chain
-    shrinks at the median of many points. A matrix tells that itself."""
+    """Set the antialiasing widths of chains that have fields.
+
+    Along each axis of the input, the width is the median factor by which the first chain shrinks.
+    Points from a plain matrix are left alone, since they work out their own.
+    """
     if not isinstance(first := chains[0], ChainPoints):
         return
     rank, apart = len(first.shape), math.ceil(max(first.shape) / _STEPS_MEASURED)
@@ -106,6 +114,7 @@ def widen(chains: Sequence[Points]) -> None:
 
 
 def _thinned(points: ChainPoints, apart: int, shift: Array | float = 0) -> ChainPoints:
+    """Return the chain at every ``stride``-th output along each axis, offset by ``shift``."""
     first, *others = points.displacements
     lattice = np.diag([apart] * len(points.shape) + [1.0])
     lattice[:-1, -1] = shift
@@ -118,5 +127,5 @@ def _slabs(shape: tuple[int, ...]) -> Iterator[Region]:
 
 
 def _layers(shape: tuple[int, ...]) -> Iterator[Region]:
-    """So that little of a large field is read at a time."""
+    """Split a shape into single layers, so that little of a large field is read at a time."""
     return split(whole(shape), (1, *shape[1:]))

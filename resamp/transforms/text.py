@@ -1,4 +1,4 @@
-"""Small matrices as people save them: text, CSV, JSON, or what NumPy and torch print."""
+"""Parses small matrices as people save them: text, CSV, JSON, or what NumPy and torch print."""
 
 import os
 import re
@@ -11,9 +11,11 @@ from resamp.core.errors import ResampError
 from resamp.core.text import file_text
 from resamp.formats.io.refusals import reading
 
+# In bytes. A longer file is not taken for a matrix.
 LARGEST_FILE = 2**20
 
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?)", re.I)
+# The first line with which a spreadsheet's CSV may name its separator, such as sep=;
 _SEPARATOR_HINT = re.compile(r"\A\s*\"?sep=.\"?\s*\n", re.I)
 # A spreadsheet's #N/A or #DIV/0! is a bad cell, not a comment.
 _COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|//|^[ \t\"]*%).*", re.M)
@@ -21,7 +23,10 @@ _NESTED = re.compile(r"\[\s*+\[\s*+[-+.\d]")
 
 
 def head(path: str) -> bytes:
-    """The file's first bytes: all of a matrix file, and one more if it is too long for one."""
+    """Read up to ``MAX_MATRIX_BYTES`` + 1 bytes, refusing an empty file.
+
+    That is all of a matrix file. The extra byte shows that a file is too long to be one.
+    """
     with reading(path), open(path, "rb") as file:
         content = file.read(LARGEST_FILE + 1)
     if not content.strip():
@@ -30,7 +35,7 @@ def head(path: str) -> bytes:
 
 
 def all_of(path: str, start: bytes) -> bytes:
-    """The whole file, given its ``head``."""
+    """Return the whole file, given what ``read_head`` read of it."""
     if len(start) <= LARGEST_FILE:
         return start
     with reading(path), open(path, "rb") as file:
@@ -38,24 +43,25 @@ def all_of(path: str, start: bytes) -> bytes:
 
 
 def plain(content: bytes) -> str:
-    """The text with plain spaces, minus signs and line ends."""
+    """Decode text, and normalise its spaces, minus signs and line ends."""
     text = unicodedata.normalize("NFKC", file_text(content))
     return re.sub("[\ufeff\u200b]", "", text).replace("\u2212", "-")
 
 
 def decode(content: bytes) -> str | None:
-    """None when it is not a short text."""
+    """Decode the content of a matrix file. Return None if it is binary or too long for one."""
     if len(content) > LARGEST_FILE:
         return None
     return None if re.search("[\0-\x08]", text := plain(content)) else text
 
 
 def number(word: str) -> float | None:
+    """Parse a number, allowing Fortran's d exponent. Return None if the word is not one."""
     return float(word.lower().replace("d", "e")) if _NUMBER.fullmatch(word) else None
 
 
 def parse_matrix(text: str, name: str) -> Array:
-    """The numbers in the text: rows and columns, with a batch axis first if it has one."""
+    """Parse the numbers in a text as rows and columns, with a batch axis first if it has one."""
     body = text.strip()
     if body.startswith("{") or _NESTED.search(_COMMENT.sub("", body)):
         matrix = _from_json(body, name) if body.startswith("{") else _from_brackets(body, name)
@@ -65,12 +71,14 @@ def parse_matrix(text: str, name: str) -> Array:
 
 
 def finite(matrix: Array, name: str) -> Array:
+    """Return the matrix, refusing it if it holds NaN or infinity."""
     if not np.isfinite(matrix).all():
         raise ResampError(f"{name} holds NaN or infinity, but a matrix needs finite numbers")
     return matrix
 
 
 def _from_json(text: str, name: str) -> Array:
+    """Parse a JSON object that has only one list, or one named "theta" or "matrix"."""
     import json
 
     try:
@@ -86,7 +94,7 @@ def _from_json(text: str, name: str) -> Array:
 
 
 def _from_brackets(text: str, name: str) -> Array:
-    """Nested lists, with or without commas, and with or without ``tensor(...)`` around them."""
+    """Parse nested lists, with or without commas or a ``tensor(...)`` around them."""
     import json
 
     text = _COMMENT.sub("", text)
@@ -108,7 +116,7 @@ def _from_lists(nested: object, name: str) -> Array:
 
 
 def _from_table(text: str, name: str) -> Array:
-    """Lines of words may stand above and below the numbers, as titles and notes do."""
+    """Parse a table with a row on each line. Titles and notes may stand above and below it."""
     text = _COMMENT.sub("", _SEPARATOR_HINT.sub("\n", text))
     is_matlab = re.fullmatch(r"\s*\[[^\[\]]*\];?\s*", text)  # a semicolon ends a row there
     lines = re.split("[;\n]" if is_matlab else "\n", text)
@@ -142,6 +150,7 @@ def _from_table(text: str, name: str) -> Array:
 
 
 def _cells(line: str) -> list[str]:
+    """Split a line into cells at spaces, commas, semicolons or bars."""
     line = line.replace("[", " ").replace("]", " ").strip().rstrip(",;| \t")
     if re.fullmatch(r"\([^()]*\)", line):
         line = line[1:-1]
@@ -161,6 +170,7 @@ def _is_mostly_numbers(row: list[str]) -> bool:
 
 
 def _cell(word: str, where: str) -> float:
+    """Parse a cell, which must be a number."""
     value = number(word.strip("\"'"))
     if value is None:
         raise ResampError(f"{where}: {word[:40]!r} is not a number")

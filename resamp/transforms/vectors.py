@@ -1,4 +1,4 @@
-"""A vector at each point of a grid, read in any order from whatever layout its file has."""
+"""Random access to an array with a vector at each grid point, whatever the layout of its file."""
 
 from typing import Any
 
@@ -18,7 +18,11 @@ _BUDGET_DIVISOR, _AVAILABLE_DIVISOR = 16, 4
 
 
 class Stored:
-    """A file's array, kept where any region is cheap: in memory, in its file, or in a spool."""
+    """Keeps an array where any region of it is cheap to read.
+
+    On first use a small array is loaded into memory. A large one stays in its file, or is spooled
+    to a temporary file if its own can only be read in sequence.
+    """
 
     def __init__(self, data: Array | LazyArray) -> None:
         self.data = data
@@ -29,12 +33,14 @@ class Stored:
         return type(self), (self.data,)
 
     def get(self) -> Array | LazyArray:
+        """Return the array in a form that allows random access, which is prepared on first use."""
         with self._lock:
             if self._held is None:
                 self._held = self._hold(self.data)
             return self._held
 
     def loaded(self) -> Array:
+        """Load the whole array into memory, and keep it there."""
         self.get()
         with self._lock:
             assert self._held is not None
@@ -43,13 +49,14 @@ class Stored:
 
     @staticmethod
     def room(data: LazyArray) -> int:
-        """The most bytes that are worth holding in memory."""
+        """Return the most bytes of this array that are worth holding in memory."""
         if limit := budget.explicit():
             return limit // _BUDGET_DIVISOR
         needs_decoding = data.sequential or data.chunks or data.overhead
         return machine.available() // _AVAILABLE_DIVISOR if needs_decoding else budget.SMALL
 
     def _hold(self, data: Array | LazyArray) -> Array | LazyArray:
+        """Load the array, spool it, or leave it in its file."""
         if not isinstance(data, LazyArray):
             return data
         if data.nbytes <= self.room(data):
@@ -63,9 +70,9 @@ class Stored:
 
 
 class Vectors(LazyArray):
-    """A stored array seen as (*spatial, components), in float32 or float64.
+    """A view of a stored array as (*spatial, components), in float32 or float64.
 
-    Any further axis is the batch, of which one item is shown, or has length 1.
+    Any other axis is either the batch, of which the view shows ``item``, or has length 1.
     """
 
     def __init__(
@@ -83,16 +90,17 @@ class Vectors(LazyArray):
         return self.part(region).astype(self.dtype, copy=False)
 
     def part(self, region: Region) -> Array:
-        """The region in the type in which it is stored."""
+        """Read a region without converting it from its stored dtype."""
         parts = dict(zip(self.order, region, strict=True))
         batch = slice(self.item, self.item + 1)
         data = self.stored.get()
         return self._shown(read_region(data, tuple(parts.get(k, batch) for k in range(data.ndim))))
 
     def loaded(self) -> Array:
-        """All of an array that has no batch, or a refusal if there is no room for it."""
+        """Load the whole of an array that has no batch. This is refused if it does not fit."""
         return self._shown(self.stored.loaded())
 
     def _shown(self, values: Array) -> Array:
+        """Put the axes in the order of the view, and drop the others."""
         rank = len(self.order)
         return np.moveaxis(values, self.order, range(-rank, 0))[(0,) * (values.ndim - rank)]

@@ -1,4 +1,7 @@
-"""Where each tool puts an image's voxels. A transform means something only in its tool's world."""
+"""The world coordinates in which ITK, FSL and FreeSurfer place an image's voxels.
+
+A transform has a meaning only in the world of the tool that made it.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -22,12 +25,16 @@ _PROJECTED, _GEOGRAPHIC = 3072, 2048
 _USER_DEFINED = 32767
 # The TIFF tag that holds the values of keys that are floats.
 _DOUBLES = 34736
-# The keys that place a point on the earth; not the citations, nor those of heights.
+# The GeoTIFF keys that define the horizontal coordinate system, without the free-text citations.
 _CRS_KEYS = {*range(2048, 4096)} - {2049, 3073}
 
 
 class World:
-    """LPS, in one unit. A geometry that is no patient's is taken as it is, as in ITK."""
+    """The world coordinates of a pair of images: LPS, in one unit.
+
+    A geometry without anatomical directions is taken as it is, as in ITK. With ``reads_like_itk``,
+    headers are interpreted as ITK interprets them.
+    """
 
     def __init__(
         self, reference: Raster, moving: Raster, rank: int, is_itks: bool, in_mm: bool
@@ -46,13 +53,13 @@ class World:
             )
 
     def by_headers(self) -> "World":
-        """In the same unit, but with each image where its header says."""
+        """Return a world in the same unit that follows each header, without ITK's own rules."""
         world = copy.copy(self)
         world.is_itks = False
         return world
 
     def of(self, image: Raster) -> Array:
-        """From an index, x first, to this world."""
+        """Return the matrix from the image's indices, x first, to this world."""
         if image.geometry is None:
             return np.eye(self.rank + 1)
         affine, factor = image.geometry.affine, unit_factor(_unit(image), self.unit)
@@ -65,9 +72,10 @@ class World:
 
 
 def map_between(source: Raster, target: Raster) -> Array:
-    """The 4×4 map from an index of one image to that of the same place in another, by the headers.
+    """Return the 4×4 map from an index of ``source`` to that of the same position in ``target``.
 
-    Two pictures that are no patient's count as one plane, whatever their z.
+    It follows the headers. Two 2-D images without anatomical directions count as lying in one
+    plane, whatever their z.
     """
     check_projections(target, source, has_transforms=False)
     pair = (source, target)
@@ -79,7 +87,10 @@ def map_between(source: Raster, target: Raster) -> Array:
 
 
 def to_fsl(image: Raster, rank: int) -> Array:
-    """FSL's frame: the index times pixdim, x reversed when the header is right-handed."""
+    """Return the matrix from the image's indices to FSL's scaled voxel coordinates.
+
+    These are the index times pixdim, with x reversed if the header is right-handed.
+    """
     geometry = image.geometry
     matrix = np.diag([*_pixdim(image), 1.0])
     if geometry and geometry.space and np.linalg.det(geometry.affine[:3, :3]) > 0:
@@ -89,10 +100,12 @@ def to_fsl(image: Raster, rank: int) -> Array:
 
 
 def planar(matrix: Array, rank: int) -> Array:
+    """Drop the z row and column of a 4×4 matrix if ``rank`` is 2."""
     return matrix if rank == 3 else matrix[..., [0, 1, 3], :][..., [0, 1, 3]]
 
 
 def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -> None:
+    """Refuse two GeoTIFFs in different map projections, or only warn if there are transforms."""
     own, other = _projection(moving), _projection(reference)
     if not own or not other:
         return
@@ -113,6 +126,7 @@ def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -
 
 
 def _projection(image: Raster) -> dict[int, int | Sequence[float]]:
+    """Return the GeoTIFF keys that define the image's coordinate system. Empty if it has none."""
     own = image.metadata.geotiff or {"keys": ()}
     keys = own["keys"]
     entries = (keys[at : at + 4] for at in range(4, len(keys) - 3, 4))
@@ -124,7 +138,11 @@ def _projection(image: Raster) -> dict[int, int | Sequence[float]]:
 
 
 def _itk_form(image: Raster, affine: Array) -> Array:
-    """ITK takes the qform unless the sform is the scanner's and has no shear; and pixdim always."""
+    """Return the affine that ITK reads from a NIfTI header.
+
+    If the two forms differ, ITK takes the qform, unless the sform is in scanner coordinates and has
+    no shear. It always takes the spacing from pixdim.
+    """
     forms = image.nifti_forms
     if len(forms) == 2:
         (code, sform), qform = forms["sform"], forms["qform"][1]
@@ -141,6 +159,7 @@ def _itk_form(image: Raster, affine: Array) -> Array:
 
 
 def _directions(affine: Array) -> Array:
+    """Return the unit direction of each axis, as columns."""
     return affine[:3, :3] / np.maximum(np.linalg.norm(affine[:3, :3], axis=0), 1e-300)
 
 
@@ -158,10 +177,12 @@ def _is_nrrd(image: Raster) -> bool:
 
 
 def _has_unread_calibration(image: Raster) -> bool:
+    """Whether the image is a TIFF whose geometry comes from metadata that ITK ignores."""
     is_tiff = image.metadata.format == "TIFF" and "resolution" not in image.metadata
     return bool(is_tiff and image.geometry and not np.allclose(image.geometry.affine, np.eye(4)))
 
 
 def _unit(image: Raster) -> str | None:
+    """Return the unit of the image's geometry. For an anatomical one the default is mm."""
     geometry = image.geometry
     return None if geometry is None else geometry.unit or ("mm" if geometry.space else None)
