@@ -15,7 +15,7 @@ _A_SIZE = "`size`, `shape`, `scale` or `spacing`"
 
 
 def refuse_what_does_not_apply(
-    options: ResizeOptions, way: str | None, how: Interpolation, may_turn: bool
+    options: ResizeOptions, size_option: str | None, interpolation: Interpolation, may_turn: bool
 ) -> None:
     """Refuse options that conflict, or that would have no effect in this call.
 
@@ -24,15 +24,15 @@ def refuse_what_does_not_apply(
     """
     _refuse_conflicts(options)
     warps, pads = options.upright or may_turn, options.extent or options.multiple
-    mode = how.mode_for(is_labels=False, is_light=False)
-    named = [mode, *(each for _, each in how.modes.by_axis)]
-    modes, coordinates, library = set(named), how.coordinates, preset(options.like)
-    is_sized = way not in (None, "bin")
+    mode = interpolation.mode_for(is_labels=False, is_light=False)
+    all_modes = [mode, *(each for _, each in interpolation.modes.by_axis)]
+    modes, coordinates, library = set(all_modes), interpolation.coordinates, preset(options.like)
+    is_sized = size_option not in (None, "bin")
     sets_step = coordinates not in (CROP, "align_corners")
     keeps_step = options.like in (None, "onnx", "onnxruntime") or library.spaced_length
-    is_scaled = way == "scale" or (way == "spacing" and not library.spaced_length)
+    is_scaled = size_option == "scale" or (size_option == "spacing" and not library.spaced_length)
     fills = coordinates == CROP or pads or warps or options.color not in (None, "index")
-    of_filters = (
+    filter_options = (
         "exclude_outside",
         "coord",
         "roi",
@@ -40,54 +40,62 @@ def refuse_what_does_not_apply(
         "cubic_a",
         "draft",
     )
-    own_step = "its own step, which `roi`, `coord='align_corners'` and that `like` would change"
+    needs_own_step = (
+        "its own step, which `roi`, `coord='align_corners'` and that `like` would change"
+    )
     # Each rule is an option, whether it applies, and what it needs if it does not.
     rules: list[tuple[str, object, str]] = [
-        *((name, is_sized, _A_SIZE) for name in of_filters),
-        ("antialias", is_sized or (warps and not way), _A_SIZE),
-        ("mode", way or warps, _A_SIZE),
-        ("mode", way != "bin" or modes <= {"area", "label"}, "area or label to `bin`"),
+        *((name, is_sized, _A_SIZE) for name in filter_options),
+        ("antialias", is_sized or (warps and not size_option), _A_SIZE),
+        ("mode", size_option or warps, _A_SIZE),
+        ("mode", size_option != "bin" or modes <= {"area", "label"}, "area or label to `bin`"),
         (
             "like",
-            is_sized or (not way and (pads or options.color)),
+            is_sized or (not size_option and (pads or options.color)),
             f"`extent`, `color`, {_A_SIZE}",
         ),
-        ("linear_light", way or warps, _A_SIZE),
+        ("linear_light", size_option or warps, _A_SIZE),
         ("draft", not modes & {"nearest", "label"}, "a mode that blends"),
         ("cubic_a", "cubic" in modes, "`mode='cubic'`"),
         ("nearest_mode", "nearest" in modes, "`mode='nearest'`"),
         (
             "antialias",
-            not how.antialias or modes - {"nearest", "area"},
+            not interpolation.antialias or modes - {"nearest", "area"},
             "a mode other than nearest and area",
         ),
         (
             "exclude_outside",
-            not how.exclude_outside or modes - {"nearest"},
+            not interpolation.exclude_outside or modes - {"nearest"},
             "a mode other than nearest",
         ),
         ("fill", fills, "`extent`, `multiple`, `color`, `upright` or `roi`"),
         ("anchor", pads, "`extent` or `multiple`"),
         ("margin", options.crop_to is not None, "`crop_to`"),
-        ("shrink_only", way in ("size", "shape"), "`size` or `shape`"),
+        ("shrink_only", size_option in ("size", "shape"), "`size` or `shape`"),
         ("max_side", options.fit == "outside", "`fit='outside'`"),
         ("round", not options.upright, "no `upright`, which rounds up to hold the whole input"),
         ("draft", not options.upright, "no `upright`"),
         ("roi", coordinates == CROP, f"`coord={CROP!r}`, which it implies"),
-        ("fit", way in ("size", "shape") or how.policy == "stretch", "`size` or `shape`"),
+        (
+            "fit",
+            size_option in ("size", "shape") or interpolation.policy == "stretch",
+            "`size` or `shape`",
+        ),
         ("round", is_scaled, "`scale`, or `spacing` with lengths of its own"),
-        ("spacing", sets_step and keeps_step, own_step),
+        ("spacing", sets_step and keeps_step, needs_own_step),
     ]
     for name, applies, need in rules:
         if name in options.given and not applies:
             raise ResampError(f"`{name}` does not apply here: it needs {need}")
-    if options.size and options.size.empty and how.policy != "stretch":
+    if options.size and options.size.empty and interpolation.policy != "stretch":
         raise ResampError("`fit` needs a box, but `size` has an empty side: give both sides")
     if options.upright:
-        how.refuse_for_warp("upright")
+        interpolation.refuse_for_warp("upright")
     # Building a spec refuses a filter that the library lacks, and modes that cannot be mixed.
-    if way:
-        how.spec(mode, dict(enumerate(named)) if how.modes.by_axis else {}, None, sizes=[1])
+    if size_option:
+        interpolation.spec(
+            mode, dict(enumerate(all_modes)) if interpolation.modes.by_axis else {}, None, sizes=[1]
+        )
 
 
 def _refuse_conflicts(options: ResizeOptions) -> None:

@@ -42,11 +42,11 @@ class Argmax(PixelStep):
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         axis = _class_axis(pixels, data.shape) if self.axis is None else self.axis
-        if marking := nodata.mark_as_nan(pixels):
-            data = marking.of(data, threads)
+        if nodata_to_nan := nodata.mark_as_nan(pixels):
+            data = nodata_to_nan.of(data, threads)
         result = Planned(data, ArgmaxPlan(data.shape, data.dtype, axis, self.no_class), threads)
         labels = bare_format(result, pixels.axes[:axis] + pixels.axes[axis + 1 :])
-        notes = (KEPT_NODATA,) if marking else ()
+        notes = (KEPT_NODATA,) if nodata_to_nan else ()
         return Stage(self, labels._replace(labels=DECLARED), result, axis, notes)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:

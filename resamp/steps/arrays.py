@@ -32,10 +32,10 @@ class ArrayResize:
             return ResizePlan(self._resizer, grid).run_whole(x, out, threads)
         sizes = tuple([grid.out_shape[axis] for axis in self.rule.axes]) if grid.stretch else grid
         plan = ResizePlan(self._resizer, _reordered(self.rule, x.shape, sizes, order))
-        made = plan.run_whole(
+        result = plan.run_whole(
             x.transpose(order), None if out is None else out.transpose(order), threads
         )
-        return made.transpose(inverse(order)) if out is None else out
+        return result.transpose(inverse(order)) if out is None else out
 
 
 @cached_by_shape

@@ -58,12 +58,12 @@ class Assembly(NamedTuple):
     # The files that the steps read, apart from the image.
     files: tuple[str, ...]
 
-    def steps(self, turn: Step | None = None) -> tuple[Step, ...]:
+    def steps(self, warp: Step | None = None) -> tuple[Step, ...]:
         """Return the steps to run, with an optional warp that acts on the input before the crop.
 
         With a warp or ``upright``, the steps that move pixels are fused into one ``SinglePass``.
         """
-        if turn is None and not self.is_upright:
+        if warp is None and not self.is_upright:
             return (
                 *self.first,
                 *self._framing(self.crop),
@@ -73,28 +73,30 @@ class Assembly(NamedTuple):
             )
         from resamp.steps.single_pass import SinglePass
 
-        if turn is None:
-            before, moves = self._framing(self.crop), self.sizing
+        if warp is None:
+            before, fused = self._framing(self.crop), self.sizing
         else:
             spatial = tuple([span for span in self.crop if span[0] in "XYZ"])
             before = [Crop(tuple([span for span in self.crop if span not in spatial]))]
-            moves = (turn, *self._framing(spatial), *self.sizing)
-        single_pass = SinglePass(moves, self.interpolation, self.conversion)
+            fused = (warp, *self._framing(spatial), *self.sizing)
+        single_pass = SinglePass(fused, self.interpolation, self.conversion)
         return (*self.first, *before, *self.colouring, single_pass, *self.last)
 
-    def moves(self, turn: Step | None = None) -> tuple[Step, ...]:
+    def moves(self, warp: Step | None = None) -> tuple[Step, ...]:
         """Return the steps without fusing any. Call this on the result of ``for_geometry``."""
-        turning = () if turn is None else (turn,)
-        return (*self.first, *turning, *self._framing(self.crop), *self.sizing, *self.last)
+        warps = () if warp is None else (warp,)
+        return (*self.first, *warps, *self._framing(self.crop), *self.sizing, *self.last)
 
     def for_geometry(self) -> Assembly:
         """Return an assembly that only works out where the pixels go, not their values."""
 
-        def moving(steps: Sequence[Step]) -> tuple[Step, ...]:
+        def geometry_only(steps: Sequence[Step]) -> tuple[Step, ...]:
             return tuple(filter(None, (step.for_geometry() for step in steps)))
 
         return self._replace(
-            first=moving(self.first), sizing=moving(self.sizing), last=moving(self.last)
+            first=geometry_only(self.first),
+            sizing=geometry_only(self.sizing),
+            last=geometry_only(self.last),
         )
 
     def _framing(self, crop: Spans) -> list[Step]:
@@ -135,10 +137,10 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
     With ``may_warp``, a warp may be added to them later. The modules of the rarer steps are
     imported only when they are used.
     """
-    ways = {name: options.given[name] for name in WAYS if name in options.given}
-    way = one_of(ways, "how large") if ways else None
-    how = _interpolation(options)
-    refuse_what_does_not_apply(options, way, how, may_turn)
+    given_sizes = {name: options.given[name] for name in WAYS if name in options.given}
+    size_option = one_of(given_sizes, "how large") if given_sizes else None
+    interpolation = _interpolation(options)
+    refuse_what_does_not_apply(options, size_option, interpolation, may_turn)
     normalises, like, nodata = bool(options.mean or options.std), options.like, options.nodata
     fill: Fill = (
         MeanFill(options.mean or (), like) if isinstance(options.fill, str) else options.fill
@@ -146,7 +148,7 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
     conversion = Conversion(
         options.dtype, nodata, fill, bool(options.linear_light), like, normalises
     )
-    first, files = _first_steps(options, way)
+    first, files = _first_steps(options, size_option)
     colouring: list[Step] = []
     if options.color:
         from resamp.steps.colour import colour_steps
@@ -158,14 +160,16 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
 
         conversion, last = with_argmax(conversion)
     resize = None
-    if way:
-        target = Target(way, ways[way])
-        resize = Resize(target, how, conversion, bool(options.draft), not options.color)
+    if size_option:
+        target = Target(size_option, given_sizes[size_option])
+        resize = Resize(target, interpolation, conversion, bool(options.draft), not options.color)
     sizing: list[Step] = [CropToBlocks((), options.bin)] if options.bin else []
     if options.upright:
         from resamp.steps.output_grids import Upright
 
-        sizing.append(Upright(resize, how.antialiases(how.mode_for(False, False))))
+        sizing.append(
+            Upright(resize, interpolation.antialiases(interpolation.mode_for(False, False)))
+        )
     elif resize:
         sizing.append(resize)
     elif normalises and not (options.extent or options.multiple):
@@ -180,13 +184,15 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
         tuple(sizing),
         (*last, *_last_steps(options)),
         bool(options.upright),
-        how,
+        interpolation,
         conversion,
         files,
     )
 
 
-def _first_steps(options: ResizeOptions, way: str | None) -> tuple[list[Step], tuple[str, ...]]:
+def _first_steps(
+    options: ResizeOptions, size_option: str | None
+) -> tuple[list[Step], tuple[str, ...]]:
     """Build the steps that come before the crop, and list the files that they read."""
     steps: list[Step] = []
     files: tuple[str, ...] = ()
@@ -194,17 +200,17 @@ def _first_steps(options: ResizeOptions, way: str | None) -> tuple[list[Step], t
         from resamp.steps.spacing import SetSpacing
 
         steps.append(SetSpacing(options.set_spacing))
-    if not (way or options.color):
+    if not (size_option or options.color):
         steps.append(KeepLabelCodes())
-    if (given := options.crop_to) is not None:
+    if (crop_to := options.crop_to) is not None:
         from resamp.steps.foreground import CropToForeground
 
         # The box is the same in any orientation. It is found first, where a mask fits the input.
         mask = None
-        if given is not NONZERO:
-            with as_further_file(given):
-                mask = kept_for_later(given)
-            files = os.fspath(given) if is_path(given) else "", path_of(mask.data)
+        if crop_to is not NONZERO:
+            with as_further_file(crop_to):
+                mask = kept_for_later(crop_to)
+            files = os.fspath(crop_to) if is_path(crop_to) else "", path_of(mask.data)
         settings = options.margin, options.crop or (), options.nodata, bool(options.set_spacing)
         steps.append(CropToForeground(mask, *settings))
     if options.orient:
@@ -272,8 +278,8 @@ def assemble_clip(options: ClipOptions) -> Operation:
     if options.per_channel and options.percentile is None:
         raise ResampError("`per_channel` does not apply here: it needs `percentile`")
     low, high = options.window or (None if n != n else n for n in (options.min, options.max))
-    is_closed = low is not None and high is not None and 0 < high - low < math.inf
-    if options.rescale and not (is_closed or options.percentile):
+    is_finite_range = low is not None and high is not None and 0 < high - low < math.inf
+    if options.rescale and not (is_finite_range or options.percentile):
         raise ResampError(
             "`rescale` needs a finite `min` below a finite `max`; "
             "`percentile='0,100'` takes the data's own range"

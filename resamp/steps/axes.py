@@ -30,7 +30,7 @@ def picture_axes(axes: str, is_slice: bool) -> tuple[int, ...]:
 
 
 def by_letter(
-    option: str, named: Iterable[tuple[str, T]], axes: str, idle: Collection[T] = ()
+    option: str, named: Iterable[tuple[str, T]], axes: str, no_op_values: Collection[T] = ()
 ) -> dict[str, T]:
     """Return an option's values by axis letter, refusing a letter that names no single axis.
 
@@ -41,7 +41,7 @@ def by_letter(
     for letter, value in named:
         if axes.count(letter) == 1:
             kept[letter] = value
-        elif letter in axes or value not in idle:
+        elif letter in axes or value not in no_op_values:
             raise ResampError(
                 f"`{option}` names {letter.lower()}, but the input's axes are {axes}; "
                 "if that is wrong, name them with `layout`"
@@ -50,13 +50,13 @@ def by_letter(
 
 
 def by_axis(
-    option: str, sides: Sides[T], axes: str, is_slice: bool, idle: Collection[T] = ()
+    option: str, sides: Sides[T], axes: str, is_slice: bool, no_op_values: Collection[T] = ()
 ) -> dict[int, T]:
     """Return the value that ``sides`` gives for each axis, keyed by the axis's position."""
     if sides.every is not None:
         return dict.fromkeys(picture_axes(axes, is_slice), sides.every)
     if not sides.listed:
-        named = by_letter(option, sides.named, axes, idle)
+        named = by_letter(option, sides.named, axes, no_op_values)
         return {axes.index(letter): value for letter, value in named.items()}
     if len(sides.listed) != len(axes):
         raise ResampError(

@@ -57,8 +57,10 @@ def library_fill(library: Preset, pixels: PixelFormat) -> float | None:
     if library.fill is None or pixels.labels or pixels.has_codes:
         return None
     original = pixels.original or pixels
-    top = original.full_scale if original.dtype.kind == "u" else 255
-    return library.fill * (min(top, pixels.full_scale) if pixels.dtype.kind == "u" else top) / 255
+    white = original.full_scale if original.dtype.kind == "u" else 255
+    return (
+        library.fill * (min(white, pixels.full_scale) if pixels.dtype.kind == "u" else white) / 255
+    )
 
 
 def for_channels(

@@ -32,30 +32,32 @@ def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: Boun
     The two arrays broadcast against the result of the resize.
     """
     maps, modes = grid.maps, dict(spec.axis_modes)
-    filtered = tuple(
+    filtered_axes = tuple(
         axis
         for axis in resized_axes(spec, len(maps))
         if modes.get(axis) != "nearest"
         and not (maps[axis].untouched and values.source.axes[axis] in "CST")
     )
-    ends = _range(source, filtered, values.missing and values.missing.ends)
-    for axis in set(range(len(maps))) - set(filtered):
-        ends = ends.take(taps.nearest_indices(maps[axis], spec), axis + 1)
-    return ends
+    limits = _range(source, filtered_axes, values.missing and values.missing.ends)
+    for axis in set(range(len(maps))) - set(filtered_axes):
+        limits = limits.take(taps.nearest_indices(maps[axis], spec), axis + 1)
+    return limits
 
 
-def clamped(result: Data, ends: Array | None, values: BoundValues, threads: int | None) -> Planned:
+def clamped(
+    result: Data, limits: Array | None, values: BoundValues, threads: int | None
+) -> Planned:
     """Clamp a resize's result, lazily, to the ``limits`` that ``measure_range`` found.
 
     Until those are measured they are None, and nothing is clamped.
     """
-    ends = np.array([-np.inf, np.inf]) if ends is None else ends
+    limits = np.array([-np.inf, np.inf]) if limits is None else limits
     if (scaling := values.source.scaling) != values.result.scaling:  # The result is in real units.
-        ends = scaled(scaling, ends)
-        ends = ends[::-1] if scaling[0] < 0 else ends
+        limits = scaled(scaling, limits)
+        limits = limits[::-1] if scaling[0] < 0 else limits
     missing = values.missing
-    kept = missing.result if missing and not missing.is_padding else None
-    plan = ClampPlan(result.shape, result.dtype, convert(ends, result.dtype), kept)
+    nodata = missing.result if missing and not missing.is_padding else None
+    plan = ClampPlan(result.shape, result.dtype, convert(limits, result.dtype), nodata)
     return Planned(result, plan, threads)
 
 
@@ -72,8 +74,8 @@ def _range(
         parts = (measure(*block) for block in blocks(data, copies=2))
     shape = [1 if axis in axes else n for axis, n in enumerate(data.shape)]
     low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
-    for place, least, greatest in parts:
-        low[place], high[place] = np.fmin(low[place], least), np.fmax(high[place], greatest)
+    for target, least, greatest in parts:
+        low[target], high[target] = np.fmin(low[target], least), np.fmax(high[target], greatest)
     # Where no value is valid, the limits become −inf and inf.
     return np.where(low <= high, [low, high], [high, low])
 
@@ -85,9 +87,9 @@ def _block_range(
     if missing is not None:
         low, high = (convert_number(end, block.dtype) for end in missing)
         block = np.where((block >= low) & (block <= high), np.float32(np.nan), block)
-    place = tuple(slice(None) if axis in axes else part for axis, part in enumerate(region))
+    target = tuple(slice(None) if axis in axes else part for axis, part in enumerate(region))
     return (
-        place,
+        target,
         np.fmin.reduce(block, axes, keepdims=True),
         np.fmax.reduce(block, axes, keepdims=True),
     )
@@ -100,10 +102,10 @@ class ClampPlan(Plan):
     """
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: DType, ends: Array, missing: float | None
+        self, shape: tuple[int, ...], dtype: DType, limits: Array, missing: float | None
     ) -> None:
         self.in_shape = self.out_shape = shape
-        self.out_dtype, self.ends, self.missing = dtype, ends, missing
+        self.out_dtype, self.ends, self.missing = dtype, limits, missing
 
     def source_region(self, region: Region) -> Region:
         return region
@@ -117,7 +119,7 @@ class ClampPlan(Plan):
         low, high = (np.broadcast_to(end, self.out_shape)[region] for end in self.ends)
         if self.missing is None:
             return np.clip(source, low, high, out=out)
-        holes = source == source.dtype.type(self.missing)
+        is_missing = source == source.dtype.type(self.missing)
         result = np.clip(source, low, high, out=out)
-        np.copyto(result, source.dtype.type(self.missing), where=holes)
+        np.copyto(result, source.dtype.type(self.missing), where=is_missing)
         return result

@@ -105,8 +105,8 @@ class Clip(PixelStep):
             if pixels.alpha is None and missing is None:
                 return ClipPlan(shape, dtype, low, high)
             pixels, bounds = pixels._replace(scaling=UNSCALED), Bounds(low, high)
-        stage, watches_range = clipping_stage(pixels, dtype, bounds, missing)
-        saturation = Saturation(dtype, math.prod(shape)) if watches_range else None
+        stage, counts_saturation = clipping_stage(pixels, dtype, bounds, missing)
+        saturation = Saturation(dtype, math.prod(shape)) if counts_saturation else None
         axis = None if pixels.alpha is None else pixels.axes.index("S")
         return PixelwisePlan(shape, Converter(stage, dtype, axis, pixels.samples, saturation))
 
@@ -162,9 +162,15 @@ class Clip(PixelStep):
         """Find the two percentiles of these arrays together, in real units."""
         slope, intercept = pixels.scaling
         # A negative slope reverses the order of the stored values.
-        first, second = (share if slope > 0 else 100 - share for share in self.percentiles or ())
-        found = percentiles(data, (first, second), nodata.find_nodata(pixels, self.nodata), threads)
-        low, high = found if pixels.scaling == UNSCALED else (slope * v + intercept for v in found)
+        first, second = (
+            percent if slope > 0 else 100 - percent for percent in self.percentiles or ()
+        )
+        stored = percentiles(
+            data, (first, second), nodata.find_nodata(pixels, self.nodata), threads
+        )
+        low, high = (
+            stored if pixels.scaling == UNSCALED else (slope * v + intercept for v in stored)
+        )
         if self.rescale and not math.isfinite(high - low):
             raise ResampError(f"the percentiles are {low:g} and {high:g}: choose finite ones")
         if self.rescale and low == high:

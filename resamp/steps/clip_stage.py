@@ -37,19 +37,21 @@ def clipping_stage(
     """Build the operations that clip to ``dtype``, and say whether they count saturated results."""
     (_, high, target), alpha = bounds, pixels.alpha
     is_unscaled = pixels.scaling == UNSCALED
-    watches = target is None and may_saturate(pixels.dtype if is_unscaled else _DOUBLE, dtype)
+    counts_saturation = target is None and may_saturate(
+        pixels.dtype if is_unscaled else _DOUBLE, dtype
+    )
     rounding = operation("round_to", element=dtype.name)
     stage = missing.finding(pixels.dtype, pixels.samples) if missing else ()
     if pixels.dtype.kind in "iu" and dtype.kind in "iu" and target is None and is_unscaled:
         # Integers are clipped in their own dtype, which is exact beyond 2^53. A bound outside the
         # input's range may still lie within the output's, so they are clipped in both dtypes.
         stage += (_clip_integers(pixels.dtype, bounds, alpha),)
-        if watches:
+        if counts_saturation:
             stage += (count_saturated(pixels.dtype, dtype),)
         stage += rounding, _clip_integers(dtype, bounds, alpha)
     else:
         stage += _in_singles(pixels, dtype, bounds) or _in_doubles(pixels, bounds)
-        if watches:
+        if counts_saturation:
             stage += (count_saturated(_DOUBLE, dtype),)
         stage += (rounding,)
     if missing:
@@ -57,7 +59,7 @@ def clipping_stage(
         top = high if target is None else target[1]
         is_top = top is not None and missing.result >= (top if dtype.kind == "f" else np.floor(top))
         stage += missing.marking(dtype, "below" if is_top else "nearer")
-    return stage, watches
+    return stage, counts_saturation
 
 
 def _clip_integers(dtype: DType, bounds: Bounds, alpha: int | None) -> Operation:
@@ -112,7 +114,7 @@ def stored_bounds(
         return [low, high]
     slope, intercept = scaling
 
-    def stored(real: float) -> float:
+    def to_stored(real: float) -> float:
         value = (real - intercept) / slope
         # A float32 slope of 0.1 must not make the stored 10 fall short of the bound 1.
         is_whole = math.isfinite(value) and math.isclose(
@@ -122,5 +124,5 @@ def stored_bounds(
 
     if low is not None and high is not None and low > high:
         low = high
-    bounds = [None if bound is None else stored(bound) for bound in (low, high)]
+    bounds = [None if bound is None else to_stored(bound) for bound in (low, high)]
     return bounds if slope > 0 else bounds[::-1]

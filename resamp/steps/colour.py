@@ -163,17 +163,17 @@ def _conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
     """
     alpha = 3 if (pixels.samples, pixels.alpha, pixels.color) == (4, None, None) else pixels.alpha
     count = pixels.samples - (alpha is not None)
-    own = pixels.color if pixels.color in ("rgb", "lab", "cmyk") else None
-    own = own or {1: "gray", 3: "rgb"}.get(count)
-    if own is None or count < SAMPLE_COUNTS[own]:
+    space = pixels.color if pixels.color in ("rgb", "lab", "cmyk") else None
+    space = space or {1: "gray", 3: "rgb"}.get(count)
+    if space is None or count < SAMPLE_COUNTS[space]:
         raise _not_colours(count)
-    if pixels.dtype.kind not in ("u" if own == "lab" else "iuf"):
-        raise ResampError(f"`color` cannot convert {own} of type {pixels.dtype}: drop it")
+    if pixels.dtype.kind not in ("u" if space == "lab" else "iuf"):
+        raise ResampError(f"`color` cannot convert {space} of type {pixels.dtype}: drop it")
     missing, loads_alpha = nodata.find_nodata(pixels, step.nodata), preset(step.like).loads_alpha
     background = _background(step, pixels, is_seen=alpha is not None and not loads_alpha)
     return ColourConversion(
         step.color,
-        own,
+        space,
         alpha,
         pixels.is_premultiplied,
         white=pixels.full_scale,
@@ -184,14 +184,14 @@ def _conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
     )
 
 
-def _background(step: Colour, pixels: PixelFormat, is_seen: bool) -> tuple[float, ...]:
+def _background(step: Colour, pixels: PixelFormat, uses_fill: bool) -> tuple[float, ...]:
     """Return the stored values that transparent pixels are composited over, red first.
 
     If the fill is not used, that is white. A fill is given in the channel order of the result.
     """
     result = pixels._replace(channels=1, samples=SAMPLE_COUNTS[step.color], alpha=None)
-    fill = fill_for(step.fill, result) if is_seen or isinstance(step.fill, tuple) else None
-    if not is_seen:
+    fill = fill_for(step.fill, result) if uses_fill or isinstance(step.fill, tuple) else None
+    if not uses_fill:
         return (pixels.full_scale,)
     reals, (slope, intercept) = fill if isinstance(fill, tuple) else (fill or 0,), pixels.scaling
     red_first = reals[::-1] if step.color == "bgr" else reals

@@ -54,13 +54,13 @@ class ColourConversion:
         is_changed = bool(stage or self.profile)
         stage = (operation("take", samples=colours + alpha), *stage)
         if self.missing and is_changed:
-            finding = self.missing.finding(dtype, count, any_colour=True)
-            stage = finding + stage + self.missing.marking(dtype, "above")
-        made = (0,) * SAMPLE_COUNTS[self.color]
+            detection = self.missing.finding(dtype, count, any_colour=True)
+            stage = detection + stage + self.missing.marking(dtype, "above")
+        out_samples = (0,) * SAMPLE_COUNTS[self.color]
         if self.color != "gray" and self._colour_count == 3:
-            made = (0, 1, 2) if self.color == "rgb" else (2, 1, 0)
-        stage += (operation("take", samples=made),)
-        return [*changes, Converter(stage, dtype, axis, len(made))]
+            out_samples = (0, 1, 2) if self.color == "rgb" else (2, 1, 0)
+        stage += (operation("take", samples=out_samples),)
+        return [*changes, Converter(stage, dtype, axis, len(out_samples))]
 
     def _converting(self, dtype: DType) -> Stage:
         """Build the operations for a pixel that holds its colours and then any alpha.
@@ -73,8 +73,8 @@ class ColourConversion:
         if self.source == "cmyk" and not self.profile:
             stage += to_real, operation("convert_cmyk", self.white), to_stored
         elif self.source == "lab":
-            to_double = operation("cast", element="float64")
-            stage += to_double, operation("convert_lab", self.white), to_stored
+            to_float64 = operation("cast", element="float64")
+            stage += to_float64, operation("convert_lab", self.white), to_stored
         alpha = self._colour_count
         if self.alpha is not None and not self.drops_alpha:
             numbers = self.white, *self.background * (alpha // len(self.background))

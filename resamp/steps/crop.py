@@ -38,38 +38,40 @@ class Crop(PixelStep):
         """Return the span of each axis by letter. Without channels, c selects a pixel's samples."""
         spans = self.spans
         if "S" in axes and "C" in dict(spans) and ("C" not in axes or shape[axes.index("C")] == 1):
-            is_taken = "S" in dict(spans)
-            spans = tuple([("S" if a == "C" and not is_taken else a, span) for a, span in spans])
+            names_samples = "S" in dict(spans)
+            spans = tuple(
+                [("S" if a == "C" and not names_samples else a, span) for a, span in spans]
+            )
         return by_letter("crop", spans, axes, _WHOLE_SPANS)
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage | None:
         axes, shape = pixels.axes, data.shape
         if not self.spans and type(self) is Crop:
             return None
-        region, taken = [slice(0, length) for length in shape], {}
+        region, slices = [slice(0, length) for length in shape], {}
         for letter, span in self.spans_for(axes, shape).items():
             axis = axes.index(letter)
-            region[axis] = taken[letter] = framing.cut(letter, span, shape[axis])
-        if not taken:  # It names only axes that the image lacks.
+            region[axis] = slices[letter] = framing.cut(letter, span, shape[axis])
+        if not slices:  # It names only axes that the image lacks.
             return None
-        if pixels.codes and "S" not in taken:
+        if pixels.codes and "S" not in slices:
             result: Data = palettes.move_codes(data, partial(views.window, region=(*region[:-1],)))
         else:
             result = views.window(data, tuple(region))
-        if "S" in taken or "C" in taken:
-            cut = pixels.with_shape(result.shape)
-            if "S" in taken and _keeps_colours(pixels, taken["S"]):
-                alpha = pixels.alpha if pixels.alpha in range(taken["S"].stop) else None
-                cut = cut._replace(color=pixels.color, alpha=alpha)
-            pixels = cut
+        if "S" in slices or "C" in slices:
+            cropped = pixels.with_shape(result.shape)
+            if "S" in slices and _keeps_colours(pixels, slices["S"]):
+                alpha = pixels.alpha if pixels.alpha in range(slices["S"].stop) else None
+                cropped = cropped._replace(color=pixels.color, alpha=alpha)
+            pixels = cropped
         notes = (FOUND_FOREGROUND,) if self.is_found else ()
-        return Stage(self, pixels, result, taken, notes)
+        return Stage(self, pixels, result, slices, notes)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
-        taken = stage.details
-        result = image.windowed(stage.data, {letter: part.start for letter, part in taken.items()})
+        slices = stage.details
+        result = image.windowed(stage.data, {letter: part.start for letter, part in slices.items()})
         metadata = image.metadata
-        if "S" not in taken or (stage.pixels.color is None and stage.pixels.alpha is None):
+        if "S" not in slices or (stage.pixels.color is None and stage.pixels.alpha is None):
             return result
         keys = ["color", "icc"]
         if stage.pixels.alpha is not None:
@@ -78,8 +80,8 @@ class Crop(PixelStep):
         return result.with_metadata(**kept, dropped=metadata.dropped or [])
 
     def grid_change(self, stage: Stage) -> GridChange:
-        taken = stage.details
-        return GridChange({a: Line(a, part.start) for a, part in taken.items() if a in "XYZ"})
+        slices = stage.details
+        return GridChange({a: Line(a, part.start) for a, part in slices.items() if a in "XYZ"})
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
         return {"crop": {a.lower(): [part.start, part.stop] for a, part in stage.details.items()}}
@@ -96,6 +98,8 @@ class CropToBlocks(Crop):
         return {axes[k]: (0, shape[k] - shape[k] % block) for k, block in blocks.items()}
 
 
-def _keeps_colours(pixels: PixelFormat, taken: slice) -> bool:
+def _keeps_colours(pixels: PixelFormat, samples: slice) -> bool:
     """Whether a slice of the samples holds all the colours, so that they keep their meaning."""
-    return not taken.start and taken.stop >= _COLOUR_COUNTS.get(pixels.color or "", pixels.samples)
+    return not samples.start and samples.stop >= _COLOUR_COUNTS.get(
+        pixels.color or "", pixels.samples
+    )

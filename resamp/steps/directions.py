@@ -40,13 +40,20 @@ def rotations(source: Raster, result: Raster, matrices: Array, letters: str) -> 
     """
     if matrices[:, -1, :-1].any():
         return None
-    own = ["XYZ".index(letter) for letter in reversed(letters)]
-    steps = np.tile(np.eye(3), (len(matrices), 1, 1))
-    steps[np.ix_(range(len(matrices)), own, own)] = matrices[:, :-1, :-1] / matrices[:, -1:, -1:]
-    backwards = _edges(source) @ steps @ np.linalg.pinv(_edges(result))
-    left, _, right = np.linalg.svd(backwards)
-    turns = (left @ right).transpose(0, 2, 1)
-    return np.where(np.abs(turns - turns.round()) < _SNAP_TOLERANCE, turns.round(), turns) + 0.0
+    indices = ["XYZ".index(letter) for letter in reversed(letters)]
+    linear = np.tile(np.eye(3), (len(matrices), 1, 1))
+    linear[np.ix_(range(len(matrices)), indices, indices)] = (
+        matrices[:, :-1, :-1] / matrices[:, -1:, -1:]
+    )
+    out_to_in = _edges(source) @ linear @ np.linalg.pinv(_edges(result))
+    left, _, right = np.linalg.svd(out_to_in)
+    rotations = (left @ right).transpose(0, 2, 1)
+    return (
+        np.where(
+            np.abs(rotations - rotations.round()) < _SNAP_TOLERANCE, rotations.round(), rotations
+        )
+        + 0.0
+    )
 
 
 def _edges(image: Raster) -> Array:
@@ -55,13 +62,15 @@ def _edges(image: Raster) -> Array:
     return np.eye(3) if geometry is None else geometry.affine[:3, :3]
 
 
-def changes_values(image: Raster, turns: Array | None) -> bool:
+def changes_values(image: Raster, rotations: Array | None) -> bool:
     """Whether the channels are vectors or tensors that these rotations would change."""
-    return bool(vectors.declared(image)) and (turns is None or not (turns == np.eye(3)).all())
+    return bool(vectors.declared(image)) and (
+        rotations is None or not (rotations == np.eye(3)).all()
+    )
 
 
 def with_turned_values(
-    image: Raster, turns: Array | None, axis: int, threads: int | None
+    image: Raster, rotations: Array | None, axis: int, threads: int | None
 ) -> Raster:
     """Rotate the image's vectors lazily, giving floats.
 
@@ -69,15 +78,18 @@ def with_turned_values(
     place to place, which is refused, as are tensors.
     """
     kind = vectors.declared(image)
-    moves_apart = turns is not None and len(turns) > 1 and image.axes[axis] == "C"
-    if turns is None or kind == vectors.TENSORS or moves_apart:
+    varies_by_channel = rotations is not None and len(rotations) > 1 and image.axes[axis] == "C"
+    if rotations is None or kind == vectors.TENSORS or varies_by_channel:
         cause = "are not turned" if kind == vectors.TENSORS else "turn only under one matrix"
         raise ResampError(
             f"the input's channels are declared {kind}, which {cause}: to move them as plain "
             f"numbers, add `layout={image.axes.replace('C', 'Q')!r}`"
         )
     image, frame = real_values(image)[0], vectors.frame(image)
-    changes = [vectors.multiplier(image, np.linalg.pinv(frame) @ turn @ frame) for turn in turns]
+    changes = [
+        vectors.multiplier(image, np.linalg.pinv(frame) @ rotation @ frame)
+        for rotation in rotations
+    ]
     if len(changes) == 1:
         return image.with_data(changes[0].of(image.data, threads))
     shape = (*image.shape[:axis], 1, *image.shape[axis + 1 :])
@@ -85,53 +97,61 @@ def with_turned_values(
     return image.with_data(Planned(image.data, plan, threads))
 
 
-def with_turned_gradients(source: Raster, result: Raster, turns: Array | None, axis: int) -> Raster:
+def with_turned_gradients(
+    source: Raster, result: Raster, rotations: Array | None, axis: int
+) -> Raster:
     """Give the result the source's diffusion gradients, rotated.
 
     They are dropped if there is no single rotation for each volume.
     """
-    is_by_volume = turns is not None and (len(turns) == 1 or source.axes[axis] not in "XYZ")
+    is_by_volume = rotations is not None and (len(rotations) == 1 or source.axes[axis] not in "XYZ")
     metadata = without(result.metadata, [])
     if gradients := source.metadata.gradients:
         # The metadata rules for a new grid know nothing of rotations, and may have dropped them.
         titles = [title for title in metadata.dropped or () if "gradients" not in title]
         metadata.update(gradients=gradients, dropped=titles)
-        if turns is not None and is_by_volume and len(turns) in (1, len(gradients)):
+        if rotations is not None and is_by_volume and len(rotations) in (1, len(gradients)):
             old, new = (
                 edges / np.linalg.norm(edges, axis=0) for edges in map(_edges, (source, result))
             )
-            turned = np.linalg.pinv(new) @ turns @ old @ np.array(gradients)[..., None]
-            metadata["gradients"] = list(map(tuple, turned[..., 0].round(12).tolist()))
+            rotated = np.linalg.pinv(new) @ rotations @ old @ np.array(gradients)[..., None]
+            metadata["gradients"] = list(map(tuple, rotated[..., 0].round(12).tolist()))
         else:
             metadata = without(metadata, ["gradients"])
     if any(map(_GRADIENT_KEY.fullmatch, pairs := metadata.pairs or {})):
         frame = vectors.frame(source)
-        own = np.linalg.pinv(frame) @ turns @ frame if turns is not None and is_by_volume else ()
+        in_frame = (
+            np.linalg.pinv(frame) @ rotations @ frame
+            if rotations is not None and is_by_volume
+            else ()
+        )
         try:
-            metadata["pairs"] = {key: _turned_pair(key, text, own) for key, text in pairs.items()}
+            metadata["pairs"] = {
+                key: _turned_pair(key, text, in_frame) for key, text in pairs.items()
+            }
         except (ValueError, IndexError):
             metadata["pairs"] = {k: v for k, v in pairs.items() if not _GRADIENT_KEY.fullmatch(k)}
             metadata["dropped"] = [*(metadata.dropped or ()), "the diffusion gradients"]
     return replace(result, metadata=metadata)
 
 
-def _turned_pair(key: str, text: str, turns: Sequence[Array] | Array) -> str:
+def _turned_pair(key: str, text: str, rotations: Sequence[Array] | Array) -> str:
     """Rotate the text of a NRRD's gradient or B-matrix. Return that of any other key unchanged.
 
     Raise ValueError or IndexError if it cannot be rotated.
     """
-    if not (found := _GRADIENT_KEY.fullmatch(key)):
+    if not (match := _GRADIENT_KEY.fullmatch(key)):
         return text
-    turn = turns[int(found[2]) if len(turns) > 1 else 0]
-    if found[1] == "NEX" and len(turns) > 1:
+    rotation = rotations[int(match[2]) if len(rotations) > 1 else 0]
+    if match[1] == "NEX" and len(rotations) > 1:
         raise ValueError("volumes that share one gradient are turned apart")
-    if found[1] == "NEX" or np.array_equal(turn, np.eye(3)):
+    if match[1] == "NEX" or np.array_equal(rotation, np.eye(3)):
         return text
     numbers = np.array(text.split(), float)
-    if found[1] == "gradient":
-        numbers = turn @ numbers
+    if match[1] == "gradient":
+        numbers = rotation @ numbers
     else:
         matrix = np.zeros((3, 3))
         matrix[_UPPER_TRIANGLE] = matrix.T[_UPPER_TRIANGLE] = numbers
-        numbers = (turn @ matrix @ turn.T)[_UPPER_TRIANGLE]
+        numbers = (rotation @ matrix @ rotation.T)[_UPPER_TRIANGLE]
     return " ".join(f"{number + 0.0:.10g}" for number in numbers.round(12))

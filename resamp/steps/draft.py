@@ -62,16 +62,18 @@ def _suffices(axis: AxisMap, step: float) -> bool:
 
 def _on_level(maps: tuple[AxisMap, ...], level: Level) -> tuple[AxisMap, ...]:
     """Rewrite the coordinate maps so that they index the level instead of the full image."""
-    moved = []
-    for axis, length, *place in zip(maps, level.shape, level.steps, level.firsts, strict=True):
-        step, first = (Fraction(number).limit_denominator(_FINEST) for number in place)
+    level_maps = []
+    for axis, length, *step_and_first in zip(
+        maps, level.shape, level.steps, level.firsts, strict=True
+    ):
+        step, first = (Fraction(number).limit_denominator(_FINEST) for number in step_and_first)
         if (step, first) == (1, 0) and (axis.untouched or length == axis.length):
-            moved.append(axis)
+            level_maps.append(axis)
             continue
         line = line_of((axis.first - first) / step, axis.step / step)
         if line == (0, 1, 1) and length == axis.out_length:
-            moved.append(untouched(length))
+            level_maps.append(untouched(length))
             continue
         ratio = (axis.scale * step).as_integer_ratio()
-        moved.append(axis._replace(length=length, ratio=ratio, line=line, untouched=False))
-    return tuple(moved)
+        level_maps.append(axis._replace(length=length, ratio=ratio, line=line, untouched=False))
+    return tuple(level_maps)

@@ -140,12 +140,12 @@ def _bind(step: Extent, pixels: PixelFormat, is_slice: bool) -> BoundExtent:
     library, axes, dtype = preset(step.like), pixels.axes, pixels.dtype
     option = "multiple" if step.is_multiple else "extent"
     sizes = by_axis(option, step.sizes, axes, is_slice, idle=[1])
-    own_fill = library_fill(library, pixels) if step.fill is None else None
-    fill = fill_for(step.fill, pixels) if own_fill is None else own_fill
+    preset_fill = library_fill(library, pixels) if step.fill is None else None
+    fill = fill_for(step.fill, pixels) if preset_fill is None else preset_fill
     if isinstance(fill, tuple):
         values = [_stored(each, pixels) for each in fill]
-        along = channel_axis(pixels, "fill")
-        pixel = np.array(values).reshape([-1 if k == along else 1 for k in range(len(axes))])
+        fill_axis = channel_axis(pixels, "fill")
+        pixel = np.array(values).reshape([-1 if k == fill_axis else 1 for k in range(len(axes))])
         return BoundExtent(library, sizes, pixel, fill)
     missing = None if step.ignores_nodata else nodata.missing_value(pixels, None)
     slope, intercept = pixels.scaling
@@ -154,7 +154,7 @@ def _bind(step: Extent, pixels: PixelFormat, is_slice: bool) -> BoundExtent:
         pixel = np.full(pixels.samples, missing, dtype)
     else:
         pixel, fills = np.full(pixels.samples, _stored(fill or 0, pixels)), (fill or 0,)
-    if pixels.alpha is not None and own_fill is None:  # A library fills alpha like any sample.
+    if pixels.alpha is not None and preset_fill is None:  # A library fills alpha like any sample.
         pixel[pixels.alpha] = pixels.full_scale if any(fills) else 0
     pixel = pixel.reshape([len(pixel) if letter == "S" else 1 for letter in axes])
     return BoundExtent(library, sizes, pixel, fills)
@@ -176,6 +176,6 @@ def _code_for(data: Data, pixel: Array) -> Array | None:
     colours = palettes.colours_behind(data)
     assert colours
     codes = np.arange(len(colours.own["palette"]), dtype=colours.codes.dtype)
-    shown, wanted = np.asarray(palettes.Colours(codes, colours.own)), pixel.ravel()
-    is_alike = shown[:, 3] == 0 if wanted[3:].tolist() == [0] else (shown == wanted).all(axis=1)
-    return codes[is_alike][:1] if is_alike.any() else None
+    entries, wanted = np.asarray(palettes.Colours(codes, colours.own)), pixel.ravel()
+    matches = entries[:, 3] == 0 if wanted[3:].tolist() == [0] else (entries == wanted).all(axis=1)
+    return codes[matches][:1] if matches.any() else None

@@ -72,7 +72,7 @@ class BoundValues(NamedTuple):
         return views.reshaped(codes, (*codes.shape, 1))
 
     def filtered(
-        self, source: Data, make_plan: PlanMaker | None, results: int, threads: int | None
+        self, source: Data, make_plan: PlanMaker | None, out_size: int, threads: int | None
     ) -> Data:
         """Return the lazy result of converting and filtering the array from ``kernel_source``.
 
@@ -85,7 +85,7 @@ class BoundValues(NamedTuple):
                 f"the input is a label map, and {mode} invents labels between them: "
                 "use `mode='label'`"
             )
-        data = self.route.follow(source, make_plan, results, threads)
+        data = self.route.follow(source, make_plan, out_size, threads)
         return views.reshaped(data, data.shape[:-1]) if self.takes_codes else data
 
     def describe(
@@ -123,30 +123,30 @@ def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: Kernel) -> 
         missing = NoData(value, value, None, limit) if nodata.holds(source.dtype, value) else None
     if fill is None:
         fill = codes.clear_code if codes and missing is None else None
-    router = Router(source, kernel, dtype, missing, fill)
-    route = router.route(conversion.linear_light, conversion.like if kernel.moves else "onnx")
+    builder = Router(source, kernel, dtype, missing, fill)
+    route = builder.route(conversion.linear_light, conversion.like if kernel.moves else "onnx")
     return BoundValues(
         source=source,
-        result=_result_format(codes or pixels, router, decodes=dtype is not None),
+        result=_result_format(codes or pixels, builder, decodes=dtype is not None),
         kernel=kernel,
         route=route,
         takes_codes=bool(codes),
-        missing=router.missing,
-        pixel_axis=router.axis if router.alpha is not None or router.has_colour_labels else None,
-        notes=(*router.notes, KEPT_CODES) if codes else tuple(router.notes),
+        missing=builder.missing,
+        pixel_axis=builder.axis if builder.alpha is not None or builder.has_colour_labels else None,
+        notes=(*builder.notes, KEPT_CODES) if codes else tuple(builder.notes),
     )
 
 
-def _result_format(source: PixelFormat, router: Router, decodes: bool) -> PixelFormat:
+def _result_format(source: PixelFormat, builder: Router, is_in_real_units: bool) -> PixelFormat:
     """Work out the pixel format of the result."""
-    original, labels, missing = source.original or source, source.labels, router.missing
-    if router.expands_bits:
-        original = original.with_dtype(router.stored)
+    original, labels, missing = source.original or source, source.labels, builder.missing
+    if builder.expands_bits:
+        original = original.with_dtype(builder.stored)
     if labels != DECLARED:
-        is_kept = labels and not router.mixes
-        labels = GUESSED if is_kept or router.kernel.mode == "label" else None
-    return source.with_dtype(router.out_dtype)._replace(
-        scaling=UNSCALED if decodes else source.scaling,
+        is_kept = labels and not builder.mixes
+        labels = GUESSED if is_kept or builder.kernel.mode == "label" else None
+    return source.with_dtype(builder.out_dtype)._replace(
+        scaling=UNSCALED if is_in_real_units else source.scaling,
         nodata=missing.result if missing and not missing.is_padding else source.nodata,
         labels=labels,
         codes=None,

@@ -56,15 +56,19 @@ class CropToForeground(Step):
         letters = "".join(image.axes[axis] for axis in spatial_axes(image.axes))
         margins = [self._margin_along(letter, image) for letter in letters]
         if self.mask is None:
-            own = apply_steps([Crop(self.picked)], as_label_codes(image))
-            box = _find_box(own, letters, np.eye(len(letters) + 1), self.nodata)
-            lack = "`crop_to='nonzero'` finds nothing but zeros and no-data in the input: drop it"
+            selection = apply_steps([Crop(self.picked)], as_label_codes(image))
+            box = _find_box(selection, letters, np.eye(len(letters) + 1), self.nodata)
+            empty_message = (
+                "`crop_to='nonzero'` finds nothing but zeros and no-data in the input: drop it"
+            )
         else:
             mask = palettes.as_codes(self.mask)
             box = _find_box(mask, letters, self._to_image(mask, image, letters), None)
-            lack = "`crop_to`: the mask is empty, so there is nothing to crop to: give another"
+            empty_message = (
+                "`crop_to`: the mask is empty, so there is nothing to crop to: give another"
+            )
         if box is None:
-            raise ResampError(lack)
+            raise ResampError(empty_message)
         spans = []
         for letter, margin, low, high in zip(letters, margins, *box, strict=True):
             start, stop = math.floor(low + 0.5 + _SLACK), math.ceil(high + 0.5 - _SLACK)
@@ -96,11 +100,11 @@ class CropToForeground(Step):
 
     def _to_image(self, mask: Raster, image: Raster, letters: str) -> Array:
         """Return the matrix from the mask's indices to the image's, the last letter first."""
-        are_placed = mask.geometry is not None and image.geometry is not None
-        is_alike = all(mask.length(letter) == image.length(letter) for letter in "XYZ")
-        if is_alike and (self.is_respaced or not are_placed):
+        have_geometry = mask.geometry is not None and image.geometry is not None
+        is_same_size = all(mask.length(letter) == image.length(letter) for letter in "XYZ")
+        if is_same_size and (self.is_respaced or not have_geometry):
             return np.eye(len(letters) + 1)
-        if not are_placed or (mask.length("Z") > 1 and "Z" not in letters):
+        if not have_geometry or (mask.length("Z") > 1 and "Z" not in letters):
             own, other = (
                 shape_text(tuple(spatial_lengths(each.axes, each.shape).values()))
                 for each in (image, mask)
@@ -161,8 +165,8 @@ def _box_of(
     boxes = summaries(data, partial(_box_of_block, axes, matrix, background))
     if not (found := [box for box in boxes if box is not None]):
         return None
-    reach = np.abs(matrix[:-1, :-1]).sum(axis=1) / 2  # from a voxel's centre to its corners
-    lows, highs = np.min(found, axis=0)[0] - reach, np.max(found, axis=0)[1] + reach
+    half_voxel = np.abs(matrix[:-1, :-1]).sum(axis=1) / 2  # from a voxel's centre to its corners
+    lows, highs = np.min(found, axis=0)[0] - half_voxel, np.max(found, axis=0)[1] + half_voxel
     return np.array([lows[::-1], highs[::-1]])
 
 
@@ -177,25 +181,27 @@ def _box_of_block(
 
     Return None if it has none. In ``axes``, −1 stands for an axis that the block lacks.
     """
-    is_set = block == block if block.dtype.kind in "fc" else np.ones((), bool)
+    is_foreground = block == block if block.dtype.kind in "fc" else np.ones((), bool)
     for low, high in background:
-        is_set = is_set & (block != low if low == high else (block < low) | (block > high))
-    own = [axis for axis in axes if axis >= 0]
-    planes = np.moveaxis(is_set, own, range(-len(own), 0))
+        is_foreground = is_foreground & (
+            block != low if low == high else (block < low) | (block > high)
+        )
+    present = [axis for axis in axes if axis >= 0]
+    planes = np.moveaxis(is_foreground, present, range(-len(present), 0))
     planes = planes.reshape(-1, *[block.shape[axis] if axis >= 0 else 1 for axis in axes])
-    is_set = planes[0]
+    is_foreground = planes[0]
     for plane in planes[1:]:  # NumPy is slow to reduce a pixel's few samples.
-        is_set = is_set | plane
-    if not (rows := np.argwhere(is_set.any(axis=-1))).shape[0]:
+        is_foreground = is_foreground | plane
+    if not (rows := np.argwhere(is_foreground.any(axis=-1))).shape[0]:
         return None
     if matrix[:-1, 1:-1].astype(bool).sum(axis=1)[matrix[:-1, 0] != 0].any():
         # The rows are oblique after the mapping, so the ends of any row may touch the box.
-        held = is_set[tuple(rows.T)]
-        ends = held.argmax(axis=1), held.shape[1] - 1 - held[:, ::-1].argmax(axis=1)
+        row_masks = is_foreground[tuple(rows.T)]
+        ends = row_masks.argmax(axis=1), row_masks.shape[1] - 1 - row_masks[:, ::-1].argmax(axis=1)
     else:
-        columns = np.flatnonzero(is_set.any(axis=tuple(range(is_set.ndim - 1))))
+        columns = np.flatnonzero(is_foreground.any(axis=tuple(range(is_foreground.ndim - 1))))
         ends = np.full(len(rows), columns[0]), np.full(len(rows), columns[-1])
     points = np.concatenate([np.column_stack([rows, end]) for end in ends])
     points += [region[axis].start if axis >= 0 else 0 for axis in axes]
-    moved = points[:, ::-1] @ matrix[:-1, :-1].T + matrix[:-1, -1]
-    return np.array([moved.min(axis=0), moved.max(axis=0)])
+    mapped = points[:, ::-1] @ matrix[:-1, :-1].T + matrix[:-1, -1]
+    return np.array([mapped.min(axis=0), mapped.max(axis=0)])

@@ -44,10 +44,10 @@ class Interpolation(NamedTuple):
         A label map defaults to label mode, except in linear light or under a library that has no
         default mode. Anything else takes the library's default, or area for `bin`, or linear.
         """
-        given, own = self.modes.default, preset(self.like).mode
-        if is_labels and not (given or is_light) and (own or not self.like):
+        given, library_mode = self.modes.default, preset(self.like).mode
+        if is_labels and not (given or is_light) and (library_mode or not self.like):
             return "label"
-        return given or own or ("area" if self.is_binning else "linear")
+        return given or library_mode or ("area" if self.is_binning else "linear")
 
     def antialiases(self, mode: str) -> bool:
         """Whether a resize in this mode would antialias."""
@@ -55,7 +55,7 @@ class Interpolation(NamedTuple):
 
     def refuse_for_warp(self, option: str) -> None:
         """Refuse the options that only a resize supports, since ``option`` makes the job a warp."""
-        own = {
+        resize_only = {
             "`bin`": self.is_binning,
             "`mode='area'`": self.modes.default == "area",
             "a `mode` for one axis": self.modes.by_axis,
@@ -63,7 +63,7 @@ class Interpolation(NamedTuple):
             "`cubic_a`": self.cubic_a is not None,
             "`exclude_outside`": self.exclude_outside,
         }
-        for name, is_given in own.items():
+        for name, is_given in resize_only.items():
             if is_given:
                 raise ResampError(f"`{option}` takes a warp, which has no {name}: drop one of them")
 
@@ -116,5 +116,5 @@ class Interpolation(NamedTuple):
 
 
 @cached
-def _antialiases(how: Interpolation, mode: str) -> bool:
-    return mode != "nearest" and how.spec(mode, {}, None, sizes=[1]).antialias
+def _antialiases(interpolation: Interpolation, mode: str) -> bool:
+    return mode != "nearest" and interpolation.spec(mode, {}, None, sizes=[1]).antialias

@@ -52,12 +52,12 @@ def _looks_like_labels(image: Raster) -> bool:
     for block in _sampled_blocks(image):
         if not _is_whole(block, image.scaling):
             return False
-        is_set = block != np.rint(-image.scaling[1] / image.scaling[0])
+        is_nonzero = block != np.rint(-image.scaling[1] / image.scaling[0])
         for count, axis in zip(counts, axes, strict=True):
-            values, chosen = np.moveaxis(block, axis, 0), np.moveaxis(is_set, axis, 0)[1:]
+            values, is_judged = np.moveaxis(block, axis, 0), np.moveaxis(is_nonzero, axis, 0)[1:]
             count += (
-                np.count_nonzero(chosen & (values[1:] == values[:-1])),
-                np.count_nonzero(chosen),
+                np.count_nonzero(is_judged & (values[1:] == values[:-1])),
+                np.count_nonzero(is_judged),
             )
     equal, judged = counts.T
     return bool((2 * equal > judged).any() or not judged.any())
@@ -68,8 +68,8 @@ def _sampled_blocks(image: Raster) -> Iterator[Array]:
 
     They come in C order, so that a compressed stream is decoded only once.
     """
-    chain = Tiler(image.data)
-    chunks = chain.chunks if chain.source.shape == image.shape else None
+    tiler = Tiler(image.data)
+    chunks = tiler.chunks if tiler.source.shape == image.shape else None
     block = block_shape(image.shape, chunks or (1,) * len(image.shape), _BLOCK_SAMPLES)
     count = math.prod(grid_shape(image.shape, block))
     # Stepping by the golden ratio avoids landing in the same column of every row of blocks.

@@ -82,14 +82,14 @@ def _order_for(axes: str, shape: Sequence[int], layout: str) -> tuple[int | None
 
     C and S stand in for each other, unless the layout has both.
     """
-    free = [k for k, length in enumerate(shape) if length != 1]
+    unplaced = [k for k, length in enumerate(shape) if length != 1]
     order: list[int | None] = []
     for letter in layout:
-        alike = "CS" if letter in "CS" and not ("C" in layout and "S" in layout) else letter
-        order.append(found := next((k for k in free if axes[k] in alike), None))
-        free = [k for k in free if k != found]
-    if free:
-        axis = axes[free[0]]
+        accepted = "CS" if letter in "CS" and not ("C" in layout and "S" in layout) else letter
+        order.append(found := next((k for k in unplaced if axes[k] in accepted), None))
+        unplaced = [k for k in unplaced if k != found]
+    if unplaced:
+        axis = axes[unplaced[0]]
         raise ResampError(
             f"`to_layout={layout!r}` has no place for {axis} ({shape_text(shape)} {axes}): "
             f"add the letter, or pick one with `crop='{axis.lower()}=0'`"

@@ -49,8 +49,8 @@ def _pooled(parts: Array) -> Array:
 
 def merge_moments(first: Array, second: Array) -> Array:
     """Combine the moments of two sets of values, by Chan's parallel algorithm."""
-    seen, step = first[0] + second[0], second[1] - first[1]
-    share = second[0] / np.maximum(seen, 1)
+    count, delta = first[0] + second[0], second[1] - first[1]
+    share = second[0] / np.maximum(count, 1)
     return np.array(
-        [seen, first[1] + step * share, first[2] + second[2] + step**2 * first[0] * share]
+        [count, first[1] + delta * share, first[2] + second[2] + delta**2 * first[0] * share]
     )

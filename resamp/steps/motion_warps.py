@@ -44,17 +44,23 @@ class WarpByMotions(Warp):
     def resolve(self, image: Raster) -> Sequence[Step]:
         motion, batch_axes = self._by_stacks(image) if self.stacks else (at_rest(image), [])
         if self.deskew or self.rotations:
-            moved = (
+            so_far = (
                 _placement_of(motion).outline(image, _lengths_of(motion)) if self.stacks else image
             )
-            later = by_angles(moved, self.deskew, self.rotations, self.expand)
+            later = by_angles(so_far, self.deskew, self.rotations, self.expand)
             motion = motion.then(later, image.axes) if self.stacks else later
         letters, matrices = motion.letters, motion.matrices
         placement, lengths = _placement_of(motion), _lengths_of(motion)
         if self.output_grid:
-            new = self.regrid(image, placement, lengths, "XYZ")
-            letters = "".join(letter for letter in image.axes if letter in letters + new.moved)
-            matrices, lengths, placement = matrices @ new.matrix, new.lengths, new.placement
+            regridded = self.regrid(image, placement, lengths, "XYZ")
+            letters = "".join(
+                letter for letter in image.axes if letter in letters + regridded.moved
+            )
+            matrices, lengths, placement = (
+                matrices @ regridded.matrix,
+                regridded.lengths,
+                regridded.placement,
+            )
         if any(image.axes[axis] in letters for axis in batch_axes):
             raise ResampError(
                 "`matrix` has one for each slice, so nothing else may move z in the same pass: "
@@ -98,14 +104,14 @@ def _lengths_of(motion: Motion) -> Lengths:
 def _stack_axis(image: Raster, stack: MatrixStack, warped: str) -> int:
     """Find the axis that has one item for each matrix of the stack. Refuse an ambiguous one."""
     count = len(stack.squares)
-    found = f"`matrix` has {count} matrices"
-    named = {None: "TCQSZ", "C": "CS"}.get(stack.letter, stack.letter or "")
-    axis = item_axis(image, count, named, warped, found)
-    fitting = {a.replace("S", "C") for a in named if image.length(a) == count} - {*warped, "Q"}
+    subject = f"`matrix` has {count} matrices"
+    candidates = {None: "TCQSZ", "C": "CS"}.get(stack.letter, stack.letter or "")
+    axis = item_axis(image, count, candidates, warped, subject)
+    fitting = {a.replace("S", "C") for a in candidates if image.length(a) == count} - {*warped, "Q"}
     if len(fitting) > 1:
-        ways = (f"`matrix='{a.lower()}=FILE'`" for a in "TCZ" if a in fitting)
+        suggestions = (f"`matrix='{a.lower()}=FILE'`" for a in "TCZ" if a in fitting)
         raise ResampError(
-            f"{found}, which fit more than one axis of the input ({shape_text(image.shape)} "
-            f"{image.axes}): name it, with {' or '.join(ways)}"
+            f"{subject}, which fit more than one axis of the input ({shape_text(image.shape)} "
+            f"{image.axes}): name it, with {' or '.join(suggestions)}"
         )
     return axis

@@ -76,8 +76,8 @@ def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expan
     if not lengths.keys() <= set(letters):
         raise ResampError(f"`size`: this `matrix` changes only {', '.join('xyz'[:rank])}")
     matrices = np.tile(np.eye(4), (len(squares), 1, 1))
-    own = [*range(rank), 3]
-    matrices[np.ix_(range(len(squares)), own, own)] = squares
+    indices = [*range(rank), 3]
+    matrices[np.ix_(range(len(squares)), indices, indices)] = squares
     size = np.array([lengths.get(axis, image.length(axis)) for axis in "XYZ"])
     grid = np.eye(4)
     if expand:
@@ -95,8 +95,8 @@ def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expan
     lengths_out = tuple(size.tolist())
     if is_affine and len(matrices) == 1:
         return Motion(letters, matrices, lengths_out, _completed(matrices[0], size), moves=False)
-    growth = np.abs(np.linalg.det(matrices[:, :3, :3])) ** (1 / rank)
-    keeps_size = bool(is_affine and np.allclose(growth, 1, rtol=0, atol=_SCALE_TOLERANCE))
+    mean_scale = np.abs(np.linalg.det(matrices[:, :3, :3])) ** (1 / rank)
+    keeps_size = bool(is_affine and np.allclose(mean_scale, 1, rtol=0, atol=_SCALE_TOLERANCE))
     return Motion(letters, matrices, lengths_out, grid, has_voxel_size=keeps_size)
 
 
@@ -117,22 +117,22 @@ def _completed(matrix: Array, size: Array) -> Array:
 def by_angles(
     image: Raster,
     deskew: tuple[str, float] | None,
-    turns: Sequence[tuple[str, float]],
+    rotations: Sequence[tuple[str, float]],
     expand: bool,
 ) -> Motion:
     """Build the motion of a deskew, followed by rotations about the centre of its result.
 
     Each is given as an axis letter and an angle in degrees.
     """
-    leaves_plane = any(axis != "Z" and angle % 360 for axis, angle in turns)
+    leaves_plane = any(axis != "Z" and angle % 360 for axis, angle in rotations)
     rotate = "`rotate` about x or y" if leaves_plane else "`rotate`"
-    what = "`deskew`" if deskew else rotate
-    letters = letters_for(image, "XYZ" if deskew or leaves_plane else "XY", what + " needs them")
-    sides = _sides(image, letters, what, needs_scale=bool(deskew))
+    option = "`deskew`" if deskew else rotate
+    letters = letters_for(image, "XYZ" if deskew or leaves_plane else "XY", option + " needs them")
+    edges = _sides(image, letters, option, needs_scale=bool(deskew))
     matrix, grid, size, corners = np.eye(4), np.eye(4), _size(image), _corners(image)
     if deskew:
         along, (cos, sin) = "XYZ".index(deskew[0]), _cos_sin(deskew[1])
-        step, side = np.linalg.norm(sides[:, [2, along]], axis=0)
+        step, side = np.linalg.norm(edges[:, [2, along]], axis=0)
         shear = step * cos / side
         growth = int(_whole(np.array(abs(shear) * (size[2] - 1)), least=0))
         size[along] += growth
@@ -140,43 +140,45 @@ def by_angles(
         matrix[along, 2:] = -shear, grid[along, 3]
         # Each plane moves as a whole, so its two faces move alike.
         corners[:, along] += shear * np.clip(corners[:, 2], 0, size[2] - 1) - grid[along, 3]
-    if turns:
+    if rotations:
         # The same voxel edges, in a frame whose x and y lie in the plane of the slices.
-        sides = np.linalg.qr(sides @ grid[:3, :3]).R
-        sides *= np.sign(sides.diagonal())[:, None]
-        if abs(sides[:2, 2]).max() > _TILT_TOLERANCE * sides[2, 2] and "Z" in image.axes:
+        edges = np.linalg.qr(edges @ grid[:3, :3]).R
+        edges *= np.sign(edges.diagonal())[:, None]
+        if abs(edges[:2, 2]).max() > _TILT_TOLERANCE * edges[2, 2] and "Z" in image.axes:
             # Under a gantry tilt, even a rotation about z is a 3-D warp.
             letters = letters_for(image, "XYZ", "")
-        back = np.eye(4)
-        for axis, angle in turns:
-            back[:3, :3] = back[:3, :3] @ _turn("XYZ".index(axis), angle)
-        back[:3, :3] = np.linalg.solve(sides, back[:3, :3] @ sides)
-        back = np.where(np.abs(back - np.round(back)) < _SNAP_TOLERANCE, np.round(back), back)
+        rotation = np.eye(4)
+        for axis, angle in rotations:
+            rotation[:3, :3] = rotation[:3, :3] @ _turn("XYZ".index(axis), angle)
+        rotation[:3, :3] = np.linalg.solve(edges, rotation[:3, :3] @ edges)
+        rotation = np.where(
+            np.abs(rotation - np.round(rotation)) < _SNAP_TOLERANCE, np.round(rotation), rotation
+        )
         centre = (size - 1) / 2
-        back = _shift(centre) @ back @ _shift(-centre)
-        matrix = matrix @ back
+        rotation = _shift(centre) @ rotation @ _shift(-centre)
+        matrix = matrix @ rotation
         if expand:
-            low, high = _bounds(corners, back[None])
+            low, high = _bounds(corners, rotation[None])
             size = _whole(high - low)
-            moved = _shift(np.round(low + high - (size - 1), 9) / 2)
-            matrix, grid = matrix @ moved, grid @ moved
+            offset = _shift(np.round(low + high - (size - 1), 9) / 2)
+            matrix, grid = matrix @ offset, grid @ offset
     return Motion(letters, matrix[None], tuple(size.tolist()), grid)
 
 
-def turn_about_centre(image: Raster, turns: Sequence[tuple[str, float]]) -> Array:
+def turn_about_centre(image: Raster, rotations: Sequence[tuple[str, float]]) -> Array:
     """Return the 4×4 matrix of rotations about the image's centre.
 
     This is the matrix of ``motion_from_angles``, with a fast path for one rotation of square
     pixels.
     """
     has_scale = image.geometry or "resolution" in image.metadata or "aspect" in image.metadata
-    if has_scale or len(turns) > 1 or turns[0][0] != "Z" or "YX" not in image.axes:
-        return by_angles(image, None, turns, False).matrices[0]
-    (cos, sin), row = _cos_sin(turns[0][1]), image.axes.index("Y")
+    if has_scale or len(rotations) > 1 or rotations[0][0] != "Z" or "YX" not in image.axes:
+        return by_angles(image, None, rotations, False).matrices[0]
+    (cos, sin), row = _cos_sin(rotations[0][1]), image.axes.index("Y")
     height, width = image.shape[row : row + 2]
     x, y = (width - 1) / 2, (height - 1) / 2
-    across, down = x - cos * x + sin * y, y - sin * x - cos * y
-    rows = [cos, -sin, 0.0, across], [sin, cos, 0.0, down]
+    shift_x, shift_y = x - cos * x + sin * y, y - sin * x - cos * y
+    rows = [cos, -sin, 0.0, shift_x], [sin, cos, 0.0, shift_y]
     return np.array([*rows, [0.0, 0.0, 1.0, 0.0], [0.0, 0.0, 0.0, 1.0]])
 
 
@@ -193,13 +195,13 @@ def letters_for(image: Raster, needed: str, cause: str) -> str:
     return "".join(letter for letter in image.axes if letter in needed)
 
 
-def _sides(image: Raster, letters: str, what: str, needs_scale: bool) -> Array:
+def _sides(image: Raster, letters: str, option: str, needs_scale: bool) -> Array:
     """Return the edge vectors of a voxel, as columns. A voxel of unknown size is a cube."""
     known, geometry = image.calibrated_axes, image.measured_geometry()
     lacking = [axis.lower() for axis in "XYZ" if axis in letters and axis not in known]
     if lacking and (needs_scale or len(lacking) < len(letters)):
         raise ResampError(
-            f"{what} needs the voxel size, and the input gives none in {', '.join(lacking)}: "
+            f"{option} needs the voxel size, and the input gives none in {', '.join(lacking)}: "
             "state it with `set_spacing`"
         )
     if geometry is None:
@@ -247,20 +249,20 @@ def _bounds(corners: Array, matrices: Array) -> tuple[Array, Array]:
     )
 
 
-def _whole(lengths: Array, least: int = 1) -> Array:
+def _whole(lengths: Array, minimum: int = 1) -> Array:
     """Round lengths up to whole pixels, refusing any that is too long."""
     if not lengths.max() < _LONGEST:
         raise ResampError(
             f"the output would be {lengths.max():.3g} pixels long: check the voxel size and the map"
         )
-    return np.maximum(np.ceil(lengths - _SLACK), least).astype(np.int64)
+    return np.maximum(np.ceil(lengths - _SLACK), minimum).astype(np.int64)
 
 
 def _size(image: Raster) -> Array:
     return np.array([image.length(axis) for axis in "XYZ"])
 
 
-def _shift(by: Array) -> Array:
+def _shift(offset: Array) -> Array:
     matrix = np.eye(4)
-    matrix[:3, 3] = by
+    matrix[:3, 3] = offset
     return matrix

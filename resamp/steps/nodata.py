@@ -54,9 +54,9 @@ def mark_as_nan(pixels: PixelFormat) -> Converter | None:
     """Build the converter that turns missing samples into NaN, or None if there can be none."""
     if (missing := find_nodata(pixels, None)) is None:
         return None
-    finding, dtype = missing.finding(pixels.dtype, 1), np.result_type(pixels.dtype, np.float32)
+    detection, dtype = missing.finding(pixels.dtype, 1), np.result_type(pixels.dtype, np.float32)
     as_nan = missing._replace(result=math.nan).marking(dtype)
-    return Converter((*finding, operation("cast", element=dtype.name), *as_nan), dtype)
+    return Converter((*detection, operation("cast", element=dtype.name), *as_nan), dtype)
 
 
 def carried(value: float, dtype: DType) -> float:
@@ -110,8 +110,8 @@ class NoData(NamedTuple):
         Without alpha each sample is judged alone. With ``any_colour``, one missing colour makes the
         whole pixel missing.
         """
-        is_whole = any_colour or self.alpha is not None
-        colours = tuple(k for k in range(samples) if k != self.alpha) if is_whole else (0,)
+        is_per_pixel = any_colour or self.alpha is not None
+        colours = tuple(k for k in range(samples) if k != self.alpha) if is_per_pixel else (0,)
         ends = [convert_number(end, readable(dtype)) for end in self.ends]
         return (operation("find_missing", *ends, samples=colours, needs_all=not any_colour),)
 

@@ -80,14 +80,14 @@ class Normalise(PixelStep):
             raise ResampError(
                 "a channel has only NaN or no-data, so `mean` and `std` cannot be auto"
             )
-        found: dict[str, Any] = {}
+        measured: dict[str, Any] = {}
         if self.mean == AUTO:
-            found["mean"] = _steady(means)
+            measured["mean"] = _steady(means)
         if self.std == AUTO:
-            found["std"] = tuple(std or 1.0 for std in _steady(np.sqrt(squares / counts)))
+            measured["std"] = tuple(std or 1.0 for std in _steady(np.sqrt(squares / counts)))
             if not squares.all():
                 warn("a channel is constant, so `std='auto'` leaves it undivided")
-        return replace(self, **found, found=tuple(found))
+        return replace(self, **measured, found=tuple(measured))
 
     def _moments(self, pixels: PixelFormat, data: Data, threads: int | None) -> Array:
         """Measure the moments of each channel in real units, divided by the white level."""

@@ -44,13 +44,13 @@ class Permute(PixelStep):
         permutation = self.permutation_for(pixels.axes, data.shape)
         axes, shape, order, flips, _ = permutation
 
-        def turn(values: Data) -> Data:
+        def permute(values: Data) -> Data:
             if order:
                 rank = len(shape) - (data.ndim - values.ndim)  # Codes have no axis of samples.
                 values = views.transposed(views.reshaped(values, shape[:rank]), order[:rank])
             return flipped(values, flips, threads) if flips else values
 
-        result = palettes.move_codes(data, turn) if pixels.codes else turn(data)
+        result = palettes.move_codes(data, permute) if pixels.codes else permute(data)
         if axes != pixels.axes:
             codes = pixels.codes and pixels.codes._replace(axes=axes[:-1])
             pixels = pixels._replace(axes=axes, codes=codes, is_scan=True)
@@ -119,15 +119,15 @@ def _permutation_towards(code: str, image: Raster) -> Permutation:
     ]
     # A slice with no z gets one, if its rows or columns are to run along it.
     added = "".join(a for a in "ZYX" if a not in image.axes and sources[a] != a)
-    place = min(image.spatial_axes, default=0)
-    axes = image.axes[:place] + added + image.axes[place:]
+    position = min(image.spatial_axes, default=0)
+    axes = image.axes[:position] + added + image.axes[position:]
     order = tuple(axes.index(sources[a]) if a in sources else k for k, a in enumerate(axes))
     flips = tuple(axes.index(axis) for axis in reversed_axes if axis in axes)
     lines = {
         axis: Line(old, image.length(old) - 1, -1) if axis in reversed_axes else Line(old)
         for axis, old in sources.items()
     }
-    shape = (*image.shape[:place], *[1] * len(added), *image.shape[place:])
+    shape = (*image.shape[:position], *[1] * len(added), *image.shape[position:])
     return Permutation(axes, shape, order, flips, lines)
 
 
@@ -148,9 +148,9 @@ def nearest_axes(image: Raster, option: str) -> dict[int, tuple[str, int]]:
     left, _, right = np.linalg.svd(columns / np.where(lengths > 0, lengths, 1))
     rotation = left @ right
     # Rounded, so that at exactly 45° it is the first axis that wins, on any CPU.
-    free, found = np.abs(rotation).round(9), {}
+    scores, nearest = np.abs(rotation).round(9), {}
     for _ in range(3):
-        world, own = divmod(int(free.argmax()), 3)
-        found[world] = "XYZ"[own], 1 if rotation[world, own] > 0 else -1
-        free[world] = free[:, own] = -1
-    return found
+        world, axis = divmod(int(scores.argmax()), 3)
+        nearest[world] = "XYZ"[axis], 1 if rotation[world, axis] > 0 else -1
+        scores[world] = scores[:, axis] = -1
+    return nearest

@@ -108,9 +108,12 @@ class Upright(Step):
         ``edges`` are the edge vectors of an output voxel, as columns.
         """
         assert image.geometry
-        old, size = image.geometry.affine, np.array([image.length(letter) for letter in "XYZ"])
-        to_index = inverse(old, "the input's affine")
-        spans = np.abs(np.linalg.solve(edges, old[:3, :3])) @ size
+        old_affine, size = (
+            image.geometry.affine,
+            np.array([image.length(letter) for letter in "XYZ"]),
+        )
+        to_index = inverse(old_affine, "the input's affine")
+        spans = np.abs(np.linalg.solve(edges, old_affine[:3, :3])) @ size
         if not math.prod(spans.tolist()) < _MAX_VOXELS:
             raise ResampError("`spacing` is too small: the output's length overflows")
         new_size = np.maximum(np.ceil(spans - _SLACK), 1).astype(np.int64)
@@ -122,7 +125,7 @@ class Upright(Step):
             )
         affine = np.eye(4)
         affine[:3, :3] = edges
-        affine[:3, 3] = old[:3] @ [*(size - 1) / 2, 1] - edges @ (new_size - 1) / 2
+        affine[:3, 3] = old_affine[:3] @ [*(size - 1) / 2, 1] - edges @ (new_size - 1) / 2
         matrix = to_index @ affine
         matrix[3] = 0, 0, 0, 1
         # NIfTI's sform and qform both get the new grid, even if they differed in the input.
@@ -143,8 +146,8 @@ class OutputGrid(NamedTuple):
         resize = None
         if self.target:
             is_spaced = self.target.option == "spacing"
-            how = Interpolation(coordinates="half_pixel_symmetric" if is_spaced else None)
-            resize = Resize(self.target, how, Conversion())
+            interpolation = Interpolation(coordinates="half_pixel_symmetric" if is_spaced else None)
+            resize = Resize(self.target, interpolation, Conversion())
         step = Upright(resize) if self.is_upright else resize
         steps = [step] if step else []
         lengths = spatial_lengths(result.axes, result.shape)

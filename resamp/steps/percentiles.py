@@ -25,7 +25,7 @@ from resamp.steps.nodata import NoData
 
 def percentiles(
     data: Sequence[Array | LazyArray],
-    shares: tuple[float, float],
+    percents: tuple[float, float],
     missing: NoData | None,
     threads: int | None,
 ) -> list[float]:
@@ -34,33 +34,37 @@ def percentiles(
     NaN and no-data are ignored, and neighbouring ranks are interpolated linearly.
     """
     dtype = readable(np.result_type(*(each.dtype for each in data)))
-    ends = missing.ends if missing else (math.inf, -math.inf)
+    missing_range = missing.ends if missing else (math.inf, -math.inf)
     data = [each if each.dtype == dtype else views.mapped(each, np.asarray, dtype) for each in data]
     bits = 8 * dtype.itemsize
-    digit = min(bits, DIGIT_BITS)
-    counts = _count(data, _Histogram(bits - digit, (0,), ends, threads))
+    digit_bits = min(bits, DIGIT_BITS)
+    counts = _count(data, _Histogram(bits - digit_bits, (0,), missing_range, threads))
     total = int(counts[0].sum())
     if not total:
         raise ResampError("the input has no values but NaN or no-data, so it has no percentiles")
-    places = [Fraction(str(share)) * (total - 1) / 100 for share in shares]
+    positions = [Fraction(str(percent)) * (total - 1) / 100 for percent in percents]
     # For each rank wanted: the leading bits of its key, and its rank among the keys with those.
-    found = {rank: (0, rank) for place in places for rank in (math.floor(place), math.ceil(place))}
-    for shift in range(bits - digit, -1, -digit):
-        if shift < bits - digit:
+    found = {
+        rank: (0, rank)
+        for position in positions
+        for rank in (math.floor(position), math.ceil(position))
+    }
+    for shift in range(bits - digit_bits, -1, -digit_bits):
+        if shift < bits - digit_bits:
             prefixes = tuple({prefix for prefix, _ in found.values()})
-            counts = _count(data, _Histogram(shift, prefixes, ends, threads))
-        sums = {prefix: np.cumsum(row) for prefix, row in counts.items()}
-        for rank, (prefix, rest) in found.items():
-            below = sums[prefix]
-            value = int(np.searchsorted(below, rest, side="right"))
+            counts = _count(data, _Histogram(shift, prefixes, missing_range, threads))
+        cumulative = {prefix: np.cumsum(row) for prefix, row in counts.items()}
+        for rank, (prefix, inner_rank) in found.items():
+            below = cumulative[prefix]
+            digit = int(np.searchsorted(below, inner_rank, side="right"))
             found[rank] = (
-                prefix << digit | value,
-                rest - int(below[value] - counts[prefix][value]),
+                prefix << digit_bits | digit,
+                inner_rank - int(below[digit] - counts[prefix][digit]),
             )
     values = {rank: _value(key, dtype) for rank, (key, _) in found.items()}
     return [
-        _between(values[math.floor(place)], values[math.ceil(place)], float(place % 1))
-        for place in places
+        _between(values[math.floor(position)], values[math.ceil(position)], float(position % 1))
+        for position in positions
     ]
 
 
@@ -89,15 +93,15 @@ def _count(data: Sequence[Array | LazyArray], histogram: _Histogram) -> dict[int
 
 def _value(key: int, dtype: DType) -> float:
     """Convert a sort key back to the value that it stands for."""
-    top = 1 << (8 * dtype.itemsize - 1)
+    sign_bit = 1 << (8 * dtype.itemsize - 1)
     if dtype.kind == "f":
-        raw = key ^ (top if key >= top else 2 * top - 1)
+        raw = key ^ (sign_bit if key >= sign_bit else 2 * sign_bit - 1)
         return float(np.array(raw, f"u{dtype.itemsize}").view(dtype))
-    return key - top if dtype.kind == "i" else key
+    return key - sign_bit if dtype.kind == "i" else key
 
 
-def _between(low: float, high: float, share: float) -> float:
+def _between(low: float, high: float, fraction: float) -> float:
     """Interpolate linearly. An infinite ``low`` is returned as it is."""
     if low == high or math.isinf(low):
         return low
-    return low + (high - low) * share
+    return low + (high - low) * fraction

@@ -22,15 +22,15 @@ def cmyk_profile(image: Raster) -> bytes | None:
     profile = image.metadata.icc
     if not profile or profile[_COLOUR_SPACE_FIELD] != b"CMYK":
         return None
-    way_out = "to convert by the plain formula, add `like='pillow'`"
+    remedy = "to convert by the plain formula, add `like='pillow'`"
     if image.dtype not in ("u1", "u2") or image.metadata.bits:
-        raise ResampError(f"a CMYK profile is followed only for 8 and 16 bits: {way_out}")
+        raise ResampError(f"a CMYK profile is followed only for 8 and 16 bits: {remedy}")
     from PIL import ImageCms
 
     try:
         _transform(profile)
     except (ImageCms.PyCMSError, OSError) as error:
-        raise ResampError(f"the CMYK profile cannot be used ({brief(error)}): {way_out}") from error
+        raise ResampError(f"the CMYK profile cannot be used ({brief(error)}): {remedy}") from error
     return profile
 
 

@@ -29,9 +29,9 @@ class WarpOntoReference(Warp):
 
     def resolve(self, image: Raster) -> Sequence[Step]:
         steps: list[Step] = []
-        if deepening := self._depth_for(image):
-            steps.append(deepening)
-            image = deepening.apply(image, None)
+        if add_z := self._depth_for(image):
+            steps.append(add_z)
+            image = add_z.apply(image, None)
         letters = self._shared_axes(image, self.reference)
         axes = tuple(image.axes.index(letter) for letter in letters)
         moving, fixed = _as_itk_measures(image), _as_itk_measures(self.reference)
@@ -40,8 +40,8 @@ class WarpOntoReference(Warp):
         placement, grid = Placement(self.reference), None
         if self.output_grid:
             lengths = {letter: self.reference.length(letter) for letter in letters}
-            new = self.regrid(image, placement, lengths, letters)
-            placement, grid = new.placement, (new.matrix, new.lengths)
+            regridded = self.regrid(image, placement, lengths, letters)
+            placement, grid = regridded.placement, (regridded.matrix, regridded.lengths)
         points = chain_points(moving, letters, fixed, self.transforms, self.antialias, grid)
         matrices = [each.matrix for each in points if isinstance(each, MatrixPoints)]
         names = tuple(f"{each.name}: {each.kind}" for each in self.transforms)
@@ -66,20 +66,22 @@ class WarpOntoReference(Warp):
         It needs one if it has a position in a patient, the reference is a volume, and no transform
         is 2-D.
         """
-        is_placed = image.geometry is not None and image.geometry.space is not None
+        is_in_patient = image.geometry is not None and image.geometry.space is not None
         is_planar = any(each.rank == 2 for each in self.transforms)
-        if "Z" in image.axes or self.reference.length("Z") == 1 or not is_placed or is_planar:
+        if "Z" in image.axes or self.reference.length("Z") == 1 or not is_in_patient or is_planar:
             return None
-        axes, shape, place = image.axes, image.shape, min(spatial_axes(image.axes))
-        return NameAxes(axes[:place] + "Z" + axes[place:], (*shape[:place], 1, *shape[place:]))
+        axes, shape, position = image.axes, image.shape, min(spatial_axes(image.axes))
+        return NameAxes(
+            axes[:position] + "Z" + axes[position:], (*shape[:position], 1, *shape[position:])
+        )
 
     def _volumes_axis(self, image: Raster, letters: str) -> int:
         """Find the axis along which a series has one matrix for each volume, or else 0."""
         axes = set()
         for each in self.transforms:
             if isinstance(each, Affine) and each.is_series:
-                found = f"{each.name} is a list of {len(each.matrix)} matrices"
-                axes.add(item_axis(image, len(each.matrix), "TCQ", letters, found))
+                subject = f"{each.name} is a list of {len(each.matrix)} matrices"
+                axes.add(item_axis(image, len(each.matrix), "TCQ", letters, subject))
         if len(axes) > 1:
             raise ResampError(
                 "the lists among `transforms` differ in length: give one for each volume"

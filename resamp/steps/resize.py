@@ -62,10 +62,10 @@ class BoundFilter:
             saturation: Saturation | None,
             items: Mapping[int, int],
         ) -> Plan:
-            is_usual = request is self.values.route.request
-            resizer = self._resizer if is_usual else self._bind_resizer(request)
-            own_grid = grid if shape == grid.in_shape else _with_other_samples(grid, shape)
-            return ResizePlan(resizer, own_grid, saturation)
+            is_bound = request is self.values.route.request
+            resizer = self._resizer if is_bound else self._bind_resizer(request)
+            kernel_grid = grid if shape == grid.in_shape else _with_other_samples(grid, shape)
+            return ResizePlan(resizer, kernel_grid, saturation)
 
         return self.values.filtered(source, make_plan, math.prod(grid.out_shape), threads)
 
@@ -110,8 +110,10 @@ class Resize(PixelStep):
     operator = "Resize"
 
     def for_labels(self) -> Resize:
-        how = self.interpolation._replace(modes=Modes("label"), cubic_a=None, nearest_mode=None)
-        return Resize(self.target, how, self.conversion.for_labels())
+        interpolation = self.interpolation._replace(
+            modes=Modes("label"), cubic_a=None, nearest_mode=None
+        )
+        return Resize(self.target, interpolation, self.conversion.for_labels())
 
     def for_geometry(self) -> Resize:
         return Resize(self.target, self.interpolation, Conversion(like="onnx"))
@@ -128,20 +130,22 @@ class Resize(PixelStep):
         return [replace(self, target=targets)]
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
-        axes, shape, how = pixels.axes, data.shape, self.interpolation
+        axes, shape, interpolation = pixels.axes, data.shape, self.interpolation
         bound = _bind_sizes(self, pixels, is_single_slice(axes, shape))
-        own_sizes = None
+        image_sizes = None
         if bound.sizes_vary:
-            named = sizes.sizes_for(bound.targets, shape, how.like)
-            own_sizes = [named.get(axis, shape[axis]) for axis in bound.rule.axes]
-        grid = bound.rule.grid(shape, own_sizes)
+            by_axis = sizes.sizes_for(bound.targets, shape, interpolation.like)
+            image_sizes = [by_axis.get(axis, shape[axis]) for axis in bound.rule.axes]
+        grid = bound.rule.grid(shape, image_sizes)
         if 0 in grid.out_shape and not isinstance(self.target, ResizeSpec):
             axis = grid.out_shape.index(0)
             sizes.refuse_empty_axis(axes[axis], shape[axis], 0)
         # By default, a region that does not shrink is not antialiased.
-        is_sharp = bool(how.roi) and _is_sharp_region(how, bound.rule.spec, grid.maps)
-        bound_filter = _bind_filter(self, pixels, bound.rule, grid.changed, is_sharp)
-        details = ResizeDetails(bound.targets, bound_filter, grid, own_sizes)
+        skips_antialias = bool(interpolation.roi) and _is_sharp_region(
+            interpolation, bound.rule.spec, grid.maps
+        )
+        bound_filter = _bind_filter(self, pixels, bound.rule, grid.changed, skips_antialias)
+        details = ResizeDetails(bound.targets, bound_filter, grid, image_sizes)
         return self._filter(details, data, threads)
 
     def _filter(self, details: ResizeDetails, data: Data, threads: int | None) -> Stage:
@@ -169,10 +173,10 @@ class Resize(PixelStep):
         with quietly():
             details = self.plan(pixels, data, threads).details
         values = details.filter.values
-        found = clamping.measure_range(
+        input_range = clamping.measure_range(
             values.kernel_source(data), details.spec, details.grid, values
         )
-        return replace(self, input_range=found)
+        return replace(self, input_range=input_range)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         details: ResizeDetails = stage.details
@@ -221,40 +225,52 @@ class Resize(PixelStep):
 @cached
 def _bind_sizes(step: Resize, pixels: PixelFormat, is_slice: bool) -> BoundSizes:
     """Translate the options into ONNX attributes for the axes of this pixel format."""
-    axes, how, targets = pixels.axes, step.interpolation, step.target
+    axes, interpolation, targets = pixels.axes, step.interpolation, step.target
     if isinstance(targets, ResizeSpec):
         return BoundSizes(AxisTargets("sizes", ()), SizeRule(targets, len(axes)), False)
     if isinstance(targets, Target):
         targets = sizes.match_target(targets, axes, is_slice)
-    if how.shrinks_only and how.policy == "stretch":
+    if interpolation.shrinks_only and interpolation.policy == "stretch":
         targets = targets._replace(are_limits=True, suits_any_shape=bool(targets.open_side))
-    numbers, spans = dict(targets.numbers), _roi_spans(how.roi, axes, is_slice)
+    numbers, spans = dict(targets.numbers), _roi_spans(interpolation.roi, axes, is_slice)
     only_cropped = spans.keys() - numbers.keys()
-    if only_cropped and how.policy != "stretch":
+    if only_cropped and interpolation.policy != "stretch":
         raise ResampError(
             f"`roi` crops {axes[min(only_cropped)].lower()}, which `fit` would then scale too: "
             "give it a side in `size`, or the range 0 to 1"
         )
     numbers |= dict.fromkeys(only_cropped, 1)
-    listed = sorted(numbers)
-    mode = how.mode_for(bool(pixels.labels or pixels.has_codes), step.conversion.linear_light)
-    named = by_letter("mode", how.modes.by_axis, axes)
+    resized = sorted(numbers)
+    mode = interpolation.mode_for(
+        bool(pixels.labels or pixels.has_codes), step.conversion.linear_light
+    )
+    letter_modes = by_letter("mode", interpolation.modes.by_axis, axes)
     inputs = {
-        targets.keyword: [numbers[axis] for axis in listed],
-        "axes": None if len(listed) == len(axes) else listed,
-        "roi": [spans.get(k, (0, 1))[end] for end in (0, 1) for k in listed] if how.roi else None,
+        targets.keyword: [numbers[axis] for axis in resized],
+        "axes": None if len(resized) == len(axes) else resized,
+        "roi": [spans.get(k, (0, 1))[end] for end in (0, 1) for k in resized]
+        if interpolation.roi
+        else None,
     }
-    axis_modes = {axis: named.get(axes[axis], mode) for axis in listed} if named else {}
+    axis_modes = (
+        {axis: letter_modes.get(axes[axis], mode) for axis in resized} if letter_modes else {}
+    )
     fill = step.conversion.fill
-    spec = how.spec(mode, axis_modes, fill if isinstance(fill, int | float) else None, **inputs)
-    is_worked_out = targets.are_blocks or targets.are_limits or targets.open_side
-    varies = bool(is_worked_out or (only_cropped and spec.sizes))
+    spec = interpolation.spec(
+        mode, axis_modes, fill if isinstance(fill, int | float) else None, **inputs
+    )
+    depends_on_shape = targets.are_blocks or targets.are_limits or targets.open_side
+    varies = bool(depends_on_shape or (only_cropped and spec.sizes))
     return BoundSizes(targets, SizeRule(spec, len(axes)), varies)
 
 
 @cached
 def _bind_filter(
-    step: Resize, pixels: PixelFormat, rule: SizeRule, changed: tuple[bool, ...], is_sharp: bool
+    step: Resize,
+    pixels: PixelFormat,
+    rule: SizeRule,
+    changed: tuple[bool, ...],
+    skips_antialias: bool,
 ) -> BoundFilter:
     """Choose the kernels and conversions. ``changed`` says which axes are resampled."""
     moved = [letter for letter, is_changed in zip(pixels.axes, changed, strict=True) if is_changed]
@@ -263,7 +279,7 @@ def _bind_filter(
             "the folder's colour pictures need not be slices: to resample along z, say so "
             "with `layout='ZYX'`, or keep them apart with `recursive` and `out_dir`"
         )
-    spec = rule.spec._replace(antialias=False) if is_sharp else rule.spec
+    spec = rule.spec._replace(antialias=False) if skips_antialias else rule.spec
     rounds = spec.for_type(pixels.dtype).convention.rounds_between_passes
     kernel = Kernel(
         spec.mode,
@@ -294,12 +310,14 @@ def _roi_spans(
     return {axis: span for axis, span in zip(cropped, spans, strict=True) if span != (0, 1)}
 
 
-def _is_sharp_region(how: Interpolation, spec: ResizeSpec, maps: Sequence[AxisMap]) -> bool:
+def _is_sharp_region(
+    interpolation: Interpolation, spec: ResizeSpec, maps: Sequence[AxisMap]
+) -> bool:
     """Whether to turn the default antialiasing off, because the roi is not being shrunk.
 
     ONNX sizes the antialiasing by the whole input. Warn if that blurs a shrunk region too much.
     """
-    if not spec.antialias or how.antialias is not None or how.like is not None:
+    if not spec.antialias or interpolation.antialias is not None or interpolation.like is not None:
         return False
     # Rounded decimals miss a region's ends a little, so one pixel too many is not yet a shrink.
     if all((abs(line.step) - 1) * max(line.out_length - 1, 1) <= 1 for line in maps):
@@ -329,9 +347,9 @@ def index_map(
     matrix = np.identity(4)
     for axis, (name, line) in enumerate(zip(axes, maps, strict=True)):
         if name in "XYZ":
-            first, own_step, denominator = line.line
-            row, step = "XYZ".index(name), (steps or {}).get(axis, own_step / denominator)
-            drift = (own_step / denominator - step) * (line.out_length - 1) / 2
+            first, step_numerator, denominator = line.line
+            row, step = "XYZ".index(name), (steps or {}).get(axis, step_numerator / denominator)
+            drift = (step_numerator / denominator - step) * (line.out_length - 1) / 2
             # A roi of no width has no step, but a header needs one.
             matrix[row, row], matrix[row, 3] = step or 1.0, first / denominator + drift
     return matrix

@@ -118,8 +118,8 @@ class Sample(PixelStep):
                 "give one `matrix`"
             )
         others = [length for axis, length in enumerate(data.shape) if axis not in self.axes]
-        results = math.prod((*others, *self.points[0].shape))
-        result = values.filtered(values.kernel_source(data), self._plan_kernel, results, threads)
+        out_size = math.prod((*others, *self.points[0].shape))
+        result = values.filtered(values.kernel_source(data), self._plan_kernel, out_size, threads)
         is_pending = self.registration is not None and not self.registration.is_surveyed
         return Stage(self, values.result, result, values, values.notes, is_pending)
 
@@ -134,17 +134,21 @@ class Sample(PixelStep):
 
         ``items`` has the index along each batch axis that has been split already.
         """
-        number = 0
+        flat_index = 0
         for axis, count in self.batch.items():
             if axis not in items:
-                one, each = one_along(shape, axis), ({**items, axis: k} for k in range(count))
-                return BatchPlan(
-                    [self._plan_kernel(one, request, saturation, i) for i in each], axis
+                item_shape, selections = (
+                    one_along(shape, axis),
+                    ({**items, axis: k} for k in range(count)),
                 )
-            number = number * count + items[axis]
+                return BatchPlan(
+                    [self._plan_kernel(item_shape, request, saturation, i) for i in selections],
+                    axis,
+                )
+            flat_index = flat_index * count + items[axis]
         spec = self.spec._replace(fill=request.fill, missing_label=request.missing_label)
         rest = spec, request.out_dtype, request.stages, saturation
-        return WarpPlan(shape, request.dtype, self.axes, self.points[number], *rest)
+        return WarpPlan(shape, request.dtype, self.axes, self.points[flat_index], *rest)
 
     def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Sample:
         [(_, data)] = inputs
@@ -164,9 +168,9 @@ class Sample(PixelStep):
                 "Check the headers, and the order and direction of the transforms"
             )
         has_fill = self.conversion.fill is not None
-        for place, outcome in convergence(self.points[0], transforms, has_fill):
-            names[place] += f", {outcome}"
-            note(names[place])
+        for index, outcome in convergence(self.points[0], transforms, has_fill):
+            names[index] += f", {outcome}"
+            note(names[index])
         if self.antialias:
             widen(self.points)
         return replace(self, registration=Registration(transforms, tuple(names), True))

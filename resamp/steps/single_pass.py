@@ -68,13 +68,13 @@ class SinglePass(Step):
     conversion: Conversion
 
     def for_labels(self) -> Step:
-        moves = tuple(filter(None, (step.for_labels() for step in self.moves)))
-        how = self.interpolation._replace(modes=Modes("label"))
-        return SinglePass(moves, how, self.conversion.for_labels())
+        steps = tuple(filter(None, (step.for_labels() for step in self.moves)))
+        interpolation = self.interpolation._replace(modes=Modes("label"))
+        return SinglePass(steps, interpolation, self.conversion.for_labels())
 
     def with_dtype(self, dtype: DType) -> Step:
-        moves = tuple(step.with_dtype(dtype) for step in self.moves)
-        return replace(self, moves=moves, conversion=self.conversion._replace(dtype=dtype.name))
+        steps = tuple(step.with_dtype(dtype) for step in self.moves)
+        return replace(self, moves=steps, conversion=self.conversion._replace(dtype=dtype.name))
 
     def needs_image(self, pixels: PixelFormat) -> bool:
         return True
@@ -82,8 +82,8 @@ class SinglePass(Step):
     def resolve(self, image: Raster) -> Sequence[Step]:
         planned = Pipeline(self.moves, image, None)
         chain, steps = planned.grid_chain(), [stage.step for stage in planned.stages]
-        moves = [step for step in steps if isinstance(step, Move)]
-        if not moves:
+        warps = [step for step in steps if isinstance(step, Move)]
+        if not warps:
             resizes = any(isinstance(step, Resize) for step in steps)
             return steps if resizes else [*steps, Cast(self.conversion)]
         matrix, before, after = chain.matrix(), chain.grids[0], chain.grids[-1]
@@ -95,16 +95,23 @@ class SinglePass(Step):
             raise ResampError("a warp changes only x, y and z: resize the other axes on their own")
         square, warp = for_axes(matrix, letters), self._warp_for(pixel_format(image))
         points = MatrixPoints(square, [after[letter] for letter in letters], warp.antialias)
-        is_placed = any(move.reference for move in moves)
-        placement = Placement(planned.outline()) if is_placed else Placement(None, matrix)
+        has_reference = any(each.reference for each in warps)
+        placement = Placement(planned.outline()) if has_reference else Placement(None, matrix)
         axes = tuple(map(image.axes.index, letters))
         return warp.sampling_steps(image, axes, [points], placement, square[None], matrix=square)
 
     def _warp_for(self, pixels: PixelFormat) -> Warp:
         """Build the warp that has the resize's mode, antialiasing and fill."""
-        how, conversion = self.interpolation, self.conversion
-        mode = how.mode_for(bool(pixels.labels or pixels.has_codes), conversion.linear_light)
-        if conversion.fill is None and how.like:
-            conversion = conversion._replace(fill=library_fill(preset(how.like), pixels))
-        spec, antialias = unblended(SampleSpec(mode, in_voxels=True)), how.antialiases(mode)
-        return Warp(spec, how.modes.default if mode == "label" else mode, conversion, antialias)
+        interpolation, conversion = self.interpolation, self.conversion
+        mode = interpolation.mode_for(
+            bool(pixels.labels or pixels.has_codes), conversion.linear_light
+        )
+        if conversion.fill is None and interpolation.like:
+            conversion = conversion._replace(fill=library_fill(preset(interpolation.like), pixels))
+        spec, antialias = (
+            unblended(SampleSpec(mode, in_voxels=True)),
+            interpolation.antialiases(mode),
+        )
+        return Warp(
+            spec, interpolation.modes.default if mode == "label" else mode, conversion, antialias
+        )

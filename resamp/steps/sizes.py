@@ -92,12 +92,12 @@ def sizes_for(targets: AxisTargets, shape: tuple[int, ...], like: str | None) ->
     return sizes
 
 
-def _open_side(length: int, size: int, its_length: int, like: str | None) -> int:
+def _open_side(length: int, other_size: int, other_length: int, like: str | None) -> int:
     """Compute the side that ``640x`` leaves open, so that the aspect ratio is kept."""
-    its_length = max(its_length, 1)
-    if max(length, its_length) * size >= _MAX_FORMULA_PRODUCT:
-        return length * size // its_length
-    side = preset(like).open_side(np.int64(length), (np.int64(size), np.int64(its_length)))
+    other_length = max(other_length, 1)
+    if max(length, other_length) * other_size >= _MAX_FORMULA_PRODUCT:
+        return length * other_size // other_length
+    side = preset(like).open_side(np.int64(length), (np.int64(other_size), np.int64(other_length)))
     return max(int(side), 1)
 
 
@@ -189,8 +189,8 @@ def _scale_for(length: int, step: float) -> Fraction:
         return Fraction(round(out_length), length)
     exact = 1 / Fraction(step)
     simple = exact.limit_denominator(_MAX_SCALE_DENOMINATOR)
-    is_meant = abs(simple - exact) <= exact * FLOAT32_EPSILON
-    return simple if is_meant and math.floor(length * simple) == math.floor(out_length) else exact
+    is_close = abs(simple - exact) <= exact * FLOAT32_EPSILON
+    return simple if is_close and math.floor(length * simple) == math.floor(out_length) else exact
 
 
 def in_unit(option: str, distance: Distance, file_unit: str | None) -> float:
@@ -199,9 +199,9 @@ def in_unit(option: str, distance: Distance, file_unit: str | None) -> float:
     if unit is None:
         return float(number)
     if file_unit not in METRES:
-        bare = "the file's own unit" if option == "spacing" else "pixels"
+        default_unit = "the file's own unit" if option == "spacing" else "pixels"
         raise ResampError(
             f"`{option}` is in {unit}, but the file's unit is {file_unit or 'not given'}: "
-            f"give the number alone, in {bare}"
+            f"give the number alone, in {default_unit}"
         )
     return float(number * Fraction(str(METRES[unit])) / Fraction(str(METRES[file_unit])))

@@ -36,7 +36,7 @@ def _with_spacing(image: Raster, sides: Mapping[str, Distance]) -> Raster:
     unknown = set("XYZ") - set(image.calibrated_axes if old else "")
     old = old or Geometry(np.eye(4))
     old_unit = old.unit or ("mm" if old.space else None)
-    unit = next((own for _, own in reversed(list(sides.values())) if own), None)
+    unit = next((side_unit for _, side_unit in reversed(list(sides.values())) if side_unit), None)
     if unit and not is_length(old_unit):
         # The file's spacings for the other axes cannot be converted to the new unit.
         unknown = set("XYZ")
@@ -45,8 +45,8 @@ def _with_spacing(image: Raster, sides: Mapping[str, Distance]) -> Raster:
         length = np.linalg.norm(affine[:3, k])
         direction = affine[:3, k] / length if 0 < length < np.inf else np.eye(3)[k]
         if axis in sides:
-            number, own = sides[axis]
-            affine[:3, k] = direction * float(number) * unit_factor(own, unit)
+            number, side_unit = sides[axis]
+            affine[:3, k] = direction * float(number) * unit_factor(side_unit, unit)
         elif axis in unknown and not old.space:
             affine[:3, k] = direction
 

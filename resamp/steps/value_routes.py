@@ -63,14 +63,14 @@ class ValueRoute(NamedTuple):
         return (self.request.stages or self.request).out_dtype
 
     def follow(
-        self, data: Data, make_plan: PlanMaker | None, results: int, threads: int | None
+        self, data: Data, make_plan: PlanMaker | None, out_size: int, threads: int | None
     ) -> Data:
         """Return the lazy result of converting and filtering the data.
 
         ``out_size`` is the number of samples in the result. Without ``make_plan`` there is no
         filter.
         """
-        saturation = Saturation(self.dtype, results) if self.watches_range else None
+        saturation = Saturation(self.dtype, out_size) if self.watches_range else None
         if self.adds_axis:
             data = views.reshaped(data, (*data.shape, 1))
         for converter in self.before:

@@ -144,17 +144,17 @@ class Router:
         before = (EXPAND_BITS, *route.before) if self.expands_bits else route.before
         return route._replace(before=before, watches_range=self.watches_range)
 
-    def _for_each_fill(self, find_route: Callable[[], ValueRoute]) -> ValueRoute:
+    def _for_each_fill(self, build_route: Callable[[], ValueRoute]) -> ValueRoute:
         """Build one route, or one for each channel if they have fills of their own.
 
         This is for a kernel that treats the channels independently.
         """
         if len(self.fills) == 1:
-            return find_route()
+            return build_route()
         routes = []
         for fill in self.fills:
             self.fill = fill
-            routes.append(find_route())
+            routes.append(build_route())
         first, axis = routes[0], channel_axis(self.pixels, "fill")
         is_plain = not (first.request.stages or first.adds_axis)
         if is_plain and self.kernel.takes_pixel_fill and axis == len(self.pixels.axes) - 1:
@@ -192,8 +192,8 @@ class Router:
         dtype = self.stored
         before: tuple[Converter, ...] = ()
         is_converted = self.out_dtype != dtype or self.gives_real_units
-        holds_fills = all(nodata.holds(dtype, fill) for fill in self.fills if fill)
-        if is_converted and dtype.kind in "biu" and not holds_fills:
+        can_hold_fills = all(nodata.holds(dtype, fill) for fill in self.fills if fill)
+        if is_converted and dtype.kind in "biu" and not can_hold_fills:
             # The kernel copies values in their own type, which must hold the fill too.
             stage = (operation("expand_bits", np.uint8(1)),) if dtype.kind == "b" else ()
             dtype = np.result_type(dtype, np.float32)
@@ -253,7 +253,7 @@ class Router:
         They decode to linear light if that was asked for, and premultiply by alpha.
         """
         pixels, alpha = self.pixels, self.alpha
-        weigh, unweigh = (
+        premultiply, unpremultiply = (
             operation(name, 1 / self.white, alpha=alpha)
             for name in ("premultiply", "unpremultiply")
         )
@@ -263,11 +263,11 @@ class Router:
         if linear_light:
             self.notes.append(LINEAR_LIGHT)
             if alpha is not None and pixels.is_premultiplied:
-                pairs.append((unweigh, weigh))
+                pairs.append((unpremultiply, premultiply))
             pairs.append(self._curves())
         if alpha is not None and (linear_light or (heeds_alpha and not pixels.is_premultiplied)):
             self.notes.append(PREMULTIPLIED)
-            pairs.append((weigh, unweigh))
+            pairs.append((premultiply, unpremultiply))
         return tuple(do for do, _ in pairs), tuple(undo for _, undo in reversed(pairs))
 
     def _curves(self) -> tuple[Operation, Operation]:
@@ -361,8 +361,8 @@ def _check_linear_light(pixels: PixelFormat, kernel: Kernel) -> None:
         f"{pixels.dtype} values": pixels.dtype.kind not in "buf",
         "values with a slope or an intercept": pixels.scaling != UNSCALED,
     }
-    for reason, holds in reasons.items():
-        if holds:
+    for reason, is_true in reasons.items():
+        if is_true:
             raise ResampError(
                 f"`linear_light` filters sRGB and does not apply to {reason}: drop it"
             )

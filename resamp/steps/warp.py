@@ -108,7 +108,7 @@ class Warp(Step):
         placement: Placement,
         matrices: Array | None,
         batch_axes: Sequence[int] = (0,),
-        **given: Any,
+        **fields: Any,
     ) -> list[Step]:
         """Build the steps that sample the image at these points, rotating its vectors first.
 
@@ -119,22 +119,22 @@ class Warp(Step):
         mode = self.mode or (
             "label" if is_labels and not self.conversion.linear_light else "linear"
         )
-        spec, conversion, turns = given.pop("spec", self.spec), self.conversion, None
+        spec, conversion, rotations = fields.pop("spec", self.spec), self.conversion, None
         batch = {axis: image.shape[axis] for axis in batch_axes} if len(points) > 1 else {}
         if matrices is not None and len(batch) < 2 and directions.has_directions(image):
             letters = "".join(image.axes[axis] for axis in axes)
             lengths = dict(zip(letters, points[0].shape, strict=True))
             outline = placement._replace(has_voxel_size=True).outline(image, lengths)
-            turns = directions.rotations(image, outline, matrices, letters)
+            rotations = directions.rotations(image, outline, matrices, letters)
         steps: list[Step] = []
-        if directions.changes_values(image, turns):
-            steps.append(TurnVectors(turns, min(batch, default=0)))
+        if directions.changes_values(image, rotations):
+            steps.append(TurnVectors(rotations, min(batch, default=0)))
             if conversion.dtype is None and image.scaling == UNSCALED:
                 conversion = conversion._replace(dtype=image.dtype.name)
         spec = spec if spec.mode == mode else spec._replace(mode=mode)
-        given |= {"antialias": self.antialias, "prefers_colours": self.mode != "label"}
+        fields |= {"antialias": self.antialias, "prefers_colours": self.mode != "label"}
         sample = Sample(
-            spec, axes, points, placement, conversion, batch, matrices, turns=turns, **given
+            spec, axes, points, placement, conversion, batch, matrices, turns=rotations, **fields
         )
         return [*steps, sample]
 
@@ -173,21 +173,21 @@ class WarpByVectors(Warp):
 
     def resolve(self, image: Raster) -> Sequence[Step]:
         vectors, shape = self.vectors, self.vectors[0].shape
-        found = f"`{'flow' if self.is_flow else 'grid'}` has shape {shape}"
-        steps, image, axes = _fit_to_points(image, shape[-1], len(vectors), found)
+        subject = f"`{'flow' if self.is_flow else 'grid'}` has shape {shape}"
+        steps, image, axes = _fit_to_points(image, shape[-1], len(vectors), subject)
         expected = (*(image.shape[axis] for axis in axes), len(axes))
         if self.is_flow and shape != expected:
-            raise ResampError(f"{found}, but {expected} was expected: a vector for each pixel")
+            raise ResampError(f"{subject}, but {expected} was expected: a vector for each pixel")
         points = [(grids.FlowPoints if self.is_flow else GridPoints)(each) for each in vectors]
         grid = None if self.is_flow else vectors[0] if len(vectors) == 1 else vectors[0].stored.data
         placement = self._covering(image, axes, points[0].shape)
         if self.output_grid:
             letters = "".join(image.axes[axis] for axis in axes)
             lengths = dict(zip(letters, points[0].shape, strict=True))
-            new = self.regrid(image, placement, lengths, letters)
-            lists = [followed_points(each, new.chain, letters) for each in points]
-            points, placement = [GridPoints(each) for each in lists], new.placement
-            grid = lists[0] if len(lists) == 1 and not self.is_flow else None
+            regridded = self.regrid(image, placement, lengths, letters)
+            point_arrays = [followed_points(each, regridded.chain, letters) for each in points]
+            points, placement = [GridPoints(each) for each in point_arrays], regridded.placement
+            grid = point_arrays[0] if len(point_arrays) == 1 and not self.is_flow else None
         return [*steps, *self.sampling_steps(image, axes, points, placement, None, grid=grid)]
 
 
@@ -200,31 +200,36 @@ class WarpByTheta(Warp):
 
     def resolve(self, image: Raster) -> Sequence[Step]:
         theta, align_corners = self.theta, self.spec.align_corners
-        found = f"`theta` is {shape_text(theta.shape[1:])}"
-        steps, image, axes = _fit_to_points(image, theta.shape[1], len(theta), found)
+        subject = f"`theta` is {shape_text(theta.shape[1:])}"
+        steps, image, axes = _fit_to_points(image, theta.shape[1], len(theta), subject)
         lengths = asked_lengths(self.size, image)
         if not lengths.keys() <= set(axes):
             raise ResampError("`size`: a warp changes only x, y and z")
         shape = tuple(lengths.get(axis, image.shape[axis]) for axis in axes)
-        own = [image.shape[axis] for axis in axes]
-        in_pixels = grids.theta_in_pixels(theta, own, shape, align_corners)
+        in_lengths = [image.shape[axis] for axis in axes]
+        in_pixels = grids.theta_in_pixels(theta, in_lengths, shape, align_corners)
         last_rows = np.tile(np.eye(len(axes) + 1)[-1], (len(theta), 1, 1))
         squares = np.concatenate([in_pixels, last_rows], axis=1)
         placement = self._covering(image, axes, shape)
         if self.output_grid:
             letters = "".join(image.axes[axis] for axis in axes)
-            new = self.regrid(image, placement, dict(zip(letters, shape, strict=True)), letters)
-            squares, placement = squares @ for_axes(new.matrix, letters), new.placement
-            shape, in_pixels = tuple(new.lengths[letter] for letter in letters), squares[:, :-1]
+            regridded = self.regrid(
+                image, placement, dict(zip(letters, shape, strict=True)), letters
+            )
+            squares, placement = squares @ for_axes(regridded.matrix, letters), regridded.placement
+            shape, in_pixels = (
+                tuple(regridded.lengths[letter] for letter in letters),
+                squares[:, :-1],
+            )
         points: list[Points]
-        given: dict[str, Any]
+        fields: dict[str, Any]
         if self.antialias or self.output_grid:  # These need pixel coordinates.
             points = [MatrixPoints(to_square(each), shape, self.antialias) for each in in_pixels]
-            given = {"spec": self.spec._replace(in_voxels=True), "matrix": in_pixels}
+            fields = {"spec": self.spec._replace(in_voxels=True), "matrix": in_pixels}
         else:
             points = [AffinePoints(matrix, shape, align_corners) for matrix in theta]
-            given = {"theta": unbatched(theta), "size_is_given": bool(lengths)}
-        return [*steps, *self.sampling_steps(image, axes, points, placement, squares, **given)]
+            fields = {"theta": unbatched(theta), "size_is_given": bool(lengths)}
+        return [*steps, *self.sampling_steps(image, axes, points, placement, squares, **fields)]
 
 
 def unbatched(matrices: Array) -> Array:
@@ -242,7 +247,7 @@ def asked_lengths(size: Sides[int] | None, image: Raster) -> dict[int, int]:
 
 
 def _fit_to_points(
-    image: Raster, rank: int, batch: int, found: str
+    image: Raster, rank: int, batch: int, subject: str
 ) -> tuple[list[Step], Raster, tuple[int, ...]]:
     """Check the image against points of this rank and batch size, naming its axes if needed.
 
@@ -261,18 +266,18 @@ def _fit_to_points(
     described = f"{shape_text(image.shape)} {image.axes}"
     if len(axes) != rank:
         raise ResampError(
-            f"{found}, which is {rank}-D, but the input ({described}) needs "
+            f"{subject}, which is {rank}-D, but the input ({described}) needs "
             f"{len(spatial)}-D; if its axes are wrong, name them with `layout`"
         )
     if batch > 1 and (image.axes[0] in "XYZS" or image.shape[0] != batch):
         raise ResampError(
-            f"{found} with a batch of {batch}, but the input ({described}) has no such first "
+            f"{subject} with a batch of {batch}, but the input ({described}) has no such first "
             "axis: give a batch of 1, or one for each item"
         )
     return steps, image, axes
 
 
-def item_axis(image: Raster, count: int, preferred: str, warped: str, found: str) -> int:
+def item_axis(image: Raster, count: int, preferred: str, warped: str, subject: str) -> int:
     """Find the first of the ``preferred`` axes that is not warped and has length ``count``.
 
     ``subject`` describes the matrices at the start of a message.
@@ -281,7 +286,7 @@ def item_axis(image: Raster, count: int, preferred: str, warped: str, found: str
     fitting = [axis for axis in letters if image.length(axis) == count]
     if count > 1 and not fitting:
         raise ResampError(
-            f"{found}, but the input ({shape_text(image.shape)} {image.axes}) has no {count} time "
+            f"{subject}, but the input ({shape_text(image.shape)} {image.axes}) has no {count} time "
             "points or channels: give one matrix, or one for each"
         )
     return image.axes.index(fitting[0]) if fitting else 0

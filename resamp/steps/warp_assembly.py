@@ -37,34 +37,36 @@ _STACK_AXES = "CTZ"
 
 def assemble_warp(options: WarpOptions) -> Operation:
     """Check the options of a warp, read its files, and build its operation."""
-    way = _chosen_way(options)
+    method = _chosen_way(options)
     matrices, output_grid = _split_axes(options.matrix), _output_grid(options)
     padding = options.padding or "zeros"
-    if way not in ("grid", "flow", "theta"):
-        padding = "itk" if way == "reference" else padding.replace("zeros", "fill")
+    if method not in ("grid", "flow", "theta"):
+        padding = "itk" if method == "reference" else padding.replace("zeros", "fill")
     assert not isinstance(options.fill, str)
     conversion = Conversion(options.dtype, options.nodata, options.fill, bool(options.linear_light))
     after: list[Step] = []
     if options.argmax:
         conversion, after = with_argmax(conversion)
         padding = "itk" if options.fill else padding  # A label is not blended.
-    spec = SampleSpec("linear", padding, bool(options.align_corners), way not in ("grid", "theta"))
+    spec = SampleSpec(
+        "linear", padding, bool(options.align_corners), method not in ("grid", "theta")
+    )
     common = spec, options.mode, conversion, bool(options.antialias)
     own_size = options.size if _has_own_size(options) else None
     warp: Warp
     with settings.using(trust_paths=options.trust_paths):
-        if way == "reference":
+        if method == "reference":
             from resamp.steps.registration import WarpOntoReference
             from resamp.transforms.files import read_chain
 
             chain = read_chain(_transforms_of(options))
             with as_further_file(options.reference):
                 warp = WarpOntoReference(*common, as_raster(options.reference), chain)
-        elif way == "theta":
+        elif method == "theta":
             warp = WarpByTheta(*common, grids.read_theta(options.theta), own_size)
-        elif way in ("grid", "flow"):
-            with as_further_file(given := options.given[way]):
-                warp = WarpByVectors(*common, grids.read_vectors(way, given), way == "flow")
+        elif method in ("grid", "flow"):
+            with as_further_file(given := options.given[method]):
+                warp = WarpByVectors(*common, grids.read_vectors(method, given), method == "flow")
         else:
             stacks = [
                 MatrixStack(np.array([to_square(m) for m in grids.read_matrices(each)]), letter)
@@ -85,11 +87,14 @@ def _has_own_size(options: WarpOptions) -> bool:
 
 def _output_grid(options: WarpOptions) -> OutputGrid | None:
     """Return the grid that `size`, `spacing` or `upright` ask for, or None for the warp's own."""
-    ways = {"size": None if _has_own_size(options) else options.size, "spacing": options.spacing}
+    size_options = {
+        "size": None if _has_own_size(options) else options.size,
+        "spacing": options.spacing,
+    }
     target = None
-    if any(ways.values()):
-        way = one_of(ways, "the output's grid")
-        target = Target(way, options.given[way])
+    if any(size_options.values()):
+        option = one_of(size_options, "the output's grid")
+        target = Target(option, options.given[option])
     return OutputGrid(target, bool(options.upright)) if target or options.upright else None
 
 
@@ -118,35 +123,35 @@ def files_named(options: WarpOptions) -> list[str]:
 def _chosen_way(options: WarpOptions) -> str:
     """Return the name of the option that says how to warp, refusing options that do not suit it."""
     given = options.given
-    is_chained = not isinstance(options.transforms, list | tuple | None) or options.transforms
-    if is_chained and options.reference is None:
+    has_transforms = not isinstance(options.transforms, list | tuple | None) or options.transforms
+    if has_transforms and options.reference is None:
         raise ResampError("`transforms` needs `reference`: the image whose grid the result gets")
-    ways = {name: given.get(name) for name in _WAYS}
+    methods = {name: given.get(name) for name in _WAYS}
     for name in [name for name in _MOTIONS if name in given][1:]:
-        ways[name] = None
-    is_only_upright = options.upright and not given.keys() & ways.keys()
-    way = "upright" if is_only_upright else one_of(ways, "how to warp")
-    padding, is_onnx = options.padding or "zeros", way in ("grid", "flow", "theta")
+        methods[name] = None
+    is_only_upright = options.upright and not given.keys() & methods.keys()
+    method = "upright" if is_only_upright else one_of(methods, "how to warp")
+    padding, is_onnx = options.padding or "zeros", method in ("grid", "flow", "theta")
     if options.fill == MEAN:
         raise ResampError("`fill='mean'` needs `mean`, which a warp does not take: give numbers")
     if options.antialias and options.mode == "nearest":
         raise ResampError("`antialias` does not apply to nearest: use another `mode`")
     rules = {
         "fill": (not is_onnx, "outside the input, `padding` decides"),
-        "padding": (way != "reference", "outside the input, `fill` decides"),
+        "padding": (method != "reference", "outside the input, `fill` decides"),
         "align_corners": (
-            way in ("grid", "theta") or padding == "reflection",
+            method in ("grid", "theta") or padding == "reflection",
             "points are in voxels",
         ),
-        "expand": (way in _MOTIONS, "it has a grid of its own"),
-        "antialias": (way not in ("grid", "flow"), "its points have no one scale"),
+        "expand": (method in _MOTIONS, "it has a grid of its own"),
+        "antialias": (method not in ("grid", "flow"), "its points have no one scale"),
     }
     for name, (applies, reason) in rules.items():
         if given.get(name, False) is not False and not applies:
-            raise ResampError(f"`{name}` does not apply to `{way}`: {reason}")
+            raise ResampError(f"`{name}` does not apply to `{method}`: {reason}")
     if options.fill is not None and padding != "zeros":
         raise ResampError(f"`fill` does not apply to `padding={padding!r}`: drop one of them")
-    return way
+    return method
 
 
 def _split_axes(matrix: Any) -> dict[str | None, Any]:

@@ -41,18 +41,22 @@ class ChainPoints(Points):
     widths: tuple[float, ...] | None = None
 
     def block(self, region: Region) -> Array:
-        room = room_for(region)
+        buffer = room_for(region)
         for step in self.displacements:
-            step.move(room, region)
-        return room[: size(region)].reshape(*extent(region), len(region))
+            step.move(buffer, region)
+        return buffer[: size(region)].reshape(*extent(region), len(region))
 
     def unlisted(self, region: Region) -> KernelPoints | None:
         steps = self.displacements
         if not all(step.is_held() for step in steps):
             return None
         # The chain's matrix if every displacement were zero.
-        rough = functools.reduce(lambda matrix, step: step.onward @ matrix, steps, steps[0].start)
-        words = np.append(np.asarray(rough).view(np.int64), [step.addresses() for step in steps])
+        linear_part = functools.reduce(
+            lambda matrix, step: step.onward @ matrix, steps, steps[0].start
+        )
+        words = np.append(
+            np.asarray(linear_part).view(np.int64), [step.addresses() for step in steps]
+        )
         return KernelPoints("fields", words, self.ticks(region), len(steps))
 
 
@@ -90,26 +94,33 @@ def chain_points(
     if not all(np.abs(matrix).max() < LARGEST_TERM for matrix in matrices):
         raise ResampError("the transforms and the headers come to numbers near infinity")
 
-    def points(own: Sequence[Array]) -> Points:
+    def build_points(volume_matrices: Sequence[Array]) -> Points:
         if not fields:
-            return MatrixPoints(np.ascontiguousarray(own[0]), shape, antialias)
+            return MatrixPoints(np.ascontiguousarray(volume_matrices[0]), shape, antialias)
         steps: list[Displacement] = []
-        for (field, push), onward in zip(fields, own[1:], strict=True):
-            start, taps, margin = None if steps else own[0], 2, -0.5
+        for (field, vector_to_index), to_next in zip(fields, volume_matrices[1:], strict=True):
+            start, taps, margin = None if steps else volume_matrices[0], 2, -0.5
             if field.spline_order is not None:
                 taps, margin = field.spline_order + 1, (field.spline_order - 1) / 2 - _ON_THE_EDGE
             elif start is not None and not field.is_inverse and _is_aligned(start, shape):
                 taps = 1
-            beyond = math.nan if field.tool == FSL else 0.0
+            outside = math.nan if field.tool == FSL else 0.0
             steps.append(
                 Displacement(
-                    field.vectors, taps, margin, beyond, field.is_inverse, start, push, onward
+                    field.vectors,
+                    taps,
+                    margin,
+                    outside,
+                    field.is_inverse,
+                    start,
+                    vector_to_index,
+                    to_next,
                 )
             )
         return ChainPoints(shape, tuple(steps))
 
     stacks = np.broadcast_arrays(*(_tidied(each).reshape(-1, *order.shape) for each in matrices))
-    return list(map(points, zip(*stacks, strict=True)))
+    return list(map(build_points, zip(*stacks, strict=True)))
 
 
 def _is_aligned(matrix: Array, shape: tuple[int, ...]) -> bool:

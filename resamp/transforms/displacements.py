@@ -52,26 +52,31 @@ class Displacement:
     def __reduce__(self) -> tuple[Any, ...]:
         return Displacement, tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
-    def move(self, room: Array, region: Region) -> Array:
+    def move(self, buffer: Array, region: Region) -> Array:
         """Displace the region's points in place, in a buffer from ``allocate_points``.
 
         A chain's first field makes the points itself. For an inverse, return the squared residual
         of each point, in the field's voxels. Otherwise return an empty array.
         """
-        count, spare = size(region), 3 - len(region)
+        count, absent_axes = size(region), 3 - len(region)
         residual_words = count + MOST_LANES if self.is_inverse else 0
         box = np.empty(_BOX_WORDS + residual_words, np.int64)
         if self.start is None:
             box[:_BOX_WORDS] = 0, 0, 0, count, 1, 1
         else:
             firsts = [part.start for part in reversed(region)]
-            box[:_BOX_WORDS] = *firsts, *[0] * spare, *extent(region)[::-1], *[1] * spare
+            box[:_BOX_WORDS] = (
+                *firsts,
+                *[0] * absent_axes,
+                *extent(region)[::-1],
+                *[1] * absent_axes,
+            )
         if self.is_held():
             function, job, values = self._on_all()
         else:
-            held = self._needed(room[:count], region)
-            function, job, values = self._call(self.vectors.part(held), held)
-        Launch(function, job.address, 1, 0, SCRATCH_BYTES)(values, room, 1, address(box))
+            field_region = self._needed(buffer[:count], region)
+            function, job, values = self._call(self.vectors.part(field_region), field_region)
+        Launch(function, job.address, 1, 0, SCRATCH_BYTES)(values, buffer, 1, address(box))
         return box[_BOX_WORDS : _BOX_WORDS + count].view(np.float64)
 
     def is_held(self) -> bool:
@@ -105,7 +110,7 @@ class Displacement:
             parts.append(slice(max(low, 0), min(high, length)))
         return (*reversed(parts), slice(0, rank))
 
-    def _call(self, values: Array, held: Region) -> tuple[int, Packed, Array]:
+    def _call(self, values: Array, field_region: Region) -> tuple[int, Packed, Array]:
         """Prepare the kernel call for ``values``, which hold this region of the field.
 
         Return the kernel's address, its job, and the values in a layout that it can read.
@@ -127,15 +132,25 @@ class Displacement:
                 lowest=self.margin,
                 highest=length - 1 - self.margin,
             )
-            for length, part, stride in zip(lengths, held, values.strides, strict=False)
+            for length, part, stride in zip(lengths, field_region, values.strides, strict=False)
         ]
         x, y, z = [*reversed(axes), _NO_AXIS][:3]
-        start, push, onward = map(_padded, (self.start, self.push, self.onward))
+        start, vector_to_index, to_next = map(_padded, (self.start, self.push, self.onward))
         lanes = np.arange(MOST_LANES, dtype=np.float64)
-        follows = start[:, 0].tolist() == [1, 0, 0]
+        follows_rows = start[:, 0].tolist() == [1, 0, 0]
         ahead = _PREFETCH_ROWS * int(y.stride) + (self.taps - 1) * z.tap_step
         job = DisplaceJob(
-            x, y, z, run_step, ahead, follows, self.beyond, lanes, start, push, onward
+            x,
+            y,
+            z,
+            run_step,
+            ahead,
+            follows_rows,
+            self.beyond,
+            lanes,
+            start,
+            vector_to_index,
+            to_next,
         )
         variant = rank, values.dtype.name, self.taps, is_planar, self.start is None, self.is_inverse
         return kernel("displace.run", *variant), Packed(job), values
@@ -144,9 +159,9 @@ class Displacement:
 def room_for(region: Region) -> Array:
     """Allocate a buffer for a region's points, with spare rows for the kernel's last vector."""
     count = size(region)
-    room = np.empty((count + MOST_LANES, len(region)))
-    room[count:] = 0
-    return room
+    buffer = np.empty((count + MOST_LANES, len(region)))
+    buffer[count:] = 0
+    return buffer
 
 
 def _padded(matrix: Array | None) -> Array:

@@ -57,10 +57,10 @@ def _vectors(image: Raster, name: str) -> Vectors:
     others = [axis for axis in image.axes if axis not in "XYZ" and image.length(axis) > 1]
     rank = image.length(others[0]) if len(others) == 1 else 0
     spatial = "ZYX"[3 - rank :] if rank in (2, 3) else "?"
-    is_placed = image.geometry or image.metadata.nifti or image.metadata.nrrd
+    has_geometry = image.geometry or image.metadata.nifti or image.metadata.nrrd
     is_signed = image.dtype.kind != "u" or image.metadata.format in (None, "NIfTI", "NRRD")
     fits = set(spatial) <= set(image.axes) and (rank == 3 or image.length("Z") == 1)
-    if not (is_placed and is_signed and fits):
+    if not (has_geometry and is_signed and fits):
         raise ResampError(
             f"{name} is an image of {shape_text(image.shape)} {image.axes}, not an ITK "
             "displacement field (a vector for each voxel, with a geometry); "
@@ -75,6 +75,6 @@ def _vectors(image: Raster, name: str) -> Vectors:
 def _is_lps_nrrd(image: Raster) -> bool:
     """Whether a NRRD's vectors are in LPS, with no other measurement frame."""
     frame = image.metadata.measurement_frame
-    is_turned = frame is not None and not np.array_equal(frame, np.eye(len(frame)))
+    is_rotated = frame is not None and not np.array_equal(frame, np.eye(len(frame)))
     space = image.metadata["nrrd"].get("space") or "LPS"
-    return space.lower() in ("lps", "left-posterior-superior") and not is_turned
+    return space.lower() in ("lps", "left-posterior-superior") and not is_rotated

@@ -55,16 +55,16 @@ def read_transforms(given: Any) -> list[Transform]:
         return simpleitk_transforms.transforms_of(given)
     argument = parse_argument(name := name_of(given))
     with as_further_file(argument.path):
-        found = _in_file(argument.path) if is_path(given) else [_in_memory(given, name)]
+        transforms = _in_file(argument.path) if is_path(given) else [_in_memory(given, name)]
     # These two tools write the matrix that goes from the moving image to the reference.
-    is_backwards = isinstance(found[0], Affine) and found[0].tool in (FSL, FREESURFER)
+    is_backwards = isinstance(transforms[0], Affine) and transforms[0].tool in (FSL, FREESURFER)
     if argument.is_inverse != is_backwards:
-        found = [each.inverted() for each in reversed(found)]
-    if (argument.moving or argument.reference) and found[0].tool != FSL:
+        transforms = [each.inverted() for each in reversed(transforms)]
+    if (argument.moving or argument.reference) and transforms[0].tool != FSL:
         raise ResampError(f"{name}: in= and ref= apply only to FSL's transforms; drop them")
     start, end = _end_image(argument.reference), _end_image(argument.moving)
     ends = (end, start) if argument.is_inverse else (start, end)
-    return [each._replace(name=name, ends=ends) for each in found]
+    return [each._replace(name=name, ends=ends) for each in transforms]
 
 
 def _end_image(path: str | None) -> Raster | None:

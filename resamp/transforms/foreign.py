@@ -42,9 +42,9 @@ _WAYS_OUT = {
 
 def refusal(name: str, kind: str) -> ResampError:
     """Build the error for a transform of this kind, which says how to convert it."""
-    way_out = _WAYS_OUT.get(kind, "convert it to an ITK transform")
+    remedy = _WAYS_OUT.get(kind, "convert it to an ITK transform")
     return ResampError(
-        f"{name} is {kind}, with a frame of its own: {way_out}, and give that with `transforms`"
+        f"{name} is {kind}, with a frame of its own: {remedy}, and give that with `transforms`"
     )
 
 

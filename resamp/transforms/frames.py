@@ -62,25 +62,25 @@ def in_one_frame(
     tools = [each.tool for each in chain if each.tool != FSL]
     world = World(reference, moving, rank, ITK in tools, in_mm=FREESURFER in tools)
 
-    def beside(neighbours: Sequence[Transform]) -> World:
+    def world_next_to(neighbours: Sequence[Transform]) -> World:
         """Return the world of the nearest tool but FSL. Only ITK reads headers in its own way."""
         tool = next((each.tool for each in neighbours if each.tool != FSL), None)
         return world if tool == ITK else world.by_headers()
 
-    first, last = beside(chain), beside(chain[::-1])
-    steps: list[Step] = [first.of(reference)]
+    first, last = world_next_to(chain), world_next_to(chain[::-1])
+    links: list[Step] = [first.of(reference)]
     runs = [list(run) for _, run in itertools.groupby(chain, lambda each: each.tool == FSL)]
     for number, run in enumerate(runs):
         if run[0].tool != FSL:
-            steps += [_step(each, world) for each in run if each.tool != HEADERS]
+            links += [_step(each, world) for each in run if each.tool != HEADERS]
             continue
         is_first, is_last = number == 0, number == len(runs) - 1
         start, end = _ends(run, reference if is_first else None, moving if is_last else None)
-        before = first if is_first else beside(runs[number - 1][::-1])
-        after = last if is_last else beside(runs[number + 1])
-        steps.append(inverse(_from_fsl(start, before), "the reference's affine"))
-        steps += [*_fsl_steps(run, world), _from_fsl(end, after)]
-    return [*steps, inverse(last.of(moving), "the input's affine")]
+        before = first if is_first else world_next_to(runs[number - 1][::-1])
+        after = last if is_last else world_next_to(runs[number + 1])
+        links.append(inverse(_from_fsl(start, before), "the reference's affine"))
+        links += [*_fsl_steps(run, world), _from_fsl(end, after)]
+    return [*links, inverse(last.of(moving), "the input's affine")]
 
 
 def _from_fsl(image: Raster, world: World) -> Array:
@@ -137,8 +137,8 @@ def _fsl_steps(run: Sequence[Transform], world: World) -> Iterator[Step]:
 
 def _step(transform: Transform, world: World) -> Step:
     """Return the link for one transform, refusing one whose rank does not suit the images."""
-    rank, is_fsls = world.rank, transform.tool == FSL
-    if isinstance(transform, Affine) and is_fsls and rank == 2:
+    rank, is_fsl = world.rank, transform.tool == FSL
+    if isinstance(transform, Affine) and is_fsl and rank == 2:
         if not np.allclose(transform.matrix[..., 2, [0, 1, 3]], 0, atol=_IN_PLANE_TOLERANCE):
             raise ResampError(f"{transform.name} leaves the plane, but the images are 2-D")
         return planar(transform.matrix, rank)
@@ -149,9 +149,7 @@ def _step(transform: Transform, world: World) -> Step:
         )
     if isinstance(transform, Affine):
         return transform.matrix
-    return Placed(
-        transform, to_fsl(transform.image, rank) if is_fsls else world.of(transform.image)
-    )
+    return Placed(transform, to_fsl(transform.image, rank) if is_fsl else world.of(transform.image))
 
 
 def _is_motion(run: Sequence[Transform]) -> bool:
@@ -168,8 +166,10 @@ def _refuse_doubtful_motion(motion: Transform, reference: Raster, moving: Raster
     assert isinstance(motion, Affine)
     is_still = np.abs(motion.matrix - np.eye(4)).max(axis=(1, 2)).min() < _STILL_TOLERANCE
     world = World(reference, moving, 3, is_itks=False, in_mm=False)
-    own, other = _from_fsl(moving, world), _from_fsl(reference, world)
-    if is_still and not np.allclose(own, other, rtol=0, atol=_SAME_GRID_TOLERANCE):
+    moving_frame, reference_frame = _from_fsl(moving, world), _from_fsl(reference, world)
+    if is_still and not np.allclose(
+        moving_frame, reference_frame, rtol=0, atol=_SAME_GRID_TOLERANCE
+    ):
         raise ResampError(
             f"{motion.name} may align the volumes with each other, or lead onto the reference's "
             "grid: for the first, put `transforms='identity'` before it; for the second, name "

@@ -52,15 +52,15 @@ def flirt(numbers: Array, name: str) -> Affine:
 def mcflirt(folder: str) -> Affine | None:
     """Read a folder of MAT_0000, MAT_0001, … as a series. Return None if it has no such file."""
     matches = filter(None, map(_VOLUME.fullmatch, os.listdir(folder)))
-    found = sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches)
+    files = sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches)
     matrices = []
-    for expected, (number, path) in enumerate(found):
+    for expected, (number, path) in enumerate(files):
         if number != expected:
             raise ResampError(f"{folder} has {path} in place of MAT_{expected:04}: copy it again")
         numbers = text.parse_matrix(text.decode(text.head(path)) or "", path)
-        if (own := flirt(numbers, path)).is_series:
+        if (transform := flirt(numbers, path)).is_series:
             raise ResampError(f"{path} holds several matrices, but one was expected")
-        matrices.append(own.matrix)
+        matrices.append(transform.matrix)
     return series(folder, matrices, "FLIRT matrices", FSL) if matrices else None
 
 

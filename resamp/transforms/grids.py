@@ -74,7 +74,7 @@ def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
 def read_theta(source: Any) -> Array:
     """Read AffineGrid's matrices as (N, d, d + 1). A square one must end in the row 0 … 0 1."""
     name = name_of(source)
-    theta = found = _numbers("theta", source)
+    theta = given = _numbers("theta", source)
     if theta.shape in ((6,), (12,), (1, 6), (1, 12)):
         theta = theta.reshape(-1, 3 if theta.size == 6 else 4)
     if theta.ndim == 2:
@@ -88,7 +88,7 @@ def read_theta(source: Any) -> Array:
         theta = theta[:, :-1]
     if theta.shape[1:] not in ((2, 3), (3, 4)) or not len(theta):
         raise ResampError(
-            f"`theta` {name} has shape {found.shape}, but 2 rows of 3 numbers were expected for a "
+            f"`theta` {name} has shape {given.shape}, but 2 rows of 3 numbers were expected for a "
             "picture, or 3 rows of 4 for a volume"
         )
     return theta
@@ -98,13 +98,13 @@ def theta_in_pixels(
     theta: Array, lengths: Sequence[int], out_lengths: Sequence[int], align_corners: bool
 ) -> Array:
     """Convert AffineGrid's normalised matrices to ones from an output pixel to an input pixel."""
-    own, out = np.array(lengths[::-1]), np.array(out_lengths[::-1])
-    gaps = np.maximum(out - align_corners, 1)
+    in_size, out_size = np.array(lengths[::-1]), np.array(out_lengths[::-1])
+    gaps = np.maximum(out_size - align_corners, 1)
     from_pixels = np.diag([*2 / gaps, 1])
-    from_pixels[:-1, -1] = (1 - out) / gaps
+    from_pixels[:-1, -1] = (1 - out_size) / gaps
     with np.errstate(over="ignore", invalid="ignore"):  # ONNX says what an infinite point gives.
-        matrices = (theta @ from_pixels) * ((own - align_corners) / 2)[:, None]
-    matrices[..., -1] += (own - 1) / 2
+        matrices = (theta @ from_pixels) * ((in_size - align_corners) / 2)[:, None]
+    matrices[..., -1] += (in_size - 1) / 2
     return matrices
 
 
@@ -114,18 +114,18 @@ def read_matrices(source: Any) -> Array:
     A table has either one flattened matrix in each row, or square matrices below each other that
     each end in 0 … 0 1.
     """
-    found = _numbers("matrix", source)
-    width = found.shape[-1] if found.ndim else 0
-    if found.ndim < 3 and width in (6, 9, 12, 16):
+    given = _numbers("matrix", source)
+    width = given.shape[-1] if given.ndim else 0
+    if given.ndim < 3 and width in (6, 9, 12, 16):
         side = 3 if width < 12 else 4
-        found = found.reshape(-1, width // side, side)
-    elif found.ndim == 2 and width in (3, 4) and len(found) > width and not len(found) % width:
-        stack = found.reshape(-1, width, width)
-        found = stack if (stack[:, -1] == np.eye(width)[-1]).all() else found
-    stack = found[None] if found.ndim == 2 else found
+        given = given.reshape(-1, width // side, side)
+    elif given.ndim == 2 and width in (3, 4) and len(given) > width and not len(given) % width:
+        stack = given.reshape(-1, width, width)
+        given = stack if (stack[:, -1] == np.eye(width)[-1]).all() else given
+    stack = given[None] if given.ndim == 2 else given
     if stack.shape[1:] not in ((2, 3), (3, 3), (3, 4), (4, 4)) or not len(stack):
         raise ResampError(
-            f"`matrix` {name_of(source)} has shape {found.shape}, but 2×3 or 3×3 was expected for "
+            f"`matrix` {name_of(source)} has shape {given.shape}, but 2×3 or 3×3 was expected for "
             "a picture, 3×4 or 4×4 for a volume, or a stack of them with a row for each"
         )
     return stack
@@ -134,10 +134,10 @@ def read_matrices(source: Any) -> Array:
 def _numbers(keyword: str, source: Any) -> Array:
     """Read a file or an array as finite float64 numbers."""
     name = name_of(source)
-    found = _matrix_file(keyword, name) if is_path(source) else np.asarray(as_raster(source).data)
-    if found.dtype.kind not in "iuf":
-        raise ResampError(f"`{keyword}` {name} holds {found.dtype}, but real numbers were expected")
-    return text.finite(found.astype(np.float64), name)
+    given = _matrix_file(keyword, name) if is_path(source) else np.asarray(as_raster(source).data)
+    if given.dtype.kind not in "iuf":
+        raise ResampError(f"`{keyword}` {name} holds {given.dtype}, but real numbers were expected")
+    return text.finite(given.astype(np.float64), name)
 
 
 def _matrix_file(keyword: str, path: str) -> Array:
@@ -184,7 +184,7 @@ class FlowPoints(Points):
 
     def unlisted(self, region: Region) -> KernelPoints | None:
         stored = self.flow.stored.data
-        is_held = isinstance(stored, np.ndarray) and len(region) in (2, 3)
-        if is_held and is_coordinates(self.flow.read((*region, slice(0, len(region))))):
+        is_in_memory = isinstance(stored, np.ndarray) and len(region) in (2, 3)
+        if is_in_memory and is_coordinates(self.flow.read((*region, slice(0, len(region))))):
             return self.for_kernel(region)
         return None

@@ -51,7 +51,7 @@ def is_binary(content: bytes) -> bool:
 def text_records(text: str, name: str) -> list[Record]:
     """Parse the Transform, Parameters and FixedParameters lines of a text file."""
     records: list[Record] = []
-    for place, line in enumerate(text.split("\n"), 1):
+    for line_number, line in enumerate(text.split("\n"), 1):
         key, _, rest = (part.strip() for part in line.partition("#")[0].partition(":"))
         if key.lower() == "transform":
             records.append(Record(rest))
@@ -59,12 +59,14 @@ def text_records(text: str, name: str) -> list[Record]:
             values = [number(word) for word in rest.split()]
             if None in values:
                 word = rest.split()[values.index(None)]
-                raise ResampError(f"{name}, line {place}: {word[:40]!r} is not a number")
+                raise ResampError(f"{name}, line {line_number}: {word[:40]!r} is not a number")
             if not records or key.lower() in records[-1].numbers:
-                raise ResampError(f"{name}, line {place}: {key} belongs to no Transform line")
+                raise ResampError(f"{name}, line {line_number}: {key} belongs to no Transform line")
             records[-1].numbers[key.lower()] = np.array(values, np.float64)
         elif records and key:
-            raise ResampError(f"{name}, line {place}: {key[:40]!r} is no part of an ITK transform")
+            raise ResampError(
+                f"{name}, line {line_number}: {key[:40]!r} is no part of an ITK transform"
+            )
     return records
 
 
@@ -74,9 +76,9 @@ def binary_records(content: bytes, name: str) -> list[Record]:
     For each transform it has a vector that is named after the class, and then one named "fixed".
     """
     records: list[Record] = []
-    at = 0
-    while at < len(content):
-        label, values, at = _matlab_vector(content, at, name)
+    offset = 0
+    while offset < len(content):
+        label, values, offset = _matlab_vector(content, offset, name)
         if label == "fixed" and records:
             records[-1].numbers["fixedparameters"] = values
         else:
@@ -84,15 +86,15 @@ def binary_records(content: bytes, name: str) -> list[Record]:
     return records
 
 
-def _matlab_vector(content: bytes, at: int, name: str) -> tuple[str, Array, int]:
+def _matlab_vector(content: bytes, offset: int, name: str) -> tuple[str, Array, int]:
     """Parse the variable at this offset. Return its name, its values and the next offset."""
     damaged = ResampError(f"{name} is a cut or damaged ITK transform: make it again")
-    if at + _MATLAB_HEADER > len(content):
+    if offset + _MATLAB_HEADER > len(content):
         raise damaged
-    order = "<" if struct.unpack_from("<I", content, at)[0] < _MATLAB_BIG_ENDIAN else ">"
-    kind, rows, columns, imaginary, letters = struct.unpack_from(f"{order}5I", content, at)
-    start = at + _MATLAB_HEADER + letters
-    label = content[at + _MATLAB_HEADER : start].rstrip(b"\0").decode("latin-1")
+    order = "<" if struct.unpack_from("<I", content, offset)[0] < _MATLAB_BIG_ENDIAN else ">"
+    kind, rows, columns, imaginary, name_length = struct.unpack_from(f"{order}5I", content, offset)
+    start = offset + _MATLAB_HEADER + name_length
+    label = content[offset + _MATLAB_HEADER : start].rstrip(b"\0").decode("latin-1")
     precision = kind % _MATLAB_BIG_ENDIAN
     if precision not in (_MATLAB_FLOAT64, _MATLAB_FLOAT32) or imaginary:
         raise damaged

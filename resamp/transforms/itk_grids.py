@@ -33,8 +33,8 @@ def field_of(
 ) -> Field:
     """Build the field from a record's parameters. ``order`` matters only for a B-spline."""
     is_spline = kind.removeprefix(_INVERSE) in _SPLINES
-    size, least = fixed[:rank], order + 1 if is_spline else 1
-    if len(fixed) != rank * (rank + 3) or (size % 1).any() or size.min() < least:
+    size, min_size = fixed[:rank], order + 1 if is_spline else 1
+    if len(fixed) != rank * (rank + 3) or (size % 1).any() or size.min() < min_size:
         raise ResampError(f"{name}: the fixed parameters of its {kind} are no grid: is it cut?")
     shape = tuple(map(int, size[::-1]))
     if parameters.shape != (count := rank * math.prod(shape),):

@@ -29,8 +29,11 @@ def matrix_of(kind: str, rank: int, parameters: Array, fixed: Array, name: str) 
     if len(parameters) != count:
         raise ResampError(f"{name} has {len(parameters)} parameters, but {kind} needs {count}")
     if is_centred:  # The centre is among the parameters, before the translation.
-        own = np.s_[-2 * rank : -rank]
-        fixed, parameters = np.append(parameters[own], fixed[rank:]), np.delete(parameters, own)
+        centre_slice = np.s_[-2 * rank : -rank]
+        fixed, parameters = (
+            np.append(parameters[centre_slice], fixed[rank:]),
+            np.delete(parameters, centre_slice),
+        )
     has_centre = build not in (_translation, _identity)
     if has_centre and len(fixed) != rank and (build, len(fixed)) != (_euler, 4):
         raise ResampError(

@@ -17,8 +17,8 @@ def transforms_of(transform: Any) -> list[Transform]:
     name = f"the SimpleITK {kind}"
     if kind == "CompositeTransform":  # Its last part acts first.
         parts = map(transform.GetNthTransform, reversed(range(transform.GetNumberOfTransforms())))
-        found = [each for part in parts for each in transforms_of(part)]
-        return found or [Affine(name, np.eye(rank + 1))]
+        transforms = [each for part in parts for each in transforms_of(part)]
+        return transforms or [Affine(name, np.eye(rank + 1))]
     if transform.GetTransformEnum() == SimpleITK.sitkIdentity:
         return [Affine(name, np.eye(rank + 1))]
     if kind == "DisplacementFieldTransform":  # GetParameters would make a tuple of every number.

@@ -56,34 +56,42 @@ def convergence(
     Points whose inverse is not found count as outside the input. They are refused unless the user
     gave a fill.
     """
-    places = [k for k, each in enumerate(transforms) if isinstance(each, Field) and each.is_inverse]
-    if not places:
+    indices = [
+        k for k, each in enumerate(transforms) if isinstance(each, Field) and each.is_inverse
+    ]
+    if not indices:
         return
     assert isinstance(points, ChainPoints)
     tried = _thinned(
         points, math.ceil((math.prod(points.shape) / _MOST_TRIED) ** (1 / len(points.shape)))
     )
-    found: list[list[tuple[float, int]]] = []
+    slab_results: list[list[tuple[float, int]]] = []
 
     def visit(slab: Region) -> None:
-        room = room_for(slab)
-        squares = [step.move(room, slab) for step in tried.displacements]
-        found.append([(own.max(), (own > LARGEST_MISS).sum()) for own in squares if own.size])
+        buffer = room_for(slab)
+        squared_residuals = [step.move(buffer, slab) for step in tried.displacements]
+        slab_results.append(
+            [
+                (values.max(), (values > LARGEST_MISS).sum())
+                for values in squared_residuals
+                if values.size
+            ]
+        )
 
     for_each(visit, _slabs(tried.shape), default_threads())
     count = f"{math.prod(tried.shape):,} points tried"
-    for place, own in zip(places, np.transpose(found, (1, 2, 0)), strict=True):
-        worst, failed = math.sqrt(own[0].max()), int(own[1].sum())
+    for index, values in zip(indices, np.transpose(slab_results, (1, 2, 0)), strict=True):
+        worst, failed = math.sqrt(values[0].max()), int(values[1].sum())
         if failed and not has_fill:
             raise ResampError(
-                f"the inverse {transforms[place].name} is not found at {failed:,} of {count}, "
+                f"the inverse {transforms[index].name} is not found at {failed:,} of {count}, "
                 "where the field folds: give the registration's own inverse, or a `fill` for "
                 "those points"
             )
         if failed:
-            yield place, f"inverted, but for {failed:,} of {count}"
+            yield index, f"inverted, but for {failed:,} of {count}"
         else:
-            yield place, f"inverted to within {worst:.1g} of its voxels at all {count}"
+            yield index, f"inverted to within {worst:.1g} of its voxels at all {count}"
 
 
 def widen(chains: Sequence[Points]) -> None:
@@ -94,10 +102,10 @@ def widen(chains: Sequence[Points]) -> None:
     """
     if not isinstance(first := chains[0], ChainPoints):
         return
-    rank, apart = len(first.shape), math.ceil(max(first.shape) / _STEPS_MEASURED)
+    rank, stride = len(first.shape), math.ceil(max(first.shape) / _STEPS_MEASURED)
 
     def lattice(shift: Array) -> Array:
-        points = _thinned(first, apart, shift)
+        points = _thinned(first, stride, shift)
         return np.concatenate([points.block(s).reshape(-1, rank) for s in _layers(points.shape)])
 
     here = lattice(np.zeros(rank))
@@ -113,13 +121,13 @@ def widen(chains: Sequence[Points]) -> None:
             chain.widths = widths
 
 
-def _thinned(points: ChainPoints, apart: int, shift: Array | float = 0) -> ChainPoints:
+def _thinned(points: ChainPoints, stride: int, shift: Array | float = 0) -> ChainPoints:
     """Return the chain at every ``stride``-th output along each axis, offset by ``shift``."""
     first, *others = points.displacements
-    lattice = np.diag([apart] * len(points.shape) + [1.0])
+    lattice = np.diag([stride] * len(points.shape) + [1.0])
     lattice[:-1, -1] = shift
     first = replace(first, start=first.start @ lattice)
-    return ChainPoints(tuple(-(-n // apart) for n in points.shape), (first, *others))
+    return ChainPoints(tuple(-(-n // stride) for n in points.shape), (first, *others))
 
 
 def _slabs(shape: tuple[int, ...]) -> Iterator[Region]:

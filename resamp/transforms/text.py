@@ -120,8 +120,8 @@ def _from_table(text: str, name: str) -> Array:
     text = _COMMENT.sub("", _SEPARATOR_HINT.sub("\n", text))
     is_matlab = re.fullmatch(r"\s*\[[^\[\]]*\];?\s*", text)  # a semicolon ends a row there
     lines = re.split("[;\n]" if is_matlab else "\n", text)
-    cells = {place: row for place, line in enumerate(lines, 1) if (row := _cells(line))}
-    numeric = [place for place, row in cells.items() if _is_mostly_numbers(row)]
+    cells = {line_number: row for line_number, line in enumerate(lines, 1) if (row := _cells(line))}
+    numeric = [line_number for line_number, row in cells.items() if _is_mostly_numbers(row)]
     if not numeric:
         raise ResampError(f"{name} has no row of numbers: write the matrix a row to a line")
     width = len(cells[numeric[-1]])
@@ -130,20 +130,20 @@ def _from_table(text: str, name: str) -> Array:
         k for k, row in cells.items() if len(row) == width and any(map(_NUMBER.fullmatch, row))
     ]
     first, last = min(numeric + damaged), max(numeric + damaged)
-    rows = {place: row for place, row in cells.items() if first <= place <= last}
+    rows = {line_number: row for line_number, row in cells.items() if first <= line_number <= last}
     # pandas numbers the columns above, and the rows at the left.
     if rows[first] == ["", *map(str, range(width - 1))]:
         del rows[first]
         if not rows or [row[0] for row in rows.values()] != list(map(str, range(len(rows)))):
             raise ResampError(f"{name}: line {first} looks like column numbers: remove it")
-        rows = {place: row[1:] for place, row in rows.items()}
+        rows = {line_number: row[1:] for line_number, row in rows.items()}
     elif len(rows) == width > 2 and rows[first] == list(map(str, range(width))):
         raise ResampError(f"{name}: line {first} looks like column numbers: remove it")
     first = min(rows)
-    for place, row in rows.items():
+    for line_number, row in rows.items():
         if len(row) != len(rows[first]):
             raise ResampError(
-                f"{name}: line {place} has {len(row)} cells, "
+                f"{name}: line {line_number} has {len(row)} cells, "
                 f"but line {first} has {len(rows[first])}"
             )
     return np.array([[_cell(word, f"{name}, line {k}") for word in row] for k, row in rows.items()])

@@ -37,16 +37,18 @@ class World:
     """
 
     def __init__(
-        self, reference: Raster, moving: Raster, rank: int, is_itks: bool, in_mm: bool
+        self, reference: Raster, moving: Raster, rank: int, reads_like_itk: bool, in_mm: bool
     ) -> None:
-        self.rank, self.is_itks = rank, is_itks
+        self.rank, self.is_itks = rank, reads_like_itk
         self.unit = "mm" if reference.geometry and reference.geometry.space else _unit(reference)
-        known = [each for each in (reference, moving) if _is_nifti(each) or _is_nrrd(each)]
+        itk_readable = [each for each in (reference, moving) if _is_nifti(each) or _is_nrrd(each)]
         if in_mm:
             self.unit = "mm"
-        elif is_itks and known:
-            self.unit = _unit(known[0]) and ("mm" if _is_nifti(known[0]) else _unit(known[0]))
-        elif is_itks and _has_unread_calibration(reference):
+        elif reads_like_itk and itk_readable:
+            self.unit = _unit(itk_readable[0]) and (
+                "mm" if _is_nifti(itk_readable[0]) else _unit(itk_readable[0])
+            )
+        elif reads_like_itk and _has_unread_calibration(reference):
             raise ResampError(
                 "ITK does not read a TIFF's calibration, so the units of its transform are not "
                 "known: convert the images to NRRD, register those, and give that `reference`"
@@ -81,8 +83,10 @@ def map_between(source: Raster, target: Raster) -> Array:
     pair = (source, target)
     is_flat = all(x.length("Z") == 1 and not (x.geometry and x.geometry.space) for x in pair)
     world = World(source, target, rank := 2 if is_flat else 3, is_itks=False, in_mm=False)
-    matrix, held = np.eye(4), [*range(rank), 3]
-    matrix[np.ix_(held, held)] = inverse(world.of(target), "an image's affine") @ world.of(source)
+    matrix, indices = np.eye(4), [*range(rank), 3]
+    matrix[np.ix_(indices, indices)] = inverse(world.of(target), "an image's affine") @ world.of(
+        source
+    )
     return matrix
 
 
@@ -106,11 +110,14 @@ def planar(matrix: Array, rank: int) -> Array:
 
 def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -> None:
     """Refuse two GeoTIFFs in different map projections, or only warn if there are transforms."""
-    own, other = _projection(moving), _projection(reference)
-    if not own or not other:
+    moving_keys, reference_keys = _projection(moving), _projection(reference)
+    if not moving_keys or not reference_keys:
         return
-    codes = [each.get(_PROJECTED, each.get(_GEOGRAPHIC, _USER_DEFINED)) for each in (own, other)]
-    differ = own != other if _USER_DEFINED in codes else codes[0] != codes[1]
+    codes = [
+        each.get(_PROJECTED, each.get(_GEOGRAPHIC, _USER_DEFINED))
+        for each in (moving_keys, reference_keys)
+    ]
+    differ = moving_keys != reference_keys if _USER_DEFINED in codes else codes[0] != codes[1]
     if differ and has_transforms:
         warn("the input and the reference state different map projections; neither is converted")
     elif differ and _USER_DEFINED in codes:
@@ -127,12 +134,12 @@ def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -
 
 def _projection(image: Raster) -> dict[int, int | Sequence[float]]:
     """Return the GeoTIFF keys that define the image's coordinate system. Empty if it has none."""
-    own = image.metadata.geotiff or {"keys": ()}
-    keys = own["keys"]
+    geotiff = image.metadata.geotiff or {"keys": ()}
+    keys = geotiff["keys"]
     entries = (keys[at : at + 4] for at in range(4, len(keys) - 3, 4))
     return {
-        key: own["doubles"][value : value + count] if place == _DOUBLES else value
-        for key, place, count, value in entries
+        key: geotiff["doubles"][value : value + count] if location == _DOUBLES else value
+        for key, location, count, value in entries
         if key in _CRS_KEYS
     }
 
