@@ -7,14 +7,14 @@ from resamp.core.errors import ResampError
 from resamp.options.operations import ResizeOptions
 from resamp.options.values import MEAN
 from resamp.presets.resolve import preset
-from resamp.steps.interpolation import CROP, Interpolation
+from resamp.steps.interpolation import CROP_AND_RESIZE, Interpolation
 
 # The options that say how large the output is. At most one may be given.
-WAYS = ("size", "shape", "scale", "spacing", "bin")
-_A_SIZE = "`size`, `shape`, `scale` or `spacing`"
+SIZE_OPTIONS = ("size", "shape", "scale", "spacing", "bin")
+_ANY_SIZE_OPTION = "`size`, `shape`, `scale` or `spacing`"
 
 
-def refuse_what_does_not_apply(
+def refuse_inapplicable_options(
     options: ResizeOptions, size_option: str | None, interpolation: Interpolation, may_turn: bool
 ) -> None:
     """Refuse options that conflict, or that would have no effect in this call.
@@ -28,10 +28,10 @@ def refuse_what_does_not_apply(
     all_modes = [mode, *(each for _, each in interpolation.modes.by_axis)]
     modes, coordinates, library = set(all_modes), interpolation.coordinates, preset(options.like)
     is_sized = size_option not in (None, "bin")
-    sets_step = coordinates not in (CROP, "align_corners")
+    sets_step = coordinates not in (CROP_AND_RESIZE, "align_corners")
     keeps_step = options.like in (None, "onnx", "onnxruntime") or library.spaced_length
     is_scaled = size_option == "scale" or (size_option == "spacing" and not library.spaced_length)
-    fills = coordinates == CROP or pads or warps or options.color not in (None, "index")
+    fills = coordinates == CROP_AND_RESIZE or pads or warps or options.color not in (None, "index")
     filter_options = (
         "exclude_outside",
         "coord",
@@ -45,16 +45,16 @@ def refuse_what_does_not_apply(
     )
     # Each rule is an option, whether it applies, and what it needs if it does not.
     rules: list[tuple[str, object, str]] = [
-        *((name, is_sized, _A_SIZE) for name in filter_options),
-        ("antialias", is_sized or (warps and not size_option), _A_SIZE),
-        ("mode", size_option or warps, _A_SIZE),
+        *((name, is_sized, _ANY_SIZE_OPTION) for name in filter_options),
+        ("antialias", is_sized or (warps and not size_option), _ANY_SIZE_OPTION),
+        ("mode", size_option or warps, _ANY_SIZE_OPTION),
         ("mode", size_option != "bin" or modes <= {"area", "label"}, "area or label to `bin`"),
         (
             "like",
             is_sized or (not size_option and (pads or options.color)),
-            f"`extent`, `color`, {_A_SIZE}",
+            f"`extent`, `color`, {_ANY_SIZE_OPTION}",
         ),
-        ("linear_light", size_option or warps, _A_SIZE),
+        ("linear_light", size_option or warps, _ANY_SIZE_OPTION),
         ("draft", not modes & {"nearest", "label"}, "a mode that blends"),
         ("cubic_a", "cubic" in modes, "`mode='cubic'`"),
         ("nearest_mode", "nearest" in modes, "`mode='nearest'`"),
@@ -75,7 +75,7 @@ def refuse_what_does_not_apply(
         ("max_side", options.fit == "outside", "`fit='outside'`"),
         ("round", not options.upright, "no `upright`, which rounds up to hold the whole input"),
         ("draft", not options.upright, "no `upright`"),
-        ("roi", coordinates == CROP, f"`coord={CROP!r}`, which it implies"),
+        ("roi", coordinates == CROP_AND_RESIZE, f"`coord={CROP_AND_RESIZE!r}`, which it implies"),
         (
             "fit",
             size_option in ("size", "shape") or interpolation.policy == "stretch",

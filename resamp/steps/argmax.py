@@ -17,12 +17,12 @@ from resamp.steps import nodata
 from resamp.steps.cast import Cast
 from resamp.steps.channels import MeanFill, channel_axis
 from resamp.steps.filtering import Conversion
-from resamp.steps.value_stages import KEPT_NODATA
+from resamp.steps.value_stages import NODATA_NOTE
 
 # Metadata keys that describe the scores, and would be wrong for the labels.
-_OF_PICTURES = ("color", "alpha", "alpha_index", "icc", "gamma", "color_chunks", "white_is_zero")
-_OF_CHANNELS = ("channel_names", "channel_colors", "luts", "viewer_settings", "planes")
-_OF_TIME = ("time_step", "time_origin", "time_unit", "durations", "b_values", "gradients")
+_PICTURE_KEYS = ("color", "alpha", "alpha_index", "icc", "gamma", "color_chunks", "white_is_zero")
+_CHANNEL_KEYS = ("channel_names", "channel_colors", "luts", "viewer_settings", "planes")
+_TIME_KEYS = ("time_step", "time_origin", "time_unit", "durations", "b_values", "gradients")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,19 +42,19 @@ class Argmax(PixelStep):
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         axis = _class_axis(pixels, data.shape) if self.axis is None else self.axis
-        if nodata_to_nan := nodata.mark_as_nan(pixels):
+        if nodata_to_nan := nodata.nan_converter(pixels):
             data = nodata_to_nan.of(data, threads)
         result = Planned(data, ArgmaxPlan(data.shape, data.dtype, axis, self.no_class), threads)
         labels = bare_format(result, pixels.axes[:axis] + pixels.axes[axis + 1 :])
-        notes = (KEPT_NODATA,) if nodata_to_nan else ()
+        notes = (NODATA_NOTE,) if nodata_to_nan else ()
         return Stage(self, labels._replace(labels=DECLARED), result, axis, notes)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         """Drop the metadata that described the scores. Channel names become the labels' names."""
         axis, shape = stage.details, stage.data.shape
         one_class = views.reshaped(stage.data, (*shape[:axis], 1, *shape[axis:]))
-        stale = {*_OF_PICTURES, *_OF_CHANNELS, *(key for key in FIELDS if FIELDS[key].revalue)}
-        stale |= set(_OF_TIME if image.axes[axis] == "T" else ())
+        stale = {*_PICTURE_KEYS, *_CHANNEL_KEYS, *(key for key in FIELDS if FIELDS[key].revalue)}
+        stale |= set(_TIME_KEYS if image.axes[axis] == "T" else ())
         kept = {key: value for key, value in image.metadata.items() if key not in stale}
         scores = Raster(image.data, image.axes, image.geometry, kept)
         metadata = scores.windowed(one_class, {image.axes[axis]: 0}).metadata | {"labels": True}
@@ -67,7 +67,7 @@ class Argmax(PixelStep):
         return {"argmax": stage.details}
 
 
-def with_argmax(conversion: Conversion) -> tuple[Conversion, list[Step]]:
+def split_for_argmax(conversion: Conversion) -> tuple[Conversion, list[Step]]:
     """Return the conversion for filtering scores, and the steps that then make labels of them.
 
     Scores are filtered as plain numbers and are not rounded. The dtype and the fill of

@@ -31,7 +31,7 @@ class ArrayResize:
         if order is None or self._resizer.planner.rounds_between_passes(grid.changed):
             return ResizePlan(self._resizer, grid).run_whole(x, out, threads)
         sizes = tuple([grid.out_shape[axis] for axis in self.rule.axes]) if grid.stretch else grid
-        plan = ResizePlan(self._resizer, _reordered(self.rule, x.shape, sizes, order))
+        plan = ResizePlan(self._resizer, _transposed_grid(self.rule, x.shape, sizes, order))
         result = plan.run_whole(
             x.transpose(order), None if out is None else out.transpose(order), threads
         )
@@ -39,7 +39,7 @@ class ArrayResize:
 
 
 @cached_by_shape
-def _reordered(
+def _transposed_grid(
     rule: SizeRule,
     shape: tuple[int, ...],
     sizes: tuple[int, ...] | ResizeGrid,

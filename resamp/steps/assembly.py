@@ -18,20 +18,20 @@ from resamp.options.operations import ClipOptions, ResizeOptions
 from resamp.options.values import AUTO, NONE, Modes
 from resamp.pipeline.step import Operation, Step
 from resamp.presets.resolve import preset
-from resamp.steps.agreement import WAYS, refuse_what_does_not_apply
+from resamp.steps.agreement import SIZE_OPTIONS, refuse_inapplicable_options
 from resamp.steps.cast import Cast
 from resamp.steps.channels import Fill, MeanFill
 from resamp.steps.codes import KeepLabelCodes
 from resamp.steps.crop import Crop, CropToBlocks
 from resamp.steps.filtering import Conversion
-from resamp.steps.interpolation import CROP, Interpolation
+from resamp.steps.interpolation import CROP_AND_RESIZE, Interpolation
 from resamp.steps.orient import Flip, Orient
 from resamp.steps.resize import Resize
-from resamp.steps.sizes import Target
+from resamp.steps.sizes import SizeTarget
 
 # The options that ask for a step. A resize needs at least one of them.
-_STEPS = {
-    *WAYS,
+_STEP_OPTIONS = {
+    *SIZE_OPTIONS,
     *("set_spacing", "orient", "crop", "crop_to", "flip", "color", "upright", "argmax"),
     *("extent", "multiple", "mean", "std", "to_layout"),
 }
@@ -66,7 +66,7 @@ class Assembly(NamedTuple):
         if warp is None and not self.is_upright:
             return (
                 *self.first,
-                *self._framing(self.crop),
+                *self._crop_and_flip(self.crop),
                 *self.colouring,
                 *self.sizing,
                 *self.last,
@@ -74,18 +74,18 @@ class Assembly(NamedTuple):
         from resamp.steps.single_pass import SinglePass
 
         if warp is None:
-            before, fused = self._framing(self.crop), self.sizing
+            before, fused = self._crop_and_flip(self.crop), self.sizing
         else:
             spatial = tuple([span for span in self.crop if span[0] in "XYZ"])
             before = [Crop(tuple([span for span in self.crop if span not in spatial]))]
-            fused = (warp, *self._framing(spatial), *self.sizing)
+            fused = (warp, *self._crop_and_flip(spatial), *self.sizing)
         single_pass = SinglePass(fused, self.interpolation, self.conversion)
         return (*self.first, *before, *self.colouring, single_pass, *self.last)
 
     def moves(self, warp: Step | None = None) -> tuple[Step, ...]:
         """Return the steps without fusing any. Call this on the result of ``for_geometry``."""
         warps = () if warp is None else (warp,)
-        return (*self.first, *warps, *self._framing(self.crop), *self.sizing, *self.last)
+        return (*self.first, *warps, *self._crop_and_flip(self.crop), *self.sizing, *self.last)
 
     def for_geometry(self) -> Assembly:
         """Return an assembly that only works out where the pixels go, not their values."""
@@ -99,7 +99,7 @@ class Assembly(NamedTuple):
             last=geometry_only(self.last),
         )
 
-    def _framing(self, crop: Spans) -> list[Step]:
+    def _crop_and_flip(self, crop: Spans) -> list[Step]:
         steps: list[Step] = [Crop(crop)] if crop else []
         return [*steps, Flip(self.flip)] if self.flip else steps
 
@@ -112,23 +112,23 @@ def assemble_resize(options: ResizeOptions) -> Operation:
 
 def require_a_step(options: ResizeOptions) -> None:
     """Refuse options that ask for neither a size nor any other step."""
-    if not options.given.keys() & _STEPS:
-        one_of(dict.fromkeys(WAYS), "how large")
+    if not options.given.keys() & _STEP_OPTIONS:
+        one_of(dict.fromkeys(SIZE_OPTIONS), "how large")
 
 
 def assemble_steps(options: ResizeOptions) -> Operation:
     """Build the operation of a resize or a convert, or reuse the one cached for these options."""
     has_mask = options.crop_to is not None and options.crop_to is not NONZERO
     # An operation with a mask is not cached, since the mask may have changed since the last call.
-    return _operation(options) if has_mask else _remembered_operation(options)
+    return _build_operation(options) if has_mask else _cached_operation(options)
 
 
-def _operation(options: ResizeOptions) -> Operation:
+def _build_operation(options: ResizeOptions) -> Operation:
     assembly = assemble(options)
     return Operation(assembly.steps(), assembly.files, options.nodata)
 
 
-_remembered_operation = cached(_operation)
+_cached_operation = cached(_build_operation)
 
 
 def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
@@ -137,10 +137,10 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
     With ``may_warp``, a warp may be added to them later. The modules of the rarer steps are
     imported only when they are used.
     """
-    given_sizes = {name: options.given[name] for name in WAYS if name in options.given}
+    given_sizes = {name: options.given[name] for name in SIZE_OPTIONS if name in options.given}
     size_option = one_of(given_sizes, "how large") if given_sizes else None
     interpolation = _interpolation(options)
-    refuse_what_does_not_apply(options, size_option, interpolation, may_turn)
+    refuse_inapplicable_options(options, size_option, interpolation, may_turn)
     normalises, like, nodata = bool(options.mean or options.std), options.like, options.nodata
     fill: Fill = (
         MeanFill(options.mean or (), like) if isinstance(options.fill, str) else options.fill
@@ -156,12 +156,12 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
         colouring = colour_steps(options.color, None if options.argmax else fill, nodata, like)
     last: list[Step] = []
     if options.argmax:
-        from resamp.steps.argmax import with_argmax
+        from resamp.steps.argmax import split_for_argmax
 
-        conversion, last = with_argmax(conversion)
+        conversion, last = split_for_argmax(conversion)
     resize = None
     if size_option:
-        target = Target(size_option, given_sizes[size_option])
+        target = SizeTarget(size_option, given_sizes[size_option])
         resize = Resize(target, interpolation, conversion, bool(options.draft), not options.color)
     sizing: list[Step] = [CropToBlocks((), options.bin)] if options.bin else []
     if options.upright:
@@ -248,7 +248,7 @@ def _last_steps(options: ResizeOptions) -> list[Step]:
 
 def _interpolation(options: ResizeOptions) -> Interpolation:
     """Collect the options that choose the filter and the coordinate map."""
-    coordinates = options.coord or (CROP if options.roi else None)
+    coordinates = options.coord or (CROP_AND_RESIZE if options.roi else None)
     if coordinates is None and options.spacing and not preset(options.like).spaced_length:
         coordinates = "half_pixel_symmetric"  # which keeps the centre
     return Interpolation(

@@ -29,7 +29,7 @@ def picture_axes(axes: str, is_slice: bool) -> tuple[int, ...]:
     return tuple(k for k in found if not (is_slice and axes[k] == "Z")) or found
 
 
-def by_letter(
+def values_by_letter(
     option: str, named: Iterable[tuple[str, T]], axes: str, no_op_values: Collection[T] = ()
 ) -> dict[str, T]:
     """Return an option's values by axis letter, refusing a letter that names no single axis.
@@ -49,14 +49,14 @@ def by_letter(
     return kept
 
 
-def by_axis(
+def values_by_axis(
     option: str, sides: Sides[T], axes: str, is_slice: bool, no_op_values: Collection[T] = ()
 ) -> dict[int, T]:
     """Return the value that ``sides`` gives for each axis, keyed by the axis's position."""
     if sides.every is not None:
         return dict.fromkeys(picture_axes(axes, is_slice), sides.every)
     if not sides.listed:
-        named = by_letter(option, sides.named, axes, no_op_values)
+        named = values_by_letter(option, sides.named, axes, no_op_values)
         return {axes.index(letter): value for letter, value in named.items()}
     if len(sides.listed) != len(axes):
         raise ResampError(

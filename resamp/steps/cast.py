@@ -9,10 +9,10 @@ from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.steps.filtering import Conversion, bind_values
-from resamp.steps.value_stages import Kernel
+from resamp.steps.value_stages import KernelTraits
 
 # A cast is bound like a nearest resize in which no pixel moves.
-_COPY = Kernel("nearest", moves=False, may_take_codes=False)
+_COPY = KernelTraits("nearest", moves=False, may_take_codes=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Cast(PixelStep):
         if conversion.out_dtype(pixels.dtype) is None and not names_nodata:
             return None
         values = bind_values(pixels, conversion, _COPY)
-        result = values.filtered(data, None, math.prod(data.shape), threads)
+        result = values.apply(data, None, math.prod(data.shape), threads)
         return Stage(self, values.result, result, values, values.notes)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:

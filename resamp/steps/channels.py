@@ -10,7 +10,7 @@ from resamp.pipeline.pixels import PixelFormat
 from resamp.presets.resolve import preset
 from resamp.presets.rules import Preset
 
-Numbers = tuple[float, ...]
+ChannelValues = tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ class MeanFill:
 
 
 # A fill, in real units. With None, the image decides: no-data, transparent or 0.
-Fill = float | Numbers | MeanFill | None
+Fill = float | ChannelValues | MeanFill | None
 
 
-def fill_for(fill: Fill, pixels: PixelFormat) -> float | Numbers | None:
+def resolve_fill(fill: Fill, pixels: PixelFormat) -> float | ChannelValues | None:
     """Resolve a fill for this pixel format, to one number or to one for each channel.
 
     If the image has alpha and the fill gives only the colours, it is opaque.
@@ -65,7 +65,7 @@ def library_fill(library: Preset, pixels: PixelFormat) -> float | None:
 
 def for_channels(
     mean: PerChannel | None, std: PerChannel | None, count: int
-) -> tuple[Numbers, Numbers]:
+) -> tuple[ChannelValues, ChannelValues]:
     """Expand a mean and a std to one value for each of ``count`` channels.
 
     A mean that is not given, or is still to be measured, becomes 0, and such a std becomes 1.

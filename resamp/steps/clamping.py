@@ -38,15 +38,13 @@ def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: Boun
         if modes.get(axis) != "nearest"
         and not (maps[axis].untouched and values.source.axes[axis] in "CST")
     )
-    limits = _range(source, filtered_axes, values.missing and values.missing.ends)
+    limits = _min_max(source, filtered_axes, values.missing and values.missing.value_range)
     for axis in set(range(len(maps))) - set(filtered_axes):
         limits = limits.take(taps.nearest_indices(maps[axis], spec), axis + 1)
     return limits
 
 
-def clamped(
-    result: Data, limits: Array | None, values: BoundValues, threads: int | None
-) -> Planned:
+def clamp(result: Data, limits: Array | None, values: BoundValues, threads: int | None) -> Planned:
     """Clamp a resize's result, lazily, to the ``limits`` that ``measure_range`` found.
 
     Until those are measured they are None, and nothing is clamped.
@@ -61,11 +59,11 @@ def clamped(
     return Planned(result, plan, threads)
 
 
-def _range(
+def _min_max(
     data: Array | LazyArray, axes: tuple[int, ...], missing: tuple[float, float] | None
 ) -> Array:
     """Reduce the data over these axes to its valid minimum and maximum, block by block."""
-    measure = partial(_block_range, axes, missing)
+    measure = partial(_block_min_max, axes, missing)
     if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
         from resamp.pipeline import cluster
 
@@ -80,7 +78,7 @@ def _range(
     return np.where(low <= high, [low, high], [high, low])
 
 
-def _block_range(
+def _block_min_max(
     axes: tuple[int, ...], missing: tuple[float, float] | None, region: Region, block: Array
 ) -> tuple[Region, Array, Array]:
     """Return the region of the reduced array that a block affects, with its minimum and maximum."""
@@ -105,7 +103,7 @@ class ClampPlan(Plan):
         self, shape: tuple[int, ...], dtype: DType, limits: Array, missing: float | None
     ) -> None:
         self.in_shape = self.out_shape = shape
-        self.out_dtype, self.ends, self.missing = dtype, limits, missing
+        self.out_dtype, self.limits, self.missing = dtype, limits, missing
 
     def source_region(self, region: Region) -> Region:
         return region
@@ -116,7 +114,7 @@ class ClampPlan(Plan):
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        low, high = (np.broadcast_to(end, self.out_shape)[region] for end in self.ends)
+        low, high = (np.broadcast_to(end, self.out_shape)[region] for end in self.limits)
         if self.missing is None:
             return np.clip(source, low, high, out=out)
         is_missing = source == source.dtype.type(self.missing)

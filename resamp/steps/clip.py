@@ -25,10 +25,10 @@ from resamp.plans.saturation import Saturation
 from resamp.plans.stages import Converter, operation
 from resamp.steps import nodata
 from resamp.steps.channels import channel_axis
-from resamp.steps.clip_stage import Bound, Bounds, clipping_stage, stored_bounds
+from resamp.steps.clip_stage import ClipBound, ClipBounds, build_clip_stage, stored_bounds
 from resamp.steps.nodata import NoData
 from resamp.steps.percentiles import percentiles
-from resamp.steps.value_stages import EXPAND_BITS, EXPANDED_BITS, KEPT_NODATA
+from resamp.steps.value_stages import EXPAND_BITS, EXPANDED_BITS, NODATA_NOTE
 
 FOUND_PERCENTILES = "finding the percentiles (the bounds are this input's)"
 
@@ -37,7 +37,7 @@ class ClipDetails(NamedTuple):
     """The details of a ``Clip``'s stage, for its metadata, its report and the ONNX export."""
 
     # One for all values, or one for each channel.
-    bounds: list[Bounds]
+    bounds: list[ClipBounds]
     missing: NoData | None
 
 
@@ -49,8 +49,8 @@ class Clip(PixelStep):
     """
 
     # One pair for all values, or one for each channel. None until the percentiles are found.
-    bounds: Sequence[tuple[Bound, Bound]] | None
-    percentiles: tuple[float, float] | None = None
+    bounds: Sequence[tuple[ClipBound, ClipBound]] | None
+    percentile_range: tuple[float, float] | None = None
     per_channel: bool = False
     rescale: bool = False
     dtype: str | None = None
@@ -66,7 +66,7 @@ class Clip(PixelStep):
         return replace(self, dtype=dtype.name)
 
     @property
-    def _is_plain(self) -> bool:
+    def _keeps_stored_type(self) -> bool:
         """Whether the clip keeps the stored dtype, and with it any slope and intercept."""
         return not self.rescale and self.dtype is None
 
@@ -75,37 +75,41 @@ class Clip(PixelStep):
         pixels, data = _with_ordered_values(pixels, data, threads)
         dtype, missing = np.dtype(self.dtype or pixels.dtype), self._nodata(pixels)
         axis = channel_axis(pixels, "per_channel") if self.per_channel else None
-        if self.percentiles is not None:
+        if self.percentile_range is not None:
             notes.append(FOUND_PERCENTILES)
         if pixels.alpha is not None:
             notes.append("keeping alpha as it is")
         if missing is not None:
-            notes.append(KEPT_NODATA)
+            notes.append(NODATA_NOTE)
         target = full_range(dtype) if self.rescale else None
-        bounds = [Bounds(low, high, target) for low, high in self.bounds or [(0, 1)]]
-        plans = [self._plan(pixels, data.shape, each, missing) for each in bounds]
+        bounds = [ClipBounds(low, high, target) for low, high in self.bounds or [(0, 1)]]
+        plans = [self._plan_bounds(pixels, data.shape, each, missing) for each in bounds]
         plan = plans[0] if axis is None or len(plans) == 1 else ChannelsPlan(plans, axis)
         result = pixels.with_dtype(dtype)._replace(codes=None)
         return Stage(
             self,
-            result if self._is_plain else result._replace(scaling=UNSCALED),
+            result if self._keeps_stored_type else result._replace(scaling=UNSCALED),
             Planned(data, plan, threads),
             ClipDetails(bounds, missing),
             tuple(notes),
             is_pending=self.bounds is None,
         )
 
-    def _plan(
-        self, pixels: PixelFormat, shape: tuple[int, ...], bounds: Bounds, missing: NoData | None
+    def _plan_bounds(
+        self,
+        pixels: PixelFormat,
+        shape: tuple[int, ...],
+        bounds: ClipBounds,
+        missing: NoData | None,
     ) -> Plan:
         """Plan the clip for one pair of bounds."""
         dtype = np.dtype(self.dtype or pixels.dtype)
-        if self._is_plain:
+        if self._keeps_stored_type:
             low, high = stored_bounds(pixels.dtype, pixels.scaling, bounds.min, bounds.max)
             if pixels.alpha is None and missing is None:
                 return ClipPlan(shape, dtype, low, high)
-            pixels, bounds = pixels._replace(scaling=UNSCALED), Bounds(low, high)
-        stage, counts_saturation = clipping_stage(pixels, dtype, bounds, missing)
+            pixels, bounds = pixels._replace(scaling=UNSCALED), ClipBounds(low, high)
+        stage, counts_saturation = build_clip_stage(pixels, dtype, bounds, missing)
         saturation = Saturation(dtype, math.prod(shape)) if counts_saturation else None
         axis = None if pixels.alpha is None else pixels.axes.index("S")
         return PixelwisePlan(shape, Converter(stage, dtype, axis, pixels.samples, saturation))
@@ -113,9 +117,9 @@ class Clip(PixelStep):
     def _nodata(self, pixels: PixelFormat) -> NoData | None:
         """Return the no-data value of the input and of the result, if there is one."""
         missing = nodata.find_nodata(pixels, self.nodata)
-        scaling = UNSCALED if self._is_plain else pixels.scaling
+        scaling = UNSCALED if self._keeps_stored_type else pixels.scaling
         dtype = np.dtype(self.dtype or pixels.dtype)
-        return missing and missing.carried_to(dtype, scaling, pixels.alpha)
+        return missing and missing.for_result(dtype, scaling, pixels.alpha)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         bounds, missing = stage.details
@@ -123,14 +127,14 @@ class Clip(PixelStep):
             lows, highs = np.array([each[:2] for each in bounds], float).T
             gains = (target[1] - target[0]) / np.where(highs == lows, 1, highs - lows)
             result = image.with_real_values(stage.data, gains, target[0] - lows * gains)
-        elif self._is_plain or image.scaling == UNSCALED:
+        elif self._keeps_stored_type or image.scaling == UNSCALED:
             result = image.with_data(stage.data)
         else:
             result = image.with_real_values(stage.data)
         return result.with_metadata(nodata=missing.result) if missing else result
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
-        bounds: list[Bounds] = stage.details.bounds
+        bounds: list[ClipBounds] = stage.details.bounds
         target = bounds[0].rescale_to and list(bounds[0].rescale_to)
         if len(bounds) == 1:
             return {"min": bounds[0].min, "max": bounds[0].max, "rescale_to": target}
@@ -145,7 +149,7 @@ class Clip(PixelStep):
         if not self.per_channel:
             return replace(self, bounds=[self._find_bounds(first, colours, threads)])
         axes = [channel_axis(pixels, "per_channel") for pixels, _ in inputs]
-        channels = list(map(_channels, colours, axes))
+        channels = list(map(_split_channels, colours, axes))
         if len(set(map(len, channels))) > 1:
             raise ResampError(
                 "the images differ in their number of channels, so `per_channel` finds no bounds "
@@ -163,7 +167,7 @@ class Clip(PixelStep):
         slope, intercept = pixels.scaling
         # A negative slope reverses the order of the stored values.
         first, second = (
-            percent if slope > 0 else 100 - percent for percent in self.percentiles or ()
+            percent if slope > 0 else 100 - percent for percent in self.percentile_range or ()
         )
         stored = percentiles(
             data, (first, second), nodata.find_nodata(pixels, self.nodata), threads
@@ -210,7 +214,7 @@ def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data
     return Converter(tuple(stage), dtype, pixels.axes.index("S"), len(colours)).of(data, threads)
 
 
-def _channels(data: views.Data, axis: int | None) -> list[views.Data]:
+def _split_channels(data: views.Data, axis: int | None) -> list[views.Data]:
     """Split the data into a lazy view of each channel."""
     if axis is None:
         return [data]

@@ -14,34 +14,34 @@ from resamp.plans.stages import Operation, Stage, count_saturated, operation
 from resamp.steps.nodata import NoData
 
 # One end of a clip's range. None leaves that end open.
-Bound = float | None
-_DOUBLE = np.dtype(np.float64)
+ClipBound = float | None
+_FLOAT64 = np.dtype(np.float64)
 # While the width of the window times the width of the output range is below this, float32 rounds
 # every result as exact arithmetic does.
-_EXACT_IN_SINGLES = 1 << 23
+_FLOAT32_EXACT_LIMIT = 1 << 23
 # The relative error up to which a bound counts as a whole stored value. Slopes are often float32.
 _WHOLE_BOUND_TOLERANCE = 2e-7
 
 
-class Bounds(NamedTuple):
+class ClipBounds(NamedTuple):
     """The bounds of a clip in real units, and the range that they are rescaled to, if any."""
 
-    min: Bound
-    max: Bound
+    min: ClipBound
+    max: ClipBound
     rescale_to: tuple[float, float] | None = None
 
 
-def clipping_stage(
-    pixels: PixelFormat, dtype: DType, bounds: Bounds, missing: NoData | None
+def build_clip_stage(
+    pixels: PixelFormat, dtype: DType, bounds: ClipBounds, missing: NoData | None
 ) -> tuple[Stage, bool]:
     """Build the operations that clip to ``dtype``, and say whether they count saturated results."""
     (_, high, target), alpha = bounds, pixels.alpha
     is_unscaled = pixels.scaling == UNSCALED
     counts_saturation = target is None and may_saturate(
-        pixels.dtype if is_unscaled else _DOUBLE, dtype
+        pixels.dtype if is_unscaled else _FLOAT64, dtype
     )
     rounding = operation("round_to", element=dtype.name)
-    stage = missing.finding(pixels.dtype, pixels.samples) if missing else ()
+    stage = missing.detection_stage(pixels.dtype, pixels.samples) if missing else ()
     if pixels.dtype.kind in "iu" and dtype.kind in "iu" and target is None and is_unscaled:
         # Integers are clipped in their own dtype, which is exact beyond 2^53. A bound outside the
         # input's range may still lie within the output's, so they are clipped in both dtypes.
@@ -50,24 +50,24 @@ def clipping_stage(
             stage += (count_saturated(pixels.dtype, dtype),)
         stage += rounding, _clip_integers(dtype, bounds, alpha)
     else:
-        stage += _in_singles(pixels, dtype, bounds) or _in_doubles(pixels, bounds)
+        stage += _clip_in_float32(pixels, dtype, bounds) or _clip_in_float64(pixels, bounds)
         if counts_saturation:
-            stage += (count_saturated(_DOUBLE, dtype),)
+            stage += (count_saturated(_FLOAT64, dtype),)
         stage += (rounding,)
     if missing:
         # A valid result that is nudged off the no-data value must stay within the bounds.
         top = high if target is None else target[1]
         is_top = top is not None and missing.result >= (top if dtype.kind == "f" else np.floor(top))
-        stage += missing.marking(dtype, "below" if is_top else "nearer")
+        stage += missing.marking_stage(dtype, "below" if is_top else "nearer")
     return stage, counts_saturation
 
 
-def _clip_integers(dtype: DType, bounds: Bounds, alpha: int | None) -> Operation:
+def _clip_integers(dtype: DType, bounds: ClipBounds, alpha: int | None) -> Operation:
     ends = np.array([bound("min", bounds.min, dtype), bound("max", bounds.max, dtype)], dtype)
     return operation("clip", *ends, alpha=alpha)
 
 
-def _in_doubles(pixels: PixelFormat, bounds: Bounds) -> Stage:
+def _clip_in_float64(pixels: PixelFormat, bounds: ClipBounds) -> Stage:
     """Build the operations that scale, clip and rescale in float64. They suit any input."""
     (low, high, target), alpha = bounds, pixels.alpha
     stage = [operation("cast", element="float64")]
@@ -83,7 +83,7 @@ def _in_doubles(pixels: PixelFormat, bounds: Bounds) -> Stage:
     return tuple(stage)
 
 
-def _in_singles(pixels: PixelFormat, dtype: DType, bounds: Bounds) -> Stage:
+def _clip_in_float32(pixels: PixelFormat, dtype: DType, bounds: ClipBounds) -> Stage:
     """Build the operations that clip and rescale in float32, or none if that would be inexact.
 
     It is exact for a window with whole ends and few output levels, as from CT values to bytes.
@@ -95,8 +95,8 @@ def _in_singles(pixels: PixelFormat, dtype: DType, bounds: Bounds) -> Stage:
     if target is None or low is None or high is None:
         return ()
     low, high, levels = (low - intercept) / slope, (high - intercept) / slope, target[1] - target[0]
-    are_whole = all(end.is_integer() and abs(end) < _EXACT_IN_SINGLES for end in (low, high))
-    if not (are_whole and 0 < (high - low) * levels < _EXACT_IN_SINGLES):
+    are_whole = all(end.is_integer() and abs(end) < _FLOAT32_EXACT_LIMIT for end in (low, high))
+    if not (are_whole and 0 < (high - low) * levels < _FLOAT32_EXACT_LIMIT):
         return ()
     ranges = low, high - low, target[0], levels
     return (
@@ -107,8 +107,8 @@ def _in_singles(pixels: PixelFormat, dtype: DType, bounds: Bounds) -> Stage:
 
 
 def stored_bounds(
-    dtype: DType, scaling: tuple[float, float], low: Bound, high: Bound
-) -> list[Bound]:
+    dtype: DType, scaling: tuple[float, float], low: ClipBound, high: ClipBound
+) -> list[ClipBound]:
     """Convert bounds from real units to stored values, and return the lower one first."""
     if scaling == UNSCALED:
         return [low, high]

@@ -19,7 +19,7 @@ from resamp.plans import views
 from resamp.plans.pixelwise import PixelChange
 from resamp.presets.resolve import preset
 from resamp.steps import nodata, profiles
-from resamp.steps.channels import Fill, fill_for
+from resamp.steps.channels import Fill, resolve_fill
 from resamp.steps.colour_spaces import SAMPLE_COUNTS, ColourConversion
 from resamp.steps.filtering import KEPT_CODES
 from resamp.steps.value_stages import EXPAND_BITS
@@ -141,10 +141,10 @@ def colour_steps(
 @cached
 def _bind(step: Colour, pixels: PixelFormat) -> BoundColour:
     source = _with_samples(pixels.with_dtype(_BYTE) if pixels.dtype.kind == "b" else pixels)
-    conversion, count = _conversion(step, source), SAMPLE_COUNTS[step.color]
+    conversion, count = _choose_conversion(step, source), SAMPLE_COUNTS[step.color]
     changes: list[PixelChange] = [EXPAND_BITS] if pixels.dtype.kind == "b" else []
     if conversion.source != step.color or source.samples != count:
-        changes += conversion.changes(source.dtype, source.axes.index("S"), source.samples)
+        changes += conversion.pixel_changes(source.dtype, source.axes.index("S"), source.samples)
     result = source._replace(
         axes=source.axes.replace("S", "") if step.color == "gray" else source.axes,
         samples=count,
@@ -156,7 +156,7 @@ def _bind(step: Colour, pixels: PixelFormat) -> BoundColour:
     return BoundColour(source.axes, conversion, changes, result)
 
 
-def _conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
+def _choose_conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
     """Work out the input's colour space and alpha, and the conversion from them.
 
     If the metadata do not say, three samples are RGB and four are RGBA.
@@ -166,11 +166,11 @@ def _conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
     space = pixels.color if pixels.color in ("rgb", "lab", "cmyk") else None
     space = space or {1: "gray", 3: "rgb"}.get(count)
     if space is None or count < SAMPLE_COUNTS[space]:
-        raise _not_colours(count)
+        raise _not_colours_error(count)
     if pixels.dtype.kind not in ("u" if space == "lab" else "iuf"):
         raise ResampError(f"`color` cannot convert {space} of type {pixels.dtype}: drop it")
     missing, loads_alpha = nodata.find_nodata(pixels, step.nodata), preset(step.like).loads_alpha
-    background = _background(step, pixels, is_seen=alpha is not None and not loads_alpha)
+    background = _background(step, pixels, uses_fill=alpha is not None and not loads_alpha)
     return ColourConversion(
         step.color,
         space,
@@ -190,7 +190,7 @@ def _background(step: Colour, pixels: PixelFormat, uses_fill: bool) -> tuple[flo
     If the fill is not used, that is white. A fill is given in the channel order of the result.
     """
     result = pixels._replace(channels=1, samples=SAMPLE_COUNTS[step.color], alpha=None)
-    fill = fill_for(step.fill, result) if uses_fill or isinstance(step.fill, tuple) else None
+    fill = resolve_fill(step.fill, result) if uses_fill or isinstance(step.fill, tuple) else None
     if not uses_fill:
         return (pixels.full_scale,)
     reals, (slope, intercept) = fill if isinstance(fill, tuple) else (fill or 0,), pixels.scaling
@@ -210,11 +210,11 @@ def _with_samples(pixels: PixelFormat) -> PixelFormat:
         axes = pixels.axes.replace("C", "S")
         return pixels._replace(axes=axes, channels=1, samples=pixels.channels)
     if pixels.channels > 1:
-        raise _not_colours(pixels.channels)
+        raise _not_colours_error(pixels.channels)
     return pixels._replace(axes=pixels.axes + "S")
 
 
-def _not_colours(count: int) -> ResampError:
+def _not_colours_error(count: int) -> ResampError:
     return ResampError(
         f"`color` needs gray or colours, but the input has {count} channels of data: "
         "pick one or three, as with `crop='c=0'`"

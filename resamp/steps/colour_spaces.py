@@ -41,28 +41,28 @@ class ColourConversion:
         """
         return len(self.background) if self.source == "gray" else 3
 
-    def changes(self, dtype: DType, axis: int, samples: int) -> list[PixelChange]:
+    def pixel_changes(self, dtype: DType, axis: int, samples: int) -> list[PixelChange]:
         """Build the functions that convert pixels with ``samples`` samples along ``axis``."""
         dtype, count = readable(dtype), SAMPLE_COUNTS[self.source]
         changes: list[PixelChange] = []
         colours = tuple(range(count)) if self.source != "gray" else (0,) * self._colour_count
         if self.profile:
-            changes.append(Pixelwise(partial(_with_srgb, self.profile), dtype, axis, samples + 3))
+            changes.append(Pixelwise(partial(_append_srgb, self.profile), dtype, axis, samples + 3))
             colours = (samples, samples + 1, samples + 2)
         alpha = () if self.alpha is None else (self.alpha,)
-        stage = self._converting(dtype)
+        stage = self._conversion_stage(dtype)
         is_changed = bool(stage or self.profile)
         stage = (operation("take", samples=colours + alpha), *stage)
         if self.missing and is_changed:
-            detection = self.missing.finding(dtype, count, any_colour=True)
-            stage = detection + stage + self.missing.marking(dtype, "above")
+            detection = self.missing.detection_stage(dtype, count, any_colour=True)
+            stage = detection + stage + self.missing.marking_stage(dtype, "above")
         out_samples = (0,) * SAMPLE_COUNTS[self.color]
         if self.color != "gray" and self._colour_count == 3:
             out_samples = (0, 1, 2) if self.color == "rgb" else (2, 1, 0)
         stage += (operation("take", samples=out_samples),)
         return [*changes, Converter(stage, dtype, axis, len(out_samples))]
 
-    def _converting(self, dtype: DType) -> Stage:
+    def _conversion_stage(self, dtype: DType) -> Stage:
         """Build the operations for a pixel that holds its colours and then any alpha.
 
         Each conversion is rounded to the stored dtype.
@@ -87,6 +87,6 @@ class ColourConversion:
         return stage
 
 
-def _with_srgb(profile: bytes, pixels: Array) -> Array:
+def _append_srgb(profile: bytes, pixels: Array) -> Array:
     """Append three sRGB samples to each CMYK pixel."""
     return np.concatenate([pixels, profiles.cmyk_to_srgb(pixels[..., :4], profile)], axis=-1)

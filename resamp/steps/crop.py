@@ -14,7 +14,7 @@ from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
 from resamp.plans import views
-from resamp.steps.axes import by_letter
+from resamp.steps.axes import values_by_letter
 from resamp.steps.sizes import block_lengths
 
 FOUND_FOREGROUND = "finding the foreground"
@@ -32,7 +32,7 @@ class Crop(PixelStep):
 
     spans: Spans
     # Whether the spans came from `crop_to`, and not from the user.
-    is_found: bool = field(default=False, kw_only=True)
+    is_foreground: bool = field(default=False, kw_only=True)
 
     def spans_for(self, axes: str, shape: tuple[int, ...]) -> dict[str, Span]:
         """Return the span of each axis by letter. Without channels, c selects a pixel's samples."""
@@ -42,7 +42,7 @@ class Crop(PixelStep):
             spans = tuple(
                 [("S" if a == "C" and not names_samples else a, span) for a, span in spans]
             )
-        return by_letter("crop", spans, axes, _WHOLE_SPANS)
+        return values_by_letter("crop", spans, axes, _WHOLE_SPANS)
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage | None:
         axes, shape = pixels.axes, data.shape
@@ -64,7 +64,7 @@ class Crop(PixelStep):
                 alpha = pixels.alpha if pixels.alpha in range(slices["S"].stop) else None
                 cropped = cropped._replace(color=pixels.color, alpha=alpha)
             pixels = cropped
-        notes = (FOUND_FOREGROUND,) if self.is_found else ()
+        notes = (FOUND_FOREGROUND,) if self.is_foreground else ()
         return Stage(self, pixels, result, slices, notes)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:

@@ -32,7 +32,9 @@ def has_directions(image: Raster) -> bool:
     return bool(has_pairs or image.metadata.gradients or vectors.declared(image))
 
 
-def rotations(source: Raster, result: Raster, matrices: Array, letters: str) -> Array | None:
+def content_rotations(
+    source: Raster, result: Raster, matrices: Array, letters: str
+) -> Array | None:
     """Find the 3×3 rotation of the content, in LPS, under each of a warp's matrices.
 
     Return None if any is a perspective. The matrices are square, and map an output index to an
@@ -45,7 +47,7 @@ def rotations(source: Raster, result: Raster, matrices: Array, letters: str) -> 
     linear[np.ix_(range(len(matrices)), indices, indices)] = (
         matrices[:, :-1, :-1] / matrices[:, -1:, -1:]
     )
-    out_to_in = _edges(source) @ linear @ np.linalg.pinv(_edges(result))
+    out_to_in = _voxel_edges(source) @ linear @ np.linalg.pinv(_voxel_edges(result))
     left, _, right = np.linalg.svd(out_to_in)
     rotations = (left @ right).transpose(0, 2, 1)
     return (
@@ -56,7 +58,7 @@ def rotations(source: Raster, result: Raster, matrices: Array, letters: str) -> 
     )
 
 
-def _edges(image: Raster) -> Array:
+def _voxel_edges(image: Raster) -> Array:
     """Return the edge vectors of a voxel in LPS, as columns."""
     geometry = frameless(image).geometry
     return np.eye(3) if geometry is None else geometry.affine[:3, :3]
@@ -69,7 +71,7 @@ def changes_values(image: Raster, rotations: Array | None) -> bool:
     )
 
 
-def with_turned_values(
+def rotate_vectors(
     image: Raster, rotations: Array | None, axis: int, threads: int | None
 ) -> Raster:
     """Rotate the image's vectors lazily, giving floats.
@@ -97,9 +99,7 @@ def with_turned_values(
     return image.with_data(Planned(image.data, plan, threads))
 
 
-def with_turned_gradients(
-    source: Raster, result: Raster, rotations: Array | None, axis: int
-) -> Raster:
+def rotate_gradients(source: Raster, result: Raster, rotations: Array | None, axis: int) -> Raster:
     """Give the result the source's diffusion gradients, rotated.
 
     They are dropped if there is no single rotation for each volume.
@@ -112,7 +112,8 @@ def with_turned_gradients(
         metadata.update(gradients=gradients, dropped=titles)
         if rotations is not None and is_by_volume and len(rotations) in (1, len(gradients)):
             old, new = (
-                edges / np.linalg.norm(edges, axis=0) for edges in map(_edges, (source, result))
+                edges / np.linalg.norm(edges, axis=0)
+                for edges in map(_voxel_edges, (source, result))
             )
             rotated = np.linalg.pinv(new) @ rotations @ old @ np.array(gradients)[..., None]
             metadata["gradients"] = list(map(tuple, rotated[..., 0].round(12).tolist()))
@@ -127,7 +128,7 @@ def with_turned_gradients(
         )
         try:
             metadata["pairs"] = {
-                key: _turned_pair(key, text, in_frame) for key, text in pairs.items()
+                key: _rotate_nrrd_value(key, text, in_frame) for key, text in pairs.items()
             }
         except (ValueError, IndexError):
             metadata["pairs"] = {k: v for k, v in pairs.items() if not _GRADIENT_KEY.fullmatch(k)}
@@ -135,7 +136,7 @@ def with_turned_gradients(
     return replace(result, metadata=metadata)
 
 
-def _turned_pair(key: str, text: str, rotations: Sequence[Array] | Array) -> str:
+def _rotate_nrrd_value(key: str, text: str, rotations: Sequence[Array] | Array) -> str:
     """Rotate the text of a NRRD's gradient or B-matrix. Return that of any other key unchanged.
 
     Raise ValueError or IndexError if it cannot be rotated.

@@ -18,7 +18,7 @@ from resamp.formats.common.reductions import reductions
 from resamp.plans.resize_grid import ResizeGrid
 
 # The largest denominator of a level's step and offset, so that the taps fit in 64 bits.
-_FINEST = 1 << 20
+_MAX_DENOMINATOR = 1 << 20
 # In pixels. A level's length that falls this far short of a whole number still counts as that.
 _LENGTH_TOLERANCE = 1e-6
 
@@ -31,7 +31,7 @@ class Draft(NamedTuple):
     grid: ResizeGrid
 
     @property
-    def name(self) -> str:
+    def note(self) -> str:
         return f"reading a draft of {shape_text(self.data.shape)}"
 
 
@@ -46,12 +46,12 @@ def find_draft(data: Data, spec: ResizeSpec, maps: tuple[AxisMap, ...]) -> Draft
             return None
         spec = spec._replace(coordinate_transformation_mode="half_pixel", roi=None)
     for level in reversed(reductions(data)):
-        if all(map(_suffices, maps, level.steps)):
-            return Draft(level.open(), spec, ResizeGrid.of_maps(_on_level(maps, level)))
+        if all(map(_is_fine_enough, maps, level.steps)):
+            return Draft(level.open(), spec, ResizeGrid.of_maps(_maps_on_level(maps, level)))
     return None
 
 
-def _suffices(axis: AxisMap, step: float) -> bool:
+def _is_fine_enough(axis: AxisMap, step: float) -> bool:
     """Whether a level with pixels ``step`` wide has at least the output's resolution."""
     if step == 1 or axis.untouched or not axis.step:
         return step == 1
@@ -60,13 +60,15 @@ def _suffices(axis: AxisMap, step: float) -> bool:
     )
 
 
-def _on_level(maps: tuple[AxisMap, ...], level: Level) -> tuple[AxisMap, ...]:
+def _maps_on_level(maps: tuple[AxisMap, ...], level: Level) -> tuple[AxisMap, ...]:
     """Rewrite the coordinate maps so that they index the level instead of the full image."""
     level_maps = []
     for axis, length, *step_and_first in zip(
         maps, level.shape, level.steps, level.firsts, strict=True
     ):
-        step, first = (Fraction(number).limit_denominator(_FINEST) for number in step_and_first)
+        step, first = (
+            Fraction(number).limit_denominator(_MAX_DENOMINATOR) for number in step_and_first
+        )
         if (step, first) == (1, 0) and (axis.untouched or length == axis.length):
             level_maps.append(axis)
             continue

@@ -19,8 +19,8 @@ from resamp.plans import views
 from resamp.presets import rules
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
-from resamp.steps.axes import by_axis, is_single_slice
-from resamp.steps.channels import Numbers, channel_axis, fill_for, library_fill
+from resamp.steps.axes import is_single_slice, values_by_axis
+from resamp.steps.channels import ChannelValues, channel_axis, library_fill, resolve_fill
 from resamp.steps.value_stages import check_fill
 
 # For each anchor: the axes on which the image is aligned with the start of the window, and those on
@@ -58,7 +58,7 @@ class BoundExtent(NamedTuple):
     pixel: Array
     # The fill in real units, or empty if it is the no-data value. It is checked against the dtype
     # only for an image that is padded.
-    fills: Numbers
+    fills: ChannelValues
 
 
 class ExtentDetails(NamedTuple):
@@ -78,7 +78,7 @@ class Extent(PixelStep):
 
     sizes: Sides[int]
     like: str | None
-    fill: float | Numbers | None
+    fill: float | ChannelValues | None
     ignores_nodata: bool
     anchor: str = "center"
     # Whether the lengths grow to multiples of the sizes.
@@ -114,7 +114,7 @@ class Extent(PixelStep):
         for each in bound.fills if pads else ():
             check_fill(each, pixels.dtype, pixels.scaling)
         fill = bound.pixel if pads else None
-        code = _code_for(data, bound.pixel) if pixels.codes and pads else None
+        code = _find_palette_index(data, bound.pixel) if pixels.codes and pads else None
         if pixels.codes and (code is not None or not pads):
             window = partial(views.window, region=tuple(region[:-1]), fill=code)
             result: Data = palettes.move_codes(data, window)
@@ -139,36 +139,36 @@ class Extent(PixelStep):
 def _bind(step: Extent, pixels: PixelFormat, is_slice: bool) -> BoundExtent:
     library, axes, dtype = preset(step.like), pixels.axes, pixels.dtype
     option = "multiple" if step.is_multiple else "extent"
-    sizes = by_axis(option, step.sizes, axes, is_slice, idle=[1])
+    sizes = values_by_axis(option, step.sizes, axes, is_slice, no_op_values=[1])
     preset_fill = library_fill(library, pixels) if step.fill is None else None
-    fill = fill_for(step.fill, pixels) if preset_fill is None else preset_fill
+    fill = resolve_fill(step.fill, pixels) if preset_fill is None else preset_fill
     if isinstance(fill, tuple):
-        values = [_stored(each, pixels) for each in fill]
+        values = [_to_stored(each, pixels) for each in fill]
         fill_axis = channel_axis(pixels, "fill")
         pixel = np.array(values).reshape([-1 if k == fill_axis else 1 for k in range(len(axes))])
         return BoundExtent(library, sizes, pixel, fill)
     missing = None if step.ignores_nodata else nodata.missing_value(pixels, None)
     slope, intercept = pixels.scaling
     if missing is not None and fill in (None, missing * slope + intercept):
-        fills: Numbers = ()
+        fills: ChannelValues = ()
         pixel = np.full(pixels.samples, missing, dtype)
     else:
-        pixel, fills = np.full(pixels.samples, _stored(fill or 0, pixels)), (fill or 0,)
+        pixel, fills = np.full(pixels.samples, _to_stored(fill or 0, pixels)), (fill or 0,)
     if pixels.alpha is not None and preset_fill is None:  # A library fills alpha like any sample.
         pixel[pixels.alpha] = pixels.full_scale if any(fills) else 0
     pixel = pixel.reshape([len(pixel) if letter == "S" else 1 for letter in axes])
     return BoundExtent(library, sizes, pixel, fills)
 
 
-def _stored(real: float, pixels: PixelFormat) -> Array:
+def _to_stored(real: float, pixels: PixelFormat) -> Array:
     """Convert a value from real units to the stored dtype."""
     slope, intercept = pixels.scaling
     stored = real if pixels.scaling == UNSCALED else (real - intercept) / slope
-    exact = np.array(stored, pixels.dtype) if nodata.holds(pixels.dtype, stored) else stored
+    exact = np.array(stored, pixels.dtype) if nodata.can_hold(pixels.dtype, stored) else stored
     return convert(exact, pixels.dtype)
 
 
-def _code_for(data: Data, pixel: Array) -> Array | None:
+def _find_palette_index(data: Data, pixel: Array) -> Array | None:
     """Find a palette index whose colour is this pixel, or return None.
 
     Any transparent entry matches a transparent pixel.

@@ -18,10 +18,10 @@ from resamp.pipeline.pixels import DECLARED, GUESSED, PixelFormat
 from resamp.plans import views
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
-from resamp.steps.channels import Fill, fill_for
+from resamp.steps.channels import Fill, resolve_fill
 from resamp.steps.nodata import NoData
 from resamp.steps.value_routes import PlanMaker, ValueRoute
-from resamp.steps.value_stages import REAL_UNITS, Kernel, Router
+from resamp.steps.value_stages import REAL_UNITS, KernelTraits, RouteBuilder
 
 KEPT_CODES = "taking the palette's codes"
 
@@ -55,7 +55,7 @@ class BoundValues(NamedTuple):
 
     source: PixelFormat
     result: PixelFormat
-    kernel: Kernel
+    kernel: KernelTraits
     route: ValueRoute
     # Whether the palette indices are resampled in place of the colours, as pixels of one sample.
     takes_codes: bool
@@ -71,7 +71,7 @@ class BoundValues(NamedTuple):
         codes = palettes.codes_behind(data)
         return views.reshaped(codes, (*codes.shape, 1))
 
-    def filtered(
+    def apply(
         self, source: Data, make_plan: PlanMaker | None, out_size: int, threads: int | None
     ) -> Data:
         """Return the lazy result of converting and filtering the array from ``kernel_source``.
@@ -85,7 +85,7 @@ class BoundValues(NamedTuple):
                 f"the input is a label map, and {mode} invents labels between them: "
                 "use `mode='label'`"
             )
-        data = self.route.follow(source, make_plan, out_size, threads)
+        data = self.route.apply(source, make_plan, out_size, threads)
         return views.reshaped(data, data.shape[:-1]) if self.takes_codes else data
 
     def describe(
@@ -110,24 +110,28 @@ class BoundValues(NamedTuple):
 
 
 @cached
-def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: Kernel) -> BoundValues:
+def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: KernelTraits) -> BoundValues:
     """Choose the conversions that take this pixel format through this kernel."""
     mixes, dtype = FILTERS[kernel.mode].mixes, conversion.out_dtype(pixels.dtype)
-    fill = fill_for(conversion.fill, pixels) if kernel.has_outside else None
+    fill = resolve_fill(conversion.fill, pixels) if kernel.has_outside else None
     takes_codes = kernel.may_take_codes and kernel.keeps_pixels and not isinstance(fill, tuple)
     codes = pixels.codes if takes_codes and not mixes else None
     source = codes._replace(axes=pixels.axes) if codes else pixels
     missing = nodata.find_nodata(source, conversion.nodata)
     if mixes and missing is None and conversion.nodata is None and source.padding:
         value, limit = source.padding
-        missing = NoData(value, value, None, limit) if nodata.holds(source.dtype, value) else None
+        missing = (
+            NoData(value, value, None, limit) if nodata.can_hold(source.dtype, value) else None
+        )
     if fill is None:
         fill = codes.clear_code if codes and missing is None else None
-    builder = Router(source, kernel, dtype, missing, fill)
-    route = builder.route(conversion.linear_light, conversion.like if kernel.moves else "onnx")
+    builder = RouteBuilder(source, kernel, dtype, missing, fill)
+    route = builder.build_route(
+        conversion.linear_light, conversion.like if kernel.moves else "onnx"
+    )
     return BoundValues(
         source=source,
-        result=_result_format(codes or pixels, builder, decodes=dtype is not None),
+        result=_result_format(codes or pixels, builder, is_in_real_units=dtype is not None),
         kernel=kernel,
         route=route,
         takes_codes=bool(codes),
@@ -137,11 +141,13 @@ def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: Kernel) -> 
     )
 
 
-def _result_format(source: PixelFormat, builder: Router, is_in_real_units: bool) -> PixelFormat:
+def _result_format(
+    source: PixelFormat, builder: RouteBuilder, is_in_real_units: bool
+) -> PixelFormat:
     """Work out the pixel format of the result."""
     original, labels, missing = source.original or source, source.labels, builder.missing
     if builder.expands_bits:
-        original = original.with_dtype(builder.stored)
+        original = original.with_dtype(builder.stored_dtype)
     if labels != DECLARED:
         is_kept = labels and not builder.mixes
         labels = GUESSED if is_kept or builder.kernel.mode == "label" else None

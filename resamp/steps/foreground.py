@@ -28,7 +28,7 @@ from resamp.steps.codes import as_label_codes
 from resamp.steps.crop import Crop
 
 # In pixels. Headers hold float32, so a mask's edge may lie this far beyond the intended one.
-_SLACK = 1e-3
+_EDGE_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class CropToForeground(Step):
     mask: Raster | None
     margin: Distance | None
     # The channels and time points that `crop` selects. Only these are searched.
-    picked: Spans
+    selected: Spans
     nodata: float | str | None
     # Whether `set_spacing` changed the image's voxel size, so that its geometry cannot be compared
     # with the mask's.
@@ -56,14 +56,14 @@ class CropToForeground(Step):
         letters = "".join(image.axes[axis] for axis in spatial_axes(image.axes))
         margins = [self._margin_along(letter, image) for letter in letters]
         if self.mask is None:
-            selection = apply_steps([Crop(self.picked)], as_label_codes(image))
+            selection = apply_steps([Crop(self.selected)], as_label_codes(image))
             box = _find_box(selection, letters, np.eye(len(letters) + 1), self.nodata)
             empty_message = (
                 "`crop_to='nonzero'` finds nothing but zeros and no-data in the input: drop it"
             )
         else:
             mask = palettes.as_codes(self.mask)
-            box = _find_box(mask, letters, self._to_image(mask, image, letters), None)
+            box = _find_box(mask, letters, self._mask_to_image(mask, image, letters), None)
             empty_message = (
                 "`crop_to`: the mask is empty, so there is nothing to crop to: give another"
             )
@@ -71,7 +71,10 @@ class CropToForeground(Step):
             raise ResampError(empty_message)
         spans = []
         for letter, margin, low, high in zip(letters, margins, *box, strict=True):
-            start, stop = math.floor(low + 0.5 + _SLACK), math.ceil(high + 0.5 - _SLACK)
+            start, stop = (
+                math.floor(low + 0.5 + _EDGE_TOLERANCE),
+                math.ceil(high + 0.5 - _EDGE_TOLERANCE),
+            )
             if stop <= 0 or start >= image.length(letter):
                 raise ResampError(
                     "`crop_to`: the mask lies wholly outside the input: give one that is in the "
@@ -80,7 +83,7 @@ class CropToForeground(Step):
             spans.append(
                 (letter, (max(start - margin, 0), min(stop + margin, image.length(letter))))
             )
-        return [Crop(tuple(spans), is_found=True)]
+        return [Crop(tuple(spans), is_foreground=True)]
 
     def _margin_along(self, letter: str, image: Raster) -> int:
         """Return the margin along one axis in whole pixels, rounded up."""
@@ -95,10 +98,10 @@ class CropToForeground(Step):
                 "whole pixels, or state it with `set_spacing`"
             )
         unit = geometry.unit or ("mm" if geometry.space else None)
-        length = sizes.in_unit("margin", self.margin, unit)
-        return math.ceil(length / geometry.spacing["XYZ".index(letter)] - _SLACK)
+        length = sizes.to_file_unit("margin", self.margin, unit)
+        return math.ceil(length / geometry.spacing["XYZ".index(letter)] - _EDGE_TOLERANCE)
 
-    def _to_image(self, mask: Raster, image: Raster, letters: str) -> Array:
+    def _mask_to_image(self, mask: Raster, image: Raster, letters: str) -> Array:
         """Return the matrix from the mask's indices to the image's, the last letter first."""
         have_geometry = mask.geometry is not None and image.geometry is not None
         is_same_size = all(mask.length(letter) == image.length(letter) for letter in "XYZ")
@@ -136,33 +139,33 @@ def _find_box(
         axis, region = image.axes.index("S"), list(whole(image.shape))
         region[axis] = slice(pixels.alpha, pixels.alpha + 1)
         alpha = views.window(data, tuple(region))
-        if not all(summaries(alpha, _is_all_set)):
-            return _box_of(alpha, axes, matrix, [(0, 0)])
+        if not all(summaries(alpha, _is_all_nonzero)):
+            return _bounding_box(alpha, axes, matrix, [(0, 0)])
         is_last = pixels.alpha == pixels.samples - 1
         region[axis] = (
             slice(0, pixels.alpha) if is_last else slice(pixels.alpha + 1, pixels.samples)
         )
         data = views.window(data, tuple(region))
     zero = -intercept / slope
-    if image.dtype.kind in "iu" and abs(zero - round(zero)) < _SLACK:
+    if image.dtype.kind in "iu" and abs(zero - round(zero)) < _EDGE_TOLERANCE:
         zero = round(zero)
     background = [(zero, zero)]
     if found := nodata.find_nodata(pixels, missing):
-        background.append(found.ends)
+        background.append(found.value_range)
     elif pixels.padding and missing is None:
         background.append((min(pixels.padding), max(pixels.padding)))
-    return _box_of(data, axes, matrix, background)
+    return _bounding_box(data, axes, matrix, background)
 
 
-def _is_all_set(region: Region, block: Array) -> bool:
+def _is_all_nonzero(region: Region, block: Array) -> bool:
     return bool(block.all())
 
 
-def _box_of(
+def _bounding_box(
     data: Data, axes: tuple[int, ...], matrix: Array, background: Sequence[tuple[float, float]]
 ) -> Array | None:
     """Find the bounding box of the values that lie in none of the ``background`` ranges."""
-    boxes = summaries(data, partial(_box_of_block, axes, matrix, background))
+    boxes = summaries(data, partial(_block_bounding_box, axes, matrix, background))
     if not (found := [box for box in boxes if box is not None]):
         return None
     half_voxel = np.abs(matrix[:-1, :-1]).sum(axis=1) / 2  # from a voxel's centre to its corners
@@ -170,7 +173,7 @@ def _box_of(
     return np.array([lows[::-1], highs[::-1]])
 
 
-def _box_of_block(
+def _block_bounding_box(
     axes: tuple[int, ...],
     matrix: Array,
     background: Sequence[tuple[float, float]],

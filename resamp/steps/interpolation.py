@@ -14,7 +14,7 @@ from resamp.presets.resolve import preset, resolve_spec
 from resamp.presets.rules import FitRule, exactly_fitted
 
 # ONNX's coordinate mode for a resize with a roi.
-CROP = "tf_crop_and_resize"
+CROP_AND_RESIZE = "tf_crop_and_resize"
 
 
 class Interpolation(NamedTuple):
@@ -87,17 +87,17 @@ class Interpolation(NamedTuple):
             nearest_mode=self.nearest_mode,
             cubic_coeff_a=self.cubic_a,
             exclude_outside=self.exclude_outside,
-            extrapolation_value=fill if self.coordinates == CROP else None,
+            extrapolation_value=fill if self.coordinates == CROP_AND_RESIZE else None,
             keep_aspect_ratio_policy=self.policy,
             **inputs,
         )
         return spec._replace(
-            convention=self._with_own_lengths(spec.convention),
+            convention=self._with_length_options(spec.convention),
             keeps_a_pixel=self.policy != "stretch",
             votes_by_area=self.is_binning and spec.mode == "label",
         )
 
-    def _with_own_lengths(self, convention: Convention) -> Convention:
+    def _with_length_options(self, convention: Convention) -> Convention:
         """Return the convention with the user's `round`, `max_side` and `shrink_only` applied."""
         changes: dict[str, Any] = {}
         if self.rounding:
@@ -111,7 +111,9 @@ class Interpolation(NamedTuple):
             )
         if not changes:
             return convention
-        by_type = tuple((name, self._with_own_lengths(each)) for name, each in convention.by_type)
+        by_type = tuple(
+            (name, self._with_length_options(each)) for name, each in convention.by_type
+        )
         return convention._replace(**changes, by_type=by_type)
 
 

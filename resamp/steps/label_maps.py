@@ -15,10 +15,12 @@ from resamp.pipeline.stream import block_shape
 from resamp.pipeline.tiler import Tiler
 
 # The words in a file's or a folder's name that suggest a label map.
-_WORD = re.compile(r"(seg|dseg|aseg|segmentation|label|labelmap|mask)s?|labelst[rs]|atlas(es)?")
+_LABEL_WORD = re.compile(
+    r"(seg|dseg|aseg|segmentation|label|labelmap|mask)s?|labelst[rs]|atlas(es)?"
+)
 # The values are judged from at most this many blocks, of about this many samples each, spread
 # evenly over the image.
-_MOST_BLOCKS, _BLOCK_SAMPLES = 64, 1 << 18
+_MAX_BLOCKS, _BLOCK_SAMPLES = 64, 1 << 18
 # How far a real value may be from a whole number when it is stored as a scaled integer: half a
 # step of the slope, but no more than the first, plus the second for rounding error.
 _MAX_QUANTISATION_ERROR, _ROUNDING_ERROR = 0.1, 1e-6
@@ -35,7 +37,7 @@ def is_named_like_labels(path: str) -> bool:
     """Whether the name of the file or of its folder has a whole word such as "seg" or "mask"."""
     folder, name = os.path.split(path.rstrip("/" + os.sep))
     names = re.sub("(?<=[a-z])(?=[A-Z])", " ", f"{os.path.basename(folder)} {name}")
-    return any(map(_WORD.fullmatch, re.findall("[a-z]+", names.lower())))
+    return any(map(_LABEL_WORD.fullmatch, re.findall("[a-z]+", names.lower())))
 
 
 def _looks_like_labels(image: Raster) -> bool:
@@ -49,7 +51,7 @@ def _looks_like_labels(image: Raster) -> bool:
         return False
     axes = [k for k in image.spatial_axes if image.shape[k] > 1]
     counts = np.zeros((len(axes), 2))
-    for block in _sampled_blocks(image):
+    for block in _sample_blocks(image):
         if not _is_whole(block, image.scaling):
             return False
         is_nonzero = block != np.rint(-image.scaling[1] / image.scaling[0])
@@ -63,7 +65,7 @@ def _looks_like_labels(image: Raster) -> bool:
     return bool((2 * equal > judged).any() or not judged.any())
 
 
-def _sampled_blocks(image: Raster) -> Iterator[Array]:
+def _sample_blocks(image: Raster) -> Iterator[Array]:
     """Read blocks that are spread evenly over the image.
 
     They come in C order, so that a compressed stream is decoded only once.
@@ -73,8 +75,8 @@ def _sampled_blocks(image: Raster) -> Iterator[Array]:
     block = block_shape(image.shape, chunks or (1,) * len(image.shape), _BLOCK_SAMPLES)
     count = math.prod(grid_shape(image.shape, block))
     # Stepping by the golden ratio avoids landing in the same column of every row of blocks.
-    spread = np.arange(_MOST_BLOCKS) * (math.sqrt(5) - 1) / 2 % 1 * count
-    numbers = range(count) if count <= _MOST_BLOCKS else np.unique(spread.astype(np.int64))
+    spread = np.arange(_MAX_BLOCKS) * (math.sqrt(5) - 1) / 2 % 1 * count
+    numbers = range(count) if count <= _MAX_BLOCKS else np.unique(spread.astype(np.int64))
     return (read_region(image.data, block_region(image.shape, block, n)) for n in numbers)
 
 

@@ -28,16 +28,16 @@ def _block_moments(
     """Measure one block. The channels that lie outside it get zeros."""
     totals = np.zeros((3, count))
     if axis is None:
-        return _pooled(measure_columns(block.ravel("K"), 1, threads))
+        return _pool_moments(measure_columns(block.ravel("K"), 1, threads))
     if axis == block.ndim - 1:
-        totals[:, region[axis]] = _pooled(measure_columns(block, block.shape[axis], threads))
+        totals[:, region[axis]] = _pool_moments(measure_columns(block, block.shape[axis], threads))
         return totals
     for k, channel in enumerate(np.moveaxis(block, axis, 0), region[axis].start):
-        totals[:, k : k + 1] = _pooled(measure_columns(channel, 1, threads))
+        totals[:, k : k + 1] = _pool_moments(measure_columns(channel, 1, threads))
     return totals
 
 
-def _pooled(parts: Array) -> Array:
+def _pool_moments(parts: Array) -> Array:
     """Combine the moments of many parts, from shape (3, parts, channels) to (3, channels)."""
     counts, means, squares = parts
     total = counts.sum(axis=0)

@@ -15,9 +15,9 @@ from resamp.options.geometry import Angle
 from resamp.options.sides import Sides
 from resamp.pipeline.step import Step
 from resamp.plans.points import MatrixPoints
-from resamp.steps.motions import Motion, at_rest, by_angles, by_matrices
+from resamp.steps.motions import Motion, identity_motion, motion_from_angles, motion_from_matrices
 from resamp.steps.sample import Placement
-from resamp.steps.warp import Warp, asked_lengths, item_axis, unbatched
+from resamp.steps.warp import Warp, drop_single_batch, find_item_axis, requested_lengths
 
 
 class MatrixStack(NamedTuple):
@@ -42,12 +42,14 @@ class WarpByMotions(Warp):
     expand: bool
 
     def resolve(self, image: Raster) -> Sequence[Step]:
-        motion, batch_axes = self._by_stacks(image) if self.stacks else (at_rest(image), [])
+        motion, batch_axes = (
+            self._combine_stacks(image) if self.stacks else (identity_motion(image), [])
+        )
         if self.deskew or self.rotations:
             so_far = (
                 _placement_of(motion).outline(image, _lengths_of(motion)) if self.stacks else image
             )
-            later = by_angles(so_far, self.deskew, self.rotations, self.expand)
+            later = motion_from_angles(so_far, self.deskew, self.rotations, self.expand)
             motion = motion.then(later, image.axes) if self.stacks else later
         letters, matrices = motion.letters, motion.matrices
         placement, lengths = _placement_of(motion), _lengths_of(motion)
@@ -70,10 +72,10 @@ class WarpByMotions(Warp):
         squares = for_axes(matrices, letters)
         points = [MatrixPoints(each, shape, self.antialias) for each in squares]
         return self.sampling_steps(
-            image, axes, points, placement, squares, batch_axes, matrix=unbatched(squares)
+            image, axes, points, placement, squares, batch_axes, matrix=drop_single_batch(squares)
         )
 
-    def _by_stacks(self, image: Raster) -> tuple[Motion, list[int]]:
+    def _combine_stacks(self, image: Raster) -> tuple[Motion, list[int]]:
         """Multiply the stacks out into one motion, and return it with its batch axes.
 
         The motion has a matrix for each combination of items along those axes, in C order.
@@ -89,12 +91,12 @@ class WarpByMotions(Warp):
             if len(squares) > 1:
                 batch_axes.append(_stack_axis(image, stack, letters))
         assert product is not None
-        lengths = {image.axes[axis]: n for axis, n in asked_lengths(self.size, image).items()}
-        return by_matrices(image, product, lengths, self.expand), batch_axes
+        lengths = {image.axes[axis]: n for axis, n in requested_lengths(self.size, image).items()}
+        return motion_from_matrices(image, product, lengths, self.expand), batch_axes
 
 
 def _placement_of(motion: Motion) -> Placement:
-    return Placement(None, motion.grid, motion.moves, motion.has_voxel_size)
+    return Placement(None, motion.grid, motion.moves_content, motion.has_voxel_size)
 
 
 def _lengths_of(motion: Motion) -> Lengths:
@@ -106,7 +108,7 @@ def _stack_axis(image: Raster, stack: MatrixStack, warped: str) -> int:
     count = len(stack.squares)
     subject = f"`matrix` has {count} matrices"
     candidates = {None: "TCQSZ", "C": "CS"}.get(stack.letter, stack.letter or "")
-    axis = item_axis(image, count, candidates, warped, subject)
+    axis = find_item_axis(image, count, candidates, warped, subject)
     fitting = {a.replace("S", "C") for a in candidates if image.length(a) == count} - {*warped, "Q"}
     if len(fitting) > 1:
         suggestions = (f"`matrix='{a.lower()}=FILE'`" for a in "TCZ" if a in fitting)

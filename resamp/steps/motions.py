@@ -17,12 +17,12 @@ from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.plans.matrices import check_invertible
-from resamp.transforms.kinds import inverse
+from resamp.transforms.kinds import invert_affine
 
 # In pixels. A length that exceeds a whole number by less than this is not rounded up.
-_SLACK = 1e-4
+_LENGTH_TOLERANCE = 1e-4
 # An output axis of this many pixels or more is refused.
-_LONGEST = 2**31
+_MAX_LENGTH = 2**31
 # Matrices whose mean scale is within this of 1 count as keeping the voxel size.
 _SCALE_TOLERANCE = 0.05
 # Slices count as tilted if each is offset within its plane by more than this share of their gap.
@@ -43,7 +43,7 @@ class Motion(NamedTuple):
     # From an output index to the input index that has the same position in the world.
     grid: Array
     # Whether the content moves in the world. If not, ``grid`` is the only matrix of ``matrices``.
-    moves: bool = True
+    moves_content: bool = True
     # False if the output's voxels differ in size, as under a perspective.
     has_voxel_size: bool = True
 
@@ -54,25 +54,33 @@ class Motion(NamedTuple):
             self.matrices @ later.matrices,
             later.size,
             self.grid @ later.grid,
-            self.moves or later.moves,
+            self.moves_content or later.moves_content,
             self.has_voxel_size,
         )
 
 
-def at_rest(image: Raster) -> Motion:
+def identity_motion(image: Raster) -> Motion:
     """Return the motion that leaves the image as it is."""
-    letters = letters_for(image, "XY", "a warp needs them")
-    return Motion(letters, np.eye(4)[None], tuple(_size(image).tolist()), np.eye(4), moves=False)
+    letters = require_axes(image, "XY", "a warp needs them")
+    return Motion(
+        letters,
+        np.eye(4)[None],
+        tuple(_xyz_lengths(image).tolist()),
+        np.eye(4),
+        moves_content=False,
+    )
 
 
-def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expand: bool) -> Motion:
+def motion_from_matrices(
+    image: Raster, squares: Array, lengths: Mapping[str, int], expand: bool
+) -> Motion:
     """Build the motion of a stack of square matrices.
 
     ``lengths`` has the output's lengths where they differ from the input's. With ``expand``, the
     output is instead just large enough to hold the whole input.
     """
     rank = squares.shape[-1] - 1
-    letters = letters_for(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
+    letters = require_axes(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
     if not lengths.keys() <= set(letters):
         raise ResampError(f"`size`: this `matrix` changes only {', '.join('xyz'[:rank])}")
     matrices = np.tile(np.eye(4), (len(squares), 1, 1))
@@ -81,11 +89,11 @@ def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expan
     size = np.array([lengths.get(axis, image.length(axis)) for axis in "XYZ"])
     grid = np.eye(4)
     if expand:
-        low, high = _bounds(_corners(image), matrices)
+        low, high = _output_bounds(_corners(image), matrices)
         # The origin moves by whole pixels, so that a shift by whole pixels stays one.
-        first = np.floor(low + 0.5 + _SLACK)
-        size, grid = _whole(high + 0.5 - first), _shift(first)
-        size[rank:], grid[rank:3, 3] = _size(image)[rank:], 0
+        first = np.floor(low + 0.5 + _LENGTH_TOLERANCE)
+        size, grid = _round_up(high + 0.5 - first), _translation(first)
+        size[rank:], grid[rank:3, 3] = _xyz_lengths(image)[rank:], 0
         matrices = matrices @ grid
     is_affine = not matrices[:, 3, :3].any()
     if is_affine:
@@ -94,13 +102,15 @@ def by_matrices(image: Raster, squares: Array, lengths: Mapping[str, int], expan
         check_invertible(square, size[:rank].tolist())
     lengths_out = tuple(size.tolist())
     if is_affine and len(matrices) == 1:
-        return Motion(letters, matrices, lengths_out, _completed(matrices[0], size), moves=False)
+        return Motion(
+            letters, matrices, lengths_out, _complete_basis(matrices[0], size), moves_content=False
+        )
     mean_scale = np.abs(np.linalg.det(matrices[:, :3, :3])) ** (1 / rank)
     keeps_size = bool(is_affine and np.allclose(mean_scale, 1, rtol=0, atol=_SCALE_TOLERANCE))
     return Motion(letters, matrices, lengths_out, grid, has_voxel_size=keeps_size)
 
 
-def _completed(matrix: Array, size: Array) -> Array:
+def _complete_basis(matrix: Array, size: Array) -> Array:
     """Make a singular matrix invertible, so that it can define a grid.
 
     The matrix of a plane or a line may be singular. Its axes of length 1 are then set at right
@@ -114,7 +124,7 @@ def _completed(matrix: Array, size: Array) -> Array:
     return completed
 
 
-def by_angles(
+def motion_from_angles(
     image: Raster,
     deskew: tuple[str, float] | None,
     rotations: Sequence[tuple[str, float]],
@@ -127,14 +137,14 @@ def by_angles(
     leaves_plane = any(axis != "Z" and angle % 360 for axis, angle in rotations)
     rotate = "`rotate` about x or y" if leaves_plane else "`rotate`"
     option = "`deskew`" if deskew else rotate
-    letters = letters_for(image, "XYZ" if deskew or leaves_plane else "XY", option + " needs them")
-    edges = _sides(image, letters, option, needs_scale=bool(deskew))
-    matrix, grid, size, corners = np.eye(4), np.eye(4), _size(image), _corners(image)
+    letters = require_axes(image, "XYZ" if deskew or leaves_plane else "XY", option + " needs them")
+    edges = _voxel_edges(image, letters, option, needs_scale=bool(deskew))
+    matrix, grid, size, corners = np.eye(4), np.eye(4), _xyz_lengths(image), _corners(image)
     if deskew:
         along, (cos, sin) = "XYZ".index(deskew[0]), _cos_sin(deskew[1])
         step, side = np.linalg.norm(edges[:, [2, along]], axis=0)
         shear = step * cos / side
-        growth = int(_whole(np.array(abs(shear) * (size[2] - 1)), least=0))
+        growth = int(_round_up(np.array(abs(shear) * (size[2] - 1)), minimum=0))
         size[along] += growth
         grid[2, 2], grid[along, 3] = sin, -growth if shear < 0 else 0
         matrix[along, 2:] = -shear, grid[along, 3]
@@ -146,26 +156,26 @@ def by_angles(
         edges *= np.sign(edges.diagonal())[:, None]
         if abs(edges[:2, 2]).max() > _TILT_TOLERANCE * edges[2, 2] and "Z" in image.axes:
             # Under a gantry tilt, even a rotation about z is a 3-D warp.
-            letters = letters_for(image, "XYZ", "")
+            letters = require_axes(image, "XYZ", "")
         rotation = np.eye(4)
         for axis, angle in rotations:
-            rotation[:3, :3] = rotation[:3, :3] @ _turn("XYZ".index(axis), angle)
+            rotation[:3, :3] = rotation[:3, :3] @ _axis_rotation("XYZ".index(axis), angle)
         rotation[:3, :3] = np.linalg.solve(edges, rotation[:3, :3] @ edges)
         rotation = np.where(
             np.abs(rotation - np.round(rotation)) < _SNAP_TOLERANCE, np.round(rotation), rotation
         )
         centre = (size - 1) / 2
-        rotation = _shift(centre) @ rotation @ _shift(-centre)
+        rotation = _translation(centre) @ rotation @ _translation(-centre)
         matrix = matrix @ rotation
         if expand:
-            low, high = _bounds(corners, rotation[None])
-            size = _whole(high - low)
-            offset = _shift(np.round(low + high - (size - 1), 9) / 2)
+            low, high = _output_bounds(corners, rotation[None])
+            size = _round_up(high - low)
+            offset = _translation(np.round(low + high - (size - 1), 9) / 2)
             matrix, grid = matrix @ offset, grid @ offset
     return Motion(letters, matrix[None], tuple(size.tolist()), grid)
 
 
-def turn_about_centre(image: Raster, rotations: Sequence[tuple[str, float]]) -> Array:
+def rotation_about_centre(image: Raster, rotations: Sequence[tuple[str, float]]) -> Array:
     """Return the 4×4 matrix of rotations about the image's centre.
 
     This is the matrix of ``motion_from_angles``, with a fast path for one rotation of square
@@ -173,7 +183,7 @@ def turn_about_centre(image: Raster, rotations: Sequence[tuple[str, float]]) -> 
     """
     has_scale = image.geometry or "resolution" in image.metadata or "aspect" in image.metadata
     if has_scale or len(rotations) > 1 or rotations[0][0] != "Z" or "YX" not in image.axes:
-        return by_angles(image, None, rotations, False).matrices[0]
+        return motion_from_angles(image, None, rotations, False).matrices[0]
     (cos, sin), row = _cos_sin(rotations[0][1]), image.axes.index("Y")
     height, width = image.shape[row : row + 2]
     x, y = (width - 1) / 2, (height - 1) / 2
@@ -182,7 +192,7 @@ def turn_about_centre(image: Raster, rotations: Sequence[tuple[str, float]]) -> 
     return np.array([*rows, [0.0, 0.0, 1.0, 0.0], [0.0, 0.0, 0.0, 1.0]])
 
 
-def letters_for(image: Raster, needed: str, cause: str) -> str:
+def require_axes(image: Raster, needed: str, cause: str) -> str:
     """Return the ``needed`` axis letters in array order, refusing an image that lacks any.
 
     ``cause`` says in the message why they are needed.
@@ -195,7 +205,7 @@ def letters_for(image: Raster, needed: str, cause: str) -> str:
     return "".join(letter for letter in image.axes if letter in needed)
 
 
-def _sides(image: Raster, letters: str, option: str, needs_scale: bool) -> Array:
+def _voxel_edges(image: Raster, letters: str, option: str, needs_scale: bool) -> Array:
     """Return the edge vectors of a voxel, as columns. A voxel of unknown size is a cube."""
     known, geometry = image.calibrated_axes, image.measured_geometry()
     lacking = [axis.lower() for axis in "XYZ" if axis in letters and axis not in known]
@@ -207,11 +217,11 @@ def _sides(image: Raster, letters: str, option: str, needs_scale: bool) -> Array
     if geometry is None:
         x, y = image.metadata.aspect or (1, 1)
         return np.diag([1 / x, 1 / y, 1])
-    inverse(geometry.affine, "the input's affine")  # only to refuse a singular one
+    invert_affine(geometry.affine, "the input's affine")  # only to refuse a singular one
     return geometry.affine[:3, :3]
 
 
-def _turn(axis: int, degrees: float) -> Array:
+def _axis_rotation(axis: int, degrees: float) -> Array:
     """Return the 3×3 output-to-input matrix of a rotation about one axis.
 
     The rotation is counter-clockwise when looking along the axis. A picture is seen along z, since
@@ -232,10 +242,10 @@ def _cos_sin(degrees: float) -> tuple[float, float]:
 
 def _corners(image: Raster) -> Array:
     """Return the eight outer corners of the image, as rows of (x, y, z, 1)."""
-    return np.array(list(itertools.product(*((-0.5, n - 0.5) for n in _size(image)), [1])))
+    return np.array(list(itertools.product(*((-0.5, n - 0.5) for n in _xyz_lengths(image)), [1])))
 
 
-def _bounds(corners: Array, matrices: Array) -> tuple[Array, Array]:
+def _output_bounds(corners: Array, matrices: Array) -> tuple[Array, Array]:
     """Find the bounding box, in output pixels, of the input's corners under all the matrices."""
     if (np.linalg.matrix_rank(matrices) == 4).all():
         points = corners @ np.linalg.inv(matrices).transpose(0, 2, 1)
@@ -249,20 +259,20 @@ def _bounds(corners: Array, matrices: Array) -> tuple[Array, Array]:
     )
 
 
-def _whole(lengths: Array, minimum: int = 1) -> Array:
+def _round_up(lengths: Array, minimum: int = 1) -> Array:
     """Round lengths up to whole pixels, refusing any that is too long."""
-    if not lengths.max() < _LONGEST:
+    if not lengths.max() < _MAX_LENGTH:
         raise ResampError(
             f"the output would be {lengths.max():.3g} pixels long: check the voxel size and the map"
         )
-    return np.maximum(np.ceil(lengths - _SLACK), minimum).astype(np.int64)
+    return np.maximum(np.ceil(lengths - _LENGTH_TOLERANCE), minimum).astype(np.int64)
 
 
-def _size(image: Raster) -> Array:
+def _xyz_lengths(image: Raster) -> Array:
     return np.array([image.length(axis) for axis in "XYZ"])
 
 
-def _shift(offset: Array) -> Array:
+def _translation(offset: Array) -> Array:
     matrix = np.eye(4)
     matrix[:3, 3] = offset
     return matrix

@@ -18,7 +18,7 @@ from resamp.plans.stages import Converter, Stage, operation, readable
 _FLOAT_GAP_EPSILONS = 8
 
 
-def holds(dtype: DType, value: float) -> bool:
+def can_hold(dtype: DType, value: float) -> bool:
     """Whether the dtype can store the value: exactly for integers, without overflow for floats."""
     if dtype.kind in "iu":
         low, high = full_range(dtype)
@@ -34,7 +34,7 @@ def missing_value(pixels: PixelFormat, given: float | str | None) -> float | Non
     value = pixels.nodata if given is None else given
     if value is None or isinstance(value, str):
         return None
-    if holds(pixels.dtype, value):
+    if can_hold(pixels.dtype, value):
         return np.array(value, pixels.dtype).item()
     if given is not None:
         raise ResampError(
@@ -50,27 +50,30 @@ def find_nodata(pixels: PixelFormat, given: float | str | None) -> NoData | None
     return None if value is None else NoData(value, value)
 
 
-def mark_as_nan(pixels: PixelFormat) -> Converter | None:
+def nan_converter(pixels: PixelFormat) -> Converter | None:
     """Build the converter that turns missing samples into NaN, or None if there can be none."""
     if (missing := find_nodata(pixels, None)) is None:
         return None
-    detection, dtype = missing.finding(pixels.dtype, 1), np.result_type(pixels.dtype, np.float32)
-    as_nan = missing._replace(result=math.nan).marking(dtype)
+    detection, dtype = (
+        missing.detection_stage(pixels.dtype, 1),
+        np.result_type(pixels.dtype, np.float32),
+    )
+    as_nan = missing._replace(result=math.nan).marking_stage(dtype)
     return Converter((*detection, operation("cast", element=dtype.name), *as_nan), dtype)
 
 
-def carried(value: float, dtype: DType) -> float:
+def convert_nodata(value: float, dtype: DType) -> float:
     """Convert a no-data value to another dtype.
 
     A value that does not fit becomes an end of the dtype's range. NaN becomes the maximum of an
     unsigned dtype, and the minimum of a signed one.
     """
-    if is_float(dtype) and not holds(dtype, value):
+    if is_float(dtype) and not can_hold(dtype, value):
         value = math.copysign(float_limits(dtype)[2], value)
     elif not is_float(dtype) and value != value:
         low, high = full_range(dtype)
         value = high if dtype.kind == "u" else low
-    return np.array(value, dtype).item() if holds(dtype, value) else convert(value, dtype).item()
+    return np.array(value, dtype).item() if can_hold(dtype, value) else convert(value, dtype).item()
 
 
 class NoData(NamedTuple):
@@ -92,19 +95,19 @@ class NoData(NamedTuple):
         return self.padding_limit is not None
 
     @property
-    def ends(self) -> tuple[float, float]:
+    def value_range(self) -> tuple[float, float]:
         """The lowest and the highest missing value. The range is empty if no-data is NaN."""
         if math.isnan(self.value):
             return math.inf, -math.inf
         limit = self.value if self.padding_limit is None else self.padding_limit
         return min(self.value, limit), max(self.value, limit)
 
-    def carried_to(self, dtype: DType, scaling: tuple[float, float], alpha: int | None) -> NoData:
+    def for_result(self, dtype: DType, scaling: tuple[float, float], alpha: int | None) -> NoData:
         """Return a copy for a result of this dtype, to which ``scaling`` has been applied."""
         real = self.value if scaling == UNSCALED else self.value * scaling[0] + scaling[1]
-        return self._replace(result=carried(real, dtype), alpha=alpha)
+        return self._replace(result=convert_nodata(real, dtype), alpha=alpha)
 
-    def finding(self, dtype: DType, samples: int, any_colour: bool = False) -> Stage:
+    def detection_stage(self, dtype: DType, samples: int, any_colour: bool = False) -> Stage:
         """Build the operation that detects missing samples in pixels of this dtype.
 
         Without alpha each sample is judged alone. With ``any_colour``, one missing colour makes the
@@ -112,10 +115,10 @@ class NoData(NamedTuple):
         """
         is_per_pixel = any_colour or self.alpha is not None
         colours = tuple(k for k in range(samples) if k != self.alpha) if is_per_pixel else (0,)
-        ends = [convert_number(end, readable(dtype)) for end in self.ends]
+        ends = [convert_number(end, readable(dtype)) for end in self.value_range]
         return (operation("find_missing", *ends, samples=colours, needs_all=not any_colour),)
 
-    def marking(self, dtype: DType, side: str = "nearer") -> Stage:
+    def marking_stage(self, dtype: DType, side: str = "nearer") -> Stage:
         """Build the operations that set missing results to no-data, and nudge valid ones off it.
 
         ``side`` says which way they move: "nearer", "below" or "above", as far as the dtype allows.
@@ -124,12 +127,12 @@ class NoData(NamedTuple):
         mark = operation("mark_missing", value, alpha=self.alpha)
         if self.is_padding or math.isnan(self.result):
             return (mark,)
-        below, above = _values_beside(self.result, dtype)
+        below, above = _neighbouring_values(self.result, dtype)
         sides = {"nearer": (below, above), "below": (below, below), "above": (above, above)}[side]
         return operation("avoid", value, *np.array(sides, dtype), alpha=self.alpha), mark
 
 
-def _values_beside(value: float, dtype: DType) -> tuple[float, float]:
+def _neighbouring_values(value: float, dtype: DType) -> tuple[float, float]:
     """Return the nearest values below and above that count as different from this one.
 
     At an end of the dtype's range there is only one, which is returned twice.
@@ -140,5 +143,5 @@ def _values_beside(value: float, dtype: DType) -> tuple[float, float]:
         if math.isinf(value):
             return (math.copysign(largest, value),) * 2
         step = max(_FLOAT_GAP_EPSILONS * epsilon * abs(value), tiny)
-    sides = [side for side in (value - step, value + step) if holds(dtype, side)]
+    sides = [side for side in (value - step, value + step) if can_hold(dtype, side)]
     return sides[0], sides[-1]

@@ -22,9 +22,9 @@ from resamp.pipeline.step import PixelStep, Stage
 from resamp.plans.stages import Converter
 from resamp.plans.store import NormalisePlan, Store
 from resamp.steps import nodata
-from resamp.steps.channels import Numbers, channel_axis, for_channels, white_of
+from resamp.steps.channels import ChannelValues, channel_axis, for_channels, white_of
 from resamp.steps.moments import measure_moments, merge_moments
-from resamp.steps.value_stages import KEPT_NODATA
+from resamp.steps.value_stages import NODATA_NOTE
 
 
 class BoundNormalise(NamedTuple):
@@ -36,10 +36,10 @@ class BoundNormalise(NamedTuple):
 
     axis: int | None
     white: float
-    mean: Numbers
-    std: Numbers
+    mean: ChannelValues
+    std: ChannelValues
     # Turns missing samples into NaN, since any number could be a valid result.
-    marking: Converter | None
+    nodata_to_nan: Converter | None
     store: Store
     result: PixelFormat
 
@@ -63,8 +63,8 @@ class Normalise(PixelStep):
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         bound = _bind(self, pixels)
-        data = bound.marking.of(data, threads) if bound.marking else data
-        notes = (KEPT_NODATA,) if bound.marking else ()
+        data = bound.nodata_to_nan.of(data, threads) if bound.nodata_to_nan else data
+        notes = (NODATA_NOTE,) if bound.nodata_to_nan else ()
         result = Planned(data, NormalisePlan(data.shape, bound.store, bound.axis), threads)
         return Stage(self, bound.result, result, bound, notes, AUTO in (self.mean, self.std))
 
@@ -82,9 +82,11 @@ class Normalise(PixelStep):
             )
         measured: dict[str, Any] = {}
         if self.mean == AUTO:
-            measured["mean"] = _steady(means)
+            measured["mean"] = _round_statistics(means)
         if self.std == AUTO:
-            measured["std"] = tuple(std or 1.0 for std in _steady(np.sqrt(squares / counts)))
+            measured["std"] = tuple(
+                std or 1.0 for std in _round_statistics(np.sqrt(squares / counts))
+            )
             if not squares.all():
                 warn("a channel is constant, so `std='auto'` leaves it undivided")
         return replace(self, **measured, found=tuple(measured))
@@ -92,7 +94,7 @@ class Normalise(PixelStep):
     def _moments(self, pixels: PixelFormat, data: Data, threads: int | None) -> Array:
         """Measure the moments of each channel in real units, divided by the white level."""
         bound, (slope, intercept) = _bind(self, pixels), pixels.scaling
-        values = bound.marking.of(data, threads) if bound.marking else data
+        values = bound.nodata_to_nan.of(data, threads) if bound.nodata_to_nan else data
         counts, means, squares = measure_moments(values, bound.axis, threads)
         means, squares = (
             (means * slope + intercept) / bound.white,
@@ -106,7 +108,7 @@ class Normalise(PixelStep):
         result = image.with_real_values(stage.data, gains, -np.divide(bound.mean, bound.std))
         for key in ("alpha", "alpha_index", "nodata"):
             result.metadata.pop(key, None)
-        return result.with_metadata(nodata=math.nan) if bound.marking else result
+        return result.with_metadata(nodata=math.nan) if bound.nodata_to_nan else result
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
         return {"mean": list(stage.details.mean), "std": list(stage.details.std)}
@@ -125,7 +127,7 @@ def _bind(step: Normalise, pixels: PixelFormat) -> BoundNormalise:
             f"`mean` takes this image's values as 0..1, and {max(means):g} is beyond them all: "
             f"if `mean` and `std` are in levels, divide them by {white:g}"
         )
-    marking = None if step.ignores_nodata else nodata.mark_as_nan(pixels)
+    marking = None if step.ignores_nodata else nodata.nan_converter(pixels)
     dtype = marking.dtype if marking else dtype
     slope, intercept = pixels.scaling
     stored = [(mean - intercept) / slope for mean in means], [std / slope for std in stds]
@@ -134,6 +136,6 @@ def _bind(step: Normalise, pixels: PixelFormat) -> BoundNormalise:
     return BoundNormalise(axis, white, means, stds, marking, store, result)
 
 
-def _steady(values: Array) -> Numbers:
+def _round_statistics(values: Array) -> ChannelValues:
     """Round to ten digits. Those beyond depend on how the sums were split into blocks."""
     return tuple(float(f"{value:.10g}") for value in values)

@@ -19,7 +19,7 @@ from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans import views
 from resamp.plans.flips import flipped
-from resamp.steps.axes import by_letter
+from resamp.steps.axes import values_by_letter
 
 
 class Permutation(NamedTuple):
@@ -77,7 +77,9 @@ class Flip(Permute):
     letters: str
 
     def permutation_for(self, axes: str, shape: tuple[int, ...]) -> Permutation:
-        named = by_letter("flip", [(letter, axes.find(letter)) for letter in self.letters], axes)
+        named = values_by_letter(
+            "flip", [(letter, axes.find(letter)) for letter in self.letters], axes
+        )
         lines = {letter: Line(letter, shape[axis] - 1, -1) for letter, axis in named.items()}
         return Permutation(axes, shape, (), tuple(named.values()), lines)
 

@@ -22,19 +22,19 @@ from resamp.steps.filtering import Conversion
 from resamp.steps.interpolation import Interpolation
 from resamp.steps.orient import nearest_axes
 from resamp.steps.resize import Resize
-from resamp.steps.sizes import Target
-from resamp.transforms.kinds import inverse
+from resamp.steps.sizes import SizeTarget
+from resamp.transforms.kinds import invert_affine
 
 # In radians. Headers hold float32, so an axis that is parallel to the world's may be this far off.
-_MOST_LEAN = 1e-5
+_ANGLE_TOLERANCE = 1e-5
 # In voxels. A length that exceeds a whole number by less than this is not rounded up.
-_SLACK = 1e-3
+_LENGTH_TOLERANCE = 1e-3
 # An upright grid of this many voxels or more is refused.
 _MAX_VOXELS = LONGEST_AXIS // 16
 
 
 @dataclass(frozen=True, eq=False)
-class Move(PixelStep):
+class GeometryOnlyWarp(PixelStep):
     """Stands in for a warp in a pipeline that only works out where the pixels go.
 
     Its result has the right shape, but its values mean nothing.
@@ -91,18 +91,20 @@ class Upright(Step):
         directions = np.zeros((3, 3))
         for world, (letter, sign) in nearest.items():
             directions[world, "XYZ".index(letter)] = sign
-        if np.allclose(affine[:3, :3], directions * spacing, 0, _MOST_LEAN * np.array(spacing)):
+        if np.allclose(
+            affine[:3, :3], directions * spacing, 0, _ANGLE_TOLERANCE * np.array(spacing)
+        ):
             if resize is None:
                 return []
             return [replace(resize, interpolation=resize.interpolation._replace(rounding="ceil"))]
-        if resize and isinstance(resize.target, Target) and resize.target.option == "spacing":
+        if resize and isinstance(resize.target, SizeTarget) and resize.target.option == "spacing":
             for axis, side in sizes.find_spacings(resize.target.sides, image)[1].items():
                 spacing["XYZ".index(image.axes[axis])] = side
             resize = None
-        warp = self._onto(image, directions * spacing)
+        warp = self._warp_onto(image, directions * spacing)
         return [warp, resize] if resize else [warp]
 
-    def _onto(self, image: Raster, edges: Array) -> Move:
+    def _warp_onto(self, image: Raster, edges: Array) -> GeometryOnlyWarp:
         """Build the warp onto a grid that is centred on the input and covers it.
 
         ``edges`` are the edge vectors of an output voxel, as columns.
@@ -112,11 +114,11 @@ class Upright(Step):
             image.geometry.affine,
             np.array([image.length(letter) for letter in "XYZ"]),
         )
-        to_index = inverse(old_affine, "the input's affine")
+        to_index = invert_affine(old_affine, "the input's affine")
         spans = np.abs(np.linalg.solve(edges, old_affine[:3, :3])) @ size
         if not math.prod(spans.tolist()) < _MAX_VOXELS:
             raise ResampError("`spacing` is too small: the output's length overflows")
-        new_size = np.maximum(np.ceil(spans - _SLACK), 1).astype(np.int64)
+        new_size = np.maximum(np.ceil(spans - _LENGTH_TOLERANCE), 1).astype(np.int64)
         lengths = dict(zip("XYZ", new_size.tolist(), strict=True))
         if any(n > 1 and letter not in image.axes for letter, n in lengths.items()):
             raise ResampError(
@@ -132,16 +134,18 @@ class Upright(Step):
         codes = [code for code, _ in image.nifti_forms.values()]
         metadata = {"forms": dict.fromkeys(("sform", "qform"), (codes[0], affine))} if codes else {}
         reference = Raster(image.data, image.axes, replace(image.geometry, affine=affine), metadata)
-        return Move(GridChange(matrix=matrix, antialias=self.antialias), lengths, reference)
+        return GeometryOnlyWarp(
+            GridChange(matrix=matrix, antialias=self.antialias), lengths, reference
+        )
 
 
 class OutputGrid(NamedTuple):
     """The grid that `size`, `spacing` or `upright` ask of a warp. The field of view is kept."""
 
-    target: Target | None = None
+    target: SizeTarget | None = None
     is_upright: bool = False
 
-    def over(self, result: Raster) -> tuple[GridChain, Raster]:
+    def derive_from(self, result: Raster) -> tuple[GridChain, Raster]:
         """Return the chain from the grid of ``result`` to the new grid, and an image on that."""
         resize = None
         if self.target:

@@ -34,11 +34,11 @@ def percentiles(
     NaN and no-data are ignored, and neighbouring ranks are interpolated linearly.
     """
     dtype = readable(np.result_type(*(each.dtype for each in data)))
-    missing_range = missing.ends if missing else (math.inf, -math.inf)
+    missing_range = missing.value_range if missing else (math.inf, -math.inf)
     data = [each if each.dtype == dtype else views.mapped(each, np.asarray, dtype) for each in data]
     bits = 8 * dtype.itemsize
     digit_bits = min(bits, DIGIT_BITS)
-    counts = _count(data, _Histogram(bits - digit_bits, (0,), missing_range, threads))
+    counts = _count_pass(data, _DigitCounter(bits - digit_bits, (0,), missing_range, threads))
     total = int(counts[0].sum())
     if not total:
         raise ResampError("the input has no values but NaN or no-data, so it has no percentiles")
@@ -52,7 +52,7 @@ def percentiles(
     for shift in range(bits - digit_bits, -1, -digit_bits):
         if shift < bits - digit_bits:
             prefixes = tuple({prefix for prefix, _ in found.values()})
-            counts = _count(data, _Histogram(shift, prefixes, missing_range, threads))
+            counts = _count_pass(data, _DigitCounter(shift, prefixes, missing_range, threads))
         cumulative = {prefix: np.cumsum(row) for prefix, row in counts.items()}
         for rank, (prefix, inner_rank) in found.items():
             below = cumulative[prefix]
@@ -61,15 +61,15 @@ def percentiles(
                 prefix << digit_bits | digit,
                 inner_rank - int(below[digit] - counts[prefix][digit]),
             )
-    values = {rank: _value(key, dtype) for rank, (key, _) in found.items()}
+    values = {rank: _key_to_value(key, dtype) for rank, (key, _) in found.items()}
     return [
-        _between(values[math.floor(position)], values[math.ceil(position)], float(position % 1))
+        _interpolate(values[math.floor(position)], values[math.ceil(position)], float(position % 1))
         for position in positions
     ]
 
 
 @dataclass(frozen=True)
-class _Histogram:
+class _DigitCounter:
     """Counts, in one block, the digit at ``shift`` of the keys that start with each prefix.
 
     The values within the range ``missing`` are left out.
@@ -84,14 +84,14 @@ class _Histogram:
         return count_digits(block, self.shift, self.prefixes, self.missing, self.threads)
 
 
-def _count(data: Sequence[Array | LazyArray], histogram: _Histogram) -> dict[int, Array]:
+def _count_pass(data: Sequence[Array | LazyArray], histogram: _DigitCounter) -> dict[int, Array]:
     """Make one pass over all the arrays, and return the histogram of each prefix."""
     parts = (part for each in data for part in summaries(each, histogram))
     counts = sum(parts, next(parts, np.zeros((1, 1), np.int64)))
     return dict(zip(histogram.prefixes, counts, strict=True))
 
 
-def _value(key: int, dtype: DType) -> float:
+def _key_to_value(key: int, dtype: DType) -> float:
     """Convert a sort key back to the value that it stands for."""
     sign_bit = 1 << (8 * dtype.itemsize - 1)
     if dtype.kind == "f":
@@ -100,7 +100,7 @@ def _value(key: int, dtype: DType) -> float:
     return key - sign_bit if dtype.kind == "i" else key
 
 
-def _between(low: float, high: float, fraction: float) -> float:
+def _interpolate(low: float, high: float, fraction: float) -> float:
     """Interpolate linearly. An infinite ``low`` is returned as it is."""
     if low == high or math.isinf(low):
         return low

@@ -28,14 +28,14 @@ def cmyk_profile(image: Raster) -> bytes | None:
     from PIL import ImageCms
 
     try:
-        _transform(profile)
+        _srgb_transform(profile)
     except (ImageCms.PyCMSError, OSError) as error:
         raise ResampError(f"the CMYK profile cannot be used ({brief(error)}): {remedy}") from error
     return profile
 
 
 @functools.lru_cache(4)
-def _transform(profile: bytes) -> "ImageCmsTransform":
+def _srgb_transform(profile: bytes) -> "ImageCmsTransform":
     from PIL import ImageCms
 
     profiles = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
@@ -50,7 +50,7 @@ def cmyk_to_srgb(pixels: Array, profile: bytes) -> Array:
         import PIL.Image
 
         picture = PIL.Image.frombytes("CMYK", (row.shape[1], 1), row.data)
-        colours = np.asarray(_transform(profile).apply(picture))
+        colours = np.asarray(_srgb_transform(profile).apply(picture))
     else:  # Pillow has no CMYK of 16 bits.
         import imagecodecs
 

@@ -12,9 +12,9 @@ from resamp.pipeline.step import Step
 from resamp.plans.points import MatrixPoints
 from resamp.steps.axes import spatial_axes
 from resamp.steps.sample import Placement, Registration, Sample
-from resamp.steps.warp import NameAxes, Warp, item_axis
+from resamp.steps.warp import NameAxes, Warp, find_item_axis
 from resamp.transforms.chain import chain_points
-from resamp.transforms.kinds import Affine, Field, Transform
+from resamp.transforms.kinds import AffineTransform, FieldTransform, Transform
 
 # ITK takes the print resolution of these formats as the pixel size, so its transforms do too.
 MEASURED_BY_RESOLUTION = ("JPEG", "TIFF")
@@ -29,13 +29,13 @@ class WarpOntoReference(Warp):
 
     def resolve(self, image: Raster) -> Sequence[Step]:
         steps: list[Step] = []
-        if add_z := self._depth_for(image):
+        if add_z := self._z_axis_step(image):
             steps.append(add_z)
             image = add_z.apply(image, None)
         letters = self._shared_axes(image, self.reference)
         axes = tuple(image.axes.index(letter) for letter in letters)
-        moving, fixed = _as_itk_measures(image), _as_itk_measures(self.reference)
-        _check_worlds(moving, fixed, bool(self.transforms))
+        moving, fixed = _with_itk_geometry(image), _with_itk_geometry(self.reference)
+        _check_geometries(moving, fixed, bool(self.transforms))
         batch_axis = self._volumes_axis(image, letters)
         placement, grid = Placement(self.reference), None
         if self.output_grid:
@@ -55,12 +55,12 @@ class WarpOntoReference(Warp):
             registration=Registration(self.transforms, names),
         )
         assert isinstance(sample, Sample)
-        if not any(isinstance(each, Field) for each in self.transforms):
+        if not any(isinstance(each, FieldTransform) for each in self.transforms):
             # Without a field, the checks read no data, so they need not wait for the write.
-            sample = sample.surveyed(image.shape)
+            sample = sample.check_registration(image.shape)
         return [*steps, *before, sample]
 
-    def _depth_for(self, image: Raster) -> NameAxes | None:
+    def _z_axis_step(self, image: Raster) -> NameAxes | None:
         """Return the step that gives a 2-D image a Z axis of length 1, or None if it needs none.
 
         It needs one if it has a position in a patient, the reference is a volume, and no transform
@@ -79,9 +79,9 @@ class WarpOntoReference(Warp):
         """Find the axis along which a series has one matrix for each volume, or else 0."""
         axes = set()
         for each in self.transforms:
-            if isinstance(each, Affine) and each.is_series:
+            if isinstance(each, AffineTransform) and each.is_series:
                 subject = f"{each.name} is a list of {len(each.matrix)} matrices"
-                axes.add(item_axis(image, len(each.matrix), "TCQ", letters, subject))
+                axes.add(find_item_axis(image, len(each.matrix), "TCQ", letters, subject))
         if len(axes) > 1:
             raise ResampError(
                 "the lists among `transforms` differ in length: give one for each volume"
@@ -107,13 +107,13 @@ class WarpOntoReference(Warp):
         return "".join(letter for letter in image.axes if letter in letters)
 
 
-def _as_itk_measures(image: Raster) -> Raster:
+def _with_itk_geometry(image: Raster) -> Raster:
     """Return the image with the geometry that ITK would read from its file."""
     is_measured = image.metadata.format in MEASURED_BY_RESOLUTION
     return replace(image, geometry=image.measured_geometry()) if is_measured else image
 
 
-def _check_worlds(image: Raster, reference: Raster, has_transforms: bool) -> None:
+def _check_geometries(image: Raster, reference: Raster, has_transforms: bool) -> None:
     """Refuse two images whose headers cannot align them, and warn if only one is anatomical."""
     for role, own, other in (
         ("input", image.geometry, reference.geometry),

@@ -26,12 +26,12 @@ from resamp.plans.resize import ResizePlan, Resizer, bind_resizer
 from resamp.plans.resize_grid import ResizeGrid, SizeRule
 from resamp.plans.saturation import Saturation
 from resamp.steps import clamping, sizes
-from resamp.steps.axes import by_letter, is_single_slice, picture_axes, spatial_axes
+from resamp.steps.axes import is_single_slice, picture_axes, spatial_axes, values_by_letter
 from resamp.steps.filtering import BoundValues, Conversion, bind_values
 from resamp.steps.interpolation import Interpolation
-from resamp.steps.sizes import AxisTargets, Target
+from resamp.steps.sizes import AxisTargets, SizeTarget
 from resamp.steps.value_routes import KernelRequest
-from resamp.steps.value_stages import Kernel
+from resamp.steps.value_stages import KernelTraits
 
 # Warn if the antialiasing of a roi is more than this many times as wide as the region needs.
 _EXCESS_BLUR_RATIO = 1.1
@@ -67,7 +67,7 @@ class BoundFilter:
             kernel_grid = grid if shape == grid.in_shape else _with_other_samples(grid, shape)
             return ResizePlan(resizer, kernel_grid, saturation)
 
-        return self.values.filtered(source, make_plan, math.prod(grid.out_shape), threads)
+        return self.values.apply(source, make_plan, math.prod(grid.out_shape), threads)
 
     def _bind_resizer(self, request: KernelRequest) -> Resizer:
         fill, missing = request.fill, request.missing_label
@@ -97,7 +97,7 @@ class Resize(PixelStep):
 
     # The option as it was given; or a spacing once it is resolved for an image; or, from the array
     # functions, the ONNX attributes themselves.
-    target: Target | AxisTargets | ResizeSpec
+    target: SizeTarget | AxisTargets | ResizeSpec
     interpolation: Interpolation
     conversion: Conversion
     draft: bool = False
@@ -122,10 +122,10 @@ class Resize(PixelStep):
         return replace(self, conversion=self.conversion._replace(dtype=dtype.name))
 
     def needs_image(self, pixels: PixelFormat) -> bool:
-        return isinstance(self.target, Target) and self.target.option == "spacing"
+        return isinstance(self.target, SizeTarget) and self.target.option == "spacing"
 
     def resolve(self, image: Raster) -> Sequence[Step]:
-        assert isinstance(self.target, Target)
+        assert isinstance(self.target, SizeTarget)
         targets = sizes.match_spacing(self.target.sides, image, self.interpolation.like)
         return [replace(self, target=targets)]
 
@@ -134,21 +134,21 @@ class Resize(PixelStep):
         bound = _bind_sizes(self, pixels, is_single_slice(axes, shape))
         image_sizes = None
         if bound.sizes_vary:
-            by_axis = sizes.sizes_for(bound.targets, shape, interpolation.like)
+            by_axis = sizes.output_sizes(bound.targets, shape, interpolation.like)
             image_sizes = [by_axis.get(axis, shape[axis]) for axis in bound.rule.axes]
         grid = bound.rule.grid(shape, image_sizes)
         if 0 in grid.out_shape and not isinstance(self.target, ResizeSpec):
             axis = grid.out_shape.index(0)
             sizes.refuse_empty_axis(axes[axis], shape[axis], 0)
         # By default, a region that does not shrink is not antialiased.
-        skips_antialias = bool(interpolation.roi) and _is_sharp_region(
+        skips_antialias = bool(interpolation.roi) and _roi_skips_antialias(
             interpolation, bound.rule.spec, grid.maps
         )
         bound_filter = _bind_filter(self, pixels, bound.rule, grid.changed, skips_antialias)
         details = ResizeDetails(bound.targets, bound_filter, grid, image_sizes)
-        return self._filter(details, data, threads)
+        return self._build_stage(details, data, threads)
 
-    def _filter(self, details: ResizeDetails, data: Data, threads: int | None) -> Stage:
+    def _build_stage(self, details: ResizeDetails, data: Data, threads: int | None) -> Stage:
         """Build the stage, with the draft and the clamping if they apply."""
         bound, grid = details.filter, details.grid
         spec, values = bound.spec, bound.values
@@ -157,14 +157,14 @@ class Resize(PixelStep):
             from resamp.steps.draft import find_draft
 
             if draft := find_draft(source, spec.for_type(values.route.request.dtype), grid.maps):
-                source, grid, notes = draft.data, draft.grid, (draft.name, *notes)
+                source, grid, notes = draft.data, draft.grid, (draft.note, *notes)
                 bound = BoundFilter(draft.spec, values)
         result, pixels = bound.plan(grid, source, threads), values.result
         if "C" in pixels.axes or not values.kernel.keeps_pixels:
             pixels = pixels.with_shape(result.shape)
         if not clamping.is_clamped(spec):
             return Stage(self, pixels, result, details, notes)
-        result = clamping.clamped(result, self.input_range, values, threads)
+        result = clamping.clamp(result, self.input_range, values, threads)
         notes += ("clamping to the input's range",)
         return Stage(self, pixels, result, details, notes, is_pending=self.input_range is None)
 
@@ -228,7 +228,7 @@ def _bind_sizes(step: Resize, pixels: PixelFormat, is_slice: bool) -> BoundSizes
     axes, interpolation, targets = pixels.axes, step.interpolation, step.target
     if isinstance(targets, ResizeSpec):
         return BoundSizes(AxisTargets("sizes", ()), SizeRule(targets, len(axes)), False)
-    if isinstance(targets, Target):
+    if isinstance(targets, SizeTarget):
         targets = sizes.match_target(targets, axes, is_slice)
     if interpolation.shrinks_only and interpolation.policy == "stretch":
         targets = targets._replace(are_limits=True, suits_any_shape=bool(targets.open_side))
@@ -244,7 +244,7 @@ def _bind_sizes(step: Resize, pixels: PixelFormat, is_slice: bool) -> BoundSizes
     mode = interpolation.mode_for(
         bool(pixels.labels or pixels.has_codes), step.conversion.linear_light
     )
-    letter_modes = by_letter("mode", interpolation.modes.by_axis, axes)
+    letter_modes = values_by_letter("mode", interpolation.modes.by_axis, axes)
     inputs = {
         targets.keyword: [numbers[axis] for axis in resized],
         "axes": None if len(resized) == len(axes) else resized,
@@ -281,7 +281,7 @@ def _bind_filter(
         )
     spec = rule.spec._replace(antialias=False) if skips_antialias else rule.spec
     rounds = spec.for_type(pixels.dtype).convention.rounds_between_passes
-    kernel = Kernel(
+    kernel = KernelTraits(
         spec.mode,
         moves=bool(moved),
         keeps_pixels="S" not in moved,
@@ -310,7 +310,7 @@ def _roi_spans(
     return {axis: span for axis, span in zip(cropped, spans, strict=True) if span != (0, 1)}
 
 
-def _is_sharp_region(
+def _roi_skips_antialias(
     interpolation: Interpolation, spec: ResizeSpec, maps: Sequence[AxisMap]
 ) -> bool:
     """Whether to turn the default antialiasing off, because the roi is not being shrunk.

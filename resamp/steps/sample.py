@@ -28,9 +28,9 @@ from resamp.steps import directions
 from resamp.steps.channels import MeanFill
 from resamp.steps.filtering import Conversion, bind_values
 from resamp.steps.value_routes import KernelRequest
-from resamp.steps.value_stages import Kernel
+from resamp.steps.value_stages import KernelTraits
 from resamp.transforms.kinds import Transform
-from resamp.transforms.surveys import convergence, reaches, widen
+from resamp.transforms.surveys import any_point_inside, check_inverses, set_antialias_widths
 
 
 class Placement(NamedTuple):
@@ -69,7 +69,7 @@ class Registration(NamedTuple):
     # For each transform: its name, the kind that it was read as, and how well it was inverted.
     names: tuple[str, ...]
     # Whether ``SampleAtPoints.check_registration`` has run.
-    is_surveyed: bool = False
+    is_checked: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class Sample(PixelStep):
     prefers_colours: bool = True
     # The rotation of each item's content, for an image with vectors or gradients. None if the warp
     # is by a field.
-    turns: Array | None = None
+    rotations: Array | None = None
     # The map as it was given, for the report and the ONNX export. Each of the three has a batch
     # axis only if there is a batch.
     grid: Data | None = None
@@ -104,7 +104,7 @@ class Sample(PixelStep):
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         mode, batch = self.spec.mode, self.batch
-        kernel = Kernel(
+        kernel = KernelTraits(
             mode,
             may_take_codes=pixels.axes.find("S") not in batch,
             has_outside=self.spec.padding_mode in ("zeros", "fill", "itk"),
@@ -119,8 +119,8 @@ class Sample(PixelStep):
             )
         others = [length for axis, length in enumerate(data.shape) if axis not in self.axes]
         out_size = math.prod((*others, *self.points[0].shape))
-        result = values.filtered(values.kernel_source(data), self._plan_kernel, out_size, threads)
-        is_pending = self.registration is not None and not self.registration.is_surveyed
+        result = values.apply(values.kernel_source(data), self._plan_kernel, out_size, threads)
+        is_pending = self.registration is not None and not self.registration.is_checked
         return Stage(self, values.result, result, values, values.notes, is_pending)
 
     def _plan_kernel(
@@ -152,9 +152,9 @@ class Sample(PixelStep):
 
     def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Sample:
         [(_, data)] = inputs
-        return self.surveyed(data.shape)
+        return self.check_registration(data.shape)
 
-    def surveyed(self, shape: tuple[int, ...]) -> Sample:
+    def check_registration(self, shape: tuple[int, ...]) -> Sample:
         """Check where a registration's points land, and return the step marked as checked.
 
         This reads the fields. It warns if no point is inside the input, reports how well each
@@ -162,17 +162,19 @@ class Sample(PixelStep):
         """
         assert self.registration
         transforms, names = self.registration.transforms, list(self.registration.names)
-        if not any(reaches(each, [shape[axis] for axis in self.axes]) for each in self.points):
+        if not any(
+            any_point_inside(each, [shape[axis] for axis in self.axes]) for each in self.points
+        ):
             warn(
                 "the result is all fill: no voxel of the reference falls inside the input. "
                 "Check the headers, and the order and direction of the transforms"
             )
         has_fill = self.conversion.fill is not None
-        for index, outcome in convergence(self.points[0], transforms, has_fill):
+        for index, outcome in check_inverses(self.points[0], transforms, has_fill):
             names[index] += f", {outcome}"
             note(names[index])
         if self.antialias:
-            widen(self.points)
+            set_antialias_widths(self.points)
         return replace(self, registration=Registration(transforms, tuple(names), True))
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
@@ -181,7 +183,7 @@ class Sample(PixelStep):
         )
         if directions.has_directions(image):
             axis = min(self.batch, default=0)
-            result = directions.with_turned_gradients(image, result, self.turns, axis)
+            result = directions.rotate_gradients(image, result, self.rotations, axis)
         return result if self.placement.has_voxel_size else _without_voxel_size(result)
 
     def grid_change(self, stage: Stage) -> GridChange:

@@ -24,8 +24,8 @@ from resamp.steps.cast import Cast
 from resamp.steps.channels import library_fill
 from resamp.steps.filtering import Conversion
 from resamp.steps.interpolation import Interpolation
-from resamp.steps.motions import letters_for, turn_about_centre
-from resamp.steps.output_grids import Move
+from resamp.steps.motions import require_axes, rotation_about_centre
+from resamp.steps.output_grids import GeometryOnlyWarp
 from resamp.steps.resize import Resize
 from resamp.steps.sample import Placement
 from resamp.steps.warp import Warp
@@ -46,13 +46,13 @@ class Turn(Step):
         return True
 
     def resolve(self, image: Raster) -> Sequence[Step]:
-        matrix = turn_about_centre(image, self.angles) if self.angles else np.eye(4)
+        matrix = rotation_about_centre(image, self.angles) if self.angles else np.eye(4)
         if self.square is not None:
             rank = len(self.square) - 1
-            letters = letters_for(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
+            letters = require_axes(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
             check_invertible(self.square, [image.length(letter) for letter in reversed(letters)])
             matrix = from_axes(self.square, letters) @ matrix
-        return [Move(GridChange(matrix=matrix, antialias=self.antialias))]
+        return [GeometryOnlyWarp(GridChange(matrix=matrix, antialias=self.antialias))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,26 +63,26 @@ class SinglePass(Step):
     run as they are. As in a resize, the input's border pixels extend to its outer edges.
     """
 
-    moves: tuple[Step, ...]
+    steps: tuple[Step, ...]
     interpolation: Interpolation
     conversion: Conversion
 
     def for_labels(self) -> Step:
-        steps = tuple(filter(None, (step.for_labels() for step in self.moves)))
+        steps = tuple(filter(None, (step.for_labels() for step in self.steps)))
         interpolation = self.interpolation._replace(modes=Modes("label"))
         return SinglePass(steps, interpolation, self.conversion.for_labels())
 
     def with_dtype(self, dtype: DType) -> Step:
-        steps = tuple(step.with_dtype(dtype) for step in self.moves)
-        return replace(self, moves=steps, conversion=self.conversion._replace(dtype=dtype.name))
+        steps = tuple(step.with_dtype(dtype) for step in self.steps)
+        return replace(self, steps=steps, conversion=self.conversion._replace(dtype=dtype.name))
 
     def needs_image(self, pixels: PixelFormat) -> bool:
         return True
 
     def resolve(self, image: Raster) -> Sequence[Step]:
-        planned = Pipeline(self.moves, image, None)
+        planned = Pipeline(self.steps, image, None)
         chain, steps = planned.grid_chain(), [stage.step for stage in planned.stages]
-        warps = [step for step in steps if isinstance(step, Move)]
+        warps = [step for step in steps if isinstance(step, GeometryOnlyWarp)]
         if not warps:
             resizes = any(isinstance(step, Resize) for step in steps)
             return steps if resizes else [*steps, Cast(self.conversion)]

@@ -13,7 +13,7 @@ from resamp.core.units import METRES
 from resamp.options.numbers import Distance
 from resamp.options.sides import ISOTROPIC, Sides
 from resamp.presets.resolve import preset
-from resamp.steps.axes import by_axis, by_letter, is_single_slice, spatial_axes
+from resamp.steps.axes import is_single_slice, spatial_axes, values_by_axis, values_by_letter
 
 # Headers hold float32, so a length that should be a whole number can be slightly off.
 WHOLE_LENGTH_TOLERANCE = {"abs_tol": 1e-4, "rel_tol": 1e-6}
@@ -26,7 +26,7 @@ _THICKNESS_TOLERANCE = 1e-4
 _MAX_FORMULA_PRODUCT = 2**61
 
 
-class Target(NamedTuple):
+class SizeTarget(NamedTuple):
     """The requested size of a resize's output, as the user gave it."""
 
     # The option that says so: size, shape, scale, bin or spacing.
@@ -54,19 +54,19 @@ class AxisTargets(NamedTuple):
     steps: tuple[tuple[int, float], ...] = ()
 
 
-def match_target(target: Target, axes: str, is_slice: bool) -> AxisTargets:
+def match_target(target: SizeTarget, axes: str, is_slice: bool) -> AxisTargets:
     """Match any target but a spacing to the axes of an image."""
     option, sides = target
     assert isinstance(sides, Sides)
     if option == "bin":
-        blocks = by_axis(option, sides, axes, is_slice, idle=[1]) or {0: 1}
+        blocks = values_by_axis(option, sides, axes, is_slice, no_op_values=[1]) or {0: 1}
         return AxisTargets("sizes", tuple(blocks.items()), False, are_blocks=True)
     if option == "size":
         refuse_lone_size(sides, axes)
-    numbers = by_axis(option, sides, axes, is_slice)
+    numbers = values_by_axis(option, sides, axes, is_slice)
     if not sides.empty:
         return AxisTargets("scales" if option == "scale" else "sizes", tuple(numbers.items()))
-    by_letter(option, [(sides.empty, 1)], axes)
+    values_by_letter(option, [(sides.empty, 1)], axes)
     axis, other = axes.index(sides.empty), axes.index("X" if sides.empty == "Y" else "Y")
     return AxisTargets("sizes", (*numbers.items(), (axis, 1)), open_side=(axis, other))
 
@@ -79,7 +79,7 @@ def refuse_lone_size(sides: Sides[int], axes: str) -> None:
         )
 
 
-def sizes_for(targets: AxisTargets, shape: tuple[int, ...], like: str | None) -> dict[int, int]:
+def output_sizes(targets: AxisTargets, shape: tuple[int, ...], like: str | None) -> dict[int, int]:
     """Work out the output sizes for an image of this shape, by the position of each axis."""
     sizes = {axis: int(number) for axis, number in targets.numbers}
     if targets.are_limits:
@@ -103,7 +103,7 @@ def _open_side(length: int, other_size: int, other_length: int, like: str | None
 
 def block_lengths(blocks: Sides[int], axes: str, shape: tuple[int, ...]) -> dict[int, int]:
     """Return `bin`'s block length along each axis, refusing one that is longer than its axis."""
-    lengths = by_axis("bin", blocks, axes, is_single_slice(axes, shape), idle=[1])
+    lengths = values_by_axis("bin", blocks, axes, is_single_slice(axes, shape), no_op_values=[1])
     for axis, block in lengths.items():
         if block > shape[axis]:
             raise ResampError(
@@ -115,7 +115,7 @@ def block_lengths(blocks: Sides[int], axes: str, shape: tuple[int, ...]) -> dict
 
 def match_spacing(sides: Sides[Distance] | str, image: Raster, like: str | None) -> AxisTargets:
     """Find the scales, or a library's sizes, that give the image the requested voxel spacing."""
-    return _spaced_targets(image, *find_spacings(sides, image), like)
+    return _spacing_targets(image, *find_spacings(sides, image), like)
 
 
 def find_spacings(
@@ -131,7 +131,7 @@ def find_spacings(
     is_isotropic = sides == ISOTROPIC
     if isinstance(sides, str):
         sides = Sides(every=Distance(Fraction(1), None))
-    asked = by_axis("spacing", sides, axes, is_single_slice(axes, image.shape))
+    asked = values_by_axis("spacing", sides, axes, is_single_slice(axes, image.shape))
     unknown = image.metadata.unknown_spacing or ("" if image.geometry else "Z")
     if lacking := [axes[axis].lower() for axis in asked if axes[axis] in unknown]:
         others = " and ".join(name.lower() for name in "XYZ" if name not in unknown)
@@ -143,7 +143,8 @@ def find_spacings(
         raise ResampError(f"the file's spacing {list(old.values())} is unusable: use `scale`")
     unit = geometry.unit or ("mm" if geometry.space else None)
     new = {
-        k: min(old.values()) if is_isotropic else in_unit("spacing", asked[k], unit) for k in asked
+        k: min(old.values()) if is_isotropic else to_file_unit("spacing", asked[k], unit)
+        for k in asked
     }
     if sides.every and "Z" not in unknown and len(asked) < len(spatial_axes(axes)):
         thickness = geometry.spacing[2]
@@ -155,7 +156,7 @@ def find_spacings(
     return old, new
 
 
-def _spaced_targets(
+def _spacing_targets(
     image: Raster, old: Mapping[int, float], new: Mapping[int, float], like: str | None
 ) -> AxisTargets:
     """Turn old and new spacings into scales, or into sizes by the rule of the library."""
@@ -193,7 +194,7 @@ def _scale_for(length: int, step: float) -> Fraction:
     return simple if is_close and math.floor(length * simple) == math.floor(out_length) else exact
 
 
-def in_unit(option: str, distance: Distance, file_unit: str | None) -> float:
+def to_file_unit(option: str, distance: Distance, file_unit: str | None) -> float:
     """Convert a distance to the file's unit. One without a unit is taken to be in it already."""
     number, unit = distance
     if unit is None:

@@ -53,7 +53,7 @@ class ValueRoute(NamedTuple):
     channel_axis: int | None = None
     channel_routes: tuple[ValueRoute, ...] = ()
     # Whether to count the results that the output's dtype cannot hold.
-    watches_range: bool = False
+    counts_saturation: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -62,7 +62,7 @@ class ValueRoute(NamedTuple):
             return self.after[-1].dtype
         return (self.request.stages or self.request).out_dtype
 
-    def follow(
+    def apply(
         self, data: Data, make_plan: PlanMaker | None, out_size: int, threads: int | None
     ) -> Data:
         """Return the lazy result of converting and filtering the data.
@@ -70,7 +70,7 @@ class ValueRoute(NamedTuple):
         ``out_size`` is the number of samples in the result. Without ``make_plan`` there is no
         filter.
         """
-        saturation = Saturation(self.dtype, out_size) if self.watches_range else None
+        saturation = Saturation(self.dtype, out_size) if self.counts_saturation else None
         if self.adds_axis:
             data = views.reshaped(data, (*data.shape, 1))
         for converter in self.before:

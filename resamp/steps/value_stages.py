@@ -27,22 +27,22 @@ from resamp.plans.stages import (
 )
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
-from resamp.steps.channels import Numbers, channel_axis
+from resamp.steps.channels import ChannelValues, channel_axis
 from resamp.steps.nodata import NoData
 from resamp.steps.value_routes import KernelRequest, ValueRoute
 
 # The notes with which a job's report says what was done to the values.
 EXPANDED_BITS = "1-bit to 0/255"
 REAL_UNITS = "scl_slope"
-LINEAR_LIGHT = "linear light"
-PREMULTIPLIED = "alpha premultiplication"
-KEPT_NODATA = "keeping no-data apart"
+LINEAR_LIGHT_NOTE = "linear light"
+PREMULTIPLY_NOTE = "alpha premultiplication"
+NODATA_NOTE = "keeping no-data apart"
 
 _BYTE = np.dtype(np.uint8)
 EXPAND_BITS = Converter((operation("expand_bits", np.uint8(255)),), _BYTE)
 
 
-class Kernel(NamedTuple):
+class KernelTraits(NamedTuple):
     """The properties of a resampling kernel that the conversions around it depend on."""
 
     mode: str
@@ -63,7 +63,7 @@ class Kernel(NamedTuple):
     takes_pixel_fill: bool = False
 
 
-class Router:
+class RouteBuilder:
     """Builds the ``ValueRoute`` for one pixel format and one kernel.
 
     ``dtype`` is the dtype that was asked for, if any, and the result is then in real units. Outputs
@@ -73,36 +73,36 @@ class Router:
     def __init__(
         self,
         pixels: PixelFormat,
-        kernel: Kernel,
+        kernel: KernelTraits,
         dtype: DType | None,
         missing: NoData | None,
-        fill: float | Numbers | None,
+        fill: float | ChannelValues | None,
     ) -> None:
         self.pixels, self.kernel, self.mixes = pixels, kernel, FILTERS[kernel.mode].mixes
         self.expands_bits = pixels.dtype.kind == "b" and self.mixes
-        self.stored = _BYTE if self.expands_bits else pixels.dtype
+        self.stored_dtype = _BYTE if self.expands_bits else pixels.dtype
         self.white = 255.0 if self.expands_bits else pixels.full_scale
-        self.out_dtype = self.stored if dtype is None else dtype
+        self.out_dtype = self.stored_dtype if dtype is None else dtype
         self.gives_real_units = dtype is not None and pixels.scaling != UNSCALED
         if self.mixes:
-            dtypes.require_number(self.stored, kernel.mode)
-        elif self.out_dtype != self.stored:
-            require_real_numbers(self.stored)
-        self.working = np.dtype(dtypes.real_for(self.stored, self.out_dtype))
-        exact = np.dtype(np.float64) if self.gives_real_units else self.stored
-        self.watches_range = may_saturate(exact, self.out_dtype)
+            dtypes.require_number(self.stored_dtype, kernel.mode)
+        elif self.out_dtype != self.stored_dtype:
+            require_real_numbers(self.stored_dtype)
+        self.working_dtype = np.dtype(dtypes.real_for(self.stored_dtype, self.out_dtype))
+        exact = np.dtype(np.float64) if self.gives_real_units else self.stored_dtype
+        self.counts_saturation = may_saturate(exact, self.out_dtype)
 
         has_samples = "S" in pixels.axes and kernel.keeps_pixels
         self.axis = pixels.axes.index("S") if has_samples else None
         self.alpha = pixels.alpha if has_samples else None
         scaling = pixels.scaling if self.gives_real_units else UNSCALED
-        self.missing = missing and missing.carried_to(self.out_dtype, scaling, self.alpha)
+        self.missing = missing and missing.for_result(self.out_dtype, scaling, self.alpha)
         self.notes = [EXPANDED_BITS] if self.expands_bits else []
         if self.gives_real_units:
             self.notes.append(REAL_UNITS)
         self._choose_fill(fill)
 
-    def _choose_fill(self, fill: float | Numbers | None) -> None:
+    def _choose_fill(self, fill: float | ChannelValues | None) -> None:
         """Set the stored values of the fill, and whether outputs outside the input are no-data."""
         (slope, intercept), missing = self.pixels.scaling, self.missing
         if missing and missing.is_padding:
@@ -111,7 +111,7 @@ class Router:
             missing and fill in (None, missing.value * slope + intercept)
         )
         # Stored values: one for all channels, or one for each.
-        self.fills: Numbers = (0.0,)
+        self.fills: ChannelValues = (0.0,)
         if self.kernel.has_outside and missing and self.is_outside_missing:
             self.fills = (missing.value,)
         elif self.kernel.has_outside:
@@ -123,26 +123,26 @@ class Router:
         # The fill of the channel whose route is being built.
         self.fill = self.fills[0]
 
-    def route(self, linear_light: bool, like: str | None) -> ValueRoute:
+    def build_route(self, linear_light: bool, like: str | None) -> ValueRoute:
         """Build the route, and add what it does to the values to ``notes``."""
         if linear_light:
             _check_linear_light(self.pixels, self.kernel)
         if self.has_colour_labels:
-            route = self._vote_on_colours()
+            route = self._colour_label_route()
         elif not self.mixes:
-            route = self._for_each_fill(self._copy)
+            route = self._for_each_fill(self._copy_route)
         elif not linear_light and self._premultiplies_as_pillow(like):
-            route = self._mix_as_pillow()
+            route = self._pillow_route()
         else:
             to_light, from_light = self._light_stages(linear_light, like)
-            mix = functools.partial(self._mix, to_light, from_light)
+            mix = functools.partial(self._blend_route, to_light, from_light)
             takes_pixels = self.alpha is not None and (to_light or self.missing)
             route = mix() if takes_pixels else self._for_each_fill(mix)
-        is_plain = route == ValueRoute(KernelRequest(self.stored, self.stored))
+        is_plain = route == ValueRoute(KernelRequest(self.stored_dtype, self.stored_dtype))
         if self.missing and not is_plain:
-            self.notes.append(KEPT_NODATA)
+            self.notes.append(NODATA_NOTE)
         before = (EXPAND_BITS, *route.before) if self.expands_bits else route.before
-        return route._replace(before=before, watches_range=self.watches_range)
+        return route._replace(before=before, counts_saturation=self.counts_saturation)
 
     def _for_each_fill(self, build_route: Callable[[], ValueRoute]) -> ValueRoute:
         """Build one route, or one for each channel if they have fills of their own.
@@ -164,35 +164,37 @@ class Router:
 
     # The last operations of every route
 
-    def _finish(self, dtype: DType) -> Stage:
+    def _output_stage(self, dtype: DType) -> Stage:
         """Build the operations from a kernel's results, of ``dtype``, to the output's values."""
         stage: Stage = ()
         if self.gives_real_units:
             dtype = np.dtype(np.float64)
             stage += operation("cast", element=dtype.name), operation("scale", *self.pixels.scaling)
-        if self.watches_range:
+        if self.counts_saturation:
             stage += (count_saturated(dtype, self.out_dtype),)
         stage += (operation("round_to", element=self.out_dtype.name),)
-        return stage + (self.missing.marking(self.out_dtype) if self.missing else ())
+        return stage + (self.missing.marking_stage(self.out_dtype) if self.missing else ())
 
-    def _finish_copies(self, dtype: DType) -> tuple[Converter, ...]:
+    def _output_converters(self, dtype: DType) -> tuple[Converter, ...]:
         """Build the converter, if one is needed, to follow a kernel that gives stored values."""
-        if dtype == self.out_dtype == self.stored and not self.gives_real_units:
+        if dtype == self.out_dtype == self.stored_dtype and not self.gives_real_units:
             return ()
-        stage = self.missing.finding(dtype, self.pixels.samples) if self.missing else ()
+        stage = self.missing.detection_stage(dtype, self.pixels.samples) if self.missing else ()
         if dtype.kind == "b":
             stage += (operation("expand_bits", np.uint8(1)),)
         axis = self.axis if self.missing and self.alpha is not None else None
-        return (Converter(stage + self._finish(dtype), self.out_dtype, axis, self.pixels.samples),)
+        return (
+            Converter(stage + self._output_stage(dtype), self.out_dtype, axis, self.pixels.samples),
+        )
 
     # Kernels that copy or vote
 
-    def _copy(self) -> ValueRoute:
+    def _copy_route(self) -> ValueRoute:
         """Build the route for nearest or label mode, which only pick among the input's values."""
-        dtype = self.stored
+        dtype = self.stored_dtype
         before: tuple[Converter, ...] = ()
         is_converted = self.out_dtype != dtype or self.gives_real_units
-        can_hold_fills = all(nodata.holds(dtype, fill) for fill in self.fills if fill)
+        can_hold_fills = all(nodata.can_hold(dtype, fill) for fill in self.fills if fill)
         if is_converted and dtype.kind in "biu" and not can_hold_fills:
             # The kernel copies values in their own type, which must hold the fill too.
             stage = (operation("expand_bits", np.uint8(1)),) if dtype.kind == "b" else ()
@@ -200,19 +202,23 @@ class Router:
             before = (Converter((*stage, operation("cast", element=dtype.name)), dtype),)
         label = self.missing.value if self.missing and self.kernel.mode == "label" else None
         request = KernelRequest(dtype, dtype, self.fill, label)
-        return ValueRoute(request, before, self._finish_copies(dtype))
+        return ValueRoute(request, before, self._output_converters(dtype))
 
     @property
     def has_colour_labels(self) -> bool:
         """Whether label mode takes each pixel's samples together, as one label of up to 64 bits."""
-        pixels, dtype = self.pixels, self.stored
+        pixels, dtype = self.pixels, self.stored_dtype
         fits = dtype.kind == "u" and 1 < pixels.samples <= 8 // dtype.itemsize
         is_vote = self.kernel.mode == "label" and self.axis is not None
         return is_vote and fits and not pixels.axes_guessed
 
-    def _vote_on_colours(self) -> ValueRoute:
+    def _colour_label_route(self) -> ValueRoute:
         """Build the route that packs each pixel into one integer, so that a colour is one label."""
-        stored, samples, bits = self.stored, self.pixels.samples, 8 * self.stored.itemsize
+        stored, samples, bits = (
+            self.stored_dtype,
+            self.pixels.samples,
+            8 * self.stored_dtype.itemsize,
+        )
         packed = np.dtype(np.uint32 if bits * samples <= 32 else np.uint64)
 
         def label_of(pixel: Sequence[float]) -> int:
@@ -227,7 +233,10 @@ class Router:
             fill = missing
         pack = Converter((operation("pack", element=packed.name),), packed, self.axis, 1)
         unpacking = operation("unpack", element=stored.name, samples=samples)
-        after = Converter((unpacking,), stored, self.axis, samples), *self._finish_copies(stored)
+        after = (
+            Converter((unpacking,), stored, self.axis, samples),
+            *self._output_converters(stored),
+        )
         return ValueRoute(KernelRequest(packed, packed, fill, missing), (pack,), after)
 
     # Kernels that blend
@@ -235,16 +244,18 @@ class Router:
     def _premultiplies_as_pillow(self, like: str | None) -> bool:
         """Whether alpha is to be premultiplied in 8 bits, to match the library in ``like``."""
         is_straight = self.alpha is not None and not self.pixels.is_premultiplied
-        is_plain = self.stored == self.out_dtype == _BYTE and not (any(self.fills) or self.missing)
+        is_plain = self.stored_dtype == self.out_dtype == _BYTE and not (
+            any(self.fills) or self.missing
+        )
         return is_straight and is_plain and preset(like).premultiplies and not self.gives_real_units
 
-    def _mix_as_pillow(self) -> ValueRoute:
+    def _pillow_route(self) -> ValueRoute:
         """Build the route that premultiplies as Pillow does, rounding to bytes on both sides."""
         before, after = (
             Converter((operation(name, alpha=self.alpha),), _BYTE, self.axis, self.pixels.samples)
             for name in ("premultiply_as_pillow", "unpremultiply_as_pillow")
         )
-        self.notes.append(PREMULTIPLIED)
+        self.notes.append(PREMULTIPLY_NOTE)
         return ValueRoute(KernelRequest(_BYTE, _BYTE), (before,), (after,))
 
     def _light_stages(self, linear_light: bool, like: str | None) -> tuple[Stage, Stage]:
@@ -261,36 +272,41 @@ class Router:
         heeds_alpha = like is None or pixels.is_masked or preset(like).premultiplies
         pairs = []
         if linear_light:
-            self.notes.append(LINEAR_LIGHT)
+            self.notes.append(LINEAR_LIGHT_NOTE)
             if alpha is not None and pixels.is_premultiplied:
                 pairs.append((unpremultiply, premultiply))
-            pairs.append(self._curves())
+            pairs.append(self._transfer_curves())
         if alpha is not None and (linear_light or (heeds_alpha and not pixels.is_premultiplied)):
-            self.notes.append(PREMULTIPLIED)
+            self.notes.append(PREMULTIPLY_NOTE)
             pairs.append((premultiply, unpremultiply))
         return tuple(do for do, _ in pairs), tuple(undo for _, undo in reversed(pairs))
 
-    def _curves(self) -> tuple[Operation, Operation]:
+    def _transfer_curves(self) -> tuple[Operation, Operation]:
         """Build the operations that decode gamma or sRGB to linear light, and encode it again."""
         white, alpha = self.white, self.alpha
         if gamma := self.pixels.gamma:
             decode = operation("apply_gamma", 1 / white, 1 / gamma, 1, alpha=alpha)
             return decode, operation("apply_gamma", 1, gamma, white, alpha=alpha)
-        is_bounded = self.stored.kind == "u" and white == dtypes.full_range(self.stored)[1]
+        is_bounded = (
+            self.stored_dtype.kind == "u" and white == dtypes.full_range(self.stored_dtype)[1]
+        )
         is_bounded = is_bounded and not self.pixels.is_premultiplied
         decode = operation("decode_srgb", 1 / white, alpha=alpha, is_bounded=is_bounded)
         return decode, operation("encode_srgb", white, alpha=alpha)
 
-    def _mix(self, to_light: Stage, from_light: Stage) -> ValueRoute:
+    def _blend_route(self, to_light: Stage, from_light: Stage) -> ValueRoute:
         """Build the route for a blending filter, given the stages from ``_light_stages``."""
-        stored, working, missing = self.stored, self.working, self.missing
+        stored, working, missing = self.stored_dtype, self.working_dtype, self.missing
         if not (to_light or missing):
-            return self._mix_stored_values()
+            return self._plain_blend_route()
         samples = 1 if self.alpha is None else self.pixels.samples
         load = (operation("cast", element=working.name), *to_light)
-        store, padding = from_light + self._finish(working), self._padding(to_light, samples)
+        store, padding = (
+            from_light + self._output_stage(working),
+            self._padding_pixel(to_light, samples),
+        )
         if missing:
-            load = (*missing.finding(stored, samples), *load, operation("weigh_missing"))
+            load = (*missing.detection_stage(stored, samples), *load, operation("weigh_missing"))
             store = (operation("renormalise"), *store)
             padding = (0.0,) * samples + (1.0,) if self.is_outside_missing else (*padding, 0.0)
         request, planes = KernelRequest(working, working), len(padding)
@@ -309,36 +325,36 @@ class Router:
             plane_fills=padding if self.kernel.has_outside and len(set(padding)) > 1 else (),
         )
 
-    def _fill_pixel(self, samples: int) -> Numbers:
+    def _fill_pixel(self, samples: int) -> ChannelValues:
         """Return the stored fill for each sample of a pixel."""
         return self.fills if len(self.fills) == samples > 1 else (self.fill,) * samples
 
-    def _padding(self, to_light: Stage, samples: int) -> Numbers:
+    def _padding_pixel(self, to_light: Stage, samples: int) -> ChannelValues:
         """Return a pixel of the fill as the filter sees it, after ``to_light``."""
         fills = self._fill_pixel(samples)
         if not (to_light and any(fills)) or self.is_outside_missing:
             return fills
-        pixel = dtypes.convert(np.array(fills), self.stored).astype(self.working)
-        pixel = Converter(to_light, self.working, 0, samples)(pixel)
+        pixel = dtypes.convert(np.array(fills), self.stored_dtype).astype(self.working_dtype)
+        pixel = Converter(to_light, self.working_dtype, 0, samples)(pixel)
         if not np.isfinite(pixel).all():
             raise ResampError(
                 f"`fill={self.fill!r}` cannot be mixed with alpha or light: give a number"
             )
         return tuple(pixel.tolist())
 
-    def _mix_stored_values(self) -> ValueRoute:
+    def _plain_blend_route(self) -> ValueRoute:
         """Build the route for a blending filter whose input needs no conversion.
 
         The slope is applied to the unrounded sums, and saturation is judged by them.
         """
-        stored, out_dtype, working = self.stored, self.out_dtype, self.working
+        stored, out_dtype, working = self.stored_dtype, self.out_dtype, self.working_dtype
         if not self.gives_real_units:
             if out_dtype in (stored, working):
                 return ValueRoute(KernelRequest(stored, out_dtype, self.fill))
             if self.kernel.rounds_in_passes and stored.kind in "iu" and out_dtype.kind in "iu":
                 request = KernelRequest(stored, stored, self.fill)
-                return ValueRoute(request, after=self._finish_copies(stored))
-        request, store = KernelRequest(stored, working, self.fill), self._finish(working)
+                return ValueRoute(request, after=self._output_converters(stored))
+        request, store = KernelRequest(stored, working, self.fill), self._output_stage(working)
         if not self.kernel.takes_stages:
             return ValueRoute(request, after=(Converter(store, out_dtype),))
         stages = Stages(stored, out_dtype, (), store, padding=(self.fill,))
@@ -351,7 +367,7 @@ def require_real_numbers(dtype: DType) -> None:
         raise ResampError(f"`dtype` converts real numbers, and the input is {dtype}: drop it")
 
 
-def _check_linear_light(pixels: PixelFormat, kernel: Kernel) -> None:
+def _check_linear_light(pixels: PixelFormat, kernel: KernelTraits) -> None:
     """Refuse `linear_light` for an image or a filter to which it does not apply."""
     colour, mode = pixels.color or "gray", kernel.mode
     reasons = {

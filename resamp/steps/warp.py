@@ -51,20 +51,20 @@ class NameAxes(ImageStep):
 
 
 @dataclass(frozen=True, eq=False)
-class TurnVectors(ImageStep):
+class RotateVectors(ImageStep):
     """Rotates an image's vector channels, ahead of the warp that moves them.
 
     ``rotations`` is None if the rotation varies from place to place, which is refused.
     """
 
-    turns: Array | None
+    rotations: Array | None
     batch_axis: int
 
     def notes(self, source: PixelFormat) -> tuple[str, ...]:
         return ("turning the vectors",)
 
     def apply(self, image: Raster, threads: int | None) -> Raster:
-        return directions.with_turned_values(image, self.turns, self.batch_axis, threads)
+        return directions.rotate_vectors(image, self.rotations, self.batch_axis, threads)
 
 
 class Regridding(NamedTuple):
@@ -125,16 +125,24 @@ class Warp(Step):
             letters = "".join(image.axes[axis] for axis in axes)
             lengths = dict(zip(letters, points[0].shape, strict=True))
             outline = placement._replace(has_voxel_size=True).outline(image, lengths)
-            rotations = directions.rotations(image, outline, matrices, letters)
+            rotations = directions.content_rotations(image, outline, matrices, letters)
         steps: list[Step] = []
         if directions.changes_values(image, rotations):
-            steps.append(TurnVectors(rotations, min(batch, default=0)))
+            steps.append(RotateVectors(rotations, min(batch, default=0)))
             if conversion.dtype is None and image.scaling == UNSCALED:
                 conversion = conversion._replace(dtype=image.dtype.name)
         spec = spec if spec.mode == mode else spec._replace(mode=mode)
         fields |= {"antialias": self.antialias, "prefers_colours": self.mode != "label"}
         sample = Sample(
-            spec, axes, points, placement, conversion, batch, matrices, turns=rotations, **fields
+            spec,
+            axes,
+            points,
+            placement,
+            conversion,
+            batch,
+            matrices,
+            rotations=rotations,
+            **fields,
         )
         return [*steps, sample]
 
@@ -146,7 +154,7 @@ class Warp(Step):
         Refuse it if it changes an axis whose letter is not in ``may_change``.
         """
         assert self.output_grid
-        chain, reference = self.output_grid.over(placement.outline(image, lengths))
+        chain, reference = self.output_grid.derive_from(placement.outline(image, lengths))
         matrix, before, after = chain.matrix(), chain.grids[0], chain.grids[-1]
         moved = {*moved_axes(matrix), *(a for a in after if after[a] != before[a])} & {*after}
         if others := moved - {*may_change}:
@@ -157,7 +165,9 @@ class Warp(Step):
         placement = Placement(reference, has_voxel_size=placement.has_voxel_size)
         return Regridding(chain, matrix, after, "".join(moved), placement)
 
-    def _covering(self, image: Raster, axes: tuple[int, ...], shape: tuple[int, ...]) -> Placement:
+    def _covering_placement(
+        self, image: Raster, axes: tuple[int, ...], shape: tuple[int, ...]
+    ) -> Placement:
         """Return the placement of an output of this shape that covers the input's field of view."""
         coordinates = "align_corners" if self.spec.align_corners else "half_pixel"
         cover = ResizeSpec(sizes=shape, axes=axes, coordinate_transformation_mode=coordinates)
@@ -180,7 +190,7 @@ class WarpByVectors(Warp):
             raise ResampError(f"{subject}, but {expected} was expected: a vector for each pixel")
         points = [(grids.FlowPoints if self.is_flow else GridPoints)(each) for each in vectors]
         grid = None if self.is_flow else vectors[0] if len(vectors) == 1 else vectors[0].stored.data
-        placement = self._covering(image, axes, points[0].shape)
+        placement = self._covering_placement(image, axes, points[0].shape)
         if self.output_grid:
             letters = "".join(image.axes[axis] for axis in axes)
             lengths = dict(zip(letters, points[0].shape, strict=True))
@@ -202,7 +212,7 @@ class WarpByTheta(Warp):
         theta, align_corners = self.theta, self.spec.align_corners
         subject = f"`theta` is {shape_text(theta.shape[1:])}"
         steps, image, axes = _fit_to_points(image, theta.shape[1], len(theta), subject)
-        lengths = asked_lengths(self.size, image)
+        lengths = requested_lengths(self.size, image)
         if not lengths.keys() <= set(axes):
             raise ResampError("`size`: a warp changes only x, y and z")
         shape = tuple(lengths.get(axis, image.shape[axis]) for axis in axes)
@@ -210,7 +220,7 @@ class WarpByTheta(Warp):
         in_pixels = grids.theta_in_pixels(theta, in_lengths, shape, align_corners)
         last_rows = np.tile(np.eye(len(axes) + 1)[-1], (len(theta), 1, 1))
         squares = np.concatenate([in_pixels, last_rows], axis=1)
-        placement = self._covering(image, axes, shape)
+        placement = self._covering_placement(image, axes, shape)
         if self.output_grid:
             letters = "".join(image.axes[axis] for axis in axes)
             regridded = self.regrid(
@@ -228,22 +238,22 @@ class WarpByTheta(Warp):
             fields = {"spec": self.spec._replace(in_voxels=True), "matrix": in_pixels}
         else:
             points = [AffinePoints(matrix, shape, align_corners) for matrix in theta]
-            fields = {"theta": unbatched(theta), "size_is_given": bool(lengths)}
+            fields = {"theta": drop_single_batch(theta), "size_is_given": bool(lengths)}
         return [*steps, *self.sampling_steps(image, axes, points, placement, squares, **fields)]
 
 
-def unbatched(matrices: Array) -> Array:
+def drop_single_batch(matrices: Array) -> Array:
     """Drop the batch axis of a stack that holds only one matrix."""
     return matrices[0] if len(matrices) == 1 else matrices
 
 
-def asked_lengths(size: Sides[int] | None, image: Raster) -> dict[int, int]:
+def requested_lengths(size: Sides[int] | None, image: Raster) -> dict[int, int]:
     """Return the output lengths that `size` asks for, by the position of each axis."""
     if size is None:
         return {}
     is_slice = is_single_slice(image.axes, image.shape)
-    targets = sizes.match_target(sizes.Target("size", size), image.axes, is_slice)
-    return sizes.sizes_for(targets, image.shape, None)
+    targets = sizes.match_target(sizes.SizeTarget("size", size), image.axes, is_slice)
+    return sizes.output_sizes(targets, image.shape, None)
 
 
 def _fit_to_points(
@@ -277,7 +287,7 @@ def _fit_to_points(
     return steps, image, axes
 
 
-def item_axis(image: Raster, count: int, preferred: str, warped: str, subject: str) -> int:
+def find_item_axis(image: Raster, count: int, preferred: str, warped: str, subject: str) -> int:
     """Find the first of the ``preferred`` axes that is not warped and has length ``count``.
 
     ``subject`` describes the matrices at the start of a message.
@@ -286,7 +296,7 @@ def item_axis(image: Raster, count: int, preferred: str, warped: str, subject: s
     fitting = [axis for axis in letters if image.length(axis) == count]
     if count > 1 and not fitting:
         raise ResampError(
-            f"{subject}, but the input ({shape_text(image.shape)} {image.axes}) has no {count} time "
-            "points or channels: give one matrix, or one for each"
+            f"{subject}, but the input ({shape_text(image.shape)} {image.axes}) has no {count} "
+            "time points or channels: give one matrix, or one for each"
         )
     return image.axes.index(fitting[0]) if fitting else 0

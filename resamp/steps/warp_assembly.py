@@ -19,26 +19,26 @@ from resamp.options.operations import WarpOptions
 from resamp.options.values import MEAN
 from resamp.pipeline.step import Operation, Step
 from resamp.plans.matrices import to_square
-from resamp.steps.argmax import with_argmax
+from resamp.steps.argmax import split_for_argmax
 from resamp.steps.filtering import Conversion
 from resamp.steps.motion_warps import MatrixStack, WarpByMotions
 from resamp.steps.output_grids import OutputGrid
-from resamp.steps.sizes import Target
+from resamp.steps.sizes import SizeTarget
 from resamp.steps.spacing import SetSpacing
 from resamp.steps.warp import Warp, WarpByTheta, WarpByVectors
 from resamp.transforms import grids
 
 # The options that say how to warp. Only the last three may be combined.
-_WAYS = ("grid", "flow", "theta", "reference", "matrix", "deskew", "rotate")
-_MOTIONS = _WAYS[4:]
+_METHODS = ("grid", "flow", "theta", "reference", "matrix", "deskew", "rotate")
+_MOTIONS = _METHODS[4:]
 # The axes that a stack of matrices may be for, in the order in which they act on the input.
 _STACK_AXES = "CTZ"
 
 
 def assemble_warp(options: WarpOptions) -> Operation:
     """Check the options of a warp, read its files, and build its operation."""
-    method = _chosen_way(options)
-    matrices, output_grid = _split_axes(options.matrix), _output_grid(options)
+    method = _choose_method(options)
+    matrices, output_grid = _stacks_by_axis(options.matrix), _output_grid(options)
     padding = options.padding or "zeros"
     if method not in ("grid", "flow", "theta"):
         padding = "itk" if method == "reference" else padding.replace("zeros", "fill")
@@ -46,13 +46,13 @@ def assemble_warp(options: WarpOptions) -> Operation:
     conversion = Conversion(options.dtype, options.nodata, options.fill, bool(options.linear_light))
     after: list[Step] = []
     if options.argmax:
-        conversion, after = with_argmax(conversion)
+        conversion, after = split_for_argmax(conversion)
         padding = "itk" if options.fill else padding  # A label is not blended.
     spec = SampleSpec(
         "linear", padding, bool(options.align_corners), method not in ("grid", "theta")
     )
     common = spec, options.mode, conversion, bool(options.antialias)
-    own_size = options.size if _has_own_size(options) else None
+    own_size = options.size if _size_belongs_to_map(options) else None
     warp: Warp
     with settings.using(trust_paths=options.trust_paths):
         if method == "reference":
@@ -79,7 +79,7 @@ def assemble_warp(options: WarpOptions) -> Operation:
     return Operation((*before, warp, *after), tuple(files_named(options)), options.nodata)
 
 
-def _has_own_size(options: WarpOptions) -> bool:
+def _size_belongs_to_map(options: WarpOptions) -> bool:
     """Whether `size` is the output size that the map refers to, not a resize of its result."""
     is_matrix_alone = options.matrix is not None and not (options.deskew or options.rotate)
     return options.theta is not None or (is_matrix_alone and not options.expand)
@@ -88,13 +88,13 @@ def _has_own_size(options: WarpOptions) -> bool:
 def _output_grid(options: WarpOptions) -> OutputGrid | None:
     """Return the grid that `size`, `spacing` or `upright` ask for, or None for the warp's own."""
     size_options = {
-        "size": None if _has_own_size(options) else options.size,
+        "size": None if _size_belongs_to_map(options) else options.size,
         "spacing": options.spacing,
     }
     target = None
     if any(size_options.values()):
         option = one_of(size_options, "the output's grid")
-        target = Target(option, options.given[option])
+        target = SizeTarget(option, options.given[option])
     return OutputGrid(target, bool(options.upright)) if target or options.upright else None
 
 
@@ -109,7 +109,7 @@ def _transforms_of(options: WarpOptions) -> Sequence[Any]:
 def files_named(options: WarpOptions) -> list[str]:
     """List the files that a warp's options name, and those that the images among them read."""
     transforms = _transforms_of(options)
-    matrices = _split_axes(options.matrix).values()
+    matrices = _stacks_by_axis(options.matrix).values()
     given = [options.grid, options.flow, options.theta, *matrices, options.reference, *transforms]
     paths = [os.fspath(each) for each in given if is_path(each)]
     paths += [path_of(each.__raster__().data) for each in given if isinstance(each, HasRaster)]
@@ -120,13 +120,13 @@ def files_named(options: WarpOptions) -> list[str]:
     return paths
 
 
-def _chosen_way(options: WarpOptions) -> str:
+def _choose_method(options: WarpOptions) -> str:
     """Return the name of the option that says how to warp, refusing options that do not suit it."""
     given = options.given
     has_transforms = not isinstance(options.transforms, list | tuple | None) or options.transforms
     if has_transforms and options.reference is None:
         raise ResampError("`transforms` needs `reference`: the image whose grid the result gets")
-    methods = {name: given.get(name) for name in _WAYS}
+    methods = {name: given.get(name) for name in _METHODS}
     for name in [name for name in _MOTIONS if name in given][1:]:
         methods[name] = None
     is_only_upright = options.upright and not given.keys() & methods.keys()
@@ -154,7 +154,7 @@ def _chosen_way(options: WarpOptions) -> str:
     return method
 
 
-def _split_axes(matrix: Any) -> dict[str | None, Any]:
+def _stacks_by_axis(matrix: Any) -> dict[str | None, Any]:
     """Return the stacks in `matrix` by their axis letter, in the order in which they act.
 
     The letter comes from a prefix, as in t=drift.npy, or from a mapping's key. It is None for a
@@ -166,9 +166,9 @@ def _split_axes(matrix: Any) -> dict[str | None, Any]:
         if not pairs or any(axis not in list(_STACK_AXES) for axis, _ in pairs):
             raise ResampError("`matrix` names the axes t and c, as in {'t': stack}")
     elif isinstance(matrix, list | tuple) and matrix and all(map(is_path, matrix)):
-        pairs = list(map(_split_axis, matrix))
+        pairs = list(map(_split_axis_prefix, matrix))
     else:
-        pairs = [] if matrix is None else [_split_axis(matrix)]
+        pairs = [] if matrix is None else [_split_axis_prefix(matrix)]
     stacks = dict(pairs)
     if len(stacks) < len(pairs) or (None in stacks and len(stacks) > 1):
         raise ResampError(
@@ -177,7 +177,7 @@ def _split_axes(matrix: Any) -> dict[str | None, Any]:
     return {axis: stacks[axis] for axis in (None, *_STACK_AXES) if axis in stacks}
 
 
-def _split_axis(matrix: Any) -> tuple[str | None, Any]:
+def _split_axis_prefix(matrix: Any) -> tuple[str | None, Any]:
     """Split off a prefix such as t=, unless a file has that very name."""
     if isinstance(matrix, str) and re.match("(?i)[tcz]=", matrix) and not os.path.exists(matrix):
         return matrix[0].upper(), matrix[2:]

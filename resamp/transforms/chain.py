@@ -18,14 +18,14 @@ from resamp.core.raster import Raster
 from resamp.core.regions import Region, extent, size
 from resamp.plans.points import LARGEST_TERM, KernelPoints, MatrixPoints, Points
 from resamp.transforms.displacements import Displacement, room_for
-from resamp.transforms.frames import Placed, in_one_frame
-from resamp.transforms.kinds import FSL, Transform, inverse
+from resamp.transforms.frames import PlacedField, build_links
+from resamp.transforms.kinds import FSL, Transform, invert_affine
 
 # How far points may lie from a field's voxel centres and still count as on them, as a share of the
 # longest axis. Headers hold float32, so two headers of one grid differ by about this much.
-_ALIGNED = 2e-7
+_ALIGNMENT_TOLERANCE = 2e-7
 # In grid cells. It widens a B-spline's domain, so that a point on the edge counts as inside.
-_ON_THE_EDGE = 1e-9
+_SPLINE_EDGE_TOLERANCE = 1e-9
 # A matrix entry is snapped to a multiple of 1 / _SNAP_DENOMINATOR if it is within a tolerance of
 # one: the first for the linear part, and the second, in voxels, for the translation.
 _SNAP_DENOMINATOR = 1024
@@ -48,11 +48,11 @@ class ChainPoints(Points):
 
     def unlisted(self, region: Region) -> KernelPoints | None:
         steps = self.displacements
-        if not all(step.is_held() for step in steps):
+        if not all(step.is_in_memory() for step in steps):
             return None
         # The chain's matrix if every displacement were zero.
         linear_part = functools.reduce(
-            lambda matrix, step: step.onward @ matrix, steps, steps[0].start
+            lambda matrix, step: step.to_next @ matrix, steps, steps[0].start
         )
         words = np.append(
             np.asarray(linear_part).view(np.int64), [step.addresses() for step in steps]
@@ -84,11 +84,13 @@ def chain_points(
     if grid:
         matrices, shape = [order.T @ for_axes(grid[0], letters)], tuple(grid[1][a] for a in letters)
     with np.errstate(all="ignore"):
-        for step in [*in_one_frame(transforms, moving, reference, rank), order]:
-            if isinstance(step, Placed):
-                to_field = inverse(step.affine, f"the affine of {step.field.name}")
+        for step in [*build_links(transforms, moving, reference, rank), order]:
+            if isinstance(step, PlacedField):
+                to_field = invert_affine(step.affine, f"the affine of {step.field.name}")
                 matrices[-1:] = to_field @ matrices[-1], step.affine
-                fields.append((step.field, _tidied(to_field @ np.diag([*step.field.signs, 0]))))
+                fields.append(
+                    (step.field, _snap(to_field @ np.diag([*step.field.component_scales, 0])))
+                )
             else:
                 matrices[-1] = step @ matrices[-1]
     if not all(np.abs(matrix).max() < LARGEST_TERM for matrix in matrices):
@@ -101,7 +103,10 @@ def chain_points(
         for (field, vector_to_index), to_next in zip(fields, volume_matrices[1:], strict=True):
             start, taps, margin = None if steps else volume_matrices[0], 2, -0.5
             if field.spline_order is not None:
-                taps, margin = field.spline_order + 1, (field.spline_order - 1) / 2 - _ON_THE_EDGE
+                taps, margin = (
+                    field.spline_order + 1,
+                    (field.spline_order - 1) / 2 - _SPLINE_EDGE_TOLERANCE,
+                )
             elif start is not None and not field.is_inverse and _is_aligned(start, shape):
                 taps = 1
             outside = math.nan if field.tool == FSL else 0.0
@@ -119,17 +124,17 @@ def chain_points(
             )
         return ChainPoints(shape, tuple(steps))
 
-    stacks = np.broadcast_arrays(*(_tidied(each).reshape(-1, *order.shape) for each in matrices))
+    stacks = np.broadcast_arrays(*(_snap(each).reshape(-1, *order.shape) for each in matrices))
     return list(map(build_points, zip(*stacks, strict=True)))
 
 
 def _is_aligned(matrix: Array, shape: tuple[int, ...]) -> bool:
     """Whether the matrix maps every voxel of this shape onto a voxel centre."""
     drift = np.abs(matrix - np.round(matrix)) @ [*shape[::-1], 1]
-    return bool(drift.max() <= _ALIGNED * max(shape))
+    return bool(drift.max() <= _ALIGNMENT_TOLERANCE * max(shape))
 
 
-def _tidied(matrix: Array) -> Array:
+def _snap(matrix: Array) -> Array:
     """Snap entries that differ from a simple fraction only by rounding error.
 
     That error would otherwise decide ties between aligned grids.

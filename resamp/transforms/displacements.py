@@ -37,17 +37,17 @@ class Displacement:
     # How far inside its outermost voxel centres the field ends, in voxels.
     margin: float
     # What is added to a point outside the field: 0, or NaN.
-    beyond: float
+    outside: float
     is_inverse: bool
     # For a chain's first field, the map from an output index, the last axis first, to the field's.
     start: Array | None
     # From a stored vector to a step in the field's indices.
-    push: Array
+    vector_to_index: Array
     # From the field's indices to those of the next field, or of the moving image.
-    onward: Array
+    to_next: Array
     # The kernel call for the whole field, once it is prepared. It holds addresses, so it is not
     # pickled.
-    _kept: list[tuple[int, Packed, Array]] = field(default_factory=list, init=False)
+    _cached_call: list[tuple[int, Packed, Array]] = field(default_factory=list, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Displacement, tuple(getattr(self, each.name) for each in fields(self) if each.init)
@@ -71,15 +71,17 @@ class Displacement:
                 *extent(region)[::-1],
                 *[1] * absent_axes,
             )
-        if self.is_held():
-            function, job, values = self._on_all()
+        if self.is_in_memory():
+            function, job, values = self._whole_field_call()
         else:
-            field_region = self._needed(buffer[:count], region)
-            function, job, values = self._call(self.vectors.part(field_region), field_region)
+            field_region = self._needed_region(buffer[:count], region)
+            function, job, values = self._prepare_call(
+                self.vectors.read_stored(field_region), field_region
+            )
         Launch(function, job.address, 1, 0, SCRATCH_BYTES)(values, buffer, 1, address(box))
         return box[_BOX_WORDS : _BOX_WORDS + count].view(np.float64)
 
-    def is_held(self) -> bool:
+    def is_in_memory(self) -> bool:
         """Whether the whole field is used from memory. An inverse always loads all of it."""
         return self.is_inverse or not isinstance(self.vectors.stored.get(), LazyArray)
 
@@ -88,16 +90,20 @@ class Displacement:
 
         They stay valid for as long as this object lives.
         """
-        function, job, values = self._on_all()
+        function, job, values = self._whole_field_call()
         return function, job.address, address(values)
 
-    def _on_all(self) -> tuple[int, Packed, Array]:
+    def _whole_field_call(self) -> tuple[int, Packed, Array]:
         """Return the kernel call for the whole field, which is prepared on first use."""
-        if not self._kept:  # If two threads race here, both use the call that is appended first.
-            self._kept.append(self._call(self.vectors.loaded(), whole(self.vectors.shape)))
-        return self._kept[0]
+        if (
+            not self._cached_call
+        ):  # If two threads race here, both use the call that is appended first.
+            self._cached_call.append(
+                self._prepare_call(self.vectors.load(), whole(self.vectors.shape))
+            )
+        return self._cached_call[0]
 
-    def _needed(self, points: Array, region: Region) -> Region:
+    def _needed_region(self, points: Array, region: Region) -> Region:
         """Find the region of the field that holds the taps of all these points."""
         if self.start is not None:
             ends = itertools.product(*((p.start, p.stop - 1) for p in reversed(region)), [1])
@@ -110,7 +116,7 @@ class Displacement:
             parts.append(slice(max(low, 0), min(high, length)))
         return (*reversed(parts), slice(0, rank))
 
-    def _call(self, values: Array, field_region: Region) -> tuple[int, Packed, Array]:
+    def _prepare_call(self, values: Array, field_region: Region) -> tuple[int, Packed, Array]:
         """Prepare the kernel call for ``values``, which hold this region of the field.
 
         Return the kernel's address, its job, and the values in a layout that it can read.
@@ -135,7 +141,9 @@ class Displacement:
             for length, part, stride in zip(lengths, field_region, values.strides, strict=False)
         ]
         x, y, z = [*reversed(axes), _NO_AXIS][:3]
-        start, vector_to_index, to_next = map(_padded, (self.start, self.push, self.onward))
+        start, vector_to_index, to_next = map(
+            _to_3x4, (self.start, self.vector_to_index, self.to_next)
+        )
         lanes = np.arange(MOST_LANES, dtype=np.float64)
         follows_rows = start[:, 0].tolist() == [1, 0, 0]
         ahead = _PREFETCH_ROWS * int(y.stride) + (self.taps - 1) * z.tap_step
@@ -146,7 +154,7 @@ class Displacement:
             run_step,
             ahead,
             follows_rows,
-            self.beyond,
+            self.outside,
             lanes,
             start,
             vector_to_index,
@@ -164,7 +172,7 @@ def room_for(region: Region) -> Array:
     return buffer
 
 
-def _padded(matrix: Array | None) -> Array:
+def _to_3x4(matrix: Array | None) -> Array:
     """Embed a 2-D or 3-D matrix in the 3×4 form that the kernel takes. None gives zeros."""
     padded = np.zeros((3, 4))
     if matrix is not None:

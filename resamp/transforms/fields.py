@@ -9,7 +9,7 @@ from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.transforms import foreign, fsl
-from resamp.transforms.kinds import Field
+from resamp.transforms.kinds import FieldTransform
 from resamp.transforms.vectors import Stored, Vectors
 
 # NIfTI intent codes. As in ITK, vectors are in LPS and displacements are in RAS.
@@ -19,19 +19,19 @@ NIFTI_DISPLACEMENT = 1006
 _AFNI_EXTENSION = 4
 
 
-def field_of(image: Raster, name: str) -> Field:
+def field_from_image(image: Raster, name: str) -> FieldTransform:
     """Interpret an image as a displacement field, refusing one whose frame is not known."""
     nifti = image.metadata.nifti
     intent = (nifti or image.metadata.intent or {}).get("intent_code")
     if intent != fsl.FNIRT_FIELD:
         foreign.refuse_field(image, name)
-    vectors = _vectors(image, name)
+    vectors = _view_as_vectors(image, name)
     rank, slope = vectors.shape[-1], image.scaling[0]
     if intent == fsl.FNIRT_FIELD and rank == 3:
-        return fsl.fnirt(name, image, vectors)
+        return fsl.fnirt_field(name, image, vectors)
     if nifti and intent not in (NIFTI_VECTOR, NIFTI_DISPLACEMENT):
         if _AFNI_EXTENSION in dict(image.metadata.extensions or ()):
-            raise foreign.refusal(name, "an AFNI warp")
+            raise foreign.unsupported_error(name, "an AFNI warp")
         raise ResampError(
             f"{name} has no intent code that tells the frame of its vectors: set 1007 for ITK's "
             "(LPS), 1006 for RAS or 2006 for FNIRT's; displacements in voxels go with `flow`"
@@ -46,10 +46,10 @@ def field_of(image: Raster, name: str) -> Field:
             f"{name} names no frame for its vectors: if they are ITK's, in LPS, convert it to .nrrd"
         )
     signs = np.array([-1, -1, 1] if intent == NIFTI_DISPLACEMENT and rank == 3 else [1, 1, 1])
-    return Field(name, image, vectors, tuple((signs * slope)[:rank].tolist()))
+    return FieldTransform(name, image, vectors, tuple((signs * slope)[:rank].tolist()))
 
 
-def _vectors(image: Raster, name: str) -> Vectors:
+def _view_as_vectors(image: Raster, name: str) -> Vectors:
     """View the image as a vector for each voxel.
 
     The one non-spatial axis holds the components, whatever the format calls it.

@@ -14,12 +14,12 @@ from resamp.formats.files.sources import as_further_file, is_path, kept_for_late
 from resamp.formats.io.folders import is_url
 from resamp.formats.io.refusals import reading
 from resamp.transforms import fields, foreign, freesurfer, fsl, itk, itk_hdf5, text
-from resamp.transforms.kinds import FREESURFER, FSL, HEADERS, Affine, Transform
+from resamp.transforms.kinds import FREESURFER, FSL, HEADERS, AffineTransform, Transform
 
 EXPECTED = "one of ITK's, ANTs', FSL's or FreeSurfer's was expected"
 
 
-class Argument(NamedTuple):
+class TransformArgument(NamedTuple):
     """One argument of `transforms`, parsed.
 
     It is written ``FILE``, ``[FILE,1]`` for the inverse, or ``[FILE,in=IMAGE,ref=IMAGE]``.
@@ -48,35 +48,42 @@ def read_transforms(given: Any) -> list[Transform]:
     FLIRT matrices, as a file of bare numbers does. A SimpleITK transform is also accepted.
     """
     if isinstance(given, str) and given == "identity" and not os.path.exists(given):
-        return [Affine("identity", np.eye(4), "the headers", HEADERS)]  # ANTs' word for none
+        return [
+            AffineTransform("identity", np.eye(4), "the headers", HEADERS)
+        ]  # ANTs' word for none
     if hasattr(given, "TransformPoint"):
         from resamp.transforms import simpleitk_transforms
 
-        return simpleitk_transforms.transforms_of(given)
+        return simpleitk_transforms.transforms_from_simpleitk(given)
     argument = parse_argument(name := name_of(given))
     with as_further_file(argument.path):
-        transforms = _in_file(argument.path) if is_path(given) else [_in_memory(given, name)]
+        transforms = (
+            _read_file(argument.path) if is_path(given) else [_read_from_memory(given, name)]
+        )
     # These two tools write the matrix that goes from the moving image to the reference.
-    is_backwards = isinstance(transforms[0], Affine) and transforms[0].tool in (FSL, FREESURFER)
+    is_backwards = isinstance(transforms[0], AffineTransform) and transforms[0].tool in (
+        FSL,
+        FREESURFER,
+    )
     if argument.is_inverse != is_backwards:
-        transforms = [each.inverted() for each in reversed(transforms)]
+        transforms = [each.invert() for each in reversed(transforms)]
     if (argument.moving or argument.reference) and transforms[0].tool != FSL:
         raise ResampError(f"{name}: in= and ref= apply only to FSL's transforms; drop them")
-    start, end = _end_image(argument.reference), _end_image(argument.moving)
+    start, end = _open_end_image(argument.reference), _open_end_image(argument.moving)
     ends = (end, start) if argument.is_inverse else (start, end)
     return [each._replace(name=name, ends=ends) for each in transforms]
 
 
-def _end_image(path: str | None) -> Raster | None:
+def _open_end_image(path: str | None) -> Raster | None:
     """Open the image that in= or ref= names, if any."""
     with as_further_file(path):
         return open_image(path) if path else None
 
 
-def parse_argument(argument: str) -> Argument:
+def parse_argument(argument: str) -> TransformArgument:
     """Parse the bracket syntax. The name of an existing file is always taken literally."""
     if not argument.startswith("[") or os.path.exists(argument):
-        return Argument(argument)
+        return TransformArgument(argument)
     inner, *named = re.split(r",\s*(in|ref)\s*=", argument[1:-1])
     match = re.fullmatch(r"([^\]].*?)(?:,\s*([01])\s*)?", inner, re.S)
     images = {key: value.strip() for key, value in zip(named[::2], named[1::2], strict=True)}
@@ -88,10 +95,10 @@ def parse_argument(argument: str) -> Argument:
             f"`transforms={argument!r}`: write FILE, '[FILE,1]' for an inverse, or "
             "'[FILE,in=IMAGE,ref=IMAGE]' for FSL's, in quotes"
         )
-    return Argument(match[1].strip(), match[2] == "1", images.get("in"), images.get("ref"))
+    return TransformArgument(match[1].strip(), match[2] == "1", images.get("in"), images.get("ref"))
 
 
-def _in_memory(value: Any, name: str) -> Transform:
+def _read_from_memory(value: Any, name: str) -> Transform:
     """Interpret an array or an image as FLIRT matrices or as a displacement field."""
     image = kept_for_later(value)
     if image.dtype.kind not in "iuf":
@@ -100,39 +107,41 @@ def _in_memory(value: Any, name: str) -> Transform:
             "give a file, a 4×4 array, an image of vectors or a SimpleITK transform"
         )
     if image.geometry is None and (image.data.ndim == 2 or image.shape[1:] == (4, 4)):
-        return fsl.flirt(np.array(image.data, float), name)
-    return fields.field_of(image, name)
+        return fsl.flirt_transform(np.array(image.data, float), name)
+    return fields.field_from_image(image, name)
 
 
-def _in_file(path: str) -> list[Transform]:
+def _read_file(path: str) -> list[Transform]:
     """Recognise the format at a path and read its transforms. Bare numbers are FLIRT's."""
     if os.path.isdir(path) or is_url(path):
-        return [_in_folder(path)]
-    content = text.head(path)
+        return [_read_folder(path)]
+    content = text.read_head(path)
     decoded = text.decode(content)
     if itk.is_binary(content):
-        return itk.transforms_of(itk.binary_records(text.all_of(path, content), path), path)
-    if content.startswith(itk_hdf5.MAGIC) and (records := itk_hdf5.records(path)) is not None:
-        return itk.transforms_of(records, path)
+        return itk.transforms_from_records(
+            itk.parse_binary(text.read_whole(path, content), path), path
+        )
+    if content.startswith(itk_hdf5.MAGIC) and (records := itk_hdf5.read_records(path)) is not None:
+        return itk.transforms_from_records(records, path)
     if content.startswith(b"MATLAB "):
-        raise foreign.refusal(path, "a MATLAB file, such as SPM's")
-    if itk.is_text(text.decode(content[: text.LARGEST_FILE]) or ""):
-        whole = text.plain(text.all_of(path, content))
-        return itk.transforms_of(itk.text_records(whole, path), path)
+        raise foreign.unsupported_error(path, "a MATLAB file, such as SPM's")
+    if itk.is_text(text.decode(content[: text.MAX_MATRIX_BYTES]) or ""):
+        whole = text.normalise_text(text.read_whole(path, content))
+        return itk.transforms_from_records(itk.parse_text(whole, path), path)
     if decoded is not None and freesurfer.is_lta(decoded):
-        return [freesurfer.lta(decoded, path)]
+        return [freesurfer.parse_lta(decoded, path)]
     if detect(path) is not None:
-        return [fields.field_of(open_image(path), path)]
-    foreign.refuse_matrix(text.decode(content[: text.LARGEST_FILE]) or "", path)
+        return [fields.field_from_image(open_image(path), path)]
+    foreign.refuse_matrix(text.decode(content[: text.MAX_MATRIX_BYTES]) or "", path)
     if decoded is None:
         raise ResampError(f"{path} is not a transform that resamp knows: {EXPECTED}")
-    return [fsl.flirt(text.parse_matrix(decoded, path), path)]
+    return [fsl.flirt_transform(text.parse_matrix(decoded, path), path)]
 
 
-def _in_folder(path: str) -> Transform:
+def _read_folder(path: str) -> Transform:
     """Read a folder or a URL, as MCFLIRT's matrices or else as a displacement field."""
     with reading(path):
-        motion = None if is_url(path) else fsl.mcflirt(path)
+        motion = None if is_url(path) else fsl.read_mcflirt(path)
     if motion is not None:
         return motion
     try:
@@ -141,4 +150,4 @@ def _in_folder(path: str) -> Transform:
         raise ResampError(
             f"{path} is neither MCFLIRT's folder of MAT_0000, MAT_0001, … nor a field: {error}"
         ) from error
-    return fields.field_of(image, path)
+    return fields.field_from_image(image, path)

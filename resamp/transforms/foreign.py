@@ -17,7 +17,7 @@ _REGISTER, _LTA = "a FreeSurfer register.dat", "a FreeSurfer transform"
 _FNIRT_FIELD, _COEFFICIENTS = "a FNIRT field", "a file of FNIRT coefficients"
 _NIFTYREG = "NiftyReg's control points or its kind of field"
 # A pattern for the text of each kind of matrix file. The numbers alone look like FLIRT's.
-_MATRICES = {
+_MATRIX_PATTERNS = {
     _REGISTER: rf"^(?:{_LONE_NUMBER}){{3}}[ \t]*(?:[-+.\de]+[ \t]+){{3}}[-+.\d]",
     "a MINC transform": r"mni transform",
     _LTA: r"freesurfer|volume info|^nxforms",
@@ -28,7 +28,7 @@ _MATRICES = {
     "another tool's matrix, in RAS": r"\bras\b",
 }
 # How to convert each kind to a supported one.
-_WAYS_OUT = {
+_REMEDIES = {
     _REGISTER: "run lta_convert --inreg FILE --src MOVING --trg TARGET --outlta OUT.lta",
     "a MINC transform": "run lta_convert --inmni FILE --src MOVING --trg TARGET --outlta OUT.lta",
     _LTA: "save it as an LTA",
@@ -40,9 +40,9 @@ _WAYS_OUT = {
 }
 
 
-def refusal(name: str, kind: str) -> ResampError:
+def unsupported_error(name: str, kind: str) -> ResampError:
     """Build the error for a transform of this kind, which says how to convert it."""
-    remedy = _WAYS_OUT.get(kind, "convert it to an ITK transform")
+    remedy = _REMEDIES.get(kind, "convert it to an ITK transform")
     return ResampError(
         f"{name} is {kind}, with a frame of its own: {remedy}, and give that with `transforms`"
     )
@@ -50,9 +50,9 @@ def refusal(name: str, kind: str) -> ResampError:
 
 def refuse_matrix(text: str, name: str) -> None:
     """Refuse the text of a matrix file if it bears the marks of another tool."""
-    for kind, pattern in _MATRICES.items():
+    for kind, pattern in _MATRIX_PATTERNS.items():
         if re.search(pattern, text, re.I | re.M):
-            raise refusal(name, kind)
+            raise unsupported_error(name, kind)
 
 
 def refuse_field(image: Raster, name: str) -> None:
@@ -67,4 +67,4 @@ def refuse_field(image: Raster, name: str) -> None:
     }
     for kind, matches in kinds.items():
         if matches:
-            raise refusal(name, kind)
+            raise unsupported_error(name, kind)

@@ -14,13 +14,13 @@ from resamp.transforms.kinds import (
     FSL,
     HEADERS,
     ITK,
-    Affine,
-    Ends,
-    Field,
+    AffineTransform,
+    EndImages,
+    FieldTransform,
     Transform,
-    inverse,
+    invert_affine,
 )
-from resamp.transforms.worlds import World, check_projections, planar, to_fsl
+from resamp.transforms.worlds import World, check_projections, reduce_to_rank, to_fsl
 
 # Two affines whose entries differ by no more than this describe the same grid.
 _SAME_GRID_TOLERANCE = 1e-2
@@ -31,21 +31,21 @@ _IN_PLANE_TOLERANCE = 1e-6
 _STILL_TOLERANCE = 1
 
 
-class Placed(NamedTuple):
+class PlacedField(NamedTuple):
     """A displacement field, with the position of its grid."""
 
-    field: Field
+    field: FieldTransform
     # From the field's indices to the frame that the points are in when they reach it.
     affine: Array
 
 
 # One link of a chain: a matrix, a stack of matrices, or a field.
-Step = Array | Placed
+ChainLink = Array | PlacedField
 
 
-def in_one_frame(
+def build_links(
     transforms: Sequence[Transform], moving: Raster, reference: Raster, rank: int
-) -> list[Step]:
+) -> list[ChainLink]:
     """List the matrices and fields that lead from the reference's indices to the moving image's.
 
     Coordinates are x first. Each run of FSL's transforms is wrapped in conversions to and from
@@ -57,7 +57,7 @@ def in_one_frame(
     chain = [
         each
         for each, following in itertools.pairwise([*transforms, None])
-        if each and (each.tool != HEADERS or (following and _is_motion([following])))
+        if each and (each.tool != HEADERS or (following and _is_motion_series([following])))
     ]
     tools = [each.tool for each in chain if each.tool != FSL]
     world = World(reference, moving, rank, ITK in tools, in_mm=FREESURFER in tools)
@@ -68,38 +68,40 @@ def in_one_frame(
         return world if tool == ITK else world.by_headers()
 
     first, last = world_next_to(chain), world_next_to(chain[::-1])
-    links: list[Step] = [first.of(reference)]
+    links: list[ChainLink] = [first.index_to_world(reference)]
     runs = [list(run) for _, run in itertools.groupby(chain, lambda each: each.tool == FSL)]
     for number, run in enumerate(runs):
         if run[0].tool != FSL:
-            links += [_step(each, world) for each in run if each.tool != HEADERS]
+            links += [_link_for(each, world) for each in run if each.tool != HEADERS]
             continue
         is_first, is_last = number == 0, number == len(runs) - 1
-        start, end = _ends(run, reference if is_first else None, moving if is_last else None)
+        start, end = _run_ends(run, reference if is_first else None, moving if is_last else None)
         before = first if is_first else world_next_to(runs[number - 1][::-1])
         after = last if is_last else world_next_to(runs[number + 1])
-        links.append(inverse(_from_fsl(start, before), "the reference's affine"))
-        links += [*_fsl_steps(run, world), _from_fsl(end, after)]
-    return [*links, inverse(last.of(moving), "the input's affine")]
+        links.append(invert_affine(_from_fsl(start, before), "the reference's affine"))
+        links += [*_fsl_links(run, world), _from_fsl(end, after)]
+    return [*links, invert_affine(last.index_to_world(moving), "the input's affine")]
 
 
 def _from_fsl(image: Raster, world: World) -> Array:
     """Return the matrix from an image's FSL coordinates to the world."""
-    return world.of(image) @ inverse(to_fsl(image, world.rank), "an image's voxel size")
+    return world.index_to_world(image) @ invert_affine(
+        to_fsl(image, world.rank), "an image's voxel size"
+    )
 
 
-def _known_ends(transform: Transform) -> Ends:
+def _known_ends(transform: Transform) -> EndImages:
     """Return the images in whose frames an FSL transform starts and ends, or None if unknown.
 
     The user may name them. A field's own header also gives one of them, but a matrix has no header.
     """
     start, end = transform.ends
-    if isinstance(transform, Field) and transform.is_inverse:
+    if isinstance(transform, FieldTransform) and transform.is_inverse:
         return start, end or transform.image
-    return start or (transform.image if isinstance(transform, Field) else None), end
+    return start or (transform.image if isinstance(transform, FieldTransform) else None), end
 
 
-def _ends(
+def _run_ends(
     run: Sequence[Transform], reference: Raster | None, moving: Raster | None
 ) -> tuple[Raster, Raster]:
     """Find the images in whose frames a run of FSL's transforms starts and ends.
@@ -107,9 +109,9 @@ def _ends(
     ``reference`` and ``moving`` are given only if the run is at that end of the chain.
     """
     start, end = _known_ends(run[0])[0], _known_ends(run[-1])[1] or moving
-    if start is None and end is not None and _is_motion(run):
+    if start is None and end is not None and _is_motion_series(run):
         if reference is not None:
-            _refuse_doubtful_motion(run[0], reference, end)
+            _refuse_ambiguous_motion(run[0], reference, end)
         else:
             start = end
     start = start or reference
@@ -122,7 +124,7 @@ def _ends(
     return start, end
 
 
-def _fsl_steps(run: Sequence[Transform], world: World) -> Iterator[Step]:
+def _fsl_links(run: Sequence[Transform], world: World) -> Iterator[ChainLink]:
     """Yield the links of a run of FSL's transforms.
 
     Neighbours share a frame, unless the user names a different image for each.
@@ -131,41 +133,44 @@ def _fsl_steps(run: Sequence[Transform], world: World) -> Iterator[Step]:
     for previous, each in itertools.pairwise([None, *run]):
         assert each is not None
         if previous and (left := previous.ends[1]) and (entered := _known_ends(each)[0]):
-            yield inverse(_from_fsl(entered, world), "an affine") @ _from_fsl(left, world)
-        yield _step(each, world)
+            yield invert_affine(_from_fsl(entered, world), "an affine") @ _from_fsl(left, world)
+        yield _link_for(each, world)
 
 
-def _step(transform: Transform, world: World) -> Step:
+def _link_for(transform: Transform, world: World) -> ChainLink:
     """Return the link for one transform, refusing one whose rank does not suit the images."""
     rank, is_fsl = world.rank, transform.tool == FSL
-    if isinstance(transform, Affine) and is_fsl and rank == 2:
+    if isinstance(transform, AffineTransform) and is_fsl and rank == 2:
         if not np.allclose(transform.matrix[..., 2, [0, 1, 3]], 0, atol=_IN_PLANE_TOLERANCE):
             raise ResampError(f"{transform.name} leaves the plane, but the images are 2-D")
-        return planar(transform.matrix, rank)
+        return reduce_to_rank(transform.matrix, rank)
     if transform.rank != rank:
         raise ResampError(
             f"{transform.name} is a {transform.rank}-D transform, but the images are "
             f"{rank}-D: give a {rank}-D one"
         )
-    if isinstance(transform, Affine):
+    if isinstance(transform, AffineTransform):
         return transform.matrix
-    return Placed(transform, to_fsl(transform.image, rank) if is_fsl else world.of(transform.image))
+    return PlacedField(
+        transform,
+        to_fsl(transform.image, rank) if is_fsl else world.index_to_world(transform.image),
+    )
 
 
-def _is_motion(run: Sequence[Transform]) -> bool:
+def _is_motion_series(run: Sequence[Transform]) -> bool:
     """Whether all the transforms are series of matrices, as motion correction makes."""
-    return all(isinstance(each, Affine) and each.is_series for each in run)
+    return all(isinstance(each, AffineTransform) and each.is_series for each in run)
 
 
-def _refuse_doubtful_motion(motion: Transform, reference: Raster, moving: Raster) -> None:
+def _refuse_ambiguous_motion(motion: Transform, reference: Raster, moving: Raster) -> None:
     """Refuse a series of matrices if it is unclear which grid they lead to.
 
     If one of them hardly moves anything, they may align the volumes with each other and not with
     the reference. That matters only if the two images have different FSL frames.
     """
-    assert isinstance(motion, Affine)
+    assert isinstance(motion, AffineTransform)
     is_still = np.abs(motion.matrix - np.eye(4)).max(axis=(1, 2)).min() < _STILL_TOLERANCE
-    world = World(reference, moving, 3, is_itks=False, in_mm=False)
+    world = World(reference, moving, 3, reads_like_itk=False, in_mm=False)
     moving_frame, reference_frame = _from_fsl(moving, world), _from_fsl(reference, world)
     if is_still and not np.allclose(
         moving_frame, reference_frame, rtol=0, atol=_SAME_GRID_TOLERANCE
@@ -186,7 +191,7 @@ def _refuse_reversal(transforms: Sequence[Transform], moving: Raster, reference:
         )
 
     for each in transforms:
-        if isinstance(each, Affine) and each.made_for and len(transforms) == 1:
+        if isinstance(each, AffineTransform) and each.made_for and len(transforms) == 1:
             moved, fixed = each.made_for[::-1]
             if lies_on(moving, fixed) and lies_on(reference, moved) and not lies_on(moving, moved):
                 raise ResampError(

@@ -14,27 +14,27 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.transforms import foreign, text
-from resamp.transforms.kinds import FSL, Affine, Field, series
+from resamp.transforms.kinds import FSL, AffineTransform, FieldTransform, affine_series
 from resamp.transforms.vectors import Stored, Vectors
 from resamp.transforms.worlds import to_fsl
 
 # The NIfTI intent code of a FNIRT field.
 FNIRT_FIELD = 2006
-_VOLUME = re.compile(r"MAT_(\d+)", re.ASCII)
+_MCFLIRT_FILE = re.compile(r"MAT_(\d+)", re.ASCII)
 # How far each entry of a matrix's last row may be from 0 0 0 1.
 _LAST_ROW_TOLERANCE = 1e-6
 # The number of voxels of a field that are read at a time to measure its spread.
 _SLAB_VOXELS = 1 << 16
 
 
-def flirt(numbers: Array, name: str) -> Affine:
+def flirt_transform(numbers: Array, name: str) -> AffineTransform:
     """Interpret numbers as one FLIRT matrix, or as a series with one for each volume.
 
     They keep the file's direction, from the moving image to the reference.
     """
     is_shaped = numbers.ndim in (2, 3) and numbers.shape[-1] == 4 and not numbers.shape[-2] % 4
     if numbers.ndim == 2 and (numbers.shape[1] == 12 or name.endswith(".1D")):
-        raise foreign.refusal(name, "an AFNI matrix")
+        raise foreign.unsupported_error(name, "an AFNI matrix")
     matrices = numbers.reshape(-1, 4, 4) if is_shaped else np.zeros((0, 4, 4))
     if not len(matrices) or not np.allclose(
         matrices[:, 3], [0, 0, 0, 1], rtol=0, atol=_LAST_ROW_TOLERANCE
@@ -45,33 +45,33 @@ def flirt(numbers: Array, name: str) -> Affine:
         )
     matrices[:, 3] = 0, 0, 0, 1
     if len(matrices) > 1:
-        return series(name, matrices, "FLIRT matrices", FSL)
-    return Affine(name, matrices[0], "FLIRT matrix", FSL)
+        return affine_series(name, matrices, "FLIRT matrices", FSL)
+    return AffineTransform(name, matrices[0], "FLIRT matrix", FSL)
 
 
-def mcflirt(folder: str) -> Affine | None:
+def read_mcflirt(folder: str) -> AffineTransform | None:
     """Read a folder of MAT_0000, MAT_0001, … as a series. Return None if it has no such file."""
-    matches = filter(None, map(_VOLUME.fullmatch, os.listdir(folder)))
+    matches = filter(None, map(_MCFLIRT_FILE.fullmatch, os.listdir(folder)))
     files = sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches)
     matrices = []
     for expected, (number, path) in enumerate(files):
         if number != expected:
             raise ResampError(f"{folder} has {path} in place of MAT_{expected:04}: copy it again")
-        numbers = text.parse_matrix(text.decode(text.head(path)) or "", path)
-        if (transform := flirt(numbers, path)).is_series:
+        numbers = text.parse_matrix(text.decode(text.read_head(path)) or "", path)
+        if (transform := flirt_transform(numbers, path)).is_series:
             raise ResampError(f"{path} holds several matrices, but one was expected")
         matrices.append(transform.matrix)
-    return series(folder, matrices, "FLIRT matrices", FSL) if matrices else None
+    return affine_series(folder, matrices, "FLIRT matrices", FSL) if matrices else None
 
 
-def fnirt(name: str, image: Raster, vectors: Vectors) -> Field:
+def fnirt_field(name: str, image: Raster, vectors: Vectors) -> FieldTransform:
     """Interpret vectors as a FNIRT field, which may hold displacements or absolute positions."""
-    relative = _Relative(vectors, to_fsl(image, 3) / image.scaling[0])
-    vectors = Vectors(_StoredRelative(relative), (0, 1, 2), 3)
-    return Field(name, image, vectors, (image.scaling[0],) * 3, "FNIRT field", FSL)
+    relative = _RelativeField(vectors, to_fsl(image, 3) / image.scaling[0])
+    vectors = Vectors(_FnirtStore(relative), (0, 1, 2), 3)
+    return FieldTransform(name, image, vectors, (image.scaling[0],) * 3, "FNIRT field", FSL)
 
 
-class _Relative(LazyArray):
+class _RelativeField(LazyArray):
     """A field of absolute positions as displacements: each voxel's own position is subtracted."""
 
     def __init__(self, vectors: Vectors, to_frame: Array) -> None:
@@ -85,22 +85,22 @@ class _Relative(LazyArray):
         return values[..., region[3]]
 
 
-class _StoredRelative(Stored):
+class _FnirtStore(Stored):
     """The displacements of a FNIRT field, whether its file holds those or absolute positions.
 
     No header tells the two apart. As in FSL, it holds positions if subtracting each voxel's own
     makes it vary less.
     """
 
-    def __init__(self, relative: _Relative) -> None:
+    def __init__(self, relative: _RelativeField) -> None:
         super().__init__(relative)
         self.relative = relative
 
-    def _hold(self, data: Array | LazyArray) -> Array | LazyArray:
+    def _prepare(self, data: Array | LazyArray) -> Array | LazyArray:
         given = self.relative.vectors
         if _spread(data) < _spread(given):
-            return super()._hold(data)
-        return given if isinstance(given.stored.get(), LazyArray) else given.loaded()
+            return super()._prepare(data)
+        return given if isinstance(given.stored.get(), LazyArray) else given.load()
 
 
 def _spread(data: Array | LazyArray) -> float:

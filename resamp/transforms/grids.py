@@ -29,7 +29,7 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
     if image.scaling != UNSCALED:
         raise ResampError(f"{name} has a slope or an intercept: save it as floats")
     foreign.refuse_field(image, name)
-    if _is_field_in_space(image):
+    if _is_physical_field(image):
         raise ResampError(
             f"{name} is marked as a field in physical space: if ITK or ANTs made it, give it with "
             "`reference` and `transforms`; if not, convert it to .npy, its components last"
@@ -50,7 +50,7 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
     return [Vectors(stored, spatial, data.ndim - 1, item) for item in items]
 
 
-def _is_field_in_space(image: Raster) -> bool:
+def _is_physical_field(image: Raster) -> bool:
     """Whether the image is marked as ITK marks its fields, and is not on a grid of unit voxels.
 
     Its vectors are then lengths in LPS, which differ from steps in voxels.
@@ -74,7 +74,7 @@ def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
 def read_theta(source: Any) -> Array:
     """Read AffineGrid's matrices as (N, d, d + 1). A square one must end in the row 0 … 0 1."""
     name = name_of(source)
-    theta = given = _numbers("theta", source)
+    theta = given = _read_numbers("theta", source)
     if theta.shape in ((6,), (12,), (1, 6), (1, 12)):
         theta = theta.reshape(-1, 3 if theta.size == 6 else 4)
     if theta.ndim == 2:
@@ -114,7 +114,7 @@ def read_matrices(source: Any) -> Array:
     A table has either one flattened matrix in each row, or square matrices below each other that
     each end in 0 … 0 1.
     """
-    given = _numbers("matrix", source)
+    given = _read_numbers("matrix", source)
     width = given.shape[-1] if given.ndim else 0
     if given.ndim < 3 and width in (6, 9, 12, 16):
         side = 3 if width < 12 else 4
@@ -131,18 +131,20 @@ def read_matrices(source: Any) -> Array:
     return stack
 
 
-def _numbers(keyword: str, source: Any) -> Array:
+def _read_numbers(keyword: str, source: Any) -> Array:
     """Read a file or an array as finite float64 numbers."""
     name = name_of(source)
-    given = _matrix_file(keyword, name) if is_path(source) else np.asarray(as_raster(source).data)
+    given = (
+        _read_matrix_file(keyword, name) if is_path(source) else np.asarray(as_raster(source).data)
+    )
     if given.dtype.kind not in "iuf":
         raise ResampError(f"`{keyword}` {name} holds {given.dtype}, but real numbers were expected")
-    return text.finite(given.astype(np.float64), name)
+    return text.require_finite(given.astype(np.float64), name)
 
 
-def _matrix_file(keyword: str, path: str) -> Array:
+def _read_matrix_file(keyword: str, path: str) -> Array:
     """Read a matrix from a text or .npy file, refusing the transforms of registration tools."""
-    content = text.head(path)
+    content = text.read_head(path)
     if content.startswith(_NPY_MAGIC):
         return np.asarray(open_image(path).data)
     decoded = text.decode(content)

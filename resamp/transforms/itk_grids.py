@@ -11,8 +11,8 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, extent
-from resamp.transforms.kinds import Field
-from resamp.transforms.text import finite
+from resamp.transforms.kinds import FieldTransform
+from resamp.transforms.text import require_finite
 from resamp.transforms.vectors import Stored, Vectors
 
 _SPLINES = ("BSplineTransform", "BSplineDeformableTransform")
@@ -28,9 +28,9 @@ def is_grid(kind: str) -> bool:
     return kind.removeprefix(_INVERSE) in _SPLINES + _FIELDS
 
 
-def field_of(
+def build_field(
     kind: str, rank: int, order: int, parameters: Array | LazyArray, fixed: Array, name: str
-) -> Field:
+) -> FieldTransform:
     """Build the field from a record's parameters. ``order`` matters only for a B-spline."""
     is_spline = kind.removeprefix(_INVERSE) in _SPLINES
     size, min_size = fixed[:rank], order + 1 if is_spline else 1
@@ -46,12 +46,14 @@ def field_of(
     affine[:rank, 3] = fixed[rank : 2 * rank]
     data: Array | LazyArray
     if is_spline:  # The components follow each other, each as a whole grid.
-        data = np.moveaxis(finite(np.asarray(parameters), name).reshape(rank, *shape), 0, -1)
+        data = np.moveaxis(
+            require_finite(np.asarray(parameters), name).reshape(rank, *shape), 0, -1
+        )
     elif isinstance(parameters, LazyArray):
-        data = _Folded(parameters, (*shape, rank))
+        data = _ReshapedArray(parameters, (*shape, rank))
     else:
         data = parameters.reshape(*shape, rank)
-    return Field(
+    return FieldTransform(
         name,
         Raster(data, "ZYXC"[3 - rank :], Geometry(affine)),
         Vectors(Stored(data), tuple(range(rank)), rank),
@@ -62,7 +64,7 @@ def field_of(
     )
 
 
-class _Folded(LazyArray):
+class _ReshapedArray(LazyArray):
     """A flat lazy array, reshaped. It is read in whole slabs along the first axis."""
 
     sequential = True

@@ -13,7 +13,7 @@ from resamp.core.extras import optional
 from resamp.core.regions import Region
 from resamp.formats.io.refusals import reading
 from resamp.formats.microscopy import hdf5_files
-from resamp.transforms.itk import Record
+from resamp.transforms.itk import ItkRecord
 
 if TYPE_CHECKING:
     import h5py
@@ -21,29 +21,29 @@ if TYPE_CHECKING:
 MAGIC = b"\x89HDF"
 
 
-def records(path: str) -> list[Record] | None:
+def read_records(path: str) -> list[ItkRecord] | None:
     """Read the file's records, with lazy parameters. Return None for another kind of HDF5 file."""
-    with reading(path), _opened(path) as file:
+    with reading(path), _open_file(path) as file:
         hdf5_files.check_reach(path, file, settings.current().trust_paths)
         if (groups := file.get("TransformGroup")) is None:
             return None
-        return [_record(groups[str(k)], path) for k in range(len(groups))]
+        return [_read_record(groups[str(k)], path) for k in range(len(groups))]
 
 
-def _opened(path: str) -> "h5py.File":
+def _open_file(path: str) -> "h5py.File":
     return optional("h5py", "medical", f"{path}, an HDF5 file,").File(path, "r")
 
 
-def _record(group: "h5py.Group", path: str) -> Record:
-    record = Record(group["TransformType"].asstr()[...].item())
+def _read_record(group: "h5py.Group", path: str) -> ItkRecord:
+    record = ItkRecord(group["TransformType"].asstr()[...].item())
     for name in ("Parameters", "FixedParameters"):
         for key in (f"Transform{name}", f"Tranform{name}"):  # ITK misspelt them for years
             if key in group:
-                record.numbers[name.lower()] = _Numbers(group[key], path)
+                record.numbers[name.lower()] = _LazyDataset(group[key], path)
     return record
 
 
-class _Numbers(LazyArray):
+class _LazyDataset(LazyArray):
     """A 1-D dataset of floats, read lazily. The file is open only during a read."""
 
     def __init__(self, dataset: "h5py.Dataset", path: str) -> None:
@@ -53,5 +53,5 @@ class _Numbers(LazyArray):
             raise ValueError(f"{self.key} is no list of real numbers")
 
     def read(self, region: Region) -> Array:
-        with reading(self.path), _opened(self.path) as file:
+        with reading(self.path), _open_file(self.path) as file:
             return file[self.key][region].astype(self.dtype, copy=False)

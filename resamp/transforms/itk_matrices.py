@@ -9,7 +9,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.transforms.text import finite
+from resamp.transforms.text import require_finite
 
 # A function from the parameters, the fixed parameters and the rank to M and the translation.
 Builder = Callable[[Array, Array, int], tuple[Array, Array]]
@@ -21,7 +21,7 @@ def is_matrix(kind: str, rank: int) -> bool:
     return entry is not None and rank in entry[0]
 
 
-def matrix_of(kind: str, rank: int, parameters: Array, fixed: Array, name: str) -> Array:
+def build_matrix(kind: str, rank: int, parameters: Array, fixed: Array, name: str) -> Array:
     """Build the square homogeneous matrix of a linear transform, checking its parameter counts."""
     counts, build = KINDS[kind.removeprefix("Centered")]
     is_centred = kind.startswith("Centered")
@@ -45,7 +45,7 @@ def matrix_of(kind: str, rank: int, parameters: Array, fixed: Array, name: str) 
         linear, translation = build(parameters, fixed, rank)
         matrix[:rank, :rank] = linear
         matrix[:rank, rank] = translation + centre - linear @ centre
-    return finite(matrix, name)
+    return require_finite(matrix, name)
 
 
 def _identity(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
@@ -67,8 +67,8 @@ def _affine(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
 def _euler(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
     """Rotate by Euler angles. In 3-D, a nonzero fourth fixed parameter selects ZYX, not ZXY."""
     if rank == 2:
-        return _turn(parameters[0], 0, 1, 2), parameters[1:]
-    x, y, z = (_turn(parameters[k], (k + 1) % 3, (k + 2) % 3, 3) for k in range(3))
+        return _plane_rotation(parameters[0], 0, 1, 2), parameters[1:]
+    x, y, z = (_plane_rotation(parameters[k], (k + 1) % 3, (k + 2) % 3, 3) for k in range(3))
     in_zyx_order = len(fixed) == 4 and fixed[3] != 0
     return (z @ y @ x if in_zyx_order else z @ x @ y), parameters[3:]
 
@@ -77,16 +77,16 @@ def _versor(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
     """Rotate by a unit quaternion, of which the parameters give only the vector part."""
     axis = parameters[:3] / max(float(np.linalg.norm(parameters[:3])), 1.0)
     quaternion = np.append(axis, np.sqrt(max(1 - float(axis @ axis), 0.0)))
-    return _rotation(quaternion), parameters[3:6] if len(parameters) > 3 else np.zeros(3)
+    return _quaternion_matrix(quaternion), parameters[3:6] if len(parameters) > 3 else np.zeros(3)
 
 
 def _quaternion(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
-    return _rotation(parameters[:4]), parameters[4:]
+    return _quaternion_matrix(parameters[:4]), parameters[4:]
 
 
 def _similarity(parameters: Array, fixed: Array, rank: int) -> tuple[Array, Array]:
     if rank == 2:
-        return parameters[0] * _turn(parameters[1], 0, 1, 2), parameters[2:]
+        return parameters[0] * _plane_rotation(parameters[1], 0, 1, 2), parameters[2:]
     rotation, translation = _versor(parameters, fixed, rank)
     return parameters[6] * rotation, translation
 
@@ -110,7 +110,7 @@ def _composed_scale_skew(parameters: Array, fixed: Array, rank: int) -> tuple[Ar
     return rotation @ np.diag(parameters[6:9]) @ skew, translation
 
 
-def _turn(angle: float, first: int, second: int, rank: int) -> Array:
+def _plane_rotation(angle: float, first: int, second: int, rank: int) -> Array:
     """Return the matrix that rotates axis ``first`` towards axis ``second``, in radians."""
     matrix = np.eye(rank)
     matrix[first, first] = matrix[second, second] = np.cos(angle)
@@ -118,7 +118,7 @@ def _turn(angle: float, first: int, second: int, rank: int) -> Array:
     return matrix
 
 
-def _rotation(quaternion: Array) -> Array:
+def _quaternion_matrix(quaternion: Array) -> Array:
     """Return the rotation matrix of a quaternion (x, y, z, w)."""
     x, y, z, w = quaternion
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])

@@ -12,7 +12,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.transforms.text import finite
+from resamp.transforms.text import require_finite
 from resamp.transforms.vectors import Vectors
 
 ITK, FSL, FREESURFER = "ITK", "FSL", "FreeSurfer"
@@ -21,10 +21,10 @@ HEADERS = ""
 
 
 # The images in whose frames an FSL transform starts and ends. None is one that is not known.
-Ends = tuple[Raster | None, Raster | None]
+EndImages = tuple[Raster | None, Raster | None]
 
 
-class Affine(NamedTuple):
+class AffineTransform(NamedTuple):
     """A linear transform, or a series with one for each volume."""
 
     name: str
@@ -35,7 +35,7 @@ class Affine(NamedTuple):
     # The RAS affines of the reference and of the moving image, if the file records them.
     made_for: tuple[Array, ...] = ()
     # For FSL's transforms, the images that the user names with in= and ref=.
-    ends: Ends = (None, None)
+    ends: EndImages = (None, None)
 
     @property
     def rank(self) -> int:
@@ -45,11 +45,13 @@ class Affine(NamedTuple):
     def is_series(self) -> bool:
         return self.matrix.ndim == 3
 
-    def inverted(self) -> "Affine":
-        return self._replace(matrix=inverse(self.matrix, self.name), made_for=self.made_for[::-1])
+    def invert(self) -> "AffineTransform":
+        return self._replace(
+            matrix=invert_affine(self.matrix, self.name), made_for=self.made_for[::-1]
+        )
 
 
-class Field(NamedTuple):
+class FieldTransform(NamedTuple):
     """A transform that adds to each point the vector at that point, times ``component_scales``.
 
     ``image`` gives the geometry of the vectors' grid.
@@ -59,32 +61,34 @@ class Field(NamedTuple):
     image: Raster
     vectors: Vectors
     # A factor for each component: the file's slope, negated where RAS has to become LPS.
-    signs: tuple[float, ...]
+    component_scales: tuple[float, ...]
     kind: str = "displacement field"
     tool: str = ITK
     # With an order, the vectors are a B-spline's coefficients.
     spline_order: int | None = None
     is_inverse: bool = False
-    ends: Ends = (None, None)
+    ends: EndImages = (None, None)
 
     @property
     def rank(self) -> int:
         return self.vectors.shape[-1]
 
-    def inverted(self) -> "Field":
+    def invert(self) -> "FieldTransform":
         return self._replace(is_inverse=not self.is_inverse)
 
 
-Transform = Affine | Field
+Transform = AffineTransform | FieldTransform
 
 
-def series(name: str, matrices: Sequence[Array] | Array, kind: str, tool: str) -> Affine:
+def affine_series(
+    name: str, matrices: Sequence[Array] | Array, kind: str, tool: str
+) -> AffineTransform:
     """Build a transform that has one matrix for each volume."""
     kind = f"{len(matrices)} {kind}, one for each volume"
-    return Affine(name, np.array(matrices), kind, tool)
+    return AffineTransform(name, np.array(matrices), kind, tool)
 
 
-def inverse(matrix: Array, name: str) -> Array:
+def invert_affine(matrix: Array, name: str) -> Array:
     """Invert an affine or a stack of them. If one is singular, refuse it under this name."""
     linear = matrix[..., :-1, :-1]
     rank = np.min(np.linalg.matrix_rank(linear)) if np.isfinite(matrix).all() else 0
@@ -92,4 +96,4 @@ def inverse(matrix: Array, name: str) -> Array:
         raise ResampError(
             f"{name} is singular: its matrix has rank {rank}, but an inverse needs {needed}"
         )
-    return finite(np.linalg.inv(matrix), f"the inverse of {name}")
+    return require_finite(np.linalg.inv(matrix), f"the inverse of {name}")

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from resamp.transforms import itk
-from resamp.transforms.kinds import Affine, Transform
+from resamp.transforms.kinds import AffineTransform, Transform
 
 
-def transforms_of(transform: Any) -> list[Transform]:
+def transforms_from_simpleitk(transform: Any) -> list[Transform]:
     """Return the transform's parts, in the order in which they act on a point of the reference."""
     import SimpleITK
 
@@ -17,16 +17,16 @@ def transforms_of(transform: Any) -> list[Transform]:
     name = f"the SimpleITK {kind}"
     if kind == "CompositeTransform":  # Its last part acts first.
         parts = map(transform.GetNthTransform, reversed(range(transform.GetNumberOfTransforms())))
-        transforms = [each for part in parts for each in transforms_of(part)]
-        return transforms or [Affine(name, np.eye(rank + 1))]
+        transforms = [each for part in parts for each in transforms_from_simpleitk(part)]
+        return transforms or [AffineTransform(name, np.eye(rank + 1))]
     if transform.GetTransformEnum() == SimpleITK.sitkIdentity:
-        return [Affine(name, np.eye(rank + 1))]
+        return [AffineTransform(name, np.eye(rank + 1))]
     if kind == "DisplacementFieldTransform":  # GetParameters would make a tuple of every number.
         parameters = SimpleITK.GetArrayFromImage(transform.GetDisplacementField()).ravel()
     else:
         parameters = np.array(transform.GetParameters())
     order = f"_{transform.GetOrder()}" if kind == "BSplineTransform" else ""
-    record = itk.Record(f"{kind}_double_{rank}_{rank}{order}")
+    record = itk.ItkRecord(f"{kind}_double_{rank}_{rank}{order}")
     record.numbers["parameters"] = parameters
     record.numbers["fixedparameters"] = np.array(transform.GetFixedParameters())
-    return itk.transforms_of([record], name)
+    return itk.transforms_from_records([record], name)

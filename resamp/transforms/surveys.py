@@ -19,12 +19,12 @@ from resamp.plans.points import Points
 from resamp.runtime.threads import default_threads, for_each
 from resamp.transforms.chain import ChainPoints
 from resamp.transforms.displacements import room_for
-from resamp.transforms.kinds import Field, Transform
+from resamp.transforms.kinds import FieldTransform, Transform
 
 # Roughly the most points at which an inverse is tested. A larger grid is subsampled.
-_MOST_TRIED = 1 << 21
+_MAX_TESTED_POINTS = 1 << 21
 # The most points along an axis at which a chain's scale is measured.
-_STEPS_MEASURED = 24
+_SCALE_POINTS_PER_AXIS = 24
 # A chain must shrink by more than this factor to be antialiased.
 _MIN_SHRINK = 1.05
 # In voxels: half the side of the central block that is tried first for a point inside the input.
@@ -33,7 +33,7 @@ _CENTRE_RADIUS = 4
 _SLAB_POINTS = 1 << 16
 
 
-def reaches(points: Points, lengths: Sequence[int]) -> bool:
+def any_point_inside(points: Points, lengths: Sequence[int]) -> bool:
     """Whether any point falls inside an array of these spatial lengths."""
     ends = np.array(lengths[::-1]) - 0.5
 
@@ -48,7 +48,7 @@ def reaches(points: Points, lengths: Sequence[int]) -> bool:
     return any(map(any_inside, itertools.chain([middle], _slabs(points.shape))))
 
 
-def convergence(
+def check_inverses(
     points: Points, transforms: Sequence[Transform], has_fill: bool
 ) -> Iterator[tuple[int, str]]:
     """Test each inverted field, and yield its index in ``transforms`` with a report of the result.
@@ -57,13 +57,15 @@ def convergence(
     gave a fill.
     """
     indices = [
-        k for k, each in enumerate(transforms) if isinstance(each, Field) and each.is_inverse
+        k
+        for k, each in enumerate(transforms)
+        if isinstance(each, FieldTransform) and each.is_inverse
     ]
     if not indices:
         return
     assert isinstance(points, ChainPoints)
-    tried = _thinned(
-        points, math.ceil((math.prod(points.shape) / _MOST_TRIED) ** (1 / len(points.shape)))
+    tried = _subsample(
+        points, math.ceil((math.prod(points.shape) / _MAX_TESTED_POINTS) ** (1 / len(points.shape)))
     )
     slab_results: list[list[tuple[float, int]]] = []
 
@@ -94,7 +96,7 @@ def convergence(
             yield index, f"inverted to within {worst:.1g} of its voxels at all {count}"
 
 
-def widen(chains: Sequence[Points]) -> None:
+def set_antialias_widths(chains: Sequence[Points]) -> None:
     """Set the antialiasing widths of chains that have fields.
 
     Along each axis of the input, the width is the median factor by which the first chain shrinks.
@@ -102,10 +104,10 @@ def widen(chains: Sequence[Points]) -> None:
     """
     if not isinstance(first := chains[0], ChainPoints):
         return
-    rank, stride = len(first.shape), math.ceil(max(first.shape) / _STEPS_MEASURED)
+    rank, stride = len(first.shape), math.ceil(max(first.shape) / _SCALE_POINTS_PER_AXIS)
 
     def lattice(shift: Array) -> Array:
-        points = _thinned(first, stride, shift)
+        points = _subsample(first, stride, shift)
         return np.concatenate([points.block(s).reshape(-1, rank) for s in _layers(points.shape)])
 
     here = lattice(np.zeros(rank))
@@ -121,7 +123,7 @@ def widen(chains: Sequence[Points]) -> None:
             chain.widths = widths
 
 
-def _thinned(points: ChainPoints, stride: int, shift: Array | float = 0) -> ChainPoints:
+def _subsample(points: ChainPoints, stride: int, shift: Array | float = 0) -> ChainPoints:
     """Return the chain at every ``stride``-th output along each axis, offset by ``shift``."""
     first, *others = points.displacements
     lattice = np.diag([stride] * len(points.shape) + [1.0])

@@ -12,7 +12,7 @@ from resamp.core.text import file_text
 from resamp.formats.io.refusals import reading
 
 # In bytes. A longer file is not taken for a matrix.
-LARGEST_FILE = 2**20
+MAX_MATRIX_BYTES = 2**20
 
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?)", re.I)
 # The first line with which a spreadsheet's CSV may name its separator, such as sep=;
@@ -22,27 +22,27 @@ _COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|//|^[ \t\"]*%).*", re.M)
 _NESTED = re.compile(r"\[\s*+\[\s*+[-+.\d]")
 
 
-def head(path: str) -> bytes:
+def read_head(path: str) -> bytes:
     """Read up to ``MAX_MATRIX_BYTES`` + 1 bytes, refusing an empty file.
 
     That is all of a matrix file. The extra byte shows that a file is too long to be one.
     """
     with reading(path), open(path, "rb") as file:
-        content = file.read(LARGEST_FILE + 1)
+        content = file.read(MAX_MATRIX_BYTES + 1)
     if not content.strip():
         raise ResampError(f"{path} is empty" if os.path.isfile(path) else f"{path} gives no data")
     return content
 
 
-def all_of(path: str, start: bytes) -> bytes:
+def read_whole(path: str, start: bytes) -> bytes:
     """Return the whole file, given what ``read_head`` read of it."""
-    if len(start) <= LARGEST_FILE:
+    if len(start) <= MAX_MATRIX_BYTES:
         return start
     with reading(path), open(path, "rb") as file:
         return file.read()
 
 
-def plain(content: bytes) -> str:
+def normalise_text(content: bytes) -> str:
     """Decode text, and normalise its spaces, minus signs and line ends."""
     text = unicodedata.normalize("NFKC", file_text(content))
     return re.sub("[\ufeff\u200b]", "", text).replace("\u2212", "-")
@@ -50,12 +50,12 @@ def plain(content: bytes) -> str:
 
 def decode(content: bytes) -> str | None:
     """Decode the content of a matrix file. Return None if it is binary or too long for one."""
-    if len(content) > LARGEST_FILE:
+    if len(content) > MAX_MATRIX_BYTES:
         return None
-    return None if re.search("[\0-\x08]", text := plain(content)) else text
+    return None if re.search("[\0-\x08]", text := normalise_text(content)) else text
 
 
-def number(word: str) -> float | None:
+def parse_number(word: str) -> float | None:
     """Parse a number, allowing Fortran's d exponent. Return None if the word is not one."""
     return float(word.lower().replace("d", "e")) if _NUMBER.fullmatch(word) else None
 
@@ -67,10 +67,10 @@ def parse_matrix(text: str, name: str) -> Array:
         matrix = _from_json(body, name) if body.startswith("{") else _from_brackets(body, name)
     else:
         matrix = _from_table(text, name)
-    return finite(matrix, name)
+    return require_finite(matrix, name)
 
 
-def finite(matrix: Array, name: str) -> Array:
+def require_finite(matrix: Array, name: str) -> Array:
     """Return the matrix, refusing it if it holds NaN or infinity."""
     if not np.isfinite(matrix).all():
         raise ResampError(f"{name} holds NaN or infinity, but a matrix needs finite numbers")
@@ -100,7 +100,7 @@ def _from_brackets(text: str, name: str) -> Array:
     text = _COMMENT.sub("", text)
     inner = text[text.index("[") : text.rfind("]") + 1]
     words = re.findall(r"[\[\]]|[^\[\]\s,]+", inner)
-    items = [word if word in "[]" else json.dumps(_cell(word, name)) for word in words]
+    items = [word if word in "[]" else json.dumps(_parse_cell(word, name)) for word in words]
     try:
         nested = json.loads(",".join(items).replace("[,", "[").replace(",]", "]"))
     except (ValueError, RecursionError):
@@ -120,7 +120,9 @@ def _from_table(text: str, name: str) -> Array:
     text = _COMMENT.sub("", _SEPARATOR_HINT.sub("\n", text))
     is_matlab = re.fullmatch(r"\s*\[[^\[\]]*\];?\s*", text)  # a semicolon ends a row there
     lines = re.split("[;\n]" if is_matlab else "\n", text)
-    cells = {line_number: row for line_number, line in enumerate(lines, 1) if (row := _cells(line))}
+    cells = {
+        line_number: row for line_number, line in enumerate(lines, 1) if (row := _split_cells(line))
+    }
     numeric = [line_number for line_number, row in cells.items() if _is_mostly_numbers(row)]
     if not numeric:
         raise ResampError(f"{name} has no row of numbers: write the matrix a row to a line")
@@ -146,10 +148,12 @@ def _from_table(text: str, name: str) -> Array:
                 f"{name}: line {line_number} has {len(row)} cells, "
                 f"but line {first} has {len(rows[first])}"
             )
-    return np.array([[_cell(word, f"{name}, line {k}") for word in row] for k, row in rows.items()])
+    return np.array(
+        [[_parse_cell(word, f"{name}, line {k}") for word in row] for k, row in rows.items()]
+    )
 
 
-def _cells(line: str) -> list[str]:
+def _split_cells(line: str) -> list[str]:
     """Split a line into cells at spaces, commas, semicolons or bars."""
     line = line.replace("[", " ").replace("]", " ").strip().rstrip(",;| \t")
     if re.fullmatch(r"\([^()]*\)", line):
@@ -165,13 +169,13 @@ def _cells(line: str) -> list[str]:
 
 
 def _is_mostly_numbers(row: list[str]) -> bool:
-    count = sum(number(word) is not None for word in row)
+    count = sum(parse_number(word) is not None for word in row)
     return count >= 2 and 2 * count > len(row)
 
 
-def _cell(word: str, where: str) -> float:
+def _parse_cell(word: str, where: str) -> float:
     """Parse a cell, which must be a number."""
-    value = number(word.strip("\"'"))
+    value = parse_number(word.strip("\"'"))
     if value is None:
         raise ResampError(f"{where}: {word[:40]!r} is not a number")
     return value

@@ -26,7 +26,7 @@ class Stored:
 
     def __init__(self, data: Array | LazyArray) -> None:
         self.data = data
-        self._held: Array | LazyArray | None = None
+        self._prepared: Array | LazyArray | None = None
         self._lock = ProcessLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -35,16 +35,16 @@ class Stored:
     def get(self) -> Array | LazyArray:
         """Return the array in a form that allows random access, which is prepared on first use."""
         with self._lock:
-            if self._held is None:
-                self._held = self._hold(self.data)
-            return self._held
+            if self._prepared is None:
+                self._prepared = self._prepare(self.data)
+            return self._prepared
 
-    def loaded(self) -> Array:
+    def load(self) -> Array:
         """Load the whole array into memory, and keep it there."""
         self.get()
         with self._lock:
-            assert self._held is not None
-            self._held = values = load(self._held)
+            assert self._prepared is not None
+            self._prepared = values = load(self._prepared)
             return values
 
     @staticmethod
@@ -55,7 +55,7 @@ class Stored:
         needs_decoding = data.sequential or data.chunks or data.overhead
         return machine.available() // _AVAILABLE_DIVISOR if needs_decoding else budget.SMALL
 
-    def _hold(self, data: Array | LazyArray) -> Array | LazyArray:
+    def _prepare(self, data: Array | LazyArray) -> Array | LazyArray:
         """Load the array, spool it, or leave it in its file."""
         if not isinstance(data, LazyArray):
             return data
@@ -87,20 +87,22 @@ class Vectors(LazyArray):
         self.dtype = np.result_type(data.dtype, np.float32)
 
     def read(self, region: Region) -> Array:
-        return self.part(region).astype(self.dtype, copy=False)
+        return self.read_stored(region).astype(self.dtype, copy=False)
 
-    def part(self, region: Region) -> Array:
+    def read_stored(self, region: Region) -> Array:
         """Read a region without converting it from its stored dtype."""
         parts = dict(zip(self.order, region, strict=True))
         batch = slice(self.item, self.item + 1)
         data = self.stored.get()
-        return self._shown(read_region(data, tuple(parts.get(k, batch) for k in range(data.ndim))))
+        return self._to_view_order(
+            read_region(data, tuple(parts.get(k, batch) for k in range(data.ndim)))
+        )
 
-    def loaded(self) -> Array:
+    def load(self) -> Array:
         """Load the whole of an array that has no batch. This is refused if it does not fit."""
-        return self._shown(self.stored.loaded())
+        return self._to_view_order(self.stored.load())
 
-    def _shown(self, values: Array) -> Array:
+    def _to_view_order(self, values: Array) -> Array:
         """Put the axes in the order of the view, and drop the others."""
         rank = len(self.order)
         return np.moveaxis(values, self.order, range(-rank, 0))[(0,) * (values.ndim - rank)]

@@ -13,18 +13,18 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.units import unit_factor
 from resamp.formats.common.conversions import RAS_TO_LPS
-from resamp.transforms.kinds import inverse
+from resamp.transforms.kinds import invert_affine
 
 # NIfTI's code for a form in scanner coordinates.
-_SCANNER = 1
+_SCANNER_CODE = 1
 # NIfTI's forms count as equal, and a form as free of shear, within this error in each entry.
 _FORM_TOLERANCE = 1e-4
 # The GeoTIFF keys for the EPSG code of a projected and of a geographic coordinate system.
-_PROJECTED, _GEOGRAPHIC = 3072, 2048
+_PROJECTED_KEY, _GEOGRAPHIC_KEY = 3072, 2048
 # The code of a coordinate system that is defined by further keys.
 _USER_DEFINED = 32767
 # The TIFF tag that holds the values of keys that are floats.
-_DOUBLES = 34736
+_DOUBLE_PARAMS_TAG = 34736
 # The GeoTIFF keys that define the horizontal coordinate system, without the free-text citations.
 _CRS_KEYS = {*range(2048, 4096)} - {2049, 3073}
 
@@ -39,7 +39,7 @@ class World:
     def __init__(
         self, reference: Raster, moving: Raster, rank: int, reads_like_itk: bool, in_mm: bool
     ) -> None:
-        self.rank, self.is_itks = rank, reads_like_itk
+        self.rank, self.reads_like_itk = rank, reads_like_itk
         self.unit = "mm" if reference.geometry and reference.geometry.space else _unit(reference)
         itk_readable = [each for each in (reference, moving) if _is_nifti(each) or _is_nrrd(each)]
         if in_mm:
@@ -57,20 +57,20 @@ class World:
     def by_headers(self) -> "World":
         """Return a world in the same unit that follows each header, without ITK's own rules."""
         world = copy.copy(self)
-        world.is_itks = False
+        world.reads_like_itk = False
         return world
 
-    def of(self, image: Raster) -> Array:
+    def index_to_world(self, image: Raster) -> Array:
         """Return the matrix from the image's indices, x first, to this world."""
         if image.geometry is None:
             return np.eye(self.rank + 1)
         affine, factor = image.geometry.affine, unit_factor(_unit(image), self.unit)
-        if self.is_itks and _is_nifti(image):
-            affine, factor = _itk_form(image, affine), unit_factor(_unit(image), "mm")
-        elif self.is_itks and _is_nrrd(image):
+        if self.reads_like_itk and _is_nifti(image):
+            affine, factor = _itk_affine(image, affine), unit_factor(_unit(image), "mm")
+        elif self.reads_like_itk and _is_nrrd(image):
             factor = 1.0  # ITK ignores its units.
         affine = RAS_TO_LPS @ affine if image.geometry.space else affine
-        return planar(np.diag([factor, factor, factor, 1]) @ affine, self.rank)
+        return reduce_to_rank(np.diag([factor, factor, factor, 1]) @ affine, self.rank)
 
 
 def map_between(source: Raster, target: Raster) -> Array:
@@ -82,11 +82,11 @@ def map_between(source: Raster, target: Raster) -> Array:
     check_projections(target, source, has_transforms=False)
     pair = (source, target)
     is_flat = all(x.length("Z") == 1 and not (x.geometry and x.geometry.space) for x in pair)
-    world = World(source, target, rank := 2 if is_flat else 3, is_itks=False, in_mm=False)
+    world = World(source, target, rank := 2 if is_flat else 3, reads_like_itk=False, in_mm=False)
     matrix, indices = np.eye(4), [*range(rank), 3]
-    matrix[np.ix_(indices, indices)] = inverse(world.of(target), "an image's affine") @ world.of(
-        source
-    )
+    matrix[np.ix_(indices, indices)] = invert_affine(
+        world.index_to_world(target), "an image's affine"
+    ) @ world.index_to_world(source)
     return matrix
 
 
@@ -100,10 +100,10 @@ def to_fsl(image: Raster, rank: int) -> Array:
     if geometry and geometry.space and np.linalg.det(geometry.affine[:3, :3]) > 0:
         last = image.length("X") - 1
         matrix[0, 0], matrix[0, 3] = -matrix[0, 0], last * matrix[0, 0]
-    return planar(matrix, rank)
+    return reduce_to_rank(matrix, rank)
 
 
-def planar(matrix: Array, rank: int) -> Array:
+def reduce_to_rank(matrix: Array, rank: int) -> Array:
     """Drop the z row and column of a 4×4 matrix if ``rank`` is 2."""
     return matrix if rank == 3 else matrix[..., [0, 1, 3], :][..., [0, 1, 3]]
 
@@ -114,7 +114,7 @@ def check_projections(moving: Raster, reference: Raster, has_transforms: bool) -
     if not moving_keys or not reference_keys:
         return
     codes = [
-        each.get(_PROJECTED, each.get(_GEOGRAPHIC, _USER_DEFINED))
+        each.get(_PROJECTED_KEY, each.get(_GEOGRAPHIC_KEY, _USER_DEFINED))
         for each in (moving_keys, reference_keys)
     ]
     differ = moving_keys != reference_keys if _USER_DEFINED in codes else codes[0] != codes[1]
@@ -138,13 +138,13 @@ def _projection(image: Raster) -> dict[int, int | Sequence[float]]:
     keys = geotiff["keys"]
     entries = (keys[at : at + 4] for at in range(4, len(keys) - 3, 4))
     return {
-        key: geotiff["doubles"][value : value + count] if location == _DOUBLES else value
+        key: geotiff["doubles"][value : value + count] if location == _DOUBLE_PARAMS_TAG else value
         for key, location, count, value in entries
         if key in _CRS_KEYS
     }
 
 
-def _itk_form(image: Raster, affine: Array) -> Array:
+def _itk_affine(image: Raster, affine: Array) -> Array:
     """Return the affine that ITK reads from a NIfTI header.
 
     If the two forms differ, ITK takes the qform, unless the sform is in scanner coordinates and has
@@ -155,7 +155,7 @@ def _itk_form(image: Raster, affine: Array) -> Array:
         (code, sform), qform = forms["sform"], forms["qform"][1]
         columns = _directions(sform)
         is_rigid = np.allclose(columns @ columns.T, np.eye(3), rtol=0, atol=_FORM_TOLERANCE)
-        if not (is_rigid and code == _SCANNER) and not np.allclose(
+        if not (is_rigid and code == _SCANNER_CODE) and not np.allclose(
             sform, qform, 0, _FORM_TOLERANCE
         ):
             return qform
