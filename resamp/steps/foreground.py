@@ -71,10 +71,8 @@ class CropToForeground(Step):
             raise ResampError(empty_message)
         spans = []
         for letter, margin, low, high in zip(letters, margins, *box, strict=True):
-            start, stop = (
-                math.floor(low + 0.5 + _EDGE_TOLERANCE),
-                math.ceil(high + 0.5 - _EDGE_TOLERANCE),
-            )
+            start = math.floor(low + 0.5 + _EDGE_TOLERANCE)
+            stop = math.ceil(high + 0.5 - _EDGE_TOLERANCE)
             if stop <= 0 or start >= image.length(letter):
                 raise ResampError(
                     "`crop_to`: the mask lies wholly outside the input: give one that is in the "

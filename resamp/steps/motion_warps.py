@@ -58,11 +58,9 @@ class WarpByMotions(Warp):
             letters = "".join(
                 letter for letter in image.axes if letter in letters + regridded.moved
             )
-            matrices, lengths, placement = (
-                matrices @ regridded.matrix,
-                regridded.lengths,
-                regridded.placement,
-            )
+            matrices = matrices @ regridded.matrix
+            lengths = regridded.lengths
+            placement = regridded.placement
         if any(image.axes[axis] in letters for axis in batch_axes):
             raise ResampError(
                 "`matrix` has one for each slice, so nothing else may move z in the same pass: "

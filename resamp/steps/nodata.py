@@ -54,10 +54,8 @@ def nan_converter(pixels: PixelFormat) -> Converter | None:
     """Build the converter that turns missing samples into NaN, or None if there can be none."""
     if (missing := find_nodata(pixels, None)) is None:
         return None
-    detection, dtype = (
-        missing.detection_stage(pixels.dtype, 1),
-        np.result_type(pixels.dtype, np.float32),
-    )
+    detection = missing.detection_stage(pixels.dtype, 1)
+    dtype = np.result_type(pixels.dtype, np.float32)
     as_nan = missing._replace(result=math.nan).marking_stage(dtype)
     return Converter((*detection, operation("cast", element=dtype.name), *as_nan), dtype)
 

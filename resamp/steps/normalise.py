@@ -96,10 +96,8 @@ class Normalise(PixelStep):
         bound, (slope, intercept) = _bind(self, pixels), pixels.scaling
         values = bound.nodata_to_nan.of(data, threads) if bound.nodata_to_nan else data
         counts, means, squares = measure_moments(values, bound.axis, threads)
-        means, squares = (
-            (means * slope + intercept) / bound.white,
-            squares * (slope / bound.white) ** 2,
-        )
+        means = (means * slope + intercept) / bound.white
+        squares = squares * (slope / bound.white) ** 2
         return np.array([counts, means, squares])
 
     def describe(self, stage: Stage, image: Raster) -> Raster:

@@ -110,10 +110,8 @@ class Upright(Step):
         ``edges`` are the edge vectors of an output voxel, as columns.
         """
         assert image.geometry
-        old_affine, size = (
-            image.geometry.affine,
-            np.array([image.length(letter) for letter in "XYZ"]),
-        )
+        old_affine = image.geometry.affine
+        size = np.array([image.length(letter) for letter in "XYZ"])
         to_index = invert_affine(old_affine, "the input's affine")
         spans = np.abs(np.linalg.solve(edges, old_affine[:3, :3])) @ size
         if not math.prod(spans.tolist()) < _MAX_VOXELS:

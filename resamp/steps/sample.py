@@ -137,10 +137,8 @@ class Sample(PixelStep):
         flat_index = 0
         for axis, count in self.batch.items():
             if axis not in items:
-                item_shape, selections = (
-                    one_along(shape, axis),
-                    ({**items, axis: k} for k in range(count)),
-                )
+                item_shape = one_along(shape, axis)
+                selections = ({**items, axis: k} for k in range(count))
                 return BatchPlan(
                     [self._plan_kernel(item_shape, request, saturation, i) for i in selections],
                     axis,

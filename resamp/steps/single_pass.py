@@ -108,10 +108,8 @@ class SinglePass(Step):
         )
         if conversion.fill is None and interpolation.like:
             conversion = conversion._replace(fill=library_fill(preset(interpolation.like), pixels))
-        spec, antialias = (
-            unblended(SampleSpec(mode, in_voxels=True)),
-            interpolation.antialiases(mode),
-        )
+        spec = unblended(SampleSpec(mode, in_voxels=True))
+        antialias = interpolation.antialiases(mode)
         return Warp(
             spec, interpolation.modes.default if mode == "label" else mode, conversion, antialias
         )

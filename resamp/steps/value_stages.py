@@ -214,11 +214,9 @@ class RouteBuilder:
 
     def _colour_label_route(self) -> ValueRoute:
         """Build the route that packs each pixel into one integer, so that a colour is one label."""
-        stored, samples, bits = (
-            self.stored_dtype,
-            self.pixels.samples,
-            8 * self.stored_dtype.itemsize,
-        )
+        stored = self.stored_dtype
+        samples = self.pixels.samples
+        bits = 8 * self.stored_dtype.itemsize
         packed = np.dtype(np.uint32 if bits * samples <= 32 else np.uint64)
 
         def label_of(pixel: Sequence[float]) -> int:
@@ -301,10 +299,8 @@ class RouteBuilder:
             return self._plain_blend_route()
         samples = 1 if self.alpha is None else self.pixels.samples
         load = (operation("cast", element=working.name), *to_light)
-        store, padding = (
-            from_light + self._output_stage(working),
-            self._padding_pixel(to_light, samples),
-        )
+        store = from_light + self._output_stage(working)
+        padding = self._padding_pixel(to_light, samples)
         if missing:
             load = (*missing.detection_stage(stored, samples), *load, operation("weigh_missing"))
             store = (operation("renormalise"), *store)

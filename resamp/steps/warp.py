@@ -227,10 +227,8 @@ class WarpByTheta(Warp):
                 image, placement, dict(zip(letters, shape, strict=True)), letters
             )
             squares, placement = squares @ for_axes(regridded.matrix, letters), regridded.placement
-            shape, in_pixels = (
-                tuple(regridded.lengths[letter] for letter in letters),
-                squares[:, :-1],
-            )
+            shape = tuple(regridded.lengths[letter] for letter in letters)
+            in_pixels = squares[:, :-1]
         points: list[Points]
         fields: dict[str, Any]
         if self.antialias or self.output_grid:  # These need pixel coordinates.

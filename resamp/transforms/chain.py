@@ -103,10 +103,8 @@ def chain_points(
         for (field, vector_to_index), to_next in zip(fields, volume_matrices[1:], strict=True):
             start, taps, margin = None if steps else volume_matrices[0], 2, -0.5
             if field.spline_order is not None:
-                taps, margin = (
-                    field.spline_order + 1,
-                    (field.spline_order - 1) / 2 - _SPLINE_EDGE_TOLERANCE,
-                )
+                taps = field.spline_order + 1
+                margin = (field.spline_order - 1) / 2 - _SPLINE_EDGE_TOLERANCE
             elif start is not None and not field.is_inverse and _is_aligned(start, shape):
                 taps = 1
             outside = math.nan if field.tool == FSL else 0.0

@@ -95,9 +95,8 @@ class Displacement:
 
     def _whole_field_call(self) -> tuple[int, Packed, Array]:
         """Return the kernel call for the whole field, which is prepared on first use."""
-        if (
-            not self._cached_call
-        ):  # If two threads race here, both use the call that is appended first.
+        # If two threads race here, both use the call that is appended first.
+        if not self._cached_call:
             self._cached_call.append(
                 self._prepare_call(self.vectors.load(), whole(self.vectors.shape))
             )

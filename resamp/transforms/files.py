@@ -48,9 +48,8 @@ def read_transforms(given: Any) -> list[Transform]:
     FLIRT matrices, as a file of bare numbers does. A SimpleITK transform is also accepted.
     """
     if isinstance(given, str) and given == "identity" and not os.path.exists(given):
-        return [
-            AffineTransform("identity", np.eye(4), "the headers", HEADERS)
-        ]  # ANTs' word for none
+        # This is ANTs' word for no transform.
+        return [AffineTransform("identity", np.eye(4), "the headers", HEADERS)]
     if hasattr(given, "TransformPoint"):
         from resamp.transforms import simpleitk_transforms
 

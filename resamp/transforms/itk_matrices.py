@@ -30,10 +30,8 @@ def build_matrix(kind: str, rank: int, parameters: Array, fixed: Array, name: st
         raise ResampError(f"{name} has {len(parameters)} parameters, but {kind} needs {count}")
     if is_centred:  # The centre is among the parameters, before the translation.
         centre_slice = np.s_[-2 * rank : -rank]
-        fixed, parameters = (
-            np.append(parameters[centre_slice], fixed[rank:]),
-            np.delete(parameters, centre_slice),
-        )
+        fixed = np.append(parameters[centre_slice], fixed[rank:])
+        parameters = np.delete(parameters, centre_slice)
     has_centre = build not in (_translation, _identity)
     if has_centre and len(fixed) != rank and (build, len(fixed)) != (_euler, 4):
         raise ResampError(
