@@ -81,8 +81,6 @@ class Points(ABC):
     # If there is one, the matrix that takes an output's ticks, last axis first, and 1 to its point.
     # A square one has a row to divide by.
     index_matrix: Array | None = None
-    # With it, each tick's place from the end in a point's sum, whose order decides ties.
-    components: tuple[int, ...]
     antialias = False
     # For listed points, how much antialiasing widens the filter along each input axis, x first.
     widths: tuple[float, ...] | None = None
@@ -105,7 +103,7 @@ class Points(ABC):
     def kernel_matrix(self) -> Array | None:
         """The square matrix in C order, if kernels can make the very same points from it."""
         matrix, rank = self.index_matrix, len(self.shape)
-        if matrix is None or rank not in (2, 3) or self.components != tuple(range(rank)):
+        if matrix is None or rank not in (2, 3):
             return None
         if not np.abs(matrix).max() < LARGEST_TERM:
             return None
@@ -152,7 +150,6 @@ class _MappedPoints(Points):
     def __init__(self, matrix: Array, shape: Sequence[int]) -> None:
         self.index_matrix = self.matrix = matrix
         self.shape = tuple(shape)
-        self.components = tuple(range(len(shape)))
 
     def block(self, region: Region) -> Array:
         rank = len(self.shape)
