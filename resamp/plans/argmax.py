@@ -16,7 +16,9 @@ from resamp.plans.pixelwise import copy_into
 from resamp.runtime import cache
 from resamp.runtime.launch import Launch
 
-_PIECE_POINTS = 4096
+_PIECE_POINTS = 4096  # in one unit of work
+_PLANAR_SCORES_PER_CYCLE = 8  # for the cost estimate; interleaved scores take a CPU cycle each
+_SCRATCH_BYTES = 256  # per thread, for the offsets of a vector's lanes
 
 
 def label_for_outside(fill: float | tuple[float, ...]) -> int:
@@ -76,4 +78,5 @@ def _bind_launch(
     pieces = -(-points // _PIECE_POINTS)
     job = ArgmaxJob(shape[axis], points, _PIECE_POINTS, pieces, no_class)
     kernel = cache.kernel("argmax.labels", real, label, is_planar)
-    return Launch(kernel, job, lines * pieces, math.prod(shape) / (8 if is_planar else 1), 256)
+    cost = math.prod(shape) / (_PLANAR_SCORES_PER_CYCLE if is_planar else 1)
+    return Launch(kernel, job, lines * pieces, cost, _SCRATCH_BYTES)

@@ -21,7 +21,8 @@ from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 
 _PLAIN_BOUNDS = {type(None), int, float}
-_UNIT_BYTES = 1 << 16
+_UNIT_BYTES = 1 << 16  # in one unit of work
+_BYTES_PER_CYCLE = 8  # the kernel's rough speed, for the cost estimate
 # An output this large will not stay in the cache, so reading its old lines in would be a waste.
 _STREAM_FROM_BYTES = 16 << 20
 
@@ -46,7 +47,7 @@ def bound(name: str, value: Any, dtype: dtypes.DType) -> Any:
 @cached_by_shape
 def _launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool) -> Launch:
     job = ClipJob(length, _UNIT_BYTES // dtype.itemsize, streams)
-    units, cost = -(-length // job.unit_length), length * dtype.itemsize / 8
+    units, cost = -(-length // job.unit_length), length * dtype.itemsize / _BYTES_PER_CYCLE
     return Launch(kernel("clip.run", dtype.name), job, units, cost)
 
 

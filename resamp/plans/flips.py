@@ -17,6 +17,7 @@ from resamp.runtime.launch import Launch
 
 # NumPy is slow to read an axis backwards if no more than so many bytes follow each of its steps.
 _LARGEST_PIXEL = 32
+_BYTES_PER_CYCLE = 8  # the kernel's rough speed, for the cost estimate
 
 
 def flipped(data: Data, axes: Sequence[int], threads: int | None) -> Data:
@@ -53,7 +54,7 @@ class MirrorPlan(Plan):
         word = math.gcd(size, 8)
         planes, rows = (1, 1, *source.shape[:axis])[-2:]
         strides = (*(0, 0, *source.strides[:axis])[-2:], *(0, 0, *out.strides[:axis])[-2:])
-        job, cost = MirrorJob(source.shape[axis], rows, *strides), source.nbytes / 8
+        job, cost = MirrorJob(source.shape[axis], rows, *strides), source.nbytes / _BYTES_PER_CYCLE
         kernel = cache.kernel("mirror.rows", f"uint{8 * word}", size // word)
         launch = Launch(kernel, job, planes * rows, cost)
         for index in np.ndindex(source.shape[: axis - 2]) if axis > 2 else [...]:

@@ -12,6 +12,9 @@ from resamp.core.errors import ResampError
 from resamp.plans.points import LARGEST_TERM
 
 _RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}
+# A determinant above this fraction of the sum of its terms' magnitudes is no rounding error.
+_MIN_RELATIVE_DETERMINANT = 1e-9
+_MIN_COLUMN_SCALE = 1e-300  # so that normalising a column of zeros does not divide by 0
 
 
 def to_square(given: Array, forward: bool = False) -> Array:
@@ -64,7 +67,7 @@ def check_invertible(square: Array, lengths: Sequence[int]) -> None:
     columns = square[:, [*(n > 1 for n in lengths), True]]
     if not square[-1, :-1].any():  # The shift plays no part.
         columns = columns[:-1, :-1]
-    columns = columns / np.maximum(np.abs(columns).max(axis=0, initial=0), 1e-300)
+    columns = columns / np.maximum(np.abs(columns).max(axis=0, initial=0), _MIN_COLUMN_SCALE)
     if columns.size and np.linalg.matrix_rank(columns) < columns.shape[1]:
         raise ResampError(
             "`matrix` is singular, so the output would repeat one line or plane of the input: "
@@ -76,10 +79,10 @@ def _is_clearly_regular(rows: list[list[float]]) -> bool:
     """For an affine matrix, in plain arithmetic: NumPy's takes as long as a small warp."""
     if len(rows) == 3:
         (a, b, _), (c, d, _), _ = rows
-        return abs(a * d - b * c) > 1e-9 * (abs(a * d) + abs(b * c))
+        return abs(a * d - b * c) > _MIN_RELATIVE_DETERMINANT * (abs(a * d) + abs(b * c))
     (a, b, c, _), (d, e, f, _), (g, h, i, _), _ = rows
     terms = a * e * i, b * f * g, c * d * h, -c * e * g, -b * d * i, -a * f * h
-    return abs(sum(terms)) > 1e-9 * sum(map(abs, terms))
+    return abs(sum(terms)) > _MIN_RELATIVE_DETERMINANT * sum(map(abs, terms))
 
 
 def _is_moderate(rows: list[list[float]]) -> bool:

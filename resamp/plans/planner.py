@@ -23,6 +23,8 @@ from resamp.runtime import cache
 from resamp.runtime.planning import BoundPlanner, KernelTable, most_cost, plan_and_run
 
 _LARGEST_SINGLE_CUBIC_A = 4  # past it, float32's errors could exceed the accuracy promised
+_MAX_BYTE_FACTOR = 1 << 15  # caps the cubic coefficient's denominator in ``Setup.byte_factor``
+_MAX_POSITION = 2**61  # radius + pitch must stay below it, or the planner's int64 could overflow
 _AXIS = struct.Struct("8qd9q").pack  # a ``requests.Axis``
 _NO_AXIS = _AXIS(1, 1, 0, 0, 0, 0, 1, 0, 0.0, 1, 0, 1, 0, 1, 0, 0, 0, 0)
 
@@ -99,7 +101,8 @@ class Planner:
             overlaps=spec.filter.overlaps,
             is_cubic=spec.mode == "cubic",
             cubic_coeff_a=spec.cubic_coeff_a,
-            byte_factor=sums_bytes and min(spec.cubic_coeff_a.as_integer_ratio()[1], 1 << 15),
+            byte_factor=sums_bytes
+            and min(spec.cubic_coeff_a.as_integer_ratio()[1], _MAX_BYTE_FACTOR),
             exclude_outside=spec.exclude_outside,
             weight_unit=unit,
             weight_lift=1 if self._fixed_order else lift,
@@ -297,4 +300,4 @@ def _numbers(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int, int, int, float
         return (0, 0, 1, 0, real_step if bits == 64 else -real_step) if bits else None
     else:
         first += pitch - taps.round_up_from(spec, pitch)
-    return (first, step, pitch, radius, 0.0) if radius + pitch < 2**61 else None
+    return (first, step, pitch, radius, 0.0) if radius + pitch < _MAX_POSITION else None

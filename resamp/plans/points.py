@@ -12,6 +12,12 @@ from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.regions import Bounds, Region, bounds, extent
 
 LARGEST_TERM = 1e100  # of a matrix that kernels make points from, so that no sum overflows
+# Antialiasing widens a filter at most so many times, unless the output is far smaller than the
+# input: see ``MatrixPoints.widening``.
+_MAX_WIDENING_2D, _MAX_WIDENING_3D = 32, 8
+# Up to this step, in input pixels per output pixel, a warp does not count as shrinking. The steps
+# of a rotation that was rounded to float32 are not exactly 1.
+_MAX_UNWIDENED_STEP = 1 + 1e-6
 
 
 class Ticks(NamedTuple):
@@ -204,10 +210,10 @@ class MatrixPoints(_MappedPoints):
         if not self.antialias:
             return super().widening(lengths)
         # Towards a horizon there is no limit, so one is set, beyond what fits the input in.
-        most = max(32 if len(lengths) == 2 else 8, 2 * max(lengths) / max(min(self.shape), 1))
+        usual_limit = _MAX_WIDENING_2D if len(lengths) == 2 else _MAX_WIDENING_3D
+        most = max(usual_limit, 2 * max(lengths) / max(min(self.shape), 1))
         if self.is_perspective:
             return (most,) * len(lengths)
         *rows, last = self.matrix.tolist()
         widths = [math.hypot(*row[:-1]) / abs(last[-1]) for row in reversed(rows)]
-        # A float32 rotation is no shrinking.
-        return tuple(min(width, most) if width > 1 + 1e-6 else 1.0 for width in widths)
+        return tuple(min(width, most) if width > _MAX_UNWIDENED_STEP else 1.0 for width in widths)

@@ -30,8 +30,11 @@ from resamp.plans.strides import are_packed, is_packed
 from resamp.runtime.threads import default_threads
 
 _BYTES_PER_TAP = 96  # in a planner's tables, and in a ring of rows
-_DENSE_FROM = 16
-_BAND_BYTES = 32  # for each element of a row
+_BAND_BYTES = 32  # of scratch memory, for each input element under one column's filter
+_SCRATCH_DIVISOR = 8  # further threads' scratch may take an eighth of the input and output bytes
+_MAX_SUM_BYTES = 8  # per element of a temporary output, whose widest type is float64
+_ASSUMED_TAPS = 4  # per output, in a quick estimate of a table's size
+_DENSE_FROM = 16  # outputs along an axis, from which they reach nearly to the input's edges
 
 
 _bind_planner = cached(Planner)
@@ -165,7 +168,7 @@ class ResizePlan(Plan):
             if roles and roles.columns
             else 0
         )
-        return moved // 8 + _BYTES_PER_TAP * sum(counts) + _BAND_BYTES * band
+        return moved // _SCRATCH_DIVISOR + _BYTES_PER_TAP * sum(counts) + _BAND_BYTES * band
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -250,7 +253,7 @@ class ResizePlan(Plan):
             out[...] = source
             return
         reads, writes = self._can_use(source, out)
-        copied = (0 if reads else source.nbytes) + (0 if writes else 8 * out.size)
+        copied = (0 if reads else source.nbytes) + (0 if writes else _MAX_SUM_BYTES * out.size)
         axis = self._axis_to_halve(region, needed, copied)
         if axis is not None:
             for half in splitting.halves(region, axis):
@@ -330,7 +333,7 @@ def _single_call(
     planner, roles = method
     longest = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])
     pixel = roles.packed + min(len(roles.columns), 1)
-    if 4 * longest > MOST_TABLE_ENTRIES or shape[pixel:] != grid.out_shape[pixel:]:
+    if _ASSUMED_TAPS * longest > MOST_TABLE_ENTRIES or shape[pixel:] != grid.out_shape[pixel:]:
         return None
     sizes = resizer.dtype.itemsize, planner.out_dtype.itemsize
     layouts = zip((grid.in_shape, shape), strides, sizes, strict=True)

@@ -26,6 +26,9 @@ from resamp.runtime.threads import default_threads
 Shape = tuple[int, ...]
 
 _LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
+_MAX_INT32_OFFSET = 2**31  # bytes; a source that spans this many needs 64-bit offsets
+_FIXED_POINT_MARGIN = 4  # samples between the end of an axis and the limit of fixed point
+_WORD_BYTES = 8  # that some kernels read at a time from a row of a window
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -157,7 +160,7 @@ def _has_room(sampling: Sampling, source: Layout) -> bool:
         return False
     y, x = sampling.axes[-2:]
     fits = min(source.shape[x], source.shape[y]) >= sampling.taps
-    return fits and source.strides[y] >= 8
+    return fits and source.strides[y] >= _WORD_BYTES
 
 
 def _find_channel_axis(sampling: Sampling, source: Layout, out: Layout) -> int | None:
@@ -209,7 +212,11 @@ def _describe(
     planner = bind_sample_planner(
         *(spec, sampling.stages, sampling.real, source.dtype, out.dtype, form, points_dtype),
         *(rank, channels, taps, sampling.is_widened),
-        *(reach >= 2**31, longest > _LONGEST_SINGLE_AXIS, longest < FIXED_REACH - 4),
+        *(
+            reach >= _MAX_INT32_OFFSET,
+            longest > _LONGEST_SINGLE_AXIS,
+            longest < FIXED_REACH - _FIXED_POINT_MARGIN,
+        ),
         strides[x] == channels * source.itemsize and shape[x] >= taps,
         _has_room(sampling, source),
     )

@@ -8,11 +8,12 @@ from resamp.core.dtypes import DType, full_range
 from resamp.core.errors import warn
 from resamp.core.forks import ProcessLock
 
-SHARE = 0.01
+SHARE = 0.01  # a warning is given when more than this fraction of the values saturate
+_FLOAT16_RANGE = (-65504, 65504)
 
 
 def limits(dtype: DType) -> tuple[float, float]:
-    return (-65504, 65504) if dtype == np.float16 else full_range(dtype)
+    return _FLOAT16_RANGE if dtype == np.float16 else full_range(dtype)
 
 
 def may_saturate(source: DType, target: DType) -> bool:

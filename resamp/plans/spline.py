@@ -18,6 +18,10 @@ from resamp.kernels.sample.sample_records import STRIP_BYTES, PrefilterJob
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 
+# The source index that stands for the fill. It stays negative when a box's start is subtracted.
+_FILL_INDEX = -(1 << 62)
+_TAPS_PER_CYCLE = 8  # the prefilter's rough speed, for the cost estimate
+
 
 class SplineAxis(NamedTuple):
     length: int
@@ -54,7 +58,7 @@ def _sources(spec: SampleSpec, length: int, held: slice, indices: Array) -> Arra
         indices = np.minimum(indices % period, period - gap - indices % period)
     nearest = indices.clip(held.start, held.stop - 1)
     if spec.padding_mode in ("zeros", "fill"):
-        nearest[(indices < 0) | (indices >= length)] = -(1 << 62)
+        nearest[(indices < 0) | (indices >= length)] = _FILL_INDEX
     return nearest
 
 
@@ -96,7 +100,7 @@ def coefficients(
         strips = -(-inner // widest)
         job = PrefilterJob(length, inner, strips, radius, weights, sources, runs, fills)
         scratch = 2 * (len(sources) * min(inner, widest) * real.itemsize + STRIP_BYTES)
-        units, cost = made.size // (length * inner) * strips, made.size * radius / 8
+        units, cost = made.size // (length * inner) * strips, made.size * radius / _TAPS_PER_CYCLE
         launch = Launch(
             kernel("prefilter.strips", real.name), job, units, cost, scratch, made.nbytes
         )

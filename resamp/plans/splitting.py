@@ -9,7 +9,12 @@ from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans.roles import Roles
 from resamp.plans.strides import COPY_BYTES
 
+# The horizontal pass may use permutes for pixels of up to so many channels, and for steps below so
+# many input pixels per output pixel.
 _WIDEST_PERMUTED_PIXEL = 16
+_MAX_PERMUTED_STEP = 8
+# An axis is cheap to halve if it is over so many times as long as the overlap of its halves.
+_MIN_SPAN_PER_OVERLAP = 8
 
 
 def with_too_many_taps(
@@ -18,7 +23,7 @@ def with_too_many_taps(
     """An axis to halve because a table along it would be too large."""
     lengths = extent(region)
     entries = [length * count for length, count in zip(lengths, tap_counts, strict=True)]
-    if roles.columns and abs(maps[column := roles.columns[-1]].step) < 8:
+    if roles.columns and abs(maps[column := roles.columns[-1]].step) < _MAX_PERMUTED_STEP:
         channels = math.prod(lengths[column + 1 :])
         if channels <= _WIDEST_PERMUTED_PIXEL:  # a permute's table lists every channel
             entries[column] *= channels
@@ -39,7 +44,9 @@ def with_too_much_to_copy(
     spans = [max(pair) for pair in zip(extent(region), extent(source_region), strict=True)]
     divisible = [axis for axis, length in enumerate(extent(region)) if length > 1]
     # Prefer outer axes, but not where the halves' overlap would be most of their work.
-    ample = [axis for axis in divisible if spans[axis] > 8 * (tap_counts[axis] - 1)]
+    ample = [
+        axis for axis in divisible if spans[axis] > _MIN_SPAN_PER_OVERLAP * (tap_counts[axis] - 1)
+    ]
     return ample[0] if ample else max(divisible, key=spans.__getitem__, default=None)
 
 

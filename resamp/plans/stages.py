@@ -36,6 +36,10 @@ from resamp.runtime import cache
 from resamp.runtime.launch import Launch
 
 _PIECE_PIXELS = 1 << 14  # in a unit of work
+# For the cost estimate: the values that pass through one operation in a CPU cycle, in vectors, and
+# how many times slower they are one by one.
+_VALUES_PER_CYCLE = 8
+_SCALAR_SLOWDOWN = 8
 # Samples that a filter's kernel takes together, each in a vector of its own.
 MOST_SAMPLES_IN_A_FILTER = 4
 
@@ -221,5 +225,10 @@ def _bind_launch(
     )
     elements = element_name(dtype), element_name(out_dtype)
     kernel = cache.kernel("convert.rows", code, *elements, samples, interleaved)
-    cost = math.prod(shape) * (1 if in_vectors else 8) * (1 + len(code)) / 8
+    cost = (
+        math.prod(shape)
+        * (1 if in_vectors else _SCALAR_SLOWDOWN)
+        * (1 + len(code))
+        / _VALUES_PER_CYCLE
+    )
     return Launch(kernel, job, pieces * math.prod(length for length, _, _ in outer), cost)

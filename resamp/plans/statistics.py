@@ -21,7 +21,11 @@ from resamp.runtime.threads import default_threads
 
 # With fewer values than this, a thread would spend longer on its own counts than it saves.
 _LEAST_FOR_A_THREAD = 1 << 20
+_HISTOGRAM_CYCLES_PER_VALUE = 2  # for the cost estimate
+_HISTOGRAM_SCRATCH_BYTES = 256  # per thread, for the bins of one vector of values
+# Moments are measured in blocks of about so many bytes, but of at least so many rows.
 _BLOCK_BYTES = 1 << 17
+_MIN_BLOCK_ROWS = 64
 
 
 def count_digits(
@@ -46,7 +50,9 @@ def count_digits(
     table.view(f"u{flat.itemsize}")[2:, 0] = [*prefixes, *[prefixes[0]] * PREFIXES][:PREFIXES]
     job = HistogramJob(flat.size, parts, counts[0].size, shift)
     kernel = cache.kernel("statistics.histogram", element_name(flat.dtype), is_first)
-    Launch(kernel, job, parts, 2 * flat.size, scratch=256)(flat, counts, threads, address(table))
+    cost = _HISTOGRAM_CYCLES_PER_VALUE * flat.size
+    launch = Launch(kernel, job, parts, cost, scratch=_HISTOGRAM_SCRATCH_BYTES)
+    launch(flat, counts, threads, address(table))
     return counts.sum(axis=0) if parts > 1 else counts[0]
 
 
@@ -62,7 +68,8 @@ def measure_columns(values: Array, channels: int, threads: int | None) -> Array:
     )
     if values.dtype.kind == "b":  # Pillow stores True as 255
         flat = flat.astype(np.uint8)
-    rows, block_rows = flat.size // width, max(_BLOCK_BYTES // (width * flat.itemsize), 64)
+    rows = flat.size // width
+    block_rows = max(_BLOCK_BYTES // (width * flat.itemsize), _MIN_BLOCK_ROWS)
     blocks = np.empty((-(-rows // block_rows), 3, width))
     kernel = cache.kernel("statistics.moments", element_name(flat.dtype))
     Launch(kernel, MomentsJob(width, rows, block_rows), len(blocks), flat.size)(

@@ -18,7 +18,11 @@ from resamp.kernels.values.store_records import StoreJob
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 
-MOST_IN_A_GROUP = 4
+MOST_IN_A_GROUP = 4  # interleaved channels that the kernel takes in one vector
+_SCALAR_CYCLES_PER_VALUE = 8  # for the cost estimate; in vectors a value takes one CPU cycle
+# The kernel may multiply by reciprocals if white, std and any mean but 0 lie between these in
+# magnitude. Then no product overflows, or is so small that it loses digits.
+_MIN_MAGNITUDE, _MAX_MAGNITUDE = 1e-9, 1e9
 
 
 class Store:
@@ -40,9 +44,8 @@ class Store:
             self._types = element.name, self.out_dtype.name, real
         else:
             self._types = (bits := f"uint{8 * self.dtype.itemsize}"), bits, ""
-        # Then no product overflows, or is so small that it loses digits.
         sizes = np.abs([white, *filter(None, mean or ()), *(std or ())])
-        is_tame = mean is not None and sizes.min() > 1e-9 and sizes.max() < 1e9
+        is_tame = mean is not None and sizes.min() > _MIN_MAGNITUDE and sizes.max() < _MAX_MAGNITUDE
         self._may_multiply = bool(is_tame and self.dtype.kind in "biu")
         self._tables: dict[tuple[int, ...], Array] = {}
 
@@ -118,7 +121,7 @@ def _launch(
     group, lanes = channels if deals or keeps_order else 1, target.lanes(types[2] or "float32")
     in_vectors = width >= lanes and (group > 1 or (taken[1], made[1]) == (size, out_size))
     job = StoreJob(width, channels, in_vectors, *taken, *made)
-    cost = math.prod((height, width, channels)) * (1 if in_vectors else 8)
+    cost = math.prod((height, width, channels)) * (1 if in_vectors else _SCALAR_CYCLES_PER_VALUE)
     rows = kernel("store.rows", *types, group, deals, may_multiply and target.has("fma"))
     launch = Launch(rows, job, height, cost)
     return launch, group, lanes, tuple(others[:-2])

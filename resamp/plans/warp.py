@@ -40,9 +40,16 @@ from resamp.plans.stages import MOST_SAMPLES_IN_A_FILTER, Stages
 from resamp.plans.strides import COPY_BYTES, inverse, is_packed
 from resamp.runtime.threads import default_threads, for_each
 
-SLAB_POINTS = 1 << 16
+SLAB_POINTS = 1 << 16  # the most points that a thread makes at a time
+_MIN_SLAB_POINTS = 256  # however many channels a point has
 _MOST_WORKERS = 8  # each holds a slab's points, and they share the GIL
-POINT_BYTES = 160  # in float64, and in several frames
+POINT_BYTES = 160  # of scratch memory per point, which is held in float64 and in several frames
+_PROBE_CACHE_SIZE = 4096  # tile corners whose source regions are remembered
+_SEARCH_COST_PER_POINT = 8  # in units of the cost of prefiltering one input sample
+# A source region's margin for the rounding of float32 coordinates: so many samples, and one more
+# for each so many samples of the axis.
+_ROUNDING_MARGIN = 2
+_SAMPLES_PER_EXTRA_MARGIN = 100_000
 
 
 def _mirrored(values: Array, low: float, high: float) -> Array:
@@ -192,7 +199,7 @@ class WarpPlan(Plan):
         plan = copy.copy(self)
         # A held source needs no search, unless each tile would prefilter all of it.
         plan._takes_everything = source_is_held and not self._splines
-        plan._probe = functools.lru_cache(maxsize=4096)(self._walk_bounds)
+        plan._probe = functools.lru_cache(maxsize=_PROBE_CACHE_SIZE)(self._walk_bounds)
         if not (
             plan._takes_everything
             or self.points.is_affine
@@ -221,7 +228,9 @@ class WarpPlan(Plan):
         if spatial != whole(self.points.shape):
             return True
         # A spline's prefilter may skip what no point needs, unless the walk costs more than that.
-        is_worthwhile = self.points.is_affine or 8 * size(spatial) <= math.prod(self._lengths)
+        is_worthwhile = self.points.is_affine or _SEARCH_COST_PER_POINT * size(
+            spatial
+        ) <= math.prod(self._lengths)
         return bool(self._splines) and is_worthwhile
 
     def _spatial(self, by_axis: Sequence[Any]) -> tuple[Any, ...]:
@@ -295,8 +304,8 @@ class WarpPlan(Plan):
         for low, high, length, width, rim in zip(
             lows, highs, self._lengths, self._binding.sampling.widths, self._rims, strict=True
         ):
-            # Half the window, and room for the rounding of float32 coordinates.
-            margin = math.ceil(self.spec.filter.window // 2 * width) + 2 + length // 100_000
+            half_window = math.ceil(self.spec.filter.window // 2 * width)
+            margin = half_window + _ROUNDING_MARGIN + length // _SAMPLES_PER_EXTRA_MARGIN
             clipped = (min(max(end, -rim), length + rim - 1) for end in (min(low, high), high))
             low, high = map(math.floor, clipped)
             parts.append(slice(max(low - margin, -rim), min(high + margin + 1, length + rim)))
@@ -441,7 +450,9 @@ class WarpPlan(Plan):
         if points and points.ticks and result.dtype == made_dtype:
             return sample(points, result, threads)
         channels = result.size // math.prod(extent(spatial))
-        slab_points = max(256, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize)))
+        slab_points = max(
+            _MIN_SLAB_POINTS, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize))
+        )
         slabs = -(-math.prod(extent(spatial)) // slab_points)
         # Making the points is most of the work, so threads take whole slabs if there are enough.
         workers = min(threads or default_threads(), slabs, _MOST_WORKERS)

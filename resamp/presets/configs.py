@@ -27,6 +27,7 @@ _OPENAI = {
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "linear", 3: "cubic"}
 _TIMM_FILTERS = {"nearest": "nearest", "lanczos": "lanczos", "bilinear": "linear"}
 _TIMM_FILTERS |= {"bicubic": "cubic"}
+_TIMM_CROP_FRACTION = 0.875  # the default ``crop_pct``: the crop's side over the resized side
 
 _COMMON: Settings = {
     "do_resize": True,
@@ -139,7 +140,7 @@ def _from_timm(given: Mapping[str, Any]) -> Settings:
         raise _unsupported("interpolation", interpolation)
     if given.get("crop_border_pixels"):
         raise _unsupported("crop_border_pixels", given["crop_border_pixels"])
-    share = _positive("crop_pct", given.get("crop_pct") or 0.875)
+    share = _positive("crop_pct", given.get("crop_pct") or _TIMM_CROP_FRACTION)
     return {
         "size": tuple(math.floor(side / share) for side in extent),
         **({"fit": "outside"} if crop_mode == "center" else {}),

@@ -25,6 +25,9 @@ Numbers = Any
 # A numerator and a denominator, both int64.
 Ratio = tuple[Numbers, Numbers]
 
+_INT64_LIMIT = 2**63  # the first length that int64 cannot hold
+_MAX_FIT_PRODUCT = 2**61  # from this length × size on, a fit's formula could overflow int64
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -60,7 +63,7 @@ class LengthRule:
     keeps_scale: bool = True
 
     def __call__(self, length: int, scale: Fraction) -> Scaled:
-        if max(length, 1) * scale >= 2**63:
+        if max(length, 1) * scale >= _INT64_LIMIT:
             return int(length * scale), scale  # the caller refuses it
         out_length = int(self.formula(np.int64(length), np.float64(scale)))
         if self.keeps_scale or not out_length:
@@ -106,7 +109,7 @@ class FitRule:
         size, its_length = binding_side(lengths, box, policy)
         if self.shrinks_only:
             size = min(size, its_length)
-        if max(lengths) * max(size, self.max_side or 0) >= 2**61:  # beyond the formula's int64
+        if max(lengths) * max(size, self.max_side or 0) >= _MAX_FIT_PRODUCT:
             return [exactly_fitted(n, (size, its_length)) for n in lengths], (size, its_length)
         fitted, ratio = self._within_max_side(
             [np.int64(n) for n in lengths], (np.int64(size), np.int64(its_length))

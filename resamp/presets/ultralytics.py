@@ -9,6 +9,8 @@ from resamp.core.spec import Convention
 from resamp.presets import opencv, rules
 from resamp.presets.rules import Numbers, Ratio
 
+_PADDING_GREY = 114  # of 255
+
 
 def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
     scale = ratio[0].astype(float64) / ratio[1].astype(float64)
@@ -32,5 +34,5 @@ PRESET = replace(
     ],
     mode="linear",
     open_side=fitted_length,
-    fill=114,
+    fill=_PADDING_GREY,
 )
