@@ -52,7 +52,8 @@ class ArgmaxPlan(Plan):
         return (*region[: self.axis], slice(0, self.in_shape[self.axis]), *region[self.axis :])
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        return size(needed) * self._real.itemsize * self._converts + size(region)
+        converted_bytes = size(needed) * self._real.itemsize if self._converts else 0
+        return converted_bytes + size(region)
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None

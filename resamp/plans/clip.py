@@ -72,9 +72,9 @@ class ClipPlan(Plan):
         assert source.shape == result.shape
         assert dtypes.native(source.dtype) == dtypes.native(result.dtype) == self.out_dtype
         order = memory_order(result)
-        source, made = (
-            (source.transpose(order), result.transpose(order)) if order else (source, result)
-        )
+        made = result
+        if order:
+            source, made = source.transpose(order), result.transpose(order)
         if is_packed(source, 0) and is_packed(made, 0):
             self._clip(source, made, threads, streams)
             return result

@@ -44,7 +44,8 @@ class MirrorPlan(Plan):
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        out, axis = allocate(source.shape, self.out_dtype) if out is None else out, self.axis
+        axis = self.axis
+        out = allocate(source.shape, self.out_dtype) if out is None else out
         assert source.shape == out.shape  # The kernel trusts this.
         is_plain = source.dtype == out.dtype and is_packed(source, axis) and is_packed(out, axis)
         if not (is_plain and source.nbytes):
@@ -52,6 +53,7 @@ class MirrorPlan(Plan):
             return out
         size = math.prod(source.shape[axis + 1 :]) * source.itemsize
         word = math.gcd(size, 8)
+        # The kernel loops over the two axes before the mirrored one, and Python over any others.
         planes, rows = (1, 1, *source.shape[:axis])[-2:]
         strides = (*(0, 0, *source.strides[:axis])[-2:], *(0, 0, *out.strides[:axis])[-2:])
         job, cost = MirrorJob(source.shape[axis], rows, *strides), source.nbytes / _BYTES_PER_CYCLE

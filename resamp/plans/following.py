@@ -68,7 +68,8 @@ def followed(data: Data, chain: GridChain, how: Following, threads: int | None) 
         data = Planned(data, plan, threads)
     if how.argmax is not None:
         data = Planned(data, ArgmaxPlan(data.shape, data.dtype, how.argmax, label), threads)
-        axes, fill = {a: k - (k > how.argmax) for a, k in axes.items()}, label
+        axes = {letter: axis - 1 if axis > how.argmax else axis for letter, axis in axes.items()}
+        fill = label
     if all(part == range(sizes[letter]) for letter, part in window.items()):
         return data
     region = list(whole(data.shape))

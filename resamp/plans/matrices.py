@@ -26,7 +26,8 @@ def to_square(given: Array, forward: bool = False) -> Array:
             "3×4 or 4×4 for a volume"
         )
     rows = (given if given.dtype.kind == "f" else given.astype(np.float64)).tolist()
-    rows += [[0.0] * rank + [1.0]] * (len(rows) == rank)
+    if len(rows) == rank:
+        rows.append([0.0] * rank + [1.0])
     if not _is_moderate(rows):
         raise ResampError("`matrix` holds NaN, Inf or a number near it: give finite numbers")
     if not any(rows[-1]):

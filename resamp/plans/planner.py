@@ -78,7 +78,7 @@ class Planner:
         if self._way == "label":
             return int(self.dtype.kind in "iu" and self.spec.missing_label is None)
         is_plain = self._stages is None and self.out_dtype == self.dtype
-        return MOST_HALVED_CHANNELS * (is_plain and has_halved_means(self.dtype, self._real))
+        return MOST_HALVED_CHANNELS if is_plain and has_halved_means(self.dtype, self._real) else 0
 
     def _setup(self, table: KernelTable) -> Setup:
         spec, dtype, stages, target = self.spec, self._read_dtype, self._stages, cpu.target()
@@ -126,9 +126,11 @@ class Planner:
         else:
             is_one_call = self._in_fixed_point or not convention.rounds_between_passes
             is_known = spec.filter.is_compiled and bool(is_one_call)
-        mode = spec.coordinate_transformation_mode
         if not is_known:
             return None
+        # A line's three numbers are each a × length + b × out_length + c, so three samples give
+        # a, b and c.
+        mode = spec.coordinate_transformation_mode
         base, longer, wider = (
             np.array(stretched_line(mode, *lengths)) for lengths in ((2, 2), (3, 2), (2, 3))
         )
@@ -173,8 +175,10 @@ class Planner:
         if any(shape[axis] != sizes[axis] for axis in roles.planes):
             return None
         y, x, rule = roles.row, roles.packed, self.spec.convention.height_first
-        has_both = rule and roles.columns and y is not None and shape[y] != sizes[y]
-        return self._in_fixed_point[bool(has_both and rule(shape[y], shape[x], sizes[y], sizes[x]))]  # type: ignore[index, misc]
+        rows_last, rows_first = self._in_fixed_point
+        if not (rule and roles.columns) or y is None or shape[y] == sizes[y]:
+            return rows_last
+        return rows_first if rule(shape[y], shape[x], sizes[y], sizes[x]) else rows_last
 
     def for_maps(self, maps: Sequence[AxisMap], roles: Roles) -> "Planner | None":
         """This planner, or one that sums in fixed point, or in float64 if the filter is long.
@@ -215,7 +219,7 @@ class Planner:
             return False
         roles, channels = self.roles(shape, tuple(map(int.__ne__, shape, sizes)))
         # The axes after the last one that changes count as one pixel, which cannot be cut.
-        pixel = roles.packed + min(len(roles.columns), 1)
+        pixel = roles.packed + 1 if roles.columns else roles.packed
         if made != sizes and made[pixel:] != sizes[pixel:]:
             return False
         planner = self._in_order(shape, sizes, roles) if self._in_fixed_point else self
@@ -238,20 +242,22 @@ class Planner:
         threads: int,
     ) -> Description:
         """The work on a region of the output, from a region of the input."""
+        (region, source_region), (source_strides, out_strides) = regions, strides
         axes, kept = b"", []
         for k in roles.order:
             if k < 0:
                 axes += _NO_AXIS
                 continue
             axis = maps[k]
-            low, origin = regions[0][k].start, regions[1][k].start
-            outputs, held = regions[0][k].stop - low, regions[1][k].stop - origin
+            low, origin = region[k].start, source_region[k].start
+            outputs, held = region[k].stop - low, source_region[k].stop - origin
             starts = values = 0
             if numbers := _numbers(axis, spec):
                 first, step, pitch, radius, real_step = numbers
                 width = -(-2 * radius // pitch) or 1
             else:
-                first, step, pitch, real_step = 0, -(axis.line[1] < 0), 1, 0.0
+                direction = -1 if axis.line[1] < 0 else 0
+                first, step, pitch, real_step = 0, direction, 1, 0.0
                 radius, width = 0, taps.tap_count(axis, spec)
                 if taps.is_picked(axis, spec):
                     kept.append(taps.nearest_indices(axis, spec, low, low + outputs))
@@ -262,15 +268,17 @@ class Planner:
                 starts = address(kept[-1])
             whole, rest = divmod(first + low * step, pitch)
             whole_step, rest_step = divmod(step, pitch)
+            if outputs <= 1:  # the step is never taken
+                whole_step = 0
             axes += _AXIS(
-                axis.length, axis.out_length, whole, rest, whole_step * (outputs > 1), rest_step,
+                axis.length, axis.out_length, whole, rest, whole_step, rest_step,
                 pitch, radius, real_step, width, low, outputs, origin, held,
-                strides[0][k], strides[1][k], starts, values,
+                source_strides[k], out_strides[k], starts, values,
             )  # fmt: skip
         after = roles.packed + len(roles.columns)
         channels = self._between_stages(math.prod([axis.length for axis in maps[after:]]))
         tile = len(roles.planes), len(roles.columns), channels, threads, most_cost(threads)
-        return pack_words(*tile, self._between_stages(size(regions[0][after:]))), axes, kept
+        return pack_words(*tile, self._between_stages(size(region[after:]))), axes, kept
 
     def run(
         self, description: Description, source: Array, out: Array, threads: int, table: int

@@ -89,7 +89,9 @@ def plan_resize(
 
 def method_for(maps: Sequence[AxisMap], planner: Planner) -> tuple[Planner, Roles] | None:
     """None if the work is a copy, or is not one kernel's."""
-    shape, out_shape, _, _, is_kept, _, _ = zip(*maps, strict=True) if maps else [()] * 7
+    if not maps:
+        return None
+    shape, out_shape, _, _, is_kept, _, _ = zip(*maps, strict=True)
     if all(is_kept) or 0 in out_shape or not planner.has_kernel:
         return None
     roles, _ = planner.roles(shape, tuple(map(operator.not_, is_kept)))
@@ -163,11 +165,9 @@ class ResizePlan(Plan):
         # Tables are cut to size, but no cut shortens one output's filter.
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         roles = self.method[1] if self.method else None
-        band = (
-            size(needed[roles.packed + 1 :]) * counts[roles.packed]
-            if roles and roles.columns
-            else 0
-        )
+        band = 0
+        if roles and roles.columns:
+            band = size(needed[roles.packed + 1 :]) * counts[roles.packed]
         return moved // _SCRATCH_DIVISOR + _BYTES_PER_TAP * sum(counts) + _BAND_BYTES * band
 
     def run(
@@ -195,11 +195,8 @@ class ResizePlan(Plan):
     def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
         """All of the output, from all of the input, for a resize with no stages."""
         out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
-        assert (source.shape, out.shape, self.resizer.stages) == (
-            self.in_shape,
-            self.out_shape,
-            None,
-        )
+        assert source.shape == self.in_shape and out.shape == self.out_shape
+        assert self.resizer.stages is None
         if self._run_at_once(source, (0,) * out.ndim, out, threads or default_threads(), 0):
             return out
         return self.run(source, whole(self.out_shape), out, threads)
@@ -275,10 +272,9 @@ class ResizePlan(Plan):
         """Whether the kernel can read this source, and write this output, as they are."""
         if self.method is None:
             return False, False
-        packed = self.method[1].packed
-        return is_packed(source, packed), out.dtype == self.method[0].out_dtype and is_packed(
-            out, packed
-        )
+        planner, roles = self.method
+        can_write = out.dtype == planner.out_dtype and is_packed(out, roles.packed)
+        return is_packed(source, roles.packed), can_write
 
     def _axis_to_halve(self, region: Region, needed: Region, copied: int) -> int | None:
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
@@ -332,7 +328,7 @@ def _single_call(
         return None
     planner, roles = method
     longest = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])
-    pixel = roles.packed + min(len(roles.columns), 1)
+    pixel = roles.packed + 1 if roles.columns else roles.packed
     if _ASSUMED_TAPS * longest > MOST_TABLE_ENTRIES or shape[pixel:] != grid.out_shape[pixel:]:
         return None
     sizes = resizer.dtype.itemsize, planner.out_dtype.itemsize

@@ -56,7 +56,7 @@ def assign_roles(
         return _roles(rank, last, last + 1, 0), channels
     if row is None:
         row = _best_row(shape, last)
-    elif copied_size and is_plane and shape[last] < _SHORT_ROW > shape[row]:
+    elif copied_size and is_plane and shape[last] < _SHORT_ROW and shape[row] < _SHORT_ROW:
         above = _best_row(shape, row)
         if above is not None and shape[above] >= _LONG_ENOUGH:
             return _roles(rank, above, row, 2), channels

@@ -169,7 +169,7 @@ def _find_channel_axis(sampling: Sampling, source: Layout, out: Layout) -> int |
     if isinstance(spec.fill, tuple) or (sampling.stages and sampling.stages.samples > 1):
         assert (source.strides[-1], out.strides[-1]) == (size, out.itemsize)
         return source.ndim - 1
-    for axis in range(sampling.batched, source.ndim):
+    for axis in range(1 if sampling.batched else 0, source.ndim):
         channels = source.shape[axis]
         if source.strides[axis] != size or axis in axes or channels < 2:
             continue
@@ -202,27 +202,22 @@ def _describe(
     channels = 1 if inner is None else shape[inner]
     sample_axes, reach, longest = [], 0, 0
     for k in reversed(range(rank)):
-        spline, length = (
-            sampling.splines[k] if sampling.splines else (False, 0),
-            sampling.lengths[k],
-        )
-        widening, stride = sampling.widths[k] if sampling.widths else 1, strides[axes[k]]
+        length, stride = sampling.lengths[k], strides[axes[k]]
+        spline = sampling.splines[k] if sampling.splines else (False, 0)
+        widening = sampling.widths[k] if sampling.widths else 1
         sample_axes.append(sample_axis(spec, length, sampling.held[k], stride, spline, widening))
         reach, longest = reach + abs(stride) * shape[axes[k]], max(longest, length + spline[1])
+    is_far, is_long = reach >= _MAX_INT32_OFFSET, longest > _LONGEST_SINGLE_AXIS
+    fits_fixed = longest < FIXED_REACH - _FIXED_POINT_MARGIN
+    in_runs = strides[x] == channels * source.itemsize and shape[x] >= taps
     planner = bind_sample_planner(
         *(spec, sampling.stages, sampling.real, source.dtype, out.dtype, form, points_dtype),
-        *(rank, channels, taps, sampling.is_widened),
-        *(
-            reach >= _MAX_INT32_OFFSET,
-            longest > _LONGEST_SINGLE_AXIS,
-            longest < FIXED_REACH - _FIXED_POINT_MARGIN,
-        ),
-        strides[x] == channels * source.itemsize and shape[x] >= taps,
+        *(rank, channels, taps, sampling.is_widened, is_far, is_long, fits_fixed, in_runs),
         _has_room(sampling, source),
     )
 
     more: list[int] = []
-    for axis in range(sampling.batched, len(shape)):
+    for axis in range(1 if sampling.batched else 0, len(shape)):
         if axis != inner and axis not in axes:
             more += shape[axis], strides[axis], out.strides[axis]
     other_axes = len(more) // 3

@@ -87,7 +87,7 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
         channels=kind.channels,
         element_size=kind.out_dtype.itemsize * kind.channels,
         blends_vectors=blends[0][0] not in ("widened.labels", "sample.copies"),
-        label_size=kind.dtype.itemsize * is_label,
+        label_size=kind.dtype.itemsize if is_label else 0,
         votes=votes_for(kind.dtype if is_label else np.dtype(np.uint8), spec.missing_label),
     )
     return cache.kernel("plan_sample.plan"), Packed(setup), KernelTable([])
@@ -142,7 +142,8 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
         return [anywhere]
     if kind.channels == 1 and taps > 2 and kind.in_runs:
         needs_care = may_spread_nan(element, out_element, stages.codes[1] if stages else ())
-        return [("sample.quads", rank, taps, *rest), *[anywhere] * needs_care]
+        quads = "sample.quads", rank, taps, *rest
+        return [quads, anywhere] if needs_care else [quads]
     is_unrolled = taps == 2 or (rank, taps) == (2, 4)
     if in_words and is_unrolled and kind.real == "float32" and not element.endswith("float16"):
         return [("sample.pixels", rank, taps, *rest)]
@@ -204,7 +205,8 @@ def _blend_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
         for taps, in_runs in itertools.product((2, 4, 6), (False, True)):
             variants.append(("sample.anywhere", rank, taps, in_runs, (1,), *types))
         spline = (real, dtype.name, real, "int32")
-        variants += [("sample.pixels", rank, 2, (1,), *types)] * is_in_words
+        if is_in_words:
+            variants.append(("sample.pixels", rank, 2, (1,), *types))
         variants += [
             *(("sample.quads", rank, taps, (1,), *types) for taps in (4, 6)),
             ("sample.quads", rank, 4, (1,), *spline),

@@ -62,19 +62,16 @@ def measure_columns(values: Array, channels: int, threads: int | None) -> Array:
     The shape is (3, parts, channels): how many are finite, their mean, and the sum of their squared
     distances from it.
     """
-    flat, width = (
-        np.ascontiguousarray(values, readable(values.dtype)).ravel(),
-        MOMENT_LANES * channels,
-    )
+    flat = np.ascontiguousarray(values, readable(values.dtype)).ravel()
+    width = MOMENT_LANES * channels
     if values.dtype.kind == "b":  # Pillow stores True as 255
         flat = flat.astype(np.uint8)
     rows = flat.size // width
     block_rows = max(_BLOCK_BYTES // (width * flat.itemsize), _MIN_BLOCK_ROWS)
     blocks = np.empty((-(-rows // block_rows), 3, width))
     kernel = cache.kernel("statistics.moments", element_name(flat.dtype))
-    Launch(kernel, MomentsJob(width, rows, block_rows), len(blocks), flat.size)(
-        flat, blocks, threads
-    )
+    launch = Launch(kernel, MomentsJob(width, rows, block_rows), len(blocks), flat.size)
+    launch(flat, blocks, threads)
     rest = flat[rows * width :].astype(np.float64)  # each of these is a part of its own
     is_finite = np.isfinite(rest)
     singles = [is_finite, np.where(is_finite, rest, 0), np.zeros_like(rest)]

@@ -43,7 +43,8 @@ class Store:
             real = dtypes.real_for(element, self.out_dtype)
             self._types = element.name, self.out_dtype.name, real
         else:
-            self._types = (bits := f"uint{8 * self.dtype.itemsize}"), bits, ""
+            bits = f"uint{8 * self.dtype.itemsize}"
+            self._types = bits, bits, ""
         sizes = np.abs([white, *filter(None, mean or ()), *(std or ())])
         is_tame = mean is not None and sizes.min() > _MIN_MAGNITUDE and sizes.max() < _MAX_MAGNITUDE
         self._may_multiply = bool(is_tame and self.dtype.kind in "biu")
@@ -112,13 +113,16 @@ def _launch(
     taken, made = (
         [0 if k is None else own[k] for k in (row, pixel, axis)] for own in (source, out)
     )
-    size, out_size = (int(name.lstrip("abfilnotu")) // 8 for name in types[:2])
+    element, out_element, sum_type = types
+    # Stripping the letters of "uint16" or "bfloat16" leaves its number of bits.
+    size, out_size = (int(name.lstrip("abfilnotu")) // 8 for name in (element, out_element))
     is_interleaved = 1 < channels <= MOST_IN_A_GROUP and taken[1:] == [channels * size, size]
     deals = is_interleaved and made[1] == out_size
     keeps_order = is_interleaved and made[1:] == [channels * out_size, out_size]
-    if not (types[2] or (deals and size in (1, 2, 4, 8))) or 0 in shape:
+    if not (sum_type or (deals and size in (1, 2, 4, 8))) or 0 in shape:
         return None, 1, 1, ()
-    group, lanes = channels if deals or keeps_order else 1, target.lanes(types[2] or "float32")
+    group = channels if deals or keeps_order else 1
+    lanes = target.lanes(sum_type or "float32")
     in_vectors = width >= lanes and (group > 1 or (taken[1], made[1]) == (size, out_size))
     job = StoreJob(width, channels, in_vectors, *taken, *made)
     cost = math.prod((height, width, channels)) * (1 if in_vectors else _SCALAR_CYCLES_PER_VALUE)

@@ -102,8 +102,9 @@ def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
             ("clip.run", dtype.name),
             ("statistics.moments", dtype.name),
             ("statistics.histogram", dtype.name, True),
-            *[("statistics.histogram", dtype.name, False)] * (dtype.itemsize > 2),
         ]
+        if dtype.itemsize > 2:  # its sort keys have more than one digit
+            variants.append(("statistics.histogram", dtype.name, False))
         if dtype.name == "uint8":  # Pillow's convention sums in float64, or in fixed point
             variants += resize_variants(dtype, "float64") + resize_variants(dtype, FIXED)
     return list(dict.fromkeys(variants))

@@ -160,12 +160,8 @@ class WarpPlan(Plan):
         stages: Stages | None = None,
         saturation: Saturation | None = None,
     ) -> None:
-        self.in_shape, self.axes, self.points, self.spec = (
-            tuple(in_shape),
-            tuple(axes),
-            points,
-            spec,
-        )
+        self.in_shape, self.axes = tuple(in_shape), tuple(axes)
+        self.points, self.spec = points, spec
         widths: tuple[float, ...] = ()
         if points.antialias or points.widths:
             widths = points.widening(self._spatial(self.in_shape))
@@ -216,7 +212,7 @@ class WarpPlan(Plan):
         if self._splines:
             sides = zip(extent(self._spatial(needed)), self._lengths, self._rims, strict=True)
             # A part has a rim at one end at most, unless it is nearly all of the axis.
-            box = [n + rim * (1 + (2 * n > length)) for n, length, rim in sides]
+            box = [n + (2 * rim if 2 * n > length else rim) for n, length, rim in sides]
             values = math.prod(self._with_spatial(extent(needed), box))
             if self._may_hold_nan():
                 values += 3 * size(region)
@@ -296,10 +292,8 @@ class WarpPlan(Plan):
             slabs = math.prod(extent(region)) // SLAB_POINTS
             for_each(visit, self._slabs(region), min(default_threads(), _MOST_WORKERS, slabs))
         found = np.reshape(spans, (-1, len(self.axes), 2))
-        lows, highs = (
-            found[..., 0].min(0, initial=math.inf),
-            found[..., 1].max(0, initial=-math.inf),
-        )
+        lows = found[..., 0].min(0, initial=math.inf)
+        highs = found[..., 1].max(0, initial=-math.inf)
         parts = []
         for low, high, length, width, rim in zip(
             lows, highs, self._lengths, self._binding.sampling.widths, self._rims, strict=True

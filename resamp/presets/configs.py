@@ -160,9 +160,8 @@ def _from_transformers(given: Mapping[str, Any], model_type: str | None) -> Sett
     processor = _processor(given, model_type)
     settings = _COMMON | _PROCESSORS[processor]
     for key, value in given.items():
-        is_off = (
-            value is None or value is False or (key, value) == ("data_format", "channels_first")
-        )
+        is_default_layout = (key, value) == ("data_format", "channels_first")
+        is_off = value is None or value is False or is_default_layout
         if key in settings and value is not None:
             settings[key] = flag(key, value) if isinstance(settings[key], bool) else value
         elif not (key in _UNRELATED or is_off):

@@ -50,7 +50,8 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     # A nearest's arithmetic holds for its own attributes; an override gets ONNX's exact indices.
     decisive = [*_SELECTORS, "nearest_mode"] if "nearest" in modes else ["antialias"]
     is_the_call = not _departures(call, spec, decisive)
-    return spec._replace(convention=(is_the_call and call.convention) or library.convention)
+    convention = call.convention if is_the_call and call.convention else library.convention
+    return spec._replace(convention=convention)
 
 
 def _departures(call: Call, spec: ResizeSpec, names: list[str]) -> int:
