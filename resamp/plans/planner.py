@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,18 @@ _NO_AXIS = _AXIS(1, 1, 0, 0, 0, 0, 1, 0, 0.0, 1, 0, 1, 0, 1, 0, 0, 0, 0)
 
 # A packed ``requests.Tile``, its axes, and the arrays that they point to.
 Description = tuple[bytes, bytes, list[Array]]
+
+
+class _TapPositions(NamedTuple):
+    """The filter's places along an axis: for output i it starts at (first + i × step) / pitch."""
+
+    first: int
+    step: int
+    pitch: int
+    # From the filter's start to its centre, also over ``pitch``. It is 0 if an output is one input.
+    radius: int
+    # If not 0, the input of output i is floor(i × |real_step|); in float32 if this is negative.
+    real_step: float
 
 
 class Planner:
@@ -287,7 +300,7 @@ class Planner:
         plan_and_run(self._general, tile, axes, source, out, threads, table, not tables)
 
 
-def _numbers(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int, int, int, float] | None:
+def _numbers(axis: AxisMap, spec: ResizeSpec) -> _TapPositions | None:
     """Where the filter starts, its step, their denominator, its radius, and the real step.
 
     None where a planner cannot work out the taps.
@@ -305,7 +318,9 @@ def _numbers(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int, int, int, float
             return None
     elif spec.convention.nearest_indices:
         real_step, bits = 1 / (axis.ratio[0] / axis.ratio[1]), spec.convention.nearest_product_bits
-        return (0, 0, 1, 0, real_step if bits == 64 else -real_step) if bits else None
+        return _TapPositions(0, 0, 1, 0, real_step if bits == 64 else -real_step) if bits else None
     else:
         first += pitch - taps.round_up_from(spec, pitch)
-    return (first, step, pitch, radius, 0.0) if radius + pitch < _MAX_POSITION else None
+    return (
+        _TapPositions(first, step, pitch, radius, 0.0) if radius + pitch < _MAX_POSITION else None
+    )

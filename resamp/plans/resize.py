@@ -87,7 +87,14 @@ def plan_resize(
     return ResizePlan(resizer, bind_size_rule(resizer.spec, len(in_shape)).grid(tuple(in_shape)))
 
 
-def method_for(maps: Sequence[AxisMap], planner: Planner) -> tuple[Planner, Roles] | None:
+class _Method(NamedTuple):
+    """How one kernel does a resize: the planner to call, and the role of each axis."""
+
+    planner: Planner
+    roles: Roles
+
+
+def method_for(maps: Sequence[AxisMap], planner: Planner) -> _Method | None:
     """None if the work is a copy, or is not one kernel's."""
     if not maps:
         return None
@@ -96,7 +103,7 @@ def method_for(maps: Sequence[AxisMap], planner: Planner) -> tuple[Planner, Role
         return None
     roles, _ = planner.roles(shape, tuple(map(operator.not_, is_kept)))
     chosen = planner.for_maps(maps, roles)
-    return (chosen, roles) if chosen else None
+    return _Method(chosen, roles) if chosen else None
 
 
 class ResizePlan(Plan):
@@ -123,7 +130,7 @@ class ResizePlan(Plan):
         return [axis for axis, is_changed in enumerate(self.grid.changed) if is_changed]
 
     @cached_property
-    def method(self) -> tuple[Planner, Roles] | None:
+    def method(self) -> _Method | None:
         return method_for(self.maps, self.resizer.planner)
 
     @cached_property
@@ -150,8 +157,10 @@ class ResizePlan(Plan):
             taps.source_span(axis, self.spec, part.start, part.stop)
             for axis, part in zip(self.maps, region, strict=True)
         ]
-        if self.method and len(self.method[1].columns) == 2:  # whole rows keep a plane contiguous
-            column = self.method[1].columns[1]
+        if (
+            self.method and len(self.method.roles.columns) == 2
+        ):  # whole rows keep a plane contiguous
+            column = self.method.roles.columns[1]
             spans[column] = slice(0, self.in_shape[column])
         return with_all_samples(tuple(spans), self.resizer.pixel_axis, self.in_shape)
 
@@ -164,7 +173,7 @@ class ResizePlan(Plan):
         moved = size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize
         # Tables are cut to size, but no cut shortens one output's filter.
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
-        roles = self.method[1] if self.method else None
+        roles = self.method.roles if self.method else None
         band = 0
         if roles and roles.columns:
             band = size(needed[roles.packed + 1 :]) * counts[roles.packed]
@@ -279,7 +288,7 @@ class ResizePlan(Plan):
     def _axis_to_halve(self, region: Region, needed: Region, copied: int) -> int | None:
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         if self.method:
-            axis = splitting.with_too_many_taps(region, self.maps, counts, self.method[1])
+            axis = splitting.with_too_many_taps(region, self.maps, counts, self.method.roles)
             if axis is not None:
                 return axis
         if self.resizer.pixel_axis is not None:
@@ -322,7 +331,7 @@ def _single_call(
     spec, maps = resizer.spec, grid.maps
     region = tuple([slice(low, low + length) for low, length in zip(lows, shape, strict=True)])
     method = method_for(maps, resizer.planner)
-    if method is None or method[0].out_dtype != resizer.planner.out_dtype or 0 in shape:
+    if method is None or method.planner.out_dtype != resizer.planner.out_dtype or 0 in shape:
         return None
     if spec.crops and any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
         return None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -93,6 +93,15 @@ def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Any:
         yield tuple(picked.get(axis, slice(None)) for axis in range(len(shape)))
 
 
+class _StoreLaunch(NamedTuple):
+    """The store kernel's launch for one memory layout, and what its caller needs to know of it."""
+
+    launch: Launch | None  # None for a copy that NumPy makes just as well
+    group: int  # the channels in a vector
+    lanes: int  # the pixels in a vector
+    outer_axes: tuple[int, ...]  # which the caller loops over
+
+
 @cached_by_shape
 def _launch(
     target: cpu.Target,
@@ -102,7 +111,7 @@ def _launch(
     source: tuple[int, ...],
     out: tuple[int, ...],
     axis: int | None,
-) -> tuple[Launch | None, int, int, tuple[int, ...]]:
+) -> _StoreLaunch:
     """With the channels and the pixels in a vector, and the axes that the caller goes through.
 
     There is no launch for a copy that NumPy makes as well.
@@ -120,7 +129,7 @@ def _launch(
     deals = is_interleaved and made[1] == out_size
     keeps_order = is_interleaved and made[1:] == [channels * out_size, out_size]
     if not (sum_type or (deals and size in (1, 2, 4, 8))) or 0 in shape:
-        return None, 1, 1, ()
+        return _StoreLaunch(None, 1, 1, ())
     group = channels if deals or keeps_order else 1
     lanes = target.lanes(sum_type or "float32")
     in_vectors = width >= lanes and (group > 1 or (taken[1], made[1]) == (size, out_size))
@@ -128,7 +137,7 @@ def _launch(
     cost = math.prod((height, width, channels)) * (1 if in_vectors else _SCALAR_CYCLES_PER_VALUE)
     rows = kernel("store.rows", *types, group, deals, may_multiply and target.has("fma"))
     launch = Launch(rows, job, height, cost)
-    return launch, group, lanes, tuple(others[:-2])
+    return _StoreLaunch(launch, group, lanes, tuple(others[:-2]))
 
 
 class NormalisePlan(Plan):
