@@ -27,7 +27,7 @@ _BYTES_PER_CYCLE = 8  # the kernel's rough speed, for the cost estimate
 _STREAM_FROM_BYTES = 16 << 20
 
 
-def bound(name: str, value: Any, dtype: dtypes.DType) -> Any:
+def bound(name: str, value: Any, dtype: dtypes.DType) -> Array | int:
     """The bound "min" or "max" in this type. One that is absent or NaN is the type's own limit."""
     number = math.nan
     if value is not None:
@@ -98,7 +98,7 @@ def plan_clip(shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any) -
 
 @cached_by_shape
 def _remembered_plan(
-    shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any, text: str
+    shape: tuple[int, ...], dtype: dtypes.DType, min: float | None, max: float | None, text: str
 ) -> ClipPlan:
     """The text is part of the key, since −0.0 equals 0.0 and is another bound."""
     return ClipPlan(shape, dtype, min, max)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from resamp.core.regions import Region, slab_shape, split, whole, within
 from resamp.runtime.threads import default_threads, for_each
 
 PIECE = 1 << 16
+
+_Item = TypeVar("_Item")
 
 
 class PixelChange(ABC):
@@ -84,7 +86,7 @@ def _each(run: Callable[[Region], None], regions: Iterable[Region], threads: int
     for_each(run, listed, min(threads or default_threads(), len(listed)))
 
 
-def _with(items: tuple[Any, ...], position: int, item: Any) -> tuple[Any, ...]:
+def _with(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, ...]:
     changed = list(items)
     changed[position] = item
     return tuple(changed)

@@ -5,7 +5,7 @@ has a finite length, so a coefficient is the same in every region that holds it.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def coefficients(
     """
     real, first = axes[0].weights.dtype, source.ndim - len(axes)
     made = dtypes.allocate((*source.shape[:first], *extent(box)), real)
-    inside: Any = (slice(None),) * first + within(held, box)
+    inside: Region = (slice(None),) * first + within(held, box)
     # What lay in the rim might be denormal, and so slow.
     for k, part in enumerate(inside[first:], first):
         for rim in (slice(part.start), slice(part.stop, None)):

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
@@ -57,7 +57,7 @@ class Operation(NamedTuple):
 Stage: TypeAlias = tuple[Operation, ...]
 
 
-def operation(name: str, *numbers: Any, **options: Any) -> Operation:
+def operation(name: str, *numbers: ArrayLike, **options: Any) -> Operation:
     """A number that is not a NumPy scalar or array is passed as a float64."""
     typed = [
         np.asarray(number, None if hasattr(number, "dtype") else np.float64) for number in numbers

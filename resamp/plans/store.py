@@ -1,7 +1,7 @@
 """The last step of a job: normalising each channel, and putting the axes in their order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +87,7 @@ class Store:
         return table
 
 
-def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Any:
+def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
     for numbers in np.ndindex(*(shape[axis] for axis in outer)):
         picked = dict(zip(outer, numbers, strict=True))
         yield tuple(picked.get(axis, slice(None)) for axis in range(len(shape)))

@@ -21,12 +21,12 @@ _HALVED_LINES = (1, 2, 4)
 
 def resize_slots(
     way: str, dtype: np.dtype[Any], out: str, real: str, stages: Stages | None = None
-) -> list[Any]:
+) -> list[Variant | None]:
     """The kernels of a way, in the slots of ``kernels.compiler.requests``; None is never chosen."""
     target, name = cpu.target(), dtype.name
     permutes, lanes, is_single = target.shuffles, target.lanes(real), real != "float64"
 
-    def only(is_used: bool, *variant: Any) -> Variant | None:
+    def only(is_used: bool, *variant: str | int) -> Variant | None:
         return variant if is_used else None
 
     if way == "nearest":

@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -50,6 +50,8 @@ _SEARCH_COST_PER_POINT = 8  # in units of the cost of prefiltering one input sam
 # for each so many samples of the axis.
 _ROUNDING_MARGIN = 2
 _SAMPLES_PER_EXTRA_MARGIN = 100_000
+
+_Item = TypeVar("_Item")
 
 
 def _mirrored(values: Array, low: float, high: float) -> Array:
@@ -229,10 +231,12 @@ class WarpPlan(Plan):
         ) <= math.prod(self._lengths)
         return bool(self._splines) and is_worthwhile
 
-    def _spatial(self, by_axis: Sequence[Any]) -> tuple[Any, ...]:
+    def _spatial(self, by_axis: Sequence[_Item]) -> tuple[_Item, ...]:
         return tuple(by_axis[axis] for axis in self.axes)
 
-    def _with_spatial(self, by_axis: Sequence[Any], spatial: Sequence[Any]) -> tuple[Any, ...]:
+    def _with_spatial(
+        self, by_axis: Sequence[_Item], spatial: Sequence[_Item]
+    ) -> tuple[_Item, ...]:
         replaced = dict(zip(self.axes, spatial, strict=True))
         return tuple(replaced.get(axis, own) for axis, own in enumerate(by_axis))
 
