@@ -22,6 +22,7 @@ _SCRATCH_BYTES = 256  # per thread, for the offsets of a vector's lanes
 
 
 def label_for_outside(fill: float | tuple[float, ...]) -> int:
+    """Return the fill as the label of pixels outside the input, or refuse it if it is no label."""
     if isinstance(fill, tuple) or not (0 <= fill < 2**32 and fill == int(fill)):
         raise ResampError(
             f"with `argmax`, `fill={fill!r}` is the label outside the input: "
@@ -31,7 +32,10 @@ def label_for_outside(fill: float | tuple[float, ...]) -> int:
 
 
 class ArgmaxPlan(Plan):
-    """Drops the axis of the classes. Where every score is NaN, the label is ``no_class``."""
+    """Replaces the scores along the class axis with the index of the largest, and drops the axis.
+
+    Where every score is NaN, the label is ``no_class``.
+    """
 
     reduces = True
 
@@ -72,10 +76,11 @@ class ArgmaxPlan(Plan):
 def _bind_launch(
     target: cpu.Target, shape: tuple[int, ...], axis: int, real: str, label: str, no_class: int
 ) -> Launch:
+    """Prepare the argmax kernel's launch for scores of this shape in C order."""
     lines, points = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     is_planar = points > 1
     if not is_planar:
-        lines, points = 1, lines
+        lines, points = 1, lines  # the class axis is the fastest, so all points make one line
     pieces = -(-points // _PIECE_POINTS)
     job = ArgmaxJob(shape[axis], points, _PIECE_POINTS, pieces, no_class)
     kernel = cache.kernel("argmax.labels", real, label, is_planar)

@@ -1,4 +1,4 @@
-"""A plan of its own for each item along one axis, as for one matrix for each time point."""
+"""A plan that runs a separate plan for each item along one axis, such as each time point."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,17 +8,18 @@ from resamp.core.arrays import Array
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, extent, whole, within
 
-# More items than this are taken to need all of their input, since asking each would be slow.
+# A region of more items than this is taken to need their whole input, since querying each item's
+# plan for its source region would be slow.
 _MOST_ASKED = 16
 
 
 def one_along(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
-    """The shape of one item."""
+    """The shape of one item of a batch: the same shape, with length 1 along the axis."""
     return (*shape[:axis], 1, *shape[axis + 1 :])
 
 
 class BatchPlan(Plan):
-    """Each of the plans has a length of 1 along the axis."""
+    """Stacks the results of several plans along an axis, along which each has length 1."""
 
     def __init__(self, plans: Sequence[Plan], axis: int) -> None:
         self.plans, self.axis = plans, axis
@@ -39,7 +40,7 @@ class BatchPlan(Plan):
         return self._around(region, [plan.estimated_region for plan in plans])
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        """Each plan that is asked may keep its points."""
+        """One item's scratch for each plan that is queried, since each may cache its points."""
         one = self.plans[0].scratch_bytes(self._at(needed, 0), self._at(region, 0), threads)
         return one * min(extent(region)[self.axis], _MOST_ASKED)
 
@@ -54,9 +55,11 @@ class BatchPlan(Plan):
         return out
 
     def _at(self, region: Region, item: int) -> Region:
+        """The same region, with just this item along the batch axis."""
         return (*region[: self.axis], slice(item, item + 1), *region[self.axis + 1 :])
 
     def _around(self, region: Region, finders: Sequence[Callable[[Region], Region]]) -> Region:
+        """Find the input box that covers each item's source region, as its finder reports it."""
         box = list(whole(self.in_shape))
         if 0 < len(finders) <= _MOST_ASKED:
             sides = zip(*(find(self._at(region, 0)) for find in finders), strict=True)

@@ -1,4 +1,4 @@
-"""A plan that takes each channel from a plan of its own."""
+"""A plan that computes each channel with a separate plan."""
 
 from collections.abc import Sequence
 
@@ -9,11 +9,15 @@ from resamp.core.regions import Region, extent, within
 
 
 def channel(region: Region, axis: int, index: int) -> Region:
+    """The same region, with just one channel along the axis."""
     return (*region[:axis], slice(index, index + 1), *region[axis + 1 :])
 
 
 class ChannelsPlan(Plan):
-    """The plans are for the whole array, and differ only in the values that they give."""
+    """Takes channel k of the result from the k-th plan.
+
+    Every plan is for the whole array, and they differ only in the values that they give.
+    """
 
     def __init__(self, plans: Sequence[Plan], axis: int) -> None:
         self.plans, self.axis = tuple(plans), axis

@@ -1,4 +1,4 @@
-"""The plan of a Clip."""
+"""The plan of ONNX Clip, which limits every value to a range."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,11 @@ _STREAM_FROM_BYTES = 16 << 20
 
 
 def bound(name: str, value: Any, dtype: dtypes.DType) -> Array | int:
-    """The bound "min" or "max" in this type. One that is absent or NaN is the type's own limit."""
+    """Convert the bound called ``name``, "min" or "max", to the dtype.
+
+    One that is absent or NaN sets no limit. An integer type rounds inwards, and stops at the ends
+    of its range: for uint8, a min of 1.5 becomes 2 and a max of 300 becomes 255.
+    """
     number = math.nan
     if value is not None:
         given = np.asarray(value)
@@ -46,12 +50,18 @@ def bound(name: str, value: Any, dtype: dtypes.DType) -> Array | int:
 
 @cached_by_shape
 def _launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool) -> Launch:
+    """Prepare the clip kernel's launch for ``length`` contiguous elements.
+
+    With ``streams``, the kernel's stores bypass the CPU cache.
+    """
     job = ClipJob(length, _UNIT_BYTES // dtype.itemsize, streams)
     units, cost = -(-length // job.unit_length), length * dtype.itemsize / _BYTES_PER_CYCLE
     return Launch(kernel("clip.run", dtype.name), job, units, cost)
 
 
 class ClipPlan(Plan):
+    """Limits every value to the range from ``min`` to ``max``, and keeps the dtype."""
+
     def __init__(self, shape: Sequence[int], dtype: DTypeLike, min: Any, max: Any) -> None:
         self.in_shape = self.out_shape = tuple(shape)
         self.out_dtype = dtype = dtypes.native(dtype)
@@ -66,7 +76,8 @@ class ClipPlan(Plan):
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         source = np.asarray(source)  # indexing an array of no axes gives a scalar
-        # A fresh output's pages pass through the cache as the system zeroes them.
+        # Only a given output gains by streaming: a fresh one's pages pass through the cache anyway,
+        # as the system zeroes them.
         streams = out is not None and out.nbytes >= _STREAM_FROM_BYTES
         result = np.empty_like(source, self.out_dtype, subok=False) if out is None else out
         assert source.shape == result.shape
@@ -78,6 +89,7 @@ class ClipPlan(Plan):
         if is_packed(source, 0) and is_packed(made, 0):
             self._clip(source, made, threads, streams)
             return result
+        # The kernel needs contiguous native arrays, so others are copied a slab at a time.
         for slab in split(whole(made.shape), slab_shape(made.shape, COPY_BYTES // made.itemsize)):
             values = np.array(read_region(source, slab), self.out_dtype, order="C")
             self._clip(values, values, threads, False)
@@ -90,7 +102,7 @@ class ClipPlan(Plan):
 
 
 def plan_clip(shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any) -> ClipPlan:
-    """The plan for bounds that are plain numbers is kept for the next call."""
+    """Make the plan of a Clip. It is cached if each bound is a Python number or None."""
     if not {type(min), type(max)} <= _PLAIN_BOUNDS:
         return ClipPlan(shape, dtype, min, max)
     return _remembered_plan(shape, dtype, min, max, repr((min, max)))
@@ -100,5 +112,5 @@ def plan_clip(shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any) -
 def _remembered_plan(
     shape: tuple[int, ...], dtype: dtypes.DType, min: float | None, max: float | None, text: str
 ) -> ClipPlan:
-    """The text is part of the key, since −0.0 equals 0.0 and is another bound."""
+    """Make a plan, cached. The bounds' text is in the key, since −0.0 and 0.0 compare equal."""
     return ClipPlan(shape, dtype, min, max)

@@ -1,4 +1,4 @@
-"""The points of a warp through a flow and then a matrix."""
+"""The points of an elastic warp: a flow field of displacements, followed by a matrix."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from resamp.plans.points import KernelPoints, Points, as_coordinates
 
 
 class ElasticPoints(Points):
-    """Output p samples matrix(p + flow(p)).
+    """The points of a warp in which output p samples matrix(p + flow(p)).
 
     A flow that is coarser than the output has its corner nodes on the output's corner voxels, and
     is interpolated linearly.
@@ -30,6 +30,7 @@ class ElasticPoints(Points):
         self._scales = [(nodes - 1) / max(length - 1, 1) for nodes, length in pairs]
 
     def unlisted(self, region: Region) -> KernelPoints:
+        """Pack the matrix and the flow's address, node counts and scales for the kernel."""
         rank, words = len(self.shape), np.ones(FLOW_WORDS, np.int64)
         reals = words.view(np.float64)
         reals[: self.matrix.size] = self.matrix.ravel()
@@ -53,7 +54,7 @@ class ElasticPoints(Points):
             return points if is_affine else points / np.expand_dims(sums[rank], -1)
 
     def _interpolated(self, region: Region) -> Array:
-        """Along y, then z, then x, as the kernel does."""
+        """Interpolate a coarse flow over the region: along y, then z, then x, as the kernel does."""
         rank, cells, shares = len(region), [], []
         for part, scale, nodes in zip(region, self._scales, self.flow.shape, strict=False):
             positions = np.arange(part.start, part.stop) * scale
@@ -68,6 +69,7 @@ class ElasticPoints(Points):
 
 
 def _check_flow(flow: Array, shape: tuple[int, ...]) -> None:
+    """Refuse a flow whose dtype or shape does not suit an output of this shape."""
     rank = len(shape)
     if not dtypes.is_number(flow.dtype):
         raise ResampError(f"`flow` is {flow.dtype}: give displacements in voxels")

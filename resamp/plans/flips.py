@@ -1,4 +1,4 @@
-"""Mirroring axes."""
+"""Reversing an array along some of its axes."""
 
 import math
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ from resamp.plans.strides import is_packed
 from resamp.runtime import cache
 from resamp.runtime.launch import Launch
 
-# NumPy is slow to read an axis backwards if no more than so many bytes follow each of its steps.
+# NumPy is slow to read an axis backwards if one step along it covers at most so many bytes.
 _LARGEST_PIXEL = 32
 _BYTES_PER_CYCLE = 8  # the kernel's rough speed, for the cost estimate
 
 
 def flipped(data: Data, axes: Sequence[int], threads: int | None) -> Data:
-    """A view where whole rows move, and else the work of a kernel."""
+    """Reverse the data along these axes: as a view where whole rows move, else with a kernel."""
     *slower, last = sorted(axes)
     pixel = math.prod(data.shape[last + 1 :]) * data.dtype.itemsize
     if pixel > _LARGEST_PIXEL or data.dtype.hasobject:
@@ -32,6 +32,8 @@ def flipped(data: Data, axes: Sequence[int], threads: int | None) -> Data:
 
 
 class MirrorPlan(Plan):
+    """Reverses one axis with a kernel, which is faster than NumPy where the pixels are small."""
+
     def __init__(self, data: Data, axis: int) -> None:
         self.in_shape = self.out_shape = data.shape
         self.out_dtype, self.axis = data.dtype, axis

@@ -1,7 +1,8 @@
-"""Taking an array of plain numbers along a chain of grids, in one interpolation.
+"""Resampling an array through a chain of grid changes, in one interpolation.
 
-Within the input's outer edges the border is repeated. Beyond them, and where the chain pads, the
-result is the fill, which is not blended.
+The values are plain numbers: alpha, no-data and the like get no special treatment. Within the
+input's outer edges the border is repeated. Beyond them, and where the chain pads, the result is the
+fill, which is not blended.
 """
 
 import math
@@ -26,11 +27,11 @@ from resamp.plans.resize import ResizePlan, bind_resizer
 from resamp.plans.resize_grid import ResizeGrid
 from resamp.plans.warp import channel_axis_for, plan_warp
 
-_FAR_AWAY = 1e30
+_FAR_AWAY = 1e30  # a coordinate that lies outside any input
 
 
 class Following(NamedTuple):
-    """How an array follows a chain."""
+    """The options for resampling an array along a chain."""
 
     # The array's spatial axes by their letters, in array order.
     axes: Mapping[str, int]
@@ -41,12 +42,16 @@ class Following(NamedTuple):
 
 
 def followed(data: Data, chain: GridChain, how: Following, threads: int | None) -> Data:
-    """The lazy result."""
+    """Resample the data from the chain's first grid onto its last. The result is lazy.
+
+    A chain that moves each axis on its own becomes a resize, and any other becomes a warp. Only the
+    window that is not padding is interpolated; the fill is put around it afterwards.
+    """
     axes, dtype = how.axes, data.dtype
     lengths, shown = chain.grids[-1], chain.window()
     sizes = {letter: lengths.get(letter, 1) for letter in axes}
     window = {letter: shown.get(letter, range(1)) for letter in axes}
-    if not all(window.values()):  # One pixel is made, which lies beyond the output.
+    if not all(window.values()):  # All is padding: compute one pixel, just outside the output.
         window = {letter: range(-1, 0) for letter in axes}
     made, fill = dtype, how.fill
     if how.argmax is not None:
@@ -57,7 +62,7 @@ def followed(data: Data, chain: GridChain, how: Following, threads: int | None) 
         spec = ResizeSpec(mode=how.mode, antialias=antialias)
         data = _resized(data, axes, lines, window, spec, made, threads)
     else:
-        if how.argmax is not None and not dtypes.is_float(made):  # Only floats hold that fill.
+        if how.argmax is not None and not dtypes.is_float(made):  # The fill, NaN, needs floats.
             made = np.dtype(dtypes.real_for(dtype))
             data = views.mapped(data, made.type, made)
         sampling = SampleSpec(choice("mode", how.mode, SAMPLING_MODES), in_voxels=True, fill=fill)
@@ -79,6 +84,8 @@ def followed(data: Data, chain: GridChain, how: Following, threads: int | None) 
 
 
 class _ListedPoints(LazyArray):
+    """A warp's points as a lazy float64 array of shape (*spatial, rank)."""
+
     def __init__(self, points: Points) -> None:
         self.points, self.dtype = points, np.dtype(np.float64)
         self.shape = (*points.shape, len(points.shape))
@@ -88,19 +95,25 @@ class _ListedPoints(LazyArray):
 
 
 def followed_points(points: Points, chain: GridChain, letters: str) -> Data:
-    """A list of a warp's points, interpolated onto another grid of outputs."""
+    """Interpolate a warp's points onto the chain's last grid, without antialiasing.
+
+    ``letters`` name the spatial axes, in array order.
+    """
     axes = {letter: axis for axis, letter in enumerate(letters)}
     plain = chain._replace(changes=tuple(each._replace(antialias=False) for each in chain.changes))
     return followed(_ListedPoints(points), plain, Following(axes, fill=_FAR_AWAY), 1)
 
 
 def unblended(spec: SampleSpec) -> SampleSpec:
-    """With the padding that repeats the border up to the outer edges, and fills beyond them."""
+    """The spec, with a padding mode that never blends the fill into the border.
+
+    The border is repeated up to the input's outer edges, and the fill begins beyond them.
+    """
     return spec._replace(padding_mode="fill" if spec.mode == "nearest" else "itk")
 
 
 def _shifted(chain: GridChain, window: Mapping[str, range]) -> Array:
-    """The matrix from the window's own indices."""
+    """The chain's matrix, for output indices that count from the window's first pixel."""
     matrix = for_axes(chain.matrix(), "".join(window))
     if any(starts := [part.start for part in window.values()][::-1]):
         matrix[:, -1] += matrix[:, :-1] @ starts
@@ -116,6 +129,7 @@ def _resized(
     dtype: dtypes.DType,
     threads: int | None,
 ) -> Data:
+    """Resample along a chain that has no matrix: transpose the axes, then resize each."""
     own = {letter: lines.get(letter) or Line(letter) for letter in axes}
     order = list(range(data.ndim))
     for letter, line in own.items():
@@ -130,6 +144,7 @@ def _resized(
 
 
 def _axis_map(line: Line, length: int, outputs: range, mode: str) -> AxisMap:
+    """The resize's coordinate map for these outputs along one axis of a chain."""
     line = line._replace(first=line.first + outputs.start * line.step)
     _, first, step, denominator = in_lowest_terms(line)
     if (first, step, denominator, len(outputs)) == (0, 1, 1, length):
@@ -143,7 +158,7 @@ def _axis_map(line: Line, length: int, outputs: range, mode: str) -> AxisMap:
 
 
 def _as_pixel(fill: float | tuple[float, ...], data: Data, axes: Mapping[str, int]) -> Array:
-    """The fill in the data's type, in a shape that broadcasts against them."""
+    """Convert the fill to the data's dtype, in a shape that broadcasts against the data."""
     if not isinstance(fill, tuple):
         return np.asarray(dtypes.convert_number(fill, data.dtype))
     channels = channel_axis_for(fill, data.shape, [*axes.values()])

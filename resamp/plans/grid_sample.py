@@ -1,4 +1,4 @@
-"""GridSample of a whole batch, whose items each have their own points, in one call."""
+"""ONNX GridSample and AffineGrid for a whole batch, whose items each have their own points."""
 
 import itertools
 import math
@@ -53,10 +53,11 @@ class GridSampler:
             dtypes.require_number(self.dtype, spec.mode)
         axes, lengths = tuple(range(2, len(shape))), shape[2:]
         self._sampling = Sampling(spec, axes, lengths, bounds(whole(lengths)), batched=True)
-        # A spline's prefilter, and Python objects, take a plan for each item.
+        # A spline's prefilter, and Python objects, need a separate plan for each item.
         self.is_one_call = spec.mode != "bspline" and not dtype.hasobject and all(self.out_shape)
 
     def sample_grid(self, x: Array, grid: Array, out: Array | None, threads: int | None) -> Array:
+        """Sample each item of ``x`` at the points that ``grid`` lists for it."""
         axes = self._sampling.axes
         if not self.is_one_call:
             out = dtypes.allocate(self.out_shape, self.dtype) if out is None else out
@@ -78,7 +79,10 @@ class GridSampler:
     def sample_thetas(
         self, x: Array, thetas: Array, align_corners: bool, threads: int | None
     ) -> Array:
-        """At AffineGrid's points, with the bits that their grid would give. It needs one call."""
+        """Sample at AffineGrid's points for these matrices, without making the grid.
+
+        The result has the bits that the grid would give. Call it only if ``runs_in_one_launch``.
+        """
         out, spatial = dtypes.allocate(self.out_shape, self.dtype), self.out_shape[2:]
         squares = np.zeros((len(x), len(spatial) + 1, len(spatial) + 1))
         squares[:, :-1], squares[:, -1, -1] = thetas, 1
@@ -115,6 +119,7 @@ def make_affine_grid(
     out: Array | None,
     threads: int | None,
 ) -> Array:
+    """Compute ONNX AffineGrid: the point of every output, from each item's matrix."""
     shape, dtype = affine_grid_shape(matrices, lengths), dtypes.native(matrices.dtype)
     grid, spatial = dtypes.allocate(shape, dtype) if out is None else out, lengths[2:]
 

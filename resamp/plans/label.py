@@ -1,4 +1,4 @@
-"""How kernels read and count labels."""
+"""How kernels read labels, and compare them when they vote."""
 
 import math
 
@@ -9,12 +9,16 @@ from resamp.kernels.compiler.records import Votes
 
 
 def raw_bits(dtype: DType) -> str:
-    """The integer type that kernels read this type's bits as."""
+    """The name of the unsigned integer type as which kernels read this dtype's bits."""
     return f"uint{8 * dtype.itemsize}"
 
 
 def votes_for(dtype: DType, missing: float | None) -> Votes:
-    """With no slots yet: a planner knows how many a job needs."""
+    """Make the record that tells a kernel how to compare labels of this dtype.
+
+    ``missing`` is the no-data label. The number of hash table slots is left 0, for the planner to
+    set: it knows how many a job needs.
+    """
     bits = 8 * dtype.itemsize
     sign_bit = 0 if dtype.kind in "ub" else (1 << bits - 1 if bits < 64 else -(1 << 63))
     is_float = dtype.kind not in "iub"

@@ -1,4 +1,4 @@
-"""Checking and inverting a warp's matrix, in plain arithmetic where NumPy's would take longer."""
+"""Checking and inverting a warp's matrix, in plain Python where NumPy would take longer."""
 
 import itertools
 import math
@@ -11,6 +11,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.plans.points import LARGEST_TERM
 
+# The number of spatial axes, by the matrix's shape.
 _RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}
 # A determinant above this fraction of the sum of its terms' magnitudes is no rounding error.
 _MIN_RELATIVE_DETERMINANT = 1e-9
@@ -18,7 +19,10 @@ _MIN_COLUMN_SCALE = 1e-300  # so that normalising a column of zeros does not div
 
 
 def to_square(given: Array, forward: bool = False) -> Array:
-    """The square matrix that takes an output pixel to an input pixel."""
+    """Check a given matrix, and return the square one from an output pixel to an input pixel.
+
+    With ``forward``, the given matrix maps the input to the output, so it is inverted.
+    """
     rank = _RANKS.get(given.shape)
     if rank is None or not (given.dtype.kind in "iuf" or dtypes.is_number(given.dtype)):
         raise ResampError(
@@ -41,7 +45,7 @@ def to_square(given: Array, forward: bool = False) -> Array:
 
 
 def _inverse(rows: list[list[float]]) -> list[list[float]]:
-    """It holds NaN where there is none."""
+    """Invert a square matrix. If it is singular, the result holds NaN."""
     if rows[2:] == [[0, 0, 1]]:
         (a, b, x), (c, d, y), last = rows
         determinant = a * d - b * c or math.nan
@@ -58,15 +62,16 @@ def _inverse(rows: list[list[float]]) -> list[list[float]]:
 
 
 def check_invertible(square: Array, lengths: Sequence[int]) -> None:
-    """Refuse a matrix that takes different output pixels to one input point, all along a line.
+    """Refuse a matrix that maps a whole line of output pixels to one input point.
 
-    ``lengths`` are the output's, x first. What the matrix does along one of 1 does not matter.
+    ``lengths`` are the output's, x first. What the matrix does along an axis of length 1 does not
+    matter.
     """
     rows = square.tolist()
     if not any(rows[-1][:-1]) and _is_clearly_regular(rows):
         return
     columns = square[:, [*(n > 1 for n in lengths), True]]
-    if not square[-1, :-1].any():  # The shift plays no part.
+    if not square[-1, :-1].any():  # It is affine, so the translation plays no part.
         columns = columns[:-1, :-1]
     columns = columns / np.maximum(np.abs(columns).max(axis=0, initial=0), _MIN_COLUMN_SCALE)
     if columns.size and np.linalg.matrix_rank(columns) < columns.shape[1]:
@@ -77,7 +82,10 @@ def check_invertible(square: Array, lengths: Sequence[int]) -> None:
 
 
 def _is_clearly_regular(rows: list[list[float]]) -> bool:
-    """For an affine matrix, in plain arithmetic: NumPy's takes as long as a small warp."""
+    """Whether an affine matrix's determinant is clearly not 0.
+
+    This is plain Python, since NumPy's test takes as long as a small warp.
+    """
     if len(rows) == 3:
         (a, b, _), (c, d, _), _ = rows
         return abs(a * d - b * c) > _MIN_RELATIVE_DETERMINANT * (abs(a * d) + abs(b * c))
@@ -87,4 +95,5 @@ def _is_clearly_regular(rows: list[list[float]]) -> bool:
 
 
 def _is_moderate(rows: list[list[float]]) -> bool:
+    """Whether the terms are finite, and so small that kernels' sums of them cannot overflow."""
     return sum(map(abs, itertools.chain(*rows))) < LARGEST_TERM

@@ -1,4 +1,4 @@
-"""An array's elements by a table of indices for each axis."""
+"""Gathering an array's elements by a table of indices for each axis."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,17 @@ from resamp.core.regions import Region, size
 
 
 class PickPlan(Plan):
-    """An index that lies outside the input gives 0."""
+    """Gathers ``out[i, j] = data[tables[0][i], tables[1][j]]``, and likewise for any rank.
+
+    An index that lies outside the input gives 0.
+    """
 
     def __init__(self, data: Array | LazyArray, tables: Sequence[Array]) -> None:
         self.in_shape, self.out_dtype, self.tables = data.shape, data.dtype, tables
         self.out_shape = tuple(map(len, tables))
 
     def _held(self, region: Region) -> list[Array]:
+        """Each axis's indices for the region, clamped to the input."""
         lines = zip(self.tables, region, self.in_shape, strict=True)
         return [table[part].clip(0, length - 1) for table, part, length in lines]
 
@@ -43,5 +47,6 @@ class PickPlan(Plan):
 
 
 def picked(data: Array | LazyArray, tables: Sequence[Array]) -> Array | LazyArray:
+    """Gather lazily by a table of indices for each axis, unless the tables change nothing."""
     is_same = all(map(np.array_equal, tables, map(np.arange, data.shape)))
     return data if is_same else Planned(data, PickPlan(data, tables))

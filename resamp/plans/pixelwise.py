@@ -1,4 +1,4 @@
-"""Plans that change each pixel's values on its own."""
+"""Functions that change each pixel independently of the others, and the plan that runs them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -12,16 +12,16 @@ from resamp.core.plan import Plan, Planned
 from resamp.core.regions import Region, slab_shape, split, whole, within
 from resamp.runtime.threads import default_threads, for_each
 
-PIECE = 1 << 16
+PIECE = 1 << 16  # values that a NumPy function gets at a time
 
 _Item = TypeVar("_Item")
 
 
 class PixelChange(ABC):
-    """A function of pixels. It must pickle, and must not change its argument.
+    """A function of each pixel's values. It must pickle, and must not change its argument.
 
-    With an ``axis`` it gets whole pixels, and gives ``samples`` for each. Without one it is
-    elementwise.
+    With an ``axis``, it takes whole pixels, whose samples lie along that axis, and gives
+    ``samples`` values for each. Without one it is elementwise.
     """
 
     dtype: np.dtype[Any]
@@ -30,18 +30,20 @@ class PixelChange(ABC):
 
     @abstractmethod
     def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
-        """The changed values."""
+        """Compute the changed values, into ``out`` if it is given."""
 
     def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the result for an input of this shape."""
         return shape if self.axis is None else _with(shape, self.axis, self.samples)
 
     def of(self, data: Array | LazyArray, threads: int | None = None) -> Planned:
+        """Return the lazy result of this function on the data."""
         return Planned(data, PixelwisePlan(data.shape, self), threads)
 
 
 @dataclass(frozen=True)
 class Pixelwise(PixelChange):
-    """A NumPy function, which gets a piece of the pixels at a time, with their samples last."""
+    """A pixel function written in NumPy. It gets a piece at a time, with the samples last."""
 
     function: Callable[[Array], Array]
     dtype: np.dtype[Any]
@@ -65,6 +67,8 @@ class Pixelwise(PixelChange):
 
 
 class PixelwisePlan(Plan):
+    """Applies a pixel function. A region with only some samples still computes whole pixels."""
+
     def __init__(self, shape: tuple[int, ...], change: PixelChange) -> None:
         self.in_shape, self.change = shape, change
         self.out_shape, self.out_dtype = change.shape(shape), change.dtype
@@ -93,10 +97,12 @@ def _with(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, 
 
 
 def with_all_samples(region: Region, axis: int | None, shape: tuple[int, ...]) -> Region:
+    """The region, widened to the whole of the samples' axis, if there is one."""
     return region if axis is None else _with(region, axis, slice(0, shape[axis]))
 
 
 def copy_into(out: Array | None, values: Array) -> Array:
+    """Copy the values into ``out`` and return it. With no ``out``, return them contiguous."""
     if out is None:
         return np.ascontiguousarray(values)
     out[...] = values

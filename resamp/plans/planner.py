@@ -1,4 +1,4 @@
-"""Describing a resize to its planner in ``kernels``."""
+"""Describing a resize to the compiled planner in ``kernels.resize``, which makes its tables."""
 
 import math
 import struct
@@ -23,13 +23,16 @@ from resamp.plans.variants import MOST_HALVED_CHANNELS, WRITTEN_OUT, has_halved_
 from resamp.runtime import cache
 from resamp.runtime.planning import BoundPlanner, KernelTable, most_cost, plan_and_run
 
-_LARGEST_SINGLE_CUBIC_A = 4  # past it, float32's errors could exceed the accuracy promised
+_LARGEST_SINGLE_CUBIC_A = 4  # beyond it, float32 could miss the promised accuracy
 _MAX_BYTE_FACTOR = 1 << 15  # caps the cubic coefficient's denominator in ``Setup.byte_factor``
 _MAX_POSITION = 2**61  # radius + pitch must stay below it, or the planner's int64 could overflow
-_AXIS = struct.Struct("8qd9q").pack  # a ``requests.Axis``
+_AXIS = struct.Struct(
+    "8qd9q"
+).pack  # packs the record of one axis, in ``kernels.compiler.requests``
+# The stand-in, of length 1, for a row or column axis that the array lacks.
 _NO_AXIS = _AXIS(1, 1, 0, 0, 0, 0, 1, 0, 0.0, 1, 0, 1, 0, 1, 0, 0, 0, 0)
 
-# A packed ``requests.Tile``, its axes, and the arrays that they point to.
+# A tile's packed record, its packed axes, and the arrays that those point to, to keep them alive.
 Description = tuple[bytes, bytes, list[Array]]
 
 
@@ -48,7 +51,9 @@ class _TapPositions(NamedTuple):
 class Planner:
     """The part of a resize that no shape decides: its kernels, and how it weighs its taps.
 
-    With ``stages``, ``dtype`` and ``out_dtype`` are the types between them.
+    With ``stages``, ``dtype`` and ``out_dtype`` are the types between the load and the store stage.
+    ``use_float64`` asks for sums in float64. ``fixed_order`` asks for Pillow's fixed-point sums: it
+    is 1 if the rows are blended first, and −1 if last.
     """
 
     def __init__(
@@ -69,7 +74,7 @@ class Planner:
         double = double or is_wild or spec.mode == "label" or bool(spec.convention.adjust_weights)
         real = "float64" if double else dtypes.real_for(dtype, out_dtype)
         self._real, self._fixed_order = FIXED if fixed_order else real, fixed_order
-        # Any other type is converted from the unrounded sums.
+        # The kernel writes the input's type or the unrounded sums, which the caller converts.
         self.out_dtype = np.dtype(real) if out_dtype != dtype and spec.filter.mixes else dtype
         self._stages, self._read_dtype = stages, dtype
         if stages:
@@ -79,6 +84,7 @@ class Planner:
 
     @cached_property
     def _general(self) -> BoundPlanner:
+        """The compiled planner that takes any tile, as ``describe`` gives it."""
         slots = resize_slots(
             self._way, self._read_dtype, self.out_dtype.name, self._real, self._stages
         )
@@ -87,13 +93,14 @@ class Planner:
 
     @property
     def _most_halved_channels(self) -> int:
-        """The most that ``kernels.resize.halving`` takes in a job of these types."""
+        """The most channels that ``kernels.resize.halving`` takes for these types, or 0."""
         if self._way == "label":
             return int(self.dtype.kind in "iu" and self.spec.missing_label is None)
         is_plain = self._stages is None and self.out_dtype == self.dtype
         return MOST_HALVED_CHANNELS if is_plain and has_halved_means(self.dtype, self._real) else 0
 
     def _setup(self, table: KernelTable) -> Setup:
+        """Fill in the record of all that the compiled planner needs and no shape decides."""
         spec, dtype, stages, target = self.spec, self._read_dtype, self._stages, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
         is_own = spec.filter.is_compiled and spec.mode not in WRITTEN_OUT
@@ -130,7 +137,10 @@ class Planner:
 
     @cached_property
     def stretching(self) -> BoundPlanner | None:
-        """For a plain stretch. None if its taps take more than each axis's two lengths."""
+        """The compiled planner for a plain stretch, which needs only each axis's two lengths.
+
+        None if those lengths are not enough to work out the taps.
+        """
         spec, convention = self.spec, self.spec.convention
         if not self.has_kernel:
             return None
@@ -164,17 +174,22 @@ class Planner:
         return Planner(self.spec, self.dtype, self._wanted, self._stages, double=True)
 
     def rounds_between_passes(self, changed: Sequence[bool]) -> bool:
+        """Whether the convention rounds to integers after each axis, when these axes change."""
         if not self.spec.convention.rounds_between_passes or not self.spec.filter.mixes:
             return False
         are_whole = self.dtype.kind in "iu" and self._wanted.kind in "iu"
         return are_whole and sum(changed) > 1
 
     def roles(self, shape: Sequence[int], touched: tuple[bool, ...]) -> tuple[Roles, int]:
+        """Assign a role to each axis, and count the channels of a pixel."""
         return assign_roles(shape, touched, self.dtype.itemsize if self._way == "nearest" else 0)
 
     @cached_property
     def _in_fixed_point(self) -> list["Planner"]:
-        """If Pillow's own arithmetic applies: planners that take the rows last, and first."""
+        """The two planners with Pillow's 8-bit arithmetic: rows blended last, and rows first.
+
+        The list is empty if that arithmetic does not apply.
+        """
         spec, rounding = self.spec, self.spec.convention.adjust_weights
         is_pillows = rounding and rounding.unit == 2.0**-FIXED_PLACES and spec.filter.mixes
         if not (is_pillows and self.dtype == self._wanted == "u1") or spec.axis_modes:
@@ -184,7 +199,10 @@ class Planner:
     def _in_order(
         self, shape: Sequence[int], sizes: Sequence[int], roles: Roles
     ) -> "Planner | None":
-        """The planner in fixed point, which serves if no more than rows and columns change."""
+        """Choose the fixed-point planner whose passes are in Pillow's order.
+
+        Return None if an axis other than the rows and the columns changes.
+        """
         if any(shape[axis] != sizes[axis] for axis in roles.planes):
             return None
         y, x, rule = roles.row, roles.packed, self.spec.convention.height_first
@@ -194,9 +212,9 @@ class Planner:
         return rows_first if rule(shape[y], shape[x], sizes[y], sizes[x]) else rows_last
 
     def for_maps(self, maps: Sequence[AxisMap], roles: Roles) -> "Planner | None":
-        """This planner, or one that sums in fixed point, or in float64 if the filter is long.
+        """Choose this planner, or one that sums in fixed point, or in float64 for a long filter.
 
-        None if the work goes axis by axis, under a convention that rounds in between.
+        Return None if the work must go axis by axis, under a convention that rounds in between.
         """
         if self._way != "separable":
             return self
@@ -210,7 +228,7 @@ class Planner:
         return self._doubled if most > MOST_SINGLE_TAPS else self
 
     def _between_stages(self, channels: int) -> int:
-        """How many reals stand for so many of a pixel's elements in the filter."""
+        """How many values the filter sees for so many stored channels, after the load stage."""
         return channels // self._stages.samples * self._stages.planes if self._stages else channels
 
     def stretch(
@@ -222,10 +240,11 @@ class Planner:
         threads: int,
         table: int,
     ) -> bool:
-        """Stretch all of x to these sizes, of which ``out`` is the part from ``lows``.
+        """Stretch all of ``x`` to ``sizes``, and write the part from ``starts`` on into ``out``.
 
-        ``table`` is the address of the stages' numbers.
-        False, with nothing done, unless both arrays lie in memory as a kernel wants.
+        ``table_address`` is that of the stages' ``StageTable``. Return False, with nothing done, if
+        the stretch planner cannot take the job, as when an array does not lie in memory as a kernel
+        needs.
         """
         shape, made = x.shape, out.shape
         if shape == sizes or not self.stretching:
@@ -254,7 +273,11 @@ class Planner:
         strides: tuple[tuple[int, ...], tuple[int, ...]],
         threads: int,
     ) -> Description:
-        """The work on a region of the output, from a region of the input."""
+        """Pack the description of one tile for the compiled planner.
+
+        ``regions`` are the output's and then the source's. ``strides`` are the source's and then
+        the output's.
+        """
         (region, source_region), (source_strides, out_strides) = regions, strides
         axes, kept = b"", []
         for k in roles.order:
@@ -269,6 +292,7 @@ class Planner:
                 first, step, pitch, radius, real_step = numbers
                 width = -(-2 * radius // pitch) or 1
             else:
+                # NumPy tabulates the taps, and the planner is given their addresses.
                 direction = -1 if axis.line[1] < 0 else 0
                 first, step, pitch, real_step = 0, direction, 1, 0.0
                 radius, width = 0, taps.tap_count(axis, spec)
@@ -296,14 +320,16 @@ class Planner:
     def run(
         self, description: Description, source: Array, out: Array, threads: int, table: int
     ) -> None:
-        tile, axes, tables = description  # whose addresses say nothing of their contents
+        """Plan the described tile in compiled code, and run its kernels."""
+        tile, axes, tables = description
+        # A call with tables is always planned afresh: their addresses say nothing of their values.
         plan_and_run(self._general, tile, axes, source, out, threads, table, not tables)
 
 
 def _numbers(axis: AxisMap, spec: ResizeSpec) -> _TapPositions | None:
-    """Where the filter starts, its step, their denominator, its radius, and the real step.
+    """Work out the integers from which the compiled planner makes one axis's taps.
 
-    None where a planner cannot work out the taps.
+    Return None if it cannot make them, so that NumPy has to tabulate them.
     """
     first, step, pitch = axis.line
     radius = 0

@@ -1,4 +1,4 @@
-"""Where a warp's outputs sample their input."""
+"""The points of a warp: for each output, the position in the input that it samples."""
 
 import itertools
 import math
@@ -11,7 +11,8 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.regions import Bounds, Region, bounds, extent
 
-LARGEST_TERM = 1e100  # of a matrix that kernels make points from, so that no sum overflows
+# Kernels make points only from a matrix whose terms are below this, so that no sum overflows.
+LARGEST_TERM = 1e100
 # Antialiasing widens a filter at most so many times, unless the output is far smaller than the
 # input: see ``MatrixPoints.widening``.
 _MAX_WIDENING_2D, _MAX_WIDENING_3D = 32, 8
@@ -21,21 +22,25 @@ _MAX_UNWIDENED_STEP = 1 + 1e-6
 
 
 class Ticks(NamedTuple):
-    """The coordinates of a region's outputs along each axis: their indices, or AffineGrid's."""
+    """The coordinates of a region's outputs along each axis, to which a matrix is applied.
+
+    A tick is an output's index, or else AffineGrid's coordinate for it, from −1 to 1.
+    """
 
     region: Bounds
-    # For AffineGrid's, which run from −1 to 1: the lengths of the whole output.
+    # The lengths of the whole output, for AffineGrid's coordinates. Empty for indices.
     lengths: tuple[int, ...] = ()
     align_corners: bool = False
 
     def lines(self) -> list[tuple[int, int, int, int]]:
-        """For each axis its first index, then a, b and c: a tick is (a × index + b) / c."""
+        """For each axis, (first index, a, b, c), where a tick is (a × index + b) / c."""
         if not self.lengths:
             return [(first, 1, 0, 1) for first, _ in self.region]
         pairs = zip(self.region, self.lengths, strict=True)
         return [(first, 2, 1 - n, max(n - self.align_corners, 1)) for (first, _), n in pairs]
 
     def values(self) -> list[Array]:
+        """The ticks of each axis, as a float64 array."""
         pairs = zip(self.region, self.lines(), strict=True)
         return [(a * np.arange(*ends) + b) / c for ends, (_, a, b, c) in pairs]
 
@@ -43,9 +48,12 @@ class Ticks(NamedTuple):
 class KernelPoints(NamedTuple):
     """A region's points, in a form that the sampling kernel takes."""
 
-    # "listed": the points; "mapped": a square float64 matrix for the ticks; "flow": displacements
-    # from the ticks; "fields": the words of ``SampleJob.fields``; "elastic of" a kind of flow: the
-    # words of ``sample_records.FLOW_WORDS``. Each array is contiguous.
+    # What ``array``, which is always contiguous, holds:
+    #   "listed"          the points themselves
+    #   "mapped"          a square float64 matrix that is applied to the ticks
+    #   "flow"            displacements that are added to the ticks
+    #   "fields"          the words that ``SampleJob.fields`` describes
+    #   "elastic of ..."  for that kind of flow, the words of ``sample_records.FLOW_WORDS``
     form: str
     array: Array
     ticks: Ticks | None = None
@@ -53,7 +61,7 @@ class KernelPoints(NamedTuple):
 
 
 def as_coordinates(points: Array) -> Array:
-    """Contiguous and native: float64 if it is, else float32."""
+    """Make points contiguous and native: float64 if they are floats that wide, else float32."""
     dtype = np.float64 if points.dtype.kind == "f" and points.itemsize >= 8 else np.float32
     if points.strides[-1] == points.itemsize or points.size == 0:
         return np.ascontiguousarray(points, dtype)
@@ -65,27 +73,27 @@ def as_coordinates(points: Array) -> Array:
 
 
 def is_coordinates(points: Array | LazyArray) -> bool:
-    """Whether a kernel can read this array as it is."""
+    """Whether a kernel can read these points as they are: in memory, contiguous and float."""
     is_held = isinstance(points, np.ndarray) and points.flags.c_contiguous
     return is_held and points.dtype in (np.float32, np.float64)
 
 
 class Points(ABC):
-    """A point for each output of a warp, made block by block. Instances pickle small."""
+    """The input position of each output of a warp, made block by block. Instances pickle small."""
 
     shape: tuple[int, ...]
 
     @property
     def is_affine(self) -> bool:
-        """A promise that a region's points lie between those of its corners."""
+        """Whether a region's points are sure to lie between those of its corners."""
         return False
 
     @property
     def is_perspective(self) -> bool:
         return False
 
-    # If there is one, the matrix that takes an output's ticks, last axis first, and 1 to its point.
-    # A square one has a row to divide by.
+    # The matrix, if there is one, that maps an output's ticks (x, y, ..., 1) to its point. The last
+    # row of a square one gives the perspective divisor.
     index_matrix: Array | None = None
     antialias = False
     # For listed points, how much antialiasing widens the filter along each input axis, x first.
@@ -93,21 +101,25 @@ class Points(ABC):
 
     @abstractmethod
     def block(self, region: Region) -> Array:
-        """Shape (*region's extent, d), x first. Values must not depend on how the output is cut."""
+        """Compute a region's points, as an array of shape (*region's extent, rank), x first.
+
+        Their values must not depend on how the output is cut into regions.
+        """
 
     def ticks(self, region: Region) -> Ticks:
         return Ticks(bounds(region))
 
     def for_kernel(self, region: Region) -> KernelPoints:
+        """The region's points in a form that the kernel takes, listed if there is no other way."""
         return self.unlisted(region) or KernelPoints("listed", as_coordinates(self.block(region)))
 
     def unlisted(self, region: Region) -> KernelPoints | None:
-        """The region's points, if a kernel can have them without a new list of them."""
+        """The region's points, if the kernel can take them with no new array of points, or None."""
         matrix = self.kernel_matrix()
         return None if matrix is None else KernelPoints("mapped", matrix, self.ticks(region))
 
     def kernel_matrix(self) -> Array | None:
-        """The square matrix in C order, if kernels can make the very same points from it."""
+        """The square matrix, in C order, if kernels make the very same points from it, or None."""
         matrix, rank = self.index_matrix, len(self.shape)
         if matrix is None or rank not in (2, 3):
             return None
@@ -118,12 +130,15 @@ class Points(ABC):
         return square
 
     def widening(self, lengths: Sequence[int]) -> tuple[float, ...]:
-        """The most that antialiasing widens the filter along each axis of such an input."""
+        """The largest factor by which antialiasing widens the filter, along each input axis.
+
+        ``lengths`` are the input's. Both are in array order.
+        """
         return self.widths[::-1] if self.widths else (1.0,) * len(lengths)
 
 
 class RememberedPoints(Points):
-    """Points that are kept from the search for a tile's source until the tile is sampled."""
+    """Points that are cached from the search for a tile's source until the tile is sampled."""
 
     def __init__(self, points: Points) -> None:
         self.points, self.shape, self.widths = points, points.shape, points.widths
@@ -134,11 +149,12 @@ class RememberedPoints(Points):
         return self.points.block(region) if values is None else values
 
     def keep(self, region: Region) -> Array:
+        """Compute a region's points, and hold them until ``block`` asks for that region."""
         return self.kept.setdefault(bounds(region), self.points.block(region))
 
 
 class GridPoints(Points):
-    """Points that are listed in an array of shape (*spatial, d)."""
+    """Points that are listed in an array of shape (*spatial, rank)."""
 
     def __init__(self, grid: Array | LazyArray) -> None:
         self.grid, self.shape = grid, tuple(grid.shape[:-1])
@@ -153,6 +169,8 @@ class GridPoints(Points):
 
 
 class _MappedPoints(Points):
+    """Points that a matrix makes from the outputs' ticks."""
+
     def __init__(self, matrix: Array, shape: Sequence[int]) -> None:
         self.index_matrix = self.matrix = matrix
         self.shape = tuple(shape)
@@ -171,7 +189,7 @@ class _MappedPoints(Points):
 
 
 class AffinePoints(_MappedPoints):
-    """AffineGrid's points for one matrix of shape (d, d + 1)."""
+    """AffineGrid's points for one matrix of shape (rank, rank + 1)."""
 
     def __init__(self, theta: Array, shape: Sequence[int], align_corners: bool) -> None:
         super().__init__(np.asarray(theta, np.float64), shape)
@@ -186,7 +204,10 @@ class AffinePoints(_MappedPoints):
 
 
 class MatrixPoints(_MappedPoints):
-    """The indices in the input that a square matrix of moderate numbers takes the outputs' to."""
+    """The points of a square matrix that maps output indices to input indices.
+
+    Its terms must be below ``MAX_MATRIX_TERM``.
+    """
 
     def __init__(self, matrix: Array, shape: Sequence[int], antialias: bool = False) -> None:
         super().__init__(matrix, shape)
@@ -201,7 +222,7 @@ class MatrixPoints(_MappedPoints):
         *slopes, corner = self.matrix[-1].tolist()
         ends = ((0, slope * (n - 1)) for slope, n in zip(slopes, self.shape[::-1], strict=True))
         divisors = [corner + sum(terms) for terms in itertools.product(*ends)]
-        return min(divisors) > 0 or max(divisors) < 0  # no horizon is in sight
+        return min(divisors) > 0 or max(divisors) < 0  # the horizon does not cross the output
 
     def kernel_matrix(self) -> Array:
         return self.matrix
@@ -209,7 +230,8 @@ class MatrixPoints(_MappedPoints):
     def widening(self, lengths: Sequence[int]) -> tuple[float, ...]:
         if not self.antialias:
             return super().widening(lengths)
-        # Towards a horizon there is no limit, so one is set, beyond what fits the input in.
+        # Towards a horizon the step grows without bound, so it is capped. The cap is at least twice
+        # the step that fits the whole input into the output.
         usual_limit = _MAX_WIDENING_2D if len(lengths) == 2 else _MAX_WIDENING_3D
         most = max(usual_limit, 2 * max(lengths) / max(min(self.shape), 1))
         if self.is_perspective:

@@ -29,7 +29,7 @@ from resamp.plans.stages import Converter, Stages, StageTable
 from resamp.plans.strides import are_packed, is_packed
 from resamp.runtime.threads import default_threads
 
-_BYTES_PER_TAP = 96  # in a planner's tables, and in a ring of rows
+_BYTES_PER_TAP = 96  # of scratch memory, in a planner's tables and in its ring buffer of rows
 _BAND_BYTES = 32  # of scratch memory, for each input element under one column's filter
 _SCRATCH_DIVISOR = 8  # further threads' scratch may take an eighth of the input and output bytes
 _MAX_SUM_BYTES = 8  # per element of a temporary output, whose widest type is float64
@@ -41,9 +41,9 @@ _bind_planner = cached(Planner)
 
 
 class Resizer:
-    """A resize bound to its input and output types: its kernels, for arrays of any shape.
+    """A resize bound to its input and output types, reusable for arrays of any shape.
 
-    With ``stages``, the given types are those between them.
+    With ``stages``, the given types are those between the load and the store stage.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Resizer:
 
     @cached_property
     def outside(self) -> Array:
-        """The result where a crop leaves the input."""
+        """The value of the outputs that a crop places outside the input."""
         if self.stages:
             store = Converter(self.stages.store, self.out_dtype, 0, self.stages.samples)
             return store(np.array(self.stages.padding, self._given_types[1]))
@@ -95,7 +95,10 @@ class _Method(NamedTuple):
 
 
 def method_for(maps: Sequence[AxisMap], planner: Planner) -> _Method | None:
-    """None if the work is a copy, or is not one kernel's."""
+    """Choose the planner and the axes' roles for a resize with these coordinate maps.
+
+    Return None if the work is a copy, or if no single kernel can do it.
+    """
     if not maps:
         return None
     shape, out_shape, _, _, is_kept, _, _ = zip(*maps, strict=True)
@@ -107,7 +110,10 @@ def method_for(maps: Sequence[AxisMap], planner: Planner) -> _Method | None:
 
 
 class ResizePlan(Plan):
-    """Its bits depend on the order of the axes, never on the strides or the region."""
+    """The plan of a resize of one shape.
+
+    The result's bits depend on the order of the axes, never on the strides or the region.
+    """
 
     takes_whole_source = True
 
@@ -135,7 +141,7 @@ class ResizePlan(Plan):
 
     @cached_property
     def _passes(self) -> list[ResizePlan]:
-        """One plan for each axis, under a convention that rounds in between."""
+        """One plan for each axis, under a convention that rounds in between. Else empty."""
         convention = self.spec.convention
         if not self.resizer.planner.rounds_between_passes(self.grid.changed):
             return []
@@ -165,13 +171,13 @@ class ResizePlan(Plan):
         return with_all_samples(tuple(spans), self.resizer.pixel_axis, self.in_shape)
 
     def _is_dense(self) -> bool:
-        """Whether the outputs reach nearly to the input's edges, as a few far apart do not."""
+        """Whether the outputs reach nearly to the input's edges. A few, far apart, do not."""
         pairs = zip(self.in_shape, self.out_shape, strict=True)
         return all(m >= min(n, _DENSE_FROM) for n, m in pairs)
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
         moved = size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize
-        # Tables are cut to size, but no cut shortens one output's filter.
+        # Splitting keeps the tables small, but it cannot shorten one output's filter.
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         roles = self.method.roles if self.method else None
         band = 0
@@ -182,7 +188,7 @@ class ResizePlan(Plan):
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        """``source`` holds the region's source region, or else the whole input."""
+        """Compute a region. ``source`` holds its source region, or else the whole input."""
         whole_pixels = with_all_samples(region, self.resizer.pixel_axis, self.out_shape)
         if whole_pixels != region:
             made = self.run(source, whole_pixels, None, threads)
@@ -202,7 +208,7 @@ class ResizePlan(Plan):
         return out
 
     def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
-        """All of the output, from all of the input, for a resize with no stages."""
+        """Compute the whole output from the whole input, for a resize with no stages."""
         out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
         assert source.shape == self.in_shape and out.shape == self.out_shape
         assert self.resizer.stages is None
@@ -213,7 +219,10 @@ class ResizePlan(Plan):
     def _run_region(
         self, source: Array, region: Region, out: Array, threads: int, table: int
     ) -> None:
-        """``table`` is the address of the stages' numbers."""
+        """Compute a region, in one launch if possible and else piece by piece.
+
+        ``table_address`` is that of the stages' ``StageTable``, or 0 if there are no stages.
+        """
         is_held, lows = source.shape == self.in_shape, [part.start for part in region]
         if is_held and self._run_at_once(source, lows, out, threads, table):
             return
@@ -228,7 +237,10 @@ class ResizePlan(Plan):
     def _run_at_once(
         self, source: Array, lows: Sequence[int], out: Array, threads: int, table: int
     ) -> bool:
-        """Make the part of the output from ``lows`` in one launch, if that needs no copy."""
+        """Compute the part of the output from ``starts`` on in one launch, from the whole input.
+
+        Return False, with nothing done, if that would need a copy or a cut.
+        """
         planner = self.resizer.planner
         if source.dtype != self.dtype or out.dtype != planner.out_dtype:
             return False
@@ -253,6 +265,10 @@ class ResizePlan(Plan):
     def _run_piece(
         self, source: Array, held: Region, out: Array, region: Region, threads: int, table: int
     ) -> None:
+        """Compute a region, halving it until its tables and temporary copies are small enough.
+
+        ``source`` holds the part ``loaded`` of the input.
+        """
         needed = self.source_region(region)
         source, method = read_region(source, within(needed, held)), self.method
         if not self._touched and self.dtype == self.out_dtype:
@@ -286,6 +302,7 @@ class ResizePlan(Plan):
         return is_packed(source, roles.packed), can_write
 
     def _axis_to_halve(self, region: Region, needed: Region, copied: int) -> int | None:
+        """Choose an axis along which to halve the region, or None if it is small enough."""
         counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         if self.method:
             axis = splitting.with_too_many_taps(region, self.maps, counts, self.method.roles)
@@ -298,6 +315,7 @@ class ResizePlan(Plan):
     def _axis_by_axis(
         self, source: Array, needed: Region, region: Region, threads: int | None
     ) -> Array:
+        """Resize one axis at a time, for a job that no single kernel can do."""
         if not self._passes:  # Python objects, which only NumPy may copy
             for axis in self._touched:
                 part = region[axis]
@@ -314,6 +332,8 @@ class ResizePlan(Plan):
 
 
 class _Call(NamedTuple):
+    """A planner, and the description of the tile that it is to run."""
+
     planner: Planner
     description: Description
 
@@ -327,7 +347,10 @@ def _single_call(
     strides: tuple[tuple[int, ...], tuple[int, ...]],
     threads: int,
 ) -> _Call | None:
-    """The one call that makes this part from the whole input, if it needs no copy and no cut."""
+    """Describe the one call that computes this part of the output from the whole input.
+
+    Return None if the job needs a copy of an array, or has to be cut into pieces.
+    """
     spec, maps = resizer.spec, grid.maps
     region = tuple([slice(low, low + length) for low, length in zip(lows, shape, strict=True)])
     method = method_for(maps, resizer.planner)

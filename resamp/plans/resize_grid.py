@@ -1,4 +1,4 @@
-"""Where a resize's outputs fall: its rule for any shape, and its numbers for one."""
+"""A resize's geometry: the rule that sizes any input, and the grid that it gives one shape."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,8 @@ Shape = tuple[int, ...]
 class ResizeGrid:
     """The output's shape and each axis's coordinate map, for one input shape.
 
-    A plain stretch needs only its two shapes, so its maps are made when they are asked for.
+    A plain stretch needs only its two shapes. So it has a ``stretch_rule`` in place of the maps,
+    which are made when they are asked for.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class ResizeGrid:
 
 
 class SizeRule:
-    """A spec's rule for lengths and coordinates, bound to a rank."""
+    """A spec's rule for output lengths and coordinates, bound to the input's number of axes."""
 
     def __init__(self, spec: ResizeSpec, rank: int) -> None:
         self.spec, self.axes = spec, resized_axes(spec, rank)
@@ -77,7 +78,7 @@ class SizeRule:
         self.stretched = spec._replace(keep_aspect_ratio_policy="stretch")
 
     def grid(self, shape: Shape, sizes: Sequence[int] | None = None) -> ResizeGrid:
-        """``sizes`` take the place of the spec's."""
+        """Work out the grid for an input shape. ``sizes`` take the place of the spec's."""
         given = sizes = sizes or self.spec.sizes
         if self._stretches and sizes and 0 not in shape and 0 not in sizes:
             if self._fit:
@@ -93,6 +94,7 @@ class SizeRule:
 
 @cached_by_shape
 def _mapped_grid(rule: SizeRule, shape: Shape, sizes: Shape | None) -> ResizeGrid:
+    """Make a grid with all of its coordinate maps, for a resize that is not a plain stretch."""
     return ResizeGrid.of_maps(axis_maps(rule.spec, shape, sizes))
 
 

@@ -1,4 +1,4 @@
-"""Seeing an array of any rank as planes of rows of pixels."""
+"""Viewing an array of any rank as the resize kernels do: as planes of rows of pixels."""
 
 import functools
 import math
@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _MOST_CHANNELS = 128  # a larger pixel is better treated as a row of its own
-_SHORT_ROW = 32
-_LONG_ENOUGH = 8  # for an axis that does not change to serve as the rows
+_SHORT_ROW = 32  # a plane with both sides shorter than this may be folded into a row
+_LONG_ENOUGH = 8  # the length from which an unchanged axis serves well as the row axis
 
 
 class Roles(NamedTuple):
-    """The part that each axis plays. Axes from ``packed`` on must be contiguous in memory.
+    """The role of each axis in a resize kernel: a plane's, the row's, a column's or a channel's.
 
     The axes after ``columns`` are a pixel's channels. With no column axis, a row is one long pixel;
     with two, a plane is folded into a row.
@@ -21,13 +21,14 @@ class Roles(NamedTuple):
     planes: tuple[int, ...]
     row: int | None
     columns: tuple[int, ...]
-    packed: int
-    order: tuple[int, ...]  # as a planner wants them, with −1 for a row or column that is missing
-    words: bytes  # for ``kernels.resize.plan_stretch``
+    packed: int  # from this axis on, the arrays must be contiguous in memory
+    order: tuple[int, ...]  # planes, row, columns; with −1 for a row or column that is missing
+    words: bytes  # the rank, the first packed axis and the order, for ``plan_stretch``
 
 
 @functools.cache
 def _roles(rank: int, row: int | None, packed: int, count: int) -> Roles:
+    """Make the roles in which ``column_count`` column axes begin at ``first_packed``."""
     planes = tuple(axis for axis in range(packed) if axis != row)
     columns = tuple(range(packed, packed + count))
     order = (*planes, -1 if row is None else row, *(columns or [-1]))
@@ -37,7 +38,10 @@ def _roles(rank: int, row: int | None, packed: int, count: int) -> Roles:
 
 @functools.lru_cache(256)
 def _last_two(touched: tuple[bool, ...]) -> tuple[int | None, int, bool]:
-    """The last two axes that change, and whether they are neighbours and the only ones."""
+    """Find the last two axes that change, and whether they are neighbours and the only ones.
+
+    The first is None if just one axis changes.
+    """
     *others, last = (axis for axis, changes in enumerate(touched) if changes)
     return others[-1] if others else None, last, others == [last - 1]
 
@@ -45,10 +49,11 @@ def _last_two(touched: tuple[bool, ...]) -> tuple[int | None, int, bool]:
 def assign_roles(
     shape: Sequence[int], touched: tuple[bool, ...], copied_size: int = 0
 ) -> tuple[Roles, int]:
-    """The roles, and the channels of a pixel. Some axis must change.
+    """Assign a role to each axis, and count the channels of a pixel. Some axis must change.
 
-    Elements that are copied and not blended have ``copied_size``. Their planes are folded if they
-    are many and small, such as feature maps, whose rows are too short for vectors.
+    ``copied_itemsize`` is the size of an element if elements are only copied, as in nearest, and 0
+    if they are blended. Copied planes that are many and small, such as feature maps, are each
+    folded into a row, since their own rows are too short for vectors.
     """
     row, last, is_plane = _last_two(touched)
     rank, channels = len(shape), math.prod(shape[last + 1 :])
@@ -64,5 +69,8 @@ def assign_roles(
 
 
 def _best_row(shape: Sequence[int], before: int) -> int | None:
-    """Of axes that do not change: the last one that is not short."""
+    """Choose an unchanged axis as the row axis: the last one that is not short, else the last.
+
+    Only the axes below ``before`` count. Return None if there are none.
+    """
     return max(range(before), key=lambda axis: (shape[axis] >= _LONG_ENOUGH, axis), default=None)

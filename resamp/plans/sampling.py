@@ -1,4 +1,4 @@
-"""Planning the sampling of an array at points, for ``kernels.sample.sample``."""
+"""Describing and launching the sampling of an array at points, in ``kernels.sample.sample``."""
 
 import itertools
 import math
@@ -25,7 +25,8 @@ from resamp.runtime.threads import default_threads
 
 Shape = tuple[int, ...]
 
-_LONGEST_SINGLE_AXIS = 1 << 20  # float32 must hold every index, and some times it under reflection
+# A longer axis needs float64: float32 must hold every index, and multiples of it under reflection.
+_LONGEST_SINGLE_AXIS = 1 << 20
 _MAX_INT32_OFFSET = 2**31  # bytes; a source that spans this many needs 64-bit offsets
 _FIXED_POINT_MARGIN = 4  # samples between the end of an axis and the limit of fixed point
 _WORD_BYTES = 8  # that some kernels read at a time from a row of a window
@@ -40,6 +41,11 @@ def sample_axis(
     spline: tuple[bool, int] = (False, 0),
     widest: float = 1,
 ) -> SampleAxis:
+    """Make the kernel's record of one spatial axis, with its map from coordinates to indices.
+
+    ``loaded`` is the range of indices that is in memory. ``spline`` says whether the axis holds a
+    spline's coefficients, and how long their halo is.
+    """
     if spec.in_voxels:
         shift, span, drop, half = 0, 1, 0, 1.0
         gap = 0 if spec.align_corners else 0.5
@@ -67,14 +73,17 @@ def sample_axis(
 def kernel_out_dtype(
     spec: SampleSpec, dtype: dtypes.DType, out_dtype: dtypes.DType
 ) -> dtypes.DType:
-    """What the kernel writes. Any type but the input's is converted from the unrounded sums."""
+    """The dtype that the kernel writes: the input's, or that of the unrounded sums.
+
+    The caller converts it to any other output type.
+    """
     if not spec.filter.mixes or out_dtype == dtype:
         return dtype
     return np.dtype(dtypes.real_for(dtype, out_dtype))
 
 
 def point_step(out: Array | Layout, axes: Sequence[int]) -> int | None:
-    """The bytes from one output point to the next, if they are evenly spaced and native."""
+    """The bytes from one output point to the next. None unless evenly spaced and native."""
     long = [axis for axis in axes if out.shape[axis] > 1]
     for outer, inner in itertools.pairwise(long):
         if out.strides[outer] != out.strides[inner] * out.shape[inner]:
@@ -85,11 +94,12 @@ def point_step(out: Array | Layout, axes: Sequence[int]) -> int | None:
 
 
 class Sampling(NamedTuple):
-    """An array's spatial axes, of which ``held`` is in memory, and how they are sampled.
+    """Samples an array along its spatial ``axes``, of which the part ``loaded`` is in memory.
 
     With ``batched``, axis 0 is a batch whose items each have their own points; all other axes are
-    sampled alike. The filter may be widened along each axis, up to ``widths`` times. ``splines``
-    says for each axis whether it holds a spline's coefficients, and how far beyond its ends.
+    sampled alike. Antialiasing may widen the filter along each axis, up to ``widths`` times.
+    ``splines`` says for each axis whether it holds a spline's coefficients, and how long their halo
+    is.
     """
 
     spec: SampleSpec
@@ -100,7 +110,7 @@ class Sampling(NamedTuple):
     widths: tuple[float, ...] = ()
     splines: tuple[tuple[bool, int], ...] = ()
     stages: Stages | None = None
-    # The type of the sums between the stages.
+    # The type of the sums between the load and the store stage; empty if there are no stages.
     real: str = ""
 
     def run(
@@ -112,7 +122,7 @@ class Sampling(NamedTuple):
         rounded_to: dtypes.DType | None = None,
         saturation: Saturation | None = None,
     ) -> None:
-        """Launch the sampling kernel. Points that it makes are rounded to the given type."""
+        """Launch the sampling kernel. Points that it computes are rounded to ``rounded_to``."""
         array = points.array
         if self.widths and points.form == "listed" and self.is_widened:
             array = array.astype(np.float64, copy=False)
@@ -138,11 +148,12 @@ class Sampling(NamedTuple):
 
     @property
     def widest(self) -> float:
+        """The largest factor by which the filter is widened along any axis."""
         return max(self.widths, default=1)
 
     @property
     def taps(self) -> int:
-        """The length of a window, which may hold a linear filter that is a little widened."""
+        """The taps along each axis of a window, which may hold a slightly widened linear filter."""
         window, is_picture = self.spec.filter.window, len(self.axes) == 2
         most_taps = 6 if is_picture else 4 if self.spec.filter.mixes else 2
         needed = 2 * math.ceil(self.widest)
@@ -164,7 +175,10 @@ def _has_room(sampling: Sampling, source: Layout) -> bool:
 
 
 def _find_channel_axis(sampling: Sampling, source: Layout, out: Layout) -> int | None:
-    """The axis whose elements lie side by side in both arrays, if kernels can take them so."""
+    """Find the axis of interleaved channels, which kernels can then sample together.
+
+    Its elements must lie side by side in both arrays. Return None if there is no such axis.
+    """
     spec, axes, size = sampling.spec, sampling.axes, source.itemsize
     if isinstance(spec.fill, tuple) or (sampling.stages and sampling.stages.samples > 1):
         assert (source.strides[-1], out.strides[-1]) == (size, out.itemsize)
@@ -194,7 +208,7 @@ def _describe(
     fields: int,
     threads: int,
 ) -> tuple[BoundPlanner, bytes, bytes]:
-    """The planner for this kind of job, and the call and the axes that it is given."""
+    """Choose the compiled planner for a job, and pack the call and the axes that it is given."""
     source, out = Layout(*source_layout), Layout(*out_layout)
     spec, axes, rank, widest = sampling.spec, sampling.axes, len(sampling.axes), sampling.widest
     (shape, strides, _), taps, x = source, sampling.taps, axes[-1]
@@ -216,6 +230,7 @@ def _describe(
         _has_room(sampling, source),
     )
 
+    # The words that follow the call: a length and two strides for each other axis, then the ticks.
     more: list[int] = []
     for axis in range(1 if sampling.batched else 0, len(shape)):
         if axis != inner and axis not in axes:

@@ -1,4 +1,4 @@
-"""Choosing the sampling kernels for a kind of job, and what their planner knows of that kind."""
+"""Choosing the sampling kernels for a kind of job, and listing those that ``cache warm`` makes."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ from resamp.runtime import cache
 from resamp.runtime.cache import Variant
 from resamp.runtime.planning import BoundPlanner, KernelTable
 
-# The ranks and the taps of the windows in which labels vote.
+# The (rank, taps along each axis) of the windows in which labels vote.
 _VOTING_WINDOWS = (2, 2), (2, 4), (2, 6), (3, 2)
 
 
@@ -33,13 +33,13 @@ class SampleKind(NamedTuple):
     staged_real: str
     dtype: DType
     out_dtype: DType
-    # Of ``KernelPoints``, and the type that they are given in.
+    # The points' ``KernelPoints.form``, and the type that they are given in.
     form: str
     points_dtype: DType
     rank: int
-    # That lie side by side, and are made together.
+    # How many channels lie side by side, and are computed together.
     channels: int
-    # Of a window; and whether the filter is widened beyond that, by ``kernels.sample.widened``.
+    # A window's taps along each axis; and whether ``kernels.sample.widened`` has to go beyond them.
     taps: int
     is_widened: bool
     # Whether offsets need 64 bits, whether indices need float64, and whether they fit fixed point.
@@ -52,19 +52,20 @@ class SampleKind(NamedTuple):
 
     @property
     def real(self) -> str:
-        """The type of the weights."""
+        """The type of the weights and the sums."""
         if self.spec.mode == "label":
             return "float64"
         return self.staged_real or dtypes.real_for(self.dtype, self.out_dtype)
 
     @property
     def offset(self) -> str:
+        """The integer type of byte offsets into the source."""
         return "int64" if self.is_far else "int32"
 
 
 @cached
 def bind_sample_planner(*fields: Any) -> BoundPlanner:
-    """For the kind that has these fields."""
+    """Bind the compiled planner to the kernels for a ``SampleKind``, given as its fields."""
     kind = SampleKind(*fields)
     spec, blends = kind.spec, _choose_blends(kind)
     is_label = spec.mode == "label"
@@ -94,6 +95,7 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
 
 
 def _choose_locate(kind: SampleKind) -> Variant:
+    """Choose the kernel that turns points into the offsets and weights of their windows."""
     spec, given, rank = kind.spec, dtypes.name(kind.points_dtype), kind.rank
     way = "listed" if kind.form == "fields" else kind.form
     if kind.form == "flow":
@@ -114,7 +116,11 @@ def _choose_locate(kind: SampleKind) -> Variant:
 
 
 def _choose_blends(kind: SampleKind) -> list[Variant]:
-    """The kernel that reads the windows, and then any that makes its NaN again with more care."""
+    """Choose the kernel that reads the windows and computes the outputs.
+
+    A second kernel, if there is one, computes the outputs that came out as NaN again, with more
+    care.
+    """
     mode, rank, taps, stages = kind.spec.mode, kind.rank, kind.taps, kind.stages
     if mode == "nearest":
         size = kind.dtype.itemsize * kind.channels
@@ -151,7 +157,7 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
 
 
 def _fills(kind: SampleKind) -> Array:
-    """Two pixels: the padding, and what a point with no location gives."""
+    """Make two output pixels: the padding, and the result of a point that has no location."""
     spec, dtype = kind.spec, kind.out_dtype
     fills = np.zeros((2, kind.channels), dtype)
     if isinstance(spec.fill, tuple):
@@ -167,7 +173,10 @@ def _fills(kind: SampleKind) -> Array:
 
 
 def _fills_as_sums(kind: SampleKind) -> Array:
-    """The same for a filter that mixes: a vector for each plane, up to a power of two of them."""
+    """Make the two fill pixels for a filter that blends, in the type of the sums.
+
+    Each plane's value is repeated to fill a vector, and the planes are padded to a power of two.
+    """
     if kind.stages is None:
         planes = _fills(kind)
     else:
@@ -181,10 +190,12 @@ def _fills_as_sums(kind: SampleKind) -> Array:
 
 
 def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    """List the sampling kernels that ``cache warm`` compiles for this dtype."""
     return [*_blend_variants(dtype, real), *_locate_variants(real)]
 
 
 def _blend_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    """List the kernels that read windows of this dtype, and those that every job needs."""
     types, bits = (dtype.name, dtype.name, real, "int32"), raw_bits(dtype)
     variants: list[Variant] = [
         ("pool.member",),
@@ -218,11 +229,12 @@ def _blend_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
 
 
 def _locate_variants(real: str) -> list[Variant]:
+    """List the kernels that locate points, for sums of this type."""
     variants: list[Variant] = []
     filters = (real, 2), (real, 4), (real, 6), ("float64", 2)
 
     def add_windows(way: str, sums: str, rank: int, taps: int, is_tent: bool = False) -> None:
-        """For points that are float64 indices."""
+        """Add the kernel that locates windows for points that are float64 indices."""
         coordinate = sums if sums == "float64" else "fixed"
         types = "float64", coordinate, sums, "int32"
         variants.append(("locate.windows", way, *types, rank, taps, is_tent))

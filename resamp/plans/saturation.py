@@ -1,4 +1,4 @@
-"""Telling when a type is too narrow for the values that are put in it."""
+"""Warning when an output type is too narrow for the values that are stored in it."""
 
 from typing import Any
 
@@ -13,16 +13,21 @@ _FLOAT16_RANGE = (-65504, 65504)
 
 
 def limits(dtype: DType) -> tuple[float, float]:
+    """The lowest and highest finite value of an integer type or of float16."""
     return _FLOAT16_RANGE if dtype == np.float16 else full_range(dtype)
 
 
 def may_saturate(source: DType, target: DType) -> bool:
+    """Whether ``target`` is an integer type or float16, and cannot hold all of ``source``."""
     is_narrow = target.kind in "iu" or target == np.float16
     return is_narrow and source.kind in "iuf" and not np.can_cast(source, target)
 
 
 class Saturation:
-    """Counts values as they are computed, and warns once when too many lie beyond the type."""
+    """Counts results outside the dtype's range, and warns once when there are too many.
+
+    ``total`` is the number of values in the whole result.
+    """
 
     def __init__(self, dtype: DType, total: int) -> None:
         self.dtype, self.total = dtype, total
@@ -34,11 +39,11 @@ class Saturation:
 
     @property
     def most_counted(self) -> int:
-        """The count beyond which one launch need not go on: it is enough for the warning."""
+        """The count at which one launch may stop counting, since it is enough for the warning."""
         return 0 if self._is_told else int(SHARE * (self.total + self._seen)) + 1
 
     def add(self, seen: int, beyond: int) -> None:
-        """Of so many more results, ``beyond`` lay outside the type's range."""
+        """Record ``seen`` more results, of which ``saturated`` lay outside the dtype's range."""
         with self._lock:
             self._seen += seen
             self._beyond += beyond

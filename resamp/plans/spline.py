@@ -1,7 +1,8 @@
-"""The coefficients that a warp reads, four to an axis, for the interpolating cubic spline.
+"""The prefilter that turns samples into the coefficients of the interpolating cubic spline.
 
-They go on for a rim beyond the array, where the padding has been filtered with it. The prefilter
-has a finite length, so a coefficient is the same in every region that holds it.
+A warp reads four coefficients along each axis. They continue for a halo beyond the array, where the
+padding has been filtered along with it. The prefilter has a finite length, so a coefficient is the
+same in every region that holds it.
 """
 
 import math
@@ -24,19 +25,25 @@ _TAPS_PER_CYCLE = 8  # the prefilter's rough speed, for the cost estimate
 
 
 class SplineAxis(NamedTuple):
+    """The prefilter along one axis of the input."""
+
     length: int
-    rim: int
+    rim: int  # how many coefficients lie beyond each end
     weights: Array  # the prefilter's, from its centre on
     is_filtered: bool = True
 
     def needed(self, coefficients: slice) -> slice:
-        """The samples that these are made from."""
+        """The samples that these coefficients are made from."""
         low = min(max(coefficients.start - len(self.weights), 0), self.length - 1)
         return slice(low, min(max(coefficients.stop + len(self.weights), low + 1), self.length))
 
 
 def spline_axis(spec: SampleSpec, real: str, length: int, widening: float) -> SplineAxis:
-    """To antialias, the samples are first filtered by the spline's own weights, widened."""
+    """Work out the prefilter's weights and the halo for one axis.
+
+    To antialias, the samples are first filtered by the spline's own weights, stretched ``widening``
+    times. That filter is folded into the prefilter.
+    """
     support = spec.filter.single_support if real == "float32" else spec.filter.support
     weights = POLE ** np.abs(np.arange(1 - support, support))
     if widening > 1:
@@ -45,13 +52,16 @@ def spline_axis(spec: SampleSpec, real: str, length: int, widening: float) -> Sp
         distances = np.abs(np.arange(1 - reach, reach)) / widening
         weights = np.convolve(weights, spec.filter.weights(distances, 0))
     weights = (weights / weights.sum())[len(weights) // 2 :].astype(real)
-    # Mirrored samples have mirrored coefficients.
+    # Mirrored samples have mirrored coefficients, so they need no halo.
     rim = 0 if spec.padding_mode in ("reflection", "itk") else len(weights) + 2
     return SplineAxis(length, rim, weights)
 
 
 def _sources(spec: SampleSpec, length: int, held: slice, indices: Array) -> Array:
-    """The held sample that each index stands for, or one below the lowest for the fill."""
+    """Map indices, also those in the padding, to the samples in memory that stand for them.
+
+    An index that takes the fill becomes ``_FILL_INDEX``.
+    """
     if spec.padding_mode in ("reflection", "itk"):
         gap = spec.padding_mode == "reflection" and not spec.align_corners
         period = max(2 * (length - 1 + gap), 1)
@@ -63,6 +73,7 @@ def _sources(spec: SampleSpec, length: int, held: slice, indices: Array) -> Arra
 
 
 def box_around(windows: Region, held: Region) -> Region:
+    """The smallest region that contains both regions."""
     pairs = zip(windows, held, strict=True)
     return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
 
@@ -75,14 +86,15 @@ def coefficients(
     spec: SampleSpec,
     threads: int | None,
 ) -> Array:
-    """The box's, from the part ``held`` of a source whose last axes are the spatial ones.
+    """Compute the spline's coefficients in ``box``, which may reach into the halo.
 
-    They are right where all that they need is held.
+    ``source`` holds the part ``loaded`` of the input, with its spatial axes last. A coefficient is
+    right if all the samples that it needs are in that part.
     """
     real, first = axes[0].weights.dtype, source.ndim - len(axes)
     made = dtypes.allocate((*source.shape[:first], *extent(box)), real)
     inside: Region = (slice(None),) * first + within(held, box)
-    # What lay in the rim might be denormal, and so slow.
+    # Clear the halo: uninitialised memory might hold denormals, which are slow.
     for k, part in enumerate(inside[first:], first):
         for rim in (slice(part.start), slice(part.stop, None)):
             made[(*inside[:k], rim)] = 0

@@ -20,7 +20,7 @@ _MIN_SPAN_PER_OVERLAP = 8
 def with_too_many_taps(
     region: Region, maps: Sequence[AxisMap], tap_counts: Sequence[int], roles: Roles
 ) -> int | None:
-    """An axis to halve because a table along it would be too large."""
+    """Find an axis to halve because a table of taps would be too large. None if all fit."""
     lengths = extent(region)
     entries = [length * count for length, count in zip(lengths, tap_counts, strict=True)]
     if roles.columns and abs(maps[column := roles.columns[-1]].step) < _MAX_PERMUTED_STEP:
@@ -38,7 +38,7 @@ def with_too_many_taps(
 def with_too_much_to_copy(
     region: Region, source_region: Region, tap_counts: Sequence[int], copied: int
 ) -> int | None:
-    """An axis to halve because so many bytes would have to be copied for the kernel."""
+    """Find an axis to halve because too many bytes would be copied for the kernel, or None."""
     if copied <= COPY_BYTES:
         return None
     spans = [max(pair) for pair in zip(extent(region), extent(source_region), strict=True)]

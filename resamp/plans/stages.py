@@ -40,25 +40,29 @@ _PIECE_PIXELS = 1 << 14  # in a unit of work
 # how many times slower they are one by one.
 _VALUES_PER_CYCLE = 8
 _SCALAR_SLOWDOWN = 8
-# Samples that a filter's kernel takes together, each in a vector of its own.
+# The most samples of a pixel that a filter's kernel takes together, each in a vector of its own.
 MOST_SAMPLES_IN_A_FILTER = 4
 
 
 class Operation(NamedTuple):
-    """One of ``kernels.values.operations``, with its arguments. Build it with ``operation``."""
+    """One of ``kernels.values.operations``, with its arguments. ``make_operation`` builds it."""
 
     name: str
-    # The type of each number, and its bytes in a word of their own.
+    # The type of each number, and the numbers' bytes, each padded to a word of 8.
     elements: tuple[str, ...]
     words: bytes
     options: tuple[tuple[str, Any], ...]
 
 
+# The operations of a load or a store stage, in the order in which they run.
 Stage: TypeAlias = tuple[Operation, ...]
 
 
 def operation(name: str, *numbers: ArrayLike, **options: Any) -> Operation:
-    """A number that is not a NumPy scalar or array is passed as a float64."""
+    """Make the operation of this name. Its numbers are given at run time, its options compiled in.
+
+    A number that is not a NumPy scalar or array is passed as a float64.
+    """
     typed = [
         np.asarray(number, None if hasattr(number, "dtype") else np.float64) for number in numbers
     ]
@@ -71,22 +75,23 @@ def operation(name: str, *numbers: ArrayLike, **options: Any) -> Operation:
 
 
 def count_saturated(dtype: DType, out_dtype: DType) -> Operation:
-    """The operation that counts values of one type which the other cannot hold."""
+    """Make the operation that counts the values of ``dtype`` that ``out_dtype`` cannot hold."""
     (low, high), margin = limits(out_dtype), 0 if dtype.kind in "iu" else 0.5
     return operation("count_saturated", low - margin, high + margin)
 
 
 def readable(dtype: DType) -> DType:
-    """The type itself in native byte order, but float64 for a long double, which no kernel has."""
+    """The dtype in native byte order, but float64 for a long double, which no kernel reads."""
     return np.dtype(np.float64) if dtype.itemsize > 8 else dtypes.native(dtype)
 
 
 def element_name(dtype: DType) -> str:
-    """What kernels read this type as."""
+    """The name of the type that kernels read this dtype as."""
     return "uint8" if dtype.kind == "b" else dtypes.name(dtype)
 
 
 def _encode(stage: Stage, first_word: int) -> StageCode:
+    """Describe a stage to the compiler, with its numbers in the table from ``first_word`` on."""
     code = []
     for each in stage:
         code.append((each.name, each.elements, first_word, each.options))
@@ -95,33 +100,40 @@ def _encode(stage: Stage, first_word: int) -> StageCode:
 
 
 class Stages(NamedTuple):
-    """The stages around a filter, which reads ``dtype`` and writes ``out_dtype``."""
+    """The load stage before a filter, and the store stage after it.
+
+    The first reads ``dtype``, and the second writes ``out_dtype``.
+    """
 
     dtype: DType
     out_dtype: DType
     # With no load stage, the samples are summed as they are.
     load: Stage
     store: Stage
-    # How many samples the stages take together, and how many reals stand for them in the filter.
-    # Several samples are the whole of the array's last axis.
+    # How many samples the stages take together, and how many floats stand for them in the filter.
+    # If there are several samples, they are the whole of the array's last axis.
     samples: int = 1
     planes: int = 1
-    # What lies outside the input, as those reals.
+    # The pixel that lies outside the input, as those floats.
     padding: tuple[float, ...] = (0.0,)
 
     @property
     def codes(self) -> tuple[StageCode, StageCode]:
-        """What kernels are compiled for. Stages that differ only in their numbers share it."""
+        """The two stages as kernels are compiled for them. Their numbers play no part in it."""
         between = FIRST_NUMBER + sum(len(each.elements) for each in self.load)
         return _encode(self.load, FIRST_NUMBER), _encode(self.store, between)
 
     def without_filter(self) -> Converter:
+        """Join the two stages into one conversion, for a job that resamples nothing."""
         axis = -1 if self.samples > 1 else None
         return Converter((*self.load, *self.store), self.out_dtype, axis, self.samples)
 
 
 class StageTable:
-    """The numbers of some stages, for one launch of a kernel, and what that launch counted."""
+    """The words that one launch of a kernel shares with its stages.
+
+    They hold the operations' numbers, and the count of the values that saturated.
+    """
 
     def __init__(self, stages: Sequence[Operation], saturation: Saturation | None) -> None:
         numbers = bytearray(8 * FIRST_NUMBER) + b"".join([each.words for each in stages])
@@ -131,13 +143,13 @@ class StageTable:
             self.words[MOST_COUNTED] = saturation.most_counted
 
     def report(self, results: int) -> None:
-        """Call this after the launch, with the number of samples that it made."""
+        """After the launch, pass its count of saturated values on, out of so many results."""
         if self._saturation:
             self._saturation.add(results, int(self.words[SATURATED]))
 
 
 class Converter(PixelChange):
-    """A stage on its own. The kernel takes arrays of any strides."""
+    """A stage that runs on its own, with no filter. Its kernel takes arrays of any strides."""
 
     def __init__(
         self,
@@ -151,6 +163,7 @@ class Converter(PixelChange):
         self.saturation = saturation
 
     def counting(self, saturation: Saturation | None) -> Converter:
+        """The same converter, which reports saturated values to this counter."""
         return Converter(self.stage, self.dtype, self.axis, self.samples, saturation)
 
     def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
@@ -172,7 +185,10 @@ class Converter(PixelChange):
 
 
 def _merge_axes(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    """Join what axes can be joined, the output's fastest first. Each is a length and strides."""
+    """Merge the axes that are contiguous with each other in both arrays.
+
+    An axis is (length, source stride, output stride). The output's fastest comes first.
+    """
     merged: list[tuple[int, int, int]] = []
     for length, stride, out_stride in sorted(axes, key=lambda axis: abs(axis[2])):
         if merged:
@@ -196,6 +212,7 @@ def _bind_launch(
     out_strides: tuple[int, ...],
     axis: int | None,
 ) -> Launch:
+    """Prepare the convert kernel's launch for arrays of this shape and these strides."""
     axes = list(zip(shape, strides, out_strides, strict=True))
     samples, sample, out_sample = (1, 0, 0) if axis is None else axes.pop(axis)
     (width, pixel, out_pixel), *outer = _merge_axes([a for a in axes if a[0] > 1]) or [(1, 0, 0)]

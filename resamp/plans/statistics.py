@@ -1,4 +1,4 @@
-"""Launching the kernels that summarise values."""
+"""Launching the kernels that summarise values: histograms for percentiles, and moments."""
 
 from collections.abc import Sequence
 
@@ -35,9 +35,11 @@ def count_digits(
     missing: tuple[float, float],
     threads: int | None,
 ) -> Array:
-    """For each prefix, a histogram of the next digit of the sort keys that start with it.
+    """Count one pass of a radix selection: for each prefix, a histogram of the digit after it.
 
-    ``shift`` is the place of that digit. The values between the two ``missing`` ones do not count.
+    Each value has an unsigned sort key, and counts under the prefix that its key starts with.
+    ``shift`` is the digit's lowest bit. NaN, and the values from ``missing[0]`` to ``missing[1]``,
+    do not count.
     """
     flat = np.asarray(values, dtypes.native(values.dtype)).ravel("K")
     digit = min(8 * flat.itemsize, DIGIT_BITS)
@@ -57,10 +59,10 @@ def count_digits(
 
 
 def measure_columns(values: Array, channels: int, threads: int | None) -> Array:
-    """The moments of many parts of these values, whose channels are the fastest axis.
+    """Measure the moments of many parts of these values, whose channels are the fastest axis.
 
-    The shape is (3, parts, channels): how many are finite, their mean, and the sum of their squared
-    distances from it.
+    The result has the shape (3, parts, channels). It holds each part's count of finite values,
+    their mean, and the sum of their squared distances from it. The caller pools the parts.
     """
     flat = np.ascontiguousarray(values, readable(values.dtype)).ravel()
     width = MOMENT_LANES * channels

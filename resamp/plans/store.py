@@ -26,7 +26,10 @@ _MIN_MAGNITUDE, _MAX_MAGNITUDE = 1e-9, 1e9
 
 
 class Store:
-    """out = (source ÷ white − mean) ÷ std, with a mean and a std for each channel; else a copy."""
+    """Computes (source ÷ white − mean) ÷ std for each channel, between arrays of any strides.
+
+    With no ``mean`` it only copies.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,10 @@ class Store:
     def __call__(
         self, source: Array, out: Array, axis: int | None, first: int = 0, threads: int | None = 1
     ) -> None:
-        """The arrays have one shape, and any strides. ``axis`` has the channels from ``first``."""
+        """Write ``source`` into ``out``, which has the same shape.
+
+        ``axis`` holds the channels, of which the first has the number ``first_channel``.
+        """
         assert source.shape == out.shape  # the kernel trusts these
         assert source.dtype == self.dtype and out.dtype == self.out_dtype
         if self.dtype.kind == "b" and self.mean is not None:  # Pillow stores True as 255
@@ -77,6 +83,7 @@ class Store:
             launch(source[index], out[index], threads, numbers)
 
     def _table(self, first: int, count: int, group: int, lanes: int) -> Array:
+        """The kernel's table of white, 1 / white, mean, std and 1 / std, repeated for each lane."""
         if (table := self._tables.get(key := (first, count, group, lanes))) is None:
             whites = [self.white] * len(self.mean or ())
             white, mean, std = np.array([whites, self.mean, self.std], self._types[2])
@@ -88,6 +95,7 @@ class Store:
 
 
 def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
+    """Yield an index into the array for each position along the outer axes."""
     for numbers in np.ndindex(*(shape[axis] for axis in outer)):
         picked = dict(zip(outer, numbers, strict=True))
         yield tuple(picked.get(axis, slice(None)) for axis in range(len(shape)))
@@ -112,9 +120,10 @@ def _launch(
     out: tuple[int, ...],
     axis: int | None,
 ) -> _StoreLaunch:
-    """With the channels and the pixels in a vector, and the axes that the caller goes through.
+    """Prepare the store kernel's launch for arrays of this shape and these strides.
 
-    There is no launch for a copy that NumPy makes as well.
+    ``types`` names those of the source, the output and the arithmetic; the last is empty for a
+    copy.
     """
     others = [k for k, length in enumerate(shape) if k != axis and length != 1]
     row, pixel = [None, None, *others][-2:]
@@ -141,7 +150,7 @@ def _launch(
 
 
 class NormalisePlan(Plan):
-    """Applies a store's mean and std, of which there is one for each step along the axis."""
+    """Normalises with a mean and a std for each channel along ``axis``."""
 
     writes_any_strides = True
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
 
-# The most that is copied at a time for an array that a kernel cannot use.
+# The most bytes that are copied at a time from an array that a kernel cannot use as it is.
 COPY_BYTES = 4 << 20
 
 
 class Layout(NamedTuple):
-    """All that a kernel's tables depend on of an array."""
+    """An array's shape, strides and dtype, which are all that a kernel's tables depend on."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -45,11 +45,12 @@ def memory_order(array: Array) -> tuple[int, ...] | None:
 
 
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    """The order of axes that undoes a transpose by this order."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
 def is_packed(array: Array, first_axis: int) -> bool:
-    """Whether it is in native byte order, and contiguous from this axis on."""
+    """Whether the array is in native byte order, and contiguous from this axis on."""
     layout = array.shape, array.strides, array.itemsize
     return (array.flags.c_contiguous or are_packed(*layout, first_axis)) and array.dtype.isnative
 

@@ -1,4 +1,4 @@
-"""The fixed set of kernels that a type uses, at any size, for warming the cache."""
+"""The fixed set of kernels that each dtype uses at any size, for planners and ``cache warm``."""
 
 import itertools
 from typing import Any
@@ -13,16 +13,20 @@ from resamp.plans.label import raw_bits
 from resamp.plans.stages import Stages
 from resamp.runtime.cache import Variant
 
-TUNED_TYPES = ("uint8", "uint16", "int16", "float32")
-WRITTEN_OUT = ("linear", "cubic", "label", "area")  # filters that the planners weigh themselves
-MOST_HALVED_CHANNELS = 4
-_HALVED_LINES = (1, 2, 4)
+TUNED_TYPES = ("uint8", "uint16", "int16", "float32")  # those that are warmed by default
+# The filters whose weights are written out in the planners, so that they need no kernel of weights.
+WRITTEN_OUT = ("linear", "cubic", "label", "area")
+MOST_HALVED_CHANNELS = 4  # of a pixel, in ``kernels.resize.halving``
+_HALVED_LINES = (1, 2, 4)  # the numbers of input rows that it can reduce to one
 
 
 def resize_slots(
     way: str, dtype: np.dtype[Any], out: str, real: str, stages: Stages | None = None
 ) -> list[Variant | None]:
-    """The kernels of a way, in the slots of ``kernels.compiler.requests``; None is never chosen."""
+    """List the kernels of a family, "nearest", "label" or "separable", by their slots.
+
+    ``kernels.compiler.requests`` numbers the slots. One that holds None is never chosen.
+    """
     target, name = cpu.target(), dtype.name
     permutes, lanes, is_single = target.shuffles, target.lanes(real), real != "float64"
 
@@ -71,11 +75,15 @@ def resize_slots(
 
 
 def has_halved_means(dtype: np.dtype[Any], real: str) -> bool:
-    """Whether whole sums give the bits of the general kernel, as for integers of up to 16 bits."""
+    """Whether the halving kernel's integer sums give the same bits as the general kernel.
+
+    They do for integers of up to 16 bits, which are summed in float32.
+    """
     return dtype.kind in "iu" and real == "float32"
 
 
 def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+    """List the resize kernels that ``cache warm`` compiles for this dtype and type of sums."""
     variants: list[Variant] = [("pool.member",), ("plan_stretch.plan",)]
     variants += [
         ("filters.weights", name)
@@ -91,6 +99,7 @@ def resize_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
 
 
 def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
+    """List every kernel that ``cache warm`` compiles for these dtypes, each once."""
     from resamp.plans.sampling_kernels import sample_variants  # a resize need not import it
 
     variants = []

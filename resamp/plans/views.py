@@ -1,4 +1,7 @@
-"""Other views of an array: immediate for one in memory, and a plan for a lazy one."""
+"""Cropping, padding, transposing, reshaping and mapping an array that may be lazy.
+
+An array in memory gives a view at once where it can, and a lazy one gets a plan.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -15,11 +18,13 @@ from resamp.plans.pixelwise import Pixelwise
 
 
 class ViewPlan(Plan):
+    """A plan that only rearranges elements, so that its result is a view of its source."""
+
     is_view = True
 
     @abstractmethod
     def view(self, source: Array, region: Region) -> Array:
-        """The region, without a copy."""
+        """Return the region as a view of ``source``, which holds its source region."""
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -64,6 +69,8 @@ class ReshapePlan(ViewPlan):
 
 
 class CropPlan(ViewPlan):
+    """Takes a region that lies within the data."""
+
     def __init__(self, data: Data, region: Region) -> None:
         self.in_shape, self.out_shape, self.out_dtype = data.shape, extent(region), data.dtype
         self.region = region
@@ -77,7 +84,10 @@ class CropPlan(ViewPlan):
 
 
 class PadPlan(Plan):
-    """A region that reaches beyond the data. ``fill`` broadcasts against them."""
+    """Takes a region that reaches beyond the data, and pads it with ``fill``.
+
+    The fill broadcasts against the data.
+    """
 
     def __init__(self, data: Data, region: Region, fill: Array) -> None:
         self.in_shape, self.out_shape, self.out_dtype = data.shape, extent(region), data.dtype
@@ -85,7 +95,10 @@ class PadPlan(Plan):
         self.writes_any_strides = isinstance(data, Planned) and data.plan.writes_any_strides
 
     def source_region(self, region: Region) -> Region:
-        """Never empty, which not every reader could take: the nearest edge, for padding alone."""
+        """The part of the data within the region, or the nearest edge if it is all padding.
+
+        It is never empty, since not every reader can read an empty region.
+        """
         parts = []
         for part, start, length in zip(region, self.starts, self.in_shape, strict=True):
             low, high = part.start + start, part.stop + start
@@ -118,7 +131,7 @@ class PadPlan(Plan):
         return out
 
     def _fill_for(self, region: Region) -> Array:
-        """The fill may differ along an axis that is not padded, such as a pixel's samples."""
+        """The region's part of the fill, which may vary along an unpadded axis such as samples."""
         if self.fill.size == 1:
             return self.fill.reshape(())
         pairs = zip(region, self.fill.shape, strict=True)
@@ -126,14 +139,14 @@ class PadPlan(Plan):
 
 
 def _set_all(out: Array, fill: Array) -> None:
-    """NumPy is slow to repeat a few samples, so it gets a whole row of them."""
+    """Fill ``out``. NumPy is slow to repeat a few samples, so it gets a whole row of them."""
     if fill.ndim > 2 and fill.size == fill.shape[-1]:
         fill = np.tile(fill.ravel(), (out.shape[-2], 1))
     out[...] = fill
 
 
 def window(data: Data, region: Region, fill: Array | None = None) -> Data:
-    """A region of the data, which with a ``fill`` may reach beyond them."""
+    """Take a region of the data. With a ``fill``, it may reach beyond them and is padded."""
     pairs = zip(region, data.shape, strict=True)
     if fill is not None and any(part.start < 0 or part.stop > n for part, n in pairs):
         return Planned(data, PadPlan(data, region, fill))
@@ -143,6 +156,7 @@ def window(data: Data, region: Region, fill: Array | None = None) -> Data:
 
 
 def transposed(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> Data:
+    """Put the axes in this order, then reverse the output axes in ``flips``."""
     if list(order) == sorted(order) and not flips:
         return data
     if isinstance(data, LazyArray):
@@ -151,7 +165,7 @@ def transposed(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> D
 
 
 def reshaped(data: Data, shape: Sequence[int]) -> Data:
-    """The same elements, with axes of length 1 added or removed."""
+    """Add or remove axes of length 1, to give the data this shape."""
     if tuple(shape) == data.shape:
         return data
     if isinstance(data, LazyArray):
@@ -162,6 +176,9 @@ def reshaped(data: Data, shape: Sequence[int]) -> Data:
 def mapped(
     data: Data, function: Callable[[Array], Array], dtype: DTypeLike, samples: int | None = None
 ) -> Data:
-    """Always lazy. With ``samples``, the function turns the last axis into one of that length."""
+    """Apply a NumPy function to the values. The result is always lazy.
+
+    With ``samples``, the function turns the last axis into one of that length.
+    """
     axis = None if samples is None else data.ndim - 1
     return Pixelwise(function, np.dtype(dtype), axis, samples or 0).of(data)

@@ -55,22 +55,22 @@ _Item = TypeVar("_Item")
 
 
 def _mirrored(values: Array, low: float, high: float) -> Array:
-    """Coordinates folded between the two mirrors of reflection."""
+    """Fold coordinates into the range between the two mirrors of reflection padding."""
     period = 2 * (high - low) or 1
     return high - np.abs(np.mod(np.fmod(values, period) - low, period) - (high - low))
 
 
 class _Binding(NamedTuple):
-    """What a warp's shapes and types settle, whatever its points are."""
+    """The part of a warp that its shapes and types decide, whatever its points are."""
 
     dtype: dtypes.DType
     out_dtype: dtypes.DType
     out_shape: tuple[int, ...]
-    # For a source that is held whole.
+    # For a source that is all in memory.
     sampling: Sampling
     splines: list[spline.SplineAxis]
     whole_output: Region
-    # Whether the kernel reads such a source, and writes the result, with nothing in between.
+    # Whether the kernel can read such a source and write the result with no step before or after.
     is_direct: bool
 
 
@@ -85,6 +85,7 @@ def _bind(
     out_dtype: DTypeLike | None,
     stages: Stages | None,
 ) -> _Binding:
+    """Check a warp's input, and work out all that does not depend on its points."""
     dtype = dtypes.native(dtype)
     out_dtype = dtype if out_dtype is None else dtypes.native(out_dtype)
     lengths, sizes = tuple(in_shape[axis] for axis in axes), dict(zip(axes, spatial, strict=True))
@@ -112,7 +113,7 @@ def _bind(
 
 
 def takes_pixel_fill(mode: str, samples: int) -> bool:
-    """Whether a kernel takes a fill for each of so many samples, which lie side by side."""
+    """Whether the kernel takes a separate fill for each of so many interleaved samples."""
     return mode not in ("bspline", "label") and samples <= MOST_SAMPLES_IN_A_FILTER
 
 
@@ -124,7 +125,10 @@ def plan_warp(
     spec: SampleSpec,
     out_dtype: dtypes.DType | None = None,
 ) -> WarpPlan | BatchPlan:
-    """A fill of several numbers is for the last axis that is not spatial."""
+    """Make the plan of a warp, with one for each channel if the kernel cannot take their fills.
+
+    A fill of several numbers has one for each index of the last axis that is not spatial.
+    """
     if isinstance(spec.fill, tuple):
         axis = channel_axis_for(spec.fill, shape, axes)
         if axis < len(shape) - 1 or not takes_pixel_fill(spec.mode, shape[axis]):
@@ -137,16 +141,17 @@ def plan_warp(
 
 
 def channel_axis_for(fill: Sequence[float], shape: Sequence[int], axes: Sequence[int]) -> int:
-    """The last axis that is not spatial, which must have a step for each number of the fill."""
+    """Find the last axis that is not spatial, and check that the fill has a number per index."""
     others = [axis for axis in range(len(shape)) if axis not in axes]
     check_fill_count(len(fill), shape[others[-1]] if others else 1)
     return others[-1]
 
 
 class WarpPlan(Plan):
-    """``axes`` are the spatial ones, ascending; all others are warped alike.
+    """Samples an array at ``points`` along its spatial ``axes``, which are in ascending order.
 
-    With ``stages``, ``dtype`` and ``out_dtype`` are the types between them.
+    All other axes are warped alike. With ``stages``, ``dtype`` and ``out_dtype`` are the types
+    between the load and the store stage.
     """
 
     searches = takes_whole_source = True
@@ -186,6 +191,7 @@ class WarpPlan(Plan):
 
     @property
     def _rims(self) -> tuple[int, ...]:
+        """How far a spline's coefficients go beyond each spatial axis. Zeros for other modes."""
         return tuple(axis.rim for axis in self._splines) or (0,) * len(self.axes)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -195,7 +201,7 @@ class WarpPlan(Plan):
 
     def for_tiles(self, source_is_held: bool) -> WarpPlan:
         plan = copy.copy(self)
-        # A held source needs no search, unless each tile would prefilter all of it.
+        # A source in memory needs no search, unless each tile would prefilter all of it.
         plan._takes_everything = source_is_held and not self._splines
         plan._probe = functools.lru_cache(maxsize=_PROBE_CACHE_SIZE)(self._walk_bounds)
         if not (
@@ -213,7 +219,7 @@ class WarpPlan(Plan):
             kept = 8 * len(self.axes) * points
         if self._splines:
             sides = zip(extent(self._spatial(needed)), self._lengths, self._rims, strict=True)
-            # A part has a rim at one end at most, unless it is nearly all of the axis.
+            # A part has a halo at one end at most, unless it is nearly all of the axis.
             box = [n + (2 * rim if 2 * n > length else rim) for n, length, rim in sides]
             values = math.prod(self._with_spatial(extent(needed), box))
             if self._may_hold_nan():
@@ -222,21 +228,23 @@ class WarpPlan(Plan):
         return kept + POINT_BYTES * min(points, min(threads, _MOST_WORKERS) * SLAB_POINTS)
 
     def _is_searched(self, spatial: Region) -> bool:
-        """Whether computing this region starts with a walk over its points."""
+        """Whether computing this region starts with a search of its points for their source."""
         if spatial != whole(self.points.shape):
             return True
-        # A spline's prefilter may skip what no point needs, unless the walk costs more than that.
+        # A spline's prefilter may skip what no point needs, unless the search costs more than that.
         is_worthwhile = self.points.is_affine or _SEARCH_COST_PER_POINT * size(
             spatial
         ) <= math.prod(self._lengths)
         return bool(self._splines) and is_worthwhile
 
     def _spatial(self, by_axis: Sequence[_Item]) -> tuple[_Item, ...]:
+        """The entries of the spatial axes, from a shape or a region of all axes."""
         return tuple(by_axis[axis] for axis in self.axes)
 
     def _with_spatial(
         self, by_axis: Sequence[_Item], spatial: Sequence[_Item]
     ) -> tuple[_Item, ...]:
+        """A shape or a region of all axes, with the entries of the spatial axes replaced."""
         replaced = dict(zip(self.axes, spatial, strict=True))
         return tuple(replaced.get(axis, own) for axis, own in enumerate(by_axis))
 
@@ -244,7 +252,7 @@ class WarpPlan(Plan):
         return split(region, slab_shape(extent(region), points))
 
     def source_region(self, region: Region) -> Region:
-        """Unless the region is all of the output, this costs a walk over its points."""
+        """Find the input that a region needs. Unless it is the whole output, search its points."""
         spatial = self._spatial(region)
         region = with_all_samples(region, self._pixel_axis, self.in_shape)
         if self._takes_everything or spatial == whole(self.points.shape):
@@ -252,16 +260,18 @@ class WarpPlan(Plan):
         return self._with_spatial(region, self._needed(self._windows(spatial)))
 
     def _windows(self, spatial: Region) -> Region:
+        """The box around a region's filter windows. That of the last region is cached."""
         last = self._last_walk
         if last is None or last[0] != spatial:
             last = self._last_walk = (spatial, self._walk(spatial))
         return last[1]
 
     def _needed(self, windows: Region) -> Region:
+        """The input that a box of windows needs: the box itself, or a spline prefilter's input."""
         return tuple(map(spline.SplineAxis.needed, self._splines, windows)) or windows
 
     def estimated_region(self, region: Region) -> Region:
-        """What the region's corners need, which is nearly right for a smooth map."""
+        """The input that the region's corners need, which is nearly right for a smooth map."""
         if self._takes_everything:
             return self.source_region(region)
         ends = [
@@ -273,10 +283,14 @@ class WarpPlan(Plan):
         return self._with_spatial(region, self._needed(tuple(box)))
 
     def _walk_bounds(self, spatial: Bounds) -> Region:
+        """Do the same search as ``_search_windows`` for bounds, which unlike slices can be hashed."""
         return self._walk(tuple(itertools.starmap(slice, spatial)))
 
     def _walk(self, region: Region) -> Region:
-        """Where the region's windows lie, which for a spline may be in the rim."""
+        """Search a region's points for the box around their filter windows.
+
+        For a spline, the box may reach into the halo.
+        """
         spans, make = [], self.points.block
         if isinstance(self.points, RememberedPoints):
             self.points.kept.clear()
@@ -310,7 +324,7 @@ class WarpPlan(Plan):
         return tuple(parts)
 
     def _span(self, coordinates: Array, length: int) -> tuple[float, float]:
-        """The lowest and highest position of these coordinates along one axis, NaN aside."""
+        """The lowest and highest input position of these coordinates along one axis, NaN aside."""
         axis = sample_axis(self.spec, length, (0, length), 0)
         if not axis.scale:
             return 0.0, 0.0
@@ -325,13 +339,13 @@ class WarpPlan(Plan):
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        """``source`` holds the region's source region, or else all of the spatial axes."""
+        """Compute a region. ``source`` holds its source region, or else the whole spatial axes."""
         if source.shape == self.in_shape and extent(region) == self.out_shape:
             return self.run_whole(source, out, threads)
         return self._run_region(source, region, out, threads)
 
     def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
-        """All of the output, from all of the input."""
+        """Compute the whole output from the whole input."""
         bound = self._binding
         out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
         assert (source.shape, out.shape) == (self.in_shape, self.out_shape)
@@ -377,6 +391,7 @@ class WarpPlan(Plan):
     def _run_spline(
         self, source: Array, held: Region, spatial: Region, out: Array, threads: int | None
     ) -> None:
+        """Prefilter the part of the source that the region needs, and sample its coefficients."""
         last = range(-len(self.axes), 0)
         if self._is_searched(spatial):
             windows = self._windows(spatial)
@@ -397,7 +412,7 @@ class WarpPlan(Plan):
         if is_finite:
             return self._run(values, box, self._splines, spatial, out, threads)
         # The prefilter spreads NaN, but along an axis where a point lies on a sample, the others
-        # have no weight. So such points are made again, without the prefilter of those axes.
+        # have no weight. So such points are sampled again, without those axes' prefilter.
         sums, again = (np.empty(out.shape, values.dtype) for _ in range(2))
         self._run(values, box, self._splines, spatial, sums, threads)
         del values
@@ -415,7 +430,11 @@ class WarpPlan(Plan):
         out[...] = dtypes.convert(sums, self.out_dtype)
 
     def _on_samples(self, spatial: Region) -> Array:
-        """For each point, a bit for each axis along which it lies on a sample, unwidened."""
+        """For each point, a mask of the axes along which it lies exactly on a sample.
+
+        Bit k is for the k-th spatial axis. It is never set if the filter is widened along that
+        axis.
+        """
         bits = np.zeros(extent(spatial), np.min_scalar_type(1 << len(self.axes)))
         rounding = np.finfo(self._splines[0].weights.dtype).eps / 2
         widths = self.points.widening(self._lengths)
@@ -438,6 +457,7 @@ class WarpPlan(Plan):
         result: Array,
         threads: int | None,
     ) -> None:
+        """Launch the kernel for a region: at once if it computes the points, else slab by slab."""
         rims = tuple((axis.is_filtered, axis.rim) for axis in splines)
         sampling = self._binding.sampling._replace(held=bounds(held), splines=rims)
         made_dtype = self.out_dtype
@@ -467,14 +487,17 @@ class WarpPlan(Plan):
         for_each(sample_slab, self._slabs(spatial, slab_points), workers)
 
     def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
-        """A new array whose points follow each other, even with other axes between the spatial."""
+        """Allocate an array whose points are evenly spaced, even if other axes lie in between."""
         others = [axis for axis in range(len(shape)) if axis not in self.axes]
         samples = [others.pop()] if self._pixel_axis is not None else []
         order = (*others, *self.axes, *samples)
         return np.empty([shape[axis] for axis in order], dtype).transpose(inverse(order))
 
     def _take_objects(self, source: Array, region: Region) -> Array:
-        """Only NumPy may copy Python objects, so the kernel samples their numbers, from 1."""
+        """Warp an array of Python objects, which only NumPy may copy.
+
+        The kernel samples their indices, counted from 1, so that 0 stands for the padding.
+        """
         numbers = np.arange(1, source.size + 1).reshape(source.shape)
         plan = WarpPlan(self.in_shape, numbers.dtype, self.axes, self.points, self.spec)
         return np.append(np.zeros(1, source.dtype), source)[plan.run(numbers, region)]

@@ -1,1 +1,1 @@
-"""Other libraries' conventions: ONNX attributes, and what a library does that they cannot say."""
+"""Other libraries' resize conventions, as ONNX attributes and rules for what those cannot say."""

@@ -1,4 +1,4 @@
-"""A model's own preparation, from Hugging Face's or timm's file, as the keywords of a Recipe.
+"""Reading a model's preprocessing config, Hugging Face's or timm's, as a Recipe's keywords.
 
 Each of transformers' processors reads the same keys in its own way and has its own defaults. So
 only those listed here are read, and the tests compare each with that library.
@@ -15,6 +15,7 @@ from resamp.core.arguments import flag, whole_number
 from resamp.core.errors import ResampError
 from resamp.core.fractions import real_number
 
+# A parsed config, or the keywords that are made from it.
 Settings = dict[str, Any]
 
 _HALVES = (0.5, 0.5, 0.5)
@@ -23,12 +24,13 @@ _OPENAI = {
     "image_mean": (0.48145466, 0.4578275, 0.40821073),
     "image_std": (0.26862954, 0.26130258, 0.27577711),
 }
-# Pillow's numbers for its filters.
+# Our modes, by Pillow's numbers for its filters, and by timm's names.
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "linear", 3: "cubic"}
 _TIMM_FILTERS = {"nearest": "nearest", "lanczos": "lanczos", "bilinear": "linear"}
 _TIMM_FILTERS |= {"bicubic": "cubic"}
 _TIMM_CROP_FRACTION = 0.875  # the default ``crop_pct``: the crop's side over the resized side
 
+# The keys that every processor reads, and their defaults.
 _COMMON: Settings = {
     "do_resize": True,
     "size": 224,
@@ -52,7 +54,7 @@ _DETR = {
     "do_pad": True,
     "pad_size": None,
 }
-# By processor: the defaults that are its own, and with them the further keys that it reads.
+# Each processor's own defaults. A key that is new here is one that only this processor reads.
 _PROCESSORS: dict[str, Settings] = {
     "Beit": {"resample": 3, "crop_size": 224},
     "Bit": _CLIP,
@@ -68,10 +70,11 @@ _PROCESSORS: dict[str, Settings] = {
     "Siglip": {"size": (224, 224), "default_to_square": False, "resample": 3},
     "ViT": {},
 }
+# The processors whose names end with these have no centre crop.
 _NEVER_CROP = ("Detr", "Segformer")
 # From this size on, ConvNext's processor stretches a picture, and crops nothing.
 _CONVNEXT_STRETCHES = 384
-# These say nothing of a picture's values, which are always taken as RGB.
+# The keys that are ignored. They say nothing of a picture's values, which are always taken as RGB.
 _UNRELATED = (
     *("image_processor_type", "feature_extractor_type", "processor_class", "_processor_class"),
     *("_valid_processor_keys", "device", "disable_grouping", "return_tensors", "do_convert_rgb"),
@@ -80,7 +83,10 @@ _UNRELATED = (
 
 
 def config_keywords(config: str | os.PathLike[str] | Mapping[str, Any]) -> Settings:
-    """``config`` is the file, the model's folder, or what the file holds."""
+    """Translate a preprocessing config into the keywords of a Recipe.
+
+    ``config`` is the file, the model's folder, or the file's parsed contents.
+    """
     if isinstance(config, Mapping):
         name, settings, model_type = "the config", dict(config), None
     else:
@@ -98,6 +104,7 @@ def config_keywords(config: str | os.PathLike[str] | Mapping[str, Any]) -> Setti
 
 
 def _config_file(path: Path) -> Path:
+    """Find the config file in a model's folder. Any other path is taken as the file itself."""
     if not path.is_dir():
         return path
     own = path / "preprocessor_config.json"
@@ -117,7 +124,7 @@ def _read_json(path: Path) -> Settings:
 
 
 def _whole_if_it_is(text: str) -> float:
-    """JSON has one kind of number, so 224.0 is a size too."""
+    """Parse a JSON float, as an int if it is whole: JSON has one number type, so 224.0 is a size."""
     return int(number) if (number := float(text)).is_integer() else number
 
 
@@ -126,7 +133,7 @@ def _unsupported(key: str, value: Any) -> ResampError:
 
 
 def _from_timm(given: Mapping[str, Any]) -> Settings:
-    """timm's transform for evaluation, at the size that the model was trained on."""
+    """Translate timm's evaluation transform, at the size that the model was trained on."""
     shape, interpolation = given["input_size"], given.get("interpolation") or "bicubic"
     if not isinstance(shape, list | tuple) or len(shape) != 3 or shape[0] not in (1, 3):
         raise _unsupported("input_size", shape)
@@ -155,6 +162,7 @@ def _from_timm(given: Mapping[str, Any]) -> Settings:
 
 
 def _from_transformers(given: Mapping[str, Any], model_type: str | None) -> Settings:
+    """Translate the config of one of transformers' image processors."""
     if "model_type" in given or not given:
         raise ResampError("it describes no preparation: name the preprocessor_config.json")
     processor = _processor(given, model_type)
@@ -183,7 +191,10 @@ def _from_transformers(given: Mapping[str, Any], model_type: str | None) -> Sett
 
 
 def _processor(given: Mapping[str, Any], model_type: str | None) -> str:
-    """The earliest files name none. Unless the model's own config does, they are ViT's."""
+    """Find which of ``_PROCESSORS`` a config is for.
+
+    The earliest files name none. Then the model's own config decides, and failing that it is ViT.
+    """
     named = given.get("image_processor_type") or given.get("feature_extractor_type")
     named = str(named or model_type or "ViT")
     stem = named.partition("ImageProcessor")[0].removesuffix("FeatureExtractor")
@@ -196,6 +207,7 @@ def _processor(given: Mapping[str, Any], model_type: str | None) -> str:
 
 
 def _resizing(settings: Settings) -> Settings:
+    """Translate a processor's size and filter into keywords."""
     size, resample = settings["size"], settings["resample"]
     if not isinstance(resample, int) or resample not in _FILTERS:
         raise _unsupported("resample", resample)
@@ -219,6 +231,7 @@ def _resizing(settings: Settings) -> Settings:
 
 
 def _width_and_height(key: str, size: Any) -> tuple[int, int]:
+    """Read a size as (width, height), from one number, a (height, width) pair or a dict."""
     sides = (size, size) if isinstance(size, int) else size
     if isinstance(size, Mapping) and {name for name in size if size[name]} == {"height", "width"}:
         sides = size["height"], size["width"]
@@ -228,7 +241,10 @@ def _width_and_height(key: str, size: Any) -> tuple[int, int]:
 
 
 def _normalising(settings: Settings) -> Settings:
-    """A Recipe's mean and std are for values from 0 to 1, whatever the processor's factor is."""
+    """Translate a processor's rescaling and normalisation into ``mean`` and ``std``.
+
+    A Recipe's mean and std are for values from 0 to 1, whatever the processor's factor is.
+    """
     factor = settings["rescale_factor"] if settings["do_rescale"] else 1
     white = 255 * _positive("rescale_factor", factor)
     mean, std = _numbers("image_mean", 0), _numbers("image_std", 1)
@@ -238,6 +254,7 @@ def _normalising(settings: Settings) -> Settings:
 
 
 def _numbers(key: str, value: Any) -> tuple[float, ...]:
+    """Read one number, or a list of them, as a tuple."""
     return tuple(
         real_number(key, n) for n in (value if isinstance(value, list | tuple) else [value])
     )

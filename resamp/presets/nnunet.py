@@ -9,10 +9,12 @@ from resamp.presets.rules import Axis, Call, Numbers, Preset
 
 
 def spaced_length(length: int, old: float, new: float) -> int:
+    """The length that covers the same field of view at the new spacing."""
     return round(old / new * length)
 
 
 def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+    """SciPy's nearest indices, in its own order of operations: the 0.5s do not cancel exactly."""
     step = axis.length.astype(float64) / axis.out_length.astype(float64)
     return np.floor((axis.index.astype(float64) + 0.5) * step - 0.5 + 0.5)
 
@@ -23,7 +25,7 @@ NNUNET = Convention(
     fitted_lengths=rules.FITTED_AS_SIZES,
     clamps=True,
 )
-# Every call has the nearest's ties, since z may take it beside another filter.
+# Every call has SciPy's nearest indices, since z may use nearest while x and y use another filter.
 TIES = NNUNET._replace(nearest_indices=rules.NearestRule(nearest))
 
 PRESET = Preset(

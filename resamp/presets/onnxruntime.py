@@ -26,7 +26,10 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
 
 
 def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
-    """An axis of scale 1 is copied, whatever its roi; with antialias, any that keeps its length."""
+    """Leave untouched the axes that onnxruntime only copies.
+
+    These are the axes of scale 1, whatever their roi, and with antialias any that keeps its length.
+    """
     maps = [
         untouched(axis.length)
         if axis.ratio == (1, 1) or (spec.antialias and axis.out_length == axis.length)
@@ -37,7 +40,7 @@ def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
 
 
 def positions(axis: Axis, spec: ResizeSpec) -> Numbers:
-    """Where each output falls, with the runtime's own order of operations."""
+    """Compute each output's input position, with the runtime's own order of operations."""
     i, n, m, scale = (
         number.astype(float32) for number in (axis.index, axis.length, axis.out_length, axis.scale)
     )
@@ -64,6 +67,7 @@ def positions(axis: Axis, spec: ResizeSpec) -> Numbers:
 
 
 def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+    """Round the positions by the spec's ``nearest_mode``, with the runtime's tolerance for ties."""
     position = positions(axis, spec)
     if spec.nearest_mode == "ceil":
         return np.ceil(position)
@@ -77,6 +81,7 @@ def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
 
 
 def outside(axis: AxisMap, spec: ResizeSpec) -> NDArray[np.bool_]:
+    """Mark the outputs whose positions lie outside the input, and so are extrapolated."""
     position = positions(Axis.of(axis), spec)
     return (position < 0) | (position > float32(axis.length - 1))
 

@@ -11,10 +11,12 @@ from resamp.presets.rules import Axis, Call, Numbers, Preset
 
 
 def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+    """INTER_NEAREST's indices: each output's index times the scale's reciprocal, rounded down."""
     return np.floor(axis.index.astype(np.float64) * np.reciprocal(axis.scale))
 
 
 def area_maps(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
+    """Adjust the maps for INTER_AREA, and refuse to enlarge, where OpenCV does not average."""
     if any(axis.ratio[0] > axis.ratio[1] for axis in maps):
         raise ResampError(
             "OpenCV's INTER_AREA averages only where no axis grows: use `mode='linear'`, or drop "

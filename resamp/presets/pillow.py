@@ -1,4 +1,7 @@
-"""Pillow's ``Image.resize``; a scale is ``ImageOps.scale``, a policy ``contain`` or ``cover``."""
+"""Pillow's ``Image.resize``.
+
+A scale follows ``ImageOps.scale``, and an aspect policy ``ImageOps.contain`` or ``cover``.
+"""
 
 from collections.abc import Callable
 
@@ -10,7 +13,7 @@ from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset, Ratio
 
 WEIGHT_UNIT = 2.0**-22  # 8-bit pictures are filtered with weights of 22 binary places
-# Lifts a sum that ends in exactly a half, so that it rounds up, and moves no other across one.
+# A factor on the weights. A sum that ends in exactly a half then rounds up, and no other changes.
 TIE_LIFT = 1 + 2.0**-44
 
 
@@ -22,18 +25,22 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
 def height_first(
     height: Numbers, width: Numbers, new_height: Numbers, new_width: Numbers
 ) -> Numbers:
-    """Since Pillow 13: when the picture loses more than twice as many rows as columns."""
+    """Whether Pillow 13 resizes the height first: if it loses over twice as many rows as columns."""
     return (height > new_height) & (height - new_height > 2 * (width - new_width))
 
 
 def height_first_until_13(
     height: Numbers, width: Numbers, new_height: Numbers, new_width: Numbers
 ) -> Numbers:
+    """Whether Pillow before 13 resizes the height first: only to shrink a very tall picture."""
     return (height > 100 * width) & (new_height < height)
 
 
 def nearest_16_bit(axis: Axis, spec: ResizeSpec) -> Numbers:
-    """16-bit pictures take the general affine path, which multiplies where the others add."""
+    """Nearest indices for 16-bit pictures.
+
+    They take Pillow's general affine path, which multiplies by the step where the others add it up.
+    """
     step = axis.length.astype(float64) / axis.out_length.astype(float64)
     return np.floor((axis.index.astype(float64) + 0.5) * step)
 
@@ -46,6 +53,7 @@ def preset(
     order: Callable[..., Numbers] = height_first,
     fit: rules.FitRule = _FIT,
 ) -> Preset:
+    """Make a preset on Pillow's resize, with this order of the passes and this rule for fitting."""
     lengths = Convention(
         name,
         scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),

@@ -1,4 +1,4 @@
-"""From a library's name and the attributes given, to a spec."""
+"""Making a resize's spec from the name of a library to imitate and the attributes that are given."""
 
 from __future__ import annotations
 
@@ -21,14 +21,17 @@ _SELECTORS = ("antialias", "coordinate_transformation_mode")
 
 @cached
 def preset(like: str | None) -> Preset:
-    """Imported when it is asked for, to keep start-up short. With no library, it is ONNX's."""
+    """The preset of the library of this name, or ONNX's for None.
+
+    Its module is imported only when it is asked for, to keep start-up short.
+    """
     module, name = _HOMES[choice("like", "onnx" if like is None else like, _HOMES)]
     found: Preset = getattr(importlib.import_module(f"resamp.presets.{module}"), name)
     return found
 
 
 def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
-    """The spec for Resize's ONNX-named arguments; one that is None takes the preset's value."""
+    """Make the spec for Resize's ONNX-named arguments. One that is None takes the preset's value."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if like is None:
         return resize_spec(**given)
@@ -47,7 +50,8 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     call = min(calls, key=lambda call: _departures(call, spec, selectors))
     filled = {name: value for name, value in call.attributes.items() if name not in given}
     spec = spec._replace(**filled)
-    # A nearest's arithmetic holds for its own attributes; an override gets ONNX's exact indices.
+    # A library's nearest arithmetic holds only for its call's own attributes. If the user overrides
+    # one, the indices are ONNX's exact ones.
     decisive = [*_SELECTORS, "nearest_mode"] if "nearest" in modes else ["antialias"]
     is_the_call = not _departures(call, spec, decisive)
     convention = call.convention if is_the_call and call.convention else library.convention
@@ -55,4 +59,5 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
 
 
 def _departures(call: Call, spec: ResizeSpec, names: list[str]) -> int:
+    """Count the named attributes in which the spec differs from the library's call."""
     return sum(call.value(name) != getattr(spec, name) for name in names)

@@ -1,4 +1,4 @@
-"""The forms in which a preset is written down.
+"""The building blocks of a preset: formulas for lengths and indices, and a library's calls.
 
 A library's lengths and nearest indices are formulas in NumPy ufuncs and ``astype``, which never
 branch on a length. The same formula then runs on arrays here and on a graph's values in
@@ -31,14 +31,14 @@ _MAX_FIT_PRODUCT = 2**61  # from this length × size on, a fit's formula could o
 
 @dataclass(frozen=True)
 class Axis:
-    """What a formula knows of one axis. The first three are int64; the next two are float64."""
+    """One axis as a formula sees it. The index and lengths are int64; scale and step float64."""
 
-    index: Numbers
+    index: Numbers  # of every output
     length: Numbers
     out_length: Numbers
     scale: Numbers
     step: Numbers  # the scale's reciprocal
-    span: tuple[Fraction, Fraction]
+    span: tuple[Fraction, Fraction]  # the axis's part of the roi
 
     @staticmethod
     def of(axis: AxisMap) -> Axis:
@@ -54,9 +54,10 @@ class Axis:
 
 @dataclass(frozen=True)
 class LengthRule:
-    """The output length for a given scale: ``formula(int64 length, float64 scale)``.
+    """A library's output length for a given scale: ``formula(int64 length, float64 scale)``.
 
-    A library that takes only sizes does not keep the scale: out/in enters its coordinates.
+    ``keeps_scale`` is False for a library that takes only sizes. Its coordinates then use out/in in
+    place of the given scale.
     """
 
     formula: Callable[[Numbers, np.float64], Numbers]
@@ -71,13 +72,14 @@ class LengthRule:
         return out_length, Fraction(out_length, length)
 
 
+# An output length, from an input length and a ratio.
 Formula = Callable[[Numbers, Ratio], Numbers]
 # The output lengths of a fit, and the ratio that they were made with.
 Fit = tuple[list[Numbers], Ratio]
 
 
 def capped_ratio(formula: Formula, lengths: Sequence[Numbers], ratio: Ratio, most: Numbers) -> Fit:
-    """The fit at this ratio, or at a lower one, so that no side is longer than ``most``."""
+    """Scale the lengths by the ratio, or by a lower one so that none exceeds ``max_side``."""
     longest = functools.reduce(np.maximum, lengths)
     is_capped = ratio[0] * longest > most * ratio[1]
     ratio = np.where(is_capped, most, ratio[0]), np.where(is_capped, longest, ratio[1])
@@ -86,16 +88,21 @@ def capped_ratio(formula: Formula, lengths: Sequence[Numbers], ratio: Ratio, mos
 
 @dataclass(frozen=True)
 class FitRule:
-    """An output length under an aspect policy: ``formula(length, (size, length) that binds)``."""
+    """A library's output lengths when it fits a box and keeps the aspect ratio.
+
+    Each is ``formula(length, (size, binding_length))``. That ratio is the box's size over the
+    input's length along the binding axis, which is the one that decides the scale.
+    """
 
     formula: Formula
     keeps_scale: bool = True
-    # How the library keeps to a longest side.
+    # How the library limits the longest side to ``max_side``.
     cap: Callable[[Formula, Sequence[Numbers], Ratio, Numbers], Fit] = capped_ratio
     max_side: int | None = None
     shrinks_only: bool = False
 
     def __call__(self, lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+        """Compute each output length, with the scale that enters its coordinates."""
         fitted, ratio = self.sizes(lengths, sizes, policy)
         return [
             (m, Fraction(*ratio) if self.keeps_scale or not m else Fraction(m, n))
@@ -105,7 +112,7 @@ class FitRule:
     def sizes(
         self, lengths: Sequence[int], box: Sequence[int], policy: str
     ) -> tuple[list[int], tuple[int, int]]:
-        """The output lengths, and the size and the length that bind."""
+        """Compute the output lengths, and the ratio that they were made with."""
         size, its_length = binding_side(lengths, box, policy)
         if self.shrinks_only:
             size = min(size, its_length)
@@ -117,7 +124,7 @@ class FitRule:
         return [int(m) for m in fitted], (int(ratio[0]), int(ratio[1]))
 
     def fit(self, lengths: Sequence[Numbers], ratio: Ratio) -> Fit:
-        """The same for lengths in a graph, given the ratio that binds."""
+        """Do as ``sizes`` for lengths that are values in a graph, given the binding axis's ratio."""
         size, its_length = ratio
         size = np.minimum(size, its_length) if self.shrinks_only else size
         return self._within_max_side(lengths, (size, its_length))
@@ -130,7 +137,7 @@ class FitRule:
 
 @dataclass(frozen=True)
 class NearestRule:
-    """The input index of each output, before clamping: ``formula(axis, spec)``."""
+    """A library's nearest input index for each output, before clamping: ``formula(axis, spec)``."""
 
     formula: Callable[[Axis, ResizeSpec], Numbers]
 
@@ -140,10 +147,10 @@ class NearestRule:
 
 @dataclass(frozen=True)
 class Call:
-    """One way to call a library, and the ONNX attributes that say the same.
+    """One way to call a library's resize, and the ONNX attributes that say the same.
 
-    ``convention`` replaces the library's for just this call: a nearest has its own arithmetic,
-    which decides its floating-point ties.
+    ``convention`` replaces the library's for just this call. For example, a nearest mode has its
+    own arithmetic, which decides its floating-point ties.
     """
 
     text: str
@@ -151,11 +158,12 @@ class Call:
     convention: Convention | None = None
 
     def value(self, attribute: str) -> Any:
+        """The call's value of an attribute, or ONNX's default if it sets none."""
         return self.attributes.get(attribute, ResizeSpec._field_defaults[attribute])
 
 
 def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:
-    """ONNX's rule: length × ratio, with halves rounded up."""
+    """Scale a length by ONNX's rule: length × ratio in exact arithmetic, with halves rounded up."""
     return (2 * length * ratio[0] + ratio[1]) // (2 * ratio[1])
 
 
@@ -165,10 +173,10 @@ def half(difference: Numbers) -> Numbers:
 
 @dataclass(frozen=True)
 class Preset:
-    """A library's resize, and the steps around it.
+    """A library's conventions for its resize, and for the steps around it.
 
-    The first call of each mode is that mode's default. A flag that selects a later call brings
-    that call's other attributes with it: torch's antialias changes the cubic coefficient too.
+    The first call of each mode is that mode's default. A flag that selects a later call brings that
+    call's other attributes with it: torch's antialias changes the cubic coefficient too.
     """
 
     convention: Convention
@@ -177,14 +185,14 @@ class Preset:
     volume_call: Callable[[Call], str | None] = lambda call: None
     # The mode when none is given, for a library that has one of its own.
     mode: str | None = None
-    # The length of the side that ``640x`` leaves open.
+    # Computes the side that a size such as ``640x`` leaves open, from its length and the ratio.
     open_side: Callable[[Numbers, Ratio], Numbers] = exactly_fitted
-    # From a length, its spacing and the new one; for a library that keeps the field of view.
+    # The output length from (length, old spacing, new spacing), if it keeps the field of view.
     spaced_length: Callable[[int, float, float], int] | None = None
-    # How much of the difference between a length and an extent is cropped, or padded, before.
+    # How much of the difference between a length and an extent is cropped, or padded, at the start.
     crop_before: Callable[[Numbers], Numbers] = half
     pad_before: Callable[[Numbers], Numbers] = half
-    # What it pads with, of 255.
+    # The value that it pads with, on a scale of 0 to 255.
     fill: float | None = None
     # For a library of pictures: what its loader does with alpha, "drop" or "over white". It takes
     # CMYK by the plain formula, and all unsigned values as 0..1.
@@ -195,13 +203,14 @@ class Preset:
     premultiplies: bool = False
 
     def start(self, length: Numbers, extent: Numbers) -> Numbers:
-        """The index at which a centred extent begins; a negative one is padding."""
+        """The input index at which a centred extent begins. A negative one means padding."""
         excess = length - extent
         cropped, padded = (abs(excess) + excess) // 2, (abs(excess) - excess) // 2
         return self.crop_before(cropped) - self.pad_before(padded)
 
 
 def same_for_volumes(call: Call) -> str:
+    """The ``volume_call`` of a library whose calls are written alike for pictures and volumes."""
     return call.text
 
 
@@ -211,6 +220,7 @@ ONNX = Preset(
     same_for_volumes,
 )
 
+# The attributes of calls that several libraries share.
 CORNER_NEAREST = {
     "mode": "nearest",
     "coordinate_transformation_mode": "asymmetric",
@@ -222,6 +232,7 @@ FILTERED_CUBIC = {**FILTERED_LINEAR, "mode": "cubic", "cubic_coeff_a": -0.5}
 
 
 def rounded_length(length: Numbers, scale: np.float64) -> Numbers:
+    """Scale a length in float64, and round it to the nearest, with halves to even."""
     return np.rint(length.astype(np.float64) * scale)
 
 
@@ -229,17 +240,21 @@ def rounded_length(length: Numbers, scale: np.float64) -> Numbers:
 FITTED_AS_SIZES = FitRule(exactly_fitted, keeps_scale=False)
 
 
+# The coordinate modes in which a library's ``adjust_maps`` changes nothing when sizes are given.
 PLAIN_MODES = ("half_pixel", "pytorch_half_pixel", "asymmetric")
 
 
 def copy_when_shape_is_kept(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
-    """4 × 1.1 has 4 samples, and some libraries take that for nothing to do."""
+    """Leave every axis untouched if no length changes, whatever the scales are.
+
+    A length of 4 at a scale of 1.1 stays 4, and some libraries then only copy.
+    """
     if all(axis.out_length == axis.length for axis in maps):
         return [untouched(axis.length) for axis in maps]
     return maps
 
 
 def running_sum_indices(axis: Axis, spec: ResizeSpec) -> Numbers:
-    """Pixel centres found by adding the step again and again, rounding errors and all."""
+    """Nearest indices from pixel centres that are summed step by step, with the rounding errors."""
     step = axis.length.astype(np.float64) / axis.out_length.astype(np.float64)
     return np.floor(np.cumsum(np.where(axis.index > 0, step, step / 2)))

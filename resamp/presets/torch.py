@@ -19,17 +19,22 @@ def scaled_length(length: Numbers, scale: float64) -> Numbers:
 
 
 def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+    """The indices of mode "nearest": each output's index times the step in float32, rounded down."""
     return np.floor(axis.index.astype(float32) * axis.step.astype(float32))
 
 
 def nearest_exact(axis: Axis, spec: ResizeSpec) -> Numbers:
-    """The position is one fused multiply-add, so it is rounded to float32 only once."""
+    """The indices of mode "nearest-exact".
+
+    The position is one fused multiply-add, so it is rounded to float32 only once.
+    """
     step = axis.step.astype(float32).astype(float64)
     position = ((axis.index.astype(float64) + 0.5) * step - 0.5).astype(float32)
     return np.floor(position + float32(0.5))
 
 
 def adjust_map(axis: AxisMap, spec: ResizeSpec) -> AxisMap:
+    """Change one axis's coordinate map where torch departs from ONNX."""
     if axis.untouched or spec.crops or spec.mode == "nearest":
         return axis
     if axis.out_length == axis.length and (spec.antialias or spec.mode != "cubic"):
@@ -47,6 +52,7 @@ def adjust_maps(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
 
 
 def volume_call(call: Call) -> str | None:
+    """Write the call for a volume, or return None: torch has no 3D cubic and no 3D antialias."""
     if call.value("mode") == "cubic" or call.value("antialias"):
         return None
     return call.text.replace("bilinear", "trilinear")

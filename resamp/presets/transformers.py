@@ -14,9 +14,9 @@ from resamp.presets.rules import Fit, Formula, Numbers, Ratio
 def capped_as_detr(
     formula: Formula, lengths: Sequence[Numbers], ratio: Ratio, most: Numbers
 ) -> Fit:
-    """``longest_edge`` rounds the short side and cuts the long one, both in float64.
+    """Apply ``longest_edge``, which rounds the short side and truncates the long one, in float64.
 
-    A picture whose short side comes out as it is stays as it is.
+    A picture whose short side comes out unchanged keeps its whole size.
     """
     shortest, longest = (functools.reduce(pick, lengths) for pick in (np.minimum, np.maximum))
     short, long, limit = (each.astype(float64) for each in (shortest, longest, most))

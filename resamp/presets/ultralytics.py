@@ -18,6 +18,7 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
 
 
 def _sized(convention: Convention) -> Convention:
+    """One of OpenCV's conventions, with ``LetterBox``'s rules for the output lengths."""
     return convention._replace(
         name="ultralytics",
         scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
