@@ -16,7 +16,7 @@ from resamp.plans.pixelwise import copy_into
 from resamp.runtime import cache
 from resamp.runtime.launch import Launch
 
-_PIECE_POINTS = 4096  # in one unit of work
+_POINTS_PER_UNIT = 4096  # in one unit of work
 _PLANAR_SCORES_PER_CYCLE = 8  # for the cost estimate; interleaved scores take a CPU cycle each
 _SCRATCH_BYTES = 256  # per thread, for the offsets of a vector's lanes
 
@@ -49,14 +49,16 @@ class ArgmaxPlan(Plan):
         self.in_shape, self.axis, self.no_class = shape, axis, no_class
         self.out_shape = (*shape[:axis], *shape[axis + 1 :])
         self.out_dtype = np.min_scalar_type(max(shape[axis] - 1, no_class))
-        self._real = np.dtype(np.float32 if dtype.itemsize <= 2 or dtype == "f4" else np.float64)
-        self._converts = dtype != self._real
+        self._score_dtype = np.dtype(
+            np.float32 if dtype.itemsize <= 2 or dtype == "f4" else np.float64
+        )
+        self._needs_conversion = dtype != self._score_dtype
 
     def source_region(self, region: Region) -> Region:
         return (*region[: self.axis], slice(0, self.in_shape[self.axis]), *region[self.axis :])
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        converted_bytes = size(needed) * self._real.itemsize if self._converts else 0
+        converted_bytes = size(needed) * self._score_dtype.itemsize if self._needs_conversion else 0
         return converted_bytes + size(region)
 
     def run(
@@ -64,25 +66,30 @@ class ArgmaxPlan(Plan):
     ) -> Array:
         assert source.shape == extent(self.source_region(region))  # The kernel trusts this.
         is_usable = out is not None and out.flags.c_contiguous and out.dtype == self.out_dtype
-        made = out if out is not None and is_usable else np.empty(extent(region), self.out_dtype)
-        if made.size:
-            kinds = self._real.name, self.out_dtype.name, self.no_class
-            launch = _bind_launch(cpu.target(), source.shape, self.axis, *kinds)
-            launch(np.ascontiguousarray(source, self._real), made, threads)
-        return made if made is out else copy_into(out, made)
+        labels = out if out is not None and is_usable else np.empty(extent(region), self.out_dtype)
+        if labels.size:
+            types = self._score_dtype.name, self.out_dtype.name, self.no_class
+            launch = _bind_launch(cpu.target(), source.shape, self.axis, *types)
+            launch(np.ascontiguousarray(source, self._score_dtype), labels, threads)
+        return labels if labels is out else copy_into(out, labels)
 
 
 @cached_by_shape
 def _bind_launch(
-    target: cpu.Target, shape: tuple[int, ...], axis: int, real: str, label: str, no_class: int
+    target: cpu.Target,
+    shape: tuple[int, ...],
+    axis: int,
+    score_type: str,
+    label_type: str,
+    no_class: int,
 ) -> Launch:
     """Prepare the argmax kernel's launch for scores of this shape in C order."""
     lines, points = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     is_planar = points > 1
     if not is_planar:
         lines, points = 1, lines  # the class axis is the fastest, so all points make one line
-    pieces = -(-points // _PIECE_POINTS)
-    job = ArgmaxJob(shape[axis], points, _PIECE_POINTS, pieces, no_class)
-    kernel = cache.kernel("argmax.labels", real, label, is_planar)
+    pieces = -(-points // _POINTS_PER_UNIT)
+    job = ArgmaxJob(shape[axis], points, _POINTS_PER_UNIT, pieces, no_class)
+    kernel = cache.kernel("argmax.labels", score_type, label_type, is_planar)
     cost = math.prod(shape) / (_PLANAR_SCORES_PER_CYCLE if is_planar else 1)
     return Launch(kernel, job, lines * pieces, cost, _SCRATCH_BYTES)

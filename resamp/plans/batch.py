@@ -10,7 +10,7 @@ from resamp.core.regions import Region, extent, whole, within
 
 # A region of more items than this is taken to need their whole input, since querying each item's
 # plan for its source region would be slow.
-_MOST_ASKED = 16
+_MAX_QUERIED_PLANS = 16
 
 
 def one_along(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
@@ -33,36 +33,42 @@ class BatchPlan(Plan):
         return BatchPlan([plan.for_tiles(source_is_held) for plan in self.plans], self.axis)
 
     def source_region(self, region: Region) -> Region:
-        return self._around(region, [plan.source_region for plan in self.plans[region[self.axis]]])
+        return self._bounding_box(
+            region, [plan.source_region for plan in self.plans[region[self.axis]]]
+        )
 
     def estimated_region(self, region: Region) -> Region:
         plans = self.plans[region[self.axis]]
-        return self._around(region, [plan.estimated_region for plan in plans])
+        return self._bounding_box(region, [plan.estimated_region for plan in plans])
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
         """One item's scratch for each plan that is queried, since each may cache its points."""
-        one = self.plans[0].scratch_bytes(self._at(needed, 0), self._at(region, 0), threads)
-        return one * min(extent(region)[self.axis], _MOST_ASKED)
+        per_item = self.plans[0].scratch_bytes(
+            self._item_region(needed, 0), self._item_region(region, 0), threads
+        )
+        return per_item * min(extent(region)[self.axis], _MAX_QUERIED_PLANS)
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         out = np.empty(extent(region), self.out_dtype) if out is None else out
-        part, held = self._at(region, 0), self.source_region(region)
+        part, loaded = self._item_region(region, 0), self.source_region(region)
         for k, plan in enumerate(self.plans[region[self.axis]]):
-            needed = self._at(within(plan.source_region(part), held), k)
-            plan.run(source[needed], part, out[self._at(whole(out.shape), k)], threads)
+            needed = self._item_region(within(plan.source_region(part), loaded), k)
+            plan.run(source[needed], part, out[self._item_region(whole(out.shape), k)], threads)
         return out
 
-    def _at(self, region: Region, item: int) -> Region:
+    def _item_region(self, region: Region, item: int) -> Region:
         """The same region, with just this item along the batch axis."""
         return (*region[: self.axis], slice(item, item + 1), *region[self.axis + 1 :])
 
-    def _around(self, region: Region, finders: Sequence[Callable[[Region], Region]]) -> Region:
+    def _bounding_box(
+        self, region: Region, finders: Sequence[Callable[[Region], Region]]
+    ) -> Region:
         """Find the input box that covers each item's source region, as its finder reports it."""
         box = list(whole(self.in_shape))
-        if 0 < len(finders) <= _MOST_ASKED:
-            sides = zip(*(find(self._at(region, 0)) for find in finders), strict=True)
+        if 0 < len(finders) <= _MAX_QUERIED_PLANS:
+            sides = zip(*(find(self._item_region(region, 0)) for find in finders), strict=True)
             box = [slice(min(p.start for p in side), max(p.stop for p in side)) for side in sides]
         box[self.axis] = region[self.axis]
         return tuple(box)

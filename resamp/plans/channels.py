@@ -31,9 +31,9 @@ class ChannelsPlan(Plan):
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         result = allocate(extent(region), self.out_dtype) if out is None else out
-        held = self.source_region(region)
+        loaded = self.source_region(region)
         for index in range(region[self.axis].start, region[self.axis].stop):
             part = channel(region, self.axis, index)
-            values = source[within(self.source_region(part), held)]
+            values = source[within(self.source_region(part), loaded)]
             self.plans[index].run(values, part, result[within(part, region)], threads)
         return result

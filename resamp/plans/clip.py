@@ -16,11 +16,11 @@ from resamp.core.plan import Plan
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import ClipJob, address
-from resamp.plans.strides import COPY_BYTES, is_packed, memory_order
+from resamp.plans.strides import MAX_COPY_BYTES, is_packed, memory_order
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 
-_PLAIN_BOUNDS = {type(None), int, float}
+_CACHEABLE_BOUND_TYPES = {type(None), int, float}
 _UNIT_BYTES = 1 << 16  # in one unit of work
 _BYTES_PER_CYCLE = 8  # the kernel's rough speed, for the cost estimate
 # An output this large will not stay in the cache, so reading its old lines in would be a waste.
@@ -44,8 +44,8 @@ def bound(name: str, value: Any, dtype: dtypes.DType) -> Array | int:
         number = -math.inf if name == "min" else math.inf
     if dtype.kind not in "iu":
         return dtypes.convert(np.float64(real_number(name, number)), dtype)
-    inward = math.ceil if name == "min" else math.floor
-    return inward(max(np.iinfo(dtype).min, min(np.iinfo(dtype).max, number)))
+    round_inwards = math.ceil if name == "min" else math.floor
+    return round_inwards(max(np.iinfo(dtype).min, min(np.iinfo(dtype).max, number)))
 
 
 @cached_by_shape
@@ -83,17 +83,19 @@ class ClipPlan(Plan):
         assert source.shape == result.shape
         assert dtypes.native(source.dtype) == dtypes.native(result.dtype) == self.out_dtype
         order = memory_order(result)
-        made = result
+        target = result
         if order:
-            source, made = source.transpose(order), result.transpose(order)
-        if is_packed(source, 0) and is_packed(made, 0):
-            self._clip(source, made, threads, streams)
+            source, target = source.transpose(order), result.transpose(order)
+        if is_packed(source, 0) and is_packed(target, 0):
+            self._clip(source, target, threads, streams)
             return result
         # The kernel needs contiguous native arrays, so others are copied a slab at a time.
-        for slab in split(whole(made.shape), slab_shape(made.shape, COPY_BYTES // made.itemsize)):
+        for slab in split(
+            whole(target.shape), slab_shape(target.shape, MAX_COPY_BYTES // target.itemsize)
+        ):
             values = np.array(read_region(source, slab), self.out_dtype, order="C")
             self._clip(values, values, threads, False)
-            made[slab] = values
+            target[slab] = values
         return result
 
     def _clip(self, source: Array, out: Array, threads: int | None, streams: bool) -> None:
@@ -103,13 +105,13 @@ class ClipPlan(Plan):
 
 def plan_clip(shape: tuple[int, ...], dtype: dtypes.DType, min: Any, max: Any) -> ClipPlan:
     """Make the plan of a Clip. It is cached if each bound is a Python number or None."""
-    if not {type(min), type(max)} <= _PLAIN_BOUNDS:
+    if not {type(min), type(max)} <= _CACHEABLE_BOUND_TYPES:
         return ClipPlan(shape, dtype, min, max)
-    return _remembered_plan(shape, dtype, min, max, repr((min, max)))
+    return _cached_plan(shape, dtype, min, max, repr((min, max)))
 
 
 @cached_by_shape
-def _remembered_plan(
+def _cached_plan(
     shape: tuple[int, ...], dtype: dtypes.DType, min: float | None, max: float | None, text: str
 ) -> ClipPlan:
     """Make a plan, cached. The bounds' text is in the key, since −0.0 and 0.0 compare equal."""

@@ -32,18 +32,18 @@ class ElasticPoints(Points):
     def unlisted(self, region: Region) -> KernelPoints:
         """Pack the matrix and the flow's address, node counts and scales for the kernel."""
         rank, words = len(self.shape), np.ones(FLOW_WORDS, np.int64)
-        reals = words.view(np.float64)
-        reals[: self.matrix.size] = self.matrix.ravel()
+        floats = words.view(np.float64)
+        floats[: self.matrix.size] = self.matrix.ravel()
         words[FLOW_ADDRESS] = address(self.flow)
         words[FLOW_NODES : FLOW_NODES + rank] = self.flow.shape[-2::-1]
-        reals[FLOW_SCALES:] = [*self._scales[::-1], 0.0][:3]
-        flow = "coarse" if self._is_coarse else self.flow.dtype.name
-        return KernelPoints(f"elastic of {flow}", reals, self.ticks(region))
+        floats[FLOW_SCALES:] = [*self._scales[::-1], 0.0][:3]
+        flow_kind = "coarse" if self._is_coarse else self.flow.dtype.name
+        return KernelPoints(f"elastic of {flow_kind}", floats, self.ticks(region))
 
     def block(self, region: Region) -> Array:
         rank = len(region)
         with np.errstate(all="ignore"):
-            vectors = self._interpolated(region) if self._is_coarse else self.flow[region]
+            vectors = self._interpolate_flow(region) if self._is_coarse else self.flow[region]
             moved = [
                 vectors[..., k].astype(np.float64) + indices
                 for k, indices in enumerate(reversed(np.ogrid[region]))
@@ -53,18 +53,18 @@ class ElasticPoints(Points):
             is_affine = self.matrix[rank].tolist() == [0] * rank + [1]
             return points if is_affine else points / np.expand_dims(sums[rank], -1)
 
-    def _interpolated(self, region: Region) -> Array:
+    def _interpolate_flow(self, region: Region) -> Array:
         """Interpolate a coarse flow over the region: along y, then z, then x, as the kernel does."""
-        rank, cells, shares = len(region), [], []
+        rank, cells, fractions = len(region), [], []
         for part, scale, nodes in zip(region, self._scales, self.flow.shape, strict=False):
             positions = np.arange(part.start, part.stop) * scale
             cells.append(np.minimum(positions.astype(np.int64), max(nodes - 2, 0)))
-            shares.append(positions - cells[-1])
-        vectors = self.flow[tuple(slice(own[0], own[-1] + 2) for own in cells)]
+            fractions.append(positions - cells[-1])
+        vectors = self.flow[tuple(slice(axis_cells[0], axis_cells[-1] + 2) for axis_cells in cells)]
         for axis in (*reversed(range(rank - 1)), rank - 1):
             first = cells[axis] - cells[axis][0]
             low, high = (vectors.take(first + k, axis, mode="clip") for k in (0, 1))
-            vectors = low + (high - low) * shares[axis].reshape(-1, *[1] * (rank - axis))
+            vectors = low + (high - low) * fractions[axis].reshape(-1, *[1] * (rank - axis))
         return vectors
 
 

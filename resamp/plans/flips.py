@@ -16,18 +16,18 @@ from resamp.runtime import cache
 from resamp.runtime.launch import Launch
 
 # NumPy is slow to read an axis backwards if one step along it covers at most so many bytes.
-_LARGEST_PIXEL = 32
+_MAX_PIXEL_BYTES = 32
 _BYTES_PER_CYCLE = 8  # the kernel's rough speed, for the cost estimate
 
 
 def flipped(data: Data, axes: Sequence[int], threads: int | None) -> Data:
     """Reverse the data along these axes: as a view where whole rows move, else with a kernel."""
-    *slower, last = sorted(axes)
-    pixel = math.prod(data.shape[last + 1 :]) * data.dtype.itemsize
-    if pixel > _LARGEST_PIXEL or data.dtype.hasobject:
+    *outer_axes, last = sorted(axes)
+    pixel_bytes = math.prod(data.shape[last + 1 :]) * data.dtype.itemsize
+    if pixel_bytes > _MAX_PIXEL_BYTES or data.dtype.hasobject:
         return views.transposed(data, range(data.ndim), axes)
-    if slower:
-        data = views.transposed(data, range(data.ndim), slower)
+    if outer_axes:
+        data = views.transposed(data, range(data.ndim), outer_axes)
     return Planned(data, MirrorPlan(data, last), threads)
 
 
@@ -49,17 +49,19 @@ class MirrorPlan(Plan):
         axis = self.axis
         out = allocate(source.shape, self.out_dtype) if out is None else out
         assert source.shape == out.shape  # The kernel trusts this.
-        is_plain = source.dtype == out.dtype and is_packed(source, axis) and is_packed(out, axis)
-        if not (is_plain and source.nbytes):
+        suits_kernel = (
+            source.dtype == out.dtype and is_packed(source, axis) and is_packed(out, axis)
+        )
+        if not (suits_kernel and source.nbytes):
             out[...] = np.flip(source, axis)
             return out
-        size = math.prod(source.shape[axis + 1 :]) * source.itemsize
-        word = math.gcd(size, 8)
+        pixel_bytes = math.prod(source.shape[axis + 1 :]) * source.itemsize
+        word_bytes = math.gcd(pixel_bytes, 8)
         # The kernel loops over the two axes before the mirrored one, and Python over any others.
         planes, rows = (1, 1, *source.shape[:axis])[-2:]
         strides = (*(0, 0, *source.strides[:axis])[-2:], *(0, 0, *out.strides[:axis])[-2:])
         job, cost = MirrorJob(source.shape[axis], rows, *strides), source.nbytes / _BYTES_PER_CYCLE
-        kernel = cache.kernel("mirror.rows", f"uint{8 * word}", size // word)
+        kernel = cache.kernel("mirror.rows", f"uint{8 * word_bytes}", pixel_bytes // word_bytes)
         launch = Launch(kernel, job, planes * rows, cost)
         for index in np.ndindex(source.shape[: axis - 2]) if axis > 2 else [...]:
             launch(source[index], out[index], threads)

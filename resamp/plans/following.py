@@ -41,49 +41,57 @@ class Following(NamedTuple):
     argmax: int | None = None
 
 
-def followed(data: Data, chain: GridChain, how: Following, threads: int | None) -> Data:
+def followed(data: Data, chain: GridChain, options: Following, threads: int | None) -> Data:
     """Resample the data from the chain's first grid onto its last. The result is lazy.
 
     A chain that moves each axis on its own becomes a resize, and any other becomes a warp. Only the
     window that is not padding is interpolated; the fill is put around it afterwards.
     """
-    axes, dtype = how.axes, data.dtype
-    lengths, shown = chain.grids[-1], chain.window()
+    axes, dtype = options.axes, data.dtype
+    lengths, unpadded = chain.grids[-1], chain.window()
     sizes = {letter: lengths.get(letter, 1) for letter in axes}
-    window = {letter: shown.get(letter, range(1)) for letter in axes}
+    window = {letter: unpadded.get(letter, range(1)) for letter in axes}
     if not all(window.values()):  # All is padding: compute one pixel, just outside the output.
         window = {letter: range(-1, 0) for letter in axes}
-    made, fill = dtype, how.fill
-    if how.argmax is not None:
-        made = np.dtype(dtypes.real_for(dtype)) if FILTERS[how.mode].mixes else dtype
+    out_dtype, fill = dtype, options.fill
+    if options.argmax is not None:
+        out_dtype = np.dtype(dtypes.real_for(dtype)) if FILTERS[options.mode].mixes else dtype
         label, fill = label_for_outside(fill), math.nan
-    antialias = chain.antialias and how.mode != "nearest"
+    antialias = chain.antialias and options.mode != "nearest"
     if (lines := chain.lines()) is not None:
-        spec = ResizeSpec(mode=how.mode, antialias=antialias)
-        data = _resized(data, axes, lines, window, spec, made, threads)
+        spec = ResizeSpec(mode=options.mode, antialias=antialias)
+        data = _resize_along_lines(data, axes, lines, window, spec, out_dtype, threads)
     else:
-        if how.argmax is not None and not dtypes.is_float(made):  # The fill, NaN, needs floats.
-            made = np.dtype(dtypes.real_for(dtype))
-            data = views.mapped(data, made.type, made)
-        sampling = SampleSpec(choice("mode", how.mode, SAMPLING_MODES), in_voxels=True, fill=fill)
-        points = MatrixPoints(_shifted(chain, window), [*map(len, window.values())], antialias)
+        if options.argmax is not None and not dtypes.is_float(
+            out_dtype
+        ):  # The fill, NaN, needs floats.
+            out_dtype = np.dtype(dtypes.real_for(dtype))
+            data = views.mapped(data, out_dtype.type, out_dtype)
+        sample_spec = SampleSpec(
+            choice("mode", options.mode, SAMPLING_MODES), in_voxels=True, fill=fill
+        )
+        points = MatrixPoints(
+            _window_matrix(chain, window), [*map(len, window.values())], antialias
+        )
         plan = plan_warp(
-            data.shape, data.dtype, [*axes.values()], points, unblended(sampling), made
+            data.shape, data.dtype, [*axes.values()], points, unblended(sample_spec), out_dtype
         )
         data = Planned(data, plan, threads)
-    if how.argmax is not None:
-        data = Planned(data, ArgmaxPlan(data.shape, data.dtype, how.argmax, label), threads)
-        axes = {letter: axis - 1 if axis > how.argmax else axis for letter, axis in axes.items()}
+    if options.argmax is not None:
+        data = Planned(data, ArgmaxPlan(data.shape, data.dtype, options.argmax, label), threads)
+        axes = {
+            letter: axis - 1 if axis > options.argmax else axis for letter, axis in axes.items()
+        }
         fill = label
     if all(part == range(sizes[letter]) for letter, part in window.items()):
         return data
     region = list(whole(data.shape))
     for letter, part in window.items():
         region[axes[letter]] = slice(-part.start, sizes[letter] - part.start)
-    return views.window(data, tuple(region), _as_pixel(fill, data, axes))
+    return views.window(data, tuple(region), _fill_pixel(fill, data, axes))
 
 
-class _ListedPoints(LazyArray):
+class _PointsArray(LazyArray):
     """A warp's points as a lazy float64 array of shape (*spatial, rank)."""
 
     def __init__(self, points: Points) -> None:
@@ -100,8 +108,10 @@ def followed_points(points: Points, chain: GridChain, letters: str) -> Data:
     ``letters`` name the spatial axes, in array order.
     """
     axes = {letter: axis for axis, letter in enumerate(letters)}
-    plain = chain._replace(changes=tuple(each._replace(antialias=False) for each in chain.changes))
-    return followed(_ListedPoints(points), plain, Following(axes, fill=_FAR_AWAY), 1)
+    unfiltered = chain._replace(
+        changes=tuple(each._replace(antialias=False) for each in chain.changes)
+    )
+    return followed(_PointsArray(points), unfiltered, Following(axes, fill=_FAR_AWAY), 1)
 
 
 def unblended(spec: SampleSpec) -> SampleSpec:
@@ -112,7 +122,7 @@ def unblended(spec: SampleSpec) -> SampleSpec:
     return spec._replace(padding_mode="fill" if spec.mode == "nearest" else "itk")
 
 
-def _shifted(chain: GridChain, window: Mapping[str, range]) -> Array:
+def _window_matrix(chain: GridChain, window: Mapping[str, range]) -> Array:
     """The chain's matrix, for output indices that count from the window's first pixel."""
     matrix = for_axes(chain.matrix(), "".join(window))
     if any(starts := [part.start for part in window.values()][::-1]):
@@ -120,7 +130,7 @@ def _shifted(chain: GridChain, window: Mapping[str, range]) -> Array:
     return matrix
 
 
-def _resized(
+def _resize_along_lines(
     data: Data,
     axes: Mapping[str, int],
     lines: Mapping[str, Line],
@@ -130,13 +140,13 @@ def _resized(
     threads: int | None,
 ) -> Data:
     """Resample along a chain that has no matrix: transpose the axes, then resize each."""
-    own = {letter: lines.get(letter) or Line(letter) for letter in axes}
+    axis_lines = {letter: lines.get(letter) or Line(letter) for letter in axes}
     order = list(range(data.ndim))
-    for letter, line in own.items():
+    for letter, line in axis_lines.items():
         order[axes[letter]] = axes[line.source]
     data = views.transposed(data, order)
     maps = [untouched(length) for length in data.shape]
-    for letter, line in own.items():
+    for letter, line in axis_lines.items():
         axis = axes[letter]
         maps[axis] = _axis_map(line, data.shape[axis], window[letter], spec.mode)
     plan = ResizePlan(bind_resizer(spec, data.dtype, dtype), ResizeGrid.of_maps(maps))
@@ -157,7 +167,7 @@ def _axis_map(line: Line, length: int, outputs: range, mode: str) -> AxisMap:
     return AxisMap(length, len(outputs), ratio, (first, step, denominator))
 
 
-def _as_pixel(fill: float | tuple[float, ...], data: Data, axes: Mapping[str, int]) -> Array:
+def _fill_pixel(fill: float | tuple[float, ...], data: Data, axes: Mapping[str, int]) -> Array:
     """Convert the fill to the data's dtype, in a shape that broadcasts against the data."""
     if not isinstance(fill, tuple):
         return np.asarray(dtypes.convert_number(fill, data.dtype))

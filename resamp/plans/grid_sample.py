@@ -13,7 +13,7 @@ from resamp.core.errors import ResampError
 from resamp.core.regions import Region, bounds, slab_shape, split, whole
 from resamp.core.spec import SampleSpec
 from resamp.plans.points import AffinePoints, GridPoints, KernelPoints, Ticks, as_coordinates
-from resamp.plans.sampling import Sampling, point_step
+from resamp.plans.sampling import ArraySampler, point_stride
 from resamp.plans.warp import SLAB_POINTS, WarpPlan
 from resamp.runtime.threads import default_threads, for_each
 
@@ -52,28 +52,28 @@ class GridSampler:
         if spec.mode != "nearest":
             dtypes.require_number(self.dtype, spec.mode)
         axes, lengths = tuple(range(2, len(shape))), shape[2:]
-        self._sampling = Sampling(spec, axes, lengths, bounds(whole(lengths)), batched=True)
+        self._sampler = ArraySampler(spec, axes, lengths, bounds(whole(lengths)), batched=True)
         # A spline's prefilter, and Python objects, need a separate plan for each item.
         self.is_one_call = spec.mode != "bspline" and not dtype.hasobject and all(self.out_shape)
 
     def sample_grid(self, x: Array, grid: Array, out: Array | None, threads: int | None) -> Array:
         """Sample each item of ``x`` at the points that ``grid`` lists for it."""
-        axes = self._sampling.axes
+        axes = self._sampler.axes
         if not self.is_one_call:
             out = dtypes.allocate(self.out_shape, self.dtype) if out is None else out
             for item, points in enumerate(map(GridPoints, grid)):
-                own = [axis - 1 for axis in axes]
-                plan = WarpPlan(x.shape[1:], x.dtype, own, points, self._sampling.spec)
+                item_axes = [axis - 1 for axis in axes]
+                plan = WarpPlan(x.shape[1:], x.dtype, item_axes, points, self._sampler.spec)
                 plan.run_whole(x[item], out[item], threads)
             return out
-        made = out
-        if made is None or point_step(made, axes) is None:
-            made = dtypes.allocate(self.out_shape, self.dtype)
+        result = out
+        if result is None or point_stride(result, axes) is None:
+            result = dtypes.allocate(self.out_shape, self.dtype)
         source = x.astype(self.dtype, copy=False)
-        self._sampling.run(source, KernelPoints("listed", as_coordinates(grid)), made, threads)
-        if out is None or out is made:
-            return made
-        out[...] = made
+        self._sampler.run(source, KernelPoints("listed", as_coordinates(grid)), result, threads)
+        if out is None or out is result:
+            return result
+        out[...] = result
         return out
 
     def sample_thetas(
@@ -88,7 +88,7 @@ class GridSampler:
         squares[:, :-1], squares[:, -1, -1] = thetas, 1
         ticks = Ticks(bounds(whole(spatial)), spatial, align_corners)
         source = x.astype(self.dtype, copy=False)
-        self._sampling.run(
+        self._sampler.run(
             source, KernelPoints("mapped", squares, ticks), out, threads, thetas.dtype
         )
         return out
@@ -123,12 +123,12 @@ def make_affine_grid(
     shape, dtype = affine_grid_shape(matrices, lengths), dtypes.native(matrices.dtype)
     grid, spatial = dtypes.allocate(shape, dtype) if out is None else out, lengths[2:]
 
-    def fill(task: tuple[int, Region]) -> None:
+    def fill_slab(task: tuple[int, Region]) -> None:
         item, slab = task
         points = AffinePoints(matrices[item], spatial, align_corners).block(slab)
         grid[item][slab] = dtypes.convert(points, dtype)
 
     slabs = split(whole(spatial), slab_shape(spatial, SLAB_POINTS))
     workers = min(threads or default_threads(), math.prod(shape[:-1]) // SLAB_POINTS)
-    for_each(fill, itertools.product(range(len(grid)), slabs), workers)
+    for_each(fill_slab, itertools.product(range(len(grid)), slabs), workers)
     return grid

@@ -8,12 +8,12 @@ from resamp.core.dtypes import DType
 from resamp.kernels.compiler.records import Votes
 
 
-def raw_bits(dtype: DType) -> str:
+def bits_type_name(dtype: DType) -> str:
     """The name of the unsigned integer type as which kernels read this dtype's bits."""
     return f"uint{8 * dtype.itemsize}"
 
 
-def votes_for(dtype: DType, missing: float | None) -> Votes:
+def make_votes(dtype: DType, missing: float | None) -> Votes:
     """Make the record that tells a kernel how to compare labels of this dtype.
 
     ``missing`` is the no-data label. The number of hash table slots is left 0, for the planner to
@@ -34,4 +34,4 @@ def votes_for(dtype: DType, missing: float | None) -> Votes:
 
 def _as_word(value: float, dtype: DType) -> int:
     """A value's bits as kernels read them: the low bits of an int64."""
-    return np.array(value, dtype).view(raw_bits(dtype)).astype(np.int64).item()
+    return np.array(value, dtype).view(bits_type_name(dtype)).astype(np.int64).item()

@@ -32,11 +32,11 @@ def to_square(given: Array, forward: bool = False) -> Array:
     rows = (given if given.dtype.kind == "f" else given.astype(np.float64)).tolist()
     if len(rows) == rank:
         rows.append([0.0] * rank + [1.0])
-    if not _is_moderate(rows):
+    if not _has_safe_terms(rows):
         raise ResampError("`matrix` holds NaN, Inf or a number near it: give finite numbers")
     if not any(rows[-1]):
         raise ResampError("the last row of `matrix` is all zeros: end it with 1, or leave it out")
-    if forward and not _is_moderate(rows := _inverse(rows)):
+    if forward and not _has_safe_terms(rows := _invert(rows)):
         raise ResampError(
             "`matrix` has no inverse, which `forward` needs: give the matrix that takes an "
             "output pixel to an input pixel"
@@ -44,7 +44,7 @@ def to_square(given: Array, forward: bool = False) -> Array:
     return np.array(rows)
 
 
-def _inverse(rows: list[list[float]]) -> list[list[float]]:
+def _invert(rows: list[list[float]]) -> list[list[float]]:
     """Invert a square matrix. If it is singular, the result holds NaN."""
     if rows[2:] == [[0, 0, 1]]:
         (a, b, x), (c, d, y), last = rows
@@ -68,7 +68,7 @@ def check_invertible(square: Array, lengths: Sequence[int]) -> None:
     matter.
     """
     rows = square.tolist()
-    if not any(rows[-1][:-1]) and _is_clearly_regular(rows):
+    if not any(rows[-1][:-1]) and _is_clearly_invertible(rows):
         return
     columns = square[:, [*(n > 1 for n in lengths), True]]
     if not square[-1, :-1].any():  # It is affine, so the translation plays no part.
@@ -81,7 +81,7 @@ def check_invertible(square: Array, lengths: Sequence[int]) -> None:
         )
 
 
-def _is_clearly_regular(rows: list[list[float]]) -> bool:
+def _is_clearly_invertible(rows: list[list[float]]) -> bool:
     """Whether an affine matrix's determinant is clearly not 0.
 
     This is plain Python, since NumPy's test takes as long as a small warp.
@@ -94,6 +94,6 @@ def _is_clearly_regular(rows: list[list[float]]) -> bool:
     return abs(sum(terms)) > _MIN_RELATIVE_DETERMINANT * sum(map(abs, terms))
 
 
-def _is_moderate(rows: list[list[float]]) -> bool:
+def _has_safe_terms(rows: list[list[float]]) -> bool:
     """Whether the terms are finite, and so small that kernels' sums of them cannot overflow."""
     return sum(map(abs, itertools.chain(*rows))) < LARGEST_TERM

@@ -34,7 +34,7 @@ class PixelChange(ABC):
 
     def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of the result for an input of this shape."""
-        return shape if self.axis is None else _with(shape, self.axis, self.samples)
+        return shape if self.axis is None else _replace_item(shape, self.axis, self.samples)
 
     def of(self, data: Array | LazyArray, threads: int | None = None) -> Planned:
         """Return the lazy result of this function on the data."""
@@ -62,7 +62,9 @@ class Pixelwise(PixelChange):
                 target[piece] = self.function(source[piece])
 
         pixels = source.shape[:-1]
-        _each(run, split(whole(pixels), slab_shape(pixels, PIECE // source.shape[-1])), threads)
+        _run_on_threads(
+            run, split(whole(pixels), slab_shape(pixels, PIECE // source.shape[-1])), threads
+        )
         return result
 
 
@@ -85,12 +87,14 @@ class PixelwisePlan(Plan):
         return copy_into(out, self.change(source, threads=threads)[within(region, full)])
 
 
-def _each(run: Callable[[Region], None], regions: Iterable[Region], threads: int | None) -> None:
+def _run_on_threads(
+    run: Callable[[Region], None], regions: Iterable[Region], threads: int | None
+) -> None:
     listed = list(regions)
     for_each(run, listed, min(threads or default_threads(), len(listed)))
 
 
-def _with(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, ...]:
+def _replace_item(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, ...]:
     changed = list(items)
     changed[position] = item
     return tuple(changed)
@@ -98,7 +102,7 @@ def _with(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, 
 
 def with_all_samples(region: Region, axis: int | None, shape: tuple[int, ...]) -> Region:
     """The region, widened to the whole of the samples' axis, if there is one."""
-    return region if axis is None else _with(region, axis, slice(0, shape[axis]))
+    return region if axis is None else _replace_item(region, axis, slice(0, shape[axis]))
 
 
 def copy_into(out: Array | None, values: Array) -> Array:

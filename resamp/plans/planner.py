@@ -16,24 +16,29 @@ from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import Packed, address, pack_words
 from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TAPS, Setup, Stretch
-from resamp.plans.label import votes_for
-from resamp.plans.roles import Roles, assign_roles
+from resamp.plans.label import make_votes
+from resamp.plans.roles import AxisRoles, assign_roles
 from resamp.plans.stages import Stages
-from resamp.plans.variants import MOST_HALVED_CHANNELS, WRITTEN_OUT, has_halved_means, resize_slots
+from resamp.plans.variants import (
+    INLINE_FILTERS,
+    MAX_HALVED_CHANNELS,
+    has_halved_means,
+    resize_slots,
+)
 from resamp.runtime import cache
 from resamp.runtime.planning import BoundPlanner, KernelTable, most_cost, plan_and_run
 
-_LARGEST_SINGLE_CUBIC_A = 4  # beyond it, float32 could miss the promised accuracy
+_MAX_FLOAT32_CUBIC_A = 4  # beyond it, float32 could miss the promised accuracy
 _MAX_BYTE_FACTOR = 1 << 15  # caps the cubic coefficient's denominator in ``Setup.byte_factor``
 _MAX_POSITION = 2**61  # radius + pitch must stay below it, or the planner's int64 could overflow
-_AXIS = struct.Struct(
+_pack_axis = struct.Struct(
     "8qd9q"
 ).pack  # packs the record of one axis, in ``kernels.compiler.requests``
 # The stand-in, of length 1, for a row or column axis that the array lacks.
-_NO_AXIS = _AXIS(1, 1, 0, 0, 0, 0, 1, 0, 0.0, 1, 0, 1, 0, 1, 0, 0, 0, 0)
+_MISSING_AXIS = _pack_axis(1, 1, 0, 0, 0, 0, 1, 0, 0.0, 1, 0, 1, 0, 1, 0, 0, 0, 0)
 
 # A tile's packed record, its packed axes, and the arrays that those point to, to keep them alive.
-Description = tuple[bytes, bytes, list[Array]]
+TileDescription = tuple[bytes, bytes, list[Array]]
 
 
 class _TapPositions(NamedTuple):
@@ -62,62 +67,73 @@ class Planner:
         dtype: dtypes.DType,
         out_dtype: dtypes.DType,
         stages: Stages | None = None,
-        double: bool = False,
+        use_float64: bool = False,
         fixed_order: int = 0,
     ) -> None:
         self.spec, self.dtype = spec.for_type(dtype, out_dtype), dtype
-        spec, self._wanted = self.spec, out_dtype
+        spec, self._requested_dtype = self.spec, out_dtype
         if spec.mode != "nearest":
             dtypes.require_number(dtype, spec.mode)
         is_cubic = "cubic" in (spec.mode, *dict(spec.axis_modes).values())
-        is_wild = is_cubic and abs(spec.cubic_coeff_a) > _LARGEST_SINGLE_CUBIC_A
-        double = double or is_wild or spec.mode == "label" or bool(spec.convention.adjust_weights)
-        real = "float64" if double else dtypes.real_for(dtype, out_dtype)
-        self._real, self._fixed_order = FIXED if fixed_order else real, fixed_order
+        has_extreme_cubic = is_cubic and abs(spec.cubic_coeff_a) > _MAX_FLOAT32_CUBIC_A
+        use_float64 = (
+            use_float64
+            or has_extreme_cubic
+            or spec.mode == "label"
+            or bool(spec.convention.adjust_weights)
+        )
+        sum_type = "float64" if use_float64 else dtypes.real_for(dtype, out_dtype)
+        self._sum_type, self._fixed_order = FIXED if fixed_order else sum_type, fixed_order
         # The kernel writes the input's type or the unrounded sums, which the caller converts.
-        self.out_dtype = np.dtype(real) if out_dtype != dtype and spec.filter.mixes else dtype
+        self.out_dtype = np.dtype(sum_type) if out_dtype != dtype and spec.filter.mixes else dtype
         self._stages, self._read_dtype = stages, dtype
         if stages:
             self._read_dtype, self.out_dtype = stages.dtype, stages.out_dtype
         self.has_kernel = bool(dtype.itemsize) and not dtype.hasobject
-        self._way = "separable" if spec.filter.mixes else spec.mode
+        self._family = "separable" if spec.filter.mixes else spec.mode
 
     @cached_property
-    def _general(self) -> BoundPlanner:
+    def _tile_planner(self) -> BoundPlanner:
         """The compiled planner that takes any tile, as ``describe`` gives it."""
         slots = resize_slots(
-            self._way, self._read_dtype, self.out_dtype.name, self._real, self._stages
+            self._family, self._read_dtype, self.out_dtype.name, self._sum_type, self._stages
         )
         table = KernelTable(slots)
-        return cache.kernel(f"plan_{self._way}.plan"), Packed(self._setup(table)), table
+        return cache.kernel(f"plan_{self._family}.plan"), Packed(self._make_setup(table)), table
 
     @property
-    def _most_halved_channels(self) -> int:
+    def _max_halved_channels(self) -> int:
         """The most channels that ``kernels.resize.halving`` takes for these types, or 0."""
-        if self._way == "label":
+        if self._family == "label":
             return int(self.dtype.kind in "iu" and self.spec.missing_label is None)
         is_plain = self._stages is None and self.out_dtype == self.dtype
-        return MOST_HALVED_CHANNELS if is_plain and has_halved_means(self.dtype, self._real) else 0
+        return (
+            MAX_HALVED_CHANNELS if is_plain and has_halved_means(self.dtype, self._sum_type) else 0
+        )
 
-    def _setup(self, table: KernelTable) -> Setup:
+    def _make_setup(self, table: KernelTable) -> Setup:
         """Fill in the record of all that the compiled planner needs and no shape decides."""
         spec, dtype, stages, target = self.spec, self._read_dtype, self._stages, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
-        is_own = spec.filter.is_compiled and spec.mode not in WRITTEN_OUT
-        sums_bytes = (dtype, self._real) == ("u1", "float32") and target.shuffles and not is_own
+        has_weights_kernel = spec.filter.is_compiled and spec.mode not in INLINE_FILTERS
+        sums_bytes = (
+            (dtype, self._sum_type) == ("u1", "float32")
+            and target.shuffles
+            and not has_weights_kernel
+        )
         loads = bool(stages and stages.load)
-        label_dtype = dtype if self._way == "label" else np.dtype(np.uint8)
+        label_dtype = dtype if self._family == "label" else np.dtype(np.uint8)
         return Setup(
             kernels=table.addresses,
             vector_bytes=target.vector_bytes,
             can_permute=target.shuffles,
             source_size=dtype.itemsize,
             out_size=self.out_dtype.itemsize,
-            real_size=8 if self._real == "float64" else 4,
+            real_size=8 if self._sum_type == "float64" else 4,
             is_float=dtype.kind not in "iub",
-            is_real=dtype.name == self._real and not loads,
+            is_real=dtype.name == self._sum_type and not loads,
             support=0 if spec.mode == "nearest" else taps.support(spec.filter, spec),
-            filter=cache.kernel("filters.weights", spec.mode) if is_own else 0,
+            filter=cache.kernel("filters.weights", spec.mode) if has_weights_kernel else 0,
             overlaps=spec.filter.overlaps,
             is_cubic=spec.mode == "cubic",
             cubic_coeff_a=spec.cubic_coeff_a,
@@ -131,12 +147,12 @@ class Planner:
             stores=bool(stages),
             samples=stages.samples if stages else 1,
             planes=stages.planes if stages else 1,
-            most_halved_channels=self._most_halved_channels,
-            votes=votes_for(label_dtype, spec.missing_label),
+            most_halved_channels=self._max_halved_channels,
+            votes=make_votes(label_dtype, spec.missing_label),
         )
 
     @cached_property
-    def stretching(self) -> BoundPlanner | None:
+    def _stretch_planner(self) -> BoundPlanner | None:
         """The compiled planner for a plain stretch, which needs only each axis's two lengths.
 
         None if those lengths are not enough to work out the taps.
@@ -145,20 +161,27 @@ class Planner:
         if not self.has_kernel:
             return None
         if spec.mode == "nearest":
-            is_known = convention.nearest_product_bits or not convention.nearest_indices
+            has_compiled_taps = convention.nearest_product_bits or not convention.nearest_indices
         else:
-            is_one_call = self._in_fixed_point or not convention.rounds_between_passes
-            is_known = spec.filter.is_compiled and bool(is_one_call)
-        if not is_known:
+            is_one_pass = self._fixed_point_planners or not convention.rounds_between_passes
+            has_compiled_taps = spec.filter.is_compiled and bool(is_one_pass)
+        if not has_compiled_taps:
             return None
         # A line's three numbers are each a × length + b × out_length + c, so three samples give
         # a, b and c.
         mode = spec.coordinate_transformation_mode
-        base, longer, wider = (
+        base, longer_input, longer_output = (
             np.array(stretched_line(mode, *lengths)) for lengths in ((2, 2), (3, 2), (2, 3))
         )
-        line = np.stack([longer - base, wider - base, 5 * base - 2 * longer - 2 * wider], axis=1)
-        planner, setup, table = self._general
+        line = np.stack(
+            [
+                longer_input - base,
+                longer_output - base,
+                5 * base - 2 * longer_input - 2 * longer_output,
+            ],
+            axis=1,
+        )
+        planner, setup, table = self._tile_planner
         record = Stretch(
             planner=planner,
             setup=setup,  # type: ignore[arg-type]
@@ -170,34 +193,36 @@ class Planner:
         return cache.kernel("plan_stretch.plan"), Packed(record), table
 
     @cached_property
-    def _doubled(self) -> "Planner":
-        return Planner(self.spec, self.dtype, self._wanted, self._stages, double=True)
+    def _float64_planner(self) -> "Planner":
+        return Planner(self.spec, self.dtype, self._requested_dtype, self._stages, use_float64=True)
 
     def rounds_between_passes(self, changed: Sequence[bool]) -> bool:
         """Whether the convention rounds to integers after each axis, when these axes change."""
         if not self.spec.convention.rounds_between_passes or not self.spec.filter.mixes:
             return False
-        are_whole = self.dtype.kind in "iu" and self._wanted.kind in "iu"
-        return are_whole and sum(changed) > 1
+        are_integers = self.dtype.kind in "iu" and self._requested_dtype.kind in "iu"
+        return are_integers and sum(changed) > 1
 
-    def roles(self, shape: Sequence[int], touched: tuple[bool, ...]) -> tuple[Roles, int]:
+    def assign_axis_roles(
+        self, shape: Sequence[int], changed: tuple[bool, ...]
+    ) -> tuple[AxisRoles, int]:
         """Assign a role to each axis, and count the channels of a pixel."""
-        return assign_roles(shape, touched, self.dtype.itemsize if self._way == "nearest" else 0)
+        return assign_roles(shape, changed, self.dtype.itemsize if self._family == "nearest" else 0)
 
     @cached_property
-    def _in_fixed_point(self) -> list["Planner"]:
+    def _fixed_point_planners(self) -> list["Planner"]:
         """The two planners with Pillow's 8-bit arithmetic: rows blended last, and rows first.
 
         The list is empty if that arithmetic does not apply.
         """
         spec, rounding = self.spec, self.spec.convention.adjust_weights
         is_pillows = rounding and rounding.unit == 2.0**-FIXED_PLACES and spec.filter.mixes
-        if not (is_pillows and self.dtype == self._wanted == "u1") or spec.axis_modes:
+        if not (is_pillows and self.dtype == self._requested_dtype == "u1") or spec.axis_modes:
             return []
         return [Planner(spec, self.dtype, self.dtype, fixed_order=order) for order in (-1, 1)]
 
-    def _in_order(
-        self, shape: Sequence[int], sizes: Sequence[int], roles: Roles
+    def _select_fixed_point_planner(
+        self, shape: Sequence[int], sizes: Sequence[int], roles: AxisRoles
     ) -> "Planner | None":
         """Choose the fixed-point planner whose passes are in Pillow's order.
 
@@ -205,40 +230,40 @@ class Planner:
         """
         if any(shape[axis] != sizes[axis] for axis in roles.planes):
             return None
-        y, x, rule = roles.row, roles.packed, self.spec.convention.height_first
-        rows_last, rows_first = self._in_fixed_point
+        y, x, rule = roles.row, roles.first_packed, self.spec.convention.height_first
+        rows_last, rows_first = self._fixed_point_planners
         if not (rule and roles.columns) or y is None or shape[y] == sizes[y]:
             return rows_last
         return rows_first if rule(shape[y], shape[x], sizes[y], sizes[x]) else rows_last
 
-    def for_maps(self, maps: Sequence[AxisMap], roles: Roles) -> "Planner | None":
+    def select_for_maps(self, maps: Sequence[AxisMap], roles: AxisRoles) -> "Planner | None":
         """Choose this planner, or one that sums in fixed point, or in float64 for a long filter.
 
         Return None if the work must go axis by axis, under a convention that rounds in between.
         """
-        if self._way != "separable":
+        if self._family != "separable":
             return self
-        if self._in_fixed_point and all(maps[axis].untouched for axis in roles.planes):
+        if self._fixed_point_planners and all(maps[axis].untouched for axis in roles.planes):
             lengths = [axis.length for axis in maps], [axis.out_length for axis in maps]
-            return self._in_order(*lengths, roles)
+            return self._select_fixed_point_planner(*lengths, roles)
         if self.rounds_between_passes([not axis.untouched for axis in maps]):
             return None
         widths = [min(taps.width(axis, self.spec), axis.length) for axis in maps]
-        most = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
-        return self._doubled if most > MOST_SINGLE_TAPS else self
+        max_taps = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
+        return self._float64_planner if max_taps > MOST_SINGLE_TAPS else self
 
-    def _between_stages(self, channels: int) -> int:
+    def _channels_after_load(self, channels: int) -> int:
         """How many values the filter sees for so many stored channels, after the load stage."""
         return channels // self._stages.samples * self._stages.planes if self._stages else channels
 
-    def stretch(
+    def run_stretch(
         self,
         x: Array,
         out: Array,
         sizes: tuple[int, ...],
-        lows: Sequence[int],
+        starts: Sequence[int],
         threads: int,
-        table: int,
+        table_address: int,
     ) -> bool:
         """Stretch all of ``x`` to ``sizes``, and write the part from ``starts`` on into ``out``.
 
@@ -246,50 +271,56 @@ class Planner:
         the stretch planner cannot take the job, as when an array does not lie in memory as a kernel
         needs.
         """
-        shape, made = x.shape, out.shape
-        if shape == sizes or not self.stretching:
+        shape, part_shape = x.shape, out.shape
+        if shape == sizes or not self._stretch_planner:
             return False
-        roles, channels = self.roles(shape, tuple(map(int.__ne__, shape, sizes)))
+        roles, channels = self.assign_axis_roles(shape, tuple(map(int.__ne__, shape, sizes)))
         # The axes after the last one that changes count as one pixel, which cannot be cut.
-        pixel = roles.packed + 1 if roles.columns else roles.packed
-        if made != sizes and made[pixel:] != sizes[pixel:]:
+        first_channel_axis = roles.first_packed + 1 if roles.columns else roles.first_packed
+        if part_shape != sizes and part_shape[first_channel_axis:] != sizes[first_channel_axis:]:
             return False
-        planner = self._in_order(shape, sizes, roles) if self._in_fixed_point else self
-        if not (planner and planner.stretching):
+        planner = (
+            self._select_fixed_point_planner(shape, sizes, roles)
+            if self._fixed_point_planners
+            else self
+        )
+        if not (planner and planner._stretch_planner):
             return False
-        channels = self._between_stages(channels) if self._stages else channels
+        channels = self._channels_after_load(channels) if self._stages else channels
         call = pack_words(
             len(roles.planes), len(roles.columns), channels, threads, most_cost(threads), channels,
-            *shape, *sizes, *x.strides, *out.strides, *lows, *made,
+            *shape, *sizes, *x.strides, *out.strides, *starts, *part_shape,
         )  # fmt: skip
-        return plan_and_run(planner.stretching, call, roles.words, x, out, threads, table)
+        return plan_and_run(
+            planner._stretch_planner, call, roles.words, x, out, threads, table_address
+        )
 
     def describe(
         self,
         maps: Sequence[AxisMap],
         spec: ResizeSpec,
-        roles: Roles,
+        roles: AxisRoles,
         regions: tuple[Region, Region],
         strides: tuple[tuple[int, ...], tuple[int, ...]],
         threads: int,
-    ) -> Description:
+    ) -> TileDescription:
         """Pack the description of one tile for the compiled planner.
 
         ``regions`` are the output's and then the source's. ``strides`` are the source's and then
         the output's.
         """
         (region, source_region), (source_strides, out_strides) = regions, strides
-        axes, kept = b"", []
+        axes, tables = b"", []
         for k in roles.order:
             if k < 0:
-                axes += _NO_AXIS
+                axes += _MISSING_AXIS
                 continue
             axis = maps[k]
             low, origin = region[k].start, source_region[k].start
-            outputs, held = region[k].stop - low, source_region[k].stop - origin
+            outputs, inputs = region[k].stop - low, source_region[k].stop - origin
             starts = values = 0
-            if numbers := _numbers(axis, spec):
-                first, step, pitch, radius, real_step = numbers
+            if positions := _numbers(axis, spec):
+                first, step, pitch, radius, real_step = positions
                 width = -(-2 * radius // pitch) or 1
             else:
                 # NumPy tabulates the taps, and the planner is given their addresses.
@@ -297,33 +328,46 @@ class Planner:
                 first, step, pitch, real_step = 0, direction, 1, 0.0
                 radius, width = 0, taps.tap_count(axis, spec)
                 if taps.is_picked(axis, spec):
-                    kept.append(taps.nearest_indices(axis, spec, low, low + outputs))
+                    tables.append(taps.nearest_indices(axis, spec, low, low + outputs))
                 else:
                     table = taps.filter_values(axis, spec, low, low + outputs)
-                    kept += np.ascontiguousarray(table.weights), table.start
-                    radius, values = 1, address(kept[-2])
-                starts = address(kept[-1])
-            whole, rest = divmod(first + low * step, pitch)
-            whole_step, rest_step = divmod(step, pitch)
+                    tables += np.ascontiguousarray(table.weights), table.start
+                    radius, values = 1, address(tables[-2])
+                starts = address(tables[-1])
+            quotient, remainder = divmod(first + low * step, pitch)
+            step_quotient, step_remainder = divmod(step, pitch)
             if outputs <= 1:  # the step is never taken
-                whole_step = 0
-            axes += _AXIS(
-                axis.length, axis.out_length, whole, rest, whole_step, rest_step,
-                pitch, radius, real_step, width, low, outputs, origin, held,
+                step_quotient = 0
+            axes += _pack_axis(
+                axis.length, axis.out_length, quotient, remainder, step_quotient, step_remainder,
+                pitch, radius, real_step, width, low, outputs, origin, inputs,
                 source_strides[k], out_strides[k], starts, values,
             )  # fmt: skip
-        after = roles.packed + len(roles.columns)
-        channels = self._between_stages(math.prod([axis.length for axis in maps[after:]]))
+        first_channel_axis = roles.first_packed + len(roles.columns)
+        channels = self._channels_after_load(
+            math.prod([axis.length for axis in maps[first_channel_axis:]])
+        )
         tile = len(roles.planes), len(roles.columns), channels, threads, most_cost(threads)
-        return pack_words(*tile, self._between_stages(size(region[after:]))), axes, kept
+        return (
+            pack_words(*tile, self._channels_after_load(size(region[first_channel_axis:]))),
+            axes,
+            tables,
+        )
 
     def run(
-        self, description: Description, source: Array, out: Array, threads: int, table: int
+        self,
+        description: TileDescription,
+        source: Array,
+        out: Array,
+        threads: int,
+        table_address: int,
     ) -> None:
         """Plan the described tile in compiled code, and run its kernels."""
         tile, axes, tables = description
         # A call with tables is always planned afresh: their addresses say nothing of their values.
-        plan_and_run(self._general, tile, axes, source, out, threads, table, not tables)
+        plan_and_run(
+            self._tile_planner, tile, axes, source, out, threads, table_address, not tables
+        )
 
 
 def _numbers(axis: AxisMap, spec: ResizeSpec) -> _TapPositions | None:

@@ -74,8 +74,8 @@ def as_coordinates(points: Array) -> Array:
 
 def is_coordinates(points: Array | LazyArray) -> bool:
     """Whether a kernel can read these points as they are: in memory, contiguous and float."""
-    is_held = isinstance(points, np.ndarray) and points.flags.c_contiguous
-    return is_held and points.dtype in (np.float32, np.float64)
+    is_contiguous = isinstance(points, np.ndarray) and points.flags.c_contiguous
+    return is_contiguous and points.dtype in (np.float32, np.float64)
 
 
 class Points(ABC):
@@ -137,20 +137,20 @@ class Points(ABC):
         return self.widths[::-1] if self.widths else (1.0,) * len(lengths)
 
 
-class RememberedPoints(Points):
+class CachedPoints(Points):
     """Points that are cached from the search for a tile's source until the tile is sampled."""
 
     def __init__(self, points: Points) -> None:
         self.points, self.shape, self.widths = points, points.shape, points.widths
-        self.kept: dict[Bounds, Array] = {}
+        self.cached: dict[Bounds, Array] = {}
 
     def block(self, region: Region) -> Array:
-        values = self.kept.pop(bounds(region), None)
+        values = self.cached.pop(bounds(region), None)
         return self.points.block(region) if values is None else values
 
-    def keep(self, region: Region) -> Array:
+    def compute_and_cache(self, region: Region) -> Array:
         """Compute a region's points, and hold them until ``block`` asks for that region."""
-        return self.kept.setdefault(bounds(region), self.points.block(region))
+        return self.cached.setdefault(bounds(region), self.points.block(region))
 
 
 class GridPoints(Points):
@@ -163,9 +163,9 @@ class GridPoints(Points):
         return read_region(self.grid, (*region, slice(0, self.grid.shape[-1])))
 
     def unlisted(self, region: Region) -> KernelPoints | None:
-        if not isinstance(self.grid, np.ndarray) or not is_coordinates(held := self.grid[region]):
+        if not isinstance(self.grid, np.ndarray) or not is_coordinates(points := self.grid[region]):
             return None
-        return KernelPoints("listed", held)
+        return KernelPoints("listed", points)
 
 
 class _MappedPoints(Points):
@@ -177,11 +177,13 @@ class _MappedPoints(Points):
 
     def block(self, region: Region) -> Array:
         rank = len(self.shape)
-        *slower, x = np.meshgrid(*self.ticks(region).values(), indexing="ij", sparse=True)
+        *outer_ticks, x = np.meshgrid(*self.ticks(region).values(), indexing="ij", sparse=True)
         points = np.empty((*extent(region), len(self.matrix)))
         with np.errstate(all="ignore"):
             for k, row in enumerate(self.matrix):
-                starts = sum((tick * row[rank - 1 - j] for j, tick in enumerate(slower)), row[rank])
+                starts = sum(
+                    (tick * row[rank - 1 - j] for j, tick in enumerate(outer_ticks)), row[rank]
+                )
                 np.add(starts, x * row[0], out=points[..., k])
             if len(self.matrix) > rank:
                 points = points[..., :rank] / points[..., rank:]
@@ -233,9 +235,9 @@ class MatrixPoints(_MappedPoints):
         # Towards a horizon the step grows without bound, so it is capped. The cap is at least twice
         # the step that fits the whole input into the output.
         usual_limit = _MAX_WIDENING_2D if len(lengths) == 2 else _MAX_WIDENING_3D
-        most = max(usual_limit, 2 * max(lengths) / max(min(self.shape), 1))
+        limit = max(usual_limit, 2 * max(lengths) / max(min(self.shape), 1))
         if self.is_perspective:
-            return (most,) * len(lengths)
+            return (limit,) * len(lengths)
         *rows, last = self.matrix.tolist()
         widths = [math.hypot(*row[:-1]) / abs(last[-1]) for row in reversed(rows)]
-        return tuple(min(width, most) if width > _MAX_UNWIDENED_STEP else 1.0 for width in widths)
+        return tuple(min(width, limit) if width > _MAX_UNWIDENED_STEP else 1.0 for width in widths)

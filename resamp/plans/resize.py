@@ -21,12 +21,12 @@ from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans import splitting
 from resamp.plans.pixelwise import copy_into, with_all_samples
-from resamp.plans.planner import Description, Planner
+from resamp.plans.planner import Planner, TileDescription
 from resamp.plans.resize_grid import ResizeGrid, bind_size_rule
-from resamp.plans.roles import Roles
+from resamp.plans.roles import AxisRoles
 from resamp.plans.saturation import Saturation
 from resamp.plans.stages import Converter, Stages, StageTable
-from resamp.plans.strides import are_packed, is_packed
+from resamp.plans.strides import is_packed, strides_are_packed
 from resamp.runtime.threads import default_threads
 
 _BYTES_PER_TAP = 96  # of scratch memory, in a planner's tables and in its ring buffer of rows
@@ -34,7 +34,7 @@ _BAND_BYTES = 32  # of scratch memory, for each input element under one column's
 _SCRATCH_DIVISOR = 8  # further threads' scratch may take an eighth of the input and output bytes
 _MAX_SUM_BYTES = 8  # per element of a temporary output, whose widest type is float64
 _ASSUMED_TAPS = 4  # per output, in a quick estimate of a table's size
-_DENSE_FROM = 16  # outputs along an axis, from which they reach nearly to the input's edges
+_MIN_DENSE_OUTPUTS = 16  # outputs along an axis, from which they reach nearly to the input's edges
 
 
 _bind_planner = cached(Planner)
@@ -67,7 +67,7 @@ class Resizer:
         return Resizer, (self.spec, *self._given_types, self.stages)
 
     @cached_property
-    def outside(self) -> Array:
+    def extrapolation_pixel(self) -> Array:
         """The value of the outputs that a crop places outside the input."""
         if self.stages:
             store = Converter(self.stages.store, self.out_dtype, 0, self.stages.samples)
@@ -87,26 +87,26 @@ def plan_resize(
     return ResizePlan(resizer, bind_size_rule(resizer.spec, len(in_shape)).grid(tuple(in_shape)))
 
 
-class _Method(NamedTuple):
+class _KernelMethod(NamedTuple):
     """How one kernel does a resize: the planner to call, and the role of each axis."""
 
     planner: Planner
-    roles: Roles
+    roles: AxisRoles
 
 
-def method_for(maps: Sequence[AxisMap], planner: Planner) -> _Method | None:
+def select_method(maps: Sequence[AxisMap], planner: Planner) -> _KernelMethod | None:
     """Choose the planner and the axes' roles for a resize with these coordinate maps.
 
     Return None if the work is a copy, or if no single kernel can do it.
     """
     if not maps:
         return None
-    shape, out_shape, _, _, is_kept, _, _ = zip(*maps, strict=True)
-    if all(is_kept) or 0 in out_shape or not planner.has_kernel:
+    shape, out_shape, _, _, is_untouched, _, _ = zip(*maps, strict=True)
+    if all(is_untouched) or 0 in out_shape or not planner.has_kernel:
         return None
-    roles, _ = planner.roles(shape, tuple(map(operator.not_, is_kept)))
-    chosen = planner.for_maps(maps, roles)
-    return _Method(chosen, roles) if chosen else None
+    roles, _ = planner.assign_axis_roles(shape, tuple(map(operator.not_, is_untouched)))
+    chosen = planner.select_for_maps(maps, roles)
+    return _KernelMethod(chosen, roles) if chosen else None
 
 
 class ResizePlan(Plan):
@@ -132,15 +132,15 @@ class ResizePlan(Plan):
         return self.grid.maps
 
     @property
-    def _touched(self) -> list[int]:
+    def _resampled_axes(self) -> list[int]:
         return [axis for axis, is_changed in enumerate(self.grid.changed) if is_changed]
 
     @cached_property
-    def method(self) -> _Method | None:
-        return method_for(self.maps, self.resizer.planner)
+    def method(self) -> _KernelMethod | None:
+        return select_method(self.maps, self.resizer.planner)
 
     @cached_property
-    def _passes(self) -> list[ResizePlan]:
+    def _axis_passes(self) -> list[ResizePlan]:
         """One plan for each axis, under a convention that rounds in between. Else empty."""
         convention = self.spec.convention
         if not self.resizer.planner.rounds_between_passes(self.grid.changed):
@@ -151,9 +151,11 @@ class ResizePlan(Plan):
             maps = [untouched(n) for n in shape]
             maps[axis] = self.maps[axis]
             keeps_fractions = convention.passes_keep_fractions and axis != order[-1]
-            made = np.dtype(np.float32) if keeps_fractions else self.dtype
-            plans.append(ResizePlan(bind_resizer(self.spec, dtype, made), ResizeGrid.of_maps(maps)))
-            shape, dtype = plans[-1].out_shape, made
+            pass_dtype = np.dtype(np.float32) if keeps_fractions else self.dtype
+            plans.append(
+                ResizePlan(bind_resizer(self.spec, dtype, pass_dtype), ResizeGrid.of_maps(maps))
+            )
+            shape, dtype = plans[-1].out_shape, pass_dtype
         return plans
 
     def source_region(self, region: Region) -> Region:
@@ -173,17 +175,19 @@ class ResizePlan(Plan):
     def _is_dense(self) -> bool:
         """Whether the outputs reach nearly to the input's edges. A few, far apart, do not."""
         pairs = zip(self.in_shape, self.out_shape, strict=True)
-        return all(m >= min(n, _DENSE_FROM) for n, m in pairs)
+        return all(m >= min(n, _MIN_DENSE_OUTPUTS) for n, m in pairs)
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        moved = size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize
+        array_bytes = size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize
         # Splitting keeps the tables small, but it cannot shorten one output's filter.
-        counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
+        tap_counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         roles = self.method.roles if self.method else None
         band = 0
         if roles and roles.columns:
-            band = size(needed[roles.packed + 1 :]) * counts[roles.packed]
-        return moved // _SCRATCH_DIVISOR + _BYTES_PER_TAP * sum(counts) + _BAND_BYTES * band
+            band = size(needed[roles.first_packed + 1 :]) * tap_counts[roles.first_packed]
+        return (
+            array_bytes // _SCRATCH_DIVISOR + _BYTES_PER_TAP * sum(tap_counts) + _BAND_BYTES * band
+        )
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -191,20 +195,20 @@ class ResizePlan(Plan):
         """Compute a region. ``source`` holds its source region, or else the whole input."""
         whole_pixels = with_all_samples(region, self.resizer.pixel_axis, self.out_shape)
         if whole_pixels != region:
-            made = self.run(source, whole_pixels, None, threads)
-            return copy_into(out, made[within(region, whole_pixels)])
+            pixels = self.run(source, whole_pixels, None, threads)
+            return copy_into(out, pixels[within(region, whole_pixels)])
         out = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
         assert out.shape == extent(region)  # The kernels trust the shapes and the types.
         threads, stages = threads or default_threads(), self.resizer.stages
         if stages is None:
             self._run_region(source, region, out, threads, 0)
-        elif not self._touched:
+        elif not self._resampled_axes:
             source = source[region] if source.shape == self.in_shape else source
             stages.without_filter().counting(self.saturation)(source, out, threads)
         else:
             table = StageTable((*stages.load, *stages.store), self.saturation)
             self._run_region(source, region, out, threads, table.address)
-            table.report(out.size)
+            table.report_saturation(out.size)
         return out
 
     def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
@@ -212,30 +216,30 @@ class ResizePlan(Plan):
         out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
         assert source.shape == self.in_shape and out.shape == self.out_shape
         assert self.resizer.stages is None
-        if self._run_at_once(source, (0,) * out.ndim, out, threads or default_threads(), 0):
+        if self._try_single_launch(source, (0,) * out.ndim, out, threads or default_threads(), 0):
             return out
         return self.run(source, whole(self.out_shape), out, threads)
 
     def _run_region(
-        self, source: Array, region: Region, out: Array, threads: int, table: int
+        self, source: Array, region: Region, out: Array, threads: int, table_address: int
     ) -> None:
         """Compute a region, in one launch if possible and else piece by piece.
 
         ``table_address`` is that of the stages' ``StageTable``, or 0 if there are no stages.
         """
-        is_held, lows = source.shape == self.in_shape, [part.start for part in region]
-        if is_held and self._run_at_once(source, lows, out, threads, table):
+        is_whole_source, starts = source.shape == self.in_shape, [part.start for part in region]
+        if is_whole_source and self._try_single_launch(source, starts, out, threads, table_address):
             return
-        held = whole(self.in_shape) if is_held else self.source_region(region)
-        assert source.shape == extent(held) and dtypes.native(source.dtype) == self.dtype
+        loaded = whole(self.in_shape) if is_whole_source else self.source_region(region)
+        assert source.shape == extent(loaded) and dtypes.native(source.dtype) == self.dtype
         assert dtypes.native(out.dtype) == self.out_dtype
         inner = self._fill_outside(region, out) if self.spec.crops else region
         if all(extent(inner)):
             part = read_region(out, within(inner, region))
-            self._run_piece(source, held, part, inner, threads, table)
+            self._run_piece(source, loaded, part, inner, threads, table_address)
 
-    def _run_at_once(
-        self, source: Array, lows: Sequence[int], out: Array, threads: int, table: int
+    def _try_single_launch(
+        self, source: Array, starts: Sequence[int], out: Array, threads: int, table_address: int
     ) -> bool:
         """Compute the part of the output from ``starts`` on in one launch, from the whole input.
 
@@ -244,86 +248,102 @@ class ResizePlan(Plan):
         planner = self.resizer.planner
         if source.dtype != self.dtype or out.dtype != planner.out_dtype:
             return False
-        if self.grid.stretch and planner.stretch(source, out, self.out_shape, lows, threads, table):
+        if self.grid.stretch and planner.run_stretch(
+            source, out, self.out_shape, starts, threads, table_address
+        ):
             return True
-        layout = tuple(lows), out.shape, (source.strides, out.strides), threads
-        if call := _single_call(self.resizer, self.grid, *layout):
-            call.planner.run(call.description, source, out, threads, table)
+        layout = tuple(starts), out.shape, (source.strides, out.strides), threads
+        if call := _describe_single_call(self.resizer, self.grid, *layout):
+            call.planner.run(call.description, source, out, threads, table_address)
         return call is not None
 
     def _fill_outside(self, region: Region, out: Array) -> Region:
         """Fill what a crop leaves outside the input, and return the rest of the region."""
-        fill, inner = self.resizer.outside, list(region)
-        for axis in self._touched:
-            part, kept = region[axis], taps.inside(self.maps[axis], self.spec)
-            low = min(max(kept.start, part.start), part.stop)
-            inner[axis] = slice(low, max(low, min(kept.stop, part.stop)))
+        fill, inner = self.resizer.extrapolation_pixel, list(region)
+        for axis in self._resampled_axes:
+            part, interpolated = region[axis], taps.inside(self.maps[axis], self.spec)
+            low = min(max(interpolated.start, part.start), part.stop)
+            inner[axis] = slice(low, max(low, min(interpolated.stop, part.stop)))
             lines = np.moveaxis(out, axis, 0)
             lines[: low - part.start] = lines[inner[axis].stop - part.start :] = fill
         return tuple(inner)
 
     def _run_piece(
-        self, source: Array, held: Region, out: Array, region: Region, threads: int, table: int
+        self,
+        source: Array,
+        loaded: Region,
+        out: Array,
+        region: Region,
+        threads: int,
+        table_address: int,
     ) -> None:
         """Compute a region, halving it until its tables and temporary copies are small enough.
 
         ``source`` holds the part ``loaded`` of the input.
         """
         needed = self.source_region(region)
-        source, method = read_region(source, within(needed, held)), self.method
-        if not self._touched and self.dtype == self.out_dtype:
+        source, method = read_region(source, within(needed, loaded)), self.method
+        if not self._resampled_axes and self.dtype == self.out_dtype:
             out[...] = source
             return
-        reads, writes = self._can_use(source, out)
-        copied = (0 if reads else source.nbytes) + (0 if writes else _MAX_SUM_BYTES * out.size)
-        axis = self._axis_to_halve(region, needed, copied)
+        can_read, can_write = self._can_read_and_write(source, out)
+        copied_bytes = (0 if can_read else source.nbytes) + (
+            0 if can_write else _MAX_SUM_BYTES * out.size
+        )
+        axis = self._axis_to_halve(region, needed, copied_bytes)
         if axis is not None:
-            for half in splitting.halves(region, axis):
-                self._run_piece(source, needed, out[within(half, region)], half, threads, table)
+            for half in splitting.split_in_half(region, axis):
+                self._run_piece(
+                    source, needed, out[within(half, region)], half, threads, table_address
+                )
             return
         if method is None:
-            made = self._axis_by_axis(source, needed, region, threads)
+            result = self._run_axis_by_axis(source, needed, region, threads)
         else:
-            source = source if reads else np.ascontiguousarray(source, self.dtype)
+            source = source if can_read else np.ascontiguousarray(source, self.dtype)
             planner, roles = method
-            made = out if writes else np.empty(out.shape, planner.out_dtype)
-            strides = source.strides, made.strides
-            work = planner.describe(self.maps, self.spec, roles, (region, needed), strides, threads)
-            planner.run(work, source, made, threads, table)
-        if made is not out:
-            out[...] = dtypes.convert(made, self.out_dtype)
+            result = out if can_write else np.empty(out.shape, planner.out_dtype)
+            strides = source.strides, result.strides
+            description = planner.describe(
+                self.maps, self.spec, roles, (region, needed), strides, threads
+            )
+            planner.run(description, source, result, threads, table_address)
+        if result is not out:
+            out[...] = dtypes.convert(result, self.out_dtype)
 
-    def _can_use(self, source: Array, out: Array) -> tuple[bool, bool]:
+    def _can_read_and_write(self, source: Array, out: Array) -> tuple[bool, bool]:
         """Whether the kernel can read this source, and write this output, as they are."""
         if self.method is None:
             return False, False
         planner, roles = self.method
-        can_write = out.dtype == planner.out_dtype and is_packed(out, roles.packed)
-        return is_packed(source, roles.packed), can_write
+        can_write = out.dtype == planner.out_dtype and is_packed(out, roles.first_packed)
+        return is_packed(source, roles.first_packed), can_write
 
-    def _axis_to_halve(self, region: Region, needed: Region, copied: int) -> int | None:
+    def _axis_to_halve(self, region: Region, needed: Region, copied_bytes: int) -> int | None:
         """Choose an axis along which to halve the region, or None if it is small enough."""
-        counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
+        tap_counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         if self.method:
-            axis = splitting.with_too_many_taps(region, self.maps, counts, self.method.roles)
+            axis = splitting.axis_with_too_many_taps(
+                region, self.maps, tap_counts, self.method.roles
+            )
             if axis is not None:
                 return axis
         if self.resizer.pixel_axis is not None:
             region, needed = region[:-1], needed[:-1]
-        return splitting.with_too_much_to_copy(region, needed, counts, copied)
+        return splitting.axis_with_too_much_to_copy(region, needed, tap_counts, copied_bytes)
 
-    def _axis_by_axis(
+    def _run_axis_by_axis(
         self, source: Array, needed: Region, region: Region, threads: int | None
     ) -> Array:
         """Resize one axis at a time, for a job that no single kernel can do."""
-        if not self._passes:  # Python objects, which only NumPy may copy
-            for axis in self._touched:
+        if not self._axis_passes:  # Python objects, which only NumPy may copy
+            for axis in self._resampled_axes:
                 part = region[axis]
                 picks = taps.nearest_indices(self.maps[axis], self.spec, part.start, part.stop)
                 source = source.take(picks - needed[axis].start, axis)
             return source
-        for plan in self._passes:
-            (axis,) = plan._touched
+        for plan in self._axis_passes:
+            (axis,) = plan._resampled_axes
             needed = (*needed[:axis], region[axis], *needed[axis + 1 :])
             source = plan.run(source, needed, threads=threads)
             if plan.out_dtype != self.dtype:
@@ -331,41 +351,46 @@ class ResizePlan(Plan):
         return source
 
 
-class _Call(NamedTuple):
+class _PlannerCall(NamedTuple):
     """A planner, and the description of the tile that it is to run."""
 
     planner: Planner
-    description: Description
+    description: TileDescription
 
 
 @cached_by_shape
-def _single_call(
+def _describe_single_call(
     resizer: Resizer,
     grid: ResizeGrid,
-    lows: tuple[int, ...],
+    starts: tuple[int, ...],
     shape: tuple[int, ...],
     strides: tuple[tuple[int, ...], tuple[int, ...]],
     threads: int,
-) -> _Call | None:
+) -> _PlannerCall | None:
     """Describe the one call that computes this part of the output from the whole input.
 
     Return None if the job needs a copy of an array, or has to be cut into pieces.
     """
     spec, maps = resizer.spec, grid.maps
-    region = tuple([slice(low, low + length) for low, length in zip(lows, shape, strict=True)])
-    method = method_for(maps, resizer.planner)
+    region = tuple(
+        [slice(start, start + length) for start, length in zip(starts, shape, strict=True)]
+    )
+    method = select_method(maps, resizer.planner)
     if method is None or method.planner.out_dtype != resizer.planner.out_dtype or 0 in shape:
         return None
     if spec.crops and any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
         return None
     planner, roles = method
-    longest = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])
-    pixel = roles.packed + 1 if roles.columns else roles.packed
-    if _ASSUMED_TAPS * longest > MOST_TABLE_ENTRIES or shape[pixel:] != grid.out_shape[pixel:]:
+    table_length = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])
+    first_channel_axis = roles.first_packed + 1 if roles.columns else roles.first_packed
+    if (
+        _ASSUMED_TAPS * table_length > MOST_TABLE_ENTRIES
+        or shape[first_channel_axis:] != grid.out_shape[first_channel_axis:]
+    ):
         return None
-    sizes = resizer.dtype.itemsize, planner.out_dtype.itemsize
-    layouts = zip((grid.in_shape, shape), strides, sizes, strict=True)
-    if not all(are_packed(*layout, roles.packed) for layout in layouts):
+    itemsizes = resizer.dtype.itemsize, planner.out_dtype.itemsize
+    layouts = zip((grid.in_shape, shape), strides, itemsizes, strict=True)
+    if not all(strides_are_packed(*layout, roles.first_packed) for layout in layouts):
         return None
     regions = region, whole(grid.in_shape)
-    return _Call(planner, planner.describe(maps, spec, roles, regions, strides, threads))
+    return _PlannerCall(planner, planner.describe(maps, spec, roles, regions, strides, threads))

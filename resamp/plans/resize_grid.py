@@ -67,11 +67,11 @@ class SizeRule:
         fit = convention.fitted_lengths
         # Some libraries work out the fitted sizes, and then stretch to them.
         is_presized = policy != "stretch" and not getattr(fit, "keeps_scale", True)
-        self._fit = getattr(fit, "sizes", None) if is_presized else None
+        self._fit_sizes = getattr(fit, "sizes", None) if is_presized else None
         is_plain = spec.coordinate_transformation_mode in convention.plain_modes
-        self._stretches = bool(
+        self._is_plain_stretch = bool(
             spec.sizes
-            and (policy == "stretch" or self._fit)
+            and (policy == "stretch" or self._fit_sizes)
             and not (spec.crops or spec.axis_modes)
             and (is_plain or not convention.adjust_maps)
         )
@@ -80,20 +80,20 @@ class SizeRule:
     def grid(self, shape: Shape, sizes: Sequence[int] | None = None) -> ResizeGrid:
         """Work out the grid for an input shape. ``sizes`` take the place of the spec's."""
         given = sizes = sizes or self.spec.sizes
-        if self._stretches and sizes and 0 not in shape and 0 not in sizes:
-            if self._fit:
+        if self._is_plain_stretch and sizes and 0 not in shape and 0 not in sizes:
+            if self._fit_sizes:
                 lengths = [shape[axis] for axis in self.axes]
-                sizes = self._fit(lengths, sizes, self.spec.keep_aspect_ratio_policy)[0]
+                sizes = self._fit_sizes(lengths, sizes, self.spec.keep_aspect_ratio_policy)[0]
             if min(sizes) > 0 and max(sizes) <= LONGEST_AXIS:
                 out_shape = [*shape]
                 for k, axis in enumerate(self.axes):
                     out_shape[axis] = sizes[k]
                 return ResizeGrid(shape, tuple(out_shape), stretch=self)
-        return _mapped_grid(self, shape, tuple(given) if given else None)
+        return _grid_with_maps(self, shape, tuple(given) if given else None)
 
 
 @cached_by_shape
-def _mapped_grid(rule: SizeRule, shape: Shape, sizes: Shape | None) -> ResizeGrid:
+def _grid_with_maps(rule: SizeRule, shape: Shape, sizes: Shape | None) -> ResizeGrid:
     """Make a grid with all of its coordinate maps, for a resize that is not a plain stretch."""
     return ResizeGrid.of_maps(axis_maps(rule.spec, shape, sizes))
 

@@ -14,7 +14,7 @@ from resamp.core.spec import SampleSpec
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import Packed
 from resamp.kernels.sample.sample_records import Padding, SampleSetup, may_spread_nan
-from resamp.plans.label import raw_bits, votes_for
+from resamp.plans.label import bits_type_name, make_votes
 from resamp.plans.stages import Stages
 from resamp.runtime import cache
 from resamp.runtime.cache import Variant
@@ -30,7 +30,7 @@ class SampleKind(NamedTuple):
     spec: SampleSpec
     stages: Stages | None
     # The type of the sums between the stages; empty if there are none.
-    staged_real: str
+    staged_sum_type: str
     dtype: DType
     out_dtype: DType
     # The points' ``KernelPoints.form``, and the type that they are given in.
@@ -43,24 +43,24 @@ class SampleKind(NamedTuple):
     taps: int
     is_widened: bool
     # Whether offsets need 64 bits, whether indices need float64, and whether they fit fixed point.
-    is_far: bool
-    is_long: bool
-    fits_fixed: bool
+    needs_int64: bool
+    needs_float64: bool
+    fits_fixed_point: bool
     # Whether x is contiguous, and whether a window's rows can be read eight bytes at a time.
-    in_runs: bool
-    has_room: bool
+    is_x_contiguous: bool
+    can_read_words: bool
 
     @property
-    def real(self) -> str:
+    def sum_type(self) -> str:
         """The type of the weights and the sums."""
         if self.spec.mode == "label":
             return "float64"
-        return self.staged_real or dtypes.real_for(self.dtype, self.out_dtype)
+        return self.staged_sum_type or dtypes.real_for(self.dtype, self.out_dtype)
 
     @property
-    def offset(self) -> str:
+    def offset_type(self) -> str:
         """The integer type of byte offsets into the source."""
-        return "int64" if self.is_far else "int32"
+        return "int64" if self.needs_int64 else "int32"
 
 
 @cached
@@ -79,7 +79,7 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
         lanes=cpu.target().lanes("float32"),
         padding=Padding[spec.padding_mode.upper()],
         mirror_gap=spec.padding_mode == "reflection" and not spec.align_corners,
-        fills=_fills_as_sums(kind) if spec.filter.mixes else _fills(kind),
+        fills=_fills_as_sums(kind) if spec.filter.mixes else _fill_pixels(kind),
         has_stages=kind.stages is not None,
         has_ticks=kind.form != "listed",
         is_mapped=kind.form not in ("listed", "flow"),
@@ -89,30 +89,44 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
         element_size=kind.out_dtype.itemsize * kind.channels,
         blends_vectors=blends[0][0] not in ("widened.labels", "sample.copies"),
         label_size=kind.dtype.itemsize if is_label else 0,
-        votes=votes_for(kind.dtype if is_label else np.dtype(np.uint8), spec.missing_label),
+        votes=make_votes(kind.dtype if is_label else np.dtype(np.uint8), spec.missing_label),
     )
     return cache.kernel("plan_sample.plan"), Packed(setup), KernelTable([])
 
 
 def _choose_locate(kind: SampleKind) -> Variant:
     """Choose the kernel that turns points into the offsets and weights of their windows."""
-    spec, given, rank = kind.spec, dtypes.name(kind.points_dtype), kind.rank
-    way = "listed" if kind.form == "fields" else kind.form
+    spec, points_type, rank = kind.spec, dtypes.name(kind.points_dtype), kind.rank
+    form = "listed" if kind.form == "fields" else kind.form
     if kind.form == "flow":
-        way, given = f"flow of {given}", "float64"
+        form, points_type = f"flow of {points_type}", "float64"
     if spec.mode == "nearest":
-        is_plain = spec.in_voxels and (given, spec.padding_mode) == ("float64", "fill")
-        exact = "float64" if kind.is_long else given
-        return "locate.nearest", way, given, kind.offset, rank, exact, is_plain
-    real, taps = kind.real, kind.taps
+        is_plain = spec.in_voxels and (points_type, spec.padding_mode) == ("float64", "fill")
+        exact = "float64" if kind.needs_float64 else points_type
+        return "locate.nearest", form, points_type, kind.offset_type, rank, exact, is_plain
+    sum_type, taps = kind.sum_type, kind.taps
     if kind.is_widened:
-        coordinate = "float64" if kind.is_long else real
-        return "widened.locate", way, coordinate, real, kind.offset, rank, taps
-    coordinate = "float64" if kind.is_long or real == "float64" else given
-    if spec.in_voxels and (given, real) == ("float64", "float32") and kind.fits_fixed:
+        coordinate = "float64" if kind.needs_float64 else sum_type
+        return "widened.locate", form, coordinate, sum_type, kind.offset_type, rank, taps
+    coordinate = "float64" if kind.needs_float64 or sum_type == "float64" else points_type
+    if (
+        spec.in_voxels
+        and (points_type, sum_type) == ("float64", "float32")
+        and kind.fits_fixed_point
+    ):
         coordinate = "fixed"
     is_tent = taps != spec.filter.window
-    return "locate.windows", way, given, coordinate, real, kind.offset, rank, taps, is_tent
+    return (
+        "locate.windows",
+        form,
+        points_type,
+        coordinate,
+        sum_type,
+        kind.offset_type,
+        rank,
+        taps,
+        is_tent,
+    )
 
 
 def _choose_blends(kind: SampleKind) -> list[Variant]:
@@ -125,13 +139,22 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
     if mode == "nearest":
         size = kind.dtype.itemsize * kind.channels
         if size in (1, 2, 4, 8):
-            return [("sample.nearest", f"uint{8 * size}", kind.offset)]
-        return [("sample.copies", kind.offset, min(1 << size.bit_length() - 1, 16))]
-    in_words = kind.in_runs and kind.has_room and kind.dtype.itemsize <= 4
+            return [("sample.nearest", f"uint{8 * size}", kind.offset_type)]
+        return [("sample.copies", kind.offset_type, min(1 << size.bit_length() - 1, 16))]
+    in_words = kind.is_x_contiguous and kind.can_read_words and kind.dtype.itemsize <= 4
     if mode == "label" and kind.is_widened:
-        return [("widened.labels", rank, raw_bits(kind.dtype), kind.offset)]
+        return [("widened.labels", rank, bits_type_name(kind.dtype), kind.offset_type)]
     if mode == "label":
-        return [("sample_labels.voted", rank, taps, raw_bits(kind.dtype), kind.offset, in_words)]
+        return [
+            (
+                "sample_labels.voted",
+                rank,
+                taps,
+                bits_type_name(kind.dtype),
+                kind.offset_type,
+                in_words,
+            )
+        ]
 
     element, out_element = dtypes.name(kind.dtype), dtypes.name(kind.out_dtype)
     # The fields of ``kernels.sample.window_stages.PointValues``.
@@ -140,23 +163,23 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
         if stages
         else (kind.channels,)
     )
-    rest = values, element, out_element, kind.real, kind.offset
+    options = values, element, out_element, kind.sum_type, kind.offset_type
     if kind.is_widened:
-        return [("widened.blend", rank, *rest)]
-    anywhere = "sample.anywhere", rank, taps, kind.in_runs, *rest
+        return [("widened.blend", rank, *options)]
+    general = "sample.anywhere", rank, taps, kind.is_x_contiguous, *options
     if stages and stages.load:
-        return [anywhere]
-    if kind.channels == 1 and taps > 2 and kind.in_runs:
+        return [general]
+    if kind.channels == 1 and taps > 2 and kind.is_x_contiguous:
         needs_care = may_spread_nan(element, out_element, stages.codes[1] if stages else ())
-        quads = "sample.quads", rank, taps, *rest
-        return [quads, anywhere] if needs_care else [quads]
+        quads = "sample.quads", rank, taps, *options
+        return [quads, general] if needs_care else [quads]
     is_unrolled = taps == 2 or (rank, taps) == (2, 4)
-    if in_words and is_unrolled and kind.real == "float32" and not element.endswith("float16"):
-        return [("sample.pixels", rank, taps, *rest)]
-    return [anywhere]
+    if in_words and is_unrolled and kind.sum_type == "float32" and not element.endswith("float16"):
+        return [("sample.pixels", rank, taps, *options)]
+    return [general]
 
 
-def _fills(kind: SampleKind) -> Array:
+def _fill_pixels(kind: SampleKind) -> Array:
     """Make two output pixels: the padding, and the result of a point that has no location."""
     spec, dtype = kind.spec, kind.out_dtype
     fills = np.zeros((2, kind.channels), dtype)
@@ -178,34 +201,34 @@ def _fills_as_sums(kind: SampleKind) -> Array:
     Each plane's value is repeated to fill a vector, and the planes are padded to a power of two.
     """
     if kind.stages is None:
-        planes = _fills(kind)
+        planes = _fill_pixels(kind)
     else:
         padding = kind.stages.padding * (kind.channels // kind.stages.samples)
-        fills_voids = kind.spec.padding_mode in ("itk", "fill")
-        planes = np.array([padding, padding if fills_voids else [math.nan] * len(padding)])
-    padded = np.zeros((2, 1 << (planes.shape[1] - 1).bit_length()), kind.real)
+        fills_missing_points = kind.spec.padding_mode in ("itk", "fill")
+        planes = np.array([padding, padding if fills_missing_points else [math.nan] * len(padding)])
+    padded = np.zeros((2, 1 << (planes.shape[1] - 1).bit_length()), kind.sum_type)
     with np.errstate(over="ignore"):
         padded[:, : planes.shape[1]] = planes
     return padded.repeat(cpu.target().lanes("float32"), axis=1)
 
 
-def sample_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+def sample_variants(dtype: np.dtype[Any], sum_type: str) -> list[Variant]:
     """List the sampling kernels that ``cache warm`` compiles for this dtype."""
-    return [*_blend_variants(dtype, real), *_locate_variants(real)]
+    return [*_blend_variants(dtype, sum_type), *_locate_variants(sum_type)]
 
 
-def _blend_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
+def _blend_variants(dtype: np.dtype[Any], sum_type: str) -> list[Variant]:
     """List the kernels that read windows of this dtype, and those that every job needs."""
-    types, bits = (dtype.name, dtype.name, real, "int32"), raw_bits(dtype)
+    types, bits = (dtype.name, dtype.name, sum_type, "int32"), bits_type_name(dtype)
     variants: list[Variant] = [
         ("pool.member",),
         ("plan_sample.plan",),
         ("sample.units",),
-        ("prefilter.strips", real),
+        ("prefilter.strips", sum_type),
     ]
     variants += [("sample.nearest", f"uint{8 << k}", "int32") for k in range(4)]
     variants += [("sample.copies", "int32", size) for size in (2, 4, 8, 16)]
-    is_in_words = real == "float32" and not dtype.name.endswith("float16")
+    is_in_words = sum_type == "float32" and not dtype.name.endswith("float16")
     for channels in ((2,), (3,), (4,)):
         variants += [("sample.pixels", 2, taps, channels, *types) for taps in (2, 4) if is_in_words]
         variants += [("sample.anywhere", 2, 6, True, channels, *types)]
@@ -213,49 +236,52 @@ def _blend_variants(dtype: np.dtype[Any], real: str) -> list[Variant]:
     for (rank, taps), in_words in itertools.product(_VOTING_WINDOWS, (False, dtype.itemsize <= 4)):
         variants.append(("sample_labels.voted", rank, taps, bits, "int32", in_words))
     for rank in (2, 3):
-        for taps, in_runs in itertools.product((2, 4, 6), (False, True)):
-            variants.append(("sample.anywhere", rank, taps, in_runs, (1,), *types))
-        spline = (real, dtype.name, real, "int32")
+        for taps, is_x_contiguous in itertools.product((2, 4, 6), (False, True)):
+            variants.append(("sample.anywhere", rank, taps, is_x_contiguous, (1,), *types))
+        spline = (sum_type, dtype.name, sum_type, "int32")
         if is_in_words:
             variants.append(("sample.pixels", rank, 2, (1,), *types))
         variants += [
             *(("sample.quads", rank, taps, (1,), *types) for taps in (4, 6)),
             ("sample.quads", rank, 4, (1,), *spline),
-            *(("sample.anywhere", rank, 4, in_runs, (1,), *spline) for in_runs in (False, True)),
+            *(
+                ("sample.anywhere", rank, 4, is_x_contiguous, (1,), *spline)
+                for is_x_contiguous in (False, True)
+            ),
             ("widened.blend", rank, (1,), *types),
             ("widened.labels", rank, bits, "int32"),
         ]
     return variants
 
 
-def _locate_variants(real: str) -> list[Variant]:
+def _locate_variants(sum_type: str) -> list[Variant]:
     """List the kernels that locate points, for sums of this type."""
     variants: list[Variant] = []
-    filters = (real, 2), (real, 4), (real, 6), ("float64", 2)
+    filters = (sum_type, 2), (sum_type, 4), (sum_type, 6), ("float64", 2)
 
-    def add_windows(way: str, sums: str, rank: int, taps: int, is_tent: bool = False) -> None:
+    def add_windows(form: str, sums: str, rank: int, taps: int, is_tent: bool = False) -> None:
         """Add the kernel that locates windows for points that are float64 indices."""
         coordinate = sums if sums == "float64" else "fixed"
         types = "float64", coordinate, sums, "int32"
-        variants.append(("locate.windows", way, *types, rank, taps, is_tent))
+        variants.append(("locate.windows", form, *types, rank, taps, is_tent))
 
-    for rank, way in itertools.product((2, 3), ("listed", "mapped")):
+    for rank, form in itertools.product((2, 3), ("listed", "mapped")):
         for sums, taps in filters:
-            variants.append(("widened.locate", way, sums, sums, "int32", rank, taps))
-            add_windows(way, sums, rank, taps)
-        for given in ("float32", "float64"):
+            variants.append(("widened.locate", form, sums, sums, "int32", rank, taps))
+            add_windows(form, sums, rank, taps)
+        for points_type in ("float32", "float64"):
             for sums, taps in filters:
-                types = given, sums if sums == "float64" else given, sums, "int32"
-                variants.append(("locate.windows", way, *types, rank, taps, False))
+                types = points_type, sums if sums == "float64" else points_type, sums, "int32"
+                variants.append(("locate.windows", form, *types, rank, taps, False))
             variants += [
-                ("locate.nearest", way, given, "int32", rank, given, is_plain)
-                for is_plain in (False, given == "float64")
+                ("locate.nearest", form, points_type, "int32", rank, points_type, is_plain)
+                for is_plain in (False, points_type == "float64")
             ]
-    for rank, way in itertools.product((2, 3), ("flow of float32", "flow of float64")):
-        variants.append(("locate.nearest", way, "float64", "int32", rank, "float64", False))
+    for rank, form in itertools.product((2, 3), ("flow of float32", "flow of float64")):
+        variants.append(("locate.nearest", form, "float64", "int32", rank, "float64", False))
         for sums, taps in filters:
-            add_windows(way, sums, rank, taps)
-    for sums, taps in itertools.product((real, "float64"), (4, 6)):
+            add_windows(form, sums, rank, taps)
+    for sums, taps in itertools.product((sum_type, "float64"), (4, 6)):
         add_windows("mapped", sums, 2, taps, is_tent=True)
-    add_windows("mapped", real, 3, 4, is_tent=True)
+    add_windows("mapped", sum_type, 3, 4, is_tent=True)
     return variants

@@ -31,11 +31,11 @@ from resamp.kernels.values.stage_records import (
     convert_lanes,
 )
 from resamp.plans.pixelwise import PixelChange
-from resamp.plans.saturation import Saturation, limits
+from resamp.plans.saturation import Saturation, finite_range
 from resamp.runtime import cache
 from resamp.runtime.launch import Launch
 
-_PIECE_PIXELS = 1 << 14  # in a unit of work
+_PIXELS_PER_UNIT = 1 << 14  # in a unit of work
 # For the cost estimate: the values that pass through one operation in a CPU cycle, in vectors, and
 # how many times slower they are one by one.
 _VALUES_PER_CYCLE = 8
@@ -76,7 +76,7 @@ def operation(name: str, *numbers: ArrayLike, **options: Any) -> Operation:
 
 def count_saturated(dtype: DType, out_dtype: DType) -> Operation:
     """Make the operation that counts the values of ``dtype`` that ``out_dtype`` cannot hold."""
-    (low, high), margin = limits(out_dtype), 0 if dtype.kind in "iu" else 0.5
+    (low, high), margin = finite_range(out_dtype), 0 if dtype.kind in "iu" else 0.5
     return operation("count_saturated", low - margin, high + margin)
 
 
@@ -120,8 +120,8 @@ class Stages(NamedTuple):
     @property
     def codes(self) -> tuple[StageCode, StageCode]:
         """The two stages as kernels are compiled for them. Their numbers play no part in it."""
-        between = FIRST_NUMBER + sum(len(each.elements) for each in self.load)
-        return _encode(self.load, FIRST_NUMBER), _encode(self.store, between)
+        first_store_word = FIRST_NUMBER + sum(len(each.elements) for each in self.load)
+        return _encode(self.load, FIRST_NUMBER), _encode(self.store, first_store_word)
 
     def without_filter(self) -> Converter:
         """Join the two stages into one conversion, for a job that resamples nothing."""
@@ -140,9 +140,9 @@ class StageTable:
         self.words, self._saturation = np.frombuffer(numbers, np.int64), saturation
         self.address = address(self.words)
         if saturation:
-            self.words[MOST_COUNTED] = saturation.most_counted
+            self.words[MOST_COUNTED] = saturation.count_limit
 
-    def report(self, results: int) -> None:
+    def report_saturation(self, results: int) -> None:
         """After the launch, pass its count of saturated values on, out of so many results."""
         if self._saturation:
             self._saturation.add(results, int(self.words[SATURATED]))
@@ -173,11 +173,11 @@ class Converter(PixelChange):
         result = out if out is not None and is_usable else dtypes.allocate(shape, self.dtype)
         assert result.shape == shape  # the kernel trusts this
         if result.size:
-            kinds = _encode(self.stage, FIRST_NUMBER), values.dtype, self.dtype, self.samples
+            variant = _encode(self.stage, FIRST_NUMBER), values.dtype, self.dtype, self.samples
             layout = values.shape, values.strides, result.strides, self.axis
             table = StageTable(self.stage, self.saturation)
-            _bind_launch(cpu.target(), *kinds, *layout)(values, result, threads, table.address)
-            table.report(result.size)
+            _bind_launch(cpu.target(), *variant, *layout)(values, result, threads, table.address)
+            table.report_saturation(result.size)
         if out is None or out is result:
             return result
         out[...] = result
@@ -214,31 +214,38 @@ def _bind_launch(
 ) -> Launch:
     """Prepare the convert kernel's launch for arrays of this shape and these strides."""
     axes = list(zip(shape, strides, out_strides, strict=True))
-    samples, sample, out_sample = (1, 0, 0) if axis is None else axes.pop(axis)
-    (width, pixel, out_pixel), *outer = _merge_axes([a for a in axes if a[0] > 1]) or [(1, 0, 0)]
+    samples, sample_stride, out_sample_stride = (1, 0, 0) if axis is None else axes.pop(axis)
+    (width, pixel_stride, out_pixel_stride), *outer = _merge_axes(
+        [a for a in axes if a[0] > 1]
+    ) or [(1, 0, 0)]
     sides = (
-        (samples, sample, pixel, dtype.itemsize),
-        (max(out_samples, 1) if axis is not None else 1, out_sample, out_pixel, out_dtype.itemsize),
+        (samples, sample_stride, pixel_stride, dtype.itemsize),
+        (
+            max(out_samples, 1) if axis is not None else 1,
+            out_sample_stride,
+            out_pixel_stride,
+            out_dtype.itemsize,
+        ),
     )
     interleaved = tuple(
-        count > 1 and (within, between) == (size, count * size)
-        for count, within, between, size in sides
+        count > 1 and (per_sample, per_pixel) == (size, count * size)
+        for count, per_sample, per_pixel, size in sides
     )
-    planar = [between == size for _, _, between, size in sides]
+    planar = [per_pixel == size for _, _, per_pixel, size in sides]
     lanes = convert_lanes(target.lanes("float32"), samples)
     in_vectors = width >= lanes and all(map(operator.or_, interleaved, planar))
-    pieces = max(width // _PIECE_PIXELS, 1)
+    pieces = max(width // _PIXELS_PER_UNIT, 1)
     job = ConvertJob(
         width=width,
-        piece_width=_PIECE_PIXELS,
+        piece_width=_PIXELS_PER_UNIT,
         pieces=pieces,
         outer_axes=len(outer),
         outer=np.array(outer, np.int64),
         in_vectors=in_vectors,
-        source_pixel=pixel,
-        source_sample=sample,
-        out_pixel=out_pixel,
-        out_sample=out_sample,
+        source_pixel=pixel_stride,
+        source_sample=sample_stride,
+        out_pixel=out_pixel_stride,
+        out_sample=out_sample_stride,
     )
     elements = element_name(dtype), element_name(out_dtype)
     kernel = cache.kernel("convert.rows", code, *elements, samples, interleaved)

@@ -42,16 +42,16 @@ def count_digits(
     do not count.
     """
     flat = np.asarray(values, dtypes.native(values.dtype)).ravel("K")
-    digit = min(8 * flat.itemsize, DIGIT_BITS)
-    is_first = shift + digit == 8 * flat.itemsize
+    digit_bits = min(8 * flat.itemsize, DIGIT_BITS)
+    is_first_digit = shift + digit_bits == 8 * flat.itemsize
     assert len(prefixes) <= PREFIXES  # the kernel trusts this
     parts = max(min(threads or default_threads(), flat.size // _LEAST_FOR_A_THREAD), 1)
-    counts = np.zeros((parts, len(prefixes), 1 << digit), np.int64)
+    counts = np.zeros((parts, len(prefixes), 1 << digit_bits), np.int64)
     table = np.zeros((2 + PREFIXES, 8 // flat.itemsize), flat.dtype)
     table[:2, 0] = [dtypes.convert_number(end, flat.dtype) for end in missing]
     table.view(f"u{flat.itemsize}")[2:, 0] = [*prefixes, *[prefixes[0]] * PREFIXES][:PREFIXES]
     job = HistogramJob(flat.size, parts, counts[0].size, shift)
-    kernel = cache.kernel("statistics.histogram", element_name(flat.dtype), is_first)
+    kernel = cache.kernel("statistics.histogram", element_name(flat.dtype), is_first_digit)
     cost = _HISTOGRAM_CYCLES_PER_VALUE * flat.size
     launch = Launch(kernel, job, parts, cost, scratch=_HISTOGRAM_SCRATCH_BYTES)
     launch(flat, counts, threads, address(table))
@@ -76,5 +76,5 @@ def measure_columns(values: Array, channels: int, threads: int | None) -> Array:
     launch(flat, blocks, threads)
     rest = flat[rows * width :].astype(np.float64)  # each of these is a part of its own
     is_finite = np.isfinite(rest)
-    singles = [is_finite, np.where(is_finite, rest, 0), np.zeros_like(rest)]
-    return np.hstack([blocks.swapaxes(0, 1).reshape(3, -1), singles]).reshape(3, -1, channels)
+    rest_moments = [is_finite, np.where(is_finite, rest, 0), np.zeros_like(rest)]
+    return np.hstack([blocks.swapaxes(0, 1).reshape(3, -1), rest_moments]).reshape(3, -1, channels)

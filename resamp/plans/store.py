@@ -18,7 +18,7 @@ from resamp.kernels.values.store_records import StoreJob
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 
-MOST_IN_A_GROUP = 4  # interleaved channels that the kernel takes in one vector
+_MAX_GROUP_CHANNELS = 4  # interleaved channels that the kernel takes in one vector
 _SCALAR_CYCLES_PER_VALUE = 8  # for the cost estimate; in vectors a value takes one CPU cycle
 # The kernel may multiply by reciprocals if white, std and any mean but 0 lie between these in
 # magnitude. Then no product overflows, or is so small that it loses digits.
@@ -43,21 +43,30 @@ class Store:
         self.white, self.mean, self.std = white, mean, std
         if self.mean is not None:
             element = np.dtype(np.uint8) if self.dtype.kind == "b" else self.dtype
-            real = dtypes.real_for(element, self.out_dtype)
-            self._types = element.name, self.out_dtype.name, real
+            sum_type = dtypes.real_for(element, self.out_dtype)
+            self._types = element.name, self.out_dtype.name, sum_type
         else:
             bits = f"uint{8 * self.dtype.itemsize}"
             self._types = bits, bits, ""
-        sizes = np.abs([white, *filter(None, mean or ()), *(std or ())])
-        is_tame = mean is not None and sizes.min() > _MIN_MAGNITUDE and sizes.max() < _MAX_MAGNITUDE
-        self._may_multiply = bool(is_tame and self.dtype.kind in "biu")
+        magnitudes = np.abs([white, *filter(None, mean or ()), *(std or ())])
+        is_in_safe_range = (
+            mean is not None
+            and magnitudes.min() > _MIN_MAGNITUDE
+            and magnitudes.max() < _MAX_MAGNITUDE
+        )
+        self._may_multiply = bool(is_in_safe_range and self.dtype.kind in "biu")
         self._tables: dict[tuple[int, ...], Array] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.dtype, self.out_dtype, self.white, self.mean, self.std)
 
     def __call__(
-        self, source: Array, out: Array, axis: int | None, first: int = 0, threads: int | None = 1
+        self,
+        source: Array,
+        out: Array,
+        axis: int | None,
+        first_channel: int = 0,
+        threads: int | None = 1,
     ) -> None:
         """Write ``source`` into ``out``, which has the same shape.
 
@@ -68,19 +77,19 @@ class Store:
         if self.dtype.kind == "b" and self.mean is not None:  # Pillow stores True as 255
             source = source.astype(np.uint8)
         layout = source.shape, source.strides, out.strides, axis
-        launch, group, lanes, outer = _launch(
+        launch, group, lanes, outer = _bind_launch(
             cpu.target(), self._types, self._may_multiply, *layout
         )
         if launch is None or self.dtype.hasobject:
             out[...] = source
             return
-        numbers = 0
+        table_address = 0
         if self.mean is not None:
             count = 1 if axis is None else source.shape[axis]
-            assert first + count <= len(self.mean)
-            numbers = address(self._table(first, count, group, lanes))
-        for index in _indices(source.shape, outer) if outer else (...,):
-            launch(source[index], out[index], threads, numbers)
+            assert first_channel + count <= len(self.mean)
+            table_address = address(self._table(first_channel, count, group, lanes))
+        for index in _outer_indices(source.shape, outer) if outer else (...,):
+            launch(source[index], out[index], threads, table_address)
 
     def _table(self, first: int, count: int, group: int, lanes: int) -> Array:
         """The kernel's table of white, 1 / white, mean, std and 1 / std, repeated for each lane."""
@@ -94,10 +103,12 @@ class Store:
         return table
 
 
-def _indices(shape: tuple[int, ...], outer: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
+def _outer_indices(
+    shape: tuple[int, ...], outer: tuple[int, ...]
+) -> Iterator[tuple[int | slice, ...]]:
     """Yield an index into the array for each position along the outer axes."""
-    for numbers in np.ndindex(*(shape[axis] for axis in outer)):
-        picked = dict(zip(outer, numbers, strict=True))
+    for position in np.ndindex(*(shape[axis] for axis in outer)):
+        picked = dict(zip(outer, position, strict=True))
         yield tuple(picked.get(axis, slice(None)) for axis in range(len(shape)))
 
 
@@ -111,13 +122,13 @@ class _StoreLaunch(NamedTuple):
 
 
 @cached_by_shape
-def _launch(
+def _bind_launch(
     target: cpu.Target,
     types: tuple[str, str, str],
     may_multiply: bool,
     shape: tuple[int, ...],
-    source: tuple[int, ...],
-    out: tuple[int, ...],
+    strides: tuple[int, ...],
+    out_strides: tuple[int, ...],
     axis: int | None,
 ) -> _StoreLaunch:
     """Prepare the store kernel's launch for arrays of this shape and these strides.
@@ -128,24 +139,32 @@ def _launch(
     others = [k for k, length in enumerate(shape) if k != axis and length != 1]
     row, pixel = [None, None, *others][-2:]
     height, width, channels = (1 if k is None else shape[k] for k in (row, pixel, axis))
-    taken, made = (
-        [0 if k is None else own[k] for k in (row, pixel, axis)] for own in (source, out)
+    source_steps, out_steps = (
+        [0 if k is None else array_strides[k] for k in (row, pixel, axis)]
+        for array_strides in (strides, out_strides)
     )
     element, out_element, sum_type = types
     # Stripping the letters of "uint16" or "bfloat16" leaves its number of bits.
     size, out_size = (int(name.lstrip("abfilnotu")) // 8 for name in (element, out_element))
-    is_interleaved = 1 < channels <= MOST_IN_A_GROUP and taken[1:] == [channels * size, size]
-    deals = is_interleaved and made[1] == out_size
-    keeps_order = is_interleaved and made[1:] == [channels * out_size, out_size]
-    if not (sum_type or (deals and size in (1, 2, 4, 8))) or 0 in shape:
+    is_interleaved = 1 < channels <= _MAX_GROUP_CHANNELS and source_steps[1:] == [
+        channels * size,
+        size,
+    ]
+    deinterleaves = is_interleaved and out_steps[1] == out_size
+    keeps_order = is_interleaved and out_steps[1:] == [channels * out_size, out_size]
+    if not (sum_type or (deinterleaves and size in (1, 2, 4, 8))) or 0 in shape:
         return _StoreLaunch(None, 1, 1, ())
-    group = channels if deals or keeps_order else 1
+    group = channels if deinterleaves or keeps_order else 1
     lanes = target.lanes(sum_type or "float32")
-    in_vectors = width >= lanes and (group > 1 or (taken[1], made[1]) == (size, out_size))
-    job = StoreJob(width, channels, in_vectors, *taken, *made)
+    in_vectors = width >= lanes and (
+        group > 1 or (source_steps[1], out_steps[1]) == (size, out_size)
+    )
+    job = StoreJob(width, channels, in_vectors, *source_steps, *out_steps)
     cost = math.prod((height, width, channels)) * (1 if in_vectors else _SCALAR_CYCLES_PER_VALUE)
-    rows = kernel("store.rows", *types, group, deals, may_multiply and target.has("fma"))
-    launch = Launch(rows, job, height, cost)
+    rows_kernel = kernel(
+        "store.rows", *types, group, deinterleaves, may_multiply and target.has("fma")
+    )
+    launch = Launch(rows_kernel, job, height, cost)
     return _StoreLaunch(launch, group, lanes, tuple(others[:-2]))
 
 
@@ -184,20 +203,22 @@ class LayoutPlan(Plan):
         self.out_shape = tuple([1 if k is None else shape[k] for k in order])
         self.out_dtype = store.out_dtype
         # For each of the input's axes, the output's.
-        self._places = [self.order.index(k) if k in order else None for k in range(len(shape))]
-        self._without_new = tuple(0 if k is None else slice(None) for k in order)
+        self._out_axes = [self.order.index(k) if k in order else None for k in range(len(shape))]
+        self._drop_new_axes = tuple(0 if k is None else slice(None) for k in order)
         kept = [k for k in order if k is not None]
-        self._back = sorted(range(len(kept)), key=kept.__getitem__)
-        self._with_dropped = tuple(None if k is None else slice(None) for k in self._places)
+        self._inverse_order = sorted(range(len(kept)), key=kept.__getitem__)
+        self._restore_dropped_axes = tuple(
+            None if k is None else slice(None) for k in self._out_axes
+        )
 
     def source_region(self, region: Region) -> Region:
-        return tuple([slice(0, 1) if place is None else region[place] for place in self._places])
+        return tuple([slice(0, 1) if place is None else region[place] for place in self._out_axes])
 
     def lends_output_to(self, previous: Plan) -> bool:
         return previous.writes_any_strides
 
     def prepare_output(self, out: Array, region: Region) -> Array:
-        return out[self._without_new].transpose(self._back)[self._with_dropped]
+        return out[self._drop_new_axes].transpose(self._inverse_order)[self._restore_dropped_axes]
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None

@@ -7,10 +7,10 @@ from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
 
 # The most bytes that are copied at a time from an array that a kernel cannot use as it is.
-COPY_BYTES = 4 << 20
+MAX_COPY_BYTES = 4 << 20
 
 
-class Layout(NamedTuple):
+class MemoryLayout(NamedTuple):
     """An array's shape, strides and dtype, which are all that a kernel's tables depend on."""
 
     shape: tuple[int, ...]
@@ -52,10 +52,12 @@ def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
 def is_packed(array: Array, first_axis: int) -> bool:
     """Whether the array is in native byte order, and contiguous from this axis on."""
     layout = array.shape, array.strides, array.itemsize
-    return (array.flags.c_contiguous or are_packed(*layout, first_axis)) and array.dtype.isnative
+    return (
+        array.flags.c_contiguous or strides_are_packed(*layout, first_axis)
+    ) and array.dtype.isnative
 
 
-def are_packed(
+def strides_are_packed(
     shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, first_axis: int
 ) -> bool:
     """Whether these strides are contiguous from this axis on."""

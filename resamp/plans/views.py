@@ -77,7 +77,9 @@ class CropPlan(ViewPlan):
 
     def source_region(self, region: Region) -> Region:
         pairs = zip(region, self.region, strict=True)
-        return tuple([slice(part.start + own.start, part.stop + own.start) for part, own in pairs])
+        return tuple(
+            [slice(part.start + crop.start, part.stop + crop.start) for part, crop in pairs]
+        )
 
     def view(self, source: Array, region: Region) -> Array:
         return source
@@ -119,15 +121,15 @@ class PadPlan(Plan):
     def prepare_output(self, out: Array, region: Region) -> Array | None:
         fill = self._fill_for(region)
         for axis, (part, start) in enumerate(zip(region, self.starts, strict=True)):
-            _, kept = overlap(part.start + start, out.shape[axis], self.in_shape[axis])
-            if kept.start >= kept.stop:
+            _, inside = overlap(part.start + start, out.shape[axis], self.in_shape[axis])
+            if inside.start >= inside.stop:
                 _set_all(out, fill)
                 return None
-            if kept.stop - kept.start < out.shape[axis]:
+            if inside.stop - inside.start < out.shape[axis]:
                 before = (slice(None),) * axis
-                _set_all(out[(*before, slice(kept.start))], fill)
-                _set_all(out[(*before, slice(kept.stop, None))], fill)
-                out = out[(*before, kept)]
+                _set_all(out[(*before, slice(inside.start))], fill)
+                _set_all(out[(*before, slice(inside.stop, None))], fill)
+                out = out[(*before, inside)]
         return out
 
     def _fill_for(self, region: Region) -> Array:

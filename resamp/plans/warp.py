@@ -33,16 +33,16 @@ from resamp.core.spec import SampleSpec
 from resamp.plans import spline
 from resamp.plans.batch import BatchPlan, one_along
 from resamp.plans.pixelwise import copy_into, with_all_samples
-from resamp.plans.points import Points, RememberedPoints, as_coordinates
-from resamp.plans.sampling import Sampling, kernel_out_dtype, point_step, sample_axis
+from resamp.plans.points import CachedPoints, Points, as_coordinates
+from resamp.plans.sampling import ArraySampler, kernel_out_dtype, make_sample_axis, point_stride
 from resamp.plans.saturation import Saturation
 from resamp.plans.stages import MOST_SAMPLES_IN_A_FILTER, Stages
-from resamp.plans.strides import COPY_BYTES, inverse, is_packed
+from resamp.plans.strides import MAX_COPY_BYTES, inverse, is_packed
 from resamp.runtime.threads import default_threads, for_each
 
 SLAB_POINTS = 1 << 16  # the most points that a thread makes at a time
 _MIN_SLAB_POINTS = 256  # however many channels a point has
-_MOST_WORKERS = 8  # each holds a slab's points, and they share the GIL
+_MAX_WORKERS = 8  # each holds a slab's points, and they share the GIL
 POINT_BYTES = 160  # of scratch memory per point, which is held in float64 and in several frames
 _PROBE_CACHE_SIZE = 4096  # tile corners whose source regions are remembered
 _SEARCH_COST_PER_POINT = 8  # in units of the cost of prefiltering one input sample
@@ -54,20 +54,20 @@ _SAMPLES_PER_EXTRA_MARGIN = 100_000
 _Item = TypeVar("_Item")
 
 
-def _mirrored(values: Array, low: float, high: float) -> Array:
+def _reflect(values: Array, low: float, high: float) -> Array:
     """Fold coordinates into the range between the two mirrors of reflection padding."""
     period = 2 * (high - low) or 1
     return high - np.abs(np.mod(np.fmod(values, period) - low, period) - (high - low))
 
 
-class _Binding(NamedTuple):
+class _WarpBinding(NamedTuple):
     """The part of a warp that its shapes and types decide, whatever its points are."""
 
     dtype: dtypes.DType
     out_dtype: dtypes.DType
     out_shape: tuple[int, ...]
     # For a source that is all in memory.
-    sampling: Sampling
+    sampler: ArraySampler
     splines: list[spline.SplineAxis]
     whole_output: Region
     # Whether the kernel can read such a source and write the result with no step before or after.
@@ -79,16 +79,19 @@ def _bind(
     in_shape: tuple[int, ...],
     dtype: DTypeLike,
     axes: tuple[int, ...],
-    spatial: tuple[int, ...],
+    out_lengths: tuple[int, ...],
     widths: tuple[float, ...],
     spec: SampleSpec,
     out_dtype: DTypeLike | None,
     stages: Stages | None,
-) -> _Binding:
+) -> _WarpBinding:
     """Check a warp's input, and work out all that does not depend on its points."""
     dtype = dtypes.native(dtype)
     out_dtype = dtype if out_dtype is None else dtypes.native(out_dtype)
-    lengths, sizes = tuple(in_shape[axis] for axis in axes), dict(zip(axes, spatial, strict=True))
+    lengths, sizes = (
+        tuple(in_shape[axis] for axis in axes),
+        dict(zip(axes, out_lengths, strict=True)),
+    )
     if spec.mode != "nearest":
         dtypes.require_number(dtype, spec.mode)
     if not all(lengths):
@@ -97,19 +100,23 @@ def _bind(
         )
     splines, widths = [], widths or (1.0,) * len(axes)
     if spec.mode == "bspline":
-        describe = functools.partial(spline.spline_axis, spec, dtypes.real_for(dtype, out_dtype))
-        splines = list(map(describe, lengths, widths))
+        make_axis = functools.partial(
+            spline.make_spline_axis, spec, dtypes.real_for(dtype, out_dtype)
+        )
+        splines = list(map(make_axis, lengths, widths))
         widths = (1.0,) * len(axes)  # The prefilter does the widening.
     out_shape = tuple(sizes.get(axis, length) for axis, length in enumerate(in_shape))
-    sampling = Sampling(spec, axes, lengths, bounds(whole(lengths)), widths=widths)
+    sampler = ArraySampler(spec, axes, lengths, bounds(whole(lengths)), widths=widths)
     is_direct = not (splines or dtype.hasobject or 0 in out_shape)
     is_direct &= out_dtype == kernel_out_dtype(spec, dtype, out_dtype)
     is_direct &= not isinstance(spec.fill, tuple)
     if stages:
         assert not splines  # their prefilter would have to come after the load stage
-        sampling = sampling._replace(stages=stages, real=dtypes.real_for(dtype, out_dtype))
+        sampler = sampler._replace(stages=stages, staged_sum_type=dtypes.real_for(dtype, out_dtype))
         dtype, out_dtype, is_direct = stages.dtype, stages.out_dtype, False
-    return _Binding(dtype, out_dtype, out_shape, sampling, splines, whole(spatial), is_direct)
+    return _WarpBinding(
+        dtype, out_dtype, out_shape, sampler, splines, whole(out_lengths), is_direct
+    )
 
 
 def takes_pixel_fill(mode: str, samples: int) -> bool:
@@ -132,10 +139,14 @@ def plan_warp(
     if isinstance(spec.fill, tuple):
         axis = channel_axis_for(spec.fill, shape, axes)
         if axis < len(shape) - 1 or not takes_pixel_fill(spec.mode, shape[axis]):
-            one = one_along(shape, axis)
+            channel_shape = one_along(shape, axis)
             specs = [spec._replace(fill=each) for each in spec.fill]
             return BatchPlan(
-                [WarpPlan(one, dtype, axes, points, s, out_dtype) for s in specs], axis
+                [
+                    WarpPlan(channel_shape, dtype, axes, points, channel_spec, out_dtype)
+                    for channel_spec in specs
+                ],
+                axis,
             )
     return WarpPlan(shape, dtype, axes, points, spec, out_dtype)
 
@@ -176,23 +187,31 @@ class WarpPlan(Plan):
                 raise ResampError(
                     "`mode='bspline'` cannot `antialias` a perspective: use `mode='lanczos'`"
                 )
-        bound = _bind(
+        binding = _bind(
             self.in_shape, dtype, self.axes, points.shape, widths, spec, out_dtype, stages
         )
         self._given_types, self._stages, self._saturation = (dtype, out_dtype), stages, saturation
         # The axis that tiles may not cut, since the stages or the fill need whole pixels.
         needs_pixels = isinstance(spec.fill, tuple) or (stages and stages.samples > 1)
         self._pixel_axis = -1 if needs_pixels else None
-        self.dtype, self.out_dtype, self.out_shape = bound.dtype, bound.out_dtype, bound.out_shape
-        self._binding, self._splines, self._lengths = bound, bound.splines, bound.sampling.lengths
-        self._last_walk: tuple[Region, Region] | None = None
-        self._takes_everything = False
-        self._probe: Callable[[Bounds], Region] | None = None
+        self.dtype, self.out_dtype, self.out_shape = (
+            binding.dtype,
+            binding.out_dtype,
+            binding.out_shape,
+        )
+        self._binding, self._splines, self._lengths = (
+            binding,
+            binding.splines,
+            binding.sampler.lengths,
+        )
+        self._last_search: tuple[Region, Region] | None = None
+        self._uses_whole_source = False
+        self._cached_search: Callable[[Bounds], Region] | None = None
 
     @property
-    def _rims(self) -> tuple[int, ...]:
+    def _halos(self) -> tuple[int, ...]:
         """How far a spline's coefficients go beyond each spatial axis. Zeros for other modes."""
-        return tuple(axis.rim for axis in self._splines) or (0,) * len(self.axes)
+        return tuple(axis.halo for axis in self._splines) or (0,) * len(self.axes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         dtype, out_dtype = self._given_types
@@ -202,32 +221,32 @@ class WarpPlan(Plan):
     def for_tiles(self, source_is_held: bool) -> WarpPlan:
         plan = copy.copy(self)
         # A source in memory needs no search, unless each tile would prefilter all of it.
-        plan._takes_everything = source_is_held and not self._splines
-        plan._probe = functools.lru_cache(maxsize=_PROBE_CACHE_SIZE)(self._walk_bounds)
+        plan._uses_whole_source = source_is_held and not self._splines
+        plan._cached_search = functools.lru_cache(maxsize=_PROBE_CACHE_SIZE)(self._search_bounds)
         if not (
-            plan._takes_everything
+            plan._uses_whole_source
             or self.points.is_affine
             or self.points.kernel_matrix() is not None
         ):
-            plan.points = RememberedPoints(self.points)
+            plan.points = CachedPoints(self.points)
         return plan
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
         points = size(self._spatial(region))
-        kept = 0
-        if isinstance(self.points, RememberedPoints) and self._is_searched(self._spatial(region)):
-            kept = 8 * len(self.axes) * points
+        extra_bytes = 0
+        if isinstance(self.points, CachedPoints) and self._needs_search(self._spatial(region)):
+            extra_bytes = 8 * len(self.axes) * points
         if self._splines:
-            sides = zip(extent(self._spatial(needed)), self._lengths, self._rims, strict=True)
+            sides = zip(extent(self._spatial(needed)), self._lengths, self._halos, strict=True)
             # A part has a halo at one end at most, unless it is nearly all of the axis.
-            box = [n + (2 * rim if 2 * n > length else rim) for n, length, rim in sides]
+            box = [n + (2 * halo if 2 * n > length else halo) for n, length, halo in sides]
             values = math.prod(self._with_spatial(extent(needed), box))
             if self._may_hold_nan():
                 values += 3 * size(region)
-            kept += values * self._splines[0].weights.itemsize
-        return kept + POINT_BYTES * min(points, min(threads, _MOST_WORKERS) * SLAB_POINTS)
+            extra_bytes += values * self._splines[0].weights.itemsize
+        return extra_bytes + POINT_BYTES * min(points, min(threads, _MAX_WORKERS) * SLAB_POINTS)
 
-    def _is_searched(self, spatial: Region) -> bool:
+    def _needs_search(self, spatial: Region) -> bool:
         """Whether computing this region starts with a search of its points for their source."""
         if spatial != whole(self.points.shape):
             return True
@@ -246,7 +265,7 @@ class WarpPlan(Plan):
     ) -> tuple[_Item, ...]:
         """A shape or a region of all axes, with the entries of the spatial axes replaced."""
         replaced = dict(zip(self.axes, spatial, strict=True))
-        return tuple(replaced.get(axis, own) for axis, own in enumerate(by_axis))
+        return tuple(replaced.get(axis, entry) for axis, entry in enumerate(by_axis))
 
     def _slabs(self, region: Region, points: int = SLAB_POINTS) -> Iterator[Region]:
         return split(region, slab_shape(extent(region), points))
@@ -255,50 +274,52 @@ class WarpPlan(Plan):
         """Find the input that a region needs. Unless it is the whole output, search its points."""
         spatial = self._spatial(region)
         region = with_all_samples(region, self._pixel_axis, self.in_shape)
-        if self._takes_everything or spatial == whole(self.points.shape):
+        if self._uses_whole_source or spatial == whole(self.points.shape):
             return self._with_spatial(region, whole(self._lengths))
-        return self._with_spatial(region, self._needed(self._windows(spatial)))
+        return self._with_spatial(region, self._source_for_windows(self._window_box(spatial)))
 
-    def _windows(self, spatial: Region) -> Region:
+    def _window_box(self, spatial: Region) -> Region:
         """The box around a region's filter windows. That of the last region is cached."""
-        last = self._last_walk
+        last = self._last_search
         if last is None or last[0] != spatial:
-            last = self._last_walk = (spatial, self._walk(spatial))
+            last = self._last_search = (spatial, self._search_windows(spatial))
         return last[1]
 
-    def _needed(self, windows: Region) -> Region:
+    def _source_for_windows(self, windows: Region) -> Region:
         """The input that a box of windows needs: the box itself, or a spline prefilter's input."""
-        return tuple(map(spline.SplineAxis.needed, self._splines, windows)) or windows
+        return tuple(map(spline.SplineAxis.source_span, self._splines, windows)) or windows
 
     def estimated_region(self, region: Region) -> Region:
         """The input that the region's corners need, which is nearly right for a smooth map."""
-        if self._takes_everything:
+        if self._uses_whole_source:
             return self.source_region(region)
         ends = [
             [(i, i + 1) for i in {low, high - 1}] for low, high in self._spatial(bounds(region))
         ]
-        sides = zip(*map(self._probe or self._walk_bounds, itertools.product(*ends)), strict=True)
+        sides = zip(
+            *map(self._cached_search or self._search_bounds, itertools.product(*ends)), strict=True
+        )
         box = [slice(min(p.start for p in side), max(p.stop for p in side)) for side in sides]
         region = with_all_samples(region, self._pixel_axis, self.in_shape)
-        return self._with_spatial(region, self._needed(tuple(box)))
+        return self._with_spatial(region, self._source_for_windows(tuple(box)))
 
-    def _walk_bounds(self, spatial: Bounds) -> Region:
+    def _search_bounds(self, spatial: Bounds) -> Region:
         """Do the same search as ``_search_windows`` for bounds, which unlike slices can be hashed."""
-        return self._walk(tuple(itertools.starmap(slice, spatial)))
+        return self._search_windows(tuple(itertools.starmap(slice, spatial)))
 
-    def _walk(self, region: Region) -> Region:
+    def _search_windows(self, region: Region) -> Region:
         """Search a region's points for the box around their filter windows.
 
         For a spline, the box may reach into the halo.
         """
-        spans, make = [], self.points.block
-        if isinstance(self.points, RememberedPoints):
-            self.points.kept.clear()
-            make = self.points.keep
+        spans, make_points = [], self.points.block
+        if isinstance(self.points, CachedPoints):
+            self.points.cached.clear()
+            make_points = self.points.compute_and_cache
 
         def visit(slab: Region) -> None:
-            components = np.split(make(slab), len(self.axes), axis=-1)
-            spans.append(list(map(self._span, reversed(components), self._lengths)))
+            components = np.split(make_points(slab), len(self.axes), axis=-1)
+            spans.append(list(map(self._position_range, reversed(components), self._lengths)))
 
         if self.points.is_affine and self.spec.padding_mode != "reflection":
             ends = [
@@ -308,30 +329,30 @@ class WarpPlan(Plan):
             for_each(visit, itertools.product(*ends), 1)
         else:
             slabs = math.prod(extent(region)) // SLAB_POINTS
-            for_each(visit, self._slabs(region), min(default_threads(), _MOST_WORKERS, slabs))
+            for_each(visit, self._slabs(region), min(default_threads(), _MAX_WORKERS, slabs))
         found = np.reshape(spans, (-1, len(self.axes), 2))
         lows = found[..., 0].min(0, initial=math.inf)
         highs = found[..., 1].max(0, initial=-math.inf)
         parts = []
-        for low, high, length, width, rim in zip(
-            lows, highs, self._lengths, self._binding.sampling.widths, self._rims, strict=True
+        for low, high, length, width, halo in zip(
+            lows, highs, self._lengths, self._binding.sampler.widths, self._halos, strict=True
         ):
             half_window = math.ceil(self.spec.filter.window // 2 * width)
             margin = half_window + _ROUNDING_MARGIN + length // _SAMPLES_PER_EXTRA_MARGIN
-            clipped = (min(max(end, -rim), length + rim - 1) for end in (min(low, high), high))
+            clipped = (min(max(end, -halo), length + halo - 1) for end in (min(low, high), high))
             low, high = map(math.floor, clipped)
-            parts.append(slice(max(low - margin, -rim), min(high + margin + 1, length + rim)))
+            parts.append(slice(max(low - margin, -halo), min(high + margin + 1, length + halo)))
         return tuple(parts)
 
-    def _span(self, coordinates: Array, length: int) -> tuple[float, float]:
+    def _position_range(self, coordinates: Array, length: int) -> tuple[float, float]:
         """The lowest and highest input position of these coordinates along one axis, NaN aside."""
-        axis = sample_axis(self.spec, length, (0, length), 0)
+        axis = make_sample_axis(self.spec, length, (0, length), 0)
         if not axis.scale:
             return 0.0, 0.0
         values = as_coordinates(coordinates).ravel()
         if self.spec.padding_mode == "reflection":
             with np.errstate(invalid="ignore"):
-                values = _mirrored(values.astype(np.float64), axis.low_mirror, axis.high_mirror)
+                values = _reflect(values.astype(np.float64), axis.low_mirror, axis.high_mirror)
         low = float(np.fmin.reduce(values, initial=math.inf))
         high = float(np.fmax.reduce(values, initial=-math.inf))
         return low * axis.scale + axis.centre, high * axis.scale + axis.centre
@@ -346,13 +367,13 @@ class WarpPlan(Plan):
 
     def run_whole(self, source: Array, out: Array | None, threads: int | None) -> Array:
         """Compute the whole output from the whole input."""
-        bound = self._binding
+        binding = self._binding
         out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
         assert (source.shape, out.shape) == (self.in_shape, self.out_shape)
-        if bound.is_direct and source.dtype is self.dtype and out.dtype is self.out_dtype:
-            points = self.points.unlisted(bound.whole_output)
-            if points and (points.ticks or point_step(out, self.axes) is not None):
-                bound.sampling.run(source, points, out, threads)
+        if binding.is_direct and source.dtype is self.dtype and out.dtype is self.out_dtype:
+            points = self.points.unlisted(binding.whole_output)
+            if points and (points.ticks or point_stride(out, self.axes) is not None):
+                binding.sampler.run(source, points, out, threads)
                 return out
         return self._run_region(source, whole(self.out_shape), out, threads)
 
@@ -362,61 +383,61 @@ class WarpPlan(Plan):
         if self._pixel_axis is not None:
             whole_pixels = with_all_samples(region, self._pixel_axis, self.out_shape)
             if whole_pixels != region or (out is not None and not is_packed(out, out.ndim - 1)):
-                made = self._run_region(source, whole_pixels, None, threads)
-                return copy_into(out, made[within(region, whole_pixels)])
+                pixels = self._run_region(source, whole_pixels, None, threads)
+                return copy_into(out, pixels[within(region, whole_pixels)])
             if not is_packed(source, source.ndim - 1):
                 source = np.ascontiguousarray(source, self.dtype)
         spatial = self._spatial(region)
         is_whole = self._spatial(source.shape) == self._lengths
-        held = whole(self._lengths) if is_whole else self._spatial(self.source_region(region))
+        loaded = whole(self._lengths) if is_whole else self._spatial(self.source_region(region))
         result = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
         # The kernels trust these, and would read or write outside the arrays.
-        assert source.shape == self._with_spatial(extent(region), extent(held))
+        assert source.shape == self._with_spatial(extent(region), extent(loaded))
         assert result.shape == extent(region) and dtypes.native(source.dtype) == self.dtype
         if not result.size:
             return result
         if self.dtype.hasobject:
-            result[...] = self._take_objects(source, region)
+            result[...] = self._warp_objects(source, region)
             return result
         if self._splines:
-            self._run_spline(source, held, spatial, result, threads)
+            self._run_spline(source, loaded, spatial, result, threads)
         else:
             source = source.astype(self.dtype, copy=False)
-            self._run(source, held, [], spatial, result, threads)
+            self._sample(source, loaded, [], spatial, result, threads)
         return result
 
     def _may_hold_nan(self) -> bool:
         return self.dtype.kind not in "iu" or not np.isfinite(self.spec.fill).all()
 
     def _run_spline(
-        self, source: Array, held: Region, spatial: Region, out: Array, threads: int | None
+        self, source: Array, loaded: Region, spatial: Region, out: Array, threads: int | None
     ) -> None:
         """Prefilter the part of the source that the region needs, and sample its coefficients."""
-        last = range(-len(self.axes), 0)
-        if self._is_searched(spatial):
-            windows = self._windows(spatial)
+        last_axes = range(-len(self.axes), 0)
+        if self._needs_search(spatial):
+            windows = self._window_box(spatial)
         else:
-            windows = tuple(slice(-axis.rim, axis.length + axis.rim) for axis in self._splines)
-        needed = self._needed(windows)
-        box = spline.box_around(windows, needed)
-        part = self._with_spatial(whole(source.shape), within(needed, held))
-        source = np.moveaxis(source[part], self.axes, last)
+            windows = tuple(slice(-axis.halo, axis.length + axis.halo) for axis in self._splines)
+        needed = self._source_for_windows(windows)
+        box = spline.bounding_box(windows, needed)
+        part = self._with_spatial(whole(source.shape), within(needed, loaded))
+        source = np.moveaxis(source[part], self.axes, last_axes)
 
-        def coefficients(axes: list[spline.SplineAxis]) -> Array:
-            made = spline.coefficients(source, needed, box, axes, self.spec, threads)
-            return np.moveaxis(made, last, self.axes)
+        def prefilter(axes: list[spline.SplineAxis]) -> Array:
+            filtered = spline.coefficients(source, needed, box, axes, self.spec, threads)
+            return np.moveaxis(filtered, last_axes, self.axes)
 
-        values = coefficients(self._splines)
+        values = prefilter(self._splines)
         with np.errstate(all="ignore"):
             is_finite = not self._may_hold_nan() or np.isfinite([values.min(), values.max()]).all()
         if is_finite:
-            return self._run(values, box, self._splines, spatial, out, threads)
+            return self._sample(values, box, self._splines, spatial, out, threads)
         # The prefilter spreads NaN, but along an axis where a point lies on a sample, the others
         # have no weight. So such points are sampled again, without those axes' prefilter.
-        sums, again = (np.empty(out.shape, values.dtype) for _ in range(2))
-        self._run(values, box, self._splines, spatial, sums, threads)
+        sums, resampled = (np.empty(out.shape, values.dtype) for _ in range(2))
+        self._sample(values, box, self._splines, spatial, sums, threads)
         del values
-        on_samples = self._on_samples(spatial).reshape(
+        on_samples = self._on_sample_masks(spatial).reshape(
             self._with_spatial([1] * out.ndim, extent(spatial))
         )
         for bits in range(1, 1 << len(self.axes)):
@@ -425,11 +446,11 @@ class WarpPlan(Plan):
                     axis._replace(is_filtered=False) if bits >> k & 1 else axis
                     for k, axis in enumerate(self._splines)
                 ]
-                self._run(coefficients(axes), box, axes, spatial, again, threads)
-                np.copyto(sums, again, where=is_wrong)
+                self._sample(prefilter(axes), box, axes, spatial, resampled, threads)
+                np.copyto(sums, resampled, where=is_wrong)
         out[...] = dtypes.convert(sums, self.out_dtype)
 
-    def _on_samples(self, spatial: Region) -> Array:
+    def _on_sample_masks(self, spatial: Region) -> Array:
         """For each point, a mask of the axes along which it lies exactly on a sample.
 
         Bit k is for the k-th spatial axis. It is never set if the filter is widened along that
@@ -441,63 +462,63 @@ class WarpPlan(Plan):
         for slab in self._slabs(spatial):
             points = self.points.block(slab)
             for k, length in enumerate(self._lengths):
-                axis = sample_axis(self.spec, length, (0, length), 0)
+                axis = make_sample_axis(self.spec, length, (0, length), 0)
                 with np.errstate(all="ignore"):
                     position = points[..., -1 - k].astype(np.float64) * axis.scale + axis.centre
                     is_on = (np.abs(position - np.rint(position)) < rounding) & (widths[k] == 1)
                 bits[within(slab, spatial)] |= is_on.astype(bits.dtype) << k
         return bits
 
-    def _run(
+    def _sample(
         self,
         source: Array,
-        held: Region,
+        loaded: Region,
         splines: list[spline.SplineAxis],
         spatial: Region,
         result: Array,
         threads: int | None,
     ) -> None:
         """Launch the kernel for a region: at once if it computes the points, else slab by slab."""
-        rims = tuple((axis.is_filtered, axis.rim) for axis in splines)
-        sampling = self._binding.sampling._replace(held=bounds(held), splines=rims)
-        made_dtype = self.out_dtype
+        spline_layout = tuple((axis.is_filtered, axis.halo) for axis in splines)
+        sampler = self._binding.sampler._replace(loaded=bounds(loaded), splines=spline_layout)
+        kernel_dtype = self.out_dtype
         if not self._stages:
-            made_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native(result.dtype))
-        sample = functools.partial(sampling.run, source, saturation=self._saturation)
+            kernel_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native(result.dtype))
+        sample = functools.partial(sampler.run, source, saturation=self._saturation)
         points = self.points.unlisted(spatial)
-        if points and points.ticks and result.dtype == made_dtype:
+        if points and points.ticks and result.dtype == kernel_dtype:
             return sample(points, result, threads)
         channels = result.size // math.prod(extent(spatial))
         slab_points = max(
-            _MIN_SLAB_POINTS, min(SLAB_POINTS, COPY_BYTES // (channels * made_dtype.itemsize))
+            _MIN_SLAB_POINTS, min(SLAB_POINTS, MAX_COPY_BYTES // (channels * kernel_dtype.itemsize))
         )
         slabs = -(-math.prod(extent(spatial)) // slab_points)
         # Making the points is most of the work, so threads take whole slabs if there are enough.
-        workers = min(threads or default_threads(), slabs, _MOST_WORKERS)
+        workers = min(threads or default_threads(), slabs, _MAX_WORKERS)
         kernel_threads = 1 if workers > 1 else threads
 
         def sample_slab(slab: Region) -> None:
             part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
-            writes = part.dtype == made_dtype and point_step(part, self.axes) is not None
-            made = part if writes else self._evenly_spaced(part.shape, made_dtype)
-            sample(self.points.for_kernel(slab), made, kernel_threads)
-            if not writes:
-                part[...] = dtypes.convert(made, dtypes.native(result.dtype))
+            can_write = part.dtype == kernel_dtype and point_stride(part, self.axes) is not None
+            target = part if can_write else self._allocate_evenly_spaced(part.shape, kernel_dtype)
+            sample(self.points.for_kernel(slab), target, kernel_threads)
+            if not can_write:
+                part[...] = dtypes.convert(target, dtypes.native(result.dtype))
 
         for_each(sample_slab, self._slabs(spatial, slab_points), workers)
 
-    def _evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
+    def _allocate_evenly_spaced(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
         """Allocate an array whose points are evenly spaced, even if other axes lie in between."""
         others = [axis for axis in range(len(shape)) if axis not in self.axes]
         samples = [others.pop()] if self._pixel_axis is not None else []
         order = (*others, *self.axes, *samples)
         return np.empty([shape[axis] for axis in order], dtype).transpose(inverse(order))
 
-    def _take_objects(self, source: Array, region: Region) -> Array:
+    def _warp_objects(self, source: Array, region: Region) -> Array:
         """Warp an array of Python objects, which only NumPy may copy.
 
         The kernel samples their indices, counted from 1, so that 0 stands for the padding.
         """
-        numbers = np.arange(1, source.size + 1).reshape(source.shape)
-        plan = WarpPlan(self.in_shape, numbers.dtype, self.axes, self.points, self.spec)
-        return np.append(np.zeros(1, source.dtype), source)[plan.run(numbers, region)]
+        indices = np.arange(1, source.size + 1).reshape(source.shape)
+        plan = WarpPlan(self.in_shape, indices.dtype, self.axes, self.points, self.spec)
+        return np.append(np.zeros(1, source.dtype), source)[plan.run(indices, region)]

@@ -26,12 +26,16 @@ NNUNET = Convention(
     clamps=True,
 )
 # Every call has SciPy's nearest indices, since z may use nearest while x and y use another filter.
-TIES = NNUNET._replace(nearest_indices=rules.NearestRule(nearest))
+WITH_SCIPY_NEAREST = NNUNET._replace(nearest_indices=rules.NearestRule(nearest))
 
 PRESET = Preset(
     NNUNET,
     calls=[
-        Call(f"resample_data_or_seg(order={order})", {**rules.CENTRE_NEAREST, "mode": mode}, TIES)
+        Call(
+            f"resample_data_or_seg(order={order})",
+            {**rules.CENTRE_NEAREST, "mode": mode},
+            WITH_SCIPY_NEAREST,
+        )
         for mode, order in (("nearest", 0), ("linear", 1), ("bspline", 3))
     ],
     volume_call=rules.same_for_volumes,

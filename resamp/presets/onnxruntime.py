@@ -97,7 +97,7 @@ RUNTIME = Convention(
 )
 # In 8 bits its antialiased cubic saturates between the passes, the width first. It rounds there
 # too, but with float32 weights, and to round a near tie the other way would cost a second level.
-BYTES = RUNTIME._replace(rounds_between_passes=True, passes_keep_fractions=True)
+UINT8_CUBIC = RUNTIME._replace(rounds_between_passes=True, passes_keep_fractions=True)
 
 PRESET = Preset(
     RUNTIME,
@@ -107,7 +107,7 @@ PRESET = Preset(
         Call(
             'Resize(mode="cubic", antialias=1)',
             {"mode": "cubic", "antialias": True},
-            RUNTIME._replace(by_type=(("uint8", BYTES),)),
+            RUNTIME._replace(by_type=(("uint8", UINT8_CUBIC),)),
         ),
     ),
     volume_call=rules.ONNX.volume_call,

@@ -18,8 +18,8 @@ TIE_LIFT = 1 + 2.0**-44
 
 
 def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
-    size, its_length = (number.astype(float64) for number in ratio)
-    return np.rint(length.astype(float64) / its_length * size)
+    size, binding_length = (number.astype(float64) for number in ratio)
+    return np.rint(length.astype(float64) / binding_length * size)
 
 
 def height_first(
@@ -48,33 +48,35 @@ def nearest_16_bit(axis: Axis, spec: ResizeSpec) -> Numbers:
 _FIT = rules.FitRule(fitted_length, keeps_scale=False)
 
 
-def preset(
+def make_preset(
     name: str,
     order: Callable[..., Numbers] = height_first,
     fit: rules.FitRule = _FIT,
 ) -> Preset:
     """Make a preset on Pillow's resize, with this order of the passes and this rule for fitting."""
-    lengths = Convention(
+    base = Convention(
         name,
         scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
         fitted_lengths=fit,
         height_first=order,
     )
-    passes = lengths._replace(rounds_between_passes=True)
-    wide = passes._replace(adjust_weights=WeightRounding(0, TIE_LIFT))
-    narrow = passes._replace(adjust_weights=WeightRounding(WEIGHT_UNIT, TIE_LIFT))
-    nearest = lengths._replace(
+    passes = base._replace(rounds_between_passes=True)
+    wide_integers = passes._replace(adjust_weights=WeightRounding(0, TIE_LIFT))
+    eight_bit = passes._replace(adjust_weights=WeightRounding(WEIGHT_UNIT, TIE_LIFT))
+    nearest = base._replace(
         nearest_indices=rules.NearestRule(rules.running_sum_indices),
-        by_type=(("uint16", lengths._replace(nearest_indices=rules.NearestRule(nearest_16_bit))),),
+        by_type=(("uint16", base._replace(nearest_indices=rules.NearestRule(nearest_16_bit))),),
     )
     return Preset(
         # These are the integer types that Pillow has.
-        lengths._replace(by_type=(("uint8", narrow), ("uint16", wide), ("int32", wide))),
+        base._replace(
+            by_type=(("uint8", eight_bit), ("uint16", wide_integers), ("int32", wide_integers))
+        ),
         calls=(
             Call("Image.resize(size, NEAREST)", rules.CENTRE_NEAREST, nearest),
-            Call("Image.resize(size, BILINEAR)", rules.FILTERED_LINEAR),
-            Call("Image.resize(size, BICUBIC)", rules.FILTERED_CUBIC),
-            Call("Image.resize(size, LANCZOS)", {**rules.FILTERED_LINEAR, "mode": "lanczos"}),
+            Call("Image.resize(size, BILINEAR)", rules.ANTIALIASED_LINEAR),
+            Call("Image.resize(size, BICUBIC)", rules.ANTIALIASED_CUBIC),
+            Call("Image.resize(size, LANCZOS)", {**rules.ANTIALIASED_LINEAR, "mode": "lanczos"}),
         ),
         rounds=True,
         premultiplies=True,
@@ -82,5 +84,5 @@ def preset(
     )
 
 
-PRESET = preset("pillow")
-PRESET_12 = preset("pillow12", height_first_until_13)
+PRESET = make_preset("pillow")
+PRESET_12 = make_preset("pillow12", height_first_until_13)

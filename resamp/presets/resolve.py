@@ -14,7 +14,7 @@ from resamp.core.spec import ResizeSpec, resize_spec
 if TYPE_CHECKING:
     from resamp.presets.rules import Call, Preset
 
-_HOMES = LIBRARIES | PIPELINES
+_PRESET_LOCATIONS = LIBRARIES | PIPELINES
 # The attributes that choose among a library's calls for one mode.
 _SELECTORS = ("antialias", "coordinate_transformation_mode")
 
@@ -25,7 +25,9 @@ def preset(like: str | None) -> Preset:
 
     Its module is imported only when it is asked for, to keep start-up short.
     """
-    module, name = _HOMES[choice("like", "onnx" if like is None else like, _HOMES)]
+    module, name = _PRESET_LOCATIONS[
+        choice("like", "onnx" if like is None else like, _PRESET_LOCATIONS)
+    ]
     found: Preset = getattr(importlib.import_module(f"resamp.presets.{module}"), name)
     return found
 
@@ -40,24 +42,24 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     mode = "linear" if spec.mode == "label" else spec.mode
     modes = [mode, *dict(spec.axis_modes).values()]
     known = dict.fromkeys(call.value("mode") for call in library.calls)
-    if lacking := [each for each in modes if each not in known]:
+    if unsupported := [each for each in modes if each not in known]:
         raise ResampError(
-            f"`like={like!r}` has no `mode={lacking[0]!r}`: use {', '.join(known)} or label, "
+            f"`like={like!r}` has no `mode={unsupported[0]!r}`: use {', '.join(known)} or label, "
             "or drop `like`"
         )
     calls = [call for call in library.calls if call.value("mode") == mode]
     selectors = [name for name in _SELECTORS if name in given]
-    call = min(calls, key=lambda call: _departures(call, spec, selectors))
+    call = min(calls, key=lambda call: _count_differences(call, spec, selectors))
     filled = {name: value for name, value in call.attributes.items() if name not in given}
     spec = spec._replace(**filled)
     # A library's nearest arithmetic holds only for its call's own attributes. If the user overrides
     # one, the indices are ONNX's exact ones.
     decisive = [*_SELECTORS, "nearest_mode"] if "nearest" in modes else ["antialias"]
-    is_the_call = not _departures(call, spec, decisive)
-    convention = call.convention if is_the_call and call.convention else library.convention
+    matches_call = not _count_differences(call, spec, decisive)
+    convention = call.convention if matches_call and call.convention else library.convention
     return spec._replace(convention=convention)
 
 
-def _departures(call: Call, spec: ResizeSpec, names: list[str]) -> int:
+def _count_differences(call: Call, spec: ResizeSpec, names: list[str]) -> int:
     """Count the named attributes in which the spec differs from the library's call."""
     return sum(call.value(name) != getattr(spec, name) for name in names)

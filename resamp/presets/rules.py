@@ -73,16 +73,18 @@ class LengthRule:
 
 
 # An output length, from an input length and a ratio.
-Formula = Callable[[Numbers, Ratio], Numbers]
+LengthFormula = Callable[[Numbers, Ratio], Numbers]
 # The output lengths of a fit, and the ratio that they were made with.
-Fit = tuple[list[Numbers], Ratio]
+FitResult = tuple[list[Numbers], Ratio]
 
 
-def capped_ratio(formula: Formula, lengths: Sequence[Numbers], ratio: Ratio, most: Numbers) -> Fit:
+def cap_ratio(
+    formula: LengthFormula, lengths: Sequence[Numbers], ratio: Ratio, max_side: Numbers
+) -> FitResult:
     """Scale the lengths by the ratio, or by a lower one so that none exceeds ``max_side``."""
     longest = functools.reduce(np.maximum, lengths)
-    is_capped = ratio[0] * longest > most * ratio[1]
-    ratio = np.where(is_capped, most, ratio[0]), np.where(is_capped, longest, ratio[1])
+    is_capped = ratio[0] * longest > max_side * ratio[1]
+    ratio = np.where(is_capped, max_side, ratio[0]), np.where(is_capped, longest, ratio[1])
     return [formula(n, ratio) for n in lengths], ratio
 
 
@@ -94,10 +96,10 @@ class FitRule:
     input's length along the binding axis, which is the one that decides the scale.
     """
 
-    formula: Formula
+    formula: LengthFormula
     keeps_scale: bool = True
     # How the library limits the longest side to ``max_side``.
-    cap: Callable[[Formula, Sequence[Numbers], Ratio, Numbers], Fit] = capped_ratio
+    cap: Callable[[LengthFormula, Sequence[Numbers], Ratio, Numbers], FitResult] = cap_ratio
     max_side: int | None = None
     shrinks_only: bool = False
 
@@ -113,23 +115,26 @@ class FitRule:
         self, lengths: Sequence[int], box: Sequence[int], policy: str
     ) -> tuple[list[int], tuple[int, int]]:
         """Compute the output lengths, and the ratio that they were made with."""
-        size, its_length = binding_side(lengths, box, policy)
+        size, binding_length = binding_side(lengths, box, policy)
         if self.shrinks_only:
-            size = min(size, its_length)
+            size = min(size, binding_length)
         if max(lengths) * max(size, self.max_side or 0) >= _MAX_FIT_PRODUCT:
-            return [exactly_fitted(n, (size, its_length)) for n in lengths], (size, its_length)
+            return [exactly_fitted(n, (size, binding_length)) for n in lengths], (
+                size,
+                binding_length,
+            )
         fitted, ratio = self._within_max_side(
-            [np.int64(n) for n in lengths], (np.int64(size), np.int64(its_length))
+            [np.int64(n) for n in lengths], (np.int64(size), np.int64(binding_length))
         )
         return [int(m) for m in fitted], (int(ratio[0]), int(ratio[1]))
 
-    def fit(self, lengths: Sequence[Numbers], ratio: Ratio) -> Fit:
+    def fit(self, lengths: Sequence[Numbers], ratio: Ratio) -> FitResult:
         """Do as ``sizes`` for lengths that are values in a graph, given the binding axis's ratio."""
-        size, its_length = ratio
-        size = np.minimum(size, its_length) if self.shrinks_only else size
-        return self._within_max_side(lengths, (size, its_length))
+        size, binding_length = ratio
+        size = np.minimum(size, binding_length) if self.shrinks_only else size
+        return self._within_max_side(lengths, (size, binding_length))
 
-    def _within_max_side(self, lengths: Sequence[Numbers], ratio: Ratio) -> Fit:
+    def _within_max_side(self, lengths: Sequence[Numbers], ratio: Ratio) -> FitResult:
         if self.max_side is None:
             return [self.formula(n, ratio) for n in lengths], ratio
         return self.cap(self.formula, lengths, ratio, np.int64(self.max_side))
@@ -167,7 +172,7 @@ def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:
     return (2 * length * ratio[0] + ratio[1]) // (2 * ratio[1])
 
 
-def half(difference: Numbers) -> Numbers:
+def half_rounded_down(difference: Numbers) -> Numbers:
     return difference // 2
 
 
@@ -190,8 +195,8 @@ class Preset:
     # The output length from (length, old spacing, new spacing), if it keeps the field of view.
     spaced_length: Callable[[int, float, float], int] | None = None
     # How much of the difference between a length and an extent is cropped, or padded, at the start.
-    crop_before: Callable[[Numbers], Numbers] = half
-    pad_before: Callable[[Numbers], Numbers] = half
+    crop_before: Callable[[Numbers], Numbers] = half_rounded_down
+    pad_before: Callable[[Numbers], Numbers] = half_rounded_down
     # The value that it pads with, on a scale of 0 to 255.
     fill: float | None = None
     # For a library of pictures: what its loader does with alpha, "drop" or "over white". It takes
@@ -227,8 +232,8 @@ CORNER_NEAREST = {
     "nearest_mode": "floor",
 }
 CENTRE_NEAREST = {"mode": "nearest", "nearest_mode": "round_prefer_ceil"}
-FILTERED_LINEAR = {"mode": "linear", "antialias": True, "exclude_outside": True}
-FILTERED_CUBIC = {**FILTERED_LINEAR, "mode": "cubic", "cubic_coeff_a": -0.5}
+ANTIALIASED_LINEAR = {"mode": "linear", "antialias": True, "exclude_outside": True}
+ANTIALIASED_CUBIC = {**ANTIALIASED_LINEAR, "mode": "cubic", "cubic_coeff_a": -0.5}
 
 
 def rounded_length(length: Numbers, scale: np.float64) -> Numbers:

@@ -81,15 +81,15 @@ PRESET = Preset(
         ),
         *(
             Call(f'interpolate(mode="bi{plain["mode"]}"{keywords})', attributes)
-            for plain, filtered in (
-                ({"mode": "linear"}, rules.FILTERED_LINEAR),
-                ({"mode": "cubic"}, rules.FILTERED_CUBIC),
+            for plain, antialiased in (
+                ({"mode": "linear"}, rules.ANTIALIASED_LINEAR),
+                ({"mode": "cubic"}, rules.ANTIALIASED_CUBIC),
             )
             for keywords, attributes in (
                 ("", plain),
-                (", antialias=True", filtered),
+                (", antialias=True", antialiased),
                 (", align_corners=True", {**plain, **ALIGN_CORNERS}),
-                (", align_corners=True, antialias=True", {**filtered, **ALIGN_CORNERS}),
+                (", align_corners=True, antialias=True", {**antialiased, **ALIGN_CORNERS}),
             )
         ),
     ),

@@ -17,7 +17,7 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
     return np.maximum(rules.rounded_length(length, scale), 1)
 
 
-def _sized(convention: Convention) -> Convention:
+def _with_letterbox_lengths(convention: Convention) -> Convention:
     """One of OpenCV's conventions, with ``LetterBox``'s rules for the output lengths."""
     return convention._replace(
         name="ultralytics",
@@ -28,9 +28,9 @@ def _sized(convention: Convention) -> Convention:
 
 PRESET = replace(
     opencv.PRESET,
-    convention=_sized(opencv.OPENCV),
+    convention=_with_letterbox_lengths(opencv.OPENCV),
     calls=[
-        replace(call, convention=call.convention and _sized(call.convention))
+        replace(call, convention=call.convention and _with_letterbox_lengths(call.convention))
         for call in opencv.PRESET.calls
     ],
     mode="linear",
