@@ -54,7 +54,7 @@ class ElasticPoints(Points):
             return points if is_affine else points / np.expand_dims(sums[rank], -1)
 
     def _interpolate_flow(self, region: Region) -> Array:
-        """Interpolate a coarse flow over the region: along y, then z, then x, as the kernel does."""
+        """Interpolate a coarse flow over the region, in the kernel's order: y, z, then x."""
         rank, cells, fractions = len(region), [], []
         for part, scale, nodes in zip(region, self._scales, self.flow.shape, strict=False):
             positions = np.arange(part.start, part.stop) * scale

@@ -9,8 +9,8 @@ from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans.roles import AxisRoles
 from resamp.plans.strides import MAX_COPY_BYTES
 
-# The horizontal pass may use permutes for pixels of up to so many channels, and for steps below so
-# many input pixels per output pixel.
+# Tables are sized for a horizontal pass by permutes if pixels have up to so many channels, and the
+# step is below so many input pixels per output pixel.
 _MAX_PERMUTED_CHANNELS = 16
 _MAX_PERMUTED_STEP = 8
 # An axis is cheap to halve if it is over so many times as long as the overlap of its halves.

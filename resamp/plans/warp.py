@@ -304,7 +304,7 @@ class WarpPlan(Plan):
         return self._with_spatial(region, self._source_for_windows(tuple(box)))
 
     def _search_bounds(self, spatial: Bounds) -> Region:
-        """Do the same search as ``_search_windows`` for bounds, which unlike slices can be hashed."""
+        """Call ``_search_windows`` for bounds, which unlike slices can be a cache's key."""
         return self._search_windows(tuple(itertools.starmap(slice, spatial)))
 
     def _search_windows(self, region: Region) -> Region:

@@ -124,7 +124,7 @@ def _read_json(path: Path) -> Config:
 
 
 def _parse_json_float(text: str) -> float:
-    """Parse a JSON float, as an int if it is whole: JSON has one number type, so 224.0 is a size."""
+    """Parse a JSON float, as an int if whole. JSON has one number type, so 224.0 is a size."""
     return int(number) if (number := float(text)).is_integer() else number
 
 

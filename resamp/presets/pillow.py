@@ -25,7 +25,10 @@ def fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
 def height_first(
     height: Numbers, width: Numbers, new_height: Numbers, new_width: Numbers
 ) -> Numbers:
-    """Whether Pillow 13 resizes the height first: if it loses over twice as many rows as columns."""
+    """Whether Pillow, since version 13, resizes the height before the width.
+
+    It does when the picture loses more than twice as many rows as columns.
+    """
     return (height > new_height) & (height - new_height > 2 * (width - new_width))
 
 

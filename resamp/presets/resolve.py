@@ -1,4 +1,4 @@
-"""Making a resize's spec from the name of a library to imitate and the attributes that are given."""
+"""Making a resize's spec from the name of a library to imitate and the given attributes."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def preset(like: str | None) -> Preset:
 
 
 def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
-    """Make the spec for Resize's ONNX-named arguments. One that is None takes the preset's value."""
+    """Make the spec for Resize's ONNX-named arguments. For None, take the preset's value."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if like is None:
         return resize_spec(**given)

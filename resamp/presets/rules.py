@@ -129,7 +129,7 @@ class FitRule:
         return [int(m) for m in fitted], (int(ratio[0]), int(ratio[1]))
 
     def fit(self, lengths: Sequence[Numbers], ratio: Ratio) -> FitResult:
-        """Do as ``sizes`` for lengths that are values in a graph, given the binding axis's ratio."""
+        """Compute the output lengths as values in a graph, given the binding axis's ratio."""
         size, binding_length = ratio
         size = np.minimum(size, binding_length) if self.shrinks_only else size
         return self._within_max_side(lengths, (size, binding_length))
@@ -142,7 +142,7 @@ class FitRule:
 
 @dataclass(frozen=True)
 class NearestRule:
-    """A library's nearest input index for each output, before clamping: ``formula(axis, spec)``."""
+    """A library's nearest input index of each output, before clamping: ``formula(axis, spec)``."""
 
     formula: Callable[[Axis, ResizeSpec], Numbers]
 
@@ -168,7 +168,7 @@ class Call:
 
 
 def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:
-    """Scale a length by ONNX's rule: length × ratio in exact arithmetic, with halves rounded up."""
+    """Scale a length by ONNX's rule: exactly length × ratio, with halves rounded up."""
     return (2 * length * ratio[0] + ratio[1]) // (2 * ratio[1])
 
 

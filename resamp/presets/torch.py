@@ -19,7 +19,7 @@ def scaled_length(length: Numbers, scale: float64) -> Numbers:
 
 
 def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
-    """The indices of mode "nearest": each output's index times the step in float32, rounded down."""
+    """The indices of mode "nearest": the output index times the step in float32, rounded down."""
     return np.floor(axis.index.astype(float32) * axis.step.astype(float32))
 
 

@@ -17,7 +17,7 @@ def truncated_length(length: Numbers, ratio: Ratio) -> Numbers:
 def cap_after_truncation(
     formula: LengthFormula, lengths: Sequence[Numbers], ratio: Ratio, max_side: Numbers
 ) -> FitResult:
-    """Apply ``max_size``, which scales the lengths that were rounded down, and rounds down again."""
+    """Apply ``max_size``, which scales the truncated lengths, and truncates them again."""
     fitted = [formula(n, ratio) for n in lengths]
     return rules.cap_ratio(formula, fitted, (np.int64(1), np.int64(1)), max_side)[0], ratio
 
