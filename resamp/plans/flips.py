@@ -49,10 +49,8 @@ class MirrorPlan(Plan):
         axis = self.axis
         out = allocate(source.shape, self.out_dtype) if out is None else out
         assert source.shape == out.shape  # The kernel trusts this.
-        suits_kernel = (
-            source.dtype == out.dtype and is_packed(source, axis) and is_packed(out, axis)
-        )
-        if not (suits_kernel and source.nbytes):
+        are_packed = is_packed(source, axis) and is_packed(out, axis)
+        if not (are_packed and source.dtype == out.dtype and source.nbytes):
             out[...] = np.flip(source, axis)
             return out
         pixel_bytes = math.prod(source.shape[axis + 1 :]) * source.itemsize

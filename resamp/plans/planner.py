@@ -31,9 +31,8 @@ from resamp.runtime.planning import BoundPlanner, KernelTable, most_cost, plan_a
 _MAX_FLOAT32_CUBIC_A = 4  # beyond it, float32 could miss the promised accuracy
 _MAX_BYTE_FACTOR = 1 << 15  # caps the cubic coefficient's denominator in ``Setup.byte_factor``
 _MAX_POSITION = 2**61  # radius + pitch must stay below it, or the planner's int64 could overflow
-_pack_axis = struct.Struct(
-    "8qd9q"
-).pack  # packs the record of one axis, in ``kernels.compiler.requests``
+# Packs the record of one axis, as ``kernels.compiler.requests`` defines it.
+_pack_axis = struct.Struct("8qd9q").pack
 # The stand-in, of length 1, for a row or column axis that the array lacks.
 _MISSING_AXIS = _pack_axis(1, 1, 0, 0, 0, 0, 1, 0, 0.0, 1, 0, 1, 0, 1, 0, 0, 0, 0)
 
@@ -76,13 +75,9 @@ class Planner:
             dtypes.require_number(dtype, spec.mode)
         is_cubic = "cubic" in (spec.mode, *dict(spec.axis_modes).values())
         has_extreme_cubic = is_cubic and abs(spec.cubic_coeff_a) > _MAX_FLOAT32_CUBIC_A
-        use_float64 = (
-            use_float64
-            or has_extreme_cubic
-            or spec.mode == "label"
-            or bool(spec.convention.adjust_weights)
-        )
-        sum_type = "float64" if use_float64 else dtypes.real_for(dtype, out_dtype)
+        has_adjusted_weights = bool(spec.convention.adjust_weights)
+        needs_float64 = has_extreme_cubic or spec.mode == "label" or has_adjusted_weights
+        sum_type = "float64" if use_float64 or needs_float64 else dtypes.real_for(dtype, out_dtype)
         self._sum_type, self._fixed_order = FIXED if fixed_order else sum_type, fixed_order
         # The kernel writes the input's type or the unrounded sums, which the caller converts.
         self.out_dtype = np.dtype(sum_type) if out_dtype != dtype and spec.filter.mixes else dtype
@@ -107,20 +102,18 @@ class Planner:
         if self._family == "label":
             return int(self.dtype.kind in "iu" and self.spec.missing_label is None)
         is_plain = self._stages is None and self.out_dtype == self.dtype
-        return (
-            MAX_HALVED_CHANNELS if is_plain and has_halved_means(self.dtype, self._sum_type) else 0
-        )
+        can_halve = is_plain and has_halved_means(self.dtype, self._sum_type)
+        return MAX_HALVED_CHANNELS if can_halve else 0
 
     def _make_setup(self, table: KernelTable) -> Setup:
         """Fill in the record of all that the compiled planner needs and no shape decides."""
         spec, dtype, stages, target = self.spec, self._read_dtype, self._stages, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
         has_weights_kernel = spec.filter.is_compiled and spec.mode not in INLINE_FILTERS
-        sums_bytes = (
-            (dtype, self._sum_type) == ("u1", "float32")
-            and target.shuffles
-            and not has_weights_kernel
-        )
+        has_byte_input = (dtype, self._sum_type) == ("u1", "float32")
+        byte_factor = 0
+        if has_byte_input and target.shuffles and not has_weights_kernel:
+            byte_factor = min(spec.cubic_coeff_a.as_integer_ratio()[1], _MAX_BYTE_FACTOR)
         loads = bool(stages and stages.load)
         label_dtype = dtype if self._family == "label" else np.dtype(np.uint8)
         return Setup(
@@ -137,8 +130,7 @@ class Planner:
             overlaps=spec.filter.overlaps,
             is_cubic=spec.mode == "cubic",
             cubic_coeff_a=spec.cubic_coeff_a,
-            byte_factor=sums_bytes
-            and min(spec.cubic_coeff_a.as_integer_ratio()[1], _MAX_BYTE_FACTOR),
+            byte_factor=byte_factor,
             exclude_outside=spec.exclude_outside,
             weight_unit=unit,
             weight_lift=1 if self._fixed_order else lift,
@@ -173,14 +165,8 @@ class Planner:
         base, longer_input, longer_output = (
             np.array(stretched_line(mode, *lengths)) for lengths in ((2, 2), (3, 2), (2, 3))
         )
-        line = np.stack(
-            [
-                longer_input - base,
-                longer_output - base,
-                5 * base - 2 * longer_input - 2 * longer_output,
-            ],
-            axis=1,
-        )
+        constant = 5 * base - 2 * longer_input - 2 * longer_output
+        line = np.stack([longer_input - base, longer_output - base, constant], axis=1)
         planner, setup, table = self._tile_planner
         record = Stretch(
             planner=planner,
@@ -279,11 +265,9 @@ class Planner:
         first_channel_axis = roles.first_packed + 1 if roles.columns else roles.first_packed
         if part_shape != sizes and part_shape[first_channel_axis:] != sizes[first_channel_axis:]:
             return False
-        planner = (
-            self._select_fixed_point_planner(shape, sizes, roles)
-            if self._fixed_point_planners
-            else self
-        )
+        planner: Planner | None = self
+        if self._fixed_point_planners:
+            planner = self._select_fixed_point_planner(shape, sizes, roles)
         if not (planner and planner._stretch_planner):
             return False
         channels = self._channels_after_load(channels) if self._stages else channels
@@ -344,15 +328,16 @@ class Planner:
                 source_strides[k], out_strides[k], starts, values,
             )  # fmt: skip
         first_channel_axis = roles.first_packed + len(roles.columns)
-        channels = self._channels_after_load(
-            math.prod([axis.length for axis in maps[first_channel_axis:]])
+        all_channels = math.prod([axis.length for axis in maps[first_channel_axis:]])
+        tile = pack_words(
+            len(roles.planes),
+            len(roles.columns),
+            self._channels_after_load(all_channels),
+            threads,
+            most_cost(threads),
+            self._channels_after_load(size(region[first_channel_axis:])),
         )
-        tile = len(roles.planes), len(roles.columns), channels, threads, most_cost(threads)
-        return (
-            pack_words(*tile, self._channels_after_load(size(region[first_channel_axis:]))),
-            axes,
-            tables,
-        )
+        return tile, axes, tables
 
     def run(
         self,
@@ -391,6 +376,6 @@ def _numbers(axis: AxisMap, spec: ResizeSpec) -> _TapPositions | None:
         return _TapPositions(0, 0, 1, 0, real_step if bits == 64 else -real_step) if bits else None
     else:
         first += pitch - taps.round_up_from(spec, pitch)
-    return (
-        _TapPositions(first, step, pitch, radius, 0.0) if radius + pitch < _MAX_POSITION else None
-    )
+    if radius + pitch >= _MAX_POSITION:
+        return None
+    return _TapPositions(first, step, pitch, radius, 0.0)

@@ -165,9 +165,8 @@ class ResizePlan(Plan):
             taps.source_span(axis, self.spec, part.start, part.stop)
             for axis, part in zip(self.maps, region, strict=True)
         ]
-        if (
-            self.method and len(self.method.roles.columns) == 2
-        ):  # whole rows keep a plane contiguous
+        # A plane that is folded into a row stays contiguous only if its rows are whole.
+        if self.method and len(self.method.roles.columns) == 2:
             column = self.method.roles.columns[1]
             spans[column] = slice(0, self.in_shape[column])
         return with_all_samples(tuple(spans), self.resizer.pixel_axis, self.in_shape)
@@ -185,9 +184,8 @@ class ResizePlan(Plan):
         band = 0
         if roles and roles.columns:
             band = size(needed[roles.first_packed + 1 :]) * tap_counts[roles.first_packed]
-        return (
-            array_bytes // _SCRATCH_DIVISOR + _BYTES_PER_TAP * sum(tap_counts) + _BAND_BYTES * band
-        )
+        table_bytes = _BYTES_PER_TAP * sum(tap_counts)
+        return array_bytes // _SCRATCH_DIVISOR + table_bytes + _BAND_BYTES * band
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -383,10 +381,8 @@ def _describe_single_call(
     planner, roles = method
     table_length = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])
     first_channel_axis = roles.first_packed + 1 if roles.columns else roles.first_packed
-    if (
-        _ASSUMED_TAPS * table_length > MOST_TABLE_ENTRIES
-        or shape[first_channel_axis:] != grid.out_shape[first_channel_axis:]
-    ):
+    cuts_pixels = shape[first_channel_axis:] != grid.out_shape[first_channel_axis:]
+    if cuts_pixels or _ASSUMED_TAPS * table_length > MOST_TABLE_ENTRIES:
         return None
     itemsizes = resizer.dtype.itemsize, planner.out_dtype.itemsize
     layouts = zip((grid.in_shape, shape), strides, itemsizes, strict=True)

@@ -30,6 +30,8 @@ _MAX_FLOAT32_AXIS = 1 << 20
 _MAX_INT32_OFFSET = 2**31  # bytes; a source that spans this many needs 64-bit offsets
 _FIXED_POINT_MARGIN = 4  # samples between the end of an axis and the limit of fixed point
 _WORD_BYTES = 8  # that some kernels read at a time from a row of a window
+# The most taps along each axis of a window that holds a widened filter of two taps.
+_MAX_TAPS_2D, _MAX_BLENDED_TAPS_3D, _MAX_LABEL_TAPS_3D = 6, 4, 2
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -155,7 +157,10 @@ class ArraySampler(NamedTuple):
     def taps(self) -> int:
         """The taps along each axis of a window, which may hold a slightly widened linear filter."""
         window, is_picture = self.spec.filter.window, len(self.axes) == 2
-        max_taps = 6 if is_picture else 4 if self.spec.filter.mixes else 2
+        if is_picture:
+            max_taps = _MAX_TAPS_2D
+        else:
+            max_taps = _MAX_BLENDED_TAPS_3D if self.spec.filter.mixes else _MAX_LABEL_TAPS_3D
         needed = 2 * math.ceil(self.widest)
         return needed if window == 2 and needed <= max_taps and len(self.axes) <= 3 else window
 
@@ -224,33 +229,28 @@ def _describe_job(
         sample_axes.append(
             make_sample_axis(spec, length, sampler.loaded[k], stride, spline, widening)
         )
-        span_bytes, longest = (
-            span_bytes + abs(stride) * shape[axes[k]],
-            max(longest, length + spline[1]),
-        )
+        span_bytes += abs(stride) * shape[axes[k]]
+        longest = max(longest, length + spline[1])
     needs_int64, needs_float64 = span_bytes >= _MAX_INT32_OFFSET, longest > _MAX_FLOAT32_AXIS
     fits_fixed_point = longest < FIXED_REACH - _FIXED_POINT_MARGIN
     is_x_contiguous = strides[x] == channels * source.itemsize and shape[x] >= taps
+    # These are the fields of a ``SampleKind``, in their order.
     planner = bind_sample_planner(
-        *(
-            spec,
-            sampler.stages,
-            sampler.staged_sum_type,
-            source.dtype,
-            out.dtype,
-            form,
-            points_dtype,
-        ),
-        *(
-            rank,
-            channels,
-            taps,
-            sampler.is_widened,
-            needs_int64,
-            needs_float64,
-            fits_fixed_point,
-            is_x_contiguous,
-        ),
+        spec,
+        sampler.stages,
+        sampler.staged_sum_type,
+        source.dtype,
+        out.dtype,
+        form,
+        points_dtype,
+        rank,
+        channels,
+        taps,
+        sampler.is_widened,
+        needs_int64,
+        needs_float64,
+        fits_fixed_point,
+        is_x_contiguous,
         _can_read_words(sampler, source),
     )
 

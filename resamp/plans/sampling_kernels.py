@@ -109,24 +109,12 @@ def _choose_locate(kind: SampleKind) -> Variant:
         coordinate = "float64" if kind.needs_float64 else sum_type
         return "widened.locate", form, coordinate, sum_type, kind.offset_type, rank, taps
     coordinate = "float64" if kind.needs_float64 or sum_type == "float64" else points_type
-    if (
-        spec.in_voxels
-        and (points_type, sum_type) == ("float64", "float32")
-        and kind.fits_fixed_point
-    ):
+    has_precise_indices = spec.in_voxels and points_type == "float64"
+    if has_precise_indices and sum_type == "float32" and kind.fits_fixed_point:
         coordinate = "fixed"
     is_tent = taps != spec.filter.window
-    return (
-        "locate.windows",
-        form,
-        points_type,
-        coordinate,
-        sum_type,
-        kind.offset_type,
-        rank,
-        taps,
-        is_tent,
-    )
+    types = points_type, coordinate, sum_type, kind.offset_type
+    return "locate.windows", form, *types, rank, taps, is_tent
 
 
 def _choose_blends(kind: SampleKind) -> list[Variant]:
@@ -142,19 +130,11 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
             return [("sample.nearest", f"uint{8 * size}", kind.offset_type)]
         return [("sample.copies", kind.offset_type, min(1 << size.bit_length() - 1, 16))]
     in_words = kind.is_x_contiguous and kind.can_read_words and kind.dtype.itemsize <= 4
-    if mode == "label" and kind.is_widened:
-        return [("widened.labels", rank, bits_type_name(kind.dtype), kind.offset_type)]
     if mode == "label":
-        return [
-            (
-                "sample_labels.voted",
-                rank,
-                taps,
-                bits_type_name(kind.dtype),
-                kind.offset_type,
-                in_words,
-            )
-        ]
+        bits = bits_type_name(kind.dtype)
+        if kind.is_widened:
+            return [("widened.labels", rank, bits, kind.offset_type)]
+        return [("sample_labels.voted", rank, taps, bits, kind.offset_type, in_words)]
 
     element, out_element = dtypes.name(kind.dtype), dtypes.name(kind.out_dtype)
     # The fields of ``kernels.sample.window_stages.PointValues``.

@@ -112,10 +112,8 @@ def coefficients(
         strips = -(-inner // strip_length)
         job = PrefilterJob(length, inner, strips, radius, weights, sources, runs, fills)
         scratch = 2 * (len(sources) * min(inner, strip_length) * dtype.itemsize + STRIP_BYTES)
-        units, cost = (
-            result.size // (length * inner) * strips,
-            result.size * radius / _TAPS_PER_CYCLE,
-        )
+        units = result.size // (length * inner) * strips
+        cost = result.size * radius / _TAPS_PER_CYCLE
         launch = Launch(
             kernel("prefilter.strips", dtype.name), job, units, cost, scratch, result.nbytes
         )

@@ -215,17 +215,13 @@ def _bind_launch(
     """Prepare the convert kernel's launch for arrays of this shape and these strides."""
     axes = list(zip(shape, strides, out_strides, strict=True))
     samples, sample_stride, out_sample_stride = (1, 0, 0) if axis is None else axes.pop(axis)
-    (width, pixel_stride, out_pixel_stride), *outer = _merge_axes(
-        [a for a in axes if a[0] > 1]
-    ) or [(1, 0, 0)]
+    merged = _merge_axes([each for each in axes if each[0] > 1])
+    (width, pixel_stride, out_pixel_stride), *outer = merged or [(1, 0, 0)]
+    out_count = 1 if axis is None else max(out_samples, 1)
+    # Vectors need each side, source and output, to be interleaved or planar with no gaps.
     sides = (
         (samples, sample_stride, pixel_stride, dtype.itemsize),
-        (
-            max(out_samples, 1) if axis is not None else 1,
-            out_sample_stride,
-            out_pixel_stride,
-            out_dtype.itemsize,
-        ),
+        (out_count, out_sample_stride, out_pixel_stride, out_dtype.itemsize),
     )
     interleaved = tuple(
         count > 1 and (per_sample, per_pixel) == (size, count * size)
@@ -249,10 +245,6 @@ def _bind_launch(
     )
     elements = element_name(dtype), element_name(out_dtype)
     kernel = cache.kernel("convert.rows", code, *elements, samples, interleaved)
-    cost = (
-        math.prod(shape)
-        * (1 if in_vectors else _SCALAR_SLOWDOWN)
-        * (1 + len(code))
-        / _VALUES_PER_CYCLE
-    )
+    slowdown = 1 if in_vectors else _SCALAR_SLOWDOWN
+    cost = math.prod(shape) * slowdown * (1 + len(code)) / _VALUES_PER_CYCLE
     return Launch(kernel, job, pieces * math.prod(length for length, _, _ in outer), cost)

@@ -146,10 +146,8 @@ def _bind_launch(
     element, out_element, sum_type = types
     # Stripping the letters of "uint16" or "bfloat16" leaves its number of bits.
     size, out_size = (int(name.lstrip("abfilnotu")) // 8 for name in (element, out_element))
-    is_interleaved = 1 < channels <= _MAX_GROUP_CHANNELS and source_steps[1:] == [
-        channels * size,
-        size,
-    ]
+    fits_a_group = 1 < channels <= _MAX_GROUP_CHANNELS
+    is_interleaved = fits_a_group and source_steps[1:] == [channels * size, size]
     deinterleaves = is_interleaved and out_steps[1] == out_size
     keeps_order = is_interleaved and out_steps[1:] == [channels * out_size, out_size]
     if not (sum_type or (deinterleaves and size in (1, 2, 4, 8))) or 0 in shape:

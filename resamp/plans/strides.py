@@ -52,9 +52,8 @@ def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
 def is_packed(array: Array, first_axis: int) -> bool:
     """Whether the array is in native byte order, and contiguous from this axis on."""
     layout = array.shape, array.strides, array.itemsize
-    return (
-        array.flags.c_contiguous or strides_are_packed(*layout, first_axis)
-    ) and array.dtype.isnative
+    is_contiguous = array.flags.c_contiguous or strides_are_packed(*layout, first_axis)
+    return is_contiguous and array.dtype.isnative
 
 
 def strides_are_packed(

@@ -44,7 +44,7 @@ SLAB_POINTS = 1 << 16  # the most points that a thread makes at a time
 _MIN_SLAB_POINTS = 256  # however many channels a point has
 _MAX_WORKERS = 8  # each holds a slab's points, and they share the GIL
 POINT_BYTES = 160  # of scratch memory per point, which is held in float64 and in several frames
-_PROBE_CACHE_SIZE = 4096  # tile corners whose source regions are remembered
+_SEARCH_CACHE_SIZE = 4096  # tile corners whose source regions are remembered
 _SEARCH_COST_PER_POINT = 8  # in units of the cost of prefiltering one input sample
 # A source region's margin for the rounding of float32 coordinates: so many samples, and one more
 # for each so many samples of the axis.
@@ -88,10 +88,8 @@ def _bind(
     """Check a warp's input, and work out all that does not depend on its points."""
     dtype = dtypes.native(dtype)
     out_dtype = dtype if out_dtype is None else dtypes.native(out_dtype)
-    lengths, sizes = (
-        tuple(in_shape[axis] for axis in axes),
-        dict(zip(axes, out_lengths, strict=True)),
-    )
+    lengths = tuple(in_shape[axis] for axis in axes)
+    sizes = dict(zip(axes, out_lengths, strict=True))
     if spec.mode != "nearest":
         dtypes.require_number(dtype, spec.mode)
     if not all(lengths):
@@ -141,13 +139,8 @@ def plan_warp(
         if axis < len(shape) - 1 or not takes_pixel_fill(spec.mode, shape[axis]):
             channel_shape = one_along(shape, axis)
             specs = [spec._replace(fill=each) for each in spec.fill]
-            return BatchPlan(
-                [
-                    WarpPlan(channel_shape, dtype, axes, points, channel_spec, out_dtype)
-                    for channel_spec in specs
-                ],
-                axis,
-            )
+            plans = [WarpPlan(channel_shape, dtype, axes, points, one, out_dtype) for one in specs]
+            return BatchPlan(plans, axis)
     return WarpPlan(shape, dtype, axes, points, spec, out_dtype)
 
 
@@ -194,16 +187,9 @@ class WarpPlan(Plan):
         # The axis that tiles may not cut, since the stages or the fill need whole pixels.
         needs_pixels = isinstance(spec.fill, tuple) or (stages and stages.samples > 1)
         self._pixel_axis = -1 if needs_pixels else None
-        self.dtype, self.out_dtype, self.out_shape = (
-            binding.dtype,
-            binding.out_dtype,
-            binding.out_shape,
-        )
-        self._binding, self._splines, self._lengths = (
-            binding,
-            binding.splines,
-            binding.sampler.lengths,
-        )
+        self.dtype, self.out_dtype = binding.dtype, binding.out_dtype
+        self.out_shape, self._lengths = binding.out_shape, binding.sampler.lengths
+        self._binding, self._splines = binding, binding.splines
         self._last_search: tuple[Region, Region] | None = None
         self._uses_whole_source = False
         self._cached_search: Callable[[Bounds], Region] | None = None
@@ -222,7 +208,7 @@ class WarpPlan(Plan):
         plan = copy.copy(self)
         # A source in memory needs no search, unless each tile would prefilter all of it.
         plan._uses_whole_source = source_is_held and not self._splines
-        plan._cached_search = functools.lru_cache(maxsize=_PROBE_CACHE_SIZE)(self._search_bounds)
+        plan._cached_search = functools.lru_cache(maxsize=_SEARCH_CACHE_SIZE)(self._search_bounds)
         if not (
             plan._uses_whole_source
             or self.points.is_affine
@@ -235,13 +221,13 @@ class WarpPlan(Plan):
         points = size(self._spatial(region))
         extra_bytes = 0
         if isinstance(self.points, CachedPoints) and self._needs_search(self._spatial(region)):
-            extra_bytes = 8 * len(self.axes) * points
+            extra_bytes = 8 * len(self.axes) * points  # the cached points, in float64
         if self._splines:
             sides = zip(extent(self._spatial(needed)), self._lengths, self._halos, strict=True)
             # A part has a halo at one end at most, unless it is nearly all of the axis.
             box = [n + (2 * halo if 2 * n > length else halo) for n, length, halo in sides]
             values = math.prod(self._with_spatial(extent(needed), box))
-            if self._may_hold_nan():
+            if self._may_hold_nan():  # two arrays of sums, and the masks
                 values += 3 * size(region)
             extra_bytes += values * self._splines[0].weights.itemsize
         return extra_bytes + POINT_BYTES * min(points, min(threads, _MAX_WORKERS) * SLAB_POINTS)
@@ -251,9 +237,8 @@ class WarpPlan(Plan):
         if spatial != whole(self.points.shape):
             return True
         # A spline's prefilter may skip what no point needs, unless the search costs more than that.
-        is_worthwhile = self.points.is_affine or _SEARCH_COST_PER_POINT * size(
-            spatial
-        ) <= math.prod(self._lengths)
+        is_cheap = _SEARCH_COST_PER_POINT * size(spatial) <= math.prod(self._lengths)
+        is_worthwhile = self.points.is_affine or is_cheap
         return bool(self._splines) and is_worthwhile
 
     def _spatial(self, by_axis: Sequence[_Item]) -> tuple[_Item, ...]:
@@ -296,9 +281,8 @@ class WarpPlan(Plan):
         ends = [
             [(i, i + 1) for i in {low, high - 1}] for low, high in self._spatial(bounds(region))
         ]
-        sides = zip(
-            *map(self._cached_search or self._search_bounds, itertools.product(*ends)), strict=True
-        )
+        search = self._cached_search or self._search_bounds
+        sides = zip(*map(search, itertools.product(*ends)), strict=True)
         box = [slice(min(p.start for p in side), max(p.stop for p in side)) for side in sides]
         region = with_all_samples(region, self._pixel_axis, self.in_shape)
         return self._with_spatial(region, self._source_for_windows(tuple(box)))
